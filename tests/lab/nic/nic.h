@@ -1,0 +1,168 @@
+/*
+ * What a test program can ask of the software NIC, from any thread. There is nothing to link: the program
+ * also runs without the NIC, and nic_control() then returns NULL.
+ *
+ * Every process has a NIC of its own, so each call concerns the calling process's queue pairs only.
+ */
+#ifndef PEAL_TESTS_LAB_NIC_H
+#define PEAL_TESTS_LAB_NIC_H
+
+#include <dlfcn.h>
+#include <infiniband/mlx5dv.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    NIC_ALL = 0, /* in place of a queue-pair number: the whole device */
+    NIC_GID_TABLE_LENGTH = 32,
+    NIC_MAX_WQE_BYTES = 1024,
+    NIC_VIOLATION_BYTES = 200,
+};
+
+struct nic_gid {
+    union ibv_gid gid; /* all zero for a hole */
+    enum ibv_gid_type type;
+};
+
+/* The launcher takes each field as a flag: max_inline is --max-inline=96, or PEAL_NIC_MAX_INLINE=96. */
+struct nic_settings {
+    /* The device. Set these before it is opened. */
+    bool trap;                /* work starts only on a doorbell, and every doorbell is checked */
+    bool infiniband;          /* addresses are LIDs; otherwise the link is Ethernet */
+    bool atomics;             /* without them, atomic_cap is IBV_ATOMIC_NONE and the opcodes fail */
+    bool big_endian_atomics;  /* replies are big-endian, and so atomic_cap is IBV_ATOMIC_NONE */
+    uint32_t blueflame_bytes; /* half a register, as mlx5dv reports it: 256, 128, 64 or 0 */
+    uint32_t max_inline;      /* the most that a queue pair is granted; see the README on rounding */
+    uint32_t max_wqe_bytes;
+    uint32_t max_sge;
+    uint32_t max_qp_wr;
+    uint32_t max_cqe;
+    uint32_t max_qp_rd_atom;      /* reads and atomics in flight, as the responder */
+    uint32_t max_qp_init_rd_atom; /* and as the requester */
+
+    /* The port. These and all that follow may change at any time. */
+    bool port_down;
+    bool routed; /* a router lies between the ends: RoCE v1 and link-local GIDs get no answer */
+    uint32_t lid;
+    uint32_t mtu_bytes;
+    uint32_t max_msg_sz;
+    struct nic_gid gids[NIC_GID_TABLE_LENGTH]; /* by default ::ffff:127.0.0.1, as v1 at 0 and v2 at 1 */
+
+    /*
+     * A write's last bytes are placed first, and the rest only after it is acknowledged: in the next pass,
+     * or before the next request on that queue pair.
+     */
+    bool late_placement;
+    /*
+     * An unfenced request gathers its source before an earlier read's or atomic's response has landed, and
+     * executes before an earlier read has fetched its bytes.
+     */
+    bool overtake_reads;
+    bool drop_empty_packets; /* a message without payload ends in a retry-exceeded error */
+    bool reuse_qp_numbers;   /* a new queue pair takes the number that was freed last */
+    bool record_wqes;        /* keep executed WQEs for take_wqe() */
+};
+
+/* Ways to delay work. A queue pair obeys its own holds and those of NIC_ALL. */
+enum nic_hold {
+    NIC_HOLD_WORK = 1 << 0,         /* requests are fetched and counted, but not executed */
+    NIC_HOLD_READS = 1 << 1,        /* execution stops at the first read */
+    NIC_HOLD_RESPONSES = 1 << 2,    /* reads and atomics execute, but their responses do not land */
+    NIC_HOLD_SEND_CQES = 1 << 3,    /* requests execute unreported, so receive CQEs overtake theirs */
+    NIC_HOLD_FLUSH = 1 << 4,        /* the error state yields no flush CQEs */
+    NIC_HOLD_REGISTRATION = 1 << 5, /* ibv_reg_mr() blocks; with NIC_ALL only */
+};
+
+struct nic_counters {
+    uint64_t work_requests;       /* send WQEs fetched */
+    uint64_t doorbells;           /* exact when trapping; otherwise doorbell-record changes that were seen */
+    uint64_t blueflame_doorbells; /* those of them that carried a whole WQE; when trapping only */
+    uint64_t send_cqes;
+    uint64_t receive_cqes;
+    uint64_t error_cqes; /* those of both kinds that report an error or a flush */
+    uint64_t scattered_cqes;
+    uint64_t fenced_requests;
+    uint64_t rnr_events; /* receiver-not-ready answers, counted at the sender */
+    uint64_t zero_length_segments;
+    uint64_t largest_message;
+
+    /* For NIC_ALL only. */
+    uint64_t arms;
+    uint64_t arms_behind; /* arms that fired at once, because their index was behind the producer's */
+    uint64_t completion_events;
+    uint64_t held_registrations; /* calls blocked at this moment */
+    uint64_t live_contexts;
+    uint64_t live_pds;
+    uint64_t live_mrs;
+    uint64_t live_cqs;
+    uint64_t live_qps;
+};
+
+struct nic_qp_info {
+    struct ibv_qp_attr attr; /* the state, the capacities, and all that ibv_modify_qp() has set */
+    uint32_t send_cq_number;
+    uint32_t receive_cq_number;
+    uint32_t cqe_bytes; /* of the receive CQ */
+    uint32_t uar_page;
+    bool scatter_to_cqe;
+};
+
+struct nic_wqe {
+    uint32_t qp_number;
+    bool receive;
+    uint32_t length; /* a send's stated size; a receive's segments, with the terminator if there is one */
+    uint8_t bytes[NIC_MAX_WQE_BYTES];
+};
+
+/* Runs on the arming thread, just before and just after its store to the UAR page takes effect. */
+typedef void nic_arm_hook(void *argument, uint32_t cq_number, bool armed);
+
+/* A call that returns int gives 0, or -ENOENT if there is no such queue pair, unless it says otherwise. */
+struct nic_control {
+    void (*get_settings)(struct nic_settings *settings);
+    /* -EINVAL for a value out of range. -ENOTSUP if this host cannot trap; the rest is then applied. */
+    int (*set_settings)(const struct nic_settings *settings);
+
+    /* Once pause() has returned, the NIC does nothing except in step() and settle(). */
+    void (*pause)(void);
+    void (*resume)(void);
+    /*
+     * One pass on the calling thread, with every retry timer taken as expired. Executes at most max_requests
+     * and says whether anything moved.
+     */
+    bool (*step)(unsigned max_requests);
+    /* Passes until nothing moves, paused or not. It does not wait for other processes. */
+    void (*settle)(void);
+
+    int (*counters)(uint32_t qp_number, struct nic_counters *counters);
+    /* Fills in live queue pairs, oldest first, and returns how many there are in all. */
+    size_t (*list_qps)(uint32_t *qp_numbers, size_t capacity);
+    int (*describe_qp)(uint32_t qp_number, struct nic_qp_info *info);
+    /* Removes the oldest recorded WQE of that queue pair; false if there is none. */
+    bool (*take_wqe)(uint32_t qp_number, struct nic_wqe *wqe);
+
+    /* A violation is a broken rule of the hardware. One that is never taken fails the launcher. */
+    size_t (*violations)(void);
+    bool (*take_violation)(char text[NIC_VIOLATION_BYTES]);
+
+    /* Fails the nth request to be executed from now on (1 is the next) with an MLX5_CQE_SYNDROME_ value. */
+    int (*fail_request)(uint32_t qp_number, unsigned nth, uint8_t syndrome);
+    int (*hold)(uint32_t qp_number, unsigned holds);
+    int (*release)(uint32_t qp_number, unsigned holds);
+    /* Called only when trapping. The hook may post work and use this interface. NULL removes it. */
+    void (*on_arm)(nic_arm_hook *hook, void *argument);
+    /*
+     * Raises a port or device event on every open context with NIC_ALL, or else an event of that queue pair.
+     * PORT_ERR and PORT_ACTIVE also set the port's state, and QP_FATAL the error state. After DEVICE_FATAL
+     * the contexts that were open yield no more CQEs, and every command on them fails with EIO.
+     */
+    int (*raise_event)(uint32_t qp_number, enum ibv_event_type event);
+};
+
+static inline const struct nic_control *nic_control(void)
+{
+    return dlsym(RTLD_DEFAULT, "peal_nic_control");
+}
+
+#endif
