@@ -1,0 +1,90 @@
+# shellcheck shell=bash
+# Turns a Debian kernel package into a cached kernel and initrd. Nothing is installed on the host.
+
+# Loaded in every guest, with their dependencies. The host's /lib/modules belongs to another
+# kernel, so a module that is not listed here is not available.
+readonly GUEST_MODULES=(
+	virtio_pci 9pnet_virtio 9p overlay # the host's files
+	virtio_net dummy veth              # links
+	sch_netem                          # loss, delay and reordering
+	crc32_generic                      # rxe's checksum; found by name, so not a listed dependency
+	rdma_rxe rdma_ucm                  # verbs and rdma_cm
+)
+
+# resolve_kernel METAPACKAGE: prints PACKAGE=VERSION of the kernel it stands for.
+resolve_kernel() {
+	local record pattern='Depends: (linux-image-[^ ,]+) \(= ([^)]+)\)'
+
+	record=$(apt-cache show --no-all-versions "$1" 2>/dev/null) || return 1
+	[[ $record =~ $pattern ]] || return 1
+	echo "${BASH_REMATCH[1]}=${BASH_REMATCH[2]}"
+}
+
+# unpack_kernel PACKAGE=VERSION FOLDER
+unpack_kernel() {
+	mkdir -p "$2"
+	(cd "$2" && apt-get download "$1") &>/dev/null ||
+		skip "cannot download $1 (no network, or apt-get update is due)"
+	dpkg-deb --extract "$2"/*.deb "$2"
+	# Newer packages keep their modules under /usr, where kmod does not look.
+	[[ -d $2/lib/modules ]] || ln -s usr/lib "$2/lib"
+}
+
+# copy_modules UNPACKED RELEASE FOLDER: numbers the files so that a glob gives the load order.
+copy_modules() {
+	local plan action path name count=0
+	local -A copied=()
+
+	depmod --basedir "$1" "$2"
+	plan=$(modprobe --config /dev/null --dirname "$1" --set-version "$2" --show-depends \
+		--all "${GUEST_MODULES[@]}") || quit 125 "kernel $2 lacks a module that the lab needs"
+	while read -r action path; do
+		name=${path##*/}
+		name=${name%%.ko*}
+		[[ $action == insmod && -z ${copied[$name]:-} ]] || continue
+		copied[$name]=yes
+		count=$((count + 1))
+		# With --force, xz passes an uncompressed module through.
+		xz --decompress --stdout --force "$path" >"$3/$(printf %03d "$count")-$name.ko"
+	done <<<"$plan"
+}
+
+# build_image PACKAGE=VERSION WORKSPACE OUTPUT
+build_image() {
+	local unpacked=$2/package root=$2/initrd kernels
+
+	unpack_kernel "$1" "$unpacked"
+	kernels=("$unpacked"/boot/vmlinuz-*)
+	mkdir -p "$root"/{bin,modules} "$3"
+	copy_modules "$unpacked" "${kernels[0]##*/vmlinuz-}" "$root/modules"
+	install -m 755 "$(command -v busybox)" "$root/bin/busybox"
+	install -m 755 "${lab_dir:?}/guest/init" "$root/init"
+
+	cp "${kernels[0]}" "$3/kernel"
+	(cd "$root" && find . | cpio --create --format newc --owner 0:0 --quiet) >"$3/initrd"
+	rm -rf "$2"
+}
+
+# prepare_image METAPACKAGE WORKSPACE: sets `image` to a folder that holds `kernel` and `initrd`.
+prepare_image() {
+	local cache package recipe lock
+
+	package=$(resolve_kernel "$1") ||
+		skip "apt knows no kernel metapackage $1 (not Debian, or apt-get update is due)"
+	recipe=$(cat "$lab_dir/image.sh" "$lab_dir/guest/init" "$(command -v busybox)" | sha256sum)
+	cache=$(readlink -m "${XDG_CACHE_HOME:-$HOME/.cache}/peal/softroce")
+	image=$cache/${package/=/_}_${recipe:0:16}
+	[[ ! -d $image ]] || return 0
+
+	# The lock makes concurrent first runs share one build. The rename keeps an interrupted
+	# build from being taken for an image.
+	mkdir -p "$cache" || quit 125 "cannot create the cache; set XDG_CACHE_HOME"
+	exec {lock}>"$cache/lock"
+	flock "$lock"
+	if [[ ! -d $image ]]; then
+		rm -rf "$cache/partial"
+		build_image "$package" "$2" "$cache/partial"
+		mv "$cache/partial" "$image"
+	fi
+	exec {lock}>&-
+}
