@@ -1,0 +1,122 @@
+/* Completions, and how a thread gets them from its queue. Include <peal.h>. */
+#ifndef PEAL_COMPLETION_H
+#define PEAL_COMPLETION_H
+
+#include <peal/base.h>
+
+/** One thread's way to the pollers, and its cache of completions. One thread uses it at a time. */
+struct peal_queue;
+
+/** What an operation does, or what a completion reports. */
+enum peal_kind {
+    PEAL_SEND = 1,
+    PEAL_WRITE,
+    PEAL_READ,
+    PEAL_FETCH_ADD,
+    PEAL_COMPARE_SWAP,
+    PEAL_RECEIVE, /**< A receive that the application posted. */
+
+    /* Events. They have no ticket, and their tag is the channel's. */
+    PEAL_MESSAGE = 64, /**< A message in a buffer that the runtime posted. See peal_release(). */
+    PEAL_ACCEPTED,     /**< A listener has a new channel. It is the channel's first event. */
+    PEAL_CLOSED,       /**< The channel's last event. Its status is the first cause, 0 if closed here. */
+    PEAL_ROOM,         /**< An operation refused with -EAGAIN may now fit. See PEAL_NOTIFY_ROOM. */
+};
+
+enum peal_completion_flags {
+    PEAL_HAS_IMMEDIATE = 1 << 0, /**< `immediate` is valid. */
+    /** The peer wrote `length` bytes into a region, with immediate data. The buffer is untouched. */
+    PEAL_WRITTEN = 1 << 1,
+    PEAL_NEVER_SENT = 1 << 2, /**< It failed before the provider had it: the peer saw none of it. */
+    PEAL_MAY_ARRIVE = 1 << 3, /**< It failed later: the peer may have seen all, part or none of it. */
+};
+
+/**
+ * The result of an operation, or an event. A failure ends its channel. The statuses are:
+ *
+ *   -ECANCELED   the channel ended first; PEAL_CLOSED and peal_channel_info() have the cause
+ *   -EACCES      the peer refused a one-sided operation: its region is gone, or lacks the right
+ *   -EMSGSIZE    a message was larger than the receive posted for it
+ *   -EREMOTEIO   the peer could not carry the request out, as when its receive was too small
+ *   -ETIMEDOUT   the peer's device did not answer
+ *   -ESTALE      a region or remote was given up between submit and flush
+ *   -ESHUTDOWN   the peer closed the channel
+ *   -ECONNRESET  the peer went away without closing it
+ *   -EPROTO      the peer broke the protocol
+ *   -ENOBUFS, -EFAULT, -EIO   the device failed it; peal_status_text() says more
+ */
+struct peal_completion {
+    uint64_t tag;   /**< As submitted. */
+    int64_t ticket; /**< As returned by the submitting call. */
+    struct peal_channel channel;
+    void *data;         /**< PEAL_MESSAGE: the bytes, aligned to 64. Otherwise NULL. */
+    uint64_t length;    /**< Bytes received; for other operations, bytes submitted. */
+    uint64_t value;     /**< Atomics: what the target held before, in host order. */
+    uint32_t immediate; /**< In host order. */
+    int32_t status;     /**< 0, or a negative errno. */
+    uint16_t kind;      /**< An enum peal_kind. */
+    uint16_t flags;     /**< From enum peal_completion_flags. */
+    uint32_t buffer;    /**< PEAL_MESSAGE: names the buffer to peal_release(). */
+    uint64_t reserved[2];
+};
+
+/**
+ * Takes a channel's events on its poller's thread. It may submit to `local`, and call peal_keep(),
+ * peal_release() and peal_disconnect(); a call that would wait fails with -EDEADLK. What it submits goes
+ * out in the same pass. That completes to the handler of the channel it went to, if that channel has one
+ * and is on this poller, and otherwise to `local`'s cache.
+ */
+typedef void peal_handler(struct peal_queue *local, const struct peal_completion *completion, void *context);
+
+/**
+ * Flushes, then takes up to `capacity` completions, oldest first, waiting up to `timeout_ns` for the
+ * first. On a direct poller's queue it steps the poller if the cache is empty.
+ *
+ * Returns how many it took: 0 if the time ran out. With a capacity of 0 it only flushes and steps.
+ */
+PEAL_API int peal_reap(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
+                       int64_t timeout_ns);
+
+/**
+ * Flushes, then waits for one ticket. Other completions stay in the cache. `completion` may be NULL.
+ *
+ * Returns the operation's status; or -ETIME if the time ran out, in which case the operation goes on and
+ * its buffers are not free; or -ENOENT if the ticket is reaped, abandoned, quiet, or not this queue's.
+ */
+PEAL_API int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *completion,
+                       int64_t timeout_ns);
+
+/**
+ * Gives up a ticket. The operation goes on, and its completion is dropped, so only peal_deregister() can
+ * tell when its buffers are free. Returns 0, or -ENOENT.
+ */
+PEAL_API int peal_abandon(struct peal_queue *queue, int64_t ticket);
+
+/**
+ * Gives the buffer of a PEAL_MESSAGE back, in any order, on the queue that delivered it. The peer gets the
+ * credit after the next flush. A buffer stays valid until released, even past its channel's end.
+ *
+ * Returns 0, or -EINVAL if the queue does not hold that buffer.
+ */
+PEAL_API int peal_release(struct peal_queue *queue, const struct peal_completion *message);
+
+/**
+ * In a handler: holds the message's buffer until peal_release(). Without this call it is released when
+ * the handler returns. Returns 0, or -EINVAL if `message` is not the one being handled.
+ */
+PEAL_API int peal_keep(struct peal_queue *local, const struct peal_completion *message);
+
+/**
+ * Returns a descriptor for poll or epoll, which the queue owns; -EINVAL if the queue spins. After
+ * peal_queue_arm() has returned 0, it becomes readable when there is a reason to call peal_reap().
+ */
+PEAL_API int peal_queue_fd(struct peal_queue *queue);
+
+/**
+ * Flushes, and prepares to sleep on peal_queue_fd(). Call it before each sleep.
+ *
+ * Returns 0 if it is safe to sleep, 1 if there is work to reap first, or -EINVAL if the queue spins.
+ */
+PEAL_API int peal_queue_arm(struct peal_queue *queue);
+
+#endif

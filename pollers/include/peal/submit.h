@@ -1,0 +1,100 @@
+/*
+ * Submitting operations. Include <peal.h>.
+ *
+ * No call here blocks. Each returns a positive ticket, or refuses the operation and leaves the channel
+ * as it was:
+ *
+ *   -EAGAIN      the queue, or the channel's share of it, is full: reap, then try again
+ *   -ENOTCONN    the channel has ended
+ *   -ESTALE      the region or remote is gone; a remote ends with its channel
+ *   -ERANGE      a slice or a remote range is out of bounds
+ *   -EACCES      the region or remote lacks the right
+ *   -EMSGSIZE    too large to copy, or to send; peal_channel_info() has the limits
+ *   -EOPNOTSUPP  the device has no atomics, or the region takes them from another kind of agent
+ *   -EINVAL      any other bad argument, such as a misaligned atomic
+ *
+ * Accepted operations wait in the queue for peal_flush(), so that they share a doorbell. Reaping, waiting
+ * and finding the queue full flush too. `flags` come from enum peal_op_flags.
+ */
+#ifndef PEAL_SUBMIT_H
+#define PEAL_SUBMIT_H
+
+#include <peal/completion.h>
+
+/** The most that a copying send or write takes, on every device. */
+#define PEAL_COPY_MAX 256
+/** The most slices in one operation. A device may allow sends and receives fewer. */
+#define PEAL_SLICES_MAX 16
+
+enum peal_op_flags {
+    /** Complete only on failure. Not for receives. */
+    PEAL_QUIET = 1 << 0,
+    /** Start only when the channel's earlier reads and atomics have finished. Not for receives. */
+    PEAL_FENCE = 1 << 1,
+    /** For peal_submit(): a send or write carries `immediate`. A write then uses up a receive. */
+    PEAL_IMMEDIATE = 1 << 2,
+};
+
+/** Sends bytes. They are copied, so `data` needs no registration and is free on return. */
+PEAL_API int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data,
+                                size_t length, uint64_t tag, uint32_t flags);
+
+/** Sends a slice, which must not change until the operation completes. */
+PEAL_API int64_t peal_send(struct peal_queue *queue, struct peal_channel channel, struct peal_slice source,
+                           uint64_t tag, uint32_t flags);
+
+/** Posts a receive, on a channel whose receives the runtime does not post. It completes on this queue. */
+PEAL_API int64_t peal_receive(struct peal_queue *queue, struct peal_channel channel,
+                              struct peal_slice destination, uint64_t tag, uint32_t flags);
+
+/** Writes bytes at `offset` in a peer's region. They are copied, as by peal_send_copy(). */
+PEAL_API int64_t peal_write_copy(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
+                                 const void *data, size_t length, uint64_t tag, uint32_t flags);
+
+/** Writes a slice of any size at `offset` in a peer's region. */
+PEAL_API int64_t peal_write(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
+                            struct peal_slice source, uint64_t tag, uint32_t flags);
+
+/** Fills a slice of any size from `offset` in a peer's region. */
+PEAL_API int64_t peal_read(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
+                           struct peal_slice destination, uint64_t tag, uint32_t flags);
+
+/** Adds to an aligned 64-bit word in a peer's region. The completion's `value` is what it held. */
+PEAL_API int64_t peal_fetch_add(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
+                                uint64_t addend, uint64_t tag, uint32_t flags);
+
+/** Sets an aligned 64-bit word to `desired` if it holds `expected`. `value` is what it held. */
+PEAL_API int64_t peal_compare_swap(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
+                                   uint64_t expected, uint64_t desired, uint64_t tag, uint32_t flags);
+
+/** Any operation, for peal_submit(). Leave the fields that its kind does not use at zero. */
+struct peal_op {
+    uint32_t kind;  /**< From PEAL_SEND to PEAL_RECEIVE. */
+    uint32_t flags; /**< From enum peal_op_flags. */
+    uint64_t tag;
+    struct peal_channel channel;     /**< Sends and receives. */
+    struct peal_remote remote;       /**< Writes, reads and atomics. */
+    uint64_t offset;                 /**< Within `remote`. */
+    const void *data;                /**< Sends and writes without slices: bytes to copy. */
+    size_t length;                   /**< Of `data`. */
+    const struct peal_slice *slices; /**< To gather or scatter. The array is free on return. */
+    uint32_t slice_count;
+    uint32_t immediate; /**< With PEAL_IMMEDIATE, in host order. */
+    uint64_t operand;   /**< The addend, or the desired value. */
+    uint64_t expected;  /**< PEAL_COMPARE_SWAP. */
+    uint64_t reserved[5];
+};
+
+/**
+ * Submits `count` operations in order, all or none. They may go to different channels. If `tickets` is not
+ * NULL, it gets the ticket of each.
+ *
+ * Returns the last one's ticket, or the first refusal; -E2BIG if they could not fit even in an empty queue.
+ */
+PEAL_API int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops, size_t count,
+                             int64_t *tickets);
+
+/** Hands everything submitted or released so far to the pollers. On a direct poller, rings the doorbells. */
+PEAL_API void peal_flush(struct peal_queue *queue);
+
+#endif

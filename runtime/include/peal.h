@@ -1,0 +1,12 @@
+/* peal: a lock-free RDMA polling runtime. This is the one header to include. */
+#ifndef PEAL_H
+#define PEAL_H
+
+#include <peal/base.h>
+#include <peal/channel.h>
+#include <peal/completion.h>
+#include <peal/memory.h>
+#include <peal/runtime.h>
+#include <peal/submit.h>
+
+#endif

@@ -1,0 +1,148 @@
+/*
+ * Making and ending channels. Include <peal.h>.
+ *
+ * An address is shm://NAME, between processes of one user on one host, or rdma://HOST:PORT, which is set
+ * up over TCP and never falls back to shm.
+ */
+#ifndef PEAL_CHANNEL_H
+#define PEAL_CHANNEL_H
+
+#include <peal/runtime.h>
+
+/** No encoded endpoint is longer. */
+#define PEAL_ENDPOINT_MAX 256
+
+struct peal_listener;
+
+enum peal_channel_flags {
+    /** The application posts the receives, although the channel has a queue or a handler. */
+    PEAL_OWN_RECEIVES = 1 << 0,
+    /** For peal_prepare(): use shm although the runtime has a NIC. */
+    PEAL_SAME_HOST = 1 << 1,
+};
+
+/**
+ * Name a queue or a handler, and the channel's events go there: the runtime then posts its receives, and
+ * messages arrive as PEAL_MESSAGE. With neither it has no events, and the application posts the receives.
+ */
+struct peal_channel_options {
+    uint32_t size;
+    uint32_t flags; /**< From enum peal_channel_flags. */
+    struct peal_queue *queue;
+    peal_handler *handler;
+    void *context; /**< For the handler. */
+    uint64_t tag;  /**< For the events. */
+    /** Default: that of a local `queue`, else one that this thread steps, else the least loaded. */
+    uint32_t poller;
+    uint32_t send_depth;    /**< Requests with the provider at once; the rest wait in the backlog (128). */
+    uint32_t receive_depth; /**< Receives posted at once, and the number of the runtime's buffers (64). */
+    uint32_t receive_size;  /**< Of each of those buffers (4,096). The peer refuses to send more. */
+};
+
+#define PEAL_CHANNEL_OPTIONS(...) \
+    (&(const struct peal_channel_options){.size = sizeof(struct peal_channel_options), __VA_ARGS__})
+
+/**
+ * Accepts connections in the background. Each channel gets `options`, which must name a queue or a handler
+ * for its PEAL_ACCEPTED. `listener` may be NULL, to listen until peal_close().
+ *
+ * Returns 0, or a negative errno.
+ */
+PEAL_API int peal_listen(struct peal_runtime *runtime, const char *address,
+                         const struct peal_channel_options *options, struct peal_listener **listener);
+
+/** The address that a listener is bound to, with the port filled in if 0 was asked for. */
+PEAL_API const char *peal_listener_address(const struct peal_listener *listener);
+
+/** Stops accepting and frees the address. The channels already accepted go on. */
+PEAL_API void peal_listener_close(struct peal_listener *listener);
+
+/**
+ * Connects to a listener, within the runtime's `connect_timeout_ns`. On return both ends can receive.
+ *
+ * Returns 0, or a negative errno.
+ */
+PEAL_API int peal_connect(struct peal_runtime *runtime, const char *address,
+                          const struct peal_channel_options *options, struct peal_channel *channel);
+
+/**
+ * Makes an unconnected channel, for users who have a side channel: exchange peal_endpoint() with the peer,
+ * then call peal_handshake(). Operations submitted meanwhile wait. Returns 0, or a negative errno.
+ */
+PEAL_API int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options *options,
+                          struct peal_channel *channel);
+
+/** Encodes a channel's endpoint. Returns its length, -ENOSPC or -ENOTCONN. */
+PEAL_API int peal_endpoint(struct peal_runtime *runtime, struct peal_channel channel, void *endpoint,
+                           size_t capacity);
+
+/**
+ * Connects a prepared channel to the peer's endpoint. A NIC gives up on a peer that is not ready after
+ * about half a second, so let both ends return from this call before either flushes work.
+ *
+ * Returns 0, or a negative errno. An endpoint that is damaged or does not suit leaves the channel prepared.
+ */
+PEAL_API int peal_handshake(struct peal_runtime *runtime, struct peal_channel channel, const void *endpoint,
+                            size_t length);
+
+/** A queue pair, as plain verbs programs tell each other. */
+struct peal_verbs_endpoint {
+    uint32_t size;
+    uint32_t qp_number;
+    uint32_t psn;
+    uint32_t mtu;        /**< In bytes. For a peer, 0 means the same as ours. */
+    uint32_t read_depth; /**< Reads and atomics that it serves at once. For a peer, 0 means 1. */
+    uint32_t lid;        /**< InfiniBand. */
+    uint8_t gid[16];     /**< RoCE. */
+};
+
+/** Describes a channel's queue pair for a plain verbs peer. Returns 0, -EINVAL or -ENOTCONN. */
+PEAL_API int peal_endpoint_verbs(struct peal_runtime *runtime, struct peal_channel channel,
+                                 struct peal_verbs_endpoint *endpoint);
+
+/** As peal_handshake(), with a plain verbs peer. The channel has no credits and adds nothing to the wire. */
+PEAL_API int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_channel channel,
+                                  const struct peal_verbs_endpoint *endpoint);
+
+/**
+ * Ends a channel, without waiting. New operations are refused at once. Flushed sends, writes, reads and
+ * atomics get `drain_ns` to finish; then all that is left fails with -ECANCELED. A channel that ends for
+ * any other reason needs no such call.
+ *
+ * Returns 0, or -ENOTCONN if it was ending already.
+ */
+PEAL_API int peal_disconnect(struct peal_runtime *runtime, struct peal_channel channel, int64_t drain_ns);
+
+enum peal_channel_state {
+    PEAL_CHANNEL_PREPARED = 1,
+    PEAL_CHANNEL_CONNECTED,
+    PEAL_CHANNEL_CLOSING,
+    PEAL_CHANNEL_CLOSED, /**< Its queue pair is gone, and the device holds none of its buffers. */
+};
+
+struct peal_channel_info {
+    uint32_t size;
+    enum peal_channel_state state;
+    int32_t status; /**< The first cause of its end, as in PEAL_CLOSED. */
+    enum peal_provider provider;
+    uint32_t poller;
+    uint32_t blueflame;  /**< 1 if a lone request is written straight to the NIC. */
+    uint32_t mtu;        /**< As agreed; 0 on shm. */
+    uint32_t read_depth; /**< Reads and atomics in flight at once, as agreed. */
+    uint32_t max_inline; /**< Copies up to this size travel inside their work request. */
+    uint32_t max_slices; /**< In a send or a receive. */
+    uint64_t max_send;   /**< The largest send: the port's limit, or the size of the peer's buffers. */
+    /* Counters of its send queue, as in struct peal_poller_info. */
+    uint64_t work_requests;
+    uint64_t doorbells;
+    uint64_t cqes;
+};
+
+/**
+ * Describes a channel. One that has ended can be described until its slot is reused, which is done oldest
+ * first. Returns 0, -EINVAL or -ENOTCONN.
+ */
+PEAL_API int peal_channel_info(struct peal_runtime *runtime, struct peal_channel channel,
+                               struct peal_channel_info *info);
+
+#endif

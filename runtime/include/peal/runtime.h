@@ -1,0 +1,126 @@
+/*
+ * Runtimes, their pollers and their queues. Include <peal.h>.
+ *
+ * Calls that take a runtime may come from any thread. In option structs zero means the default, and so
+ * does a NULL pointer to one. Option and result structs begin with their size, so that they can grow: set
+ * it to sizeof the struct, as the macros here do.
+ */
+#ifndef PEAL_RUNTIME_H
+#define PEAL_RUNTIME_H
+
+#include <peal/completion.h>
+
+/** Pollers, regions, channels and a control thread. A process may have several. */
+struct peal_runtime;
+
+/** What a poller or a waiting thread does when there is no work. */
+enum peal_idle {
+    PEAL_IDLE_DEFAULT,  /**< For a runtime, adaptive; for a queue, as its runtime. */
+    PEAL_IDLE_ADAPTIVE, /**< Spin for `spin_ns`, then sleep. Costs a fence per batch published to it. */
+    PEAL_IDLE_SPIN,     /**< Never sleep. The fastest, given a core to itself. */
+};
+
+enum peal_config_flags {
+    PEAL_NO_BLUEFLAME = 1 << 0, /**< mlx5: ring the plain doorbell for a lone request too. */
+};
+
+/**
+ * How to set a runtime up. Pollers are numbered from 1, the ring pollers first. With none asked for, there
+ * is one ring poller.
+ */
+struct peal_config {
+    uint32_t size;
+    uint32_t flags;              /**< From enum peal_config_flags. */
+    enum peal_provider provider; /**< For rdma:// and prepared channels. PEAL_PROVIDER_SHM opens no NIC. */
+    enum peal_idle idle;
+    const char *device;         /**< The NIC's name. Default: the first with an active port. */
+    const char *cpus;           /**< A list such as "2-3,8": one ring poller is pinned to each. */
+    uint32_t ring_pollers;      /**< Without `cpus`: how many, on cores that peal picks. */
+    uint32_t direct_pollers;    /**< Pollers without a thread, each stepped by the holder of its queue. */
+    uint32_t queue_depth;       /**< Of each poller's local queue, and the default of the others (1,024). */
+    uint32_t max_channels;      /**< 8,192; at most 65,536. */
+    uint32_t max_regions;       /**< Of regions, and of remotes (16,384). */
+    uint32_t reserved;          /**< Zero. */
+    int64_t spin_ns;            /**< How long an adaptive party spins before it sleeps (50 microseconds). */
+    int64_t connect_timeout_ns; /**< For connecting, accepting and importing (10 seconds). */
+    int64_t close_timeout_ns;   /**< How long a closing channel waits for its device (1 second). */
+};
+
+/* clang-format off */
+#define PEAL_CONFIG_INIT {.size = sizeof(struct peal_config)}
+/* clang-format on */
+#define PEAL_CONFIG(...) (&(const struct peal_config){.size = sizeof(struct peal_config), __VA_ARGS__})
+
+/** Opens the device, and starts the pollers and the control thread. Returns 0, or a negative errno. */
+PEAL_API int peal_open(const struct peal_config *config, struct peal_runtime **runtime);
+
+/**
+ * Ends a runtime and all that it has: listeners, channels, queues and regions. Flushed operations get
+ * `close_timeout_ns` to drain. No other thread may be using the runtime, and a handler may not call this.
+ */
+PEAL_API void peal_close(struct peal_runtime *runtime);
+
+enum peal_queue_flags {
+    PEAL_NOTIFY_ROOM = 1 << 0, /**< After -EAGAIN, deliver one PEAL_ROOM when room has returned. */
+};
+
+struct peal_queue_options {
+    uint32_t size;
+    uint32_t flags; /**< From enum peal_queue_flags. */
+    /**
+     * A direct poller, whose local queue this is to be. Default: a queue with rings, except that in a
+     * runtime of direct pollers only, the first whose queue nobody holds.
+     */
+    uint32_t poller;
+    uint32_t depth;       /**< Operations submitted and not yet reaped. A local queue's is the runtime's. */
+    uint32_t channel_cap; /**< How many may be one channel's sends, and its receives (a quarter each). */
+    enum peal_idle idle;  /**< A local queue's is the runtime's. */
+};
+
+#define PEAL_QUEUE_OPTIONS(...) \
+    (&(const struct peal_queue_options){.size = sizeof(struct peal_queue_options), __VA_ARGS__})
+
+/**
+ * Opens a queue. It reaches the channels of every poller. A direct poller's local queue belongs to the
+ * thread that opened it: that thread steps the poller when it reaps, waits or makes a blocking call.
+ *
+ * Returns 0, or a negative errno: -EBUSY if the named poller's queue is held.
+ */
+PEAL_API int peal_queue_open(struct peal_runtime *runtime, const struct peal_queue_options *options,
+                             struct peal_queue **queue);
+
+/**
+ * Flushes and closes a queue, without waiting. Its tickets are abandoned, the buffers that it holds are
+ * released, and the channels and listeners that deliver to it are ended.
+ */
+PEAL_API void peal_queue_close(struct peal_queue *queue);
+
+/** What a runtime settled on. */
+struct peal_runtime_info {
+    uint32_t size;
+    enum peal_provider provider; /**< Of rdma:// and prepared channels; PEAL_PROVIDER_SHM without a NIC. */
+    uint32_t pollers;
+    uint32_t port;
+    char device[64]; /**< Empty without a NIC. */
+};
+
+/** Describes a runtime. Returns 0, or -EINVAL. */
+PEAL_API int peal_runtime_info(struct peal_runtime *runtime, struct peal_runtime_info *info);
+
+#define PEAL_BATCH_BUCKETS 8
+
+/** A poller's place and counters. They cover the send queues of all its channels, past and present. */
+struct peal_poller_info {
+    uint32_t size;
+    int32_t cpu;            /**< Where its thread is pinned; -1 for a direct poller. */
+    uint64_t work_requests; /**< Credit updates and the pieces of split operations count too. */
+    uint64_t doorbells;
+    uint64_t cqes; /**< On shm: times that one or more requests were retired. */
+    uint64_t sleeps;
+    uint64_t batches[PEAL_BATCH_BUCKETS]; /**< Doorbells for 1, 2-3, 4-7, ... 128 or more requests. */
+};
+
+/** Reads a poller's counters without disturbing it. Returns 0, or -EINVAL. */
+PEAL_API int peal_poller_info(struct peal_runtime *runtime, uint32_t poller, struct peal_poller_info *info);
+
+#endif

@@ -1,0 +1,88 @@
+/* What every part of the API shares: errors, time, providers and handles. Include <peal.h>. */
+#ifndef PEAL_BASE_H
+#define PEAL_BASE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+#define PEAL_API extern "C" __attribute__((visibility("default")))
+#else
+#define PEAL_API __attribute__((visibility("default")))
+#endif
+
+#define PEAL_VERSION "0.1.0"
+
+/* Durations are in nanoseconds. A timeout of 0 never waits, and a negative one has no end. */
+#define PEAL_MICROSECOND INT64_C(1000)
+#define PEAL_MILLISECOND INT64_C(1000000)
+#define PEAL_SECOND INT64_C(1000000000)
+#define PEAL_FOREVER INT64_C(-1)
+
+/** What carries a channel's operations. */
+enum peal_provider {
+    PEAL_PROVIDER_AUTO,  /**< mlx5 where the device allows it, else verbs; shm if there is no device. */
+    PEAL_PROVIDER_SHM,   /**< Shared memory, between the processes of one host. */
+    PEAL_PROVIDER_VERBS, /**< libibverbs, on any device with reliable connections. */
+    PEAL_PROVIDER_MLX5,  /**< peal's own work requests and CQE parsing, on ConnectX devices. */
+};
+
+/*
+ * Handles are values: copy them, compare their ids, and pass them between threads. One that has
+ * outlived its object gives an error. No valid handle has the id 0.
+ */
+
+/** One reliable connection. */
+struct peal_channel {
+    uint64_t id;
+};
+
+/** Memory registered with a runtime. */
+struct peal_region {
+    uint64_t id;
+};
+
+/** A peer's region, imported on one channel. */
+struct peal_remote {
+    uint64_t id;
+};
+
+/** Part of a region. Its bounds are checked when it is submitted. A slice of no bytes needs no region. */
+struct peal_slice {
+    struct peal_region region;
+    uint64_t offset;
+    uint64_t length;
+};
+
+/** What peers may do with a region, and how it is set up. By default peers may do nothing. */
+enum peal_region_flags {
+    PEAL_REMOTE_READ = 1 << 0,
+    PEAL_REMOTE_WRITE = 1 << 1,
+    PEAL_REMOTE_ATOMIC = 1 << 2,
+    /**
+     * For peal_alloc(): a shm peer maps the whole region, so that its operations are its own copies and
+     * need nothing of this process. That peer's process can then read the pages whatever the rights.
+     */
+    PEAL_SHARED = 1 << 3,
+    /** For peal_register(): the memory is never written, so it may be a read-only mapping. */
+    PEAL_READ_ONLY = 1 << 4,
+    /**
+     * Atomics by a CPU and by a NIC are not atomic against each other, so a region takes one kind. In a
+     * runtime with a NIC, that is the NIC's; this flag gives them to shm channels instead.
+     */
+    PEAL_CPU_ATOMICS = 1 << 5,
+};
+
+/**
+ * Says why this thread's last failed call failed: what, on what, and what to do about it. Calls fail
+ * with a negative errno. The text lasts until the thread's next failure.
+ */
+PEAL_API const char *peal_error(void);
+
+/** Explains the status of a completion or a channel. The text is static. */
+PEAL_API const char *peal_status_text(int status);
+
+/** Names a provider: "auto", "shm", "verbs" or "mlx5". */
+PEAL_API const char *peal_provider_name(enum peal_provider provider);
+
+#endif
