@@ -1,0 +1,113 @@
+/* Waits on one end of a pair while keeping the other end's direct poller going. */
+#include "tests/support/pair.h"
+
+static void step_queue(const struct end *end)
+{
+    if (end && end->queue)
+        OK(peal_reap(end->queue, NULL, 0, 0));
+}
+
+void end_step(struct end *end)
+{
+    step_queue(end);
+    step_queue(end->peer);
+}
+
+void end_idle(struct end *end, int64_t duration_ns)
+{
+    const int64_t until_ns = test_now_ns() + duration_ns;
+
+    AWAIT(test_now_ns() >= until_ns, end_step(end));
+}
+
+/* Unless the peer needs this thread to step it, wait in one piece, so that a lost wake-up shows. */
+static int64_t timeout_of(const struct end *end)
+{
+    return end->peer && end->peer->poller && end->peer->queue ? 0 : PATIENCE_NS;
+}
+
+struct peal_completion end_next(const char *file, int line, struct end *end)
+{
+    const int64_t deadline_ns = test_now_ns() + PATIENCE_NS;
+    struct peal_completion completion;
+
+    for (;;) {
+        step_queue(end->peer);
+        const int count = OK(peal_reap(end->queue, &completion, 1, timeout_of(end)));
+        if (count == 1 && test_now_ns() < deadline_ns)
+            return completion;
+        check_deadline(file, line, "a completion came", deadline_ns);
+    }
+}
+
+struct peal_completion end_expect(const char *file, int line, struct end *end, enum peal_kind kind,
+                                  int status)
+{
+    const struct peal_completion completion = end_next(file, line, end);
+
+    if (completion.kind != kind || completion.status != status)
+        check_failed(file, line, "got kind %d with status %d (%s), not kind %d with status %d",
+                     completion.kind, completion.status, peal_status_text(completion.status), kind, status);
+    return completion;
+}
+
+struct peal_completion end_wait(const char *file, int line, struct end *end, int64_t ticket)
+{
+    const int64_t deadline_ns = test_now_ns() + PATIENCE_NS;
+    struct peal_completion completion = {0};
+
+    for (;;) {
+        step_queue(end->peer);
+        const int status = peal_wait(end->queue, ticket, &completion, timeout_of(end));
+        if (status != -ETIME && test_now_ns() < deadline_ns) {
+            check_equal(file, line, "the completion's ticket", completion.ticket, ticket);
+            check_equal(file, line, "the completion's status", completion.status, status);
+            return completion;
+        }
+        check_deadline(file, line, "the operation completed", deadline_ns);
+    }
+}
+
+struct peal_completion end_done(const char *file, int line, struct end *end, int64_t ticket)
+{
+    const struct peal_completion completion = end_wait(file, line, end, ticket);
+
+    check_equal(file, line, "the operation's status", completion.status, 0);
+    return completion;
+}
+
+void end_expect_nothing(const char *file, int line, struct end *end)
+{
+    struct peal_completion completion;
+
+    end_idle(end, GLANCE_NS);
+    if (OK(peal_reap(end->queue, &completion, 1, 0)) != 0)
+        check_failed(file, line, "a completion came: kind %d, status %d, tag %llu", completion.kind,
+                     completion.status, (unsigned long long)completion.tag);
+}
+
+int end_await_closed(const char *file, int line, struct end *end)
+{
+    const int64_t deadline_ns = test_now_ns() + PATIENCE_NS;
+
+    while (end_info(end).state != PEAL_CHANNEL_CLOSED) {
+        end_step(end);
+        check_deadline(file, line, "the channel closed", deadline_ns);
+    }
+    return end_info(end).status;
+}
+
+void end_check_delivers(const char *file, int line, struct end *end)
+{
+    const uint64_t seed = test_now_ns();
+    uint8_t bytes[24];
+
+    pattern_fill(bytes, sizeof bytes, seed);
+    const int64_t ticket = peal_send_copy(end->queue, end->channel, bytes, sizeof bytes, 0, 0);
+    end_done(file, line, end, check_succeeded(file, line, "sending", ticket));
+
+    const struct peal_completion message = end_expect(file, line, end->peer, PEAL_MESSAGE, 0);
+    check_equal(file, line, "the message's length", (int64_t)message.length, sizeof bytes);
+    check_pattern(file, line, message.data, sizeof bytes, seed);
+    OK(peal_release(end->peer->queue, &message));
+}
