@@ -1,0 +1,221 @@
+/* The interface of nic.h, on the test's threads. Each call takes the lock, and so falls between two passes.
+ */
+#include "tests/lab/nic/model/model.h"
+
+#include <errno.h>
+#include <limits.h>
+
+static void get_settings(struct nic_settings *settings)
+{
+    nic_lock();
+    *settings = nic.settings;
+    nic_unlock();
+}
+
+static int set_settings(const struct nic_settings *settings)
+{
+    if (!settings_are_valid(settings))
+        return -EINVAL;
+    struct nic_settings possible = *settings;
+    possible.trap &= store_can_be_taken;
+
+    nic_lock();
+    nic.settings = possible;
+    nic_unlock();
+    return possible.trap == settings->trap ? 0 : -ENOTSUP;
+}
+
+static void set_paused(bool paused)
+{
+    nic_lock();
+    nic.paused = paused;
+    nic_unlock();
+}
+
+static void pause_engine(void)
+{
+    set_paused(true);
+}
+
+static void resume_engine(void)
+{
+    set_paused(false);
+}
+
+static bool step(unsigned max_requests)
+{
+    nic_lock();
+    bool moved = engine_pass((struct pass){.expires_timers = true, .budget = max_requests});
+    nic_unlock();
+    return moved;
+}
+
+static void settle(void)
+{
+    while (step(UINT_MAX))
+        continue;
+}
+
+/* Takes the lock. `*qp` is NULL for NIC_ALL. */
+static int lock_and_find(uint32_t qp_number, struct qp **qp)
+{
+    nic_lock();
+    *qp = qp_find(qp_number);
+    return *qp || qp_number == NIC_ALL ? 0 : -ENOENT;
+}
+
+static int counters(uint32_t qp_number, struct nic_counters *counters)
+{
+    struct qp *qp;
+    int error = lock_and_find(qp_number, &qp);
+    nic.counters.live_pds = nic.live[OBJECT_PD];
+    nic.counters.live_mrs = nic.live[OBJECT_MR];
+    nic.counters.live_cqs = nic.live[OBJECT_CQ];
+    nic.counters.live_qps = nic.live[OBJECT_QP];
+    if (!error)
+        *counters = qp ? qp->counters : nic.counters;
+    nic_unlock();
+    return error;
+}
+
+static size_t list_qps(uint32_t *qp_numbers, size_t capacity)
+{
+    size_t count = 0;
+    nic_lock();
+    for (const struct qp *qp = TAILQ_FIRST(&nic.qps); qp; qp = TAILQ_NEXT(qp, link), count++)
+        if (count < capacity)
+            qp_numbers[count] = qp->number;
+    nic_unlock();
+    return count;
+}
+
+static int describe_qp(uint32_t qp_number, struct nic_qp_info *info)
+{
+    nic_lock();
+    const struct qp *qp = qp_find(qp_number);
+    if (qp) {
+        *info = (struct nic_qp_info){
+            .attr = qp->attr,
+            .send_cq_number = qp->send_cq->object.handle,
+            .receive_cq_number = qp->receive_cq->object.handle,
+            .cqe_bytes = qp->receive_cq->entry_bytes,
+            .uar_page = qp->uar->object.handle,
+            .scatter_to_cqe = qp->scatters_receives,
+        };
+    }
+    nic_unlock();
+    return qp ? 0 : -ENOENT;
+}
+
+static bool take_wqe(uint32_t qp_number, struct nic_wqe *wqe)
+{
+    nic_lock();
+    bool found = wqe_log_take(qp_number, wqe);
+    nic_unlock();
+    return found;
+}
+
+static size_t violations(void)
+{
+    nic_lock();
+    size_t count = violation_count();
+    nic_unlock();
+    return count;
+}
+
+static bool take_violation(char text[NIC_VIOLATION_BYTES])
+{
+    nic_lock();
+    bool found = violation_take(text);
+    nic_unlock();
+    return found;
+}
+
+static int fail_request(uint32_t qp_number, unsigned nth, uint8_t syndrome)
+{
+    struct qp *qp;
+    int error = lock_and_find(qp_number, &qp);
+    if (!error)
+        *(qp ? &qp->fault : &nic.fault) = (struct fault){.countdown = nth, .syndrome = syndrome};
+    nic_unlock();
+    return error;
+}
+
+static int change_holds(uint32_t qp_number, unsigned added, unsigned removed)
+{
+    struct qp *qp;
+    int error = lock_and_find(qp_number, &qp);
+    unsigned *holds = qp ? &qp->holds : &nic.holds;
+    if (!error)
+        *holds = (*holds | added) & ~removed;
+    nic_unlock();
+    return error;
+}
+
+static int hold(uint32_t qp_number, unsigned holds)
+{
+    return change_holds(qp_number, holds, 0);
+}
+
+static int release(uint32_t qp_number, unsigned holds)
+{
+    return change_holds(qp_number, 0, holds);
+}
+
+static void on_arm(nic_arm_hook *hook, void *argument)
+{
+    nic_lock();
+    nic.arm_hook = hook;
+    nic.arm_hook_argument = argument;
+    nic_unlock();
+}
+
+static void raise_device_event(enum ibv_event_type event)
+{
+    bool fatal = event == IBV_EVENT_DEVICE_FATAL;
+    if (event == IBV_EVENT_PORT_ERR || event == IBV_EVENT_PORT_ACTIVE)
+        nic.settings.port_down = event == IBV_EVENT_PORT_ERR;
+    for (struct qp *qp = TAILQ_FIRST(&nic.qps); qp && fatal; qp = TAILQ_NEXT(qp, link))
+        responder_catch_up(qp);
+
+    for (struct context *context = LIST_FIRST(&nic.contexts); context; context = LIST_NEXT(context, link)) {
+        if (!context->dead)
+            event_raise(context, event, fatal ? 0 : ONLY_PORT);
+        context->dead |= fatal;
+    }
+}
+
+static int raise_event(uint32_t qp_number, enum ibv_event_type event)
+{
+    struct qp *qp;
+    int error = lock_and_find(qp_number, &qp);
+    if (qp) {
+        if (event == IBV_EVENT_QP_FATAL)
+            qp->attr.qp_state = IBV_QPS_ERR;
+        qp_raise(qp, event);
+    } else if (!error) {
+        raise_device_event(event);
+    }
+    nic_unlock();
+    return error;
+}
+
+EXPORTED const struct nic_control peal_nic_control = {
+    .get_settings = get_settings,
+    .set_settings = set_settings,
+    .pause = pause_engine,
+    .resume = resume_engine,
+    .step = step,
+    .settle = settle,
+    .counters = counters,
+    .list_qps = list_qps,
+    .describe_qp = describe_qp,
+    .take_wqe = take_wqe,
+    .violations = violations,
+    .take_violation = take_violation,
+    .fail_request = fail_request,
+    .hold = hold,
+    .release = release,
+    .on_arm = on_arm,
+    .raise_event = raise_event,
+};

@@ -1,0 +1,176 @@
+/*
+ * The life of the descriptors that the application holds, on its own threads. The first open of the device
+ * starts the NIC, the last close stops it, and a forked child begins with none.
+ */
+#include "tests/lab/nic/model/command.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+    MAX_DESCRIPTORS = 1 << 20
+};
+
+static atomic_bool ours[MAX_DESCRIPTORS];
+
+/* Orders starting and stopping, which cannot be done under the NIC's lock. Taken before that one. */
+static pthread_mutex_t lifecycle = PTHREAD_MUTEX_INITIALIZER;
+
+bool descriptor_is_ours(int fd)
+{
+    return fd >= 0 && fd < MAX_DESCRIPTORS && atomic_load_explicit(&ours[fd], memory_order_relaxed);
+}
+
+bool descriptor_claim(int fd)
+{
+    if (fd >= MAX_DESCRIPTORS)
+        return false;
+    atomic_store_explicit(&ours[fd], true, memory_order_relaxed);
+    return true;
+}
+
+static struct context *find_context(int fd)
+{
+    for (struct context *context = LIST_FIRST(&nic.contexts); context; context = LIST_NEXT(context, link))
+        if (context->fd == fd)
+            return context;
+    return NULL;
+}
+
+static void add_context(int fd)
+{
+    struct context *context = allocate(sizeof *context);
+    context->fd = fd;
+    context->trapping = nic.settings.trap;
+    context->blueflame_bytes = nic.settings.blueflame_bytes;
+    if (context->trapping)
+        trap_install();
+    LIST_INSERT_HEAD(&nic.contexts, context, link);
+    nic.counters.live_contexts++;
+}
+
+static void remove_context(struct context *context)
+{
+    objects_release_all(context);
+    event_queue_release(context->async_events);
+    if (context->trapping)
+        trap_remove();
+    LIST_REMOVE(context, link);
+    nic.counters.live_contexts--;
+    free(context);
+}
+
+int descriptor_open_device(int flags)
+{
+    int fd = open("/dev/null", flags);
+    if (fd < 0)
+        return -errno;
+
+    pthread_mutex_lock(&lifecycle);
+    int error = fd < MAX_DESCRIPTORS ? 0 : EMFILE;
+    if (!error && LIST_EMPTY(&nic.contexts))
+        error = engine_start();
+    if (!error) {
+        nic_lock();
+        add_context(fd);
+        descriptor_claim(fd);
+        nic_unlock();
+    }
+    pthread_mutex_unlock(&lifecycle);
+
+    if (error)
+        close(fd);
+    return error ? -error : fd;
+}
+
+void descriptor_close(int fd)
+{
+    pthread_mutex_lock(&lifecycle);
+    nic_lock();
+    atomic_store_explicit(&ours[fd], false, memory_order_relaxed);
+    struct context *context = find_context(fd);
+    struct event_queue *events = event_queue_find(fd);
+    bool was_last = context && nic.counters.live_contexts == 1;
+    if (context) {
+        remove_context(context);
+    } else if (events) {
+        events->application_fd = -1;
+        event_queue_release(events);
+    }
+    nic_unlock();
+
+    if (was_last)
+        engine_stop();
+    pthread_mutex_unlock(&lifecycle);
+}
+
+int descriptor_command(int fd, void *command)
+{
+    nic_lock();
+    struct context *context = find_context(fd);
+    int error = context ? command_dispatch(&(struct command){context, command}) : ENOTTY;
+    nic_unlock();
+    return error;
+}
+
+void *descriptor_map(int fd, size_t length, uint64_t offset)
+{
+    void *page = MAP_FAILED;
+    int error = EINVAL;
+
+    nic_lock();
+    struct context *context = find_context(fd);
+    struct uar *uar = context ? object_find(context, OBJECT_UAR, offset / (unsigned)getpagesize()) : NULL;
+    if (uar) {
+        int protection = context->trapping ? PROT_READ : PROT_READ | PROT_WRITE;
+        /* Populated, because a device's page never faults and tests count the faults of a posting thread. */
+        page = mmap(NULL, length, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+        error = errno;
+        uar->page = page == MAP_FAILED ? NULL : page;
+    }
+    nic_unlock();
+
+    if (page == MAP_FAILED)
+        errno = error;
+    return page;
+}
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&lifecycle);
+    nic_lock_for_fork();
+}
+
+static void after_fork(void)
+{
+    nic_unlock_after_fork();
+    pthread_mutex_unlock(&lifecycle);
+}
+
+/* The child must not keep the parent's sockets open, or peers would never see the parent die. */
+static void after_fork_in_child(void)
+{
+    fabric_leave();
+    for (struct context *context = LIST_FIRST(&nic.contexts), *next; context; context = next) {
+        next = LIST_NEXT(context, link);
+        atomic_store_explicit(&ours[context->fd], false, memory_order_relaxed);
+        remove_context(context);
+    }
+    report_forget();
+    nic.counters = (struct nic_counters){0};
+    nic.fault = (struct fault){0};
+    nic.holds = 0;
+    nic.paused = false;
+    after_fork();
+}
+
+__attribute__((constructor)) static void load(void)
+{
+    settings_load();
+    pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}

@@ -1,0 +1,101 @@
+/* The table from handles to objects, which all of a process's contexts share. Any thread. */
+#include "tests/lab/nic/model/model.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    FIRST_HANDLE = 2, /* a key is a handle and a byte, and 0x100 is MLX5_INVALID_LKEY */
+    FIRST_CAPACITY = 1024,
+};
+
+static struct object **table;
+static uint32_t capacity, occupied, cursor;
+
+/* Hardware does not run out of memory halfway through a request, so there is no honest way to go on. */
+static void *require(void *memory)
+{
+    if (!memory) {
+        fputs("software NIC: out of memory\n", stderr);
+        abort();
+    }
+    return memory;
+}
+
+void *allocate(size_t bytes)
+{
+    return require(calloc(1, bytes ? bytes : 1));
+}
+
+void *reallocate(void *memory, size_t bytes)
+{
+    return require(realloc(memory, bytes));
+}
+
+/* The cursor goes round a table that is at least half empty, so a stale handle stays invalid for long. */
+static uint32_t free_handle(void)
+{
+    if (occupied >= capacity / 2) {
+        uint32_t grown = capacity ? 2 * capacity : FIRST_CAPACITY;
+        table = reallocate(table, grown * sizeof(struct object *));
+        memset(table + capacity, 0, (grown - capacity) * sizeof(struct object *));
+        capacity = grown;
+    }
+    do
+        cursor = (cursor + 1) % capacity;
+    while (cursor < FIRST_HANDLE || table[cursor]);
+    return cursor;
+}
+
+void *object_create(struct context *context, enum object_kind kind, size_t bytes)
+{
+    struct object *object = allocate(bytes);
+    *object = (struct object){.kind = kind, .handle = free_handle(), .context = context};
+    table[object->handle] = object;
+    occupied++;
+    nic.live[kind]++;
+    return object;
+}
+
+void *object_find(const struct context *context, enum object_kind kind, uint64_t handle)
+{
+    struct object *object = handle < capacity ? table[handle] : NULL;
+    return object && object->kind == kind && object->context == context ? object : NULL;
+}
+
+/* Touches none of the application's memory, which may be gone by the time that a context closes. */
+void object_release(struct object *object)
+{
+    switch (object->kind) {
+    case OBJECT_QP:
+        qp_detach((struct qp *)object);
+        break;
+    case OBJECT_CQ:
+        cq_detach((struct cq *)object);
+        break;
+    case OBJECT_MR:
+        mr_detach((struct mr *)object);
+        break;
+    case OBJECT_UAR:
+        uar_detach((struct uar *)object);
+        break;
+    default:
+        break;
+    }
+    table[object->handle] = NULL;
+    occupied--;
+    nic.live[object->kind]--;
+    free(object);
+}
+
+void objects_release_all(const struct context *context)
+{
+    for (enum object_kind kind = 0; kind < OBJECT_KINDS; kind++) {
+        for (uint32_t handle = FIRST_HANDLE; handle < capacity; handle++) {
+            struct object *object = object_find(context, kind, handle);
+            if (object)
+                object_release(object);
+        }
+    }
+}

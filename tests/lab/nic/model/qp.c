@@ -1,0 +1,295 @@
+/* Queue pairs: their numbers, their creation and the rules of their states, on the thread that asks. */
+#include "tests/lab/nic/model/command.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum {
+    TO_INIT = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+    TO_RTR = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+             IBV_QP_MIN_RNR_TIMER,
+    TO_RTS = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
+    WHILE_READY = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER,
+};
+
+/* Beside these, any state may go to RESET, and any but RESET to ERR, with no attributes. */
+static const struct transition {
+    enum ibv_qp_state from, to;
+    uint32_t required, optional;
+} transitions[] = {
+    {IBV_QPS_RESET, IBV_QPS_INIT, TO_INIT, 0},
+    {IBV_QPS_INIT, IBV_QPS_INIT, 0, TO_INIT},
+    {IBV_QPS_INIT, IBV_QPS_RTR, TO_RTR, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX},
+    {IBV_QPS_RTR, IBV_QPS_RTS, TO_RTS, WHILE_READY},
+    {IBV_QPS_RTS, IBV_QPS_RTS, 0, WHILE_READY},
+};
+
+static struct qp *by_number[QPS_PER_NODE];
+static uint16_t last_taken, last_freed;
+static bool any_freed;
+
+struct qp *qp_find(uint32_t number)
+{
+    struct qp *qp = by_number[number % QPS_PER_NODE];
+    return qp && qp->number == number ? qp : NULL;
+}
+
+static void take_number(struct qp *qp)
+{
+    uint16_t slot = nic.settings.reuse_qp_numbers && any_freed ? last_freed : (uint16_t)(last_taken + 1);
+    while (by_number[slot])
+        slot++;
+    by_number[slot] = qp;
+    last_taken = slot;
+    qp->number = nic.node << NODE_SHIFT | slot;
+}
+
+static bool capacities_fit(const struct ibv_qp_cap *cap)
+{
+    const struct nic_settings *limits = &nic.settings;
+    /* libmlx5 has rounded the inline size up to fill a block: refuse only what no allowed size rounds to. */
+    return cap->max_send_wr <= limits->max_qp_wr && cap->max_send_sge <= limits->max_sge &&
+           cap->max_recv_sge <= limits->max_sge &&
+           cap->max_inline_data < limits->max_inline + MLX5_SEND_WQE_BB;
+}
+
+/* The receive queue comes first in the buffer, and the send queue straight after it. */
+static void locate_queues(struct qp *qp, const struct mlx5_ib_create_qp *driver)
+{
+    qp->record = (uint32_t *)(uintptr_t)driver->db_addr;
+    qp->receive.entries = (uint8_t *)(uintptr_t)driver->buf_addr;
+    qp->receive.entry_count = driver->rq_wqe_count;
+    qp->receive.entry_bytes = 1U << driver->rq_wqe_shift;
+    qp->send.blocks = qp->receive.entries + ((size_t)driver->rq_wqe_count << driver->rq_wqe_shift);
+    qp->send.block_count = driver->sq_wqe_count;
+}
+
+int qp_create(const struct command *command)
+{
+    struct mlx5_ib_create_qp driver;
+    struct ibv_qp_cap cap;
+    COMMAND_READ(command, UVERBS_ATTR_UHW_IN, driver);
+    COMMAND_READ(command, UVERBS_ATTR_CREATE_QP_CAP, cap);
+    if (command_number(command, UVERBS_ATTR_CREATE_QP_TYPE) != IBV_QPT_RC ||
+        command_has(command, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE) || driver.flags & MLX5_QP_FLAG_SIGNATURE)
+        return EOPNOTSUPP;
+
+    struct object *pd = command_object(command, UVERBS_ATTR_CREATE_QP_PD_HANDLE, OBJECT_PD);
+    struct cq *send_cq = command_object(command, UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE, OBJECT_CQ);
+    struct cq *receive_cq = command_object(command, UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE, OBJECT_CQ);
+    struct uar *uar = object_find(command->context, OBJECT_UAR, driver.bfreg_index);
+    if (!pd || !send_cq || !receive_cq || !uar || !capacities_fit(&cap))
+        return EINVAL;
+    if (nic.live[OBJECT_QP] == QPS_PER_NODE)
+        return ENOMEM;
+    cap.max_inline_data = MIN(cap.max_inline_data, nic.settings.max_inline);
+
+    struct qp *qp = object_create(command->context, OBJECT_QP, sizeof *qp);
+    qp->user_index = driver.uidx;
+    qp->user_handle = command_number(command, UVERBS_ATTR_CREATE_QP_USER_HANDLE);
+    qp->pd = pd;
+    qp->send_cq = send_cq;
+    qp->receive_cq = receive_cq;
+    qp->uar = uar;
+    qp->attr.cap = cap;
+    qp->signals_all = command_number(command, UVERBS_ATTR_CREATE_QP_FLAGS) & IB_UVERBS_QP_CREATE_SQ_SIG_ALL;
+    qp->scatters_receives = driver.flags & MLX5_QP_FLAG_SCATTER_CQE;
+    qp->scatters_responses =
+        qp->scatters_receives && (qp->signals_all || driver.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE);
+    locate_queues(qp, &driver);
+    take_number(qp);
+    pd->users++;
+    send_cq->object.users++;
+    receive_cq->object.users++;
+    uar->object.users++;
+    TAILQ_INSERT_TAIL(&nic.qps, qp, link);
+
+    struct mlx5_ib_create_qp_resp response = {0};
+    command_return_handle(command, UVERBS_ATTR_CREATE_QP_HANDLE, qp->object.handle);
+    COMMAND_WRITE(command, UVERBS_ATTR_CREATE_QP_RESP_CAP, cap);
+    COMMAND_WRITE(command, UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, qp->number);
+    COMMAND_WRITE(command, UVERBS_ATTR_UHW_OUT, response);
+    return 0;
+}
+
+int qp_destroy(const struct command *command)
+{
+    struct qp *qp = command_object(command, UVERBS_ATTR_DESTROY_QP_HANDLE, OBJECT_QP);
+    if (!qp)
+        return EINVAL;
+
+    struct ib_uverbs_destroy_qp_resp response = {
+        .events_reported =
+            qp->async_events - event_queue_withdraw(command->context->async_events, qp->user_handle),
+    };
+    COMMAND_WRITE(command, UVERBS_ATTR_DESTROY_QP_RESP, response);
+    responder_catch_up(qp);
+    doorbell_check_last_copy(qp);
+    object_release(&qp->object);
+    return 0;
+}
+
+void qp_detach(struct qp *qp)
+{
+    requester_reset(qp);
+    responder_reset(qp);
+    doorbell_forget_qp(qp);
+    qp->pd->users--;
+    qp->send_cq->object.users--;
+    qp->receive_cq->object.users--;
+    qp->uar->object.users--;
+    last_freed = (uint16_t)qp->number;
+    any_freed = true;
+    by_number[last_freed] = NULL;
+    TAILQ_REMOVE(&nic.qps, qp, link);
+}
+
+void qp_raise(struct qp *qp, enum ibv_event_type event)
+{
+    qp->async_events++;
+    event_raise(qp->object.context, event, qp->user_handle);
+}
+
+static bool transition_is_allowed(enum ibv_qp_state from, enum ibv_qp_state to, uint32_t mask)
+{
+    mask &= ~(uint32_t)IBV_QP_STATE;
+    if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
+        return !mask && (to == IBV_QPS_RESET || from != IBV_QPS_RESET);
+
+    for (const struct transition *rule = transitions; rule < transitions + ARRAY_LENGTH(transitions); rule++)
+        if (rule->from == from && rule->to == to)
+            return (mask & ~rule->optional) == rule->required;
+    return false;
+}
+
+static bool address_is_valid(const struct ib_uverbs_qp_dest *address)
+{
+    if (address->port_num != ONLY_PORT)
+        return false;
+    if (!address->is_global)
+        return nic.settings.infiniband;
+    return address->sgid_index < NIC_GID_TABLE_LENGTH &&
+           !gid_is_hole(&nic.settings.gids[address->sgid_index].gid);
+}
+
+static bool values_are_valid(const struct ibv_qp_attr *attr, uint32_t mask)
+{
+    if (mask & IBV_QP_PORT && attr->port_num != ONLY_PORT)
+        return false;
+    if (mask & IBV_QP_PATH_MTU && (attr->path_mtu < IBV_MTU_256 || attr->path_mtu > IBV_MTU_4096))
+        return false;
+    if (mask & IBV_QP_MAX_QP_RD_ATOMIC && attr->max_rd_atomic > nic.settings.max_qp_init_rd_atom)
+        return false;
+    if (mask & IBV_QP_MAX_DEST_RD_ATOMIC && attr->max_dest_rd_atomic > nic.settings.max_qp_rd_atom)
+        return false;
+    return attr->pkey_index == 0 && attr->dest_qp_num <= MASK_24_BITS && attr->timeout < 32 &&
+           attr->min_rnr_timer < 32 && attr->retry_cnt < 8 && attr->rnr_retry < 8;
+}
+
+static struct ibv_ah_attr address_from_kernel(const struct ib_uverbs_qp_dest *from)
+{
+    struct ibv_ah_attr address = {
+        .grh = {.flow_label = from->flow_label,
+                .sgid_index = from->sgid_index,
+                .hop_limit = from->hop_limit,
+                .traffic_class = from->traffic_class},
+        .dlid = from->dlid,
+        .sl = from->sl,
+        .is_global = from->is_global,
+        .port_num = from->port_num,
+    };
+    memcpy(address.grh.dgid.raw, from->dgid, sizeof from->dgid);
+    return address;
+}
+
+static struct ib_uverbs_qp_dest address_for_kernel(const struct ibv_ah_attr *from)
+{
+    struct ib_uverbs_qp_dest address = {
+        .flow_label = from->grh.flow_label,
+        .sgid_index = from->grh.sgid_index,
+        .hop_limit = from->grh.hop_limit,
+        .traffic_class = from->grh.traffic_class,
+        .dlid = from->dlid,
+        .sl = from->sl,
+        .is_global = from->is_global,
+        .port_num = from->port_num,
+    };
+    memcpy(address.dgid, from->grh.dgid.raw, sizeof address.dgid);
+    return address;
+}
+
+/* The attributes that have one name in libibverbs' structure and in both of the kernel's. */
+#define PLAIN_ATTRIBUTES(X)                          \
+    X(IBV_QP_STATE, qp_state)                        \
+    X(IBV_QP_ACCESS_FLAGS, qp_access_flags)          \
+    X(IBV_QP_PKEY_INDEX, pkey_index)                 \
+    X(IBV_QP_PORT, port_num)                         \
+    X(IBV_QP_PATH_MTU, path_mtu)                     \
+    X(IBV_QP_DEST_QPN, dest_qp_num)                  \
+    X(IBV_QP_RQ_PSN, rq_psn)                         \
+    X(IBV_QP_SQ_PSN, sq_psn)                         \
+    X(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic)        \
+    X(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic) \
+    X(IBV_QP_MIN_RNR_TIMER, min_rnr_timer)           \
+    X(IBV_QP_TIMEOUT, timeout)                       \
+    X(IBV_QP_RETRY_CNT, retry_cnt)                   \
+    X(IBV_QP_RNR_RETRY, rnr_retry)
+
+int qp_modify(const struct command *command)
+{
+    struct ib_uverbs_modify_qp request;
+    COMMAND_READ(command, UVERBS_ATTR_CORE_IN, request);
+    struct qp *qp = object_find(command->context, OBJECT_QP, request.qp_handle);
+    if (!qp)
+        return EINVAL;
+
+    uint32_t mask = request.attr_mask;
+    struct ibv_qp_attr attr = qp->attr;
+#define TAKE(bit, field) attr.field = mask & (bit) ? request.field : attr.field;
+    PLAIN_ATTRIBUTES(TAKE)
+#undef TAKE
+    if (!transition_is_allowed(qp->attr.qp_state, attr.qp_state, mask) || !values_are_valid(&attr, mask) ||
+        (mask & IBV_QP_AV && !address_is_valid(&request.dest)))
+        return EINVAL;
+
+    responder_catch_up(qp);
+    if (mask & IBV_QP_AV) {
+        attr.ah_attr = address_from_kernel(&request.dest);
+        qp->source_gid =
+            request.dest.is_global ? nic.settings.gids[request.dest.sgid_index] : (struct nic_gid){0};
+    }
+    if (mask & IBV_QP_RQ_PSN)
+        qp->receive.psn = attr.rq_psn & MASK_24_BITS;
+    if (mask & IBV_QP_SQ_PSN)
+        qp->send.psn = attr.sq_psn & MASK_24_BITS;
+    if (attr.qp_state == IBV_QPS_RESET) {
+        requester_reset(qp);
+        responder_reset(qp);
+        attr = (struct ibv_qp_attr){.cap = attr.cap};
+    }
+    qp->attr = attr;
+    return 0;
+}
+
+int qp_query(const struct command *command)
+{
+    struct ib_uverbs_query_qp request;
+    COMMAND_READ(command, UVERBS_ATTR_CORE_IN, request);
+    const struct qp *qp = object_find(command->context, OBJECT_QP, request.qp_handle);
+    if (!qp)
+        return EINVAL;
+
+    struct ib_uverbs_query_qp_resp response = {
+        .dest = address_for_kernel(&qp->attr.ah_attr),
+        .cur_qp_state = qp->attr.qp_state,
+        .max_recv_wr = qp->receive.entry_count,
+        .max_recv_sge = qp->receive.entry_bytes / SEGMENT_BYTES,
+        .sq_sig_all = qp->signals_all,
+    };
+#define GIVE(bit, field) response.field = qp->attr.field;
+    PLAIN_ATTRIBUTES(GIVE)
+#undef GIVE
+    COMMAND_WRITE(command, UVERBS_ATTR_CORE_OUT, response);
+    return 0;
+}

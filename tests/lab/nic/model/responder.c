@@ -1,0 +1,282 @@
+/* The receiving half of a queue pair, within a pass: it checks each request, executes it and answers. */
+#include "tests/lab/nic/model/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+/* The first part of a write that has been acknowledged already. */
+struct late_write {
+    uint8_t *target;
+    size_t length;
+    uint8_t bytes[];
+};
+
+/* A read that has been accepted, and has yet to fetch its bytes. */
+struct late_read {
+    struct late_read *next;
+    struct packet request;
+    const uint8_t *source;
+};
+
+static void answer(const struct packet *request, struct packet reply, const void *payload)
+{
+    reply.is_answer = true;
+    reply.serial = request->serial;
+    reply.source_qp = request->destination_qp;
+    reply.destination_qp = request->source_qp;
+    fabric_send(&reply, payload);
+}
+
+static void acknowledge(const struct packet *request, const void *response)
+{
+    answer(request, (struct packet){.payload_bytes = response ? request->length : 0}, response);
+}
+
+static void refuse(const struct packet *request, uint8_t syndrome)
+{
+    answer(request, (struct packet){.syndrome = syndrome}, NULL);
+}
+
+/* With no receive WQE to report it on, the responder's side of an error is an asynchronous event. */
+static void refuse_and_fail(struct qp *qp, const struct packet *request, uint8_t syndrome)
+{
+    qp->attr.qp_state = IBV_QPS_ERR;
+    qp_raise(qp, syndrome == SYNDROME(REMOTE_ACCESS_ERR) ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+    refuse(request, syndrome);
+}
+
+static bool place_late_write(struct receive_queue *queue)
+{
+    struct late_write *write = queue->late_write;
+    if (!write)
+        return false;
+    memory_place(write->target, write->bytes, write->length);
+    queue->late_write = NULL;
+    free(write);
+    return true;
+}
+
+static bool serve_late_reads(struct receive_queue *queue)
+{
+    bool any = queue->late_reads;
+    while (queue->late_reads) {
+        struct late_read *read = queue->late_reads;
+        queue->late_reads = read->next;
+        acknowledge(&read->request, read->source);
+        free(read);
+    }
+    return any;
+}
+
+bool responder_catch_up(struct qp *qp)
+{
+    bool placed = place_late_write(&qp->receive);
+    return serve_late_reads(&qp->receive) || placed;
+}
+
+static uint16_t receives_posted(struct qp *qp)
+{
+    struct receive_queue *queue = &qp->receive;
+    uint16_t posted = (uint16_t)(read_record(&qp->record[MLX5_RCV_DBR]) - queue->consumed);
+    if (posted > queue->entry_count && !queue->overflowed) {
+        violation("QP %#x: receive queue overflow: %u entries, %u posted", qp->number, queue->entry_count,
+                  posted);
+        queue->overflowed = true;
+        qp->attr.qp_state = IBV_QPS_ERR;
+    }
+    return queue->overflowed ? 0 : posted;
+}
+
+static void execute_send(struct qp *qp, const struct packet *request, const uint8_t *payload)
+{
+    struct completion completion = {.counter = qp->receive.consumed};
+    struct spans target;
+    completion.syndrome = wqe_consume_receive(qp, &target);
+    if (!completion.syndrome && target.bytes < request->length)
+        completion.syndrome = SYNDROME(LOCAL_LENGTH_ERR);
+    if (completion.syndrome) {
+        qp->attr.qp_state = IBV_QPS_ERR;
+        completion.kind = MLX5_CQE_RESP_ERR;
+        refuse(request, completion.syndrome == SYNDROME(LOCAL_LENGTH_ERR) ? SYNDROME(REMOTE_INVAL_REQ_ERR)
+                                                                          : SYNDROME(REMOTE_OP_ERR));
+        cq_complete(qp, &completion);
+        return;
+    }
+
+    bool has_immediate = request->opcode == MLX5_OPCODE_SEND_IMM;
+    completion.kind = has_immediate ? MLX5_CQE_RESP_SEND_IMM : MLX5_CQE_RESP_SEND;
+    completion.immediate = has_immediate ? request->immediate : 0;
+    completion.length = request->length;
+    completion.solicited = request->solicited;
+    if (qp->scatters_receives && cq_can_scatter(qp->receive_cq, request->length))
+        completion.scattered = payload;
+    else
+        memory_scatter(&target, payload, request->length);
+    acknowledge(request, NULL);
+    cq_complete(qp, &completion);
+}
+
+/* The split falls between aligned words, which a device writes whole. */
+static void place_out_of_order(struct qp *qp, uint8_t *target, const uint8_t *payload, size_t length)
+{
+    uintptr_t middle = roundup((uintptr_t)target + (length + 1) / 2, sizeof(uint64_t));
+    size_t late = MIN(length, middle - (uintptr_t)target);
+    memory_place(target + late, payload + late, length - late);
+
+    struct late_write *write = allocate(sizeof *write + late);
+    write->target = target;
+    write->length = late;
+    memcpy(write->bytes, payload, late);
+    qp->receive.late_write = write;
+}
+
+static void execute_write(struct qp *qp, const struct packet *request, uint8_t *target,
+                          const uint8_t *payload)
+{
+    bool notifies = request->opcode == MLX5_OPCODE_RDMA_WRITE_IMM;
+    if (nic.settings.late_placement && !notifies && request->length)
+        place_out_of_order(qp, target, payload, request->length);
+    else
+        memory_place(target, payload, request->length);
+    acknowledge(request, NULL);
+    if (!notifies)
+        return;
+
+    /* The receive WQE is used up, but its segments are never looked at. */
+    struct completion completion = {
+        .kind = MLX5_CQE_RESP_WR_IMM,
+        .counter = qp->receive.consumed++,
+        .length = request->length,
+        .immediate = request->immediate,
+        .solicited = request->solicited,
+    };
+    cq_complete(qp, &completion);
+}
+
+static void execute_read(struct qp *qp, const struct packet *request, const uint8_t *source)
+{
+    if (!nic.settings.overtake_reads) {
+        acknowledge(request, source);
+        return;
+    }
+
+    struct late_read **end = &qp->receive.late_reads;
+    while (*end)
+        end = &(*end)->next;
+    *end = allocate(sizeof **end);
+    **end = (struct late_read){.request = *request, .source = source};
+}
+
+static void execute_atomic(const struct packet *request, void *target)
+{
+    uint64_t old = request->compare;
+    if (request->opcode == MLX5_OPCODE_ATOMIC_FA)
+        old = __atomic_fetch_add((uint64_t *)target, request->swap_or_add, __ATOMIC_SEQ_CST);
+    else
+        __atomic_compare_exchange_n((uint64_t *)target, &old, request->swap_or_add, false, __ATOMIC_SEQ_CST,
+                                    __ATOMIC_SEQ_CST);
+    acknowledge(request, &old);
+}
+
+static void execute_one_sided(struct qp *qp, const struct packet *request, const uint8_t *payload)
+{
+    unsigned access = is_atomic(request->opcode)      ? IBV_ACCESS_REMOTE_ATOMIC
+                      : has_response(request->opcode) ? IBV_ACCESS_REMOTE_READ
+                                                      : IBV_ACCESS_REMOTE_WRITE;
+    uint8_t *memory = memory_translate(qp, request->rkey, request->remote_address, request->length, access);
+
+    /* The key of an empty request is not checked. */
+    if (!(qp->attr.qp_access_flags & access) || (!memory && request->length))
+        refuse_and_fail(qp, request, SYNDROME(REMOTE_ACCESS_ERR));
+    else if (access == IBV_ACCESS_REMOTE_ATOMIC)
+        execute_atomic(request, memory);
+    else if (access == IBV_ACCESS_REMOTE_READ)
+        execute_read(qp, request, memory);
+    else
+        execute_write(qp, request, memory, payload);
+}
+
+static bool is_valid(const struct qp *qp, const struct packet *request)
+{
+    /* Ends that differ in MTU get by until a message needs a second packet at the smaller one. */
+    uint32_t mtu_bytes = mtu_in_bytes(qp->attr.path_mtu);
+    if (mtu_bytes != request->mtu_bytes && request->length > MIN(mtu_bytes, request->mtu_bytes))
+        return false;
+    /* Hardware fails only once too many are in flight, which a test could not count on provoking. */
+    if (has_response(request->opcode) && MAX(1, request->read_depth) > qp->attr.max_dest_rd_atomic)
+        return false;
+    return !is_atomic(request->opcode) || request->remote_address % sizeof(uint64_t) == 0;
+}
+
+/*
+ * Hardware drops what it cannot accept, and the requester learns of it by timing out. Here the requester is
+ * told, and waits out its retries only where waiting could help.
+ */
+static bool admit(struct qp *qp, const struct packet *request)
+{
+    struct packet silence = {.syndrome = SYNDROME(TRANSPORT_RETRY_EXC_ERR)};
+    bool is_alive = qp && !qp->object.context->dead && qp->attr.qp_state != IBV_QPS_ERR;
+    silence.may_retry = is_alive && qp->attr.qp_state < IBV_QPS_RTR;
+    if (!is_alive || silence.may_retry || !port_carries(request) || !port_connects(qp, request) ||
+        request->psn != qp->receive.psn) {
+        answer(request, silence, NULL);
+        return false;
+    }
+
+    if ((is_send(request->opcode) || request->opcode == MLX5_OPCODE_RDMA_WRITE_IMM) && !receives_posted(qp)) {
+        struct packet not_ready = {
+            .syndrome = SYNDROME(RNR_RETRY_EXC_ERR),
+            .may_retry = true,
+            .rnr_timer = qp->attr.min_rnr_timer,
+        };
+        answer(request, not_ready, NULL);
+        return false;
+    }
+    return true;
+}
+
+void responder_take_request(const struct packet *request, const uint8_t *payload)
+{
+    struct qp *qp = qp_find(request->destination_qp);
+    if (!admit(qp, request))
+        return;
+
+    qp->receive.psn = psn_after(request);
+    place_late_write(&qp->receive);
+    if (!is_valid(qp, request))
+        refuse_and_fail(qp, request, SYNDROME(REMOTE_INVAL_REQ_ERR));
+    else if (is_send(request->opcode))
+        execute_send(qp, request, payload);
+    else
+        execute_one_sided(qp, request, payload);
+}
+
+bool responder_run(struct qp *qp)
+{
+    bool moved = responder_catch_up(qp);
+    if (qp->attr.qp_state != IBV_QPS_ERR || is_held(qp, NIC_HOLD_FLUSH))
+        return moved;
+
+    for (uint16_t left = receives_posted(qp); left; left--) {
+        qp->receive.consumed++;
+        cq_complete(qp, &(struct completion){.kind = MLX5_CQE_RESP_ERR, .syndrome = SYNDROME(WR_FLUSH_ERR)});
+        moved = true;
+    }
+    return moved;
+}
+
+void responder_reset(struct qp *qp)
+{
+    struct receive_queue *queue = &qp->receive;
+    for (struct late_read *read = queue->late_reads, *next; read; read = next) {
+        next = read->next;
+        free(read);
+    }
+    free(queue->late_write);
+    *queue = (struct receive_queue){
+        .entries = queue->entries,
+        .entry_count = queue->entry_count,
+        .entry_bytes = queue->entry_bytes,
+    };
+}

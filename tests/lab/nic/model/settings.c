@@ -1,0 +1,160 @@
+/* The settings' defaults, ranges and environment variables. Read once, while the library is being loaded. */
+#include "tests/lab/nic/model/model.h"
+
+#include <arpa/inet.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#define PREFIX "PEAL_NIC_"
+#define DEFAULT_GIDS "0/v1/::ffff:127.0.0.1,1/v2/::ffff:127.0.0.1"
+
+#define FIELD(name) #name, offsetof(struct nic_settings, name)
+#define FLAG(name, initial) FIELD(name), OPTION_FLAG, initial, 0, 1
+#define NUMBER(name, initial, least, most) FIELD(name), OPTION_NUMBER, initial, least, most
+#define POWER_OF_TWO(name, initial, least, most) FIELD(name), OPTION_POWER_OF_TWO, initial, least, most
+
+static const struct option {
+    const char *name;
+    size_t offset;
+    enum {
+        OPTION_FLAG,
+        OPTION_NUMBER,
+        OPTION_POWER_OF_TWO
+    } type;
+    uint32_t initial, least, most;
+} options[] = {
+    {FLAG(trap, false)},
+    {FLAG(infiniband, false)},
+    {FLAG(atomics, true)},
+    {FLAG(big_endian_atomics, false)},
+    {POWER_OF_TWO(blueflame_bytes, MAX_BLUEFLAME_BYTES, 0, MAX_BLUEFLAME_BYTES)},
+    {NUMBER(max_inline, NIC_MAX_WQE_BYTES, 0, NIC_MAX_WQE_BYTES)},
+    {NUMBER(max_wqe_bytes, NIC_MAX_WQE_BYTES, MLX5_SEND_WQE_BB, NIC_MAX_WQE_BYTES)},
+    {NUMBER(max_sge, 30, 1, 32)},
+    {NUMBER(max_qp_wr, 1 << 15, 1, 1 << 15)},
+    {NUMBER(max_cqe, (1 << 22) - 1, 1, (1 << 22) - 1)},
+    {NUMBER(max_qp_rd_atom, 16, 0, 128)},
+    {NUMBER(max_qp_init_rd_atom, 16, 0, 128)},
+    {FLAG(port_down, false)},
+    {FLAG(routed, false)},
+    {NUMBER(lid, 7, 1, 0xbfff)},
+    {POWER_OF_TWO(mtu_bytes, 4096, 256, 4096)},
+    {NUMBER(max_msg_sz, 1 << 30, 8, 1 << 30)},
+    {FLAG(late_placement, false)},
+    {FLAG(overtake_reads, false)},
+    {FLAG(drop_empty_packets, false)},
+    {FLAG(reuse_qp_numbers, false)},
+    {FLAG(record_wqes, false)},
+};
+
+static char directory[PATH_MAX];
+
+const char *lab_directory(void)
+{
+    return directory;
+}
+
+bool gid_is_hole(const union ibv_gid *gid)
+{
+    return !gid->global.subnet_prefix && !gid->global.interface_id;
+}
+
+static bool option_allows(const struct option *option, unsigned long value)
+{
+    return value >= option->least && value <= option->most &&
+           (option->type != OPTION_POWER_OF_TWO || !(value & (value - 1)));
+}
+
+static void option_store(const struct option *option, uint32_t value)
+{
+    void *field = (char *)&nic.settings + option->offset;
+    if (option->type == OPTION_FLAG)
+        *(bool *)field = value;
+    else
+        *(uint32_t *)field = value;
+}
+
+bool settings_are_valid(const struct nic_settings *settings)
+{
+    for (const struct option *option = options; option < options + ARRAY_LENGTH(options); option++) {
+        const void *field = (const char *)settings + option->offset;
+        if (option->type != OPTION_FLAG && !option_allows(option, *(const uint32_t *)field))
+            return false;
+    }
+    return settings->blueflame_bytes % MLX5_SEND_WQE_BB == 0;
+}
+
+/* A comma-separated list of INDEX/TYPE/ADDRESS, where TYPE is v1 or v2. It replaces the whole table. */
+static bool parse_gids(const char *text)
+{
+    memset(nic.settings.gids, 0, sizeof nic.settings.gids);
+    while (*text) {
+        char *rest, version, address[INET6_ADDRSTRLEN];
+        int length;
+        unsigned long index = strtoul(text, &rest, 10);
+        if (index >= NIC_GID_TABLE_LENGTH || sscanf(rest, "/v%c/%45[^,]%n", &version, address, &length) != 2)
+            return false;
+
+        struct nic_gid *entry = &nic.settings.gids[index];
+        if ((version != '1' && version != '2') || inet_pton(AF_INET6, address, entry->gid.raw) != 1)
+            return false;
+        entry->type = version == '1' ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
+        text = rest + length + (rest[length] == ',');
+    }
+    return true;
+}
+
+static const char *value_of(const char *assignment, const char *name)
+{
+    size_t length = strlen(name);
+    return strncasecmp(assignment, name, length) == 0 && assignment[length] == '=' ? assignment + length + 1
+                                                                                   : NULL;
+}
+
+static bool parse_assignment(const char *assignment)
+{
+    const char *text = value_of(assignment, "gids");
+    if (text)
+        return parse_gids(text);
+
+    for (const struct option *option = options; option < options + ARRAY_LENGTH(options); option++) {
+        text = value_of(assignment, option->name);
+        if (!text)
+            continue;
+        char *end;
+        unsigned long value = strtoul(text, &end, 0);
+        if (end == text || *end || !option_allows(option, value))
+            return false;
+        option_store(option, (uint32_t)value);
+        return settings_are_valid(&nic.settings);
+    }
+    return false;
+}
+
+void settings_load(void)
+{
+    const char *sysfs = getenv("SYSFS_PATH");
+    snprintf(directory, sizeof directory, "%s", sysfs ? sysfs : "/nonexistent");
+
+    for (const struct option *option = options; option < options + ARRAY_LENGTH(options); option++)
+        option_store(option, option->initial);
+    parse_gids(DEFAULT_GIDS);
+
+    /* A misspelt setting would otherwise make a test pass without the fault that it is about. */
+    for (char **variable = environ; *variable; variable++) {
+        if (strncmp(*variable, PREFIX, strlen(PREFIX)) == 0 &&
+            !parse_assignment(*variable + strlen(PREFIX))) {
+            fprintf(stderr, "software NIC: %s is no setting, or is out of range\n", *variable);
+            _exit(2);
+        }
+    }
+
+    if (nic.settings.trap && !store_can_be_taken) {
+        fputs("software NIC: cannot trap doorbells on this architecture; watching their records\n", stderr);
+        nic.settings.trap = false;
+    }
+}

@@ -1,0 +1,222 @@
+/* The format of send and receive WQEs, and what makes one malformed. Runs within a pass. */
+#include "tests/lab/nic/model/model.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+enum {
+    SIZE_MASK = 0x3f,
+    INLINE_HEADER_BYTES = sizeof(struct mlx5_wqe_inl_data_seg),
+    KNOWN_FLAGS = MLX5_WQE_CTRL_CQ_UPDATE | MLX5_WQE_CTRL_SOLICITED | MLX5_WQE_CTRL_FENCE |
+                  MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE,
+};
+
+/* Copies a WQE out of the ring, round its end if need be, and returns the size that it states. */
+uint32_t wqe_copy(const struct qp *qp, uint16_t index, uint8_t wqe[NIC_MAX_WQE_BYTES])
+{
+    uint32_t bytes = 1;
+    for (uint32_t offset = 0; offset < bytes; offset += MLX5_SEND_WQE_BB, index++) {
+        struct mlx5_wqe_ctrl_seg control;
+        memcpy(wqe + offset, qp->send.blocks + (size_t)(index % qp->send.block_count) * MLX5_SEND_WQE_BB,
+               MLX5_SEND_WQE_BB);
+        memcpy(&control, wqe, sizeof control);
+        bytes = (be32toh(control.qpn_ds) & SIZE_MASK) * SEGMENT_BYTES;
+    }
+    return bytes;
+}
+
+/* How much comes before an opcode's data segments, or 0 if the device does not know the opcode. */
+static uint32_t header_bytes(uint8_t opcode)
+{
+    switch (opcode) {
+    case MLX5_OPCODE_NOP:
+    case MLX5_OPCODE_SEND:
+    case MLX5_OPCODE_SEND_IMM:
+        return SEGMENT_BYTES;
+    case MLX5_OPCODE_RDMA_WRITE:
+    case MLX5_OPCODE_RDMA_WRITE_IMM:
+    case MLX5_OPCODE_RDMA_READ:
+        return 2 * SEGMENT_BYTES;
+    case MLX5_OPCODE_ATOMIC_FA:
+    case MLX5_OPCODE_ATOMIC_CS:
+        return 3 * SEGMENT_BYTES;
+    default:
+        return 0;
+    }
+}
+
+static uint8_t malformed(const struct qp *qp, const struct work *work, const char *what)
+{
+    violation("QP %#x: the WQE at %u %s", qp->number, work->index, what);
+    return SYNDROME(LOCAL_QP_OP_ERR);
+}
+
+static uint8_t zero_length_segment(struct qp *qp)
+{
+    COUNT(qp, zero_length_segments);
+    violation("QP %#x: a data segment has byte count 0, which means 2 GiB", qp->number);
+    return SYNDROME(LOCAL_LENGTH_ERR);
+}
+
+static const struct mlx5_wqe_data_seg *segment_at(const struct work *work, uint32_t offset)
+{
+    return (const void *)(work->wqe + offset);
+}
+
+static uint32_t segment_size(uint32_t byte_count)
+{
+    if (!(byte_count & MLX5_INLINE_SEG))
+        return SEGMENT_BYTES;
+    return roundup(INLINE_HEADER_BYTES + (byte_count & ~MLX5_INLINE_SEG), SEGMENT_BYTES);
+}
+
+static uint8_t check_control(const struct qp *qp, const struct work *work,
+                             const struct mlx5_wqe_ctrl_seg *control)
+{
+    if (be32toh(control->qpn_ds) >> 8 != qp->number)
+        return malformed(qp, work, "names another queue pair");
+    if ((uint16_t)(be32toh(control->opmod_idx_opcode) >> 8) != work->index)
+        return malformed(qp, work, "states another index");
+    if (!work->data_offset || be32toh(control->opmod_idx_opcode) >> 24)
+        return malformed(qp, work, "has an unknown opcode");
+    if (work->flags & ~KNOWN_FLAGS)
+        return malformed(qp, work, "has unknown flags");
+    if (work->wqe_bytes < work->data_offset)
+        return malformed(qp, work, "is too short for its opcode");
+    if (work->wqe_bytes > nic.settings.max_wqe_bytes)
+        return malformed(qp, work, "is larger than the device allows");
+    if (is_atomic(work->opcode) && !nic.settings.atomics)
+        return malformed(qp, work, "is an atomic, and the device has none");
+    return 0;
+}
+
+static uint8_t measure_data(struct qp *qp, struct work *work)
+{
+    uint64_t length = 0, inline_length = 0;
+    for (uint32_t offset = work->data_offset; offset < work->wqe_bytes;) {
+        uint32_t byte_count = be32toh(segment_at(work, offset)->byte_count);
+        if (!byte_count)
+            return zero_length_segment(qp);
+        if (byte_count & MLX5_INLINE_SEG) {
+            if (has_response(work->opcode))
+                return malformed(qp, work, "has inline data where a response should go");
+            inline_length += byte_count & ~MLX5_INLINE_SEG;
+        }
+        length += byte_count & ~MLX5_INLINE_SEG;
+        offset += segment_size(byte_count);
+        if (offset > work->wqe_bytes)
+            return malformed(qp, work, "has inline data beyond its stated size");
+    }
+
+    if (inline_length > qp->attr.cap.max_inline_data)
+        return malformed(qp, work, "has more inline data than its queue pair was granted");
+    if (length > nic.settings.max_msg_sz || (is_atomic(work->opcode) && length != sizeof(uint64_t)))
+        return SYNDROME(LOCAL_LENGTH_ERR);
+    work->length = (uint32_t)length;
+    return 0;
+}
+
+/* Takes the next posted WQE. A malformed one comes back with its syndrome, to fail when its turn comes. */
+struct work *wqe_fetch(struct qp *qp)
+{
+    uint8_t wqe[NIC_MAX_WQE_BYTES];
+    struct mlx5_wqe_ctrl_seg control;
+    uint32_t wqe_bytes = wqe_copy(qp, qp->send.fetched, wqe);
+    memcpy(&control, wqe, sizeof control);
+
+    struct work *work = allocate(sizeof *work + wqe_bytes);
+    memcpy(work->wqe, wqe, wqe_bytes);
+    work->wqe_bytes = wqe_bytes;
+    work->index = qp->send.fetched;
+    work->blocks = (uint16_t)MAX(1, howmany(wqe_bytes, MLX5_SEND_WQE_BB));
+    work->opcode = (uint8_t)be32toh(control.opmod_idx_opcode);
+    work->flags = control.fm_ce_se;
+    work->data_offset = header_bytes(work->opcode);
+
+    uint16_t posted_blocks = qp->send.posted - qp->send.fetched;
+    if (work->blocks > posted_blocks) {
+        work->blocks = posted_blocks;
+        work->syndrome = malformed(qp, work, "runs past the doorbell record");
+    } else {
+        work->syndrome = check_control(qp, work, &control);
+    }
+    if (!work->syndrome && work->opcode != MLX5_OPCODE_NOP)
+        work->syndrome = measure_data(qp, work);
+
+    qp->send.fetched += work->blocks;
+    return work;
+}
+
+void wqe_describe(const struct work *work, struct packet *request)
+{
+    const struct mlx5_wqe_ctrl_seg *control = (const void *)work->wqe;
+    request->opcode = work->opcode;
+    request->length = work->length;
+    request->solicited = work->flags & MLX5_WQE_CTRL_SOLICITED;
+    request->immediate = control->imm;
+    if (is_send(work->opcode))
+        return;
+
+    const struct mlx5_wqe_raddr_seg *remote = (const void *)(work->wqe + SEGMENT_BYTES);
+    request->remote_address = be64toh(remote->raddr);
+    request->rkey = be32toh(remote->rkey);
+    if (is_atomic(work->opcode)) {
+        const struct mlx5_wqe_atomic_seg *operands = (const void *)(remote + 1);
+        request->swap_or_add = be64toh(operands->swap_add);
+        request->compare = be64toh(operands->compare);
+    }
+}
+
+static bool add_span(struct spans *spans, uint8_t *start, uint32_t bytes)
+{
+    spans->at[spans->count++] = (struct span){start, bytes};
+    spans->bytes += bytes;
+    return start;
+}
+
+static bool add_segment(struct spans *spans, const struct qp *qp, const struct mlx5_wqe_data_seg *segment,
+                        unsigned access)
+{
+    uint32_t bytes = be32toh(segment->byte_count);
+    return add_span(
+        spans, memory_translate(qp, be32toh(segment->lkey), be64toh(segment->addr), bytes, access), bytes);
+}
+
+/* Keys are checked at each use and never remembered, since a region may be deregistered at any time. */
+uint8_t wqe_local_memory(const struct qp *qp, struct work *work, struct spans *spans)
+{
+    unsigned access = has_response(work->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0;
+    spans->count = 0;
+    spans->bytes = 0;
+    for (uint32_t offset = work->data_offset; offset < work->wqe_bytes;) {
+        uint32_t byte_count = be32toh(segment_at(work, offset)->byte_count);
+        if (byte_count & MLX5_INLINE_SEG)
+            add_span(spans, work->wqe + offset + INLINE_HEADER_BYTES, byte_count & ~MLX5_INLINE_SEG);
+        else if (!add_segment(spans, qp, segment_at(work, offset), access))
+            return SYNDROME(LOCAL_PROT_ERR);
+        offset += segment_size(byte_count);
+    }
+    return 0;
+}
+
+/* A receive WQE has no size of its own: it ends with its slot, or at a segment that has the invalid key. */
+uint8_t wqe_consume_receive(struct qp *qp, struct spans *spans)
+{
+    struct receive_queue *queue = &qp->receive;
+    size_t slot = queue->consumed++ % queue->entry_count;
+    const struct mlx5_wqe_data_seg *segments = (const void *)(queue->entries + slot * queue->entry_bytes);
+    uint32_t capacity = queue->entry_bytes / SEGMENT_BYTES, count = 0;
+    while (count < capacity && be32toh(segments[count].lkey) != MLX5_INVALID_LKEY)
+        count++;
+    wqe_log_add(qp, true, segments, MIN(count + 1, capacity) * SEGMENT_BYTES);
+
+    spans->count = 0;
+    spans->bytes = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        if (!segments[i].byte_count)
+            return zero_length_segment(qp);
+        if (!add_segment(spans, qp, &segments[i], IBV_ACCESS_LOCAL_WRITE))
+            return SYNDROME(LOCAL_PROT_ERR);
+    }
+    return 0;
+}
