@@ -1,7 +1,8 @@
 # The software NIC and its own tests. Included from the repository's root.
 
 BUILD ?= build
-CFLAGS ?= -O2 -g -Wall -Wextra
+CFLAGS ?= -O2 -g
+WARNINGS ?= -Wall -Wextra
 
 NIC_LIBRARY := $(BUILD)/lab/libpeal-nic.so
 NIC_LOOPBACK := $(BUILD)/lab/libpeal-loopback.so
@@ -9,7 +10,7 @@ NIC_SELF_TEST := $(BUILD)/tests/lab-nic
 
 nic_model_objects := $(patsubst tests/lab/nic/%.c,$(BUILD)/lab/%.o,$(wildcard tests/lab/nic/model/*.c))
 nic_test_objects := $(patsubst tests/lab/nic/%.c,$(BUILD)/lab/%.o,$(wildcard tests/lab/nic/test/*.c))
-nic_flags := -std=c11 -D_GNU_SOURCE -I. -pthread
+nic_flags := -std=c11 -D_GNU_SOURCE -I. -pthread $(WARNINGS)
 
 # A device is invisible to ThreadSanitizer. clang keeps every sanitizer's runtime in the executable, where a
 # library that is also preloaded into shells cannot count on it.
@@ -20,6 +21,7 @@ nic-lab: $(NIC_LIBRARY) $(NIC_LOOPBACK) $(NIC_SELF_TEST)
 
 nic-test: nic-lab
 	PEAL_BUILD=$(BUILD) tests/lab/nic/run $(NIC_SELF_TEST)
+	PEAL_BUILD=$(BUILD) tests/lab/nic/test/launcher.sh
 	PEAL_BUILD=$(BUILD) tests/lab/nic/pingpong.sh
 
 $(nic_model_objects): $(BUILD)/lab/%.o: tests/lab/nic/%.c

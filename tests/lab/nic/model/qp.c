@@ -71,6 +71,9 @@ int qp_create(const struct command *command)
     struct ibv_qp_cap cap;
     COMMAND_READ(command, UVERBS_ATTR_UHW_IN, driver);
     COMMAND_READ(command, UVERBS_ATTR_CREATE_QP_CAP, cap);
+    /* Asked for neither gather entries nor inline data, libmlx5 works out an inline size of -4. */
+    if (cap.max_inline_data > INT32_MAX)
+        cap.max_inline_data = 0;
     if (command_number(command, UVERBS_ATTR_CREATE_QP_TYPE) != IBV_QPT_RC ||
         command_has(command, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE) || driver.flags & MLX5_QP_FLAG_SIGNATURE)
         return EOPNOTSUPP;

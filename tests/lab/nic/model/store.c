@@ -85,7 +85,14 @@ bool store_take(void *signal_context, struct store *store)
 
     uint8_t opcode = *code++;
     unsigned source = (*code >> 3 & 7) + (prefixes.high_register ? 8 : 0);
-    if (opcode == (prefixes.escaped ? 0xc3 : 0x89)) { /* movnti, mov */
+    const uint8_t *end = code + memory_operand_bytes(code);
+    if (opcode == 0xc7 && !prefixes.escaped) { /* mov of a constant, which is sign-extended */
+        int32_t constant;
+        memcpy(&constant, end, sizeof constant);
+        memcpy(store->data, &(int64_t){constant}, sizeof(int64_t));
+        store->bytes = prefixes.wide ? 8 : 4;
+        end += sizeof constant;
+    } else if (opcode == (prefixes.escaped ? 0xc3 : 0x89)) { /* movnti, mov */
         store->bytes = prefixes.wide ? 8 : 4;
         memcpy(store->data, &machine->gregs[general[source]], sizeof(greg_t));
     } else {
@@ -94,7 +101,7 @@ bool store_take(void *signal_context, struct store *store)
         memcpy(store->data, vector + (opcode == 0x17 ? 8 : 0), store->bytes);
     }
     if (store->bytes)
-        machine->gregs[REG_RIP] = (greg_t)(code + memory_operand_bytes(code));
+        machine->gregs[REG_RIP] = (greg_t)end;
     return store->bytes;
 }
 

@@ -1,0 +1,32 @@
+#!/bin/bash
+# Checks what the launcher promises: settings, exit statuses, and a failure for a violation left behind.
+set -euo pipefail
+
+here=$(realpath "$(dirname "${BASH_SOURCE[0]}")")
+self_test=${PEAL_BUILD:-$here/../../../../build}/tests/lab-nic
+
+# expect STATUS PATTERN ARGUMENT...
+expect() {
+    local wanted=$1 pattern=$2 output status=0
+    shift 2
+    output=$("$here/../run" "$@" 2>&1) || status=$?
+    if ((status != wanted)) || [[ ! $output =~ $pattern ]]; then
+        echo "run $*: wanted status $wanted and '$pattern', got $status and: $output" >&2
+        exit 1
+    fi
+}
+
+"$here/../run" true
+expect 3 '' sh -c 'exit 3'
+expect 0 piped cat <<<piped
+expect 2 'no setting' --no-such-thing true
+expect 2 'out of range' --mtu-bytes=1500 true
+expect 2 'out of range' --gids=40/v2/::1 true
+TMPDIR=/nonexistent expect 77 'temporary directory' true
+LEAVE_VIOLATION=1 expect 1 'Failing: 0.*overrun' \
+    "$self_test" --color=never --filter 'errors/a_full_cq_overruns'
+if command -v ibv_devinfo >/dev/null; then
+    ASAN_OPTIONS=detect_leaks=0 expect 0 'active_mtu:.*1024.*GID\[ 11\]:.*2001:db8::1, RoCE v2' \
+        --mtu-bytes=1024 --gids=3/v1/fe80::1,11/v2/2001:db8::1 ibv_devinfo -v
+fi
+echo "ok: the launcher"
