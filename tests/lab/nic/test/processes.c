@@ -9,6 +9,10 @@
 
 SUITE(processes);
 
+enum {
+    MESSAGE_BYTES = 40
+}; /* too long for a CQE, which the child never reads */
+
 struct introduction {
     uint32_t qp_number, rkey;
 };
@@ -35,9 +39,9 @@ static _Noreturn void serve(uint32_t peer)
         move_qp(qp, path_to(peer), state);
     send(line, &(struct introduction){qp->qp_num, mr->rkey}, sizeof(struct introduction), 0);
 
-    /* Posts a receive of eight bytes at each offset that it is sent. */
+    /* Posts a receive at each offset that it is sent. */
     for (uint32_t offset; recv(line, &offset, sizeof offset, 0) > 0;) {
-        struct ibv_sge sge = {(uintptr_t)far.bytes + offset, 8, mr->lkey};
+        struct ibv_sge sge = {(uintptr_t)far.bytes + offset, MESSAGE_BYTES, mr->lkey};
         struct ibv_recv_wr wr = {.sg_list = &sge, .num_sge = 1}, *refused;
         ibv_post_recv(qp, &wr, &refused);
     }
@@ -49,7 +53,7 @@ static void connect_to_child(void)
 {
     int ends[2];
     struct introduction peer;
-    open_pair((struct end_options){.no_scatter = true});
+    open_pair((struct end_options){0});
     cr_assert_eq(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
     child = fork();
     cr_assert_geq(child, 0);
@@ -85,19 +89,19 @@ Test(processes, requests_in_flight_behind_a_refusal_execute_once_and_in_order)
 {
     connect_to_child();
     for (uint32_t i = 0; i < 4; i++) {
-        post((struct request){IBV_WR_SEND, i, .length = 8, .local = 8 * i});
+        post((struct request){IBV_WR_SEND, i, .length = MESSAGE_BYTES, .local = MESSAGE_BYTES * i});
         post((struct request){IBV_WR_ATOMIC_FETCH_AND_ADD, .local = 800, .remote = 800, .compare_add = 1,
                               .quiet = true});
     }
     for (uint32_t i = 0; i < 4; i++) {
         uint64_t refusals = counters(NIC_ALL).rnr_events;
         AWAIT(counters(NIC_ALL).rnr_events > refusals);
-        cr_assert_gt(send(line, &(uint32_t){8 * i}, sizeof i, 0), 0);
+        cr_assert_gt(send(line, &(uint32_t){MESSAGE_BYTES * i}, sizeof i, 0), 0);
         expect_completion(&near, i, IBV_WC_SUCCESS);
     }
-    post((struct request){IBV_WR_RDMA_READ, 9, .length = 32, .local = 1000});
+    post((struct request){IBV_WR_RDMA_READ, 9, .length = 4 * MESSAGE_BYTES, .local = 1000});
     expect_completion(&near, 9, IBV_WC_SUCCESS);
-    cr_assert_arr_eq(near.bytes + 1000, near.bytes, 32);
+    cr_assert_arr_eq(near.bytes + 1000, near.bytes, (size_t)4 * MESSAGE_BYTES);
     cr_assert_eq(near.words[100], 3);
     kill_child();
 }
