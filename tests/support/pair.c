@@ -66,7 +66,7 @@ static void prepare(struct end *end, struct peal_channel_options options, bool n
     if (!options.handler && !options.queue && !no_events)
         options.queue = end->queue;
     OK(peal_prepare(end->runtime, &options, &end->channel));
-    CHECK_EQ(end_info(end).provider, test_provider());
+    CHECK_EQ(end_info(end).provider, options.flags & PEAL_SAME_HOST ? PEAL_PROVIDER_SHM : test_provider());
 }
 
 void end_handshake(struct end *a, struct end *b)
