@@ -14,7 +14,7 @@ nic_flags := -std=c11 -D_GNU_SOURCE -I. -pthread $(WARNINGS)
 
 # A device is invisible to ThreadSanitizer. clang keeps every sanitizer's runtime in the executable, where a
 # library that is also preloaded into shells cannot count on it.
-nic_unwanted := -fsanitize=thread $(if $(findstring clang,$(shell $(CC) --version)),-fsanitize=%)
+nic_unwanted := -fsanitize=thread% $(if $(findstring clang,$(shell $(CC) --version)),-fsanitize=%)
 
 .PHONY: nic-lab nic-test
 nic-lab: $(NIC_LIBRARY) $(NIC_LOOPBACK) $(NIC_SELF_TEST)
@@ -23,6 +23,9 @@ nic-test: nic-lab
 	PEAL_BUILD=$(BUILD) tests/lab/nic/run $(NIC_SELF_TEST)
 	PEAL_BUILD=$(BUILD) tests/lab/nic/test/launcher.sh
 	PEAL_BUILD=$(BUILD) tests/lab/nic/pingpong.sh
+
+# Other libraries' constructors reach the hooks before any sanitizer has started.
+$(BUILD)/lab/model/interpose.o: nic_unwanted := -fsanitize=%
 
 $(nic_model_objects): $(BUILD)/lab/%.o: tests/lab/nic/%.c
 	@mkdir -p $(@D)

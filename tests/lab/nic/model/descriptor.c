@@ -7,32 +7,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum {
-    MAX_DESCRIPTORS = 1 << 20
-};
-
-static atomic_bool ours[MAX_DESCRIPTORS];
-
 /* Orders starting and stopping, which cannot be done under the NIC's lock. Taken before that one. */
 static pthread_mutex_t lifecycle = PTHREAD_MUTEX_INITIALIZER;
-
-bool descriptor_is_ours(int fd)
-{
-    return fd >= 0 && fd < MAX_DESCRIPTORS && atomic_load_explicit(&ours[fd], memory_order_relaxed);
-}
-
-bool descriptor_claim(int fd)
-{
-    if (fd >= MAX_DESCRIPTORS)
-        return false;
-    atomic_store_explicit(&ours[fd], true, memory_order_relaxed);
-    return true;
-}
 
 static struct context *find_context(int fd)
 {
@@ -78,7 +58,7 @@ int descriptor_open_device(int flags)
     if (!error) {
         nic_lock();
         add_context(fd);
-        descriptor_claim(fd);
+        intercept(fd, true);
         nic_unlock();
     }
     pthread_mutex_unlock(&lifecycle);
@@ -92,7 +72,7 @@ void descriptor_close(int fd)
 {
     pthread_mutex_lock(&lifecycle);
     nic_lock();
-    atomic_store_explicit(&ours[fd], false, memory_order_relaxed);
+    intercept(fd, false);
     struct context *context = find_context(fd);
     struct event_queue *events = event_queue_find(fd);
     bool was_last = context && nic.counters.live_contexts == 1;
@@ -158,7 +138,7 @@ static void after_fork_in_child(void)
     fabric_leave();
     for (struct context *context = LIST_FIRST(&nic.contexts), *next; context; context = next) {
         next = LIST_NEXT(context, link);
-        atomic_store_explicit(&ours[context->fd], false, memory_order_relaxed);
+        intercept(context->fd, false);
         remove_context(context);
     }
     report_forget();

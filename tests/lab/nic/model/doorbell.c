@@ -1,6 +1,5 @@
 /*
- * UAR pages, and what a store to one means. Stores are seen only when trapping, on the thread that makes
- * them.
+ * UAR pages, and what a store to one means. Stores are seen only when trapping, on the storing thread.
  *
  * A BlueFlame copy begins with the same eight bytes as a plain doorbell. So the first store to a half rings,
  * and a second one straight after it shows that this was a copy.

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
@@ -26,6 +27,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local bool locked __attribute__((tls_model("initial-exec")));
 
 static pthread_t thread;
+static sem_t started;
 static bool stopping;
 static cpu_set_t process_cpus;
 
@@ -126,6 +128,7 @@ static void *run(void *unused)
     sigprocmask(SIG_SETMASK, &all, NULL);
     prctl(PR_SET_NAME, "software-nic");
     ask_for_prompt_scheduling();
+    sem_post(&started);
 
     for (uint64_t moved_at_ns = clock_now_ns();;) {
         nic_lock();
@@ -159,7 +162,11 @@ int engine_start(void)
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
+    sem_init(&started, 0, 0);
     error = pthread_create(&thread, NULL, run, NULL);
+    /* A starting thread holds AddressSanitizer's allocator lock, which a fork would leave locked for good. */
+    if (!error)
+        sem_wait(&started);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 
     if (error) {

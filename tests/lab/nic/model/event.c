@@ -22,7 +22,7 @@ static struct event_queue *create_queue(size_t event_bytes)
     snprintf(path, sizeof path, "/proc/self/fd/%d", ends[1]);
     int device_fd = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC);
     close(ends[1]);
-    if (device_fd < 0 || !descriptor_claim(ends[0])) {
+    if (device_fd < 0 || ends[0] >= MAX_DESCRIPTORS) {
         close(device_fd);
         close(ends[0]);
         return NULL;
@@ -34,6 +34,7 @@ static struct event_queue *create_queue(size_t event_bytes)
     queue->event_bytes = event_bytes;
     queue->references = 1;
     LIST_INSERT_HEAD(&queues, queue, link);
+    intercept(ends[0], true);
     return queue;
 }
 
@@ -99,8 +100,7 @@ bool event_queue_is_empty(const struct event_queue *queue)
 
 /*
  * Removes an object's unread events and counts them. Destroying it then waits only for events that were read,
- * and no later read yields a pointer to freed memory. Both kinds of event begin with the object's user
- * handle.
+ * and no later read yields a pointer to freed memory. Either kind of event begins with the user handle.
  */
 uint32_t event_queue_withdraw(struct event_queue *queue, uint64_t user_handle)
 {

@@ -128,7 +128,7 @@ void fabric_leave(void)
 static struct link *link_to(uint32_t node)
 {
     for (struct link *link = links; link && node; link = link->next)
-        if (link->node == node)
+        if (link->node == node && !link->broken)
             return link;
 
     struct sockaddr_un address;
@@ -252,6 +252,13 @@ bool fabric_receive(void)
     struct epoll_event events[EVENTS_PER_PASS];
     int count = epoll_wait(epoll_fd, events, EVENTS_PER_PASS, 0);
     bool any_broken = false;
+
+    /* An outgoing link wakes only to hang up. That comes first: its node may have a new owner to answer. */
+    for (int i = 0; i < count; i++) {
+        struct link *link = events[i].data.ptr;
+        if (link && link->node)
+            link->broken = true;
+    }
     for (int i = 0; i < count; i++) {
         struct link *link = events[i].data.ptr;
         if (!link) {

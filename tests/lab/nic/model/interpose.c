@@ -10,6 +10,7 @@
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -45,6 +46,18 @@ static void *next_definition(void **cache, const char *name)
     return function;
 }
 
+static atomic_bool intercepted[MAX_DESCRIPTORS];
+
+void intercept(int fd, bool on)
+{
+    atomic_store_explicit(&intercepted[fd], on, memory_order_relaxed);
+}
+
+static bool is_intercepted(int fd)
+{
+    return fd >= 0 && fd < MAX_DESCRIPTORS && atomic_load_explicit(&intercepted[fd], memory_order_relaxed);
+}
+
 static int fail(int error)
 {
     errno = error;
@@ -77,7 +90,7 @@ int hooked_open(const char *path, int flags, ...)
 
 int hooked_close(int fd)
 {
-    if (descriptor_is_ours(fd))
+    if (is_intercepted(fd))
         descriptor_close(fd);
     return NEXT(close)(fd);
 }
@@ -89,7 +102,7 @@ int hooked_ioctl(int fd, unsigned long request, ...)
     void *argument = va_arg(arguments, void *);
     va_end(arguments);
 
-    if (request != RDMA_VERBS_IOCTL || !descriptor_is_ours(fd))
+    if (request != RDMA_VERBS_IOCTL || !is_intercepted(fd))
         return NEXT(ioctl)(fd, request, argument);
     int error = descriptor_command(fd, argument);
     return error ? fail(error) : 0;
@@ -97,7 +110,7 @@ int hooked_ioctl(int fd, unsigned long request, ...)
 
 void *hooked_mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
 {
-    if (flags & MAP_ANONYMOUS || !descriptor_is_ours(fd))
+    if (flags & MAP_ANONYMOUS || !is_intercepted(fd))
         return NEXT(mmap)(address, length, protection, flags, fd, offset);
     return descriptor_map(fd, length, (uint64_t)offset);
 }

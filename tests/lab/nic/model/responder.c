@@ -143,14 +143,14 @@ static void execute_write(struct qp *qp, const struct packet *request, uint8_t *
     if (!notifies)
         return;
 
-    /* The receive WQE is used up, but its segments are never looked at. */
     struct completion completion = {
         .kind = MLX5_CQE_RESP_WR_IMM,
-        .counter = qp->receive.consumed++,
+        .counter = qp->receive.consumed,
         .length = request->length,
         .immediate = request->immediate,
         .solicited = request->solicited,
     };
+    wqe_skip_receive(qp);
     cq_complete(qp, &completion);
 }
 

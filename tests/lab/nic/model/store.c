@@ -83,10 +83,16 @@ bool store_take(void *signal_context, struct store *store)
     if (!code)
         return false;
 
+    bool swaps = prefixes.escaped && code[0] == 0x38 && code[1] == 0xf1; /* movbe */
+    code += swaps;
     uint8_t opcode = *code++;
     unsigned source = (*code >> 3 & 7) + (prefixes.high_register ? 8 : 0);
     const uint8_t *end = code + memory_operand_bytes(code);
-    if (opcode == 0xc7 && !prefixes.escaped) { /* mov of a constant, which is sign-extended */
+    if (swaps) {
+        memcpy(store->data, &(uint64_t){htobe64((uint64_t)machine->gregs[general[source]])},
+               sizeof(uint64_t));
+        store->bytes = prefixes.wide ? 8 : 4;
+    } else if (opcode == 0xc7 && !prefixes.escaped) { /* mov of a constant, which is sign-extended */
         int32_t constant;
         memcpy(&constant, end, sizeof constant);
         memcpy(store->data, &(int64_t){constant}, sizeof(int64_t));

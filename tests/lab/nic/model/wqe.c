@@ -200,7 +200,7 @@ uint8_t wqe_local_memory(const struct qp *qp, struct work *work, struct spans *s
 }
 
 /* A receive WQE has no size of its own: it ends with its slot, or at a segment that has the invalid key. */
-uint8_t wqe_consume_receive(struct qp *qp, struct spans *spans)
+static const struct mlx5_wqe_data_seg *next_receive(struct qp *qp, uint32_t *segment_count)
 {
     struct receive_queue *queue = &qp->receive;
     size_t slot = queue->consumed++ % queue->entry_count;
@@ -209,7 +209,20 @@ uint8_t wqe_consume_receive(struct qp *qp, struct spans *spans)
     while (count < capacity && be32toh(segments[count].lkey) != MLX5_INVALID_LKEY)
         count++;
     wqe_log_add(qp, true, segments, MIN(count + 1, capacity) * SEGMENT_BYTES);
+    *segment_count = count;
+    return segments;
+}
 
+/* A write with immediate data uses up a receive, whose segments are then not checked. */
+void wqe_skip_receive(struct qp *qp)
+{
+    next_receive(qp, &(uint32_t){0});
+}
+
+uint8_t wqe_consume_receive(struct qp *qp, struct spans *spans)
+{
+    uint32_t count;
+    const struct mlx5_wqe_data_seg *segments = next_receive(qp, &count);
     spans->count = 0;
     spans->bytes = 0;
     for (uint32_t i = 0; i < count; i++) {

@@ -261,6 +261,24 @@ Test(direct, each_mistake_in_a_blueflame_copy_is_named)
     expect_violation("same half");
 }
 
+#ifdef __x86_64__
+Test(direct, a_copy_may_be_made_of_vector_and_streaming_stores)
+{
+    CONFIGURE(trap, true);
+    union wqe wqe = post_for_copy(2);
+    __asm__ volatile("movups (%1), %%xmm9; movups %%xmm9, (%0);"
+                     "movdqu 16(%1), %%xmm1; movntdq %%xmm1, 16(%0);"
+                     "movups 32(%1), %%xmm1; movq %%xmm1, 32(%0); movhps %%xmm1, 40(%0);"
+                     "movq 48(%1), %%r12; movnti %%r12, 48(%0);"
+                     "movsd 56(%1), %%xmm1; movl $7, %%r12d; movsd %%xmm1, (%0, %%r12, 8)"
+                     :
+                     : "r"(queue.bf.reg), "r"(wqe.words)
+                     : "xmm1", "xmm9", "r12", "memory");
+    close_end(&near);
+    cr_assert(counters(NIC_ALL).blueflame_doorbells == 1 && nic->violations() == 0);
+}
+#endif
+
 enum {
     RINGS_PER_THREAD = 2000
 };

@@ -1,0 +1,305 @@
+/* The state that the software NIC's parts share. One lock guards all of it, on whichever thread. */
+#ifndef PEAL_TESTS_LAB_NIC_STATE_H
+#define PEAL_TESTS_LAB_NIC_STATE_H
+
+#include "tests/lab/nic/nic.h"
+
+#include <sys/queue.h>
+
+#define EXPORTED __attribute__((visibility("default")))
+#define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+#define SYNDROME(name) MLX5_CQE_SYNDROME_##name
+#define COUNT(qp, counter) ((qp)->counters.counter++, nic.counters.counter++)
+
+enum {
+    MASK_24_BITS = 0xffffff,
+    NODE_SHIFT = 16, /* a queue-pair number's top byte names the process that holds it */
+    NODE_COUNT = 256,
+    QPS_PER_NODE = 1 << NODE_SHIFT,
+    SEGMENT_BYTES = 16,
+    MAX_SEGMENTS = NIC_MAX_WQE_BYTES / SEGMENT_BYTES,
+    MAX_BLUEFLAME_BYTES = 256,
+    REGISTERS_PER_UAR = 2,
+    DOORBELL_BYTES = 8,
+    CQ_ARM_RECORD = 1,
+    ONLY_PORT = 1,
+    MAX_DESCRIPTORS = 1 << 20,
+};
+
+/* In the order in which a closing context releases them: each kind uses only later ones. */
+enum object_kind {
+    OBJECT_QP,
+    OBJECT_CQ,
+    OBJECT_MR,
+    OBJECT_PD,
+    OBJECT_UAR,
+    OBJECT_KINDS,
+};
+
+/* The first member of everything that has a handle. */
+struct object {
+    enum object_kind kind;
+    uint32_t handle;
+    unsigned users;
+    struct context *context;
+};
+
+/* A completion channel or an asynchronous-event queue. */
+struct event_queue {
+    LIST_ENTRY(event_queue) link;
+    int application_fd;
+    int device_fd;
+    size_t event_bytes;
+    unsigned references;
+};
+
+struct context {
+    LIST_ENTRY(context) link;
+    int fd;
+    bool dead; /* after a fatal event */
+    bool trapping;
+    uint32_t blueflame_bytes;
+    struct event_queue *async_events;
+};
+
+struct mr {
+    struct object object;
+    struct object *pd;
+    uint32_t key;
+    unsigned access;
+    uint64_t address; /* of its first byte, as work requests name it */
+    uint64_t bytes;
+    uint8_t *memory;
+};
+
+struct blueflame_register {
+    unsigned users;        /* queue pairs that have rung it */
+    bool half_in_flight;   /* a copy went to `half`, and no doorbell to the other since */
+    unsigned half;         /* where the latest doorbell went */
+    uint32_t qp_number;    /* whose it was; 0 if it was refused, or its copy has gone wrong */
+    uint32_t stored_bytes; /* how much has been stored since it began */
+    uint32_t wqe_bytes;
+    uint8_t wqe[NIC_MAX_WQE_BYTES]; /* as it was then: the ring may be reused before the copy ends */
+};
+
+struct uar {
+    struct object object;
+    LIST_ENTRY(uar) link;
+    uint8_t *page;
+    uint32_t half_bytes;
+    struct blueflame_register registers[REGISTERS_PER_UAR];
+};
+
+struct cq {
+    struct object object;
+    LIST_ENTRY(cq) link;
+    uint64_t user_handle;
+    uint8_t *entries;
+    uint32_t *record; /* the consumer index, then the arm request */
+    uint32_t entry_count;
+    uint32_t entry_bytes;
+    uint32_t produced;
+    bool ignores_overrun;
+    bool overrun;
+
+    struct event_queue *channel;
+    bool armed;
+    bool solicited_only;
+    bool event_unread;     /* the latest event may still be in the channel */
+    uint32_t solicited_at; /* `produced` just after the latest solicited or failed completion */
+    uint32_t events;
+    uint32_t async_events;
+};
+
+/* A request from the time that it is fetched until it is reported. */
+struct work {
+    struct work *next;
+    uint64_t serial; /* of the transmission that awaits an answer, or 0 */
+    bool attempted;
+    bool answered;
+    uint8_t syndrome;
+    uint8_t opcode;
+    uint8_t flags;
+    uint16_t index;
+    uint16_t blocks;
+    uint32_t psn;
+    uint32_t length;
+    uint8_t *response;
+    uint32_t data_offset;
+    uint32_t wqe_bytes;
+    _Alignas(uint64_t) uint8_t wqe[];
+};
+
+struct fault {
+    unsigned countdown;
+    uint8_t syndrome;
+};
+
+struct send_queue {
+    uint8_t *blocks;
+    uint32_t block_count;
+    uint16_t posted; /* the doorbell record, when the device last had reason to read it */
+    uint16_t fetched;
+    uint16_t reported; /* no CQE has yet told software that blocks from here on are free */
+    bool overflowed;
+
+    /* One list, in posting order: finished, then in flight from `unfinished`, then waiting from `unsent`. */
+    struct work *oldest, *unfinished, *unsent, *newest;
+    unsigned in_flight;
+    unsigned responses_in_flight;
+    uint32_t psn;
+    uint64_t retry_at_ns;
+    unsigned retries;
+    unsigned rnr_retries;
+};
+
+struct receive_queue {
+    uint8_t *entries;
+    uint32_t entry_count;
+    uint32_t entry_bytes;
+    uint16_t consumed;
+    bool overflowed;
+    uint32_t psn;
+    struct late_write *late_write;
+    struct late_read *late_reads;
+};
+
+struct qp {
+    struct object object;
+    TAILQ_ENTRY(qp) link;
+    uint32_t number;
+    uint32_t user_index; /* libmlx5 finds the queue pair of a CQE by this */
+    uint64_t user_handle;
+    struct object *pd;
+    struct cq *send_cq, *receive_cq;
+    struct uar *uar;
+    struct blueflame_register *blueflame;
+    uint32_t *record; /* the receive counter, then the send counter */
+    bool signals_all;
+    bool scatters_receives;
+    bool scatters_responses;
+    struct ibv_qp_attr attr;
+    struct nic_gid source_gid;
+    uint32_t async_events;
+
+    struct send_queue send;
+    struct receive_queue receive;
+
+    unsigned holds;
+    struct fault fault;
+    struct nic_counters counters;
+};
+
+/* A whole message or its answer: the fabric does not cut them up, though PSNs advance as if it did. */
+struct packet {
+    uint64_t serial;
+    uint32_t source_qp, destination_qp;
+    uint32_t payload_bytes;
+    bool is_answer;
+
+    uint8_t syndrome;
+    bool may_retry; /* the syndrome holds only once the requester's retries are used up */
+    uint8_t rnr_timer;
+
+    uint8_t opcode;
+    bool solicited;
+    bool global;
+    uint8_t read_depth;
+    uint16_t source_lid, destination_lid;
+    uint32_t mtu_bytes;
+    uint32_t psn;
+    uint32_t length;
+    uint32_t rkey;
+    __be32 immediate;
+    uint64_t remote_address, swap_or_add, compare;
+    struct nic_gid source_gid;
+    union ibv_gid destination_gid;
+};
+
+struct completion {
+    uint8_t kind; /* MLX5_CQE_REQ and so on */
+    uint8_t opcode;
+    uint8_t syndrome;
+    bool solicited;
+    uint16_t counter;
+    uint32_t length;
+    __be32 immediate;
+    const uint8_t *scattered; /* the payload, if it travels in the CQE */
+};
+
+/* The memory that a WQE's segments name. */
+struct spans {
+    unsigned count;
+    uint64_t bytes;
+    struct span {
+        uint8_t *start;
+        uint32_t bytes;
+    } at[MAX_SEGMENTS];
+};
+
+struct store {
+    size_t bytes;
+    uint8_t data[16];
+};
+
+/* What one pass of the engine may do. */
+struct pass {
+    uint64_t now_ns;
+    bool expires_timers;
+    unsigned budget;
+};
+
+extern struct nic {
+    struct nic_settings settings;
+    struct nic_counters counters;
+    uint64_t live[OBJECT_KINDS];
+    LIST_HEAD(, context) contexts;
+    LIST_HEAD(, uar) uars;
+    LIST_HEAD(, cq) cqs;
+    TAILQ_HEAD(, qp) qps;
+    uint32_t node;
+    bool paused;
+    unsigned holds;
+    struct fault fault;
+    nic_arm_hook *arm_hook;
+    void *arm_hook_argument;
+} nic;
+
+static inline bool is_held(const struct qp *qp, enum nic_hold hold)
+{
+    return (qp->holds | nic.holds) & hold;
+}
+
+static inline bool is_atomic(uint8_t opcode)
+{
+    return opcode == MLX5_OPCODE_ATOMIC_FA || opcode == MLX5_OPCODE_ATOMIC_CS;
+}
+
+static inline bool has_response(uint8_t opcode)
+{
+    return opcode == MLX5_OPCODE_RDMA_READ || is_atomic(opcode);
+}
+
+static inline bool is_send(uint8_t opcode)
+{
+    return opcode == MLX5_OPCODE_SEND || opcode == MLX5_OPCODE_SEND_IMM;
+}
+
+static inline uint32_t mtu_in_bytes(enum ibv_mtu mtu)
+{
+    return 128U << mtu;
+}
+
+static inline uint32_t psn_after(const struct packet *request)
+{
+    uint32_t packets = request->length ? (request->length - 1) / request->mtu_bytes + 1 : 1;
+    return (request->psn + packets) & MASK_24_BITS;
+}
+
+/* Pairs with the barrier that software puts between its queue entries and their doorbell record. */
+static inline uint32_t read_record(const uint32_t *record)
+{
+    return be32toh(__atomic_load_n(record, __ATOMIC_ACQUIRE));
+}
+
+#endif
