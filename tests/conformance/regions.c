@@ -1,0 +1,250 @@
+/* Regions and remotes: remote access is opt-in, and memory is free once it is deregistered. */
+#include "tests/conformance/common.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* Registers the test's own memory, so that it can still be examined after deregistration. */
+static struct memory register_bytes(struct end *end, void *bytes, size_t length, uint32_t flags)
+{
+    struct memory memory = {.bytes = bytes, .length = length};
+
+    OK(peal_register(end->runtime, bytes, length, flags, &memory.region));
+    return memory;
+}
+
+PAIR_TEST(regions, they_describe_themselves)
+{
+    const bool on_shm = test_provider() == PEAL_PROVIDER_SHM;
+
+    for (uint32_t sharing = 0; sharing <= PEAL_SHARED; sharing += PEAL_SHARED) {
+        const struct memory memory = end_alloc(b, 5000, PEAL_REMOTE_READ | sharing);
+        struct peal_region_info region = {.size = sizeof region};
+        struct peal_remote_info remote = {.size = sizeof remote};
+
+        CHECK_EQ((uintptr_t)memory.bytes % sysconf(_SC_PAGESIZE), 0);
+        CHECK_FILLED(memory.bytes, memory.length, 0);
+        OK(peal_region_info(b->runtime, memory.region, &region));
+        CHECK(region.address == memory.bytes);
+        CHECK_EQ(region.length, 5000);
+        CHECK_EQ(region.flags & ~PEAL_CPU_ATOMICS, PEAL_REMOTE_READ | sharing);
+        CHECK_EQ(region.lkey == 0, on_shm);
+
+        OK(peal_remote_info(a->runtime, end_import(a, memory), &remote));
+        CHECK_EQ(remote.flags, PEAL_REMOTE_READ | (on_shm ? sharing : 0));
+        CHECK_EQ(remote.length, 5000);
+        CHECK_EQ(remote.channel.id, a->channel.id);
+    }
+}
+
+PAIR_TEST(regions, unaligned_and_read_only_memory_can_be_registered)
+{
+    uint8_t *constant = mmap(NULL, 8 * KIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint8_t on_stack[5003] = {0};
+
+    CHECK(constant != MAP_FAILED);
+    pattern_fill(constant + 1, 5000, 1);
+    CHECK_EQ(mprotect(constant, 8 * KIB, PROT_READ), 0);
+    const struct memory source = register_bytes(b, constant + 1, 5000, PEAL_READ_ONLY | PEAL_REMOTE_READ);
+    const struct memory local = register_bytes(a, on_stack + 3, 5000, 0);
+
+    DONE(a, peal_read(a->queue, end_import(a, source), 0, whole(local), 0, 0));
+    CHECK_PATTERN(local.bytes, 5000, 1);
+    DONE(b, peal_send(b->queue, b->channel, slice(source, 0, 4000), 0, 0));
+    CHECK_PATTERN(EXPECT(a, PEAL_MESSAGE, 0).data, 4000, 1);
+    deregister(a, local.region);
+    deregister(b, source.region);
+    munmap(constant, 8 * KIB);
+}
+
+PAIR_TEST(regions, one_without_remote_rights_is_closed_to_peers)
+{
+    const struct memory secret = end_alloc(b, 64, 0);
+    const struct memory local = end_alloc(a, 64, 0);
+    struct peal_region_info info = {.size = sizeof info};
+    uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
+    struct peal_remote remote;
+
+    CHECK_REFUSED(peal_export(b->runtime, secret.region, descriptor, sizeof descriptor), EACCES,
+                  "PEAL_REMOTE");
+
+    /* Knowing its address and key does not help: the NIC refuses, and shm has no such import. */
+    memset(secret.bytes, 0x77, secret.length);
+    OK(peal_region_info(b->runtime, secret.region, &info));
+    const int imported =
+        peal_import_verbs(a->runtime, a->channel, (uintptr_t)info.address, 64, info.rkey, &remote);
+    CHECK_EQ(imported < 0, test_provider() == PEAL_PROVIDER_SHM);
+    if (imported == 0)
+        CHECK_EQ(WAIT(a, peal_read(a->queue, remote, 0, whole(local), 0, 0)).status, -EACCES);
+    CHECK_FILLED(local.bytes, local.length, 0);
+}
+
+PAIR_TEST(regions, access_after_deregistration_fails_and_ends_only_that_channel)
+{
+    for (uint32_t kind = PEAL_WRITE; kind <= PEAL_COMPARE_SWAP; kind++) {
+        uint64_t word = 0;
+        const struct memory target = register_bytes(b, &word, sizeof word, REMOTE_ALL);
+        const struct memory local = end_alloc(a, 8, 0);
+        const struct peal_slice all = whole(local);
+        struct end near;
+        struct end far;
+
+        pair_add_channel(pair, PAIR_OPTIONS(.no_events = true), &near, &far);
+        const struct peal_remote good = end_import(&near, end_alloc(b, 8, REMOTE_ALL));
+        const struct peal_op op = {.kind = kind,
+                                   .remote = end_import(&near, target),
+                                   .slices = kind <= PEAL_READ ? &all : NULL,
+                                   .slice_count = kind <= PEAL_READ,
+                                   .operand = kind > PEAL_READ};
+
+        memset(local.bytes, 0x11, local.length);
+        deregister(b, target.region);
+        const int64_t before = peal_write_copy(a->queue, good, 0, "x", 1, 0, 0);
+        const int64_t refused = peal_submit(a->queue, &op, 1, NULL);
+        const int64_t after = peal_write_copy(a->queue, good, 0, "y", 1, 0, 0);
+
+        CHECK_EQ(WAIT(&near, before).status, 0);
+        CHECK_EQ(WAIT(&near, refused).status, -EACCES);
+        CHECK_EQ(WAIT(&near, after).status, -ECANCELED);
+        CHECK_EQ(AWAIT_CLOSED(&near), -EACCES);
+        CHECK_EQ(word, 0);
+        CHECK_FILLED(local.bytes, local.length, 0x11);
+    }
+    CHECK_DELIVERS(a);
+}
+
+PAIR_TEST(regions, an_old_descriptor_never_reaches_a_newer_region, .no_events = true, .config.max_regions = 4)
+{
+    for (each_sharing(sharing)) {
+        struct end near;
+        struct end far;
+
+        pair_add_channel(pair, PAIR_OPTIONS(.no_events = true), &near, &far);
+        struct memory memory = end_alloc(b, 64, REMOTE_ALL | sharing);
+        const struct peal_remote old = end_import(&near, memory);
+
+        /* Enough rounds to come back to the same slot. */
+        for (int i = 0; i < 8; i++) {
+            deregister(b, memory.region);
+            memory = end_alloc(b, 64, REMOTE_ALL | sharing);
+        }
+        const int status = WAIT(&near, peal_write_copy(a->queue, old, 0, "stale", 5, 0, 0)).status;
+        /* A mapping keeps its own pages, which are never reused. */
+        CHECK(status == -EACCES || (sharing && status == 0));
+        CHECK_FILLED(memory.bytes, memory.length, 0);
+    }
+}
+
+PAIR_TEST(regions, stale_handles_give_errors_when_their_slots_are_reused, .config.max_regions = 4)
+{
+    const struct memory old = end_alloc(a, 8, PEAL_REMOTE_READ);
+    const struct memory target = end_alloc(b, 8, PEAL_REMOTE_WRITE);
+    const struct peal_remote old_remote = end_import(a, target);
+    struct peal_region_info region_info = {.size = sizeof region_info};
+    struct peal_remote_info remote_info = {.size = sizeof remote_info};
+    uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
+
+    deregister(a, old.region);
+    OK(peal_unimport(a->runtime, old_remote));
+    for (int i = 0; i < 10; i++) {
+        const struct memory local = end_alloc(a, 8, 0);
+        const struct peal_remote remote = end_import(a, target);
+
+        CHECK_REFUSED(peal_write(a->queue, remote, 0, whole(old), 0, 0), ESTALE, "region");
+        CHECK_REFUSED(peal_write(a->queue, old_remote, 0, whole(local), 0, 0), ESTALE, "remote");
+        CHECK_EQ(peal_region_info(a->runtime, old.region, &region_info), -ESTALE);
+        CHECK_EQ(peal_export(a->runtime, old.region, descriptor, sizeof descriptor), -ESTALE);
+        CHECK_EQ(peal_deregister(a->runtime, old.region, 0), -ESTALE);
+        CHECK_EQ(peal_remote_info(a->runtime, old_remote, &remote_info), -ESTALE);
+        CHECK_EQ(peal_unimport(a->runtime, old_remote), -ESTALE);
+
+        DONE(a, peal_write(a->queue, remote, 0, whole(local), 0, 0));
+        OK(peal_unimport(a->runtime, remote));
+        deregister(a, local.region);
+        end_idle(a, PEAL_MILLISECOND);
+    }
+}
+
+PAIR_TEST(regions, deregistration_waits_for_flushed_sends_even_if_abandoned, .no_events = true)
+{
+    const struct memory source = end_alloc(a, 8, 0);
+
+    pattern_fill(source.bytes, 8, 1);
+    OK(peal_abandon(a->queue, OK(peal_send(a->queue, a->channel, whole(source), 0, 0))));
+    peal_flush(a->queue);
+    CHECK_EQ(peal_deregister(a->runtime, source.region, 0), -EBUSY);
+    CHECK_REFUSED(peal_deregister(a->runtime, source.region, GLANCE_NS), EBUSY, "region");
+    CHECK_EQ(peal_send(a->queue, a->channel, whole(source), 0, 0), -ESTALE);
+
+    const struct memory inbox = post_number_receives(b, 1);
+    deregister(a, source.region);
+    EXPECT(b, PEAL_RECEIVE, 0);
+    CHECK_PATTERN(inbox.bytes, 8, 1);
+}
+
+PAIR_TEST(regions, deregistration_waits_for_posted_receives_but_not_for_reaping, .no_events = true)
+{
+    const struct memory inbox = post_number_receives(b, 2);
+
+    peal_flush(b->queue);
+    DONE(a, send_number(a, 1, 0));
+    CHECK_EQ(peal_deregister(b->runtime, inbox.region, GLANCE_NS), -EBUSY);
+    CHECK_EQ(number_at(inbox.bytes), 1);
+
+    OK(peal_disconnect(b->runtime, b->channel, 0));
+    OK(peal_deregister(b->runtime, inbox.region, PATIENCE_NS));
+    EXPECT(b, PEAL_RECEIVE, 0);
+    EXPECT(b, PEAL_RECEIVE, -ECANCELED);
+}
+
+PAIR_TEST(regions, an_unflushed_operation_on_a_deregistered_region_fails)
+{
+    const struct memory source = end_alloc(a, 8, 0);
+    struct end other = with_new_queue(a);
+    const int64_t ticket = OK(peal_send(other.queue, a->channel, whole(source), 0, 0));
+
+    OK(peal_deregister(a->runtime, source.region, PATIENCE_NS));
+    peal_flush(other.queue);
+    CHECK_EQ(AWAIT_CLOSED(a), -ESTALE);
+    const struct peal_completion failure = WAIT(&other, ticket);
+    CHECK_EQ(failure.status, -ESTALE);
+    CHECK_EQ(failure.flags, PEAL_NEVER_SENT);
+}
+
+PAIR_TEST(regions, no_write_lands_after_deregistration_returns, .no_events = true)
+{
+    const struct memory source = end_alloc(a, 64 * KIB, 0);
+    const struct memory target = register_bytes(b, malloc(source.length), source.length, PEAL_REMOTE_WRITE);
+    const struct peal_remote remote = end_import(a, target);
+
+    pattern_fill(source.bytes, source.length, 1);
+    for (int i = 0; i < 40; i++)
+        OK(peal_write(a->queue, remote, 0, whole(source), 0, 0));
+    EXPECT(a, PEAL_WRITE, 0);
+    deregister(b, target.region);
+    memset(target.bytes, 0, target.length);
+    for (int i = 1; i < 40; i++)
+        CHECK_EQ(NEXT(a).kind, PEAL_WRITE);
+    CHECK_FILLED(target.bytes, target.length, 0);
+    free(target.bytes);
+}
+
+PAIR_TEST(regions, flushed_operations_outlast_their_remote, .no_events = true)
+{
+    for (each_sharing(sharing)) {
+        const struct memory target = end_alloc(b, 8, PEAL_REMOTE_ATOMIC | sharing);
+        const struct peal_remote remote = end_import(a, target);
+
+        OK(send_number(a, 0, PEAL_QUIET));
+        const int64_t ticket = peal_fetch_add(a->queue, remote, 0, 3, 0, 0);
+        peal_flush(a->queue);
+        OK(peal_unimport(a->runtime, remote));
+        CHECK_EQ(peal_fetch_add(a->queue, remote, 0, 3, 0, 0), -ESTALE);
+
+        end_idle(a, GLANCE_NS);
+        post_number_receives(b, 1);
+        DONE(a, ticket);
+        CHECK_EQ(number_at(target.bytes), 3);
+    }
+}

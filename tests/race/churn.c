@@ -1,0 +1,189 @@
+/* Channels and regions end under threads that are using them. */
+#include "tests/race/race.h"
+
+#include <sched.h>
+#include <string.h>
+
+enum {
+    WINDOW = 32,
+    USERS = 2,
+};
+
+/* Threads that write from whichever region to whichever remote is current. */
+struct traffic {
+    struct peal_runtime *runtime;
+    bool may_fail;
+    _Atomic uint64_t remote;
+    _Atomic uint64_t region;
+    _Atomic uint64_t successes;
+    atomic_bool stop;
+    struct worker workers[USERS];
+};
+
+static uint64_t rounds_for(uint64_t count)
+{
+    const uint64_t rounds = 5 + count / 2000;
+
+    return rounds < 300 ? rounds : 300;
+}
+
+static void write_until_stopped(void *argument)
+{
+    struct traffic *traffic = argument;
+    struct end end = {.runtime = traffic->runtime};
+
+    OK(peal_queue_open(end.runtime, NULL, &end.queue));
+    while (!traffic->stop) {
+        int64_t tickets[WINDOW];
+        size_t accepted = 0;
+
+        for (; accepted < WINDOW; accepted++) {
+            const struct peal_slice source = {{traffic->region}, 0, 300};
+
+            tickets[accepted] =
+                peal_write(end.queue, (struct peal_remote){traffic->remote}, 0, source, accepted, 0);
+            if (tickets[accepted] < 0)
+                break;
+        }
+        if (accepted < WINDOW) {
+            CHECK(traffic->may_fail && (tickets[accepted] == -ENOTCONN || tickets[accepted] == -ESTALE));
+            sched_yield();
+        }
+        for (size_t i = 0; i < accepted; i++) {
+            const struct peal_completion completion = NEXT(&end);
+
+            CHECK(completion.tag < accepted);
+            CHECK_EQ(completion.ticket, tickets[completion.tag]);
+            CHECK(completion.status == 0 || traffic->may_fail);
+            tickets[completion.tag] = 0;
+            traffic->successes += completion.status == 0;
+        }
+    }
+    EXPECT_NOTHING(&end);
+    peal_queue_close(end.queue);
+}
+
+static void traffic_start(struct traffic *traffic)
+{
+    for (size_t i = 0; i < USERS; i++)
+        worker_start(&traffic->workers[i], write_until_stopped, traffic);
+}
+
+static void traffic_await_progress(struct traffic *traffic, struct end *end)
+{
+    const uint64_t before = traffic->successes;
+
+    AWAIT(traffic->successes > before + WINDOW, end_step(end));
+}
+
+static void traffic_stop(struct traffic *traffic, struct end *end)
+{
+    traffic->stop = true;
+    for (size_t i = 0; i < USERS; i++)
+        worker_join(&traffic->workers[i], end);
+}
+
+/* Few slots, so that a late operation finds another channel, region or remote in the place of its own. */
+void race_close_against_submit(struct variant variant, uint64_t count)
+{
+    struct pair pair;
+
+    pair_open(&pair, variant, PAIR_OPTIONS(.config = {.max_channels = 16, .max_regions = 16}));
+    struct traffic traffic = {.runtime = pair.a.runtime, .may_fail = true};
+    const struct memory targets[] = {end_alloc(&pair.b, 300, PEAL_REMOTE_WRITE),
+                                     end_alloc(&pair.b, 300, PEAL_REMOTE_WRITE | PEAL_SHARED)};
+
+    traffic_start(&traffic);
+    for (uint64_t round = 0; round < rounds_for(count); round++) {
+        const struct peal_region source = end_alloc(&pair.a, 300, 0).region;
+        struct end ends[2];
+        int result;
+
+        pair_add_channel(&pair, PAIR_OPTIONS(.no_events = true), &ends[0], &ends[1]);
+        traffic.region = source.id;
+        traffic.remote = end_import(&ends[0], targets[round / 5 % 2]).id;
+        traffic_await_progress(&traffic, &pair.a);
+
+        /* Either end closes, gently or not; or the source goes first. Its pages are then unmapped. */
+        struct end *closer = &ends[round % 2];
+        if (round % 5 != 4)
+            OK(peal_disconnect(closer->runtime, closer->channel, round % 5 < 2 ? 0 : PATIENCE_NS));
+        AWAIT((result = peal_deregister(pair.a.runtime, source, PEAL_MILLISECOND)) != -EBUSY,
+              end_step(&pair.a));
+        OK(result);
+        peal_disconnect(closer->runtime, closer->channel, 0);
+        AWAIT_CLOSED(&ends[0]);
+        AWAIT_CLOSED(&ends[1]);
+    }
+    traffic_stop(&traffic, &pair.a);
+    CHECK_DELIVERS(&pair.a);
+    pair_close(&pair);
+}
+
+struct registrar {
+    struct worker worker;
+    struct end near, far;
+    uint64_t rounds;
+};
+
+static void register_use_and_deregister(void *argument)
+{
+    enum {
+        AT_ONCE = 24,
+        SIZE = 1000
+    };
+    struct registrar *self = argument;
+    struct end *near = &self->near;
+
+    near->peer = &self->far;
+    OK(peal_queue_open(near->runtime, NULL, &near->queue));
+    for (uint64_t round = 0; round < self->rounds; round += 5) {
+        struct memory locals[AT_ONCE];
+        struct memory targets[AT_ONCE];
+
+        for (size_t i = 0; i < AT_ONCE; i++) {
+            locals[i] = end_alloc(near, 2 * SIZE, 0);
+            targets[i] = end_alloc(&self->far, SIZE, REMOTE_ALL | (i % 2 ? PEAL_SHARED : 0));
+        }
+        for (size_t i = 0; i < AT_ONCE; i++) {
+            const struct peal_remote remote = end_import(near, targets[i]);
+
+            pattern_fill(locals[i].bytes, SIZE, round + i);
+            OK(peal_write(near->queue, remote, 0, slice(locals[i], 0, SIZE), 0, PEAL_QUIET));
+            const int64_t read = peal_read(near->queue, remote, 0, slice(locals[i], SIZE, SIZE), 0, 0);
+            peal_flush(near->queue);
+            OK(peal_unimport(near->runtime, remote));
+            DONE(near, read);
+            CHECK_PATTERN(locals[i].bytes + SIZE, SIZE, round + i);
+            OK(peal_deregister(near->runtime, locals[i].region, PATIENCE_NS));
+            OK(peal_deregister(self->far.runtime, targets[i].region, PATIENCE_NS));
+        }
+    }
+    peal_queue_close(near->queue);
+}
+
+void race_registration_against_traffic(struct variant variant, uint64_t count)
+{
+    struct registrar registrars[USERS];
+    struct pair pair;
+
+    pair_open(&pair, variant, NULL);
+    struct traffic traffic = {.runtime = pair.a.runtime};
+
+    traffic.region = end_alloc(&pair.a, 300, 0).region.id;
+    traffic.remote = end_import(&pair.a, end_alloc(&pair.b, 300, PEAL_REMOTE_WRITE)).id;
+    traffic_start(&traffic);
+    for (size_t i = 0; i < USERS; i++) {
+        registrars[i] = (struct registrar){.near = {.runtime = pair.a.runtime, .channel = pair.a.channel},
+                                           .far.runtime = pair.b.runtime,
+                                           .rounds = rounds_for(count) / 4};
+        worker_start(&registrars[i].worker, register_use_and_deregister, &registrars[i]);
+    }
+    for (size_t i = 0; i < USERS; i++) {
+        while (!registrars[i].worker.finished)
+            traffic_await_progress(&traffic, &pair.a);
+        worker_join(&registrars[i].worker, NULL);
+    }
+    traffic_stop(&traffic, &pair.a);
+    pair_close(&pair);
+}

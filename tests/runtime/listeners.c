@@ -1,0 +1,235 @@
+/* Addresses, and what listeners and connectors do about parties that are not peal. */
+#include "tests/runtime/common.h"
+
+#include <arpa/inet.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+struct server {
+    struct end end;
+    struct peal_listener *listener;
+    char address[128];
+    /* Of the listener's socket, so that a test can reach exactly that one. */
+    struct sockaddr_storage socket_address;
+    socklen_t socket_address_length;
+    int socket_type;
+};
+
+static int socket_option(int descriptor, int name)
+{
+    int value = 0;
+    socklen_t length = sizeof value;
+
+    return getsockopt(descriptor, SOL_SOCKET, name, &value, &length) == 0 ? value : 0;
+}
+
+static struct server start_server(int64_t connect_timeout_ns)
+{
+    struct server server = {.end.runtime = OPEN_RUNTIME(.connect_timeout_ns = connect_timeout_ns)};
+
+    OK(peal_queue_open(server.end.runtime, NULL, &server.end.queue));
+    const struct ids before = open_descriptors();
+    OK(peal_listen(server.end.runtime, test_address(), PEAL_CHANNEL_OPTIONS(.queue = server.end.queue),
+                   &server.listener));
+    snprintf(server.address, sizeof server.address, "%s", peal_listener_address(server.listener));
+
+    const struct ids added = ids_added(before, open_descriptors());
+    for (size_t i = 0; i < added.count; i++) {
+        if (!socket_option(added.all[i], SO_ACCEPTCONN))
+            continue;
+        server.socket_type = socket_option(added.all[i], SO_TYPE);
+        server.socket_address_length = sizeof server.socket_address;
+        CHECK_EQ(getsockname(added.all[i], (struct sockaddr *)&server.socket_address,
+                             &server.socket_address_length),
+                 0);
+        return server;
+    }
+    FAIL("the listener has no listening socket");
+}
+
+static int plain_socket(const struct server *server)
+{
+    return socket(server->socket_address.ss_family, server->socket_type | SOCK_CLOEXEC, 0);
+}
+
+static int plain_client(const struct server *server)
+{
+    const int client = plain_socket(server);
+
+    CHECK_EQ(connect(client, (const struct sockaddr *)&server->socket_address, server->socket_address_length),
+             0);
+    return client;
+}
+
+static void check_dropped(int client)
+{
+    struct pollfd hang_up = {.fd = client, .events = POLLRDHUP};
+
+    CHECK_EQ(poll(&hang_up, 1, PATIENCE_NS / PEAL_MILLISECOND), 1);
+    close(client);
+}
+
+static void check_serves(struct server *server)
+{
+    struct end client = {.runtime = OPEN_RUNTIME(), .peer = &server->end};
+
+    OK(peal_queue_open(client.runtime, NULL, &client.queue));
+    OK(peal_connect(client.runtime, server->address, NULL, &client.channel));
+    EXPECT(&server->end, PEAL_ACCEPTED, 0);
+    CHECK_DELIVERS(&client);
+    peal_close(client.runtime);
+    EXPECT(&server->end, PEAL_CLOSED, -ESHUTDOWN);
+}
+
+Test(listeners, a_malformed_address_is_refused)
+{
+    static const char *const addresses[] = {"", "hello", "shm:/x", "shm://", "tcp://x", NULL};
+    static const char *const network_addresses[] = {"rdma://",
+                                                    "rdma://127.0.0.1",
+                                                    "rdma://127.0.0.1:",
+                                                    "rdma://127.0.0.1:x",
+                                                    "rdma://127.0.0.1:65536",
+                                                    "rdma://[::1:0"};
+    struct server server = start_server(0);
+    struct peal_runtime *runtime = server.end.runtime;
+    const struct peal_channel_options *options = PEAL_CHANNEL_OPTIONS(.queue = server.end.queue);
+    struct peal_channel channel;
+    char too_long[400];
+
+    for (size_t i = 0; i < COUNT_OF(addresses); i++) {
+        check_context = addresses[i];
+        CHECK_REFUSED(peal_listen(runtime, addresses[i], options, NULL), EINVAL, "shm://");
+        CHECK_REFUSED(peal_connect(runtime, addresses[i], NULL, &channel), EINVAL, "shm://");
+    }
+    for (size_t i = 0; i < COUNT_OF(network_addresses); i++) {
+        check_context = network_addresses[i];
+        CHECK_REFUSED(peal_listen(runtime, network_addresses[i], options, NULL), EINVAL,
+                      network_addresses[i]);
+    }
+    snprintf(too_long, sizeof too_long, "shm://%0300d", 0);
+    CHECK(peal_listen(runtime, too_long, options, NULL) < 0);
+    peal_close(runtime);
+}
+
+Test(listeners, an_rdma_address_never_falls_back_to_shm)
+{
+    struct sockaddr_in ours = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t length = sizeof ours;
+    const int port_holder = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct peal_runtime *runtime;
+    struct peal_queue *queue;
+    struct peal_channel channel;
+    char address[64];
+
+    CHECK_EQ(bind(port_holder, (struct sockaddr *)&ours, length), 0);
+    CHECK_EQ(getsockname(port_holder, (struct sockaddr *)&ours, &length), 0);
+    snprintf(address, sizeof address, "rdma://127.0.0.1:%d", ntohs(ours.sin_port));
+
+    OK(peal_open(PEAL_CONFIG(.provider = PEAL_PROVIDER_SHM), &runtime));
+    OK(peal_queue_open(runtime, NULL, &queue));
+    CHECK_REFUSED(peal_listen(runtime, "rdma://127.0.0.1:0", PEAL_CHANNEL_OPTIONS(.queue = queue), NULL),
+                  ENODEV, "rdma");
+    CHECK_REFUSED(peal_connect(runtime, address, NULL, &channel), ENODEV, "rdma");
+    peal_close(runtime);
+    close(port_holder);
+}
+
+Test(listeners, an_address_is_in_use_until_its_listener_or_queue_closes)
+{
+    struct server server = start_server(0);
+    struct peal_runtime *runtime = server.end.runtime;
+    struct peal_queue *other;
+
+    OK(peal_queue_open(runtime, NULL, &other));
+    const struct peal_channel_options *to_other = PEAL_CHANNEL_OPTIONS(.queue = other);
+    CHECK_REFUSED(peal_listen(runtime, server.address, to_other, NULL), EADDRINUSE, server.address);
+    check_serves(&server);
+    peal_listener_close(server.listener);
+
+    OK(peal_listen(runtime, server.address, to_other, NULL));
+    peal_queue_close(other);
+    AWAIT(peal_listen(runtime, server.address, PEAL_CHANNEL_OPTIONS(.queue = server.end.queue), NULL) == 0,
+          (void)0);
+    check_serves(&server);
+    peal_close(runtime);
+}
+
+Test(listeners, foreign_and_silent_clients_delay_nobody_and_raise_no_event)
+{
+    struct server server = start_server(2 * PATIENCE_NS);
+    const int silent = plain_client(&server);
+    const int foreign = plain_client(&server);
+    uint8_t noise[600];
+
+    close(plain_client(&server));
+    pattern_fill(noise, sizeof noise, 1);
+    CHECK_EQ(send(foreign, noise, sizeof noise, MSG_NOSIGNAL), sizeof noise);
+    check_dropped(foreign);
+    check_serves(&server);
+    EXPECT_NOTHING(&server.end);
+    peal_close(server.end.runtime);
+    check_dropped(silent);
+}
+
+Test(listeners, a_silent_client_is_dropped_at_the_timeout)
+{
+    struct server server = start_server(GLANCE_NS);
+
+    check_dropped(plain_client(&server));
+    EXPECT_NOTHING(&server.end);
+    peal_close(server.end.runtime);
+}
+
+/* Puts a plain socket in the listener's place. */
+static int replace_listener(struct server *server)
+{
+    const int impostor = plain_socket(server);
+
+    peal_listener_close(server->listener);
+    CHECK_EQ(bind(impostor, (const struct sockaddr *)&server->socket_address, server->socket_address_length),
+             0);
+    return impostor;
+}
+
+Test(listeners, connecting_fails_where_nobody_listens_or_answers)
+{
+    struct server server = start_server(10 * GLANCE_NS);
+    const int impostor = replace_listener(&server);
+    struct peal_channel channel;
+
+    CHECK_REFUSED(peal_connect(server.end.runtime, server.address, NULL, &channel), ECONNREFUSED,
+                  server.address);
+    CHECK_EQ(listen(impostor, 1), 0);
+    CHECK_REFUSED(peal_connect(server.end.runtime, server.address, NULL, &channel), ETIMEDOUT,
+                  server.address);
+    close(impostor);
+    peal_close(server.end.runtime);
+}
+
+static void answer_with_noise(void *impostor)
+{
+    const int client = accept(*(const int *)impostor, NULL, NULL);
+    uint8_t noise[600];
+
+    pattern_fill(noise, sizeof noise, 1);
+    CHECK_EQ(send(client, noise, sizeof noise, MSG_NOSIGNAL), sizeof noise);
+    check_dropped(client);
+}
+
+Test(listeners, a_foreign_server_is_a_protocol_error_and_raises_no_event)
+{
+    struct server server = start_server(0);
+    int impostor = replace_listener(&server);
+    struct peal_channel channel;
+    struct worker worker;
+
+    CHECK_EQ(listen(impostor, 1), 0);
+    worker_start(&worker, answer_with_noise, &impostor);
+    CHECK_REFUSED(peal_connect(server.end.runtime, server.address,
+                               PEAL_CHANNEL_OPTIONS(.queue = server.end.queue), &channel),
+                  EPROTO, "peal");
+    worker_join(&worker, NULL);
+    EXPECT_NOTHING(&server.end);
+    close(impostor);
+    peal_close(server.end.runtime);
+}
