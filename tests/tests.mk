@@ -1,18 +1,79 @@
-# Builds the tests. The C files of each suite's folder become one Criterion program, $(BUILD)/tests/SUITE.
+# Builds and runs the tests, the linters and the sanitizers. docs/testing.md describes them.
 SUITES := ring verbs pollers runtime conformance
+JOBS := $(shell nproc)
+# A make that is already parallel shares its job slots.
+SUBMAKE_FLAGS = --no-print-directory $(if $(findstring jobserver,$(MAKEFLAGS)),,-j$(JOBS))
 
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(1)))
 SUPPORT_OBJECTS := $(call objects_of,tests/support/*.c)
 # For programs with a main of their own.
 PLAIN_SUPPORT_OBJECTS := $(filter-out %/suite.o,$(SUPPORT_OBJECTS))
 
-# Linked with the library's objects, so that a test can reach what the library hides. A suite's own
-# tests/SUITE/SUITE-tests.mk may add prerequisites, TEST_LDFLAGS and TEST_LIBS.
-define suite_rule
-$(BUILD)/tests/$(1): $(call objects_of,tests/$(1)/*.c) $(SUPPORT_OBJECTS) $(LIBRARY_OBJECTS)
+# $(call test_program,NAME,FOLDER,SUPPORT,LIBRARIES) links the C files of tests/FOLDER as $(BUILD)/tests/NAME.
+# It takes the library's objects, so that a test can reach what the library hides. A folder's own
+# FOLDER-tests.mk may add prerequisites, TEST_LDFLAGS and TEST_LIBS.
+define test_program
+TEST_PROGRAMS += $(BUILD)/tests/$(1)
+$(BUILD)/tests/$(1): $(call objects_of,tests/$(2)/*.c) $(3) $(LIBRARY_OBJECTS)
 	@mkdir -p $$(@D)
-	$$(CC) $$(CFLAGS) $$(LDFLAGS) $$(TEST_LDFLAGS) $$(filter %.o,$$^) -lcriterion $$(TEST_LIBS) $$(PEAL_LIBS) -o $$@
+	$$(CC) $$(CFLAGS) $$(LDFLAGS) $$(TEST_LDFLAGS) $$(filter %.o,$$^) $(4) $$(TEST_LIBS) $$(PEAL_LIBS) -o $$@
 endef
-$(foreach suite,$(SUITES),$(eval $(call suite_rule,$(suite))))
+$(foreach suite,$(SUITES),$(eval $(call test_program,$(suite),$(suite),$(SUPPORT_OBJECTS),-lcriterion)))
+$(eval $(call test_program,race,race,$(PLAIN_SUPPORT_OBJECTS)))
+$(eval $(call test_program,pingpong,interop,$(PLAIN_SUPPORT_OBJECTS)))
+$(eval $(call test_program,usable,device,$(PLAIN_SUPPORT_OBJECTS)))
 
 include $(filter-out tests/perf/%,$(wildcard tests/*/*-tests.mk))
+
+.PHONY: test test-programs sanitize sanitize-address sanitize-thread
+.PHONY: lint lint-format lint-shell lint-layers lint-types
+
+test-programs: all $(TEST_PROGRAMS) nic-lab perf-tests
+
+STEP_PATTERNS = $(patsubst %,'%',$(STEPS))
+
+test: ## every suite on every provider; STEPS='conformance-*' picks some, DEVICE=mlx5_0 uses a real NIC
+	@.ci/packages test
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent test-programs
+	@PEAL_BUILD=$(BUILD) $(if $(DEVICE),PEAL_TEST_DEVICE=$(DEVICE)) \
+		tests/run $(if $(DEVICE),--set device) $(STEP_PATTERNS)
+
+# $(call sanitized,SET,SANITIZERS,TARGETS)
+define sanitized
++@$(MAKE) $(SUBMAKE_FLAGS) --silent BUILD=$(BUILD)/$(1) $(3) \
+	CFLAGS='-O1 -g -fno-omit-frame-pointer -fsanitize=$(2) -fno-sanitize-recover=all'
+@PEAL_BUILD=$(BUILD)/$(1) tests/run --set $(1) $(STEP_PATTERNS)
+endef
+
+comma := ,
+sanitize: ## the suites under the address, undefined and thread sanitizers
+	@$(MAKE) --no-print-directory sanitize-address
+	@$(MAKE) --no-print-directory sanitize-thread
+sanitize-address:
+	$(call sanitized,address,address$(comma)undefined,test-programs)
+sanitize-thread:
+	$(call sanitized,thread,thread,$(BUILD)/thread/tests/race $(BUILD)/thread/lab/libpeal-nic.so)
+
+CODE_FOLDERS := $(LAYERS) perf docs tests
+C_FILES = $(sort $(shell find $(CODE_FOLDERS) -name '*.[ch]'))
+SHELL_FILES = $(shell grep -rlE '^#(!.*sh$$| shellcheck shell=)' $(CODE_FOLDERS) .ci)
+TYPED_SOURCES = $(filter-out tests/%,$(filter %.c,$(C_FILES)))
+
+lint: ## formatting, clang-tidy, shellcheck, the type check, and the direction of includes
+	@$(MAKE) $(SUBMAKE_FLAGS) --keep-going lint-format lint-shell lint-layers lint-types \
+		$(addprefix tidy/,$(filter %.c,$(C_FILES)))
+	@echo "lint passed"
+
+lint-format:
+	@clang-format --dry-run --Werror $(C_FILES)
+lint-shell:
+	@shellcheck --external-sources $(SHELL_FILES)
+lint-layers:
+	@tests/layers.sh
+lint-types:
+	@for compiler in gcc clang; do \
+		$$compiler $(PEAL_CFLAGS) -Wconversion -Werror -fsyntax-only $(TYPED_SOURCES) || exit; \
+	done
+# Without carets, clang does not count the warnings that it hid in system headers.
+tidy/%.c:
+	@clang-tidy --quiet $*.c -- $(PEAL_CFLAGS) -fno-caret-diagnostics

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Checks that includes point one way, and that peal-perf and the examples use only the public API.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+layers=(ring verbs pollers runtime perf tests)
+status=0
+
+# forbid FOLDER PATTERN REASON
+forbid() {
+	if grep -rnE --include='*.[ch]' "^\s*#\s*include\s*[\"<]($2)" "$1"; then
+		echo "$1/ $3" >&2
+		status=1
+	fi
+}
+
+for ((lower = 0; lower < ${#layers[@]}; lower++)); do
+	forbid "${layers[lower]}" '[^">]*\.\./' "must write its includes from the repository's root"
+	for upper in "${layers[@]:lower+1}"; do
+		pattern=$upper/
+		[[ ! -d $upper/include ]] || pattern+=$(find "$upper/include" -name '*.h' -printf '|%P')
+		forbid "${layers[lower]}" "$pattern" "must not include from $upper/"
+	done
+done
+forbid ring 'infiniband/' "must know nothing of RDMA"
+for user in perf docs; do
+	forbid "$user" '(ring|verbs|pollers|runtime)/' "must use the library as any application would"
+done
+exit "$status"
