@@ -1,0 +1,47 @@
+/* Copies the few bytes of a typical message without a call. */
+#ifndef PEAL_RING_COPY_H
+#define PEAL_RING_COPY_H
+
+#include <string.h>
+
+#include "ring/compiler.h"
+
+/* Two moves that may overlap cover every length from one unit to two. */
+INLINE void copy_ends(uint8_t *to, const uint8_t *from, size_t length, size_t unit)
+{
+    memcpy(to, from, unit);
+    memcpy(to + length - unit, from + length - unit, unit);
+}
+
+/* For at most 64 bytes. */
+INLINE void copy_short(void *destination, const void *source, size_t length)
+{
+    uint8_t *to = destination;
+    const uint8_t *from = source;
+
+    if (likely(length == 8)) {
+        /* One store, so that a word which its reader polls and resets is not written twice. */
+        memcpy(to, from, 8);
+    } else if (length > 32) {
+        copy_ends(to, from, length, 32);
+    } else if (length > 16) {
+        copy_ends(to, from, length, 16);
+    } else if (length > 8) {
+        copy_ends(to, from, length, 8);
+    } else if (length >= 4) {
+        copy_ends(to, from, length, 4);
+    } else if (length > 0) {
+        copy_ends(to, from, length, 1);
+        to[length / 2] = from[length / 2];
+    }
+}
+
+INLINE void copy_bytes(void *destination, const void *source, size_t length)
+{
+    if (likely(length <= 64))
+        copy_short(destination, source, length);
+    else
+        memcpy(destination, source, length);
+}
+
+#endif

@@ -1,0 +1,151 @@
+/*
+ * A wait-free ring of cache-line slots, from one writing thread to one reading thread, which may be in
+ * different processes.
+ *
+ * There is no shared tail. The first slot of a batch says where the batch ends, so a lone entry costs the
+ * reader one cache miss, and a batch becomes visible whole, with one store. The reader gives room back a
+ * quarter of the ring at a time.
+ *
+ * Neither side trusts the other: whatever the shared memory holds, every access stays inside the ring.
+ */
+#ifndef PEAL_RING_RING_H
+#define PEAL_RING_RING_H
+
+#include "ring/compiler.h"
+
+enum {
+    RING_SLOT_BYTES = 64,
+};
+
+/* An entry type begins with this. */
+struct ring_mark {
+    /* Past the slot's own position if a published batch starts here; at or before it otherwise. */
+    _Atomic uint32_t batch_end;
+};
+
+struct ring_slot {
+    _Alignas(RING_SLOT_BYTES) struct ring_mark mark;
+};
+
+struct ring {
+    CACHE_ALIGNED _Atomic uint32_t consumed;
+    CACHE_ALIGNED struct ring_slot slots[];
+};
+
+struct ring_writer {
+    struct ring *ring;
+    uint32_t mask;
+    uint32_t next;
+    uint32_t published;
+    uint32_t consumed; /* as last seen */
+};
+
+struct ring_reader {
+    struct ring *ring;
+    uint32_t mask;
+    uint32_t next;
+    uint32_t batch_end;
+    uint32_t consumed; /* as last told */
+};
+
+/* A capacity is a power of two. */
+static inline size_t ring_bytes(uint32_t capacity)
+{
+    return sizeof(struct ring) + capacity * sizeof(struct ring_slot);
+}
+
+/* Empties the ring. The reader must not look at it before this returns. */
+static inline struct ring_writer ring_open_writer(struct ring *ring, uint32_t capacity)
+{
+    store_relaxed(&ring->consumed, COUNTER_ORIGIN);
+    for (uint32_t i = 0; i < capacity; i++)
+        store_relaxed(&ring->slots[i].mark.batch_end, COUNTER_ORIGIN);
+    return (struct ring_writer){ring, capacity - 1, COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN};
+}
+
+static inline struct ring_reader ring_open_reader(struct ring *ring, uint32_t capacity)
+{
+    return (struct ring_reader){ring, capacity - 1, COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN};
+}
+
+/* For any thread: whether anything was ever published. */
+static inline bool ring_was_used(const struct ring *ring, uint32_t mask)
+{
+    return load_relaxed(&ring->slots[COUNTER_ORIGIN & mask].mark.batch_end) != COUNTER_ORIGIN ||
+           load_relaxed(&ring->consumed) != COUNTER_ORIGIN;
+}
+
+/* Whether fewer than `limit` slots are in use. Looks at the reader's line only if it seems not. */
+INLINE bool ring_below(struct ring_writer *writer, uint32_t limit)
+{
+    if (likely(writer->next - writer->consumed < limit))
+        return true;
+    /* Pairs with ROOM in ring_return_room(). */
+    writer->consumed = load_acquire(&writer->ring->consumed);
+    return writer->next - writer->consumed < limit;
+}
+
+INLINE bool ring_has_room(struct ring_writer *writer)
+{
+    return ring_below(writer, writer->mask + 1);
+}
+
+/* Returns the next slot to fill. The caller knows that there is room. */
+INLINE void *ring_claim(struct ring_writer *writer)
+{
+    const uint32_t position = writer->next++;
+    struct ring_slot *slot = &writer->ring->slots[position & writer->mask];
+
+    /* A mark that was left alone for 2^32 positions would look current again. */
+    store_relaxed(&slot->mark.batch_end, position);
+    return slot;
+}
+
+/* Makes the claimed slots visible, and says whether there were any. */
+INLINE bool ring_publish(struct ring_writer *writer)
+{
+    const uint32_t first = writer->published;
+
+    if (first == writer->next)
+        return false;
+    writer->published = writer->next;
+    /* BATCH: the entries are written before the mark. Pairs with ring_take(). */
+    store_release(&writer->ring->slots[first & writer->mask].mark.batch_end, writer->next);
+    return true;
+}
+
+/* Returns the next entry, or NULL. It stays valid until ring_return_room(). */
+INLINE const void *ring_take(struct ring_reader *reader)
+{
+    const uint32_t position = reader->next;
+    struct ring_slot *slot = &reader->ring->slots[position & reader->mask];
+
+    if (position == reader->batch_end) {
+        /* Pairs with BATCH in ring_publish(). */
+        const uint32_t end = load_acquire(&slot->mark.batch_end);
+        if (end - position - 1 > reader->mask)
+            return NULL;
+        reader->batch_end = end;
+    }
+    reader->next = position + 1;
+    return slot;
+}
+
+/* Whether the batch being read has more entries. Unlike ring_take(), this touches no shared line. */
+INLINE bool ring_in_batch(const struct ring_reader *reader)
+{
+    return reader->next != reader->batch_end;
+}
+
+/* Tells the writer of the slots taken, once they are over a quarter of the ring, and says if it did. */
+INLINE bool ring_return_room(struct ring_reader *reader)
+{
+    if (likely(reader->next - reader->consumed <= reader->mask / 4))
+        return false;
+    reader->consumed = reader->next;
+    /* ROOM: the entries are read before their slots are reused. Pairs with ring_below(). */
+    store_release(&reader->ring->consumed, reader->next);
+    return true;
+}
+
+#endif
