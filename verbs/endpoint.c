@@ -1,0 +1,113 @@
+/* The encoded forms of endpoints and descriptors. Users store them: fields may only be appended. */
+#include "verbs/endpoint.h"
+
+#include "verbs/error.h"
+#include "verbs/wire.h"
+
+const char *fabric_name(uint32_t fabric)
+{
+    return fabric == FABRIC_SHM ? "shm" : fabric == FABRIC_ROCE ? "RoCE" : "InfiniBand";
+}
+
+static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
+{
+    wire_u64(wire, &endpoint->runtime.words[0]);
+    wire_u64(wire, &endpoint->runtime.words[1]);
+    wire_u32(wire, &endpoint->fabric);
+    wire_u32(wire, &endpoint->domain);
+    wire_u32(wire, &endpoint->credits);
+    wire_u32(wire, &endpoint->receive_size);
+    if (endpoint->fabric == FABRIC_SHM) {
+        wire_u32(wire, &endpoint->shm.poller);
+        wire_u32(wire, &endpoint->shm.address);
+        wire_u32(wire, &endpoint->shm.may_sleep);
+        return;
+    }
+
+    struct nic_endpoint *nic = &endpoint->nic;
+    wire_u32(wire, &nic->qp_number);
+    wire_u32(wire, &nic->psn);
+    wire_u32(wire, &nic->mtu);
+    wire_u32(wire, &nic->read_depth);
+    wire_u32(wire, &nic->max_message);
+    wire_u32(wire, &nic->lid);
+    wire_bytes(wire, nic->gid, sizeof nic->gid);
+    wire_u32(wire, &nic->credit_key);
+    wire_u64(wire, &nic->credit_address);
+}
+
+int endpoint_encode(const struct endpoint *endpoint, void *buffer, size_t capacity)
+{
+    struct endpoint fields = *endpoint;
+    struct wire wire;
+
+    wire_start_encoding(&wire, WIRE_ENDPOINT);
+    endpoint_fields(&wire, &fields);
+    return wire_finish_into(&wire, buffer, capacity);
+}
+
+int nic_endpoint_check(const struct nic_endpoint *nic)
+{
+    if (nic->qp_number >> 24 || nic->psn >> 24 || nic->lid >> 16)
+        return refuse(EINVAL, "the peer's queue pair %#x, PSN %#x or LID %#x is out of range", nic->qp_number,
+                      nic->psn, nic->lid);
+    if (nic->mtu < 256 || nic->mtu > 4096 || (nic->mtu & (nic->mtu - 1)))
+        return refuse(EINVAL, "the peer's MTU is %u, and must be 256, 512, 1024, 2048 or 4096", nic->mtu);
+    if (nic->max_message == 0)
+        return refuse(EINVAL, "the peer's port takes no message of any size");
+    return 0;
+}
+
+int endpoint_decode(struct endpoint *endpoint, const void *buffer, size_t length)
+{
+    struct wire wire;
+    int result = wire_start_decoding(&wire, WIRE_ENDPOINT, buffer, length);
+
+    if (result < 0)
+        return result;
+    *endpoint = (struct endpoint){0};
+    endpoint_fields(&wire, endpoint);
+    if (endpoint->fabric < FABRIC_SHM || endpoint->fabric > FABRIC_ROCE)
+        return refuse(EPROTONOSUPPORT, "the endpoint is on an unknown kind of fabric (%u)", endpoint->fabric);
+    result = wire_finish_decoding(&wire);
+    return result < 0 || endpoint->fabric == FABRIC_SHM ? result : nic_endpoint_check(&endpoint->nic);
+}
+
+static void descriptor_fields(struct wire *wire, struct descriptor *descriptor)
+{
+    wire_u64(wire, &descriptor->runtime.words[0]);
+    wire_u64(wire, &descriptor->runtime.words[1]);
+    wire_u64(wire, &descriptor->address);
+    wire_u64(wire, &descriptor->length);
+    wire_u32(wire, &descriptor->flags);
+    wire_u64(wire, &descriptor->shm_key);
+    wire_u32(wire, &descriptor->key_count);
+    if (descriptor->key_count > DOMAINS_MAX)
+        wire->overrun = true;
+    for (uint32_t i = 0; i < descriptor->key_count && !wire->overrun; i++)
+        wire_u32(wire, &descriptor->keys[i]);
+}
+
+int descriptor_encode(const struct descriptor *descriptor, void *buffer, size_t capacity)
+{
+    struct descriptor fields = *descriptor;
+    struct wire wire;
+
+    wire_start_encoding(&wire, WIRE_DESCRIPTOR);
+    descriptor_fields(&wire, &fields);
+    return wire_finish_into(&wire, buffer, capacity);
+}
+
+int descriptor_decode(struct descriptor *descriptor, const void *buffer, size_t length)
+{
+    struct wire wire;
+    const int result = wire_start_decoding(&wire, WIRE_DESCRIPTOR, buffer, length);
+
+    if (result < 0)
+        return result;
+    *descriptor = (struct descriptor){0};
+    descriptor_fields(&wire, descriptor);
+    if (descriptor->length > INT64_MAX)
+        wire.overrun = true;
+    return wire_finish_decoding(&wire);
+}

@@ -1,0 +1,68 @@
+/* What peers tell each other: one end of a channel, and a region. */
+#ifndef PEAL_VERBS_ENDPOINT_H
+#define PEAL_VERBS_ENDPOINT_H
+
+#include "verbs/domain.h"
+
+/* Random, so that it names one runtime across hosts and restarts. */
+struct runtime_id {
+    uint64_t words[2];
+};
+
+static inline bool runtime_id_equal(const struct runtime_id *a, const struct runtime_id *b)
+{
+    return a->words[0] == b->words[0] && a->words[1] == b->words[1];
+}
+
+enum fabric {
+    FABRIC_SHM = 1,
+    FABRIC_INFINIBAND,
+    FABRIC_ROCE,
+};
+
+struct endpoint {
+    struct runtime_id runtime;
+    uint32_t fabric;       /* an enum fabric */
+    uint32_t domain;       /* picks the key from that runtime's descriptors */
+    uint32_t credits;      /* receives that are posted already */
+    uint32_t receive_size; /* of the runtime's buffers; 0 if the application posts them */
+    struct shm_endpoint {
+        uint32_t poller;
+        uint32_t address;
+        uint32_t may_sleep;
+    } shm;
+    struct nic_endpoint {
+        uint32_t qp_number;
+        uint32_t psn;
+        uint32_t mtu;
+        uint32_t read_depth; /* as a responder */
+        uint32_t max_message;
+        uint32_t lid;
+        uint8_t gid[16];
+        uint32_t credit_key; /* the control word that takes this end's credits */
+        uint64_t credit_address;
+    } nic;
+};
+
+struct descriptor {
+    struct runtime_id runtime;
+    uint64_t address;
+    uint64_t length;
+    uint32_t flags; /* from enum peal_region_flags */
+    uint64_t shm_key;
+    uint32_t key_count;
+    uint32_t keys[DOMAINS_MAX]; /* by domain */
+};
+
+const char *fabric_name(uint32_t fabric);
+
+/* Encoding returns a length, decoding 0. A negative errno comes with a message. */
+int endpoint_encode(const struct endpoint *endpoint, void *buffer, size_t capacity);
+int endpoint_decode(struct endpoint *endpoint, const void *buffer, size_t length);
+int descriptor_encode(const struct descriptor *descriptor, void *buffer, size_t capacity);
+int descriptor_decode(struct descriptor *descriptor, const void *buffer, size_t length);
+
+/* Refuses values that no queue pair can have. */
+int nic_endpoint_check(const struct nic_endpoint *nic);
+
+#endif

@@ -1,0 +1,29 @@
+/* The per-thread error message. */
+#ifndef PEAL_VERBS_ERROR_H
+#define PEAL_VERBS_ERROR_H
+
+#include <errno.h>
+
+#include "ring/compiler.h"
+
+RARE void error_format(int append_errno, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Sets a message that needs no formatting, for refusals that are part of normal running. */
+void error_set(const char *static_text);
+
+/* In a library that was loaded late, a thread's first use of the message may allocate. This is that use. */
+void error_prepare(void);
+
+/* Each sets the message and yields the negative errno to return. */
+#define refuse(code, ...) (error_format(0, __VA_ARGS__), -(code))
+/* This one adds the system's text for `errno`. */
+#define refuse_errno(...) (error_format(errno ? errno : EIO, __VA_ARGS__), error_last_errno())
+
+static inline int error_last_errno(void)
+{
+    const int code = errno;
+
+    return code > 0 ? -code : -EIO;
+}
+
+#endif

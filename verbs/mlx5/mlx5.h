@@ -1,0 +1,68 @@
+/* The mlx5 provider's state. libmlx5 makes the queues and then never posts to them or polls them. */
+#ifndef PEAL_VERBS_MLX5_MLX5_H
+#define PEAL_VERBS_MLX5_MLX5_H
+
+#include <infiniband/mlx5dv.h>
+
+#include "verbs/nic.h"
+
+enum {
+    BLOCK_BYTES = MLX5_SEND_WQE_BB, /* a send queue is a ring of these */
+    UNIT_BYTES = 16,                /* a work request is made of segments of this size */
+    QP_NUMBER_MASK = 0xffffff,
+    DIRECTORY_BITS = 12, /* of a queue-pair number, at each of two levels */
+};
+
+/* A poller's thread domain, which gives it a doorbell register that nobody else writes. */
+struct mlx5_register {
+    struct ibv_td *thread_domain; /* NULL if the device had none to give */
+    struct ibv_pd *parent;
+    uint32_t half; /* the offset to write next; it belongs to the register, not to a queue pair */
+};
+
+struct mlx5_pair {
+    struct nic_pair nic;
+    uint8_t *send_ring;
+    uint32_t send_mask;  /* in bytes */
+    uint32_t next_block; /* counted from the start, as the NIC does */
+    uint32_t qp_word;    /* the queue-pair number, placed for a control segment */
+    uint32_t max_inline;
+    uint32_t blueflame_bytes; /* the longest request to copy to the register; 0 for none */
+    uint32_t half_bytes;
+    uint8_t *doorbell;
+    struct mlx5_register *shared;
+    _Atomic uint32_t *records; /* the two doorbell records */
+    uint32_t address;          /* its pair's */
+
+    uint8_t *receive_ring;
+    uint32_t receive_mask; /* in entries */
+    uint32_t receive_stride;
+
+    uint16_t counters[]; /* by the block at which a request starts, which is all that a CQE says */
+};
+
+struct mlx5_leaf {
+    _Atomic(struct mlx5_pair *) pairs[1 << DIRECTORY_BITS];
+};
+
+struct mlx5_engine {
+    struct nic_engine nic;
+    uint8_t *cqes; /* the first one: in a 128-byte entry it is the second half */
+    uint32_t cqe_stride;
+    uint32_t cqe_count;
+    uint32_t consumer;
+    _Atomic uint32_t *records; /* the consumer index, and the arm record */
+    uint8_t *arm_register;
+    uint32_t cq_number;
+
+    struct mlx5_register *shared; /* its own, or its sibling's */
+    struct mlx5_register own;
+    _Atomic(struct mlx5_leaf *) directory[1 << DIRECTORY_BITS];
+};
+
+uint32_t mlx5_post_sends(struct pair *pair);
+uint32_t mlx5_post_receives(struct pair *pair);
+int mlx5_poll(struct engine *base, struct event events[EVENTS_MAX]);
+void mlx5_arm(struct engine *base);
+
+#endif

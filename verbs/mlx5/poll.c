@@ -1,0 +1,121 @@
+/* Parses mlx5 CQEs and arms the completion queue, on the poller. It reads only the fields that libmlx5 does.
+ */
+#include <endian.h>
+#include <errno.h>
+
+#include "verbs/mlx5/barrier.h"
+#include "verbs/mlx5/mlx5.h"
+
+enum {
+    CONSUMER_RECORD = 0,
+    ARM_RECORD = 1,
+    CONSUMER_MASK = 0xffffff,
+};
+
+static RARE int16_t status_of(const struct mlx5_cqe64 *cqe)
+{
+    static const uint8_t statuses[] = {
+        [MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR] = IBV_WC_LOC_LEN_ERR,
+        [MLX5_CQE_SYNDROME_LOCAL_PROT_ERR] = IBV_WC_LOC_PROT_ERR,
+        [MLX5_CQE_SYNDROME_WR_FLUSH_ERR] = IBV_WC_WR_FLUSH_ERR,
+        [MLX5_CQE_SYNDROME_BAD_RESP_ERR] = IBV_WC_BAD_RESP_ERR,
+        [MLX5_CQE_SYNDROME_LOCAL_ACCESS_ERR] = IBV_WC_LOC_ACCESS_ERR,
+        [MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR] = IBV_WC_REM_INV_REQ_ERR,
+        [MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR] = IBV_WC_REM_ACCESS_ERR,
+        [MLX5_CQE_SYNDROME_REMOTE_OP_ERR] = IBV_WC_REM_OP_ERR,
+        [MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR] = IBV_WC_RETRY_EXC_ERR,
+        [MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR] = IBV_WC_RNR_RETRY_EXC_ERR,
+        [MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR] = IBV_WC_REM_ABORT_ERR,
+    };
+    const uint8_t syndrome = ((const uint8_t *)cqe)[offsetof(struct mlx5_err_cqe, syndrome)];
+    const bool known = syndrome < ARRAY_LENGTH(statuses) && statuses[syndrome] != IBV_WC_SUCCESS;
+
+    return nic_status(known ? (enum ibv_wc_status)statuses[syndrome] : IBV_WC_GENERAL_ERR);
+}
+
+/* Returns the CQE at `consumer` and its opcode, if the NIC has written it on this lap. */
+INLINE const struct mlx5_cqe64 *cqe_at(const struct mlx5_engine *engine, uint32_t consumer, uint32_t *opcode)
+{
+    const struct mlx5_cqe64 *cqe =
+        (const void *)(engine->cqes + (size_t)(consumer & (engine->cqe_count - 1)) * engine->cqe_stride);
+    const uint8_t op_own = load_acquire((const _Atomic uint8_t *)&cqe->op_own);
+
+    *opcode = op_own >> 4;
+    if ((op_own & MLX5_CQE_OWNER_MASK) != !!(consumer & engine->cqe_count) || *opcode == MLX5_CQE_INVALID)
+        return NULL;
+    barrier_after_owner();
+    return cqe;
+}
+
+INLINE const struct mlx5_pair *pair_of(const struct mlx5_engine *engine, const struct mlx5_cqe64 *cqe)
+{
+    const uint32_t number = be32toh(cqe->sop_drop_qpn) & QP_NUMBER_MASK;
+    /* Both pair with ENTRY in setup.c. */
+    const struct mlx5_leaf *leaf = load_acquire(&engine->directory[number >> DIRECTORY_BITS]);
+
+    return likely(leaf) ? load_acquire(&leaf->pairs[number & ((1 << DIRECTORY_BITS) - 1)]) : NULL;
+}
+
+INLINE struct event event_of(const struct mlx5_pair *mlx5, const struct mlx5_cqe64 *cqe, uint32_t opcode)
+{
+    struct event event = {.address = mlx5->address, .kind = EVENT_RECEIVED};
+
+    if (opcode == MLX5_CQE_REQ || opcode == MLX5_CQE_REQ_ERR) {
+        event.kind = EVENT_SENT;
+        event.counter = mlx5->counters[be16toh(cqe->wqe_counter) & mlx5->send_mask / BLOCK_BYTES];
+        if (unlikely(opcode == MLX5_CQE_REQ_ERR))
+            event.status = status_of(cqe);
+    } else if (likely(opcode == MLX5_CQE_RESP_SEND)) {
+        event.length = be32toh(cqe->byte_cnt);
+    } else if (opcode == MLX5_CQE_RESP_SEND_IMM || opcode == MLX5_CQE_RESP_WR_IMM) {
+        event.length = be32toh(cqe->byte_cnt);
+        event.immediate = be32toh(cqe->imm_inval_pkey);
+        event.flags = EVENT_IMMEDIATE | (opcode == MLX5_CQE_RESP_WR_IMM ? EVENT_WRITTEN : 0);
+    } else if (opcode == MLX5_CQE_RESP_ERR) {
+        event.status = status_of(cqe);
+    } else {
+        event.kind = EVENT_ENDED;
+        event.status = -EPROTO;
+    }
+    return event;
+}
+
+int mlx5_poll(struct engine *base, struct event events[EVENTS_MAX])
+{
+    struct mlx5_engine *engine = container_of(base, struct mlx5_engine, nic.engine);
+    uint32_t consumer = engine->consumer;
+    uint32_t opcode;
+    const struct mlx5_cqe64 *cqe = cqe_at(engine, consumer, &opcode);
+
+    if (!cqe)
+        return POLL_IDLE;
+
+    const uint32_t limit = consumer + EVENTS_MAX;
+    struct event *event = events;
+    do {
+        const struct mlx5_pair *mlx5 = pair_of(engine, cqe);
+        if (likely(mlx5))
+            *event++ = event_of(mlx5, cqe, opcode);
+    } while (++consumer != limit && (cqe = cqe_at(engine, consumer, &opcode)));
+
+    engine->consumer = consumer;
+    barrier_before_consumer();
+    store_release(&engine->records[CONSUMER_RECORD], htobe32(consumer & CONSUMER_MASK));
+    return (int)(event - events);
+}
+
+/* ibv_req_notify_cq() would send libmlx5's consumer index, which never moves, and so wake us at once. */
+void mlx5_arm(struct engine *base)
+{
+    struct mlx5_engine *engine = container_of(base, struct mlx5_engine, nic.engine);
+    const uint32_t command =
+        (engine->nic.events_taken & 3) << 28 | MLX5_CQ_DB_REQ_NOT | (engine->consumer & CONSUMER_MASK);
+
+    if (engine->nic.armed)
+        return;
+    engine->nic.armed = true;
+    store_release(&engine->records[ARM_RECORD], htobe32(command));
+    barrier_around_register();
+    *(volatile uint64_t *)(void *)engine->arm_register = htobe64((uint64_t)command << 32 | engine->cq_number);
+    barrier_around_register();
+}

@@ -1,0 +1,209 @@
+/* Writes mlx5 work requests and rings the doorbell, on the poller. */
+#include <endian.h>
+
+#include "ring/copy.h"
+#include "verbs/mlx5/barrier.h"
+#include "verbs/mlx5/mlx5.h"
+
+enum {
+    INLINE_HEADER_BYTES = 4,
+    FLAGS_BYTE = offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se),
+};
+
+/* Every segment is two big-endian words. */
+INLINE void put_unit(uint8_t *unit, uint64_t first, uint64_t second)
+{
+    const uint64_t words[2] = {htobe64(first), htobe64(second)};
+
+    memcpy(unit, &words[0], sizeof words[0]);
+    memcpy(unit + sizeof words[0], &words[1], sizeof words[1]);
+}
+
+INLINE void put_pointer(uint8_t *unit, const struct segment *segment)
+{
+    put_unit(unit, segment->length << 32 | segment->key, (uintptr_t)segment->address);
+}
+
+INLINE void put_remote_address(uint8_t *unit, const struct work *work)
+{
+    put_unit(unit, work->window->address + work->offset, work->window->key << 32);
+}
+
+INLINE void put_inline_header(uint8_t *unit, uint32_t length)
+{
+    const uint32_t header = htobe32(MLX5_INLINE_SEG | length);
+
+    memcpy(unit, &header, sizeof header);
+}
+
+INLINE uint32_t inline_units(uint32_t length)
+{
+    return (INLINE_HEADER_BYTES + length + UNIT_BYTES - 1) / UNIT_BYTES;
+}
+
+INLINE void put_control(const struct mlx5_pair *mlx5, uint8_t *unit, uint32_t block, uint32_t opcode,
+                        uint32_t units, uint64_t flags_and_immediate)
+{
+    put_unit(unit, (uint64_t)((block & 0xffff) << 8 | opcode) << 32 | mlx5->qp_word | units,
+             flags_and_immediate);
+}
+
+static uint32_t opcode_of(const struct work *work)
+{
+    const bool immediate = work->flags & WORK_IMMEDIATE;
+
+    switch (work->kind) {
+    case WORK_SEND:
+        return immediate ? MLX5_OPCODE_SEND_IMM : MLX5_OPCODE_SEND;
+    case WORK_WRITE:
+        return immediate ? MLX5_OPCODE_RDMA_WRITE_IMM : MLX5_OPCODE_RDMA_WRITE;
+    case WORK_READ:
+        return MLX5_OPCODE_RDMA_READ;
+    case WORK_FETCH_ADD:
+        return MLX5_OPCODE_ATOMIC_FA;
+    default:
+        return MLX5_OPCODE_ATOMIC_CS;
+    }
+}
+
+/* Writes any request, wrapping at the ring's end. Returns its size in units. */
+static OUT_OF_LINE uint32_t put_request(const struct mlx5_pair *mlx5, const struct work *work, uint32_t block)
+{
+    const uint32_t start = block * BLOCK_BYTES & mlx5->send_mask;
+    uint8_t *request = mlx5->send_ring + start;
+    uint32_t units = 1;
+
+    /* The first three units lie in the first block. */
+    if (work->kind != WORK_SEND)
+        put_remote_address(request + UNIT_BYTES * units++, work);
+    if (work_is_atomic(work->kind))
+        put_unit(request + UNIT_BYTES * units++, work->operand,
+                 work->kind == WORK_COMPARE_SWAP ? work->expected : 0);
+
+    if (work->flags & WORK_COPIED && work->length - 1 < mlx5->max_inline) {
+        const uint32_t length = (uint32_t)work->length;
+        const uint32_t data = start + UNIT_BYTES * units + INLINE_HEADER_BYTES;
+        const uint32_t before_end = MIN(length, mlx5->send_mask + 1 - data);
+        put_inline_header(request + UNIT_BYTES * units, length);
+        copy_bytes(mlx5->send_ring + data, work->segments->address, before_end);
+        if (unlikely(before_end < length))
+            memcpy(mlx5->send_ring, work->segments->address + before_end, length - before_end);
+        units += inline_units(length);
+    } else {
+        /* A request of no bytes has no segment: to the NIC, a length of 0 means 2 GiB. */
+        for (uint32_t i = 0; i < work->segment_count; i++)
+            put_pointer(mlx5->send_ring + ((start + UNIT_BYTES * units++) & mlx5->send_mask),
+                        &work->segments[i]);
+    }
+
+    const uint64_t fence = work->flags & WORK_FENCE ? MLX5_WQE_CTRL_FENCE : 0;
+    put_control(mlx5, request, block, opcode_of(work), units,
+                fence << 32 | (work->flags & WORK_IMMEDIATE ? work->immediate : 0));
+    return units;
+}
+
+/* The usual request: a plain copied send or write that fits one block. Returns its units, or 0 if not. */
+INLINE uint32_t put_short_request(const struct mlx5_pair *mlx5, const struct work *work, uint32_t block,
+                                  uint8_t *request)
+{
+    const uint32_t headers = work->kind == WORK_SEND ? 1 : 2;
+    const uint32_t room = BLOCK_BYTES - headers * UNIT_BYTES - INLINE_HEADER_BYTES;
+    const uint32_t length = (uint32_t)work->length;
+
+    if (unlikely(work->flags != WORK_COPIED || length - 1 >= MIN(room, mlx5->max_inline)))
+        return 0;
+
+    const uint32_t units = headers + inline_units(length);
+    uint8_t *data = request + headers * UNIT_BYTES;
+    put_control(mlx5, request, block, headers == 1 ? MLX5_OPCODE_SEND : MLX5_OPCODE_RDMA_WRITE, units, 0);
+    if (headers == 2)
+        put_remote_address(request + UNIT_BYTES, work);
+    put_inline_header(data, length);
+    copy_short(data + INLINE_HEADER_BYTES, work->segments->address, length);
+    return units;
+}
+
+/* Volatile, so that the compiler cannot turn a block into a call of memmove(), which may store out of order.
+ */
+INLINE void store_words(volatile uint64_t *to, const uint8_t *from, size_t count)
+{
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++) {
+        uint64_t word;
+        memcpy(&word, from + i * sizeof word, sizeof word);
+        to[i] = word;
+    }
+}
+
+/*
+ * BlueFlame hands the NIC a lone request whole, which saves it a fetch over the bus. Otherwise the doorbell
+ * is the start of the last request, and the NIC fetches up to the record.
+ */
+INLINE void ring_doorbell(struct mlx5_pair *mlx5, const uint8_t *last, uint32_t lone_blocks)
+{
+    volatile uint64_t *target = (volatile uint64_t *)(void *)(mlx5->doorbell + mlx5->shared->half);
+
+    barrier_before_record();
+    store_release(&mlx5->records[MLX5_SND_DBR], htobe32(mlx5->next_block & 0xffff));
+    barrier_around_register();
+    if (lone_blocks * BLOCK_BYTES - 1 < mlx5->blueflame_bytes) {
+        for (uint32_t offset = (uint32_t)(last - mlx5->send_ring); lone_blocks > 0; lone_blocks--) {
+            store_words(target, mlx5->send_ring + offset, BLOCK_BYTES / sizeof *target);
+            target += BLOCK_BYTES / sizeof *target;
+            offset = (offset + BLOCK_BYTES) & mlx5->send_mask;
+        }
+    } else {
+        store_words(target, last, 1);
+    }
+    barrier_around_register();
+    mlx5->shared->half ^= mlx5->half_bytes;
+}
+
+/* The ring has room for a full send queue of the largest requests, so there is nothing to check. */
+uint32_t mlx5_post_sends(struct pair *pair)
+{
+    struct mlx5_pair *mlx5 = pair->state;
+    const uint32_t first = pair->sends.posted;
+    const uint32_t end = pair->sends.queued;
+    const uint32_t first_block = mlx5->next_block;
+    uint32_t block = first_block;
+    uint32_t counter = first;
+    uint8_t *request;
+
+    do {
+        const struct work *work = work_at(&pair->sends, counter);
+        const uint32_t start = block * BLOCK_BYTES & mlx5->send_mask;
+        request = mlx5->send_ring + start;
+        mlx5->counters[start / BLOCK_BYTES] = (uint16_t)counter;
+        if (likely(put_short_request(mlx5, work, block, request)))
+            block++;
+        else
+            block += (put_request(mlx5, work, block) * UNIT_BYTES + BLOCK_BYTES - 1) / BLOCK_BYTES;
+    } while (++counter != end);
+
+    request[FLAGS_BYTE] |= MLX5_WQE_CTRL_CQ_UPDATE;
+    mlx5->next_block = block;
+    pair->sends.posted = end;
+    ring_doorbell(mlx5, request, end - first == 1 ? block - first_block : 0);
+    return POSTED_SOME;
+}
+
+/* A receive queue has only a record, which the NIC reads when a message comes. */
+uint32_t mlx5_post_receives(struct pair *pair)
+{
+    const struct mlx5_pair *mlx5 = pair->state;
+    struct work_queue *receives = &pair->receives;
+
+    for (; receives->posted != receives->queued; receives->posted++) {
+        const struct work *work = work_at(receives, receives->posted);
+        const size_t index = (receives->posted - COUNTER_ORIGIN) & mlx5->receive_mask;
+        uint8_t *unit = mlx5->receive_ring + index * mlx5->receive_stride;
+        for (uint32_t i = 0; i < work->segment_count; i++, unit += UNIT_BYTES)
+            put_pointer(unit, &work->segments[i]);
+        if ((uint32_t)work->segment_count * UNIT_BYTES < mlx5->receive_stride)
+            put_unit(unit, MLX5_INVALID_LKEY, 0);
+    }
+    barrier_before_record();
+    store_release(&mlx5->records[MLX5_RCV_DBR], htobe32((receives->posted - COUNTER_ORIGIN) & 0xffff));
+    return POSTED_SOME;
+}

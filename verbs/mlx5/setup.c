@@ -1,0 +1,254 @@
+/* Has libmlx5 make the queues, and takes them over. Runs on the threads that make and end channels. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "verbs/error.h"
+#include "verbs/mlx5/mlx5.h"
+
+enum {
+    NUMBER_ATTEMPTS = 64,
+};
+
+const char *mlx5_obstacle(struct ibv_context *context)
+{
+    if (!mlx5dv_is_supported(context->device))
+        return "it is not an mlx5 device";
+    if (getenv("MLX5_QP_SIGNATURE"))
+        return "MLX5_QP_SIGNATURE is set, which changes the format of work requests";
+    return NULL;
+}
+
+/* A thread domain does not heed this variable, so peal does. */
+static bool blueflame_shut_up(void)
+{
+    const char *setting = getenv("MLX5_SHUT_UP_BF");
+
+    return setting && strcmp(setting, "0") != 0;
+}
+
+static void register_close(struct mlx5_register *own)
+{
+    if (own->parent)
+        ibv_dealloc_pd(own->parent);
+    if (own->thread_domain)
+        ibv_dealloc_td(own->thread_domain);
+    *own = (struct mlx5_register){0};
+}
+
+/* Without a thread domain the register is shared, and only the atomic 8-byte doorbell is safe. */
+static void register_open(struct mlx5_register *own, const struct domain *domain)
+{
+    own->thread_domain = ibv_alloc_td(domain->context, &(struct ibv_td_init_attr){0});
+    if (own->thread_domain)
+        own->parent = ibv_alloc_parent_domain(
+            domain->context,
+            &(struct ibv_parent_domain_init_attr){.pd = domain->pd, .td = own->thread_domain});
+    if (!own->parent)
+        register_close(own);
+}
+
+static void engine_close(struct engine *base)
+{
+    struct mlx5_engine *engine = container_of(base, struct mlx5_engine, nic.engine);
+
+    nic_engine_close(&engine->nic);
+    register_close(&engine->own);
+    for (size_t i = 0; i < ARRAY_LENGTH(engine->directory); i++)
+        free(load_relaxed(&engine->directory[i]));
+    free(engine);
+}
+
+static int take_over_cq(struct mlx5_engine *engine, const struct engine_setup *setup)
+{
+    struct mlx5dv_cq layout = {0};
+
+    engine->nic.cq = ibv_create_cq(setup->domain->context, (int)setup->capacity, NULL, engine->nic.events, 0);
+    if (!engine->nic.cq)
+        return domain_refuse(setup->domain, "a completion queue");
+    errno = mlx5dv_init_obj(&(struct mlx5dv_obj){.cq = {engine->nic.cq, &layout}}, MLX5DV_OBJ_CQ);
+    if (errno)
+        return domain_refuse(setup->domain, "a completion queue for direct use");
+
+    engine->cqes = (uint8_t *)layout.buf + layout.cqe_size - sizeof(struct mlx5_cqe64);
+    engine->cqe_stride = layout.cqe_size;
+    engine->cqe_count = layout.cqe_cnt;
+    engine->records = (_Atomic uint32_t *)layout.dbrec;
+    engine->arm_register = (uint8_t *)layout.cq_uar + MLX5_CQ_DOORBELL;
+    engine->cq_number = layout.cqn;
+    return 0;
+}
+
+static int engine_open(const struct engine_setup *setup, struct engine **opened)
+{
+    struct mlx5_engine *engine = calloc(1, sizeof *engine);
+
+    if (!engine)
+        return refuse(ENOMEM, "no memory for a completion queue's state");
+
+    int result = nic_engine_open(&engine->nic, setup);
+    if (result == 0)
+        result = take_over_cq(engine, setup);
+    if (result < 0) {
+        engine_close(&engine->nic.engine);
+        return result;
+    }
+    if (setup->sibling) {
+        engine->shared = container_of(setup->sibling, struct mlx5_engine, nic.engine)->shared;
+    } else {
+        engine->shared = &engine->own;
+        register_open(&engine->own, setup->domain);
+    }
+    *opened = &engine->nic.engine;
+    return 0;
+}
+
+/* Where a queue-pair number is filed, or NULL for want of memory. */
+static _Atomic(struct mlx5_pair *) *directory_entry(struct mlx5_engine *engine, uint32_t number)
+{
+    _Atomic(struct mlx5_leaf *) *branch = &engine->directory[number >> DIRECTORY_BITS];
+    struct mlx5_leaf *leaf = load_acquire(branch);
+
+    if (!leaf) {
+        struct mlx5_leaf *fresh = calloc(1, sizeof *fresh);
+        if (fresh && atomic_compare_exchange_strong(branch, &leaf, fresh))
+            leaf = fresh;
+        else
+            free(fresh);
+    }
+    return leaf ? &leaf->pairs[number & ((1 << DIRECTORY_BITS) - 1)] : NULL;
+}
+
+/* With scatter-to-CQE, small messages would land in the CQE and leave their buffers untouched. */
+static struct ibv_qp *create_qp(struct mlx5_engine *engine, const struct pair_setup *setup)
+{
+    const struct domain *domain = engine->nic.engine.domain;
+    struct ibv_qp_init_attr_ex attr = {
+        .send_cq = engine->nic.cq,
+        .recv_cq = engine->nic.cq,
+        .cap = nic_capacities(domain, setup),
+        .qp_type = IBV_QPT_RC,
+        .comp_mask = IBV_QP_INIT_ATTR_PD,
+        .pd = engine->shared->parent ? engine->shared->parent : domain->pd,
+    };
+    struct mlx5dv_qp_init_attr direct = {.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
+                                         .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
+
+    return mlx5dv_create_qp(domain->context, &attr, &direct);
+}
+
+/*
+ * A destroyed queue pair's number stays filed until the poller has drained its CQEs, which nothing else
+ * tells from a successor's. If the device reuses it sooner, hold on to that queue pair and make another.
+ */
+static struct ibv_qp *create_qp_with_free_number(struct mlx5_engine *engine, const struct pair_setup *setup)
+{
+    struct ibv_qp *held[NUMBER_ATTEMPTS];
+    struct ibv_qp *chosen = NULL;
+    size_t count = 0;
+
+    while (!chosen && count < NUMBER_ATTEMPTS) {
+        struct ibv_qp *qp = create_qp(engine, setup);
+        if (!qp)
+            break;
+        const _Atomic(struct mlx5_pair *) *entry = directory_entry(engine, qp->qp_num);
+        if (entry && !load_acquire(entry))
+            chosen = qp;
+        else
+            held[count++] = qp;
+    }
+    const int cause = count == NUMBER_ATTEMPTS ? EBUSY : errno;
+    while (count > 0)
+        ibv_destroy_qp(held[--count]);
+    errno = cause;
+    return chosen;
+}
+
+static bool rings_suffice(const struct mlx5dv_qp *layout, const struct domain *domain,
+                          const struct pair_setup *setup)
+{
+    const size_t body = MAX(domain->max_segments * UNIT_BYTES, domain->max_inline + sizeof(uint32_t));
+    const size_t largest = round_up((size_t)2 * UNIT_BYTES + body, BLOCK_BYTES);
+
+    return layout->sq.stride == BLOCK_BYTES &&
+           (size_t)layout->sq.wqe_cnt * BLOCK_BYTES >= setup->send_depth * largest &&
+           layout->rq.wqe_cnt >= setup->receive_depth &&
+           layout->rq.stride >= setup->receive_segments * UNIT_BYTES;
+}
+
+static int take_over_qp(struct pair *pair, struct ibv_qp *qp, const struct pair_setup *setup)
+{
+    struct mlx5_engine *engine = container_of(pair->engine, struct mlx5_engine, nic.engine);
+    const struct domain *domain = pair->engine->domain;
+    struct mlx5dv_qp layout = {0};
+
+    errno = mlx5dv_init_obj(&(struct mlx5dv_obj){.qp = {qp, &layout}}, MLX5DV_OBJ_QP);
+    if (errno)
+        return domain_refuse(domain, "a queue pair for direct use");
+    if (!rings_suffice(&layout, domain, setup))
+        return refuse(EOPNOTSUPP, "libmlx5 made smaller rings than the mlx5 provider needs; use verbs");
+
+    struct mlx5_pair *mlx5 = calloc(1, sizeof *mlx5 + layout.sq.wqe_cnt * sizeof mlx5->counters[0]);
+    if (!mlx5)
+        return refuse(ENOMEM, "no memory for a queue pair's state");
+
+    const uint32_t half_bytes = engine->shared->parent ? layout.bf.size : 0;
+    *mlx5 = (struct mlx5_pair){
+        .nic.qp = qp,
+        .send_ring = layout.sq.buf,
+        .send_mask = layout.sq.wqe_cnt * BLOCK_BYTES - 1,
+        .qp_word = qp->qp_num << 8,
+        .max_inline = domain->max_inline,
+        .blueflame_bytes = domain->blueflame_allowed && !blueflame_shut_up() ? half_bytes : 0,
+        .half_bytes = half_bytes,
+        .doorbell = layout.bf.reg,
+        .shared = engine->shared,
+        .records = (_Atomic uint32_t *)layout.dbrec,
+        .address = pair->address,
+        .receive_ring = layout.rq.buf,
+        .receive_mask = layout.rq.wqe_cnt - 1,
+        .receive_stride = layout.rq.stride,
+    };
+    for (uint32_t i = 0; i < layout.sq.wqe_cnt; i++)
+        mlx5->counters[i] = UINT16_MAX; /* faults the pages in now, as calloc() may not */
+    pair->state = mlx5;
+    pair->blueflame = mlx5->blueflame_bytes > 0;
+    /* ENTRY: the state is built before the poller can find it. Pairs with pair_of() in poll.c. */
+    store_release(directory_entry(engine, qp->qp_num), mlx5);
+    return 0;
+}
+
+static int pair_open(struct pair *pair, const struct pair_setup *setup)
+{
+    struct ibv_qp *qp =
+        create_qp_with_free_number(container_of(pair->engine, struct mlx5_engine, nic.engine), setup);
+    const int result =
+        qp ? take_over_qp(pair, qp, setup) : domain_refuse(pair->engine->domain, "a queue pair");
+
+    if (qp && result < 0)
+        ibv_destroy_qp(qp);
+    return result;
+}
+
+static void forget(struct pair *pair)
+{
+    const struct mlx5_pair *mlx5 = pair->state;
+
+    store_release(
+        directory_entry(container_of(pair->engine, struct mlx5_engine, nic.engine), mlx5->qp_word >> 8),
+        NULL);
+}
+
+const struct provider mlx5_provider = {
+    .kind = PEAL_PROVIDER_MLX5,
+    .flushes = true,
+    .post_sends = mlx5_post_sends,
+    .post_receives = mlx5_post_receives,
+    .poll = mlx5_poll,
+    .arm = mlx5_arm,
+    .forget = forget,
+    .engine_open = engine_open,
+    .engine_close = engine_close,
+    .pair_open = pair_open,
+    .pair_halt = nic_pair_halt,
+    .pair_destroy = nic_pair_destroy,
+};

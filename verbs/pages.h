@@ -1,0 +1,29 @@
+/* Memory from the kernel: private, or shared through a sealed memfd. Calls that fail set the message. */
+#ifndef PEAL_VERBS_PAGES_H
+#define PEAL_VERBS_PAGES_H
+
+#include "ring/compiler.h"
+
+size_t page_bytes(void);
+
+/*
+ * Zeroed memory for peal's own state, or NULL. A forked child sees zeroes there: it has nothing with which
+ * to hurt its parent, and the parent takes no copy-on-write fault.
+ */
+void *pages_reserve(size_t length, const char *purpose);
+/* The same, pre-faulted. */
+void *pages_alloc(size_t length, const char *purpose);
+/* Zeroed and pre-faulted memory for the application, in huge pages where it can be. */
+void *pages_alloc_for_user(size_t length);
+/* For all of the mappings here. `address` may be NULL. */
+void pages_free(void *address, size_t length);
+
+/* Faults a range in, and so checks that it is mapped with the rights needed. Returns 0 or -EFAULT. */
+int pages_prefault(void *address, size_t length, bool writable);
+
+/* Makes and maps a memfd whose size can never change. Returns the descriptor, or a negative errno. */
+int pages_share(size_t length, bool peer_may_write, void **address);
+/* Maps a peer's memfd, if it is sealed so that no access to the range can raise SIGBUS. */
+int pages_map_shared(int fd, size_t length, bool writable, void **address);
+
+#endif

@@ -1,0 +1,118 @@
+/* Sets links up, and wakes their far ends. */
+#include "verbs/shm/link.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "verbs/pages.h"
+#include "verbs/shm/shm.h"
+
+void shm_link_init(struct shm_link *link)
+{
+    *link = (struct shm_link){.dialed_fd = -1, .alarm.fd = -1};
+    list_init(&link->node);
+}
+
+int shm_link_make_outbound(struct shm_link *link)
+{
+    void *area = NULL;
+    const int memfd = pages_share(shm_area_bytes(), true, &area);
+
+    if (memfd >= 0) {
+        link->out_area = area;
+        link->out = ring_open_writer(shm_area_ring(area), SHM_RECORDS);
+    }
+    return memfd;
+}
+
+void shm_link_dialed(struct shm_link *link, int socket_fd, bool peer_may_sleep)
+{
+    link->dialed_fd = socket_fd;
+    link->peer_may_sleep = peer_may_sleep;
+    /* DIALED: pairs with return_room() in poll.c. */
+    atomic_store(&link->dialed, true);
+}
+
+static void discard_signals(struct alarm *alarm)
+{
+    uint8_t signal;
+
+    /* Bounded, because the peer could keep them coming. */
+    for (int i = 0; i < 16 && recv(alarm->fd, &signal, sizeof signal, MSG_DONTWAIT) > 0; i++)
+        continue;
+}
+
+static void read_from(struct shm_link *link, struct shm_area *area)
+{
+    link->in_area = area;
+    link->in = ring_open_reader(shm_area_ring(area), SHM_RECORDS);
+}
+
+int shm_link_accept(struct shm_link *link, int memfd, int socket_fd, int epoll_fd)
+{
+    void *area = NULL;
+    int result = pages_map_shared(memfd, shm_area_bytes(), true, &area);
+
+    link->alarm = (struct alarm){socket_fd, discard_signals};
+    if (result == 0 && epoll_fd >= 0)
+        result = alarm_watch(epoll_fd, &link->alarm);
+    if (result < 0) {
+        pages_free(area, shm_area_bytes());
+        link->alarm.fd = -1;
+        return result;
+    }
+    read_from(link, area);
+    return 0;
+}
+
+void shm_link_loop_back(struct shm_link *link)
+{
+    read_from(link, link->out_area);
+}
+
+void shm_link_close(struct shm_link *link)
+{
+    /* A forked child may hold these sockets too, and closing ours would then tell the peer nothing. */
+    shm_link_break(link);
+    if (link->dialed_fd >= 0)
+        close(link->dialed_fd);
+    if (link->alarm.fd >= 0)
+        close(link->alarm.fd);
+    if (link->in_area != link->out_area)
+        pages_free(link->in_area, shm_area_bytes());
+    pages_free(link->out_area, shm_area_bytes());
+}
+
+void shm_link_attach(struct engine *engine, struct shm_link *link)
+{
+    list_append(&shm_engine_of(engine)->links, &link->node);
+    engine->drain_polls += SHM_POLLS_PER_LINK;
+}
+
+void shm_link_detach(struct engine *engine, struct shm_link *link)
+{
+    struct shm_engine *shm = shm_engine_of(engine);
+
+    list_remove(&link->node);
+    list_init(&link->node);
+    engine->drain_polls -= SHM_POLLS_PER_LINK;
+    if (shm->epoll_fd >= 0)
+        alarm_unwatch(shm->epoll_fd, &link->alarm);
+}
+
+void shm_link_break(struct shm_link *link)
+{
+    store_relaxed(&link->broken, true);
+    if (load_acquire(&link->dialed) && link->dialed_fd >= 0)
+        shutdown(link->dialed_fd, SHUT_RDWR);
+    if (!list_is_empty(&link->node) && link->alarm.fd >= 0)
+        shutdown(link->alarm.fd, SHUT_RDWR);
+}
+
+void shm_link_signal(const struct shm_link *link)
+{
+    const uint8_t signal = 0;
+
+    /* A full socket is readable already, and a closed one is the control thread's to notice. */
+    (void)send(link->dialed_fd, &signal, sizeof signal, MSG_DONTWAIT | MSG_NOSIGNAL);
+}

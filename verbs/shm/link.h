@@ -1,0 +1,86 @@
+/*
+ * A link joins two pollers, and carries all the channels between them.
+ *
+ * Each side makes the area that it writes, and hands it over on a socket that it dials, so neither waits for
+ * the other and the two halves may arrive in either order. Afterwards a socket carries only wake-ups, and
+ * its end says that the peer is gone. A poller's link to itself is one area and no socket.
+ */
+#ifndef PEAL_VERBS_SHM_LINK_H
+#define PEAL_VERBS_SHM_LINK_H
+
+#include "ring/list.h"
+#include "ring/wake.h"
+#include "verbs/provider.h"
+#include "verbs/shm/format.h"
+
+enum {
+    FAREWELLS_MAX = 1024,
+};
+
+/* A RECORD_CLOSE that found the ring full. It outlives its channel, whose close cannot wait for the peer. */
+struct farewell {
+    uint32_t address;
+    uint32_t acks;
+    uint32_t reason;
+};
+
+struct shm_link {
+    /* The outbound half: the poller's, once `dialed` is set. */
+    struct ring_writer out;
+    struct shm_area *out_area;
+    uint32_t bulk_written;
+    uint32_t bulk_freed; /* as last seen */
+    bool peer_may_sleep;
+    int dialed_fd;
+    _Atomic bool dialed;
+
+    /* The inbound half: the poller's, once attached. */
+    struct ring_reader in;
+    struct shm_area *in_area;
+    uint32_t bulk_read;
+    uint32_t bulk_returned;
+    struct list node;
+    struct alarm alarm; /* on the accepted socket */
+
+    _Atomic bool broken; /* the poller has given up on the peer, and has shut the sockets down to say so */
+    uint32_t farewell_count;
+    struct farewell farewells[FAREWELLS_MAX];
+};
+
+/* Off the poller. */
+void shm_link_init(struct shm_link *link);
+/* Makes the outbound area, and returns its memfd or a negative errno. */
+int shm_link_make_outbound(struct shm_link *link);
+/* Starts the outbound half, and owns the socket from here on. Call it before the peer gets the memfd. */
+void shm_link_dialed(struct shm_link *link, int socket_fd, bool peer_may_sleep);
+/* Makes the inbound half from a peer's memfd. On success it owns the socket. */
+int shm_link_accept(struct shm_link *link, int memfd, int socket_fd, int epoll_fd);
+/* Makes the inbound half from the outbound one. */
+void shm_link_loop_back(struct shm_link *link);
+void shm_link_close(struct shm_link *link);
+
+/* Off the poller, before the channel starts. */
+void shm_pair_bind(struct pair *pair, struct shm_link *link, uint32_t peer_address, bool peer_has_pool);
+
+/* On the poller. */
+void shm_link_attach(struct engine *engine, struct shm_link *link);
+void shm_link_detach(struct engine *engine, struct shm_link *link);
+RARE void shm_link_break(struct shm_link *link);
+RARE void shm_link_signal(const struct shm_link *link);
+
+INLINE void shm_link_wake_peer(const struct shm_link *link)
+{
+    if (link->peer_may_sleep && sleep_flag_claim(&link->out_area->reader_asleep))
+        shm_link_signal(link);
+}
+
+/* The doorbell. */
+INLINE bool shm_link_publish(struct shm_link *link)
+{
+    if (!ring_publish(&link->out))
+        return false;
+    shm_link_wake_peer(link);
+    return true;
+}
+
+#endif

@@ -1,0 +1,281 @@
+/*
+ * Reads peers' records, on the poller. The peer can change its area at any moment, so a record is copied out
+ * before any of it is checked or used. Only payload bytes are read in place.
+ */
+#include <errno.h>
+
+#include "verbs/shm/shm.h"
+
+/* Keeps the compiler from going back to the shared original of a copy. */
+#define forget_source() atomic_signal_fence(memory_order_seq_cst)
+
+static RARE void end_pair(struct shm_pair *shm, struct harvest *harvest, int status)
+{
+    shm_end(shm);
+    *harvest->next++ =
+        (struct event){.address = shm->address, .kind = EVENT_ENDED, .status = (int16_t)status};
+}
+
+INLINE struct shm_pair *pair_at(const struct shm_engine *engine, const struct shm_link *link,
+                                uint32_t address)
+{
+    const uint32_t slot = address & SHM_ADDRESS_MASK;
+    /* Pairs with PAIR in shm.c. */
+    struct shm_pair *shm = likely(slot < engine->slot_count) ? load_acquire(&engine->pairs[slot]) : NULL;
+
+    if (unlikely(!shm || shm->address != address || shm->ended))
+        return NULL;
+    const struct shm_link *bound = load_relaxed(&shm->link);
+    return likely(bound == link) || !bound ? shm : NULL;
+}
+
+/* The receive that the next message goes to, or NULL if the peer has sent without a credit. */
+INLINE const struct work *next_receive(const struct shm_pair *shm)
+{
+    const struct work_queue *receives = &shm->pair->receives;
+
+    return likely(shm->next_receive != receives->queued) ? work_at(receives, shm->next_receive) : NULL;
+}
+
+INLINE void finish_receive(struct shm_pair *shm, struct harvest *harvest, struct event event)
+{
+    event.address = shm->address;
+    event.kind = EVENT_RECEIVED;
+    *harvest->next++ = event;
+    shm->next_receive++;
+}
+
+static int take_message(struct shm_pair *shm, const struct shm_record *record, const uint8_t *payload,
+                        struct harvest *harvest)
+{
+    const struct work *receive = next_receive(shm);
+    struct event event = {.immediate = record->immediate, .flags = EVENT_IMMEDIATE};
+
+    if (!receive)
+        return -EPROTO;
+    if (record->type == RECORD_NOTIFY) {
+        event.length = record->size;
+        event.flags |= EVENT_WRITTEN;
+    } else if (record->length > receive->length - shm->bytes_placed) {
+        shm->reason = CLOSE_TOO_LONG;
+        finish_receive(shm, harvest, (struct event){.status = -EMSGSIZE});
+        return -EMSGSIZE;
+    } else {
+        shm_scatter(receive, shm->bytes_placed, payload, record->length);
+        shm->bytes_placed += record->length;
+        if (record->flags & RECORD_MORE)
+            return 0;
+        if (!(record->flags & RECORD_IMMEDIATE))
+            event = (struct event){0};
+        event.length = shm->bytes_placed;
+    }
+    shm->bytes_placed = 0;
+    finish_receive(shm, harvest, event);
+    return 0;
+}
+
+static int take_data(struct shm_pair *shm, const struct shm_record *record, const uint8_t *payload)
+{
+    if (shm->settled == shm->pair->sends.posted)
+        return -EPROTO;
+
+    const struct work *work = work_at(&shm->pair->sends, shm->settled);
+    const uint64_t left = work->length - shm->bytes_filled;
+    const bool last = !(record->flags & RECORD_MORE);
+    if (work->kind == WORK_SEND || work->kind == WORK_WRITE || record->length > left ||
+        last != (record->length == left))
+        return -EPROTO;
+    shm_scatter(work, shm->bytes_filled, payload, record->length);
+    shm->bytes_filled += record->length;
+    if (last) {
+        shm->acks_received++;
+        shm_settle(shm);
+    }
+    return 0;
+}
+
+static int take_close(struct shm_pair *shm, uint32_t reason, struct harvest *harvest)
+{
+    shm_end(shm);
+    if ((reason != CLOSE_ACCESS && reason != CLOSE_TOO_LONG) || shm->settled == shm->pair->sends.posted)
+        return reason == CLOSE_ORDERLY ? -ESHUTDOWN : -ECONNRESET;
+
+    const int16_t status = reason == CLOSE_ACCESS ? -EACCES : -EREMOTEIO;
+    *harvest->next++ = (struct event){
+        .address = shm->address, .counter = shm->settled, .kind = EVENT_SENT, .status = status};
+    return status;
+}
+
+static int take_answer(struct shm_pair *shm, const struct shm_record *record, const uint8_t *payload,
+                       struct harvest *harvest)
+{
+    const uint32_t settled = shm->settled;
+
+    if (record->count - shm->acks_received > shm->acks_wanted - shm->acks_received)
+        return -EPROTO;
+    shm->acks_received = record->count;
+    shm_settle(shm);
+
+    const int status = record->type == RECORD_DATA ? take_data(shm, record, payload) : 0;
+    if (shm->settled != settled)
+        *harvest->next++ =
+            (struct event){.address = shm->address, .counter = shm->settled - 1, .kind = EVENT_SENT};
+    return record->type == RECORD_CLOSE ? take_close(shm, record->immediate, harvest) : status;
+}
+
+static int take_request(struct shm_engine *engine, struct shm_pair *shm, const struct shm_record *record,
+                        const uint8_t *payload, struct harvest *harvest)
+{
+    int status = 0;
+
+    shm->pair->credit_limit = record->count;
+    if (record->type == RECORD_SEND || record->type == RECORD_NOTIFY)
+        status = take_message(shm, record, payload, harvest);
+    else if (record->type != RECORD_CREDIT)
+        status = shm_serve(engine, shm, record, payload);
+    if (status == 0 && record->flags & RECORD_WANTS_ACK)
+        shm_owe_ack(engine, shm);
+    return status;
+}
+
+/* Takes any record, and reports at most three events. */
+static OUT_OF_LINE void take_record(struct shm_engine *engine, struct shm_link *link,
+                                    const struct shm_record *shared, struct harvest *harvest)
+{
+    struct shm_record record;
+
+    memcpy(&record.type, &shared->type, sizeof record - sizeof record.mark);
+    forget_source();
+    if (record.type < RECORD_SEND || record.type > RECORD_CLOSE || record.length > SHM_CHUNK_BYTES) {
+        shm_link_break(link);
+        return;
+    }
+
+    const uint8_t *payload = record.type == RECORD_WRITE ? shared->write_bytes : shared->bytes;
+    if (record.length > shm_short_limit(record.type)) {
+        const uint32_t start = shm_bulk_start(link->bulk_read, record.length);
+        link->bulk_read = shm_bulk_end(start, record.length);
+        payload = &link->in_area->bulk[start % SHM_BULK_BYTES];
+        harvest->bytes += record.length;
+    }
+
+    struct shm_pair *shm = pair_at(engine, link, record.address);
+    if (!shm)
+        return;
+    const int status = record.type < RECORD_ACK ? take_request(engine, shm, &record, payload, harvest)
+                                                : take_answer(shm, &record, payload, harvest);
+    if (status < 0)
+        end_pair(shm, harvest, status);
+}
+
+/* The usual record: a whole short message, into one segment. Returns false, having done nothing, if not. */
+INLINE bool take_short_message(const struct shm_engine *engine, const struct shm_link *link,
+                               const struct shm_record *shared, struct harvest *harvest)
+{
+    const volatile struct shm_record *once = shared;
+    const uint32_t length = once->length;
+
+    if (unlikely(once->type != RECORD_SEND || once->flags != 0 || length > SHM_SHORT_BYTES))
+        return false;
+
+    struct shm_pair *shm = pair_at(engine, link, once->address);
+    const struct work *receive = likely(shm && shm->bytes_placed == 0) ? next_receive(shm) : NULL;
+    if (unlikely(!receive || receive->segment_count != 1 || length > receive->length))
+        return false;
+    copy_short(receive->segments->address, shared->bytes, length);
+    shm->pair->credit_limit = once->count;
+    finish_receive(shm, harvest, (struct event){.length = length});
+    return true;
+}
+
+/* A peer that found a ring full may have gone to sleep on it. */
+static OUT_OF_LINE void announce_room(struct shm_link *link)
+{
+    /* Pairs with DIALED in link.c. If we have not dialed yet, our arrival will wake it. */
+    atomic_thread_fence(memory_order_seq_cst);
+    if (load_acquire(&link->dialed))
+        shm_link_wake_peer(link);
+}
+
+INLINE void return_room(struct shm_link *link)
+{
+    bool returned = ring_return_room(&link->in);
+
+    if (unlikely(link->bulk_read - link->bulk_returned >= SHM_BULK_BYTES / 4)) {
+        link->bulk_returned = link->bulk_read;
+        /* BULK ROOM: the bytes are read before they are overwritten. Pairs with bulk_has_room(). */
+        store_release(&link->in_area->bulk_consumed, link->bulk_read);
+        returned = true;
+    }
+    if (unlikely(returned))
+        announce_room(link);
+}
+
+/* Takes `record` and those behind it. Returns false if it stopped for want of room or time. */
+INLINE bool read_link(struct shm_engine *engine, struct shm_link *link, const struct shm_record *record,
+                      struct harvest *harvest, const struct event *last_start)
+{
+    uint32_t left = SHM_RECORDS_PER_POLL;
+    bool more = true;
+
+    do {
+        if (unlikely(!take_short_message(engine, link, record, harvest))) {
+            take_record(engine, link, record, harvest);
+            more = harvest->bytes < SHM_COPY_BUDGET && !load_relaxed(&link->broken);
+        }
+        more = more && harvest->next <= last_start && --left > 0;
+    } while (more && (record = ring_take(&link->in)));
+    return_room(link);
+    return more;
+}
+
+/* Sends what peers are owed, as far as the rings allow. Returns whether anything went out. */
+static OUT_OF_LINE bool pay_debts(struct shm_engine *engine, struct harvest *harvest, const struct event *end)
+{
+    bool moved = false;
+
+    list_for_each (node, &engine->answering) {
+        struct shm_pair *shm = container_of(node, struct shm_pair, answering);
+        /* Pairs with BOUND in shm.c. */
+        struct shm_link *link = load_acquire(&shm->link);
+        if (!link || shm->ended || harvest->next == end)
+            continue;
+        const uint32_t first = link->out.next;
+        const int status = shm_answer(engine, shm);
+        if (status < 0)
+            end_pair(shm, harvest, status);
+        shm_link_publish(link);
+        moved |= link->out.next != first;
+    }
+    if (unlikely(engine->owes_farewells)) {
+        engine->owes_farewells = false;
+        list_for_each (node, &engine->links)
+            engine->owes_farewells |= shm_send_farewells(container_of(node, struct shm_link, node));
+    }
+    return moved;
+}
+
+int shm_poll(struct engine *base, struct event events[EVENTS_MAX])
+{
+    struct shm_engine *engine = shm_engine_of(base);
+    struct harvest harvest = {events, 0};
+    bool moved = false;
+
+    for (struct list *node = engine->links.next; node != &engine->links; node = node->next) {
+        struct shm_link *link = container_of(node, struct shm_link, node);
+        const struct shm_record *record = likely(!load_relaxed(&link->broken)) ? ring_take(&link->in) : NULL;
+        if (!record)
+            continue;
+        moved = true;
+        /* One event is kept back, so that debts are always paid. */
+        if (unlikely(!read_link(engine, link, record, &harvest, &events[EVENTS_MAX - 4]))) {
+            /* The next poll starts behind this link. */
+            list_remove(&engine->links);
+            list_append(node->next, &engine->links);
+            break;
+        }
+    }
+    if (unlikely(!list_is_empty(&engine->answering) || engine->owes_farewells))
+        moved |= pay_debts(engine, &harvest, &events[EVENTS_MAX]);
+    return moved || harvest.next != events ? (int)(harvest.next - events) : POLL_IDLE;
+}

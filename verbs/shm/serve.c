@@ -1,0 +1,209 @@
+/*
+ * Does for a shm peer what a NIC would: carries its one-sided requests out, and answers them. Runs on the
+ * poller. A region is looked up again for every chunk, so a slow peer can never hold one.
+ */
+#include <errno.h>
+
+#include "verbs/shm/shm.h"
+
+/* Returns the bytes with their region held, or NULL if the peer may not do this. */
+static uint8_t *reach(const struct shm_engine *engine, uint64_t key, uint64_t offset, uint64_t length,
+                      uint32_t rights)
+{
+    const struct region *region = region_hold_for_peer(engine->holds, key);
+
+    if (!region)
+        return NULL;
+    if ((load_relaxed(&region->flags) & rights) == rights &&
+        range_fits(offset, length, load_relaxed(&region->length)))
+        return region->address + offset;
+    region_drop(engine->holds, id_index(key));
+    return NULL;
+}
+
+static int refuse_access(struct shm_pair *shm)
+{
+    shm->reason = CLOSE_ACCESS;
+    return -EACCES;
+}
+
+static int serve_write(const struct shm_engine *engine, struct shm_pair *shm, const struct shm_record *record,
+                       const uint8_t *payload)
+{
+    if (record->length == 0)
+        return 0;
+
+    uint8_t *target = reach(engine, record->key, record->offset, record->length, PEAL_REMOTE_WRITE);
+    if (!target)
+        return refuse_access(shm);
+    /* The application may be watching the memory itself, so each write must follow the last. */
+    atomic_thread_fence(memory_order_release);
+    copy_bytes(target, payload, record->length);
+    region_drop(engine->holds, id_index(record->key));
+    return 0;
+}
+
+/* A read is checked now, so that nothing behind a refused one takes effect, and copied when there is room. */
+static int serve_read(const struct shm_engine *engine, struct shm_pair *shm, const struct shm_record *record)
+{
+    struct reply reply = {.acks_before = shm->acks_owed, .is_value = record->type != RECORD_READ};
+
+    if (shm->reply_count == SHM_READ_DEPTH || !(record->flags & RECORD_WANTS_ACK))
+        return -EPROTO;
+    reply.key = record->key;
+    reply.offset = record->offset;
+    reply.left = reply.is_value ? sizeof reply.value : record->size;
+    if (reply.left > 0) {
+        uint8_t *target = reach(engine, reply.key, reply.offset, reply.left,
+                                reply.is_value ? PEAL_REMOTE_ATOMIC | PEAL_CPU_ATOMICS : PEAL_REMOTE_READ);
+        if (!target)
+            return refuse_access(shm);
+        const bool aligned = (uintptr_t)target % sizeof reply.value == 0;
+        if (reply.is_value && aligned)
+            reply.value =
+                shm_atomic(target, record->type == RECORD_FETCH_ADD, record->operand, record->expected);
+        region_drop(engine->holds, id_index(reply.key));
+        if (reply.is_value && !aligned)
+            return refuse_access(shm);
+    }
+    shm->replies[(shm->first_reply + shm->reply_count++) % SHM_READ_DEPTH] = reply;
+    return 0;
+}
+
+int shm_serve(struct shm_engine *engine, struct shm_pair *shm, const struct shm_record *record,
+              const uint8_t *payload)
+{
+    return record->type == RECORD_WRITE ? serve_write(engine, shm, record, payload)
+                                        : serve_read(engine, shm, record);
+}
+
+void shm_owe_ack(struct shm_engine *engine, struct shm_pair *shm)
+{
+    shm->acks_owed++;
+    if (list_is_empty(&shm->answering))
+        list_append(&engine->answering, &shm->answering);
+}
+
+static void stop_answering(struct shm_pair *shm)
+{
+    list_remove(&shm->answering);
+    list_init(&shm->answering);
+}
+
+static uint8_t *claim_answer(struct shm_link *link, uint32_t address, uint32_t type, uint32_t length,
+                             uint32_t acks, struct shm_record **record)
+{
+    uint8_t *payload = shm_claim(link, type, length, record);
+
+    if (payload) {
+        (*record)->address = address;
+        (*record)->count = acks;
+    }
+    return payload;
+}
+
+/* Sends the next chunk of the oldest reply. Returns 0, -EAGAIN if there is no room, or -EACCES. */
+static int send_chunk(const struct shm_engine *engine, struct shm_pair *shm, struct shm_link *link)
+{
+    struct reply *reply = &shm->replies[shm->first_reply % SHM_READ_DEPTH];
+    const uint32_t length = (uint32_t)MIN(reply->left, SHM_CHUNK_BYTES);
+    const bool from_region = !reply->is_value && length > 0;
+    const void *source = from_region ? reach(engine, reply->key, reply->offset, length, PEAL_REMOTE_READ)
+                                     : (const uint8_t *)&reply->value;
+    struct shm_record *record;
+
+    if (!source)
+        return -EACCES;
+    uint8_t *payload =
+        claim_answer(link, shm->peer_address, RECORD_DATA, length, reply->acks_before, &record);
+    if (payload)
+        copy_bytes(payload, source, length);
+    if (from_region)
+        region_drop(engine->holds, id_index(reply->key));
+    if (!payload)
+        return -EAGAIN;
+
+    reply->offset += length;
+    reply->left -= length;
+    if (reply->left > 0) {
+        record->flags = RECORD_MORE;
+        shm_link_publish(link);
+    } else {
+        shm->acks_sent = reply->acks_before + 1;
+        shm->first_reply++;
+        shm->reply_count--;
+    }
+    return 0;
+}
+
+int shm_answer(struct shm_engine *engine, struct shm_pair *shm)
+{
+    struct shm_link *link = load_relaxed(&shm->link);
+    const uint32_t bulk_start = link->bulk_written;
+    struct shm_record *record;
+
+    while (shm->reply_count > 0) {
+        const int status =
+            link->bulk_written - bulk_start < SHM_COPY_BUDGET ? send_chunk(engine, shm, link) : -EAGAIN;
+        if (status == -EAGAIN)
+            return 0;
+        if (status < 0) {
+            /* Its region has gone since it arrived. It is the request at fault, whatever came later. */
+            shm->acks_owed = shm->replies[shm->first_reply % SHM_READ_DEPTH].acks_before;
+            shm->reply_count = 0;
+            return refuse_access(shm);
+        }
+    }
+    if (shm->acks_sent != shm->acks_owed &&
+        !claim_answer(link, shm->peer_address, RECORD_ACK, 0, shm->acks_owed, &record))
+        return 0;
+    shm->acks_sent = shm->acks_owed;
+    stop_answering(shm);
+    return 0;
+}
+
+bool shm_send_farewells(struct shm_link *link)
+{
+    struct shm_record *record;
+
+    if (link->farewell_count == 0)
+        return false;
+    for (; link->farewell_count > 0; link->farewell_count--) {
+        const struct farewell *farewell = &link->farewells[link->farewell_count - 1];
+        if (!claim_answer(link, farewell->address, RECORD_CLOSE, 0, farewell->acks, &record))
+            break;
+        record->immediate = farewell->reason;
+    }
+    shm_link_publish(link);
+    return link->farewell_count > 0;
+}
+
+void shm_stop(struct pair *pair, int cause)
+{
+    struct shm_engine *engine = shm_engine_of(pair->engine);
+    struct shm_pair *shm = pair->state;
+    /* Pairs with BOUND in shm.c. */
+    struct shm_link *link = load_acquire(&shm->link);
+
+    shm_end(shm);
+    if (link)
+        (void)shm_answer(engine, shm);
+    stop_answering(shm);
+    if (!link)
+        return;
+
+    struct farewell farewell = {shm->peer_address, shm->acks_owed, shm->reason};
+    if (shm->reply_count > 0) {
+        /* The next unfinished request is then an innocent one. */
+        farewell.acks = shm->replies[shm->first_reply % SHM_READ_DEPTH].acks_before;
+        farewell.reason = 0;
+    }
+    if (!farewell.reason)
+        farewell.reason = cause == 0 ? CLOSE_ORDERLY : CLOSE_FAILED;
+    if (link->farewell_count == FAREWELLS_MAX) {
+        shm_link_break(link);
+        return;
+    }
+    link->farewells[link->farewell_count++] = farewell;
+    engine->owes_farewells |= shm_send_farewells(link);
+}

@@ -1,0 +1,227 @@
+/*
+ * The verbs provider. It keeps to ibv_post_send() and ibv_poll_cq(), which every device has and which work
+ * in every release. A work request's ID is its pair's address above its counter, so that a CQE needs no
+ * other field to be understood: those of a failed one are undefined.
+ */
+#include <stdlib.h>
+
+#include "verbs/error.h"
+#include "verbs/nic.h"
+
+enum {
+    SENDS_PER_POST = 128,
+    RECEIVES_PER_POST = 16,
+    SGES_PER_POST = 4 * SENDS_PER_POST,
+    /* An ID keeps 31 bits of the counter, far more than a work queue is deep, and then the direction. */
+    ID_RECEIVE = 1,
+};
+
+struct standard_engine {
+    struct nic_engine nic;
+    struct ibv_send_wr chain[SENDS_PER_POST + 1]; /* linked in advance */
+    struct ibv_sge sges[SGES_PER_POST];
+};
+
+INLINE uint64_t request_id(const struct pair *pair, uint32_t counter, uint32_t direction)
+{
+    return (uint64_t)pair->address << 32 | counter << 1 | direction;
+}
+
+INLINE struct ibv_sge *list_segments(struct ibv_sge *sge, const struct work *work)
+{
+    const struct segment *segment = work->segments;
+
+    for (uint32_t left = work->segment_count; left > 0; left--, segment++)
+        *sge++ = (struct ibv_sge){(uintptr_t)segment->address, (uint32_t)segment->length, segment->key};
+    return sge;
+}
+
+INLINE void describe_send(struct ibv_send_wr *wr, const struct work *work, uint32_t max_inline)
+{
+    const bool immediate = work->flags & WORK_IMMEDIATE;
+
+    wr->num_sge = work->segment_count;
+    wr->send_flags = work->flags & WORK_COPIED && work->length <= max_inline ? IBV_SEND_INLINE : 0;
+    if (unlikely(work->flags & (WORK_FENCE | WORK_IMMEDIATE))) {
+        wr->send_flags |= work->flags & WORK_FENCE ? IBV_SEND_FENCE : 0U;
+        wr->imm_data = htobe32(work->immediate);
+    }
+    if (work->kind == WORK_SEND) {
+        wr->opcode = immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+    } else if (likely(!work_is_atomic(work->kind))) {
+        wr->opcode = work->kind == WORK_READ ? IBV_WR_RDMA_READ
+                     : immediate             ? IBV_WR_RDMA_WRITE_WITH_IMM
+                                             : IBV_WR_RDMA_WRITE;
+        wr->wr.rdma.remote_addr = work->window->address + work->offset;
+        wr->wr.rdma.rkey = (uint32_t)work->window->key;
+    } else {
+        const bool add = work->kind == WORK_FETCH_ADD;
+        wr->opcode = add ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
+        wr->wr.atomic.remote_addr = work->window->address + work->offset;
+        wr->wr.atomic.rkey = (uint32_t)work->window->key;
+        wr->wr.atomic.compare_add = add ? work->operand : work->expected;
+        wr->wr.atomic.swap = add ? 0 : work->operand;
+    }
+}
+
+static RARE uint32_t post_failed(struct pair *pair)
+{
+    pair->fault = -EIO;
+    return POSTED_SOME | POSTED_FAULT;
+}
+
+static uint32_t post_sends(struct pair *pair)
+{
+    struct standard_engine *engine = container_of(pair->engine, struct standard_engine, nic.engine);
+    const struct nic_pair *nic = pair->state;
+    const uint32_t max_inline = pair->engine->domain->max_inline;
+    const uint32_t first = pair->sends.posted;
+    const uint32_t end = first + MIN(pair->sends.queued - first, SENDS_PER_POST);
+    struct ibv_send_wr *wr = engine->chain;
+    struct ibv_sge *sge = engine->sges;
+    uint32_t counter = first;
+
+    do {
+        const struct work *work = work_at(&pair->sends, counter);
+        wr->wr_id = request_id(pair, counter, 0);
+        wr->sg_list = sge;
+        sge = list_segments(sge, work);
+        describe_send(wr++, work, max_inline);
+    } while (++counter != end && sge <= &engine->sges[SGES_PER_POST - SEGMENTS_MAX]);
+
+    struct ibv_send_wr *last = wr - 1;
+    struct ibv_send_wr *refused = NULL;
+    last->send_flags |= IBV_SEND_SIGNALED;
+    last->next = NULL;
+    const int result = ibv_post_send(nic->qp, engine->chain, &refused);
+    last->next = wr;
+
+    /* All before the refused one are posted. If none is named, it was the doorbell that failed. */
+    pair->sends.posted =
+        likely(result == 0) || !refused ? counter : first + (uint32_t)(refused - engine->chain);
+    return likely(result == 0) ? POSTED_SOME : post_failed(pair);
+}
+
+/* Its lists are on the stack, because a channel's first receives are posted by the thread that makes it. */
+static uint32_t post_receives(struct pair *pair)
+{
+    const struct nic_pair *nic = pair->state;
+    struct work_queue *receives = &pair->receives;
+    struct ibv_recv_wr chain[RECEIVES_PER_POST];
+    struct ibv_sge sges[RECEIVES_PER_POST * SEGMENTS_MAX];
+
+    while (receives->posted != receives->queued) {
+        const uint32_t count = MIN(receives->queued - receives->posted, RECEIVES_PER_POST);
+        struct ibv_sge *sge = sges;
+        for (uint32_t i = 0; i < count; i++) {
+            const struct work *work = work_at(receives, receives->posted + i);
+            chain[i] = (struct ibv_recv_wr){.wr_id = request_id(pair, receives->posted + i, ID_RECEIVE),
+                                            .next = i + 1 < count ? &chain[i + 1] : NULL,
+                                            .sg_list = sge,
+                                            .num_sge = work->segment_count};
+            sge = list_segments(sge, work);
+        }
+        struct ibv_recv_wr *refused = NULL;
+        if (unlikely(ibv_post_recv(nic->qp, chain, &refused) != 0)) {
+            receives->posted += refused ? (uint32_t)(refused - chain) : 0;
+            return post_failed(pair);
+        }
+        receives->posted += count;
+    }
+    return POSTED_SOME;
+}
+
+static int poll_cq(struct engine *base, struct event events[EVENTS_MAX])
+{
+    const struct nic_engine *engine = container_of(base, struct nic_engine, engine);
+    struct ibv_wc cqes[EVENTS_MAX];
+    const int count = ibv_poll_cq(engine->cq, EVENTS_MAX, cqes);
+
+    for (int i = 0; i < count; i++) {
+        const struct ibv_wc *cqe = &cqes[i];
+        struct event *event = &events[i];
+        *event = (struct event){.address = (uint32_t)(cqe->wr_id >> 32),
+                                .counter = (uint32_t)cqe->wr_id >> 1,
+                                .kind = cqe->wr_id & ID_RECEIVE ? EVENT_RECEIVED : EVENT_SENT};
+        if (unlikely(cqe->status != IBV_WC_SUCCESS)) {
+            event->status = nic_status(cqe->status);
+        } else if (cqe->wr_id & ID_RECEIVE) {
+            event->length = cqe->byte_len;
+            if (cqe->wc_flags & IBV_WC_WITH_IMM) {
+                event->immediate = be32toh(cqe->imm_data);
+                event->flags =
+                    EVENT_IMMEDIATE | (cqe->opcode == IBV_WC_RECV_RDMA_WITH_IMM ? EVENT_WRITTEN : 0);
+            }
+        }
+    }
+    return count > 0 ? count : POLL_IDLE;
+}
+
+static void arm(struct engine *base)
+{
+    struct nic_engine *engine = container_of(base, struct nic_engine, engine);
+
+    if (!engine->armed)
+        engine->armed = ibv_req_notify_cq(engine->cq, 0) == 0;
+}
+
+static void engine_close(struct engine *base)
+{
+    struct standard_engine *engine = container_of(base, struct standard_engine, nic.engine);
+
+    nic_engine_close(&engine->nic);
+    free(engine);
+}
+
+static int engine_open(const struct engine_setup *setup, struct engine **opened)
+{
+    struct standard_engine *engine = calloc(1, sizeof *engine);
+
+    if (!engine)
+        return refuse(ENOMEM, "no memory for a completion queue's state");
+    for (size_t i = 0; i < SENDS_PER_POST; i++)
+        engine->chain[i].next = &engine->chain[i + 1];
+
+    int result = nic_engine_open(&engine->nic, setup);
+    if (result == 0) {
+        engine->nic.cq =
+            ibv_create_cq(setup->domain->context, (int)setup->capacity, NULL, engine->nic.events, 0);
+        result = engine->nic.cq ? 0 : domain_refuse(setup->domain, "a completion queue");
+    }
+    if (result < 0)
+        engine_close(&engine->nic.engine);
+    else
+        *opened = &engine->nic.engine;
+    return result;
+}
+
+static int pair_open(struct pair *pair, const struct pair_setup *setup)
+{
+    const struct nic_engine *engine = container_of(pair->engine, struct nic_engine, engine);
+    const struct domain *domain = pair->engine->domain;
+    struct ibv_qp_init_attr attr = {.send_cq = engine->cq,
+                                    .recv_cq = engine->cq,
+                                    .qp_type = IBV_QPT_RC,
+                                    .cap = nic_capacities(domain, setup)};
+    struct nic_pair *nic = calloc(1, sizeof *nic);
+
+    if (!nic)
+        return refuse(ENOMEM, "no memory for a queue pair's state");
+    pair->state = nic;
+    nic->qp = ibv_create_qp(domain->pd, &attr);
+    return nic->qp ? 0 : domain_refuse(domain, "a queue pair");
+}
+
+const struct provider standard_provider = {
+    .kind = PEAL_PROVIDER_VERBS,
+    .flushes = true,
+    .post_sends = post_sends,
+    .post_receives = post_receives,
+    .poll = poll_cq,
+    .arm = arm,
+    .engine_open = engine_open,
+    .engine_close = engine_close,
+    .pair_open = pair_open,
+    .pair_halt = nic_pair_halt,
+    .pair_destroy = nic_pair_destroy,
+};

@@ -1,0 +1,61 @@
+/*
+ * The frame around all that peal encodes for a peer. Numbers are big-endian.
+ *
+ *     "peal"   type (1)   version (1)   length of the whole frame (2)   fields ...   CRC-32 (4)
+ *
+ * A later release may append fields, which earlier readers skip. Any other change raises the version.
+ */
+#ifndef PEAL_VERBS_WIRE_H
+#define PEAL_VERBS_WIRE_H
+
+#include "ring/compiler.h"
+
+enum {
+    WIRE_VERSION = 1,
+    WIRE_HEADER_BYTES = 8,
+    WIRE_MAX_BYTES = 1024,
+};
+
+enum wire_type {
+    WIRE_ENDPOINT = 1,
+    WIRE_DESCRIPTOR,
+    WIRE_HELLO,   /* client to listener: an endpoint */
+    WIRE_WELCOME, /* listener to client: a status, then an endpoint or a reason */
+    WIRE_READY,   /* client to listener */
+    WIRE_LINK,    /* to a shm door: here is my ring to one of your pollers */
+    WIRE_MAP,     /* to a shm door, and back with the memfd of a shared region */
+};
+
+/*
+ * One function describes a format in both directions: each wire_*() field call writes the value when
+ * encoding, and sets it when decoding. Running off the end is remembered, and reported at the finish.
+ */
+struct wire {
+    uint8_t bytes[WIRE_MAX_BYTES];
+    size_t position;
+    size_t end;
+    enum wire_type type;
+    bool decoding;
+    bool overrun;
+};
+
+void wire_start_encoding(struct wire *wire, enum wire_type type);
+/* Seals the frame in `bytes`, and returns its length. */
+size_t wire_finish_encoding(struct wire *wire);
+/* Seals it and copies it out. Returns its length, or -ENOSPC. */
+int wire_finish_into(struct wire *wire, void *buffer, size_t capacity);
+
+/* Each returns 0, or -EBADMSG or -EPROTONOSUPPORT with the message set. */
+int wire_start_decoding(struct wire *wire, enum wire_type type, const void *frame, size_t length);
+int wire_finish_decoding(const struct wire *wire);
+
+/* From a header, the length of its frame or a negative errno. */
+int wire_frame_length(const uint8_t header[WIRE_HEADER_BYTES], enum wire_type type);
+
+void wire_u32(struct wire *wire, uint32_t *value);
+void wire_u64(struct wire *wire, uint64_t *value);
+void wire_bytes(struct wire *wire, void *bytes, size_t length);
+/* Bytes behind their count. */
+void wire_blob(struct wire *wire, void *bytes, uint32_t *length, size_t capacity);
+
+#endif
