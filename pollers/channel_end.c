@@ -1,0 +1,212 @@
+/*
+ * A channel's start and end, on its poller. The slow steps are the control thread's:
+ *
+ *     poller                                  control thread
+ *     stops posting         REPORT_STOPPED    sets the error state
+ *     takes the flush       REPORT_DRAINED    destroys the queue pair      (or ORDER_GIVE_UP at a deadline)
+ *     completes the rest    ORDER_FINISH
+ *     gets its buffers back REPORT_RELEASED   frees it
+ */
+#include "pollers/finish.h"
+
+static void report(struct channel *channel, uint32_t reports)
+{
+    bulletin_send(channel->poller->crew->control, &channel->reports, reports);
+}
+
+static struct request *event_request(const struct channel *channel, uint32_t slot)
+{
+    return &channel->requests[load_relaxed(&channel->buffer_count) + slot];
+}
+
+void channel_announce(struct channel *channel)
+{
+    channel->is_unannounced = false;
+    if (channel->was_accepted)
+        request_deliver(channel->poller, event_request(channel, EVENT_ACCEPTED_SLOT), (struct outcome){0});
+}
+
+static void start(struct channel *channel)
+{
+    const struct terms *terms = &channel->terms;
+    /* A plain verbs peer gives one credit, which is never used up. */
+    const uint32_t limit = COUNTER_ORIGIN + (terms->has_credits ? terms->credits : 1);
+
+    /* A shm peer may have sent a newer count already. */
+    if ((int32_t)(limit - channel->pair.credit_limit) > 0)
+        channel->pair.credit_limit = limit;
+    channel->credit_cost = terms->has_credits;
+    channel->gives_credits = terms->has_credits;
+    channel->max_message = terms->max_message;
+    channel->send_room = channel->send_depth;
+    channel->phase = PHASE_RUNNING;
+    if (channel->is_unannounced)
+        channel_announce(channel);
+    channel_activate(channel->poller, channel);
+}
+
+static void stop(struct channel *channel, int cause)
+{
+    store_relaxed(&channel->cause, cause);
+    store_relaxed(&channel->slot.open, 0);
+    channel->phase = PHASE_STOPPED;
+    channel->send_room = 0;
+    if (channel->pair.provider->stop)
+        channel->pair.provider->stop(&channel->pair, cause);
+    report(channel, REPORT_STOPPED);
+}
+
+void channel_fail(struct channel *channel, int cause)
+{
+    /* A flush says only that the queue pair has failed. The reason may be in a CQE that is still to come. */
+    if (channel->phase < PHASE_STOPPED)
+        stop(channel, cause == -ECANCELED ? -ECONNABORTED : cause);
+    else if (cause != -ECANCELED && load_relaxed(&channel->cause) == -ECONNABORTED)
+        store_relaxed(&channel->cause, cause);
+    channel_advance(channel);
+}
+
+static void fail_send(struct channel *channel, int16_t status, bool posted)
+{
+    struct work_queue *sends = &channel->pair.sends;
+    struct request *request = request_of(work_at(sends, sends->retired++));
+
+    request_finish(channel->poller, channel, request, outcome_of_failure(status, request, posted));
+}
+
+void channel_send_failed(struct channel *channel, uint32_t counter, int16_t status)
+{
+    struct work_queue *sends = &channel->pair.sends;
+
+    /* The requests before one that failed have succeeded, if silently. A flush does not promise that. */
+    while (sends->retired != counter) {
+        if (status == -ECANCELED)
+            fail_send(channel, status, true);
+        else
+            request_finish(channel->poller, channel, request_of(work_at(sends, sends->retired++)),
+                           (struct outcome){0});
+    }
+    fail_send(channel, status, true);
+    channel_fail(channel, status);
+}
+
+static void cancel(struct channel *channel, struct request *request)
+{
+    request_finish(channel->poller, channel, request, outcome_of_failure(-ECANCELED, request, false));
+}
+
+static void cancel_backlog(struct channel *channel, struct fifo *backlog)
+{
+    for (struct fifo_node *node; (node = fifo_pop(backlog));)
+        if (request_in(node)->route != ROUTE_MARKER)
+            cancel(channel, request_in(node));
+}
+
+/* The queue pair is gone, so every buffer is free, whatever the device did or did not report. */
+static void finish(struct channel *channel)
+{
+    struct pair *pair = &channel->pair;
+
+    poller_drain_engine(channel->poller, pair->engine);
+    if (pair->provider->forget)
+        pair->provider->forget(pair);
+    store_relaxed(&channel->slot.live, 0);
+    channel->phase = PHASE_FINISHED;
+
+    for (uint32_t posted = pair->sends.posted - pair->sends.retired;
+         pair->sends.retired != pair->sends.queued;) {
+        fail_send(channel, -ECANCELED, posted > 0);
+        posted -= posted > 0;
+    }
+    cancel_backlog(channel, &channel->backlog);
+    for (; pair->receives.retired != pair->receives.queued; pair->receives.retired++) {
+        if (load_relaxed(&channel->buffer_count) > 0)
+            channel->returned++;
+        else
+            cancel(channel, request_of(work_at(&pair->receives, pair->receives.retired)));
+    }
+    cancel_backlog(channel, &channel->receive_backlog);
+
+    /* The application hears nothing of a channel that it was never told of. */
+    if (channel->has_events && !channel->is_unannounced) {
+        const struct outcome outcome = {.status = (int16_t)load_relaxed(&channel->cause)};
+        request_deliver(channel->poller, event_request(channel, EVENT_CLOSED_SLOT), outcome);
+    } else {
+        channel->returned += channel->is_unannounced && channel->was_accepted ? EVENT_SLOTS : 1;
+        channel_advance(channel);
+    }
+}
+
+void channel_advance(struct channel *channel)
+{
+    const struct pair *pair = &channel->pair;
+
+    if (channel->phase == PHASE_DRAINING && !channel->backlog.first &&
+        pair->sends.retired == pair->sends.queued)
+        stop(channel, 0);
+    if (channel->phase == PHASE_STOPPED &&
+        (!pair->provider->flushes ||
+         (pair->sends.retired == pair->sends.posted && pair->receives.retired == pair->receives.posted))) {
+        channel->phase = PHASE_DRAINED;
+        report(channel, REPORT_DRAINED);
+    }
+    if (channel->phase == PHASE_FINISHED && !channel->is_active && !channel->is_stalled &&
+        channel->returned == load_relaxed(&channel->buffer_count) + EVENT_SLOTS)
+        report(channel, REPORT_RELEASED);
+}
+
+void channel_take_unimport(struct note *note)
+{
+    struct remote *remote = container_of(note, struct remote, note);
+
+    store_relaxed(&remote->slot.live, 0);
+    remote->marker.route = ROUTE_MARKER;
+    fifo_push(&remote->home->backlog, &remote->marker.node);
+    channel_activate(remote->home->poller, remote->home);
+}
+
+void channel_marker_passed(struct channel *channel, struct request *marker)
+{
+    struct remote *remote = container_of(marker, struct remote, marker);
+
+    remote->note.run = remote->when_unused;
+    mailbox_post(&channel->unimported, &remote->note);
+    report(channel, REPORT_UNIMPORTED);
+}
+
+void channel_take_orders(struct note *note)
+{
+    struct channel *channel = container_of(note, struct channel, orders.note);
+    const uint32_t orders = bulletin_read(&channel->orders);
+
+    if (orders & ORDER_START && channel->phase == PHASE_PREPARED)
+        start(channel);
+    /* What was flushed before an order counts as having come first. */
+    if (orders & ORDER_UNIMPORT) {
+        struct note *unimports = mailbox_take(&channel->unimports);
+        poller_drain_rings(channel->poller);
+        notes_run(unimports);
+    }
+    if (orders & (ORDER_DRAIN | ORDER_STOP))
+        poller_drain_rings(channel->poller);
+    if (orders & ORDER_DRAIN && (channel->phase == PHASE_RUNNING || channel->phase == PHASE_DRAINING)) {
+        channel->phase = PHASE_DRAINING;
+        report(channel, REPORT_DRAINING);
+    }
+    if (orders & ORDER_FAIL && channel->phase < PHASE_STOPPED) {
+        poller_drain_engine(channel->poller, channel->pair.engine);
+        if (channel->phase < PHASE_STOPPED)
+            stop(channel, load_relaxed(&channel->ordered_cause));
+    }
+    if ((orders & ORDER_STOP && channel->phase < PHASE_STOPPED) ||
+        (orders & ORDER_DRAIN && channel->phase == PHASE_PREPARED))
+        stop(channel, 0);
+    if (orders & ORDER_GIVE_UP && channel->phase == PHASE_STOPPED) {
+        channel->phase = PHASE_DRAINED;
+        report(channel, REPORT_DRAINED);
+    }
+    if (orders & ORDER_FINISH)
+        finish(channel);
+    else
+        channel_advance(channel);
+}

@@ -1,0 +1,200 @@
+/* Builds and frees a channel, off its poller: all its memory is mapped, faulted in and registered here. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "pollers/layout.h"
+#include "pollers/queue.h"
+#include "verbs/error.h"
+#include "verbs/pages.h"
+
+/* Buffers of a round size would all start in the same few cache sets. */
+static size_t buffer_stride(uint32_t size)
+{
+    const size_t lines = round_up(size, 64);
+
+    return lines % 256 == 0 ? lines + 64 : lines;
+}
+
+static uint8_t *lay_out(struct channel *channel, const struct channel_setup *setup, struct layout *layout)
+{
+    const uint32_t buffers = load_relaxed(&channel->buffer_count);
+    struct pair *pair = &channel->pair;
+
+    pair->sends.works = layout_take(layout, pair->sends.mask + 1, sizeof(void *));
+    pair->receives.works = layout_take(layout, pair->receives.mask + 1, sizeof(void *));
+    channel->requests = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct request));
+    channel->records = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct record));
+    if (channel->domain != DOMAIN_SHM) {
+        channel->piece_segments = layout_take(layout, SEGMENTS_MAX, sizeof(struct segment));
+        channel->words = layout_take(layout, 1, sizeof(struct credit_words));
+    }
+    return layout_take(layout, buffers, buffer_stride(setup->receive_size));
+}
+
+static struct work_queue work_queue_of(uint32_t depth)
+{
+    return (struct work_queue){NULL, power_of_two_from(depth) - 1, COUNTER_ORIGIN, COUNTER_ORIGIN,
+                               COUNTER_ORIGIN};
+}
+
+static void reset(struct channel *channel, const struct channel_setup *setup)
+{
+    const struct domain *domain = setup->engine->domain;
+
+    /* All but the first line, which submitters with stale handles may be reading. */
+    memset(&channel->pair, 0, sizeof *channel - offsetof(struct channel, pair));
+    store_relaxed(&channel->poller_index, setup->poller->index);
+    store_relaxed(&channel->max_slices, domain->max_segments);
+    store_relaxed(&channel->buffer_count, setup->receive_size ? setup->receive_depth : 0);
+    store_relaxed(&channel->max_send, UINT32_MAX);
+    channel->pair = (struct pair){
+        .sends = work_queue_of(setup->send_depth),
+        .receives = work_queue_of(setup->receive_depth),
+        .provider = domain->provider,
+        .engine = setup->engine,
+        .address = address_of(load_relaxed(&channel->slot.id)),
+        .credit_limit = COUNTER_ORIGIN,
+    };
+    channel->poller = setup->poller;
+    channel->domain = domain->index;
+    channel->credits_used = COUNTER_ORIGIN;
+    channel->is_unannounced = setup->tentative;
+    channel->was_accepted = setup->accepted;
+    channel->returned = !setup->accepted;
+    channel->max_segments = domain->max_segments;
+    channel->handler = setup->handler;
+    channel->context = setup->context;
+    channel->send_depth = setup->send_depth;
+    channel->receive_depth = setup->receive_depth;
+    channel->has_events = setup->handler || setup->queue;
+    channel->credit = (struct request){.work.kind = WORK_CREDIT, .route = ROUTE_CREDIT};
+    channel->piece.route = ROUTE_PIECE;
+    channel->orders.note.run = channel_take_orders;
+}
+
+/* The peer gets the key of these few bytes, and of nothing else. */
+static int open_credit_words(struct channel *channel, const struct domain *domain)
+{
+    struct request *credit = &channel->credit;
+    const int result = domain_register(domain, channel->words, sizeof *channel->words,
+                                       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, &channel->words_mr);
+
+    if (result < 0)
+        return result;
+    credit->single =
+        (struct segment){(uint8_t *)&channel->words->outbound, sizeof(uint64_t), channel->words_mr->lkey, 0};
+    credit->work = (struct work){.kind = WORK_WRITE,
+                                 .flags = WORK_COPIED,
+                                 .segment_count = 1,
+                                 .length = sizeof(uint64_t),
+                                 .segments = &credit->single,
+                                 .window = &channel->terms.credit_word};
+    return 0;
+}
+
+static struct request *make_event(struct channel *channel, const struct channel_setup *setup, uint32_t index,
+                                  enum peal_kind kind)
+{
+    struct request *request = &channel->requests[index];
+    struct peal_queue *queue = setup->queue;
+
+    channel->records[index] = (struct record){
+        .completion = {.tag = setup->tag,
+                       .channel = {load_relaxed(&channel->slot.id)},
+                       .kind = (uint16_t)kind},
+        .request = request,
+        .state = RECORD_PENDING,
+    };
+    request->record = &channel->records[index];
+    request->route = !queue ? ROUTE_HANDLER : queue->local == setup->poller ? ROUTE_LOCAL : ROUTE_PORT;
+    request->port = queue ? &queue->ports[setup->poller->index] : NULL;
+    return request;
+}
+
+static int open_buffers(struct channel *channel, const struct channel_setup *setup, uint8_t *bytes)
+{
+    const uint32_t count = load_relaxed(&channel->buffer_count);
+    const size_t stride = buffer_stride(setup->receive_size);
+
+    if (count > 0 && channel->domain != DOMAIN_SHM) {
+        const int result = domain_register(setup->engine->domain, bytes, count * stride,
+                                           IBV_ACCESS_LOCAL_WRITE, &channel->buffers_mr);
+        if (result < 0)
+            return result;
+    }
+    for (uint32_t i = 0; i < count; i++, bytes += stride) {
+        struct request *request = make_event(channel, setup, i, PEAL_MESSAGE);
+        request->record->completion.data = bytes;
+        request->record->completion.buffer = i;
+        request->single = (struct segment){bytes, setup->receive_size,
+                                           channel->buffers_mr ? channel->buffers_mr->lkey : 0, 0};
+        request->work = (struct work){.kind = WORK_RECEIVE,
+                                      .segment_count = 1,
+                                      .length = setup->receive_size,
+                                      .segments = &request->single};
+        work_queue_push(&channel->pair.receives, request);
+    }
+    /* The endpoint carries this first count. */
+    channel->pair.advertised = channel->pair.receives.queued;
+    make_event(channel, setup, count + EVENT_ACCEPTED_SLOT, PEAL_ACCEPTED);
+    make_event(channel, setup, count + EVENT_CLOSED_SLOT, PEAL_CLOSED);
+    return 0;
+}
+
+int channel_open(struct channel *channel, const struct channel_setup *setup)
+{
+    const struct domain *domain = setup->engine->domain;
+    struct layout layout = {0};
+
+    reset(channel, setup);
+    lay_out(channel, setup, &layout);
+    channel->memory_bytes = layout.bytes;
+    channel->memory = pages_alloc(layout.bytes, "a channel");
+    if (!channel->memory)
+        return -ENOMEM;
+    layout = (struct layout){.base = (uintptr_t)channel->memory};
+
+    int result = open_buffers(channel, setup, lay_out(channel, setup, &layout));
+    if (result == 0 && channel->words)
+        result = open_credit_words(channel, domain);
+
+    const struct pair_setup pair = {setup->send_depth, setup->receive_depth,
+                                    setup->receive_size ? 1 : domain->max_segments};
+    return result < 0 ? result : domain->provider->pair_open(&channel->pair, &pair);
+}
+
+int channel_post_buffers(struct channel *channel)
+{
+    struct pair *pair = &channel->pair;
+
+    if (!pair->provider->post_receives)
+        pair->receives.posted = pair->receives.queued;
+    else if (pair->provider->post_receives(pair) & POSTED_FAULT)
+        return refuse(EIO, "%s refused a channel's first receives", domain_name(pair->engine->domain));
+    return 0;
+}
+
+void channel_publish(struct channel *channel)
+{
+    slot_publish(&channel->slot);
+    if (channel->pair.provider->pair_publish)
+        channel->pair.provider->pair_publish(&channel->pair);
+}
+
+void channel_close(struct channel *channel)
+{
+    struct pair *pair = &channel->pair;
+
+    if (pair->state && channel->phase != PHASE_FINISHED) {
+        if (pair->provider->pair_destroy)
+            pair->provider->pair_destroy(pair);
+        if (pair->provider->forget)
+            pair->provider->forget(pair);
+    }
+    free(pair->state);
+    if (channel->buffers_mr)
+        ibv_dereg_mr(channel->buffers_mr);
+    if (channel->words_mr)
+        ibv_dereg_mr(channel->words_mr);
+    pages_free(channel->memory, channel->memory_bytes);
+}

@@ -1,0 +1,64 @@
+/* Sends a finished request on its way to the application. Runs on the poller, and calls no handler. */
+#ifndef PEAL_POLLERS_FINISH_H
+#define PEAL_POLLERS_FINISH_H
+
+#include <errno.h>
+#include <string.h>
+
+#include "pollers/queue.h"
+
+INLINE void port_notify(struct poller *poller, struct port *port, struct record *record,
+                        struct outcome outcome)
+{
+    if (port->notice_writer.next == port->notice_writer.published)
+        fifo_push(&poller->unpublished, &port->unpublished_node);
+
+    struct notice *notice = ring_claim(&port->notice_writer);
+    notice->record = record;
+    notice->outcome = outcome;
+}
+
+INLINE void request_deliver(struct poller *poller, struct request *request, struct outcome outcome)
+{
+    if (request->route == ROUTE_LOCAL) {
+        record_complete(poller->local, request->record, outcome);
+    } else if (request->route == ROUTE_HANDLER) {
+        request->outcome = outcome;
+        fifo_push(&poller->calls, &request->node);
+    } else if (likely(!request->port->overflow.first && ring_has_room(&request->port->notice_writer))) {
+        port_notify(poller, request->port, request->record, outcome);
+    } else {
+        /* A thread that has stopped reaping holds up nobody else. */
+        request->outcome = outcome;
+        fifo_push(&request->port->overflow, &request->node);
+    }
+}
+
+/* For requests with duties, and the channel's own. `channel` may be NULL for those of the application. */
+void request_finish_slowly(struct poller *poller, struct channel *channel, struct request *request,
+                           struct outcome outcome);
+
+INLINE void request_finish(struct poller *poller, struct channel *channel, struct request *request,
+                           struct outcome outcome)
+{
+    if (likely(request->duties == 0 && request->route <= ROUTE_HANDLER))
+        request_deliver(poller, request, outcome);
+    else
+        request_finish_slowly(poller, channel, request, outcome);
+}
+
+INLINE struct outcome outcome_of_failure(int16_t status, const struct request *request, bool posted)
+{
+    const uint16_t fate = posted ? PEAL_MAY_ARRIVE : PEAL_NEVER_SENT;
+
+    return (struct outcome){.status = status, .flags = request->work.kind == WORK_RECEIVE ? 0 : fate};
+}
+
+/* Marks a request that is not posted to fail with `status`, and not with -ECANCELED. */
+INLINE void request_doom(struct request *request, int16_t status)
+{
+    request->duties |= DUTY_DOOMED;
+    request->outcome = outcome_of_failure(status, request, false);
+}
+
+#endif

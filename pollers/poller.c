@@ -1,0 +1,196 @@
+/* A poller's life, and the loop of one that has a thread of its own. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "pollers/patience.h"
+#include "pollers/queue.h"
+#include "pollers/roster.h"
+#include "pollers/thread.h"
+#include "verbs/error.h"
+#include "verbs/pages.h"
+
+enum {
+    FIRST_CQ_ENTRIES = 4096,
+    LAST_PASSES = 1000,
+};
+
+static size_t holds_bytes(const struct poller *poller)
+{
+    return poller->crew->regions.capacity * sizeof *poller->holds.counts;
+}
+
+static void take_sync(struct note *note)
+{
+    struct poller *poller = container_of(note, struct poller, sync.note);
+
+    bulletin_read(&poller->sync);
+    const uint64_t asked = load_acquire(&poller->syncs_asked);
+    poller_drain_rings(poller);
+    /* SYNC: pairs with the asker's load. */
+    store_release(&poller->syncs_done, asked);
+}
+
+uint64_t poller_ask_sync(struct poller *poller)
+{
+    const uint64_t number = atomic_fetch_add(&poller->syncs_asked, 1) + 1;
+
+    bulletin_send(&poller->mailbox, &poller->sync, 1);
+    return number;
+}
+
+static void take_stop(struct note *note)
+{
+    container_of(note, struct poller, stop)->stopping = true;
+}
+
+int poller_open(struct poller *poller, struct crew *crew, int32_t cpu)
+{
+    poller->crew = crew;
+    poller->index = (uint32_t)(poller - crew->pollers);
+    poller->cpu = cpu;
+    poller->mailbox.owner = &poller->sleeper;
+    poller->sync.note.run = take_sync;
+    poller->stop.run = take_stop;
+
+    const int result = poller_idle_open(poller, crew->may_sleep);
+    if (result < 0)
+        return result;
+    poller->holds =
+        (struct region_holds){&crew->regions, pages_alloc(holds_bytes(poller), "a poller's region counts")};
+    return poller->holds.counts ? 0 : -ENOMEM;
+}
+
+/* Every channel has ended by now, and its handler has yet to hear so. */
+static void finish_work(struct poller *poller)
+{
+    for (uint32_t left = LAST_PASSES; left > 0 && (poller_step(poller) || poller->calls.first); left--)
+        continue;
+}
+
+static void *run(void *argument)
+{
+    struct poller *poller = argument;
+    const struct crew *crew = poller->crew;
+    struct patience patience = {0};
+
+    store_relaxed(&poller->owner, this_thread());
+    roster_register_thread();
+    error_prepare();
+    while (likely(!poller->stopping)) {
+        bool worked = poller_step(poller);
+        if (!worked && crew->may_sleep && patience_turn(&patience) &&
+            patience_is_over(&patience, clock_now_ns(), crew->spin_ns))
+            worked = !poller_sleep(poller, PEAL_FOREVER);
+        if (worked)
+            patience = (struct patience){0};
+    }
+    finish_work(poller);
+    return NULL;
+}
+
+int poller_start(struct poller *poller)
+{
+    char name[16];
+    cpu_set_t wanted;
+    cpu_set_t actual;
+
+    snprintf(name, sizeof name, "peal-poller-%u", (poller->index + 1) % 1000);
+    CPU_ZERO(&wanted);
+    CPU_SET((size_t)poller->cpu, &wanted);
+    const int result = thread_start(&poller->thread, name, &wanted, run, poller);
+    if (result < 0 && result != -EINVAL)
+        return result;
+    if (result == 0) {
+        poller->has_thread = true;
+        cpus_count_poller(poller->cpu, 1);
+        if (pthread_getaffinity_np(poller->thread, sizeof actual, &actual) == 0 &&
+            CPU_EQUAL(&wanted, &actual))
+            return 0;
+    }
+    return refuse(EINVAL,
+                  "cannot pin a poller to CPU %d: it is absent, offline, or outside this process's cpuset",
+                  poller->cpu);
+}
+
+void poller_stop(struct poller *poller)
+{
+    if (poller->has_thread) {
+        mailbox_post(&poller->mailbox, &poller->stop);
+        pthread_join(poller->thread, NULL);
+        cpus_count_poller(poller->cpu, -1);
+        poller->has_thread = false;
+    } else if (poller->local) {
+        finish_work(poller);
+    }
+}
+
+void poller_close(struct poller *poller)
+{
+    for (struct engine *engine = load_relaxed(&poller->engines), *older; engine; engine = older) {
+        older = engine->next;
+        engine->provider->engine_close(engine);
+    }
+    free(load_relaxed(&poller->roster));
+    pages_free((void *)poller->holds.counts, holds_bytes(poller));
+    poller_idle_close(poller);
+}
+
+/* A completion queue is never resized. When one is spoken for, the poller gets another of twice the size. */
+int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
+                   struct engine **engine)
+{
+    struct engine_setup setup = {domain,           NULL,
+                                 FIRST_CQ_ENTRIES, poller->crew->channels.capacity - 1,
+                                 poller->epoll_fd, &poller->holds};
+
+    for (*engine = load_relaxed(&poller->engines); *engine; *engine = (*engine)->next) {
+        if ((*engine)->domain != domain)
+            continue;
+        if (completions <= (*engine)->capacity - (*engine)->reserved) {
+            (*engine)->reserved += completions;
+            return 0;
+        }
+        setup.sibling = *engine;
+        setup.capacity = MAX(setup.capacity, 2 * ((*engine)->capacity + 1));
+    }
+
+    /* Devices keep one entry spare, and round up to a power of two. */
+    setup.capacity = MAX(setup.capacity, power_of_two_from(completions + 1)) - 1;
+    if (domain->context)
+        setup.capacity = MIN(setup.capacity, (uint32_t)domain->device.max_cqe);
+    if (setup.capacity < completions)
+        return refuse(EINVAL,
+                      "send_depth and receive_depth add up to %u, and a completion queue of %s holds %u",
+                      completions, domain_name(domain), setup.capacity);
+
+    const int result = domain->provider->engine_open(&setup, engine);
+    if (result < 0)
+        return result;
+    (*engine)->reserved = completions;
+    (*engine)->next = load_relaxed(&poller->engines);
+    /* ENGINE: it is built before the poller can find it. Pairs with poller_step(). */
+    store_release(&poller->engines, *engine);
+    return 0;
+}
+
+bool crew_in_handler(const struct crew *crew)
+{
+    for (uint32_t i = 0; i < crew->poller_count; i++)
+        if (poller_is_mine(&crew->pollers[i]) && crew->pollers[i].in_handler)
+            return true;
+    return false;
+}
+
+bool crew_step_mine(const struct crew *crew, const struct poller *except)
+{
+    bool any = false;
+
+    for (uint32_t i = crew->first_direct; i < crew->poller_count; i++) {
+        struct poller *poller = &crew->pollers[i];
+        if (poller != except && poller_is_mine(poller)) {
+            poller_step(poller);
+            any = true;
+        }
+    }
+    return any;
+}

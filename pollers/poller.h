@@ -1,0 +1,117 @@
+/* A poller: the one thread that posts to its channels and polls its engines. */
+#ifndef PEAL_POLLERS_POLLER_H
+#define PEAL_POLLERS_POLLER_H
+
+#include <peal/runtime.h>
+#include <pthread.h>
+
+#include "pollers/request.h"
+#include "ring/mailbox.h"
+
+/* What a runtime's pollers and queues share. Constant once the runtime is open, but for the tables' slots. */
+struct crew {
+    struct table channels;
+    struct table regions;
+    struct table remotes;
+    struct domains domains;
+    struct poller *pollers;
+    uint32_t poller_count;
+    uint32_t first_direct; /* the pollers from here on have no thread of ours */
+    bool may_sleep;
+    int64_t spin_ns;
+    struct mailbox *control; /* takes the channels' reports */
+};
+
+struct poller_counters {
+    _Atomic uint64_t work_requests;
+    _Atomic uint64_t cqes;
+    _Atomic uint64_t sleeps;
+    _Atomic uint64_t batches[PEAL_BATCH_BUCKETS];
+};
+
+struct poller {
+    /* Other threads read these, and write them only for control work. */
+    struct sleeper sleeper;
+    struct mailbox mailbox;
+    _Atomic(struct roster *) roster;  /* NULL while no queue has rings to it */
+    _Atomic(struct engine *) engines; /* newest first; none leaves before the end */
+    _Atomic uintptr_t owner;          /* the thread that steps it, or 0 */
+    struct crew *crew;
+    struct peal_queue *local;
+    struct region_holds holds;
+    uint32_t index;
+    int32_t cpu;
+    int epoll_fd; /* all that ends its sleep; -1 if it spins */
+    struct bulletin sync;
+    _Atomic uint64_t syncs_asked;
+    _Atomic uint64_t syncs_done;
+
+    /* Only its own thread writes these. */
+    CACHE_ALIGNED struct fifo active; /* channels with something to post */
+    struct fifo stalled;              /* channels that wait for their peer, with no event to tell of it */
+    struct fifo calls;                /* requests for handlers */
+    struct fifo unpublished;          /* ports */
+    struct record *handling;          /* the message that will be released when its handler returns */
+    bool in_handler;
+    bool stopping;
+    struct poller_counters counters;
+    struct alarm wake_alarm;
+    struct alarm nap_alarm;
+
+    /* Its thread, if it has one. */
+    CACHE_ALIGNED pthread_t thread;
+    bool has_thread;
+    struct note stop;
+};
+
+/* In pass.c. One pass; returns whether anything moved. */
+bool poller_step(struct poller *poller);
+/* Rings the doorbells, and publishes what that finished. It calls no handler. */
+void poller_flush(struct poller *poller);
+/* Takes in every operation that was flushed before this call. */
+void poller_drain_rings(struct poller *poller);
+/* Has up to `limit` stalled channels tried again. */
+void poller_retry_stalled(struct poller *poller, uint32_t limit);
+/* Takes every event that an engine had before this call. */
+void poller_drain_engine(struct poller *poller, struct engine *engine);
+
+/* In idle.c. Prepares to sleep on `epoll_fd`, and returns false if it found work instead. */
+bool poller_doze(struct poller *poller);
+/* Waits on `epoll_fd`, and consumes the alarms. */
+void poller_await(struct poller *poller, int64_t timeout_ns);
+/* Both of those. Returns whether it slept. */
+bool poller_sleep(struct poller *poller, int64_t timeout_ns);
+int poller_idle_open(struct poller *poller, bool may_sleep);
+void poller_idle_close(struct poller *poller);
+
+/* In poller.c, for other threads. `cpu` is -1 for a direct poller. Either way, poller_close() may follow. */
+int poller_open(struct poller *poller, struct crew *crew, int32_t cpu);
+int poller_start(struct poller *poller);
+/* Ends its thread. A direct poller, which nobody else may be stepping, finishes its work on this one. */
+void poller_stop(struct poller *poller);
+void poller_close(struct poller *poller);
+/* Finds or makes an engine with room for `completions` more, under the runtime's lock. */
+int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
+                   struct engine **engine);
+
+/*
+ * Once `syncs_done` has reached the number returned, the poller has taken in all that was flushed before the
+ * call, and has seen all that this thread wrote.
+ */
+uint64_t poller_ask_sync(struct poller *poller);
+
+static inline uintptr_t this_thread(void)
+{
+    return (uintptr_t)pthread_self();
+}
+
+static inline bool poller_is_mine(const struct poller *poller)
+{
+    return load_relaxed(&poller->owner) == this_thread();
+}
+
+bool crew_in_handler(const struct crew *crew);
+/* Steps the direct pollers that this thread owns, other than `except`. Returns whether there are any. */
+bool crew_step_mine(const struct crew *crew, const struct poller *except);
+
+#endif

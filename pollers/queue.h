@@ -1,0 +1,168 @@
+/* A queue: one thread's request table, its ports to the pollers, and its cache of completions. */
+#ifndef PEAL_POLLERS_QUEUE_H
+#define PEAL_POLLERS_QUEUE_H
+
+#include "pollers/channel.h"
+
+enum {
+    TICKET_INDEX_BITS = 21, /* a ticket is a generation above its record's index, which is never 0 */
+    QUEUE_DEPTH_MAX = 1 << 20,
+    NO_POLLER = INT32_MAX,
+};
+
+/* What a poller needs of a queue's request table. Constant. */
+struct request_table {
+    struct request *requests;
+    union gather_entry (*lists)[SEGMENTS_MAX];
+    uint32_t keys[DOMAINS_MAX]; /* of the payloads */
+};
+
+/*
+ * The ring pair between one queue and one poller. Each ring has twice the queue's depth. Operations can fill
+ * only half of the submit ring, and releases are held to the other half, so submitting never checks for room.
+ */
+struct port {
+    /* The queue's thread. */
+    CACHE_ALIGNED struct ring_writer submit_writer;
+    struct ring_reader notice_reader;
+    struct sleeper *poller_sleeper; /* NULL if it spins */
+    struct fifo_node dirty_node;
+
+    /* The poller. */
+    CACHE_ALIGNED struct ring_reader submit_reader;
+    struct ring_writer notice_writer;
+    struct sleeper *queue_sleeper; /* NULL if it spins */
+    struct fifo_node unpublished_node;
+    struct fifo overflow; /* finished requests that found the ring full */
+    struct request_table table;
+};
+
+/* One channel's part of a queue. */
+struct share {
+    uint32_t used[2]; /* sends, and receives */
+    uint32_t held;    /* buffers: while there are any, the channel cannot be freed */
+    bool refused;
+};
+
+struct peal_queue {
+    struct crew *crew; /* NULL in a forked child, which sees zeroes here */
+    struct record *free;
+    struct share *shares; /* by channel slot */
+    uint32_t channel_cap;
+    uint32_t local_index; /* of the poller that it is local to, or NO_POLLER */
+    struct poller *local;
+    struct list cache;
+    struct fifo dirty;   /* ports with unpublished submissions */
+    struct port *ports;  /* by poller; the one to `local` has no rings */
+    uint32_t port_count; /* 0 if none has */
+    uint32_t calls_unstepped;
+    struct record *parked; /* releases that found their ring full */
+    struct record *records;
+    uint32_t depth;
+    bool wants_room; /* a submission was refused, and no notice has followed */
+    bool table_refused;
+    bool notifies_room;
+    struct sleeper *sleeper; /* its own, or its poller's */
+    struct request_table table;
+    struct record room;
+
+    struct sleeper own_sleeper;
+    struct registration payloads;
+    size_t memory_bytes;
+    void *owner; /* the runtime's */
+};
+
+/* In queue.c. `local` is NULL for a queue with rings to every poller. The caller adds the ports to rosters.
+ */
+int queue_open(struct crew *crew, struct poller *local, uint32_t depth, bool may_sleep,
+               struct peal_queue **queue);
+void queue_close(struct peal_queue *queue);
+/* The record of a ticket that is owed a completion, or NULL with the message set. */
+struct record *queue_find(const struct peal_queue *queue, int64_t ticket);
+/* These drop what is cached, and what is yet to come: of its own operations, and of one channel's events. */
+void queue_abandon_all(struct peal_queue *queue);
+void queue_mute(struct peal_queue *queue, const struct channel *channel);
+bool queue_is_settled(const struct peal_queue *queue);
+
+/* In reap.c. Moves notices from the rings to the cache, and returns whether there were any. */
+bool queue_collect(struct peal_queue *queue);
+/* Publishes submissions and releases. It rings no doorbell of a local poller. */
+void queue_publish(struct peal_queue *queue);
+/* Drops a record that is cached, held or just finished. */
+void queue_discard(struct peal_queue *queue, struct record *record);
+RARE void queue_room_returned(struct peal_queue *queue, struct share *share);
+RARE int refuse_in_child(void);
+
+static inline uint32_t default_channel_cap(uint32_t depth)
+{
+    return (depth + 3) / 4;
+}
+
+INLINE bool port_has_rings(const struct peal_queue *queue, uint32_t poller_index)
+{
+    return poller_index != queue->local_index;
+}
+
+INLINE struct submission *port_claim(struct peal_queue *queue, struct port *port)
+{
+    if (port->submit_writer.next == port->submit_writer.published)
+        fifo_push(&queue->dirty, &port->dirty_node);
+    return ring_claim(&port->submit_writer);
+}
+
+INLINE struct record *record_in(struct list *node)
+{
+    return container_of(node, struct record, node);
+}
+
+/* For stacks of records, which are linked through `node.next`. */
+INLINE void record_push(struct record **top, struct record *record)
+{
+    record->node.next = (struct list *)(void *)*top;
+    *top = record;
+}
+
+INLINE struct record *record_below(const struct record *record)
+{
+    return (struct record *)(void *)record->node.next;
+}
+
+INLINE void record_free(struct peal_queue *queue, struct record *record)
+{
+    struct share *share = &queue->shares[id_index(record->completion.channel.id)];
+
+    share->used[record->completion.kind == PEAL_RECEIVE]--;
+    record->state = RECORD_FREE;
+    record_push(&queue->free, record);
+    if (unlikely(queue->wants_room))
+        queue_room_returned(queue, share);
+}
+
+INLINE void record_fill(struct record *record, struct outcome outcome)
+{
+    struct peal_completion *completion = &record->completion;
+
+    if (completion->kind >= PEAL_RECEIVE)
+        completion->length = outcome.value;
+    else
+        completion->value = outcome.value;
+    completion->immediate = outcome.immediate;
+    completion->status = outcome.status;
+    completion->flags = outcome.flags;
+}
+
+/* On the queue's thread. */
+INLINE void record_complete(struct peal_queue *queue, struct record *record, struct outcome outcome)
+{
+    if (record->state == RECORD_QUIET && likely(outcome.status == 0)) {
+        record_free(queue, record);
+    } else if (unlikely(record->state == RECORD_ABANDONED)) {
+        queue_discard(queue, record);
+    } else {
+        record_fill(record, outcome);
+        record->state = RECORD_CACHED;
+        list_append(&queue->cache, &record->node);
+    }
+}
+
+#endif

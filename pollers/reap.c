@@ -1,0 +1,260 @@
+/* Flushing, reaping and releasing, on the queue's thread. None of it waits: wait.c does. */
+#include "pollers/reap.h"
+
+#include "verbs/error.h"
+
+enum {
+    BUFFER_INDEX_MASK = 0xffff, /* a buffer's name is a count of its deliveries above its index */
+};
+
+/* Releasing. */
+
+static bool return_over_ring(struct peal_queue *queue, struct record *record)
+{
+    const uint64_t id = record->completion.channel.id;
+    struct port *port = &queue->ports[load_relaxed(&channel_at(queue->crew, id)->poller_index)];
+
+    if (unlikely(!ring_below(&port->submit_writer, port->submit_writer.mask / 2)))
+        return false;
+
+    struct submission *entry = port_claim(queue, port);
+    entry->kind = SUBMISSION_RETURN;
+    entry->channel = id;
+    entry->returned = record->request;
+    return true;
+}
+
+/* Gives a buffer or an event back to its channel, which lasts until they are all back. */
+INLINE void record_return(struct peal_queue *queue, struct channel *channel, struct record *record)
+{
+    if (!port_has_rings(queue, load_relaxed(&channel->poller_index)))
+        channel_take_back(queue->local, channel, record->request);
+    else if (unlikely(!return_over_ring(queue, record)))
+        record_push(&queue->parked, record);
+}
+
+void queue_discard(struct peal_queue *queue, struct record *record)
+{
+    if (record->completion.kind < PEAL_MESSAGE)
+        record_free(queue, record);
+    else
+        record_return(queue, channel_at(queue->crew, record->completion.channel.id), record);
+}
+
+INLINE void record_hold(struct peal_queue *queue, struct record *record)
+{
+    record->state = RECORD_HELD;
+    queue->shares[id_index(record->completion.channel.id)].held++;
+}
+
+int peal_keep(struct peal_queue *local, const struct peal_completion *message)
+{
+    struct record *record = local->local ? local->local->handling : NULL;
+
+    if (unlikely(!record || !message || record->completion.kind != PEAL_MESSAGE ||
+                 message->data != record->completion.data))
+        return refuse(EINVAL,
+                      "only the message that a handler is being called with can be kept, and only once");
+    local->local->handling = NULL;
+    record_hold(local, record);
+    return 0;
+}
+
+static RARE int release_unheld(struct peal_queue *queue, const struct peal_completion *message)
+{
+    const struct record *handling = queue->local ? queue->local->handling : NULL;
+
+    if (handling && message && message->kind == PEAL_MESSAGE && message->data == handling->completion.data &&
+        message->buffer == handling->completion.buffer && peal_keep(queue, message) == 0)
+        return 0;
+    return refuse(EINVAL, "this queue does not hold that buffer: it is released already, or is not a "
+                          "PEAL_MESSAGE of this queue");
+}
+
+INLINE struct record *find_held(const struct peal_queue *queue, const struct peal_completion *message)
+{
+    const uint32_t slot = id_index(message->channel.id);
+    const uint32_t index = message->buffer & BUFFER_INDEX_MASK;
+
+    /* Only a channel that has lent this queue a buffer is sure to be there. */
+    if (unlikely(message->kind != PEAL_MESSAGE || slot >= queue->crew->channels.capacity ||
+                 queue->shares[slot].held == 0))
+        return NULL;
+
+    const struct channel *channel = channel_at(queue->crew, slot);
+    if (unlikely(index >= load_relaxed(&channel->buffer_count)))
+        return NULL;
+
+    struct record *record = &channel->records[index];
+    const bool same =
+        record->completion.channel.id == message->channel.id && record->completion.buffer == message->buffer;
+    return likely(same && record->state == RECORD_HELD) ? record : NULL;
+}
+
+int peal_release(struct peal_queue *queue, const struct peal_completion *message)
+{
+    if (unlikely(!queue->crew))
+        return refuse_in_child();
+
+    struct record *record = likely(message) ? find_held(queue, message) : NULL;
+    if (unlikely(!record)) {
+        /* A handler may release the message that it has not kept. */
+        const int result = release_unheld(queue, message);
+        if (result < 0 || !(record = find_held(queue, message)))
+            return result;
+    }
+
+    const uint64_t id = record->completion.channel.id;
+    queue->shares[id_index(id)].held--;
+    record->state = RECORD_PENDING;
+    record->completion.buffer += BUFFER_INDEX_MASK + 1;
+    record_return(queue, channel_at(queue->crew, id), record);
+    return 0;
+}
+
+/* Flushing. */
+
+static RARE void retry_parked(struct peal_queue *queue)
+{
+    for (struct record *record; (record = queue->parked);) {
+        struct record *below = record_below(record);
+        if (!return_over_ring(queue, record))
+            break;
+        queue->parked = below;
+    }
+}
+
+void queue_publish(struct peal_queue *queue)
+{
+    if (unlikely(queue->parked))
+        retry_parked(queue);
+    for (struct fifo_node *node; (node = fifo_pop(&queue->dirty));) {
+        struct port *port = container_of(node, struct port, dirty_node);
+        ring_publish(&port->submit_writer);
+        if (port->poller_sleeper)
+            sleeper_wake(port->poller_sleeper);
+    }
+}
+
+void peal_flush(struct peal_queue *queue)
+{
+    if (queue->port_count > 0)
+        queue_publish(queue);
+    if (queue->local)
+        poller_flush(queue->local);
+}
+
+/* Reaping. */
+
+bool queue_collect(struct peal_queue *queue)
+{
+    bool any = false;
+
+    for (uint32_t i = 0; i < queue->port_count; i++) {
+        struct port *port = &queue->ports[i];
+        const struct notice *notice = port_has_rings(queue, i) ? ring_take(&port->notice_reader) : NULL;
+        if (!notice)
+            continue;
+        /* No more than a ring's worth can come, since no room is returned meanwhile. */
+        do
+            record_complete(queue, notice->record, notice->outcome);
+        while ((notice = ring_take(&port->notice_reader)));
+        /* A poller that found the ring full may have gone to sleep on it. */
+        if (unlikely(ring_return_room(&port->notice_reader)) && port->poller_sleeper)
+            sleeper_wake(port->poller_sleeper);
+        any = true;
+    }
+    return any;
+}
+
+void queue_room_returned(struct peal_queue *queue, struct share *share)
+{
+    if (!share->refused && !queue->table_refused)
+        return;
+    /* Other channels may have been refused too, so `wants_room` stays. */
+    share->refused = queue->table_refused = false;
+    if (queue->room.state != RECORD_CACHED) {
+        queue->room.state = RECORD_CACHED;
+        list_append(&queue->cache, &queue->room.node);
+    }
+}
+
+static RARE void take_event(struct peal_queue *queue, struct record *record)
+{
+    record->state = RECORD_FREE;
+    if (record == &queue->room)
+        return;
+    /* It may be the last thing that its channel waits for, so it goes back now. */
+    queue_discard(queue, record);
+    queue_publish(queue);
+}
+
+INLINE void take(struct peal_queue *queue, struct record *record, struct peal_completion *completion)
+{
+    list_remove(&record->node);
+    *completion = record->completion;
+    if (record->completion.kind < PEAL_MESSAGE)
+        record_free(queue, record);
+    else if (likely(record->completion.kind == PEAL_MESSAGE))
+        record_hold(queue, record);
+    else
+        take_event(queue, record);
+}
+
+/* A poller whose cache is never empty would otherwise never be stepped, and would starve its peers. */
+INLINE void flush_and_look(struct peal_queue *queue, bool has_result)
+{
+    if (queue->dirty.first || unlikely(queue->parked))
+        queue_publish(queue);
+    if (!has_result || unlikely(++queue->calls_unstepped == CALLS_PER_STEP)) {
+        queue->calls_unstepped = 0;
+        queue_advance(queue);
+    } else if (queue->local && queue->local->active.first) {
+        poller_flush(queue->local);
+    }
+}
+
+int peal_reap(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
+              int64_t timeout_ns)
+{
+    size_t count = 0;
+
+    if (unlikely(!queue->crew))
+        return refuse_in_child();
+    if (unlikely(!completions && capacity > 0))
+        return refuse(EINVAL, "the array for the completions is NULL");
+    flush_and_look(queue, !list_is_empty(&queue->cache) && capacity > 0);
+    if (list_is_empty(&queue->cache) && timeout_ns != 0 && capacity > 0) {
+        const int result = queue_await(queue, NULL, timeout_ns);
+        if (unlikely(result < 0))
+            return result == -ETIME ? 0 : result;
+    }
+    for (; count < capacity && !list_is_empty(&queue->cache); count++)
+        take(queue, record_in(queue->cache.next), &completions[count]);
+    return (int)count;
+}
+
+int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *completion,
+              int64_t timeout_ns)
+{
+    struct peal_completion unwanted;
+
+    if (unlikely(!queue->crew))
+        return refuse_in_child();
+
+    struct record *record = queue_find(queue, ticket);
+    if (unlikely(!record))
+        return -ENOENT;
+    flush_and_look(queue, record->state == RECORD_CACHED);
+    if (record->state != RECORD_CACHED || record->completion.ticket != ticket) {
+        const int result = queue_await(queue, &(struct awaited){record, ticket}, timeout_ns);
+        if (unlikely(result < 0))
+            return result;
+    }
+
+    const int status = record->completion.status;
+    take(queue, record, completion ? completion : &unwanted);
+    if (unlikely(status < 0))
+        error_set(peal_status_text(status));
+    return status;
+}

@@ -1,0 +1,88 @@
+/* peal's one use of liburcu. The bp flavour asks nothing of a host that uses liburcu too. */
+#include "pollers/roster.h"
+
+#include <stdlib.h>
+#include <urcu/urcu-bp.h>
+
+#include "verbs/error.h"
+
+#if defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define __SANITIZE_THREAD__ 1
+#endif
+#endif
+
+/* ThreadSanitizer cannot see liburcu's barriers, so it is told what they mean. */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+static char grace_period;
+#define annotate_leave() __tsan_release(&grace_period)
+#define annotate_synchronized() __tsan_acquire(&grace_period)
+#else
+#define annotate_leave() ((void)0)
+#define annotate_synchronized() ((void)0)
+#endif
+
+void roster_register_thread(void)
+{
+    urcu_bp_register_thread();
+}
+
+void roster_enter(void)
+{
+    urcu_bp_read_lock();
+}
+
+void roster_leave(void)
+{
+    annotate_leave();
+    urcu_bp_read_unlock();
+}
+
+void roster_synchronize(void)
+{
+    urcu_bp_synchronize_rcu();
+    annotate_synchronized();
+}
+
+static int replace(struct poller *poller, struct port *added, const struct port *removed,
+                   struct fifo *replaced)
+{
+    struct roster *old = load_relaxed(&poller->roster);
+    const uint32_t old_count = old ? old->count : 0;
+    struct roster *fresh = malloc(sizeof *fresh + (old_count + 1) * sizeof(void *));
+
+    if (!fresh)
+        return refuse(ENOMEM, "no memory for a poller's table of queues");
+    fresh->count = 0;
+    for (uint32_t i = 0; i < old_count; i++)
+        if (old->ports[i] != removed)
+            fresh->ports[fresh->count++] = old->ports[i];
+    if (added)
+        fresh->ports[fresh->count++] = added;
+    if (fresh->count == 0) {
+        free(fresh);
+        fresh = NULL;
+    }
+    /* ROSTER: the table and its ports are built before the poller can find them. Pairs with pass.c. */
+    store_release(&poller->roster, fresh);
+    if (old)
+        fifo_push(replaced, &old->node);
+    return 0;
+}
+
+int roster_add(struct poller *poller, struct port *port, struct fifo *replaced)
+{
+    return replace(poller, port, NULL, replaced);
+}
+
+int roster_remove(struct poller *poller, const struct port *port, struct fifo *replaced)
+{
+    return replace(poller, NULL, port, replaced);
+}
+
+void roster_free_all(struct fifo *replaced)
+{
+    for (struct fifo_node *node; (node = fifo_pop(replaced));)
+        free(container_of(node, struct roster, node));
+}

@@ -1,0 +1,36 @@
+/*
+ * The table of ports that a poller serves. It is replaced whole and published with liburcu, so a queue can
+ * come or go without a word with any poller, even one that nobody is stepping.
+ *
+ * Only pollers read it, and never while a handler runs: no application code can hold up a grace period.
+ */
+#ifndef PEAL_POLLERS_ROSTER_H
+#define PEAL_POLLERS_ROSTER_H
+
+#include "pollers/poller.h"
+
+struct roster {
+    struct fifo_node node; /* once replaced */
+    uint32_t count;
+    struct port *ports[];
+};
+
+/* Registers this thread with liburcu now, which would otherwise map memory during its first pass. */
+void roster_register_thread(void);
+
+/* Between these, the roster and every port that has been on it stay allocated. */
+void roster_enter(void);
+void roster_leave(void);
+
+/*
+ * Under the runtime's lock. Each returns 0 or -ENOMEM, and adds the old table to `replaced`. Removing a port
+ * that is not there does nothing.
+ */
+int roster_add(struct poller *poller, struct port *port, struct fifo *replaced);
+int roster_remove(struct poller *poller, const struct port *port, struct fifo *replaced);
+
+/* Waits out a grace period, which interrupts every core that the process runs on. */
+void roster_synchronize(void);
+void roster_free_all(struct fifo *replaced);
+
+#endif
