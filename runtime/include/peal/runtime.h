@@ -38,7 +38,7 @@ struct peal_config {
     uint32_t ring_pollers;      /**< Without `cpus`: how many, on cores that peal picks. */
     uint32_t direct_pollers;    /**< Pollers without a thread, each stepped by the holder of its queue. */
     uint32_t queue_depth;       /**< Of each poller's local queue, and the default of the others (1,024). */
-    uint32_t max_channels;      /**< 8,192; at most 65,536. */
+    uint32_t max_channels;      /**< 8,192; at most 65,535. */
     uint32_t max_regions;       /**< Of regions, and of remotes (16,384). */
     uint32_t reserved;          /**< Zero. */
     int64_t spin_ns;            /**< How long an adaptive party spins before it sleeps (50 microseconds). */

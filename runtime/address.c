@@ -1,0 +1,105 @@
+/* The text form of addresses. */
+#include "runtime/address.h"
+
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "verbs/error.h"
+
+enum {
+    SHM_NAME_MAX = 80,
+};
+
+static const char *after_prefix(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+static bool take_name(struct address *address, const char *name, size_t length, size_t limit)
+{
+    for (size_t i = 0; i < length; i++)
+        if ((unsigned char)name[i] <= ' ' || name[i] == 0x7f)
+            return false;
+    if (length == 0 || length > limit)
+        return false;
+    memcpy(address->name, name, length);
+    return true;
+}
+
+static int parse_host_and_port(struct address *address, const char *text, const char *host)
+{
+    const bool bracketed = *host == '[';
+    const char *end = strchr(host, bracketed ? ']' : ':');
+    const char *colon = end && bracketed ? end + 1 : end;
+
+    host += bracketed;
+    if (!end || *colon != ':' || strchr(colon + 1, ':') ||
+        !take_name(address, host, (size_t)(end - host), sizeof address->name - 1))
+        return refuse(EINVAL, "\"%.200s\" must be rdma://HOST:PORT, with an IPv6 host in brackets", text);
+
+    const char *digits = colon + 1;
+    const unsigned long port = strtoul(digits, NULL, 10);
+    if (!*digits || digits[strspn(digits, "0123456789")] || port > UINT16_MAX)
+        return refuse(EINVAL, "the port in \"%.200s\" must be a number from 0 to 65535", text);
+    address->port = (uint16_t)port;
+    return 0;
+}
+
+int address_parse(struct address *address, const char *text)
+{
+    const char *rest;
+
+    *address = (struct address){0};
+    if (!text)
+        return refuse(EINVAL, "the address is NULL");
+    if ((rest = after_prefix(text, "rdma://")))
+        return parse_host_and_port(address, text, rest);
+    if (!(rest = after_prefix(text, "shm://")))
+        return refuse(EINVAL, "\"%.200s\" is not an address: use shm://NAME or rdma://HOST:PORT", text);
+    address->is_shm = true;
+    if (!take_name(address, rest, strlen(rest), SHM_NAME_MAX))
+        return refuse(EINVAL, "the name in \"%.200s\" must have 1 to %d bytes, and no spaces", text,
+                      SHM_NAME_MAX);
+    return 0;
+}
+
+int address_resolve(struct address *address)
+{
+    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    struct addrinfo *found;
+    char port[8];
+
+    if (address->is_shm) {
+        address->choices[address->choice_count++] = socket_local_address("listener", address->name);
+        return 0;
+    }
+    snprintf(port, sizeof port, "%u", address->port);
+    const int cause = getaddrinfo(address->name, port, &hints, &found);
+    if (cause != 0)
+        return refuse(EHOSTUNREACH, "cannot resolve the host %s: %s", address->name, gai_strerror(cause));
+    for (const struct addrinfo *one = found; one && address->choice_count < ADDRESS_CHOICES_MAX;
+         one = one->ai_next) {
+        struct socket_address *choice = &address->choices[address->choice_count++];
+        memcpy(&choice->storage, one->ai_addr, one->ai_addrlen);
+        choice->length = one->ai_addrlen;
+    }
+    freeaddrinfo(found);
+    return 0;
+}
+
+void address_describe(const struct address *address, int fd, char text[ADDRESS_TEXT_MAX])
+{
+    struct sockaddr_in6 bound = {0}; /* the port is at the same place for IPv4 */
+    socklen_t length = sizeof bound;
+    const bool brackets = strchr(address->name, ':') != NULL;
+
+    if (address->is_shm) {
+        snprintf(text, ADDRESS_TEXT_MAX, "shm://%s", address->name);
+        return;
+    }
+    (void)getsockname(fd, (struct sockaddr *)&bound, &length);
+    snprintf(text, ADDRESS_TEXT_MAX, "rdma://%s%s%s:%u", brackets ? "[" : "", address->name,
+             brackets ? "]" : "", ntohs(bound.sin6_port));
+}

@@ -1,0 +1,81 @@
+/* The control side of a channel: who its peer is, and how far its set-up and teardown have come. */
+#ifndef PEAL_RUNTIME_CONNECTION_H
+#define PEAL_RUNTIME_CONNECTION_H
+
+#include <netinet/in.h>
+
+#include "runtime/runtime.h"
+
+/* Under the runtime's lock, but for what is constant or marked as the control thread's. */
+struct connection {
+    struct list node;
+    struct peal_runtime *runtime;
+    struct channel *channel;
+    struct peal_channel handle;
+    struct peal_queue *queue; /* takes its events */
+    struct endpoint local;
+
+    bool handshaking;
+    bool joined;
+    bool connected;
+    bool has_peal_peer;
+    bool destroyed; /* its queue pair is; no order may be sent from now on */
+    struct runtime_id peer;
+    uint32_t peer_domain;
+    struct link *link;   /* shm */
+    struct watch socket; /* rdma://: its end says that the peer has gone */
+    struct list remotes;
+    int64_t drain_ns;
+
+    /* While it is pinned, its queue pair is left alone and the poller's reports are put off. */
+    uint32_t pins;
+    uint32_t postponed;
+    struct timer timer; /* the control thread's */
+};
+
+struct connection_request {
+    const struct peal_channel_options *options; /* read already */
+    const struct domain *domain;
+    const struct in6_addr *route; /* may be NULL */
+    struct poller *preferred;     /* may be NULL */
+    bool tentative;               /* the application hears nothing of it unless it starts */
+    bool accepted;
+};
+
+/* In connection.c. The new connection is pinned. */
+int connection_open(struct peal_runtime *runtime, const struct connection_request *request,
+                    struct connection **connection);
+/* Refuses options that no channel in this domain could have. */
+int connection_check_options(const struct peal_runtime *runtime, const struct peal_channel_options *options,
+                             const struct domain *domain);
+/* The direct poller that this thread steps, or NULL. */
+struct poller *runtime_my_poller(const struct peal_runtime *runtime);
+/* Under the lock. NULL, with the message set, once the channel has begun to end. */
+struct connection *connection_find(struct peal_runtime *runtime, struct peal_channel handle);
+int connection_pin(struct peal_runtime *runtime, struct peal_channel handle, struct connection **connection);
+void connection_unpin(struct connection *connection);
+/* Frees all that connection_open() made. No poller may be using the channel. */
+void connection_free(struct connection *connection);
+
+/* In handshake.c, on a pinned connection. It can receive once it has joined its peer. */
+int connection_join(struct connection *connection, const struct endpoint *peer);
+/* Unpins it, having started it if `result` is 0 and ended it if not. It owns `fd`, the greeting's socket or
+ * -1. */
+void connection_conclude(struct connection *connection, int fd, int result);
+
+/* In teardown.c. The first four are under the lock. */
+void connection_order(struct connection *connection, uint32_t orders);
+void connection_fail(struct connection *connection, int cause);
+/* Returns false if it was ending already. */
+bool connection_end(struct connection *connection, int64_t drain_ns);
+/* The same, and it shortens a longer drain that has begun. */
+void connection_cut_short(struct connection *connection, int64_t drain_ns);
+/* On a pinned connection, which owns the socket from here on. */
+void connection_watch_socket(struct connection *connection, int fd);
+void connection_take_reports(struct note *note);
+void connections_free_all(struct peal_runtime *runtime);
+
+/* In remotes.c. */
+void remotes_free_all(struct connection *connection);
+
+#endif

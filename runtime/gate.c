@@ -1,0 +1,132 @@
+/* Accepts connections, and ends those that outstay their time. Runs on the control thread. */
+#include "runtime/gate.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "runtime/socket.h"
+
+enum {
+    VISITORS_MAX = 256,
+    PAUSE_NS = 100000000,
+};
+
+int visitor_admit(struct visitor *visitor)
+{
+    const int fd = visitor->watch.fd;
+
+    control_unwatch(visitor->gate->control, &visitor->watch);
+    timer_cancel(&visitor->timer);
+    list_remove(&visitor->node);
+    visitor->gate->visitor_count--;
+    free(visitor);
+    return fd;
+}
+
+void visitor_dismiss(struct visitor *visitor)
+{
+    if (visitor->gate->on_dismiss)
+        visitor->gate->on_dismiss(visitor);
+    socket_close(visitor_admit(visitor));
+}
+
+static struct visitor *visitor_in(struct list *node)
+{
+    return container_of(node, struct visitor, node);
+}
+
+static void hear(struct watch *watch)
+{
+    struct visitor *visitor = container_of(watch, struct visitor, watch);
+
+    visitor->gate->hear(visitor);
+}
+
+static void outstayed(struct timer *timer)
+{
+    visitor_dismiss(container_of(timer, struct visitor, timer));
+}
+
+static void greet(struct gate *gate, int fd)
+{
+    struct visitor *visitor = socket_check_peer(fd) == 0 ? calloc(1, gate->visitor_bytes) : NULL;
+
+    if (!visitor) {
+        socket_close(fd);
+        return;
+    }
+    /* An honest visitor is done in moments, so the oldest is the least likely to be one. */
+    if (gate->visitor_count == VISITORS_MAX)
+        visitor_dismiss(visitor_in(gate->visitors.next));
+    visitor->watch = (struct watch){fd, hear};
+    visitor->gate = gate;
+    list_append(&gate->visitors, &visitor->node);
+    gate->visitor_count++;
+    timer_start(gate->control, &visitor->timer, gate->timeout_ns, outstayed);
+    if (control_watch(gate->control, &visitor->watch, EPOLLIN) < 0)
+        visitor_dismiss(visitor);
+    else
+        gate->hear(visitor);
+}
+
+static void resume(struct timer *timer)
+{
+    struct gate *gate = container_of(timer, struct gate, pause);
+
+    if (control_watch(gate->control, &gate->watch, EPOLLIN) < 0 && errno != EEXIST)
+        timer_start(gate->control, timer, PAUSE_NS, resume);
+}
+
+static bool accept_one(struct gate *gate)
+{
+    const int fd = accept4(gate->watch.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+    if (fd >= 0) {
+        greet(gate, fd);
+    } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
+        /* The caller stays in the backlog, and would keep this thread spinning. */
+        control_unwatch(gate->control, &gate->watch);
+        timer_start(gate->control, &gate->pause, PAUSE_NS, resume);
+    }
+    return fd >= 0;
+}
+
+static void knock(struct watch *watch)
+{
+    accept_one(container_of(watch, struct gate, watch));
+}
+
+void gate_catch_up(struct gate *gate)
+{
+    list_for_each (node, &gate->visitors)
+        gate->hear(visitor_in(node));
+    for (int left = SOMAXCONN; left > 0 && accept_one(gate); left--)
+        continue;
+}
+
+int gate_open(struct gate *gate, int listening_fd)
+{
+    gate->watch = (struct watch){listening_fd, knock};
+    list_init(&gate->visitors);
+
+    const int result = control_watch(gate->control, &gate->watch, EPOLLIN);
+    if (result < 0) {
+        close(listening_fd);
+        gate->control = NULL;
+    }
+    return result;
+}
+
+void gate_close(struct gate *gate)
+{
+    if (!gate->control)
+        return;
+    list_for_each (node, &gate->visitors)
+        visitor_dismiss(visitor_in(node));
+    timer_cancel(&gate->pause);
+    control_unwatch(gate->control, &gate->watch);
+    socket_close(gate->watch.fd);
+    gate->control = NULL;
+}

@@ -1,0 +1,233 @@
+/* Joins a prepared channel to its peer's endpoint, on the calling thread. It never waits for the peer. */
+#include <string.h>
+
+#include "runtime/connection.h"
+#include "runtime/links.h"
+#include "runtime/socket.h"
+#include "verbs/error.h"
+#include "verbs/gid.h"
+#include "verbs/nic.h"
+
+static int claim(struct connection *connection)
+{
+    runtime_lock(connection->runtime);
+    const bool taken = connection->handshaking;
+    connection->handshaking = true;
+    runtime_unlock(connection->runtime);
+    return taken ? refuse(EISCONN, "this channel has had its handshake") : 0;
+}
+
+static int join_shm(struct connection *connection, const struct endpoint *peer, struct terms *terms)
+{
+    struct channel *channel = connection->channel;
+
+    terms->max_message = UINT64_MAX;
+    terms->read_depth = SHM_READ_DEPTH;
+    runtime_lock(connection->runtime);
+    const int result = link_refer(connection->runtime, channel->poller, peer, &connection->link);
+    if (result == 0)
+        shm_pair_bind(&channel->pair, link_transport(connection->link), peer->shm.address,
+                      peer->receive_size > 0);
+    else
+        connection->handshaking = false;
+    runtime_unlock(connection->runtime);
+    return result;
+}
+
+static int join_nic(struct connection *connection, const struct endpoint *peer, struct terms *terms)
+{
+    struct nic_terms agreed;
+    const int result = nic_pair_connect(&connection->channel->pair, &connection->local, &peer->nic,
+                                        terms->has_credits, &agreed);
+
+    terms->max_message = agreed.max_message;
+    terms->mtu = agreed.mtu;
+    terms->read_depth = agreed.read_depth;
+    terms->credit_word = (struct window){.address = peer->nic.credit_address, .key = peer->nic.credit_key};
+    if (result < 0) {
+        /* The queue pair is half-way between two states. */
+        runtime_lock(connection->runtime);
+        connection_fail(connection, -EIO);
+        runtime_unlock(connection->runtime);
+    }
+    return result;
+}
+
+static int join(struct connection *connection, const struct endpoint *peer, bool is_peal)
+{
+    struct channel *channel = connection->channel;
+    struct terms terms = {.has_credits = is_peal, .credits = peer->credits};
+    int result = claim(connection);
+
+    if (result == 0)
+        result = channel->domain == DOMAIN_SHM ? join_shm(connection, peer, &terms)
+                                               : join_nic(connection, peer, &terms);
+    if (result < 0)
+        return result;
+
+    const uint64_t max_send = MIN(load_relaxed(&channel->max_send), terms.max_message);
+    store_relaxed(&channel->max_send, peer->receive_size ? MIN(max_send, peer->receive_size) : max_send);
+    runtime_lock(connection->runtime);
+    channel->terms = terms;
+    connection->joined = true;
+    connection->has_peal_peer = is_peal;
+    connection->peer = peer->runtime;
+    connection->peer_domain = peer->domain;
+    runtime_unlock(connection->runtime);
+    return 0;
+}
+
+static bool is_own_endpoint(const struct endpoint *local, const struct endpoint *peer)
+{
+    return runtime_id_equal(&local->runtime, &peer->runtime) && local->domain == peer->domain &&
+           local->shm.address == peer->shm.address && local->nic.qp_number == peer->nic.qp_number;
+}
+
+int connection_join(struct connection *connection, const struct endpoint *peer)
+{
+    const struct endpoint *local = &connection->local;
+
+    if (peer->fabric != local->fabric)
+        return refuse(EINVAL, "the peer's channel is on %s, and this one on %s", fabric_name(peer->fabric),
+                      fabric_name(local->fabric));
+    if (is_own_endpoint(local, peer))
+        return refuse(EINVAL, "this is the channel's own endpoint, and not its peer's");
+    if (local->fabric == FABRIC_ROCE && gid_is_ipv4(local->nic.gid) != gid_is_ipv4(peer->nic.gid))
+        return refuse(
+            EINVAL,
+            "one end has an IPv4 GID and the other an IPv6 one; give both ports an address of one kind");
+    return join(connection, peer, true);
+}
+
+static void start(struct connection *connection)
+{
+    runtime_lock(connection->runtime);
+    connection->connected = true;
+    connection_order(connection, ORDER_START);
+    runtime_unlock(connection->runtime);
+}
+
+void connection_conclude(struct connection *connection, int fd, int result)
+{
+    if (result == 0) {
+        start(connection);
+    } else {
+        runtime_lock(connection->runtime);
+        connection_end(connection, 0);
+        runtime_unlock(connection->runtime);
+    }
+    /* A shm channel hears of its peer's end through its link. */
+    if (result == 0 && connection->local.fabric != FABRIC_SHM)
+        connection_watch_socket(connection, fd);
+    else
+        socket_close(fd);
+    connection_unpin(connection);
+}
+
+int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options *given,
+                 struct peal_channel *handle)
+{
+    struct peal_channel_options options;
+    struct connection *connection = NULL;
+    int result =
+        handle ? runtime_check_may_block(runtime) : refuse(EINVAL, "the place for the channel is NULL");
+
+    if (result < 0 || (result = channel_options_read(&options, given)) < 0)
+        return result;
+
+    const struct domain *domain = options.flags & PEAL_SAME_HOST ? &runtime->crew.domains.all[DOMAIN_SHM]
+                                                                 : runtime_default_domain(runtime);
+    result = connection_open(
+        runtime, &(struct connection_request){&options, domain, .preferred = runtime_my_poller(runtime)},
+        &connection);
+    if (result < 0)
+        return result;
+    *handle = connection->handle;
+    connection_unpin(connection);
+    return 0;
+}
+
+int peal_endpoint(struct peal_runtime *runtime, struct peal_channel handle, void *endpoint, size_t capacity)
+{
+    struct connection *connection = NULL;
+    int result = connection_pin(runtime, handle, &connection);
+
+    if (result < 0)
+        return result;
+    result = endpoint_encode(&connection->local, endpoint, capacity);
+    connection_unpin(connection);
+    return result;
+}
+
+static int finish_handshake(struct connection *connection, int result)
+{
+    if (result == 0)
+        start(connection);
+    connection_unpin(connection);
+    return result;
+}
+
+int peal_handshake(struct peal_runtime *runtime, struct peal_channel handle, const void *endpoint,
+                   size_t length)
+{
+    struct connection *connection = NULL;
+    struct endpoint peer;
+    int result = runtime_check_may_block(runtime);
+
+    if (result < 0 || (result = endpoint_decode(&peer, endpoint, length)) < 0 ||
+        (result = connection_pin(runtime, handle, &connection)) < 0)
+        return result;
+    return finish_handshake(connection, connection_join(connection, &peer));
+}
+
+static int check_on_nic(const struct connection *connection)
+{
+    return connection->local.fabric == FABRIC_SHM
+               ? refuse(EINVAL, "this channel is on shm, and has no queue pair")
+               : 0;
+}
+
+int peal_endpoint_verbs(struct peal_runtime *runtime, struct peal_channel handle,
+                        struct peal_verbs_endpoint *given)
+{
+    struct connection *connection = NULL;
+    int result = connection_pin(runtime, handle, &connection);
+
+    if (result < 0)
+        return result;
+
+    const struct nic_endpoint *nic = &connection->local.nic;
+    struct peal_verbs_endpoint endpoint = {.qp_number = nic->qp_number,
+                                           .psn = nic->psn,
+                                           .mtu = nic->mtu,
+                                           .read_depth = nic->read_depth,
+                                           .lid = nic->lid};
+    memcpy(endpoint.gid, nic->gid, sizeof endpoint.gid);
+    result = check_on_nic(connection);
+    connection_unpin(connection);
+    return result < 0 ? result : sized_write(given, &endpoint, sizeof endpoint, "peal_verbs_endpoint");
+}
+
+int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_channel handle,
+                         const struct peal_verbs_endpoint *given)
+{
+    struct connection *connection = NULL;
+    struct peal_verbs_endpoint plain;
+    int result = runtime_check_may_block(runtime);
+
+    if (result < 0 || (result = sized_read(&plain, sizeof plain, given, "peal_verbs_endpoint")) < 0 ||
+        (result = connection_pin(runtime, handle, &connection)) < 0)
+        return result;
+
+    const struct nic_endpoint *local = &connection->local.nic;
+    struct endpoint peer = {.nic = {.qp_number = plain.qp_number,
+                                    .psn = plain.psn,
+                                    .mtu = plain.mtu ? plain.mtu : local->mtu,
+                                    .read_depth = MAX(plain.read_depth, 1),
+                                    .max_message = local->max_message,
+                                    .lid = plain.lid}};
+    memcpy(peer.nic.gid, plain.gid, sizeof plain.gid);
+    if ((result = check_on_nic(connection)) == 0 && (result = nic_endpoint_check(&peer.nic)) == 0)
+        result = join(connection, &peer, false);
+    return finish_handshake(connection, result);
+}

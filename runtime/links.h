@@ -1,0 +1,29 @@
+/* Which shm links a runtime has. One lasts until its peer or its runtime ends, whatever its channels do. */
+#ifndef PEAL_RUNTIME_LINKS_H
+#define PEAL_RUNTIME_LINKS_H
+
+#include "runtime/runtime.h"
+#include "verbs/shm/link.h"
+
+struct link;
+
+/* How a dialing poller names itself and the poller that it wants. */
+struct link_offer {
+    uint32_t format;
+    struct runtime_id from;
+    uint32_t from_poller;
+    uint32_t to_poller;
+};
+
+/* Under the lock. Finds the link from a poller to a peer's, dialing if this side has not. */
+int link_refer(struct peal_runtime *runtime, struct poller *poller, const struct endpoint *peer,
+               struct link **link);
+void link_unrefer(struct link *link);
+struct shm_link *link_transport(struct link *link);
+
+/* On the control thread. Takes a peer's half of a link, and owns the socket whether or not it can. */
+void link_accept(struct peal_runtime *runtime, const struct link_offer *offer, int memfd, int socket_fd);
+
+void links_free_all(struct peal_runtime *runtime);
+
+#endif

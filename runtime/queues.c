@@ -1,0 +1,255 @@
+/*
+ * Opens queues, and sees closed ones out. A closed queue may still be owed completions, and a device may be
+ * reading its payloads, so the control thread goes on reaping it until nothing is left.
+ */
+#include <stdlib.h>
+
+#include "pollers/roster.h"
+#include "runtime/connection.h"
+#include "verbs/error.h"
+
+enum {
+    FIRST_SWEEP_NS = 10000000, /* long enough for several changes to share one grace period */
+    LAST_SWEEP_NS = 1000000000,
+};
+
+/* Under the runtime's lock. */
+struct queue_owner {
+    struct list node;
+    struct peal_runtime *runtime;
+    struct peal_queue *queue;
+    uint32_t references;
+    bool closed; /* the control thread is now its thread */
+};
+
+static struct queue_owner *owner_in(struct list *node)
+{
+    return container_of(node, struct queue_owner, node);
+}
+
+static void owner_free(struct queue_owner *owner)
+{
+    list_remove(&owner->node);
+    queue_close(owner->queue);
+    free(owner);
+}
+
+static bool leave_rosters(struct peal_runtime *runtime, const struct peal_queue *queue)
+{
+    for (uint32_t i = 0; i < queue->port_count; i++)
+        if (roster_remove(&runtime->crew.pollers[i], &queue->ports[i], &runtime->replaced_rosters) < 0)
+            return false;
+    return true;
+}
+
+static void sweep(struct timer *timer)
+{
+    struct peal_runtime *runtime = container_of(timer, struct peal_runtime, sweep_timer);
+    struct list settled;
+    bool again = false;
+
+    list_init(&settled);
+    runtime_lock(runtime);
+    list_for_each (node, &runtime->queues) {
+        struct queue_owner *owner = owner_in(node);
+        if (!owner->closed)
+            continue;
+        if (queue_collect(owner->queue))
+            runtime->sweep_ns = FIRST_SWEEP_NS;
+        queue_publish(owner->queue);
+        if (owner->references == 0 && queue_is_settled(owner->queue) &&
+            leave_rosters(runtime, owner->queue)) {
+            list_remove(node);
+            list_append(&settled, node);
+        } else {
+            again = true;
+        }
+    }
+    struct fifo replaced = runtime->replaced_rosters;
+    fifo_take_all(&runtime->replaced_rosters);
+    runtime_unlock(runtime);
+
+    if (replaced.first)
+        roster_synchronize();
+    roster_free_all(&replaced);
+    list_for_each (node, &settled)
+        owner_free(owner_in(node));
+    if (again)
+        timer_start(&runtime->control, timer, runtime->sweep_ns, sweep);
+    runtime->sweep_ns = MIN(2 * runtime->sweep_ns, LAST_SWEEP_NS);
+}
+
+static void schedule_sweep(struct note *note)
+{
+    struct peal_runtime *runtime = container_of(note, struct peal_runtime, sweep.note);
+
+    bulletin_read(&runtime->sweep);
+    if (runtime->sweep_timer.expire && runtime->sweep_ns == FIRST_SWEEP_NS)
+        return;
+    runtime->sweep_ns = FIRST_SWEEP_NS;
+    timer_start(&runtime->control, &runtime->sweep_timer, FIRST_SWEEP_NS, sweep);
+}
+
+static void ask_for_sweep(struct peal_runtime *runtime)
+{
+    bulletin_send(&runtime->control.mailbox, &runtime->sweep, 1);
+}
+
+int queue_refer(struct peal_runtime *runtime, struct peal_queue *queue)
+{
+    struct queue_owner *owner = queue->owner;
+
+    if (queue->crew != &runtime->crew)
+        return refuse(EINVAL, "the queue in the channel options is another runtime's");
+    owner->references++;
+    return 0;
+}
+
+void queue_unrefer(struct peal_runtime *runtime, struct peal_queue *queue)
+{
+    struct queue_owner *owner = queue->owner;
+
+    if (--owner->references == 0 && owner->closed)
+        ask_for_sweep(runtime);
+}
+
+static int open_queue(struct peal_runtime *runtime, struct poller *local, uint32_t depth, bool may_sleep,
+                      struct peal_queue **opened)
+{
+    struct queue_owner *owner = calloc(1, sizeof *owner);
+    int result = owner ? queue_open(&runtime->crew, local, depth, may_sleep, &owner->queue)
+                       : refuse(ENOMEM, "no memory for a queue");
+
+    if (result < 0) {
+        free(owner);
+        return result;
+    }
+
+    struct peal_queue *queue = owner->queue;
+    owner->runtime = runtime;
+    queue->owner = owner;
+    runtime_lock(runtime);
+    list_append(&runtime->queues, &owner->node);
+    for (uint32_t i = 0; result == 0 && i < queue->port_count; i++)
+        if (port_has_rings(queue, i))
+            result = roster_add(&runtime->crew.pollers[i], &queue->ports[i], &runtime->replaced_rosters);
+    owner->closed = result < 0;
+    if (owner->closed || runtime->replaced_rosters.first)
+        ask_for_sweep(runtime);
+    runtime_unlock(runtime);
+    if (result == 0)
+        *opened = queue;
+    return result;
+}
+
+int queues_open_local(struct peal_runtime *runtime, struct poller *poller)
+{
+    runtime->sweep.note.run = schedule_sweep;
+    return open_queue(runtime, poller, runtime->config.queue_depth, false, &poller->local);
+}
+
+/* Takes the named direct poller, or with none named the first that is free if all are direct. */
+static int claim_poller(struct peal_runtime *runtime, const struct peal_queue_options *options,
+                        struct poller **claimed)
+{
+    const struct crew *crew = &runtime->crew;
+    struct poller *poller = NULL;
+    const int result = options->poller ? runtime_poller(runtime, options->poller, &poller) : 0;
+
+    if (result < 0)
+        return result;
+    if (poller && poller->index < crew->first_direct)
+        return refuse(EINVAL, "poller %u has a thread of its own; only a direct poller's queue can be opened",
+                      options->poller);
+    if (poller && load_relaxed(&poller->owner))
+        return refuse(EBUSY, "the queue of poller %u is open already", options->poller);
+    for (uint32_t i = 0; !poller && crew->first_direct == 0 && i < crew->poller_count; i++)
+        if (!load_relaxed(&crew->pollers[i].owner))
+            poller = &crew->pollers[i];
+    if (!poller)
+        return 0;
+    if (options->depth != runtime->config.queue_depth || options->idle != runtime->config.idle)
+        return refuse(
+            EINVAL,
+            "a direct poller's queue has its runtime's depth (%u) and idle; set queue_depth and idle there",
+            runtime->config.queue_depth);
+    store_relaxed(&poller->owner, this_thread());
+    *claimed = poller;
+    return 0;
+}
+
+int peal_queue_open(struct peal_runtime *runtime, const struct peal_queue_options *given,
+                    struct peal_queue **opened)
+{
+    struct peal_queue_options options;
+    struct poller *poller = NULL;
+    int result =
+        opened ? runtime_check_may_block(runtime) : refuse(EINVAL, "the place for the queue is NULL");
+
+    if (result < 0 || (result = queue_options_read(&options, given)) < 0)
+        return result;
+    options.depth = options.depth ? options.depth : runtime->config.queue_depth;
+    options.idle = options.idle ? options.idle : runtime->config.idle;
+    if (options.channel_cap > options.depth)
+        return refuse(EINVAL, "channel_cap is %u, and must be at most the queue's depth, %u",
+                      options.channel_cap, options.depth);
+
+    runtime_lock(runtime);
+    result = claim_poller(runtime, &options, &poller);
+    runtime_unlock(runtime);
+    if (result == 0 && poller) {
+        roster_register_thread();
+        *opened = poller->local;
+    } else if (result < 0 || (result = open_queue(runtime, NULL, options.depth,
+                                                  options.idle == PEAL_IDLE_ADAPTIVE, opened)) < 0) {
+        return result;
+    }
+    error_prepare();
+    (*opened)->channel_cap = options.channel_cap ? options.channel_cap : default_channel_cap(options.depth);
+    (*opened)->notifies_room = options.flags & PEAL_NOTIFY_ROOM;
+    return 0;
+}
+
+void peal_queue_close(struct peal_queue *queue)
+{
+    /* A handler's queue is not the handler's to close. */
+    if (!queue || !queue->crew || (queue->local && queue->local->in_handler))
+        return;
+
+    struct queue_owner *owner = queue->owner;
+    struct peal_runtime *runtime = owner->runtime;
+    peal_flush(queue);
+    listeners_stop_for(runtime, queue);
+    queue_abandon_all(queue);
+
+    runtime_lock(runtime);
+    list_for_each (node, &runtime->connections) {
+        struct connection *connection = container_of(node, struct connection, node);
+        if (connection->queue == queue) {
+            queue_mute(queue, connection->channel);
+            connection_end(connection, runtime->config.close_timeout_ns);
+        }
+    }
+    if (!queue->local) {
+        queue_publish(queue);
+        owner->closed = true;
+        ask_for_sweep(runtime);
+    }
+    struct poller *local = queue->local;
+    runtime_unlock(runtime);
+    if (!local)
+        return;
+
+    /* Nobody may step this poller for a long time, so let the peers hear now. */
+    peal_flush(queue);
+    runtime_lock(runtime);
+    store_relaxed(&local->owner, 0);
+    runtime_unlock(runtime);
+}
+
+void queues_free_all(struct peal_runtime *runtime)
+{
+    list_for_each (node, &runtime->queues)
+        owner_free(owner_in(node));
+    roster_free_all(&runtime->replaced_rosters);
+}

@@ -1,0 +1,201 @@
+/* Opens and closes runtimes, on the calling thread. */
+#include "runtime/runtime.h"
+
+#include <stdio.h>
+
+#include "pollers/clock.h"
+#include "pollers/thread.h"
+#include "runtime/connection.h"
+#include "runtime/door.h"
+#include "runtime/links.h"
+#include "verbs/error.h"
+#include "verbs/pages.h"
+#include "verbs/random.h"
+
+/* Returns the number of ring pollers. */
+static int place_pollers(const struct peal_config *config, int32_t cpus[POLLERS_MAX])
+{
+    const bool default_poller = config->ring_pollers == 0 && config->direct_pollers == 0;
+    int count = default_poller ? 1 : (int)config->ring_pollers;
+    const int result =
+        config->cpus ? count = cpus_parse(config->cpus, cpus, POLLERS_MAX) : cpus_pick(cpus, (uint32_t)count);
+
+    if (result < 0)
+        return result;
+    if (config->ring_pollers != 0 && config->ring_pollers != (uint32_t)count)
+        return refuse(EINVAL, "ring_pollers is %u, and cpus names %d CPUs", config->ring_pollers, count);
+    if ((uint32_t)count + config->direct_pollers > POLLERS_MAX)
+        return refuse(EINVAL, "ring_pollers and direct_pollers add up to more than %d", POLLERS_MAX);
+    return count;
+}
+
+static int open_crew(struct peal_runtime *runtime, const int32_t *cpus, uint32_t ring_count)
+{
+    const struct peal_config *config = &runtime->config;
+    const struct domain_setup setup = {config->provider, config->device, config->flags & PEAL_NO_BLUEFLAME};
+    struct crew *crew = &runtime->crew;
+
+    crew->poller_count = ring_count + config->direct_pollers;
+    crew->first_direct = ring_count;
+    crew->may_sleep = config->idle == PEAL_IDLE_ADAPTIVE;
+    crew->spin_ns = config->spin_ns;
+    crew->control = &runtime->control.mailbox;
+    crew->pollers = pages_alloc(crew->poller_count * sizeof *crew->pollers, "the pollers");
+
+    int result = crew->pollers ? domains_open(&crew->domains, &setup) : -ENOMEM;
+    if (result == 0)
+        result = table_open(&crew->channels, config->max_channels, sizeof(struct channel));
+    if (result == 0)
+        result = table_open(&crew->regions, config->max_regions, sizeof(struct region));
+    if (result == 0)
+        result = table_open(&crew->remotes, config->max_regions, sizeof(struct remote));
+    for (uint32_t i = 0; result == 0 && i < crew->poller_count; i++, runtime->pollers_opened++)
+        result = poller_open(&crew->pollers[i], crew, i < ring_count ? cpus[i] : -1);
+    for (uint32_t i = 0; result == 0 && i < crew->poller_count; i++)
+        result = queues_open_local(runtime, &crew->pollers[i]);
+    return result;
+}
+
+static int start_threads(struct peal_runtime *runtime)
+{
+    const struct crew *crew = &runtime->crew;
+    cpu_set_t elsewhere;
+    int result = 0;
+
+    cpus_allowed(&elsewhere);
+    for (uint32_t i = 0; result == 0 && i < crew->first_direct; i++) {
+        CPU_CLR((size_t)crew->pollers[i].cpu, &elsewhere);
+        result = poller_start(&crew->pollers[i]);
+    }
+    return result < 0 ? result
+                      : control_start(&runtime->control, CPU_COUNT(&elsewhere) > 0 ? &elsewhere : NULL);
+}
+
+/* Also for a runtime that is only partly open. */
+static void destroy(struct peal_runtime *runtime)
+{
+    struct crew *crew = &runtime->crew;
+
+    for (uint32_t i = 0; i < runtime->pollers_opened; i++)
+        poller_stop(&crew->pollers[i]);
+    control_stop(&runtime->control);
+    gate_close(&runtime->door);
+    connections_free_all(runtime);
+    links_free_all(runtime);
+    queues_free_all(runtime);
+    regions_free_all(runtime);
+    for (uint32_t i = 0; i < runtime->pollers_opened; i++)
+        poller_close(&crew->pollers[i]);
+    pages_free(crew->pollers, crew->poller_count * sizeof *crew->pollers);
+    table_close(&crew->remotes);
+    table_close(&crew->regions);
+    table_close(&crew->channels);
+    domains_close(&crew->domains);
+    control_close(&runtime->control);
+    pthread_mutex_destroy(&runtime->lock);
+    pages_free(runtime, sizeof *runtime);
+}
+
+int peal_open(const struct peal_config *given, struct peal_runtime **opened)
+{
+    struct peal_config config;
+    int32_t cpus[POLLERS_MAX];
+    int result = opened ? config_read(&config, given) : refuse(EINVAL, "the place for the runtime is NULL");
+    const int ring_count = result < 0 ? result : place_pollers(&config, cpus);
+
+    if (ring_count < 0)
+        return ring_count;
+
+    struct peal_runtime *runtime = pages_alloc(sizeof *runtime, "a runtime");
+    if (!runtime)
+        return -ENOMEM;
+    runtime->config = config;
+    runtime->id = (struct runtime_id){{random_u64(), random_u64()}};
+    pthread_mutex_init(&runtime->lock, NULL);
+    list_init(&runtime->connections);
+    list_init(&runtime->listeners);
+    list_init(&runtime->links);
+    list_init(&runtime->queues);
+
+    result = control_open(&runtime->control);
+    if (result == 0)
+        result = open_crew(runtime, cpus, (uint32_t)ring_count);
+    runtime->config.device = runtime->config.cpus = NULL;
+    if (result == 0)
+        result = door_open(runtime);
+    if (result == 0)
+        result = start_threads(runtime);
+    if (result < 0)
+        destroy(runtime);
+    else
+        *opened = runtime;
+    return result;
+}
+
+static bool any_standing(struct peal_runtime *runtime)
+{
+    runtime_lock(runtime);
+    const bool any = runtime->standing > 0;
+    runtime_unlock(runtime);
+    return any;
+}
+
+void peal_close(struct peal_runtime *runtime)
+{
+    if (!runtime || runtime_check_may_block(runtime) < 0)
+        return;
+    listeners_close_all(runtime);
+
+    runtime_lock(runtime);
+    for (uint32_t i = runtime->crew.first_direct; i < runtime->crew.poller_count; i++)
+        store_relaxed(&runtime->crew.pollers[i].owner, this_thread());
+    list_for_each (node, &runtime->connections)
+        connection_cut_short(container_of(node, struct connection, node), runtime->config.close_timeout_ns);
+    runtime_unlock(runtime);
+
+    for (const int64_t start_ns = clock_now_ns(); any_standing(runtime);)
+        runtime_pause(runtime, clock_now_ns() - start_ns);
+    destroy(runtime);
+}
+
+int peal_runtime_info(struct peal_runtime *runtime, struct peal_runtime_info *given)
+{
+    const int result = runtime_check(runtime);
+
+    if (result < 0)
+        return result;
+
+    const struct domain *domain = runtime_default_domain(runtime);
+    struct peal_runtime_info info = {
+        .provider = domain->provider->kind, .pollers = runtime->crew.poller_count, .port = domain->port};
+    if (domain->context)
+        snprintf(info.device, sizeof info.device, "%s", domain_name(domain));
+    return sized_write(given, &info, sizeof info, "peal_runtime_info");
+}
+
+int runtime_poller(const struct peal_runtime *runtime, uint32_t number, struct poller **poller)
+{
+    if (number < 1 || number > runtime->crew.poller_count)
+        return refuse(EINVAL, "poller is %u, and this runtime's are numbered from 1 to %u", number,
+                      runtime->crew.poller_count);
+    *poller = &runtime->crew.pollers[number - 1];
+    return 0;
+}
+
+int peal_poller_info(struct peal_runtime *runtime, uint32_t number, struct peal_poller_info *given)
+{
+    struct poller *poller = NULL;
+    int result = runtime_check(runtime);
+
+    if (result < 0 || (result = runtime_poller(runtime, number, &poller)) < 0)
+        return result;
+
+    const struct poller_counters *counters = &poller->counters;
+    struct peal_poller_info info = {.cpu = poller->cpu,
+                                    .work_requests = load_relaxed(&counters->work_requests),
+                                    .cqes = load_relaxed(&counters->cqes),
+                                    .sleeps = load_relaxed(&counters->sleeps)};
+    for (size_t i = 0; i < PEAL_BATCH_BUCKETS; i++)
+        info.doorbells += info.batches[i] = load_relaxed(&counters->batches[i]);
+    return sized_write(given, &info, sizeof info, "peal_poller_info");
+}

@@ -1,0 +1,77 @@
+/* A runtime's state, and what its blocking calls share. */
+#ifndef PEAL_RUNTIME_RUNTIME_H
+#define PEAL_RUNTIME_RUNTIME_H
+
+#include "pollers/queue.h"
+#include "runtime/gate.h"
+#include "runtime/options.h"
+#include "verbs/endpoint.h"
+
+struct peal_runtime {
+    struct crew crew;
+    struct peal_config config; /* without its strings */
+    struct runtime_id id;
+    uint32_t pollers_opened;
+    struct control control;
+
+    /* The control thread's. */
+    struct gate door; /* where shm peers hand over their rings, and fetch shared regions */
+    struct timer sweep_timer;
+    int64_t sweep_ns;
+    struct bulletin sweep;
+
+    /*
+     * Guards what follows, the tables' free slots, and the control side of every object. No operation takes
+     * it, and no registration is made under it.
+     */
+    pthread_mutex_t lock;
+    struct list connections;
+    struct list listeners;
+    struct list links;
+    struct list queues;
+    struct fifo replaced_rosters;
+    uint32_t standing;          /* channels whose queue pair is not yet destroyed */
+    uint32_t load[POLLERS_MAX]; /* channels, by poller */
+};
+
+static inline void runtime_lock(struct peal_runtime *runtime)
+{
+    pthread_mutex_lock(&runtime->lock);
+}
+
+static inline void runtime_unlock(struct peal_runtime *runtime)
+{
+    pthread_mutex_unlock(&runtime->lock);
+}
+
+/* That of rdma:// and prepared channels: the first NIC's, or shm if there is none. */
+static inline const struct domain *runtime_default_domain(const struct peal_runtime *runtime)
+{
+    return &runtime->crew.domains.all[runtime->crew.domains.count > 1];
+}
+
+/* In runtime.c. Finds a poller by the number that users know it by. */
+int runtime_poller(const struct peal_runtime *runtime, uint32_t number, struct poller **poller);
+
+/* In blocking.c. Refuses a NULL runtime, and a forked child; the second refuses a handler too. */
+int runtime_check(const struct peal_runtime *runtime);
+int runtime_check_may_block(const struct peal_runtime *runtime);
+/* These wait, and meanwhile step this thread's direct pollers. The second returns 0 or -ETIMEDOUT. */
+void runtime_pause(struct peal_runtime *runtime, int64_t waited_ns);
+int runtime_await(struct peal_runtime *runtime, int fd, short events, int64_t deadline_ns);
+
+/* In queues.c. */
+int queues_open_local(struct peal_runtime *runtime, struct poller *poller);
+/* Under the lock: a queue is not freed while channels or listeners name it. */
+int queue_refer(struct peal_runtime *runtime, struct peal_queue *queue);
+void queue_unrefer(struct peal_runtime *runtime, struct peal_queue *queue);
+void queues_free_all(struct peal_runtime *runtime);
+
+/* In listen.c. */
+void listeners_stop_for(struct peal_runtime *runtime, struct peal_queue *queue);
+void listeners_close_all(struct peal_runtime *runtime);
+
+/* In memory.c. */
+void regions_free_all(struct peal_runtime *runtime);
+
+#endif

@@ -1,0 +1,183 @@
+/* The socket calls behind connecting. Any thread but a poller. */
+#include "runtime/socket.h"
+
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "verbs/error.h"
+
+union passed_fd_space {
+    struct cmsghdr aligned;
+    uint8_t bytes[CMSG_SPACE(sizeof(int))];
+};
+
+struct socket_address socket_local_address(const char *kind, const char *name)
+{
+    struct sockaddr_un local = {.sun_family = AF_UNIX};
+    struct socket_address address = {0};
+
+    snprintf(local.sun_path + 1, sizeof local.sun_path - 1, "peal/%s/%s", kind, name);
+    memcpy(&address.storage, &local, sizeof local);
+    address.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(local.sun_path + 1));
+    return address;
+}
+
+static int make_socket(const struct socket_address *address, int type)
+{
+    const int fd = socket(address->storage.ss_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    const int on = 1;
+
+    if (fd >= 0 && address->storage.ss_family != AF_UNIX)
+        (void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    return fd;
+}
+
+static int give_up(int fd)
+{
+    const int result = error_last_errno();
+
+    if (fd >= 0)
+        close(fd);
+    errno = -result;
+    return result;
+}
+
+int socket_listen(const struct socket_address *address, int type)
+{
+    const int fd = make_socket(address, type);
+    const int on = 1;
+
+    if (fd < 0)
+        return give_up(fd);
+    (void)setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    if (address->storage.ss_family == AF_INET6)
+        (void)setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on);
+    if (bind(fd, (const struct sockaddr *)&address->storage, address->length) != 0 ||
+        listen(fd, SOMAXCONN) != 0)
+        return give_up(fd);
+    return fd;
+}
+
+int socket_dial(const struct socket_address *address, int type)
+{
+    const int fd = make_socket(address, type);
+
+    if (fd < 0 || (connect(fd, (const struct sockaddr *)&address->storage, address->length) != 0 &&
+                   errno != EINPROGRESS))
+        return give_up(fd);
+    return fd;
+}
+
+void socket_close(int fd)
+{
+    if (fd < 0)
+        return;
+    shutdown(fd, SHUT_RDWR);
+    close(fd);
+}
+
+static struct sockaddr_storage local_name(int fd)
+{
+    struct sockaddr_storage name = {0};
+    socklen_t length = sizeof name;
+
+    (void)getsockname(fd, (struct sockaddr *)&name, &length);
+    return name;
+}
+
+int socket_check_peer(int fd)
+{
+    struct ucred peer;
+    socklen_t length = sizeof peer;
+
+    if (local_name(fd).ss_family != AF_UNIX)
+        return 0;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0)
+        return refuse_errno("cannot tell whose process the peer is");
+    if (peer.uid != geteuid())
+        return refuse(EACCES,
+                      "the peer runs as user %u and this process as %u; shm joins processes of one user",
+                      peer.uid, geteuid());
+    return 0;
+}
+
+bool socket_route(int fd, struct in6_addr *route)
+{
+    const struct sockaddr_storage name = local_name(fd);
+    const uint8_t *bytes = (const uint8_t *)&name;
+
+    *route = (struct in6_addr){.s6_addr = {[10] = 0xff, [11] = 0xff}};
+    if (name.ss_family == AF_INET6)
+        memcpy(route, bytes + offsetof(struct sockaddr_in6, sin6_addr), sizeof *route);
+    else if (name.ss_family == AF_INET)
+        memcpy(&route->s6_addr[12], bytes + offsetof(struct sockaddr_in, sin_addr), sizeof(struct in_addr));
+    return name.ss_family == AF_INET || name.ss_family == AF_INET6;
+}
+
+int frame_send(int fd, struct wire *wire, int passed_fd)
+{
+    struct iovec frame = {wire->bytes, wire_finish_encoding(wire)};
+    struct msghdr message = {.msg_iov = &frame, .msg_iovlen = 1};
+    union passed_fd_space space = {0};
+
+    if (passed_fd >= 0) {
+        space.aligned = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(sizeof passed_fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(space.bytes + CMSG_LEN(0), &passed_fd, sizeof passed_fd);
+        message.msg_control = space.bytes;
+        message.msg_controllen = sizeof space.bytes;
+    }
+    errno = ENOBUFS;
+    if (sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) != (ssize_t)frame.iov_len)
+        return refuse_errno("cannot send to the peer");
+    return 0;
+}
+
+static int result_of_read(ssize_t count)
+{
+    if (count > 0)
+        return (int)count;
+    if (count == 0)
+        return refuse(ECONNRESET, "the peer hung up during the handshake");
+    return errno == EAGAIN || errno == EINTR ? -EAGAIN : refuse_errno("cannot read from the peer");
+}
+
+int frame_read(int fd, struct frame_reader *reader, enum wire_type type, struct wire *wire)
+{
+    for (;;) {
+        const int wanted =
+            reader->length < WIRE_HEADER_BYTES ? WIRE_HEADER_BYTES : wire_frame_length(reader->bytes, type);
+        if (wanted < 0)
+            return wanted;
+        if (reader->length == (size_t)wanted) {
+            reader->length = 0;
+            return wire_start_decoding(wire, type, reader->bytes, (size_t)wanted);
+        }
+        const int count = result_of_read(
+            recv(fd, reader->bytes + reader->length, (size_t)wanted - reader->length, MSG_DONTWAIT));
+        if (count < 0)
+            return count;
+        reader->length += (size_t)count;
+    }
+}
+
+int packet_read(int fd, uint8_t bytes[WIRE_MAX_BYTES], int *passed_fd)
+{
+    struct iovec packet = {bytes, WIRE_MAX_BYTES};
+    union passed_fd_space space = {0};
+    /* Room for exactly one descriptor: the kernel closes any more. */
+    struct msghdr message = {.msg_iov = &packet,
+                             .msg_iovlen = 1,
+                             .msg_control = space.bytes,
+                             .msg_controllen = CMSG_LEN(sizeof(int))};
+    const ssize_t count = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+
+    *passed_fd = -1;
+    if (count >= 0 && space.aligned.cmsg_type == SCM_RIGHTS &&
+        space.aligned.cmsg_len == CMSG_LEN(sizeof(int)))
+        memcpy(passed_fd, space.bytes + CMSG_LEN(0), sizeof *passed_fd);
+    return result_of_read(count);
+}

@@ -1,0 +1,48 @@
+/* Sockets, and the frames that travel on them. None of these blocks. Calls that fail set the message. */
+#ifndef PEAL_RUNTIME_SOCKET_H
+#define PEAL_RUNTIME_SOCKET_H
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "verbs/wire.h"
+
+struct socket_address {
+    struct sockaddr_storage storage;
+    socklen_t length;
+};
+
+/* In the abstract namespace: it leaves no file behind, and goes when its process does. */
+struct socket_address socket_local_address(const char *kind, const char *name);
+
+/* Each returns a descriptor, or a negative errno with no message. A connection may still be in progress. */
+int socket_listen(const struct socket_address *address, int type);
+int socket_dial(const struct socket_address *address, int type);
+
+/* Ends the connection even if a forked child holds it too. `fd` may be -1. */
+void socket_close(int fd);
+
+/* Refuses the far end of a local socket if it is another user's. */
+int socket_check_peer(int fd);
+
+/* This end's IP address, as a GID would hold it. False on a local socket. */
+bool socket_route(int fd, struct in6_addr *route);
+
+/* Seals and sends a frame, with a descriptor unless that is -1. It is small enough to go at once. */
+int frame_send(int fd, struct wire *wire, int passed_fd);
+
+/* Collects a frame from a stream. All zeroes is an empty one. */
+struct frame_reader {
+    uint8_t bytes[WIRE_MAX_BYTES];
+    size_t length;
+};
+
+/* Returns 0 with `wire` ready to decode, -EAGAIN, or another negative errno. It reads nothing past the frame.
+ */
+int frame_read(int fd, struct frame_reader *reader, enum wire_type type, struct wire *wire);
+
+/* Takes one packet, and the descriptor with it or -1. Returns its length, -EAGAIN, or another negative errno.
+ */
+int packet_read(int fd, uint8_t bytes[WIRE_MAX_BYTES], int *passed_fd);
+
+#endif

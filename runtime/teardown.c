@@ -1,0 +1,167 @@
+/* The control thread's half of ending a channel. The poller's half, and the order of the steps, are in
+ * channel_end.c. */
+#include <sys/epoll.h>
+
+#include "runtime/connection.h"
+#include "runtime/socket.h"
+#include "verbs/error.h"
+
+/* The one byte that an rdma:// socket carries after the handshake. */
+enum {
+    GOODBYE = 'B',
+};
+
+void connection_order(struct connection *connection, uint32_t orders)
+{
+    if (!connection->destroyed)
+        channel_order(connection->channel, orders);
+}
+
+void connection_fail(struct connection *connection, int cause)
+{
+    if (load_relaxed(&connection->channel->ordered_cause) == 0)
+        store_relaxed(&connection->channel->ordered_cause, cause);
+    connection_order(connection, ORDER_FAIL);
+}
+
+bool connection_end(struct connection *connection, int64_t drain_ns)
+{
+    struct slot *slot = &connection->channel->slot;
+
+    if (!slot_is_open(slot, connection->handle.id))
+        return false;
+    store_relaxed(&slot->open, 0);
+    connection->drain_ns = drain_ns;
+    connection_order(connection, drain_ns == 0 ? ORDER_STOP : ORDER_DRAIN);
+    return true;
+}
+
+void connection_cut_short(struct connection *connection, int64_t drain_ns)
+{
+    if (connection_end(connection, drain_ns) ||
+        (connection->drain_ns >= 0 && connection->drain_ns <= drain_ns))
+        return;
+    connection->drain_ns = drain_ns;
+    connection_order(connection, ORDER_DRAIN);
+}
+
+int peal_disconnect(struct peal_runtime *runtime, struct peal_channel handle, int64_t drain_ns)
+{
+    const int result = runtime_check(runtime);
+
+    if (result < 0)
+        return result;
+    runtime_lock(runtime);
+    struct connection *connection = connection_find(runtime, handle);
+    if (connection)
+        connection_end(connection, drain_ns);
+    runtime_unlock(runtime);
+    return connection ? 0 : -ENOTCONN;
+}
+
+static void hear_socket(struct watch *watch)
+{
+    struct connection *connection = container_of(watch, struct connection, socket);
+    uint8_t byte = 0;
+
+    if (recv(watch->fd, &byte, sizeof byte, MSG_DONTWAIT) < 0 && errno == EAGAIN)
+        return;
+    control_unwatch(&connection->runtime->control, watch);
+    runtime_lock(connection->runtime);
+    connection_fail(connection, byte == GOODBYE ? -ESHUTDOWN : -ECONNRESET);
+    runtime_unlock(connection->runtime);
+}
+
+void connection_watch_socket(struct connection *connection, int fd)
+{
+    runtime_lock(connection->runtime);
+    connection->socket = (struct watch){fd, hear_socket};
+    if (control_watch(&connection->runtime->control, &connection->socket, EPOLLIN) < 0)
+        connection_fail(connection, -EIO);
+    runtime_unlock(connection->runtime);
+}
+
+static void order_at_deadline(struct timer *timer, uint32_t orders)
+{
+    struct connection *connection = container_of(timer, struct connection, timer);
+
+    runtime_lock(connection->runtime);
+    connection_order(connection, orders);
+    runtime_unlock(connection->runtime);
+}
+
+static void drain_expired(struct timer *timer)
+{
+    order_at_deadline(timer, ORDER_STOP);
+}
+
+static void flush_expired(struct timer *timer)
+{
+    order_at_deadline(timer, ORDER_GIVE_UP);
+}
+
+static void halt(struct connection *connection)
+{
+    struct peal_runtime *runtime = connection->runtime;
+    struct pair *pair = &connection->channel->pair;
+    const uint8_t goodbye = GOODBYE;
+
+    if (connection->socket.fd >= 0) {
+        control_unwatch(&runtime->control, &connection->socket);
+        if (load_relaxed(&connection->channel->cause) == 0)
+            (void)send(connection->socket.fd, &goodbye, sizeof goodbye, MSG_DONTWAIT | MSG_NOSIGNAL);
+        socket_close(connection->socket.fd);
+        connection->socket.fd = -1;
+    }
+    if (pair->provider->pair_halt)
+        pair->provider->pair_halt(pair);
+    timer_start(&runtime->control, &connection->timer, runtime->config.close_timeout_ns, flush_expired);
+}
+
+static void destroy(struct connection *connection)
+{
+    struct pair *pair = &connection->channel->pair;
+
+    timer_cancel(&connection->timer);
+    if (pair->provider->pair_destroy)
+        pair->provider->pair_destroy(pair);
+    runtime_lock(connection->runtime);
+    connection_order(connection, ORDER_FINISH);
+    connection->destroyed = true;
+    connection->runtime->standing--;
+    runtime_unlock(connection->runtime);
+}
+
+void connection_take_reports(struct note *note)
+{
+    struct channel *channel = container_of(note, struct channel, reports.note);
+    uint32_t reports = bulletin_read(&channel->reports);
+
+    struct connection *connection = channel->owner;
+    struct peal_runtime *runtime = connection->runtime;
+    runtime_lock(runtime);
+    reports |= connection->postponed;
+    connection->postponed = connection->pins > 0 ? reports : 0;
+    const bool postponed = connection->postponed != 0;
+    const int64_t drain_ns = connection->drain_ns;
+    runtime_unlock(runtime);
+    if (postponed)
+        return;
+
+    if (reports & REPORT_UNIMPORTED)
+        mailbox_run(&channel->unimported);
+    if (reports & REPORT_DRAINING)
+        timer_start(&runtime->control, &connection->timer, drain_ns, drain_expired);
+    if (reports & REPORT_STOPPED)
+        halt(connection);
+    if (reports & REPORT_DRAINED)
+        destroy(connection);
+    if (reports & REPORT_RELEASED)
+        connection_free(connection);
+}
+
+void connections_free_all(struct peal_runtime *runtime)
+{
+    list_for_each (node, &runtime->connections)
+        connection_free(container_of(node, struct connection, node));
+}
