@@ -1,0 +1,16 @@
+/* Facts about this machine, without which a figure means nothing. */
+#ifndef PERF_BASE_HOST_H
+#define PERF_BASE_HOST_H
+
+#include "perf/base/json.h"
+
+/* Adds the name, kernel, architecture, processor and number of cores. */
+void host_describe(json_object *into);
+
+/* The same text for all processes under one running kernel, and so on the same cores. */
+const char *host_boot_id(void);
+
+/* False for Soft-RoCE, SoftiWARP, and any device that the kernel does not know. */
+bool host_device_is_hardware(const char *device);
+
+#endif
