@@ -1,0 +1,192 @@
+/* Bounces a counter between two pinned threads through two cache lines, one written by each. */
+#include "perf/bench/floor.h"
+
+#include "perf/measure/clock.h"
+#include "perf/measure/spread.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    PAGE_BYTES = 4096, /* no prefetcher crosses a page, so neither line drags the other along */
+    WARMUP_BOUNCES = 1000,
+    PROBE_STRETCHES = 15,
+    STRETCH_BOUNCES = 200,
+};
+
+static const uint64_t game_over = UINT64_MAX;
+
+struct court;
+
+/* What the lower core does once both are warm. */
+struct game {
+    void (*play)(struct court *court, uint64_t ball, void *result);
+    void *result;
+    double duration_s;
+    bool relaxed; /* wait with the processor's hint for spinning */
+};
+
+struct court {
+    _Atomic uint64_t served;
+    char gap[PAGE_BYTES];
+    _Atomic uint64_t returned;
+    char other_gap[PAGE_BYTES];
+    struct game game;
+};
+
+static inline uint64_t await_change(const _Atomic uint64_t *line, uint64_t last, bool relaxed)
+{
+    uint64_t ball;
+
+    while ((ball = atomic_load_explicit(line, memory_order_acquire)) == last) {
+        if (!relaxed)
+            continue;
+#if defined(__x86_64__)
+        __builtin_ia32_pause();
+#elif defined(__aarch64__)
+        __asm__ volatile("isb");
+#endif
+    }
+    return ball;
+}
+
+static inline uint64_t bounce(struct court *court, uint64_t last)
+{
+    const bool relaxed = court->game.relaxed;
+
+    atomic_store_explicit(&court->served, last + 1, memory_order_release);
+    return await_change(&court->returned, last, relaxed);
+}
+
+static void *return_balls(void *argument)
+{
+    struct court *court = argument;
+    const bool relaxed = court->game.relaxed;
+
+    for (uint64_t ball = 0; ball != game_over;) {
+        ball = await_change(&court->served, ball, relaxed);
+        atomic_store_explicit(&court->returned, ball, memory_order_release);
+    }
+    return NULL;
+}
+
+static void *serve_balls(void *argument)
+{
+    struct court *court = argument;
+    uint64_t ball = 0;
+
+    while (ball < WARMUP_BOUNCES)
+        ball = bounce(court, ball);
+    court->game.play(court, ball, court->game.result);
+    return NULL;
+}
+
+static int start_pinned(pthread_t *thread, cpu_set_t core, void *(*body)(void *), struct court *court)
+{
+    pthread_attr_t attributes;
+
+    pthread_attr_init(&attributes);
+    pthread_attr_setaffinity_np(&attributes, sizeof core, &core);
+    const int error = pthread_create(thread, &attributes, body, court);
+
+    pthread_attr_destroy(&attributes);
+    return error;
+}
+
+static enum status hold_game(const struct arena *arena, struct game game)
+{
+    struct court *court = allocate(1, sizeof *court);
+    pthread_t returner, server;
+
+    court->game = game;
+    int error = start_pinned(&returner, cores_highest(&arena->cores, 1), return_balls, court);
+
+    if (!error) {
+        error = start_pinned(&server, cores_lowest(&arena->cores, 1), serve_balls, court);
+        if (!error)
+            pthread_join(server, NULL);
+        court->served = game_over;
+        pthread_join(returner, NULL);
+    }
+    free(court);
+    return error ? fail("cannot start a pinned thread: %s", strerror(error)) : STATUS_OK;
+}
+
+static void time_each(struct court *court, uint64_t ball, void *result)
+{
+    struct reading *reading = result;
+    const uint64_t deadline_ticks = clock_ticks_after(clock_ticks(), court->game.duration_s * 1e9);
+
+    for (uint64_t end_ticks = 0; end_ticks < deadline_ticks;) {
+        const uint64_t start_ticks = clock_ticks();
+
+        ball = bounce(court, ball);
+        end_ticks = clock_ticks();
+        histogram_record(&reading->round_trip, clock_ns_between(start_ticks, end_ticks));
+    }
+    reading->ops_per_s = (double)reading->round_trip.total / court->game.duration_s;
+}
+
+/* The hint spares a pipeline flush when the line changes, but takes time. Which wins depends on the core. */
+enum status floor_measure(const struct contender *contender, const struct arena *arena,
+                          struct reading *reading)
+{
+    struct reading *relaxed = allocate(1, sizeof *relaxed);
+    enum status status = hold_game(arena, (struct game){time_each, reading, arena->turn_s / 2, false});
+
+    (void)contender;
+    if (!status)
+        status = hold_game(arena, (struct game){time_each, relaxed, arena->turn_s / 2, true});
+    if (histogram_mean(&relaxed->round_trip, 25, 75) < histogram_mean(&reading->round_trip, 25, 75))
+        *reading = *relaxed;
+    free(relaxed);
+    return status;
+}
+
+/* The median leaves out the stretches that were interrupted. */
+static void time_stretches(struct court *court, uint64_t ball, void *result)
+{
+    double one_way_ns[PROBE_STRETCHES];
+
+    for (size_t stretch = 0; stretch < PROBE_STRETCHES; stretch++) {
+        const uint64_t start_ticks = clock_ticks();
+
+        for (int i = 0; i < STRETCH_BOUNCES; i++)
+            ball = bounce(court, ball);
+        one_way_ns[stretch] = (double)clock_ns_between(start_ticks, clock_ticks()) / (2 * STRETCH_BOUNCES);
+    }
+    *(double *)result = spread_of(one_way_ns, PROBE_STRETCHES).median;
+}
+
+enum status floor_probe(const struct arena *arena, double *one_way_ns)
+{
+    return hold_game(arena, (struct game){.play = time_stretches, .result = one_way_ns});
+}
+
+/* The other core spins meanwhile, as it does under every contender. */
+static void watch_clock(struct court *court, uint64_t ball, void *result)
+{
+    struct jitter *jitter = result;
+    const uint64_t start_ticks = clock_ticks();
+    const uint64_t deadline_ticks = clock_ticks_after(start_ticks, court->game.duration_s * 1e9);
+    uint64_t then_ticks = start_ticks;
+
+    (void)ball;
+    while (then_ticks < deadline_ticks) {
+        const uint64_t now_ticks = clock_ticks(), gap_ns = clock_ns_between(then_ticks, now_ticks);
+
+        jitter->over_1_us += gap_ns > 1000;
+        jitter->over_10_us += gap_ns > 10000;
+        if (gap_ns > jitter->longest_ns)
+            jitter->longest_ns = gap_ns;
+        then_ticks = now_ticks;
+    }
+    jitter->elapsed_s += (double)clock_ns_between(start_ticks, then_ticks) / 1e9;
+}
+
+enum status floor_watch_jitter(const struct arena *arena, struct jitter *jitter)
+{
+    return hold_game(arena, (struct game){watch_clock, jitter, arena->turn_s, false});
+}

@@ -1,0 +1,317 @@
+/* Turns a run's outcome into JSON, and answers questions about such results. */
+#include "perf/output/result.h"
+
+#include "perf/base/host.h"
+#include "perf/measure/clock.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <string.h>
+
+const struct percentile percentiles[PERCENTILE_COUNT] = {
+    {"min", 0},      {"p50", 50},       {"p90", 90},         {"p99", 99},
+    {"p99.9", 99.9}, {"p99.99", 99.99}, {"p99.999", 99.999}, {"max", 100},
+};
+
+bool percentile_is_sparse(const struct percentile *percentile, uint64_t samples)
+{
+    const double beyond = (double)samples * (100 - percentile->percent) / 100;
+
+    return percentile->percent < 100 && beyond < SAMPLES_BEYOND_PERCENTILE - 1e-6;
+}
+
+static void add_format(json_object *object)
+{
+    json_add_text(object, "format", RESULT_FORMAT);
+    json_add_count(object, "version", RESULT_VERSION);
+}
+
+static void add_identity(json_object *result, const struct outcome *outcome)
+{
+    const struct settings *settings = &outcome->settings;
+
+    json_add_text(result, "test", settings_choice(settings, "test").text);
+    json_add_text(result, "label", settings->label);
+    json_add_text(result, "provider", peal_provider_name(outcome->device.provider));
+    json_add_text(result, "device", outcome->device.device[0] ? outcome->device.device : NULL);
+    json_add_flag(result, "hardware", outcome->hardware);
+    json_add_flag(result, "local_copy", outcome->local_copy);
+    json_add_text(result, "mode", settings_choice(settings, "mode").text);
+    json_add_text(result, "op", settings_choice(settings, "op").text);
+    json_add_count(result, "size", settings->size);
+    json_add_count(result, "batch", settings->batch);
+    json_add_count(result, "threads", settings->threads);
+    json_add_count(result, "channels", outcome->workload.channels);
+    json_add_count(result, "window", outcome->workload.window);
+}
+
+static void add_totals(json_object *result, const struct outcome *outcome, const char *failure)
+{
+    json_add_count(result, "ops", outcome->ops);
+    json_add_count(result, "warmup_ops", outcome->warmup_ops);
+    json_add_count(result, "errors", outcome->errors);
+    json_add_text(result, "failure", failure);
+    json_add_flag(result, "interrupted", outcome->interrupted);
+    json_add_real(result, "elapsed_s", (double)outcome->elapsed_ns / 1e9);
+    json_add_real(result, "ops_per_s", outcome_ops_per_s(outcome));
+    json_add_real(result, "bytes_per_s", outcome_ops_per_s(outcome) * (double)outcome->settings.size);
+    json_add_count(result, "work_requests", outcome->counters.work_requests);
+    json_add_count(result, "doorbells", outcome->counters.doorbells);
+    json_add_count(result, "cqes", outcome->counters.cqes);
+}
+
+static void add_percentiles(json_object *into, const struct histogram *histogram)
+{
+    json_add_count(into, percentiles[0].name, histogram->min);
+    for (size_t i = 1; i < PERCENTILE_COUNT; i++)
+        json_add_count(into, percentiles[i].name, histogram_percentile(histogram, percentiles[i].percent));
+}
+
+/* The number of samples below a true percentile is binomial, which bounds it with no model of the latency. */
+static void add_confidence(json_object *result, const struct histogram *histogram)
+{
+    json_object *sparse = json_add_array(result, "sparse_percentiles");
+    json_object *intervals = json_add_object(result, "round_trip_interval_ns");
+    const double total = (double)histogram->total;
+
+    for (size_t i = 1; i < PERCENTILE_COUNT - 1; i++) {
+        const double share = percentiles[i].percent / 100;
+        const double margin = 1.96 * sqrt(total * share * (1 - share));
+        json_object *interval = json_add_array(intervals, percentiles[i].name);
+
+        json_add_count(interval, NULL,
+                       histogram_at_rank(histogram, (uint64_t)fmax(1, total * share - margin)));
+        json_add_count(interval, NULL, histogram_at_rank(histogram, (uint64_t)ceil(total * share + margin)));
+        if (percentile_is_sparse(&percentiles[i], histogram->total))
+            json_add_text(sparse, NULL, percentiles[i].name);
+    }
+}
+
+static void add_curve(json_object *curve, const struct histogram *histogram)
+{
+    json_object *percents = json_add_array(curve, "percent"), *values = json_add_array(curve, "ns");
+
+    for (struct histogram_walk walk = {0}; histogram_step(histogram, &walk);) {
+        json_add_real(percents, NULL, walk.percent);
+        json_add_count(values, NULL, walk.value < histogram->max ? walk.value : histogram->max);
+    }
+}
+
+static void add_open_loop(json_object *result, const struct outcome *outcome)
+{
+    const struct samples *samples = &outcome->samples;
+
+    add_percentiles(json_add_object(result, "from_send_ns"), &samples->from_send);
+    json_add_real(result, "offered_per_s", outcome->settings.rate);
+    json_add_flag(result, "rate_held", samples->unsent_ops == 0 && samples->late_ops * 100 <= outcome->ops);
+    json_add_count(result, "late_ops", samples->late_ops);
+    json_add_count(result, "unsent_ops", samples->unsent_ops);
+    json_add_count(result, "max_lag_ns", samples->max_lag_ns);
+}
+
+static void add_series(json_object *into, const struct series *series, bool timed)
+{
+    json_add_count(into, "interval_ns", UINT64_C(1) << series_width_bits(series));
+    json_object *ops = json_add_array(into, "ops");
+    json_object *means = timed ? json_add_array(into, "mean_ns") : NULL;
+    json_object *maxima = timed ? json_add_array(into, "max_ns") : NULL;
+
+    for (size_t i = 0, length = series_length(series); i < length; i++) {
+        const struct series_slot *slot = &series->slots[i];
+
+        json_add_count(ops, NULL, slot->ops);
+        if (timed) {
+            json_add_count(means, NULL, slot->ops ? slot->sum_ns / slot->ops : 0);
+            json_add_count(maxima, NULL, slot->max_ns);
+        }
+    }
+}
+
+static void add_layout(json_object *into, const struct outcome *outcome)
+{
+    const struct layout *layout = &outcome->layout;
+    char summary[REASON_BYTES] = "";
+
+    layout_describe(layout, outcome->settings.mode, summary, sizeof summary - 1);
+    json_add_text(into, "summary", summary);
+    json_add_count(into, "processes", layout->one_process ? 1 : 2);
+    json_add_text(into, "thread_cores", cores_list(&layout->thread_cores).text);
+    json_add_text(into, "poller_cores", cores_list(&layout->initiator.cores).text);
+    json_add_text(into, "server_cores", cores_list(&layout->target.cores).text);
+    json_add_flag(into, "fits", layout->initiator.fits && layout->target.fits);
+    json_add_flag(into, "spins", layout->initiator.spins && layout->target.spins);
+}
+
+static void add_conditions(json_object *result, const struct outcome *outcome)
+{
+    static const char *const server_facts[] = {"host", "provider", "device", "hardware", "mode"};
+    char started[32];
+    struct tm parts;
+
+    strftime(started, sizeof started, "%FT%TZ", gmtime_r(&outcome->started, &parts));
+    json_add_text(result, "started", started);
+    json_add_text(result, "peal_version", PEAL_VERSION);
+    host_describe(json_add_object(result, "host"));
+    json_object *server = json_add_object(result, "server");
+
+    json_add_text(server, "address", outcome->settings.address);
+    for (size_t i = 0; i < COUNT_OF(server_facts); i++)
+        json_add(server, server_facts[i], json_object_get(json_at(outcome->server, server_facts[i])));
+    add_layout(json_add_object(result, "layout"), outcome);
+    json_object *clock = json_add_object(result, "clock");
+
+    json_add_text(clock, "source", clock_facts.source);
+    json_add_real(clock, "hz", clock_facts.ticks_per_ns * 1e9);
+    json_add_real(clock, "resolution_ns", clock_facts.resolution_ns);
+    json_add_real(clock, "cost_ns", clock_facts.cost_ns);
+    json_object *settings = json_add_object(result, "settings");
+
+    settings_to_json(&outcome->settings, OPTION_RECORDED, settings);
+    if (outcome->settings.count)
+        json_object_object_del(settings, "duration");
+}
+
+json_object *result_make(const struct outcome *outcome, const char *failure)
+{
+    const struct histogram *round_trip = &outcome->samples.round_trip;
+    const bool timed = outcome->settings.test == TEST_LATENCY;
+    json_object *result = json_object_new_object();
+
+    add_format(result);
+    add_identity(result, outcome);
+    add_totals(result, outcome, failure);
+    if (timed) {
+        add_percentiles(json_add_object(result, "round_trip_ns"), round_trip);
+        json_add_real(result, "mean_ns", histogram_mean(round_trip, 0, 100));
+        add_confidence(result, round_trip);
+    }
+    if (outcome->settings.rate > 0)
+        add_open_loop(result, outcome);
+    add_conditions(result, outcome);
+    if (timed)
+        add_curve(json_add_object(result, "curve"), round_trip);
+    add_series(json_add_object(result, "series"), &outcome->samples.series, timed);
+    return result;
+}
+
+json_object *result_document(json_object *results, bool several)
+{
+    if (!several)
+        return json_object_get(json_item(results, 0));
+    json_object *document = json_object_new_object();
+
+    add_format(document);
+    json_add(document, "runs", json_object_get(results));
+    return document;
+}
+
+bool result_is_latency(json_object *result)
+{
+    return strcmp(json_text(result, "test"), "latency") == 0;
+}
+
+bool result_is_open_loop(json_object *result)
+{
+    return json_real(result, "offered_per_s") > 0;
+}
+
+bool result_missed_rate(json_object *result)
+{
+    return result_is_open_loop(result) && !json_flag(result, "rate_held");
+}
+
+bool result_is_sparse(json_object *result, const char *percentile)
+{
+    json_object *sparse = json_at(result, "sparse_percentiles");
+
+    for (size_t i = 0; i < json_length(sparse); i++) {
+        if (strcmp(json_text(json_item(sparse, i), ""), percentile) == 0)
+            return true;
+    }
+    return false;
+}
+
+double result_round_trip_ns(json_object *result, const char *percentile)
+{
+    return json_real(json_at(result, "round_trip_ns"), percentile);
+}
+
+PRINTF_LIKE(2) static void append(struct phrase *phrase, const char *format, ...)
+{
+    const size_t length = strlen(phrase->text);
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(phrase->text + length, sizeof phrase->text - length, format, arguments);
+    va_end(arguments);
+}
+
+struct phrase result_title(json_object *result, bool with_rate)
+{
+    static const char *const counts[] = {"batch", "threads", "channels", "pollers", "window", "burst"};
+    static const char *const flags[] = {"served", "verify"};
+    json_object *settings = json_at(result, "settings");
+    const uint64_t size = json_count(result, "size");
+    struct phrase title = {""};
+
+    append(&title, "%s: %s, ", json_text(result, "test"), json_text(result, "op"));
+    if (size % 1024 == 0 && (size < (1 << 20) || size % (1 << 20) == 0))
+        append(&title, "%s", say_bytes((double)size).text);
+    else
+        append(&title, "%" PRIu64 " B", size);
+    append(&title, ", %s mode", json_text(result, "mode"));
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        const uint64_t count = json_count(settings, counts[i]);
+        const uint64_t usual = strcmp(counts[i], "channels") == 0 ? json_count(settings, "threads")
+                                                                  : strcmp(counts[i], "window") != 0;
+
+        if (count > 0 && count != usual)
+            append(&title, ", %s %" PRIu64, counts[i], count);
+    }
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        if (json_flag(settings, flags[i]))
+            append(&title, ", %s", flags[i]);
+    }
+    if (result_is_open_loop(result)) {
+        append(&title, ", %s", json_text(settings, "arrivals"));
+        if (with_rate)
+            append(&title, " %.10g/s", json_real(result, "offered_per_s"));
+    }
+    return title;
+}
+
+struct phrase result_carrier(json_object *result)
+{
+    struct phrase carrier = {""};
+
+    append(&carrier, "%s", json_text(result, "provider"));
+    if (*json_text(result, "device"))
+        append(&carrier, " on %s, %s", json_text(result, "device"),
+               json_flag(result, "hardware") ? "hardware" : "emulated: these are not hardware timings");
+    else if (json_flag(result, "local_copy"))
+        append(&carrier, ", local copies: the region is mapped, so the server takes no part (see --served)");
+    else
+        append(&carrier, " (shared memory, no NIC)");
+    return carrier;
+}
+
+struct phrase result_clock(json_object *result)
+{
+    struct phrase clock = {""};
+
+    append(&clock, "%s at %sHz, resolution %s, cost %s", json_text(result, "clock/source"),
+           say_count(json_real(result, "clock/hz")).text,
+           say_duration(json_real(result, "clock/resolution_ns")).text,
+           say_duration(json_real(result, "clock/cost_ns")).text);
+    return clock;
+}
+
+const char *result_caveat(json_object *result)
+{
+    if (json_at(result, "failure"))
+        return "failed";
+    if (result_missed_rate(result))
+        return "rate not held";
+    return json_flag(result, "interrupted") ? "interrupted" : "";
+}

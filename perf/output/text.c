@@ -1,0 +1,164 @@
+/* Prints results for people. */
+#include "perf/output/text.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <string.h>
+
+enum {
+    POINT_WIDTH = 24,
+};
+
+void text_print_plain(const char *text, FILE *out)
+{
+    for (; *text; text++)
+        fputc(iscntrl((unsigned char)*text) ? ' ' : *text, out);
+}
+
+PRINTF_LIKE(3) static void print_field(FILE *out, const char *name, const char *format, ...)
+{
+    char text[2 * REASON_BYTES];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    fprintf(out, "  %-11s ", name);
+    text_print_plain(text, out);
+    fputc('\n', out);
+}
+
+static void print_conditions(json_object *result, FILE *out)
+{
+    if (*json_text(result, "label"))
+        print_field(out, "label", "%s", json_text(result, "label"));
+    print_field(out, "provider", "%s", result_carrier(result).text);
+    print_field(out, "host", "%s, %s, %" PRIu64 " cores, Linux %s", json_text(result, "host/name"),
+                json_text(result, "host/processor"), json_count(result, "host/cores"),
+                json_text(result, "host/kernel"));
+    if (*json_text(result, "server/address"))
+        print_field(out, "server", "%s: %s, %s, %s mode", json_text(result, "server/address"),
+                    json_text(result, "server/host/name"), json_text(result, "server/provider"),
+                    json_text(result, "server/mode"));
+    print_field(out, "layout", "%s", json_text(result, "layout/summary"));
+    print_field(out, "clock", "%s", result_clock(result).text);
+}
+
+static double requests_per(json_object *result, const char *counter)
+{
+    return json_real(result, counter) > 0 ? json_real(result, "work_requests") / json_real(result, counter)
+                                          : 0;
+}
+
+static void print_percentile_names(FILE *out)
+{
+    for (size_t i = 0; i < PERCENTILE_COUNT; i++)
+        fprintf(out, "%9s ", percentiles[i].name);
+}
+
+static void print_percentiles(json_object *result, const char *key, FILE *out)
+{
+    for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
+        const char *name = percentiles[i].name;
+
+        fprintf(out, "%9s%c",
+                json_count(result, "ops") ? say_duration(json_real(json_at(result, key), name)).text : "-",
+                result_is_sparse(result, name) ? '*' : ' ');
+    }
+}
+
+static void print_sparse_note(FILE *out)
+{
+    fprintf(out, "  * fewer than %d samples lie beyond it\n", SAMPLES_BEYOND_PERCENTILE);
+}
+
+static void print_latency(json_object *result, FILE *out)
+{
+    fprintf(out, "%12s", "");
+    print_percentile_names(out);
+    fprintf(out, "\n  %-10s", "round trip");
+    print_percentiles(result, "round_trip_ns", out);
+    if (result_is_open_loop(result)) {
+        fprintf(out, "\n  %-10s", "from send");
+        print_percentiles(result, "from_send_ns", out);
+    }
+    fputc('\n', out);
+    if (json_length(json_at(result, "sparse_percentiles")) > 0)
+        print_sparse_note(out);
+    if (result_missed_rate(result))
+        fprintf(out,
+                "  The rate was not held: %" PRIu64 " operations went late, by up to %s, and %" PRIu64
+                " never went.\n",
+                json_count(result, "late_ops"), say_duration(json_real(result, "max_lag_ns")).text,
+                json_count(result, "unsent_ops"));
+}
+
+void text_print(json_object *result, FILE *out)
+{
+    fprintf(out, "%s\n", result_title(result, true).text);
+    print_conditions(result, out);
+    print_field(out, "operations", "%" PRIu64 " in %s, after %" PRIu64 " to warm up; %" PRIu64 " errors%s",
+                json_count(result, "ops"), say_duration(json_real(result, "elapsed_s") * 1e9).text,
+                json_count(result, "warmup_ops"), json_count(result, "errors"),
+                json_flag(result, "interrupted") ? "; interrupted" : "");
+    print_field(out, "rate", "%s operations/s, %s/s", say_count(json_real(result, "ops_per_s")).text,
+                say_bytes(json_real(result, "bytes_per_s")).text);
+    print_field(out, "batching", "%.2f requests per doorbell, %.2f per CQE",
+                requests_per(result, "doorbells"), requests_per(result, "cqes"));
+    if (result_is_latency(result))
+        print_latency(result, out);
+}
+
+void text_print_row(json_object *result, const char *point, bool first, FILE *out)
+{
+    if (first) {
+        fprintf(out, "%s (the first run)\n", result_title(result, true).text);
+        print_conditions(result, out);
+        fprintf(out, "\n  %-*s %9s ", POINT_WIDTH, "", "ops/s");
+        if (result_is_latency(result))
+            print_percentile_names(out);
+        else
+            fprintf(out, "%11s %13s %9s", "bytes/s", "per doorbell", "per CQE");
+        fputc('\n', out);
+    }
+    fprintf(out, "  %-*s %9s%c", POINT_WIDTH, point, say_count(json_real(result, "ops_per_s")).text,
+            result_missed_rate(result) ? '!' : ' ');
+    if (result_is_latency(result))
+        print_percentiles(result, "round_trip_ns", out);
+    else
+        fprintf(out, "%11s %13.2f %9.2f", say_bytes(json_real(result, "bytes_per_s")).text,
+                requests_per(result, "doorbells"), requests_per(result, "cqes"));
+    fprintf(out, "%s%s\n", json_flag(result, "layout/fits") ? "" : " ~",
+            json_flag(result, "interrupted") ? " interrupted" : "");
+}
+
+void text_print_footnotes(json_object *results, FILE *out)
+{
+    bool sparse = false, missed = false, crowded = false;
+
+    for (size_t i = 0; i < json_length(results); i++) {
+        json_object *result = json_item(results, i);
+
+        sparse |= json_length(json_at(result, "sparse_percentiles")) > 0;
+        missed |= result_missed_rate(result);
+        crowded |= !json_flag(result, "layout/fits");
+    }
+    if (sparse)
+        print_sparse_note(out);
+    if (missed)
+        fputs("  ! the rate was not held\n", out);
+    if (crowded)
+        fputs("  ~ fewer cores than busy threads\n", out);
+}
+
+void text_show_progress(const struct progress *progress)
+{
+    fputs("\r\033[K", stderr);
+    if (!progress || progress->elapsed_s <= 0)
+        return;
+    fprintf(stderr, "%.1f s: %s operations, %s/s", progress->elapsed_s, say_count((double)progress->ops).text,
+            say_count((double)progress->ops / progress->elapsed_s).text);
+    if (progress->worst_ns)
+        fprintf(stderr, ", worst %s", say_duration((double)progress->worst_ns).text);
+}

@@ -1,0 +1,50 @@
+/* Fits the busy threads of both ends to the cores that they have. */
+#ifndef PERF_RUN_LAYOUT_H
+#define PERF_RUN_LAYOUT_H
+
+#include "perf/base/cores.h"
+#include "perf/run/workload.h"
+
+/* What one end has to offer. */
+struct venue {
+    cpu_set_t cores;
+    bool emulated; /* its device is software, which needs a core of its own */
+    bool taken;    /* another test is using those cores */
+};
+
+enum server_place {
+    SERVER_ELSEWHERE,
+    SERVER_SAME_HOST,
+    SERVER_OWN, /* started by this program, and so free to be folded into it */
+};
+
+/* How one end runs. */
+struct seating {
+    cpu_set_t cores; /* a poller on each; for a direct initiator, unused */
+    bool fits;       /* every busy thread has a core to itself */
+    bool spins;
+};
+
+struct layout {
+    bool one_process;       /* the initiator's pollers serve both ends */
+    cpu_set_t thread_cores; /* for the application's threads; empty if they are left to the scheduler */
+    struct seating initiator;
+    struct seating target;
+};
+
+enum status layout_plan(const struct settings *settings, const struct workload *workload,
+                        const struct venue *here, const struct venue *there, enum server_place place,
+                        struct layout *layout);
+
+/* One sentence on how the ends were placed. */
+void layout_describe(const struct layout *layout, enum mode mode, char *text, size_t capacity);
+
+/*
+ * Opens the runtime that one end is measured through: with that many direct pollers or, if there are none,
+ * a ring poller on each of the seating's cores. `settings` give the provider and the device.
+ */
+enum status seating_open_runtime(const struct seating *seating, const struct settings *settings,
+                                 const struct workload *workload, uint64_t direct_pollers,
+                                 struct peal_runtime **runtime);
+
+#endif

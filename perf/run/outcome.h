@@ -1,0 +1,51 @@
+/* All that one run found, and the conditions that it ran under. */
+#ifndef PERF_RUN_OUTCOME_H
+#define PERF_RUN_OUTCOME_H
+
+#include "perf/measure/histogram.h"
+#include "perf/measure/series.h"
+#include "perf/run/layout.h"
+
+#include <time.h>
+
+struct samples {
+    struct histogram round_trip; /* in an open loop, from when the operation was due */
+    struct histogram from_send;  /* open loop only */
+    struct series series;
+    uint64_t late_ops;
+    uint64_t unsent_ops;
+    uint64_t max_lag_ns;
+};
+
+struct counters {
+    uint64_t work_requests;
+    uint64_t doorbells;
+    uint64_t cqes;
+};
+
+struct outcome {
+    struct settings settings;
+    struct workload workload;
+    struct layout layout;
+    struct peal_runtime_info device;
+    bool hardware;       /* at both ends */
+    bool local_copy;     /* one-sided operations were this process's own copies or atomics */
+    json_object *server; /* what it said of itself */
+    time_t started;
+
+    bool measured; /* the warm-up was passed, so that there is something to show even after a failure */
+    bool interrupted;
+    uint64_t ops;
+    uint64_t warmup_ops;
+    uint64_t errors;
+    uint64_t elapsed_ns;
+    struct counters counters;
+    struct samples samples;
+};
+
+static inline double outcome_ops_per_s(const struct outcome *outcome)
+{
+    return outcome->elapsed_ns ? (double)outcome->ops * 1e9 / (double)outcome->elapsed_ns : 0;
+}
+
+#endif

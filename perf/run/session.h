@@ -1,0 +1,45 @@
+/*
+ * What a server does for one client. Each request is a JSON object whose "call" is one of these, and gets
+ * one reply. A reply with "refusal" holds the reason for it.
+ *
+ *   hello     -> the server's host, provider and free cores
+ *   start     the settings and the seating -> the descriptor of the target's region
+ *   channel   a channel's index and endpoint -> the target's
+ *   finish    -> what the target saw; and the test is over
+ */
+#ifndef PERF_RUN_SESSION_H
+#define PERF_RUN_SESSION_H
+
+#include "perf/run/layout.h"
+
+enum {
+    SESSION_PROTOCOL = 1,
+};
+
+/* What the sessions of one server have in common. */
+struct service {
+    const struct settings *settings;
+    struct peal_runtime_info device;
+    cpu_set_t cores;
+    cpu_set_t busy_cores;
+    FILE *log;                     /* may be NULL */
+    struct peal_runtime *borrowed; /* the initiator's, if its pollers are to serve both ends */
+};
+
+struct session;
+
+struct session *session_open(struct service *service);
+/* `request` may be anything, or NULL. The caller owns the reply. */
+json_object *session_answer(struct session *session, json_object *request);
+/* A borrowed runtime must be closed first. */
+void session_close(struct session *session);
+
+/* Starts a request, which the caller owns. */
+json_object *session_request(const char *call);
+/* Adds a prepared channel's "endpoint" to a message, or connects it to the one in a message. */
+enum status session_put_endpoint(struct peal_runtime *runtime, struct peal_channel channel,
+                                 json_object *message);
+enum status session_handshake(struct peal_runtime *runtime, struct peal_channel channel,
+                              json_object *message);
+
+#endif

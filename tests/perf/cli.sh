@@ -1,0 +1,345 @@
+#!/usr/bin/env bash
+# usage: tests/perf/cli.sh [CASE]...
+# Tests peal-perf and peal-bench from the outside, on shm. Each function named case_* is a test.
+# shellcheck disable=SC2016,SC2317 # jq's variables look like the shell's, and the cases are called by name.
+set -euo pipefail
+
+build=$(realpath "${PEAL_BUILD:-build}")
+perf=$build/bin/peal-perf
+address=shm://peal-perf-test-$$
+
+die() {
+	echo "$*" >&2
+	tail -c 1500 out err >&2
+	exit 1
+}
+
+# usage: expect STATUS COMMAND...; leaves the output in `out` and `err`.
+expect() {
+	local wanted=$1 status=0
+	shift
+	"$@" >out 2>err || status=$?
+	((status == wanted)) || die "status $status, not $wanted: $*"
+}
+
+# usage: expect_exit STATUS PROCESS
+expect_exit() {
+	local status=0
+
+	wait "$2" 2>/dev/null || status=$?
+	((status == $1)) || die "process $2 ended with status $status, not $1"
+}
+
+has() {
+	grep --quiet --fixed-strings -- "$2" "$1" || die "$1 lacks '$2'"
+}
+
+holds() {
+	jq --exit-status "$1" out >/dev/null || die "does not hold: $1"
+}
+
+eventually() {
+	local deadline=$((SECONDS + 60))
+
+	until "$@"; do
+		((SECONDS < deadline)) || die "never came true: $*"
+		sleep 0.02
+	done
+}
+
+start_server() {
+	"$perf" server "$address" >server.out 2>server.err &
+	server=$!
+	eventually grep --quiet "listening on $address" server.out
+}
+
+is_measuring() {
+	grep --quiet --no-messages '^peal-perf-run' "/proc/$1"/task/*/comm
+}
+
+# Starts a test in the background, and returns once it is past its warm-up.
+start_client() {
+	"$perf" "$@" >out 2>err &
+	client=$!
+	eventually is_measuring $client
+}
+
+case_bad_usage_gets_status_2_and_its_cause() {
+	local cause arguments
+
+	while IFS='|' read -r cause arguments; do
+		# shellcheck disable=SC2086 # The words are to be split.
+		expect 2 "$perf" $arguments
+		has err "$cause"
+		[[ ! -s out ]] || die "printed a result: $arguments"
+	done <<-'END'
+		give a command|
+		no command 'speed'|speed
+		--nonsense|latency --nonsense
+		no option -z|latency -z
+		--size needs a value|latency --size
+		send|latency --op erase
+		--threads|rate --threads 0
+		--count or --duration|rate --count 5 --duration 1
+		8 bytes|rate --op fadd --size 16
+		--rate is for|rate --rate 100
+		give --rate too|latency --burst 4
+		not an address|latency localhost
+		needs an address|server
+		does not go through a NIC|latency shm://x --provider verbs
+		cannot reach|latency rdma://127.0.0.1:1 --provider shm
+		no-such-device|latency --device no-such-device
+		--cpus names 1023|latency --cpus 1023
+		--cpus takes|latency --cpus one
+		memory|rate --size 1G --channels 4096
+		cannot write|latency --hgrm absent/file
+		this is a sweep|latency --size 8,16 --hgrm file
+		not a time|latency --budget p99=20
+		p42|latency --budget p42=1us
+		times nothing|rate --budget p99=1us
+	END
+	expect 2 "$perf" latency --label $'\xff'
+	has err UTF-8
+}
+
+case_text_says_what_ran_and_where() {
+	expect 0 "$perf" latency --provider shm --op write --count 500
+	has out 'local copies'
+	has out 'p99.999'
+	has out 'fewer than 10 samples'
+	has out 'requests per doorbell'
+	has out 'resolution'
+	expect 0 "$perf" latency --provider shm --op write --count 500 --served --clock monotonic --json
+	holds '.local_copy == false and .hardware == false and .clock.source == "monotonic" and .host.cores > 0'
+	holds '.sparse_percentiles == ["p99", "p99.9", "p99.99", "p99.999"] and (.series.ops | add) == 500'
+}
+
+case_one_core_is_enough() {
+	local core mode
+
+	core=$(sed -n 's/^Cpus_allowed_list:\s*\([0-9]*\).*/\1/p' /proc/self/status)
+	for mode in ring direct; do
+		expect 0 "$perf" latency --provider shm --mode $mode --cpus "$core" --threads 2 --count 501 --json
+		holds '.ops == 501 and .layout.spins == false'
+	done
+}
+
+case_a_batch_shares_its_doorbell() {
+	local op mode
+
+	for op in send write; do
+		for mode in ring direct; do
+			expect 0 "$perf" rate --provider shm --op $op --mode $mode --batch 16 --count 64000 --json
+			holds '.ops == 64000 and .work_requests >= .ops and .work_requests >= 8 * .doorbells'
+		done
+	done
+}
+
+case_verify_notices_one_spoiled_operation() {
+	local op
+
+	for op in send write read fadd cas; do
+		LD_PRELOAD=$build/tests/libspoil.so expect 1 "$perf" rate --provider shm --op $op --count 300 --verify --json
+		holds '.errors > 0'
+		has err ' wrong: '
+	done
+}
+
+case_a_server_outlives_its_clients() {
+	expect 1 "$perf" latency "$address" --count 10
+	start_server
+	expect 1 "$perf" server "$address"
+	expect 0 "$perf" latency "$address" --size 70000 --count 20 --verify --json
+	holds '.ops == 20 and .layout.processes == 2 and .server.mode == "ring"'
+	start_client rate "$address" --mode direct --duration 100
+	expect 0 "$perf" rate "$address" --op cas --count 200 --verify
+	kill -KILL $client
+	expect_exit 137 $client
+	eventually grep --quiet 'left in the middle' server.err
+	expect 0 "$perf" rate "$address" --op fadd --mode direct --threads 2 --count 999 --verify --json
+	holds '.ops == 999 and .server.mode == "direct"'
+	kill -TERM $server
+	expect_exit 0 $server
+}
+
+case_a_dead_server_fails_the_run() {
+	start_server
+	start_client latency "$address" --duration 100 --json
+	kill -KILL $server
+	expect_exit 137 $server
+	expect_exit 1 $client
+	holds '.errors > 0 and .failure != null'
+}
+
+case_a_stuck_server_fails_the_run() {
+	start_server
+	start_client latency "$address" --duration 100 --timeout 1
+	kill -STOP $server
+	expect_exit 1 $client
+	has err 'nothing has completed'
+}
+
+# At least a tenth of the operations fall due in the first 0.6 s of the pause, and so wait 0.4 s or more.
+case_an_open_loop_shows_the_whole_of_a_pause() {
+	start_server
+	start_client latency "$address" --rate 2000 --duration 3 --window 16 --json
+	kill -STOP $server
+	sleep 1
+	kill -CONT $server
+	expect_exit 0 $client
+	holds '.ops >= 5999 and .unsent_ops == 0 and .rate_held == false'
+	holds '.round_trip_ns | .max >= 0.99e9 and .p99 >= 0.9e9 and .p90 >= 0.4e9'
+	holds '.from_send_ns.p90 < .round_trip_ns.p90 and .from_send_ns.max >= 0.9e9'
+}
+
+case_a_rate_out_of_reach_is_reported() {
+	expect 0 "$perf" latency --provider shm --rate 1G --duration 0.05
+	has out 'The rate was not held'
+}
+
+case_the_cold_case_sends_twice_a_second() {
+	expect 0 "$perf" latency --provider shm --cold --count 2 --json
+	holds '.offered_per_s == 2 and .ops == 2 and .elapsed_s >= 0.99'
+}
+
+case_an_interrupt_prints_what_was_measured() {
+	start_client latency --provider shm --duration 1000 --json
+	sleep 0.2
+	kill -INT $client
+	expect_exit 0 $client
+	holds '.interrupted and .ops > 0 and .errors == 0'
+}
+
+case_a_terminal_gets_a_progress_line() {
+	expect 0 script --quiet --return --command "${perf@Q} rate --provider shm --duration 1" /dev/null </dev/null
+	grep --quiet --extended-regexp '[0-9] s: .* operations' out || die "no progress line"
+}
+
+case_a_missed_budget_fails_the_run() {
+	expect 0 "$perf" latency --provider shm --count 100 --budget p50=100s,ops_per_s=0.01 --json
+	holds '.budget_met'
+	expect 1 "$perf" latency --provider shm --count 100 --budget p99.9=1ns --json
+	holds '.budget_met == false and .errors == 0'
+	has err 'over budget: p99.9'
+	expect 1 "$perf" rate --provider shm --count 100 --budget ops_per_s=1000G
+}
+
+case_labels_stay_text_in_every_format() {
+	local label=$'=1+1,"<script>alert(\'\xc3\xa9\')</script>\n&'
+
+	expect 0 "$perf" latency --provider shm --count 200 --label "$label" --json --hgrm run.hgrm
+	[[ $(jq --raw-output .label out) == "$label" ]] || die "JSON changed the label"
+	has run.hgrm 'Total count    =          200]'
+	[[ $(tail -n 1 run.hgrm | cut -c 2- | jq --raw-output .label) == "$label" ]] || die ".hgrm changed the label"
+	mv out run.json
+	expect 0 "$perf" report run.json
+	has out '&#60;script&#62;'
+	! grep --quiet '<script' out || die "the label became markup"
+	expect 0 "$perf" rate --provider shm --count 200 --label "$label" --csv
+	has out "\"'=1+1,\"\"<script>"
+}
+
+case_a_load_curve_becomes_a_report() {
+	expect 0 "$perf" latency --provider shm --load-curve --count 200 --json
+	holds '.runs | length == 12 and (map(.offered_per_s) | . == sort) and all(.ops == 200)'
+	mv out load.json
+	expect 0 "$perf" report --output page.html load.json
+	has page.html 'Latency against load'
+	has page.html '>99%<'
+	! grep --quiet --ignore-case --extended-regexp '\<(nan|inf)\>|https?:|src=' page.html || die "a bad page"
+	expect 0 "$perf" rate --provider shm --size 8,64 --batch 1,4 --count 100 --csv
+	[[ $(cut -d, -f9,10 out | xargs) == 'size,batch 8,1 8,4 64,1 64,4' ]] || die "wrong rows"
+}
+
+case_diff_tells_a_change_from_the_spread() {
+	expect 0 "$perf" latency --provider shm --count 2000 --repeat 2 --json
+	mv out before.json
+	jq '.runs[] |= ((.round_trip_ns[], .round_trip_interval_ns[][]) += 1e12)' before.json >slower.json
+	expect 0 "$perf" diff before.json before.json
+	has out 'runs: 2 before, 2 after'
+	grep --quiet 'p50 .*+0.0%  within the spread' out || die "a run differs from itself"
+	grep --quiet 'p99.99 .*too few samples' out || die "judged a sparse percentile"
+	expect 0 "$perf" diff before.json slower.json
+	grep --quiet 'p99 .*WORSE' out || die "missed a loss"
+	expect 0 "$perf" diff slower.json before.json
+	grep --quiet 'p99 .*better' out || die "missed a gain"
+	"$perf" rate --provider shm --count 100 --json >rate.json
+	expect 2 "$perf" diff before.json rate.json
+	has err 'no test in common'
+}
+
+case_damaged_and_foreign_files_are_named() {
+	local file cause
+
+	"$perf" latency --provider shm --count 100 --json >good
+	head -c 300 good >truncated
+	cat good good >doubled
+	: >empty
+	echo '{"runs": [1]}' >foreign
+	jq '.version = 9' good >newer
+	jq 'del(.round_trip_ns.p99)' good >holed
+	jq '.curve.ns[0] = "x"' good >mistyped
+	jq '.series.max_ns = []' good >short
+	while read -r file cause; do
+		expect 2 "$perf" diff good "$file"
+		has err "$file"
+		has err "$cause"
+		expect 2 "$perf" report "$file"
+	done <<-'END'
+		absent No such file
+		truncated ends too soon
+		doubled bad JSON
+		empty it is empty
+		foreign not saved by peal-perf
+		newer version 9
+		holed no p99
+		mistyped curve/ns
+		short series/max_ns
+	END
+}
+
+case_the_benchmark_accounts_for_every_round() {
+	expect 2 "$build/bench/peal-bench" no-such-row
+	if (($(nproc) < 2)); then
+		expect 2 "$build/bench/peal-bench"
+		return
+	fi
+	expect 0 "$build/bench/peal-bench" --rounds 3 --turn 2ms '*-send'
+	has out 'host jitter'
+	[[ $(awk '/^  .*: [0-9]+ rounds/ { sub(/[^:]*: /, ""); n += $1 } END { print n }' out) == 6 ]] || die "lost rounds"
+}
+
+end_case() {
+	local job
+
+	for job in $(jobs -p); do
+		kill -KILL "$job" 2>/dev/null || true
+	done
+	wait 2>/dev/null
+	rm -rf "$folder"
+}
+
+(($#)) || mapfile -t cases < <(compgen -A function case_)
+failures=0
+for name in "$@" "${cases[@]}"; do
+	name=${name#case_}
+	# Not in a condition, where the shell would ignore errors inside the case.
+	set +e
+	(
+		set -e
+		folder=$(mktemp -d)
+		trap end_case EXIT
+		cd "$folder"
+		touch out err
+		"case_$name"
+	)
+	status=$?
+	set -e
+	if ((status == 0)); then
+		echo "ok      $name"
+	else
+		echo "FAILED  $name"
+		failures=$((failures + 1))
+	fi
+done
+((failures == 0))
