@@ -43,7 +43,7 @@ PAIR_TEST(buffers, only_the_holder_releases_and_only_once, .b.receive_depth = 2)
     EXPECT_NOTHING(b);
 }
 
-PAIR_TEST(buffers, a_held_buffer_outlives_its_channel)
+PAIR_TEST(buffers, a_held_buffer_outlives_its_channel, .listened = true)
 {
     struct end other_a;
     struct end other_b;

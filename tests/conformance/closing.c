@@ -1,7 +1,7 @@
 /* However a channel, a queue or a runtime ends, each accepted operation completes exactly once. */
 #include "tests/conformance/common.h"
 
-PAIR_TEST(closing, a_graceful_close_delivers_what_was_flushed, .a.tag = 11,
+PAIR_TEST(closing, a_graceful_close_delivers_what_was_flushed, .listened = true, .a.tag = 11,
           .b = {.tag = 12, .receive_depth = 4})
 {
     for (uint64_t i = 0; i < 40; i++)
@@ -28,7 +28,8 @@ PAIR_TEST(closing, a_graceful_close_delivers_what_was_flushed, .a.tag = 11,
     EXPECT_NOTHING(b);
 }
 
-PAIR_TEST(closing, what_cannot_drain_in_time_is_cancelled_as_never_sent, .no_events = true)
+PAIR_TEST(closing, what_cannot_drain_in_time_is_cancelled_as_never_sent, .listened = true,
+          .b.flags = PEAL_OWN_RECEIVES)
 {
     for (uint64_t i = 0; i < 10; i++)
         OK(send_number(a, i, 0));
@@ -43,8 +44,8 @@ PAIR_TEST(closing, what_cannot_drain_in_time_is_cancelled_as_never_sent, .no_eve
     CHECK_EQ(AWAIT_CLOSED(b), -ESHUTDOWN);
 }
 
-PAIR_TEST(closing, receives_are_cancelled_at_both_ends_and_remotes_end, .no_events = true,
-          .a.receive_depth = 4)
+PAIR_TEST(closing, receives_are_cancelled_at_both_ends_and_remotes_end, .listened = true,
+          .a = {.flags = PEAL_OWN_RECEIVES, .receive_depth = 4}, .b.flags = PEAL_OWN_RECEIVES)
 {
     const struct peal_remote remote = end_import(a, end_alloc(b, 8, REMOTE_ALL | PEAL_SHARED));
     struct end *ends[] = {a, b};
@@ -58,10 +59,10 @@ PAIR_TEST(closing, receives_are_cancelled_at_both_ends_and_remotes_end, .no_even
             CHECK_EQ(EXPECT(ends[end], PEAL_RECEIVE, -ECANCELED).tag, i);
         AWAIT_CLOSED(ends[end]);
     }
-    CHECK_EQ(peal_fetch_add(a->queue, remote, 0, 1, 0, 0), -ESTALE);
+    CHECK_ENDED(peal_fetch_add(a->queue, remote, 0, 1, 0, 0));
 }
 
-PAIR_TEST(closing, an_operation_flushed_after_the_end_is_cancelled)
+PAIR_TEST(closing, an_operation_flushed_after_the_end_is_cancelled, .listened = true)
 {
     struct end other = with_new_queue(a);
     const int64_t ticket = OK(send_number(&other, 1, 0));
@@ -154,7 +155,7 @@ static void submit_until_refused(void *argument)
         if (++accepted - self->completed == 32)
             CHECK_EQ(NEXT(&end).tag, self->completed++);
     }
-    CHECK(result == -ENOTCONN || result == -ESTALE);
+    CHECK_ENDED(result);
     while (self->completed < accepted)
         CHECK_EQ(NEXT(&end).tag, self->completed++);
     CHECK_EQ(send_number(&end, 0, 0), -ENOTCONN);
@@ -174,7 +175,19 @@ PAIR_TEST(closing, a_channel_closes_while_another_thread_submits)
     EXPECT(a, PEAL_CLOSED, 0);
 }
 
-PAIR_TEST(closing, both_ends_may_close_at_once)
+/* Two-step channels on a NIC have no socket to say it on. */
+PAIR_TEST(closing, any_channel_learns_of_its_peers_close_by_its_next_send)
+{
+    OK(peal_disconnect(a->runtime, a->channel, 0));
+    EXPECT(a, PEAL_CLOSED, 0);
+    const int64_t ticket = send_number(b, 1, 0);
+    CHECK(ticket > 0 || ticket == -ENOTCONN);
+    if (ticket > 0)
+        WAIT(b, ticket);
+    EXPECT(b, PEAL_CLOSED, test_provider() == PEAL_PROVIDER_SHM ? -ESHUTDOWN : -ETIMEDOUT);
+}
+
+PAIR_TEST(closing, both_ends_may_close_at_once, .listened = true)
 {
     struct end *ends[] = {a, b};
 
@@ -188,7 +201,8 @@ PAIR_TEST(closing, both_ends_may_close_at_once)
     }
 }
 
-PAIR_TEST(closing, an_old_handle_never_reaches_the_channel_in_its_slot, .config.max_channels = 8)
+PAIR_TEST(closing, an_old_handle_never_reaches_the_channel_in_its_slot, .listened = true,
+          .config.max_channels = 8)
 {
     const struct peal_channel old = a->channel;
     struct peal_channel_info info = {.size = sizeof info};
@@ -197,7 +211,7 @@ PAIR_TEST(closing, an_old_handle_never_reaches_the_channel_in_its_slot, .config.
         OK(peal_disconnect(a->runtime, a->channel, 0));
         EXPECT(a, PEAL_CLOSED, 0);
         EXPECT(b, PEAL_CLOSED, -ESHUTDOWN);
-        pair_add_channel(pair, NULL, a, b);
+        pair_add_channel(pair, PAIR_OPTIONS(.listened = true), a, b);
 
         CHECK(a->channel.id != old.id);
         CHECK_EQ(peal_send_copy(a->queue, old, "x", 1, 0, 0), -ENOTCONN);
@@ -230,7 +244,7 @@ PAIR_TEST(closing, a_closed_queue_ends_the_channels_that_deliver_to_it)
     struct end near;
     struct end far;
 
-    pair_add_channel(pair, PAIR_OPTIONS(.b.queue = other.queue), &near, &far);
+    pair_add_channel(pair, PAIR_OPTIONS(.listened = true, .b.queue = other.queue), &near, &far);
     for (uint64_t i = 0; i < 3; i++)
         DONE(&near, send_number(&near, i, 0));
     peal_queue_close(other.queue);
@@ -265,8 +279,9 @@ Test(closing, a_closing_runtime_drains_and_tells_its_peers)
         struct pair pair;
         struct worker closer;
 
-        pair_open(&pair, (struct variant){.direct = variant->direct, .spin = variant->spin},
-                  PAIR_OPTIONS(.b.receive_depth = 4, .config.close_timeout_ns = PATIENCE_NS));
+        pair_open(
+            &pair, (struct variant){.direct = variant->direct, .spin = variant->spin},
+            PAIR_OPTIONS(.listened = true, .b.receive_depth = 4, .config.close_timeout_ns = PATIENCE_NS));
         struct end survivor = alone(&pair.b);
 
         for (uint64_t i = 0; i < 20; i++)

@@ -49,6 +49,13 @@ static inline uint64_t number_at(const void *bytes)
         OK(peal_release((end)->queue, &numbered));                            \
     } while (0)
 
+/* A remote ends with its channel, so a one-sided operation may be refused for either. */
+#define CHECK_ENDED(call)                                  \
+    do {                                                   \
+        const int64_t refusal = (call);                    \
+        CHECK(refusal == -ENOTCONN || refusal == -ESTALE); \
+    } while (0)
+
 /* Posts `count` receives, each for one number, side by side in new memory. Their tags count from 0. */
 static inline struct memory post_number_receives(struct end *end, size_t count)
 {

@@ -32,7 +32,7 @@ PAIR_TEST(connecting, an_early_send_that_proves_too_large_fails, .prepared = tru
 
     const int status = WAIT(&near, early).status;
     CHECK(status == -EMSGSIZE || status == -EREMOTEIO);
-    CHECK_EQ(NEXT(&far).kind, PEAL_CLOSED);
+    CHECK_EQ(EXPECT(&near, PEAL_CLOSED, status).channel.id, near.channel.id);
 }
 
 PAIR_TEST(connecting, a_prepared_channel_can_be_given_up, .prepared = true)
@@ -119,47 +119,21 @@ PAIR_TEST(connecting, plain_verbs_endpoints_and_keys_work_on_a_nic_only, .prepar
     CHECK_EQ(number_at(target.bytes), 9);
 }
 
-struct dial {
-    struct end *end;
-    char address[128];
-    int result;
-};
-
-static void connect_end(void *argument)
-{
-    struct dial *dial = argument;
-    struct end *end = dial->end;
-
-    dial->result =
-        peal_connect(end->runtime, dial->address,
-                     PEAL_CHANNEL_OPTIONS(.queue = end->queue, .poller = end->poller), &end->channel);
-}
-
-/* On a thread of its own, because the listener's direct poller needs this one. */
-static int connect_through(struct dial *dial)
-{
-    struct worker worker;
-
-    worker_start(&worker, connect_end, dial);
-    worker_join(&worker, dial->end);
-    return dial->result;
-}
-
 PAIR_TEST(connecting, a_listener_accepts_until_closed_and_its_channels_go_on, .prepared = true)
 {
     struct peal_listener *listener;
     struct end near[2] = {*a, *a};
     struct end far[2] = {*b, *b};
-    struct dial dial;
+    const struct peal_channel_options defaults = {0};
+    char address[128];
 
     OK(peal_listen(b->runtime, test_address(),
                    PEAL_CHANNEL_OPTIONS(.queue = b->queue, .tag = 3, .receive_size = 512), &listener));
-    snprintf(dial.address, sizeof dial.address, "%s", peal_listener_address(listener));
+    snprintf(address, sizeof address, "%s", peal_listener_address(listener));
     for (size_t i = 0; i < COUNT_OF(near); i++) {
         near[i].peer = &far[i];
         far[i].peer = &near[i];
-        dial.end = &near[i];
-        CHECK_EQ(connect_through(&dial), 0);
+        CHECK_EQ(end_connect(&near[i], address, defaults), 0);
         CHECK_EQ(end_info(&near[i]).provider, test_provider());
         CHECK_EQ(end_info(&near[i]).max_send, 512);
         DONE(&near[i], send_number(&near[i], i, 0));
@@ -171,8 +145,7 @@ PAIR_TEST(connecting, a_listener_accepts_until_closed_and_its_channels_go_on, .p
     }
 
     peal_listener_close(listener);
-    dial.end = a;
-    CHECK_EQ(connect_through(&dial), -ECONNREFUSED);
+    CHECK_EQ(end_connect(a, address, defaults), -ECONNREFUSED);
     CHECK_DELIVERS(&near[0]);
     CHECK_DELIVERS(&far[1]);
     OK(peal_disconnect(b->runtime, far[0].channel, 0));

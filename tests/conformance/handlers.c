@@ -10,6 +10,7 @@ struct state {
     struct peal_region region;
     struct peal_completion kept[4];
     size_t kept_count;
+    _Atomic uint64_t accepted; /* the channel's id */
     atomic_int thread;
     atomic_uint messages;
     atomic_uint completions;
@@ -22,8 +23,12 @@ static struct end *attach(struct pair *pair, struct state *state, peal_handler *
     static struct end near;
 
     pair_add_channel(
-        pair, PAIR_OPTIONS(.b = {.handler = handler, .context = state, .tag = 5, .receive_depth = depth}),
+        pair,
+        PAIR_OPTIONS(.listened = true,
+                     .b = {.handler = handler, .context = state, .tag = 5, .receive_depth = depth}),
         &near, &state->end);
+    AWAIT(state->accepted, end_step(&near));
+    state->end.channel.id = state->accepted;
     return &near;
 }
 
@@ -34,11 +39,14 @@ static void detach(struct state *state)
     AWAIT(state->closes == 1, end_step(&state->end));
 }
 
-/* Counts whatever is not a message, and says whether this is one. */
+/* Records whatever is not a message, and says whether this is one. */
 static bool is_message(struct state *state, const struct peal_completion *event)
 {
     CHECK_EQ(state->closes, 0);
-    if (event->kind == PEAL_CLOSED)
+    CHECK_EQ(state->accepted == 0, event->kind == PEAL_ACCEPTED);
+    if (event->kind == PEAL_ACCEPTED)
+        state->accepted = event->channel.id;
+    else if (event->kind == PEAL_CLOSED)
         state->closes++;
     else if (event->kind != PEAL_MESSAGE)
         CHECK_EQ(event->tag, state->completions++);

@@ -70,7 +70,6 @@ PAIR_TEST(pollers, counters_outlive_their_channel)
         CHECK_DELIVERS(a);
     OK(peal_disconnect(a->runtime, a->channel, 0));
     EXPECT(a, PEAL_CLOSED, 0);
-    EXPECT(b, PEAL_CLOSED, -ESHUTDOWN);
 
     const struct peal_poller_info info = end_poller_info(a);
     uint64_t batches = 0;

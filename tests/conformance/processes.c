@@ -196,7 +196,7 @@ static void kill_while_idle(struct end *end, pid_t server)
     end_idle(end, GLANCE_NS);
     CHECK_EQ(kill(server, SIGKILL), 0);
     EXPECT(end, PEAL_CLOSED, -ECONNRESET);
-    CHECK_EQ(peal_write_copy(end->queue, remotes[1], 0, "x", 1, 0, 0), -ESTALE);
+    CHECK_ENDED(peal_write_copy(end->queue, remotes[1], 0, "x", 1, 0, 0));
 }
 
 Test(processes, an_idle_channel_notices_that_its_peer_was_killed)

@@ -79,6 +79,8 @@ static void echo_by_epoll(void *argument)
         OK(send_number(&end, number_at(message.data), PEAL_QUIET));
         OK(peal_release(end.queue, &message));
     }
+    peal_flush(end.queue);
+    OK(peal_disconnect(end.runtime, end.channel, PATIENCE_NS));
     CHECK_EQ(next_by_epoll(&end, epoll).kind, PEAL_CLOSED);
     close(epoll);
 }
@@ -125,7 +127,6 @@ Test(sleeping, an_event_loop_and_a_blocked_thread_always_wake_each_other)
             OK(send_number(&near, round, PEAL_QUIET));
             EXPECT_NUMBER(&near, round);
         }
-        OK(peal_disconnect(near.runtime, near.channel, PATIENCE_NS));
         worker_join(&worker, &near);
         pair_close(&pair);
     }

@@ -111,9 +111,10 @@ void race_close_against_submit(struct variant variant, uint64_t count)
         AWAIT((result = peal_deregister(pair.a.runtime, source, PEAL_MILLISECOND)) != -EBUSY,
               end_step(&pair.a));
         OK(result);
-        peal_disconnect(closer->runtime, closer->channel, 0);
-        AWAIT_CLOSED(&ends[0]);
-        AWAIT_CLOSED(&ends[1]);
+        for (size_t i = 0; i < COUNT_OF(ends); i++) {
+            peal_disconnect(ends[i].runtime, ends[i].channel, 0);
+            AWAIT_CLOSED(&ends[i]);
+        }
     }
     traffic_stop(&traffic, &pair.a);
     CHECK_DELIVERS(&pair.a);

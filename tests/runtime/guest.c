@@ -9,7 +9,7 @@
 /* Opens a pair, and makes it acquire everything that a runtime can hold. */
 static void open_busy_pair(struct pair *pair, struct variant variant)
 {
-    pair_open(pair, variant, NULL);
+    pair_open(pair, variant, PAIR_OPTIONS(.listened = true));
     struct end *a = &pair->a;
 
     OK(peal_listen(a->runtime, test_address(), PEAL_CHANNEL_OPTIONS(.queue = a->queue), NULL));
@@ -100,8 +100,11 @@ Test(guest, threads_are_named_and_block_signals_and_descriptors_close_on_exec)
         CHECK(threads.count > 0 && descriptors.count > 0);
         for (size_t i = 0; i < threads.count; i++) {
             const uint64_t blocked = strtoull(thread_status(threads.all[i], "SigBlk"), NULL, 16);
+            const char *name = thread_status(threads.all[i], "Name");
 
-            CHECK(strncmp(thread_status(threads.all[i], "Name"), "peal-", 5) == 0);
+            if (strcmp(name, "") == 0) /* the lab's */
+                continue;
+            CHECK(strncmp(name, "peal-", 5) == 0);
             for (size_t j = 0; j < COUNT_OF(signals); j++)
                 CHECK(blocked >> (signals[j] - 1) & 1);
         }
@@ -312,7 +315,7 @@ Test(guest, channels_queues_and_regions_give_their_resources_back_as_they_go)
         struct end b;
 
         OK(peal_queue_open(pair.a.runtime, NULL, &queue));
-        pair_add_channel(&pair, PAIR_OPTIONS(.a.queue = queue), &a, &b);
+        pair_add_channel(&pair, PAIR_OPTIONS(.listened = true, .a.queue = queue), &a, &b);
         a.queue = queue;
         DONE(&a, peal_fetch_add(queue, end_import(&a, memory), 0, 1, 0, 0));
         DONE(&b, peal_send_copy(b.queue, b.channel, "held", 4, 0, 0));

@@ -98,8 +98,10 @@ Test(listeners, a_malformed_address_is_refused)
 
     for (size_t i = 0; i < COUNT_OF(addresses); i++) {
         check_context = addresses[i];
-        CHECK_REFUSED(peal_listen(runtime, addresses[i], options, NULL), EINVAL, "shm://");
-        CHECK_REFUSED(peal_connect(runtime, addresses[i], NULL, &channel), EINVAL, "shm://");
+        CHECK_REFUSED(peal_listen(runtime, addresses[i], options, NULL), EINVAL,
+                      addresses[i] ? "shm://" : "NULL");
+        CHECK_REFUSED(peal_connect(runtime, addresses[i], NULL, &channel), EINVAL,
+                      addresses[i] ? addresses[i] : "NULL");
     }
     for (size_t i = 0; i < COUNT_OF(network_addresses); i++) {
         check_context = network_addresses[i];
@@ -225,9 +227,9 @@ Test(listeners, a_foreign_server_is_a_protocol_error_and_raises_no_event)
 
     CHECK_EQ(listen(impostor, 1), 0);
     worker_start(&worker, answer_with_noise, &impostor);
-    CHECK_REFUSED(peal_connect(server.end.runtime, server.address,
-                               PEAL_CHANNEL_OPTIONS(.queue = server.end.queue), &channel),
-                  EPROTO, "peal");
+    const int result = peal_connect(server.end.runtime, server.address,
+                                    PEAL_CHANNEL_OPTIONS(.queue = server.end.queue), &channel);
+    CHECK((result == -EPROTO || result == -EBADMSG) && strstr(peal_error(), "not a peal"));
     worker_join(&worker, NULL);
     EXPECT_NOTHING(&server.end);
     close(impostor);

@@ -35,7 +35,7 @@ Test(options, a_bad_configuration_is_refused_by_name)
         {"direct_pollers", {.direct_pollers = UINT32_MAX}},
         {"pollers", {.ring_pollers = 2, .direct_pollers = UINT32_MAX}},
         {"queue_depth", {.queue_depth = UINT32_MAX}},
-        {"max_channels", {.max_channels = 65537}},
+        {"max_channels", {.max_channels = 65536}},
         {"max_regions", {.max_regions = UINT32_MAX}},
         {"reserved", {.reserved = 1}},
         {"device", {.provider = PEAL_PROVIDER_SHM, .device = "mlx5_0"}},

@@ -1,6 +1,8 @@
 /* Sets a connected pair up and takes it down. */
 #include "tests/support/pair.h"
 
+#include "tests/support/concurrent.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,15 +60,60 @@ static void open_queue(struct end *end, struct peal_queue_options options)
     OK(peal_queue_open(end->runtime, &options, &end->queue));
 }
 
-static void prepare(struct end *end, struct peal_channel_options options, bool no_events)
+static struct peal_channel_options complete(const struct end *end, struct peal_channel_options options,
+                                            bool no_events)
 {
     options.size = sizeof options;
     if (!options.poller)
         options.poller = end->poller;
     if (!options.handler && !options.queue && !no_events)
         options.queue = end->queue;
+    return options;
+}
+
+static void prepare(struct end *end, struct peal_channel_options options, bool no_events)
+{
+    options = complete(end, options, no_events);
     OK(peal_prepare(end->runtime, &options, &end->channel));
     CHECK_EQ(end_info(end).provider, options.flags & PEAL_SAME_HOST ? PEAL_PROVIDER_SHM : test_provider());
+}
+
+struct dial {
+    struct end *end;
+    const char *address;
+    struct peal_channel_options options;
+    int result;
+};
+
+static void dial_out(void *argument)
+{
+    struct dial *dial = argument;
+
+    dial->result = peal_connect(dial->end->runtime, dial->address, &dial->options, &dial->end->channel);
+}
+
+int end_connect(struct end *end, const char *address, struct peal_channel_options options)
+{
+    struct dial dial = {end, address, complete(end, options, false), 0};
+    struct worker worker;
+
+    worker_start(&worker, dial_out, &dial);
+    worker_join(&worker, end);
+    return dial.result;
+}
+
+static void connect_through_listener(struct end *a, struct end *b, const struct pair_options *options)
+{
+    const struct peal_channel_options accepting = complete(b, options->b, false);
+    struct peal_listener *listener;
+    struct end acceptor = *b;
+
+    OK(peal_listen(b->runtime, test_address(), &accepting, &listener));
+    CHECK_EQ(end_connect(a, peal_listener_address(listener), options->a), 0);
+    acceptor.queue = accepting.queue;
+    if (acceptor.queue)
+        b->channel = EXPECT(&acceptor, PEAL_ACCEPTED, 0).channel;
+    peal_listener_close(listener);
 }
 
 void end_handshake(struct end *a, struct end *b)
@@ -87,6 +134,10 @@ void pair_add_channel(struct pair *pair, const struct pair_options *options, str
     *b = pair->b;
     a->peer = b;
     b->peer = a;
+    if (options->listened) {
+        connect_through_listener(a, b, options);
+        return;
+    }
     prepare(a, options->a, options->no_events);
     prepare(b, options->b, options->no_events);
     if (!options->prepared)

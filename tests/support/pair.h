@@ -28,6 +28,11 @@ struct pair_options {
     struct peal_channel_options a, b;
     bool no_events; /* a channel with no handler gets no queue either */
     bool prepared;  /* stop short of the handshake */
+    /*
+     * Connect through a listener: on a NIC, only such a channel is told of its peer's close. If `b` has a
+     * handler, that gets the PEAL_ACCEPTED, and b's channel is left for it to fill in.
+     */
+    bool listened;
 };
 
 #define PAIR_OPTIONS(...) (&(const struct pair_options){__VA_ARGS__})
@@ -62,6 +67,8 @@ void pair_open(struct pair *pair, struct variant variant, const struct pair_opti
 void pair_close(struct pair *pair);
 /* Makes copies of the ends that have a new channel between them. It uses only the channel options. */
 void pair_add_channel(struct pair *pair, const struct pair_options *options, struct end *a, struct end *b);
+/* Gives what peal_connect() gives. It steps both ends meanwhile, since a direct listener may need that. */
+int end_connect(struct end *end, const char *address, struct peal_channel_options options);
 /* Connects two prepared channels. */
 void end_handshake(struct end *a, struct end *b);
 

@@ -7,10 +7,20 @@ static void step_queue(const struct end *end)
         OK(peal_reap(end->queue, NULL, 0, 0));
 }
 
+/* A copy of an end on a further queue still depends on the original's direct poller. */
+static void step_others(const struct end *end)
+{
+    const struct end *original = end->peer ? end->peer->peer : NULL;
+
+    step_queue(end->peer);
+    if (original && original->poller && original->queue != end->queue)
+        step_queue(original);
+}
+
 void end_step(struct end *end)
 {
     step_queue(end);
-    step_queue(end->peer);
+    step_others(end);
 }
 
 void end_idle(struct end *end, int64_t duration_ns)
@@ -32,7 +42,7 @@ struct peal_completion end_next(const char *file, int line, struct end *end)
     struct peal_completion completion;
 
     for (;;) {
-        step_queue(end->peer);
+        step_others(end);
         const int count = OK(peal_reap(end->queue, &completion, 1, timeout_of(end)));
         if (count == 1 && test_now_ns() < deadline_ns)
             return completion;
@@ -57,7 +67,7 @@ struct peal_completion end_wait(const char *file, int line, struct end *end, int
     struct peal_completion completion = {0};
 
     for (;;) {
-        step_queue(end->peer);
+        step_others(end);
         const int status = peal_wait(end->queue, ticket, &completion, timeout_of(end));
         if (status != -ETIME && test_now_ns() < deadline_ns) {
             check_equal(file, line, "the completion's ticket", completion.ticket, ticket);
