@@ -119,6 +119,11 @@ void channel_refill(struct channel *channel)
                 return;
             fifo_pop(&channel->backlog);
             channel_marker_passed(channel, request);
+        } else if (unlikely(is_oversized(channel, &request->work))) {
+            if (sends->retired != sends->queued)
+                return;
+            request_doom(request, -EMSGSIZE);
+            channel_fail(channel, -EMSGSIZE);
         } else if (unlikely(needs_split(channel, &request->work))) {
             if (!queue_piece(channel, request))
                 return;

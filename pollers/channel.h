@@ -91,6 +91,7 @@ struct channel {
     bool gives_credits;
     uint32_t max_segments;
     uint64_t max_message;
+    uint64_t send_limit; /* `max_send`, which sends submitted before the handshake were not held to */
     struct fifo backlog;
     struct fifo receive_backlog;
     struct fifo_node active_node;
@@ -250,12 +251,17 @@ INLINE bool needs_split(const struct channel *channel, const struct work *work)
            (work->length > channel->max_message || work->segment_count > channel->max_segments);
 }
 
+INLINE bool is_oversized(const struct channel *channel, const struct work *work)
+{
+    return work->kind == WORK_SEND && work->length > channel->send_limit;
+}
+
 /* Gives a request its number, or else leaves it in the backlog. `work` is a copy that constants can fold. */
 INLINE void channel_append_send(struct poller *poller, struct channel *channel, struct request *request,
                                 const struct work *work)
 {
     if (likely(!channel->backlog.first && channel_has_room(channel) && !needs_split(channel, work) &&
-               (!uses_receive(work) || channel_has_credit(channel)))) {
+               !is_oversized(channel, work) && (!uses_receive(work) || channel_has_credit(channel)))) {
         if (uses_receive(work))
             channel->credits_used += channel->credit_cost;
         work_queue_push(&channel->pair.sends, request);

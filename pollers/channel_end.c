@@ -38,6 +38,7 @@ static void start(struct channel *channel)
     channel->credit_cost = terms->has_credits;
     channel->gives_credits = terms->has_credits;
     channel->max_message = terms->max_message;
+    channel->send_limit = load_relaxed(&channel->max_send);
     channel->send_room = channel->send_depth;
     channel->phase = PHASE_RUNNING;
     if (channel->is_unannounced)

@@ -107,6 +107,7 @@ int queue_open(struct crew *crew, struct poller *local, uint32_t depth, bool may
         .ports = arrays.ports,
         .records = arrays.records,
         .depth = depth,
+        .may_step_pollers = !local && crew->first_direct < crew->poller_count,
         .sleeper = local ? &local->sleeper : &queue->own_sleeper,
         .table = {.requests = arrays.requests, .lists = arrays.lists},
         .room.completion.kind = PEAL_ROOM,

@@ -62,6 +62,7 @@ struct peal_queue {
     bool wants_room; /* a submission was refused, and no notice has followed */
     bool table_refused;
     bool notifies_room;
+    bool may_step_pollers;   /* it has rings, and its thread may own a direct poller at their other end */
     struct sleeper *sleeper; /* its own, or its poller's */
     struct request_table table;
     struct record room;

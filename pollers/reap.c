@@ -208,6 +208,8 @@ INLINE void flush_and_look(struct peal_queue *queue, bool has_result)
         queue_publish(queue);
     if (!has_result || unlikely(++queue->calls_unstepped == CALLS_PER_STEP)) {
         queue->calls_unstepped = 0;
+        if (unlikely(queue->may_step_pollers) && !crew_in_handler(queue->crew))
+            crew_step_mine(queue->crew, NULL);
         queue_advance(queue);
     } else if (queue->local && queue->local->active.first) {
         poller_flush(queue->local);

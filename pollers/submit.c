@@ -18,6 +18,14 @@ static RARE int refuse_channel(const struct channel *channel, uint64_t id)
     return refuse(ENOTCONN, "channel %#" PRIx64 " has ended; peal_channel_info() has the cause", id);
 }
 
+static RARE int refuse_remote(uint64_t id)
+{
+    return refuse(ESTALE,
+                  "remote %#" PRIx64
+                  " is unimported, has ended with its channel, or is not of this queue's runtime",
+                  id);
+}
+
 static RARE int refuse_right(uint32_t rights, uint32_t needed)
 {
     if (needed == PEAL_REMOTE_ATOMIC && rights & WITHHELD_ATOMICS)
@@ -96,14 +104,11 @@ INLINE int check_remote(const struct remote *remote, const struct peal_op *op, u
                                                     : PEAL_REMOTE_ATOMIC;
 
     if (unlikely(!slot_is_open(&remote->slot, op->remote.id)))
-        return refuse(ESTALE,
-                      "remote %#" PRIx64
-                      " is unimported, has ended with its channel, or is not of this queue's runtime",
-                      op->remote.id);
+        return refuse_remote(op->remote.id);
     if (unlikely(!(load_relaxed(&remote->rights) & needed)))
         return refuse_right(load_relaxed(&remote->rights), needed);
     if (unlikely(!range_fits(op->offset, length, load_relaxed(&remote->length))))
-        return refuse_range("the peer's region", op->offset, length, load_relaxed(&remote->length));
+        return refuse_range("the remote", op->offset, length, load_relaxed(&remote->length));
     if (unlikely(work_is_atomic(op->kind) &&
                  (op->offset + load_relaxed(&remote->misalignment)) % length != 0))
         return refuse(EINVAL, "an atomic's target must be aligned to 8 bytes, and offset %" PRIu64 " is not",
@@ -184,7 +189,7 @@ INLINE int accept_op(struct peal_queue *queue, const struct peal_op *op, uint32_
     const uint64_t id = is_one_sided(op->kind) ? load_relaxed(&remote->channel) : op->channel.id;
     const struct channel *channel = channel_at(crew, id);
     if (unlikely(!slot_is_open(&channel->slot, id)))
-        return refuse_channel(channel, id);
+        return is_one_sided(op->kind) ? refuse_remote(op->remote.id) : refuse_channel(channel, id);
     result = is_one_sided(op->kind) ? 0 : check_two_sided(channel, op, (uint64_t)length);
     if (unlikely(result < 0))
         return result;
