@@ -1,0 +1,109 @@
+/* Notes and bulletins, from one thread and from several. */
+#include "ring/mailbox.h"
+
+#include "tests/support/concurrent.h"
+#include "tests/support/suite.h"
+
+enum {
+    SENDERS = 3,
+    LETTERS = 5000,
+};
+
+struct letter {
+    struct note note;
+    uint32_t sender;
+    uint32_t number;
+};
+
+static struct mailbox mailbox;
+static struct letter letters[SENDERS][LETTERS];
+static uint32_t read_from[SENDERS];
+static uint32_t runs;
+
+static void read_letter(struct note *note)
+{
+    const struct letter *letter = container_of(note, struct letter, note);
+
+    CHECK_EQ(letter->number, read_from[letter->sender]++);
+    runs++;
+}
+
+static void post_letters(void *argument)
+{
+    const uint32_t sender = (uintptr_t)argument;
+
+    for (uint32_t i = 0; i < LETTERS; i++) {
+        letters[sender][i] = (struct letter){{.run = read_letter}, sender, i};
+        mailbox_post(&mailbox, &letters[sender][i].note);
+    }
+}
+
+Test(mailbox, each_senders_notes_run_once_and_in_order)
+{
+    struct worker senders[SENDERS];
+
+    for (uintptr_t i = 0; i < SENDERS; i++)
+        worker_start(&senders[i], post_letters, (void *)i);
+    AWAIT(runs == SENDERS * LETTERS, mailbox_run(&mailbox));
+    for (size_t i = 0; i < SENDERS; i++)
+        worker_join(&senders[i], NULL);
+    CHECK(!mailbox_has_mail(&mailbox));
+}
+
+static void post_again(struct note *note)
+{
+    runs++;
+    mailbox_post(&mailbox, note);
+}
+
+Test(mailbox, a_note_that_posts_itself_waits_for_the_next_run)
+{
+    static struct note notes[2] = {{.run = post_again}, {.run = post_again}};
+
+    mailbox_post(&mailbox, &notes[0]);
+    mailbox_post(&mailbox, &notes[1]);
+    for (uint32_t round = 1; round <= 3; round++) {
+        CHECK(mailbox_has_mail(&mailbox));
+        mailbox_run(&mailbox);
+        CHECK_EQ(runs, 2 * round);
+    }
+}
+
+Test(mailbox, posting_wakes_a_sleeping_owner)
+{
+    static struct sleeper owner;
+    static struct note note;
+
+    CHECK_EQ(sleeper_open(&owner, true), 0);
+    mailbox.owner = &owner;
+    sleep_flag_raise(&owner.asleep);
+    mailbox_post(&mailbox, &note);
+    sleep_on(owner.fd, PEAL_FOREVER);
+    CHECK(mailbox_take(&mailbox) == &note);
+}
+
+static uint32_t bits_read;
+
+static void read_bits(struct note *note)
+{
+    bits_read = bulletin_read(container_of(note, struct bulletin, note));
+    runs++;
+}
+
+Test(mailbox, a_bulletin_merges_the_bits_sent_before_it_runs)
+{
+    static struct bulletin bulletin = {.note.run = read_bits};
+
+    bulletin_send(&mailbox, &bulletin, 1);
+    bulletin_send(&mailbox, &bulletin, 4);
+    struct note *taken = mailbox_take(&mailbox);
+    bulletin_send(&mailbox, &bulletin, 8);
+    CHECK(!mailbox_has_mail(&mailbox));
+    notes_run(taken);
+    CHECK_EQ(bits_read, 1 | 4 | 8);
+
+    bulletin_send(&mailbox, &bulletin, 2);
+    mailbox_run(&mailbox);
+    CHECK_EQ(bits_read, 2);
+    CHECK_EQ(runs, 2);
+}
