@@ -1,0 +1,99 @@
+/*
+ * The mlx5 provider's CQE parser, over a queue that the test fills. Its index can then start anywhere, where
+ * a NIC would first have to write 16 million CQEs.
+ */
+#include <criterion/criterion.h>
+#include <endian.h>
+#include <errno.h>
+
+#include "tests/support/check.h"
+#include "verbs/mlx5/mlx5.h"
+
+enum {
+    ENTRIES = 8,
+    QP_NUMBER = 0x123456,
+    ADDRESS = 77,
+    INDEX_MASK = 0xffffff,
+};
+
+static struct mlx5_engine engine;
+static struct mlx5_cqe64 cqes[ENTRIES];
+static _Atomic uint32_t records[2];
+static uint64_t arm_register;
+static uint32_t produced;
+
+static void produce(uint32_t opcode, uint32_t qp_number)
+{
+    cqes[produced % ENTRIES] = (struct mlx5_cqe64){.byte_cnt = htobe32(produced),
+                                                   .sop_drop_qpn = htobe32(0xa5U << 24 | qp_number),
+                                                   .op_own = opcode << 4 | (produced / ENTRIES & 1)};
+    produced++;
+}
+
+/* The queue starts full of the last lap's CQEs. */
+static void open_queue_at(uint32_t index)
+{
+    static struct mlx5_leaf leaf;
+    static struct mlx5_pair pair = {.address = ADDRESS};
+
+    leaf.pairs[QP_NUMBER % (1 << DIRECTORY_BITS)] = &pair;
+    engine.directory[QP_NUMBER >> DIRECTORY_BITS] = &leaf;
+    engine.cqes = (uint8_t *)cqes;
+    engine.cqe_stride = sizeof cqes[0];
+    engine.cqe_count = ENTRIES;
+    engine.consumer = index;
+    engine.records = records;
+    engine.arm_register = (uint8_t *)&arm_register;
+    engine.cq_number = 5;
+    for (produced = index - ENTRIES; produced != index;)
+        produce(MLX5_CQE_RESP_SEND, QP_NUMBER);
+}
+
+static void check_arm(uint32_t events_taken)
+{
+    const uint32_t command = events_taken % 4 << 28 | (produced & INDEX_MASK);
+
+    engine.nic.armed = false;
+    engine.nic.events_taken = events_taken;
+    mlx5_arm(&engine.nic.engine);
+    CHECK_EQ(be32toh(records[1]), command);
+    CHECK_EQ(be64toh(arm_register), (uint64_t)command << 32 | engine.cq_number);
+}
+
+Test(cqes, the_consumer_index_crosses_16_24_and_32_bits_in_its_record_and_in_the_arm)
+{
+    struct event events[EVENTS_MAX];
+
+    for (uint32_t bits = 16; bits <= 32; bits += 8) {
+        open_queue_at((uint32_t)((UINT64_C(1) << bits) - 50));
+        for (uint32_t round = 0; round < 24; round++) {
+            const uint32_t first = produced;
+            const uint32_t count = 1 + round % ENTRIES;
+            CHECK_EQ(mlx5_poll(&engine.nic.engine, events), POLL_IDLE);
+            for (uint32_t i = 0; i < count; i++)
+                produce(MLX5_CQE_RESP_SEND, QP_NUMBER);
+            CHECK_EQ(mlx5_poll(&engine.nic.engine, events), count);
+            for (uint32_t i = 0; i < count; i++)
+                CHECK_EQ(events[i].length, first + i);
+            CHECK_EQ(be32toh(records[0]), produced & INDEX_MASK);
+            check_arm(round);
+        }
+        CHECK((produced & UINT16_MAX) < 100);
+    }
+}
+
+Test(cqes, a_strangers_is_dropped_an_unknown_kind_ends_its_pair_and_an_invalid_one_is_not_taken)
+{
+    struct event events[EVENTS_MAX];
+
+    open_queue_at(0);
+    produce(MLX5_CQE_RESP_SEND, QP_NUMBER + 1);
+    produce(MLX5_CQE_RESP_SEND, 1);
+    produce(MLX5_CQE_RESIZE_CQ, QP_NUMBER);
+    produce(MLX5_CQE_INVALID, QP_NUMBER);
+    CHECK_EQ(mlx5_poll(&engine.nic.engine, events), 1);
+    CHECK_EQ(events[0].address, ADDRESS);
+    CHECK_EQ(events[0].kind, EVENT_ENDED);
+    CHECK_EQ(events[0].status, -EPROTO);
+    CHECK_EQ(be32toh(records[0]), 3);
+}

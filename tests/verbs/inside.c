@@ -1,0 +1,53 @@
+/* Reads the library's own structures. */
+#include "tests/verbs/inside.h"
+
+#include <sys/timerfd.h>
+
+#include "pollers/queue.h"
+#include "tests/support/check.h"
+#include "verbs/mlx5/mlx5.h"
+
+struct mlx5_view inside_mlx5(const struct peal_queue *queue, struct peal_channel channel)
+{
+    const struct mlx5_pair *mlx5 = channel_at(queue->crew, channel.id)->pair.state;
+
+    return (struct mlx5_view){mlx5->shared->thread_domain, mlx5->doorbell, mlx5->send_mask + 1};
+}
+
+uint32_t inside_next_send_id(const struct peal_queue *queue, struct peal_channel channel)
+{
+    return channel_at(queue->crew, channel.id)->pair.sends.queued;
+}
+
+bool inside_has_stopped(const struct peal_queue *queue, struct peal_channel channel)
+{
+    return channel_at(queue->crew, channel.id)->phase >= PHASE_STOPPED;
+}
+
+bool inside_has_timer(const struct peal_queue *queue)
+{
+    struct itimerspec timer;
+
+    CHECK_EQ(timerfd_gettime(queue->crew->pollers[0].nap_alarm.fd, &timer), 0);
+    return timer.it_value.tv_sec || timer.it_value.tv_nsec;
+}
+
+bool inside_is_local(const struct peal_queue *queue)
+{
+    return queue->local;
+}
+
+const struct ibv_mr *inside_payloads(const struct peal_queue *queue)
+{
+    return queue->payloads.mrs[DOMAIN_SHM + 1];
+}
+
+bool inside_step(struct peal_queue *local)
+{
+    return poller_step(local->local);
+}
+
+bool inside_has_mail(const struct peal_queue *local)
+{
+    return mailbox_has_mail(&local->local->mailbox);
+}

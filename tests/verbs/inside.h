@@ -1,0 +1,29 @@
+/* What tests see of the library's insides, whose headers cannot share a file with the fixture's. */
+#ifndef PEAL_TESTS_VERBS_INSIDE_H
+#define PEAL_TESTS_VERBS_INSIDE_H
+
+#include <infiniband/verbs.h>
+#include <peal.h>
+#include <stdbool.h>
+
+struct mlx5_view {
+    const struct ibv_td *thread_domain;
+    const void *doorbell;
+    uint32_t send_ring_bytes;
+};
+
+/* Each takes any queue of the runtime. */
+struct mlx5_view inside_mlx5(const struct peal_queue *queue, struct peal_channel channel);
+uint32_t inside_next_send_id(const struct peal_queue *queue, struct peal_channel channel);
+bool inside_has_stopped(const struct peal_queue *queue, struct peal_channel channel);
+/* Whether a timer is set to end the sleep of the runtime's first poller. */
+bool inside_has_timer(const struct peal_queue *queue);
+
+bool inside_is_local(const struct peal_queue *queue);
+const struct ibv_mr *inside_payloads(const struct peal_queue *queue);
+
+/* These take a direct poller's queue. A step is exactly one pass, and says whether anything moved. */
+bool inside_step(struct peal_queue *local);
+bool inside_has_mail(const struct peal_queue *local);
+
+#endif

@@ -1,0 +1,122 @@
+/* The frames that peers exchange. */
+#include "verbs/wire.h"
+
+#include <string.h>
+
+#include "tests/support/suite.h"
+#include "verbs/endpoint.h"
+
+/* Users store frames, so these bytes must decode for ever. The checksum is zlib's. */
+static const uint8_t stored[] = {'p', 'e', 'a', 'l', 2,  1, 0, 30, 1, 2,   3,   4,    5,    6,    7,
+                                 8,   9,   10,  11,  12, 0, 0, 0,  2, 'h', 'i', 0x68, 0x2c, 0xb9, 0xf9};
+
+struct fields {
+    uint32_t narrow;
+    uint64_t wide;
+    uint32_t length;
+    char text[4];
+};
+
+static void visit(struct wire *wire, struct fields *fields, size_t capacity)
+{
+    wire_u32(wire, &fields->narrow);
+    wire_u64(wire, &fields->wide);
+    wire_blob(wire, fields->text, &fields->length, capacity);
+}
+
+Test(wire, a_frame_has_the_documented_bytes_and_decodes_to_its_fields)
+{
+    struct fields fields = {0x01020304, 0x05060708090a0b0c, 2, "hi"};
+    struct fields decoded = {0};
+    uint8_t frame[sizeof stored];
+    struct wire wire;
+
+    wire_start_encoding(&wire, WIRE_DESCRIPTOR);
+    visit(&wire, &fields, sizeof fields.text);
+    CHECK_REFUSED(wire_finish_into(&wire, frame, sizeof frame - 1), ENOSPC, "30 bytes");
+    CHECK_EQ(wire_finish_into(&wire, frame, sizeof frame), sizeof stored);
+    CHECK(memcmp(frame, stored, sizeof stored) == 0);
+
+    OK(wire_start_decoding(&wire, WIRE_DESCRIPTOR, stored, sizeof stored));
+    visit(&wire, &decoded, sizeof decoded.text);
+    OK(wire_finish_decoding(&wire));
+    CHECK(decoded.narrow == fields.narrow && decoded.wide == fields.wide && decoded.length == 2);
+    CHECK(strcmp(decoded.text, "hi") == 0);
+}
+
+Test(wire, every_cut_and_every_flipped_bit_is_refused)
+{
+    struct wire wire;
+
+    for (size_t length = 0; length < sizeof stored; length++)
+        CHECK_REFUSED(wire_start_decoding(&wire, WIRE_DESCRIPTOR, stored, length), EBADMSG, "cut short");
+    for (size_t bit = 0; bit < 8 * sizeof stored; bit++) {
+        uint8_t frame[2 * WIRE_MAX_BYTES] = {0};
+        memcpy(frame, stored, sizeof stored);
+        frame[bit / 8] ^= 1 << bit % 8;
+        CHECK_REFUSED(wire_start_decoding(&wire, WIRE_DESCRIPTOR, frame, sizeof frame),
+                      bit / 8 == 5 ? EPROTONOSUPPORT : EBADMSG, "descriptor");
+    }
+    CHECK_REFUSED(wire_start_decoding(&wire, WIRE_ENDPOINT, stored, sizeof stored), EBADMSG,
+                  "not a peal endpoint");
+}
+
+Test(wire, a_reader_may_stop_early_but_never_runs_past_the_frame_or_its_own_buffer)
+{
+    struct fields fields = {0};
+    struct wire wire;
+
+    OK(wire_start_decoding(&wire, WIRE_DESCRIPTOR, stored, sizeof stored));
+    wire_u32(&wire, &fields.narrow);
+    OK(wire_finish_decoding(&wire));
+
+    OK(wire_start_decoding(&wire, WIRE_DESCRIPTOR, stored, sizeof stored));
+    visit(&wire, &fields, 1);
+    CHECK_REFUSED(wire_finish_decoding(&wire), EBADMSG, "do not fit");
+    CHECK_FILLED(fields.text, sizeof fields.text, 0);
+
+    OK(wire_start_decoding(&wire, WIRE_DESCRIPTOR, stored, sizeof stored));
+    visit(&wire, &fields, sizeof fields.text);
+    wire_u32(&wire, &fields.narrow);
+    CHECK_REFUSED(wire_finish_decoding(&wire), EBADMSG, "do not fit");
+}
+
+Test(wire, an_endpoint_keeps_every_field_and_one_out_of_range_is_refused)
+{
+    const struct endpoint endpoint = {
+        {{1, 2}}, FABRIC_ROCE, 3,
+        4,        5,           .nic = {0xffffff, 0xfffffe, 256, 6, 7, 0xffff, {8, [15] = 9}, 10, 11}};
+    struct endpoint other;
+    uint8_t frame[PEAL_ENDPOINT_MAX];
+
+    OK(endpoint_decode(&other, frame, OK(endpoint_encode(&endpoint, frame, sizeof frame))));
+    CHECK(runtime_id_equal(&other.runtime, &endpoint.runtime));
+    CHECK(other.fabric == FABRIC_ROCE && other.domain == 3 && other.credits == 4 && other.receive_size == 5);
+    CHECK(memcmp(&other.nic, &endpoint.nic, offsetof(struct nic_endpoint, credit_key)) == 0);
+    CHECK(other.nic.credit_key == 10 && other.nic.credit_address == 11);
+
+    uint32_t *const limited[] = {&other.nic.qp_number, &other.nic.lid, &other.nic.mtu, &other.fabric};
+    for (size_t i = 0; i < COUNT_OF(limited); i++) {
+        struct endpoint decoded;
+        other = endpoint;
+        ++*limited[i];
+        CHECK_EQ(endpoint_decode(&decoded, frame, OK(endpoint_encode(&other, frame, sizeof frame))),
+                 limited[i] == &other.fabric ? -EPROTONOSUPPORT : -EINVAL);
+    }
+}
+
+Test(wire, a_descriptor_with_a_key_for_every_domain_fits_and_keeps_them)
+{
+    const struct descriptor descriptor = {{{1, 2}}, 3, 4, 5, 6, DOMAINS_MAX, {7, [DOMAINS_MAX - 1] = 8}};
+    struct descriptor other;
+    uint8_t frame[PEAL_DESCRIPTOR_MAX];
+
+    OK(descriptor_decode(&other, frame, OK(descriptor_encode(&descriptor, frame, sizeof frame))));
+    CHECK(runtime_id_equal(&other.runtime, &descriptor.runtime));
+    CHECK(other.address == 3 && other.length == 4 && other.flags == 5 && other.shm_key == 6);
+    CHECK(other.key_count == DOMAINS_MAX && memcmp(other.keys, descriptor.keys, sizeof other.keys) == 0);
+
+    other.key_count++;
+    const int length = OK(descriptor_encode(&other, frame, sizeof frame));
+    CHECK_REFUSED(descriptor_decode(&other, frame, length), EBADMSG, "damaged");
+}
