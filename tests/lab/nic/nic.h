@@ -14,7 +14,10 @@
 #include <stdint.h>
 
 enum {
-    NIC_ALL = 0, /* in place of a queue-pair number: the whole device */
+    NIC_ALL = 0, /* in place of a queue-pair number: the whole NIC, with all its devices */
+    NIC_MAX_DEVICES = 8,
+    NIC_MAX_PORTS = 2,
+    NIC_PKEY_TABLE_LENGTH = 4,
     NIC_GID_TABLE_LENGTH = 32,
     NIC_MAX_WQE_BYTES = 1024,
     NIC_VIOLATION_BYTES = 200,
@@ -25,9 +28,26 @@ struct nic_gid {
     enum ibv_gid_type type;
 };
 
-/* The launcher takes each field as a flag: max_inline is --max-inline=96, or PEAL_NIC_MAX_INLINE=96. */
+/* The bits of atomic_operations, here and in the device's atomic capabilities. */
+enum nic_atomic_operation {
+    NIC_COMPARE_SWAP = 1 << 0,
+    NIC_FETCH_ADD = 1 << 1,
+    NIC_MASKED_COMPARE_SWAP = 1 << 2,
+    NIC_MASKED_FETCH_ADD = 1 << 3,
+};
+
+/*
+ * The launcher takes each field as a flag: max_inline is --max-inline=96, or PEAL_NIC_MAX_INLINE=96. An array
+ * is a list of its first elements: --speed-gbps=100,25. Two more flags only fill in sysfs, with an element
+ * for each device: --pci-addresses=0000:17:00.0,0000:b1:00.0 and --numa-nodes=0,1.
+ */
 struct nic_settings {
-    /* The device. Set these before it is opened. */
+    /* What sysfs shows. Only the launcher can set these. */
+    uint32_t devices;                      /* mlx5_0, mlx5_1 and so on; 1 by default */
+    uint32_t ports;                        /* of each device; 1 by default */
+    uint32_t pkeys[NIC_PKEY_TABLE_LENGTH]; /* by default 0xffff, 0x8001, 0x8002 and an empty entry */
+
+    /* Every device. Set these before one is opened. */
     bool trap;                /* work starts only on a doorbell, and every doorbell is checked */
     bool infiniband;          /* addresses are LIDs; otherwise the link is Ethernet */
     bool atomics;             /* without them, atomic_cap is IBV_ATOMIC_NONE and the opcodes fail */
@@ -40,9 +60,29 @@ struct nic_settings {
     uint32_t max_cqe;
     uint32_t max_qp_rd_atom;      /* reads and atomics in flight, as the responder */
     uint32_t max_qp_init_rd_atom; /* and as the requester */
+    uint32_t vendor_id;
+    uint32_t vendor_part_id;
+    uint32_t firmware[3]; /* major, minor and sub-minor */
 
-    /* The port. These and all that follow may change at any time. */
+    /* Capabilities, all present by default. Set these too before a device is opened. */
+    bool odp;                   /* on-demand paging */
+    bool implicit_odp;          /* of the whole address space */
+    uint32_t odp_rc_operations; /* IBV_ODP_SUPPORT_ bits; any other use of such memory is an error CQE */
+    bool dmabuf;                /* a memfd stands in for the buffer */
+    bool timestamps;
+    uint32_t clock_khz;         /* 156250 by default */
+    bool devx;                  /* a context may have it, and then answers QUERY_HCA_CAP */
+    uint32_t atomic_operations; /* enum nic_atomic_operation */
+    uint32_t atomic_sizes;      /* bit n stands for 2^n bytes, so 4 | 8 | 16 | 32 is written 0x3c */
+
+    /*
+     * Every port. These and all that follow may change at any time. Ports are counted from 0 through all the
+     * devices, and each adds its count to the LID and to the last byte of every GID.
+     */
     bool port_down;
+    uint32_t down_ports[NIC_MAX_DEVICES]; /* for each device: 1 takes its first port down, 2 its second */
+    uint32_t speed_gbps[NIC_MAX_DEVICES]; /* 10, 25, 40, 50, 56, 100 (the default), 200 or 400 */
+    uint32_t interface_index;             /* of RoCE GIDs; by default 1, which is the loopback interface */
     bool routed; /* a router lies between the ends: RoCE v1 and link-local GIDs get no answer */
     uint32_t lid;
     uint32_t mtu_bytes;
@@ -62,6 +102,10 @@ struct nic_settings {
     bool drop_empty_packets; /* a message without payload ends in a retry-exceeded error */
     bool reuse_qp_numbers;   /* a new queue pair takes the number that was freed last */
     bool record_wqes;        /* keep executed WQEs for take_wqe() */
+
+    /* A wide fetch-add carries into the previous 64-bit word; by default it carries into the next. */
+    bool carry_to_previous_word;
+    uint32_t max_locked_bytes; /* pinning more pages than this fails with ENOMEM; 0 means no limit */
 };
 
 /* Ways to delay work. A queue pair obeys its own holds and those of NIC_ALL. */
@@ -86,6 +130,7 @@ struct nic_counters {
     uint64_t rnr_events; /* receiver-not-ready answers, counted at the sender */
     uint64_t zero_length_segments;
     uint64_t largest_message;
+    uint64_t masked_atomics; /* counted at the requester */
 
     /* For NIC_ALL only. */
     uint64_t arms;
@@ -97,6 +142,10 @@ struct nic_counters {
     uint64_t live_mrs;
     uint64_t live_cqs;
     uint64_t live_qps;
+    uint64_t locked_bytes;     /* whole pages, counted again for each registration that pins them */
+    uint64_t prefetches;       /* successful calls of ibv_advise_mr() */
+    uint64_t prefetched_bytes; /* the lengths that they named */
+    uint64_t capability_queries;
 };
 
 struct nic_qp_info {
@@ -106,6 +155,29 @@ struct nic_qp_info {
     uint32_t cqe_bytes; /* of the receive CQ */
     uint32_t uar_page;
     bool scatter_to_cqe;
+    bool sq_sig_all;
+    uint32_t device;    /* 1 for mlx5_1 */
+    uint32_t pd_handle; /* as in struct ibv_pd */
+};
+
+struct nic_cq_info {
+    uint32_t entries; /* one more than the cqe of struct ibv_cq */
+    uint32_t cqe_bytes;
+    uint32_t device;
+    bool timestamps; /* it was created with IBV_WC_EX_WITH_COMPLETION_TIMESTAMP */
+};
+
+struct nic_mr_info {
+    uint32_t key;     /* both local and remote */
+    unsigned access;  /* IBV_ACCESS_ flags, with ON_DEMAND, RELAXED_ORDERING and HUGETLB as they were given */
+    uint64_t address; /* as work requests name it: for a dmabuf, the iova */
+    uint64_t length;
+    bool implicit; /* the whole address space, on demand */
+    bool dmabuf;
+    uint64_t dmabuf_offset;
+    uint64_t prefetched_bytes;
+    uint32_t device;
+    uint32_t pd_handle;
 };
 
 struct nic_wqe {
@@ -158,6 +230,12 @@ struct nic_control {
      * the contexts that were open yield no more CQEs, and every command on them fails with EIO.
      */
     int (*raise_event)(uint32_t qp_number, enum ibv_event_type event);
+
+    /* Fills in the keys of live registrations, in no set order, and returns how many there are in all. */
+    size_t (*list_mrs)(uint32_t *keys, size_t capacity);
+    /* -ENOENT if there is no such key, or no such CQ. describe_qp() gives a CQ's number. */
+    int (*describe_mr)(uint32_t key, struct nic_mr_info *info);
+    int (*describe_cq)(uint32_t cq_number, struct nic_cq_info *info);
 };
 
 static inline const struct nic_control *nic_control(void)
