@@ -1,16 +1,33 @@
-/* Chooses the source address of a queue pair. */
+/* Reads a port's GIDs, and chooses the source address of a queue pair. Calls that fail set the message. */
 #ifndef PEAL_VERBS_GID_H
 #define PEAL_VERBS_GID_H
 
 #include <netinet/in.h>
+#include <peal/device.h>
 #include <string.h>
 
 #include "verbs/domain.h"
 
+enum {
+    GID_INDEX_ANY = -1,
+};
+
+struct gid_choice {
+    struct ibv_gid_entry entry;
+    char reason[PEAL_REASON_BYTES];
+};
+
 /*
+ * `forced_index` is GID_INDEX_ANY or the entry to take: -ENODATA for a hole, -EINVAL past the table's end.
  * `route` is the local address by which this host reaches the peer, with IPv4 mapped into IPv6, or NULL if
  * that is not known. The table is read anew each time, since addresses come and go.
  */
+int gid_select(struct ibv_context *context, uint8_t port, int32_t forced_index, const struct in6_addr *route,
+               struct gid_choice *choice);
+
+/* Returns how many entries the port has, holes left out. The caller frees them. */
+int gid_read_table(struct ibv_context *context, uint8_t port, struct ibv_gid_entry **entries);
+
 int gid_choose(const struct domain *domain, const struct in6_addr *route, struct ibv_gid_entry *choice);
 
 static inline bool gid_is_ipv4(const uint8_t gid[16])

@@ -1,0 +1,35 @@
+/* What a device can do. Both the library's refusals and its public report come from here. */
+#ifndef PEAL_VERBS_DEVICE_CAPABILITIES_H
+#define PEAL_VERBS_DEVICE_CAPABILITIES_H
+
+#include <infiniband/verbs.h>
+#include <peal/base.h>
+
+#include "ring/compiler.h"
+
+struct capabilities {
+    bool hardware;
+    bool atomics;
+    bool on_demand; /* for sends, receives, reads and writes */
+    bool on_demand_implicit;
+    bool on_demand_atomics;
+    bool dmabuf;
+    bool peer_memory;
+    bool relaxed_ordering;
+    bool extended_cq;
+    bool timestamps;
+    uint32_t masked_atomic_sizes; /* of 8 | 16 | 32 */
+    uint32_t max_inline;
+    uint32_t max_segments;
+    uint64_t clock_khz;
+};
+
+extern const struct capabilities shm_capabilities;
+
+/* Asks the device, and tries what cannot be asked. It leaves nothing behind. Failing sets the message. */
+int capabilities_probe(struct ibv_context *context, struct ibv_pd *pd, struct capabilities *capabilities);
+
+/* Takes away what the device can do and the provider cannot. */
+void capabilities_narrow(struct capabilities *capabilities, enum peal_provider provider);
+
+#endif

@@ -1,0 +1,35 @@
+/* Puts pollers and their memory near a NIC. */
+#ifndef PEAL_VERBS_DEVICE_PLACEMENT_H
+#define PEAL_VERBS_DEVICE_PLACEMENT_H
+
+#include <sched.h>
+
+#include "ring/compiler.h"
+
+enum {
+    NODES_MAX = 1024, /* the kernel's own limit */
+};
+
+/*
+ * Picks `count` of the allowed CPUs, no two of them on one physical core: those of `numa_node` first (-1 for
+ * any), then the cores with the least `load` summed over their CPUs, then the highest. Refuses with -EINVAL
+ * if there are too few cores.
+ */
+int placement_pick(const cpu_set_t *allowed, int32_t numa_node, const int load[CPU_SETSIZE], int32_t *cpus,
+                   uint32_t count);
+
+struct memory_policy {
+    bool changed;
+    int mode;
+    unsigned long nodes[NODES_MAX / (8 * sizeof(unsigned long))];
+};
+
+/*
+ * Pages that this thread touches first come from that node where it has room, until placement_restore(). A
+ * thread that is started meanwhile keeps the preference. Does nothing for -1, on a host with one node, or if
+ * the application has set a policy of its own.
+ */
+void placement_prefer(int32_t numa_node, struct memory_policy *saved);
+void placement_restore(const struct memory_policy *saved);
+
+#endif
