@@ -10,7 +10,7 @@ LAYERS := ring verbs pollers runtime
 PUBLIC_INCLUDES := $(addprefix -I,$(wildcard $(LAYERS:%=%/include)))
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes
 PEAL_CFLAGS := -std=c11 -D_GNU_SOURCE -I. $(PUBLIC_INCLUDES) -pthread $(WARNINGS)
-PEAL_LIBS := -libverbs -lmlx5 -lurcu-bp -pthread
+PEAL_LIBS := -libverbs -lmlx5 -lurcu-bp -lhwloc -linih -pthread
 
 LIBRARY_SOURCES := $(wildcard $(LAYERS:%=%/*.c) verbs/*/*.c)
 LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o)
@@ -51,7 +51,7 @@ $(BUILD)/examples/%: $(BUILD)/obj/docs/examples/%.o $(BUILD)/lib/libpeal.so
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) $< $(LINK_PEAL) -o $@
 
--include perf/perf.mk tests/lab/nic/nic.mk tests/tests.mk
+-include perf/perf.mk perf/info/info.mk tests/lab/nic/nic.mk tests/tests.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
 install: all ## into PREFIX, under DESTDIR

@@ -108,7 +108,7 @@ INLINE int check_remote(const struct remote *remote, const struct peal_op *op, u
     if (unlikely(!(load_relaxed(&remote->rights) & needed)))
         return refuse_right(load_relaxed(&remote->rights), needed);
     if (unlikely(!range_fits(op->offset, length, load_relaxed(&remote->length))))
-        return refuse_range("the remote", op->offset, length, load_relaxed(&remote->length));
+        return refuse_range("the peer's region", op->offset, length, load_relaxed(&remote->length));
     if (unlikely(work_is_atomic(op->kind) &&
                  (op->offset + load_relaxed(&remote->misalignment)) % length != 0))
         return refuse(EINVAL, "an atomic's target must be aligned to 8 bytes, and offset %" PRIu64 " is not",
@@ -343,7 +343,7 @@ static int check_shape(const struct peal_op *op)
 
     for (size_t i = 0; i < ARRAY_LENGTH(op->reserved); i++)
         reserved |= op->reserved[i];
-    if (op->kind < PEAL_SEND || op->kind > PEAL_RECEIVE || reserved != 0)
+    if (op->kind < PEAL_SEND || (op->kind > PEAL_COMPARE_SWAP && op->kind != PEAL_RECEIVE) || reserved != 0)
         return refuse(EINVAL, "the operation's kind (%u) is unknown, or its reserved fields are not zero",
                       op->kind);
     if (op->slice_count > PEAL_SLICES_MAX || (op->slice_count > 0 && !op->slices))

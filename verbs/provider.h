@@ -9,14 +9,16 @@
 
 #include "verbs/region.h"
 
-/* The first six are those of enum peal_kind. */
+/* All but the last are those of enum peal_kind. */
 enum work_kind {
     WORK_SEND = 1,
     WORK_WRITE,
     WORK_READ,
     WORK_FETCH_ADD,
     WORK_COMPARE_SWAP,
-    WORK_RECEIVE,
+    WORK_MASKED_FETCH_ADD,
+    WORK_MASKED_COMPARE_SWAP,
+    WORK_RECEIVE = 32,
     WORK_CREDIT, /* shm only: it carries nothing but what every request does, the count of receives */
 };
 

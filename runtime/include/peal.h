@@ -5,8 +5,10 @@
 #include <peal/base.h>
 #include <peal/channel.h>
 #include <peal/completion.h>
+#include <peal/domain.h>
 #include <peal/memory.h>
 #include <peal/runtime.h>
 #include <peal/submit.h>
+#include <peal/transport.h>
 
 #endif

@@ -14,7 +14,9 @@ enum peal_kind {
     PEAL_READ,
     PEAL_FETCH_ADD,
     PEAL_COMPARE_SWAP,
-    PEAL_RECEIVE, /**< A receive that the application posted. */
+    PEAL_MASKED_FETCH_ADD,
+    PEAL_MASKED_COMPARE_SWAP,
+    PEAL_RECEIVE = 32, /**< A receive that the application posted. */
 
     /* Events. They have no ticket, and their tag is the channel's. */
     PEAL_MESSAGE = 64, /**< A message in a buffer that the runtime posted. See peal_release(). */
@@ -27,8 +29,9 @@ enum peal_completion_flags {
     PEAL_HAS_IMMEDIATE = 1 << 0, /**< `immediate` is valid. */
     /** The peer wrote `length` bytes into a region, with immediate data. The buffer is untouched. */
     PEAL_WRITTEN = 1 << 1,
-    PEAL_NEVER_SENT = 1 << 2, /**< It failed before the provider had it: the peer saw none of it. */
-    PEAL_MAY_ARRIVE = 1 << 3, /**< It failed later: the peer may have seen all, part or none of it. */
+    PEAL_NEVER_SENT = 1 << 2,    /**< It failed before the provider had it: the peer saw none of it. */
+    PEAL_MAY_ARRIVE = 1 << 3,    /**< It failed later: the peer may have seen all, part or none of it. */
+    PEAL_HAS_TIMESTAMP = 1 << 4, /**< `timestamp_ns` is valid. */
 };
 
 /**
@@ -42,6 +45,7 @@ enum peal_completion_flags {
  *   -ESTALE      a region or remote was given up between submit and flush
  *   -ESHUTDOWN   the peer closed the channel
  *   -ECONNRESET  the peer went away without closing it
+ *   -ECONNABORTED  the device ended the queue pair, as it does after refusing a peer's request
  *   -EPROTO      the peer broke the protocol
  *   -ENOBUFS, -EFAULT, -EIO   the device failed it; peal_status_text() says more
  */
@@ -51,12 +55,18 @@ struct peal_completion {
     struct peal_channel channel;
     void *data;         /**< PEAL_MESSAGE: the bytes, aligned to 64. Otherwise NULL. */
     uint64_t length;    /**< Bytes received; for other operations, bytes submitted. */
-    uint64_t value;     /**< Atomics: what the target held before, in host order. */
     uint32_t immediate; /**< In host order. */
     int32_t status;     /**< 0, or a negative errno. */
     uint16_t kind;      /**< An enum peal_kind. */
     uint16_t flags;     /**< From enum peal_completion_flags. */
     uint32_t buffer;    /**< PEAL_MESSAGE: names the buffer to peal_release(). */
+    /** Atomics: what the target held before, in host order; a word for each 8 bytes of `length`. */
+    union {
+        uint64_t value;
+        uint64_t values[4];
+    };
+    /** With PEAL_TIMESTAMPS: when the NIC wrote the CQE that covered it, by peal_domain_clock(). */
+    uint64_t timestamp_ns;
     uint64_t reserved[2];
 };
 

@@ -7,10 +7,11 @@
  *   -EAGAIN      the queue, or the channel's share of it, is full: reap, then try again
  *   -ENOTCONN    the channel has ended
  *   -ESTALE      the region or remote is gone; a remote ends with its channel
+ *   -EXDEV       the region is not registered in the channel's domain
  *   -ERANGE      a slice or a remote range is out of bounds
  *   -EACCES      the region or remote lacks the right
  *   -EMSGSIZE    too large to copy, or to send; peal_channel_info() has the limits
- *   -EOPNOTSUPP  the device has no atomics, or the region takes them from another kind of agent
+ *   -EOPNOTSUPP  the channel has no such atomic, or the region takes them from another kind of agent
  *   -EINVAL      any other bad argument, such as a misaligned atomic
  *
  * Accepted operations wait in the queue for peal_flush(), so that they share a doorbell. Reaping, waiting
@@ -67,22 +68,49 @@ PEAL_API int64_t peal_fetch_add(struct peal_queue *queue, struct peal_remote rem
 PEAL_API int64_t peal_compare_swap(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
                                    uint64_t expected, uint64_t desired, uint64_t tag, uint32_t flags);
 
+/**
+ * The operands of a masked atomic on 8, 16 or 32 bytes: a word for each 8, in host order.
+ *
+ * Fetch-add: a set bit of `mask` is the top bit of a field, and no carry leaves it. None ever leaves a word.
+ * Compare-swap: if the target equals `expected` on every bit of `compare_mask`, the bits of `mask` are
+ * replaced by those of `operand`.
+ */
+struct peal_masked {
+    uint64_t operand[4];
+    uint64_t mask[4];
+    uint64_t expected[4];
+    uint64_t compare_mask[4];
+};
+
+/**
+ * Masked atomics, on a target aligned to `length`: on mlx5 as the devices allow, and on shm. The operands are
+ * free on return. The completion's `values` are what the target held. On shm, one of 16 or 32 bytes is
+ * atomic as a whole against others of those sizes, and word by word against those of 8.
+ */
+PEAL_API int64_t peal_masked_fetch_add(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
+                                       const struct peal_masked *operands, size_t length, uint64_t tag,
+                                       uint32_t flags);
+PEAL_API int64_t peal_masked_compare_swap(struct peal_queue *queue, struct peal_remote remote,
+                                          uint64_t offset, const struct peal_masked *operands, size_t length,
+                                          uint64_t tag, uint32_t flags);
+
 /** Any operation, for peal_submit(). Leave the fields that its kind does not use at zero. */
 struct peal_op {
-    uint32_t kind;  /**< From PEAL_SEND to PEAL_RECEIVE. */
+    uint32_t kind;  /**< An enum peal_kind that is not an event. */
     uint32_t flags; /**< From enum peal_op_flags. */
     uint64_t tag;
     struct peal_channel channel;     /**< Sends and receives. */
     struct peal_remote remote;       /**< Writes, reads and atomics. */
     uint64_t offset;                 /**< Within `remote`. */
     const void *data;                /**< Sends and writes without slices: bytes to copy. */
-    size_t length;                   /**< Of `data`. */
+    size_t length;                   /**< Of `data`, or of a masked atomic's target. */
     const struct peal_slice *slices; /**< To gather or scatter. The array is free on return. */
     uint32_t slice_count;
     uint32_t immediate; /**< With PEAL_IMMEDIATE, in host order. */
     uint64_t operand;   /**< The addend, or the desired value. */
     uint64_t expected;  /**< PEAL_COMPARE_SWAP. */
-    uint64_t reserved[5];
+    const struct peal_masked *masked;
+    uint64_t reserved[4];
 };
 
 /**

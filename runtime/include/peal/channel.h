@@ -24,6 +24,7 @@ enum peal_channel_flags {
 /**
  * Name a queue or a handler, and the channel's events go there: the runtime then posts its receives, and
  * messages arrive as PEAL_MESSAGE. With neither it has no events, and the application posts the receives.
+ * The depths, `receive_size` and `transport` default to the runtime's, and those to the values shown.
  */
 struct peal_channel_options {
     uint32_t size;
@@ -37,6 +38,9 @@ struct peal_channel_options {
     uint32_t send_depth;    /**< Requests with the provider at once; the rest wait in the backlog (128). */
     uint32_t receive_depth; /**< Receives posted at once, and the number of the runtime's buffers (64). */
     uint32_t receive_size;  /**< Of each of those buffers (4,096). The peer refuses to send more. */
+    uint32_t domain;        /**< On a NIC (1). */
+    uint32_t reserved;      /**< Zero. */
+    struct peal_transport transport;
 };
 
 #define PEAL_CHANNEL_OPTIONS(...) \
@@ -79,6 +83,8 @@ PEAL_API int peal_endpoint(struct peal_runtime *runtime, struct peal_channel cha
 /**
  * Connects a prepared channel to the peer's endpoint. A NIC gives up on a peer that is not ready after
  * about half a second, so let both ends return from this call before either flushes work.
+ *
+ * Such a channel has no socket, so on a NIC it learns of its peer's end only when a request fails.
  *
  * Returns 0, or a negative errno. An endpoint that is damaged or does not suit leaves the channel prepared.
  */
@@ -130,12 +136,16 @@ struct peal_channel_info {
     uint32_t mtu;        /**< As agreed; 0 on shm. */
     uint32_t read_depth; /**< Reads and atomics in flight at once, as agreed. */
     uint32_t max_inline; /**< Copies up to this size travel inside their work request. */
-    uint32_t max_slices; /**< In a send or a receive. */
+    uint32_t max_slices; /**< In a send. */
     uint64_t max_send;   /**< The largest send: the port's limit, or the size of the peer's buffers. */
     /* Counters of its send queue, as in struct peal_poller_info. */
     uint64_t work_requests;
     uint64_t doorbells;
     uint64_t cqes;
+    uint32_t domain; /**< 0 on shm. */
+    uint32_t gid_index;
+    uint32_t max_receive_slices;
+    uint32_t masked_sizes; /**< The sizes of masked atomic that it can do, as a sum of 8, 16 and 32. */
 };
 
 /**

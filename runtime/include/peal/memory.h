@@ -5,8 +5,11 @@
 
 #include <peal/runtime.h>
 
-/** No descriptor is longer. */
+/** No descriptor of a region in one piece is longer. */
 #define PEAL_DESCRIPTOR_MAX 256
+
+/** The most extents in one region. */
+#define PEAL_EXTENTS_MAX 64
 
 /** Builds a slice. */
 static inline struct peal_slice peal_slice_of(struct peal_region region, uint64_t offset, uint64_t length)
@@ -27,22 +30,81 @@ PEAL_API int peal_alloc(struct peal_runtime *runtime, size_t length, uint32_t fl
 PEAL_API int peal_register(struct peal_runtime *runtime, void *address, size_t length, uint32_t flags,
                            struct peal_region *region);
 
+/** One piece of a region: ordinary memory, or part of a dmabuf. */
+struct peal_extent {
+    void *address; /**< NULL for a dmabuf. */
+    uint64_t length;
+    uint64_t dmabuf_offset;
+    int32_t dmabuf_fd; /**< With a NULL address. The caller may close it on return. */
+    uint32_t reserved;
+};
+
+struct peal_region_options {
+    uint32_t size;
+    uint32_t flags; /**< From enum peal_region_flags. */
+    /** A sum of PEAL_DOMAIN_BIT(). Default: those of the runtime's configuration, as for the calls above. */
+    uint32_t domains;
+    uint32_t extent_count;
+    const struct peal_extent *extents; /**< Offsets in the region run through these, end to end. */
+    uint64_t allocate;                 /**< In place of extents: bytes to allocate, as peal_alloc() does. */
+};
+
+#define PEAL_REGION_OPTIONS(...) \
+    (&(const struct peal_region_options){.size = sizeof(struct peal_region_options), __VA_ARGS__})
+
+/**
+ * Makes any region: in chosen domains, from a dmabuf, or of several extents. A write or a read may span any
+ * number of extents, on either side; a send or a receive as many as it may have slices. With
+ * PEAL_REMOTE_ATOMIC, several extents must each have an address and a length that are multiples of 32. shm
+ * channels can use a region if the CPU can reach all of it.
+ *
+ * Returns 0, or a negative errno.
+ */
+PEAL_API int peal_region_open(struct peal_runtime *runtime, const struct peal_region_options *options,
+                              struct peal_region *region);
+
+/**
+ * Has the NICs fault in part of a PEAL_ON_DEMAND or PEAL_IMPLICIT region now, and waits for that. Returns 0,
+ * or a negative errno.
+ */
+PEAL_API int peal_prefetch(struct peal_runtime *runtime, struct peal_slice slice);
+
+/**
+ * Opens part of a region to peers, whatever rights the region has, and encodes its descriptor as
+ * peal_export() does. `rights` are of PEAL_REMOTE_READ, _WRITE and _ATOMIC. On a NIC a grant is a
+ * registration of its own; on shm it is always served, never mapped. Offsets count from the slice's start.
+ *
+ * Returns the descriptor's length, or a negative errno.
+ */
+PEAL_API int peal_grant(struct peal_runtime *runtime, struct peal_slice slice, uint32_t rights,
+                        void *descriptor, size_t capacity, struct peal_grant *grant);
+
+/**
+ * Ends a grant, with no help from any peer: one that uses it afterwards gets -EACCES.
+ *
+ * Returns 0 when no peer can touch the memory through it any more; -EBUSY if that is not yet sure after
+ * `timeout_ns`, in which case call again; or -ESTALE.
+ */
+PEAL_API int peal_revoke(struct peal_runtime *runtime, struct peal_grant grant, int64_t timeout_ns);
+
 /**
  * Ends a region. New operations on it are refused at once, and flushed ones are waited for, posted
  * receives included. One that was submitted but not flushed fails with -ESTALE and ends its channel.
  *
  * Returns 0 when neither this runtime nor a peer can touch the memory; -EBUSY if operations still use it
- * after `timeout_ns`, in which case call again; or -ESTALE.
+ * after `timeout_ns`, in which case call again, or at once if it has grants; or -ESTALE.
  */
 PEAL_API int peal_deregister(struct peal_runtime *runtime, struct peal_region region, int64_t timeout_ns);
 
 struct peal_region_info {
     uint32_t size;
     uint32_t flags;
-    void *address;
+    void *address; /**< Of its first extent. */
     uint64_t length;
-    uint32_t lkey; /**< On the NIC; 0 without one. */
-    uint32_t rkey; /**< With `address`, what a plain verbs peer needs. */
+    uint32_t lkey;    /**< Of that extent, in the region's first domain; 0 without one. */
+    uint32_t rkey;    /**< With `address`, what a plain verbs peer needs. */
+    uint32_t domains; /**< A sum of PEAL_DOMAIN_BIT(); bit 0 is shm. */
+    uint32_t extent_count;
 };
 
 /** Describes a region. Returns 0, -EINVAL or -ESTALE. */
@@ -52,7 +114,8 @@ PEAL_API int peal_region_info(struct peal_runtime *runtime, struct peal_region r
 /**
  * Encodes a region's descriptor, to be passed to peers by any means. It holds the region's keys.
  *
- * Returns its length; -EACCES if the region has no remote rights; -ENOSPC or -ESTALE.
+ * Returns its length, also for a NULL `descriptor` with no capacity; -EACCES if the region has no remote
+ * rights; -ENOSPC or -ESTALE.
  */
 PEAL_API int peal_export(struct peal_runtime *runtime, struct peal_region region, void *descriptor,
                          size_t capacity);

@@ -9,6 +9,7 @@
 #define PEAL_RUNTIME_H
 
 #include <peal/completion.h>
+#include <peal/transport.h>
 
 /** Pollers, regions, channels and a control thread. A process may have several. */
 struct peal_runtime;
@@ -22,6 +23,9 @@ enum peal_idle {
 
 enum peal_config_flags {
     PEAL_NO_BLUEFLAME = 1 << 0, /**< mlx5: ring the plain doorbell for a lone request too. */
+    PEAL_EXTENDED_CQ = 1 << 1,  /**< Use extended completion queues. */
+    PEAL_TIMESTAMPS = 1 << 2,   /**< Put the device's time on completions. It implies PEAL_EXTENDED_CQ. */
+    PEAL_GPU_DIRECT = 1 << 3, /**< Allow PEAL_GPU_MEMORY, and refuse to open a device that cannot reach it. */
 };
 
 /**
@@ -33,17 +37,31 @@ struct peal_config {
     uint32_t flags;              /**< From enum peal_config_flags. */
     enum peal_provider provider; /**< For rdma:// and prepared channels. PEAL_PROVIDER_SHM opens no NIC. */
     enum peal_idle idle;
-    const char *device;         /**< The NIC's name. Default: the first with an active port. */
-    const char *cpus;           /**< A list such as "2-3,8": one ring poller is pinned to each. */
-    uint32_t ring_pollers;      /**< Without `cpus`: how many, on cores that peal picks. */
-    uint32_t direct_pollers;    /**< Pollers without a thread, each stepped by the holder of its queue. */
-    uint32_t queue_depth;       /**< Of each poller's local queue, and the default of the others (1,024). */
-    uint32_t max_channels;      /**< 8,192; at most 65,535. */
-    uint32_t max_regions;       /**< Of regions, and of remotes (16,384). */
-    uint32_t reserved;          /**< Zero. */
-    int64_t spin_ns;            /**< How long an adaptive party spins before it sleeps (50 microseconds). */
+    /**
+     * A name or pattern, nic:NAME, cpu:NUMA_NODE, gpu:ORDINAL or a PCI address; or several, with commas
+     * between, which become domains 1, 2 and so on. Default: an active NIC nearest to the calling thread.
+     */
+    const char *device;
+    const char *device_key;  /**< Spreads processes among equally near NICs: one key always picks the same. */
+    const char *cpus;        /**< A list such as "2-3,8": one ring poller is pinned to each. */
+    uint32_t port;           /**< Of each device. Default: the first that is active. */
+    uint32_t ring_pollers;   /**< Without `cpus`: how many, on cores that peal picks near the NIC. */
+    uint32_t direct_pollers; /**< Pollers without a thread, each stepped by the holder of its queue. */
+    uint32_t queue_depth;    /**< Of each poller's local queue, and the default of the others (1,024). */
+    uint32_t max_channels;   /**< 8,192; at most 65,535. */
+    uint32_t max_regions;    /**< Of regions and grants, and of remotes (16,384). */
+    uint32_t cq_entries;     /**< Of each completion queue (4,095, doubling with each that a poller adds). */
+    uint32_t max_sge;        /**< Lowers every device's limit on slices in a request, for tests. */
+    int64_t spin_ns;         /**< How long an adaptive party spins before it sleeps (50 microseconds). */
     int64_t connect_timeout_ns; /**< For connecting, accepting and importing (10 seconds). */
     int64_t close_timeout_ns;   /**< How long a closing channel waits for its device (1 second). */
+
+    /* The defaults of its channels: see struct peal_channel_options. */
+    uint32_t send_depth;
+    uint32_t receive_depth;
+    uint32_t receive_size;
+    uint32_t reserved; /**< Zero. */
+    struct peal_transport transport;
 };
 
 /* clang-format off */
@@ -100,8 +118,9 @@ struct peal_runtime_info {
     uint32_t size;
     enum peal_provider provider; /**< Of rdma:// and prepared channels; PEAL_PROVIDER_SHM without a NIC. */
     uint32_t pollers;
+    uint32_t domains; /**< See <peal/domain.h>. 0 without a NIC. */
     uint32_t port;
-    char device[64]; /**< Empty without a NIC. */
+    char device[64]; /**< Domain 1's; empty without a NIC. */
 };
 
 /** Describes a runtime. Returns 0, or -EINVAL. */

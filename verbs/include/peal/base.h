@@ -42,7 +42,12 @@ struct peal_region {
     uint64_t id;
 };
 
-/** A peer's region, imported on one channel. */
+/** Part of a region, opened to peers until it is revoked. */
+struct peal_grant {
+    uint64_t id;
+};
+
+/** A peer's region or grant, imported on one channel. */
 struct peal_remote {
     uint64_t id;
 };
@@ -71,6 +76,22 @@ enum peal_region_flags {
      * runtime with a NIC, that is the NIC's; this flag gives them to shm channels instead.
      */
     PEAL_CPU_ATOMICS = 1 << 5,
+
+    /* Each of the rest is refused, by name, unless every domain of the region has it. */
+
+    /** The NIC's writes may reach the memory in any order. A completion still means that all have. */
+    PEAL_RELAXED_ORDERING = 1 << 6,
+    /** Pages are not pinned, and the NIC faults them in as it goes. See peal_prefetch(). */
+    PEAL_ON_DEMAND = 1 << 7,
+    /**
+     * For peal_register(), with a NULL address and a length of 0: the whole address space, on demand. A
+     * slice's offset is then an address. Not for shm channels.
+     */
+    PEAL_IMPLICIT = 1 << 8,
+    /** Remote rights with PEAL_IMPLICIT open all of the process's memory to peers, so they need this too. */
+    PEAL_EXPOSE_ADDRESS_SPACE = 1 << 9,
+    /** The address is a GPU's, which the CPU cannot use. It needs PEAL_GPU_DIRECT. Not for shm channels. */
+    PEAL_GPU_MEMORY = 1 << 10,
 };
 
 /**

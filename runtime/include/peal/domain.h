@@ -1,0 +1,56 @@
+/*
+ * Domains: a port of a device, and one protection domain. Include <peal.h>.
+ *
+ * A runtime opens one for each device in its configuration, numbered from 1, and may open more, on the same
+ * devices or others. A region is usable on a NIC channel, and by its peer, only if it is registered in that
+ * channel's domain. Domains last as long as their runtime. These calls may come from any thread.
+ */
+#ifndef PEAL_DOMAIN_H
+#define PEAL_DOMAIN_H
+
+#include <peal/runtime.h>
+
+#define PEAL_DOMAINS_MAX 16
+/** A domain's bit in a set of domains. */
+#define PEAL_DOMAIN_BIT(domain) (UINT32_C(1) << (domain))
+
+struct ibv_context;
+struct ibv_pd;
+
+struct peal_domain_options {
+    uint32_t size;
+    uint32_t port;      /**< Default: the first that is active. */
+    const char *device; /**< A target, as in struct peal_config. Default: domain 1's device and port. */
+    struct ibv_pd *pd;  /**< In place of `device`: the application's own, which must outlast the runtime. */
+    enum peal_provider provider; /**< Default: the runtime's. */
+    uint32_t reserved;
+};
+
+#define PEAL_DOMAIN_OPTIONS(...) \
+    (&(const struct peal_domain_options){.size = sizeof(struct peal_domain_options), __VA_ARGS__})
+
+/** Opens another domain. Returns its number, or a negative errno. */
+PEAL_API int peal_domain_open(struct peal_runtime *runtime, const struct peal_domain_options *options);
+
+struct peal_domain_info {
+    uint32_t size;
+    enum peal_provider provider;
+    uint32_t port;
+    int32_t numa_node;           /**< -1 if unknown. */
+    struct ibv_context *context; /**< For the application's own verbs calls. It must not close these two. */
+    struct ibv_pd *pd;
+    char device[64];
+    char reason[256]; /**< Why this device was chosen. */
+};
+
+/** Describes a domain. Returns 0, or -EINVAL. */
+PEAL_API int peal_domain_info(struct peal_runtime *runtime, uint32_t domain, struct peal_domain_info *info);
+
+/** Lists up to `capacity` of the regions in a domain. Returns how many there are in all, or -EINVAL. */
+PEAL_API int peal_domain_regions(struct peal_runtime *runtime, uint32_t domain, struct peal_region *regions,
+                                 size_t capacity);
+
+/** Reads the clock that stamps a domain's completions. Returns 0, -EINVAL or -EOPNOTSUPP. */
+PEAL_API int peal_domain_clock(struct peal_runtime *runtime, uint32_t domain, uint64_t *now_ns);
+
+#endif

@@ -1,0 +1,53 @@
+/* How a connection behaves on a NIC. Include <peal.h>. */
+#ifndef PEAL_TRANSPORT_H
+#define PEAL_TRANSPORT_H
+
+#include <peal/base.h>
+
+/** In option structs 0 takes the default. Where 0 is a value too, this is how to ask for it. */
+#define PEAL_ZERO UINT32_MAX
+/** For a number that may be 0 and is meant as it stands. */
+#define PEAL_EXACTLY(number) ((number) ? (uint32_t)(number) : PEAL_ZERO)
+
+enum peal_signal {
+    PEAL_SIGNAL_DEFAULT,
+    PEAL_SIGNAL_BATCH, /**< One CQE for each doorbell. */
+    PEAL_SIGNAL_ALL,   /**< One for each request: slower, but each then has its own timestamp. */
+};
+
+/**
+ * A runtime has one of these for its channels, and a channel may override any field. A value that the device
+ * cannot honour is refused. shm heeds `send_sge`, `receive_sge`, `access` and `settle_ns`, and ignores the
+ * rest, so that one configuration serves both kinds of address.
+ */
+struct peal_transport {
+    uint32_t gid_index; /**< Default: the GID most likely to reach the peer. */
+    uint32_t send_sge;  /**< Slices in a send; longer writes and reads are split (the device's, up to 16). */
+    uint32_t receive_sge; /**< Slices in a receive (likewise). */
+    uint32_t inline_size; /**< Copies up to this size travel in the work request (the device's, up to 220). */
+    enum peal_signal signal;
+    /**
+     * The most that the peer may do over this channel, of PEAL_REMOTE_READ, _WRITE and _ATOMIC; a region must
+     * still have the right (all three). Credits are writes, so with a peal peer on a NIC the lack of
+     * PEAL_REMOTE_WRITE is enforced by that peer's library, and not by the device.
+     */
+    uint32_t access;
+    uint32_t path_mtu;    /**< 256 to 4,096 bytes (the port's active MTU). The smaller end's is used. */
+    uint32_t retry_count; /**< 0 to 7 (6). On some devices 7 never gives up. */
+    uint32_t
+        rnr_retry_count; /**< 0 to 7, which is endless (6; 7 to a plain verbs peer, which has no credits). */
+    uint32_t
+        read_depth; /**< Reads and atomics in flight, if the peer serves as many (the device's, up to 16). */
+    uint32_t responder_depth; /**< Reads and atomics served at once (likewise). */
+    uint32_t pkey_index;      /**< (0) */
+    uint32_t send_psn;        /**< The first packet's number (random, or the peer's `receive_psn`). */
+    uint32_t receive_psn;     /**< The number of the first packet expected (the peer's). */
+    uint32_t service_level;   /**< 0 to 15 (the peer's, or 0). */
+    uint32_t traffic_class;   /**< 0 to 255: DSCP times 4 (the peer's, or 0). */
+    int64_t ack_timeout_ns;   /**< Rounded up to 4,096 times a power of two (67 ms). */
+    int64_t min_rnr_timer_ns; /**< Rounded up to a step from 10 us to 655.36 ms (640 us). */
+    int64_t settle_ns; /**< A wait between the handshake and the first transmission (none; -1 is none). */
+    uint64_t reserved[8];
+};
+
+#endif
