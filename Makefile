@@ -12,7 +12,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes
 PEAL_CFLAGS := -std=c11 -D_GNU_SOURCE -I. $(PUBLIC_INCLUDES) -pthread $(WARNINGS)
 PEAL_LIBS := -libverbs -lmlx5 -lurcu-bp -lhwloc -linih -pthread
 
-LIBRARY_SOURCES := $(wildcard $(LAYERS:%=%/*.c) verbs/*/*.c)
+LIBRARY_SOURCES := $(wildcard $(LAYERS:%=%/*.c) verbs/*/*.c runtime/*/*.c)
 LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o)
 EXAMPLES := $(patsubst docs/examples/%.c,$(BUILD)/examples/%,$(wildcard docs/examples/*.c))
 # How a program in a subfolder of $(BUILD) links with the shared library, there or once installed.
