@@ -5,6 +5,7 @@
 #include <peal/base.h>
 #include <peal/channel.h>
 #include <peal/completion.h>
+#include <peal/config.h>
 #include <peal/domain.h>
 #include <peal/memory.h>
 #include <peal/runtime.h>
