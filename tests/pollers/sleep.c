@@ -5,12 +5,13 @@
  */
 #include <poll.h>
 
+#include "tests/pollers/sanitizer.h"
 #include "tests/pollers/stepper.h"
 #include "tests/verbs/lab.h"
 
 enum {
     /* Instrumented code is several times as long, and the cost grows with the square. */
-    EVERY_INSTRUCTION_UP_TO = 1000,
+    STRIDE = ADDRESS_SANITIZED ? 97 : 1,
 };
 
 static struct pair pair;
@@ -60,7 +61,7 @@ static void sweep(void (*run)(void), void (*interruption)(void))
     uint64_t outcomes[2] = {0};
     bool within = true;
 
-    for (uint64_t step = 0; within; step += 1 + step / EVERY_INSTRUCTION_UP_TO * 16) {
+    for (uint64_t step = 0; within; step += STRIDE) {
         work->make_ready();
         within = interrupt_after(step, run, interruption);
         run_nic();

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "tests/pollers/sanitizer.h"
 #include "tests/pollers/watch.h"
 #include "tests/support/concurrent.h"
 #include "tests/verbs/lab.h"
@@ -110,8 +111,10 @@ static void echo(struct peal_queue *queue, const struct peal_completion *message
 
 static void check_clean(const char *thread, struct tally tally)
 {
-    /* The sanitizer faults its shadow memory in as it goes. */
-    if (tally.system_calls > 0 || tally.allocations > 0 || (!ADDRESS_SANITIZED && tally.page_faults > 0))
+    /* The sanitizer faults its shadow memory in as it goes, and libibverbs' drivers their tables. */
+    const bool counts_faults = !ADDRESS_SANITIZED && test_provider() != PEAL_PROVIDER_VERBS;
+
+    if (tally.system_calls > 0 || tally.allocations > 0 || (counts_faults && tally.page_faults > 0))
         FAIL("the %s made %lu system calls (the last was number %d), %lu allocations and %lu page faults",
              thread, tally.system_calls, tally.last_call, tally.allocations, tally.page_faults);
 }

@@ -15,6 +15,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "tests/pollers/sanitizer.h"
 #include "tests/support/check.h"
 
 static _Thread_local struct watch *watched;

@@ -7,14 +7,6 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#if defined(__SANITIZE_ADDRESS__)
-#define ADDRESS_SANITIZED 1
-#elif defined(__has_feature)
-#define ADDRESS_SANITIZED __has_feature(address_sanitizer)
-#else
-#define ADDRESS_SANITIZED 0
-#endif
-
 /* It must be static, since a thread stays watched for life. */
 struct watch {
     pid_t thread_id;
