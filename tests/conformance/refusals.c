@@ -28,7 +28,7 @@ PAIR_TEST(refusals, ranges_out_of_bounds, .a.flags = PEAL_OWN_RECEIVES)
         CHECK_EQ(peal_receive(a->queue, a->channel, bad, 0, 0), -ERANGE);
         CHECK_EQ(peal_write(a->queue, wide, 0, bad, 0, 0), -ERANGE);
         CHECK_EQ(peal_read(a->queue, wide, 0, bad, 0, 0), -ERANGE);
-        CHECK_REFUSED(peal_write(a->queue, narrow, offset, good, 0, 0), ERANGE, "peer's region");
+        CHECK_REFUSED(peal_write(a->queue, narrow, offset, good, 0, 0), ERANGE, "remote");
         CHECK_EQ(peal_read(a->queue, narrow, offset, good, 0, 0), -ERANGE);
         CHECK_EQ(peal_write_copy(a->queue, narrow, offset, large.bytes, good.length, 0, 0), -ERANGE);
     }
@@ -151,7 +151,7 @@ PAIR_TEST(refusals, malformed_operations, .a.flags = PEAL_OWN_RECEIVES)
         {.kind = PEAL_SEND, .channel = channel, .flags = PEAL_IMMEDIATE << 1},
         {.kind = PEAL_SEND, .channel = channel, .length = 1},
         {.kind = PEAL_SEND, .channel = channel, .slice_count = 1},
-        {.kind = PEAL_SEND, .channel = channel, .reserved[4] = 1},
+        {.kind = PEAL_SEND, .channel = channel, .reserved[0] = 1},
         {.kind = PEAL_SEND, .channel = channel, .data = "x", .length = 1, .slices = slices, .slice_count = 1},
         {.kind = PEAL_SEND, .channel = channel, .slices = slices, .slice_count = end_info(a).max_slices + 1},
         {.kind = PEAL_WRITE, .remote = remote, .slices = slices, .slice_count = PEAL_SLICES_MAX + 1},

@@ -3,30 +3,41 @@
 
 #include "tests/support/check.h"
 
-static uint8_t pattern_byte(size_t offset, uint64_t seed)
+#include <string.h>
+
+/* A word at a time, because emulated guests check megabytes. */
+static uint64_t pattern_word(size_t offset, uint64_t seed)
 {
     const uint64_t mixed = (offset + (seed << 32) + seed + 1) * UINT64_C(0x9e3779b97f4a7c15);
-    const uint8_t byte = (uint8_t)(mixed >> 56 ^ mixed >> 29);
 
-    return byte ? byte : 1;
+    return (mixed ^ mixed >> 29) | UINT64_C(0x0101010101010101);
 }
 
 void pattern_fill(void *data, size_t length, uint64_t seed)
 {
     uint8_t *bytes = data;
 
-    for (size_t i = 0; i < length; i++)
-        bytes[i] = pattern_byte(i, seed);
+    for (size_t i = 0; i < length; i += sizeof(uint64_t)) {
+        const uint64_t word = pattern_word(i, seed);
+
+        if (length - i >= sizeof word)
+            memcpy(bytes + i, &word, sizeof word);
+        else
+            memcpy(bytes + i, &word, length - i);
+    }
 }
 
 void check_pattern(const char *file, int line, const void *data, size_t length, uint64_t seed)
 {
     const uint8_t *bytes = data;
 
-    for (size_t i = 0; i < length; i++)
-        if (bytes[i] != pattern_byte(i, seed))
-            check_failed(file, line, "byte %zu of %zu is %#x, not %#x", i, length, bytes[i],
-                         pattern_byte(i, seed));
+    for (size_t i = 0; i < length; i += sizeof(uint64_t)) {
+        const uint64_t word = pattern_word(i, seed);
+
+        if (length - i >= sizeof word ? memcmp(bytes + i, &word, sizeof word) != 0
+                                      : memcmp(bytes + i, &word, length - i) != 0)
+            check_failed(file, line, "the word at byte %zu of %zu is not the pattern's", i, length);
+    }
 }
 
 void check_filled(const char *file, int line, const void *data, size_t length, uint8_t byte)
