@@ -153,13 +153,18 @@ static uint64_t cost_of_waiting_for(int64_t ticket)
     return count_instructions(wait_for_ticket);
 }
 
-static void open_deep_pair(void)
+/* A first round trip shows that the control threads have finished linking the two ends. */
+static struct peal_remote open_deep_pair(void)
 {
     pair_open(&pair, DIRECT,
               PAIR_OPTIONS(.config.queue_depth = DEEP + SAMPLES, .queue.channel_cap = DEEP + SAMPLES,
                            .b.receive_depth = 1 << 15, .no_events = true));
+    const struct peal_remote remote = end_import(b, end_alloc(a, 8, REMOTE_ALL));
+
+    DONE(b, peal_write_copy(b->queue, remote, 0, "x", 1, 0, 0));
     if (nic)
         nic->pause();
+    return remote;
 }
 
 static void close_deep_pair(void)
@@ -193,8 +198,7 @@ static uint64_t cost_with_outstanding(uint32_t count)
 /* The instructions to pick a ticket from the middle of that many cached completions. */
 static uint64_t cost_with_cached(uint32_t count)
 {
-    open_deep_pair();
-    const struct peal_remote remote = end_import(b, end_alloc(a, 8, REMOTE_ALL));
+    const struct peal_remote remote = open_deep_pair();
 
     for (uint32_t i = 0; i < count; i++)
         tickets[i] = OK(peal_write_copy(b->queue, remote, 0, &i, sizeof i, 0, 0));
