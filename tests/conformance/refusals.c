@@ -28,7 +28,7 @@ PAIR_TEST(refusals, ranges_out_of_bounds, .a.flags = PEAL_OWN_RECEIVES)
         CHECK_EQ(peal_receive(a->queue, a->channel, bad, 0, 0), -ERANGE);
         CHECK_EQ(peal_write(a->queue, wide, 0, bad, 0, 0), -ERANGE);
         CHECK_EQ(peal_read(a->queue, wide, 0, bad, 0, 0), -ERANGE);
-        CHECK_REFUSED(peal_write(a->queue, narrow, offset, good, 0, 0), ERANGE, "remote");
+        CHECK_REFUSED(peal_write(a->queue, narrow, offset, good, 0, 0), ERANGE, "offset");
         CHECK_EQ(peal_read(a->queue, narrow, offset, good, 0, 0), -ERANGE);
         CHECK_EQ(peal_write_copy(a->queue, narrow, offset, large.bytes, good.length, 0, 0), -ERANGE);
     }

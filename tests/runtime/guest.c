@@ -102,7 +102,7 @@ Test(guest, threads_are_named_and_block_signals_and_descriptors_close_on_exec)
             const uint64_t blocked = strtoull(thread_status(threads.all[i], "SigBlk"), NULL, 16);
             const char *name = thread_status(threads.all[i], "Name");
 
-            if (strcmp(name, "") == 0) /* the lab's */
+            if (strcmp(name, "software-nic") == 0)
                 continue;
             CHECK(strncmp(name, "peal-", 5) == 0);
             for (size_t j = 0; j < COUNT_OF(signals); j++)
