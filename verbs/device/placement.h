@@ -6,10 +6,6 @@
 
 #include "ring/compiler.h"
 
-enum {
-    NODES_MAX = 1024, /* the kernel's own limit */
-};
-
 /*
  * Picks `count` of the allowed CPUs, no two of them on one physical core: those of `numa_node` first (-1 for
  * any), then the cores with the least `load` summed over their CPUs, then the highest. Refuses with -EINVAL
@@ -18,10 +14,15 @@ enum {
 int placement_pick(const cpu_set_t *allowed, int32_t numa_node, const int load[CPU_SETSIZE], int32_t *cpus,
                    uint32_t count);
 
+/* The same, on the host that a copy of /sys/devices/system/cpu describes. */
+int placement_pick_in(const char *cpu_folder, const cpu_set_t *allowed, int32_t numa_node,
+                      const int load[CPU_SETSIZE], int32_t *cpus, uint32_t count);
+
+/* Whether this host has more than one NUMA node. */
+bool placement_has_nodes(void);
+
 struct memory_policy {
-    bool changed;
-    int mode;
-    unsigned long nodes[NODES_MAX / (8 * sizeof(unsigned long))];
+    bool changed; /* from the default, which is the only one that peal changes */
 };
 
 /*

@@ -17,7 +17,7 @@
 #define PEAL_PCI_ADDRESS_BYTES 24
 #define PEAL_REASON_BYTES 256
 
-enum peal_transport {
+enum peal_device_transport {
     PEAL_TRANSPORT_OTHER,
     PEAL_TRANSPORT_INFINIBAND, /**< RoCE too. The only one that peal can use. */
     PEAL_TRANSPORT_IWARP,
@@ -48,7 +48,7 @@ enum peal_gid_type {
 /** A device, as far as it is known without opening it. */
 struct peal_device_info {
     uint32_t size;
-    enum peal_transport transport;
+    enum peal_device_transport transport;
     uint64_t guid;     /**< In host byte order, as are all numbers here. */
     int32_t numa_node; /**< -1 if unknown. */
     uint32_t reserved;
@@ -241,6 +241,7 @@ struct peal_device_choice {
 
 /**
  * Finds the ports that fit, best first: hardware before emulations, then the nearest, then the fastest.
+ * `query` may be NULL.
  *
  * Returns how many fit, at least 1; -EINVAL for a malformed target; -ENOENT if the host has no such node, GPU
  * or PCI device; -ENODEV if no device fits; -ENETDOWN if those that fit are not active; -EOPNOTSUPP if they

@@ -1,0 +1,173 @@
+/* Learns what a device can do: by asking where verbs has a query, and otherwise by trying. */
+#include "verbs/device/capabilities.h"
+
+#include <endian.h>
+#include <infiniband/mlx5dv.h>
+#include <string.h>
+
+#include "verbs/device/inventory.h"
+#include "verbs/device/sysfs.h"
+#include "verbs/domain.h"
+#include "verbs/error.h"
+
+enum {
+    /* With a write's two headers, the most that fits in four mlx5 blocks and so in one BlueFlame copy. */
+    INLINE_WANTED = 220,
+    MASKED_ATOMIC_SIZES = 8 | 16 | 32,
+};
+
+/* The mlx5 firmware's QUERY_HCA_CAP command, in big-endian words of 32 bits. */
+enum {
+    QUERY_HCA_CAP = 0x100,
+    CURRENT_ATOMIC_PAGE = 3 << 1 | 1,
+    HEADER_WORDS = 4,
+    PAGE_WORDS = 1024,
+    OPERATIONS_WORD = HEADER_WORDS + 4,
+    SIZES_WORD = HEADER_WORDS + 5, /* bit n stands for 2^n bytes */
+    MASKED_OPERATIONS = 1 << 2 | 1 << 3,
+};
+
+const struct capabilities shm_capabilities = {
+    .atomics = true,
+    .masked_atomic_sizes = MASKED_ATOMIC_SIZES,
+    .max_segments = SEGMENTS_MAX,
+};
+
+/* The driver may round a request down and still succeed, so what counts is what it granted. */
+static bool takes(struct ibv_pd *pd, struct ibv_cq *cq, uint32_t segments, uint32_t inline_bytes)
+{
+    struct ibv_qp_init_attr attr = {
+        .send_cq = cq,
+        .recv_cq = cq,
+        .qp_type = IBV_QPT_RC,
+        .cap = {.max_send_wr = 1,
+                .max_recv_wr = 1,
+                .max_send_sge = segments,
+                .max_recv_sge = 1,
+                .max_inline_data = inline_bytes},
+    };
+    struct ibv_qp *qp = ibv_create_qp(pd, &attr);
+
+    if (!qp)
+        return false;
+    ibv_destroy_qp(qp);
+    return attr.cap.max_inline_data >= inline_bytes;
+}
+
+/* Verbs has no query for the inline limit, and a gather list that is too long for a send fails alike. */
+static int probe_limits(struct ibv_pd *pd, const struct ibv_device_attr *device, struct capabilities *can)
+{
+    const int read_segments = device->max_sge_rd > 0 ? device->max_sge_rd : device->max_sge;
+    struct ibv_cq *cq = ibv_create_cq(pd->context, 2, NULL, NULL, 0);
+    int result = 0;
+
+    if (!cq)
+        return device_refuse(pd->context, "a completion queue");
+    can->max_segments = (uint32_t)MAX(1, MIN(MIN(device->max_sge, read_segments), SEGMENTS_MAX));
+    can->max_inline = INLINE_WANTED;
+    if (!takes(pd, cq, can->max_segments, INLINE_WANTED)) {
+        while (result == 0 && !takes(pd, cq, can->max_segments, 0))
+            if (--can->max_segments == 0)
+                result = device_refuse(pd->context, "a reliable connection");
+        uint32_t good = 0;
+        for (uint32_t bad = INLINE_WANTED; result == 0 && bad - good > 1;) {
+            const uint32_t middle = (good + bad) / 2;
+            *(takes(pd, cq, can->max_segments, middle) ? &good : &bad) = middle;
+        }
+        can->max_inline = good;
+    }
+    ibv_destroy_cq(cq);
+    return result;
+}
+
+static uint32_t probe_masked_atomics(struct ibv_device *device)
+{
+    const uint32_t command[HEADER_WORDS] = {htobe32(QUERY_HCA_CAP << 16), htobe32(CURRENT_ATOMIC_PAGE)};
+    uint32_t reply[HEADER_WORDS + PAGE_WORDS] = {0};
+    struct ibv_context *context =
+        mlx5dv_open_device(device, &(struct mlx5dv_context_attr){.flags = MLX5DV_CONTEXT_FLAGS_DEVX});
+
+    if (!context)
+        return 0;
+    const bool answered = mlx5dv_devx_general_cmd(context, command, sizeof command, reply, sizeof reply) == 0;
+    ibv_close_device(context);
+    if (!answered || (be32toh(reply[OPERATIONS_WORD]) & MASKED_OPERATIONS) != MASKED_OPERATIONS)
+        return 0;
+    return be32toh(reply[SIZES_WORD]) & MASKED_ATOMIC_SIZES;
+}
+
+static void read_paging(const struct ibv_odp_caps *paging, struct capabilities *can)
+{
+    const uint32_t needed =
+        IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ;
+    const uint32_t reliable = paging->per_transport_caps.rc_odp_caps;
+
+    can->on_demand = (paging->general_caps & IBV_ODP_SUPPORT) && (reliable & needed) == needed;
+    can->on_demand_implicit = can->on_demand && (paging->general_caps & IBV_ODP_SUPPORT_IMPLICIT);
+    can->on_demand_atomics = can->on_demand && can->atomics && (reliable & IBV_ODP_SUPPORT_ATOMIC);
+}
+
+/* Only a driver that knows dmabuf gets as far as looking at the descriptor. */
+static bool probe_dmabuf(struct ibv_pd *pd)
+{
+    errno = 0;
+    return !ibv_reg_dmabuf_mr(pd, 0, 4096, 0, -1, IBV_ACCESS_LOCAL_WRITE) && errno == EBADF;
+}
+
+static bool has_peer_memory(const struct ibv_device *device)
+{
+    static const char *const signs[] = {"module/nvidia_peermem", "module/nv_peer_mem",
+                                        "kernel/mm/memory_peers/amdkfd"};
+    /* In the same sysfs as libibverbs reads. */
+    const char *class = strstr(device->ibdev_path, "/class/infiniband/");
+
+    for (size_t i = 0; class && i < ARRAY_LENGTH(signs); i++)
+        if (sysfs_exists("%.*s/%s", (int)(class - device->ibdev_path), device->ibdev_path, signs[i]))
+            return true;
+    return false;
+}
+
+static bool makes_extended_cq(struct ibv_context *context, uint64_t fields)
+{
+    struct ibv_cq_ex *cq = ibv_create_cq_ex(
+        context, &(struct ibv_cq_init_attr_ex){.cqe = 2, .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | fields});
+
+    if (cq)
+        ibv_destroy_cq(ibv_cq_ex_to_cq(cq));
+    return cq != NULL;
+}
+
+int capabilities_probe(struct ibv_context *context, struct ibv_pd *pd, struct capabilities *capabilities)
+{
+    const bool mlx5 = mlx5dv_is_supported(context->device);
+    struct ibv_device_attr_ex device;
+
+    errno = ibv_query_device_ex(context, NULL, &device);
+    if (errno)
+        return refuse_errno("cannot query %s", device_name(context));
+    *capabilities = (struct capabilities){
+        .hardware = device_is_hardware(context->device),
+        /* The mlx5 driver reports none where replies would be big-endian, so a result is in host order. */
+        .atomics = device.orig_attr.atomic_cap != IBV_ATOMIC_NONE,
+        .dmabuf = probe_dmabuf(pd),
+        .peer_memory = has_peer_memory(context->device),
+        /* There is no query, and a driver that lacks it ignores the flag. */
+        .relaxed_ordering = mlx5,
+        .extended_cq = makes_extended_cq(context, 0),
+    };
+    if (mlx5 && capabilities->atomics)
+        capabilities->masked_atomic_sizes = probe_masked_atomics(context->device);
+    read_paging(&device.odp_caps, capabilities);
+    capabilities->timestamps = device.completion_timestamp_mask && device.hca_core_clock &&
+                               makes_extended_cq(context, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP);
+    if (capabilities->timestamps)
+        capabilities->clock_khz = device.hca_core_clock;
+    return probe_limits(pd, &device.orig_attr, capabilities);
+}
+
+void capabilities_narrow(struct capabilities *capabilities, enum peal_provider provider)
+{
+    /* libibverbs has no opcode for them. */
+    if (provider == PEAL_PROVIDER_VERBS)
+        capabilities->masked_atomic_sizes = 0;
+}
