@@ -74,7 +74,7 @@ int greeting_prepare(struct peal_runtime *runtime, const char *text, const struc
     int result = runtime_check_may_block(runtime);
 
     if (result < 0 || (result = address_parse(address, text)) < 0 ||
-        (result = channel_options_read(options, given)) < 0)
+        (result = channel_options_read(options, given, &runtime->config)) < 0)
         return result;
     *domain = address->is_shm ? &runtime->crew.domains.all[DOMAIN_SHM] : runtime_default_domain(runtime);
     if (!address->is_shm && (*domain)->index == DOMAIN_SHM)

@@ -132,7 +132,7 @@ int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options
     int result =
         handle ? runtime_check_may_block(runtime) : refuse(EINVAL, "the place for the channel is NULL");
 
-    if (result < 0 || (result = channel_options_read(&options, given)) < 0)
+    if (result < 0 || (result = channel_options_read(&options, given, &runtime->config)) < 0)
         return result;
 
     const struct domain *domain = options.flags & PEAL_SAME_HOST ? &runtime->crew.domains.all[DOMAIN_SHM]

@@ -1,106 +1,101 @@
-/* Every numeric option's default and range, declared once. */
+/* Takes option structs in from the application, by the rows of config/table.c. */
 #include "runtime/options.h"
 
-#include <inttypes.h>
 #include <string.h>
 
-#include "pollers/queue.h"
+#include "runtime/config/table.h"
+#include "runtime/config/value.h"
 #include "verbs/error.h"
 
-enum {
-    STRUCT_BYTES_MAX = 4096,
-};
-
-struct setting {
-    const char *name;
-    size_t offset;
-    size_t bytes;
-    int64_t fallback; /* for 0; itself 0 where the default depends on something else */
-    int64_t minimum;
-    int64_t maximum;
-};
-
-/* clang-format off */
-#define SETTING(type, field, ...) {#field, offsetof(struct type, field), sizeof(((struct type *)0)->field), __VA_ARGS__}
-
-static const struct setting config_settings[] = {
-    SETTING(peal_config, flags,              0,                     0, PEAL_NO_BLUEFLAME),
-    SETTING(peal_config, provider,           0,                     0, PEAL_PROVIDER_MLX5),
-    SETTING(peal_config, idle,               PEAL_IDLE_ADAPTIVE,    0, PEAL_IDLE_SPIN),
-    SETTING(peal_config, ring_pollers,       0,                     0, POLLERS_MAX),
-    SETTING(peal_config, direct_pollers,     0,                     0, POLLERS_MAX),
-    SETTING(peal_config, queue_depth,        1024,                  1, QUEUE_DEPTH_MAX),
-    SETTING(peal_config, max_channels,       8192,                  1, UINT16_MAX),
-    SETTING(peal_config, max_regions,        16384,                 1, 1 << 24),
-    SETTING(peal_config, reserved,           0,                     0, 0),
-    SETTING(peal_config, spin_ns,            50 * PEAL_MICROSECOND, 1, INT64_MAX),
-    SETTING(peal_config, connect_timeout_ns, 10 * PEAL_SECOND,      1, INT64_MAX),
-    SETTING(peal_config, close_timeout_ns,   PEAL_SECOND,           1, INT64_MAX),
-};
-
-static const struct setting queue_settings[] = {
-    SETTING(peal_queue_options, flags,       0, 0, PEAL_NOTIFY_ROOM),
-    SETTING(peal_queue_options, depth,       0, 0, QUEUE_DEPTH_MAX),
-    SETTING(peal_queue_options, channel_cap, 0, 0, QUEUE_DEPTH_MAX),
-    SETTING(peal_queue_options, idle,        0, 0, PEAL_IDLE_SPIN),
-};
-
-static const struct setting channel_settings[] = {
-    SETTING(peal_channel_options, flags,         0,    0, PEAL_OWN_RECEIVES | PEAL_SAME_HOST),
-    SETTING(peal_channel_options, send_depth,    0,    0, 32768),
-    SETTING(peal_channel_options, receive_depth, 0,    0, 32768),
-    SETTING(peal_channel_options, receive_size,  4096, 1, 1 << 30),
-};
-/* clang-format on */
-
-static int settle(uint8_t *options, const struct setting *setting)
+static int copy_in(void *options, size_t size, const void *given, const char *type)
 {
-    uint8_t *field = options + setting->offset;
-    uint32_t narrow = 0;
-    int64_t value = 0;
+    const uint32_t own_size = (uint32_t)size;
 
-    memcpy(setting->bytes == sizeof narrow ? (void *)&narrow : (void *)&value, field, setting->bytes);
-    value |= narrow;
-    if (value == 0)
-        value = setting->fallback;
-    if (value < setting->minimum || value > setting->maximum)
-        return refuse(EINVAL, "%s is %" PRId64 ", and must be from %" PRId64 " to %" PRId64, setting->name,
-                      value, setting->minimum, setting->maximum);
-    narrow = (uint32_t)value;
-    memcpy(field, setting->bytes == sizeof narrow ? (void *)&narrow : (void *)&value, setting->bytes);
-    return 0;
+    memset(options, 0, size);
+
+    const int result = given ? sized_read(options, size, given, type) : 0;
+    memcpy(options, &own_size, sizeof own_size);
+    return result;
+}
+
+static void fill_in(const struct setting *setting, void *field)
+{
+    if (setting->kind == SETTING_TEXT) {
+        /* As in a file, or else what is printed would read back differently. */
+        if (setting_is_given(setting, field) && span_is(span_of(setting_text(field)), VALUE_AUTO))
+            setting_clear(setting, field);
+    } else if (!setting_is_given(setting, field) && setting->fallback != AUTOMATIC) {
+        setting_put_number(setting, field, setting->fallback);
+    }
 }
 
 static int read_options(void *options, size_t size, const void *given, const char *type,
-                        const struct setting *settings, size_t count)
+                        const struct setting *table)
 {
-    uint8_t copy[STRUCT_BYTES_MAX] = {0};
-    int result = given ? sized_read(copy, size, given, type) : 0;
+    int result = copy_in(options, size, given, type);
 
-    for (size_t i = 0; result == 0 && i < count; i++)
-        result = settle(copy, &settings[i]);
-    memcpy(options, copy, size);
+    for (const struct setting *setting = table; result == 0 && setting->key; setting++) {
+        void *field = (uint8_t *)options + setting->offset;
+
+        result = value_check(setting, field);
+        fill_in(setting, field);
+    }
     return result;
+}
+
+static int check_reserved(uint32_t reserved, const struct peal_transport *transport)
+{
+    if (reserved != 0)
+        return refuse(EINVAL, "reserved is %u, and must be 0", reserved);
+    for (size_t i = 0; i < ARRAY_LENGTH(transport->reserved); i++)
+        if (transport->reserved[i] != 0)
+            return refuse(EINVAL, "transport.reserved[%zu] is set, and must be 0", i);
+    return 0;
 }
 
 int config_read(struct peal_config *config, const struct peal_config *given)
 {
-    return read_options(config, sizeof *config, given, "peal_config", config_settings,
-                        ARRAY_LENGTH(config_settings));
+    const int result = read_options(config, sizeof *config, given, "peal_config", config_settings);
+    uint32_t known_flags = 0;
+
+    if (result < 0)
+        return result;
+    for (each_setting(setting, config_settings))
+        known_flags |= setting->bit;
+    if (config->flags & ~known_flags)
+        return refuse(EINVAL, "flags is %#x, and must have no bit outside %#x", config->flags, known_flags);
+    if (config->flags & PEAL_TIMESTAMPS)
+        config->flags |= PEAL_EXTENDED_CQ;
+    return check_reserved(config->reserved, &config->transport);
 }
 
 int queue_options_read(struct peal_queue_options *options, const struct peal_queue_options *given)
 {
-    return read_options(options, sizeof *options, given, "peal_queue_options", queue_settings,
-                        ARRAY_LENGTH(queue_settings));
+    return read_options(options, sizeof *options, given, "peal_queue_options", queue_settings);
 }
 
-int channel_options_read(struct peal_channel_options *options, const struct peal_channel_options *given)
+static int inherit(const struct setting *setting, struct peal_channel_options *options,
+                   const struct peal_config *defaults)
 {
-    const int result = read_options(options, sizeof *options, given, "peal_channel_options", channel_settings,
-                                    ARRAY_LENGTH(channel_settings));
+    void *field = (uint8_t *)options + setting->channel_offset;
 
-    if (result == 0 && options->queue && options->handler)
+    if (setting_is_given(setting, field))
+        return value_check(setting, field);
+    memcpy(field, (const uint8_t *)defaults + setting->offset, setting_bytes(setting));
+    return 0;
+}
+
+int channel_options_read(struct peal_channel_options *options, const struct peal_channel_options *given,
+                         const struct peal_config *defaults)
+{
+    int result = read_options(options, sizeof *options, given, "peal_channel_options", channel_settings);
+
+    for (each_setting(setting, config_settings))
+        if (result == 0 && setting->channel_offset != 0)
+            result = inherit(setting, options, defaults);
+    if (result < 0)
+        return result;
+    if (options->queue && options->handler)
         return refuse(EINVAL, "a channel's events go to a queue or to a handler, and both are named");
-    return result;
+    return check_reserved(options->reserved, &options->transport);
 }

@@ -10,10 +10,15 @@ enum {
     POLLERS_MAX = 256,
 };
 
-/* Each copies what the caller gave, which may be NULL, checks it, and fills in the defaults that are fixed.
+/*
+ * Each copies what the caller gave, which may be NULL, checks it, and fills in the defaults that are fixed. A
+ * field stays 0 where its default depends on the device or the peer. An explicit zero stays PEAL_ZERO, or -1
+ * in `settle_ns`.
  */
 int config_read(struct peal_config *config, const struct peal_config *given);
 int queue_options_read(struct peal_queue_options *options, const struct peal_queue_options *given);
-int channel_options_read(struct peal_channel_options *options, const struct peal_channel_options *given);
+/* `defaults` has been through config_read(), and supplies what the channel leaves at 0. */
+int channel_options_read(struct peal_channel_options *options, const struct peal_channel_options *given,
+                         const struct peal_config *defaults);
 
 #endif

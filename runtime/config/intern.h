@@ -1,0 +1,8 @@
+/* Strings that last as long as the process, so that a struct which points to them has no owner. */
+#ifndef PEAL_RUNTIME_CONFIG_INTERN_H
+#define PEAL_RUNTIME_CONFIG_INTERN_H
+
+/* Equal strings share one copy, so reloading a file costs nothing more. NULL without memory. Any thread. */
+const char *intern(const char *text);
+
+#endif

@@ -1,0 +1,58 @@
+/* One option: where its struct keeps it, its default, and the values that it takes. */
+#ifndef PEAL_RUNTIME_CONFIG_SETTING_H
+#define PEAL_RUNTIME_CONFIG_SETTING_H
+
+#include "ring/compiler.h"
+
+enum {
+    AUTOMATIC = -1, /* a default that depends on the device, the peer or another option */
+};
+
+enum setting_kind {
+    SETTING_NUMBER,
+    SETTING_POWER_OF_TWO,
+    SETTING_DURATION,
+    SETTING_CHOICE, /* one of `words` */
+    SETTING_SET,    /* any of `words`, as bits */
+    SETTING_SWITCH, /* a `bit` that is set to depart from the default */
+    SETTING_TEXT,
+};
+
+/* A list of these ends with NULL text. Of several with one value, the first is the one that is printed. */
+struct word {
+    const char *text;
+    int64_t value;
+};
+
+struct setting {
+    const char *key;
+    const char *field_name;
+    size_t offset;
+    size_t channel_offset; /* in struct peal_channel_options; 0 if a channel cannot override it */
+    enum setting_kind kind;
+    uint32_t bit;
+    int64_t fallback;
+    int64_t minimum;
+    int64_t maximum;
+    int64_t zero; /* what the field holds for an explicit zero, since 0 takes the default */
+    const struct word *words;
+    const char *help;
+};
+
+/* Each takes the address of the field. */
+
+size_t setting_bytes(const struct setting *setting);
+bool setting_is_given(const struct setting *setting, const void *field);
+/* Not given, and with no fixed default. */
+bool setting_is_automatic(const struct setting *setting, const void *field);
+void setting_clear(const struct setting *setting, void *field);
+
+/* A number as it is meant: the default if none is given, and 0 for an explicit zero. */
+int64_t setting_number(const struct setting *setting, const void *field);
+void setting_put_number(const struct setting *setting, void *field, int64_t number);
+bool setting_allows(const struct setting *setting, int64_t number);
+
+const char *setting_text(const void *field);
+void setting_put_text(void *field, const char *text);
+
+#endif

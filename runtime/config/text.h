@@ -1,0 +1,44 @@
+/* Pieces of text on their way in, and text that is being written. Nothing here depends on the locale. */
+#ifndef PEAL_RUNTIME_CONFIG_TEXT_H
+#define PEAL_RUNTIME_CONFIG_TEXT_H
+
+#include "runtime/config/setting.h"
+
+struct span {
+    const char *begin;
+    const char *end;
+};
+
+/* The arguments of "%.*s", cut short so that the rest of a message still fits. */
+#define SPAN_SHOWN(span) (int)MIN(span_length(span), 60), (span).begin
+
+static inline size_t span_length(struct span span)
+{
+    return (size_t)(span.end - span.begin);
+}
+
+struct span span_of(const char *text);
+/* Without the spaces at its ends, which include the no-break and zero-width ones that pasting leaves. */
+struct span span_trim(struct span span);
+/* Moves past `prefix`, if the span begins with it. */
+bool span_skip(struct span *span, const char *prefix);
+/* The first of `characters`, or the span's end. */
+const char *span_find(struct span span, const char *characters);
+
+/* Names match in any letter case, and with - or a space for _. */
+char name_fold(char character);
+bool span_is(struct span span, const char *name);
+/* NULL if it is none of them. */
+const struct word *span_word(struct span span, const struct word *words);
+
+/* As with snprintf(), `length` counts what did not fit too. */
+struct writer {
+    char *buffer;
+    size_t capacity;
+    size_t length;
+};
+
+struct writer writer_of(char *buffer, size_t capacity);
+void writer_add(struct writer *writer, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#endif
