@@ -4,6 +4,8 @@
 
 #include "runtime/config/setting.h"
 
+#define CONFIG_SECTION "peal"
+
 enum {
     CONFIG_KEYS_MAX = 64,
 };

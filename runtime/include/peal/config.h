@@ -32,7 +32,7 @@ PEAL_API int peal_config_load(struct peal_config *config, const char *path);
  */
 PEAL_API int peal_config_load_env(struct peal_config *config);
 
-/** Sets one key, as a line of a file would. `auto` restores its default. Returns 0, or a negative errno. */
+/** Sets one key, spelled as in a file. `auto` restores its default. Returns 0, or a negative errno. */
 PEAL_API int peal_config_set(struct peal_config *config, const char *key, const char *value);
 
 /**
