@@ -142,10 +142,10 @@ struct nic_counters {
     uint64_t live_mrs;
     uint64_t live_cqs;
     uint64_t live_qps;
-    uint64_t locked_bytes;     /* whole pages, counted again for each registration that pins them */
-    uint64_t prefetches;       /* successful calls of ibv_advise_mr() */
-    uint64_t prefetched_bytes; /* the lengths that they named */
-    uint64_t capability_queries;
+    uint64_t locked_bytes;       /* whole pages, counted again for each registration that pins them */
+    uint64_t prefetches;         /* successful calls of ibv_advise_mr() */
+    uint64_t prefetched_bytes;   /* the lengths of the ranges that were brought in */
+    uint64_t capability_queries; /* of the atomic page; ibv_query_device_ex() makes one too */
 };
 
 struct nic_qp_info {
@@ -193,7 +193,10 @@ typedef void nic_arm_hook(void *argument, uint32_t cq_number, bool armed);
 /* A call that returns int gives 0, or -ENOENT if there is no such queue pair, unless it says otherwise. */
 struct nic_control {
     void (*get_settings)(struct nic_settings *settings);
-    /* -EINVAL for a value out of range. -ENOTSUP if this host cannot trap; the rest is then applied. */
+    /*
+     * -EINVAL for a value out of range, or a change to what sysfs shows. -ENOTSUP if this host cannot trap;
+     * the rest is then applied.
+     */
     int (*set_settings)(const struct nic_settings *settings);
 
     /* Once pause() has returned, the NIC does nothing except in step() and settle(). */

@@ -111,6 +111,8 @@ static const struct method {
     {UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_GID_TABLE, device_query_gid_table},
     {UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC, event_create_async_queue},
     {UVERBS_OBJECT_PD, UVERBS_METHOD_PD_DESTROY, pd_destroy},
+    {UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR, mr_create_dmabuf},
+    {UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, paging_prefetch},
     {UVERBS_OBJECT_MR, UVERBS_METHOD_MR_DESTROY, mr_destroy},
     {UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_CREATE, cq_create},
     {UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_DESTROY, cq_destroy},
@@ -118,6 +120,7 @@ static const struct method {
     {UVERBS_OBJECT_QP, UVERBS_METHOD_QP_DESTROY, qp_destroy},
     {MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC, uar_create},
     {MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY, uar_destroy},
+    {MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER, devx_command},
 };
 
 int command_dispatch(const struct command *command)

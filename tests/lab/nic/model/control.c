@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <string.h>
 
 static void get_settings(struct nic_settings *settings)
 {
@@ -12,9 +13,17 @@ static void get_settings(struct nic_settings *settings)
     nic_unlock();
 }
 
+static bool agrees_with_sysfs(const struct nic_settings *settings)
+{
+    struct nic_settings current;
+    get_settings(&current);
+    return settings->devices == current.devices && settings->ports == current.ports &&
+           memcmp(settings->pkeys, current.pkeys, sizeof current.pkeys) == 0;
+}
+
 static int set_settings(const struct nic_settings *settings)
 {
-    if (!settings_are_valid(settings))
+    if (!settings_are_valid(settings) || !agrees_with_sysfs(settings))
         return -EINVAL;
     struct nic_settings possible = *settings;
     possible.trap &= store_can_be_taken;
@@ -101,10 +110,63 @@ static int describe_qp(uint32_t qp_number, struct nic_qp_info *info)
             .cqe_bytes = qp->receive_cq->entry_bytes,
             .uar_page = qp->uar->object.handle,
             .scatter_to_cqe = qp->scatters_receives,
+            .sq_sig_all = qp->signals_all,
+            .device = qp->object.context->device,
+            .pd_handle = qp->pd->handle,
         };
     }
     nic_unlock();
     return qp ? 0 : -ENOENT;
+}
+
+static size_t list_mrs(uint32_t *keys, size_t capacity)
+{
+    size_t count = 0;
+    nic_lock();
+    for (const struct mr *mr = object_next(OBJECT_MR, NULL); mr;
+         mr = object_next(OBJECT_MR, &mr->object), count++)
+        if (count < capacity)
+            keys[count] = mr->key;
+    nic_unlock();
+    return count;
+}
+
+static int describe_mr(uint32_t key, struct nic_mr_info *info)
+{
+    nic_lock();
+    const struct mr *mr = mr_find(key);
+    if (mr) {
+        *info = (struct nic_mr_info){
+            .key = key,
+            .access = mr->access,
+            .address = mr->address,
+            .length = mr->bytes,
+            .implicit = is_implicit(mr),
+            .dmabuf = mr->dmabuf,
+            .dmabuf_offset = mr->dmabuf_offset,
+            .prefetched_bytes = mr->prefetched_bytes,
+            .device = mr->object.context->device,
+            .pd_handle = mr->pd->handle,
+        };
+    }
+    nic_unlock();
+    return mr ? 0 : -ENOENT;
+}
+
+static int describe_cq(uint32_t cq_number, struct nic_cq_info *info)
+{
+    nic_lock();
+    const struct cq *cq = object_find_anywhere(OBJECT_CQ, cq_number);
+    if (cq) {
+        *info = (struct nic_cq_info){
+            .entries = cq->entry_count,
+            .cqe_bytes = cq->entry_bytes,
+            .device = cq->object.context->device,
+            .timestamps = cq->timestamps,
+        };
+    }
+    nic_unlock();
+    return cq ? 0 : -ENOENT;
 }
 
 static bool take_wqe(uint32_t qp_number, struct nic_wqe *wqe)
@@ -180,7 +242,7 @@ static void raise_device_event(enum ibv_event_type event)
 
     for (struct context *context = LIST_FIRST(&nic.contexts); context; context = LIST_NEXT(context, link)) {
         if (!context->dead)
-            event_raise(context, event, fatal ? 0 : ONLY_PORT);
+            event_raise(context, event, fatal ? 0 : FIRST_PORT);
         context->dead |= fatal;
     }
 }
@@ -218,4 +280,7 @@ EXPORTED const struct nic_control peal_nic_control = {
     .release = release,
     .on_arm = on_arm,
     .raise_event = raise_event,
+    .list_mrs = list_mrs,
+    .describe_mr = describe_mr,
+    .describe_cq = describe_cq,
 };

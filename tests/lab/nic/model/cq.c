@@ -25,7 +25,8 @@ int cq_create(const struct command *command)
     COMMAND_READ(command, UVERBS_ATTR_UHW_IN, driver);
     uint32_t last_entry = (uint32_t)command_number(command, UVERBS_ATTR_CREATE_CQ_CQE);
     uint64_t flags = command_number(command, UVERBS_ATTR_CREATE_CQ_FLAGS);
-    if (driver.cqe_comp_en || flags & IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION)
+    bool timestamps = flags & IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
+    if (driver.cqe_comp_en || (timestamps && !nic.settings.timestamps))
         return EOPNOTSUPP;
     /* libmlx5 has rounded the size up to a power of two, so refuse only what no allowed size rounds to. */
     if (last_entry / 2 >= nic.settings.max_cqe || command_number(command, UVERBS_ATTR_CREATE_CQ_COMP_VECTOR))
@@ -46,6 +47,7 @@ int cq_create(const struct command *command)
     cq->entry_count = last_entry + 1;
     cq->entry_bytes = driver.cqe_size;
     cq->ignores_overrun = flags & IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN;
+    cq->timestamps = timestamps;
     cq->channel = channel;
     cq->record[CQ_ARM_RECORD] = ARM_RECORD_TAKEN;
     LIST_INSERT_HEAD(&nic.cqs, cq, link);
@@ -195,6 +197,7 @@ static void describe_success(struct mlx5_cqe64 *cqe, const struct qp *qp, const 
     cqe->imm_inval_pkey = completion->immediate;
     cqe->flags_rqpn = htobe32(qp->attr.dest_qp_num);
     cqe->slid = htobe16(qp->attr.ah_attr.dlid);
+    cqe->timestamp = nic.settings.timestamps ? htobe64(clock_publish()) : 0;
 }
 
 void cq_complete(struct qp *qp, const struct completion *completion)

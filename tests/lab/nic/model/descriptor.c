@@ -6,10 +6,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+enum {
+    /* A UAR could have this offset too, but the clock is mapped before a context has any. */
+    CLOCK_PAGE = MLX5_IB_MMAP_CORE_CLOCK << 8
+};
 
 /* Orders starting and stopping, which cannot be done under the NIC's lock. Taken before that one. */
 static pthread_mutex_t lifecycle = PTHREAD_MUTEX_INITIALIZER;
@@ -22,10 +30,11 @@ static struct context *find_context(int fd)
     return NULL;
 }
 
-static void add_context(int fd)
+static void add_context(int fd, uint32_t device)
 {
     struct context *context = allocate(sizeof *context);
     context->fd = fd;
+    context->device = device;
     context->trapping = nic.settings.trap;
     context->blueflame_bytes = nic.settings.blueflame_bytes;
     if (context->trapping)
@@ -38,6 +47,7 @@ static void remove_context(struct context *context)
 {
     objects_release_all(context);
     event_queue_release(context->async_events);
+    clock_unmap(context);
     if (context->trapping)
         trap_remove();
     LIST_REMOVE(context, link);
@@ -45,8 +55,26 @@ static void remove_context(struct context *context)
     free(context);
 }
 
-int descriptor_open_device(int flags)
+/* Sysfs says which device a node belongs to. Returns its number, or a negative errno. */
+static int device_of_node(const char *name)
 {
+    char path[PATH_MAX], device_name[16] = "";
+    snprintf(path, sizeof path, "%s/class/infiniband_verbs/%s/ibdev", lab_directory(), name);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    bool was_read = read(fd, device_name, sizeof device_name - 1) > 0;
+    close(fd);
+
+    unsigned long device = strtoul(device_name + strlen("mlx5_"), NULL, 10);
+    return was_read && device < NIC_MAX_DEVICES ? (int)device : -ENODEV;
+}
+
+int descriptor_open_device(const char *name, int flags)
+{
+    int device = device_of_node(name);
+    if (device < 0)
+        return device;
     int fd = open("/dev/null", flags);
     if (fd < 0)
         return -errno;
@@ -57,7 +85,7 @@ int descriptor_open_device(int flags)
         error = engine_start();
     if (!error) {
         nic_lock();
-        add_context(fd);
+        add_context(fd, (uint32_t)device);
         intercept(fd, true);
         nic_unlock();
     }
@@ -112,6 +140,9 @@ void *descriptor_map(int fd, size_t length, uint64_t offset)
         page = mmap(NULL, length, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
         error = errno;
         uar->page = page == MAP_FAILED ? NULL : page;
+    } else if (context && !context->clock_page && offset == (uint64_t)getpagesize() * CLOCK_PAGE) {
+        page = clock_map(context);
+        error = errno;
     }
     nic_unlock();
 

@@ -133,6 +133,7 @@ static void *run(void *unused)
     for (uint64_t moved_at_ns = clock_now_ns();;) {
         nic_lock();
         uint64_t now_ns = clock_now_ns();
+        clock_publish();
         bool stop = stopping;
         bool paused = nic.paused;
         bool moved = !stop && !paused && engine_pass((struct pass){.now_ns = now_ns, .budget = UINT_MAX});

@@ -1,6 +1,6 @@
 /*
  * Carries packets between queue pairs, within a pass: by a call inside the process, and otherwise over Unix
- * sockets in the launcher's directory. Each connection runs one way, and nothing here ever blocks.
+ * sockets in the launcher's directory. Each connection runs one way, and no transfer ever blocks.
  */
 #include "tests/lab/nic/model/model.h"
 
@@ -32,7 +32,7 @@ struct link {
     size_t start, end, capacity;
 };
 
-static int claim_fd = -1, listener_fd = -1, epoll_fd = -1;
+static int claim_fd = -1, listener_fd = -1, epoll_fd = -1, directory_fd = -1;
 static struct link *links;
 
 static bool node_address(uint32_t node, struct sockaddr_un *address)
@@ -88,6 +88,10 @@ int fabric_join(void)
     int error = claim_node();
     if (!error)
         error = listen_for_peers();
+    if (!error) {
+        directory_fd = open(lab_directory(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        error = directory_fd < 0 ? errno : 0;
+    }
     if (error)
         fabric_leave();
     return error;
@@ -121,7 +125,8 @@ void fabric_leave(void)
     close(listener_fd);
     close(epoll_fd);
     close(claim_fd);
-    claim_fd = listener_fd = epoll_fd = -1;
+    close(directory_fd);
+    claim_fd = listener_fd = epoll_fd = directory_fd = -1;
     nic.node = 0;
 }
 
@@ -271,6 +276,18 @@ bool fabric_receive(void)
     if (any_broken)
         bury_broken_links();
     return count > 0;
+}
+
+/* Excludes every other process on the fabric. */
+void fabric_lock(void)
+{
+    while (flock(directory_fd, LOCK_EX) != 0 && errno == EINTR)
+        continue;
+}
+
+void fabric_unlock(void)
+{
+    flock(directory_fd, LOCK_UN);
 }
 
 void fabric_wait(uint64_t timeout_ns)

@@ -16,8 +16,9 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-/* The launcher's sysfs gives this node the device number of /dev/null, which libibverbs checks. */
-#define DEVICE_NODE "/dev/infiniband/uverbs-peal0"
+/* The launcher's sysfs gives these nodes the device number of /dev/null, which libibverbs checks. */
+#define NODE_DIRECTORY "/dev/infiniband/"
+#define NODE_PREFIX NODE_DIRECTORY "uverbs-peal"
 
 /* Naming the symbol by label keeps clear of the C library's own declarations and fortified wrappers. */
 EXPORTED int hooked_stat(const char *path, struct stat *status) __asm__("stat");
@@ -66,7 +67,7 @@ static int fail(int error)
 
 static bool is_device_node(const char *path)
 {
-    return path && strcmp(path, DEVICE_NODE) == 0;
+    return path && strncmp(path, NODE_PREFIX, strlen(NODE_PREFIX)) == 0;
 }
 
 int hooked_stat(const char *path, struct stat *status)
@@ -77,7 +78,7 @@ int hooked_stat(const char *path, struct stat *status)
 int hooked_open(const char *path, int flags, ...)
 {
     if (is_device_node(path)) {
-        int fd = descriptor_open_device(flags);
+        int fd = descriptor_open_device(path + strlen(NODE_DIRECTORY), flags);
         return fd < 0 ? fail(-fd) : fd;
     }
 

@@ -34,6 +34,8 @@ void *allocate(size_t bytes);
 void *reallocate(void *memory, size_t bytes);
 void *object_create(struct context *context, enum object_kind kind, size_t bytes);
 void *object_find(const struct context *context, enum object_kind kind, uint64_t handle);
+void *object_find_anywhere(enum object_kind kind, uint64_t handle);
+void *object_next(enum object_kind kind, const struct object *previous);
 void object_release(struct object *object);
 void objects_release_all(const struct context *context);
 
@@ -41,7 +43,7 @@ void objects_release_all(const struct context *context);
 void intercept(int fd, bool on);
 
 /* descriptor.c. All are called without the lock. */
-int descriptor_open_device(int flags);
+int descriptor_open_device(const char *name, int flags);
 void descriptor_close(int fd);
 int descriptor_command(int fd, void *command);
 void *descriptor_map(int fd, size_t length, uint64_t offset);
@@ -54,10 +56,29 @@ bool event_queue_is_empty(const struct event_queue *queue);
 uint32_t event_queue_withdraw(struct event_queue *queue, uint64_t user_handle);
 void event_raise(const struct context *context, enum ibv_event_type type, uint64_t element);
 
-/* memory.c */
+/* clock.c */
+uint64_t clock_publish(void);
+void *clock_map(struct context *context);
+void clock_unmap(const struct context *context);
+
+/* region.c */
+struct mr *mr_find(uint32_t key);
 void mr_detach(struct mr *mr);
+
+/* paging.c */
+unsigned paging_operation(uint8_t opcode);
+bool paging_is_mapped(uint64_t start, uint64_t bytes);
+bool paging_fault_in(const uint8_t *start, uint64_t bytes, bool for_writing);
+
+/* atomic.c */
+bool atomic_is_supported(uint8_t opcode, uint32_t bytes);
+uint32_t atomic_operand_bytes(uint8_t opcode, uint32_t bytes);
+void atomic_execute(const struct packet *request, void *target, uint8_t old[MAX_ATOMIC_BYTES]);
+void atomic_order_reply(uint8_t *reply, uint32_t bytes);
+
+/* memory.c */
 uint8_t *memory_translate(const struct qp *qp, uint32_t key, uint64_t address, uint64_t bytes,
-                          unsigned access);
+                          struct use use);
 void memory_place(uint8_t *target, const uint8_t *source, size_t bytes);
 void memory_scatter(const struct spans *spans, const uint8_t *source, size_t bytes);
 void memory_gather(const struct spans *spans, uint8_t *target);
@@ -83,7 +104,12 @@ void wqe_skip_receive(struct qp *qp);
 uint8_t wqe_consume_receive(struct qp *qp, struct spans *spans);
 
 /* port.c */
-bool port_carries(const struct packet *request);
+const struct link_speed *port_speed(uint32_t gbps);
+bool port_exists(uint64_t port);
+bool port_is_down(uint32_t device, uint32_t port);
+uint16_t port_lid(uint32_t device, uint32_t port);
+struct nic_gid port_gid(uint32_t device, uint32_t port, uint32_t index);
+bool port_carries(const struct qp *qp, const struct packet *request);
 bool port_connects(const struct qp *responder, const struct packet *request);
 
 /* requester.c */
@@ -104,6 +130,8 @@ void fabric_leave(void);
 bool fabric_send(const struct packet *packet, const uint8_t *payload);
 bool fabric_receive(void);
 bool fabric_flush(void);
+void fabric_lock(void);
+void fabric_unlock(void);
 void fabric_wait(uint64_t timeout_ns);
 
 /* doorbell.c */

@@ -58,10 +58,26 @@ void *object_create(struct context *context, enum object_kind kind, size_t bytes
     return object;
 }
 
-void *object_find(const struct context *context, enum object_kind kind, uint64_t handle)
+void *object_find_anywhere(enum object_kind kind, uint64_t handle)
 {
     struct object *object = handle < capacity ? table[handle] : NULL;
-    return object && object->kind == kind && object->context == context ? object : NULL;
+    return object && object->kind == kind ? object : NULL;
+}
+
+void *object_find(const struct context *context, enum object_kind kind, uint64_t handle)
+{
+    struct object *object = object_find_anywhere(kind, handle);
+    return object && object->context == context ? object : NULL;
+}
+
+/* In the order of their handles, starting from NULL. */
+void *object_next(enum object_kind kind, const struct object *previous)
+{
+    struct object *object = NULL;
+    for (uint32_t handle = previous ? previous->handle + 1 : FIRST_HANDLE; !object && handle < capacity;
+         handle++)
+        object = object_find_anywhere(kind, handle);
+    return object;
 }
 
 /* Touches none of the application's memory, which may be gone by the time that a context closes. */

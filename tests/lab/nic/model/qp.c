@@ -166,9 +166,9 @@ static bool transition_is_allowed(enum ibv_qp_state from, enum ibv_qp_state to, 
     return false;
 }
 
-static bool address_is_valid(const struct ib_uverbs_qp_dest *address)
+static bool address_is_valid(const struct ib_uverbs_qp_dest *address, uint8_t port)
 {
-    if (address->port_num != ONLY_PORT)
+    if (address->port_num != port)
         return false;
     if (!address->is_global)
         return nic.settings.infiniband;
@@ -178,7 +178,7 @@ static bool address_is_valid(const struct ib_uverbs_qp_dest *address)
 
 static bool values_are_valid(const struct ibv_qp_attr *attr, uint32_t mask)
 {
-    if (mask & IBV_QP_PORT && attr->port_num != ONLY_PORT)
+    if (mask & IBV_QP_PORT && !port_exists(attr->port_num))
         return false;
     if (mask & IBV_QP_PATH_MTU && (attr->path_mtu < IBV_MTU_256 || attr->path_mtu > IBV_MTU_4096))
         return false;
@@ -186,8 +186,8 @@ static bool values_are_valid(const struct ibv_qp_attr *attr, uint32_t mask)
         return false;
     if (mask & IBV_QP_MAX_DEST_RD_ATOMIC && attr->max_dest_rd_atomic > nic.settings.max_qp_rd_atom)
         return false;
-    return attr->pkey_index == 0 && attr->dest_qp_num <= MASK_24_BITS && attr->timeout < 32 &&
-           attr->min_rnr_timer < 32 && attr->retry_cnt < 8 && attr->rnr_retry < 8;
+    return attr->pkey_index < NIC_PKEY_TABLE_LENGTH && attr->dest_qp_num <= MASK_24_BITS &&
+           attr->timeout < 32 && attr->min_rnr_timer < 32 && attr->retry_cnt < 8 && attr->rnr_retry < 8;
 }
 
 static struct ibv_ah_attr address_from_kernel(const struct ib_uverbs_qp_dest *from)
@@ -199,6 +199,8 @@ static struct ibv_ah_attr address_from_kernel(const struct ib_uverbs_qp_dest *fr
                 .traffic_class = from->traffic_class},
         .dlid = from->dlid,
         .sl = from->sl,
+        .src_path_bits = from->src_path_bits,
+        .static_rate = from->static_rate,
         .is_global = from->is_global,
         .port_num = from->port_num,
     };
@@ -215,6 +217,8 @@ static struct ib_uverbs_qp_dest address_for_kernel(const struct ibv_ah_attr *fro
         .traffic_class = from->grh.traffic_class,
         .dlid = from->dlid,
         .sl = from->sl,
+        .src_path_bits = from->src_path_bits,
+        .static_rate = from->static_rate,
         .is_global = from->is_global,
         .port_num = from->port_num,
     };
@@ -253,14 +257,15 @@ int qp_modify(const struct command *command)
     PLAIN_ATTRIBUTES(TAKE)
 #undef TAKE
     if (!transition_is_allowed(qp->attr.qp_state, attr.qp_state, mask) || !values_are_valid(&attr, mask) ||
-        (mask & IBV_QP_AV && !address_is_valid(&request.dest)))
+        (mask & IBV_QP_AV && !address_is_valid(&request.dest, attr.port_num)))
         return EINVAL;
 
     responder_catch_up(qp);
     if (mask & IBV_QP_AV) {
         attr.ah_attr = address_from_kernel(&request.dest);
-        qp->source_gid =
-            request.dest.is_global ? nic.settings.gids[request.dest.sgid_index] : (struct nic_gid){0};
+        qp->source_gid = request.dest.is_global
+                             ? port_gid(command->context->device, attr.port_num, request.dest.sgid_index)
+                             : (struct nic_gid){0};
     }
     if (mask & IBV_QP_RQ_PSN)
         qp->receive.psn = attr.rq_psn & MASK_24_BITS;

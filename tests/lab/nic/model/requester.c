@@ -92,6 +92,8 @@ static void note_first_attempt(struct qp *qp, struct work *work)
     wqe_log_add(qp, false, work->wqe, work->wqe_bytes);
     if (work->flags & MLX5_WQE_CTRL_FENCE)
         COUNT(qp, fenced_requests);
+    if (is_masked_atomic(work->opcode))
+        COUNT(qp, masked_atomics);
     qp->counters.largest_message = MAX(qp->counters.largest_message, work->length);
     nic.counters.largest_message = MAX(nic.counters.largest_message, work->length);
 }
@@ -106,7 +108,8 @@ static void transmit(struct qp *qp, struct work *work, const struct spans *sourc
         .destination_qp = qp->attr.dest_qp_num,
         .payload_bytes = has_response(work->opcode) ? 0 : work->length,
         .global = peer->is_global,
-        .source_lid = (uint16_t)nic.settings.lid,
+        .source_lid = port_lid(qp->object.context->device, qp->attr.port_num),
+        .pkey = (uint16_t)nic.settings.pkeys[qp->attr.pkey_index],
         .destination_lid = peer->dlid,
         .source_gid = qp->source_gid,
         .destination_gid = peer->grh.dgid,
@@ -122,7 +125,7 @@ static void transmit(struct qp *qp, struct work *work, const struct spans *sourc
     if (request.payload_bytes)
         memory_gather(source, payload);
     /* A peer in this process answers before fabric_send() returns. */
-    if (!port_carries(&request) || !fabric_send(&request, payload)) {
+    if (!port_carries(qp, &request) || !fabric_send(&request, payload)) {
         work->syndrome = SYNDROME(TRANSPORT_RETRY_EXC_ERR);
         work->answered = true;
     }
@@ -237,10 +240,8 @@ static uint8_t land_response(const struct qp *qp, struct work *work)
     if (syndrome)
         return syndrome;
 
-    if (is_atomic(work->opcode) && nic.settings.big_endian_atomics) {
-        uint64_t *value = (void *)work->response;
-        *value = htobe64(*value);
-    }
+    if (is_atomic(work->opcode))
+        atomic_order_reply(work->response, work->length);
     if (qp->scatters_responses && work->flags & MLX5_WQE_CTRL_CQ_UPDATE &&
         cq_can_scatter(qp->send_cq, work->length))
         return 0;

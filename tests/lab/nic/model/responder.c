@@ -170,13 +170,9 @@ static void execute_read(struct qp *qp, const struct packet *request, const uint
 
 static void execute_atomic(const struct packet *request, void *target)
 {
-    uint64_t old = request->compare;
-    if (request->opcode == MLX5_OPCODE_ATOMIC_FA)
-        old = __atomic_fetch_add((uint64_t *)target, request->swap_or_add, __ATOMIC_SEQ_CST);
-    else
-        __atomic_compare_exchange_n((uint64_t *)target, &old, request->swap_or_add, false, __ATOMIC_SEQ_CST,
-                                    __ATOMIC_SEQ_CST);
-    acknowledge(request, &old);
+    uint8_t old[MAX_ATOMIC_BYTES];
+    atomic_execute(request, target, old);
+    acknowledge(request, old);
 }
 
 static void execute_one_sided(struct qp *qp, const struct packet *request, const uint8_t *payload)
@@ -184,7 +180,8 @@ static void execute_one_sided(struct qp *qp, const struct packet *request, const
     unsigned access = is_atomic(request->opcode)      ? IBV_ACCESS_REMOTE_ATOMIC
                       : has_response(request->opcode) ? IBV_ACCESS_REMOTE_READ
                                                       : IBV_ACCESS_REMOTE_WRITE;
-    uint8_t *memory = memory_translate(qp, request->rkey, request->remote_address, request->length, access);
+    struct use use = {access, paging_operation(request->opcode)};
+    uint8_t *memory = memory_translate(qp, request->rkey, request->remote_address, request->length, use);
 
     /* The key of an empty request is not checked. */
     if (!(qp->attr.qp_access_flags & access) || (!memory && request->length))
@@ -206,7 +203,8 @@ static bool is_valid(const struct qp *qp, const struct packet *request)
     /* Hardware fails only once too many are in flight, which a test could not count on provoking. */
     if (has_response(request->opcode) && MAX(1, request->read_depth) > qp->attr.max_dest_rd_atomic)
         return false;
-    return !is_atomic(request->opcode) || request->remote_address % sizeof(uint64_t) == 0;
+    return !is_atomic(request->opcode) || (atomic_is_supported(request->opcode, request->length) &&
+                                           request->remote_address % request->length == 0);
 }
 
 /*
@@ -218,7 +216,7 @@ static bool admit(struct qp *qp, const struct packet *request)
     struct packet silence = {.syndrome = SYNDROME(TRANSPORT_RETRY_EXC_ERR)};
     bool is_alive = qp && !qp->object.context->dead && qp->attr.qp_state != IBV_QPS_ERR;
     silence.may_retry = is_alive && qp->attr.qp_state < IBV_QPS_RTR;
-    if (!is_alive || silence.may_retry || !port_carries(request) || !port_connects(qp, request) ||
+    if (!is_alive || silence.may_retry || !port_carries(qp, request) || !port_connects(qp, request) ||
         request->psn != qp->receive.psn) {
         answer(request, silence, NULL);
         return false;

@@ -10,16 +10,22 @@
 #include <unistd.h>
 
 #define PREFIX "PEAL_NIC_"
-#define DEFAULT_GIDS "0/v1/::ffff:127.0.0.1,1/v2/::ffff:127.0.0.1"
 
-#define FIELD(name) #name, offsetof(struct nic_settings, name)
+/* The defaults whose elements differ. The launcher writes the same P_Keys to sysfs. */
+static const char *const default_lists[] = {
+    "gids=0/v1/::ffff:127.0.0.1,1/v2/::ffff:127.0.0.1",
+    "pkeys=0xffff,0x8001,0x8002",
+    "firmware=16,35,2000",
+};
+
+#define FIELD(name) #name, offsetof(struct nic_settings, name), sizeof nic.settings.name
 #define FLAG(name, initial) FIELD(name), OPTION_FLAG, initial, 0, 1
 #define NUMBER(name, initial, least, most) FIELD(name), OPTION_NUMBER, initial, least, most
 #define POWER_OF_TWO(name, initial, least, most) FIELD(name), OPTION_POWER_OF_TWO, initial, least, most
 
 static const struct option {
     const char *name;
-    size_t offset;
+    size_t offset, bytes;
     enum {
         OPTION_FLAG,
         OPTION_NUMBER,
@@ -27,6 +33,9 @@ static const struct option {
     } type;
     uint32_t initial, least, most;
 } options[] = {
+    {NUMBER(devices, 1, 1, NIC_MAX_DEVICES)},
+    {NUMBER(ports, 1, 1, NIC_MAX_PORTS)},
+    {NUMBER(pkeys, 0, 0, UINT16_MAX)},
     {FLAG(trap, false)},
     {FLAG(infiniband, false)},
     {FLAG(atomics, true)},
@@ -39,7 +48,22 @@ static const struct option {
     {NUMBER(max_cqe, (1 << 22) - 1, 1, (1 << 22) - 1)},
     {NUMBER(max_qp_rd_atom, 16, 0, 128)},
     {NUMBER(max_qp_init_rd_atom, 16, 0, 128)},
+    {NUMBER(vendor_id, 0x02c9, 0, MASK_24_BITS)},
+    {NUMBER(vendor_part_id, 0x1017, 0, UINT16_MAX)}, /* a ConnectX-5 */
+    {NUMBER(firmware, 0, 0, UINT16_MAX)},
+    {FLAG(odp, true)},
+    {FLAG(implicit_odp, true)},
+    {NUMBER(odp_rc_operations, 0x1f, 0, 0x1f)},
+    {FLAG(dmabuf, true)},
+    {FLAG(timestamps, true)},
+    {NUMBER(clock_khz, 156250, 1, 10000000)},
+    {FLAG(devx, true)},
+    {NUMBER(atomic_operations, 0xf, 0, 0xf)},
+    {NUMBER(atomic_sizes, 0x3c, 0, 0x3c)},
     {FLAG(port_down, false)},
+    {NUMBER(down_ports, 0, 0, (1 << NIC_MAX_PORTS) - 1)},
+    {NUMBER(speed_gbps, 100, 10, 400)},
+    {NUMBER(interface_index, 1, 0, INT32_MAX)},
     {FLAG(routed, false)},
     {NUMBER(lid, 7, 1, 0xbfff)},
     {POWER_OF_TWO(mtu_bytes, 4096, 256, 4096)},
@@ -49,6 +73,8 @@ static const struct option {
     {FLAG(drop_empty_packets, false)},
     {FLAG(reuse_qp_numbers, false)},
     {FLAG(record_wqes, false)},
+    {FLAG(carry_to_previous_word, false)},
+    {NUMBER(max_locked_bytes, 0, 0, UINT32_MAX)},
 };
 
 static char directory[PATH_MAX];
@@ -69,23 +95,33 @@ static bool option_allows(const struct option *option, unsigned long value)
            (option->type != OPTION_POWER_OF_TWO || !(value & (value - 1)));
 }
 
-static void option_store(const struct option *option, uint32_t value)
+static size_t option_length(const struct option *option)
+{
+    return option->type == OPTION_FLAG ? 1 : option->bytes / sizeof(uint32_t);
+}
+
+static void option_store(const struct option *option, size_t index, uint32_t value)
 {
     void *field = (char *)&nic.settings + option->offset;
     if (option->type == OPTION_FLAG)
         *(bool *)field = value;
     else
-        *(uint32_t *)field = value;
+        ((uint32_t *)field)[index] = value;
 }
 
 bool settings_are_valid(const struct nic_settings *settings)
 {
     for (const struct option *option = options; option < options + ARRAY_LENGTH(options); option++) {
         const void *field = (const char *)settings + option->offset;
-        if (option->type != OPTION_FLAG && !option_allows(option, *(const uint32_t *)field))
-            return false;
+        for (size_t i = 0; option->type != OPTION_FLAG && i < option_length(option); i++)
+            if (!option_allows(option, ((const uint32_t *)field)[i]))
+                return false;
     }
-    return settings->blueflame_bytes % MLX5_SEND_WQE_BB == 0;
+    for (size_t device = 0; device < NIC_MAX_DEVICES; device++)
+        if (!port_speed(settings->speed_gbps[device]))
+            return false;
+    return settings->blueflame_bytes % MLX5_SEND_WQE_BB == 0 &&
+           settings->atomic_sizes % sizeof(uint32_t) == 0;
 }
 
 /* A comma-separated list of INDEX/TYPE/ADDRESS, where TYPE is v1 or v2. It replaces the whole table. */
@@ -108,6 +144,22 @@ static bool parse_gids(const char *text)
     return true;
 }
 
+/* Elements that the list does not reach keep their defaults. */
+static bool parse_list(const struct option *option, const char *text)
+{
+    for (size_t i = 0; i < option_length(option); i++) {
+        char *end;
+        unsigned long value = strtoul(text, &end, 0);
+        if (end == text || !option_allows(option, value))
+            return false;
+        option_store(option, i, (uint32_t)value);
+        if (*end != ',')
+            return !*end;
+        text = end + 1;
+    }
+    return false;
+}
+
 static const char *value_of(const char *assignment, const char *name)
 {
     size_t length = strlen(name);
@@ -123,14 +175,8 @@ static bool parse_assignment(const char *assignment)
 
     for (const struct option *option = options; option < options + ARRAY_LENGTH(options); option++) {
         text = value_of(assignment, option->name);
-        if (!text)
-            continue;
-        char *end;
-        unsigned long value = strtoul(text, &end, 0);
-        if (end == text || *end || !option_allows(option, value))
-            return false;
-        option_store(option, (uint32_t)value);
-        return settings_are_valid(&nic.settings);
+        if (text)
+            return parse_list(option, text) && settings_are_valid(&nic.settings);
     }
     return false;
 }
@@ -141,8 +187,10 @@ void settings_load(void)
     snprintf(directory, sizeof directory, "%s", sysfs ? sysfs : "/nonexistent");
 
     for (const struct option *option = options; option < options + ARRAY_LENGTH(options); option++)
-        option_store(option, option->initial);
-    parse_gids(DEFAULT_GIDS);
+        for (size_t i = 0; i < option_length(option); i++)
+            option_store(option, i, option->initial);
+    for (size_t i = 0; i < ARRAY_LENGTH(default_lists); i++)
+        parse_assignment(default_lists[i]);
 
     /* A misspelt setting would otherwise make a test pass without the fault that it is about. */
     for (char **variable = environ; *variable; variable++) {

@@ -22,7 +22,9 @@ enum {
     REGISTERS_PER_UAR = 2,
     DOORBELL_BYTES = 8,
     CQ_ARM_RECORD = 1,
-    ONLY_PORT = 1,
+    FIRST_PORT = 1,
+    MAX_ATOMIC_BYTES = 32,
+    MAX_ATOMIC_OPERANDS = 4,
     MAX_DESCRIPTORS = 1 << 20,
 };
 
@@ -56,7 +58,10 @@ struct event_queue {
 struct context {
     LIST_ENTRY(context) link;
     int fd;
-    bool dead; /* after a fatal event */
+    uint32_t device;
+    bool devx;
+    uint64_t *clock_page; /* the NIC's own view of the page that libmlx5 reads the time from */
+    bool dead;            /* after a fatal event */
     bool trapping;
     uint32_t blueflame_bytes;
     struct event_queue *async_events;
@@ -69,7 +74,11 @@ struct mr {
     unsigned access;
     uint64_t address; /* of its first byte, as work requests name it */
     uint64_t bytes;
-    uint8_t *memory;
+    uintptr_t memory;
+    uint64_t locked_bytes;
+    uint64_t prefetched_bytes;
+    bool dmabuf; /* `memory` is then in a mapping of the NIC's own */
+    uint64_t dmabuf_offset;
 };
 
 struct blueflame_register {
@@ -99,6 +108,7 @@ struct cq {
     uint32_t entry_count;
     uint32_t entry_bytes;
     uint32_t produced;
+    bool timestamps;
     bool ignores_overrun;
     bool overrun;
 
@@ -119,6 +129,7 @@ struct work {
     bool answered;
     uint8_t syndrome;
     uint8_t opcode;
+    uint8_t atomic_bytes; /* the size of an atomic's target */
     uint8_t flags;
     uint16_t index;
     uint16_t blocks;
@@ -206,12 +217,14 @@ struct packet {
     bool global;
     uint8_t read_depth;
     uint16_t source_lid, destination_lid;
+    uint16_t pkey;
     uint32_t mtu_bytes;
     uint32_t psn;
     uint32_t length;
     uint32_t rkey;
     __be32 immediate;
-    uint64_t remote_address, swap_or_add, compare;
+    uint64_t remote_address;
+    uint8_t operands[MAX_ATOMIC_OPERANDS * MAX_ATOMIC_BYTES]; /* as the WQE has them */
     struct nic_gid source_gid;
     union ibv_gid destination_gid;
 };
@@ -225,6 +238,17 @@ struct completion {
     uint32_t length;
     __be32 immediate;
     const uint8_t *scattered; /* the payload, if it travels in the CQE */
+};
+
+/* How a request uses registered memory. */
+struct use {
+    unsigned access;           /* the IBV_ACCESS_ flags that it needs */
+    unsigned paging_operation; /* and the IBV_ODP_SUPPORT_ bit, if the memory is paged on demand */
+};
+
+struct link_speed {
+    uint32_t gbps;
+    uint8_t width, lane_speed; /* as ibv_query_port() encodes them */
 };
 
 /* The memory that a WQE's segments name. */
@@ -270,9 +294,14 @@ static inline bool is_held(const struct qp *qp, enum nic_hold hold)
     return (qp->holds | nic.holds) & hold;
 }
 
+static inline bool is_masked_atomic(uint8_t opcode)
+{
+    return opcode == MLX5_OPCODE_ATOMIC_MASKED_FA || opcode == MLX5_OPCODE_ATOMIC_MASKED_CS;
+}
+
 static inline bool is_atomic(uint8_t opcode)
 {
-    return opcode == MLX5_OPCODE_ATOMIC_FA || opcode == MLX5_OPCODE_ATOMIC_CS;
+    return opcode == MLX5_OPCODE_ATOMIC_FA || opcode == MLX5_OPCODE_ATOMIC_CS || is_masked_atomic(opcode);
 }
 
 static inline bool has_response(uint8_t opcode)
@@ -283,6 +312,21 @@ static inline bool has_response(uint8_t opcode)
 static inline bool is_send(uint8_t opcode)
 {
     return opcode == MLX5_OPCODE_SEND || opcode == MLX5_OPCODE_SEND_IMM;
+}
+
+static inline bool is_implicit(const struct mr *mr)
+{
+    return mr->access & IBV_ACCESS_ON_DEMAND && mr->bytes == UINT64_MAX;
+}
+
+static inline bool mr_contains(const struct mr *mr, uint64_t address, uint64_t bytes)
+{
+    return address >= mr->address && bytes <= mr->bytes && address - mr->address <= mr->bytes - bytes;
+}
+
+static inline uint8_t *mr_memory_at(const struct mr *mr, uint64_t address)
+{
+    return (uint8_t *)(mr->memory + (address - mr->address));
 }
 
 static inline uint32_t mtu_in_bytes(enum ibv_mtu mtu)

@@ -6,6 +6,9 @@
 
 enum {
     SIZE_MASK = 0x3f,
+    MODIFIER_SHIFT = 24,
+    SMALLEST_MASKED_MODIFIER = 8, /* 4 bytes; each one above it doubles the size */
+    LARGEST_MASKED_MODIFIER = 11,
     INLINE_HEADER_BYTES = sizeof(struct mlx5_wqe_inl_data_seg),
     KNOWN_FLAGS = MLX5_WQE_CTRL_CQ_UPDATE | MLX5_WQE_CTRL_SOLICITED | MLX5_WQE_CTRL_FENCE |
                   MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE,
@@ -25,10 +28,20 @@ uint32_t wqe_copy(const struct qp *qp, uint16_t index, uint8_t wqe[NIC_MAX_WQE_B
     return bytes;
 }
 
-/* How much comes before an opcode's data segments, or 0 if the device does not know the opcode. */
-static uint32_t header_bytes(uint8_t opcode)
+/* 0 if the opcode is no atomic's, or the modifier names no size. */
+static uint8_t atomic_bytes(uint8_t opcode, uint32_t modifier)
 {
-    switch (opcode) {
+    if (!is_masked_atomic(opcode))
+        return is_atomic(opcode) ? sizeof(uint64_t) : 0;
+    if (modifier < SMALLEST_MASKED_MODIFIER || modifier > LARGEST_MASKED_MODIFIER)
+        return 0;
+    return (uint8_t)(sizeof(uint32_t) << (modifier - SMALLEST_MASKED_MODIFIER));
+}
+
+/* How much comes before an opcode's data segments, or 0 if the device does not know the opcode. */
+static uint32_t header_bytes(const struct work *work)
+{
+    switch (work->opcode) {
     case MLX5_OPCODE_NOP:
     case MLX5_OPCODE_SEND:
     case MLX5_OPCODE_SEND_IMM:
@@ -39,7 +52,9 @@ static uint32_t header_bytes(uint8_t opcode)
         return 2 * SEGMENT_BYTES;
     case MLX5_OPCODE_ATOMIC_FA:
     case MLX5_OPCODE_ATOMIC_CS:
-        return 3 * SEGMENT_BYTES;
+    case MLX5_OPCODE_ATOMIC_MASKED_FA:
+    case MLX5_OPCODE_ATOMIC_MASKED_CS:
+        return 2 * SEGMENT_BYTES + atomic_operand_bytes(work->opcode, work->atomic_bytes);
     default:
         return 0;
     }
@@ -70,6 +85,23 @@ static uint32_t segment_size(uint32_t byte_count)
     return roundup(INLINE_HEADER_BYTES + (byte_count & ~MLX5_INLINE_SEG), SEGMENT_BYTES);
 }
 
+static uint8_t check_atomic(const struct qp *qp, const struct work *work)
+{
+    if (!nic.settings.atomics)
+        return malformed(qp, work, "is an atomic, and the device has none");
+    if (!work->atomic_bytes)
+        return malformed(qp, work, "is a masked atomic whose modifier names no size");
+    if (!atomic_is_supported(work->opcode, work->atomic_bytes))
+        return malformed(qp, work, "is an atomic of a kind or size beyond the device's capability");
+    if (!is_masked_atomic(work->opcode))
+        return 0;
+    if (work->wqe_bytes != work->data_offset + SEGMENT_BYTES)
+        return malformed(qp, work, "has the wrong number of segments for its masked atomic");
+    if (be64toh(segment_at(work, work->data_offset)->addr) % work->atomic_bytes)
+        return malformed(qp, work, "has a reply address that is not aligned to its masked atomic's size");
+    return 0;
+}
+
 static uint8_t check_control(const struct qp *qp, const struct work *work,
                              const struct mlx5_wqe_ctrl_seg *control)
 {
@@ -77,7 +109,8 @@ static uint8_t check_control(const struct qp *qp, const struct work *work,
         return malformed(qp, work, "names another queue pair");
     if ((uint16_t)(be32toh(control->opmod_idx_opcode) >> 8) != work->index)
         return malformed(qp, work, "states another index");
-    if (!work->data_offset || be32toh(control->opmod_idx_opcode) >> 24)
+    if (!work->data_offset ||
+        (!is_masked_atomic(work->opcode) && be32toh(control->opmod_idx_opcode) >> MODIFIER_SHIFT))
         return malformed(qp, work, "has an unknown opcode");
     if (work->flags & ~KNOWN_FLAGS)
         return malformed(qp, work, "has unknown flags");
@@ -85,9 +118,7 @@ static uint8_t check_control(const struct qp *qp, const struct work *work,
         return malformed(qp, work, "is too short for its opcode");
     if (work->wqe_bytes > nic.settings.max_wqe_bytes)
         return malformed(qp, work, "is larger than the device allows");
-    if (is_atomic(work->opcode) && !nic.settings.atomics)
-        return malformed(qp, work, "is an atomic, and the device has none");
-    return 0;
+    return is_atomic(work->opcode) ? check_atomic(qp, work) : 0;
 }
 
 static uint8_t measure_data(struct qp *qp, struct work *work)
@@ -110,7 +141,7 @@ static uint8_t measure_data(struct qp *qp, struct work *work)
 
     if (inline_length > qp->attr.cap.max_inline_data)
         return malformed(qp, work, "has more inline data than its queue pair was granted");
-    if (length > nic.settings.max_msg_sz || (is_atomic(work->opcode) && length != sizeof(uint64_t)))
+    if (length > nic.settings.max_msg_sz || (is_atomic(work->opcode) && length != work->atomic_bytes))
         return SYNDROME(LOCAL_LENGTH_ERR);
     work->length = (uint32_t)length;
     return 0;
@@ -131,7 +162,8 @@ struct work *wqe_fetch(struct qp *qp)
     work->blocks = (uint16_t)MAX(1, howmany(wqe_bytes, MLX5_SEND_WQE_BB));
     work->opcode = (uint8_t)be32toh(control.opmod_idx_opcode);
     work->flags = control.fm_ce_se;
-    work->data_offset = header_bytes(work->opcode);
+    work->atomic_bytes = atomic_bytes(work->opcode, be32toh(control.opmod_idx_opcode) >> MODIFIER_SHIFT);
+    work->data_offset = header_bytes(work);
 
     uint16_t posted_blocks = qp->send.posted - qp->send.fetched;
     if (work->blocks > posted_blocks) {
@@ -160,11 +192,8 @@ void wqe_describe(const struct work *work, struct packet *request)
     const struct mlx5_wqe_raddr_seg *remote = (const void *)(work->wqe + SEGMENT_BYTES);
     request->remote_address = be64toh(remote->raddr);
     request->rkey = be32toh(remote->rkey);
-    if (is_atomic(work->opcode)) {
-        const struct mlx5_wqe_atomic_seg *operands = (const void *)(remote + 1);
-        request->swap_or_add = be64toh(operands->swap_add);
-        request->compare = be64toh(operands->compare);
-    }
+    if (is_atomic(work->opcode))
+        memcpy(request->operands, remote + 1, atomic_operand_bytes(work->opcode, work->atomic_bytes));
 }
 
 static bool add_span(struct spans *spans, uint8_t *start, uint32_t bytes)
@@ -175,24 +204,25 @@ static bool add_span(struct spans *spans, uint8_t *start, uint32_t bytes)
 }
 
 static bool add_segment(struct spans *spans, const struct qp *qp, const struct mlx5_wqe_data_seg *segment,
-                        unsigned access)
+                        struct use use)
 {
     uint32_t bytes = be32toh(segment->byte_count);
-    return add_span(
-        spans, memory_translate(qp, be32toh(segment->lkey), be64toh(segment->addr), bytes, access), bytes);
+    return add_span(spans, memory_translate(qp, be32toh(segment->lkey), be64toh(segment->addr), bytes, use),
+                    bytes);
 }
 
 /* Keys are checked at each use and never remembered, since a region may be deregistered at any time. */
 uint8_t wqe_local_memory(const struct qp *qp, struct work *work, struct spans *spans)
 {
-    unsigned access = has_response(work->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0;
+    struct use use = {has_response(work->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0,
+                      paging_operation(work->opcode)};
     spans->count = 0;
     spans->bytes = 0;
     for (uint32_t offset = work->data_offset; offset < work->wqe_bytes;) {
         uint32_t byte_count = be32toh(segment_at(work, offset)->byte_count);
         if (byte_count & MLX5_INLINE_SEG)
             add_span(spans, work->wqe + offset + INLINE_HEADER_BYTES, byte_count & ~MLX5_INLINE_SEG);
-        else if (!add_segment(spans, qp, segment_at(work, offset), access))
+        else if (!add_segment(spans, qp, segment_at(work, offset), use))
             return SYNDROME(LOCAL_PROT_ERR);
         offset += segment_size(byte_count);
     }
@@ -228,7 +258,7 @@ uint8_t wqe_consume_receive(struct qp *qp, struct spans *spans)
     for (uint32_t i = 0; i < count; i++) {
         if (!segments[i].byte_count)
             return zero_length_segment(qp);
-        if (!add_segment(spans, qp, &segments[i], IBV_ACCESS_LOCAL_WRITE))
+        if (!add_segment(spans, qp, &segments[i], (struct use){IBV_ACCESS_LOCAL_WRITE, IBV_ODP_SUPPORT_RECV}))
             return SYNDROME(LOCAL_PROT_ERR);
     }
     return 0;

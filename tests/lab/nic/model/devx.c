@@ -1,0 +1,70 @@
+/* The one firmware command that a DEVX context may send, QUERY_HCA_CAP, on the thread that sends it. */
+#include "tests/lab/nic/model/command.h"
+
+#include <errno.h>
+
+enum {
+    QUERY_HCA_CAP = 0x100,
+    PAGE_GENERAL = 0,
+    PAGE_ATOMIC = 3,
+    CURRENT_VALUES = 1, /* the low bit of op_mod; without it, the most that firmware could be set to */
+    HOST_ORDER_MODE = 1 << 6,
+    HOST_ORDER_SUPPORTED = 1 << 1,
+};
+
+struct query {
+    __be16 opcode;
+    __be16 reserved[2];
+    __be16 op_mod;
+    __be32 function[2];
+};
+
+/* As far as the last field that is not zero. */
+struct atomic_page {
+    uint8_t status[16];
+    uint8_t reserved_at_0[8];
+    uint8_t endianness;
+    uint8_t reserved_at_48[9];
+    __be16 operations;
+    __be16 reserved_at_a0;
+    __be16 size_qp;
+};
+
+static struct atomic_page atomic_page(bool current)
+{
+    const struct nic_settings *settings = &nic.settings;
+    struct atomic_page page = {0};
+    if (!settings->atomics)
+        return page;
+
+    if (!settings->big_endian_atomics)
+        page.endianness = HOST_ORDER_SUPPORTED | (current ? HOST_ORDER_MODE : 0);
+    page.operations = htobe16((uint16_t)settings->atomic_operations);
+    page.size_qp = htobe16((uint16_t)settings->atomic_sizes);
+    return page;
+}
+
+int devx_command(const struct command *command)
+{
+    struct query query;
+    COMMAND_READ(command, MLX5_IB_ATTR_DEVX_OTHER_CMD_IN, query);
+    struct atomic_page answer = {0};
+    if (!command->context->devx || be16toh(query.opcode) != QUERY_HCA_CAP ||
+        command_capacity(command, MLX5_IB_ATTR_DEVX_OTHER_CMD_IN) < sizeof query ||
+        command_capacity(command, MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT) < sizeof answer.status)
+        return EINVAL;
+
+    uint16_t op_mod = be16toh(query.op_mod);
+    switch (op_mod >> 1) {
+    case PAGE_GENERAL: /* all zero, so libmlx5 uses no optional feature and asks for no further page */
+        break;
+    case PAGE_ATOMIC:
+        answer = atomic_page(op_mod & CURRENT_VALUES);
+        nic.counters.capability_queries++;
+        break;
+    default:
+        return EINVAL;
+    }
+    COMMAND_WRITE(command, MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT, answer);
+    return 0;
+}
