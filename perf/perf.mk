@@ -1,6 +1,6 @@
 # Builds peal-perf and the benchmark, which link the shared library as any application would.
 PERF_MAINS := perf/main.c perf/bench/main.c
-PERF_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out perf/bench/%,$(wildcard perf/*/*.c)))
+PERF_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out perf/bench/% perf/info/%,$(wildcard perf/*/*.c)))
 BENCH_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out $(PERF_MAINS),$(wildcard perf/bench/*.c)))
 PERF_LIBS := $(LINK_PEAL) -ljson-c -lm
 PEAL_PERF := $(BUILD)/bin/peal-perf
