@@ -10,10 +10,11 @@
 #include <string.h>
 
 enum {
+    LINE_BYTES = 64,
     PAGE_BYTES = 4096, /* no prefetcher crosses a page, so neither line drags the other along */
     WARMUP_BOUNCES = 1000,
-    PROBE_STRETCHES = 15,
-    STRETCH_BOUNCES = 200,
+    PROBE_STRETCHES = 63,
+    STRETCH_BOUNCES = 64,
 };
 
 static const uint64_t game_over = UINT64_MAX;
@@ -26,6 +27,7 @@ struct game {
     void *result;
     double duration_s;
     bool relaxed; /* wait with the processor's hint for spinning */
+    size_t place; /* where in their pages the lines lie, in bytes */
 };
 
 struct court {
@@ -97,7 +99,8 @@ static int start_pinned(pthread_t *thread, cpu_set_t core, void *(*body)(void *)
 
 static enum status hold_game(const struct arena *arena, struct game game)
 {
-    struct court *court = allocate(1, sizeof *court);
+    char *memory = allocate(1, PAGE_BYTES + sizeof(struct court));
+    struct court *court = (struct court *)(memory + game.place);
     pthread_t returner, server;
 
     court->game = game;
@@ -110,7 +113,7 @@ static enum status hold_game(const struct arena *arena, struct game game)
         court->served = game_over;
         pthread_join(returner, NULL);
     }
-    free(court);
+    free(memory);
     return error ? fail("cannot start a pinned thread: %s", strerror(error)) : STATUS_OK;
 }
 
@@ -133,12 +136,15 @@ static void time_each(struct court *court, uint64_t ball, void *result)
 enum status floor_measure(const struct contender *contender, const struct arena *arena,
                           struct reading *reading)
 {
+    /* A line's address picks the cache slice that tracks it, so no one address should stand for all. */
+    static size_t turns;
+    const size_t place = turns++ * LINE_BYTES % PAGE_BYTES;
     struct reading *relaxed = allocate(1, sizeof *relaxed);
-    enum status status = hold_game(arena, (struct game){time_each, reading, arena->turn_s / 2, false});
+    enum status status = hold_game(arena, (struct game){time_each, reading, arena->turn_s / 2, false, place});
 
     (void)contender;
     if (!status)
-        status = hold_game(arena, (struct game){time_each, relaxed, arena->turn_s / 2, true});
+        status = hold_game(arena, (struct game){time_each, relaxed, arena->turn_s / 2, true, place});
     if (histogram_mean(&relaxed->round_trip, 25, 75) < histogram_mean(&reading->round_trip, 25, 75))
         *reading = *relaxed;
     free(relaxed);
@@ -179,6 +185,7 @@ static void watch_clock(struct court *court, uint64_t ball, void *result)
 
         jitter->over_1_us += gap_ns > 1000;
         jitter->over_10_us += gap_ns > 10000;
+        jitter->stalled_ns += gap_ns > 1000 ? gap_ns : 0;
         if (gap_ns > jitter->longest_ns)
             jitter->longest_ns = gap_ns;
         then_ticks = now_ticks;
@@ -188,5 +195,5 @@ static void watch_clock(struct court *court, uint64_t ball, void *result)
 
 enum status floor_watch_jitter(const struct arena *arena, struct jitter *jitter)
 {
-    return hold_game(arena, (struct game){watch_clock, jitter, arena->turn_s, false});
+    return hold_game(arena, (struct game){watch_clock, jitter, .duration_s = arena->turn_s});
 }

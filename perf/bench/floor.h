@@ -16,6 +16,7 @@ struct jitter {
     double elapsed_s;
     uint64_t over_1_us;
     uint64_t over_10_us;
+    uint64_t stalled_ns; /* in all the gaps over 1 microsecond */
     uint64_t longest_ns;
 };
 

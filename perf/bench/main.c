@@ -12,6 +12,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+static const double busy_share = 0.1;
+
 struct bench {
     struct arena arena;
     double rounds;
@@ -179,18 +181,24 @@ static void print_conditions(const struct bench *bench)
     json_object_put(host);
 }
 
+static void print_jitter(const struct jitter *jitter)
+{
+    const double stalled_share = (double)jitter->stalled_ns / 1e9 / jitter->elapsed_s;
+
+    printf("\nhost jitter: a spinning thread stalls for %.1f%% of the time\n"
+           "  over 1 us %.0f times a second, over 10 us %.0f times, and at most for %s\n",
+           100 * stalled_share, (double)jitter->over_1_us / jitter->elapsed_s,
+           (double)jitter->over_10_us / jitter->elapsed_s, say_duration((double)jitter->longest_ns).text);
+    if (stalled_share > busy_share)
+        puts("  Something else is using these cores. Trust neither the rates nor the tails.");
+}
+
 static void print_scores(const struct bench *bench)
 {
-    const struct jitter *jitter = &bench->jitter;
-
     for (size_t i = 0; i < bench->score_count; i++)
         score_print(&bench->scores[i], stdout);
-    if (jitter->elapsed_s > 0)
-        printf("\nhost jitter: a spinning thread stalls for over 1 us %.0f times a second, and for over 10 "
-               "us %.0f "
-               "times; at most for %s\n",
-               (double)jitter->over_1_us / jitter->elapsed_s, (double)jitter->over_10_us / jitter->elapsed_s,
-               say_duration((double)jitter->longest_ns).text);
+    if (bench->jitter.elapsed_s > 0)
+        print_jitter(&bench->jitter);
 }
 
 /* Two cores on any host, so that peal-perf seats its ends where the floor is probed. */

@@ -116,11 +116,12 @@ void score_print(struct score *score, FILE *out)
 
         if (heat->rounds == 0)
             continue;
-        fprintf(out, "  %s: %zu rounds, floor %.0f ns one way\n", names[distance], heat->rounds,
-                spread_of(heat->floors_ns, heat->rounds).median);
+        fprintf(out, "  %s: %zu round%s, floor %.0f ns one way\n", names[distance], heat->rounds,
+                heat->rounds == 1 ? "" : "s", spread_of(heat->floors_ns, heat->rounds).median);
         print_heat(row, heat, out);
     }
-    fprintf(out, "  dropped: %zu rounds whose floor probes disagreed\n", score->dropped);
+    fprintf(out, "  dropped: %zu round%s whose floor probes disagreed\n", score->dropped,
+            score->dropped == 1 ? "" : "s");
     if (row->most_at_p50 > 0)
         fprintf(out, "  goal: at most %.2gx at p50 on near cores: %s\n", row->most_at_p50,
                 near->rounds == 0                                         ? "no round to judge by"
