@@ -1,9 +1,7 @@
-/* Reads facts about this machine from /proc and /sys. */
+/* Reads facts about this machine from the kernel. */
 #include "perf/base/host.h"
 
-#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -45,21 +43,4 @@ const char *host_boot_id(void)
     static char line[LINE_BYTES];
 
     return find_line("/proc/sys/kernel/random/boot_id", "", line);
-}
-
-bool host_device_is_hardware(const char *device)
-{
-    char path[PATH_MAX];
-    char line[LINE_BYTES];
-
-    /* libibverbs then takes its devices from a tree that is not the kernel's. */
-    if (getenv("SYSFS_PATH"))
-        return false;
-    snprintf(path, sizeof path, "/sys/class/infiniband/%s/device", device);
-    if (!*device || access(path, F_OK) != 0)
-        return false;
-    /* Older kernels put the software drivers under their Ethernet adapter, and any device can be renamed. */
-    snprintf(path, sizeof path, "/sys/class/infiniband/%s/node_desc", device);
-    find_line(path, "", line);
-    return strcmp(line, "rxe") != 0 && !strstr(line, "Software iWARP");
 }

@@ -10,7 +10,4 @@ void host_describe(json_object *into);
 /* The same text for all processes under one running kernel, and so on the same cores. */
 const char *host_boot_id(void);
 
-/* False for Soft-RoCE, SoftiWARP, and any device that the kernel does not know. */
-bool host_device_is_hardware(const char *device);
-
 #endif

@@ -7,39 +7,51 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <time.h>
 #include <unistd.h>
 
 static int wake_descriptor = -1;
-static atomic_bool stop_requested;
+static _Atomic int64_t stop_requested_ms; /* when, or 0 */
 
+/* One request may come as two signals: timeout(1) sends one to the process, and one to its group. */
 static void request_stop(int signal_number)
 {
     const int saved_errno = errno;
+    struct timespec now;
 
-    (void)signal_number;
-    stop_requested = true;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    const int64_t now_ms = 1 + now.tv_sec * 1000 + now.tv_nsec / 1000000;
+
+    if (stop_requested_ms == 0)
+        stop_requested_ms = now_ms;
+    if (now_ms - stop_requested_ms > 1000) {
+        signal(signal_number, SIG_DFL);
+        raise(signal_number);
+    }
     wake_main_thread();
     errno = saved_errno;
 }
 
+void wake_stop_on(int signal_number)
+{
+    sigaction(signal_number, &(struct sigaction){.sa_handler = request_stop, .sa_flags = SA_RESTART}, NULL);
+}
+
 enum status wake_open(void)
 {
-    const struct sigaction action = {.sa_handler = request_stop,
-                                     .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
-
     if (wake_descriptor >= 0)
         close(wake_descriptor); /* the parent's */
     wake_descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (wake_descriptor < 0)
         return fail("cannot make an eventfd: %s", strerror(errno));
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+    wake_stop_on(SIGINT);
+    wake_stop_on(SIGTERM);
     return STATUS_OK;
 }
 
 bool wake_stop_requested(void)
 {
-    return stop_requested;
+    return stop_requested_ms != 0;
 }
 
 void wake_main_thread(void)

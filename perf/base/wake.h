@@ -10,8 +10,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Call once in each process. The first SIGINT or SIGTERM is then a request to stop, and the second kills. */
+/* Call once in each process. SIGINT and SIGTERM then ask it to stop; if repeated a second later, they kill.
+ */
 enum status wake_open(void);
+void wake_stop_on(int signal_number);
 bool wake_stop_requested(void);
 
 void wake_main_thread(void);

@@ -103,6 +103,7 @@ static enum status run_load_curve(struct campaign *campaign, struct settings set
         char name[2 * REASON_BYTES];
 
         settings_set_number(&settings, option_named("rate"), ceil(capacity * load_shares[i]));
+        settings_set_number(&settings, option_named("load-share"), load_shares[i]);
         snprintf(name, sizeof name, "%s%s%.0f%% load", point, *point ? ", " : "", 100 * load_shares[i]);
         status = run_once(campaign, &settings, name);
     }

@@ -11,7 +11,7 @@ enum {
     WIDTH = 640,
     HEIGHT = 320,
     LEFT = 72,
-    RIGHT = WIDTH - 28,
+    RIGHT = WIDTH - 40,
     TOP = 12,
     BOTTOM = HEIGHT - 46,
     MAX_TICKS = 24,

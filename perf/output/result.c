@@ -33,9 +33,9 @@ static void add_identity(json_object *result, const struct outcome *outcome)
 
     json_add_text(result, "test", settings_choice(settings, "test").text);
     json_add_text(result, "label", settings->label);
-    json_add_text(result, "provider", peal_provider_name(outcome->device.provider));
-    json_add_text(result, "device", outcome->device.device[0] ? outcome->device.device : NULL);
-    json_add_flag(result, "hardware", outcome->hardware);
+    json_add_text(result, "provider", peal_provider_name(outcome->carrier.provider));
+    json_add_text(result, "device", outcome->carrier.device[0] ? outcome->carrier.device : NULL);
+    json_add_flag(result, "hardware", outcome->carrier.hardware);
     json_add_flag(result, "local_copy", outcome->local_copy);
     json_add_text(result, "mode", settings_choice(settings, "mode").text);
     json_add_text(result, "op", settings_choice(settings, "op").text);
@@ -275,7 +275,10 @@ struct phrase result_title(json_object *result, bool with_rate)
     }
     if (result_is_open_loop(result)) {
         append(&title, ", %s", json_text(settings, "arrivals"));
-        if (with_rate)
+        /* The highest rate is found anew for each curve, so two curves have only their shares in common. */
+        if (with_rate && json_real(settings, "load-share") > 0)
+            append(&title, " at %.0f%% load", 100 * json_real(settings, "load-share"));
+        else if (with_rate)
             append(&title, " %.10g/s", json_real(result, "offered_per_s"));
     }
     return title;

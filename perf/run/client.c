@@ -10,7 +10,6 @@ enum status client_open(struct client *client, const struct settings *settings, 
 
     if (status)
         return status;
-    client->device = client->link.device;
     const struct peal_channel_options options = link_channel_options(&client->link);
     const int error = peal_connect(client->link.runtime, address, &options, &client->channel);
 
@@ -20,7 +19,7 @@ enum status client_open(struct client *client, const struct settings *settings, 
 void client_fold_server(struct client *client, const struct settings *settings, struct peal_runtime *runtime)
 {
     link_close(&client->link);
-    client->service = (struct service){settings, client->device, cores_allowed(), .borrowed = runtime};
+    client->service = (struct service){settings, client->link.carrier, cores_allowed(), .borrowed = runtime};
     client->session = session_open(&client->service);
 }
 

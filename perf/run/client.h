@@ -11,7 +11,6 @@ struct client {
     const char *address;
     double timeout_s;
     bool gone;
-    struct peal_runtime_info device;
 
     /* Once the server is folded into this process. */
     struct service service;

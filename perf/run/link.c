@@ -4,6 +4,7 @@
 #include "perf/base/wake.h"
 
 #include <errno.h>
+#include <peal/device.h>
 #include <string.h>
 
 enum status link_blame(int error)
@@ -14,19 +15,33 @@ enum status link_blame(int error)
     return misconfigured ? refuse("%s", peal_error()) : fail("%s", peal_error());
 }
 
+static int find_carrier(struct peal_runtime *runtime, struct carrier *carrier)
+{
+    struct peal_runtime_info info = {.size = sizeof info};
+    struct peal_capabilities capabilities = {.size = sizeof capabilities};
+    int error = peal_runtime_info(runtime, &info);
+
+    if (!error && info.provider != PEAL_PROVIDER_SHM)
+        error = peal_capabilities(info.device, info.provider, &capabilities);
+    carrier->provider = info.provider;
+    memcpy(carrier->device, info.device, sizeof carrier->device);
+    carrier->hardware = capabilities.flags & PEAL_IS_HARDWARE;
+    return error;
+}
+
 enum status link_open(struct link *link, const struct settings *settings, const char *address, size_t peers)
 {
     const enum peal_provider provider = address_is_shm(address) ? PEAL_PROVIDER_SHM : settings->provider;
     void *outbox;
 
-    *link = (struct link){.device.size = sizeof link->device};
+    *link = (struct link){0};
     const int error = peal_open(PEAL_CONFIG(.provider = provider, .device = settings->device,
                                             .idle = PEAL_IDLE_ADAPTIVE, .spin_ns = PEAL_MICROSECOND),
                                 &link->runtime);
 
     if (error < 0)
         return link_blame(error);
-    if (peal_runtime_info(link->runtime, &link->device) < 0 ||
+    if (find_carrier(link->runtime, &link->carrier) < 0 ||
         peal_queue_open(link->runtime, NULL, &link->queue) < 0 ||
         peal_alloc(link->runtime, peers * LINK_MESSAGE_BYTES, 0, &outbox, &link->outbox_region) < 0)
         return fail("%s", peal_error());

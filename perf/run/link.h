@@ -11,9 +11,16 @@ enum {
     LINK_MESSAGE_BYTES = 4096,
 };
 
+/* What a link's runtime settled on. The measured runtimes get the same. */
+struct carrier {
+    enum peal_provider provider;
+    char device[sizeof((struct peal_runtime_info){0}.device)]; /* empty on shm */
+    bool hardware;
+};
+
 struct link {
     struct peal_runtime *runtime;
-    struct peal_runtime_info device;
+    struct carrier carrier;
     struct peal_queue *queue;
     int descriptor;
     char *outbox; /* a message for each peer, which has only one under way */

@@ -50,6 +50,7 @@ const struct option_spec option_specs[] = {
     {"cold", 0, OPTION_FLAG, AT(cold), PACING, .help = "two operations a second, by default for 20 s"},
     {"load-curve", 0, OPTION_FLAG, AT(load_curve), PACING,
      .help = "find the highest rate, then sweep shares of it"},
+    {"load-share", 0, OPTION_REAL, AT(load_share), PACING, .help = NULL},
     {"repeat", 0, OPTION_WHOLE, AT(repeat), 0, "N",
      "run everything N times, so that diff knows the spread", "1", UNIT_COUNT, 1, 1000},
 

@@ -5,6 +5,7 @@
 #include "perf/measure/histogram.h"
 #include "perf/measure/series.h"
 #include "perf/run/layout.h"
+#include "perf/run/link.h"
 
 #include <time.h>
 
@@ -27,10 +28,9 @@ struct outcome {
     struct settings settings;
     struct workload workload;
     struct layout layout;
-    struct peal_runtime_info device;
-    bool hardware;       /* at both ends */
-    bool local_copy;     /* one-sided operations were this process's own copies or atomics */
-    json_object *server; /* what it said of itself */
+    struct carrier carrier; /* hardware only if both ends' devices are */
+    bool local_copy;        /* one-sided operations were this process's own copies or atomics */
+    json_object *server;    /* what it said of itself */
     time_t started;
 
     bool measured; /* the warm-up was passed, so that there is something to show even after a failure */

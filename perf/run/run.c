@@ -26,12 +26,12 @@ struct run {
 
 static enum status plan(struct run *run, struct outcome *outcome)
 {
-    const bool has_device = run->client.device.provider != PEAL_PROVIDER_SHM;
+    const struct carrier *carrier = &run->client.link.carrier;
+    const bool has_device = carrier->provider != PEAL_PROVIDER_SHM;
 
     if (client_call(&run->client, session_request("hello"), &outcome->server))
         return STATUS_FAILED;
-    const struct venue here = {.cores = cores_allowed(),
-                               .emulated = has_device && !host_device_is_hardware(run->client.device.device)};
+    const struct venue here = {.cores = cores_allowed(), .emulated = has_device && !carrier->hardware};
     struct venue there = {.emulated = has_device && !json_flag(outcome->server, "hardware"),
                           .taken = json_flag(outcome->server, "taken")};
     const bool same_host = strcmp(json_text(outcome->server, "boot_id"), host_boot_id()) == 0;
@@ -41,8 +41,8 @@ static enum status plan(struct run *run, struct outcome *outcome)
 
     if (!cores_parse(json_text(outcome->server, "cores"), &there.cores))
         return fail("the server did not say which cores it has");
-    outcome->device = run->client.device;
-    outcome->hardware = has_device && !here.emulated && !there.emulated;
+    outcome->carrier = *carrier;
+    outcome->carrier.hardware = carrier->hardware && !there.emulated;
     return layout_plan(&outcome->settings, &outcome->workload, &here, &there, place, &outcome->layout);
 }
 
@@ -70,7 +70,7 @@ static enum status set_up(struct run *run, struct outcome *outcome, const char *
     if ((status = client_open(&run->client, settings, address)) || (status = plan(run, outcome)))
         return status;
     run->opened = *settings;
-    run->opened.provider = outcome->device.provider;
+    run->opened.provider = outcome->carrier.provider;
     if (seating_open_runtime(&outcome->layout.initiator, &run->opened, &outcome->workload,
                              settings->mode == MODE_DIRECT ? settings->threads : 0, &run->crew.runtime))
         return STATUS_FAILED;

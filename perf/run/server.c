@@ -19,6 +19,7 @@
 
 enum {
     MAX_CLIENTS = 32,
+    DISMISSAL_SIGNAL = SIGUSR1,
 };
 
 struct caller {
@@ -104,8 +105,8 @@ static enum status open_server(struct server *server, const struct settings *set
     if (status)
         return status;
     server->settings = *settings;
-    server->settings.provider = server->link.device.provider;
-    server->service = (struct service){&server->settings, server->link.device, cores_allowed(), .log = log};
+    server->settings.provider = server->link.carrier.provider;
+    server->service = (struct service){&server->settings, server->link.carrier, cores_allowed(), .log = log};
     if (server->settings.provider == PEAL_PROVIDER_SHM)
         snprintf(private_address, sizeof private_address, "shm://peal-perf-%d-%" PRIx64, (int)getpid(),
                  clock_monotonic_ns());
@@ -156,8 +157,10 @@ static _Noreturn void be_child(const struct settings *parent_settings, pid_t par
     struct server server = {0};
     struct birth_notice notice = {.status = wake_open()};
 
-    /* Ctrl-C reaches both processes, and the parent still needs this one to finish its run. */
+    /* A signal to the group reaches both processes, and the parent still needs this one to finish its run. */
     signal(SIGINT, SIG_IGN);
+    signal(SIGTERM, SIG_IGN);
+    wake_stop_on(DISMISSAL_SIGNAL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     settings.given = 0;
     if (!notice.status)
@@ -201,7 +204,8 @@ void own_server_stop(const struct own_server *server)
 {
     if (server->process <= 0)
         return;
-    kill(server->process, SIGTERM);
+    /* In case it is stopped. Sent second, it could cancel the stop that a leak checker waits for at exit. */
     kill(server->process, SIGCONT);
+    kill(server->process, DISMISSAL_SIGNAL);
     waitpid(server->process, NULL, 0);
 }

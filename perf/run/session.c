@@ -97,9 +97,9 @@ static enum status answer_hello(struct session *session, json_object *request, j
     (void)request;
     host_describe(json_add_object(reply, "host"));
     json_add_text(reply, "boot_id", host_boot_id());
-    json_add_text(reply, "provider", peal_provider_name(service->device.provider));
-    json_add_text(reply, "device", service->device.device);
-    json_add_flag(reply, "hardware", host_device_is_hardware(service->device.device));
+    json_add_text(reply, "provider", peal_provider_name(service->carrier.provider));
+    json_add_text(reply, "device", service->carrier.device);
+    json_add_flag(reply, "hardware", service->carrier.hardware);
     json_add_text(reply, "cores", cores_list(taken ? &service->cores : &free_cores).text);
     json_add_flag(reply, "taken", taken);
     return STATUS_OK;

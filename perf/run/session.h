@@ -11,6 +11,7 @@
 #define PERF_RUN_SESSION_H
 
 #include "perf/run/layout.h"
+#include "perf/run/link.h"
 
 enum {
     SESSION_PROTOCOL = 1,
@@ -19,7 +20,7 @@ enum {
 /* What the sessions of one server have in common. */
 struct service {
     const struct settings *settings;
-    struct peal_runtime_info device;
+    struct carrier carrier;
     cpu_set_t cores;
     cpu_set_t busy_cores;
     FILE *log;                     /* may be NULL */

@@ -57,6 +57,7 @@ struct settings {
     uint64_t burst;
     bool cold;
     bool load_curve;
+    double load_share; /* of the highest rate, at one point of a load curve */
     bool all_sizes;
     uint64_t repeat;
 

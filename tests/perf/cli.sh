@@ -57,6 +57,13 @@ is_measuring() {
 	grep --quiet --no-messages '^peal-perf-run' "/proc/$1"/task/*/comm
 }
 
+child_is_measuring() {
+	local status
+
+	status=$(grep --files-with-matches --no-messages "^PPid:.$1\$" /proc/[0-9]*/status || true)
+	is_measuring "${status//[^0-9]/}"
+}
+
 # Starts a test in the background, and returns once it is past its warm-up.
 start_client() {
 	"$perf" "$@" >out 2>err &
@@ -138,6 +145,7 @@ case_a_batch_shares_its_doorbell() {
 case_verify_notices_one_spoiled_operation() {
 	local op
 
+	export ASAN_OPTIONS=verify_asan_link_order=0
 	for op in send write read fadd cas; do
 		LD_PRELOAD=$build/tests/libspoil.so expect 1 "$perf" rate --provider shm --op $op --count 300 --verify --json
 		holds '.errors > 0'
@@ -208,6 +216,13 @@ case_an_interrupt_prints_what_was_measured() {
 	kill -INT $client
 	expect_exit 0 $client
 	holds '.interrupted and .ops > 0 and .errors == 0'
+	# This signals the process, and then its whole group, which has the server too.
+	timeout --preserve-status 100 "$perf" rate --provider shm --mode direct --duration 1000 --json >out 2>err &
+	eventually child_is_measuring $!
+	sleep 0.2
+	kill -TERM $!
+	expect_exit 0 $!
+	holds '.interrupted and .ops > 0 and .errors == 0'
 }
 
 case_a_terminal_gets_a_progress_line() {
@@ -243,6 +258,9 @@ case_a_load_curve_becomes_a_report() {
 	expect 0 "$perf" latency --provider shm --load-curve --count 200 --json
 	holds '.runs | length == 12 and (map(.offered_per_s) | . == sort) and all(.ops == 200)'
 	mv out load.json
+	jq '.runs[].offered_per_s += 1' load.json >later.json
+	expect 0 "$perf" diff load.json later.json
+	has out 'at 95% load'
 	expect 0 "$perf" report --output page.html load.json
 	has page.html 'Latency against load'
 	has page.html '>99%<'
@@ -306,7 +324,7 @@ case_the_benchmark_accounts_for_every_round() {
 	fi
 	expect 0 "$build/bench/peal-bench" --rounds 3 --turn 2ms '*-send'
 	has out 'host jitter'
-	[[ $(awk '/^  .*: [0-9]+ rounds/ { sub(/[^:]*: /, ""); n += $1 } END { print n }' out) == 6 ]] || die "lost rounds"
+	[[ $(awk '/^  .*: [0-9]+ round/ { sub(/[^:]*: /, ""); n += $1 } END { print n }' out) == 6 ]] || die "lost rounds"
 }
 
 end_case() {

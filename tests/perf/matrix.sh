@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # usage: tests/perf/matrix.sh PROVIDER
-# Runs each operation in each mode through peal-perf with --verify, and checks the JSON.
+# Runs each operation in each mode through peal-perf with --verify, and checks the JSON. It is for
+# shm and the labs, so it also checks that no result claims to come from hardware.
 set -euo pipefail
 
 provider=${1:?usage: $0 shm|verbs|mlx5}
@@ -46,7 +47,7 @@ jq --exit-status --raw-output --slurp '
 	def sound($asked):
 		[.test, .provider, .mode, .op, .ops] == $asked and .errors == 0 and .ops_per_s > 0
 		and .work_requests >= .ops and .doorbells > 0 and .doorbells <= .work_requests and .cqes > 0
-		and (.device == null) == (.provider == "shm")
+		and (.device == null) == (.provider == "shm") and (.hardware | not)
 		and .local_copy == (.provider == "shm" and .op != "send" and (.settings.served | not))
 		and (.test == "rate" or (.round_trip_ns
 			| [.min, .p50, .p90, .p99, .["p99.9"], .["p99.99"], .["p99.999"], .max] | .[0] > 0 and . == sort));
