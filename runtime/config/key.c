@@ -9,6 +9,7 @@
 enum {
     NAME_MAX_BYTES = 40, /* of a name, only so many are compared */
     PART_MIN_BYTES = 3,
+    SLIP_COST = 4,
 };
 
 /* What verbs and its tools call them. These are only suggested, since their values may be codes. */
@@ -24,6 +25,8 @@ static const struct {
     {"dscp", "traffic_class"},        {"max_inline_data", "inline_size"},
     {"max_send_wr", "send_depth"},    {"max_recv_wr", "receive_depth"},
     {"max_send_sge", "send_sge"},     {"max_recv_sge", "receive_sge"},
+    {"tx_depth", "send_depth"},       {"rx_depth", "receive_depth"},
+    {"recv_depth", "receive_depth"},  {"recv_sge", "receive_sge"},
     {"sq_sig_all", "signal"},         {"cqe", "cq_entries"},
 };
 
@@ -57,12 +60,13 @@ static size_t edit_distance(const char *from, const char *to)
     return cost[rows][columns];
 }
 
-/* A whole part that is left out or added, as in mtu for path_mtu, costs a quarter as much as slips do. */
+/* A whole part that is left out or added, as in mtu for path_mtu, counts for little more than one slip. */
 static size_t unlikeness(const char *name, const char *key)
 {
     const bool part = strlen(name) >= PART_MIN_BYTES && (strstr(key, name) || strstr(name, key));
+    const size_t edits = edit_distance(name, key);
 
-    return edit_distance(name, key) * (part ? 1 : 4);
+    return part ? SLIP_COST + edits : SLIP_COST * edits;
 }
 
 const struct setting *key_nearest(struct span name)
