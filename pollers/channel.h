@@ -19,12 +19,13 @@ enum phase {
 /* To the poller. Those that arrive together are carried out in this order. */
 enum order {
     ORDER_START = 1 << 0,    /* `terms` are filled in */
-    ORDER_UNIMPORT = 1 << 1, /* see `unimports` */
-    ORDER_DRAIN = 1 << 2,
-    ORDER_FAIL = 1 << 3, /* with `ordered_cause`, once what the peer has sent is delivered */
-    ORDER_STOP = 1 << 4,
-    ORDER_GIVE_UP = 1 << 5, /* wait no longer for the device to flush */
-    ORDER_FINISH = 1 << 6,  /* the queue pair is destroyed. No order may follow this */
+    ORDER_SETTLED = 1 << 1,  /* the delay before its first transmission is over */
+    ORDER_UNIMPORT = 1 << 2, /* see `unimports` */
+    ORDER_DRAIN = 1 << 3,
+    ORDER_FAIL = 1 << 4, /* with `ordered_cause`, once what the peer has sent is delivered */
+    ORDER_STOP = 1 << 5,
+    ORDER_GIVE_UP = 1 << 6, /* wait no longer for the device to flush */
+    ORDER_FINISH = 1 << 7,  /* the queue pair is destroyed. No order may follow this */
 };
 
 /* To the control thread, likewise. */
@@ -34,12 +35,16 @@ enum report {
     REPORT_STOPPED = 1 << 2,
     REPORT_DRAINED = 1 << 3,
     REPORT_RELEASED = 1 << 4, /* no poller or queue will touch the channel again */
-    REPORT_AGAIN = 1 << 5,    /* from the runtime to itself: look at the reports that were put off */
+    REPORT_SETTLING = 1 << 5,
+    REPORT_AGAIN = 1 << 6, /* from the runtime to itself: look at the reports that were put off */
 };
 
 /* What the handshake settled. */
 struct terms {
     bool has_credits;
+    bool settles;
+    uint32_t masked_sizes;
+    uint32_t access; /* the rights that the peer lets this channel use */
     uint32_t credits;
     uint32_t mtu;
     uint32_t read_depth;
@@ -70,8 +75,9 @@ struct channel {
     /* For submitters, under whom the slot may be reused. */
     struct slot slot;
     _Atomic uint32_t poller_index;
-    _Atomic uint32_t max_slices;
-    _Atomic uint32_t buffer_count; /* that the runtime posts; 0 if the application posts the receives */
+    _Atomic uint32_t domain_bit;
+    _Atomic uint16_t max_slices[2]; /* of a send, and of a receive */
+    _Atomic uint32_t buffer_count;  /* that the runtime posts; 0 if the application posts the receives */
     _Atomic uint64_t max_send;
     /* For the thread that takes its events. */
     struct record *records;
@@ -105,6 +111,7 @@ struct channel {
     struct request *requests; /* its buffers, and then its events */
     bool has_events;
     bool was_accepted;
+    bool drain_waits;           /* for its start */
     uint32_t returned;          /* how many of those are back for good */
     struct credit_words *words; /* on a NIC */
     struct request credit;
@@ -139,8 +146,10 @@ struct remote {
     _Atomic uint32_t misalignment; /* of its start, for atomics */
     _Atomic uint64_t length;
     _Atomic uint64_t channel;
+    _Atomic uint32_t masked_sizes;
 
-    struct window window;
+    struct window *windows;
+    struct window only;
     struct request marker;
     struct note note; /* to `unimports`, and then to `unimported` */
     struct channel *home;
@@ -151,9 +160,10 @@ struct remote {
     size_t mapped_bytes;
 };
 
-/* With WITHHELD_ATOMICS in its rights, a remote's region takes atomics, but not over this channel. */
+/* Beside a remote's rights: why it lacks some that its region has. */
 enum {
     WITHHELD_ATOMICS = 1 << 16,
+    WITHHELD_BY_ACCESS = 1 << 17,
 };
 
 INLINE struct channel *channel_at(const struct crew *crew, uint64_t id)
@@ -185,6 +195,7 @@ struct channel_setup {
     uint32_t send_depth;
     uint32_t receive_depth;
     uint32_t receive_size; /* 0 if the application posts the receives */
+    const struct peal_transport *transport;
 };
 
 /* Builds a channel in a slot that is not yet published. Either way, channel_close() may follow. */
@@ -214,8 +225,7 @@ RARE void channel_advance(struct channel *channel);
 /* In backlog.c, on the poller. Moves waiting sends to the work queue, as far as room and credits allow. */
 void channel_refill(struct channel *channel);
 void channel_queue_credit(struct channel *channel);
-/* A piece is over. Returns the whole request if that is now over too, with `outcome` made right for it. */
-struct request *channel_piece_done(struct channel *channel, struct outcome *outcome);
+bool channel_take_credit(struct channel *channel);
 
 INLINE void channel_activate(struct poller *poller, struct channel *channel)
 {
@@ -248,7 +258,8 @@ INLINE bool uses_receive(const struct work *work)
 INLINE bool needs_split(const struct channel *channel, const struct work *work)
 {
     return (work->kind == WORK_WRITE || work->kind == WORK_READ) &&
-           (work->length > channel->max_message || work->segment_count > channel->max_segments);
+           (work->flags & WORK_SPREAD || work->length > channel->max_message ||
+            work->segment_count > channel->max_segments);
 }
 
 INLINE bool is_oversized(const struct channel *channel, const struct work *work)
@@ -275,8 +286,8 @@ INLINE void channel_append_receive(struct poller *poller, struct channel *channe
 {
     struct work_queue *receives = &channel->pair.receives;
 
-    /* The backlog is emptied as receives finish, so it has nothing while there is room. */
-    if (likely(receives->queued - receives->retired < channel->receive_depth))
+    if (likely(!channel->receive_backlog.first &&
+               receives->queued - receives->retired < channel->receive_depth))
         work_queue_push(receives, request);
     else
         fifo_push(&channel->receive_backlog, &request->node);

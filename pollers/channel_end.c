@@ -39,10 +39,13 @@ static void start(struct channel *channel)
     channel->gives_credits = terms->has_credits;
     channel->max_message = terms->max_message;
     channel->send_limit = load_relaxed(&channel->max_send);
-    channel->send_room = channel->send_depth;
-    channel->phase = PHASE_RUNNING;
-    if (channel->is_unannounced)
-        channel_announce(channel);
+    if (terms->settles)
+        report(channel, REPORT_SETTLING);
+    else
+        channel->send_room = channel->send_depth;
+    channel->phase = channel->drain_waits ? PHASE_DRAINING : PHASE_RUNNING;
+    if (channel->pair.provider->start)
+        channel->pair.provider->start(&channel->pair);
     channel_activate(channel->poller, channel);
 }
 
@@ -55,6 +58,20 @@ static void stop(struct channel *channel, int cause)
     if (channel->pair.provider->stop)
         channel->pair.provider->stop(&channel->pair, cause);
     report(channel, REPORT_STOPPED);
+}
+
+static void drain(struct channel *channel)
+{
+    if (channel->phase != PHASE_PREPARED)
+        channel->phase = PHASE_DRAINING;
+    /* An accepted channel can be announced by its first message, a moment before it starts. */
+    else if (channel->was_accepted && !channel->is_unannounced)
+        channel->drain_waits = true;
+    else {
+        stop(channel, 0);
+        return;
+    }
+    report(channel, REPORT_DRAINING);
 }
 
 void channel_fail(struct channel *channel, int cause)
@@ -182,6 +199,13 @@ void channel_take_orders(struct note *note)
 
     if (orders & ORDER_START && channel->phase == PHASE_PREPARED)
         start(channel);
+    /* Its peer may have closed it already, but that peer was told that it had connected. */
+    if (orders & ORDER_START && channel->is_unannounced)
+        channel_announce(channel);
+    if (orders & ORDER_SETTLED && channel->phase < PHASE_STOPPED) {
+        channel->send_room = channel->send_depth;
+        channel_activate(channel->poller, channel);
+    }
     /* What was flushed before an order counts as having come first. */
     if (orders & ORDER_UNIMPORT) {
         struct note *unimports = mailbox_take(&channel->unimports);
@@ -190,17 +214,14 @@ void channel_take_orders(struct note *note)
     }
     if (orders & (ORDER_DRAIN | ORDER_STOP))
         poller_drain_rings(channel->poller);
-    if (orders & ORDER_DRAIN && (channel->phase == PHASE_RUNNING || channel->phase == PHASE_DRAINING)) {
-        channel->phase = PHASE_DRAINING;
-        report(channel, REPORT_DRAINING);
-    }
+    if (orders & ORDER_DRAIN && channel->phase < PHASE_STOPPED)
+        drain(channel);
     if (orders & ORDER_FAIL && channel->phase < PHASE_STOPPED) {
         poller_drain_engine(channel->poller, channel->pair.engine);
         if (channel->phase < PHASE_STOPPED)
             stop(channel, load_relaxed(&channel->ordered_cause));
     }
-    if ((orders & ORDER_STOP && channel->phase < PHASE_STOPPED) ||
-        (orders & ORDER_DRAIN && channel->phase == PHASE_PREPARED))
+    if (orders & ORDER_STOP && channel->phase < PHASE_STOPPED)
         stop(channel, 0);
     if (orders & ORDER_GIVE_UP && channel->phase == PHASE_STOPPED) {
         channel->phase = PHASE_DRAINED;

@@ -6,6 +6,7 @@
 #include "pollers/queue.h"
 #include "verbs/error.h"
 #include "verbs/pages.h"
+#include "verbs/transport.h"
 
 /* Buffers of a round size would all start in the same few cache sets. */
 static size_t buffer_stride(uint32_t size)
@@ -24,10 +25,9 @@ static uint8_t *lay_out(struct channel *channel, const struct channel_setup *set
     pair->receives.works = layout_take(layout, pair->receives.mask + 1, sizeof(void *));
     channel->requests = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct request));
     channel->records = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct record));
-    if (channel->domain != DOMAIN_SHM) {
-        channel->piece_segments = layout_take(layout, SEGMENTS_MAX, sizeof(struct segment));
+    channel->piece_segments = layout_take(layout, SEGMENTS_MAX, sizeof(struct segment));
+    if (channel->domain != DOMAIN_SHM)
         channel->words = layout_take(layout, 1, sizeof(struct credit_words));
-    }
     return layout_take(layout, buffers, buffer_stride(setup->receive_size));
 }
 
@@ -44,7 +44,12 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     /* All but the first line, which submitters with stale handles may be reading. */
     memset(&channel->pair, 0, sizeof *channel - offsetof(struct channel, pair));
     store_relaxed(&channel->poller_index, setup->poller->index);
-    store_relaxed(&channel->max_slices, domain->max_segments);
+    store_relaxed(&channel->domain_bit, 1U << domain->index);
+    store_relaxed(&channel->max_slices[0],
+                  (uint16_t)setting_or(setup->transport->send_sge, domain->can.max_segments));
+    store_relaxed(&channel->max_slices[1],
+                  (uint16_t)setting_or(setup->transport->receive_sge,
+                                       setup->receive_size ? 1 : domain->can.max_segments));
     store_relaxed(&channel->buffer_count, setup->receive_size ? setup->receive_depth : 0);
     store_relaxed(&channel->max_send, UINT32_MAX);
     channel->pair = (struct pair){
@@ -54,6 +59,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
         .engine = setup->engine,
         .address = address_of(load_relaxed(&channel->slot.id)),
         .credit_limit = COUNTER_ORIGIN,
+        .max_inline = domain->context ? setting_or(setup->transport->inline_size, domain->can.max_inline) : 0,
     };
     channel->poller = setup->poller;
     channel->domain = domain->index;
@@ -61,7 +67,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->is_unannounced = setup->tentative;
     channel->was_accepted = setup->accepted;
     channel->returned = !setup->accepted;
-    channel->max_segments = domain->max_segments;
+    channel->max_segments = load_relaxed(&channel->max_slices[0]);
     channel->handler = setup->handler;
     channel->context = setup->context;
     channel->send_depth = setup->send_depth;
@@ -76,8 +82,8 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
 static int open_credit_words(struct channel *channel, const struct domain *domain)
 {
     struct request *credit = &channel->credit;
-    const int result = domain_register(domain, channel->words, sizeof *channel->words,
-                                       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, &channel->words_mr);
+    const struct range words = range_of(channel->words, sizeof *channel->words);
+    const int result = range_register(&words, domain, PEAL_REMOTE_WRITE, &channel->words_mr);
 
     if (result < 0)
         return result;
@@ -117,8 +123,8 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
     const size_t stride = buffer_stride(setup->receive_size);
 
     if (count > 0 && channel->domain != DOMAIN_SHM) {
-        const int result = domain_register(setup->engine->domain, bytes, count * stride,
-                                           IBV_ACCESS_LOCAL_WRITE, &channel->buffers_mr);
+        const struct range buffers = range_of(bytes, count * stride);
+        const int result = range_register(&buffers, setup->engine->domain, 0, &channel->buffers_mr);
         if (result < 0)
             return result;
     }
@@ -158,8 +164,12 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
     if (result == 0 && channel->words)
         result = open_credit_words(channel, domain);
 
-    const struct pair_setup pair = {setup->send_depth, setup->receive_depth,
-                                    setup->receive_size ? 1 : domain->max_segments};
+    const struct pair_setup pair = {.send_depth = setup->send_depth,
+                                    .receive_depth = setup->receive_depth,
+                                    .send_segments = channel->max_segments,
+                                    .receive_segments = load_relaxed(&channel->max_slices[1]),
+                                    .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
+                                    .signal_all = setup->transport->signal == PEAL_SIGNAL_ALL};
     return result < 0 ? result : domain->provider->pair_open(&channel->pair, &pair);
 }
 

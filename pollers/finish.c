@@ -1,6 +1,23 @@
 /* What a request must do before the application may hear that it is over. Runs on the poller. */
 #include "pollers/finish.h"
 
+#include <endian.h>
+
+#include "pollers/split.h"
+
+static void take_result(const struct channel *channel, const struct request *request, struct outcome *outcome)
+{
+    uint64_t *words = (uint64_t *)(void *)request->payload;
+    const size_t count = request->work.length / sizeof *words;
+
+    if (count > 1) {
+        outcome->flags |= OUTCOME_WIDE;
+        for (size_t i = 0; i < count && channel->pair.provider->wide_results_big_endian; i++)
+            words[i] = be64toh(words[i]);
+    }
+    outcome->value = words[0];
+}
+
 void request_finish_slowly(struct poller *poller, struct channel *channel, struct request *request,
                            struct outcome outcome)
 {
@@ -13,13 +30,13 @@ void request_finish_slowly(struct poller *poller, struct channel *channel, struc
         if (request->outcome.flags & PEAL_MAY_ARRIVE)
             outcome.flags = PEAL_MAY_ARRIVE;
     }
-    if (request->route == ROUTE_PIECE && !(request = channel_piece_done(channel, &outcome)))
+    if (request->route == ROUTE_PIECE && !(request = split_piece_done(channel, &outcome)))
         return;
 
     if (request->duties & DUTY_REGIONS)
         for (uint32_t i = 0; i < request->work.segment_count; i++)
             region_drop(&poller->holds, request->work.segments[i].region);
     if (request->duties & DUTY_RESULT && outcome.status == 0)
-        memcpy(&outcome.value, request->payload, sizeof outcome.value);
+        take_result(channel, request, &outcome);
     request_deliver(poller, request, outcome);
 }

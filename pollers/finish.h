@@ -3,7 +3,6 @@
 #define PEAL_POLLERS_FINISH_H
 
 #include <errno.h>
-#include <string.h>
 
 #include "pollers/queue.h"
 
@@ -34,7 +33,7 @@ INLINE void request_deliver(struct poller *poller, struct request *request, stru
     }
 }
 
-/* For requests with duties, and the channel's own. `channel` may be NULL for those of the application. */
+/* For requests with duties, and the channel's own. */
 void request_finish_slowly(struct poller *poller, struct channel *channel, struct request *request,
                            struct outcome outcome);
 

@@ -77,7 +77,7 @@ bool poller_doze(struct poller *poller)
         rise(poller);
         return false;
     }
-    if (waits_for_silent_credit(poller) || poller->local->parked)
+    if (waits_for_silent_credit(poller))
         timerfd_settime(poller->nap_alarm.fd, 0, &(struct itimerspec){.it_value.tv_nsec = NAP_NS}, NULL);
     return true;
 }

@@ -1,6 +1,8 @@
 /* The rarer turns of intake. Runs on the poller. */
 #include "pollers/intake.h"
 
+#include <string.h>
+
 void intake_no_channel(struct poller *poller, struct request *request)
 {
     /* The channel's earlier requests have all completed, so this one is in order. */
@@ -18,17 +20,51 @@ void intake_stale(struct channel *channel, struct request *request)
     channel_fail(channel, -ESTALE);
 }
 
+/* Gives the request real segments if they all fit its list, as those of a send or a receive always do. */
+static void resolve(struct poller *poller, const struct channel *channel, struct request *request)
+{
+    struct work *work = &request->work;
+    struct segment segments[SEGMENTS_MAX];
+    struct work resolved = {.segments = segments};
+
+    split_gather(channel, request, 0, UINT64_MAX, SEGMENTS_MAX, &resolved);
+    if (resolved.length < work->length) {
+        work->flags |= WORK_SPREAD;
+        return;
+    }
+    for (uint32_t i = 0; i < resolved.segment_count; i++)
+        region_hold_again(&poller->holds, segments[i].region);
+    for (uint32_t i = 0; i < work->segment_count; i++)
+        region_drop(&poller->holds, work->segments[i].region);
+    memcpy(work->segments, segments, resolved.segment_count * sizeof segments[0]);
+    work->segment_count = resolved.segment_count;
+    request->duties = DUTY_REGIONS;
+}
+
 bool intake_list(struct poller *poller, const struct channel *channel, struct request *request,
                  union gather_entry *list, uint32_t count)
 {
+    request->duties = DUTY_REGIONS | DUTY_UNRESOLVED;
     request->work.segments = &list->segment;
+    request->work.segment_count = 0;
     for (uint32_t i = 0; i < count; i++) {
         const struct peal_slice slice = list[i].slice;
         if (slice.length == 0)
             continue;
-        if (!intake_slice(poller, channel, slice, &list[request->work.segment_count].segment))
+        if (!region_hold(&poller->holds, slice.region.id))
             return false;
-        request->work.segment_count++;
+        list[request->work.segment_count++].segment =
+            (struct segment){(uint8_t *)(uintptr_t)slice.offset, slice.length, 0, id_index(slice.region.id)};
     }
+    resolve(poller, channel, request);
     return true;
+}
+
+void intake_locate(struct request *request)
+{
+    struct work *work = &request->work;
+
+    split_locate(work);
+    if (work->length > work->window->length - work->offset)
+        work->flags |= WORK_SPREAD;
 }

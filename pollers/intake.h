@@ -8,53 +8,53 @@
 #ifndef PEAL_POLLERS_INTAKE_H
 #define PEAL_POLLERS_INTAKE_H
 
-#include "pollers/finish.h"
+#include "pollers/split.h"
 
 RARE void intake_no_channel(struct poller *poller, struct request *request);
 RARE void intake_stale(struct channel *channel, struct request *request);
+/* For several slices, or a region of several extents. Returns false if a region has gone. */
 bool intake_list(struct poller *poller, const struct channel *channel, struct request *request,
                  union gather_entry *list, uint32_t count);
+/* For a remote of several extents. */
+void intake_locate(struct request *request);
 
-/* Holds a slice's region. Its bounds were checked at submit, against this same generation. */
-INLINE bool intake_slice(struct poller *poller, const struct channel *channel, struct peal_slice slice,
-                         struct segment *segment)
-{
-    const struct region *region = region_hold(&poller->holds, slice.region.id);
-
-    if (unlikely(!region))
-        return false;
-    *segment = (struct segment){region->address + slice.offset, slice.length,
-                                region->registration.keys[channel->domain], id_index(slice.region.id)};
-    return true;
-}
-
-/* Points a request at its local bytes. Returns false if a region has gone. */
+/*
+ * Points a request at its local bytes, holding their regions. Returns false if one has gone. The bounds were
+ * checked at submit, against this same generation.
+ */
 INLINE bool intake_bytes(struct poller *poller, const struct channel *channel, struct request *request,
                          const struct request_table *table, const struct submission *entry, struct work *work)
 {
-    work->segments = request->work.segments = &request->single;
+    request->work.segments = &request->single;
+    work->segment_count = request->work.segment_count = entry->length > 0;
+    request->duties = work_is_atomic(entry->kind) ? DUTY_RESULT : 0;
     if (entry->flags & WORK_COPIED || work_is_atomic(entry->kind)) {
         request->single.address = request->payload;
         request->single.length = entry->length;
         request->single.key = table->keys[channel->domain];
-        request->duties = work_is_atomic(entry->kind) ? DUTY_RESULT : 0;
-        work->segment_count = request->work.segment_count = entry->length > 0;
         return true;
     }
+    if (entry->length == 0)
+        return true;
 
-    request->duties = DUTY_REGIONS;
-    request->work.segment_count = 0;
-    if (unlikely(entry->slice_count > 1)) {
-        const bool held =
-            intake_list(poller, channel, request, table->lists[entry->index], entry->slice_count);
-        work->segment_count = request->work.segment_count;
-        return held;
+    union gather_entry *list = table->lists[entry->index];
+    if (likely(entry->slice_count == 1)) {
+        const struct region *region = region_hold(&poller->holds, entry->region);
+        if (likely(region && region->extents == &region->only)) {
+            request->single = segment_in(&region->only, entry->region_offset, entry->length, channel->domain,
+                                         id_index(entry->region));
+            request->duties = DUTY_REGIONS;
+            return true;
+        }
+        if (region)
+            region_drop(&poller->holds, id_index(entry->region));
+        list->slice = (struct peal_slice){{entry->region}, entry->region_offset, entry->length};
     }
-    const struct peal_slice slice = {{entry->region}, entry->region_offset, entry->length};
-    if (entry->length > 0 && !intake_slice(poller, channel, slice, &request->single))
-        return false;
-    work->segment_count = request->work.segment_count = entry->length > 0;
-    return true;
+
+    const bool held = intake_list(poller, channel, request, list, entry->slice_count);
+    work->segment_count = request->work.segment_count;
+    work->flags = request->work.flags;
+    return held;
 }
 
 /* The caller has set the request's route, and put copied bytes in its payload. */
@@ -71,25 +71,33 @@ INLINE void intake(struct poller *poller, struct channel *channel, struct reques
         intake_no_channel(poller, request);
         return;
     }
-
-    bool usable = intake_bytes(poller, channel, request, table, entry, &work);
-    if (work.kind != WORK_SEND && work.kind != WORK_RECEIVE) {
+    if (unlikely(!intake_bytes(poller, channel, request, table, entry, &work))) {
+        intake_stale(channel, request);
+        return;
+    }
+    if (work.kind == WORK_RECEIVE) {
+        channel_append_receive(poller, channel, request);
+        return;
+    }
+    if (work.kind != WORK_SEND) {
         const struct remote *remote = remote_at(poller->crew, entry->remote);
-        usable = usable && slot_is_live(&remote->slot, entry->remote);
-        request->work.window = &remote->window;
+        if (unlikely(!slot_is_live(&remote->slot, entry->remote))) {
+            intake_stale(channel, request);
+            return;
+        }
+        request->work.window = remote->windows;
         request->work.offset = entry->offset;
         if (work_is_atomic(work.kind)) {
             request->work.operand = entry->operand;
             request->work.expected = entry->expected;
         }
+        if (unlikely(remote->windows != &remote->only)) {
+            intake_locate(request);
+            channel_append_send(poller, channel, request, &request->work);
+            return;
+        }
     }
-
-    if (unlikely(!usable))
-        intake_stale(channel, request);
-    else if (work.kind == WORK_RECEIVE)
-        channel_append_receive(poller, channel, request);
-    else
-        channel_append_send(poller, channel, request, &work);
+    channel_append_send(poller, channel, request, &work);
 }
 
 #endif

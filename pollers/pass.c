@@ -37,6 +37,8 @@ static OUT_OF_LINE void take_submissions(struct poller *poller, struct port *por
     do
         take_submission(poller, port, entry);
     while (--limit > 0 && (entry = ring_take(&port->submit_reader)));
+    store_release(&port->taken,
+                  (uint64_t)ring_in_batch(&port->submit_reader) << 32 | port->submit_reader.next);
     ring_return_room(&port->submit_reader);
 }
 
@@ -80,14 +82,15 @@ void poller_drain_rings(struct poller *poller)
 /* Retiring. */
 
 /* One CQE finishes every send before `end`. */
-INLINE void retire_sends(struct poller *poller, struct channel *channel, uint32_t end)
+INLINE void retire_sends(struct poller *poller, struct channel *channel, uint32_t end, uint16_t flags)
 {
     struct work_queue *sends = &channel->pair.sends;
     uint32_t counter = sends->retired;
 
     sends->retired = end;
     do
-        request_finish(poller, channel, request_of(work_at(sends, counter)), (struct outcome){0});
+        request_finish(poller, channel, request_of(work_at(sends, counter)),
+                       (struct outcome){.flags = flags});
     while (++counter != end);
     if (unlikely(channel->backlog.first || channel->credit_waits)) {
         channel->credit_waits = false;
@@ -103,6 +106,14 @@ INLINE void count_cqe(struct poller *poller, struct channel *channel)
     counter_add(&poller->counters.cqes, 1);
 }
 
+static OUT_OF_LINE void retire_stamped(struct poller *poller, struct channel *channel, uint32_t end,
+                                       uint64_t timestamp_ns)
+{
+    for (uint32_t counter = channel->pair.sends.retired; counter != end; counter++)
+        request_of(work_at(&channel->pair.sends, counter))->timestamp_ns = timestamp_ns;
+    retire_sends(poller, channel, end, PEAL_HAS_TIMESTAMP);
+}
+
 INLINE void take_sent(struct poller *poller, struct channel *channel, const struct event *event)
 {
     const struct work_queue *sends = &channel->pair.sends;
@@ -111,8 +122,10 @@ INLINE void take_sent(struct poller *poller, struct channel *channel, const stru
     if (unlikely(ahead >= sends->posted - sends->retired))
         return;
     count_cqe(poller, channel);
-    if (likely(event->status == 0))
-        retire_sends(poller, channel, sends->retired + ahead + 1);
+    if (likely(event->status == 0 && event->flags == 0))
+        retire_sends(poller, channel, sends->retired + ahead + 1, 0);
+    else if (event->status == 0)
+        retire_stamped(poller, channel, sends->retired + ahead + 1, event->timestamp_ns);
     else
         channel_send_failed(channel, sends->retired + ahead, event->status);
 }
@@ -142,6 +155,8 @@ INLINE void take_received(struct poller *poller, struct channel *channel, const 
         take_failed_receive(channel, request, event->status);
         return;
     }
+    if (unlikely(event->flags & EVENT_STAMPED))
+        request->timestamp_ns = event->timestamp_ns;
     if (unlikely(channel->is_unannounced))
         channel_announce(channel);
     request_finish(poller, channel, request,
@@ -205,11 +220,11 @@ INLINE uint32_t ring_doorbell(struct poller *poller, struct channel *channel)
         counter_add(&channel->counters.work_requests, count);
         counter_add(&channel->counters.doorbells, 1);
         counter_add(&poller->counters.work_requests, count);
-        counter_add(&poller->counters.batches[MIN(31 - __builtin_clz(count), PEAL_BATCH_BUCKETS - 1)], 1);
+        counter_add(&poller->counters.batches[MIN(31 - __builtin_clz(count), BATCH_BUCKETS - 1)], 1);
     }
     if (posted & POSTED_DONE) {
         count_cqe(poller, channel);
-        retire_sends(poller, channel, pair->finished_early);
+        retire_sends(poller, channel, pair->finished_early, 0);
     }
     return posted;
 }

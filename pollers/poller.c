@@ -139,9 +139,9 @@ void poller_close(struct poller *poller)
 int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
                    struct engine **engine)
 {
-    struct engine_setup setup = {domain,           NULL,
-                                 FIRST_CQ_ENTRIES, poller->crew->channels.capacity - 1,
-                                 poller->epoll_fd, &poller->holds};
+    struct engine_setup setup = {
+        domain,           NULL,           FIRST_CQ_ENTRIES,         poller->crew->channels.capacity - 1,
+        poller->epoll_fd, &poller->holds, &poller->crew->wide_locks};
 
     for (*engine = load_relaxed(&poller->engines); *engine; *engine = (*engine)->next) {
         if ((*engine)->domain != domain)
@@ -157,10 +157,12 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
     /* Devices keep one entry spare, and round up to a power of two. */
     setup.capacity = MAX(setup.capacity, power_of_two_from(completions + 1)) - 1;
     if (domain->context)
-        setup.capacity = MIN(setup.capacity, (uint32_t)domain->device.max_cqe);
+        setup.capacity = poller->crew->cq_entries ? poller->crew->cq_entries
+                                                  : MIN(setup.capacity, (uint32_t)domain->device.max_cqe);
     if (setup.capacity < completions)
         return refuse(EINVAL,
-                      "send_depth and receive_depth add up to %u, and a completion queue of %s holds %u",
+                      "send_depth and receive_depth add up to %u, and a completion queue of %s holds %u; see "
+                      "cq_entries",
                       completions, domain_name(domain), setup.capacity);
 
     const int result = domain->provider->engine_open(&setup, engine);

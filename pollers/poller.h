@@ -2,11 +2,14 @@
 #ifndef PEAL_POLLERS_POLLER_H
 #define PEAL_POLLERS_POLLER_H
 
-#include <peal/runtime.h>
 #include <pthread.h>
 
 #include "pollers/request.h"
 #include "ring/mailbox.h"
+
+enum {
+    BATCH_BUCKETS = 8,
+};
 
 /* What a runtime's pollers and queues share. Constant once the runtime is open, but for the tables' slots. */
 struct crew {
@@ -19,14 +22,16 @@ struct crew {
     uint32_t first_direct; /* the pollers from here on have no thread of ours */
     bool may_sleep;
     int64_t spin_ns;
+    uint32_t cq_entries;     /* 0 to let them grow */
     struct mailbox *control; /* takes the channels' reports */
+    struct wide_locks wide_locks;
 };
 
 struct poller_counters {
     _Atomic uint64_t work_requests;
     _Atomic uint64_t cqes;
     _Atomic uint64_t sleeps;
-    _Atomic uint64_t batches[PEAL_BATCH_BUCKETS];
+    _Atomic uint64_t batches[BATCH_BUCKETS];
 };
 
 struct poller {

@@ -1,15 +1,13 @@
 /* Makes and frees queues, and lets one give up all that it is owed. Runs on the queue's thread. */
 #include "pollers/queue.h"
 
-#include <string.h>
-
 #include "pollers/layout.h"
 #include "verbs/error.h"
 #include "verbs/pages.h"
 #include "verbs/random.h"
 
 enum {
-    RING_CAPACITY_MIN = 64,
+    RING_CAPACITY_MIN = 512,
 };
 
 struct arrays {
@@ -79,6 +77,7 @@ static void open_ports(struct peal_queue *queue, uint8_t *rings)
             .submit_reader = ring_open_reader(submissions, capacity),
             .notice_writer = ring_open_writer(notices, capacity),
             .queue_sleeper = sleeper_may_sleep(queue->sleeper) ? queue->sleeper : NULL,
+            .taken = COUNTER_ORIGIN,
             .table = queue->table,
         };
         queue->port_count = queue->crew->poller_count;
@@ -109,21 +108,22 @@ int queue_open(struct crew *crew, struct poller *local, uint32_t depth, bool may
         .depth = depth,
         .may_step_pollers = !local && crew->first_direct < crew->poller_count,
         .sleeper = local ? &local->sleeper : &queue->own_sleeper,
-        .table = {.requests = arrays.requests, .lists = arrays.lists},
+        .table = {.requests = arrays.requests, .lists = arrays.lists, .keys = queue->payloads.keys},
+        .payload_range = range_of(arrays.payloads, ((size_t)depth + 1) * PEAL_COPY_MAX),
         .room.completion.kind = PEAL_ROOM,
         .memory_bytes = layout.bytes,
     };
     list_init(&queue->cache);
 
-    const int result = sleeper_open(&queue->own_sleeper, may_sleep && !local) < 0
-                           ? refuse_errno("cannot make a queue's eventfd")
-                           : registration_open(&queue->payloads, &crew->domains, arrays.payloads,
-                                               ((size_t)depth + 1) * PEAL_COPY_MAX, 0);
+    int result = sleeper_open(&queue->own_sleeper, may_sleep && !local) < 0
+                     ? refuse_errno("cannot make a queue's eventfd")
+                     : 0;
+    for (uint32_t i = 0; result == 0 && i < domains_count(&crew->domains); i++)
+        result = registration_add(&queue->payloads, &queue->payload_range, &crew->domains.all[i], 0);
     if (result < 0) {
         queue_close(queue);
         return result;
     }
-    memcpy(queue->table.keys, queue->payloads.keys, sizeof queue->table.keys);
     open_records(queue, arrays.payloads);
     open_ports(queue, arrays.rings);
     *opened = queue;
@@ -191,6 +191,23 @@ void queue_mute(struct peal_queue *queue, const struct channel *channel)
 {
     for (uint32_t i = 0; i < load_relaxed(&channel->buffer_count) + EVENT_SLOTS; i++)
         abandon(queue, &channel->records[i]);
+}
+
+void queue_release_kept(struct peal_queue *local, const struct channel *channel)
+{
+    for (uint32_t i = 0; i < load_relaxed(&channel->buffer_count); i++)
+        if (channel->records[i].state == RECORD_HELD)
+            peal_release(local, &channel->records[i].completion);
+}
+
+bool port_has_untaken(const struct port *port)
+{
+    const uint64_t taken = load_acquire(&port->taken);
+
+    /* If the poller has moved meanwhile, the slot that was looked at may have been reused. */
+    return taken >> 32 ||
+           ring_has_batch_at(port->submit_reader.ring, port->submit_reader.mask, (uint32_t)taken) ||
+           load_relaxed(&port->taken) != taken;
 }
 
 bool queue_is_settled(const struct peal_queue *queue)

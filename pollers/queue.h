@@ -14,12 +14,13 @@ enum {
 struct request_table {
     struct request *requests;
     union gather_entry (*lists)[SEGMENTS_MAX];
-    uint32_t keys[DOMAINS_MAX]; /* of the payloads */
+    const uint32_t *keys; /* of the payloads, by domain; each is set before its domain has a channel */
 };
 
 /*
  * The ring pair between one queue and one poller. Each ring has twice the queue's depth. Operations can fill
  * only half of the submit ring, and releases are held to the other half, so submitting never checks for room.
+ * Releases beyond that go by the poller's mailbox.
  */
 struct port {
     /* The queue's thread. */
@@ -33,7 +34,8 @@ struct port {
     struct ring_writer notice_writer;
     struct sleeper *queue_sleeper; /* NULL if it spins */
     struct fifo_node unpublished_node;
-    struct fifo overflow; /* finished requests that found the ring full */
+    _Atomic uint64_t taken; /* the reader's position, below a bit that says that it stopped inside a batch */
+    struct fifo overflow;   /* finished requests that found the ring full */
     struct request_table table;
 };
 
@@ -56,7 +58,6 @@ struct peal_queue {
     struct port *ports;  /* by poller; the one to `local` has no rings */
     uint32_t port_count; /* 0 if none has */
     uint32_t calls_unstepped;
-    struct record *parked; /* releases that found their ring full */
     struct record *records;
     uint32_t depth;
     bool wants_room; /* a submission was refused, and no notice has followed */
@@ -69,6 +70,7 @@ struct peal_queue {
 
     struct sleeper own_sleeper;
     struct registration payloads;
+    struct range payload_range;
     size_t memory_bytes;
     void *owner; /* the runtime's */
 };
@@ -83,7 +85,12 @@ struct record *queue_find(const struct peal_queue *queue, int64_t ticket);
 /* These drop what is cached, and what is yet to come: of its own operations, and of one channel's events. */
 void queue_abandon_all(struct peal_queue *queue);
 void queue_mute(struct peal_queue *queue, const struct channel *channel);
+/* For any thread: whether the poller has yet to take in something that was flushed. */
+bool port_has_untaken(const struct port *port);
 bool queue_is_settled(const struct peal_queue *queue);
+
+/* Releases what a handler has kept. */
+void queue_release_kept(struct peal_queue *local, const struct channel *channel);
 
 /* In reap.c. Moves notices from the rings to the cache, and returns whether there were any. */
 bool queue_collect(struct peal_queue *queue);
@@ -92,6 +99,7 @@ void queue_publish(struct peal_queue *queue);
 /* Drops a record that is cached, held or just finished. */
 void queue_discard(struct peal_queue *queue, struct record *record);
 RARE void queue_room_returned(struct peal_queue *queue, struct share *share);
+void record_fill_extras(struct record *record);
 RARE int refuse_in_child(void);
 
 static inline uint32_t default_channel_cap(uint32_t depth)
@@ -150,6 +158,8 @@ INLINE void record_fill(struct record *record, struct outcome outcome)
     completion->immediate = outcome.immediate;
     completion->status = outcome.status;
     completion->flags = outcome.flags;
+    if (unlikely(outcome.flags & (PEAL_HAS_TIMESTAMP | OUTCOME_WIDE)))
+        record_fill_extras(record);
 }
 
 /* On the queue's thread. */

@@ -1,6 +1,8 @@
 /* Flushing, reaping and releasing, on the queue's thread. None of it waits: wait.c does. */
 #include "pollers/reap.h"
 
+#include <string.h>
+
 #include "verbs/error.h"
 
 enum {
@@ -9,28 +11,38 @@ enum {
 
 /* Releasing. */
 
-static bool return_over_ring(struct peal_queue *queue, struct record *record)
+/* Runs on the poller. */
+static void take_back_by_mail(struct note *note)
 {
-    const uint64_t id = record->completion.channel.id;
-    struct port *port = &queue->ports[load_relaxed(&channel_at(queue->crew, id)->poller_index)];
+    struct request *request = container_of(note, struct request, note);
 
-    if (unlikely(!ring_below(&port->submit_writer, port->submit_writer.mask / 2)))
-        return false;
+    channel_take_back(request->home->poller, request->home, request);
+}
 
-    struct submission *entry = port_claim(queue, port);
-    entry->kind = SUBMISSION_RETURN;
-    entry->channel = id;
-    entry->returned = record->request;
-    return true;
+/* A release must reach the poller even if this thread never calls again. */
+static RARE void return_by_mail(struct channel *channel, struct request *request)
+{
+    request->note.run = take_back_by_mail;
+    request->home = channel;
+    mailbox_post(&channel->poller->mailbox, &request->note);
 }
 
 /* Gives a buffer or an event back to its channel, which lasts until they are all back. */
 INLINE void record_return(struct peal_queue *queue, struct channel *channel, struct record *record)
 {
-    if (!port_has_rings(queue, load_relaxed(&channel->poller_index)))
+    const uint32_t poller_index = load_relaxed(&channel->poller_index);
+    struct port *port = &queue->ports[poller_index];
+
+    if (!port_has_rings(queue, poller_index)) {
         channel_take_back(queue->local, channel, record->request);
-    else if (unlikely(!return_over_ring(queue, record)))
-        record_push(&queue->parked, record);
+    } else if (likely(ring_below(&port->submit_writer, port->submit_writer.mask / 2))) {
+        struct submission *entry = port_claim(queue, port);
+        entry->kind = SUBMISSION_RETURN;
+        entry->channel = record->completion.channel.id;
+        entry->returned = record->request;
+    } else {
+        return_by_mail(channel, record->request);
+    }
 }
 
 void queue_discard(struct peal_queue *queue, struct record *record)
@@ -114,20 +126,8 @@ int peal_release(struct peal_queue *queue, const struct peal_completion *message
 
 /* Flushing. */
 
-static RARE void retry_parked(struct peal_queue *queue)
-{
-    for (struct record *record; (record = queue->parked);) {
-        struct record *below = record_below(record);
-        if (!return_over_ring(queue, record))
-            break;
-        queue->parked = below;
-    }
-}
-
 void queue_publish(struct peal_queue *queue)
 {
-    if (unlikely(queue->parked))
-        retry_parked(queue);
     for (struct fifo_node *node; (node = fifo_pop(&queue->dirty));) {
         struct port *port = container_of(node, struct port, dirty_node);
         ring_publish(&port->submit_writer);
@@ -145,6 +145,17 @@ void peal_flush(struct peal_queue *queue)
 }
 
 /* Reaping. */
+
+void record_fill_extras(struct record *record)
+{
+    struct peal_completion *completion = &record->completion;
+
+    if (completion->flags & PEAL_HAS_TIMESTAMP)
+        completion->timestamp_ns = record->request->timestamp_ns;
+    if (completion->flags & OUTCOME_WIDE)
+        memcpy(completion->values, record->payload, completion->length);
+    completion->flags &= (uint16_t)~OUTCOME_WIDE;
+}
 
 bool queue_collect(struct peal_queue *queue)
 {
@@ -204,7 +215,7 @@ INLINE void take(struct peal_queue *queue, struct record *record, struct peal_co
 /* A poller whose cache is never empty would otherwise never be stepped, and would starve its peers. */
 INLINE void flush_and_look(struct peal_queue *queue, bool has_result)
 {
-    if (queue->dirty.first || unlikely(queue->parked))
+    if (queue->dirty.first)
         queue_publish(queue);
     if (!has_result || unlikely(++queue->calls_unstepped == CALLS_PER_STEP)) {
         queue->calls_unstepped = 0;

@@ -8,17 +8,29 @@
 #include <peal/submit.h>
 
 #include "ring/list.h"
+#include "ring/mailbox.h"
 #include "ring/ring.h"
 #include "verbs/provider.h"
 
 _Static_assert((int)WORK_SEND == PEAL_SEND && (int)WORK_WRITE == PEAL_WRITE && (int)WORK_READ == PEAL_READ &&
                    (int)WORK_FETCH_ADD == PEAL_FETCH_ADD && (int)WORK_COMPARE_SWAP == PEAL_COMPARE_SWAP &&
+                   (int)WORK_MASKED_FETCH_ADD == PEAL_MASKED_FETCH_ADD &&
+                   (int)WORK_MASKED_COMPARE_SWAP == PEAL_MASKED_COMPARE_SWAP &&
                    (int)WORK_RECEIVE == PEAL_RECEIVE,
                "kinds pass through unchanged");
 _Static_assert((int)WORK_FENCE == PEAL_FENCE && (int)WORK_IMMEDIATE == PEAL_IMMEDIATE &&
-                   (int)EVENT_IMMEDIATE == PEAL_HAS_IMMEDIATE && (int)EVENT_WRITTEN == PEAL_WRITTEN,
+                   (int)EVENT_IMMEDIATE == PEAL_HAS_IMMEDIATE && (int)EVENT_WRITTEN == PEAL_WRITTEN &&
+                   (int)EVENT_STAMPED == PEAL_HAS_TIMESTAMP,
                "flags pass through unchanged");
 _Static_assert(SEGMENTS_MAX == PEAL_SLICES_MAX, "a slice becomes a segment");
+
+_Static_assert(sizeof(struct masked_operands) == sizeof(struct peal_masked) &&
+                   MASKED_OPERANDS_OFFSET + sizeof(struct peal_masked) <= PEAL_COPY_MAX,
+               "masked operands are copied to the payload");
+
+enum {
+    OUTCOME_WIDE = 1 << 15, /* beside the completion flags: the rest of the result is in the payload */
+};
 
 /* How an operation ended. It fits in two registers. */
 struct outcome {
@@ -40,7 +52,7 @@ enum record_state {
 /* Owned by the thread of the queue that it completes on. */
 struct record {
     struct peal_completion completion;
-    struct list node; /* in the cache; or only `next`, in the free list or among parked releases */
+    struct list node; /* in the cache; or only `next`, in a stack */
     struct request *request;
     uint8_t *payload; /* PEAL_COPY_MAX registered bytes */
     uint32_t index;
@@ -59,9 +71,10 @@ enum route {
 };
 
 enum duty {
-    DUTY_REGIONS = 1 << 0, /* its segments hold regions */
-    DUTY_RESULT = 1 << 1,  /* its payload will be an atomic's result */
-    DUTY_DOOMED = 1 << 2,  /* `outcome` says how it fails, when its turn comes */
+    DUTY_REGIONS = 1 << 0,    /* its segments hold regions */
+    DUTY_RESULT = 1 << 1,     /* its payload will be an atomic's result */
+    DUTY_DOOMED = 1 << 2,     /* `outcome` says how it fails, when its turn comes */
+    DUTY_UNRESOLVED = 1 << 3, /* its segments have offsets in their regions, in place of addresses */
 };
 
 /* Owned by the poller of the channel that it is on. */
@@ -72,9 +85,19 @@ struct request {
     uint8_t duties;
     struct record *record;
     struct port *port;
-    struct fifo_node node; /* in a backlog, behind a full completion ring, or among the handler calls */
-    struct outcome outcome;
+    union {
+        struct {
+            struct fifo_node
+                node; /* in a backlog, behind a full completion ring, or among the handler calls */
+            struct outcome outcome;
+        };
+        struct { /* a buffer that is released by mail */
+            struct note note;
+            struct channel *home;
+        };
+    };
     uint8_t *payload;
+    uint64_t timestamp_ns; /* the queue's thread reads it, if the outcome says so */
 };
 
 INLINE struct request *request_of(struct work *work)

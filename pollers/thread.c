@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "verbs/device/placement.h"
 #include "verbs/error.h"
 
 static _Atomic int pollers_on[CPU_SETSIZE];
@@ -93,28 +94,17 @@ void cpus_allowed(cpu_set_t *allowed)
         CPU_OR(allowed, allowed, &main_thread);
 }
 
-int cpus_pick(int32_t *cpus, uint32_t count)
+int cpus_pick(int32_t numa_node, int32_t *cpus, uint32_t count)
 {
     const int here = sched_getcpu();
+    int load[CPU_SETSIZE];
     cpu_set_t allowed;
 
+    /* The caller counts as half a poller. */
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        load[cpu] = 2 * load_relaxed(&pollers_on[cpu]) + (cpu == here);
     cpus_allowed(&allowed);
-    if (count > 0 && CPU_COUNT(&allowed) == 0)
-        return refuse(EINVAL, "cannot tell which CPUs this thread may use; name them in cpus");
-    for (uint32_t i = 0; i < count; i++) {
-        int best_load = INT32_MAX;
-        /* From the top, since the system's own work gathers on CPU 0. The caller counts as half a poller. */
-        for (int32_t cpu = CPU_SETSIZE - 1; cpu >= 0; cpu--) {
-            int load = 2 * load_relaxed(&pollers_on[cpu]) + (cpu == here);
-            for (uint32_t earlier = 0; earlier < i; earlier++)
-                load += cpus[earlier] == cpu ? 2 * CPU_SETSIZE : 0;
-            if (CPU_ISSET((size_t)cpu, &allowed) && load < best_load) {
-                best_load = load;
-                cpus[i] = cpu;
-            }
-        }
-    }
-    return 0;
+    return count > 0 ? placement_pick(&allowed, numa_node, load, cpus, count) : 0;
 }
 
 void cpus_count_poller(int32_t cpu, int change)

@@ -16,8 +16,8 @@ int cpus_parse(const char *list, int32_t *cpus, uint32_t capacity);
 
 /* Those of this thread and of the main one, since a caller may have pinned itself already. */
 void cpus_allowed(cpu_set_t *allowed);
-/* Picks CPUs for pollers among those, each as little used by peal as can be. */
-int cpus_pick(int32_t *cpus, uint32_t count);
+/* Picks CPUs for pollers among those: on that node, and as little used by peal as can be. */
+int cpus_pick(int32_t numa_node, int32_t *cpus, uint32_t count);
 /* Counts the pollers on each CPU, across the runtimes of the process. */
 void cpus_count_poller(int32_t cpu, int change);
 

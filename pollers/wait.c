@@ -9,13 +9,13 @@ enum {
     BUSY_TURNS_PER_LOOK = 8, /* a pass with work may be long, and the deadline must hold */
 };
 
-/* Returns whether it is safe to sleep. A poller cannot wake us for parked releases, so they keep us up. */
+/* Returns whether it is safe to sleep. */
 static bool doze(struct peal_queue *queue)
 {
     sleep_flag_raise(&queue->sleeper->asleep);
     const bool arrived = queue_collect(queue);
     queue_publish(queue);
-    if (!arrived && !queue->parked)
+    if (!arrived)
         return true;
     sleep_flag_lower(&queue->sleeper->asleep);
     return false;
@@ -92,7 +92,7 @@ int queue_await(struct peal_queue *queue, const struct awaited *awaited, int64_t
         const bool moved = queue_advance(queue);
         if (moved && (result = is_over(queue, awaited)) != 0)
             break;
-        if (unlikely(queue->dirty.first || queue->parked))
+        if (unlikely(queue->dirty.first))
             queue_publish(queue);
         if (moved)
             wait.patience = (struct patience){0};

@@ -68,11 +68,10 @@ static inline struct ring_reader ring_open_reader(struct ring *ring, uint32_t ca
     return (struct ring_reader){ring, capacity - 1, COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN};
 }
 
-/* For any thread: whether anything was ever published. */
-static inline bool ring_was_used(const struct ring *ring, uint32_t mask)
+/* For any thread: whether a published batch starts at a position that the reader has not gone past. */
+static inline bool ring_has_batch_at(const struct ring *ring, uint32_t mask, uint32_t position)
 {
-    return load_relaxed(&ring->slots[COUNTER_ORIGIN & mask].mark.batch_end) != COUNTER_ORIGIN ||
-           load_relaxed(&ring->consumed) != COUNTER_ORIGIN;
+    return load_acquire(&ring->slots[position & mask].mark.batch_end) - position - 1 <= mask;
 }
 
 /* Whether fewer than `limit` slots are in use. Looks at the reader's line only if it seems not. */

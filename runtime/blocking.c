@@ -15,7 +15,7 @@ int runtime_check(const struct peal_runtime *runtime)
 {
     if (!runtime)
         return refuse(EINVAL, "the runtime is NULL");
-    return runtime->crew.pollers ? 0 : refuse_in_child();
+    return domains_count(&runtime->crew.domains) > 0 ? 0 : refuse_in_child();
 }
 
 int runtime_check_may_block(const struct peal_runtime *runtime)

@@ -6,6 +6,7 @@
 
 #include "runtime/links.h"
 #include "runtime/socket.h"
+#include "verbs/device/placement.h"
 #include "verbs/error.h"
 #include "verbs/nic.h"
 
@@ -49,7 +50,16 @@ int connection_check_options(const struct peal_runtime *runtime, const struct pe
     if (MAX(options->send_depth, options->receive_depth) > domain->max_depth)
         return refuse(EINVAL, "send_depth is %u and receive_depth %u, and %s allows each at most %u",
                       options->send_depth, options->receive_depth, domain_name(domain), domain->max_depth);
-    return options->poller ? runtime_poller(runtime, options->poller, &named) : 0;
+
+    const int result = options->poller ? runtime_poller(runtime, options->poller, &named) : 0;
+    return result < 0 ? result : transport_check(&options->transport, domain);
+}
+
+int connection_domain(const struct peal_runtime *runtime, const struct peal_channel_options *options,
+                      bool on_shm, const struct domain **domain)
+{
+    *domain = on_shm ? &runtime->crew.domains.all[DOMAIN_SHM] : runtime_default_domain(runtime);
+    return options->domain && !on_shm ? runtime_domain(runtime, options->domain, domain) : 0;
 }
 
 static struct channel_setup setup_of(const struct connection_request *request)
@@ -69,6 +79,7 @@ static struct channel_setup setup_of(const struct connection_request *request)
         .receive_depth =
             options->receive_depth ? options->receive_depth : MIN(DEFAULT_RECEIVE_DEPTH, max_depth),
         .receive_size = has_pool ? options->receive_size : 0,
+        .transport = &options->transport,
     };
 }
 
@@ -109,7 +120,9 @@ static int describe_local_end(struct connection *connection, const struct channe
                                .fabric = FABRIC_SHM,
                                .domain = channel->domain,
                                .credits = load_relaxed(&channel->buffer_count),
-                               .receive_size = setup->receive_size};
+                               .receive_size = setup->receive_size,
+                               .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
+                               .masked_sizes = setup->engine->domain->served_masked_sizes};
     if (channel->domain == DOMAIN_SHM) {
         local->shm = (struct shm_endpoint){setup->poller->index, channel->pair.address,
                                            connection->runtime->crew.may_sleep};
@@ -118,13 +131,13 @@ static int describe_local_end(struct connection *connection, const struct channe
     local->nic.credit_key = channel->words_mr->rkey;
     local->nic.credit_address = (uintptr_t)&channel->words->inbound;
 
-    const int result = nic_pair_prepare(&channel->pair, route, local);
+    const int result = nic_pair_prepare(&channel->pair, setup->transport, route, local);
     store_relaxed(&channel->max_send, local->nic.max_message);
     return result;
 }
 
-int connection_open(struct peal_runtime *runtime, const struct connection_request *request,
-                    struct connection **opened)
+static int build(struct peal_runtime *runtime, const struct connection_request *request,
+                 struct connection **opened)
 {
     struct channel_setup setup = setup_of(request);
     int result = connection_check_options(runtime, request->options, request->domain);
@@ -135,7 +148,11 @@ int connection_open(struct peal_runtime *runtime, const struct connection_reques
     struct connection *connection = malloc(sizeof *connection);
     if (!connection)
         return refuse(ENOMEM, "no memory for a channel");
-    *connection = (struct connection){.runtime = runtime, .queue = setup.queue, .socket.fd = -1, .pins = 1};
+    *connection = (struct connection){.runtime = runtime,
+                                      .queue = setup.queue,
+                                      .socket.fd = -1,
+                                      .settle_ns = setup.transport->settle_ns,
+                                      .pins = 1};
     list_init(&connection->node);
     list_init(&connection->remotes);
     runtime_lock(runtime);
@@ -168,6 +185,17 @@ int connection_open(struct peal_runtime *runtime, const struct connection_reques
     return 0;
 }
 
+int connection_open(struct peal_runtime *runtime, const struct connection_request *request,
+                    struct connection **opened)
+{
+    struct memory_policy policy;
+
+    placement_prefer(request->domain->numa_node, &policy);
+    const int result = build(runtime, request, opened);
+    placement_restore(&policy);
+    return result;
+}
+
 void connection_free(struct connection *connection)
 {
     struct peal_runtime *runtime = connection->runtime;
@@ -181,12 +209,12 @@ void connection_free(struct connection *connection)
     remotes_free_all(connection);
     socket_close(connection->socket.fd);
     channel_close(channel);
+    if (connection->link)
+        link_unrefer(connection->link);
 
     runtime_lock(runtime);
     channel->pair.engine->reserved -= channel->send_depth + channel->receive_depth;
     runtime->load[channel->poller->index]--;
-    if (connection->link)
-        link_unrefer(connection->link);
     if (connection->queue)
         queue_unrefer(runtime, connection->queue);
     table_return(&runtime->crew.channels, &channel->slot);
@@ -264,8 +292,12 @@ int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
             .blueflame = channel->pair.blueflame,
             .mtu = channel->terms.mtu,
             .read_depth = channel->terms.read_depth,
-            .max_inline = channel->pair.engine->domain->max_inline,
-            .max_slices = load_relaxed(&channel->max_slices),
+            .max_inline = channel->pair.max_inline,
+            .max_slices = load_relaxed(&channel->max_slices[0]),
+            .max_receive_slices = load_relaxed(&channel->max_slices[1]),
+            .domain = channel->domain,
+            .gid_index = channel->pair.gid_index,
+            .masked_sizes = channel->terms.masked_sizes,
             .max_send = load_relaxed(&channel->max_send),
             .work_requests = load_relaxed(&channel->counters.work_requests),
             .doorbells = load_relaxed(&channel->counters.doorbells),

@@ -26,11 +26,15 @@ struct connection {
     struct watch socket; /* rdma://: its end says that the peer has gone */
     struct list remotes;
     int64_t drain_ns;
+    int64_t settle_ns;
 
     /* While it is pinned, its queue pair is left alone and the poller's reports are put off. */
     uint32_t pins;
     uint32_t postponed;
-    struct timer timer; /* the control thread's */
+    /* The control thread's. */
+    struct timer timer;
+    struct timer settle_timer;
+    bool heard_goodbye;
 };
 
 struct connection_request {
@@ -48,6 +52,9 @@ int connection_open(struct peal_runtime *runtime, const struct connection_reques
 /* Refuses options that no channel in this domain could have. */
 int connection_check_options(const struct peal_runtime *runtime, const struct peal_channel_options *options,
                              const struct domain *domain);
+/* The domain that options call for, on shm or on a NIC if the runtime has one. */
+int connection_domain(const struct peal_runtime *runtime, const struct peal_channel_options *options,
+                      bool on_shm, const struct domain **domain);
 /* The direct poller that this thread steps, or NULL. */
 struct poller *runtime_my_poller(const struct peal_runtime *runtime);
 /* Under the lock. NULL, with the message set, once the channel has begun to end. */

@@ -76,7 +76,8 @@ int greeting_prepare(struct peal_runtime *runtime, const char *text, const struc
     if (result < 0 || (result = address_parse(address, text)) < 0 ||
         (result = channel_options_read(options, given, &runtime->config)) < 0)
         return result;
-    *domain = address->is_shm ? &runtime->crew.domains.all[DOMAIN_SHM] : runtime_default_domain(runtime);
+    if ((result = connection_domain(runtime, options, address->is_shm, domain)) < 0)
+        return result;
     if (!address->is_shm && (*domain)->index == DOMAIN_SHM)
         return refuse(ENODEV, "%s needs an RDMA device, and this runtime has none: %s", text,
                       runtime->config.provider == PEAL_PROVIDER_SHM

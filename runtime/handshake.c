@@ -5,7 +5,6 @@
 #include "runtime/links.h"
 #include "runtime/socket.h"
 #include "verbs/error.h"
-#include "verbs/gid.h"
 #include "verbs/nic.h"
 
 static int claim(struct connection *connection)
@@ -19,17 +18,12 @@ static int claim(struct connection *connection)
 
 static int join_shm(struct connection *connection, const struct endpoint *peer, struct terms *terms)
 {
-    struct channel *channel = connection->channel;
+    const int result = link_bind(connection, peer);
 
     terms->max_message = UINT64_MAX;
     terms->read_depth = SHM_READ_DEPTH;
     runtime_lock(connection->runtime);
-    const int result = link_refer(connection->runtime, channel->poller, peer, &connection->link);
-    if (result == 0)
-        shm_pair_bind(&channel->pair, link_transport(connection->link), peer->shm.address,
-                      peer->receive_size > 0);
-    else
-        connection->handshaking = false;
+    connection->handshaking = result == 0;
     runtime_unlock(connection->runtime);
     return result;
 }
@@ -56,9 +50,16 @@ static int join_nic(struct connection *connection, const struct endpoint *peer, 
 static int join(struct connection *connection, const struct endpoint *peer, bool is_peal)
 {
     struct channel *channel = connection->channel;
-    struct terms terms = {.has_credits = is_peal, .credits = peer->credits};
-    int result = claim(connection);
+    struct terms terms = {.has_credits = is_peal,
+                          .settles = connection->settle_ns > 0,
+                          .masked_sizes =
+                              channel->pair.engine->domain->can.masked_atomic_sizes & peer->masked_sizes,
+                          .access = peer->access,
+                          .credits = peer->credits};
+    int result = channel->domain == DOMAIN_SHM ? 0 : nic_check_peer(&connection->local, &peer->nic);
 
+    if (result == 0)
+        result = claim(connection);
     if (result == 0)
         result = channel->domain == DOMAIN_SHM ? join_shm(connection, peer, &terms)
                                                : join_nic(connection, peer, &terms);
@@ -92,10 +93,6 @@ int connection_join(struct connection *connection, const struct endpoint *peer)
                       fabric_name(local->fabric));
     if (is_own_endpoint(local, peer))
         return refuse(EINVAL, "this is the channel's own endpoint, and not its peer's");
-    if (local->fabric == FABRIC_ROCE && gid_is_ipv4(local->nic.gid) != gid_is_ipv4(peer->nic.gid))
-        return refuse(
-            EINVAL,
-            "one end has an IPv4 GID and the other an IPv6 one; give both ports an address of one kind");
     return join(connection, peer, true);
 }
 
@@ -135,8 +132,9 @@ int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options
     if (result < 0 || (result = channel_options_read(&options, given, &runtime->config)) < 0)
         return result;
 
-    const struct domain *domain = options.flags & PEAL_SAME_HOST ? &runtime->crew.domains.all[DOMAIN_SHM]
-                                                                 : runtime_default_domain(runtime);
+    const struct domain *domain = NULL;
+    if ((result = connection_domain(runtime, &options, options.flags & PEAL_SAME_HOST, &domain)) < 0)
+        return result;
     result = connection_open(
         runtime, &(struct connection_request){&options, domain, .preferred = runtime_my_poller(runtime)},
         &connection);
@@ -220,7 +218,10 @@ int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_channel handl
         return result;
 
     const struct nic_endpoint *local = &connection->local.nic;
-    struct endpoint peer = {.nic = {.qp_number = plain.qp_number,
+    /* Its own device is the judge of what it allows. */
+    struct endpoint peer = {.access = REMOTE_RIGHTS,
+                            .masked_sizes = UINT32_MAX,
+                            .nic = {.qp_number = plain.qp_number,
                                     .psn = plain.psn,
                                     .mtu = plain.mtu ? plain.mtu : local->mtu,
                                     .read_depth = MAX(plain.read_depth, 1),

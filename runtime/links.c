@@ -10,7 +10,7 @@
 #include "runtime/socket.h"
 #include "verbs/error.h"
 
-/* Under the runtime's lock, but for the transport. */
+/* Under the runtime's link lock, but for the transport. */
 struct link {
     struct shm_link transport;
     struct list node;
@@ -28,11 +28,6 @@ struct link {
     struct note detach;
 };
 
-struct shm_link *link_transport(struct link *link)
-{
-    return &link->transport;
-}
-
 static void link_free(struct link *link)
 {
     list_remove(&link->node);
@@ -42,8 +37,28 @@ static void link_free(struct link *link)
 
 void link_unrefer(struct link *link)
 {
+    pthread_mutex_t *lock = &link->runtime->link_lock;
+
+    pthread_mutex_lock(lock);
     if (--link->references == 0)
         link_free(link);
+    pthread_mutex_unlock(lock);
+}
+
+/* On the control thread, once all that the peer sent has been read. */
+static void fail_channels(struct note *note)
+{
+    struct link *link = container_of(note, struct link, detach);
+    struct peal_runtime *runtime = link->runtime;
+
+    runtime_lock(runtime);
+    list_for_each (node, &runtime->connections) {
+        struct connection *connection = container_of(node, struct connection, node);
+        if (connection->link == link)
+            connection_fail(connection, load_relaxed(&link->transport.broken) ? -EPROTO : -ECONNRESET);
+    }
+    runtime_unlock(runtime);
+    link_unrefer(link);
 }
 
 /* These two run on the poller. */
@@ -54,25 +69,14 @@ static void attach(struct note *note)
     shm_link_attach(link->engine, &link->transport);
 }
 
-static void detached(struct note *note);
-
 static void detach(struct note *note)
 {
     struct link *link = container_of(note, struct link, detach);
 
+    poller_drain_engine(link->poller, link->engine);
     shm_link_detach(link->engine, &link->transport);
-    note->run = detached;
+    note->run = fail_channels;
     mailbox_post(&link->runtime->control.mailbox, note);
-}
-
-static void detached(struct note *note)
-{
-    struct link *link = container_of(note, struct link, detach);
-    struct peal_runtime *runtime = link->runtime;
-
-    runtime_lock(runtime);
-    link_unrefer(link);
-    runtime_unlock(runtime);
 }
 
 static void end(struct link *link)
@@ -81,22 +85,15 @@ static void end(struct link *link)
 
     /* The peer may have dialed, sent and left before we answered. What it sent is still to be delivered. */
     gate_catch_up(&runtime->door);
-
-    runtime_lock(runtime);
+    pthread_mutex_lock(&runtime->link_lock);
     link->ended = true;
     control_unwatch(&runtime->control, &link->dialed_watch);
     control_unwatch(&runtime->control, &link->accepted_watch);
-    list_for_each (node, &runtime->connections) {
-        struct connection *connection = container_of(node, struct connection, node);
-        if (connection->link == link)
-            connection_fail(connection, load_relaxed(&link->transport.broken) ? -EPROTO : -ECONNRESET);
-    }
-    /* This follows those orders, each of which first reads the link to its end. */
+    pthread_mutex_unlock(&runtime->link_lock);
     if (link->accepted)
         mailbox_post(&link->poller->mailbox, &link->detach);
     else
-        link_unrefer(link);
-    runtime_unlock(runtime);
+        fail_channels(&link->detach);
 }
 
 static void dialed_hung_up(struct watch *watch)
@@ -109,37 +106,16 @@ static void accepted_hung_up(struct watch *watch)
     end(container_of(watch, struct link, accepted_watch));
 }
 
-static int find_or_make(struct peal_runtime *runtime, struct poller *poller, const struct runtime_id *peer,
-                        uint32_t peer_poller, struct link **found)
+static struct link *find(const struct peal_runtime *runtime, const struct poller *poller,
+                         const struct runtime_id *peer, uint32_t peer_poller)
 {
-    struct engine *engine;
-
     list_for_each (node, &runtime->links) {
-        struct link *link = *found = container_of(node, struct link, node);
+        struct link *link = container_of(node, struct link, node);
         if (!link->ended && link->poller == poller && link->peer_poller == peer_poller &&
             runtime_id_equal(&link->peer, peer))
-            return 0;
+            return link;
     }
-
-    const int result = poller_reserve(poller, &runtime->crew.domains.all[DOMAIN_SHM], 0, &engine);
-    if (result < 0)
-        return result;
-    struct link *link = *found = aligned_alloc(_Alignof(struct link), sizeof *link);
-    if (!link)
-        return refuse(ENOMEM, "no memory for a link to a peer");
-    *link = (struct link){.runtime = runtime,
-                          .poller = poller,
-                          .engine = engine,
-                          .peer = *peer,
-                          .peer_poller = peer_poller,
-                          .references = 1,
-                          .dialed_watch = {-1, dialed_hung_up},
-                          .accepted_watch = {-1, accepted_hung_up},
-                          .attach.run = attach,
-                          .detach.run = detach};
-    shm_link_init(&link->transport);
-    list_append(&runtime->links, &link->node);
-    return 0;
+    return NULL;
 }
 
 static void hand_to_poller(struct link *link)
@@ -148,96 +124,116 @@ static void hand_to_poller(struct link *link)
     mailbox_post(&link->poller->mailbox, &link->attach);
 }
 
-static int loop_back(struct link *link)
-{
-    const int memfd = shm_link_make_outbound(&link->transport);
-
-    if (memfd < 0)
-        return memfd;
-    close(memfd);
-    shm_link_dialed(&link->transport, -1, false);
-    shm_link_loop_back(&link->transport);
-    hand_to_poller(link);
-    return 0;
-}
-
-static int dial(struct link *link, bool peer_may_sleep)
+static int dial(struct link *link, int memfd)
 {
     struct peal_runtime *runtime = link->runtime;
-    const struct link_offer offer = {SHM_FORMAT, runtime->id, link->poller->index, link->peer_poller};
+    const struct link_offer offer = {SHM_FORMAT, runtime->id, link->poller->index, link->peer_poller,
+                                     runtime->crew.may_sleep};
     const int fd = door_dial(&link->peer);
 
     if (fd < 0)
         return fd;
+    link->transport.dialed_fd = link->dialed_watch.fd = fd;
 
-    const int memfd = shm_link_make_outbound(&link->transport);
-    link->dialed_watch.fd = fd;
-    const int result = memfd < 0 ? memfd : control_watch(&runtime->control, &link->dialed_watch, EPOLLRDHUP);
-    if (result < 0) {
-        link->dialed_watch.fd = -1;
-        socket_close(fd);
-    } else {
-        shm_link_dialed(&link->transport, fd, peer_may_sleep);
-        /* If the offer cannot go, the link ends as it would had the peer died just now. */
-        if (door_offer(fd, &offer, memfd) < 0)
-            shutdown(fd, SHUT_RDWR);
+    const int result = door_offer(fd, &offer, memfd);
+    return result < 0 ? result : control_watch(&runtime->control, &link->dialed_watch, EPOLLRDHUP);
+}
+
+/* Makes a link with its outbound half. One that the peer has begun is wanted even if that peer has left. */
+static int make(struct peal_runtime *runtime, struct poller *poller, const struct link_offer *peer,
+                bool peer_began, struct link **made)
+{
+    struct link *link = aligned_alloc(_Alignof(struct link), sizeof *link);
+
+    if (!link)
+        return refuse(ENOMEM, "no memory for a link to a peer");
+    *link = (struct link){.runtime = runtime,
+                          .poller = poller,
+                          .peer = peer->from,
+                          .peer_poller = peer->from_poller,
+                          .references = 1,
+                          .dialed_watch = {-1, dialed_hung_up},
+                          .accepted_watch = {-1, accepted_hung_up},
+                          .attach.run = attach,
+                          .detach.run = detach};
+    shm_link_init(&link->transport);
+    list_append(&runtime->links, &link->node);
+    runtime_lock(runtime);
+    int result = poller_reserve(poller, &runtime->crew.domains.all[DOMAIN_SHM], 0, &link->engine);
+    runtime_unlock(runtime);
+
+    const int memfd = result < 0 ? result : shm_link_make_outbound(&link->transport);
+    result = MIN(memfd, 0);
+    if (result == 0 && !peer_began && runtime_id_equal(&peer->from, &runtime->id) &&
+        peer->from_poller == poller->index) {
+        shm_link_loop_back(&link->transport);
+        hand_to_poller(link);
+    } else if (result == 0) {
+        link->transport.peer_may_sleep = peer->may_sleep;
+        result = dial(link, memfd);
+        if (peer_began && (result == -ECONNREFUSED || result == -EPIPE || result == -ECONNRESET))
+            result = 0;
     }
     if (memfd >= 0)
         close(memfd);
+    if (result < 0)
+        link_free(link);
+    else
+        *made = link;
     return result;
 }
 
-static bool is_unused(const struct link *link)
+int link_bind(struct connection *connection, const struct endpoint *peer)
 {
-    return !link->accepted && link->dialed_watch.fd < 0;
-}
+    struct peal_runtime *runtime = connection->runtime;
+    struct channel *channel = connection->channel;
+    const struct link_offer far_end = {
+        .from = peer->runtime, .from_poller = peer->shm.poller, .may_sleep = peer->shm.may_sleep};
 
-int link_refer(struct peal_runtime *runtime, struct poller *poller, const struct endpoint *peer,
-               struct link **referred)
-{
-    struct link *link = NULL;
-    int result = find_or_make(runtime, poller, &peer->runtime, peer->shm.poller, &link);
-
-    if (result < 0)
-        return result;
-    if (!load_relaxed(&link->transport.dialed)) {
-        const bool is_self =
-            runtime_id_equal(&peer->runtime, &runtime->id) && peer->shm.poller == poller->index;
-        result = is_self ? loop_back(link) : dial(link, peer->shm.may_sleep);
-    }
+    pthread_mutex_lock(&runtime->link_lock);
+    struct link *link = find(runtime, channel->poller, &peer->runtime, peer->shm.poller);
+    const int result = link ? 0 : make(runtime, channel->poller, &far_end, false, &link);
     if (result == 0) {
         link->references++;
-        *referred = link;
-    } else if (is_unused(link)) {
-        link_free(link);
+        shm_pair_bind(&channel->pair, &link->transport, peer->shm.address, peer->receive_size > 0);
+        runtime_lock(runtime);
+        connection->link = link;
+        runtime_unlock(runtime);
     }
+    pthread_mutex_unlock(&runtime->link_lock);
     return result;
+}
+
+/* Returns whether the link has taken the socket. */
+static bool take_inbound(struct peal_runtime *runtime, const struct link_offer *offer, int memfd,
+                         int socket_fd)
+{
+    struct poller *poller = &runtime->crew.pollers[offer->to_poller];
+    struct link *link = find(runtime, poller, &offer->from, offer->from_poller);
+
+    if (link ? link->accepted : make(runtime, poller, offer, true, &link) < 0)
+        return false;
+    link->accepted_watch.fd = socket_fd;
+    if (control_watch(&runtime->control, &link->accepted_watch, EPOLLRDHUP) == 0 &&
+        shm_link_accept(&link->transport, memfd, socket_fd, poller->epoll_fd) == 0) {
+        hand_to_poller(link);
+        return true;
+    }
+    control_unwatch(&runtime->control, &link->accepted_watch);
+    link->accepted_watch.fd = -1;
+    /* The link then ends as it would had the peer died just now. */
+    if (link->dialed_watch.fd >= 0)
+        shutdown(link->dialed_watch.fd, SHUT_RDWR);
+    return false;
 }
 
 void link_accept(struct peal_runtime *runtime, const struct link_offer *offer, int memfd, int socket_fd)
 {
-    struct link *link = NULL;
-
-    runtime_lock(runtime);
+    pthread_mutex_lock(&runtime->link_lock);
     if (offer->format != SHM_FORMAT || offer->to_poller >= runtime->crew.poller_count ||
-        find_or_make(runtime, &runtime->crew.pollers[offer->to_poller], &offer->from, offer->from_poller,
-                     &link) < 0 ||
-        link->accepted) {
+        !take_inbound(runtime, offer, memfd, socket_fd))
         socket_close(socket_fd);
-    } else {
-        link->accepted_watch.fd = socket_fd;
-        if (control_watch(&runtime->control, &link->accepted_watch, EPOLLRDHUP) == 0 &&
-            shm_link_accept(&link->transport, memfd, socket_fd, link->poller->epoll_fd) == 0) {
-            hand_to_poller(link);
-        } else {
-            control_unwatch(&runtime->control, &link->accepted_watch);
-            link->accepted_watch.fd = -1;
-            socket_close(socket_fd);
-            if (is_unused(link))
-                link_free(link);
-        }
-    }
-    runtime_unlock(runtime);
+    pthread_mutex_unlock(&runtime->link_lock);
 }
 
 void links_free_all(struct peal_runtime *runtime)

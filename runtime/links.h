@@ -5,6 +5,7 @@
 #include "runtime/runtime.h"
 #include "verbs/shm/link.h"
 
+struct connection;
 struct link;
 
 /* How a dialing poller names itself and the poller that it wants. */
@@ -13,13 +14,12 @@ struct link_offer {
     struct runtime_id from;
     uint32_t from_poller;
     uint32_t to_poller;
+    uint32_t may_sleep;
 };
 
-/* Under the lock. Finds the link from a poller to a peer's, dialing if this side has not. */
-int link_refer(struct peal_runtime *runtime, struct poller *poller, const struct endpoint *peer,
-               struct link **link);
+/* Puts a pinned connection on the link between its poller and its peer's, dialing if there is none. */
+int link_bind(struct connection *connection, const struct endpoint *peer);
 void link_unrefer(struct link *link);
-struct shm_link *link_transport(struct link *link);
 
 /* On the control thread. Takes a peer's half of a link, and owns the socket whether or not it can. */
 void link_accept(struct peal_runtime *runtime, const struct link_offer *offer, int memfd, int socket_fd);

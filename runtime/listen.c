@@ -76,10 +76,8 @@ static int bind_address(const struct address *address, const char *text)
     return fd < 0 ? refuse_errno("cannot listen on %s", text) : fd;
 }
 
-static void close_gate(void *argument)
+static void close_gate(struct gate *gate)
 {
-    struct gate *gate = argument;
-
     /* A client whose peal_connect() has returned must get its channel. */
     if (gate->control)
         list_for_each (node, &gate->visitors) {
@@ -90,16 +88,23 @@ static void close_gate(void *argument)
     gate_close(gate);
 }
 
-/* It is on no list by now. */
-static void listener_free(struct peal_listener *listener)
+/* On the control thread, so that it cannot cross with the closing of its queue. */
+static void retire(void *argument)
 {
+    struct peal_listener *listener = argument;
     struct peal_runtime *runtime = listener->runtime;
 
-    control_call(&runtime->control, close_gate, &listener->gate);
+    close_gate(&listener->gate);
     runtime_lock(runtime);
+    list_remove(&listener->node);
     if (listener->options.queue)
         queue_unrefer(runtime, listener->options.queue);
     runtime_unlock(runtime);
+}
+
+static void listener_free(struct peal_listener *listener)
+{
+    control_call(&listener->runtime->control, retire, listener);
     free(listener);
 }
 
@@ -133,6 +138,7 @@ int peal_listen(struct peal_runtime *runtime, const char *text, const struct pea
     struct peal_listener *listener = calloc(1, sizeof *listener);
     if (!listener)
         return refuse(ENOMEM, "no memory for a listener");
+    list_init(&listener->node);
     listener->runtime = runtime;
     listener->options = options;
     listener->request =
@@ -165,12 +171,8 @@ const char *peal_listener_address(const struct peal_listener *listener)
 
 void peal_listener_close(struct peal_listener *listener)
 {
-    if (!listener || runtime_check(listener->runtime) < 0)
-        return;
-    runtime_lock(listener->runtime);
-    list_remove(&listener->node);
-    runtime_unlock(listener->runtime);
-    listener_free(listener);
+    if (listener && runtime_check(listener->runtime) == 0)
+        listener_free(listener);
 }
 
 /* A listener whose queue has closed stops, and stays allocated until its owner closes it. */

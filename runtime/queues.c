@@ -48,6 +48,11 @@ static void sweep(struct timer *timer)
     struct list settled;
     bool again = false;
 
+    /* Its holder may be in a slow registration. */
+    if (pthread_mutex_trylock(&runtime->domain_lock) != 0) {
+        timer_start(&runtime->control, timer, FIRST_SWEEP_NS, sweep);
+        return;
+    }
     list_init(&settled);
     runtime_lock(runtime);
     list_for_each (node, &runtime->queues) {
@@ -68,6 +73,7 @@ static void sweep(struct timer *timer)
     struct fifo replaced = runtime->replaced_rosters;
     fifo_take_all(&runtime->replaced_rosters);
     runtime_unlock(runtime);
+    pthread_mutex_unlock(&runtime->domain_lock);
 
     if (replaced.first)
         roster_synchronize();
@@ -113,8 +119,8 @@ void queue_unrefer(struct peal_runtime *runtime, struct peal_queue *queue)
         ask_for_sweep(runtime);
 }
 
-static int open_queue(struct peal_runtime *runtime, struct poller *local, uint32_t depth, bool may_sleep,
-                      struct peal_queue **opened)
+static int add_queue(struct peal_runtime *runtime, struct poller *local, uint32_t depth, bool may_sleep,
+                     struct peal_queue **opened)
 {
     struct queue_owner *owner = calloc(1, sizeof *owner);
     int result = owner ? queue_open(&runtime->crew, local, depth, may_sleep, &owner->queue)
@@ -139,6 +145,30 @@ static int open_queue(struct peal_runtime *runtime, struct poller *local, uint32
     runtime_unlock(runtime);
     if (result == 0)
         *opened = queue;
+    return result;
+}
+
+static int open_queue(struct peal_runtime *runtime, struct poller *local, uint32_t depth, bool may_sleep,
+                      struct peal_queue **opened)
+{
+    pthread_mutex_lock(&runtime->domain_lock);
+    const int result = add_queue(runtime, local, depth, may_sleep, opened);
+    pthread_mutex_unlock(&runtime->domain_lock);
+    return result;
+}
+
+int queues_add_domain(struct peal_runtime *runtime, const struct domain *domain)
+{
+    int result = 0;
+
+    for (struct list *node = runtime->queues.next; result == 0 && node != &runtime->queues;
+         node = node->next) {
+        struct peal_queue *queue = owner_in(node)->queue;
+        result = registration_add(&queue->payloads, &queue->payload_range, domain, 0);
+    }
+    if (result < 0)
+        list_for_each (node, &runtime->queues)
+            registration_remove(&owner_in(node)->queue->payloads, domain->index);
     return result;
 }
 
@@ -228,6 +258,8 @@ void peal_queue_close(struct peal_queue *queue)
         if (connection->queue == queue) {
             queue_mute(queue, connection->channel);
             connection_end(connection, runtime->config.close_timeout_ns);
+        } else if (connection->channel->poller == queue->local && connection->channel->handler) {
+            queue_release_kept(queue, connection->channel);
         }
     }
     if (!queue->local) {

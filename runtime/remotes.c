@@ -1,7 +1,8 @@
 /* Imports peers' regions, on the calling thread, and frees them on the control thread. */
-#include <inttypes.h>
+#include <stdlib.h>
 #include <unistd.h>
 
+#include "pollers/checks.h"
 #include "runtime/connection.h"
 #include "runtime/door.h"
 #include "verbs/error.h"
@@ -9,9 +10,9 @@
 
 /* What an import has found out, before it has a slot. */
 struct import {
-    struct window window;
-    uint64_t length;
-    uint32_t rights;
+    struct window windows[EXTENTS_MAX];
+    uint32_t window_count;
+    uint32_t flags;
     size_t mapped_bytes;
 };
 
@@ -46,7 +47,9 @@ static int look_up(struct peal_runtime *runtime, struct peal_channel handle, con
 
 static void remote_free(struct peal_runtime *runtime, struct remote *remote)
 {
-    pages_free(remote->window.mapping, remote->mapped_bytes);
+    pages_free(remote->windows->mapping, remote->mapped_bytes);
+    if (remote->windows != &remote->only)
+        free(remote->windows);
     runtime_lock(runtime);
     list_remove(&remote->node);
     table_return(&runtime->crew.remotes, &remote->slot);
@@ -67,50 +70,74 @@ void remotes_free_all(struct connection *connection)
         remote_free(connection->runtime, container_of(node, struct remote, node));
 }
 
-static int add_remote(struct peal_runtime *runtime, struct peal_channel handle, const struct import *import,
-                      struct peal_remote *added)
+static uint32_t rights_over(const struct connection *connection, uint32_t flags)
 {
+    const struct domain *domain = connection->channel->pair.engine->domain;
+    const bool by_cpu = flags & PEAL_CPU_ATOMICS;
+    uint32_t rights = flags & REMOTE_RIGHTS & connection->channel->terms.access;
+
+    if (rights != (flags & REMOTE_RIGHTS))
+        rights |= WITHHELD_BY_ACCESS;
+    if (rights & PEAL_REMOTE_ATOMIC && !(domain->can.atomics && by_cpu == (domain->index == DOMAIN_SHM)))
+        rights ^= PEAL_REMOTE_ATOMIC | WITHHELD_ATOMICS;
+    return rights;
+}
+
+/* Under the lock. `windows` is NULL if there is only one. */
+static void fill(struct remote *remote, struct connection *connection, const struct import *import,
+                 struct window *windows, uint64_t address)
+{
+    uint64_t length = 0;
+
+    remote->windows = windows ? windows : &remote->only;
+    for (uint32_t i = 0; i < import->window_count; i++) {
+        remote->windows[i] = import->windows[i];
+        remote->windows[i].is_last = i + 1 == import->window_count;
+        length += import->windows[i].length;
+    }
+    store_relaxed(&remote->rights, rights_over(connection, import->flags));
+    store_relaxed(&remote->masked_sizes, connection->channel->terms.masked_sizes);
+    store_relaxed(&remote->misalignment, (uint32_t)(address % RING_SLOT_BYTES));
+    store_relaxed(&remote->length, length);
+    /* Pairs with check_op(). */
+    store_release(&remote->channel, connection->handle.id);
+    remote->mapped_bytes = import->mapped_bytes;
+    remote->home = connection->channel;
+    remote->note.run = channel_take_unimport;
+    remote->when_unused = when_unused;
+    list_append(&connection->remotes, &remote->node);
+    slot_publish(&remote->slot);
+}
+
+/* `address` is where the region starts at the peer. It owns the import's mapping. */
+static int add_remote(struct peal_runtime *runtime, struct peal_channel handle, const struct import *import,
+                      uint64_t address, struct peal_remote *added)
+{
+    struct window *windows = import->window_count > 1 ? calloc(import->window_count, sizeof *windows) : NULL;
+
+    if (import->window_count > 1 && !windows)
+        return refuse(ENOMEM, "no memory for a remote's extents");
     runtime_lock(runtime);
     struct connection *connection = connection_find(runtime, handle);
     struct remote *remote = connection ? table_take(&runtime->crew.remotes) : NULL;
     if (remote) {
-        store_relaxed(&remote->rights, import->rights);
-        store_relaxed(&remote->misalignment, (uint32_t)(import->window.address % RING_SLOT_BYTES));
-        store_relaxed(&remote->length, import->length);
-        store_relaxed(&remote->channel, handle.id);
-        remote->window = import->window;
-        remote->mapped_bytes = import->mapped_bytes;
-        remote->home = connection->channel;
-        remote->note.run = channel_take_unimport;
-        remote->when_unused = when_unused;
-        list_append(&connection->remotes, &remote->node);
         added->id = load_relaxed(&remote->slot.id);
-        slot_publish(&remote->slot);
+        fill(remote, connection, import, windows, address);
     }
     runtime_unlock(runtime);
     if (remote)
         return 0;
-    pages_free(import->window.mapping, import->mapped_bytes);
+    free(windows);
+    pages_free(import->windows->mapping, import->mapped_bytes);
     return connection ? refuse(ENOSPC, "this runtime has its %u remotes; raise max_regions",
                                runtime->config.max_regions)
                       : -ENOTCONN;
 }
 
-static uint32_t rights_over(const struct domain *domain, uint32_t flags)
-{
-    const bool by_cpu = flags & PEAL_CPU_ATOMICS;
-    const bool can = domain->has_atomics && by_cpu == (domain->index == DOMAIN_SHM);
-    const uint32_t rights = flags & REMOTE_RIGHTS;
-
-    return can || !(rights & PEAL_REMOTE_ATOMIC)
-               ? rights
-               : (rights & ~(uint32_t)PEAL_REMOTE_ATOMIC) | WITHHELD_ATOMICS;
-}
-
 static int map_region(struct peal_runtime *runtime, const struct descriptor *descriptor,
                       struct import *import)
 {
-    const size_t trailer = region_trailer_offset(descriptor->length);
+    const size_t trailer = region_trailer_offset(descriptor->extents->length);
     const int memfd = door_fetch_region(runtime, &descriptor->runtime, descriptor->shm_key);
     void *mapping = NULL;
 
@@ -123,9 +150,8 @@ static int map_region(struct peal_runtime *runtime, const struct descriptor *des
     close(memfd);
     if (result < 0)
         return result;
-    import->window.address = 0;
-    import->window.mapping = mapping;
-    import->window.ended = (const void *)(import->window.mapping + trailer);
+    import->windows->mapping = mapping;
+    import->windows->ended = (const void *)(import->windows->mapping + trailer);
     return 0;
 }
 
@@ -140,18 +166,27 @@ int peal_import(struct peal_runtime *runtime, struct peal_channel handle, const 
         return result;
     if (!end.is_peal || !runtime_id_equal(&descriptor.runtime, &end.runtime))
         return refuse(EINVAL, "the descriptor is from another runtime than this channel's peer");
-    if (end.peer_domain >= descriptor.key_count)
-        return refuse(EINVAL, "the region is not registered in the domain of this channel's peer");
+    if (!(descriptor.domains & 1U << end.peer_domain))
+        return refuse(EXDEV,
+                      "the region is not registered in the domain of the peer's channel, %u (0 is shm)",
+                      end.peer_domain);
 
+    /* A shm peer is told offsets in the region, and a NIC addresses. */
     const bool is_shm = end.domain->index == DOMAIN_SHM;
-    struct import import = {.window = {descriptor.address,
-                                       is_shm ? descriptor.shm_key : descriptor.keys[end.peer_domain], NULL,
-                                       NULL},
-                            .length = descriptor.length,
-                            .rights = rights_over(end.domain, descriptor.flags)};
-    if (is_shm && descriptor.flags & PEAL_SHARED && (result = map_region(runtime, &descriptor, &import)) < 0)
+    struct import import = {.window_count = descriptor.extent_count, .flags = descriptor.flags};
+    uint64_t offset = 0;
+    for (uint32_t i = 0; i < descriptor.extent_count; i++) {
+        const struct described_extent *extent = &descriptor.extents[i];
+        import.windows[i] = (struct window){is_shm ? offset : extent->address,
+                                            is_shm ? descriptor.shm_key : extent->keys[end.peer_domain],
+                                            .length = extent->length};
+        offset += extent->length;
+    }
+    if (is_shm && descriptor.flags & PEAL_SHARED && descriptor.extent_count == 1 &&
+        (result = map_region(runtime, &descriptor, &import)) < 0)
         return result;
-    return add_remote(runtime, handle, &import, remote);
+    return add_remote(runtime, handle, &import, import.windows->mapping ? 0 : descriptor.extents->address,
+                      remote);
 }
 
 int peal_import_verbs(struct peal_runtime *runtime, struct peal_channel handle, uint64_t address,
@@ -166,10 +201,9 @@ int peal_import_verbs(struct peal_runtime *runtime, struct peal_channel handle, 
         return refuse(EINVAL, "this channel is on shm, where an rkey means nothing; use peal_import()");
     if (length > UINT64_MAX - address)
         return refuse(EINVAL, "the peer's region runs past the end of the address space");
-    return add_remote(
-        runtime, handle,
-        &(struct import){{address, rkey, NULL, NULL}, length, rights_over(end.domain, REMOTE_RIGHTS), 0},
-        remote);
+    return add_remote(runtime, handle,
+                      &(struct import){{{address, rkey, .length = length}}, 1, REMOTE_RIGHTS, 0}, address,
+                      remote);
 }
 
 /* Takes the lock if it succeeds. A remote counts as ended once its channel has begun to end. */
@@ -184,9 +218,7 @@ static int lock_remote(struct peal_runtime *runtime, struct peal_remote handle, 
     if (slot_is_open(&(*remote)->slot, handle.id) && load_relaxed(&(*remote)->home->slot.open))
         return 0;
     runtime_unlock(runtime);
-    return refuse(ESTALE,
-                  "remote %#" PRIx64 " is unimported, has ended with its channel, or is not this runtime's",
-                  handle.id);
+    return refuse_remote(handle.id);
 }
 
 int peal_unimport(struct peal_runtime *runtime, struct peal_remote handle)
@@ -212,7 +244,7 @@ int peal_remote_info(struct peal_runtime *runtime, struct peal_remote handle, st
         return result;
 
     const struct peal_remote_info info = {.flags = (load_relaxed(&remote->rights) & REMOTE_RIGHTS) |
-                                                   (remote->window.mapping ? PEAL_SHARED : 0U),
+                                                   (remote->windows->mapping ? PEAL_SHARED : 0U),
                                           .length = load_relaxed(&remote->length),
                                           .channel = {load_relaxed(&remote->channel)}};
     runtime_unlock(runtime);

@@ -8,17 +8,20 @@
 #include "runtime/connection.h"
 #include "runtime/door.h"
 #include "runtime/links.h"
+#include "verbs/device/placement.h"
 #include "verbs/error.h"
 #include "verbs/pages.h"
 #include "verbs/random.h"
 
+_Static_assert(BATCH_BUCKETS == PEAL_BATCH_BUCKETS, "one histogram");
+
 /* Returns the number of ring pollers. */
-static int place_pollers(const struct peal_config *config, int32_t cpus[POLLERS_MAX])
+static int place_pollers(const struct peal_config *config, int32_t numa_node, int32_t cpus[POLLERS_MAX])
 {
     const bool default_poller = config->ring_pollers == 0 && config->direct_pollers == 0;
     int count = default_poller ? 1 : (int)config->ring_pollers;
-    const int result =
-        config->cpus ? count = cpus_parse(config->cpus, cpus, POLLERS_MAX) : cpus_pick(cpus, (uint32_t)count);
+    const int result = config->cpus ? count = cpus_parse(config->cpus, cpus, POLLERS_MAX)
+                                    : cpus_pick(numa_node, cpus, (uint32_t)count);
 
     if (result < 0)
         return result;
@@ -32,17 +35,17 @@ static int place_pollers(const struct peal_config *config, int32_t cpus[POLLERS_
 static int open_crew(struct peal_runtime *runtime, const int32_t *cpus, uint32_t ring_count)
 {
     const struct peal_config *config = &runtime->config;
-    const struct domain_setup setup = {config->provider, config->device, config->flags & PEAL_NO_BLUEFLAME};
     struct crew *crew = &runtime->crew;
 
     crew->poller_count = ring_count + config->direct_pollers;
     crew->first_direct = ring_count;
     crew->may_sleep = config->idle == PEAL_IDLE_ADAPTIVE;
     crew->spin_ns = config->spin_ns;
+    crew->cq_entries = config->cq_entries;
     crew->control = &runtime->control.mailbox;
     crew->pollers = pages_alloc(crew->poller_count * sizeof *crew->pollers, "the pollers");
 
-    int result = crew->pollers ? domains_open(&crew->domains, &setup) : -ENOMEM;
+    int result = crew->pollers ? 0 : -ENOMEM;
     if (result == 0)
         result = table_open(&crew->channels, config->max_channels, sizeof(struct channel));
     if (result == 0)
@@ -53,6 +56,21 @@ static int open_crew(struct peal_runtime *runtime, const int32_t *cpus, uint32_t
         result = poller_open(&crew->pollers[i], crew, i < ring_count ? cpus[i] : -1);
     for (uint32_t i = 0; result == 0 && i < crew->poller_count; i++)
         result = queues_open_local(runtime, &crew->pollers[i]);
+    return result;
+}
+
+static int open_crew_near_nic(struct peal_runtime *runtime)
+{
+    const int32_t numa_node = runtime_default_domain(runtime)->numa_node;
+    struct memory_policy policy;
+    int32_t cpus[POLLERS_MAX];
+    int result = place_pollers(&runtime->config, numa_node, cpus);
+
+    if (result < 0)
+        return result;
+    placement_prefer(numa_node, &policy);
+    result = open_crew(runtime, cpus, (uint32_t)result);
+    placement_restore(&policy);
     return result;
 }
 
@@ -90,21 +108,21 @@ static void destroy(struct peal_runtime *runtime)
     table_close(&crew->remotes);
     table_close(&crew->regions);
     table_close(&crew->channels);
-    domains_close(&crew->domains);
+    domains_close_all(runtime);
     control_close(&runtime->control);
     pthread_mutex_destroy(&runtime->lock);
+    pthread_mutex_destroy(&runtime->link_lock);
+    pthread_mutex_destroy(&runtime->domain_lock);
     pages_free(runtime, sizeof *runtime);
 }
 
 int peal_open(const struct peal_config *given, struct peal_runtime **opened)
 {
     struct peal_config config;
-    int32_t cpus[POLLERS_MAX];
     int result = opened ? config_read(&config, given) : refuse(EINVAL, "the place for the runtime is NULL");
-    const int ring_count = result < 0 ? result : place_pollers(&config, cpus);
 
-    if (ring_count < 0)
-        return ring_count;
+    if (result < 0)
+        return result;
 
     struct peal_runtime *runtime = pages_alloc(sizeof *runtime, "a runtime");
     if (!runtime)
@@ -112,6 +130,8 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     runtime->config = config;
     runtime->id = (struct runtime_id){{random_u64(), random_u64()}};
     pthread_mutex_init(&runtime->lock, NULL);
+    pthread_mutex_init(&runtime->link_lock, NULL);
+    pthread_mutex_init(&runtime->domain_lock, NULL);
     list_init(&runtime->connections);
     list_init(&runtime->listeners);
     list_init(&runtime->links);
@@ -119,8 +139,10 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
 
     result = control_open(&runtime->control);
     if (result == 0)
-        result = open_crew(runtime, cpus, (uint32_t)ring_count);
-    runtime->config.device = runtime->config.cpus = NULL;
+        result = domains_open_configured(runtime);
+    if (result == 0)
+        result = open_crew_near_nic(runtime);
+    runtime->config.device = runtime->config.device_key = runtime->config.cpus = NULL;
     if (result == 0)
         result = door_open(runtime);
     if (result == 0)
@@ -166,8 +188,10 @@ int peal_runtime_info(struct peal_runtime *runtime, struct peal_runtime_info *gi
         return result;
 
     const struct domain *domain = runtime_default_domain(runtime);
-    struct peal_runtime_info info = {
-        .provider = domain->provider->kind, .pollers = runtime->crew.poller_count, .port = domain->port};
+    struct peal_runtime_info info = {.provider = domain->provider->kind,
+                                     .pollers = runtime->crew.poller_count,
+                                     .domains = domains_count(&runtime->crew.domains) - 1,
+                                     .port = domain->port};
     if (domain->context)
         snprintf(info.device, sizeof info.device, "%s", domain_name(domain));
     return sized_write(given, &info, sizeof info, "peal_runtime_info");

@@ -12,6 +12,7 @@ struct peal_runtime {
     struct peal_config config; /* without its strings */
     struct runtime_id id;
     uint32_t pollers_opened;
+    uint32_t configured_nics; /* a bit for each domain that the configuration names */
     struct control control;
 
     /* The control thread's. */
@@ -20,6 +21,13 @@ struct peal_runtime {
     int64_t sweep_ns;
     struct bulletin sweep;
 
+    /* Taken first, to add a domain or to change `queues`: every queue is registered in every domain. */
+    pthread_mutex_t domain_lock;
+
+    /* Taken before `lock`, to change `links`: making one maps memory. */
+    pthread_mutex_t link_lock;
+    struct list links;
+
     /*
      * Guards what follows, the tables' free slots, and the control side of every object. No operation takes
      * it, and no registration is made under it.
@@ -27,7 +35,6 @@ struct peal_runtime {
     pthread_mutex_t lock;
     struct list connections;
     struct list listeners;
-    struct list links;
     struct list queues;
     struct fifo replaced_rosters;
     uint32_t standing;          /* channels whose queue pair is not yet destroyed */
@@ -47,7 +54,7 @@ static inline void runtime_unlock(struct peal_runtime *runtime)
 /* That of rdma:// and prepared channels: the first NIC's, or shm if there is none. */
 static inline const struct domain *runtime_default_domain(const struct peal_runtime *runtime)
 {
-    return &runtime->crew.domains.all[runtime->crew.domains.count > 1];
+    return &runtime->crew.domains.all[domains_count(&runtime->crew.domains) > 1];
 }
 
 /* In runtime.c. Finds a poller by the number that users know it by. */
@@ -60,7 +67,15 @@ int runtime_check_may_block(const struct peal_runtime *runtime);
 void runtime_pause(struct peal_runtime *runtime, int64_t waited_ns);
 int runtime_await(struct peal_runtime *runtime, int fd, short events, int64_t deadline_ns);
 
+/* In domains.c. */
+int domains_open_configured(struct peal_runtime *runtime);
+void domains_close_all(struct peal_runtime *runtime);
+/* Finds a NIC's domain by its number. */
+int runtime_domain(const struct peal_runtime *runtime, uint32_t number, const struct domain **domain);
+
 /* In queues.c. */
+/* Under the domain lock. All or none. */
+int queues_add_domain(struct peal_runtime *runtime, const struct domain *domain);
 int queues_open_local(struct peal_runtime *runtime, struct poller *poller);
 /* Under the lock: a queue is not freed while channels or listeners name it. */
 int queue_refer(struct peal_runtime *runtime, struct peal_queue *queue);
@@ -71,7 +86,9 @@ void queues_free_all(struct peal_runtime *runtime);
 void listeners_stop_for(struct peal_runtime *runtime, struct peal_queue *queue);
 void listeners_close_all(struct peal_runtime *runtime);
 
-/* In memory.c. */
+/* In deregister.c. */
+RARE int refuse_region(uint64_t id, bool is_grant);
+void region_give_slot_back(struct peal_runtime *runtime, struct region *region);
 void regions_free_all(struct peal_runtime *runtime);
 
 #endif

@@ -59,16 +59,25 @@ int peal_disconnect(struct peal_runtime *runtime, struct peal_channel handle, in
     return connection ? 0 : -ENOTCONN;
 }
 
+/* Returns 1 for a goodbye, 0 for any other end of the socket, or -EAGAIN. */
+static int hear_goodbye(struct connection *connection)
+{
+    uint8_t byte = 0;
+
+    if (recv(connection->socket.fd, &byte, sizeof byte, MSG_DONTWAIT) < 0 && errno == EAGAIN)
+        return -EAGAIN;
+    return connection->heard_goodbye = byte == GOODBYE;
+}
+
 static void hear_socket(struct watch *watch)
 {
     struct connection *connection = container_of(watch, struct connection, socket);
-    uint8_t byte = 0;
 
-    if (recv(watch->fd, &byte, sizeof byte, MSG_DONTWAIT) < 0 && errno == EAGAIN)
+    if (hear_goodbye(connection) < 0)
         return;
     control_unwatch(&connection->runtime->control, watch);
     runtime_lock(connection->runtime);
-    connection_fail(connection, byte == GOODBYE ? -ESHUTDOWN : -ECONNRESET);
+    connection_fail(connection, connection->heard_goodbye ? -ESHUTDOWN : -ECONNRESET);
     runtime_unlock(connection->runtime);
 }
 
@@ -81,23 +90,26 @@ void connection_watch_socket(struct connection *connection, int fd)
     runtime_unlock(connection->runtime);
 }
 
-static void order_at_deadline(struct timer *timer, uint32_t orders)
+static void order_at_deadline(struct connection *connection, uint32_t orders)
 {
-    struct connection *connection = container_of(timer, struct connection, timer);
-
     runtime_lock(connection->runtime);
     connection_order(connection, orders);
     runtime_unlock(connection->runtime);
 }
 
+static void settled(struct timer *timer)
+{
+    order_at_deadline(container_of(timer, struct connection, settle_timer), ORDER_SETTLED);
+}
+
 static void drain_expired(struct timer *timer)
 {
-    order_at_deadline(timer, ORDER_STOP);
+    order_at_deadline(container_of(timer, struct connection, timer), ORDER_STOP);
 }
 
 static void flush_expired(struct timer *timer)
 {
-    order_at_deadline(timer, ORDER_GIVE_UP);
+    order_at_deadline(container_of(timer, struct connection, timer), ORDER_GIVE_UP);
 }
 
 static void halt(struct connection *connection)
@@ -110,6 +122,10 @@ static void halt(struct connection *connection)
         control_unwatch(&runtime->control, &connection->socket);
         if (load_relaxed(&connection->channel->cause) == 0)
             (void)send(connection->socket.fd, &goodbye, sizeof goodbye, MSG_DONTWAIT | MSG_NOSIGNAL);
+        /* A request can time out on the peer's closed queue pair before we have heard that it closed. */
+        if (load_relaxed(&connection->channel->cause) == -ETIMEDOUT &&
+            (connection->heard_goodbye || hear_goodbye(connection) > 0))
+            store_relaxed(&connection->channel->cause, -ESHUTDOWN);
         socket_close(connection->socket.fd);
         connection->socket.fd = -1;
     }
@@ -123,6 +139,7 @@ static void destroy(struct connection *connection)
     struct pair *pair = &connection->channel->pair;
 
     timer_cancel(&connection->timer);
+    timer_cancel(&connection->settle_timer);
     if (pair->provider->pair_destroy)
         pair->provider->pair_destroy(pair);
     runtime_lock(connection->runtime);
@@ -150,6 +167,8 @@ void connection_take_reports(struct note *note)
 
     if (reports & REPORT_UNIMPORTED)
         mailbox_run(&channel->unimported);
+    if (reports & REPORT_SETTLING)
+        timer_start(&runtime->control, &connection->settle_timer, connection->settle_ns, settled);
     if (reports & REPORT_DRAINING)
         timer_start(&runtime->control, &connection->timer, drain_ns, drain_expired);
     if (reports & REPORT_STOPPED)

@@ -2,14 +2,13 @@
 #ifndef PEAL_VERBS_DOMAIN_H
 #define PEAL_VERBS_DOMAIN_H
 
-#include <infiniband/verbs.h>
-#include <peal/base.h>
+#include <peal/device.h>
 
-#include "ring/compiler.h"
+#include "verbs/device/capabilities.h"
 
 enum {
     DOMAIN_SHM = 0, /* every runtime has this one; those of NICs follow */
-    DOMAINS_MAX = 9,
+    DOMAINS_MAX = 17,
     SEGMENTS_MAX = 16,
 };
 
@@ -17,41 +16,66 @@ enum {
 struct domain {
     const struct provider *provider;
     uint32_t index;
-    uint32_t max_inline;
-    uint32_t max_segments;
+    struct capabilities can;      /* with this provider */
+    uint32_t served_masked_sizes; /* what the device does for peers, whatever the provider */
     uint32_t max_depth;
-    bool has_atomics;
     bool blueflame_allowed;
+    bool extended_cq;
+    uint64_t ns_per_tick; /* with 32 bits of fraction; 0 unless completions are stamped */
 
     /* On a NIC. */
     uint8_t port;
+    bool is_borrowed; /* the context and the protection domain are the application's */
+    int32_t numa_node;
     struct ibv_context *context;
     struct ibv_pd *pd;
     struct ibv_device_attr device;
+    char reason[PEAL_REASON_BYTES];
 };
 
+/* One is added at a time, and none is removed before the end. */
 struct domains {
     struct domain all[DOMAINS_MAX];
-    uint32_t count;
+    _Atomic uint32_t count;
 };
+
+/* DOMAIN: it is built before it is counted. Pairs with domains_count(). */
+static inline void domains_publish(struct domains *domains)
+{
+    store_release(&domains->count, load_relaxed(&domains->count) + 1);
+}
+
+static inline uint32_t domains_count(const struct domains *domains)
+{
+    return load_acquire(&domains->count);
+}
 
 struct domain_setup {
     enum peal_provider provider;
-    const char *device; /* NULL for the first that is usable */
+    const char *target; /* as for device_find() */
+    const char *key;
+    uint32_t port;
+    struct ibv_pd *pd;     /* in place of a target */
+    uint32_t max_segments; /* 0 for the device's limit */
     bool no_blueflame;
+    bool extended_cq;
+    bool timestamps;
+    bool gpu_direct;
 };
 
-/* Opens the shm domain, and a NIC's unless there is none and none was asked for. */
-int domains_open(struct domains *domains, const struct domain_setup *setup);
-void domains_close(struct domains *domains);
+void domain_open_shm(struct domain *domain, uint32_t max_segments);
+/* Fails with -ENODEV if there is no such device, and -ENETDOWN if it has no active port. */
+int domain_open(struct domain *domain, uint32_t index, const struct domain_setup *setup);
+void domain_close(struct domain *domain);
 
 const char *domain_name(const struct domain *domain);
 
-/* ibv_reg_mr(), with a message that names the limit which was hit. */
-int domain_register(const struct domain *domain, void *address, size_t length, uint32_t access,
-                    struct ibv_mr **mr);
-
 /* Refuses with the reason why making `what` on the device has just failed. */
 int domain_refuse(const struct domain *domain, const char *what);
+
+INLINE uint64_t domain_ticks_to_ns(const struct domain *domain, uint64_t ticks)
+{
+    return (uint64_t)((unsigned __int128)ticks * domain->ns_per_tick >> 32);
+}
 
 #endif

@@ -2,6 +2,7 @@
 #include "verbs/endpoint.h"
 
 #include "verbs/error.h"
+#include "verbs/transport.h"
 #include "verbs/wire.h"
 
 const char *fabric_name(uint32_t fabric)
@@ -17,6 +18,8 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     wire_u32(wire, &endpoint->domain);
     wire_u32(wire, &endpoint->credits);
     wire_u32(wire, &endpoint->receive_size);
+    wire_u32(wire, &endpoint->access);
+    wire_u32(wire, &endpoint->masked_sizes);
     if (endpoint->fabric == FABRIC_SHM) {
         wire_u32(wire, &endpoint->shm.poller);
         wire_u32(wire, &endpoint->shm.address);
@@ -34,6 +37,10 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     wire_bytes(wire, nic->gid, sizeof nic->gid);
     wire_u32(wire, &nic->credit_key);
     wire_u64(wire, &nic->credit_address);
+    wire_u32(wire, &nic->chosen_send_psn);
+    wire_u32(wire, &nic->chosen_receive_psn);
+    wire_u32(wire, &nic->chosen_service_level);
+    wire_u32(wire, &nic->chosen_traffic_class);
 }
 
 int endpoint_encode(const struct endpoint *endpoint, void *buffer, size_t capacity)
@@ -53,6 +60,9 @@ int nic_endpoint_check(const struct nic_endpoint *nic)
                       nic->psn, nic->lid);
     if (nic->mtu < 256 || nic->mtu > 4096 || (nic->mtu & (nic->mtu - 1)))
         return refuse(EINVAL, "the peer's MTU is %u, and must be 256, 512, 1024, 2048 or 4096", nic->mtu);
+    if (setting_or(nic->chosen_receive_psn, 0) >> 24 || setting_or(nic->chosen_service_level, 0) >> 4 ||
+        setting_or(nic->chosen_traffic_class, 0) >> 8)
+        return refuse(EINVAL, "the peer's receive_psn, service_level or traffic_class is out of range");
     if (nic->max_message == 0)
         return refuse(EINVAL, "the peer's port takes no message of any size");
     return 0;
@@ -67,6 +77,8 @@ int endpoint_decode(struct endpoint *endpoint, const void *buffer, size_t length
         return result;
     *endpoint = (struct endpoint){0};
     endpoint_fields(&wire, endpoint);
+    if (endpoint->domain >= DOMAINS_MAX)
+        wire.overrun = true;
     if (endpoint->fabric < FABRIC_SHM || endpoint->fabric > FABRIC_ROCE)
         return refuse(EPROTONOSUPPORT, "the endpoint is on an unknown kind of fabric (%u)", endpoint->fabric);
     result = wire_finish_decoding(&wire);
@@ -77,15 +89,22 @@ static void descriptor_fields(struct wire *wire, struct descriptor *descriptor)
 {
     wire_u64(wire, &descriptor->runtime.words[0]);
     wire_u64(wire, &descriptor->runtime.words[1]);
-    wire_u64(wire, &descriptor->address);
-    wire_u64(wire, &descriptor->length);
     wire_u32(wire, &descriptor->flags);
+    wire_u32(wire, &descriptor->domains);
     wire_u64(wire, &descriptor->shm_key);
-    wire_u32(wire, &descriptor->key_count);
-    if (descriptor->key_count > DOMAINS_MAX)
+    wire_u32(wire, &descriptor->extent_count);
+    if (descriptor->extent_count - 1 >= EXTENTS_MAX || descriptor->domains >> DOMAINS_MAX)
         wire->overrun = true;
-    for (uint32_t i = 0; i < descriptor->key_count && !wire->overrun; i++)
-        wire_u32(wire, &descriptor->keys[i]);
+    for (uint32_t i = 0; i < descriptor->extent_count && !wire->overrun; i++) {
+        struct described_extent *extent = &descriptor->extents[i];
+        wire_u64(wire, &extent->address);
+        wire_u64(wire, &extent->length);
+        for (uint32_t domain = DOMAIN_SHM + 1; domain < DOMAINS_MAX; domain++)
+            if (descriptor->domains & 1U << domain)
+                wire_u32(wire, &extent->keys[domain]);
+        if (extent->length - 1 >= UINT64_C(1) << 57)
+            wire->overrun = true;
+    }
 }
 
 int descriptor_encode(const struct descriptor *descriptor, void *buffer, size_t capacity)
@@ -107,7 +126,5 @@ int descriptor_decode(struct descriptor *descriptor, const void *buffer, size_t 
         return result;
     *descriptor = (struct descriptor){0};
     descriptor_fields(&wire, descriptor);
-    if (descriptor->length > INT64_MAX)
-        wire.overrun = true;
     return wire_finish_decoding(&wire);
 }

@@ -2,7 +2,7 @@
 #ifndef PEAL_VERBS_ENDPOINT_H
 #define PEAL_VERBS_ENDPOINT_H
 
-#include "verbs/domain.h"
+#include "verbs/region.h"
 
 /* Random, so that it names one runtime across hosts and restarts. */
 struct runtime_id {
@@ -26,6 +26,8 @@ struct endpoint {
     uint32_t domain;       /* picks the key from that runtime's descriptors */
     uint32_t credits;      /* receives that are posted already */
     uint32_t receive_size; /* of the runtime's buffers; 0 if the application posts them */
+    uint32_t access;       /* the rights that the peer may use over this channel */
+    uint32_t masked_sizes; /* that this end serves */
     struct shm_endpoint {
         uint32_t poller;
         uint32_t address;
@@ -41,17 +43,25 @@ struct endpoint {
         uint8_t gid[16];
         uint32_t credit_key; /* the control word that takes this end's credits */
         uint64_t credit_address;
+        /* What this end's user chose, as in struct peal_transport: 0 if nothing. The other end follows. */
+        uint32_t chosen_send_psn;
+        uint32_t chosen_receive_psn;
+        uint32_t chosen_service_level;
+        uint32_t chosen_traffic_class;
     } nic;
 };
 
 struct descriptor {
     struct runtime_id runtime;
-    uint64_t address;
-    uint64_t length;
-    uint32_t flags; /* from enum peal_region_flags */
+    uint32_t flags;   /* from enum peal_region_flags */
+    uint32_t domains; /* a bit for each; only those of NICs have keys */
     uint64_t shm_key;
-    uint32_t key_count;
-    uint32_t keys[DOMAINS_MAX]; /* by domain */
+    uint32_t extent_count;
+    struct described_extent {
+        uint64_t address;
+        uint64_t length;
+        uint32_t keys[DOMAINS_MAX];
+    } extents[EXTENTS_MAX];
 };
 
 const char *fabric_name(uint32_t fabric);

@@ -9,11 +9,9 @@
 #include "verbs/random.h"
 
 enum {
-    ACK_TIMEOUT_CODE = 14, /* 67 ms */
-    RETRIES = 6,           /* on some devices 7 never gives up */
-    RNR_TIMER_CODE = 12,   /* 0.64 ms */
+    RNR_RETRIES = 6,
     RNR_RETRY_FOREVER = 7,
-    READ_DEPTH_MAX = 16, /* deeper costs the responder memory, and gains nothing */
+    READ_DEPTH = 16, /* deeper costs the responder memory, and seldom gains anything */
     HOP_LIMIT = 64,
 };
 
@@ -30,20 +28,39 @@ static void take_cq_events(struct alarm *alarm)
     }
 }
 
-int nic_engine_open(struct nic_engine *nic, const struct engine_setup *setup)
+static int open_events(struct nic_engine *nic, const struct engine_setup *setup)
 {
-    nic->engine.provider = setup->domain->provider;
-    nic->engine.domain = setup->domain;
-    nic->engine.capacity = setup->capacity;
-    nic->engine.drain_polls = setup->capacity / EVENTS_MAX + 1;
-    if (setup->epoll_fd < 0)
-        return 0;
-
     nic->events = ibv_create_comp_channel(setup->domain->context);
     if (!nic->events || fcntl(nic->events->fd, F_SETFL, O_NONBLOCK) != 0)
         return domain_refuse(setup->domain, "a completion channel");
     nic->alarm = (struct alarm){nic->events->fd, take_cq_events};
     return alarm_watch(setup->epoll_fd, &nic->alarm);
+}
+
+int nic_engine_open(struct nic_engine *nic, const struct engine_setup *setup)
+{
+    const struct domain *domain = setup->domain;
+    const int result = setup->epoll_fd < 0 ? 0 : open_events(nic, setup);
+
+    if (result < 0)
+        return result;
+    nic->engine.provider = domain->provider;
+    nic->engine.domain = domain;
+    nic->engine.capacity = setup->capacity;
+    nic->engine.drain_polls = setup->capacity / EVENTS_MAX + 1;
+    if (domain->extended_cq) {
+        struct ibv_cq_init_attr_ex attr = {
+            .cqe = setup->capacity,
+            .channel = nic->events,
+            .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM |
+                        (domain->ns_per_tick ? IBV_WC_EX_WITH_COMPLETION_TIMESTAMP : 0U),
+        };
+        nic->extended = ibv_create_cq_ex(domain->context, &attr);
+        nic->cq = ibv_cq_ex_to_cq(nic->extended);
+    } else {
+        nic->cq = ibv_create_cq(domain->context, (int)setup->capacity, NULL, nic->events, 0);
+    }
+    return nic->cq ? 0 : domain_refuse(domain, "a completion queue");
 }
 
 void nic_engine_close(struct nic_engine *nic)
@@ -54,14 +71,14 @@ void nic_engine_close(struct nic_engine *nic)
         ibv_destroy_comp_channel(nic->events);
 }
 
-struct ibv_qp_cap nic_capacities(const struct domain *domain, const struct pair_setup *setup)
+struct ibv_qp_cap nic_capacities(const struct pair *pair, const struct pair_setup *setup)
 {
     return (struct ibv_qp_cap){
         .max_send_wr = setup->send_depth,
         .max_recv_wr = setup->receive_depth,
-        .max_send_sge = domain->max_segments,
+        .max_send_sge = setup->send_segments,
         .max_recv_sge = setup->receive_segments,
-        .max_inline_data = domain->max_inline,
+        .max_inline_data = pair->max_inline,
     };
 }
 
@@ -74,61 +91,97 @@ static int modify(const struct pair *pair, struct ibv_qp_attr *attr, int mask, c
                  : 0;
 }
 
-static uint32_t read_depth_within(int limit)
+static uint32_t read_depth_within(uint32_t setting, int limit)
 {
-    return (uint32_t)MIN(limit, READ_DEPTH_MAX);
+    return setting_or(setting, (uint32_t)MIN(limit, READ_DEPTH));
 }
 
-int nic_pair_prepare(struct pair *pair, const struct in6_addr *route, struct endpoint *local)
+static uint32_t qp_rights(const struct domain *domain, uint32_t rights)
+{
+    return verbs_rights(domain->can.atomics ? rights : rights & ~(uint32_t)PEAL_REMOTE_ATOMIC);
+}
+
+int nic_pair_prepare(struct pair *pair, const struct peal_transport *transport, const struct in6_addr *route,
+                     struct endpoint *local)
 {
     const struct domain *domain = pair->engine->domain;
     struct nic_pair *nic = pair->state;
     struct ibv_port_attr port;
-    struct ibv_gid_entry gid;
+    struct gid_choice gid;
+    int result = domain_query_port(domain, &port);
 
-    errno = ibv_query_port(domain->context, domain->port, &port);
-    if (errno)
-        return refuse_errno("cannot query port %u of %s", domain->port, domain_name(domain));
-    if (port.state != IBV_PORT_ACTIVE)
-        return refuse(ENETDOWN, "port %u of %s is down", domain->port, domain_name(domain));
-    const int result = gid_choose(domain, route, &gid);
+    if (result == 0)
+        result = gid_select(
+            domain->context, domain->port,
+            transport->gid_index ? (int32_t)setting_or(transport->gid_index, 0) : GID_INDEX_ANY, route, &gid);
     if (result < 0)
         return result;
 
-    nic->gid_index = gid.gid_index;
+    pair->gid_index = gid.entry.gid_index;
+    nic->transport = *transport;
     local->fabric = port.link_layer == IBV_LINK_LAYER_ETHERNET ? FABRIC_ROCE : FABRIC_INFINIBAND;
     local->nic.qp_number = nic->qp->qp_num;
-    local->nic.psn = random_u64() & 0xffffff;
-    local->nic.mtu = UINT32_C(128) << port.active_mtu;
-    local->nic.read_depth = read_depth_within(domain->device.max_qp_rd_atom);
+    local->nic.psn = setting_or(transport->send_psn, random_u64() & 0xffffff);
+    local->nic.mtu = setting_or(transport->path_mtu, port_mtu_bytes(&port));
+    local->nic.read_depth = read_depth_within(transport->responder_depth, domain->device.max_qp_rd_atom);
     local->nic.max_message = MIN(port.max_msg_sz, UINT32_C(1) << 30);
     local->nic.lid = port.lid;
-    memcpy(local->nic.gid, gid.gid.raw, sizeof local->nic.gid);
+    memcpy(local->nic.gid, gid.entry.gid.raw, sizeof local->nic.gid);
+    local->nic.chosen_send_psn = transport->send_psn;
+    local->nic.chosen_receive_psn = transport->receive_psn;
+    local->nic.chosen_service_level = transport->service_level;
+    local->nic.chosen_traffic_class = transport->traffic_class;
 
-    /* The queue pair allows everything, and each region says what peers may do with it. */
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_INIT,
         .port_num = domain->port,
-        .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-                           (domain->has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0U),
+        .pkey_index = (uint16_t)setting_or(transport->pkey_index, 0),
+        .qp_access_flags = qp_rights(domain, local->access),
     };
     return modify(pair, &attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "take receives");
+}
+
+/* The first packet from one end to the other. Both work it out alike. */
+static uint32_t first_psn(const struct nic_endpoint *from, const struct nic_endpoint *to)
+{
+    return setting_or(to->chosen_receive_psn, from->psn);
+}
+
+int nic_check_peer(const struct endpoint *local, const struct nic_endpoint *peer)
+{
+    const struct nic_endpoint *own = &local->nic;
+
+    if (own->chosen_send_psn && first_psn(own, peer) != own->psn)
+        return refuse(EINVAL, "send_psn is %u, and the peer's receive_psn is %u", own->psn,
+                      first_psn(own, peer));
+    if (peer->chosen_send_psn && first_psn(peer, own) != peer->psn)
+        return refuse(EINVAL, "receive_psn is %u, and the peer's send_psn is %u", first_psn(peer, own),
+                      peer->psn);
+    if (local->fabric == FABRIC_ROCE && gid_is_ipv4(own->gid) != gid_is_ipv4(peer->gid))
+        return refuse(EINVAL, "one end has an IPv4 GID and the other an IPv6 one; set gid_index, or give "
+                              "both ports an address of one kind");
+    return 0;
 }
 
 static struct ibv_ah_attr path_to(const struct pair *pair, const struct endpoint *local,
                                   const struct nic_endpoint *peer)
 {
     static const uint8_t no_prefix[8];
-    const struct nic_pair *nic = pair->state;
-    struct ibv_ah_attr path = {.dlid = (uint16_t)peer->lid, .port_num = pair->engine->domain->port};
+    const uint32_t traffic_class =
+        setting_or(local->nic.chosen_traffic_class, setting_or(peer->chosen_traffic_class, 0));
+    struct ibv_ah_attr path = {
+        .dlid = (uint16_t)peer->lid,
+        .sl = (uint8_t)setting_or(local->nic.chosen_service_level, setting_or(peer->chosen_service_level, 0)),
+        .port_num = pair->engine->domain->port};
 
-    /* Within an InfiniBand subnet the LID is enough. */
+    /* Within an InfiniBand subnet the LID is enough, but only a global header has a traffic class. */
     const bool other_subnet =
         memcmp(peer->gid, local->nic.gid, 8) != 0 && memcmp(peer->gid, no_prefix, 8) != 0;
-    if (local->fabric == FABRIC_ROCE || other_subnet) {
+    if (local->fabric == FABRIC_ROCE || other_subnet || traffic_class != 0) {
         path.is_global = 1;
-        path.grh.sgid_index = (uint8_t)nic->gid_index;
+        path.grh.sgid_index = (uint8_t)pair->gid_index;
         path.grh.hop_limit = HOP_LIMIT;
+        path.grh.traffic_class = (uint8_t)traffic_class;
         memcpy(path.grh.dgid.raw, peer->gid, sizeof peer->gid);
     }
     return path;
@@ -138,9 +191,11 @@ int nic_pair_connect(struct pair *pair, const struct endpoint *local, const stru
                      bool has_credits, struct nic_terms *terms)
 {
     const struct domain *domain = pair->engine->domain;
+    const struct peal_transport *transport = &((const struct nic_pair *)pair->state)->transport;
 
     terms->mtu = MIN(local->nic.mtu, peer->mtu);
-    terms->read_depth = MIN(read_depth_within(domain->device.max_qp_init_rd_atom), peer->read_depth);
+    terms->read_depth =
+        MIN(read_depth_within(transport->read_depth, domain->device.max_qp_init_rd_atom), peer->read_depth);
     terms->max_message = MIN(local->nic.max_message, peer->max_message);
 
     struct ibv_qp_attr attr = {
@@ -148,20 +203,22 @@ int nic_pair_connect(struct pair *pair, const struct endpoint *local, const stru
         .ah_attr = path_to(pair, local, peer),
         .path_mtu = (enum ibv_mtu)(__builtin_ctz(terms->mtu) - 7),
         .dest_qp_num = peer->qp_number,
-        .rq_psn = peer->psn,
+        .rq_psn = first_psn(peer, &local->nic),
         .max_dest_rd_atomic = (uint8_t)local->nic.read_depth,
-        .min_rnr_timer = RNR_TIMER_CODE,
+        .min_rnr_timer = rnr_timer_code(transport->min_rnr_timer_ns),
+        .qp_access_flags = qp_rights(domain, local->access | (has_credits ? PEAL_REMOTE_WRITE : 0U)),
 
-        .sq_psn = local->nic.psn,
+        .sq_psn = first_psn(&local->nic, peer),
         .max_rd_atomic = (uint8_t)terms->read_depth,
-        .timeout = ACK_TIMEOUT_CODE,
-        .retry_cnt = RETRIES,
+        .timeout = ack_timeout_code(transport->ack_timeout_ns),
+        .retry_cnt = (uint8_t)setting_or(transport->retry_count, 0),
         /* Without credits, retrying is the only way for an early message to wait. */
-        .rnr_retry = has_credits ? RETRIES : RNR_RETRY_FOREVER,
+        .rnr_retry =
+            (uint8_t)setting_or(transport->rnr_retry_count, has_credits ? RNR_RETRIES : RNR_RETRY_FOREVER),
     };
     const int result = modify(pair, &attr,
                               IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                                  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+                                  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | IBV_QP_ACCESS_FLAGS,
                               "reach the peer's address (is there a route between the two GIDs?)");
     if (result < 0)
         return result;

@@ -6,11 +6,13 @@
 
 #include "verbs/endpoint.h"
 #include "verbs/provider.h"
+#include "verbs/transport.h"
 
 /* The start of both providers' engines. */
 struct nic_engine {
     struct engine engine;
     struct ibv_cq *cq;
+    struct ibv_cq_ex *extended;      /* the same queue, if it was made that way */
     struct ibv_comp_channel *events; /* NULL if the poller spins */
     struct alarm alarm;
     uint32_t events_taken;
@@ -20,17 +22,18 @@ struct nic_engine {
 /* The start of both providers' pair states. */
 struct nic_pair {
     struct ibv_qp *qp;
-    uint32_t gid_index;
+    struct peal_transport transport;
 };
 
-/* All but the completion queue, which the provider makes next. Either way, nic_engine_close() may follow. */
+/* Makes the completion queue. Either way, nic_engine_close() may follow. */
 int nic_engine_open(struct nic_engine *nic, const struct engine_setup *setup);
 void nic_engine_close(struct nic_engine *nic);
 
-struct ibv_qp_cap nic_capacities(const struct domain *domain, const struct pair_setup *setup);
+struct ibv_qp_cap nic_capacities(const struct pair *pair, const struct pair_setup *setup);
 
-/* Makes a new queue pair able to take receives, and fills in its endpoint. See gid_choose() for `route`. */
-int nic_pair_prepare(struct pair *pair, const struct in6_addr *route, struct endpoint *local);
+/* Makes a new queue pair able to take receives, and fills in its endpoint. See gid_select() for `route`. */
+int nic_pair_prepare(struct pair *pair, const struct peal_transport *transport, const struct in6_addr *route,
+                     struct endpoint *local);
 
 /* What both ends can do. */
 struct nic_terms {
@@ -39,12 +42,21 @@ struct nic_terms {
     uint32_t max_message;
 };
 
+/* Refuses a peer that this end cannot talk to, and leaves the queue pair as it was. */
+int nic_check_peer(const struct endpoint *local, const struct nic_endpoint *peer);
+
 /* Makes it ready to receive and to send. A peer that is not peal sends no credits. */
 int nic_pair_connect(struct pair *pair, const struct endpoint *local, const struct nic_endpoint *peer,
                      bool has_credits, struct nic_terms *terms);
 
 void nic_pair_halt(struct pair *pair);
 void nic_pair_destroy(struct pair *pair);
+
+INLINE void event_stamp(struct event *event, const struct domain *domain, uint64_t ticks)
+{
+    event->flags |= EVENT_STAMPED;
+    event->timestamp_ns = domain_ticks_to_ns(domain, ticks);
+}
 
 int16_t nic_status(enum ibv_wc_status status);
 

@@ -10,6 +10,7 @@
 
 enum {
     HUGE_PAGE_BYTES = 2 << 20,
+    MADVISE_COLLAPSE = 25, /* newer than the C library's headers */
 };
 
 size_t page_bytes(void)
@@ -51,13 +52,36 @@ void *pages_alloc(size_t length, const char *purpose)
     return touch(pages_reserve(length, purpose), length);
 }
 
-void *pages_alloc_for_user(size_t length)
+/* Transparent huge pages need an aligned range, which mmap() does not promise: map more, and trim. */
+static void *map_aligned(size_t length)
 {
-    void *address = map_private(length, 0, "a region");
+    uint8_t *loose = map_private(length + HUGE_PAGE_BYTES, 0, "a region");
 
-    if (address && length >= HUGE_PAGE_BYTES)
-        (void)madvise(address, length, MADV_HUGEPAGE);
-    return touch(address, length);
+    if (!loose)
+        return NULL;
+
+    const size_t lead = round_up((uintptr_t)loose, HUGE_PAGE_BYTES) - (uintptr_t)loose;
+    if (lead > 0)
+        munmap(loose, lead);
+    munmap(loose + lead + length, HUGE_PAGE_BYTES - lead);
+    (void)madvise(loose + lead, length, MADV_HUGEPAGE);
+    return loose + lead;
+}
+
+void *pages_alloc_for_user(size_t length, bool prefault, size_t *mapped_bytes)
+{
+    const int reserved_pages =
+        MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | __builtin_ctz(HUGE_PAGE_BYTES) << MAP_HUGE_SHIFT;
+    const bool is_large = length >= HUGE_PAGE_BYTES;
+
+    *mapped_bytes = round_up(length, is_large ? HUGE_PAGE_BYTES : page_bytes());
+
+    void *address = is_large && prefault
+                        ? mmap(NULL, *mapped_bytes, PROT_READ | PROT_WRITE, reserved_pages, -1, 0)
+                        : MAP_FAILED;
+    if (address == MAP_FAILED)
+        address = is_large ? map_aligned(*mapped_bytes) : map_private(*mapped_bytes, 0, "a region");
+    return prefault ? touch(address, length) : address;
 }
 
 void pages_free(void *address, size_t length)
@@ -92,6 +116,9 @@ static int map_memfd(int fd, size_t length, bool writable, void **address)
         munmap(mapping, length);
         return refuse(ENOMEM, "there is no memory for %zu shared bytes", length);
     }
+    /* Shared memory gets huge pages only if asked afterwards, and only from Linux 6.1. */
+    if (length >= HUGE_PAGE_BYTES && writable)
+        (void)madvise(mapping, length, MADVISE_COLLAPSE);
     *address = mapping;
     return 0;
 }

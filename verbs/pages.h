@@ -13,8 +13,8 @@ size_t page_bytes(void);
 void *pages_reserve(size_t length, const char *purpose);
 /* The same, pre-faulted. */
 void *pages_alloc(size_t length, const char *purpose);
-/* Zeroed and pre-faulted memory for the application, in huge pages where it can be. */
-void *pages_alloc_for_user(size_t length);
+/* Zeroed memory for the application, in huge pages where it can be, which may round the mapping up. */
+void *pages_alloc_for_user(size_t length, bool prefault, size_t *mapped_bytes);
 /* For all of the mappings here. `address` may be NULL. */
 void pages_free(void *address, size_t length);
 

@@ -7,6 +7,7 @@
 #ifndef PEAL_VERBS_PROVIDER_H
 #define PEAL_VERBS_PROVIDER_H
 
+#include "verbs/masked.h"
 #include "verbs/region.h"
 
 /* All but the last are those of enum peal_kind. */
@@ -27,6 +28,7 @@ enum work_flags {
     WORK_FENCE = 1 << 1,
     WORK_IMMEDIATE = 1 << 2,
     WORK_AWAITS_ACK = 1 << 3, /* set by shm */
+    WORK_SPREAD = 1 << 4,     /* over extents: providers get it only in pieces */
 };
 
 /* Local bytes; never none. */
@@ -37,15 +39,17 @@ struct segment {
     uint32_t region; /* the slot that is held for it */
 };
 
-/* A peer's memory, as one channel reaches it. */
+/* One extent of a peer's region, as one channel reaches it. A region's windows are an array. */
 struct window {
     uint64_t address;
     uint64_t key;
+    uint64_t length;
+    bool is_last;
     uint8_t *mapping;              /* shm: where it is mapped here, or NULL if the peer serves it */
     const _Atomic uint32_t *ended; /* with a mapping: set once the peer has deregistered it */
 };
 
-/* One work request. An atomic has one segment of 8 bytes, for its result. */
+/* One work request. An atomic has one segment, for its result; a masked one's operands follow that. */
 struct work {
     uint8_t kind;
     uint8_t flags;
@@ -61,7 +65,17 @@ struct work {
 
 INLINE bool work_is_atomic(uint32_t kind)
 {
-    return kind == WORK_FETCH_ADD || kind == WORK_COMPARE_SWAP;
+    return kind >= WORK_FETCH_ADD && kind <= WORK_MASKED_COMPARE_SWAP;
+}
+
+INLINE bool work_is_masked(uint32_t kind)
+{
+    return kind == WORK_MASKED_FETCH_ADD || kind == WORK_MASKED_COMPARE_SWAP;
+}
+
+INLINE const struct masked_operands *work_operands(const struct work *work)
+{
+    return (const void *)(work->segments->address + MASKED_OPERANDS_OFFSET);
 }
 
 /* retired <= posted <= queued, modulo 2^32. The provider advances `posted`, and the channel the others. */
@@ -95,6 +109,8 @@ struct pair {
     uint32_t finished_early; /* sends before this counter need no event; it is stale unless POSTED_DONE */
     int fault;               /* with POSTED_FAULT */
 
+    uint32_t max_inline;
+    uint32_t gid_index;
     bool blueflame;
 };
 
@@ -114,6 +130,7 @@ enum event_kind {
 enum event_flags {
     EVENT_IMMEDIATE = 1 << 0,
     EVENT_WRITTEN = 1 << 1,
+    EVENT_STAMPED = 1 << 4,
 };
 
 struct event {
@@ -124,6 +141,7 @@ struct event {
     int16_t status; /* -ECANCELED if it was flushed */
     uint8_t kind;
     uint8_t flags;
+    uint64_t timestamp_ns;
 };
 
 enum {
@@ -157,17 +175,22 @@ struct engine_setup {
     uint32_t max_channels;
     int epoll_fd; /* -1 if the poller spins */
     const struct region_holds *holds;
+    struct wide_locks *wide_locks;
 };
 
 struct pair_setup {
     uint32_t send_depth;
     uint32_t receive_depth;
+    uint32_t send_segments;
     uint32_t receive_segments;
+    uint32_t access; /* the rights that the peer may use */
+    bool signal_all;
 };
 
 struct provider {
     enum peal_provider kind;
-    bool flushes; /* after pair_halt(), what was posted is reported as cancelled */
+    bool flushes;                 /* after pair_halt(), what was posted is reported as cancelled */
+    bool wide_results_big_endian; /* word by word, for masked atomics of more than one */
 
     /* On the poller. Posting goes as far as it can, and returns bits of enum posted. */
     uint32_t (*post_sends)(struct pair *pair);
@@ -176,7 +199,8 @@ struct provider {
     int (*poll)(struct engine *engine, struct event events[EVENTS_MAX]);
     /* Asks for an alarm at the next event. The caller polls once more before it sleeps. */
     void (*arm)(struct engine *engine);
-    /* These three may be NULL. */
+    /* These four may be NULL. */
+    void (*start)(struct pair *pair); /* the handshake is done */
     void (*disarm)(struct engine *engine);
     void (*stop)(struct pair *pair, int cause); /* nothing more will be posted */
     void (*forget)(struct pair *pair);          /* it is destroyed, and its engine is drained */

@@ -2,23 +2,19 @@
 #ifndef PEAL_VERBS_REGION_H
 #define PEAL_VERBS_REGION_H
 
-#include "verbs/domain.h"
+#include "verbs/registration.h"
 #include "verbs/table.h"
 
 enum {
-    REMOTE_RIGHTS = PEAL_REMOTE_READ | PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC,
+    EXTENTS_MAX = 64,
 };
 
-/* One range of memory, registered in every domain of a runtime. */
-struct registration {
-    uint32_t keys[DOMAINS_MAX]; /* local keys; 0 for shm */
-    struct ibv_mr *mrs[DOMAINS_MAX];
+/* One contiguous piece of a region. */
+struct extent {
+    uint64_t start; /* within the region */
+    struct range range;
+    struct registration registration;
 };
-
-/* `flags` come from enum peal_region_flags. On failure nothing stays registered. */
-int registration_open(struct registration *registration, const struct domains *domains, void *address,
-                      size_t length, uint32_t flags);
-void registration_close(struct registration *registration);
 
 enum region_stage {
     REGION_IN_USE,  /* or free */
@@ -35,19 +31,42 @@ struct region_ending {
     int64_t since_ns;
 };
 
-/* Written by the thread that registers it, and constant while it is live. */
+/* A region, or a grant. Written by the thread that registers it, and constant while it is live. */
 struct region {
+    /* For submitters, under whom the slot may be reused. */
     struct slot slot;
     _Atomic uint64_t length;
     _Atomic uint32_t flags;
-    /* What a shm peer presents: random bits above the slot's index. 0 while peers may do nothing. */
-    _Atomic uint64_t shm_key;
-    uint8_t *address;
-    struct registration registration;
+    _Atomic uint32_t usable_in; /* a bit for each domain; none for a grant, which is only for peers */
+    _Atomic uint32_t extent_count;
+    /* Where each of several extents ends. The array stays with the slot, so that reading it is always safe.
+     */
+    _Atomic(_Atomic uint64_t *) ends;
 
-    size_t mapped_bytes; /* if peal allocated it */
-    int memfd;           /* if it is shared, else -1 */
+    /* What a shm peer presents: random bits above the slot's index. 0 while such peers may do nothing. */
+    _Atomic uint64_t shm_key;
+    struct extent *extents;
+    struct extent only;
+    uint32_t domains;
+
+    void *mapping; /* if peal allocated it */
+    size_t mapped_bytes;
+    int memfd; /* if it is shared, else -1 */
+
+    /* Under the runtime's lock. */
     struct region_ending ending;
+    struct region *parent; /* of a grant */
+    uint32_t grant_count;  /* and prefetches: it cannot begin to end while there are any */
+};
+
+struct region_plan {
+    uint32_t flags;
+    uint32_t nics; /* a bit for each domain but shm */
+    const struct range *ranges;
+    uint32_t range_count;
+    bool allocates; /* as much as its one range is long */
+    bool is_grant;
+    bool not_for_shm;
 };
 
 /*
@@ -56,12 +75,30 @@ struct region {
  */
 size_t region_trailer_offset(uint64_t length);
 
-/* With a NULL `address` it allocates. The caller publishes the slot. */
-int region_open(struct region *region, const struct domains *domains, void *address, size_t length,
-                uint32_t flags);
+struct range region_dmabuf_range(int fd, uint64_t offset, uint64_t length);
+
+/* The caller publishes the slot. On failure nothing is left to close. */
+int region_open(struct region *region, const struct domains *domains, struct region_plan plan);
+/* Lists the memory behind some bytes of a region, and returns the number of ranges. */
+uint32_t region_cut(const struct region *region, uint64_t offset, uint64_t length,
+                    struct range ranges[EXTENTS_MAX]);
+struct region_plan region_grant_plan(const struct region *region, uint32_t rights, const struct range *ranges,
+                                     uint32_t range_count);
+int region_prefetch(const struct region *region, const struct domains *domains, uint64_t offset,
+                    uint64_t length);
 /* No new hold succeeds on a poller that has seen this. */
 void region_retire(struct region *region);
 void region_close(struct region *region);
+
+/* The extent that holds a byte; the last, for the region's end. */
+INLINE const struct extent *region_extent_at(const struct region *region, uint64_t offset)
+{
+    const struct extent *extent = &region->extents[load_relaxed(&region->extent_count) - 1];
+
+    while (offset < extent->start)
+        extent--;
+    return extent;
+}
 
 /* One poller's count of the operations that use each region. Only that poller writes it. */
 struct region_holds {
@@ -80,6 +117,12 @@ INLINE void region_drop(const struct region_holds *holds, uint32_t index)
     store_release(&holds->counts[index], load_relaxed(&holds->counts[index]) - 1);
 }
 
+/* One more hold on a region that is held already. */
+INLINE void region_hold_again(const struct region_holds *holds, uint32_t index)
+{
+    store_relaxed(&holds->counts[index], load_relaxed(&holds->counts[index]) + 1);
+}
+
 /*
  * HOLD: count first, check second. A deregistering thread clears the word, has this poller answer a note or
  * interrupts it with membarrier(), and then reads the count. Either it sees the hold, or we see no word. That
@@ -94,7 +137,7 @@ INLINE const struct region *region_hold_if(const struct region_holds *holds, uin
         return NULL;
 
     const struct region *region = region_at(holds->regions, word);
-    store_relaxed(&holds->counts[index], load_relaxed(&holds->counts[index]) + 1);
+    region_hold_again(holds, index);
     atomic_signal_fence(memory_order_seq_cst);
     if (likely(load_acquire((const _Atomic uint64_t *)(const void *)((const char *)region + word_offset)) ==
                word))

@@ -53,6 +53,8 @@ int wire_finish_into(struct wire *wire, void *buffer, size_t capacity)
 {
     const size_t length = wire_finish_encoding(wire);
 
+    if (!buffer && capacity == 0)
+        return (int)length;
     if (length > capacity)
         return refuse(ENOSPC, "the %s takes %zu bytes, and the buffer has %zu", type_name(wire->type), length,
                       capacity);

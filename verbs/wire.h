@@ -13,7 +13,7 @@
 enum {
     WIRE_VERSION = 1,
     WIRE_HEADER_BYTES = 8,
-    WIRE_MAX_BYTES = 1024,
+    WIRE_MAX_BYTES = 8192, /* a descriptor with every extent in every domain */
 };
 
 enum wire_type {
@@ -42,7 +42,7 @@ struct wire {
 void wire_start_encoding(struct wire *wire, enum wire_type type);
 /* Seals the frame in `bytes`, and returns its length. */
 size_t wire_finish_encoding(struct wire *wire);
-/* Seals it and copies it out. Returns its length, or -ENOSPC. */
+/* Seals it and copies it out. Returns its length, also for no buffer of no capacity; or -ENOSPC. */
 int wire_finish_into(struct wire *wire, void *buffer, size_t capacity);
 
 /* Each returns 0, or -EBADMSG or -EPROTONOSUPPORT with the message set. */

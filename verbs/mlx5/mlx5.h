@@ -27,6 +27,7 @@ struct mlx5_pair {
     uint32_t next_block; /* counted from the start, as the NIC does */
     uint32_t qp_word;    /* the queue-pair number, placed for a control segment */
     uint32_t max_inline;
+    uint64_t flags_word;      /* what every request's flags start from, likewise placed */
     uint32_t blueflame_bytes; /* the longest request to copy to the register; 0 for none */
     uint32_t half_bytes;
     uint8_t *doorbell;

@@ -94,8 +94,12 @@ int mlx5_poll(struct engine *base, struct event events[EVENTS_MAX])
     struct event *event = events;
     do {
         const struct mlx5_pair *mlx5 = pair_of(engine, cqe);
-        if (likely(mlx5))
-            *event++ = event_of(mlx5, cqe, opcode);
+        if (unlikely(!mlx5))
+            continue;
+        *event = event_of(mlx5, cqe, opcode);
+        if (unlikely(engine->nic.extended) && base->domain->ns_per_tick && event->status == 0)
+            event_stamp(event, base->domain, be64toh(cqe->timestamp));
+        event++;
     } while (++consumer != limit && (cqe = cqe_at(engine, consumer, &opcode)));
 
     engine->consumer = consumer;
@@ -116,6 +120,8 @@ void mlx5_arm(struct engine *base)
     engine->nic.armed = true;
     store_release(&engine->records[ARM_RECORD], htobe32(command));
     barrier_around_register();
-    *(volatile uint64_t *)(void *)engine->arm_register = htobe64((uint64_t)command << 32 | engine->cq_number);
+    /* Every poller on the device shares this register, so the store must be one. */
+    store_relaxed((volatile _Atomic uint64_t *)(void *)engine->arm_register,
+                  htobe64((uint64_t)command << 32 | engine->cq_number));
     barrier_around_register();
 }

@@ -45,12 +45,15 @@ INLINE void put_control(const struct mlx5_pair *mlx5, uint8_t *unit, uint32_t bl
                         uint32_t units, uint64_t flags_and_immediate)
 {
     put_unit(unit, (uint64_t)((block & 0xffff) << 8 | opcode) << 32 | mlx5->qp_word | units,
-             flags_and_immediate);
+             mlx5->flags_word | flags_and_immediate);
 }
 
+/* A masked atomic's size is in the modifier, at the top of the same word. */
 static uint32_t opcode_of(const struct work *work)
 {
     const bool immediate = work->flags & WORK_IMMEDIATE;
+    const uint32_t modifier =
+        work_is_masked(work->kind) ? (8U | (uint32_t)(__builtin_ctzll(work->length) - 2)) << 24 : 0;
 
     switch (work->kind) {
     case WORK_SEND:
@@ -61,9 +64,32 @@ static uint32_t opcode_of(const struct work *work)
         return MLX5_OPCODE_RDMA_READ;
     case WORK_FETCH_ADD:
         return MLX5_OPCODE_ATOMIC_FA;
-    default:
+    case WORK_COMPARE_SWAP:
         return MLX5_OPCODE_ATOMIC_CS;
+    case WORK_MASKED_FETCH_ADD:
+        return modifier | MLX5_OPCODE_ATOMIC_MASKED_FA;
+    default:
+        return modifier | MLX5_OPCODE_ATOMIC_MASKED_CS;
     }
+}
+
+/* Each operand is whole before the next starts, a big-endian word at a time. Returns their size in units. */
+static uint32_t put_masked_operands(const struct mlx5_pair *mlx5, const struct work *work, uint32_t start)
+{
+    const struct masked_operands *operands = work_operands(work);
+    const bool add = work->kind == WORK_MASKED_FETCH_ADD;
+    const uint64_t *const in_order[] = {operands->operand, add ? operands->mask : operands->expected,
+                                        operands->mask, operands->compare_mask};
+    uint32_t bytes = 0;
+
+    for (uint32_t i = 0; i < (add ? 2 : 4); i++) {
+        for (uint32_t word = 0; word < work->length / sizeof(uint64_t); word++) {
+            const uint64_t encoded = htobe64(in_order[i][word]);
+            memcpy(mlx5->send_ring + ((start + bytes) & mlx5->send_mask), &encoded, sizeof encoded);
+            bytes += sizeof encoded;
+        }
+    }
+    return bytes / UNIT_BYTES;
 }
 
 /* Writes any request, wrapping at the ring's end. Returns its size in units. */
@@ -76,7 +102,9 @@ static OUT_OF_LINE uint32_t put_request(const struct mlx5_pair *mlx5, const stru
     /* The first three units lie in the first block. */
     if (work->kind != WORK_SEND)
         put_remote_address(request + UNIT_BYTES * units++, work);
-    if (work_is_atomic(work->kind))
+    if (work_is_masked(work->kind))
+        units += put_masked_operands(mlx5, work, start + UNIT_BYTES * units);
+    else if (work_is_atomic(work->kind))
         put_unit(request + UNIT_BYTES * units++, work->operand,
                  work->kind == WORK_COMPARE_SWAP ? work->expected : 0);
 

@@ -62,9 +62,6 @@ static int take_over_cq(struct mlx5_engine *engine, const struct engine_setup *s
 {
     struct mlx5dv_cq layout = {0};
 
-    engine->nic.cq = ibv_create_cq(setup->domain->context, (int)setup->capacity, NULL, engine->nic.events, 0);
-    if (!engine->nic.cq)
-        return domain_refuse(setup->domain, "a completion queue");
     errno = mlx5dv_init_obj(&(struct mlx5dv_obj){.cq = {engine->nic.cq, &layout}}, MLX5DV_OBJ_CQ);
     if (errno)
         return domain_refuse(setup->domain, "a completion queue for direct use");
@@ -119,13 +116,14 @@ static _Atomic(struct mlx5_pair *) *directory_entry(struct mlx5_engine *engine, 
 }
 
 /* With scatter-to-CQE, small messages would land in the CQE and leave their buffers untouched. */
-static struct ibv_qp *create_qp(struct mlx5_engine *engine, const struct pair_setup *setup)
+static struct ibv_qp *create_qp(struct mlx5_engine *engine, const struct pair *pair,
+                                const struct pair_setup *setup)
 {
     const struct domain *domain = engine->nic.engine.domain;
     struct ibv_qp_init_attr_ex attr = {
         .send_cq = engine->nic.cq,
         .recv_cq = engine->nic.cq,
-        .cap = nic_capacities(domain, setup),
+        .cap = nic_capacities(pair, setup),
         .qp_type = IBV_QPT_RC,
         .comp_mask = IBV_QP_INIT_ATTR_PD,
         .pd = engine->shared->parent ? engine->shared->parent : domain->pd,
@@ -140,14 +138,15 @@ static struct ibv_qp *create_qp(struct mlx5_engine *engine, const struct pair_se
  * A destroyed queue pair's number stays filed until the poller has drained its CQEs, which nothing else
  * tells from a successor's. If the device reuses it sooner, hold on to that queue pair and make another.
  */
-static struct ibv_qp *create_qp_with_free_number(struct mlx5_engine *engine, const struct pair_setup *setup)
+static struct ibv_qp *create_qp_with_free_number(struct mlx5_engine *engine, const struct pair *pair,
+                                                 const struct pair_setup *setup)
 {
     struct ibv_qp *held[NUMBER_ATTEMPTS];
     struct ibv_qp *chosen = NULL;
     size_t count = 0;
 
     while (!chosen && count < NUMBER_ATTEMPTS) {
-        struct ibv_qp *qp = create_qp(engine, setup);
+        struct ibv_qp *qp = create_qp(engine, pair, setup);
         if (!qp)
             break;
         const _Atomic(struct mlx5_pair *) *entry = directory_entry(engine, qp->qp_num);
@@ -163,10 +162,14 @@ static struct ibv_qp *create_qp_with_free_number(struct mlx5_engine *engine, con
     return chosen;
 }
 
-static bool rings_suffice(const struct mlx5dv_qp *layout, const struct domain *domain,
+static bool rings_suffice(const struct mlx5dv_qp *layout, const struct pair *pair,
                           const struct pair_setup *setup)
 {
-    const size_t body = MAX(domain->max_segments * UNIT_BYTES, domain->max_inline + sizeof(uint32_t));
+    const size_t atomic =
+        UNIT_BYTES +
+        (pair->engine->domain->can.masked_atomic_sizes ? sizeof(struct masked_operands) : UNIT_BYTES);
+    const size_t body =
+        MAX(MAX(setup->send_segments * UNIT_BYTES, pair->max_inline + sizeof(uint32_t)), atomic);
     const size_t largest = round_up((size_t)2 * UNIT_BYTES + body, BLOCK_BYTES);
 
     return layout->sq.stride == BLOCK_BYTES &&
@@ -184,7 +187,7 @@ static int take_over_qp(struct pair *pair, struct ibv_qp *qp, const struct pair_
     errno = mlx5dv_init_obj(&(struct mlx5dv_obj){.qp = {qp, &layout}}, MLX5DV_OBJ_QP);
     if (errno)
         return domain_refuse(domain, "a queue pair for direct use");
-    if (!rings_suffice(&layout, domain, setup))
+    if (!rings_suffice(&layout, pair, setup))
         return refuse(EOPNOTSUPP, "libmlx5 made smaller rings than the mlx5 provider needs; use verbs");
 
     struct mlx5_pair *mlx5 = calloc(1, sizeof *mlx5 + layout.sq.wqe_cnt * sizeof mlx5->counters[0]);
@@ -197,7 +200,8 @@ static int take_over_qp(struct pair *pair, struct ibv_qp *qp, const struct pair_
         .send_ring = layout.sq.buf,
         .send_mask = layout.sq.wqe_cnt * BLOCK_BYTES - 1,
         .qp_word = qp->qp_num << 8,
-        .max_inline = domain->max_inline,
+        .max_inline = pair->max_inline,
+        .flags_word = (uint64_t)(setup->signal_all ? MLX5_WQE_CTRL_CQ_UPDATE : 0) << 32,
         .blueflame_bytes = domain->blueflame_allowed && !blueflame_shut_up() ? half_bytes : 0,
         .half_bytes = half_bytes,
         .doorbell = layout.bf.reg,
@@ -220,7 +224,7 @@ static int take_over_qp(struct pair *pair, struct ibv_qp *qp, const struct pair_
 static int pair_open(struct pair *pair, const struct pair_setup *setup)
 {
     struct ibv_qp *qp =
-        create_qp_with_free_number(container_of(pair->engine, struct mlx5_engine, nic.engine), setup);
+        create_qp_with_free_number(container_of(pair->engine, struct mlx5_engine, nic.engine), pair, setup);
     const int result =
         qp ? take_over_qp(pair, qp, setup) : domain_refuse(pair->engine->domain, "a queue pair");
 
@@ -241,6 +245,7 @@ static void forget(struct pair *pair)
 const struct provider mlx5_provider = {
     .kind = PEAL_PROVIDER_MLX5,
     .flushes = true,
+    .wide_results_big_endian = true,
     .post_sends = mlx5_post_sends,
     .post_receives = mlx5_post_receives,
     .poll = mlx5_poll,

@@ -25,11 +25,15 @@ enum record_type {
     RECORD_READ,
     RECORD_FETCH_ADD,
     RECORD_COMPARE_SWAP,
+    RECORD_MASKED_FETCH_ADD, /* `size` is the target's, and the payload is a struct masked_operands */
+    RECORD_MASKED_COMPARE_SWAP,
     RECORD_CREDIT,
     /* Answers. `count` is the number of requests with RECORD_WANTS_ACK that the sender has finished. */
     RECORD_ACK,
     RECORD_DATA,  /* for the next such request, which the last chunk finishes */
     RECORD_CLOSE, /* `immediate` is an enum close_reason */
+    /* A channel has started, and `immediate` is its address: if ours has ended, or ever does, say so. */
+    RECORD_HELLO,
 };
 
 enum record_flags {

@@ -25,14 +25,6 @@ int shm_link_make_outbound(struct shm_link *link)
     return memfd;
 }
 
-void shm_link_dialed(struct shm_link *link, int socket_fd, bool peer_may_sleep)
-{
-    link->dialed_fd = socket_fd;
-    link->peer_may_sleep = peer_may_sleep;
-    /* DIALED: pairs with return_room() in poll.c. */
-    atomic_store(&link->dialed, true);
-}
-
 static void discard_signals(struct alarm *alarm)
 {
     uint8_t signal;
@@ -85,7 +77,11 @@ void shm_link_close(struct shm_link *link)
 
 void shm_link_attach(struct engine *engine, struct shm_link *link)
 {
-    list_append(&shm_engine_of(engine)->links, &link->node);
+    struct shm_engine *shm = shm_engine_of(engine);
+
+    list_append(&shm->links, &link->node);
+    link->number = ++shm->links_attached;
+    shm->owes_farewells |= link->farewell_count > 0;
     engine->drain_polls += SHM_POLLS_PER_LINK;
 }
 
@@ -103,7 +99,7 @@ void shm_link_detach(struct engine *engine, struct shm_link *link)
 void shm_link_break(struct shm_link *link)
 {
     store_relaxed(&link->broken, true);
-    if (load_acquire(&link->dialed) && link->dialed_fd >= 0)
+    if (link->dialed_fd >= 0)
         shutdown(link->dialed_fd, SHUT_RDWR);
     if (!list_is_empty(&link->node) && link->alarm.fd >= 0)
         shutdown(link->alarm.fd, SHUT_RDWR);

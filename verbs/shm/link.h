@@ -2,7 +2,7 @@
  * A link joins two pollers, and carries all the channels between them.
  *
  * Each side makes the area that it writes, and hands it over on a socket that it dials, so neither waits for
- * the other and the two halves may arrive in either order. Afterwards a socket carries only wake-ups, and
+ * the other. A side that is dialed first dials back. Afterwards a socket carries only wake-ups, and
  * its end says that the peer is gone. A poller's link to itself is one area and no socket.
  */
 #ifndef PEAL_VERBS_SHM_LINK_H
@@ -25,14 +25,13 @@ struct farewell {
 };
 
 struct shm_link {
-    /* The outbound half: the poller's, once `dialed` is set. */
+    /* The outbound half. It is made first, and is then the poller's. */
     struct ring_writer out;
     struct shm_area *out_area;
     uint32_t bulk_written;
     uint32_t bulk_freed; /* as last seen */
     bool peer_may_sleep;
-    int dialed_fd;
-    _Atomic bool dialed;
+    int dialed_fd; /* -1 if there is nobody to dial */
 
     /* The inbound half: the poller's, once attached. */
     struct ring_reader in;
@@ -40,6 +39,7 @@ struct shm_link {
     uint32_t bulk_read;
     uint32_t bulk_returned;
     struct list node;
+    uint64_t number;    /* among its engine's, from 1 */
     struct alarm alarm; /* on the accepted socket */
 
     _Atomic bool broken; /* the poller has given up on the peer, and has shut the sockets down to say so */
@@ -51,8 +51,6 @@ struct shm_link {
 void shm_link_init(struct shm_link *link);
 /* Makes the outbound area, and returns its memfd or a negative errno. */
 int shm_link_make_outbound(struct shm_link *link);
-/* Starts the outbound half, and owns the socket from here on. Call it before the peer gets the memfd. */
-void shm_link_dialed(struct shm_link *link, int socket_fd, bool peer_may_sleep);
 /* Makes the inbound half from a peer's memfd. On success it owns the socket. */
 int shm_link_accept(struct shm_link *link, int memfd, int socket_fd, int epoll_fd);
 /* Makes the inbound half from the outbound one. */

@@ -16,14 +16,22 @@ static RARE void end_pair(struct shm_pair *shm, struct harvest *harvest, int sta
         (struct event){.address = shm->address, .kind = EVENT_ENDED, .status = (int16_t)status};
 }
 
-INLINE struct shm_pair *pair_at(const struct shm_engine *engine, const struct shm_link *link,
-                                uint32_t address)
+INLINE struct shm_pair *pair_named(const struct shm_engine *engine, uint32_t address)
 {
     const uint32_t slot = address & SHM_ADDRESS_MASK;
     /* Pairs with PAIR in shm.c. */
     struct shm_pair *shm = likely(slot < engine->slot_count) ? load_acquire(&engine->pairs[slot]) : NULL;
 
-    if (unlikely(!shm || shm->address != address || shm->ended))
+    return likely(shm && shm->address == address) ? shm : NULL;
+}
+
+/* The pair that a record on this link may act on. */
+INLINE struct shm_pair *pair_at(const struct shm_engine *engine, const struct shm_link *link,
+                                uint32_t address)
+{
+    struct shm_pair *shm = pair_named(engine, address);
+
+    if (unlikely(!shm || shm->ended))
         return NULL;
     const struct shm_link *bound = load_relaxed(&shm->link);
     return likely(bound == link) || !bound ? shm : NULL;
@@ -111,9 +119,11 @@ static int take_answer(struct shm_pair *shm, const struct shm_record *record, co
 {
     const uint32_t settled = shm->settled;
 
-    if (record->count - shm->acks_received > shm->acks_wanted - shm->acks_received)
+    /* A peer that had forgotten the channel has no count to give. */
+    if (record->count - shm->acks_received <= shm->acks_wanted - shm->acks_received)
+        shm->acks_received = record->count;
+    else if (record->type != RECORD_CLOSE)
         return -EPROTO;
-    shm->acks_received = record->count;
     shm_settle(shm);
 
     const int status = record->type == RECORD_DATA ? take_data(shm, record, payload) : 0;
@@ -138,6 +148,18 @@ static int take_request(struct shm_engine *engine, struct shm_pair *shm, const s
     return status;
 }
 
+static void take_hello(struct shm_engine *engine, struct shm_link *link, const struct shm_record *record)
+{
+    struct shm_pair *shm = pair_named(engine, record->address);
+
+    if (!shm || shm->stopped_unknown) {
+        shm_say_farewell(engine, link, (struct farewell){record->immediate, COUNTER_ORIGIN, CLOSE_ORDERLY});
+    } else {
+        shm->caller_link = link->number;
+        shm->caller_address = record->immediate;
+    }
+}
+
 /* Takes any record, and reports at most three events. */
 static OUT_OF_LINE void take_record(struct shm_engine *engine, struct shm_link *link,
                                     const struct shm_record *shared, struct harvest *harvest)
@@ -146,7 +168,7 @@ static OUT_OF_LINE void take_record(struct shm_engine *engine, struct shm_link *
 
     memcpy(&record.type, &shared->type, sizeof record - sizeof record.mark);
     forget_source();
-    if (record.type < RECORD_SEND || record.type > RECORD_CLOSE || record.length > SHM_CHUNK_BYTES) {
+    if (record.type < RECORD_SEND || record.type > RECORD_HELLO || record.length > SHM_CHUNK_BYTES) {
         shm_link_break(link);
         return;
     }
@@ -157,6 +179,11 @@ static OUT_OF_LINE void take_record(struct shm_engine *engine, struct shm_link *
         link->bulk_read = shm_bulk_end(start, record.length);
         payload = &link->in_area->bulk[start % SHM_BULK_BYTES];
         harvest->bytes += record.length;
+    }
+
+    if (record.type == RECORD_HELLO) {
+        take_hello(engine, link, &record);
+        return;
     }
 
     struct shm_pair *shm = pair_at(engine, link, record.address);
@@ -188,15 +215,6 @@ INLINE bool take_short_message(const struct shm_engine *engine, const struct shm
     return true;
 }
 
-/* A peer that found a ring full may have gone to sleep on it. */
-static OUT_OF_LINE void announce_room(struct shm_link *link)
-{
-    /* Pairs with DIALED in link.c. If we have not dialed yet, our arrival will wake it. */
-    atomic_thread_fence(memory_order_seq_cst);
-    if (load_acquire(&link->dialed))
-        shm_link_wake_peer(link);
-}
-
 INLINE void return_room(struct shm_link *link)
 {
     bool returned = ring_return_room(&link->in);
@@ -207,8 +225,9 @@ INLINE void return_room(struct shm_link *link)
         store_release(&link->in_area->bulk_consumed, link->bulk_read);
         returned = true;
     }
+    /* A peer that found a ring full may have gone to sleep on it. */
     if (unlikely(returned))
-        announce_room(link);
+        shm_link_wake_peer(link);
 }
 
 /* Takes `record` and those behind it. Returns false if it stopped for want of room or time. */

@@ -3,6 +3,9 @@
 
 #include "verbs/shm/shm.h"
 
+_Static_assert(RECORD_MASKED_COMPARE_SWAP - RECORD_READ == WORK_MASKED_COMPARE_SWAP - WORK_READ,
+               "reads and atomics are in one order");
+
 /* One call's view of the channel that it posts for. */
 struct posting {
     struct pair *pair;
@@ -78,7 +81,7 @@ static struct shm_record *post_chunks(struct posting *posting, const struct work
             break;
         if (type == RECORD_WRITE) {
             record->key = work->window->key;
-            record->offset = work->offset + shm->bytes_posted;
+            record->offset = work->window->address + work->offset + shm->bytes_posted;
         }
         shm_gather(payload, work, shm->bytes_posted, length);
         shm->bytes_posted += length;
@@ -132,21 +135,24 @@ static bool post_served_write(struct posting *posting, struct work *work)
 
 static bool post_served_read(const struct posting *posting, struct work *work)
 {
-    const uint32_t type = work->kind == WORK_READ        ? RECORD_READ
-                          : work->kind == WORK_FETCH_ADD ? RECORD_FETCH_ADD
-                                                         : RECORD_COMPARE_SWAP;
+    const uint32_t type = RECORD_READ + (work->kind - (uint32_t)WORK_READ);
+    const uint32_t length = work_is_masked(work->kind) ? sizeof(struct masked_operands) : 0;
     struct shm_record *record;
+    uint8_t *payload =
+        posting->shm->reads_open < SHM_READ_DEPTH ? claim_request(posting, type, length, &record) : NULL;
 
-    if (posting->shm->reads_open == SHM_READ_DEPTH || !claim_request(posting, type, 0, &record))
+    if (!payload)
         return false;
     record->key = work->window->key;
-    record->offset = work->offset;
-    if (type == RECORD_READ) {
-        record->size = work->length;
-    } else {
+    record->offset = work->window->address + work->offset;
+    if (type == RECORD_FETCH_ADD || type == RECORD_COMPARE_SWAP) {
         record->operand = work->operand;
         record->expected = work->expected;
+    } else {
+        record->size = work->length;
     }
+    if (length > 0)
+        memcpy(payload, work_operands(work), length);
     posting->shm->reads_open++;
     want_ack(posting->shm, work, record);
     return true;
@@ -160,6 +166,13 @@ static bool post_mapped(struct posting *posting, struct work *work)
     if (unlikely(load_relaxed(work->window->ended)) && work->length > 0) {
         posting->pair->fault = -EACCES;
         return false;
+    }
+    /* Sends before it must be there for a peer that sees its effect. */
+    shm_link_publish(posting->link);
+    if (work_is_masked(work->kind)) {
+        masked_apply(NULL, target, 1, work->kind == WORK_MASKED_FETCH_ADD, work_operands(work),
+                     (uint64_t *)(void *)work->segments->address);
+        return true;
     }
     if (work_is_atomic(work->kind)) {
         const uint64_t value =
@@ -182,7 +195,9 @@ static bool post_mapped(struct posting *posting, struct work *work)
 static bool post_work(struct posting *posting, struct work *work)
 {
     const bool one_sided = work->kind != WORK_SEND && work->kind != WORK_CREDIT;
-    const bool mapped = one_sided && work->window->mapping;
+    /* A wide atomic needs a lock, and no peer may hold one of the target's. */
+    const bool mapped = one_sided && work->window->mapping &&
+                        !(work_is_masked(work->kind) && work->length > sizeof(uint64_t));
     struct shm_record *record;
 
     /* A copy of our own would overtake whatever the peer has yet to serve. */

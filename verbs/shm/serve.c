@@ -7,16 +7,18 @@
 #include "verbs/shm/shm.h"
 
 /* Returns the bytes with their region held, or NULL if the peer may not do this. */
-static uint8_t *reach(const struct shm_engine *engine, uint64_t key, uint64_t offset, uint64_t length,
-                      uint32_t rights)
+static uint8_t *reach(const struct shm_engine *engine, const struct shm_pair *shm, uint64_t key,
+                      uint64_t offset, uint64_t length, uint32_t rights)
 {
     const struct region *region = region_hold_for_peer(engine->holds, key);
 
     if (!region)
         return NULL;
-    if ((load_relaxed(&region->flags) & rights) == rights &&
-        range_fits(offset, length, load_relaxed(&region->length)))
-        return region->address + offset;
+
+    const struct extent *extent = region_extent_at(region, offset);
+    if ((load_relaxed(&region->flags) & (shm->access | PEAL_CPU_ATOMICS) & rights) == rights &&
+        range_fits(offset - extent->start, length, extent->range.length))
+        return (uint8_t *)(extent->range.address + (offset - extent->start));
     region_drop(engine->holds, id_index(key));
     return NULL;
 }
@@ -33,7 +35,7 @@ static int serve_write(const struct shm_engine *engine, struct shm_pair *shm, co
     if (record->length == 0)
         return 0;
 
-    uint8_t *target = reach(engine, record->key, record->offset, record->length, PEAL_REMOTE_WRITE);
+    uint8_t *target = reach(engine, shm, record->key, record->offset, record->length, PEAL_REMOTE_WRITE);
     if (!target)
         return refuse_access(shm);
     /* The application may be watching the memory itself, so each write must follow the last. */
@@ -43,27 +45,47 @@ static int serve_write(const struct shm_engine *engine, struct shm_pair *shm, co
     return 0;
 }
 
-/* A read is checked now, so that nothing behind a refused one takes effect, and copied when there is room. */
-static int serve_read(const struct shm_engine *engine, struct shm_pair *shm, const struct shm_record *record)
+static void carry_out(const struct shm_engine *engine, const struct shm_record *record,
+                      const uint8_t *payload, uint8_t *target, struct reply *reply)
 {
-    struct reply reply = {.acks_before = shm->acks_owed, .is_value = record->type != RECORD_READ};
+    struct masked_operands operands;
 
+    if (record->type == RECORD_FETCH_ADD || record->type == RECORD_COMPARE_SWAP) {
+        reply->values[0] =
+            shm_atomic(target, record->type == RECORD_FETCH_ADD, record->operand, record->expected);
+        return;
+    }
+    memcpy(&operands, payload, sizeof operands);
+    masked_apply(engine->wide_locks, target, (uint32_t)(reply->left / sizeof(uint64_t)),
+                 record->type == RECORD_MASKED_FETCH_ADD, &operands, reply->values);
+}
+
+/* A read is checked now, so that nothing behind a refused one takes effect, and copied when there is room. */
+static int serve_read(const struct shm_engine *engine, struct shm_pair *shm, const struct shm_record *record,
+                      const uint8_t *payload)
+{
+    const bool masked = record->type == RECORD_MASKED_FETCH_ADD || record->type == RECORD_MASKED_COMPARE_SWAP;
+    struct reply reply = {.acks_before = shm->acks_owed,
+                          .is_value = record->type != RECORD_READ,
+                          .key = record->key,
+                          .offset = record->offset};
+
+    reply.left = reply.is_value && !masked ? sizeof(uint64_t) : record->size;
     if (shm->reply_count == SHM_READ_DEPTH || !(record->flags & RECORD_WANTS_ACK))
         return -EPROTO;
-    reply.key = record->key;
-    reply.offset = record->offset;
-    reply.left = reply.is_value ? sizeof reply.value : record->size;
+    if (masked && (record->length != sizeof(struct masked_operands) ||
+                   (reply.left != 8 && reply.left != 16 && reply.left != 32)))
+        return -EPROTO;
     if (reply.left > 0) {
-        uint8_t *target = reach(engine, reply.key, reply.offset, reply.left,
+        uint8_t *target = reach(engine, shm, reply.key, reply.offset, reply.left,
                                 reply.is_value ? PEAL_REMOTE_ATOMIC | PEAL_CPU_ATOMICS : PEAL_REMOTE_READ);
         if (!target)
             return refuse_access(shm);
-        const bool aligned = (uintptr_t)target % sizeof reply.value == 0;
-        if (reply.is_value && aligned)
-            reply.value =
-                shm_atomic(target, record->type == RECORD_FETCH_ADD, record->operand, record->expected);
+        const bool misaligned = reply.is_value && (uintptr_t)target % reply.left != 0;
+        if (reply.is_value && !misaligned)
+            carry_out(engine, record, payload, target, &reply);
         region_drop(engine->holds, id_index(reply.key));
-        if (reply.is_value && !aligned)
+        if (misaligned)
             return refuse_access(shm);
     }
     shm->replies[(shm->first_reply + shm->reply_count++) % SHM_READ_DEPTH] = reply;
@@ -74,14 +96,27 @@ int shm_serve(struct shm_engine *engine, struct shm_pair *shm, const struct shm_
               const uint8_t *payload)
 {
     return record->type == RECORD_WRITE ? serve_write(engine, shm, record, payload)
-                                        : serve_read(engine, shm, record);
+                                        : serve_read(engine, shm, record, payload);
+}
+
+static void start_answering(struct shm_engine *engine, struct shm_pair *shm)
+{
+    if (list_is_empty(&shm->answering))
+        list_append(&engine->answering, &shm->answering);
 }
 
 void shm_owe_ack(struct shm_engine *engine, struct shm_pair *shm)
 {
     shm->acks_owed++;
-    if (list_is_empty(&shm->answering))
-        list_append(&engine->answering, &shm->answering);
+    start_answering(engine, shm);
+}
+
+void shm_start(struct pair *pair)
+{
+    struct shm_pair *shm = pair->state;
+
+    shm->owes_hello = true;
+    start_answering(shm_engine_of(pair->engine), shm);
 }
 
 static void stop_answering(struct shm_pair *shm)
@@ -108,8 +143,8 @@ static int send_chunk(const struct shm_engine *engine, struct shm_pair *shm, str
     struct reply *reply = &shm->replies[shm->first_reply % SHM_READ_DEPTH];
     const uint32_t length = (uint32_t)MIN(reply->left, SHM_CHUNK_BYTES);
     const bool from_region = !reply->is_value && length > 0;
-    const void *source = from_region ? reach(engine, reply->key, reply->offset, length, PEAL_REMOTE_READ)
-                                     : (const uint8_t *)&reply->value;
+    const void *source = from_region ? reach(engine, shm, reply->key, reply->offset, length, PEAL_REMOTE_READ)
+                                     : (const uint8_t *)reply->values;
     struct shm_record *record;
 
     if (!source)
@@ -142,6 +177,12 @@ int shm_answer(struct shm_engine *engine, struct shm_pair *shm)
     const uint32_t bulk_start = link->bulk_written;
     struct shm_record *record;
 
+    if (shm->owes_hello) {
+        if (!claim_answer(link, shm->peer_address, RECORD_HELLO, 0, 0, &record))
+            return 0;
+        record->immediate = shm->address;
+        shm->owes_hello = false;
+    }
     while (shm->reply_count > 0) {
         const int status =
             link->bulk_written - bulk_start < SHM_COPY_BUDGET ? send_chunk(engine, shm, link) : -EAGAIN;
@@ -178,6 +219,16 @@ bool shm_send_farewells(struct shm_link *link)
     return link->farewell_count > 0;
 }
 
+void shm_say_farewell(struct shm_engine *engine, struct shm_link *link, struct farewell farewell)
+{
+    if (link->farewell_count == FAREWELLS_MAX) {
+        shm_link_break(link);
+        return;
+    }
+    link->farewells[link->farewell_count++] = farewell;
+    engine->owes_farewells |= shm_send_farewells(link);
+}
+
 void shm_stop(struct pair *pair, int cause)
 {
     struct shm_engine *engine = shm_engine_of(pair->engine);
@@ -186,13 +237,12 @@ void shm_stop(struct pair *pair, int cause)
     struct shm_link *link = load_acquire(&shm->link);
 
     shm_end(shm);
+    shm->owes_hello = false;
     if (link)
         (void)shm_answer(engine, shm);
     stop_answering(shm);
-    if (!link)
-        return;
 
-    struct farewell farewell = {shm->peer_address, shm->acks_owed, shm->reason};
+    struct farewell farewell = {link ? shm->peer_address : shm->caller_address, shm->acks_owed, shm->reason};
     if (shm->reply_count > 0) {
         /* The next unfinished request is then an innocent one. */
         farewell.acks = shm->replies[shm->first_reply % SHM_READ_DEPTH].acks_before;
@@ -200,10 +250,10 @@ void shm_stop(struct pair *pair, int cause)
     }
     if (!farewell.reason)
         farewell.reason = cause == 0 ? CLOSE_ORDERLY : CLOSE_FAILED;
-    if (link->farewell_count == FAREWELLS_MAX) {
-        shm_link_break(link);
-        return;
-    }
-    link->farewells[link->farewell_count++] = farewell;
-    engine->owes_farewells |= shm_send_farewells(link);
+    for (struct list *node = engine->links.next; !link && node != &engine->links; node = node->next)
+        if (container_of(node, struct shm_link, node)->number == shm->caller_link)
+            link = container_of(node, struct shm_link, node);
+    shm->stopped_unknown = !link;
+    if (link)
+        shm_say_farewell(engine, link, farewell);
 }

@@ -26,6 +26,7 @@ static int engine_open(const struct engine_setup *setup, struct engine **opened)
     list_init(&engine->answering);
     engine->epoll_fd = setup->epoll_fd;
     engine->holds = setup->holds;
+    engine->wide_locks = setup->wide_locks;
     engine->slot_count = setup->max_channels + 1;
     *opened = &engine->engine;
     return 0;
@@ -45,7 +46,6 @@ static int pair_open(struct pair *pair, const struct pair_setup *setup)
 {
     struct shm_pair *shm = malloc(sizeof *shm);
 
-    (void)setup;
     if (!shm)
         return refuse(ENOMEM, "no memory for a channel's state");
     *shm = (struct shm_pair){
@@ -55,6 +55,7 @@ static int pair_open(struct pair *pair, const struct pair_setup *setup)
         .acks_wanted = COUNTER_ORIGIN,
         .acks_used = COUNTER_ORIGIN,
         .acks_received = COUNTER_ORIGIN,
+        .access = setup->access,
         .next_receive = COUNTER_ORIGIN,
         .acks_owed = COUNTER_ORIGIN,
         .acks_sent = COUNTER_ORIGIN,
@@ -103,6 +104,7 @@ const struct provider shm_provider = {
     .poll = shm_poll,
     .arm = arm,
     .disarm = disarm,
+    .start = shm_start,
     .stop = shm_stop,
     .forget = forget,
     .engine_open = engine_open,

@@ -23,7 +23,7 @@ enum {
 struct reply {
     uint32_t acks_before;
     bool is_value;
-    uint64_t value;
+    uint64_t values[MASKED_WORDS_MAX];
     uint64_t key;
     uint64_t offset;
     uint64_t left;
@@ -35,7 +35,13 @@ struct shm_pair {
     uint32_t address;
     uint32_t peer_address;
     bool peer_has_pool;
+    bool owes_hello;
     bool ended; /* records are ignored from here on */
+
+    /* Whom to tell if it ends before its own handshake: see RECORD_HELLO. */
+    uint64_t caller_link;
+    uint32_t caller_address;
+    bool stopped_unknown; /* it has ended, and knew of nobody to tell */
 
     /* As the initiator. */
     uint32_t settled; /* the first send that is not finished */
@@ -47,6 +53,7 @@ struct shm_pair {
     uint64_t bytes_filled; /* of the read at `settled` */
 
     /* As the target. */
+    uint32_t access;
     uint32_t next_receive;
     uint32_t acks_owed;
     uint32_t acks_sent;
@@ -62,9 +69,11 @@ struct shm_engine {
     struct engine engine;
     struct list links;
     struct list answering;
+    uint64_t links_attached;
     bool owes_farewells;
     int epoll_fd;
     const struct region_holds *holds;
+    struct wide_locks *wide_locks;
     uint32_t slot_count;
     _Atomic(struct shm_pair *) pairs[]; /* by channel slot */
 };
@@ -95,6 +104,8 @@ int shm_serve(struct shm_engine *engine, struct shm_pair *shm, const struct shm_
               const uint8_t *payload);
 int shm_answer(struct shm_engine *engine, struct shm_pair *shm);
 void shm_owe_ack(struct shm_engine *engine, struct shm_pair *shm);
+void shm_start(struct pair *pair);
+void shm_say_farewell(struct shm_engine *engine, struct shm_link *link, struct farewell farewell);
 void shm_stop(struct pair *pair, int cause);
 /* Returns whether some are still unsent. */
 bool shm_send_farewells(struct shm_link *link);

@@ -74,7 +74,7 @@ static uint32_t post_sends(struct pair *pair)
 {
     struct standard_engine *engine = container_of(pair->engine, struct standard_engine, nic.engine);
     const struct nic_pair *nic = pair->state;
-    const uint32_t max_inline = pair->engine->domain->max_inline;
+    const uint32_t max_inline = pair->max_inline;
     const uint32_t first = pair->sends.posted;
     const uint32_t end = first + MIN(pair->sends.queued - first, SENDS_PER_POST);
     struct ibv_send_wr *wr = engine->chain;
@@ -131,29 +131,60 @@ static uint32_t post_receives(struct pair *pair)
     return POSTED_SOME;
 }
 
+INLINE struct event event_of(const struct ibv_wc *cqe)
+{
+    struct event event = {.address = (uint32_t)(cqe->wr_id >> 32),
+                          .counter = (uint32_t)cqe->wr_id >> 1,
+                          .kind = cqe->wr_id & ID_RECEIVE ? EVENT_RECEIVED : EVENT_SENT};
+
+    if (unlikely(cqe->status != IBV_WC_SUCCESS)) {
+        /* This is what rxe says of a message that is too large for its receive. */
+        const bool too_large = cqe->status == IBV_WC_LOC_QP_OP_ERR && cqe->wr_id & ID_RECEIVE;
+        event.status = nic_status(too_large ? IBV_WC_LOC_LEN_ERR : cqe->status);
+    } else if (cqe->wr_id & ID_RECEIVE) {
+        event.length = cqe->byte_len;
+        if (cqe->wc_flags & IBV_WC_WITH_IMM) {
+            event.immediate = be32toh(cqe->imm_data);
+            event.flags = EVENT_IMMEDIATE | (cqe->opcode == IBV_WC_RECV_RDMA_WITH_IMM ? EVENT_WRITTEN : 0);
+        }
+    }
+    return event;
+}
+
+/* One CQE to a poll: before rdma-core 55, rxe corrupts its queue if ibv_next_poll() finds it empty. */
+static OUT_OF_LINE int poll_extended(const struct nic_engine *engine, struct event events[EVENTS_MAX])
+{
+    struct ibv_cq_ex *cq = engine->extended;
+    const struct domain *domain = engine->engine.domain;
+    int count = 0;
+
+    for (; count < EVENTS_MAX && ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}) == 0; count++) {
+        struct ibv_wc cqe = {.wr_id = cq->wr_id, .status = cq->status};
+        if (cqe.status == IBV_WC_SUCCESS && cqe.wr_id & ID_RECEIVE) {
+            cqe.opcode = ibv_wc_read_opcode(cq);
+            cqe.byte_len = ibv_wc_read_byte_len(cq);
+            cqe.wc_flags = ibv_wc_read_wc_flags(cq);
+            cqe.imm_data = cqe.wc_flags & IBV_WC_WITH_IMM ? ibv_wc_read_imm_data(cq) : 0;
+        }
+        events[count] = event_of(&cqe);
+        if (domain->ns_per_tick && cqe.status == IBV_WC_SUCCESS)
+            event_stamp(&events[count], domain, ibv_wc_read_completion_ts(cq));
+        ibv_end_poll(cq);
+    }
+    return count > 0 ? count : POLL_IDLE;
+}
+
 static int poll_cq(struct engine *base, struct event events[EVENTS_MAX])
 {
     const struct nic_engine *engine = container_of(base, struct nic_engine, engine);
     struct ibv_wc cqes[EVENTS_MAX];
-    const int count = ibv_poll_cq(engine->cq, EVENTS_MAX, cqes);
 
-    for (int i = 0; i < count; i++) {
-        const struct ibv_wc *cqe = &cqes[i];
-        struct event *event = &events[i];
-        *event = (struct event){.address = (uint32_t)(cqe->wr_id >> 32),
-                                .counter = (uint32_t)cqe->wr_id >> 1,
-                                .kind = cqe->wr_id & ID_RECEIVE ? EVENT_RECEIVED : EVENT_SENT};
-        if (unlikely(cqe->status != IBV_WC_SUCCESS)) {
-            event->status = nic_status(cqe->status);
-        } else if (cqe->wr_id & ID_RECEIVE) {
-            event->length = cqe->byte_len;
-            if (cqe->wc_flags & IBV_WC_WITH_IMM) {
-                event->immediate = be32toh(cqe->imm_data);
-                event->flags =
-                    EVENT_IMMEDIATE | (cqe->opcode == IBV_WC_RECV_RDMA_WITH_IMM ? EVENT_WRITTEN : 0);
-            }
-        }
-    }
+    if (unlikely(engine->extended))
+        return poll_extended(engine, events);
+
+    const int count = ibv_poll_cq(engine->cq, EVENTS_MAX, cqes);
+    for (int i = 0; i < count; i++)
+        events[i] = event_of(&cqes[i]);
     return count > 0 ? count : POLL_IDLE;
 }
 
@@ -182,12 +213,7 @@ static int engine_open(const struct engine_setup *setup, struct engine **opened)
     for (size_t i = 0; i < SENDS_PER_POST; i++)
         engine->chain[i].next = &engine->chain[i + 1];
 
-    int result = nic_engine_open(&engine->nic, setup);
-    if (result == 0) {
-        engine->nic.cq =
-            ibv_create_cq(setup->domain->context, (int)setup->capacity, NULL, engine->nic.events, 0);
-        result = engine->nic.cq ? 0 : domain_refuse(setup->domain, "a completion queue");
-    }
+    const int result = nic_engine_open(&engine->nic, setup);
     if (result < 0)
         engine_close(&engine->nic.engine);
     else
@@ -202,7 +228,8 @@ static int pair_open(struct pair *pair, const struct pair_setup *setup)
     struct ibv_qp_init_attr attr = {.send_cq = engine->cq,
                                     .recv_cq = engine->cq,
                                     .qp_type = IBV_QPT_RC,
-                                    .cap = nic_capacities(domain, setup)};
+                                    .cap = nic_capacities(pair, setup),
+                                    .sq_sig_all = setup->signal_all};
     struct nic_pair *nic = calloc(1, sizeof *nic);
 
     if (!nic)

@@ -1,0 +1,83 @@
+/* Checks transport settings, on the thread that opens a runtime, a listener or a channel. */
+#include "verbs/transport.h"
+
+#include "verbs/error.h"
+#include "verbs/gid.h"
+
+enum {
+    TIMER_CODES = 32,
+};
+
+int domain_query_port(const struct domain *domain, struct ibv_port_attr *port)
+{
+    errno = ibv_query_port(domain->context, domain->port, port);
+    if (errno)
+        return refuse_errno("cannot query port %u of %s", domain->port, domain_name(domain));
+    return port->state == IBV_PORT_ACTIVE
+               ? 0
+               : refuse(ENETDOWN, "port %u of %s is down", domain->port, domain_name(domain));
+}
+
+struct limit {
+    const char *key;
+    uint32_t setting;
+    uint32_t minimum;
+    uint32_t maximum;
+};
+
+static int check_limits(const struct limit *limits, size_t count, const struct domain *domain)
+{
+    for (const struct limit *limit = limits; limit < limits + count; limit++)
+        if (setting_or(limit->setting, 0) > limit->maximum)
+            return refuse(EINVAL, "%s is %u, and on %s must be from %u to %u", limit->key, limit->setting,
+                          domain_name(domain), limit->minimum, limit->maximum);
+    return 0;
+}
+
+int transport_check(const struct peal_transport *transport, const struct domain *domain)
+{
+    const struct limit everywhere[] = {
+        {"send_sge", transport->send_sge, 1, domain->can.max_segments},
+        {"receive_sge", transport->receive_sge, 1, domain->can.max_segments},
+    };
+    struct ibv_port_attr port;
+    struct gid_choice gid;
+    int result = check_limits(everywhere, ARRAY_LENGTH(everywhere), domain);
+
+    if (result < 0 || domain->index == DOMAIN_SHM || (result = domain_query_port(domain, &port)) < 0)
+        return result;
+
+    const struct limit on_nics[] = {
+        {"inline_size", transport->inline_size, 0, domain->can.max_inline},
+        {"path_mtu", transport->path_mtu, 256, port_mtu_bytes(&port)},
+        {"read_depth", transport->read_depth, 1,
+         (uint32_t)MIN(domain->device.max_qp_init_rd_atom, UINT8_MAX)},
+        {"responder_depth", transport->responder_depth, 1,
+         (uint32_t)MIN(domain->device.max_qp_rd_atom, UINT8_MAX)},
+        {"pkey_index", transport->pkey_index, 0, (uint32_t)MAX(port.pkey_tbl_len, 1) - 1},
+    };
+    result = check_limits(on_nics, ARRAY_LENGTH(on_nics), domain);
+    if (result < 0 || transport->gid_index == 0)
+        return result;
+    return gid_select(domain->context, domain->port, (int32_t)setting_or(transport->gid_index, 0), NULL,
+                      &gid);
+}
+
+/* Code n is 4.096 us times 2^n, and 0 means never. */
+uint8_t ack_timeout_code(int64_t timeout_ns)
+{
+    uint8_t code = 1;
+
+    while (code < TIMER_CODES - 1 && INT64_C(4096) << code < timeout_ns)
+        code++;
+    return code;
+}
+
+/* The steps run 10, 20, 30, 40, 60, 80, 120 us and so on from code 1. The longest is code 0. */
+uint8_t rnr_timer_code(int64_t timer_ns)
+{
+    for (uint8_t code = 1; code < TIMER_CODES; code++)
+        if ((code % 2 && code > 1 ? INT64_C(15000) : INT64_C(10000)) << code / 2 >= timer_ns)
+            return code;
+    return 0;
+}
