@@ -20,7 +20,7 @@ nic_unwanted := -fsanitize=thread% $(if $(findstring clang,$(shell $(CC) --versi
 nic-lab: $(NIC_LIBRARY) $(NIC_LOOPBACK) $(NIC_SELF_TEST)
 
 nic-test: nic-lab
-	PEAL_BUILD=$(BUILD) tests/lab/nic/run $(NIC_SELF_TEST)
+	PEAL_BUILD=$(BUILD) tests/lab/nic/run --devices=2 --ports=2 $(NIC_SELF_TEST)
 	PEAL_BUILD=$(BUILD) tests/lab/nic/test/launcher.sh
 	PEAL_BUILD=$(BUILD) tests/lab/nic/pingpong.sh
 

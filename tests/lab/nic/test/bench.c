@@ -38,7 +38,7 @@ void configure(const struct nic_settings *settings)
     cr_assert_eq(error, 0);
 }
 
-static uint64_t now_ns(void)
+uint64_t now_ns(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -73,17 +73,21 @@ void open_device(void)
 void open_end(struct end *end, struct end_options options)
 {
     open_device();
-    end->channel = ibv_create_comp_channel(context);
-    end->mr = ibv_reg_mr(pd, end->bytes, MEMORY_BYTES, FULL_ACCESS);
+    struct ibv_pd *domain = options.pd ? options.pd : pd;
+    end->channel = ibv_create_comp_channel(domain->context);
+    end->mr = ibv_reg_mr(domain, end->bytes, MEMORY_BYTES, FULL_ACCESS);
     cr_assert(end->channel && end->mr);
 
-    struct ibv_cq_init_attr_ex cq = {.cqe = options.cq_entries ? options.cq_entries : 255,
-                                     .channel = end->channel};
+    struct ibv_cq_init_attr_ex cq = {
+        .cqe = options.cq_entries ? options.cq_entries : 255,
+        .channel = end->channel,
+        .wc_flags = options.timestamps ? IBV_WC_EX_WITH_COMPLETION_TIMESTAMP : 0,
+    };
     struct mlx5dv_cq_init_attr mlx5_cq = {
         .comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE,
         .cqe_size = options.cqe_bytes ? options.cqe_bytes : 64,
     };
-    end->cq = ibv_cq_ex_to_cq(mlx5dv_create_cq(context, &cq, &mlx5_cq));
+    end->cq = ibv_cq_ex_to_cq(mlx5dv_create_cq(domain->context, &cq, &mlx5_cq));
     cr_assert(end->cq);
 
     struct ibv_qp_init_attr_ex qp = {
@@ -97,13 +101,13 @@ void open_end(struct end *end, struct end_options options)
                 .max_inline_data = 300},
         .sq_sig_all = options.signals_all,
         .comp_mask = IBV_QP_INIT_ATTR_PD,
-        .pd = options.pd ? options.pd : pd,
+        .pd = domain,
     };
     struct mlx5dv_qp_init_attr mlx5_qp = {
         .comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
         .create_flags = options.no_scatter ? MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE : 0,
     };
-    end->qp = mlx5dv_create_qp(context, &qp, &mlx5_qp);
+    end->qp = mlx5dv_create_qp(domain->context, &qp, &mlx5_qp);
     cr_assert(end->qp);
 }
 

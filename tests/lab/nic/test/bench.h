@@ -48,6 +48,7 @@ struct end_options {
     uint16_t cqe_bytes;
     bool signals_all;
     bool no_scatter;
+    bool timestamps;
 };
 
 /* From `near` to `far`. The offsets are into their memory. */
@@ -73,6 +74,7 @@ extern struct end near, far;
 void bench_begin(void);
 void bench_end(void);
 void configure(const struct nic_settings *settings);
+uint64_t now_ns(void);
 uint64_t deadline_ns(void);
 void keep_waiting(uint64_t deadline_ns, const char *what);
 

@@ -22,11 +22,18 @@ expect 0 piped cat <<<piped
 expect 2 'no setting' --no-such-thing true
 expect 2 'out of range' --mtu-bytes=1500 true
 expect 2 'out of range' --gids=40/v2/::1 true
+expect 2 'out of range' --speed-gbps=100,33 true
+expect 2 'out of range' --pci-addresses=17:00 true
+# shellcheck disable=SC2016 # the inner shell expands it
+expect 0 '/0000:b1:00.0.1$' --devices=2 --pci-addresses=0000:17:00.0,0000:b1:00.0 --numa-nodes=0,1 \
+    sh -c 'cd "$SYSFS_PATH/class/infiniband/mlx5_1/device" && pwd -P && cat numa_node'
 TMPDIR=/nonexistent expect 77 'temporary directory' true
 LEAVE_VIOLATION=1 expect 1 'Failing: 0.*overrun' \
     "$self_test" --color=never --filter 'errors/a_full_cq_overruns'
 if command -v ibv_devinfo >/dev/null; then
     ASAN_OPTIONS=detect_leaks=0 expect 0 'active_mtu:.*1024.*GID\[ 11\]:.*2001:db8::1, RoCE v2' \
         --mtu-bytes=1024 --gids=3/v1/fe80::1,11/v2/2001:db8::1 ibv_devinfo -v
+    ASAN_OPTIONS=detect_leaks=0 expect 0 'mlx5_0.*22\.1\.0005.*4123.*4X.*mlx5_1.*1X.*127\.0\.0\.2' \
+        --devices=2 --speed-gbps=100,25 --firmware=22,1,5 --vendor-part-id=4123 ibv_devinfo -v
 fi
 echo "ok: the launcher"
