@@ -24,8 +24,10 @@ static void fill_in(const struct setting *setting, void *field)
         /* As in a file, or else what is printed would read back differently. */
         if (setting_is_given(setting, field) && span_is(span_of(setting_text(field)), VALUE_AUTO))
             setting_clear(setting, field);
-    } else if (!setting_is_given(setting, field) && setting->fallback != AUTOMATIC) {
+    } else if (setting->fallback > 0 && !setting_is_given(setting, field)) {
         setting_put_number(setting, field, setting->fallback);
+    } else if (setting->fallback == 0 && setting_number(setting, field) == 0) {
+        setting_clear(setting, field);
     }
 }
 

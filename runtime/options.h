@@ -12,8 +12,8 @@ enum {
 
 /*
  * Each copies what the caller gave, which may be NULL, checks it, and fills in the defaults that are fixed. A
- * field stays 0 where its default depends on the device or the peer. An explicit zero stays PEAL_ZERO, or -1
- * in `settle_ns`.
+ * field stays 0 where its default depends on the device or the peer. An explicit zero may stay PEAL_ZERO, or
+ * -1 in `settle_ns`.
  */
 int config_read(struct peal_config *config, const struct peal_config *given);
 int queue_options_read(struct peal_queue_options *options, const struct peal_queue_options *given);

@@ -74,7 +74,8 @@ static int write_key(struct writer *head, struct span line, struct span *value)
     const char *separator = span_find(line, SEPARATORS COMMENT_MARKS);
     const struct span key = span_trim((struct span){line.begin, separator});
 
-    if (span_length(key) == 0 || span_find(line, SEPARATORS) != separator || separator == line.end)
+    if (separator == line.end || span_find(line, SEPARATORS) != separator || span_length(key) == 0 ||
+        span_length(key) > SPAN_SHOWN_BYTES)
         return refuse_line(line);
     *value = without_comment((struct span){separator + 1, line.end});
     writer_add(head, "%.*s=", SPAN_SHOWN(key));

@@ -73,7 +73,7 @@ void setting_put_number(const struct setting *setting, void *field, int64_t numb
 {
     if (setting->kind == SETTING_SWITCH)
         number = number == setting->fallback ? 0 : setting->bit;
-    else if (number == 0 && setting->fallback != 0)
+    else if (number == 0)
         number = setting->zero;
     store(setting, field, number);
 }

@@ -4,13 +4,17 @@
 
 #include "runtime/config/setting.h"
 
+enum {
+    SPAN_SHOWN_BYTES = 60,
+};
+
 struct span {
     const char *begin;
     const char *end;
 };
 
 /* The arguments of "%.*s", cut short so that the rest of a message still fits. */
-#define SPAN_SHOWN(span) (int)MIN(span_length(span), 60), (span).begin
+#define SPAN_SHOWN(span) (int)MIN(span_length(span), SPAN_SHOWN_BYTES), (span).begin
 
 static inline size_t span_length(struct span span)
 {

@@ -103,6 +103,7 @@ Test(files, a_mistake_is_named_with_its_file_and_line_and_changes_nothing)
         {"port = 2\nbad\nretry_count = 8\n", 2, "expected key = value"},
         {"port = 2\ncpus = 1,\n  2\n", 3, "expected key = value"},
         {"port = 2\nport 2 # a = b\n", 2, "expected key = value"},
+        {"port                                                            x = 3\n", 1, "expected key"},
         {"port = 2\n= 3\n", 2, "expected key = value"},
         {"[peal\nport = 2\n", 1, "expected key = value"},
         {"[peal] port = 2\n", 1, "expected key = value"},

@@ -196,10 +196,7 @@ Test(keys, a_channel_inherits_what_it_leaves_unset_and_overrides_the_rest)
         OK(channel_options_read(&options, NULL, &defaults));
         CHECK_EQ(setting_number(setting, field_of(&options, setting->channel_offset)), setting->maximum);
 
-        if (setting->minimum == 0)
-            memset(field_of(&other, setting->offset), 0xff, setting_bytes(setting));
-        else
-            OK(peal_config_set(&other, setting->key, text_of(setting, setting->minimum)));
+        OK(peal_config_set(&other, setting->key, text_of(setting, setting->minimum)));
         memcpy(field_of(&own, setting->channel_offset), field_of(&other, setting->offset),
                setting_bytes(setting));
         OK(channel_options_read(&options, &own, &defaults));
@@ -217,7 +214,7 @@ Test(keys, a_slip_in_any_name_is_answered_with_that_name)
         for (size_t i = 0; i + 1 < strlen(setting->key); i++) {
             check_context = slip;
             snprintf(slip, sizeof slip, "%s", setting->key);
-            slip[i] = 'x' + (slip[i] == 'x');
+            slip[i] = '?';
             CHECK_REFUSED(peal_config_set(&config, slip, "auto"), EINVAL, advice);
         }
     }

@@ -29,11 +29,13 @@ Test(values, every_spelling_is_printed_as_the_plain_one)
     static const struct {
         const char *key, *plain, *spellings[12];
     } cases[] = {
-        {"receive_size", "4096", {"4K", "4k", "4 KiB", "4kB", "0x1000", "0X1000", "04096", "+4096", "4096 B", "'4K'"}},
+        {"receive_size", "4096", {"4K", "4k", "4 KiB", "4kB", "0x1000", "0X1000", "04096", "+4096",
+                                  "4096 B", "'4K'"}},
         {"receive_size", "1572864", {"1.5M", "1536K", " 1.50 MiB "}},
         {"traffic_class", "27", {"0x1B", "0x1b", "027"}},
         {"retry_count", "0", {"0", "00", "0x0", "-0"}},
-        {"spin", "1.5s", {"1.5 s", "1500ms", "1500 MS", "1500000us", "1500000000ns", "1.5 seconds", ".025min"}},
+        {"spin", "1.5s", {"1.5 s", "1500ms", "1500 MS", "1500000us", "1500000000ns", "1.5 seconds",
+                          ".025min"}},
         {"spin", "10us", {"10 usec", "10\xc2\xb5s", "10\xc2\xa0\xce\xbcs", "0.01ms", "\"10 us\""}},
         {"spin", "9223372036.854775807s", {"9223372036854775807ns"}},
         {"ack_timeout", "67.108864ms", {"auto", "67108864ns"}},
