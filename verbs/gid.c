@@ -157,13 +157,3 @@ int gid_select(struct ibv_context *context, uint8_t port, int32_t forced_index, 
     free(table.entries);
     return result;
 }
-
-int gid_choose(const struct domain *domain, const struct in6_addr *route, struct ibv_gid_entry *choice)
-{
-    struct gid_choice chosen;
-    const int result = gid_select(domain->context, domain->port, GID_INDEX_ANY, route, &chosen);
-
-    if (result == 0)
-        *choice = chosen.entry;
-    return result;
-}

@@ -2,11 +2,12 @@
 #ifndef PEAL_VERBS_GID_H
 #define PEAL_VERBS_GID_H
 
+#include <infiniband/verbs.h>
 #include <netinet/in.h>
 #include <peal/device.h>
 #include <string.h>
 
-#include "verbs/domain.h"
+#include "ring/compiler.h"
 
 enum {
     GID_INDEX_ANY = -1,
@@ -27,8 +28,6 @@ int gid_select(struct ibv_context *context, uint8_t port, int32_t forced_index, 
 
 /* Returns how many entries the port has, holes left out. The caller frees them. */
 int gid_read_table(struct ibv_context *context, uint8_t port, struct ibv_gid_entry **entries);
-
-int gid_choose(const struct domain *domain, const struct in6_addr *route, struct ibv_gid_entry *choice);
 
 static inline bool gid_is_ipv4(const uint8_t gid[16])
 {

@@ -1,0 +1,152 @@
+/* Reports what peal would choose: for each node and GPU, and for the configuration in effect. */
+#include <errno.h>
+
+#include "perf/base/cores.h"
+#include "perf/info/files.h"
+#include "perf/info/report.h"
+
+enum {
+    GPUS_MAX = 256,
+    NEAREST_MAX = 64,
+};
+
+static void add_nearest(json_object *into, const char *kind, size_t number)
+{
+    struct peal_device_choice choices[NEAREST_MAX] = {{.size = sizeof *choices}};
+    char target[32];
+
+    snprintf(target, sizeof target, "%s:%zu", kind, number);
+    json_add_text(into, "target", target);
+    json_object *nearest = json_add_array(into, "nearest");
+    const int count = peal_device_find(PEAL_DEVICE_QUERY(.target = target), choices, NEAREST_MAX);
+    for (int i = 0; i < count && i < NEAREST_MAX && choices[i].rank == 0; i++) {
+        json_object *port = json_add_object(nearest, NULL);
+        json_add_text(port, "device", choices[i].name);
+        json_add_count(port, "port", choices[i].port);
+        json_add_text(port, "reason", choices[i].reason);
+    }
+}
+
+static void add_nodes(json_object *all)
+{
+    cpu_set_t nodes;
+
+    if (!cores_parse(read_line("", "/sys/devices/system/node/online").text, &nodes))
+        return;
+    for (size_t node = 0; node < CPU_SETSIZE; node++) {
+        if (!CPU_ISSET(node, &nodes))
+            continue;
+        json_object *into = json_add_object(all, NULL);
+        add_node(into, (int32_t)node);
+        json_add_text(into, "cpus", read_line("", "/sys/devices/system/node/node%zu/cpulist", node).text);
+        add_nearest(into, "cpu", node);
+    }
+}
+
+void add_topology(json_object *report)
+{
+    struct peal_gpu_info gpus[GPUS_MAX] = {{.size = sizeof *gpus}};
+    json_object *topology = json_add_object(report, "topology");
+
+    add_nodes(json_add_array(topology, "nodes"));
+    json_object *all = json_add_array(topology, "gpus");
+    const int count = note_error(topology, peal_gpu_list(gpus, GPUS_MAX));
+    for (int i = 0; i < count && i < GPUS_MAX; i++) {
+        json_object *into = json_add_object(all, NULL);
+        json_add_text(into, "pci_address", gpus[i].pci_address);
+        json_add_count(into, "vendor_id", gpus[i].vendor_id);
+        json_add_count(into, "device_id", gpus[i].device_id);
+        add_node(into, gpus[i].numa_node);
+        add_nearest(into, "gpu", (size_t)i);
+    }
+}
+
+static int add_gid_choice(json_object *into, const struct peal_domain_info *domain, uint32_t configured)
+{
+    struct peal_gid_choice choice = {.size = sizeof choice,
+                                     .index = configured == PEAL_ZERO ? 0 : configured};
+    const int result = configured ? peal_gid_type(domain->device, domain->port, choice.index)
+                                  : peal_gid_choose(domain->device, domain->port, NULL, &choice);
+
+    if (result < 0)
+        return result;
+    if (configured)
+        snprintf(choice.reason, sizeof choice.reason, "gid_index asks for GID %u", choice.index);
+    json_add_count(into, "gid_index", choice.index);
+    json_add_text(into, "gid_reason", choice.reason);
+    return 0;
+}
+
+static int add_domain(json_object *into, struct peal_runtime *runtime, uint32_t number, uint32_t gid_index)
+{
+    struct peal_domain_info domain = {.size = sizeof domain};
+    const int result = peal_domain_info(runtime, number, &domain);
+
+    if (result < 0)
+        return result;
+    json_add_text(into, "device", domain.device);
+    json_add_count(into, "port", domain.port);
+    json_add_text(into, "provider", peal_provider_name(domain.provider));
+    add_node(into, domain.numa_node);
+    json_add_text(into, "reason", domain.reason);
+    return add_gid_choice(into, &domain, gid_index);
+}
+
+static const char *why_shm(const struct peal_config *config)
+{
+    if (config->provider == PEAL_PROVIDER_SHM)
+        return "the configuration asks for it";
+    return peal_device_find(PEAL_DEVICE_QUERY(.port = config->port), NULL, 0) < 0 ? peal_error()
+                                                                                  : "no NIC could be used";
+}
+
+static int describe_runtime(json_object *into, struct peal_runtime *runtime, const struct peal_config *config)
+{
+    struct peal_runtime_info info = {.size = sizeof info};
+    int result = peal_runtime_info(runtime, &info);
+
+    if (result < 0)
+        return result;
+    json_add_text(into, "provider", peal_provider_name(info.provider));
+    if (info.domains == 0)
+        json_add_text(into, "reason", why_shm(config));
+    json_object *domains = json_add_array(into, "domains");
+    for (uint32_t number = 1; result == 0 && number <= info.domains; number++)
+        result = add_domain(json_add_object(domains, NULL), runtime, number, config->transport.gid_index);
+    return result;
+}
+
+/* Only opening a runtime tells the whole truth. It gets no poller thread, whose core may be in production. */
+enum status add_choice(json_object *report, const struct peal_config *config)
+{
+    json_object *into = json_add_object(report, "choice");
+    struct peal_config trial = *config;
+    struct peal_runtime *runtime;
+
+    trial.cpus = NULL;
+    trial.ring_pollers = 0;
+    trial.direct_pollers = 1;
+    int result = note_error(into, peal_open(&trial, &runtime));
+    if (result == 0) {
+        result = note_error(into, describe_runtime(into, runtime, config));
+        peal_close(runtime);
+    }
+    if (result == 0)
+        return STATUS_OK;
+    set_reason("%s", json_text(into, "error"));
+    const bool misfit = result == -EINVAL || result == -ENODEV || result == -ENOENT || result == -ENODATA ||
+                        result == -EOPNOTSUPP;
+    return misfit ? STATUS_USAGE : STATUS_FAILED;
+}
+
+void add_configuration(json_object *report, const struct peal_config *config)
+{
+    json_object *all = json_add_object(report, "configuration");
+    struct peal_config_entry entry = {.size = sizeof entry};
+
+    for (uint32_t index = 0; peal_config_entry(config, index, &entry) == 0; index++) {
+        json_object *into = json_add_object(all, entry.key);
+        json_add_text(into, "value", entry.value);
+        json_add_flag(into, "default", entry.is_default);
+    }
+}

@@ -1,0 +1,10 @@
+# Builds peal-info, which links the shared library as any application would.
+INFO_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard perf/info/*.c))
+INFO_BASE_OBJECTS := $(patsubst %,$(BUILD)/obj/perf/base/%.o,cores json status units)
+PEAL_INFO := $(BUILD)/bin/peal-info
+
+all: $(PEAL_INFO)
+
+$(PEAL_INFO): $(INFO_OBJECTS) $(INFO_BASE_OBJECTS) $(BUILD)/lib/libpeal.so
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(PERF_LIBS) -o $@
