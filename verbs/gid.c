@@ -18,12 +18,7 @@ enum rank {
     RANK_INFINIBAND,
 };
 
-struct table {
-    struct ibv_gid_entry *entries;
-    size_t count;
-};
-
-int gid_read_table(struct ibv_context *context, uint8_t port, struct ibv_gid_entry **entries)
+int gid_read_table(struct ibv_context *context, uint8_t port, struct gid_table *table)
 {
     struct ibv_device_attr device;
     size_t capacity = 1; /* the query takes the entries of every port, or none */
@@ -46,12 +41,11 @@ int gid_read_table(struct ibv_context *context, uint8_t port, struct ibv_gid_ent
         errno = (int)-count;
         return refuse_errno("cannot read the GIDs of %s", device_name(context));
     }
-    int kept = 0;
+    *table = (struct gid_table){.entries = all};
     for (ssize_t i = 0; i < count; i++)
         if (all[i].port_num == port)
-            all[kept++] = all[i];
-    *entries = all;
-    return kept;
+            all[table->count++] = all[i];
+    return 0;
 }
 
 static bool is_route(const struct ibv_gid_entry *entry, const struct in6_addr *route)
@@ -94,7 +88,7 @@ static void explain(struct gid_choice *choice, const char *why)
              why);
 }
 
-static void take_best(const struct table *table, const struct in6_addr *route, struct gid_choice *choice)
+static void take_best(const struct gid_table *table, const struct in6_addr *route, struct gid_choice *choice)
 {
     static const char *const reasons[] = {
         [RANK_ROCE_V1] = "is the best there is: the port has no RoCE v2 entry, so no router will pass it",
@@ -115,8 +109,8 @@ static void take_best(const struct table *table, const struct in6_addr *route, s
     explain(choice, reasons[rank_of(best, route)]);
 }
 
-static int take_forced(struct ibv_context *context, uint8_t port, const struct table *table, uint32_t index,
-                       struct gid_choice *choice)
+static int take_forced(struct ibv_context *context, uint8_t port, const struct gid_table *table,
+                       uint32_t index, struct gid_choice *choice)
 {
     char valid[160] = "";
     struct ibv_port_attr attr = {0};
@@ -140,16 +134,14 @@ static int take_forced(struct ibv_context *context, uint8_t port, const struct t
 int gid_select(struct ibv_context *context, uint8_t port, int32_t forced_index, const struct in6_addr *route,
                struct gid_choice *choice)
 {
-    struct table table = {0};
-    const int count = gid_read_table(context, port, &table.entries);
-    int result = 0;
+    struct gid_table table = {0};
+    int result = gid_read_table(context, port, &table);
 
-    if (count < 0)
-        return count;
-    table.count = (size_t)count;
+    if (result < 0)
+        return result;
     if (forced_index != GID_INDEX_ANY)
         result = take_forced(context, port, &table, (uint32_t)forced_index, choice);
-    else if (count > 0)
+    else if (table.count > 0)
         take_best(&table, route, choice);
     else
         result = refuse(EADDRNOTAVAIL, "port %u of %s has no GID: give its network interface an address",

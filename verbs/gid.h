@@ -26,8 +26,13 @@ struct gid_choice {
 int gid_select(struct ibv_context *context, uint8_t port, int32_t forced_index, const struct in6_addr *route,
                struct gid_choice *choice);
 
-/* Returns how many entries the port has, holes left out. The caller frees them. */
-int gid_read_table(struct ibv_context *context, uint8_t port, struct ibv_gid_entry **entries);
+/* A port's entries, without the holes. */
+struct gid_table {
+    struct ibv_gid_entry *entries; /* the caller frees them */
+    size_t count;
+};
+
+int gid_read_table(struct ibv_context *context, uint8_t port, struct gid_table *table);
 
 static inline bool gid_is_ipv4(const uint8_t gid[16])
 {

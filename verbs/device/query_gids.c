@@ -89,21 +89,20 @@ int peal_gid_type(const char *device, uint32_t port, uint32_t index)
 int peal_gid_table(const char *device, uint32_t port, struct peal_gid_entry *entries, size_t capacity)
 {
     const struct array array = {entries, capacity, "peal_gid_entry"};
-    struct ibv_gid_entry *table = NULL;
+    struct gid_table table = {0};
     struct ibv_context *context;
     const int number = open_port(device, port, &context);
-    int result = 0;
 
     if (number < 0)
         return number;
-    const int count = gid_read_table(context, (uint8_t)number, &table);
+    int result = gid_read_table(context, (uint8_t)number, &table);
     ibv_close_device(context);
-    for (int i = 0; result == 0 && i < count; i++) {
-        const struct peal_gid_entry entry = translate(&table[i]);
-        result = array_write(&array, (size_t)i, &entry, sizeof entry);
+    for (size_t i = 0; result == 0 && i < table.count; i++) {
+        const struct peal_gid_entry entry = translate(&table.entries[i]);
+        result = array_write(&array, i, &entry, sizeof entry);
     }
-    free(table);
-    return result < 0 ? result : count;
+    free(table.entries);
+    return result < 0 ? result : (int)table.count;
 }
 
 /* Connecting a datagram socket looks the route up, and sends nothing. */
