@@ -1,5 +1,5 @@
 # Builds and runs the tests, the linters and the sanitizers. docs/testing.md describes them.
-SUITES := ring verbs pollers runtime conformance
+SUITES := ring verbs pollers runtime config conformance
 JOBS := $(shell nproc)
 # A make that is already parallel shares its job slots.
 SUBMAKE_FLAGS = --no-print-directory $(if $(findstring jobserver,$(MAKEFLAGS)),,-j$(JOBS))

@@ -1,5 +1,5 @@
 /* Settings that show in the traffic of a channel. */
-#include "tests/config/effects.h"
+#include "tests/config/nic/effects.h"
 
 #include <endian.h>
 
@@ -35,7 +35,7 @@ static void on_both_carriers(struct pair *pair, const char *text, bool no_events
     }
 }
 
-NIC_TEST(nic_traffic, the_send_depth_bounds_what_the_nic_has_and_the_rest_wait)
+NIC_TEST(traffic, the_send_depth_bounds_what_the_nic_has_and_the_rest_wait)
 {
     for (each_scope(scope)) {
         reopen_with(pair, scope, "send_depth = 4");
@@ -70,7 +70,7 @@ static void check_three_buffers_of_100_bytes(struct end *a)
     CHECK_EQ(EXPECT(a->peer, PEAL_MESSAGE, 0).length, 100);
 }
 
-NIC_TEST(nic_traffic, the_receive_depth_and_size_bound_what_the_peer_may_send)
+NIC_TEST(traffic, the_receive_depth_and_size_bound_what_the_peer_may_send)
 {
     on_both_carriers(pair, "receive_depth = 3\n receive_size = 100", false, check_three_buffers_of_100_bytes);
 }
@@ -91,7 +91,7 @@ static void check_two_slices_out_and_three_in(struct end *a)
     CHECK_FILLED(destination.bytes + 16, 8, 7);
 }
 
-NIC_TEST(nic_traffic, the_sge_counts_bound_the_slices_of_sends_and_of_receives)
+NIC_TEST(traffic, the_sge_counts_bound_the_slices_of_sends_and_of_receives)
 {
     on_both_carriers(pair, "send_sge = 2\n receive_sge = 3", true, check_two_slices_out_and_three_in);
 }
@@ -123,7 +123,7 @@ static void check_inline_size(struct end *a, uint32_t size)
     CHECK(!travels_inline(a, size + 1));
 }
 
-NIC_TEST(nic_traffic, copies_travel_inline_up_to_the_inline_size)
+NIC_TEST(traffic, copies_travel_inline_up_to_the_inline_size)
 {
     CONFIGURE(record_wqes, true);
     for (each_scope(scope)) {
@@ -138,7 +138,7 @@ NIC_TEST(nic_traffic, copies_travel_inline_up_to_the_inline_size)
     }
 }
 
-NIC_TEST(nic_traffic, a_device_with_less_inline_room_than_the_default_opens_and_reports_its_own)
+NIC_TEST(traffic, a_device_with_less_inline_room_than_the_default_opens_and_reports_its_own)
 {
     CONFIGURE(record_wqes, true);
     CONFIGURE(max_inline, 96);
@@ -161,7 +161,7 @@ static uint64_t cqes_for_a_batch(struct end *a)
     return nic_counters_of(qp_of(a)).send_cqes - before;
 }
 
-NIC_TEST(nic_traffic, signalling_all_gives_a_cqe_for_each_request_and_otherwise_a_batch_has_one)
+NIC_TEST(traffic, signalling_all_gives_a_cqe_for_each_request_and_otherwise_a_batch_has_one)
 {
     struct end near, far;
 
@@ -197,7 +197,7 @@ static int try_right(struct end *a, uint32_t right)
     return (int)result;
 }
 
-NIC_TEST(nic_traffic, access_caps_what_a_peer_may_do_with_a_region_that_allows_everything)
+NIC_TEST(traffic, access_caps_what_a_peer_may_do_with_a_region_that_allows_everything)
 {
     for (uint32_t flags = 0; flags <= PEAL_SAME_HOST; flags += PEAL_SAME_HOST) {
         for (uint32_t access = 0; access <= REMOTE_ALL; access++) {
@@ -217,7 +217,7 @@ NIC_TEST(nic_traffic, access_caps_what_a_peer_may_do_with_a_region_that_allows_e
     }
 }
 
-NIC_TEST(nic_traffic, without_access_the_device_refuses_reads_and_atomics_and_messages_still_flow)
+NIC_TEST(traffic, without_access_the_device_refuses_reads_and_atomics_and_messages_still_flow)
 {
     reopen_with(pair, AS_RUNTIME_DEFAULT, "access = none\n receive_depth = 2");
     CHECK_EQ(qp_info_of(b).attr.qp_access_flags & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC), 0);
@@ -234,13 +234,13 @@ static void check_nothing_is_sent(struct end *a)
     CHECK_EQ(EXPECT(a, PEAL_SEND, -ECANCELED).flags, PEAL_NEVER_SENT);
 }
 
-NIC_TEST(nic_traffic, nothing_is_sent_while_a_channel_settles_and_a_close_does_not_wait_for_it)
+NIC_TEST(traffic, nothing_is_sent_while_a_channel_settles_and_a_close_does_not_wait_for_it)
 {
     on_both_carriers(pair, "settle = 1h", false, check_nothing_is_sent);
     on_both_carriers(pair, "settle = 9223372036854775807ns", false, check_nothing_is_sent);
 }
 
-NIC_TEST(nic_traffic, a_send_goes_once_the_channel_has_settled_though_its_poller_sleeps)
+NIC_TEST(traffic, a_send_goes_once_the_channel_has_settled_though_its_poller_sleeps)
 {
     const struct variant variants[] = {RING, DIRECT_ADAPTIVE};
 
@@ -258,7 +258,7 @@ NIC_TEST(nic_traffic, a_send_goes_once_the_channel_has_settled_though_its_poller
     }
 }
 
-NIC_TEST(nic_traffic, a_channel_may_waive_its_runtimes_settling)
+NIC_TEST(traffic, a_channel_may_waive_its_runtimes_settling)
 {
     pair_open(pair, DIRECT,
               PAIR_OPTIONS(.config = config_of("settle = 1h"), .a.transport.settle_ns = -1,
@@ -266,7 +266,7 @@ NIC_TEST(nic_traffic, a_channel_may_waive_its_runtimes_settling)
     CHECK_DELIVERS(a);
 }
 
-NIC_TEST(nic_traffic, cq_entries_sizes_the_completion_queue)
+NIC_TEST(traffic, cq_entries_sizes_the_completion_queue)
 {
     struct nic_cq_info cq;
 
@@ -278,7 +278,7 @@ NIC_TEST(nic_traffic, cq_entries_sizes_the_completion_queue)
     }
 }
 
-NIC_TEST(nic_traffic, a_channel_that_could_overrun_the_cq_entries_is_refused)
+NIC_TEST(traffic, a_channel_that_could_overrun_the_cq_entries_is_refused)
 {
     struct peal_channel channel;
 
@@ -288,7 +288,7 @@ NIC_TEST(nic_traffic, a_channel_that_could_overrun_the_cq_entries_is_refused)
     CHECK_DELIVERS(a);
 }
 
-MLX5_TEST(nic_traffic, blueflame_off_rings_plain_doorbells)
+MLX5_TEST(traffic, blueflame_off_rings_plain_doorbells)
 {
     trap_doorbells();
     for (int on = 0; on < 2; on++) {

@@ -1,5 +1,5 @@
 /* Turns the text of a file into the fixture's options. */
-#include "tests/config/effects.h"
+#include "tests/config/nic/effects.h"
 
 struct peal_channel_options channel_options_of(const char *text)
 {

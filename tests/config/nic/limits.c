@@ -1,5 +1,5 @@
 /* A setting that the device cannot honour is refused with its key, its value and the device's limit. */
-#include "tests/config/effects.h"
+#include "tests/config/nic/effects.h"
 
 static const struct {
     const char *key, *most, *beyond;
@@ -58,7 +58,7 @@ static int prepare_with(struct end *end, const char *text)
     return peal_prepare(end->runtime, &options, &channel);
 }
 
-NIC_TEST(nic_limits, a_default_at_the_limit_works_and_one_beyond_it_is_refused_at_open)
+NIC_TEST(limits, a_default_at_the_limit_works_and_one_beyond_it_is_refused_at_open)
 {
     shrink_device();
     for (size_t i = 0; i < COUNT_OF(limits); i++) {
@@ -69,7 +69,7 @@ NIC_TEST(nic_limits, a_default_at_the_limit_works_and_one_beyond_it_is_refused_a
     }
 }
 
-NIC_TEST(nic_limits, an_override_at_the_limit_works_and_one_beyond_it_is_refused_for_that_channel)
+NIC_TEST(limits, an_override_at_the_limit_works_and_one_beyond_it_is_refused_for_that_channel)
 {
     shrink_device();
     for (size_t i = 0; i < COUNT_OF(limits); i++) {
@@ -82,7 +82,7 @@ NIC_TEST(nic_limits, an_override_at_the_limit_works_and_one_beyond_it_is_refused
     }
 }
 
-NIC_TEST(nic_limits, a_listener_is_refused_at_once_and_not_at_each_connection)
+NIC_TEST(limits, a_listener_is_refused_at_once_and_not_at_each_connection)
 {
     shrink_device();
     pair_open(pair, DIRECT, NULL);
@@ -91,7 +91,7 @@ NIC_TEST(nic_limits, a_listener_is_refused_at_once_and_not_at_each_connection)
                 "read_depth", "9", "8");
 }
 
-NIC_TEST(nic_limits, an_index_past_its_table_or_at_an_empty_entry_is_refused)
+NIC_TEST(limits, an_index_past_its_table_or_at_an_empty_entry_is_refused)
 {
     static const char *const cases[][3] = {
         {"gid_index", "32", "31"},
@@ -109,7 +109,7 @@ NIC_TEST(nic_limits, an_index_past_its_table_or_at_an_empty_entry_is_refused)
     CHECK_DELIVERS(a);
 }
 
-NIC_TEST(nic_limits, a_channel_on_shm_is_not_held_to_the_nics_limits)
+NIC_TEST(limits, a_channel_on_shm_is_not_held_to_the_nics_limits)
 {
     const struct peal_channel_options options = {
         .flags = PEAL_SAME_HOST, .transport = {.path_mtu = 4096, .gid_index = 9, .read_depth = 99}};

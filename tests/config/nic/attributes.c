@@ -1,5 +1,5 @@
 /* Settings that become attributes of a queue pair, as the NIC sees them, and how two ends agree on them. */
-#include "tests/config/effects.h"
+#include "tests/config/nic/effects.h"
 
 #define ATTRIBUTE(field) offsetof(struct ibv_qp_attr, field), sizeof(((struct ibv_qp_attr *)0)->field)
 
@@ -63,7 +63,7 @@ static void check_both_ends(struct end *end, const struct effect *effect, size_t
     CHECK_DELIVERS(end->peer);
 }
 
-NIC_TEST(nic_attributes, each_reaches_both_queue_pairs_as_a_default_and_as_an_override)
+NIC_TEST(attributes, each_reaches_both_queue_pairs_as_a_default_and_as_an_override)
 {
     for (const struct effect *effect = effects; effect < effects + COUNT_OF(effects); effect++) {
         reopen_with(pair, AS_RUNTIME_DEFAULT, line_of(effect, 0));
@@ -79,7 +79,7 @@ NIC_TEST(nic_attributes, each_reaches_both_queue_pairs_as_a_default_and_as_an_ov
     }
 }
 
-NIC_TEST(nic_attributes, the_defaults_follow_the_device_and_every_retry_ends)
+NIC_TEST(attributes, the_defaults_follow_the_device_and_every_retry_ends)
 {
     uint32_t psns[4];
 
@@ -103,7 +103,7 @@ NIC_TEST(nic_attributes, the_defaults_follow_the_device_and_every_retry_ends)
     CHECK(psns[0] != psns[1] || psns[2] != psns[3]);
 }
 
-NIC_TEST(nic_attributes, a_traffic_class_set_at_one_end_reaches_both_and_two_channels_may_differ)
+NIC_TEST(attributes, a_traffic_class_set_at_one_end_reaches_both_and_two_channels_may_differ)
 {
     pair_open(pair, DIRECT, NULL);
     for (int listened = 0; listened < 2; listened++) {
@@ -125,7 +125,7 @@ NIC_TEST(nic_attributes, a_traffic_class_set_at_one_end_reaches_both_and_two_cha
     CHECK_EQ(qp_info_of(a).attr.ah_attr.grh.traffic_class, 0);
 }
 
-NIC_TEST(nic_attributes, an_ends_own_traffic_class_outranks_its_peers_even_if_it_is_zero)
+NIC_TEST(attributes, an_ends_own_traffic_class_outranks_its_peers_even_if_it_is_zero)
 {
     pair_open(pair, DIRECT,
               PAIR_OPTIONS(.a.transport.traffic_class = 104, .b.transport.traffic_class = PEAL_ZERO));
@@ -133,7 +133,7 @@ NIC_TEST(nic_attributes, an_ends_own_traffic_class_outranks_its_peers_even_if_it
     CHECK_EQ(qp_info_of(b).attr.ah_attr.grh.traffic_class, 0);
 }
 
-NIC_TEST(nic_attributes, the_smaller_mtu_and_one_ends_packet_numbers_serve_both_ends)
+NIC_TEST(attributes, the_smaller_mtu_and_one_ends_packet_numbers_serve_both_ends)
 {
     pair_open(pair, DIRECT, PAIR_OPTIONS(.a.transport = {.path_mtu = 512, .send_psn = 5, .receive_psn = 9}));
     CHECK_EQ(qp_info_of(b).attr.path_mtu, IBV_MTU_512);
@@ -144,7 +144,7 @@ NIC_TEST(nic_attributes, the_smaller_mtu_and_one_ends_packet_numbers_serve_both_
     CHECK_DELIVERS(b);
 }
 
-NIC_TEST(nic_attributes, packet_numbers_that_contradict_the_peers_are_refused_at_the_handshake)
+NIC_TEST(attributes, packet_numbers_that_contradict_the_peers_are_refused_at_the_handshake)
 {
     uint8_t endpoint[PEAL_ENDPOINT_MAX];
 
@@ -181,7 +181,7 @@ static void check_read_depth(struct end *end, uint32_t depth)
     check_queued_reads_finish(end);
 }
 
-NIC_TEST(nic_attributes, each_direction_reads_as_deep_as_the_lower_of_its_two_limits)
+NIC_TEST(attributes, each_direction_reads_as_deep_as_the_lower_of_its_two_limits)
 {
     static const struct {
         uint32_t issued, served, outward, inward;
@@ -196,7 +196,7 @@ NIC_TEST(nic_attributes, each_direction_reads_as_deep_as_the_lower_of_its_two_li
     }
 }
 
-NIC_TEST(nic_attributes, a_device_that_serves_fewer_reads_than_it_issues_sets_the_depth)
+NIC_TEST(attributes, a_device_that_serves_fewer_reads_than_it_issues_sets_the_depth)
 {
     CONFIGURE(max_qp_init_rd_atom, 16);
     CONFIGURE(max_qp_rd_atom, 4);

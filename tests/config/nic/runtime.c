@@ -2,7 +2,7 @@
  * A file's choice of provider, device, port and pollers, and its limits and timers, in an open runtime. The
  * NIC must be launched with --devices=2 --ports=2.
  */
-#include "tests/config/effects.h"
+#include "tests/config/nic/effects.h"
 
 #include <netinet/in.h>
 #include <sched.h>
@@ -27,7 +27,7 @@ static struct peal_runtime_info info_from(const char *text)
     return info;
 }
 
-MLX5_TEST(nic_runtime, the_provider_and_the_device_are_those_named)
+MLX5_TEST(runtime, the_provider_and_the_device_are_those_named)
 {
     CHECK_EQ(info_from("provider = auto").provider, PEAL_PROVIDER_MLX5);
     CHECK_EQ(info_from("provider = standard").provider, PEAL_PROVIDER_VERBS);
@@ -36,7 +36,7 @@ MLX5_TEST(nic_runtime, the_provider_and_the_device_are_those_named)
     CHECK_TEXT(info_from("device = mlx5_1").device, "mlx5_1");
 }
 
-MLX5_TEST(nic_runtime, a_device_key_always_picks_the_same_device_and_keys_spread)
+MLX5_TEST(runtime, a_device_key_always_picks_the_same_device_and_keys_spread)
 {
     unsigned picked = 0;
 
@@ -51,7 +51,7 @@ MLX5_TEST(nic_runtime, a_device_key_always_picks_the_same_device_and_keys_spread
     CHECK_EQ(picked, 3);
 }
 
-NIC_TEST(nic_runtime, the_port_is_the_one_named_or_the_first_that_is_active)
+NIC_TEST(runtime, the_port_is_the_one_named_or_the_first_that_is_active)
 {
     reopen_with(pair, AS_RUNTIME_DEFAULT, "port = auto");
     CHECK_EQ(qp_info_of(a).attr.port_num, 1);
@@ -60,7 +60,7 @@ NIC_TEST(nic_runtime, the_port_is_the_one_named_or_the_first_that_is_active)
     CHECK_DELIVERS(a);
 }
 
-MLX5_TEST(nic_runtime, the_pollers_are_as_many_as_asked_and_where_asked)
+MLX5_TEST(runtime, the_pollers_are_as_many_as_asked_and_where_asked)
 {
     struct peal_poller_info poller = {.size = sizeof poller};
     const int cpu = sched_getcpu();
@@ -84,7 +84,7 @@ static uint64_t sleeps_of(struct peal_runtime *runtime)
     return poller.sleeps;
 }
 
-MLX5_TEST(nic_runtime, a_poller_sleeps_only_if_it_is_adaptive_and_has_spun_its_time)
+MLX5_TEST(runtime, a_poller_sleeps_only_if_it_is_adaptive_and_has_spun_its_time)
 {
     static const char *const sleepless[] = {"idle = spin", "spin = 1h", "spin = 9223372036854775807ns"};
     struct peal_runtime *runtime = open_from("spin = 1us");
@@ -99,7 +99,7 @@ MLX5_TEST(nic_runtime, a_poller_sleeps_only_if_it_is_adaptive_and_has_spun_its_t
     }
 }
 
-NIC_TEST(nic_runtime, the_limits_on_operations_channels_and_regions_are_those_set)
+NIC_TEST(runtime, the_limits_on_operations_channels_and_regions_are_those_set)
 {
     struct peal_channel channel;
     struct peal_region region;
@@ -116,7 +116,7 @@ NIC_TEST(nic_runtime, the_limits_on_operations_channels_and_regions_are_those_se
     CHECK(peal_alloc(a->runtime, 8, 0, &address, &region) < 0 && strstr(peal_error(), "max_regions"));
 }
 
-NIC_TEST(nic_runtime, the_close_timeout_bounds_the_wait_for_a_device_that_does_not_flush)
+NIC_TEST(runtime, the_close_timeout_bounds_the_wait_for_a_device_that_does_not_flush)
 {
     reopen_with(pair, AS_RUNTIME_DEFAULT, "close_timeout = 1200ms");
     OK(nic->hold(qp_of(a), NIC_HOLD_WORK | NIC_HOLD_FLUSH));
@@ -129,7 +129,7 @@ NIC_TEST(nic_runtime, the_close_timeout_bounds_the_wait_for_a_device_that_does_n
     CHECK(test_now_ns() - start_ns >= 1200 * PEAL_MILLISECOND);
 }
 
-MLX5_TEST(nic_runtime, the_connect_timeout_bounds_the_wait_for_a_server_that_says_nothing)
+MLX5_TEST(runtime, the_connect_timeout_bounds_the_wait_for_a_server_that_says_nothing)
 {
     struct sockaddr_in bound = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     const int silent = socket(AF_INET, SOCK_STREAM, 0);

@@ -1,6 +1,6 @@
 /* Applies settings, given as text, to the channels of a pair on the software NIC. */
-#ifndef PEAL_TESTS_CONFIG_EFFECTS_H
-#define PEAL_TESTS_CONFIG_EFFECTS_H
+#ifndef PEAL_TESTS_CONFIG_NIC_EFFECTS_H
+#define PEAL_TESTS_CONFIG_NIC_EFFECTS_H
 
 #include "tests/config/common.h"
 #include "tests/verbs/lab.h"
