@@ -66,24 +66,24 @@ NIC_TEST(addressing, gids_rank_by_route_then_ipv4_ipv6_link_local_and_v1)
     };
     /* Neither the first nor the last entry is the best. */
     const uint32_t places[] = {17, 9, 31, 0, 4};
-    struct domains domains = {0};
-    struct ibv_gid_entry choice;
+    struct domain domain;
+    struct gid_choice choice;
     struct in6_addr route;
 
     clear_gids();
     for (size_t i = 0; i < COUNT_OF(ranking); i++)
         CONFIGURE(gids[places[i]], ranking[i]);
     memcpy(&route, ranking[0].gid.raw, sizeof route);
-    OK(domains_open(&domains, &(struct domain_setup){.provider = test_provider()}));
+    OK(domain_open(&domain, 1, &(struct domain_setup){.provider = test_provider()}));
 
-    const struct domain *domain = &domains.all[DOMAIN_SHM + 1];
     for (size_t i = 0; i < COUNT_OF(ranking); i++) {
-        OK(gid_choose(domain, &route, &choice));
-        CHECK_EQ(choice.gid_index, places[i]);
+        OK(gid_select(domain.context, domain.port, GID_INDEX_ANY, &route, &choice));
+        CHECK_EQ(choice.entry.gid_index, places[i]);
         CONFIGURE(gids[places[i]], (struct nic_gid){0});
     }
-    CHECK_REFUSED(gid_choose(domain, NULL, &choice), EADDRNOTAVAIL, "no GID");
-    domains_close(&domains);
+    CHECK_REFUSED(gid_select(domain.context, domain.port, GID_INDEX_ANY, NULL, &choice), EADDRNOTAVAIL,
+                  "no GID");
+    domain_close(&domain);
 }
 
 static void prepare(struct end *end)

@@ -84,8 +84,14 @@ Test(wire, a_reader_may_stop_early_but_never_runs_past_the_frame_or_its_own_buff
 Test(wire, an_endpoint_keeps_every_field_and_one_out_of_range_is_refused)
 {
     const struct endpoint endpoint = {
-        {{1, 2}}, FABRIC_ROCE, 3,
-        4,        5,           .nic = {0xffffff, 0xfffffe, 256, 6, 7, 0xffff, {8, [15] = 9}, 10, 11}};
+        .runtime = {{1, 2}},
+        .fabric = FABRIC_ROCE,
+        .domain = 3,
+        .credits = 4,
+        .receive_size = 5,
+        .access = 6,
+        .masked_sizes = 24,
+        .nic = {0xffffff, 0xfffffe, 256, 6, 7, 0xffff, {8, [15] = 9}, 10, 11, 12, 0xffffff, 15, 255}};
     struct endpoint other;
     uint8_t frame[PEAL_ENDPOINT_MAX];
 
@@ -94,8 +100,17 @@ Test(wire, an_endpoint_keeps_every_field_and_one_out_of_range_is_refused)
     CHECK(other.fabric == FABRIC_ROCE && other.domain == 3 && other.credits == 4 && other.receive_size == 5);
     CHECK(memcmp(&other.nic, &endpoint.nic, offsetof(struct nic_endpoint, credit_key)) == 0);
     CHECK(other.nic.credit_key == 10 && other.nic.credit_address == 11);
+    CHECK(other.access == 6 && other.masked_sizes == 24);
+    CHECK(other.nic.chosen_send_psn == 12 && other.nic.chosen_receive_psn == 0xffffff);
+    CHECK(other.nic.chosen_service_level == 15 && other.nic.chosen_traffic_class == 255);
 
-    uint32_t *const limited[] = {&other.nic.qp_number, &other.nic.lid, &other.nic.mtu, &other.fabric};
+    uint32_t *const limited[] = {&other.nic.qp_number,
+                                 &other.nic.lid,
+                                 &other.nic.mtu,
+                                 &other.nic.chosen_receive_psn,
+                                 &other.nic.chosen_service_level,
+                                 &other.nic.chosen_traffic_class,
+                                 &other.fabric};
     for (size_t i = 0; i < COUNT_OF(limited); i++) {
         struct endpoint decoded;
         other = endpoint;
@@ -105,18 +120,30 @@ Test(wire, an_endpoint_keeps_every_field_and_one_out_of_range_is_refused)
     }
 }
 
-Test(wire, a_descriptor_with_a_key_for_every_domain_fits_and_keeps_them)
+Test(wire, a_descriptor_keeps_a_key_for_every_extent_in_every_domain)
 {
-    const struct descriptor descriptor = {{{1, 2}}, 3, 4, 5, 6, DOMAINS_MAX, {7, [DOMAINS_MAX - 1] = 8}};
+    struct descriptor descriptor = {{{1, 2}}, 3, (1U << DOMAINS_MAX) - 1, 4, .extent_count = 1};
     struct descriptor other;
-    uint8_t frame[PEAL_DESCRIPTOR_MAX];
+    uint8_t frame[WIRE_MAX_BYTES];
 
+    for (uint32_t i = 0; i < EXTENTS_MAX; i++) {
+        descriptor.extents[i] = (struct described_extent){.address = 100 + i, .length = 200 + i};
+        for (uint32_t domain = DOMAIN_SHM + 1; domain < DOMAINS_MAX; domain++)
+            descriptor.extents[i].keys[domain] = i << 8 | domain;
+    }
+    OK(descriptor_encode(&descriptor, frame, PEAL_DESCRIPTOR_MAX));
+
+    descriptor.extent_count = EXTENTS_MAX;
     OK(descriptor_decode(&other, frame, OK(descriptor_encode(&descriptor, frame, sizeof frame))));
     CHECK(runtime_id_equal(&other.runtime, &descriptor.runtime));
-    CHECK(other.address == 3 && other.length == 4 && other.flags == 5 && other.shm_key == 6);
-    CHECK(other.key_count == DOMAINS_MAX && memcmp(other.keys, descriptor.keys, sizeof other.keys) == 0);
+    CHECK(other.flags == 3 && other.domains == descriptor.domains && other.shm_key == 4);
+    CHECK_EQ(other.extent_count, EXTENTS_MAX);
+    for (uint32_t i = 0; i < EXTENTS_MAX; i++) {
+        CHECK(other.extents[i].address == 100 + i && other.extents[i].length == 200 + i);
+        CHECK(memcmp(other.extents[i].keys, descriptor.extents[i].keys, sizeof other.extents[i].keys) == 0);
+    }
 
-    other.key_count++;
+    other.extent_count++;
     const int length = OK(descriptor_encode(&other, frame, sizeof frame));
     CHECK_REFUSED(descriptor_decode(&other, frame, length), EBADMSG, "damaged");
 }
