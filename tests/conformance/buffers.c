@@ -82,3 +82,48 @@ PAIR_TEST(buffers, a_write_with_immediate_data_takes_one_until_released, .b.rece
     OK(peal_release(b->queue, &first));
     CHECK_EQ(EXPECT(b, PEAL_MESSAGE, 0).immediate, 2);
 }
+
+PAIR_TEST(buffers, more_releases_than_the_queues_depth_in_one_flush_all_return_their_credits,
+          .config.queue_depth = 16, .b.receive_depth = 64)
+{
+    struct peal_completion held[64];
+    /* A further flush by the receiver would hide a release that was left behind. */
+    struct end sender = pair->variant.direct ? *a : alone(a);
+
+    for (uint64_t i = 0; i < COUNT_OF(held); i++) {
+        DONE(a, send_number(a, i, 0));
+        held[i] = EXPECT(b, PEAL_MESSAGE, 0);
+    }
+    for (size_t i = 0; i < COUNT_OF(held); i++)
+        OK(peal_release(b->queue, &held[i]));
+    peal_flush(b->queue);
+    for (uint64_t i = 0; i < COUNT_OF(held); i++)
+        DONE(&sender, send_number(a, i, 0));
+}
+
+static void keep(struct peal_queue *local, const struct peal_completion *event, void *count)
+{
+    if (event->kind == PEAL_MESSAGE) {
+        OK(peal_keep(local, event));
+        ++*(size_t *)count;
+    }
+}
+
+Test(buffers, closing_a_direct_queue_releases_those_that_its_handlers_kept)
+{
+    size_t kept = 0;
+    struct pair pair;
+
+    pair_open(&pair, (struct variant){.direct = true},
+              PAIR_OPTIONS(.b = {.handler = keep, .context = &kept, .receive_depth = 2}));
+    for (uint64_t i = 0; i < 4; i++)
+        OK(send_number(&pair.a, i, PEAL_QUIET));
+    AWAIT(kept == 2, end_step(&pair.a));
+    end_idle(&pair.a, GLANCE_NS);
+    CHECK_EQ(kept, 2);
+
+    peal_queue_close(pair.b.queue);
+    OK(peal_queue_open(pair.b.runtime, NULL, &pair.b.queue));
+    AWAIT(kept == 4, end_step(&pair.a));
+    pair_close(&pair);
+}

@@ -3,6 +3,7 @@
 #define PEAL_TESTS_CONFORMANCE_COMMON_H
 
 #include "tests/support/concurrent.h"
+#include "tests/support/regions.h"
 #include "tests/support/suite.h"
 
 #include <string.h>
@@ -83,15 +84,6 @@ static inline struct end alone(const struct end *end)
 
     copy.peer = NULL;
     return copy;
-}
-
-/* Deregisters, stepping both ends while operations still use the region. */
-static inline void deregister(struct end *end, struct peal_region region)
-{
-    int result;
-
-    AWAIT((result = peal_deregister(end->runtime, region, PEAL_MILLISECOND)) != -EBUSY, end_step(end));
-    OK(result);
 }
 
 #endif

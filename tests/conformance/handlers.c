@@ -219,7 +219,7 @@ PAIR_TEST(handlers, a_call_that_would_wait_is_refused, .no_events = true)
 
     DONE(near, send_number(near, 0, 0));
     AWAIT(state.messages == 1, end_step(near));
-    deregister(b, state.region);
+    end_deregister(b, state.region);
     detach(&state);
 }
 

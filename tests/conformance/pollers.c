@@ -61,7 +61,7 @@ PAIR_TEST(pollers, deregistration_waits_for_every_poller, .config.ring_pollers =
         post_number_receives(&far[i], 1);
         EXPECT(a, PEAL_SEND, 0);
     }
-    deregister(a, source.region);
+    end_deregister(a, source.region);
 }
 
 PAIR_TEST(pollers, counters_outlive_their_channel)

@@ -1,98 +1,37 @@
-/* Channels between two processes. Both are forked, so that neither inherits a runtime or a device. */
-#include "tests/conformance/common.h"
+/* Channels between two processes. */
+#include "tests/conformance/scene.h"
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
     REGION_BYTES = 300 * KIB
 };
 
-struct scene {
-    void (*setup)(void); /* in both processes, before anything else */
-    void (*client)(struct end *end, pid_t server);
-    int server_status; /* as child_join() gives it */
-    struct variant variant;
-    int address_pipe[2];
-    pid_t server;
-};
-
-static struct end open_end(const struct scene *scene)
-{
-    const struct peal_config config = test_config((struct peal_config){
-        .direct_pollers = scene->variant.direct,
-        .idle = scene->variant.spin ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE,
-    });
-    struct end end = {0};
-
-    if (scene->setup)
-        scene->setup();
-    OK(peal_open(&config, &end.runtime));
-    OK(peal_queue_open(end.runtime, NULL, &end.queue));
-    return end;
-}
-
 /* Offers a served and a shared region, then echoes until the client closes. */
-static void serve(void *argument)
+static void echo(struct end *end)
 {
-    const struct scene *scene = argument;
-    struct end end = open_end(scene);
-    struct peal_listener *listener;
     struct peal_completion event;
-    char address[128] = "";
-
-    OK(peal_listen(end.runtime, test_address(), PEAL_CHANNEL_OPTIONS(.queue = end.queue), &listener));
-    snprintf(address, sizeof address, "%s", peal_listener_address(listener));
-    CHECK_EQ(write(scene->address_pipe[1], address, sizeof address), sizeof address);
-    end.channel = EXPECT(&end, PEAL_ACCEPTED, 0).channel;
 
     for (uint32_t sharing = 0; sharing <= PEAL_SHARED; sharing += PEAL_SHARED) {
-        const struct memory memory = end_alloc(&end, REGION_BYTES, REMOTE_ALL | sharing);
+        const struct memory memory = end_alloc(end, REGION_BYTES, REMOTE_ALL | sharing);
         uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
-        const size_t length = OK(peal_export(end.runtime, memory.region, descriptor, sizeof descriptor));
+        const size_t length = OK(peal_export(end->runtime, memory.region, descriptor, sizeof descriptor));
 
-        DONE(&end, peal_send_copy(end.queue, end.channel, descriptor, length, 0, 0));
+        DONE(end, peal_send_copy(end->queue, end->channel, descriptor, length, 0, 0));
     }
-    while ((event = NEXT(&end)).kind != PEAL_CLOSED) {
+    while ((event = NEXT(end)).kind != PEAL_CLOSED) {
         if (event.kind != PEAL_MESSAGE)
             continue;
-        OK(send_number(&end, number_at(event.data), PEAL_QUIET));
-        OK(peal_release(end.queue, &event));
+        OK(send_number(end, number_at(event.data), PEAL_QUIET));
+        OK(peal_release(end->queue, &event));
     }
     CHECK_EQ(event.status, -ESHUTDOWN);
-    peal_close(end.runtime);
-}
-
-static void run_client(void *argument)
-{
-    const struct scene *scene = argument;
-    struct end end = open_end(scene);
-    char address[128];
-
-    CHECK_EQ(read(scene->address_pipe[0], address, sizeof address), sizeof address);
-    OK(peal_connect(end.runtime, address, PEAL_CHANNEL_OPTIONS(.queue = end.queue), &end.channel));
-    scene->client(&end, scene->server);
-    peal_close(end.runtime);
-}
-
-static void play(struct scene scene)
-{
-    for (each_variant(variant)) {
-        scene.variant = *variant;
-        CHECK_EQ(pipe(scene.address_pipe), 0);
-        scene.server = child_start(serve, &scene);
-        close(scene.address_pipe[1]);
-        CHECK_EQ(child_join(child_start(run_client, &scene)), 0);
-        CHECK_EQ(child_join(scene.server), scene.server_status);
-        close(scene.address_pipe[0]);
-    }
 }
 
 /* The served region is first. */
@@ -105,7 +44,7 @@ static void import_offers(struct end *end, struct peal_remote remotes[2])
     }
 }
 
-static void use_every_operation(struct end *end, pid_t server)
+static void use_every_operation(struct end *end, const pid_t *server)
 {
     const struct memory local = end_alloc(end, 2 * REGION_BYTES, 0);
     struct peal_remote remotes[2];
@@ -147,10 +86,11 @@ static void deny_cross_memory_attach(void)
 
 Test(processes, every_operation_works_without_cross_memory_attach)
 {
-    play((struct scene){.setup = deny_cross_memory_attach, .client = use_every_operation});
+    scene_play(
+        (struct scene){.server = echo, .setup = deny_cross_memory_attach, .client = use_every_operation});
 }
 
-static void kill_under_load(struct end *end, pid_t server)
+static void kill_under_load(struct end *end, const pid_t *server)
 {
     const struct memory local = end_alloc(end, 16 * KIB, 0);
     struct peal_remote remotes[2];
@@ -173,7 +113,7 @@ static void kill_under_load(struct end *end, pid_t server)
         CHECK_EQ(completion.tag, completed++);
         CHECK_EQ(completion.status != 0, (completion.flags & (PEAL_NEVER_SENT | PEAL_MAY_ARRIVE)) != 0);
         if (completed == 20)
-            CHECK_EQ(kill(server, SIGKILL), 0);
+            CHECK_EQ(kill(*server, SIGKILL), 0);
     }
     /* A NIC may notice first: by silence, or because the dying process's region went before its queue pair.
      */
@@ -185,26 +125,26 @@ static void kill_under_load(struct end *end, pid_t server)
 
 Test(processes, a_killed_peer_completes_each_operation_once_and_gives_one_event)
 {
-    play((struct scene){.client = kill_under_load, .server_status = -SIGKILL});
+    scene_play((struct scene){.server = echo, .client = kill_under_load, .server_status = -SIGKILL});
 }
 
-static void kill_while_idle(struct end *end, pid_t server)
+static void kill_while_idle(struct end *end, const pid_t *server)
 {
     struct peal_remote remotes[2];
 
     import_offers(end, remotes);
     end_idle(end, GLANCE_NS);
-    CHECK_EQ(kill(server, SIGKILL), 0);
+    CHECK_EQ(kill(*server, SIGKILL), 0);
     EXPECT(end, PEAL_CLOSED, -ECONNRESET);
     CHECK_ENDED(peal_write_copy(end->queue, remotes[1], 0, "x", 1, 0, 0));
 }
 
 Test(processes, an_idle_channel_notices_that_its_peer_was_killed)
 {
-    play((struct scene){.client = kill_while_idle, .server_status = -SIGKILL});
+    scene_play((struct scene){.server = echo, .client = kill_while_idle, .server_status = -SIGKILL});
 }
 
-static void work_beside_a_stopped_peer(struct end *end, pid_t server)
+static void work_beside_a_stopped_peer(struct end *end, const pid_t *server)
 {
     struct peal_remote remotes[2];
     struct end near = *end;
@@ -218,7 +158,7 @@ static void work_beside_a_stopped_peer(struct end *end, pid_t server)
     OK(send_number(end, 0, PEAL_QUIET));
     EXPECT_NUMBER(end, 0);
 
-    CHECK_EQ(kill(server, SIGSTOP), 0);
+    CHECK_EQ(kill(*server, SIGSTOP), 0);
     /* Far more than a shm ring holds. The software NIC stops with its process, as a real one would not. */
     if (test_provider() == PEAL_PROVIDER_SHM) {
         const struct peal_slice source = whole(end_alloc(end, REGION_BYTES, 0));
@@ -231,12 +171,12 @@ static void work_beside_a_stopped_peer(struct end *end, pid_t server)
         DONE(&near, send_number(&near, i, 0));
         EXPECT_NUMBER(&far, i);
     }
-    CHECK_EQ(kill(server, SIGCONT), 0);
+    CHECK_EQ(kill(*server, SIGCONT), 0);
     OK(send_number(end, 1, PEAL_QUIET));
     EXPECT_NUMBER(end, 1);
 }
 
 Test(processes, a_stopped_peer_delays_only_its_own_channel)
 {
-    play((struct scene){.client = work_beside_a_stopped_peer});
+    scene_play((struct scene){.server = echo, .client = work_beside_a_stopped_peer});
 }

@@ -5,15 +5,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Registers the test's own memory, so that it can still be examined after deregistration. */
-static struct memory register_bytes(struct end *end, void *bytes, size_t length, uint32_t flags)
-{
-    struct memory memory = {.bytes = bytes, .length = length};
-
-    OK(peal_register(end->runtime, bytes, length, flags, &memory.region));
-    return memory;
-}
-
 PAIR_TEST(regions, they_describe_themselves)
 {
     const bool on_shm = test_provider() == PEAL_PROVIDER_SHM;
@@ -46,15 +37,15 @@ PAIR_TEST(regions, unaligned_and_read_only_memory_can_be_registered)
     CHECK(constant != MAP_FAILED);
     pattern_fill(constant + 1, 5000, 1);
     CHECK_EQ(mprotect(constant, 8 * KIB, PROT_READ), 0);
-    const struct memory source = register_bytes(b, constant + 1, 5000, PEAL_READ_ONLY | PEAL_REMOTE_READ);
-    const struct memory local = register_bytes(a, on_stack + 3, 5000, 0);
+    const struct memory source = end_register(b, constant + 1, 5000, PEAL_READ_ONLY | PEAL_REMOTE_READ);
+    const struct memory local = end_register(a, on_stack + 3, 5000, 0);
 
     DONE(a, peal_read(a->queue, end_import(a, source), 0, whole(local), 0, 0));
     CHECK_PATTERN(local.bytes, 5000, 1);
     DONE(b, peal_send(b->queue, b->channel, slice(source, 0, 4000), 0, 0));
     CHECK_PATTERN(EXPECT(a, PEAL_MESSAGE, 0).data, 4000, 1);
-    deregister(a, local.region);
-    deregister(b, source.region);
+    end_deregister(a, local.region);
+    end_deregister(b, source.region);
     munmap(constant, 8 * KIB);
 }
 
@@ -84,7 +75,7 @@ PAIR_TEST(regions, access_after_deregistration_fails_and_ends_only_that_channel)
 {
     for (uint32_t kind = PEAL_WRITE; kind <= PEAL_COMPARE_SWAP; kind++) {
         uint64_t word = 0;
-        const struct memory target = register_bytes(b, &word, sizeof word, REMOTE_ALL);
+        const struct memory target = end_register(b, &word, sizeof word, REMOTE_ALL);
         const struct memory local = end_alloc(a, 8, 0);
         const struct peal_slice all = whole(local);
         struct end near;
@@ -99,7 +90,7 @@ PAIR_TEST(regions, access_after_deregistration_fails_and_ends_only_that_channel)
                                    .operand = kind > PEAL_READ};
 
         memset(local.bytes, 0x11, local.length);
-        deregister(b, target.region);
+        end_deregister(b, target.region);
         const int64_t before = peal_write_copy(a->queue, good, 0, "x", 1, 0, 0);
         const int64_t refused = peal_submit(a->queue, &op, 1, NULL);
         const int64_t after = peal_write_copy(a->queue, good, 0, "y", 1, 0, 0);
@@ -126,7 +117,7 @@ PAIR_TEST(regions, an_old_descriptor_never_reaches_a_newer_region, .no_events = 
 
         /* Enough rounds to come back to the same slot. */
         for (int i = 0; i < 8; i++) {
-            deregister(b, memory.region);
+            end_deregister(b, memory.region);
             memory = end_alloc(b, 64, REMOTE_ALL | sharing);
         }
         const int status = WAIT(&near, peal_write_copy(a->queue, old, 0, "stale", 5, 0, 0)).status;
@@ -145,7 +136,7 @@ PAIR_TEST(regions, stale_handles_give_errors_when_their_slots_are_reused, .confi
     struct peal_remote_info remote_info = {.size = sizeof remote_info};
     uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
 
-    deregister(a, old.region);
+    end_deregister(a, old.region);
     OK(peal_unimport(a->runtime, old_remote));
     for (int i = 0; i < 10; i++) {
         const struct memory local = end_alloc(a, 8, 0);
@@ -161,7 +152,7 @@ PAIR_TEST(regions, stale_handles_give_errors_when_their_slots_are_reused, .confi
 
         DONE(a, peal_write(a->queue, remote, 0, whole(local), 0, 0));
         OK(peal_unimport(a->runtime, remote));
-        deregister(a, local.region);
+        end_deregister(a, local.region);
         end_idle(a, PEAL_MILLISECOND);
     }
 }
@@ -178,7 +169,7 @@ PAIR_TEST(regions, deregistration_waits_for_flushed_sends_even_if_abandoned, .no
     CHECK_EQ(peal_send(a->queue, a->channel, whole(source), 0, 0), -ESTALE);
 
     const struct memory inbox = post_number_receives(b, 1);
-    deregister(a, source.region);
+    end_deregister(a, source.region);
     EXPECT(b, PEAL_RECEIVE, 0);
     CHECK_PATTERN(inbox.bytes, 8, 1);
 }
@@ -215,14 +206,14 @@ PAIR_TEST(regions, an_unflushed_operation_on_a_deregistered_region_fails)
 PAIR_TEST(regions, no_write_lands_after_deregistration_returns, .no_events = true)
 {
     const struct memory source = end_alloc(a, 64 * KIB, 0);
-    const struct memory target = register_bytes(b, malloc(source.length), source.length, PEAL_REMOTE_WRITE);
+    const struct memory target = end_register(b, malloc(source.length), source.length, PEAL_REMOTE_WRITE);
     const struct peal_remote remote = end_import(a, target);
 
     pattern_fill(source.bytes, source.length, 1);
     for (int i = 0; i < 40; i++)
         OK(peal_write(a->queue, remote, 0, whole(source), 0, 0));
     EXPECT(a, PEAL_WRITE, 0);
-    deregister(b, target.region);
+    end_deregister(b, target.region);
     memset(target.bytes, 0, target.length);
     for (int i = 1; i < 40; i++)
         CHECK_EQ(NEXT(a).kind, PEAL_WRITE);
@@ -247,4 +238,31 @@ PAIR_TEST(regions, flushed_operations_outlast_their_remote, .no_events = true)
         DONE(a, ticket);
         CHECK_EQ(number_at(target.bytes), 3);
     }
+}
+
+PAIR_TEST(regions, a_receive_behind_a_stale_one_keeps_its_place, .no_events = true)
+{
+    const struct memory gone = end_alloc(b, 8, 0);
+    const struct memory good = end_alloc(b, 8, 0);
+    struct end other = with_new_queue(b);
+
+    OK(peal_receive(other.queue, b->channel, whole(gone), 1, 0));
+    OK(peal_receive(other.queue, b->channel, whole(good), 2, 0));
+    OK(peal_deregister(b->runtime, gone.region, PATIENCE_NS));
+    CHECK_EQ(EXPECT(&other, PEAL_RECEIVE, -ESTALE).tag, 1);
+    CHECK_EQ(EXPECT(&other, PEAL_RECEIVE, -ECANCELED).tag, 2);
+}
+
+/* The second poller has once had work from the first one's queue, and then loses its thread. */
+Test(regions, a_direct_poller_that_nobody_steps_does_not_hold_deregistration_up)
+{
+    struct pair pair;
+    struct end *a = &pair.a;
+
+    pair_open(&pair, (struct variant){.direct = true, .one_runtime = true}, NULL);
+    DONE(a, peal_send_copy(a->queue, pair.b.channel, "x", 1, 0, 0));
+    peal_queue_close(pair.b.queue);
+    pair.b.queue = NULL;
+    OK(peal_deregister(a->runtime, end_alloc(a, 8, REMOTE_ALL).region, PATIENCE_NS));
+    pair_close(&pair);
 }

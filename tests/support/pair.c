@@ -2,6 +2,7 @@
 #include "tests/support/pair.h"
 
 #include "tests/support/concurrent.h"
+#include "tests/support/regions.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -195,7 +196,7 @@ struct memory end_alloc(struct end *end, size_t length, uint32_t flags)
 
 struct peal_remote end_import(struct end *end, struct memory memory)
 {
-    uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
+    uint8_t descriptor[LONG_DESCRIPTOR_BYTES];
     const size_t length = OK(peal_export(end->peer->runtime, memory.region, descriptor, sizeof descriptor));
     struct peal_remote remote;
 
