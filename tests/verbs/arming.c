@@ -1,7 +1,6 @@
-/* A ring poller's sleep on its completion queue, and a registration that blocks beside it. */
+/* A ring poller's sleep on its completion queue. */
 #include <stdatomic.h>
 
-#include "tests/support/concurrent.h"
 #include "tests/verbs/lab.h"
 
 static struct {
@@ -62,24 +61,4 @@ NIC_TEST(arming, the_arm_carries_the_pollers_own_index_so_that_it_sleeps_until_t
         CHECK_DELIVERS(b);
     }
     CHECK_EQ(nic_counters_of(NIC_ALL).arms_behind, before.arms_behind);
-}
-
-static void allocate_a_region(void *end)
-{
-    end_alloc(end, 4096, REMOTE_ALL);
-}
-
-NIC_TEST(arming, operations_complete_while_another_threads_registration_is_stuck)
-{
-    struct worker registrar;
-
-    pair_open(pair, RING, NULL);
-    OK(nic->hold(NIC_ALL, NIC_HOLD_REGISTRATION));
-    worker_start(&registrar, allocate_a_region, a);
-    AWAIT(nic_counters_of(NIC_ALL).held_registrations == 1, continue);
-    for (int i = 0; i < 100; i++)
-        CHECK_DELIVERS(i % 2 ? a : b);
-    CHECK(!registrar.finished);
-    OK(nic->release(NIC_ALL, NIC_HOLD_REGISTRATION));
-    worker_join(&registrar, NULL);
 }

@@ -118,3 +118,11 @@ bool qp_exists(uint32_t qp_number)
 {
     return nic->describe_qp(qp_number, &(struct nic_qp_info){0}) == 0;
 }
+
+struct nic_mr_info mr_info_of(const struct end *end, struct peal_region region)
+{
+    struct nic_mr_info info;
+
+    CHECK_EQ(nic->describe_mr(end_region_info(end, region).lkey, &info), 0);
+    return info;
+}

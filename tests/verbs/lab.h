@@ -3,6 +3,7 @@
 #define PEAL_TESTS_VERBS_LAB_H
 
 #include "tests/lab/nic/nic.h"
+#include "tests/support/regions.h"
 #include "tests/support/suite.h"
 #include "tests/verbs/inside.h"
 
@@ -54,5 +55,7 @@ uint32_t qp_of(const struct end *end);
 struct nic_qp_info qp_info_of(const struct end *end);
 struct nic_counters nic_counters_of(uint32_t qp_number);
 bool qp_exists(uint32_t qp_number);
+/* The registration of a region's first extent, in its first domain. */
+struct nic_mr_info mr_info_of(const struct end *end, struct peal_region region);
 
 #endif
