@@ -1,6 +1,8 @@
 /* Channels and regions end under threads that are using them. */
 #include "tests/race/race.h"
 
+#include "tests/support/regions.h"
+
 #include <sched.h>
 #include <string.h>
 
@@ -187,4 +189,74 @@ void race_registration_against_traffic(struct variant variant, uint64_t count)
     }
     traffic_stop(&traffic, &pair.a);
     pair_close(&pair);
+}
+
+enum {
+    DOMAINS_EACH = 4
+};
+
+struct founder {
+    struct worker worker;
+    struct peal_runtime *runtime;
+    uint32_t domains; /* those that it has opened */
+};
+
+/* Opens a domain if there is a NIC, and a channel to itself there, over which it uses a grant. */
+static void found_and_use_domains(void *argument)
+{
+    struct founder *self = argument;
+
+    for (uint64_t round = 0; round < DOMAINS_EACH; round++) {
+        struct end near = {.runtime = self->runtime};
+        struct end far = {.runtime = self->runtime};
+        const uint32_t domain =
+            test_provider() == PEAL_PROVIDER_SHM ? 0 : OK(peal_domain_open(near.runtime, NULL));
+
+        self->domains |= PEAL_DOMAIN_BIT(domain);
+        near.peer = &far;
+        OK(peal_queue_open(near.runtime, NULL, &near.queue));
+        OK(peal_prepare(near.runtime, PEAL_CHANNEL_OPTIONS(.domain = domain), &near.channel));
+        OK(peal_prepare(far.runtime, PEAL_CHANNEL_OPTIONS(.domain = domain), &far.channel));
+        end_handshake(&near, &far);
+
+        const struct memory parent =
+            end_open_region(&far, PEAL_REGION_OPTIONS(.domains = PEAL_DOMAIN_BIT(domain), .allocate = 64));
+        const struct granted granted = end_import_grant(&near, slice(parent, 8, 8), PEAL_REMOTE_ATOMIC);
+        for (uint64_t i = 0; i < WINDOW; i++)
+            CHECK_EQ(DONE(&near, peal_fetch_add(near.queue, granted.remote, 0, 1, 0, 0)).value, i);
+        if (domain)
+            CHECK_EQ(peal_domain_regions(near.runtime, domain, NULL, 0), 1);
+        OK(peal_revoke(far.runtime, granted.grant, PATIENCE_NS));
+        OK(peal_deregister(far.runtime, parent.region, PATIENCE_NS));
+        peal_queue_close(near.queue);
+    }
+}
+
+/* A runtime has few domains, so this takes a new one for each round. */
+void race_domains_and_grants_against_traffic(struct variant variant, uint64_t count)
+{
+    for (uint64_t round = 0; round < rounds_for(count); round += 15) {
+        struct founder founders[USERS];
+        struct pair pair;
+
+        pair_open(&pair, variant, NULL);
+        struct traffic traffic = {.runtime = pair.a.runtime};
+
+        traffic.region = end_alloc(&pair.a, 300, 0).region.id;
+        traffic.remote = end_import(&pair.a, end_alloc(&pair.b, 300, PEAL_REMOTE_WRITE)).id;
+        traffic_start(&traffic);
+        for (size_t i = 0; i < USERS; i++) {
+            founders[i] = (struct founder){.runtime = pair.a.runtime};
+            worker_start(&founders[i].worker, found_and_use_domains, &founders[i]);
+        }
+        for (size_t i = 0; i < USERS; i++) {
+            while (!founders[i].worker.finished)
+                traffic_await_progress(&traffic, &pair.a);
+            worker_join(&founders[i].worker, NULL);
+        }
+        if (test_provider() != PEAL_PROVIDER_SHM)
+            CHECK_EQ(__builtin_popcount(founders[0].domains | founders[1].domains), USERS * DOMAINS_EACH);
+        traffic_stop(&traffic, &pair.a);
+        pair_close(&pair);
+    }
 }

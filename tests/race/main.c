@@ -12,6 +12,7 @@ static const struct {
     {"one queue feeds two pollers", race_one_queue_on_two_pollers},
     {"channels close while threads submit", race_close_against_submit},
     {"regions come and go under traffic", race_registration_against_traffic},
+    {"domains and grants are made under traffic", race_domains_and_grants_against_traffic},
 };
 
 /* Adaptive, since there are more threads than most test hosts have cores; that races the wake-ups too. */
