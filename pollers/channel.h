@@ -96,6 +96,7 @@ struct channel {
     bool is_unannounced;
     bool gives_credits;
     uint32_t max_segments;
+    uint32_t lane_sends; /* since its last doorbell */
     uint64_t max_message;
     uint64_t send_limit; /* `max_send`, which sends submitted before the handshake were not held to */
     struct fifo backlog;
@@ -235,6 +236,20 @@ INLINE void channel_activate(struct poller *poller, struct channel *channel)
     }
 }
 
+INLINE void channel_count_doorbell(struct poller *poller, struct channel *channel, uint32_t requests)
+{
+    counter_add(&channel->counters.work_requests, requests);
+    counter_add(&channel->counters.doorbells, 1);
+    counter_add(&poller->counters.work_requests, requests);
+    counter_add(&poller->counters.batches[MIN(31 - __builtin_clz(requests), BATCH_BUCKETS - 1)], 1);
+}
+
+INLINE void channel_count_cqe(struct poller *poller, struct channel *channel)
+{
+    counter_add(&channel->counters.cqes, 1);
+    counter_add(&poller->counters.cqes, 1);
+}
+
 INLINE void work_queue_push(struct work_queue *queue, struct request *request)
 {
     queue->works[queue->queued++ & queue->mask] = &request->work;
@@ -294,18 +309,6 @@ INLINE void channel_append_receive(struct poller *poller, struct channel *channe
     channel_activate(poller, channel);
 }
 
-/* Takes back a buffer or an event that was delivered. The channel may be gone when this returns. */
-INLINE void channel_take_back(struct poller *poller, struct channel *channel, struct request *request)
-{
-    if (likely(request->work.kind == WORK_RECEIVE && channel->phase < PHASE_FINISHED)) {
-        work_queue_push(&channel->pair.receives, request);
-        channel_activate(poller, channel);
-    } else {
-        channel->returned++;
-        channel_advance(channel);
-    }
-}
-
 /* The peer hears of new receives once they number a third of those that it can still use. */
 INLINE bool channel_owes_credit(const struct channel *channel)
 {
@@ -314,6 +317,19 @@ INLINE bool channel_owes_credit(const struct channel *channel)
 
     return untold > 0 && (int32_t)(3 * untold) >= (int32_t)(pair->advertised - pair->receives.retired) &&
            channel->gives_credits;
+}
+
+/* Takes back a buffer or an event that was delivered. The channel may be gone when this returns. */
+INLINE void channel_take_back(struct poller *poller, struct channel *channel, struct request *request)
+{
+    if (likely(request->work.kind == WORK_RECEIVE && channel->phase < PHASE_FINISHED)) {
+        work_queue_push(&channel->pair.receives, request);
+        if (channel->domain != DOMAIN_SHM || channel_owes_credit(channel))
+            channel_activate(poller, channel);
+    } else {
+        channel->returned++;
+        channel_advance(channel);
+    }
 }
 
 #endif

@@ -8,6 +8,7 @@
  *     gets its buffers back REPORT_RELEASED   frees it
  */
 #include "pollers/finish.h"
+#include "pollers/stages.h"
 
 static void report(struct channel *channel, uint32_t reports)
 {

@@ -43,7 +43,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
 
     /* All but the first line, which submitters with stale handles may be reading. */
     memset(&channel->pair, 0, sizeof *channel - offsetof(struct channel, pair));
-    store_relaxed(&channel->poller_index, setup->poller->index);
+    store_release(&channel->poller_index, setup->poller->index);
     store_relaxed(&channel->domain_bit, 1U << domain->index);
     store_relaxed(&channel->max_slices[0],
                   (uint16_t)setting_or(setup->transport->send_sge, domain->can.max_segments));
@@ -168,6 +168,7 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
                                     .receive_depth = setup->receive_depth,
                                     .send_segments = channel->max_segments,
                                     .receive_segments = load_relaxed(&channel->max_slices[1]),
+                                    .has_pool = setup->receive_size > 0,
                                     .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
                                     .signal_all = setup->transport->signal == PEAL_SIGNAL_ALL};
     return result < 0 ? result : domain->provider->pair_open(&channel->pair, &pair);
@@ -177,9 +178,7 @@ int channel_post_buffers(struct channel *channel)
 {
     struct pair *pair = &channel->pair;
 
-    if (!pair->provider->post_receives)
-        pair->receives.posted = pair->receives.queued;
-    else if (pair->provider->post_receives(pair) & POSTED_FAULT)
+    if (pair->provider->post_receives && pair->provider->post_receives(pair) & POSTED_FAULT)
         return refuse(EIO, "%s refused a channel's first receives", domain_name(pair->engine->domain));
     return 0;
 }

@@ -6,13 +6,20 @@
 
 #include "pollers/queue.h"
 
+INLINE void port_touch(struct poller *poller, struct port *port)
+{
+    if (!port->is_unpublished) {
+        port->is_unpublished = true;
+        fifo_push(&poller->unpublished, &port->unpublished_node);
+    }
+}
+
 INLINE void port_notify(struct poller *poller, struct port *port, struct record *record,
                         struct outcome outcome)
 {
-    if (port->notice_writer.next == port->notice_writer.published)
-        fifo_push(&poller->unpublished, &port->unpublished_node);
+    struct notice *notice = ring_claim_early(&port->notice_writer);
 
-    struct notice *notice = ring_claim(&port->notice_writer);
+    port_touch(poller, port);
     notice->record = record;
     notice->outcome = outcome;
 }
@@ -44,6 +51,25 @@ INLINE void request_finish(struct poller *poller, struct channel *channel, struc
         request_deliver(poller, request, outcome);
     else
         request_finish_slowly(poller, channel, request, outcome);
+}
+
+/* One CQE finishes every send before `end`. */
+INLINE void retire_sends(struct poller *poller, struct channel *channel, uint32_t end, uint16_t flags)
+{
+    struct work_queue *sends = &channel->pair.sends;
+    uint32_t counter = sends->retired;
+
+    sends->retired = end;
+    do
+        request_finish(poller, channel, request_of(work_at(sends, counter)),
+                       (struct outcome){.flags = flags});
+    while (++counter != end);
+    if (unlikely(channel->backlog.first || channel->credit_waits)) {
+        channel->credit_waits = false;
+        channel_activate(poller, channel);
+    }
+    if (unlikely(channel->phase > PHASE_RUNNING))
+        channel_advance(channel);
 }
 
 INLINE struct outcome outcome_of_failure(int16_t status, const struct request *request, bool posted)

@@ -5,6 +5,7 @@
 
 #include "pollers/clock.h"
 #include "pollers/queue.h"
+#include "pollers/stages.h"
 #include "verbs/error.h"
 
 enum {

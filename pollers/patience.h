@@ -15,10 +15,14 @@ struct patience {
     int64_t idle_since_ns;
 };
 
-/* Counts an idle turn, and says whether it is time for a look at the clock. */
+/* Takes an idle turn, and says whether it is time for a look at the clock. */
 INLINE bool patience_turn(struct patience *patience)
 {
-    return ++patience->turns % TURNS_PER_LOOK == 0;
+    cpu_relax();
+    if (++patience->turns < TURNS_PER_LOOK)
+        return false;
+    patience->turns = 0;
+    return true;
 }
 
 INLINE bool patience_is_over(struct patience *patience, int64_t now_ns, int64_t spin_ns)

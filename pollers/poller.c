@@ -5,6 +5,7 @@
 #include "pollers/patience.h"
 #include "pollers/queue.h"
 #include "pollers/roster.h"
+#include "pollers/stages.h"
 #include "pollers/thread.h"
 #include "verbs/error.h"
 #include "verbs/pages.h"
@@ -77,6 +78,7 @@ static void *run(void *argument)
     roster_register_thread();
     error_prepare();
     while (likely(!poller->stopping)) {
+        /* One that only spins does not relax: its pass is long enough that this measures as slower. */
         bool worked = poller_step(poller);
         if (!worked && crew->may_sleep && patience_turn(&patience) &&
             patience_is_over(&patience, clock_now_ns(), crew->spin_ns))

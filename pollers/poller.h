@@ -52,11 +52,14 @@ struct poller {
     _Atomic uint64_t syncs_done;
 
     /* Only its own thread writes these. */
-    CACHE_ALIGNED struct fifo active; /* channels with something to post */
-    struct fifo stalled;              /* channels that wait for their peer, with no event to tell of it */
-    struct fifo calls;                /* requests for handlers */
-    struct fifo unpublished;          /* ports */
-    struct record *handling;          /* the message that will be released when its handler returns */
+    CACHE_ALIGNED struct channel
+        *in_lane;               /* the last to send by the shm lane, if its doorbell is yet to ring */
+    struct channel *last_heard; /* the last to receive by that lane, until the next note */
+    struct fifo active;         /* channels with something to post */
+    struct fifo stalled;        /* channels that wait for their peer, with no event to tell of it */
+    struct fifo calls;          /* requests for handlers */
+    struct fifo unpublished;    /* ports */
+    struct record *handling;    /* the message that will be released when its handler returns */
     bool in_handler;
     bool stopping;
     struct poller_counters counters;
@@ -73,12 +76,6 @@ struct poller {
 bool poller_step(struct poller *poller);
 /* Rings the doorbells, and publishes what that finished. It calls no handler. */
 void poller_flush(struct poller *poller);
-/* Takes in every operation that was flushed before this call. */
-void poller_drain_rings(struct poller *poller);
-/* Has up to `limit` stalled channels tried again. */
-void poller_retry_stalled(struct poller *poller, uint32_t limit);
-/* Takes every event that an engine had before this call. */
-void poller_drain_engine(struct poller *poller, struct engine *engine);
 
 /* In idle.c. Prepares to sleep on `epoll_fd`, and returns false if it found work instead. */
 bool poller_doze(struct poller *poller);

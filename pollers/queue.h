@@ -7,6 +7,7 @@
 enum {
     TICKET_INDEX_BITS = 21, /* a ticket is a generation above its record's index, which is never 0 */
     QUEUE_DEPTH_MAX = 1 << 20,
+    TICKET_OF_NOTHING = 1 << TICKET_INDEX_BITS, /* for a quiet operation that has succeeded already */
     NO_POLLER = INT32_MAX,
 };
 
@@ -35,7 +36,9 @@ struct port {
     struct sleeper *queue_sleeper; /* NULL if it spins */
     struct fifo_node unpublished_node;
     _Atomic uint64_t taken; /* the reader's position, below a bit that says that it stopped inside a batch */
-    struct fifo overflow;   /* finished requests that found the ring full */
+    bool is_unpublished;
+    struct fifo silent;   /* quiet successes, whose notices can wait behind the others */
+    struct fifo overflow; /* finished requests that found the ring full */
     struct request_table table;
 };
 
@@ -116,7 +119,7 @@ INLINE struct submission *port_claim(struct peal_queue *queue, struct port *port
 {
     if (port->submit_writer.next == port->submit_writer.published)
         fifo_push(&queue->dirty, &port->dirty_node);
-    return ring_claim(&port->submit_writer);
+    return ring_claim_early(&port->submit_writer);
 }
 
 INLINE struct record *record_in(struct list *node)
@@ -145,6 +148,12 @@ INLINE void record_free(struct peal_queue *queue, struct record *record)
     record_push(&queue->free, record);
     if (unlikely(queue->wants_room))
         queue_room_returned(queue, share);
+}
+
+INLINE void record_hold(struct peal_queue *queue, struct record *record)
+{
+    record->state = RECORD_HELD;
+    queue->shares[id_index(record->completion.channel.id)].held++;
 }
 
 INLINE void record_fill(struct record *record, struct outcome outcome)

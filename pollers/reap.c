@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "pollers/lane.h"
 #include "verbs/error.h"
 
 enum {
@@ -51,12 +52,6 @@ void queue_discard(struct peal_queue *queue, struct record *record)
         record_free(queue, record);
     else
         record_return(queue, channel_at(queue->crew, record->completion.channel.id), record);
-}
-
-INLINE void record_hold(struct peal_queue *queue, struct record *record)
-{
-    record->state = RECORD_HELD;
-    queue->shares[id_index(record->completion.channel.id)].held++;
 }
 
 int peal_keep(struct peal_queue *local, const struct peal_completion *message)
@@ -138,6 +133,8 @@ void queue_publish(struct peal_queue *queue)
 
 void peal_flush(struct peal_queue *queue)
 {
+    if (queue->local && queue->local->in_lane)
+        lane_ring(queue->local);
     if (queue->port_count > 0)
         queue_publish(queue);
     if (queue->local)
@@ -169,7 +166,7 @@ bool queue_collect(struct peal_queue *queue)
         /* No more than a ring's worth can come, since no room is returned meanwhile. */
         do
             record_complete(queue, notice->record, notice->outcome);
-        while ((notice = ring_take(&port->notice_reader)));
+        while (ring_expects_more(&port->notice_reader) && (notice = ring_take(&port->notice_reader)));
         /* A poller that found the ring full may have gone to sleep on it. */
         if (unlikely(ring_return_room(&port->notice_reader)) && port->poller_sleeper)
             sleeper_wake(port->poller_sleeper);
@@ -222,7 +219,7 @@ INLINE void flush_and_look(struct peal_queue *queue, bool has_result)
         if (unlikely(queue->may_step_pollers) && !crew_in_handler(queue->crew))
             crew_step_mine(queue->crew, NULL);
         queue_advance(queue);
-    } else if (queue->local && queue->local->active.first) {
+    } else if (queue->local && (queue->local->active.first || queue->local->in_lane)) {
         poller_flush(queue->local);
     }
 }
@@ -238,8 +235,8 @@ int peal_reap(struct peal_queue *queue, struct peal_completion *completions, siz
         return refuse(EINVAL, "the array for the completions is NULL");
     flush_and_look(queue, !list_is_empty(&queue->cache) && capacity > 0);
     if (list_is_empty(&queue->cache) && timeout_ns != 0 && capacity > 0) {
-        const int result = queue_await(queue, NULL, timeout_ns);
-        if (unlikely(result < 0))
+        const int result = queue_await(queue, NULL, completions, timeout_ns);
+        if (result != 0)
             return result == -ETIME ? 0 : result;
     }
     for (; count < capacity && !list_is_empty(&queue->cache); count++)
@@ -260,7 +257,7 @@ int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *
         return -ENOENT;
     flush_and_look(queue, record->state == RECORD_CACHED);
     if (record->state != RECORD_CACHED || record->completion.ticket != ticket) {
-        const int result = queue_await(queue, &(struct awaited){record, ticket}, timeout_ns);
+        const int result = queue_await(queue, &(struct awaited){record, ticket}, NULL, timeout_ns);
         if (unlikely(result < 0))
             return result;
     }

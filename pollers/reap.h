@@ -24,7 +24,11 @@ struct awaited {
     int64_t ticket;
 };
 
-/* Waits until a ticket is cached, or with NULL until anything is. Returns 0, -ETIME, -ENOENT or -EDEADLK. */
-int queue_await(struct peal_queue *queue, const struct awaited *awaited, int64_t timeout_ns);
+/*
+ * Waits until a ticket is cached, or with NULL until anything is. Returns 0, -ETIME, -ENOENT or -EDEADLK; or
+ * 1 if it has reaped a message straight into `first`, which may be NULL.
+ */
+int queue_await(struct peal_queue *queue, const struct awaited *awaited, struct peal_completion *first,
+                int64_t timeout_ns);
 
 #endif

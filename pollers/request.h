@@ -128,7 +128,8 @@ struct submission {
     struct ring_mark mark;
     uint8_t kind;
     uint8_t flags; /* from enum work_flags */
-    uint16_t slice_count;
+    uint8_t slice_count;
+    bool is_quiet;
     uint32_t index;
     uint32_t immediate;
     uint64_t channel;

@@ -5,6 +5,7 @@
  */
 #include "pollers/checks.h"
 #include "pollers/intake.h"
+#include "pollers/lane.h"
 #include "ring/copy.h"
 #include "verbs/error.h"
 
@@ -75,7 +76,8 @@ INLINE void describe(struct peal_queue *queue, const struct peal_op *op, const s
 {
     entry->kind = (uint8_t)op->kind;
     entry->flags = (uint8_t)((op->flags & (PEAL_FENCE | PEAL_IMMEDIATE)) | (is_copy(op) ? WORK_COPIED : 0));
-    entry->slice_count = (uint16_t)op->slice_count;
+    entry->slice_count = (uint8_t)op->slice_count;
+    entry->is_quiet = op->flags & PEAL_QUIET;
     entry->index = record->index;
     entry->immediate = op->immediate;
     entry->channel = id;
@@ -148,11 +150,31 @@ INLINE int64_t submit_one(struct peal_queue *queue, const struct peal_op *op)
     return unlikely(result < 0) ? result : dispatch(queue, op, record);
 }
 
-int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data, size_t length,
-                       uint64_t tag, uint32_t flags)
+static OUT_OF_LINE int64_t submit_send_copy(struct peal_queue *queue, struct peal_channel channel,
+                                            const void *data, size_t length, uint64_t tag, uint32_t flags)
 {
     return submit_one(
         queue, &(struct peal_op){PEAL_SEND, flags, tag, .channel = channel, .data = data, .length = length});
+}
+
+/*
+ * A quiet send that takes the shm lane cannot fail, so it needs no record. Whatever this does not recognise
+ * goes the usual way, which has the checks and the words for it.
+ */
+int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel handle, const void *data, size_t length,
+                       uint64_t tag, uint32_t flags)
+{
+    struct poller *poller = queue->local;
+
+    if (poller && flags == PEAL_QUIET && data) {
+        struct channel *channel = channel_at(queue->crew, handle.id);
+        /* Only its own poller can end a channel, so once that is known to be us, the handle stays good. */
+        if (likely(load_acquire(&channel->poller_index) == queue->local_index &&
+                   slot_is_open(&channel->slot, handle.id)) &&
+            lane_send(poller, channel, data, length))
+            return TICKET_OF_NOTHING;
+    }
+    return submit_send_copy(queue, handle, data, length, tag, flags);
 }
 
 int64_t peal_send(struct peal_queue *queue, struct peal_channel channel, struct peal_slice source,

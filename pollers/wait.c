@@ -1,6 +1,7 @@
 /* How a queue's thread waits: spinning, sleeping, or in the application's own epoll loop. */
 #include "pollers/patience.h"
 #include "pollers/reap.h"
+#include "pollers/vigil.h"
 #include "verbs/error.h"
 
 enum {
@@ -78,7 +79,8 @@ static OUT_OF_LINE int look_up(struct peal_queue *queue, struct wait *wait)
     return 0;
 }
 
-int queue_await(struct peal_queue *queue, const struct awaited *awaited, int64_t timeout_ns)
+int queue_await(struct peal_queue *queue, const struct awaited *awaited, struct peal_completion *first,
+                int64_t timeout_ns)
 {
     struct wait wait = {.timeout_ns = timeout_ns};
     uint32_t busy_turns = 0;
@@ -89,7 +91,12 @@ int queue_await(struct peal_queue *queue, const struct awaited *awaited, int64_t
     if (result == 0 && queue->local && queue->local->in_handler)
         return look_up(queue, &wait);
     while (result == 0) {
-        const bool moved = queue_advance(queue);
+        const enum vigil seen =
+            queue->local ? keep_vigil(queue->local, first, &wait.patience) : VIGIL_NOTHING;
+        if (seen == VIGIL_REAPED)
+            return 1;
+
+        const bool moved = queue_advance(queue) || seen == VIGIL_HANDLED;
         if (moved && (result = is_over(queue, awaited)) != 0)
             break;
         if (unlikely(queue->dirty.first))

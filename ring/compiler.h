@@ -34,6 +34,26 @@
  */
 #define COUNTER_ORIGIN UINT32_C(0xffffff38)
 
+/* Between looks at a line that another core will write. Without it, that write costs us a pipeline flush. */
+INLINE void cpu_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+/* Starts taking a line from other cores. x86-64 processors that lack the instruction ignore it. */
+INLINE void prefetch_for_write(const void *address)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("prefetchw %0" : : "m"(*(const char *)address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 /* Adds to a counter that one thread writes and any may read, without a read-modify-write. */
 INLINE void counter_add(_Atomic uint64_t *counter, uint64_t amount)
 {

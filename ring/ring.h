@@ -11,6 +11,8 @@
 #ifndef PEAL_RING_RING_H
 #define PEAL_RING_RING_H
 
+#include <string.h>
+
 #include "ring/compiler.h"
 
 enum {
@@ -25,6 +27,7 @@ struct ring_mark {
 
 struct ring_slot {
     _Alignas(RING_SLOT_BYTES) struct ring_mark mark;
+    uint8_t bytes[RING_SLOT_BYTES - sizeof(struct ring_mark)];
 };
 
 struct ring {
@@ -38,6 +41,8 @@ struct ring_writer {
     uint32_t next;
     uint32_t published;
     uint32_t consumed; /* as last seen */
+    bool is_staging;
+    struct ring_slot staged;
 };
 
 struct ring_reader {
@@ -46,6 +51,7 @@ struct ring_reader {
     uint32_t next;
     uint32_t batch_end;
     uint32_t consumed; /* as last told */
+    bool in_stream;    /* its last look found something */
 };
 
 /* A capacity is a power of two. */
@@ -60,12 +66,13 @@ static inline struct ring_writer ring_open_writer(struct ring *ring, uint32_t ca
     store_relaxed(&ring->consumed, COUNTER_ORIGIN);
     for (uint32_t i = 0; i < capacity; i++)
         store_relaxed(&ring->slots[i].mark.batch_end, COUNTER_ORIGIN);
-    return (struct ring_writer){ring, capacity - 1, COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN};
+    return (struct ring_writer){ring, capacity - 1, COUNTER_ORIGIN, COUNTER_ORIGIN,
+                                .consumed = COUNTER_ORIGIN};
 }
 
 static inline struct ring_reader ring_open_reader(struct ring *ring, uint32_t capacity)
 {
-    return (struct ring_reader){ring, capacity - 1, COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN};
+    return (struct ring_reader){ring, capacity - 1, COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN, false};
 }
 
 /* For any thread: whether a published batch starts at a position that the reader has not gone past. */
@@ -89,7 +96,7 @@ INLINE bool ring_has_room(struct ring_writer *writer)
     return ring_below(writer, writer->mask + 1);
 }
 
-/* Returns the next slot to fill. The caller knows that there is room. */
+/* Returns the next slot to fill. The caller knows that there is room, and will publish within moments. */
 INLINE void *ring_claim(struct ring_writer *writer)
 {
     const uint32_t position = writer->next++;
@@ -100,21 +107,39 @@ INLINE void *ring_claim(struct ring_writer *writer)
     return slot;
 }
 
+/*
+ * The same, for a caller with more to do first. The reader is spinning on a batch's first line, and would
+ * take it back between the entry and the mark, so that entry is kept aside until the two can be stored
+ * together.
+ */
+INLINE void *ring_claim_early(struct ring_writer *writer)
+{
+    if (writer->next != writer->published)
+        return ring_claim(writer);
+    prefetch_for_write(&writer->ring->slots[writer->next++ & writer->mask]);
+    writer->is_staging = true;
+    return &writer->staged;
+}
+
 /* Makes the claimed slots visible, and says whether there were any. */
 INLINE bool ring_publish(struct ring_writer *writer)
 {
-    const uint32_t first = writer->published;
+    const uint32_t end = writer->next;
+    struct ring_slot *first = &writer->ring->slots[writer->published & writer->mask];
 
-    if (first == writer->next)
+    if (writer->published == end)
         return false;
-    writer->published = writer->next;
-    /* BATCH: the entries are written before the mark. Pairs with ring_take(). */
-    store_release(&writer->ring->slots[first & writer->mask].mark.batch_end, writer->next);
+    if (writer->is_staging)
+        memcpy(first->bytes, writer->staged.bytes, sizeof first->bytes);
+    /* BATCH: the entries are written before the mark. Pairs with ring_peek(). */
+    store_release(&first->mark.batch_end, end);
+    writer->published = end;
+    writer->is_staging = false;
     return true;
 }
 
-/* Returns the next entry, or NULL. It stays valid until ring_return_room(). */
-INLINE const void *ring_take(struct ring_reader *reader)
+/* Returns the next entry, or NULL, and leaves it there. */
+INLINE const void *ring_peek(struct ring_reader *reader)
 {
     const uint32_t position = reader->next;
     struct ring_slot *slot = &reader->ring->slots[position & reader->mask];
@@ -122,18 +147,76 @@ INLINE const void *ring_take(struct ring_reader *reader)
     if (position == reader->batch_end) {
         /* Pairs with BATCH in ring_publish(). */
         const uint32_t end = load_acquire(&slot->mark.batch_end);
-        if (end - position - 1 > reader->mask)
+        if (end - position - 1 > reader->mask) {
+            reader->in_stream = false;
             return NULL;
+        }
         reader->batch_end = end;
     }
-    reader->next = position + 1;
     return slot;
+}
+
+/* Moves past the entry that was peeked at. It stays valid until ring_return_room(). */
+INLINE void ring_skip(struct ring_reader *reader)
+{
+    reader->next++;
+}
+
+INLINE const void *ring_take(struct ring_reader *reader)
+{
+    const void *entry = ring_peek(reader);
+
+    if (entry)
+        ring_skip(reader);
+    return entry;
 }
 
 /* Whether the batch being read has more entries. Unlike ring_take(), this touches no shared line. */
 INLINE bool ring_in_batch(const struct ring_reader *reader)
 {
     return reader->next != reader->batch_end;
+}
+
+/*
+ * After an entry: whether to look for another. A batch that comes out of the blue is most likely alone, and a
+ * look at the next line could be a cache miss that all its work would wait behind. That is left for next
+ * time.
+ */
+INLINE bool ring_expects_more(struct ring_reader *reader)
+{
+    if (ring_in_batch(reader) || reader->in_stream)
+        return true;
+    reader->in_stream = true;
+    return false;
+}
+
+INLINE const void *ring_next_slot(const struct ring_reader *reader)
+{
+    return &reader->ring->slots[reader->next & reader->mask];
+}
+
+/*
+ * Between batches: spins for up to `turns`, which it adds to `spent`, and says whether a batch of exactly one
+ * entry has come. That is then in ring_next_slot(), and ring_skip_lone() moves past it.
+ */
+INLINE bool ring_await_lone(const struct ring_reader *reader, uint32_t turns, uint32_t *spent)
+{
+    const struct ring_slot *slot = ring_next_slot(reader);
+    const uint32_t lone_end = reader->next + 1;
+    const uint32_t mask = reader->mask;
+    uint32_t beyond;
+
+    /* Pairs with BATCH in ring_publish(). */
+    while ((beyond = load_acquire(&slot->mark.batch_end) - lone_end) > mask && turns-- > 0) {
+        cpu_relax();
+        ++*spent;
+    }
+    return beyond == 0;
+}
+
+INLINE void ring_skip_lone(struct ring_reader *reader)
+{
+    reader->batch_end = ++reader->next;
 }
 
 /* Tells the writer of the slots taken, once they are over a quarter of the ring, and says if it did. */

@@ -97,7 +97,9 @@ static int reserve(struct connection *connection, const struct connection_reques
     result = poller_reserve(setup->poller, request->domain, completions, &setup->engine);
     if (result == 0 && !(connection->channel = table_take(&runtime->crew.channels))) {
         setup->engine->reserved -= completions;
-        result = refuse(ENOSPC, "this runtime has its %u channels; raise max_channels",
+        result = refuse(ENOSPC,
+                        "this runtime has its %u channels, counting those that are closing or whose buffers "
+                        "are held; raise max_channels",
                         runtime->config.max_channels);
     }
     if (result < 0) {

@@ -105,6 +105,8 @@ struct pair {
     uint32_t credit_limit; /* how many the peer has posted, as far as is known */
     uint32_t advertised;   /* how many of ours the peer has been told of */
 
+    struct shm_link *lane; /* set while short sends may go the way of shm/lane.h */
+
     /* What posting found out. */
     uint32_t finished_early; /* sends before this counter need no event; it is stale unless POSTED_DONE */
     int fault;               /* with POSTED_FAULT */
@@ -183,6 +185,7 @@ struct pair_setup {
     uint32_t receive_depth;
     uint32_t send_segments;
     uint32_t receive_segments;
+    bool has_pool;   /* the runtime posts its receives */
     uint32_t access; /* the rights that the peer may use */
     bool signal_all;
 };

@@ -34,6 +34,18 @@ static int check_limits(const struct limit *limits, size_t count, const struct d
     return 0;
 }
 
+/* An empty entry would be taken, and would show only as a timeout. */
+static int check_pkey(uint32_t index, const struct domain *domain)
+{
+    __be16 pkey = 0;
+
+    if (ibv_query_pkey(domain->context, domain->port, (int)index, &pkey) == 0 &&
+        (be16toh(pkey) & 0x7fff) == 0)
+        return refuse(EINVAL, "pkey_index is %u, and that entry of port %u of %s is empty", index,
+                      domain->port, domain_name(domain));
+    return 0;
+}
+
 int transport_check(const struct peal_transport *transport, const struct domain *domain)
 {
     const struct limit everywhere[] = {
@@ -57,10 +69,13 @@ int transport_check(const struct peal_transport *transport, const struct domain 
         {"pkey_index", transport->pkey_index, 0, (uint32_t)MAX(port.pkey_tbl_len, 1) - 1},
     };
     result = check_limits(on_nics, ARRAY_LENGTH(on_nics), domain);
+    if (result == 0 && transport->pkey_index)
+        result = check_pkey(setting_or(transport->pkey_index, 0), domain);
     if (result < 0 || transport->gid_index == 0)
         return result;
-    return gid_select(domain->context, domain->port, (int32_t)setting_or(transport->gid_index, 0), NULL,
-                      &gid);
+    result =
+        gid_select(domain->context, domain->port, (int32_t)setting_or(transport->gid_index, 0), NULL, &gid);
+    return result < 0 ? refuse(-result, "gid_index: %s", peal_error()) : 0;
 }
 
 /* Code n is 4.096 us times 2^n, and 0 means never. */

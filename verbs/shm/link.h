@@ -72,6 +72,21 @@ INLINE void shm_link_wake_peer(const struct shm_link *link)
         shm_link_signal(link);
 }
 
+INLINE void shm_link_return_room(struct shm_link *link)
+{
+    bool returned = ring_return_room(&link->in);
+
+    if (unlikely(link->bulk_read - link->bulk_returned >= SHM_BULK_BYTES / 4)) {
+        link->bulk_returned = link->bulk_read;
+        /* BULK ROOM: the bytes are read before they are overwritten. Pairs with bulk_has_room(). */
+        store_release(&link->in_area->bulk_consumed, link->bulk_read);
+        returned = true;
+    }
+    /* A peer that found a ring full may have gone to sleep on it. */
+    if (unlikely(returned))
+        shm_link_wake_peer(link);
+}
+
 /* The doorbell. */
 INLINE bool shm_link_publish(struct shm_link *link)
 {

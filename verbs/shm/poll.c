@@ -4,7 +4,7 @@
  */
 #include <errno.h>
 
-#include "verbs/shm/shm.h"
+#include "verbs/shm/lane.h"
 
 /* Keeps the compiler from going back to the shared original of a copy. */
 #define forget_source() atomic_signal_fence(memory_order_seq_cst)
@@ -16,20 +16,11 @@ static RARE void end_pair(struct shm_pair *shm, struct harvest *harvest, int sta
         (struct event){.address = shm->address, .kind = EVENT_ENDED, .status = (int16_t)status};
 }
 
-INLINE struct shm_pair *pair_named(const struct shm_engine *engine, uint32_t address)
-{
-    const uint32_t slot = address & SHM_ADDRESS_MASK;
-    /* Pairs with PAIR in shm.c. */
-    struct shm_pair *shm = likely(slot < engine->slot_count) ? load_acquire(&engine->pairs[slot]) : NULL;
-
-    return likely(shm && shm->address == address) ? shm : NULL;
-}
-
 /* The pair that a record on this link may act on. */
 INLINE struct shm_pair *pair_at(const struct shm_engine *engine, const struct shm_link *link,
                                 uint32_t address)
 {
-    struct shm_pair *shm = pair_named(engine, address);
+    struct shm_pair *shm = shm_pair_named(engine, address);
 
     if (unlikely(!shm || shm->ended))
         return NULL;
@@ -150,7 +141,7 @@ static int take_request(struct shm_engine *engine, struct shm_pair *shm, const s
 
 static void take_hello(struct shm_engine *engine, struct shm_link *link, const struct shm_record *record)
 {
-    struct shm_pair *shm = pair_named(engine, record->address);
+    struct shm_pair *shm = shm_pair_named(engine, record->address);
 
     if (!shm || shm->stopped_unknown) {
         shm_say_farewell(engine, link, (struct farewell){record->immediate, COUNTER_ORIGIN, CLOSE_ORDERLY});
@@ -161,8 +152,8 @@ static void take_hello(struct shm_engine *engine, struct shm_link *link, const s
 }
 
 /* Takes any record, and reports at most three events. */
-static OUT_OF_LINE void take_record(struct shm_engine *engine, struct shm_link *link,
-                                    const struct shm_record *shared, struct harvest *harvest)
+static void take_record(struct shm_engine *engine, struct shm_link *link, const struct shm_record *shared,
+                        struct harvest *harvest)
 {
     struct shm_record record;
 
@@ -195,41 +186,6 @@ static OUT_OF_LINE void take_record(struct shm_engine *engine, struct shm_link *
         end_pair(shm, harvest, status);
 }
 
-/* The usual record: a whole short message, into one segment. Returns false, having done nothing, if not. */
-INLINE bool take_short_message(const struct shm_engine *engine, const struct shm_link *link,
-                               const struct shm_record *shared, struct harvest *harvest)
-{
-    const volatile struct shm_record *once = shared;
-    const uint32_t length = once->length;
-
-    if (unlikely(once->type != RECORD_SEND || once->flags != 0 || length > SHM_SHORT_BYTES))
-        return false;
-
-    struct shm_pair *shm = pair_at(engine, link, once->address);
-    const struct work *receive = likely(shm && shm->bytes_placed == 0) ? next_receive(shm) : NULL;
-    if (unlikely(!receive || receive->segment_count != 1 || length > receive->length))
-        return false;
-    copy_short(receive->segments->address, shared->bytes, length);
-    shm->pair->credit_limit = once->count;
-    finish_receive(shm, harvest, (struct event){.length = length});
-    return true;
-}
-
-INLINE void return_room(struct shm_link *link)
-{
-    bool returned = ring_return_room(&link->in);
-
-    if (unlikely(link->bulk_read - link->bulk_returned >= SHM_BULK_BYTES / 4)) {
-        link->bulk_returned = link->bulk_read;
-        /* BULK ROOM: the bytes are read before they are overwritten. Pairs with bulk_has_room(). */
-        store_release(&link->in_area->bulk_consumed, link->bulk_read);
-        returned = true;
-    }
-    /* A peer that found a ring full may have gone to sleep on it. */
-    if (unlikely(returned))
-        shm_link_wake_peer(link);
-}
-
 /* Takes `record` and those behind it. Returns false if it stopped for want of room or time. */
 INLINE bool read_link(struct shm_engine *engine, struct shm_link *link, const struct shm_record *record,
                       struct harvest *harvest, const struct event *last_start)
@@ -238,13 +194,11 @@ INLINE bool read_link(struct shm_engine *engine, struct shm_link *link, const st
     bool more = true;
 
     do {
-        if (unlikely(!take_short_message(engine, link, record, harvest))) {
-            take_record(engine, link, record, harvest);
-            more = harvest->bytes < SHM_COPY_BUDGET && !load_relaxed(&link->broken);
-        }
-        more = more && harvest->next <= last_start && --left > 0;
+        take_record(engine, link, record, harvest);
+        more = harvest->bytes < SHM_COPY_BUDGET && !load_relaxed(&link->broken) &&
+               harvest->next <= last_start && --left > 0;
     } while (more && (record = ring_take(&link->in)));
-    return_room(link);
+    shm_link_return_room(link);
     return more;
 }
 
@@ -294,7 +248,7 @@ int shm_poll(struct engine *base, struct event events[EVENTS_MAX])
             break;
         }
     }
-    if (unlikely(!list_is_empty(&engine->answering) || engine->owes_farewells))
+    if (unlikely(shm_has_debts(engine)))
         moved |= pay_debts(engine, &harvest, &events[EVENTS_MAX]);
     return moved || harvest.next != events ? (int)(harvest.next - events) : POLL_IDLE;
 }

@@ -18,7 +18,7 @@ static bool bulk_has_room(struct shm_link *link, uint32_t end)
 {
     if (end - link->bulk_freed <= SHM_BULK_BYTES)
         return true;
-    /* Pairs with BULK ROOM in poll.c. */
+    /* Pairs with BULK ROOM in link.h. */
     link->bulk_freed = load_acquire(&link->out_area->bulk_consumed);
     return end - link->bulk_freed <= SHM_BULK_BYTES;
 }
@@ -37,18 +37,11 @@ uint8_t *shm_claim(struct shm_link *link, uint32_t type, uint32_t length, struct
         payload = &link->out_area->bulk[start % SHM_BULK_BYTES];
     }
 
-    struct shm_record *record = *claimed = ring_claim(&link->out);
+    struct shm_record *record = *claimed = ring_claim_early(&link->out);
     record->type = (uint8_t)type;
     record->flags = 0;
     record->length = length;
     return payload ? payload : type == RECORD_WRITE ? record->write_bytes : record->bytes;
-}
-
-/* Every request carries our count of receives, so a channel with traffic both ways sends no credits. */
-INLINE void address_request(struct shm_record *record, struct pair *pair, const struct shm_pair *shm)
-{
-    record->address = shm->peer_address;
-    record->count = pair->advertised = pair->receives.queued;
 }
 
 static uint8_t *claim_request(const struct posting *posting, uint32_t type, uint32_t length,
@@ -57,7 +50,7 @@ static uint8_t *claim_request(const struct posting *posting, uint32_t type, uint
     uint8_t *payload = shm_claim(posting->link, type, length, record);
 
     if (payload)
-        address_request(*record, posting->pair, posting->shm);
+        shm_address_request(*record, posting->pair, posting->shm);
     return payload;
 }
 
@@ -240,10 +233,13 @@ void shm_end(struct shm_pair *shm)
         shm->pair->sends.posted++;
     shm->bytes_posted = 0;
     shm->ended = true;
+    shm->reading_lane = shm->pair->lane = NULL;
 }
 
-static OUT_OF_LINE uint32_t post_the_rest(struct pair *pair, struct shm_pair *shm, struct shm_link *link)
+uint32_t shm_post_sends(struct pair *pair)
 {
+    struct shm_pair *shm = pair->state;
+    struct shm_link *link = load_relaxed(&shm->link);
     struct posting posting = {pair, shm, link, SHM_COPY_BUDGET};
     struct work_queue *sends = &pair->sends;
     const uint32_t first = sends->posted;
@@ -261,39 +257,4 @@ static OUT_OF_LINE uint32_t post_the_rest(struct pair *pair, struct shm_pair *sh
     pair->finished_early = shm->settled;
     return (moved ? POSTED_SOME : 0U) | (shm->settled != sends->retired ? POSTED_DONE : 0U) |
            (pair->fault ? POSTED_FAULT : 0U);
-}
-
-INLINE bool is_short_send(const struct work *work)
-{
-    return work->kind == WORK_SEND && work->flags == WORK_COPIED && work->length <= SHM_SHORT_BYTES;
-}
-
-uint32_t shm_post_sends(struct pair *pair)
-{
-    struct shm_pair *shm = pair->state;
-    struct shm_link *link = load_relaxed(&shm->link);
-    const uint32_t end = pair->sends.queued;
-    uint32_t counter = pair->sends.posted;
-
-    if (unlikely(!shm->peer_has_pool || shm->acks_wanted != shm->acks_used))
-        return post_the_rest(pair, shm, link);
-
-    /* The usual batch is all short messages, each of them one cache line. */
-    do {
-        const struct work *work = work_at(&pair->sends, counter);
-        if (unlikely(!is_short_send(work) || !ring_has_room(&link->out))) {
-            pair->sends.posted = counter;
-            return post_the_rest(pair, shm, link);
-        }
-        struct shm_record *record = ring_claim(&link->out);
-        record->type = RECORD_SEND;
-        record->flags = 0;
-        record->length = (uint32_t)work->length;
-        address_request(record, pair, shm);
-        copy_short(record->bytes, work->segments->address, work->length);
-    } while (++counter != end);
-
-    shm_link_publish(link);
-    pair->sends.posted = pair->finished_early = shm->settled = end;
-    return POSTED_SOME | POSTED_DONE;
 }

@@ -114,7 +114,10 @@ void shm_owe_ack(struct shm_engine *engine, struct shm_pair *shm)
 void shm_start(struct pair *pair)
 {
     struct shm_pair *shm = pair->state;
+    struct shm_link *link = shm->ended ? NULL : load_relaxed(&shm->link);
 
+    pair->lane = shm->peer_has_pool ? link : NULL;
+    shm->reading_lane = shm->has_pool ? link : NULL;
     shm->owes_hello = true;
     start_answering(shm_engine_of(pair->engine), shm);
 }
@@ -238,6 +241,8 @@ void shm_stop(struct pair *pair, int cause)
 
     shm_end(shm);
     shm->owes_hello = false;
+    if (link)
+        shm_link_publish(link); /* what went by the lane has completed already */
     if (link)
         (void)shm_answer(engine, shm);
     stop_answering(shm);

@@ -55,6 +55,7 @@ static int pair_open(struct pair *pair, const struct pair_setup *setup)
         .acks_wanted = COUNTER_ORIGIN,
         .acks_used = COUNTER_ORIGIN,
         .acks_received = COUNTER_ORIGIN,
+        .has_pool = setup->has_pool,
         .access = setup->access,
         .next_receive = COUNTER_ORIGIN,
         .acks_owed = COUNTER_ORIGIN,
@@ -65,7 +66,7 @@ static int pair_open(struct pair *pair, const struct pair_setup *setup)
     return 0;
 }
 
-/* PAIR: the channel is built before a record can find it. Pairs with pair_at() in poll.c. */
+/* PAIR: the channel is built before a record can find it. Pairs with shm_pair_named(). */
 static void pair_publish(struct pair *pair)
 {
     store_release(entry_of(pair), pair->state);

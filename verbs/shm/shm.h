@@ -32,8 +32,10 @@ struct reply {
 struct shm_pair {
     struct pair *pair;
     _Atomic(struct shm_link *) link; /* NULL until the handshake, which the peer may finish first */
+    struct shm_link *reading_lane;   /* `link`, while its short messages may go the way of lane.h */
     uint32_t address;
     uint32_t peer_address;
+    bool has_pool;
     bool peer_has_pool;
     bool owes_hello;
     bool ended; /* records are ignored from here on */
@@ -81,6 +83,22 @@ struct shm_engine {
 INLINE struct shm_engine *shm_engine_of(struct engine *engine)
 {
     return container_of(engine, struct shm_engine, engine);
+}
+
+INLINE struct shm_pair *shm_pair_named(const struct shm_engine *engine, uint32_t address)
+{
+    const uint32_t slot = address & SHM_ADDRESS_MASK;
+    /* Pairs with PAIR in shm.c. */
+    struct shm_pair *shm = likely(slot < engine->slot_count) ? load_acquire(&engine->pairs[slot]) : NULL;
+
+    return likely(shm && shm->address == address) ? shm : NULL;
+}
+
+/* Every request carries our count of receives, so a channel with traffic both ways sends no credits. */
+INLINE void shm_address_request(struct shm_record *record, struct pair *pair, const struct shm_pair *shm)
+{
+    record->address = shm->peer_address;
+    record->count = pair->advertised = pair->receives.queued;
 }
 
 /* What one poll has found. */

@@ -1,0 +1,96 @@
+/* Reaps an engine, and retires what its events report. Runs on the poller. */
+#include "pollers/finish.h"
+#include "pollers/stages.h"
+
+static OUT_OF_LINE void retire_stamped(struct poller *poller, struct channel *channel, uint32_t end,
+                                       uint64_t timestamp_ns)
+{
+    for (uint32_t counter = channel->pair.sends.retired; counter != end; counter++)
+        request_of(work_at(&channel->pair.sends, counter))->timestamp_ns = timestamp_ns;
+    retire_sends(poller, channel, end, PEAL_HAS_TIMESTAMP);
+}
+
+INLINE void take_sent(struct poller *poller, struct channel *channel, const struct event *event)
+{
+    const struct work_queue *sends = &channel->pair.sends;
+    const uint32_t ahead = (uint16_t)(event->counter - sends->retired);
+
+    if (unlikely(ahead >= sends->posted - sends->retired))
+        return;
+    channel_count_cqe(poller, channel);
+    if (likely(event->status == 0 && event->flags == 0))
+        retire_sends(poller, channel, sends->retired + ahead + 1, 0);
+    else if (event->status == 0)
+        retire_stamped(poller, channel, sends->retired + ahead + 1, event->timestamp_ns);
+    else
+        channel_send_failed(channel, sends->retired + ahead, event->status);
+}
+
+static RARE void take_failed_receive(struct channel *channel, struct request *request, int16_t status)
+{
+    if (load_relaxed(&channel->buffer_count) > 0)
+        channel->returned++;
+    else
+        request_finish(channel->poller, channel, request, (struct outcome){.status = status});
+    channel_fail(channel, status);
+}
+
+INLINE void take_received(struct poller *poller, struct channel *channel, const struct event *event)
+{
+    struct work_queue *receives = &channel->pair.receives;
+
+    if (unlikely(receives->retired == receives->queued))
+        return;
+
+    struct request *request = request_of(work_at(receives, receives->retired++));
+    if (unlikely(channel->receive_backlog.first)) {
+        work_queue_push(receives, request_in(fifo_pop(&channel->receive_backlog)));
+        channel_activate(poller, channel);
+    }
+    if (unlikely(event->status < 0)) {
+        take_failed_receive(channel, request, event->status);
+        return;
+    }
+    if (unlikely(event->flags & EVENT_STAMPED))
+        request->timestamp_ns = event->timestamp_ns;
+    if (unlikely(channel->is_unannounced))
+        channel_announce(channel);
+    request_finish(poller, channel, request,
+                   (struct outcome){event->length, event->immediate, 0, event->flags});
+    if (unlikely(channel_owes_credit(channel)))
+        channel_activate(poller, channel);
+    if (unlikely(channel->phase > PHASE_RUNNING))
+        channel_advance(channel);
+}
+
+INLINE void take_events(struct poller *poller, const struct event *event, int count)
+{
+    for (; count > 0; count--, event++) {
+        struct channel *channel = channel_at(poller->crew, event->address & UINT16_MAX);
+        /* A channel that is not live has the address 0, which no event has. */
+        if (unlikely(address_of(load_acquire(&channel->slot.live)) != event->address))
+            continue;
+        if (event->kind == EVENT_RECEIVED)
+            take_received(poller, channel, event);
+        else if (likely(event->kind == EVENT_SENT))
+            take_sent(poller, channel, event);
+        else
+            channel_fail(channel, event->status);
+    }
+}
+
+bool poller_reap(struct poller *poller, struct engine *engine)
+{
+    struct event events[EVENTS_MAX];
+    const int count = engine->provider->poll(engine, events);
+
+    if (count > 0)
+        take_events(poller, events, count);
+    return count != POLL_IDLE;
+}
+
+void poller_drain_engine(struct poller *poller, struct engine *engine)
+{
+    for (uint32_t left = engine->drain_polls; left > 0 && poller_reap(poller, engine); left--)
+        continue;
+}

@@ -1,0 +1,91 @@
+/* Rings one doorbell for each channel that has work. Runs on the poller. */
+#include "pollers/finish.h"
+#include "pollers/stages.h"
+
+static RARE bool post_failed(struct channel *channel, const struct work_queue *queue)
+{
+    if (queue->posted != queue->queued)
+        request_doom(request_of(work_at(queue, queue->posted)), (int16_t)channel->pair.fault);
+    channel_fail(channel, channel->pair.fault);
+    return true;
+}
+
+INLINE uint32_t ring_doorbell(struct poller *poller, struct channel *channel)
+{
+    struct pair *pair = &channel->pair;
+    const uint32_t first = pair->sends.posted;
+    const uint32_t posted = pair->provider->post_sends(pair);
+    const uint32_t count = pair->sends.posted - first + channel->lane_sends;
+
+    if (likely(count > 0))
+        channel_count_doorbell(poller, channel, count);
+    if (posted & POSTED_DONE || channel->lane_sends > 0)
+        channel_count_cqe(poller, channel);
+    channel->lane_sends = 0;
+    if (posted & POSTED_DONE)
+        retire_sends(poller, channel, pair->finished_early, 0);
+    return posted;
+}
+
+/* Only the peer can help a channel that has room and still cannot post. A full one waits for a CQE. */
+static OUT_OF_LINE void note_leftovers(struct poller *poller, struct channel *channel)
+{
+    const bool stuck = channel->pair.sends.posted != channel->pair.sends.queued ||
+                       (channel->backlog.first && channel_has_room(channel) && !channel->piece_in_flight);
+
+    if (stuck && !channel->is_stalled) {
+        channel->is_stalled = true;
+        fifo_push(&poller->stalled, &channel->stalled_node);
+    }
+    if (channel->phase == PHASE_DRAINING)
+        channel_advance(channel);
+}
+
+INLINE bool post_channel(struct poller *poller, struct channel *channel)
+{
+    struct pair *pair = &channel->pair;
+    uint32_t posted = 0;
+
+    if (unlikely(channel->phase >= PHASE_STOPPED)) {
+        channel_advance(channel);
+        return false;
+    }
+    /* Receives first: a credit or a request may bring a message at once. */
+    if (pair->provider->post_receives && pair->receives.posted != pair->receives.queued &&
+        unlikely(pair->provider->post_receives(pair) & POSTED_FAULT))
+        return post_failed(channel, &pair->receives);
+    if (unlikely(channel_owes_credit(channel)))
+        channel_queue_credit(channel);
+    if (unlikely(channel->backlog.first))
+        channel_refill(channel);
+    if (channel->lane_sends > 0 || pair->sends.posted != pair->sends.queued)
+        posted = ring_doorbell(poller, channel);
+    if (unlikely(posted & POSTED_FAULT))
+        return post_failed(channel, &pair->sends);
+    if (unlikely(pair->sends.posted != pair->sends.queued || channel->backlog.first ||
+                 channel->phase > PHASE_RUNNING))
+        note_leftovers(poller, channel);
+    return posted != 0;
+}
+
+bool poller_post(struct poller *poller)
+{
+    bool moved = false;
+
+    for (struct fifo_node *node = fifo_take_all(&poller->active), *next; node; node = next) {
+        struct channel *channel = container_of(node, struct channel, active_node);
+        next = node->next;
+        channel->is_active = false;
+        moved |= post_channel(poller, channel);
+    }
+    return moved;
+}
+
+void poller_retry_stalled(struct poller *poller, uint32_t limit)
+{
+    for (; limit > 0 && poller->stalled.first; limit--) {
+        struct channel *channel = container_of(fifo_pop(&poller->stalled), struct channel, stalled_node);
+        channel->is_stalled = false;
+        channel_activate(poller, channel);
+    }
+}

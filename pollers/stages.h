@@ -1,0 +1,26 @@
+/* The stages of a pass, which all run on the poller. Those that return a bool say whether anything moved. */
+#ifndef PEAL_POLLERS_STAGES_H
+#define PEAL_POLLERS_STAGES_H
+
+#include "pollers/poller.h"
+
+/* In ports.c. */
+bool poller_take_in(struct poller *poller);
+/* Takes in every operation that was flushed before this call. */
+void poller_drain_rings(struct poller *poller);
+void poller_publish(struct poller *poller);
+
+/* In post.c. */
+bool poller_post(struct poller *poller);
+/* Has up to `limit` stalled channels tried again. */
+void poller_retry_stalled(struct poller *poller, uint32_t limit);
+
+/* In events.c. */
+bool poller_reap(struct poller *poller, struct engine *engine);
+/* Takes every event that an engine had before this call. */
+void poller_drain_engine(struct poller *poller, struct engine *engine);
+
+/* In handlers.c. */
+void poller_call_handlers(struct poller *poller);
+
+#endif

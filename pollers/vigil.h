@@ -1,0 +1,68 @@
+/*
+ * A direct poller that has one shm peer and nothing else to poll waits for one cache line. So it watches that
+ * line alone, having worked out beforehand all that the likeliest message will need: one for the channel that
+ * had the last. Finding that out afterwards is a chain of twenty loads, and a third of a round trip. Anything
+ * else that comes is left for the pass.
+ */
+#ifndef PEAL_POLLERS_VIGIL_H
+#define PEAL_POLLERS_VIGIL_H
+
+#include "pollers/lane.h"
+#include "pollers/patience.h"
+
+enum {
+    VIGIL_TURNS = 32, /* between passes, which read the mailbox */
+};
+
+enum vigil {
+    VIGIL_NOTHING,
+    VIGIL_HANDLED, /* a handler has had a message */
+    VIGIL_REAPED,  /* the caller has one */
+};
+
+INLINE bool has_one_thing_to_watch(const struct poller *poller, const struct channel *channel)
+{
+    const struct engine *engine = load_acquire(&poller->engines);
+
+    return engine == channel->pair.engine && !engine->next && lane_is_all(&channel->pair) &&
+           !load_relaxed(&poller->roster) && !poller->in_lane && !poller->active.first &&
+           !poller->stalled.first && !poller->calls.first;
+}
+
+/* The cache is empty, unless `reaped` is NULL. */
+INLINE enum vigil keep_vigil(struct poller *poller, struct peal_completion *reaped, struct patience *patience)
+{
+    struct channel *channel = poller->last_heard;
+
+    if (!channel || !has_one_thing_to_watch(poller, channel))
+        return VIGIL_NOTHING;
+
+    struct pair *pair = &channel->pair;
+    struct request *request = request_of(work_at(&pair->receives, pair->receives.retired));
+    struct record *record = request->record;
+    const bool for_handler = request->route == ROUTE_HANDLER;
+    if (!for_handler && !(reaped && request->route == ROUTE_LOCAL && record->state == RECORD_PENDING))
+        return VIGIL_NOTHING;
+    record_fill(record, (struct outcome){0});
+    if (!for_handler)
+        *reaped = record->completion;
+
+    uint32_t length;
+    if (!lane_watch(pair, &request->single, VIGIL_TURNS, &patience->turns, &length))
+        return VIGIL_NOTHING;
+    pair->receives.retired++;
+    record->completion.length = length;
+    if (unlikely(channel_owes_credit(channel)))
+        channel_activate(poller, channel);
+    if (!for_handler) {
+        reaped->length = length;
+        record_hold(poller->local, record);
+        return VIGIL_REAPED;
+    }
+    poller->in_handler = true;
+    hand_event_over(poller, channel, request, true);
+    poller->in_handler = false;
+    return VIGIL_HANDLED;
+}
+
+#endif
