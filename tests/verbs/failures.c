@@ -172,3 +172,20 @@ NIC_TEST(failures, cqes_left_by_a_destroyed_queue_pair_never_reach_one_made_at_o
     CHECK_DELIVERS(&far);
     EXPECT_NOTHING(a);
 }
+
+NIC_TEST(failures, a_piece_that_fails_among_extents_ends_the_operation_there_with_one_completion)
+{
+    pair_open(pair, DIRECT, PAIR_OPTIONS(.no_events = true, .config.max_sge = 2));
+    const struct scattered source = end_scatter(a, 20, 10, 0);
+    const struct scattered target = end_scatter(b, 5, 40, PEAL_REMOTE_WRITE);
+    const struct peal_remote remote = end_import(a, target.memory);
+
+    scattered_fill(&source, 0, 200, 1);
+    end_settle(a);
+    OK(nic->fail_request(qp_of(a), 4, MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR));
+    OK(peal_write(a->queue, remote, 0, whole(source.memory), 0, 0));
+    CHECK_EQ(EXPECT(a, PEAL_WRITE, -ETIMEDOUT).flags, PEAL_MAY_ARRIVE);
+    EXPECT_NOTHING(a);
+    CHECK_SCATTERED(&target, 0, 60, 1);
+    end_deregister(a, source.memory.region);
+}
