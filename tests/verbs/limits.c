@@ -255,9 +255,7 @@ NIC_TEST(limits, receives_and_reads_small_enough_for_a_cqe_reach_their_buffers_a
         for (size_t length = 1; length <= 65; length++)
             check_small_transfer(a, t, length);
 
-        /* libmlx5 copies out of the CQE for verbs; the mlx5 provider has the feature switched off. */
-        const bool scatters = test_provider() == PEAL_PROVIDER_VERBS;
-        CHECK_EQ(qp_info_of(b).scatter_to_cqe, scatters);
-        CHECK_EQ(nic_counters_of(qp_of(b)).scattered_cqes, scatters ? cqe_bytes / 2 : 0);
+        CHECK(!qp_info_of(b).scatter_to_cqe);
+        CHECK_EQ(nic_counters_of(qp_of(b)).scattered_cqes, 0);
     }
 }

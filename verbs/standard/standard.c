@@ -3,6 +3,7 @@
  * in every release. A work request's ID is its pair's address above its counter, so that a CQE needs no
  * other field to be understood: those of a failed one are undefined.
  */
+#include <infiniband/mlx5dv.h>
 #include <stdlib.h>
 
 #include "verbs/error.h"
@@ -221,21 +222,33 @@ static int engine_open(const struct engine_setup *setup, struct engine **opened)
     return result;
 }
 
+/* libmlx5 would have the CPU copy small messages out of the CQE, even to a dmabuf or a GPU's address. */
+static struct ibv_qp *create_qp(const struct domain *domain, struct ibv_qp_init_attr_ex *attr)
+{
+    struct mlx5dv_qp_init_attr direct = {.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
+                                         .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
+
+    return mlx5dv_is_supported(domain->context->device) ? mlx5dv_create_qp(domain->context, attr, &direct)
+                                                        : ibv_create_qp_ex(domain->context, attr);
+}
+
 static int pair_open(struct pair *pair, const struct pair_setup *setup)
 {
     const struct nic_engine *engine = container_of(pair->engine, struct nic_engine, engine);
     const struct domain *domain = pair->engine->domain;
-    struct ibv_qp_init_attr attr = {.send_cq = engine->cq,
-                                    .recv_cq = engine->cq,
-                                    .qp_type = IBV_QPT_RC,
-                                    .cap = nic_capacities(pair, setup),
-                                    .sq_sig_all = setup->signal_all};
+    struct ibv_qp_init_attr_ex attr = {.send_cq = engine->cq,
+                                       .recv_cq = engine->cq,
+                                       .qp_type = IBV_QPT_RC,
+                                       .cap = nic_capacities(pair, setup),
+                                       .sq_sig_all = setup->signal_all,
+                                       .comp_mask = IBV_QP_INIT_ATTR_PD,
+                                       .pd = domain->pd};
     struct nic_pair *nic = calloc(1, sizeof *nic);
 
     if (!nic)
         return refuse(ENOMEM, "no memory for a queue pair's state");
     pair->state = nic;
-    nic->qp = ibv_create_qp(domain->pd, &attr);
+    nic->qp = create_qp(domain, &attr);
     return nic->qp ? 0 : domain_refuse(domain, "a queue pair");
 }
 
