@@ -81,7 +81,7 @@ struct peal_queue {
 /* In queue.c. `local` is NULL for a queue with rings to every poller. The caller adds the ports to rosters.
  */
 int queue_open(struct crew *crew, struct poller *local, uint32_t depth, bool may_sleep,
-               struct peal_queue **queue);
+               struct peal_queue **opened);
 void queue_close(struct peal_queue *queue);
 /* The record of a ticket that is owed a completion, or NULL with the message set. */
 struct record *queue_find(const struct peal_queue *queue, int64_t ticket);

@@ -291,7 +291,7 @@ int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops, size_t 
         const uint32_t immediate = op->kind == PEAL_SEND || op->kind == PEAL_WRITE ? PEAL_IMMEDIATE : 0;
         struct record *record = NULL;
         int result = check_shape(op);
-        if (likely(result == 0))
+        if (likely(result >= 0))
             result = accept_op(queue, op, flags_for(op->kind) | immediate, &record);
         if (unlikely(result < 0))
             return give_back(queue, op, taken, result);

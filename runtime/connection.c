@@ -95,7 +95,7 @@ static int reserve(struct connection *connection, const struct connection_reques
         return result;
     setup->poller = place(runtime, request);
     result = poller_reserve(setup->poller, request->domain, completions, &setup->engine);
-    if (result == 0 && !(connection->channel = table_take(&runtime->crew.channels))) {
+    if (result >= 0 && !(connection->channel = table_take(&runtime->crew.channels))) {
         setup->engine->reserved -= completions;
         result = refuse(ENOSPC,
                         "this runtime has its %u channels, counting those that are closing or whose buffers "

@@ -48,7 +48,7 @@ struct connection_request {
 
 /* In connection.c. The new connection is pinned. */
 int connection_open(struct peal_runtime *runtime, const struct connection_request *request,
-                    struct connection **connection);
+                    struct connection **opened);
 /* Refuses options that no channel in this domain could have. */
 int connection_check_options(const struct peal_runtime *runtime, const struct peal_channel_options *options,
                              const struct domain *domain);

@@ -110,7 +110,7 @@ int nic_pair_prepare(struct pair *pair, const struct peal_transport *transport, 
     struct gid_choice gid;
     int result = domain_query_port(domain, &port);
 
-    if (result == 0)
+    if (result >= 0)
         result = gid_select(
             domain->context, domain->port,
             transport->gid_index ? (int32_t)setting_or(transport->gid_index, 0) : GID_INDEX_ANY, route, &gid);

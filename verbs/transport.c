@@ -91,8 +91,8 @@ uint8_t ack_timeout_code(int64_t timeout_ns)
 /* The steps run 10, 20, 30, 40, 60, 80, 120 us and so on from code 1. The longest is code 0. */
 uint8_t rnr_timer_code(int64_t timer_ns)
 {
-    for (uint8_t code = 1; code < TIMER_CODES; code++)
+    for (uint32_t code = 1; code < TIMER_CODES; code++)
         if ((code % 2 && code > 1 ? INT64_C(15000) : INT64_C(10000)) << code / 2 >= timer_ns)
-            return code;
+            return (uint8_t)code;
     return 0;
 }

@@ -134,7 +134,7 @@ Test(values, any_short_text_reads_back_as_printed)
 {
     static const char *const pieces[] = {"", "a", " ", "#", ";", "\"", "'", "=", "\xe2\x80\x9c", "\xc2\xa0"};
     const size_t count = COUNT_OF(pieces);
-    char text[16];
+    static char text[16];
 
     check_context = text;
     for (size_t i = 0; i < count * count * count; i++) {
