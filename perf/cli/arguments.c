@@ -1,7 +1,7 @@
 /* Parses a command line by the table of options, and lays its sweep out. */
 #include "perf/cli/arguments.h"
 
-#include "perf/run/workload.h"
+#include "perf/run/configuration.h"
 
 #include <getopt.h>
 #include <string.h>
@@ -142,6 +142,8 @@ static enum status check_test(struct sweep *sweep)
         return STATUS_USAGE;
     if (!is_utf8(base->label))
         return refuse("--label is not UTF-8");
+    if (!is_utf8(base->config))
+        return refuse("the path of --config is not UTF-8, so results could not record it");
     if (sweep_size(sweep) > SWEEP_MAX_POINTS)
         return refuse("the sweep has over %d points", SWEEP_MAX_POINTS);
     for (size_t i = 0; i < sweep_size(sweep); i++) {
@@ -160,7 +162,7 @@ enum status arguments_parse(int argc, char **argv, struct sweep *sweep)
     *sweep = (struct sweep){.base = settings_default()};
     if (!serves && settings_set(&sweep->base, option_named("test"), argv[0]))
         return STATUS_USAGE;
-    if (read_options(argc, argv, sweep))
+    if (read_options(argc, argv, sweep) || configuration_load(&sweep->base))
         return STATUS_USAGE;
     if (!serves)
         return check_test(sweep);

@@ -15,6 +15,7 @@ static const char *const columns[] = {
     "from_send_ns/p50", "from_send_ns/p99", "from_send_ns/p99.9", "from_send_ns/max",
     "started", "host/name", "host/processor", "host/cores", "host/kernel", "server/address", "layout/summary",
     "clock/source", "clock/resolution_ns", "clock/cost_ns", "settings",
+    "path/port", "path/gid_index", "path/mtu", "config", "server/config",
 };
 /* clang-format on */
 

@@ -110,6 +110,15 @@ static void print_difference(const char *what, const char *before, const char *a
     fputs("' after\n", out);
 }
 
+/* The keys are the library's and not the file's, which may hold anything. */
+static void print_config_differences(json_object *before, json_object *after, FILE *out)
+{
+    struct peal_config_entry entry = {.size = sizeof entry};
+
+    for (uint32_t index = 0; before && after && peal_config_entry(NULL, index, &entry) == 0; index++)
+        print_difference(entry.key, json_text(before, entry.key), json_text(after, entry.key), out);
+}
+
 static void print_caveats(json_object *runs, const char *when, FILE *out)
 {
     for (size_t i = 0; i < json_length(runs); i++) {
@@ -133,6 +142,7 @@ static void compare(json_object *before_runs, json_object *after_runs, FILE *out
     for (size_t i = 0; i < COUNT_OF(conditions); i++)
         print_difference(conditions[i], json_text(before, conditions[i]), json_text(after, conditions[i]),
                          out);
+    print_config_differences(json_at(before, "config"), json_at(after, "config"), out);
     print_caveats(before_runs, "before", out);
     print_caveats(after_runs, "after", out);
     fprintf(out, "  %-8s %9s %-21s %9s %-21s %9s\n", "", "before", "", "after", "", "change");

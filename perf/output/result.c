@@ -143,9 +143,20 @@ static void add_layout(json_object *into, const struct outcome *outcome)
     json_add_flag(into, "spins", layout->initiator.spins && layout->target.spins);
 }
 
+static void add_path(json_object *result, const struct path *path)
+{
+    json_object *into = json_add(result, "path", path->mtu_bytes ? json_object_new_object() : NULL);
+
+    if (!into)
+        return;
+    json_add_count(into, "port", path->port);
+    json_add_count(into, "gid_index", path->gid_index);
+    json_add_count(into, "mtu", path->mtu_bytes);
+}
+
 static void add_conditions(json_object *result, const struct outcome *outcome)
 {
-    static const char *const server_facts[] = {"host", "provider", "device", "hardware", "mode"};
+    static const char *const server_facts[] = {"host", "provider", "device", "hardware", "mode", "config"};
     char started[32];
     struct tm parts;
 
@@ -159,6 +170,8 @@ static void add_conditions(json_object *result, const struct outcome *outcome)
     for (size_t i = 0; i < COUNT_OF(server_facts); i++)
         json_add(server, server_facts[i], json_object_get(json_at(outcome->server, server_facts[i])));
     add_layout(json_add_object(result, "layout"), outcome);
+    add_path(result, &outcome->path);
+    json_add(result, "config", json_object_get(outcome->config));
     json_object *clock = json_add_object(result, "clock");
 
     json_add_text(clock, "source", clock_facts.source);

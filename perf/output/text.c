@@ -34,6 +34,12 @@ static void print_conditions(json_object *result, FILE *out)
     if (*json_text(result, "label"))
         print_field(out, "label", "%s", json_text(result, "label"));
     print_field(out, "provider", "%s", result_carrier(result).text);
+    if (json_at(result, "path"))
+        print_field(out, "path", "port %" PRIu64 ", GID %" PRIu64 ", MTU %" PRIu64,
+                    json_count(result, "path/port"), json_count(result, "path/gid_index"),
+                    json_count(result, "path/mtu"));
+    if (*json_text(result, "settings/config"))
+        print_field(out, "config", "%s", json_text(result, "settings/config"));
     print_field(out, "host", "%s, %s, %" PRIu64 " cores, Linux %s", json_text(result, "host/name"),
                 json_text(result, "host/processor"), json_count(result, "host/cores"),
                 json_text(result, "host/kernel"));

@@ -2,6 +2,7 @@
 #include "perf/run/client.h"
 
 #include "perf/base/wake.h"
+#include "perf/run/configuration.h"
 
 enum status client_open(struct client *client, const struct settings *settings, const char *address)
 {
@@ -13,7 +14,7 @@ enum status client_open(struct client *client, const struct settings *settings, 
     const struct peal_channel_options options = link_channel_options(&client->link);
     const int error = peal_connect(client->link.runtime, address, &options, &client->channel);
 
-    return error < 0 ? link_blame(error) : STATUS_OK;
+    return error < 0 ? configuration_blame(error) : STATUS_OK;
 }
 
 void client_fold_server(struct client *client, const struct settings *settings, struct peal_runtime *runtime)

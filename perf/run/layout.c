@@ -3,9 +3,6 @@
 
 #include <sys/param.h>
 
-/* A thread that spins on a shared core only keeps the thread that it waits for from running. */
-static const int64_t crowded_spin_ns = 2 * PEAL_MICROSECOND;
-
 /* Moves `count` cores from the pool to the result, taking those in `contested` last. */
 static cpu_set_t take(cpu_set_t *pool, const cpu_set_t *contested, size_t count)
 {
@@ -56,6 +53,11 @@ static void seat_both(const struct needs *needs, const struct venue *here, const
         layout->target.cores = cores_lowest(&there->cores, needs->target_pollers);
 }
 
+static bool spins(enum peal_idle idle, bool fits)
+{
+    return idle == PEAL_IDLE_DEFAULT ? fits : idle == PEAL_IDLE_SPIN;
+}
+
 enum status layout_plan(const struct settings *settings, const struct workload *workload,
                         const struct venue *here, const struct venue *there, enum server_place place,
                         struct layout *layout)
@@ -79,10 +81,8 @@ enum status layout_plan(const struct settings *settings, const struct workload *
         layout->one_process = true;
         layout->target.cores = layout->initiator.cores;
     }
-    if (settings->idle != PEAL_IDLE_ADAPTIVE) {
-        layout->initiator.spins = layout->initiator.fits || settings->idle == PEAL_IDLE_SPIN;
-        layout->target.spins = layout->target.fits || settings->idle == PEAL_IDLE_SPIN;
-    }
+    layout->initiator.spins = spins(settings->idle, layout->initiator.fits);
+    layout->target.spins = spins(there->idle ? there->idle : settings->idle, layout->target.fits);
     return STATUS_OK;
 }
 
@@ -116,21 +116,4 @@ void layout_describe(const struct layout *layout, enum mode mode, char *text, si
     if (!layout->initiator.fits || !layout->target.fits)
         fputs(", with fewer cores than busy threads", out);
     fclose(out);
-}
-
-enum status seating_open_runtime(const struct seating *seating, const struct settings *settings,
-                                 const struct workload *workload, uint64_t direct_pollers,
-                                 struct peal_runtime **runtime)
-{
-    const struct core_list cores = cores_list(&seating->cores);
-    struct peal_config config = PEAL_CONFIG_INIT;
-
-    config.provider = settings->provider;
-    config.device = settings->device;
-    config.idle = seating->spins ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE;
-    config.spin_ns = seating->fits ? 0 : crowded_spin_ns;
-    config.cpus = direct_pollers ? NULL : cores.text;
-    config.direct_pollers = (uint32_t)direct_pollers;
-    config.queue_depth = workload->queue_depth;
-    return peal_open(&config, runtime) < 0 ? fail("%s", peal_error()) : STATUS_OK;
 }

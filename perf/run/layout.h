@@ -8,8 +8,9 @@
 /* What one end has to offer. */
 struct venue {
     cpu_set_t cores;
-    bool emulated; /* its device is software, which needs a core of its own */
-    bool taken;    /* another test is using those cores */
+    bool emulated;       /* its device is software, which needs a core of its own */
+    bool taken;          /* another test is using those cores */
+    enum peal_idle idle; /* a server's own choice, which overrides its client's */
 };
 
 enum server_place {
@@ -38,13 +39,5 @@ enum status layout_plan(const struct settings *settings, const struct workload *
 
 /* One sentence on how the ends were placed. */
 void layout_describe(const struct layout *layout, enum mode mode, char *text, size_t capacity);
-
-/*
- * Opens the runtime that one end is measured through: with that many direct pollers or, if there are none,
- * a ring poller on each of the seating's cores. `settings` give the provider and the device.
- */
-enum status seating_open_runtime(const struct seating *seating, const struct settings *settings,
-                                 const struct workload *workload, uint64_t direct_pollers,
-                                 struct peal_runtime **runtime);
 
 #endif

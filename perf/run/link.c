@@ -2,18 +2,9 @@
 #include "perf/run/link.h"
 
 #include "perf/base/wake.h"
+#include "perf/run/configuration.h"
 
-#include <errno.h>
-#include <peal/device.h>
 #include <string.h>
-
-enum status link_blame(int error)
-{
-    const bool misconfigured = error == -EINVAL || error == -ENODEV || error == -EOPNOTSUPP ||
-                               error == -EAFNOSUPPORT || error == -EPROTONOSUPPORT || error == -ENAMETOOLONG;
-
-    return misconfigured ? refuse("%s", peal_error()) : fail("%s", peal_error());
-}
 
 static int find_carrier(struct peal_runtime *runtime, struct carrier *carrier)
 {
@@ -31,16 +22,14 @@ static int find_carrier(struct peal_runtime *runtime, struct carrier *carrier)
 
 enum status link_open(struct link *link, const struct settings *settings, const char *address, size_t peers)
 {
-    const enum peal_provider provider = address_is_shm(address) ? PEAL_PROVIDER_SHM : settings->provider;
+    const struct peal_config config = configuration_for_link(settings, address);
     void *outbox;
 
     *link = (struct link){0};
-    const int error = peal_open(PEAL_CONFIG(.provider = provider, .device = settings->device,
-                                            .idle = PEAL_IDLE_ADAPTIVE, .spin_ns = PEAL_MICROSECOND),
-                                &link->runtime);
+    const int error = peal_open(&config, &link->runtime);
 
     if (error < 0)
-        return link_blame(error);
+        return configuration_blame(error);
     if (find_carrier(link->runtime, &link->carrier) < 0 ||
         peal_queue_open(link->runtime, NULL, &link->queue) < 0 ||
         peal_alloc(link->runtime, peers * LINK_MESSAGE_BYTES, 0, &outbox, &link->outbox_region) < 0)

@@ -8,7 +8,7 @@
 #include "perf/run/settings.h"
 
 enum {
-    LINK_MESSAGE_BYTES = 4096,
+    LINK_MESSAGE_BYTES = 8192,
 };
 
 /* What a link's runtime settled on. The measured runtimes get the same. */
@@ -38,8 +38,5 @@ enum status link_send(struct link *link, struct peal_channel channel, size_t pee
 json_object *link_take(struct link *link, const struct peal_completion *message);
 /* As wake_sleep(), but ends when the queue has something too. */
 void link_sleep(struct link *link, int timeout_ms);
-
-/* The status for a failed call to open, listen or connect: was it the user's choice that was wrong? */
-enum status link_blame(int error);
 
 #endif

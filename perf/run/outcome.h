@@ -24,6 +24,13 @@ struct counters {
     uint64_t cqes;
 };
 
+/* What the client's first channel settled on. All zero on shm. */
+struct path {
+    uint32_t port;
+    uint32_t gid_index;
+    uint32_t mtu_bytes;
+};
+
 struct outcome {
     struct settings settings;
     struct workload workload;
@@ -31,6 +38,8 @@ struct outcome {
     struct carrier carrier; /* hardware only if both ends' devices are */
     bool local_copy;        /* one-sided operations were this process's own copies or atomics */
     json_object *server;    /* what it said of itself */
+    json_object *config;    /* of the client's runtime */
+    struct path path;
     time_t started;
 
     bool measured; /* the warm-up was passed, so that there is something to show even after a failure */

@@ -5,6 +5,7 @@
 #include "perf/base/wake.h"
 #include "perf/measure/clock.h"
 #include "perf/measure/scramble.h"
+#include "perf/run/configuration.h"
 #include "perf/run/worker.h"
 
 #include <inttypes.h>
@@ -41,6 +42,11 @@ static enum status plan(struct run *run, struct outcome *outcome)
 
     if (!cores_parse(json_text(outcome->server, "cores"), &there.cores))
         return fail("the server did not say which cores it has");
+    struct settings theirs = {0};
+
+    if (settings_set(&theirs, option_named("idle"), json_text(outcome->server, "idle")))
+        return fail("the server did not say how it idles");
+    there.idle = theirs.idle;
     outcome->carrier = *carrier;
     outcome->carrier.hardware = carrier->hardware && !there.emulated;
     return layout_plan(&outcome->settings, &outcome->workload, &here, &there, place, &outcome->layout);
@@ -58,6 +64,8 @@ static enum status start_target(struct run *run, struct outcome *outcome)
         return STATUS_FAILED;
     run->crew.descriptor_length = json_bytes(reply, "descriptor", run->crew.descriptor, PEAL_DESCRIPTOR_MAX);
     json_add_text(outcome->server, "mode", json_text(reply, "mode"));
+    json_add(outcome->server, "config",
+             json_object_get(outcome->layout.one_process ? outcome->config : json_at(reply, "config")));
     json_object_put(reply);
     return STATUS_OK;
 }
@@ -71,9 +79,10 @@ static enum status set_up(struct run *run, struct outcome *outcome, const char *
         return status;
     run->opened = *settings;
     run->opened.provider = outcome->carrier.provider;
-    if (seating_open_runtime(&outcome->layout.initiator, &run->opened, &outcome->workload,
-                             settings->mode == MODE_DIRECT ? settings->threads : 0, &run->crew.runtime))
-        return STATUS_FAILED;
+    if ((status = configuration_open(&run->opened, &outcome->workload, &outcome->layout.initiator,
+                                     settings->mode == MODE_DIRECT ? settings->threads : 0, outcome->config,
+                                     &run->crew.runtime)))
+        return status;
     if (outcome->layout.one_process)
         client_fold_server(&run->client, settings, run->crew.runtime);
     if (pattern_make(run->crew.runtime, &outcome->workload, 0, &run->crew.pattern))
@@ -245,6 +254,7 @@ enum status run_test(const struct settings *settings, const char *own_address, p
         .crew = {.outcome = outcome, .client = &run.client, .client_lock = PTHREAD_MUTEX_INITIALIZER}};
 
     outcome->settings = *settings;
+    outcome->config = json_object_new_object();
     outcome->started = time(NULL);
     if (workload_make(settings, &outcome->workload))
         return STATUS_USAGE;
@@ -267,5 +277,6 @@ enum status run_test(const struct settings *settings, const char *own_address, p
 void outcome_free(struct outcome *outcome)
 {
     json_object_put(outcome->server);
+    json_object_put(outcome->config);
     free(outcome);
 }

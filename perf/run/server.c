@@ -3,6 +3,7 @@
 
 #include "perf/base/wake.h"
 #include "perf/measure/clock.h"
+#include "perf/run/configuration.h"
 #include "perf/run/link.h"
 #include "perf/run/session.h"
 
@@ -115,7 +116,7 @@ static enum status open_server(struct server *server, const struct settings *set
         peal_listen(server->link.runtime, settings->address ? settings->address : private_address, &options,
                     &server->listener);
 
-    return error < 0 ? link_blame(error) : STATUS_OK;
+    return error < 0 ? configuration_blame(error) : STATUS_OK;
 }
 
 static void close_server(struct server *server)
@@ -151,9 +152,8 @@ struct birth_notice {
 
 _Static_assert(sizeof(struct birth_notice) <= PIPE_BUF, "it must cross the pipe whole");
 
-static _Noreturn void be_child(const struct settings *parent_settings, pid_t parent, int to_parent)
+static _Noreturn void be_child(const struct settings *settings, pid_t parent, int to_parent)
 {
-    struct settings settings = *parent_settings;
     struct server server = {0};
     struct birth_notice notice = {.status = wake_open()};
 
@@ -162,9 +162,8 @@ static _Noreturn void be_child(const struct settings *parent_settings, pid_t par
     signal(SIGTERM, SIG_IGN);
     wake_stop_on(DISMISSAL_SIGNAL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    settings.given = 0;
     if (!notice.status)
-        notice.status = open_server(&server, &settings, NULL);
+        notice.status = open_server(&server, settings, NULL);
     snprintf(notice.text, sizeof notice.text, "%s",
              notice.status ? reason() : peal_listener_address(server.listener));
     if (getppid() == parent && write(to_parent, &notice, sizeof notice) > 0 && !notice.status)

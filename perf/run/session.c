@@ -2,6 +2,7 @@
 #include "perf/run/session.h"
 
 #include "perf/base/host.h"
+#include "perf/run/configuration.h"
 #include "perf/run/target.h"
 
 #include <inttypes.h>
@@ -102,6 +103,7 @@ static enum status answer_hello(struct session *session, json_object *request, j
     json_add_flag(reply, "hardware", service->carrier.hardware);
     json_add_text(reply, "cores", cores_list(taken ? &service->cores : &free_cores).text);
     json_add_flag(reply, "taken", taken);
+    json_add_text(reply, "idle", settings_choice(service->settings, "idle").text);
     return STATUS_OK;
 }
 
@@ -140,16 +142,19 @@ static enum status answer_start(struct session *session, json_object *request, j
 
     if (session->runtime)
         return fail("a test is running already");
-    if (settings_from_json(json_at(request, "settings"), &settings) || workload_make(&settings, &workload) ||
-        read_seating(service, request, &session->seating))
+    if (settings_from_json(json_at(request, "settings"), &settings))
+        return STATUS_FAILED;
+    settings.file = service->settings->file;
+    if (workload_make(&settings, &workload) || read_seating(service, request, &session->seating))
         return STATUS_FAILED;
     if (settings_given(service->settings, "mode"))
         settings.mode = service->settings->mode;
     const size_t direct_pollers = settings.mode == MODE_DIRECT ? cores_count(&session->seating.cores) : 0;
 
     session->runtime = service->borrowed;
-    if (!session->runtime && seating_open_runtime(&session->seating, service->settings, &workload,
-                                                  direct_pollers, &session->runtime))
+    if (!session->runtime &&
+        configuration_open(service->settings, &workload, &session->seating, direct_pollers,
+                           json_add_object(reply, "config"), &session->runtime))
         return STATUS_FAILED;
     session->claimed_cores = cores_without(&session->seating.cores, &service->busy_cores);
     CPU_OR(&service->busy_cores, &service->busy_cores, &session->claimed_cores);

@@ -2,8 +2,8 @@
  * What a server does for one client. Each request is a JSON object whose "call" is one of these, and gets
  * one reply. A reply with "refusal" holds the reason for it.
  *
- *   hello     -> the server's host, provider and free cores
- *   start     the settings and the seating -> the descriptor of the target's region
+ *   hello     -> the server's host, provider, free cores and way of idling
+ *   start     the settings and the seating -> the target's configuration, and the descriptor of its region
  *   channel   a channel's index and endpoint -> the target's
  *   finish    -> what the target saw; and the test is over
  */

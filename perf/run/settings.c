@@ -84,7 +84,7 @@ enum status settings_set(struct settings *settings, const struct option_spec *op
 
 struct settings settings_default(void)
 {
-    struct settings settings = {0};
+    struct settings settings = {.file = PEAL_CONFIG_INIT};
 
     for (const struct option_spec *option = option_specs; option->name; option++) {
         if (option->initial)

@@ -61,8 +61,13 @@ struct settings {
     bool all_sizes;
     uint64_t repeat;
 
+    const char *config;
+    struct peal_config file; /* what that path holds */
     enum peal_provider provider;
     const char *device;
+    uint64_t port;
+    uint64_t gid_index;
+    uint64_t mtu_bytes;
     const char *cpus;
     enum peal_idle idle;
     enum clock_choice clock;

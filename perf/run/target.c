@@ -169,10 +169,7 @@ enum status target_add_channel(struct target *target, uint64_t index, uint32_t p
         return fail("channel %" PRIu64 " is taken, or is not one of the test's", index);
     struct target_channel *channel = &target->channels[index];
     const struct peal_channel_options *options =
-        PEAL_CHANNEL_OPTIONS(.handler = choose_handler(workload), .context = channel, .poller = poller,
-                             .send_depth = workload->send_depth, .receive_depth = workload->receive_depth,
-                             .receive_size = (uint32_t)(workload->op == OP_SEND ? workload->stride
-                                                                                : WORKLOAD_LINE_BYTES));
+        PEAL_CHANNEL_OPTIONS(.handler = choose_handler(workload), .context = channel, .poller = poller);
 
     channel->target = target;
     channel->index = index;

@@ -55,6 +55,16 @@ static void hand_back_client(struct crew *crew)
     wake_main_thread();
 }
 
+static struct path read_path(const struct crew *crew)
+{
+    struct peal_runtime_info runtime = {.size = sizeof runtime};
+    struct peal_channel_info channel = {.size = sizeof channel};
+
+    peal_runtime_info(crew->runtime, &runtime);
+    peal_channel_info(crew->runtime, crew->connections[0].channel, &channel);
+    return (struct path){runtime.port, channel.gid_index, channel.mtu};
+}
+
 static void start_measuring(struct crew *crew)
 {
     struct peal_remote_info remote = {.size = sizeof remote};
@@ -62,6 +72,7 @@ static void start_measuring(struct crew *crew)
     if (crew->outcome->workload.op != OP_SEND &&
         peal_remote_info(crew->runtime, crew->connections[0].remote, &remote) == 0)
         crew->outcome->local_copy = remote.flags & PEAL_SHARED;
+    crew->outcome->path = read_path(crew);
     crew->counters_at_start = read_counters(crew);
     crew->start_ticks = clock_ticks();
 }
@@ -120,10 +131,8 @@ static enum status connect_channel(struct worker *worker, const struct lane *lan
     /* The runtime delivers a channel's messages to one queue, so threads that share one post their own. */
     const struct peal_channel_options *options =
         PEAL_CHANNEL_OPTIONS(.queue = workload_is_shared(workload) ? NULL : worker->queue, .tag = lane->tag,
-                             .poller = (uint32_t)poller + 1, .send_depth = workload->send_depth,
-                             .receive_depth = workload->receive_depth,
-                             .receive_size =
-                                 (uint32_t)(workload->echoes ? workload->stride : WORKLOAD_LINE_BYTES));
+                             .poller = (uint32_t)poller + 1,
+                             .receive_size = workload->echoes ? 0 : WORKLOAD_LINE_BYTES);
 
     if (peal_prepare(crew->runtime, options, &connection->channel) < 0)
         return fail("%s", peal_error());

@@ -34,10 +34,12 @@ static uint64_t choose_window(const struct settings *settings, const struct work
                  MAX(share, 2 * settings->batch));
 }
 
-static enum status choose_depths(struct workload *workload)
+static enum status choose_depths(const struct settings *settings, struct workload *workload)
 {
     const uint64_t on_channel = workload->window * workload->sharers * (workload->notices ? 2 : 1);
-    const uint64_t send_depth = clamp(on_channel, MAX(16, 128 / workload->channels), MAX_DEVICE_DEPTH);
+    const uint64_t send_depth = settings->file.send_depth
+                                    ? settings->file.send_depth
+                                    : clamp(on_channel, MAX(16, 128 / workload->channels), MAX_DEVICE_DEPTH);
     const uint64_t buffers = BUFFER_BUDGET_BYTES / workload->stride / workload->channels;
     /* An echo may keep its room at the target after it has arrived, for as long as the device has it. */
     const uint64_t in_queue = on_channel + (workload->echoes ? send_depth : 0);
@@ -86,7 +88,7 @@ enum status workload_make(const struct settings *settings, struct workload *work
         .sharers = howmany(settings->threads, channels),
     };
     workload->window = choose_window(settings, workload);
-    if (choose_depths(workload))
+    if (choose_depths(settings, workload))
         return STATUS_USAGE;
     if (workload->op == OP_READ || (workload->echoes && workload_is_shared(workload)))
         workload->local_slots = workload->verify ? workload->window : 1;
