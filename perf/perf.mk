@@ -23,10 +23,7 @@ $(PEAL_PERF) $(PEAL_BENCH): $(PERF_OBJECTS) $(BUILD)/lib/libpeal.so
 run: ## latency, message rate and requests per doorbell, in both modes
 	@.ci/packages build
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent all
-	@for mode in ring direct; do \
-		$(PEAL_PERF) latency --mode $$mode --duration 1.5 && echo && \
-		$(PEAL_PERF) rate --mode $$mode --batch 16 --duration 1 && echo || exit; \
-	done
+	@perf/tour.sh $(PEAL_PERF)
 
 bench: $(PEAL_BENCH) ## peal against the machine's floor; ROWS='direct-*' and ROUNDS=200 narrow or lengthen it
 	@$(PEAL_BENCH) $(if $(ROUNDS),--rounds $(ROUNDS)) $(patsubst %,'%',$(ROWS))

@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # usage: tests/perf/cli.sh [CASE]...
-# Tests peal-perf and peal-bench from the outside, on shm. Each function named case_* is a test.
+# Tests peal-perf and peal-bench from the outside, on shm and the software NIC.
+# Each function named case_* is a test, which exits with 77 if it cannot run here.
 # shellcheck disable=SC2016,SC2317 # jq's variables look like the shell's, and the cases are called by name.
 set -euo pipefail
 
+root=$(realpath "$(dirname "$0")/../..")
 build=$(realpath "${PEAL_BUILD:-build}")
 perf=$build/bin/peal-perf
 address=shm://peal-perf-test-$$
@@ -48,9 +50,16 @@ eventually() {
 }
 
 start_server() {
-	"$perf" server "$address" >server.out 2>server.err &
+	"$perf" server "$address" "$@" >server.out 2>server.err &
 	server=$!
-	eventually grep --quiet "listening on $address" server.out
+	eventually grep --quiet "listening on ${address%:0}" server.out
+}
+
+# usage: on_nic [SETTING]...; runs the calling case anew on the software NIC, unless it is there already.
+on_nic() {
+	[[ ! ${on_nic:-} ]] || return 0
+	on_nic=1 PEAL_BUILD=$build "$root/tests/lab/nic/run" "$@" "$root/tests/perf/cli.sh" "$name" >/dev/null
+	exit
 }
 
 is_measuring() {
@@ -96,6 +105,10 @@ case_bad_usage_gets_status_2_and_its_cause() {
 		does not go through a NIC|latency shm://x --provider verbs
 		cannot reach|latency rdma://127.0.0.1:1 --provider shm
 		no-such-device|latency --device no-such-device
+		--ib-port takes|latency -i 0
+		--gid-index takes|latency -x 256
+		path_mtu is 300|latency -m 300
+		has no port|latency -i 1 --provider shm
 		--cpus names 1023|latency --cpus 1023
 		--cpus takes|latency --cpus one
 		memory|rate --size 1G --channels 4096
@@ -327,6 +340,24 @@ case_the_benchmark_accounts_for_every_round() {
 	[[ $(awk '/^  .*: [0-9]+ round/ { sub(/[^:]*: /, ""); n += $1 } END { print n }' out) == 6 ]] || die "lost rounds"
 }
 
+# Any round may be dropped, so only lines that every run prints are looked for.
+case_the_benchmark_keeps_its_format() {
+	local number='[0-9.]+' line
+
+	(($(nproc) >= 2)) || exit 77
+	expect 0 "$build/bench/peal-bench" --rounds 2 --turn 2ms --verbose direct-send direct-rate
+	for line in '^peal [0-9.]+ on shm: cores ' '^2 rounds of .* turns' '^The clock is ' \
+		"^direct-send +probes( +[0-9]+){3} ns( +$number .?s){2}" "^direct-rate +probes( +[0-9]+){3} ns +$number.*/s" \
+		'^direct-send: .*, against floor$' '^direct-rate: .*direct mode$' '^  dropped: [0-2] rounds? whose' \
+		"^  goal: at most ${number}x at p50 on near cores: (met|MISSED|no round to judge by)$" '^host jitter: '; do
+		grep --quiet --extended-regexp "$line" out || die "no line matches $line"
+	done
+	! grep --quiet --ignore-case --extended-regexp '\<(nan|inf)x?\>' out || die "a figure is not a number"
+}
+
+# shellcheck source=tests/perf/configuration.sh
+source "$root/tests/perf/configuration.sh"
+
 end_case() {
 	local job
 
@@ -355,6 +386,8 @@ for name in "$@" "${cases[@]}"; do
 	set -e
 	if ((status == 0)); then
 		echo "ok      $name"
+	elif ((status == 77)); then
+		echo "skipped $name"
 	else
 		echo "FAILED  $name"
 		failures=$((failures + 1))

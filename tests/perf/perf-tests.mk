@@ -1,7 +1,7 @@
 # Builds the unit tests of perf/, and the programs that its scripts run.
 .PHONY: perf-tests
 
-perf-tests: $(BUILD)/tests/perf $(BUILD)/tests/libspoil.so $(PEAL_PERF) $(PEAL_BENCH)
+perf-tests: $(BUILD)/tests/perf $(BUILD)/tests/libspoil.so $(PEAL_PERF) $(PEAL_BENCH) nic-lab
 
 $(BUILD)/tests/perf: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/perf/*.c)) $(PERF_OBJECTS) $(BENCH_OBJECTS) \
 		$(BUILD)/lib/libpeal.so

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# usage: perf/tour.sh PEAL_PERF [OPTION]...
+# What `make run` shows: a short latency and rate test in each mode, on a NIC if there is one and else on shm.
+set -euo pipefail
+
+perf=${1:?usage: $0 PEAL_PERF [OPTION]...}
+shift
+for mode in ring direct; do
+	"$perf" latency --mode $mode --duration 1.5 "$@"
+	echo
+	"$perf" rate --mode $mode --batch 16 --duration 1 "$@"
+	echo
+done
