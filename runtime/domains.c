@@ -43,7 +43,9 @@ static int add_domain(struct peal_runtime *runtime, const struct domain_setup *s
     int result = domain_open(domain, index, setup);
     if (result < 0)
         return result;
-    if ((result = check_defaults(runtime, domain)) < 0 || (result = queues_add_domain(runtime, domain)) < 0) {
+    if ((result = check_defaults(runtime, domain)) < 0 || (result = queues_add_domain(runtime, domain)) < 0 ||
+        (result = device_watch_open(runtime, domain)) < 0) {
+        queues_remove_domain(runtime, domain);
         domain_close(domain);
         return result;
     }
@@ -129,7 +131,8 @@ int peal_domain_open(struct peal_runtime *runtime, const struct peal_domain_opti
 
     const struct domain *first = runtime_default_domain(runtime);
     struct domain_setup setup = setup_from(&runtime->config);
-    setup.provider = options.provider ? options.provider : setup.provider;
+    setup.provider =
+        options.provider || setup.provider == PEAL_PROVIDER_SHM ? options.provider : setup.provider;
     setup.target = options.device;
     setup.pd = options.pd;
     setup.port = options.port;

@@ -166,10 +166,13 @@ int queues_add_domain(struct peal_runtime *runtime, const struct domain *domain)
         struct peal_queue *queue = owner_in(node)->queue;
         result = registration_add(&queue->payloads, &queue->payload_range, domain, 0);
     }
-    if (result < 0)
-        list_for_each (node, &runtime->queues)
-            registration_remove(&owner_in(node)->queue->payloads, domain->index);
     return result;
+}
+
+void queues_remove_domain(struct peal_runtime *runtime, const struct domain *domain)
+{
+    list_for_each (node, &runtime->queues)
+        registration_remove(&owner_in(node)->queue->payloads, domain->index);
 }
 
 int queues_open_local(struct peal_runtime *runtime, struct poller *poller)

@@ -7,6 +7,12 @@
 #include "runtime/options.h"
 #include "verbs/endpoint.h"
 
+struct device_watch {
+    struct watch watch;
+    struct peal_runtime *runtime;
+    const struct domain *domain;
+};
+
 struct peal_runtime {
     struct crew crew;
     struct peal_config config; /* without its strings */
@@ -17,6 +23,7 @@ struct peal_runtime {
 
     /* The control thread's. */
     struct gate door; /* where shm peers hand over their rings, and fetch shared regions */
+    struct device_watch device_watches[DOMAINS_MAX];
     struct timer sweep_timer;
     int64_t sweep_ns;
     struct bulletin sweep;
@@ -51,10 +58,10 @@ static inline void runtime_unlock(struct peal_runtime *runtime)
     pthread_mutex_unlock(&runtime->lock);
 }
 
-/* That of rdma:// and prepared channels: the first NIC's, or shm if there is none. */
+/* That of rdma:// and prepared channels: the configuration's first NIC's, or shm if it has none. */
 static inline const struct domain *runtime_default_domain(const struct peal_runtime *runtime)
 {
-    return &runtime->crew.domains.all[domains_count(&runtime->crew.domains) > 1];
+    return &runtime->crew.domains.all[runtime->configured_nics != 0];
 }
 
 /* In runtime.c. Finds a poller by the number that users know it by. */
@@ -73,9 +80,13 @@ void domains_close_all(struct peal_runtime *runtime);
 /* Finds a NIC's domain by its number. */
 int runtime_domain(const struct peal_runtime *runtime, uint32_t number, const struct domain **domain);
 
+/* In device_events.c. It lasts as long as the control thread. */
+int device_watch_open(struct peal_runtime *runtime, const struct domain *domain);
+
 /* In queues.c. */
-/* Under the domain lock. All or none. */
+/* Under the domain lock. */
 int queues_add_domain(struct peal_runtime *runtime, const struct domain *domain);
+void queues_remove_domain(struct peal_runtime *runtime, const struct domain *domain);
 int queues_open_local(struct peal_runtime *runtime, struct poller *poller);
 /* Under the lock: a queue is not freed while channels or listeners name it. */
 int queue_refer(struct peal_runtime *runtime, struct peal_queue *queue);

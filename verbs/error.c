@@ -70,6 +70,12 @@ const char *peal_status_text(int status)
         return "the peer failed, or went away without closing the channel";
     case -ECONNABORTED:
         return "the device ended the queue pair, as it does after refusing a peer's request";
+    case -ENETDOWN:
+        return "the port went down";
+    case -EADDRNOTAVAIL:
+        return "the port lost the address (GID) that the channel used";
+    case -ENODEV:
+        return "the device had a fatal error, or was removed";
     case -EPROTO:
         return "the peer broke the protocol";
     case -ENOBUFS:
