@@ -219,7 +219,7 @@ bool queue_is_settled(const struct peal_queue *queue)
     return free_count == queue->depth;
 }
 
-int refuse_in_child(void)
+void explain_child(void)
 {
-    return refuse(ECHILD, "this runtime belongs to the parent process; a forked child must open its own");
+    error_set("this runtime belongs to the parent process; a forked child must open its own");
 }

@@ -2,6 +2,8 @@
 #ifndef PEAL_POLLERS_QUEUE_H
 #define PEAL_POLLERS_QUEUE_H
 
+#include <errno.h>
+
 #include "pollers/channel.h"
 
 enum {
@@ -103,7 +105,8 @@ void queue_publish(struct peal_queue *queue);
 void queue_discard(struct peal_queue *queue, struct record *record);
 RARE void queue_room_returned(struct peal_queue *queue, struct share *share);
 void record_fill_extras(struct record *record);
-RARE int refuse_in_child(void);
+RARE void explain_child(void);
+#define refuse_in_child() (explain_child(), -ECHILD)
 
 static inline uint32_t default_channel_cap(uint32_t depth)
 {

@@ -1,4 +1,4 @@
-/* Masked atomics on a CPU. Each word changes by compare-and-swap, so no 8-byte atomic beside it is lost. */
+/* Masked atomics on a CPU. A wide one holds a lock against other wide ones, and changes a word at a time. */
 #include "verbs/masked.h"
 
 #include <sched.h>

@@ -27,7 +27,8 @@ enum peal_kind {
 
 enum peal_completion_flags {
     PEAL_HAS_IMMEDIATE = 1 << 0, /**< `immediate` is valid. */
-    /** The peer wrote `length` bytes into a region, with immediate data. The buffer is untouched. */
+    /** The peer wrote `length` bytes into a region, with immediate data. The buffer is untouched. If
+     * the write had to be split, `length` is that of its last piece. */
     PEAL_WRITTEN = 1 << 1,
     PEAL_NEVER_SENT = 1 << 2,    /**< It failed before the provider had it: the peer saw none of it. */
     PEAL_MAY_ARRIVE = 1 << 3,    /**< It failed later: the peer may have seen all, part or none of it. */
@@ -46,6 +47,7 @@ enum peal_completion_flags {
  *   -ESHUTDOWN   the peer closed the channel
  *   -ECONNRESET  the peer went away without closing it
  *   -ECONNABORTED  the device ended the queue pair, as it does after refusing a peer's request
+ *   -ENETDOWN, -EADDRNOTAVAIL, -ENODEV   the port went down, or lost the channel's GID, or the device failed
  *   -EPROTO      the peer broke the protocol
  *   -ENOBUFS, -EFAULT, -EIO   the device failed it; peal_status_text() says more
  */
@@ -95,6 +97,15 @@ PEAL_API int peal_reap(struct peal_queue *queue, struct peal_completion *complet
  */
 PEAL_API int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *completion,
                        int64_t timeout_ns);
+
+/**
+ * Flushes, then waits for all of a set of tickets and reaps them, into `completions` unless that is NULL. An
+ * entry may be a refusal from peal_submit_each() or peal_multicast(), which then counts as a failure.
+ *
+ * Returns how many failed; or -ETIME or -ENOENT as peal_wait() does, having reaped none.
+ */
+PEAL_API int peal_wait_all(struct peal_queue *queue, const int64_t *tickets, size_t count,
+                           struct peal_completion *completions, int64_t timeout_ns);
 
 /**
  * Gives up a ticket. The operation goes on, and its completion is dropped, so only peal_deregister() can

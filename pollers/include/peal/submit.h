@@ -85,7 +85,7 @@ struct peal_masked {
 /**
  * Masked atomics, on a target aligned to `length`: on mlx5 as the devices allow, and on shm. The operands are
  * free on return. The completion's `values` are what the target held. On shm, one of 16 or 32 bytes is
- * atomic as a whole against others of those sizes, and word by word against those of 8.
+ * atomic against others of those sizes, but not against those of 8 on the same bytes.
  */
 PEAL_API int64_t peal_masked_fetch_add(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
                                        const struct peal_masked *operands, size_t length, uint64_t tag,
@@ -121,6 +121,21 @@ struct peal_op {
  */
 PEAL_API int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops, size_t count,
                              int64_t *tickets);
+
+/**
+ * Submits `count` operations, each on its own: to scatter to many peers, or to gather from them. `results`
+ * gets each one's ticket or refusal. Returns how many were accepted, or -EINVAL.
+ */
+PEAL_API int peal_submit_each(struct peal_queue *queue, const struct peal_op *ops, size_t count,
+                              int64_t *results);
+
+/**
+ * Submits one send to each of `channels`, as peal_submit_each() does. A subscriber that has fallen behind by
+ * the queue's `channel_cap` gets -EAGAIN in `results`, and delays no other: skip it, or disconnect it. For
+ * that to hold however many fall behind, give the queue a `depth` of `count` times its `channel_cap`.
+ */
+PEAL_API int peal_multicast(struct peal_queue *queue, const struct peal_op *send,
+                            const struct peal_channel *channels, size_t count, int64_t *results);
 
 /** Hands everything submitted or released so far to the pollers. On a direct poller, rings the doorbells. */
 PEAL_API void peal_flush(struct peal_queue *queue);
