@@ -19,7 +19,7 @@ INLINE bool reap_shm(struct poller *poller, struct engine *base)
         struct shm_link *link = container_of(node, struct shm_link, node);
         const uint32_t position = link->in.next;
         const struct shm_record *record = ring_peek(&link->in);
-        if (record) {
+        if (record && likely(!load_relaxed(&link->broken))) {
             has_other_work |= !lane_receive(poller, engine, link, record);
             moved |= link->in.next != position;
         }

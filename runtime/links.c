@@ -84,17 +84,25 @@ static void end(struct link *link)
 {
     struct peal_runtime *runtime = link->runtime;
 
+    if (link->ended)
+        return;
     /* The peer may have dialed, sent and left before we answered. What it sent is still to be delivered. */
     gate_catch_up(&runtime->door);
     pthread_mutex_lock(&runtime->link_lock);
     link->ended = true;
     control_unwatch(&runtime->control, &link->dialed_watch);
     control_unwatch(&runtime->control, &link->accepted_watch);
+    shm_link_hang_up(&link->transport);
     pthread_mutex_unlock(&runtime->link_lock);
     if (link->accepted)
         mailbox_post(&link->poller->mailbox, &link->detach);
     else
         fail_channels(&link->detach);
+}
+
+static void broke(struct note *note)
+{
+    end(container_of(note, struct link, transport.breakage));
 }
 
 static void dialed_hung_up(struct watch *watch)
@@ -134,10 +142,13 @@ static int dial(struct link *link, int memfd)
 
     if (fd < 0)
         return fd;
-    link->transport.dialed_fd = link->dialed_watch.fd = fd;
+    link->transport.dialed_fd = fd;
 
     const int result = door_offer(fd, &offer, memfd);
-    return result < 0 ? result : control_watch(&runtime->control, &link->dialed_watch, EPOLLRDHUP);
+    if (result < 0)
+        return result;
+    link->dialed_watch.fd = fd;
+    return control_watch(&runtime->control, &link->dialed_watch, EPOLLRDHUP);
 }
 
 /* Makes a link with its outbound half. One that the peer has begun is wanted even if that peer has left. */
@@ -158,12 +169,15 @@ static int make(struct peal_runtime *runtime, struct poller *poller, const struc
                           .attach.run = attach,
                           .detach.run = detach};
     shm_link_init(&link->transport);
+    link->transport.owner = &runtime->control.mailbox;
+    link->transport.breakage.run = broke;
     list_append(&runtime->links, &link->node);
     runtime_lock(runtime);
     int result = poller_reserve(poller, &runtime->crew.domains.all[DOMAIN_SHM], 0, &link->engine);
     runtime_unlock(runtime);
 
-    const int memfd = result < 0 ? result : shm_link_make_outbound(&link->transport);
+    const int memfd =
+        result < 0 ? result : shm_link_make_outbound(&link->transport, runtime->config.max_channels);
     result = MIN(memfd, 0);
     if (result == 0 && !peer_began && runtime_id_equal(&peer->from, &runtime->id) &&
         peer->from_poller == poller->index) {
@@ -225,6 +239,8 @@ static bool take_inbound(struct peal_runtime *runtime, const struct link_offer *
     /* The link then ends as it would had the peer died just now. */
     if (link->dialed_watch.fd >= 0)
         shutdown(link->dialed_watch.fd, SHUT_RDWR);
+    else if (link->references == 1)
+        link_free(link);
     return false;
 }
 

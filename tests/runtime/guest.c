@@ -307,7 +307,7 @@ Test(guest, channels_queues_and_regions_give_their_resources_back_as_they_go)
     size_t descriptors = 0;
     uint64_t bytes = 0;
 
-    pair_open(&pair, (struct variant){0}, PAIR_OPTIONS(.config = {.max_channels = 32, .max_regions = 8}));
+    pair_open(&pair, (struct variant){0}, PAIR_OPTIONS(.config = {.max_channels = 32, .max_regions = 32}));
     for (int round = 0; round < 120; round++) {
         const struct memory memory = end_alloc(&pair.b, 1 << 20, REMOTE_ALL | PEAL_SHARED);
         struct peal_queue *queue;

@@ -6,6 +6,7 @@
 #include "pollers/queue.h"
 #include "tests/support/check.h"
 #include "verbs/mlx5/mlx5.h"
+#include "verbs/shm/shm.h"
 
 struct mlx5_view inside_mlx5(const struct peal_queue *queue, struct peal_channel channel)
 {
@@ -50,4 +51,24 @@ bool inside_step(struct peal_queue *local)
 bool inside_has_mail(const struct peal_queue *local)
 {
     return mailbox_has_mail(&local->local->mailbox);
+}
+
+void inside_forge_record(struct peal_queue *local, struct peal_channel channel, const uint8_t bytes[60])
+{
+    const struct shm_pair *shm = channel_at(local->crew, channel.id)->pair.state;
+    struct shm_link *link = load_relaxed(&shm->link);
+
+    CHECK(ring_has_room(&link->out));
+    memcpy(((struct ring_slot *)ring_claim(&link->out))->bytes, bytes, 60);
+    shm_link_publish(link);
+}
+
+uint32_t inside_peer_address(const struct peal_queue *queue, struct peal_channel channel)
+{
+    return ((const struct shm_pair *)channel_at(queue->crew, channel.id)->pair.state)->peer_address;
+}
+
+uint64_t inside_shm_key(const struct peal_queue *queue, struct peal_region region)
+{
+    return load_relaxed(&region_at(&queue->crew->regions, region.id)->shm_key);
 }

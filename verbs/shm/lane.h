@@ -70,9 +70,9 @@ INLINE bool lane_is_all(const struct pair *pair)
     const struct shm_pair *shm = pair->state;
     const struct shm_link *link = shm->reading_lane;
 
-    return link && engine->links.next == &link->node && engine->links.previous == &link->node &&
-           !shm_has_debts(engine) && !ring_in_batch(&link->in) && shm->bytes_placed == 0 &&
-           shm->next_receive != pair->receives.queued;
+    return link && !load_relaxed(&link->broken) && engine->links.next == &link->node &&
+           engine->links.previous == &link->node && !shm_has_debts(engine) && !ring_in_batch(&link->in) &&
+           shm->bytes_placed == 0 && shm->next_receive != pair->receives.queued;
 }
 
 /*

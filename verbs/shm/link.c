@@ -1,6 +1,7 @@
 /* Sets links up, and wakes their far ends. */
 #include "verbs/shm/link.h"
 
+#include <errno.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -13,11 +14,15 @@ void shm_link_init(struct shm_link *link)
     list_init(&link->node);
 }
 
-int shm_link_make_outbound(struct shm_link *link)
+int shm_link_make_outbound(struct shm_link *link, uint32_t max_channels)
 {
     void *area = NULL;
-    const int memfd = pages_share(shm_area_bytes(), true, &area);
 
+    /* Every channel may close at once, and one that has closed may still be asked after by a HELLO. */
+    link->farewell_capacity = 2 * max_channels + SHM_RECORDS;
+    link->farewells = pages_reserve(link->farewell_capacity * sizeof *link->farewells, "a link");
+
+    const int memfd = link->farewells ? pages_share(shm_area_bytes(), true, &area) : -ENOMEM;
     if (memfd >= 0) {
         link->out_area = area;
         link->out = ring_open_writer(shm_area_ring(area), SHM_RECORDS);
@@ -62,10 +67,18 @@ void shm_link_loop_back(struct shm_link *link)
     read_from(link, link->out_area);
 }
 
+void shm_link_hang_up(const struct shm_link *link)
+{
+    if (link->dialed_fd >= 0)
+        shutdown(link->dialed_fd, SHUT_RDWR);
+    if (link->alarm.fd >= 0)
+        shutdown(link->alarm.fd, SHUT_RDWR);
+}
+
 void shm_link_close(struct shm_link *link)
 {
-    /* A forked child may hold these sockets too, and closing ours would then tell the peer nothing. */
-    shm_link_break(link);
+    shm_link_hang_up(link);
+    pages_free(link->farewells, link->farewell_capacity * sizeof *link->farewells);
     if (link->dialed_fd >= 0)
         close(link->dialed_fd);
     if (link->alarm.fd >= 0)
@@ -82,6 +95,8 @@ void shm_link_attach(struct engine *engine, struct shm_link *link)
     list_append(&shm->links, &link->node);
     link->number = ++shm->links_attached;
     shm->owes_farewells |= link->farewell_count > 0;
+    if (load_relaxed(&link->broken))
+        mailbox_post(link->owner, &link->breakage);
     engine->drain_polls += SHM_POLLS_PER_LINK;
 }
 
@@ -96,13 +111,14 @@ void shm_link_detach(struct engine *engine, struct shm_link *link)
         alarm_unwatch(shm->epoll_fd, &link->alarm);
 }
 
+/* Only while it is attached is the link sure to outlast the note. */
 void shm_link_break(struct shm_link *link)
 {
+    if (load_relaxed(&link->broken))
+        return;
     store_relaxed(&link->broken, true);
-    if (link->dialed_fd >= 0)
-        shutdown(link->dialed_fd, SHUT_RDWR);
-    if (!list_is_empty(&link->node) && link->alarm.fd >= 0)
-        shutdown(link->alarm.fd, SHUT_RDWR);
+    if (!list_is_empty(&link->node))
+        mailbox_post(link->owner, &link->breakage);
 }
 
 void shm_link_signal(const struct shm_link *link)

@@ -9,13 +9,9 @@
 #define PEAL_VERBS_SHM_LINK_H
 
 #include "ring/list.h"
-#include "ring/wake.h"
+#include "ring/mailbox.h"
 #include "verbs/provider.h"
 #include "verbs/shm/format.h"
-
-enum {
-    FAREWELLS_MAX = 1024,
-};
 
 /* A RECORD_CLOSE that found the ring full. It outlives its channel, whose close cannot wait for the peer. */
 struct farewell {
@@ -42,19 +38,27 @@ struct shm_link {
     uint64_t number;    /* among its engine's, from 1 */
     struct alarm alarm; /* on the accepted socket */
 
-    _Atomic bool broken; /* the poller has given up on the peer, and has shut the sockets down to say so */
+    /* Oldest first. The pages are touched only if the peer stops reading. */
+    struct farewell *farewells;
+    uint32_t farewell_capacity;
+    uint32_t first_farewell;
     uint32_t farewell_count;
-    struct farewell farewells[FAREWELLS_MAX];
+
+    _Atomic bool broken;   /* the poller has given up on the peer */
+    struct mailbox *owner; /* gets `breakage` then */
+    struct note breakage;
 };
 
 /* Off the poller. */
 void shm_link_init(struct shm_link *link);
-/* Makes the outbound area, and returns its memfd or a negative errno. */
-int shm_link_make_outbound(struct shm_link *link);
+/* Makes the outbound half, and returns its area's memfd or a negative errno. */
+int shm_link_make_outbound(struct shm_link *link, uint32_t max_channels);
 /* Makes the inbound half from a peer's memfd. On success it owns the socket. */
 int shm_link_accept(struct shm_link *link, int memfd, int socket_fd, int epoll_fd);
 /* Makes the inbound half from the outbound one. */
 void shm_link_loop_back(struct shm_link *link);
+/* Tells the peer that it has ended, even if a forked child holds the sockets too. */
+void shm_link_hang_up(const struct shm_link *link);
 void shm_link_close(struct shm_link *link);
 
 /* Off the poller, before the channel starts. */

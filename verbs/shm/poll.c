@@ -213,12 +213,12 @@ static OUT_OF_LINE bool pay_debts(struct shm_engine *engine, struct harvest *har
         struct shm_link *link = load_acquire(&shm->link);
         if (!link || shm->ended || harvest->next == end)
             continue;
-        const uint32_t first = link->out.next;
+        const uint32_t first = link->out.published;
         const int status = shm_answer(engine, shm);
         if (status < 0)
             end_pair(shm, harvest, status);
         shm_link_publish(link);
-        moved |= link->out.next != first;
+        moved |= link->out.published != first;
     }
     if (unlikely(engine->owes_farewells)) {
         engine->owes_farewells = false;

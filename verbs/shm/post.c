@@ -175,8 +175,11 @@ static bool post_mapped(struct posting *posting, struct work *work)
     }
 
     const uint64_t length = MIN(work->length - shm->bytes_posted, posting->budget);
-    /* The peer's threads may be watching the memory itself, so each operation must follow the last. */
-    atomic_thread_fence(memory_order_acq_rel);
+    /* Others may be using the memory itself, so each operation must follow the last: a read even a write. */
+    if (work->kind == WORK_READ)
+        atomic_thread_fence(memory_order_seq_cst);
+    else
+        atomic_thread_fence(memory_order_release);
     shm_copy_segments(work, shm->bytes_posted, target + shm->bytes_posted, length, work->kind == WORK_READ);
     shm->bytes_posted += length;
     posting->budget -= length;

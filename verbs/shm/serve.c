@@ -76,6 +76,9 @@ static int serve_read(const struct shm_engine *engine, struct shm_pair *shm, con
     if (masked && (record->length != sizeof(struct masked_operands) ||
                    (reply.left != 8 && reply.left != 16 && reply.left != 32)))
         return -EPROTO;
+    /* As in post_mapped(): a read must not overtake the writes before it. */
+    if (!reply.is_value)
+        atomic_thread_fence(memory_order_seq_cst);
     if (reply.left > 0) {
         uint8_t *target = reach(engine, shm, reply.key, reply.offset, reply.left,
                                 reply.is_value ? PEAL_REMOTE_ATOMIC | PEAL_CPU_ATOMICS : PEAL_REMOTE_READ);
@@ -111,17 +114,6 @@ void shm_owe_ack(struct shm_engine *engine, struct shm_pair *shm)
     start_answering(engine, shm);
 }
 
-void shm_start(struct pair *pair)
-{
-    struct shm_pair *shm = pair->state;
-    struct shm_link *link = shm->ended ? NULL : load_relaxed(&shm->link);
-
-    pair->lane = shm->peer_has_pool ? link : NULL;
-    shm->reading_lane = shm->has_pool ? link : NULL;
-    shm->owes_hello = true;
-    start_answering(shm_engine_of(pair->engine), shm);
-}
-
 static void stop_answering(struct shm_pair *shm)
 {
     list_remove(&shm->answering);
@@ -138,6 +130,31 @@ static uint8_t *claim_answer(struct shm_link *link, uint32_t address, uint32_t t
         (*record)->count = acks;
     }
     return payload;
+}
+
+static bool send_hello(struct shm_pair *shm, struct shm_link *link)
+{
+    struct shm_record *record;
+
+    if (!claim_answer(link, shm->peer_address, RECORD_HELLO, 0, 0, &record))
+        return false;
+    record->immediate = shm->address;
+    shm->owes_hello = false;
+    return true;
+}
+
+void shm_start(struct pair *pair)
+{
+    struct shm_pair *shm = pair->state;
+    struct shm_link *link = shm->ended ? NULL : load_relaxed(&shm->link);
+
+    pair->lane = shm->peer_has_pool ? link : NULL;
+    shm->reading_lane = shm->has_pool ? link : NULL;
+    shm->owes_hello = true;
+    start_answering(shm_engine_of(pair->engine), shm);
+    /* Ahead of its first requests, if there is room. The next poll publishes it. */
+    if (link)
+        send_hello(shm, link);
 }
 
 /* Sends the next chunk of the oldest reply. Returns 0, -EAGAIN if there is no room, or -EACCES. */
@@ -180,12 +197,8 @@ int shm_answer(struct shm_engine *engine, struct shm_pair *shm)
     const uint32_t bulk_start = link->bulk_written;
     struct shm_record *record;
 
-    if (shm->owes_hello) {
-        if (!claim_answer(link, shm->peer_address, RECORD_HELLO, 0, 0, &record))
-            return 0;
-        record->immediate = shm->address;
-        shm->owes_hello = false;
-    }
+    if (shm->owes_hello && !send_hello(shm, link))
+        return 0;
     while (shm->reply_count > 0) {
         const int status =
             link->bulk_written - bulk_start < SHM_COPY_BUDGET ? send_chunk(engine, shm, link) : -EAGAIN;
@@ -213,10 +226,12 @@ bool shm_send_farewells(struct shm_link *link)
     if (link->farewell_count == 0)
         return false;
     for (; link->farewell_count > 0; link->farewell_count--) {
-        const struct farewell *farewell = &link->farewells[link->farewell_count - 1];
+        const struct farewell *farewell = &link->farewells[link->first_farewell];
         if (!claim_answer(link, farewell->address, RECORD_CLOSE, 0, farewell->acks, &record))
             break;
         record->immediate = farewell->reason;
+        link->first_farewell =
+            link->farewell_count > 1 ? (link->first_farewell + 1) % link->farewell_capacity : 0;
     }
     shm_link_publish(link);
     return link->farewell_count > 0;
@@ -224,11 +239,11 @@ bool shm_send_farewells(struct shm_link *link)
 
 void shm_say_farewell(struct shm_engine *engine, struct shm_link *link, struct farewell farewell)
 {
-    if (link->farewell_count == FAREWELLS_MAX) {
+    if (link->farewell_count == link->farewell_capacity) {
         shm_link_break(link);
         return;
     }
-    link->farewells[link->farewell_count++] = farewell;
+    link->farewells[(link->first_farewell + link->farewell_count++) % link->farewell_capacity] = farewell;
     engine->owes_farewells |= shm_send_farewells(link);
 }
 
