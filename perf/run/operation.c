@@ -182,14 +182,18 @@ bool operation_confirm(struct worker *worker)
     for (const struct lane *lane = worker->lanes; lane < worker->lanes_end; lane++) {
         if (workload_is_shared(&worker->workload) && !post_receive(worker, lane, 0, 0))
             return false;
-        if (!send_with_immediate(worker, lane, (struct peal_slice){0}, WORKLOAD_MARK, lane->tag, PEAL_QUIET))
+        if (!send_with_immediate(worker, lane, (struct peal_slice){0}, WORKLOAD_MARK, lane->tag, 0))
             return false;
     }
-    for (ptrdiff_t left = worker->lanes_end - worker->lanes; left > 0; left--) {
+    /* An answer can overtake the CQEs of the sends before it, so each mark's own completion is awaited too.
+     */
+    for (ptrdiff_t left = 2 * (worker->lanes_end - worker->lanes); left > 0; left--) {
         struct peal_completion reply;
 
         if (!operation_await(worker, &reply, 1))
             return false;
+        if (reply.status == 0 && reply.kind == PEAL_SEND)
+            continue;
         if (reply.status != 0 || (reply.kind != PEAL_MESSAGE && reply.kind != PEAL_RECEIVE))
             return operation_failed(worker, &reply);
         if (reply.kind == PEAL_MESSAGE)
