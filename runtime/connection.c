@@ -120,6 +120,7 @@ static int describe_local_end(struct connection *connection, const struct channe
 
     *local = (struct endpoint){.runtime = connection->runtime->id,
                                .fabric = FABRIC_SHM,
+                               .peer_timeout_ns = (uint64_t)connection->runtime->config.peer_timeout_ns,
                                .domain = channel->domain,
                                .credits = load_relaxed(&channel->buffer_count),
                                .receive_size = setup->receive_size,
@@ -206,6 +207,7 @@ void connection_free(struct connection *connection)
     runtime_lock(runtime);
     list_remove(&connection->node);
     channel->owner = NULL;
+    heartbeat_remove(connection);
     runtime_unlock(runtime);
 
     remotes_free_all(connection);

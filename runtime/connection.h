@@ -22,8 +22,10 @@ struct connection {
     bool destroyed; /* its queue pair is; no order may be sent from now on */
     struct runtime_id peer;
     uint32_t peer_domain;
-    struct link *link;   /* shm */
-    struct watch socket; /* rdma://: its end says that the peer has gone */
+    struct link *link;         /* shm */
+    struct watch socket;       /* rdma://: its end says that the peer has gone */
+    struct peer *beating_peer; /* while that socket is open */
+    struct list among_peers;
     struct list remotes;
     int64_t drain_ns;
     int64_t settle_ns;

@@ -26,6 +26,7 @@ static void offer_fields(struct wire *wire, struct link_offer *offer)
     wire_u32(wire, &offer->from_poller);
     wire_u32(wire, &offer->to_poller);
     wire_u32(wire, &offer->may_sleep);
+    wire_u64(wire, &offer->peer_timeout_ns);
 }
 
 static int send_key(int fd, uint64_t shm_key, int memfd)

@@ -70,6 +70,8 @@ static int join(struct connection *connection, const struct endpoint *peer, bool
     store_relaxed(&channel->max_send, peer->receive_size ? MIN(max_send, peer->receive_size) : max_send);
     runtime_lock(connection->runtime);
     channel->terms = terms;
+    if (is_peal)
+        heartbeat_keep_up_with(connection->runtime, peer->peer_timeout_ns);
     connection->joined = true;
     connection->has_peal_peer = is_peal;
     connection->peer = peer->runtime;

@@ -23,6 +23,9 @@ struct link {
     uint32_t references; /* its channels, and one more until it has ended and the poller has let go */
     bool accepted;
     bool ended;
+    bool is_silent;
+    uint32_t beats_heard;
+    int64_t silent_ns;
     struct watch dialed_watch;
     struct watch accepted_watch;
     struct note attach;
@@ -56,7 +59,9 @@ static void fail_channels(struct note *note)
     list_for_each (node, &runtime->connections) {
         struct connection *connection = container_of(node, struct connection, node);
         if (connection->link == link)
-            connection_fail(connection, load_relaxed(&link->transport.broken) ? -EPROTO : -ECONNRESET);
+            connection_fail(connection, load_relaxed(&link->transport.broken) ? -EPROTO
+                                        : link->is_silent                     ? -EHOSTDOWN
+                                                                              : -ECONNRESET);
     }
     runtime_unlock(runtime);
     link_unrefer(link);
@@ -136,8 +141,12 @@ static void hand_to_poller(struct link *link)
 static int dial(struct link *link, int memfd)
 {
     struct peal_runtime *runtime = link->runtime;
-    const struct link_offer offer = {SHM_FORMAT, runtime->id, link->poller->index, link->peer_poller,
-                                     runtime->crew.may_sleep};
+    const struct link_offer offer = {SHM_FORMAT,
+                                     runtime->id,
+                                     link->poller->index,
+                                     link->peer_poller,
+                                     runtime->crew.may_sleep,
+                                     (uint64_t)runtime->config.peer_timeout_ns};
     const int fd = door_dial(&link->peer);
 
     if (fd < 0)
@@ -228,6 +237,9 @@ static bool take_inbound(struct peal_runtime *runtime, const struct link_offer *
 
     if (link ? link->accepted : make(runtime, poller, offer, true, &link) < 0)
         return false;
+    runtime_lock(runtime);
+    heartbeat_keep_up_with(runtime, offer->peer_timeout_ns);
+    runtime_unlock(runtime);
     link->accepted_watch.fd = socket_fd;
     if (control_watch(&runtime->control, &link->accepted_watch, EPOLLRDHUP) == 0 &&
         shm_link_accept(&link->transport, memfd, socket_fd, poller->epoll_fd) == 0) {
@@ -251,6 +263,37 @@ void link_accept(struct peal_runtime *runtime, const struct link_offer *offer, i
         !take_inbound(runtime, offer, memfd, socket_fd))
         socket_close(socket_fd);
     pthread_mutex_unlock(&runtime->link_lock);
+}
+
+static struct link *find_silent(struct peal_runtime *runtime)
+{
+    struct link *silent = NULL;
+
+    pthread_mutex_lock(&runtime->link_lock);
+    list_for_each (node, &runtime->links)
+        if (container_of(node, struct link, node)->is_silent && !container_of(node, struct link, node)->ended)
+            silent = container_of(node, struct link, node);
+    pthread_mutex_unlock(&runtime->link_lock);
+    return silent;
+}
+
+void links_beat(struct peal_runtime *runtime)
+{
+    pthread_mutex_lock(&runtime->link_lock);
+    list_for_each (node, &runtime->links) {
+        struct link *link = container_of(node, struct link, node);
+        _Atomic uint32_t *own = &link->transport.out_area->beats;
+        store_relaxed(own, load_relaxed(own) + 1);
+
+        const uint32_t beats = link->accepted ? load_relaxed(&link->transport.in_area->beats) : 0;
+        if (!link->ended)
+            link->is_silent = silence_is_fatal(runtime, &link->silent_ns, beats != link->beats_heard);
+        link->beats_heard = beats;
+    }
+    pthread_mutex_unlock(&runtime->link_lock);
+    /* Ending one takes the lock, and may change the list. */
+    for (struct link *link; (link = find_silent(runtime));)
+        end(link);
 }
 
 void links_free_all(struct peal_runtime *runtime)

@@ -15,6 +15,7 @@ struct link_offer {
     uint32_t from_poller;
     uint32_t to_poller;
     uint32_t may_sleep;
+    uint64_t peer_timeout_ns; /* as in struct endpoint */
 };
 
 /* Puts a pinned connection on the link between its poller and its peer's, dialing if there is none. */
@@ -23,6 +24,9 @@ void link_unrefer(struct link *link);
 
 /* On the control thread. Takes a peer's half of a link, and owns the socket whether or not it can. */
 void link_accept(struct peal_runtime *runtime, const struct link_offer *offer, int memfd, int socket_fd);
+
+/* On the control thread. Beats on every link, and ends those whose peer has been silent too long. */
+void links_beat(struct peal_runtime *runtime);
 
 void links_free_all(struct peal_runtime *runtime);
 

@@ -8,6 +8,7 @@
 
 enum {
     POLLERS_MAX = 256,
+    PEER_TIMEOUT_MIN_NS = 10000000,
 };
 
 /*

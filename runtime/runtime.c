@@ -132,6 +132,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     pthread_mutex_init(&runtime->lock, NULL);
     pthread_mutex_init(&runtime->link_lock, NULL);
     pthread_mutex_init(&runtime->domain_lock, NULL);
+    heartbeat_init(&runtime->heartbeat);
     list_init(&runtime->connections);
     list_init(&runtime->listeners);
     list_init(&runtime->links);

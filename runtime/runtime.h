@@ -4,6 +4,7 @@
 
 #include "pollers/queue.h"
 #include "runtime/gate.h"
+#include "runtime/heartbeat.h"
 #include "runtime/options.h"
 #include "verbs/endpoint.h"
 
@@ -20,6 +21,7 @@ struct peal_runtime {
     uint32_t pollers_opened;
     uint32_t configured_nics; /* a bit for each domain that the configuration names */
     struct control control;
+    struct heartbeat heartbeat;
 
     /* The control thread's. */
     struct gate door; /* where shm peers hand over their rings, and fetch shared regions */

@@ -1,15 +1,11 @@
 /* The control thread's half of ending a channel. The poller's half, and the order of the steps, are in
  * channel_end.c. */
+#include <string.h>
 #include <sys/epoll.h>
 
 #include "runtime/connection.h"
 #include "runtime/socket.h"
 #include "verbs/error.h"
-
-/* The one byte that an rdma:// socket carries after the handshake. */
-enum {
-    GOODBYE = 'B',
-};
 
 void connection_order(struct connection *connection, uint32_t orders)
 {
@@ -59,21 +55,24 @@ int peal_disconnect(struct peal_runtime *runtime, struct peal_channel handle, in
     return connection ? 0 : -ENOTCONN;
 }
 
-/* Returns 1 for a goodbye, 0 for any other end of the socket, or -EAGAIN. */
-static int hear_goodbye(struct connection *connection)
+/* Reads what the peer has said, and returns whether that is all it ever will. */
+static bool hear_signals(struct connection *connection)
 {
-    uint8_t byte = 0;
+    uint8_t signals[64];
+    const ssize_t count = recv(connection->socket.fd, signals, sizeof signals, MSG_DONTWAIT);
 
-    if (recv(connection->socket.fd, &byte, sizeof byte, MSG_DONTWAIT) < 0 && errno == EAGAIN)
-        return -EAGAIN;
-    return connection->heard_goodbye = byte == GOODBYE;
+    if (count <= 0)
+        return count == 0 || errno != EAGAIN;
+    heartbeat_heard(connection);
+    connection->heard_goodbye |= memchr(signals, SIGNAL_GOODBYE, (size_t)count) != NULL;
+    return connection->heard_goodbye;
 }
 
 static void hear_socket(struct watch *watch)
 {
     struct connection *connection = container_of(watch, struct connection, socket);
 
-    if (hear_goodbye(connection) < 0)
+    if (!hear_signals(connection))
         return;
     control_unwatch(&connection->runtime->control, watch);
     runtime_lock(connection->runtime);
@@ -85,7 +84,8 @@ void connection_watch_socket(struct connection *connection, int fd)
 {
     runtime_lock(connection->runtime);
     connection->socket = (struct watch){fd, hear_socket};
-    if (control_watch(&connection->runtime->control, &connection->socket, EPOLLIN) < 0)
+    if (heartbeat_add(connection) < 0 ||
+        control_watch(&connection->runtime->control, &connection->socket, EPOLLIN) < 0)
         connection_fail(connection, -EIO);
     runtime_unlock(connection->runtime);
 }
@@ -116,7 +116,7 @@ static void halt(struct connection *connection)
 {
     struct peal_runtime *runtime = connection->runtime;
     struct pair *pair = &connection->channel->pair;
-    const uint8_t goodbye = GOODBYE;
+    const uint8_t goodbye = SIGNAL_GOODBYE;
 
     if (connection->socket.fd >= 0) {
         control_unwatch(&runtime->control, &connection->socket);
@@ -124,8 +124,11 @@ static void halt(struct connection *connection)
             (void)send(connection->socket.fd, &goodbye, sizeof goodbye, MSG_DONTWAIT | MSG_NOSIGNAL);
         /* A request can time out on the peer's closed queue pair before we have heard that it closed. */
         if (load_relaxed(&connection->channel->cause) == -ETIMEDOUT &&
-            (connection->heard_goodbye || hear_goodbye(connection) > 0))
+            (connection->heard_goodbye || (hear_signals(connection) && connection->heard_goodbye)))
             store_relaxed(&connection->channel->cause, -ESHUTDOWN);
+        runtime_lock(runtime);
+        heartbeat_remove(connection);
+        runtime_unlock(runtime);
         socket_close(connection->socket.fd);
         connection->socket.fd = -1;
     }

@@ -20,6 +20,7 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     wire_u32(wire, &endpoint->receive_size);
     wire_u32(wire, &endpoint->access);
     wire_u32(wire, &endpoint->masked_sizes);
+    wire_u64(wire, &endpoint->peer_timeout_ns);
     if (endpoint->fabric == FABRIC_SHM) {
         wire_u32(wire, &endpoint->shm.poller);
         wire_u32(wire, &endpoint->shm.address);

@@ -22,12 +22,13 @@ enum fabric {
 
 struct endpoint {
     struct runtime_id runtime;
-    uint32_t fabric;       /* an enum fabric */
-    uint32_t domain;       /* picks the key from that runtime's descriptors */
-    uint32_t credits;      /* receives that are posted already */
-    uint32_t receive_size; /* of the runtime's buffers; 0 if the application posts them */
-    uint32_t access;       /* the rights that the peer may use over this channel */
-    uint32_t masked_sizes; /* that this end serves */
+    uint32_t fabric;          /* an enum fabric */
+    uint32_t domain;          /* picks the key from that runtime's descriptors */
+    uint32_t credits;         /* receives that are posted already */
+    uint32_t receive_size;    /* of the runtime's buffers; 0 if the application posts them */
+    uint32_t access;          /* the rights that the peer may use over this channel */
+    uint32_t masked_sizes;    /* that this end serves */
+    uint64_t peer_timeout_ns; /* within which this end must hear a heartbeat */
     struct shm_endpoint {
         uint32_t poller;
         uint32_t address;

@@ -70,6 +70,8 @@ const char *peal_status_text(int status)
         return "the peer failed, or went away without closing the channel";
     case -ECONNABORTED:
         return "the device ended the queue pair, as it does after refusing a peer's request";
+    case -EHOSTDOWN:
+        return "the peer's process showed no life for peer_timeout: it is frozen, or its host is down";
     case -ENETDOWN:
         return "the port went down";
     case -EADDRNOTAVAIL:

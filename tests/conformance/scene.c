@@ -16,11 +16,12 @@ struct stage {
     size_t started;
 };
 
-static struct end open_end(const struct stage *stage)
+static struct end open_end(const struct stage *stage, int64_t peer_timeout_ns)
 {
     const struct peal_config config = test_config((struct peal_config){
         .direct_pollers = stage->variant.direct,
         .idle = stage->variant.spin ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE,
+        .peer_timeout_ns = peer_timeout_ns,
     });
     struct end end = {0};
 
@@ -34,7 +35,7 @@ static struct end open_end(const struct stage *stage)
 static void run_server(void *argument)
 {
     const struct stage *stage = argument;
-    struct end end = open_end(stage);
+    struct end end = open_end(stage, 0);
     struct peal_listener *listener;
     char address[ADDRESS_BYTES] = "";
 
@@ -49,7 +50,7 @@ static void run_server(void *argument)
 static void run_client(void *argument)
 {
     const struct stage *stage = argument;
-    const struct end end = open_end(stage);
+    const struct end end = open_end(stage, stage->scene.client_peer_timeout_ns);
     struct end ends[SERVERS_MAX];
 
     for (size_t i = 0; i < stage->started; i++) {

@@ -15,6 +15,7 @@ struct scene {
     void (*client)(struct end *ends, const pid_t *servers);
     size_t server_count; /* 1 by default */
     int server_status;   /* as child_join() gives it */
+    int64_t client_peer_timeout_ns;
 };
 
 void scene_play(struct scene scene);

@@ -80,6 +80,7 @@ _Static_assert(sizeof(struct shm_record) == RING_SLOT_BYTES, "a record is one sl
 struct shm_area {
     CACHE_ALIGNED _Atomic uint32_t reader_asleep;
     CACHE_ALIGNED _Atomic uint32_t bulk_consumed;
+    CACHE_ALIGNED _Atomic uint32_t beats; /* of the writer's control thread */
     _Alignas(4096) uint8_t bulk[SHM_BULK_BYTES];
 };
 

@@ -46,6 +46,7 @@ enum peal_completion_flags {
  *   -ESTALE      a region or remote was given up between submit and flush
  *   -ESHUTDOWN   the peer closed the channel
  *   -ECONNRESET  the peer went away without closing it
+ *   -EHOSTDOWN   the peer's process showed no life for the runtime's `peer_timeout_ns`
  *   -ECONNABORTED  the device ended the queue pair, as it does after refusing a peer's request
  *   -ENETDOWN, -EADDRNOTAVAIL, -ENODEV   the port went down, or lost the channel's GID, or the device failed
  *   -EPROTO      the peer broke the protocol

@@ -55,6 +55,7 @@ struct peal_config {
     int64_t spin_ns;         /**< How long an adaptive party spins before it sleeps (50 microseconds). */
     int64_t connect_timeout_ns; /**< For connecting, accepting and importing (10 seconds). */
     int64_t close_timeout_ns;   /**< How long a closing channel waits for its device (1 second). */
+    int64_t peer_timeout_ns;    /**< How long a peer may show no life before its channels end (10 seconds). */
 
     /* The defaults of its channels: see struct peal_channel_options. */
     uint32_t send_depth;
