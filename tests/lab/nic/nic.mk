@@ -14,7 +14,7 @@ nic_flags := -std=c11 -D_GNU_SOURCE -I. -pthread $(WARNINGS)
 
 # A device is invisible to ThreadSanitizer. clang keeps every sanitizer's runtime in the executable, where a
 # library that is also preloaded into shells cannot count on it.
-nic_unwanted := -fsanitize=thread% $(if $(findstring clang,$(shell $(CC) --version)),-fsanitize=%)
+nic_unwanted := -fsanitize=thread% $(if $(findstring clang,$(shell $(CC) --version 2>/dev/null)),-fsanitize=%)
 
 .PHONY: nic-lab nic-test
 nic-lab: $(NIC_LIBRARY) $(NIC_LOOPBACK) $(NIC_SELF_TEST)
