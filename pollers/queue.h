@@ -125,6 +125,13 @@ INLINE struct submission *port_claim(struct peal_queue *queue, struct port *port
     return ring_claim_early(&port->submit_writer);
 }
 
+INLINE void port_return_room(struct port *port)
+{
+    /* A poller that found the ring full may have gone to sleep on it. */
+    if (unlikely(ring_return_room(&port->notice_reader)) && port->poller_sleeper)
+        sleeper_wake(port->poller_sleeper);
+}
+
 INLINE struct record *record_in(struct list *node)
 {
     return container_of(node, struct record, node);
@@ -159,10 +166,8 @@ INLINE void record_hold(struct peal_queue *queue, struct record *record)
     queue->shares[id_index(record->completion.channel.id)].held++;
 }
 
-INLINE void record_fill(struct record *record, struct outcome outcome)
+INLINE void completion_fill(struct peal_completion *completion, struct outcome outcome)
 {
-    struct peal_completion *completion = &record->completion;
-
     if (completion->kind >= PEAL_RECEIVE)
         completion->length = outcome.value;
     else
@@ -170,6 +175,11 @@ INLINE void record_fill(struct record *record, struct outcome outcome)
     completion->immediate = outcome.immediate;
     completion->status = outcome.status;
     completion->flags = outcome.flags;
+}
+
+INLINE void record_fill(struct record *record, struct outcome outcome)
+{
+    completion_fill(&record->completion, outcome);
     if (unlikely(outcome.flags & (PEAL_HAS_TIMESTAMP | OUTCOME_WIDE)))
         record_fill_extras(record);
 }

@@ -167,9 +167,7 @@ bool queue_collect(struct peal_queue *queue)
         do
             record_complete(queue, notice->record, notice->outcome);
         while (ring_expects_more(&port->notice_reader) && (notice = ring_take(&port->notice_reader)));
-        /* A poller that found the ring full may have gone to sleep on it. */
-        if (unlikely(ring_return_room(&port->notice_reader)) && port->poller_sleeper)
-            sleeper_wake(port->poller_sleeper);
+        port_return_room(port);
         any = true;
     }
     return any;

@@ -65,4 +65,34 @@ INLINE enum vigil keep_vigil(struct poller *poller, struct peal_completion *reap
     return VIGIL_HANDLED;
 }
 
+/*
+ * Likewise for a queue with one poller and an empty cache. A lone, plain completion goes straight to the
+ * caller: by way of the cache, its copy would have to wait for the stores that had just filled it in.
+ */
+INLINE enum vigil keep_port_vigil(struct peal_queue *queue, struct peal_completion *reaped,
+                                  struct patience *patience)
+{
+    struct port *port = queue->ports;
+    struct ring_reader *reader = &port->notice_reader;
+    const struct notice *notice = ring_next_slot(reader);
+
+    if (queue->port_count != 1 || ring_in_batch(reader) ||
+        !ring_await_lone(reader, VIGIL_TURNS, &patience->turns))
+        return VIGIL_NOTHING;
+
+    struct record *record = notice->record;
+    if (!reaped || record->state != RECORD_PENDING || record->completion.kind > PEAL_MESSAGE ||
+        notice->outcome.flags != 0)
+        return VIGIL_NOTHING;
+    *reaped = record->completion;
+    completion_fill(reaped, notice->outcome);
+    if (record->completion.kind == PEAL_MESSAGE)
+        record_hold(queue, record);
+    else
+        record_free(queue, record);
+    ring_skip_lone(reader);
+    port_return_room(port);
+    return VIGIL_REAPED;
+}
+
 #endif

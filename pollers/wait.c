@@ -91,8 +91,8 @@ int queue_await(struct peal_queue *queue, const struct awaited *awaited, struct 
     if (result == 0 && queue->local && queue->local->in_handler)
         return look_up(queue, &wait);
     while (result == 0) {
-        const enum vigil seen =
-            queue->local ? keep_vigil(queue->local, first, &wait.patience) : VIGIL_NOTHING;
+        const enum vigil seen = queue->local ? keep_vigil(queue->local, first, &wait.patience)
+                                             : keep_port_vigil(queue, first, &wait.patience);
         if (seen == VIGIL_REAPED)
             return 1;
 
