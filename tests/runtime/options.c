@@ -145,7 +145,8 @@ Test(options, bad_regions_are_refused)
     /* Either would crash a poller later. */
     CHECK(peal_register(runtime, page, 8, 0, &region) < 0);
     CHECK_EQ(munmap(page, 4096), 0);
-    CHECK(peal_register(runtime, page, 8, PEAL_READ_ONLY, &region) < 0);
+    /* Not the page just unmapped, which a starting thread may take. Nothing is ever mapped this low. */
+    CHECK_REFUSED(peal_register(runtime, (void *)64, 8, PEAL_READ_ONLY, &region), EFAULT, "mapped");
     peal_close(runtime);
 }
 
