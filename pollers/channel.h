@@ -60,7 +60,7 @@ struct credit_words {
 
 /* After the buffers, in a channel's arrays of requests and records. */
 enum {
-    EVENT_ACCEPTED_SLOT,
+    EVENT_OPENING_SLOT,
     EVENT_CLOSED_SLOT,
     EVENT_SLOTS,
 };
@@ -111,7 +111,8 @@ struct channel {
     struct fifo_node stalled_node;
     struct request *requests; /* its buffers, and then its events */
     bool has_events;
-    bool was_accepted;
+    bool is_tentative;
+    bool has_opening;
     bool drain_waits;           /* for its start */
     uint32_t returned;          /* how many of those are back for good */
     struct credit_words *words; /* on a NIC */
@@ -191,11 +192,12 @@ struct channel_setup {
     peal_handler *handler;
     void *context;
     uint64_t tag;
-    bool tentative; /* the application hears nothing of it unless it starts, or has a message */
-    bool accepted;  /* what it then hears first is PEAL_ACCEPTED */
+    bool tentative;         /* the application hears nothing of it unless it starts, or has a message */
+    enum peal_kind opening; /* its first event: PEAL_ACCEPTED, PEAL_CONNECTED, or 0 for none */
     uint32_t send_depth;
     uint32_t receive_depth;
     uint32_t receive_size; /* 0 if the application posts the receives */
+    bool shares_pool;
     const struct peal_transport *transport;
 };
 

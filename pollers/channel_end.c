@@ -23,8 +23,8 @@ static struct request *event_request(const struct channel *channel, uint32_t slo
 void channel_announce(struct channel *channel)
 {
     channel->is_unannounced = false;
-    if (channel->was_accepted)
-        request_deliver(channel->poller, event_request(channel, EVENT_ACCEPTED_SLOT), (struct outcome){0});
+    if (channel->has_opening)
+        request_deliver(channel->poller, event_request(channel, EVENT_OPENING_SLOT), (struct outcome){0});
 }
 
 static void start(struct channel *channel)
@@ -66,7 +66,7 @@ static void drain(struct channel *channel)
     if (channel->phase != PHASE_PREPARED)
         channel->phase = PHASE_DRAINING;
     /* An accepted channel can be announced by its first message, a moment before it starts. */
-    else if (channel->was_accepted && !channel->is_unannounced)
+    else if (channel->has_opening && !channel->is_unannounced)
         channel->drain_waits = true;
     else {
         stop(channel, 0);
@@ -146,12 +146,13 @@ static void finish(struct channel *channel)
     }
     cancel_backlog(channel, &channel->receive_backlog);
 
+    channel->returned += channel->is_unannounced && channel->has_opening;
     /* The application hears nothing of a channel that it was never told of. */
-    if (channel->has_events && !channel->is_unannounced) {
+    if (channel->has_events && !(channel->is_tentative && channel->is_unannounced)) {
         const struct outcome outcome = {.status = (int16_t)load_relaxed(&channel->cause)};
         request_deliver(channel->poller, event_request(channel, EVENT_CLOSED_SLOT), outcome);
     } else {
-        channel->returned += channel->is_unannounced && channel->was_accepted ? EVENT_SLOTS : 1;
+        channel->returned++;
         channel_advance(channel);
     }
 }

@@ -64,9 +64,10 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->poller = setup->poller;
     channel->domain = domain->index;
     channel->credits_used = COUNTER_ORIGIN;
-    channel->is_unannounced = setup->tentative;
-    channel->was_accepted = setup->accepted;
-    channel->returned = !setup->accepted;
+    channel->is_tentative = setup->tentative;
+    channel->has_opening = setup->opening && (setup->handler || setup->queue);
+    channel->is_unannounced = setup->tentative || channel->has_opening;
+    channel->returned = !channel->has_opening;
     channel->max_segments = load_relaxed(&channel->max_slices[0]);
     channel->handler = setup->handler;
     channel->context = setup->context;
@@ -142,7 +143,7 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
     }
     /* The endpoint carries this first count. */
     channel->pair.advertised = channel->pair.receives.queued;
-    make_event(channel, setup, count + EVENT_ACCEPTED_SLOT, PEAL_ACCEPTED);
+    make_event(channel, setup, count + EVENT_OPENING_SLOT, setup->opening);
     make_event(channel, setup, count + EVENT_CLOSED_SLOT, PEAL_CLOSED);
     return 0;
 }

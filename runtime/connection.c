@@ -74,7 +74,8 @@ static struct channel_setup setup_of(const struct connection_request *request)
         .context = options->context,
         .tag = options->tag,
         .tentative = request->tentative,
-        .accepted = request->accepted,
+        .opening = request->opening,
+        .shares_pool = options->flags & PEAL_SHARED_POOL,
         .send_depth = options->send_depth ? options->send_depth : MIN(DEFAULT_SEND_DEPTH, max_depth),
         .receive_depth =
             options->receive_depth ? options->receive_depth : MIN(DEFAULT_RECEIVE_DEPTH, max_depth),
@@ -122,7 +123,7 @@ static int describe_local_end(struct connection *connection, const struct channe
                                .fabric = FABRIC_SHM,
                                .peer_timeout_ns = (uint64_t)connection->runtime->config.peer_timeout_ns,
                                .domain = channel->domain,
-                               .credits = load_relaxed(&channel->buffer_count),
+                               .credits = channel->pair.advertised - COUNTER_ORIGIN,
                                .receive_size = setup->receive_size,
                                .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
                                .masked_sizes = setup->engine->domain->served_masked_sizes};

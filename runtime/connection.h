@@ -45,7 +45,7 @@ struct connection_request {
     const struct in6_addr *route; /* may be NULL */
     struct poller *preferred;     /* may be NULL */
     bool tentative;               /* the application hears nothing of it unless it starts */
-    bool accepted;
+    enum peal_kind opening;       /* its first event: PEAL_ACCEPTED, PEAL_CONNECTED, or 0 for none */
 };
 
 /* In connection.c. The new connection is pinned. */

@@ -143,7 +143,7 @@ int peal_listen(struct peal_runtime *runtime, const char *text, const struct pea
     listener->options = options;
     listener->request =
         (struct connection_request){&listener->options, domain, .preferred = runtime_my_poller(runtime),
-                                    .tentative = true, .accepted = true};
+                                    .tentative = true, .opening = PEAL_ACCEPTED};
 
     runtime_lock(runtime);
     result = options.queue ? queue_refer(runtime, options.queue) : 0;

@@ -144,8 +144,10 @@ const struct setting config_settings[] = {
     {0},
 };
 
+enum { CHANNEL_FLAGS = PEAL_OWN_RECEIVES | PEAL_SAME_HOST | PEAL_SHARED_POOL };
+
 const struct setting channel_settings[] = {
-    {FIELD(peal_channel_options, flags, flags), NUMBER(0, 0, PEAL_OWN_RECEIVES | PEAL_SAME_HOST)},
+    {FIELD(peal_channel_options, flags, flags), NUMBER(0, 0, CHANNEL_FLAGS)},
     {0},
 };
 

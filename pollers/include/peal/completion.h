@@ -23,6 +23,7 @@ enum peal_kind {
     PEAL_ACCEPTED,     /**< A listener has a new channel. It is the channel's first event. */
     PEAL_CLOSED,       /**< The channel's last event. Its status is the first cause, 0 if closed here. */
     PEAL_ROOM,         /**< An operation refused with -EAGAIN may now fit. See PEAL_NOTIFY_ROOM. */
+    PEAL_CONNECTED,    /**< A connection made in the background is ready. It is the channel's first event. */
 };
 
 enum peal_completion_flags {

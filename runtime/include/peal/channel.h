@@ -19,6 +19,8 @@ enum peal_channel_flags {
     PEAL_OWN_RECEIVES = 1 << 0,
     /** For peal_prepare(): use shm although the runtime has a NIC. */
     PEAL_SAME_HOST = 1 << 1,
+    /** Its messages arrive in the buffers that its poller's channels share: see `pool_buffers`. */
+    PEAL_SHARED_POOL = 1 << 2,
 };
 
 /**
