@@ -5,6 +5,7 @@
 
 #include "pollers/clock.h"
 #include "pollers/thread.h"
+#include "runtime/attachment.h"
 #include "runtime/connection.h"
 #include "runtime/door.h"
 #include "runtime/links.h"
@@ -135,6 +136,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     heartbeat_init(&runtime->heartbeat);
     list_init(&runtime->connections);
     list_init(&runtime->listeners);
+    list_init(&runtime->attachments);
     list_init(&runtime->links);
     list_init(&runtime->queues);
 
@@ -167,6 +169,7 @@ void peal_close(struct peal_runtime *runtime)
 {
     if (!runtime || runtime_check_may_block(runtime) < 0)
         return;
+    attachments_close_all(runtime);
     listeners_close_all(runtime);
 
     runtime_lock(runtime);
@@ -205,22 +208,4 @@ int runtime_poller(const struct peal_runtime *runtime, uint32_t number, struct p
                       runtime->crew.poller_count);
     *poller = &runtime->crew.pollers[number - 1];
     return 0;
-}
-
-int peal_poller_info(struct peal_runtime *runtime, uint32_t number, struct peal_poller_info *given)
-{
-    struct poller *poller = NULL;
-    int result = runtime_check(runtime);
-
-    if (result < 0 || (result = runtime_poller(runtime, number, &poller)) < 0)
-        return result;
-
-    const struct poller_counters *counters = &poller->counters;
-    struct peal_poller_info info = {.cpu = poller->cpu,
-                                    .work_requests = load_relaxed(&counters->work_requests),
-                                    .cqes = load_relaxed(&counters->cqes),
-                                    .sleeps = load_relaxed(&counters->sleeps)};
-    for (size_t i = 0; i < PEAL_BATCH_BUCKETS; i++)
-        info.doorbells += info.batches[i] = load_relaxed(&counters->batches[i]);
-    return sized_write(given, &info, sizeof info, "peal_poller_info");
 }

@@ -44,6 +44,7 @@ struct peal_runtime {
     pthread_mutex_t lock;
     struct list connections;
     struct list listeners;
+    struct list attachments;
     struct list queues;
     struct fifo replaced_rosters;
     uint32_t standing;          /* channels whose queue pair is not yet destroyed */
