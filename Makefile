@@ -10,7 +10,7 @@ LAYERS := ring verbs pollers runtime
 PUBLIC_INCLUDES := $(addprefix -I,$(wildcard $(LAYERS:%=%/include)))
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes
 PEAL_CFLAGS := -std=c11 -D_GNU_SOURCE -I. $(PUBLIC_INCLUDES) -pthread $(WARNINGS)
-PEAL_LIBS := -libverbs -lmlx5 -lurcu-bp -lhwloc -linih -pthread
+PEAL_LIBS := -libverbs -lmlx5 -lrdmacm -lurcu-bp -lhwloc -linih -pthread
 
 LIBRARY_SOURCES := $(wildcard $(LAYERS:%=%/*.c) verbs/*/*.c runtime/*/*.c)
 LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o)
