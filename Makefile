@@ -12,7 +12,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes
 PEAL_CFLAGS := -std=c11 -D_GNU_SOURCE -I. $(PUBLIC_INCLUDES) -pthread $(WARNINGS)
 PEAL_LIBS := -libverbs -lmlx5 -lrdmacm -lurcu-bp -lhwloc -linih -pthread
 
-LIBRARY_SOURCES := $(wildcard $(LAYERS:%=%/*.c) verbs/*/*.c runtime/*/*.c)
+LIBRARY_SOURCES := $(filter-out runtime/pmix/%,$(wildcard $(LAYERS:%=%/*.c) verbs/*/*.c runtime/*/*.c))
 LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o)
 EXAMPLES := $(patsubst docs/examples/%.c,$(BUILD)/examples/%,$(wildcard docs/examples/*.c))
 # How a program in a subfolder of $(BUILD) links with the shared library, there or once installed.
@@ -51,7 +51,13 @@ $(BUILD)/examples/%: $(BUILD)/obj/docs/examples/%.o $(BUILD)/lib/libpeal.so
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) $< $(LINK_PEAL) -o $@
 
--include perf/perf.mk perf/info/info.mk tests/lab/nic/nic.mk tests/tests.mk
+# An optional part may add to these:
+#   COMPANIONS         NAME, to install $(BUILD)/lib/libNAME.so* and libNAME.a
+#   COMPANION_HEADERS  its public headers, installed in include/peal/
+#   LINT_CFLAGS        where the linters find its dependencies' headers
+#   LINT_LEFT_OUT      patterns of C files that cannot be compiled here
+-include runtime/pmix/pmix.mk perf/perf.mk perf/info/info.mk perf/bench/bench.mk
+-include tests/lab/nic/nic.mk tests/tests.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
 install: all ## into PREFIX, under DESTDIR

@@ -57,11 +57,12 @@ sanitize-thread:
 CODE_FOLDERS := $(LAYERS) perf docs tests
 C_FILES = $(sort $(shell find $(CODE_FOLDERS) -name '*.[ch]'))
 SHELL_FILES = $(shell grep -rlE '^#(!.*sh$$| shellcheck shell=)' $(CODE_FOLDERS) .ci)
-TYPED_SOURCES = $(filter-out tests/%,$(filter %.c,$(C_FILES)))
+LINTED_SOURCES = $(filter-out $(LINT_LEFT_OUT),$(filter %.c,$(C_FILES)))
+TYPED_SOURCES = $(filter-out tests/%,$(LINTED_SOURCES))
 
 lint: ## formatting, clang-tidy, shellcheck, the type check, and the direction of includes
 	@$(MAKE) $(SUBMAKE_FLAGS) --keep-going lint-format lint-shell lint-layers lint-types \
-		$(addprefix tidy/,$(filter %.c,$(C_FILES)))
+		$(addprefix tidy/,$(LINTED_SOURCES))
 	@echo "lint passed"
 
 lint-format:
@@ -72,8 +73,8 @@ lint-layers:
 	@tests/layers.sh
 lint-types:
 	@for compiler in gcc clang; do \
-		$$compiler $(PEAL_CFLAGS) -Wconversion -Werror -fsyntax-only $(TYPED_SOURCES) || exit; \
+		$$compiler $(PEAL_CFLAGS) $(LINT_CFLAGS) -Wconversion -Werror -fsyntax-only $(TYPED_SOURCES) || exit; \
 	done
 # Without carets, clang does not count the warnings that it hid in system headers.
 tidy/%.c:
-	@clang-tidy --quiet $*.c -- $(PEAL_CFLAGS) -fno-caret-diagnostics
+	@clang-tidy --quiet $*.c -- $(PEAL_CFLAGS) $(LINT_CFLAGS) -fno-caret-diagnostics
