@@ -58,6 +58,9 @@ struct nic_settings {
     uint32_t max_sge;
     uint32_t max_qp_wr;
     uint32_t max_cqe;
+    uint32_t max_srq; /* 0 for a device without shared receive queues */
+    uint32_t max_srq_wr;
+    uint32_t max_srq_sge;
     uint32_t max_qp_rd_atom;      /* reads and atomics in flight, as the responder */
     uint32_t max_qp_init_rd_atom; /* and as the requester */
     uint32_t vendor_id;
@@ -116,6 +119,12 @@ enum nic_hold {
     NIC_HOLD_SEND_CQES = 1 << 3,    /* requests execute unreported, so receive CQEs overtake theirs */
     NIC_HOLD_FLUSH = 1 << 4,        /* the error state yields no flush CQEs */
     NIC_HOLD_REGISTRATION = 1 << 5, /* ibv_reg_mr() blocks; with NIC_ALL only */
+    NIC_HOLD_LAST_WQE = 1 << 6,     /* the error state raises no IBV_EVENT_QP_LAST_WQE_REACHED */
+    /*
+     * A send to this queue pair takes a WQE of its shared receive queue and stops half-way, with all behind
+     * it. The error state flushes that WQE. Resetting or destroying the queue pair loses it without a CQE.
+     */
+    NIC_HOLD_ARRIVAL = 1 << 7,
 };
 
 struct nic_counters {
@@ -131,6 +140,7 @@ struct nic_counters {
     uint64_t zero_length_segments;
     uint64_t largest_message;
     uint64_t masked_atomics; /* counted at the requester */
+    uint64_t stale_packets;  /* requests and replies that were dropped for their PSN */
 
     /* For NIC_ALL only. */
     uint64_t arms;
@@ -142,6 +152,8 @@ struct nic_counters {
     uint64_t live_mrs;
     uint64_t live_cqs;
     uint64_t live_qps;
+    uint64_t live_srqs;
+    uint64_t resting_qps;        /* idle for so long that passes leave them out */
     uint64_t locked_bytes;       /* whole pages, counted again for each registration that pins them */
     uint64_t prefetches;         /* successful calls of ibv_advise_mr() */
     uint64_t prefetched_bytes;   /* the lengths of the ranges that were brought in */
@@ -156,8 +168,12 @@ struct nic_qp_info {
     uint32_t uar_page;
     bool scatter_to_cqe;
     bool sq_sig_all;
-    uint32_t device;    /* 1 for mlx5_1 */
-    uint32_t pd_handle; /* as in struct ibv_pd */
+    uint32_t device;        /* 1 for mlx5_1 */
+    uint32_t pd_handle;     /* as in struct ibv_pd */
+    uint32_t srq_number;    /* 0 if it has a receive queue of its own */
+    uint32_t srq_posted;    /* WQEs in that shared queue that no message has taken */
+    uint32_t next_send_psn; /* `attr` keeps the PSNs that it started from */
+    uint32_t next_receive_psn;
 };
 
 struct nic_cq_info {
@@ -185,6 +201,20 @@ struct nic_wqe {
     bool receive;
     uint32_t length; /* a send's stated size; a receive's segments, with the terminator if there is one */
     uint8_t bytes[NIC_MAX_WQE_BYTES];
+};
+
+/* A CQE that no work accounts for. */
+struct nic_stale_cqe {
+    bool receive;
+    uint8_t syndrome; /* an MLX5_CQE_SYNDROME_ value, or 0 for a successful send */
+    uint16_t counter;
+    uint32_t length;
+};
+
+/* What the fabric may still hold of an earlier connection between the same two queue-pair numbers. */
+enum nic_stale_packet {
+    NIC_STALE_SEND,  /* the eight bytes "outdated" */
+    NIC_STALE_REPLY, /* an acknowledgement; to a read or an atomic it brings bytes of 0xa5 */
 };
 
 /* Runs on the arming thread, just before and just after its store to the UAR page takes effect. */
@@ -239,6 +269,15 @@ struct nic_control {
     /* -ENOENT if there is no such key, or no such CQ. describe_qp() gives a CQ's number. */
     int (*describe_mr)(uint32_t key, struct nic_mr_info *info);
     int (*describe_cq)(uint32_t cq_number, struct nic_cq_info *info);
+
+    /* Writes to the CQ of the queue pair that has this number, or that had it last if that CQ still exists.
+     */
+    int (*inject_cqe)(uint32_t qp_number, struct nic_stale_cqe cqe);
+    /*
+     * Delivers a packet that is right in all but, perhaps, its PSN. As on hardware, it is taken for genuine
+     * if the connection expects that PSN. Otherwise it counts in stale_packets.
+     */
+    int (*inject_packet)(uint32_t qp_number, enum nic_stale_packet kind, uint32_t psn);
 };
 
 static inline const struct nic_control *nic_control(void)

@@ -39,6 +39,7 @@ command_handler paging_prefetch;
 command_handler devx_command;
 command_handler uar_create, uar_destroy;
 command_handler cq_create, cq_destroy;
+command_handler srq_create, srq_destroy;
 command_handler qp_create, qp_modify, qp_query, qp_destroy;
 
 #endif

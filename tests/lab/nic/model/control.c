@@ -81,6 +81,7 @@ static int counters(uint32_t qp_number, struct nic_counters *counters)
     nic.counters.live_mrs = nic.live[OBJECT_MR];
     nic.counters.live_cqs = nic.live[OBJECT_CQ];
     nic.counters.live_qps = nic.live[OBJECT_QP];
+    nic.counters.live_srqs = nic.live[OBJECT_SRQ];
     if (!error)
         *counters = qp ? qp->counters : nic.counters;
     nic_unlock();
@@ -113,6 +114,10 @@ static int describe_qp(uint32_t qp_number, struct nic_qp_info *info)
             .sq_sig_all = qp->signals_all,
             .device = qp->object.context->device,
             .pd_handle = qp->pd->handle,
+            .srq_number = qp->srq ? qp->srq->object.handle : 0,
+            .srq_posted = qp->srq && !qp->object.context->dead ? srq_posted(qp->srq) : 0,
+            .next_send_psn = qp->send.psn,
+            .next_receive_psn = qp->receive.psn,
         };
     }
     nic_unlock();
@@ -210,6 +215,10 @@ static int change_holds(uint32_t qp_number, unsigned added, unsigned removed)
     unsigned *holds = qp ? &qp->holds : &nic.holds;
     if (!error)
         *holds = (*holds | added) & ~removed;
+    if (qp)
+        rest_wake(qp);
+    else
+        rest_wake_all();
     nic_unlock();
     return error;
 }
@@ -240,6 +249,8 @@ static void raise_device_event(enum ibv_event_type event)
     for (struct qp *qp = TAILQ_FIRST(&nic.qps); qp && fatal; qp = TAILQ_NEXT(qp, link))
         responder_catch_up(qp);
 
+    /* The records of a dead context may be freed at any time, so they must not be watched. */
+    rest_wake_all();
     for (struct context *context = LIST_FIRST(&nic.contexts); context; context = LIST_NEXT(context, link)) {
         if (!context->dead)
             event_raise(context, event, fatal ? 0 : FIRST_PORT);
@@ -254,12 +265,31 @@ static int raise_event(uint32_t qp_number, enum ibv_event_type event)
     if (qp) {
         if (event == IBV_EVENT_QP_FATAL)
             qp->attr.qp_state = IBV_QPS_ERR;
+        rest_wake(qp);
         qp_raise(qp, event);
     } else if (!error) {
         raise_device_event(event);
     }
     nic_unlock();
     return error;
+}
+
+static int inject_cqe(uint32_t qp_number, struct nic_stale_cqe cqe)
+{
+    nic_lock();
+    int error = stale_write_cqe(qp_number, cqe);
+    nic_unlock();
+    return error;
+}
+
+static int inject_packet(uint32_t qp_number, enum nic_stale_packet kind, uint32_t psn)
+{
+    nic_lock();
+    struct qp *qp = qp_find(qp_number);
+    if (qp)
+        stale_deliver(qp, kind, psn & MASK_24_BITS);
+    nic_unlock();
+    return qp ? 0 : -ENOENT;
 }
 
 EXPORTED const struct nic_control peal_nic_control = {
@@ -283,4 +313,6 @@ EXPORTED const struct nic_control peal_nic_control = {
     .list_mrs = list_mrs,
     .describe_mr = describe_mr,
     .describe_cq = describe_cq,
+    .inject_cqe = inject_cqe,
+    .inject_packet = inject_packet,
 };

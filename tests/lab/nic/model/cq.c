@@ -9,8 +9,6 @@ enum {
     CQE_BYTES = sizeof(struct mlx5_cqe64),
     SEQUENCE_SHIFT = 28,
     SEQUENCE_MASK = 3,
-    /* Read as an opcode or a counter, this is none that a test would hit upon. */
-    JUNK = 0xa5,
 };
 
 /*
@@ -182,7 +180,7 @@ static void describe_error(struct mlx5_err_cqe *cqe, const struct qp *qp, const 
     cqe->srqn = htobe32((uint32_t)JUNK << 24 | qp->user_index);
     cqe->s_wqe_opcode_qpn = htobe32((uint32_t)JUNK << 24 | qp->number);
     cqe->syndrome = completion->syndrome;
-    if (completion->kind == MLX5_CQE_REQ_ERR)
+    if (completion->kind == MLX5_CQE_REQ_ERR || qp->srq)
         cqe->wqe_counter = htobe16(completion->counter);
 }
 

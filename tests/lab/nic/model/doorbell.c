@@ -96,6 +96,7 @@ static void ring(struct uar *uar, struct blueflame_register *reg, unsigned half,
         return;
     }
     COUNT(qp, doorbells);
+    rest_wake(qp);
     if (!qp->blueflame) {
         qp->blueflame = reg;
         reg->users++;

@@ -19,7 +19,7 @@ enum {
     TIME_SLICE_NS = 100000,
 };
 
-struct nic nic = {.qps = TAILQ_HEAD_INITIALIZER(nic.qps)};
+struct nic nic = {.qps = TAILQ_HEAD_INITIALIZER(nic.qps), .awake = TAILQ_HEAD_INITIALIZER(nic.awake)};
 
 /* Whoever waits for the lock holds the turnstile, so a busy engine cannot take the lock twice running. */
 static pthread_mutex_t turnstile = PTHREAD_MUTEX_INITIALIZER;
@@ -90,12 +90,13 @@ bool engine_pass(struct pass pass)
         if (!cq->object.context->dead)
             moved |= cq_watch_arm_record(cq);
 
+    rest_call_roll(&pass);
     /* Responders run first, so that what they put off in one pass stays undone until the next. */
-    for (struct qp *qp = TAILQ_FIRST(&nic.qps); qp; qp = TAILQ_NEXT(qp, link))
+    for (struct qp *qp = TAILQ_FIRST(&nic.awake); qp; qp = TAILQ_NEXT(qp, awake_link))
         if (!qp->object.context->dead)
             moved |= responder_run(qp);
     moved |= fabric_receive();
-    for (struct qp *qp = TAILQ_FIRST(&nic.qps); qp; qp = TAILQ_NEXT(qp, link))
+    for (struct qp *qp = TAILQ_FIRST(&nic.awake); qp; qp = TAILQ_NEXT(qp, awake_link))
         if (!qp->object.context->dead)
             moved |= requester_run(qp, &pass);
     moved |= fabric_flush();

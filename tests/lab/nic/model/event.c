@@ -9,6 +9,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+enum {
+    LARGEST_PIPE_BYTES = 1 << 20
+};
+
 static LIST_HEAD(, event_queue) queues;
 
 static struct event_queue *create_queue(size_t event_bytes)
@@ -82,6 +86,10 @@ void event_queue_release(struct event_queue *queue)
 
 void event_queue_push(struct event_queue *queue, const void *event)
 {
+    if (write(queue->device_fd, event, queue->event_bytes) >= 0)
+        return;
+    /* Thousands of queue pairs may fail in one pass. */
+    fcntl(queue->device_fd, F_SETPIPE_SZ, LARGEST_PIPE_BYTES);
     if (write(queue->device_fd, event, queue->event_bytes) < 0)
         violation("an event was lost, because thousands before it were never read");
 }
@@ -109,14 +117,19 @@ uint32_t event_queue_withdraw(struct event_queue *queue, uint64_t user_handle)
         return 0;
 
     uint32_t withdrawn = 0;
+    size_t kept = 0;
     uint8_t *events = allocate(bytes);
     ssize_t taken = read(queue->device_fd, events, bytes);
     for (ssize_t offset = 0; offset < taken; offset += (ssize_t)queue->event_bytes) {
-        if (memcmp(events + offset, &user_handle, sizeof user_handle) == 0)
+        if (memcmp(events + offset, &user_handle, sizeof user_handle) == 0) {
             withdrawn++;
-        else
-            event_queue_push(queue, events + offset);
+        } else {
+            memmove(events + kept, events + offset, queue->event_bytes);
+            kept += queue->event_bytes;
+        }
     }
+    if (write(queue->device_fd, events, kept) != (ssize_t)kept)
+        violation("unread events were lost");
     free(events);
     return withdrawn;
 }

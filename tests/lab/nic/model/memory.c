@@ -4,11 +4,11 @@
 #include <string.h>
 #include <sys/param.h>
 
-uint8_t *memory_translate(const struct qp *qp, uint32_t key, uint64_t address, uint64_t bytes, struct use use)
+uint8_t *memory_translate(const struct object *pd, uint32_t key, uint64_t address, uint64_t bytes,
+                          struct use use)
 {
     const struct mr *mr = mr_find(key);
-    if (!mr || mr->pd != qp->pd || (mr->access & use.access) != use.access ||
-        !mr_contains(mr, address, bytes))
+    if (!mr || mr->pd != pd || (mr->access & use.access) != use.access || !mr_contains(mr, address, bytes))
         return NULL;
 
     uint8_t *memory = mr_memory_at(mr, address);

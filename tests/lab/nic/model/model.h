@@ -77,7 +77,7 @@ void atomic_execute(const struct packet *request, void *target, uint8_t old[MAX_
 void atomic_order_reply(uint8_t *reply, uint32_t bytes);
 
 /* memory.c */
-uint8_t *memory_translate(const struct qp *qp, uint32_t key, uint64_t address, uint64_t bytes,
+uint8_t *memory_translate(const struct object *pd, uint32_t key, uint64_t address, uint64_t bytes,
                           struct use use);
 void memory_place(uint8_t *target, const uint8_t *source, size_t bytes);
 void memory_scatter(const struct spans *spans, const uint8_t *source, size_t bytes);
@@ -95,11 +95,29 @@ struct qp *qp_find(uint32_t number);
 void qp_detach(struct qp *qp);
 void qp_raise(struct qp *qp, enum ibv_event_type event);
 
+/* srq.c */
+uint16_t srq_posted(struct srq *srq);
+uint16_t srq_take(struct srq *srq);
+const struct mlx5_wqe_data_seg *srq_segments(const struct srq *srq, uint16_t index);
+
+/* rest.c */
+void rest_admit(struct qp *qp);
+void rest_dismiss(struct qp *qp);
+void rest_wake(struct qp *qp);
+void rest_wake_all(void);
+void rest_call_roll(const struct pass *pass);
+
+/* stale.c */
+void stale_remember(const struct qp *qp);
+int stale_write_cqe(uint32_t qp_number, struct nic_stale_cqe cqe);
+void stale_deliver(struct qp *qp, enum nic_stale_packet kind, uint32_t psn);
+
 /* wqe.c */
 uint32_t wqe_copy(const struct qp *qp, uint16_t index, uint8_t wqe[NIC_MAX_WQE_BYTES]);
 struct work *wqe_fetch(struct qp *qp);
 void wqe_describe(const struct work *work, struct packet *request);
 uint8_t wqe_local_memory(const struct qp *qp, struct work *work, struct spans *spans);
+uint16_t wqe_next_receive(struct qp *qp);
 void wqe_skip_receive(struct qp *qp);
 uint8_t wqe_consume_receive(struct qp *qp, struct spans *spans);
 
@@ -122,6 +140,7 @@ void requester_reset(struct qp *qp);
 bool responder_run(struct qp *qp);
 void responder_take_request(const struct packet *request, const uint8_t *payload);
 bool responder_catch_up(struct qp *qp);
+void responder_give_up(struct qp *qp);
 void responder_reset(struct qp *qp);
 
 /* fabric.c. fabric_wait() is called without the lock. */

@@ -87,6 +87,9 @@ void object_release(struct object *object)
     case OBJECT_QP:
         qp_detach((struct qp *)object);
         break;
+    case OBJECT_SRQ:
+        ((struct srq *)object)->pd->users--;
+        break;
     case OBJECT_CQ:
         cq_detach((struct cq *)object);
         break;

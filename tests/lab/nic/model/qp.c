@@ -75,14 +75,16 @@ int qp_create(const struct command *command)
     if (cap.max_inline_data > INT32_MAX)
         cap.max_inline_data = 0;
     if (command_number(command, UVERBS_ATTR_CREATE_QP_TYPE) != IBV_QPT_RC ||
-        command_has(command, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE) || driver.flags & MLX5_QP_FLAG_SIGNATURE)
+        driver.flags & MLX5_QP_FLAG_SIGNATURE)
         return EOPNOTSUPP;
 
     struct object *pd = command_object(command, UVERBS_ATTR_CREATE_QP_PD_HANDLE, OBJECT_PD);
     struct cq *send_cq = command_object(command, UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE, OBJECT_CQ);
     struct cq *receive_cq = command_object(command, UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE, OBJECT_CQ);
     struct uar *uar = object_find(command->context, OBJECT_UAR, driver.bfreg_index);
-    if (!pd || !send_cq || !receive_cq || !uar || !capacities_fit(&cap))
+    struct srq *srq = command_object(command, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE, OBJECT_SRQ);
+    if (!pd || !send_cq || !receive_cq || !uar ||
+        (!srq && command_has(command, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE)) || !capacities_fit(&cap))
         return EINVAL;
     if (nic.live[OBJECT_QP] == QPS_PER_NODE)
         return ENOMEM;
@@ -94,6 +96,7 @@ int qp_create(const struct command *command)
     qp->pd = pd;
     qp->send_cq = send_cq;
     qp->receive_cq = receive_cq;
+    qp->srq = srq;
     qp->uar = uar;
     qp->attr.cap = cap;
     qp->signals_all = command_number(command, UVERBS_ATTR_CREATE_QP_FLAGS) & IB_UVERBS_QP_CREATE_SQ_SIG_ALL;
@@ -106,7 +109,10 @@ int qp_create(const struct command *command)
     send_cq->object.users++;
     receive_cq->object.users++;
     uar->object.users++;
+    if (srq)
+        srq->object.users++;
     TAILQ_INSERT_TAIL(&nic.qps, qp, link);
+    rest_admit(qp);
 
     struct mlx5_ib_create_qp_resp response = {0};
     command_return_handle(command, UVERBS_ATTR_CREATE_QP_HANDLE, qp->object.handle);
@@ -128,6 +134,7 @@ int qp_destroy(const struct command *command)
     };
     COMMAND_WRITE(command, UVERBS_ATTR_DESTROY_QP_RESP, response);
     responder_catch_up(qp);
+    responder_give_up(qp);
     doorbell_check_last_copy(qp);
     object_release(&qp->object);
     return 0;
@@ -142,6 +149,10 @@ void qp_detach(struct qp *qp)
     qp->send_cq->object.users--;
     qp->receive_cq->object.users--;
     qp->uar->object.users--;
+    if (qp->srq)
+        qp->srq->object.users--;
+    stale_remember(qp);
+    rest_dismiss(qp);
     last_freed = (uint16_t)qp->number;
     any_freed = true;
     by_number[last_freed] = NULL;
@@ -260,6 +271,7 @@ int qp_modify(const struct command *command)
         (mask & IBV_QP_AV && !address_is_valid(&request.dest, attr.port_num)))
         return EINVAL;
 
+    rest_wake(qp);
     responder_catch_up(qp);
     if (mask & IBV_QP_AV) {
         attr.ah_attr = address_from_kernel(&request.dest);
@@ -273,6 +285,7 @@ int qp_modify(const struct command *command)
         qp->send.psn = attr.sq_psn & MASK_24_BITS;
     if (attr.qp_state == IBV_QPS_RESET) {
         requester_reset(qp);
+        responder_give_up(qp);
         responder_reset(qp);
         attr = (struct ibv_qp_attr){.cap = attr.cap};
     }

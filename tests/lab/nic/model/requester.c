@@ -206,7 +206,7 @@ void requester_take_answer(const struct packet *answer, const uint8_t *payload)
         return;
 
     struct work *work = qp->send.unfinished;
-    while (work != qp->send.unsent && work->serial != answer->serial)
+    while (work != qp->send.unsent && (work->serial != answer->serial || work->answered))
         work = work->next;
     if (work == qp->send.unsent || (answer->may_retry && retry(qp, work, answer)))
         return;

@@ -19,6 +19,13 @@ struct late_read {
     const uint8_t *source;
 };
 
+/* A request that NIC_HOLD_ARRIVAL has stopped. */
+struct stalled_request {
+    struct stalled_request *next;
+    struct packet request;
+    uint8_t payload[];
+};
+
 static void answer(const struct packet *request, struct packet reply, const void *payload)
 {
     reply.is_answer = true;
@@ -78,6 +85,9 @@ bool responder_catch_up(struct qp *qp)
 static uint16_t receives_posted(struct qp *qp)
 {
     struct receive_queue *queue = &qp->receive;
+    if (qp->srq)
+        return queue->has_claim ? 1 : srq_posted(qp->srq);
+
     uint16_t posted = (uint16_t)(read_record(&qp->record[MLX5_RCV_DBR]) - queue->consumed);
     if (posted > queue->entry_count && !queue->overflowed) {
         violation("QP %#x: receive queue overflow: %u entries, %u posted", qp->number, queue->entry_count,
@@ -90,7 +100,7 @@ static uint16_t receives_posted(struct qp *qp)
 
 static void execute_send(struct qp *qp, const struct packet *request, const uint8_t *payload)
 {
-    struct completion completion = {.counter = qp->receive.consumed};
+    struct completion completion = {.counter = wqe_next_receive(qp)};
     struct spans target;
     completion.syndrome = wqe_consume_receive(qp, &target);
     if (!completion.syndrome && target.bytes < request->length)
@@ -145,7 +155,7 @@ static void execute_write(struct qp *qp, const struct packet *request, uint8_t *
 
     struct completion completion = {
         .kind = MLX5_CQE_RESP_WR_IMM,
-        .counter = qp->receive.consumed,
+        .counter = wqe_next_receive(qp),
         .length = request->length,
         .immediate = request->immediate,
         .solicited = request->solicited,
@@ -181,7 +191,7 @@ static void execute_one_sided(struct qp *qp, const struct packet *request, const
                       : has_response(request->opcode) ? IBV_ACCESS_REMOTE_READ
                                                       : IBV_ACCESS_REMOTE_WRITE;
     struct use use = {access, paging_operation(request->opcode)};
-    uint8_t *memory = memory_translate(qp, request->rkey, request->remote_address, request->length, use);
+    uint8_t *memory = memory_translate(qp->pd, request->rkey, request->remote_address, request->length, use);
 
     /* The key of an empty request is not checked. */
     if (!(qp->attr.qp_access_flags & access) || (!memory && request->length))
@@ -216,8 +226,12 @@ static bool admit(struct qp *qp, const struct packet *request)
     struct packet silence = {.syndrome = SYNDROME(TRANSPORT_RETRY_EXC_ERR)};
     bool is_alive = qp && !qp->object.context->dead && qp->attr.qp_state != IBV_QPS_ERR;
     silence.may_retry = is_alive && qp->attr.qp_state < IBV_QPS_RTR;
-    if (!is_alive || silence.may_retry || !port_carries(qp, request) || !port_connects(qp, request) ||
-        request->psn != qp->receive.psn) {
+    if (!is_alive || silence.may_retry || !port_carries(qp, request) || !port_connects(qp, request)) {
+        answer(request, silence, NULL);
+        return false;
+    }
+    if (request->psn != qp->receive.psn) {
+        COUNT(qp, stale_packets);
         answer(request, silence, NULL);
         return false;
     }
@@ -234,11 +248,32 @@ static bool admit(struct qp *qp, const struct packet *request)
     return true;
 }
 
+static void stall(struct qp *qp, const struct packet *request, const uint8_t *payload)
+{
+    struct stalled_request **end = &qp->receive.stalled;
+    while (*end)
+        end = &(*end)->next;
+    *end = allocate(sizeof **end + request->payload_bytes);
+    (*end)->request = *request;
+    memcpy((*end)->payload, payload, request->payload_bytes);
+}
+
 void responder_take_request(const struct packet *request, const uint8_t *payload)
 {
     struct qp *qp = qp_find(request->destination_qp);
+    if (qp)
+        rest_wake(qp);
+    if (qp && qp->receive.stalled) {
+        stall(qp, request, payload);
+        return;
+    }
     if (!admit(qp, request))
         return;
+    if (qp->srq && is_send(request->opcode) && is_held(qp, NIC_HOLD_ARRIVAL)) {
+        wqe_next_receive(qp);
+        stall(qp, request, payload);
+        return;
+    }
 
     qp->receive.psn = psn_after(request);
     place_late_write(&qp->receive);
@@ -250,11 +285,54 @@ void responder_take_request(const struct packet *request, const uint8_t *payload
         execute_one_sided(qp, request, payload);
 }
 
+static bool resume_stalled(struct qp *qp)
+{
+    struct stalled_request *stalled = qp->receive.stalled;
+    if (!stalled || (qp->attr.qp_state != IBV_QPS_ERR && is_held(qp, NIC_HOLD_ARRIVAL)))
+        return false;
+
+    qp->receive.stalled = NULL;
+    for (struct stalled_request *next; stalled; stalled = next) {
+        next = stalled->next;
+        responder_take_request(&stalled->request, stalled->payload);
+        free(stalled);
+    }
+    return true;
+}
+
+/* The queue pair is going away, so those who wait for its answers time out. */
+void responder_give_up(struct qp *qp)
+{
+    for (const struct stalled_request *stalled = qp->receive.stalled; stalled; stalled = stalled->next)
+        refuse(&stalled->request, SYNDROME(TRANSPORT_RETRY_EXC_ERR));
+}
+
+/* WQEs that no message has taken stay in the shared queue, for the other queue pairs. */
+static bool leave_shared_queue(struct qp *qp)
+{
+    struct receive_queue *queue = &qp->receive;
+    bool moved = queue->has_claim;
+    if (queue->has_claim)
+        cq_complete(qp, &(struct completion){.kind = MLX5_CQE_RESP_ERR,
+                                             .syndrome = SYNDROME(WR_FLUSH_ERR),
+                                             .counter = queue->claim});
+    queue->has_claim = false;
+    if (queue->last_wqe_reached || is_held(qp, NIC_HOLD_LAST_WQE))
+        return moved;
+
+    queue->last_wqe_reached = true;
+    qp_raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+    return true;
+}
+
 bool responder_run(struct qp *qp)
 {
     bool moved = responder_catch_up(qp);
+    moved |= resume_stalled(qp);
     if (qp->attr.qp_state != IBV_QPS_ERR || is_held(qp, NIC_HOLD_FLUSH))
         return moved;
+    if (qp->srq)
+        return leave_shared_queue(qp) || moved;
 
     for (uint16_t left = receives_posted(qp); left; left--) {
         qp->receive.consumed++;
@@ -270,6 +348,10 @@ void responder_reset(struct qp *qp)
     for (struct late_read *read = queue->late_reads, *next; read; read = next) {
         next = read->next;
         free(read);
+    }
+    for (struct stalled_request *stalled = queue->stalled, *next; stalled; stalled = next) {
+        next = stalled->next;
+        free(stalled);
     }
     free(queue->late_write);
     *queue = (struct receive_queue){

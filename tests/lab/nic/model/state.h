@@ -25,12 +25,14 @@ enum {
     FIRST_PORT = 1,
     MAX_ATOMIC_BYTES = 32,
     MAX_ATOMIC_OPERANDS = 4,
+    JUNK = 0xa5, /* read as an opcode or a counter, this is none that a test would hit upon */
     MAX_DESCRIPTORS = 1 << 20,
 };
 
 /* In the order in which a closing context releases them: each kind uses only later ones. */
 enum object_kind {
     OBJECT_QP,
+    OBJECT_SRQ,
     OBJECT_CQ,
     OBJECT_MR,
     OBJECT_PD,
@@ -164,6 +166,19 @@ struct send_queue {
     unsigned rnr_retries;
 };
 
+/* Software links its WQEs into a list, and counts in the record how many of them the device may take. */
+struct srq {
+    struct object object;
+    struct object *pd;
+    uint8_t *entries;
+    uint32_t *record;
+    uint32_t entry_count;
+    uint32_t entry_bytes;
+    uint16_t head;
+    uint16_t consumed;
+    bool broken;
+};
+
 struct receive_queue {
     uint8_t *entries;
     uint32_t entry_count;
@@ -173,16 +188,24 @@ struct receive_queue {
     uint32_t psn;
     struct late_write *late_write;
     struct late_read *late_reads;
+
+    /* With a shared receive queue. */
+    bool has_claim; /* a message has taken the WQE at `claim`, and has no CQE yet */
+    uint16_t claim;
+    struct stalled_request *stalled; /* that message, and what came after it */
+    bool last_wqe_reached;
 };
 
 struct qp {
     struct object object;
     TAILQ_ENTRY(qp) link;
+    TAILQ_ENTRY(qp) awake_link;
     uint32_t number;
     uint32_t user_index; /* libmlx5 finds the queue pair of a CQE by this */
     uint64_t user_handle;
     struct object *pd;
     struct cq *send_cq, *receive_cq;
+    struct srq *srq;
     struct uar *uar;
     struct blueflame_register *blueflame;
     uint32_t *record; /* the receive counter, then the send counter */
@@ -195,6 +218,11 @@ struct qp {
 
     struct send_queue send;
     struct receive_queue receive;
+
+    bool resting;
+    bool stirred; /* something has happened to it since the latest roll call */
+    uint32_t bed; /* its place among the resting */
+    uint64_t records_seen;
 
     unsigned holds;
     struct fault fault;
@@ -280,7 +308,7 @@ extern struct nic {
     LIST_HEAD(, context) contexts;
     LIST_HEAD(, uar) uars;
     LIST_HEAD(, cq) cqs;
-    TAILQ_HEAD(, qp) qps;
+    TAILQ_HEAD(, qp) qps, awake;
     uint32_t node;
     bool paused;
     unsigned holds;

@@ -203,11 +203,11 @@ static bool add_span(struct spans *spans, uint8_t *start, uint32_t bytes)
     return start;
 }
 
-static bool add_segment(struct spans *spans, const struct qp *qp, const struct mlx5_wqe_data_seg *segment,
+static bool add_segment(struct spans *spans, const struct object *pd, const struct mlx5_wqe_data_seg *segment,
                         struct use use)
 {
     uint32_t bytes = be32toh(segment->byte_count);
-    return add_span(spans, memory_translate(qp, be32toh(segment->lkey), be64toh(segment->addr), bytes, use),
+    return add_span(spans, memory_translate(pd, be32toh(segment->lkey), be64toh(segment->addr), bytes, use),
                     bytes);
 }
 
@@ -222,20 +222,40 @@ uint8_t wqe_local_memory(const struct qp *qp, struct work *work, struct spans *s
         uint32_t byte_count = be32toh(segment_at(work, offset)->byte_count);
         if (byte_count & MLX5_INLINE_SEG)
             add_span(spans, work->wqe + offset + INLINE_HEADER_BYTES, byte_count & ~MLX5_INLINE_SEG);
-        else if (!add_segment(spans, qp, segment_at(work, offset), use))
+        else if (!add_segment(spans, qp->pd, segment_at(work, offset), use))
             return SYNDROME(LOCAL_PROT_ERR);
         offset += segment_size(byte_count);
     }
     return 0;
 }
 
+/* What the next receive CQE will give as its counter. From a shared queue, this takes the WQE. */
+uint16_t wqe_next_receive(struct qp *qp)
+{
+    struct receive_queue *queue = &qp->receive;
+    if (!qp->srq)
+        return queue->consumed;
+    if (!queue->has_claim)
+        queue->claim = srq_take(qp->srq);
+    queue->has_claim = true;
+    return queue->claim;
+}
+
 /* A receive WQE has no size of its own: it ends with its slot, or at a segment that has the invalid key. */
 static const struct mlx5_wqe_data_seg *next_receive(struct qp *qp, uint32_t *segment_count)
 {
     struct receive_queue *queue = &qp->receive;
-    size_t slot = queue->consumed++ % queue->entry_count;
-    const struct mlx5_wqe_data_seg *segments = (const void *)(queue->entries + slot * queue->entry_bytes);
-    uint32_t capacity = queue->entry_bytes / SEGMENT_BYTES, count = 0;
+    const struct mlx5_wqe_data_seg *segments;
+    uint32_t capacity, count = 0;
+    if (qp->srq) {
+        segments = srq_segments(qp->srq, wqe_next_receive(qp));
+        capacity = qp->srq->entry_bytes / SEGMENT_BYTES - 1;
+        queue->has_claim = false;
+    } else {
+        size_t slot = queue->consumed++ % queue->entry_count;
+        segments = (const void *)(queue->entries + slot * queue->entry_bytes);
+        capacity = queue->entry_bytes / SEGMENT_BYTES;
+    }
     while (count < capacity && be32toh(segments[count].lkey) != MLX5_INVALID_LKEY)
         count++;
     wqe_log_add(qp, true, segments, MIN(count + 1, capacity) * SEGMENT_BYTES);
@@ -258,7 +278,8 @@ uint8_t wqe_consume_receive(struct qp *qp, struct spans *spans)
     for (uint32_t i = 0; i < count; i++) {
         if (!segments[i].byte_count)
             return zero_length_segment(qp);
-        if (!add_segment(spans, qp, &segments[i], (struct use){IBV_ACCESS_LOCAL_WRITE, IBV_ODP_SUPPORT_RECV}))
+        if (!add_segment(spans, qp->srq ? qp->srq->pd : qp->pd, &segments[i],
+                         (struct use){IBV_ACCESS_LOCAL_WRITE, IBV_ODP_SUPPORT_RECV}))
             return SYNDROME(LOCAL_PROT_ERR);
     }
     return 0;

@@ -94,6 +94,7 @@ void open_end(struct end *end, struct end_options options)
         .qp_type = IBV_QPT_RC,
         .send_cq = end->cq,
         .recv_cq = end->cq,
+        .srq = options.srq,
         .cap = {.max_send_wr = DEPTH,
                 .max_recv_wr = DEPTH,
                 .max_send_sge = 3,

@@ -44,6 +44,7 @@ struct end {
 
 struct end_options {
     struct ibv_pd *pd;
+    struct ibv_srq *srq;
     uint32_t cq_entries;
     uint16_t cqe_bytes;
     bool signals_all;
