@@ -26,6 +26,7 @@ $(eval $(call test_program,usable,device,$(PLAIN_SUPPORT_OBJECTS)))
 include $(filter-out tests/perf/%,$(wildcard tests/*/*-tests.mk))
 
 .PHONY: test test-programs sanitize sanitize-address sanitize-thread
+.PHONY: address-programs thread-programs sanitized-programs
 .PHONY: lint lint-format lint-shell lint-layers lint-types
 
 test-programs: all $(TEST_PROGRAMS) nic-lab perf-tests
@@ -42,17 +43,20 @@ test: ## every suite on every provider; STEPS='conformance-*' picks some, DEVICE
 define sanitized
 +@$(MAKE) $(SUBMAKE_FLAGS) --silent BUILD=$(BUILD)/$(1) $(3) \
 	CFLAGS='-O1 -g -fno-omit-frame-pointer -fsanitize=$(2) -fno-sanitize-recover=all'
-@PEAL_BUILD=$(BUILD)/$(1) tests/run --set $(1) $(STEP_PATTERNS)
 endef
 
 comma := ,
+address-programs:
+	$(call sanitized,address,address$(comma)undefined,test-programs)
+thread-programs:
+	$(call sanitized,thread,thread,$(BUILD)/thread/tests/race $(BUILD)/thread/lab/libpeal-nic.so)
+sanitized-programs: address-programs thread-programs
+
 sanitize: ## the suites under the address, undefined and thread sanitizers
 	@$(MAKE) --no-print-directory sanitize-address
 	@$(MAKE) --no-print-directory sanitize-thread
-sanitize-address:
-	$(call sanitized,address,address$(comma)undefined,test-programs)
-sanitize-thread:
-	$(call sanitized,thread,thread,$(BUILD)/thread/tests/race $(BUILD)/thread/lab/libpeal-nic.so)
+sanitize-address sanitize-thread: sanitize-%: %-programs
+	@PEAL_BUILD=$(BUILD)/$* tests/run --set $* $(STEP_PATTERNS)
 
 CODE_FOLDERS := $(LAYERS) perf docs tests
 C_FILES = $(sort $(shell find $(CODE_FOLDERS) -name '*.[ch]'))
