@@ -2,6 +2,7 @@
 #include "perf/run/configuration.h"
 
 #include <errno.h>
+#include <peal/expose.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -85,6 +86,20 @@ struct peal_config configuration_for_link(const struct settings *settings, const
     return config;
 }
 
+/* A server has a runtime for each client's test, so all but the first get a number. */
+static enum status expose(struct peal_runtime *runtime, const char *name)
+{
+    int error = peal_expose(runtime, name);
+
+    for (int number = 2; error == -EADDRINUSE && number < 100; number++) {
+        char numbered[PEAL_EXPOSE_NAME_MAX + 1];
+
+        snprintf(numbered, sizeof numbered, "%.*s-%d", PEAL_EXPOSE_NAME_MAX - 3, name, number);
+        error = peal_expose(runtime, numbered);
+    }
+    return error < 0 ? configuration_blame(error) : STATUS_OK;
+}
+
 enum status configuration_open(const struct settings *settings, const struct workload *workload,
                                const struct seating *seating, uint64_t direct_pollers, json_object *record,
                                struct peal_runtime **runtime)
@@ -106,5 +121,13 @@ enum status configuration_open(const struct settings *settings, const struct wor
         json_add_text(record, entry.key, entry.value);
     const int error = peal_open(&config, runtime);
 
-    return error < 0 ? configuration_blame(error) : STATUS_OK;
+    if (error < 0)
+        return configuration_blame(error);
+    const enum status status = settings->expose ? expose(*runtime, settings->expose) : STATUS_OK;
+
+    if (status) {
+        peal_close(*runtime);
+        *runtime = NULL;
+    }
+    return status;
 }

@@ -82,6 +82,8 @@ const struct option_spec option_specs[] = {
     {"label", 0, OPTION_TEXT, AT(label), 0, "TEXT", .help = "a name for the results"},
     {"budget", 0, OPTION_TEXT, AT(budget), 0, "LIMITS",
      .help = "fail if a limit is missed, as in p99.9=20us,ops_per_s=1M"},
+    {"expose", 0, OPTION_TEXT, AT(expose), PLACING, "NAME",
+     .help = "show the measured runtime's counters to peal-info --watch NAME"},
     {0},
 };
 /* clang-format on */

@@ -156,14 +156,16 @@ static _Noreturn void be_child(const struct settings *settings, pid_t parent, in
 {
     struct server server = {0};
     struct birth_notice notice = {.status = wake_open()};
+    struct settings unexposed = *settings; /* the name is the client's */
 
     /* A signal to the group reaches both processes, and the parent still needs this one to finish its run. */
     signal(SIGINT, SIG_IGN);
     signal(SIGTERM, SIG_IGN);
     wake_stop_on(DISMISSAL_SIGNAL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    unexposed.expose = NULL;
     if (!notice.status)
-        notice.status = open_server(&server, settings, NULL);
+        notice.status = open_server(&server, &unexposed, NULL);
     snprintf(notice.text, sizeof notice.text, "%s",
              notice.status ? reason() : peal_listener_address(server.listener));
     if (getppid() == parent && write(to_parent, &notice, sizeof notice) > 0 && !notice.status)

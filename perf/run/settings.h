@@ -78,6 +78,7 @@ struct settings {
     const char *hgrm;
     const char *label;
     const char *budget;
+    const char *expose;
 };
 
 enum option_type {

@@ -66,6 +66,10 @@ is_measuring() {
 	grep --quiet --no-messages '^peal-perf-run' "/proc/$1"/task/*/comm
 }
 
+is_stopped() {
+	! grep --quiet --no-messages '^State:.[^T]' "/proc/$1"/task/*/status
+}
+
 child_is_measuring() {
 	local status
 
@@ -357,6 +361,8 @@ case_the_benchmark_keeps_its_format() {
 
 # shellcheck source=tests/perf/configuration.sh
 source "$root/tests/perf/configuration.sh"
+# shellcheck source=tests/perf/watching.sh
+source "$root/tests/perf/watching.sh"
 
 end_case() {
 	local job

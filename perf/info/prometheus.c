@@ -1,0 +1,134 @@
+/* Prints snapshots in Prometheus's text format, where all the samples of a metric must stand together. */
+#include "perf/info/watch.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+struct metric {
+    const char *name;
+    const char *type;
+    const char *key;
+    void (*print)(const struct metric *metric, json_object *snapshot, json_object *poller);
+    const char *help;
+};
+
+static void print_label(const char *before, const char *label, const char *value)
+{
+    printf("%s%s=\"", before, label);
+    for (; *value; value++) {
+        if (strchr("\\\"\n", *value))
+            putchar('\\');
+        putchar(*value == '\n' ? 'n' : *value);
+    }
+    putchar('"');
+}
+
+/* Leaves the braces open, for more labels. */
+static void start_sample(const char *name, const char *suffix, json_object *snapshot, json_object *poller)
+{
+    printf("peal_%s%s", name, suffix);
+    print_label("{", "runtime", json_text(snapshot, "name"));
+    if (poller)
+        printf(",poller=\"%" PRIu64 "\"", json_count(poller, "poller"));
+}
+
+static void print_count(const struct metric *metric, json_object *snapshot, json_object *poller)
+{
+    start_sample(metric->name, "", snapshot, poller);
+    printf("} %" PRIu64 "\n", json_count(poller, metric->key));
+}
+
+static void print_seconds(const struct metric *metric, json_object *snapshot, json_object *poller)
+{
+    start_sample(metric->name, "", snapshot, poller);
+    printf("} %.9f\n", json_real(poller, metric->key) / 1e9);
+}
+
+static void print_histogram(const struct metric *metric, json_object *snapshot, json_object *poller)
+{
+    json_object *buckets = json_at(poller, metric->key);
+    uint64_t total = 0;
+
+    for (size_t i = 0; i < PEAL_BATCH_BUCKETS; i++) {
+        total += json_count(json_item(buckets, i), "");
+        start_sample(metric->name, "_bucket", snapshot, poller);
+        if (i + 1 < PEAL_BATCH_BUCKETS)
+            printf(",le=\"%u\"} %" PRIu64 "\n", (2U << i) - 1, total);
+        else
+            printf(",le=\"+Inf\"} %" PRIu64 "\n", total);
+    }
+    start_sample(metric->name, "_sum", snapshot, poller);
+    printf("} %" PRIu64 "\n", json_count(poller, "work_requests"));
+    start_sample(metric->name, "_count", snapshot, poller);
+    printf("} %" PRIu64 "\n", total);
+}
+
+/* clang-format off */
+#define COUNTER(key, help) {key "_total", "counter", key, print_count, help}
+
+static const struct metric metrics[] = {
+    {"channels", "gauge", "channels", print_count, "Channels that the poller has."},
+    COUNTER("operations", "Sends, writes, reads and atomics."),
+    COUNTER("bytes", "Bytes in those operations."),
+    COUNTER("messages", "Messages received."),
+    COUNTER("message_bytes", "Bytes in those messages."),
+    COUNTER("work_requests", "Work requests posted to send queues."),
+    COUNTER("doorbells", "Doorbells rung."),
+    {"batch_requests", "histogram", "batches", print_histogram, "Work requests behind each doorbell."},
+    COUNTER("cqes", "Completion-queue entries of send queues."),
+    COUNTER("full_queues", "Times that a queue had no room."),
+    COUNTER("errors", "Operations that failed."),
+    COUNTER("stale_events", "Device events for work that had ended already."),
+    COUNTER("busy_passes", "Passes that found work."),
+    COUNTER("idle_passes", "Passes that found none."),
+    COUNTER("sleeps", "Times that the poller went to sleep."),
+    {"longest_pass_seconds", "gauge", "longest_pass_ns", print_seconds, "The longest pass so far."},
+};
+/* clang-format on */
+
+static void print_heading(const char *name, const char *type, const char *help)
+{
+    printf("# HELP peal_%s %s\n# TYPE peal_%s %s\n", name, help, name, type);
+}
+
+static void print_runtimes(json_object *snapshots)
+{
+    static const char *const facts[] = {"program", "provider", "device", "peal_version"};
+
+    print_heading("up", "gauge", "Whether the runtime answered.");
+    for (size_t i = 0; i < json_length(snapshots); i++) {
+        start_sample("up", "", json_item(snapshots, i), NULL);
+        printf("} %d\n", !json_at(json_item(snapshots, i), "error"));
+    }
+    print_heading("runtime_info", "gauge", "What the runtime is, in its labels.");
+    for (size_t i = 0; i < json_length(snapshots); i++) {
+        json_object *snapshot = json_item(snapshots, i);
+
+        if (json_at(snapshot, "error"))
+            continue;
+        start_sample("runtime_info", "", snapshot, NULL);
+        for (size_t fact = 0; fact < COUNT_OF(facts); fact++)
+            print_label(",", facts[fact], json_text(snapshot, facts[fact]));
+        puts("} 1");
+    }
+}
+
+static void print_samples(const struct metric *metric, json_object *snapshot)
+{
+    json_object *pollers = json_at(snapshot, "pollers");
+
+    for (size_t i = 0; i < json_length(pollers); i++) {
+        if (json_at(json_item(pollers, i), metric->key))
+            metric->print(metric, snapshot, json_item(pollers, i));
+    }
+}
+
+void prometheus_print(json_object *snapshots)
+{
+    print_runtimes(snapshots);
+    for (const struct metric *metric = metrics; metric < metrics + COUNT_OF(metrics); metric++) {
+        print_heading(metric->name, metric->type, metric->help);
+        for (size_t i = 0; i < json_length(snapshots); i++)
+            print_samples(metric, json_item(snapshots, i));
+    }
+}

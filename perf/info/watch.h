@@ -1,0 +1,29 @@
+/* peal-info --watch and --list: the counters of running programs, for people and for Prometheus. */
+#ifndef PERF_INFO_WATCH_H
+#define PERF_INFO_WATCH_H
+
+#include "perf/info/exposed.h"
+
+enum view {
+    VIEW_LIVE,
+    VIEW_ONCE,
+    VIEW_JSON,
+    VIEW_PROMETHEUS,
+    VIEW_LIST,
+};
+
+struct watch_options {
+    const char *name; /* NULL for all */
+    enum view view;
+    double interval_s;
+    uint64_t frames; /* 0 for no end */
+};
+
+enum status watch_run(const struct watch_options *options);
+
+/* With the same runtime's `earlier` snapshot it shows rates, and with NULL totals. */
+void counters_print(json_object *snapshot, json_object *earlier);
+void counters_print_list(json_object *snapshots);
+void prometheus_print(json_object *snapshots);
+
+#endif
