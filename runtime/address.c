@@ -12,6 +12,9 @@ enum {
     SHM_NAME_MAX = 80,
 };
 
+static const char *const prefixes[] = {
+    [SCHEME_SHM] = "shm://", [SCHEME_RDMA] = "rdma://", [SCHEME_CM] = "cm://"};
+
 static const char *after_prefix(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
@@ -37,7 +40,8 @@ static int parse_host_and_port(struct address *address, const char *text, const 
     host += bracketed;
     if (!end || *colon != ':' || strchr(colon + 1, ':') ||
         !take_name(address, host, (size_t)(end - host), sizeof address->name - 1))
-        return refuse(EINVAL, "\"%.200s\" must be rdma://HOST:PORT, with an IPv6 host in brackets", text);
+        return refuse(EINVAL, "\"%.200s\" must be %sHOST:PORT, with an IPv6 host in brackets", text,
+                      prefixes[address->scheme]);
 
     const char *digits = colon + 1;
     const unsigned long port = strtoul(digits, NULL, 10);
@@ -49,16 +53,20 @@ static int parse_host_and_port(struct address *address, const char *text, const 
 
 int address_parse(struct address *address, const char *text)
 {
-    const char *rest;
+    const char *rest = NULL;
 
     *address = (struct address){0};
     if (!text)
         return refuse(EINVAL, "the address is NULL");
-    if ((rest = after_prefix(text, "rdma://")))
+    for (size_t i = 0; !rest && i < ARRAY_LENGTH(prefixes); i++) {
+        rest = after_prefix(text, prefixes[i]);
+        address->scheme = (enum scheme)i;
+    }
+    if (!rest)
+        return refuse(
+            EINVAL, "\"%.200s\" is not an address: use shm://NAME, rdma://HOST:PORT or cm://HOST:PORT", text);
+    if (address->scheme != SCHEME_SHM)
         return parse_host_and_port(address, text, rest);
-    if (!(rest = after_prefix(text, "shm://")))
-        return refuse(EINVAL, "\"%.200s\" is not an address: use shm://NAME or rdma://HOST:PORT", text);
-    address->is_shm = true;
     if (!take_name(address, rest, strlen(rest), SHM_NAME_MAX))
         return refuse(EINVAL, "the name in \"%.200s\" must have 1 to %d bytes, and no spaces", text,
                       SHM_NAME_MAX);
@@ -71,7 +79,7 @@ int address_resolve(struct address *address)
     struct addrinfo *found;
     char port[8];
 
-    if (address->is_shm) {
+    if (address->scheme == SCHEME_SHM) {
         address->choices[address->choice_count++] = socket_local_address("listener", address->name);
         return 0;
     }
@@ -89,17 +97,31 @@ int address_resolve(struct address *address)
     return 0;
 }
 
-void address_describe(const struct address *address, int fd, char text[ADDRESS_TEXT_MAX])
+static void describe(enum scheme scheme, const char *host, const struct sockaddr *with_port, char *text,
+                     size_t capacity)
 {
-    struct sockaddr_in6 bound = {0}; /* the port is at the same place for IPv4 */
-    socklen_t length = sizeof bound;
-    const bool brackets = strchr(address->name, ':') != NULL;
+    const bool brackets = strchr(host, ':') != NULL;
+    in_port_t port;
 
-    if (address->is_shm) {
+    /* It is at the same place for IPv6. */
+    memcpy(&port, (const uint8_t *)with_port + offsetof(struct sockaddr_in, sin_port), sizeof port);
+    snprintf(text, capacity, "%s%s%s%s:%u", prefixes[scheme], brackets ? "[" : "", host, brackets ? "]" : "",
+             ntohs(port));
+}
+
+void address_describe(const struct address *address, const struct sockaddr *bound,
+                      char text[ADDRESS_TEXT_MAX])
+{
+    if (address->scheme == SCHEME_SHM)
         snprintf(text, ADDRESS_TEXT_MAX, "shm://%s", address->name);
-        return;
-    }
-    (void)getsockname(fd, (struct sockaddr *)&bound, &length);
-    snprintf(text, ADDRESS_TEXT_MAX, "rdma://%s%s%s:%u", brackets ? "[" : "", address->name,
-             brackets ? "]" : "", ntohs(bound.sin6_port));
+    else
+        describe(address->scheme, address->name, bound, text, ADDRESS_TEXT_MAX);
+}
+
+void address_describe_peer(enum scheme scheme, const struct sockaddr *peer, char text[PEAL_PEER_BYTES])
+{
+    char host[INET6_ADDRSTRLEN] = "";
+
+    (void)getnameinfo(peer, sizeof(struct sockaddr_in6), host, sizeof host, NULL, 0, NI_NUMERICHOST);
+    describe(scheme, host, peer, text, PEAL_PEER_BYTES);
 }

@@ -1,6 +1,8 @@
-/* Reads and resolves shm:// and rdma:// addresses, on the calling thread. Calls that fail set the message. */
+/* Reads and resolves addresses, on the calling thread. Calls that fail set the message. */
 #ifndef PEAL_RUNTIME_ADDRESS_H
 #define PEAL_RUNTIME_ADDRESS_H
+
+#include <peal/connect.h>
 
 #include "runtime/socket.h"
 
@@ -9,8 +11,14 @@ enum {
     ADDRESS_CHOICES_MAX = 8,
 };
 
+enum scheme {
+    SCHEME_SHM,
+    SCHEME_RDMA,
+    SCHEME_CM,
+};
+
 struct address {
-    bool is_shm;
+    enum scheme scheme;
     char name[256]; /* or host */
     uint16_t port;
     uint32_t choice_count;
@@ -20,7 +28,10 @@ struct address {
 int address_parse(struct address *address, const char *text);
 /* Fills in the choices. It may wait for the name service. */
 int address_resolve(struct address *address);
-/* Writes it as text, with the port that a socket is bound to. */
-void address_describe(const struct address *address, int fd, char text[ADDRESS_TEXT_MAX]);
+/* Writes it as text. `bound` gives the port. */
+void address_describe(const struct address *address, const struct sockaddr *bound,
+                      char text[ADDRESS_TEXT_MAX]);
+/* Writes an IP address and port as an address of this scheme. */
+void address_describe_peer(enum scheme scheme, const struct sockaddr *peer, char text[PEAL_PEER_BYTES]);
 
 #endif

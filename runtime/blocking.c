@@ -46,3 +46,18 @@ int runtime_await(struct peal_runtime *runtime, int fd, short events, int64_t de
     }
     return refuse(ETIMEDOUT, "the peer did not answer within connect_timeout_ns");
 }
+
+void runtime_await_post(struct peal_runtime *runtime, sem_t *semaphore)
+{
+    for (;;) {
+        const bool steps = crew_step_mine(&runtime->crew, NULL);
+        struct timespec until;
+
+        clock_gettime(CLOCK_REALTIME, &until);
+        until.tv_nsec += STEP_INTERVAL_NS;
+        until.tv_sec += until.tv_nsec / PEAL_SECOND;
+        until.tv_nsec %= PEAL_SECOND;
+        if ((steps ? sem_timedwait(semaphore, &until) : sem_wait(semaphore)) == 0)
+            return;
+    }
+}

@@ -1,4 +1,5 @@
-/* Places and builds channels, on the calling thread or, for a listener, on the control thread. */
+/* Places and builds channels, on the calling thread or, for a listener that accepts all, on the control
+ * thread. */
 #include "runtime/connection.h"
 
 #include <inttypes.h>
@@ -113,8 +114,7 @@ static int reserve(struct connection *connection, const struct connection_reques
     return 0;
 }
 
-static int describe_local_end(struct connection *connection, const struct channel_setup *setup,
-                              const struct in6_addr *route)
+static int describe_local_end(struct connection *connection, const struct channel_setup *setup)
 {
     struct channel *channel = connection->channel;
     struct endpoint *local = &connection->local;
@@ -135,7 +135,7 @@ static int describe_local_end(struct connection *connection, const struct channe
     local->nic.credit_key = channel->words_mr->rkey;
     local->nic.credit_address = (uintptr_t)&channel->words->inbound;
 
-    const int result = nic_pair_prepare(&channel->pair, setup->transport, route, local);
+    const int result = nic_pair_prepare(&channel->pair, setup->transport, local);
     store_relaxed(&channel->max_send, local->nic.max_message);
     return result;
 }
@@ -154,6 +154,7 @@ static int build(struct peal_runtime *runtime, const struct connection_request *
         return refuse(ENOMEM, "no memory for a channel");
     *connection = (struct connection){.runtime = runtime,
                                       .queue = setup.queue,
+                                      .has_address = request->tentative || request->opening,
                                       .socket.fd = -1,
                                       .settle_ns = setup.transport->settle_ns,
                                       .pins = 1};
@@ -170,7 +171,7 @@ static int build(struct peal_runtime *runtime, const struct connection_request *
     struct channel *channel = connection->channel;
     result = channel_open(channel, &setup);
     if (result == 0)
-        result = describe_local_end(connection, &setup, request->route);
+        result = describe_local_end(connection, &setup);
     if (result == 0)
         result = channel_post_buffers(channel);
     if (result < 0) {

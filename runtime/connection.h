@@ -6,6 +6,13 @@
 
 #include "runtime/runtime.h"
 
+struct meeting;
+
+struct private_data {
+    uint32_t length;
+    uint8_t bytes[PEAL_PRIVATE_MAX];
+};
+
 /* Under the runtime's lock, but for what is constant or marked as the control thread's. */
 struct connection {
     struct list node;
@@ -15,6 +22,7 @@ struct connection {
     struct peal_queue *queue; /* takes its events */
     struct endpoint local;
 
+    bool has_address; /* the control thread makes its handshake */
     bool handshaking;
     bool joined;
     bool connected;
@@ -34,6 +42,7 @@ struct connection {
     uint32_t pins;
     uint32_t postponed;
     /* The control thread's. */
+    struct meeting *meeting; /* its handshake, while that is under way */
     struct timer timer;
     struct timer settle_timer;
     bool heard_goodbye;
@@ -42,10 +51,9 @@ struct connection {
 struct connection_request {
     const struct peal_channel_options *options; /* read already */
     const struct domain *domain;
-    const struct in6_addr *route; /* may be NULL */
-    struct poller *preferred;     /* may be NULL */
-    bool tentative;               /* the application hears nothing of it unless it starts */
-    enum peal_kind opening;       /* its first event: PEAL_ACCEPTED, PEAL_CONNECTED, or 0 for none */
+    struct poller *preferred; /* may be NULL */
+    bool tentative;           /* the application hears nothing of it unless it starts */
+    enum peal_kind opening;   /* its first event: PEAL_ACCEPTED, PEAL_CONNECTED, or 0 for none */
 };
 
 /* In connection.c. The new connection is pinned. */
@@ -66,11 +74,17 @@ void connection_unpin(struct connection *connection);
 /* Frees all that connection_open() made. No poller may be using the channel. */
 void connection_free(struct connection *connection);
 
-/* In handshake.c, on a pinned connection. It can receive once it has joined its peer. */
+/* In handshake.c, on a pinned connection or on the control thread. It can receive once it has joined its
+ * peer. */
 int connection_join(struct connection *connection, const struct endpoint *peer);
-/* Unpins it, having started it if `result` is 0 and ended it if not. It owns `fd`, the greeting's socket or
- * -1. */
-void connection_conclude(struct connection *connection, int fd, int result);
+/* Before it joins: takes the GID of the address by which this host reaches the peer. */
+int connection_take_route(struct connection *connection, const struct in6_addr *route);
+void connection_start(struct connection *connection);
+
+/* In private_data.c. The first refuses too many bytes. */
+int private_data_read(struct private_data *data, const void *bytes, size_t length);
+/* Keeps what the peer sent until the channel's slot is reused. */
+void private_data_keep(const struct connection *connection, const struct private_data *data);
 
 /* In teardown.c. The first four are under the lock. */
 void connection_order(struct connection *connection, uint32_t orders);
@@ -79,7 +93,7 @@ void connection_fail(struct connection *connection, int cause);
 bool connection_end(struct connection *connection, int64_t drain_ns);
 /* The same, and it shortens a longer drain that has begun. */
 void connection_cut_short(struct connection *connection, int64_t drain_ns);
-/* On a pinned connection, which owns the socket from here on. */
+/* On the control thread. The connection owns the socket from here on. */
 void connection_watch_socket(struct connection *connection, int fd);
 void connection_take_reports(struct note *note);
 void connections_free_all(struct peal_runtime *runtime);

@@ -27,8 +27,6 @@ int visitor_admit(struct visitor *visitor)
 
 void visitor_dismiss(struct visitor *visitor)
 {
-    if (visitor->gate->on_dismiss)
-        visitor->gate->on_dismiss(visitor);
     socket_close(visitor_admit(visitor));
 }
 

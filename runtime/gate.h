@@ -20,8 +20,7 @@ struct gate {
     struct control *control;
     int64_t timeout_ns;
     size_t visitor_bytes;
-    void (*hear)(struct visitor *visitor);       /* there may be something to read */
-    void (*on_dismiss)(struct visitor *visitor); /* may be NULL */
+    void (*hear)(struct visitor *visitor); /* there may be something to read */
 
     struct watch watch;
     struct timer pause;

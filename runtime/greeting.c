@@ -4,59 +4,67 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "runtime/connection.h"
 #include "verbs/error.h"
+
+enum {
+    /* All of a frame but its body. */
+    GREETING_OVERHEAD = WIRE_HEADER_BYTES + 4 * sizeof(uint32_t) + PEAL_PRIVATE_MAX,
+};
 
 struct greeting {
     uint32_t refusal; /* an errno, or 0 */
     uint32_t length;
     char body[512]; /* an encoded endpoint, or a reason */
+    struct private_data data;
 };
 
 static void greeting_fields(struct wire *wire, struct greeting *greeting)
 {
     wire_u32(wire, &greeting->refusal);
     wire_blob(wire, greeting->body, &greeting->length, sizeof greeting->body);
+    wire_blob(wire, greeting->data.bytes, &greeting->data.length, sizeof greeting->data.bytes);
 }
 
-static int send_frame(int fd, enum wire_type type, struct greeting *greeting)
+static void encode(struct wire *wire, enum wire_type type, struct greeting *greeting,
+                   const struct private_data *data)
 {
-    struct wire wire;
-
-    wire_start_encoding(&wire, type);
-    greeting_fields(&wire, greeting);
-    return frame_send(fd, &wire, -1);
+    if (data)
+        greeting->data = *data;
+    wire_start_encoding(wire, type);
+    greeting_fields(wire, greeting);
 }
 
-int greeting_send(int fd, enum wire_type type, const struct endpoint *endpoint)
+void greeting_encode(struct wire *wire, enum wire_type type, const struct endpoint *endpoint,
+                     const struct private_data *data)
 {
     struct greeting greeting = {0};
-    const int length = endpoint ? endpoint_encode(endpoint, greeting.body, sizeof greeting.body) : 0;
 
-    greeting.length = (uint32_t)length;
-    return length < 0 ? length : send_frame(fd, type, &greeting);
+    _Static_assert(sizeof greeting.body >= PEAL_ENDPOINT_MAX, "encoding cannot fail");
+    if (endpoint)
+        greeting.length = (uint32_t)endpoint_encode(endpoint, greeting.body, sizeof greeting.body);
+    encode(wire, type, &greeting, data);
 }
 
-void greeting_refuse(int fd, int cause)
+void greeting_encode_refusal(struct wire *wire, int cause, const struct private_data *data, size_t capacity)
 {
-    struct greeting greeting = {.refusal = (uint32_t)-cause,
-                                .length = (uint32_t)strnlen(peal_error(), sizeof greeting.body)};
+    struct greeting greeting = {.refusal = (uint32_t)-cause};
 
+    greeting.length =
+        (uint32_t)strnlen(peal_error(), MIN(sizeof greeting.body, capacity - GREETING_OVERHEAD));
     memcpy(greeting.body, peal_error(), greeting.length);
-    (void)send_frame(fd, WIRE_WELCOME, &greeting);
+    encode(wire, WIRE_WELCOME, &greeting, data);
 }
 
-int greeting_read(int fd, struct frame_reader *reader, enum wire_type type, struct endpoint *endpoint)
+int greeting_decode(struct wire *wire, struct endpoint *endpoint, struct private_data *data)
 {
     struct greeting greeting = {0};
-    struct wire wire;
-    int result = frame_read(fd, reader, type, &wire);
 
+    greeting_fields(wire, &greeting);
+
+    const int result = wire_finish_decoding(wire);
     if (result < 0)
         return result;
-    greeting_fields(&wire, &greeting);
-    if ((result = wire_finish_decoding(&wire)) < 0)
-        return result;
+    *data = greeting.data;
     if (greeting.refusal == 0)
         return endpoint ? endpoint_decode(endpoint, greeting.body, greeting.length) : 0;
 
@@ -67,24 +75,21 @@ int greeting_read(int fd, struct frame_reader *reader, enum wire_type type, stru
     return refuse(ECONNREFUSED, "the listener refused: %.*s", (int)greeting.length, greeting.body);
 }
 
-int greeting_prepare(struct peal_runtime *runtime, const char *text, const struct peal_channel_options *given,
-                     struct address *address, struct peal_channel_options *options,
-                     const struct domain **domain)
+int greeting_send(int fd, enum wire_type type, const struct endpoint *endpoint,
+                  const struct private_data *data)
 {
-    int result = runtime_check_may_block(runtime);
+    struct wire wire;
 
-    if (result < 0 || (result = address_parse(address, text)) < 0 ||
-        (result = channel_options_read(options, given, &runtime->config)) < 0)
-        return result;
-    if ((result = connection_domain(runtime, options, address->is_shm, domain)) < 0)
-        return result;
-    if (!address->is_shm && (*domain)->index == DOMAIN_SHM)
-        return refuse(ENODEV, "%s needs an RDMA device, and this runtime has none: %s", text,
-                      runtime->config.provider == PEAL_PROVIDER_SHM
-                          ? "its provider is shm"
-                          : "no device had an active port; on one host, use shm://NAME");
-    if (!address->is_shm && options->flags & PEAL_SAME_HOST)
-        return refuse(EINVAL, "PEAL_SAME_HOST asks for shm, and %s for a NIC", text);
-    result = connection_check_options(runtime, options, *domain);
-    return result < 0 ? result : address_resolve(address);
+    greeting_encode(&wire, type, endpoint, data);
+    return frame_send(fd, &wire, -1);
+}
+
+int greeting_read(int fd, struct frame_reader *reader, enum wire_type type, struct endpoint *endpoint,
+                  struct private_data *data)
+{
+    struct wire wire;
+    const int result = frame_read(fd, reader, type, &wire);
+
+    *data = (struct private_data){0};
+    return result < 0 ? result : greeting_decode(&wire, endpoint, data);
 }

@@ -1,27 +1,28 @@
 /*
- * What a client and a listener say to each other, over a local socket or TCP:
+ * What a client and a listener say to each other:
  *
- *     client    HELLO      its endpoint
- *     listener  WELCOME    its endpoint, once it can receive; or a refusal and the reason
+ *     client    HELLO      its endpoint and private data
+ *     listener  WELCOME    the same, once it can receive; or a refusal, its reason and private data
  *     client    READY      once it can receive too
  */
 #ifndef PEAL_RUNTIME_GREETING_H
 #define PEAL_RUNTIME_GREETING_H
 
-#include "runtime/address.h"
-#include "runtime/runtime.h"
+#include "runtime/connection.h"
+#include "runtime/socket.h"
 
-/* Each sends one frame. Only HELLO and WELCOME have an endpoint. */
-int greeting_send(int fd, enum wire_type type, const struct endpoint *endpoint);
-/* A WELCOME that passes on this thread's message. */
-void greeting_refuse(int fd, int cause);
+/* A frame that is ready to seal. `endpoint` and `data` may be NULL. */
+void greeting_encode(struct wire *wire, enum wire_type type, const struct endpoint *endpoint,
+                     const struct private_data *data);
+/* A WELCOME that passes on as much of this thread's message as a frame of `capacity` holds. */
+void greeting_encode_refusal(struct wire *wire, int cause, const struct private_data *data, size_t capacity);
+/* Returns 0, or a negative errno: a refusal gives -ECONNREFUSED, and its data. `endpoint` may be NULL. */
+int greeting_decode(struct wire *wire, struct endpoint *endpoint, struct private_data *data);
 
-/* Returns 0, -EAGAIN until the frame is whole, or another negative errno: a refusal gives -ECONNREFUSED. */
-int greeting_read(int fd, struct frame_reader *reader, enum wire_type type, struct endpoint *endpoint);
-
-/* Reads an address and the channel options, for either side, and says which domain they call for. */
-int greeting_prepare(struct peal_runtime *runtime, const char *text, const struct peal_channel_options *given,
-                     struct address *address, struct peal_channel_options *options,
-                     const struct domain **domain);
+/* The same on a socket. Reading gives -EAGAIN until the frame is whole. */
+int greeting_send(int fd, enum wire_type type, const struct endpoint *endpoint,
+                  const struct private_data *data);
+int greeting_read(int fd, struct frame_reader *reader, enum wire_type type, struct endpoint *endpoint,
+                  struct private_data *data);
 
 #endif

@@ -1,9 +1,8 @@
-/* Joins a prepared channel to its peer's endpoint, on the calling thread. It never waits for the peer. */
+/* Joins a prepared channel to its peer's endpoint, off the pollers. It never waits for the peer. */
 #include <string.h>
 
 #include "runtime/connection.h"
 #include "runtime/links.h"
-#include "runtime/socket.h"
 #include "verbs/error.h"
 #include "verbs/nic.h"
 
@@ -98,29 +97,26 @@ int connection_join(struct connection *connection, const struct endpoint *peer)
     return join(connection, peer, true);
 }
 
-static void start(struct connection *connection)
+int connection_take_route(struct connection *connection, const struct in6_addr *route)
+{
+    struct pair *pair = &connection->channel->pair;
+    struct ibv_gid_entry gid;
+    const int result = nic_pair_choose_gid(pair, route, &gid);
+
+    if (result < 0)
+        return result;
+    runtime_lock(connection->runtime);
+    nic_pair_take_gid(pair, &gid, &connection->local);
+    runtime_unlock(connection->runtime);
+    return 0;
+}
+
+void connection_start(struct connection *connection)
 {
     runtime_lock(connection->runtime);
     connection->connected = true;
     connection_order(connection, ORDER_START);
     runtime_unlock(connection->runtime);
-}
-
-void connection_conclude(struct connection *connection, int fd, int result)
-{
-    if (result == 0) {
-        start(connection);
-    } else {
-        runtime_lock(connection->runtime);
-        connection_end(connection, 0);
-        runtime_unlock(connection->runtime);
-    }
-    /* A shm channel hears of its peer's end through its link. */
-    if (result == 0 && connection->local.fabric != FABRIC_SHM)
-        connection_watch_socket(connection, fd);
-    else
-        socket_close(fd);
-    connection_unpin(connection);
 }
 
 int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options *given,
@@ -133,6 +129,9 @@ int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options
 
     if (result < 0 || (result = channel_options_read(&options, given, &runtime->config)) < 0)
         return result;
+
+    if (options.private_length > 0)
+        return refuse(EINVAL, "a prepared channel carries no private_data: send it beside the endpoint");
 
     const struct domain *domain = NULL;
     if ((result = connection_domain(runtime, &options, options.flags & PEAL_SAME_HOST, &domain)) < 0)
@@ -147,10 +146,22 @@ int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options
     return 0;
 }
 
+/* Pins a channel whose handshake is the application's to make. */
+static int pin_prepared(struct peal_runtime *runtime, struct peal_channel handle,
+                        struct connection **connection)
+{
+    const int result = connection_pin(runtime, handle, connection);
+
+    if (result < 0 || !(*connection)->has_address)
+        return result;
+    connection_unpin(*connection);
+    return refuse(EISCONN, "this channel is connected through an address, and not by peal_prepare()");
+}
+
 int peal_endpoint(struct peal_runtime *runtime, struct peal_channel handle, void *endpoint, size_t capacity)
 {
     struct connection *connection = NULL;
-    int result = connection_pin(runtime, handle, &connection);
+    int result = pin_prepared(runtime, handle, &connection);
 
     if (result < 0)
         return result;
@@ -162,7 +173,7 @@ int peal_endpoint(struct peal_runtime *runtime, struct peal_channel handle, void
 static int finish_handshake(struct connection *connection, int result)
 {
     if (result == 0)
-        start(connection);
+        connection_start(connection);
     connection_unpin(connection);
     return result;
 }
@@ -175,7 +186,7 @@ int peal_handshake(struct peal_runtime *runtime, struct peal_channel handle, con
     int result = runtime_check_may_block(runtime);
 
     if (result < 0 || (result = endpoint_decode(&peer, endpoint, length)) < 0 ||
-        (result = connection_pin(runtime, handle, &connection)) < 0)
+        (result = pin_prepared(runtime, handle, &connection)) < 0)
         return result;
     return finish_handshake(connection, connection_join(connection, &peer));
 }
@@ -216,7 +227,7 @@ int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_channel handl
     int result = runtime_check_may_block(runtime);
 
     if (result < 0 || (result = sized_read(&plain, sizeof plain, given, "peal_verbs_endpoint")) < 0 ||
-        (result = connection_pin(runtime, handle, &connection)) < 0)
+        (result = pin_prepared(runtime, handle, &connection)) < 0)
         return result;
 
     const struct nic_endpoint *local = &connection->local.nic;

@@ -1,164 +1,112 @@
-/* The listener's side of connecting. Clients are served on the control thread. */
+/* Opens and closes listeners. The calling thread waits while the control thread does it. */
 #include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
-#include "runtime/connection.h"
-#include "runtime/greeting.h"
+#include "runtime/listener.h"
 #include "verbs/error.h"
 
-struct peal_listener {
-    struct list node; /* under the runtime's lock */
-    struct peal_runtime *runtime;
-    struct gate gate;
-    struct peal_channel_options options;
-    struct connection_request request;
-    char address[ADDRESS_TEXT_MAX];
-};
-
-struct client {
-    struct visitor visitor;
-    struct frame_reader reader;
-    struct connection *connection; /* pinned, between its HELLO and its READY */
-};
-
-static int welcome(struct client *client, const struct endpoint *peer)
+static void stop(struct peal_listener *listener)
 {
-    const struct peal_listener *listener = container_of(client->visitor.gate, struct peal_listener, gate);
-    struct connection_request request = listener->request;
-    struct in6_addr route;
-    const int fd = client->visitor.watch.fd;
-
-    request.route = socket_route(fd, &route) ? &route : NULL;
-
-    int result = connection_open(listener->runtime, &request, &client->connection);
-    if (result == 0)
-        result = connection_join(client->connection, peer);
-    return result < 0 ? result : greeting_send(fd, WIRE_WELCOME, &client->connection->local);
-}
-
-static void hear(struct visitor *visitor)
-{
-    struct client *client = container_of(visitor, struct client, visitor);
-    struct connection *connection = client->connection;
-    struct endpoint peer;
-    int result = greeting_read(visitor->watch.fd, &client->reader, connection ? WIRE_READY : WIRE_HELLO,
-                               connection ? NULL : &peer);
-
-    if (result == -EAGAIN)
-        return;
-    if (result == 0 && connection) {
-        connection_conclude(connection, visitor_admit(visitor), 0);
-        return;
-    }
-    if (result == 0)
-        result = welcome(client, &peer);
-    if (result < 0) {
-        if (!connection)
-            greeting_refuse(visitor->watch.fd, result);
-        visitor_dismiss(visitor);
-    }
-}
-
-static void on_dismiss(struct visitor *visitor)
-{
-    struct client *client = container_of(visitor, struct client, visitor);
-
-    if (client->connection)
-        connection_conclude(client->connection, -1, -ECONNRESET);
-}
-
-static int bind_address(const struct address *address, const char *text)
-{
-    int fd = -EADDRNOTAVAIL;
-
-    for (uint32_t i = 0; fd < 0 && fd != -EADDRINUSE && i < address->choice_count; i++)
-        fd = socket_listen(&address->choices[i], SOCK_STREAM);
-    errno = -MIN(fd, 0);
-    return fd < 0 ? refuse_errno("cannot listen on %s", text) : fd;
-}
-
-static void close_gate(struct gate *gate)
-{
-    /* A client whose peal_connect() has returned must get its channel. */
-    if (gate->control)
-        list_for_each (node, &gate->visitors) {
-            struct client *client = container_of(node, struct client, visitor.node);
-            if (client->connection)
-                hear(&client->visitor);
-        }
-    gate_close(gate);
+    callers_dismiss_all(listener);
+    if (listener->entrance)
+        listener->entrance->close(listener->entrance);
+    listener->entrance = NULL;
 }
 
 /* On the control thread, so that it cannot cross with the closing of its queue. */
 static void retire(void *argument)
 {
     struct peal_listener *listener = argument;
-    struct peal_runtime *runtime = listener->runtime;
+    struct peal_runtime *runtime = listener->plan.runtime;
 
-    close_gate(&listener->gate);
+    stop(listener);
     runtime_lock(runtime);
     list_remove(&listener->node);
-    if (listener->options.queue)
-        queue_unrefer(runtime, listener->options.queue);
+    if (listener->plan.options.queue)
+        queue_unrefer(runtime, listener->plan.options.queue);
     runtime_unlock(runtime);
 }
 
 static void listener_free(struct peal_listener *listener)
 {
-    control_call(&listener->runtime->control, retire, listener);
+    control_call(&listener->plan.runtime->control, retire, listener);
+    if (listener->ready_fd >= 0)
+        close(listener->ready_fd);
     free(listener);
 }
 
-static int start(struct peal_listener *listener, const struct address *address, const char *text)
-{
-    struct peal_runtime *runtime = listener->runtime;
-    const int fd = bind_address(address, text);
+struct opening {
+    struct note note;
+    struct peal_listener *listener;
+    struct verdict verdict;
+};
 
-    if (fd < 0)
-        return fd;
-    address_describe(address, fd, listener->address);
-    listener->gate = (struct gate){&runtime->control, runtime->config.connect_timeout_ns,
-                                   sizeof(struct client), hear, .on_dismiss = on_dismiss};
-    return gate_open(&listener->gate, fd);
+static void open_entrance(struct note *note)
+{
+    struct opening *opening = container_of(note, struct opening, note);
+
+    verdict_give(&opening->verdict, entrance_open_socket(opening->listener));
+}
+
+static int start(struct peal_listener *listener, bool holds_requests)
+{
+    struct peal_runtime *runtime = listener->plan.runtime;
+    struct opening opening = {.note.run = open_entrance, .listener = listener};
+
+    if (holds_requests && (listener->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+        return refuse_errno("cannot make a descriptor");
+    verdict_init(&opening.verdict);
+    mailbox_post(&runtime->control.mailbox, &opening.note);
+    return verdict_await(&opening.verdict, runtime);
+}
+
+static int listener_make(const struct plan *plan, struct peal_listener **made)
+{
+    struct peal_runtime *runtime = plan->runtime;
+    struct peal_listener *listener = malloc(sizeof *listener);
+
+    if (!listener)
+        return refuse(ENOMEM, "no memory for a listener");
+    *listener =
+        (struct peal_listener){.plan = *plan, .preferred = runtime_my_poller(runtime), .ready_fd = -1};
+    list_init(&listener->meetings);
+    list_init(&listener->fresh);
+    list_init(&listener->taken);
+
+    runtime_lock(runtime);
+    const int result = plan->options.queue ? queue_refer(runtime, plan->options.queue) : 0;
+    if (result >= 0)
+        list_append(&runtime->listeners, &listener->node);
+    runtime_unlock(runtime);
+    if (result < 0)
+        free(listener);
+    else
+        *made = listener;
+    return result;
 }
 
 int peal_listen(struct peal_runtime *runtime, const char *text, const struct peal_channel_options *given,
                 struct peal_listener **opened)
 {
-    struct peal_channel_options options;
-    struct address address;
-    const struct domain *domain = NULL;
-    int result = greeting_prepare(runtime, text, given, &address, &options, &domain);
+    struct plan plan;
+    struct peal_listener *listener = NULL;
+    int result = plan_read(&plan, runtime, text, given);
 
     if (result < 0)
         return result;
-    if (!options.queue && !options.handler)
+
+    const bool holds_requests = !plan.options.queue && !plan.options.handler;
+    if (holds_requests && !opened)
         return refuse(EINVAL,
-                      "a listener needs a queue or a handler, to tell of the channels that it accepts");
-
-    struct peal_listener *listener = calloc(1, sizeof *listener);
-    if (!listener)
-        return refuse(ENOMEM, "no memory for a listener");
-    list_init(&listener->node);
-    listener->runtime = runtime;
-    listener->options = options;
-    listener->request =
-        (struct connection_request){&listener->options, domain, .preferred = runtime_my_poller(runtime),
-                                    .tentative = true, .opening = PEAL_ACCEPTED};
-
-    runtime_lock(runtime);
-    result = options.queue ? queue_refer(runtime, options.queue) : 0;
-    runtime_unlock(runtime);
-    if (result < 0) {
-        free(listener);
+                      "a listener needs a queue or a handler, to tell of the channels that it accepts, "
+                      "or else a place for itself, so that its requests can be answered");
+    if ((result = listener_make(&plan, &listener)) < 0)
         return result;
-    }
-    if ((result = start(listener, &address, text)) < 0) {
+    if ((result = start(listener, holds_requests)) < 0) {
         listener_free(listener);
-        return result;
+        return refuse(-result, "cannot listen on %s: %s", text, peal_error());
     }
-    runtime_lock(runtime);
-    list_append(&runtime->listeners, &listener->node);
-    runtime_unlock(runtime);
     if (opened)
         *opened = listener;
     return 0;
@@ -171,7 +119,7 @@ const char *peal_listener_address(const struct peal_listener *listener)
 
 void peal_listener_close(struct peal_listener *listener)
 {
-    if (listener && runtime_check(listener->runtime) == 0)
+    if (listener && runtime_check(listener->plan.runtime) == 0)
         listener_free(listener);
 }
 
@@ -185,16 +133,16 @@ static void stop_delivering_to(void *argument)
         struct peal_listener *found = NULL;
         runtime_lock(runtime);
         list_for_each (node, &runtime->listeners)
-            if (container_of(node, struct peal_listener, node)->options.queue == queue)
+            if (container_of(node, struct peal_listener, node)->plan.options.queue == queue)
                 found = container_of(node, struct peal_listener, node);
         if (found) {
-            found->options.queue = NULL;
+            found->plan.options.queue = NULL;
             queue_unrefer(runtime, queue);
         }
         runtime_unlock(runtime);
         if (!found)
             return;
-        close_gate(&found->gate);
+        stop(found);
     }
 }
 

@@ -7,6 +7,10 @@
 #include "runtime/config/value.h"
 #include "verbs/error.h"
 
+enum {
+    CHANNEL_FLAGS = PEAL_OWN_RECEIVES | PEAL_SAME_HOST | PEAL_SHARED_POOL | PEAL_PLAIN_PEER,
+};
+
 static int copy_in(void *options, size_t size, const void *given, const char *type)
 {
     const uint32_t own_size = (uint32_t)size;
@@ -90,13 +94,18 @@ static int inherit(const struct setting *setting, struct peal_channel_options *o
 int channel_options_read(struct peal_channel_options *options, const struct peal_channel_options *given,
                          const struct peal_config *defaults)
 {
-    int result = read_options(options, sizeof *options, given, "peal_channel_options", channel_settings);
+    int result = copy_in(options, sizeof *options, given, "peal_channel_options");
 
     for (each_setting(setting, config_settings))
         if (result == 0 && setting->channel_offset != 0)
             result = inherit(setting, options, defaults);
     if (result < 0)
         return result;
+    if (options->flags & ~(uint32_t)CHANNEL_FLAGS)
+        return refuse(EINVAL, "flags is %#x, and must have no bit outside %#x", options->flags,
+                      CHANNEL_FLAGS);
+    if (options->timeout_ns == 0)
+        options->timeout_ns = defaults->connect_timeout_ns;
     if (options->queue && options->handler)
         return refuse(EINVAL, "a channel's events go to a queue or to a handler, and both are named");
     return check_reserved(options->reserved, &options->transport);

@@ -2,6 +2,7 @@
 #include "runtime/runtime.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "pollers/clock.h"
 #include "pollers/thread.h"
@@ -106,6 +107,7 @@ static void destroy(struct peal_runtime *runtime)
     for (uint32_t i = 0; i < runtime->pollers_opened; i++)
         poller_close(&crew->pollers[i]);
     pages_free(crew->pollers, crew->poller_count * sizeof *crew->pollers);
+    free(runtime->private_data);
     table_close(&crew->remotes);
     table_close(&crew->regions);
     table_close(&crew->channels);
@@ -146,6 +148,8 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     if (result == 0)
         result = open_crew_near_nic(runtime);
     runtime->config.device = runtime->config.device_key = runtime->config.cpus = NULL;
+    if (result == 0)
+        result = private_data_open(runtime);
     if (result == 0)
         result = door_open(runtime);
     if (result == 0)

@@ -2,6 +2,8 @@
 #ifndef PEAL_RUNTIME_RUNTIME_H
 #define PEAL_RUNTIME_RUNTIME_H
 
+#include <semaphore.h>
+
 #include "pollers/queue.h"
 #include "runtime/gate.h"
 #include "runtime/heartbeat.h"
@@ -47,8 +49,9 @@ struct peal_runtime {
     struct list attachments;
     struct list queues;
     struct fifo replaced_rosters;
-    uint32_t standing;          /* channels whose queue pair is not yet destroyed */
-    uint32_t load[POLLERS_MAX]; /* channels, by poller */
+    struct kept_data *private_data; /* what peers sent, by channel slot */
+    uint32_t standing;              /* channels whose queue pair is not yet destroyed */
+    uint32_t load[POLLERS_MAX];     /* channels, by poller */
 };
 
 static inline void runtime_lock(struct peal_runtime *runtime)
@@ -76,6 +79,10 @@ int runtime_check_may_block(const struct peal_runtime *runtime);
 /* These wait, and meanwhile step this thread's direct pollers. The second returns 0 or -ETIMEDOUT. */
 void runtime_pause(struct peal_runtime *runtime, int64_t waited_ns);
 int runtime_await(struct peal_runtime *runtime, int fd, short events, int64_t deadline_ns);
+void runtime_await_post(struct peal_runtime *runtime, sem_t *semaphore);
+
+/* In private_data.c. */
+int private_data_open(struct peal_runtime *runtime);
 
 /* In domains.c. */
 int domains_open_configured(struct peal_runtime *runtime);

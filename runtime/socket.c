@@ -104,6 +104,14 @@ int socket_check_peer(int fd)
     return 0;
 }
 
+pid_t socket_peer_process(int fd)
+{
+    struct ucred peer;
+    socklen_t length = sizeof peer;
+
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 ? peer.pid : 0;
+}
+
 bool socket_route(int fd, struct in6_addr *route)
 {
     const struct sockaddr_storage name = local_name(fd);

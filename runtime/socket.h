@@ -25,6 +25,9 @@ void socket_close(int fd);
 /* Refuses the far end of a local socket if it is another user's. */
 int socket_check_peer(int fd);
 
+/* The process at the far end of a local socket, or 0. For people to read: it is no identity. */
+pid_t socket_peer_process(int fd);
+
 /* This end's IP address, as a GID would hold it. False on a local socket. */
 bool socket_route(int fd, struct in6_addr *route);
 

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 
-#include "runtime/connection.h"
+#include "runtime/meeting.h"
 #include "runtime/socket.h"
 #include "verbs/error.h"
 
@@ -118,6 +118,7 @@ static void halt(struct connection *connection)
     struct pair *pair = &connection->channel->pair;
     const uint8_t goodbye = SIGNAL_GOODBYE;
 
+    meeting_cut_short(connection);
     if (connection->socket.fd >= 0) {
         control_unwatch(&runtime->control, &connection->socket);
         if (load_relaxed(&connection->channel->cause) == 0)

@@ -101,24 +101,37 @@ static uint32_t qp_rights(const struct domain *domain, uint32_t rights)
     return verbs_rights(domain->can.atomics ? rights : rights & ~(uint32_t)PEAL_REMOTE_ATOMIC);
 }
 
-int nic_pair_prepare(struct pair *pair, const struct peal_transport *transport, const struct in6_addr *route,
-                     struct endpoint *local)
+int nic_pair_choose_gid(const struct pair *pair, const struct in6_addr *route, struct ibv_gid_entry *gid)
+{
+    const struct domain *domain = pair->engine->domain;
+    const uint32_t asked = ((const struct nic_pair *)pair->state)->transport.gid_index;
+    struct gid_choice choice = {0};
+    const int result = gid_select(domain->context, domain->port,
+                                  asked ? (int32_t)setting_or(asked, 0) : GID_INDEX_ANY, route, &choice);
+
+    *gid = choice.entry;
+    return result;
+}
+
+void nic_pair_take_gid(struct pair *pair, const struct ibv_gid_entry *gid, struct endpoint *local)
+{
+    pair->gid_index = gid->gid_index;
+    memcpy(local->nic.gid, gid->gid.raw, sizeof local->nic.gid);
+}
+
+int nic_pair_prepare(struct pair *pair, const struct peal_transport *transport, struct endpoint *local)
 {
     const struct domain *domain = pair->engine->domain;
     struct nic_pair *nic = pair->state;
     struct ibv_port_attr port;
-    struct gid_choice gid;
+    struct ibv_gid_entry gid;
     int result = domain_query_port(domain, &port);
 
-    if (result >= 0)
-        result = gid_select(
-            domain->context, domain->port,
-            transport->gid_index ? (int32_t)setting_or(transport->gid_index, 0) : GID_INDEX_ANY, route, &gid);
-    if (result < 0)
+    nic->transport = *transport;
+    if (result < 0 || (result = nic_pair_choose_gid(pair, NULL, &gid)) < 0)
         return result;
 
-    pair->gid_index = gid.entry.gid_index;
-    nic->transport = *transport;
+    nic_pair_take_gid(pair, &gid, local);
     local->fabric = port.link_layer == IBV_LINK_LAYER_ETHERNET ? FABRIC_ROCE : FABRIC_INFINIBAND;
     local->nic.qp_number = nic->qp->qp_num;
     local->nic.psn = setting_or(transport->send_psn, random_u64() & 0xffffff);
@@ -126,7 +139,6 @@ int nic_pair_prepare(struct pair *pair, const struct peal_transport *transport, 
     local->nic.read_depth = read_depth_within(transport->responder_depth, domain->device.max_qp_rd_atom);
     local->nic.max_message = MIN(port.max_msg_sz, UINT32_C(1) << 30);
     local->nic.lid = port.lid;
-    memcpy(local->nic.gid, gid.entry.gid.raw, sizeof local->nic.gid);
     local->nic.chosen_send_psn = transport->send_psn;
     local->nic.chosen_receive_psn = transport->receive_psn;
     local->nic.chosen_service_level = transport->service_level;

@@ -31,9 +31,11 @@ void nic_engine_close(struct nic_engine *nic);
 
 struct ibv_qp_cap nic_capacities(const struct pair *pair, const struct pair_setup *setup);
 
-/* Makes a new queue pair able to take receives, and fills in its endpoint. See gid_select() for `route`. */
-int nic_pair_prepare(struct pair *pair, const struct peal_transport *transport, const struct in6_addr *route,
-                     struct endpoint *local);
+/* Makes a new queue pair able to take receives, and fills in its endpoint. */
+int nic_pair_prepare(struct pair *pair, const struct peal_transport *transport, struct endpoint *local);
+/* Its GID can be changed until it is connected. See gid_select() for `route`. */
+int nic_pair_choose_gid(const struct pair *pair, const struct in6_addr *route, struct ibv_gid_entry *gid);
+void nic_pair_take_gid(struct pair *pair, const struct ibv_gid_entry *gid, struct endpoint *local);
 
 /* What both ends can do. */
 struct nic_terms {

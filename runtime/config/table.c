@@ -144,13 +144,6 @@ const struct setting config_settings[] = {
     {0},
 };
 
-enum { CHANNEL_FLAGS = PEAL_OWN_RECEIVES | PEAL_SAME_HOST | PEAL_SHARED_POOL };
-
-const struct setting channel_settings[] = {
-    {FIELD(peal_channel_options, flags, flags), NUMBER(0, 0, CHANNEL_FLAGS)},
-    {0},
-};
-
 const struct setting queue_settings[] = {
     {FIELD(peal_queue_options, flags, flags),             NUMBER(0, 0, PEAL_NOTIFY_ROOM)},
     {FIELD(peal_queue_options, depth, depth),             NUMBER(AUTOMATIC, 1, QUEUE_DEPTH_MAX)},

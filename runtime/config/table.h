@@ -12,8 +12,6 @@ enum {
 
 /* Of struct peal_config, and so the keys of a file. Some serve struct peal_channel_options too. */
 extern const struct setting config_settings[];
-/* What a channel has besides. */
-extern const struct setting channel_settings[];
 extern const struct setting queue_settings[];
 
 #define each_setting(setting, table)         \

@@ -6,6 +6,7 @@
 #include <peal/channel.h>
 #include <peal/completion.h>
 #include <peal/config.h>
+#include <peal/connect.h>
 #include <peal/device.h>
 #include <peal/domain.h>
 #include <peal/memory.h>

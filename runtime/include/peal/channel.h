@@ -1,9 +1,4 @@
-/*
- * Making and ending channels. Include <peal.h>.
- *
- * An address is shm://NAME, between processes of one user on one host, or rdma://HOST:PORT, which is set
- * up over TCP and never falls back to shm.
- */
+/* Channels: their options, connecting in two steps, and ending them. Include <peal.h>. */
 #ifndef PEAL_CHANNEL_H
 #define PEAL_CHANNEL_H
 
@@ -11,8 +6,8 @@
 
 /** No encoded endpoint is longer. */
 #define PEAL_ENDPOINT_MAX 256
-
-struct peal_listener;
+/** The most private data that a request or its answer carries, on every kind of address. */
+#define PEAL_PRIVATE_MAX 32
 
 enum peal_channel_flags {
     /** The application posts the receives, although the channel has a queue or a handler. */
@@ -21,6 +16,8 @@ enum peal_channel_flags {
     PEAL_SAME_HOST = 1 << 1,
     /** Its messages arrive in the buffers that its poller's channels share: see `pool_buffers`. */
     PEAL_SHARED_POOL = 1 << 2,
+    /** For cm://: the peer is a plain rdma_cm program, so no credits, no heartbeat and no framing. */
+    PEAL_PLAIN_PEER = 1 << 3,
 };
 
 /**
@@ -43,33 +40,15 @@ struct peal_channel_options {
     uint32_t domain;        /**< On a NIC (1). */
     uint32_t reserved;      /**< Zero. */
     struct peal_transport transport;
+    /** For connecting, accepting and listening: copied, and read by the peer with peal_private_data(). */
+    const void *private_data;
+    size_t private_length; /**< At most PEAL_PRIVATE_MAX. */
+    /** For the handshake, and for a request to wait at a listener (the runtime's `connect_timeout_ns`). */
+    int64_t timeout_ns;
 };
 
 #define PEAL_CHANNEL_OPTIONS(...) \
     (&(const struct peal_channel_options){.size = sizeof(struct peal_channel_options), __VA_ARGS__})
-
-/**
- * Accepts connections in the background. Each channel gets `options`, which must name a queue or a handler
- * for its PEAL_ACCEPTED. `listener` may be NULL, to listen until peal_close().
- *
- * Returns 0, or a negative errno.
- */
-PEAL_API int peal_listen(struct peal_runtime *runtime, const char *address,
-                         const struct peal_channel_options *options, struct peal_listener **listener);
-
-/** The address that a listener is bound to, with the port filled in if 0 was asked for. */
-PEAL_API const char *peal_listener_address(const struct peal_listener *listener);
-
-/** Stops accepting and frees the address. The channels already accepted go on. */
-PEAL_API void peal_listener_close(struct peal_listener *listener);
-
-/**
- * Connects to a listener, within the runtime's `connect_timeout_ns`. On return both ends can receive.
- *
- * Returns 0, or a negative errno.
- */
-PEAL_API int peal_connect(struct peal_runtime *runtime, const char *address,
-                          const struct peal_channel_options *options, struct peal_channel *channel);
 
 /**
  * Makes an unconnected channel, for users who have a side channel: exchange peal_endpoint() with the peer,

@@ -1,0 +1,203 @@
+/* The listener's side of a meeting over a socket, for shm:// and rdma://. Runs on the control thread. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+#include "runtime/greeting.h"
+#include "runtime/listener.h"
+#include "verbs/error.h"
+
+struct socket_entrance {
+    struct entrance entrance;
+    struct gate gate;
+    struct peal_listener *listener;
+};
+
+/* A client until its HELLO is whole. */
+struct stranger {
+    struct visitor visitor;
+    struct frame_reader reader;
+};
+
+/* From then on: first a caller, and then in a meeting. */
+struct client {
+    struct caller caller;
+    struct meeting meeting;
+    struct control *control;
+    struct watch watch;
+    struct endpoint endpoint;
+    struct frame_reader reader;
+};
+
+static void send_refusal(int fd, int cause, const struct private_data *data)
+{
+    struct wire wire;
+
+    /* Failing to send would replace the message, which the caller of peal_accept() is still to get. */
+    greeting_encode_refusal(&wire, cause, data, WIRE_MAX_BYTES);
+    (void)send(fd, wire.bytes, wire_finish_encoding(&wire), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static void client_free(struct client *client)
+{
+    control_unwatch(client->control, &client->watch);
+    socket_close(client->watch.fd);
+    free(client);
+}
+
+static void turn_away(struct caller *caller, int cause, const struct private_data *data)
+{
+    struct client *client = container_of(caller, struct client, caller);
+
+    send_refusal(client->watch.fd, cause, data);
+    client_free(client);
+}
+
+static void leave(struct meeting *meeting, int result)
+{
+    struct client *client = container_of(meeting, struct client, meeting);
+
+    /* A shm channel hears of its peer's end through its link. */
+    if (result == 0 && client->endpoint.fabric != FABRIC_SHM) {
+        control_unwatch(client->control, &client->watch);
+        connection_watch_socket(meeting->connection, client->watch.fd);
+        client->watch.fd = -1;
+    }
+    client_free(client);
+}
+
+static void hear_ready(struct watch *watch)
+{
+    struct client *client = container_of(watch, struct client, watch);
+    struct private_data none;
+    const int result = greeting_read(watch->fd, &client->reader, WIRE_READY, NULL, &none);
+
+    if (result != -EAGAIN)
+        meeting_end(&client->meeting, result);
+}
+
+static void catch_up(struct meeting *meeting)
+{
+    hear_ready(&container_of(meeting, struct client, meeting)->watch);
+}
+
+static int welcome(struct caller *caller, struct connection *connection, const struct plan *plan)
+{
+    struct client *client = container_of(caller, struct client, caller);
+    struct in6_addr route;
+    int result = socket_route(client->watch.fd, &route) ? connection_take_route(connection, &route) : 0;
+
+    if (result == 0)
+        result = connection_join(connection, &client->endpoint);
+    if (result == 0)
+        result = greeting_send(client->watch.fd, WIRE_WELCOME, &connection->local, &plan->private_data);
+    if (result < 0) {
+        turn_away(caller, result, NULL);
+        return result;
+    }
+    client->watch.ready = hear_ready;
+    client->meeting = (struct meeting){.catch_up = catch_up, .leave = leave};
+    meeting_begin(&client->meeting, connection, plan->options.timeout_ns);
+    return 0;
+}
+
+/* A client has nothing more to say before it is answered, so it has hung up. */
+static void gave_up(struct watch *watch)
+{
+    caller_dismiss(&container_of(watch, struct client, watch)->caller,
+                   refuse(EPROTO, "the client spoke out of turn"));
+}
+
+static void describe_peer(int fd, char text[PEAL_PEER_BYTES])
+{
+    struct sockaddr_storage peer = {0};
+    socklen_t length = sizeof peer;
+
+    (void)getpeername(fd, (struct sockaddr *)&peer, &length);
+    if (peer.ss_family == AF_UNIX)
+        snprintf(text, PEAL_PEER_BYTES, "shm://pid/%d", socket_peer_process(fd));
+    else
+        address_describe_peer(SCHEME_RDMA, (const struct sockaddr *)&peer, text);
+}
+
+static void introduce(struct peal_listener *listener, int fd, const struct endpoint *endpoint,
+                      const struct private_data *data)
+{
+    struct client *client = malloc(sizeof *client);
+
+    if (!client) {
+        socket_close(fd);
+        return;
+    }
+    *client = (struct client){.caller = {welcome, turn_away, listener, .private_data = *data},
+                              .control = &listener->plan.runtime->control,
+                              .watch = {fd, gave_up},
+                              .endpoint = *endpoint};
+    describe_peer(fd, client->caller.peer);
+
+    const int result = control_watch(client->control, &client->watch, EPOLLIN);
+    if (result < 0)
+        turn_away(&client->caller, result, NULL);
+    else
+        caller_arrive(&client->caller);
+}
+
+static void hear_hello(struct visitor *visitor)
+{
+    struct stranger *stranger = container_of(visitor, struct stranger, visitor);
+    struct peal_listener *listener = container_of(visitor->gate, struct socket_entrance, gate)->listener;
+    struct private_data data;
+    struct endpoint endpoint;
+    const int result = greeting_read(visitor->watch.fd, &stranger->reader, WIRE_HELLO, &endpoint, &data);
+
+    if (result == 0) {
+        introduce(listener, visitor_admit(visitor), &endpoint, &data);
+    } else if (result != -EAGAIN) {
+        send_refusal(visitor->watch.fd, result, NULL);
+        visitor_dismiss(visitor);
+    }
+}
+
+static void close_entrance(struct entrance *base)
+{
+    struct socket_entrance *entrance = container_of(base, struct socket_entrance, entrance);
+
+    gate_close(&entrance->gate);
+    free(entrance);
+}
+
+static int bind_address(struct peal_listener *listener)
+{
+    const struct address *address = &listener->plan.address;
+    struct sockaddr_storage bound = {0};
+    socklen_t length = sizeof bound;
+    int fd = -EADDRNOTAVAIL;
+
+    for (uint32_t i = 0; fd < 0 && fd != -EADDRINUSE && i < address->choice_count; i++)
+        fd = socket_listen(&address->choices[i], SOCK_STREAM);
+    if (fd < 0) {
+        errno = -fd;
+        return refuse_errno("cannot bind");
+    }
+    (void)getsockname(fd, (struct sockaddr *)&bound, &length);
+    address_describe(address, (const struct sockaddr *)&bound, listener->address);
+    return fd;
+}
+
+int entrance_open_socket(struct peal_listener *listener)
+{
+    struct socket_entrance *entrance = malloc(sizeof *entrance);
+    const int fd = entrance ? bind_address(listener) : refuse(ENOMEM, "no memory for a listener");
+
+    if (fd < 0) {
+        free(entrance);
+        return fd;
+    }
+    *entrance =
+        (struct socket_entrance){.entrance.close = close_entrance,
+                                 .gate = {&listener->plan.runtime->control, listener->plan.options.timeout_ns,
+                                          sizeof(struct stranger), hear_hello},
+                                 .listener = listener};
+    listener->entrance = &entrance->entrance;
+    return gate_open(&entrance->gate, fd);
+}

@@ -1,0 +1,144 @@
+/* The client's side of a meeting over a socket, for shm:// and rdma://. Runs on the control thread. */
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+#include "runtime/greeting.h"
+#include "runtime/meeting.h"
+#include "verbs/error.h"
+
+enum {
+    BACKLOG_RETRY_NS = 1000000,
+};
+
+struct dial {
+    struct meeting meeting;
+    struct control *control;
+    struct address address;
+    uint32_t choice;
+    struct private_data private_data;
+    struct watch watch;
+    struct timer retry;
+    struct frame_reader reader;
+};
+
+static void hang_up(struct dial *dial)
+{
+    control_unwatch(dial->control, &dial->watch);
+    socket_close(dial->watch.fd);
+    dial->watch.fd = -1;
+}
+
+static void leave(struct meeting *meeting, int result)
+{
+    struct dial *dial = container_of(meeting, struct dial, meeting);
+
+    timer_cancel(&dial->retry);
+    /* A shm channel hears of its peer's end through its link. */
+    if (result == 0 && dial->address.scheme != SCHEME_SHM) {
+        control_unwatch(dial->control, &dial->watch);
+        connection_watch_socket(meeting->connection, dial->watch.fd);
+    } else {
+        hang_up(dial);
+    }
+    free(dial);
+}
+
+static void hear_welcome(struct watch *watch)
+{
+    struct dial *dial = container_of(watch, struct dial, watch);
+    struct connection *connection = dial->meeting.connection;
+    struct private_data data;
+    struct endpoint peer;
+    int result = greeting_read(watch->fd, &dial->reader, WIRE_WELCOME, &peer, &data);
+
+    if (result == -EAGAIN)
+        return;
+    private_data_keep(connection, &data);
+    if (result == 0)
+        result = connection_join(connection, &peer);
+    if (result == 0)
+        result = greeting_send(watch->fd, WIRE_READY, NULL, NULL);
+    meeting_end(&dial->meeting, result);
+}
+
+static int say_hello(struct dial *dial)
+{
+    struct connection *connection = dial->meeting.connection;
+    const int fd = dial->watch.fd;
+    struct in6_addr route;
+    int result = socket_check_peer(fd);
+
+    if (result == 0 && socket_route(fd, &route))
+        result = connection_take_route(connection, &route);
+    if (result == 0)
+        result = greeting_send(fd, WIRE_HELLO, &connection->local, &dial->private_data);
+    control_unwatch(dial->control, &dial->watch);
+    dial->watch.ready = hear_welcome;
+    return result < 0 ? result : control_watch(dial->control, &dial->watch, EPOLLIN);
+}
+
+static void try_choices(struct dial *dial, int cause);
+
+static void answered(struct watch *watch)
+{
+    struct dial *dial = container_of(watch, struct dial, watch);
+    int cause = 0;
+    socklen_t length = sizeof cause;
+
+    if (getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &cause, &length) == 0 && cause != 0) {
+        hang_up(dial);
+        dial->choice++;
+        try_choices(dial, cause);
+        return;
+    }
+
+    const int result = say_hello(dial);
+    if (result < 0)
+        meeting_end(&dial->meeting, result);
+}
+
+static void try_again(struct timer *timer)
+{
+    try_choices(container_of(timer, struct dial, retry), EAGAIN);
+}
+
+/* Dials the next of the host's addresses. `cause` is why the last one failed. */
+static void try_choices(struct dial *dial, int cause)
+{
+    for (; dial->choice < dial->address.choice_count; dial->choice++) {
+        const int fd = socket_dial(&dial->address.choices[dial->choice], SOCK_STREAM);
+
+        /* A local listener with a full backlog refuses at once, where TCP would keep trying. */
+        if (fd == -EAGAIN) {
+            timer_start(dial->control, &dial->retry, BACKLOG_RETRY_NS, try_again);
+            return;
+        }
+        if (fd >= 0) {
+            dial->watch = (struct watch){fd, answered};
+            const int result = control_watch(dial->control, &dial->watch, EPOLLOUT);
+            if (result < 0)
+                meeting_end(&dial->meeting, result);
+            return;
+        }
+        cause = -fd;
+    }
+    errno = cause;
+    meeting_end(&dial->meeting, cause == ECONNREFUSED ? refuse(ECONNREFUSED, "nobody is listening there")
+                                                      : refuse_errno("cannot reach the listener"));
+}
+
+int dial_socket(const struct plan *plan, struct connection *connection, struct verdict *verdict)
+{
+    struct dial *dial = malloc(sizeof *dial);
+
+    if (!dial)
+        return refuse(ENOMEM, "no memory for a handshake");
+    *dial = (struct dial){.meeting = {.leave = leave, .verdict = verdict},
+                          .control = &plan->runtime->control,
+                          .address = plan->address,
+                          .private_data = plan->private_data,
+                          .watch.fd = -1};
+    meeting_begin(&dial->meeting, connection, plan->options.timeout_ns);
+    try_choices(dial, EHOSTUNREACH);
+    return 0;
+}

@@ -1,0 +1,105 @@
+/*
+ * Listening and connecting. Include <peal.h>.
+ *
+ *     shm://NAME         between processes of one user on one host
+ *     rdma://HOST:PORT   on a NIC, set up over TCP
+ *     cm://HOST:PORT     on a NIC, set up by rdma_cm
+ *
+ * HOST is a name, an IPv4 address, or an IPv6 address in brackets. Neither of the last two falls back to shm.
+ */
+#ifndef PEAL_CONNECT_H
+#define PEAL_CONNECT_H
+
+#include <peal/channel.h>
+
+#define PEAL_PEER_BYTES 64
+
+struct peal_listener;
+
+/**
+ * Connects to a listener, within the options' `timeout_ns`. On return both ends can receive.
+ *
+ * Returns 0, or a negative errno. After -ECONNREFUSED, `channel` is good only for peal_private_data().
+ */
+PEAL_API int peal_connect(struct peal_runtime *runtime, const char *address,
+                          const struct peal_channel_options *options, struct peal_channel *channel);
+
+/**
+ * Resolves the address, makes the channel, and returns while the handshake goes on. The channel's first event
+ * is PEAL_CONNECTED, or else PEAL_CLOSED with the cause. Operations submitted meanwhile wait, and
+ * peal_disconnect() gives the attempt up.
+ *
+ * Returns 0, or a negative errno and no event.
+ */
+PEAL_API int peal_connect_async(struct peal_runtime *runtime, const char *address,
+                                const struct peal_channel_options *options, struct peal_channel *channel);
+
+/**
+ * Copies what the peer sent with its request, its acceptance or its rejection. That of a channel that has
+ * ended can be read until its slot is reused, which is done oldest first.
+ *
+ * Returns the length, also for no buffer of no capacity; or -ENOSPC or -ENOTCONN.
+ */
+PEAL_API int peal_private_data(struct peal_runtime *runtime, struct peal_channel channel, void *buffer,
+                               size_t capacity);
+
+/**
+ * Listens. If `options` name a queue or a handler, every client is accepted in the background, with those
+ * options, and announced by PEAL_ACCEPTED; `listener` may then be NULL, to listen until peal_close().
+ * Otherwise the listener holds requests for peal_next_request().
+ *
+ * Returns 0, or a negative errno.
+ */
+PEAL_API int peal_listen(struct peal_runtime *runtime, const char *address,
+                         const struct peal_channel_options *options, struct peal_listener **listener);
+
+/** The address that a listener is bound to, with the port filled in if 0 was asked for. */
+PEAL_API const char *peal_listener_address(const struct peal_listener *listener);
+
+/**
+ * Refuses the requests that it holds, and frees the address. The channels already accepted go on. No other
+ * call may be using the listener.
+ */
+PEAL_API void peal_listener_close(struct peal_listener *listener);
+
+/** A client that waits for an answer. It knows nothing of this end yet, and has cost no queue pair. */
+struct peal_request {
+    uint32_t size;
+    uint32_t private_length;
+    uint64_t id;
+    char peer[PEAL_PEER_BYTES]; /**< Its address; on shm, "shm://pid/PID". */
+    uint8_t private_data[PEAL_PRIVATE_MAX];
+};
+
+/**
+ * Takes the oldest request that no call has taken yet. Set its `size` first. It lapses if it has no answer
+ * within the listener's `timeout_ns`, or if its client gives up.
+ *
+ * Returns 0, -ETIMEDOUT, or -EINVAL.
+ */
+PEAL_API int peal_next_request(struct peal_listener *listener, struct peal_request *request,
+                               int64_t timeout_ns);
+
+/** A descriptor that is readable while there is a request to take, or -EINVAL. Do not read or close it. */
+PEAL_API int peal_listener_fd(const struct peal_listener *listener);
+
+/**
+ * Makes a channel for a request, and returns without waiting for the client. NULL `options` are the
+ * listener's. The channel's first event is PEAL_ACCEPTED, or else PEAL_CLOSED with the cause. Operations
+ * submitted meanwhile wait.
+ *
+ * Returns 0, or a negative errno and no event: -ECONNABORTED if the request has lapsed or had its answer.
+ * If the channel could not be made, the request can still be answered.
+ */
+PEAL_API int peal_accept(struct peal_listener *listener, const struct peal_request *request,
+                         const struct peal_channel_options *options, struct peal_channel *channel);
+
+/**
+ * Refuses a request. Its client gets -ECONNREFUSED, and up to PEAL_PRIVATE_MAX bytes of `data`.
+ *
+ * Returns 0, -EINVAL or -ECONNABORTED.
+ */
+PEAL_API int peal_reject(struct peal_listener *listener, const struct peal_request *request, const void *data,
+                         size_t length);
+
+#endif

@@ -1,0 +1,111 @@
+/* What all handshakes share: their arguments, on the calling thread, and their end, on the control thread. */
+#include "runtime/meeting.h"
+
+#include <stdio.h>
+
+#include "verbs/error.h"
+
+int plan_read_options(struct plan *plan, const struct peal_channel_options *given)
+{
+    const struct peal_runtime *runtime = plan->runtime;
+    const struct peal_channel_options *options = &plan->options;
+    const bool on_shm = plan->address.scheme == SCHEME_SHM;
+    int result = channel_options_read(&plan->options, given, &runtime->config);
+
+    if (result < 0 ||
+        (result = private_data_read(&plan->private_data, options->private_data, options->private_length)) <
+            0 ||
+        (result = connection_domain(runtime, options, on_shm, &plan->domain)) < 0)
+        return result;
+    if (!on_shm && plan->domain->index == DOMAIN_SHM)
+        return refuse(ENODEV, "rdma:// and cm:// need an RDMA device, and this runtime has none: %s",
+                      runtime->config.provider == PEAL_PROVIDER_SHM
+                          ? "its provider is shm"
+                          : "no device had an active port; on one host, use shm://NAME");
+    if (!on_shm && options->flags & PEAL_SAME_HOST)
+        return refuse(EINVAL, "PEAL_SAME_HOST asks for shm, and the address for a NIC");
+    if (plan->address.scheme != SCHEME_CM && options->flags & PEAL_PLAIN_PEER)
+        return refuse(EINVAL, "PEAL_PLAIN_PEER needs a cm:// address");
+    return connection_check_options(runtime, options, plan->domain);
+}
+
+int plan_read(struct plan *plan, struct peal_runtime *runtime, const char *text,
+              const struct peal_channel_options *given)
+{
+    int result = runtime_check_may_block(runtime);
+
+    plan->runtime = runtime;
+    if (result < 0 || (result = address_parse(&plan->address, text)) < 0 ||
+        (result = plan_read_options(plan, given)) < 0)
+        return result;
+    return address_resolve(&plan->address);
+}
+
+void verdict_init(struct verdict *verdict)
+{
+    sem_init(&verdict->given, 0, 0);
+}
+
+void verdict_give(struct verdict *verdict, int result)
+{
+    verdict->result = result;
+    if (result < 0)
+        snprintf(verdict->message, sizeof verdict->message, "%s", peal_error());
+    sem_post(&verdict->given);
+}
+
+int verdict_await(struct verdict *verdict, struct peal_runtime *runtime)
+{
+    runtime_await_post(runtime, &verdict->given);
+    sem_destroy(&verdict->given);
+    return verdict->result < 0 ? refuse(-verdict->result, "%s", verdict->message) : 0;
+}
+
+static void expire(struct timer *timer)
+{
+    meeting_end(container_of(timer, struct meeting, deadline),
+                refuse(ETIMEDOUT, "the peer did not answer within timeout_ns, or connect_timeout_ns"));
+}
+
+void meeting_begin(struct meeting *meeting, struct connection *connection, int64_t timeout_ns)
+{
+    meeting->connection = connection;
+    connection->meeting = meeting;
+    timer_start(&connection->runtime->control, &meeting->deadline, timeout_ns, expire);
+}
+
+void meeting_end(struct meeting *meeting, int result)
+{
+    struct connection *connection = meeting->connection;
+    struct verdict *verdict = meeting->verdict;
+
+    timer_cancel(&meeting->deadline);
+    if (meeting->listed) {
+        list_remove(&meeting->node);
+        --*meeting->listed;
+    }
+    connection->meeting = NULL;
+    if (result == 0) {
+        connection_start(connection);
+    } else {
+        runtime_lock(connection->runtime);
+        connection_fail(connection, result);
+        runtime_unlock(connection->runtime);
+    }
+    if (verdict)
+        verdict_give(verdict, result);
+    meeting->leave(meeting, result);
+}
+
+void meeting_cut_short(struct connection *connection)
+{
+    /* A client whose peal_connect() has returned must get its channel. */
+    if (connection->meeting && connection->meeting->catch_up)
+        connection->meeting->catch_up(connection->meeting);
+    if (!connection->meeting)
+        return;
+
+    const int cause = load_relaxed(&connection->channel->cause);
+    const int result = cause < 0 ? cause : -ECANCELED;
+    meeting_end(connection->meeting, refuse(-result, "%s", peal_status_text(result)));
+}
