@@ -97,6 +97,7 @@ struct channel {
     bool gives_credits;
     uint32_t max_segments;
     uint32_t lane_sends; /* since its last doorbell */
+    uint32_t traced;     /* unfinished requests with DUTY_TRACE */
     uint64_t max_message;
     uint64_t send_limit; /* `max_send`, which sends submitted before the handshake were not held to */
     struct fifo backlog;

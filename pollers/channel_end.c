@@ -90,7 +90,7 @@ static void fail_send(struct channel *channel, int16_t status, bool posted)
     struct work_queue *sends = &channel->pair.sends;
     struct request *request = request_of(work_at(sends, sends->retired++));
 
-    request_finish(channel->poller, channel, request, outcome_of_failure(status, request, posted));
+    request_fail(channel, request, outcome_of_failure(status, request, posted));
 }
 
 void channel_send_failed(struct channel *channel, uint32_t counter, int16_t status)
@@ -111,7 +111,7 @@ void channel_send_failed(struct channel *channel, uint32_t counter, int16_t stat
 
 static void cancel(struct channel *channel, struct request *request)
 {
-    request_finish(channel->poller, channel, request, outcome_of_failure(-ECANCELED, request, false));
+    request_fail(channel, request, outcome_of_failure(-ECANCELED, request, false));
 }
 
 static void cancel_backlog(struct channel *channel, struct fifo *backlog)

@@ -37,7 +37,7 @@ INLINE bool is_copy(const struct peal_op *op)
 
 INLINE uint32_t flags_for(uint32_t kind)
 {
-    return kind == PEAL_RECEIVE ? 0 : PEAL_QUIET | PEAL_FENCE;
+    return kind == PEAL_RECEIVE ? 0 : PEAL_QUIET | PEAL_FENCE | PEAL_TRACE | PEAL_WARM;
 }
 
 /* Returns the number of segments that a send or a receive would need for it. */

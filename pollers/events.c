@@ -15,8 +15,10 @@ INLINE void take_sent(struct poller *poller, struct channel *channel, const stru
     const struct work_queue *sends = &channel->pair.sends;
     const uint32_t ahead = (uint16_t)(event->counter - sends->retired);
 
-    if (unlikely(ahead >= sends->posted - sends->retired))
+    if (unlikely(ahead >= sends->posted - sends->retired)) {
+        counter_add(&poller->counters.stale_events, 1);
         return;
+    }
     channel_count_cqe(poller, channel);
     if (likely(event->status == 0 && event->flags == 0))
         retire_sends(poller, channel, sends->retired + ahead + 1, 0);
@@ -31,7 +33,7 @@ static RARE void take_failed_receive(struct channel *channel, struct request *re
     if (load_relaxed(&channel->buffer_count) > 0)
         channel->returned++;
     else
-        request_finish(channel->poller, channel, request, (struct outcome){.status = status});
+        request_fail(channel, request, (struct outcome){.status = status});
     channel_fail(channel, status);
 }
 
@@ -39,8 +41,10 @@ INLINE void take_received(struct poller *poller, struct channel *channel, const 
 {
     struct work_queue *receives = &channel->pair.receives;
 
-    if (unlikely(receives->retired == receives->queued))
+    if (unlikely(receives->retired == receives->queued)) {
+        counter_add(&poller->counters.stale_events, 1);
         return;
+    }
 
     struct request *request = request_of(work_at(receives, receives->retired++));
     if (unlikely(channel->receive_backlog.first)) {
@@ -55,6 +59,7 @@ INLINE void take_received(struct poller *poller, struct channel *channel, const 
         request->timestamp_ns = event->timestamp_ns;
     if (unlikely(channel->is_unannounced))
         channel_announce(channel);
+    poller_count_message(poller, event->length);
     request_finish(poller, channel, request,
                    (struct outcome){event->length, event->immediate, 0, event->flags});
     if (unlikely(channel_owes_credit(channel)))
@@ -69,8 +74,8 @@ INLINE void take_events(struct poller *poller, const struct event *event, int co
         struct channel *channel = channel_at(poller->crew, event->address & UINT16_MAX);
         /* A channel that is not live has the address 0, which no event has. */
         if (unlikely(address_of(load_acquire(&channel->slot.live)) != event->address))
-            continue;
-        if (event->kind == EVENT_RECEIVED)
+            counter_add(&poller->counters.stale_events, 1);
+        else if (event->kind == EVENT_RECEIVED)
             take_received(poller, channel, event);
         else if (likely(event->kind == EVENT_SENT))
             take_sent(poller, channel, event);

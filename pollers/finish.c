@@ -4,6 +4,7 @@
 #include <endian.h>
 
 #include "pollers/split.h"
+#include "pollers/trace.h"
 
 static void take_result(const struct channel *channel, const struct request *request, struct outcome *outcome)
 {
@@ -38,5 +39,17 @@ void request_finish_slowly(struct poller *poller, struct channel *channel, struc
             region_drop(&poller->holds, request->work.segments[i].region);
     if (request->duties & DUTY_RESULT && outcome.status == 0)
         take_result(channel, request, &outcome);
+    if (unlikely(request->duties & DUTY_TRACE))
+        outcome.flags |= trace_finished(channel, request, outcome.status);
     request_deliver(poller, request, outcome);
+}
+
+void request_fail(struct channel *channel, struct request *request, struct outcome outcome)
+{
+    const bool ends_operation = request->route == ROUTE_PIECE
+                                    ? channel->split_bytes == channel->splitting->work.length
+                                    : request->route != ROUTE_CREDIT;
+
+    counter_add(&channel->poller->counters.errors, ends_operation);
+    request_finish(channel->poller, channel, request, outcome);
 }

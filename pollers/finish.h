@@ -53,6 +53,8 @@ INLINE void request_finish(struct poller *poller, struct channel *channel, struc
         request_finish_slowly(poller, channel, request, outcome);
 }
 
+RARE void request_fail(struct channel *channel, struct request *request, struct outcome outcome);
+
 /* One CQE finishes every send before `end`. */
 INLINE void retire_sends(struct poller *poller, struct channel *channel, uint32_t end, uint16_t flags)
 {

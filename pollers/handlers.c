@@ -13,7 +13,7 @@ INLINE void call_handler(struct poller *poller, struct request *request, bool is
         /* Freed first, so that the handler has room to submit the next. */
         const bool wanted =
             record->state == RECORD_PENDING || (record->state == RECORD_QUIET && request->outcome.status < 0);
-        record_fill(record, request->outcome);
+        record_fill(poller->local, record, request->outcome);
         const struct peal_completion completion = record->completion;
         record_free(poller->local, record);
         if (wanted)
@@ -21,7 +21,7 @@ INLINE void call_handler(struct poller *poller, struct request *request, bool is
         return;
     }
 
-    record_fill(record, request->outcome);
+    record_fill(poller->local, record, request->outcome);
     hand_event_over(poller, channel, request, is_last);
 }
 

@@ -8,7 +8,20 @@ void intake_no_channel(struct poller *poller, struct request *request)
     /* The channel's earlier requests have all completed, so this one is in order. */
     if (request->route == ROUTE_HANDLER)
         request->route = ROUTE_LOCAL;
+    counter_add(&poller->counters.errors, 1);
     request_deliver(poller, request, outcome_of_failure(-ECANCELED, request, false));
+}
+
+/*
+ * A credit update takes the provider's whole path, to the peer and back, and is seen by no application. A
+ * plain verbs peer would not understand one.
+ */
+void intake_warm(struct poller *poller, struct channel *channel, struct request *request)
+{
+    if (channel->gives_credits && channel->phase == PHASE_RUNNING)
+        channel_queue_credit(channel);
+    channel_activate(poller, channel);
+    request_deliver(poller, request, (struct outcome){0});
 }
 
 /* If the channel went on, a later send could tell the peer of a write that was never made. */

@@ -9,8 +9,10 @@
 #define PEAL_POLLERS_INTAKE_H
 
 #include "pollers/split.h"
+#include "pollers/trace.h"
 
 RARE void intake_no_channel(struct poller *poller, struct request *request);
+void intake_warm(struct poller *poller, struct channel *channel, struct request *request);
 RARE void intake_stale(struct channel *channel, struct request *request);
 /* For several slices, or a region of several extents. Returns false if a region has gone. */
 bool intake_list(struct poller *poller, const struct channel *channel, struct request *request,
@@ -71,6 +73,10 @@ INLINE void intake(struct poller *poller, struct channel *channel, struct reques
         intake_no_channel(poller, request);
         return;
     }
+    if (unlikely(work.flags & WORK_WARM)) {
+        intake_warm(poller, channel, request);
+        return;
+    }
     if (unlikely(!intake_bytes(poller, channel, request, table, entry, &work))) {
         intake_stale(channel, request);
         return;
@@ -78,6 +84,11 @@ INLINE void intake(struct poller *poller, struct channel *channel, struct reques
     if (work.kind == WORK_RECEIVE) {
         channel_append_receive(poller, channel, request);
         return;
+    }
+    poller_count_operation(poller, work.length);
+    if (unlikely(work.flags & WORK_TRACE)) {
+        work.flags = request->work.flags &= (uint8_t)~WORK_TRACE;
+        trace_taken(channel, request);
     }
     if (work.kind != WORK_SEND) {
         const struct remote *remote = remote_at(poller->crew, entry->remote);

@@ -18,6 +18,7 @@ INLINE bool lane_send(struct poller *poller, struct channel *channel, const void
         return false;
     channel->credits_used++;
     channel->lane_sends++;
+    poller_count_operation(poller, length);
     if (unlikely(poller->in_lane) && poller->in_lane != channel)
         channel_activate(poller, poller->in_lane);
     poller->in_lane = channel;
@@ -69,6 +70,7 @@ INLINE bool lane_receive(struct poller *poller, const struct shm_engine *engine,
         struct channel *channel = container_of(pair, struct channel, pair);
         ring_skip(&link->in);
         poller->last_heard = channel;
+        poller_count_message(poller, length);
         request_deliver(poller, request_of(work_at(&pair->receives, pair->receives.retired++)),
                         (struct outcome){.value = length});
         if (unlikely(channel_owes_credit(channel)))

@@ -67,7 +67,7 @@ void poller_flush(struct poller *poller)
         poller_publish(poller);
 }
 
-bool poller_step(struct poller *poller)
+bool poller_pass(struct poller *poller)
 {
     bool moved = read_mail(poller);
 
@@ -96,5 +96,17 @@ bool poller_step(struct poller *poller)
     }
     if (poller->unpublished.first)
         poller_publish(poller);
+    return moved;
+}
+
+bool poller_step(struct poller *poller)
+{
+    const uint64_t start_ticks = ticks_now();
+    const bool moved = poller_pass(poller);
+
+    if (moved)
+        poller_count_busy_pass(poller, start_ticks);
+    else
+        counter_add(&poller->counters.idle_passes, 1);
     return moved;
 }

@@ -13,6 +13,7 @@
 enum {
     FIRST_CQ_ENTRIES = 4096,
     LAST_PASSES = 1000,
+    IDLE_PASSES_PER_TICK = 16,
 };
 
 static size_t holds_bytes(const struct poller *poller)
@@ -49,6 +50,7 @@ int poller_open(struct poller *poller, struct crew *crew, int32_t cpu)
     poller->crew = crew;
     poller->index = (uint32_t)(poller - crew->pollers);
     poller->cpu = cpu;
+    poller->epoch = epoch_now();
     poller->mailbox.owner = &poller->sleeper;
     poller->sync.note.run = take_sync;
     poller->stop.run = take_stop;
@@ -77,14 +79,24 @@ static void *run(void *argument)
     store_relaxed(&poller->owner, this_thread());
     roster_register_thread();
     error_prepare();
+    /* Work would wait for a reading at the start of each pass, so a pass may include a few idle ones. */
+    uint64_t start_ticks = ticks_now();
     while (likely(!poller->stopping)) {
-        /* One that only spins does not relax: its pass is long enough that this measures as slower. */
-        bool worked = poller_step(poller);
-        if (!worked && crew->may_sleep && patience_turn(&patience) &&
-            patience_is_over(&patience, clock_now_ns(), crew->spin_ns))
-            worked = !poller_sleep(poller, PEAL_FOREVER);
-        if (worked)
+        if (poller_pass(poller)) {
+            start_ticks = poller_count_busy_pass(poller, start_ticks);
             patience = (struct patience){0};
+            continue;
+        }
+        counter_add(&poller->counters.idle_passes, 1);
+        /* One that only spins does not relax: its pass is long enough that this measures as slower. */
+        if (crew->may_sleep && patience_turn(&patience) &&
+            patience_is_over(&patience, clock_now_ns(), crew->spin_ns)) {
+            if (!poller_sleep(poller, PEAL_FOREVER))
+                patience = (struct patience){0};
+            start_ticks = ticks_now();
+        } else if (load_relaxed(&poller->counters.idle_passes) % IDLE_PASSES_PER_TICK == 0) {
+            start_ticks = ticks_now();
+        }
     }
     finish_work(poller);
     return NULL;

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "pollers/clock.h"
 #include "pollers/request.h"
 #include "ring/mailbox.h"
 
@@ -27,11 +28,28 @@ struct crew {
     struct wide_locks wide_locks;
 };
 
+/* As in struct peal_poller_info. */
 struct poller_counters {
+    _Atomic uint64_t operations;
+    _Atomic uint64_t bytes;
+    _Atomic uint64_t messages;
+    _Atomic uint64_t message_bytes;
     _Atomic uint64_t work_requests;
     _Atomic uint64_t cqes;
-    _Atomic uint64_t sleeps;
+    _Atomic uint64_t busy_passes;
+    _Atomic uint64_t idle_passes;
+    _Atomic uint64_t longest_pass_ticks;
     _Atomic uint64_t batches[BATCH_BUCKETS];
+    _Atomic uint64_t errors;
+    _Atomic uint64_t stale_events;
+    _Atomic uint64_t sleeps;
+};
+
+/* Kept for the readers of its counters, under the runtime's lock. */
+struct poller_tally {
+    uint64_t refusals; /* of the queues that are gone */
+    uint64_t longest_pass_ticks;
+    uint64_t longest_pass_ns;
 };
 
 struct poller {
@@ -47,6 +65,7 @@ struct poller {
     uint32_t index;
     int32_t cpu;
     int epoll_fd; /* all that ends its sleep; -1 if it spins */
+    struct epoch epoch;
     struct bulletin sync;
     _Atomic uint64_t syncs_asked;
     _Atomic uint64_t syncs_done;
@@ -70,10 +89,12 @@ struct poller {
     CACHE_ALIGNED pthread_t thread;
     bool has_thread;
     struct note stop;
+    struct poller_tally tally;
 };
 
-/* In pass.c. One pass; returns whether anything moved. */
+/* In pass.c. One pass; returns whether anything moved. The first counts and times it. */
 bool poller_step(struct poller *poller);
+bool poller_pass(struct poller *poller);
 /* Rings the doorbells, and publishes what that finished. It calls no handler. */
 void poller_flush(struct poller *poller);
 
@@ -101,6 +122,29 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
  * call, and has seen all that this thread wrote.
  */
 uint64_t poller_ask_sync(struct poller *poller);
+
+INLINE void poller_count_operation(struct poller *poller, uint64_t bytes)
+{
+    counter_add(&poller->counters.operations, 1);
+    counter_add(&poller->counters.bytes, bytes);
+}
+
+INLINE void poller_count_message(struct poller *poller, uint64_t bytes)
+{
+    counter_add(&poller->counters.messages, 1);
+    counter_add(&poller->counters.message_bytes, bytes);
+}
+
+/* Returns the time. */
+INLINE uint64_t poller_count_busy_pass(struct poller *poller, uint64_t start_ticks)
+{
+    const uint64_t now = ticks_now();
+
+    counter_add(&poller->counters.busy_passes, 1);
+    if (unlikely((int64_t)(now - start_ticks) > (int64_t)load_relaxed(&poller->counters.longest_pass_ticks)))
+        store_relaxed(&poller->counters.longest_pass_ticks, now - start_ticks);
+    return now;
+}
 
 static inline uintptr_t this_thread(void)
 {

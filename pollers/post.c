@@ -1,6 +1,7 @@
 /* Rings one doorbell for each channel that has work. Runs on the poller. */
 #include "pollers/finish.h"
 #include "pollers/stages.h"
+#include "pollers/trace.h"
 
 static RARE bool post_failed(struct channel *channel, const struct work_queue *queue)
 {
@@ -17,6 +18,8 @@ INLINE uint32_t ring_doorbell(struct poller *poller, struct channel *channel)
     const uint32_t posted = pair->provider->post_sends(pair);
     const uint32_t count = pair->sends.posted - first + channel->lane_sends;
 
+    if (unlikely(channel->traced))
+        trace_posted(channel, first);
     if (likely(count > 0))
         channel_count_doorbell(poller, channel, count);
     if (posted & POSTED_DONE || channel->lane_sends > 0)

@@ -31,6 +31,7 @@ struct port {
     struct ring_reader notice_reader;
     struct sleeper *poller_sleeper; /* NULL if it spins */
     struct fifo_node dirty_node;
+    _Atomic uint64_t refusals; /* with -EAGAIN, for this poller's channels */
 
     /* The poller. */
     CACHE_ALIGNED struct ring_reader submit_reader;
@@ -104,7 +105,7 @@ void queue_publish(struct peal_queue *queue);
 /* Drops a record that is cached, held or just finished. */
 void queue_discard(struct peal_queue *queue, struct record *record);
 RARE void queue_room_returned(struct peal_queue *queue, struct share *share);
-void record_fill_extras(struct record *record);
+void record_fill_extras(const struct peal_queue *queue, struct record *record);
 RARE void explain_child(void);
 #define refuse_in_child() (explain_child(), -ECHILD)
 
@@ -177,11 +178,11 @@ INLINE void completion_fill(struct peal_completion *completion, struct outcome o
     completion->flags = outcome.flags;
 }
 
-INLINE void record_fill(struct record *record, struct outcome outcome)
+INLINE void record_fill(const struct peal_queue *queue, struct record *record, struct outcome outcome)
 {
     completion_fill(&record->completion, outcome);
-    if (unlikely(outcome.flags & (PEAL_HAS_TIMESTAMP | OUTCOME_WIDE)))
-        record_fill_extras(record);
+    if (unlikely(outcome.flags & (PEAL_HAS_TIMESTAMP | PEAL_HAS_TRACE | OUTCOME_WIDE)))
+        record_fill_extras(queue, record);
 }
 
 /* On the queue's thread. */
@@ -192,7 +193,7 @@ INLINE void record_complete(struct peal_queue *queue, struct record *record, str
     } else if (unlikely(record->state == RECORD_ABANDONED)) {
         queue_discard(queue, record);
     } else {
-        record_fill(record, outcome);
+        record_fill(queue, record, outcome);
         record->state = RECORD_CACHED;
         list_append(&queue->cache, &record->node);
     }

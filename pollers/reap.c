@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "pollers/lane.h"
+#include "pollers/trace.h"
 #include "verbs/error.h"
 
 enum {
@@ -143,10 +144,12 @@ void peal_flush(struct peal_queue *queue)
 
 /* Reaping. */
 
-void record_fill_extras(struct record *record)
+void record_fill_extras(const struct peal_queue *queue, struct record *record)
 {
     struct peal_completion *completion = &record->completion;
 
+    if (completion->flags & PEAL_HAS_TRACE)
+        trace_delivered(queue->crew, record);
     if (completion->flags & PEAL_HAS_TIMESTAMP)
         completion->timestamp_ns = record->request->timestamp_ns;
     if (completion->flags & OUTCOME_WIDE)

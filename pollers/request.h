@@ -19,6 +19,7 @@ _Static_assert((int)WORK_SEND == PEAL_SEND && (int)WORK_WRITE == PEAL_WRITE && (
                    (int)WORK_RECEIVE == PEAL_RECEIVE,
                "kinds pass through unchanged");
 _Static_assert((int)WORK_FENCE == PEAL_FENCE && (int)WORK_IMMEDIATE == PEAL_IMMEDIATE &&
+                   (int)WORK_TRACE == PEAL_TRACE && (int)WORK_WARM == PEAL_WARM &&
                    (int)EVENT_IMMEDIATE == PEAL_HAS_IMMEDIATE && (int)EVENT_WRITTEN == PEAL_WRITTEN &&
                    (int)EVENT_STAMPED == PEAL_HAS_TIMESTAMP,
                "flags pass through unchanged");
@@ -57,6 +58,7 @@ struct record {
     uint8_t *payload; /* PEAL_COPY_MAX registered bytes */
     uint32_t index;
     uint8_t state;
+    uint64_t submitted_ticks; /* with PEAL_TRACE */
 };
 
 /* Where a finished request goes. */
@@ -75,6 +77,7 @@ enum duty {
     DUTY_RESULT = 1 << 1,     /* its payload will be an atomic's result */
     DUTY_DOOMED = 1 << 2,     /* `outcome` says how it fails, when its turn comes */
     DUTY_UNRESOLVED = 1 << 3, /* its segments have offsets in their regions, in place of addresses */
+    DUTY_TRACE = 1 << 4,
 };
 
 /* Owned by the poller of the channel that it is on. */
@@ -97,7 +100,11 @@ struct request {
         };
     };
     uint8_t *payload;
-    uint64_t timestamp_ns; /* the queue's thread reads it, if the outcome says so */
+    /* The queue's thread reads these, if the outcome says so. */
+    uint64_t timestamp_ns;
+    uint64_t taken_ticks;
+    uint64_t posted_ticks;
+    uint64_t finished_ticks;
 };
 
 INLINE struct request *request_of(struct work *work)

@@ -24,6 +24,8 @@ static RARE bool make_room(struct peal_queue *queue, struct share *share, const 
     if (has_room(queue, used))
         return true;
 
+    const struct channel *channel = channel_at(queue->crew, (uint64_t)(share - queue->shares));
+    counter_add(&queue->ports[load_relaxed(&channel->poller_index)].refusals, 1);
     queue->wants_room = queue->notifies_room;
     if (*used >= queue->channel_cap)
         share->refused = true;
@@ -59,7 +61,7 @@ INLINE int accept_op(struct peal_queue *queue, const struct peal_op *op, uint32_
     struct record *record = *accepted = queue->free;
     queue->free = record_below(record);
     ++*used;
-    record->state = op->flags & PEAL_QUIET ? RECORD_QUIET : RECORD_PENDING;
+    record->state = op->flags & (PEAL_QUIET | PEAL_WARM) ? RECORD_QUIET : RECORD_PENDING;
     record->completion.tag = op->tag;
     record->completion.channel.id = id;
     record->completion.length = (uint64_t)length;
@@ -75,7 +77,7 @@ INLINE void describe(struct peal_queue *queue, const struct peal_op *op, const s
                      uint64_t id, uint64_t length, struct submission *entry)
 {
     entry->kind = (uint8_t)op->kind;
-    entry->flags = (uint8_t)((op->flags & (PEAL_FENCE | PEAL_IMMEDIATE)) | (is_copy(op) ? WORK_COPIED : 0));
+    entry->flags = (uint8_t)((op->flags & ~(uint32_t)PEAL_QUIET) | (is_copy(op) ? WORK_COPIED : 0));
     entry->slice_count = (uint8_t)op->slice_count;
     entry->is_quiet = op->flags & PEAL_QUIET;
     entry->index = record->index;
@@ -118,6 +120,8 @@ INLINE int64_t dispatch(struct peal_queue *queue, const struct peal_op *op, stru
         (int64_t)(((uint64_t)record->completion.ticket + (1 << TICKET_INDEX_BITS)) & INT64_MAX);
 
     record->completion.ticket = ticket;
+    if (unlikely(op->flags & PEAL_TRACE))
+        record->submitted_ticks = ticks_now();
     if (work_is_masked(op->kind))
         copy_operands(record, op);
     if (port_has_rings(queue, poller_index)) {
@@ -175,6 +179,17 @@ int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel handle, con
             return TICKET_OF_NOTHING;
     }
     return submit_send_copy(queue, handle, data, length, tag, flags);
+}
+
+int peal_warm(struct peal_queue *queue, struct peal_channel channel, size_t length)
+{
+    static const uint8_t nothing[PEAL_COPY_MAX];
+    const int64_t result = peal_send_copy(queue, channel, nothing, length, 0, PEAL_WARM);
+
+    if (result < 0)
+        return (int)result;
+    peal_flush(queue);
+    return 0;
 }
 
 int64_t peal_send(struct peal_queue *queue, struct peal_channel channel, struct peal_slice source,

@@ -43,25 +43,30 @@ INLINE enum vigil keep_vigil(struct poller *poller, struct peal_completion *reap
     const bool for_handler = request->route == ROUTE_HANDLER;
     if (!for_handler && !(reaped && request->route == ROUTE_LOCAL && record->state == RECORD_PENDING))
         return VIGIL_NOTHING;
-    record_fill(record, (struct outcome){0});
+    completion_fill(&record->completion, (struct outcome){0});
     if (!for_handler)
         *reaped = record->completion;
 
+    const uint64_t start_ticks = for_handler ? ticks_now() : 0;
     uint32_t length;
     if (!lane_watch(pair, &request->single, VIGIL_TURNS, &patience->turns, &length))
         return VIGIL_NOTHING;
     pair->receives.retired++;
+    poller_count_message(poller, length);
+
     record->completion.length = length;
     if (unlikely(channel_owes_credit(channel)))
         channel_activate(poller, channel);
     if (!for_handler) {
         reaped->length = length;
         record_hold(poller->local, record);
+        counter_add(&poller->counters.busy_passes, 1);
         return VIGIL_REAPED;
     }
     poller->in_handler = true;
     hand_event_over(poller, channel, request, true);
     poller->in_handler = false;
+    poller_count_busy_pass(poller, start_ticks);
     return VIGIL_HANDLED;
 }
 

@@ -57,7 +57,12 @@ INLINE void prefetch_for_write(const void *address)
 /* Adds to a counter that one thread writes and any may read, without a read-modify-write. */
 INLINE void counter_add(_Atomic uint64_t *counter, uint64_t amount)
 {
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)
+    /* gcc would make three instructions of it. There is no lock prefix. */
+    __asm__("addq %1, %0" : "+m"(*(uint64_t *)(void *)counter) : "er"(amount) : "cc");
+#else
     store_relaxed(counter, load_relaxed(counter) + amount);
+#endif
 }
 
 /* `unit` is a power of two. */

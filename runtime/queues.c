@@ -2,6 +2,8 @@
  * Opens queues, and sees closed ones out. A closed queue may still be owed completions, and a device may be
  * reading its payloads, so the control thread goes on reaping it until nothing is left.
  */
+#include "runtime/queues.h"
+
 #include <stdlib.h>
 
 #include "pollers/roster.h"
@@ -64,6 +66,8 @@ static void sweep(struct timer *timer)
         queue_publish(owner->queue);
         if (owner->references == 0 && queue_is_settled(owner->queue) &&
             leave_rosters(runtime, owner->queue)) {
+            for (uint32_t i = 0; i < runtime->crew.poller_count; i++)
+                runtime->crew.pollers[i].tally.refusals += load_relaxed(&owner->queue->ports[i].refusals);
             list_remove(node);
             list_append(&settled, node);
         } else {
@@ -280,6 +284,16 @@ void peal_queue_close(struct peal_queue *queue)
     runtime_lock(runtime);
     store_relaxed(&local->owner, 0);
     runtime_unlock(runtime);
+}
+
+uint64_t queues_count_refusals(struct peal_runtime *runtime, const struct poller *poller)
+{
+    runtime_lock(runtime);
+    uint64_t count = poller->tally.refusals;
+    list_for_each (node, &runtime->queues)
+        count += load_relaxed(&owner_in(node)->queue->ports[poller->index].refusals);
+    runtime_unlock(runtime);
+    return count;
 }
 
 void queues_free_all(struct peal_runtime *runtime)

@@ -27,8 +27,10 @@ enum work_flags {
     WORK_COPIED = 1 << 0, /* its one segment is peal's copy, and may go inline */
     WORK_FENCE = 1 << 1,
     WORK_IMMEDIATE = 1 << 2,
-    WORK_AWAITS_ACK = 1 << 3, /* set by shm */
-    WORK_SPREAD = 1 << 4,     /* over extents: providers get it only in pieces */
+    WORK_TRACE = 1 << 3, /* providers see neither this nor the next */
+    WORK_WARM = 1 << 4,
+    WORK_AWAITS_ACK = 1 << 5, /* set by shm */
+    WORK_SPREAD = 1 << 6,     /* over extents: providers get it only in pieces */
 };
 
 /* Local bytes; never none. */

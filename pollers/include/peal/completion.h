@@ -34,6 +34,15 @@ enum peal_completion_flags {
     PEAL_NEVER_SENT = 1 << 2,    /**< It failed before the provider had it: the peer saw none of it. */
     PEAL_MAY_ARRIVE = 1 << 3,    /**< It failed later: the peer may have seen all, part or none of it. */
     PEAL_HAS_TIMESTAMP = 1 << 4, /**< `timestamp_ns` is valid. */
+    PEAL_HAS_TRACE = 1 << 5,     /**< `trace` is valid. */
+};
+
+/** Where the time of an operation with PEAL_TRACE went. A stage of over four seconds reads UINT32_MAX. */
+struct peal_trace {
+    uint32_t ring_ns;     /**< From submitting until its poller took it, with any wait for the flush. */
+    uint32_t post_ns;     /**< Until its doorbell had rung, with any wait for room or credit. */
+    uint32_t device_ns;   /**< Until the poller saw it finish. On shm, about 0 unless the peer serves it. */
+    uint32_t delivery_ns; /**< Until it was in its queue's cache, or at its handler. */
 };
 
 /**
@@ -71,7 +80,7 @@ struct peal_completion {
     };
     /** With PEAL_TIMESTAMPS: when the NIC wrote the CQE that covered it, by peal_domain_clock(). */
     uint64_t timestamp_ns;
-    uint64_t reserved[2];
+    struct peal_trace trace;
 };
 
 /**

@@ -34,6 +34,10 @@ enum peal_op_flags {
     PEAL_FENCE = 1 << 1,
     /** For peal_submit(): a send or write carries `immediate`. A write then uses up a receive. */
     PEAL_IMMEDIATE = 1 << 2,
+    /** Time its stages, for the completion's `trace`. Not for receives. */
+    PEAL_TRACE = 1 << 3,
+    /** Only rehearse it: see peal_warm(). It is quiet, and the peer's application sees nothing. */
+    PEAL_WARM = 1 << 4,
 };
 
 /** Sends bytes. They are copied, so `data` needs no registration and is free on return. */
@@ -136,6 +140,13 @@ PEAL_API int peal_submit_each(struct peal_queue *queue, const struct peal_op *op
  */
 PEAL_API int peal_multicast(struct peal_queue *queue, const struct peal_op *send,
                             const struct peal_channel *channels, size_t count, int64_t *results);
+
+/**
+ * Rehearses a copying send of `length` bytes and flushes, so that a rare real one finds its code and data in
+ * the caches. A peal peer's poller or NIC gets a credit update in its place; nothing is delivered. To warm
+ * your own code too, make the real call with PEAL_WARM. Returns 0, or a refusal.
+ */
+PEAL_API int peal_warm(struct peal_queue *queue, struct peal_channel channel, size_t length);
 
 /** Hands everything submitted or released so far to the pollers. On a direct poller, rings the doorbells. */
 PEAL_API void peal_flush(struct peal_queue *queue);

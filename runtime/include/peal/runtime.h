@@ -129,7 +129,7 @@ PEAL_API int peal_runtime_info(struct peal_runtime *runtime, struct peal_runtime
 
 #define PEAL_BATCH_BUCKETS 8
 
-/** A poller's place and counters. They cover the send queues of all its channels, past and present. */
+/** A poller's place and counters. They cover all its channels, past and present, and only ever grow. */
 struct peal_poller_info {
     uint32_t size;
     int32_t cpu;            /**< Where its thread is pinned; -1 for a direct poller. */
@@ -138,6 +138,16 @@ struct peal_poller_info {
     uint64_t cqes; /**< On shm: times that one or more requests were retired. */
     uint64_t sleeps;
     uint64_t batches[PEAL_BATCH_BUCKETS]; /**< Doorbells for 1, 2-3, 4-7, ... 128 or more requests. */
+    uint64_t operations;                  /**< Sends, writes, reads and atomics that it has taken. */
+    uint64_t bytes;                       /**< Theirs. */
+    uint64_t messages;                    /**< Receives that succeeded. */
+    uint64_t message_bytes;
+    uint64_t errors;       /**< Operations and receives of the application's that failed. */
+    uint64_t full_queues;  /**< Operations for its channels that were refused with -EAGAIN. */
+    uint64_t stale_events; /**< CQEs that it dropped, because their channel or their request was gone. */
+    uint64_t busy_passes;
+    uint64_t idle_passes;
+    uint64_t longest_pass_ns; /**< Of those with work, with their handlers and any preemption. */
 };
 
 /** Reads a poller's counters without disturbing it. Returns 0, or -EINVAL. */
