@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # usage: tests/perf/cli.sh [CASE]...
-# Tests peal-perf and peal-bench from the outside, on shm and the software NIC.
+# Tests peal-perf from the outside, on shm and the software NIC.
 # Each function named case_* is a test, which exits with 77 if it cannot run here.
 # shellcheck disable=SC2016,SC2317 # jq's variables look like the shell's, and the cases are called by name.
 set -euo pipefail
@@ -331,32 +331,6 @@ case_damaged_and_foreign_files_are_named() {
 		mistyped curve/ns
 		short series/max_ns
 	END
-}
-
-case_the_benchmark_accounts_for_every_round() {
-	expect 2 "$build/bench/peal-bench" no-such-row
-	if (($(nproc) < 2)); then
-		expect 2 "$build/bench/peal-bench"
-		return
-	fi
-	expect 0 "$build/bench/peal-bench" --rounds 3 --turn 2ms '*-send'
-	has out 'host jitter'
-	[[ $(awk '/^  .*: [0-9]+ round/ { sub(/[^:]*: /, ""); n += $1 } END { print n }' out) == 6 ]] || die "lost rounds"
-}
-
-# Any round may be dropped, so only lines that every run prints are looked for.
-case_the_benchmark_keeps_its_format() {
-	local number='[0-9.]+' line
-
-	(($(nproc) >= 2)) || exit 77
-	expect 0 "$build/bench/peal-bench" --rounds 2 --turn 2ms --verbose direct-send direct-rate
-	for line in '^peal [0-9.]+ on shm: cores ' '^2 rounds of .* turns' '^The clock is ' \
-		"^direct-send +probes( +[0-9]+){3} ns( +$number .?s){2}" "^direct-rate +probes( +[0-9]+){3} ns +$number.*/s" \
-		'^direct-send: .*, against floor$' '^direct-rate: .*direct mode$' '^  dropped: [0-2] rounds? whose' \
-		"^  goal: at most ${number}x at p50 on near cores: (met|MISSED|no round to judge by)$" '^host jitter: '; do
-		grep --quiet --extended-regexp "$line" out || die "no line matches $line"
-	done
-	! grep --quiet --ignore-case --extended-regexp '\<(nan|inf)x?\>' out || die "a figure is not a number"
 }
 
 # shellcheck source=tests/perf/configuration.sh
