@@ -195,6 +195,8 @@ static int claim_poller(struct peal_runtime *runtime, const struct peal_queue_op
 
     if (result < 0)
         return result;
+    if (options->flags & PEAL_WITH_RINGS)
+        return poller ? refuse(EINVAL, "a queue with PEAL_WITH_RINGS cannot be a poller's local queue") : 0;
     if (poller && poller->index < crew->first_direct)
         return refuse(EINVAL, "poller %u has a thread of its own; only a direct poller's queue can be opened",
                       options->poller);

@@ -145,7 +145,7 @@ const struct setting config_settings[] = {
 };
 
 const struct setting queue_settings[] = {
-    {FIELD(peal_queue_options, flags, flags),             NUMBER(0, 0, PEAL_NOTIFY_ROOM)},
+    {FIELD(peal_queue_options, flags, flags),             NUMBER(0, 0, PEAL_NOTIFY_ROOM | PEAL_WITH_RINGS)},
     {FIELD(peal_queue_options, depth, depth),             NUMBER(AUTOMATIC, 1, QUEUE_DEPTH_MAX)},
     {FIELD(peal_queue_options, channel_cap, channel_cap), NUMBER(AUTOMATIC, 1, QUEUE_DEPTH_MAX)},
     {FIELD(peal_queue_options, idle, idle),               CHOICE(AUTOMATIC, idles, PEAL_IDLE_SPIN)},

@@ -87,6 +87,19 @@ Test(options, bad_queue_options_are_refused_by_name)
     peal_close(runtime);
 }
 
+Test(options, a_queue_with_rings_leaves_a_direct_pollers_queue_free)
+{
+    struct peal_runtime *runtime;
+    struct peal_queue *queue;
+
+    OK(peal_open(PEAL_CONFIG(.provider = PEAL_PROVIDER_SHM, .direct_pollers = 1), &runtime));
+    CHECK_REFUSED(peal_queue_open(runtime, PEAL_QUEUE_OPTIONS(.flags = PEAL_WITH_RINGS, .poller = 1), &queue),
+                  EINVAL, "PEAL_WITH_RINGS");
+    OK(peal_queue_open(runtime, PEAL_QUEUE_OPTIONS(.flags = PEAL_WITH_RINGS, .depth = 8), &queue));
+    OK(peal_queue_open(runtime, PEAL_QUEUE_OPTIONS(.poller = 1), &queue));
+    peal_close(runtime);
+}
+
 static void ignore(struct peal_queue *local, const struct peal_completion *completion, void *context)
 {
     (void)local;

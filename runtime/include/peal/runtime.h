@@ -81,6 +81,7 @@ PEAL_API void peal_close(struct peal_runtime *runtime);
 
 enum peal_queue_flags {
     PEAL_NOTIFY_ROOM = 1 << 0, /**< After -EAGAIN, deliver one PEAL_ROOM when room has returned. */
+    PEAL_WITH_RINGS = 1 << 1,  /**< Never take a direct poller's local queue by default. */
 };
 
 struct peal_queue_options {
