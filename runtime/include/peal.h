@@ -9,6 +9,7 @@
 #include <peal/connect.h>
 #include <peal/device.h>
 #include <peal/domain.h>
+#include <peal/expose.h>
 #include <peal/memory.h>
 #include <peal/runtime.h>
 #include <peal/submit.h>
