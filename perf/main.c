@@ -14,6 +14,7 @@ static const struct command {
     {"rate", "[ADDRESS]", "count operations, as fast as they go", command_test},
     {"server", "ADDRESS", "serve clients until signalled", command_server},
     {"report", "[-o PAGE] FILE...", "plot runs saved by --json as one HTML page", command_report},
+    {"plot", "[-o SVG] FILE...", "draw their percentile curves as one SVG; takes --title TEXT", command_plot},
     {"diff", "BEFORE AFTER", "compare runs saved by --json", command_diff},
 };
 
@@ -37,7 +38,7 @@ static enum status dispatch(int argc, char **argv)
         }
     }
     if (argc < 2)
-        return refuse("give a command: latency, rate, server, report or diff; see --help");
+        return refuse("give a command: latency, rate, server, report, plot or diff; see --help");
     if (strcmp(argv[1], "--version") == 0) {
         puts("peal-perf " PEAL_VERSION);
         return STATUS_OK;

@@ -164,6 +164,20 @@ json_object *json_parse(const char *text, size_t length)
     return value;
 }
 
+bool json_is_utf8(const char *text)
+{
+    json_object *written = json_object_new_array();
+
+    json_add_text(written, NULL, text);
+    const char *line = json_line(written);
+    json_object *read = json_parse(line, strlen(line));
+    const bool valid = read != NULL;
+
+    json_object_put(written);
+    json_object_put(read);
+    return valid;
+}
+
 const char *json_line(json_object *object)
 {
     return json_object_to_json_string_ext(object, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);

@@ -37,6 +37,7 @@ double json_real_item(json_object *array, size_t index);
 
 /* Parses exactly one value in UTF-8. Returns NULL, with the reason set, for anything else. */
 json_object *json_parse(const char *text, size_t length);
+bool json_is_utf8(const char *text);
 /* One line of text, which the object owns. */
 const char *json_line(json_object *object);
 

@@ -116,20 +116,6 @@ static enum status read_options(int argc, char **argv, struct sweep *sweep)
     return STATUS_OK;
 }
 
-static bool is_utf8(const char *text)
-{
-    json_object *written = json_object_new_array();
-
-    json_add_text(written, NULL, text);
-    const char *line = json_line(written);
-    json_object *read = json_parse(line, strlen(line));
-    const bool valid = read != NULL;
-
-    json_object_put(written);
-    json_object_put(read);
-    return valid;
-}
-
 static enum status check_test(struct sweep *sweep)
 {
     const struct settings *base = &sweep->base;
@@ -140,9 +126,9 @@ static enum status check_test(struct sweep *sweep)
         return refuse("give --all or --size, not both");
     if (base->all_sizes && set_swept(sweep, option_named("size"), "2..8M"))
         return STATUS_USAGE;
-    if (!is_utf8(base->label))
+    if (!json_is_utf8(base->label))
         return refuse("--label is not UTF-8");
-    if (!is_utf8(base->config))
+    if (!json_is_utf8(base->config))
         return refuse("the path of --config is not UTF-8, so results could not record it");
     if (sweep_size(sweep) > SWEEP_MAX_POINTS)
         return refuse("the sweep has over %d points", SWEEP_MAX_POINTS);

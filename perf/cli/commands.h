@@ -7,6 +7,7 @@
 enum status command_test(int argc, char **argv);
 enum status command_server(int argc, char **argv);
 enum status command_report(int argc, char **argv);
+enum status command_plot(int argc, char **argv);
 enum status command_diff(int argc, char **argv);
 
 #endif

@@ -22,6 +22,7 @@ struct campaign {
     struct budget budget;
     struct own_server server;
     FILE *hgrm;
+    FILE *save;
     bool several;
     json_object *results;
     char overrun[REASON_BYTES]; /* the first missed budget, which fails the command but does not stop it */
@@ -35,6 +36,7 @@ static void write_hgrm(const struct campaign *campaign, const struct outcome *ou
 
     json_object_deep_copy(result, &conditions, NULL);
     json_object_object_del(conditions, "curve");
+    json_object_object_del(conditions, "breakdown_curves");
     json_object_object_del(conditions, "series");
     fprintf(campaign->hgrm, "#%s\n", json_line(conditions));
     json_object_put(conditions);
@@ -137,18 +139,23 @@ static enum status finish_output(struct campaign *campaign, enum status status)
 {
     const struct settings *settings = &campaign->sweep.base;
 
-    if (settings->json && json_length(campaign->results) > 0) {
+    if (json_length(campaign->results) > 0) {
         json_object *document = result_document(campaign->results, campaign->several);
 
-        puts(json_line(document));
+        if (settings->json)
+            puts(json_line(document));
+        if (campaign->save)
+            fprintf(campaign->save, "%s\n", json_line(document));
         json_object_put(document);
-    } else if (!settings->csv && campaign->several) {
-        text_print_footnotes(campaign->results, stdout);
     }
+    if (!settings->json && !settings->csv && campaign->several)
+        text_print_footnotes(campaign->results, stdout);
     if (!status && json_length(campaign->results) == 0)
         status = fail("stopped before anything was measured");
     if (campaign->hgrm && !status)
         status = close_output(campaign->hgrm, settings->hgrm);
+    if (campaign->save && !status)
+        status = close_output(campaign->save, settings->save);
     if (!status && campaign->overrun[0])
         status = fail("%s", campaign->overrun);
     return status;
@@ -166,6 +173,8 @@ static enum status run_campaign(struct campaign *campaign)
     /* Before the run, so that a wrong path does not cost its results. */
     if (settings->hgrm && !(campaign->hgrm = fopen(settings->hgrm, "we")))
         return refuse("cannot write %s: %s", settings->hgrm, strerror(errno));
+    if (settings->save && !(campaign->save = fopen(settings->save, "we")))
+        return refuse("cannot write %s: %s", settings->save, strerror(errno));
     clock_calibrate(settings->clock == CLOCK_CHOICE_AUTO);
     campaign->results = json_object_new_array();
     const enum status status = finish_output(campaign, run_sweep(campaign));

@@ -1,44 +1,82 @@
-/* The commands that read saved runs: `report` and `diff`. */
+/* The commands that read saved runs: `report`, `plot` and `diff`. */
 #include "perf/cli/commands.h"
 
 #include "perf/cli/arguments.h"
 #include "perf/output/diff.h"
+#include "perf/output/figures.h"
 #include "perf/output/report.h"
 #include "perf/output/saved.h"
 
 #include <errno.h>
 #include <getopt.h>
+#include <stdlib.h>
 #include <string.h>
 
-static enum status write_report(json_object *results, const char *path)
+struct drawing {
+    const char *path; /* NULL for standard output */
+    const char *title;
+    json_object *results;
+};
+
+static enum status read_drawing(int argc, char **argv, bool titled, struct drawing *drawing)
 {
-    FILE *out = path ? fopen(path, "we") : stdout;
+    static const struct option words[] = {
+        {"title", required_argument, NULL, 't'}, {"output", required_argument, NULL, 'o'}, {0}};
+
+    *drawing = (struct drawing){.title = "", .results = json_object_new_array()};
+    for (int found; (found = getopt_long(argc, argv, ":o:", words + !titled, NULL)) != -1;) {
+        if (found != 'o' && found != 't')
+            return arguments_refuse(found, argv);
+        *(found == 'o' ? &drawing->path : &drawing->title) = optarg;
+    }
+    if (!json_is_utf8(drawing->title))
+        return refuse("--title is not UTF-8");
+    if (optind == argc)
+        return refuse("%s needs one or more files saved by --json", argv[0]);
+    for (int i = optind; i < argc; i++) {
+        if (saved_load(argv[i], drawing->results))
+            return STATUS_USAGE;
+    }
+    return STATUS_OK;
+}
+
+/* Writes the plot, or with NULL the report. */
+static enum status draw(const struct drawing *drawing, const struct plot *plot)
+{
+    FILE *out = drawing->path ? fopen(drawing->path, "we") : stdout;
+    enum status status = STATUS_OK;
 
     if (!out)
-        return refuse("cannot write %s: %s", path, strerror(errno));
-    report_write(results, out);
-    return path ? close_output(out, path) : STATUS_OK;
+        return refuse("cannot write %s: %s", drawing->path, strerror(errno));
+    if (plot)
+        plot_write_alone(plot, out);
+    else
+        status = report_write(drawing->results, out);
+    return drawing->path && close_output(out, drawing->path) ? STATUS_FAILED : status;
 }
 
 enum status command_report(int argc, char **argv)
 {
-    static const struct option words[] = {{"output", required_argument, NULL, 'o'}, {0}};
-    const char *path = NULL;
-    enum status status = STATUS_OK;
+    struct drawing drawing;
+    const enum status status =
+        read_drawing(argc, argv, false, &drawing) ? STATUS_USAGE : draw(&drawing, NULL);
 
-    for (int found; (found = getopt_long(argc, argv, ":o:", words, NULL)) != -1; path = optarg) {
-        if (found != 'o')
-            return arguments_refuse(found, argv);
+    json_object_put(drawing.results);
+    return status;
+}
+
+enum status command_plot(int argc, char **argv)
+{
+    struct plot *plot = allocate(1, sizeof *plot);
+    struct drawing drawing;
+    enum status status = STATUS_USAGE;
+
+    if (!read_drawing(argc, argv, true, &drawing) && !figure_alone(drawing.results, plot)) {
+        plot->title = drawing.title;
+        status = draw(&drawing, plot);
     }
-    if (optind == argc)
-        return refuse("report needs one or more files saved by --json");
-    json_object *results = json_object_new_array();
-
-    for (int i = optind; i < argc && !status; i++)
-        status = saved_load(argv[i], results);
-    if (!status)
-        status = write_report(results, path);
-    json_object_put(results);
+    json_object_put(drawing.results);
+    free(plot);
     return status;
 }
 

@@ -52,6 +52,9 @@ enum status budget_parse(const char *text, bool timed, struct budget *budget)
 
 enum status budget_check(const struct budget *budget, json_object *result)
 {
+    /* A CI job that is timed out gets a signal too, and must not pass on part of its run. */
+    if (json_flag(result, "interrupted"))
+        return fail("the run was interrupted, so it has not met its budget");
     for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
         const char *name = percentiles[i].name;
 
@@ -65,6 +68,9 @@ enum status budget_check(const struct budget *budget, json_object *result)
             return fail("over budget: %s is %s, above %s (%s)", name,
                         say_duration(result_round_trip_ns(result, name)).text,
                         say_duration(budget->most_ns[i]).text, result_title(result, true).text);
+        if (result_is_sparse(result, name))
+            fprintf(stderr, "peal-perf: %s is within budget, but fewer than %d samples lie beyond it\n", name,
+                    SAMPLES_BEYOND_PERCENTILE);
     }
     if (json_real(result, "ops_per_s") < budget->least_ops_per_s)
         return fail("over budget: ops_per_s is %s, below %s (%s)",

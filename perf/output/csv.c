@@ -5,14 +5,17 @@
 
 /* Paths in a result. A column's name is its path, with underscores. */
 /* clang-format off */
+#define PERCENTILES(path) \
+    path "/min", path "/p50", path "/p90", path "/p99", path "/p99.9", path "/p99.99", path "/p99.999", path "/max"
+
 static const char *const columns[] = {
     "label", "test", "provider", "device", "hardware", "local_copy", "mode", "op", "size", "batch", "threads",
     "channels", "window", "ops", "warmup_ops", "errors", "interrupted", "elapsed_s", "ops_per_s", "bytes_per_s",
-    "work_requests", "doorbells", "cqes",
-    "round_trip_ns/min", "round_trip_ns/p50", "round_trip_ns/p90", "round_trip_ns/p99", "round_trip_ns/p99.9",
-    "round_trip_ns/p99.99", "round_trip_ns/p99.999", "round_trip_ns/max", "mean_ns", "sparse_percentiles",
-    "offered_per_s", "rate_held", "late_ops", "unsent_ops",
-    "from_send_ns/p50", "from_send_ns/p99", "from_send_ns/p99.9", "from_send_ns/max",
+    "work_requests", "doorbells", "cqes", "preemptions", "page_faults", "failure", "budget_met",
+    PERCENTILES("round_trip_ns"), "mean_ns", "sparse_percentiles",
+    "offered_per_s", "rate_held", "late_ops", "unsent_ops", "max_lag_ns", PERCENTILES("from_send_ns"),
+    PERCENTILES("breakdown_ns/ring"), PERCENTILES("breakdown_ns/post"), PERCENTILES("breakdown_ns/device"),
+    PERCENTILES("breakdown_ns/delivery"),
     "started", "host/name", "host/processor", "host/cores", "host/kernel", "server/address", "layout/summary",
     "clock/source", "clock/resolution_ns", "clock/cost_ns", "settings",
     "path/port", "path/gid_index", "path/mtu", "config", "server/config",

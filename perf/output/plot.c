@@ -15,6 +15,7 @@ enum {
     TOP = 12,
     BOTTOM = HEIGHT - 46,
     MAX_TICKS = 24,
+    ROW = 20, /* of text above or below a plot that stands alone */
 };
 
 struct axis {
@@ -28,7 +29,10 @@ struct axis {
 void html_escape(const char *text, FILE *out)
 {
     for (; *text; text++) {
-        if (strchr("<>&\"'", *text))
+        /* XML forbids U+FFFE and U+FFFF, which JSON allows. */
+        if (strncmp(text, "\xef\xbf\xbe", 3) == 0 || strncmp(text, "\xef\xbf\xbf", 3) == 0)
+            text += 2;
+        else if (strchr("<>&\"'", *text))
             fprintf(out, "&#%d;", *text);
         else
             fputc(iscntrl((unsigned char)*text) ? ' ' : *text, out);
@@ -66,6 +70,21 @@ static double round_number(int index, bool sparse)
     return (sparse ? 1 : leads[index % 3]) * pow(10, exponent);
 }
 
+static bool doubles(const struct axis *axis)
+{
+    return axis->scale == SCALE_SIZE || axis->scale == SCALE_DOUBLING;
+}
+
+static void place_doubling_ticks(struct axis *axis, double least, double most)
+{
+    const double first = floor(log2(fmax(least, 1))), step = fmax(1, ceil((log2(fmax(most, 1)) - first) / 9));
+
+    do {
+        axis->ticks[axis->tick_count] = exp2(first + step * (double)axis->tick_count);
+        axis->tick_count++;
+    } while (axis->tick_count < 2 || axis->ticks[axis->tick_count - 1] < most);
+}
+
 static void place_ticks(struct axis *axis, double least, double most)
 {
     const bool logarithmic = axis->scale == SCALE_DURATION, sparse = logarithmic && most > 300 * least;
@@ -90,8 +109,9 @@ static void place_ticks(struct axis *axis, double least, double most)
 static double position(const struct axis *axis, double value)
 {
     const double first = axis->ticks[0], last = axis->ticks[axis->tick_count - 1];
-    const double share =
-        axis->scale == SCALE_DURATION ? log(fmax(value, first) / first) / log(last / first) : value / last;
+    const double share = axis->scale == SCALE_DURATION || doubles(axis)
+                             ? log(fmax(value, first) / first) / log(last / first)
+                             : value / last;
 
     return axis->from_px + share * (axis->to_px - axis->from_px);
 }
@@ -100,8 +120,11 @@ static struct words tick_label(const struct axis *axis, double value)
 {
     struct words label;
 
+    if (axis->scale == SCALE_SIZE)
+        return say_bytes(value);
     if (axis->scale != SCALE_TAIL)
-        return axis->scale == SCALE_COUNT || value == 0 ? say_count(value) : say_duration(value);
+        return axis->scale == SCALE_COUNT || doubles(axis) || value == 0 ? say_count(value)
+                                                                         : say_duration(value);
     snprintf(label.text, sizeof label.text, "%.*f%%", value > 2 ? (int)value - 2 : 0,
              100 - pow(10, 2 - value));
     return label;
@@ -119,7 +142,7 @@ static void fit_axes(const struct plot *plot, struct axis *x, struct axis *y)
     }
     *x = (struct axis){.scale = plot->x_scale, .from_px = LEFT, .to_px = RIGHT};
     *y = (struct axis){.scale = plot->y_scale, .from_px = BOTTOM, .to_px = TOP};
-    place_ticks(x, fmin(least.x, most.x), most.x);
+    (doubles(x) ? place_doubling_ticks : place_ticks)(x, fmin(least.x, most.x), most.x);
     place_ticks(y, fmin(least.y, most.y), most.y);
 }
 
@@ -171,20 +194,61 @@ static void write_line(const struct plot *plot, size_t index, const struct axis 
     fputs("</g>\n", out);
 }
 
-void plot_write(struct plot *plot, FILE *out)
+static void write_body(const struct plot *plot, FILE *out)
 {
     struct axis x, y;
 
+    fit_axes(plot, &x, &y);
+    write_axes(plot, &x, &y, out);
+    for (size_t i = 0; i < plot->line_count; i++)
+        write_line(plot, i, &x, &y, out);
+}
+
+/* Moves `y` on by a row, unless there is no text. */
+static void write_row(const char *text, const char *style, int x, int *y, FILE *out)
+{
+    if (!*text)
+        return;
+    *y += ROW;
+    fprintf(out, "<text x='%d' y='%d' style='%s'>", x, *y - 5, style);
+    html_escape(text, out);
+    fputs("</text>\n", out);
+}
+
+void plot_write_alone(const struct plot *plot, FILE *out)
+{
+    const int height = HEIGHT + ROW * (!!*plot->title + !!*plot->note + (int)plot->line_count);
+    int y = 0;
+
+    fprintf(out,
+            "<svg xmlns='http://www.w3.org/2000/svg' role='img' aria-label='%s against %s' width='%d' "
+            "height='%d' viewBox='0 0 %d %d' font-family='system-ui,sans-serif' color='#78818b'>\n"
+            "<style>%s</style>\n",
+            plot->y_name, plot->x_name, WIDTH, height, WIDTH, height, PLOT_STYLE);
+    write_row(plot->title, "font-size:15px;font-weight:600", LEFT, &y, out);
+    write_row(plot->note, "", LEFT, &y, out);
+    fprintf(out, "<g transform='translate(0 %d)'>\n", y);
+    write_body(plot, out);
+    fputs("</g>\n", out);
+    y += HEIGHT;
+    for (size_t i = 0; i < plot->line_count; i++) {
+        fprintf(out, "<g class='c%zu'><path stroke='currentColor' stroke-width='3' d='M%d %dh20'/>", i, LEFT,
+                y + ROW - 9);
+        write_row(plot->lines[i].name, "font-size:13px", LEFT + 28, &y, out);
+        fputs("</g>\n", out);
+    }
+    fputs("</svg>\n", out);
+}
+
+void plot_write(struct plot *plot, FILE *out)
+{
     if (plot->line_count == 0)
         return;
-    fit_axes(plot, &x, &y);
     fputs("<figure><figcaption>", out);
     html_escape(plot->title, out);
     fprintf(out, "</figcaption><svg role='img' aria-label='%s against %s' viewBox='0 0 %d %d'>\n",
             plot->y_name, plot->x_name, WIDTH, HEIGHT);
-    write_axes(plot, &x, &y, out);
-    for (size_t i = 0; i < plot->line_count; i++)
-        write_line(plot, i, &x, &y, out);
+    write_body(plot, out);
     fputs("</svg><ul>", out);
     for (size_t i = 0; i < plot->line_count; i++) {
         fprintf(out, "<li><i class='c%zu'></i>", i);

@@ -5,6 +5,6 @@
 #include "perf/output/result.h"
 
 /* Takes an array of results that saved_load() has checked. */
-void report_write(json_object *results, FILE *out);
+enum status report_write(json_object *results, FILE *out);
 
 #endif

@@ -1,18 +1,18 @@
-/* Turns a run's outcome into JSON, and answers questions about such results. */
+/* Turns a run's outcome into JSON. */
 #include "perf/output/result.h"
 
 #include "perf/base/host.h"
 #include "perf/measure/clock.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <stdarg.h>
-#include <string.h>
 
 const struct percentile percentiles[PERCENTILE_COUNT] = {
     {"min", 0},      {"p50", 50},       {"p90", 90},         {"p99", 99},
     {"p99.9", 99.9}, {"p99.99", 99.99}, {"p99.999", 99.999}, {"max", 100},
 };
+
+const struct stage_name stage_names[STAGE_COUNT] = {
+    {"ring", "ring wait"}, {"post", "post"}, {"device", "device"}, {"delivery", "delivery"}};
 
 bool percentile_is_sparse(const struct percentile *percentile, uint64_t samples)
 {
@@ -59,6 +59,8 @@ static void add_totals(json_object *result, const struct outcome *outcome, const
     json_add_count(result, "work_requests", outcome->counters.work_requests);
     json_add_count(result, "doorbells", outcome->counters.doorbells);
     json_add_count(result, "cqes", outcome->counters.cqes);
+    json_add_count(result, "preemptions", outcome->counters.preemptions);
+    json_add_count(result, "page_faults", outcome->counters.page_faults);
 }
 
 static void add_percentiles(json_object *into, const struct histogram *histogram)
@@ -108,6 +110,18 @@ static void add_open_loop(json_object *result, const struct outcome *outcome)
     json_add_count(result, "late_ops", samples->late_ops);
     json_add_count(result, "unsent_ops", samples->unsent_ops);
     json_add_count(result, "max_lag_ns", samples->max_lag_ns);
+}
+
+static void add_breakdown(json_object *result, const struct histogram stages[STAGE_COUNT])
+{
+    json_object *figures = json_add_object(result, "breakdown_ns");
+    json_object *curves = json_add_object(result, "breakdown_curves");
+
+    json_add_count(result, "traced_ops", stages[0].total);
+    for (size_t i = 0; i < STAGE_COUNT; i++) {
+        add_percentiles(json_add_object(figures, stage_names[i].key), &stages[i]);
+        add_curve(json_add_object(curves, stage_names[i].key), &stages[i]);
+    }
 }
 
 static void add_series(json_object *into, const struct series *series, bool timed)
@@ -201,6 +215,8 @@ json_object *result_make(const struct outcome *outcome, const char *failure)
     }
     if (outcome->settings.rate > 0)
         add_open_loop(result, outcome);
+    if (outcome->settings.breakdown)
+        add_breakdown(result, outcome->samples.stages);
     add_conditions(result, outcome);
     if (timed)
         add_curve(json_add_object(result, "curve"), round_trip);
@@ -217,117 +233,4 @@ json_object *result_document(json_object *results, bool several)
     add_format(document);
     json_add(document, "runs", json_object_get(results));
     return document;
-}
-
-bool result_is_latency(json_object *result)
-{
-    return strcmp(json_text(result, "test"), "latency") == 0;
-}
-
-bool result_is_open_loop(json_object *result)
-{
-    return json_real(result, "offered_per_s") > 0;
-}
-
-bool result_missed_rate(json_object *result)
-{
-    return result_is_open_loop(result) && !json_flag(result, "rate_held");
-}
-
-bool result_is_sparse(json_object *result, const char *percentile)
-{
-    json_object *sparse = json_at(result, "sparse_percentiles");
-
-    for (size_t i = 0; i < json_length(sparse); i++) {
-        if (strcmp(json_text(json_item(sparse, i), ""), percentile) == 0)
-            return true;
-    }
-    return false;
-}
-
-double result_round_trip_ns(json_object *result, const char *percentile)
-{
-    return json_real(json_at(result, "round_trip_ns"), percentile);
-}
-
-PRINTF_LIKE(2) static void append(struct phrase *phrase, const char *format, ...)
-{
-    const size_t length = strlen(phrase->text);
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(phrase->text + length, sizeof phrase->text - length, format, arguments);
-    va_end(arguments);
-}
-
-struct phrase result_title(json_object *result, bool with_rate)
-{
-    static const char *const counts[] = {"batch", "threads", "channels", "pollers", "window", "burst"};
-    static const char *const flags[] = {"served", "verify"};
-    json_object *settings = json_at(result, "settings");
-    const uint64_t size = json_count(result, "size");
-    struct phrase title = {""};
-
-    append(&title, "%s: %s, ", json_text(result, "test"), json_text(result, "op"));
-    if (size % 1024 == 0 && (size < (1 << 20) || size % (1 << 20) == 0))
-        append(&title, "%s", say_bytes((double)size).text);
-    else
-        append(&title, "%" PRIu64 " B", size);
-    append(&title, ", %s mode", json_text(result, "mode"));
-    for (size_t i = 0; i < COUNT_OF(counts); i++) {
-        const uint64_t count = json_count(settings, counts[i]);
-        const uint64_t usual = strcmp(counts[i], "channels") == 0 ? json_count(settings, "threads")
-                                                                  : strcmp(counts[i], "window") != 0;
-
-        if (count > 0 && count != usual)
-            append(&title, ", %s %" PRIu64, counts[i], count);
-    }
-    for (size_t i = 0; i < COUNT_OF(flags); i++) {
-        if (json_flag(settings, flags[i]))
-            append(&title, ", %s", flags[i]);
-    }
-    if (result_is_open_loop(result)) {
-        append(&title, ", %s", json_text(settings, "arrivals"));
-        /* The highest rate is found anew for each curve, so two curves have only their shares in common. */
-        if (with_rate && json_real(settings, "load-share") > 0)
-            append(&title, " at %.0f%% load", 100 * json_real(settings, "load-share"));
-        else if (with_rate)
-            append(&title, " %.10g/s", json_real(result, "offered_per_s"));
-    }
-    return title;
-}
-
-struct phrase result_carrier(json_object *result)
-{
-    struct phrase carrier = {""};
-
-    append(&carrier, "%s", json_text(result, "provider"));
-    if (*json_text(result, "device"))
-        append(&carrier, " on %s, %s", json_text(result, "device"),
-               json_flag(result, "hardware") ? "hardware" : "emulated: these are not hardware timings");
-    else if (json_flag(result, "local_copy"))
-        append(&carrier, ", local copies: the region is mapped, so the server takes no part (see --served)");
-    else
-        append(&carrier, " (shared memory, no NIC)");
-    return carrier;
-}
-
-struct phrase result_clock(json_object *result)
-{
-    struct phrase clock = {""};
-
-    append(&clock, "%s at %sHz, resolution %s, cost %s", json_text(result, "clock/source"),
-           say_count(json_real(result, "clock/hz")).text,
-           say_duration(json_real(result, "clock/resolution_ns")).text,
-           say_duration(json_real(result, "clock/cost_ns")).text);
-    return clock;
-}
-
-const char *result_caveat(json_object *result)
-{
-    if (json_at(result, "failure"))
-        return "failed";
-    if (result_missed_rate(result))
-        return "rate not held";
-    return json_flag(result, "interrupted") ? "interrupted" : "";
 }

@@ -52,19 +52,35 @@ static enum status check_arrays(json_object *result, const char *const paths[], 
     return STATUS_OK;
 }
 
-static enum status check_latency(json_object *result)
+static enum status check_percentiles(const struct timing *timing)
 {
-    static const char *const curve[] = {"curve/percent", "curve/ns"};
-    static const char *const series[] = {"series/ops", "series/mean_ns", "series/max_ns"};
-
     for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
         const char *name = percentiles[i].name;
 
-        if (!is_figure(json_at(json_at(result, "round_trip_ns"), name)))
-            return refuse("round_trip_ns has no %s", name);
+        if (!is_figure(json_at(timing->percentiles, name)))
+            return refuse("'%s' has no %s", timing->label, name);
         if (i > 0 &&
-            result_round_trip_ns(result, name) < result_round_trip_ns(result, percentiles[i - 1].name))
-            return refuse("its %s is below its %s", name, percentiles[i - 1].name);
+            json_real(timing->percentiles, name) < json_real(timing->percentiles, percentiles[i - 1].name))
+            return refuse("the %s of '%s' is below its %s", name, timing->label, percentiles[i - 1].name);
+    }
+    return STATUS_OK;
+}
+
+static enum status check_latency(json_object *result)
+{
+    static const char *const curve[] = {"curve/percent", "curve/ns"}, *const stage_curve[] = {"percent",
+                                                                                              "ns"};
+    static const char *const series[] = {"series/ops", "series/mean_ns", "series/max_ns"};
+    struct timing timings[TIMINGS_MAX];
+
+    for (size_t i = 0, count = result_timings(result, timings); i < count; i++) {
+        if (check_percentiles(&timings[i]))
+            return STATUS_USAGE;
+    }
+    for (size_t i = 0; i < STAGE_COUNT && result_has_breakdown(result); i++) {
+        if (check_arrays(json_at(json_at(result, "breakdown_curves"), stage_names[i].key), stage_curve,
+                         COUNT_OF(stage_curve)))
+            return refuse("breakdown_curves/%s/%s", stage_names[i].key, reason());
     }
     if (check_arrays(result, curve, COUNT_OF(curve)))
         return STATUS_USAGE;

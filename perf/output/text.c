@@ -40,9 +40,7 @@ static void print_conditions(json_object *result, FILE *out)
                     json_count(result, "path/mtu"));
     if (*json_text(result, "settings/config"))
         print_field(out, "config", "%s", json_text(result, "settings/config"));
-    print_field(out, "host", "%s, %s, %" PRIu64 " cores, Linux %s", json_text(result, "host/name"),
-                json_text(result, "host/processor"), json_count(result, "host/cores"),
-                json_text(result, "host/kernel"));
+    print_field(out, "host", "%s", result_host(result).text);
     if (*json_text(result, "server/address"))
         print_field(out, "server", "%s: %s, %s, %s mode", json_text(result, "server/address"),
                     json_text(result, "server/host/name"), json_text(result, "server/provider"),
@@ -63,13 +61,12 @@ static void print_percentile_names(FILE *out)
         fprintf(out, "%9s ", percentiles[i].name);
 }
 
-static void print_percentiles(json_object *result, const char *key, FILE *out)
+static void print_percentiles(json_object *result, json_object *values, FILE *out)
 {
     for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
         const char *name = percentiles[i].name;
 
-        fprintf(out, "%9s%c",
-                json_count(result, "ops") ? say_duration(json_real(json_at(result, key), name)).text : "-",
+        fprintf(out, "%9s%c", json_count(result, "ops") ? say_duration(json_real(values, name)).text : "-",
                 result_is_sparse(result, name) ? '*' : ' ');
     }
 }
@@ -81,13 +78,13 @@ static void print_sparse_note(FILE *out)
 
 static void print_latency(json_object *result, FILE *out)
 {
+    struct timing timings[TIMINGS_MAX];
+
     fprintf(out, "%12s", "");
     print_percentile_names(out);
-    fprintf(out, "\n  %-10s", "round trip");
-    print_percentiles(result, "round_trip_ns", out);
-    if (result_is_open_loop(result)) {
-        fprintf(out, "\n  %-10s", "from send");
-        print_percentiles(result, "from_send_ns", out);
+    for (size_t i = 0, count = result_timings(result, timings); i < count; i++) {
+        fprintf(out, "\n  %-10s", timings[i].label);
+        print_percentiles(result, timings[i].percentiles, out);
     }
     fputc('\n', out);
     if (json_length(json_at(result, "sparse_percentiles")) > 0)
@@ -112,12 +109,16 @@ void text_print(json_object *result, FILE *out)
                 say_bytes(json_real(result, "bytes_per_s")).text);
     print_field(out, "batching", "%.2f requests per doorbell, %.2f per CQE",
                 requests_per(result, "doorbells"), requests_per(result, "cqes"));
+    print_field(out, "kernel", "%s", result_interference(result).text);
     if (result_is_latency(result))
         print_latency(result, out);
 }
 
 void text_print_row(json_object *result, const char *point, bool first, FILE *out)
 {
+    struct timing timings[TIMINGS_MAX];
+    const size_t count = result_timings(result, timings);
+
     if (first) {
         fprintf(out, "%s (the first run)\n", result_title(result, true).text);
         print_conditions(result, out);
@@ -130,13 +131,18 @@ void text_print_row(json_object *result, const char *point, bool first, FILE *ou
     }
     fprintf(out, "  %-*s %9s%c", POINT_WIDTH, point, say_count(json_real(result, "ops_per_s")).text,
             result_missed_rate(result) ? '!' : ' ');
-    if (result_is_latency(result))
-        print_percentiles(result, "round_trip_ns", out);
+    if (count > 0)
+        print_percentiles(result, timings[0].percentiles, out);
     else
         fprintf(out, "%11s %13.2f %9.2f", say_bytes(json_real(result, "bytes_per_s")).text,
                 requests_per(result, "doorbells"), requests_per(result, "cqes"));
     fprintf(out, "%s%s\n", json_flag(result, "layout/fits") ? "" : " ~",
             json_flag(result, "interrupted") ? " interrupted" : "");
+    for (size_t i = 1; i < count; i++) {
+        fprintf(out, "  %*s ", POINT_WIDTH + 10, timings[i].label);
+        print_percentiles(result, timings[i].percentiles, out);
+        fputc('\n', out);
+    }
 }
 
 void text_print_footnotes(json_object *results, FILE *out)

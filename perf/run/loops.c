@@ -104,6 +104,15 @@ static bool has_room(const struct worker *worker, const struct lane *lane)
     return lane->submitted - lane->completed < worker->workload.window;
 }
 
+/* Sends no more, and counts what had fallen due by then. */
+static void give_up(struct worker *worker, struct open_loop *loop, uint64_t until_ticks)
+{
+    const double bursts = (double)clock_ns_between(loop->due_ticks, until_ticks) / loop->schedule.gap_ns;
+
+    worker->samples->unsent_ops = MIN(loop->limit.ops, (uint64_t)ceil(bursts * (double)loop->schedule.burst));
+    loop->limit.ops = 0;
+}
+
 /*
  * What fell due before the deadline is still sent after it, or a stall near the end would hide its own
  * victims. But a rate far beyond reach would take for ever, so catching up gets as long again as the run.
@@ -114,11 +123,15 @@ static void give_up_if_hopeless(struct worker *worker, struct open_loop *loop, u
 
     if (loop->give_up_ticks == 0)
         loop->give_up_ticks = now_ticks + (deadline_ticks - worker->origin_ticks);
-    if (now_ticks < loop->give_up_ticks)
-        return;
-    const double bursts = (double)clock_ns_between(loop->due_ticks, deadline_ticks) / loop->schedule.gap_ns;
+    if (now_ticks >= loop->give_up_ticks)
+        give_up(worker, loop, deadline_ticks);
+}
 
-    worker->samples->unsent_ops = (uint64_t)ceil(bursts * (double)loop->schedule.burst);
+/* Ctrl-C during a stall must not hide the operations that were waiting to go. */
+static void stop_early(struct worker *worker, struct open_loop *loop, uint64_t now_ticks)
+{
+    if (loop->limit.ops > 0 && clock_ns_between(loop->due_ticks, now_ticks) > LATE_NS)
+        give_up(worker, loop, MIN(now_ticks, loop->limit.deadline_ticks));
     loop->limit.ops = 0;
 }
 
@@ -188,8 +201,8 @@ bool loop_open(struct worker *worker, struct limit limit)
     while (loop.limit.ops > 0 || loop.outstanding > 0) {
         const uint64_t now_ticks = clock_ticks();
 
-        if (crew_is_stopping(worker->crew))
-            loop.limit.ops = 0;
+        if (UNLIKELY(crew_is_stopping(worker->crew)))
+            stop_early(worker, &loop, now_ticks);
         if (loop.limit.ops > 0 && loop.due_ticks <= now_ticks && has_room(worker, loop.lane)) {
             if (UNLIKELY(now_ticks > limit.deadline_ticks))
                 give_up_if_hopeless(worker, &loop, now_ticks);

@@ -77,6 +77,7 @@ const struct option_spec option_specs[] = {
 
     {"json", 0, OPTION_FLAG, AT(json), .help = "print one JSON object"},
     {"csv", 0, OPTION_FLAG, AT(csv), .help = "print a header, and a row for each run"},
+    {"save", 0, OPTION_TEXT, AT(save), 0, "FILE", .help = "write that JSON to a file, whatever is printed"},
     {"hgrm", 0, OPTION_TEXT, AT(hgrm), OPTION_LATENCY, "FILE",
      .help = "save the distribution in HdrHistogram's format, in microseconds"},
     {"label", 0, OPTION_TEXT, AT(label), 0, "TEXT", .help = "a name for the results"},

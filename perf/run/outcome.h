@@ -9,9 +9,19 @@
 
 #include <time.h>
 
+/* The parts of a traced operation, in order. */
+enum stage {
+    STAGE_RING,
+    STAGE_POST,
+    STAGE_DEVICE,
+    STAGE_DELIVERY,
+    STAGE_COUNT,
+};
+
 struct samples {
     struct histogram round_trip; /* in an open loop, from when the operation was due */
     struct histogram from_send;  /* open loop only */
+    struct histogram stages[STAGE_COUNT];
     struct series series;
     uint64_t late_ops;
     uint64_t unsent_ops;
@@ -22,6 +32,9 @@ struct counters {
     uint64_t work_requests;
     uint64_t doorbells;
     uint64_t cqes;
+    /* Of the client's whole process. */
+    uint64_t preemptions;
+    uint64_t page_faults;
 };
 
 /* What the client's first channel settled on. All zero on shm. */

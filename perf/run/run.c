@@ -169,6 +169,8 @@ static void merge_samples(struct samples *into, struct samples *from)
 {
     histogram_merge(&into->round_trip, &from->round_trip);
     histogram_merge(&into->from_send, &from->from_send);
+    for (size_t i = 0; i < STAGE_COUNT; i++)
+        histogram_merge(&into->stages[i], &from->stages[i]);
     series_merge(&into->series, &from->series);
     into->late_ops += from->late_ops;
     into->unsent_ops += from->unsent_ops;

@@ -48,6 +48,7 @@ struct settings {
     uint64_t window; /* 0: chosen to suit */
     bool verify;
     bool served;
+    bool breakdown;
 
     uint64_t count;
     double duration_s;
@@ -75,6 +76,7 @@ struct settings {
 
     bool json;
     bool csv;
+    const char *save;
     const char *hgrm;
     const char *label;
     const char *budget;

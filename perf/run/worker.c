@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 enum {
     MEETING_NAP_NS = 100 * PEAL_MICROSECOND,
@@ -26,7 +27,11 @@ bool crew_abandon(struct crew *crew)
 
 static struct counters read_counters(const struct crew *crew)
 {
-    struct counters sum = {0};
+    struct rusage usage = {0};
+
+    getrusage(RUSAGE_SELF, &usage);
+    struct counters sum = {.preemptions = (uint64_t)usage.ru_nivcsw,
+                           .page_faults = (uint64_t)(usage.ru_minflt + usage.ru_majflt)};
 
     for (uint64_t i = 0; i < crew->outcome->workload.channels; i++) {
         struct peal_channel_info info = {.size = sizeof info};
@@ -44,8 +49,9 @@ void crew_count(struct crew *crew)
     const struct counters start = crew->counters_at_start, end = read_counters(crew);
 
     if (!crew->counted && end.work_requests >= start.work_requests)
-        crew->outcome->counters = (struct counters){end.work_requests - start.work_requests,
-                                                    end.doorbells - start.doorbells, end.cqes - start.cqes};
+        crew->outcome->counters = (struct counters){
+            end.work_requests - start.work_requests, end.doorbells - start.doorbells, end.cqes - start.cqes,
+            end.preemptions - start.preemptions, end.page_faults - start.page_faults};
     crew->counted = true;
 }
 

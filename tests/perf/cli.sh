@@ -117,6 +117,8 @@ case_bad_usage_gets_status_2_and_its_cause() {
 		--cpus takes|latency --cpus one
 		memory|rate --size 1G --channels 4096
 		cannot write|latency --hgrm absent/file
+		cannot write|rate --save absent/file
+		plot needs|plot
 		this is a sweep|latency --size 8,16 --hgrm file
 		not a time|latency --budget p99=20
 		p42|latency --budget p42=1us
@@ -220,6 +222,11 @@ case_an_open_loop_shows_the_whole_of_a_pause() {
 case_a_rate_out_of_reach_is_reported() {
 	expect 0 "$perf" latency --provider shm --rate 1G --duration 0.05
 	has out 'The rate was not held'
+	start_client latency --provider shm --rate 1G --duration 1000 --json
+	sleep 0.2
+	kill -INT $client
+	expect_exit 0 $client
+	holds '.interrupted and .unsent_ops > .ops'
 }
 
 case_the_cold_case_sends_twice_a_second() {
@@ -254,6 +261,11 @@ case_a_missed_budget_fails_the_run() {
 	holds '.budget_met == false and .errors == 0'
 	has err 'over budget: p99.9'
 	expect 1 "$perf" rate --provider shm --count 100 --budget ops_per_s=1000G
+	expect 0 "$perf" latency --provider shm --count 100 --budget p99=100s
+	has err 'p99 is within budget, but fewer than 10'
+	start_client latency --provider shm --duration 1000 --budget p50=100s
+	kill -TERM $client
+	expect_exit 1 $client
 }
 
 case_labels_stay_text_in_every_format() {
@@ -267,6 +279,9 @@ case_labels_stay_text_in_every_format() {
 	expect 0 "$perf" report run.json
 	has out '&#60;script&#62;'
 	! grep --quiet '<script' out || die "the label became markup"
+	expect 0 "$perf" plot --title "$label" run.json
+	[[ $(grep --count '&#60;script&#62;' out) == 3 ]] || die "the plot lacks its title, tooltip or legend"
+	! grep --quiet '<script' out || die "the label became markup in the plot"
 	expect 0 "$perf" rate --provider shm --count 200 --label "$label" --csv
 	has out "\"'=1+1,\"\"<script>"
 }
@@ -282,8 +297,19 @@ case_a_load_curve_becomes_a_report() {
 	has page.html 'Latency against load'
 	has page.html '>99%<'
 	! grep --quiet --ignore-case --extended-regexp '\<(nan|inf)\>|https?:|src=' page.html || die "a bad page"
-	expect 0 "$perf" rate --provider shm --size 8,64 --batch 1,4 --count 100 --csv
-	[[ $(cut -d, -f9,10 out | xargs) == 'size,batch 8,1 8,4 64,1 64,4' ]] || die "wrong rows"
+	expect 2 "$perf" plot load.json
+	has err 'one plot holds 8 runs'
+}
+
+case_a_sweep_is_printed_saved_and_plotted() {
+	expect 0 "$perf" rate --provider shm --size 0,8,1K --batch 1,4 --count 100 --csv --save sweep.json
+	[[ $(cut -d, -f9,10 out | xargs) == 'size,batch 0,1 0,4 8,1 8,4 1024,1 1024,4' ]] || die "wrong rows"
+	expect 0 "$perf" report sweep.json
+	has out '<figcaption>rate: send, ring mode, batch 4, shm<'
+	[[ $(grep --count "against size'" out) == 2 ]] || die "not one plot for each batch"
+	! grep --quiet --extended-regexp '\<(nan|inf)\>|<h2>(Percentiles|Breakdown)' out || die "a bad page"
+	expect 2 "$perf" plot sweep.json
+	has err 'no percentiles'
 }
 
 case_diff_tells_a_change_from_the_spread() {
