@@ -114,6 +114,7 @@ struct channel {
     bool has_events;
     bool is_tentative;
     bool has_opening;
+    bool starts_itself;         /* its handshake is under way without the application */
     bool drain_waits;           /* for its start */
     uint32_t returned;          /* how many of those are back for good */
     struct credit_words *words; /* on a NIC */

@@ -66,7 +66,8 @@ static void drain(struct channel *channel)
     if (channel->phase != PHASE_PREPARED)
         channel->phase = PHASE_DRAINING;
     /* An accepted channel can be announced by its first message, a moment before it starts. */
-    else if (channel->has_opening && !channel->is_unannounced)
+    else if ((channel->has_opening && !channel->is_unannounced) ||
+             (channel->starts_itself && channel->backlog.first))
         channel->drain_waits = true;
     else {
         stop(channel, 0);

@@ -65,6 +65,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->domain = domain->index;
     channel->credits_used = COUNTER_ORIGIN;
     channel->is_tentative = setup->tentative;
+    channel->starts_itself = setup->opening != 0;
     channel->has_opening = setup->opening && (setup->handler || setup->queue);
     channel->is_unannounced = setup->tentative || channel->has_opening;
     channel->returned = !channel->has_opening;

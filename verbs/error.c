@@ -25,8 +25,9 @@ void error_format(int append_errno, const char *format, ...)
     if (append_errno) {
         char scratch[64];
         const size_t length = strlen(text);
-        snprintf(text + length, sizeof text - length, ": %s",
-                 strerror_r(append_errno, scratch, sizeof scratch));
+        snprintf(text + length, sizeof text - length, ": %s%s",
+                 strerror_r(append_errno, scratch, sizeof scratch),
+                 append_errno == EMFILE ? "; raise RLIMIT_NOFILE (ulimit -n)" : "");
     }
     message = memcpy(formatted, text, sizeof text);
     errno = saved_errno;
@@ -61,7 +62,18 @@ const char *peal_status_text(int status)
     case -EREMOTEIO:
         return "the peer could not carry the request out; its receive may have been too small";
     case -ETIMEDOUT:
-        return "the peer's device did not answer: it is down or unreachable, or its queue pair is not ready";
+        return "the peer did not answer: its device is down or unreachable, its queue pair is not ready, "
+               "or the handshake ran out of time";
+    case -ECONNREFUSED:
+        return "nobody listens at the address, or the listener refused";
+    case -EHOSTUNREACH:
+    case -ENETUNREACH:
+        return "there is no route to the address through the channel's device";
+    case -EMFILE:
+        return "the process is out of descriptors; raise RLIMIT_NOFILE (ulimit -n)";
+    case -EBADMSG:
+    case -EPROTONOSUPPORT:
+        return "the peer is not peal, or is of another version";
     case -ESTALE:
         return "a region or remote was given up between submit and flush";
     case -ESHUTDOWN:
