@@ -6,9 +6,12 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 layers=(ring verbs pollers runtime perf tests)
 status=0
 
+# The benchmark sets the ring alone against other rings.
+exempt='^perf/bench/own/ring\.c:[0-9]+:#include "ring/ring\.h"$'
+
 # forbid FOLDER PATTERN REASON
 forbid() {
-	if grep -rnE --include='*.[ch]' "^\s*#\s*include\s*[\"<]($2)" "$1"; then
+	if grep -rnE --include='*.[ch]' "^\s*#\s*include\s*[\"<]($2)" "$1" | grep -vE "$exempt"; then
 		echo "$1/ $3" >&2
 		status=1
 	fi

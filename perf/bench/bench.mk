@@ -1,16 +1,70 @@
-# Builds the benchmark, which links the shared library as any application would.
-BENCH_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard perf/bench/*.c))
+# Builds the benchmark, which links the shared library as any application would, and the peers that are here.
+BENCH := $(BUILD)/bench
 # Outside bin/, because it is not installed.
-PEAL_BENCH := $(BUILD)/bench/peal-bench
+PEAL_BENCH := $(BENCH)/peal-bench
+BENCH_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard perf/bench/*.c perf/bench/own/*.c))
+BENCH_BASE := $(filter $(BUILD)/obj/perf/base/% $(BUILD)/obj/perf/measure/%,$(PERF_OBJECTS))
 
-.PHONY: bench
+.PHONY: bench bench-programs bench-peers
 
-all perf-tests: $(PEAL_BENCH)
+all: $(PEAL_BENCH)
+perf-tests bench-programs: $(PEAL_BENCH)
 $(BUILD)/tests/perf: $(BUILD)/obj/perf/bench/score.o
 
-$(PEAL_BENCH): $(BENCH_OBJECTS) $(PERF_OBJECTS) $(BUILD)/lib/libpeal.so
-	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(PERF_LIBS) -o $@
+$(BENCH_OBJECTS): OBJECT_CFLAGS := -fno-plt
 
-bench: $(PEAL_BENCH) ## peal against the machine's floor; ROWS='direct-*' and ROUNDS=200 narrow or lengthen it
-	@$(PEAL_BENCH) $(if $(ROUNDS),--rounds $(ROUNDS)) $(patsubst %,'%',$(ROWS))
+# -rdynamic, for the peers' modules to call.
+$(PEAL_BENCH): $(BENCH_OBJECTS) $(BENCH_BASE) $(BUILD)/lib/libpeal.so
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -rdynamic $(filter %.o,$^) $(PERF_LIBS) -libverbs -ldl -o $@
+
+# UCX is in UCX_PREFIX, or where `make bench-peers` put it, or known to pkg-config.
+UCX_PREFIX ?= $(abspath $(if $(wildcard $(BUILD)/ucx/include/ucp),$(BUILD)/ucx))
+ifneq ($(UCX_PREFIX),)
+ucx_FOUND := $(wildcard $(UCX_PREFIX)/include/ucp)
+# After the system's, since a prefix may have verbs headers of its own.
+ucx_CFLAGS := -idirafter $(UCX_PREFIX)/include
+ucx_LIBS := -L$(UCX_PREFIX)/lib -Wl,-rpath,$(UCX_PREFIX)/lib
+else
+ucx_FOUND := $(shell pkg-config --silence-errors --modversion ucx)
+endif
+ck_FOUND := $(shell pkg-config --silence-errors --modversion ck)
+dpdk_FOUND := $(shell pkg-config --silence-errors --modversion libdpdk)
+dpdk_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --cflags-only-I libdpdk))
+
+# $(call bench_peer,NAME,LIBRARIES) builds perf/bench/peers/NAME*.c as a module, or keeps the linters off them.
+# The file of flags changes when another version is chosen, and so has the module rebuilt.
+define bench_peer
+ifneq ($$($(1)_FOUND),)
+perf-tests bench-programs: $(BENCH)/peers/$(1).so
+LINT_CFLAGS += $$($(1)_CFLAGS)
+else
+LINT_LEFT_OUT += perf/bench/peers/$(1)%
+endif
+$(1)_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard perf/bench/peers/$(1)*.c))
+$$($(1)_OBJECTS): OBJECT_CFLAGS := -fPIC -fno-plt $$($(1)_CFLAGS)
+$$($(1)_OBJECTS): $(BENCH)/peers/$(1).found
+$(BENCH)/peers/$(1).found: FORCE
+	@mkdir -p $$(@D)
+	@echo '$$($(1)_FOUND)' | cmp -s - $$@ || echo '$$($(1)_FOUND)' >$$@
+$(BENCH)/peers/$(1).so: $$($(1)_OBJECTS)
+	$$(CC) $$(CFLAGS) $$(LDFLAGS) -shared $$^ $$($(1)_LIBS) $(2) -o $$@
+endef
+.PHONY: FORCE
+$(eval $(call bench_peer,ucx,-lucp -luct -lucs))
+$(eval $(call bench_peer,ck,))
+$(eval $(call bench_peer,dpdk,-lrte_ring))
+
+BENCH_OPTIONS = $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(QUICK),--seconds 2) $(if $(DEVICE),--device $(DEVICE))
+
+bench: bench-programs ## peal against its peers; ROWS='direct-*' picks rows, and QUICK=1 or ROUNDS=200 the length
+	@$(PEAL_BENCH) $(BENCH_OPTIONS) $(patsubst %,'%',$(ROWS))
+
+bench-peers: ## install UCX (from conda-forge if there is micromamba), Concurrency Kit, DPDK and valgrind
+	@.ci/packages bench
+	@if command -v micromamba >/dev/null; then \
+		test -d $(BUILD)/ucx/include/ucp || \
+			micromamba create --yes --quiet --prefix $(abspath $(BUILD)/ucx) --override-channels -c conda-forge ucx; \
+	else \
+		echo "There is no micromamba, so UCX is Debian's, which is older."; .ci/packages bench-ucx; \
+	fi

@@ -1,36 +1,81 @@
-/* What the benchmark compares. To add a peer, give it a contender, and name that in a row of rows.c. */
+/* What the benchmark compares. To add a peer, write its play in peers/, and name that in rows.c. */
 #ifndef PERF_BENCH_CONTENDER_H
 #define PERF_BENCH_CONTENDER_H
 
 #include "perf/base/cores.h"
 #include "perf/measure/histogram.h"
 
+#include <peal.h>
+
+enum {
+    ROW_SIDES = 6,
+    LABEL_BYTES = 96,
+};
+
 /* What every contender is given alike. */
 struct arena {
     cpu_set_t cores; /* two: the initiator takes the lower */
     double turn_s;
-    const char *server_address;
+    const char *device; /* NULL for the best */
 };
 
 struct reading {
     double ops_per_s;
     struct histogram round_trip; /* empty for a rate */
+    char label[LABEL_BYTES];     /* what only the turn could find out: a version, or a device */
+    char absence[REASON_BYTES];  /* if it cannot run on this host: why, and what to do about it */
+};
+
+struct turn;
+
+/* Each part runs in a new process. Without a responder, the initiator has both cores. */
+struct play {
+    void (*initiate)(struct turn *turn);
+    void (*respond)(struct turn *turn);
+};
+
+/* An optional module, which only the processes of its own turns load. */
+struct peer {
+    const char *module;
+    const char *advice; /* on how to get it */
 };
 
 struct contender {
     const char *name;
-    /* Sets up, warms up, measures for one turn into a zeroed reading, and leaves no thread running. */
-    enum status (*measure)(const struct contender *contender, const struct arena *arena,
-                           struct reading *reading);
-    const char *arguments;
+    const struct play *play;
+    const struct peer *peer; /* in place of `play`, with the symbol of one in that module */
+    const char *symbol;
+    const char *environment; /* NAME=VALUE words */
+
+    /* Each play heeds those of the rest that it has a use for. */
+    uint32_t batch;
+    uint32_t bytes;
+    uint32_t idle_channels;
+    enum peal_provider provider;
+    bool served;
+    const char *test;
+};
+
+enum figure {
+    FIGURE_P50,
+    FIGURE_MIDDLE_MEAN, /* from p25 to p75: as robust as p50, but finer than the clock's steps */
+    FIGURE_P99,
+    FIGURE_OPS_PER_S,
+    FIGURES,
+};
+
+/* Ratios to the best rival: upper limits for a time, and lower limits for a rate. 0 is none. */
+struct goal {
+    double must;
+    double aim;
 };
 
 struct row {
     const char *name;
     const char *title;
-    const struct contender *contender;
-    const struct contender *baseline; /* NULL to show the contender's own figures only */
-    double most_at_p50;               /* the ratio to be met on near cores, or 0 */
+    const struct contender *sides[ROW_SIDES]; /* the contender, and then its rivals */
+    struct goal goals[FIGURES];
+    bool on_request; /* left out unless a pattern names it */
 };
 
 /* Ends with a NULL name. */

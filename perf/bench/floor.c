@@ -1,6 +1,7 @@
 /* Bounces a counter between two pinned threads through two cache lines, one written by each. */
 #include "perf/bench/floor.h"
 
+#include "perf/bench/turn.h"
 #include "perf/measure/clock.h"
 #include "perf/measure/spread.h"
 
@@ -8,6 +9,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     LINE_BYTES = 64,
@@ -129,27 +131,28 @@ static void time_each(struct court *court, uint64_t ball, void *result)
         end_ticks = clock_ticks();
         histogram_record(&reading->round_trip, clock_ns_between(start_ticks, end_ticks));
     }
-    reading->ops_per_s = (double)reading->round_trip.total / court->game.duration_s;
 }
 
 /* The hint spares a pipeline flush when the line changes, but takes time. Which wins depends on the core. */
-enum status floor_measure(const struct contender *contender, const struct arena *arena,
-                          struct reading *reading)
+static void time_both_ways(struct turn *turn)
 {
     /* A line's address picks the cache slice that tracks it, so no one address should stand for all. */
-    static size_t turns;
-    const size_t place = turns++ * LINE_BYTES % PAGE_BYTES;
-    struct reading *relaxed = allocate(1, sizeof *relaxed);
-    enum status status = hold_game(arena, (struct game){time_each, reading, arena->turn_s / 2, false, place});
+    const size_t place = (size_t)getpid() * LINE_BYTES % PAGE_BYTES;
+    const double half_s = turn->arena->turn_s / 2;
+    struct reading *eager = allocate(1, sizeof *eager), *relaxed = allocate(1, sizeof *relaxed);
 
-    (void)contender;
-    if (!status)
-        status = hold_game(arena, (struct game){time_each, relaxed, arena->turn_s / 2, true, place});
-    if (histogram_mean(&relaxed->round_trip, 25, 75) < histogram_mean(&reading->round_trip, 25, 75))
-        *reading = *relaxed;
+    if (hold_game(turn->arena, (struct game){time_each, eager, half_s, false, place}) ||
+        hold_game(turn->arena, (struct game){time_each, relaxed, half_s, true, place}))
+        turn_fail(turn, "%s", reason());
+    const bool hint_wins =
+        histogram_mean(&relaxed->round_trip, 25, 75) < histogram_mean(&eager->round_trip, 25, 75);
+
+    turn->stage->reading = hint_wins ? *relaxed : *eager;
+    free(eager);
     free(relaxed);
-    return status;
 }
+
+const struct play floor_bounce = {time_both_ways, NULL};
 
 /* The median leaves out the stretches that were interrupted. */
 static void time_stretches(struct court *court, uint64_t ball, void *result)

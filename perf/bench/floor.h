@@ -4,9 +4,8 @@
 
 #include "perf/bench/contender.h"
 
-/* Times each round trip as peal-perf does, with the same clock readings around it. */
-enum status floor_measure(const struct contender *contender, const struct arena *arena,
-                          struct reading *reading);
+/* Times each round trip with the same clock readings around it as every contender has. */
+extern const struct play floor_bounce;
 
 /* Finds in a millisecond how far apart the cores are just now, free of the clock's cost. */
 enum status floor_probe(const struct arena *arena, double *one_way_ns);

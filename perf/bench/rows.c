@@ -1,54 +1,77 @@
-/* The contenders and the rows. peal's contenders are peal-perf command lines, run through the same code. */
-#include "perf/bench/contender.h"
-
+/* The contenders, the rows that they meet in, and the ratios that peal is held to. */
 #include "perf/bench/floor.h"
-#include "perf/cli/arguments.h"
-#include "perf/run/run.h"
+#include "perf/bench/loops.h"
+#include "perf/bench/own/plays.h"
 
-#include <string.h>
-
-static enum status measure_peal(const struct contender *contender, const struct arena *arena,
-                                struct reading *reading)
-{
-    enum {
-        MAX_WORDS = 32,
-    };
-    char line[REASON_BYTES], *words[MAX_WORDS + 1] = {0};
-    int count = 0;
-    struct sweep sweep;
-    struct outcome *outcome;
-
-    snprintf(line, sizeof line, "%s --provider shm --duration %f", contender->arguments, arena->turn_s);
-    for (char *rest = line; rest && count < MAX_WORDS;)
-        words[count++] = strsep(&rest, " ");
-    if (arguments_parse(count, words, &sweep))
-        return STATUS_USAGE;
-    const enum status status = run_test(&sweep.base, arena->server_address, NULL, &outcome);
-
-    reading->ops_per_s = outcome_ops_per_s(outcome);
-    reading->round_trip = outcome->samples.round_trip;
-    outcome_free(outcome);
-    return status;
-}
-
-#define PEAL(command_line) (&(const struct contender){"peal", measure_peal, command_line})
-
-static const struct contender the_floor = {"floor", floor_measure, NULL};
+static const struct peer ucx = {"ucx", "run make bench-peers, or set UCX_PREFIX to where UCX is"};
+static const struct peer ck = {"ck", "run make bench-peers, or install libck-dev"};
+static const struct peer dpdk = {"dpdk", "run make bench-peers, or install libdpdk-dev"};
 
 /* clang-format off */
+#define SIDE(...) (&(const struct contender){__VA_ARGS__})
+#define PEAL(...) SIDE("peal", .play = __VA_ARGS__)
+#define FLOOR SIDE("floor", .play = &floor_bounce)
+#define MEMCPY(size) SIDE("memcpy", .play = &plain_copies, .bytes = (size))
+#define RTE_RING(count) SIDE("rte_ring", .peer = &dpdk, .symbol = "dpdk_stream", .batch = (count))
+
+/* Shared memory only, so that UCX opens no device and no socket. */
+#define UCX(name, play, settings) \
+    SIDE(name, .peer = &ucx, .symbol = (play), .environment = "UCX_MODULES=^all UCX_TLS=posix,self " settings)
+#define ONE_POLL "UCX_POSIX_FIFO_MAX_POLL=1 "
+#define ONE_LINE "UCX_POSIX_FIFO_ELEM_SIZE=64 "
+#define DEEP "UCX_POSIX_FIFO_SIZE=1024 "
+#define UCT_STREAMS \
+    UCX("UCT", "transport_stream", ""), \
+    UCX("UCT, deep", "transport_stream", DEEP), \
+    UCX("UCT, deep, packed", "transport_stream", DEEP ONE_LINE)
+
+#define LARGE(name, size, text, is_served, must, aim) \
+    {name, text " writes per second, direct mode", \
+     {PEAL(&large_writes, .bytes = (size), .served = (is_served)), MEMCPY(size)}, \
+     .goals[FIGURE_OPS_PER_S] = {must, aim}}
+
 const struct row rows[] = {
+    {"direct-send-ucp", "8-byte send round trip, direct mode, against UCX's application API",
+     {PEAL(&direct_echo), UCX("UCP tagged", "tagged_echo", ""), UCX("UCP active", "active_echo", ""),
+      UCX("UCP tagged, tuned", "tagged_echo", ONE_POLL), UCX("UCP active, tuned", "active_echo", ONE_POLL)},
+     .goals[FIGURE_P50] = {0.85, 0.7}},
+    {"direct-send-uct", "8-byte send round trip, direct mode, against UCX's transport layer",
+     {PEAL(&direct_echo), UCX("UCT", "transport_echo", ""), UCX("UCT, one poll", "transport_echo", ONE_POLL),
+      UCX("UCT, one poll, packed", "transport_echo", ONE_POLL ONE_LINE)},
+     .goals = {[FIGURE_P50] = {1, 0}, [FIGURE_P99] = {1, 0}}},
     {"direct-send", "8-byte send round trip, direct mode",
-     PEAL("latency --mode direct"), &the_floor, 1.5},
-    {"ring-send", "8-byte send round trip, ring mode, one poller serving both ends",
-     PEAL("latency --mode ring"), &the_floor, 2.5},
-    {"ring-write", "8-byte write to a mapped region, submit to completion, ring mode",
-     PEAL("latency --mode ring --op write"), &the_floor, 1.5},
+     {PEAL(&direct_echo), FLOOR}, .goals[FIGURE_P50] = {0, 1.1}},
     {"direct-rate", "8-byte sends per second, direct mode",
-     PEAL("rate --mode direct"), NULL, 0},
+     {PEAL(&direct_sends, .batch = 1), UCT_STREAMS}, .goals[FIGURE_OPS_PER_S] = {1.2, 2}},
     {"direct-rate-16", "8-byte sends per second, direct mode, batch 16",
-     PEAL("rate --mode direct --batch 16"), NULL, 0},
-    {"ring-write-rate-16", "8-byte writes per second to a mapped region, ring mode, batch 16",
-     PEAL("rate --mode ring --op write --batch 16"), NULL, 0},
+     {PEAL(&direct_sends, .batch = BATCH), UCT_STREAMS}, .goals[FIGURE_OPS_PER_S] = {2, 4}},
+    {"ring-send", "8-byte send round trip, ring mode, one poller serving both ends",
+     {PEAL(&ring_mode_echo), FLOOR}, .goals = {[FIGURE_P50] = {1.8, 1.4}, [FIGURE_P99] = {2, 0}}},
+    {"ring-write", "8-byte write to a mapped region, submit to completion, ring mode",
+     {PEAL(&ring_mode_write), FLOOR}, .goals[FIGURE_P50] = {1.5, 1.2}},
+    {"ring-write-rate-16", "8-byte writes per second, each with a completion, ring mode, batch 16",
+     {PEAL(&ring_mode_writes), SIDE("bare ring pair", .play = &bare_ring_pair, .batch = BATCH)},
+     .goals[FIGURE_OPS_PER_S] = {0.4, 0.7}},
+    LARGE("mapped-64k", 64 << 10, "64 KiB mapped", false, 0.9, 1),
+    LARGE("mapped-1m", 1 << 20, "1 MiB mapped", false, 0.9, 1),
+    LARGE("served-64k", 64 << 10, "64 KiB served", true, 0.4, 0.7),
+    LARGE("served-1m", 1 << 20, "1 MiB served", true, 0.4, 0.7),
+    {"ring-alone", "64-byte entries per second through the ring alone",
+     {PEAL(&ring_alone, .batch = 1), SIDE("ck_ring", .peer = &ck, .symbol = "ck_stream"), RTE_RING(1)},
+     .goals[FIGURE_OPS_PER_S] = {3, 4}},
+    {"ring-alone-16", "64-byte entries per second through the ring alone, batch 16",
+     {PEAL(&ring_alone, .batch = BATCH), RTE_RING(BATCH)}, .goals[FIGURE_OPS_PER_S] = {1.1, 1.5}},
+    {"idle-channels", "8-byte send round trip, direct mode, beside 5,000 idle channels",
+     {PEAL(&direct_echo, .idle_channels = 5000), SIDE("peal, with none", .play = &direct_echo)},
+     .goals[FIGURE_MIDDLE_MEAN] = {1.05, 0}},
+
+    {"check-bare", "the bare ring pair against one bare ring",
+     {SIDE("bare ring pair", .play = &bare_ring_pair, .batch = 1), SIDE("bare ring", .play = &bare_ring, .batch = 1)},
+     .on_request = true},
+    {"check-bare-16", "the bare ring pair against one bare ring, batch 16",
+     {SIDE("bare ring pair", .play = &bare_ring_pair, .batch = BATCH),
+      SIDE("bare ring", .play = &bare_ring, .batch = BATCH)},
+     .on_request = true},
     {0},
 };
 /* clang-format on */

@@ -10,7 +10,6 @@
 
 enum {
     SCORE_MAX_ROUNDS = 2000,
-    SCORE_PROBES = 3, /* before, between and after the two turns */
 };
 
 /* By the floor, one way. */
@@ -21,42 +20,53 @@ enum distance {
     DISTANCES,
 };
 
-enum side {
-    SIDE_CONTENDER,
-    SIDE_BASELINE,
-    SIDES,
-};
-
-enum figure {
-    FIGURE_P50,
-    FIGURE_MIDDLE_MEAN, /* from p25 to p75: as robust as p50, but finer than the clock's steps */
-    FIGURE_P99,
-    FIGURE_OPS_PER_S,
-    FIGURES,
+/* Side 0 is the row's contender, and the others are its rivals. */
+struct round {
+    double probes_ns[ROW_SIDES + 1]; /* before, between and after the turns */
+    size_t probe_count;
+    struct reading readings[ROW_SIDES];
 };
 
 struct heat {
     size_t rounds;
     double floors_ns[SCORE_MAX_ROUNDS];
-    double figures[SCORE_MAX_ROUNDS][SIDES][FIGURES];
-    struct histogram tails[SIDES];
+    double figures[SCORE_MAX_ROUNDS][ROW_SIDES][FIGURES];
+    struct histogram tails[ROW_SIDES];
 };
 
 struct score {
     const struct row *row;
     size_t dropped;
+    bool is_timed; /* of round trips, and not of a rate */
+    char labels[ROW_SIDES][LABEL_BYTES];
+    char absences[ROW_SIDES][REASON_BYTES];
     struct heat heats[DISTANCES];
+};
+
+enum verdict {
+    VERDICT_NO_ROUND,
+    VERDICT_NO_RIVAL, /* it has not lost to those that ran, but one that is missing might have won */
+    VERDICT_MET,
+    VERDICT_MISSED,
 };
 
 double reading_figure(const struct reading *reading, enum figure figure);
 
-/* Returns false if it dropped the round. */
-bool score_add(struct score *score, const double probes_ns[static SCORE_PROBES],
-               const struct reading readings[static SIDES]);
+/* Whether the row has that side, and it is not known to be missing. */
+bool score_plays(const struct score *score, size_t side);
 
-/* Of the ratios within each round, which is not the ratio of the medians. */
+/* Returns false if it dropped the round. */
+bool score_add(struct score *score, const struct round *round);
+
+struct spread heat_figure(const struct heat *heat, size_t side, enum figure figure);
+
+/* The rival with the best median, or 0 if none ran. Each round's best would be ahead by luck too. */
+size_t heat_best_rival(const struct heat *heat, enum figure figure);
+
+/* Of the ratios to the best rival within each round, which is not the ratio of the medians. */
 struct spread heat_ratio(const struct heat *heat, enum figure figure);
 
-void score_print(struct score *score, FILE *out);
+/* By the rounds on near cores. */
+enum verdict score_judge(const struct score *score, enum figure figure, double limit);
 
 #endif

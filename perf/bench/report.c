@@ -1,0 +1,164 @@
+/* Prints rounds, scores and verdicts to standard output, on the main thread. */
+#include "perf/bench/report.h"
+
+#include "perf/base/units.h"
+
+#include <string.h>
+
+static const double busy_share = 0.1;
+static const char *const figure_names[FIGURES] = {"p50", "mid", "p99", "rate"};
+
+void report_round(const struct score *score, const struct round *round, bool kept)
+{
+    printf("%-20s probes", score->row->name);
+    for (size_t i = 0; i < round->probe_count; i++)
+        printf(" %4.0f", round->probes_ns[i]);
+    fputs(" ns", stdout);
+    for (size_t side = 0; side < ROW_SIDES; side++) {
+        const struct reading *reading = &round->readings[side];
+
+        if (score_plays(score, side) && score->is_timed)
+            printf("  %9s", say_duration(reading_figure(reading, FIGURE_MIDDLE_MEAN)).text);
+        else if (score_plays(score, side))
+            printf("  %7s/s", say_count(reading->ops_per_s).text);
+    }
+    puts(kept ? "" : "  dropped");
+}
+
+static struct words say_ratio(const struct heat *heat, enum figure figure)
+{
+    const struct spread ratio = heat_ratio(heat, figure);
+    struct words words = {"-"};
+
+    if (ratio.median > 0)
+        snprintf(words.text, sizeof words.text, "%.2fx (%.2f to %.2f)", ratio.median, ratio.lower_quartile,
+                 ratio.upper_quartile);
+    return words;
+}
+
+/* The figures that ratios are made of are medians over rounds. The far tail needs all the rounds' samples. */
+static void print_times(const struct heat *heat, size_t side)
+{
+    static const double far_percents[] = {99.9, 99.99};
+    const struct histogram *tail = &heat->tails[side];
+
+    for (enum figure figure = 0; figure < FIGURE_OPS_PER_S; figure++)
+        printf("  %s %-7s", figure_names[figure], say_duration(heat_figure(heat, side, figure).median).text);
+    for (size_t i = 0; i < COUNT_OF(far_percents); i++) {
+        if ((double)tail->total * (1 - far_percents[i] / 100) >= 10)
+            printf("  p%g %-7s", far_percents[i],
+                   say_duration((double)histogram_percentile(tail, far_percents[i])).text);
+    }
+}
+
+static void print_side(const struct score *score, const struct heat *heat, size_t side)
+{
+    const struct spread rate = heat_figure(heat, side, FIGURE_OPS_PER_S);
+
+    printf("    %-22s", score->row->sides[side]->name);
+    if (score->is_timed)
+        print_times(heat, side);
+    else
+        printf("  %s/s (%s to %s)", say_count(rate.median).text, say_count(rate.lower_quartile).text,
+               say_count(rate.upper_quartile).text);
+    putchar('\n');
+}
+
+static void print_heat(const struct score *score, enum distance distance)
+{
+    static const char *const names[DISTANCES] = {"near cores", "closer cores", "farther cores"};
+    const struct heat *heat = &score->heats[distance];
+    double floors_ns[SCORE_MAX_ROUNDS];
+
+    memcpy(floors_ns, heat->floors_ns, sizeof floors_ns);
+    printf("  %s: %zu round%s, floor %.0f ns one way\n", names[distance], heat->rounds,
+           heat->rounds == 1 ? "" : "s", spread_of(floors_ns, heat->rounds).median);
+    for (size_t side = 0; side < ROW_SIDES; side++) {
+        if (score_plays(score, side))
+            print_side(score, heat, side);
+    }
+    printf("    %-22s", "ratio");
+    for (enum figure figure = 0; figure < FIGURES; figure++) {
+        if (score->is_timed == (figure != FIGURE_OPS_PER_S))
+            printf("  %s %s", figure_names[figure], say_ratio(heat, figure).text);
+    }
+    putchar('\n');
+}
+
+static void print_score(const struct score *score)
+{
+    const struct row *row = score->row;
+
+    printf("\n%s: %s\n", row->name, row->title);
+    for (size_t side = 0; side < ROW_SIDES; side++) {
+        if (score->absences[side][0])
+            printf("  %s is missing: %s\n", row->sides[side]->name, score->absences[side]);
+        else if (score->labels[side][0] &&
+                 (side == 0 || strcmp(score->labels[side], score->labels[side - 1]) != 0))
+            printf("  with %s\n", score->labels[side]);
+    }
+    if (!score_plays(score, 0))
+        return;
+    for (enum distance distance = 0; distance < DISTANCES; distance++) {
+        if (score->heats[distance].rounds > 0)
+            print_heat(score, distance);
+    }
+    printf("  dropped: %zu round%s whose floor probes disagreed\n", score->dropped,
+           score->dropped == 1 ? "" : "s");
+}
+
+static void print_jitter(const struct jitter *jitter)
+{
+    const double stalled_share = (double)jitter->stalled_ns / 1e9 / jitter->elapsed_s;
+
+    printf("\nhost jitter: a spinning thread stalls for %.1f%% of the time\n"
+           "  over 1 us %.0f times a second, over 10 us %.0f times, and at most for %s\n",
+           100 * stalled_share, (double)jitter->over_1_us / jitter->elapsed_s,
+           (double)jitter->over_10_us / jitter->elapsed_s, say_duration((double)jitter->longest_ns).text);
+    if (stalled_share > busy_share)
+        puts("  Something else is using these cores. Trust neither the rates nor the tails.");
+}
+
+static struct words say_verdict(const struct score *score, enum figure figure, double limit)
+{
+    static const char *const verdicts[] = {
+        [VERDICT_NO_ROUND] = "no round",
+        [VERDICT_NO_RIVAL] = "no peer",
+        [VERDICT_MET] = "met",
+        [VERDICT_MISSED] = "MISSED",
+    };
+    struct words words = {"-"};
+
+    if (limit > 0)
+        snprintf(words.text, sizeof words.text, "%s %gx %s", figure == FIGURE_OPS_PER_S ? ">=" : "<=", limit,
+                 verdicts[score_judge(score, figure, limit)]);
+    return words;
+}
+
+static void print_goals(const struct score *score)
+{
+    const struct heat *near = &score->heats[DISTANCE_NEAR];
+
+    for (enum figure figure = 0; figure < FIGURES; figure++) {
+        const struct goal *goal = &score->row->goals[figure];
+        const size_t rival = heat_best_rival(near, figure);
+
+        if (goal->must > 0 || goal->aim > 0)
+            printf("%-20s %6zu  %-4s %-21s %-18s %-18s %s\n", score->row->name, near->rounds,
+                   figure_names[figure], say_ratio(near, figure).text,
+                   say_verdict(score, figure, goal->must).text, say_verdict(score, figure, goal->aim).text,
+                   rival ? score->row->sides[rival]->name : "-");
+    }
+}
+
+void report_all(const struct score *scores, size_t count, const struct jitter *jitter)
+{
+    for (size_t i = 0; i < count; i++)
+        print_score(&scores[i]);
+    if (jitter->elapsed_s > 0)
+        print_jitter(jitter);
+    printf("\n%-20s %6s  %-26s %-18s %-18s %s\n", "on near cores", "rounds", "ratio", "must reach", "aim",
+           "against");
+    for (size_t i = 0; i < count; i++)
+        print_goals(&scores[i]);
+}
