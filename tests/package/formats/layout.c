@@ -1,0 +1,93 @@
+/* The memory that two processes share has the recorded offsets and numbers. */
+#include "tests/package/formats/sample.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "verbs/masked.h"
+#include "verbs/shm/format.h"
+
+#define VALUE(expression) fprintf(out, "%s = %zu\n", #expression, (size_t)(expression))
+#define FIELD(type, member)                                                                     \
+    fprintf(out, "%s.%s: %zu bytes at %zu\n", #type, #member, sizeof((struct type *)0)->member, \
+            offsetof(struct type, member))
+
+static void print_area(FILE *out)
+{
+    VALUE(SHM_FORMAT);
+    VALUE(shm_area_bytes());
+    FIELD(shm_area, reader_asleep);
+    FIELD(shm_area, bulk_consumed);
+    FIELD(shm_area, beats);
+    FIELD(shm_area, bulk);
+    VALUE(sizeof(struct shm_area));
+    FIELD(ring, consumed);
+    FIELD(ring, slots[0]);
+    VALUE(COUNTER_ORIGIN);
+    VALUE(SHM_RECORDS);
+    VALUE(SHM_CHUNK_BYTES);
+    VALUE(SHM_READ_DEPTH);
+    VALUE(shm_bulk_start(SHM_BULK_BYTES - 64, 65));
+    VALUE(shm_bulk_end(64, 65));
+}
+
+static void print_record(FILE *out)
+{
+    FIELD(shm_record, mark.batch_end);
+    FIELD(shm_record, type);
+    FIELD(shm_record, flags);
+    FIELD(shm_record, address);
+    FIELD(shm_record, length);
+    FIELD(shm_record, count);
+    FIELD(shm_record, immediate);
+    FIELD(shm_record, bytes);
+    FIELD(shm_record, key);
+    FIELD(shm_record, offset);
+    FIELD(shm_record, write_bytes);
+    FIELD(shm_record, size);
+    FIELD(shm_record, operand);
+    FIELD(shm_record, expected);
+    FIELD(masked_operands, operand);
+    FIELD(masked_operands, mask);
+    FIELD(masked_operands, expected);
+    FIELD(masked_operands, compare_mask);
+}
+
+static void print_numbers(FILE *out)
+{
+    VALUE(RECORD_SEND);
+    VALUE(RECORD_WRITE);
+    VALUE(RECORD_NOTIFY);
+    VALUE(RECORD_READ);
+    VALUE(RECORD_FETCH_ADD);
+    VALUE(RECORD_COMPARE_SWAP);
+    VALUE(RECORD_MASKED_FETCH_ADD);
+    VALUE(RECORD_MASKED_COMPARE_SWAP);
+    VALUE(RECORD_CREDIT);
+    VALUE(RECORD_ACK);
+    VALUE(RECORD_DATA);
+    VALUE(RECORD_CLOSE);
+    VALUE(RECORD_HELLO);
+    VALUE(RECORD_MORE);
+    VALUE(RECORD_IMMEDIATE);
+    VALUE(RECORD_WANTS_ACK);
+    VALUE(CLOSE_ORDERLY);
+    VALUE(CLOSE_FAILED);
+    VALUE(CLOSE_ACCESS);
+    VALUE(CLOSE_TOO_LONG);
+}
+
+Test(layout, shm_link)
+{
+    char *text;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+
+    CHECK(out);
+    print_area(out);
+    print_record(out);
+    print_numbers(out);
+    CHECK_EQ(fclose(out), 0);
+    check_text_sample(SAMPLES "shm-link.txt", text);
+    free(text);
+}
