@@ -2,7 +2,7 @@
 BENCH := $(BUILD)/bench
 # Outside bin/, because it is not installed.
 PEAL_BENCH := $(BENCH)/peal-bench
-BENCH_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard perf/bench/*.c perf/bench/own/*.c))
+BENCH_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard perf/bench/*.c perf/bench/own/*.c perf/bench/nic/*.c))
 BENCH_BASE := $(filter $(BUILD)/obj/perf/base/% $(BUILD)/obj/perf/measure/%,$(PERF_OBJECTS))
 
 .PHONY: bench bench-programs bench-peers
@@ -55,10 +55,11 @@ $(eval $(call bench_peer,ucx,-lucp -luct -lucs))
 $(eval $(call bench_peer,ck,))
 $(eval $(call bench_peer,dpdk,-lrte_ring))
 
+BENCH_ROWS = $(patsubst %,'%',$(ROWS))
 BENCH_OPTIONS = $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(QUICK),--seconds 2) $(if $(DEVICE),--device $(DEVICE))
 
 bench: bench-programs ## peal against its peers; ROWS='direct-*' picks rows, and QUICK=1 or ROUNDS=200 the length
-	@$(PEAL_BENCH) $(BENCH_OPTIONS) $(patsubst %,'%',$(ROWS))
+	@$(PEAL_BENCH) $(BENCH_OPTIONS) $(BENCH_ROWS)
 
 bench-peers: ## install UCX (from conda-forge if there is micromamba), Concurrency Kit, DPDK and valgrind
 	@.ci/packages bench

@@ -1,6 +1,7 @@
 /* The contenders, the rows that they meet in, and the ratios that peal is held to. */
 #include "perf/bench/floor.h"
 #include "perf/bench/loops.h"
+#include "perf/bench/nic/plays.h"
 #include "perf/bench/own/plays.h"
 
 static const struct peer ucx = {"ucx", "run make bench-peers, or set UCX_PREFIX to where UCX is"};
@@ -14,9 +15,10 @@ static const struct peer dpdk = {"dpdk", "run make bench-peers, or install libdp
 #define MEMCPY(size) SIDE("memcpy", .play = &plain_copies, .bytes = (size))
 #define RTE_RING(count) SIDE("rte_ring", .peer = &dpdk, .symbol = "dpdk_stream", .batch = (count))
 
-/* Shared memory only, so that UCX opens no device and no socket. */
+/* Shared memory only, so that UCX opens no device; and no memory hooks, which take long to install. */
+#define UCX_PLAIN "UCX_MODULES=^all UCX_TLS=posix,self UCX_MEM_EVENTS=no UCX_MEM_MMAP_HOOK_MODE=none "
 #define UCX(name, play, settings) \
-    SIDE(name, .peer = &ucx, .symbol = (play), .environment = "UCX_MODULES=^all UCX_TLS=posix,self " settings)
+    SIDE(name, .peer = &ucx, .symbol = (play), .environment = UCX_PLAIN settings)
 #define ONE_POLL "UCX_POSIX_FIFO_MAX_POLL=1 "
 #define ONE_LINE "UCX_POSIX_FIFO_ELEM_SIZE=64 "
 #define DEEP "UCX_POSIX_FIFO_SIZE=1024 "
@@ -29,6 +31,14 @@ static const struct peer dpdk = {"dpdk", "run make bench-peers, or install libdp
     {name, text " writes per second, direct mode", \
      {PEAL(&large_writes, .bytes = (size), .served = (is_served)), MEMCPY(size)}, \
      .goals[FIGURE_OPS_PER_S] = {must, aim}}
+
+#define ON_VERBS(count) \
+    {PEAL(&nic_peal, .provider = PEAL_PROVIDER_VERBS, .batch = (count)), \
+     SIDE("ibv_post_send", .play = &nic_post_send, .provider = PEAL_PROVIDER_VERBS, .batch = (count))}
+#define ON_MLX5(count) \
+    {PEAL(&nic_peal, .provider = PEAL_PROVIDER_MLX5, .batch = (count)), \
+     SIDE("ibv_post_send", .play = &nic_post_send, .provider = PEAL_PROVIDER_MLX5, .batch = (count)), \
+     SIDE("ibv_wr", .play = &nic_extended, .provider = PEAL_PROVIDER_MLX5, .batch = (count))}
 
 const struct row rows[] = {
     {"direct-send-ucp", "8-byte send round trip, direct mode, against UCX's application API",
@@ -64,6 +74,11 @@ const struct row rows[] = {
     {"idle-channels", "8-byte send round trip, direct mode, beside 5,000 idle channels",
      {PEAL(&direct_echo, .idle_channels = 5000), SIDE("peal, with none", .play = &direct_echo)},
      .goals[FIGURE_MIDDLE_MEAN] = {1.05, 0}},
+
+    {"verbs-write", "8-byte write on verbs, submit to completion, direct mode", .sides = ON_VERBS(1)},
+    {"verbs-write-rate-16", "8-byte writes per second on verbs, direct mode, batch 16", .sides = ON_VERBS(BATCH)},
+    {"mlx5-write", "8-byte write on mlx5, submit to completion, direct mode", .sides = ON_MLX5(1)},
+    {"mlx5-write-rate-16", "8-byte writes per second on mlx5, direct mode, batch 16", .sides = ON_MLX5(BATCH)},
 
     {"check-bare", "the bare ring pair against one bare ring",
      {SIDE("bare ring pair", .play = &bare_ring_pair, .batch = 1), SIDE("bare ring", .play = &bare_ring, .batch = 1)},

@@ -1,0 +1,50 @@
+/* peal's side of the same work: 8-byte inline writes between channels of one direct poller, on its thread. */
+#ifndef PERF_BENCH_NIC_LOOPBACK_H
+#define PERF_BENCH_NIC_LOOPBACK_H
+
+#include "perf/bench/loops.h"
+
+struct loopback_shape {
+    uint32_t busy_channels;
+    uint32_t idle_channels;
+    uint32_t outstanding; /* on all of them together */
+};
+
+struct loopback {
+    struct peal_runtime *runtime;
+    struct peal_queue *queue;
+    struct peal_remote *remotes; /* one for each busy channel */
+    uint64_t word;
+    uint64_t *landing;
+};
+
+/* `config` gives the provider and the device, and may give a ring poller in place of the direct one. */
+enum status loopback_open(struct loopback *loopback, struct peal_config config, struct loopback_shape shape);
+
+/* `flags` are for all but the last. Returns false, with peal's message set, if one is refused. */
+TIGHT bool loopback_post(struct loopback *loopback, struct peal_remote remote, unsigned batch, uint32_t flags)
+{
+    struct peal_queue *queue = loopback->queue;
+
+    for (unsigned left = batch; left > 0; left--) {
+        if (peal_write_copy(queue, remote, 0, &loopback->word, sizeof loopback->word, 0,
+                            left > 1 ? flags : 0) < 0)
+            return false;
+    }
+    peal_flush(queue);
+    return true;
+}
+
+/*
+ * Takes up to `batch` completions without waiting. Returns how many, or -1 for a failure. That would fail all
+ * after it on its channel, so only the last is looked at, as with a batch's one CQE.
+ */
+TIGHT int loopback_poll(struct loopback *loopback, unsigned batch)
+{
+    struct peal_completion completions[BATCH];
+    const int count = peal_reap(loopback->queue, completions, batch, 0);
+
+    return count < 0 || (count > 0 && completions[count - 1].status != 0) ? -1 : count;
+}
+
+#endif

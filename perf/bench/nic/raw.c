@@ -1,0 +1,160 @@
+/* Sets up the hand-written verbs, on the thread that will use them. The process's end tears them down. */
+#include "perf/bench/nic/raw.h"
+
+#include <errno.h>
+
+static enum status refused(const char *call)
+{
+    return fail("%s: %s", call, strerror(errno));
+}
+
+static struct ibv_context *open_device(const char *name)
+{
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    struct ibv_context *context = NULL;
+
+    errno = ENODEV;
+    for (size_t i = 0; devices && devices[i] && !context; i++) {
+        if (strcmp(ibv_get_device_name(devices[i]), name) == 0)
+            context = ibv_open_device(devices[i]);
+    }
+    if (devices)
+        ibv_free_device_list(devices);
+    return context;
+}
+
+static const struct ibv_qp_cap capacities = {
+    .max_send_wr = NIC_WINDOW,
+    .max_send_sge = 1,
+    .max_recv_wr = 1,
+    .max_recv_sge = 1,
+    .max_inline_data = sizeof(uint64_t),
+};
+
+static enum status make_queues(struct raw *raw, struct ibv_pd *pd)
+{
+    if (!(raw->cq = ibv_create_cq(pd->context, NIC_WINDOW, NULL, NULL, 0)))
+        return refused("ibv_create_cq()");
+    struct ibv_qp_init_attr wanted = {
+        .send_cq = raw->cq, .recv_cq = raw->cq, .cap = capacities, .qp_type = IBV_QPT_RC};
+
+    return (raw->qp = ibv_create_qp(pd, &wanted)) ? STATUS_OK : refused("ibv_create_qp()");
+}
+
+/* In a thread domain the driver takes no locks. */
+static enum status make_extended_queues(struct raw *raw, struct ibv_pd *pd)
+{
+    struct ibv_parent_domain_init_attr parts = {
+        pd, .td = ibv_alloc_td(pd->context, &(struct ibv_td_init_attr){0})};
+    struct ibv_pd *domain = parts.td ? ibv_alloc_parent_domain(pd->context, &parts) : NULL;
+    struct ibv_cq_init_attr_ex unlocked = {.cqe = NIC_WINDOW,
+                                           .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS,
+                                           .flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED};
+
+    if (!domain)
+        return refused("making a thread domain");
+    if (!(raw->extended_cq = ibv_create_cq_ex(pd->context, &unlocked)))
+        return refused("ibv_create_cq_ex()");
+    raw->cq = ibv_cq_ex_to_cq(raw->extended_cq);
+    struct ibv_qp_init_attr_ex wanted = {
+        .send_cq = raw->cq,
+        .recv_cq = raw->cq,
+        .cap = capacities,
+        .qp_type = IBV_QPT_RC,
+        .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+        .pd = domain,
+        .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE,
+    };
+
+    if (!(raw->qp = ibv_create_qp_ex(pd->context, &wanted)))
+        return refused("ibv_create_qp_ex()");
+    raw->extended_qp = ibv_qp_to_qp_ex(raw->qp);
+    return STATUS_OK;
+}
+
+static enum status find_own_address(struct ibv_context *context, const struct peal_device_choice *device,
+                                    struct ibv_qp_attr *attributes)
+{
+    struct peal_gid_choice gid = {.size = sizeof gid};
+    struct ibv_ah_attr *address = &attributes->ah_attr;
+    struct ibv_port_attr port;
+
+    if ((errno = ibv_query_port(context, attributes->port_num, &port)))
+        return refused("ibv_query_port()");
+    attributes->path_mtu = port.active_mtu;
+    *address = (struct ibv_ah_attr){.dlid = port.lid, .port_num = attributes->port_num};
+    if (port.link_layer != IBV_LINK_LAYER_ETHERNET)
+        return STATUS_OK;
+    if (peal_gid_choose(device->name, device->port, NULL, &gid) < 0)
+        return fail("%s", peal_error());
+    address->is_global = 1;
+    address->grh = (struct ibv_global_route){.sgid_index = (uint8_t)gid.index, .hop_limit = 1};
+    return ibv_query_gid(context, address->port_num, address->grh.sgid_index, &address->grh.dgid)
+               ? refused("ibv_query_gid()")
+               : STATUS_OK;
+}
+
+static enum status connect_to_itself(struct ibv_qp *qp, const struct peal_device_choice *device)
+{
+    static const struct {
+        enum ibv_qp_state state;
+        int mask;
+    } steps[] = {
+        {IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
+        {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER},
+        {IBV_QPS_RTS,
+         IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC},
+    };
+    struct ibv_qp_attr attributes = {
+        .port_num = (uint8_t)device->port,
+        .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
+        .dest_qp_num = qp->qp_num,
+        .timeout = 14, /* 67 ms, as peal's */
+        .retry_cnt = 6,
+    };
+
+    if (find_own_address(qp->context, device, &attributes))
+        return STATUS_FAILED;
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        attributes.qp_state = steps[i].state;
+        if ((errno = ibv_modify_qp(qp, &attributes, IBV_QP_STATE | steps[i].mask)))
+            return refused("ibv_modify_qp()");
+    }
+    return STATUS_OK;
+}
+
+static void link_requests(struct raw *raw)
+{
+    raw->source = (struct ibv_sge){.addr = (uintptr_t)&raw->word, .length = sizeof raw->word};
+    for (size_t i = 0; i < BATCH; i++) {
+        raw->requests[i] = (struct ibv_send_wr){
+            .next = i + 1 < BATCH ? &raw->requests[i + 1] : NULL,
+            .sg_list = &raw->source,
+            .num_sge = 1,
+            .opcode = IBV_WR_RDMA_WRITE,
+            .send_flags = IBV_SEND_INLINE | (i + 1 < BATCH ? 0 : IBV_SEND_SIGNALED),
+            .wr.rdma = {(uintptr_t)raw->landing, raw->rkey},
+        };
+    }
+}
+
+enum status raw_open(struct raw *raw, const struct peal_device_choice *device, bool extended)
+{
+    struct ibv_context *context = open_device(device->name);
+    struct ibv_pd *pd = context ? ibv_alloc_pd(context) : NULL;
+
+    if (!pd)
+        return refused(device->name);
+    *raw = (struct raw){.word = UINT64_MAX, .landing = allocate(1, sizeof *raw->landing)};
+    const struct ibv_mr *region =
+        ibv_reg_mr(pd, raw->landing, sizeof *raw->landing, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+
+    if (!region)
+        return refused("ibv_reg_mr()");
+    raw->rkey = region->rkey;
+    link_requests(raw);
+    if (extended ? make_extended_queues(raw, pd) : make_queues(raw, pd))
+        return STATUS_FAILED;
+    return connect_to_itself(raw->qp, device);
+}

@@ -1,0 +1,72 @@
+/*
+ * Hand-written verbs at their best: 8-byte inline writes on a queue pair that is connected to itself, with
+ * one doorbell and one CQE for each batch. One thread uses it.
+ */
+#ifndef PERF_BENCH_NIC_RAW_H
+#define PERF_BENCH_NIC_RAW_H
+
+#include "perf/bench/loops.h"
+
+#include <infiniband/verbs.h>
+
+enum {
+    NIC_WINDOW = 128, /* writes outstanding, for peal too */
+};
+
+struct raw {
+    struct ibv_qp *qp;
+    struct ibv_cq *cq;
+    struct ibv_qp_ex *extended_qp; /* these two, in a thread domain, if it was opened as extended */
+    struct ibv_cq_ex *extended_cq;
+    uint32_t rkey;
+    uint64_t word;
+    uint64_t *landing;
+    struct ibv_sge source;
+    struct ibv_send_wr requests[BATCH]; /* a list, whose tail is each batch */
+};
+
+enum status raw_open(struct raw *raw, const struct peal_device_choice *device, bool extended);
+
+/* Both ways of posting return 0, or an errno. */
+TIGHT int raw_post(struct raw *raw, unsigned batch)
+{
+    struct ibv_send_wr *refused;
+
+    return ibv_post_send(raw->qp, &raw->requests[BATCH - batch], &refused);
+}
+
+TIGHT int raw_post_extended(struct raw *raw, unsigned batch)
+{
+    struct ibv_qp_ex *qp = raw->extended_qp;
+
+    ibv_wr_start(qp);
+    for (unsigned left = batch; left > 0; left--) {
+        qp->wr_flags = left == 1 ? IBV_SEND_SIGNALED : 0;
+        ibv_wr_rdma_write(qp, raw->rkey, (uintptr_t)raw->landing);
+        ibv_wr_set_inline_data(qp, &raw->word, sizeof raw->word);
+    }
+    return ibv_wr_complete(qp);
+}
+
+/* Both ways of polling return 1 if a batch has finished, 0 if none has, or -1 for a failure. */
+TIGHT int raw_poll(struct raw *raw)
+{
+    struct ibv_wc completion;
+    const int count = ibv_poll_cq(raw->cq, 1, &completion);
+
+    return count < 0 || (count > 0 && completion.status != IBV_WC_SUCCESS) ? -1 : count;
+}
+
+TIGHT int raw_poll_extended(struct raw *raw)
+{
+    const int error = ibv_start_poll(raw->extended_cq, &(struct ibv_poll_cq_attr){0});
+
+    if (error)
+        return error == ENOENT ? 0 : -1;
+    const bool succeeded = raw->extended_cq->status == IBV_WC_SUCCESS;
+
+    ibv_end_poll(raw->extended_cq);
+    return succeeded ? 1 : -1;
+}
+
+#endif
