@@ -1,0 +1,129 @@
+/*
+ * The mlx5 provider's rings against a NIC that is one more thread. That shows where an acquire or a release
+ * is missing. It cannot judge the instructions of verbs/mlx5/barrier.h, which extend those to a real device.
+ */
+#include "verbs/mlx5/mlx5.h"
+
+#include <endian.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/ordering/model/model.h"
+
+enum {
+    DEPTH = 2,
+    CQES = 5,
+    REQUESTS = 2,
+    QP_NUMBER = 7,
+    CQ_CONSUMER_RECORD = 0,
+};
+
+static struct mlx5_cqe64 cqes[DEPTH];
+static _Atomic uint32_t cq_records[2], qp_records[2];
+static struct mlx5_engine engine;
+static struct mlx5_leaf leaf;
+static struct mlx5_pair mlx5;
+static uint32_t written, taken;
+
+static void open_cq(void)
+{
+    engine.cqes = (uint8_t *)cqes;
+    engine.cqe_stride = sizeof *cqes;
+    engine.cqe_count = DEPTH;
+    engine.records = cq_records;
+    store_relaxed(&engine.directory[0], &leaf);
+    store_relaxed(&leaf.pairs[QP_NUMBER], &mlx5);
+    for (int i = 0; i < DEPTH; i++)
+        cqes[i].op_own = MLX5_CQE_INVALID << 4;
+}
+
+static void nic_writes_cqes(void)
+{
+    for (; written < CQES && written - be32toh(load_acquire(&cq_records[CQ_CONSUMER_RECORD])) < DEPTH;
+         written++) {
+        struct mlx5_cqe64 *cqe = &cqes[written % DEPTH];
+        cqe->sop_drop_qpn = htobe32(QP_NUMBER);
+        cqe->byte_cnt = htobe32(written);
+        store_release((_Atomic uint8_t *)&cqe->op_own, MLX5_CQE_RESP_SEND << 4 | written / DEPTH % 2);
+    }
+}
+
+static void poll_cqes(void)
+{
+    struct event events[EVENTS_MAX];
+
+    for (int count; (count = mlx5_poll(&engine.nic.engine, events)) > 0;)
+        for (int i = 0; i < count; i++)
+            CHECK_EQ(events[i].length, taken++);
+}
+
+static void poll_the_rest(void)
+{
+    model_outcome(taken == CQES);
+    poll_cqes();
+    CHECK_EQ(taken, written);
+}
+
+SCENARIO(mlx5_cqes_go_round_a_queue_of_two, .set_up = open_cq, .threads = {nic_writes_cqes, poll_cqes},
+         .finish = poll_the_rest, .outcomes = OUTCOMES(0, 1));
+
+static _Alignas(BLOCK_BYTES) uint8_t send_ring[REQUESTS * BLOCK_BYTES];
+static struct mlx5_wqe_data_seg receive_ring[REQUESTS];
+static uint64_t doorbell[BLOCK_BYTES / sizeof(uint64_t)];
+static struct mlx5_register doorbell_state;
+static uint8_t bytes[8];
+static struct segment segment = {.address = bytes, .length = sizeof bytes};
+static struct work work = {
+    .kind = WORK_SEND, .segment_count = 1, .length = sizeof bytes, .segments = &segment};
+static struct work *works[] = {&work};
+static struct pair pair;
+
+static void open_qp(void)
+{
+    mlx5.send_ring = send_ring;
+    mlx5.send_mask = sizeof send_ring - 1;
+    mlx5.doorbell = (uint8_t *)doorbell;
+    mlx5.shared = &doorbell_state;
+    mlx5.records = qp_records;
+    mlx5.receive_ring = (uint8_t *)receive_ring;
+    mlx5.receive_mask = REQUESTS - 1;
+    mlx5.receive_stride = sizeof *receive_ring;
+    pair.state = calloc(1, sizeof mlx5 + REQUESTS * sizeof *mlx5.counters);
+    CHECK(pair.state);
+    memcpy(pair.state, &mlx5, sizeof mlx5);
+    pair.sends = pair.receives =
+        (struct work_queue){.works = works, .queued = COUNTER_ORIGIN, .posted = COUNTER_ORIGIN};
+}
+
+static void post(void)
+{
+    for (int i = 0; i < REQUESTS; i++) {
+        pair.receives.queued++;
+        mlx5_post_receives(&pair);
+    }
+    for (int i = 0; i < REQUESTS; i++) {
+        pair.sends.queued++;
+        mlx5_post_sends(&pair);
+    }
+}
+
+/* A NIC may read a record at any time, and not only when the doorbell has rung. */
+static void nic_fetches(void)
+{
+    const uint32_t receives = be32toh(load_acquire(&qp_records[MLX5_RCV_DBR]));
+
+    for (uint32_t i = 0; i < receives; i++)
+        CHECK_EQ(be32toh(receive_ring[i].byte_count), sizeof bytes);
+
+    const uint32_t sends = be32toh(load_acquire(&qp_records[MLX5_SND_DBR]));
+    for (uint32_t i = 0; i < sends; i++) {
+        struct mlx5_wqe_ctrl_seg control;
+        memcpy(&control, &send_ring[i * BLOCK_BYTES], sizeof control);
+        CHECK_EQ(be32toh(control.opmod_idx_opcode), i << 8 | MLX5_OPCODE_SEND);
+        CHECK(control.fm_ce_se & MLX5_WQE_CTRL_CQ_UPDATE);
+    }
+    model_outcome(sends);
+}
+
+SCENARIO(mlx5_requests_are_written_before_their_records, .set_up = open_qp, .threads = {post, nic_fetches},
+         .outcomes = OUTCOMES(0, REQUESTS));
