@@ -50,9 +50,19 @@ static void put_poller(FILE *out, struct peal_runtime *runtime, uint32_t number)
 
     fprintf(out, "{\"poller\":%u,\"cpu\":%d,\"channels\":%u", number, info.cpu, channels);
 #define PUT(counter) fprintf(out, ",\"" #counter "\":%" PRIu64, info.counter)
+    PUT(operations);
+    PUT(bytes);
+    PUT(messages);
+    PUT(message_bytes);
     PUT(work_requests);
     PUT(doorbells);
     PUT(cqes);
+    PUT(errors);
+    PUT(full_queues);
+    PUT(stale_events);
+    PUT(busy_passes);
+    PUT(idle_passes);
+    PUT(longest_pass_ns);
     PUT(sleeps);
 #undef PUT
     for (size_t i = 0; i < PEAL_BATCH_BUCKETS; i++)

@@ -122,6 +122,8 @@ static enum status check_test(struct sweep *sweep)
     char name[REASON_BYTES];
     struct workload workload;
 
+    if (base->data_port)
+        return refuse("--data-port is for the server, which tells its clients");
     if (base->all_sizes && settings_given(base, "size"))
         return refuse("give --all or --size, not both");
     if (base->all_sizes && set_swept(sweep, option_named("size"), "2..8M"))

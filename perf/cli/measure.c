@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <math.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static const double cold_per_second = 2, cold_duration_s = 20, capacity_probe_s = 0.25;
@@ -163,6 +164,11 @@ static enum status finish_output(struct campaign *campaign, enum status status)
 
 static enum status prepare_process(const struct settings *settings)
 {
+    struct rlimit descriptors;
+
+    /* A channel may hold a socket, and the usual soft limit is below what --channels allows. */
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors.rlim_max, descriptors.rlim_max});
     return settings->cpus && cores_confine(settings->cpus) ? STATUS_USAGE : wake_open();
 }
 

@@ -3,7 +3,6 @@
 #define PERF_INFO_EXPOSED_H
 
 #include <peal.h>
-#include <peal/expose.h>
 
 #include "perf/base/json.h"
 #include "perf/base/status.h"

@@ -13,7 +13,7 @@ static const char *const columns[] = {
     "channels", "window", "ops", "warmup_ops", "errors", "interrupted", "elapsed_s", "ops_per_s", "bytes_per_s",
     "work_requests", "doorbells", "cqes", "preemptions", "page_faults", "failure", "budget_met",
     PERCENTILES("round_trip_ns"), "mean_ns", "sparse_percentiles",
-    "offered_per_s", "rate_held", "late_ops", "unsent_ops", "max_lag_ns", PERCENTILES("from_send_ns"),
+    "offered_per_s", "rate_held", "late_ops", "unsent_ops", "max_lag_ns", "rehearsals", PERCENTILES("from_send_ns"),
     PERCENTILES("breakdown_ns/ring"), PERCENTILES("breakdown_ns/post"), PERCENTILES("breakdown_ns/device"),
     PERCENTILES("breakdown_ns/delivery"),
     "started", "host/name", "host/processor", "host/cores", "host/kernel", "server/address", "layout/summary",

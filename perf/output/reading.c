@@ -2,6 +2,7 @@
 #include "perf/output/result.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -102,6 +103,10 @@ struct phrase result_title_without(json_object *result, const char *option)
         if (json_flag(settings, flags[i]))
             append(&title, ", %s", flags[i]);
     }
+    if (json_at(settings, "evict"))
+        append(&title, ", evicting %s", say_bytes(json_real(settings, "evict")).text);
+    if (json_at(settings, "warm"))
+        append(&title, ", warmed every %s", say_duration(round(json_real(settings, "warm") * 1e9)).text);
     if (result_is_open_loop(result)) {
         append(&title, ", %s", json_text(settings, "arrivals"));
         /* The highest rate is found anew for each curve, so two curves have only their shares in common. */

@@ -107,6 +107,7 @@ static void add_open_loop(json_object *result, const struct outcome *outcome)
     add_percentiles(json_add_object(result, "from_send_ns"), &samples->from_send);
     json_add_real(result, "offered_per_s", outcome->settings.rate);
     json_add_flag(result, "rate_held", samples->unsent_ops == 0 && samples->late_ops * 100 <= outcome->ops);
+    json_add_count(result, "rehearsals", samples->rehearsals);
     json_add_count(result, "late_ops", samples->late_ops);
     json_add_count(result, "unsent_ops", samples->unsent_ops);
     json_add_count(result, "max_lag_ns", samples->max_lag_ns);

@@ -109,6 +109,8 @@ void text_print(json_object *result, FILE *out)
                 say_bytes(json_real(result, "bytes_per_s")).text);
     print_field(out, "batching", "%.2f requests per doorbell, %.2f per CQE",
                 requests_per(result, "doorbells"), requests_per(result, "cqes"));
+    if (json_at(result, "settings/warm"))
+        print_field(out, "rehearsals", "%" PRIu64, json_count(result, "rehearsals"));
     print_field(out, "kernel", "%s", result_interference(result).text);
     if (result_is_latency(result))
         print_latency(result, out);

@@ -20,7 +20,8 @@ enum status client_open(struct client *client, const struct settings *settings, 
 void client_fold_server(struct client *client, const struct settings *settings, struct peal_runtime *runtime)
 {
     link_close(&client->link);
-    client->service = (struct service){settings, client->link.carrier, cores_allowed(), .borrowed = runtime};
+    client->service = (struct service){settings, client->address, client->link.carrier, cores_allowed(),
+                                       .borrowed = runtime};
     client->session = session_open(&client->service);
 }
 
@@ -79,8 +80,12 @@ enum status client_sleep(struct client *client, int timeout_ms)
     return peal_reap(client->link.queue, &event, 1, 0) == 1 ? lose_server(client, &event) : STATUS_OK;
 }
 
-void client_close(struct client *client)
+void client_close(struct client *client, struct peal_runtime *runtime)
 {
+    if (client->session)
+        session_stop_accepting(client->session);
+    if (runtime)
+        peal_close(runtime);
     link_close(&client->link);
     if (client->session)
         session_close(client->session);

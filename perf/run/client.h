@@ -20,7 +20,7 @@ struct client {
 /* Close the client even if this fails. */
 enum status client_open(struct client *client, const struct settings *settings, const char *address);
 
-/* Leaves the server, and has `runtime` play its part. Close that runtime before the client. */
+/* Leaves the server, and has `runtime` play its part. */
 void client_fold_server(struct client *client, const struct settings *settings, struct peal_runtime *runtime);
 
 /* Uses up the request. On success the caller owns the reply. */
@@ -29,6 +29,7 @@ enum status client_call(struct client *client, json_object *request, json_object
 /* As wake_sleep(), but fails as soon as the server goes away. */
 enum status client_sleep(struct client *client, int timeout_ms);
 
-void client_close(struct client *client);
+/* Closes the measured runtime too, if there is one, since a folded server lives in it. */
+void client_close(struct client *client, struct peal_runtime *runtime);
 
 #endif

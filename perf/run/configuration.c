@@ -2,7 +2,6 @@
 #include "perf/run/configuration.h"
 
 #include <errno.h>
-#include <peal/expose.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -64,6 +63,9 @@ static struct peal_config apply_options(const struct settings *settings, const c
         config.port = 0;
         config.flags &= ~(uint32_t)(PEAL_TIMESTAMPS | PEAL_GPU_DIRECT);
     }
+    /* A pause is something to measure, so the heartbeat must not end the run before --timeout would. */
+    if (!config.peer_timeout_ns)
+        config.peer_timeout_ns = (int64_t)(MIN(MAX(settings->timeout_s, 10), 3600) * 1e9);
     if (settings->device)
         config.device = settings->device;
     if (settings->port)

@@ -3,6 +3,7 @@
 
 #include "perf/measure/clock.h"
 #include "perf/run/operation.h"
+#include "perf/run/pastime.h"
 
 #include <math.h>
 #include <sys/param.h>
@@ -37,9 +38,14 @@ static ALWAYS_INLINE void release(const struct worker *worker, const struct peal
         peal_release(worker->queue, completion);
 }
 
+static ALWAYS_INLINE uint32_t timed_flags(const struct workload *workload)
+{
+    return workload->traced ? PEAL_TRACE : workload->echoes ? PEAL_QUIET : 0;
+}
+
 static ALWAYS_INLINE bool run_closed(struct worker *worker, struct limit limit, enum call call)
 {
-    const uint32_t flags = worker->workload.echoes ? PEAL_QUIET : 0;
+    const uint32_t flags = timed_flags(&worker->workload);
     struct lane *lane = worker->lanes;
     struct peal_completion last = {0};
 
@@ -54,15 +60,18 @@ static ALWAYS_INLINE bool run_closed(struct worker *worker, struct limit limit, 
                 return false;
         }
         peal_flush(worker->queue);
-        for (uint64_t i = 0; i < count; i++) {
+        for (uint64_t left = count; left > 0 || (call == CALL_CAREFUL && lane->untraced > 0);) {
             /* Only now, so that the last echo's credit is returned while this message is on its way. */
             release(worker, &last);
             if (!operation_await(worker, &last, 1))
                 return false;
             end_ticks = clock_ticks();
+            if (call == CALL_CAREFUL && operation_take_trace(worker, &last))
+                continue;
             if (!operation_complete(worker, call, &last))
                 return false;
             record(worker, start_ticks, end_ticks);
+            left--;
         }
         limit.ops -= count;
     }
@@ -85,11 +94,12 @@ struct open_loop {
     struct limit limit;
     struct schedule schedule;
     enum call call;
+    bool has_pastime;
     struct lane *lane;
     uint64_t start_ticks;
     uint64_t due_ticks;
     uint64_t give_up_ticks; /* 0 until the deadline has passed */
-    uint64_t outstanding;
+    uint64_t outstanding;   /* completions: a traced send has two */
 };
 
 static void draw_next(struct open_loop *loop)
@@ -101,7 +111,8 @@ static void draw_next(struct open_loop *loop)
 
 static bool has_room(const struct worker *worker, const struct lane *lane)
 {
-    return lane->submitted - lane->completed < worker->workload.window;
+    return lane->submitted - lane->completed < worker->workload.window &&
+           lane->untraced < worker->workload.window;
 }
 
 /* Sends no more, and counts what had fallen due by then. */
@@ -137,7 +148,7 @@ static void stop_early(struct worker *worker, struct open_loop *loop, uint64_t n
 
 static bool send_due(struct worker *worker, struct open_loop *loop, uint64_t now_ticks)
 {
-    const uint32_t flags = worker->workload.echoes ? PEAL_QUIET : 0;
+    const uint32_t flags = timed_flags(&worker->workload);
     struct lane *lane = loop->lane;
 
     for (uint64_t i = 0; i < worker->workload.batch; i++) {
@@ -146,7 +157,7 @@ static bool send_due(struct worker *worker, struct open_loop *loop, uint64_t now
         lane->stamps[lane->submitted & worker->stamp_mask] = (struct stamp){loop->due_ticks, now_ticks};
         if (!operation_submit(worker, loop->call, lane, lane->tag, flags))
             return false;
-        loop->outstanding++;
+        loop->outstanding += worker->workload.traced && worker->workload.echoes ? 2 : 1;
         loop->limit.ops--;
         if (i + 1 == worker->workload.batch)
             peal_flush(worker->queue); /* before the next draw, which may take a logarithm */
@@ -159,6 +170,9 @@ static bool send_due(struct worker *worker, struct open_loop *loop, uint64_t now
 static bool take_timed(struct worker *worker, struct open_loop *loop,
                        const struct peal_completion *completion, uint64_t end_ticks)
 {
+    loop->outstanding--;
+    if (worker->workload.traced && operation_take_trace(worker, completion))
+        return true;
     const struct lane *lane = operation_complete(worker, loop->call, completion);
     struct samples *samples = worker->samples;
 
@@ -172,16 +186,22 @@ static bool take_timed(struct worker *worker, struct open_loop *loop,
     samples->late_ops += lag_ns > LATE_NS;
     samples->max_lag_ns = MAX(samples->max_lag_ns, lag_ns);
     release(worker, completion);
-    loop->outstanding--;
     return true;
 }
 
-static int64_t time_to_spare_ns(const struct worker *worker, const struct open_loop *loop, uint64_t now_ticks)
+/* Spends any pause as the options ask, and returns how long the next reap may wait. */
+static int64_t use_spare_time(struct worker *worker, const struct open_loop *loop, uint64_t now_ticks)
 {
+    int64_t most_ns = WORKLOAD_PATIENCE_NS;
+
     if (loop->limit.ops == 0 || !has_room(worker, loop->lane))
-        return WORKLOAD_PATIENCE_NS;
-    return worker->spins ? 0
-                         : MIN(WORKLOAD_PATIENCE_NS, (int64_t)clock_ns_between(now_ticks, loop->due_ticks));
+        return most_ns;
+    if (UNLIKELY(loop->has_pastime) && loop->outstanding == 0) {
+        const int64_t until_next_ns = pastime_step(worker, loop->lane, now_ticks, loop->due_ticks);
+
+        most_ns = MIN(most_ns, until_next_ns);
+    }
+    return worker->spins ? 0 : MIN(most_ns, (int64_t)clock_ns_between(now_ticks, loop->due_ticks));
 }
 
 bool loop_open(struct worker *worker, struct limit limit)
@@ -193,6 +213,7 @@ bool loop_open(struct worker *worker, struct limit limit)
         .schedule = schedule_make(settings->arrivals, settings->rate, settings->burst, worker->index,
                                   settings->threads),
         .call = operation_call(&worker->workload),
+        .has_pastime = settings->warm_s > 0 || settings->evict_bytes > 0,
         .lane = worker->lanes,
         .start_ticks = worker->origin_ticks,
     };
@@ -210,7 +231,7 @@ bool loop_open(struct worker *worker, struct limit limit)
                 return false;
         }
         const int count =
-            peal_reap(worker->queue, completions, REAP_CAPACITY, time_to_spare_ns(worker, &loop, now_ticks));
+            peal_reap(worker->queue, completions, REAP_CAPACITY, use_spare_time(worker, &loop, now_ticks));
         const uint64_t end_ticks = count > 0 ? clock_ticks() : 0;
 
         for (int i = 0; i < count; i++) {

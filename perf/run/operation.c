@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
-static enum call plain_call(const struct workload *workload)
+enum call operation_plain_call(const struct workload *workload)
 {
     const bool copies = workload->size <= PEAL_COPY_MAX;
 
@@ -26,8 +26,9 @@ static enum call plain_call(const struct workload *workload)
 
 enum call operation_call(const struct workload *workload)
 {
-    return workload->verify || (workload->echoes && workload_is_shared(workload)) ? CALL_CAREFUL
-                                                                                  : plain_call(workload);
+    return workload->verify || workload->traced || (workload->echoes && workload_is_shared(workload))
+               ? CALL_CAREFUL
+               : operation_plain_call(workload);
 }
 
 /* Queues are sized for a whole window, so only quiet sends can be in the way, and they need no reaping. */
@@ -118,12 +119,13 @@ bool operation_submit_carefully(struct worker *worker, struct lane *lane, uint64
         if (!send_with_immediate(worker, lane, payload, sharer, tag, flags))
             return false;
     } else {
-        while ((ticket = operation_issue(worker, plain_call(workload), lane, at, tag, flags)) < 0) {
+        while ((ticket = operation_issue(worker, operation_plain_call(workload), lane, at, tag, flags)) < 0) {
             if (!operation_may_retry(worker, ticket))
                 return false;
         }
     }
     lane->submitted++;
+    lane->untraced += workload->traced && workload->echoes;
     return !workload->notices ||
            send_with_immediate(worker, lane, (struct peal_slice){0}, sharer, tag, PEAL_QUIET);
 }
@@ -166,6 +168,22 @@ static enum status check_result(struct worker *worker, struct lane *lane,
     default:
         return STATUS_OK; /* the target checks sends and writes */
     }
+}
+
+bool operation_take_trace(struct worker *worker, const struct peal_completion *completion)
+{
+    struct histogram *stages = worker->samples->stages;
+
+    if (!(completion->flags & PEAL_HAS_TRACE))
+        return false;
+    histogram_record(&stages[STAGE_RING], completion->trace.ring_ns);
+    histogram_record(&stages[STAGE_POST], completion->trace.post_ns);
+    histogram_record(&stages[STAGE_DEVICE], completion->trace.device_ns);
+    histogram_record(&stages[STAGE_DELIVERY], completion->trace.delivery_ns);
+    if (completion->kind != PEAL_SEND)
+        return false;
+    worker->lanes[tag_lane_index(completion->tag)].untraced--;
+    return true;
 }
 
 void operation_check(struct worker *worker, struct lane *lane, const struct peal_completion *completion)

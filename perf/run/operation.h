@@ -20,7 +20,7 @@ enum call {
     CALL_READ,
     CALL_FETCH_ADD,
     CALL_COMPARE_SWAP,
-    CALL_CAREFUL, /* any of those, with what --verify or an echo on a shared channel needs besides */
+    CALL_CAREFUL, /* any of those, with what --verify, --breakdown or a shared echo needs besides */
 };
 
 struct offsets {
@@ -30,8 +30,12 @@ struct offsets {
 };
 
 enum call operation_call(const struct workload *workload);
+/* Never CALL_CAREFUL. */
+enum call operation_plain_call(const struct workload *workload);
 bool operation_submit_carefully(struct worker *worker, struct lane *lane, uint64_t tag, uint32_t flags);
 void operation_check(struct worker *worker, struct lane *lane, const struct peal_completion *completion);
+/* Records any stages. Returns true for a send's own completion, which is nothing more: its echo ends it. */
+bool operation_take_trace(struct worker *worker, const struct peal_completion *completion);
 /* After a refusal: true if it was only for want of room, and worth another try. */
 __attribute__((cold)) bool operation_may_retry(struct worker *worker, int64_t refusal);
 __attribute__((cold)) bool operation_failed(struct worker *worker, const struct peal_completion *completion);

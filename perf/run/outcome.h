@@ -23,6 +23,7 @@ struct samples {
     struct histogram from_send;  /* open loop only */
     struct histogram stages[STAGE_COUNT];
     struct series series;
+    uint64_t rehearsals;
     uint64_t late_ops;
     uint64_t unsent_ops;
     uint64_t max_lag_ns;

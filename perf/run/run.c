@@ -5,6 +5,7 @@
 #include "perf/base/wake.h"
 #include "perf/measure/clock.h"
 #include "perf/measure/scramble.h"
+#include "perf/run/client.h"
 #include "perf/run/configuration.h"
 #include "perf/run/worker.h"
 
@@ -66,8 +67,10 @@ static enum status start_target(struct run *run, struct outcome *outcome)
     json_add_text(outcome->server, "mode", json_text(reply, "mode"));
     json_add(outcome->server, "config",
              json_object_get(outcome->layout.one_process ? outcome->config : json_at(reply, "config")));
+    const enum status status = invitation_read(reply, run->client.address, &run->crew.invitation);
+
     json_object_put(reply);
-    return STATUS_OK;
+    return status;
 }
 
 static enum status set_up(struct run *run, struct outcome *outcome, const char *address)
@@ -139,9 +142,7 @@ static void supervise(struct run *run, progress_display *display)
         const int sleep_ms = (int)MIN(limit_ms / 2, display ? DISPLAY_INTERVAL_MS : INT32_MAX);
         const bool connected = crew->connected;
 
-        if (!connected)
-            wake_sleep(-1, sleep_ms);
-        else if (client_sleep(&run->client, sleep_ms))
+        if (client_sleep(&run->client, sleep_ms))
             crew_abandon(crew);
         const struct progress progress = read_progress(run);
 
@@ -172,6 +173,7 @@ static void merge_samples(struct samples *into, struct samples *from)
     for (size_t i = 0; i < STAGE_COUNT; i++)
         histogram_merge(&into->stages[i], &from->stages[i]);
     series_merge(&into->series, &from->series);
+    into->rehearsals += from->rehearsals;
     into->late_ops += from->late_ops;
     into->unsent_ops += from->unsent_ops;
     into->max_lag_ns = MAX(into->max_lag_ns, from->max_lag_ns);
@@ -232,6 +234,20 @@ static void audit(struct run *run, const struct outcome *outcome)
     json_object_put(reply);
 }
 
+static enum status explain_refusal(struct run *run)
+{
+    json_object *reply;
+
+    if (client_call(&run->client, session_request("finish"), &reply))
+        return STATUS_FAILED;
+    if (*json_text(reply, "first_error"))
+        set_reason("the server refused a channel: %s", json_text(reply, "first_error"));
+    else
+        set_reason("%s", trouble_reason(&run->crew.trouble));
+    json_object_put(reply);
+    return STATUS_FAILED;
+}
+
 static enum status carry_out(struct run *run, struct outcome *outcome, progress_display *display)
 {
     start_workers(run);
@@ -242,6 +258,8 @@ static enum status carry_out(struct run *run, struct outcome *outcome, progress_
     if (!run->crew.abandoned)
         audit(run, outcome);
     outcome->errors = run->crew.trouble.errors;
+    if (run->crew.turned_away)
+        return explain_refusal(run);
     if (outcome->errors)
         return fail("%s", trouble_reason(&run->crew.trouble));
     return outcome->interrupted && outcome->ops == 0 ? fail("stopped before anything was measured")
@@ -252,8 +270,7 @@ enum status run_test(const struct settings *settings, const char *own_address, p
                      struct outcome **result)
 {
     struct outcome *outcome = *result = allocate(1, sizeof *outcome);
-    struct run run = {
-        .crew = {.outcome = outcome, .client = &run.client, .client_lock = PTHREAD_MUTEX_INITIALIZER}};
+    struct run run = {.crew.outcome = outcome};
 
     outcome->settings = *settings;
     outcome->config = json_object_new_object();
@@ -266,9 +283,7 @@ enum status run_test(const struct settings *settings, const char *own_address, p
 
     if (!status)
         status = carry_out(&run, outcome, display);
-    if (run.crew.runtime)
-        peal_close(run.crew.runtime);
-    client_close(&run.client);
+    client_close(&run.client, run.crew.runtime);
     for (uint64_t i = 0; i < run.worker_count; i++)
         worker_free(&run.workers[i]);
     free(run.workers);

@@ -107,7 +107,6 @@ static enum status open_server(struct server *server, const struct settings *set
         return status;
     server->settings = *settings;
     server->settings.provider = server->link.carrier.provider;
-    server->service = (struct service){&server->settings, server->link.carrier, cores_allowed(), .log = log};
     if (server->settings.provider == PEAL_PROVIDER_SHM)
         snprintf(private_address, sizeof private_address, "shm://peal-perf-%d-%" PRIx64, (int)getpid(),
                  clock_monotonic_ns());
@@ -116,7 +115,11 @@ static enum status open_server(struct server *server, const struct settings *set
         peal_listen(server->link.runtime, settings->address ? settings->address : private_address, &options,
                     &server->listener);
 
-    return error < 0 ? configuration_blame(error) : STATUS_OK;
+    if (error < 0)
+        return configuration_blame(error);
+    server->service = (struct service){&server->settings, peal_listener_address(server->listener),
+                                       server->link.carrier, cores_allowed(), .log = log};
+    return STATUS_OK;
 }
 
 static void close_server(struct server *server)

@@ -2,8 +2,8 @@
 #include "perf/run/session.h"
 
 #include "perf/base/host.h"
+#include "perf/run/acceptor.h"
 #include "perf/run/configuration.h"
-#include "perf/run/target.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -23,6 +23,7 @@ struct session {
     struct seating seating;
     cpu_set_t claimed_cores;
     struct target target;
+    struct acceptor acceptor;
     struct stepper *steppers;
     uint32_t stepper_count;
     sem_t stepper_ready;
@@ -76,6 +77,7 @@ static void end_test(struct session *session)
 
     if (!session->runtime)
         return;
+    acceptor_stop(&session->acceptor);
     session->stopping = true;
     while (session->stepper_count > 0)
         pthread_join(session->steppers[--session->stepper_count].thread, NULL);
@@ -159,7 +161,9 @@ static enum status answer_start(struct session *session, json_object *request, j
     session->claimed_cores = cores_without(&session->seating.cores, &service->busy_cores);
     CPU_OR(&service->busy_cores, &service->busy_cores, &session->claimed_cores);
     if (target_open(&session->target, session->runtime, &workload) ||
-        start_steppers(session, direct_pollers) || put_descriptor(&session->target, reply)) {
+        start_steppers(session, direct_pollers) || put_descriptor(&session->target, reply) ||
+        acceptor_start(&session->acceptor, &session->target, cores_count(&session->seating.cores),
+                       service->address, service->settings->data_port, reply)) {
         end_test(session);
         return STATUS_FAILED;
     }
@@ -171,26 +175,12 @@ static enum status answer_start(struct session *session, json_object *request, j
     return STATUS_OK;
 }
 
-static enum status answer_channel(struct session *session, json_object *request, json_object *reply)
-{
-    struct peal_channel channel;
-
-    if (!session->runtime)
-        return fail("no test is running");
-    const uint64_t index = json_count(request, "index");
-    const uint64_t poller = 1 + index % cores_count(&session->seating.cores);
-
-    if (target_add_channel(&session->target, index, (uint32_t)poller, &channel) ||
-        session_put_endpoint(session->runtime, channel, reply))
-        return STATUS_FAILED;
-    return session_handshake(session->runtime, channel, request);
-}
-
 static enum status answer_finish(struct session *session, json_object *request, json_object *reply)
 {
     (void)request;
     if (!session->runtime)
         return fail("no test is running");
+    acceptor_stop(&session->acceptor);
     json_add_count(reply, "tally", target_tally(&session->target));
     json_add_count(reply, "errors", session->target.trouble.errors);
     json_add_text(reply, "first_error", trouble_reason(&session->target.trouble));
@@ -207,7 +197,6 @@ static enum status dispatch(struct session *session, json_object *request, json_
     } calls[] = {
         {"hello", answer_hello},
         {"start", answer_start},
-        {"channel", answer_channel},
         {"finish", answer_finish},
     };
 
@@ -239,6 +228,11 @@ struct session *session_open(struct service *service)
     return session;
 }
 
+void session_stop_accepting(struct session *session)
+{
+    acceptor_stop(&session->acceptor);
+}
+
 void session_close(struct session *session)
 {
     if (session->runtime && session->service->log)
@@ -255,24 +249,4 @@ json_object *session_request(const char *call)
     json_add_count(request, "peal_perf", SESSION_PROTOCOL);
     json_add_text(request, "call", call);
     return request;
-}
-
-enum status session_put_endpoint(struct peal_runtime *runtime, struct peal_channel channel,
-                                 json_object *message)
-{
-    uint8_t endpoint[PEAL_ENDPOINT_MAX];
-    const int length = peal_endpoint(runtime, channel, endpoint, sizeof endpoint);
-
-    if (length < 0)
-        return fail("%s", peal_error());
-    json_add_bytes(message, "endpoint", endpoint, (size_t)length);
-    return STATUS_OK;
-}
-
-enum status session_handshake(struct peal_runtime *runtime, struct peal_channel channel, json_object *message)
-{
-    uint8_t endpoint[PEAL_ENDPOINT_MAX];
-    const size_t length = json_bytes(message, "endpoint", endpoint, sizeof endpoint);
-
-    return peal_handshake(runtime, channel, endpoint, length) < 0 ? fail("%s", peal_error()) : STATUS_OK;
 }

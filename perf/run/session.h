@@ -3,8 +3,8 @@
  * one reply. A reply with "refusal" holds the reason for it.
  *
  *   hello     -> the server's host, provider, free cores and way of idling
- *   start     the settings and the seating -> the target's configuration, and the descriptor of its region
- *   channel   a channel's index and endpoint -> the target's
+ *   start     the settings and the seating -> the target's configuration, the descriptor of its region, and
+ *             where its channels connect (see acceptor.h)
  *   finish    -> what the target saw; and the test is over
  */
 #ifndef PERF_RUN_SESSION_H
@@ -20,6 +20,7 @@ enum {
 /* What the sessions of one server have in common. */
 struct service {
     const struct settings *settings;
+    const char *address; /* of the server */
     struct carrier carrier;
     cpu_set_t cores;
     cpu_set_t busy_cores;
@@ -32,15 +33,11 @@ struct session;
 struct session *session_open(struct service *service);
 /* `request` may be anything, or NULL. The caller owns the reply. */
 json_object *session_answer(struct session *session, json_object *request);
-/* A borrowed runtime must be closed first. */
+/* A borrowed runtime must be closed between these two. */
+void session_stop_accepting(struct session *session);
 void session_close(struct session *session);
 
 /* Starts a request, which the caller owns. */
 json_object *session_request(const char *call);
-/* Adds a prepared channel's "endpoint" to a message, or connects it to the one in a message. */
-enum status session_put_endpoint(struct peal_runtime *runtime, struct peal_channel channel,
-                                 json_object *message);
-enum status session_handshake(struct peal_runtime *runtime, struct peal_channel channel,
-                              json_object *message);
 
 #endif

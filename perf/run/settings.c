@@ -124,7 +124,8 @@ static enum status check_provider(const struct settings *settings)
     if (!address)
         return STATUS_OK;
     if (!strstr(address, "://"))
-        return refuse("'%s' is not an address such as shm://NAME or rdma://HOST:PORT", address);
+        return refuse("'%s' is not an address such as shm://NAME, rdma://HOST:PORT or cm://HOST:PORT",
+                      address);
     if (address_is_shm(address) && wants_nic)
         return refuse("%s does not go through a NIC; use rdma://HOST:PORT", address);
     if (!address_is_shm(address) && settings->provider == PEAL_PROVIDER_SHM)
@@ -148,6 +149,8 @@ static enum status check_pacing(const struct settings *settings)
         return refuse("--rate, --cold and --load-curve each set the load; give one");
     if (loads == 0 && (settings_given(settings, "arrivals") || settings_given(settings, "burst")))
         return refuse("--arrivals and --burst shape an open loop; give --rate too");
+    if (loads == 0 && (settings_given(settings, "warm") || settings_given(settings, "evict")))
+        return refuse("--warm and --evict fill an open loop's pauses; give --cold or --rate too");
     return STATUS_OK;
 }
 

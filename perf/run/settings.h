@@ -57,6 +57,8 @@ struct settings {
     enum arrivals arrivals;
     uint64_t burst;
     bool cold;
+    double warm_s;
+    uint64_t evict_bytes;
     bool load_curve;
     double load_share; /* of the highest rate, at one point of a load curve */
     bool all_sizes;
@@ -69,6 +71,7 @@ struct settings {
     uint64_t port;
     uint64_t gid_index;
     uint64_t mtu_bytes;
+    uint64_t data_port;
     const char *cpus;
     enum peal_idle idle;
     enum clock_choice clock;

@@ -1,4 +1,4 @@
-/* Serves a test's channels. The handlers run on the pollers; the rest on the thread that takes requests. */
+/* Serves a test's channels. The handlers run on the pollers; the rest on the server's own threads. */
 #include "perf/run/target.h"
 
 #include <inttypes.h>
@@ -22,11 +22,12 @@ static inline void count_message(struct target_channel *channel)
 }
 
 /* Ending the channel spares the initiator a wait for an answer that will not come. */
-__attribute__((cold)) static void fail_to_answer(struct target_channel *channel)
+__attribute__((cold)) static void fail_to_answer(struct target_channel *channel,
+                                                 const struct peal_completion *event)
 {
     set_reason("cannot answer on channel %" PRIu64 ": %s", channel->index, peal_error());
     trouble_note(&channel->target->trouble, 1);
-    peal_disconnect(channel->target->runtime, channel->handle, 0);
+    peal_disconnect(channel->target->runtime, event->channel, 0);
 }
 
 static void echo_copy(struct peal_queue *local, const struct peal_completion *event, void *context)
@@ -35,7 +36,7 @@ static void echo_copy(struct peal_queue *local, const struct peal_completion *ev
         return;
     count_message(context);
     if (peal_send_copy(local, event->channel, event->data, event->length, 0, PEAL_QUIET) < 0)
-        fail_to_answer(context);
+        fail_to_answer(context, event);
 }
 
 /* The runtime's buffer cannot be sent from, and copying out of it would be timed, so the pattern goes. */
@@ -50,7 +51,7 @@ static void echo_slice(struct peal_queue *local, const struct peal_completion *e
 
     count_message(channel);
     if (peal_send(local, event->channel, payload, 0, PEAL_QUIET) < 0)
-        fail_to_answer(channel);
+        fail_to_answer(channel, event);
 }
 
 static inline bool is_mark(const struct peal_completion *message)
@@ -65,15 +66,16 @@ static void consume(struct peal_queue *local, const struct peal_completion *even
     if (!is_mark(event))
         count_message(context);
     else if (peal_send_copy(local, event->channel, "", 0, 0, PEAL_QUIET) < 0)
-        fail_to_answer(context);
+        fail_to_answer(context, event);
 }
 
 /* On a shared channel any thread may get the echo, so it says which payload it carries. */
-static void echo_checked(struct peal_queue *local, struct target_channel *channel, uint32_t offset)
+static void echo_checked(struct peal_queue *local, struct target_channel *channel,
+                         const struct peal_completion *event, uint32_t offset)
 {
     const struct target *target = channel->target;
     const struct peal_slice payload = peal_slice_of(target->pattern.region, offset, target->workload.size);
-    struct peal_op echo = {.kind = PEAL_SEND, .flags = PEAL_QUIET, .channel = channel->handle};
+    struct peal_op echo = {.kind = PEAL_SEND, .flags = PEAL_QUIET, .channel = event->channel};
 
     if (workload_is_shared(&target->workload)) {
         echo.flags |= PEAL_IMMEDIATE;
@@ -81,7 +83,7 @@ static void echo_checked(struct peal_queue *local, struct target_channel *channe
     }
     pattern_attach(&target->pattern, &payload, &echo);
     if (peal_submit(local, &echo, 1, NULL) < 0)
-        fail_to_answer(channel);
+        fail_to_answer(channel, event);
 }
 
 static enum status check_arrival(struct target *target, uint64_t lane, const struct peal_completion *message,
@@ -115,7 +117,7 @@ static void check(struct peal_queue *local, const struct peal_completion *event,
         trouble_note(&target->trouble, 1);
     consume(local, event, context);
     if (event->kind == PEAL_MESSAGE && target->workload.echoes)
-        echo_checked(local, channel, offset);
+        echo_checked(local, channel, event, offset);
 }
 
 static peal_handler *choose_handler(const struct workload *workload)
@@ -160,10 +162,11 @@ enum status target_open(struct target *target, struct peal_runtime *runtime, con
     return workload->remote_slots ? expose_landing(target, sharing) : STATUS_OK;
 }
 
-enum status target_add_channel(struct target *target, uint64_t index, uint32_t poller,
-                               struct peal_channel *handle)
+enum status target_accept(struct target *target, struct peal_listener *listener,
+                          const struct peal_request *request, uint64_t index, uint32_t poller)
 {
     const struct workload *workload = &target->workload;
+    struct peal_channel handle;
 
     if (index >= workload->channels || target->channels[index].target)
         return fail("channel %" PRIu64 " is taken, or is not one of the test's", index);
@@ -173,10 +176,7 @@ enum status target_add_channel(struct target *target, uint64_t index, uint32_t p
 
     channel->target = target;
     channel->index = index;
-    if (peal_prepare(target->runtime, options, &channel->handle) < 0)
-        return fail("%s", peal_error());
-    *handle = channel->handle;
-    return STATUS_OK;
+    return peal_accept(listener, request, options, &handle) < 0 ? fail("%s", peal_error()) : STATUS_OK;
 }
 
 uint64_t target_tally(const struct target *target)

@@ -8,7 +8,6 @@
 struct target_channel {
     _Alignas(2 * WORKLOAD_LINE_BYTES) struct target *target;
     uint64_t index;
-    struct peal_channel handle;
     _Atomic uint64_t consumed; /* written only by its poller */
 };
 
@@ -25,9 +24,9 @@ struct target {
 
 enum status target_open(struct target *target, struct peal_runtime *runtime, const struct workload *workload);
 
-/* Prepares a channel. They come in any order, since each initiator thread connects its own. */
-enum status target_add_channel(struct target *target, uint64_t index, uint32_t poller,
-                               struct peal_channel *handle);
+/* Channels come in any order, since each initiator thread connects its own. */
+enum status target_accept(struct target *target, struct peal_listener *listener,
+                          const struct peal_request *request, uint64_t index, uint32_t poller);
 
 /* Operations whose effect the target has seen: messages consumed, writes checked or atomics applied. */
 uint64_t target_tally(const struct target *target);

@@ -6,6 +6,7 @@
 #include "perf/run/loops.h"
 #include "perf/run/operation.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
@@ -55,10 +56,9 @@ void crew_count(struct crew *crew)
     crew->counted = true;
 }
 
-static void hand_back_client(struct crew *crew)
+static void note_connected(struct crew *crew)
 {
     crew->connected = true;
-    wake_main_thread();
 }
 
 static struct path read_path(const struct crew *crew)
@@ -107,26 +107,6 @@ static bool meet(struct worker *worker, void (*action)(struct crew *crew))
     return !crew->abandoned;
 }
 
-static enum status introduce(struct crew *crew, uint64_t index)
-{
-    const struct peal_channel channel = crew->connections[index].channel;
-    json_object *request = session_request("channel"), *reply;
-
-    json_add_count(request, "index", index);
-    if (session_put_endpoint(crew->runtime, channel, request)) {
-        json_object_put(request);
-        return STATUS_FAILED;
-    }
-    pthread_mutex_lock(&crew->client_lock);
-    enum status status = client_call(crew->client, request, &reply);
-
-    pthread_mutex_unlock(&crew->client_lock);
-    if (!status)
-        status = session_handshake(crew->runtime, channel, reply);
-    json_object_put(reply);
-    return status;
-}
-
 static enum status connect_channel(struct worker *worker, const struct lane *lane)
 {
     struct crew *crew = worker->crew;
@@ -134,16 +114,22 @@ static enum status connect_channel(struct worker *worker, const struct lane *lan
     const struct workload *workload = &worker->workload;
     struct connection *connection = &crew->connections[lane->number];
     const uint64_t poller = settings->mode == MODE_DIRECT ? worker->index : lane->number % settings->pollers;
+    const struct ticket ticket = invitation_ticket(&crew->invitation, lane->number);
     /* The runtime delivers a channel's messages to one queue, so threads that share one post their own. */
     const struct peal_channel_options *options =
         PEAL_CHANNEL_OPTIONS(.queue = workload_is_shared(workload) ? NULL : worker->queue, .tag = lane->tag,
                              .poller = (uint32_t)poller + 1,
-                             .receive_size = workload->echoes ? 0 : WORKLOAD_LINE_BYTES);
+                             .receive_size = workload->echoes ? 0 : WORKLOAD_LINE_BYTES,
+                             .private_data = ticket.text, .private_length = strlen(ticket.text));
+    const int error = peal_connect(crew->runtime, crew->invitation.address, options, &connection->channel);
 
-    if (peal_prepare(crew->runtime, options, &connection->channel) < 0)
-        return fail("%s", peal_error());
-    if (introduce(crew, lane->number))
-        return STATUS_FAILED;
+    if (error == -ECONNREFUSED)
+        crew->turned_away = true;
+    if (error < 0)
+        return fail("%s%s", peal_error(),
+                    error == -ETIMEDOUT && !address_is_shm(crew->invitation.address)
+                        ? "; behind a firewall, give the server --data-port"
+                        : "");
     if (workload->op != OP_SEND && peal_import(crew->runtime, connection->channel, crew->descriptor,
                                                crew->descriptor_length, &connection->remote) < 0)
         return fail("%s", peal_error());
@@ -188,6 +174,10 @@ static enum status set_up(struct worker *worker)
     worker->workload = outcome->workload;
     worker->pattern = crew->pattern;
     worker->spins = outcome->layout.initiator.spins;
+    worker->pastime = (struct pastime){
+        .ballast = outcome->settings.evict_bytes ? allocate(outcome->settings.evict_bytes, 1) : NULL,
+        .ballast_bytes = outcome->settings.evict_bytes,
+        .warm_ns = outcome->settings.warm_s * 1e9};
     make_lanes(worker);
     const uint64_t landing_bytes = (uint64_t)(worker->lanes_end - worker->lanes) *
                                    worker->workload.local_slots * worker->workload.stride;
@@ -272,7 +262,7 @@ static bool take_part(struct worker *worker, struct samples *scratch)
 {
     if (set_up(worker))
         return crew_abandon(worker->crew);
-    if (!meet(worker, hand_back_client))
+    if (!meet(worker, note_connected))
         return false;
     join_connections(worker);
     return warm_up(worker, scratch) && meet(worker, start_measuring) && measure(worker) &&
@@ -309,4 +299,5 @@ void worker_free(struct worker *worker)
         free(lane->stamps);
     free(worker->lanes);
     free(worker->samples);
+    free((void *)worker->pastime.ballast);
 }

@@ -2,7 +2,7 @@
 #ifndef PERF_RUN_WORKER_H
 #define PERF_RUN_WORKER_H
 
-#include "perf/run/client.h"
+#include "perf/run/acceptor.h"
 #include "perf/run/outcome.h"
 #include "perf/run/trouble.h"
 
@@ -24,9 +24,9 @@ struct crew {
     uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
     size_t descriptor_length;
     struct connection *connections;
-    struct client *client;
-    pthread_mutex_t client_lock;
-    atomic_bool connected; /* the workers have done with the client */
+    struct invitation invitation;
+    atomic_bool connected;
+    atomic_bool turned_away; /* the server knows why */
 
     struct trouble trouble;
     _Atomic uint64_t arrivals; /* at all meetings so far */
@@ -49,6 +49,7 @@ struct lane {
     uint64_t submitted;
     uint64_t completed;
     uint64_t unreported; /* quiet sends since the last that will complete */
+    uint64_t untraced;   /* sends whose echo may have come, but not their own completion */
     uint64_t tag;        /* for one operation */
     uint64_t remote_offset;
     uint64_t local_offset;
@@ -73,6 +74,14 @@ static inline uint64_t tag_ops(uint64_t tag)
     return tag >> 32;
 }
 
+struct pastime {
+    volatile uint8_t *ballast; /* NULL without --evict */
+    uint64_t ballast_bytes;
+    uint64_t position;
+    double warm_ns;      /* 0 without --warm */
+    uint64_t warm_ticks; /* when it next rehearses */
+};
+
 struct worker {
     _Alignas(2 * WORKLOAD_LINE_BYTES) struct crew *crew;
     struct peal_queue *queue;
@@ -84,6 +93,7 @@ struct worker {
     uint8_t *landing; /* for reads, and for its own receives */
     struct peal_region landing_region;
     uint64_t stamp_mask;
+    struct pastime pastime;
 
     struct samples *samples;
     uint64_t origin_ticks; /* of the time series */

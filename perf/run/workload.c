@@ -55,12 +55,13 @@ static enum status choose_depths(const struct settings *settings, struct workloa
     return STATUS_OK;
 }
 
-static enum status check_memory(const struct workload *workload)
+static enum status check_memory(const struct workload *workload, uint64_t evict_bytes)
 {
     const double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     const uint64_t receives = workload->op == OP_SEND ? workload->channels * workload->receive_depth : 0;
     const uint64_t slots = workload->lanes * (workload->local_slots + workload->remote_slots);
-    const double needed = (double)workload->stride * (double)(2 + 2 * receives + slots);
+    const double needed = (double)workload->stride * (double)(2 + 2 * receives + slots) +
+                          (double)(evict_bytes * workload->threads);
 
     if (needed > installed / 2)
         return refuse("the buffers would take %s, over half of this machine's memory; lower --size, "
@@ -77,6 +78,7 @@ enum status workload_make(const struct settings *settings, struct workload *work
         .op = settings->op,
         .verify = settings->verify,
         .served = settings->served,
+        .traced = settings->breakdown,
         .echoes = settings->op == OP_SEND && settings->test == TEST_LATENCY,
         .notices = settings->op == OP_WRITE && settings->verify,
         .size = settings->size,
@@ -98,7 +100,7 @@ enum status workload_make(const struct settings *settings, struct workload *work
      */
     if (workload->op != OP_SEND && workload->op != OP_READ)
         workload->remote_slots = workload->notices ? workload->receive_depth + 1 : 1;
-    return check_memory(workload);
+    return check_memory(workload, settings->evict_bytes);
 }
 
 uint64_t workload_remote_offset(const struct workload *workload, uint64_t lane, uint64_t sequence)

@@ -25,6 +25,7 @@ struct workload {
     enum op op;
     bool verify;
     bool served;
+    bool traced;
     bool echoes;  /* the target answers each message */
     bool notices; /* a send follows each write, for the target to check it by */
     uint64_t size;

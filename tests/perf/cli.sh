@@ -50,9 +50,10 @@ eventually() {
 }
 
 start_server() {
+	rm -f server.out
 	"$perf" server "$address" "$@" >server.out 2>server.err &
 	server=$!
-	eventually grep --quiet "listening on ${address%:0}" server.out
+	eventually grep --quiet --no-messages "listening on ${address%:0}" server.out
 }
 
 # usage: on_nic [SETTING]...; runs the calling case anew on the software NIC, unless it is there already.
@@ -104,6 +105,9 @@ case_bad_usage_gets_status_2_and_its_cause() {
 		8 bytes|rate --op fadd --size 16
 		--rate is for|rate --rate 100
 		give --rate too|latency --burst 4
+		give --cold or --rate|latency --warm 1ms
+		--breakdown is for|rate --breakdown
+		is for the server|rate --data-port 2000
 		not an address|latency localhost
 		needs an address|server
 		does not go through a NIC|latency shm://x --provider verbs
@@ -200,7 +204,7 @@ case_a_dead_server_fails_the_run() {
 
 case_a_stuck_server_fails_the_run() {
 	start_server
-	start_client latency "$address" --duration 100 --timeout 1
+	start_client latency "$address" --duration 100 --timeout 1 --rate 1k
 	kill -STOP $server
 	expect_exit 1 $client
 	has err 'nothing has completed'
@@ -229,9 +233,56 @@ case_a_rate_out_of_reach_is_reported() {
 	holds '.interrupted and .unsent_ops > .ops'
 }
 
-case_the_cold_case_sends_twice_a_second() {
-	expect 0 "$perf" latency --provider shm --cold --count 2 --json
-	holds '.offered_per_s == 2 and .ops == 2 and .elapsed_s >= 0.99'
+# The server counts what it is given, and any more than the client's operations would be an error.
+case_the_cold_case_runs_with_and_without_warming() {
+	"$perf" latency --provider shm --cold --count 2 --idle adaptive --json >cold.json &
+	expect 0 "$perf" latency --provider shm --cold --count 2 --idle adaptive --warm 1ms --verify --json
+	holds '.ops == 2 and .errors == 0 and .rehearsals > 0 and .work_requests > .ops'
+	expect_exit 0 $!
+	mv out warm.json
+	cp cold.json out
+	holds '.offered_per_s == 2 and .ops == 2 and .elapsed_s >= 0.99 and .rehearsals == 0'
+	expect 0 "$perf" diff cold.json warm.json
+	has out 'warmed every 1 ms'
+}
+
+case_a_breakdown_is_in_every_format() {
+	expect 0 "$perf" latency --provider shm --op read --served --breakdown --count 200 --save run.json
+	grep --quiet --extended-regexp '^  ring wait +[0-9]' out || die "no row for the ring"
+	cp run.json out
+	# The stages lie within the round trip, so their least values add up to less; 5% allows for the two clocks.
+	holds '.traced_ops == 200 and ([.breakdown_ns[].min] | add | . > 0) and .breakdown_ns.device.max > 0'
+	holds '([.breakdown_ns[].min] | add) <= 1.05 * .round_trip_ns.p50'
+	expect 0 "$perf" report run.json
+	has out '<h2>Breakdown'
+	has out "<td colspan='3'>delivery<td class='n'>"
+	expect 0 "$perf" latency --provider shm --breakdown --count 200 --csv
+	has out 'breakdown_ns_delivery_p99.9'
+	jq '.breakdown_curves.post.ns = []' run.json >damaged.json
+	expect 2 "$perf" report damaged.json
+	has err 'breakdown_curves/post/ns'
+}
+
+case_a_test_connects_on_the_port_that_the_server_names() {
+	local address=rdma://127.0.0.1:0 port
+
+	on_nic
+	start_server
+	address=$(cut -d' ' -f3 server.out)
+	start_client latency "$address" --rate 10 --channels 3 --duration 100 --json
+	# The link and the three channels.
+	(($(ss --no-header --tcp --numeric --processes state established | grep --count "pid=$client,") == 4)) ||
+		die "the channels were not set up over TCP"
+	kill -KILL $server
+	expect_exit 137 $server
+	expect_exit 1 $client
+	holds '.failure != null'
+
+	address=rdma://127.0.0.1:0 port=$((20000 + RANDOM % 10000))
+	start_server --data-port $port
+	start_client latency "$(cut -d' ' -f3 server.out)" --rate 10 --duration 100
+	[[ $(ss --no-header --tcp --numeric --processes --listening "sport >= $port and sport < $((port + 32))") == \
+		*"pid=$server,"* ]] || die "--data-port was not used"
 }
 
 case_an_interrupt_prints_what_was_measured() {
@@ -250,7 +301,7 @@ case_an_interrupt_prints_what_was_measured() {
 }
 
 case_a_terminal_gets_a_progress_line() {
-	expect 0 script --quiet --return --command "${perf@Q} rate --provider shm --duration 1" /dev/null </dev/null
+	expect 0 script --quiet --return --command "${perf@Q} latency --provider shm --rate 1k --idle adaptive --duration 0.6" /dev/null </dev/null
 	grep --quiet --extended-regexp '[0-9] s: .* operations' out || die "no progress line"
 }
 

@@ -28,7 +28,9 @@ for mode in ring direct; do
 		run latency $mode $op 50
 		run rate $mode $op 400 --batch 16 --threads 3 --channels 2
 	done
-	run latency $mode send 30 --size 0,257 --threads 2 --channels 1
+	run latency $mode send 30 --size 0,257 --threads 2 --channels 1 --breakdown
+	run latency $mode send 8 --rate 200 --burst 4 --window 2 --breakdown --warm 1ms
+	run latency $mode fadd 4 --rate 200 --breakdown --warm 1ms --evict 64K
 	run rate $mode send 40 --size 5000 --channels 3
 	run rate $mode write 6 --size 300K
 	run latency $mode read 20 --size 4099 --rate 1000 --arrivals poisson
@@ -49,6 +51,7 @@ jq --exit-status --raw-output --slurp '
 		and .work_requests >= .ops and .doorbells > 0 and .doorbells <= .work_requests and .cqes > 0
 		and (.device == null) == (.provider == "shm") and (.hardware | not)
 		and .local_copy == (.provider == "shm" and .op != "send" and (.settings.served | not))
+		and .traced_ops == (if .settings.breakdown then .ops else null end)
 		and (.test == "rate" or (.round_trip_ns
 			| [.min, .p50, .p90, .p99, .["p99.9"], .["p99.99"], .["p99.999"], .max] | .[0] > 0 and . == sort));
 	[.[] | .asked as $asked | .command as $command | .got | (.runs // [.])[] | {$command, sound: sound($asked), run: .}]

@@ -1,18 +1,21 @@
 /* A server trusts nothing that a client says: each bad request gets a refusal, and leaves it working. */
 #include "perf/run/session.h"
+#include "perf/run/acceptor.h"
 
 #include <criterion/criterion.h>
+#include <errno.h>
 #include <string.h>
 
 static struct settings settings;
 static struct service service;
 static struct session *session;
+static struct invitation invitation; /* to the last test that started */
 
 static void open_session(void)
 {
     settings = settings_default();
     settings.provider = PEAL_PROVIDER_SHM;
-    service = (struct service){.settings = &settings, .cores = cores_allowed()};
+    service = (struct service){.settings = &settings, .address = "shm://any", .cores = cores_allowed()};
     session = session_open(&service);
 }
 
@@ -32,6 +35,8 @@ static void expect_answer(const char *refusal, const char *text)
         cr_assert_not_null(strstr(json_text(reply, "refusal"), refusal), "%s got %s", text, json_line(reply));
     else
         cr_assert_null(json_at(reply, "refusal"), "%s got %s", text, json_line(reply));
+    if (json_at(reply, "test_id"))
+        cr_assert_eq(invitation_read(reply, service.address, &invitation), STATUS_OK);
     json_object_put(request);
     json_object_put(reply);
 }
@@ -73,18 +78,55 @@ Test(session, refuses_a_test_that_makes_no_sense)
 
 Test(session, refuses_calls_out_of_order)
 {
-    const char *channel = "{\"peal_perf\":1,\"call\":\"channel\",\"endpoint\":\"00ff\"}";
     const char *finish = "{\"peal_perf\":1,\"call\":\"finish\"}";
 
-    expect_answer("no test", channel);
     expect_answer("no test", finish);
     expect_start(NULL, "{\"mode\":\"direct\"}");
     cr_assert_eq(cores_count(&service.busy_cores), 1);
     expect_start("already", "{}");
-    expect_answer("endpoint", channel);
-    expect_answer("is taken", channel);
-    expect_answer("not one of", "{\"peal_perf\":1,\"call\":\"channel\",\"index\":1}");
     expect_answer(NULL, finish);
     cr_assert_eq(cores_count(&service.busy_cores), 0);
     expect_start(NULL, "{}");
+}
+
+static int show_ticket(struct peal_runtime *runtime, struct ticket ticket)
+{
+    struct peal_channel channel;
+
+    return peal_connect(runtime, invitation.address,
+                        PEAL_CHANNEL_OPTIONS(.private_data = ticket.text,
+                                             .private_length = strlen(ticket.text),
+                                             .timeout_ns = 60 * PEAL_SECOND),
+                        &channel);
+}
+
+Test(session, gives_each_channel_once_and_only_for_a_ticket)
+{
+    struct peal_runtime *runtime;
+
+    cr_assert_eq(peal_open(PEAL_CONFIG(.provider = PEAL_PROVIDER_SHM), &runtime), 0);
+    expect_start(NULL, "{\"channels\":2}");
+    cr_assert_eq(show_ticket(runtime, (struct ticket){""}), -ECONNREFUSED);
+    cr_assert_eq(show_ticket(runtime, (struct ticket){"1 0"}), -ECONNREFUSED);
+    cr_assert_eq(show_ticket(runtime, invitation_ticket(&invitation, 1)), 0, "%s", peal_error());
+    cr_assert_eq(show_ticket(runtime, invitation_ticket(&invitation, 1)), -ECONNREFUSED);
+    cr_assert_eq(show_ticket(runtime, invitation_ticket(&invitation, 2)), -ECONNREFUSED);
+    cr_assert_eq(show_ticket(runtime, invitation_ticket(&invitation, 0)), 0, "%s", peal_error());
+    json_object *request = session_request("finish"), *reply = session_answer(session, request);
+
+    cr_assert_eq(json_count(reply, "errors"), 2, "a stranger must not fail the test: %s", json_line(reply));
+    json_object_put(request);
+    json_object_put(reply);
+    peal_close(runtime);
+}
+
+Test(session, a_client_keeps_the_kind_and_host_that_it_was_given)
+{
+    const char *text = "{\"test_id\":7,\"port\":99}";
+    json_object *reply = json_parse(text, strlen(text));
+
+    cr_assert_eq(invitation_read(reply, "cm://[2001:db8::1]:18515", &invitation), STATUS_OK);
+    cr_assert_str_eq(invitation.address, "cm://[2001:db8::1]:99");
+    cr_assert_eq(invitation_read(NULL, "rdma://host:1", &invitation), STATUS_FAILED);
+    json_object_put(reply);
 }
