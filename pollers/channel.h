@@ -24,8 +24,9 @@ enum order {
     ORDER_DRAIN = 1 << 3,
     ORDER_FAIL = 1 << 4, /* with `ordered_cause`, once what the peer has sent is delivered */
     ORDER_STOP = 1 << 5,
-    ORDER_GIVE_UP = 1 << 6, /* wait no longer for the device to flush */
-    ORDER_FINISH = 1 << 7,  /* the queue pair is destroyed. No order may follow this */
+    ORDER_GIVE_UP = 1 << 6,  /* wait no longer for the device to flush */
+    ORDER_LAST_WQE = 1 << 7, /* the failed queue pair will take no more from the shared queue */
+    ORDER_FINISH = 1 << 8,   /* the queue pair is destroyed. No order may follow this */
 };
 
 /* To the control thread, likewise. */
@@ -63,6 +64,16 @@ enum {
     EVENT_OPENING_SLOT,
     EVENT_CLOSED_SLOT,
     EVENT_SLOTS,
+};
+
+/* A channel's part in a shared pool. */
+struct loan {
+    struct fifo idle; /* its requests that have no buffer */
+    uint32_t taken;
+    uint32_t window;    /* the credits that it should have out */
+    uint32_t lap_start; /* its count of messages when the window was last sized */
+    int64_t lap_start_ns;
+    bool is_over; /* its queue pair will take no more from the shared queue */
 };
 
 struct channel_counters {
@@ -106,7 +117,9 @@ struct channel {
     struct channel_counters counters;
     peal_handler *handler;
     void *context;
+    struct pool *pool; /* NULL if it has buffers of its own, or none */
 
+    struct loan loan;
     uint32_t send_depth;
     uint32_t receive_depth;
     struct fifo_node stalled_node;
@@ -240,6 +253,15 @@ INLINE void channel_activate(struct poller *poller, struct channel *channel)
     }
 }
 
+/* It is tried again in later passes, since no event will say when it can go on. */
+INLINE void channel_stall(struct poller *poller, struct channel *channel)
+{
+    if (!channel->is_stalled) {
+        channel->is_stalled = true;
+        fifo_push(&poller->stalled, &channel->stalled_node);
+    }
+}
+
 INLINE void channel_count_doorbell(struct poller *poller, struct channel *channel, uint32_t requests)
 {
     counter_add(&channel->counters.work_requests, requests);
@@ -313,27 +335,19 @@ INLINE void channel_append_receive(struct poller *poller, struct channel *channe
     channel_activate(poller, channel);
 }
 
-/* The peer hears of new receives once they number a third of those that it can still use. */
-INLINE bool channel_owes_credit(const struct channel *channel)
+/* Whether the peer can use at most three times as many receives as it has yet to hear of. */
+INLINE bool channel_runs_short(const struct channel *channel)
 {
     const struct pair *pair = &channel->pair;
-    const uint32_t untold = pair->receives.queued - pair->advertised;
 
-    return untold > 0 && (int32_t)(3 * untold) >= (int32_t)(pair->advertised - pair->receives.retired) &&
-           channel->gives_credits;
+    return (int32_t)(3 * (pair->receives.queued - pair->advertised)) >=
+           (int32_t)(pair->advertised - pair->receives.retired);
 }
 
-/* Takes back a buffer or an event that was delivered. The channel may be gone when this returns. */
-INLINE void channel_take_back(struct poller *poller, struct channel *channel, struct request *request)
+INLINE bool channel_owes_credit(const struct channel *channel)
 {
-    if (likely(request->work.kind == WORK_RECEIVE && channel->phase < PHASE_FINISHED)) {
-        work_queue_push(&channel->pair.receives, request);
-        if (channel->domain != DOMAIN_SHM || channel_owes_credit(channel))
-            channel_activate(poller, channel);
-    } else {
-        channel->returned++;
-        channel_advance(channel);
-    }
+    return channel_runs_short(channel) && channel->pair.receives.queued != channel->pair.advertised &&
+           channel->gives_credits;
 }
 
 #endif

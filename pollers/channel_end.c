@@ -139,6 +139,8 @@ static void finish(struct channel *channel)
         posted -= posted > 0;
     }
     cancel_backlog(channel, &channel->backlog);
+    if (channel->pool)
+        channel->returned += pool_recall(channel);
     for (; pair->receives.retired != pair->receives.queued; pair->receives.retired++) {
         if (load_relaxed(&channel->buffer_count) > 0)
             channel->returned++;
@@ -158,6 +160,14 @@ static void finish(struct channel *channel)
     }
 }
 
+static bool is_flushed(const struct channel *channel)
+{
+    const struct pair *pair = &channel->pair;
+
+    return pair->sends.retired == pair->sends.posted &&
+           (channel->pool ? channel->loan.is_over : pair->receives.retired == pair->receives.posted);
+}
+
 void channel_advance(struct channel *channel)
 {
     const struct pair *pair = &channel->pair;
@@ -165,9 +175,7 @@ void channel_advance(struct channel *channel)
     if (channel->phase == PHASE_DRAINING && !channel->backlog.first &&
         pair->sends.retired == pair->sends.queued)
         stop(channel, 0);
-    if (channel->phase == PHASE_STOPPED &&
-        (!pair->provider->flushes ||
-         (pair->sends.retired == pair->sends.posted && pair->receives.retired == pair->receives.posted))) {
+    if (channel->phase == PHASE_STOPPED && (!pair->provider->flushes || is_flushed(channel))) {
         channel->phase = PHASE_DRAINED;
         report(channel, REPORT_DRAINED);
     }
@@ -226,6 +234,12 @@ void channel_take_orders(struct note *note)
     }
     if (orders & ORDER_STOP && channel->phase < PHASE_STOPPED)
         stop(channel, 0);
+    /* Destroying a queue pair may erase its CQEs, and with them all trace of the shared buffers that it took.
+     */
+    if (orders & (ORDER_GIVE_UP | ORDER_LAST_WQE) && channel->pool) {
+        poller_drain_engine(channel->poller, channel->pair.engine);
+        channel->loan.is_over = true;
+    }
     if (orders & ORDER_GIVE_UP && channel->phase == PHASE_STOPPED) {
         channel->phase = PHASE_DRAINED;
         report(channel, REPORT_DRAINED);

@@ -3,18 +3,11 @@
 #include <string.h>
 
 #include "pollers/layout.h"
+#include "pollers/pool.h"
 #include "pollers/queue.h"
 #include "verbs/error.h"
 #include "verbs/pages.h"
 #include "verbs/transport.h"
-
-/* Buffers of a round size would all start in the same few cache sets. */
-static size_t buffer_stride(uint32_t size)
-{
-    const size_t lines = round_up(size, 64);
-
-    return lines % 256 == 0 ? lines + 64 : lines;
-}
 
 static uint8_t *lay_out(struct channel *channel, const struct channel_setup *setup, struct layout *layout)
 {
@@ -28,7 +21,7 @@ static uint8_t *lay_out(struct channel *channel, const struct channel_setup *set
     channel->piece_segments = layout_take(layout, SEGMENTS_MAX, sizeof(struct segment));
     if (channel->domain != DOMAIN_SHM)
         channel->words = layout_take(layout, 1, sizeof(struct credit_words));
-    return layout_take(layout, buffers, buffer_stride(setup->receive_size));
+    return layout_take(layout, channel->pool ? 0 : buffers, buffer_stride(setup->receive_size));
 }
 
 static struct work_queue work_queue_of(uint32_t depth)
@@ -77,6 +70,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->has_events = setup->handler || setup->queue;
     channel->credit = (struct request){.work.kind = WORK_CREDIT, .route = ROUTE_CREDIT};
     channel->piece.route = ROUTE_PIECE;
+    channel->loan = (struct loan){.window = 1, .lap_start = COUNTER_ORIGIN};
     channel->orders.note.run = channel_take_orders;
 }
 
@@ -124,13 +118,13 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
     const uint32_t count = load_relaxed(&channel->buffer_count);
     const size_t stride = buffer_stride(setup->receive_size);
 
-    if (count > 0 && channel->domain != DOMAIN_SHM) {
+    if (count > 0 && !channel->pool && channel->domain != DOMAIN_SHM) {
         const struct range buffers = range_of(bytes, count * stride);
         const int result = range_register(&buffers, setup->engine->domain, 0, &channel->buffers_mr);
         if (result < 0)
             return result;
     }
-    for (uint32_t i = 0; i < count; i++, bytes += stride) {
+    for (uint32_t i = 0; i < count; i++, bytes += channel->pool ? 0 : stride) {
         struct request *request = make_event(channel, setup, i, PEAL_MESSAGE);
         request->record->completion.data = bytes;
         request->record->completion.buffer = i;
@@ -140,7 +134,15 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
                                       .segment_count = 1,
                                       .length = setup->receive_size,
                                       .segments = &request->single};
-        work_queue_push(&channel->pair.receives, request);
+        if (channel->pool)
+            fifo_push(&channel->loan.idle, &request->node);
+        else
+            work_queue_push(&channel->pair.receives, request);
+    }
+    /* A seat on a NIC is only a count, so it needs no word with the poller. On shm its credit follows. */
+    if (channel->pool && channel->domain != DOMAIN_SHM) {
+        work_queue_push(&channel->pair.receives, request_in(fifo_pop(&channel->loan.idle)));
+        channel->loan.taken = 1;
     }
     /* The endpoint carries this first count. */
     channel->pair.advertised = channel->pair.receives.queued;
@@ -155,6 +157,10 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
     struct layout layout = {0};
 
     reset(channel, setup);
+    int result =
+        setup->shares_pool ? pool_join(setup->poller, domain, setup->receive_size, &channel->pool) : 0;
+    if (result < 0)
+        return result;
     lay_out(channel, setup, &layout);
     channel->memory_bytes = layout.bytes;
     channel->memory = pages_alloc(layout.bytes, "a channel");
@@ -162,7 +168,7 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
         return -ENOMEM;
     layout = (struct layout){.base = (uintptr_t)channel->memory};
 
-    int result = open_buffers(channel, setup, lay_out(channel, setup, &layout));
+    result = open_buffers(channel, setup, lay_out(channel, setup, &layout));
     if (result == 0 && channel->words)
         result = open_credit_words(channel, domain);
 
@@ -172,7 +178,9 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
                                     .receive_segments = load_relaxed(&channel->max_slices[1]),
                                     .has_pool = setup->receive_size > 0,
                                     .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
-                                    .signal_all = setup->transport->signal == PEAL_SIGNAL_ALL};
+                                    .signal_all = setup->transport->signal == PEAL_SIGNAL_ALL,
+                                    .shared =
+                                        channel->pool && domain->context ? &channel->pool->queue : NULL};
     return result < 0 ? result : domain->provider->pair_open(&channel->pair, &pair);
 }
 
@@ -203,6 +211,8 @@ void channel_close(struct channel *channel)
             pair->provider->forget(pair);
     }
     free(pair->state);
+    if (channel->pool)
+        pool_leave(channel->pool);
     if (channel->buffers_mr)
         ibv_dereg_mr(channel->buffers_mr);
     if (channel->words_mr)

@@ -30,11 +30,13 @@ INLINE void take_sent(struct poller *poller, struct channel *channel, const stru
 
 static RARE void take_failed_receive(struct channel *channel, struct request *request, int16_t status)
 {
-    if (load_relaxed(&channel->buffer_count) > 0)
-        channel->returned++;
-    else
+    if (load_relaxed(&channel->buffer_count) == 0)
         request_fail(channel, request, (struct outcome){.status = status});
+    else if (!channel->pool)
+        channel->returned++;
     channel_fail(channel, status);
+    if (channel->pool)
+        pool_take_back(channel, request);
 }
 
 INLINE void take_received(struct poller *poller, struct channel *channel, const struct event *event)
@@ -62,23 +64,49 @@ INLINE void take_received(struct poller *poller, struct channel *channel, const 
     poller_count_message(poller, event->length);
     request_finish(poller, channel, request,
                    (struct outcome){event->length, event->immediate, 0, event->flags});
-    if (unlikely(channel_owes_credit(channel)))
+    if (unlikely(channel_runs_short(channel)))
         channel_activate(poller, channel);
     if (unlikely(channel->phase > PHASE_RUNNING))
         channel_advance(channel);
 }
 
-INLINE void take_events(struct poller *poller, const struct event *event, int count)
+/* Whatever a peer does, the pool must not lose a buffer. */
+static OUT_OF_LINE void take_shared(struct poller *poller, struct channel *channel, const struct event *event)
+{
+    const struct work_queue *receives = &channel->pair.receives;
+
+    if (unlikely(event->counter >= channel->pool->queue.count)) {
+        counter_add(&poller->counters.stale_events, 1);
+    } else if (unlikely(receives->retired == receives->queued)) {
+        pool_restore(poller, channel->pool->queue.domain, event->counter);
+        channel_fail(channel, -EPROTO);
+    } else {
+        pool_attach(channel->pool, request_of(work_at(receives, receives->retired)), event->counter);
+        take_received(poller, channel, event);
+    }
+}
+
+static RARE void drop_stale(struct poller *poller, const struct engine *engine, const struct event *event)
+{
+    counter_add(&poller->counters.stale_events, 1);
+    if (event->kind == EVENT_TOOK)
+        pool_restore(poller, engine->domain, event->counter);
+}
+
+INLINE void take_events(struct poller *poller, const struct engine *engine, const struct event *event,
+                        int count)
 {
     for (; count > 0; count--, event++) {
         struct channel *channel = channel_at(poller->crew, event->address & UINT16_MAX);
         /* A channel that is not live has the address 0, which no event has. */
         if (unlikely(address_of(load_acquire(&channel->slot.live)) != event->address))
-            counter_add(&poller->counters.stale_events, 1);
+            drop_stale(poller, engine, event);
+        else if (event->kind == EVENT_SENT)
+            take_sent(poller, channel, event);
         else if (event->kind == EVENT_RECEIVED)
             take_received(poller, channel, event);
-        else if (likely(event->kind == EVENT_SENT))
-            take_sent(poller, channel, event);
+        else if (event->kind == EVENT_TOOK)
+            take_shared(poller, channel, event);
         else
             channel_fail(channel, event->status);
     }
@@ -90,7 +118,7 @@ bool poller_reap(struct poller *poller, struct engine *engine)
     const int count = engine->provider->poll(engine, events);
 
     if (count > 0)
-        take_events(poller, events, count);
+        take_events(poller, engine, events, count);
     return count != POLL_IDLE;
 }
 

@@ -73,7 +73,7 @@ INLINE bool lane_receive(struct poller *poller, const struct shm_engine *engine,
         poller_count_message(poller, length);
         request_deliver(poller, request_of(work_at(&pair->receives, pair->receives.retired++)),
                         (struct outcome){.value = length});
-        if (unlikely(channel_owes_credit(channel)))
+        if (unlikely(channel_runs_short(channel)))
             channel_activate(poller, channel);
         if (!ring_expects_more(&link->in) || --left == 0 || !(record = ring_peek(&link->in)))
             break;

@@ -18,4 +18,12 @@ static inline void *layout_take(struct layout *layout, size_t count, size_t size
     return (void *)(layout->base + start);
 }
 
+/* Buffers of a round size would all start in the same few cache sets. */
+static inline size_t buffer_stride(uint32_t size)
+{
+    const size_t lines = round_up(size, 64);
+
+    return lines % 256 == 0 ? lines + 64 : lines;
+}
+
 #endif

@@ -54,6 +54,7 @@ int poller_open(struct poller *poller, struct crew *crew, int32_t cpu)
     poller->mailbox.owner = &poller->sleeper;
     poller->sync.note.run = take_sync;
     poller->stop.run = take_stop;
+    pthread_mutex_init(&poller->pool_lock, NULL);
 
     const int result = poller_idle_open(poller, crew->may_sleep);
     if (result < 0)
@@ -144,6 +145,8 @@ void poller_close(struct poller *poller)
         older = engine->next;
         engine->provider->engine_close(engine);
     }
+    pools_close(poller);
+    pthread_mutex_destroy(&poller->pool_lock);
     free(load_relaxed(&poller->roster));
     pages_free((void *)poller->holds.counts, holds_bytes(poller));
     poller_idle_close(poller);

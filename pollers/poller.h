@@ -23,6 +23,9 @@ struct crew {
     uint32_t first_direct; /* the pollers from here on have no thread of ours */
     bool may_sleep;
     int64_t spin_ns;
+    uint32_t pool_buffers; /* 0 for the default, and so is the next */
+    uint32_t pool_channels;
+    uint32_t pool_buffer_size;
     uint32_t cq_entries;     /* 0 to let them grow */
     struct mailbox *control; /* takes the channels' reports */
     struct wide_locks wide_locks;
@@ -90,6 +93,8 @@ struct poller {
     bool has_thread;
     struct note stop;
     struct poller_tally tally;
+    pthread_mutex_t pool_lock; /* to make a pool, or take a seat in one */
+    _Atomic(struct pool *) pools[DOMAINS_MAX];
 };
 
 /* In pass.c. One pass; returns whether anything moved. The first counts and times it. */

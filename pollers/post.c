@@ -36,10 +36,8 @@ static OUT_OF_LINE void note_leftovers(struct poller *poller, struct channel *ch
     const bool stuck = channel->pair.sends.posted != channel->pair.sends.queued ||
                        (channel->backlog.first && channel_has_room(channel) && !channel->piece_in_flight);
 
-    if (stuck && !channel->is_stalled) {
-        channel->is_stalled = true;
-        fifo_push(&poller->stalled, &channel->stalled_node);
-    }
+    if (stuck)
+        channel_stall(poller, channel);
     if (channel->phase == PHASE_DRAINING)
         channel_advance(channel);
 }
@@ -53,6 +51,8 @@ INLINE bool post_channel(struct poller *poller, struct channel *channel)
         channel_advance(channel);
         return false;
     }
+    if (channel->pool)
+        pool_lend(channel);
     /* Receives first: a credit or a request may bring a message at once. */
     if (pair->provider->post_receives && pair->receives.posted != pair->receives.queued &&
         unlikely(pair->provider->post_receives(pair) & POSTED_FAULT))

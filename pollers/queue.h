@@ -4,7 +4,7 @@
 
 #include <errno.h>
 
-#include "pollers/channel.h"
+#include "pollers/pool.h"
 
 enum {
     TICKET_INDEX_BITS = 21, /* a ticket is a generation above its record's index, which is never 0 */

@@ -55,7 +55,7 @@ INLINE enum vigil keep_vigil(struct poller *poller, struct peal_completion *reap
     poller_count_message(poller, length);
 
     record->completion.length = length;
-    if (unlikely(channel_owes_credit(channel)))
+    if (unlikely(channel_runs_short(channel)))
         channel_activate(poller, channel);
     if (!for_handler) {
         reaped->length = length;

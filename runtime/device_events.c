@@ -29,6 +29,7 @@ static int cause_for(const struct news *news, const struct connection *connectio
 {
     const struct ibv_async_event *event = &news->event;
     const struct pair *pair = &connection->channel->pair;
+    const struct pool *pool = connection->channel->pool;
 
     switch (event->event_type) {
     case IBV_EVENT_DEVICE_FATAL:
@@ -37,15 +38,43 @@ static int cause_for(const struct news *news, const struct connection *connectio
         return event->element.port_num == news->domain->port ? -ENETDOWN : 0;
     case IBV_EVENT_GID_CHANGE:
         return has_lost_gid(news, connection) ? -EADDRNOTAVAIL : 0;
-    case IBV_EVENT_QP_FATAL:
-    case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR:
-        return event->element.qp == ((const struct nic_pair *)pair->state)->qp ? -ECONNABORTED : 0;
+    case IBV_EVENT_SRQ_ERR:
+        return pool && event->element.srq == pool->queue.srq ? -EIO : 0;
     case IBV_EVENT_CQ_ERR:
         return event->element.cq == container_of(pair->engine, struct nic_engine, engine)->cq ? -EIO : 0;
     default:
         return 0;
     }
+}
+
+/* Under the lock. A queue pair cannot be destroyed before its event is acknowledged. */
+static void tell_its_channel(const struct ibv_async_event *event)
+{
+    struct connection *connection = container_of(event->element.qp->qp_context, struct channel, pair)->owner;
+
+    if (connection && event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED)
+        connection_order(connection, ORDER_LAST_WQE);
+    else if (connection)
+        connection_fail(connection, -ECONNABORTED);
+}
+
+static void tell_all_channels(struct peal_runtime *runtime, const struct news *news)
+{
+    list_for_each (node, &runtime->connections) {
+        struct connection *connection = container_of(node, struct connection, node);
+        const int cause =
+            connection->channel->domain == news->domain->index ? cause_for(news, connection) : 0;
+        if (cause < 0)
+            connection_fail(connection, cause);
+    }
+}
+
+static bool concerns_one_channel(const struct ibv_async_event *event)
+{
+    return (event->event_type == IBV_EVENT_QP_FATAL || event->event_type == IBV_EVENT_QP_REQ_ERR ||
+            event->event_type == IBV_EVENT_QP_ACCESS_ERR ||
+            event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED) &&
+           event->element.qp->qp_context;
 }
 
 static void hear(struct watch *watch)
@@ -64,13 +93,10 @@ static void hear(struct watch *watch)
         (void)gid_read_table(news.domain->context, news.domain->port, &news.gids);
 
     runtime_lock(runtime);
-    list_for_each (node, &runtime->connections) {
-        struct connection *connection = container_of(node, struct connection, node);
-        const int cause =
-            connection->channel->domain == news.domain->index ? cause_for(&news, connection) : 0;
-        if (cause < 0)
-            connection_fail(connection, cause);
-    }
+    if (concerns_one_channel(&news.event))
+        tell_its_channel(&news.event);
+    else
+        tell_all_channels(runtime, &news);
     runtime_unlock(runtime);
     ibv_ack_async_event(&news.event);
     free(news.gids.entries);

@@ -94,6 +94,18 @@ INLINE struct work *work_at(const struct work_queue *queue, uint32_t counter)
     return queue->works[counter & queue->mask];
 }
 
+/* A NIC's shared receive queue, over buffers that are named by their index. Its poller owns it. */
+struct shared_queue {
+    const struct domain *domain;
+    uint8_t *bytes;
+    size_t stride;
+    uint32_t size; /* of each buffer */
+    uint32_t count;
+    uint32_t key;
+    struct ibv_srq *srq;
+    void *state; /* the provider's; its owner passes it to free() */
+};
+
 /* One end of a reliable connection. Its poller owns it from the moment that pair_open() has returned. */
 struct pair {
     struct work_queue sends;
@@ -127,6 +139,7 @@ enum posted {
 enum event_kind {
     EVENT_SENT,     /* this send is over, and so is every one before it */
     EVENT_RECEIVED, /* this receive is over */
+    EVENT_TOOK,     /* a receive from the shared queue is over; `counter` is its buffer */
     EVENT_ENDED,    /* the pair is of no more use, through no fault of one request */
 };
 
@@ -135,6 +148,10 @@ enum event_flags {
     EVENT_IMMEDIATE = 1 << 0,
     EVENT_WRITTEN = 1 << 1,
     EVENT_STAMPED = 1 << 4,
+};
+
+enum {
+    ADDRESS_UNKNOWN = 1 << 16, /* of no channel: the event's queue pair is gone */
 };
 
 struct event {
@@ -190,6 +207,7 @@ struct pair_setup {
     bool has_pool;   /* the runtime posts its receives */
     uint32_t access; /* the rights that the peer may use */
     bool signal_all;
+    const struct shared_queue *shared; /* if set, its own receives are only counted */
 };
 
 struct provider {
@@ -200,6 +218,8 @@ struct provider {
     /* On the poller. Posting goes as far as it can, and returns bits of enum posted. */
     uint32_t (*post_sends)(struct pair *pair);
     uint32_t (*post_receives)(struct pair *pair); /* NULL if to queue a receive is to post it */
+    /* Returns false if the device refuses. NULL, as shared_open() is, without shared queues. */
+    bool (*shared_post)(struct shared_queue *shared, uint32_t buffer);
     /* Returns a number of events, or POLL_IDLE if nothing moved at all. */
     int (*poll)(struct engine *engine, struct event events[EVENTS_MAX]);
     /* Asks for an alarm at the next event. The caller polls once more before it sleeps. */
@@ -213,6 +233,7 @@ struct provider {
     /* On other threads. */
     int (*engine_open)(const struct engine_setup *setup, struct engine **engine);
     void (*engine_close)(struct engine *engine);
+    int (*shared_open)(struct shared_queue *shared);
     int (*pair_open)(struct pair *pair, const struct pair_setup *setup);
     void (*pair_publish)(struct pair *pair); /* the channel is built; may be NULL */
     void (*pair_halt)(struct pair *pair);    /* sets the error state; may be NULL */

@@ -148,7 +148,7 @@ PAIR_TEST(refusals, malformed_operations, .a.flags = PEAL_OWN_RECEIVES)
         {.kind = 0, .channel = channel},
         {.kind = PEAL_RECEIVE + 1, .channel = channel},
         {.kind = PEAL_MESSAGE, .channel = channel},
-        {.kind = PEAL_SEND, .channel = channel, .flags = PEAL_IMMEDIATE << 1},
+        {.kind = PEAL_SEND, .channel = channel, .flags = PEAL_WARM << 1},
         {.kind = PEAL_SEND, .channel = channel, .length = 1},
         {.kind = PEAL_SEND, .channel = channel, .slice_count = 1},
         {.kind = PEAL_SEND, .channel = channel, .reserved[0] = 1},

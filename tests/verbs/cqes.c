@@ -33,11 +33,11 @@ static void produce(uint32_t opcode, uint32_t qp_number)
 /* The queue starts full of the last lap's CQEs. */
 static void open_queue_at(uint32_t index)
 {
-    static struct mlx5_leaf leaf;
+    static struct directory_leaf leaf;
     static struct mlx5_pair pair = {.address = ADDRESS};
 
-    leaf.pairs[QP_NUMBER % (1 << DIRECTORY_BITS)] = &pair;
-    engine.directory[QP_NUMBER >> DIRECTORY_BITS] = &leaf;
+    leaf.entries[QP_NUMBER % (1 << DIRECTORY_BITS)] = &pair;
+    engine.directory.leaves[QP_NUMBER >> DIRECTORY_BITS] = &leaf;
     engine.cqes = (uint8_t *)cqes;
     engine.cqe_stride = sizeof cqes[0];
     engine.cqe_count = ENTRIES;
@@ -82,7 +82,7 @@ Test(cqes, the_consumer_index_crosses_16_24_and_32_bits_in_its_record_and_in_the
     }
 }
 
-Test(cqes, a_strangers_is_dropped_an_unknown_kind_ends_its_pair_and_an_invalid_one_is_not_taken)
+Test(cqes, a_strangers_has_no_address_an_unknown_kind_ends_its_pair_and_an_invalid_one_is_not_taken)
 {
     struct event events[EVENTS_MAX];
 
@@ -91,9 +91,11 @@ Test(cqes, a_strangers_is_dropped_an_unknown_kind_ends_its_pair_and_an_invalid_o
     produce(MLX5_CQE_RESP_SEND, 1);
     produce(MLX5_CQE_RESIZE_CQ, QP_NUMBER);
     produce(MLX5_CQE_INVALID, QP_NUMBER);
-    CHECK_EQ(mlx5_poll(&engine.nic.engine, events), 1);
-    CHECK_EQ(events[0].address, ADDRESS);
-    CHECK_EQ(events[0].kind, EVENT_ENDED);
-    CHECK_EQ(events[0].status, -EPROTO);
+    CHECK_EQ(mlx5_poll(&engine.nic.engine, events), 3);
+    CHECK_EQ(events[0].address, ADDRESS_UNKNOWN);
+    CHECK_EQ(events[1].address, ADDRESS_UNKNOWN);
+    CHECK_EQ(events[2].address, ADDRESS);
+    CHECK_EQ(events[2].kind, EVENT_ENDED);
+    CHECK_EQ(events[2].status, -EPROTO);
     CHECK_EQ(be32toh(records[0]), 3);
 }

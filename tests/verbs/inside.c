@@ -20,6 +20,13 @@ uint32_t inside_next_send_id(const struct peal_queue *queue, struct peal_channel
     return channel_at(queue->crew, channel.id)->pair.sends.queued;
 }
 
+uint32_t inside_credits_out(const struct peal_queue *queue, struct peal_channel channel)
+{
+    const struct work_queue *receives = &channel_at(queue->crew, channel.id)->pair.receives;
+
+    return receives->queued - receives->retired;
+}
+
 bool inside_has_stopped(const struct peal_queue *queue, struct peal_channel channel)
 {
     return channel_at(queue->crew, channel.id)->phase >= PHASE_STOPPED;

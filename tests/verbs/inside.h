@@ -15,6 +15,8 @@ struct mlx5_view {
 /* Each takes any queue of the runtime. */
 struct mlx5_view inside_mlx5(const struct peal_queue *queue, struct peal_channel channel);
 uint32_t inside_next_send_id(const struct peal_queue *queue, struct peal_channel channel);
+/* Receives that are posted for the peer to fill. */
+uint32_t inside_credits_out(const struct peal_queue *queue, struct peal_channel channel);
 bool inside_has_stopped(const struct peal_queue *queue, struct peal_channel channel);
 /* Whether a timer is set to end the sleep of the runtime's first poller. */
 bool inside_has_timer(const struct peal_queue *queue);

@@ -4,13 +4,11 @@
 
 #include <infiniband/mlx5dv.h>
 
-#include "verbs/nic.h"
+#include "verbs/queue_pair.h"
 
 enum {
     BLOCK_BYTES = MLX5_SEND_WQE_BB, /* a send queue is a ring of these */
     UNIT_BYTES = 16,                /* a work request is made of segments of this size */
-    QP_NUMBER_MASK = 0xffffff,
-    DIRECTORY_BITS = 12, /* of a queue-pair number, at each of two levels */
 };
 
 /* A poller's thread domain, which gives it a doorbell register that nobody else writes. */
@@ -19,6 +17,26 @@ struct mlx5_register {
     struct ibv_pd *parent;
     uint32_t half; /* the offset to write next; it belongs to the register, not to a queue pair */
 };
+
+/*
+ * A shared receive queue is a list of entries, which the NIC follows. It reads an entry's link when it takes
+ * that entry, so the last one is never posted.
+ */
+struct mlx5_shared {
+    uint8_t *entries;
+    _Atomic uint32_t *record;
+    uint32_t stride;
+    uint32_t entry_count;
+    uint16_t first_free;
+    uint16_t last_free;
+    uint16_t posts;
+    uint16_t buffers[]; /* by entry */
+};
+
+INLINE struct mlx5_wqe_srq_next_seg *mlx5_shared_entry(const struct mlx5_shared *shared, uint32_t index)
+{
+    return (void *)(shared->entries + (size_t)index * shared->stride);
+}
 
 struct mlx5_pair {
     struct nic_pair nic;
@@ -35,15 +53,12 @@ struct mlx5_pair {
     _Atomic uint32_t *records; /* the two doorbell records */
     uint32_t address;          /* its pair's */
 
+    struct mlx5_shared *shared_queue; /* or else its own: */
     uint8_t *receive_ring;
     uint32_t receive_mask; /* in entries */
     uint32_t receive_stride;
 
     uint16_t counters[]; /* by the block at which a request starts, which is all that a CQE says */
-};
-
-struct mlx5_leaf {
-    _Atomic(struct mlx5_pair *) pairs[1 << DIRECTORY_BITS];
 };
 
 struct mlx5_engine {
@@ -58,11 +73,12 @@ struct mlx5_engine {
 
     struct mlx5_register *shared; /* its own, or its sibling's */
     struct mlx5_register own;
-    _Atomic(struct mlx5_leaf *) directory[1 << DIRECTORY_BITS];
+    struct directory directory;
 };
 
 uint32_t mlx5_post_sends(struct pair *pair);
 uint32_t mlx5_post_receives(struct pair *pair);
+bool mlx5_shared_post(struct shared_queue *queue, uint32_t buffer);
 int mlx5_poll(struct engine *base, struct event events[EVENTS_MAX]);
 void mlx5_arm(struct engine *base);
 

@@ -47,13 +47,17 @@ INLINE const struct mlx5_cqe64 *cqe_at(const struct mlx5_engine *engine, uint32_
     return cqe;
 }
 
-INLINE const struct mlx5_pair *pair_of(const struct mlx5_engine *engine, const struct mlx5_cqe64 *cqe)
+/* The entry that a message took goes to the end of the list. */
+INLINE void take_shared_entry(struct mlx5_shared *shared, uint16_t index, struct event *event)
 {
-    const uint32_t number = be32toh(cqe->sop_drop_qpn) & QP_NUMBER_MASK;
-    /* Both pair with ENTRY in setup.c. */
-    const struct mlx5_leaf *leaf = load_acquire(&engine->directory[number >> DIRECTORY_BITS]);
-
-    return likely(leaf) ? load_acquire(&leaf->pairs[number & ((1 << DIRECTORY_BITS) - 1)]) : NULL;
+    if (unlikely(index >= shared->entry_count)) {
+        *event = (struct event){.address = event->address, .kind = EVENT_ENDED, .status = -EPROTO};
+        return;
+    }
+    mlx5_shared_entry(shared, shared->last_free)->next_wqe_index = htobe16(index);
+    shared->last_free = index;
+    event->kind = EVENT_TOOK;
+    event->counter = shared->buffers[index];
 }
 
 INLINE struct event event_of(const struct mlx5_pair *mlx5, const struct mlx5_cqe64 *cqe, uint32_t opcode)
@@ -77,6 +81,8 @@ INLINE struct event event_of(const struct mlx5_pair *mlx5, const struct mlx5_cqe
         event.kind = EVENT_ENDED;
         event.status = -EPROTO;
     }
+    if (event.kind == EVENT_RECEIVED && mlx5->shared_queue)
+        take_shared_entry(mlx5->shared_queue, be16toh(cqe->wqe_counter), &event);
     return event;
 }
 
@@ -93,10 +99,9 @@ int mlx5_poll(struct engine *base, struct event events[EVENTS_MAX])
     const uint32_t limit = consumer + EVENTS_MAX;
     struct event *event = events;
     do {
-        const struct mlx5_pair *mlx5 = pair_of(engine, cqe);
-        if (unlikely(!mlx5))
-            continue;
-        *event = event_of(mlx5, cqe, opcode);
+        const struct mlx5_pair *mlx5 =
+            directory_find(&engine->directory, be32toh(cqe->sop_drop_qpn) & QP_NUMBER_MASK);
+        *event = likely(mlx5) ? event_of(mlx5, cqe, opcode) : (struct event){.address = ADDRESS_UNKNOWN};
         if (unlikely(engine->nic.extended) && base->domain->ns_per_tick && event->status == 0)
             event_stamp(event, base->domain, be64toh(cqe->timestamp));
         event++;

@@ -222,6 +222,8 @@ uint32_t mlx5_post_receives(struct pair *pair)
     const struct mlx5_pair *mlx5 = pair->state;
     struct work_queue *receives = &pair->receives;
 
+    if (mlx5->shared_queue)
+        return count_receives(pair);
     for (; receives->posted != receives->queued; receives->posted++) {
         const struct work *work = work_at(receives, receives->posted);
         const size_t index = (receives->posted - COUNTER_ORIGIN) & mlx5->receive_mask;
@@ -234,4 +236,20 @@ uint32_t mlx5_post_receives(struct pair *pair)
     barrier_before_record();
     store_release(&mlx5->records[MLX5_RCV_DBR], htobe32((receives->posted - COUNTER_ORIGIN) & 0xffff));
     return POSTED_SOME;
+}
+
+bool mlx5_shared_post(struct shared_queue *queue, uint32_t buffer)
+{
+    struct mlx5_shared *shared = queue->state;
+    struct mlx5_wqe_srq_next_seg *entry = mlx5_shared_entry(shared, shared->first_free);
+
+    if (unlikely(shared->first_free == shared->last_free))
+        return false;
+    shared->buffers[shared->first_free] = (uint16_t)buffer;
+    shared->first_free = be16toh(entry->next_wqe_index);
+    put_pointer((uint8_t *)(entry + 1),
+                &(struct segment){queue->bytes + buffer * queue->stride, queue->size, queue->key, 0});
+    barrier_before_record();
+    store_release(shared->record, htobe32(++shared->posts));
+    return true;
 }

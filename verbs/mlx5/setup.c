@@ -5,10 +5,6 @@
 #include "verbs/error.h"
 #include "verbs/mlx5/mlx5.h"
 
-enum {
-    NUMBER_ATTEMPTS = 64,
-};
-
 const char *mlx5_obstacle(struct ibv_context *context)
 {
     if (!mlx5dv_is_supported(context->device))
@@ -53,8 +49,7 @@ static void engine_close(struct engine *base)
 
     nic_engine_close(&engine->nic);
     register_close(&engine->own);
-    for (size_t i = 0; i < ARRAY_LENGTH(engine->directory); i++)
-        free(load_relaxed(&engine->directory[i]));
+    directory_close(&engine->directory);
     free(engine);
 }
 
@@ -99,67 +94,30 @@ static int engine_open(const struct engine_setup *setup, struct engine **opened)
     return 0;
 }
 
-/* Where a queue-pair number is filed, or NULL for want of memory. */
-static _Atomic(struct mlx5_pair *) *directory_entry(struct mlx5_engine *engine, uint32_t number)
+static int shared_open(struct shared_queue *queue)
 {
-    _Atomic(struct mlx5_leaf *) *branch = &engine->directory[number >> DIRECTORY_BITS];
-    struct mlx5_leaf *leaf = load_acquire(branch);
+    struct mlx5dv_srq layout = {0};
+    const int result = shared_queue_create(queue);
 
-    if (!leaf) {
-        struct mlx5_leaf *fresh = calloc(1, sizeof *fresh);
-        if (fresh && atomic_compare_exchange_strong(branch, &leaf, fresh))
-            leaf = fresh;
-        else
-            free(fresh);
-    }
-    return leaf ? &leaf->pairs[number & ((1 << DIRECTORY_BITS) - 1)] : NULL;
-}
+    if (result < 0)
+        return result;
+    errno = mlx5dv_init_obj(&(struct mlx5dv_obj){.srq = {queue->srq, &layout}}, MLX5DV_OBJ_SRQ);
+    if (errno)
+        return domain_refuse(queue->domain, "a shared receive queue for direct use");
+    if (layout.head != 0 || layout.tail < queue->count || layout.tail > UINT16_MAX ||
+        layout.stride != 2 * UNIT_BYTES)
+        return refuse(EOPNOTSUPP,
+                      "libmlx5 made a shared receive queue that the mlx5 provider cannot drive; use verbs");
 
-/* With scatter-to-CQE, small messages would land in the CQE and leave their buffers untouched. */
-static struct ibv_qp *create_qp(struct mlx5_engine *engine, const struct pair *pair,
-                                const struct pair_setup *setup)
-{
-    const struct domain *domain = engine->nic.engine.domain;
-    struct ibv_qp_init_attr_ex attr = {
-        .send_cq = engine->nic.cq,
-        .recv_cq = engine->nic.cq,
-        .cap = nic_capacities(pair, setup),
-        .qp_type = IBV_QPT_RC,
-        .comp_mask = IBV_QP_INIT_ATTR_PD,
-        .pd = engine->shared->parent ? engine->shared->parent : domain->pd,
-    };
-    struct mlx5dv_qp_init_attr direct = {.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
-                                         .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
-
-    return mlx5dv_create_qp(domain->context, &attr, &direct);
-}
-
-/*
- * A destroyed queue pair's number stays filed until the poller has drained its CQEs, which nothing else
- * tells from a successor's. If the device reuses it sooner, hold on to that queue pair and make another.
- */
-static struct ibv_qp *create_qp_with_free_number(struct mlx5_engine *engine, const struct pair *pair,
-                                                 const struct pair_setup *setup)
-{
-    struct ibv_qp *held[NUMBER_ATTEMPTS];
-    struct ibv_qp *chosen = NULL;
-    size_t count = 0;
-
-    while (!chosen && count < NUMBER_ATTEMPTS) {
-        struct ibv_qp *qp = create_qp(engine, pair, setup);
-        if (!qp)
-            break;
-        const _Atomic(struct mlx5_pair *) *entry = directory_entry(engine, qp->qp_num);
-        if (entry && !load_acquire(entry))
-            chosen = qp;
-        else
-            held[count++] = qp;
-    }
-    const int cause = count == NUMBER_ATTEMPTS ? EBUSY : errno;
-    while (count > 0)
-        ibv_destroy_qp(held[--count]);
-    errno = cause;
-    return chosen;
+    struct mlx5_shared *shared = calloc(1, sizeof *shared + (layout.tail + 1) * sizeof shared->buffers[0]);
+    if (!shared)
+        return refuse(ENOMEM, "no memory for a shared receive queue's state");
+    *shared = (struct mlx5_shared){layout.buf, (_Atomic uint32_t *)layout.dbrec, layout.stride,
+                                   layout.tail + 1, .last_free = (uint16_t)layout.tail};
+    for (uint32_t i = 0; i < shared->entry_count; i++)
+        shared->buffers[i] = UINT16_MAX; /* faults the pages in now, as calloc() may not */
+    queue->state = shared;
+    return 0;
 }
 
 static bool rings_suffice(const struct mlx5dv_qp *layout, const struct pair *pair,
@@ -174,8 +132,8 @@ static bool rings_suffice(const struct mlx5dv_qp *layout, const struct pair *pai
 
     return layout->sq.stride == BLOCK_BYTES &&
            (size_t)layout->sq.wqe_cnt * BLOCK_BYTES >= setup->send_depth * largest &&
-           layout->rq.wqe_cnt >= setup->receive_depth &&
-           layout->rq.stride >= setup->receive_segments * UNIT_BYTES;
+           (setup->shared || (layout->rq.wqe_cnt >= setup->receive_depth &&
+                              layout->rq.stride >= setup->receive_segments * UNIT_BYTES));
 }
 
 static int take_over_qp(struct pair *pair, struct ibv_qp *qp, const struct pair_setup *setup)
@@ -208,6 +166,7 @@ static int take_over_qp(struct pair *pair, struct ibv_qp *qp, const struct pair_
         .shared = engine->shared,
         .records = (_Atomic uint32_t *)layout.dbrec,
         .address = pair->address,
+        .shared_queue = setup->shared ? setup->shared->state : NULL,
         .receive_ring = layout.rq.buf,
         .receive_mask = layout.rq.wqe_cnt - 1,
         .receive_stride = layout.rq.stride,
@@ -216,15 +175,15 @@ static int take_over_qp(struct pair *pair, struct ibv_qp *qp, const struct pair_
         mlx5->counters[i] = UINT16_MAX; /* faults the pages in now, as calloc() may not */
     pair->state = mlx5;
     pair->blueflame = mlx5->blueflame_bytes > 0;
-    /* ENTRY: the state is built before the poller can find it. Pairs with pair_of() in poll.c. */
-    store_release(directory_entry(engine, qp->qp_num), mlx5);
+    directory_file(&engine->directory, qp->qp_num, mlx5);
     return 0;
 }
 
 static int pair_open(struct pair *pair, const struct pair_setup *setup)
 {
-    struct ibv_qp *qp =
-        create_qp_with_free_number(container_of(pair->engine, struct mlx5_engine, nic.engine), pair, setup);
+    struct mlx5_engine *engine = container_of(pair->engine, struct mlx5_engine, nic.engine);
+    struct ibv_pd *pd = engine->shared->parent ? engine->shared->parent : pair->engine->domain->pd;
+    struct ibv_qp *qp = queue_pair_create(pair, setup, pd, &engine->directory);
     const int result =
         qp ? take_over_qp(pair, qp, setup) : domain_refuse(pair->engine->domain, "a queue pair");
 
@@ -237,9 +196,8 @@ static void forget(struct pair *pair)
 {
     const struct mlx5_pair *mlx5 = pair->state;
 
-    store_release(
-        directory_entry(container_of(pair->engine, struct mlx5_engine, nic.engine), mlx5->qp_word >> 8),
-        NULL);
+    directory_file(&container_of(pair->engine, struct mlx5_engine, nic.engine)->directory, mlx5->qp_word >> 8,
+                   NULL);
 }
 
 const struct provider mlx5_provider = {
@@ -248,11 +206,13 @@ const struct provider mlx5_provider = {
     .wide_results_big_endian = true,
     .post_sends = mlx5_post_sends,
     .post_receives = mlx5_post_receives,
+    .shared_post = mlx5_shared_post,
     .poll = mlx5_poll,
     .arm = mlx5_arm,
     .forget = forget,
     .engine_open = engine_open,
     .engine_close = engine_close,
+    .shared_open = shared_open,
     .pair_open = pair_open,
     .pair_halt = nic_pair_halt,
     .pair_destroy = nic_pair_destroy,

@@ -1,13 +1,14 @@
 /*
  * The verbs provider. It keeps to ibv_post_send() and ibv_poll_cq(), which every device has and which work
  * in every release. A work request's ID is its pair's address above its counter, so that a CQE needs no
- * other field to be understood: those of a failed one are undefined.
+ * other field to be understood: those of a failed one are undefined. A shared queue's receive has no
+ * address and names its buffer; its pair is found by the queue pair's number, which is always valid.
  */
-#include <infiniband/mlx5dv.h>
+
 #include <stdlib.h>
 
 #include "verbs/error.h"
-#include "verbs/nic.h"
+#include "verbs/queue_pair.h"
 
 enum {
     SENDS_PER_POST = 128,
@@ -21,6 +22,13 @@ struct standard_engine {
     struct nic_engine nic;
     struct ibv_send_wr chain[SENDS_PER_POST + 1]; /* linked in advance */
     struct ibv_sge sges[SGES_PER_POST];
+    struct directory sharers; /* of a shared queue */
+};
+
+struct standard_pair {
+    struct nic_pair nic;
+    uint32_t address;      /* its pair's */
+    uint32_t filed_number; /* 0 unless it is among the sharers */
 };
 
 INLINE uint64_t request_id(const struct pair *pair, uint32_t counter, uint32_t direction)
@@ -111,6 +119,9 @@ static uint32_t post_receives(struct pair *pair)
     struct ibv_recv_wr chain[RECEIVES_PER_POST];
     struct ibv_sge sges[RECEIVES_PER_POST * SEGMENTS_MAX];
 
+    if (nic->qp->srq)
+        return count_receives(pair);
+
     while (receives->posted != receives->queued) {
         const uint32_t count = MIN(receives->queued - receives->posted, RECEIVES_PER_POST);
         struct ibv_sge *sge = sges;
@@ -132,12 +143,26 @@ static uint32_t post_receives(struct pair *pair)
     return POSTED_SOME;
 }
 
-INLINE struct event event_of(const struct ibv_wc *cqe)
+static bool shared_post(struct shared_queue *shared, uint32_t buffer)
+{
+    struct ibv_sge sge = {(uintptr_t)(shared->bytes + buffer * shared->stride), shared->size, shared->key};
+    struct ibv_recv_wr wr = {.wr_id = buffer << 1 | ID_RECEIVE, .sg_list = &sge, .num_sge = 1};
+    struct ibv_recv_wr *refused;
+
+    return ibv_post_srq_recv(shared->srq, &wr, &refused) == 0;
+}
+
+INLINE struct event event_of(const struct standard_engine *engine, const struct ibv_wc *cqe)
 {
     struct event event = {.address = (uint32_t)(cqe->wr_id >> 32),
                           .counter = (uint32_t)cqe->wr_id >> 1,
                           .kind = cqe->wr_id & ID_RECEIVE ? EVENT_RECEIVED : EVENT_SENT};
 
+    if (event.address == 0) {
+        const struct standard_pair *sharer = directory_find(&engine->sharers, cqe->qp_num & QP_NUMBER_MASK);
+        event.address = sharer ? sharer->address : ADDRESS_UNKNOWN;
+        event.kind = EVENT_TOOK;
+    }
     if (unlikely(cqe->status != IBV_WC_SUCCESS)) {
         /* This is what rxe says of a message that is too large for its receive. */
         const bool too_large = cqe->status == IBV_WC_LOC_QP_OP_ERR && cqe->wr_id & ID_RECEIVE;
@@ -153,21 +178,23 @@ INLINE struct event event_of(const struct ibv_wc *cqe)
 }
 
 /* One CQE to a poll: before rdma-core 55, rxe corrupts its queue if ibv_next_poll() finds it empty. */
-static OUT_OF_LINE int poll_extended(const struct nic_engine *engine, struct event events[EVENTS_MAX])
+static OUT_OF_LINE int poll_extended(const struct standard_engine *engine, struct event events[EVENTS_MAX])
 {
-    struct ibv_cq_ex *cq = engine->extended;
-    const struct domain *domain = engine->engine.domain;
+    struct ibv_cq_ex *cq = engine->nic.extended;
+    const struct domain *domain = engine->nic.engine.domain;
     int count = 0;
 
     for (; count < EVENTS_MAX && ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}) == 0; count++) {
         struct ibv_wc cqe = {.wr_id = cq->wr_id, .status = cq->status};
+        if (cqe.wr_id >> 32 == 0)
+            cqe.qp_num = ibv_wc_read_qp_num(cq);
         if (cqe.status == IBV_WC_SUCCESS && cqe.wr_id & ID_RECEIVE) {
             cqe.opcode = ibv_wc_read_opcode(cq);
             cqe.byte_len = ibv_wc_read_byte_len(cq);
             cqe.wc_flags = ibv_wc_read_wc_flags(cq);
             cqe.imm_data = cqe.wc_flags & IBV_WC_WITH_IMM ? ibv_wc_read_imm_data(cq) : 0;
         }
-        events[count] = event_of(&cqe);
+        events[count] = event_of(engine, &cqe);
         if (domain->ns_per_tick && cqe.status == IBV_WC_SUCCESS)
             event_stamp(&events[count], domain, ibv_wc_read_completion_ts(cq));
         ibv_end_poll(cq);
@@ -177,15 +204,15 @@ static OUT_OF_LINE int poll_extended(const struct nic_engine *engine, struct eve
 
 static int poll_cq(struct engine *base, struct event events[EVENTS_MAX])
 {
-    const struct nic_engine *engine = container_of(base, struct nic_engine, engine);
+    const struct standard_engine *engine = container_of(base, struct standard_engine, nic.engine);
     struct ibv_wc cqes[EVENTS_MAX];
 
-    if (unlikely(engine->extended))
+    if (unlikely(engine->nic.extended))
         return poll_extended(engine, events);
 
-    const int count = ibv_poll_cq(engine->cq, EVENTS_MAX, cqes);
+    const int count = ibv_poll_cq(engine->nic.cq, EVENTS_MAX, cqes);
     for (int i = 0; i < count; i++)
-        events[i] = event_of(&cqes[i]);
+        events[i] = event_of(engine, &cqes[i]);
     return count > 0 ? count : POLL_IDLE;
 }
 
@@ -202,6 +229,7 @@ static void engine_close(struct engine *base)
     struct standard_engine *engine = container_of(base, struct standard_engine, nic.engine);
 
     nic_engine_close(&engine->nic);
+    directory_close(&engine->sharers);
     free(engine);
 }
 
@@ -222,34 +250,36 @@ static int engine_open(const struct engine_setup *setup, struct engine **opened)
     return result;
 }
 
-/* libmlx5 would have the CPU copy small messages out of the CQE, even to a dmabuf or a GPU's address. */
-static struct ibv_qp *create_qp(const struct domain *domain, struct ibv_qp_init_attr_ex *attr)
+static struct directory *sharers_of(const struct pair *pair)
 {
-    struct mlx5dv_qp_init_attr direct = {.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
-                                         .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
-
-    return mlx5dv_is_supported(domain->context->device) ? mlx5dv_create_qp(domain->context, attr, &direct)
-                                                        : ibv_create_qp_ex(domain->context, attr);
+    return &container_of(pair->engine, struct standard_engine, nic.engine)->sharers;
 }
 
 static int pair_open(struct pair *pair, const struct pair_setup *setup)
 {
-    const struct nic_engine *engine = container_of(pair->engine, struct nic_engine, engine);
     const struct domain *domain = pair->engine->domain;
-    struct ibv_qp_init_attr_ex attr = {.send_cq = engine->cq,
-                                       .recv_cq = engine->cq,
-                                       .qp_type = IBV_QPT_RC,
-                                       .cap = nic_capacities(pair, setup),
-                                       .sq_sig_all = setup->signal_all,
-                                       .comp_mask = IBV_QP_INIT_ATTR_PD,
-                                       .pd = domain->pd};
-    struct nic_pair *nic = calloc(1, sizeof *nic);
+    struct standard_pair *standard = calloc(1, sizeof *standard);
 
-    if (!nic)
+    if (!standard)
         return refuse(ENOMEM, "no memory for a queue pair's state");
-    pair->state = nic;
-    nic->qp = create_qp(domain, &attr);
-    return nic->qp ? 0 : domain_refuse(domain, "a queue pair");
+    pair->state = standard;
+    standard->address = pair->address;
+    standard->nic.qp = queue_pair_create(pair, setup, domain->pd, setup->shared ? sharers_of(pair) : NULL);
+    if (!standard->nic.qp)
+        return domain_refuse(domain, "a queue pair");
+    if (setup->shared) {
+        standard->filed_number = standard->nic.qp->qp_num;
+        directory_file(sharers_of(pair), standard->filed_number, standard);
+    }
+    return 0;
+}
+
+static void forget(struct pair *pair)
+{
+    const struct standard_pair *standard = pair->state;
+
+    if (standard->filed_number)
+        directory_file(sharers_of(pair), standard->filed_number, NULL);
 }
 
 const struct provider standard_provider = {
@@ -257,10 +287,13 @@ const struct provider standard_provider = {
     .flushes = true,
     .post_sends = post_sends,
     .post_receives = post_receives,
+    .shared_post = shared_post,
     .poll = poll_cq,
     .arm = arm,
+    .forget = forget,
     .engine_open = engine_open,
     .engine_close = engine_close,
+    .shared_open = shared_queue_create,
     .pair_open = pair_open,
     .pair_halt = nic_pair_halt,
     .pair_destroy = nic_pair_destroy,

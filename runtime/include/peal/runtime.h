@@ -51,6 +51,8 @@ struct peal_config {
     uint32_t max_channels;   /**< 8,192; at most 65,535. */
     uint32_t max_regions;    /**< Of regions and grants, and of remotes (16,384). */
     uint32_t cq_entries;     /**< Of each completion queue (4,095, doubling with each that a poller adds). */
+    uint32_t pool_buffers;   /**< In each poller's shared pool (4,096). */
+    uint32_t pool_channels;  /**< That may share it; each is sure of one buffer (half of them). */
     uint32_t max_sge;        /**< Lowers every device's limit on slices in a request, for tests. */
     int64_t spin_ns;         /**< How long an adaptive party spins before it sleeps (50 microseconds). */
     int64_t connect_timeout_ns; /**< For connecting, accepting and importing (10 seconds). */
