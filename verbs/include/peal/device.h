@@ -90,7 +90,7 @@ struct peal_device_attributes {
     char fw_ver[64];
 };
 
-/** Returns 0, or a negative errno. */
+/** Reads a device's identity and limits. Returns 0, or a negative errno. */
 PEAL_API int peal_device_attributes(const char *device, struct peal_device_attributes *attributes);
 
 /** A port's state and limits. A field with the name of one in struct ibv_port_attr is that one. */
@@ -113,7 +113,8 @@ struct peal_port_attributes {
     uint32_t lmc;
 };
 
-/** Returns 0; -EINVAL if the device has no such port; or another negative errno. */
+/** Reads a port's state and limits. Returns 0; -EINVAL if there is no such port; or another negative errno.
+ */
 PEAL_API int peal_port_attributes(const char *device, uint32_t port, struct peal_port_attributes *attributes);
 
 /** A port's address, in network byte order. On RoCE it is an IPv6 address, or an IPv4 one mapped into that.
@@ -133,18 +134,18 @@ struct peal_gid_entry {
     char interface[16]; /**< Empty if it has none, or that is in another network namespace. */
 };
 
-/*
- * These three read one entry of a port's GID table. They fail with -ENODATA if that entry is a hole and with
- * -EINVAL if it is past the table's end, and the message lists the entries that exist.
+/**
+ * Reads the address in one entry of a port's GID table.
+ *
+ * Returns 0; -ENODATA if that entry is a hole, or -EINVAL if it is past the table's end, and the message then
+ * lists the entries that exist; or another negative errno.
  */
-
-/** Returns 0, or a negative errno. */
 PEAL_API int peal_gid(const char *device, uint32_t port, uint32_t index, struct peal_gid *gid);
 
-/** Returns an enum peal_gid_type, or a negative errno. */
+/** Reads the type of one entry of a GID table. Returns an enum peal_gid_type, or fails as peal_gid() does. */
 PEAL_API int peal_gid_type(const char *device, uint32_t port, uint32_t index);
 
-/** Returns 0, or a negative errno. */
+/** Reads all of one entry of a GID table. Returns 0, or fails as peal_gid() does. */
 PEAL_API int peal_gid_entry(const char *device, uint32_t port, uint32_t index, struct peal_gid_entry *entry);
 
 /** Reads a port's GID table without its holes. Returns the number of entries, or a negative errno. */
