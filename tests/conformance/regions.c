@@ -134,14 +134,20 @@ PAIR_TEST(regions, stale_handles_give_errors_when_their_slots_are_reused, .confi
     const struct peal_remote old_remote = end_import(a, target);
     struct peal_region_info region_info = {.size = sizeof region_info};
     struct peal_remote_info remote_info = {.size = sizeof remote_info};
-    uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
+    uint8_t descriptor[PEAL_DESCRIPTOR_MAX], exported[PEAL_DESCRIPTOR_MAX];
+    const size_t length = OK(peal_export(b->runtime, target.region, exported, sizeof exported));
 
     end_deregister(a, old.region);
     OK(peal_unimport(a->runtime, old_remote));
     for (int i = 0; i < 10; i++) {
         const struct memory local = end_alloc(a, 8, 0);
-        const struct peal_remote remote = end_import(a, target);
+        struct peal_remote remote;
+        int result;
 
+        /* The slot of a remote comes free in the background. */
+        AWAIT((result = peal_import(a->runtime, a->channel, exported, length, &remote)) != -ENOSPC,
+              end_step(a));
+        OK(result);
         CHECK_REFUSED(peal_write(a->queue, remote, 0, whole(old), 0, 0), ESTALE, "region");
         CHECK_REFUSED(peal_write(a->queue, old_remote, 0, whole(local), 0, 0), ESTALE, "remote");
         CHECK_EQ(peal_region_info(a->runtime, old.region, &region_info), -ESTALE);
@@ -153,7 +159,6 @@ PAIR_TEST(regions, stale_handles_give_errors_when_their_slots_are_reused, .confi
         DONE(a, peal_write(a->queue, remote, 0, whole(local), 0, 0));
         OK(peal_unimport(a->runtime, remote));
         end_deregister(a, local.region);
-        end_idle(a, PEAL_MILLISECOND);
     }
 }
 
