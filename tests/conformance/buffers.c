@@ -41,6 +41,7 @@ PAIR_TEST(buffers, only_the_holder_releases_and_only_once, .b.receive_depth = 2)
     EXPECT(b, PEAL_MESSAGE, 0);
     EXPECT(b, PEAL_MESSAGE, 0);
     EXPECT_NOTHING(b);
+    drop_stuck_sends(a);
 }
 
 PAIR_TEST(buffers, a_held_buffer_outlives_its_channel, .listened = true)

@@ -86,4 +86,10 @@ static inline struct end alone(const struct end *end)
     return copy;
 }
 
+/* Closing the runtime would give them a second to drain. */
+static inline void drop_stuck_sends(const struct end *end)
+{
+    OK(peal_disconnect(end->runtime, end->channel, 0));
+}
+
 #endif

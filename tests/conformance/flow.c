@@ -22,6 +22,7 @@ PAIR_TEST(flow, a_stalled_channel_takes_only_its_share_of_a_queue, .config.queue
     CHECK_EQ(EXPECT(a, PEAL_SEND, 0).tag, 0);
     OK(send_number(a, 8, 0));
     CHECK_EQ(send_number(a, 9, 0), -EAGAIN);
+    drop_stuck_sends(a);
 }
 
 PAIR_TEST(flow, a_full_queue_flushes_and_has_room_only_once_reaped, .config.queue_depth = 16,
@@ -55,6 +56,7 @@ PAIR_TEST(flow, one_notice_says_that_room_has_returned, .no_events = true,
     CHECK_EQ(EXPECT(a, PEAL_ROOM, 0).ticket, 0);
     OK(send_number(a, 4, PEAL_QUIET));
     EXPECT_NOTHING(a);
+    drop_stuck_sends(a);
 }
 
 static uint64_t receiver_not_ready_events(void)
@@ -144,4 +146,5 @@ PAIR_TEST(flow, a_channel_without_credit_stalls_no_neighbour, .b.receive_depth =
     EXPECT(b, PEAL_MESSAGE, 0);
     for (int i = 0; i < 10; i++)
         CHECK_DELIVERS(&other_a);
+    drop_stuck_sends(a);
 }

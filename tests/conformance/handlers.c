@@ -221,6 +221,7 @@ PAIR_TEST(handlers, a_call_that_would_wait_is_refused, .no_events = true)
     AWAIT(state.messages == 1, end_step(near));
     end_deregister(b, state.region);
     detach(&state);
+    drop_stuck_sends(b);
 }
 
 static void hang_up(struct peal_queue *local, const struct peal_completion *event, void *context)
