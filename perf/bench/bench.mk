@@ -5,10 +5,9 @@ PEAL_BENCH := $(BENCH)/peal-bench
 BENCH_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard perf/bench/*.c perf/bench/own/*.c perf/bench/nic/*.c))
 BENCH_BASE := $(filter $(BUILD)/obj/perf/base/% $(BUILD)/obj/perf/measure/%,$(PERF_OBJECTS))
 
-.PHONY: bench bench-programs bench-peers
+.PHONY: bench bench-programs bench-times bench-costs bench-billion bench-peers
 
-all: $(PEAL_BENCH)
-perf-tests bench-programs: $(PEAL_BENCH)
+bench-programs: $(PEAL_BENCH) $(BENCH)/peal-cost $(BENCH)/peal-footprint
 $(BUILD)/tests/perf: $(BUILD)/obj/perf/bench/score.o
 
 $(BENCH_OBJECTS): OBJECT_CFLAGS := -fno-plt
@@ -17,6 +16,14 @@ $(BENCH_OBJECTS): OBJECT_CFLAGS := -fno-plt
 $(PEAL_BENCH): $(BENCH_OBJECTS) $(BENCH_BASE) $(BUILD)/lib/libpeal.so
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -rdynamic $(filter %.o,$^) $(PERF_LIBS) -libverbs -ldl -o $@
+
+COST_OBJECTS := $(addprefix $(BUILD)/obj/perf/bench/,cost/main.o cost/upkeep.o cost/pollers.o nic/loopback.o)
+FOOTPRINT_OBJECTS := $(addprefix $(BUILD)/obj/perf/bench/cost/,footprint.o census.o)
+$(BENCH)/peal-cost: $(COST_OBJECTS)
+$(BENCH)/peal-footprint: $(FOOTPRINT_OBJECTS)
+$(BENCH)/peal-cost $(BENCH)/peal-footprint: $(BENCH_BASE) $(BUILD)/lib/libpeal.so
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(PERF_LIBS) -ldl -o $@
 
 # UCX is in UCX_PREFIX, or where `make bench-peers` put it, or known to pkg-config.
 UCX_PREFIX ?= $(abspath $(if $(wildcard $(BUILD)/ucx/include/ucp),$(BUILD)/ucx))
@@ -36,7 +43,7 @@ dpdk_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --c
 # The file of flags changes when another version is chosen, and so has the module rebuilt.
 define bench_peer
 ifneq ($$($(1)_FOUND),)
-perf-tests bench-programs: $(BENCH)/peers/$(1).so
+bench-programs: $(BENCH)/peers/$(1).so
 LINT_CFLAGS += $$($(1)_CFLAGS)
 else
 LINT_LEFT_OUT += perf/bench/peers/$(1)%
@@ -58,8 +65,20 @@ $(eval $(call bench_peer,dpdk,-lrte_ring))
 BENCH_ROWS = $(patsubst %,'%',$(ROWS))
 BENCH_OPTIONS = $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(QUICK),--seconds 2) $(if $(DEVICE),--device $(DEVICE))
 
-bench: bench-programs ## peal against its peers; ROWS='direct-*' picks rows, and QUICK=1 or ROUNDS=200 the length
+# One after another, whatever -j says: each needs the cores to itself.
+bench: bench-programs bench-count-programs ## peal against its peers; ROWS='direct-*' picks timed rows; QUICK=1, ROUNDS=200
+	@for part in times $(if $(ROWS),,counts costs); do $(MAKE) --no-print-directory bench-$$part && echo || exit; done
+
+bench-times: bench-programs
 	@$(PEAL_BENCH) $(BENCH_OPTIONS) $(BENCH_ROWS)
+
+bench-costs: bench-programs $(BUILD)/lab/libpeal-nic.so ## only memory for each channel, idling, and the sweep over pollers
+	@echo "On $(or $(DEVICE),the software NIC):"
+	@$(if $(DEVICE),,PEAL_BUILD=$(BUILD) tests/lab/nic/run) $(BENCH)/peal-footprint 1000 $(DEVICE)
+	@echo && $(BENCH)/peal-cost idle && echo && $(BENCH)/peal-cost pollers
+
+bench-billion: bench-programs ## whether memory stays flat over a billion operations
+	@$(BENCH)/peal-cost flat
 
 bench-peers: ## install UCX (from conda-forge if there is micromamba), Concurrency Kit, DPDK and valgrind
 	@.ci/packages bench

@@ -27,6 +27,9 @@ static const struct peer dpdk = {"dpdk", "run make bench-peers, or install libdp
     UCX("UCT, deep", "transport_stream", DEEP), \
     UCX("UCT, deep, packed", "transport_stream", DEEP ONE_LINE)
 
+#define PERFTEST(options) \
+    SIDE("ucx_perftest", .peer = &ucx, .symbol = "perftest", .environment = UCX_PLAIN, .test = (options))
+
 #define LARGE(name, size, text, is_served, must, aim) \
     {name, text " writes per second, direct mode", \
      {PEAL(&large_writes, .bytes = (size), .served = (is_served)), MEMCPY(size)}, \
@@ -80,6 +83,18 @@ const struct row rows[] = {
     {"mlx5-write", "8-byte write on mlx5, submit to completion, direct mode", .sides = ON_MLX5(1)},
     {"mlx5-write-rate-16", "8-byte writes per second on mlx5, direct mode, batch 16", .sides = ON_MLX5(BATCH)},
 
+    {"check-uct", "the round trip of UCX's transport layer here, against its own benchmark's",
+     {UCX("UCT", "transport_echo", ""), PERFTEST("-t am_lat -x posix -d memory -n 150000")},
+     .goals[FIGURE_P50] = {1.1, 0}, .on_request = true},
+    {"check-uct-rate", "the rate of UCX's transport layer here, against its own benchmark's",
+     {UCX("UCT", "transport_stream", ""), PERFTEST("-t am_bw -x posix -d memory -n 1000000")},
+     .goals[FIGURE_OPS_PER_S] = {0.9, 0}, .on_request = true},
+    {"check-ucp-tagged", "the round trip of UCX's tagged messages here, against its own benchmark's",
+     {UCX("UCP tagged", "tagged_echo", ""), PERFTEST("-t tag_lat -n 150000")},
+     .goals[FIGURE_P50] = {1.1, 0}, .on_request = true},
+    {"check-ucp-active", "the round trip of UCX's active messages here, against its own benchmark's",
+     {UCX("UCP active", "active_echo", ""), PERFTEST("-t ucp_am_lat -n 150000")},
+     .goals[FIGURE_P50] = {1.1, 0}, .on_request = true},
     {"check-bare", "the bare ring pair against one bare ring",
      {SIDE("bare ring pair", .play = &bare_ring_pair, .batch = 1), SIDE("bare ring", .play = &bare_ring, .batch = 1)},
      .on_request = true},

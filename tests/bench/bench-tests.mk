@@ -1,8 +1,11 @@
 # Builds the program whose instructions are counted. It is here, and not in perf/, because it steps the lab's NIC.
 .PHONY: bench-counts bench-profile bench-count-programs
 
+# A sanitizer's build has no use for them.
+perf-tests: $(if $(findstring -fsanitize,$(CFLAGS)),,bench-programs bench-count-programs)
+
 ifneq ($(shell pkg-config --silence-errors --modversion valgrind),)
-perf-tests bench-count-programs: $(BENCH)/peal-count $(NIC_LIBRARY)
+bench-count-programs: $(BENCH)/peal-count $(NIC_LIBRARY)
 else
 LINT_LEFT_OUT += tests/bench/count.c
 endif

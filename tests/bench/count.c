@@ -122,7 +122,7 @@ static enum status run(int argc, char **argv)
     if (argc != 6 || !nic_control())
         return refuse(
             "usage: tests/lab/nic/run peal-count WAY BATCH OUTSTANDING BUSY_CHANNELS IDLE_CHANNELS");
-    const struct loopback_shape shape = {number_in(argv[4]), number_in(argv[5]), number_in(argv[3])};
+    const struct loopback_shape shape = {number_in(argv[4]), number_in(argv[5]), number_in(argv[3]), 0};
     const uint32_t batch = number_in(argv[2]);
 
     if (batch < 1 || shape.busy_channels < 1 || shape.outstanding < 1 || shape.outstanding % batch != 0)

@@ -18,7 +18,7 @@ PEAL_BUILD=$(realpath -m "${PEAL_BUILD:-$here/../../build}")
 export PEAL_BUILD
 program=$PEAL_BUILD/bench/peal-count
 results=$PEAL_BUILD/bench/counts
-table=${PEAL_TEST_COUNTS_TABLE:-$here/counts.table}
+table=$here/counts.table
 
 # measure NAME ARGUMENT...: leaves callgrind's file, and the number of writes.
 measure() {

@@ -1,16 +1,19 @@
 /* Opens a runtime whose channels are connected to each other, on the thread that will write through them. */
 #include "perf/bench/nic/loopback.h"
 
+#include <sys/param.h>
+
 enum {
     LEAST_QUEUE_DEPTH = 1024,
     IDLE_DEPTH = 16,
 };
 
 /* They have no events, so the runtime posts no receives. */
-static bool connect_pair(struct peal_runtime *runtime, uint32_t depth, struct peal_channel pair[static 2])
+static bool connect_pair(struct peal_runtime *runtime, uint32_t poller, uint32_t depth,
+                         struct peal_channel pair[static 2])
 {
     const struct peal_channel_options *options =
-        PEAL_CHANNEL_OPTIONS(.send_depth = depth, .receive_depth = depth);
+        PEAL_CHANNEL_OPTIONS(.poller = poller, .send_depth = depth, .receive_depth = depth);
     char endpoints[2][PEAL_ENDPOINT_MAX];
     int lengths[2];
 
@@ -38,29 +41,47 @@ static bool connect_all(struct loopback *loopback, struct loopback_shape shape)
         return false;
     loopback->landing = landing;
     for (uint32_t i = 0; i < shape.busy_channels; i++) {
-        if ((i % 2 == 0 && !connect_pair(runtime, 0, pair)) ||
+        if ((i % 2 == 0 && !connect_pair(runtime, shape.poller, 0, pair)) ||
             peal_import(runtime, pair[i % 2], descriptor, (size_t)length, &loopback->remotes[i]) < 0)
             return false;
     }
     for (uint32_t i = 0; i < shape.idle_channels; i += 2) {
-        if (!connect_pair(runtime, IDLE_DEPTH, pair))
+        if (!connect_pair(runtime, shape.poller, IDLE_DEPTH, pair))
             return false;
     }
     return true;
 }
 
-enum status loopback_open(struct loopback *loopback, struct peal_config config, struct loopback_shape shape)
+enum status loopback_join(struct loopback *loopback, struct peal_runtime *runtime, bool is_direct,
+                          struct loopback_shape shape)
 {
-    *loopback = (struct loopback){.word = UINT64_MAX,
+    const struct peal_queue_options *options =
+        PEAL_QUEUE_OPTIONS(.poller = is_direct ? shape.poller : 0,
+                           .channel_cap = MAX(shape.outstanding, LEAST_QUEUE_DEPTH));
+
+    *loopback = (struct loopback){runtime, .word = UINT64_MAX,
                                   .remotes = allocate(shape.busy_channels, sizeof *loopback->remotes)};
-    config.idle = PEAL_IDLE_SPIN;
-    config.direct_pollers = config.cpus ? 0 : 1;
-    for (config.queue_depth = LEAST_QUEUE_DEPTH; config.queue_depth < shape.outstanding;)
-        config.queue_depth *= 2;
-    if (peal_open(&config, &loopback->runtime) < 0 ||
-        peal_queue_open(loopback->runtime, PEAL_QUEUE_OPTIONS(.channel_cap = config.queue_depth),
-                        &loopback->queue) < 0 ||
-        !connect_all(loopback, shape))
+    if (peal_queue_open(runtime, options, &loopback->queue) < 0 || !connect_all(loopback, shape))
         return fail("%s", peal_error());
     return STATUS_OK;
+}
+
+void loopback_leave(struct loopback *loopback)
+{
+    if (loopback->queue)
+        peal_queue_close(loopback->queue);
+    free(loopback->remotes);
+}
+
+enum status loopback_open(struct loopback *loopback, struct peal_config config, struct loopback_shape shape)
+{
+    struct peal_runtime *runtime;
+
+    config.idle = PEAL_IDLE_SPIN;
+    config.direct_pollers = 1;
+    for (config.queue_depth = LEAST_QUEUE_DEPTH; config.queue_depth < shape.outstanding;)
+        config.queue_depth *= 2;
+    if (peal_open(&config, &runtime) < 0)
+        return fail("%s", peal_error());
+    return loopback_join(loopback, runtime, true, shape);
 }

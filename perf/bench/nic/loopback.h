@@ -1,4 +1,4 @@
-/* peal's side of the same work: 8-byte inline writes between channels of one direct poller, on its thread. */
+/* peal's side of the same work: 8-byte inline writes between channels of one poller, on one thread. */
 #ifndef PERF_BENCH_NIC_LOOPBACK_H
 #define PERF_BENCH_NIC_LOOPBACK_H
 
@@ -8,6 +8,7 @@ struct loopback_shape {
     uint32_t busy_channels;
     uint32_t idle_channels;
     uint32_t outstanding; /* on all of them together */
+    uint32_t poller;      /* 0 for the only one */
 };
 
 struct loopback {
@@ -18,8 +19,13 @@ struct loopback {
     uint64_t *landing;
 };
 
-/* `config` gives the provider and the device, and may give a ring poller in place of the direct one. */
+/* In a new runtime with one direct poller. `config` gives the provider and the device. */
 enum status loopback_open(struct loopback *loopback, struct peal_config config, struct loopback_shape shape);
+
+/* In a runtime that is open. The runtime's end tidies up what leaving does not. */
+enum status loopback_join(struct loopback *loopback, struct peal_runtime *runtime, bool is_direct,
+                          struct loopback_shape shape);
+void loopback_leave(struct loopback *loopback);
 
 /* `flags` are for all but the last. Returns false, with peal's message set, if one is refused. */
 TIGHT bool loopback_post(struct loopback *loopback, struct peal_remote remote, unsigned batch, uint32_t flags)
