@@ -9,6 +9,11 @@ SUPPORT_OBJECTS := $(call objects_of,tests/support/*.c)
 # For programs with a main of their own.
 PLAIN_SUPPORT_OBJECTS := $(filter-out %/suite.o,$(SUPPORT_OBJECTS))
 
+# Where the library's objects hold machine code too, it need not be optimized again for each test program.
+REUSE_CODE := $(if $(filter -ffat-lto-objects,$(LIBRARY_CFLAGS) $(CFLAGS)),-fno-lto)
+# A test wraps a function in here, which the linker cannot do within bytecode.
+$(BUILD)/obj/verbs/device/sysfs.o: override CFLAGS += -fno-lto
+
 # $(call test_program,NAME,FOLDER,SUPPORT,LIBRARIES) links the C files of tests/FOLDER as $(BUILD)/tests/NAME.
 # It takes the library's objects, so that a test can reach what the library hides. A folder's own
 # FOLDER-tests.mk may add prerequisites, TEST_LDFLAGS and TEST_LIBS.
@@ -16,7 +21,7 @@ define test_program
 TEST_PROGRAMS += $(BUILD)/tests/$(1)
 $(BUILD)/tests/$(1): $(call objects_of,tests/$(2)/*.c) $(3) $(LIBRARY_OBJECTS)
 	@mkdir -p $$(@D)
-	$$(CC) $$(CFLAGS) $$(LDFLAGS) $$(TEST_LDFLAGS) $$(filter %.o,$$^) $(4) $$(TEST_LIBS) $$(PEAL_LIBS) -o $$@
+	$$(CC) $$(CFLAGS) $$(LDFLAGS) $(REUSE_CODE) $$(TEST_LDFLAGS) $$(filter %.o,$$^) $(4) $$(TEST_LIBS) $$(PEAL_LIBS) -o $$@
 endef
 $(foreach suite,$(SUITES),$(eval $(call test_program,$(suite),$(suite),$(SUPPORT_OBJECTS),-lcriterion)))
 $(eval $(call test_program,race,race,$(PLAIN_SUPPORT_OBJECTS)))
@@ -39,10 +44,10 @@ test: ## every suite on every provider; STEPS='conformance-*' picks some, DEVICE
 	@PEAL_BUILD=$(BUILD) $(if $(DEVICE),PEAL_TEST_DEVICE=$(DEVICE)) \
 		tests/run $(if $(DEVICE),--set device) $(STEP_PATTERNS)
 
-# $(call sanitized,SET,SANITIZERS,TARGETS)
+# $(call sanitized,SET,SANITIZERS,TARGETS). A report's stack trace needs no more than -g1, which compiles faster.
 define sanitized
 +@$(MAKE) $(SUBMAKE_FLAGS) --silent BUILD=$(BUILD)/$(1) $(3) \
-	CFLAGS='-O1 -g -fno-omit-frame-pointer -fsanitize=$(2) -fno-sanitize-recover=all'
+	CFLAGS='-O1 -g1 -fno-omit-frame-pointer -fsanitize=$(2) -fno-sanitize-recover=all'
 endef
 
 comma := ,
