@@ -1,0 +1,21 @@
+/* What barriers and all-gathers share: waiting, the deadline, and failing together. */
+#ifndef PEAL_RUNTIME_GROUP_COLLECTIVE_H
+#define PEAL_RUNTIME_GROUP_COLLECTIVE_H
+
+#include "runtime/group/signals.h"
+
+/* One call's view of a series. */
+struct collective {
+    const char *name;
+    struct peal_group *group;
+    struct series *series;
+    const uint32_t *members; /* ascending */
+    uint32_t count;
+    /* Sends what can be sent. Returns a rank that it must wait for, or NO_RANK if it is done. */
+    uint32_t (*advance)(const struct collective *collective);
+};
+
+/* Enters the next epoch, unless this rank is still inside the last, and runs it. Failure sets the message. */
+int collective_run(const struct collective *collective, int64_t timeout_ns);
+
+#endif

@@ -1,0 +1,71 @@
+/* What the ranks tell each other on their control channels, and the state that it adds up to. */
+#ifndef PEAL_RUNTIME_GROUP_SIGNALS_H
+#define PEAL_RUNTIME_GROUP_SIGNALS_H
+
+#include "runtime/group/group.h"
+
+enum {
+    ROUNDS_MAX = 10,
+    GATHER_KEY = 0,
+};
+
+_Static_assert(1 << ROUNDS_MAX >= PEAL_RANKS_MAX, "a round doubles the distance");
+
+/* The barriers of one set of ranks, or the all-gathers. Its members count them alike, from 1: the epoch. */
+struct series {
+    struct list node;
+    uint64_t key;
+    uint64_t epoch; /* the latest that this rank has entered */
+    bool inside;    /* and not yet finished */
+    uint32_t unfinished_sends;
+    uint32_t rounds_sent;
+    uint64_t heard[ROUNDS_MAX]; /* the latest epoch in which each round's signal came */
+    /* A lost member ends the series, from the first epoch that it did not finish. */
+    uint64_t broken_epoch;
+    uint32_t culprit;
+    int cause;
+    bool has_told; /* the other members */
+};
+
+enum signal_kind {
+    SIGNAL_ROUND = 1, /* of a barrier. `index` is the round */
+    SIGNAL_PIECE,     /* of a contribution, whose next bytes follow. `value` is its whole length */
+    SIGNAL_BROKEN,    /* `index` is the culprit, and `value` the errno */
+};
+
+/* Big-endian on the wire. */
+struct signal {
+    uint16_t kind;
+    uint16_t index;
+    uint32_t value;
+    uint64_t key;
+    uint64_t epoch;
+};
+
+enum {
+    PIECE_BYTES = PEAL_COPY_MAX - sizeof(struct signal),
+};
+
+/* Finds a series, or starts it. Without memory it sets the message and returns NULL. */
+struct series *series_find(struct peal_group *group, uint64_t key);
+/* Keeps the earliest break. */
+void series_break(struct series *series, uint64_t epoch, uint32_t culprit, int cause);
+
+static inline bool series_is_broken(const struct series *series)
+{
+    return series->cause != 0 && series->epoch >= series->broken_epoch;
+}
+
+/* Returns 0, or -ENOMEM with the message set. */
+int contribution_start(struct contribution *contribution, uint64_t epoch, uint32_t length);
+void contribution_free(struct contribution *contribution);
+
+/* Sends in the series' current epoch. False means no room yet. A signal to a lost rank is dropped. */
+bool signal_send(struct peal_group *group, struct series *series, uint32_t rank, struct signal signal,
+                 const void *piece, size_t length);
+/* Takes in one completion of the group's queue. */
+void signals_take(struct peal_group *group, const struct peal_completion *completion);
+/* Flushes, waits for a first completion, and takes in all that have come. */
+void signals_take_all(struct peal_group *group, int64_t timeout_ns);
+
+#endif
