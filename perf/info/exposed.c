@@ -103,8 +103,9 @@ static enum status receive(int fd, json_object **snapshot, bool *absent)
     }
     if (length == 0)
         return fail("it hung up without an answer");
-    *snapshot = json_parse(text, length);
-    return *snapshot ? check_snapshot(*snapshot) : fail("its answer is not a snapshot: %s", reason());
+    if (!(*snapshot = json_parse(text, length)))
+        return fail("its answer is not a snapshot: %s", reason());
+    return check_snapshot(*snapshot);
 }
 
 json_object *exposed_read(const char *name)

@@ -16,19 +16,26 @@ struct estimate {
     bool sparse;
 };
 
-/* Between the quartiles of its rate over time. The last interval is left out, being cut short. */
+/*
+ * Between the quartiles of its rate over a few parts of the run. Single intervals can be as short as one
+ * preemption, and would hide any change. The last is left out, being cut short.
+ */
 static struct estimate estimate_rate(json_object *result)
 {
+    enum {
+        PARTS = 8,
+    };
     json_object *ops = json_at(result, "series/ops");
-    const size_t count = json_length(ops) > 0 ? json_length(ops) - 1 : 0;
+    const size_t intervals = json_length(ops) > 0 ? json_length(ops) - 1 : 0;
+    const size_t count = intervals < PARTS ? intervals : PARTS, width = count ? intervals / count : 0;
     const double middle = json_real(result, "ops_per_s");
-    double *rates = allocate(count, sizeof *rates);
+    double rates[PARTS] = {0};
 
-    for (size_t i = 0; i < count; i++)
-        rates[i] = json_real_item(ops, i) * 1e9 / fmax(1, json_real(result, "series/interval_ns"));
+    for (size_t i = 0; i < count * width; i++)
+        rates[i / width] +=
+            json_real_item(ops, i) * 1e9 / fmax(1, (double)width * json_real(result, "series/interval_ns"));
     const struct spread spread = count ? spread_of(rates, count) : spread_of((double[]){middle}, 1);
 
-    free(rates);
     return (struct estimate){middle, fmin(middle, spread.lower_quartile), fmax(middle, spread.upper_quartile),
                              false};
 }

@@ -119,14 +119,16 @@ static const struct section sections[] = {
 /* Drafted first, since a section with no figure gets no heading. */
 static enum status write_section(const struct section *section, json_object *results, FILE *out)
 {
-    struct plot *plot = allocate(1, sizeof *plot);
     char *figures = NULL;
     size_t length = 0;
     FILE *draft = open_memstream(&figures, &length);
 
-    if (draft)
-        section->write(results, plot, draft);
-    const enum status status = draft ? close_output(draft, "the report") : fail("no memory for the report");
+    if (!draft)
+        return fail("no memory for the report");
+    struct plot *plot = allocate(1, sizeof *plot);
+
+    section->write(results, plot, draft);
+    const enum status status = close_output(draft, "the report");
 
     if (!status && length > 0)
         fprintf(out, "<h2>%s</h2><p>%s</p><div class='plots'>\n%s</div>\n", section->heading, section->note,

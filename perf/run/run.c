@@ -262,8 +262,10 @@ static enum status carry_out(struct run *run, struct outcome *outcome, progress_
         return explain_refusal(run);
     if (outcome->errors)
         return fail("%s", trouble_reason(&run->crew.trouble));
-    return outcome->interrupted && outcome->ops == 0 ? fail("stopped before anything was measured")
-                                                     : STATUS_OK;
+    if (outcome->ops > 0)
+        return STATUS_OK;
+    return fail(outcome->interrupted ? "stopped before anything was measured"
+                                     : "no operation was measured in that time; raise --duration");
 }
 
 enum status run_test(const struct settings *settings, const char *own_address, progress_display *display,

@@ -244,23 +244,8 @@ case_the_cold_case_runs_with_and_without_warming() {
 	holds '.offered_per_s == 2 and .ops == 2 and .elapsed_s >= 0.99 and .rehearsals == 0'
 	expect 0 "$perf" diff cold.json warm.json
 	has out 'warmed every 1 ms'
-}
-
-case_a_breakdown_is_in_every_format() {
-	expect 0 "$perf" latency --provider shm --op read --served --breakdown --count 200 --save run.json
-	grep --quiet --extended-regexp '^  ring wait +[0-9]' out || die "no row for the ring"
-	cp run.json out
-	# The stages lie within the round trip, so their least values add up to less; 5% allows for the two clocks.
-	holds '.traced_ops == 200 and ([.breakdown_ns[].min] | add | . > 0) and .breakdown_ns.device.max > 0'
-	holds '([.breakdown_ns[].min] | add) <= 1.05 * .round_trip_ns.p50'
-	expect 0 "$perf" report run.json
-	has out '<h2>Breakdown'
-	has out "<td colspan='3'>delivery<td class='n'>"
-	expect 0 "$perf" latency --provider shm --breakdown --count 200 --csv
-	has out 'breakdown_ns_delivery_p99.9'
-	jq '.breakdown_curves.post.ns = []' run.json >damaged.json
-	expect 2 "$perf" report damaged.json
-	has err 'breakdown_curves/post/ns'
+	expect 1 "$perf" latency --provider shm --cold --duration 10ms
+	has err 'raise --duration'
 }
 
 case_a_test_connects_on_the_port_that_the_server_names() {
@@ -319,99 +304,10 @@ case_a_missed_budget_fails_the_run() {
 	expect_exit 1 $client
 }
 
-case_labels_stay_text_in_every_format() {
-	local label=$'=1+1,"<script>alert(\'\xc3\xa9\')</script>\n&'
-
-	expect 0 "$perf" latency --provider shm --count 200 --label "$label" --json --hgrm run.hgrm
-	[[ $(jq --raw-output .label out) == "$label" ]] || die "JSON changed the label"
-	has run.hgrm 'Total count    =          200]'
-	[[ $(tail -n 1 run.hgrm | cut -c 2- | jq --raw-output .label) == "$label" ]] || die ".hgrm changed the label"
-	mv out run.json
-	expect 0 "$perf" report run.json
-	has out '&#60;script&#62;'
-	! grep --quiet '<script' out || die "the label became markup"
-	expect 0 "$perf" plot --title "$label" run.json
-	[[ $(grep --count '&#60;script&#62;' out) == 3 ]] || die "the plot lacks its title, tooltip or legend"
-	! grep --quiet '<script' out || die "the label became markup in the plot"
-	expect 0 "$perf" rate --provider shm --count 200 --label "$label" --csv
-	has out "\"'=1+1,\"\"<script>"
-}
-
-case_a_load_curve_becomes_a_report() {
-	expect 0 "$perf" latency --provider shm --load-curve --count 200 --json
-	holds '.runs | length == 12 and (map(.offered_per_s) | . == sort) and all(.ops == 200)'
-	mv out load.json
-	jq '.runs[].offered_per_s += 1' load.json >later.json
-	expect 0 "$perf" diff load.json later.json
-	has out 'at 95% load'
-	expect 0 "$perf" report --output page.html load.json
-	has page.html 'Latency against load'
-	has page.html '>99%<'
-	! grep --quiet --ignore-case --extended-regexp '\<(nan|inf)\>|https?:|src=' page.html || die "a bad page"
-	expect 2 "$perf" plot load.json
-	has err 'one plot holds 8 runs'
-}
-
-case_a_sweep_is_printed_saved_and_plotted() {
-	expect 0 "$perf" rate --provider shm --size 0,8,1K --batch 1,4 --count 100 --csv --save sweep.json
-	[[ $(cut -d, -f9,10 out | xargs) == 'size,batch 0,1 0,4 8,1 8,4 1024,1 1024,4' ]] || die "wrong rows"
-	expect 0 "$perf" report sweep.json
-	has out '<figcaption>rate: send, ring mode, batch 4, shm<'
-	[[ $(grep --count "against size'" out) == 2 ]] || die "not one plot for each batch"
-	! grep --quiet --extended-regexp '\<(nan|inf)\>|<h2>(Percentiles|Breakdown)' out || die "a bad page"
-	expect 2 "$perf" plot sweep.json
-	has err 'no percentiles'
-}
-
-case_diff_tells_a_change_from_the_spread() {
-	expect 0 "$perf" latency --provider shm --count 2000 --repeat 2 --json
-	mv out before.json
-	jq '.runs[] |= ((.round_trip_ns[], .round_trip_interval_ns[][]) += 1e12)' before.json >slower.json
-	expect 0 "$perf" diff before.json before.json
-	has out 'runs: 2 before, 2 after'
-	grep --quiet 'p50 .*+0.0%  within the spread' out || die "a run differs from itself"
-	grep --quiet 'p99.99 .*too few samples' out || die "judged a sparse percentile"
-	expect 0 "$perf" diff before.json slower.json
-	grep --quiet 'p99 .*WORSE' out || die "missed a loss"
-	expect 0 "$perf" diff slower.json before.json
-	grep --quiet 'p99 .*better' out || die "missed a gain"
-	"$perf" rate --provider shm --count 100 --json >rate.json
-	expect 2 "$perf" diff before.json rate.json
-	has err 'no test in common'
-}
-
-case_damaged_and_foreign_files_are_named() {
-	local file cause
-
-	"$perf" latency --provider shm --count 100 --json >good
-	head -c 300 good >truncated
-	cat good good >doubled
-	: >empty
-	echo '{"runs": [1]}' >foreign
-	jq '.version = 9' good >newer
-	jq 'del(.round_trip_ns.p99)' good >holed
-	jq '.curve.ns[0] = "x"' good >mistyped
-	jq '.series.max_ns = []' good >short
-	while read -r file cause; do
-		expect 2 "$perf" diff good "$file"
-		has err "$file"
-		has err "$cause"
-		expect 2 "$perf" report "$file"
-	done <<-'END'
-		absent No such file
-		truncated ends too soon
-		doubled bad JSON
-		empty it is empty
-		foreign not saved by peal-perf
-		newer version 9
-		holed no p99
-		mistyped curve/ns
-		short series/max_ns
-	END
-}
-
 # shellcheck source=tests/perf/configuration.sh
 source "$root/tests/perf/configuration.sh"
+# shellcheck source=tests/perf/reports.sh
+source "$root/tests/perf/reports.sh"
 # shellcheck source=tests/perf/watching.sh
 source "$root/tests/perf/watching.sh"
 
