@@ -44,10 +44,11 @@ test: ## every suite on every provider; STEPS='conformance-*' picks some, DEVICE
 	@PEAL_BUILD=$(BUILD) $(if $(DEVICE),PEAL_TEST_DEVICE=$(DEVICE)) \
 		tests/run $(if $(DEVICE),--set device) $(STEP_PATTERNS)
 
-# $(call sanitized,SET,SANITIZERS,TARGETS). A report's stack trace needs no more than -g1, which compiles faster.
+# $(call sanitized,SET,SANITIZERS,TARGETS). A report's stack trace needs no more than -g1, and forced inlining
+# would have the data path instrumented many times over.
 define sanitized
 +@$(MAKE) $(SUBMAKE_FLAGS) --silent BUILD=$(BUILD)/$(1) $(3) \
-	CFLAGS='-O1 -g1 -fno-omit-frame-pointer -fsanitize=$(2) -fno-sanitize-recover=all'
+	CFLAGS='-O1 -g1 -Dalways_inline= -fno-omit-frame-pointer -fsanitize=$(2) -fno-sanitize-recover=all'
 endef
 
 comma := ,
