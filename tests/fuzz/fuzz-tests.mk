@@ -1,0 +1,36 @@
+# The fuzz targets. tests/fuzz/run builds and runs them.
+.PHONY: fuzz fuzz-programs
+
+FUZZ_CC ?= clang
+FUZZ_FLAGS := -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
+FUZZ_TARGETS := $(patsubst tests/fuzz/%.c,%,$(wildcard tests/fuzz/*.c))
+fuzzed = $(patsubst %.c,$(BUILD)/obj/fuzzed/%.o,$(wildcard $(1)))
+
+# Only what reads input is built again. The rest of the library is linked as it is.
+FUZZED_LIBRARY := $(addprefix verbs/,wire.c endpoint.c error.c device/target.c) pollers/thread.c \
+	$(addprefix runtime/,address.c greeting.c socket.c door.c links.c handshake.c remotes.c options.c config/*.c)
+FUZZ_LIBRARY_OBJECTS := $(call fuzzed,$(FUZZED_LIBRARY) tests/fuzz/common/frames.c) \
+	$(filter-out $(call objects_of,$(FUZZED_LIBRARY)),$(LIBRARY_OBJECTS))
+FUZZED_PERF := perf/base/json.c perf/output/*.c
+
+fuzz: ## each parser under libFuzzer; FUZZ_SECONDS=60 for each, TARGETS='config results' picks some
+	@.ci/packages build fuzz
+	@PEAL_BUILD=$(BUILD) tests/fuzz/run --seconds $(or $(FUZZ_SECONDS),60) $(TARGETS)
+
+fuzz-programs: $(FUZZ_TARGETS:%=$(BUILD)/fuzz/%)
+
+$(BUILD)/obj/fuzzed/%.o: %.c
+	@mkdir -p $(@D)
+	$(FUZZ_CC) $(PEAL_CFLAGS) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MMD -MP -c $< -o $@
+
+$(patsubst %,$(BUILD)/fuzz/%,$(filter-out results,$(FUZZ_TARGETS))): $(FUZZ_LIBRARY_OBJECTS)
+$(BUILD)/fuzz/address: FUZZ_LIBS := -Wl,--wrap=getaddrinfo
+$(BUILD)/fuzz/config: FUZZ_LIBS := -Wl,--wrap=intern
+$(BUILD)/fuzz/peer: FUZZ_LIBS := -Wl,--wrap=door_dial
+$(BUILD)/fuzz/results: FUZZ_LIBS := $(PERF_LIBS)
+$(BUILD)/fuzz/results: $(call fuzzed,$(FUZZED_PERF)) $(BUILD)/lib/libpeal.so \
+	$(filter-out $(call objects_of,$(FUZZED_PERF)),$(PERF_OBJECTS))
+
+$(BUILD)/fuzz/%: $(BUILD)/obj/fuzzed/tests/fuzz/%.o $(call fuzzed,tests/fuzz/common/fuzz.c)
+	@mkdir -p $(@D)
+	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer $(filter %.o,$^) $(FUZZ_LIBS) $(PEAL_LIBS) -o $@
