@@ -59,7 +59,12 @@ uint8_t site_strength(const struct site *site);
 void weak_begin_execution(void);
 void weak_join_all(void);
 const struct clock *weak_happened(void);
-void weak_print_trace(void);
+
+/* In trace.c. */
+
+void trace_clear(void);
+void trace_add(const struct site *site, uint64_t bits, bool is_stale);
+void trace_print(void);
 
 /* In plain.c. */
 

@@ -178,6 +178,7 @@ static void execute(const struct scenario *scenario)
     is_dropped = false;
     seconds = 0;
     weak_begin_execution();
+    trace_clear();
     for (int i = 0; i < THREAD_SLOTS; i++)
         start(i, i < THREADS_MAX ? scenario->threads[i] : NULL);
     if (run_threads()) {

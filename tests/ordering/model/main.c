@@ -101,7 +101,7 @@ static bool passes(const struct scenario *scenario)
     }
     if (verdict.failure[0]) {
         printf("[FAIL] %s: %s\n", scenario->name, verdict.failure);
-        weak_print_trace();
+        trace_print();
     } else {
         printf("[FAIL] %s: %" PRIu64 " executions had no race and the outcomes %#" PRIx64 ", not %#" PRIx64
                "\n",

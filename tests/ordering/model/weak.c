@@ -5,9 +5,7 @@
  * older than the newest which its thread has seen, or has learnt that another has. A store may go anywhere
  * after that one.
  */
-#include <inttypes.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "tests/ordering/model/checker.h"
@@ -15,7 +13,6 @@
 enum {
     OBJECTS_MAX = 8192,
     VALUES_MAX = 24,
-    TRACE_MAX = 256,
     SPINS_MAX = 1000,
 };
 
@@ -68,14 +65,6 @@ static struct object objects[OBJECTS_MAX];
 static struct thread_state states[THREAD_SLOTS];
 static uint64_t execution;
 
-static struct traced {
-    const struct site *site;
-    int thread;
-    uint64_t bits;
-    bool is_stale;
-} trace[TRACE_MAX];
-static uint32_t traced;
-
 static uint8_t strength_of(uint8_t order, uint8_t operation)
 {
     const uint8_t both = operation == OPERATION_LOAD    ? STRENGTH_ACQUIRE
@@ -123,7 +112,6 @@ static void tick(int thread)
 void weak_begin_execution(void)
 {
     execution++;
-    traced = 0;
     for (int i = 0; i < THREAD_SLOTS; i++) {
         states[i] = (struct thread_state){0};
         tick(i);
@@ -139,23 +127,6 @@ void weak_join_all(void)
 const struct clock *weak_happened(void)
 {
     return &states[running].view.happened;
-}
-
-static void record(const struct site *site, uint64_t bits, bool is_stale)
-{
-    if (traced < TRACE_MAX && running != FINISHER)
-        trace[traced++] = (struct traced){site, running, bits, is_stale};
-}
-
-void weak_print_trace(void)
-{
-    static const char *const verbs[] = {"loads", "stores", "fences"};
-
-    for (const struct traced *step = trace; step < trace + traced; step++)
-        printf("    thread %d %s %#" PRIx64 "%s in %s(), %s:%d\n", step->thread,
-               step->site->operation <= OPERATION_FENCE ? verbs[step->site->operation] : "updates",
-               step->bits, step->is_stale ? ", not the newest," : "", step->site->function, step->site->file,
-               step->site->line);
 }
 
 static struct object *object_at(const volatile void *address, size_t size)
@@ -252,7 +223,7 @@ static uint64_t read_value(const struct step *step, uint32_t index, uint8_t stre
         step->site->matters |= STRENGTH_ACQUIRE;
         value->store->matters |= STRENGTH_RELEASE;
     }
-    record(step->site, value->bits, index + 1 < step->object->count);
+    trace_add(step->site, value->bits, index + 1 < step->object->count);
     return value->bits;
 }
 
@@ -293,7 +264,7 @@ static void write_value(const struct step *step, uint32_t after, uint64_t bits, 
     if (value.is_update)
         join(&value.released, &object->values[after].released);
     else
-        record(step->site, value.bits, after + 1 < object->count);
+        trace_add(step->site, value.bits, after + 1 < object->count);
     plain_access(address, size, ACCESS_ATOMIC_WRITE, NULL);
     insert(object, after, value);
     memcpy((void *)address, &object->values[object->count - 1].bits, size);
@@ -430,6 +401,6 @@ void model_fence(struct site *site)
         take_turn(site);
     if (strength & STRENGTH_RELEASE)
         state->at_fence = state->view;
-    record(site, 0, false);
+    trace_add(site, 0, false);
     tick(running);
 }
