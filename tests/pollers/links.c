@@ -2,11 +2,14 @@
 #include "tests/verbs/lab.h"
 #include "verbs/shm/format.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
     GUARD_BYTES = 4096,
+    SLICE_BYTES = 512,
+    MAPPINGS = 4, /* a link has an area each way, and both ends map both */
     CROWD = 2 * SHM_RECORDS + 100,
 };
 
@@ -121,6 +124,229 @@ Test(links, a_peer_that_writes_garbage_touches_nothing_outside_its_rights)
     pair_close(&pair);
     free(expected);
     free(memory);
+}
+
+/* A victim with every kind of operation unanswered, and a second channel that is on another link. */
+struct siege {
+    struct pair pair; /* b is the victim */
+    struct end near, far;
+    struct shm_area *areas[MAPPINGS];
+    struct memory local; /* only its odd slices are given to operations that write */
+    struct peal_remote remote;
+    uint32_t submitted;
+};
+
+/* As a peer would, with no help from the library. The only memfds so far are the link's. */
+static void find_areas(struct siege *siege)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    char line[512];
+    size_t count = 0;
+
+    CHECK(maps);
+    while (fgets(line, sizeof line, maps)) {
+        if (strstr(line, "/memfd:peal")) {
+            CHECK(count < MAPPINGS);
+            siege->areas[count++] = (struct shm_area *)strtoul(line, NULL, 16);
+        }
+    }
+    fclose(maps);
+    CHECK_EQ(count, MAPPINGS);
+}
+
+static void submit_each_kind(struct siege *siege)
+{
+    const struct end *b = &siege->pair.b;
+
+    OK(peal_read(b->queue, siege->remote, 0, slice(siege->local, SLICE_BYTES, SLICE_BYTES),
+                 siege->submitted++, 0));
+    OK(peal_fetch_add(b->queue, siege->remote, 0, 1, siege->submitted++, 0));
+    OK(peal_write(b->queue, siege->remote, 0, slice(siege->local, 0, SLICE_BYTES), siege->submitted++, 0));
+    OK(peal_send_copy(b->queue, b->channel, "short", 5, siege->submitted++, 0));
+    OK(peal_read(b->queue, siege->remote, 0, slice(siege->local, 3 * SLICE_BYTES, 8), siege->submitted++, 0));
+    peal_flush(b->queue);
+}
+
+static void begin_siege(struct siege *siege)
+{
+    const struct peal_channel_options small = {
+        .send_depth = 2 * SHM_RECORDS, .receive_depth = 4, .receive_size = 64};
+    struct pair *pair = &siege->pair;
+
+    /* An adaptive peer's sleep flag is read too. */
+    unsetenv("PEAL_TEST_PROVIDER");
+    pair_open(pair, DIRECT_ADAPTIVE,
+              PAIR_OPTIONS(.config.queue_depth = 2 * SHM_RECORDS, .queue.channel_cap = 2 * SHM_RECORDS,
+                           .a = small, .b = small));
+    CHECK_DELIVERS(&pair->a);
+    CHECK_DELIVERS(&pair->b);
+    find_areas(siege);
+    siege->local = end_alloc(&pair->b, 5 * SLICE_BYTES, 0);
+    siege->remote = end_import(&pair->b, end_alloc(&pair->a, SLICE_BYTES, REMOTE_ALL | PEAL_CPU_ATOMICS));
+    siege->submitted = 0;
+
+    siege->near = siege->far = pair->b;
+    siege->near.peer = &siege->far;
+    siege->far.peer = &siege->near;
+    OK(peal_prepare(pair->b.runtime, NULL, &siege->near.channel));
+    OK(peal_prepare(pair->b.runtime, NULL, &siege->far.channel));
+    end_handshake(&siege->near, &siege->far);
+    submit_each_kind(siege);
+}
+
+/* Gives the status with which the channel closed. The peer is not stepped again, so it helps with nothing. */
+static int outlast_siege(struct siege *siege)
+{
+    struct end victim = siege->pair.b;
+    uint32_t completed = 0;
+    int status = 1;
+
+    victim.peer = NULL;
+    for (int i = 0; i < 16; i++)
+        end_step(&victim);
+    (void)peal_disconnect(victim.runtime, victim.channel, 0);
+    while (status > 0 || completed < siege->submitted) {
+        const struct peal_completion completion = NEXT(&victim);
+        if (completion.kind == PEAL_CLOSED) {
+            status = completion.status;
+        } else if (completion.kind == PEAL_MESSAGE) {
+            CHECK(completion.flags & PEAL_WRITTEN || completion.length <= 64);
+            OK(peal_release(victim.queue, &completion));
+        } else {
+            CHECK_EQ(completion.tag, completed++);
+        }
+    }
+    CHECK_FILLED(siege->local.bytes, SLICE_BYTES, 0);
+    CHECK_FILLED(siege->local.bytes + 2 * SLICE_BYTES, SLICE_BYTES, 0);
+    CHECK_FILLED(siege->local.bytes + 3 * SLICE_BYTES + 8, 2 * SLICE_BYTES - 8, 0);
+
+    const int64_t receive =
+        OK(peal_receive(victim.queue, siege->far.channel, slice(siege->local, 0, 8), 0, 0));
+    DONE(&siege->near, peal_send_copy(victim.queue, siege->near.channel, "alive", 5, 0, 0));
+    CHECK_EQ(DONE(&siege->far, receive).length, 5);
+    CHECK_EQ(OK(peal_reap(victim.queue, &(struct peal_completion){0}, 1, 0)), 0);
+    pair_close(&siege->pair);
+    return status;
+}
+
+/* Near to what it should be, where an off-by-one would hide, or anything at all. */
+static uint32_t spoiled(unsigned *seed, uint32_t word)
+{
+    static const uint32_t steps[] = {
+        1, 2, SHM_RECORDS - 1, SHM_RECORDS, SHM_RECORDS + 1, SHM_BULK_BYTES, 1U << 31};
+    const uint32_t step = steps[rand_r(seed) % COUNT_OF(steps)];
+    const int choice = rand_r(seed) % 3;
+
+    return choice == 0 ? word + step : choice == 1 ? word - step : (uint32_t)rand_r(seed) * 2654435761U;
+}
+
+static void spoil(unsigned *seed, _Atomic uint32_t *word)
+{
+    store_relaxed(word, spoiled(seed, load_relaxed(word)));
+}
+
+/* So much that the victim has to ask how much of each ring is free. */
+static void flood(struct siege *siege, unsigned *seed)
+{
+    const struct end *b = &siege->pair.b;
+    const struct memory source = end_alloc(&siege->pair.b, 2 * SHM_BULK_BYTES, 0);
+    const struct peal_remote wide =
+        end_import(&siege->pair.b, end_alloc(&siege->pair.a, source.length, PEAL_REMOTE_WRITE));
+
+    for (int i = 0; i < MAPPINGS; i++) {
+        spoil(seed, &siege->areas[i]->reader_asleep);
+        spoil(seed, &siege->areas[i]->bulk_consumed);
+        spoil(seed, &siege->areas[i]->beats);
+        spoil(seed, &shm_area_ring(siege->areas[i])->consumed);
+    }
+    if (rand_r(seed) % 2)
+        OK(peal_write(b->queue, wide, 0, whole(source), siege->submitted++, 0));
+    for (int i = 0; i < SHM_RECORDS + 8; i++)
+        OK(peal_write_copy(b->queue, wide, 0, "x", 1, siege->submitted++, 0));
+}
+
+Test(links, false_counts_of_room_sleep_and_life_harm_only_their_own_link)
+{
+    struct siege siege;
+
+    for (unsigned round = 0, seed = 1; round < 20; round++) {
+        begin_siege(&siege);
+        flood(&siege, &seed);
+        outlast_siege(&siege);
+    }
+}
+
+/* A mark that cannot be a batch's reads as an empty ring, and so as a peer with nothing to say. */
+Test(links, false_marks_harm_only_their_own_link)
+{
+    struct siege siege;
+
+    for (unsigned round = 0, seed = 1; round < 20; round++) {
+        begin_siege(&siege);
+        for (int i = 0; i < MAPPINGS; i++)
+            for (int slot = 0; slot < SHM_RECORDS; slot++)
+                spoil(&seed, &shm_area_ring(siege.areas[i])->slots[slot].mark.batch_end);
+        outlast_siege(&siege);
+    }
+}
+
+static void check_closes_by_itself(struct siege *siege)
+{
+    AWAIT(end_info(&siege->pair.b).state != PEAL_CHANNEL_CONNECTED, inside_step(siege->pair.b.queue));
+    CHECK_EQ(outlast_siege(siege), -EPROTO);
+}
+
+Test(links, a_mark_over_records_that_were_never_written_closes_the_channel)
+{
+    struct siege siege;
+
+    begin_siege(&siege);
+    for (int i = 0; i < MAPPINGS; i++)
+        for (int slot = 0; slot < SHM_RECORDS; slot++)
+            store_relaxed(&shm_area_ring(siege.areas[i])->slots[slot].mark.batch_end,
+                          COUNTER_ORIGIN + SHM_RECORDS);
+    check_closes_by_itself(&siege);
+}
+
+Test(links, noise_over_a_whole_link_closes_its_channel)
+{
+    struct siege siege;
+
+    for (unsigned seed = 1; seed <= 10; seed++) {
+        begin_siege(&siege);
+        forge(&siege.pair.a, (struct shm_record){0});
+        for (int i = 0; i < MAPPINGS; i++) {
+            struct ring_slot *slots = shm_area_ring(siege.areas[i])->slots;
+            pattern_fill(siege.areas[i], (uint8_t *)slots - (uint8_t *)siege.areas[i], seed);
+            for (int slot = 0; slot < SHM_RECORDS; slot++)
+                pattern_fill(slots[slot].bytes, sizeof slots->bytes, seed * SHM_RECORDS + slot);
+        }
+        check_closes_by_itself(&siege);
+    }
+}
+
+Test(links, false_answers_complete_each_operation_once_and_fill_only_its_slice)
+{
+    static const uint32_t lengths[] = {
+        0, 7, 8, 9, SLICE_BYTES - 8, SLICE_BYTES, SLICE_BYTES, SLICE_BYTES + 1};
+    struct siege siege;
+    int broken = 0;
+
+    for (unsigned round = 0, seed = 1; round < 60; round++) {
+        begin_siege(&siege);
+        for (int i = 0; i < MAPPINGS; i++)
+            memset(siege.areas[i]->bulk, 0xff, 8 * SLICE_BYTES);
+        for (uint32_t i = 0; i < 6; i++) {
+            struct shm_record record = plausible_record(&seed, 0);
+            record.type = rand_r(&seed) % 2 ? RECORD_DATA : RECORD_ACK + rand_r(&seed) % 3;
+            record.length = lengths[rand_r(&seed) % COUNT_OF(lengths)];
+            record.count = COUNTER_ORIGIN + (uint32_t)rand_r(&seed) % (i + 1) + (rand_r(&seed) % 8 == 0);
+            record.immediate = (uint32_t)rand_r(&seed) % (CLOSE_TOO_LONG + 2);
+            forge(&siege.pair.a, record);
+        }
+        broken += outlast_siege(&siege) == -EPROTO;
+    }
+    CHECK(broken > 0);
 }
 
 Test(links, more_closes_than_the_ring_holds_all_arrive_and_spare_the_other_channels)
