@@ -1,5 +1,7 @@
-# The fuzz targets. tests/fuzz/run builds and runs them.
-.PHONY: fuzz fuzz-programs
+# Bad input: the limits suite, and the fuzz targets, which tests/fuzz/run builds and runs.
+.PHONY: fuzz
+
+$(eval $(call test_program,limits,fuzz/limits,$(SUPPORT_OBJECTS),-lcriterion))
 
 FUZZ_CC ?= clang
 FUZZ_FLAGS := -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -16,8 +18,6 @@ FUZZED_PERF := perf/base/json.c perf/output/*.c
 fuzz: ## each parser under libFuzzer; FUZZ_SECONDS=60 for each, TARGETS='config results' picks some
 	@.ci/packages build fuzz
 	@PEAL_BUILD=$(BUILD) tests/fuzz/run --seconds $(or $(FUZZ_SECONDS),60) $(TARGETS)
-
-fuzz-programs: $(FUZZ_TARGETS:%=$(BUILD)/fuzz/%)
 
 $(BUILD)/obj/fuzzed/%.o: %.c
 	@mkdir -p $(@D)

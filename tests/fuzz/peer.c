@@ -157,7 +157,8 @@ static void visit(struct wire *wire, int memfd)
     REQUIRE(fd >= 0 && frame_send(fd, wire, memfd) == 0);
     /* The door hangs up once it has done, and a link's end does when we do. */
     shutdown(fd, SHUT_WR);
-    REQUIRE(poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, PATIENCE_MS) == 1);
+    /* libFuzzer's timer interrupts it. */
+    REQUIRE(TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, PATIENCE_MS)) == 1);
     close(fd);
 }
 
