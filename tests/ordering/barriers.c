@@ -8,7 +8,6 @@ const char *const checked_files[] = {"ring/", "verbs/shm/", "verbs/mlx5/", NULL}
 const struct excuse excuses[] = {
     {"ring_has_batch_at", "acquire",
      "its caller reads no entry, and it matters only if a queue's whole ring goes round between two loads"},
-    {"pair_of", "acquire", "it pairs with the making of a queue pair, which needs a device"},
     {"mlx5_arm", "release",
      "the record tells of no other memory, and barrier.h orders it before the register"},
     {0},

@@ -21,7 +21,6 @@ enum {
 static struct mlx5_cqe64 cqes[DEPTH];
 static _Atomic uint32_t cq_records[2], qp_records[2];
 static struct mlx5_engine engine;
-static struct mlx5_leaf leaf;
 static struct mlx5_pair mlx5;
 static uint32_t written, taken;
 
@@ -31,8 +30,7 @@ static void open_cq(void)
     engine.cqe_stride = sizeof *cqes;
     engine.cqe_count = DEPTH;
     engine.records = cq_records;
-    store_relaxed(&engine.directory[0], &leaf);
-    store_relaxed(&leaf.pairs[QP_NUMBER], &mlx5);
+    directory_file(&engine.directory, QP_NUMBER, &mlx5);
     for (int i = 0; i < DEPTH; i++)
         cqes[i].op_own = MLX5_CQE_INVALID << 4;
 }
@@ -127,3 +125,43 @@ static void nic_fetches(void)
 
 SCENARIO(mlx5_requests_are_written_before_their_records, .set_up = open_qp, .threads = {post, nic_fetches},
          .outcomes = OUTCOMES(0, REQUESTS));
+
+static struct {
+    struct mlx5_wqe_srq_next_seg link;
+    struct mlx5_wqe_data_seg data;
+} shared_entries[REQUESTS + 1];
+static _Atomic uint32_t shared_record;
+static struct shared_queue shared_queue;
+
+static void open_shared_queue(void)
+{
+    struct mlx5_shared *shared = malloc(sizeof *shared + COUNT_OF(shared_entries) * sizeof *shared->buffers);
+
+    CHECK(shared);
+    *shared = (struct mlx5_shared){.entries = (uint8_t *)shared_entries,
+                                   .record = &shared_record,
+                                   .stride = sizeof *shared_entries,
+                                   .entry_count = COUNT_OF(shared_entries),
+                                   .last_free = REQUESTS};
+    for (int i = 0; i < REQUESTS; i++)
+        shared_entries[i].link.next_wqe_index = htobe16(i + 1);
+    shared_queue = (struct shared_queue){.state = shared, .bytes = bytes, .size = sizeof bytes};
+}
+
+static void post_shared(void)
+{
+    for (uint32_t i = 0; i < REQUESTS; i++)
+        CHECK(mlx5_shared_post(&shared_queue, i));
+}
+
+static void nic_fetches_shared(void)
+{
+    const uint32_t posts = be32toh(load_acquire(&shared_record));
+
+    for (uint32_t i = 0; i < posts; i++)
+        CHECK_EQ(be32toh(shared_entries[i].data.byte_count), sizeof bytes);
+    model_outcome(posts);
+}
+
+SCENARIO(mlx5_shared_receives_are_written_before_their_record, .set_up = open_shared_queue,
+         .threads = {post_shared, nic_fetches_shared}, .outcomes = OUTCOMES(0, REQUESTS));
