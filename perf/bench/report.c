@@ -36,13 +36,21 @@ static struct words say_ratio(const struct heat *heat, enum figure figure)
     return words;
 }
 
+/* Another program's run gives only its median. */
+static bool has_figure(const struct score *score, enum figure figure)
+{
+    if (!score->is_timed || figure == FIGURE_OPS_PER_S)
+        return !score->is_timed && figure == FIGURE_OPS_PER_S;
+    return figure == FIGURE_P50 || !score->row->sides[1]->test;
+}
+
 /* The figures that ratios are made of are medians over rounds. The far tail needs all the rounds' samples. */
-static void print_times(const struct heat *heat, size_t side)
+static void print_times(const struct score *score, const struct heat *heat, size_t side)
 {
     static const double far_percents[] = {99.9, 99.99};
     const struct histogram *tail = &heat->tails[side];
 
-    for (enum figure figure = 0; figure < FIGURE_OPS_PER_S; figure++)
+    for (enum figure figure = 0; figure < FIGURES && has_figure(score, figure); figure++)
         printf("  %s %-7s", figure_names[figure], say_duration(heat_figure(heat, side, figure).median).text);
     for (size_t i = 0; i < COUNT_OF(far_percents); i++) {
         if ((double)tail->total * (1 - far_percents[i] / 100) >= 10)
@@ -57,7 +65,7 @@ static void print_side(const struct score *score, const struct heat *heat, size_
 
     printf("    %-22s", score->row->sides[side]->name);
     if (score->is_timed)
-        print_times(heat, side);
+        print_times(score, heat, side);
     else
         printf("  %s/s (%s to %s)", say_count(rate.median).text, say_count(rate.lower_quartile).text,
                say_count(rate.upper_quartile).text);
@@ -79,7 +87,7 @@ static void print_heat(const struct score *score, enum distance distance)
     }
     printf("    %-22s", "ratio");
     for (enum figure figure = 0; figure < FIGURES; figure++) {
-        if (score->is_timed == (figure != FIGURE_OPS_PER_S))
+        if (has_figure(score, figure))
             printf("  %s %s", figure_names[figure], say_ratio(heat, figure).text);
     }
     putchar('\n');

@@ -83,9 +83,10 @@ const struct row rows[] = {
     {"mlx5-write", "8-byte write on mlx5, submit to completion, direct mode", .sides = ON_MLX5(1)},
     {"mlx5-write-rate-16", "8-byte writes per second on mlx5, direct mode, batch 16", .sides = ON_MLX5(BATCH)},
 
+    /* A round trip here includes a fenced reading of the clock: over a tenth of the transport layer's. */
     {"check-uct", "the round trip of UCX's transport layer here, against its own benchmark's",
      {UCX("UCT", "transport_echo", ""), PERFTEST("-t am_lat -x posix -d memory -n 150000")},
-     .goals[FIGURE_P50] = {1.1, 0}, .on_request = true},
+     .goals[FIGURE_P50] = {1.2, 0}, .on_request = true},
     {"check-uct-rate", "the rate of UCX's transport layer here, against its own benchmark's",
      {UCX("UCT", "transport_stream", ""), PERFTEST("-t am_bw -x posix -d memory -n 1000000")},
      .goals[FIGURE_OPS_PER_S] = {0.9, 0}, .on_request = true},

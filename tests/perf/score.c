@@ -21,7 +21,7 @@ static bool add_round(double before_ns, double after_ns, uint64_t contender, uin
     for (size_t side = 0; side < COUNT_OF(figures); side++) {
         histogram_record(&latest.readings[side].round_trip, figures[side]);
         latest.readings[side].ops_per_s = (double)figures[side];
-        strcpy(latest.readings[side].absence, figures[side] ? "" : "not installed");
+        snprintf(latest.readings[side].absence, REASON_BYTES, "%s", figures[side] ? "" : "not installed");
     }
     return score_add(&score, &latest);
 }
