@@ -13,6 +13,7 @@
 
 enum {
     DEPTH = 16,
+    SPARE_BUFFERS = 64, /* a pool's need of these grows with its busy channels, not its idle ones */
     MOST_POOLED_BYTES = 16 << 10,
     PATIENCE_MS = 60000,
 };
@@ -81,8 +82,8 @@ static enum status measure(struct trial *trial)
     struct peal_runtime *runtime;
 
     config.device = trial->provider == PEAL_PROVIDER_SHM ? NULL : trial->device;
-    /* Half of a pool is the channels' one guaranteed buffer each. */
-    config.pool_buffers = trial->pooled ? 2 * trial->channels : 0;
+    config.pool_channels = trial->pooled ? trial->channels : 0;
+    config.pool_buffers = trial->pooled ? trial->channels + SPARE_BUFFERS : 0;
     if (peal_open(&config, &runtime) < 0)
         return fail("%s", peal_error());
     const enum status status = connect_all(runtime, trial);
@@ -120,6 +121,7 @@ static enum status run(int argc, char **argv)
     getrlimit(RLIMIT_NOFILE, &files);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     printf("each of %u idle channels, at depths of %d, with buffers of the default size\n", even, DEPTH);
+    printf("a pool has a buffer for each channel, and %d to spare\n", SPARE_BUFFERS);
     printf("%-8s %-12s %11s %11s %11s %12s  %s\n", "provider", "buffers", "peal", "rdma-core", "others",
            "descriptors", "must reach");
     for (enum peal_provider provider = PEAL_PROVIDER_SHM; provider <= PEAL_PROVIDER_MLX5; provider++) {
