@@ -36,6 +36,8 @@ const char *test_address(void)
 {
     static char address[64];
 
+    if (getenv("PEAL_TEST_ADDRESS"))
+        return getenv("PEAL_TEST_ADDRESS");
     if (test_provider() != PEAL_PROVIDER_SHM)
         return "rdma://127.0.0.1:0";
     snprintf(address, sizeof address, "shm://peal-test-%d", (int)getpid());

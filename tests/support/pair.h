@@ -59,7 +59,7 @@ struct memory {
 enum peal_provider test_provider(void);
 /* Adds the size, and the provider and device under test. */
 struct peal_config test_config(struct peal_config config);
-/* An address to listen on: a shm name that no other process has, or any free port on loopback. */
+/* To listen on: PEAL_TEST_ADDRESS, a shm name that no other process has, or any free port on loopback. */
 const char *test_address(void);
 
 /* `options` may be NULL. The pair must not move while it is open. */
