@@ -43,6 +43,9 @@ describe_host() {
 	# An oops or a panic must end QEMU at once, to be reported as a crash and not as a hang.
 	# The other two options only save time under emulation.
 	kernel_options="console=$console oops=panic panic=-1 mitigations=off cryptomgr.notests"
+	# A kernel patches its own code as it starts. Under emulation, a second processor can miss the end
+	# of a patch and crash on its breakpoint, so `supervise` starts that one afterwards.
+	kernel_options+=" maxcpus=1 noreplace-smp"
 }
 
 check_host() {

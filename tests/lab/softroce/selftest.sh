@@ -46,6 +46,7 @@ run_lab --env "PINGPONG=$pingpong" --peer '
 	$PINGPONG 192.0.2.2
 	tc qdisc add dev lab0 root netem delay 1ms
 	echo "note: $(cat note)"
+	echo "processors: $(nproc)"
 	echo changed >note'
 if ((status == 77)); then
 	cat stderr >&2
@@ -57,6 +58,7 @@ check "the client completes" grep -q '^100 iters' stdout
 check "the server completes" grep -q '^peer: 100 iters' stdout
 # With -c, ibv_rc_pingpong reports bad data and still exits 0.
 check "the data arrives intact" lacks 'invalid data' stdout
+check "a guest has two processors" grep -qx 'processors: 2' stdout
 check "a guest reads the current folder" grep -qx 'note: original' stdout
 check "a guest's writes are thrown away" grep -qx original note
 
