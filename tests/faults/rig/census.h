@@ -1,0 +1,26 @@
+/* What this process holds, as the kernel and the allocator see it. */
+#ifndef PEAL_TESTS_FAULTS_RIG_CENSUS_H
+#define PEAL_TESTS_FAULTS_RIG_CENSUS_H
+
+#include <stdint.h>
+
+enum holding {
+    DESCRIPTORS,
+    THREADS,
+    SHARED_MAPPINGS,
+    MAPPINGS,
+    MAPPED_BYTES, /* without the address space that is only reserved */
+    RESIDENT_BYTES,
+    HEAP_BYTES, /* allocated and not freed */
+    HOLDINGS
+};
+
+struct census {
+    int64_t of[HOLDINGS];
+};
+
+extern const char *const holding_names[HOLDINGS];
+
+struct census census_take(void);
+
+#endif

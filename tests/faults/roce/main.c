@@ -1,0 +1,274 @@
+/*
+ * Breaks the network, and the peer, under checked traffic between two Soft-RoCE guests. The main thread does
+ * the breaking while a second plays the stream. One runtime at each end lives through every fault but its own
+ * death.
+ */
+#include "tests/faults/roce/peer.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define NETEM(settings) "tc qdisc add dev lab0 root netem " settings
+#define NO_NETEM "tc qdisc del dev lab0 root"
+#define DELAY_NS (20 * PEAL_MILLISECOND)
+
+/* On Soft-RoCE, 7 retries are endless. */
+static const struct peal_transport tireless = {.retry_count = 7, .ack_timeout_ns = 30 * PEAL_MILLISECOND};
+static const struct peal_transport patient = {.retry_count = 7, .ack_timeout_ns = 250 * PEAL_MILLISECOND};
+/* It gives up after about two seconds. */
+static const struct peal_transport prompt = {.ack_timeout_ns = 250 * PEAL_MILLISECOND};
+
+static struct station station;
+static struct stream stream;
+
+static struct {
+    struct worker worker;
+    _Atomic uint64_t rounds;
+    atomic_bool stop;
+} player;
+
+static void play(void *argument)
+{
+    (void)argument;
+    stream.limit = ENDLESS;
+    while (!player.stop && !stream_has_ended(&stream)) {
+        station_step(&station, GLANCE_NS);
+        player.rounds = stream.answered / ROUND;
+    }
+}
+
+static void await_rounds(uint64_t count)
+{
+    for (uint64_t i = 0; i < count; i++) {
+        const uint64_t before = player.rounds;
+
+        UNTIL(player.rounds > before || player.worker.finished, test_sleep(PEAL_MILLISECOND));
+        if (player.worker.finished)
+            FAIL("the channel ended: %s", peal_status_text(stream.cause));
+    }
+}
+
+static void start_playing(struct peal_transport transport)
+{
+    station.options.transport = transport;
+    /* A port that has come back takes a moment to get its addresses. */
+    UNTIL(station_connect(&station, PEER_ADDRESS, &stream) == 0, test_sleep(GLANCE_NS));
+    player.rounds = 0;
+    player.stop = false;
+    worker_start(&player.worker, play, NULL);
+    await_rounds(3);
+}
+
+static void stop_playing(void)
+{
+    player.stop = true;
+    worker_join(&player.worker, NULL);
+    station_play(&station, &stream, 0, NULL);
+}
+
+static void expect_survival(void)
+{
+    station_drop(&station, &stream);
+    peer_judge(&stream.account);
+    printf("ok: %s: %" PRIu64 " operations succeeded", check_context, stream.completed);
+}
+
+static void await_failure(void)
+{
+    UNTIL(player.worker.finished, test_sleep(GLANCE_NS));
+    worker_join(&player.worker, NULL);
+    station_drop(&station, &stream);
+    CHECK(stream.cause < 0);
+}
+
+static struct verdict judge_failure(void)
+{
+    const struct verdict verdict = peer_judge(&stream.account);
+
+    printf("ok: %s: %s after %" PRIu64
+           " operations; %u never sent, and of those that may arrive %u did, %u in "
+           "part, %u not",
+           check_context, strerrorname_np(-stream.cause), stream.completed, verdict.never_sent,
+           verdict.arrived, verdict.partial, verdict.lost);
+    return verdict;
+}
+
+/* Traffic must survive until the devices have counted `least` of the trouble. */
+static void endure(const char *netem, const char *counter, uint64_t least)
+{
+    start_playing(tireless);
+    const uint64_t before = hosts_count(BOTH, counter);
+    hosts_run(BOTH, netem);
+    await_rounds(20);
+    UNTIL(hosts_count(BOTH, counter) >= before + least, await_rounds(1));
+    stop_playing();
+    hosts_run(BOTH, NO_NETEM);
+    expect_survival();
+    printf("; %s rose by %" PRIu64, counter, hosts_count(BOTH, counter) - before);
+}
+
+static void packets_are_lost(void)
+{
+    endure(NETEM("loss 5%"), "out_of_seq_request", 20);
+}
+
+static void packets_are_repeated(void)
+{
+    endure(NETEM("duplicate 5%"), "duplicate_request", 20);
+}
+
+static void packets_are_delayed(void)
+{
+    start_playing(patient);
+    hosts_run(BOTH, NETEM("delay 20ms"));
+    await_rounds(10);
+    stop_playing();
+
+    const int64_t start_ns = test_now_ns();
+    station_play(&station, &stream, 1, NULL);
+    const int64_t round_ns = test_now_ns() - start_ns;
+    CHECK(round_ns >= 2 * DELAY_NS);
+    hosts_run(BOTH, NO_NETEM);
+    expect_survival();
+    printf("; a round took %" PRId64 " ms", round_ns / PEAL_MILLISECOND);
+}
+
+/* A link between switches, that is: the ports at both ends stay up. */
+static void a_link_is_briefly_down(void)
+{
+    start_playing(patient);
+    const uint64_t before = hosts_count(BOTH, "completer_retry_err");
+    hosts_run(BOTH, NETEM("loss 100%"));
+    const uint64_t when_cut = hosts_count(BOTH, "completer_retry_err");
+    UNTIL(hosts_count(BOTH, "completer_retry_err") > when_cut, test_sleep(GLANCE_NS));
+    hosts_run(BOTH, NO_NETEM);
+    await_rounds(10);
+    stop_playing();
+    expect_survival();
+    printf("; %" PRIu64 " retries", hosts_count(BOTH, "completer_retry_err") - before);
+}
+
+/* The cut comes between rounds, so that a whole window meets it. */
+static struct verdict cut_for_long(enum host silent)
+{
+    start_playing(prompt);
+    stop_playing();
+    const uint64_t before = hosts_count(HERE, "retry_exceeded_err");
+    hosts_run(silent, NETEM("loss 100%"));
+    player.stop = false;
+    worker_start(&player.worker, play, NULL);
+    await_failure();
+    hosts_run(silent, NO_NETEM);
+    CHECK_EQ(stream.cause, -ETIMEDOUT);
+    CHECK(hosts_count(HERE, "retry_exceeded_err") > before);
+    return judge_failure();
+}
+
+static void requests_are_cut_off(void)
+{
+    const struct verdict verdict = cut_for_long(HERE);
+
+    CHECK(verdict.never_sent > 0 && verdict.lost > 0 && verdict.arrived == 0);
+}
+
+static void acknowledgements_are_cut_off(void)
+{
+    const struct verdict verdict = cut_for_long(THERE);
+
+    CHECK(verdict.never_sent > 0 && verdict.arrived > 0);
+}
+
+static void take_port_down(enum host host)
+{
+    start_playing(prompt);
+    const uint64_t before = hosts_count(host, "link_downed");
+    hosts_run(host, "ip link set lab0 down");
+    await_failure();
+    hosts_run(host, "ip link set lab0 up");
+    CHECK(hosts_count(host, "link_downed") > before);
+    judge_failure();
+}
+
+static void the_port_goes_down(void)
+{
+    take_port_down(HERE);
+}
+
+static void the_peers_port_goes_down(void)
+{
+    take_port_down(THERE);
+}
+
+static void the_peer_is_killed(void)
+{
+    /* Now and then it dies between two windows. */
+    for (;;) {
+        start_playing(prompt);
+        peer_kill_target();
+        await_failure();
+        if (stream.worst != SUCCEEDED)
+            break;
+        peer_judge(&stream.account);
+        peer_start_target();
+    }
+    judge_failure();
+    peer_start_target();
+}
+
+static void a_new_peer_is_reached(void)
+{
+    start_playing(prompt);
+    stop_playing();
+    expect_survival();
+}
+
+static const struct {
+    const char *name;
+    void (*run)(void);
+} faults[] = {
+    {"packets are lost", packets_are_lost},
+    {"packets are repeated", packets_are_repeated},
+    {"packets are delayed", packets_are_delayed},
+    {"a link is briefly down", a_link_is_briefly_down},
+    {"requests are cut off", requests_are_cut_off},
+    {"acknowledgements are cut off", acknowledgements_are_cut_off},
+    {"the port goes down", the_port_goes_down},
+    {"the peer's port goes down", the_peers_port_goes_down},
+    {"the peer is killed", the_peer_is_killed},
+    {"a new peer is reached", a_new_peer_is_reached},
+};
+
+/* An argument picks the faults whose names contain it. */
+int main(int argc, char **argv)
+{
+    const char *guest = getenv("LAB_GUEST");
+
+    if (!guest) {
+        fprintf(stderr, "%s changes the network, so it runs only in the lab: use tests/faults/roce.sh\n",
+                argv[0]);
+        return 2;
+    }
+    if (strcmp(guest, "peer") == 0) {
+        peer_serve();
+        return 0;
+    }
+    station_open(&station, RUNTIME(.peer_timeout_ns = PEER_TIMEOUT_NS), LONGEST_OPERATION);
+    peer_start_target();
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        const int64_t start_ns = test_now_ns();
+
+        if (argc > 1 && !strstr(faults[i].name, argv[1]))
+            continue;
+        check_context = faults[i].name;
+        faults[i].run();
+        printf(" (%" PRId64 " ms)\n", (test_now_ns() - start_ns) / PEAL_MILLISECOND);
+        fflush(stdout);
+    }
+    peer_kill_target();
+    peer_dismiss();
+    station_close(&station);
+    peal_close(station.end.runtime);
+    return 0;
+}

@@ -1,0 +1,71 @@
+/* Sets a survivor up, and looks at what victims have left behind in it. */
+#include "tests/faults/shm/survivor.h"
+
+#include <stdio.h>
+
+enum {
+    /* What the allocator keeps in its threads' caches counts as in use. */
+    HEAP_SLACK_BYTES = 64 << 10,
+};
+
+void survivor_open(struct survivor *survivor, struct peal_config config, uint32_t longest)
+{
+    char address[96];
+
+    snprintf(address, sizeof address, "%s-neighbour", test_address());
+    station_open(&survivor->station, station_runtime(config), longest);
+    station_open(&survivor->neighbour, RUNTIME(.direct_pollers = 1), longest);
+    survivor->listener = station_listen(&survivor->station, test_address());
+    station_listen(&survivor->neighbour, address);
+    OK(station_connect(&survivor->station, address, &survivor->to_neighbour));
+    survivor_serve(survivor);
+    survivor->at_start = census_take();
+}
+
+static bool has_no_more_than(const struct census *before)
+{
+    const struct census now = census_take();
+
+    return now.of[DESCRIPTORS] <= before->of[DESCRIPTORS] &&
+           now.of[SHARED_MAPPINGS] <= before->of[SHARED_MAPPINGS] &&
+           now.of[HEAP_BYTES] <= before->of[HEAP_BYTES] + HEAP_SLACK_BYTES;
+}
+
+void survivor_close(struct survivor *survivor)
+{
+    UNTIL(!survivor->station.targets && has_no_more_than(&survivor->at_start), survivor_serve(survivor));
+    station_close(&survivor->station);
+    station_close(&survivor->neighbour);
+    peal_close(survivor->station.end.runtime);
+    peal_close(survivor->neighbour.end.runtime);
+}
+
+void survivor_serve(struct survivor *survivor)
+{
+    station_play(&survivor->station, &survivor->to_neighbour, 1, &survivor->neighbour);
+}
+
+struct victim survivor_victim(struct survivor *survivor, struct plan plan)
+{
+    plan.longest = survivor->station.longest;
+    snprintf(plan.address, sizeof plan.address, "%s", peal_listener_address(survivor->listener));
+    return victim_start(plan);
+}
+
+struct verdict survivor_mourn(struct survivor *survivor, struct victim victim, struct stream *stream)
+{
+    struct verdict verdict = {0};
+
+    if (victim.board->plan.role == INITIATOR) {
+        UNTIL(!survivor->station.targets, survivor_serve(survivor));
+        CHECK_EQ(survivor->station.last_cause, -ECONNRESET);
+    } else {
+        UNTIL(stream_has_ended(stream), survivor_serve(survivor));
+        CHECK_EQ(stream->cause, -ECONNRESET);
+        station_drop(&survivor->station, stream);
+        if (!victim.board->plan.shares)
+            verdict = ledger_judge(&victim.board->ledger, &stream->account, false);
+    }
+    victim_forget(victim);
+    return verdict;
+}
