@@ -5,6 +5,7 @@
 
 #include "runtime/greeting.h"
 #include "runtime/listener.h"
+#include "runtime/trunk.h"
 #include "verbs/error.h"
 
 struct socket_entrance {
@@ -38,10 +39,16 @@ static void send_refusal(int fd, int cause, const struct private_data *data)
     (void)send(fd, wire.bytes, wire_finish_encoding(&wire), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static void client_free(struct client *client)
+static void hang_up(struct client *client)
 {
     control_unwatch(client->control, &client->watch);
     socket_close(client->watch.fd);
+    client->watch.fd = -1;
+}
+
+static void client_free(struct client *client)
+{
+    hang_up(client);
     free(client);
 }
 
@@ -57,28 +64,42 @@ static void leave(struct meeting *meeting, int result)
 {
     struct client *client = container_of(meeting, struct client, meeting);
 
-    /* A shm channel hears of its peer's end through its link. */
-    if (result == 0 && client->endpoint.fabric != FABRIC_SHM) {
-        control_unwatch(client->control, &client->watch);
-        connection_watch_socket(meeting->connection, client->watch.fd);
-        client->watch.fd = -1;
-    }
+    /* The client may think by now that this socket is their trunk. */
+    if (result == -ECANCELED && meeting->awaits_trunk && client->watch.fd >= 0)
+        trunk_decline(meeting->connection, client->watch.fd);
     client_free(client);
 }
 
 static void hear_ready(struct watch *watch)
 {
     struct client *client = container_of(watch, struct client, watch);
-    struct private_data none;
-    const int result = greeting_read(watch->fd, &client->reader, WIRE_READY, NULL, &none);
+    bool has_trunk = false;
+    int result = ready_read(watch->fd, &client->reader, &has_trunk);
 
-    if (result != -EAGAIN)
-        meeting_end(&client->meeting, result);
+    if (result == -EAGAIN)
+        return;
+    if (result == 0 && client->meeting.awaits_trunk) {
+        if (has_trunk) {
+            hang_up(client);
+            return;
+        }
+        control_unwatch(client->control, watch);
+        result = trunk_open(client->meeting.connection, &watch->fd, TRUNK_ACCEPTED);
+    }
+    meeting_end(&client->meeting, result);
 }
 
 static void catch_up(struct meeting *meeting)
 {
-    hear_ready(&container_of(meeting, struct client, meeting)->watch);
+    struct client *client = container_of(meeting, struct client, meeting);
+    const struct connection *connection = meeting->connection;
+
+    if (client->watch.fd >= 0)
+        hear_ready(&client->watch);
+
+    struct trunk *trunk = connection->meeting ? trunk_find(connection, TRUNK_ACCEPTED) : NULL;
+    if (trunk)
+        trunk_hear(trunk);
 }
 
 static int welcome(struct caller *caller, struct connection *connection, const struct plan *plan)
@@ -96,7 +117,9 @@ static int welcome(struct caller *caller, struct connection *connection, const s
         return result;
     }
     client->watch.ready = hear_ready;
-    client->meeting = (struct meeting){.catch_up = catch_up, .leave = leave};
+    /* A shm channel hears of its peer's end through its link. */
+    client->meeting =
+        (struct meeting){catch_up, leave, .awaits_trunk = client->endpoint.fabric != FABRIC_SHM};
     meeting_begin(&client->meeting, connection, plan->options.timeout_ns);
     return 0;
 }
@@ -196,7 +219,7 @@ int entrance_open_socket(struct peal_listener *listener)
     *entrance =
         (struct socket_entrance){.entrance.close = close_entrance,
                                  .gate = {&listener->plan.runtime->control, listener->plan.options.timeout_ns,
-                                          sizeof(struct stranger), hear_hello},
+                                          sizeof(struct stranger), .hear = hear_hello},
                                  .listener = listener};
     listener->entrance = &entrance->entrance;
     return gate_open(&entrance->gate, fd);

@@ -1,5 +1,5 @@
 /* A client makes its channel on the calling thread, and leaves the handshake to the control thread. */
-#include "runtime/meeting.h"
+#include "runtime/cm/cm.h"
 #include "verbs/error.h"
 
 struct launch {
@@ -12,7 +12,8 @@ static void begin(void *argument)
 {
     const struct launch *launch = argument;
     struct connection *connection = launch->connection;
-    const int result = dial_socket(launch->plan, connection, launch->verdict);
+    dialer *dial = launch->plan->address.scheme == SCHEME_CM ? dial_cm : dial_socket;
+    const int result = dial(launch->plan, connection, launch->verdict);
 
     if (result < 0) {
         runtime_lock(connection->runtime);

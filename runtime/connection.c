@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #include "runtime/links.h"
-#include "runtime/socket.h"
 #include "verbs/device/placement.h"
 #include "verbs/error.h"
 #include "verbs/nic.h"
@@ -155,7 +154,6 @@ static int build(struct peal_runtime *runtime, const struct connection_request *
     *connection = (struct connection){.runtime = runtime,
                                       .queue = setup.queue,
                                       .has_address = request->tentative || request->opening,
-                                      .socket.fd = -1,
                                       .settle_ns = setup.transport->settle_ns,
                                       .pins = 1};
     list_init(&connection->node);
@@ -209,11 +207,9 @@ void connection_free(struct connection *connection)
     runtime_lock(runtime);
     list_remove(&connection->node);
     channel->owner = NULL;
-    heartbeat_remove(connection);
     runtime_unlock(runtime);
 
     remotes_free_all(connection);
-    socket_close(connection->socket.fd);
     channel_close(channel);
     if (connection->link)
         link_unrefer(connection->link);
@@ -241,6 +237,16 @@ struct connection *connection_find(struct peal_runtime *runtime, struct peal_cha
         return channel->owner;
     (void)refuse_unknown(handle);
     return NULL;
+}
+
+struct connection *connection_at(struct peal_runtime *runtime, uint32_t address)
+{
+    const struct channel *channel = channel_at(&runtime->crew, address & UINT16_MAX);
+
+    runtime_lock(runtime);
+    struct connection *connection = address_of(load_relaxed(&channel->slot.id)) == address ? channel->owner : NULL;
+    runtime_unlock(runtime);
+    return connection;
 }
 
 int connection_pin(struct peal_runtime *runtime, struct peal_channel handle, struct connection **connection)

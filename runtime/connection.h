@@ -6,7 +6,10 @@
 
 #include "runtime/runtime.h"
 
+struct cm_call;
 struct meeting;
+struct nic_path;
+struct trunk;
 
 struct private_data {
     uint32_t length;
@@ -30,10 +33,8 @@ struct connection {
     bool destroyed; /* its queue pair is; no order may be sent from now on */
     struct runtime_id peer;
     uint32_t peer_domain;
-    struct link *link;         /* shm */
-    struct watch socket;       /* rdma://: its end says that the peer has gone */
-    struct peer *beating_peer; /* while that socket is open */
-    struct list among_peers;
+    uint32_t peer_address;
+    struct link *link; /* shm */
     struct list remotes;
     int64_t drain_ns;
     int64_t settle_ns;
@@ -43,6 +44,9 @@ struct connection {
     uint32_t postponed;
     /* The control thread's. */
     struct meeting *meeting; /* its handshake, while that is under way */
+    struct trunk *trunk;     /* rdma://, until either end has closed */
+    struct cm_call *call;    /* cm://, until this end has */
+    struct list among_peers; /* in the `struct peer` of one of those */
     struct timer timer;
     struct timer settle_timer;
     bool heard_goodbye;
@@ -69,6 +73,8 @@ int connection_domain(const struct peal_runtime *runtime, const struct peal_chan
 struct poller *runtime_my_poller(const struct peal_runtime *runtime);
 /* Under the lock. NULL, with the message set, once the channel has begun to end. */
 struct connection *connection_find(struct peal_runtime *runtime, struct peal_channel handle);
+/* On the control thread. The channel that a peer names, whatever its state, or NULL. */
+struct connection *connection_at(struct peal_runtime *runtime, uint32_t address);
 int connection_pin(struct peal_runtime *runtime, struct peal_channel handle, struct connection **connection);
 void connection_unpin(struct connection *connection);
 /* Frees all that connection_open() made. No poller may be using the channel. */
@@ -77,8 +83,15 @@ void connection_free(struct connection *connection);
 /* In handshake.c, on a pinned connection or on the control thread. It can receive once it has joined its
  * peer. */
 int connection_join(struct connection *connection, const struct endpoint *peer);
+/* The two halves of that on a NIC, for rdma_cm: the first connects the queue pair. */
+int connection_wire(struct connection *connection, const struct nic_endpoint *peer,
+                    const struct nic_path *path, bool is_peal);
+void connection_agree(struct connection *connection, const struct endpoint *peer, bool is_peal);
+/* What is assumed of a peer that is not peal. */
+struct endpoint connection_plain_peer(const struct connection *connection);
 /* Before it joins: takes the GID of the address by which this host reaches the peer. */
 int connection_take_route(struct connection *connection, const struct in6_addr *route);
+void connection_take_gid(struct connection *connection, const struct ibv_gid_entry *gid);
 void connection_start(struct connection *connection);
 
 /* In private_data.c. The first refuses too many bytes. */
@@ -93,8 +106,8 @@ void connection_fail(struct connection *connection, int cause);
 bool connection_end(struct connection *connection, int64_t drain_ns);
 /* The same, and it shortens a longer drain that has begun. */
 void connection_cut_short(struct connection *connection, int64_t drain_ns);
-/* On the control thread. The connection owns the socket from here on. */
-void connection_watch_socket(struct connection *connection, int fd);
+/* On the control thread, which takes the lock. A `cause` of -ESHUTDOWN is the peer's goodbye. */
+void connection_lose_peer(struct connection *connection, int cause);
 void connection_take_reports(struct note *note);
 void connections_free_all(struct peal_runtime *runtime);
 

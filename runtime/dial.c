@@ -4,10 +4,11 @@
 
 #include "runtime/greeting.h"
 #include "runtime/meeting.h"
+#include "runtime/trunk.h"
 #include "verbs/error.h"
 
 enum {
-    BACKLOG_RETRY_NS = 1000000,
+    RETRY_NS = 1000000,
 };
 
 struct dial {
@@ -32,15 +33,32 @@ static void leave(struct meeting *meeting, int result)
 {
     struct dial *dial = container_of(meeting, struct dial, meeting);
 
+    (void)result;
     timer_cancel(&dial->retry);
-    /* A shm channel hears of its peer's end through its link. */
-    if (result == 0 && dial->address.scheme != SCHEME_SHM) {
-        control_unwatch(dial->control, &dial->watch);
-        connection_watch_socket(meeting->connection, dial->watch.fd);
-    } else {
-        hang_up(dial);
-    }
+    hang_up(dial);
     free(dial);
+}
+
+static void say_ready(struct timer *timer)
+{
+    struct dial *dial = container_of(timer, struct dial, retry);
+    struct connection *connection = dial->meeting.connection;
+    /* A shm channel hears of its peer's end through its link. */
+    const bool needs_trunk = dial->address.scheme != SCHEME_SHM;
+    struct trunk *trunk = needs_trunk ? trunk_find(connection, TRUNK_DIALED) : NULL;
+
+    control_unwatch(dial->control, &dial->watch);
+    if (trunk && !trunk_is_confirmed(trunk)) {
+        timer_start(dial->control, timer, RETRY_NS, say_ready);
+        return;
+    }
+
+    int result = ready_send(dial->watch.fd, trunk != NULL);
+    if (result == 0 && trunk)
+        trunk_join(trunk, connection);
+    else if (result == 0 && needs_trunk)
+        result = trunk_open(connection, &dial->watch.fd, TRUNK_DIALED);
+    meeting_end(&dial->meeting, result);
 }
 
 static void hear_welcome(struct watch *watch)
@@ -57,8 +75,9 @@ static void hear_welcome(struct watch *watch)
     if (result == 0)
         result = connection_join(connection, &peer);
     if (result == 0)
-        result = greeting_send(watch->fd, WIRE_READY, NULL, NULL);
-    meeting_end(&dial->meeting, result);
+        say_ready(&dial->retry);
+    else
+        meeting_end(&dial->meeting, result);
 }
 
 static int say_hello(struct dial *dial)
@@ -110,7 +129,7 @@ static void try_choices(struct dial *dial, int cause)
 
         /* A local listener with a full backlog refuses at once, where TCP would keep trying. */
         if (fd == -EAGAIN) {
-            timer_start(dial->control, &dial->retry, BACKLOG_RETRY_NS, try_again);
+            timer_start(dial->control, &dial->retry, RETRY_NS, try_again);
             return;
         }
         if (fd >= 0) {

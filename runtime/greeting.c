@@ -93,3 +93,27 @@ int greeting_read(int fd, struct frame_reader *reader, enum wire_type type, stru
     *data = (struct private_data){0};
     return result < 0 ? result : greeting_decode(&wire, endpoint, data);
 }
+
+int ready_send(int fd, bool has_trunk)
+{
+    uint32_t field = has_trunk;
+    struct wire wire;
+
+    greeting_encode(&wire, WIRE_READY, NULL, NULL);
+    wire_u32(&wire, &field);
+    return frame_send(fd, &wire, -1);
+}
+
+int ready_read(int fd, struct frame_reader *reader, bool *has_trunk)
+{
+    uint32_t field = 0;
+    struct wire wire;
+    struct private_data none;
+    int result = frame_read(fd, reader, WIRE_READY, &wire);
+
+    if (result < 0 || (result = greeting_decode(&wire, NULL, &none)) < 0)
+        return result;
+    wire_u32(&wire, &field);
+    *has_trunk = field != 0;
+    return wire_finish_decoding(&wire);
+}

@@ -3,7 +3,7 @@
  *
  *     client    HELLO      its endpoint and private data
  *     listener  WELCOME    the same, once it can receive; or a refusal, its reason and private data
- *     client    READY      once it can receive too
+ *     client    READY      once it can receive too; and whether this socket is to be their trunk
  */
 #ifndef PEAL_RUNTIME_GREETING_H
 #define PEAL_RUNTIME_GREETING_H
@@ -11,12 +11,12 @@
 #include "runtime/connection.h"
 #include "runtime/socket.h"
 
-/* A frame that is ready to seal. `endpoint` and `data` may be NULL. */
+/* A frame that is ready to seal. A READY has no `endpoint` and no `data`. */
 void greeting_encode(struct wire *wire, enum wire_type type, const struct endpoint *endpoint,
                      const struct private_data *data);
 /* A WELCOME that passes on as much of this thread's message as a frame of `capacity` holds. */
 void greeting_encode_refusal(struct wire *wire, int cause, const struct private_data *data, size_t capacity);
-/* Returns 0, or a negative errno: a refusal gives -ECONNREFUSED, and its data. `endpoint` may be NULL. */
+/* Returns 0, or a negative errno: a refusal gives -ECONNREFUSED, and its data. */
 int greeting_decode(struct wire *wire, struct endpoint *endpoint, struct private_data *data);
 
 /* The same on a socket. Reading gives -EAGAIN until the frame is whole. */
@@ -24,5 +24,9 @@ int greeting_send(int fd, enum wire_type type, const struct endpoint *endpoint,
                   const struct private_data *data);
 int greeting_read(int fd, struct frame_reader *reader, enum wire_type type, struct endpoint *endpoint,
                   struct private_data *data);
+
+/* An empty greeting, and one more field. */
+int ready_send(int fd, bool has_trunk);
+int ready_read(int fd, struct frame_reader *reader, bool *has_trunk);
 
 #endif

@@ -15,68 +15,94 @@ static int claim(struct connection *connection)
     return taken ? refuse(EISCONN, "this channel has had its handshake") : 0;
 }
 
-static int join_shm(struct connection *connection, const struct endpoint *peer, struct terms *terms)
+static int join_shm(struct connection *connection, const struct endpoint *peer)
 {
-    const int result = link_bind(connection, peer);
+    int result = claim(connection);
 
-    terms->max_message = UINT64_MAX;
-    terms->read_depth = SHM_READ_DEPTH;
+    if (result < 0)
+        return result;
+    result = link_bind(connection, peer);
     runtime_lock(connection->runtime);
+    connection->channel->terms.read_depth = SHM_READ_DEPTH;
     connection->handshaking = result == 0;
     runtime_unlock(connection->runtime);
     return result;
 }
 
-static int join_nic(struct connection *connection, const struct endpoint *peer, struct terms *terms)
+int connection_wire(struct connection *connection, const struct nic_endpoint *peer,
+                    const struct nic_path *path, bool is_peal)
 {
+    struct channel *channel = connection->channel;
     struct nic_terms agreed;
-    const int result = nic_pair_connect(&connection->channel->pair, &connection->local, &peer->nic,
-                                        terms->has_credits, &agreed);
+    int result = claim(connection);
 
-    terms->max_message = agreed.max_message;
-    terms->mtu = agreed.mtu;
-    terms->read_depth = agreed.read_depth;
-    terms->credit_word = (struct window){.address = peer->nic.credit_address, .key = peer->nic.credit_key};
-    if (result < 0) {
-        /* The queue pair is half-way between two states. */
-        runtime_lock(connection->runtime);
+    if (result < 0)
+        return result;
+    result = nic_pair_connect(&channel->pair, &connection->local, peer, path, is_peal, &agreed);
+    runtime_lock(connection->runtime);
+    channel->terms.mtu = agreed.mtu;
+    channel->terms.read_depth = agreed.read_depth;
+    /* The queue pair is half-way between two states. */
+    if (result < 0)
         connection_fail(connection, -EIO);
-        runtime_unlock(connection->runtime);
-    }
+    runtime_unlock(connection->runtime);
     return result;
 }
 
-static int join(struct connection *connection, const struct endpoint *peer, bool is_peal)
+static int join_nic(struct connection *connection, const struct nic_endpoint *peer, bool is_peal)
+{
+    const struct nic_path path = nic_path_between(&connection->channel->pair, &connection->local, peer);
+    const int result = nic_check_peer(&connection->local, peer);
+
+    return result < 0 ? result : connection_wire(connection, peer, &path, is_peal);
+}
+
+void connection_agree(struct connection *connection, const struct endpoint *peer, bool is_peal)
 {
     struct channel *channel = connection->channel;
-    struct terms terms = {.has_credits = is_peal,
-                          .settles = connection->settle_ns > 0,
-                          .masked_sizes =
-                              channel->pair.engine->domain->can.masked_atomic_sizes & peer->masked_sizes,
-                          .access = peer->access,
-                          .credits = peer->credits};
-    int result = channel->domain == DOMAIN_SHM ? 0 : nic_check_peer(&connection->local, &peer->nic);
+    struct terms *terms = &channel->terms;
 
-    if (result == 0)
-        result = claim(connection);
-    if (result == 0)
-        result = channel->domain == DOMAIN_SHM ? join_shm(connection, peer, &terms)
-                                               : join_nic(connection, peer, &terms);
-    if (result < 0)
-        return result;
-
-    const uint64_t max_send = MIN(load_relaxed(&channel->max_send), terms.max_message);
-    store_relaxed(&channel->max_send, peer->receive_size ? MIN(max_send, peer->receive_size) : max_send);
     runtime_lock(connection->runtime);
-    channel->terms = terms;
+    terms->has_credits = is_peal;
+    terms->settles = connection->settle_ns > 0;
+    terms->masked_sizes = channel->pair.engine->domain->can.masked_atomic_sizes & peer->masked_sizes;
+    terms->access = peer->access;
+    terms->credits = peer->credits;
+    terms->max_message = channel->domain == DOMAIN_SHM
+                             ? UINT64_MAX
+                             : MIN(connection->local.nic.max_message, peer->nic.max_message);
+    terms->credit_word = (struct window){.address = peer->nic.credit_address, .key = peer->nic.credit_key};
+
+    const uint64_t max_send = MIN(load_relaxed(&channel->max_send), terms->max_message);
+    store_relaxed(&channel->max_send, peer->receive_size ? MIN(max_send, peer->receive_size) : max_send);
     if (is_peal)
         heartbeat_keep_up_with(connection->runtime, peer->peer_timeout_ns);
     connection->joined = true;
     connection->has_peal_peer = is_peal;
     connection->peer = peer->runtime;
     connection->peer_domain = peer->domain;
+    connection->peer_address = peer->nic.address;
     runtime_unlock(connection->runtime);
-    return 0;
+}
+
+struct endpoint connection_plain_peer(const struct connection *connection)
+{
+    const struct nic_endpoint *local = &connection->local.nic;
+
+    /* Its own device is the judge of what it allows. */
+    return (struct endpoint){.access = REMOTE_RIGHTS,
+                             .masked_sizes = UINT32_MAX,
+                             .nic = {.mtu = local->mtu, .max_message = local->max_message}};
+}
+
+static int join(struct connection *connection, const struct endpoint *peer, bool is_peal)
+{
+    const int result = connection->channel->domain == DOMAIN_SHM ? join_shm(connection, peer)
+                                                                 : join_nic(connection, &peer->nic, is_peal);
+
+    if (result == 0)
+        connection_agree(connection, peer, is_peal);
+    return result;
 }
 
 static bool is_own_endpoint(const struct endpoint *local, const struct endpoint *peer)
@@ -97,18 +123,21 @@ int connection_join(struct connection *connection, const struct endpoint *peer)
     return join(connection, peer, true);
 }
 
+void connection_take_gid(struct connection *connection, const struct ibv_gid_entry *gid)
+{
+    runtime_lock(connection->runtime);
+    nic_pair_take_gid(&connection->channel->pair, gid, &connection->local);
+    runtime_unlock(connection->runtime);
+}
+
 int connection_take_route(struct connection *connection, const struct in6_addr *route)
 {
-    struct pair *pair = &connection->channel->pair;
     struct ibv_gid_entry gid;
-    const int result = nic_pair_choose_gid(pair, route, &gid);
+    const int result = nic_pair_choose_gid(&connection->channel->pair, route, &gid);
 
-    if (result < 0)
-        return result;
-    runtime_lock(connection->runtime);
-    nic_pair_take_gid(pair, &gid, &connection->local);
-    runtime_unlock(connection->runtime);
-    return 0;
+    if (result == 0)
+        connection_take_gid(connection, &gid);
+    return result;
 }
 
 void connection_start(struct connection *connection)
@@ -230,16 +259,12 @@ int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_channel handl
         (result = pin_prepared(runtime, handle, &connection)) < 0)
         return result;
 
-    const struct nic_endpoint *local = &connection->local.nic;
-    /* Its own device is the judge of what it allows. */
-    struct endpoint peer = {.access = REMOTE_RIGHTS,
-                            .masked_sizes = UINT32_MAX,
-                            .nic = {.qp_number = plain.qp_number,
-                                    .psn = plain.psn,
-                                    .mtu = plain.mtu ? plain.mtu : local->mtu,
-                                    .read_depth = MAX(plain.read_depth, 1),
-                                    .max_message = local->max_message,
-                                    .lid = plain.lid}};
+    struct endpoint peer = connection_plain_peer(connection);
+    peer.nic.qp_number = plain.qp_number;
+    peer.nic.psn = plain.psn;
+    peer.nic.mtu = plain.mtu ? plain.mtu : peer.nic.mtu;
+    peer.nic.read_depth = MAX(plain.read_depth, 1);
+    peer.nic.lid = plain.lid;
     memcpy(peer.nic.gid, plain.gid, sizeof plain.gid);
     if ((result = check_on_nic(connection)) == 0 && (result = nic_endpoint_check(&peer.nic)) == 0)
         result = join(connection, &peer, false);

@@ -1,31 +1,11 @@
 /* Beats, and listens for the peers' beats, on the control thread. */
 #include "runtime/heartbeat.h"
 
-#include <stdlib.h>
-#include <sys/socket.h>
-
-#include "runtime/connection.h"
 #include "runtime/links.h"
-#include "verbs/error.h"
 
 enum {
     BEATS_PER_TIMEOUT = 4,
 };
-
-/* A runtime at the far end of one or more sockets. */
-struct peer {
-    struct list node;
-    struct runtime_id id;
-    struct list connections;
-    /* The control thread's. */
-    bool heard;
-    int64_t silent_ns;
-};
-
-static struct connection *connection_in(struct list *node)
-{
-    return container_of(node, struct connection, among_peers);
-}
 
 bool silence_is_fatal(const struct peal_runtime *runtime, int64_t *silent_ns, bool heard)
 {
@@ -35,14 +15,10 @@ bool silence_is_fatal(const struct peal_runtime *runtime, int64_t *silent_ns, bo
 
 static void beat_to(const struct peal_runtime *runtime, struct peer *peer)
 {
-    const uint8_t beat = SIGNAL_BEAT;
+    const bool is_lost = silence_is_fatal(runtime, &peer->silent_ns, peer->heard);
 
-    (void)send(connection_in(peer->connections.next)->socket.fd, &beat, sizeof beat,
-               MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (silence_is_fatal(runtime, &peer->silent_ns, peer->heard))
-        list_for_each (node, &peer->connections)
-            connection_fail(connection_in(node), -EHOSTDOWN);
     peer->heard = false;
+    peer->beat(peer, is_lost);
 }
 
 static void beat(struct timer *timer)
@@ -51,9 +27,9 @@ static void beat(struct timer *timer)
     struct heartbeat *heartbeat = &runtime->heartbeat;
 
     links_beat(runtime);
-    runtime_lock(runtime);
     list_for_each (node, &heartbeat->peers)
         beat_to(runtime, container_of(node, struct peer, node));
+    runtime_lock(runtime);
     heartbeat->period_ns = heartbeat->shortest_timeout_ns / BEATS_PER_TIMEOUT;
     runtime_unlock(runtime);
     timer_start(&runtime->control, timer, heartbeat->period_ns, beat);
@@ -86,46 +62,9 @@ void heartbeat_keep_up_with(struct peal_runtime *runtime, uint64_t peer_timeout_
     }
 }
 
-static struct peer *find_or_make(struct heartbeat *heartbeat, const struct runtime_id *id)
+void heartbeat_add(struct heartbeat *heartbeat, struct peer *peer)
 {
-    list_for_each (node, &heartbeat->peers)
-        if (runtime_id_equal(&container_of(node, struct peer, node)->id, id))
-            return container_of(node, struct peer, node);
-
-    struct peer *peer = malloc(sizeof *peer);
-    if (peer) {
-        *peer = (struct peer){.id = *id, .heard = true};
-        list_init(&peer->connections);
-        list_append(&heartbeat->peers, &peer->node);
-    }
-    return peer;
-}
-
-int heartbeat_add(struct connection *connection)
-{
-    connection->beating_peer = find_or_make(&connection->runtime->heartbeat, &connection->peer);
-    if (!connection->beating_peer)
-        return refuse(ENOMEM, "no memory to keep track of a peer");
-    list_append(&connection->beating_peer->connections, &connection->among_peers);
-    return 0;
-}
-
-void heartbeat_remove(struct connection *connection)
-{
-    struct peer *peer = connection->beating_peer;
-
-    if (!peer)
-        return;
-    connection->beating_peer = NULL;
-    list_remove(&connection->among_peers);
-    if (list_is_empty(&peer->connections)) {
-        list_remove(&peer->node);
-        free(peer);
-    }
-}
-
-void heartbeat_heard(const struct connection *connection)
-{
-    if (connection->beating_peer)
-        connection->beating_peer->heard = true;
+    peer->heard = true;
+    list_init(&peer->connections);
+    list_append(&heartbeat->peers, &peer->node);
 }

@@ -1,41 +1,43 @@
 /*
  * Finds peers that have frozen. A stopped process's NIC still acknowledges and its sockets stay open, so the
- * sign of life must come from its control thread: a count in each shm link, and a byte on one of the sockets
- * of each rdma:// peer, however many channels that peer has.
+ * sign of life must come from its control thread: a count in each shm link, a record on an rdma:// peer's
+ * trunk, and a datagram to a cm:// peer, however many channels that peer has.
  */
 #ifndef PEAL_RUNTIME_HEARTBEAT_H
 #define PEAL_RUNTIME_HEARTBEAT_H
 
 #include "runtime/control.h"
+#include "verbs/endpoint.h"
 
-struct connection;
 struct peal_runtime;
 
 struct heartbeat {
     struct timer timer;
     struct bulletin restart;
     int64_t period_ns; /* the control thread's: of the timer that is running */
-    /* Under the runtime's lock. */
-    int64_t shortest_timeout_ns; /* that this runtime or any peer has asked for; 0 before there is a peer */
-    struct list peers;
+    struct list peers; /* the control thread's */
+    /* Under the runtime's lock: that this runtime or any peer has asked for; 0 before there is a peer. */
+    int64_t shortest_timeout_ns;
 };
 
-/* The bytes that an rdma:// socket carries after the handshake. */
-enum socket_signal {
-    SIGNAL_GOODBYE = 'B',
-    SIGNAL_BEAT = 'H',
+/* A runtime at the far end of channels on a NIC. The control thread's; what carries the beats embeds it. */
+struct peer {
+    /* Beats; or if the peer has been silent for too long, gives it up. It may remove the peer. */
+    void (*beat)(struct peer *peer, bool is_lost);
+    struct runtime_id id;
+    struct list node;
+    struct list connections;
+    bool heard;
+    int64_t silent_ns;
 };
 
 void heartbeat_init(struct heartbeat *heartbeat);
 
-/* These are under the runtime's lock. */
+/* Under the runtime's lock. */
 void heartbeat_keep_up_with(struct peal_runtime *runtime, uint64_t peer_timeout_ns);
-int heartbeat_add(struct connection *connection);
-/* Harmless if it was never added. */
-void heartbeat_remove(struct connection *connection);
 
-/* On the control thread. */
-void heartbeat_heard(const struct connection *connection);
+/* On the control thread. The peer has its `beat` and `id`, and stays until its node is removed. */
+void heartbeat_add(struct heartbeat *heartbeat, struct peer *peer);
 
 /*
  * Adds a period to a peer's silence, or ends that silence, and says whether it has lasted too long. Periods

@@ -3,7 +3,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "runtime/listener.h"
+#include "runtime/cm/cm.h"
 #include "verbs/error.h"
 
 static void stop(struct peal_listener *listener)
@@ -45,8 +45,10 @@ struct opening {
 static void open_entrance(struct note *note)
 {
     struct opening *opening = container_of(note, struct opening, note);
+    entrance_opener *opener =
+        opening->listener->plan.address.scheme == SCHEME_CM ? entrance_open_cm : entrance_open_socket;
 
-    verdict_give(&opening->verdict, entrance_open_socket(opening->listener));
+    verdict_give(&opening->verdict, opener(opening->listener));
 }
 
 static int start(struct peal_listener *listener, bool holds_requests)

@@ -26,6 +26,9 @@ int plan_read_options(struct plan *plan, const struct peal_channel_options *give
         return refuse(EINVAL, "PEAL_SAME_HOST asks for shm, and the address for a NIC");
     if (plan->address.scheme != SCHEME_CM && options->flags & PEAL_PLAIN_PEER)
         return refuse(EINVAL, "PEAL_PLAIN_PEER needs a cm:// address");
+    if (plan->address.scheme == SCHEME_CM && (options->transport.send_psn || options->transport.receive_psn))
+        return refuse(EINVAL,
+                      "rdma_cm chooses the PSNs: leave send_psn and receive_psn unset, or use rdma://");
     return connection_check_options(runtime, options, plan->domain);
 }
 

@@ -39,6 +39,7 @@ struct meeting {
     /* Set by its carrier. */
     void (*catch_up)(struct meeting *meeting);          /* hears what has come so far; may be NULL */
     void (*leave)(struct meeting *meeting, int result); /* it is over, and the carrier's to free */
+    bool awaits_trunk;                                  /* a client may end it from a trunk */
 
     struct connection *connection;
     struct verdict *verdict; /* may be NULL */

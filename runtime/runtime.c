@@ -7,9 +7,11 @@
 #include "pollers/clock.h"
 #include "pollers/thread.h"
 #include "runtime/attachment.h"
+#include "runtime/cm/cm.h"
 #include "runtime/connection.h"
 #include "runtime/door.h"
 #include "runtime/links.h"
+#include "runtime/trunk.h"
 #include "verbs/device/placement.h"
 #include "verbs/error.h"
 #include "verbs/pages.h"
@@ -100,6 +102,8 @@ static void destroy(struct peal_runtime *runtime)
         poller_stop(&crew->pollers[i]);
     control_stop(&runtime->control);
     gate_close(&runtime->door);
+    trunks_close_all(runtime);
+    cm_close(runtime);
     connections_free_all(runtime);
     links_free_all(runtime);
     queues_free_all(runtime);
@@ -140,6 +144,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     list_init(&runtime->listeners);
     list_init(&runtime->attachments);
     list_init(&runtime->links);
+    list_init(&runtime->trunks);
     list_init(&runtime->queues);
 
     result = control_open(&runtime->control);

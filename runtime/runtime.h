@@ -28,6 +28,8 @@ struct peal_runtime {
     /* The control thread's. */
     struct gate door; /* where shm peers hand over their rings, and fetch shared regions */
     struct device_watch device_watches[DOMAINS_MAX];
+    struct list trunks;
+    struct cm *cm; /* NULL until cm:// is used */
     struct timer sweep_timer;
     int64_t sweep_ns;
     struct bulletin sweep;

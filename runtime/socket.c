@@ -112,17 +112,25 @@ pid_t socket_peer_process(int fd)
     return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 ? peer.pid : 0;
 }
 
+bool socket_address_as_gid(const struct sockaddr *address, struct in6_addr *gid)
+{
+    const uint8_t *bytes = (const uint8_t *)address;
+
+    *gid = (struct in6_addr){.s6_addr = {[10] = 0xff, [11] = 0xff}};
+    if (address->sa_family == AF_INET6)
+        memcpy(gid, bytes + offsetof(struct sockaddr_in6, sin6_addr), sizeof *gid);
+    else if (address->sa_family == AF_INET)
+        memcpy(&gid->s6_addr[12], bytes + offsetof(struct sockaddr_in, sin_addr), sizeof(struct in_addr));
+    return address->sa_family == AF_INET || address->sa_family == AF_INET6;
+}
+
 bool socket_route(int fd, struct in6_addr *route)
 {
-    const struct sockaddr_storage name = local_name(fd);
-    const uint8_t *bytes = (const uint8_t *)&name;
+    struct sockaddr_in6 name = {0};
+    socklen_t length = sizeof name;
 
-    *route = (struct in6_addr){.s6_addr = {[10] = 0xff, [11] = 0xff}};
-    if (name.ss_family == AF_INET6)
-        memcpy(route, bytes + offsetof(struct sockaddr_in6, sin6_addr), sizeof *route);
-    else if (name.ss_family == AF_INET)
-        memcpy(&route->s6_addr[12], bytes + offsetof(struct sockaddr_in, sin_addr), sizeof(struct in_addr));
-    return name.ss_family == AF_INET || name.ss_family == AF_INET6;
+    (void)getsockname(fd, (struct sockaddr *)&name, &length);
+    return socket_address_as_gid((const struct sockaddr *)&name, route);
 }
 
 int frame_send(int fd, struct wire *wire, int passed_fd)

@@ -28,7 +28,8 @@ int socket_check_peer(int fd);
 /* The process at the far end of a local socket, or 0. For people to read: it is no identity. */
 pid_t socket_peer_process(int fd);
 
-/* This end's IP address, as a GID would hold it. False on a local socket. */
+/* An IP address as a GID would hold it; the second takes this end's. False for a local socket's. */
+bool socket_address_as_gid(const struct sockaddr *address, struct in6_addr *gid);
 bool socket_route(int fd, struct in6_addr *route);
 
 /* Seals and sends a frame, with a descriptor unless that is -1. It is small enough to go at once. */

@@ -1,10 +1,8 @@
 /* The control thread's half of ending a channel. The poller's half, and the order of the steps, are in
  * channel_end.c. */
-#include <string.h>
-#include <sys/epoll.h>
-
+#include "runtime/cm/cm.h"
 #include "runtime/meeting.h"
-#include "runtime/socket.h"
+#include "runtime/trunk.h"
 #include "verbs/error.h"
 
 void connection_order(struct connection *connection, uint32_t orders)
@@ -55,38 +53,11 @@ int peal_disconnect(struct peal_runtime *runtime, struct peal_channel handle, in
     return connection ? 0 : -ENOTCONN;
 }
 
-/* Reads what the peer has said, and returns whether that is all it ever will. */
-static bool hear_signals(struct connection *connection)
+void connection_lose_peer(struct connection *connection, int cause)
 {
-    uint8_t signals[64];
-    const ssize_t count = recv(connection->socket.fd, signals, sizeof signals, MSG_DONTWAIT);
-
-    if (count <= 0)
-        return count == 0 || errno != EAGAIN;
-    heartbeat_heard(connection);
-    connection->heard_goodbye |= memchr(signals, SIGNAL_GOODBYE, (size_t)count) != NULL;
-    return connection->heard_goodbye;
-}
-
-static void hear_socket(struct watch *watch)
-{
-    struct connection *connection = container_of(watch, struct connection, socket);
-
-    if (!hear_signals(connection))
-        return;
-    control_unwatch(&connection->runtime->control, watch);
+    connection->heard_goodbye |= cause == -ESHUTDOWN;
     runtime_lock(connection->runtime);
-    connection_fail(connection, connection->heard_goodbye ? -ESHUTDOWN : -ECONNRESET);
-    runtime_unlock(connection->runtime);
-}
-
-void connection_watch_socket(struct connection *connection, int fd)
-{
-    runtime_lock(connection->runtime);
-    connection->socket = (struct watch){fd, hear_socket};
-    if (heartbeat_add(connection) < 0 ||
-        control_watch(&connection->runtime->control, &connection->socket, EPOLLIN) < 0)
-        connection_fail(connection, -EIO);
+    connection_fail(connection, cause);
     runtime_unlock(connection->runtime);
 }
 
@@ -112,27 +83,29 @@ static void flush_expired(struct timer *timer)
     order_at_deadline(container_of(timer, struct connection, timer), ORDER_GIVE_UP);
 }
 
+/* A request can time out on the peer's closed queue pair before we have heard that it closed. */
+static void look_for_goodbye(struct connection *connection)
+{
+    if (connection->trunk)
+        trunk_hear(connection->trunk);
+    if (connection->call)
+        cm_catch_up(connection->call);
+    if (connection->heard_goodbye)
+        store_relaxed(&connection->channel->cause, -ESHUTDOWN);
+}
+
 static void halt(struct connection *connection)
 {
     struct peal_runtime *runtime = connection->runtime;
     struct pair *pair = &connection->channel->pair;
-    const uint8_t goodbye = SIGNAL_GOODBYE;
 
     meeting_cut_short(connection);
-    if (connection->socket.fd >= 0) {
-        control_unwatch(&runtime->control, &connection->socket);
-        if (load_relaxed(&connection->channel->cause) == 0)
-            (void)send(connection->socket.fd, &goodbye, sizeof goodbye, MSG_DONTWAIT | MSG_NOSIGNAL);
-        /* A request can time out on the peer's closed queue pair before we have heard that it closed. */
-        if (load_relaxed(&connection->channel->cause) == -ETIMEDOUT &&
-            (connection->heard_goodbye || (hear_signals(connection) && connection->heard_goodbye)))
-            store_relaxed(&connection->channel->cause, -ESHUTDOWN);
-        runtime_lock(runtime);
-        heartbeat_remove(connection);
-        runtime_unlock(runtime);
-        socket_close(connection->socket.fd);
-        connection->socket.fd = -1;
-    }
+    if (load_relaxed(&connection->channel->cause) == -ETIMEDOUT)
+        look_for_goodbye(connection);
+    if (connection->trunk)
+        trunk_leave(connection);
+    if (connection->call)
+        cm_hang_up(connection->call);
     if (pair->provider->pair_halt)
         pair->provider->pair_halt(pair);
     timer_start(&runtime->control, &connection->timer, runtime->config.close_timeout_ns, flush_expired);

@@ -42,6 +42,8 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     wire_u32(wire, &nic->chosen_receive_psn);
     wire_u32(wire, &nic->chosen_service_level);
     wire_u32(wire, &nic->chosen_traffic_class);
+    wire_u32(wire, &nic->address);
+    wire_u32(wire, &nic->datagram_qp);
 }
 
 int endpoint_encode(const struct endpoint *endpoint, void *buffer, size_t capacity)

@@ -49,6 +49,8 @@ struct endpoint {
         uint32_t chosen_receive_psn;
         uint32_t chosen_service_level;
         uint32_t chosen_traffic_class;
+        uint32_t address;     /* how the peer names the channel to this end's control thread */
+        uint32_t datagram_qp; /* cm://: where that thread takes datagrams */
     } nic;
 };
 

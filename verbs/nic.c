@@ -104,7 +104,7 @@ static uint32_t qp_rights(const struct domain *domain, uint32_t rights)
 int nic_pair_choose_gid(const struct pair *pair, const struct in6_addr *route, struct ibv_gid_entry *gid)
 {
     const struct domain *domain = pair->engine->domain;
-    const uint32_t asked = ((const struct nic_pair *)pair->state)->transport.gid_index;
+    const uint32_t asked = nic_transport(pair)->gid_index;
     struct gid_choice choice = {0};
     const int result = gid_select(domain->context, domain->port,
                                   asked ? (int32_t)setting_or(asked, 0) : GID_INDEX_ANY, route, &choice);
@@ -133,6 +133,7 @@ int nic_pair_prepare(struct pair *pair, const struct peal_transport *transport, 
 
     nic_pair_take_gid(pair, &gid, local);
     local->fabric = port.link_layer == IBV_LINK_LAYER_ETHERNET ? FABRIC_ROCE : FABRIC_INFINIBAND;
+    local->nic.address = pair->address;
     local->nic.qp_number = nic->qp->qp_num;
     local->nic.psn = setting_or(transport->send_psn, random_u64() & 0xffffff);
     local->nic.mtu = setting_or(transport->path_mtu, port_mtu_bytes(&port));
@@ -199,28 +200,42 @@ static struct ibv_ah_attr path_to(const struct pair *pair, const struct endpoint
     return path;
 }
 
+struct nic_path nic_path_between(const struct pair *pair, const struct endpoint *local,
+                                 const struct nic_endpoint *peer)
+{
+    return (struct nic_path){.address = path_to(pair, local, peer),
+                             .pkey_index = setting_or(nic_transport(pair)->pkey_index, 0),
+                             .send_psn = first_psn(&local->nic, peer),
+                             .receive_psn = first_psn(peer, &local->nic)};
+}
+
+uint32_t nic_initiator_depth(const struct pair *pair)
+{
+    return read_depth_within(nic_transport(pair)->read_depth,
+                             pair->engine->domain->device.max_qp_init_rd_atom);
+}
+
 int nic_pair_connect(struct pair *pair, const struct endpoint *local, const struct nic_endpoint *peer,
-                     bool has_credits, struct nic_terms *terms)
+                     const struct nic_path *path, bool has_credits, struct nic_terms *terms)
 {
     const struct domain *domain = pair->engine->domain;
-    const struct peal_transport *transport = &((const struct nic_pair *)pair->state)->transport;
+    const struct peal_transport *transport = nic_transport(pair);
 
     terms->mtu = MIN(local->nic.mtu, peer->mtu);
-    terms->read_depth =
-        MIN(read_depth_within(transport->read_depth, domain->device.max_qp_init_rd_atom), peer->read_depth);
-    terms->max_message = MIN(local->nic.max_message, peer->max_message);
+    terms->read_depth = MIN(nic_initiator_depth(pair), peer->read_depth);
 
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_RTR,
-        .ah_attr = path_to(pair, local, peer),
+        .ah_attr = path->address,
+        .pkey_index = (uint16_t)path->pkey_index,
         .path_mtu = (enum ibv_mtu)(__builtin_ctz(terms->mtu) - 7),
         .dest_qp_num = peer->qp_number,
-        .rq_psn = first_psn(peer, &local->nic),
+        .rq_psn = path->receive_psn,
         .max_dest_rd_atomic = (uint8_t)local->nic.read_depth,
         .min_rnr_timer = rnr_timer_code(transport->min_rnr_timer_ns),
         .qp_access_flags = qp_rights(domain, local->access | (has_credits ? PEAL_REMOTE_WRITE : 0U)),
 
-        .sq_psn = first_psn(&local->nic, peer),
+        .sq_psn = path->send_psn,
         .max_rd_atomic = (uint8_t)terms->read_depth,
         .timeout = ack_timeout_code(transport->ack_timeout_ns),
         .retry_cnt = (uint8_t)setting_or(transport->retry_count, 0),
@@ -228,10 +243,11 @@ int nic_pair_connect(struct pair *pair, const struct endpoint *local, const stru
         .rnr_retry =
             (uint8_t)setting_or(transport->rnr_retry_count, has_credits ? RNR_RETRIES : RNR_RETRY_FOREVER),
     };
-    const int result = modify(pair, &attr,
-                              IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                                  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | IBV_QP_ACCESS_FLAGS,
-                              "reach the peer's address (is there a route between the two GIDs?)");
+    const int result =
+        modify(pair, &attr,
+               IBV_QP_AV | IBV_QP_PKEY_INDEX | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | IBV_QP_ACCESS_FLAGS,
+               "reach the peer's address (is there a route between the two GIDs?)");
     if (result < 0)
         return result;
     attr.qp_state = IBV_QPS_RTS;

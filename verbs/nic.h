@@ -25,6 +25,11 @@ struct nic_pair {
     struct peal_transport transport;
 };
 
+static inline const struct peal_transport *nic_transport(const struct pair *pair)
+{
+    return &((const struct nic_pair *)pair->state)->transport;
+}
+
 /* Makes the completion queue. Either way, nic_engine_close() may follow. */
 int nic_engine_open(struct nic_engine *nic, const struct engine_setup *setup);
 void nic_engine_close(struct nic_engine *nic);
@@ -41,15 +46,29 @@ void nic_pair_take_gid(struct pair *pair, const struct ibv_gid_entry *gid, struc
 struct nic_terms {
     uint32_t mtu;
     uint32_t read_depth;
-    uint32_t max_message;
 };
+
+/* The way to a peer, and the numbers of the first packets on it. */
+struct nic_path {
+    struct ibv_ah_attr address;
+    uint32_t pkey_index;
+    uint32_t send_psn;
+    uint32_t receive_psn;
+};
+
+/* The path that two endpoints give. */
+struct nic_path nic_path_between(const struct pair *pair, const struct endpoint *local,
+                                 const struct nic_endpoint *peer);
+
+/* The reads and atomics that it would have in flight, if its peer served as many. */
+uint32_t nic_initiator_depth(const struct pair *pair);
 
 /* Refuses a peer that this end cannot talk to, and leaves the queue pair as it was. */
 int nic_check_peer(const struct endpoint *local, const struct nic_endpoint *peer);
 
 /* Makes it ready to receive and to send. A peer that is not peal sends no credits. */
 int nic_pair_connect(struct pair *pair, const struct endpoint *local, const struct nic_endpoint *peer,
-                     bool has_credits, struct nic_terms *terms);
+                     const struct nic_path *path, bool has_credits, struct nic_terms *terms);
 
 void nic_pair_halt(struct pair *pair);
 void nic_pair_destroy(struct pair *pair);

@@ -1,0 +1,44 @@
+/*
+ * A station is where a runtime exchanges datagrams with its cm:// peers: one for each domain and partition,
+ * whatever the number of channels. The control thread's.
+ */
+#ifndef PEAL_RUNTIME_CM_STATION_H
+#define PEAL_RUNTIME_CM_STATION_H
+
+#include "runtime/connection.h"
+#include "verbs/nic.h"
+
+struct station;
+/* A peer's station, as one of ours reaches it. */
+struct contact;
+
+enum notice_kind {
+    NOTICE_BEAT = 1,
+    NOTICE_READY,
+    NOTICE_STARTED,
+    NOTICE_GOODBYE,
+};
+
+/* A datagram about one channel. */
+struct cm_notice {
+    uint32_t kind; /* an enum notice_kind */
+    struct runtime_id from;
+    uint32_t from_address;
+    struct endpoint endpoint; /* with NOTICE_READY */
+};
+
+typedef void notice_hearer(struct connection *connection, const struct cm_notice *notice);
+
+/* Finds or opens the station for a connection's path, and names it in the connection's endpoint. */
+int station_take(struct list *stations, struct connection *connection, const struct nic_path *path,
+                 notice_hearer *hear, struct station **station);
+void station_catch_up(struct station *station);
+void stations_close_all(struct list *stations);
+
+/* From here until contact_leave(), the connection fails if the peer falls silent. */
+int contact_join(struct station *station, struct connection *connection, const struct nic_path *path,
+                 const struct endpoint *peer, struct contact **contact);
+void contact_leave(struct connection *connection);
+void contact_tell(struct contact *contact, const struct connection *connection, enum notice_kind kind);
+
+#endif
