@@ -46,6 +46,16 @@ Test(starting, many_ranks_dial_at_once)
         (struct world){test_provider() == PEAL_PROVIDER_SHM ? 16 : 10, .mode = MODE_RING, .body = take_tour});
 }
 
+static void use_the_shared_pool(struct rank *rank)
+{
+    rank->channel = *PEAL_CHANNEL_OPTIONS(.flags = PEAL_SHARED_POOL, .queue = rank->queue, .tag = TAG_BASE);
+}
+
+Test(starting, channels_may_use_the_shared_pool)
+{
+    world_run((struct world){3, .before = use_the_shared_pool, .body = take_tour});
+}
+
 static void start_from_the_last(struct rank *rank)
 {
     board_await(&rank->board->count, rank->ranks - 1 - rank->number);
