@@ -6,7 +6,7 @@ $(eval $(call test_program,limits,fuzz/limits,$(SUPPORT_OBJECTS),-lcriterion))
 FUZZ_CC ?= clang
 FUZZ_FLAGS := -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
 FUZZ_TARGETS := $(patsubst tests/fuzz/%.c,%,$(wildcard tests/fuzz/*.c))
-fuzzed = $(patsubst %.c,$(BUILD)/obj/fuzzed/%.o,$(wildcard $(1)))
+fuzzed = $(patsubst %.c,$(BUILD)/fuzz/obj/%.o,$(wildcard $(1)))
 
 # Only what reads input is built again. The rest of the library is linked as it is.
 FUZZED_LIBRARY := $(addprefix verbs/,wire.c endpoint.c error.c device/target.c) pollers/thread.c \
@@ -19,7 +19,7 @@ fuzz: ## each parser under libFuzzer; FUZZ_SECONDS=60 for each, TARGETS='config 
 	@.ci/packages build fuzz
 	@PEAL_BUILD=$(BUILD) tests/fuzz/run --seconds $(or $(FUZZ_SECONDS),60) $(TARGETS)
 
-$(BUILD)/obj/fuzzed/%.o: %.c
+$(BUILD)/fuzz/obj/%.o: %.c
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(PEAL_CFLAGS) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MMD -MP -c $< -o $@
 
@@ -31,6 +31,11 @@ $(BUILD)/fuzz/results: FUZZ_LIBS := $(PERF_LIBS)
 $(BUILD)/fuzz/results: $(call fuzzed,$(FUZZED_PERF)) $(BUILD)/lib/libpeal.so \
 	$(filter-out $(call objects_of,$(FUZZED_PERF)),$(PERF_OBJECTS))
 
-$(BUILD)/fuzz/%: $(BUILD)/obj/fuzzed/tests/fuzz/%.o $(call fuzzed,tests/fuzz/common/fuzz.c)
+$(FUZZ_TARGETS:%=$(BUILD)/fuzz/%): $(BUILD)/fuzz/%: $(BUILD)/fuzz/obj/tests/fuzz/%.o $(call fuzzed,tests/fuzz/common/fuzz.c)
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer $(filter %.o,$^) $(FUZZ_LIBS) $(PEAL_LIBS) -o $@
+
+# They are built while other steps run make, which must not read a file that is half written.
+ifneq ($(filter $(BUILD)/fuzz/%,$(MAKECMDGOALS)),)
+-include $(shell find $(BUILD)/fuzz/obj -name '*.d' 2>/dev/null)
+endif
