@@ -29,10 +29,10 @@ int execve(const char *path, char *const argv[], char *const envp[])
 }
 
 /* QEMU claims success for advice that it ignores. Refusing it, as a kernel before 5.14 does, is the truth. */
-int madvise(void *address, size_t length, int advice)
+int madvise(void *addr, size_t len, int advice)
 {
     if (advice != MADV_POPULATE_READ && advice != MADV_POPULATE_WRITE)
-        return (int)syscall(SYS_madvise, address, length, advice);
+        return (int)syscall(SYS_madvise, addr, len, advice);
     errno = EINVAL;
     return -1;
 }

@@ -286,7 +286,7 @@ static uint64_t combine(uint8_t operation, uint64_t held, uint64_t operand)
 
 #define PASS_THROUGH(type)                                                                              \
     do {                                                                                                \
-        volatile type *word = (volatile type *)address;                                                 \
+        volatile __typeof__(type) *word = (volatile void *)address;                                     \
         type held = __atomic_load_n(word, __ATOMIC_SEQ_CST);                                            \
         while (would_write(step, held) &&                                                               \
                !__atomic_compare_exchange_n(word, &held,                                                \
