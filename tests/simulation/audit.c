@@ -3,11 +3,6 @@
 
 #include "tests/simulation/model.h"
 
-enum {
-    /* Every counter of a channel starts this far from its wrap. */
-    STEPS_TO_WRAP = UINT32_MAX - COUNTER_ORIGIN + 1,
-};
-
 /* Whatever the sender does, a receiver that is left alone gets all that its transport took. */
 static bool is_lossless(const struct end *sender)
 {
@@ -55,11 +50,10 @@ static void audit_counter(const struct stream *stream)
             counter, least, most);
 }
 
-/* Successes come first, then what may have arrived, then what was never sent. Counts the first. */
-static uint32_t audit_stream(const struct stream *stream)
+/* Successes come first, then what may have arrived, then what was never sent. */
+static void audit_stream(const struct stream *stream)
 {
     const struct op *previous = &stream->head;
-    uint32_t successes = 0;
 
     for (struct op *op = stream->head.next; op; op = op->next) {
         if (op->fate == FATE_PENDING && !stream->end->node->is_dead) {
@@ -72,10 +66,8 @@ static uint32_t audit_stream(const struct stream *stream)
         REQUIRE(op->fate >= previous->fate, "order: op %u got further than op %u before it", op->id,
                 previous->id);
         previous = op;
-        successes += op->fate == FATE_SUCCEEDED;
     }
     audit_counter(stream);
-    return successes;
 }
 
 static void audit_memory(const struct memory *memory)
@@ -96,14 +88,10 @@ static void audit_memory(const struct memory *memory)
 
 void audit(void)
 {
-    for (EACH_END(end)) {
-        uint32_t sends = 0;
-        for (uint32_t i = 0; i < STREAMS; i++) {
-            const uint32_t successes = end->streams[i].queue ? audit_stream(&end->streams[i]) : 0;
-            sends += i != RECEIVE_STREAM ? successes : 0;
-        }
-        census->counter_wraps += sends > STEPS_TO_WRAP;
-    }
+    for (EACH_END(end))
+        for (const struct stream *stream = end->streams; stream < end->streams + STREAMS; stream++)
+            if (stream->queue)
+                audit_stream(stream);
     for (EACH_MEMORY(memory))
         audit_memory(memory);
 }

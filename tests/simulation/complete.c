@@ -77,7 +77,7 @@ static bool may_be_split(const struct op *op)
            (op->length > world.nic_settings.max_msg_sz || op->rotation);
 }
 
-static const struct op *take_message(const struct end *end, const struct peal_completion *message,
+static const struct op *take_message(struct end *end, const struct peal_completion *message,
                                      const uint8_t *bytes)
 {
     REQUIRE(message->flags & PEAL_WRITTEN || message->length <= end->receive_size,
@@ -102,6 +102,9 @@ static const struct op *take_message(const struct end *end, const struct peal_co
     op->arrived = true;
     stream->last_arrived = op;
     stream->unarrived--;
+    if (++end->arrivals == world.arrivals_wanted)
+        world.actions_left = 0;
+    census->counter_wraps += end->arrivals == STEPS_TO_WRAP + 1;
     census->messages++;
     census->pooled_messages += end->shares_pool;
     return op;

@@ -3,7 +3,8 @@
 
 static uint32_t any_length(uint32_t most)
 {
-    const uint32_t usual = one_in(world.long_odds) ? ONE_OF(5000, 5000, LONGEST_OP) : ONE_OF(8, 48, 48, 300);
+    const uint32_t usual =
+        one_in(world.long_odds) ? ONE_OF(5000, 5000, world.longest) : ONE_OF(8, 48, 48, 300);
 
     return below(MIN(usual, most) + 1);
 }

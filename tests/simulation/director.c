@@ -144,13 +144,13 @@ static void demand(bool (*condition)(void), const char *complaint)
     }
 }
 
-/* It stops wherever it is, unless that is in a slow call that has the runtime's lock. */
+/* It stops wherever it is, unless that is under the runtime's lock, or where a grace period waits for it. */
 static void heal_around_frozen_worker(void)
 {
     const struct node *node = &world.nodes[below(NODES)];
     const struct worker *worker = &node->workers[below(node->worker_count)];
 
-    if (node->is_dead || worker->fiber->locks > 0)
+    if (node->is_dead || worker->fiber->locks > 0 || worker->fiber->read_depth > 0)
         return;
     TRACE("worker %u of node %d freezes", worker->index, node->index);
     frozen = worker;

@@ -71,9 +71,12 @@ struct fiber *fiber_spawn(const char *name, void *(*run)(void *argument), void *
 {
     void *stack =
         mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
-    struct fiber *fiber = &fibers[fiber_count];
+    struct fiber *fiber = fibers;
 
-    REQUIRE(stack != MAP_FAILED && fiber_count++ < FIBERS_MAX, "simulator: no room for a fiber");
+    while (fiber < fibers + fiber_count && !fiber->joined)
+        fiber++;
+    fiber_count += fiber == fibers + fiber_count;
+    REQUIRE(stack != MAP_FAILED && fiber_count <= FIBERS_MAX, "simulator: no room for a fiber");
     *fiber = (struct fiber){.process = running->process,
                             .weight = ONE_OF(1, 4, 4, 16),
                             .run = run,

@@ -18,6 +18,7 @@ struct fiber {
     char name[16];
     int process; /* the simulated process that it runs in; a new fiber inherits it */
     bool done;
+    bool joined; /* its place is free */
     bool frozen;
     bool is_progress; /* whatever it does counts as that */
     int64_t wake_ns;

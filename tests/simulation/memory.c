@@ -5,7 +5,7 @@
 #include "tests/simulation/model.h"
 
 enum {
-    ARENA_BYTES = 1 << 18,
+
     HEALING_ARENA_BYTES = 1 << 20, /* enough for every receive that a backlog can need */
     ARENAS_MAX = 6,
     RIGHTS = PEAL_REMOTE_READ | PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC,
@@ -29,7 +29,8 @@ static struct memory *add(struct memory memory)
 struct memory *window_open(struct end *end, void *descriptor, int *length)
 {
     struct peal_runtime *runtime = end->node->runtime;
-    struct memory window = {end->node, end, .size = world.long_odds ? ONE_OF(1 << 15, 1 << 18) : 1 << 15,
+    struct memory window = {end->node, end,
+                            .size = world.long_odds ? power_of_two_from(2 * world.longest) : 1 << 15,
                             .used = STREAMS * COUNTER_BYTES};
     const uint32_t kind = below(3);
 
@@ -58,7 +59,8 @@ struct memory *window_open(struct end *end, void *descriptor, int *length)
 
 void arena_renew(struct node *node)
 {
-    struct memory arena = {node, .size = world.phase == PHASE_CHAOS ? ARENA_BYTES : HEALING_ARENA_BYTES};
+    struct memory arena = {node, .size = world.phase == PHASE_CHAOS ? power_of_two_from(2 * world.longest)
+                                                                    : HEALING_ARENA_BYTES};
     uint32_t count = 0;
 
     for (EACH_MEMORY(memory))

@@ -31,10 +31,11 @@ enum {
     MEMORIES_MAX = 8192,
     OPS_MAX = 1 << 21,
     HELD_MAX = 1024,
-    LONGEST_OP = 100000,
-    COUNTER_BYTES = 32, /* each stream's target for atomics, at the start of a window */
-    GUARD_BYTES = 64,   /* on each side of a window */
+    LONGEST_OP = 400000, /* more than shm copies in one pass */
+    COUNTER_BYTES = 32,  /* each stream's target for atomics, at the start of a window */
+    GUARD_BYTES = 64,    /* on each side of a window */
     POISON = 0xd5,
+    STEPS_TO_WRAP = UINT32_MAX - COUNTER_ORIGIN + 1, /* for every counter of a channel */
 };
 
 /* Why a connection may fail. */
@@ -150,6 +151,7 @@ struct end {
     unsigned excuses;
     int64_t drain_deadline_ns;
     uint32_t disconnects;
+    uint32_t arrivals;
     struct memory *window;
     struct peal_remote remote; /* the peer's window */
     enum stage remote_stage;
@@ -197,6 +199,7 @@ extern struct world {
     struct nic_settings nic_settings;
     enum phase phase;
     uint32_t actions_left;
+    uint32_t arrivals_wanted; /* at one end, after which a long run may stop */
 
     /* This run's temper. Odds of 0 mean never. */
     uint32_t connections;
@@ -204,6 +207,7 @@ extern struct world {
     uint32_t kinds; /* a bit for each enum peal_kind in use */
     uint32_t channel_cap, queue_depth;
     uint32_t pool_odds;
+    uint32_t longest;
     bool is_roomy; /* no queue can be so full of sends that it has no room for a receive */
 
     struct node nodes[NODES];

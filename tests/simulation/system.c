@@ -65,6 +65,7 @@ WRAP(int, pthread_join, pthread_t thread, void **result)
     REQUIRE(!result, "simulator: a fiber has no result");
     while (!fiber_of(thread)->done)
         fiber_yield();
+    fiber_of(thread)->joined = true;
     return 0;
 }
 

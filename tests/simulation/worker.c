@@ -138,7 +138,7 @@ static void act(struct worker *worker)
     struct stream *stream = end ? stream_of(end, worker->index, worker->queue) : NULL;
 
     if (stream && below(100) < world.submit_share) {
-        keep_arena(worker->node, LONGEST_OP);
+        keep_arena(worker->node, world.longest);
         for (uint32_t left = ONE_OF(1, 1, 1, 2, 8); left > 0 && submit(stream, ONE_OF(1, 1, 1, 1, 2, 4));)
             left--;
         return;

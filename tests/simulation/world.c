@@ -8,7 +8,6 @@ enum {
     POOL_BUFFER_BYTES = 4096,
     LONG_RUN_EVERY = 10,
     MARATHON_EVERY = 1000,
-    MARATHON_ACTIONS = 200000,
 };
 
 struct world world;
@@ -19,8 +18,11 @@ static void lengthen(void)
     const bool is_marathon = world.seed % MARATHON_EVERY == 0;
 
     schedule.slice = is_marathon ? 10000 : MAX(schedule.slice, 400);
-    world.actions_left = is_marathon ? MARATHON_ACTIONS : 5000;
-    world.fault_odds = is_marathon ? 0 : 3000;
+    world.arrivals_wanted = is_marathon ? 70000 : 2 * STEPS_TO_WRAP;
+    world.actions_left = is_marathon ? 1000000 : 20000;
+    world.kinds |= 1U << PEAL_SEND;
+    world.submit_share = 20;
+    world.fault_odds = 0;
     world.connections = 1;
     world.long_odds = 0;
     world.channel_cap = 32;
@@ -33,7 +35,8 @@ static void draw_temper(void)
     world.actions_left = ONE_OF(300, 1000, 3000);
     world.connections = between(1, LIVE_CONNECTIONS_MAX);
     world.fault_odds = ONE_OF(0, 20, 60, 60, 200, 1000);
-    world.long_odds = ONE_OF(0, 3, 20, 20);
+    world.long_odds = ONE_OF(0, 0, 3, 20, 20);
+    world.longest = world.long_odds == 3 ? LONGEST_OP : 40000;
     world.quiet_odds = ONE_OF(0, 2, 8);
     world.pool_odds = ONE_OF(0, 1, 2);
     world.submit_share = ONE_OF(10, 30, 60);
@@ -132,9 +135,11 @@ static struct peal_channel_options draw_options(struct end *end)
 
     end->delivery = worker->queue ? below(world.is_roomy ? 3 : 2) : TO_HANDLER;
     options.poller = end->poller = between(1, end->node->pollers);
-    options.send_depth = ONE_OF(1, 2, 5, 16, 64);
-    options.receive_depth = end->receive_depth = ONE_OF(1, 2, 5, 16, 32);
-    options.receive_size = end->receive_size = ONE_OF(32, 300, 4096, world.nic ? 4096 : 40000);
+    options.send_depth = world.arrivals_wanted ? ONE_OF(16, 64) : ONE_OF(1, 2, 5, 16, 64);
+    options.receive_depth = end->receive_depth =
+        world.arrivals_wanted ? ONE_OF(5, 32) : ONE_OF(1, 2, 5, 16, 32);
+    options.receive_size = end->receive_size =
+        world.long_odds ? ONE_OF(300, 4096, world.nic ? 4096 : 40000) : ONE_OF(32, 300);
     if (end->delivery == TO_HANDLER) {
         options.handler = handle;
         options.context = end;
