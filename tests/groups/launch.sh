@@ -47,11 +47,13 @@ two_ranks() {
 }
 
 in_guest() {
-	local output first=0 table=$'rank 0: - shm verbs verbs\nrank 1: shm - verbs verbs'
+	local scheme output first=0 table=$'rank 0: - shm verbs verbs\nrank 1: shm - verbs verbs'
 
 	[[ $LAB_GUEST == main ]] || first=2 table=$'rank 2: verbs verbs - shm\nrank 3: verbs verbs shm -'
-	output=$(two_ranks rdma "$first")
-	expect "shm within a host and verbs between" "$table" "$output"
+	for scheme in rdma cm; do
+		output=$(two_ranks "$scheme" "$first")
+		expect "shm within a host and verbs between, over $scheme://" "$table" "$output"
+	done
 }
 
 [[ -x $rank ]] || cannot_run "$rank was not built: PMIx is not installed (libpmix-dev)"
