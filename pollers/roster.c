@@ -23,20 +23,47 @@ static char grace_period;
 #define annotate_synchronized() ((void)0)
 #endif
 
+/*
+ * A child may inherit liburcu with its locks held, or with readers that will never leave. The calls that
+ * prevent this are the host's to make, and deadlock if made twice. So a child leaves liburcu alone.
+ */
+static bool is_forked;
+
+static void note_fork(void)
+{
+    is_forked = true;
+}
+
+static void watch_for_forks(void)
+{
+    (void)pthread_atfork(NULL, NULL, note_fork);
+}
+
+bool roster_can_synchronize(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, watch_for_forks);
+    return !is_forked;
+}
+
 void roster_register_thread(void)
 {
-    urcu_bp_register_thread();
+    if (roster_can_synchronize())
+        urcu_bp_register_thread();
 }
 
 void roster_enter(void)
 {
-    urcu_bp_read_lock();
+    if (likely(!is_forked))
+        urcu_bp_read_lock();
 }
 
 void roster_leave(void)
 {
     annotate_leave();
-    urcu_bp_read_unlock();
+    if (likely(!is_forked))
+        urcu_bp_read_unlock();
 }
 
 void roster_synchronize(void)

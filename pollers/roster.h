@@ -2,7 +2,7 @@
  * The table of ports that a poller serves. It is replaced whole and published with liburcu, so a queue can
  * come or go without a word with any poller, even one that nobody is stepping.
  *
- * Only pollers read it, and never while a handler runs: no application code can hold up a grace period.
+ * Only pollers read it, and never while a handler runs or a note is read.
  */
 #ifndef PEAL_POLLERS_ROSTER_H
 #define PEAL_POLLERS_ROSTER_H
@@ -29,7 +29,10 @@ void roster_leave(void);
 int roster_add(struct poller *poller, struct port *port, struct fifo *replaced);
 int roster_remove(struct poller *poller, const struct port *port, struct fifo *replaced);
 
-/* Waits out a grace period, which interrupts every core that the process runs on. */
+/* False in a child that was forked after peal had used liburcu. */
+bool roster_can_synchronize(void);
+/* Waits out a grace period, which interrupts every core that the process runs on, and waits for the host too.
+ */
 void roster_synchronize(void);
 void roster_free_all(struct fifo *replaced);
 

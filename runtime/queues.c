@@ -44,46 +44,70 @@ static bool leave_rosters(struct peal_runtime *runtime, const struct peal_queue 
     return true;
 }
 
+static void free_condemned(struct peal_runtime *runtime)
+{
+    grace_end(&runtime->grace);
+    roster_free_all(&runtime->condemned_rosters);
+    list_for_each (node, &runtime->condemned_queues)
+        owner_free(owner_in(node));
+}
+
+/* Returns whether a grace is still under way. */
+static bool follow_grace(struct peal_runtime *runtime)
+{
+    runtime_lock(runtime);
+    const bool is_over = !runtime->condemned_rosters.first || grace_is_over(&runtime->grace, &runtime->crew);
+    runtime_unlock(runtime);
+    if (is_over)
+        free_condemned(runtime);
+    else
+        grace_hasten(&runtime->grace);
+    return !is_over;
+}
+
+/* Reaps a closed queue, and condemns it if it is done with and `may_condemn`. */
+static void see_out(struct peal_runtime *runtime, struct queue_owner *owner, bool may_condemn)
+{
+    if (queue_collect(owner->queue))
+        runtime->sweep_ns = FIRST_SWEEP_NS;
+    queue_publish(owner->queue);
+    if (!may_condemn || owner->references > 0 || !queue_is_settled(owner->queue) ||
+        !leave_rosters(runtime, owner->queue))
+        return;
+    for (uint32_t i = 0; i < runtime->crew.poller_count; i++)
+        runtime->crew.pollers[i].tally.refusals += load_relaxed(&owner->queue->ports[i].refusals);
+    list_remove(&owner->node);
+    list_append(&runtime->condemned_queues, &owner->node);
+}
+
 static void sweep(struct timer *timer)
 {
     struct peal_runtime *runtime = container_of(timer, struct peal_runtime, sweep_timer);
-    struct list settled;
-    bool again = false;
+    const bool in_grace = follow_grace(runtime);
+    bool again = in_grace;
 
     /* Its holder may be in a slow registration. */
     if (pthread_mutex_trylock(&runtime->domain_lock) != 0) {
         timer_start(&runtime->control, timer, FIRST_SWEEP_NS, sweep);
         return;
     }
-    list_init(&settled);
     runtime_lock(runtime);
     list_for_each (node, &runtime->queues) {
-        struct queue_owner *owner = owner_in(node);
-        if (!owner->closed)
-            continue;
-        if (queue_collect(owner->queue))
-            runtime->sweep_ns = FIRST_SWEEP_NS;
-        queue_publish(owner->queue);
-        if (owner->references == 0 && queue_is_settled(owner->queue) &&
-            leave_rosters(runtime, owner->queue)) {
-            for (uint32_t i = 0; i < runtime->crew.poller_count; i++)
-                runtime->crew.pollers[i].tally.refusals += load_relaxed(&owner->queue->ports[i].refusals);
-            list_remove(node);
-            list_append(&settled, node);
-        } else {
+        if (owner_in(node)->closed) {
+            see_out(runtime, owner_in(node), !in_grace);
             again = true;
         }
     }
-    struct fifo replaced = runtime->replaced_rosters;
-    fifo_take_all(&runtime->replaced_rosters);
+    if (!in_grace && runtime->replaced_rosters.first) {
+        runtime->condemned_rosters = runtime->replaced_rosters;
+        fifo_take_all(&runtime->replaced_rosters);
+        grace_begin(&runtime->grace, &runtime->crew);
+        runtime->sweep_ns = FIRST_SWEEP_NS;
+        again = true;
+    }
     runtime_unlock(runtime);
     pthread_mutex_unlock(&runtime->domain_lock);
 
-    if (replaced.first)
-        roster_synchronize();
-    roster_free_all(&replaced);
-    list_for_each (node, &settled)
-        owner_free(owner_in(node));
     if (again)
         timer_start(&runtime->control, timer, runtime->sweep_ns, sweep);
     runtime->sweep_ns = MIN(2 * runtime->sweep_ns, LAST_SWEEP_NS);
@@ -303,6 +327,7 @@ uint64_t queues_count_refusals(struct peal_runtime *runtime, const struct poller
 
 void queues_free_all(struct peal_runtime *runtime)
 {
+    free_condemned(runtime);
     list_for_each (node, &runtime->queues)
         owner_free(owner_in(node));
     roster_free_all(&runtime->replaced_rosters);

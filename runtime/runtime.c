@@ -146,6 +146,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     list_init(&runtime->links);
     list_init(&runtime->trunks);
     list_init(&runtime->queues);
+    list_init(&runtime->condemned_queues);
 
     result = control_open(&runtime->control);
     if (result == 0)

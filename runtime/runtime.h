@@ -6,6 +6,7 @@
 
 #include "pollers/queue.h"
 #include "runtime/gate.h"
+#include "runtime/grace.h"
 #include "runtime/heartbeat.h"
 #include "runtime/options.h"
 #include "verbs/endpoint.h"
@@ -33,6 +34,9 @@ struct peal_runtime {
     struct timer sweep_timer;
     int64_t sweep_ns;
     struct bulletin sweep;
+    struct grace grace; /* after which these two can be freed */
+    struct fifo condemned_rosters;
+    struct list condemned_queues;
 
     /* Taken first, to add a domain or to change `queues`: every queue is registered in every domain. */
     pthread_mutex_t domain_lock;

@@ -1,0 +1,70 @@
+/* Asks the pollers, and starts the thread that waits for liburcu. */
+#include "runtime/grace.h"
+
+#include <stdlib.h>
+
+#include "pollers/roster.h"
+#include "pollers/thread.h"
+
+/* The thread may outlive its runtime, so whichever is done with this last frees it. */
+struct errand {
+    _Atomic uint32_t holders;
+};
+
+static void let_go(struct errand *errand)
+{
+    if (atomic_fetch_sub(&errand->holders, 1) == 1)
+        free(errand);
+}
+
+static void *wait_for_readers(void *errand)
+{
+    roster_synchronize();
+    let_go(errand);
+    return NULL;
+}
+
+void grace_begin(struct grace *grace, struct crew *crew)
+{
+    /* Every poller is asked every time, so the number is the same for all. */
+    for (uint32_t i = 0; i < crew->poller_count; i++)
+        grace->sync = poller_ask_sync(&crew->pollers[i]);
+}
+
+bool grace_is_over(const struct grace *grace, const struct crew *crew)
+{
+    if (grace->errand && load_acquire(&grace->errand->holders) == 1)
+        return true;
+    for (uint32_t i = 0; i < crew->poller_count; i++) {
+        const struct poller *poller = &crew->pollers[i];
+        /* A direct poller changes hands under the lock. */
+        const bool is_vacant = i >= crew->first_direct && !load_relaxed(&poller->owner);
+        /* Pairs with SYNC in poller.c. */
+        if (!is_vacant && load_acquire(&poller->syncs_done) < grace->sync)
+            return false;
+    }
+    return true;
+}
+
+void grace_hasten(struct grace *grace)
+{
+    struct errand *errand = !grace->errand && roster_can_synchronize() ? malloc(sizeof *errand) : NULL;
+    pthread_t thread;
+
+    if (!errand)
+        return;
+    atomic_init(&errand->holders, 2);
+    if (thread_start(&thread, "peal-grace", NULL, wait_for_readers, errand) < 0) {
+        free(errand);
+        return;
+    }
+    pthread_detach(thread);
+    grace->errand = errand;
+}
+
+void grace_end(struct grace *grace)
+{
+    if (grace->errand)
+        let_go(grace->errand);
+    *grace = (struct grace){0};
+}
