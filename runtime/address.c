@@ -39,9 +39,11 @@ static int parse_host_and_port(struct address *address, const char *text, const 
 
     host += bracketed;
     if (!end || *colon != ':' || strchr(colon + 1, ':') ||
-        !take_name(address, host, (size_t)(end - host), sizeof address->name - 1))
-        return refuse(EINVAL, "\"%.200s\" must be %sHOST:PORT, with an IPv6 host in brackets", text,
-                      prefixes[address->scheme]);
+        !take_name(address, host, (size_t)(end - host), sizeof address->name - 1) ||
+        strpbrk(address->name, "[]"))
+        return refuse(EINVAL,
+                      "\"%.200s\" must be %sHOST:PORT, with a host of at most %zu bytes, in brackets if IPv6",
+                      text, prefixes[address->scheme], sizeof address->name - 1);
 
     const char *digits = colon + 1;
     const unsigned long port = strtoul(digits, NULL, 10);

@@ -63,7 +63,8 @@ Test(limits, a_host_has_255_bytes)
     OK(address_parse(&address, text));
     CHECK_EQ(strlen(address.name), HOST_MAX);
     snprintf(text, sizeof text, "rdma://%0*d:65535", HOST_MAX + 1, 0);
-    CHECK_REFUSED(address_parse(&address, text), EINVAL, "HOST");
+    CHECK_REFUSED(address_parse(&address, text), EINVAL, "255 bytes");
+    CHECK_REFUSED(address_parse(&address, "rdma://[[host]:7"), EINVAL, "brackets");
 }
 
 Test(limits, a_runtime_has_256_pollers_of_both_modes)
