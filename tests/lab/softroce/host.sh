@@ -41,8 +41,8 @@ describe_host() {
 	*) skip "unsupported architecture $architecture" ;;
 	esac
 	# An oops or a panic must end QEMU at once, to be reported as a crash and not as a hang.
-	# The other two options only save time under emulation.
-	kernel_options="console=$console oops=panic panic=-1 mitigations=off cryptomgr.notests"
+	# On a busy host the check of the timer fails, and the boot hangs. The last two only save time.
+	kernel_options="console=$console oops=panic panic=-1 no_timer_check mitigations=off cryptomgr.notests"
 	# A kernel patches its own code as it starts. Under emulation, a second processor can miss the end
 	# of a patch and crash on its breakpoint, so `supervise` starts that one afterwards.
 	kernel_options+=" maxcpus=1 noreplace-smp"
