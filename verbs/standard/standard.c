@@ -16,10 +16,12 @@ enum {
     SGES_PER_POST = 4 * SENDS_PER_POST,
     /* An ID keeps 31 bits of the counter, far more than a work queue is deep, and then the direction. */
     ID_RECEIVE = 1,
+    VENDOR_RXE = 0xffffff,
 };
 
 struct standard_engine {
     struct nic_engine nic;
+    bool is_rxe;
     struct ibv_send_wr chain[SENDS_PER_POST + 1]; /* linked in advance */
     struct ibv_sge sges[SGES_PER_POST];
     struct directory sharers; /* of a shared queue */
@@ -79,17 +81,38 @@ static RARE uint32_t post_failed(struct pair *pair)
     return POSTED_SOME | POSTED_FAULT;
 }
 
+static bool has_response(const struct work *work)
+{
+    return work->kind != WORK_SEND && work->kind != WORK_WRITE;
+}
+
+/*
+ * rxe answers a repeated send or write by acknowledging the last request that it ran. If that is a read or an
+ * atomic whose response was lost, the requester reports success without the data. So these wait until no send
+ * or write before them can be repeated. Returns the first of them that has to, or `end`.
+ */
+static OUT_OF_LINE uint32_t end_on_rxe(const struct work_queue *sends, uint32_t end)
+{
+    for (uint32_t counter = sends->posted; counter != end; counter++)
+        if (counter != sends->retired && has_response(work_at(sends, counter)) &&
+            !has_response(work_at(sends, counter - 1)))
+            return counter;
+    return end;
+}
+
 static uint32_t post_sends(struct pair *pair)
 {
     struct standard_engine *engine = container_of(pair->engine, struct standard_engine, nic.engine);
     const struct nic_pair *nic = pair->state;
     const uint32_t max_inline = pair->max_inline;
     const uint32_t first = pair->sends.posted;
-    const uint32_t end = first + MIN(pair->sends.queued - first, SENDS_PER_POST);
+    uint32_t end = first + MIN(pair->sends.queued - first, SENDS_PER_POST);
     struct ibv_send_wr *wr = engine->chain;
     struct ibv_sge *sge = engine->sges;
     uint32_t counter = first;
 
+    if (unlikely(engine->is_rxe) && (end = end_on_rxe(&pair->sends, end)) == first)
+        return 0;
     do {
         const struct work *work = work_at(&pair->sends, counter);
         wr->wr_id = request_id(pair, counter, 0);
@@ -241,6 +264,7 @@ static int engine_open(const struct engine_setup *setup, struct engine **opened)
         return refuse(ENOMEM, "no memory for a completion queue's state");
     for (size_t i = 0; i < SENDS_PER_POST; i++)
         engine->chain[i].next = &engine->chain[i + 1];
+    engine->is_rxe = setup->domain->device.vendor_id == VENDOR_RXE;
 
     const int result = nic_engine_open(&engine->nic, setup);
     if (result < 0)
