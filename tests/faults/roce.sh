@@ -7,5 +7,5 @@ program=${PEAL_BUILD:-build}/tests/faults-roce
 kernel=()
 [[ ${1:?name a kernel} == stock ]] || kernel=(--kernel "linux-image-$1-$(dpkg --print-architecture)")
 
-exec tests/lab/softroce/run "${kernel[@]}" --timeout 600 --env PEAL_TEST_PROVIDER=verbs \
+exec tests/lab/softroce/run "${kernel[@]}" --timeout 850 --env PEAL_TEST_PROVIDER=verbs \
 	--peer "$(printf %q "$program")" "$program" "${@:2}"

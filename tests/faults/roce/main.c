@@ -10,8 +10,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define NETEM(settings) "tc qdisc add dev lab0 root netem " settings
-#define NO_NETEM "tc qdisc del dev lab0 root"
+/* It is added once and then changed: on 6.12, a packet that the sender's own kernel refuses ends its queue
+ * pair. */
+#define ADD_NETEM "tc qdisc add dev lab0 root netem limit 100000"
+#define NETEM(settings) "tc qdisc change dev lab0 root netem limit 100000 " settings
+#define NO_NETEM NETEM("loss 0%")
 #define DELAY_NS (20 * PEAL_MILLISECOND)
 
 /* On Soft-RoCE, 7 retries are endless. */
@@ -256,6 +259,7 @@ int main(int argc, char **argv)
     }
     station_open(&station, RUNTIME(.peer_timeout_ns = PEER_TIMEOUT_NS), LONGEST_OPERATION);
     peer_start_target();
+    hosts_run(BOTH, ADD_NETEM);
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
         const int64_t start_ns = test_now_ns();
 
