@@ -2,6 +2,7 @@
 #include <endian.h>
 
 #include "pollers/split.h"
+#include "verbs/shm/lane.h"
 
 static uint64_t credit_word_of(uint32_t count)
 {
@@ -22,6 +23,8 @@ bool channel_take_credit(struct channel *channel)
 {
     if (!channel_has_credit(channel) && channel->words)
         read_credit_word(channel);
+    else if (!channel_has_credit(channel))
+        lane_take_credits(&channel->pair);
     if (!channel_has_credit(channel))
         return false;
     channel->credits_used += channel->credit_cost;
@@ -41,9 +44,29 @@ void channel_queue_credit(struct channel *channel)
     work_queue_push(&channel->pair.sends, &channel->credit);
 }
 
+/* Short copied writes need nothing but room. */
+INLINE void refill_with_short_writes(struct channel *channel)
+{
+    struct work_queue sends = channel->pair.sends;
+    struct fifo_node *node = channel->backlog.first;
+
+    for (const uint32_t end = sends.retired + channel->send_room; node && (int32_t)(end - sends.queued) > 0;
+         node = node->next) {
+        struct request *request = request_in(node);
+        if (request->work.kind != WORK_WRITE || request->work.flags != WORK_COPIED ||
+            request->work.length > channel->short_bytes)
+            break;
+        work_queue_push(&sends, request);
+    }
+    channel->pair.sends.queued = sends.queued;
+    channel->backlog.first = node;
+}
+
 void channel_refill(struct channel *channel)
 {
     struct work_queue *sends = &channel->pair.sends;
+
+    refill_with_short_writes(channel);
 
     while (channel->backlog.first && channel_has_room(channel)) {
         struct request *request = request_in(channel->backlog.first);

@@ -40,6 +40,13 @@ enum report {
     REPORT_AGAIN = 1 << 6, /* from the runtime to itself: look at the reports that were put off */
 };
 
+/* Why a channel is among its poller's active ones. */
+enum activity {
+    ACTIVE_NOT,
+    ACTIVE_FOR_SENDS, /* plain ones are queued, and there is nothing else to do */
+    ACTIVE_FOR_ANYTHING,
+};
+
 /* What the handshake settled. */
 struct terms {
     bool has_credits;
@@ -100,12 +107,16 @@ struct channel {
     uint32_t credits_used;
     uint32_t credit_cost; /* 1; or 0 if the peer sends no credits */
     uint8_t phase;
-    bool is_active;
+    uint8_t activity;
     bool is_stalled;
     bool credit_in_flight;
     bool credit_waits; /* for room, or for the last one to finish */
     bool is_unannounced;
     bool gives_credits;
+    uint8_t handlers_route; /* of what a handler submits to it */
+    /* These two are 0 unless it may post. */
+    uint32_t short_bytes; /* the longest copy for short.c */
+    uint32_t lane_limit;  /* sends that are shorter may take the shm lane */
     uint32_t max_segments;
     uint32_t lane_sends; /* since its last doorbell */
     uint32_t traced;     /* unfinished requests with DUTY_TRACE */
@@ -162,6 +173,7 @@ struct remote {
     _Atomic uint32_t rights;
     _Atomic uint32_t misalignment; /* of its start, for atomics */
     _Atomic uint64_t length;
+    _Atomic uint64_t plainly_writable; /* its length if it may be written and has one window, else 0 */
     _Atomic uint64_t channel;
     _Atomic uint32_t masked_sizes;
 
@@ -247,9 +259,16 @@ bool channel_take_credit(struct channel *channel);
 
 INLINE void channel_activate(struct poller *poller, struct channel *channel)
 {
-    if (!channel->is_active) {
-        channel->is_active = true;
+    if (channel->activity == ACTIVE_NOT)
         fifo_push(&poller->active, &channel->active_node);
+    channel->activity = ACTIVE_FOR_ANYTHING;
+}
+
+INLINE void channel_activate_for_sends(struct poller *poller, struct channel *channel)
+{
+    if (channel->activity == ACTIVE_NOT) {
+        fifo_push(&poller->active, &channel->active_node);
+        channel->activity = ACTIVE_FOR_SENDS;
     }
 }
 

@@ -9,6 +9,7 @@
  */
 #include "pollers/finish.h"
 #include "pollers/stages.h"
+#include "verbs/shm/lane.h"
 
 static void report(struct channel *channel, uint32_t reports)
 {
@@ -27,6 +28,19 @@ void channel_announce(struct channel *channel)
         request_deliver(channel->poller, event_request(channel, EVENT_OPENING_SLOT), (struct outcome){0});
 }
 
+static void begin_posting(struct channel *channel)
+{
+    const struct pair *pair = &channel->pair;
+    const uint64_t whole_bytes = MIN(MIN(channel->max_message, channel->send_limit), COPY_SHORT_MAX);
+
+    channel->send_room = channel->send_depth;
+    channel->short_bytes =
+        (uint32_t)(channel->domain == DOMAIN_SHM ? whole_bytes : MIN(whole_bytes, pair->max_inline));
+    channel->lane_limit =
+        pair->lane && pair->lane_takes_sends ? (uint32_t)MIN(whole_bytes, SHM_SHORT_BYTES) + 1 : 0;
+    channel_activate(channel->poller, channel);
+}
+
 static void start(struct channel *channel)
 {
     const struct terms *terms = &channel->terms;
@@ -40,13 +54,14 @@ static void start(struct channel *channel)
     channel->gives_credits = terms->has_credits;
     channel->max_message = terms->max_message;
     channel->send_limit = load_relaxed(&channel->max_send);
-    if (terms->settles)
-        report(channel, REPORT_SETTLING);
-    else
-        channel->send_room = channel->send_depth;
+
     channel->phase = channel->drain_waits ? PHASE_DRAINING : PHASE_RUNNING;
     if (channel->pair.provider->start)
         channel->pair.provider->start(&channel->pair);
+    if (terms->settles)
+        report(channel, REPORT_SETTLING);
+    else
+        begin_posting(channel);
     channel_activate(channel->poller, channel);
 }
 
@@ -55,7 +70,9 @@ static void stop(struct channel *channel, int cause)
     store_relaxed(&channel->cause, cause);
     store_relaxed(&channel->slot.open, 0);
     channel->phase = PHASE_STOPPED;
-    channel->send_room = 0;
+    channel->send_room = channel->short_bytes = channel->lane_limit = 0;
+    if (channel->activity != ACTIVE_NOT)
+        channel->activity = ACTIVE_FOR_ANYTHING;
     if (channel->pair.provider->stop)
         channel->pair.provider->stop(&channel->pair, cause);
     report(channel, REPORT_STOPPED);
@@ -179,7 +196,7 @@ void channel_advance(struct channel *channel)
         channel->phase = PHASE_DRAINED;
         report(channel, REPORT_DRAINED);
     }
-    if (channel->phase == PHASE_FINISHED && !channel->is_active && !channel->is_stalled &&
+    if (channel->phase == PHASE_FINISHED && channel->activity == ACTIVE_NOT && !channel->is_stalled &&
         channel->returned == load_relaxed(&channel->buffer_count) + EVENT_SLOTS)
         report(channel, REPORT_RELEASED);
 }
@@ -213,10 +230,8 @@ void channel_take_orders(struct note *note)
     /* Its peer may have closed it already, but that peer was told that it had connected. */
     if (orders & ORDER_START && channel->is_unannounced)
         channel_announce(channel);
-    if (orders & ORDER_SETTLED && channel->phase < PHASE_STOPPED) {
-        channel->send_room = channel->send_depth;
-        channel_activate(channel->poller, channel);
-    }
+    if (orders & ORDER_SETTLED && channel->phase < PHASE_STOPPED)
+        begin_posting(channel);
     /* What was flushed before an order counts as having come first. */
     if (orders & ORDER_UNIMPORT) {
         struct note *unimports = mailbox_take(&channel->unimports);

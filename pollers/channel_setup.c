@@ -65,6 +65,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->max_segments = load_relaxed(&channel->max_slices[0]);
     channel->handler = setup->handler;
     channel->context = setup->context;
+    channel->handlers_route = setup->handler ? ROUTE_HANDLER : ROUTE_LOCAL;
     channel->send_depth = setup->send_depth;
     channel->receive_depth = setup->receive_depth;
     channel->has_events = setup->handler || setup->queue;

@@ -5,9 +5,14 @@
 static OUT_OF_LINE void retire_stamped(struct poller *poller, struct channel *channel, uint32_t end,
                                        uint64_t timestamp_ns)
 {
-    for (uint32_t counter = channel->pair.sends.retired; counter != end; counter++)
-        request_of(work_at(&channel->pair.sends, counter))->timestamp_ns = timestamp_ns;
-    retire_sends(poller, channel, end, PEAL_HAS_TIMESTAMP);
+    struct work_queue *sends = &channel->pair.sends;
+
+    while (sends->retired != end) {
+        struct request *request = request_of(work_at(sends, sends->retired++));
+        request->timestamp_ns = timestamp_ns;
+        request_finish(poller, channel, request, (struct outcome){.flags = PEAL_HAS_TIMESTAMP});
+    }
+    after_retiring(poller, channel);
 }
 
 INLINE void take_sent(struct poller *poller, struct channel *channel, const struct event *event)
@@ -21,7 +26,7 @@ INLINE void take_sent(struct poller *poller, struct channel *channel, const stru
     }
     channel_count_cqe(poller, channel);
     if (likely(event->status == 0 && event->flags == 0))
-        retire_sends(poller, channel, sends->retired + ahead + 1, 0);
+        retire_sends(poller, channel, sends->retired + ahead + 1);
     else if (event->status == 0)
         retire_stamped(poller, channel, sends->retired + ahead + 1, event->timestamp_ns);
     else
@@ -93,7 +98,7 @@ static RARE void drop_stale(struct poller *poller, const struct engine *engine, 
         pool_restore(poller, engine->domain, event->counter);
 }
 
-INLINE void take_events(struct poller *poller, const struct engine *engine, const struct event *event,
+void poller_take_events(struct poller *poller, const struct engine *engine, const struct event *event,
                         int count)
 {
     for (; count > 0; count--, event++) {
@@ -117,8 +122,11 @@ bool poller_reap(struct poller *poller, struct engine *engine)
     struct event events[EVENTS_MAX];
     const int count = engine->provider->poll(engine, events);
 
-    if (count > 0)
-        take_events(poller, engine, events, count);
+    if (count > 0) {
+        if (engine->domain->context && !engine->domain->extended_cq)
+            poller->last_nic = engine;
+        poller_take_events(poller, engine, events, count);
+    }
     return count != POLL_IDLE;
 }
 

@@ -53,3 +53,39 @@ void request_fail(struct channel *channel, struct request *request, struct outco
     counter_add(&channel->poller->counters.errors, ends_operation);
     request_finish(channel->poller, channel, request, outcome);
 }
+
+/* Caches the plain requests of the poller's own queue from `counter` on. Returns the first that is not one.
+ */
+INLINE uint32_t cache_successes(struct peal_queue *local, const struct work_queue *sends, uint32_t counter,
+                                uint32_t end)
+{
+    const struct work_queue ring = *sends;
+    struct list *last = local->cache.previous;
+
+    do {
+        const struct request *request = request_of(work_at(&ring, counter));
+        struct record *record = request->record;
+        if (request->route != ROUTE_LOCAL || request->duties != 0 || record->state != RECORD_PENDING)
+            break;
+        record->completion.immediate = 0;
+        record->completion.status = 0;
+        record->completion.flags = 0;
+        record->completion.value = 0;
+        record->state = RECORD_CACHED;
+        record->node.previous = last;
+        last = last->next = &record->node;
+    } while (++counter != end);
+    last->next = &local->cache;
+    local->cache.previous = last;
+    return counter;
+}
+
+void retire_sends(struct poller *poller, struct channel *channel, uint32_t end)
+{
+    struct work_queue *sends = &channel->pair.sends;
+    uint32_t counter = cache_successes(poller->local, sends, sends->retired, end);
+
+    for (sends->retired = end; counter != end; counter++)
+        request_finish(poller, channel, request_of(work_at(sends, counter)), (struct outcome){0});
+    after_retiring(poller, channel);
+}

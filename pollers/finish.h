@@ -14,14 +14,20 @@ INLINE void port_touch(struct poller *poller, struct port *port)
     }
 }
 
-INLINE void port_notify(struct poller *poller, struct port *port, struct record *record,
-                        struct outcome outcome)
+INLINE bool port_has_room(struct port *port)
+{
+    return likely(!port->overflow.first) && ring_has_room(&port->notice_writer);
+}
+
+INLINE struct notice *port_notify(struct poller *poller, struct port *port, struct record *record,
+                                  struct outcome outcome)
 {
     struct notice *notice = ring_claim_early(&port->notice_writer);
 
     port_touch(poller, port);
     notice->record = record;
     notice->outcome = outcome;
+    return notice;
 }
 
 INLINE void request_deliver(struct poller *poller, struct request *request, struct outcome outcome)
@@ -31,7 +37,7 @@ INLINE void request_deliver(struct poller *poller, struct request *request, stru
     } else if (request->route == ROUTE_HANDLER) {
         request->outcome = outcome;
         fifo_push(&poller->calls, &request->node);
-    } else if (likely(!request->port->overflow.first && ring_has_room(&request->port->notice_writer))) {
+    } else if (likely(port_has_room(request->port))) {
         port_notify(poller, request->port, request->record, outcome);
     } else {
         /* A thread that has stopped reaping holds up nobody else. */
@@ -55,17 +61,9 @@ INLINE void request_finish(struct poller *poller, struct channel *channel, struc
 
 RARE void request_fail(struct channel *channel, struct request *request, struct outcome outcome);
 
-/* One CQE finishes every send before `end`. */
-INLINE void retire_sends(struct poller *poller, struct channel *channel, uint32_t end, uint16_t flags)
+/* What follows from there being room in the send queue, or nothing in it. */
+INLINE void after_retiring(struct poller *poller, struct channel *channel)
 {
-    struct work_queue *sends = &channel->pair.sends;
-    uint32_t counter = sends->retired;
-
-    sends->retired = end;
-    do
-        request_finish(poller, channel, request_of(work_at(sends, counter)),
-                       (struct outcome){.flags = flags});
-    while (++counter != end);
     if (unlikely(channel->backlog.first || channel->credit_waits)) {
         channel->credit_waits = false;
         channel_activate(poller, channel);
@@ -73,6 +71,9 @@ INLINE void retire_sends(struct poller *poller, struct channel *channel, uint32_
     if (unlikely(channel->phase > PHASE_RUNNING))
         channel_advance(channel);
 }
+
+/* In finish.c. One CQE finishes every send before `end`. */
+void retire_sends(struct poller *poller, struct channel *channel, uint32_t end);
 
 INLINE struct outcome outcome_of_failure(int16_t status, const struct request *request, bool posted)
 {

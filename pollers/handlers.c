@@ -28,7 +28,7 @@ INLINE void call_handler(struct poller *poller, struct request *request, bool is
 /* Handlers run between stages, so no channel is ever half-way through a change when one does. */
 void poller_call_handlers(struct poller *poller)
 {
-    poller->in_handler = true;
+    poller->in_handler = poller->has_called = true;
     for (struct fifo_node *node = fifo_take_all(&poller->calls), *next; node; node = next) {
         next = node->next;
         call_handler(poller, request_in(node), !next);

@@ -5,23 +5,41 @@
 #include "pollers/finish.h"
 #include "verbs/shm/lane.h"
 
-/* Posts a plain copied send, if it is short and nothing is ahead of it. It is then as good as finished. */
-INLINE bool lane_send(struct poller *poller, struct channel *channel, const void *bytes, uint64_t length)
+INLINE bool lane_is_clear(const struct channel *channel)
 {
-    struct pair *pair = &channel->pair;
+    return likely(!channel->backlog.first) &&
+           likely(channel->pair.sends.queued == channel->pair.sends.retired) && likely(channel->pair.lane);
+}
 
-    if (!pair->lane || length > SHM_SHORT_BYTES)
-        return false;
-    if (unlikely(channel->backlog.first || pair->sends.queued != pair->sends.retired ||
-                 channel->send_room == 0 || length > channel->send_limit || !channel_has_credit(channel) ||
-                 !lane_write(pair, bytes, (uint32_t)length)))
-        return false;
-    channel->credits_used++;
+INLINE void lane_count(struct poller *poller, struct channel *channel, uint64_t length)
+{
     channel->lane_sends++;
     poller_count_operation(poller, length);
     if (unlikely(poller->in_lane) && poller->in_lane != channel)
         channel_activate(poller, poller->in_lane);
     poller->in_lane = channel;
+}
+
+/* Posts a plain copied send, if it is short and nothing is ahead of it. It is then as good as finished. */
+INLINE bool lane_send(struct poller *poller, struct channel *channel, const void *bytes, uint64_t length)
+{
+    if (length >= channel->lane_limit || unlikely(!lane_is_clear(channel) || !channel_has_credit(channel) ||
+                                                  !lane_write(&channel->pair, bytes, (uint32_t)length)))
+        return false;
+    channel->credits_used++;
+    lane_count(poller, channel, length);
+    return true;
+}
+
+/* The same for a short write to a mapped region. The caller has flushed it, since it takes effect at once. */
+INLINE bool lane_write_mapped(struct poller *poller, struct channel *channel, const struct remote *remote,
+                              uint64_t offset, const void *bytes, uint64_t length)
+{
+    if (!lane_is_clear(channel) || channel->send_room == 0 || remote->windows != &remote->only ||
+        !lane_may_put(&channel->pair, &remote->only))
+        return false;
+    lane_put(&remote->only, offset, bytes, length);
+    lane_count(poller, channel, length);
     return true;
 }
 
@@ -57,29 +75,11 @@ INLINE void hand_event_over(struct poller *poller, struct channel *channel, stru
     poller->handling = NULL;
 }
 
-/* Delivers the short messages at the head of a link. Returns false if it has left a record of another kind.
+/*
+ * In lane.c. Delivers the short messages at the head of a link, of which `record` is the first, and may call
+ * their handlers. Returns false if it has left a record of another kind.
  */
-INLINE bool lane_receive(struct poller *poller, const struct shm_engine *engine, struct shm_link *link,
-                         const struct shm_record *record)
-{
-    uint32_t left = SHM_RECORDS_PER_POLL;
-    struct pair *pair;
-    uint32_t length;
-
-    while ((pair = lane_read(engine, link, record, &length))) {
-        struct channel *channel = container_of(pair, struct channel, pair);
-        ring_skip(&link->in);
-        poller->last_heard = channel;
-        poller_count_message(poller, length);
-        request_deliver(poller, request_of(work_at(&pair->receives, pair->receives.retired++)),
-                        (struct outcome){.value = length});
-        if (unlikely(channel_runs_short(channel)))
-            channel_activate(poller, channel);
-        if (!ring_expects_more(&link->in) || --left == 0 || !(record = ring_peek(&link->in)))
-            break;
-    }
-    shm_link_return_room(link);
-    return pair != NULL;
-}
+bool lane_receive(struct poller *poller, const struct shm_engine *engine, struct shm_link *link,
+                  const struct shm_record *record);
 
 #endif

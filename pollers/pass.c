@@ -4,6 +4,7 @@
  */
 #include "pollers/lane.h"
 #include "pollers/stages.h"
+#include "verbs/mlx5/cq.h"
 
 enum {
     STALLED_PER_PASS = 8, /* so that many stalled channels cost a busy one no more than a few do */
@@ -32,8 +33,12 @@ INLINE bool reap(struct poller *poller)
     bool moved = false;
 
     /* Pairs with ENGINE in poller.c. */
-    for (struct engine *engine = load_acquire(&poller->engines); engine; engine = engine->next)
-        moved |= engine->provider == &shm_provider ? reap_shm(poller, engine) : poller_reap(poller, engine);
+    for (struct engine *engine = load_acquire(&poller->engines); engine; engine = engine->next) {
+        if (engine->provider == &shm_provider)
+            moved |= reap_shm(poller, engine);
+        else if (engine->provider != &mlx5_provider || mlx5_has_cqe(engine))
+            moved |= poller_reap(poller, engine);
+    }
     return moved;
 }
 
@@ -43,7 +48,7 @@ INLINE bool post(struct poller *poller)
 
     if (rang)
         lane_ring(poller);
-    return poller->active.first ? poller_post(poller) | rang : rang;
+    return poller->active.first ? poller_post(poller) || rang : rang;
 }
 
 /* The lane's pointers must not outlast their channels, which only a note can finish. */
@@ -60,8 +65,10 @@ INLINE bool read_mail(struct poller *poller)
 
 void poller_flush(struct poller *poller)
 {
-    /* A channel that was just connected may be waiting for its start. */
-    read_mail(poller);
+    /* A channel that was just connected may be waiting for its start. A handler may be amid a link's records.
+     */
+    if (!poller->in_handler)
+        read_mail(poller);
     post(poller);
     if (unlikely(poller->unpublished.first))
         poller_publish(poller);
@@ -77,17 +84,16 @@ bool poller_pass(struct poller *poller)
         poller_retry_stalled(poller, STALLED_PER_PASS);
     moved |= post(poller);
     for (uint32_t round = 0; round < 2; round++) {
+        poller->has_called = false;
         moved |= reap(poller);
-
-        const bool has_calls = poller->calls.first != NULL;
-        if (has_calls)
+        if (poller->calls.first)
             poller_call_handlers(poller);
-        moved |= has_calls;
+        moved |= poller->has_called;
         if (moved)
             post(poller);
         /* A handler may have answered a channel of this same poller, for a queue that has notices coming
          * anyway. */
-        if (!has_calls || !poller->unpublished.first)
+        if (!poller->has_called || !poller->unpublished.first)
             break;
     }
     if (unlikely(poller->local->port_count > 0)) {

@@ -77,12 +77,15 @@ struct poller {
     CACHE_ALIGNED struct channel
         *in_lane;               /* the last to send by the shm lane, if its doorbell is yet to ring */
     struct channel *last_heard; /* the last to receive by that lane, until the next note */
+    struct engine *last_nic;    /* the last to have events, if they have no timestamps */
     struct fifo active;         /* channels with something to post */
     struct fifo stalled;        /* channels that wait for their peer, with no event to tell of it */
     struct fifo calls;          /* requests for handlers */
     struct fifo unpublished;    /* ports */
     struct record *handling;    /* the message that will be released when its handler returns */
     bool in_handler;
+
+    bool has_called; /* a handler, in this round of the pass */
     bool stopping;
     struct poller_counters counters;
     struct alarm wake_alarm;

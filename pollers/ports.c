@@ -8,7 +8,7 @@ enum {
     SUBMISSIONS_PER_PASS = 256, /* from one port */
 };
 
-INLINE void take_submission(struct poller *poller, struct port *port, const struct submission *entry)
+static OUT_OF_LINE void take_any(struct poller *poller, struct port *port, const struct submission *entry)
 {
     struct channel *channel = channel_at(poller->crew, entry->channel);
 
@@ -20,21 +20,48 @@ INLINE void take_submission(struct poller *poller, struct port *port, const stru
     struct request *request = &port->table.requests[entry->index];
     request->route = ROUTE_PORT;
     request->port = port;
-    if (entry->kind == WORK_SEND && entry->flags == WORK_COPIED &&
-        fits_in_submission(WORK_SEND, entry->length) && slot_is_live(&channel->slot, entry->channel) &&
-        lane_send(poller, channel, entry->send_bytes, entry->length)) {
-        /* Its notice is published after the doorbell. */
-        port_touch(poller, port);
-        if (entry->is_quiet)
-            fifo_push(&port->silent, &request->node);
-        else
-            request_deliver(poller, request, (struct outcome){0});
-        return;
-    }
     if (entry->flags & WORK_COPIED && fits_in_submission(entry->kind, entry->length))
         copy_short(request->payload, entry->kind == WORK_SEND ? entry->send_bytes : entry->write_bytes,
                    entry->length);
     intake(poller, channel, request, &port->table, entry);
+}
+
+/* Returns whether the operation has gone by the shm lane. */
+INLINE bool take_lane(struct poller *poller, const struct submission *entry)
+{
+    const struct peal_queue *tables = poller->local;
+    struct channel *channel = &tables->channels[id_index(entry->channel)];
+
+    if (entry->kind == WORK_SEND)
+        return entry->flags == WORK_COPIED && entry->length <= SUBMISSION_SEND_BYTES &&
+               slot_is_live(&channel->slot, entry->channel) &&
+               lane_send(poller, channel, entry->send_bytes, entry->length);
+    if (entry->kind != WORK_WRITE || entry->flags != WORK_COPIED || entry->length > SUBMISSION_WRITE_BYTES)
+        return false;
+
+    const struct remote *remote = &tables->remotes[id_index(entry->remote)];
+    return slot_is_live(&channel->slot, entry->channel) && slot_is_live(&remote->slot, entry->remote) &&
+           lane_write_mapped(poller, channel, remote, entry->offset, entry->write_bytes, entry->length);
+}
+
+INLINE void take_submission(struct poller *poller, struct port *port, const struct submission *entry)
+{
+    if (!take_lane(poller, entry)) {
+        take_any(poller, port, entry);
+        return;
+    }
+    /* Its notice is published after the doorbell. */
+    if (!entry->is_quiet && likely(port_has_room(port))) {
+        port_notify(poller, port, &port->table.records[entry->index], (struct outcome){0});
+        return;
+    }
+
+    struct request *request = &port->table.requests[entry->index];
+    request->route = ROUTE_PORT;
+    request->port = port;
+    request->outcome = (struct outcome){0};
+    port_touch(poller, port);
+    fifo_push(entry->is_quiet ? &port->silent : &port->overflow, &request->node);
 }
 
 static OUT_OF_LINE void take_submissions(struct poller *poller, struct port *port,

@@ -26,7 +26,7 @@ INLINE uint32_t ring_doorbell(struct poller *poller, struct channel *channel)
         channel_count_cqe(poller, channel);
     channel->lane_sends = 0;
     if (posted & POSTED_DONE)
-        retire_sends(poller, channel, pair->finished_early, 0);
+        retire_sends(poller, channel, pair->finished_early);
     return posted;
 }
 
@@ -42,10 +42,22 @@ static OUT_OF_LINE void note_leftovers(struct poller *poller, struct channel *ch
         channel_advance(channel);
 }
 
-INLINE bool post_channel(struct poller *poller, struct channel *channel)
+INLINE bool post_sends(struct poller *poller, struct channel *channel)
 {
     struct pair *pair = &channel->pair;
-    uint32_t posted = 0;
+    const uint32_t posted = ring_doorbell(poller, channel);
+
+    if (unlikely(posted & POSTED_FAULT))
+        return post_failed(channel, &pair->sends);
+    if (unlikely(pair->sends.posted != pair->sends.queued || channel->backlog.first ||
+                 channel->phase > PHASE_RUNNING))
+        note_leftovers(poller, channel);
+    return posted != 0;
+}
+
+static OUT_OF_LINE bool post_anything(struct poller *poller, struct channel *channel)
+{
+    struct pair *pair = &channel->pair;
 
     if (unlikely(channel->phase >= PHASE_STOPPED)) {
         channel_advance(channel);
@@ -62,26 +74,37 @@ INLINE bool post_channel(struct poller *poller, struct channel *channel)
     if (unlikely(channel->backlog.first))
         channel_refill(channel);
     if (channel->lane_sends > 0 || pair->sends.posted != pair->sends.queued)
-        posted = ring_doorbell(poller, channel);
-    if (unlikely(posted & POSTED_FAULT))
-        return post_failed(channel, &pair->sends);
-    if (unlikely(pair->sends.posted != pair->sends.queued || channel->backlog.first ||
-                 channel->phase > PHASE_RUNNING))
+        return post_sends(poller, channel);
+    if (unlikely(channel->backlog.first || channel->phase > PHASE_RUNNING))
         note_leftovers(poller, channel);
-    return posted != 0;
+    return false;
 }
 
-bool poller_post(struct poller *poller)
+static OUT_OF_LINE bool post_all(struct poller *poller)
 {
     bool moved = false;
 
     for (struct fifo_node *node = fifo_take_all(&poller->active), *next; node; node = next) {
         struct channel *channel = container_of(node, struct channel, active_node);
         next = node->next;
-        channel->is_active = false;
-        moved |= post_channel(poller, channel);
+        const bool only_sends = channel->activity == ACTIVE_FOR_SENDS;
+        channel->activity = ACTIVE_NOT;
+        moved |= only_sends ? post_sends(poller, channel) : post_anything(poller, channel);
     }
     return moved;
+}
+
+uint32_t poller_post(struct poller *poller)
+{
+    struct channel *channel = container_of(poller->active.first, struct channel, active_node);
+    struct pair *pair = &channel->pair;
+
+    if (channel->active_node.next || channel->activity != ACTIVE_FOR_SENDS || !pair->posts_all)
+        return post_all(poller);
+    poller->active.first = NULL;
+    channel->activity = ACTIVE_NOT;
+    channel_count_doorbell(poller, channel, pair->sends.queued - pair->sends.posted);
+    return pair->provider->post_sends(pair);
 }
 
 void poller_retry_stalled(struct poller *poller, uint32_t limit)

@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #include "pollers/pool.h"
+#include "ring/copy.h"
 
 enum {
     TICKET_INDEX_BITS = 21, /* a ticket is a generation above its record's index, which is never 0 */
@@ -15,6 +16,7 @@ enum {
 
 /* What a poller needs of a queue's request table. Constant. */
 struct request_table {
+    struct record *records; /* only their addresses are the poller's to use */
     struct request *requests;
     union gather_entry (*lists)[SEGMENTS_MAX];
     const uint32_t *keys; /* of the payloads, by domain; each is set before its domain has a channel */
@@ -54,6 +56,11 @@ struct share {
 
 struct peal_queue {
     struct crew *crew; /* NULL in a forked child, which sees zeroes here */
+    /* The crew's tables, a load nearer. */
+    struct channel *channels;
+    const struct remote *remotes;
+    uint32_t channel_slots;
+    uint32_t remote_slots;
     struct record *free;
     struct share *shares; /* by channel slot */
     uint32_t channel_cap;
@@ -69,6 +76,7 @@ struct peal_queue {
     bool wants_room; /* a submission was refused, and no notice has followed */
     bool table_refused;
     bool notifies_room;
+    bool has_one_port;       /* and no other source of work */
     bool may_step_pollers;   /* it has rings, and its thread may own a direct poller at their other end */
     struct sleeper *sleeper; /* its own, or its poller's */
     struct request_table table;
@@ -150,6 +158,33 @@ INLINE struct record *record_below(const struct record *record)
     return (struct record *)(void *)record->node.next;
 }
 
+INLINE bool queue_has_room(const struct peal_queue *queue, const uint32_t *used)
+{
+    return likely(queue->free) && likely(*used < queue->channel_cap);
+}
+
+/* `used` is its channel's count, which has room. `is_quiet` is 0 or 1. */
+INLINE struct record *record_take(struct peal_queue *queue, uint32_t *used, uint32_t is_quiet, uint64_t tag,
+                                  uint64_t channel_id, uint64_t length, uint32_t kind)
+{
+    struct record *record = queue->free;
+
+    queue->free = record_below(record);
+    ++*used;
+    record->state = (uint8_t)(RECORD_PENDING + is_quiet);
+    record->completion.tag = tag;
+    record->completion.channel.id = channel_id;
+    record->completion.length = length;
+    record->completion.kind = (uint16_t)kind;
+    return record;
+}
+
+INLINE int64_t record_renew_ticket(struct record *record)
+{
+    return record->completion.ticket =
+               (int64_t)(((uint64_t)record->completion.ticket + (1 << TICKET_INDEX_BITS)) & INT64_MAX);
+}
+
 INLINE void record_free(struct peal_queue *queue, struct record *record)
 {
     struct share *share = &queue->shares[id_index(record->completion.channel.id)];
@@ -183,6 +218,18 @@ INLINE void record_fill(const struct peal_queue *queue, struct record *record, s
     completion_fill(&record->completion, outcome);
     if (unlikely(outcome.flags & (PEAL_HAS_TIMESTAMP | PEAL_HAS_TRACE | OUTCOME_WIDE)))
         record_fill_extras(queue, record);
+}
+
+/* The outcome in a notice, once any message that it carries is in its buffer. */
+INLINE struct outcome notice_unpack(const struct notice *notice)
+{
+    struct outcome outcome = notice->outcome;
+
+    if (outcome.flags == OUTCOME_CARRIED) {
+        copy_short(notice->record->completion.data, notice->bytes, outcome.value);
+        outcome.flags = 0;
+    }
+    return outcome;
 }
 
 /* On the queue's thread. */

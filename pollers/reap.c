@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "pollers/lane.h"
+#include "pollers/stages.h"
 #include "pollers/trace.h"
 #include "verbs/error.h"
 
@@ -132,14 +133,35 @@ void queue_publish(struct peal_queue *queue)
     }
 }
 
+static OUT_OF_LINE void flush_all(struct peal_queue *queue)
+{
+    queue_publish(queue);
+    poller_flush(queue->local);
+}
+
+static OUT_OF_LINE void flush_lane(struct peal_queue *queue)
+{
+    struct poller *poller = queue->local;
+
+    lane_ring(poller);
+    if (unlikely(poller->active.first || poller->unpublished.first || queue->dirty.first ||
+                 mailbox_has_mail(&poller->mailbox)))
+        flush_all(queue);
+}
+
 void peal_flush(struct peal_queue *queue)
 {
-    if (queue->local && queue->local->in_lane)
-        lane_ring(queue->local);
-    if (queue->port_count > 0)
+    struct poller *poller = queue->local;
+
+    if (!poller)
         queue_publish(queue);
-    if (queue->local)
-        poller_flush(queue->local);
+    else if (poller->in_lane)
+        flush_lane(queue);
+    else if (unlikely(queue->dirty.first || mailbox_has_mail(&poller->mailbox) ||
+                      load_relaxed(&poller->roster)))
+        flush_all(queue);
+    else if (poller->active.first)
+        poller_post(poller);
 }
 
 /* Reaping. */
@@ -168,7 +190,7 @@ bool queue_collect(struct peal_queue *queue)
             continue;
         /* No more than a ring's worth can come, since no room is returned meanwhile. */
         do
-            record_complete(queue, notice->record, notice->outcome);
+            record_complete(queue, notice->record, notice_unpack(notice));
         while (ring_expects_more(&port->notice_reader) && (notice = ring_take(&port->notice_reader)));
         port_return_room(port);
         any = true;
@@ -210,12 +232,35 @@ INLINE void take(struct peal_queue *queue, struct record *record, struct peal_co
         take_event(queue, record);
 }
 
+/* As take() would, for as long as the oldest are sends, writes, reads or atomics. */
+INLINE size_t take_sends(struct peal_queue *queue, struct peal_completion *completions, size_t capacity)
+{
+    struct share *shares = queue->shares;
+    struct record *free = queue->free;
+    struct list *node = queue->cache.next;
+    size_t count = 0;
+
+    for (; count < capacity && node != &queue->cache && record_in(node)->completion.kind < PEAL_RECEIVE;
+         count++) {
+        struct record *record = record_in(node);
+        node = node->next;
+        *completions++ = record->completion;
+        shares[id_index(record->completion.channel.id)].used[0]--;
+        record->state = RECORD_FREE;
+        record_push(&free, record);
+    }
+    queue->free = free;
+    queue->cache.next = node;
+    node->previous = &queue->cache;
+    return count;
+}
+
 /* A poller whose cache is never empty would otherwise never be stepped, and would starve its peers. */
 INLINE void flush_and_look(struct peal_queue *queue, bool has_result)
 {
     if (queue->dirty.first)
         queue_publish(queue);
-    if (!has_result || unlikely(++queue->calls_unstepped == CALLS_PER_STEP)) {
+    if (!has_result || unlikely(++queue->calls_unstepped >= CALLS_PER_STEP)) {
         queue->calls_unstepped = 0;
         if (unlikely(queue->may_step_pollers) && !crew_in_handler(queue->crew))
             crew_step_mine(queue->crew, NULL);
@@ -225,8 +270,36 @@ INLINE void flush_and_look(struct peal_queue *queue, bool has_result)
     }
 }
 
-int peal_reap(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
-              int64_t timeout_ns)
+/* For a queue with one poller and an empty cache. It stops at a notice that must go by way of the cache. */
+static OUT_OF_LINE int reap_port(struct peal_queue *queue, struct peal_completion *completions,
+                                 size_t capacity, int64_t timeout_ns)
+{
+    struct port *port = queue->ports;
+    struct ring_reader reader = port->notice_reader;
+    struct peal_completion *next = completions;
+    const struct notice *notice;
+
+    if (queue->dirty.first)
+        queue_publish(queue);
+    while ((notice = ring_peek(&reader))) {
+        if (notice->record->state == RECORD_QUIET && notice->outcome.status == 0)
+            record_free(queue, notice->record);
+        else if (notice_hand_out(queue, notice, next))
+            next++;
+        else
+            break;
+        ring_skip(&reader);
+        if (next == completions + capacity || !ring_expects_more(&reader))
+            break;
+    }
+    port->notice_reader = reader;
+    port_return_room(port);
+    return next != completions ? (int)(next - completions)
+                               : reap_cached(queue, completions, capacity, timeout_ns);
+}
+
+int reap_cached(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
+                int64_t timeout_ns)
 {
     size_t count = 0;
 
@@ -240,9 +313,33 @@ int peal_reap(struct peal_queue *queue, struct peal_completion *completions, siz
         if (result != 0)
             return result == -ETIME ? 0 : result;
     }
+    if (capacity > 0 && likely(!queue->wants_room))
+        count = take_sends(queue, completions, capacity);
     for (; count < capacity && !list_is_empty(&queue->cache); count++)
         take(queue, record_in(queue->cache.next), &completions[count]);
     return (int)count;
+}
+
+/* Whether nothing waits for a pass that reap_nic() would put off. As with a full cache, some calls make one.
+ */
+INLINE bool may_skip_pass(struct peal_queue *queue)
+{
+    const struct poller *poller = queue->local;
+
+    return poller && poller->last_nic && !poller->active.first && !poller->in_lane && !poller->in_handler &&
+           !queue->dirty.first && !queue->wants_room && ++queue->calls_unstepped < CALLS_PER_STEP;
+}
+
+int peal_reap(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
+              int64_t timeout_ns)
+{
+    if (list_is_empty(&queue->cache) && likely(completions && capacity > 0)) {
+        if (queue->has_one_port)
+            return reap_port(queue, completions, capacity, timeout_ns);
+        if (may_skip_pass(queue))
+            return reap_nic(queue, completions, capacity, timeout_ns);
+    }
+    return reap_cached(queue, completions, capacity, timeout_ns);
 }
 
 int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *completion,

@@ -29,8 +29,10 @@ _Static_assert(sizeof(struct masked_operands) == sizeof(struct peal_masked) &&
                    MASKED_OPERANDS_OFFSET + sizeof(struct peal_masked) <= PEAL_COPY_MAX,
                "masked operands are copied to the payload");
 
+/* Beside the completion flags. */
 enum {
-    OUTCOME_WIDE = 1 << 15, /* beside the completion flags: the rest of the result is in the payload */
+    OUTCOME_CARRIED = 1 << 14, /* the message is in its notice, and not yet in its buffer */
+    OUTCOME_WIDE = 1 << 15,    /* the rest of the result is in the payload */
 };
 
 /* How an operation ended. It fits in two registers. */
@@ -49,6 +51,8 @@ enum record_state {
     RECORD_CACHED,
     RECORD_HELD, /* a buffer that the application has */
 };
+
+_Static_assert(RECORD_QUIET == RECORD_PENDING + 1, "see record_take()");
 
 /* Owned by the thread of the queue that it completes on. */
 struct record {
@@ -128,6 +132,7 @@ enum {
     SUBMISSION_RETURN = 0, /* in place of a kind: a buffer or an event goes back to its channel */
     SUBMISSION_SEND_BYTES = 32,
     SUBMISSION_WRITE_BYTES = 16,
+    NOTICE_BYTES = 32,
 };
 
 /* An entry of a submit ring. A payload that does not fit is in the request's own buffer already. */
@@ -173,6 +178,8 @@ struct notice {
     struct ring_mark mark;
     struct record *record;
     struct outcome outcome;
+    uint8_t bytes[NOTICE_BYTES];
 };
+_Static_assert(sizeof(struct notice) == RING_SLOT_BYTES, "a notice is one slot");
 
 #endif

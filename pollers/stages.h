@@ -11,12 +11,15 @@ void poller_drain_rings(struct poller *poller);
 void poller_publish(struct poller *poller);
 
 /* In post.c. */
-bool poller_post(struct poller *poller);
+/* For a poller with active channels. Returns 0 if nothing moved. */
+uint32_t poller_post(struct poller *poller);
 /* Has up to `limit` stalled channels tried again. */
 void poller_retry_stalled(struct poller *poller, uint32_t limit);
 
 /* In events.c. */
 bool poller_reap(struct poller *poller, struct engine *engine);
+void poller_take_events(struct poller *poller, const struct engine *engine, const struct event *event,
+                        int count);
 /* Takes every event that an engine had before this call. */
 void poller_drain_engine(struct poller *poller, struct engine *engine);
 

@@ -5,23 +5,18 @@
  */
 #include "pollers/checks.h"
 #include "pollers/intake.h"
-#include "pollers/lane.h"
+#include "pollers/short.h"
 #include "ring/copy.h"
 #include "verbs/error.h"
 
 /* Taking a record. */
-
-INLINE bool has_room(const struct peal_queue *queue, const uint32_t *used)
-{
-    return queue->free && *used < queue->channel_cap;
-}
 
 /* Quiet operations may have finished unseen. This calls no handler, since the caller may hold a lock. */
 static RARE bool make_room(struct peal_queue *queue, struct share *share, const uint32_t *used)
 {
     peal_flush(queue);
     queue_collect(queue);
-    if (has_room(queue, used))
+    if (queue_has_room(queue, used))
         return true;
 
     const struct channel *channel = channel_at(queue->crew, (uint64_t)(share - queue->shares));
@@ -55,19 +50,13 @@ INLINE int accept_op(struct peal_queue *queue, const struct peal_op *op, uint32_
 
     struct share *share = &queue->shares[id_index(id)];
     uint32_t *used = &share->used[op->kind == PEAL_RECEIVE];
-    if (unlikely(!has_room(queue, used)) && !make_room(queue, share, used))
+    if (unlikely(!queue_has_room(queue, used)) && !make_room(queue, share, used))
         return -EAGAIN;
 
-    struct record *record = *accepted = queue->free;
-    queue->free = record_below(record);
-    ++*used;
-    record->state = op->flags & (PEAL_QUIET | PEAL_WARM) ? RECORD_QUIET : RECORD_PENDING;
-    record->completion.tag = op->tag;
-    record->completion.channel.id = id;
-    record->completion.length = (uint64_t)length;
-    record->completion.kind = (uint16_t)op->kind;
+    *accepted = record_take(queue, used, !!(op->flags & (PEAL_QUIET | PEAL_WARM)), op->tag, id,
+                            (uint64_t)length, op->kind);
     if (op->kind == PEAL_RECEIVE)
-        record->completion.value = 0;
+        (*accepted)->completion.value = 0;
     return 0;
 }
 
@@ -116,10 +105,8 @@ INLINE int64_t dispatch(struct peal_queue *queue, const struct peal_op *op, stru
     const uint64_t length = record->completion.length;
     struct channel *channel = channel_at(queue->crew, id);
     const uint32_t poller_index = load_relaxed(&channel->poller_index);
-    const int64_t ticket =
-        (int64_t)(((uint64_t)record->completion.ticket + (1 << TICKET_INDEX_BITS)) & INT64_MAX);
+    const int64_t ticket = record_renew_ticket(record);
 
-    record->completion.ticket = ticket;
     if (unlikely(op->flags & PEAL_TRACE))
         record->submitted_ticks = ticks_now();
     if (work_is_masked(op->kind))
@@ -136,9 +123,8 @@ INLINE int64_t dispatch(struct peal_queue *queue, const struct peal_op *op, stru
         struct poller *poller = queue->local;
         struct submission entry = {0};
         describe(queue, op, record, id, length, &entry);
-        record->request->route = ROUTE_LOCAL;
-        if (poller->in_handler && slot_is_live(&channel->slot, id) && channel->handler)
-            record->request->route = ROUTE_HANDLER;
+        record->request->route =
+            poller->in_handler && slot_is_live(&channel->slot, id) ? channel->handlers_route : ROUTE_LOCAL;
         if (is_copy(op))
             copy_bytes(record->payload, op->data, length);
         intake(poller, channel, record->request, &queue->table, &entry);
@@ -154,31 +140,11 @@ INLINE int64_t submit_one(struct peal_queue *queue, const struct peal_op *op)
     return unlikely(result < 0) ? result : dispatch(queue, op, record);
 }
 
-static OUT_OF_LINE int64_t submit_send_copy(struct peal_queue *queue, struct peal_channel channel,
-                                            const void *data, size_t length, uint64_t tag, uint32_t flags)
+int64_t submit_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data,
+                         size_t length, uint64_t tag, uint32_t flags)
 {
     return submit_one(
         queue, &(struct peal_op){PEAL_SEND, flags, tag, .channel = channel, .data = data, .length = length});
-}
-
-/*
- * A quiet send that takes the shm lane cannot fail, so it needs no record. Whatever this does not recognise
- * goes the usual way, which has the checks and the words for it.
- */
-int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel handle, const void *data, size_t length,
-                       uint64_t tag, uint32_t flags)
-{
-    struct poller *poller = queue->local;
-
-    if (poller && flags == PEAL_QUIET && data) {
-        struct channel *channel = channel_at(queue->crew, handle.id);
-        /* Only its own poller can end a channel, so once that is known to be us, the handle stays good. */
-        if (likely(load_acquire(&channel->poller_index) == queue->local_index &&
-                   slot_is_open(&channel->slot, handle.id)) &&
-            lane_send(poller, channel, data, length))
-            return TICKET_OF_NOTHING;
-    }
-    return submit_send_copy(queue, handle, data, length, tag, flags);
 }
 
 int peal_warm(struct peal_queue *queue, struct peal_channel channel, size_t length)
@@ -206,8 +172,8 @@ int64_t peal_receive(struct peal_queue *queue, struct peal_channel channel, stru
                                                .slices = &destination, .slice_count = 1});
 }
 
-int64_t peal_write_copy(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
-                        const void *data, size_t length, uint64_t tag, uint32_t flags)
+int64_t submit_write_copy(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
+                          const void *data, size_t length, uint64_t tag, uint32_t flags)
 {
     return submit_one(queue, &(struct peal_op){PEAL_WRITE, flags, tag, .remote = remote, .offset = offset,
                                                .data = data, .length = length});

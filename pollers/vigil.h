@@ -9,6 +9,7 @@
 
 #include "pollers/lane.h"
 #include "pollers/patience.h"
+#include "pollers/reap.h"
 
 enum {
     VIGIL_TURNS = 32, /* between passes, which read the mailbox */
@@ -49,9 +50,9 @@ INLINE enum vigil keep_vigil(struct poller *poller, struct peal_completion *reap
 
     const uint64_t start_ticks = for_handler ? ticks_now() : 0;
     uint32_t length;
-    if (!lane_watch(pair, &request->single, VIGIL_TURNS, &patience->turns, &length))
+    if (!lane_watch(pair, &request->work, VIGIL_TURNS, &patience->turns, &length))
         return VIGIL_NOTHING;
-    pair->receives.retired++;
+
     poller_count_message(poller, length);
 
     record->completion.length = length;
@@ -70,10 +71,7 @@ INLINE enum vigil keep_vigil(struct poller *poller, struct peal_completion *reap
     return VIGIL_HANDLED;
 }
 
-/*
- * Likewise for a queue with one poller and an empty cache. A lone, plain completion goes straight to the
- * caller: by way of the cache, its copy would have to wait for the stores that had just filled it in.
- */
+/* Likewise for a queue with one poller and an empty cache. */
 INLINE enum vigil keep_port_vigil(struct peal_queue *queue, struct peal_completion *reaped,
                                   struct patience *patience)
 {
@@ -82,20 +80,10 @@ INLINE enum vigil keep_port_vigil(struct peal_queue *queue, struct peal_completi
     const struct notice *notice = ring_next_slot(reader);
 
     if (queue->port_count != 1 || ring_in_batch(reader) ||
-        !ring_await_lone(reader, VIGIL_TURNS, &patience->turns))
+        !ring_await_lone(reader, VIGIL_TURNS, &patience->turns) || !reaped ||
+        !notice_hand_out(queue, notice, reaped))
         return VIGIL_NOTHING;
-
-    struct record *record = notice->record;
-    if (!reaped || record->state != RECORD_PENDING || record->completion.kind > PEAL_MESSAGE ||
-        notice->outcome.flags != 0)
-        return VIGIL_NOTHING;
-    *reaped = record->completion;
-    completion_fill(reaped, notice->outcome);
-    if (record->completion.kind == PEAL_MESSAGE)
-        record_hold(queue, record);
-    else
-        record_free(queue, record);
-    ring_skip_lone(reader);
+    ring_skip(reader);
     port_return_room(port);
     return VIGIL_REAPED;
 }

@@ -6,6 +6,10 @@
 
 #include "ring/compiler.h"
 
+enum {
+    COPY_SHORT_MAX = 64,
+};
+
 /* Two moves that may overlap cover every length from one unit to two. */
 INLINE void copy_ends(uint8_t *to, const uint8_t *from, size_t length, size_t unit)
 {
@@ -13,7 +17,7 @@ INLINE void copy_ends(uint8_t *to, const uint8_t *from, size_t length, size_t un
     memcpy(to + length - unit, from + length - unit, unit);
 }
 
-/* For at most 64 bytes. */
+/* For at most COPY_SHORT_MAX bytes. */
 INLINE void copy_short(void *destination, const void *source, size_t length)
 {
     uint8_t *to = destination;
@@ -38,7 +42,7 @@ INLINE void copy_short(void *destination, const void *source, size_t length)
 
 INLINE void copy_bytes(void *destination, const void *source, size_t length)
 {
-    if (likely(length <= 64))
+    if (likely(length <= COPY_SHORT_MAX))
         copy_short(destination, source, length);
     else
         memcpy(destination, source, length);

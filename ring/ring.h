@@ -197,9 +197,9 @@ INLINE const void *ring_next_slot(const struct ring_reader *reader)
 
 /*
  * Between batches: spins for up to `turns`, which it adds to `spent`, and says whether a batch of exactly one
- * entry has come. That is then in ring_next_slot(), and ring_skip_lone() moves past it.
+ * entry has come. That is then as good as peeked at, in ring_next_slot().
  */
-INLINE bool ring_await_lone(const struct ring_reader *reader, uint32_t turns, uint32_t *spent)
+INLINE bool ring_await_lone(struct ring_reader *reader, uint32_t turns, uint32_t *spent)
 {
     const struct ring_slot *slot = ring_next_slot(reader);
     const uint32_t lone_end = reader->next + 1;
@@ -211,12 +211,10 @@ INLINE bool ring_await_lone(const struct ring_reader *reader, uint32_t turns, ui
         cpu_relax();
         ++*spent;
     }
-    return beyond == 0;
-}
-
-INLINE void ring_skip_lone(struct ring_reader *reader)
-{
-    reader->batch_end = ++reader->next;
+    if (beyond != 0)
+        return false;
+    reader->batch_end = lone_end;
+    return true;
 }
 
 /* Tells the writer of the slots taken, once they are over a quarter of the ring, and says if it did. */

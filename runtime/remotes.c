@@ -99,6 +99,8 @@ static void fill(struct remote *remote, struct connection *connection, const str
     store_relaxed(&remote->masked_sizes, connection->channel->terms.masked_sizes);
     store_relaxed(&remote->misalignment, (uint32_t)(address % RING_SLOT_BYTES));
     store_relaxed(&remote->length, length);
+    store_relaxed(&remote->plainly_writable,
+                  !windows && load_relaxed(&remote->rights) & PEAL_REMOTE_WRITE ? length : 0);
     /* Pairs with check_op(). */
     store_release(&remote->channel, connection->handle.id);
     remote->mapped_bytes = import->mapped_bytes;

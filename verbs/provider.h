@@ -119,7 +119,8 @@ struct pair {
     uint32_t credit_limit; /* how many the peer has posted, as far as is known */
     uint32_t advertised;   /* how many of ours the peer has been told of */
 
-    struct shm_link *lane; /* set while short sends may go the way of shm/lane.h */
+    struct shm_link *lane; /* set while short operations may go the way of shm/lane.h */
+    bool lane_takes_sends;
 
     /* What posting found out. */
     uint32_t finished_early; /* sends before this counter need no event; it is stale unless POSTED_DONE */
@@ -128,6 +129,7 @@ struct pair {
     uint32_t max_inline;
     uint32_t gid_index;
     bool blueflame;
+    bool posts_all; /* post_sends() cannot fail or stop short, and finishes nothing */
 };
 
 enum posted {

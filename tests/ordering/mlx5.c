@@ -80,6 +80,7 @@ static void open_qp(void)
 {
     mlx5.send_ring = send_ring;
     mlx5.send_mask = sizeof send_ring - 1;
+    mlx5.block_mask = mlx5.send_mask / BLOCK_BYTES;
     mlx5.doorbell = (uint8_t *)doorbell;
     mlx5.shared = &doorbell_state;
     mlx5.records = qp_records;

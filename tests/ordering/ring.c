@@ -78,7 +78,7 @@ static void await_all(void)
 {
     for (uint32_t turns = 0; ring_await_lone(&reader, 2, &turns); ring_return_room(&reader)) {
         check(ring_next_slot(&reader));
-        ring_skip_lone(&reader);
+        ring_skip(&reader);
     }
 }
 

@@ -255,8 +255,8 @@ case_a_test_connects_on_the_port_that_the_server_names() {
 	start_server
 	address=$(cut -d' ' -f3 server.out)
 	start_client latency "$address" --rate 10 --channels 3 --duration 100 --json
-	# The link and the three channels.
-	(($(ss --no-header --tcp --numeric --processes state established | grep --count "pid=$client,") == 4)) ||
+	# The test's own link, and the one that the three channels share.
+	(($(ss --no-header --tcp --numeric --processes state established | grep --count "pid=$client,") == 2)) ||
 		die "the channels were not set up over TCP"
 	kill -KILL $server
 	expect_exit 137 $server

@@ -9,6 +9,7 @@
 enum {
     BLOCK_BYTES = MLX5_SEND_WQE_BB, /* a send queue is a ring of these */
     UNIT_BYTES = 16,                /* a work request is made of segments of this size */
+    INLINE_HEADER_BYTES = 4,
 };
 
 /* A poller's thread domain, which gives it a doorbell register that nobody else writes. */
@@ -41,11 +42,13 @@ INLINE struct mlx5_wqe_srq_next_seg *mlx5_shared_entry(const struct mlx5_shared 
 struct mlx5_pair {
     struct nic_pair nic;
     uint8_t *send_ring;
-    uint32_t send_mask;  /* in bytes */
+    uint32_t send_mask; /* in bytes */
+    uint32_t block_mask;
     uint32_t next_block; /* counted from the start, as the NIC does */
     uint32_t qp_word;    /* the queue-pair number, placed for a control segment */
     uint32_t max_inline;
-    uint64_t flags_word;      /* what every request's flags start from, likewise placed */
+    uint32_t short_bytes[2];  /* the most that go inline in one block, of a send and of a write */
+    uint64_t encoded_flags;   /* what the second word of every control segment starts from */
     uint32_t blueflame_bytes; /* the longest request to copy to the register; 0 for none */
     uint32_t half_bytes;
     uint8_t *doorbell;

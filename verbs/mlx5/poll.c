@@ -3,14 +3,7 @@
 #include <endian.h>
 #include <errno.h>
 
-#include "verbs/mlx5/barrier.h"
-#include "verbs/mlx5/mlx5.h"
-
-enum {
-    CONSUMER_RECORD = 0,
-    ARM_RECORD = 1,
-    CONSUMER_MASK = 0xffffff,
-};
+#include "verbs/mlx5/cq.h"
 
 static RARE int16_t status_of(const struct mlx5_cqe64 *cqe)
 {
@@ -33,20 +26,6 @@ static RARE int16_t status_of(const struct mlx5_cqe64 *cqe)
     return nic_status(known ? (enum ibv_wc_status)statuses[syndrome] : IBV_WC_GENERAL_ERR);
 }
 
-/* Returns the CQE at `consumer` and its opcode, if the NIC has written it on this lap. */
-INLINE const struct mlx5_cqe64 *cqe_at(const struct mlx5_engine *engine, uint32_t consumer, uint32_t *opcode)
-{
-    const struct mlx5_cqe64 *cqe =
-        (const void *)(engine->cqes + (size_t)(consumer & (engine->cqe_count - 1)) * engine->cqe_stride);
-    const uint8_t op_own = load_acquire((const _Atomic uint8_t *)&cqe->op_own);
-
-    *opcode = op_own >> 4;
-    if ((op_own & MLX5_CQE_OWNER_MASK) != !!(consumer & engine->cqe_count) || *opcode == MLX5_CQE_INVALID)
-        return NULL;
-    barrier_after_owner();
-    return cqe;
-}
-
 /* The entry that a message took goes to the end of the list. */
 INLINE void take_shared_entry(struct mlx5_shared *shared, uint16_t index, struct event *event)
 {
@@ -66,7 +45,7 @@ INLINE struct event event_of(const struct mlx5_pair *mlx5, const struct mlx5_cqe
 
     if (opcode == MLX5_CQE_REQ || opcode == MLX5_CQE_REQ_ERR) {
         event.kind = EVENT_SENT;
-        event.counter = mlx5->counters[be16toh(cqe->wqe_counter) & mlx5->send_mask / BLOCK_BYTES];
+        event.counter = mlx5_send_counter(mlx5, cqe);
         if (unlikely(opcode == MLX5_CQE_REQ_ERR))
             event.status = status_of(cqe);
     } else if (likely(opcode == MLX5_CQE_RESP_SEND)) {
@@ -88,10 +67,10 @@ INLINE struct event event_of(const struct mlx5_pair *mlx5, const struct mlx5_cqe
 
 int mlx5_poll(struct engine *base, struct event events[EVENTS_MAX])
 {
-    struct mlx5_engine *engine = container_of(base, struct mlx5_engine, nic.engine);
+    struct mlx5_engine *engine = mlx5_engine_of(base);
     uint32_t consumer = engine->consumer;
     uint32_t opcode;
-    const struct mlx5_cqe64 *cqe = cqe_at(engine, consumer, &opcode);
+    const struct mlx5_cqe64 *cqe = mlx5_cqe_at(engine, consumer, &opcode);
 
     if (!cqe)
         return POLL_IDLE;
@@ -99,24 +78,21 @@ int mlx5_poll(struct engine *base, struct event events[EVENTS_MAX])
     const uint32_t limit = consumer + EVENTS_MAX;
     struct event *event = events;
     do {
-        const struct mlx5_pair *mlx5 =
-            directory_find(&engine->directory, be32toh(cqe->sop_drop_qpn) & QP_NUMBER_MASK);
+        const struct mlx5_pair *mlx5 = mlx5_pair_of(engine, cqe);
         *event = likely(mlx5) ? event_of(mlx5, cqe, opcode) : (struct event){.address = ADDRESS_UNKNOWN};
         if (unlikely(engine->nic.extended) && base->domain->ns_per_tick && event->status == 0)
             event_stamp(event, base->domain, be64toh(cqe->timestamp));
         event++;
-    } while (++consumer != limit && (cqe = cqe_at(engine, consumer, &opcode)));
+    } while (++consumer != limit && (cqe = mlx5_cqe_at(engine, consumer, &opcode)));
 
-    engine->consumer = consumer;
-    barrier_before_consumer();
-    store_release(&engine->records[CONSUMER_RECORD], htobe32(consumer & CONSUMER_MASK));
+    mlx5_consume(engine, consumer);
     return (int)(event - events);
 }
 
 /* ibv_req_notify_cq() would send libmlx5's consumer index, which never moves, and so wake us at once. */
 void mlx5_arm(struct engine *base)
 {
-    struct mlx5_engine *engine = container_of(base, struct mlx5_engine, nic.engine);
+    struct mlx5_engine *engine = mlx5_engine_of(base);
     const uint32_t command =
         (engine->nic.events_taken & 3) << 28 | MLX5_CQ_DB_REQ_NOT | (engine->consumer & CONSUMER_MASK);
 

@@ -6,7 +6,7 @@
 #include "verbs/mlx5/mlx5.h"
 
 enum {
-    INLINE_HEADER_BYTES = 4,
+
     FLAGS_BYTE = offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se),
 };
 
@@ -44,8 +44,12 @@ INLINE uint32_t inline_units(uint32_t length)
 INLINE void put_control(const struct mlx5_pair *mlx5, uint8_t *unit, uint32_t block, uint32_t opcode,
                         uint32_t units, uint64_t flags_and_immediate)
 {
-    put_unit(unit, (uint64_t)((block & 0xffff) << 8 | opcode) << 32 | mlx5->qp_word | units,
-             mlx5->flags_word | flags_and_immediate);
+    const uint32_t words[2] = {htobe32((block & 0xffff) << 8 | opcode), htobe32(mlx5->qp_word | units)};
+    const uint64_t last = mlx5->encoded_flags | htobe64(flags_and_immediate);
+
+    memcpy(unit, &words[0], sizeof words[0]);
+    memcpy(unit + sizeof words[0], &words[1], sizeof words[1]);
+    memcpy(unit + sizeof words, &last, sizeof last);
 }
 
 /* A masked atomic's size is in the modifier, at the top of the same word. */
@@ -130,25 +134,30 @@ static OUT_OF_LINE uint32_t put_request(const struct mlx5_pair *mlx5, const stru
     return units;
 }
 
-/* The usual request: a plain copied send or write that fits one block. Returns its units, or 0 if not. */
-INLINE uint32_t put_short_request(const struct mlx5_pair *mlx5, const struct work *work, uint32_t block,
-                                  uint8_t *request)
+/* The usual request: a plain copied send or write that fits one block. Returns false for any other. */
+INLINE bool put_short_request(const struct mlx5_pair *mlx5, const struct work *work, uint32_t block,
+                              uint8_t *request, uint32_t opcode, uint32_t headers)
 {
-    const uint32_t headers = work->kind == WORK_SEND ? 1 : 2;
-    const uint32_t room = BLOCK_BYTES - headers * UNIT_BYTES - INLINE_HEADER_BYTES;
     const uint32_t length = (uint32_t)work->length;
-
-    if (unlikely(work->flags != WORK_COPIED || length - 1 >= MIN(room, mlx5->max_inline)))
-        return 0;
-
-    const uint32_t units = headers + inline_units(length);
     uint8_t *data = request + headers * UNIT_BYTES;
-    put_control(mlx5, request, block, headers == 1 ? MLX5_OPCODE_SEND : MLX5_OPCODE_RDMA_WRITE, units, 0);
+
+    if (unlikely(length - 1 >= mlx5->short_bytes[headers - 1]))
+        return false;
+    put_control(mlx5, request, block, opcode, headers + inline_units(length), 0);
     if (headers == 2)
         put_remote_address(request + UNIT_BYTES, work);
     put_inline_header(data, length);
     copy_short(data + INLINE_HEADER_BYTES, work->segments->address, length);
-    return units;
+    return true;
+}
+
+INLINE bool put_if_short(const struct mlx5_pair *mlx5, const struct work *work, uint32_t block,
+                         uint8_t *request)
+{
+    if (unlikely(work->flags != WORK_COPIED))
+        return false;
+    return work->kind == WORK_SEND ? put_short_request(mlx5, work, block, request, MLX5_OPCODE_SEND, 1)
+                                   : put_short_request(mlx5, work, block, request, MLX5_OPCODE_RDMA_WRITE, 2);
 }
 
 /* Volatile, so that the compiler cannot turn a block into a call of memmove(), which may store out of order.
@@ -175,10 +184,10 @@ INLINE void ring_doorbell(struct mlx5_pair *mlx5, const uint8_t *last, uint32_t 
     store_release(&mlx5->records[MLX5_SND_DBR], htobe32(mlx5->next_block & 0xffff));
     barrier_around_register();
     if (lone_blocks * BLOCK_BYTES - 1 < mlx5->blueflame_bytes) {
-        for (uint32_t offset = (uint32_t)(last - mlx5->send_ring); lone_blocks > 0; lone_blocks--) {
-            store_words(target, mlx5->send_ring + offset, BLOCK_BYTES / sizeof *target);
+        for (const uint8_t *from = last; lone_blocks > 0; lone_blocks--) {
+            store_words(target, from, BLOCK_BYTES / sizeof *target);
             target += BLOCK_BYTES / sizeof *target;
-            offset = (offset + BLOCK_BYTES) & mlx5->send_mask;
+            from = mlx5->send_ring + ((size_t)(from + BLOCK_BYTES - mlx5->send_ring) & mlx5->send_mask);
         }
     } else {
         store_words(target, last, 1);
@@ -187,32 +196,57 @@ INLINE void ring_doorbell(struct mlx5_pair *mlx5, const uint8_t *last, uint32_t 
     mlx5->shared->half ^= mlx5->half_bytes;
 }
 
-/* The ring has room for a full send queue of the largest requests, so there is nothing to check. */
-uint32_t mlx5_post_sends(struct pair *pair)
+/* Returns where the request that starts at a block goes, having noted its number. */
+INLINE uint8_t *claim_block(struct mlx5_pair *mlx5, uint32_t block, uint32_t counter)
+{
+    const size_t index = block & mlx5->block_mask;
+
+    mlx5->counters[index] = (uint16_t)counter;
+    return mlx5->send_ring + index * BLOCK_BYTES;
+}
+
+/* Goes on from request `counter` at `block`. */
+static OUT_OF_LINE uint32_t post_any(struct pair *pair, uint32_t counter, uint32_t block)
 {
     struct mlx5_pair *mlx5 = pair->state;
-    const uint32_t first = pair->sends.posted;
     const uint32_t end = pair->sends.queued;
-    const uint32_t first_block = mlx5->next_block;
-    uint32_t block = first_block;
-    uint32_t counter = first;
     uint8_t *request;
 
     do {
         const struct work *work = work_at(&pair->sends, counter);
-        const uint32_t start = block * BLOCK_BYTES & mlx5->send_mask;
-        request = mlx5->send_ring + start;
-        mlx5->counters[start / BLOCK_BYTES] = (uint16_t)counter;
-        if (likely(put_short_request(mlx5, work, block, request)))
+        request = claim_block(mlx5, block, counter);
+        if (put_if_short(mlx5, work, block, request))
             block++;
         else
             block += (put_request(mlx5, work, block) * UNIT_BYTES + BLOCK_BYTES - 1) / BLOCK_BYTES;
     } while (++counter != end);
 
+    const uint32_t lone_blocks = end - pair->sends.posted == 1 ? block - mlx5->next_block : 0;
     request[FLAGS_BYTE] |= MLX5_WQE_CTRL_CQ_UPDATE;
     mlx5->next_block = block;
     pair->sends.posted = end;
-    ring_doorbell(mlx5, request, end - first == 1 ? block - first_block : 0);
+    ring_doorbell(mlx5, request, lone_blocks);
+    return POSTED_SOME;
+}
+
+/* The ring has room for a full send queue of the largest requests, so there is nothing to check. */
+uint32_t mlx5_post_sends(struct pair *pair)
+{
+    struct mlx5_pair *mlx5 = pair->state;
+    const uint32_t counter = pair->sends.posted;
+    const uint32_t block = mlx5->next_block;
+
+    if (pair->sends.queued != counter + 1)
+        return post_any(pair, counter, block);
+
+    /* A lone request is the one that somebody is waiting for, so it has no loop to set up. */
+    uint8_t *request = claim_block(mlx5, block, counter);
+    if (unlikely(!put_if_short(mlx5, work_at(&pair->sends, counter), block, request)))
+        return post_any(pair, counter, block);
+    request[FLAGS_BYTE] |= MLX5_WQE_CTRL_CQ_UPDATE;
+    mlx5->next_block = block + 1;
+    pair->sends.posted = counter + 1;
+    ring_doorbell(mlx5, request, 1);
     return POSTED_SOME;
 }
 

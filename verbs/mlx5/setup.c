@@ -159,7 +159,10 @@ static int take_over_qp(struct pair *pair, struct ibv_qp *qp, const struct pair_
         .send_mask = layout.sq.wqe_cnt * BLOCK_BYTES - 1,
         .qp_word = qp->qp_num << 8,
         .max_inline = pair->max_inline,
-        .flags_word = (uint64_t)(setup->signal_all ? MLX5_WQE_CTRL_CQ_UPDATE : 0) << 32,
+        .block_mask = layout.sq.wqe_cnt - 1,
+        .short_bytes = {MIN(pair->max_inline, BLOCK_BYTES - UNIT_BYTES - INLINE_HEADER_BYTES),
+                        MIN(pair->max_inline, BLOCK_BYTES - 2 * UNIT_BYTES - INLINE_HEADER_BYTES)},
+        .encoded_flags = htobe64((uint64_t)(setup->signal_all ? MLX5_WQE_CTRL_CQ_UPDATE : 0) << 32),
         .blueflame_bytes = domain->blueflame_allowed && !blueflame_shut_up() ? half_bytes : 0,
         .half_bytes = half_bytes,
         .doorbell = layout.bf.reg,
@@ -174,6 +177,7 @@ static int take_over_qp(struct pair *pair, struct ibv_qp *qp, const struct pair_
     for (uint32_t i = 0; i < layout.sq.wqe_cnt; i++)
         mlx5->counters[i] = UINT16_MAX; /* faults the pages in now, as calloc() may not */
     pair->state = mlx5;
+    pair->posts_all = true;
     pair->blueflame = mlx5->blueflame_bytes > 0;
     directory_file(&engine->directory, qp->qp_num, mlx5);
     return 0;

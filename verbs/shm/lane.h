@@ -28,33 +28,84 @@ INLINE bool lane_write(struct pair *pair, const void *bytes, uint32_t length)
     return true;
 }
 
-/*
- * If a record is a whole short message, copies it into its receive, and returns the pair and the length. The
- * caller retires that receive. Each field is read once, since the peer can change it.
+/* Whether a write could be made now, by lane_put(). The pair has a lane, and no send outstanding. */
+INLINE bool lane_may_put(const struct pair *pair, const struct window *window)
+{
+    /* Sends before it must be there for a peer that sees its effect. */
+    return window->mapping && !load_relaxed(window->ended) &&
+           pair->lane->out.next == pair->lane->out.published;
+}
+
+INLINE void lane_put(const struct window *window, uint64_t offset, const void *bytes, uint64_t length)
+{
+    shm_follow_earlier_writes();
+    copy_short(window->mapping + offset, bytes, length);
+}
+
+/* Whether a record is a whole short message that fits. Each field is read once, since the peer can change it.
  */
-INLINE struct pair *lane_read(const struct shm_engine *engine, const struct shm_link *link,
-                              const struct shm_record *shared, uint32_t *length)
+INLINE bool lane_is_message(const struct shm_record *shared, uint32_t address, uint32_t capacity,
+                            uint32_t *length)
 {
     const volatile struct shm_record *once = shared;
-    struct shm_pair *shm = shm_pair_named(engine, once->address);
 
     *length = once->length;
-    if (unlikely(once->type != RECORD_SEND || once->flags != 0 || *length > SHM_SHORT_BYTES || !shm ||
-                 shm->reading_lane != link || shm->bytes_placed > 0))
-        return NULL;
+    return likely(once->type == RECORD_SEND) && likely(once->flags == 0) &&
+           likely(once->address == address) && likely(*length <= capacity);
+}
 
-    struct pair *pair = shm->pair;
-    if (unlikely(shm->next_receive == pair->receives.queued))
-        return NULL;
+/* The pair that a record is for, if that can take a short message now. */
+INLINE struct pair *lane_addressee(const struct shm_engine *engine, const struct shm_link *link,
+                                   const struct shm_record *shared)
+{
+    const struct shm_pair *shm =
+        shm_pair_named(engine, ((const volatile struct shm_record *)shared)->address);
 
-    /* The runtime's buffers are one segment each. */
-    const struct segment *buffer = work_at(&pair->receives, shm->next_receive)->segments;
-    if (unlikely(*length > buffer->length))
+    if (unlikely(!shm || shm->reading_lane != link || shm->bytes_placed > 0 ||
+                 shm->next_receive == shm->pair->receives.queued))
         return NULL;
-    copy_short(buffer->address, shared->bytes, *length);
-    pair->credit_limit = once->count;
-    shm->next_receive++;
-    return pair;
+    return shm->pair;
+}
+
+/* The runtime's buffers are one segment each. */
+INLINE uint32_t lane_capacity(const struct work *receive)
+{
+    return (uint32_t)MIN(receive->length, SHM_SHORT_BYTES);
+}
+
+/* Takes the message that was peeked at. The caller accounts for its receive, with lane_retire(). */
+INLINE void lane_read(struct pair *pair, struct shm_link *link, const struct shm_record *shared, void *bytes,
+                      uint32_t length)
+{
+    copy_short(bytes, shared->bytes, length);
+    pair->credit_limit = ((const volatile struct shm_record *)shared)->count;
+    ring_skip(&link->in);
+}
+
+INLINE void lane_retire(struct pair *pair, uint32_t count)
+{
+    ((struct shm_pair *)pair->state)->next_receive += count;
+    pair->receives.retired += count;
+}
+
+/* Takes the pair's credit updates, if they are the next records on its link. Returns whether there were any.
+ */
+INLINE bool lane_take_credits(struct pair *pair)
+{
+    struct shm_link *link = pair->lane;
+    const volatile struct shm_record *once;
+    uint32_t taken = 0;
+
+    if (!link || !shm_link_is_read(link))
+        return false;
+    for (; taken < SHM_RECORDS_PER_POLL && (once = ring_peek(&link->in)) && once->type == RECORD_CREDIT &&
+           once->flags == 0 && once->length == 0 && once->address == pair->address;
+         taken++) {
+        pair->credit_limit = once->count;
+        ring_skip(&link->in);
+    }
+    shm_link_return_room(link);
+    return taken > 0;
 }
 
 /* Whether the engine has work that is not on a link. */
@@ -77,29 +128,21 @@ INLINE bool lane_is_all(const struct pair *pair)
 
 /*
  * Spins for up to `turns`, which it adds to `spent`, for a batch of one short message to this pair, and then
- * does as lane_read(). `buffer` is its next receive.
+ * reads and retires it. `receive` is its next.
  */
-INLINE bool lane_watch(struct pair *pair, const struct segment *buffer, uint32_t turns, uint32_t *spent,
+INLINE bool lane_watch(struct pair *pair, const struct work *receive, uint32_t turns, uint32_t *spent,
                        uint32_t *length)
 {
-    struct shm_pair *shm = pair->state;
-    struct shm_link *link = shm->reading_lane;
+    struct shm_link *link = ((const struct shm_pair *)pair->state)->reading_lane;
     const struct shm_record *shared = ring_next_slot(&link->in);
-    const volatile struct shm_record *once = shared;
-    const uint32_t address = shm->address;
-    const uint32_t capacity = (uint32_t)MIN(buffer->length, SHM_SHORT_BYTES);
-    uint8_t *bytes = buffer->address;
+    const uint32_t address = pair->address;
+    const uint32_t capacity = lane_capacity(receive);
+    uint8_t *bytes = receive->segments->address;
 
-    if (!ring_await_lone(&link->in, turns, spent))
+    if (!ring_await_lone(&link->in, turns, spent) || !lane_is_message(shared, address, capacity, length))
         return false;
-    *length = once->length;
-    if (unlikely(once->type != RECORD_SEND || once->flags != 0 || once->address != address ||
-                 *length > capacity))
-        return false;
-    copy_short(bytes, shared->bytes, *length);
-    pair->credit_limit = once->count;
-    shm->next_receive++;
-    ring_skip_lone(&link->in);
+    lane_read(pair, link, shared, bytes, *length);
+    lane_retire(pair, 1);
     shm_link_return_room(link);
     return true;
 }

@@ -70,6 +70,12 @@ void shm_link_detach(struct engine *engine, struct shm_link *link);
 RARE void shm_link_break(struct shm_link *link);
 RARE void shm_link_signal(const struct shm_link *link);
 
+/* Whether its inbound half is attached, and still trusted. */
+INLINE bool shm_link_is_read(const struct shm_link *link)
+{
+    return !list_is_empty(&link->node) && !load_relaxed(&link->broken);
+}
+
 INLINE void shm_link_wake_peer(const struct shm_link *link)
 {
     if (link->peer_may_sleep && sleep_flag_claim(&link->out_area->reader_asleep))

@@ -179,7 +179,7 @@ static bool post_mapped(struct posting *posting, struct work *work)
     if (work->kind == WORK_READ)
         atomic_thread_fence(memory_order_seq_cst);
     else
-        atomic_thread_fence(memory_order_release);
+        shm_follow_earlier_writes();
     shm_copy_segments(work, shm->bytes_posted, target + shm->bytes_posted, length, work->kind == WORK_READ);
     shm->bytes_posted += length;
     posting->budget -= length;

@@ -148,7 +148,8 @@ void shm_start(struct pair *pair)
     struct shm_pair *shm = pair->state;
     struct shm_link *link = shm->ended ? NULL : load_relaxed(&shm->link);
 
-    pair->lane = shm->peer_has_pool ? link : NULL;
+    pair->lane = link;
+    pair->lane_takes_sends = shm->peer_has_pool;
     shm->reading_lane = shm->has_pool ? link : NULL;
     shm->owes_hello = true;
     start_answering(shm_engine_of(pair->engine), shm);

@@ -158,6 +158,12 @@ INLINE void shm_scatter(const struct work *work, uint64_t offset, const uint8_t 
     shm_copy_segments(work, offset, (uint8_t *)from, length, true);
 }
 
+/* Before a write to a mapped region, whose owner may be watching the memory itself. */
+INLINE void shm_follow_earlier_writes(void)
+{
+    atomic_thread_fence(memory_order_release);
+}
+
 /* Returns what the word held. */
 INLINE uint64_t shm_atomic(uint8_t *address, bool add, uint64_t operand, uint64_t expected)
 {

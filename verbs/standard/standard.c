@@ -38,12 +38,17 @@ INLINE uint64_t request_id(const struct pair *pair, uint32_t counter, uint32_t d
     return (uint64_t)pair->address << 32 | counter << 1 | direction;
 }
 
+INLINE struct ibv_sge sge_of(const struct segment *segment)
+{
+    return (struct ibv_sge){(uintptr_t)segment->address, (uint32_t)segment->length, segment->key};
+}
+
 INLINE struct ibv_sge *list_segments(struct ibv_sge *sge, const struct work *work)
 {
     const struct segment *segment = work->segments;
 
     for (uint32_t left = work->segment_count; left > 0; left--, segment++)
-        *sge++ = (struct ibv_sge){(uintptr_t)segment->address, (uint32_t)segment->length, segment->key};
+        *sge++ = sge_of(segment);
     return sge;
 }
 
@@ -100,7 +105,7 @@ static OUT_OF_LINE uint32_t end_on_rxe(const struct work_queue *sends, uint32_t 
     return end;
 }
 
-static uint32_t post_sends(struct pair *pair)
+static OUT_OF_LINE uint32_t post_chain(struct pair *pair)
 {
     struct standard_engine *engine = container_of(pair->engine, struct standard_engine, nic.engine);
     const struct nic_pair *nic = pair->state;
@@ -131,6 +136,29 @@ static uint32_t post_sends(struct pair *pair)
     /* All before the refused one are posted. If none is named, it was the doorbell that failed. */
     pair->sends.posted =
         likely(result == 0) || !refused ? counter : first + (uint32_t)(refused - engine->chain);
+    return likely(result == 0) ? POSTED_SOME : post_failed(pair);
+}
+
+/* A lone request is the one that somebody is waiting for, so it has no chain to set up. */
+static uint32_t post_sends(struct pair *pair)
+{
+    const uint32_t counter = pair->sends.posted;
+    const struct work *work = work_at(&pair->sends, counter);
+    struct ibv_send_wr *refused = NULL;
+    struct ibv_send_wr wr;
+    struct ibv_sge sge;
+
+    if (pair->sends.queued != counter + 1 || work->segment_count != 1 || has_response(work))
+        return post_chain(pair);
+    wr.wr_id = request_id(pair, counter, 0);
+    wr.next = NULL;
+    wr.sg_list = &sge;
+    sge = sge_of(work->segments);
+    describe_send(&wr, work, pair->max_inline);
+    wr.send_flags |= IBV_SEND_SIGNALED;
+
+    const int result = ibv_post_send(((const struct nic_pair *)pair->state)->qp, &wr, &refused);
+    pair->sends.posted += likely(result == 0) || !refused;
     return likely(result == 0) ? POSTED_SOME : post_failed(pair);
 }
 
