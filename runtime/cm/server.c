@@ -116,7 +116,7 @@ static void hear_request(struct cm_party *party, const struct cm_event *event)
     }
     *call = (struct cm_call){.party = {event->id, hear_client},
                              .is_plain = listener->plan.options.flags & PEAL_PLAIN_PEER,
-                             .caller = {welcome, turn_away, listener, call_plain_data(event)},
+                             .caller = {welcome, turn_away, listener, .private_data = call_plain_data(event)},
                              .peer.read_depth = event->peer_serves,
                              .peer_asks = event->peer_asks};
     event->id->context = &call->party;

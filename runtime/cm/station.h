@@ -31,13 +31,13 @@ typedef void notice_hearer(struct connection *connection, const struct cm_notice
 
 /* Finds or opens the station for a connection's path, and names it in the connection's endpoint. */
 int station_take(struct list *stations, struct connection *connection, const struct nic_path *path,
-                 notice_hearer *hear, struct station **station);
+                 notice_hearer *hearer, struct station **taken);
 void station_catch_up(struct station *station);
 void stations_close_all(struct list *stations);
 
 /* From here until contact_leave(), the connection fails if the peer falls silent. */
 int contact_join(struct station *station, struct connection *connection, const struct nic_path *path,
-                 const struct endpoint *peer, struct contact **contact);
+                 const struct endpoint *peer, struct contact **joined);
 void contact_leave(struct connection *connection);
 void contact_tell(struct contact *contact, const struct connection *connection, enum notice_kind kind);
 
