@@ -67,17 +67,29 @@ static int64_t expire_timers(struct control *control)
     return -1;
 }
 
+/* Runs the oldest note, of `taken` or else of the mailbox, and returns the rest. */
+static struct note *run_one_note(struct control *control, struct note *taken)
+{
+    struct note *note = taken ? taken : mailbox_take(&control->mailbox);
+    struct note *rest = note ? note->next : NULL;
+
+    if (note)
+        note->run(note);
+    return rest;
+}
+
+/* Notes, timers and descriptors take turns, so that heartbeats go on while thousands of channels close. */
 static void *run(void *argument)
 {
     struct control *control = argument;
 
-    for (mailbox_run(&control->mailbox); !control->stopping; mailbox_run(&control->mailbox)) {
+    for (struct note *taken = NULL; (taken = run_one_note(control, taken)) || !control->stopping;) {
         const int64_t timeout_ns = expire_timers(control);
         struct epoll_event event;
         sleep_flag_raise(&control->sleeper.asleep);
+        const bool has_notes = taken || mailbox_has_mail(&control->mailbox);
         /* One at a time, since handling one may free the watch of another. */
-        const int count = epoll_wait(control->epoll_fd, &event, 1,
-                                     mailbox_has_mail(&control->mailbox) ? 0 : timeout_ms(timeout_ns));
+        const int count = epoll_wait(control->epoll_fd, &event, 1, has_notes ? 0 : timeout_ms(timeout_ns));
         sleep_flag_lower(&control->sleeper.asleep);
         if (count == 1) {
             struct watch *watch = event.data.ptr;

@@ -24,6 +24,7 @@ struct link {
     bool accepted;
     bool ended;
     bool is_silent;
+    bool has_prepared_channel; /* whose handshake has no deadline of its own */
     uint32_t beats_heard;
     int64_t silent_ns;
     struct watch dialed_watch;
@@ -92,7 +93,8 @@ static void end(struct link *link)
     if (link->ended)
         return;
     /* The peer may have dialed, sent and left before we answered. What it sent is still to be delivered. */
-    gate_catch_up(&runtime->door);
+    if (!link->accepted)
+        gate_catch_up(&runtime->door);
     pthread_mutex_lock(&runtime->link_lock);
     link->ended = true;
     control_unwatch(&runtime->control, &link->dialed_watch);
@@ -135,6 +137,7 @@ static struct link *find(const struct peal_runtime *runtime, const struct poller
 static void hand_to_poller(struct link *link)
 {
     link->accepted = true;
+    link->silent_ns = 0;
     mailbox_post(&link->poller->mailbox, &link->attach);
 }
 
@@ -219,6 +222,7 @@ int link_bind(struct connection *connection, const struct endpoint *peer)
     const int result = link ? 0 : make(runtime, channel->poller, &far_end, false, &link);
     if (result == 0) {
         link->references++;
+        link->has_prepared_channel |= !connection->has_address;
         shm_pair_bind(&channel->pair, &link->transport, peer->shm.address, peer->receive_size > 0);
         runtime_lock(runtime);
         connection->link = link;
@@ -277,6 +281,16 @@ static struct link *find_silent(struct peal_runtime *runtime)
     return silent;
 }
 
+/*
+ * A peer cannot beat before its half of the link is here, and one that is making many links takes its time:
+ * each is a megabyte to fault in. Until then its handshakes' own deadlines judge it. When one of those
+ * succeeds, that half is at the door.
+ */
+static bool is_in_handshake(const struct link *link)
+{
+    return !link->accepted && link->references > 1 && !link->has_prepared_channel;
+}
+
 void links_beat(struct peal_runtime *runtime)
 {
     pthread_mutex_lock(&runtime->link_lock);
@@ -287,7 +301,8 @@ void links_beat(struct peal_runtime *runtime)
 
         const uint32_t beats = link->accepted ? load_relaxed(&link->transport.in_area->beats) : 0;
         if (!link->ended)
-            link->is_silent = silence_is_fatal(runtime, &link->silent_ns, beats != link->beats_heard);
+            link->is_silent = silence_is_fatal(runtime, &link->silent_ns,
+                                               beats != link->beats_heard || is_in_handshake(link));
         link->beats_heard = beats;
     }
     pthread_mutex_unlock(&runtime->link_lock);

@@ -132,11 +132,19 @@ static struct signal farewell_of(const struct connection *connection)
                      connection->peer_address, connection->local.nic.address);
 }
 
+static bool has_unread(const struct trunk *trunk)
+{
+    uint8_t byte;
+
+    return recv(trunk->watch.fd, &byte, sizeof byte, MSG_DONTWAIT | MSG_PEEK) > 0;
+}
+
 static void beat(struct peer *peer, bool is_lost)
 {
     struct trunk *trunk = container_of(peer, struct trunk, peer);
 
-    if (is_lost)
+    /* It is not the peer's fault if this thread has been too busy to read. */
+    if (is_lost && !has_unread(trunk))
         end(trunk, -EHOSTDOWN);
     else if (trunk->unsent_bytes == 0)
         say(trunk, signal_of(SIGNAL_BEAT, 0, 0));
@@ -242,8 +250,10 @@ int trunk_open(struct connection *connection, int *fd, enum trunk_side side)
 
     if (!trunk)
         return refuse(ENOMEM, "no memory to keep track of a peer");
-    *trunk = (struct trunk){
-        .peer = {beat, connection->peer}, .runtime = runtime, .side = side, .watch = {*fd, hear}};
+    *trunk = (struct trunk){.peer = {.beat = beat, .id = connection->peer},
+                            .runtime = runtime,
+                            .side = side,
+                            .watch = {*fd, hear}};
 
     const int result = control_watch(&runtime->control, &trunk->watch, EPOLLIN);
     if (result < 0) {

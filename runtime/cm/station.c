@@ -100,7 +100,7 @@ static void beat(struct peer *peer, bool is_lost)
     if (list_is_empty(&peer->connections)) {
         if (datagram_port_is_idle(&contact->station->port) || is_lost)
             contact_free(contact);
-    } else if (is_lost) {
+    } else if (is_lost && !peer->heard) {
         list_for_each (node, &peer->connections)
             connection_lose_peer(container_of(node, struct connection, among_peers), -EHOSTDOWN);
     } else {
@@ -116,7 +116,7 @@ static int contact_make(struct station *station, const struct nic_path *path, co
 
     if (!contact)
         return refuse(ENOMEM, "no memory to keep track of a peer");
-    *contact = (struct contact){.peer = {beat, peer->runtime},
+    *contact = (struct contact){.peer = {.beat = beat, .id = peer->runtime},
                                 .station = station,
                                 .address = ibv_create_ah(station->port.domain->pd, &address),
                                 .qp_number = peer->nic.datagram_qp};
@@ -136,7 +136,7 @@ int contact_join(struct station *station, struct connection *connection, const s
     struct contact *contact = contact_find(station, &peer->runtime, peer->nic.datagram_qp);
     const int result = contact ? 0 : contact_make(station, path, peer, &contact);
 
-    if (result < 0)
+    if (!contact)
         return result;
     contact->peer.heard = true;
     list_append(&contact->peer.connections, &connection->among_peers);
@@ -214,7 +214,7 @@ int station_take(struct list *stations, struct connection *connection, const str
 {
     struct peal_runtime *runtime = connection->runtime;
     const struct station model = {
-        .port = {&runtime->control, connection->channel->pair.engine->domain, path->pkey_index, hear},
+        .port = {&runtime->control, connection->channel->pair.engine->domain, path->pkey_index, .hear = hear},
         .runtime = runtime,
         .hear = hearer};
     struct station *station = station_find(stations, &model.port);

@@ -2,6 +2,7 @@
 #include "tests/runtime/greeter.h"
 
 #include <errno.h>
+#include <semaphore.h>
 
 #include "runtime/greeting.h"
 #include "tests/support/check.h"
@@ -35,4 +36,28 @@ uint32_t standing_channels(struct peal_runtime *runtime)
     const uint32_t count = runtime->standing;
     runtime_unlock(runtime);
     return count;
+}
+
+static sem_t stalled, resumed;
+
+static void stall(struct note *note)
+{
+    (void)note;
+    sem_post(&stalled);
+    sem_wait(&resumed);
+}
+
+void control_stall(struct peal_runtime *runtime)
+{
+    static struct note note = {.run = stall};
+
+    sem_init(&stalled, 0, 0);
+    sem_init(&resumed, 0, 0);
+    mailbox_post(&runtime->control.mailbox, &note);
+    sem_wait(&stalled);
+}
+
+void control_resume(void)
+{
+    sem_post(&resumed);
 }

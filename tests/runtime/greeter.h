@@ -13,4 +13,8 @@ int greeter_read_answer(int client);
 /* Channels whose queue pair is not yet destroyed, announced or not. */
 uint32_t standing_channels(struct peal_runtime *runtime);
 
+/* Keeps one runtime's control thread busy, from the first call until the second. */
+void control_stall(struct peal_runtime *runtime);
+void control_resume(void);
+
 #endif

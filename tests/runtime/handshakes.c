@@ -70,6 +70,47 @@ Test(handshakes, accepting_does_not_wait_for_a_client_that_has_fallen_silent)
     peal_close(server.end.runtime);
 }
 
+/* As when a large group forms, and each rank has a link to make for every other. */
+Test(handshakes, a_busy_client_has_the_handshakes_time_and_not_the_heartbeats)
+{
+    struct server server = {.end.runtime = OPEN_RUNTIME(.peer_timeout_ns = 10 * PEAL_MILLISECOND)};
+    struct end client = {.runtime = OPEN_RUNTIME()};
+
+    OK(peal_queue_open(server.end.runtime, NULL, &server.end.queue));
+    OK(peal_listen(server.end.runtime, test_address(), NULL, &server.listener));
+    OK(peal_connect_async(client.runtime, peal_listener_address(server.listener), NULL, &client.channel));
+    const struct peal_request request = take_request(&server);
+
+    control_stall(client.runtime);
+    OK(peal_accept(server.listener, &request,
+                   PEAL_CHANNEL_OPTIONS(.queue = server.end.queue, .timeout_ns = 200 * PEAL_MILLISECOND),
+                   &server.end.channel));
+    EXPECT(&server.end, PEAL_CLOSED, -ETIMEDOUT);
+    control_resume();
+    peal_close(client.runtime);
+    peal_close(server.end.runtime);
+}
+
+Test(handshakes, in_two_steps_on_shm_the_heartbeat_finds_a_peer_that_froze_first)
+{
+    struct end near = {.runtime = OPEN_RUNTIME(.peer_timeout_ns = 10 * PEAL_MILLISECOND)};
+    struct end far = {.runtime = OPEN_RUNTIME()};
+    uint8_t endpoint[PEAL_ENDPOINT_MAX];
+
+    OK(peal_queue_open(near.runtime, NULL, &near.queue));
+    OK(peal_prepare(near.runtime, PEAL_CHANNEL_OPTIONS(.flags = PEAL_SAME_HOST, .queue = near.queue),
+                    &near.channel));
+    OK(peal_prepare(far.runtime, PEAL_CHANNEL_OPTIONS(.flags = PEAL_SAME_HOST), &far.channel));
+    const size_t length = OK(peal_endpoint(far.runtime, far.channel, endpoint, sizeof endpoint));
+
+    control_stall(far.runtime);
+    OK(peal_handshake(near.runtime, near.channel, endpoint, length));
+    EXPECT(&near, PEAL_CLOSED, -EHOSTDOWN);
+    control_resume();
+    peal_close(far.runtime);
+    peal_close(near.runtime);
+}
+
 static void limit_descriptors(rlim_t count)
 {
     struct rlimit limit;
