@@ -267,6 +267,6 @@ int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_channel handl
     peer.nic.lid = plain.lid;
     memcpy(peer.nic.gid, plain.gid, sizeof plain.gid);
     if ((result = check_on_nic(connection)) == 0 && (result = nic_endpoint_check(&peer.nic)) == 0)
-        result = join(connection, &peer, false);
+        result = connection->channel->pool ? refuse_pool_for_plain_peer() : join(connection, &peer, false);
     return finish_handshake(connection, result);
 }

@@ -206,9 +206,6 @@ void queues_remove_domain(struct peal_runtime *runtime, const struct domain *dom
 int queues_open_local(struct peal_runtime *runtime, struct poller *poller)
 {
     runtime->sweep.note.run = schedule_sweep;
-    runtime->crew.pool_buffers = runtime->config.pool_buffers;
-    runtime->crew.pool_channels = runtime->config.pool_channels;
-    runtime->crew.pool_buffer_size = runtime->config.receive_size;
     return open_queue(runtime, poller, runtime->config.queue_depth, false, &poller->local);
 }
 

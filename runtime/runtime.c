@@ -46,6 +46,9 @@ static int open_crew(struct peal_runtime *runtime, const int32_t *cpus, uint32_t
     crew->may_sleep = config->idle == PEAL_IDLE_ADAPTIVE;
     crew->spin_ns = config->spin_ns;
     crew->cq_entries = config->cq_entries;
+    crew->pool_buffers = config->pool_buffers;
+    crew->pool_channels = config->pool_channels;
+    crew->pool_buffer_size = config->receive_size;
     crew->control = &runtime->control.mailbox;
     crew->pollers = pages_alloc(crew->poller_count * sizeof *crew->pollers, "the pollers");
 

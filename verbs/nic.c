@@ -52,7 +52,7 @@ int nic_engine_open(struct nic_engine *nic, const struct engine_setup *setup)
         struct ibv_cq_init_attr_ex attr = {
             .cqe = setup->capacity,
             .channel = nic->events,
-            .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM |
+            .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM |
                         (domain->ns_per_tick ? IBV_WC_EX_WITH_COMPLETION_TIMESTAMP : 0U),
         };
         nic->extended = ibv_create_cq_ex(domain->context, &attr);
