@@ -56,6 +56,35 @@ PAIR_TEST(sleeping, an_armed_queue_is_readable_only_once_there_is_work)
     close(epoll);
 }
 
+static void serve_if_woken(struct end *end, int epoll)
+{
+    struct peal_completion none;
+
+    if (wakes(epoll, 0))
+        AWAIT(peal_queue_arm(end->queue) == 0, CHECK_EQ(peal_reap(end->queue, &none, 1, 0), 0));
+}
+
+/* The target only waits for its descriptor and reaps, and never has a completion of its own. */
+PAIR_TEST(sleeping, an_event_loop_serves_its_peers_reads_and_atomics)
+{
+    if (pair->variant.spin)
+        return;
+    const int epoll = watch(b);
+    const struct peal_remote remote = end_import(a, end_alloc(b, 8, REMOTE_ALL));
+    const struct memory landing = end_alloc(a, 8, 0);
+    struct peal_completion done;
+
+    for (uint64_t i = 0; i < 4; i++) {
+        AWAIT(peal_queue_arm(b->queue) == 0 && !wakes(epoll, GLANCE_NS), end_step(b));
+        OK(i % 2 ? peal_read(a->queue, remote, 0, whole(landing), 0, 0)
+                 : peal_fetch_add(a->queue, remote, 0, 1, 0, 0));
+        AWAIT(OK(peal_reap(a->queue, &done, 1, PEAL_MILLISECOND)) == 1, serve_if_woken(b, epoll));
+        CHECK_EQ(done.status, 0);
+    }
+    CHECK_EQ(number_at(landing.bytes), 2);
+    close(epoll);
+}
+
 enum {
     ROUNDS = 200
 };

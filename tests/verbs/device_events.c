@@ -27,6 +27,16 @@ NIC_TEST(device_events, a_port_that_goes_down_ends_its_idle_channels_and_serves_
     CHECK_DELIVERS(&near);
 }
 
+/* Events come in order, so the channel would have had the port's as its first cause. */
+NIC_TEST(device_events, another_ports_failure_is_not_taken_for_its_own)
+{
+    pair_open(pair, RING, PAIR_OPTIONS(.config.port = 2, .a.flags = PEAL_OWN_RECEIVES));
+    CHECK_EQ(nic->raise_event(NIC_ALL, IBV_EVENT_PORT_ERR), 0);
+    CHECK_EQ(nic->raise_event(qp_of(a), IBV_EVENT_QP_FATAL), 0);
+    EXPECT(a, PEAL_CLOSED, -ECONNABORTED);
+    CHECK_EQ(nic->raise_event(NIC_ALL, IBV_EVENT_PORT_ACTIVE), 0);
+}
+
 NIC_TEST(device_events, a_gid_change_ends_only_the_channels_whose_gid_went)
 {
     const struct peal_channel_options on_first = {.transport.gid_index = PEAL_ZERO};
