@@ -93,10 +93,10 @@ static enum status expose(struct peal_runtime *runtime, const char *name)
 {
     int error = peal_expose(runtime, name);
 
-    for (int number = 2; error == -EADDRINUSE && number < 100; number++) {
+    for (unsigned number = 2; error == -EADDRINUSE && number < 100; number++) {
         char numbered[PEAL_EXPOSE_NAME_MAX + 1];
 
-        snprintf(numbered, sizeof numbered, "%.*s-%d", PEAL_EXPOSE_NAME_MAX - 3, name, number);
+        snprintf(numbered, sizeof numbered, "%.*s-%u", PEAL_EXPOSE_NAME_MAX - 3, name, number);
         error = peal_expose(runtime, numbered);
     }
     return error < 0 ? configuration_blame(error) : STATUS_OK;
