@@ -115,10 +115,11 @@ int main(int argc, char **argv)
         fprintf(stderr, "usage: %s server|client IPV4_ADDRESS PORT ROUNDS\n", argv[0]);
         return 2;
     }
-    const struct peal_config config = test_config((struct peal_config){0});
+    struct peal_config config = test_config((struct peal_config){0});
     const int side_channel = socket(AF_INET, SOCK_STREAM, 0);
     struct end end = {0};
 
+    OK(peal_config_load_env(&config));
     OK(peal_open(&config, &end.runtime));
     OK(peal_queue_open(end.runtime, NULL, &end.queue));
     OK(peal_prepare(end.runtime, PEAL_CHANNEL_OPTIONS(.queue = end.queue), &end.channel));

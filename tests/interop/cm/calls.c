@@ -1,0 +1,86 @@
+/* What only cm:// has: plain peers, and a path that the kernel chooses. It runs in a Soft-RoCE guest. */
+#include "tests/conformance/meeting.h"
+
+#include <stdio.h>
+
+#define GUEST "cm://192.0.2.1"
+
+static struct peal_listener *listen_at(struct end *end, const char *address,
+                                       const struct peal_channel_options *options)
+{
+    struct peal_listener *listener;
+
+    OK(peal_listen(end->runtime, address, options, &listener));
+    return listener;
+}
+
+PAIR_TEST(calls, plain_peers_have_bare_private_data_and_no_credits, .prepared = true)
+{
+    struct peal_listener *listener = listen_at(b, GUEST ":0", PEAL_CHANNEL_OPTIONS(.flags = PEAL_PLAIN_PEER));
+
+    DIAL(a, listener, .flags = PEAL_PLAIN_PEER, SAYS("first"));
+    struct peal_request request = next_request(listener);
+    CHECK(strcmp((const char *)request.private_data, "first") == 0);
+    OK(peal_reject(listener, &request, LONGEST_TEXT, sizeof LONGEST_TEXT));
+    EXPECT(a, PEAL_CLOSED, -ECONNREFUSED);
+    CHECK_HEARD(a, LONGEST_TEXT);
+
+    DIAL(a, listener, .flags = PEAL_PLAIN_PEER);
+    request = next_request(listener);
+    ACCEPT(b, listener, &request, SAYS(LONGEST_TEXT));
+    EXPECT(a, PEAL_CONNECTED, 0);
+    EXPECT(b, PEAL_ACCEPTED, 0);
+    CHECK_HEARD(a, LONGEST_TEXT);
+    for (int i = 0; i < 80; i++)
+        CHECK_DELIVERS(a);
+    CHECK_EQ(end_info(b).work_requests, 0);
+    OK(peal_disconnect(a->runtime, a->channel, 0));
+    EXPECT(b, PEAL_CLOSED, -ESHUTDOWN);
+}
+
+PAIR_TEST(calls, a_foreign_client_or_server_is_told_apart, .prepared = true)
+{
+    struct peal_listener *listener = listen_at(b, GUEST ":0", PEAL_CHANNEL_OPTIONS(.queue = b->queue));
+
+    DIAL(a, listener, .flags = PEAL_PLAIN_PEER, SAYS("not a hello"));
+    EXPECT(a, PEAL_CLOSED, -ECONNREFUSED);
+    EXPECT_NOTHING(b);
+    meet(a, b, listener);
+    CHECK_DELIVERS(a);
+
+    listener = listen_at(b, GUEST ":0", PEAL_CHANNEL_OPTIONS(.flags = PEAL_PLAIN_PEER, .queue = b->queue));
+    CHECK_REFUSED(peal_connect(a->runtime, peal_listener_address(listener), NULL, &a->channel), EBADMSG,
+                  "PEAL_PLAIN_PEER");
+}
+
+PAIR_TEST(calls, a_listener_has_only_its_own_address, .prepared = true)
+{
+    const struct peal_channel_options *accepting = PEAL_CHANNEL_OPTIONS(.queue = b->queue);
+    struct peal_listener *listener = listen_at(b, "cm://127.0.0.1:0", accepting);
+    char other[64];
+
+    snprintf(other, sizeof other, GUEST "%s", strrchr(peal_listener_address(listener), ':'));
+    CHECK_REFUSED(peal_connect(a->runtime, other, NULL, &a->channel), ECONNREFUSED, other);
+    peal_listener_close(listener);
+    CHECK_REFUSED(peal_connect(a->runtime, other, NULL, &a->channel), ECONNREFUSED, "nobody");
+    listen_at(b, other, accepting);
+    CHECK_REFUSED(peal_listen(b->runtime, other, accepting, NULL), EADDRINUSE, other);
+    EXPECT_NOTHING(b);
+}
+
+PAIR_TEST(calls, settings_that_the_path_overrules_are_refused, .prepared = true)
+{
+    struct peal_listener *listener = listen_at(b, GUEST ":0", PEAL_CHANNEL_OPTIONS(.queue = b->queue));
+    const char *address = peal_listener_address(listener);
+
+    CHECK_REFUSED(
+        peal_connect(a->runtime, address, PEAL_CHANNEL_OPTIONS(.transport.send_psn = 5), &a->channel), EINVAL,
+        "send_psn");
+    CHECK_REFUSED(peal_connect(a->runtime, address, PEAL_CHANNEL_OPTIONS(.transport.gid_index = PEAL_ZERO),
+                               &a->channel),
+                  EINVAL, "gid_index");
+    CHECK_REFUSED(peal_listen(b->runtime, "rdma://192.0.2.1:0",
+                              PEAL_CHANNEL_OPTIONS(.flags = PEAL_PLAIN_PEER), &listener),
+                  EINVAL, "cm://");
+    EXPECT_NOTHING(b);
+}
