@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
+#include "pollers/clock.h"
 #include "runtime/greeting.h"
 #include "runtime/meeting.h"
 #include "runtime/trunk.h"
@@ -98,16 +99,22 @@ static int say_hello(struct dial *dial)
 
 static void try_choices(struct dial *dial, int cause);
 
+static void try_next(struct dial *dial, int cause)
+{
+    hang_up(dial);
+    dial->choice++;
+    try_choices(dial, cause);
+}
+
 static void answered(struct watch *watch)
 {
     struct dial *dial = container_of(watch, struct dial, watch);
     int cause = 0;
     socklen_t length = sizeof cause;
 
+    timer_cancel(&dial->retry);
     if (getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &cause, &length) == 0 && cause != 0) {
-        hang_up(dial);
-        dial->choice++;
-        try_choices(dial, cause);
+        try_next(dial, cause);
         return;
     }
 
@@ -119,6 +126,21 @@ static void answered(struct watch *watch)
 static void try_again(struct timer *timer)
 {
     try_choices(container_of(timer, struct dial, retry), EAGAIN);
+}
+
+static void pass_over(struct timer *timer)
+{
+    try_next(container_of(timer, struct dial, retry), ETIMEDOUT);
+}
+
+/* An address that swallows packets, as a host's IPv6 one may, gets only its share of the time. */
+static void limit_choice(struct dial *dial)
+{
+    const uint32_t choices_left = dial->address.choice_count - dial->choice;
+    const int64_t left_ns = MAX(dial->meeting.deadline.deadline_ns - clock_now_ns(), 0);
+
+    if (choices_left > 1)
+        timer_start(dial->control, &dial->retry, left_ns / choices_left, pass_over);
 }
 
 /* Dials the next of the host's addresses. `cause` is why the last one failed. */
@@ -137,6 +159,8 @@ static void try_choices(struct dial *dial, int cause)
             const int result = control_watch(dial->control, &dial->watch, EPOLLOUT);
             if (result < 0)
                 meeting_end(&dial->meeting, result);
+            else
+                limit_choice(dial);
             return;
         }
         cause = -fd;
