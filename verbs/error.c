@@ -71,6 +71,10 @@ const char *peal_status_text(int status)
         return "there is no route to the address through the channel's device";
     case -EMFILE:
         return "the process is out of descriptors; raise RLIMIT_NOFILE (ulimit -n)";
+    case -ENFILE:
+        return "the host is out of descriptors";
+    case -ENOMEM:
+        return "the process or its device ran out of memory";
     case -EBADMSG:
     case -EPROTONOSUPPORT:
         return "the peer is not peal, or is of another version";

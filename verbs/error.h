@@ -3,6 +3,7 @@
 #define PEAL_VERBS_ERROR_H
 
 #include <errno.h>
+#include <stdbool.h>
 
 #include "ring/compiler.h"
 
@@ -18,6 +19,12 @@ void error_prepare(void);
 #define refuse(code, ...) (error_format(0, __VA_ARGS__), -(code))
 /* This one adds the system's text for `errno`. */
 #define refuse_errno(...) (error_format(errno ? errno : EIO, __VA_ARGS__), error_last_errno())
+
+/* A call that fails for one of these says nothing about what the host or its device has. */
+static inline bool error_is_shortage(int code)
+{
+    return code == ENOMEM || code == ENOBUFS || code == EMFILE || code == ENFILE;
+}
 
 static inline int error_last_errno(void)
 {

@@ -28,8 +28,10 @@ int gid_read_table(struct ibv_context *context, uint8_t port, struct gid_table *
         return result;
     for (uint32_t each = 1; each <= device.phys_port_cnt; each++) {
         struct ibv_port_attr attr;
-        if (ibv_query_port(context, (uint8_t)each, &attr) == 0)
-            capacity += (size_t)attr.gid_tbl_len;
+        errno = ibv_query_port(context, (uint8_t)each, &attr);
+        if (errno)
+            return refuse_errno("cannot query port %u of %s", each, device_name(context));
+        capacity += (size_t)attr.gid_tbl_len;
     }
     struct ibv_gid_entry *all = calloc(capacity, sizeof *all);
     if (!all)

@@ -33,12 +33,25 @@ const struct capabilities shm_capabilities = {
     .max_segments = SEGMENTS_MAX,
 };
 
-/* The driver may round a request down and still succeed, so what counts is what it granted. */
-static bool takes(struct ibv_pd *pd, struct ibv_cq *cq, uint32_t segments, uint32_t inline_bytes)
+/* What the trials share. A trial that fails for want of a resource must not pass for a missing feature. */
+struct probe {
+    struct ibv_pd *pd;
+    struct ibv_cq *cq;
+    int result;
+};
+
+static void note_shortage(struct probe *probe, const char *what)
+{
+    if (probe->result == 0 && error_is_shortage(errno))
+        probe->result = device_refuse(probe->pd->context, what);
+}
+
+/* Returns the inline size that was granted, or -1 with errno set. */
+static int64_t try_pair(const struct probe *probe, uint32_t segments, uint32_t inline_bytes)
 {
     struct ibv_qp_init_attr attr = {
-        .send_cq = cq,
-        .recv_cq = cq,
+        .send_cq = probe->cq,
+        .recv_cq = probe->cq,
         .qp_type = IBV_QPT_RC,
         .cap = {.max_send_wr = 1,
                 .max_recv_wr = 1,
@@ -46,51 +59,70 @@ static bool takes(struct ibv_pd *pd, struct ibv_cq *cq, uint32_t segments, uint3
                 .max_recv_sge = 1,
                 .max_inline_data = inline_bytes},
     };
-    struct ibv_qp *qp = ibv_create_qp(pd, &attr);
+    struct ibv_qp *qp = ibv_create_qp(probe->pd, &attr);
 
     if (!qp)
-        return false;
+        return -1;
     ibv_destroy_qp(qp);
-    return attr.cap.max_inline_data >= inline_bytes;
+    return attr.cap.max_inline_data;
+}
+
+/* The driver may round a request down and still succeed, so what counts is what it granted. */
+static bool takes(struct probe *probe, uint32_t segments, uint32_t inline_bytes)
+{
+    int64_t granted = try_pair(probe, segments, inline_bytes);
+
+    /* A driver may also give ENOMEM for a limit. Believe that only if the smallest queue pair can be had. */
+    if (granted < 0 && error_is_shortage(errno)) {
+        if (try_pair(probe, 1, 0) < 0)
+            note_shortage(probe, "a reliable connection");
+        else
+            granted = try_pair(probe, segments, inline_bytes);
+    }
+    return granted >= inline_bytes;
 }
 
 /* Verbs has no query for the inline limit, and a gather list that is too long for a send fails alike. */
-static int probe_limits(struct ibv_pd *pd, const struct ibv_device_attr *device, struct capabilities *can)
+static int probe_limits(struct probe *probe, const struct ibv_device_attr *device, struct capabilities *can)
 {
     const int read_segments = device->max_sge_rd > 0 ? device->max_sge_rd : device->max_sge;
-    struct ibv_cq *cq = ibv_create_cq(pd->context, 2, NULL, NULL, 0);
-    int result = 0;
+    struct ibv_context *context = probe->pd->context;
 
-    if (!cq)
-        return device_refuse(pd->context, "a completion queue");
+    probe->cq = ibv_create_cq(context, 2, NULL, NULL, 0);
+    if (!probe->cq)
+        return device_refuse(context, "a completion queue");
     can->max_segments = (uint32_t)MAX(1, MIN(MIN(device->max_sge, read_segments), SEGMENTS_MAX));
     can->max_inline = INLINE_WANTED;
-    if (!takes(pd, cq, can->max_segments, INLINE_WANTED)) {
-        while (result == 0 && !takes(pd, cq, can->max_segments, 0))
+    if (!takes(probe, can->max_segments, INLINE_WANTED)) {
+        while (probe->result == 0 && !takes(probe, can->max_segments, 0))
             if (--can->max_segments == 0)
-                result = device_refuse(pd->context, "a reliable connection");
+                probe->result = device_refuse(context, "a reliable connection");
         uint32_t good = 0;
-        for (uint32_t bad = INLINE_WANTED; result == 0 && bad - good > 1;) {
+        for (uint32_t bad = INLINE_WANTED; probe->result == 0 && bad - good > 1;) {
             const uint32_t middle = (good + bad) / 2;
-            *(takes(pd, cq, can->max_segments, middle) ? &good : &bad) = middle;
+            *(takes(probe, can->max_segments, middle) ? &good : &bad) = middle;
         }
         can->max_inline = good;
     }
-    ibv_destroy_cq(cq);
-    return result;
+    ibv_destroy_cq(probe->cq);
+    return probe->result;
 }
 
-static uint32_t probe_masked_atomics(struct ibv_device *device)
+static uint32_t probe_masked_atomics(struct probe *probe)
 {
     const uint32_t command[HEADER_WORDS] = {htobe32(QUERY_HCA_CAP << 16), htobe32(CURRENT_ATOMIC_PAGE)};
     uint32_t reply[HEADER_WORDS + PAGE_WORDS] = {0};
-    struct ibv_context *context =
-        mlx5dv_open_device(device, &(struct mlx5dv_context_attr){.flags = MLX5DV_CONTEXT_FLAGS_DEVX});
 
-    if (!context)
-        return 0;
-    const bool answered = mlx5dv_devx_general_cmd(context, command, sizeof command, reply, sizeof reply) == 0;
-    ibv_close_device(context);
+    errno = 0;
+    struct ibv_context *context = mlx5dv_open_device(
+        probe->pd->context->device, &(struct mlx5dv_context_attr){.flags = MLX5DV_CONTEXT_FLAGS_DEVX});
+    const bool answered = context && (errno = mlx5dv_devx_general_cmd(context, command, sizeof command, reply,
+                                                                      sizeof reply)) == 0;
+
+    if (!answered)
+        note_shortage(probe, "a query of its firmware");
+    if (context)
+        ibv_close_device(context);
     if (!answered || (be32toh(reply[OPERATIONS_WORD]) & MASKED_OPERATIONS) != MASKED_OPERATIONS)
         return 0;
     return be32toh(reply[SIZES_WORD]) & MASKED_ATOMIC_SIZES;
@@ -108,10 +140,13 @@ static void read_paging(const struct ibv_odp_caps *paging, struct capabilities *
 }
 
 /* Only a driver that knows dmabuf gets as far as looking at the descriptor. */
-static bool probe_dmabuf(struct ibv_pd *pd)
+static bool probe_dmabuf(struct probe *probe)
 {
     errno = 0;
-    return !ibv_reg_dmabuf_mr(pd, 0, 4096, 0, -1, IBV_ACCESS_LOCAL_WRITE) && errno == EBADF;
+    if (!ibv_reg_dmabuf_mr(probe->pd, 0, 4096, 0, -1, IBV_ACCESS_LOCAL_WRITE) && errno == EBADF)
+        return true;
+    note_shortage(probe, "a dmabuf region");
+    return false;
 }
 
 static bool has_peer_memory(const struct ibv_device *device)
@@ -127,19 +162,24 @@ static bool has_peer_memory(const struct ibv_device *device)
     return false;
 }
 
-static bool makes_extended_cq(struct ibv_context *context, uint64_t fields)
+static bool makes_extended_cq(struct probe *probe, uint64_t fields)
 {
+    errno = 0;
     struct ibv_cq_ex *cq = ibv_create_cq_ex(
-        context, &(struct ibv_cq_init_attr_ex){.cqe = 2, .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | fields});
+        probe->pd->context,
+        &(struct ibv_cq_init_attr_ex){.cqe = 2, .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | fields});
 
     if (cq)
         ibv_destroy_cq(ibv_cq_ex_to_cq(cq));
+    else
+        note_shortage(probe, "a completion queue");
     return cq != NULL;
 }
 
 int capabilities_probe(struct ibv_context *context, struct ibv_pd *pd, struct capabilities *capabilities)
 {
     const bool mlx5 = mlx5dv_is_supported(context->device);
+    struct probe probe = {.pd = pd};
     struct ibv_device_attr_ex device;
 
     errno = ibv_query_device_ex(context, NULL, &device);
@@ -149,20 +189,20 @@ int capabilities_probe(struct ibv_context *context, struct ibv_pd *pd, struct ca
         .hardware = device_is_hardware(context->device),
         /* The mlx5 driver reports none where replies would be big-endian, so a result is in host order. */
         .atomics = device.orig_attr.atomic_cap != IBV_ATOMIC_NONE,
-        .dmabuf = probe_dmabuf(pd),
+        .dmabuf = probe_dmabuf(&probe),
         .peer_memory = has_peer_memory(context->device),
         /* There is no query, and a driver that lacks it ignores the flag. */
         .relaxed_ordering = mlx5,
-        .extended_cq = makes_extended_cq(context, 0),
+        .extended_cq = makes_extended_cq(&probe, 0),
     };
     if (mlx5 && capabilities->atomics)
-        capabilities->masked_atomic_sizes = probe_masked_atomics(context->device);
+        capabilities->masked_atomic_sizes = probe_masked_atomics(&probe);
     read_paging(&device.odp_caps, capabilities);
     capabilities->timestamps = device.completion_timestamp_mask && device.hca_core_clock &&
-                               makes_extended_cq(context, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP);
+                               makes_extended_cq(&probe, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP);
     if (capabilities->timestamps)
         capabilities->clock_khz = device.hca_core_clock;
-    return probe_limits(pd, &device.orig_attr, capabilities);
+    return probe.result < 0 ? probe.result : probe_limits(&probe, &device.orig_attr, capabilities);
 }
 
 void capabilities_narrow(struct capabilities *capabilities, enum peal_provider provider)

@@ -169,12 +169,14 @@ static int gather(struct search *search)
     struct inventory inventory;
     int result = inventory_take(&inventory);
 
-    for (size_t i = 0; i < inventory.count; i++) {
+    for (size_t i = 0; result == 0 && i < inventory.count; i++) {
         struct ibv_device *device = inventory.devices[i];
         if (!matches(search->target.pattern, device->name) || !matches(search->query.name, device->name))
             continue;
         const int failure = consider_device(search, device);
-        if (failure < 0) {
+        if (error_is_shortage(-failure)) {
+            result = failure;
+        } else if (failure < 0) {
             search->progress = PROGRESS_FAILED;
             search->failure = failure;
         }

@@ -26,7 +26,7 @@ int inventory_take(struct inventory *inventory)
 
     *inventory = (struct inventory){.devices = ibv_get_device_list(&count)};
     if (!inventory->devices)
-        return errno == ENOMEM ? refuse(ENOMEM, "no memory to list the RDMA devices") : 0;
+        return error_is_shortage(errno) ? refuse_errno("cannot list the RDMA devices") : 0;
     inventory->count = (size_t)count;
     qsort(inventory->devices, inventory->count, sizeof(struct ibv_device *), by_name);
     return 0;
@@ -190,9 +190,11 @@ int device_query_port(struct ibv_context *context, uint32_t port, struct peal_po
     if (port > device.phys_port_cnt)
         return refuse(EINVAL, "%s has no port %u: its ports are 1 to %u", device_name(context), port,
                       device.phys_port_cnt);
-    for (uint32_t each = 1; port == 0 && each <= device.phys_port_cnt; each++)
-        if (query_port(context, each, attributes) == 0 && attributes->state == PEAL_PORT_ACTIVE)
-            return 0;
+    for (uint32_t each = 1; port == 0 && each <= device.phys_port_cnt; each++) {
+        const int asked = query_port(context, each, attributes);
+        if (asked == 0 ? attributes->state == PEAL_PORT_ACTIVE : error_is_shortage(-asked))
+            return asked;
+    }
     return query_port(context, MAX(port, 1), attributes);
 }
 

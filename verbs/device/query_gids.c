@@ -118,12 +118,16 @@ static int find_route(const char *peer, struct in6_addr *route)
     socklen_t length = sizeof local;
     int result = 0;
 
-    if (getaddrinfo(peer, "4791", &hints, &remote) != 0)
+    const int found = getaddrinfo(peer, "4791", &hints, &remote);
+    if (found == EAI_MEMORY)
+        return refuse(ENOMEM, "no memory to read the peer's address");
+    if (found != 0)
         return refuse(EINVAL, "the peer \"%.100s\" is not a numeric IPv4 or IPv6 address", peer);
     const int fd = socket(remote->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || connect(fd, remote->ai_addr, remote->ai_addrlen) != 0 ||
         getsockname(fd, &local.any, &length) != 0) {
-        result = refuse_errno("this host has no route to %s", peer);
+        result =
+            refuse_errno(fd < 0 ? "cannot look for a route to %s" : "this host has no route to %s", peer);
     } else if (local.any.sa_family == AF_INET6) {
         *route = local.ipv6.sin6_addr;
     } else {
