@@ -98,8 +98,14 @@ int pages_prefault(void *address, size_t length, bool writable)
 
     if (madvise(start, lead + length, advice) == 0)
         return 0;
+
+    /* A hole in the range gives ENOMEM too. */
+    const bool lacks_memory = errno == ENOMEM;
+    const bool is_mapped = msync(start, lead + length, MS_ASYNC) == 0;
+    if (is_mapped && lacks_memory)
+        return refuse(ENOMEM, "there is no memory to fault in the %zu bytes at %p", length, address);
     /* Kernels before 5.14 refuse the advice even for no bytes. There, only the mapping can be checked. */
-    if (madvise(start, 0, advice) != 0 && msync(start, lead + length, MS_ASYNC) == 0)
+    if (is_mapped && madvise(start, 0, advice) != 0)
         return 0;
     return refuse(EFAULT, "the %zu bytes at %p are not all mapped and %s", length, address,
                   writable ? "writable; read-only memory needs PEAL_READ_ONLY" : "readable");
