@@ -16,6 +16,13 @@ static RARE void end_pair(struct shm_pair *shm, struct harvest *harvest, int sta
         (struct event){.address = shm->address, .kind = EVENT_ENDED, .status = (int16_t)status};
 }
 
+INLINE bool pair_may_use(const struct shm_pair *shm, const struct shm_link *link)
+{
+    const struct shm_link *bound = load_relaxed(&shm->link);
+
+    return likely(bound == link) || !bound;
+}
+
 /* The pair that a record on this link may act on. */
 INLINE struct shm_pair *pair_at(const struct shm_engine *engine, const struct shm_link *link,
                                 uint32_t address)
@@ -24,8 +31,7 @@ INLINE struct shm_pair *pair_at(const struct shm_engine *engine, const struct sh
 
     if (unlikely(!shm || shm->ended))
         return NULL;
-    const struct shm_link *bound = load_relaxed(&shm->link);
-    return likely(bound == link) || !bound ? shm : NULL;
+    return pair_may_use(shm, link) ? shm : NULL;
 }
 
 /* The receive that the next message goes to, or NULL if the peer has sent without a credit. */
@@ -145,6 +151,9 @@ static void take_hello(struct shm_engine *engine, struct shm_link *link, const s
 
     if (!shm || shm->stopped_unknown) {
         shm_say_farewell(engine, link, (struct farewell){record->immediate, COUNTER_ORIGIN, CLOSE_ORDERLY});
+    } else if (!pair_may_use(shm, link)) {
+        /* It is on an earlier link to this peer, which has ended and taken its farewell along. */
+        shm_say_farewell(engine, link, (struct farewell){record->immediate, COUNTER_ORIGIN, CLOSE_FAILED});
     } else {
         shm->caller_link = link->number;
         shm->caller_address = record->immediate;
