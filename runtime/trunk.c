@@ -83,12 +83,22 @@ static void end_if_unused(struct trunk *trunk)
 
 static void flush_again(struct timer *timer);
 
-/* A broken socket is left for the reader to find, since what the peer sent last is still to be heard. */
+/*
+ * Returns how many bytes are done with. A broken socket is left for the reader to find, since what the peer
+ * sent last is still to be heard.
+ */
+static size_t send_some(const struct trunk *trunk, const void *bytes, size_t length)
+{
+    const ssize_t count = send(trunk->watch.fd, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+    if (count >= 0)
+        return (size_t)count;
+    return errno == EAGAIN || error_is_shortage(errno) ? 0 : length;
+}
+
 static void flush(struct trunk *trunk)
 {
-    const ssize_t count =
-        send(trunk->watch.fd, trunk->unsent, trunk->unsent_bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
-    const size_t done = count >= 0 ? (size_t)count : errno == EAGAIN ? 0 : trunk->unsent_bytes;
+    const size_t done = send_some(trunk, trunk->unsent, trunk->unsent_bytes);
 
     trunk->unsent_bytes -= done;
     memmove(trunk->unsent, trunk->unsent + done, trunk->unsent_bytes);
@@ -109,21 +119,27 @@ static struct signal signal_of(enum signal_kind kind, uint32_t to, uint32_t from
     return (struct signal){htonl(kind), htonl(to), htonl(from)};
 }
 
+/* It allocates only behind a full socket, so that a shortage of memory does not end healthy channels. */
 static void say(struct trunk *trunk, struct signal signal)
 {
     const bool was_empty = trunk->unsent_bytes == 0;
-    uint8_t *unsent =
-        trunk->unsent_bytes < UNSENT_MAX ? realloc(trunk->unsent, trunk->unsent_bytes + sizeof signal) : NULL;
+    const size_t done = was_empty ? send_some(trunk, &signal, sizeof signal) : 0;
+    const size_t left = sizeof signal - done;
 
+    if (left == 0)
+        return;
+
+    uint8_t *unsent =
+        trunk->unsent_bytes < UNSENT_MAX ? realloc(trunk->unsent, trunk->unsent_bytes + left) : NULL;
     if (!unsent) {
         shutdown(trunk->watch.fd, SHUT_RDWR);
         return;
     }
-    memcpy(unsent + trunk->unsent_bytes, &signal, sizeof signal);
+    memcpy(unsent + trunk->unsent_bytes, (const uint8_t *)&signal + done, left);
     trunk->unsent = unsent;
-    trunk->unsent_bytes += sizeof signal;
+    trunk->unsent_bytes += left;
     if (was_empty)
-        flush(trunk);
+        timer_start(&trunk->runtime->control, &trunk->flush, FLUSH_RETRY_NS, flush_again);
 }
 
 static struct signal farewell_of(const struct connection *connection)
