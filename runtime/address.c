@@ -87,6 +87,10 @@ int address_resolve(struct address *address)
     }
     snprintf(port, sizeof port, "%u", address->port);
     const int cause = getaddrinfo(address->name, port, &hints, &found);
+    if (cause == EAI_MEMORY)
+        return refuse(ENOMEM, "no memory to resolve the host %s", address->name);
+    if (cause == EAI_SYSTEM)
+        return refuse_errno("cannot resolve the host %s", address->name);
     if (cause != 0)
         return refuse(EHOSTUNREACH, "cannot resolve the host %s: %s", address->name, gai_strerror(cause));
     for (const struct addrinfo *one = found; one && address->choice_count < ADDRESS_CHOICES_MAX;

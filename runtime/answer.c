@@ -149,6 +149,7 @@ static void introduce(struct peal_listener *listener, int fd, const struct endpo
     struct client *client = malloc(sizeof *client);
 
     if (!client) {
+        send_refusal(fd, refuse(ENOMEM, "no memory for a request"), NULL);
         socket_close(fd);
         return;
     }

@@ -65,12 +65,12 @@ static void hear(struct visitor *visitor)
 
     const int fd = visitor_admit(visitor);
     if (length > 0 &&
-        wire_start_decoding(&wire, memfd >= 0 ? WIRE_LINK : WIRE_MAP, packet, (size_t)length) == 0) {
-        if (memfd >= 0)
+        wire_start_decoding(&wire, memfd != -1 ? WIRE_LINK : WIRE_MAP, packet, (size_t)length) == 0) {
+        if (memfd != -1)
             offer_fields(&wire, &offer);
         else
             wire_u64(&wire, &shm_key);
-        if (memfd < 0)
+        if (memfd == -1)
             hand_over_region(runtime, fd, shm_key);
     }
     if (offer.format != 0 && wire_finish_decoding(&wire) == 0)
@@ -138,8 +138,9 @@ int door_fetch_region(struct peal_runtime *runtime, const struct runtime_id *pee
     socket_close(fd);
     if (memfd >= 0)
         return memfd;
-    return result < 0
-               ? result
-               : refuse(ESTALE,
-                        "the peer has deregistered that region, or this process is out of descriptors");
+    if (memfd == -EMFILE) {
+        errno = EMFILE;
+        return refuse_errno("cannot take the peer's shared memory");
+    }
+    return result < 0 ? result : refuse(ESTALE, "the peer has deregistered that region");
 }

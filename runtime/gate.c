@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "runtime/socket.h"
+#include "verbs/error.h"
 
 enum {
     VISITORS_MAX = 256,
@@ -19,6 +20,7 @@ int visitor_admit(struct visitor *visitor)
 
     control_unwatch(visitor->gate->control, &visitor->watch);
     timer_cancel(&visitor->timer);
+    timer_cancel(&visitor->pause);
     list_remove(&visitor->node);
     visitor->gate->visitor_count--;
     free(visitor);
@@ -47,12 +49,20 @@ static void outstayed(struct timer *timer)
     visitor_dismiss(container_of(timer, struct visitor, timer));
 }
 
-static void greet(struct gate *gate, int fd)
+static void start_watching(struct timer *timer)
 {
-    struct visitor *visitor = socket_check_peer(fd) == 0 ? calloc(1, gate->visitor_bytes) : NULL;
+    struct visitor *visitor = container_of(timer, struct visitor, pause);
 
-    if (!visitor) {
+    if (control_watch(visitor->gate->control, &visitor->watch, EPOLLIN) < 0)
+        timer_start(visitor->gate->control, timer, PAUSE_NS, start_watching);
+    visitor->gate->hear(visitor);
+}
+
+static void greet(struct gate *gate, struct visitor *visitor, int fd)
+{
+    if (socket_check_peer(fd) < 0) {
         socket_close(fd);
+        free(visitor);
         return;
     }
     /* An honest visitor is done in moments, so the oldest is the least likely to be one. */
@@ -63,10 +73,7 @@ static void greet(struct gate *gate, int fd)
     list_append(&gate->visitors, &visitor->node);
     gate->visitor_count++;
     timer_start(gate->control, &visitor->timer, gate->timeout_ns, outstayed);
-    if (control_watch(gate->control, &visitor->watch, EPOLLIN) < 0)
-        visitor_dismiss(visitor);
-    else
-        gate->hear(visitor);
+    start_watching(&visitor->pause);
 }
 
 static void resume(struct timer *timer)
@@ -77,18 +84,23 @@ static void resume(struct timer *timer)
         timer_start(gate->control, timer, PAUSE_NS, resume);
 }
 
+/* A shortage is waited out, since a caller who is dropped cannot be told why. */
 static bool accept_one(struct gate *gate)
 {
-    const int fd = accept4(gate->watch.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    struct visitor *visitor = calloc(1, gate->visitor_bytes);
+    const int fd = visitor ? accept4(gate->watch.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
 
     if (fd >= 0) {
-        greet(gate, fd);
-    } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
+        greet(gate, visitor, fd);
+        return true;
+    }
+    if (!visitor || error_is_shortage(errno)) {
         /* The caller stays in the backlog, and would keep this thread spinning. */
         control_unwatch(gate->control, &gate->watch);
         timer_start(gate->control, &gate->pause, PAUSE_NS, resume);
     }
-    return fd >= 0;
+    free(visitor);
+    return false;
 }
 
 static void knock(struct watch *watch)

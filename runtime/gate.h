@@ -11,6 +11,7 @@
 struct visitor {
     struct watch watch;
     struct timer timer;
+    struct timer pause; /* while it cannot be watched */
     struct list node;
     struct gate *gate;
 };

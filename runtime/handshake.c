@@ -44,7 +44,7 @@ int connection_wire(struct connection *connection, const struct nic_endpoint *pe
     channel->terms.read_depth = agreed.read_depth;
     /* The queue pair is half-way between two states. */
     if (result < 0)
-        connection_fail(connection, -EIO);
+        connection_fail(connection, error_is_shortage(-result) ? result : -EIO);
     runtime_unlock(connection->runtime);
     return result;
 }

@@ -25,6 +25,7 @@ struct link {
     bool ended;
     bool is_silent;
     bool has_prepared_channel; /* whose handshake has no deadline of its own */
+    int shortage;              /* why this side could not take the peer's half, or 0 */
     uint32_t beats_heard;
     int64_t silent_ns;
     struct watch dialed_watch;
@@ -50,6 +51,15 @@ void link_unrefer(struct link *link)
     pthread_mutex_unlock(lock);
 }
 
+static int cause_of_end(const struct link *link)
+{
+    if (link->shortage)
+        return link->shortage;
+    if (load_relaxed(&link->transport.broken))
+        return -EPROTO;
+    return link->is_silent ? -EHOSTDOWN : -ECONNRESET;
+}
+
 /* On the control thread, once all that the peer sent has been read. */
 static void fail_channels(struct note *note)
 {
@@ -60,9 +70,7 @@ static void fail_channels(struct note *note)
     list_for_each (node, &runtime->connections) {
         struct connection *connection = container_of(node, struct connection, node);
         if (connection->link == link)
-            connection_fail(connection, load_relaxed(&link->transport.broken) ? -EPROTO
-                                        : link->is_silent                     ? -EHOSTDOWN
-                                                                              : -ECONNRESET);
+            connection_fail(connection, cause_of_end(link));
     }
     runtime_unlock(runtime);
     link_unrefer(link);
@@ -163,10 +171,15 @@ static int dial(struct link *link, int memfd)
     return control_watch(&runtime->control, &link->dialed_watch, EPOLLRDHUP);
 }
 
-/* Makes a link with its outbound half. One that the peer has begun is wanted even if that peer has left. */
+/*
+ * Makes a link with its outbound half. One that the peer has begun, on `their_fd`, is wanted even if that
+ * peer has left. It is then not dialed: a peer that lives would take that for a new link, and dial back in
+ * turn.
+ */
 static int make(struct peal_runtime *runtime, struct poller *poller, const struct link_offer *peer,
-                bool peer_began, struct link **made)
+                int their_fd, struct link **made)
 {
+    const bool peer_began = their_fd >= 0;
     struct link *link = aligned_alloc(_Alignof(struct link), sizeof *link);
 
     if (!link)
@@ -195,10 +208,10 @@ static int make(struct peal_runtime *runtime, struct poller *poller, const struc
         peer->from_poller == poller->index) {
         shm_link_loop_back(&link->transport);
         hand_to_poller(link);
-    } else if (result == 0) {
+    } else if (result == 0 && !(peer_began && socket_has_hung_up(their_fd))) {
         link->transport.peer_may_sleep = peer->may_sleep;
         result = dial(link, memfd);
-        if (peer_began && (result == -ECONNREFUSED || result == -EPIPE || result == -ECONNRESET))
+        if (peer_began && (result == -ECONNREFUSED || result == -ECONNRESET))
             result = 0;
     }
     if (memfd >= 0)
@@ -219,7 +232,7 @@ int link_bind(struct connection *connection, const struct endpoint *peer)
 
     pthread_mutex_lock(&runtime->link_lock);
     struct link *link = find(runtime, channel->poller, &peer->runtime, peer->shm.poller);
-    const int result = link ? 0 : make(runtime, channel->poller, &far_end, false, &link);
+    const int result = link ? 0 : make(runtime, channel->poller, &far_end, -1, &link);
     if (result == 0) {
         link->references++;
         link->has_prepared_channel |= !connection->has_address;
@@ -239,17 +252,22 @@ static bool take_inbound(struct peal_runtime *runtime, const struct link_offer *
     struct poller *poller = &runtime->crew.pollers[offer->to_poller];
     struct link *link = find(runtime, poller, &offer->from, offer->from_poller);
 
-    if (link ? link->accepted : make(runtime, poller, offer, true, &link) < 0)
+    if (link ? link->accepted : make(runtime, poller, offer, socket_fd, &link) < 0)
         return false;
     runtime_lock(runtime);
     heartbeat_keep_up_with(runtime, offer->peer_timeout_ns);
     runtime_unlock(runtime);
     link->accepted_watch.fd = socket_fd;
-    if (control_watch(&runtime->control, &link->accepted_watch, EPOLLRDHUP) == 0 &&
-        shm_link_accept(&link->transport, memfd, socket_fd, poller->epoll_fd) == 0) {
+
+    int result = memfd < 0 ? memfd : control_watch(&runtime->control, &link->accepted_watch, EPOLLRDHUP);
+    if (result == 0)
+        result = shm_link_accept(&link->transport, memfd, socket_fd, poller->epoll_fd);
+    if (result == 0) {
         hand_to_poller(link);
         return true;
     }
+    if (error_is_shortage(-result))
+        link->shortage = result;
     control_unwatch(&runtime->control, &link->accepted_watch);
     link->accepted_watch.fd = -1;
     /* The link then ends as it would had the peer died just now. */

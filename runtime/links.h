@@ -22,7 +22,10 @@ struct link_offer {
 int link_bind(struct connection *connection, const struct endpoint *peer);
 void link_unrefer(struct link *link);
 
-/* On the control thread. Takes a peer's half of a link, and owns the socket whether or not it can. */
+/*
+ * On the control thread. Takes a peer's half of a link, and owns the socket whether or not it can. `memfd` is
+ * a negative errno if it was lost on the way in.
+ */
 void link_accept(struct peal_runtime *runtime, const struct link_offer *offer, int memfd, int socket_fd);
 
 /* On the control thread. Beats on every link, and ends those whose peer has been silent too long. */

@@ -2,6 +2,7 @@
 #include "runtime/socket.h"
 
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/un.h>
@@ -79,6 +80,11 @@ void socket_close(int fd)
     close(fd);
 }
 
+bool socket_has_hung_up(int fd)
+{
+    return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) == 1;
+}
+
 static struct sockaddr_storage local_name(int fd)
 {
     struct sockaddr_storage name = {0};
@@ -133,6 +139,11 @@ bool socket_route(int fd, struct in6_addr *route)
     return socket_address_as_gid((const struct sockaddr *)&name, route);
 }
 
+static int refuse_hang_up(void)
+{
+    return refuse(ECONNRESET, "the peer hung up during the handshake");
+}
+
 int frame_send(int fd, struct wire *wire, int passed_fd)
 {
     struct iovec frame = {wire->bytes, wire_finish_encoding(wire)};
@@ -147,9 +158,9 @@ int frame_send(int fd, struct wire *wire, int passed_fd)
         message.msg_controllen = sizeof space.bytes;
     }
     errno = ENOBUFS;
-    if (sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) != (ssize_t)frame.iov_len)
-        return refuse_errno("cannot send to the peer");
-    return 0;
+    if (sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) == (ssize_t)frame.iov_len)
+        return 0;
+    return errno == EPIPE ? refuse_hang_up() : refuse_errno("cannot send to the peer");
 }
 
 static int result_of_read(ssize_t count)
@@ -157,7 +168,7 @@ static int result_of_read(ssize_t count)
     if (count > 0)
         return (int)count;
     if (count == 0)
-        return refuse(ECONNRESET, "the peer hung up during the handshake");
+        return refuse_hang_up();
     return errno == EAGAIN || errno == EINTR ? -EAGAIN : refuse_errno("cannot read from the peer");
 }
 
@@ -191,7 +202,7 @@ int packet_read(int fd, uint8_t bytes[WIRE_MAX_BYTES], int *passed_fd)
                              .msg_controllen = CMSG_LEN(sizeof(int))};
     const ssize_t count = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 
-    *passed_fd = -1;
+    *passed_fd = count > 0 && message.msg_flags & MSG_CTRUNC ? -EMFILE : -1;
     if (count >= 0 && space.aligned.cmsg_type == SCM_RIGHTS &&
         space.aligned.cmsg_len == CMSG_LEN(sizeof(int)))
         memcpy(passed_fd, space.bytes + CMSG_LEN(0), sizeof *passed_fd);

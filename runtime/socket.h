@@ -21,6 +21,7 @@ int socket_dial(const struct socket_address *address, int type);
 
 /* Ends the connection even if a forked child holds it too. `fd` may be -1. */
 void socket_close(int fd);
+bool socket_has_hung_up(int fd);
 
 /* Refuses the far end of a local socket if it is another user's. */
 int socket_check_peer(int fd);
@@ -45,7 +46,9 @@ struct frame_reader {
  */
 int frame_read(int fd, struct frame_reader *reader, enum wire_type type, struct wire *wire);
 
-/* Takes one packet, and the descriptor with it or -1. Returns its length, -EAGAIN, or another negative errno.
+/*
+ * Takes one packet, and the descriptor with it: -1 for none, or -EMFILE if the process had no room for it.
+ * Returns its length, -EAGAIN, or another negative errno.
  */
 int packet_read(int fd, uint8_t bytes[WIRE_MAX_BYTES], int *passed_fd);
 

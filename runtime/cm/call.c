@@ -103,7 +103,9 @@ static int ask_attributes(struct rdma_cm_id *id, enum ibv_qp_state state, struct
 
     *attr = (struct ibv_qp_attr){.qp_state = state};
     if (rdma_init_qp_attr(id, attr, &mask) != 0)
-        return refuse(ECONNABORTED, "rdma_cm no longer has the connection: its peer has given up");
+        return error_is_shortage(errno)
+                   ? refuse_errno("rdma_cm cannot describe the connection")
+                   : refuse(ECONNABORTED, "rdma_cm no longer has the connection: its peer has given up");
     return 0;
 }
 
@@ -147,8 +149,10 @@ static int take_gid(struct connection *connection, uint32_t index)
 
     if (result < 0)
         return result;
-    if (ibv_query_gid_ex(domain->context, domain->port, index, &gid, 0) != 0)
-        return refuse(EADDRNOTAVAIL, "%s has lost GID %u", domain_name(domain), index);
+    if ((errno = ibv_query_gid_ex(domain->context, domain->port, index, &gid, 0)) != 0)
+        return error_is_shortage(errno)
+                   ? refuse_errno("cannot read GID %u of %s", index, domain_name(domain))
+                   : refuse(EADDRNOTAVAIL, "%s has lost GID %u", domain_name(domain), index);
     connection_take_gid(connection, &gid);
     return 0;
 }

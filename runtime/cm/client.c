@@ -14,6 +14,8 @@ enum {
 static int refuse_route(int cause)
 {
     errno = cause;
+    if (error_is_shortage(cause))
+        return refuse_errno("rdma_cm cannot look for a route");
     (void)refuse_errno("rdma_cm finds no route there through an RDMA device (loopback has none)");
     return -EHOSTUNREACH;
 }
@@ -100,7 +102,8 @@ static void take_reply(struct cm_call *call, const struct cm_event *event)
     if (result == 0)
         result = call_agree(call, call->connection, call->is_plain ? NULL : &peer);
     if (result == 0 && rdma_establish(call->party.id) != 0)
-        result = refuse(ECONNRESET, "the listener hung up during the handshake");
+        result = error_is_shortage(errno) ? refuse_errno("rdma_cm cannot confirm the connection")
+                                          : refuse(ECONNRESET, "the listener hung up during the handshake");
     if (result < 0 || call->is_plain)
         meeting_end(&call->meeting, result);
     else

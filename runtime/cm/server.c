@@ -43,7 +43,9 @@ static int reply(const struct cm_call *call, const struct connection *connection
     parameters.private_data = call->is_plain ? data->bytes : wire.bytes;
     parameters.private_data_len = (uint8_t)(call->is_plain ? data->length : wire_finish_encoding(&wire));
     if (rdma_accept(call->party.id, &parameters) != 0)
-        return refuse(ECONNABORTED, "rdma_cm cannot send the reply: the client has given up");
+        return error_is_shortage(errno)
+                   ? refuse_errno("rdma_cm cannot send the reply")
+                   : refuse(ECONNABORTED, "rdma_cm cannot send the reply: the client has given up");
     return 0;
 }
 

@@ -32,18 +32,23 @@ struct card {
 };
 
 /* shm:// is an abstract socket for one user: one running kernel, and one network namespace. */
-static uint64_t this_host(void)
+static int identify_host(uint64_t *host)
 {
     FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
     struct stat network;
     char boot[64];
+
+    if (!file && error_is_shortage(errno))
+        return refuse_errno("cannot tell which host this is");
+
     const bool is_known =
         file && fgets(boot, sizeof boot, file) && stat("/proc/thread-self/ns/net", &network) == 0;
 
     if (file)
         fclose(file);
-    return is_known ? digest_number(digest_number(digest_text(DIGEST_START, boot), network.st_ino), geteuid())
-                    : 0;
+    if (is_known)
+        *host = digest_number(digest_number(digest_text(DIGEST_START, boot), network.st_ino), geteuid());
+    return 0;
 }
 
 static bool is_shm(const char *address)
@@ -237,10 +242,9 @@ int address_book_open(struct address_book *book, struct peal_runtime *runtime,
                                   .timeout_ns = options->timeout_ns,
                                   .has_nic = runtime->configured_nics != 0,
                                   .prefers_shm = asked == PEAL_PROVIDER_AUTO || asked == PEAL_PROVIDER_SHM};
-    book->host = book->prefers_shm ? this_host() : 0;
 
-    const int result = count_ranks(options, &book->ranks);
-    if (result < 0)
+    int result = book->prefers_shm ? identify_host(&book->host) : 0;
+    if (result < 0 || (result = count_ranks(options, &book->ranks)) < 0)
         return result;
     if (!(book->addresses = calloc(book->ranks, sizeof *book->addresses)))
         return refuse(ENOMEM, "no memory for the addresses of %u ranks", book->ranks);

@@ -187,8 +187,7 @@ static int answer(struct mesh *mesh, enum way way, const struct peal_request *re
     options.private_length = sizeof encoded;
     const int result = peal_accept(listener, request, &options, channel_to(mesh, caller.rank));
     /* A caller that has hung up calls again, or is missed in the end. */
-    if (result == 0 || result == -ECONNABORTED || result == -ECONNRESET || result == -ECONNREFUSED ||
-        result == -EPIPE)
+    if (result == 0 || result == -ECONNABORTED || result == -ECONNRESET || result == -ECONNREFUSED)
         return 0;
     return refuse(-result, "cannot accept rank %u: %s", caller.rank, peal_error());
 }

@@ -142,7 +142,7 @@ PAIR_TEST(requests, an_unanswered_request_lapses_or_ends_with_its_listener, .pre
     /* On a busy host the listener may drop the client before it has even asked. */
     const struct peal_completion closed = NEXT(a);
     CHECK_EQ(closed.kind, PEAL_CLOSED);
-    CHECK(closed.status == -ECONNREFUSED || closed.status == -ECONNRESET || closed.status == -EPIPE);
+    CHECK(closed.status == -ECONNREFUSED || closed.status == -ECONNRESET);
     CHECK_EQ(peal_next_request(listener, &request, 0), -ETIMEDOUT);
     peal_listener_close(listener);
 
