@@ -25,6 +25,16 @@ static int64_t count_entries(const char *path)
     return count;
 }
 
+int64_t census_descriptors(void)
+{
+    return count_entries("/proc/self/fd") - 1;
+}
+
+int64_t census_threads(void)
+{
+    return count_entries("/proc/self/task");
+}
+
 static void count_mappings(struct census *census)
 {
     FILE *maps = fopen("/proc/self/maps", "re");
@@ -56,8 +66,8 @@ static int64_t resident_bytes(void)
 struct census census_take(void)
 {
     const struct mallinfo2 heap = mallinfo2();
-    struct census census = {{[DESCRIPTORS] = count_entries("/proc/self/fd") - 1,
-                             [THREADS] = count_entries("/proc/self/task"),
+    struct census census = {{[DESCRIPTORS] = census_descriptors(),
+                             [THREADS] = census_threads(),
                              [RESIDENT_BYTES] = resident_bytes(),
                              [HEAP_BYTES] = (int64_t)(heap.uordblks + heap.hblkhd)}};
 

@@ -22,5 +22,7 @@ struct census {
 extern const char *const holding_names[HOLDINGS];
 
 struct census census_take(void);
+int64_t census_descriptors(void);
+int64_t census_threads(void);
 
 #endif
