@@ -16,7 +16,9 @@ PEAL_LIBS := -libverbs -lmlx5 -lrdmacm -lurcu-bp -lhwloc -linih -pthread
 
 LIBRARY_SOURCES := $(filter-out runtime/pmix/%,$(wildcard $(LAYERS:%=%/*.c) verbs/*/*.c runtime/*/*.c))
 LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o)
-EXAMPLES := $(patsubst docs/examples/%.c,$(BUILD)/examples/%,$(wildcard docs/examples/*.c))
+EXAMPLE_SOURCES := $(wildcard docs/examples/*.c docs/examples/*/*.c)
+example_of = $(addprefix $(BUILD)/examples/,$(notdir $(1:.c=)))
+EXAMPLES := $(call example_of,$(EXAMPLE_SOURCES))
 # How a program in a subfolder of $(BUILD) links with the shared library, there or once installed.
 RUN_PATH := $(sort lib $(patsubst $(PREFIX)/%,%,$(filter $(PREFIX)/%,$(LIBDIR))))
 LINK_PEAL := -L$(BUILD)/lib -lpeal $(RUN_PATH:%=-Wl,-rpath,'$$ORIGIN/../%') -pthread
@@ -56,9 +58,10 @@ $(BUILD)/lib/libpeal.a: $(LIBRARY_OBJECTS)
 	rm -f $@
 	$(AR) rcs $@ $(BUILD)/obj/peal.o
 
-$(BUILD)/examples/%: $(BUILD)/obj/docs/examples/%.o $(BUILD)/lib/libpeal.so
+$(foreach source,$(EXAMPLE_SOURCES),$(eval $(call example_of,$(source)): $(BUILD)/obj/$(source:.c=.o)))
+$(EXAMPLES): $(BUILD)/lib/libpeal.so
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) $< $(LINK_PEAL) -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(LINK_PEAL) -o $@
 
 # An optional part may add to these:
 #   COMPANIONS         NAME, to install $(BUILD)/lib/libNAME.so* and libNAME.a

@@ -1,7 +1,13 @@
-/* Sends a message and prints its echo. Give it rdma://HOST:PORT to use a NIC: nothing else changes. */
+/*
+ * Sends a message and prints its echo. Give it rdma://HOST:PORT to use a NIC: nothing else changes.
+ *
+ *     hello [ADDRESS [server|client]]      without a role, it is both
+ */
 #include <peal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 static void check(int64_t result)
 {
@@ -16,29 +22,42 @@ static void echo(struct peal_queue *local, const struct peal_completion *event, 
 {
     (void)context;
     if (event->kind == PEAL_MESSAGE)
-        check(peal_send_copy(local, event->channel, event->data, event->length, 0, PEAL_QUIET));
+        peal_send_copy(local, event->channel, event->data, event->length, 0, PEAL_QUIET);
+}
+
+/* The client. Any number of threads may share the channel, with a queue each. */
+static void greet(struct peal_runtime *runtime, const char *address)
+{
+    struct peal_queue *queue;
+    struct peal_channel channel;
+    struct peal_completion reply;
+
+    check(peal_queue_open(runtime, NULL, &queue));
+    check(peal_connect(runtime, address, PEAL_CHANNEL_OPTIONS(.queue = queue), &channel));
+    check(peal_send_copy(queue, channel, "hello, peal", 11, 0, PEAL_QUIET));
+    if (peal_reap(queue, &reply, 1, 10 * PEAL_SECOND) != 1 || reply.kind != PEAL_MESSAGE) {
+        fprintf(stderr, "hello: no echo from %s\n", address);
+        exit(1);
+    }
+    printf("%.*s\n", (int)reply.length, (const char *)reply.data);
+    check(peal_release(queue, &reply));
 }
 
 int main(int argc, char **argv)
 {
     const char *address = argc > 1 ? argv[1] : "shm://hello";
+    const char *role = argc > 2 ? argv[2] : "both";
     struct peal_runtime *runtime;
-    struct peal_queue *queue;
-    struct peal_channel channel;
-    struct peal_completion reply;
 
     check(peal_open(NULL, &runtime));
-    check(peal_listen(runtime, address, PEAL_CHANNEL_OPTIONS(.handler = echo), NULL));
-
-    /* The client. Any number of threads may share the channel, with a queue each. */
-    check(peal_queue_open(runtime, NULL, &queue));
-    check(peal_connect(runtime, address, PEAL_CHANNEL_OPTIONS(.queue = queue), &channel));
-    check(peal_send_copy(queue, channel, "hello, peal", 11, 0, PEAL_QUIET));
-    if (peal_reap(queue, &reply, 1, 5 * PEAL_SECOND) != 1 || reply.kind != PEAL_MESSAGE)
-        return 1;
-    printf("%.*s\n", (int)reply.length, (const char *)reply.data);
-    check(peal_release(queue, &reply));
-
+    if (strcmp(role, "client") != 0)
+        check(peal_listen(runtime, address, PEAL_CHANNEL_OPTIONS(.handler = echo), NULL));
+    if (strcmp(role, "server") == 0) {
+        fprintf(stderr, "listening on %s\n", address);
+        pause();
+    } else {
+        greet(runtime, address);
+    }
     peal_close(runtime);
     return 0;
 }
