@@ -150,7 +150,7 @@ static int end_region(struct peal_runtime *runtime, uint64_t id, bool is_grant, 
             runtime_lock(runtime);
             region->ending.claimed = false;
             runtime_unlock(runtime);
-            return refuse(EBUSY, "operations still use the region, or a direct poller that may have some is "
+            return refuse(ETIME, "operations still use the region, or a direct poller that may have some is "
                                  "not being stepped; call again");
         }
         runtime_pause(runtime, now_ns - start_ns);

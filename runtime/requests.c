@@ -177,7 +177,7 @@ int peal_next_request(struct peal_listener *listener, struct peal_request *given
         return result;
     while (!take_fresh(listener, &request))
         if (runtime_await(listener->plan.runtime, listener->ready_fd, POLLIN, deadline_ns) < 0)
-            return refuse(ETIMEDOUT, "no request came in time");
+            return refuse(ETIME, "no request came in time");
     return sized_write(given, &request, sizeof request, "peal_request");
 }
 

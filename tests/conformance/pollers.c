@@ -57,7 +57,7 @@ PAIR_TEST(pollers, deregistration_waits_for_every_poller, .config.ring_pollers =
     }
     peal_flush(a->queue);
     for (size_t i = 0; i < 2; i++) {
-        CHECK_EQ(peal_deregister(a->runtime, source.region, GLANCE_NS), -EBUSY);
+        CHECK_EQ(peal_deregister(a->runtime, source.region, GLANCE_NS), -ETIME);
         post_number_receives(&far[i], 1);
         EXPECT(a, PEAL_SEND, 0);
     }

@@ -169,8 +169,8 @@ PAIR_TEST(regions, deregistration_waits_for_flushed_sends_even_if_abandoned, .no
     pattern_fill(source.bytes, 8, 1);
     OK(peal_abandon(a->queue, OK(peal_send(a->queue, a->channel, whole(source), 0, 0))));
     peal_flush(a->queue);
-    CHECK_EQ(peal_deregister(a->runtime, source.region, 0), -EBUSY);
-    CHECK_REFUSED(peal_deregister(a->runtime, source.region, GLANCE_NS), EBUSY, "region");
+    CHECK_EQ(peal_deregister(a->runtime, source.region, 0), -ETIME);
+    CHECK_REFUSED(peal_deregister(a->runtime, source.region, GLANCE_NS), ETIME, "region");
     CHECK_EQ(peal_send(a->queue, a->channel, whole(source), 0, 0), -ESTALE);
 
     const struct memory inbox = post_number_receives(b, 1);
@@ -185,7 +185,7 @@ PAIR_TEST(regions, deregistration_waits_for_posted_receives_but_not_for_reaping,
 
     peal_flush(b->queue);
     DONE(a, send_number(a, 1, 0));
-    CHECK_EQ(peal_deregister(b->runtime, inbox.region, GLANCE_NS), -EBUSY);
+    CHECK_EQ(peal_deregister(b->runtime, inbox.region, GLANCE_NS), -ETIME);
     CHECK_EQ(number_at(inbox.bytes), 1);
 
     OK(peal_disconnect(b->runtime, b->channel, 0));

@@ -143,7 +143,7 @@ PAIR_TEST(requests, an_unanswered_request_lapses_or_ends_with_its_listener, .pre
     const struct peal_completion closed = NEXT(a);
     CHECK_EQ(closed.kind, PEAL_CLOSED);
     CHECK(closed.status == -ECONNREFUSED || closed.status == -ECONNRESET);
-    CHECK_EQ(peal_next_request(listener, &request, 0), -ETIMEDOUT);
+    CHECK_EQ(peal_next_request(listener, &request, 0), -ETIME);
     peal_listener_close(listener);
 
     listener = LISTEN(b, .tag = 0);

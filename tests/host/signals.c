@@ -47,7 +47,7 @@ PAIR_TEST(signals, waits_for_tickets_and_regions_last_their_time, .no_events = t
 
     CHECK_WAITS(peal_wait(a->queue, ticket, NULL, WAIT_NS), -ETIME);
     CHECK_WAITS(peal_wait_all(a->queue, &ticket, 1, NULL, WAIT_NS), -ETIME);
-    CHECK_WAITS(peal_deregister(a->runtime, memory.region, WAIT_NS), -EBUSY);
+    CHECK_WAITS(peal_deregister(a->runtime, memory.region, WAIT_NS), -ETIME);
     DONE(b, peal_send_copy(b->queue, b->channel, "x", 1, 0, 0));
     CHECK_EQ(DONE(a, ticket).length, 1);
     OK(peal_deregister(a->runtime, memory.region, PEAL_FOREVER));
@@ -64,7 +64,7 @@ Test(signals, waits_for_a_request_and_for_its_answer_last_their_time)
 
         OK(peal_queue_open(runtime, NULL, &queue));
         OK(peal_listen(runtime, test_address(), NULL, &listener));
-        CHECK_WAITS(peal_next_request(listener, &request, WAIT_NS), -ETIMEDOUT);
+        CHECK_WAITS(peal_next_request(listener, &request, WAIT_NS), -ETIME);
         CHECK_WAITS(peal_connect(runtime, peal_listener_address(listener),
                                  PEAL_CHANNEL_OPTIONS(.timeout_ns = WAIT_NS), &channel),
                     -ETIMEDOUT);

@@ -110,7 +110,7 @@ void race_close_against_submit(struct variant variant, uint64_t count)
         struct end *closer = &ends[round % 2];
         if (round % 5 != 4)
             OK(peal_disconnect(closer->runtime, closer->channel, round % 5 < 2 ? 0 : PATIENCE_NS));
-        AWAIT((result = peal_deregister(pair.a.runtime, source, PEAL_MILLISECOND)) != -EBUSY,
+        AWAIT((result = peal_deregister(pair.a.runtime, source, PEAL_MILLISECOND)) != -ETIME,
               end_step(&pair.a));
         OK(result);
         for (size_t i = 0; i < COUNT_OF(ends); i++) {

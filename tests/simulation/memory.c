@@ -109,7 +109,7 @@ void memory_end(struct memory *memory, int64_t timeout_ns)
     const int result = revokes ? peal_revoke(runtime, memory->grant, timeout_ns)
                                : peal_deregister(runtime, memory->region, timeout_ns);
     memory->in_call = false;
-    REQUIRE(result == 0 || result == -EBUSY, "grants: ending a region gave %d: %s", result, peal_error());
+    REQUIRE(result == 0 || result == -ETIME, "grants: ending a region gave %d: %s", result, peal_error());
     advance(&memory->stage, STAGE_REFUSING);
     if (result < 0)
         return;

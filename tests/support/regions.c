@@ -59,7 +59,7 @@ void end_deregister(struct end *end, struct peal_region region)
 {
     int result;
 
-    AWAIT((result = peal_deregister(end->runtime, region, PEAL_MILLISECOND)) != -EBUSY, end_step(end));
+    AWAIT((result = peal_deregister(end->runtime, region, PEAL_MILLISECOND)) != -ETIME, end_step(end));
     OK(result);
 }
 
@@ -67,7 +67,7 @@ void end_revoke(struct end *end, struct peal_grant grant)
 {
     int result;
 
-    AWAIT((result = peal_revoke(end->runtime, grant, PEAL_MILLISECOND)) != -EBUSY, end_step(end));
+    AWAIT((result = peal_revoke(end->runtime, grant, PEAL_MILLISECOND)) != -ETIME, end_step(end));
     OK(result);
 }
 

@@ -103,7 +103,7 @@ static void check_delayed_read(struct pair *pair, unsigned hold, bool gives_up)
     OK(nic->hold(NIC_ALL, hold));
     const int64_t ticket = OK(peal_read(a->queue, remote, 0, whole(local), 0, 0));
     CHECK_EQ(peal_wait(a->queue, ticket, NULL, GLANCE_NS), -ETIME);
-    CHECK_EQ(peal_deregister(a->runtime, local.region, GLANCE_NS), -EBUSY);
+    CHECK_EQ(peal_deregister(a->runtime, local.region, GLANCE_NS), -ETIME);
     if (gives_up)
         OK(peal_disconnect(a->runtime, a->channel, 0));
     else

@@ -75,7 +75,7 @@ struct peal_request {
  * Takes the oldest request that no call has taken yet. Set its `size` first. It lapses if it has no answer
  * within the listener's `timeout_ns`, or if its client gives up.
  *
- * Returns 0, -ETIMEDOUT, or -EINVAL.
+ * Returns 0, -ETIME if none came in time, or -EINVAL.
  */
 PEAL_API int peal_next_request(struct peal_listener *listener, struct peal_request *request,
                                int64_t timeout_ns);

@@ -82,7 +82,7 @@ PEAL_API int peal_grant(struct peal_runtime *runtime, struct peal_slice slice, u
 /**
  * Ends a grant, with no help from any peer: one that uses it afterwards gets -EACCES.
  *
- * Returns 0 when no peer can touch the memory through it any more; -EBUSY if that is not yet sure after
+ * Returns 0 when no peer can touch the memory through it any more; -ETIME if that is not yet sure after
  * `timeout_ns`, in which case call again; or -ESTALE.
  */
 PEAL_API int peal_revoke(struct peal_runtime *runtime, struct peal_grant grant, int64_t timeout_ns);
@@ -91,8 +91,9 @@ PEAL_API int peal_revoke(struct peal_runtime *runtime, struct peal_grant grant, 
  * Ends a region. New operations on it are refused at once, and flushed ones are waited for, posted
  * receives included. One that was submitted but not flushed fails with -ESTALE and ends its channel.
  *
- * Returns 0 when neither this runtime nor a peer can touch the memory; -EBUSY if operations still use it
- * after `timeout_ns`, in which case call again, or at once if it has grants; or -ESTALE.
+ * Returns 0 when neither this runtime nor a peer can touch the memory; -ETIME if operations still use it
+ * after `timeout_ns`, in which case call again; -EBUSY if it has grants, or another thread is in this call
+ * for it; or -ESTALE.
  */
 PEAL_API int peal_deregister(struct peal_runtime *runtime, struct peal_region region, int64_t timeout_ns);
 

@@ -13,7 +13,10 @@
 
 #define PEAL_VERSION "0.1.0"
 
-/* Durations are in nanoseconds. A timeout of 0 never waits, and a negative one has no end. */
+/*
+ * Durations are in nanoseconds. A timeout of 0 never waits, and a negative one has no end. When a call's own
+ * `timeout_ns` runs out, it returns -ETIME and may be made again; -ETIMEDOUT means that a peer was given up.
+ */
 #define PEAL_MICROSECOND INT64_C(1000)
 #define PEAL_MILLISECOND INT64_C(1000000)
 #define PEAL_SECOND INT64_C(1000000000)
