@@ -49,10 +49,8 @@ static int read_options(void *options, size_t size, const void *given, const cha
     return result;
 }
 
-static int check_reserved(uint32_t reserved, const struct peal_transport *transport)
+static int check_reserved(const struct peal_transport *transport)
 {
-    if (reserved != 0)
-        return refuse(EINVAL, "reserved is %u, and must be 0", reserved);
     for (size_t i = 0; i < ARRAY_LENGTH(transport->reserved); i++)
         if (transport->reserved[i] != 0)
             return refuse(EINVAL, "transport.reserved[%zu] is set, and must be 0", i);
@@ -72,7 +70,7 @@ int config_read(struct peal_config *config, const struct peal_config *given)
         return refuse(EINVAL, "flags is %#x, and must have no bit outside %#x", config->flags, known_flags);
     if (config->flags & PEAL_TIMESTAMPS)
         config->flags |= PEAL_EXTENDED_CQ;
-    return check_reserved(config->reserved, &config->transport);
+    return check_reserved(&config->transport);
 }
 
 int queue_options_read(struct peal_queue_options *options, const struct peal_queue_options *given)
@@ -117,5 +115,7 @@ int channel_options_read(struct peal_channel_options *options, const struct peal
         options->timeout_ns = defaults->connect_timeout_ns;
     if (options->queue && options->handler)
         return refuse(EINVAL, "a channel's events go to a queue or to a handler, and both are named");
-    return check_reserved(options->reserved, &options->transport);
+    if (options->reserved != 0)
+        return refuse(EINVAL, "reserved is %u, and must be 0", options->reserved);
+    return check_reserved(&options->transport);
 }

@@ -205,8 +205,17 @@ void queues_remove_domain(struct peal_runtime *runtime, const struct domain *dom
 
 int queues_open_local(struct peal_runtime *runtime, struct poller *poller)
 {
+    const struct peal_config *config = &runtime->config;
+
+    if (config->channel_cap > config->queue_depth)
+        return refuse(EINVAL, "channel_cap is %u, and must be at most queue_depth, %u", config->channel_cap,
+                      config->queue_depth);
     runtime->sweep.note.run = schedule_sweep;
-    return open_queue(runtime, poller, runtime->config.queue_depth, false, &poller->local);
+
+    const int result = open_queue(runtime, poller, config->queue_depth, false, &poller->local);
+    if (result == 0 && config->channel_cap)
+        poller->local->channel_cap = config->channel_cap;
+    return result;
 }
 
 /* Takes the named direct poller, or with none named the first that is free if all are direct. */
@@ -253,6 +262,8 @@ int peal_queue_open(struct peal_runtime *runtime, const struct peal_queue_option
         return result;
     options.depth = options.depth ? options.depth : runtime->config.queue_depth;
     options.idle = options.idle ? options.idle : runtime->config.idle;
+    options.channel_cap =
+        options.channel_cap ? options.channel_cap : MIN(runtime->config.channel_cap, options.depth);
     if (options.channel_cap > options.depth)
         return refuse(EINVAL, "channel_cap is %u, and must be at most the queue's depth, %u",
                       options.channel_cap, options.depth);

@@ -84,7 +84,7 @@ struct peal_config configuration_for_link(const struct settings *settings, const
     config.idle = PEAL_IDLE_ADAPTIVE;
     config.spin_ns = PEAL_MICROSECOND;
     /* Limits that suit one test may not suit a link to many clients. */
-    config.queue_depth = config.max_channels = config.max_regions = 0;
+    config.queue_depth = config.channel_cap = config.max_channels = config.max_regions = 0;
     return config;
 }
 
@@ -116,6 +116,7 @@ enum status configuration_open(const struct settings *settings, const struct wor
     config.cpus = direct_pollers ? NULL : cores.text;
     config.direct_pollers = (uint32_t)direct_pollers;
     config.queue_depth = MAX(config.queue_depth, workload->queue_depth);
+    config.channel_cap = 0;
     config.send_depth = workload->send_depth;
     config.receive_depth = workload->receive_depth;
     config.receive_size = (uint32_t)(workload->op == OP_SEND ? workload->stride : WORKLOAD_LINE_BYTES);

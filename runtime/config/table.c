@@ -85,6 +85,8 @@ const struct setting config_settings[] = {
      .help = "How long an adaptive poller or waiter spins before it sleeps."},
     {RUNTIME(queue_depth), NUMBER(1024, 1, QUEUE_DEPTH_MAX),
      .help = "Operations that a queue holds between submit and reap, unless it names its own depth."},
+    {RUNTIME(channel_cap), NUMBER(AUTOMATIC, 1, QUEUE_DEPTH_MAX),
+     .help = "How many of them may be one channel's sends, and as many its receives. auto: a quarter."},
     {RUNTIME(max_channels), NUMBER(8192, 1, UINT16_MAX),
      .help = "Channels open at once."},
     {RUNTIME(max_regions), NUMBER(16384, 1, 1 << 24),

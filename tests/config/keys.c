@@ -49,7 +49,7 @@ Test(keys, every_byte_of_the_struct_belongs_to_one_key_or_is_reserved)
     const struct setting *first_switch = NULL;
 
     memset(&unowned, 1, sizeof unowned);
-    unowned.size = unowned.reserved = 0;
+    unowned.size = 0;
     memset(unowned.transport.reserved, 0, sizeof unowned.transport.reserved);
     for (each_setting(setting, config_settings)) {
         check_context = setting->key;

@@ -224,6 +224,39 @@ PAIR_TEST(handlers, a_call_that_would_wait_is_refused, .no_events = true)
     drop_stuck_sends(b);
 }
 
+static void fill_the_share(struct peal_queue *local, const struct peal_completion *event, void *context)
+{
+    struct state *state = context;
+
+    if (!is_message(state, event))
+        return;
+    for (int i = 0; i < 3; i++)
+        OK(peal_send_copy(local, event->channel, NULL, 0, 0, PEAL_QUIET));
+    CHECK_REFUSED(peal_send_copy(local, event->channel, NULL, 0, 0, PEAL_QUIET), EAGAIN, "channel_cap");
+    state->messages++;
+}
+
+PAIR_TEST(handlers, their_queue_has_the_runtimes_channel_cap, .config.channel_cap = 3)
+{
+    struct state state = {0};
+    struct end *near = attach(pair, &state, fill_the_share, 0);
+
+    for (uint64_t i = 0; i < 3; i++)
+        OK(send_number(a, i, 0));
+    CHECK_EQ(send_number(a, 3, 0), -EAGAIN);
+    for (uint64_t i = 0; i < 3; i++) {
+        EXPECT(a, PEAL_SEND, 0);
+        EXPECT_NUMBER(b, i);
+    }
+    OK(send_number(near, 0, PEAL_QUIET));
+    for (int i = 0; i < 3; i++) {
+        const struct peal_completion reply = EXPECT(near, PEAL_MESSAGE, 0);
+        OK(peal_release(near->queue, &reply));
+    }
+    AWAIT(state.messages == 1, end_step(near));
+    detach(&state);
+}
+
 static void hang_up(struct peal_queue *local, const struct peal_completion *event, void *context)
 {
     struct state *state = context;

@@ -37,7 +37,7 @@ Test(options, a_bad_configuration_is_refused_by_name)
         {"queue_depth", {.queue_depth = UINT32_MAX}},
         {"max_channels", {.max_channels = 65536}},
         {"max_regions", {.max_regions = UINT32_MAX}},
-        {"reserved", {.reserved = 1}},
+        {"channel_cap", {.queue_depth = 8, .channel_cap = 9}},
         {"device", {.provider = PEAL_PROVIDER_SHM, .device = "mlx5_0"}},
     };
     struct peal_runtime *runtime;
@@ -261,7 +261,7 @@ Test(options, error_text_belongs_to_its_thread_and_each_status_has_its_own)
     struct peal_runtime *runtime;
     struct worker worker;
 
-    CHECK(peal_open(PEAL_CONFIG(.reserved = 1), &runtime) < 0);
+    CHECK(peal_open(PEAL_CONFIG(.transport.reserved[0] = 1), &runtime) < 0);
     worker_start(&worker, fail_differently, NULL);
     worker_join(&worker, NULL);
     CHECK(strstr(peal_error(), "reserved") != NULL);

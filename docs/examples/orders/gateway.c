@@ -16,8 +16,9 @@
 
 enum {
     JOURNAL_ORDERS = 16384,
-    MAX_SUBSCRIBERS = 3,
-    MAX_LAG = 512, /* Messages that may wait here for one client. */
+    MAX_SUBSCRIBERS = 8,
+    MAX_TRADERS = 8, /* That may all lag at once, and leave room for the rest. */
+    MAX_LAG = 512,   /* Messages that may wait here for one client. */
 };
 
 struct gateway {
@@ -115,8 +116,9 @@ int main(int argc, char **argv)
 
     setlinebuf(stdout);
     /* peal pins the poller near the NIC; `.cpus = "3"` would choose the core. */
-    check(
-        peal_open(PEAL_CONFIG(.receive_size = MESSAGE_BYTES, .queue_depth = 4 * MAX_LAG), &gateway.runtime));
+    check(peal_open(PEAL_CONFIG(.receive_size = MESSAGE_BYTES, .channel_cap = MAX_LAG,
+                                .queue_depth = (MAX_SUBSCRIBERS + MAX_TRADERS) * MAX_LAG),
+                    &gateway.runtime));
     check(peal_listen(gateway.runtime, argv[1],
                       PEAL_CHANNEL_OPTIONS(.handler = on_order, .context = &gateway), NULL));
     check(peal_listen(gateway.runtime, argv[2],

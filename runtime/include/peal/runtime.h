@@ -60,11 +60,11 @@ struct peal_config {
     int64_t close_timeout_ns;   /**< How long a closing channel waits for its device (1 second). */
     int64_t peer_timeout_ns;    /**< How long a peer may show no life before its channels end (10 seconds). */
 
-    /* The defaults of its channels: see struct peal_channel_options. */
+    /* The defaults of its channels: see struct peal_channel_options and struct peal_queue_options. */
     uint32_t send_depth;
     uint32_t receive_depth;
     uint32_t receive_size;
-    uint32_t reserved; /**< Zero. */
+    uint32_t channel_cap; /**< Of the queues that handlers use, and the default of the others. */
     struct peal_transport transport;
 };
 
@@ -95,9 +95,10 @@ struct peal_queue_options {
      * runtime of direct pollers only, the first whose queue nobody holds.
      */
     uint32_t poller;
-    uint32_t depth;       /**< Operations submitted and not yet reaped. A local queue's is the runtime's. */
-    uint32_t channel_cap; /**< How many may be one channel's sends, and its receives (a quarter each). */
-    enum peal_idle idle;  /**< A local queue's is the runtime's. */
+    uint32_t depth; /**< Operations submitted and not yet reaped. A local queue's is the runtime's. */
+    uint32_t
+        channel_cap;     /**< Of them, one channel's sends; and its receives (the runtime's, or a quarter). */
+    enum peal_idle idle; /**< A local queue's is the runtime's. */
 };
 
 #define PEAL_QUEUE_OPTIONS(...) \
