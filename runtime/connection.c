@@ -244,7 +244,8 @@ struct connection *connection_at(struct peal_runtime *runtime, uint32_t address)
     const struct channel *channel = channel_at(&runtime->crew, address & UINT16_MAX);
 
     runtime_lock(runtime);
-    struct connection *connection = address_of(load_relaxed(&channel->slot.id)) == address ? channel->owner : NULL;
+    struct connection *connection =
+        address_of(load_relaxed(&channel->slot.id)) == address ? channel->owner : NULL;
     runtime_unlock(runtime);
     return connection;
 }
@@ -309,7 +310,7 @@ int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
             .max_receive_slices = load_relaxed(&channel->max_slices[1]),
             .domain = channel->domain,
             .gid_index = channel->pair.gid_index,
-            .masked_sizes = channel->terms.masked_sizes,
+            .masked_atomic_sizes = channel->terms.masked_sizes,
             .max_send = load_relaxed(&channel->max_send),
             .work_requests = load_relaxed(&channel->counters.work_requests),
             .doorbells = load_relaxed(&channel->counters.doorbells),

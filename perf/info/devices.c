@@ -132,7 +132,7 @@ static int add_provider(json_object *parent, const char *device, enum peal_provi
         if (can.masked_atomic_sizes & size)
             json_add_count(sizes, NULL, size);
     ADD_FIELD(into, can, max_inline);
-    ADD_FIELD(into, can, max_segments);
+    ADD_FIELD(into, can, max_slices);
     ADD_FIELD(into, can, clock_khz);
     return 0;
 }

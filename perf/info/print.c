@@ -92,7 +92,7 @@ static void print_provider(const char *name, json_object *provider)
         return;
     if (json_count(provider, "max_inline"))
         add(&has, "%" PRIu64 " bytes inline", json_count(provider, "max_inline"));
-    add(&has, "%" PRIu64 " segments", json_count(provider, "max_segments"));
+    add(&has, "%" PRIu64 " slices", json_count(provider, "max_slices"));
     json_object_object_foreach(provider, key, value)
     {
         if (strcmp(key, "timestamps") == 0 && json_flag(value, ""))

@@ -30,7 +30,7 @@ PAIR_TEST(masked_refusals, a_bad_one_is_refused_at_submit_and_the_channel_goes_o
     const struct peal_masked ones = {.operand = {1, 1, 1, 1}, .mask = {1, 1, 1, 1}};
     const bool on_verbs = test_provider() == PEAL_PROVIDER_VERBS;
 
-    CHECK_EQ(end_info(a).masked_sizes, on_verbs ? 0 : 8 + 16 + 32);
+    CHECK_EQ(end_info(a).masked_atomic_sizes, on_verbs ? 0 : 8 + 16 + 32);
     CHECK_REFUSED(peal_masked_fetch_add(a->queue, remote, 0, &ones, 24, 0, 0), EINVAL, "8, 16 or 32");
     CHECK_EQ(peal_masked_compare_swap(a->queue, remote, 0, &ones, 0, 0, 0), -EINVAL);
     CHECK_EQ(peal_masked_fetch_add(a->queue, remote, 0, NULL, 8, 0, 0), -EINVAL);

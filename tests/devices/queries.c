@@ -234,7 +234,7 @@ Test(nic_capabilities, limits_are_those_that_the_device_grants)
         CHECK_EQ(can(PEAL_PROVIDER_VERBS).max_inline, inline_limits[i]);
     }
     CONFIGURE(max_sge, 3);
-    CHECK_EQ(can(PEAL_PROVIDER_VERBS).max_segments, 3);
+    CHECK_EQ(can(PEAL_PROVIDER_VERBS).max_slices, 3);
 }
 
 Test(nic_capabilities, a_provider_that_does_not_suit_is_refused)

@@ -83,7 +83,7 @@ static void compose_atomic(struct op *op, const struct end *end)
     const bool masked = op->kind >= PEAL_MASKED_FETCH_ADD;
 
     op->length = masked ? ONE_OF(8, 16, 32) : 8;
-    if (masked && !(end->info.masked_sizes & op->length)) {
+    if (masked && !(end->info.masked_atomic_sizes & op->length)) {
         op->kind = PEAL_FETCH_ADD;
         op->length = 8;
     }

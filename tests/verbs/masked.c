@@ -104,7 +104,7 @@ static void check_sizes(struct end *end, uint32_t sizes)
     const struct memory target = end_alloc(end->peer, 32, PEAL_REMOTE_ATOMIC);
     const struct peal_remote remote = end_import(end, target);
 
-    CHECK_EQ(end_info(end).masked_sizes, sizes);
+    CHECK_EQ(end_info(end).masked_atomic_sizes, sizes);
     for (size_t size = 8; size <= 32; size *= 2) {
         if (sizes & size)
             CHECK_MASKED(end, remote, 0, target.bytes, size, 10);
@@ -151,7 +151,7 @@ MLX5_TEST(masked, the_peers_device_must_serve_the_size_whatever_its_provider)
     const struct memory target =
         end_open_region(b, PEAL_REGION_OPTIONS(.flags = PEAL_REMOTE_ATOMIC,
                                                .domains = PEAL_DOMAIN_BIT(domain), .allocate = 32));
-    CHECK_EQ(end_info(&near).masked_sizes, 8 + 16);
-    CHECK_EQ(end_info(&far).masked_sizes, 0);
+    CHECK_EQ(end_info(&near).masked_atomic_sizes, 8 + 16);
+    CHECK_EQ(end_info(&far).masked_atomic_sizes, 0);
     CHECK_MASKED(&near, end_import(&near, target), 0, target.bytes, 16, 10);
 }

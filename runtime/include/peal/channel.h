@@ -126,7 +126,7 @@ struct peal_channel_info {
     uint32_t domain; /**< 0 on shm. */
     uint32_t gid_index;
     uint32_t max_receive_slices;
-    uint32_t masked_sizes; /**< The sizes of masked atomic that it can do, as a sum of 8, 16 and 32. */
+    uint32_t masked_atomic_sizes; /**< Those of 8, 16 and 32 bytes that work, or-ed together. */
 };
 
 /**

@@ -187,7 +187,7 @@ struct peal_capabilities {
     uint32_t flags;               /**< From enum peal_capability_flags. */
     uint32_t masked_atomic_sizes; /**< Those of 8, 16 and 32 bytes that work, or-ed together. */
     uint32_t max_inline;          /**< Bytes that peal would put in a work request; 0 on shm. */
-    uint32_t max_segments;        /**< Of one work request. */
+    uint32_t max_slices;          /**< Of one work request. */
     uint64_t clock_khz;           /**< Of the timestamps; 0 without them. */
 };
 
