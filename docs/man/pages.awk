@@ -78,11 +78,15 @@ function put_see_also(position,    name, i) {
     put(".BR peal (7)")
 }
 
-function write_function(position,    name, text, returns) {
+function write_function(position,    name, text, returns, threads) {
     name = names[position]
     text = comment[name]
     if (text == "")
         complain(name "() in <" home[name] "> has no comment directly above it")
+    if (match(text, /[ \n]+Threads: /)) {
+        threads = substr(text, RSTART + RLENGTH)
+        text = substr(text, 1, RSTART - 1)
+    }
     if (match(text, /\.[ \n]+Returns[ \n]/)) {
         returns = substr(text, RSTART + 1)
         text = substr(text, 1, RSTART)
@@ -97,6 +101,10 @@ function write_function(position,    name, text, returns) {
     if (returns != "") {
         put(".SH RETURN VALUE")
         put_text(returns)
+    }
+    if (threads != "") {
+        put(".SH THREADS")
+        put_text("Which thread may call it: " threads)
     }
     # The first paragraph only names the header.
     if (match(intro[home[name]], /\n\n/)) {

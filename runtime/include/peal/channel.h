@@ -53,11 +53,13 @@ struct peal_channel_options {
 /**
  * Makes an unconnected channel, for users who have a side channel: exchange peal_endpoint() with the peer,
  * then call peal_handshake(). Operations submitted meanwhile wait. Returns 0, or a negative errno.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options *options,
                           struct peal_channel *channel);
 
-/** Encodes a channel's endpoint. Returns its length, -ENOSPC or -ENOTCONN. */
+/** Encodes a channel's endpoint. Returns its length, -ENOSPC or -ENOTCONN. Threads: any. */
 PEAL_API int peal_endpoint(struct peal_runtime *runtime, struct peal_channel channel, void *endpoint,
                            size_t capacity);
 
@@ -68,6 +70,8 @@ PEAL_API int peal_endpoint(struct peal_runtime *runtime, struct peal_channel cha
  * Such a channel has no socket, so on a NIC it learns of its peer's end only when a request fails.
  *
  * Returns 0, or a negative errno. An endpoint that is damaged or does not suit leaves the channel prepared.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_handshake(struct peal_runtime *runtime, struct peal_channel channel, const void *endpoint,
                             size_t length);
@@ -83,11 +87,15 @@ struct peal_verbs_endpoint {
     uint8_t gid[16];     /**< RoCE. */
 };
 
-/** Describes a channel's queue pair for a plain verbs peer. Returns 0, -EINVAL or -ENOTCONN. */
+/** Describes a channel's queue pair for a plain verbs peer. Returns 0, -EINVAL or -ENOTCONN. Threads: any. */
 PEAL_API int peal_endpoint_verbs(struct peal_runtime *runtime, struct peal_channel channel,
                                  struct peal_verbs_endpoint *endpoint);
 
-/** As peal_handshake(), with a plain verbs peer. The channel has no credits and adds nothing to the wire. */
+/**
+ * As peal_handshake(), with a plain verbs peer. The channel has no credits and adds nothing to the wire.
+ *
+ * Threads: any but a handler.
+ */
 PEAL_API int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_channel channel,
                                   const struct peal_verbs_endpoint *endpoint);
 
@@ -97,6 +105,8 @@ PEAL_API int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_chan
  * any other reason needs no such call.
  *
  * Returns 0, or -ENOTCONN if it was ending already.
+ *
+ * Threads: any.
  */
 PEAL_API int peal_disconnect(struct peal_runtime *runtime, struct peal_channel channel, int64_t drain_ns);
 
@@ -132,6 +142,8 @@ struct peal_channel_info {
 /**
  * Describes a channel. One that has ended can be described until its slot is reused, which is done oldest
  * first. Returns 0, -EINVAL or -ENOTCONN.
+ *
+ * Threads: any.
  */
 PEAL_API int peal_channel_info(struct peal_runtime *runtime, struct peal_channel channel,
                                struct peal_channel_info *info);

@@ -20,6 +20,8 @@
  * Reads an INI file of `key = value` lines.
  *
  * Returns 0, or a negative errno: -EINVAL for a bad line, which peal_error() then names, or -EFBIG.
+ *
+ * Threads: any but a handler, one at a time for each `config`.
  */
 PEAL_API int peal_config_load(struct peal_config *config, const char *path);
 
@@ -29,10 +31,16 @@ PEAL_API int peal_config_load(struct peal_config *config, const char *path);
  * other thread may be changing the environment.
  *
  * Returns 0, or a negative errno.
+ *
+ * Threads: any but a handler, one at a time for each `config`.
  */
 PEAL_API int peal_config_load_env(struct peal_config *config);
 
-/** Sets one key, spelled as in a file. `auto` restores its default. Returns 0, or a negative errno. */
+/**
+ * Sets one key, spelled as in a file. `auto` restores its default. Returns 0, or a negative errno.
+ *
+ * Threads: any but a handler, one at a time for each `config`.
+ */
 PEAL_API int peal_config_set(struct peal_config *config, const char *key, const char *value);
 
 /**
@@ -41,6 +49,8 @@ PEAL_API int peal_config_set(struct peal_config *config, const char *key, const 
  *
  * As snprintf() does, it returns the length of the whole text, and writes at most `capacity` bytes with the
  * terminator. Returns a negative errno if the configuration is not valid.
+ *
+ * Threads: any.
  */
 PEAL_API int peal_config_print(const struct peal_config *config, char *buffer, size_t capacity);
 
@@ -60,6 +70,8 @@ struct peal_config_entry {
  * Describes the key at `index`, counted from 0. `config` may be NULL, for the defaults.
  *
  * Returns 0, -ENOENT past the last key, or -EINVAL.
+ *
+ * Threads: any.
  */
 PEAL_API int peal_config_entry(const struct peal_config *config, uint32_t index,
                                struct peal_config_entry *entry);

@@ -12,14 +12,19 @@
 
 #include <peal/channel.h>
 
+/** The size of a request's `peer`, with the terminator. */
 #define PEAL_PEER_BYTES 64
 
+/** An address at which a runtime takes clients. */
 struct peal_listener;
 
 /**
  * Connects to a listener, within the options' `timeout_ns`. On return both ends can receive.
  *
- * Returns 0, or a negative errno. After -ECONNREFUSED, `channel` is good only for peal_private_data().
+ * Returns 0, or a negative errno. After -ECONNREFUSED, `channel` is good only for peal_private_data(), which
+ * has what the listener gave to peal_reject(), and no bytes if nobody listens.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_connect(struct peal_runtime *runtime, const char *address,
                           const struct peal_channel_options *options, struct peal_channel *channel);
@@ -30,6 +35,8 @@ PEAL_API int peal_connect(struct peal_runtime *runtime, const char *address,
  * peal_disconnect() gives the attempt up.
  *
  * Returns 0, or a negative errno and no event.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_connect_async(struct peal_runtime *runtime, const char *address,
                                 const struct peal_channel_options *options, struct peal_channel *channel);
@@ -39,6 +46,8 @@ PEAL_API int peal_connect_async(struct peal_runtime *runtime, const char *addres
  * ended can be read until its slot is reused, which is done oldest first.
  *
  * Returns the length, also for no buffer of no capacity; or -ENOSPC or -ENOTCONN.
+ *
+ * Threads: any.
  */
 PEAL_API int peal_private_data(struct peal_runtime *runtime, struct peal_channel channel, void *buffer,
                                size_t capacity);
@@ -49,16 +58,24 @@ PEAL_API int peal_private_data(struct peal_runtime *runtime, struct peal_channel
  * Otherwise the listener holds requests for peal_next_request().
  *
  * Returns 0, or a negative errno.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_listen(struct peal_runtime *runtime, const char *address,
                          const struct peal_channel_options *options, struct peal_listener **listener);
 
-/** The address that a listener is bound to, with the port filled in if 0 was asked for. */
+/**
+ * The address that a listener is bound to, with the port filled in if 0 was asked for. The text is the
+ * listener's.
+ *
+ * Threads: any.
+ */
 PEAL_API const char *peal_listener_address(const struct peal_listener *listener);
 
 /**
- * Refuses the requests that it holds, and frees the address. The channels already accepted go on. No other
- * call may be using the listener.
+ * Refuses the requests that it holds, and frees the address. The channels already accepted go on.
+ *
+ * Threads: any but a handler, while no other call is using the listener.
  */
 PEAL_API void peal_listener_close(struct peal_listener *listener);
 
@@ -76,11 +93,17 @@ struct peal_request {
  * within the listener's `timeout_ns`, or if its client gives up.
  *
  * Returns 0, -ETIME if none came in time, or -EINVAL.
+ *
+ * Threads: any; a handler only with a timeout of 0.
  */
 PEAL_API int peal_next_request(struct peal_listener *listener, struct peal_request *request,
                                int64_t timeout_ns);
 
-/** A descriptor that is readable while there is a request to take, or -EINVAL. Do not read or close it. */
+/**
+ * A descriptor that is readable while there is a request to take, or -EINVAL. Do not read or close it.
+ *
+ * Threads: any.
+ */
 PEAL_API int peal_listener_fd(const struct peal_listener *listener);
 
 /**
@@ -90,6 +113,8 @@ PEAL_API int peal_listener_fd(const struct peal_listener *listener);
  *
  * Returns 0, or a negative errno and no event: -ECONNABORTED if the request has lapsed or had its answer.
  * If the channel could not be made, the request can still be answered.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_accept(struct peal_listener *listener, const struct peal_request *request,
                          const struct peal_channel_options *options, struct peal_channel *channel);
@@ -98,6 +123,8 @@ PEAL_API int peal_accept(struct peal_listener *listener, const struct peal_reque
  * Refuses a request. Its client gets -ECONNREFUSED, and up to PEAL_PRIVATE_MAX bytes of `data`.
  *
  * Returns 0, -EINVAL or -ECONNABORTED.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_reject(struct peal_listener *listener, const struct peal_request *request, const void *data,
                          size_t length);

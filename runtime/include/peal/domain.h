@@ -3,13 +3,14 @@
  *
  * A runtime opens one for each device in its configuration, numbered from 1, and may open more, on the same
  * devices or others. A region is usable on a NIC channel, and by its peer, only if it is registered in that
- * channel's domain. Domains last as long as their runtime. These calls may come from any thread.
+ * channel's domain. Domains last as long as their runtime.
  */
 #ifndef PEAL_DOMAIN_H
 #define PEAL_DOMAIN_H
 
 #include <peal/runtime.h>
 
+/** The most domains in one runtime. */
 #define PEAL_DOMAINS_MAX 16
 /** A domain's bit in a set of domains. */
 #define PEAL_DOMAIN_BIT(domain) (UINT32_C(1) << (domain))
@@ -30,7 +31,7 @@ struct peal_domain_options {
 #define PEAL_DOMAIN_OPTIONS(...) \
     (&(const struct peal_domain_options){.size = sizeof(struct peal_domain_options), __VA_ARGS__})
 
-/** Opens another domain. Returns its number, or a negative errno. */
+/** Opens another domain. Returns its number, or a negative errno. Threads: any but a handler. */
 PEAL_API int peal_domain_open(struct peal_runtime *runtime, const struct peal_domain_options *options);
 
 struct peal_domain_info {
@@ -44,14 +45,18 @@ struct peal_domain_info {
     char reason[256]; /**< Why this device was chosen. */
 };
 
-/** Describes a domain. Returns 0, or -EINVAL. */
+/** Describes a domain. Returns 0, or -EINVAL. Threads: any. */
 PEAL_API int peal_domain_info(struct peal_runtime *runtime, uint32_t domain, struct peal_domain_info *info);
 
-/** Lists up to `capacity` of the regions in a domain. Returns how many there are in all, or -EINVAL. */
+/**
+ * Lists up to `capacity` of the regions in a domain. Returns how many there are in all, or -EINVAL.
+ *
+ * Threads: any.
+ */
 PEAL_API int peal_domain_regions(struct peal_runtime *runtime, uint32_t domain, struct peal_region *regions,
                                  size_t capacity);
 
-/** Reads the clock that stamps a domain's completions. Returns 0, -EINVAL or -EOPNOTSUPP. */
+/** Reads the clock that stamps a domain's completions. Returns 0, -EINVAL or -EOPNOTSUPP. Threads: any. */
 PEAL_API int peal_domain_clock(struct peal_runtime *runtime, uint32_t domain, uint64_t *now_ns);
 
 #endif

@@ -17,6 +17,8 @@
  * `name` is printable ASCII without spaces; NULL stands for the program's name and its process ID.
  *
  * Returns 0, or a negative errno: -EADDRINUSE if the name is taken.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_expose(struct peal_runtime *runtime, const char *name);
 

@@ -1,8 +1,8 @@
 /*
  * Groups: processes, numbered by rank, with a channel between every two. Include <peal.h>.
  *
- * One thread uses a group at a time, and never a handler. A collective is a call that every member makes, in
- * the same order as the others. It travels on channels and a queue of the group's own. Besides 0 it returns:
+ * A group has one user: one thread at a time. A collective is a call that every member makes, in the same
+ * order as the others. It travels on channels and a queue of the group's own. Besides 0 it returns:
  *
  *   -ETIME        the time ran out. The rank has entered, and stays in: the same call again goes on waiting
  *   -ECONNRESET   a member died,
@@ -58,6 +58,8 @@ struct peal_group_options {
  * on one host use shm, unless the runtime's provider is verbs or mlx5.
  *
  * Returns 0, or a negative errno: -ETIMEDOUT if a rank is missing, -ECONNREFUSED if one turns this rank away.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_group_open(struct peal_runtime *runtime, const struct peal_group_options *options,
                              struct peal_group **group);
@@ -65,22 +67,26 @@ PEAL_API int peal_group_open(struct peal_runtime *runtime, const struct peal_gro
 /**
  * Leaves a group and frees it, without waiting. Flushed operations on its channels get the runtime's
  * `close_timeout_ns` to drain. peal_close() does this too.
+ *
+ * Threads: the group's user, and never a handler.
  */
 PEAL_API void peal_group_close(struct peal_group *group);
 
-/** This process's rank. Any thread may ask. */
+/** This process's rank. Threads: any. */
 PEAL_API uint32_t peal_group_rank(const struct peal_group *group);
 
-/** How many ranks the group began with. Any thread may ask. */
+/** How many ranks the group began with. Threads: any. */
 PEAL_API uint32_t peal_group_ranks(const struct peal_group *group);
 
-/** The channel to a rank. Its id is 0 for this process's own, and for no such rank. Any thread may ask. */
+/** The channel to a rank. Its id is 0 for this process's own, and for no such rank. Threads: any. */
 PEAL_API struct peal_channel peal_group_channel(const struct peal_group *group, uint32_t rank);
 
 /**
  * A collective of `count` ranks, in any order and with this one among them; or of all, if `members` is NULL.
  * It returns 0 only when all have entered. Each set of members counts its own barriers, so one that timed
  * out or failed holds up no other set. It says nothing of operations that have not completed.
+ *
+ * Threads: the group's user, and never a handler.
  */
 PEAL_API int peal_group_barrier(struct peal_group *group, const uint32_t *members, size_t count,
                                 int64_t timeout_ns);
@@ -89,6 +95,8 @@ PEAL_API int peal_group_barrier(struct peal_group *group, const uint32_t *member
  * A collective of all ranks, which puts the `length` bytes of each into `all`, in order of rank. Neither
  * buffer is used after it returns. It also returns -EMSGSIZE, on every rank, if their lengths differ; and
  * -EBUSY if one with other bytes has timed out and is not finished.
+ *
+ * Threads: the group's user, and never a handler.
  */
 PEAL_API int peal_group_allgather(struct peal_group *group, const void *mine, void *all, size_t length,
                                   int64_t timeout_ns);
@@ -97,6 +105,8 @@ PEAL_API int peal_group_allgather(struct peal_group *group, const void *mine, vo
  * An all-gather in which each rank offers a region, or none with an id of 0, and imports those of the others.
  * `remotes` gets one for each rank; its id is 0 for this rank, and for one that offered none. It also fails
  * as peal_export() does, before entering, and as peal_import() does, having imported nothing.
+ *
+ * Threads: the group's user, and never a handler.
  */
 PEAL_API int peal_group_share(struct peal_group *group, struct peal_region region,
                               struct peal_remote *remotes, int64_t timeout_ns);
@@ -104,13 +114,23 @@ PEAL_API int peal_group_share(struct peal_group *group, struct peal_region regio
 /**
  * The rank at fault in the last collective, or -ENOENT if none was. After -ETIME it is the one being waited
  * for, which in a barrier may itself be waiting for another.
+ *
+ * Threads: the group's user, and never a handler.
  */
 PEAL_API int peal_group_culprit(const struct peal_group *group);
 
-/** Returns 0 if this rank is still connected to `rank`; or why not, as in PEAL_CLOSED; or -EINVAL. */
+/**
+ * Returns 0 if this rank is still connected to `rank`; or why not, as in PEAL_CLOSED; or -EINVAL.
+ *
+ * Threads: the group's user, and never a handler.
+ */
 PEAL_API int peal_group_status(struct peal_group *group, uint32_t rank);
 
-/** Sets this thread's peal_error(), so that a peal_allgather can say why it fails. Returns `status`. */
+/**
+ * Sets this thread's peal_error(), so that a peal_allgather can say why it fails. Returns `status`.
+ *
+ * Threads: any.
+ */
 PEAL_API int peal_set_error(int status, const char *text);
 
 #endif

@@ -1,5 +1,8 @@
-/* Regions, and their descriptors for peers. These calls are slow: keep them off hot threads. Include
- * <peal.h>. */
+/*
+ * Regions, and their descriptors for peers. Include <peal.h>.
+ *
+ * Making, importing and ending a region are slow: keep them off hot threads.
+ */
 #ifndef PEAL_MEMORY_H
 #define PEAL_MEMORY_H
 
@@ -11,7 +14,7 @@
 /** The most extents in one region. */
 #define PEAL_EXTENTS_MAX 64
 
-/** Builds a slice. */
+/** Builds a slice. Threads: any. */
 static inline struct peal_slice peal_slice_of(struct peal_region region, uint64_t offset, uint64_t length)
 {
     const struct peal_slice slice = {region, offset, length};
@@ -21,11 +24,16 @@ static inline struct peal_slice peal_slice_of(struct peal_region region, uint64_
 /**
  * Allocates zeroed, page-aligned, pre-faulted memory and registers it. peal_deregister() frees it. `flags`
  * come from enum peal_region_flags. Returns 0, or a negative errno.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_alloc(struct peal_runtime *runtime, size_t length, uint32_t flags, void **address,
                         struct peal_region *region);
 
-/** Registers memory, which must stay mapped until peal_deregister() succeeds. Returns 0, or a negative errno.
+/**
+ * Registers memory, which must stay mapped until peal_deregister() succeeds. Returns 0, or a negative errno.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_register(struct peal_runtime *runtime, void *address, size_t length, uint32_t flags,
                            struct peal_region *region);
@@ -59,6 +67,8 @@ struct peal_region_options {
  * channels can use a region if the CPU can reach all of it.
  *
  * Returns 0, or a negative errno.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_region_open(struct peal_runtime *runtime, const struct peal_region_options *options,
                               struct peal_region *region);
@@ -66,6 +76,8 @@ PEAL_API int peal_region_open(struct peal_runtime *runtime, const struct peal_re
 /**
  * Has the NICs fault in part of a PEAL_ON_DEMAND or PEAL_IMPLICIT region now, and waits for that. Returns 0,
  * or a negative errno.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_prefetch(struct peal_runtime *runtime, struct peal_slice slice);
 
@@ -75,6 +87,8 @@ PEAL_API int peal_prefetch(struct peal_runtime *runtime, struct peal_slice slice
  * registration of its own; on shm it is always served, never mapped. Offsets count from the slice's start.
  *
  * Returns the descriptor's length, or a negative errno.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_grant(struct peal_runtime *runtime, struct peal_slice slice, uint32_t rights,
                         void *descriptor, size_t capacity, struct peal_grant *grant);
@@ -84,6 +98,8 @@ PEAL_API int peal_grant(struct peal_runtime *runtime, struct peal_slice slice, u
  *
  * Returns 0 when no peer can touch the memory through it any more; -ETIME if that is not yet sure after
  * `timeout_ns`, in which case call again; or -ESTALE.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_revoke(struct peal_runtime *runtime, struct peal_grant grant, int64_t timeout_ns);
 
@@ -94,6 +110,8 @@ PEAL_API int peal_revoke(struct peal_runtime *runtime, struct peal_grant grant, 
  * Returns 0 when neither this runtime nor a peer can touch the memory; -ETIME if operations still use it
  * after `timeout_ns`, in which case call again; -EBUSY if it has grants, or another thread is in this call
  * for it; or -ESTALE.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_deregister(struct peal_runtime *runtime, struct peal_region region, int64_t timeout_ns);
 
@@ -108,7 +126,7 @@ struct peal_region_info {
     uint32_t extent_count;
 };
 
-/** Describes a region. Returns 0, -EINVAL or -ESTALE. */
+/** Describes a region. Returns 0, -EINVAL or -ESTALE. Threads: any. */
 PEAL_API int peal_region_info(struct peal_runtime *runtime, struct peal_region region,
                               struct peal_region_info *info);
 
@@ -117,22 +135,36 @@ PEAL_API int peal_region_info(struct peal_runtime *runtime, struct peal_region r
  *
  * Returns its length, also for a NULL `descriptor` with no capacity; -EACCES if the region has no remote
  * rights; -ENOSPC or -ESTALE.
+ *
+ * Threads: any.
  */
 PEAL_API int peal_export(struct peal_runtime *runtime, struct peal_region region, void *descriptor,
                          size_t capacity);
 
 /**
- * Makes a peer's region usable on a channel to that peer, until peal_unimport() or the channel's end. On
- * shm it maps and pre-faults a PEAL_SHARED region. Returns 0, or a negative errno.
+ * Makes a peer's region usable on a channel to that peer, until peal_unimport() or the channel's end. It
+ * waits for the peer only on shm and for a PEAL_SHARED region, which it fetches, maps and pre-faults.
+ *
+ * Returns 0, or a negative errno.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_import(struct peal_runtime *runtime, struct peal_channel channel, const void *descriptor,
                          size_t length, struct peal_remote *remote);
 
-/** As peal_import(), for the memory region of a plain verbs peer. Its device enforces the rights. */
+/**
+ * As peal_import(), for the memory region of a plain verbs peer. Its device enforces the rights.
+ *
+ * Threads: any but a handler.
+ */
 PEAL_API int peal_import_verbs(struct peal_runtime *runtime, struct peal_channel channel, uint64_t address,
                                uint64_t length, uint32_t rkey, struct peal_remote *remote);
 
-/** Ends a remote, without waiting. Operations already flushed finish normally. Returns 0, or -ESTALE. */
+/**
+ * Ends a remote, without waiting. Operations already flushed finish normally. Returns 0, or -ESTALE.
+ *
+ * Threads: any.
+ */
 PEAL_API int peal_unimport(struct peal_runtime *runtime, struct peal_remote remote);
 
 struct peal_remote_info {
@@ -142,7 +174,7 @@ struct peal_remote_info {
     struct peal_channel channel;
 };
 
-/** Describes a remote. Returns 0, -EINVAL or -ESTALE. */
+/** Describes a remote. Returns 0, -EINVAL or -ESTALE. Threads: any. */
 PEAL_API int peal_remote_info(struct peal_runtime *runtime, struct peal_remote remote,
                               struct peal_remote_info *info);
 

@@ -1,10 +1,9 @@
 /*
  * Runtimes, their pollers and their queues. Include <peal.h>.
  *
- * Calls that take a runtime may come from any thread. In option structs zero means the default, and so
- * does a NULL pointer to one. Option and result structs begin with their size, so that they can grow: set
- * it to sizeof the struct, as the macros here do. The macros are for C: in C++, zero the struct and set its
- * size.
+ * In option structs zero means the default, and so does a NULL pointer to one. Option and result structs
+ * begin with their size, so that they can grow: set it to sizeof the struct, as the macros here do. The
+ * macros are for C: in C++, zero the struct and set its size.
  */
 #ifndef PEAL_RUNTIME_H
 #define PEAL_RUNTIME_H
@@ -73,12 +72,18 @@ struct peal_config {
 /* clang-format on */
 #define PEAL_CONFIG(...) (&(const struct peal_config){.size = sizeof(struct peal_config), __VA_ARGS__})
 
-/** Opens the device, and starts the pollers and the control thread. Returns 0, or a negative errno. */
+/**
+ * Opens the device, and starts the pollers and the control thread. Returns 0, or a negative errno.
+ *
+ * Threads: any but a handler.
+ */
 PEAL_API int peal_open(const struct peal_config *config, struct peal_runtime **runtime);
 
 /**
  * Ends a runtime and all that it has: listeners, channels, queues and regions. Flushed operations get
- * `close_timeout_ns` to drain. No other thread may be using the runtime, and a handler may not call this.
+ * `close_timeout_ns` to drain.
+ *
+ * Threads: any but a handler, while no other is using the runtime.
  */
 PEAL_API void peal_close(struct peal_runtime *runtime);
 
@@ -109,6 +114,8 @@ struct peal_queue_options {
  * thread that opened it: that thread steps the poller when it reaps, waits or makes a blocking call.
  *
  * Returns 0, or a negative errno: -EBUSY if the named poller's queue is held.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_queue_open(struct peal_runtime *runtime, const struct peal_queue_options *options,
                              struct peal_queue **queue);
@@ -116,6 +123,8 @@ PEAL_API int peal_queue_open(struct peal_runtime *runtime, const struct peal_que
 /**
  * Flushes and closes a queue, without waiting. Its tickets are abandoned, the buffers that it holds are
  * released, and the channels and listeners that deliver to it are ended.
+ *
+ * Threads: the queue's, and never a handler.
  */
 PEAL_API void peal_queue_close(struct peal_queue *queue);
 
@@ -129,7 +138,7 @@ struct peal_runtime_info {
     char device[64]; /**< Domain 1's; empty without a NIC. */
 };
 
-/** Describes a runtime. Returns 0, or -EINVAL. */
+/** Describes a runtime. Returns 0, or -EINVAL. Threads: any. */
 PEAL_API int peal_runtime_info(struct peal_runtime *runtime, struct peal_runtime_info *info);
 
 #define PEAL_BATCH_BUCKETS 8
@@ -155,7 +164,7 @@ struct peal_poller_info {
     uint64_t longest_pass_ns; /**< Of those with work, with their handlers and any preemption. */
 };
 
-/** Reads a poller's counters without disturbing it. Returns 0, or -EINVAL. */
+/** Reads a poller's counters without disturbing it. Returns 0, or -EINVAL. Threads: any. */
 PEAL_API int peal_poller_info(struct peal_runtime *runtime, uint32_t poller, struct peal_poller_info *info);
 
 #endif

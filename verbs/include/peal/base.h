@@ -100,13 +100,15 @@ enum peal_region_flags {
 /**
  * Says why this thread's last failed call failed: what, on what, and what to do about it. Calls fail
  * with a negative errno. The text lasts until the thread's next failure.
+ *
+ * Threads: any.
  */
 PEAL_API const char *peal_error(void);
 
-/** Explains the status of a completion or a channel. The text is static. */
+/** Explains the status of a completion or a channel. The text is static. Threads: any. */
 PEAL_API const char *peal_status_text(int status);
 
-/** Names a provider: "auto", "shm", "verbs" or "mlx5". */
+/** Names a provider: "auto", "shm", "verbs" or "mlx5". Threads: any. */
 PEAL_API const char *peal_provider_name(enum peal_provider provider);
 
 #endif

@@ -1,11 +1,11 @@
 /*
  * What devices a host has, what they can do, and which one peal would choose. Include <peal.h>.
  *
- * These calls need no runtime and may come from any thread. They are slow: each opens the devices that it
- * asks. Structs begin with their size, which the caller sets. In an array, only the first element's size
- * need be set. A call that fills an array returns how many elements there are in all, which may be more than
- * `capacity`; with a capacity of 0 the array may be NULL. Ports are numbered from 1, and 0 means the device's
- * first active port, or else its first. A name that no device has gives -ENODEV.
+ * These calls need no runtime. They are slow: each opens the devices that it asks. Structs begin with their
+ * size, which the caller sets. In an array, only the first element's size need be set. A call that fills an
+ * array returns how many elements there are in all, which may be more than `capacity`; with a capacity of 0
+ * the array may be NULL. Ports are numbered from 1, and 0 means the device's first active port, or else its
+ * first. A name that no device has gives -ENODEV.
  */
 #ifndef PEAL_DEVICE_H
 #define PEAL_DEVICE_H
@@ -56,7 +56,11 @@ struct peal_device_info {
     char pci_address[PEAL_PCI_ADDRESS_BYTES]; /**< As "0000:3b:00.0"; empty if it has none. */
 };
 
-/** Lists the devices in the order of their names. Returns how many there are, or a negative errno. */
+/**
+ * Lists the devices in the order of their names. Returns how many there are, or a negative errno.
+ *
+ * Threads: any but a handler.
+ */
 PEAL_API int peal_device_list(struct peal_device_info *devices, size_t capacity);
 
 /** A device's identity and limits. A field with the name of one in struct ibv_device_attr is that one. */
@@ -90,7 +94,7 @@ struct peal_device_attributes {
     char fw_ver[64];
 };
 
-/** Reads a device's identity and limits. Returns 0, or a negative errno. */
+/** Reads a device's identity and limits. Returns 0, or a negative errno. Threads: any but a handler. */
 PEAL_API int peal_device_attributes(const char *device, struct peal_device_attributes *attributes);
 
 /** A port's state and limits. A field with the name of one in struct ibv_port_attr is that one. */
@@ -113,12 +117,14 @@ struct peal_port_attributes {
     uint32_t lmc;
 };
 
-/** Reads a port's state and limits. Returns 0; -EINVAL if there is no such port; or another negative errno.
+/**
+ * Reads a port's state and limits. Returns 0; -EINVAL if there is no such port; or another negative errno.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_port_attributes(const char *device, uint32_t port, struct peal_port_attributes *attributes);
 
-/** A port's address, in network byte order. On RoCE it is an IPv6 address, or an IPv4 one mapped into that.
- */
+/** A port's address, in network byte order. On RoCE it is an IPv6 address, or an IPv4 one mapped. */
 struct peal_gid {
     uint8_t bytes[16];
 };
@@ -139,16 +145,30 @@ struct peal_gid_entry {
  *
  * Returns 0; -ENODATA if that entry is a hole, or -EINVAL if it is past the table's end, and the message then
  * lists the entries that exist; or another negative errno.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_gid(const char *device, uint32_t port, uint32_t index, struct peal_gid *gid);
 
-/** Reads the type of one entry of a GID table. Returns an enum peal_gid_type, or fails as peal_gid() does. */
+/**
+ * Reads the type of one entry of a GID table. Returns an enum peal_gid_type, or fails as peal_gid() does.
+ *
+ * Threads: any but a handler.
+ */
 PEAL_API int peal_gid_type(const char *device, uint32_t port, uint32_t index);
 
-/** Reads all of one entry of a GID table. Returns 0, or fails as peal_gid() does. */
+/**
+ * Reads all of one entry of a GID table. Returns 0, or fails as peal_gid() does.
+ *
+ * Threads: any but a handler.
+ */
 PEAL_API int peal_gid_entry(const char *device, uint32_t port, uint32_t index, struct peal_gid_entry *entry);
 
-/** Reads a port's GID table without its holes. Returns the number of entries, or a negative errno. */
+/**
+ * Reads a port's GID table without its holes. Returns the number of entries, or a negative errno.
+ *
+ * Threads: any but a handler.
+ */
 PEAL_API int peal_gid_table(const char *device, uint32_t port, struct peal_gid_entry *entries,
                             size_t capacity);
 
@@ -164,6 +184,8 @@ struct peal_gid_choice {
  * host's routes to it are looked up, and nothing is sent.
  *
  * Returns 0; -EADDRNOTAVAIL if the port has no GID; or another negative errno.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_gid_choose(const char *device, uint32_t port, const char *peer,
                              struct peal_gid_choice *choice);
@@ -195,6 +217,8 @@ struct peal_capabilities {
  * Tries out what a provider can do on a device. For shm, `device` is NULL.
  *
  * Returns 0; -EOPNOTSUPP if the provider cannot drive the device; or another negative errno.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_capabilities(const char *device, enum peal_provider provider,
                                struct peal_capabilities *capabilities);
@@ -247,6 +271,8 @@ struct peal_device_choice {
  * Returns how many fit, at least 1; -EINVAL for a malformed target; -ENOENT if the host has no such node, GPU
  * or PCI device; -ENODEV if no device fits; -ENETDOWN if those that fit are not active; -EOPNOTSUPP if they
  * are neither InfiniBand nor RoCE; or another negative errno.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_device_find(const struct peal_device_query *query, struct peal_device_choice *choices,
                               size_t capacity);
@@ -259,7 +285,11 @@ struct peal_gpu_info {
     char pci_address[PEAL_PCI_ADDRESS_BYTES];
 };
 
-/** Lists the GPUs as "gpu:ORDINAL" counts them. Returns how many there are, or a negative errno. */
+/**
+ * Lists the GPUs as "gpu:ORDINAL" counts them. Returns how many there are, or a negative errno.
+ *
+ * Threads: any but a handler.
+ */
 PEAL_API int peal_gpu_list(struct peal_gpu_info *gpus, size_t capacity);
 
 #endif

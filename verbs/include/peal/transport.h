@@ -34,10 +34,10 @@ struct peal_transport {
     uint32_t access;
     uint32_t path_mtu;    /**< 256 to 4,096 bytes (the port's active MTU). The smaller end's is used. */
     uint32_t retry_count; /**< 0 to 7 (6). On some devices 7 never gives up. */
-    uint32_t
-        rnr_retry_count; /**< 0 to 7, which is endless (6; 7 to a plain verbs peer, which has no credits). */
-    uint32_t
-        read_depth; /**< Reads and atomics in flight, if the peer serves as many (the device's, up to 16). */
+    /** 0 to 7, which is endless (6; 7 to a plain verbs peer, which has no credits). */
+    uint32_t rnr_retry_count;
+    /** Reads and atomics in flight, if the peer serves as many (the device's, up to 16). */
+    uint32_t read_depth;
     uint32_t responder_depth; /**< Reads and atomics served at once (likewise). */
     uint32_t pkey_index;      /**< (0) */
     uint32_t send_psn;        /**< The first packet's number (random, or the peer's `receive_psn`). */

@@ -11,6 +11,8 @@
  * PMIx is in use only during the call, and MPI may be using it too. Open a process's groups one at a time.
  *
  * Returns 0, or a negative errno: -ENOTCONN if no PMIx launcher started this process.
+ *
+ * Threads: any but a handler.
  */
 PEAL_API int peal_pmix_group_open(struct peal_runtime *runtime, const struct peal_group_options *options,
                                   struct peal_group **group);
