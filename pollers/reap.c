@@ -342,6 +342,10 @@ int peal_reap(struct peal_queue *queue, struct peal_completion *completions, siz
     return reap_cached(queue, completions, capacity, timeout_ns);
 }
 
+enum {
+    ERRNO_MAX = 4095,
+};
+
 int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *completion,
               int64_t timeout_ns)
 {
@@ -349,6 +353,9 @@ int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *
 
     if (unlikely(!queue->crew))
         return refuse_in_child();
+
+    if (unlikely(ticket < 0 && ticket >= -ERRNO_MAX))
+        return (int)ticket;
 
     struct record *record = queue_find(queue, ticket);
     if (unlikely(!record))

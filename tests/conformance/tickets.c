@@ -53,12 +53,22 @@ PAIR_TEST(tickets, a_reaped_ticket_stays_unknown_when_its_place_is_reused, .conf
     }
 }
 
+PAIR_TEST(tickets, a_wait_for_a_refusal_returns_it_with_its_reason)
+{
+    static const char too_long[PEAL_COPY_MAX + 1];
+    const int64_t refusal = peal_send_copy(a->queue, a->channel, too_long, sizeof too_long, 0, 0);
+
+    CHECK_EQ(peal_wait(a->queue, refusal, NULL, PEAL_FOREVER), -EMSGSIZE);
+    CHECK(strstr(peal_error(), "copy"));
+    CHECK_EQ(peal_abandon(a->queue, refusal), -ENOENT);
+}
+
 PAIR_TEST(tickets, foreign_and_invented_tickets_are_unknown)
 {
     struct end other = with_new_queue(a);
     const int64_t ours = OK(send_number(a, 1, 0));
     const int64_t theirs = OK(send_number(&other, 2, 0));
-    const int64_t unknown[] = {theirs, 0, -EAGAIN, INT64_MAX, INT64_MIN, ours + 1};
+    const int64_t unknown[] = {theirs, 0, INT64_MAX, INT64_MIN, ours + 1};
 
     for (size_t i = 0; i < COUNT_OF(unknown); i++) {
         CHECK_EQ(peal_wait(a->queue, unknown[i], NULL, GLANCE_NS), -ENOENT);

@@ -104,7 +104,8 @@ PEAL_API int peal_reap(struct peal_queue *queue, struct peal_completion *complet
  * Flushes, then waits for one ticket. Other completions stay in the cache. `completion` may be NULL.
  *
  * Returns the operation's status; or -ETIME if the time ran out, in which case the operation goes on and
- * its buffers are not free; or -ENOENT if the ticket is reaped, abandoned, quiet, or not this queue's.
+ * its buffers are not free; or -ENOENT if the ticket is reaped, abandoned, quiet, or not this queue's. A
+ * refusal in place of a ticket is returned as it is, so a submitting call may be the argument.
  */
 PEAL_API int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *completion,
                        int64_t timeout_ns);
