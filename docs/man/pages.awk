@@ -86,6 +86,8 @@ function write_function(position,    name, text, returns, threads) {
     if (match(text, /[ \n]+Threads: /)) {
         threads = substr(text, RSTART + RLENGTH)
         text = substr(text, 1, RSTART - 1)
+    } else if (text != "") {
+        complain("the comment of " name "() in <" home[name] "> does not end with \"Threads: ...\"")
     }
     if (match(text, /\.[ \n]+Returns[ \n]/)) {
         returns = substr(text, RSTART + 1)
@@ -102,10 +104,8 @@ function write_function(position,    name, text, returns, threads) {
         put(".SH RETURN VALUE")
         put_text(returns)
     }
-    if (threads != "") {
-        put(".SH THREADS")
-        put_text("Which thread may call it: " threads)
-    }
+    put(".SH THREADS")
+    put_text("Which thread may call it: " threads)
     # The first paragraph only names the header.
     if (match(intro[home[name]], /\n\n/)) {
         put(".SH NOTES\nOf all the calls in <" home[name] ">:")

@@ -47,9 +47,10 @@ references_resolve() {
 		done
 }
 
-a_bare_function_is_refused() {
-	printf '/* A header. */\n\nPEAL_API int peal_bare(void);\n' >"$scratch/bare.h"
-	fails_with 'peal_bare.*no comment' \
+# is_refused COMMENT COMPLAINT
+is_refused() {
+	printf '/* A header. */\n\n%s\nPEAL_API int peal_bare(void);\n' "$1" >"$scratch/bare.h"
+	fails_with "peal_bare.*$2" \
 		make --silent man BUILD="$scratch/build" TOOL_PAGES= PUBLIC_HEADERS="$scratch/bare.h"
 }
 
@@ -60,4 +61,5 @@ check "peal-info(1) has every option" options_are_described peal-info
 check "every page that is referred to exists" references_resolve
 check "mandoc has no warning" formats_silently mandoc -Tlint -Wwarning
 check "groff has no warning" formats_silently groff -man -ww -z -Tutf8
-check "a function without a comment fails the build" a_bare_function_is_refused
+check "a function without a comment fails the build" is_refused '' 'no comment'
+check "so does one that names no thread" is_refused '/** Does it. */' Threads

@@ -28,8 +28,10 @@ enum peal_kind {
 
 enum peal_completion_flags {
     PEAL_HAS_IMMEDIATE = 1 << 0, /**< `immediate` is valid. */
-    /** The peer wrote `length` bytes into a region, with immediate data. The buffer is untouched. If
-     * the write had to be split, `length` is that of its last piece. */
+    /**
+     * The peer wrote `length` bytes into a region, with immediate data; of a split write, that is its last
+     * piece. The buffer is untouched, and a PEAL_MESSAGE's must still be released.
+     */
     PEAL_WRITTEN = 1 << 1,
     PEAL_NEVER_SENT = 1 << 2,    /**< It failed before the provider had it: the peer saw none of it. */
     PEAL_MAY_ARRIVE = 1 << 3,    /**< It failed later: the peer may have seen all, part or none of it. */
@@ -77,6 +79,7 @@ struct peal_completion {
     union {
         uint64_t value;
         uint64_t values[4];
+        uint64_t reserved[4]; /**< Other kinds: undefined. New fields go here, each with a flag. */
     };
     /** With PEAL_TIMESTAMPS: when the NIC wrote the CQE that covered it, by peal_domain_clock(). */
     uint64_t timestamp_ns;
@@ -84,8 +87,8 @@ struct peal_completion {
 };
 
 /**
- * Takes a channel's events on its poller's thread. It may submit to `local`, and call peal_keep(),
- * peal_release() and peal_disconnect(); a call that would wait fails with -EDEADLK. What it submits goes
+ * Takes a channel's events on its poller's thread. It may submit to `local`, and make any call that is open
+ * to handlers, such as peal_disconnect(); one that would wait fails with -EDEADLK. What it submits goes
  * out in the same pass. That completes to the handler of the channel it went to, if that channel has one
  * and is on this poller, and otherwise to `local`'s cache.
  */
@@ -96,6 +99,8 @@ typedef void peal_handler(struct peal_queue *local, const struct peal_completion
  * first. On a direct poller's queue it steps the poller if the cache is empty.
  *
  * Returns how many it took: 0 if the time ran out. With a capacity of 0 it only flushes and steps.
+ *
+ * Threads: the queue's; a handler only with a timeout of 0.
  */
 PEAL_API int peal_reap(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
                        int64_t timeout_ns);
@@ -106,6 +111,8 @@ PEAL_API int peal_reap(struct peal_queue *queue, struct peal_completion *complet
  * Returns the operation's status; or -ETIME if the time ran out, in which case the operation goes on and
  * its buffers are not free; or -ENOENT if the ticket is reaped, abandoned, quiet, or not this queue's. A
  * refusal in place of a ticket is returned as it is, so a submitting call may be the argument.
+ *
+ * Threads: the queue's; a handler only with a timeout of 0.
  */
 PEAL_API int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *completion,
                        int64_t timeout_ns);
@@ -115,6 +122,8 @@ PEAL_API int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_com
  * entry may be a refusal from peal_submit_each() or peal_multicast(), which then counts as a failure.
  *
  * Returns how many failed; or -ETIME or -ENOENT as peal_wait() does, having reaped none.
+ *
+ * Threads: the queue's; a handler only with a timeout of 0.
  */
 PEAL_API int peal_wait_all(struct peal_queue *queue, const int64_t *tickets, size_t count,
                            struct peal_completion *completions, int64_t timeout_ns);
@@ -122,6 +131,8 @@ PEAL_API int peal_wait_all(struct peal_queue *queue, const int64_t *tickets, siz
 /**
  * Gives up a ticket. The operation goes on, and its completion is dropped, so only peal_deregister() can
  * tell when its buffers are free. Returns 0, or -ENOENT.
+ *
+ * Threads: the queue's.
  */
 PEAL_API int peal_abandon(struct peal_queue *queue, int64_t ticket);
 
@@ -130,18 +141,24 @@ PEAL_API int peal_abandon(struct peal_queue *queue, int64_t ticket);
  * credit after the next flush. A buffer stays valid until released, even past its channel's end.
  *
  * Returns 0, or -EINVAL if the queue does not hold that buffer.
+ *
+ * Threads: the queue's.
  */
 PEAL_API int peal_release(struct peal_queue *queue, const struct peal_completion *message);
 
 /**
  * In a handler: holds the message's buffer until peal_release(). Without this call it is released when
  * the handler returns. Returns 0, or -EINVAL if `message` is not the one being handled.
+ *
+ * Threads: only the handler that was given `local`.
  */
 PEAL_API int peal_keep(struct peal_queue *local, const struct peal_completion *message);
 
 /**
- * Returns a descriptor for poll or epoll, which the queue owns; -EINVAL if the queue spins. After
- * peal_queue_arm() has returned 0, it becomes readable when there is a reason to call peal_reap().
+ * Returns a descriptor for poll or epoll, or -EINVAL if the queue spins. After peal_queue_arm() has returned
+ * 0, it becomes readable when there is a reason to call peal_reap(). Do not read or close it.
+ *
+ * Threads: the queue's, and never a handler.
  */
 PEAL_API int peal_queue_fd(struct peal_queue *queue);
 
@@ -149,6 +166,8 @@ PEAL_API int peal_queue_fd(struct peal_queue *queue);
  * Flushes, and prepares to sleep on peal_queue_fd(). Call it before each sleep.
  *
  * Returns 0 if it is safe to sleep, 1 if there is work to reap first, or -EINVAL if the queue spins.
+ *
+ * Threads: the queue's, and never a handler.
  */
 PEAL_API int peal_queue_arm(struct peal_queue *queue);
 

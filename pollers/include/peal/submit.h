@@ -40,35 +40,55 @@ enum peal_op_flags {
     PEAL_WARM = 1 << 4,
 };
 
-/** Sends bytes. They are copied, so `data` needs no registration and is free on return. */
+/**
+ * Sends bytes. They are copied, so `data` needs no registration and is free on return.
+ *
+ * Threads: the queue's.
+ */
 PEAL_API int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data,
                                 size_t length, uint64_t tag, uint32_t flags);
 
-/** Sends a slice, which must not change until the operation completes. */
+/** Sends a slice, which must not change until the operation completes. Threads: the queue's. */
 PEAL_API int64_t peal_send(struct peal_queue *queue, struct peal_channel channel, struct peal_slice source,
                            uint64_t tag, uint32_t flags);
 
-/** Posts a receive, on a channel whose receives the runtime does not post. It completes on this queue. */
+/**
+ * Posts a receive, on a channel whose receives the runtime does not post. It completes on this queue.
+ *
+ * Threads: the queue's.
+ */
 PEAL_API int64_t peal_receive(struct peal_queue *queue, struct peal_channel channel,
                               struct peal_slice destination, uint64_t tag, uint32_t flags);
 
-/** Writes bytes at `offset` in a peer's region. They are copied, as by peal_send_copy(). */
+/**
+ * Writes bytes at `offset` in a peer's region. They are copied, as by peal_send_copy().
+ *
+ * Threads: the queue's.
+ */
 PEAL_API int64_t peal_write_copy(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
                                  const void *data, size_t length, uint64_t tag, uint32_t flags);
 
-/** Writes a slice of any size at `offset` in a peer's region. */
+/** Writes a slice of any size at `offset` in a peer's region. Threads: the queue's. */
 PEAL_API int64_t peal_write(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
                             struct peal_slice source, uint64_t tag, uint32_t flags);
 
-/** Fills a slice of any size from `offset` in a peer's region. */
+/** Fills a slice of any size from `offset` in a peer's region. Threads: the queue's. */
 PEAL_API int64_t peal_read(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
                            struct peal_slice destination, uint64_t tag, uint32_t flags);
 
-/** Adds to an aligned 64-bit word in a peer's region. The completion's `value` is what it held. */
+/**
+ * Adds to an aligned 64-bit word in a peer's region. The completion's `value` is what it held.
+ *
+ * Threads: the queue's.
+ */
 PEAL_API int64_t peal_fetch_add(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
                                 uint64_t addend, uint64_t tag, uint32_t flags);
 
-/** Sets an aligned 64-bit word to `desired` if it holds `expected`. `value` is what it held. */
+/**
+ * Sets an aligned 64-bit word to `desired` if it holds `expected`. `value` is what it held.
+ *
+ * Threads: the queue's.
+ */
 PEAL_API int64_t peal_compare_swap(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
                                    uint64_t expected, uint64_t desired, uint64_t tag, uint32_t flags);
 
@@ -90,6 +110,8 @@ struct peal_masked {
  * Masked atomics, on a target aligned to `length`: on mlx5 as the devices allow, and on shm. The operands are
  * free on return. The completion's `values` are what the target held. On shm, one of 16 or 32 bytes is
  * atomic against others of those sizes, but not against those of 8 on the same bytes.
+ *
+ * Threads: the queue's.
  */
 PEAL_API int64_t peal_masked_fetch_add(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
                                        const struct peal_masked *operands, size_t length, uint64_t tag,
@@ -122,6 +144,8 @@ struct peal_op {
  * NULL, it gets the ticket of each.
  *
  * Returns the last one's ticket, or the first refusal; -E2BIG if they could not fit even in an empty queue.
+ *
+ * Threads: the queue's.
  */
 PEAL_API int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops, size_t count,
                              int64_t *tickets);
@@ -129,6 +153,8 @@ PEAL_API int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops
 /**
  * Submits `count` operations, each on its own: to scatter to many peers, or to gather from them. `results`
  * gets each one's ticket or refusal. Returns how many were accepted, or -EINVAL.
+ *
+ * Threads: the queue's.
  */
 PEAL_API int peal_submit_each(struct peal_queue *queue, const struct peal_op *ops, size_t count,
                               int64_t *results);
@@ -137,6 +163,8 @@ PEAL_API int peal_submit_each(struct peal_queue *queue, const struct peal_op *op
  * Submits one send to each of `channels`, as peal_submit_each() does. A subscriber that has fallen behind by
  * the queue's `channel_cap` gets -EAGAIN in `results`, and delays no other: skip it, or disconnect it. For
  * that to hold however many fall behind, give the queue a `depth` of `count` times its `channel_cap`.
+ *
+ * Threads: the queue's.
  */
 PEAL_API int peal_multicast(struct peal_queue *queue, const struct peal_op *send,
                             const struct peal_channel *channels, size_t count, int64_t *results);
@@ -145,10 +173,16 @@ PEAL_API int peal_multicast(struct peal_queue *queue, const struct peal_op *send
  * Rehearses a copying send of `length` bytes and flushes, so that a rare real one finds its code and data in
  * the caches. A peal peer's poller or NIC gets a credit update in its place; nothing is delivered. To warm
  * your own code too, make the real call with PEAL_WARM. Returns 0, or a refusal.
+ *
+ * Threads: the queue's.
  */
 PEAL_API int peal_warm(struct peal_queue *queue, struct peal_channel channel, size_t length);
 
-/** Hands everything submitted or released so far to the pollers. On a direct poller, rings the doorbells. */
+/**
+ * Hands everything submitted or released so far to the pollers. On a direct poller, rings the doorbells.
+ *
+ * Threads: the queue's.
+ */
 PEAL_API void peal_flush(struct peal_queue *queue);
 
 #endif
