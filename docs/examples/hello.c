@@ -35,7 +35,7 @@ static void greet(struct peal_runtime *runtime, const char *address)
     check(peal_queue_open(runtime, NULL, &queue));
     check(peal_connect(runtime, address, PEAL_CHANNEL_OPTIONS(.queue = queue), &channel));
     check(peal_send_copy(queue, channel, "hello, peal", 11, 0, PEAL_QUIET));
-    if (peal_reap(queue, &reply, 1, 10 * PEAL_SECOND) != 1 || reply.kind != PEAL_MESSAGE) {
+    if (peal_reap(queue, &reply, 1, 60 * PEAL_SECOND) != 1 || reply.kind != PEAL_MESSAGE) {
         fprintf(stderr, "hello: no echo from %s\n", address);
         exit(1);
     }
@@ -47,9 +47,11 @@ int main(int argc, char **argv)
 {
     const char *address = argc > 1 ? argv[1] : "shm://hello";
     const char *role = argc > 2 ? argv[2] : "both";
+    struct peal_config config = PEAL_CONFIG_INIT;
     struct peal_runtime *runtime;
 
-    check(peal_open(NULL, &runtime));
+    check(peal_config_load_env(&config)); /* Optional: lets PEAL_DEVICE and the like override the defaults. */
+    check(peal_open(&config, &runtime));
     if (strcmp(role, "client") != 0)
         check(peal_listen(runtime, address, PEAL_CHANNEL_OPTIONS(.handler = echo), NULL));
     if (strcmp(role, "server") == 0) {

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The first program, as a server and a client.
 source tests/examples/common.sh
-server=$(address there 18515)
+server=$(address there 18535)
 
 there start server hello "$server" server
 says server listening

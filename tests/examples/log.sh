@@ -2,7 +2,7 @@
 # The replicated log, through deaths and changes of leader. Replica 0 is here, and 1 and 2 are there.
 source tests/examples/common.sh
 sides=(here there there)
-nodes=("$(address here 18518)" "$(address there 18519)" "$(address there 18520)")
+nodes=("$(address here 18538)" "$(address there 18539)" "$(address there 18540)")
 
 start_replica() {
 	"${sides[$1]}" start "replica$1" replica "${nodes[$1]}" "PRIVATE/log$1"

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The order gateway: what the trader concludes after the gateway's death agrees with the gateway's journal.
 source tests/examples/common.sh
-orders=$(address there 18516)
-feed=$(address there 18517)
+orders=$(address there 18536)
+feed=$(address there 18537)
 
 # The IDs of the orders with a fate, one on a line.
 with_fate() {

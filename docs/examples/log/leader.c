@@ -12,7 +12,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "../check.h"
+#include "../common.h"
 #include "log.h"
 
 enum {
@@ -234,7 +234,7 @@ int main(int argc, char **argv)
     if (getrandom(&claim.nonce, sizeof claim.nonce, 0) < 0)
         err(1, "getrandom");
     setlinebuf(stdout);
-    check(peal_open(NULL, &runtime));
+    runtime = open_runtime(NULL);
     check(peal_queue_open(runtime, NULL, &queue));
     check(peal_register(runtime, &memory, sizeof memory, 0, &region));
     for (uint64_t r = 0; r < REPLICAS; r++) {

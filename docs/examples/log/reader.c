@@ -4,7 +4,7 @@
  */
 #include <stdio.h>
 
-#include "../check.h"
+#include "../common.h"
 #include "log.h"
 
 int main(int argc, char **argv)
@@ -19,16 +19,16 @@ int main(int argc, char **argv)
 
     if (argc != 2)
         errx(2, "usage: reader ADDRESS");
-    check(peal_open(NULL, &runtime));
+    runtime = open_runtime(NULL);
     check(peal_queue_open(runtime, NULL, &queue));
     check(peal_register(runtime, &copy, sizeof copy, 0, &region));
     check(peal_connect(runtime, argv[1], PEAL_CHANNEL_OPTIONS(.queue = queue), &replica));
 
-    if (peal_reap(queue, &descriptor, 1, 10 * PEAL_SECOND) != 1 || descriptor.kind != PEAL_MESSAGE)
+    if (peal_reap(queue, &descriptor, 1, 60 * PEAL_SECOND) != 1 || descriptor.kind != PEAL_MESSAGE)
         errx(1, "%s sent no descriptor", argv[1]);
     check(peal_import(runtime, replica, descriptor.data, descriptor.length, &remote));
-    const int64_t ticket = check(peal_read(queue, remote, 0, peal_slice_of(region, 0, sizeof copy), 0, 0));
-    check(peal_wait(queue, ticket, NULL, 10 * PEAL_SECOND));
+    const struct peal_slice all = peal_slice_of(region, 0, sizeof copy);
+    check(peal_wait(queue, peal_read(queue, remote, 0, all, 0, 0), NULL, PEAL_FOREVER));
 
     for (uint32_t i = 0, length = length_of(&copy); i < length; i++) {
         const struct entry *entry = &copy.entries[i];

@@ -11,7 +11,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "../check.h"
+#include "../common.h"
 #include "log.h"
 
 static struct peal_runtime *runtime;
@@ -142,7 +142,7 @@ int main(int argc, char **argv)
     sigaddset(&signals, SIGTERM);
     sigprocmask(SIG_BLOCK, &signals, NULL);
 
-    check(peal_open(NULL, &runtime));
+    runtime = open_runtime(NULL);
     check(peal_queue_open(runtime, NULL, &queue));
     check(peal_alloc(runtime, sizeof *memory, PEAL_REMOTE_READ, &address, &region));
     memory = address;

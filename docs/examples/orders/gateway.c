@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "../check.h"
+#include "../common.h"
 #include "messages.h"
 
 enum {
@@ -115,10 +115,9 @@ int main(int argc, char **argv)
                               .crash_at = argc > 4 ? strtoull(argv[4], NULL, 10) : 0};
 
     setlinebuf(stdout);
-    /* peal pins the poller near the NIC; `.cpus = "3"` would choose the core. */
-    check(peal_open(PEAL_CONFIG(.receive_size = MESSAGE_BYTES, .channel_cap = MAX_LAG,
-                                .queue_depth = (MAX_SUBSCRIBERS + MAX_TRADERS) * MAX_LAG),
-                    &gateway.runtime));
+    /* peal pins the poller near the NIC; PEAL_CPUS=3 would choose the core. */
+    gateway.runtime = open_runtime(PEAL_CONFIG(.receive_size = MESSAGE_BYTES, .channel_cap = MAX_LAG,
+                                               .queue_depth = (MAX_SUBSCRIBERS + MAX_TRADERS) * MAX_LAG));
     check(peal_listen(gateway.runtime, argv[1],
                       PEAL_CHANNEL_OPTIONS(.handler = on_order, .context = &gateway), NULL));
     check(peal_listen(gateway.runtime, argv[2],

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "../check.h"
+#include "../common.h"
 #include "messages.h"
 
 int main(int argc, char **argv)
@@ -21,8 +21,7 @@ int main(int argc, char **argv)
         errx(2, "usage: subscriber FEED_ADDRESS [stall]");
     setlinebuf(stdout);
     /* Buffers absorb a burst. One that is to stall has few, so that it shows soon. */
-    check(
-        peal_open(PEAL_CONFIG(.receive_size = MESSAGE_BYTES, .receive_depth = stalls ? 16 : 2048), &runtime));
+    runtime = open_runtime(PEAL_CONFIG(.receive_size = MESSAGE_BYTES, .receive_depth = stalls ? 16 : 2048));
     check(peal_queue_open(runtime, NULL, &queue));
     check(peal_connect(runtime, argv[1], PEAL_CHANNEL_OPTIONS(.queue = queue), &feed));
 

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "../check.h"
+#include "../common.h"
 #include "messages.h"
 
 enum {
@@ -102,7 +102,7 @@ int main(int argc, char **argv)
 
     if (argc != 2)
         errx(2, "usage: trader ORDER_ADDRESS");
-    check(peal_open(PEAL_CONFIG(.receive_size = MESSAGE_BYTES), &runtime));
+    runtime = open_runtime(PEAL_CONFIG(.receive_size = MESSAGE_BYTES));
     check(peal_queue_open(runtime, NULL, &answers));
     /* With a buffer for every answer, the gateway never has to wait for this process. */
     check(peal_connect(runtime, argv[1], PEAL_CHANNEL_OPTIONS(.queue = answers, .receive_depth = ORDERS),
