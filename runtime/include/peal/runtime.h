@@ -42,28 +42,29 @@ struct peal_config {
      * between, which become domains 1, 2 and so on. Default: an active NIC nearest to the calling thread.
      */
     const char *device;
-    const char *device_key;  /**< Spreads processes among equally near NICs: one key always picks the same. */
-    const char *cpus;        /**< A list such as "2-3,8": one ring poller is pinned to each. */
+    const char *device_key; /**< Spreads processes among equally near NICs: one key always picks the same. */
+    const char *cpus;       /**< A list such as "2-3,8": one ring poller is pinned to each. */
+    int64_t spin_ns;        /**< How long an adaptive party spins before it sleeps (50 microseconds). */
+    int64_t connect_timeout_ns; /**< For connecting, accepting and importing (10 seconds). */
+    int64_t close_timeout_ns;   /**< How long a closing channel waits for its device (1 second). */
+    int64_t peer_timeout_ns;    /**< How long a peer may show no life before its channels end (10 seconds). */
+
     uint32_t port;           /**< Of each device. Default: the first that is active. */
     uint32_t ring_pollers;   /**< Without `cpus`: how many, on cores that peal picks near the NIC. */
     uint32_t direct_pollers; /**< Pollers without a thread, each stepped by the holder of its queue. */
     uint32_t queue_depth;    /**< Of each poller's local queue, and the default of the others (1,024). */
+    uint32_t channel_cap;    /**< Likewise: see struct peal_queue_options (a quarter of the depth). */
     uint32_t max_channels;   /**< 8,192; at most 65,535. */
     uint32_t max_regions;    /**< Of regions and grants, and of remotes (16,384). */
     uint32_t cq_entries;     /**< Of each completion queue (4,095, doubling with each that a poller adds). */
     uint32_t pool_buffers;   /**< In each poller's shared pool (4,096). */
     uint32_t pool_channels;  /**< That may share it; each is sure of one buffer (half of them). */
     uint32_t max_sge;        /**< Lowers every device's limit on slices in a request, for tests. */
-    int64_t spin_ns;         /**< How long an adaptive party spins before it sleeps (50 microseconds). */
-    int64_t connect_timeout_ns; /**< For connecting, accepting and importing (10 seconds). */
-    int64_t close_timeout_ns;   /**< How long a closing channel waits for its device (1 second). */
-    int64_t peer_timeout_ns;    /**< How long a peer may show no life before its channels end (10 seconds). */
 
-    /* The defaults of its channels: see struct peal_channel_options and struct peal_queue_options. */
+    /* The defaults of its channels: see struct peal_channel_options. */
     uint32_t send_depth;
     uint32_t receive_depth;
     uint32_t receive_size;
-    uint32_t channel_cap; /**< Of the queues that handlers use, and the default of the others. */
     struct peal_transport transport;
 };
 
