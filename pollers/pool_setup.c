@@ -67,10 +67,11 @@ static int pool_open(struct poller *poller, const struct domain *domain)
     struct pool *pool = pages_alloc(memory_bytes, "a shared pool (pool_buffers times receive_size)");
     if (!pool)
         return -ENOMEM;
-    *pool = (struct pool){.queue = {domain, (uint8_t *)pool + start, buffer_stride(size), size, count},
-                          .memory_bytes = memory_bytes,
-                          .seats = seats,
-                          .spare = count - seats};
+    *pool =
+        (struct pool){.queue = {domain, (uint8_t *)pool + start, buffer_stride(size), size, .count = count},
+                      .memory_bytes = memory_bytes,
+                      .seats = seats,
+                      .spare = count - seats};
     for (; !domain->context && pool->stacked < count; pool->stacked++)
         pool->stack[pool->stacked] = (uint16_t)pool->stacked;
     if (domain->context && (result = open_shared_queue(pool)) < 0) {

@@ -100,8 +100,8 @@ PAIR_TEST(requests, handshakes_run_side_by_side_and_are_answered_in_any_order, .
     struct peal_listener *listener = LISTEN(b, .tag = 0);
     struct peal_request requests[8];
 
-    for (uint8_t i = 0; i < COUNT_OF(requests); i++)
-        DIAL(a, listener, .tag = i, .private_data = &i, .private_length = 1);
+    for (size_t i = 0; i < COUNT_OF(requests); i++)
+        DIAL(a, listener, .tag = i, .private_data = &(uint8_t){(uint8_t)i}, .private_length = 1);
     for (size_t i = 0; i < COUNT_OF(requests); i++)
         requests[i] = next_request(listener);
     for (size_t i = COUNT_OF(requests); i-- > 0;) {
