@@ -19,7 +19,9 @@ static int join_and_share(struct peal_runtime *runtime, uint32_t rank, struct pe
 
     if (result < 0)
         return result;
-    if ((result = peal_group_share(*group, region, remotes, PATIENCE_NS)) == 0) {
+    /* After the barrier, both ranks hold all that they are going to. */
+    if ((result = peal_group_share(*group, region, remotes, PATIENCE_NS)) == 0 &&
+        (result = peal_group_barrier(*group, NULL, 0, PATIENCE_NS)) == 0) {
         CHECK(rank == 1 || remotes[1].id != 0);
         return 0;
     }
