@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # usage: tests/faults/roce.sh stock|VERSION [FAULT]
 # Boots two Soft-RoCE guests on one of Debian's kernels, such as 6.12, and runs tests/faults/roce in them.
+# In a guest it plays that guest's side, so that it can be a part of tests/interop/two-hosts.sh.
 set -euo pipefail
 
-program=${PEAL_BUILD:-build}/tests/faults-roce
+build=${PEAL_BUILD:-build}
+[[ ! ${LAB_GUEST-} ]] || PEAL_TEST_PROVIDER=verbs exec "$build/tests/faults-roce" "$@"
+
 kernel=()
 [[ ${1:?name a kernel} == stock ]] || kernel=(--kernel "linux-image-$1-$(dpkg --print-architecture)")
-
-exec tests/lab/softroce/run "${kernel[@]}" --timeout 850 --env PEAL_TEST_PROVIDER=verbs \
-	--peer "$(printf %q "$program")" "$program" "${@:2}"
+exec tests/lab/softroce/run "${kernel[@]}" --timeout 850 --env "PEAL_BUILD=$build" \
+	--peer "$(printf %q "$0")" "$0" "${@:2}"

@@ -6,7 +6,7 @@ set -euo pipefail
 parts=("$@")
 ((${#parts[@]})) ||
 	parts=(tests/interop/pingpong.sh tests/interop/rping.sh tests/perf/two-hosts.sh tests/groups/two-hosts.sh
-		tests/examples/two-hosts.sh)
+		tests/examples/two-hosts.sh tests/faults/roce.sh)
 
 if [[ ! ${LAB_GUEST-} ]]; then
 	exec tests/lab/softroce/run --timeout 800 --env "PEAL_BUILD=${PEAL_BUILD:-build}" \

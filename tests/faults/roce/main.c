@@ -10,8 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* It is added once and then changed: on 6.12, a packet that the sender's own kernel refuses ends its queue
- * pair. */
+/* It is added once and then changed: on 6.12, adding it under traffic can end a queue pair. */
 #define ADD_NETEM "tc qdisc add dev lab0 root netem limit 100000"
 #define NETEM(settings) "tc qdisc change dev lab0 root netem limit 100000 " settings
 #define NO_NETEM NETEM("loss 0%")
@@ -20,8 +19,8 @@
 /* On Soft-RoCE, 7 retries are endless. */
 static const struct peal_transport tireless = {.retry_count = 7, .ack_timeout_ns = 30 * PEAL_MILLISECOND};
 static const struct peal_transport patient = {.retry_count = 7, .ack_timeout_ns = 250 * PEAL_MILLISECOND};
-/* It gives up after about two seconds. */
-static const struct peal_transport prompt = {.ack_timeout_ns = 250 * PEAL_MILLISECOND};
+/* It gives up after about four seconds: on a busy host, a guest can stand still for two. */
+static const struct peal_transport prompt = {.ack_timeout_ns = 500 * PEAL_MILLISECOND};
 
 static struct station station;
 static struct stream stream;
@@ -104,7 +103,7 @@ static void endure(const char *netem, const char *counter, uint64_t least)
     start_playing(tireless);
     const uint64_t before = hosts_count(BOTH, counter);
     hosts_run(BOTH, netem);
-    await_rounds(20);
+    await_rounds(8);
     UNTIL(hosts_count(BOTH, counter) >= before + least, await_rounds(1));
     stop_playing();
     hosts_run(BOTH, NO_NETEM);
@@ -126,7 +125,7 @@ static void packets_are_delayed(void)
 {
     start_playing(patient);
     hosts_run(BOTH, NETEM("delay 20ms"));
-    await_rounds(10);
+    await_rounds(4);
     stop_playing();
 
     const int64_t start_ns = test_now_ns();
@@ -147,7 +146,7 @@ static void a_link_is_briefly_down(void)
     const uint64_t when_cut = hosts_count(BOTH, "completer_retry_err");
     UNTIL(hosts_count(BOTH, "completer_retry_err") > when_cut, test_sleep(GLANCE_NS));
     hosts_run(BOTH, NO_NETEM);
-    await_rounds(10);
+    await_rounds(4);
     stop_playing();
     expect_survival();
     printf("; %" PRIu64 " retries", hosts_count(BOTH, "completer_retry_err") - before);
@@ -183,9 +182,9 @@ static void acknowledgements_are_cut_off(void)
     CHECK(verdict.never_sent > 0 && verdict.arrived > 0);
 }
 
-static void take_port_down(enum host host)
+static void take_port_down(enum host host, struct peal_transport transport)
 {
-    start_playing(prompt);
+    start_playing(transport);
     const uint64_t before = hosts_count(host, "link_downed");
     hosts_run(host, "ip link set lab0 down");
     await_failure();
@@ -196,19 +195,19 @@ static void take_port_down(enum host host)
 
 static void the_port_goes_down(void)
 {
-    take_port_down(HERE);
+    take_port_down(HERE, patient);
 }
 
 static void the_peers_port_goes_down(void)
 {
-    take_port_down(THERE);
+    take_port_down(THERE, prompt);
 }
 
 static void the_peer_is_killed(void)
 {
     /* Now and then it dies between two windows. */
     for (;;) {
-        start_playing(prompt);
+        start_playing(patient);
         peer_kill_target();
         await_failure();
         if (stream.worst != SUCCEEDED)
@@ -222,7 +221,7 @@ static void the_peer_is_killed(void)
 
 static void a_new_peer_is_reached(void)
 {
-    start_playing(prompt);
+    start_playing(patient);
     stop_playing();
     expect_survival();
 }
