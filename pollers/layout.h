@@ -14,7 +14,7 @@ static inline void *layout_take(struct layout *layout, size_t count, size_t size
 {
     const size_t start = layout->bytes;
 
-    layout->bytes = round_up(start + count * size, 128);
+    layout->bytes = round_up(start + count * size, CACHE_LINE_BYTES);
     return (void *)(layout->base + start);
 }
 

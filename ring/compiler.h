@@ -8,7 +8,8 @@
 #include <stdint.h>
 
 /* Two lines: x86 prefetches lines in pairs, and some Arm cores have lines this long. */
-#define CACHE_ALIGNED _Alignas(128)
+#define CACHE_LINE_BYTES 128
+#define CACHE_ALIGNED _Alignas(CACHE_LINE_BYTES)
 
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)

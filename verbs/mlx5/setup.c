@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ring/lines.h"
 #include "verbs/error.h"
 #include "verbs/mlx5/mlx5.h"
 
@@ -72,7 +73,7 @@ static int take_over_cq(struct mlx5_engine *engine, const struct engine_setup *s
 
 static int engine_open(const struct engine_setup *setup, struct engine **opened)
 {
-    struct mlx5_engine *engine = calloc(1, sizeof *engine);
+    struct mlx5_engine *engine = lines_alloc(sizeof *engine);
 
     if (!engine)
         return refuse(ENOMEM, "no memory for a completion queue's state");
@@ -109,13 +110,13 @@ static int shared_open(struct shared_queue *queue)
         return refuse(EOPNOTSUPP,
                       "libmlx5 made a shared receive queue that the mlx5 provider cannot drive; use verbs");
 
-    struct mlx5_shared *shared = calloc(1, sizeof *shared + (layout.tail + 1) * sizeof shared->buffers[0]);
+    struct mlx5_shared *shared = lines_alloc(sizeof *shared + (layout.tail + 1) * sizeof shared->buffers[0]);
     if (!shared)
         return refuse(ENOMEM, "no memory for a shared receive queue's state");
     *shared = (struct mlx5_shared){layout.buf, (_Atomic uint32_t *)layout.dbrec, layout.stride,
                                    layout.tail + 1, .last_free = (uint16_t)layout.tail};
     for (uint32_t i = 0; i < shared->entry_count; i++)
-        shared->buffers[i] = UINT16_MAX; /* faults the pages in now, as calloc() may not */
+        shared->buffers[i] = UINT16_MAX;
     queue->state = shared;
     return 0;
 }
@@ -148,7 +149,7 @@ static int take_over_qp(struct pair *pair, struct ibv_qp *qp, const struct pair_
     if (!rings_suffice(&layout, pair, setup))
         return refuse(EOPNOTSUPP, "libmlx5 made smaller rings than the mlx5 provider needs; use verbs");
 
-    struct mlx5_pair *mlx5 = calloc(1, sizeof *mlx5 + layout.sq.wqe_cnt * sizeof mlx5->counters[0]);
+    struct mlx5_pair *mlx5 = lines_alloc(sizeof *mlx5 + layout.sq.wqe_cnt * sizeof mlx5->counters[0]);
     if (!mlx5)
         return refuse(ENOMEM, "no memory for a queue pair's state");
 
@@ -174,8 +175,6 @@ static int take_over_qp(struct pair *pair, struct ibv_qp *qp, const struct pair_
         .receive_mask = layout.rq.wqe_cnt - 1,
         .receive_stride = layout.rq.stride,
     };
-    for (uint32_t i = 0; i < layout.sq.wqe_cnt; i++)
-        mlx5->counters[i] = UINT16_MAX; /* faults the pages in now, as calloc() may not */
     pair->state = mlx5;
     pair->posts_all = true;
     pair->blueflame = mlx5->blueflame_bytes > 0;

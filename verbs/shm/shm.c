@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "ring/lines.h"
 #include "verbs/error.h"
 #include "verbs/pages.h"
 
@@ -44,7 +45,7 @@ static _Atomic(struct shm_pair *) *entry_of(const struct pair *pair)
 
 static int pair_open(struct pair *pair, const struct pair_setup *setup)
 {
-    struct shm_pair *shm = malloc(sizeof *shm);
+    struct shm_pair *shm = lines_alloc(sizeof *shm);
 
     if (!shm)
         return refuse(ENOMEM, "no memory for a channel's state");

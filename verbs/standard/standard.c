@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 
+#include "ring/lines.h"
 #include "verbs/error.h"
 #include "verbs/queue_pair.h"
 
@@ -286,7 +287,7 @@ static void engine_close(struct engine *base)
 
 static int engine_open(const struct engine_setup *setup, struct engine **opened)
 {
-    struct standard_engine *engine = calloc(1, sizeof *engine);
+    struct standard_engine *engine = lines_alloc(sizeof *engine);
 
     if (!engine)
         return refuse(ENOMEM, "no memory for a completion queue's state");
@@ -310,7 +311,7 @@ static struct directory *sharers_of(const struct pair *pair)
 static int pair_open(struct pair *pair, const struct pair_setup *setup)
 {
     const struct domain *domain = pair->engine->domain;
-    struct standard_pair *standard = calloc(1, sizeof *standard);
+    struct standard_pair *standard = lines_alloc(sizeof *standard);
 
     if (!standard)
         return refuse(ENOMEM, "no memory for a queue pair's state");
