@@ -15,16 +15,39 @@ INLINE void lane_count(struct poller *poller, struct channel *channel, uint64_t 
 {
     channel->lane_sends++;
     poller_count_operation(poller, length);
-    if (unlikely(poller->in_lane) && poller->in_lane != channel)
+}
+
+INLINE void lane_await_doorbell(struct poller *poller, struct channel *channel)
+{
+    if (poller->in_lane == channel)
+        return;
+    if (unlikely(poller->in_lane))
         channel_activate(poller, poller->in_lane);
     poller->in_lane = channel;
 }
 
-/* Posts a plain copied send, if it is short and nothing is ahead of it. It is then as good as finished. */
-INLINE bool lane_send(struct poller *poller, struct channel *channel, const void *bytes, uint64_t length)
+/*
+ * Posts a plain copied send that is below the lane's limit, if nothing is ahead of it. It is then as good as
+ * finished.
+ */
+INLINE bool lane_send(struct poller *poller, struct channel *channel, const void *bytes, uint64_t length,
+                      bool is_lone)
 {
-    if (length >= channel->lane_limit || unlikely(!lane_is_clear(channel) || !channel_has_credit(channel) ||
-                                                  !lane_write(&channel->pair, bytes, (uint32_t)length)))
+    if (unlikely(!lane_is_clear(channel) || !channel_has_credit(channel) ||
+                 !lane_write(&channel->pair, bytes, (uint32_t)length, is_lone)))
+        return false;
+    channel->credits_used++;
+    lane_count(poller, channel, length);
+    lane_await_doorbell(poller, channel);
+    return true;
+}
+
+/* The same, in the record of the send before it, whose doorbell is awaited already. */
+INLINE bool lane_send_bundled(struct poller *poller, struct channel *channel, const void *bytes,
+                              uint64_t length)
+{
+    if (unlikely(!lane_is_clear(channel) || !channel_has_credit(channel)) ||
+        !lane_append(&channel->pair, bytes, (uint32_t)length))
         return false;
     channel->credits_used++;
     lane_count(poller, channel, length);
@@ -40,24 +63,46 @@ INLINE bool lane_write_mapped(struct poller *poller, struct channel *channel, co
         return false;
     lane_put(&remote->only, offset, bytes, length);
     lane_count(poller, channel, length);
+    lane_await_doorbell(poller, channel);
     return true;
 }
 
-/* Rings the doorbell of `in_lane`, ahead of all the bookkeeping of a flush. Other channels wait their turn.
- */
-INLINE void lane_ring(struct poller *poller)
+INLINE void lane_ring_for(struct poller *poller, struct channel *channel, uint32_t sends)
+{
+    shm_link_publish(channel->pair.lane);
+    poller->in_lane = NULL;
+    channel->lane_sends = 0;
+    channel_count_doorbell(poller, channel, sends);
+    channel_count_cqe(poller, channel);
+}
+
+/* One that has ended has published what it had, and one with more to post will ring once for it all. */
+INLINE bool lane_may_ring(const struct channel *channel)
+{
+    return likely(channel->pair.lane) && likely(channel->pair.sends.queued == channel->pair.sends.posted);
+}
+
+/* lane_ring() with no call in it, if one operation follows another like it to a peer that spins. */
+INLINE bool lane_ring_lone(struct poller *poller)
 {
     struct channel *channel = poller->in_lane;
+    const struct shm_link *link = channel->pair.lane;
 
-    poller->in_lane = NULL;
-    /* One that has ended has published what it had, and one with more to post will ring once for it all. */
-    if (unlikely(!channel->pair.lane || channel->pair.sends.queued != channel->pair.sends.posted ||
-                 channel->lane_sends == 0))
-        return;
-    shm_link_publish(channel->pair.lane);
-    channel_count_doorbell(poller, channel, channel->lane_sends);
-    channel_count_cqe(poller, channel);
-    channel->lane_sends = 0;
+    if (channel->lane_sends != 1 || !lane_may_ring(channel) || link->lane_batches || link->peer_may_sleep ||
+        link->out.is_staging)
+        return false;
+    lane_ring_for(poller, channel, 1);
+    return true;
+}
+
+/* In lane.c. */
+void lane_ring_any(struct poller *poller);
+
+/* Rings the doorbell of `in_lane`, ahead of the bookkeeping of a flush. Other channels wait their turn. */
+INLINE void lane_ring(struct poller *poller)
+{
+    if (!lane_ring_lone(poller))
+        lane_ring_any(poller);
 }
 
 /* Calls a handler with an event. Its answer goes before anything else is done, if no more calls are due. */

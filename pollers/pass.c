@@ -74,12 +74,12 @@ void poller_flush(struct poller *poller)
         poller_publish(poller);
 }
 
-bool poller_pass(struct poller *poller)
+bool poller_pass(struct poller *poller, uint32_t looks)
 {
     bool moved = read_mail(poller);
 
     if (load_relaxed(&poller->roster))
-        moved |= poller_take_in(poller);
+        moved |= poller_take_in(poller, moved ? 1 : looks);
     if (unlikely(poller->stalled.first))
         poller_retry_stalled(poller, STALLED_PER_PASS);
     moved |= post(poller);
@@ -108,7 +108,7 @@ bool poller_pass(struct poller *poller)
 bool poller_step(struct poller *poller)
 {
     const uint64_t start_ticks = ticks_now();
-    const bool moved = poller_pass(poller);
+    const bool moved = poller_pass(poller, 1);
 
     if (moved)
         poller_count_busy_pass(poller, start_ticks);

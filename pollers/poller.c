@@ -13,6 +13,8 @@
 enum {
     FIRST_CQ_ENTRIES = 4096,
     LAST_PASSES = 1000,
+    /* Entering the roster costs more than a look at every ring, and work that came meanwhile would wait. */
+    LOOKS_PER_PASS = 64,
     IDLE_PASSES_PER_TICK = 16,
 };
 
@@ -71,6 +73,14 @@ static void finish_work(struct poller *poller)
         continue;
 }
 
+/* Whether all that could give it work is watched while it lingers over its queues' rings. */
+static bool may_linger(const struct poller *poller)
+{
+    return load_relaxed(&poller->roster) && !poller->active.first && !poller->in_lane &&
+           !poller->stalled.first && !poller->calls.first && !poller->unpublished.first &&
+           poller->local->port_count == 0;
+}
+
 static void *run(void *argument)
 {
     struct poller *poller = argument;
@@ -83,19 +93,23 @@ static void *run(void *argument)
     /* Work would wait for a reading at the start of each pass, so a pass may include a few idle ones. */
     uint64_t start_ticks = ticks_now();
     while (likely(!poller->stopping)) {
-        if (poller_pass(poller)) {
+        if (unlikely(poller->slip.has_caught_up))
+            slip_if_streaming(&poller->slip);
+        const uint32_t looks = may_linger(poller) ? LOOKS_PER_PASS : 1;
+        if (poller_pass(poller, looks)) {
             start_ticks = poller_count_busy_pass(poller, start_ticks);
             patience = (struct patience){0};
             continue;
         }
         counter_add(&poller->counters.idle_passes, 1);
+        patience.turns += looks - 1;
         /* One that only spins does not relax: its pass is long enough that this measures as slower. */
         if (crew->may_sleep && patience_turn(&patience) &&
             patience_is_over(&patience, clock_now_ns(), crew->spin_ns)) {
             if (!poller_sleep(poller, PEAL_FOREVER))
                 patience = (struct patience){0};
             start_ticks = ticks_now();
-        } else if (load_relaxed(&poller->counters.idle_passes) % IDLE_PASSES_PER_TICK == 0) {
+        } else if (looks > 1 || load_relaxed(&poller->counters.idle_passes) % IDLE_PASSES_PER_TICK == 0) {
             start_ticks = ticks_now();
         }
     }

@@ -6,6 +6,7 @@
 
 #include "pollers/clock.h"
 #include "pollers/request.h"
+#include "pollers/slip.h"
 #include "ring/mailbox.h"
 
 enum {
@@ -87,6 +88,7 @@ struct poller {
 
     bool has_called; /* a handler, in this round of the pass */
     bool stopping;
+    struct slip slip;
     struct poller_counters counters;
     struct alarm wake_alarm;
     struct alarm nap_alarm;
@@ -102,7 +104,8 @@ struct poller {
 
 /* In pass.c. One pass; returns whether anything moved. The first counts and times it. */
 bool poller_step(struct poller *poller);
-bool poller_pass(struct poller *poller);
+/* While nothing else turns up, it may look at its queues' rings as many as `looks` times. */
+bool poller_pass(struct poller *poller, uint32_t looks);
 /* Rings the doorbells, and publishes what that finished. It calls no handler. */
 void poller_flush(struct poller *poller);
 

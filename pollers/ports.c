@@ -3,9 +3,10 @@
 #include "pollers/lane.h"
 #include "pollers/roster.h"
 #include "pollers/stages.h"
+#include "verbs/mlx5/cq.h"
 
 enum {
-    SUBMISSIONS_PER_PASS = 256, /* from one port */
+    SUBMISSIONS_PER_PASS = 64, /* from one port, so that its thread can reap these while it sends the next */
 };
 
 static OUT_OF_LINE void take_any(struct poller *poller, struct port *port, const struct submission *entry)
@@ -26,6 +27,13 @@ static OUT_OF_LINE void take_any(struct poller *poller, struct port *port, const
     intake(poller, channel, request, &port->table, entry);
 }
 
+static OUT_OF_LINE bool send_in_batch(struct poller *poller, struct channel *channel,
+                                      const struct submission *entry)
+{
+    return lane_send_bundled(poller, channel, entry->send_bytes, entry->length) ||
+           lane_send(poller, channel, entry->send_bytes, entry->length, false);
+}
+
 /* Returns whether the operation has gone by the shm lane. */
 INLINE bool take_lane(struct poller *poller, const struct submission *entry)
 {
@@ -34,8 +42,11 @@ INLINE bool take_lane(struct poller *poller, const struct submission *entry)
 
     if (entry->kind == WORK_SEND)
         return entry->flags == WORK_COPIED && entry->length <= SUBMISSION_SEND_BYTES &&
-               slot_is_live(&channel->slot, entry->channel) &&
-               lane_send(poller, channel, entry->send_bytes, entry->length);
+               slot_is_live(&channel->slot, entry->channel) && entry->length < channel->lane_limit &&
+               likely(channel->pair.lane) &&
+               (lane_is_lone(&channel->pair)
+                    ? lane_send(poller, channel, entry->send_bytes, entry->length, true)
+                    : send_in_batch(poller, channel, entry));
     if (entry->kind != WORK_WRITE || entry->flags != WORK_COPIED || entry->length > SUBMISSION_WRITE_BYTES)
         return false;
 
@@ -89,13 +100,10 @@ static RARE bool retry_overflow(struct poller *poller, struct port *port)
     return moved;
 }
 
-INLINE bool serve_ports(struct poller *poller, bool all)
+INLINE bool serve_ports(struct poller *poller, const struct roster *roster, bool all)
 {
     bool moved = false;
 
-    roster_enter();
-    /* Pairs with ROSTER in roster.c. */
-    const struct roster *roster = load_acquire(&poller->roster);
     for (uint32_t i = 0; roster && i < roster->count; i++) {
         struct port *port = roster->ports[i];
         const struct submission *entry = ring_take(&port->submit_reader);
@@ -106,40 +114,79 @@ INLINE bool serve_ports(struct poller *poller, bool all)
         if (unlikely(port->overflow.first))
             moved |= retry_overflow(poller, port);
     }
+    return moved;
+}
+
+/* Whether the rest of a pass would surely find nothing. libibverbs cannot be asked without taking a CQE. */
+INLINE bool poller_is_quiet(struct poller *poller)
+{
+    for (struct engine *engine = load_acquire(&poller->engines); engine; engine = engine->next) {
+        if (engine->provider == &shm_provider ? shm_has_work(shm_engine_of(engine))
+                                              : engine->provider != &mlx5_provider || mlx5_has_cqe(engine))
+            return false;
+    }
+    return !mailbox_has_mail(&poller->mailbox);
+}
+
+INLINE const struct roster *enter_roster(const struct poller *poller)
+{
+    roster_enter();
+    /* Pairs with ROSTER in roster.c. */
+    return load_acquire(&poller->roster);
+}
+
+bool poller_take_in(struct poller *poller, uint32_t looks)
+{
+    const struct roster *roster = enter_roster(poller);
+    bool moved;
+
+    while (!(moved = serve_ports(poller, roster, false)) && --looks > 0 && poller_is_quiet(poller))
+        continue;
+    /* What went by the lane is over, and need not wait for the rest of the pass. */
+    if (poller->in_lane && !poller->active.first) {
+        lane_ring(poller);
+        if (poller->unpublished.first &&
+            !container_of(poller->unpublished.first, struct port, unpublished_node)->silent.first)
+            poller_publish(poller);
+    }
     roster_leave();
     return moved;
 }
 
-bool poller_take_in(struct poller *poller)
-{
-    return serve_ports(poller, false);
-}
-
 void poller_drain_rings(struct poller *poller)
 {
-    serve_ports(poller, true);
+    serve_ports(poller, enter_roster(poller), true);
+    roster_leave();
 }
 
-static void publish_port(struct poller *poller, struct port *port)
+INLINE void publish_port(struct poller *poller, struct port *port)
 {
-    ring_publish(&port->notice_writer);
-    /* These only free records, and would have put a second cache miss before the notice that is waited for.
-     */
+    /* These only free records, and would have put a second miss before the notice that is waited for. */
     if (port->silent.first) {
+        ring_publish(&port->notice_writer);
         for (struct fifo_node *node; (node = fifo_pop(&port->silent));)
             request_deliver(poller, request_in(node), (struct outcome){0});
-        ring_publish(&port->notice_writer);
     }
     port->is_unpublished = false;
-    if (port->queue_sleeper)
-        sleeper_wake(port->queue_sleeper);
+    ring_publish(&port->notice_writer);
+}
+
+/* Its last notice may be all that a closed queue waits for, and its memory must outlast the wake-up. */
+static OUT_OF_LINE void publish_and_wake(struct poller *poller, struct port *port)
+{
+    roster_enter();
+    publish_port(poller, port);
+    sleeper_wake(port->queue_sleeper);
+    roster_leave();
 }
 
 void poller_publish(struct poller *poller)
 {
-    /* Its last notice may be all that a closed queue waits for, and its memory must outlast the wake-up. */
-    roster_enter();
-    for (struct fifo_node *node; (node = fifo_pop(&poller->unpublished));)
-        publish_port(poller, container_of(node, struct port, unpublished_node));
-    roster_leave();
+    for (struct fifo_node *node; (node = fifo_pop(&poller->unpublished));) {
+        struct port *port = container_of(node, struct port, unpublished_node);
+        if (port->queue_sleeper)
+            publish_and_wake(poller, port);
+        else
+            publish_port(poller, port);
+    }
 }

@@ -123,14 +123,17 @@ int peal_release(struct peal_queue *queue, const struct peal_completion *message
 
 /* Flushing. */
 
+INLINE void port_publish(struct port *port)
+{
+    ring_publish(&port->submit_writer);
+    if (port->poller_sleeper)
+        sleeper_wake(port->poller_sleeper);
+}
+
 void queue_publish(struct peal_queue *queue)
 {
-    for (struct fifo_node *node; (node = fifo_pop(&queue->dirty));) {
-        struct port *port = container_of(node, struct port, dirty_node);
-        ring_publish(&port->submit_writer);
-        if (port->poller_sleeper)
-            sleeper_wake(port->poller_sleeper);
-    }
+    for (struct fifo_node *node; (node = fifo_pop(&queue->dirty));)
+        port_publish(container_of(node, struct port, dirty_node));
 }
 
 static OUT_OF_LINE void flush_all(struct peal_queue *queue)
@@ -139,14 +142,17 @@ static OUT_OF_LINE void flush_all(struct peal_queue *queue)
     poller_flush(queue->local);
 }
 
-static OUT_OF_LINE void flush_lane(struct peal_queue *queue)
+INLINE void flush_after_lane(struct peal_queue *queue, const struct poller *poller)
 {
-    struct poller *poller = queue->local;
-
-    lane_ring(poller);
     if (unlikely(poller->active.first || poller->unpublished.first || queue->dirty.first ||
                  mailbox_has_mail(&poller->mailbox)))
         flush_all(queue);
+}
+
+static OUT_OF_LINE void flush_lane(struct peal_queue *queue)
+{
+    lane_ring_any(queue->local);
+    flush_after_lane(queue, queue->local);
 }
 
 void peal_flush(struct peal_queue *queue)
@@ -155,6 +161,8 @@ void peal_flush(struct peal_queue *queue)
 
     if (!poller)
         queue_publish(queue);
+    else if (poller->in_lane && lane_ring_lone(poller))
+        flush_after_lane(queue, poller);
     else if (poller->in_lane)
         flush_lane(queue);
     else if (unlikely(queue->dirty.first || mailbox_has_mail(&poller->mailbox) ||
@@ -275,27 +283,31 @@ static OUT_OF_LINE int reap_port(struct peal_queue *queue, struct peal_completio
                                  size_t capacity, int64_t timeout_ns)
 {
     struct port *port = queue->ports;
-    struct ring_reader reader = port->notice_reader;
+    struct ring_reader *reader = &port->notice_reader;
     struct peal_completion *next = completions;
     const struct notice *notice;
-
-    if (queue->dirty.first)
-        queue_publish(queue);
-    while ((notice = ring_peek(&reader))) {
+    while ((notice = ring_peek(reader))) {
         if (notice->record->state == RECORD_QUIET && notice->outcome.status == 0)
             record_free(queue, notice->record);
         else if (notice_hand_out(queue, notice, next))
             next++;
         else
             break;
-        ring_skip(&reader);
-        if (next == completions + capacity || !ring_expects_more(&reader))
+        ring_skip(reader);
+        if (next == completions + capacity || !ring_expects_more(reader))
             break;
     }
-    port->notice_reader = reader;
     port_return_room(port);
     return next != completions ? (int)(next - completions)
                                : reap_cached(queue, completions, capacity, timeout_ns);
+}
+
+static OUT_OF_LINE int flush_and_reap_port(struct peal_queue *queue, struct peal_completion *completions,
+                                           size_t capacity, int64_t timeout_ns)
+{
+    queue->dirty.first = NULL;
+    port_publish(queue->ports);
+    return reap_port(queue, completions, capacity, timeout_ns);
 }
 
 int reap_cached(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
@@ -335,7 +347,8 @@ int peal_reap(struct peal_queue *queue, struct peal_completion *completions, siz
 {
     if (list_is_empty(&queue->cache) && likely(completions && capacity > 0)) {
         if (queue->has_one_port)
-            return reap_port(queue, completions, capacity, timeout_ns);
+            return (queue->dirty.first ? flush_and_reap_port : reap_port)(queue, completions, capacity,
+                                                                          timeout_ns);
         if (may_skip_pass(queue))
             return reap_nic(queue, completions, capacity, timeout_ns);
     }

@@ -5,7 +5,7 @@
 #include "pollers/poller.h"
 
 /* In ports.c. */
-bool poller_take_in(struct poller *poller);
+bool poller_take_in(struct poller *poller, uint32_t looks);
 /* Takes in every operation that was flushed before this call. */
 void poller_drain_rings(struct poller *poller);
 void poller_publish(struct poller *poller);

@@ -17,6 +17,8 @@
 
 enum {
     RING_SLOT_BYTES = 64,
+    /* Slots. A line that is taken much sooner than it is written is lost again to the reader's prefetcher. */
+    RING_WRITE_AHEAD = 6,
 };
 
 /* An entry type begins with this. */
@@ -96,14 +98,23 @@ INLINE bool ring_has_room(struct ring_writer *writer)
     return ring_below(writer, writer->mask + 1);
 }
 
+INLINE bool ring_has_unpublished(const struct ring_writer *writer)
+{
+    return writer->next != writer->published;
+}
+
 /* Returns the next slot to fill. The caller knows that there is room, and will publish within moments. */
 INLINE void *ring_claim(struct ring_writer *writer)
 {
+    const bool is_first = !ring_has_unpublished(writer);
     const uint32_t position = writer->next++;
-    struct ring_slot *slot = &writer->ring->slots[position & writer->mask];
+    struct ring_slot *slots = writer->ring->slots;
+    struct ring_slot *slot = &slots[position & writer->mask];
 
+    prefetch_for_write(&slots[(position + RING_WRITE_AHEAD) & writer->mask]);
     /* A mark that was left alone for 2^32 positions would look current again. */
-    store_relaxed(&slot->mark.batch_end, position);
+    if (!is_first)
+        store_relaxed(&slot->mark.batch_end, position);
     return slot;
 }
 
@@ -114,14 +125,15 @@ INLINE void *ring_claim(struct ring_writer *writer)
  */
 INLINE void *ring_claim_early(struct ring_writer *writer)
 {
-    if (writer->next != writer->published)
+    if (ring_has_unpublished(writer))
         return ring_claim(writer);
-    prefetch_for_write(&writer->ring->slots[writer->next++ & writer->mask]);
+    prefetch_for_write(&writer->ring->slots[writer->next & writer->mask]);
+    prefetch_for_write(&writer->ring->slots[(writer->next++ + RING_WRITE_AHEAD) & writer->mask]);
     writer->is_staging = true;
     return &writer->staged;
 }
 
-/* Makes the claimed slots visible, and says whether there were any. */
+/* Makes the claimed slots visible, and says whether there were any. The mark is the last thing it touches. */
 INLINE bool ring_publish(struct ring_writer *writer)
 {
     const uint32_t end = writer->next;
@@ -129,12 +141,13 @@ INLINE bool ring_publish(struct ring_writer *writer)
 
     if (writer->published == end)
         return false;
-    if (writer->is_staging)
+    if (writer->is_staging) {
         memcpy(first->bytes, writer->staged.bytes, sizeof first->bytes);
+        writer->is_staging = false;
+    }
+    writer->published = end;
     /* BATCH: the entries are written before the mark. Pairs with ring_peek(). */
     store_release(&first->mark.batch_end, end);
-    writer->published = end;
-    writer->is_staging = false;
     return true;
 }
 

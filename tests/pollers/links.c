@@ -37,6 +37,36 @@ Test(links, nothing_behind_a_broken_record_is_delivered)
     pair_close(&pair);
 }
 
+Test(links, a_bundle_beyond_its_record_or_its_credits_ends_the_channel)
+{
+    static const struct shm_record bundles[] = {
+        {.type = RECORD_SEND, .length = 1, .repeats = SHM_BUNDLE_MESSAGES},
+        {.type = RECORD_SEND, .length = 21, .repeats = 1},
+        {.type = RECORD_SEND, .length = 8, .repeats = UINT16_MAX},
+        {.type = RECORD_SEND, .length = 8, .repeats = 1, .flags = RECORD_MORE},
+        {.type = RECORD_CREDIT, .repeats = 1},
+        {.type = RECORD_SEND, .length = 8, .repeats = 4},
+    };
+    struct pair pair;
+
+    open_on_shm(&pair);
+    for (size_t i = 0; i < COUNT_OF(bundles); i++) {
+        struct end a, b;
+
+        pair_add_channel(
+            &pair, PAIR_OPTIONS(.a.flags = PEAL_SAME_HOST, .b.flags = PEAL_SAME_HOST, .b.receive_depth = 4),
+            &a, &b);
+        CHECK_DELIVERS(&a);
+        end_step(&b);
+        forge(&a, bundles[i]);
+        for (int credits = i == COUNT_OF(bundles) - 1 ? 4 : 0; credits > 0; credits--)
+            EXPECT(&b, PEAL_MESSAGE, 0);
+        EXPECT(&b, PEAL_CLOSED, -EPROTO);
+        EXPECT(&a, PEAL_CLOSED, -ECONNRESET);
+    }
+    pair_close(&pair);
+}
+
 Test(links, a_pollers_broken_link_to_itself_is_replaced)
 {
     const struct peal_channel_options *on_shm = PEAL_CHANNEL_OPTIONS(.flags = PEAL_SAME_HOST);
@@ -71,6 +101,7 @@ static struct shm_record plausible_record(unsigned *seed, uint64_t key)
     pattern_fill(&record, sizeof record, (uint64_t)rand_r(seed));
     record.type = (uint8_t)(RECORD_SEND + rand_r(seed) % RECORD_HELLO);
     record.flags &= RECORD_MORE | RECORD_IMMEDIATE | RECORD_WANTS_ACK;
+    record.repeats = rand_r(seed) % 4 ? 0 : record.repeats % 8;
     record.length = (uint32_t)edges[rand_r(seed) % (COUNT_OF(edges) - 1)];
     record.count = COUNTER_ORIGIN + (uint32_t)rand_r(seed) % 3;
     record.key = rand_r(seed) % 8 ? key : record.key;

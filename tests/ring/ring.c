@@ -130,8 +130,16 @@ Test(ring, a_mark_that_is_stale_or_out_of_reach_publishes_nothing)
 Test(ring, a_mark_from_four_billion_positions_ago_is_wiped_by_the_claim)
 {
     open_ring(8);
-    store_relaxed(next_mark(), reader.next + 3);
-    put(0);
+    /* The second slot has never started a batch, and its mark will look current on the next lap. */
+    store_relaxed(&ring->slots[(reader.next + 1) & reader.mask].mark.batch_end, reader.next + 8 + 3);
+    for (uint32_t batch = 0; batch < 3; batch++) {
+        for (uint32_t i = 0; i < 3; i++)
+            put(i);
+        ring_publish(&writer);
+        for (uint32_t i = 0; i < 3; i++)
+            CHECK(ring_take(&reader));
+        ring_return_room(&reader);
+    }
     CHECK(!ring_take(&reader));
 }
 

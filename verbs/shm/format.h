@@ -15,6 +15,7 @@ enum {
     SHM_READ_DEPTH = 16,        /* reads and atomics that a channel may have unanswered */
     SHM_SHORT_BYTES = 40,
     SHM_SHORT_WRITE_BYTES = 24,
+    SHM_BUNDLE_MESSAGES = 5, /* the most in one record */
 };
 
 enum record_type {
@@ -53,7 +54,7 @@ struct shm_record {
     struct ring_mark mark;
     uint8_t type;
     uint8_t flags;
-    uint16_t unused;
+    uint16_t repeats; /* further messages of the same length, in a plain short send */
     uint32_t address; /* of the channel at the reader */
     uint32_t length;  /* of the payload: here if it fits, else next in the bulk ring */
     uint32_t count;
@@ -97,6 +98,11 @@ static inline struct ring *shm_area_ring(struct shm_area *area)
 INLINE uint32_t shm_short_limit(uint32_t type)
 {
     return type == RECORD_WRITE ? SHM_SHORT_WRITE_BYTES : SHM_SHORT_BYTES;
+}
+
+INLINE bool shm_bundle_fits(uint32_t messages, uint32_t length)
+{
+    return messages <= SHM_BUNDLE_MESSAGES && messages * length <= SHM_SHORT_BYTES;
 }
 
 /*

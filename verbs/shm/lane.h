@@ -8,22 +8,46 @@
 
 #include "verbs/shm/shm.h"
 
+/* Like lane_write(), if the message can join the last that was written. */
+INLINE bool lane_append(struct pair *pair, const void *bytes, uint32_t length)
+{
+    struct open_bundle *bundle = &pair->lane->bundle;
+    const uint32_t messages = bundle->messages;
+    struct shm_record *record = bundle->record;
+
+    if (bundle->pair != pair || bundle->length != length || !shm_bundle_fits(messages + 1, length))
+        return false;
+    bundle->messages = messages + 1;
+    record->repeats = (uint16_t)messages;
+    copy_short(record->bytes + (size_t)messages * length, bytes, length);
+    return true;
+}
+
+/* Whether the next send is likely to be the only one in its batch. */
+INLINE bool lane_is_lone(const struct pair *pair)
+{
+    return !ring_has_unpublished(&pair->lane->out) && !pair->lane->lane_batches;
+}
+
 /*
  * Writes a send, which is finished once the link is published and so takes no number. The pair has a lane, a
  * credit, and no send outstanding. Returns false if there is no room.
  */
-INLINE bool lane_write(struct pair *pair, const void *bytes, uint32_t length)
+INLINE bool lane_write(struct pair *pair, const void *bytes, uint32_t length, bool is_lone)
 {
     struct shm_link *link = pair->lane;
 
     if (unlikely(!ring_has_room(&link->out)))
         return false;
 
-    struct shm_record *record = ring_claim(&link->out);
+    struct shm_record *record = is_lone ? ring_claim(&link->out) : ring_claim_early(&link->out);
     record->type = RECORD_SEND;
     record->flags = 0;
+    record->repeats = 0;
     record->length = length;
     shm_address_request(record, pair, pair->state);
+    if (!is_lone)
+        link->bundle = (struct open_bundle){pair, record, length, 1};
     copy_short(record->bytes, bytes, length);
     return true;
 }
@@ -42,16 +66,42 @@ INLINE void lane_put(const struct window *window, uint64_t offset, const void *b
     copy_short(window->mapping + offset, bytes, length);
 }
 
-/* Whether a record is a whole short message that fits. Each field is read once, since the peer can change it.
+/* What a pair can take now. */
+struct lane_room {
+    uint32_t address;
+    uint16_t bytes;
+    uint16_t messages;
+};
+
+/* Short messages of one length, in one record. */
+struct bundle {
+    uint32_t messages;
+    uint32_t length;
+};
+
+/* The pair has a receive posted, and the runtime's buffers are all of one size. */
+INLINE struct lane_room lane_room_of(const struct pair *pair)
+{
+    const struct work_queue *receives = &pair->receives;
+
+    return (struct lane_room){pair->address,
+                              (uint16_t)MIN(work_at(receives, receives->retired)->length, SHM_SHORT_BYTES),
+                              (uint16_t)MIN(receives->queued - receives->retired, SHM_BUNDLE_MESSAGES)};
+}
+
+/* No messages, if the record is of another kind or does not fit. The peer can change it, so it is read once.
  */
-INLINE bool lane_is_message(const struct shm_record *shared, uint32_t address, uint32_t capacity,
-                            uint32_t *length)
+INLINE struct bundle lane_bundle_in(const struct shm_record *shared, struct lane_room room)
 {
     const volatile struct shm_record *once = shared;
+    const struct bundle bundle = {once->repeats + 1U, once->length};
 
-    *length = once->length;
     return likely(once->type == RECORD_SEND) && likely(once->flags == 0) &&
-           likely(once->address == address) && likely(*length <= capacity);
+                   likely(once->address == room.address) && likely(bundle.length <= room.bytes) &&
+                   (bundle.messages == 1 ||
+                    (bundle.messages <= room.messages && shm_bundle_fits(bundle.messages, bundle.length)))
+               ? bundle
+               : (struct bundle){0};
 }
 
 /* The pair that a record is for, if that can take a short message now. */
@@ -67,17 +117,9 @@ INLINE struct pair *lane_addressee(const struct shm_engine *engine, const struct
     return shm->pair;
 }
 
-/* The runtime's buffers are one segment each. */
-INLINE uint32_t lane_capacity(const struct work *receive)
+/* Moves past the record that was peeked at. The caller accounts for its receives, with lane_retire(). */
+INLINE void lane_take(struct pair *pair, struct shm_link *link, const struct shm_record *shared)
 {
-    return (uint32_t)MIN(receive->length, SHM_SHORT_BYTES);
-}
-
-/* Takes the message that was peeked at. The caller accounts for its receive, with lane_retire(). */
-INLINE void lane_read(struct pair *pair, struct shm_link *link, const struct shm_record *shared, void *bytes,
-                      uint32_t length)
-{
-    copy_short(bytes, shared->bytes, length);
     pair->credit_limit = ((const volatile struct shm_record *)shared)->count;
     ring_skip(&link->in);
 }
@@ -114,6 +156,14 @@ INLINE bool shm_has_debts(const struct shm_engine *engine)
     return !list_is_empty(&engine->answering) || engine->owes_farewells;
 }
 
+INLINE bool shm_has_work(const struct shm_engine *engine)
+{
+    for (struct list *node = engine->links.next; node != &engine->links; node = node->next)
+        if (ring_peek(&container_of(node, struct shm_link, node)->in))
+            return true;
+    return shm_has_debts(engine);
+}
+
 /* Whether the pair can take a short message now, and its link is all that its engine has to look at. */
 INLINE bool lane_is_all(const struct pair *pair)
 {
@@ -135,13 +185,18 @@ INLINE bool lane_watch(struct pair *pair, const struct work *receive, uint32_t t
 {
     struct shm_link *link = ((const struct shm_pair *)pair->state)->reading_lane;
     const struct shm_record *shared = ring_next_slot(&link->in);
-    const uint32_t address = pair->address;
-    const uint32_t capacity = lane_capacity(receive);
+    const struct lane_room room = lane_room_of(pair);
     uint8_t *bytes = receive->segments->address;
 
-    if (!ring_await_lone(&link->in, turns, spent) || !lane_is_message(shared, address, capacity, length))
+    if (!ring_await_lone(&link->in, turns, spent))
         return false;
-    lane_read(pair, link, shared, bytes, *length);
+
+    const struct bundle bundle = lane_bundle_in(shared, room);
+    if (bundle.messages != 1)
+        return false;
+    *length = bundle.length;
+    copy_short(bytes, shared->bytes, *length);
+    lane_take(pair, link, shared);
     lane_retire(pair, 1);
     shm_link_return_room(link);
     return true;

@@ -20,14 +20,24 @@ struct farewell {
     uint32_t reason;
 };
 
+/* An unpublished record to which more messages of its channel and length may be added. */
+struct open_bundle {
+    const struct pair *pair; /* NULL if there is none */
+    struct shm_record *record;
+    uint32_t length;
+    uint32_t messages;
+};
+
 struct shm_link {
     /* The outbound half. It is made first, and is then the poller's. */
     struct ring_writer out;
+    struct open_bundle bundle;
     struct shm_area *out_area;
     uint32_t bulk_written;
     uint32_t bulk_freed; /* as last seen */
     bool peer_may_sleep;
-    int dialed_fd; /* -1 if there is nobody to dial */
+    bool lane_batches; /* its last batch by the lane had several operations */
+    int dialed_fd;     /* -1 if there is nobody to dial */
 
     /* The inbound half: the poller's, once attached. */
     struct ring_reader in;
@@ -102,6 +112,8 @@ INLINE bool shm_link_publish(struct shm_link *link)
 {
     if (!ring_publish(&link->out))
         return false;
+    if (link->bundle.pair)
+        link->bundle.pair = NULL;
     shm_link_wake_peer(link);
     return true;
 }

@@ -6,6 +6,10 @@
 
 #include "verbs/shm/lane.h"
 
+enum {
+    EVENTS_PER_RECORD = SHM_BUNDLE_MESSAGES + 1,
+};
+
 /* Keeps the compiler from going back to the shared original of a copy. */
 #define forget_source() atomic_signal_fence(memory_order_seq_cst)
 
@@ -79,6 +83,19 @@ static int take_message(struct shm_pair *shm, const struct shm_record *record, c
     return 0;
 }
 
+static int take_bundle(struct shm_pair *shm, const struct shm_record *record, const uint8_t *payload,
+                       struct harvest *harvest)
+{
+    int status = 0;
+
+    if (record->type != RECORD_SEND || record->flags != 0 ||
+        !shm_bundle_fits(record->repeats + 1U, record->length))
+        return -EPROTO;
+    for (uint32_t i = 0; status == 0 && i <= record->repeats; i++)
+        status = take_message(shm, record, payload + (size_t)i * record->length, harvest);
+    return status;
+}
+
 static int take_data(struct shm_pair *shm, const struct shm_record *record, const uint8_t *payload)
 {
     if (shm->settled == shm->pair->sends.posted)
@@ -136,7 +153,9 @@ static int take_request(struct shm_engine *engine, struct shm_pair *shm, const s
     int status = 0;
 
     shm->pair->credit_limit = record->count;
-    if (record->type == RECORD_SEND || record->type == RECORD_NOTIFY)
+    if (record->repeats > 0)
+        status = take_bundle(shm, record, payload, harvest);
+    else if (record->type == RECORD_SEND || record->type == RECORD_NOTIFY)
         status = take_message(shm, record, payload, harvest);
     else if (record->type != RECORD_CREDIT)
         status = shm_serve(engine, shm, record, payload);
@@ -160,7 +179,7 @@ static void take_hello(struct shm_engine *engine, struct shm_link *link, const s
     }
 }
 
-/* Takes any record, and reports at most three events. */
+/* Takes any record, and reports at most EVENTS_PER_RECORD. */
 static void take_record(struct shm_engine *engine, struct shm_link *link, const struct shm_record *shared,
                         struct harvest *harvest)
 {
@@ -250,7 +269,8 @@ int shm_poll(struct engine *base, struct event events[EVENTS_MAX])
             continue;
         moved = true;
         /* One event is kept back, so that debts are always paid. */
-        if (unlikely(!read_link(engine, link, record, &harvest, &events[EVENTS_MAX - 4]))) {
+        if (unlikely(
+                !read_link(engine, link, record, &harvest, &events[EVENTS_MAX - EVENTS_PER_RECORD - 1]))) {
             /* The next poll starts behind this link. */
             list_remove(&engine->links);
             list_append(node->next, &engine->links);

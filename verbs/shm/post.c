@@ -40,6 +40,7 @@ uint8_t *shm_claim(struct shm_link *link, uint32_t type, uint32_t length, struct
     struct shm_record *record = *claimed = ring_claim_early(&link->out);
     record->type = (uint8_t)type;
     record->flags = 0;
+    record->repeats = 0;
     record->length = length;
     return payload ? payload : type == RECORD_WRITE ? record->write_bytes : record->bytes;
 }

@@ -15,7 +15,8 @@ enum {
     SHM_COPY_BUDGET = 256 << 10, /* bytes that one call may copy, so that other channels get their turn */
     /* A poll leaves a link after this many records, or half as many events, or its budget. */
     SHM_RECORDS_PER_POLL = 256,
-    SHM_POLLS_PER_LINK = SHM_RECORDS / (EVENTS_MAX / 2) + SHM_BULK_BYTES / SHM_COPY_BUDGET + 1,
+    SHM_POLLS_PER_LINK =
+        SHM_RECORDS * SHM_BUNDLE_MESSAGES / (EVENTS_MAX / 2) + SHM_BULK_BYTES / SHM_COPY_BUDGET + 1,
     SHM_ADDRESS_MASK = 0xffff, /* the part of an address that is a channel's slot */
 };
 
@@ -98,7 +99,9 @@ INLINE struct shm_pair *shm_pair_named(const struct shm_engine *engine, uint32_t
 INLINE void shm_address_request(struct shm_record *record, struct pair *pair, const struct shm_pair *shm)
 {
     record->address = shm->peer_address;
-    record->count = pair->advertised = pair->receives.queued;
+    record->count = pair->receives.queued;
+    if (pair->advertised != pair->receives.queued)
+        pair->advertised = pair->receives.queued;
 }
 
 /* What one poll has found. */

@@ -36,6 +36,7 @@ static void print_record(FILE *out)
     FIELD(shm_record, mark.batch_end);
     FIELD(shm_record, type);
     FIELD(shm_record, flags);
+    FIELD(shm_record, repeats);
     FIELD(shm_record, address);
     FIELD(shm_record, length);
     FIELD(shm_record, count);

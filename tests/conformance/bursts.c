@@ -1,0 +1,87 @@
+/* Short quiet sends in batches, which shm packs several to a cache line, arrive one by one and in order. */
+#include <stdatomic.h>
+
+#include "tests/support/suite.h"
+
+enum {
+    MESSAGES = 600,
+    LONGEST = 44,
+};
+
+/* Runs of one length, some longer than a cache line holds. */
+static size_t length_of(uint32_t number)
+{
+    static const size_t lengths[] = {8, 8, 0, 1, 13, 20, 21, 40, LONGEST};
+
+    return lengths[number / 7 % COUNT_OF(lengths)];
+}
+
+static bool is_message(const struct peal_completion *message, uint32_t number)
+{
+    uint8_t expected[LONGEST];
+
+    pattern_fill(expected, sizeof expected, number);
+    return message->length == length_of(number) && memcmp(message->data, expected, message->length) == 0;
+}
+
+static void send_some(struct end *a, uint32_t first, uint32_t count)
+{
+    for (uint32_t number = first; number < first + count; number++) {
+        uint8_t bytes[LONGEST];
+
+        pattern_fill(bytes, sizeof bytes, number);
+        OK(peal_send_copy(a->queue, a->channel, bytes, length_of(number), 0, PEAL_QUIET));
+    }
+    peal_flush(a->queue);
+}
+
+PAIR_TEST(bursts, reach_a_queue, .b.receive_depth = 16)
+{
+    for (uint32_t first = 0; first < MESSAGES; first += 24) {
+        send_some(a, first, 24);
+        for (uint32_t number = first; number < first + 24; number++) {
+            const struct peal_completion message = EXPECT(b, PEAL_MESSAGE, 0);
+            CHECK(is_message(&message, number));
+            OK(peal_release(b->queue, &message));
+        }
+    }
+}
+
+static struct {
+    _Atomic uint32_t count;
+    uint32_t kept_number;
+    struct peal_completion kept;
+} keeper;
+
+/* A kept message must outlast those that came in the same line. */
+static void keep_every_third(struct peal_queue *local, const struct peal_completion *event, void *context)
+{
+    const uint32_t number = keeper.count;
+
+    (void)context;
+    if (event->kind != PEAL_MESSAGE)
+        return;
+    CHECK(is_message(event, number));
+    if (number % 3 == 0) {
+        if (number > 0) {
+            CHECK(is_message(&keeper.kept, keeper.kept_number));
+            OK(peal_release(local, &keeper.kept));
+        }
+        OK(peal_keep(local, event));
+        keeper.kept = *event;
+        keeper.kept_number = number;
+    }
+    if (++keeper.count % 24 == 0)
+        OK(peal_send_copy(local, event->channel, "", 0, 0, PEAL_QUIET));
+}
+
+PAIR_TEST(bursts, reach_a_handler_that_keeps_some, .b.receive_depth = 16, .b.handler = keep_every_third)
+{
+    keeper.count = 0;
+    for (uint32_t first = 0; first < MESSAGES; first += 24) {
+        send_some(a, first, 24);
+        const struct peal_completion answer = EXPECT(a, PEAL_MESSAGE, 0);
+        CHECK_EQ(keeper.count, first + 24);
+        OK(peal_release(a->queue, &answer));
+    }
+}
