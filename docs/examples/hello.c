@@ -1,7 +1,6 @@
 /*
  * Sends a message and prints its echo. Give it rdma://HOST:PORT to use a NIC: nothing else changes.
- *
- *     hello [ADDRESS [server|client]]      without a role, it is both
+ * It is both server and client, unless a second argument names one.
  */
 #include <peal.h>
 #include <stdio.h>
@@ -50,6 +49,10 @@ int main(int argc, char **argv)
     struct peal_config config = PEAL_CONFIG_INIT;
     struct peal_runtime *runtime;
 
+    if (argc > 2 && strcmp(role, "server") != 0 && strcmp(role, "client") != 0) {
+        fputs("usage: hello [ADDRESS [server|client]]\n", stderr);
+        return 2;
+    }
     check(peal_config_load_env(&config)); /* Optional: lets PEAL_DEVICE and the like override the defaults. */
     check(peal_open(&config, &runtime));
     if (strcmp(role, "client") != 0)

@@ -7,11 +7,11 @@ PATH=$(realpath "$examples"):$PATH
 # Both sides see $shared. Each has its own $private, and its own processes.
 private=$(mktemp -d)
 shared=${LAB_SHARED:-$private}
-# Starting a process is slow in a guest.
-pause=0.05
-[[ -z ${LAB_GUEST-} ]] || pause=0.5
+# Starting a process is slow in a guest, so waiting starts none: it reads a pipe that nobody writes.
+exec {silence}<> <(:)
+patience=120
 declare -A pids=()
-trap 'kill -KILL "${pids[@]}" 2>/dev/null || true; rm -r "$private"' EXIT
+trap '{ kill -KILL "${pids[@]}" || true; wait "${pids[@]}" || true; } 2>/dev/null; rm -r "$private"' EXIT
 
 fail() {
 	echo "[FAIL] $1"
@@ -21,12 +21,17 @@ fail() {
 
 # expect WHAT EXPECTED ACTUAL
 expect() {
-	diff <(echo "$2") <(echo "$3") | head -n 20 || fail "$1"
+	[[ $2 == "$3" ]] || fail "$1"$'\n'"$(diff <(echo "$2") <(echo "$3") | head -n 20)"
 	echo "ok: $1"
 }
 
 here() {
 	"$@"
+}
+
+# take_line FILE: moves its line, if a whole one has come, to $REPLY.
+take_line() {
+	[[ -s $1 ]] && read -r <"$1" && : >"$1"
 }
 
 # there COMMAND...: runs it in the other guest, where two-hosts.sh waits for it.
@@ -35,10 +40,9 @@ there() {
 		"$@"
 		return
 	fi
-	printf '%q ' "$@" >"$shared/command"
-	lab-meet asked
-	lab-meet answered
-	return "$(<"$shared/status")"
+	echo "${*@Q}" >"$shared/command"
+	eventually take_line "$shared/status"
+	return "$REPLY"
 }
 
 # address here|there PORT
@@ -61,22 +65,27 @@ start() {
 	pids[$1]=$!
 }
 
+is_gone() {
+	! kill -0 "${pids[$1]}"
+}
+
 # ends NAME STATUS [SIGNAL]
 ends() {
 	local status=0
 
 	[[ -z ${3-} ]] || kill "-$3" "${pids[$1]}"
+	eventually is_gone "$1" 2>/dev/null
 	wait "${pids[$1]}" 2>/dev/null || status=$?
 	unset "pids[$1]"
 	((status == $2)) || { echo "[FAIL] $1 ended with $status, not $2: $(<"$shared/$1.out")" && return 1; }
 }
 
 eventually() {
-	local deadline=$((SECONDS + 60))
+	local deadline=$((SECONDS + patience))
 
 	until "$@"; do
 		((SECONDS < deadline)) || fail "never true: $*"
-		sleep "$pause"
+		read -r -t 0.05 -u "$silence" || true
 	done
 }
 

@@ -66,8 +66,8 @@ log=$(entries 1 1 100 && entries 2 101 101)
 all_hold "a second leader goes on from what the first committed" "$log"
 
 echo stale >&3
-ends leader1 3
 says leader1 'deposed: .* of term 2'
+ends leader1 3
 says leader1 '^lost .*: a one-sided operation was refused'
 expect "the deposed leader commits no more" 100 "$(grep -c ^committed "$shared/leader1.out")"
 all_hold "its write, which would have replaced entry 101, changed nothing" "$log"

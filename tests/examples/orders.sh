@@ -4,11 +4,6 @@ source tests/examples/common.sh
 orders=$(address there 18536)
 feed=$(address there 18537)
 
-# The IDs of the orders with a fate, one on a line.
-with_fate() {
-	awk -v fate="$1" '$0 ~ ": " fate "$" { for (id = $2; id <= $4 + 0; id++) print id }' "$shared/trader.out" | sort
-}
-
 there start gateway gateway "$orders" "$feed" PRIVATE/journal 1500
 says gateway listening
 start live subscriber "$feed"
@@ -20,21 +15,10 @@ ends trader 0
 there ends gateway 137
 ends live 0
 ends stalled 0
-there start journal od -An -v -w64 -tu8 PRIVATE/journal
+there start journal od -An -w64 -tu8 -v -N $((2000 * 64)) PRIVATE/journal
 there ends journal 0
-journal=$(awk '$1 { print $1 }' "$shared/journal.out")
-sorted=$(sort <<<"$journal")
-
-expect "each order has exactly one fate" "$(seq 2000 | sort)" "$(with_fate '(answered|never sent|unknown)')"
-expect "the gateway took 1,500 orders, each once" "1500 1500" "$(wc -l <<<"$sorted") $(uniq <<<"$sorted" | wc -l)"
-expect "it took each strategy's in order" "" \
-	"$(awk '{ s = int(($1 - 1) / 500); if (($1 - 1) % 500 != taken[s]++) print }' <<<"$journal")"
-expect "every answered order is in its journal" "" "$(with_fate answered | comm -23 - <(echo "$sorted"))"
-expect "no order that was never sent is" "" "$(with_fate 'never sent' | comm -12 - <(echo "$sorted"))"
-expect "the order that it died on is unknown" 1 "$(with_fate unknown | grep -cx "${journal##*$'\n'}")"
-# At most 512 answers wait in the gateway, and it has 64 buffers for orders that it has not read.
-(($(with_fate answered | wc -l) >= 1499 - 512)) || fail "answers were lost"
-(($(with_fate 'never sent' | wc -l) >= 500 - 64)) || fail "orders that had no credit are called unknown"
+expect "each order has one fate, which agrees with the journal" "" \
+	"$(awk -f tests/examples/fates.awk "$shared/trader.out" "$shared/journal.out")"
 
 expect "one subscriber was dropped" 1 "$(grep -c 'dropped a stalled subscriber' "$shared/gateway.out")"
 says stalled '^16 ticks without a gap, then: the peer closed the channel'

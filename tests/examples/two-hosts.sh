@@ -4,16 +4,15 @@
 source tests/examples/common.sh
 
 if [[ $LAB_GUEST == main ]]; then
-	tests/examples/hello.sh
-	tests/examples/orders.sh
-	tests/examples/log.sh
+	tests/examples/hello.sh && tests/examples/orders.sh && tests/examples/log.sh || status=$?
 	there declare finished=yes
+	exit "${status-0}"
 else
+	patience=600
 	until [[ ${finished-} ]]; do
-		lab-meet asked
+		eventually take_line "$shared/command"
 		status=0
-		eval "$(<"$shared/command")" || status=$?
+		eval "$REPLY" || status=$?
 		echo "$status" >"$shared/status"
-		lab-meet answered
 	done
 fi

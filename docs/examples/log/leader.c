@@ -92,8 +92,11 @@ static void on_closed(struct replica *replica, int status)
 {
     struct claim newer;
 
-    if (peal_private_data(runtime, replica->channel, &newer, sizeof newer) == sizeof newer)
-        errx(3, "deposed: %s follows another leader, of term %u", replica->address, newer.term);
+    if (peal_private_data(runtime, replica->channel, &newer, sizeof newer) == sizeof newer) {
+        warnx("deposed: %s follows another leader, of term %u", replica->address, newer.term);
+        peal_close(runtime);
+        exit(3);
+    }
     if (replica->state == FOLLOWING)
         printf("lost %s: %s\n", replica->address, peal_status_text(status));
     *replica = (struct replica){.address = replica->address, .state = DOWN};
