@@ -33,11 +33,11 @@ ucx_FOUND := $(wildcard $(UCX_PREFIX)/include/ucp)
 ucx_CFLAGS := -idirafter $(UCX_PREFIX)/include
 ucx_LIBS := -L$(UCX_PREFIX)/lib -Wl,-rpath,$(UCX_PREFIX)/lib
 else
-ucx_FOUND := $(shell pkg-config --silence-errors --modversion ucx)
+ucx_FOUND := $(shell pkg-config --modversion ucx 2>/dev/null)
 endif
-ck_FOUND := $(shell pkg-config --silence-errors --modversion ck)
-dpdk_FOUND := $(shell pkg-config --silence-errors --modversion libdpdk)
-dpdk_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --cflags-only-I libdpdk))
+ck_FOUND := $(shell pkg-config --modversion ck 2>/dev/null)
+dpdk_FOUND := $(shell pkg-config --modversion libdpdk 2>/dev/null)
+dpdk_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I libdpdk 2>/dev/null))
 
 # $(call bench_peer,NAME,LIBRARIES) builds perf/bench/peers/NAME*.c as a module, or keeps the linters off them.
 # The file of flags changes when another version is chosen, and so has the module rebuilt.

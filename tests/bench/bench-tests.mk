@@ -4,7 +4,7 @@
 # A sanitizer's build has no use for them.
 perf-tests: $(if $(findstring -fsanitize,$(CFLAGS)),,bench-programs bench-count-programs)
 
-ifneq ($(shell pkg-config --silence-errors --modversion valgrind),)
+ifneq ($(shell pkg-config --modversion valgrind 2>/dev/null),)
 bench-count-programs: $(BENCH)/peal-count $(NIC_LIBRARY)
 else
 LINT_LEFT_OUT += tests/bench/count.c
