@@ -4,6 +4,8 @@ set -euo pipefail
 source tests/interop/common.sh
 export PEAL_TEST_PROVIDER=verbs
 
+# More than a channel has receives, and no more: each round waits for the host to run both guests.
+rounds=80
 main=192.0.2.1
 peer=192.0.2.2
 

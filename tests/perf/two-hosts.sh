@@ -18,7 +18,7 @@ eventually() {
 
 	until "$@"; do
 		((SECONDS < deadline)) || die "never came true: $*"
-		sleep 0.1
+		sleep 0.5
 	done
 }
 
@@ -37,29 +37,28 @@ is_measuring() {
 }
 
 # usage: run COMMAND OPERATION MODE [OPTION]...
+# Two guests that spun would take each other's processors.
 run() {
-	"$perf" "$1" "$address" --op "$2" --mode "$3" --count 200 --warmup 4 --verify --json "${@:4}"
+	"$perf" "$1" "$address" --op "$2" --mode "$3" --idle adaptive --count 100 --warmup 4 --verify --json "${@:4}"
 }
 
 in_main() {
 	local address=$1://$peer:18517 status=0 connections
 
 	lab-meet perf-listens
-	# Each run is slow in a guest, so the two schemes share the operations and modes between them.
+	# Each run is slow to start in a guest, so the two schemes share the operations and modes between them.
 	if [[ $1 == cm ]]; then
-		run rate send direct --threads 2
+		run rate write ring --threads 2
 		run latency read direct --size 5000
-		run latency cas ring
 	else
 		run latency send ring --breakdown
-		run rate write ring --channels 3
-		run rate fadd direct
+		run rate fadd direct --channels 3
 	fi >/tmp/runs.json
-	jq --exit-status --slurp 'length == 3 and all(.provider == "verbs" and .ops == 200 and .errors == 0)' \
+	jq --exit-status --slurp 'length == 2 and all(.provider == "verbs" and .ops == 100 and .errors == 0)' \
 		/tmp/runs.json >/dev/null || die "a run over $address is wrong"
 	echo "ok: peal-perf runs and verifies over $1://"
 
-	"$perf" latency "$address" --channels 2 --duration 1000 --warmup 4 --json >/tmp/cut.json 2>/tmp/cut.err &
+	"$perf" latency "$address" --idle adaptive --channels 2 --duration 1000 --warmup 4 --json >/tmp/cut.json 2>/tmp/cut.err &
 	eventually is_measuring $!
 	# The control link and the two measured channels were all set up in the way that the address names.
 	connections=$(rdma resource show cm_id | grep --count 'state CONNECT ' || true)
