@@ -25,6 +25,62 @@ static void open_on_shm(struct pair *pair)
     CHECK_DELIVERS(&pair->a);
 }
 
+/* Each lap fills the bulk ring before the receiver reads any of it. */
+Test(links, long_payloads_arrive_whole_as_the_bulk_rings_position_wraps)
+{
+    enum {
+        BYTES = 3000,
+        PER_LAP = SHM_BULK_BYTES / BYTES + 20,
+    };
+    struct pair pair;
+    struct end *a = &pair.a, *b = &pair.b;
+
+    pair_open(&pair, DIRECT,
+              PAIR_OPTIONS(.a = {.flags = PEAL_SAME_HOST, .send_depth = PER_LAP},
+                           .b = {.flags = PEAL_SAME_HOST, .receive_depth = PER_LAP}));
+    CHECK_DELIVERS(a);
+    const struct memory source = end_alloc(a, PER_LAP * BYTES, 0);
+    for (uint64_t lap = 0; lap < 2 + -SHM_BULK_ORIGIN / SHM_BULK_BYTES; lap++) {
+        for (uint64_t i = 0; i < PER_LAP; i++) {
+            pattern_fill(source.bytes + i * BYTES, BYTES, lap * PER_LAP + i);
+            OK(peal_send(a->queue, a->channel, slice(source, i * BYTES, BYTES), 0, PEAL_QUIET));
+        }
+        while (inside_step(a->queue))
+            continue;
+        for (uint64_t i = 0; i < PER_LAP; i++) {
+            const struct peal_completion message = EXPECT(b, PEAL_MESSAGE, 0);
+            CHECK_PATTERN(message.data, BYTES, lap * PER_LAP + i);
+            OK(peal_release(b->queue, &message));
+        }
+        end_settle(a);
+    }
+    pair_close(&pair);
+}
+
+Test(links, a_write_cut_off_between_two_chunks_may_arrive_and_the_next_was_never_sent)
+{
+    struct pair pair;
+    struct end *b = &pair.b;
+
+    open_on_shm(&pair);
+    const struct memory source = end_alloc(&pair.a, 2 * SHM_BULK_BYTES, 0);
+    const struct memory target = end_alloc(b, source.length, PEAL_REMOTE_WRITE);
+    const struct peal_remote remote = end_import(&pair.a, target);
+    struct end writer = pair.a;
+
+    /* From here on the target's poller runs only when told, so the write cannot finish. */
+    writer.peer = NULL;
+    memset(source.bytes, 1, source.length);
+    OK(peal_write(writer.queue, remote, 0, whole(source), 0, 0));
+    OK(peal_write(writer.queue, remote, 0, whole(source), 0, 0));
+    peal_flush(writer.queue);
+    AWAIT(target.bytes[0] == 1, inside_step(b->queue));
+    OK(peal_disconnect(writer.runtime, writer.channel, 0));
+    CHECK_EQ(EXPECT(&writer, PEAL_WRITE, -ECANCELED).flags, PEAL_MAY_ARRIVE);
+    CHECK_EQ(EXPECT(&writer, PEAL_WRITE, -ECANCELED).flags, PEAL_NEVER_SENT);
+    pair_close(&pair);
+}
+
 Test(links, nothing_behind_a_broken_record_is_delivered)
 {
     struct pair pair;

@@ -18,6 +18,9 @@ enum {
     SHM_BUNDLE_MESSAGES = 5, /* the most in one record */
 };
 
+/* Positions in the bulk ring start one lap short of 2^32, for the reason that COUNTER_ORIGIN gives. */
+#define SHM_BULK_ORIGIN (0U - SHM_BULK_BYTES)
+
 enum record_type {
     /* Requests. `count` is the number of receives that the sender has posted. */
     RECORD_SEND = 1,

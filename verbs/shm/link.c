@@ -26,6 +26,8 @@ int shm_link_make_outbound(struct shm_link *link, uint32_t max_channels)
     if (memfd >= 0) {
         link->out_area = area;
         link->out = ring_open_writer(shm_area_ring(area), SHM_RECORDS);
+        link->bulk_written = link->bulk_freed = SHM_BULK_ORIGIN;
+        store_relaxed(&link->out_area->bulk_consumed, SHM_BULK_ORIGIN);
     }
     return memfd;
 }
@@ -43,6 +45,7 @@ static void read_from(struct shm_link *link, struct shm_area *area)
 {
     link->in_area = area;
     link->in = ring_open_reader(shm_area_ring(area), SHM_RECORDS);
+    link->bulk_read = link->bulk_returned = SHM_BULK_ORIGIN;
 }
 
 int shm_link_accept(struct shm_link *link, int memfd, int socket_fd, int epoll_fd)

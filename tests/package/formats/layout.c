@@ -24,6 +24,7 @@ static void print_area(FILE *out)
     FIELD(ring, consumed);
     FIELD(ring, slots[0]);
     VALUE(COUNTER_ORIGIN);
+    VALUE(SHM_BULK_ORIGIN);
     VALUE(SHM_RECORDS);
     VALUE(SHM_CHUNK_BYTES);
     VALUE(SHM_READ_DEPTH);
