@@ -34,14 +34,14 @@ static void check_nic_is_clean(void)
     CHECK_EQ(left.live_contexts, 0);
 }
 
-void run_on_providers_from(enum peal_provider first, pair_test *body)
+void run_on_providers(enum peal_provider first, enum peal_provider last, pair_test *body)
 {
     struct nic_settings initial;
 
     if (!nic)
         FAIL("this test needs the software NIC: run it under tests/lab/nic/run");
     nic->get_settings(&initial);
-    for (enum peal_provider provider = first; provider <= PEAL_PROVIDER_MLX5; provider++) {
+    for (enum peal_provider provider = first; provider <= last; provider++) {
         struct pair pair = {0};
         check_context = peal_provider_name(provider);
         CHECK_EQ(setenv("PEAL_TEST_PROVIDER", check_context, 1), 0);

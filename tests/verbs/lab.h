@@ -11,13 +11,14 @@
  * Defines a test whose body runs on verbs and then on mlx5, and sees `pair`, `a` and `b`. The body sets the
  * NIC up and opens the pair. Afterwards the NIC must have seen no violation, and must hold no object.
  */
-#define NIC_TEST(suite, name) LAB_TEST(suite, name, PEAL_PROVIDER_VERBS)
-#define MLX5_TEST(suite, name) LAB_TEST(suite, name, PEAL_PROVIDER_MLX5)
-#define LAB_TEST(suite, name, first)                                             \
+#define NIC_TEST(suite, name) LAB_TEST(suite, name, PEAL_PROVIDER_VERBS, PEAL_PROVIDER_MLX5)
+#define VERBS_TEST(suite, name) LAB_TEST(suite, name, PEAL_PROVIDER_VERBS, PEAL_PROVIDER_VERBS)
+#define MLX5_TEST(suite, name) LAB_TEST(suite, name, PEAL_PROVIDER_MLX5, PEAL_PROVIDER_MLX5)
+#define LAB_TEST(suite, name, first, last)                                       \
     static pair_test suite##_##name##_body;                                      \
     Test(suite, name)                                                            \
     {                                                                            \
-        run_on_providers_from(first, suite##_##name##_body);                     \
+        run_on_providers(first, last, suite##_##name##_body);                    \
     }                                                                            \
     static void suite##_##name##_body(__attribute__((unused)) struct pair *pair, \
                                       __attribute__((unused)) struct end *a,     \
@@ -39,7 +40,7 @@ static const struct variant DIRECT = {.direct = true, .spin = true};
 static const struct variant DIRECT_ADAPTIVE = {.direct = true};
 static const struct variant RING = {0};
 
-void run_on_providers_from(enum peal_provider first, pair_test *body);
+void run_on_providers(enum peal_provider first, enum peal_provider last, pair_test *body);
 
 /* Makes doorbell counts exact, or skips the test where the NIC cannot. Call it before opening a pair. */
 void trap_doorbells(void);
