@@ -79,6 +79,30 @@ PAIR_TEST(closing, an_operation_flushed_after_the_end_is_cancelled, .listened = 
 }
 
 /* Successes come first, then failures that may have arrived, then ones that were never sent. */
+PAIR_TEST(closing, a_send_flushed_after_the_end_never_reaches_a_newer_channel_in_its_slot, .listened = true,
+          .config.max_channels = 8)
+{
+    struct end late = with_new_queue(a);
+    int64_t tickets[10];
+
+    for (size_t i = 0; i < COUNT_OF(tickets); i++) {
+        tickets[i] = OK(peal_send_copy(late.queue, a->channel, "late", 4, 0, 0));
+        OK(peal_disconnect(a->runtime, a->channel, 0));
+        EXPECT(a, PEAL_CLOSED, 0);
+        EXPECT(b, PEAL_CLOSED, -ESHUTDOWN);
+        pair_add_channel(pair, PAIR_OPTIONS(.listened = true), a, b);
+    }
+    CHECK_DELIVERS(a);
+    peal_flush(late.queue);
+    end_step(a);
+    for (size_t i = 0; i < COUNT_OF(tickets); i++) {
+        const struct peal_completion failure = WAIT(&late, tickets[i]);
+        CHECK_EQ(failure.status, -ECANCELED);
+        CHECK_EQ(failure.flags, PEAL_NEVER_SENT);
+    }
+    CHECK_DELIVERS(a);
+}
+
 PAIR_TEST(closing, an_abortive_close_in_mid_batch_tells_the_truth, .no_events = true, .a.send_depth = 16)
 {
     enum {
