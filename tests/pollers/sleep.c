@@ -193,3 +193,28 @@ Test(sleep, a_ring_poller_sleeps_with_no_timer_and_each_message_wakes_it)
     }
     pair_close(&pair);
 }
+
+Test(sleep, a_sender_asleep_for_want_of_credit_is_woken_and_sends_in_its_next_pass)
+{
+    struct end *a = sleeper = &pair.a, *b = &pair.b;
+
+    pair_open(&pair, DIRECT_ADAPTIVE, PAIR_OPTIONS(.b.flags = PEAL_OWN_RECEIVES));
+    CHECK_DELIVERS(b);
+    send_from(a);
+    end_settle(a);
+    const uint64_t requests = end_info(a).work_requests;
+    AWAIT(OK(peal_queue_arm(a->queue)) == 0, continue);
+
+    OK(peal_receive(b->queue, b->channel, whole(end_alloc(b, 8, 0)), 0, 0));
+    peal_flush(b->queue);
+    run_nic();
+    /* On a NIC a credit raises no event, so a timer ends the sleep. It has run out by now. */
+    test_sleep(PEAL_MILLISECOND);
+    CHECK(!inside_has_timer(a->queue));
+    AWAIT(is_woken(), continue);
+    CHECK_EQ(end_info(a).work_requests, requests);
+    inside_step(a->queue);
+    CHECK_EQ(end_info(a).work_requests, requests + 1);
+    EXPECT(b, PEAL_RECEIVE, 0);
+    pair_close(&pair);
+}

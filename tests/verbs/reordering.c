@@ -179,17 +179,19 @@ NIC_TEST(reordering, empty_operations_post_no_data_segment_and_complete)
     CHECK_EQ(nic_counters_of(NIC_ALL).zero_length_segments, 0);
 }
 
-NIC_TEST(reordering, connecting_and_credits_survive_a_fabric_that_drops_empty_packets)
+NIC_TEST(reordering, connecting_credits_and_heartbeats_survive_a_fabric_that_drops_empty_packets)
 {
     struct peal_listener *listener;
 
     CONFIGURE(drop_empty_packets, true);
-    pair_open(pair, RING, NULL);
+    pair_open(pair, RING, PAIR_OPTIONS(.config.peer_timeout_ns = 2 * PEAL_SECOND));
     OK(peal_listen(b->runtime, test_address(), PEAL_CHANNEL_OPTIONS(.queue = b->queue, .receive_depth = 2),
                    &listener));
     OK(peal_connect(a->runtime, peal_listener_address(listener),
                     PEAL_CHANNEL_OPTIONS(.queue = a->queue, .receive_depth = 2), &a->channel));
     b->channel = EXPECT(b, PEAL_ACCEPTED, 0).channel;
+    /* A heartbeat is due every half second. As an empty packet, the first would end the channel. */
+    test_sleep(600 * PEAL_MILLISECOND);
     for (int i = 0; i < 10; i++) {
         CHECK_DELIVERS(a);
         CHECK_DELIVERS(b);

@@ -95,6 +95,30 @@ NIC_TEST(shared, the_last_event_ends_the_wait_for_the_device)
     EXPECT(b, PEAL_CLOSED, 0);
 }
 
+NIC_TEST(shared, a_close_ends_with_neither_a_flush_nor_the_last_event_and_leaves_the_pool_whole)
+{
+    struct end near, far;
+
+    pair_open(pair, DIRECT,
+              PAIR_OPTIONS(.config = {.pool_buffers = 4, .close_timeout_ns = GLANCE_NS},
+                           .b.flags = PEAL_SHARED_POOL));
+    pair_add_channel(pair, pooled, &near, &far);
+    const uint32_t qp = qp_of(&far);
+    CHECK_DELIVERS(&near);
+    end_settle(a);
+
+    const uint64_t requests = nic_counters_of(qp).work_requests;
+    OK(nic->hold(qp, NIC_HOLD_WORK | NIC_HOLD_FLUSH | NIC_HOLD_LAST_WQE));
+    OK(peal_send(b->queue, far.channel, whole(end_alloc(b, 64, 0)), 0, 0));
+    AWAIT(nic_counters_of(qp).work_requests > requests, end_step(b));
+    OK(peal_disconnect(b->runtime, far.channel, 0));
+    CHECK_EQ(EXPECT(b, PEAL_SEND, -ECANCELED).flags, PEAL_MAY_ARRIVE);
+    CHECK(!qp_exists(qp));
+    EXPECT(b, PEAL_CLOSED, 0);
+    CHECK_EQ(qp_info_of(b).srq_posted, 4);
+    CHECK_DELIVERS(a);
+}
+
 NIC_TEST(shared, a_device_without_one_or_with_a_small_one_says_so)
 {
     struct peal_channel channel;
