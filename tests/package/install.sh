@@ -10,6 +10,18 @@ everyone_may_read() {
 	[[ -z $(find "$stage" ! -type l ! -perm -444) ]]
 }
 
+# By name, so that this holds for paths that no test takes.
+calls_nothing_that_takes_over() {
+	local ending='abort|_?exit|_Exit|quick_exit|__assert_fail|raise|v?errx?'
+	local signals='sigaction|.*signal|sigaltstack|sigprocmask'
+	local settings='(set|put|unset|clear)env|setrlimit(64)?|setlocale|mallopt|__.*_hook|ibv_fork_init'
+	local output='stdout|stderr|(__)?v?printf(_chk)?|puts|putchar|perror|v?warnx?|(__)?v?syslog(_chk)?'
+
+	nm --dynamic --undefined-only "$prefix/lib/libpeal.so" | sed 's/.* //; s/@.*//' >"$scratch/imports"
+	grep -qx malloc "$scratch/imports"
+	! grep -xE "$ending|$signals|$settings|$output" "$scratch/imports"
+}
+
 uninstalls() {
 	touch "$prefix/lib/libother.so" "$prefix/share/man/man3/other.3"
 	make --silent uninstall BUILD="$scratch/unbuilt" PREFIX=/opt/peal DESTDIR="$stage"
@@ -19,6 +31,7 @@ uninstalls() {
 (umask 077 && make_here install PREFIX=/opt/peal DESTDIR="$stage")
 check "everyone may read what was installed, whatever the umask" everyone_may_read
 check "the library is never unloaded" grep -q NODELETE <(readelf --dynamic "$prefix/lib/libpeal.so")
+check "it has no call that ends the process, takes a signal, hooks the allocator or prints" calls_nothing_that_takes_over
 check_installation "$prefix" "$prefix/lib" "$stage"
 check "the tools find their library" tools_run "$prefix"
 check "CMake refuses a release that is too old" \

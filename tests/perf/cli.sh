@@ -138,7 +138,7 @@ case_text_says_what_ran_and_where() {
 	has out 'p99.999'
 	has out 'fewer than 10 samples'
 	has out 'requests per doorbell'
-	has out 'resolution'
+	grep -qE '[a-z]+ at [0-9].*Hz, resolution [0-9]' out || die "out lacks the clock's source or resolution"
 	expect 0 "$perf" latency --provider shm --op write --count 500 --served --clock monotonic --json
 	holds '.local_copy == false and .hardware == false and .clock.source == "monotonic" and .host.cores > 0'
 	holds '.sparse_percentiles == ["p99", "p99.9", "p99.99", "p99.999"] and (.series.ops | add) == 500'
