@@ -33,8 +33,7 @@ static int open_events(struct nic_engine *nic, const struct engine_setup *setup)
     nic->events = ibv_create_comp_channel(setup->domain->context);
     if (!nic->events || fcntl(nic->events->fd, F_SETFL, O_NONBLOCK) != 0)
         return domain_refuse(setup->domain, "a completion channel");
-    nic->alarm = (struct alarm){nic->events->fd, take_cq_events};
-    return alarm_watch(setup->epoll_fd, &nic->alarm);
+    return 0;
 }
 
 int nic_engine_open(struct nic_engine *nic, const struct engine_setup *setup)
@@ -61,6 +60,14 @@ int nic_engine_open(struct nic_engine *nic, const struct engine_setup *setup)
         nic->cq = ibv_create_cq(domain->context, (int)setup->capacity, NULL, nic->events, 0);
     }
     return nic->cq ? 0 : domain_refuse(domain, "a completion queue");
+}
+
+int nic_engine_watch(struct nic_engine *nic, const struct engine_setup *setup)
+{
+    if (!nic->events)
+        return 0;
+    nic->alarm = (struct alarm){nic->events->fd, take_cq_events};
+    return alarm_watch(setup->epoll_fd, &nic->alarm);
 }
 
 void nic_engine_close(struct nic_engine *nic)

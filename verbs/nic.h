@@ -32,6 +32,8 @@ static inline const struct peal_transport *nic_transport(const struct pair *pair
 
 /* Makes the completion queue. Either way, nic_engine_close() may follow. */
 int nic_engine_open(struct nic_engine *nic, const struct engine_setup *setup);
+/* The last step of opening that may fail: from then on a sleeping poller can reach the engine. */
+int nic_engine_watch(struct nic_engine *nic, const struct engine_setup *setup);
 void nic_engine_close(struct nic_engine *nic);
 
 struct ibv_qp_cap nic_capacities(const struct pair *pair, const struct pair_setup *setup);

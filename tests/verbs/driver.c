@@ -1,4 +1,6 @@
-/* The verbs provider over a driver that refuses requests, or reports some that are not in flight. */
+/* A driver that refuses what it is asked for, or reports requests that are not in flight. */
+#include <sys/epoll.h>
+
 #include "tests/verbs/lab.h"
 
 enum {
@@ -128,4 +130,31 @@ VERBS_TEST(driver, a_cqe_just_before_or_after_the_requests_in_flight_completes_n
     }
     OK(nic->release(qp_of(a), NIC_HOLD_WORK));
     DONE(a, ticket);
+}
+
+static int poller_epoll_fd;
+
+static struct ibv_cq_ex *refuse_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *attributes)
+{
+    (void)context;
+    CHECK(epoll_ctl(poller_epoll_fd, EPOLL_CTL_DEL, attributes->channel->fd, NULL) != 0 && errno == ENOENT);
+    errno = ENOMEM;
+    return NULL;
+}
+
+/* A sleeping poller that woke for its descriptor would find it freed. */
+NIC_TEST(driver, a_poller_never_watches_a_completion_queue_that_then_fails_to_open)
+{
+    struct peal_domain_info info = {.size = sizeof info};
+    struct peal_channel channel;
+
+    pair_open(
+        pair, DIRECT_ADAPTIVE,
+        PAIR_OPTIONS(.config = {
+                         .flags = PEAL_EXTENDED_CQ, .cq_entries = 15, .send_depth = 4, .receive_depth = 4}));
+    poller_epoll_fd = OK(peal_queue_fd(a->queue));
+    OK(peal_domain_info(a->runtime, 1, &info));
+    verbs_get_ctx(info.context)->create_cq_ex = refuse_cq;
+    CHECK_REFUSED(peal_prepare(a->runtime, NULL, &channel), ENOMEM, "completion queue");
+    CHECK_DELIVERS(b);
 }

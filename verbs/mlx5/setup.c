@@ -81,6 +81,8 @@ static int engine_open(const struct engine_setup *setup, struct engine **opened)
     int result = nic_engine_open(&engine->nic, setup);
     if (result == 0)
         result = take_over_cq(engine, setup);
+    if (result == 0)
+        result = nic_engine_watch(&engine->nic, setup);
     if (result < 0) {
         engine_close(&engine->nic.engine);
         return result;

@@ -295,7 +295,9 @@ static int engine_open(const struct engine_setup *setup, struct engine **opened)
         engine->chain[i].next = &engine->chain[i + 1];
     engine->is_rxe = setup->domain->device.vendor_id == VENDOR_RXE;
 
-    const int result = nic_engine_open(&engine->nic, setup);
+    int result = nic_engine_open(&engine->nic, setup);
+    if (result == 0)
+        result = nic_engine_watch(&engine->nic, setup);
     if (result < 0)
         engine_close(&engine->nic.engine);
     else
