@@ -6,6 +6,7 @@
 enum {
     DEEP = 1 << 16,
     SAMPLES = 8,
+    PER_PASS = 64, /* from one ring */
 };
 
 static struct pair pair;
@@ -14,13 +15,14 @@ static struct end *const b = &pair.b;
 
 Test(pass, a_batch_of_any_size_rings_once_in_the_pass_that_finds_it_and_is_counted)
 {
-    const uint32_t sizes[] = {1, 2, 3, 4, 15, 16, 32, 127, 128};
-    const uint32_t buckets[] = {0, 1, 1, 2, 3, 4, 5, 6, 7};
+    const uint32_t sizes[] = {1, 2, 3, 4, 15, 16, 32, 64, 127, 128};
+    const uint32_t buckets[] = {0, 1, 1, 2, 3, 4, 5, 6, 6, 7};
 
     pair_open(&pair, DIRECT, PAIR_OPTIONS(.b.receive_depth = 512));
-    struct end submitter = end_with_rings(a);
+    const struct end ringed = end_with_rings(a);
 
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        struct end submitter = sizes[i] <= PER_PASS ? ringed : *a;
         end_settle(a);
         struct peal_poller_info expected = end_poller_info(a);
         for (uint32_t j = 0; j < sizes[i]; j++)
