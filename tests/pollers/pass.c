@@ -64,6 +64,40 @@ Test(pass, operations_that_several_queues_flush_share_each_channels_doorbell)
     pair_close(&pair);
 }
 
+/* Messages that wait behind the ring fill it again before the second half of the sends is taken in. */
+Test(pass, completions_wait_their_turn_behind_a_notice_ring_that_is_full_of_messages)
+{
+    enum {
+        DEPTH = 2 * PER_PASS,
+        MESSAGES = 4 * DEPTH
+    };
+    struct end near, far;
+    uint64_t seen[2] = {0};
+
+    pair_open(&pair, DIRECT, PAIR_OPTIONS(.config = {.queue_depth = DEPTH, .channel_cap = DEPTH}));
+    struct end ringed = end_with_rings(a);
+    pair_add_channel(
+        &pair,
+        PAIR_OPTIONS(.a = {.queue = ringed.queue, .receive_depth = MESSAGES}, .b.receive_depth = DEPTH),
+        &near, &far);
+    for (uint64_t i = 0; i < MESSAGES; i++)
+        DONE(b, peal_send_copy(b->queue, far.channel, &i, sizeof i, 0, 0));
+    end_settle(a);
+    for (uint64_t i = 0; i < DEPTH; i++)
+        OK(peal_send_copy(ringed.queue, near.channel, "x", 1, i, 0));
+    peal_flush(ringed.queue);
+    end_settle(a);
+
+    while (seen[0] + seen[1] < DEPTH + MESSAGES) {
+        struct peal_completion next;
+        AWAIT(OK(peal_reap(ringed.queue, &next, 1, 0)) == 1, end_step(a));
+        const bool is_message = next.kind == PEAL_MESSAGE;
+        CHECK_EQ(next.status, 0);
+        CHECK_EQ(is_message ? *(const uint64_t *)next.data : next.tag, seen[is_message]++);
+    }
+    pair_close(&pair);
+}
+
 Test(pass, two_channels_use_the_same_ids_and_cross_their_wrap_with_no_mix_up)
 {
     enum {

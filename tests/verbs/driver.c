@@ -106,8 +106,9 @@ static int poll_false_cqe_first(struct ibv_cq *cq, int capacity, struct ibv_wc *
     return 1;
 }
 
-VERBS_TEST(driver, a_cqe_just_before_or_after_the_requests_in_flight_completes_nothing)
+VERBS_TEST(driver, a_cqe_beside_the_requests_in_flight_or_of_another_generation_completes_nothing)
 {
+    const uint64_t generation_bit = UINT64_C(1) << 48;
     struct ibv_context_ops *calls = open_with_driver(pair);
     struct peal_completion completion;
 
@@ -120,10 +121,11 @@ VERBS_TEST(driver, a_cqe_just_before_or_after_the_requests_in_flight_completes_n
 
     /* A pass takes CQEs in one way. Reaping takes them in another, except on the odd call that makes a pass.
      */
-    const uint64_t neighbours[] = {posted_ids[0], 2 * posted_ids[1] - posted_ids[0]};
-    for (uint64_t round = 0; round < 6; round++) {
-        false_cqe = (struct ibv_wc){.wr_id = neighbours[round % 2], .opcode = IBV_WC_SEND};
-        if (round < 2)
+    const uint64_t neighbours[] = {posted_ids[0], 2 * posted_ids[1] - posted_ids[0],
+                                   posted_ids[1] ^ generation_bit};
+    for (uint64_t round = 0; round < 3 * COUNT_OF(neighbours); round++) {
+        false_cqe = (struct ibv_wc){.wr_id = neighbours[round % COUNT_OF(neighbours)], .opcode = IBV_WC_SEND};
+        if (round < COUNT_OF(neighbours))
             inside_step(a->queue);
         CHECK_EQ(peal_reap(a->queue, &completion, 1, 0), 0);
         CHECK_EQ(end_poller_info(a).stale_events, round + 1);
