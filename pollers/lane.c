@@ -12,7 +12,8 @@ void lane_ring_any(struct poller *poller)
     poller->in_lane = NULL;
     if (lane_may_ring(channel) && channel->lane_sends > 0) {
         channel->pair.lane->lane_batches = channel->lane_sends > 1;
-        lane_ring_for(poller, channel, channel->lane_sends);
+        shm_link_publish(channel->pair.lane);
+        lane_count_doorbell(poller, channel, channel->lane_sends);
     }
 }
 

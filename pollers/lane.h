@@ -67,9 +67,8 @@ INLINE bool lane_write_mapped(struct poller *poller, struct channel *channel, co
     return true;
 }
 
-INLINE void lane_ring_for(struct poller *poller, struct channel *channel, uint32_t sends)
+INLINE void lane_count_doorbell(struct poller *poller, struct channel *channel, uint32_t sends)
 {
-    shm_link_publish(channel->pair.lane);
     poller->in_lane = NULL;
     channel->lane_sends = 0;
     channel_count_doorbell(poller, channel, sends);
@@ -86,12 +85,13 @@ INLINE bool lane_may_ring(const struct channel *channel)
 INLINE bool lane_ring_lone(struct poller *poller)
 {
     struct channel *channel = poller->in_lane;
-    const struct shm_link *link = channel->pair.lane;
+    struct shm_link *link = channel->pair.lane;
 
     if (channel->lane_sends != 1 || !lane_may_ring(channel) || link->lane_batches || link->peer_may_sleep ||
         link->out.is_staging)
         return false;
-    lane_ring_for(poller, channel, 1);
+    shm_link_show(link);
+    lane_count_doorbell(poller, channel, 1);
     return true;
 }
 

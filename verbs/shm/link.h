@@ -107,13 +107,21 @@ INLINE void shm_link_return_room(struct shm_link *link)
         shm_link_wake_peer(link);
 }
 
-/* The doorbell. */
-INLINE bool shm_link_publish(struct shm_link *link)
+/* The doorbell, for a peer that spins. */
+INLINE bool shm_link_show(struct shm_link *link)
 {
     if (!ring_publish(&link->out))
         return false;
     if (link->bundle.pair)
         link->bundle.pair = NULL;
+    return true;
+}
+
+/* The doorbell. */
+INLINE bool shm_link_publish(struct shm_link *link)
+{
+    if (!shm_link_show(link))
+        return false;
     shm_link_wake_peer(link);
     return true;
 }
