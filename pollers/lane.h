@@ -26,35 +26,39 @@ INLINE void lane_await_doorbell(struct poller *poller, struct channel *channel)
     poller->in_lane = channel;
 }
 
-/*
- * Posts a plain copied send that is below the lane's limit, if nothing is ahead of it. It is then as good as
- * finished.
- */
-INLINE bool lane_send(struct poller *poller, struct channel *channel, const void *bytes, uint64_t length,
+/* Whether a plain copied send may go now, with nothing ahead of it. */
+INLINE bool lane_may_send(const struct channel *channel, uint64_t length)
+{
+    return likely(length < channel->lane_limit) && lane_is_clear(channel) &&
+           likely(channel_has_credit(channel)) && likely(ring_has_room(&channel->pair.lane->out));
+}
+
+/* It is then as good as finished. */
+INLINE void lane_send(struct poller *poller, struct channel *channel, const void *bytes, uint64_t length,
                       bool is_lone)
 {
-    if (unlikely(!lane_is_clear(channel) || !channel_has_credit(channel) ||
-                 !lane_write(&channel->pair, bytes, (uint32_t)length, is_lone)))
-        return false;
     channel->credits_used++;
     lane_count(poller, channel, length);
     lane_await_doorbell(poller, channel);
-    return true;
+    lane_write(&channel->pair, bytes, (uint32_t)length, is_lone);
 }
 
-/* The same, in the record of the send before it, whose doorbell is awaited already. */
-INLINE bool lane_send_bundled(struct poller *poller, struct channel *channel, const void *bytes,
-                              uint64_t length)
+/* The same two, for the record of the send before it, whose doorbell is awaited already. */
+INLINE bool lane_may_bundle(const struct channel *channel, uint64_t length)
 {
-    if (unlikely(!lane_is_clear(channel) || !channel_has_credit(channel)) ||
-        !lane_append(&channel->pair, bytes, (uint32_t)length))
-        return false;
+    return lane_is_clear(channel) && lane_may_append(&channel->pair, length) &&
+           likely(channel_has_credit(channel));
+}
+
+INLINE void lane_bundle(struct poller *poller, struct channel *channel, const void *bytes, uint64_t length)
+{
     channel->credits_used++;
     lane_count(poller, channel, length);
-    return true;
+    lane_append(&channel->pair, bytes, length);
 }
 
-/* The same for a short write to a mapped region. The caller has flushed it, since it takes effect at once. */
+/* Makes a short write to a mapped region, if nothing is ahead of it. The caller has flushed it, since it
+ * takes effect at once. */
 INLINE bool lane_write_mapped(struct poller *poller, struct channel *channel, const struct remote *remote,
                               uint64_t offset, const void *bytes, uint64_t length)
 {

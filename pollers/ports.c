@@ -27,11 +27,25 @@ static OUT_OF_LINE void take_any(struct poller *poller, struct port *port, const
     intake(poller, channel, request, &port->table, entry);
 }
 
-static OUT_OF_LINE bool send_in_batch(struct poller *poller, struct channel *channel,
+static OUT_OF_LINE void send_in_batch(struct poller *poller, struct channel *channel,
                                       const struct submission *entry)
 {
-    return lane_send_bundled(poller, channel, entry->send_bytes, entry->length) ||
-           lane_send(poller, channel, entry->send_bytes, entry->length, false);
+    if (lane_may_append(&channel->pair, entry->length))
+        lane_bundle(poller, channel, entry->send_bytes, entry->length);
+    else
+        lane_send(poller, channel, entry->send_bytes, entry->length, false);
+}
+
+INLINE bool send_by_lane(struct poller *poller, struct channel *channel, const struct submission *entry)
+{
+    if (entry->flags != WORK_COPIED || entry->length > SUBMISSION_SEND_BYTES ||
+        !slot_is_live(&channel->slot, entry->channel) || !lane_may_send(channel, entry->length))
+        return false;
+    if (lane_is_lone(channel->pair.lane))
+        lane_send(poller, channel, entry->send_bytes, entry->length, true);
+    else
+        send_in_batch(poller, channel, entry);
+    return true;
 }
 
 /* Returns whether the operation has gone by the shm lane. */
@@ -41,12 +55,7 @@ INLINE bool take_lane(struct poller *poller, const struct submission *entry)
     struct channel *channel = &tables->channels[id_index(entry->channel)];
 
     if (entry->kind == WORK_SEND)
-        return entry->flags == WORK_COPIED && entry->length <= SUBMISSION_SEND_BYTES &&
-               slot_is_live(&channel->slot, entry->channel) && entry->length < channel->lane_limit &&
-               likely(channel->pair.lane) &&
-               (lane_is_lone(&channel->pair)
-                    ? lane_send(poller, channel, entry->send_bytes, entry->length, true)
-                    : send_in_batch(poller, channel, entry));
+        return send_by_lane(poller, channel, entry);
     if (entry->kind != WORK_WRITE || entry->flags != WORK_COPIED || entry->length > SUBMISSION_WRITE_BYTES)
         return false;
 

@@ -99,46 +99,40 @@ static OUT_OF_LINE int64_t send_locally(struct peal_queue *queue, struct peal_ch
     return record_renew_ticket(record);
 }
 
+/*
+ * A quiet send that takes the shm lane cannot fail, so it needs no record. Each of these has little enough to
+ * do that it saves no register.
+ */
+static OUT_OF_LINE int64_t send_alone(struct poller *poller, struct channel *channel, const void *data,
+                                      size_t length)
+{
+    lane_send(poller, channel, data, length, true);
+    return TICKET_OF_NOTHING;
+}
+
+static OUT_OF_LINE int64_t send_in_batch(struct poller *poller, struct channel *channel, const void *data,
+                                         size_t length)
+{
+    lane_send(poller, channel, data, length, false);
+    return TICKET_OF_NOTHING;
+}
+
+static OUT_OF_LINE int64_t send_in_bundle(struct poller *poller, struct channel *channel, const void *data,
+                                          size_t length)
+{
+    lane_bundle(poller, channel, data, length);
+    return TICKET_OF_NOTHING;
+}
+
 /* A sender that never reaps would not see its credits come, and would fall into the backlog. */
 static OUT_OF_LINE int64_t send_after_credits(struct peal_queue *queue, struct peal_channel handle,
-                                              const void *data, size_t length, uint64_t tag,
-                                              struct channel *channel)
+                                              const void *data, size_t length, uint64_t tag)
 {
-    if (!channel_has_credit(channel) && lane_take_credits(&channel->pair) &&
-        lane_send(queue->local, channel, data, length, false))
-        return TICKET_OF_NOTHING;
+    struct channel *channel = &queue->channels[id_index(handle.id)];
+
+    if (!channel_has_credit(channel) && lane_take_credits(&channel->pair) && lane_may_send(channel, length))
+        return send_in_batch(queue->local, channel, data, length);
     return send_locally(queue, handle, data, length, tag, PEAL_QUIET);
-}
-
-/* A quiet send that takes the shm lane cannot fail, so it needs no record. */
-INLINE int64_t send_by_lane(struct peal_queue *queue, struct peal_channel handle, const void *data,
-                            size_t length, uint64_t tag, struct channel *channel, bool is_lone)
-{
-    return likely(lane_send(queue->local, channel, data, length, is_lone))
-               ? TICKET_OF_NOTHING
-               : send_after_credits(queue, handle, data, length, tag, channel);
-}
-
-static OUT_OF_LINE int64_t send_alone(struct peal_queue *queue, struct peal_channel handle, const void *data,
-                                      size_t length, uint64_t tag, struct channel *channel)
-{
-    return send_by_lane(queue, handle, data, length, tag, channel, true);
-}
-
-static OUT_OF_LINE int64_t send_opening_bundle(struct peal_queue *queue, struct peal_channel handle,
-                                               const void *data, size_t length, uint64_t tag,
-                                               struct channel *channel)
-{
-    return send_by_lane(queue, handle, data, length, tag, channel, false);
-}
-
-static OUT_OF_LINE int64_t send_in_batch(struct peal_queue *queue, struct peal_channel handle,
-                                         const void *data, size_t length, uint64_t tag,
-                                         struct channel *channel)
-{
-    if (lane_send_bundled(queue->local, channel, data, length))
-        return TICKET_OF_NOTHING;
-    return send_opening_bundle(queue, handle, data, length, tag, channel);
 }
 
 int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel handle, const void *data, size_t length,
@@ -154,11 +148,14 @@ int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel handle, con
     struct channel *channel = open_channel(queue, handle.id, &poller_index);
     if (unlikely(!channel || poller_index != queue->local_index))
         return submit_send_copy(queue, handle, data, length, tag, flags);
-    if (flags != PEAL_QUIET || length >= channel->lane_limit || unlikely(!channel->pair.lane))
+    if (flags != PEAL_QUIET || !channel->pair.lane)
         return send_locally(queue, handle, data, length, tag, flags);
-    if (!lane_is_lone(&channel->pair))
-        return send_in_batch(queue, handle, data, length, tag, channel);
-    return send_alone(queue, handle, data, length, tag, channel);
+    if (lane_may_bundle(channel, length))
+        return send_in_bundle(queue->local, channel, data, length);
+    if (unlikely(!lane_may_send(channel, length)))
+        return send_after_credits(queue, handle, data, length, tag);
+    return lane_is_lone(channel->pair.lane) ? send_alone(queue->local, channel, data, length)
+                                            : send_in_batch(queue->local, channel, data, length);
 }
 
 /* Gives the id of a remote's channel, if the remote is open and of one piece, and allows the write. */

@@ -95,7 +95,7 @@ INLINE bool ring_below(struct ring_writer *writer, uint32_t limit)
 
 INLINE bool ring_has_room(struct ring_writer *writer)
 {
-    return ring_below(writer, writer->mask + 1);
+    return likely(writer->next - writer->consumed <= writer->mask) || ring_below(writer, writer->mask + 1);
 }
 
 INLINE bool ring_has_unpublished(const struct ring_writer *writer)
@@ -103,15 +103,23 @@ INLINE bool ring_has_unpublished(const struct ring_writer *writer)
     return writer->next != writer->published;
 }
 
+/* ring_claim(), when nothing is unpublished. */
+INLINE void *ring_claim_first(struct ring_writer *writer)
+{
+    struct ring_slot *slot = &writer->ring->slots[writer->next++ & writer->mask];
+
+    /* Past the ring's end it is wasted, and harmless. */
+    prefetch_for_write((const void *)((uintptr_t)slot + RING_WRITE_AHEAD * sizeof *slot));
+    return slot;
+}
+
 /* Returns the next slot to fill. The caller knows that there is room, and will publish within moments. */
 INLINE void *ring_claim(struct ring_writer *writer)
 {
+    const uint32_t position = writer->next;
     const bool is_first = !ring_has_unpublished(writer);
-    const uint32_t position = writer->next++;
-    struct ring_slot *slots = writer->ring->slots;
-    struct ring_slot *slot = &slots[position & writer->mask];
+    struct ring_slot *slot = ring_claim_first(writer);
 
-    prefetch_for_write(&slots[(position + RING_WRITE_AHEAD) & writer->mask]);
     /* A mark that was left alone for 2^32 positions would look current again. */
     if (!is_first)
         store_relaxed(&slot->mark.batch_end, position);
@@ -127,8 +135,7 @@ INLINE void *ring_claim_early(struct ring_writer *writer)
 {
     if (ring_has_unpublished(writer))
         return ring_claim(writer);
-    prefetch_for_write(&writer->ring->slots[writer->next & writer->mask]);
-    prefetch_for_write(&writer->ring->slots[(writer->next++ + RING_WRITE_AHEAD) & writer->mask]);
+    prefetch_for_write(ring_claim_first(writer));
     writer->is_staging = true;
     return &writer->staged;
 }

@@ -8,48 +8,49 @@
 
 #include "verbs/shm/shm.h"
 
-/* Like lane_write(), if the message can join the last that was written. */
-INLINE bool lane_append(struct pair *pair, const void *bytes, uint32_t length)
-{
-    struct open_bundle *bundle = &pair->lane->bundle;
-    const uint32_t messages = bundle->messages;
-    struct shm_record *record = bundle->record;
-
-    if (bundle->pair != pair || bundle->length != length || !shm_bundle_fits(messages + 1, length))
-        return false;
-    bundle->messages = messages + 1;
-    record->repeats = (uint16_t)messages;
-    copy_short(record->bytes + (size_t)messages * length, bytes, length);
-    return true;
-}
-
 /* Whether the next send is likely to be the only one in its batch. */
-INLINE bool lane_is_lone(const struct pair *pair)
+INLINE bool lane_is_lone(const struct shm_link *link)
 {
-    return !ring_has_unpublished(&pair->lane->out) && !pair->lane->lane_batches;
+    return !ring_has_unpublished(&link->out) && !link->lane_batches;
 }
 
 /*
- * Writes a send, which is finished once the link is published and so takes no number. The pair has a lane, a
- * credit, and no send outstanding. Returns false if there is no room.
+ * Writes a send, which is finished once the link is published and so takes no number. The pair has a lane
+ * with room, a credit, and no send outstanding.
  */
-INLINE bool lane_write(struct pair *pair, const void *bytes, uint32_t length, bool is_lone)
+INLINE void lane_write(struct pair *pair, const void *bytes, uint32_t length, bool is_lone)
 {
     struct shm_link *link = pair->lane;
+    struct shm_record *record = is_lone ? ring_claim_first(&link->out) : ring_claim_early(&link->out);
 
-    if (unlikely(!ring_has_room(&link->out)))
-        return false;
-
-    struct shm_record *record = is_lone ? ring_claim(&link->out) : ring_claim_early(&link->out);
     record->type = RECORD_SEND;
     record->flags = 0;
     record->repeats = 0;
-    record->length = length;
     shm_address_request(record, pair, pair->state);
+    record->length = length;
     if (!is_lone)
-        link->bundle = (struct open_bundle){pair, record, length, 1};
+        link->bundle = (struct open_bundle){
+            length > 0 ? pair : NULL, record, length, record->bytes + length,
+            record->bytes + MIN(SHM_SHORT_BYTES - length, (SHM_BUNDLE_MESSAGES - 1) * length)};
     copy_short(record->bytes, bytes, length);
-    return true;
+}
+
+/* Whether a message can join the last that was written. */
+INLINE bool lane_may_append(const struct pair *pair, uint64_t length)
+{
+    const struct open_bundle *bundle = &pair->lane->bundle;
+
+    return bundle->pair == pair && bundle->length == length && bundle->next <= bundle->last;
+}
+
+INLINE void lane_append(struct pair *pair, const void *bytes, uint64_t length)
+{
+    struct open_bundle *bundle = &pair->lane->bundle;
+    uint8_t *to = bundle->next;
+
+    bundle->next += length;
+    bundle->record->repeats++;
+    copy_short(to, bytes, length);
 }
 
 /* Whether a write could be made now, by lane_put(). The pair has a lane, and no send outstanding. */

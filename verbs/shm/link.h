@@ -24,8 +24,9 @@ struct farewell {
 struct open_bundle {
     const struct pair *pair; /* NULL if there is none */
     struct shm_record *record;
-    uint32_t length;
-    uint32_t messages;
+    uint64_t length;
+    uint8_t *next;
+    const uint8_t *last; /* where the last message that fits would start */
 };
 
 struct shm_link {
