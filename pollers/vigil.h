@@ -50,7 +50,7 @@ INLINE enum vigil keep_vigil(struct poller *poller, struct peal_completion *reap
 
     const uint64_t start_ticks = for_handler ? ticks_now() : 0;
     uint32_t length;
-    if (!lane_watch(pair, &request->work, VIGIL_TURNS, &patience->turns, &length))
+    if (!lane_watch(pair, &request->work, for_handler, VIGIL_TURNS, &patience->turns, &length))
         return VIGIL_NOTHING;
 
     poller_count_message(poller, length);

@@ -103,11 +103,17 @@ INLINE bool ring_has_unpublished(const struct ring_writer *writer)
     return writer->next != writer->published;
 }
 
+INLINE void *ring_next_to_claim(const struct ring_writer *writer)
+{
+    return &writer->ring->slots[writer->next & writer->mask];
+}
+
 /* ring_claim(), when nothing is unpublished. */
 INLINE void *ring_claim_first(struct ring_writer *writer)
 {
-    struct ring_slot *slot = &writer->ring->slots[writer->next++ & writer->mask];
+    struct ring_slot *slot = ring_next_to_claim(writer);
 
+    writer->next++;
     /* Past the ring's end it is wasted, and harmless. */
     prefetch_for_write((const void *)((uintptr_t)slot + RING_WRITE_AHEAD * sizeof *slot));
     return slot;

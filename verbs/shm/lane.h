@@ -181,16 +181,20 @@ INLINE bool lane_is_all(const struct pair *pair)
  * Spins for up to `turns`, which it adds to `spent`, for a batch of one short message to this pair, and then
  * reads and retires it. `receive` is its next.
  */
-INLINE bool lane_watch(struct pair *pair, const struct work *receive, uint32_t turns, uint32_t *spent,
-                       uint32_t *length)
+INLINE bool lane_watch(struct pair *pair, const struct work *receive, bool may_answer, uint32_t turns,
+                       uint32_t *spent, uint32_t *length)
 {
     struct shm_link *link = ((const struct shm_pair *)pair->state)->reading_lane;
     const struct shm_record *shared = ring_next_slot(&link->in);
     const struct lane_room room = lane_room_of(pair);
     uint8_t *bytes = receive->segments->address;
+    const void *answer = ring_next_to_claim(&link->out);
 
     if (!ring_await_lone(&link->in, turns, spent))
         return false;
+    /* The answer's line is fetched while the answer is worked out. */
+    if (may_answer)
+        prefetch_for_write(answer);
 
     const struct bundle bundle = lane_bundle_in(shared, room);
     if (bundle.messages != 1)
