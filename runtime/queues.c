@@ -86,15 +86,12 @@ static void sweep(struct timer *timer)
     const bool in_grace = follow_grace(runtime);
     bool again = in_grace;
 
-    /* Its holder may be in a slow registration. */
-    if (pthread_mutex_trylock(&runtime->domain_lock) != 0) {
-        timer_start(&runtime->control, timer, FIRST_SWEEP_NS, sweep);
-        return;
-    }
+    /* Its holder may be in a slow registration, and only a queue's memory can wait for that. */
+    const bool has_domain_lock = pthread_mutex_trylock(&runtime->domain_lock) == 0;
     runtime_lock(runtime);
     list_for_each (node, &runtime->queues) {
         if (owner_in(node)->closed) {
-            see_out(runtime, owner_in(node), !in_grace);
+            see_out(runtime, owner_in(node), has_domain_lock && !in_grace);
             again = true;
         }
     }
@@ -106,7 +103,8 @@ static void sweep(struct timer *timer)
         again = true;
     }
     runtime_unlock(runtime);
-    pthread_mutex_unlock(&runtime->domain_lock);
+    if (has_domain_lock)
+        pthread_mutex_unlock(&runtime->domain_lock);
 
     if (again)
         timer_start(&runtime->control, timer, runtime->sweep_ns, sweep);
