@@ -259,6 +259,8 @@ void handle(struct peal_queue *local, const struct peal_completion *completion, 
     if (arrived && end->receive_depth > 1 && !end->shares_pool && one_in(4)) {
         REQUIRE(peal_keep(local, completion) == 0, "buffers: cannot keep a message: %s", peal_error());
         end->kept = (struct held){*completion, arrived};
+    } else if (arrived && one_in(8)) {
+        release_held(queue, &(struct held){*completion, arrived});
     }
     if (one_in(2)) {
         /* What a handler submits needs no flush, but what its thread had submitted before still does. */
@@ -266,4 +268,6 @@ void handle(struct peal_queue *local, const struct peal_completion *completion, 
         submit(stream_of(end, HANDLER_STREAM, queue), ONE_OF(1, 1, 1, 2));
         queue->unflushed = unflushed;
     }
+    if (one_in(8))
+        peal_flush(local);
 }

@@ -100,8 +100,21 @@ static bool compose_receive(struct op *op, struct end *end)
     return give_buffer(op, end->info.max_receive_slices);
 }
 
+/* Only such sends share a record on shm, and reach a handler in one buffer. */
+static void compose_streamed(struct op *op)
+{
+    op->kind = PEAL_SEND;
+    op->flags = PEAL_QUIET;
+    op->length = world.stream_length;
+    op->contents = contents_for(op);
+}
+
 static void compose_any(struct op *op, const struct end *end)
 {
+    if (world.stream_length > 0 && !one_in(8)) {
+        compose_streamed(op);
+        return;
+    }
     do
         op->kind = ONE_OF(PEAL_SEND, PEAL_SEND, PEAL_SEND, PEAL_WRITE, PEAL_WRITE, PEAL_READ,
                           between(PEAL_FETCH_ADD, PEAL_MASKED_COMPARE_SWAP));

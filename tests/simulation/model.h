@@ -208,7 +208,8 @@ extern struct world {
     uint32_t channel_cap, queue_depth;
     uint32_t pool_odds;
     uint32_t longest;
-    bool is_roomy; /* no queue can be so full of sends that it has no room for a receive */
+    uint32_t stream_length; /* unless 0, most operations are quiet sends of this many bytes */
+    bool is_roomy;          /* no queue can be so full of sends that it has no room for a receive */
 
     struct node nodes[NODES];
     struct end ends[ENDS_MAX];

@@ -6,6 +6,7 @@
 enum {
     REGIONS_MAX = 48, /* few, like the channels, so that stale handles meet reused slots */
     POOL_BUFFER_BYTES = 4096,
+    STREAM_EVERY = 4,
     LONG_RUN_EVERY = 10,
     MARATHON_EVERY = 1000,
 };
@@ -45,6 +46,8 @@ static void draw_temper(void)
     world.is_roomy = !one_in(3);
     world.queue_depth = world.channel_cap * (world.is_roomy ? 2 * CHANNELS_MAX : between(1, 3));
     world.queue_depth = MAX(world.queue_depth, 4);
+    if (world.seed % STREAM_EVERY == 0)
+        world.stream_length = ONE_OF(1, 8, 8, 13, 20);
     if (world.seed % LONG_RUN_EVERY == 0)
         lengthen();
     TRACE("%u actions, %u connections, fault odds %u, queue depth %u, channel cap %u, slice %u",
