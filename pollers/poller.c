@@ -201,7 +201,7 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
         return result;
     (*engine)->reserved = completions;
     (*engine)->next = load_relaxed(&poller->engines);
-    /* ENGINE: it is built before the poller can find it. Pairs with poller_step(). */
+    /* ENGINE: it is built before the poller can find it. Pairs with reap() in pass.c. */
     store_release(&poller->engines, *engine);
     return 0;
 }

@@ -91,7 +91,7 @@ static int replace(struct poller *poller, struct port *added, const struct port 
         free(fresh);
         fresh = NULL;
     }
-    /* ROSTER: the table and its ports are built before the poller can find them. Pairs with pass.c. */
+    /* ROSTER: the table and its ports are built before the poller can find them. Pairs with ports.c. */
     store_release(&poller->roster, fresh);
     if (old)
         fifo_push(replaced, &old->node);

@@ -2,7 +2,7 @@
  * The table of ports that a poller serves. It is replaced whole and published with liburcu, so a queue can
  * come or go without a word with any poller, even one that nobody is stepping.
  *
- * Only pollers read it, and never while a handler runs or a note is read.
+ * Only pollers read it without the runtime's lock. No handler or note is run from inside a read section.
  */
 #ifndef PEAL_POLLERS_ROSTER_H
 #define PEAL_POLLERS_ROSTER_H

@@ -96,7 +96,7 @@ typedef void peal_handler(struct peal_queue *local, const struct peal_completion
 
 /**
  * Flushes, then takes up to `capacity` completions, oldest first, waiting up to `timeout_ns` for the
- * first. On a direct poller's queue it steps the poller if the cache is empty.
+ * first. On a direct poller's queue it steps the poller, though not in every call that has a result at hand.
  *
  * Returns how many it took: 0 if the time ran out. With a capacity of 0 it only flushes and steps.
  *
