@@ -93,8 +93,7 @@ static void *run(void *argument)
     /* Work would wait for a reading at the start of each pass, so a pass may include a few idle ones. */
     uint64_t start_ticks = ticks_now();
     while (likely(!poller->stopping)) {
-        if (unlikely(poller->slip.has_caught_up))
-            slip_if_streaming(&poller->slip);
+        poller_slip(poller);
         const uint32_t looks = may_linger(poller) ? LOOKS_PER_PASS : 1;
         if (poller_pass(poller, looks)) {
             start_ticks = poller_count_busy_pass(poller, start_ticks);

@@ -146,6 +146,13 @@ INLINE void poller_count_message(struct poller *poller, uint64_t bytes)
     counter_add(&poller->counters.message_bytes, bytes);
 }
 
+/* Between passes. */
+INLINE void poller_slip(struct poller *poller)
+{
+    if (unlikely(poller->slip.has_caught_up))
+        slip_if_streaming(&poller->slip, load_relaxed(&poller->counters.operations));
+}
+
 /* Returns the time. */
 INLINE uint64_t poller_count_busy_pass(struct poller *poller, uint64_t start_ticks)
 {

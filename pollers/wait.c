@@ -91,8 +91,8 @@ int queue_await(struct peal_queue *queue, const struct awaited *awaited, struct 
     if (result == 0 && queue->local && queue->local->in_handler)
         return look_up(queue, &wait);
     while (result == 0) {
-        if (queue->local && unlikely(queue->local->slip.has_caught_up))
-            slip_if_streaming(&queue->local->slip);
+        if (queue->local)
+            poller_slip(queue->local);
 
         const enum vigil seen = queue->local ? keep_vigil(queue->local, first, &wait.patience)
                                              : keep_port_vigil(queue, first, &wait.patience);
