@@ -25,6 +25,7 @@ INLINE struct notice *port_notify(struct poller *poller, struct port *port, stru
     struct notice *notice = ring_claim_early(&port->notice_writer);
 
     port_touch(poller, port);
+    port->run = NULL;
     notice->record = record;
     notice->outcome = outcome;
     return notice;

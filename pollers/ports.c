@@ -64,6 +64,19 @@ INLINE bool take_lane(struct poller *poller, const struct submission *entry)
            lane_write_mapped(poller, channel, remote, entry->offset, entry->write_bytes, entry->length);
 }
 
+/* The notices of a batch share lines, each of which is a cache miss for both threads. */
+INLINE void notify_success(struct poller *poller, struct port *port, uint32_t index)
+{
+    struct notice *run = port->run;
+
+    if (run && run->outcome.immediate < NOTICE_FOLLOWERS) {
+        run->outcome.flags = OUTCOME_RUN;
+        run->followers[run->outcome.immediate++] = index;
+    } else {
+        port->run = port_notify(poller, port, &port->table.records[index], (struct outcome){0});
+    }
+}
+
 INLINE void take_submission(struct poller *poller, struct port *port, const struct submission *entry)
 {
     if (!take_lane(poller, entry)) {
@@ -72,7 +85,7 @@ INLINE void take_submission(struct poller *poller, struct port *port, const stru
     }
     /* Its notice is published after the doorbell. */
     if (!entry->is_quiet && likely(port_has_room(port))) {
-        port_notify(poller, port, &port->table.records[entry->index], (struct outcome){0});
+        notify_success(poller, port, entry->index);
         return;
     }
 
@@ -170,6 +183,7 @@ void poller_drain_rings(struct poller *poller)
 
 INLINE void publish_port(struct poller *poller, struct port *port)
 {
+    port->run = NULL;
     /* These only free records, and would have put a second miss before the notice that is waited for. */
     if (port->silent.first) {
         ring_publish(&port->notice_writer);

@@ -39,6 +39,7 @@ struct port {
     CACHE_ALIGNED struct ring_reader submit_reader;
     struct ring_writer notice_writer;
     struct sleeper *queue_sleeper; /* NULL if it spins */
+    struct notice *run;            /* the last, if it is unpublished and may have followers */
     struct fifo_node unpublished_node;
     _Atomic uint64_t taken; /* the reader's position, below a bit that says that it stopped inside a batch */
     bool is_unpublished;

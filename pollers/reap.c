@@ -187,6 +187,17 @@ void record_fill_extras(const struct peal_queue *queue, struct record *record)
     completion->flags &= (uint16_t)~OUTCOME_WIDE;
 }
 
+INLINE void collect_notice(struct peal_queue *queue, const struct notice *notice)
+{
+    if (notice->outcome.flags != OUTCOME_RUN) {
+        record_complete(queue, notice->record, notice_unpack(notice));
+        return;
+    }
+    record_complete(queue, notice->record, (struct outcome){0});
+    for (uint32_t i = 0; i < notice->outcome.immediate; i++)
+        record_complete(queue, &queue->records[notice->followers[i]], (struct outcome){0});
+}
+
 bool queue_collect(struct peal_queue *queue)
 {
     bool any = false;
@@ -198,7 +209,7 @@ bool queue_collect(struct peal_queue *queue)
             continue;
         /* No more than a ring's worth can come, since no room is returned meanwhile. */
         do
-            record_complete(queue, notice->record, notice_unpack(notice));
+            collect_notice(queue, notice);
         while (ring_expects_more(&port->notice_reader) && (notice = ring_take(&port->notice_reader)));
         port_return_room(port);
         any = true;
@@ -278,6 +289,22 @@ INLINE void flush_and_look(struct peal_queue *queue, bool has_result)
     }
 }
 
+/* There is room for them all. Returns where the next completion goes. */
+static OUT_OF_LINE struct peal_completion *hand_out_run(struct peal_queue *queue, const struct notice *notice,
+                                                        struct peal_completion *next)
+{
+    const uint32_t *follower = notice->followers;
+    const uint32_t *end = follower + notice->outcome.immediate;
+
+    for (struct record *record = notice->record;; record = &queue->records[*follower++]) {
+        if (likely(record->state == RECORD_PENDING))
+            completion_of_success(next++, record);
+        record_free(queue, record);
+        if (follower == end)
+            return next;
+    }
+}
+
 /* For a queue with one poller and an empty cache. It stops at a notice that must go by way of the cache. */
 static OUT_OF_LINE int reap_port(struct peal_queue *queue, struct peal_completion *completions,
                                  size_t capacity, int64_t timeout_ns)
@@ -291,6 +318,9 @@ static OUT_OF_LINE int reap_port(struct peal_queue *queue, struct peal_completio
             record_free(queue, notice->record);
         else if (notice_hand_out(queue, notice, next))
             next++;
+        else if (notice->outcome.flags == OUTCOME_RUN &&
+                 notice->outcome.immediate < capacity - (size_t)(next - completions))
+            next = hand_out_run(queue, notice, next);
         else
             break;
         ring_skip(reader);

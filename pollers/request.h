@@ -31,6 +31,7 @@ _Static_assert(sizeof(struct masked_operands) == sizeof(struct peal_masked) &&
 
 /* Beside the completion flags. */
 enum {
+    OUTCOME_RUN = 1 << 13,     /* its notice names `immediate` more writes or sends, which all succeeded */
     OUTCOME_CARRIED = 1 << 14, /* the message is in its notice, and not yet in its buffer */
     OUTCOME_WIDE = 1 << 15,    /* the rest of the result is in the payload */
 };
@@ -133,6 +134,7 @@ enum {
     SUBMISSION_SEND_BYTES = 32,
     SUBMISSION_WRITE_BYTES = 16,
     NOTICE_BYTES = 32,
+    NOTICE_FOLLOWERS = NOTICE_BYTES / sizeof(uint32_t),
 };
 
 /* An entry of a submit ring. A payload that does not fit is in the request's own buffer already. */
@@ -178,7 +180,10 @@ struct notice {
     struct ring_mark mark;
     struct record *record;
     struct outcome outcome;
-    uint8_t bytes[NOTICE_BYTES];
+    union {
+        uint8_t bytes[NOTICE_BYTES];
+        uint32_t followers[NOTICE_FOLLOWERS]; /* indices of records */
+    };
 };
 _Static_assert(sizeof(struct notice) == RING_SLOT_BYTES, "a notice is one slot");
 

@@ -1,4 +1,5 @@
-/* Short quiet sends in batches, which shm packs several to a cache line, arrive one by one and in order. */
+/* Short sends and completions, which shm packs several to a cache line, arrive one by one and in order. */
+#include <sched.h>
 #include <stdatomic.h>
 
 #include "tests/support/suite.h"
@@ -84,4 +85,36 @@ PAIR_TEST(bursts, reach_a_handler_that_keeps_some, .b.receive_depth = 16, .b.han
         CHECK_EQ(keeper.count, first + 24);
         OK(peal_release(a->queue, &answer));
     }
+}
+
+PAIR_TEST(bursts, of_writes_complete_in_order_through_an_array_of_any_size)
+{
+    const struct memory target = end_alloc(b, sizeof(uint64_t), PEAL_REMOTE_WRITE | PEAL_SHARED);
+    const struct peal_remote remote = end_import(a, target);
+    struct peal_completion completions[12];
+
+    for (size_t capacity = 1; capacity < COUNT_OF(completions); capacity++) {
+        uint64_t expected = 0;
+
+        /* Every fifth is abandoned, and the last is not. */
+        for (uint64_t tag = 0; tag < 33; tag++) {
+            const int64_t ticket = OK(peal_write_copy(a->queue, remote, 0, &tag, sizeof tag, tag, 0));
+            if (tag % 5 == 4)
+                OK(peal_abandon(a->queue, ticket));
+        }
+        /* Not by reaping, which would move them to the cache. */
+        peal_flush(a->queue);
+        AWAIT(end_poller_info(a).operations == capacity * 33, sched_yield());
+        while (expected < 33) {
+            completions[capacity].tag = UINT64_MAX;
+            const int count = (int)OK(peal_reap(a->queue, completions, capacity, PATIENCE_NS));
+            CHECK(count > 0 && completions[capacity].tag == UINT64_MAX);
+            for (int i = 0; i < count; i++, expected += expected % 5 == 3 ? 2 : 1) {
+                CHECK_EQ(completions[i].tag, expected);
+                CHECK(completions[i].kind == PEAL_WRITE && completions[i].status == 0);
+                CHECK(completions[i].flags == 0 && completions[i].immediate == 0);
+            }
+        }
+    }
+    EXPECT_NOTHING(a);
 }
