@@ -12,6 +12,6 @@ $(MANUAL_BLOCKS)/done: tests/docs/blocks.awk README.md $(wildcard docs/*.md)
 	$(AWK) -v folder=$(@D) -f $^
 	touch $@
 
-$(MANUAL_OBJECTS): OBJECT_CFLAGS := $(MANUAL_CFLAGS) -Wno-unused-parameter -Wno-shadow \
+$(MANUAL_OBJECTS): OBJECT_CFLAGS := $(MANUAL_CFLAGS) -Wno-unused-parameter \
 	-Werror=incompatible-pointer-types -Werror=int-conversion
 $(MANUAL_OBJECTS) $(addprefix tidy/,$(wildcard tests/docs/*.c)): $(MANUAL_BLOCKS)/done
