@@ -12,6 +12,7 @@
 #include <math.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static const double cold_per_second = 2, cold_duration_s = 20, capacity_probe_s = 0.25;
@@ -29,9 +30,33 @@ struct campaign {
     char overrun[REASON_BYTES]; /* the first missed budget, which fails the command but does not stop it */
 };
 
+/* Before the run, so that a wrong path does not cost its results. What the file holds is kept for now. */
+static enum status open_output(const char *path, FILE **file)
+{
+    if (path && !(*file = fopen(path, "ae")))
+        return refuse("cannot write %s: %s", path, strerror(errno));
+    return STATUS_OK;
+}
+
+static bool are_one_file(FILE *one, FILE *other)
+{
+    struct stat a, b;
+
+    return one && other && fstat(fileno(one), &a) == 0 && fstat(fileno(other), &b) == 0 &&
+           S_ISREG(a.st_mode) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+/* Only once there is a result to take its place. A pipe or a terminal has nothing to empty. */
+static void empty_output(FILE *file, const char *path)
+{
+    if (ftruncate(fileno(file), 0) != 0 && errno != EINVAL)
+        fprintf(stderr, "peal-perf: cannot empty %s, so the result is appended: %s\n", path, strerror(errno));
+}
+
 /* The conditions go last, on a line that readers of .hgrm take for a comment. */
 static void write_hgrm(const struct campaign *campaign, const struct outcome *outcome, json_object *result)
 {
+    empty_output(campaign->hgrm, outcome->settings.hgrm);
     histogram_write_hgrm(&outcome->samples.round_trip, 1e3, campaign->hgrm);
     json_object *conditions = NULL;
 
@@ -72,9 +97,12 @@ static enum status run_once(struct campaign *campaign, const struct settings *se
 {
     progress_display *display = isatty(STDERR_FILENO) ? text_show_progress : NULL;
     struct outcome *outcome;
-    const enum status status = run_test(settings, campaign->server.address, display, &outcome);
+    enum status status = run_test(settings, campaign->server.address, display, &outcome);
 
-    if (outcome->measured)
+    /* Ctrl-C before a run's first sample ends the sweep at the run before. */
+    if (outcome->interrupted && outcome->ops + outcome->errors + outcome->samples.unsent_ops == 0)
+        status = STATUS_OK;
+    else if (outcome->measured)
         publish(campaign, outcome, point, status ? reason() : NULL);
     outcome_free(outcome);
     return status;
@@ -145,8 +173,10 @@ static enum status finish_output(struct campaign *campaign, enum status status)
 
         if (settings->json)
             puts(json_line(document));
-        if (campaign->save)
+        if (campaign->save) {
+            empty_output(campaign->save, settings->save);
             fprintf(campaign->save, "%s\n", json_line(document));
+        }
         json_object_put(document);
     }
     if (!settings->json && !settings->csv && campaign->several)
@@ -159,6 +189,8 @@ static enum status finish_output(struct campaign *campaign, enum status status)
         status = close_output(campaign->save, settings->save);
     if (!status && campaign->overrun[0])
         status = fail("%s", campaign->overrun);
+    if (!status && settings->budget && wake_stop_requested())
+        status = fail("the sweep was interrupted, so it has not met its budget");
     return status;
 }
 
@@ -176,11 +208,10 @@ static enum status run_campaign(struct campaign *campaign)
 {
     const struct settings *settings = &campaign->sweep.base;
 
-    /* Before the run, so that a wrong path does not cost its results. */
-    if (settings->hgrm && !(campaign->hgrm = fopen(settings->hgrm, "we")))
-        return refuse("cannot write %s: %s", settings->hgrm, strerror(errno));
-    if (settings->save && !(campaign->save = fopen(settings->save, "we")))
-        return refuse("cannot write %s: %s", settings->save, strerror(errno));
+    if (open_output(settings->hgrm, &campaign->hgrm) || open_output(settings->save, &campaign->save))
+        return STATUS_USAGE;
+    if (are_one_file(campaign->hgrm, campaign->save))
+        return refuse("--hgrm and --save name the same file");
     clock_calibrate(settings->clock == CLOCK_CHOICE_AUTO);
     campaign->results = json_object_new_array();
     const enum status status = finish_output(campaign, run_sweep(campaign));

@@ -11,12 +11,24 @@
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 struct drawing {
     const char *path; /* NULL for standard output */
     const char *title;
     json_object *results;
 };
+
+/* `report -o *.json` would otherwise cost the first of them. */
+static bool holds_runs(const char *path)
+{
+    json_object *results = json_object_new_array();
+    struct stat facts;
+    const bool holds = stat(path, &facts) == 0 && S_ISREG(facts.st_mode) && !saved_load(path, results);
+
+    json_object_put(results);
+    return holds;
+}
 
 static enum status read_drawing(int argc, char **argv, bool titled, struct drawing *drawing)
 {
@@ -33,6 +45,9 @@ static enum status read_drawing(int argc, char **argv, bool titled, struct drawi
         return refuse("--title is not UTF-8");
     if (optind == argc)
         return refuse("%s needs one or more files saved by --json", argv[0]);
+    if (drawing->path && holds_runs(drawing->path))
+        return refuse("%s holds saved runs, which the output would replace; give -o another name",
+                      drawing->path);
     for (int i = optind; i < argc; i++) {
         if (saved_load(argv[i], drawing->results))
             return STATUS_USAGE;
