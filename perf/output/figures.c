@@ -14,13 +14,14 @@ struct name {
 static struct name name_test(json_object *result, size_t number, struct phrase title)
 {
     const char *label = json_text(result, "label");
+    const bool emulated = *json_text(result, "device") && !json_flag(result, "hardware");
     char prefix[24] = "";
     struct name name;
 
     if (number)
         snprintf(prefix, sizeof prefix, "%zu. ", number);
-    snprintf(name.text, sizeof name.text, "%s%s%s%s, %s", prefix, label, *label ? " \u2013 " : "", title.text,
-             json_text(result, "provider"));
+    snprintf(name.text, sizeof name.text, "%s%s%s%s, %s%s", prefix, label, *label ? " \u2013 " : "",
+             title.text, json_text(result, "provider"), emulated ? " (emulated)" : "");
     return name;
 }
 
@@ -69,7 +70,8 @@ void figures_of_percentiles(json_object *results, struct plot *plot, FILE *out)
     plot_write(plot, out);
 }
 
-static void describe_alone(json_object *results, struct plot *plot)
+/* Returns whether the runs had one carrier and one processor, which the note then names. */
+static bool describe_alone(json_object *results, struct plot *plot)
 {
     json_object *first = json_item(results, 0);
     bool alike = true;
@@ -83,6 +85,7 @@ static void describe_alone(json_object *results, struct plot *plot)
     if (alike)
         snprintf(plot->note, sizeof plot->note, "%s; %s", result_carrier(first).text,
                  json_text(first, "host/processor"));
+    return alike;
 }
 
 enum status figure_alone(json_object *results, struct plot *plot)
@@ -91,24 +94,27 @@ enum status figure_alone(json_object *results, struct plot *plot)
         return refuse("one plot holds %d runs, and these are %zu; report takes any number", PLOT_COLOURS,
                       json_length(results));
     start_curves(plot, "", "round trip");
+    plot->x_name = "percentile (dashed where few samples lie beyond)";
+    const bool alike = describe_alone(results, plot);
+
     for (size_t i = 0; i < json_length(results); i++) {
         json_object *result = json_item(results, i);
         const char *label = json_text(result, "label"), *caveat = result_caveat(result);
         size_t namesakes = 0;
-        char name[sizeof(struct name) + 128];
+        char name[sizeof(struct name) + sizeof(struct phrase) + 128];
 
         if (!result_is_latency(result))
             return refuse("%s holds a rate test, which has no percentiles", json_text(result, "file"));
         for (size_t other = 0; other < json_length(results); other++)
             namesakes += strcmp(json_text(json_item(results, other), "label"), label) == 0;
-        snprintf(name, sizeof name, "%s: p50 %s, p99 %s%s%s%s",
+        snprintf(name, sizeof name, "%s: p50 %s, p99 %s%s%s%s%s%s",
                  *label && namesakes == 1 ? label : name_run(result, 0, true).text,
                  say_duration(result_round_trip_ns(result, "p50")).text,
                  say_duration(result_round_trip_ns(result, "p99")).text,
-                 result_is_sparse(result, "p99") ? "*" : "", *caveat ? ", " : "", caveat);
+                 result_is_sparse(result, "p99") ? "*" : "", *caveat ? ", " : "", caveat, alike ? "" : "; ",
+                 alike ? "" : result_carrier(result).text);
         add_curve(plot, name, result, json_at(result, "curve"));
     }
-    describe_alone(results, plot);
     return STATUS_OK;
 }
 
@@ -151,7 +157,8 @@ static void write_load_curve(const char *title, json_object *runs, struct plot *
             json_object *result = json_item(runs, run);
 
             plot_add_point(line, fmin(json_real(result, "offered_per_s"), option_named("rate")->max),
-                           result_round_trip_ns(result, plotted[i]), json_flag(result, "rate_held"));
+                           result_round_trip_ns(result, plotted[i]),
+                           json_flag(result, "rate_held") && !result_is_sparse(result, plotted[i]));
         }
     }
     plot_write(plot, out);
@@ -177,6 +184,19 @@ static int by_swept_value(const void *left, const void *right)
     const double b = json_real(*(json_object *const *)right, "value");
 
     return (a > b) - (a < b);
+}
+
+static void write_bandwidth(json_object *points, struct plot *plot, FILE *out)
+{
+    struct plot_line *line = plot_add_line(plot, "bandwidth");
+
+    plot->y_name = "bytes per second";
+    for (size_t i = 0; i < json_length(points); i++) {
+        const double size = json_real(json_item(points, i), "value");
+
+        plot_add_point(line, size, size * json_real(json_item(points, i), "run/ops_per_s"), true);
+    }
+    plot_write(plot, out);
 }
 
 static void write_sweep(const char *title, const char *axis, json_object *points, struct plot *plot,
@@ -210,6 +230,8 @@ static void write_sweep(const char *title, const char *axis, json_object *points
         }
     }
     plot_write(plot, out);
+    if (!timed && plot->x_scale == SCALE_SIZE)
+        write_bandwidth(points, plot, out);
 }
 
 /* Runs belong together if they are the same test but for `axis`. */

@@ -16,6 +16,9 @@ enum {
     BOTTOM = HEIGHT - 46,
     MAX_TICKS = 24,
     ROW = 20, /* of text above or below a plot that stands alone */
+    KEY = 28, /* from the start of a line's sample to its name */
+    TITLE_PX = 15,
+    TEXT_PX = 13,
 };
 
 struct axis {
@@ -52,13 +55,10 @@ struct plot_line *plot_add_line(struct plot *plot, const char *name)
     return line;
 }
 
-void plot_add_point(struct plot_line *line, double x, double y, bool solid)
+void plot_add_point(struct plot_line *line, double x, double y, bool sure)
 {
-    if (line->count == PLOT_MAX_POINTS)
-        return;
-    line->points[line->count++] = (struct plot_point){x, y};
-    if (solid)
-        line->solid_count = line->count;
+    if (line->count < PLOT_MAX_POINTS)
+        line->points[line->count++] = (struct plot_point){x, y, sure};
 }
 
 /* The series 1, 2, 5, 10, 20 and so on, or with `sparse` only the powers of ten. */
@@ -132,12 +132,12 @@ static struct words tick_label(const struct axis *axis, double value)
 
 static void fit_axes(const struct plot *plot, struct axis *x, struct axis *y)
 {
-    struct plot_point least = {INFINITY, INFINITY}, most = {0, 0};
+    struct plot_point least = {.x = INFINITY, .y = INFINITY}, most = {0};
 
     for (const struct plot_line *line = plot->lines; line < plot->lines + plot->line_count; line++) {
         for (const struct plot_point *point = line->points; point < line->points + line->count; point++) {
-            least = (struct plot_point){fmin(least.x, point->x), fmin(least.y, point->y)};
-            most = (struct plot_point){fmax(most.x, point->x), fmax(most.y, point->y)};
+            least = (struct plot_point){.x = fmin(least.x, point->x), .y = fmin(least.y, point->y)};
+            most = (struct plot_point){.x = fmax(most.x, point->x), .y = fmax(most.y, point->y)};
         }
     }
     *x = (struct axis){.scale = plot->x_scale, .from_px = LEFT, .to_px = RIGHT};
@@ -168,29 +168,37 @@ static void write_axes(const struct plot *plot, const struct axis *x, const stru
             (TOP + BOTTOM) / 2, plot->y_name);
 }
 
-static void write_stretch(const struct plot_point *from, const struct plot_point *end, const struct axis *x,
-                          const struct axis *y, const char *class, FILE *out)
+/* Draws from a point for as long as the line stays solid, or stays dashed. Returns the last point drawn. */
+static const struct plot_point *write_stretch(const struct plot_point *from, const struct plot_point *end,
+                                              const struct axis *x, const struct axis *y, FILE *out)
 {
-    fprintf(out, "<polyline class='%s' points='", class);
-    for (; from < end; from++)
+    const bool sure = from[0].sure && from[1].sure;
+
+    fprintf(out, "<polyline class='%s' points='", sure ? "sure" : "unsure");
+    for (;; from++) {
         fprintf(out, "%.1f,%.1f ", position(x, from->x), position(y, from->y));
+        if (from + 1 == end || (from[0].sure && from[1].sure) != sure)
+            break;
+    }
     fputs("'/>", out);
+    return from;
 }
 
 static void write_line(const struct plot *plot, size_t index, const struct axis *x, const struct axis *y,
                        FILE *out)
 {
     const struct plot_line *line = &plot->lines[index];
-    const struct plot_point *solid_end = line->points + line->solid_count, *end = line->points + line->count;
+    const struct plot_point *end = line->points + line->count;
 
     fprintf(out, "<g class='c%zu'><title>", index);
     html_escape(line->name, out);
     fputs("</title>", out);
-    write_stretch(line->points, solid_end, x, y, "sure", out);
-    write_stretch(solid_end - (line->solid_count > 0), end, x, y, "unsure", out);
+    for (const struct plot_point *point = line->points; end - point > 1;)
+        point = write_stretch(point, end, x, y, out);
     for (const struct plot_point *point = line->points; (plot->dotted || line->count == 1) && point < end;
          point++)
-        fprintf(out, "<circle cx='%.1f' cy='%.1f' r='3'/>", position(x, point->x), position(y, point->y));
+        fprintf(out, "<circle%s cx='%.1f' cy='%.1f' r='3'/>", point->sure ? "" : " class='hollow'",
+                position(x, point->x), position(y, point->y));
     fputs("</g>\n", out);
 }
 
@@ -204,39 +212,82 @@ static void write_body(const struct plot *plot, FILE *out)
         write_line(plot, i, &x, &y, out);
 }
 
-/* Moves `y` on by a row, unless there is no text. */
-static void write_row(const char *text, const char *style, int x, int *y, FILE *out)
+/* How many bytes go on a row of so many characters. It ends between words if it can. */
+static size_t row_length(const char *text, int characters)
 {
-    if (!*text)
-        return;
-    *y += ROW;
-    fprintf(out, "<text x='%d' y='%d' style='%s'>", x, *y - 5, style);
-    html_escape(text, out);
-    fputs("</text>\n", out);
+    size_t length = 0, last_space = 0;
+
+    for (; text[length]; length++) {
+        if (text[length] == ' ')
+            last_space = length;
+        if (((unsigned char)text[length] & 0xc0) != 0x80 && characters-- == 0)
+            return last_space ? last_space : length;
+    }
+    return length;
+}
+
+/*
+ * SVG does not wrap, and the viewer chooses the font, so this allows for a wide one. Returns how many rows
+ * the text takes below `y`; with no `out` it only counts.
+ */
+static int write_rows(const char *text, int font_px, int x, int y, FILE *out)
+{
+    const bool bold = font_px == TITLE_PX;
+    const int characters = (int)((WIDTH - x) / (font_px * (bold ? 0.62 : 0.55)));
+    int rows = 0;
+
+    while (*text) {
+        const size_t length = row_length(text, characters);
+        char row[WIDTH];
+
+        snprintf(row, sizeof row, "%.*s", (int)length, text);
+        text += length + (text[length] == ' ');
+        rows++;
+        if (!out)
+            continue;
+        fprintf(out, "<text x='%d' y='%d' style='font-size:%dpx%s'>", x, y + ROW * rows - 5, font_px,
+                bold ? ";font-weight:600" : "");
+        html_escape(row, out);
+        fputs("</text>\n", out);
+    }
+    return rows;
+}
+
+/* Like write_legend(), returns the `y` at which it ends, and with no `out` does nothing else. */
+static int write_heading(const struct plot *plot, FILE *out)
+{
+    const int y = ROW * write_rows(plot->title, TITLE_PX, LEFT, 0, out);
+
+    return y + ROW * write_rows(plot->note, TEXT_PX, LEFT, y, out);
+}
+
+static int write_legend(const struct plot *plot, int y, FILE *out)
+{
+    for (size_t i = 0; i < plot->line_count; i++) {
+        if (out)
+            fprintf(out, "<g class='c%zu'><path stroke='currentColor' stroke-width='3' d='M%d %dh20'/>", i,
+                    LEFT, y + ROW - 9);
+        y += ROW * write_rows(plot->lines[i].name, TEXT_PX, LEFT + KEY, y, out);
+        if (out)
+            fputs("</g>\n", out);
+    }
+    return y;
 }
 
 void plot_write_alone(const struct plot *plot, FILE *out)
 {
-    const int height = HEIGHT + ROW * (!!*plot->title + !!*plot->note + (int)plot->line_count);
-    int y = 0;
+    const int top = write_heading(plot, NULL), height = write_legend(plot, top + HEIGHT, NULL) + TOP;
 
     fprintf(out,
             "<svg xmlns='http://www.w3.org/2000/svg' role='img' aria-label='%s against %s' width='%d' "
             "height='%d' viewBox='0 0 %d %d' font-family='system-ui,sans-serif' color='#78818b'>\n"
             "<style>%s</style>\n",
             plot->y_name, plot->x_name, WIDTH, height, WIDTH, height, PLOT_STYLE);
-    write_row(plot->title, "font-size:15px;font-weight:600", LEFT, &y, out);
-    write_row(plot->note, "", LEFT, &y, out);
-    fprintf(out, "<g transform='translate(0 %d)'>\n", y);
+    write_heading(plot, out);
+    fprintf(out, "<g transform='translate(0 %d)'>\n", top);
     write_body(plot, out);
     fputs("</g>\n", out);
-    y += HEIGHT;
-    for (size_t i = 0; i < plot->line_count; i++) {
-        fprintf(out, "<g class='c%zu'><path stroke='currentColor' stroke-width='3' d='M%d %dh20'/>", i, LEFT,
-                y + ROW - 9);
-        write_row(plot->lines[i].name, "font-size:13px", LEFT + 28, &y, out);
-        fputs("</g>\n", out);
-    }
+    write_legend(plot, top + HEIGHT, out);
     fputs("</svg>\n", out);
 }
 

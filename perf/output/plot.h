@@ -9,6 +9,7 @@
 #define PLOT_STYLE                                                                          \
     "text{font-size:12px;fill:currentColor}.grid{stroke:#8884}circle{fill:currentColor}\n"  \
     "polyline{fill:none;stroke:currentColor;stroke-width:1.8;stroke-linejoin:round}\n"      \
+    ".hollow{fill:none;stroke:currentColor;stroke-width:1.4}\n"                             \
     ".unsure{stroke-dasharray:4 3}.c0{color:#2b83d6}.c1{color:#d55e00}.c2{color:#009e73}\n" \
     ".c3{color:#cc79a7}.c4{color:#c48a00}.c5{color:#3bb3c9}.c6{color:#9467e0}.c7{color:#888}\n"
 
@@ -27,12 +28,12 @@ enum scale {
 };
 
 struct plot_line {
-    char name[384];
+    char name[640];
     size_t count;
-    size_t solid_count; /* the points after these are drawn dashed, as less sure */
     struct plot_point {
         double x;
         double y;
+        bool sure; /* if not, the line is dashed on either side of it, and its dot is hollow */
     } points[PLOT_MAX_POINTS];
 };
 
@@ -50,7 +51,7 @@ struct plot {
 
 /* A plot holds at most PLOT_COLOURS lines. Points beyond a line's room are left out. */
 struct plot_line *plot_add_line(struct plot *plot, const char *name);
-void plot_add_point(struct plot_line *line, double x, double y, bool solid);
+void plot_add_point(struct plot_line *line, double x, double y, bool sure);
 
 /* Writes it as a <figure>, unless it has no line, and empties it. */
 void plot_write(struct plot *plot, FILE *out);

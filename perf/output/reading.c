@@ -85,6 +85,8 @@ struct phrase result_title_without(json_object *result, const char *option)
     static const char *const flags[] = {"served", "verify", "breakdown"};
     const bool with_rate = strcmp(option, "rate") != 0;
     json_object *settings = json_at(result, "settings");
+    /* Across a sweep of threads, a number of channels that was asked for is the same setting throughout. */
+    const uint64_t usual_channels = strcmp(option, "threads") == 0 ? 0 : json_count(settings, "threads");
     struct phrase title = {""};
 
     append(&title, "%s: %s", json_text(result, "test"), json_text(result, "op"));
@@ -93,8 +95,8 @@ struct phrase result_title_without(json_object *result, const char *option)
     append(&title, ", %s mode", json_text(result, "mode"));
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         const uint64_t count = json_count(settings, counts[i]);
-        const uint64_t usual = strcmp(counts[i], "channels") == 0 ? json_count(settings, "threads")
-                                                                  : strcmp(counts[i], "window") != 0;
+        const uint64_t usual =
+            strcmp(counts[i], "channels") == 0 ? usual_channels : strcmp(counts[i], "window") != 0;
 
         if (count > 0 && count != usual && strcmp(counts[i], option) != 0)
             append(&title, ", %s %" PRIu64, counts[i], count);
@@ -170,5 +172,7 @@ const char *result_caveat(json_object *result)
         return "failed";
     if (result_missed_rate(result))
         return "rate not held";
-    return json_flag(result, "interrupted") ? "interrupted" : "";
+    if (json_flag(result, "interrupted"))
+        return "interrupted";
+    return json_at(result, "layout/fits") && !json_flag(result, "layout/fits") ? "too few cores" : "";
 }

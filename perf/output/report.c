@@ -110,8 +110,9 @@ struct section {
 static const struct section sections[] = {
     {"Percentiles", "Dashed where few samples lie beyond.", figures_of_percentiles},
     {"Latency against load",
-     "Timed from when each operation was due. Dashed past the highest rate that was held.", figures_of_load},
-    {"Sweeps", "Runs that differ in one setting. Dashed where few samples lie beyond.", figures_of_sweeps},
+     "Timed from when each operation was due. Hollow where the rate was not held, or few samples lie beyond.",
+     figures_of_load},
+    {"Sweeps", "Runs that differ in one setting. Hollow where few samples lie beyond.", figures_of_sweeps},
     {"Breakdown", "Each stage is ranked on its own, so the curves do not add up.", figures_of_stages},
     {"Over time", "By the time of completion.", figures_of_time},
 };

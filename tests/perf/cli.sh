@@ -285,6 +285,22 @@ case_an_interrupt_prints_what_was_measured() {
 	holds '.interrupted and .ops > 0 and .errors == 0'
 }
 
+# The second run's first operation is due after 100 s.
+case_an_interrupted_sweep_keeps_its_runs_and_misses_its_budget() {
+	local budget status=0
+
+	for budget in '' --budget=p50=100s; do
+		rm out
+		"$perf" latency --provider shm --idle adaptive --rate 1k,0.01 --count 2 --save runs.json $budget >out 2>err &
+		eventually grep --quiet --no-messages 'rate 1000 ' out
+		eventually is_measuring $!
+		kill -INT $!
+		expect_exit $((status++)) $!
+		[[ $(jq --compact-output '[.runs[].ops]' runs.json) == '[2]' ]] || die "not the first run alone"
+	done
+	has err 'has not met its budget'
+}
+
 case_a_terminal_gets_a_progress_line() {
 	expect 0 script --quiet --return --command "${perf@Q} latency --provider shm --rate 1k --idle adaptive --duration 0.6" /dev/null </dev/null
 	grep --quiet --extended-regexp '[0-9] s: .* operations' out || die "no progress line"

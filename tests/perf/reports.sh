@@ -36,6 +36,29 @@ case_labels_stay_text_in_every_format() {
 	has out "\"'=1+1,\"\"<script>"
 }
 
+case_saved_runs_are_not_lost_by_mistake() {
+	expect 0 "$perf" latency --provider shm --count 100 --save run.json --hgrm run.hgrm
+	cat run.json run.hgrm >before
+	expect 1 "$perf" latency "$address" --save run.json --hgrm run.hgrm
+	expect 2 "$perf" latency --provider shm --save run.json --hgrm ./run.json
+	has err 'the same file'
+	expect 2 "$perf" report -o run.json run.json
+	has err 'holds saved runs'
+	cat run.json run.hgrm | cmp - before
+	expect 0 "$perf" latency --provider shm --count 7 --save run.json --hgrm run.hgrm
+	[[ $(jq .ops run.json) == 7 && $(grep --count 'Total count' run.hgrm) == 1 ]] || die "the files were not replaced"
+}
+
+case_a_plot_keeps_its_caveats_in_view() {
+	expect 0 "$perf" latency --provider shm --count 100 --label real --save real.json
+	jq '.label = "lab" | .provider = "verbs" | .device = "rxe0" | .layout.fits = false' real.json >lab.json
+	expect 0 "$perf" plot --title "$(printf '\xc3\xa9%.0s' {1..150})" real.json lab.json
+	iconv --from-code UTF-8 --to-code UTF-8 out >/dev/null || die "a row ends inside a character"
+	sed -n 's/.*<text x=[^>]*style[^>]*>\(.*\)<.text>$/\1/p' out >rows
+	(($(LC_ALL=C.UTF-8 wc --max-line-length <rows) <= 80)) || die "a row runs off the edge"
+	[[ $(xargs <rows) == *'lab: '*'too few cores; verbs on rxe0, emulated'* ]] || die "the caveats are missing"
+}
+
 case_a_load_curve_becomes_a_report() {
 	expect 0 "$perf" latency --provider shm --load-curve --count 200 --json
 	holds '.runs | length == 12 and (map(.offered_per_s) | . == sort) and all(.ops == 200)'
@@ -47,6 +70,9 @@ case_a_load_curve_becomes_a_report() {
 	has page.html 'Latency against load'
 	has page.html '>99%<'
 	! grep --quiet --ignore-case --extended-regexp '\<(nan|inf)\>|https?:|src=' page.html || die "a bad page"
+	jq '.runs[] |= (.sparse_percentiles = [] | .rate_held = true) | .runs[3].rate_held = false' load.json >gap.json
+	expect 0 "$perf" report gap.json
+	(($(grep --only-matching "class='hollow'" out | wc -l) == 4)) || die "a missed rate between held ones is not marked"
 	expect 2 "$perf" plot load.json
 	has err 'one plot holds 8 runs'
 }
@@ -56,10 +82,14 @@ case_a_sweep_is_printed_saved_and_plotted() {
 	[[ $(cut -d, -f9,10 out | xargs) == 'size,batch 0,1 0,4 8,1 8,4 1024,1 1024,4' ]] || die "wrong rows"
 	expect 0 "$perf" report sweep.json
 	has out '<figcaption>rate: send, ring mode, batch 4, shm<'
-	[[ $(grep --count "against size'" out) == 2 ]] || die "not one plot for each batch"
+	[[ $(grep --count "operations per second against size'" out) == 2 ]] || die "not one plot for each batch"
+	has out "bytes per second against size'"
 	! grep --quiet --extended-regexp '\<(nan|inf)\>|<h2>(Percentiles|Breakdown)' out || die "a bad page"
 	expect 2 "$perf" plot sweep.json
 	has err 'no percentiles'
+	expect 0 "$perf" rate --provider shm --threads 1..4 --channels 1 --idle adaptive --count 100 --save sweep.json
+	expect 0 "$perf" report sweep.json
+	has out "against threads'"
 }
 
 case_diff_tells_a_change_from_the_spread() {
