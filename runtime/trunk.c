@@ -6,24 +6,11 @@
 #include <sys/epoll.h>
 
 #include "runtime/meeting.h"
+#include "runtime/trunk_record.h"
 #include "verbs/error.h"
 
-enum signal_kind {
-    SIGNAL_BEAT = 1,
-    SIGNAL_JOIN,
-    SIGNAL_GOODBYE,
-    SIGNAL_FAILED,
-};
-
-/* Big-endian. Channels are named by their endpoints' addresses. */
-struct signal {
-    uint32_t kind;
-    uint32_t to;
-    uint32_t from;
-};
-
 enum {
-    SIGNALS_PER_READ = 256,
+    RECORDS_PER_READ = 256,
     READS_MAX = 64,       /* at a time, because the peer could keep them coming */
     UNSENT_MAX = 4 << 20, /* more than a JOIN and a goodbye for every channel there can be */
     FLUSH_RETRY_NS = 10000000,
@@ -37,7 +24,7 @@ struct trunk {
     bool is_confirmed;
     struct watch watch;
     /* The start of a record that has come in part. */
-    uint8_t partial[sizeof(struct signal)];
+    uint8_t partial[sizeof(struct trunk_bytes)];
     size_t partial_bytes;
     /* What the socket had no room for. */
     uint8_t *unsent;
@@ -114,17 +101,12 @@ static void flush_again(struct timer *timer)
     end_if_unused(trunk);
 }
 
-static struct signal signal_of(enum signal_kind kind, uint32_t to, uint32_t from)
-{
-    return (struct signal){htonl(kind), htonl(to), htonl(from)};
-}
-
 /* It allocates only behind a full socket, so that a shortage of memory does not end healthy channels. */
-static void say(struct trunk *trunk, struct signal signal)
+static void say(struct trunk *trunk, struct trunk_bytes record)
 {
     const bool was_empty = trunk->unsent_bytes == 0;
-    const size_t done = was_empty ? send_some(trunk, &signal, sizeof signal) : 0;
-    const size_t left = sizeof signal - done;
+    const size_t done = was_empty ? send_some(trunk, &record, sizeof record) : 0;
+    const size_t left = sizeof record - done;
 
     if (left == 0)
         return;
@@ -135,17 +117,17 @@ static void say(struct trunk *trunk, struct signal signal)
         shutdown(trunk->watch.fd, SHUT_RDWR);
         return;
     }
-    memcpy(unsent + trunk->unsent_bytes, (const uint8_t *)&signal + done, left);
+    memcpy(unsent + trunk->unsent_bytes, (const uint8_t *)&record + done, left);
     trunk->unsent = unsent;
     trunk->unsent_bytes += left;
     if (was_empty)
         timer_start(&trunk->runtime->control, &trunk->flush, FLUSH_RETRY_NS, flush_again);
 }
 
-static struct signal farewell_of(const struct connection *connection)
+static struct trunk_bytes farewell_of(const struct connection *connection)
 {
-    return signal_of(load_relaxed(&connection->channel->cause) == 0 ? SIGNAL_GOODBYE : SIGNAL_FAILED,
-                     connection->peer_address, connection->local.nic.address);
+    return trunk_record_encode(load_relaxed(&connection->channel->cause) == 0 ? TRUNK_GOODBYE : TRUNK_FAILED,
+                               connection->peer_address, connection->local.nic.address);
 }
 
 static bool has_unread(const struct trunk *trunk)
@@ -163,7 +145,7 @@ static void beat(struct peer *peer, bool is_lost)
     if (is_lost && !has_unread(trunk))
         end(trunk, -EHOSTDOWN);
     else if (trunk->unsent_bytes == 0)
-        say(trunk, signal_of(SIGNAL_BEAT, 0, 0));
+        say(trunk, trunk_record_encode(TRUNK_BEAT, 0, 0));
 }
 
 static void take_join(struct trunk *trunk, uint32_t to, uint32_t from)
@@ -179,7 +161,7 @@ static void take_join(struct trunk *trunk, uint32_t to, uint32_t from)
         meeting_end(connection->meeting, 0);
     } else {
         /* It ended while the JOIN was on its way. */
-        say(trunk, is_theirs ? farewell_of(connection) : signal_of(SIGNAL_FAILED, from, to));
+        say(trunk, is_theirs ? farewell_of(connection) : trunk_record_encode(TRUNK_FAILED, from, to));
     }
 }
 
@@ -194,35 +176,32 @@ static void take_farewell(const struct trunk *trunk, uint32_t to, uint32_t from,
 }
 
 /* Kinds that a later release adds are skipped. */
-static void take(struct trunk *trunk, const struct signal *signal)
+static void take(struct trunk *trunk, struct trunk_record record)
 {
-    const uint32_t kind = ntohl(signal->kind);
-
     trunk->peer.heard = true;
-    if (kind == SIGNAL_BEAT)
+    if (record.kind == TRUNK_BEAT)
         trunk->is_confirmed = true;
-    else if (kind == SIGNAL_JOIN)
-        take_join(trunk, ntohl(signal->to), ntohl(signal->from));
-    else if (kind == SIGNAL_GOODBYE || kind == SIGNAL_FAILED)
-        take_farewell(trunk, ntohl(signal->to), ntohl(signal->from),
-                      kind == SIGNAL_GOODBYE ? -ESHUTDOWN : -ECONNRESET);
+    else if (record.kind == TRUNK_JOIN)
+        take_join(trunk, record.to, record.from);
+    else if (record.kind == TRUNK_GOODBYE || record.kind == TRUNK_FAILED)
+        take_farewell(trunk, record.to, record.from, record.kind == TRUNK_GOODBYE ? -ESHUTDOWN : -ECONNRESET);
 }
 
 /* Returns what recv() did. */
 static ssize_t read_some(struct trunk *trunk)
 {
-    struct signal signals[SIGNALS_PER_READ];
-    uint8_t *bytes = memcpy(signals, trunk->partial, trunk->partial_bytes);
+    struct trunk_bytes records[RECORDS_PER_READ];
+    uint8_t *bytes = memcpy(records, trunk->partial, trunk->partial_bytes);
     const ssize_t count = recv(trunk->watch.fd, bytes + trunk->partial_bytes,
-                               sizeof signals - trunk->partial_bytes, MSG_DONTWAIT);
+                               sizeof records - trunk->partial_bytes, MSG_DONTWAIT);
 
     if (count <= 0)
         return count;
 
     const size_t length = trunk->partial_bytes + (size_t)count;
-    for (size_t i = 0; i < length / sizeof *signals; i++)
-        take(trunk, &signals[i]);
-    trunk->partial_bytes = length % sizeof *signals;
+    for (size_t i = 0; i < length / sizeof *records; i++)
+        take(trunk, trunk_record_decode(records[i]));
+    trunk->partial_bytes = length % sizeof *records;
     memcpy(trunk->partial, bytes + length - trunk->partial_bytes, trunk->partial_bytes);
     return count;
 }
@@ -280,14 +259,14 @@ int trunk_open(struct connection *connection, int *fd, enum trunk_side side)
     list_append(runtime->trunks.next, &trunk->node);
     heartbeat_add(&runtime->heartbeat, &trunk->peer);
     attach(trunk, connection);
-    say(trunk, signal_of(SIGNAL_BEAT, 0, 0));
+    say(trunk, trunk_record_encode(TRUNK_BEAT, 0, 0));
     return 0;
 }
 
 void trunk_join(struct trunk *trunk, struct connection *connection)
 {
     attach(trunk, connection);
-    say(trunk, signal_of(SIGNAL_JOIN, connection->peer_address, connection->local.nic.address));
+    say(trunk, trunk_record_encode(TRUNK_JOIN, connection->peer_address, connection->local.nic.address));
 }
 
 void trunk_leave(struct connection *connection)
@@ -301,7 +280,7 @@ void trunk_leave(struct connection *connection)
 
 void trunk_decline(const struct connection *connection, int fd)
 {
-    const struct signal farewell = farewell_of(connection);
+    const struct trunk_bytes farewell = farewell_of(connection);
 
     (void)send(fd, &farewell, sizeof farewell, MSG_DONTWAIT | MSG_NOSIGNAL);
 }

@@ -1,11 +1,10 @@
-/* Encodes and sorts a station's datagrams, and beats to its contacts. Runs on the control thread. */
+/* Addresses and sorts a station's datagrams, and beats to its contacts. Runs on the control thread. */
 #include "runtime/cm/station.h"
 
 #include <stdlib.h>
 
 #include "runtime/cm/datagram.h"
 #include "verbs/error.h"
-#include "verbs/wire.h"
 
 struct station {
     struct datagram_port port;
@@ -23,28 +22,6 @@ struct contact {
     uint32_t qp_number;
 };
 
-struct datagram {
-    struct runtime_id to; /* a queue pair's number may be given to another runtime */
-    uint32_t to_address;
-    uint32_t from_qp;
-    struct cm_notice notice;
-    uint32_t endpoint_length;
-    uint8_t endpoint[PEAL_ENDPOINT_MAX];
-};
-
-static void datagram_fields(struct wire *wire, struct datagram *datagram)
-{
-    wire_u32(wire, &datagram->notice.kind);
-    wire_u64(wire, &datagram->to.words[0]);
-    wire_u64(wire, &datagram->to.words[1]);
-    wire_u32(wire, &datagram->to_address);
-    wire_u64(wire, &datagram->notice.from.words[0]);
-    wire_u64(wire, &datagram->notice.from.words[1]);
-    wire_u32(wire, &datagram->notice.from_address);
-    wire_u32(wire, &datagram->from_qp);
-    wire_blob(wire, datagram->endpoint, &datagram->endpoint_length, sizeof datagram->endpoint);
-}
-
 static void send_to(const struct contact *contact, struct datagram *datagram)
 {
     struct station *station = contact->station;
@@ -53,10 +30,8 @@ static void send_to(const struct contact *contact, struct datagram *datagram)
     datagram->to = contact->peer.id;
     datagram->notice.from = station->runtime->id;
     datagram->from_qp = station->port.qp->qp_num;
-    wire_start_encoding(&wire, WIRE_DATAGRAM);
-    datagram_fields(&wire, datagram);
 
-    const size_t length = wire_finish_encoding(&wire);
+    const size_t length = datagram_encode(&wire, datagram);
     datagram_send(&station->port, contact->address, contact->qp_number, wire.bytes,
                   MIN(length, DATAGRAM_BYTES));
 }
@@ -67,8 +42,7 @@ void contact_tell(struct contact *contact, const struct connection *connection, 
                                 .notice = {kind, .from_address = connection->local.nic.address}};
 
     if (kind == NOTICE_READY)
-        datagram.endpoint_length =
-            (uint32_t)endpoint_encode(&connection->local, datagram.endpoint, sizeof datagram.endpoint);
+        datagram.notice.endpoint = connection->local;
     send_to(contact, &datagram);
 }
 
@@ -149,24 +123,12 @@ void contact_leave(struct connection *connection)
     list_remove(&connection->among_peers);
 }
 
-static bool decode(struct datagram *datagram, const uint8_t *bytes, size_t length)
-{
-    struct wire wire;
-
-    if (wire_start_decoding(&wire, WIRE_DATAGRAM, bytes, length) < 0)
-        return false;
-    datagram_fields(&wire, datagram);
-    return wire_finish_decoding(&wire) == 0 &&
-           (datagram->notice.kind != NOTICE_READY ||
-            endpoint_decode(&datagram->notice.endpoint, datagram->endpoint, datagram->endpoint_length) == 0);
-}
-
 static void hear(struct datagram_port *port, const uint8_t *bytes, size_t length)
 {
     struct station *station = container_of(port, struct station, port);
     struct datagram datagram = {0};
 
-    if (!decode(&datagram, bytes, length) || !runtime_id_equal(&datagram.to, &station->runtime->id))
+    if (!datagram_decode(&datagram, bytes, length) || !runtime_id_equal(&datagram.to, &station->runtime->id))
         return;
 
     struct contact *contact = contact_find(station, &datagram.notice.from, datagram.from_qp);

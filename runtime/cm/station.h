@@ -5,27 +5,13 @@
 #ifndef PEAL_RUNTIME_CM_STATION_H
 #define PEAL_RUNTIME_CM_STATION_H
 
+#include "runtime/cm/notice.h"
 #include "runtime/connection.h"
 #include "verbs/nic.h"
 
 struct station;
 /* A peer's station, as one of ours reaches it. */
 struct contact;
-
-enum notice_kind {
-    NOTICE_BEAT = 1,
-    NOTICE_READY,
-    NOTICE_STARTED,
-    NOTICE_GOODBYE,
-};
-
-/* A datagram about one channel. */
-struct cm_notice {
-    uint32_t kind; /* an enum notice_kind */
-    struct runtime_id from;
-    uint32_t from_address;
-    struct endpoint endpoint; /* with NOTICE_READY */
-};
 
 typedef void notice_hearer(struct connection *connection, const struct cm_notice *notice);
 

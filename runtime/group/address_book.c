@@ -13,23 +13,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/group/card.h"
 #include "runtime/group/digest.h"
-#include "runtime/group/hello.h"
 #include "runtime/runtime.h"
 #include "verbs/error.h"
 #include "verbs/random.h"
 
 #define SEPARATORS ", \t\r\n"
-
-/* What a rank gives to the application's all-gather. Numbers are big-endian. */
-struct card {
-    char magic[sizeof GROUP_MAGIC - 1];
-    uint32_t rank;
-    uint32_t ranks;
-    uint64_t nonce; /* so that no two groups have one key */
-    uint64_t host;
-    char address[ADDRESS_TEXT_MAX]; /* empty if it cannot listen */
-};
 
 /* shm:// is an abstract socket for one user: one running kernel, and one network namespace. */
 static int identify_host(uint64_t *host)
@@ -160,21 +150,21 @@ static int listen_anywhere(struct address_book *book, struct peal_runtime *runti
 
 static int read_card(struct address_book *book, const struct card *card, uint32_t rank)
 {
-    const uint64_t host = be64toh(card->host);
+    const uint64_t host = card->host;
 
     if (memcmp(card->magic, GROUP_MAGIC, sizeof card->magic) != 0 ||
         !memchr(card->address, '\0', sizeof card->address))
         return refuse(EBADMSG, "what the all-gather gave for rank %u is not from this version of peal", rank);
-    if (be32toh(card->rank) != rank || be32toh(card->ranks) != book->ranks)
-        return refuse(EINVAL, "the all-gather has rank %u of %u in the place of rank %u of %u",
-                      be32toh(card->rank), be32toh(card->ranks), rank, book->ranks);
+    if (card->rank != rank || card->ranks != book->ranks)
+        return refuse(EINVAL, "the all-gather has rank %u of %u in the place of rank %u of %u", card->rank,
+                      card->ranks, rank, book->ranks);
     if (!*card->address)
         return refuse(ECONNREFUSED, "rank %u cannot listen; its own error says why", rank);
     if (host && book->host && host != book->host && (is_shm(card->address) || !book->has_nic))
         return refuse(ENODEV, "rank %u is on another host, and %s has no NIC to use", rank,
                       book->has_nic ? "it" : "this rank");
     memcpy(book->addresses[rank], card->address, ADDRESS_TEXT_MAX);
-    book->key = digest_number(book->key, be64toh(card->nonce));
+    book->key = digest_number(book->key, card->nonce);
     return 0;
 }
 
@@ -191,8 +181,10 @@ static int exchange_cards(struct address_book *book, const struct peal_group_opt
     if (result != 0)
         result = refuse(result < 0 ? -result : EIO, "the all-gather that starts the group returned %d: %s",
                         result, peal_error());
-    for (uint32_t rank = 0; result == 0 && rank < book->ranks; rank++)
-        result = read_card(book, &cards[rank], rank);
+    for (uint32_t rank = 0; result == 0 && rank < book->ranks; rank++) {
+        const struct card card = card_swapped(cards[rank]);
+        result = read_card(book, &card, rank);
+    }
     free(cards);
     return result;
 }
@@ -200,8 +192,8 @@ static int exchange_cards(struct address_book *book, const struct peal_group_opt
 static int open_from_allgather(struct address_book *book, struct peal_runtime *runtime,
                                const struct peal_group_options *options)
 {
-    struct card own = {GROUP_MAGIC, htobe32(options->rank), htobe32(book->ranks), random_u64(),
-                       .host = htobe64(book->host)};
+    struct card own = card_swapped(
+        (struct card){GROUP_MAGIC, options->rank, book->ranks, random_u64(), .host = book->host});
     const int result = listen_anywhere(book, runtime, options);
     char reason[512];
 

@@ -4,7 +4,6 @@
  */
 #include "runtime/group/signals.h"
 
-#include <endian.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -61,13 +60,6 @@ void contribution_free(struct contribution *contribution)
     *contribution = (struct contribution){0};
 }
 
-/* To the wire's byte order, or back. */
-static struct signal swapped(struct signal signal)
-{
-    return (struct signal){htobe16(signal.kind), htobe16(signal.index), htobe32(signal.value),
-                           htobe64(signal.key), htobe64(signal.epoch)};
-}
-
 bool signal_send(struct peal_group *group, struct series *series, uint32_t rank, struct signal signal,
                  const void *piece, size_t length)
 {
@@ -75,7 +67,7 @@ bool signal_send(struct peal_group *group, struct series *series, uint32_t rank,
 
     signal.key = series->key;
     signal.epoch = series->epoch;
-    signal = swapped(signal);
+    signal = signal_swapped(signal);
     memcpy(bytes, &signal, sizeof signal);
     if (length > 0)
         memcpy(bytes + sizeof signal, piece, length);
@@ -109,7 +101,7 @@ static int take_signal(struct peal_group *group, struct member *member, const ui
     if (length < sizeof signal)
         return -EPROTO;
     memcpy(&signal, bytes, sizeof signal);
-    signal = swapped(signal);
+    signal = signal_swapped(signal);
     if (signal.epoch == 0)
         return -EPROTO;
     if (signal.kind == SIGNAL_PIECE)

@@ -2,6 +2,8 @@
 #ifndef PEAL_RUNTIME_GROUP_SIGNALS_H
 #define PEAL_RUNTIME_GROUP_SIGNALS_H
 
+#include <endian.h>
+
 #include "runtime/group/group.h"
 
 enum {
@@ -33,7 +35,6 @@ enum signal_kind {
     SIGNAL_BROKEN,    /* `index` is the culprit, and `value` the errno */
 };
 
-/* Big-endian on the wire. */
 struct signal {
     uint16_t kind;
     uint16_t index;
@@ -41,6 +42,13 @@ struct signal {
     uint64_t key;
     uint64_t epoch;
 };
+
+/* To the wire's byte order, or back. */
+static inline struct signal signal_swapped(struct signal signal)
+{
+    return (struct signal){htobe16(signal.kind), htobe16(signal.index), htobe32(signal.value),
+                           htobe64(signal.key), htobe64(signal.epoch)};
+}
 
 enum {
     PIECE_BYTES = PEAL_COPY_MAX - sizeof(struct signal),

@@ -166,8 +166,7 @@ static void *answer_once(void *argument)
     return NULL;
 }
 
-/* `error` is part of the reason, or NULL if the answer is good. A listener is the user's that called
- * listen(). */
+/* `error` is part of the reason, or NULL for a good answer. A socket is held by whoever called listen(). */
 static void expect_reading(uid_t holder, const char *answer, const char *error)
 {
     struct mock mock = {socket(AF_UNIX, SOCK_STREAM, 0), answer};
@@ -185,6 +184,15 @@ static void expect_reading(uid_t holder, const char *answer, const char *error)
     json_object_put(snapshot);
     pthread_join(thread, NULL);
     close(mock.fd);
+}
+
+Test(expose, a_reader_takes_the_recorded_sample)
+{
+    json_object *sample = json_object_from_file("tests/package/samples/snapshot.json");
+
+    cr_assert_not_null(sample, "%s", json_util_get_last_err());
+    expect_reading(geteuid(), json_line(sample), NULL);
+    json_object_put(sample);
 }
 
 Test(expose, a_reader_takes_new_keys_and_names_what_is_foreign)

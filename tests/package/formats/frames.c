@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "runtime/cm/call.h"
+#include "runtime/cm/datagram.h"
 #include "runtime/door.h"
 #include "runtime/greeting.h"
 #include "verbs/error.h"
@@ -20,7 +22,7 @@
     .qp_number = 0xabcdef, .psn = 0x123456, .mtu = 1024, .read_depth = 16, .max_message = 1 << 30, \
     .lid = 0x2a, .gid = {[10] = 0xff, 0xff, 192, 0, 2, 1}, .credit_key = 0x21222324,               \
     .credit_address = 0x7f3132333438, .chosen_send_psn = 0x414243, .chosen_receive_psn = 0x515253, \
-    .chosen_service_level = 9, .chosen_traffic_class = 104
+    .chosen_service_level = 9, .chosen_traffic_class = 104, .address = 0x61626364, .datagram_qp = 0x717273
 
 static const struct endpoint on_shm = {ANY_ENDPOINT, .fabric = FABRIC_SHM,
                                        .shm = {.poller = 2, .address = 0x30004, .may_sleep = 1}};
@@ -98,14 +100,13 @@ static void check_greeting(const char *path, enum wire_type type, const struct e
 {
     struct private_data data_read;
     struct endpoint endpoint_read;
-    struct endpoint *read = endpoint ? &endpoint_read : NULL;
     struct wire wire;
 
     greeting_encode(&wire, type, endpoint, data);
     check_sealed(path, &wire);
     start_reading(path, type, &wire);
-    OK(greeting_decode(&wire, read, &data_read));
-    greeting_encode(&wire, type, read, &data_read);
+    OK(greeting_decode(&wire, &endpoint_read, &data_read));
+    greeting_encode(&wire, type, &endpoint_read, &data_read);
     check_sealed(path, &wire);
 }
 
@@ -113,7 +114,6 @@ Test(frames, handshake)
 {
     check_greeting(SAMPLES "hello.hex", WIRE_HELLO, &on_roce, &password);
     check_greeting(SAMPLES "welcome.hex", WIRE_WELCOME, &on_shm, &password);
-    check_greeting(SAMPLES "ready.hex", WIRE_READY, NULL, NULL);
 }
 
 Test(frames, refusal)
@@ -137,6 +137,26 @@ static void check_next_packet(const char *path, int fd)
     CHECK_EQ(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, PATIENCE_NS / PEAL_MILLISECOND), 1);
     check_frame_sample(path, packet, OK(packet_read(fd, packet, &passed_fd)));
     close(fd);
+}
+
+Test(frames, ready)
+{
+    struct frame_reader reader = {0};
+    bool has_trunk = false;
+    int fds[2];
+
+    CHECK_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, fds), 0);
+    OK(ready_send(fds[0], true));
+
+    const int fd = dup(fds[1]);
+    check_next_packet(SAMPLES "ready.hex", fds[1]);
+
+    const struct frame sample = read_frame_sample(SAMPLES "ready.hex");
+    CHECK_EQ(write(fds[0], sample.bytes, sample.length), sample.length);
+    OK(ready_read(fd, &reader, &has_trunk));
+    CHECK(has_trunk);
+    close(fd);
+    close(fds[0]);
 }
 
 /* The door reads an offer with the function that writes it. */
@@ -167,4 +187,58 @@ Test(frames, request_for_a_region)
     CHECK_EQ(write(fd, sample.bytes, sample.length), sample.length);
     check_next_packet(SAMPLES "map.hex", fd);
     peal_close(runtime);
+}
+
+Test(frames, cm_request)
+{
+    struct private_data data = password;
+    uint32_t mtu = 1024;
+    struct wire wire;
+
+    wire_start_encoding(&wire, WIRE_CM_HELLO);
+    call_hello_fields(&wire, &mtu, &data);
+    check_sealed(SAMPLES "cm-request.hex", &wire);
+
+    mtu = 0;
+    data = (struct private_data){0};
+    start_reading(SAMPLES "cm-request.hex", WIRE_CM_HELLO, &wire);
+    call_hello_fields(&wire, &mtu, &data);
+    OK(wire_finish_decoding(&wire));
+    CHECK_EQ(mtu, 1024);
+    CHECK(memcmp(&data, &password, sizeof data) == 0);
+}
+
+/* With the most private data there can be, so that a field which would overflow a reply shows. */
+Test(frames, cm_reply)
+{
+    const struct private_data longest = {PEAL_PRIVATE_MAX, "as much as a caller may give"};
+
+    check_greeting(SAMPLES "cm-reply.hex", WIRE_WELCOME, &on_roce, &longest);
+    CHECK(read_frame_sample(SAMPLES "cm-reply.hex").length <= CM_REPLY_BYTES);
+}
+
+static void check_datagram(const char *path, enum notice_kind kind)
+{
+    const struct datagram datagram = {
+        .to = {RUNTIME_ID},
+        .to_address = 0x81828384,
+        .from_qp = 0x919293,
+        .notice = {kind, {{0xa1a2a3a4a5a6a7a8, 0xb1b2b3b4b5b6b7b8}}, 0xc1c2c3c4, on_roce}};
+    struct datagram read = {0};
+    struct wire wire;
+
+    check_frame_sample(path, wire.bytes, datagram_encode(&wire, &datagram));
+
+    const struct frame sample = read_frame_sample(path);
+    CHECK(sample.length <= DATAGRAM_BYTES);
+    CHECK(datagram_decode(&read, sample.bytes, sample.length));
+    check_frame_sample(path, wire.bytes, datagram_encode(&wire, &read));
+}
+
+Test(frames, cm_datagrams)
+{
+    check_datagram(SAMPLES "cm-beat.hex", NOTICE_BEAT);
+    check_datagram(SAMPLES "cm-ready.hex", NOTICE_READY);
+    check_datagram(SAMPLES "cm-started.hex", NOTICE_STARTED);
+    check_datagram(SAMPLES "cm-goodbye.hex", NOTICE_GOODBYE);
 }

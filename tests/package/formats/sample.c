@@ -62,3 +62,11 @@ struct frame read_frame_sample(const char *path)
         frame.bytes[i] = (uint8_t)strtoul(text + 3 * i, NULL, 16);
     return frame;
 }
+
+void check_round_trip(const char *path, void *bytes, size_t length)
+{
+    check_frame_sample(path, bytes, length);
+
+    const struct frame sample = read_frame_sample(path);
+    memcpy(bytes, sample.bytes, length);
+}

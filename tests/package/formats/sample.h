@@ -19,5 +19,7 @@ void check_text_sample(const char *path, const char *text);
 /* Frames are kept in hexadecimal, so that a change shows in a diff. */
 void check_frame_sample(const char *path, const void *bytes, size_t length);
 struct frame read_frame_sample(const char *path);
+/* Checks the bytes, and then replaces them with the sample's, for the caller to decode. */
+void check_round_trip(const char *path, void *bytes, size_t length);
 
 #endif

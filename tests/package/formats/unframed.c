@@ -1,0 +1,35 @@
+/* What follows a handshake, outside any frame: a trunk's records, and the credit word of a NIC. */
+#include "tests/package/formats/sample.h"
+
+#include "pollers/channel.h"
+#include "runtime/trunk_record.h"
+
+Test(unframed, trunk_records)
+{
+    const enum trunk_kind kinds[] = {TRUNK_BEAT, TRUNK_JOIN, TRUNK_GOODBYE, TRUNK_FAILED};
+    struct trunk_bytes records[COUNT_OF(kinds)];
+
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        records[i] = trunk_record_encode(kinds[i], 0x11121314, 0x21222324);
+    check_round_trip(SAMPLES "trunk.hex", records, sizeof records);
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        const struct trunk_record read = trunk_record_decode(records[i]);
+        CHECK(read.kind == kinds[i] && read.to == 0x11121314 && read.from == 0x21222324);
+    }
+}
+
+/* One channel plays both ends. It has only what its credits touch. */
+Test(unframed, credit_word)
+{
+    struct credit_words words = {0};
+    struct work *slot = NULL;
+    struct channel channel = {.words = &words, .send_room = 1};
+
+    channel.pair.sends.works = &slot;
+    channel.pair.receives.queued = 0x01020304;
+    channel_queue_credit(&channel);
+    check_round_trip(SAMPLES "credit.hex", &words.outbound, sizeof words.outbound);
+    words.inbound = words.outbound;
+    CHECK(channel_take_credit(&channel));
+    CHECK_EQ(channel.pair.credit_limit, 0x01020304);
+}
