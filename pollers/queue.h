@@ -109,12 +109,21 @@ void queue_release_kept(struct peal_queue *local, const struct channel *channel)
 
 /* In reap.c. Moves notices from the rings to the cache, and returns whether there were any. */
 bool queue_collect(struct peal_queue *queue);
-/* Publishes submissions and releases. It rings no doorbell of a local poller. */
-void queue_publish(struct peal_queue *queue);
-/* Drops a record that is cached, held or just finished. */
-void queue_discard(struct peal_queue *queue, struct record *record);
 RARE void queue_room_returned(struct peal_queue *queue, struct share *share);
 void record_fill_extras(const struct peal_queue *queue, struct record *record);
+
+/* In flush.c. Publishes submissions and releases. It rings no doorbell of a local poller. */
+void queue_publish(struct peal_queue *queue);
+
+/* In release.c. Drops a record that is cached, held or just finished. */
+void queue_discard(struct peal_queue *queue, struct record *record);
+
+INLINE void port_publish(struct port *port)
+{
+    ring_publish(&port->submit_writer);
+    if (port->poller_sleeper)
+        sleeper_wake(port->poller_sleeper);
+}
 RARE void explain_child(void);
 #define refuse_in_child() (explain_child(), -ECHILD)
 

@@ -7,6 +7,10 @@
 
 #include "ring/compiler.h"
 
+enum {
+    ERRNO_MAX = 4095,
+};
+
 RARE void error_format(int append_errno, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Sets a message that needs no formatting, for refusals that are part of normal running. */

@@ -12,7 +12,6 @@
 
 enum {
     REAP_BATCH = 16,
-    ERRNO_MAX = 4095,
 };
 
 struct series *series_find(struct peal_group *group, uint64_t key)
