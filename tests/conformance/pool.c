@@ -183,16 +183,6 @@ PAIR_TEST(pool, a_plain_peer_is_refused_by_name_and_the_channel_can_still_meet_p
     CHECK_DELIVERS(a);
 }
 
-static void drop_until_closed(struct end *end, size_t count)
-{
-    while (count > 0) {
-        const struct peal_completion next = NEXT(end);
-        if (next.kind == PEAL_MESSAGE)
-            OK(peal_release(end->queue, &next));
-        count -= next.kind == PEAL_CLOSED;
-    }
-}
-
 /* With no spare buffers, each of the last channels gets a message only if every seat still has its buffer. */
 Test(pool, closes_with_messages_in_flight_leave_it_whole)
 {
@@ -221,8 +211,8 @@ Test(pool, closes_with_messages_in_flight_leave_it_whole)
             OK(peal_disconnect(pair.b.runtime, far[i].channel, 0));
             peal_disconnect(pair.a.runtime, near[i].channel, 0);
         }
-        drop_until_closed(&pair.b, AT_ONCE);
-        drop_until_closed(&pair.a, AT_ONCE);
+        end_drop_until_closed(&pair.b, AT_ONCE);
+        end_drop_until_closed(&pair.a, AT_ONCE);
         end_step(&pair.b);
     }
 

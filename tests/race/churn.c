@@ -71,6 +71,15 @@ static void traffic_start(struct traffic *traffic)
         worker_start(&traffic->workers[i], write_until_stopped, traffic);
 }
 
+/* To a target that lasts, so that no write may fail. */
+static void traffic_start_steady(struct traffic *traffic, struct pair *pair)
+{
+    *traffic = (struct traffic){.runtime = pair->a.runtime};
+    traffic->region = end_alloc(&pair->a, 300, 0).region.id;
+    traffic->remote = end_import(&pair->a, end_alloc(&pair->b, 300, PEAL_REMOTE_WRITE)).id;
+    traffic_start(traffic);
+}
+
 static void traffic_await_progress(struct traffic *traffic, struct end *end)
 {
     const uint64_t before = traffic->successes;
@@ -171,11 +180,9 @@ void race_registration_against_traffic(struct variant variant, uint64_t count)
     struct pair pair;
 
     pair_open(&pair, variant, NULL);
-    struct traffic traffic = {.runtime = pair.a.runtime};
+    struct traffic traffic;
 
-    traffic.region = end_alloc(&pair.a, 300, 0).region.id;
-    traffic.remote = end_import(&pair.a, end_alloc(&pair.b, 300, PEAL_REMOTE_WRITE)).id;
-    traffic_start(&traffic);
+    traffic_start_steady(&traffic, &pair);
     for (size_t i = 0; i < USERS; i++) {
         registrars[i] = (struct registrar){.near = {.runtime = pair.a.runtime, .channel = pair.a.channel},
                                            .far.runtime = pair.b.runtime,
@@ -240,11 +247,9 @@ void race_domains_and_grants_against_traffic(struct variant variant, uint64_t co
         struct pair pair;
 
         pair_open(&pair, variant, NULL);
-        struct traffic traffic = {.runtime = pair.a.runtime};
+        struct traffic traffic;
 
-        traffic.region = end_alloc(&pair.a, 300, 0).region.id;
-        traffic.remote = end_import(&pair.a, end_alloc(&pair.b, 300, PEAL_REMOTE_WRITE)).id;
-        traffic_start(&traffic);
+        traffic_start_steady(&traffic, &pair);
         for (size_t i = 0; i < USERS; i++) {
             founders[i] = (struct founder){.runtime = pair.a.runtime};
             worker_start(&founders[i].worker, found_and_use_domains, &founders[i]);

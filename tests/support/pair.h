@@ -102,6 +102,8 @@ struct peal_completion end_done(const char *file, int line, struct end *end, int
 void end_expect_nothing(const char *file, int line, struct end *end);
 int end_await_closed(const char *file, int line, struct end *end);
 void end_check_delivers(const char *file, int line, struct end *end);
+/* Reaps, and releases every message, until `count` channels have closed. */
+void end_drop_until_closed(struct end *end, size_t count);
 
 struct peal_channel_info end_info(const struct end *end);
 /* Describes the poller of the end's channel. */

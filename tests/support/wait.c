@@ -121,3 +121,13 @@ void end_check_delivers(const char *file, int line, struct end *end)
     check_pattern(file, line, message.data, sizeof bytes, seed);
     OK(peal_release(end->peer->queue, &message));
 }
+
+void end_drop_until_closed(struct end *end, size_t count)
+{
+    while (count > 0) {
+        const struct peal_completion next = NEXT(end);
+        if (next.kind == PEAL_MESSAGE)
+            OK(peal_release(end->queue, &next));
+        count -= next.kind == PEAL_CLOSED;
+    }
+}

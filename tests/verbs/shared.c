@@ -6,16 +6,6 @@
 
 static const struct pair_options *const pooled = PAIR_OPTIONS(.b.flags = PEAL_SHARED_POOL);
 
-static void drop_until_closed(struct end *end, size_t count)
-{
-    while (count > 0) {
-        const struct peal_completion next = NEXT(end);
-        if (next.kind == PEAL_MESSAGE)
-            OK(peal_release(end->queue, &next));
-        count -= next.kind == PEAL_CLOSED;
-    }
-}
-
 NIC_TEST(shared, channels_share_one_queue_that_never_runs_dry)
 {
     for (uint32_t flags = 0; flags <= PEAL_EXTENDED_CQ; flags += PEAL_EXTENDED_CQ) {
@@ -77,7 +67,7 @@ NIC_TEST(shared, a_buffer_that_a_message_had_half_filled_comes_back_with_or_with
         EXPECT(b, PEAL_CLOSED, 0);
         CHECK_EQ(qp_info_of(b).srq_posted, 4);
         peal_disconnect(a->runtime, near.channel, 0);
-        drop_until_closed(a, 1);
+        end_drop_until_closed(a, 1);
     }
     CHECK_DELIVERS(a);
 }
