@@ -249,8 +249,7 @@ void channel_take_orders(struct note *note)
     }
     if (orders & ORDER_STOP && channel->phase < PHASE_STOPPED)
         stop(channel, 0);
-    /* Destroying a queue pair may erase its CQEs, and with them all trace of the shared buffers that it took.
-     */
+    /* Destroying a queue pair may erase its CQEs, and so all trace of the shared buffers that it took. */
     if (orders & (ORDER_GIVE_UP | ORDER_LAST_WQE) && channel->pool) {
         poller_drain_engine(channel->poller, channel->pair.engine);
         channel->loan.is_over = true;

@@ -54,8 +54,7 @@ void request_fail(struct channel *channel, struct request *request, struct outco
     request_finish(channel->poller, channel, request, outcome);
 }
 
-/* Caches the plain requests of the poller's own queue from `counter` on. Returns the first that is not one.
- */
+/* Caches the plain requests of the poller's own queue from `counter` on. Returns where it stopped. */
 INLINE uint32_t cache_successes(struct peal_queue *local, const struct work_queue *sends, uint32_t counter,
                                 uint32_t end)
 {

@@ -57,8 +57,10 @@ INLINE void lane_bundle(struct poller *poller, struct channel *channel, const vo
     lane_append(&channel->pair, bytes, length);
 }
 
-/* Makes a short write to a mapped region, if nothing is ahead of it. The caller has flushed it, since it
- * takes effect at once. */
+/*
+ * Makes a short write to a mapped region, if nothing is ahead of it. The caller has flushed it, since it
+ * takes effect at once.
+ */
 INLINE bool lane_write_mapped(struct poller *poller, struct channel *channel, const struct remote *remote,
                               uint64_t offset, const void *bytes, uint64_t length)
 {

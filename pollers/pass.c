@@ -65,8 +65,7 @@ INLINE bool read_mail(struct poller *poller)
 
 void poller_flush(struct poller *poller)
 {
-    /* A channel that was just connected may be waiting for its start. A handler may be amid a link's records.
-     */
+    /* A newly connected channel may be waiting for its start. A handler may be amid a link's records. */
     if (!poller->in_handler)
         read_mail(poller);
     post(poller);
@@ -91,8 +90,7 @@ bool poller_pass(struct poller *poller, uint32_t looks)
         moved |= poller->has_called;
         if (moved)
             post(poller);
-        /* A handler may have answered a channel of this same poller, for a queue that has notices coming
-         * anyway. */
+        /* A handler may have answered a channel of this poller, for a queue with notices coming anyway. */
         if (!poller->has_called || !poller->unpublished.first)
             break;
     }

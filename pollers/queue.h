@@ -90,8 +90,7 @@ struct peal_queue {
     void *owner; /* the runtime's */
 };
 
-/* In queue.c. `local` is NULL for a queue with rings to every poller. The caller adds the ports to rosters.
- */
+/* In queue.c. `local` is NULL for a queue with rings to every poller. The caller puts ports on rosters. */
 int queue_open(struct crew *crew, struct poller *local, uint32_t depth, bool may_sleep,
                struct peal_queue **opened);
 void queue_close(struct peal_queue *queue);

@@ -1,5 +1,4 @@
-/* Brings completions into a queue's cache, and hands them out, on its thread. None of it waits: wait.c does.
- */
+/* Caches completions and hands them out, on the queue's thread. None of it waits: wait.c does. */
 #include "pollers/reap.h"
 
 #include <string.h>
@@ -196,8 +195,7 @@ int reap_cached(struct peal_queue *queue, struct peal_completion *completions, s
     return (int)count;
 }
 
-/* Whether nothing waits for a pass that reap_nic() would put off. As with a full cache, some calls make one.
- */
+/* Whether nothing waits for a pass that reap_nic() would put off. As with a full cache, some make one. */
 INLINE bool may_skip_pass(struct peal_queue *queue)
 {
     const struct poller *poller = queue->local;

@@ -31,8 +31,7 @@ int roster_remove(struct poller *poller, const struct port *port, struct fifo *r
 
 /* False in a child that was forked after peal had used liburcu. */
 bool roster_can_synchronize(void);
-/* Waits out a grace period, which interrupts every core that the process runs on, and waits for the host too.
- */
+/* Waits out a grace period, which interrupts every core of the process, and waits for the host too. */
 void roster_synchronize(void);
 void roster_free_all(struct fifo *replaced);
 

@@ -1,5 +1,4 @@
-/* Where the two calls of short.c leave whatever they do not recognise. These have the checks and the words.
- */
+/* Where the two calls of short.c leave whatever they do not recognise. These check, and say why. */
 #ifndef PEAL_POLLERS_SHORT_H
 #define PEAL_POLLERS_SHORT_H
 

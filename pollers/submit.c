@@ -226,8 +226,7 @@ int64_t peal_masked_compare_swap(struct peal_queue *queue, struct peal_remote re
                        1, NULL);
 }
 
-/* Whether an operation that found no room would find none either if those before it were alone in the queue.
- */
+/* Whether an operation that found no room would find none with only those before it in the queue. */
 static bool never_fits(const struct peal_queue *queue, const struct peal_op *op, const struct record *taken)
 {
     const uint64_t id = is_one_sided(op->kind) ? load_relaxed(&remote_at(queue->crew, op->remote.id)->channel)

@@ -1,5 +1,4 @@
-/* Places and builds channels, on the calling thread or, for a listener that accepts all, on the control
- * thread. */
+/* Places and builds channels, on the calling thread or, if a listener accepts all, the control thread. */
 #include "runtime/connection.h"
 
 #include <inttypes.h>

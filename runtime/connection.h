@@ -80,8 +80,7 @@ void connection_unpin(struct connection *connection);
 /* Frees all that connection_open() made. No poller may be using the channel. */
 void connection_free(struct connection *connection);
 
-/* In handshake.c, on a pinned connection or on the control thread. It can receive once it has joined its
- * peer. */
+/* In handshake.c, on a pinned connection or on the control thread. Once joined, it can receive. */
 int connection_join(struct connection *connection, const struct endpoint *peer);
 /* The two halves of that on a NIC, for rdma_cm: the first connects the queue pair. */
 int connection_wire(struct connection *connection, const struct nic_endpoint *peer,

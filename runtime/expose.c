@@ -90,8 +90,7 @@ static void put_snapshot(FILE *out, const struct exposure *exposure)
     fputs("]}\n", out);
 }
 
-/* The socket's buffer takes it whole, so nothing is kept for a watcher, and one that never reads costs
- * nothing. */
+/* The socket's buffer takes it whole, so nothing is kept for a watcher, even one that never reads. */
 static void answer(struct visitor *visitor)
 {
     char *text = NULL;

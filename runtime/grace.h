@@ -18,8 +18,7 @@ struct grace {
 /* These two are under the runtime's lock. */
 void grace_begin(struct grace *grace, struct crew *crew);
 bool grace_is_over(const struct grace *grace, const struct crew *crew);
-/* For one that is not over, after the pollers have had time to answer. It may do nothing, so call it again.
- */
+/* For one that is not over, once the pollers have had time. It may do nothing, so call it again. */
 void grace_hasten(struct grace *grace);
 /* It need not be over. */
 void grace_end(struct grace *grace);

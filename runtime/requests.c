@@ -1,5 +1,4 @@
-/* Answers a listener's callers, at once or when the application has decided. Answers go out on the control
- * thread. */
+/* Answers a listener's callers, at once or when the application decides. The control thread replies. */
 #include <inttypes.h>
 #include <poll.h>
 #include <string.h>

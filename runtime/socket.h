@@ -42,8 +42,7 @@ struct frame_reader {
     size_t length;
 };
 
-/* Returns 0 with `wire` ready to decode, -EAGAIN, or another negative errno. It reads nothing past the frame.
- */
+/* Returns 0 with `wire` ready to decode, -EAGAIN, or another negative errno. It stops at the frame's end. */
 int frame_read(int fd, struct frame_reader *reader, enum wire_type type, struct wire *wire);
 
 /*

@@ -1,5 +1,7 @@
-/* The control thread's half of ending a channel. The poller's half, and the order of the steps, are in
- * channel_end.c. */
+/*
+ * The control thread's half of ending a channel. The poller's half, and the order of the steps, are in
+ * channel_end.c.
+ */
 #include "runtime/cm/cm.h"
 #include "runtime/meeting.h"
 #include "runtime/trunk.h"

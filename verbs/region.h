@@ -39,8 +39,7 @@ struct region {
     _Atomic uint32_t flags;
     _Atomic uint32_t usable_in; /* a bit for each domain; none for a grant, which is only for peers */
     _Atomic uint32_t extent_count;
-    /* Where each of several extents ends. The array stays with the slot, so that reading it is always safe.
-     */
+    /* Where each of several extents ends. The array stays with the slot, so reading it is always safe. */
     _Atomic(_Atomic uint64_t *) ends;
 
     /* What a shm peer presents: random bits above the slot's index. 0 while such peers may do nothing. */

@@ -10,7 +10,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Call once in each process. SIGINT and SIGTERM then ask it to stop; if repeated a second later, they kill.
+/*
+ * Call once in each process. SIGINT and SIGTERM then ask it to stop; if repeated a second later, they kill.
  */
 enum status wake_open(void);
 void wake_stop_on(int signal_number);

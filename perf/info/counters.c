@@ -11,7 +11,8 @@ enum {
     COLUMNS = 5,
 };
 
-/* A poller now and at the last frame. With no last frame, `seconds` is 1 and all that changed is the total.
+/*
+ * A poller now and at the last frame. With no last frame, `seconds` is 1 and all that changed is the total.
  */
 struct span {
     json_object *now;

@@ -210,7 +210,8 @@ enum status diff_print(json_object *before, json_object *after, FILE *out)
     json_object *before_groups = group_repeats(before), *after_groups = group_repeats(after);
     enum status status = STATUS_OK;
 
-    /* With one test in each file, a difference between the two is what the user wants to see the effect of.
+    /*
+     * With one test in each file, a difference between the two is what the user wants to see the effect of.
      */
     if (json_object_object_length(before_groups) == 1 && json_object_object_length(after_groups) == 1 &&
         result_is_latency(json_item(before, 0)) == result_is_latency(json_item(after, 0)))

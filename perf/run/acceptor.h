@@ -41,8 +41,10 @@ enum status acceptor_start(struct acceptor *acceptor, struct target *target, uin
 /* Call before the runtime closes. */
 void acceptor_stop(struct acceptor *acceptor);
 
-/* The host comes from `server_address` and never from the reply, since a server cannot know how it is
- * reached. */
+/*
+ * The host comes from `server_address` and never from the reply, since a server cannot know how it is
+ * reached.
+ */
 enum status invitation_read(json_object *reply, const char *server_address, struct invitation *invitation);
 struct ticket invitation_ticket(const struct invitation *invitation, uint64_t channel_index);
 

@@ -203,7 +203,8 @@ bool operation_confirm(struct worker *worker)
         if (!send_with_immediate(worker, lane, (struct peal_slice){0}, WORKLOAD_MARK, lane->tag, 0))
             return false;
     }
-    /* An answer can overtake the CQEs of the sends before it, so each mark's own completion is awaited too.
+    /*
+     * An answer can overtake the CQEs of the sends before it, so each mark's own completion is awaited too.
      */
     for (ptrdiff_t left = 2 * (worker->lanes_end - worker->lanes); left > 0; left--) {
         struct peal_completion reply;

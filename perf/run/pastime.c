@@ -1,4 +1,5 @@
-/* Pushes the send path out of the caches, as an application's own work would, and rehearses it. On a worker.
+/*
+ * Pushes the send path out of the caches, as an application's own work would, and rehearses it. On a worker.
  */
 #include "perf/run/pastime.h"
 
@@ -7,7 +8,8 @@
 
 enum {
     SPELL_LINES = 64,
-    /* The stand-in for other work stops this early, since the delay that it would add is not the library's.
+    /*
+     * The stand-in for other work stops this early, since the delay that it would add is not the library's.
      */
     MARGIN_NS = 20 * PEAL_MICROSECOND,
 };

@@ -98,7 +98,8 @@ static bool meet(struct worker *worker, void (*action)(struct crew *crew))
         crew->meetings++;
     }
     while (crew->meetings == meetings && !crew->abandoned) {
-        /* Nothing is outstanding, so a completion is bad news, unless it is a peer leaving after the meeting.
+        /*
+         * Nothing is outstanding, so a completion is bad news, unless it is a peer leaving after the meeting.
          */
         if (peal_reap(worker->queue, &completion, 1, worker->spins ? 0 : MEETING_NAP_NS) > 0 &&
             crew->meetings == meetings)

@@ -71,7 +71,8 @@ static inline uint32_t pattern_offset(const struct workload *workload, uint64_t 
     return workload->verify ? (uint32_t)((1 + lane * 521 + sequence * 67) % WORKLOAD_PATTERN_PERIOD) : 0;
 }
 
-/* Gives an operation a slice of the pattern, to be copied if it is small. The slice must outlast the submit.
+/*
+ * Gives an operation a slice of the pattern, to be copied if it is small. The slice must outlast the submit.
  */
 void pattern_attach(const struct pattern *pattern, const struct peal_slice *payload, struct peal_op *op);
 

@@ -1,5 +1,4 @@
-/* What both ends of a call do: connect the queue pair, take datagrams, and hang up. Runs on the control
- * thread. */
+/* What both ends of a call do, on the control thread: connect the queue pair, take datagrams, hang up. */
 #include "runtime/cm/call.h"
 
 #include <stdlib.h>

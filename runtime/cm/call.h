@@ -38,8 +38,7 @@ struct cm_call {
 void call_begin(struct cm_call *call, struct connection *connection, int64_t timeout_ns);
 void call_free(struct cm_call *call);
 
-/* Connects the queue pair along rdma_cm's path. `peer` has the MTU that a peal peer gave, and the read depth.
- */
+/* Connects the queue pair along rdma_cm's path. `peer` has a peal peer's MTU, and the read depth. */
 int call_wire(struct cm_call *call, struct connection *connection);
 /* Takes the peer's endpoint; NULL for a plain peer. */
 int call_agree(struct cm_call *call, struct connection *connection, const struct endpoint *peer);

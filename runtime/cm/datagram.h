@@ -1,5 +1,4 @@
-/* An unreliable-datagram queue pair that the control thread owns, so that no poller has a part in a
- * heartbeat. */
+/* The control thread's unreliable-datagram queue pair, so that no poller has a part in a heartbeat. */
 #ifndef PEAL_RUNTIME_CM_DATAGRAM_H
 #define PEAL_RUNTIME_CM_DATAGRAM_H
 

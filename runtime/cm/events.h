@@ -34,8 +34,7 @@ struct cm_party {
 int cm_party_open(struct cm_party *party, struct peal_runtime *runtime);
 void cm_party_close(struct cm_party *party);
 
-/* librdmacm has a context of its own, so this goes by name: refuses an ID on another port than the domain's.
- */
+/* librdmacm has a context of its own, so this goes by name: refuses an ID that is off the domain's port. */
 int cm_check_device(const struct rdma_cm_id *id, const struct domain *domain);
 
 #endif

@@ -15,8 +15,7 @@ enum {
 
 _Static_assert(2 * VALUE_TEXT_MAX + sizeof "''" <= PEAL_CONFIG_VALUE_MAX, "quoting may double every byte");
 
-/* Inside quotes, the closing mark is written twice to stand for itself. Word processors make the curly ones.
- */
+/* Inside quotes, a doubled closing mark stands for itself. Word processors make the curly ones. */
 static const struct quotes {
     const char *open;
     const char *close;

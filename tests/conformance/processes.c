@@ -115,7 +115,8 @@ static void kill_under_load(struct end *end, const pid_t *server)
         if (completed == 20)
             CHECK_EQ(kill(*server, SIGKILL), 0);
     }
-    /* A NIC may notice first: by silence, or because the dying process's region went before its queue pair.
+    /*
+     * A NIC may notice first: by silence, or because the dying process's region went before its queue pair.
      */
     CHECK(cause == -ECONNRESET ||
           (test_provider() != PEAL_PROVIDER_SHM && (cause == -ETIMEDOUT || cause == -EACCES)));

@@ -1,4 +1,5 @@
-/* A storm of the host's signals, without SA_RESTART. No wait may end early, fail, or start its time afresh.
+/*
+ * A storm of the host's signals, without SA_RESTART. No wait may end early, fail, or start its time afresh.
  */
 #include "tests/host/traffic.h"
 

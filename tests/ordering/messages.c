@@ -1,5 +1,7 @@
-/* Messages on shm: the lane, the general way, credits, acknowledgements, and both of a link's rings when
- * full. */
+/*
+ * Messages on shm: the lane, the general way, credits, acknowledgements, and both of a link's rings when
+ * full.
+ */
 #include "tests/ordering/inside.h"
 #include "tests/ordering/parties.h"
 

@@ -1,5 +1,7 @@
-/* A queue with rings and its poller, on two threads: what crosses beside the rings, and how each wakes the
- * other. */
+/*
+ * A queue with rings and its poller, on two threads: what crosses beside the rings, and how each wakes the
+ * other.
+ */
 #include "tests/ordering/parties.h"
 
 enum {

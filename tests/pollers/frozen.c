@@ -1,4 +1,5 @@
-/* A submitter that stops inside the submitting call, held there by a fault on the bytes that it is copying.
+/*
+ * A submitter that stops inside the submitting call, held there by a fault on the bytes that it is copying.
  */
 #include <signal.h>
 #include <sys/mman.h>

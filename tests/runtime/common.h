@@ -22,8 +22,10 @@ struct ids {
 struct ids open_descriptors(void);
 struct ids running_threads(void);
 struct ids ids_added(struct ids before, struct ids after);
-/* Gives the rest of the line that starts with `name` in a thread's /proc status. It lasts until the next
- * call. */
+/*
+ * Gives the rest of the line that starts with `name` in a thread's /proc status. It lasts until the next
+ * call.
+ */
 const char *thread_status(int thread, const char *name);
 
 /* Opens a runtime on the provider under test. The arguments are fields of struct peal_config. */

@@ -1,5 +1,7 @@
-/* A client's greeting, one step at a time on a plain socket. It keeps the library's inner names from the
- * tests. */
+/*
+ * A client's greeting, one step at a time on a plain socket. It keeps the library's inner names from the
+ * tests.
+ */
 #ifndef PEAL_TESTS_RUNTIME_GREETER_H
 #define PEAL_TESTS_RUNTIME_GREETER_H
 

@@ -255,7 +255,8 @@ Test(guest, a_lingering_child_does_not_keep_a_closed_channel_open)
     CHECK_EQ(child_join(child), -SIGKILL);
 }
 
-/* In bytes, because neighbouring mappings merge. Address space that the allocator only reserves is left out.
+/*
+ * In bytes, because neighbouring mappings merge. Address space that the allocator only reserves is left out.
  */
 static uint64_t mapped_bytes(void)
 {

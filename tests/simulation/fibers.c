@@ -15,7 +15,8 @@ enum {
     FAIR_AFTER_TICKS = 200, /* without progress; long ticks must not starve a heartbeat */
 };
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): present only under AddressSanitizer.
+/*
+ * NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): present only under AddressSanitizer.
  */
 __attribute__((weak)) void __sanitizer_start_switch_fiber(void **saved, const void *stack, size_t bytes);
 __attribute__((weak)) void __sanitizer_finish_switch_fiber(void *saved, const void **stack, size_t *bytes);

@@ -108,7 +108,8 @@ static int64_t call_for_one(struct peal_queue *queue, const struct peal_op *op)
     }
 }
 
-/* At most this much of the channel's share is taken. It may have inherited its share from an ended channel.
+/*
+ * At most this much of the channel's share is taken. It may have inherited its share from an ended channel.
  */
 static uint32_t share_taken(const struct stream *stream)
 {

@@ -1,5 +1,7 @@
-/* Keeps a few streams going, and replaces each when it has had its rounds. Every one registers its own
- * memory. */
+/*
+ * Keeps a few streams going, and replaces each when it has had its rounds. Every one registers its own
+ * memory.
+ */
 #include "tests/soak/churn.h"
 
 enum {

@@ -119,7 +119,8 @@ VERBS_TEST(driver, a_cqe_beside_the_requests_in_flight_or_of_another_generation_
     const int64_t ticket = OK(peal_send_copy(a->queue, a->channel, "y", 1, 0, 0));
     end_settle(a);
 
-    /* A pass takes CQEs in one way. Reaping takes them in another, except on the odd call that makes a pass.
+    /*
+     * A pass takes CQEs in one way. Reaping takes them in another, except on the odd call that makes a pass.
      */
     const uint64_t neighbours[] = {posted_ids[0], 2 * posted_ids[1] - posted_ids[0],
                                    posted_ids[1] ^ generation_bit};

@@ -46,7 +46,8 @@ void run_on_providers(enum peal_provider first, enum peal_provider last, pair_te
 void trap_doorbells(void);
 /* Closes the pair if it is open, and opens it anew. */
 void pair_reopen(struct pair *pair, struct variant variant, const struct pair_options *options);
-/* Steps two direct ends, and the NIC if there is one, until what they have flushed has gone as far as it can.
+/*
+ * Steps two direct ends, and the NIC if there is one, until what they have flushed has gone as far as it can.
  */
 void end_settle(struct end *end);
 /* Opens another queue in the end's runtime. It has rings, since the end holds the only local one. */

@@ -1,5 +1,7 @@
-/* What a NIC or a fabric may do out of order or not at all, and the credits that keep queues from running
- * over. */
+/*
+ * What a NIC or a fabric may do out of order or not at all, and the credits that keep queues from running
+ * over.
+ */
 #include <string.h>
 
 #include "tests/verbs/lab.h"

@@ -1,5 +1,7 @@
-/* The shared receive queue as the NIC sees it, stale traffic, and completion queues that are filled to the
- * brim. */
+/*
+ * The shared receive queue as the NIC sees it, stale traffic, and completion queues that are filled to the
+ * brim.
+ */
 #include "tests/verbs/lab.h"
 
 #include <string.h>

@@ -22,8 +22,7 @@ struct distance {
     uint64_t steps; /* within a proximity: PCI bridges crossed, or the firmware's NUMA distance */
 };
 
-/* Loads this host's, PCI tree and all, or with `xml_path` another's. Slow. End it by
- * hwloc_topology_destroy(). */
+/* Loads this host's, PCI tree and all, or `xml_path`'s. Slow. End it by hwloc_topology_destroy(). */
 int topology_load(const char *xml_path, hwloc_topology_t *topology);
 
 /* Gives NULL for a place that is not there, and refuses with -ENOENT if that was named. */

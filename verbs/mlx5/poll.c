@@ -1,5 +1,4 @@
-/* Parses mlx5 CQEs and arms the completion queue, on the poller. It reads only the fields that libmlx5 does.
- */
+/* Parses mlx5 CQEs and arms the completion queue, on the poller. It reads only what libmlx5 does. */
 #include <endian.h>
 #include <errno.h>
 

@@ -160,8 +160,7 @@ INLINE bool put_if_short(const struct mlx5_pair *mlx5, const struct work *work, 
                                    : put_short_request(mlx5, work, block, request, MLX5_OPCODE_RDMA_WRITE, 2);
 }
 
-/* Volatile, so that the compiler cannot turn a block into a call of memmove(), which may store out of order.
- */
+/* Volatile, lest the compiler turn a block into a call of memmove(), which may store out of order. */
 INLINE void store_words(volatile uint64_t *to, const uint8_t *from, size_t count)
 {
 #pragma GCC unroll 8

@@ -90,8 +90,7 @@ INLINE struct lane_room lane_room_of(const struct pair *pair)
                               (uint16_t)MIN(receives->queued - receives->retired, SHM_BUNDLE_MESSAGES)};
 }
 
-/* No messages, if the record is of another kind or does not fit. The peer can change it, so it is read once.
- */
+/* No messages, if the record is of another kind or does not fit. The peer can change it: read it once. */
 INLINE struct bundle lane_bundle_in(const struct shm_record *shared, struct lane_room room)
 {
     const volatile struct shm_record *once = shared;
@@ -131,8 +130,7 @@ INLINE void lane_retire(struct pair *pair, uint32_t count)
     pair->receives.retired += count;
 }
 
-/* Takes the pair's credit updates, if they are the next records on its link. Returns whether there were any.
- */
+/* Takes the pair's credit updates, if they are the next records on its link. Returns false if none are. */
 INLINE bool lane_take_credits(struct pair *pair)
 {
     struct shm_link *link = pair->lane;

@@ -1,4 +1,5 @@
-/* What a runtime costs as time passes: processor time while idle, and memory while busy. On the main thread.
+/*
+ * What a runtime costs as time passes: processor time while idle, and memory while busy. On the main thread.
  */
 #include "perf/base/units.h"
 #include "perf/bench/cost/cost.h"

@@ -1,4 +1,5 @@
-/* Stands in for the CUDA driver. It has one allocation, on a GPU whose ordinal is not its place on the bus.
+/*
+ * Stands in for the CUDA driver. It has one allocation, on a GPU whose ordinal is not its place on the bus.
  */
 #include <stdint.h>
 #include <stdio.h>

@@ -1,5 +1,7 @@
-/* A queue and the checked flows on it. It initiates on channels that it connects, and is the target of the
- * rest. */
+/*
+ * A queue and the checked flows on it. It initiates on channels that it connects, and is the target of the
+ * rest.
+ */
 #ifndef PEAL_TESTS_FAULTS_RIG_STATION_H
 #define PEAL_TESTS_FAULTS_RIG_STATION_H
 
@@ -7,7 +9,8 @@
 
 #define LONGEST_OPERATION (SLOT_BYTES - GUARD_BYTES)
 
-/* As AWAIT(), but it naps between steps: on a busy host, a yield costs a time slice for each other process.
+/*
+ * As AWAIT(), but it naps between steps: on a busy host, a yield costs a time slice for each other process.
  */
 #define UNTIL(condition, step)                                                        \
     for (const int64_t until_deadline_ns = test_now_ns() + PATIENCE_NS; !(condition); \

@@ -1,5 +1,7 @@
-/* The second guest, as the first commands it. Orders go through the lab's shared folder, which no fault
- * touches. */
+/*
+ * The second guest, as the first commands it. Orders go through the lab's shared folder, which no fault
+ * touches.
+ */
 #ifndef PEAL_TESTS_FAULTS_ROCE_PEER_H
 #define PEAL_TESTS_FAULTS_ROCE_PEER_H
 

@@ -26,7 +26,8 @@ static void linger(void *argument)
     pause();
 }
 
-/* While a child lingers, the parent's pages are shared with it, and must still be the ones that a NIC uses.
+/*
+ * While a child lingers, the parent's pages are shared with it, and must still be the ones that a NIC uses.
  */
 Test(forks, children_that_exit_execute_or_linger_leave_traffic_intact)
 {

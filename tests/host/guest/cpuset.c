@@ -19,7 +19,8 @@ static void put(const char *path, const char *text)
     close(fd);
 }
 
-/* Unlike an affinity, a cpuset is a wall: the kernel moves pinned threads out, and refuses to pin new ones.
+/*
+ * Unlike an affinity, a cpuset is a wall: the kernel moves pinned threads out, and refuses to pin new ones.
  */
 Test(cpuset, the_pollers_core_is_taken_away_and_given_back)
 {

@@ -1,4 +1,5 @@
-/* A host that is not linked with peal: it loads and unloads the library, and its threads outlive each load.
+/*
+ * A host that is not linked with peal: it loads and unloads the library, and its threads outlive each load.
  */
 #include <dirent.h>
 #include <dlfcn.h>

@@ -22,8 +22,10 @@ struct offer {
     uint32_t length;
 };
 
-/* What the stock client sends: a title, and then the characters from 'A' to 'z', starting one later each
- * round. */
+/*
+ * What the stock client sends: a title, and then the characters from 'A' to 'z', starting one later each
+ * round.
+ */
 static void write_ping(uint8_t *ping, long round)
 {
     const int title = snprintf((char *)ping, PING_BYTES, "rdma-ping-%ld: ", round);

@@ -270,7 +270,8 @@ struct nic_control {
     int (*describe_mr)(uint32_t key, struct nic_mr_info *info);
     int (*describe_cq)(uint32_t cq_number, struct nic_cq_info *info);
 
-    /* Writes to the CQ of the queue pair that has this number, or that had it last if that CQ still exists.
+    /*
+     * Writes to the CQ of the queue pair that has this number, or that had it last if that CQ still exists.
      */
     int (*inject_cqe)(uint32_t qp_number, struct nic_stale_cqe cqe);
     /*

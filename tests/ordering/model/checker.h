@@ -11,7 +11,8 @@ enum {
     THREAD_SLOTS,
 };
 
-/* The parts of a memory order. A seq_cst access counts as no more than acq_rel: only fences are sequential.
+/*
+ * The parts of a memory order. A seq_cst access counts as no more than acq_rel: only fences are sequential.
  */
 enum strength {
     STRENGTH_ACQUIRE = 1 << 0,

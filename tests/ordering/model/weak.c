@@ -16,8 +16,10 @@ enum {
     SPINS_MAX = 1000,
 };
 
-/* Sequential fences pass on what has been seen, which limits stale reads, but they make nothing happen
- * before. */
+/*
+ * Sequential fences pass on what has been seen, which limits stale reads, but they make nothing happen
+ * before.
+ */
 struct view {
     struct clock happened;
     struct clock seen;

@@ -1,4 +1,5 @@
-/* What the ranks of a group tell each other is written as its sample was, and reads back to the same values.
+/*
+ * What the ranks of a group tell each other is written as its sample was, and reads back to the same values.
  */
 #include "tests/package/formats/sample.h"
 

@@ -20,8 +20,10 @@ static void fetch(const char *name, char *text, size_t capacity)
     close(fd);
 }
 
-/* Shortens a value that differs from run to run to "1", which keeps its type. `before` is all that leads up
- * to it. */
+/*
+ * Shortens a value that differs from run to run to "1", which keeps its type. `before` is all that leads up
+ * to it.
+ */
 static void mask(char *text, const char *before)
 {
     char *value = strstr(text, before);

@@ -1,5 +1,7 @@
-/* Libraries built for glibc before 2.33 call __xstat(). This sends them to stat(), which the software NIC
- * hooks. */
+/*
+ * Libraries built for glibc before 2.33 call __xstat(). This sends them to stat(), which the software NIC
+ * hooks.
+ */
 #include <sys/stat.h>
 
 int __xstat(int version, const char *path, struct stat *status);

@@ -157,7 +157,8 @@ void atomic_execute(const struct packet *request, void *target, uint8_t old[MAX_
         fabric_unlock();
 }
 
-/* A reply travels in host order. Only one of 8 bytes may be delivered so; others are big-endian word by word.
+/*
+ * A reply travels in host order. Only one of 8 bytes may be delivered so; others are big-endian word by word.
  */
 void atomic_order_reply(uint8_t *reply, uint32_t bytes)
 {

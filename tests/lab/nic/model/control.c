@@ -1,4 +1,5 @@
-/* The interface of nic.h, on the test's threads. Each call takes the lock, and so falls between two passes.
+/*
+ * The interface of nic.h, on the test's threads. Each call takes the lock, and so falls between two passes.
  */
 #include "tests/lab/nic/model/model.h"
 

@@ -14,7 +14,8 @@ enum {
     ACK_TIMEOUT_UNIT_NS = 4096,
 };
 
-/* Codes 2 and up go 20, 30, 40, 60, 80, 120 microseconds and so on. Code 0 is the longest, not the shortest.
+/*
+ * Codes 2 and up go 20, 30, 40, 60, 80, 120 microseconds and so on. Code 0 is the longest, not the shortest.
  */
 static uint64_t rnr_delay_ns(unsigned code)
 {

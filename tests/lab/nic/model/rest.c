@@ -53,7 +53,8 @@ void rest_wake_all(void)
         rest_wake(qp);
 }
 
-/* If nothing has changed since the previous roll call, a whole pass has seen these records and found no work.
+/*
+ * If nothing has changed since the previous roll call, a whole pass has seen these records and found no work.
  */
 static void rest_if_idle(struct qp *qp)
 {

@@ -3,7 +3,8 @@
 
 SUITE(fabric);
 
-/* Joins the first port of mlx5_0 to the second of mlx5_1, and returns how the near end addresses the far one.
+/*
+ * Joins the first port of mlx5_0 to the second of mlx5_1, and returns how the near end addresses the far one.
  */
 static struct ibv_qp_attr join_devices(struct ibv_pd *other)
 {
