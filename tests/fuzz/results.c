@@ -43,7 +43,11 @@ static void draw(json_object *results)
     REQUIRE(fclose(out) == 0);
     REQUIRE(!strstr(text, "<script"));
     /* Only markup has raw quotes. */
-    REQUIRE(!strstr(text, "nan\"") && !strstr(text, "inf\""));
+    REQUIRE(!strstr(text, "nan'") && !strstr(text, "inf'"));
+    for (const char *at = text; (at = strstr(at, " points='"));) {
+        at += strlen(" points='");
+        REQUIRE(at[strspn(at, "0123456789.,- ")] == '\'');
+    }
     free(text);
 }
 
