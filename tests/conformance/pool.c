@@ -7,25 +7,6 @@
 
 static const struct pair_options *const pooled = PAIR_OPTIONS(.b.flags = PEAL_SHARED_POOL);
 
-/* Sends until the receiver, which releases nothing, gets no more. Returns how many it holds. */
-static size_t hoard(struct end *from, struct peal_completion *held, size_t capacity)
-{
-    size_t count = 0;
-
-    for (uint64_t i = 0; i < capacity; i++)
-        OK(send_number(from, i, PEAL_QUIET));
-    held[count++] = EXPECT(from->peer, PEAL_MESSAGE, 0);
-    for (int64_t end_ns = test_now_ns() + 5 * GLANCE_NS; count < capacity && test_now_ns() < end_ns;) {
-        end_step(from);
-        if (OK(peal_reap(from->peer->queue, &held[count], 1, 0)) == 0)
-            continue;
-        CHECK_EQ(number_at(held[count].data), count);
-        count++;
-        end_ns = test_now_ns() + 5 * GLANCE_NS;
-    }
-    return count;
-}
-
 PAIR_TEST(pool, channels_take_turns_and_every_byte_arrives, POOLED, .config.pool_buffers = 12)
 {
     enum {
@@ -53,31 +34,74 @@ PAIR_TEST(pool, channels_take_turns_and_every_byte_arrives, POOLED, .config.pool
     }
 }
 
+enum {
+    HOARDERS = 3,
+    HOARD_MAX = 20
+};
+
+/* What a receiver that releases nothing holds. A hoarder's channel has its address for a tag. */
+struct hoard {
+    struct end near, far;
+    const void *held[HOARD_MAX];
+    size_t count;
+};
+
+/* On a slow machine a hoarder's message may come at any time, among those of other channels. */
+static void keep(const struct peal_completion *message)
+{
+    struct hoard *hoard = (struct hoard *)message->tag;
+
+    CHECK_EQ(message->kind, PEAL_MESSAGE);
+    CHECK_EQ(message->channel.id, hoard->far.channel.id);
+    hoard->held[hoard->count++] = message->data;
+}
+
+/* Sends until the receiver gets no more. */
+static void fill(struct hoard *hoard)
+{
+    struct peal_completion message;
+
+    for (uint64_t i = 0; i < HOARD_MAX; i++)
+        OK(send_number(&hoard->near, i, PEAL_QUIET));
+    while (hoard->count == 0) {
+        message = EXPECT(&hoard->far, PEAL_MESSAGE, 0);
+        keep(&message);
+    }
+    for (int64_t end_ns = test_now_ns() + 5 * GLANCE_NS; test_now_ns() < end_ns;) {
+        end_step(&hoard->near);
+        if (OK(peal_reap(hoard->far.queue, &message, 1, 0)) == 0)
+            continue;
+        keep(&message);
+        end_ns = test_now_ns() + 5 * GLANCE_NS;
+    }
+}
+
 PAIR_TEST(pool, hoarders_get_no_more_than_there_is_and_starve_nobody, POOLED, .config.pool_buffers = 16,
           .config.pool_channels = 4)
 {
-    struct peal_completion held[3][20];
-    struct end near[3], far[3];
-    size_t counts[3], total = 0;
+    struct hoard hoards[HOARDERS] = {0};
+    size_t total = 0;
 
-    for (size_t i = 0; i < 3; i++) {
-        pair_add_channel(pair, pooled, &near[i], &far[i]);
-        total += counts[i] = hoard(&near[i], held[i], COUNT_OF(held[i]));
+    for (struct hoard *hoard = hoards; hoard < hoards + HOARDERS; hoard++) {
+        pair_add_channel(pair, PAIR_OPTIONS(.b = {.flags = PEAL_SHARED_POOL, .tag = (uintptr_t)hoard}),
+                         &hoard->near, &hoard->far);
+        fill(hoard);
     }
-    CHECK(total <= 15);
-    CHECK(counts[0] <= 4);
     for (uint64_t i = 0; i < 50; i++) {
         OK(send_number(a, i, PEAL_QUIET));
         struct peal_completion message;
-        /* On a slow machine a hoarder's message may come this late. */
         while ((message = EXPECT(b, PEAL_MESSAGE, 0)).channel.id != b->channel.id)
-            CHECK(++total <= 15);
+            keep(&message);
         CHECK_EQ(number_at(message.data), i);
         OK(peal_release(b->queue, &message));
     }
-    for (size_t i = 0; i < 3; i++)
-        for (size_t j = 0; j < counts[i]; j++)
-            CHECK_EQ(number_at(held[i][j].data), j);
+    for (const struct hoard *hoard = hoards; hoard < hoards + HOARDERS; hoard++) {
+        total += hoard->count;
+        for (size_t i = 0; i < hoard->count; i++)
+            CHECK_EQ(number_at(hoard->held[i]), i);
+    }
+    CHECK(total <= 15);
+    CHECK(hoards[0].count <= 4);
 }
 
 PAIR_TEST(pool, a_channel_that_holds_all_it_has_gets_more_when_others_give_back, POOLED,
