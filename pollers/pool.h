@@ -25,7 +25,8 @@ struct pool {
 };
 
 /* In pool_setup.c, off the poller. The first to join makes the pool. */
-int pool_join(struct poller *poller, const struct domain *domain, uint32_t receive_size, struct pool **pool);
+int pool_join(struct poller *poller, const struct domain *domain, uint32_t receive_size,
+              struct pool **joined);
 void pool_leave(struct pool *pool);
 void pools_close(struct poller *poller);
 

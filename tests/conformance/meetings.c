@@ -64,7 +64,7 @@ PAIR_TEST(meetings, further_channels_to_a_peer_take_no_descriptors_and_end_alone
 
     const struct peal_channel first = a->channel;
     const int before = count_descriptors();
-    for (uint8_t i = 0; i < COUNT_OF(near); i++) {
+    for (uint8_t i = 0; i < (uint8_t)COUNT_OF(near); i++) {
         DIAL(a, listener, .receive_depth = 2, .private_data = &i, .private_length = 1);
         near[i] = a->channel;
     }

@@ -267,7 +267,7 @@ void responder_take_request(const struct packet *request, const uint8_t *payload
         stall(qp, request, payload);
         return;
     }
-    if (!admit(qp, request))
+    if (!admit(qp, request) || !qp)
         return;
     if (qp->srq && is_send(request->opcode) && is_held(qp, NIC_HOLD_ARRIVAL)) {
         wqe_next_receive(qp);
