@@ -41,8 +41,12 @@ describe_host() {
 	*) skip "unsupported architecture $architecture" ;;
 	esac
 	# An oops or a panic must end QEMU at once, to be reported as a crash and not as a hang.
-	# On a busy host the check of the timer fails, and the boot hangs. The last two only save time.
-	kernel_options="console=$console oops=panic panic=-1 no_timer_check mitigations=off cryptomgr.notests"
+	# On a busy host the check of the timer fails, and the boot hangs.
+	kernel_options="console=$console oops=panic panic=-1 no_timer_check"
+	# These only save time. QEMU translates code again for each new address, any other clock is a slow
+	# device, and clearing pages is dear.
+	kernel_options+=" norandmaps tsc=reliable transparent_hugepage=madvise init_on_alloc=0"
+	kernel_options+=" mitigations=off cryptomgr.notests cgroup_disable=memory apparmor=0 audit=0"
 	# A kernel patches its own code as it starts. Under emulation, a second processor can miss the end
 	# of a patch and crash on its breakpoint, so `supervise` starts that one afterwards.
 	kernel_options+=" maxcpus=1 noreplace-smp"

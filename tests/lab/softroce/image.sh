@@ -49,6 +49,20 @@ copy_modules() {
 	done <<<"$plan"
 }
 
+# copy_kernel VMLINUZ OUTPUT: an x86 kernel is unpacked here, once, since an emulated guest takes seconds
+# to do it. QEMU enters the result by its PVH entry point.
+copy_kernel() {
+	local setup_sectors offset
+
+	read -r setup_sectors < <(od --address-radix=n --format=u1 --skip-bytes=0x1f1 --read-bytes=1 "$1")
+	read -r offset < <(od --address-radix=n --format=u4 --skip-bytes=0x248 --read-bytes=4 "$1")
+	if ! grep -qx CONFIG_PVH=y "${1/vmlinuz-/config-}" ||
+		! xz --decompress --single-stream < <(tail -c +$(((setup_sectors + 1) * 512 + offset + 1)) "$1") \
+			>"$2" 2>/dev/null; then
+		cp "$1" "$2"
+	fi
+}
+
 # build_image PACKAGE=VERSION WORKSPACE OUTPUT
 build_image() {
 	local unpacked=$2/package root=$2/initrd kernels
@@ -60,7 +74,7 @@ build_image() {
 	install -m 755 "$(command -v busybox)" "$root/bin/busybox"
 	install -m 755 "${lab_dir:?}/guest/init" "$root/init"
 
-	cp "${kernels[0]}" "$3/kernel"
+	copy_kernel "${kernels[0]}" "$3/kernel"
 	(cd "$root" && find . | cpio --create --format newc --owner 0:0 --quiet) >"$3/initrd"
 	rm -rf "$2"
 }

@@ -41,18 +41,23 @@ run_lab --env "PINGPONG=$pingpong" --peer '
 	$PINGPONG &
 	lab-wait-port 18515
 	lab-meet listening
-	wait $!' bash -ec '
+	wait $!
+	lab-meet finished
+	exit 43' bash -ec '
 	lab-meet listening
 	$PINGPONG 192.0.2.2
 	tc qdisc add dev lab0 root netem delay 1ms
 	echo "note: $(cat note)"
 	echo "processors: $(nproc)"
-	echo changed >note'
+	echo changed >note
+	lab-meet finished
+	lab-meet never || echo alone'
 if ((status == 77)); then
 	cat stderr >&2
 	exit 77
 fi
-check "two hosts succeed" test "$status" = 0
+check "a failing peer fails the run" test "$status" = 43
+check "nobody waits for a guest that has ended" grep -qx alone stdout
 check "the client talks to the peer" grep -q '^ *remote address.*:192\.0\.2\.2$' stdout
 check "the client completes" grep -q '^100 iters' stdout
 check "the server completes" grep -q '^peer: 100 iters' stdout
@@ -66,7 +71,3 @@ run_lab bash -c 'ibv_devices >&2; sleep 600 & seq 50000; exit 42'
 check "a failing command fails the run" test "$status" = 42
 check "a single host has the device" grep -qw rxe0 stderr
 check "output is complete and unaltered" cmp -s stdout <(seq 50000)
-
-run_lab --peer 'exit 43' bash -c 'lab-meet never || echo alone'
-check "a failing peer fails the run" test "$status" = 43
-check "nobody waits for a guest that has ended" grep -qx alone stdout
