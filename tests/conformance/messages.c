@@ -227,6 +227,10 @@ PAIR_TEST(messages, receives_never_wait_behind_sends, .no_events = true)
     DONE(b, send_number(b, 2, 0));
     EXPECT(a, PEAL_RECEIVE, 0);
     CHECK_EQ(number_at(inbox.bytes), 2);
+
+    const struct memory late = post_number_receives(b, 1);
+    EXPECT(b, PEAL_RECEIVE, 0);
+    CHECK_EQ(number_at(late.bytes), 1);
 }
 
 PAIR_TEST(messages, receives_beyond_the_depth_wait_their_turn, .no_events = true, .b.receive_depth = 4)

@@ -9,6 +9,11 @@
 #include <time.h>
 #include <unistd.h>
 
+enum {
+    EAGER_NS = 5000000,
+    NAP_NS = 100000,
+};
+
 const char *check_context;
 void (*check_reporter)(const char *text);
 
@@ -62,9 +67,14 @@ void check_refused(const char *file, int line, const char *text, int64_t result,
 
 void check_deadline(const char *file, int line, const char *text, int64_t deadline_ns)
 {
-    if (test_now_ns() > deadline_ns)
+    const int64_t left_ns = deadline_ns - test_now_ns();
+
+    if (left_ns < 0)
         check_failed(file, line, "gave up waiting until %s", text);
-    sched_yield();
+    if (left_ns > PATIENCE_NS - EAGER_NS)
+        sched_yield();
+    else
+        test_sleep(NAP_NS);
 }
 
 int64_t test_now_ns(void)

@@ -36,7 +36,10 @@ void check_equal(const char *file, int line, const char *text, int64_t actual, i
 int64_t check_succeeded(const char *file, int line, const char *text, int64_t result);
 void check_refused(const char *file, int line, const char *text, int64_t result, int error,
                    const char *cause);
-/* Fails once the deadline has passed. Otherwise it yields, since what is awaited may need this core. */
+/*
+ * Fails once the deadline has passed. Otherwise it yields, since what is awaited may need this core. Once a
+ * wait has grown long it naps instead, which leaves the core to other tests.
+ */
 void check_deadline(const char *file, int line, const char *text, int64_t deadline_ns);
 
 int64_t test_now_ns(void);
