@@ -130,12 +130,13 @@ static void accepted_hung_up(struct watch *watch)
     end(container_of(watch, struct link, accepted_watch));
 }
 
+/* One that has met a shortage is about to end, and would pass that on to channels which come after it. */
 static struct link *find(const struct peal_runtime *runtime, const struct poller *poller,
                          const struct runtime_id *peer, uint32_t peer_poller)
 {
     list_for_each (node, &runtime->links) {
         struct link *link = container_of(node, struct link, node);
-        if (!link->ended && link->poller == poller && link->peer_poller == peer_poller &&
+        if (!link->ended && !link->shortage && link->poller == poller && link->peer_poller == peer_poller &&
             runtime_id_equal(&link->peer, peer))
             return link;
     }

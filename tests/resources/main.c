@@ -86,11 +86,16 @@ static void close_stage(const struct scene *scene)
     stage_close();
 }
 
-/* A failure in the background may still be ending what the next attempt would use, such as a shm link. */
-static void play_again(const struct scene *scene)
+/*
+ * A failure in the background may still be ending what the next attempt would use, such as a shm link. Of a
+ * lasting shortage's failures, a control thread may even have one in hand that it has yet to act on.
+ */
+static void play_again(const struct scene *scene, bool lasting)
 {
     int result = scene->play();
 
+    if (lasting && test_provider() == PEAL_PROVIDER_SHM && (result == -EMFILE || result == -ENOMEM))
+        result = scene->play();
     AWAIT(!is_hang_up(result), result = scene->play());
     OK(result);
 }
@@ -131,7 +136,7 @@ static void sweep(const struct scene *scene, bool lasting, const char *expected,
         if (result < 0 && !(failed && is_clear(scene, result, &failure, lasting)))
             FAIL("%s is not a clear error: %s", strerrorname_np(-result), peal_error());
         if (result < 0)
-            play_again(scene);
+            play_again(scene, lasting);
         await_at_most(&after_playing, "after the scene");
         close_stage(scene);
         await_at_most(&after_closing, "after closing");
