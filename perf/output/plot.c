@@ -15,8 +15,9 @@ enum {
     TOP = 12,
     BOTTOM = HEIGHT - 46,
     MAX_TICKS = 24,
-    ROW = 20, /* of text above or below a plot that stands alone */
-    KEY = 28, /* from the start of a line's sample to its name */
+    TAIL_LABELS_MAX = 8, /* each is a digit longer than the last, and more would run together */
+    ROW = 20,            /* of text above or below a plot that stands alone */
+    KEY = 28,            /* from the start of a line's sample to its name */
     TITLE_PX = 15,
     TEXT_PX = 13,
 };
@@ -125,6 +126,8 @@ static struct words tick_label(const struct axis *axis, double value)
     if (axis->scale != SCALE_TAIL)
         return axis->scale == SCALE_COUNT || doubles(axis) || value == 0 ? say_count(value)
                                                                          : say_duration(value);
+    if (axis->tick_count > TAIL_LABELS_MAX && (int)value % 2 == 1)
+        return (struct words){0};
     snprintf(label.text, sizeof label.text, "%.*f%%", value > 2 ? (int)value - 2 : 0,
              100 - pow(10, 2 - value));
     return label;
