@@ -85,6 +85,14 @@ void shm_pair_bind(struct pair *pair, struct shm_link *link, uint32_t peer_addre
 
 static void forget(struct pair *pair)
 {
+    const struct shm_pair *shm = pair->state;
+    /* Pairs with BOUND, above. */
+    struct shm_link *link = load_acquire(&shm->link);
+
+    /* Its handshake overtook its end. The peer's HELLO would be answered, but only in some later pass. */
+    if (shm->stopped_unknown && link)
+        shm_say_farewell(shm_engine_of(pair->engine), link,
+                         (struct farewell){shm->peer_address, COUNTER_ORIGIN, CLOSE_ORDERLY});
     store_relaxed(entry_of(pair), NULL);
 }
 
