@@ -23,7 +23,7 @@ EXAMPLES := $(call example_of,$(EXAMPLE_SOURCES))
 RUN_PATH := $(sort lib $(patsubst $(PREFIX)/%,%,$(filter $(PREFIX)/%,$(LIBDIR))))
 LINK_PEAL := -L$(BUILD)/lib -lpeal $(RUN_PATH:%=-Wl,-rpath,'$$ORIGIN/../%') -pthread
 
-.PHONY: all library clean help
+.PHONY: all library clean help FORCE
 .DELETE_ON_ERROR:
 .SECONDARY:
 

@@ -9,8 +9,14 @@ TOOL_PAGES ?= $(BUILD)/man/man1/peal-perf.1 $(BUILD)/man/man1/peal-info.1
 all: man
 man: $(BUILD)/man/man7/peal.7 $(TOOL_PAGES) ## the man pages; read one with man -M build/man peal
 
+# A companion's header joins the list once its dependency is installed, and is older than the pages by then.
+$(BUILD)/obj/public-headers: FORCE
+	@mkdir -p $(@D)
+	@echo '$(PUBLIC_HEADERS)' | cmp -s - $@ || echo '$(PUBLIC_HEADERS)' >$@
+
 # The functions' pages come with it.
-$(BUILD)/man/man7/peal.7: $(addprefix docs/man/,overview.7 roff.awk headers.awk pages.awk) $(PUBLIC_HEADERS)
+$(BUILD)/man/man7/peal.7: $(addprefix docs/man/,overview.7 roff.awk headers.awk pages.awk) $(PUBLIC_HEADERS) \
+		$(BUILD)/obj/public-headers
 	@rm -rf $(BUILD)/man/man3
 	@mkdir -p $(@D) $(BUILD)/man/man3
 	$(ROFF) -f docs/man/headers.awk -f docs/man/pages.awk -v folder=$(BUILD)/man/man3 \

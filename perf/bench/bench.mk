@@ -57,7 +57,6 @@ $(BENCH)/peers/$(1).found: FORCE
 $(BENCH)/peers/$(1).so: $$($(1)_OBJECTS)
 	$$(CC) $$(CFLAGS) $$(LDFLAGS) -shared $$^ $$($(1)_LIBS) $(2) -o $$@
 endef
-.PHONY: FORCE
 $(eval $(call bench_peer,ucx,-lucp -luct -lucs))
 $(eval $(call bench_peer,ck,))
 $(eval $(call bench_peer,dpdk,-lrte_ring))

@@ -54,6 +54,13 @@ is_refused() {
 		make --silent man BUILD="$scratch/build" TOOL_PAGES= PUBLIC_HEADERS="$scratch/bare.h"
 }
 
+follows_the_list_of_headers() {
+	local make_pages=(make --silent man BUILD="$scratch/growing" TOOL_PAGES=)
+
+	"${make_pages[@]}" PUBLIC_HEADERS=verbs/include/peal/base.h && [[ ! -e $scratch/growing/man/man3/peal_open.3 ]] &&
+		"${make_pages[@]}" && [[ -e $scratch/growing/man/man3/peal_open.3 ]]
+}
+
 check "every exported function has a page" functions_have_pages
 check "every constant is on a page" constants_are_described
 check "peal-perf(1) has every option" options_are_described peal-perf
@@ -61,5 +68,6 @@ check "peal-info(1) has every option" options_are_described peal-info
 check "every page that is referred to exists" references_resolve
 check "mandoc has no warning" formats_silently mandoc -Tlint -Wwarning
 check "groff has no warning" formats_silently groff -man -ww -z -Tutf8
+check "a header that joins the list later gets its pages" follows_the_list_of_headers
 check "a function without a comment fails the build" is_refused '' 'no comment'
 check "so does one that names no thread" is_refused '/** Does it. */' Threads
