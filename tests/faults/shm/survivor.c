@@ -1,10 +1,11 @@
 /* Sets a survivor up, and looks at what victims have left behind in it. */
 #include "tests/faults/shm/survivor.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 enum {
-    /* What the allocator keeps in its threads' caches counts as in use. */
+    /* What the C library keeps with the stacks of threads that have ended counts as in use. */
     HEAP_SLACK_BYTES = 64 << 10,
 };
 
@@ -22,18 +23,24 @@ void survivor_open(struct survivor *survivor, struct peal_config config, uint32_
     survivor->at_start = census_take();
 }
 
-static bool has_no_more_than(const struct census *before)
+static void await_at_most(struct survivor *survivor, enum holding holding, int64_t slack)
 {
-    const struct census now = census_take();
+    const int64_t deadline_ns = test_now_ns() + PATIENCE_NS;
 
-    return now.of[DESCRIPTORS] <= before->of[DESCRIPTORS] &&
-           now.of[SHARED_MAPPINGS] <= before->of[SHARED_MAPPINGS] &&
-           now.of[HEAP_BYTES] <= before->of[HEAP_BYTES] + HEAP_SLACK_BYTES;
+    for (int64_t held; (held = census_take().of[holding]) > survivor->at_start.of[holding] + slack;) {
+        if (test_now_ns() > deadline_ns)
+            FAIL("%s grew from %" PRId64 " to %" PRId64, holding_names[holding],
+                 survivor->at_start.of[holding], held);
+        survivor_serve(survivor);
+    }
 }
 
 void survivor_close(struct survivor *survivor)
 {
-    UNTIL(!survivor->station.targets && has_no_more_than(&survivor->at_start), survivor_serve(survivor));
+    UNTIL(!survivor->station.targets, survivor_serve(survivor));
+    await_at_most(survivor, DESCRIPTORS, 0);
+    await_at_most(survivor, SHARED_MAPPINGS, 0);
+    await_at_most(survivor, HEAP_BYTES, HEAP_SLACK_BYTES);
     station_close(&survivor->station);
     station_close(&survivor->neighbour);
     peal_close(survivor->station.end.runtime);
