@@ -52,14 +52,19 @@ static void await_rounds(uint64_t count)
     }
 }
 
+static void resume_playing(void)
+{
+    player.stop = false;
+    worker_start(&player.worker, play, NULL);
+}
+
 static void start_playing(struct peal_transport transport)
 {
     station.options.transport = transport;
     /* A port that has come back takes a moment to get its addresses. */
     UNTIL(station_connect(&station, PEER_ADDRESS, &stream) == 0, test_sleep(GLANCE_NS));
     player.rounds = 0;
-    player.stop = false;
-    worker_start(&player.worker, play, NULL);
+    resume_playing();
     await_rounds(3);
 }
 
@@ -159,8 +164,7 @@ static struct verdict cut_for_long(enum host silent)
     stop_playing();
     const uint64_t before = hosts_count(HERE, "retry_exceeded_err");
     hosts_run(silent, NETEM("loss 100%"));
-    player.stop = false;
-    worker_start(&player.worker, play, NULL);
+    resume_playing();
     await_failure();
     hosts_run(silent, NO_NETEM);
     CHECK_EQ(stream.cause, -ETIMEDOUT);
@@ -186,7 +190,12 @@ static void take_port_down(enum host host, struct peal_transport transport)
 {
     start_playing(transport);
     const uint64_t before = hosts_count(host, "link_downed");
+    /* Only a request finds that the far port is down, and in mid-round there may be none left to send. */
+    if (host == THERE)
+        stop_playing();
     hosts_run(host, "ip link set lab0 down");
+    if (host == THERE)
+        resume_playing();
     await_failure();
     hosts_run(host, "ip link set lab0 up");
     CHECK(hosts_count(host, "link_downed") > before);
