@@ -86,8 +86,8 @@ void shm_pair_bind(struct pair *pair, struct shm_link *link, uint32_t peer_addre
 static void forget(struct pair *pair)
 {
     const struct shm_pair *shm = pair->state;
-    /* Pairs with BOUND, above. */
-    struct shm_link *link = load_acquire(&shm->link);
+    /* The order to finish comes after any handshake. */
+    struct shm_link *link = load_relaxed(&shm->link);
 
     /* Its handshake overtook its end. The peer's HELLO would be answered, but only in some later pass. */
     if (shm->stopped_unknown && link)
