@@ -1,6 +1,6 @@
 /* Sends what has been submitted on its way, to a poller or a device. Runs on the queue's thread. */
 #include "pollers/lane.h"
-#include "pollers/queue.h"
+#include "pollers/queue/queue.h"
 #include "pollers/stages.h"
 
 void queue_publish(struct peal_queue *queue)
@@ -39,7 +39,7 @@ void peal_flush(struct peal_queue *queue)
     else if (poller->in_lane)
         flush_lane(queue);
     else if (unlikely(queue->dirty.first || mailbox_has_mail(&poller->mailbox) ||
-                      load_relaxed(&poller->roster)))
+                      load_relaxed(&poller->queue_table)))
         flush_all(queue);
     else if (poller->active.first)
         poller_post(poller);

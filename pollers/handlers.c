@@ -1,12 +1,12 @@
 /* Calls the application's handlers, on the poller. */
 #include "pollers/lane.h"
-#include "pollers/queue.h"
+#include "pollers/queue/queue.h"
 #include "pollers/stages.h"
 
 INLINE void call_handler(struct poller *poller, struct request *request, bool is_last)
 {
     struct record *record = request->record;
-    struct channel *channel = channel_at(poller->crew, record->completion.channel.id);
+    struct channel *channel = channel_at(poller->set, record->completion.channel.id);
     const uint32_t kind = record->completion.kind;
 
     if (kind < PEAL_MESSAGE) {

@@ -8,8 +8,8 @@
 #ifndef PEAL_POLLERS_INTAKE_H
 #define PEAL_POLLERS_INTAKE_H
 
-#include "pollers/split.h"
-#include "pollers/trace.h"
+#include "pollers/channel/split.h"
+#include "pollers/channel/trace.h"
 
 RARE void intake_no_channel(struct poller *poller, struct request *request);
 void intake_warm(struct poller *poller, struct channel *channel, struct request *request);
@@ -27,8 +27,8 @@ void intake_locate(struct request *request);
 INLINE bool intake_bytes(struct poller *poller, const struct channel *channel, struct request *request,
                          const struct request_table *table, const struct submission *entry, struct work *work)
 {
-    request->work.segments = &request->single;
-    work->segment_count = request->work.segment_count = entry->length > 0;
+    request->work.sges = &request->single;
+    work->sge_count = request->work.sge_count = entry->length > 0;
     request->duties = work_is_atomic(entry->kind) ? DUTY_RESULT : 0;
     if (entry->flags & WORK_COPIED || work_is_atomic(entry->kind)) {
         request->single.address = request->payload;
@@ -43,8 +43,8 @@ INLINE bool intake_bytes(struct poller *poller, const struct channel *channel, s
     if (likely(entry->slice_count == 1)) {
         const struct region *region = region_hold(&poller->holds, entry->region);
         if (likely(region && region->extents == &region->only)) {
-            request->single = segment_in(&region->only, entry->region_offset, entry->length, channel->domain,
-                                         id_index(entry->region));
+            request->single = sge_in(&region->only, entry->region_offset, entry->length, channel->domain,
+                                     id_index(entry->region));
             request->duties = DUTY_REGIONS;
             return true;
         }
@@ -54,7 +54,7 @@ INLINE bool intake_bytes(struct poller *poller, const struct channel *channel, s
     }
 
     const bool held = intake_list(poller, channel, request, list, entry->slice_count);
-    work->segment_count = request->work.segment_count;
+    work->sge_count = request->work.sge_count;
     work->flags = request->work.flags;
     return held;
 }
@@ -91,7 +91,7 @@ INLINE void intake(struct poller *poller, struct channel *channel, struct reques
         trace_taken(channel, request);
     }
     if (work.kind != WORK_SEND) {
-        const struct remote *remote = remote_at(poller->crew, entry->remote);
+        const struct remote *remote = remote_at(poller->set, entry->remote);
         if (unlikely(!slot_is_live(&remote->slot, entry->remote))) {
             intake_stale(channel, request);
             return;

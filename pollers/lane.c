@@ -11,31 +11,31 @@ void lane_ring_any(struct poller *poller)
 
     poller->in_lane = NULL;
     if (lane_may_ring(channel) && channel->lane_sends > 0) {
-        channel->pair.lane->lane_batches = channel->lane_sends > 1;
-        shm_link_publish(channel->pair.lane);
+        channel->qp.lane->lane_batches = channel->lane_sends > 1;
+        shm_link_publish(channel->qp.lane);
         lane_count_doorbell(poller, channel, channel->lane_sends);
     }
 }
 
 /* As if `count` messages had each taken a buffer and given it back. One buffer is as good as another. */
-INLINE void cycle_receives(struct pair *pair, uint32_t count)
+INLINE void cycle_receives(struct qp *qp, uint32_t count)
 {
-    struct work_queue *receives = &pair->receives;
+    struct work_queue *receives = &qp->receives;
 
     if (receives->queued - receives->retired <= receives->mask)
         for (uint32_t i = 0; i < count; i++)
             receives->works[(receives->queued + i) & receives->mask] =
                 work_at(receives, receives->retired + i);
     receives->queued += count;
-    lane_retire(pair, count);
+    lane_retire(qp, count);
 }
 
 /* A few bytes travel in the notice. In their buffer they would cost the queue's thread a second miss. */
-INLINE void deliver(struct poller *poller, struct pair *pair, const uint8_t *bytes, uint32_t length)
+INLINE void deliver(struct poller *poller, struct qp *qp, const uint8_t *bytes, uint32_t length)
 {
-    struct request *request = request_of(work_at(&pair->receives, pair->receives.retired));
+    struct request *request = request_of(work_at(&qp->receives, qp->receives.retired));
 
-    lane_retire(pair, 1);
+    lane_retire(qp, 1);
     poller_count_message(poller, length);
     if (request->route == ROUTE_PORT && length <= NOTICE_BYTES && port_has_room(request->port)) {
         struct notice *notice = port_notify(poller, request->port, request->record,
@@ -47,11 +47,11 @@ INLINE void deliver(struct poller *poller, struct pair *pair, const uint8_t *byt
     }
 }
 
-static OUT_OF_LINE void deliver_several(struct poller *poller, struct pair *pair, const uint8_t *bytes,
+static OUT_OF_LINE void deliver_several(struct poller *poller, struct qp *qp, const uint8_t *bytes,
                                         struct bundle bundle)
 {
     for (; bundle.messages > 0; bundle.messages--, bytes += bundle.length)
-        deliver(poller, pair, bytes, bundle.length);
+        deliver(poller, qp, bytes, bundle.length);
 }
 
 /*
@@ -62,22 +62,22 @@ static OUT_OF_LINE void deliver_several(struct poller *poller, struct pair *pair
 static OUT_OF_LINE bool handle_burst(struct poller *poller, struct channel *channel, struct shm_link *link,
                                      const struct shm_record *shared, struct bundle bundle)
 {
-    struct pair *pair = &channel->pair;
-    struct request *request = request_of(work_at(&pair->receives, pair->receives.retired));
+    struct qp *qp = &channel->qp;
+    struct request *request = request_of(work_at(&qp->receives, qp->receives.retired));
     struct record *record = request->record;
-    const struct lane_room room = lane_room_of(pair);
+    const struct lane_room room = lane_room_of(qp);
     uint8_t bytes[SHM_SHORT_BYTES];
     const uint8_t *next;
     uint32_t count = 0;
     bool has_more = true;
 
     completion_fill(&record->completion, (struct outcome){0});
-    lane_retire(pair, 1);
+    lane_retire(qp, 1);
     poller->in_handler = true;
     poller->handling = record;
     do {
         next = memcpy(bytes, shared->bytes, sizeof bytes);
-        lane_take(pair, link, shared);
+        lane_take(qp, link, shared);
         record->completion.length = bundle.length;
         do {
             copy_short(request->single.address, next, bundle.length);
@@ -93,7 +93,7 @@ static OUT_OF_LINE bool handle_burst(struct poller *poller, struct channel *chan
             if (!(has_more = ring_expects_more(&link->in)))
                 break;
         }
-    } while (likely(poller->handling && pair->lane) && count < BURST_MESSAGES && !channel->pool &&
+    } while (likely(poller->handling && qp->lane) && count < BURST_MESSAGES && !channel->pool &&
              (shared = ring_peek(&link->in)) && (bundle = lane_bundle_in(shared, room)).messages > 0);
     poller->in_handler = false;
     poller->has_called = true;
@@ -104,14 +104,14 @@ static OUT_OF_LINE bool handle_burst(struct poller *poller, struct channel *chan
         channel_take_back(poller, channel, request);
     poller->handling = NULL;
     if (count > 1)
-        cycle_receives(pair, count - 1);
+        cycle_receives(qp, count - 1);
     /* The handler has kept the buffer. */
     if (unlikely(bundle.messages > 0))
-        deliver_several(poller, pair, next, bundle);
+        deliver_several(poller, qp, next, bundle);
     return has_more && shared;
 }
 
-bool lane_receive(struct poller *poller, const struct shm_engine *engine, struct shm_link *link,
+bool lane_receive(struct poller *poller, const struct shm_source *source, struct shm_link *link,
                   const struct shm_record *shared)
 {
     const uint32_t first = link->in.next;
@@ -119,21 +119,21 @@ bool lane_receive(struct poller *poller, const struct shm_engine *engine, struct
     bool has_more;
 
     do {
-        struct pair *pair = lane_addressee(engine, link, shared);
-        bundle = pair ? lane_bundle_in(shared, lane_room_of(pair)) : (struct bundle){0};
+        struct qp *qp = lane_addressee(source, link, shared);
+        bundle = qp ? lane_bundle_in(shared, lane_room_of(qp)) : (struct bundle){0};
         if (unlikely(bundle.messages == 0))
             break;
 
-        struct channel *channel = poller->last_heard = container_of(pair, struct channel, pair);
+        struct channel *channel = poller->last_heard = container_of(qp, struct channel, qp);
         if (channel->handlers_route == ROUTE_HANDLER && !poller->calls.first &&
             (bundle.messages == 1 || !channel->pool)) {
             has_more = handle_burst(poller, channel, link, shared, bundle);
         } else {
             if (bundle.messages == 1)
-                deliver(poller, pair, shared->bytes, bundle.length);
+                deliver(poller, qp, shared->bytes, bundle.length);
             else
-                deliver_several(poller, pair, shared->bytes, bundle);
-            lane_take(pair, link, shared);
+                deliver_several(poller, qp, shared->bytes, bundle);
+            lane_take(qp, link, shared);
             has_more = ring_expects_more(&link->in);
         }
         if (unlikely(channel_runs_short(channel)))

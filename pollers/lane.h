@@ -2,13 +2,13 @@
 #ifndef PEAL_POLLERS_LANE_H
 #define PEAL_POLLERS_LANE_H
 
-#include "pollers/finish.h"
+#include "pollers/channel/finish.h"
 #include "verbs/shm/lane.h"
 
 INLINE bool lane_is_clear(const struct channel *channel)
 {
-    return likely(!channel->backlog.first) &&
-           likely(channel->pair.sends.queued == channel->pair.sends.retired) && likely(channel->pair.lane);
+    return likely(!channel->backlog.first) && likely(channel->qp.sends.queued == channel->qp.sends.retired) &&
+           likely(channel->qp.lane);
 }
 
 INLINE void lane_count(struct poller *poller, struct channel *channel, uint64_t length)
@@ -30,7 +30,7 @@ INLINE void lane_await_doorbell(struct poller *poller, struct channel *channel)
 INLINE bool lane_may_send(const struct channel *channel, uint64_t length)
 {
     return likely(length < channel->lane_limit) && lane_is_clear(channel) &&
-           likely(channel_has_credit(channel)) && likely(ring_has_room(&channel->pair.lane->out));
+           likely(channel_has_credit(channel)) && likely(ring_has_room(&channel->qp.lane->out));
 }
 
 /* It is then as good as finished. */
@@ -40,13 +40,13 @@ INLINE void lane_send(struct poller *poller, struct channel *channel, const void
     channel->credits_used++;
     lane_count(poller, channel, length);
     lane_await_doorbell(poller, channel);
-    lane_write(&channel->pair, bytes, (uint32_t)length, is_lone);
+    lane_write(&channel->qp, bytes, (uint32_t)length, is_lone);
 }
 
 /* The same two, for the record of the send before it, whose doorbell is awaited already. */
 INLINE bool lane_may_bundle(const struct channel *channel, uint64_t length)
 {
-    return lane_is_clear(channel) && lane_may_append(&channel->pair, length) &&
+    return lane_is_clear(channel) && lane_may_append(&channel->qp, length) &&
            likely(channel_has_credit(channel));
 }
 
@@ -54,7 +54,7 @@ INLINE void lane_bundle(struct poller *poller, struct channel *channel, const vo
 {
     channel->credits_used++;
     lane_count(poller, channel, length);
-    lane_append(&channel->pair, bytes, length);
+    lane_append(&channel->qp, bytes, length);
 }
 
 /*
@@ -65,7 +65,7 @@ INLINE bool lane_write_mapped(struct poller *poller, struct channel *channel, co
                               uint64_t offset, const void *bytes, uint64_t length)
 {
     if (!lane_is_clear(channel) || channel->send_room == 0 || remote->windows != &remote->only ||
-        !lane_may_put(&channel->pair, &remote->only))
+        !lane_may_put(&channel->qp, &remote->only))
         return false;
     lane_put(&remote->only, offset, bytes, length);
     lane_count(poller, channel, length);
@@ -84,14 +84,14 @@ INLINE void lane_count_doorbell(struct poller *poller, struct channel *channel, 
 /* One that has ended has published what it had, and one with more to post will ring once for it all. */
 INLINE bool lane_may_ring(const struct channel *channel)
 {
-    return likely(channel->pair.lane) && likely(channel->pair.sends.queued == channel->pair.sends.posted);
+    return likely(channel->qp.lane) && likely(channel->qp.sends.queued == channel->qp.sends.posted);
 }
 
 /* lane_ring() with no call in it, if one operation follows another like it to a peer that spins. */
 INLINE bool lane_ring_lone(struct poller *poller)
 {
     struct channel *channel = poller->in_lane;
-    struct shm_link *link = channel->pair.lane;
+    struct shm_link *link = channel->qp.lane;
 
     if (channel->lane_sends != 1 || !lane_may_ring(channel) || link->lane_batches || link->peer_may_sleep ||
         link->out.is_staging)
@@ -130,7 +130,7 @@ INLINE void hand_event_over(struct poller *poller, struct channel *channel, stru
  * In lane.c. Delivers the short messages at the head of a link, of which `record` is the first, and may call
  * their handlers. Returns false if it has left a record of another kind.
  */
-bool lane_receive(struct poller *poller, const struct shm_engine *engine, struct shm_link *link,
+bool lane_receive(struct poller *poller, const struct shm_source *source, struct shm_link *link,
                   const struct shm_record *record);
 
 #endif

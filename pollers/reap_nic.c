@@ -2,8 +2,8 @@
  * A direct poller's thread that asks for completions, with none cached, most likely wants the sends that the
  * next CQE finishes. Those go from the send queue to its array, with no pass and no stay in the cache.
  */
-#include "pollers/finish.h"
-#include "pollers/reap.h"
+#include "pollers/channel/finish.h"
+#include "pollers/queue/reap.h"
 #include "pollers/stages.h"
 #include "verbs/mlx5/cq.h"
 
@@ -13,7 +13,7 @@ INLINE size_t hand_out_sends(struct peal_queue *queue, uint32_t address, uint32_
 {
     struct poller *poller = queue->local;
     struct channel *channel = &queue->channels[address & UINT16_MAX];
-    struct work_queue *sends = &channel->pair.sends;
+    struct work_queue *sends = &channel->qp.sends;
 
     if (unlikely(address_of(load_acquire(&channel->slot.live)) != address ||
                  (uint16_t)(last - sends->retired) >= sends->posted - sends->retired)) {
@@ -52,28 +52,28 @@ INLINE size_t hand_out_sends(struct peal_queue *queue, uint32_t address, uint32_
 static OUT_OF_LINE int reap_any_nic(struct peal_queue *queue, struct peal_completion *completions,
                                     size_t capacity, int64_t timeout_ns)
 {
-    struct engine *engine = queue->local->last_nic;
+    struct completion_source *source = queue->local->last_nic;
     struct event events[EVENTS_MAX];
-    const int polled = engine->provider->poll(engine, events);
+    const int polled = source->provider->poll(source, events);
     size_t count = 0;
 
     if (polled == 1 && events->kind == EVENT_SENT && events->status == 0)
         count = hand_out_sends(queue, events->address, events->counter, completions, capacity);
     else
-        poller_take_events(queue->local, engine, events, polled);
+        poller_take_events(queue->local, source, events, polled);
     return count > 0 ? (int)count : reap_cached(queue, completions, capacity, timeout_ns);
 }
 
 int reap_nic(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
              int64_t timeout_ns)
 {
-    struct engine *engine = queue->local->last_nic;
+    struct completion_source *source = queue->local->last_nic;
     struct event event;
 
-    if (engine->provider != &mlx5_provider)
+    if (source->provider != &mlx5_provider)
         return reap_any_nic(queue, completions, capacity, timeout_ns);
 
-    const size_t count = mlx5_take_sent(engine, &event)
+    const size_t count = mlx5_take_sent(source, &event)
                              ? hand_out_sends(queue, event.address, event.counter, completions, capacity)
                              : 0;
     return count > 0 ? (int)count : reap_cached(queue, completions, capacity, timeout_ns);

@@ -23,7 +23,7 @@ _Static_assert((int)WORK_FENCE == PEAL_FENCE && (int)WORK_IMMEDIATE == PEAL_IMME
                    (int)EVENT_IMMEDIATE == PEAL_HAS_IMMEDIATE && (int)EVENT_WRITTEN == PEAL_WRITTEN &&
                    (int)EVENT_STAMPED == PEAL_HAS_TIMESTAMP,
                "flags pass through unchanged");
-_Static_assert(SEGMENTS_MAX == PEAL_SLICES_MAX, "a slice becomes a segment");
+_Static_assert(SGES_MAX == PEAL_SLICES_MAX, "a slice becomes a segment");
 
 _Static_assert(sizeof(struct masked_operands) == sizeof(struct peal_masked) &&
                    MASKED_OPERANDS_OFFSET + sizeof(struct peal_masked) <= PEAL_COPY_MAX,
@@ -88,7 +88,7 @@ enum duty {
 /* Owned by the poller of the channel that it is on. */
 struct request {
     struct work work;
-    struct segment single;
+    struct sge single;
     uint8_t route;
     uint8_t duties;
     struct record *record;
@@ -125,9 +125,9 @@ INLINE struct request *request_in(struct fifo_node *node)
 /* Several slices: the submitter writes them, and the poller turns each into a segment in place. */
 union gather_entry {
     struct peal_slice slice;
-    struct segment segment;
+    struct sge sge;
 };
-_Static_assert(sizeof(union gather_entry) == sizeof(struct segment), "a list of entries is one of segments");
+_Static_assert(sizeof(union gather_entry) == sizeof(struct sge), "a list of entries is one of segments");
 
 enum {
     SUBMISSION_RETURN = 0, /* in place of a kind: a buffer or an event goes back to its channel */

@@ -47,9 +47,9 @@ INLINE void append_short(struct poller *poller, struct channel *channel, struct 
 {
     request->work.kind = (uint8_t)kind;
     request->work.flags = WORK_COPIED;
-    request->work.segment_count = 1;
+    request->work.sge_count = 1;
     request->work.length = request->single.length = length;
-    request->work.segments = &request->single;
+    request->work.sges = &request->single;
     request->single.address = request->payload;
     request->route = poller->in_handler ? channel->handlers_route : ROUTE_LOCAL;
     request->duties = 0;
@@ -63,7 +63,7 @@ INLINE void append_short(struct poller *poller, struct channel *channel, struct 
     }
     if (kind == WORK_SEND)
         channel->credits_used += channel->credit_cost;
-    work_queue_push(&channel->pair.sends, request);
+    work_queue_push(&channel->qp.sends, request);
     channel_activate_for_sends(poller, channel);
 }
 
@@ -130,7 +130,7 @@ static OUT_OF_LINE int64_t send_after_credits(struct peal_queue *queue, struct p
 {
     struct channel *channel = &queue->channels[id_index(handle.id)];
 
-    if (!channel_has_credit(channel) && lane_take_credits(&channel->pair) && lane_may_send(channel, length))
+    if (!channel_has_credit(channel) && lane_take_credits(&channel->qp) && lane_may_send(channel, length))
         return send_in_batch(queue->local, channel, data, length);
     return send_locally(queue, handle, data, length, tag, PEAL_QUIET);
 }
@@ -148,14 +148,14 @@ int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel handle, con
     struct channel *channel = open_channel(queue, handle.id, &poller_index);
     if (unlikely(!channel || poller_index != queue->local_index))
         return submit_send_copy(queue, handle, data, length, tag, flags);
-    if (flags != PEAL_QUIET || !channel->pair.lane)
+    if (flags != PEAL_QUIET || !channel->qp.lane)
         return send_locally(queue, handle, data, length, tag, flags);
     if (lane_may_bundle(channel, length))
         return send_in_bundle(queue->local, channel, data, length);
     if (unlikely(!lane_may_send(channel, length)))
         return send_after_credits(queue, handle, data, length, tag);
-    return lane_is_lone(channel->pair.lane) ? send_alone(queue->local, channel, data, length)
-                                            : send_in_batch(queue->local, channel, data, length);
+    return lane_is_lone(channel->qp.lane) ? send_alone(queue->local, channel, data, length)
+                                          : send_in_batch(queue->local, channel, data, length);
 }
 
 /* Gives the id of a remote's channel, if the remote is open and of one piece, and allows the write. */

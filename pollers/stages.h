@@ -2,7 +2,7 @@
 #ifndef PEAL_POLLERS_STAGES_H
 #define PEAL_POLLERS_STAGES_H
 
-#include "pollers/poller.h"
+#include "pollers/poller/poller.h"
 
 /* In ports.c. */
 bool poller_take_in(struct poller *poller, uint32_t looks);
@@ -17,11 +17,11 @@ uint32_t poller_post(struct poller *poller);
 void poller_retry_stalled(struct poller *poller, uint32_t limit);
 
 /* In events.c. */
-bool poller_reap(struct poller *poller, struct engine *engine);
-void poller_take_events(struct poller *poller, const struct engine *engine, const struct event *event,
-                        int count);
+bool poller_reap(struct poller *poller, struct completion_source *source);
+void poller_take_events(struct poller *poller, const struct completion_source *source,
+                        const struct event *event, int count);
 /* Takes every event that an engine had before this call. */
-void poller_drain_engine(struct poller *poller, struct engine *engine);
+void poller_drain_source(struct poller *poller, struct completion_source *source);
 
 /* In handlers.c. */
 void poller_call_handlers(struct poller *poller);

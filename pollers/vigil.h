@@ -9,7 +9,7 @@
 
 #include "pollers/lane.h"
 #include "pollers/patience.h"
-#include "pollers/reap.h"
+#include "pollers/queue/reap.h"
 
 enum {
     VIGIL_TURNS = 32, /* between passes, which read the mailbox */
@@ -23,10 +23,10 @@ enum vigil {
 
 INLINE bool has_one_thing_to_watch(const struct poller *poller, const struct channel *channel)
 {
-    const struct engine *engine = load_acquire(&poller->engines);
+    const struct completion_source *source = load_acquire(&poller->sources);
 
-    return engine == channel->pair.engine && !engine->next && lane_is_all(&channel->pair) &&
-           !load_relaxed(&poller->roster) && !poller->in_lane && !poller->active.first &&
+    return source == channel->qp.source && !source->next && lane_is_all(&channel->qp) &&
+           !load_relaxed(&poller->queue_table) && !poller->in_lane && !poller->active.first &&
            !poller->stalled.first && !poller->calls.first;
 }
 
@@ -38,8 +38,8 @@ INLINE enum vigil keep_vigil(struct poller *poller, struct peal_completion *reap
     if (!channel || !has_one_thing_to_watch(poller, channel))
         return VIGIL_NOTHING;
 
-    struct pair *pair = &channel->pair;
-    struct request *request = request_of(work_at(&pair->receives, pair->receives.retired));
+    struct qp *qp = &channel->qp;
+    struct request *request = request_of(work_at(&qp->receives, qp->receives.retired));
     struct record *record = request->record;
     const bool for_handler = request->route == ROUTE_HANDLER;
     if (!for_handler && !(reaped && request->route == ROUTE_LOCAL && record->state == RECORD_PENDING))
@@ -50,7 +50,7 @@ INLINE enum vigil keep_vigil(struct poller *poller, struct peal_completion *reap
 
     const uint64_t start_ticks = for_handler ? ticks_now() : 0;
     uint32_t length;
-    if (!lane_watch(pair, &request->work, for_handler, VIGIL_TURNS, &patience->turns, &length))
+    if (!lane_watch(qp, &request->work, for_handler, VIGIL_TURNS, &patience->turns, &length))
         return VIGIL_NOTHING;
 
     poller_count_message(poller, length);

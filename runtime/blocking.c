@@ -15,21 +15,22 @@ int runtime_check(const struct peal_runtime *runtime)
 {
     if (!runtime)
         return refuse(EINVAL, "the runtime is NULL");
-    return domains_count(&runtime->crew.domains) > 0 ? 0 : refuse_in_child();
+    return domains_count(&runtime->set.domains) > 0 ? 0 : refuse_in_child();
 }
 
 int runtime_check_may_block(const struct peal_runtime *runtime)
 {
     const int result = runtime_check(runtime);
 
-    if (result == 0 && crew_in_handler(&runtime->crew))
+    if (result == 0 && poller_set_in_handler(&runtime->set))
         return refuse(EDEADLK, "a handler may not make a slow call: its poller would stand still");
     return result;
 }
 
 void runtime_pause(struct peal_runtime *runtime, int64_t waited_ns)
 {
-    const int64_t longest_ns = crew_step_mine(&runtime->crew, NULL) ? STEP_INTERVAL_NS : LONGEST_PAUSE_NS;
+    const int64_t longest_ns =
+        poller_set_step_mine(&runtime->set, NULL) ? STEP_INTERVAL_NS : LONGEST_PAUSE_NS;
 
     nanosleep(&(struct timespec){.tv_nsec = MIN(MAX(waited_ns / 8, SHORTEST_PAUSE_NS), longest_ns)}, NULL);
 }
@@ -40,7 +41,7 @@ int runtime_await(struct peal_runtime *runtime, int fd, short events, int64_t de
 
     for (int64_t left_ns; (left_ns = deadline_ns - clock_now_ns()) > 0;) {
         const int64_t slice_ns =
-            MIN(left_ns, crew_step_mine(&runtime->crew, NULL) ? STEP_INTERVAL_NS : PEAL_SECOND - 1);
+            MIN(left_ns, poller_set_step_mine(&runtime->set, NULL) ? STEP_INTERVAL_NS : PEAL_SECOND - 1);
         if (ppoll(&watched, 1, &(struct timespec){.tv_nsec = slice_ns}, NULL) > 0)
             return 0;
     }
@@ -50,7 +51,7 @@ int runtime_await(struct peal_runtime *runtime, int fd, short events, int64_t de
 void runtime_await_post(struct peal_runtime *runtime, sem_t *semaphore)
 {
     for (;;) {
-        const bool steps = crew_step_mine(&runtime->crew, NULL);
+        const bool steps = poller_set_step_mine(&runtime->set, NULL);
         struct timespec until;
 
         clock_gettime(CLOCK_REALTIME, &until);

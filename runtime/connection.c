@@ -7,7 +7,7 @@
 #include "runtime/links.h"
 #include "verbs/device/placement.h"
 #include "verbs/error.h"
-#include "verbs/nic.h"
+#include "verbs/nic/nic.h"
 
 enum {
     DEFAULT_SEND_DEPTH = 128,
@@ -16,29 +16,29 @@ enum {
 
 struct poller *runtime_my_poller(const struct peal_runtime *runtime)
 {
-    for (uint32_t i = runtime->crew.first_direct; i < runtime->crew.poller_count; i++)
-        if (poller_is_mine(&runtime->crew.pollers[i]))
-            return &runtime->crew.pollers[i];
+    for (uint32_t i = runtime->set.first_direct; i < runtime->set.poller_count; i++)
+        if (poller_is_mine(&runtime->set.pollers[i]))
+            return &runtime->set.pollers[i];
     return NULL;
 }
 
 static struct poller *place(const struct peal_runtime *runtime, const struct connection_request *request)
 {
-    const struct crew *crew = &runtime->crew;
+    const struct poller_set *set = &runtime->set;
     const struct peal_channel_options *options = request->options;
     uint32_t best = 0;
 
     if (options->poller)
-        return &crew->pollers[options->poller - 1];
+        return &set->pollers[options->poller - 1];
     if (options->queue && options->queue->local)
         return options->queue->local;
     if (request->preferred)
         return request->preferred;
     /* Nobody may be stepping a direct poller, so one is chosen only when there is no other kind. */
-    for (uint32_t i = 1; i < (crew->first_direct ? crew->first_direct : crew->poller_count); i++)
+    for (uint32_t i = 1; i < (set->first_direct ? set->first_direct : set->poller_count); i++)
         if (runtime->load[i] < runtime->load[best])
             best = i;
-    return &crew->pollers[best];
+    return &set->pollers[best];
 }
 
 int connection_check_options(const struct peal_runtime *runtime, const struct peal_channel_options *options,
@@ -57,7 +57,7 @@ int connection_check_options(const struct peal_runtime *runtime, const struct pe
 int connection_domain(const struct peal_runtime *runtime, const struct peal_channel_options *options,
                       bool on_shm, const struct domain **domain)
 {
-    *domain = on_shm ? &runtime->crew.domains.all[DOMAIN_SHM] : runtime_default_domain(runtime);
+    *domain = on_shm ? &runtime->set.domains.all[DOMAIN_SHM] : runtime_default_domain(runtime);
     return options->domain && !on_shm ? runtime_domain(runtime, options->domain, domain) : 0;
 }
 
@@ -94,9 +94,9 @@ static int reserve(struct connection *connection, const struct connection_reques
     if (result < 0)
         return result;
     setup->poller = place(runtime, request);
-    result = poller_reserve(setup->poller, request->domain, completions, &setup->engine);
-    if (result >= 0 && !(connection->channel = table_take(&runtime->crew.channels))) {
-        setup->engine->reserved -= completions;
+    result = poller_reserve(setup->poller, request->domain, completions, &setup->source);
+    if (result >= 0 && !(connection->channel = table_take(&runtime->set.channels))) {
+        setup->source->reserved -= completions;
         result = refuse(ENOSPC,
                         "this runtime has its %u channels, counting those that are closing or whose buffers "
                         "are held; raise max_channels",
@@ -121,19 +121,19 @@ static int describe_local_end(struct connection *connection, const struct channe
                                .fabric = FABRIC_SHM,
                                .peer_timeout_ns = (uint64_t)connection->runtime->config.peer_timeout_ns,
                                .domain = channel->domain,
-                               .credits = channel->pair.advertised - COUNTER_ORIGIN,
+                               .credits = channel->qp.advertised - COUNTER_ORIGIN,
                                .receive_size = setup->receive_size,
                                .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
-                               .masked_sizes = setup->engine->domain->served_masked_sizes};
+                               .masked_sizes = setup->source->domain->served_masked_sizes};
     if (channel->domain == DOMAIN_SHM) {
-        local->shm = (struct shm_endpoint){setup->poller->index, channel->pair.address,
-                                           connection->runtime->crew.may_sleep};
+        local->shm = (struct shm_endpoint){setup->poller->index, channel->qp.address,
+                                           connection->runtime->set.may_sleep};
         return 0;
     }
     local->nic.credit_key = channel->words_mr->rkey;
     local->nic.credit_address = (uintptr_t)&channel->words->inbound;
 
-    const int result = nic_pair_prepare(&channel->pair, setup->transport, local);
+    const int result = nic_qp_prepare(&channel->qp, setup->transport, local);
     store_relaxed(&channel->max_send, local->nic.max_message);
     return result;
 }
@@ -214,11 +214,11 @@ void connection_free(struct connection *connection)
         link_unrefer(connection->link);
 
     runtime_lock(runtime);
-    channel->pair.engine->reserved -= channel->send_depth + channel->receive_depth;
+    channel->qp.source->reserved -= channel->send_depth + channel->receive_depth;
     runtime->load[channel->poller->index]--;
     if (connection->queue)
         queue_unrefer(runtime, connection->queue);
-    table_return(&runtime->crew.channels, &channel->slot);
+    table_return(&runtime->set.channels, &channel->slot);
     runtime_unlock(runtime);
     free(connection);
 }
@@ -230,7 +230,7 @@ static int refuse_unknown(struct peal_channel handle)
 
 struct connection *connection_find(struct peal_runtime *runtime, struct peal_channel handle)
 {
-    const struct channel *channel = channel_at(&runtime->crew, handle.id);
+    const struct channel *channel = channel_at(&runtime->set, handle.id);
 
     if (slot_is_open(&channel->slot, handle.id))
         return channel->owner;
@@ -240,7 +240,7 @@ struct connection *connection_find(struct peal_runtime *runtime, struct peal_cha
 
 struct connection *connection_at(struct peal_runtime *runtime, uint32_t address)
 {
-    const struct channel *channel = channel_at(&runtime->crew, address & UINT16_MAX);
+    const struct channel *channel = channel_at(&runtime->set, address & UINT16_MAX);
 
     runtime_lock(runtime);
     struct connection *connection =
@@ -293,22 +293,22 @@ int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
     if (result < 0)
         return result;
 
-    const struct channel *channel = channel_at(&runtime->crew, handle.id);
+    const struct channel *channel = channel_at(&runtime->set, handle.id);
     runtime_lock(runtime);
     if (load_relaxed(&channel->slot.id) == handle.id)
         info = (struct peal_channel_info){
             .state = state_of(channel),
             .status = load_relaxed(&channel->cause),
-            .provider = channel->pair.provider->kind,
+            .provider = channel->qp.provider->kind,
             .poller = channel->poller->index + 1,
-            .blueflame = channel->pair.blueflame,
+            .blueflame = channel->qp.blueflame,
             .mtu = channel->terms.mtu,
             .read_depth = channel->terms.read_depth,
-            .max_inline = channel->pair.max_inline,
+            .max_inline = channel->qp.max_inline,
             .max_slices = load_relaxed(&channel->max_slices[0]),
             .max_receive_slices = load_relaxed(&channel->max_slices[1]),
             .domain = channel->domain,
-            .gid_index = channel->pair.gid_index,
+            .gid_index = channel->qp.gid_index,
             .masked_atomic_sizes = channel->terms.masked_sizes,
             .max_send = load_relaxed(&channel->max_send),
             .work_requests = load_relaxed(&channel->counters.work_requests),

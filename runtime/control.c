@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "pollers/clock.h"
-#include "pollers/thread.h"
+#include "pollers/poller/thread.h"
 #include "verbs/error.h"
 
 int control_watch(struct control *control, struct watch *watch, uint32_t events)

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "pollers/clock.h"
-#include "pollers/roster.h"
+#include "pollers/poller/queue_table.h"
 #include "runtime/runtime.h"
 #include "verbs/error.h"
 
@@ -31,7 +31,7 @@ void region_give_slot_back(struct peal_runtime *runtime, struct region *region)
         region->parent->grant_count--;
     region->parent = NULL;
     region->ending = (struct region_ending){0};
-    table_return(&runtime->crew.regions, &region->slot);
+    table_return(&runtime->set.regions, &region->slot);
     runtime_unlock(runtime);
 }
 
@@ -40,27 +40,27 @@ static void begin_stage(struct peal_runtime *runtime, struct region *region, enu
     region->ending.stage = stage;
     region->ending.since_ns = clock_now_ns();
     /* Every poller is asked every time, so the number is the same for all. */
-    for (uint32_t i = 0; i < runtime->crew.poller_count; i++)
-        region->ending.sync = poller_ask_sync(&runtime->crew.pollers[i]);
+    for (uint32_t i = 0; i < runtime->set.poller_count; i++)
+        region->ending.sync = poller_ask_sync(&runtime->set.pollers[i]);
 }
 
 /* A direct poller may not be stepped for long, so it is waited for only if a ring holds something for it. */
 static bool may_have_flushed_work(const struct poller *poller)
 {
-    const struct roster *roster = load_relaxed(&poller->roster);
+    const struct queue_table *queue_table = load_relaxed(&poller->queue_table);
 
-    for (uint32_t i = 0; roster && i < roster->count; i++)
-        if (port_has_untaken(roster->ports[i]))
+    for (uint32_t i = 0; queue_table && i < queue_table->count; i++)
+        if (port_has_untaken(queue_table->ports[i]))
             return true;
     return false;
 }
 
 static bool all_answered(const struct peal_runtime *runtime, const struct region *region)
 {
-    for (uint32_t i = 0; i < runtime->crew.poller_count; i++) {
-        const struct poller *poller = &runtime->crew.pollers[i];
+    for (uint32_t i = 0; i < runtime->set.poller_count; i++) {
+        const struct poller *poller = &runtime->set.pollers[i];
         /* A direct poller changes hands under the lock, so its next thread will have seen all that we did. */
-        const bool is_vacant = i >= runtime->crew.first_direct && !load_relaxed(&poller->owner);
+        const bool is_vacant = i >= runtime->set.first_direct && !load_relaxed(&poller->owner);
         const bool matters = region->ending.stage == REGION_CLOSED ? may_have_flushed_work(poller)
                                                                    : !is_vacant && !poller_is_mine(poller);
         /* Pairs with SYNC in poller.c. */
@@ -77,11 +77,11 @@ static bool interrupt_everyone(void)
            syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0;
 }
 
-static bool is_held(const struct crew *crew, uint32_t index)
+static bool is_held(const struct poller_set *set, uint32_t index)
 {
     /* Pairs with DROP in region.h. */
-    for (uint32_t i = 0; i < crew->poller_count; i++)
-        if (load_acquire(&crew->pollers[i].holds.counts[index]) > 0)
+    for (uint32_t i = 0; i < set->poller_count; i++)
+        if (load_acquire(&set->pollers[i].holds.counts[index]) > 0)
             return true;
     return false;
 }
@@ -100,7 +100,7 @@ static bool advance(struct peal_runtime *runtime, struct region *region)
          (clock_now_ns() - ending->since_ns > ANSWER_NS && interrupt_everyone())))
         ending->stage = REGION_SEEN;
     const bool done =
-        ending->stage == REGION_SEEN && !is_held(&runtime->crew, id_index(load_relaxed(&region->slot.id)));
+        ending->stage == REGION_SEEN && !is_held(&runtime->set, id_index(load_relaxed(&region->slot.id)));
     runtime_unlock(runtime);
     return done;
 }
@@ -138,12 +138,12 @@ static int end_region(struct peal_runtime *runtime, uint64_t id, bool is_grant, 
     if (result < 0)
         return result;
 
-    struct region *region = region_at(&runtime->crew.regions, id);
+    struct region *region = region_at(&runtime->set.regions, id);
     if ((result = claim(runtime, region, id, is_grant)) < 0)
         return result;
 
     const int64_t start_ns = clock_now_ns();
-    crew_step_mine(&runtime->crew, NULL);
+    poller_set_step_mine(&runtime->set, NULL);
     while (!advance(runtime, region)) {
         const int64_t now_ns = clock_now_ns();
         if (now_ns >= deadline_from(start_ns, timeout_ns)) {
@@ -172,8 +172,8 @@ int peal_revoke(struct peal_runtime *runtime, struct peal_grant grant, int64_t t
 
 void regions_free_all(struct peal_runtime *runtime)
 {
-    for (uint32_t index = 1; index < runtime->crew.regions.used; index++) {
-        struct region *region = region_at(&runtime->crew.regions, index);
+    for (uint32_t index = 1; index < runtime->set.regions.used; index++) {
+        struct region *region = region_at(&runtime->set.regions, index);
         if (load_relaxed(&region->slot.open) || region->ending.stage != REGION_IN_USE)
             region_close(region);
         free((void *)load_relaxed(&region->ends));

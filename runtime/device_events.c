@@ -6,7 +6,7 @@
 #include "runtime/connection.h"
 #include "verbs/error.h"
 #include "verbs/gid.h"
-#include "verbs/nic.h"
+#include "verbs/nic/nic.h"
 
 /* An event, with what the port looks like after it. */
 struct news {
@@ -18,7 +18,7 @@ struct news {
 static bool has_lost_gid(const struct news *news, const struct connection *connection)
 {
     for (size_t i = 0; i < news->gids.count; i++)
-        if (news->gids.entries[i].gid_index == connection->channel->pair.gid_index)
+        if (news->gids.entries[i].gid_index == connection->channel->qp.gid_index)
             return memcmp(news->gids.entries[i].gid.raw, connection->local.nic.gid,
                           sizeof connection->local.nic.gid) != 0;
     return news->gids.entries != NULL;
@@ -28,7 +28,7 @@ static bool has_lost_gid(const struct news *news, const struct connection *conne
 static int cause_for(const struct news *news, const struct connection *connection)
 {
     const struct ibv_async_event *event = &news->event;
-    const struct pair *pair = &connection->channel->pair;
+    const struct qp *qp = &connection->channel->qp;
     const struct pool *pool = connection->channel->pool;
 
     switch (event->event_type) {
@@ -41,7 +41,7 @@ static int cause_for(const struct news *news, const struct connection *connectio
     case IBV_EVENT_SRQ_ERR:
         return pool && event->element.srq == pool->queue.srq ? -EIO : 0;
     case IBV_EVENT_CQ_ERR:
-        return event->element.cq == container_of(pair->engine, struct nic_engine, engine)->cq ? -EIO : 0;
+        return event->element.cq == container_of(qp->source, struct nic_cq, source)->cq ? -EIO : 0;
     default:
         return 0;
     }
@@ -50,7 +50,7 @@ static int cause_for(const struct news *news, const struct connection *connectio
 /* Under the lock. A queue pair cannot be destroyed before its event is acknowledged. */
 static void tell_its_channel(const struct ibv_async_event *event)
 {
-    struct connection *connection = container_of(event->element.qp->qp_context, struct channel, pair)->owner;
+    struct connection *connection = container_of(event->element.qp->qp_context, struct channel, qp)->owner;
 
     if (connection && event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED)
         connection_order(connection, ORDER_LAST_WQE);

@@ -12,7 +12,7 @@ static struct domain_setup setup_from(const struct peal_config *config)
     return (struct domain_setup){.provider = config->provider,
                                  .key = config->device_key,
                                  .port = config->port,
-                                 .max_segments = config->max_sge,
+                                 .max_sges = config->max_sge,
                                  .no_blueflame = config->flags & PEAL_NO_BLUEFLAME,
                                  .extended_cq = config->flags & PEAL_EXTENDED_CQ,
                                  .timestamps = config->flags & PEAL_TIMESTAMPS,
@@ -33,7 +33,7 @@ static int check_defaults(const struct peal_runtime *runtime, const struct domai
 /* Under the domain lock. Returns the new domain's number. */
 static int add_domain(struct peal_runtime *runtime, const struct domain_setup *setup)
 {
-    struct domains *domains = &runtime->crew.domains;
+    struct domains *domains = &runtime->set.domains;
     const uint32_t index = domains_count(domains);
 
     if (index == DOMAINS_MAX)
@@ -93,7 +93,7 @@ int domains_open_configured(struct peal_runtime *runtime)
 {
     const struct peal_config *config = &runtime->config;
     const bool needs_nic = config->port || config->flags & (PEAL_TIMESTAMPS | PEAL_GPU_DIRECT);
-    struct domains *domains = &runtime->crew.domains;
+    struct domains *domains = &runtime->set.domains;
 
     domain_open_shm(&domains->all[DOMAIN_SHM], config->max_sge);
     domains_publish(domains);
@@ -111,8 +111,8 @@ int domains_open_configured(struct peal_runtime *runtime)
 
 void domains_close_all(struct peal_runtime *runtime)
 {
-    for (uint32_t count = domains_count(&runtime->crew.domains); count > 0; count--)
-        domain_close(&runtime->crew.domains.all[count - 1]);
+    for (uint32_t count = domains_count(&runtime->set.domains); count > 0; count--)
+        domain_close(&runtime->set.domains.all[count - 1]);
 }
 
 int peal_domain_open(struct peal_runtime *runtime, const struct peal_domain_options *given)
@@ -153,10 +153,10 @@ int runtime_domain(const struct peal_runtime *runtime, uint32_t number, const st
     if (result < 0)
         return result;
 
-    const uint32_t count = domains_count(&runtime->crew.domains);
+    const uint32_t count = domains_count(&runtime->set.domains);
     if (number == DOMAIN_SHM || number >= count)
         return refuse(EINVAL, "domain is %u, and this runtime has %u, numbered from 1", number, count - 1);
-    *domain = &runtime->crew.domains.all[number];
+    *domain = &runtime->set.domains.all[number];
     return 0;
 }
 
@@ -189,8 +189,8 @@ int peal_domain_regions(struct peal_runtime *runtime, uint32_t number, struct pe
     if (result < 0)
         return result;
     runtime_lock(runtime);
-    for (uint32_t index = 1; index < runtime->crew.regions.used; index++) {
-        const struct region *region = region_at(&runtime->crew.regions, index);
+    for (uint32_t index = 1; index < runtime->set.regions.used; index++) {
+        const struct region *region = region_at(&runtime->set.regions, index);
         const uint64_t id = load_acquire(&region->slot.open);
         if (id && load_relaxed(&region->usable_in) & 1U << number && count++ < capacity)
             regions[count - 1].id = id;

@@ -41,7 +41,7 @@ static int send_key(int fd, uint64_t shm_key, int memfd)
 /* The answer has no memfd if there is no such region. */
 static void hand_over_region(struct peal_runtime *runtime, int fd, uint64_t shm_key)
 {
-    const struct region *region = region_at(&runtime->crew.regions, shm_key);
+    const struct region *region = region_at(&runtime->set.regions, shm_key);
 
     runtime_lock(runtime);
     const bool matches =

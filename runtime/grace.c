@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "pollers/roster.h"
-#include "pollers/thread.h"
+#include "pollers/poller/queue_table.h"
+#include "pollers/poller/thread.h"
 
 /* The thread may outlive its runtime, so whichever is done with this last frees it. */
 struct errand {
@@ -19,26 +19,26 @@ static void let_go(struct errand *errand)
 
 static void *wait_for_readers(void *errand)
 {
-    roster_synchronize();
+    queue_table_synchronize();
     let_go(errand);
     return NULL;
 }
 
-void grace_begin(struct grace *grace, struct crew *crew)
+void grace_begin(struct grace *grace, struct poller_set *set)
 {
     /* Every poller is asked every time, so the number is the same for all. */
-    for (uint32_t i = 0; i < crew->poller_count; i++)
-        grace->sync = poller_ask_sync(&crew->pollers[i]);
+    for (uint32_t i = 0; i < set->poller_count; i++)
+        grace->sync = poller_ask_sync(&set->pollers[i]);
 }
 
-bool grace_is_over(const struct grace *grace, const struct crew *crew)
+bool grace_is_over(const struct grace *grace, const struct poller_set *set)
 {
     if (grace->errand && load_acquire(&grace->errand->holders) == 1)
         return true;
-    for (uint32_t i = 0; i < crew->poller_count; i++) {
-        const struct poller *poller = &crew->pollers[i];
+    for (uint32_t i = 0; i < set->poller_count; i++) {
+        const struct poller *poller = &set->pollers[i];
         /* A direct poller changes hands under the lock. */
-        const bool is_vacant = i >= crew->first_direct && !load_relaxed(&poller->owner);
+        const bool is_vacant = i >= set->first_direct && !load_relaxed(&poller->owner);
         /* Pairs with SYNC in poller.c. */
         if (!is_vacant && load_acquire(&poller->syncs_done) < grace->sync)
             return false;
@@ -48,7 +48,7 @@ bool grace_is_over(const struct grace *grace, const struct crew *crew)
 
 void grace_hasten(struct grace *grace)
 {
-    struct errand *errand = !grace->errand && roster_can_synchronize() ? malloc(sizeof *errand) : NULL;
+    struct errand *errand = !grace->errand && queue_table_can_synchronize() ? malloc(sizeof *errand) : NULL;
     pthread_t thread;
 
     if (!errand)

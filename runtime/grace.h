@@ -8,7 +8,7 @@
 #ifndef PEAL_RUNTIME_GRACE_H
 #define PEAL_RUNTIME_GRACE_H
 
-#include "pollers/poller.h"
+#include "pollers/poller/poller.h"
 
 struct grace {
     uint64_t sync;         /* the number of the note */
@@ -16,8 +16,8 @@ struct grace {
 };
 
 /* These two are under the runtime's lock. */
-void grace_begin(struct grace *grace, struct crew *crew);
-bool grace_is_over(const struct grace *grace, const struct crew *crew);
+void grace_begin(struct grace *grace, struct poller_set *set);
+bool grace_is_over(const struct grace *grace, const struct poller_set *set);
 /* For one that is not over, once the pollers have had time. It may do nothing, so call it again. */
 void grace_hasten(struct grace *grace);
 /* It need not be over. */

@@ -4,7 +4,7 @@
 #include "runtime/connection.h"
 #include "runtime/links.h"
 #include "verbs/error.h"
-#include "verbs/nic.h"
+#include "verbs/nic/nic.h"
 
 static int claim(struct connection *connection)
 {
@@ -38,7 +38,7 @@ int connection_wire(struct connection *connection, const struct nic_endpoint *pe
 
     if (result < 0)
         return result;
-    result = nic_pair_connect(&channel->pair, &connection->local, peer, path, is_peal, &agreed);
+    result = nic_qp_connect(&channel->qp, &connection->local, peer, path, is_peal, &agreed);
     runtime_lock(connection->runtime);
     channel->terms.mtu = agreed.mtu;
     channel->terms.read_depth = agreed.read_depth;
@@ -51,7 +51,7 @@ int connection_wire(struct connection *connection, const struct nic_endpoint *pe
 
 static int join_nic(struct connection *connection, const struct nic_endpoint *peer, bool is_peal)
 {
-    const struct nic_path path = nic_path_between(&connection->channel->pair, &connection->local, peer);
+    const struct nic_path path = nic_path_between(&connection->channel->qp, &connection->local, peer);
     const int result = nic_check_peer(&connection->local, peer);
 
     return result < 0 ? result : connection_wire(connection, peer, &path, is_peal);
@@ -65,13 +65,14 @@ void connection_agree(struct connection *connection, const struct endpoint *peer
     runtime_lock(connection->runtime);
     terms->has_credits = is_peal;
     terms->settles = connection->settle_ns > 0;
-    terms->masked_sizes = channel->pair.engine->domain->can.masked_atomic_sizes & peer->masked_sizes;
+    terms->masked_sizes = channel->qp.source->domain->can.masked_atomic_sizes & peer->masked_sizes;
     terms->access = peer->access;
     terms->credits = peer->credits;
     terms->max_message = channel->domain == DOMAIN_SHM
                              ? UINT64_MAX
                              : MIN(connection->local.nic.max_message, peer->nic.max_message);
-    terms->credit_word = (struct window){.address = peer->nic.credit_address, .key = peer->nic.credit_key};
+    terms->credit_word =
+        (struct remote_extent){.address = peer->nic.credit_address, .key = peer->nic.credit_key};
 
     const uint64_t max_send = MIN(load_relaxed(&channel->max_send), terms->max_message);
     store_relaxed(&channel->max_send, peer->receive_size ? MIN(max_send, peer->receive_size) : max_send);
@@ -126,14 +127,14 @@ int connection_join(struct connection *connection, const struct endpoint *peer)
 void connection_take_gid(struct connection *connection, const struct ibv_gid_entry *gid)
 {
     runtime_lock(connection->runtime);
-    nic_pair_take_gid(&connection->channel->pair, gid, &connection->local);
+    nic_qp_take_gid(&connection->channel->qp, gid, &connection->local);
     runtime_unlock(connection->runtime);
 }
 
 int connection_take_route(struct connection *connection, const struct in6_addr *route)
 {
     struct ibv_gid_entry gid;
-    const int result = nic_pair_choose_gid(&connection->channel->pair, route, &gid);
+    const int result = nic_qp_choose_gid(&connection->channel->qp, route, &gid);
 
     if (result == 0)
         connection_take_gid(connection, &gid);

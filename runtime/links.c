@@ -17,7 +17,7 @@ struct link {
     struct list node;
     struct peal_runtime *runtime;
     struct poller *poller;
-    struct engine *engine;
+    struct completion_source *source;
     struct runtime_id peer;
     uint32_t peer_poller;
     uint32_t references; /* its channels, and one more until it has ended and the poller has let go */
@@ -81,15 +81,15 @@ static void attach(struct note *note)
 {
     struct link *link = container_of(note, struct link, attach);
 
-    shm_link_attach(link->engine, &link->transport);
+    shm_link_attach(link->source, &link->transport);
 }
 
 static void detach(struct note *note)
 {
     struct link *link = container_of(note, struct link, detach);
 
-    poller_drain_engine(link->poller, link->engine);
-    shm_link_detach(link->engine, &link->transport);
+    poller_drain_source(link->poller, link->source);
+    shm_link_detach(link->source, &link->transport);
     note->run = fail_channels;
     mailbox_post(&link->runtime->control.mailbox, note);
 }
@@ -157,7 +157,7 @@ static int dial(struct link *link, int memfd)
                                      runtime->id,
                                      link->poller->index,
                                      link->peer_poller,
-                                     runtime->crew.may_sleep,
+                                     runtime->set.may_sleep,
                                      (uint64_t)runtime->config.peer_timeout_ns};
     const int fd = door_dial(&link->peer);
 
@@ -199,7 +199,7 @@ static int make(struct peal_runtime *runtime, struct poller *poller, const struc
     link->transport.breakage.run = broke;
     list_append(&runtime->links, &link->node);
     runtime_lock(runtime);
-    int result = poller_reserve(poller, &runtime->crew.domains.all[DOMAIN_SHM], 0, &link->engine);
+    int result = poller_reserve(poller, &runtime->set.domains.all[DOMAIN_SHM], 0, &link->source);
     runtime_unlock(runtime);
 
     const int memfd =
@@ -237,7 +237,7 @@ int link_bind(struct connection *connection, const struct endpoint *peer)
     if (result == 0) {
         link->references++;
         link->has_prepared_channel |= !connection->has_address;
-        shm_pair_bind(&channel->pair, &link->transport, peer->shm.address, peer->receive_size > 0);
+        shm_qp_bind(&channel->qp, &link->transport, peer->shm.address, peer->receive_size > 0);
         runtime_lock(runtime);
         connection->link = link;
         runtime_unlock(runtime);
@@ -250,7 +250,7 @@ int link_bind(struct connection *connection, const struct endpoint *peer)
 static bool take_inbound(struct peal_runtime *runtime, const struct link_offer *offer, int memfd,
                          int socket_fd)
 {
-    struct poller *poller = &runtime->crew.pollers[offer->to_poller];
+    struct poller *poller = &runtime->set.pollers[offer->to_poller];
     struct link *link = find(runtime, poller, &offer->from, offer->from_poller);
 
     if (link ? link->accepted : make(runtime, poller, offer, socket_fd, &link) < 0)
@@ -282,7 +282,7 @@ static bool take_inbound(struct peal_runtime *runtime, const struct link_offer *
 void link_accept(struct peal_runtime *runtime, const struct link_offer *offer, int memfd, int socket_fd)
 {
     pthread_mutex_lock(&runtime->link_lock);
-    if (offer->format != SHM_FORMAT || offer->to_poller >= runtime->crew.poller_count ||
+    if (offer->format != SHM_FORMAT || offer->to_poller >= runtime->set.poller_count ||
         !take_inbound(runtime, offer, memfd, socket_fd))
         socket_close(socket_fd);
     pthread_mutex_unlock(&runtime->link_lock);

@@ -129,7 +129,7 @@ void peal_listener_close(struct peal_listener *listener)
 static void stop_delivering_to(void *argument)
 {
     struct peal_queue *queue = argument;
-    struct peal_runtime *runtime = container_of(queue->crew, struct peal_runtime, crew);
+    struct peal_runtime *runtime = container_of(queue->set, struct peal_runtime, set);
 
     for (;;) {
         struct peal_listener *found = NULL;

@@ -1,5 +1,5 @@
 /* Makes and describes regions and grants, on the calling thread. No lock is held while a device registers. */
-#include "pollers/checks.h"
+#include "pollers/queue/checks.h"
 #include "runtime/runtime.h"
 
 _Static_assert(PEAL_EXTENTS_MAX == EXTENTS_MAX, "one limit");
@@ -9,7 +9,7 @@ static int add_region(struct peal_runtime *runtime, struct region_plan plan, str
                       struct region **added)
 {
     runtime_lock(runtime);
-    struct region *region = *added = table_take(&runtime->crew.regions);
+    struct region *region = *added = table_take(&runtime->set.regions);
     if (region)
         region->parent = parent;
     else if (parent)
@@ -19,7 +19,7 @@ static int add_region(struct peal_runtime *runtime, struct region_plan plan, str
         return refuse(ENOSPC, "this runtime has its %u regions; raise max_regions",
                       runtime->config.max_regions);
 
-    const int result = region_open(region, &runtime->crew.domains, plan);
+    const int result = region_open(region, &runtime->set.domains, plan);
     if (result < 0)
         region_give_slot_back(runtime, region);
     return result;
@@ -58,7 +58,7 @@ static int open_region(struct peal_runtime *runtime, const struct peal_region_op
     if (result < 0 || (result = read_extents(options, ranges)) < 0)
         return result;
 
-    const uint32_t count = domains_count(&runtime->crew.domains);
+    const uint32_t count = domains_count(&runtime->set.domains);
     if (options->domains >> count)
         return refuse(EINVAL, "domains is %#x, and this runtime has %u, numbered from 1", options->domains,
                       count - 1);
@@ -115,7 +115,7 @@ static int lock_region(struct peal_runtime *runtime, struct peal_region handle, 
 
     if (result < 0)
         return result;
-    *region = region_at(&runtime->crew.regions, handle.id);
+    *region = region_at(&runtime->set.regions, handle.id);
     runtime_lock(runtime);
     if (slot_is_open(&(*region)->slot, handle.id) && !(*region)->parent)
         return 0;
@@ -202,7 +202,7 @@ int peal_prefetch(struct peal_runtime *runtime, struct peal_slice slice)
     if (result < 0)
         return result;
     if (load_relaxed(&region->flags) & (PEAL_ON_DEMAND | PEAL_IMPLICIT))
-        result = region_prefetch(region, &runtime->crew.domains, slice.offset, slice.length);
+        result = region_prefetch(region, &runtime->set.domains, slice.offset, slice.length);
     else
         result = refuse(
             EINVAL, "only a PEAL_ON_DEMAND or PEAL_IMPLICIT region can be prefetched; this one is pinned");

@@ -13,7 +13,7 @@ struct kept_data {
 
 int private_data_open(struct peal_runtime *runtime)
 {
-    runtime->private_data = calloc(runtime->crew.channels.capacity, sizeof *runtime->private_data);
+    runtime->private_data = calloc(runtime->set.channels.capacity, sizeof *runtime->private_data);
     return runtime->private_data ? 0 : refuse(ENOMEM, "no memory for the channels' private data");
 }
 
@@ -47,7 +47,7 @@ int peal_private_data(struct peal_runtime *runtime, struct peal_channel handle, 
     if (result < 0)
         return result;
     runtime_lock(runtime);
-    const bool is_known = load_relaxed(&channel_at(&runtime->crew, handle.id)->slot.id) == handle.id;
+    const bool is_known = load_relaxed(&channel_at(&runtime->set, handle.id)->slot.id) == handle.id;
     if (is_known && runtime->private_data[id_index(handle.id)].channel == handle.id)
         data = runtime->private_data[id_index(handle.id)].data;
     runtime_unlock(runtime);

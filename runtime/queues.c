@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-#include "pollers/roster.h"
+#include "pollers/poller/queue_table.h"
 #include "runtime/connection.h"
 #include "verbs/error.h"
 
@@ -36,10 +36,11 @@ static void owner_free(struct queue_owner *owner)
     free(owner);
 }
 
-static bool leave_rosters(struct peal_runtime *runtime, const struct peal_queue *queue)
+static bool leave_queue_tables(struct peal_runtime *runtime, const struct peal_queue *queue)
 {
     for (uint32_t i = 0; i < queue->port_count; i++)
-        if (roster_remove(&runtime->crew.pollers[i], &queue->ports[i], &runtime->replaced_rosters) < 0)
+        if (queue_table_remove(&runtime->set.pollers[i], &queue->ports[i], &runtime->replaced_queue_tables) <
+            0)
             return false;
     return true;
 }
@@ -47,7 +48,7 @@ static bool leave_rosters(struct peal_runtime *runtime, const struct peal_queue 
 static void free_condemned(struct peal_runtime *runtime)
 {
     grace_end(&runtime->grace);
-    roster_free_all(&runtime->condemned_rosters);
+    queue_table_free_all(&runtime->condemned_queue_tables);
     list_for_each (node, &runtime->condemned_queues)
         owner_free(owner_in(node));
 }
@@ -56,7 +57,8 @@ static void free_condemned(struct peal_runtime *runtime)
 static bool follow_grace(struct peal_runtime *runtime)
 {
     runtime_lock(runtime);
-    const bool is_over = !runtime->condemned_rosters.first || grace_is_over(&runtime->grace, &runtime->crew);
+    const bool is_over =
+        !runtime->condemned_queue_tables.first || grace_is_over(&runtime->grace, &runtime->set);
     runtime_unlock(runtime);
     if (is_over)
         free_condemned(runtime);
@@ -72,10 +74,10 @@ static void see_out(struct peal_runtime *runtime, struct queue_owner *owner, boo
         runtime->sweep_ns = FIRST_SWEEP_NS;
     queue_publish(owner->queue);
     if (!may_condemn || owner->references > 0 || !queue_is_settled(owner->queue) ||
-        !leave_rosters(runtime, owner->queue))
+        !leave_queue_tables(runtime, owner->queue))
         return;
-    for (uint32_t i = 0; i < runtime->crew.poller_count; i++)
-        runtime->crew.pollers[i].tally.refusals += load_relaxed(&owner->queue->ports[i].refusals);
+    for (uint32_t i = 0; i < runtime->set.poller_count; i++)
+        runtime->set.pollers[i].tally.refusals += load_relaxed(&owner->queue->ports[i].refusals);
     list_remove(&owner->node);
     list_append(&runtime->condemned_queues, &owner->node);
 }
@@ -95,10 +97,10 @@ static void sweep(struct timer *timer)
             again = true;
         }
     }
-    if (!in_grace && runtime->replaced_rosters.first) {
-        runtime->condemned_rosters = runtime->replaced_rosters;
-        fifo_take_all(&runtime->replaced_rosters);
-        grace_begin(&runtime->grace, &runtime->crew);
+    if (!in_grace && runtime->replaced_queue_tables.first) {
+        runtime->condemned_queue_tables = runtime->replaced_queue_tables;
+        fifo_take_all(&runtime->replaced_queue_tables);
+        grace_begin(&runtime->grace, &runtime->set);
         runtime->sweep_ns = FIRST_SWEEP_NS;
         again = true;
     }
@@ -131,7 +133,7 @@ int queue_refer(struct peal_runtime *runtime, struct peal_queue *queue)
 {
     struct queue_owner *owner = queue->owner;
 
-    if (queue->crew != &runtime->crew)
+    if (queue->set != &runtime->set)
         return refuse(EINVAL, "the queue in the channel options is another runtime's");
     owner->references++;
     return 0;
@@ -149,7 +151,7 @@ static int add_queue(struct peal_runtime *runtime, struct poller *local, uint32_
                      struct peal_queue **opened)
 {
     struct queue_owner *owner = calloc(1, sizeof *owner);
-    int result = owner ? queue_open(&runtime->crew, local, depth, may_sleep, &owner->queue)
+    int result = owner ? queue_open(&runtime->set, local, depth, may_sleep, &owner->queue)
                        : refuse(ENOMEM, "no memory for a queue");
 
     if (result < 0) {
@@ -164,9 +166,10 @@ static int add_queue(struct peal_runtime *runtime, struct poller *local, uint32_
     list_append(&runtime->queues, &owner->node);
     for (uint32_t i = 0; result == 0 && i < queue->port_count; i++)
         if (port_has_rings(queue, i))
-            result = roster_add(&runtime->crew.pollers[i], &queue->ports[i], &runtime->replaced_rosters);
+            result =
+                queue_table_add(&runtime->set.pollers[i], &queue->ports[i], &runtime->replaced_queue_tables);
     owner->closed = result < 0;
-    if (owner->closed || runtime->replaced_rosters.first)
+    if (owner->closed || runtime->replaced_queue_tables.first)
         ask_for_sweep(runtime);
     runtime_unlock(runtime);
     if (result == 0)
@@ -220,7 +223,7 @@ int queues_open_local(struct peal_runtime *runtime, struct poller *poller)
 static int claim_poller(struct peal_runtime *runtime, const struct peal_queue_options *options,
                         struct poller **claimed)
 {
-    const struct crew *crew = &runtime->crew;
+    const struct poller_set *set = &runtime->set;
     struct poller *poller = NULL;
     const int result = options->poller ? runtime_poller(runtime, options->poller, &poller) : 0;
 
@@ -228,14 +231,14 @@ static int claim_poller(struct peal_runtime *runtime, const struct peal_queue_op
         return result;
     if (options->flags & PEAL_WITH_RINGS)
         return poller ? refuse(EINVAL, "a queue with PEAL_WITH_RINGS cannot be a poller's local queue") : 0;
-    if (poller && poller->index < crew->first_direct)
+    if (poller && poller->index < set->first_direct)
         return refuse(EINVAL, "poller %u has a thread of its own; only a direct poller's queue can be opened",
                       options->poller);
     if (poller && load_relaxed(&poller->owner))
         return refuse(EBUSY, "the queue of poller %u is open already", options->poller);
-    for (uint32_t i = 0; !poller && crew->first_direct == 0 && i < crew->poller_count; i++)
-        if (!load_relaxed(&crew->pollers[i].owner))
-            poller = &crew->pollers[i];
+    for (uint32_t i = 0; !poller && set->first_direct == 0 && i < set->poller_count; i++)
+        if (!load_relaxed(&set->pollers[i].owner))
+            poller = &set->pollers[i];
     if (!poller)
         return 0;
     if (options->depth != runtime->config.queue_depth || options->idle != runtime->config.idle)
@@ -270,7 +273,7 @@ int peal_queue_open(struct peal_runtime *runtime, const struct peal_queue_option
     result = claim_poller(runtime, &options, &poller);
     runtime_unlock(runtime);
     if (result == 0 && poller) {
-        roster_register_thread();
+        queue_table_register_thread();
         *opened = poller->local;
     } else if (result < 0 || (result = open_queue(runtime, NULL, options.depth,
                                                   options.idle == PEAL_IDLE_ADAPTIVE, opened)) < 0) {
@@ -285,7 +288,7 @@ int peal_queue_open(struct peal_runtime *runtime, const struct peal_queue_option
 void peal_queue_close(struct peal_queue *queue)
 {
     /* A handler's queue is not the handler's to close. */
-    if (!queue || !queue->crew || (queue->local && queue->local->in_handler))
+    if (!queue || !queue->set || (queue->local && queue->local->in_handler))
         return;
 
     struct queue_owner *owner = queue->owner;
@@ -336,5 +339,5 @@ void queues_free_all(struct peal_runtime *runtime)
     free_condemned(runtime);
     list_for_each (node, &runtime->queues)
         owner_free(owner_in(node));
-    roster_free_all(&runtime->replaced_rosters);
+    queue_table_free_all(&runtime->replaced_queue_tables);
 }

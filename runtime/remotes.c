@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "pollers/checks.h"
+#include "pollers/queue/checks.h"
 #include "runtime/connection.h"
 #include "runtime/door.h"
 #include "verbs/error.h"
@@ -10,7 +10,7 @@
 
 /* What an import has found out, before it has a slot. */
 struct import {
-    struct window windows[EXTENTS_MAX];
+    struct remote_extent windows[EXTENTS_MAX];
     uint32_t window_count;
     uint32_t flags;
     size_t mapped_bytes;
@@ -39,7 +39,7 @@ static int look_up(struct peal_runtime *runtime, struct peal_channel handle, con
     else if (!connection->joined)
         result = refuse(ENOTCONN, "a channel can import only after its handshake");
     else
-        *end = (struct far_end){connection->channel->pair.engine->domain, connection->has_peal_peer,
+        *end = (struct far_end){connection->channel->qp.source->domain, connection->has_peal_peer,
                                 connection->peer, connection->peer_domain};
     runtime_unlock(runtime);
     return result;
@@ -52,7 +52,7 @@ static void remote_free(struct peal_runtime *runtime, struct remote *remote)
         free(remote->windows);
     runtime_lock(runtime);
     list_remove(&remote->node);
-    table_return(&runtime->crew.remotes, &remote->slot);
+    table_return(&runtime->set.remotes, &remote->slot);
     runtime_unlock(runtime);
 }
 
@@ -72,7 +72,7 @@ void remotes_free_all(struct connection *connection)
 
 static uint32_t rights_over(const struct connection *connection, uint32_t flags)
 {
-    const struct domain *domain = connection->channel->pair.engine->domain;
+    const struct domain *domain = connection->channel->qp.source->domain;
     const bool by_cpu = flags & PEAL_CPU_ATOMICS;
     uint32_t rights = flags & REMOTE_RIGHTS & connection->channel->terms.access;
 
@@ -85,7 +85,7 @@ static uint32_t rights_over(const struct connection *connection, uint32_t flags)
 
 /* Under the lock. `windows` is NULL if there is only one. */
 static void fill(struct remote *remote, struct connection *connection, const struct import *import,
-                 struct window *windows, uint64_t address)
+                 struct remote_extent *windows, uint64_t address)
 {
     uint64_t length = 0;
 
@@ -115,13 +115,14 @@ static void fill(struct remote *remote, struct connection *connection, const str
 static int add_remote(struct peal_runtime *runtime, struct peal_channel handle, const struct import *import,
                       uint64_t address, struct peal_remote *added)
 {
-    struct window *windows = import->window_count > 1 ? calloc(import->window_count, sizeof *windows) : NULL;
+    struct remote_extent *windows =
+        import->window_count > 1 ? calloc(import->window_count, sizeof *windows) : NULL;
 
     if (import->window_count > 1 && !windows)
         return refuse(ENOMEM, "no memory for a remote's extents");
     runtime_lock(runtime);
     struct connection *connection = connection_find(runtime, handle);
-    struct remote *remote = connection ? table_take(&runtime->crew.remotes) : NULL;
+    struct remote *remote = connection ? table_take(&runtime->set.remotes) : NULL;
     if (remote) {
         added->id = load_relaxed(&remote->slot.id);
         fill(remote, connection, import, windows, address);
@@ -179,9 +180,9 @@ int peal_import(struct peal_runtime *runtime, struct peal_channel handle, const 
     uint64_t offset = 0;
     for (uint32_t i = 0; i < descriptor.extent_count; i++) {
         const struct described_extent *extent = &descriptor.extents[i];
-        import.windows[i] = (struct window){is_shm ? offset : extent->address,
-                                            is_shm ? descriptor.shm_key : extent->keys[end.peer_domain],
-                                            .length = extent->length};
+        import.windows[i] = (struct remote_extent){
+            is_shm ? offset : extent->address, is_shm ? descriptor.shm_key : extent->keys[end.peer_domain],
+            .length = extent->length};
         offset += extent->length;
     }
     if (is_shm && descriptor.flags & PEAL_SHARED && descriptor.extent_count == 1 &&
@@ -215,7 +216,7 @@ static int lock_remote(struct peal_runtime *runtime, struct peal_remote handle, 
 
     if (result < 0)
         return result;
-    *remote = remote_at(&runtime->crew, handle.id);
+    *remote = remote_at(&runtime->set, handle.id);
     runtime_lock(runtime);
     if (slot_is_open(&(*remote)->slot, handle.id) && load_relaxed(&(*remote)->home->slot.open))
         return 0;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "pollers/clock.h"
-#include "pollers/thread.h"
+#include "pollers/poller/thread.h"
 #include "runtime/attachment.h"
 #include "runtime/cm/cm.h"
 #include "runtime/connection.h"
@@ -36,37 +36,37 @@ static int place_pollers(const struct peal_config *config, int32_t numa_node, in
     return count;
 }
 
-static int open_crew(struct peal_runtime *runtime, const int32_t *cpus, uint32_t ring_count)
+static int open_poller_set(struct peal_runtime *runtime, const int32_t *cpus, uint32_t ring_count)
 {
     const struct peal_config *config = &runtime->config;
-    struct crew *crew = &runtime->crew;
+    struct poller_set *set = &runtime->set;
 
-    crew->poller_count = ring_count + config->direct_pollers;
-    crew->first_direct = ring_count;
-    crew->may_sleep = config->idle == PEAL_IDLE_ADAPTIVE;
-    crew->spin_ns = config->spin_ns;
-    crew->cq_entries = config->cq_entries;
-    crew->pool_buffers = config->pool_buffers;
-    crew->pool_channels = config->pool_channels;
-    crew->pool_buffer_size = config->receive_size;
-    crew->control = &runtime->control.mailbox;
-    crew->pollers = pages_alloc(crew->poller_count * sizeof *crew->pollers, "the pollers");
+    set->poller_count = ring_count + config->direct_pollers;
+    set->first_direct = ring_count;
+    set->may_sleep = config->idle == PEAL_IDLE_ADAPTIVE;
+    set->spin_ns = config->spin_ns;
+    set->cq_entries = config->cq_entries;
+    set->pool_buffers = config->pool_buffers;
+    set->pool_channels = config->pool_channels;
+    set->pool_buffer_size = config->receive_size;
+    set->control = &runtime->control.mailbox;
+    set->pollers = pages_alloc(set->poller_count * sizeof *set->pollers, "the pollers");
 
-    int result = crew->pollers ? 0 : -ENOMEM;
+    int result = set->pollers ? 0 : -ENOMEM;
     if (result == 0)
-        result = table_open(&crew->channels, config->max_channels, sizeof(struct channel));
+        result = table_open(&set->channels, config->max_channels, sizeof(struct channel));
     if (result == 0)
-        result = table_open(&crew->regions, config->max_regions, sizeof(struct region));
+        result = table_open(&set->regions, config->max_regions, sizeof(struct region));
     if (result == 0)
-        result = table_open(&crew->remotes, config->max_regions, sizeof(struct remote));
-    for (uint32_t i = 0; result == 0 && i < crew->poller_count; i++, runtime->pollers_opened++)
-        result = poller_open(&crew->pollers[i], crew, i < ring_count ? cpus[i] : -1);
-    for (uint32_t i = 0; result == 0 && i < crew->poller_count; i++)
-        result = queues_open_local(runtime, &crew->pollers[i]);
+        result = table_open(&set->remotes, config->max_regions, sizeof(struct remote));
+    for (uint32_t i = 0; result == 0 && i < set->poller_count; i++, runtime->pollers_opened++)
+        result = poller_open(&set->pollers[i], set, i < ring_count ? cpus[i] : -1);
+    for (uint32_t i = 0; result == 0 && i < set->poller_count; i++)
+        result = queues_open_local(runtime, &set->pollers[i]);
     return result;
 }
 
-static int open_crew_near_nic(struct peal_runtime *runtime)
+static int open_poller_set_near_nic(struct peal_runtime *runtime)
 {
     const int32_t numa_node = runtime_default_domain(runtime)->numa_node;
     struct memory_policy policy;
@@ -76,21 +76,21 @@ static int open_crew_near_nic(struct peal_runtime *runtime)
     if (result < 0)
         return result;
     placement_prefer(numa_node, &policy);
-    result = open_crew(runtime, cpus, (uint32_t)result);
+    result = open_poller_set(runtime, cpus, (uint32_t)result);
     placement_restore(&policy);
     return result;
 }
 
 static int start_threads(struct peal_runtime *runtime)
 {
-    const struct crew *crew = &runtime->crew;
+    const struct poller_set *set = &runtime->set;
     cpu_set_t elsewhere;
     int result = 0;
 
     cpus_allowed(&elsewhere);
-    for (uint32_t i = 0; result == 0 && i < crew->first_direct; i++) {
-        CPU_CLR((size_t)crew->pollers[i].cpu, &elsewhere);
-        result = poller_start(&crew->pollers[i]);
+    for (uint32_t i = 0; result == 0 && i < set->first_direct; i++) {
+        CPU_CLR((size_t)set->pollers[i].cpu, &elsewhere);
+        result = poller_start(&set->pollers[i]);
     }
     return result < 0 ? result
                       : control_start(&runtime->control, CPU_COUNT(&elsewhere) > 0 ? &elsewhere : NULL);
@@ -99,10 +99,10 @@ static int start_threads(struct peal_runtime *runtime)
 /* Also for a runtime that is only partly open. */
 static void destroy(struct peal_runtime *runtime)
 {
-    struct crew *crew = &runtime->crew;
+    struct poller_set *set = &runtime->set;
 
     for (uint32_t i = 0; i < runtime->pollers_opened; i++)
-        poller_stop(&crew->pollers[i]);
+        poller_stop(&set->pollers[i]);
     control_stop(&runtime->control);
     gate_close(&runtime->door);
     trunks_close_all(runtime);
@@ -112,12 +112,12 @@ static void destroy(struct peal_runtime *runtime)
     queues_free_all(runtime);
     regions_free_all(runtime);
     for (uint32_t i = 0; i < runtime->pollers_opened; i++)
-        poller_close(&crew->pollers[i]);
-    pages_free(crew->pollers, crew->poller_count * sizeof *crew->pollers);
+        poller_close(&set->pollers[i]);
+    pages_free(set->pollers, set->poller_count * sizeof *set->pollers);
     free(runtime->private_data);
-    table_close(&crew->remotes);
-    table_close(&crew->regions);
-    table_close(&crew->channels);
+    table_close(&set->remotes);
+    table_close(&set->regions);
+    table_close(&set->channels);
     domains_close_all(runtime);
     control_close(&runtime->control);
     pthread_mutex_destroy(&runtime->lock);
@@ -155,7 +155,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     if (result == 0)
         result = domains_open_configured(runtime);
     if (result == 0)
-        result = open_crew_near_nic(runtime);
+        result = open_poller_set_near_nic(runtime);
     runtime->config.device = runtime->config.device_key = runtime->config.cpus = NULL;
     if (result == 0)
         result = private_data_open(runtime);
@@ -186,8 +186,8 @@ void peal_close(struct peal_runtime *runtime)
     listeners_close_all(runtime);
 
     runtime_lock(runtime);
-    for (uint32_t i = runtime->crew.first_direct; i < runtime->crew.poller_count; i++)
-        store_relaxed(&runtime->crew.pollers[i].owner, this_thread());
+    for (uint32_t i = runtime->set.first_direct; i < runtime->set.poller_count; i++)
+        store_relaxed(&runtime->set.pollers[i].owner, this_thread());
     list_for_each (node, &runtime->connections)
         connection_cut_short(container_of(node, struct connection, node), runtime->config.close_timeout_ns);
     runtime_unlock(runtime);
@@ -206,8 +206,8 @@ int peal_runtime_info(struct peal_runtime *runtime, struct peal_runtime_info *gi
 
     const struct domain *domain = runtime_default_domain(runtime);
     struct peal_runtime_info info = {.provider = domain->provider->kind,
-                                     .pollers = runtime->crew.poller_count,
-                                     .domains = domains_count(&runtime->crew.domains) - 1,
+                                     .pollers = runtime->set.poller_count,
+                                     .domains = domains_count(&runtime->set.domains) - 1,
                                      .port = domain->port};
     if (domain->context)
         snprintf(info.device, sizeof info.device, "%s", domain_name(domain));
@@ -216,9 +216,9 @@ int peal_runtime_info(struct peal_runtime *runtime, struct peal_runtime_info *gi
 
 int runtime_poller(const struct peal_runtime *runtime, uint32_t number, struct poller **poller)
 {
-    if (number < 1 || number > runtime->crew.poller_count)
+    if (number < 1 || number > runtime->set.poller_count)
         return refuse(EINVAL, "poller is %u, and this runtime's are numbered from 1 to %u", number,
-                      runtime->crew.poller_count);
-    *poller = &runtime->crew.pollers[number - 1];
+                      runtime->set.poller_count);
+    *poller = &runtime->set.pollers[number - 1];
     return 0;
 }

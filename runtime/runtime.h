@@ -4,7 +4,7 @@
 
 #include <semaphore.h>
 
-#include "pollers/queue.h"
+#include "pollers/queue/queue.h"
 #include "runtime/gate.h"
 #include "runtime/grace.h"
 #include "runtime/heartbeat.h"
@@ -18,7 +18,7 @@ struct device_watch {
 };
 
 struct peal_runtime {
-    struct crew crew;
+    struct poller_set set;
     struct peal_config config; /* without its strings */
     struct runtime_id id;
     uint32_t pollers_opened;
@@ -35,7 +35,7 @@ struct peal_runtime {
     int64_t sweep_ns;
     struct bulletin sweep;
     struct grace grace; /* after which these two can be freed */
-    struct fifo condemned_rosters;
+    struct fifo condemned_queue_tables;
     struct list condemned_queues;
 
     /* Taken first, to add a domain or to change `queues`: every queue is registered in every domain. */
@@ -54,7 +54,7 @@ struct peal_runtime {
     struct list listeners;
     struct list attachments;
     struct list queues;
-    struct fifo replaced_rosters;
+    struct fifo replaced_queue_tables;
     struct kept_data *private_data; /* what peers sent, by channel slot */
     uint32_t standing;              /* channels whose queue pair is not yet destroyed */
     uint32_t load[POLLERS_MAX];     /* channels, by poller */
@@ -73,7 +73,7 @@ static inline void runtime_unlock(struct peal_runtime *runtime)
 /* That of rdma:// and prepared channels: the configuration's first NIC's, or shm if it has none. */
 static inline const struct domain *runtime_default_domain(const struct peal_runtime *runtime)
 {
-    return &runtime->crew.domains.all[runtime->configured_nics != 0];
+    return &runtime->set.domains.all[runtime->configured_nics != 0];
 }
 
 /* In runtime.c. Finds a poller by the number that users know it by. */

@@ -99,7 +99,7 @@ static void look_for_goodbye(struct connection *connection)
 static void halt(struct connection *connection)
 {
     struct peal_runtime *runtime = connection->runtime;
-    struct pair *pair = &connection->channel->pair;
+    struct qp *qp = &connection->channel->qp;
 
     meeting_cut_short(connection);
     if (load_relaxed(&connection->channel->cause) == -ETIMEDOUT)
@@ -108,19 +108,19 @@ static void halt(struct connection *connection)
         trunk_leave(connection);
     if (connection->call)
         cm_hang_up(connection->call);
-    if (pair->provider->pair_halt)
-        pair->provider->pair_halt(pair);
+    if (qp->provider->qp_halt)
+        qp->provider->qp_halt(qp);
     timer_start(&runtime->control, &connection->timer, runtime->config.close_timeout_ns, flush_expired);
 }
 
 static void destroy(struct connection *connection)
 {
-    struct pair *pair = &connection->channel->pair;
+    struct qp *qp = &connection->channel->qp;
 
     timer_cancel(&connection->timer);
     timer_cancel(&connection->settle_timer);
-    if (pair->provider->pair_destroy)
-        pair->provider->pair_destroy(pair);
+    if (qp->provider->qp_destroy)
+        qp->provider->qp_destroy(qp);
     runtime_lock(connection->runtime);
     connection_order(connection, ORDER_FINISH);
     connection->destroyed = true;

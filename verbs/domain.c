@@ -22,19 +22,19 @@ int domain_refuse(const struct domain *domain, const char *what)
     return device_refuse(domain->context, what);
 }
 
-static void cap_segments(struct domain *domain, uint32_t max_segments)
+static void cap_sges(struct domain *domain, uint32_t max_sges)
 {
-    domain->can.max_segments = MIN(domain->can.max_segments, max_segments ? max_segments : SEGMENTS_MAX);
+    domain->can.max_sges = MIN(domain->can.max_sges, max_sges ? max_sges : SGES_MAX);
 }
 
-void domain_open_shm(struct domain *domain, uint32_t max_segments)
+void domain_open_shm(struct domain *domain, uint32_t max_sges)
 {
     *domain = (struct domain){.provider = &shm_provider,
                               .can = shm_capabilities,
                               .served_masked_sizes = shm_capabilities.masked_atomic_sizes,
                               .max_depth = DEPTH_MAX,
                               .numa_node = -1};
-    cap_segments(domain, max_segments);
+    cap_sges(domain, max_sges);
 }
 
 static int open_named(struct domain *domain, const char *name)
@@ -73,7 +73,7 @@ static int choose_provider(struct domain *domain, enum peal_provider wanted)
 
     if (result < 0)
         return result;
-    domain->provider = wanted == PEAL_PROVIDER_MLX5 ? &mlx5_provider : &standard_provider;
+    domain->provider = wanted == PEAL_PROVIDER_MLX5 ? &mlx5_provider : &ibverbs_provider;
     domain->served_masked_sizes = domain->can.masked_atomic_sizes;
     capabilities_narrow(&domain->can, domain->provider->kind);
     return 0;
@@ -97,7 +97,7 @@ static int take_features(struct domain *domain, const struct domain_setup *setup
     domain->ns_per_tick = setup->timestamps ? (UINT64_C(1000000) << 32) / can->clock_khz : 0;
     domain->blueflame_allowed = !setup->no_blueflame;
     domain->max_depth = (uint32_t)MIN(domain->device.max_qp_wr, DEPTH_MAX);
-    cap_segments(domain, setup->max_segments);
+    cap_sges(domain, setup->max_sges);
     return 0;
 }
 

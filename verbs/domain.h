@@ -9,7 +9,7 @@
 enum {
     DOMAIN_SHM = 0, /* every runtime has this one; those of NICs follow */
     DOMAINS_MAX = 17,
-    SEGMENTS_MAX = 16,
+    SGES_MAX = 16,
 };
 
 /* Constant once it is open, so any thread may use it. */
@@ -55,15 +55,15 @@ struct domain_setup {
     const char *target; /* as for device_find() */
     const char *key;
     uint32_t port;
-    struct ibv_pd *pd;     /* in place of a target */
-    uint32_t max_segments; /* 0 for the device's limit */
+    struct ibv_pd *pd; /* in place of a target */
+    uint32_t max_sges; /* 0 for the device's limit */
     bool no_blueflame;
     bool extended_cq;
     bool timestamps;
     bool gpu_direct;
 };
 
-void domain_open_shm(struct domain *domain, uint32_t max_segments);
+void domain_open_shm(struct domain *domain, uint32_t max_sges);
 /* Fails with -ENODEV if there is no such device, and -ENETDOWN if it has no active port. */
 int domain_open(struct domain *domain, uint32_t index, const struct domain_setup *setup);
 void domain_close(struct domain *domain);

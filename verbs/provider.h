@@ -34,7 +34,7 @@ enum work_flags {
 };
 
 /* Local bytes; never none. */
-struct segment {
+struct sge {
     uint8_t *address;
     uint64_t length;
     uint32_t key;
@@ -42,7 +42,7 @@ struct segment {
 };
 
 /* One extent of a peer's region, as one channel reaches it. A region's windows are an array. */
-struct window {
+struct remote_extent {
     uint64_t address;
     uint64_t key;
     uint64_t length;
@@ -55,11 +55,11 @@ struct window {
 struct work {
     uint8_t kind;
     uint8_t flags;
-    uint16_t segment_count;
+    uint16_t sge_count;
     uint32_t immediate;
     uint64_t length;
-    struct segment *segments;
-    const struct window *window; /* needed only until it is posted */
+    struct sge *sges;
+    const struct remote_extent *window; /* needed only until it is posted */
     uint64_t offset;
     uint64_t operand;
     uint64_t expected;
@@ -77,7 +77,7 @@ INLINE bool work_is_masked(uint32_t kind)
 
 INLINE const struct masked_operands *work_operands(const struct work *work)
 {
-    return (const void *)(work->segments->address + MASKED_OPERANDS_OFFSET);
+    return (const void *)(work->sges->address + MASKED_OPERANDS_OFFSET);
 }
 
 /* retired <= posted <= queued, modulo 2^32. The provider advances `posted`, and the channel the others. */
@@ -95,7 +95,7 @@ INLINE struct work *work_at(const struct work_queue *queue, uint32_t counter)
 }
 
 /* A NIC's shared receive queue, over buffers that are named by their index. Its poller owns it. */
-struct shared_queue {
+struct srq {
     const struct domain *domain;
     uint8_t *bytes;
     size_t stride;
@@ -107,11 +107,11 @@ struct shared_queue {
 };
 
 /* One end of a reliable connection. Its poller owns it from the moment that pair_open() has returned. */
-struct pair {
+struct qp {
     struct work_queue sends;
     struct work_queue receives;
     const struct provider *provider;
-    struct engine *engine;
+    struct completion_source *source;
     void *state;      /* the provider's; its owner passes it to free() last of all */
     uint32_t address; /* how events name it */
 
@@ -182,18 +182,19 @@ int alarm_watch(int epoll_fd, struct alarm *alarm);
 void alarm_unwatch(int epoll_fd, const struct alarm *alarm);
 
 /* A poller's source of events in one domain: a completion queue, or the rings from its shm peers. */
-struct engine {
+struct completion_source {
     const struct provider *provider;
     const struct domain *domain;
-    struct engine *next;  /* the poller's next older one */
-    uint32_t drain_polls; /* this many polls see all that was there before the first */
-    uint32_t capacity;    /* completions that it has room for */
-    uint32_t reserved;    /* by its pairs, so that it cannot overrun; under the runtime's lock */
+    struct completion_source *next; /* the poller's next older one */
+    uint32_t drain_polls;           /* this many polls see all that was there before the first */
+    uint32_t capacity;              /* completions that it has room for */
+    uint32_t reserved;              /* by its pairs, so that it cannot overrun; under the runtime's lock */
 };
 
-struct engine_setup {
+struct source_setup {
     const struct domain *domain;
-    struct engine *sibling; /* an engine of the same poller and domain, or NULL; it is closed later */
+    struct completion_source
+        *sibling; /* an engine of the same poller and domain, or NULL; it is closed later */
     uint32_t capacity;
     uint32_t max_channels;
     int epoll_fd; /* -1 if the poller spins */
@@ -201,15 +202,15 @@ struct engine_setup {
     struct wide_locks *wide_locks;
 };
 
-struct pair_setup {
+struct qp_setup {
     uint32_t send_depth;
     uint32_t receive_depth;
-    uint32_t send_segments;
-    uint32_t receive_segments;
+    uint32_t send_sges;
+    uint32_t receive_sges;
     bool has_pool;   /* the runtime posts its receives */
     uint32_t access; /* the rights that the peer may use */
     bool signal_all;
-    const struct shared_queue *shared; /* if set, its own receives are only counted */
+    const struct srq *shared; /* if set, its own receives are only counted */
 };
 
 struct provider {
@@ -218,32 +219,32 @@ struct provider {
     bool wide_results_big_endian; /* word by word, for masked atomics of more than one */
 
     /* On the poller. Posting goes as far as it can, and returns bits of enum posted. */
-    uint32_t (*post_sends)(struct pair *pair);
-    uint32_t (*post_receives)(struct pair *pair); /* NULL if to queue a receive is to post it */
+    uint32_t (*post_sends)(struct qp *qp);
+    uint32_t (*post_receives)(struct qp *qp); /* NULL if to queue a receive is to post it */
     /* Returns false if the device refuses. NULL, as shared_open() is, without shared queues. */
-    bool (*shared_post)(struct shared_queue *shared, uint32_t buffer);
+    bool (*shared_post)(struct srq *shared, uint32_t buffer);
     /* Returns a number of events, or POLL_IDLE if nothing moved at all. */
-    int (*poll)(struct engine *engine, struct event events[EVENTS_MAX]);
+    int (*poll)(struct completion_source *source, struct event events[EVENTS_MAX]);
     /* Asks for an alarm at the next event. The caller polls once more before it sleeps. */
-    void (*arm)(struct engine *engine);
+    void (*arm)(struct completion_source *source);
     /* These four may be NULL. */
-    void (*start)(struct pair *pair); /* the handshake is done */
-    void (*disarm)(struct engine *engine);
-    void (*stop)(struct pair *pair, int cause); /* nothing more will be posted */
-    void (*forget)(struct pair *pair);          /* it is destroyed, and its engine is drained */
+    void (*start)(struct qp *qp); /* the handshake is done */
+    void (*disarm)(struct completion_source *source);
+    void (*stop)(struct qp *qp, int cause); /* nothing more will be posted */
+    void (*forget)(struct qp *qp);          /* it is destroyed, and its engine is drained */
 
     /* On other threads. */
-    int (*engine_open)(const struct engine_setup *setup, struct engine **engine);
-    void (*engine_close)(struct engine *engine);
-    int (*shared_open)(struct shared_queue *shared);
-    int (*pair_open)(struct pair *pair, const struct pair_setup *setup);
-    void (*pair_publish)(struct pair *pair); /* the channel is built; may be NULL */
-    void (*pair_halt)(struct pair *pair);    /* sets the error state; may be NULL */
-    void (*pair_destroy)(struct pair *pair); /* the device lets go of every buffer; may be NULL */
+    int (*source_open)(const struct source_setup *setup, struct completion_source **source);
+    void (*source_close)(struct completion_source *source);
+    int (*shared_open)(struct srq *shared);
+    int (*qp_open)(struct qp *qp, const struct qp_setup *setup);
+    void (*qp_publish)(struct qp *qp); /* the channel is built; may be NULL */
+    void (*qp_halt)(struct qp *qp);    /* sets the error state; may be NULL */
+    void (*qp_destroy)(struct qp *qp); /* the device lets go of every buffer; may be NULL */
 };
 
 extern const struct provider shm_provider;
-extern const struct provider standard_provider;
+extern const struct provider ibverbs_provider;
 extern const struct provider mlx5_provider;
 
 /* Why the mlx5 provider cannot drive a device, or NULL if it can. */

@@ -49,8 +49,8 @@ static int check_pkey(uint32_t index, const struct domain *domain)
 int transport_check(const struct peal_transport *transport, const struct domain *domain)
 {
     const struct limit everywhere[] = {
-        {"send_sge", transport->send_sge, 1, domain->can.max_segments},
-        {"receive_sge", transport->receive_sge, 1, domain->can.max_segments},
+        {"send_sge", transport->send_sge, 1, domain->can.max_sges},
+        {"receive_sge", transport->receive_sge, 1, domain->can.max_sges},
     };
     struct ibv_port_attr port;
     struct gid_choice gid;

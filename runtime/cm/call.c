@@ -141,10 +141,10 @@ static int check_choice(const char *key, uint32_t setting, uint32_t chosen)
 /* The channel must end if the port loses this GID, and not the one that it was prepared with. */
 static int take_gid(struct connection *connection, uint32_t index)
 {
-    struct pair *pair = &connection->channel->pair;
-    const struct domain *domain = pair->engine->domain;
+    struct qp *qp = &connection->channel->qp;
+    const struct domain *domain = qp->source->domain;
     struct ibv_gid_entry gid;
-    const int result = check_choice("gid_index", nic_transport(pair)->gid_index, index);
+    const int result = check_choice("gid_index", nic_transport(qp)->gid_index, index);
 
     if (result < 0)
         return result;
@@ -158,11 +158,11 @@ static int take_gid(struct connection *connection, uint32_t index)
 
 int call_wire(struct cm_call *call, struct connection *connection)
 {
-    const struct pair *pair = &connection->channel->pair;
-    const struct peal_transport *transport = nic_transport(pair);
+    const struct qp *qp = &connection->channel->qp;
+    const struct peal_transport *transport = nic_transport(qp);
     const struct ibv_ah_attr *address = &call->path.address;
     uint32_t mtu = 0;
-    int result = cm_check_device(call->party.id, pair->engine->domain);
+    int result = cm_check_device(call->party.id, qp->source->domain);
 
     if (result < 0 || (result = find_path(call, transport, &mtu)) < 0 ||
         (result = check_choice("pkey_index", transport->pkey_index, call->path.pkey_index)) < 0 ||
@@ -193,12 +193,12 @@ int call_agree(struct cm_call *call, struct connection *connection, const struct
 
 struct rdma_conn_param call_parameters(const struct connection *connection)
 {
-    const struct pair *pair = &connection->channel->pair;
+    const struct qp *qp = &connection->channel->qp;
 
     /* The retry counts are for a plain peer's queue pair. */
     return (struct rdma_conn_param){.responder_resources = (uint8_t)connection->local.nic.read_depth,
-                                    .initiator_depth = (uint8_t)nic_initiator_depth(pair),
-                                    .retry_count = (uint8_t)setting_or(nic_transport(pair)->retry_count, 0),
+                                    .initiator_depth = (uint8_t)nic_initiator_depth(qp),
+                                    .retry_count = (uint8_t)setting_or(nic_transport(qp)->retry_count, 0),
                                     .rnr_retry_count = RNR_RETRY_FOREVER,
                                     .qp_num = connection->local.nic.qp_number};
 }

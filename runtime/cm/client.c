@@ -38,9 +38,9 @@ static void try_choices(struct cm_call *call, int result)
 
 static int resolve_route(struct cm_call *call)
 {
-    const struct pair *pair = &call->connection->channel->pair;
-    uint8_t service = (uint8_t)setting_or(nic_transport(pair)->traffic_class, 0);
-    const int result = cm_check_device(call->party.id, pair->engine->domain);
+    const struct qp *qp = &call->connection->channel->qp;
+    uint8_t service = (uint8_t)setting_or(nic_transport(qp)->traffic_class, 0);
+    const int result = cm_check_device(call->party.id, qp->source->domain);
 
     if (result < 0)
         return result;

@@ -176,7 +176,7 @@ int station_take(struct list *stations, struct connection *connection, const str
 {
     struct peal_runtime *runtime = connection->runtime;
     const struct station model = {
-        .port = {&runtime->control, connection->channel->pair.engine->domain, path->pkey_index, .hear = hear},
+        .port = {&runtime->control, connection->channel->qp.source->domain, path->pkey_index, .hear = hear},
         .runtime = runtime,
         .hear = hearer};
     struct station *station = station_find(stations, &model.port);

@@ -7,7 +7,7 @@
 
 #include "runtime/cm/notice.h"
 #include "runtime/connection.h"
-#include "verbs/nic.h"
+#include "verbs/nic/nic.h"
 
 struct station;
 /* A peer's station, as one of ours reaches it. */

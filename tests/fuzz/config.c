@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "pollers/thread.h"
+#include "pollers/poller/thread.h"
 #include "runtime/config/intern.h"
 #include "tests/fuzz/common/frames.h"
 #include "verbs/device/target.h"

@@ -20,17 +20,17 @@ enum {
 
 static struct mlx5_cqe64 cqes[DEPTH];
 static _Atomic uint32_t cq_records[2], qp_records[2];
-static struct mlx5_engine engine;
-static struct mlx5_pair mlx5;
+static struct mlx5_cq source;
+static struct mlx5_qp mlx5;
 static uint32_t written, taken;
 
 static void open_cq(void)
 {
-    engine.cqes = (uint8_t *)cqes;
-    engine.cqe_stride = sizeof *cqes;
-    engine.cqe_count = DEPTH;
-    engine.records = cq_records;
-    directory_file(&engine.directory, QP_NUMBER, &mlx5);
+    source.cqes = (uint8_t *)cqes;
+    source.cqe_stride = sizeof *cqes;
+    source.cqe_count = DEPTH;
+    source.records = cq_records;
+    directory_file(&source.directory, QP_NUMBER, &mlx5);
     for (int i = 0; i < DEPTH; i++)
         cqes[i].op_own = MLX5_CQE_INVALID << 4;
 }
@@ -50,7 +50,7 @@ static void poll_cqes(void)
 {
     struct event events[EVENTS_MAX];
 
-    for (int count; (count = mlx5_poll(&engine.nic.engine, events)) > 0;)
+    for (int count; (count = mlx5_poll(&source.nic.source, events)) > 0;)
         for (int i = 0; i < count; i++)
             CHECK_EQ(events[i].length, taken++);
 }
@@ -70,11 +70,10 @@ static struct mlx5_wqe_data_seg receive_ring[REQUESTS];
 static uint64_t doorbell[BLOCK_BYTES / sizeof(uint64_t)];
 static struct mlx5_register doorbell_state;
 static uint8_t bytes[8];
-static struct segment segment = {.address = bytes, .length = sizeof bytes};
-static struct work work = {
-    .kind = WORK_SEND, .segment_count = 1, .length = sizeof bytes, .segments = &segment};
+static struct sge sge = {.address = bytes, .length = sizeof bytes};
+static struct work work = {.kind = WORK_SEND, .sge_count = 1, .length = sizeof bytes, .sges = &sge};
 static struct work *works[] = {&work};
-static struct pair pair;
+static struct qp qp;
 
 static void open_qp(void)
 {
@@ -87,22 +86,22 @@ static void open_qp(void)
     mlx5.receive_ring = (uint8_t *)receive_ring;
     mlx5.receive_mask = REQUESTS - 1;
     mlx5.receive_stride = sizeof *receive_ring;
-    pair.state = calloc(1, sizeof mlx5 + REQUESTS * sizeof *mlx5.counters);
-    CHECK(pair.state);
-    memcpy(pair.state, &mlx5, sizeof mlx5);
-    pair.sends = pair.receives =
+    qp.state = calloc(1, sizeof mlx5 + REQUESTS * sizeof *mlx5.counters);
+    CHECK(qp.state);
+    memcpy(qp.state, &mlx5, sizeof mlx5);
+    qp.sends = qp.receives =
         (struct work_queue){.works = works, .queued = COUNTER_ORIGIN, .posted = COUNTER_ORIGIN};
 }
 
 static void post(void)
 {
     for (int i = 0; i < REQUESTS; i++) {
-        pair.receives.queued++;
-        mlx5_post_receives(&pair);
+        qp.receives.queued++;
+        mlx5_post_receives(&qp);
     }
     for (int i = 0; i < REQUESTS; i++) {
-        pair.sends.queued++;
-        mlx5_post_sends(&pair);
+        qp.sends.queued++;
+        mlx5_post_sends(&qp);
     }
 }
 
@@ -132,9 +131,9 @@ static struct {
     struct mlx5_wqe_data_seg data;
 } shared_entries[REQUESTS + 1];
 static _Atomic uint32_t shared_record;
-static struct shared_queue shared_queue;
+static struct srq srq;
 
-static void open_shared_queue(void)
+static void open_srq(void)
 {
     struct mlx5_shared *shared = malloc(sizeof *shared + COUNT_OF(shared_entries) * sizeof *shared->buffers);
 
@@ -146,13 +145,13 @@ static void open_shared_queue(void)
                                    .last_free = REQUESTS};
     for (int i = 0; i < REQUESTS; i++)
         shared_entries[i].link.next_wqe_index = htobe16(i + 1);
-    shared_queue = (struct shared_queue){.state = shared, .bytes = bytes, .size = sizeof bytes};
+    srq = (struct srq){.state = shared, .bytes = bytes, .size = sizeof bytes};
 }
 
 static void post_shared(void)
 {
     for (uint32_t i = 0; i < REQUESTS; i++)
-        CHECK(mlx5_shared_post(&shared_queue, i));
+        CHECK(mlx5_shared_post(&srq, i));
 }
 
 static void nic_fetches_shared(void)
@@ -164,5 +163,5 @@ static void nic_fetches_shared(void)
     model_outcome(posts);
 }
 
-SCENARIO(mlx5_shared_receives_are_written_before_their_record, .set_up = open_shared_queue,
+SCENARIO(mlx5_shared_receives_are_written_before_their_record, .set_up = open_srq,
          .threads = {post_shared, nic_fetches_shared}, .outcomes = OUTCOMES(0, REQUESTS));

@@ -3,7 +3,7 @@
 
 #include <malloc.h>
 
-#include "pollers/queue.h"
+#include "pollers/queue/queue.h"
 #include "tests/support/check.h"
 #include "verbs/shm/lane.h"
 
@@ -14,7 +14,7 @@
 /* Where the part that only one thread writes begins, and where it ends. */
 STARTS_A_LINE(struct poller, in_lane);
 STARTS_A_LINE(struct poller, thread);
-STARTS_A_LINE(struct channel, pair);
+STARTS_A_LINE(struct channel, qp);
 STARTS_A_LINE(struct channel, orders);
 STARTS_A_LINE(struct port, submit_writer);
 STARTS_A_LINE(struct port, submit_reader);
@@ -50,22 +50,22 @@ static void add_block(const char *name, uint32_t poller, void *block)
 
 void spans_add_channel(const struct peal_queue *queue, struct peal_channel handle)
 {
-    const struct channel *channel = channel_at(queue->crew, handle.id);
+    const struct channel *channel = channel_at(queue->set, handle.id);
     const struct poller *poller = channel->poller;
     const uint32_t index = poller->index;
 
     add("poller", index, poller, sizeof *poller);
-    add("region counts", index, poller->holds.counts, queue->crew->regions.capacity * sizeof(uint32_t));
+    add("region counts", index, poller->holds.counts, queue->set->regions.capacity * sizeof(uint32_t));
     add("local queue", index, poller->local, poller->local->memory_bytes);
     add("port", index, &queue->ports[index], sizeof *queue->ports);
     add("channel", index, channel, sizeof *channel);
     add("channel's arrays", index, channel->memory, channel->memory_bytes);
-    add_block("queue pair's state", index, channel->pair.state);
+    add_block("queue pair's state", index, channel->qp.state);
     if (channel->domain == DOMAIN_SHM)
-        add("link", index, load_relaxed(&((struct shm_pair *)channel->pair.state)->link),
+        add("link", index, load_relaxed(&((struct shm_qp *)channel->qp.state)->link),
             sizeof(struct shm_link));
     else
-        add_block("completion queue's state", index, channel->pair.engine);
+        add_block("completion queue's state", index, channel->qp.source);
 }
 
 void spans_check_apart(void)

@@ -16,7 +16,7 @@ enum {
     INDEX_MASK = 0xffffff,
 };
 
-static struct mlx5_engine engine;
+static struct mlx5_cq source;
 static struct mlx5_cqe64 cqes[ENTRIES];
 static _Atomic uint32_t records[2];
 static uint64_t arm_register;
@@ -34,17 +34,17 @@ static void produce(uint32_t opcode, uint32_t qp_number)
 static void open_queue_at(uint32_t index)
 {
     static struct directory_leaf leaf;
-    static struct mlx5_pair pair = {.address = ADDRESS};
+    static struct mlx5_qp qp = {.address = ADDRESS};
 
-    leaf.entries[QP_NUMBER % (1 << DIRECTORY_BITS)] = &pair;
-    engine.directory.leaves[QP_NUMBER >> DIRECTORY_BITS] = &leaf;
-    engine.cqes = (uint8_t *)cqes;
-    engine.cqe_stride = sizeof cqes[0];
-    engine.cqe_count = ENTRIES;
-    engine.consumer = index;
-    engine.records = records;
-    engine.arm_register = (uint8_t *)&arm_register;
-    engine.cq_number = 5;
+    leaf.entries[QP_NUMBER % (1 << DIRECTORY_BITS)] = &qp;
+    source.directory.leaves[QP_NUMBER >> DIRECTORY_BITS] = &leaf;
+    source.cqes = (uint8_t *)cqes;
+    source.cqe_stride = sizeof cqes[0];
+    source.cqe_count = ENTRIES;
+    source.consumer = index;
+    source.records = records;
+    source.arm_register = (uint8_t *)&arm_register;
+    source.cq_number = 5;
     for (produced = index - ENTRIES; produced != index;)
         produce(MLX5_CQE_RESP_SEND, QP_NUMBER);
 }
@@ -53,11 +53,11 @@ static void check_arm(uint32_t events_taken)
 {
     const uint32_t command = events_taken % 4 << 28 | (produced & INDEX_MASK);
 
-    engine.nic.armed = false;
-    engine.nic.events_taken = events_taken;
-    mlx5_arm(&engine.nic.engine);
+    source.nic.armed = false;
+    source.nic.events_taken = events_taken;
+    mlx5_arm(&source.nic.source);
     CHECK_EQ(be32toh(records[1]), command);
-    CHECK_EQ(be64toh(arm_register), (uint64_t)command << 32 | engine.cq_number);
+    CHECK_EQ(be64toh(arm_register), (uint64_t)command << 32 | source.cq_number);
 }
 
 Test(cqes, the_consumer_index_crosses_16_24_and_32_bits_in_its_record_and_in_the_arm)
@@ -69,10 +69,10 @@ Test(cqes, the_consumer_index_crosses_16_24_and_32_bits_in_its_record_and_in_the
         for (uint32_t round = 0; round < 24; round++) {
             const uint32_t first = produced;
             const uint32_t count = 1 + round % ENTRIES;
-            CHECK_EQ(mlx5_poll(&engine.nic.engine, events), POLL_IDLE);
+            CHECK_EQ(mlx5_poll(&source.nic.source, events), POLL_IDLE);
             for (uint32_t i = 0; i < count; i++)
                 produce(MLX5_CQE_RESP_SEND, QP_NUMBER);
-            CHECK_EQ(mlx5_poll(&engine.nic.engine, events), count);
+            CHECK_EQ(mlx5_poll(&source.nic.source, events), count);
             for (uint32_t i = 0; i < count; i++)
                 CHECK_EQ(events[i].length, first + i);
             CHECK_EQ(be32toh(records[0]), produced & INDEX_MASK);
@@ -82,7 +82,7 @@ Test(cqes, the_consumer_index_crosses_16_24_and_32_bits_in_its_record_and_in_the
     }
 }
 
-Test(cqes, a_strangers_has_no_address_an_unknown_kind_ends_its_pair_and_an_invalid_one_is_not_taken)
+Test(cqes, a_strangers_has_no_address_an_unknown_kind_ends_its_qp_and_an_invalid_one_is_not_taken)
 {
     struct event events[EVENTS_MAX];
 
@@ -91,7 +91,7 @@ Test(cqes, a_strangers_has_no_address_an_unknown_kind_ends_its_pair_and_an_inval
     produce(MLX5_CQE_RESP_SEND, 1);
     produce(MLX5_CQE_RESIZE_CQ, QP_NUMBER);
     produce(MLX5_CQE_INVALID, QP_NUMBER);
-    CHECK_EQ(mlx5_poll(&engine.nic.engine, events), 3);
+    CHECK_EQ(mlx5_poll(&source.nic.source, events), 3);
     CHECK_EQ(events[0].address, ADDRESS_UNKNOWN);
     CHECK_EQ(events[1].address, ADDRESS_UNKNOWN);
     CHECK_EQ(events[2].address, ADDRESS);

@@ -3,40 +3,40 @@
 
 #include <sys/timerfd.h>
 
-#include "pollers/queue.h"
+#include "pollers/queue/queue.h"
 #include "tests/support/check.h"
 #include "verbs/mlx5/mlx5.h"
 #include "verbs/shm/shm.h"
 
 struct mlx5_view inside_mlx5(const struct peal_queue *queue, struct peal_channel channel)
 {
-    const struct mlx5_pair *mlx5 = channel_at(queue->crew, channel.id)->pair.state;
+    const struct mlx5_qp *mlx5 = channel_at(queue->set, channel.id)->qp.state;
 
     return (struct mlx5_view){mlx5->shared->thread_domain, mlx5->doorbell, mlx5->send_mask + 1};
 }
 
 uint32_t inside_next_send_id(const struct peal_queue *queue, struct peal_channel channel)
 {
-    return channel_at(queue->crew, channel.id)->pair.sends.queued;
+    return channel_at(queue->set, channel.id)->qp.sends.queued;
 }
 
 uint32_t inside_credits_out(const struct peal_queue *queue, struct peal_channel channel)
 {
-    const struct work_queue *receives = &channel_at(queue->crew, channel.id)->pair.receives;
+    const struct work_queue *receives = &channel_at(queue->set, channel.id)->qp.receives;
 
     return receives->queued - receives->retired;
 }
 
 bool inside_has_stopped(const struct peal_queue *queue, struct peal_channel channel)
 {
-    return channel_at(queue->crew, channel.id)->phase >= PHASE_STOPPED;
+    return channel_at(queue->set, channel.id)->phase >= PHASE_STOPPED;
 }
 
 bool inside_has_timer(const struct peal_queue *queue)
 {
     struct itimerspec timer;
 
-    CHECK_EQ(timerfd_gettime(queue->crew->pollers[0].nap_alarm.fd, &timer), 0);
+    CHECK_EQ(timerfd_gettime(queue->set->pollers[0].nap_alarm.fd, &timer), 0);
     return timer.it_value.tv_sec || timer.it_value.tv_nsec;
 }
 
@@ -62,7 +62,7 @@ bool inside_has_mail(const struct peal_queue *local)
 
 void inside_forge_record(struct peal_queue *local, struct peal_channel channel, const uint8_t bytes[60])
 {
-    const struct shm_pair *shm = channel_at(local->crew, channel.id)->pair.state;
+    const struct shm_qp *shm = channel_at(local->set, channel.id)->qp.state;
     struct shm_link *link = load_relaxed(&shm->link);
 
     CHECK(ring_has_room(&link->out));
@@ -72,10 +72,10 @@ void inside_forge_record(struct peal_queue *local, struct peal_channel channel, 
 
 uint32_t inside_peer_address(const struct peal_queue *queue, struct peal_channel channel)
 {
-    return ((const struct shm_pair *)channel_at(queue->crew, channel.id)->pair.state)->peer_address;
+    return ((const struct shm_qp *)channel_at(queue->set, channel.id)->qp.state)->peer_address;
 }
 
 uint64_t inside_shm_key(const struct peal_queue *queue, struct peal_region region)
 {
-    return load_relaxed(&region_at(&queue->crew->regions, region.id)->shm_key);
+    return load_relaxed(&region_at(&queue->set->regions, region.id)->shm_key);
 }

@@ -30,7 +30,7 @@ enum {
 const struct capabilities shm_capabilities = {
     .atomics = true,
     .masked_atomic_sizes = MASKED_ATOMIC_SIZES,
-    .max_segments = SEGMENTS_MAX,
+    .max_sges = SGES_MAX,
 };
 
 /* What the trials share. A trial that fails for want of a resource must not pass for a missing feature. */
@@ -47,7 +47,7 @@ static void note_shortage(struct probe *probe, const char *what)
 }
 
 /* Returns the inline size that was granted, or -1 with errno set. */
-static int64_t try_pair(const struct probe *probe, uint32_t segments, uint32_t inline_bytes)
+static int64_t try_pair(const struct probe *probe, uint32_t sges, uint32_t inline_bytes)
 {
     struct ibv_qp_init_attr attr = {
         .send_cq = probe->cq,
@@ -55,7 +55,7 @@ static int64_t try_pair(const struct probe *probe, uint32_t segments, uint32_t i
         .qp_type = IBV_QPT_RC,
         .cap = {.max_send_wr = 1,
                 .max_recv_wr = 1,
-                .max_send_sge = segments,
+                .max_send_sge = sges,
                 .max_recv_sge = 1,
                 .max_inline_data = inline_bytes},
     };
@@ -68,16 +68,16 @@ static int64_t try_pair(const struct probe *probe, uint32_t segments, uint32_t i
 }
 
 /* The driver may round a request down and still succeed, so what counts is what it granted. */
-static bool takes(struct probe *probe, uint32_t segments, uint32_t inline_bytes)
+static bool takes(struct probe *probe, uint32_t sges, uint32_t inline_bytes)
 {
-    int64_t granted = try_pair(probe, segments, inline_bytes);
+    int64_t granted = try_pair(probe, sges, inline_bytes);
 
     /* A driver may also give ENOMEM for a limit. Believe that only if the smallest queue pair can be had. */
     if (granted < 0 && error_is_shortage(errno)) {
         if (try_pair(probe, 1, 0) < 0)
             note_shortage(probe, "a reliable connection");
         else
-            granted = try_pair(probe, segments, inline_bytes);
+            granted = try_pair(probe, sges, inline_bytes);
     }
     return granted >= inline_bytes;
 }
@@ -85,22 +85,22 @@ static bool takes(struct probe *probe, uint32_t segments, uint32_t inline_bytes)
 /* Verbs has no query for the inline limit, and a gather list that is too long for a send fails alike. */
 static int probe_limits(struct probe *probe, const struct ibv_device_attr *device, struct capabilities *can)
 {
-    const int read_segments = device->max_sge_rd > 0 ? device->max_sge_rd : device->max_sge;
+    const int read_sges = device->max_sge_rd > 0 ? device->max_sge_rd : device->max_sge;
     struct ibv_context *context = probe->pd->context;
 
     probe->cq = ibv_create_cq(context, 2, NULL, NULL, 0);
     if (!probe->cq)
         return device_refuse(context, "a completion queue");
-    can->max_segments = (uint32_t)MAX(1, MIN(MIN(device->max_sge, read_segments), SEGMENTS_MAX));
+    can->max_sges = (uint32_t)MAX(1, MIN(MIN(device->max_sge, read_sges), SGES_MAX));
     can->max_inline = INLINE_WANTED;
-    if (!takes(probe, can->max_segments, INLINE_WANTED)) {
-        while (probe->result == 0 && !takes(probe, can->max_segments, 0))
-            if (--can->max_segments == 0)
+    if (!takes(probe, can->max_sges, INLINE_WANTED)) {
+        while (probe->result == 0 && !takes(probe, can->max_sges, 0))
+            if (--can->max_sges == 0)
                 probe->result = device_refuse(context, "a reliable connection");
         uint32_t good = 0;
         for (uint32_t bad = INLINE_WANTED; probe->result == 0 && bad - good > 1;) {
             const uint32_t middle = (good + bad) / 2;
-            *(takes(probe, can->max_segments, middle) ? &good : &bad) = middle;
+            *(takes(probe, can->max_sges, middle) ? &good : &bad) = middle;
         }
         can->max_inline = good;
     }

@@ -20,7 +20,7 @@ struct capabilities {
     bool timestamps;
     uint32_t masked_atomic_sizes; /* of 8 | 16 | 32 */
     uint32_t max_inline;
-    uint32_t max_segments;
+    uint32_t max_sges;
     uint64_t clock_khz;
 };
 

@@ -122,7 +122,7 @@ static int write_capabilities(struct capabilities can, enum peal_provider provid
                  (can.hardware ? PEAL_IS_HARDWARE : 0U),
         .masked_atomic_sizes = can.masked_atomic_sizes,
         .max_inline = can.max_inline,
-        .max_slices = can.max_segments,
+        .max_slices = can.max_sges,
         .clock_khz = can.clock_khz,
     };
     return sized_write(capabilities, &ours, sizeof ours, "peal_capabilities");

@@ -4,7 +4,7 @@
 
 #include <infiniband/mlx5dv.h>
 
-#include "verbs/queue_pair.h"
+#include "verbs/nic/queue_pair.h"
 
 enum {
     BLOCK_BYTES = MLX5_SEND_WQE_BB, /* a send queue is a ring of these */
@@ -39,8 +39,8 @@ INLINE struct mlx5_wqe_srq_next_seg *mlx5_shared_entry(const struct mlx5_shared 
     return (void *)(shared->entries + (size_t)index * shared->stride);
 }
 
-struct mlx5_pair {
-    struct nic_pair nic;
+struct mlx5_qp {
+    struct nic_qp nic;
     uint8_t *send_ring;
     uint32_t send_mask; /* in bytes */
     uint32_t block_mask;
@@ -56,7 +56,7 @@ struct mlx5_pair {
     _Atomic uint32_t *records; /* the two doorbell records */
     uint32_t address;          /* its pair's */
 
-    struct mlx5_shared *shared_queue; /* or else its own: */
+    struct mlx5_shared *srq; /* or else its own: */
     uint8_t *receive_ring;
     uint32_t receive_mask; /* in entries */
     uint32_t receive_stride;
@@ -64,8 +64,8 @@ struct mlx5_pair {
     uint16_t counters[]; /* by the block at which a request starts, which is all that a CQE says */
 };
 
-struct mlx5_engine {
-    struct nic_engine nic;
+struct mlx5_cq {
+    struct nic_cq nic;
     uint8_t *cqes; /* the first one: in a 128-byte entry it is the second half */
     uint32_t cqe_stride;
     uint32_t cqe_count;
@@ -79,10 +79,10 @@ struct mlx5_engine {
     struct directory directory;
 };
 
-uint32_t mlx5_post_sends(struct pair *pair);
-uint32_t mlx5_post_receives(struct pair *pair);
-bool mlx5_shared_post(struct shared_queue *queue, uint32_t buffer);
-int mlx5_poll(struct engine *base, struct event events[EVENTS_MAX]);
-void mlx5_arm(struct engine *base);
+uint32_t mlx5_post_sends(struct qp *qp);
+uint32_t mlx5_post_receives(struct qp *qp);
+bool mlx5_shared_post(struct srq *queue, uint32_t buffer);
+int mlx5_poll(struct completion_source *base, struct event events[EVENTS_MAX]);
+void mlx5_arm(struct completion_source *base);
 
 #endif

@@ -38,7 +38,7 @@ INLINE void take_shared_entry(struct mlx5_shared *shared, uint16_t index, struct
     event->counter = shared->buffers[index];
 }
 
-INLINE struct event event_of(const struct mlx5_pair *mlx5, const struct mlx5_cqe64 *cqe, uint32_t opcode)
+INLINE struct event event_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cqe, uint32_t opcode)
 {
     struct event event = {.address = mlx5->address, .kind = EVENT_RECEIVED};
 
@@ -59,17 +59,17 @@ INLINE struct event event_of(const struct mlx5_pair *mlx5, const struct mlx5_cqe
         event.kind = EVENT_ENDED;
         event.status = -EPROTO;
     }
-    if (event.kind == EVENT_RECEIVED && mlx5->shared_queue)
-        take_shared_entry(mlx5->shared_queue, be16toh(cqe->wqe_counter), &event);
+    if (event.kind == EVENT_RECEIVED && mlx5->srq)
+        take_shared_entry(mlx5->srq, be16toh(cqe->wqe_counter), &event);
     return event;
 }
 
-int mlx5_poll(struct engine *base, struct event events[EVENTS_MAX])
+int mlx5_poll(struct completion_source *base, struct event events[EVENTS_MAX])
 {
-    struct mlx5_engine *engine = mlx5_engine_of(base);
-    uint32_t consumer = engine->consumer;
+    struct mlx5_cq *source = mlx5_cq_of(base);
+    uint32_t consumer = source->consumer;
     uint32_t opcode;
-    const struct mlx5_cqe64 *cqe = mlx5_cqe_at(engine, consumer, &opcode);
+    const struct mlx5_cqe64 *cqe = mlx5_cqe_at(source, consumer, &opcode);
 
     if (!cqe)
         return POLL_IDLE;
@@ -77,31 +77,31 @@ int mlx5_poll(struct engine *base, struct event events[EVENTS_MAX])
     const uint32_t limit = consumer + EVENTS_MAX;
     struct event *event = events;
     do {
-        const struct mlx5_pair *mlx5 = mlx5_pair_of(engine, cqe);
+        const struct mlx5_qp *mlx5 = mlx5_qp_of(source, cqe);
         *event = likely(mlx5) ? event_of(mlx5, cqe, opcode) : (struct event){.address = ADDRESS_UNKNOWN};
-        if (unlikely(engine->nic.extended) && base->domain->ns_per_tick && event->status == 0)
+        if (unlikely(source->nic.extended) && base->domain->ns_per_tick && event->status == 0)
             event_stamp(event, base->domain, be64toh(cqe->timestamp));
         event++;
-    } while (++consumer != limit && (cqe = mlx5_cqe_at(engine, consumer, &opcode)));
+    } while (++consumer != limit && (cqe = mlx5_cqe_at(source, consumer, &opcode)));
 
-    mlx5_consume(engine, consumer);
+    mlx5_consume(source, consumer);
     return (int)(event - events);
 }
 
 /* ibv_req_notify_cq() would send libmlx5's consumer index, which never moves, and so wake us at once. */
-void mlx5_arm(struct engine *base)
+void mlx5_arm(struct completion_source *base)
 {
-    struct mlx5_engine *engine = mlx5_engine_of(base);
+    struct mlx5_cq *source = mlx5_cq_of(base);
     const uint32_t command =
-        (engine->nic.events_taken & 3) << 28 | MLX5_CQ_DB_REQ_NOT | (engine->consumer & CONSUMER_MASK);
+        (source->nic.events_taken & 3) << 28 | MLX5_CQ_DB_REQ_NOT | (source->consumer & CONSUMER_MASK);
 
-    if (engine->nic.armed)
+    if (source->nic.armed)
         return;
-    engine->nic.armed = true;
-    store_release(&engine->records[ARM_RECORD], htobe32(command));
+    source->nic.armed = true;
+    store_release(&source->records[ARM_RECORD], htobe32(command));
     barrier_around_register();
     /* Every poller on the device shares this register, so the store must be one. */
-    store_relaxed((volatile _Atomic uint64_t *)(void *)engine->arm_register,
-                  htobe64((uint64_t)command << 32 | engine->cq_number));
+    store_relaxed((volatile _Atomic uint64_t *)(void *)source->arm_register,
+                  htobe64((uint64_t)command << 32 | source->cq_number));
     barrier_around_register();
 }

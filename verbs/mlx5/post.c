@@ -19,9 +19,9 @@ INLINE void put_unit(uint8_t *unit, uint64_t first, uint64_t second)
     memcpy(unit + sizeof words[0], &words[1], sizeof words[1]);
 }
 
-INLINE void put_pointer(uint8_t *unit, const struct segment *segment)
+INLINE void put_pointer(uint8_t *unit, const struct sge *sge)
 {
-    put_unit(unit, segment->length << 32 | segment->key, (uintptr_t)segment->address);
+    put_unit(unit, sge->length << 32 | sge->key, (uintptr_t)sge->address);
 }
 
 INLINE void put_remote_address(uint8_t *unit, const struct work *work)
@@ -41,7 +41,7 @@ INLINE uint32_t inline_units(uint32_t length)
     return (INLINE_HEADER_BYTES + length + UNIT_BYTES - 1) / UNIT_BYTES;
 }
 
-INLINE void put_control(const struct mlx5_pair *mlx5, uint8_t *unit, uint32_t block, uint32_t opcode,
+INLINE void put_control(const struct mlx5_qp *mlx5, uint8_t *unit, uint32_t block, uint32_t opcode,
                         uint32_t units, uint64_t flags_and_immediate)
 {
     const uint32_t words[2] = {htobe32((block & 0xffff) << 8 | opcode), htobe32(mlx5->qp_word | units)};
@@ -78,7 +78,7 @@ static uint32_t opcode_of(const struct work *work)
 }
 
 /* Each operand is whole before the next starts, a big-endian word at a time. Returns their size in units. */
-static uint32_t put_masked_operands(const struct mlx5_pair *mlx5, const struct work *work, uint32_t start)
+static uint32_t put_masked_operands(const struct mlx5_qp *mlx5, const struct work *work, uint32_t start)
 {
     const struct masked_operands *operands = work_operands(work);
     const bool add = work->kind == WORK_MASKED_FETCH_ADD;
@@ -97,7 +97,7 @@ static uint32_t put_masked_operands(const struct mlx5_pair *mlx5, const struct w
 }
 
 /* Writes any request, wrapping at the ring's end. Returns its size in units. */
-static OUT_OF_LINE uint32_t put_request(const struct mlx5_pair *mlx5, const struct work *work, uint32_t block)
+static OUT_OF_LINE uint32_t put_request(const struct mlx5_qp *mlx5, const struct work *work, uint32_t block)
 {
     const uint32_t start = block * BLOCK_BYTES & mlx5->send_mask;
     uint8_t *request = mlx5->send_ring + start;
@@ -117,15 +117,14 @@ static OUT_OF_LINE uint32_t put_request(const struct mlx5_pair *mlx5, const stru
         const uint32_t data = start + UNIT_BYTES * units + INLINE_HEADER_BYTES;
         const uint32_t before_end = MIN(length, mlx5->send_mask + 1 - data);
         put_inline_header(request + UNIT_BYTES * units, length);
-        copy_bytes(mlx5->send_ring + data, work->segments->address, before_end);
+        copy_bytes(mlx5->send_ring + data, work->sges->address, before_end);
         if (unlikely(before_end < length))
-            memcpy(mlx5->send_ring, work->segments->address + before_end, length - before_end);
+            memcpy(mlx5->send_ring, work->sges->address + before_end, length - before_end);
         units += inline_units(length);
     } else {
         /* A request of no bytes has no segment: to the NIC, a length of 0 means 2 GiB. */
-        for (uint32_t i = 0; i < work->segment_count; i++)
-            put_pointer(mlx5->send_ring + ((start + UNIT_BYTES * units++) & mlx5->send_mask),
-                        &work->segments[i]);
+        for (uint32_t i = 0; i < work->sge_count; i++)
+            put_pointer(mlx5->send_ring + ((start + UNIT_BYTES * units++) & mlx5->send_mask), &work->sges[i]);
     }
 
     const uint64_t fence = work->flags & WORK_FENCE ? MLX5_WQE_CTRL_FENCE : 0;
@@ -135,7 +134,7 @@ static OUT_OF_LINE uint32_t put_request(const struct mlx5_pair *mlx5, const stru
 }
 
 /* The usual request: a plain copied send or write that fits one block. Returns false for any other. */
-INLINE bool put_short_request(const struct mlx5_pair *mlx5, const struct work *work, uint32_t block,
+INLINE bool put_short_request(const struct mlx5_qp *mlx5, const struct work *work, uint32_t block,
                               uint8_t *request, uint32_t opcode, uint32_t headers)
 {
     const uint32_t length = (uint32_t)work->length;
@@ -147,11 +146,11 @@ INLINE bool put_short_request(const struct mlx5_pair *mlx5, const struct work *w
     if (headers == 2)
         put_remote_address(request + UNIT_BYTES, work);
     put_inline_header(data, length);
-    copy_short(data + INLINE_HEADER_BYTES, work->segments->address, length);
+    copy_short(data + INLINE_HEADER_BYTES, work->sges->address, length);
     return true;
 }
 
-INLINE bool put_if_short(const struct mlx5_pair *mlx5, const struct work *work, uint32_t block,
+INLINE bool put_if_short(const struct mlx5_qp *mlx5, const struct work *work, uint32_t block,
                          uint8_t *request)
 {
     if (unlikely(work->flags != WORK_COPIED))
@@ -175,7 +174,7 @@ INLINE void store_words(volatile uint64_t *to, const uint8_t *from, size_t count
  * BlueFlame hands the NIC a lone request whole, which saves it a fetch over the bus. Otherwise the doorbell
  * is the start of the last request, and the NIC fetches up to the record.
  */
-INLINE void ring_doorbell(struct mlx5_pair *mlx5, const uint8_t *last, uint32_t lone_blocks)
+INLINE void ring_doorbell(struct mlx5_qp *mlx5, const uint8_t *last, uint32_t lone_blocks)
 {
     volatile uint64_t *target = (volatile uint64_t *)(void *)(mlx5->doorbell + mlx5->shared->half);
 
@@ -196,7 +195,7 @@ INLINE void ring_doorbell(struct mlx5_pair *mlx5, const uint8_t *last, uint32_t 
 }
 
 /* Returns where the request that starts at a block goes, having noted its number. */
-INLINE uint8_t *claim_block(struct mlx5_pair *mlx5, uint32_t block, uint32_t counter)
+INLINE uint8_t *claim_block(struct mlx5_qp *mlx5, uint32_t block, uint32_t counter)
 {
     const size_t index = block & mlx5->block_mask;
 
@@ -205,14 +204,14 @@ INLINE uint8_t *claim_block(struct mlx5_pair *mlx5, uint32_t block, uint32_t cou
 }
 
 /* Goes on from request `counter` at `block`. */
-static OUT_OF_LINE uint32_t post_any(struct pair *pair, uint32_t counter, uint32_t block)
+static OUT_OF_LINE uint32_t post_any(struct qp *qp, uint32_t counter, uint32_t block)
 {
-    struct mlx5_pair *mlx5 = pair->state;
-    const uint32_t end = pair->sends.queued;
+    struct mlx5_qp *mlx5 = qp->state;
+    const uint32_t end = qp->sends.queued;
     uint8_t *request;
 
     do {
-        const struct work *work = work_at(&pair->sends, counter);
+        const struct work *work = work_at(&qp->sends, counter);
         request = claim_block(mlx5, block, counter);
         if (put_if_short(mlx5, work, block, request))
             block++;
@@ -220,50 +219,50 @@ static OUT_OF_LINE uint32_t post_any(struct pair *pair, uint32_t counter, uint32
             block += (put_request(mlx5, work, block) * UNIT_BYTES + BLOCK_BYTES - 1) / BLOCK_BYTES;
     } while (++counter != end);
 
-    const uint32_t lone_blocks = end - pair->sends.posted == 1 ? block - mlx5->next_block : 0;
+    const uint32_t lone_blocks = end - qp->sends.posted == 1 ? block - mlx5->next_block : 0;
     request[FLAGS_BYTE] |= MLX5_WQE_CTRL_CQ_UPDATE;
     mlx5->next_block = block;
-    pair->sends.posted = end;
+    qp->sends.posted = end;
     ring_doorbell(mlx5, request, lone_blocks);
     return POSTED_SOME;
 }
 
 /* The ring has room for a full send queue of the largest requests, so there is nothing to check. */
-uint32_t mlx5_post_sends(struct pair *pair)
+uint32_t mlx5_post_sends(struct qp *qp)
 {
-    struct mlx5_pair *mlx5 = pair->state;
-    const uint32_t counter = pair->sends.posted;
+    struct mlx5_qp *mlx5 = qp->state;
+    const uint32_t counter = qp->sends.posted;
     const uint32_t block = mlx5->next_block;
 
-    if (pair->sends.queued != counter + 1)
-        return post_any(pair, counter, block);
+    if (qp->sends.queued != counter + 1)
+        return post_any(qp, counter, block);
 
     /* A lone request is the one that somebody is waiting for, so it has no loop to set up. */
     uint8_t *request = claim_block(mlx5, block, counter);
-    if (unlikely(!put_if_short(mlx5, work_at(&pair->sends, counter), block, request)))
-        return post_any(pair, counter, block);
+    if (unlikely(!put_if_short(mlx5, work_at(&qp->sends, counter), block, request)))
+        return post_any(qp, counter, block);
     request[FLAGS_BYTE] |= MLX5_WQE_CTRL_CQ_UPDATE;
     mlx5->next_block = block + 1;
-    pair->sends.posted = counter + 1;
+    qp->sends.posted = counter + 1;
     ring_doorbell(mlx5, request, 1);
     return POSTED_SOME;
 }
 
 /* A receive queue has only a record, which the NIC reads when a message comes. */
-uint32_t mlx5_post_receives(struct pair *pair)
+uint32_t mlx5_post_receives(struct qp *qp)
 {
-    const struct mlx5_pair *mlx5 = pair->state;
-    struct work_queue *receives = &pair->receives;
+    const struct mlx5_qp *mlx5 = qp->state;
+    struct work_queue *receives = &qp->receives;
 
-    if (mlx5->shared_queue)
-        return count_receives(pair);
+    if (mlx5->srq)
+        return count_receives(qp);
     for (; receives->posted != receives->queued; receives->posted++) {
         const struct work *work = work_at(receives, receives->posted);
         const size_t index = (receives->posted - COUNTER_ORIGIN) & mlx5->receive_mask;
         uint8_t *unit = mlx5->receive_ring + index * mlx5->receive_stride;
-        for (uint32_t i = 0; i < work->segment_count; i++, unit += UNIT_BYTES)
-            put_pointer(unit, &work->segments[i]);
-        if ((uint32_t)work->segment_count * UNIT_BYTES < mlx5->receive_stride)
+        for (uint32_t i = 0; i < work->sge_count; i++, unit += UNIT_BYTES)
+            put_pointer(unit, &work->sges[i]);
+        if ((uint32_t)work->sge_count * UNIT_BYTES < mlx5->receive_stride)
             put_unit(unit, MLX5_INVALID_LKEY, 0);
     }
     barrier_before_record();
@@ -271,7 +270,7 @@ uint32_t mlx5_post_receives(struct pair *pair)
     return POSTED_SOME;
 }
 
-bool mlx5_shared_post(struct shared_queue *queue, uint32_t buffer)
+bool mlx5_shared_post(struct srq *queue, uint32_t buffer)
 {
     struct mlx5_shared *shared = queue->state;
     struct mlx5_wqe_srq_next_seg *entry = mlx5_shared_entry(shared, shared->first_free);
@@ -281,7 +280,7 @@ bool mlx5_shared_post(struct shared_queue *queue, uint32_t buffer)
     shared->buffers[shared->first_free] = (uint16_t)buffer;
     shared->first_free = be16toh(entry->next_wqe_index);
     put_pointer((uint8_t *)(entry + 1),
-                &(struct segment){queue->bytes + buffer * queue->stride, queue->size, queue->key, 0});
+                &(struct sge){queue->bytes + buffer * queue->stride, queue->size, queue->key, 0});
     barrier_before_record();
     store_release(shared->record, htobe32(++shared->posts));
     return true;

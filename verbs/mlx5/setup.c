@@ -44,63 +44,63 @@ static void register_open(struct mlx5_register *own, const struct domain *domain
         register_close(own);
 }
 
-static void engine_close(struct engine *base)
+static void source_close(struct completion_source *base)
 {
-    struct mlx5_engine *engine = container_of(base, struct mlx5_engine, nic.engine);
+    struct mlx5_cq *source = container_of(base, struct mlx5_cq, nic.source);
 
-    nic_engine_close(&engine->nic);
-    register_close(&engine->own);
-    directory_close(&engine->directory);
-    free(engine);
+    nic_cq_close(&source->nic);
+    register_close(&source->own);
+    directory_close(&source->directory);
+    free(source);
 }
 
-static int take_over_cq(struct mlx5_engine *engine, const struct engine_setup *setup)
+static int take_over_cq(struct mlx5_cq *source, const struct source_setup *setup)
 {
     struct mlx5dv_cq layout = {0};
 
-    errno = mlx5dv_init_obj(&(struct mlx5dv_obj){.cq = {engine->nic.cq, &layout}}, MLX5DV_OBJ_CQ);
+    errno = mlx5dv_init_obj(&(struct mlx5dv_obj){.cq = {source->nic.cq, &layout}}, MLX5DV_OBJ_CQ);
     if (errno)
         return domain_refuse(setup->domain, "a completion queue for direct use");
 
-    engine->cqes = (uint8_t *)layout.buf + layout.cqe_size - sizeof(struct mlx5_cqe64);
-    engine->cqe_stride = layout.cqe_size;
-    engine->cqe_count = layout.cqe_cnt;
-    engine->records = (_Atomic uint32_t *)layout.dbrec;
-    engine->arm_register = (uint8_t *)layout.cq_uar + MLX5_CQ_DOORBELL;
-    engine->cq_number = layout.cqn;
+    source->cqes = (uint8_t *)layout.buf + layout.cqe_size - sizeof(struct mlx5_cqe64);
+    source->cqe_stride = layout.cqe_size;
+    source->cqe_count = layout.cqe_cnt;
+    source->records = (_Atomic uint32_t *)layout.dbrec;
+    source->arm_register = (uint8_t *)layout.cq_uar + MLX5_CQ_DOORBELL;
+    source->cq_number = layout.cqn;
     return 0;
 }
 
-static int engine_open(const struct engine_setup *setup, struct engine **opened)
+static int source_open(const struct source_setup *setup, struct completion_source **opened)
 {
-    struct mlx5_engine *engine = lines_alloc(sizeof *engine);
+    struct mlx5_cq *source = lines_alloc(sizeof *source);
 
-    if (!engine)
+    if (!source)
         return refuse(ENOMEM, "no memory for a completion queue's state");
 
-    int result = nic_engine_open(&engine->nic, setup);
+    int result = nic_cq_open(&source->nic, setup);
     if (result == 0)
-        result = take_over_cq(engine, setup);
+        result = take_over_cq(source, setup);
     if (result == 0)
-        result = nic_engine_watch(&engine->nic, setup);
+        result = nic_cq_watch(&source->nic, setup);
     if (result < 0) {
-        engine_close(&engine->nic.engine);
+        source_close(&source->nic.source);
         return result;
     }
     if (setup->sibling) {
-        engine->shared = container_of(setup->sibling, struct mlx5_engine, nic.engine)->shared;
+        source->shared = container_of(setup->sibling, struct mlx5_cq, nic.source)->shared;
     } else {
-        engine->shared = &engine->own;
-        register_open(&engine->own, setup->domain);
+        source->shared = &source->own;
+        register_open(&source->own, setup->domain);
     }
-    *opened = &engine->nic.engine;
+    *opened = &source->nic.source;
     return 0;
 }
 
-static int shared_open(struct shared_queue *queue)
+static int shared_open(struct srq *queue)
 {
     struct mlx5dv_srq layout = {0};
-    const int result = shared_queue_create(queue);
+    const int result = srq_create(queue);
 
     if (result < 0)
         return result;
@@ -123,85 +123,83 @@ static int shared_open(struct shared_queue *queue)
     return 0;
 }
 
-static bool rings_suffice(const struct mlx5dv_qp *layout, const struct pair *pair,
-                          const struct pair_setup *setup)
+static bool rings_suffice(const struct mlx5dv_qp *layout, const struct qp *qp, const struct qp_setup *setup)
 {
     const size_t atomic =
         UNIT_BYTES +
-        (pair->engine->domain->can.masked_atomic_sizes ? sizeof(struct masked_operands) : UNIT_BYTES);
-    const size_t body =
-        MAX(MAX(setup->send_segments * UNIT_BYTES, pair->max_inline + sizeof(uint32_t)), atomic);
+        (qp->source->domain->can.masked_atomic_sizes ? sizeof(struct masked_operands) : UNIT_BYTES);
+    const size_t body = MAX(MAX(setup->send_sges * UNIT_BYTES, qp->max_inline + sizeof(uint32_t)), atomic);
     const size_t largest = round_up((size_t)2 * UNIT_BYTES + body, BLOCK_BYTES);
 
     return layout->sq.stride == BLOCK_BYTES &&
            (size_t)layout->sq.wqe_cnt * BLOCK_BYTES >= setup->send_depth * largest &&
            (setup->shared || (layout->rq.wqe_cnt >= setup->receive_depth &&
-                              layout->rq.stride >= setup->receive_segments * UNIT_BYTES));
+                              layout->rq.stride >= setup->receive_sges * UNIT_BYTES));
 }
 
-static int take_over_qp(struct pair *pair, struct ibv_qp *qp, const struct pair_setup *setup)
+static int take_over_qp(struct qp *qp, struct ibv_qp *made, const struct qp_setup *setup)
 {
-    struct mlx5_engine *engine = container_of(pair->engine, struct mlx5_engine, nic.engine);
-    const struct domain *domain = pair->engine->domain;
+    struct mlx5_cq *source = container_of(qp->source, struct mlx5_cq, nic.source);
+    const struct domain *domain = qp->source->domain;
     struct mlx5dv_qp layout = {0};
 
-    errno = mlx5dv_init_obj(&(struct mlx5dv_obj){.qp = {qp, &layout}}, MLX5DV_OBJ_QP);
+    errno = mlx5dv_init_obj(&(struct mlx5dv_obj){.qp = {made, &layout}}, MLX5DV_OBJ_QP);
     if (errno)
         return domain_refuse(domain, "a queue pair for direct use");
-    if (!rings_suffice(&layout, pair, setup))
+    if (!rings_suffice(&layout, qp, setup))
         return refuse(EOPNOTSUPP, "libmlx5 made smaller rings than the mlx5 provider needs; use verbs");
 
-    struct mlx5_pair *mlx5 = lines_alloc(sizeof *mlx5 + layout.sq.wqe_cnt * sizeof mlx5->counters[0]);
+    struct mlx5_qp *mlx5 = lines_alloc(sizeof *mlx5 + layout.sq.wqe_cnt * sizeof mlx5->counters[0]);
     if (!mlx5)
         return refuse(ENOMEM, "no memory for a queue pair's state");
 
-    const uint32_t half_bytes = engine->shared->parent ? layout.bf.size : 0;
-    *mlx5 = (struct mlx5_pair){
-        .nic.qp = qp,
+    const uint32_t half_bytes = source->shared->parent ? layout.bf.size : 0;
+    *mlx5 = (struct mlx5_qp){
+        .nic.qp = made,
         .send_ring = layout.sq.buf,
         .send_mask = layout.sq.wqe_cnt * BLOCK_BYTES - 1,
-        .qp_word = qp->qp_num << 8,
-        .max_inline = pair->max_inline,
+        .qp_word = made->qp_num << 8,
+        .max_inline = qp->max_inline,
         .block_mask = layout.sq.wqe_cnt - 1,
-        .short_bytes = {MIN(pair->max_inline, BLOCK_BYTES - UNIT_BYTES - INLINE_HEADER_BYTES),
-                        MIN(pair->max_inline, BLOCK_BYTES - 2 * UNIT_BYTES - INLINE_HEADER_BYTES)},
+        .short_bytes = {MIN(qp->max_inline, BLOCK_BYTES - UNIT_BYTES - INLINE_HEADER_BYTES),
+                        MIN(qp->max_inline, BLOCK_BYTES - 2 * UNIT_BYTES - INLINE_HEADER_BYTES)},
         .encoded_flags = htobe64((uint64_t)(setup->signal_all ? MLX5_WQE_CTRL_CQ_UPDATE : 0) << 32),
         .blueflame_bytes = domain->blueflame_allowed && !blueflame_shut_up() ? half_bytes : 0,
         .half_bytes = half_bytes,
         .doorbell = layout.bf.reg,
-        .shared = engine->shared,
+        .shared = source->shared,
         .records = (_Atomic uint32_t *)layout.dbrec,
-        .address = pair->address,
-        .shared_queue = setup->shared ? setup->shared->state : NULL,
+        .address = qp->address,
+        .srq = setup->shared ? setup->shared->state : NULL,
         .receive_ring = layout.rq.buf,
         .receive_mask = layout.rq.wqe_cnt - 1,
         .receive_stride = layout.rq.stride,
     };
-    pair->state = mlx5;
-    pair->posts_all = true;
-    pair->blueflame = mlx5->blueflame_bytes > 0;
-    directory_file(&engine->directory, qp->qp_num, mlx5);
+    qp->state = mlx5;
+    qp->posts_all = true;
+    qp->blueflame = mlx5->blueflame_bytes > 0;
+    directory_file(&source->directory, made->qp_num, mlx5);
     return 0;
 }
 
-static int pair_open(struct pair *pair, const struct pair_setup *setup)
+static int qp_open(struct qp *qp, const struct qp_setup *setup)
 {
-    struct mlx5_engine *engine = container_of(pair->engine, struct mlx5_engine, nic.engine);
-    struct ibv_pd *pd = engine->shared->parent ? engine->shared->parent : pair->engine->domain->pd;
-    struct ibv_qp *qp = queue_pair_create(pair, setup, pd, &engine->directory);
+    struct mlx5_cq *source = container_of(qp->source, struct mlx5_cq, nic.source);
+    struct ibv_pd *pd = source->shared->parent ? source->shared->parent : qp->source->domain->pd;
+    struct ibv_qp *made = queue_pair_create(qp, setup, pd, &source->directory);
     const int result =
-        qp ? take_over_qp(pair, qp, setup) : domain_refuse(pair->engine->domain, "a queue pair");
+        made ? take_over_qp(qp, made, setup) : domain_refuse(qp->source->domain, "a queue pair");
 
-    if (qp && result < 0)
-        ibv_destroy_qp(qp);
+    if (made && result < 0)
+        ibv_destroy_qp(made);
     return result;
 }
 
-static void forget(struct pair *pair)
+static void forget(struct qp *qp)
 {
-    const struct mlx5_pair *mlx5 = pair->state;
+    const struct mlx5_qp *mlx5 = qp->state;
 
-    directory_file(&container_of(pair->engine, struct mlx5_engine, nic.engine)->directory, mlx5->qp_word >> 8,
+    directory_file(&container_of(qp->source, struct mlx5_cq, nic.source)->directory, mlx5->qp_word >> 8,
                    NULL);
 }
 
@@ -215,10 +213,10 @@ const struct provider mlx5_provider = {
     .poll = mlx5_poll,
     .arm = mlx5_arm,
     .forget = forget,
-    .engine_open = engine_open,
-    .engine_close = engine_close,
+    .source_open = source_open,
+    .source_close = source_close,
     .shared_open = shared_open,
-    .pair_open = pair_open,
-    .pair_halt = nic_pair_halt,
-    .pair_destroy = nic_pair_destroy,
+    .qp_open = qp_open,
+    .qp_halt = nic_qp_halt,
+    .qp_destroy = nic_qp_destroy,
 };

@@ -91,25 +91,25 @@ void shm_link_close(struct shm_link *link)
     pages_free(link->out_area, shm_area_bytes());
 }
 
-void shm_link_attach(struct engine *engine, struct shm_link *link)
+void shm_link_attach(struct completion_source *source, struct shm_link *link)
 {
-    struct shm_engine *shm = shm_engine_of(engine);
+    struct shm_source *shm = shm_source_of(source);
 
     list_append(&shm->links, &link->node);
     link->number = ++shm->links_attached;
     shm->owes_farewells |= link->farewell_count > 0;
     if (load_relaxed(&link->broken))
         mailbox_post(link->owner, &link->breakage);
-    engine->drain_polls += SHM_POLLS_PER_LINK;
+    source->drain_polls += SHM_POLLS_PER_LINK;
 }
 
-void shm_link_detach(struct engine *engine, struct shm_link *link)
+void shm_link_detach(struct completion_source *source, struct shm_link *link)
 {
-    struct shm_engine *shm = shm_engine_of(engine);
+    struct shm_source *shm = shm_source_of(source);
 
     list_remove(&link->node);
     list_init(&link->node);
-    engine->drain_polls -= SHM_POLLS_PER_LINK;
+    source->drain_polls -= SHM_POLLS_PER_LINK;
     if (shm->epoll_fd >= 0)
         alarm_unwatch(shm->epoll_fd, &link->alarm);
 }

@@ -22,7 +22,7 @@ struct farewell {
 
 /* An unpublished record to which more messages of its channel and length may be added. */
 struct open_bundle {
-    const struct pair *pair; /* NULL if there is none */
+    const struct qp *qp; /* NULL if there is none */
     struct shm_record *record;
     uint64_t length;
     uint8_t *next;
@@ -73,11 +73,11 @@ void shm_link_hang_up(const struct shm_link *link);
 void shm_link_close(struct shm_link *link);
 
 /* Off the poller, before the channel starts. */
-void shm_pair_bind(struct pair *pair, struct shm_link *link, uint32_t peer_address, bool peer_has_pool);
+void shm_qp_bind(struct qp *qp, struct shm_link *link, uint32_t peer_address, bool peer_has_pool);
 
 /* On the poller. */
-void shm_link_attach(struct engine *engine, struct shm_link *link);
-void shm_link_detach(struct engine *engine, struct shm_link *link);
+void shm_link_attach(struct completion_source *source, struct shm_link *link);
+void shm_link_detach(struct completion_source *source, struct shm_link *link);
 RARE void shm_link_break(struct shm_link *link);
 RARE void shm_link_signal(const struct shm_link *link);
 
@@ -113,8 +113,8 @@ INLINE bool shm_link_show(struct shm_link *link)
 {
     if (!ring_publish(&link->out))
         return false;
-    if (link->bundle.pair)
-        link->bundle.pair = NULL;
+    if (link->bundle.qp)
+        link->bundle.qp = NULL;
     return true;
 }
 

@@ -13,14 +13,14 @@ enum {
 /* Keeps the compiler from going back to the shared original of a copy. */
 #define forget_source() atomic_signal_fence(memory_order_seq_cst)
 
-static RARE void end_pair(struct shm_pair *shm, struct harvest *harvest, int status)
+static RARE void end_qp(struct shm_qp *shm, struct harvest *harvest, int status)
 {
     shm_end(shm);
     *harvest->next++ =
         (struct event){.address = shm->address, .kind = EVENT_ENDED, .status = (int16_t)status};
 }
 
-INLINE bool pair_may_use(const struct shm_pair *shm, const struct shm_link *link)
+INLINE bool qp_may_use(const struct shm_qp *shm, const struct shm_link *link)
 {
     const struct shm_link *bound = load_relaxed(&shm->link);
 
@@ -28,25 +28,24 @@ INLINE bool pair_may_use(const struct shm_pair *shm, const struct shm_link *link
 }
 
 /* The pair that a record on this link may act on. */
-INLINE struct shm_pair *pair_at(const struct shm_engine *engine, const struct shm_link *link,
-                                uint32_t address)
+INLINE struct shm_qp *qp_at(const struct shm_source *source, const struct shm_link *link, uint32_t address)
 {
-    struct shm_pair *shm = shm_pair_named(engine, address);
+    struct shm_qp *shm = shm_qp_named(source, address);
 
     if (unlikely(!shm || shm->ended))
         return NULL;
-    return pair_may_use(shm, link) ? shm : NULL;
+    return qp_may_use(shm, link) ? shm : NULL;
 }
 
 /* The receive that the next message goes to, or NULL if the peer has sent without a credit. */
-INLINE const struct work *next_receive(const struct shm_pair *shm)
+INLINE const struct work *next_receive(const struct shm_qp *shm)
 {
-    const struct work_queue *receives = &shm->pair->receives;
+    const struct work_queue *receives = &shm->qp->receives;
 
     return likely(shm->next_receive != receives->queued) ? work_at(receives, shm->next_receive) : NULL;
 }
 
-INLINE void finish_receive(struct shm_pair *shm, struct harvest *harvest, struct event event)
+INLINE void finish_receive(struct shm_qp *shm, struct harvest *harvest, struct event event)
 {
     event.address = shm->address;
     event.kind = EVENT_RECEIVED;
@@ -54,7 +53,7 @@ INLINE void finish_receive(struct shm_pair *shm, struct harvest *harvest, struct
     shm->next_receive++;
 }
 
-static int take_message(struct shm_pair *shm, const struct shm_record *record, const uint8_t *payload,
+static int take_message(struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload,
                         struct harvest *harvest)
 {
     const struct work *receive = next_receive(shm);
@@ -83,7 +82,7 @@ static int take_message(struct shm_pair *shm, const struct shm_record *record, c
     return 0;
 }
 
-static int take_bundle(struct shm_pair *shm, const struct shm_record *record, const uint8_t *payload,
+static int take_bundle(struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload,
                        struct harvest *harvest)
 {
     int status = 0;
@@ -96,12 +95,12 @@ static int take_bundle(struct shm_pair *shm, const struct shm_record *record, co
     return status;
 }
 
-static int take_data(struct shm_pair *shm, const struct shm_record *record, const uint8_t *payload)
+static int take_data(struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload)
 {
-    if (shm->settled == shm->pair->sends.posted)
+    if (shm->settled == shm->qp->sends.posted)
         return -EPROTO;
 
-    const struct work *work = work_at(&shm->pair->sends, shm->settled);
+    const struct work *work = work_at(&shm->qp->sends, shm->settled);
     const uint64_t left = work->length - shm->bytes_filled;
     const bool last = !(record->flags & RECORD_MORE);
     if (work->kind == WORK_SEND || work->kind == WORK_WRITE || record->length > left ||
@@ -116,10 +115,10 @@ static int take_data(struct shm_pair *shm, const struct shm_record *record, cons
     return 0;
 }
 
-static int take_close(struct shm_pair *shm, uint32_t reason, struct harvest *harvest)
+static int take_close(struct shm_qp *shm, uint32_t reason, struct harvest *harvest)
 {
     shm_end(shm);
-    if ((reason != CLOSE_ACCESS && reason != CLOSE_TOO_LONG) || shm->settled == shm->pair->sends.posted)
+    if ((reason != CLOSE_ACCESS && reason != CLOSE_TOO_LONG) || shm->settled == shm->qp->sends.posted)
         return reason == CLOSE_ORDERLY ? -ESHUTDOWN : -ECONNRESET;
 
     const int16_t status = reason == CLOSE_ACCESS ? -EACCES : -EREMOTEIO;
@@ -128,7 +127,7 @@ static int take_close(struct shm_pair *shm, uint32_t reason, struct harvest *har
     return status;
 }
 
-static int take_answer(struct shm_pair *shm, const struct shm_record *record, const uint8_t *payload,
+static int take_answer(struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload,
                        struct harvest *harvest)
 {
     const uint32_t settled = shm->settled;
@@ -147,32 +146,32 @@ static int take_answer(struct shm_pair *shm, const struct shm_record *record, co
     return record->type == RECORD_CLOSE ? take_close(shm, record->immediate, harvest) : status;
 }
 
-static int take_request(struct shm_engine *engine, struct shm_pair *shm, const struct shm_record *record,
+static int take_request(struct shm_source *source, struct shm_qp *shm, const struct shm_record *record,
                         const uint8_t *payload, struct harvest *harvest)
 {
     int status = 0;
 
-    shm->pair->credit_limit = record->count;
+    shm->qp->credit_limit = record->count;
     if (record->repeats > 0)
         status = take_bundle(shm, record, payload, harvest);
     else if (record->type == RECORD_SEND || record->type == RECORD_NOTIFY)
         status = take_message(shm, record, payload, harvest);
     else if (record->type != RECORD_CREDIT)
-        status = shm_serve(engine, shm, record, payload);
+        status = shm_serve(source, shm, record, payload);
     if (status == 0 && record->flags & RECORD_WANTS_ACK)
-        shm_owe_ack(engine, shm);
+        shm_owe_ack(source, shm);
     return status;
 }
 
-static void take_hello(struct shm_engine *engine, struct shm_link *link, const struct shm_record *record)
+static void take_hello(struct shm_source *source, struct shm_link *link, const struct shm_record *record)
 {
-    struct shm_pair *shm = shm_pair_named(engine, record->address);
+    struct shm_qp *shm = shm_qp_named(source, record->address);
 
     if (!shm || shm->stopped_unknown) {
-        shm_say_farewell(engine, link, (struct farewell){record->immediate, COUNTER_ORIGIN, CLOSE_ORDERLY});
-    } else if (!pair_may_use(shm, link)) {
+        shm_say_farewell(source, link, (struct farewell){record->immediate, COUNTER_ORIGIN, CLOSE_ORDERLY});
+    } else if (!qp_may_use(shm, link)) {
         /* It is on an earlier link to this peer, which has ended and taken its farewell along. */
-        shm_say_farewell(engine, link, (struct farewell){record->immediate, COUNTER_ORIGIN, CLOSE_FAILED});
+        shm_say_farewell(source, link, (struct farewell){record->immediate, COUNTER_ORIGIN, CLOSE_FAILED});
     } else {
         shm->caller_link = link->number;
         shm->caller_address = record->immediate;
@@ -180,7 +179,7 @@ static void take_hello(struct shm_engine *engine, struct shm_link *link, const s
 }
 
 /* Takes any record, and reports at most EVENTS_PER_RECORD. */
-static void take_record(struct shm_engine *engine, struct shm_link *link, const struct shm_record *shared,
+static void take_record(struct shm_source *source, struct shm_link *link, const struct shm_record *shared,
                         struct harvest *harvest)
 {
     struct shm_record record;
@@ -201,28 +200,28 @@ static void take_record(struct shm_engine *engine, struct shm_link *link, const 
     }
 
     if (record.type == RECORD_HELLO) {
-        take_hello(engine, link, &record);
+        take_hello(source, link, &record);
         return;
     }
 
-    struct shm_pair *shm = pair_at(engine, link, record.address);
+    struct shm_qp *shm = qp_at(source, link, record.address);
     if (!shm)
         return;
-    const int status = record.type < RECORD_ACK ? take_request(engine, shm, &record, payload, harvest)
+    const int status = record.type < RECORD_ACK ? take_request(source, shm, &record, payload, harvest)
                                                 : take_answer(shm, &record, payload, harvest);
     if (status < 0)
-        end_pair(shm, harvest, status);
+        end_qp(shm, harvest, status);
 }
 
 /* Takes `record` and those behind it. Returns false if it stopped for want of room or time. */
-INLINE bool read_link(struct shm_engine *engine, struct shm_link *link, const struct shm_record *record,
+INLINE bool read_link(struct shm_source *source, struct shm_link *link, const struct shm_record *record,
                       struct harvest *harvest, const struct event *last_start)
 {
     uint32_t left = SHM_RECORDS_PER_POLL;
     bool more = true;
 
     do {
-        take_record(engine, link, record, harvest);
+        take_record(source, link, record, harvest);
         more = harvest->bytes < SHM_COPY_BUDGET && !load_relaxed(&link->broken) &&
                harvest->next <= last_start && --left > 0;
     } while (more && (record = ring_take(&link->in)));
@@ -231,38 +230,38 @@ INLINE bool read_link(struct shm_engine *engine, struct shm_link *link, const st
 }
 
 /* Sends what peers are owed, as far as the rings allow. Returns whether anything went out. */
-static OUT_OF_LINE bool pay_debts(struct shm_engine *engine, struct harvest *harvest, const struct event *end)
+static OUT_OF_LINE bool pay_debts(struct shm_source *source, struct harvest *harvest, const struct event *end)
 {
     bool moved = false;
 
-    list_for_each (node, &engine->answering) {
-        struct shm_pair *shm = container_of(node, struct shm_pair, answering);
+    list_for_each (node, &source->answering) {
+        struct shm_qp *shm = container_of(node, struct shm_qp, answering);
         /* Pairs with BOUND in shm.c. */
         struct shm_link *link = load_acquire(&shm->link);
         if (!link || shm->ended || harvest->next == end)
             continue;
         const uint32_t first = link->out.published;
-        const int status = shm_answer(engine, shm);
+        const int status = shm_answer(source, shm);
         if (status < 0)
-            end_pair(shm, harvest, status);
+            end_qp(shm, harvest, status);
         shm_link_publish(link);
         moved |= link->out.published != first;
     }
-    if (unlikely(engine->owes_farewells)) {
-        engine->owes_farewells = false;
-        list_for_each (node, &engine->links)
-            engine->owes_farewells |= shm_send_farewells(container_of(node, struct shm_link, node));
+    if (unlikely(source->owes_farewells)) {
+        source->owes_farewells = false;
+        list_for_each (node, &source->links)
+            source->owes_farewells |= shm_send_farewells(container_of(node, struct shm_link, node));
     }
     return moved;
 }
 
-int shm_poll(struct engine *base, struct event events[EVENTS_MAX])
+int shm_poll(struct completion_source *base, struct event events[EVENTS_MAX])
 {
-    struct shm_engine *engine = shm_engine_of(base);
+    struct shm_source *source = shm_source_of(base);
     struct harvest harvest = {events, 0};
     bool moved = false;
 
-    for (struct list *node = engine->links.next; node != &engine->links; node = node->next) {
+    for (struct list *node = source->links.next; node != &source->links; node = node->next) {
         struct shm_link *link = container_of(node, struct shm_link, node);
         const struct shm_record *record = likely(!load_relaxed(&link->broken)) ? ring_take(&link->in) : NULL;
         if (!record)
@@ -270,14 +269,14 @@ int shm_poll(struct engine *base, struct event events[EVENTS_MAX])
         moved = true;
         /* One event is kept back, so that debts are always paid. */
         if (unlikely(
-                !read_link(engine, link, record, &harvest, &events[EVENTS_MAX - EVENTS_PER_RECORD - 1]))) {
+                !read_link(source, link, record, &harvest, &events[EVENTS_MAX - EVENTS_PER_RECORD - 1]))) {
             /* The next poll starts behind this link. */
-            list_remove(&engine->links);
-            list_append(node->next, &engine->links);
+            list_remove(&source->links);
+            list_append(node->next, &source->links);
             break;
         }
     }
-    if (unlikely(shm_has_debts(engine)))
-        moved |= pay_debts(engine, &harvest, &events[EVENTS_MAX]);
+    if (unlikely(shm_has_debts(source)))
+        moved |= pay_debts(source, &harvest, &events[EVENTS_MAX]);
     return moved || harvest.next != events ? (int)(harvest.next - events) : POLL_IDLE;
 }

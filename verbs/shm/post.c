@@ -8,8 +8,8 @@ _Static_assert(RECORD_MASKED_COMPARE_SWAP - RECORD_READ == WORK_MASKED_COMPARE_S
 
 /* One call's view of the channel that it posts for. */
 struct posting {
-    struct pair *pair;
-    struct shm_pair *shm;
+    struct qp *qp;
+    struct shm_qp *shm;
     struct shm_link *link;
     uint64_t budget;
 };
@@ -51,11 +51,11 @@ static uint8_t *claim_request(const struct posting *posting, uint32_t type, uint
     uint8_t *payload = shm_claim(posting->link, type, length, record);
 
     if (payload)
-        shm_address_request(*record, posting->pair, posting->shm);
+        shm_address_request(*record, posting->qp, posting->shm);
     return payload;
 }
 
-static void want_ack(struct shm_pair *shm, struct work *work, struct shm_record *record)
+static void want_ack(struct shm_qp *shm, struct work *work, struct shm_record *record)
 {
     record->flags |= RECORD_WANTS_ACK;
     work->flags |= WORK_AWAITS_ACK;
@@ -65,7 +65,7 @@ static void want_ack(struct shm_pair *shm, struct work *work, struct shm_record 
 /* Posts the rest of a send's or a write's bytes. Returns the last record, or NULL if it has to stop short. */
 static struct shm_record *post_chunks(struct posting *posting, const struct work *work, uint32_t type)
 {
-    struct shm_pair *shm = posting->shm;
+    struct shm_qp *shm = posting->shm;
     struct shm_record *record = NULL;
 
     while (posting->budget > 0) {
@@ -154,24 +154,24 @@ static bool post_served_read(const struct posting *posting, struct work *work)
 
 static bool post_mapped(struct posting *posting, struct work *work)
 {
-    struct shm_pair *shm = posting->shm;
+    struct shm_qp *shm = posting->shm;
     uint8_t *target = work->window->mapping + work->offset;
 
     if (unlikely(load_relaxed(work->window->ended)) && work->length > 0) {
-        posting->pair->fault = -EACCES;
+        posting->qp->fault = -EACCES;
         return false;
     }
     /* Sends before it must be there for a peer that sees its effect. */
     shm_link_publish(posting->link);
     if (work_is_masked(work->kind)) {
         masked_apply(NULL, target, 1, work->kind == WORK_MASKED_FETCH_ADD, work_operands(work),
-                     (uint64_t *)(void *)work->segments->address);
+                     (uint64_t *)(void *)work->sges->address);
         return true;
     }
     if (work_is_atomic(work->kind)) {
         const uint64_t value =
             shm_atomic(target, work->kind == WORK_FETCH_ADD, work->operand, work->expected);
-        memcpy(work->segments->address, &value, sizeof value);
+        memcpy(work->sges->address, &value, sizeof value);
         return true;
     }
 
@@ -181,7 +181,7 @@ static bool post_mapped(struct posting *posting, struct work *work)
         atomic_thread_fence(memory_order_seq_cst);
     else
         shm_follow_earlier_writes();
-    shm_copy_segments(work, shm->bytes_posted, target + shm->bytes_posted, length, work->kind == WORK_READ);
+    shm_copy_sges(work, shm->bytes_posted, target + shm->bytes_posted, length, work->kind == WORK_READ);
     shm->bytes_posted += length;
     posting->budget -= length;
     return shm->bytes_posted == work->length &&
@@ -214,9 +214,9 @@ static bool post_work(struct posting *posting, struct work *work)
     }
 }
 
-void shm_settle(struct shm_pair *shm)
+void shm_settle(struct shm_qp *shm)
 {
-    const struct work_queue *sends = &shm->pair->sends;
+    const struct work_queue *sends = &shm->qp->sends;
 
     for (; shm->settled != sends->posted; shm->settled++) {
         const struct work *work = work_at(sends, shm->settled);
@@ -231,21 +231,21 @@ void shm_settle(struct shm_pair *shm)
     }
 }
 
-void shm_end(struct shm_pair *shm)
+void shm_end(struct shm_qp *shm)
 {
     if (shm->bytes_posted > 0)
-        shm->pair->sends.posted++;
+        shm->qp->sends.posted++;
     shm->bytes_posted = 0;
     shm->ended = true;
-    shm->reading_lane = shm->pair->lane = NULL;
+    shm->reading_lane = shm->qp->lane = NULL;
 }
 
-uint32_t shm_post_sends(struct pair *pair)
+uint32_t shm_post_sends(struct qp *qp)
 {
-    struct shm_pair *shm = pair->state;
+    struct shm_qp *shm = qp->state;
     struct shm_link *link = load_relaxed(&shm->link);
-    struct posting posting = {pair, shm, link, SHM_COPY_BUDGET};
-    struct work_queue *sends = &pair->sends;
+    struct posting posting = {qp, shm, link, SHM_COPY_BUDGET};
+    struct work_queue *sends = &qp->sends;
     const uint32_t first = sends->posted;
 
     while (sends->posted != sends->queued && post_work(&posting, work_at(sends, sends->posted))) {
@@ -258,7 +258,7 @@ uint32_t shm_post_sends(struct pair *pair)
         shm->settled = sends->posted;
     else
         shm_settle(shm);
-    pair->finished_early = shm->settled;
+    qp->finished_early = shm->settled;
     return (moved ? POSTED_SOME : 0U) | (shm->settled != sends->retired ? POSTED_DONE : 0U) |
-           (pair->fault ? POSTED_FAULT : 0U);
+           (qp->fault ? POSTED_FAULT : 0U);
 }

@@ -7,10 +7,10 @@
 #include "verbs/shm/shm.h"
 
 /* Returns the bytes with their region held, or NULL if the peer may not do this. */
-static uint8_t *reach(const struct shm_engine *engine, const struct shm_pair *shm, uint64_t key,
+static uint8_t *reach(const struct shm_source *source, const struct shm_qp *shm, uint64_t key,
                       uint64_t offset, uint64_t length, uint32_t rights)
 {
-    const struct region *region = region_hold_for_peer(engine->holds, key);
+    const struct region *region = region_hold_for_peer(source->holds, key);
 
     if (!region)
         return NULL;
@@ -19,33 +19,33 @@ static uint8_t *reach(const struct shm_engine *engine, const struct shm_pair *sh
     if ((load_relaxed(&region->flags) & (shm->access | PEAL_CPU_ATOMICS) & rights) == rights &&
         range_fits(offset - extent->start, length, extent->range.length))
         return (uint8_t *)(extent->range.address + (offset - extent->start));
-    region_drop(engine->holds, id_index(key));
+    region_drop(source->holds, id_index(key));
     return NULL;
 }
 
-static int refuse_access(struct shm_pair *shm)
+static int refuse_access(struct shm_qp *shm)
 {
     shm->reason = CLOSE_ACCESS;
     return -EACCES;
 }
 
-static int serve_write(const struct shm_engine *engine, struct shm_pair *shm, const struct shm_record *record,
+static int serve_write(const struct shm_source *source, struct shm_qp *shm, const struct shm_record *record,
                        const uint8_t *payload)
 {
     if (record->length == 0)
         return 0;
 
-    uint8_t *target = reach(engine, shm, record->key, record->offset, record->length, PEAL_REMOTE_WRITE);
+    uint8_t *target = reach(source, shm, record->key, record->offset, record->length, PEAL_REMOTE_WRITE);
     if (!target)
         return refuse_access(shm);
     /* The application may be watching the memory itself, so each write must follow the last. */
     atomic_thread_fence(memory_order_release);
     copy_bytes(target, payload, record->length);
-    region_drop(engine->holds, id_index(record->key));
+    region_drop(source->holds, id_index(record->key));
     return 0;
 }
 
-static void carry_out(const struct shm_engine *engine, const struct shm_record *record,
+static void carry_out(const struct shm_source *source, const struct shm_record *record,
                       const uint8_t *payload, uint8_t *target, struct reply *reply)
 {
     struct masked_operands operands;
@@ -56,12 +56,12 @@ static void carry_out(const struct shm_engine *engine, const struct shm_record *
         return;
     }
     memcpy(&operands, payload, sizeof operands);
-    masked_apply(engine->wide_locks, target, (uint32_t)(reply->left / sizeof(uint64_t)),
+    masked_apply(source->wide_locks, target, (uint32_t)(reply->left / sizeof(uint64_t)),
                  record->type == RECORD_MASKED_FETCH_ADD, &operands, reply->values);
 }
 
 /* A read is checked now, so that nothing behind a refused one takes effect, and copied when there is room. */
-static int serve_read(const struct shm_engine *engine, struct shm_pair *shm, const struct shm_record *record,
+static int serve_read(const struct shm_source *source, struct shm_qp *shm, const struct shm_record *record,
                       const uint8_t *payload)
 {
     const bool masked = record->type == RECORD_MASKED_FETCH_ADD || record->type == RECORD_MASKED_COMPARE_SWAP;
@@ -80,14 +80,14 @@ static int serve_read(const struct shm_engine *engine, struct shm_pair *shm, con
     if (!reply.is_value)
         atomic_thread_fence(memory_order_seq_cst);
     if (reply.left > 0) {
-        uint8_t *target = reach(engine, shm, reply.key, reply.offset, reply.left,
+        uint8_t *target = reach(source, shm, reply.key, reply.offset, reply.left,
                                 reply.is_value ? PEAL_REMOTE_ATOMIC | PEAL_CPU_ATOMICS : PEAL_REMOTE_READ);
         if (!target)
             return refuse_access(shm);
         const bool misaligned = reply.is_value && (uintptr_t)target % reply.left != 0;
         if (reply.is_value && !misaligned)
-            carry_out(engine, record, payload, target, &reply);
-        region_drop(engine->holds, id_index(reply.key));
+            carry_out(source, record, payload, target, &reply);
+        region_drop(source->holds, id_index(reply.key));
         if (misaligned)
             return refuse_access(shm);
     }
@@ -95,26 +95,26 @@ static int serve_read(const struct shm_engine *engine, struct shm_pair *shm, con
     return 0;
 }
 
-int shm_serve(struct shm_engine *engine, struct shm_pair *shm, const struct shm_record *record,
+int shm_serve(struct shm_source *source, struct shm_qp *shm, const struct shm_record *record,
               const uint8_t *payload)
 {
-    return record->type == RECORD_WRITE ? serve_write(engine, shm, record, payload)
-                                        : serve_read(engine, shm, record, payload);
+    return record->type == RECORD_WRITE ? serve_write(source, shm, record, payload)
+                                        : serve_read(source, shm, record, payload);
 }
 
-static void start_answering(struct shm_engine *engine, struct shm_pair *shm)
+static void start_answering(struct shm_source *source, struct shm_qp *shm)
 {
     if (list_is_empty(&shm->answering))
-        list_append(&engine->answering, &shm->answering);
+        list_append(&source->answering, &shm->answering);
 }
 
-void shm_owe_ack(struct shm_engine *engine, struct shm_pair *shm)
+void shm_owe_ack(struct shm_source *source, struct shm_qp *shm)
 {
     shm->acks_owed++;
-    start_answering(engine, shm);
+    start_answering(source, shm);
 }
 
-static void stop_answering(struct shm_pair *shm)
+static void stop_answering(struct shm_qp *shm)
 {
     list_remove(&shm->answering);
     list_init(&shm->answering);
@@ -132,7 +132,7 @@ static uint8_t *claim_answer(struct shm_link *link, uint32_t address, uint32_t t
     return payload;
 }
 
-static bool send_hello(struct shm_pair *shm, struct shm_link *link)
+static bool send_hello(struct shm_qp *shm, struct shm_link *link)
 {
     struct shm_record *record;
 
@@ -143,39 +143,39 @@ static bool send_hello(struct shm_pair *shm, struct shm_link *link)
     return true;
 }
 
-void shm_start(struct pair *pair)
+void shm_start(struct qp *qp)
 {
-    struct shm_pair *shm = pair->state;
+    struct shm_qp *shm = qp->state;
     struct shm_link *link = shm->ended ? NULL : load_relaxed(&shm->link);
 
-    pair->lane = link;
-    pair->lane_takes_sends = shm->peer_has_pool;
+    qp->lane = link;
+    qp->lane_takes_sends = shm->peer_has_pool;
     shm->reading_lane = shm->has_pool ? link : NULL;
     shm->owes_hello = true;
-    start_answering(shm_engine_of(pair->engine), shm);
+    start_answering(shm_source_of(qp->source), shm);
     /* Ahead of its first requests, if there is room. The next poll publishes it. */
     if (link)
         send_hello(shm, link);
 }
 
 /* Sends the next chunk of the oldest reply. Returns 0, -EAGAIN if there is no room, or -EACCES. */
-static int send_chunk(const struct shm_engine *engine, struct shm_pair *shm, struct shm_link *link)
+static int send_chunk(const struct shm_source *source, struct shm_qp *shm, struct shm_link *link)
 {
     struct reply *reply = &shm->replies[shm->first_reply % SHM_READ_DEPTH];
     const uint32_t length = (uint32_t)MIN(reply->left, SHM_CHUNK_BYTES);
     const bool from_region = !reply->is_value && length > 0;
-    const void *source = from_region ? reach(engine, shm, reply->key, reply->offset, length, PEAL_REMOTE_READ)
-                                     : (const uint8_t *)reply->values;
+    const void *from = from_region ? reach(source, shm, reply->key, reply->offset, length, PEAL_REMOTE_READ)
+                                   : (const uint8_t *)reply->values;
     struct shm_record *record;
 
-    if (!source)
+    if (!from)
         return -EACCES;
     uint8_t *payload =
         claim_answer(link, shm->peer_address, RECORD_DATA, length, reply->acks_before, &record);
     if (payload)
-        copy_bytes(payload, source, length);
+        copy_bytes(payload, from, length);
     if (from_region)
-        region_drop(engine->holds, id_index(reply->key));
+        region_drop(source->holds, id_index(reply->key));
     if (!payload)
         return -EAGAIN;
 
@@ -192,7 +192,7 @@ static int send_chunk(const struct shm_engine *engine, struct shm_pair *shm, str
     return 0;
 }
 
-int shm_answer(struct shm_engine *engine, struct shm_pair *shm)
+int shm_answer(struct shm_source *source, struct shm_qp *shm)
 {
     struct shm_link *link = load_relaxed(&shm->link);
     const uint32_t bulk_start = link->bulk_written;
@@ -202,7 +202,7 @@ int shm_answer(struct shm_engine *engine, struct shm_pair *shm)
         return 0;
     while (shm->reply_count > 0) {
         const int status =
-            link->bulk_written - bulk_start < SHM_COPY_BUDGET ? send_chunk(engine, shm, link) : -EAGAIN;
+            link->bulk_written - bulk_start < SHM_COPY_BUDGET ? send_chunk(source, shm, link) : -EAGAIN;
         if (status == -EAGAIN)
             return 0;
         if (status < 0) {
@@ -238,20 +238,20 @@ bool shm_send_farewells(struct shm_link *link)
     return link->farewell_count > 0;
 }
 
-void shm_say_farewell(struct shm_engine *engine, struct shm_link *link, struct farewell farewell)
+void shm_say_farewell(struct shm_source *source, struct shm_link *link, struct farewell farewell)
 {
     if (link->farewell_count == link->farewell_capacity) {
         shm_link_break(link);
         return;
     }
     link->farewells[(link->first_farewell + link->farewell_count++) % link->farewell_capacity] = farewell;
-    engine->owes_farewells |= shm_send_farewells(link);
+    source->owes_farewells |= shm_send_farewells(link);
 }
 
-void shm_stop(struct pair *pair, int cause)
+void shm_stop(struct qp *qp, int cause)
 {
-    struct shm_engine *engine = shm_engine_of(pair->engine);
-    struct shm_pair *shm = pair->state;
+    struct shm_source *source = shm_source_of(qp->source);
+    struct shm_qp *shm = qp->state;
     /* Pairs with BOUND in shm.c. */
     struct shm_link *link = load_acquire(&shm->link);
 
@@ -260,7 +260,7 @@ void shm_stop(struct pair *pair, int cause)
     if (link)
         shm_link_publish(link); /* what went by the lane has completed already */
     if (link)
-        (void)shm_answer(engine, shm);
+        (void)shm_answer(source, shm);
     stop_answering(shm);
 
     struct farewell farewell = {link ? shm->peer_address : shm->caller_address, shm->acks_owed, shm->reason};
@@ -271,10 +271,10 @@ void shm_stop(struct pair *pair, int cause)
     }
     if (!farewell.reason)
         farewell.reason = cause == 0 ? CLOSE_ORDERLY : CLOSE_FAILED;
-    for (struct list *node = engine->links.next; !link && node != &engine->links; node = node->next)
+    for (struct list *node = source->links.next; !link && node != &source->links; node = node->next)
         if (container_of(node, struct shm_link, node)->number == shm->caller_link)
             link = container_of(node, struct shm_link, node);
     shm->stopped_unknown = !link;
     if (link)
-        shm_say_farewell(engine, link, farewell);
+        shm_say_farewell(source, link, farewell);
 }

@@ -7,51 +7,51 @@
 #include "verbs/error.h"
 #include "verbs/pages.h"
 
-static size_t engine_bytes(uint32_t slot_count)
+static size_t source_bytes(uint32_t slot_count)
 {
-    return sizeof(struct shm_engine) + slot_count * sizeof(void *);
+    return sizeof(struct shm_source) + slot_count * sizeof(void *);
 }
 
-static int engine_open(const struct engine_setup *setup, struct engine **opened)
+static int source_open(const struct source_setup *setup, struct completion_source **opened)
 {
-    struct shm_engine *engine =
-        pages_reserve(engine_bytes(setup->max_channels + 1), "a poller's shm channels");
+    struct shm_source *source =
+        pages_reserve(source_bytes(setup->max_channels + 1), "a poller's shm channels");
 
-    if (!engine)
+    if (!source)
         return -ENOMEM;
-    engine->engine.provider = &shm_provider;
-    engine->engine.domain = setup->domain;
-    engine->engine.capacity = UINT32_MAX; /* events are made as they are asked for, so none can overrun */
-    engine->engine.drain_polls = 1;
-    list_init(&engine->links);
-    list_init(&engine->answering);
-    engine->epoll_fd = setup->epoll_fd;
-    engine->holds = setup->holds;
-    engine->wide_locks = setup->wide_locks;
-    engine->slot_count = setup->max_channels + 1;
-    *opened = &engine->engine;
+    source->source.provider = &shm_provider;
+    source->source.domain = setup->domain;
+    source->source.capacity = UINT32_MAX; /* events are made as they are asked for, so none can overrun */
+    source->source.drain_polls = 1;
+    list_init(&source->links);
+    list_init(&source->answering);
+    source->epoll_fd = setup->epoll_fd;
+    source->holds = setup->holds;
+    source->wide_locks = setup->wide_locks;
+    source->slot_count = setup->max_channels + 1;
+    *opened = &source->source;
     return 0;
 }
 
-static void engine_close(struct engine *base)
+static void source_close(struct completion_source *base)
 {
-    pages_free(shm_engine_of(base), engine_bytes(shm_engine_of(base)->slot_count));
+    pages_free(shm_source_of(base), source_bytes(shm_source_of(base)->slot_count));
 }
 
-static _Atomic(struct shm_pair *) *entry_of(const struct pair *pair)
+static _Atomic(struct shm_qp *) *entry_of(const struct qp *qp)
 {
-    return &shm_engine_of(pair->engine)->pairs[pair->address & SHM_ADDRESS_MASK];
+    return &shm_source_of(qp->source)->qps[qp->address & SHM_ADDRESS_MASK];
 }
 
-static int pair_open(struct pair *pair, const struct pair_setup *setup)
+static int qp_open(struct qp *qp, const struct qp_setup *setup)
 {
-    struct shm_pair *shm = lines_alloc(sizeof *shm);
+    struct shm_qp *shm = lines_alloc(sizeof *shm);
 
     if (!shm)
         return refuse(ENOMEM, "no memory for a channel's state");
-    *shm = (struct shm_pair){
-        .pair = pair,
-        .address = pair->address,
+    *shm = (struct shm_qp){
+        .qp = qp,
+        .address = qp->address,
         .settled = COUNTER_ORIGIN,
         .acks_wanted = COUNTER_ORIGIN,
         .acks_used = COUNTER_ORIGIN,
@@ -63,19 +63,19 @@ static int pair_open(struct pair *pair, const struct pair_setup *setup)
         .acks_sent = COUNTER_ORIGIN,
     };
     list_init(&shm->answering);
-    pair->state = shm;
+    qp->state = shm;
     return 0;
 }
 
 /* PAIR: the channel is built before a record can find it. Pairs with shm_pair_named(). */
-static void pair_publish(struct pair *pair)
+static void qp_publish(struct qp *qp)
 {
-    store_release(entry_of(pair), pair->state);
+    store_release(entry_of(qp), qp->state);
 }
 
-void shm_pair_bind(struct pair *pair, struct shm_link *link, uint32_t peer_address, bool peer_has_pool)
+void shm_qp_bind(struct qp *qp, struct shm_link *link, uint32_t peer_address, bool peer_has_pool)
 {
-    struct shm_pair *shm = pair->state;
+    struct shm_qp *shm = qp->state;
 
     shm->peer_address = peer_address;
     shm->peer_has_pool = peer_has_pool;
@@ -83,28 +83,28 @@ void shm_pair_bind(struct pair *pair, struct shm_link *link, uint32_t peer_addre
     store_release(&shm->link, link);
 }
 
-static void forget(struct pair *pair)
+static void forget(struct qp *qp)
 {
-    const struct shm_pair *shm = pair->state;
+    const struct shm_qp *shm = qp->state;
     /* The order to finish comes after any handshake. */
     struct shm_link *link = load_relaxed(&shm->link);
 
     /* Its handshake overtook its end. The peer's HELLO would be answered, but only in some later pass. */
     if (shm->stopped_unknown && link)
-        shm_say_farewell(shm_engine_of(pair->engine), link,
+        shm_say_farewell(shm_source_of(qp->source), link,
                          (struct farewell){shm->peer_address, COUNTER_ORIGIN, CLOSE_ORDERLY});
-    store_relaxed(entry_of(pair), NULL);
+    store_relaxed(entry_of(qp), NULL);
 }
 
-static void arm(struct engine *base)
+static void arm(struct completion_source *base)
 {
-    list_for_each (node, &shm_engine_of(base)->links)
+    list_for_each (node, &shm_source_of(base)->links)
         sleep_flag_raise(&container_of(node, struct shm_link, node)->in_area->reader_asleep);
 }
 
-static void disarm(struct engine *base)
+static void disarm(struct completion_source *base)
 {
-    list_for_each (node, &shm_engine_of(base)->links)
+    list_for_each (node, &shm_source_of(base)->links)
         sleep_flag_lower(&container_of(node, struct shm_link, node)->in_area->reader_asleep);
 }
 
@@ -117,8 +117,8 @@ const struct provider shm_provider = {
     .start = shm_start,
     .stop = shm_stop,
     .forget = forget,
-    .engine_open = engine_open,
-    .engine_close = engine_close,
-    .pair_open = pair_open,
-    .pair_publish = pair_publish,
+    .source_open = source_open,
+    .source_close = source_close,
+    .qp_open = qp_open,
+    .qp_publish = qp_publish,
 };

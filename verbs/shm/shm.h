@@ -30,8 +30,8 @@ struct reply {
     uint64_t left;
 };
 
-struct shm_pair {
-    struct pair *pair;
+struct shm_qp {
+    struct qp *qp;
     _Atomic(struct shm_link *) link; /* NULL until the handshake, which the peer may finish first */
     struct shm_link *reading_lane;   /* `link`, while its short messages may go the way of lane.h */
     uint32_t address;
@@ -68,8 +68,8 @@ struct shm_pair {
     struct reply replies[SHM_READ_DEPTH];
 };
 
-struct shm_engine {
-    struct engine engine;
+struct shm_source {
+    struct completion_source source;
     struct list links;
     struct list answering;
     uint64_t links_attached;
@@ -78,30 +78,30 @@ struct shm_engine {
     const struct region_holds *holds;
     struct wide_locks *wide_locks;
     uint32_t slot_count;
-    _Atomic(struct shm_pair *) pairs[]; /* by channel slot */
+    _Atomic(struct shm_qp *) qps[]; /* by channel slot */
 };
 
-INLINE struct shm_engine *shm_engine_of(struct engine *engine)
+INLINE struct shm_source *shm_source_of(struct completion_source *source)
 {
-    return container_of(engine, struct shm_engine, engine);
+    return container_of(source, struct shm_source, source);
 }
 
-INLINE struct shm_pair *shm_pair_named(const struct shm_engine *engine, uint32_t address)
+INLINE struct shm_qp *shm_qp_named(const struct shm_source *source, uint32_t address)
 {
     const uint32_t slot = address & SHM_ADDRESS_MASK;
     /* Pairs with PAIR in shm.c. */
-    struct shm_pair *shm = likely(slot < engine->slot_count) ? load_acquire(&engine->pairs[slot]) : NULL;
+    struct shm_qp *shm = likely(slot < source->slot_count) ? load_acquire(&source->qps[slot]) : NULL;
 
     return likely(shm && shm->address == address) ? shm : NULL;
 }
 
 /* Every request carries our count of receives, so a channel with traffic both ways sends no credits. */
-INLINE void shm_address_request(struct shm_record *record, struct pair *pair, const struct shm_pair *shm)
+INLINE void shm_address_request(struct shm_record *record, struct qp *qp, const struct shm_qp *shm)
 {
     record->address = shm->peer_address;
-    record->count = pair->receives.queued;
-    if (pair->advertised != pair->receives.queued)
-        pair->advertised = pair->receives.queued;
+    record->count = qp->receives.queued;
+    if (qp->advertised != qp->receives.queued)
+        qp->advertised = qp->receives.queued;
 }
 
 /* What one poll has found. */
@@ -110,41 +110,41 @@ struct harvest {
     uint64_t bytes;
 };
 
-uint32_t shm_post_sends(struct pair *pair);
-int shm_poll(struct engine *base, struct event events[EVENTS_MAX]);
+uint32_t shm_post_sends(struct qp *qp);
+int shm_poll(struct completion_source *base, struct event events[EVENTS_MAX]);
 
 /* In post.c. Moves `settled` past the sends that are finished. */
-void shm_settle(struct shm_pair *shm);
+void shm_settle(struct shm_qp *shm);
 /* Ends the pair, counting a half-posted send as posted: the peer may have seen some of it. */
-void shm_end(struct shm_pair *shm);
+void shm_end(struct shm_qp *shm);
 /* Claims a record and room for its payload. Returns where that goes, or NULL if either ring is full. */
 uint8_t *shm_claim(struct shm_link *link, uint32_t type, uint32_t length, struct shm_record **claimed);
 
 /* In serve.c. Each returns 0, or the status with which the pair must end. */
-int shm_serve(struct shm_engine *engine, struct shm_pair *shm, const struct shm_record *record,
+int shm_serve(struct shm_source *source, struct shm_qp *shm, const struct shm_record *record,
               const uint8_t *payload);
-int shm_answer(struct shm_engine *engine, struct shm_pair *shm);
-void shm_owe_ack(struct shm_engine *engine, struct shm_pair *shm);
-void shm_start(struct pair *pair);
-void shm_say_farewell(struct shm_engine *engine, struct shm_link *link, struct farewell farewell);
-void shm_stop(struct pair *pair, int cause);
+int shm_answer(struct shm_source *source, struct shm_qp *shm);
+void shm_owe_ack(struct shm_source *source, struct shm_qp *shm);
+void shm_start(struct qp *qp);
+void shm_say_farewell(struct shm_source *source, struct shm_link *link, struct farewell farewell);
+void shm_stop(struct qp *qp, int cause);
 /* Returns whether some are still unsent. */
 bool shm_send_farewells(struct shm_link *link);
 
 /* Copies between flat bytes and a request's segments, starting `offset` into those. */
-INLINE void shm_copy_segments(const struct work *work, uint64_t offset, uint8_t *bytes, uint64_t length,
-                              bool into_work)
+INLINE void shm_copy_sges(const struct work *work, uint64_t offset, uint8_t *bytes, uint64_t length,
+                          bool into_work)
 {
-    for (const struct segment *segment = work->segments; length > 0; segment++) {
-        if (offset >= segment->length) {
-            offset -= segment->length;
+    for (const struct sge *sge = work->sges; length > 0; sge++) {
+        if (offset >= sge->length) {
+            offset -= sge->length;
             continue;
         }
-        const uint64_t count = MIN(length, segment->length - offset);
+        const uint64_t count = MIN(length, sge->length - offset);
         if (into_work)
-            copy_bytes(segment->address + offset, bytes, count);
+            copy_bytes(sge->address + offset, bytes, count);
         else
-            copy_bytes(bytes, segment->address + offset, count);
+            copy_bytes(bytes, sge->address + offset, count);
         bytes += count;
         length -= count;
         offset = 0;
@@ -153,12 +153,12 @@ INLINE void shm_copy_segments(const struct work *work, uint64_t offset, uint8_t 
 
 INLINE void shm_gather(uint8_t *to, const struct work *work, uint64_t offset, uint64_t length)
 {
-    shm_copy_segments(work, offset, to, length, false);
+    shm_copy_sges(work, offset, to, length, false);
 }
 
 INLINE void shm_scatter(const struct work *work, uint64_t offset, const uint8_t *from, uint64_t length)
 {
-    shm_copy_segments(work, offset, (uint8_t *)from, length, true);
+    shm_copy_sges(work, offset, (uint8_t *)from, length, true);
 }
 
 /* Before a write to a mapped region, whose owner may be watching the memory itself. */

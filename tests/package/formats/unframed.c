@@ -1,7 +1,7 @@
 /* What follows a handshake, outside any frame: a trunk's records, and the credit word of a NIC. */
 #include "tests/package/formats/sample.h"
 
-#include "pollers/channel.h"
+#include "pollers/channel/channel.h"
 #include "runtime/trunk_record.h"
 
 Test(unframed, trunk_records)
@@ -25,11 +25,11 @@ Test(unframed, credit_word)
     struct work *slot = NULL;
     struct channel channel = {.words = &words, .send_room = 1};
 
-    channel.pair.sends.works = &slot;
-    channel.pair.receives.queued = 0x01020304;
+    channel.qp.sends.works = &slot;
+    channel.qp.receives.queued = 0x01020304;
     channel_queue_credit(&channel);
     check_round_trip(SAMPLES "credit.hex", &words.outbound, sizeof words.outbound);
     words.inbound = words.outbound;
     CHECK(channel_take_credit(&channel));
-    CHECK_EQ(channel.pair.credit_limit, 0x01020304);
+    CHECK_EQ(channel.qp.credit_limit, 0x01020304);
 }

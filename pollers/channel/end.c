@@ -1,0 +1,263 @@
+/*
+ * A channel's start and end, on its poller. The slow steps are the control thread's:
+ *
+ *     poller                                  control thread
+ *     stops posting         REPORT_STOPPED    sets the error state
+ *     takes the flush       REPORT_DRAINED    destroys the queue pair      (or ORDER_GIVE_UP at a deadline)
+ *     completes the rest    ORDER_FINISH
+ *     gets its buffers back REPORT_RELEASED   frees it
+ */
+#include "pollers/channel/finish.h"
+#include "pollers/stages.h"
+#include "verbs/shm/lane.h"
+
+static void report(struct channel *channel, uint32_t reports)
+{
+    bulletin_send(channel->poller->set->control, &channel->reports, reports);
+}
+
+static struct request *event_request(const struct channel *channel, uint32_t slot)
+{
+    return &channel->requests[load_relaxed(&channel->buffer_count) + slot];
+}
+
+void channel_announce(struct channel *channel)
+{
+    channel->is_unannounced = false;
+    if (channel->has_opening)
+        request_deliver(channel->poller, event_request(channel, EVENT_OPENING_SLOT), (struct outcome){0});
+}
+
+static void begin_posting(struct channel *channel)
+{
+    const struct qp *qp = &channel->qp;
+    const uint64_t whole_bytes = MIN(MIN(channel->max_message, channel->send_limit), COPY_SHORT_MAX);
+
+    channel->send_room = channel->send_depth;
+    channel->short_bytes =
+        (uint32_t)(channel->domain == DOMAIN_SHM ? whole_bytes : MIN(whole_bytes, qp->max_inline));
+    channel->lane_limit =
+        qp->lane && qp->lane_takes_sends ? (uint32_t)MIN(whole_bytes, SHM_SHORT_BYTES) + 1 : 0;
+    channel_activate(channel->poller, channel);
+}
+
+static void start(struct channel *channel)
+{
+    const struct terms *terms = &channel->terms;
+    /* A plain verbs peer gives one credit, which is never used up. */
+    const uint32_t limit = COUNTER_ORIGIN + (terms->has_credits ? terms->credits : 1);
+
+    /* A shm peer may have sent a newer count already. */
+    if ((int32_t)(limit - channel->qp.credit_limit) > 0)
+        channel->qp.credit_limit = limit;
+    channel->credit_cost = terms->has_credits;
+    channel->gives_credits = terms->has_credits;
+    channel->max_message = terms->max_message;
+    channel->send_limit = load_relaxed(&channel->max_send);
+
+    channel->phase = channel->drain_waits ? PHASE_DRAINING : PHASE_RUNNING;
+    if (channel->qp.provider->start)
+        channel->qp.provider->start(&channel->qp);
+    if (terms->settles)
+        report(channel, REPORT_SETTLING);
+    else
+        begin_posting(channel);
+    channel_activate(channel->poller, channel);
+}
+
+static void stop(struct channel *channel, int cause)
+{
+    store_relaxed(&channel->cause, cause);
+    store_relaxed(&channel->slot.open, 0);
+    channel->phase = PHASE_STOPPED;
+    channel->send_room = channel->short_bytes = channel->lane_limit = 0;
+    if (channel->activity != ACTIVE_NOT)
+        channel->activity = ACTIVE_FOR_ANYTHING;
+    if (channel->qp.provider->stop)
+        channel->qp.provider->stop(&channel->qp, cause);
+    report(channel, REPORT_STOPPED);
+}
+
+static void drain(struct channel *channel)
+{
+    if (channel->phase != PHASE_PREPARED)
+        channel->phase = PHASE_DRAINING;
+    /* An accepted channel can be announced by its first message, a moment before it starts. */
+    else if ((channel->has_opening && !channel->is_unannounced) ||
+             (channel->starts_itself && channel->backlog.first))
+        channel->drain_waits = true;
+    else {
+        stop(channel, 0);
+        return;
+    }
+    report(channel, REPORT_DRAINING);
+}
+
+void channel_fail(struct channel *channel, int cause)
+{
+    /* A flush says only that the queue pair has failed. The reason may be in a CQE that is still to come. */
+    if (channel->phase < PHASE_STOPPED)
+        stop(channel, cause == -ECANCELED ? -ECONNABORTED : cause);
+    else if (cause != -ECANCELED && load_relaxed(&channel->cause) == -ECONNABORTED)
+        store_relaxed(&channel->cause, cause);
+    channel_advance(channel);
+}
+
+static void fail_send(struct channel *channel, int16_t status, bool posted)
+{
+    struct work_queue *sends = &channel->qp.sends;
+    struct request *request = request_of(work_at(sends, sends->retired++));
+
+    request_fail(channel, request, outcome_of_failure(status, request, posted));
+}
+
+void channel_send_failed(struct channel *channel, uint32_t counter, int16_t status)
+{
+    struct work_queue *sends = &channel->qp.sends;
+
+    /* The requests before one that failed have succeeded, if silently. A flush does not promise that. */
+    while (sends->retired != counter) {
+        if (status == -ECANCELED)
+            fail_send(channel, status, true);
+        else
+            request_finish(channel->poller, channel, request_of(work_at(sends, sends->retired++)),
+                           (struct outcome){0});
+    }
+    fail_send(channel, status, true);
+    channel_fail(channel, status);
+}
+
+static void cancel(struct channel *channel, struct request *request)
+{
+    request_fail(channel, request, outcome_of_failure(-ECANCELED, request, false));
+}
+
+static void cancel_backlog(struct channel *channel, struct fifo *backlog)
+{
+    for (struct fifo_node *node; (node = fifo_pop(backlog));)
+        if (request_in(node)->route != ROUTE_MARKER)
+            cancel(channel, request_in(node));
+}
+
+/* The queue pair is gone, so every buffer is free, whatever the device did or did not report. */
+static void finish(struct channel *channel)
+{
+    struct qp *qp = &channel->qp;
+
+    poller_drain_source(channel->poller, qp->source);
+    if (qp->provider->forget)
+        qp->provider->forget(qp);
+    store_relaxed(&channel->slot.live, 0);
+    channel->phase = PHASE_FINISHED;
+
+    for (uint32_t posted = qp->sends.posted - qp->sends.retired; qp->sends.retired != qp->sends.queued;) {
+        fail_send(channel, -ECANCELED, posted > 0);
+        posted -= posted > 0;
+    }
+    cancel_backlog(channel, &channel->backlog);
+    if (channel->pool)
+        channel->returned += pool_recall(channel);
+    for (; qp->receives.retired != qp->receives.queued; qp->receives.retired++) {
+        if (load_relaxed(&channel->buffer_count) > 0)
+            channel->returned++;
+        else
+            cancel(channel, request_of(work_at(&qp->receives, qp->receives.retired)));
+    }
+    cancel_backlog(channel, &channel->receive_backlog);
+
+    channel->returned += channel->is_unannounced && channel->has_opening;
+    /* The application hears nothing of a channel that it was never told of. */
+    if (channel->has_events && !(channel->is_tentative && channel->is_unannounced)) {
+        const struct outcome outcome = {.status = (int16_t)load_relaxed(&channel->cause)};
+        request_deliver(channel->poller, event_request(channel, EVENT_CLOSED_SLOT), outcome);
+    } else {
+        channel->returned++;
+        channel_advance(channel);
+    }
+}
+
+static bool is_flushed(const struct channel *channel)
+{
+    const struct qp *qp = &channel->qp;
+
+    return qp->sends.retired == qp->sends.posted &&
+           (channel->pool ? channel->loan.is_over : qp->receives.retired == qp->receives.posted);
+}
+
+void channel_advance(struct channel *channel)
+{
+    const struct qp *qp = &channel->qp;
+
+    if (channel->phase == PHASE_DRAINING && !channel->backlog.first && qp->sends.retired == qp->sends.queued)
+        stop(channel, 0);
+    if (channel->phase == PHASE_STOPPED && (!qp->provider->flushes || is_flushed(channel))) {
+        channel->phase = PHASE_DRAINED;
+        report(channel, REPORT_DRAINED);
+    }
+    if (channel->phase == PHASE_FINISHED && channel->activity == ACTIVE_NOT && !channel->is_stalled &&
+        channel->returned == load_relaxed(&channel->buffer_count) + EVENT_SLOTS)
+        report(channel, REPORT_RELEASED);
+}
+
+void channel_take_unimport(struct note *note)
+{
+    struct remote *remote = container_of(note, struct remote, note);
+
+    store_relaxed(&remote->slot.live, 0);
+    remote->marker.route = ROUTE_MARKER;
+    fifo_push(&remote->home->backlog, &remote->marker.node);
+    channel_activate(remote->home->poller, remote->home);
+}
+
+void channel_marker_passed(struct channel *channel, struct request *marker)
+{
+    struct remote *remote = container_of(marker, struct remote, marker);
+
+    remote->note.run = remote->when_unused;
+    mailbox_post(&channel->unimported, &remote->note);
+    report(channel, REPORT_UNIMPORTED);
+}
+
+void channel_take_orders(struct note *note)
+{
+    struct channel *channel = container_of(note, struct channel, orders.note);
+    const uint32_t orders = bulletin_read(&channel->orders);
+
+    if (orders & ORDER_START && channel->phase == PHASE_PREPARED)
+        start(channel);
+    /* Its peer may have closed it already, but that peer was told that it had connected. */
+    if (orders & ORDER_START && channel->is_unannounced)
+        channel_announce(channel);
+    if (orders & ORDER_SETTLED && channel->phase < PHASE_STOPPED)
+        begin_posting(channel);
+    /* What was flushed before an order counts as having come first. */
+    if (orders & ORDER_UNIMPORT) {
+        struct note *unimports = mailbox_take(&channel->unimports);
+        poller_drain_rings(channel->poller);
+        notes_run(unimports);
+    }
+    if (orders & (ORDER_DRAIN | ORDER_STOP))
+        poller_drain_rings(channel->poller);
+    if (orders & ORDER_DRAIN && channel->phase < PHASE_STOPPED)
+        drain(channel);
+    if (orders & ORDER_FAIL && channel->phase < PHASE_STOPPED) {
+        poller_drain_source(channel->poller, channel->qp.source);
+        if (channel->phase < PHASE_STOPPED)
+            stop(channel, load_relaxed(&channel->ordered_cause));
+    }
+    if (orders & ORDER_STOP && channel->phase < PHASE_STOPPED)
+        stop(channel, 0);
+    /* Destroying a queue pair may erase its CQEs, and so all trace of the shared buffers that it took. */
+    if (orders & (ORDER_GIVE_UP | ORDER_LAST_WQE) && channel->pool) {
+        poller_drain_source(channel->poller, channel->qp.source);
+        channel->loan.is_over = true;
+    }
+    if (orders & ORDER_GIVE_UP && channel->phase == PHASE_STOPPED) {
+        channel->phase = PHASE_DRAINED;
+        report(channel, REPORT_DRAINED);
+    }
+    if (orders & ORDER_FINISH)
+        finish(channel);
+    else
+        channel_advance(channel);
+}

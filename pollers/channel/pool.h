@@ -1,0 +1,59 @@
+/*
+ * Receive buffers that a poller's channels in one domain share. On a NIC they are in a shared receive queue.
+ *
+ * A channel has *taken* a buffer for each credit that it has given, and for each message that the application
+ * holds. So credits never outnumber buffers. Some buffers are seats: a channel's first one is its own
+ * whatever the others do. The rest are spare, and are lent to channels while they are busy.
+ */
+#ifndef PEAL_POLLERS_CHANNEL_POOL_H
+#define PEAL_POLLERS_CHANNEL_POOL_H
+
+#include "pollers/channel/channel.h"
+
+struct pool {
+    /* Constant. */
+    struct srq queue; /* on shm, only its buffers */
+    struct ibv_mr *mr;
+    size_t memory_bytes;
+    uint32_t seats;
+    _Atomic uint32_t seats_taken;
+
+    /* The poller's. */
+    CACHE_ALIGNED uint32_t spare;
+    uint32_t stacked; /* on shm, where a channel gets the buffer itself with the credit */
+    uint16_t stack[];
+};
+
+/* In pool_setup.c, off the poller. The first to join makes the pool. */
+int pool_join(struct poller *poller, const struct domain *domain, uint32_t receive_size,
+              struct pool **joined);
+void pool_leave(struct pool *pool);
+void pools_close(struct poller *poller);
+
+/* In pool.c, on the poller. Gives a channel the credits that it should have, as far as the pool allows. */
+void pool_lend(struct channel *channel);
+/* A buffer has come back from the application, or its receive has failed. */
+void pool_take_back(struct channel *channel, struct request *request);
+/* The queue pair is gone, so its credits are void. Returns how many of its requests that brings home. */
+uint32_t pool_recall(struct channel *channel);
+/* On a NIC: points a receive at the buffer that its message took. */
+void pool_attach(const struct pool *pool, struct request *request, uint32_t buffer);
+/* On a NIC: puts back a buffer that a message took without a credit. */
+RARE void pool_restore(struct poller *poller, const struct domain *domain, uint32_t buffer);
+
+/* Takes back a buffer or an event that was delivered. The channel may be gone when this returns. */
+INLINE void channel_take_back(struct poller *poller, struct channel *channel, struct request *request)
+{
+    if (request->work.kind == WORK_RECEIVE && channel->pool) {
+        pool_take_back(channel, request);
+    } else if (likely(request->work.kind == WORK_RECEIVE && channel->phase < PHASE_FINISHED)) {
+        work_queue_push(&channel->qp.receives, request);
+        if (channel->domain != DOMAIN_SHM || channel_owes_credit(channel))
+            channel_activate(poller, channel);
+    } else {
+        channel->returned++;
+        channel_advance(channel);
+    }
+}
+
+#endif

@@ -1,0 +1,219 @@
+/* Builds and frees a channel, off its poller: all its memory is mapped, faulted in and registered here. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "pollers/channel/pool.h"
+#include "pollers/layout.h"
+#include "pollers/queue/queue.h"
+#include "verbs/error.h"
+#include "verbs/pages.h"
+#include "verbs/transport.h"
+
+static uint8_t *lay_out(struct channel *channel, const struct channel_setup *setup, struct layout *layout)
+{
+    const uint32_t buffers = load_relaxed(&channel->buffer_count);
+    struct qp *qp = &channel->qp;
+
+    qp->sends.works = layout_take(layout, qp->sends.mask + 1, sizeof(void *));
+    qp->receives.works = layout_take(layout, qp->receives.mask + 1, sizeof(void *));
+    channel->requests = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct request));
+    channel->records = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct record));
+    channel->piece_sges = layout_take(layout, SGES_MAX, sizeof(struct sge));
+    if (channel->domain != DOMAIN_SHM)
+        channel->words = layout_take(layout, 1, sizeof(struct credit_words));
+    return layout_take(layout, channel->pool ? 0 : buffers, buffer_stride(setup->receive_size));
+}
+
+static struct work_queue work_queue_of(uint32_t depth)
+{
+    return (struct work_queue){NULL, power_of_two_from(depth) - 1, COUNTER_ORIGIN, COUNTER_ORIGIN,
+                               COUNTER_ORIGIN};
+}
+
+static void reset(struct channel *channel, const struct channel_setup *setup)
+{
+    const struct domain *domain = setup->source->domain;
+
+    /* All but the first line, which submitters with stale handles may be reading. */
+    memset(&channel->qp, 0, sizeof *channel - offsetof(struct channel, qp));
+    store_release(&channel->poller_index, setup->poller->index);
+    store_relaxed(&channel->domain_bit, 1U << domain->index);
+    store_relaxed(&channel->max_slices[0],
+                  (uint16_t)setting_or(setup->transport->send_sge, domain->can.max_sges));
+    store_relaxed(
+        &channel->max_slices[1],
+        (uint16_t)setting_or(setup->transport->receive_sge, setup->receive_size ? 1 : domain->can.max_sges));
+    store_relaxed(&channel->buffer_count, setup->receive_size ? setup->receive_depth : 0);
+    store_relaxed(&channel->max_send, UINT32_MAX);
+    channel->qp = (struct qp){
+        .sends = work_queue_of(setup->send_depth),
+        .receives = work_queue_of(setup->receive_depth),
+        .provider = domain->provider,
+        .source = setup->source,
+        .address = address_of(load_relaxed(&channel->slot.id)),
+        .credit_limit = COUNTER_ORIGIN,
+        .max_inline = domain->context ? setting_or(setup->transport->inline_size, domain->can.max_inline) : 0,
+    };
+    channel->poller = setup->poller;
+    channel->domain = domain->index;
+    channel->credits_used = COUNTER_ORIGIN;
+    channel->is_tentative = setup->tentative;
+    channel->starts_itself = setup->opening != 0;
+    channel->has_opening = setup->opening && (setup->handler || setup->queue);
+    channel->is_unannounced = setup->tentative || channel->has_opening;
+    channel->returned = !channel->has_opening;
+    channel->max_sges = load_relaxed(&channel->max_slices[0]);
+    channel->handler = setup->handler;
+    channel->context = setup->context;
+    channel->handlers_route = setup->handler ? ROUTE_HANDLER : ROUTE_LOCAL;
+    channel->send_depth = setup->send_depth;
+    channel->receive_depth = setup->receive_depth;
+    channel->has_events = setup->handler || setup->queue;
+    channel->credit = (struct request){.work.kind = WORK_CREDIT, .route = ROUTE_CREDIT};
+    channel->piece.route = ROUTE_PIECE;
+    channel->loan = (struct loan){.window = 1, .lap_start = COUNTER_ORIGIN};
+    channel->orders.note.run = channel_take_orders;
+}
+
+/* The peer gets the key of these few bytes, and of nothing else. */
+static int open_credit_words(struct channel *channel, const struct domain *domain)
+{
+    struct request *credit = &channel->credit;
+    const struct range words = range_of(channel->words, sizeof *channel->words);
+    const int result = range_register(&words, domain, PEAL_REMOTE_WRITE, &channel->words_mr);
+
+    if (result < 0)
+        return result;
+    credit->single =
+        (struct sge){(uint8_t *)&channel->words->outbound, sizeof(uint64_t), channel->words_mr->lkey, 0};
+    credit->work = (struct work){.kind = WORK_WRITE,
+                                 .flags = WORK_COPIED,
+                                 .sge_count = 1,
+                                 .length = sizeof(uint64_t),
+                                 .sges = &credit->single,
+                                 .window = &channel->terms.credit_word};
+    return 0;
+}
+
+static struct request *make_event(struct channel *channel, const struct channel_setup *setup, uint32_t index,
+                                  enum peal_kind kind)
+{
+    struct request *request = &channel->requests[index];
+    struct peal_queue *queue = setup->queue;
+
+    channel->records[index] = (struct record){
+        .completion = {.tag = setup->tag,
+                       .channel = {load_relaxed(&channel->slot.id)},
+                       .kind = (uint16_t)kind},
+        .request = request,
+        .state = RECORD_PENDING,
+    };
+    request->record = &channel->records[index];
+    request->route = !queue ? ROUTE_HANDLER : queue->local == setup->poller ? ROUTE_LOCAL : ROUTE_PORT;
+    request->port = queue ? &queue->ports[setup->poller->index] : NULL;
+    return request;
+}
+
+static int open_buffers(struct channel *channel, const struct channel_setup *setup, uint8_t *bytes)
+{
+    const uint32_t count = load_relaxed(&channel->buffer_count);
+    const size_t stride = buffer_stride(setup->receive_size);
+
+    if (count > 0 && !channel->pool && channel->domain != DOMAIN_SHM) {
+        const struct range buffers = range_of(bytes, count * stride);
+        const int result = range_register(&buffers, setup->source->domain, 0, &channel->buffers_mr);
+        if (result < 0)
+            return result;
+    }
+    for (uint32_t i = 0; i < count; i++, bytes += channel->pool ? 0 : stride) {
+        struct request *request = make_event(channel, setup, i, PEAL_MESSAGE);
+        request->record->completion.data = bytes;
+        request->record->completion.buffer = i;
+        request->single =
+            (struct sge){bytes, setup->receive_size, channel->buffers_mr ? channel->buffers_mr->lkey : 0, 0};
+        request->work = (struct work){
+            .kind = WORK_RECEIVE, .sge_count = 1, .length = setup->receive_size, .sges = &request->single};
+        if (channel->pool)
+            fifo_push(&channel->loan.idle, &request->node);
+        else
+            work_queue_push(&channel->qp.receives, request);
+    }
+    /* A seat on a NIC is only a count, so it needs no word with the poller. On shm its credit follows. */
+    if (channel->pool && channel->domain != DOMAIN_SHM) {
+        work_queue_push(&channel->qp.receives, request_in(fifo_pop(&channel->loan.idle)));
+        channel->loan.taken = 1;
+    }
+    /* The endpoint carries this first count. */
+    channel->qp.advertised = channel->qp.receives.queued;
+    make_event(channel, setup, count + EVENT_OPENING_SLOT, setup->opening);
+    make_event(channel, setup, count + EVENT_CLOSED_SLOT, PEAL_CLOSED);
+    return 0;
+}
+
+int channel_open(struct channel *channel, const struct channel_setup *setup)
+{
+    const struct domain *domain = setup->source->domain;
+    struct layout layout = {0};
+
+    reset(channel, setup);
+    int result =
+        setup->shares_pool ? pool_join(setup->poller, domain, setup->receive_size, &channel->pool) : 0;
+    if (result < 0)
+        return result;
+    lay_out(channel, setup, &layout);
+    channel->memory_bytes = layout.bytes;
+    channel->memory = pages_alloc(layout.bytes, "a channel");
+    if (!channel->memory)
+        return -ENOMEM;
+    layout = (struct layout){.base = (uintptr_t)channel->memory};
+
+    result = open_buffers(channel, setup, lay_out(channel, setup, &layout));
+    if (result == 0 && channel->words)
+        result = open_credit_words(channel, domain);
+
+    const struct qp_setup qp = {.send_depth = setup->send_depth,
+                                .receive_depth = setup->receive_depth,
+                                .send_sges = channel->max_sges,
+                                .receive_sges = load_relaxed(&channel->max_slices[1]),
+                                .has_pool = setup->receive_size > 0,
+                                .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
+                                .signal_all = setup->transport->signal == PEAL_SIGNAL_ALL,
+                                .shared = channel->pool && domain->context ? &channel->pool->queue : NULL};
+    return result < 0 ? result : domain->provider->qp_open(&channel->qp, &qp);
+}
+
+int channel_post_buffers(struct channel *channel)
+{
+    struct qp *qp = &channel->qp;
+
+    if (qp->provider->post_receives && qp->provider->post_receives(qp) & POSTED_FAULT)
+        return refuse(EIO, "%s refused a channel's first receives", domain_name(qp->source->domain));
+    return 0;
+}
+
+void channel_publish(struct channel *channel)
+{
+    slot_publish(&channel->slot);
+    if (channel->qp.provider->qp_publish)
+        channel->qp.provider->qp_publish(&channel->qp);
+}
+
+void channel_close(struct channel *channel)
+{
+    struct qp *qp = &channel->qp;
+
+    if (qp->state && channel->phase != PHASE_FINISHED) {
+        if (qp->provider->qp_destroy)
+            qp->provider->qp_destroy(qp);
+        if (qp->provider->forget)
+            qp->provider->forget(qp);
+    }
+    free(qp->state);
+    if (channel->pool)
+        pool_leave(channel->pool);
+    if (channel->buffers_mr)
+        ibv_dereg_mr(channel->buffers_mr);
+    if (channel->words_mr)
+        ibv_dereg_mr(channel->words_mr);
+    pages_free(channel->memory, channel->memory_bytes);
+}

@@ -1,0 +1,27 @@
+/* Cuts requests into what one work request can carry. Runs on the poller. */
+#ifndef PEAL_POLLERS_CHANNEL_SPLIT_H
+#define PEAL_POLLERS_CHANNEL_SPLIT_H
+
+#include "pollers/channel/finish.h"
+
+INLINE struct sge sge_in(const struct extent *extent, uint64_t offset, uint64_t length, uint32_t domain,
+                         uint32_t region)
+{
+    return (struct sge){(uint8_t *)(extent->range.address + offset), length,
+                        extent->registration.keys[domain], region};
+}
+
+/* Adds to `piece` the local bytes of `whole` from `skip` on, within both limits. */
+void split_gather(const struct channel *channel, const struct request *whole, uint64_t skip,
+                  uint64_t max_bytes, uint32_t max_sges, struct work *piece);
+
+/* Moves a work's window on to the extent that its offset lies in. */
+void split_locate(struct work *work);
+
+/* Queues the next piece of the request at the head of the backlog, if it can. */
+bool split_queue_piece(struct channel *channel, struct request *whole);
+
+/* A piece is over. Returns the whole request if that is now over too, with `outcome` made right for it. */
+struct request *split_piece_done(struct channel *channel, struct outcome *outcome);
+
+#endif

@@ -1,0 +1,228 @@
+/* A poller's life, and the loop of one that has a thread of its own. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "pollers/patience.h"
+#include "pollers/poller/queue_table.h"
+#include "pollers/poller/thread.h"
+#include "pollers/queue/queue.h"
+#include "pollers/stages.h"
+#include "verbs/error.h"
+#include "verbs/pages.h"
+
+enum {
+    FIRST_CQ_ENTRIES = 4096,
+    LAST_PASSES = 1000,
+    /* Entering the roster costs more than a look at every ring, and work that came meanwhile would wait. */
+    LOOKS_PER_PASS = 64,
+    IDLE_PASSES_PER_TICK = 16,
+};
+
+static size_t holds_bytes(const struct poller *poller)
+{
+    return poller->set->regions.capacity * sizeof *poller->holds.counts;
+}
+
+static void take_sync(struct note *note)
+{
+    struct poller *poller = container_of(note, struct poller, sync.note);
+
+    bulletin_read(&poller->sync);
+    const uint64_t asked = load_acquire(&poller->syncs_asked);
+    poller_drain_rings(poller);
+    /* SYNC: pairs with the asker's load. */
+    store_release(&poller->syncs_done, asked);
+}
+
+uint64_t poller_ask_sync(struct poller *poller)
+{
+    const uint64_t number = atomic_fetch_add(&poller->syncs_asked, 1) + 1;
+
+    bulletin_send(&poller->mailbox, &poller->sync, 1);
+    return number;
+}
+
+static void take_stop(struct note *note)
+{
+    container_of(note, struct poller, stop)->stopping = true;
+}
+
+int poller_open(struct poller *poller, struct poller_set *set, int32_t cpu)
+{
+    poller->set = set;
+    poller->index = (uint32_t)(poller - set->pollers);
+    poller->cpu = cpu;
+    poller->epoch = epoch_now();
+    poller->mailbox.owner = &poller->sleeper;
+    poller->sync.note.run = take_sync;
+    poller->stop.run = take_stop;
+    pthread_mutex_init(&poller->pool_lock, NULL);
+
+    const int result = poller_idle_open(poller, set->may_sleep);
+    if (result < 0)
+        return result;
+    poller->holds =
+        (struct region_holds){&set->regions, pages_alloc(holds_bytes(poller), "a poller's region counts")};
+    return poller->holds.counts ? 0 : -ENOMEM;
+}
+
+/* Every channel has ended by now, and its handler has yet to hear so. */
+static void finish_work(struct poller *poller)
+{
+    for (uint32_t left = LAST_PASSES; left > 0 && (poller_step(poller) || poller->calls.first); left--)
+        continue;
+}
+
+/* Whether all that could give it work is watched while it lingers over its queues' rings. */
+static bool may_linger(const struct poller *poller)
+{
+    return load_relaxed(&poller->queue_table) && !poller->active.first && !poller->in_lane &&
+           !poller->stalled.first && !poller->calls.first && !poller->unpublished.first &&
+           poller->local->port_count == 0;
+}
+
+static void *run(void *argument)
+{
+    struct poller *poller = argument;
+    const struct poller_set *set = poller->set;
+    struct patience patience = {0};
+
+    store_relaxed(&poller->owner, this_thread());
+    queue_table_register_thread();
+    error_prepare();
+    /* Work would wait for a reading at the start of each pass, so a pass may include a few idle ones. */
+    uint64_t start_ticks = ticks_now();
+    while (likely(!poller->stopping)) {
+        poller_slip(poller);
+        const uint32_t looks = may_linger(poller) ? LOOKS_PER_PASS : 1;
+        if (poller_pass(poller, looks)) {
+            start_ticks = poller_count_busy_pass(poller, start_ticks);
+            patience = (struct patience){0};
+            continue;
+        }
+        counter_add(&poller->counters.idle_passes, 1);
+        patience.turns += looks - 1;
+        /* One that only spins does not relax: its pass is long enough that this measures as slower. */
+        if (set->may_sleep && patience_turn(&patience) &&
+            patience_is_over(&patience, clock_now_ns(), set->spin_ns)) {
+            if (!poller_sleep(poller, PEAL_FOREVER))
+                patience = (struct patience){0};
+            start_ticks = ticks_now();
+        } else if (looks > 1 || load_relaxed(&poller->counters.idle_passes) % IDLE_PASSES_PER_TICK == 0) {
+            start_ticks = ticks_now();
+        }
+    }
+    finish_work(poller);
+    return NULL;
+}
+
+int poller_start(struct poller *poller)
+{
+    char name[16];
+    cpu_set_t wanted;
+    cpu_set_t actual;
+
+    snprintf(name, sizeof name, "peal-poller-%u", (poller->index + 1) % 1000);
+    CPU_ZERO(&wanted);
+    CPU_SET((size_t)poller->cpu, &wanted);
+    const int result = thread_start(&poller->thread, name, &wanted, run, poller);
+    if (result < 0 && result != -EINVAL)
+        return result;
+    if (result == 0) {
+        poller->has_thread = true;
+        cpus_count_poller(poller->cpu, 1);
+        if (pthread_getaffinity_np(poller->thread, sizeof actual, &actual) == 0 &&
+            CPU_EQUAL(&wanted, &actual))
+            return 0;
+    }
+    return refuse(EINVAL,
+                  "cannot pin a poller to CPU %d: it is absent, offline, or outside this process's cpuset",
+                  poller->cpu);
+}
+
+void poller_stop(struct poller *poller)
+{
+    if (poller->has_thread) {
+        mailbox_post(&poller->mailbox, &poller->stop);
+        pthread_join(poller->thread, NULL);
+        cpus_count_poller(poller->cpu, -1);
+        poller->has_thread = false;
+    } else if (poller->local) {
+        finish_work(poller);
+    }
+}
+
+void poller_close(struct poller *poller)
+{
+    for (struct completion_source *source = load_relaxed(&poller->sources), *older; source; source = older) {
+        older = source->next;
+        source->provider->source_close(source);
+    }
+    pools_close(poller);
+    pthread_mutex_destroy(&poller->pool_lock);
+    free(load_relaxed(&poller->queue_table));
+    pages_free((void *)poller->holds.counts, holds_bytes(poller));
+    poller_idle_close(poller);
+}
+
+/* A completion queue is never resized. When one is spoken for, the poller gets another of twice the size. */
+int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
+                   struct completion_source **source)
+{
+    struct source_setup setup = {
+        domain,           NULL,           FIRST_CQ_ENTRIES,        poller->set->channels.capacity - 1,
+        poller->epoll_fd, &poller->holds, &poller->set->wide_locks};
+
+    for (*source = load_relaxed(&poller->sources); *source; *source = (*source)->next) {
+        if ((*source)->domain != domain)
+            continue;
+        if (completions <= (*source)->capacity - (*source)->reserved) {
+            (*source)->reserved += completions;
+            return 0;
+        }
+        setup.sibling = *source;
+        setup.capacity = MAX(setup.capacity, 2 * ((*source)->capacity + 1));
+    }
+
+    /* Devices keep one entry spare, and round up to a power of two. */
+    setup.capacity = MAX(setup.capacity, power_of_two_from(completions + 1)) - 1;
+    if (domain->context)
+        setup.capacity = poller->set->cq_entries ? poller->set->cq_entries
+                                                 : MIN(setup.capacity, (uint32_t)domain->device.max_cqe);
+    if (setup.capacity < completions)
+        return refuse(EINVAL,
+                      "send_depth and receive_depth add up to %u, and a completion queue of %s holds %u; see "
+                      "cq_entries",
+                      completions, domain_name(domain), setup.capacity);
+
+    const int result = domain->provider->source_open(&setup, source);
+    if (result < 0)
+        return result;
+    (*source)->reserved = completions;
+    (*source)->next = load_relaxed(&poller->sources);
+    /* ENGINE: it is built before the poller can find it. Pairs with reap() in pass.c. */
+    store_release(&poller->sources, *source);
+    return 0;
+}
+
+bool poller_set_in_handler(const struct poller_set *set)
+{
+    for (uint32_t i = 0; i < set->poller_count; i++)
+        if (poller_is_mine(&set->pollers[i]) && set->pollers[i].in_handler)
+            return true;
+    return false;
+}
+
+bool poller_set_step_mine(const struct poller_set *set, const struct poller *except)
+{
+    bool any = false;
+
+    for (uint32_t i = set->first_direct; i < set->poller_count; i++) {
+        struct poller *poller = &set->pollers[i];
+        if (poller != except && poller_is_mine(poller)) {
+            poller_step(poller);
+            any = true;
+        }
+    }
+    return any;
+}

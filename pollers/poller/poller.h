@@ -1,0 +1,181 @@
+/* A poller: the one thread that posts to its channels and polls its engines. */
+#ifndef PEAL_POLLERS_POLLER_POLLER_H
+#define PEAL_POLLERS_POLLER_POLLER_H
+
+#include <pthread.h>
+
+#include "pollers/clock.h"
+#include "pollers/request.h"
+#include "pollers/slip.h"
+#include "ring/mailbox.h"
+
+enum {
+    BATCH_BUCKETS = 8,
+};
+
+/* What a runtime's pollers and queues share. Constant once the runtime is open, but for the tables' slots. */
+struct poller_set {
+    struct table channels;
+    struct table regions;
+    struct table remotes;
+    struct domains domains;
+    struct poller *pollers;
+    uint32_t poller_count;
+    uint32_t first_direct; /* the pollers from here on have no thread of ours */
+    bool may_sleep;
+    int64_t spin_ns;
+    uint32_t pool_buffers; /* 0 for the default, and so is the next */
+    uint32_t pool_channels;
+    uint32_t pool_buffer_size;
+    uint32_t cq_entries;     /* 0 to let them grow */
+    struct mailbox *control; /* takes the channels' reports */
+    struct wide_locks wide_locks;
+};
+
+/* As in struct peal_poller_info. */
+struct poller_counters {
+    _Atomic uint64_t operations;
+    _Atomic uint64_t bytes;
+    _Atomic uint64_t messages;
+    _Atomic uint64_t message_bytes;
+    _Atomic uint64_t work_requests;
+    _Atomic uint64_t cqes;
+    _Atomic uint64_t busy_passes;
+    _Atomic uint64_t idle_passes;
+    _Atomic uint64_t longest_pass_ticks;
+    _Atomic uint64_t batches[BATCH_BUCKETS];
+    _Atomic uint64_t errors;
+    _Atomic uint64_t stale_events;
+    _Atomic uint64_t sleeps;
+};
+
+/* Kept for the readers of its counters, under the runtime's lock. */
+struct poller_tally {
+    uint64_t refusals; /* of the queues that are gone */
+    uint64_t longest_pass_ticks;
+    uint64_t longest_pass_ns;
+};
+
+struct poller {
+    /* Other threads read these, and write them only for control work. */
+    struct sleeper sleeper;
+    struct mailbox mailbox;
+    _Atomic(struct queue_table *) queue_table;   /* NULL while no queue has rings to it */
+    _Atomic(struct completion_source *) sources; /* newest first; none leaves before the end */
+    _Atomic uintptr_t owner;                     /* the thread that steps it, or 0 */
+    struct poller_set *set;
+    struct peal_queue *local;
+    struct region_holds holds;
+    uint32_t index;
+    int32_t cpu;
+    int epoll_fd; /* all that ends its sleep; -1 if it spins */
+    struct epoch epoch;
+    struct bulletin sync;
+    _Atomic uint64_t syncs_asked;
+    _Atomic uint64_t syncs_done;
+
+    /* Only its own thread writes these. */
+    CACHE_ALIGNED struct channel
+        *in_lane;                       /* the last to send by the shm lane, if its doorbell is yet to ring */
+    struct channel *last_heard;         /* the last to receive by that lane, until the next note */
+    struct completion_source *last_nic; /* the last to have events, if they have no timestamps */
+    struct fifo active;                 /* channels with something to post */
+    struct fifo stalled;                /* channels that wait for their peer, with no event to tell of it */
+    struct fifo calls;                  /* requests for handlers */
+    struct fifo unpublished;            /* ports */
+    struct record *handling;            /* the message that will be released when its handler returns */
+    bool in_handler;
+
+    bool has_called; /* a handler, in this round of the pass */
+    bool stopping;
+    struct slip slip;
+    struct poller_counters counters;
+    struct alarm wake_alarm;
+    struct alarm nap_alarm;
+
+    /* Its thread, if it has one. */
+    CACHE_ALIGNED pthread_t thread;
+    bool has_thread;
+    struct note stop;
+    struct poller_tally tally;
+    pthread_mutex_t pool_lock; /* to make a pool, or take a seat in one */
+    _Atomic(struct pool *) pools[DOMAINS_MAX];
+};
+
+/* In pass.c. One pass; returns whether anything moved. The first counts and times it. */
+bool poller_step(struct poller *poller);
+/* While nothing else turns up, it may look at its queues' rings as many as `looks` times. */
+bool poller_pass(struct poller *poller, uint32_t looks);
+/* Rings the doorbells, and publishes what that finished. It calls no handler. */
+void poller_flush(struct poller *poller);
+
+/* In idle.c. Prepares to sleep on `epoll_fd`, and returns false if it found work instead. */
+bool poller_doze(struct poller *poller);
+/* Waits on `epoll_fd`, and consumes the alarms. */
+void poller_await(struct poller *poller, int64_t timeout_ns);
+/* Both of those. Returns whether it slept. */
+bool poller_sleep(struct poller *poller, int64_t timeout_ns);
+int poller_idle_open(struct poller *poller, bool may_sleep);
+void poller_idle_close(struct poller *poller);
+
+/* In poller.c, for other threads. `cpu` is -1 for a direct poller. Either way, poller_close() may follow. */
+int poller_open(struct poller *poller, struct poller_set *set, int32_t cpu);
+int poller_start(struct poller *poller);
+/* Ends its thread. A direct poller, which nobody else may be stepping, finishes its work on this one. */
+void poller_stop(struct poller *poller);
+void poller_close(struct poller *poller);
+/* Finds or makes an engine with room for `completions` more, under the runtime's lock. */
+int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
+                   struct completion_source **source);
+
+/*
+ * Once `syncs_done` has reached the number returned, the poller has taken in all that was flushed before the
+ * call, and has seen all that this thread wrote.
+ */
+uint64_t poller_ask_sync(struct poller *poller);
+
+INLINE void poller_count_operation(struct poller *poller, uint64_t bytes)
+{
+    counter_add(&poller->counters.operations, 1);
+    counter_add(&poller->counters.bytes, bytes);
+}
+
+INLINE void poller_count_message(struct poller *poller, uint64_t bytes)
+{
+    counter_add(&poller->counters.messages, 1);
+    counter_add(&poller->counters.message_bytes, bytes);
+}
+
+/* Between passes. */
+INLINE void poller_slip(struct poller *poller)
+{
+    if (unlikely(poller->slip.has_caught_up))
+        slip_if_streaming(&poller->slip, load_relaxed(&poller->counters.operations));
+}
+
+/* Returns the time. */
+INLINE uint64_t poller_count_busy_pass(struct poller *poller, uint64_t start_ticks)
+{
+    const uint64_t now = ticks_now();
+
+    counter_add(&poller->counters.busy_passes, 1);
+    if (unlikely((int64_t)(now - start_ticks) > (int64_t)load_relaxed(&poller->counters.longest_pass_ticks)))
+        store_relaxed(&poller->counters.longest_pass_ticks, now - start_ticks);
+    return now;
+}
+
+static inline uintptr_t this_thread(void)
+{
+    return (uintptr_t)pthread_self();
+}
+
+static inline bool poller_is_mine(const struct poller *poller)
+{
+    return load_relaxed(&poller->owner) == this_thread();
+}
+
+bool poller_set_in_handler(const struct poller_set *set);
+/* Steps the direct pollers that this thread owns, other than `except`. Returns whether there are any. */
+bool poller_set_step_mine(const struct poller_set *set, const struct poller *except);
+
+#endif

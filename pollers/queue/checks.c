@@ -1,0 +1,70 @@
+/* The rarer checks of an operation, and the words of its refusal. Runs on the queue's thread. */
+#include "pollers/queue/checks.h"
+
+void explain_channel(const struct channel *channel, uint64_t id)
+{
+    error_format(0, "channel %#" PRIx64 " has ended%s", id,
+                 load_relaxed(&channel->slot.id) == id ? "; peal_channel_info() has the cause"
+                                                       : ", or is not of this queue's runtime");
+}
+
+void explain_remote(uint64_t id)
+{
+    error_format(
+        0, "remote %#" PRIx64 " is unimported, has ended with its channel, or is not of this runtime", id);
+}
+
+void explain_range(const char *what, uint64_t offset, uint64_t length, uint64_t size)
+{
+    error_format(0, "%" PRIu64 " bytes at offset %" PRIu64 " do not fit %s, which has %" PRIu64, length,
+                 offset, what, size);
+}
+
+int refuse_right(uint32_t rights, uint32_t needed)
+{
+    if (needed == PEAL_REMOTE_ATOMIC && rights & WITHHELD_ATOMICS)
+        return refuse(EOPNOTSUPP, "this channel cannot do atomics on that region: a device has none, or the "
+                                  "region takes them from the other kind of agent (see PEAL_CPU_ATOMICS)");
+    return refuse(EACCES, "the peer's region%s lacks %s",
+                  rights & WITHHELD_BY_ACCESS ? ", or its channel's access," : "",
+                  needed == PEAL_REMOTE_READ    ? "PEAL_REMOTE_READ"
+                  : needed == PEAL_REMOTE_WRITE ? "PEAL_REMOTE_WRITE"
+                                                : "PEAL_REMOTE_ATOMIC");
+}
+
+uint32_t count_extents(const struct region *region, uint64_t offset, uint64_t length)
+{
+    const _Atomic uint64_t *ends = load_acquire(&region->ends);
+    uint32_t count = 1;
+
+    for (uint32_t i = 0; ends && i + 1 < load_relaxed(&region->extent_count); i++) {
+        const uint64_t end = load_relaxed(&ends[i]);
+        count += end > offset && end < offset + length;
+    }
+    return count;
+}
+
+int check_shape(const struct peal_op *op)
+{
+    const bool masked = work_is_masked(op->kind);
+    uint64_t reserved = 0;
+
+    for (size_t i = 0; i < ARRAY_LENGTH(op->reserved); i++)
+        reserved |= op->reserved[i];
+    if (op->kind < PEAL_SEND || (op->kind > PEAL_MASKED_COMPARE_SWAP && op->kind != PEAL_RECEIVE) ||
+        reserved != 0)
+        return refuse(EINVAL, "the operation's kind (%u) is unknown, or its reserved fields are not zero",
+                      op->kind);
+    if (op->slice_count > PEAL_SLICES_MAX || (op->slice_count > 0 && !op->slices))
+        return refuse(EINVAL, "slice_count is %u: the most is %d, and slices may not be NULL",
+                      op->slice_count, PEAL_SLICES_MAX);
+    if (masked != (op->masked != NULL) || (masked && op->length != 8 && op->length != 16 && op->length != 32))
+        return refuse(
+            EINVAL,
+            "a masked atomic, and nothing else, takes masked operands; its length must be 8, 16 or 32");
+    if ((!is_copy(op) && (op->data || (op->length > 0 && !masked))) ||
+        (work_is_atomic(op->kind) && op->slice_count > 0))
+        return refuse(EINVAL, "a send or a write takes data or slices, a read or a receive takes slices, and "
+                              "an atomic neither");
+    return 0;
+}

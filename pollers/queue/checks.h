@@ -1,0 +1,167 @@
+/*
+ * Whether an operation may be accepted, decided on the queue's thread. A slot can be reused between any two
+ * loads here; an operation that gets through that way has a stale handle, which the poller catches.
+ */
+#ifndef PEAL_POLLERS_QUEUE_CHECKS_H
+#define PEAL_POLLERS_QUEUE_CHECKS_H
+
+#include <inttypes.h>
+
+#include "pollers/channel/channel.h"
+#include "verbs/error.h"
+
+/* These take no pointer to the operation, which can then live in registers. */
+RARE void explain_channel(const struct channel *channel, uint64_t id);
+RARE void explain_remote(uint64_t id);
+RARE void explain_range(const char *what, uint64_t offset, uint64_t length, uint64_t size);
+RARE int refuse_right(uint32_t rights, uint32_t needed);
+#define refuse_channel(...) (explain_channel(__VA_ARGS__), -ENOTCONN)
+#define refuse_remote(...) (explain_remote(__VA_ARGS__), -ESTALE)
+#define refuse_range(...) (explain_range(__VA_ARGS__), -ERANGE)
+
+/* How many of a region's extents some bytes lie in. */
+uint32_t count_extents(const struct region *region, uint64_t offset, uint64_t length);
+
+/* What only peal_submit() lets a caller get wrong. */
+int check_shape(const struct peal_op *op);
+
+INLINE bool is_one_sided(uint32_t kind)
+{
+    return kind != PEAL_SEND && kind != PEAL_RECEIVE;
+}
+
+INLINE bool is_copy(const struct peal_op *op)
+{
+    return (op->kind == PEAL_SEND || op->kind == PEAL_WRITE) && op->slice_count == 0;
+}
+
+INLINE uint32_t flags_for(uint32_t kind)
+{
+    return kind == PEAL_RECEIVE ? 0 : PEAL_QUIET | PEAL_FENCE | PEAL_TRACE | PEAL_WARM;
+}
+
+/* Returns the number of segments that a send or a receive would need for it. */
+INLINE int check_slice(const struct poller_set *set, const struct channel *channel, struct peal_slice slice,
+                       uint32_t kind)
+{
+    const struct region *region = region_at(&set->regions, slice.region.id);
+
+    if (slice.length == 0)
+        return 1;
+    if (unlikely(!slot_is_open(&region->slot, slice.region.id)))
+        return refuse(ESTALE, "region %#" PRIx64 " is deregistered, or is not of this queue's runtime",
+                      slice.region.id);
+    if (unlikely(!(load_relaxed(&region->usable_in) & load_relaxed(&channel->domain_bit))))
+        return refuse(EXDEV,
+                      "region %#" PRIx64 " is not registered in this channel's domain, %d (0 is shm, which "
+                      "needs memory that the CPU can reach)",
+                      slice.region.id, __builtin_ctz(load_relaxed(&channel->domain_bit)));
+    if (unlikely(!range_fits(slice.offset, slice.length, load_relaxed(&region->length))))
+        return refuse_range("the region", slice.offset, slice.length, load_relaxed(&region->length));
+    if (unlikely((kind == PEAL_READ || kind == PEAL_RECEIVE) &&
+                 load_relaxed(&region->flags) & PEAL_READ_ONLY))
+        return refuse(EACCES, "a PEAL_READ_ONLY region cannot take a receive or a read");
+    if (is_one_sided(kind) || likely(load_relaxed(&region->extent_count) == 1))
+        return 1;
+    return (int)count_extents(region, slice.offset, slice.length);
+}
+
+/* These two return the operation's length. */
+INLINE int64_t check_slices(const struct poller_set *set, const struct channel *channel,
+                            const struct peal_op *op)
+{
+    const uint32_t max_sges = load_relaxed(&channel->max_slices[op->kind == PEAL_RECEIVE]);
+    uint32_t sges = 0;
+    uint64_t length = 0;
+
+    for (uint32_t i = 0; i < op->slice_count; i++) {
+        const int result = check_slice(set, channel, op->slices[i], op->kind);
+        if (unlikely(result < 0))
+            return result;
+        sges += (uint32_t)result;
+        length += op->slices[i].length;
+    }
+    if (!is_one_sided(op->kind) && unlikely(sges > 1 && sges > max_sges))
+        return refuse(EINVAL, "%u slices or extents are too many: this channel's %s takes %u", sges,
+                      op->kind == PEAL_SEND ? "send (send_sge)" : "receive (receive_sge)", max_sges);
+    return (int64_t)length;
+}
+
+INLINE int64_t check_bytes(const struct poller_set *set, const struct channel *channel,
+                           const struct peal_op *op)
+{
+    if (work_is_atomic(op->kind))
+        return work_is_masked(op->kind) ? (int64_t)op->length : (int64_t)sizeof(uint64_t);
+    if (!is_copy(op))
+        return check_slices(set, channel, op);
+    if (unlikely(op->length > PEAL_COPY_MAX))
+        return refuse(EMSGSIZE, "%zu bytes are too many to copy: the most is %d; use a slice of a region",
+                      op->length, PEAL_COPY_MAX);
+    if (unlikely(!op->data && op->length > 0))
+        return refuse(EINVAL, "the data to copy is NULL");
+    return (int64_t)op->length;
+}
+
+INLINE int check_one_sided(const struct remote *remote, const struct peal_op *op, uint64_t length)
+{
+    const uint32_t needed = op->kind == PEAL_WRITE  ? PEAL_REMOTE_WRITE
+                            : op->kind == PEAL_READ ? PEAL_REMOTE_READ
+                                                    : PEAL_REMOTE_ATOMIC;
+
+    if (unlikely(!(load_relaxed(&remote->rights) & needed)))
+        return refuse_right(load_relaxed(&remote->rights), needed);
+    if (work_is_masked(op->kind) && !(load_relaxed(&remote->masked_sizes) & length))
+        return refuse(EOPNOTSUPP,
+                      "this channel has no masked atomics of %" PRIu64
+                      " bytes: they need shm, or the mlx5 provider and two devices that have that size",
+                      length);
+    if (unlikely(!range_fits(op->offset, length, load_relaxed(&remote->length))))
+        return refuse_range("the peer's region", op->offset, length, load_relaxed(&remote->length));
+    if (unlikely(work_is_atomic(op->kind) &&
+                 ((op->offset + load_relaxed(&remote->misalignment)) & (length - 1))))
+        return refuse(
+            EINVAL, "an atomic's target must be aligned to %" PRIu64 " bytes, and offset %" PRIu64 " is not",
+            length, op->offset);
+    return 0;
+}
+
+INLINE int check_two_sided(const struct channel *channel, const struct peal_op *op, uint64_t length)
+{
+    if (op->kind == PEAL_SEND && unlikely(length > load_relaxed(&channel->max_send)))
+        return refuse(EMSGSIZE,
+                      "a send of %" PRIu64
+                      " bytes is too large: the peer's receive_size and the port allow %" PRIu64,
+                      length, load_relaxed(&channel->max_send));
+    if (op->kind == PEAL_RECEIVE && unlikely(load_relaxed(&channel->buffer_count) > 0))
+        return refuse(EINVAL, "the runtime posts this channel's receives; connect with PEAL_OWN_RECEIVES to "
+                              "post them yourself");
+    if (op->kind == PEAL_RECEIVE && unlikely(length > INT32_MAX))
+        return refuse(EMSGSIZE, "a receive of %" PRIu64 " bytes is too large: it must be under 2 GiB",
+                      length);
+    return 0;
+}
+
+/* Returns the operation's length, and sets its channel. */
+INLINE int64_t check_op(const struct poller_set *set, const struct peal_op *op, uint64_t *channel_id)
+{
+    const struct remote *remote = is_one_sided(op->kind) ? remote_at(set, op->remote.id) : NULL;
+
+    /* Read first, and checked second: a stale remote must not bring down the channel of its slot's heir. */
+    *channel_id = is_one_sided(op->kind) ? load_acquire(&remote->channel) : op->channel.id;
+    if (is_one_sided(op->kind) && unlikely(!slot_is_open(&remote->slot, op->remote.id)))
+        return refuse_remote(op->remote.id);
+
+    const struct channel *channel = channel_at(set, *channel_id);
+    if (unlikely(!slot_is_open(&channel->slot, *channel_id)))
+        return is_one_sided(op->kind) ? refuse_remote(op->remote.id) : refuse_channel(channel, *channel_id);
+
+    const int64_t length = check_bytes(set, channel, op);
+    if (unlikely(length < 0))
+        return length;
+
+    const int result = is_one_sided(op->kind) ? check_one_sided(remote, op, (uint64_t)length)
+                                              : check_two_sided(channel, op, (uint64_t)length);
+    return unlikely(result < 0) ? result : length;
+}
+
+#endif

@@ -1,0 +1,23 @@
+/* How both NIC providers ask for a queue pair, and for a shared receive queue. Off the poller. */
+#ifndef PEAL_VERBS_NIC_QUEUE_PAIR_H
+#define PEAL_VERBS_NIC_QUEUE_PAIR_H
+
+#include "verbs/nic/directory.h"
+#include "verbs/nic/nic.h"
+
+/* Its context is the pair. With a directory, its number is one that can be filed there. NULL sets errno. */
+struct ibv_qp *queue_pair_create(struct qp *qp, const struct qp_setup *setup, struct ibv_pd *pd,
+                                 struct directory *directory);
+
+int srq_create(struct srq *shared);
+/* After all its queue pairs. It may follow a failure. */
+void srq_destroy(struct srq *shared);
+
+/* The post_receives() of a pair whose receives are only counted. */
+INLINE uint32_t count_receives(struct qp *qp)
+{
+    qp->receives.posted = qp->receives.queued;
+    return POSTED_SOME;
+}
+
+#endif
