@@ -35,7 +35,7 @@ static void print_help(void)
          "  --verbose       print each round\n\n"
          "Rows, which may be given as patterns (all but check-*):");
     for (const struct row *row = rows; row->name; row++)
-        printf("  %-20s %s\n", row->name, row->title);
+        printf("  %-22s %s\n", row->name, row->title);
 }
 
 static enum status read_number(const char *name, enum unit unit, double least, double most, double *value)

@@ -7,10 +7,11 @@
 
 static const double busy_share = 0.1;
 static const char *const figure_names[FIGURES] = {"p50", "mid", "p99", "rate"};
+static const char *const distance_names[DISTANCES] = {"near", "closer", "farther", "moving"};
 
 void report_round(const struct score *score, const struct round *round, bool kept)
 {
-    printf("%-20s probes", score->row->name);
+    printf("%-22s probes", score->row->name);
     for (size_t i = 0; i < round->probe_count; i++)
         printf(" %4.0f", round->probes_ns[i]);
     fputs(" ns", stdout);
@@ -72,15 +73,19 @@ static void print_side(const struct score *score, const struct heat *heat, size_
     putchar('\n');
 }
 
-static void print_heat(const struct score *score, enum distance distance)
+static double median_floor_ns(const struct heat *heat)
 {
-    static const char *const names[DISTANCES] = {"near cores", "closer cores", "farther cores"};
-    const struct heat *heat = &score->heats[distance];
     double floors_ns[SCORE_MAX_ROUNDS];
 
-    memcpy(floors_ns, heat->floors_ns, sizeof floors_ns);
-    printf("  %s: %zu round%s, floor %.0f ns one way\n", names[distance], heat->rounds,
-           heat->rounds == 1 ? "" : "s", spread_of(floors_ns, heat->rounds).median);
+    return spread_of(memcpy(floors_ns, heat->floors_ns, sizeof floors_ns), heat->rounds).median;
+}
+
+static void print_heat(const struct score *score, enum distance distance)
+{
+    const struct heat *heat = &score->heats[distance];
+
+    printf("  %s cores: %zu round%s, floor %.0f ns one way\n", distance_names[distance], heat->rounds,
+           heat->rounds == 1 ? "" : "s", median_floor_ns(heat));
     for (size_t side = 0; side < ROW_SIDES; side++) {
         if (score_plays(score, side))
             print_side(score, heat, side);
@@ -127,7 +132,8 @@ static void print_jitter(const struct jitter *jitter)
         puts("  Something else is using these cores. Trust neither the rates nor the tails.");
 }
 
-static struct words say_verdict(const struct score *score, enum figure figure, double limit)
+static struct words say_verdict(const struct score *score, enum distance distance, enum figure figure,
+                                double limit)
 {
     static const char *const verdicts[] = {
         [VERDICT_NO_ROUND] = "no round",
@@ -139,24 +145,44 @@ static struct words say_verdict(const struct score *score, enum figure figure, d
 
     if (limit > 0)
         snprintf(words.text, sizeof words.text, "%s %gx %s", figure == FIGURE_OPS_PER_S ? ">=" : "<=", limit,
-                 verdicts[score_judge(score, figure, limit)]);
+                 verdicts[score_judge_at(score, distance, figure, limit)]);
     return words;
 }
 
-static void print_goals(const struct score *score)
+static void print_goals_at(const struct score *score, enum distance distance)
 {
-    const struct heat *near = &score->heats[DISTANCE_NEAR];
+    const struct heat *heat = &score->heats[distance];
+    struct words cores = {"-"};
 
+    if (heat->rounds > 0)
+        snprintf(cores.text, sizeof cores.text, "%s, %.0f ns", distance_names[distance],
+                 median_floor_ns(heat));
     for (enum figure figure = 0; figure < FIGURES; figure++) {
         const struct goal *goal = &score->row->goals[figure];
-        const size_t rival = heat_best_rival(near, figure);
+        const size_t rival = heat_best_rival(heat, figure);
 
         if (goal->must > 0 || goal->aim > 0)
-            printf("%-20s %6zu  %-4s %-21s %-18s %-18s %s\n", score->row->name, near->rounds,
-                   figure_names[figure], say_ratio(near, figure).text,
-                   say_verdict(score, figure, goal->must).text, say_verdict(score, figure, goal->aim).text,
+            printf("%-22s %-15s %6zu  %-4s %-21s %-18s %-18s %s\n", score->row->name, cores.text,
+                   heat->rounds, figure_names[figure], say_ratio(heat, figure).text,
+                   say_verdict(score, distance, figure, goal->must).text,
+                   say_verdict(score, distance, figure, goal->aim).text,
                    rival ? score->row->sides[rival]->name : "-");
     }
+}
+
+/* Some hosts' cores are seldom near, so a distance is shown too if it has more rounds than each before it. */
+static void print_goals(const struct score *score)
+{
+    size_t most = 0;
+
+    for (enum distance distance = 0; distance < DISTANCES; distance++) {
+        if (score->heats[distance].rounds > most) {
+            most = score->heats[distance].rounds;
+            print_goals_at(score, distance);
+        }
+    }
+    if (most == 0)
+        print_goals_at(score, DISTANCE_NEAR);
 }
 
 void report_all(const struct score *scores, size_t count, const struct jitter *jitter)
@@ -165,8 +191,10 @@ void report_all(const struct score *scores, size_t count, const struct jitter *j
         print_score(&scores[i]);
     if (jitter->elapsed_s > 0)
         print_jitter(jitter);
-    printf("\n%-20s %6s  %-26s %-18s %-18s %s\n", "on near cores", "rounds", "ratio", "must reach", "aim",
-           "against");
+    puts("\nGoals are set for near cores. Any other verdict is only a guide; \"moving\" is of the dropped "
+         "rounds.");
+    printf("%-22s %-15s %6s  %-26s %-18s %-18s %s\n", "row", "cores, floor", "rounds", "ratio", "must reach",
+           "aim", "against");
     for (size_t i = 0; i < count; i++)
         print_goals(&scores[i]);
 }

@@ -42,16 +42,14 @@ bool score_add(struct score *score, const struct round *round)
     double sorted_ns[ROW_SIDES + 1];
     const struct spread floor =
         spread_of(memcpy(sorted_ns, round->probes_ns, sizeof sorted_ns), round->probe_count);
+    const bool has_moved = floor.most > probes_agree_within * floor.least;
+    struct heat *heat = &score->heats[has_moved                     ? DISTANCE_MOVING
+                                      : floor.median < near_from_ns ? DISTANCE_CLOSER
+                                      : floor.median > near_to_ns   ? DISTANCE_FARTHER
+                                                                    : DISTANCE_NEAR];
 
     note_sides(score, round);
-    if (floor.most > probes_agree_within * floor.least) {
-        score->dropped++;
-        return false;
-    }
-    struct heat *heat = &score->heats[floor.median < near_from_ns ? DISTANCE_CLOSER
-                                      : floor.median > near_to_ns ? DISTANCE_FARTHER
-                                                                  : DISTANCE_NEAR];
-
+    score->dropped += has_moved;
     for (size_t side = 0; side < ROW_SIDES; side++) {
         if (!score_plays(score, side))
             continue;
@@ -60,7 +58,7 @@ bool score_add(struct score *score, const struct round *round)
         histogram_merge(&heat->tails[side], &round->readings[side].round_trip);
     }
     heat->floors_ns[heat->rounds++] = floor.median;
-    return true;
+    return !has_moved;
 }
 
 struct spread heat_figure(const struct heat *heat, size_t side, enum figure figure)
@@ -100,15 +98,16 @@ struct spread heat_ratio(const struct heat *heat, enum figure figure)
     return spread_of(ratios, rival ? heat->rounds : 0);
 }
 
-enum verdict score_judge(const struct score *score, enum figure figure, double limit)
+enum verdict score_judge_at(const struct score *score, enum distance distance, enum figure figure,
+                            double limit)
 {
-    const struct heat *near = &score->heats[DISTANCE_NEAR];
+    const struct heat *heat = &score->heats[distance];
 
-    if (heat_best_rival(near, figure) && !is_as_good(figure, heat_ratio(near, figure).median, limit))
+    if (heat_best_rival(heat, figure) && !is_as_good(figure, heat_ratio(heat, figure).median, limit))
         return VERDICT_MISSED;
     for (size_t side = 0; side < ROW_SIDES; side++) {
         if (score->absences[side][0])
             return VERDICT_NO_RIVAL;
     }
-    return near->rounds > 0 ? VERDICT_MET : VERDICT_NO_ROUND;
+    return heat->rounds > 0 ? VERDICT_MET : VERDICT_NO_ROUND;
 }

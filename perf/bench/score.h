@@ -1,6 +1,7 @@
 /*
- * One row's rounds. Under a hypervisor the cores move, and with them every figure, by up to ten times. So
- * a ratio is taken only within a round whose floor probes agree, and rounds are kept apart by distance.
+ * One row's rounds. Under a hypervisor the cores move, and with them every figure, by up to ten times. So a
+ * ratio is taken only within a round, and rounds are kept apart by distance and by whether their probes
+ * agree.
  */
 #ifndef PERF_BENCH_SCORE_H
 #define PERF_BENCH_SCORE_H
@@ -17,6 +18,7 @@ enum distance {
     DISTANCE_NEAR,   /* 50 to 100 ns */
     DISTANCE_CLOSER, /* usually two threads of one physical core */
     DISTANCE_FARTHER,
+    DISTANCE_MOVING, /* the dropped rounds, which on some hosts are nearly all */
     DISTANCES,
 };
 
@@ -66,7 +68,13 @@ size_t heat_best_rival(const struct heat *heat, enum figure figure);
 /* Of the ratios to the best rival within each round, which is not the ratio of the medians. */
 struct spread heat_ratio(const struct heat *heat, enum figure figure);
 
-/* By the rounds on near cores. */
-enum verdict score_judge(const struct score *score, enum figure figure, double limit);
+enum verdict score_judge_at(const struct score *score, enum distance distance, enum figure figure,
+                            double limit);
+
+/* Goals are set for near cores. */
+static inline enum verdict score_judge(const struct score *score, enum figure figure, double limit)
+{
+    return score_judge_at(score, DISTANCE_NEAR, figure, limit);
+}
 
 #endif

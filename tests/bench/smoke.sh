@@ -51,10 +51,10 @@ every_row_is_measured_and_every_round_accounted_for() {
 	for row in "${rows[@]}"; do
 		has "^$row: " "^$row +probes( +[0-9]+){2,} ns( +$number ?(.?s|.?/s))+(  dropped)?$"
 	done
-	[[ $(awk '/^  (.* cores|dropped): / { sub(/[^:]*: /, ""); n += $1 } END { print n }' "$out") == "${#rows[@]}" ]] ||
+	[[ $(awk '/^  [a-z]+ cores: / { sub(/[^:]*: /, ""); n += $1 } END { print n }' "$out") == "${#rows[@]}" ]] ||
 		die "rounds were lost"
 	has '^peal [0-9.]+: cores ' '^The clock is ' '^host jitter: ' '^  with mlx5_0, EMULATED' \
-		"^ring-send +[01]  p50 .* <= ${number}x (met|MISSED|no round) +<= ${number}x "
+		"^ring-send +(near|closer|farther|moving), [0-9]+ ns +1  p50 .* <= ${number}x (met|MISSED) +<= ${number}x "
 	for module in ucx:UCX ck:'Concurrency Kit' dpdk:DPDK; do
 		[[ ! -e $build/bench/peers/${module%:*}.so ]] || has "^  with ${module#*:} [0-9]"
 	done
