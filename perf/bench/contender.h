@@ -40,6 +40,13 @@ struct peer {
     const char *advice; /* on how to get it */
 };
 
+/* Where the messages of peal's plays arrive. */
+enum receivers {
+    CALLER_QUEUE_RESPONDER_HANDLER,
+    BOTH_HANDLERS,
+    BOTH_QUEUES,
+};
+
 struct contender {
     const char *name;
     const struct play *play;
@@ -49,10 +56,19 @@ struct contender {
 
     /* Each play heeds those of the rest that it has a use for. */
     uint32_t batch;
-    uint32_t bytes;
-    uint32_t idle_channels;
+    uint32_t bytes;         /* for a message, 0 means 8 */
+    uint32_t idle_channels; /* to the same peer */
+    uint32_t idle_peers;    /* at each end, each a runtime of its own */
+    uint32_t channel_flags;
+    enum receivers receivers;
     enum peal_provider provider;
     bool served;
+    bool completes;     /* sends are not quiet */
+    bool sliced;        /* sends take a slice even if they are short enough to copy */
+    bool second_poller; /* direct, with no channel */
+    bool polls;         /* reaps with a timeout of 0 */
+    bool adaptive;
+    bool deep; /* RING_ENTRIES receive buffers of one cache line, in place of the defaults */
     const char *test;
 };
 

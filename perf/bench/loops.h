@@ -18,6 +18,10 @@ enum {
     BATCH = 16,             /* of every contender that batches */
     STEPS_PER_GLANCE = 256, /* at the clock, unless a step is a large copy */
     LARGE_BYTES = 4096,
+    LINE_BYTES = 64,
+    INBOX_BYTES = 8192, /* the longest message, and room to copy it in whole lines */
+    OUTBOX_SLOTS = 2 * BATCH,
+    MAIL_BYTES = INBOX_BYTES + OUTBOX_SLOTS * LARGE_BYTES,
 };
 
 static const double warmup_share = 0.25;
@@ -45,6 +49,44 @@ TIGHT void tally_take_bytes(struct tally *tally, const void *bytes)
 
     memcpy(&number, bytes, sizeof number);
     tally_take(tally, number);
+}
+
+/* One side's private memory. A message is sent from here, and copied out to here. It ends in its number. */
+struct mail {
+    size_t bytes; /* of each message */
+    char *inbox;  /* the start of all MAIL_BYTES */
+    char *outbox; /* OUTBOX_SLOTS messages */
+};
+
+static inline struct mail mail_open(const struct turn *turn)
+{
+    const size_t bytes = turn->contender->bytes;
+    char *memory = allocate(1, MAIL_BYTES);
+
+    return (struct mail){bytes ? bytes : sizeof(uint64_t), memory, memory + INBOX_BYTES};
+}
+
+/* Returns the message, which is in that slot of the outbox. */
+TIGHT char *mail_write(const struct mail *mail, size_t slot, uint64_t number)
+{
+    char *message = mail->outbox + slot * mail->bytes;
+
+    memcpy(message + mail->bytes - sizeof number, &number, sizeof number);
+    return message;
+}
+
+/* A lone number is spared the call, which would be a tenth of a message's time in the fastest streams. */
+TIGHT void mail_copy_out(const struct mail *mail, const void *message, size_t length)
+{
+    if (length == sizeof(uint64_t))
+        memcpy(mail->inbox, message, sizeof(uint64_t));
+    else
+        memcpy(mail->inbox, message, length);
+}
+
+TIGHT void tally_take_inbox(struct tally *tally, const struct mail *mail)
+{
+    tally_take_bytes(tally, mail->inbox + mail->bytes - sizeof(uint64_t));
 }
 
 TIGHT void entry_fill(struct entry *entry, uint64_t number)

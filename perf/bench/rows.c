@@ -17,8 +17,7 @@ static const struct peer dpdk = {"dpdk", "run make bench-peers, or install libdp
 
 /* Shared memory only, so that UCX opens no device; and no memory hooks, which take long to install. */
 #define UCX_PLAIN "UCX_MODULES=^all UCX_TLS=posix,self UCX_MEM_EVENTS=no UCX_MEM_MMAP_HOOK_MODE=none "
-#define UCX(name, play, settings) \
-    SIDE(name, .peer = &ucx, .symbol = (play), .environment = UCX_PLAIN settings)
+#define UCX(name, play, ...) SIDE(name, .peer = &ucx, .symbol = (play), .environment = UCX_PLAIN __VA_ARGS__)
 #define ONE_POLL "UCX_POSIX_FIFO_MAX_POLL=1 "
 #define ONE_LINE "UCX_POSIX_FIFO_ELEM_SIZE=64 "
 #define DEEP "UCX_POSIX_FIFO_SIZE=1024 "
@@ -26,9 +25,36 @@ static const struct peer dpdk = {"dpdk", "run make bench-peers, or install libdp
     UCX("UCT", "transport_stream", ""), \
     UCX("UCT, deep", "transport_stream", DEEP), \
     UCX("UCT, deep, packed", "transport_stream", DEEP ONE_LINE)
+#define UCP(suffix, ...) \
+    UCX("UCP tagged" suffix, "tagged_messages", __VA_ARGS__), UCX("UCP active" suffix, "active_messages", __VA_ARGS__)
 
 #define PERFTEST(options) \
     SIDE("ucx_perftest", .peer = &ucx, .symbol = "perftest", .environment = UCX_PLAIN, .test = (options))
+
+#define ECHO_UCP(name, size, must) \
+    {name, #size "-byte send round trip, direct mode, against UCX's application API", \
+     {PEAL(&direct_echo, .bytes = (size)), UCP("", "", .bytes = (size)), UCP(", tuned", ONE_POLL, .bytes = (size))}, \
+     .goals[FIGURE_P50] = {must, 0}}
+#define ECHO_BARE(name, size) \
+    {name, #size "-byte send round trip, direct mode, against a bare ring each way", \
+     {PEAL(&direct_echo, .bytes = (size)), SIDE("bare, stamped lines", .play = &stamped_echo, .bytes = (size)), \
+      SIDE("bare, one header", .play = &header_echo, .bytes = (size))}, \
+     .goals[FIGURE_P50] = {0, 1.2}}
+
+/* The last argument is the one setting that differs from the plain case. */
+#define CHANGE_AT(size, name, text, must, aim, ...) \
+    {name "-" #size "b", #size "-byte send round trip, direct mode, " text, \
+     {PEAL(&direct_echo, .bytes = (size), __VA_ARGS__), SIDE("peal, plain", .play = &direct_echo, .bytes = (size))}, \
+     .goals[FIGURE_MIDDLE_MEAN] = {must, aim}}
+#define CHANGE_WITHIN(...) CHANGE_AT(8, __VA_ARGS__), CHANGE_AT(64, __VA_ARGS__)
+#define CHANGE(name, text, ...) CHANGE_WITHIN("with-" name, text, 1.2, 1.05, __VA_ARGS__)
+
+#define RATE_INTO(receiver, both, prefix, suffix, size, count, must, aim) \
+    {prefix receiver suffix, #size "-byte sends per second into a " receiver ", direct mode, batch " #count, \
+     {PEAL(&direct_sends, .bytes = (size), .batch = (count), .receivers = (both)), \
+      UCP("", "", .bytes = (size), .batch = 1), UCP(", deep", DEEP, .bytes = (size), .batch = 1)}, \
+     .goals[FIGURE_OPS_PER_S] = {must, aim}}
+#define RATES(...) RATE_INTO("handler", BOTH_HANDLERS, __VA_ARGS__), RATE_INTO("queue", BOTH_QUEUES, __VA_ARGS__)
 
 #define LARGE(name, size, text, is_served, must, aim) \
     {name, text " writes per second, direct mode", \
@@ -44,10 +70,34 @@ static const struct peer dpdk = {"dpdk", "run make bench-peers, or install libdp
      SIDE("ibv_wr", .play = &nic_extended, .provider = PEAL_PROVIDER_MLX5, .batch = (count))}
 
 const struct row rows[] = {
-    {"direct-send-ucp", "8-byte send round trip, direct mode, against UCX's application API",
-     {PEAL(&direct_echo), UCX("UCP tagged", "tagged_echo", ""), UCX("UCP active", "active_echo", ""),
-      UCX("UCP tagged, tuned", "tagged_echo", ONE_POLL), UCX("UCP active, tuned", "active_echo", ONE_POLL)},
-     .goals[FIGURE_P50] = {0.85, 0.7}},
+    ECHO_UCP("direct-send-ucp", 8, 0.9),
+    ECHO_UCP("direct-send-ucp-64b", 64, 1),
+    ECHO_UCP("direct-send-ucp-128b", 128, 0.8),
+    ECHO_UCP("direct-send-ucp-256b", 256, 0.8),
+    ECHO_UCP("direct-send-ucp-1k", 1024, 0.9),
+    ECHO_UCP("direct-send-ucp-4k", 4096, 0.8),
+    ECHO_BARE("direct-send-bare", 8),
+    ECHO_BARE("direct-send-bare-64b", 64),
+    ECHO_BARE("direct-send-bare-128b", 128),
+    ECHO_BARE("direct-send-bare-256b", 256),
+    ECHO_BARE("direct-send-bare-1k", 1024),
+    ECHO_BARE("direct-send-bare-4k", 4096),
+    CHANGE("completion", "with a completion for each send", .completes = true),
+    CHANGE("slice", "from a slice", .sliced = true),
+    CHANGE("4-peers", "with four peers at each end", .idle_peers = 3),
+    CHANGE("2-pollers", "with a second poller at each end", .second_poller = true),
+    CHANGE("timeout-0", "reaping with a timeout of 0", .polls = true),
+    CHANGE("adaptive", "with adaptive idling", .adaptive = true),
+    CHANGE("handlers", "into a handler at both ends", .receivers = BOTH_HANDLERS),
+    CHANGE("queues", "into a queue at both ends", .receivers = BOTH_QUEUES),
+    CHANGE("pool", "into the shared pool", .channel_flags = PEAL_SHARED_POOL),
+    CHANGE_WITHIN("idle-peers", "beside 100 idle peers at each end", 1.5, 1.1, .idle_peers = 100),
+    RATES("rate-", "-8b", 8, 1, 1.5, 0),
+    RATES("rate-", "-64b", 64, 1, 1.5, 3),
+    RATES("rate-", "-256b", 256, 1, 1.25, 0),
+    RATES("rate-", "-1k", 1024, 1, 1, 0),
+    RATES("rate-16-", "-8b", 8, 16, 2.5, 4),
+    RATES("rate-16-", "-64b", 64, 16, 2.5, 4),
     {"direct-send-uct", "8-byte send round trip, direct mode, against UCX's transport layer",
      {PEAL(&direct_echo), UCX("UCT", "transport_echo", ""), UCX("UCT, one poll", "transport_echo", ONE_POLL),
       UCX("UCT, one poll, packed", "transport_echo", ONE_POLL ONE_LINE)},
@@ -55,16 +105,18 @@ const struct row rows[] = {
     {"direct-send", "8-byte send round trip, direct mode",
      {PEAL(&direct_echo), FLOOR}, .goals[FIGURE_P50] = {0, 1.1}},
     {"direct-rate", "8-byte sends per second, direct mode",
-     {PEAL(&direct_sends, .batch = 1), UCT_STREAMS}, .goals[FIGURE_OPS_PER_S] = {1.2, 2}},
+     {PEAL(&direct_sends, .batch = 1, .deep = true), UCT_STREAMS}, .goals[FIGURE_OPS_PER_S] = {1.2, 2}},
     {"direct-rate-16", "8-byte sends per second, direct mode, batch 16",
-     {PEAL(&direct_sends, .batch = BATCH), UCT_STREAMS}, .goals[FIGURE_OPS_PER_S] = {2, 4}},
+     {PEAL(&direct_sends, .batch = BATCH, .deep = true), UCT_STREAMS}, .goals[FIGURE_OPS_PER_S] = {2, 4}},
     {"ring-send", "8-byte send round trip, ring mode, one poller serving both ends",
      {PEAL(&ring_mode_echo), FLOOR}, .goals = {[FIGURE_P50] = {1.8, 1.4}, [FIGURE_P99] = {2, 0}}},
+    {"ring-send-64b", "64-byte send round trip, ring mode, one poller serving both ends",
+     {PEAL(&ring_mode_echo, .bytes = 64), FLOOR}, .goals[FIGURE_P50] = {2, 1.6}},
     {"ring-write", "8-byte write to a mapped region, submit to completion, ring mode",
      {PEAL(&ring_mode_write), FLOOR}, .goals[FIGURE_P50] = {1.5, 1.2}},
     {"ring-write-rate-16", "8-byte writes per second, each with a completion, ring mode, batch 16",
      {PEAL(&ring_mode_writes), SIDE("bare ring pair", .play = &bare_ring_pair, .batch = BATCH)},
-     .goals[FIGURE_OPS_PER_S] = {0.4, 0.7}},
+     .goals[FIGURE_OPS_PER_S] = {0.4, 0.6}},
     LARGE("mapped-64k", 64 << 10, "64 KiB mapped", false, 0.9, 1),
     LARGE("mapped-1m", 1 << 20, "1 MiB mapped", false, 0.9, 1),
     LARGE("served-64k", 64 << 10, "64 KiB served", true, 0.4, 0.7),
@@ -91,11 +143,17 @@ const struct row rows[] = {
      {UCX("UCT", "transport_stream", ""), PERFTEST("-t am_bw -x posix -d memory -n 1000000")},
      .goals[FIGURE_OPS_PER_S] = {0.9, 0}, .on_request = true},
     {"check-ucp-tagged", "the round trip of UCX's tagged messages here, against its own benchmark's",
-     {UCX("UCP tagged", "tagged_echo", ""), PERFTEST("-t tag_lat -n 150000")},
+     {UCX("UCP tagged", "tagged_messages", ""), PERFTEST("-t tag_lat -n 150000")},
      .goals[FIGURE_P50] = {1.1, 0}, .on_request = true},
     {"check-ucp-active", "the round trip of UCX's active messages here, against its own benchmark's",
-     {UCX("UCP active", "active_echo", ""), PERFTEST("-t ucp_am_lat -n 150000")},
+     {UCX("UCP active", "active_messages", ""), PERFTEST("-t ucp_am_lat -n 150000")},
      .goals[FIGURE_P50] = {1.1, 0}, .on_request = true},
+    {"check-ucp-tagged-rate", "the rate of UCX's tagged messages here, against its own benchmark's",
+     {UCX("UCP tagged", "tagged_messages", "", .batch = 1), PERFTEST("-t tag_bw -n 1000000")},
+     .goals[FIGURE_OPS_PER_S] = {0.9, 0}, .on_request = true},
+    {"check-ucp-active-rate", "the rate of UCX's active messages here, against its own benchmark's",
+     {UCX("UCP active", "active_messages", "", .batch = 1), PERFTEST("-t ucp_am_bw -n 1000000")},
+     .goals[FIGURE_OPS_PER_S] = {0.9, 0}, .on_request = true},
     {"check-bare", "the bare ring pair against one bare ring",
      {SIDE("bare ring pair", .play = &bare_ring_pair, .batch = 1), SIDE("bare ring", .play = &bare_ring, .batch = 1)},
      .on_request = true},

@@ -16,7 +16,13 @@ struct end {
     struct peal_queue *queue;
     struct peal_channel channel;
     struct peal_remote remote;
+    struct mail mail;
+    struct peal_region region; /* of the mail, if sends take slices */
+    bool sends_slices;
+    uint32_t send_flags;
+    int64_t timeout_ns; /* for reaping */
     uint64_t sent;
+    uint64_t completed; /* of the slices in a stream */
     _Alignas(128) struct tally tally;
 };
 
@@ -28,10 +34,10 @@ TIGHT int64_t end_check(const struct end *end, int64_t result)
 }
 
 /*
- * A direct poller, and a channel to the turn's other process, with the contender's idle ones beside it. Its
- * events go to `handler`, whose context is the end; or if that is NULL, to the queue.
+ * A direct poller, and a channel to the turn's other process, with the contender's idle channels and peers
+ * beside it. Its events go to `handler`, whose context is the end; or if that is NULL, to the queue.
  */
-void end_open_direct(struct end *end, const struct turn *turn, peal_handler *handler, uint32_t receive_depth);
+void end_open_direct(struct end *end, const struct turn *turn, peal_handler *handler);
 
 /* A poller on the upper core that serves both ends of a channel. `far` has only its handler's state. */
 void end_open_ring_mode(struct end *end, struct end *far, const struct turn *turn, peal_handler *handler);
@@ -47,7 +53,7 @@ TIGHT void end_serve(void *state)
     const struct end *end = state;
     struct peal_completion unused;
 
-    end_check(end, peal_reap(end->queue, &unused, 1, PEAL_MILLISECOND));
+    end_check(end, peal_reap(end->queue, &unused, 1, end->timeout_ns));
 }
 
 #endif

@@ -10,6 +10,8 @@ extern const struct play direct_echo, direct_sends, ring_mode_echo;
 extern const struct play ring_mode_write, ring_mode_writes, large_writes;
 /* ring.c */
 extern const struct play ring_alone;
+/* bare_echo.c */
+extern const struct play stamped_echo, header_echo;
 /* bare.c */
 extern const struct play bare_ring, bare_ring_pair, plain_copies;
 

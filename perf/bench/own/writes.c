@@ -117,7 +117,7 @@ static void stream_large(struct turn *turn)
     char descriptor[PEAL_DESCRIPTOR_MAX];
     void *source;
 
-    end_open_direct(end, turn, NULL, 0);
+    end_open_direct(end, turn, NULL);
     const size_t length = turn_exchange(turn, "", 1, descriptor, sizeof descriptor);
 
     end_check(end, peal_import(end->runtime, end->channel, descriptor, length, &end->remote));
@@ -136,7 +136,7 @@ static void be_written_to(struct turn *turn)
     char descriptor[PEAL_DESCRIPTOR_MAX], unused;
     void *landing;
 
-    end_open_direct(&end, turn, ignore, 0);
+    end_open_direct(&end, turn, ignore);
     const size_t length =
         end_expose(&end, contender->bytes, contender->served ? 0 : PEAL_SHARED, &landing, descriptor);
 

@@ -1,10 +1,11 @@
-/* UCX's application API: round trips of tagged and of active messages, in a turn's processes. */
+/* UCX's application API: round trips and streams of tagged and of active messages, in a turn's processes. */
 #include "perf/bench/peers/ucx.h"
 
 enum {
     HANDLER_ID = 0,
     TAG = 1,
     ADDRESS_BYTES = 4096,
+    STREAM_RECEIVES = 64, /* more than one progress call takes, so that no message is unexpected */
 };
 
 struct side {
@@ -12,8 +13,9 @@ struct side {
     ucp_worker_h worker;
     ucp_ep_h endpoint;
     uint64_t sent;
-    uint64_t outbox;
-    uint64_t inbox;
+    uint64_t posted; /* tagged receives */
+    bool echoes;
+    struct mail mail;
     struct tally tally;
 };
 
@@ -34,7 +36,7 @@ static void open_side(struct side *side, const struct turn *turn, uint64_t featu
     size_t length;
 
     ucx_label(turn);
-    *side = (struct side){.turn = turn};
+    *side = (struct side){turn, .echoes = turn->responds && !turn->contender->batch, .mail = mail_open(turn)};
     UCX_CHECK(turn, ucp_init(&wanted, NULL, &context));
     UCX_CHECK(turn, ucp_worker_create(context, &unlocked, &side->worker));
     UCX_CHECK(turn, ucp_worker_get_address(side->worker, &ours, &length));
@@ -49,7 +51,7 @@ TIGHT void progress(void *state)
     ucp_worker_progress(side->worker);
 }
 
-/* A send that has not finished at once is left to finish: the outbox stays as it is until the answer. */
+/* A send that has not finished at once is left to finish: its bytes stay as they are until the answer. */
 TIGHT void let_go(const struct side *side, ucs_status_ptr_t request)
 {
     if (UCS_PTR_IS_ERR(request))
@@ -58,17 +60,28 @@ TIGHT void let_go(const struct side *side, ucs_status_ptr_t request)
         ucp_request_free(request);
 }
 
-TIGHT void send_tagged(struct side *side)
+/* In a stream the outbox is written again at once. A send is unfinished only while the FIFO is full. */
+TIGHT uint64_t see_through(struct side *side, ucs_status_ptr_t request)
 {
-    side->outbox = side->sent++;
-    let_go(side, ucp_tag_send_nbx(side->endpoint, &side->outbox, sizeof side->outbox, TAG, &in_host_memory));
+    while (UCS_PTR_IS_PTR(request) && ucp_request_check_status(request) == UCS_INPROGRESS)
+        progress(side);
+    let_go(side, request);
+    return 1;
 }
 
-TIGHT void send_active(struct side *side)
+TIGHT const char *next_message(struct side *side)
 {
-    side->outbox = side->sent++;
-    let_go(side, ucp_am_send_nbx(side->endpoint, HANDLER_ID, NULL, 0, &side->outbox, sizeof side->outbox,
-                                 &in_host_memory));
+    return mail_write(&side->mail, 0, side->sent++);
+}
+
+TIGHT ucs_status_ptr_t send_tagged(const struct side *side, const char *message)
+{
+    return ucp_tag_send_nbx(side->endpoint, message, side->mail.bytes, TAG, &in_host_memory);
+}
+
+TIGHT ucs_status_ptr_t send_active(const struct side *side, const char *message)
+{
+    return ucp_am_send_nbx(side->endpoint, HANDLER_ID, NULL, 0, message, side->mail.bytes, &in_host_memory);
 }
 
 TIGHT void await_answer(struct side *side)
@@ -77,16 +90,27 @@ TIGHT void await_answer(struct side *side)
         progress(side);
 }
 
+/* With a batch it times a stream, and without one round trips. */
+TIGHT void initiate(struct side *side, void (*call)(void *state), step_function *stream)
+{
+    if (side->turn->contender->batch)
+        time_stream(side->turn, stream, side);
+    else
+        time_round_trips(side->turn, call, side);
+    tally_check(side->turn, &side->tally);
+    finish_sending(side->turn, side->sent, progress, side);
+}
+
+/* UCX has copied the message out. */
 static void take_tagged(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info, void *state)
 {
     struct side *side = state;
-    const uint64_t number = side->inbox;
 
     (void)info;
     ucx_check(side->turn, status, "a receive");
-    if (side->turn->responds)
-        send_tagged(side);
-    tally_take(&side->tally, number);
+    if (side->echoes)
+        let_go(side, send_tagged(side, side->mail.inbox));
+    tally_take_inbox(&side->tally, &side->mail);
     ucp_request_free(request);
 }
 
@@ -100,7 +124,7 @@ TIGHT void post_receive(struct side *side)
         .memory_type = UCS_MEMORY_TYPE_HOST,
     };
     ucs_status_ptr_t request =
-        ucp_tag_recv_nbx(side->worker, &side->inbox, sizeof side->inbox, TAG, UINT64_MAX, &parameters);
+        ucp_tag_recv_nbx(side->worker, side->mail.inbox, side->mail.bytes, TAG, UINT64_MAX, &parameters);
 
     if (UCS_PTR_IS_ERR(request))
         let_go(side, request);
@@ -109,43 +133,39 @@ TIGHT void post_receive(struct side *side)
 /* Each side posts its receive while a message is on its way. */
 TIGHT void call_tagged(void *state)
 {
-    send_tagged(state);
+    let_go(state, send_tagged(state, next_message(state)));
     post_receive(state);
     await_answer(state);
 }
 
-static void make_tagged_calls(struct turn *turn)
+TIGHT uint64_t stream_tagged(void *state)
+{
+    return see_through(state, send_tagged(state, next_message(state)));
+}
+
+static void initiate_tagged(struct turn *turn)
 {
     struct side side;
 
     open_side(&side, turn, UCP_FEATURE_TAG);
-    time_round_trips(turn, call_tagged, &side);
-    tally_check(turn, &side.tally);
-    finish_sending(turn, side.sent, NULL, NULL);
+    initiate(&side, call_tagged, stream_tagged);
 }
-
-struct tagged_echo {
-    struct side side;
-    uint64_t posted;
-};
 
 TIGHT void serve_tagged(void *state)
 {
-    struct tagged_echo *echo = state;
+    struct side *side = state;
 
-    if (echo->posted == echo->side.tally.count) {
-        echo->posted++;
-        post_receive(&echo->side);
-    }
-    progress(&echo->side);
+    for (; side->posted - side->tally.count < (side->echoes ? 1 : STREAM_RECEIVES); side->posted++)
+        post_receive(side);
+    progress(side);
 }
 
-static void echo_tagged(struct turn *turn)
+static void respond_tagged(struct turn *turn)
 {
-    struct tagged_echo echo = {0};
+    struct side side;
 
-    open_side(&echo.side, turn, UCP_FEATURE_TAG);
-    take_all(turn, &echo.side.tally, serve_tagged, &echo);
+    open_side(&side, turn, UCP_FEATURE_TAG);
+    take_all(turn, &side.tally, serve_tagged, &side);
 }
 
 static ucs_status_t take_active(void *state, const void *header, size_t header_length, void *data,
@@ -153,10 +173,13 @@ static ucs_status_t take_active(void *state, const void *header, size_t header_l
 {
     struct side *side = state;
 
-    (void)header, (void)header_length, (void)length, (void)parameters;
-    if (side->turn->responds)
-        send_active(side);
-    tally_take_bytes(&side->tally, data);
+    (void)header, (void)header_length;
+    if (parameters->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV)
+        turn_fail(side->turn, "%zu bytes came by rendezvous; raise UCX_RNDV_THRESH", length);
+    mail_copy_out(&side->mail, data, length);
+    if (side->echoes)
+        let_go(side, send_active(side, side->mail.inbox));
+    tally_take_inbox(&side->tally, &side->mail);
     return UCS_OK;
 }
 
@@ -176,21 +199,24 @@ static void open_active(struct side *side, const struct turn *turn)
 
 TIGHT void call_active(void *state)
 {
-    send_active(state);
+    let_go(state, send_active(state, next_message(state)));
     await_answer(state);
 }
 
-static void make_active_calls(struct turn *turn)
+TIGHT uint64_t stream_active(void *state)
+{
+    return see_through(state, send_active(state, next_message(state)));
+}
+
+static void initiate_active(struct turn *turn)
 {
     struct side side;
 
     open_active(&side, turn);
-    time_round_trips(turn, call_active, &side);
-    tally_check(turn, &side.tally);
-    finish_sending(turn, side.sent, NULL, NULL);
+    initiate(&side, call_active, stream_active);
 }
 
-static void echo_active(struct turn *turn)
+static void respond_active(struct turn *turn)
 {
     struct side side;
 
@@ -198,5 +224,5 @@ static void echo_active(struct turn *turn)
     take_all(turn, &side.tally, progress, &side);
 }
 
-const struct play tagged_echo = {make_tagged_calls, echo_tagged};
-const struct play active_echo = {make_active_calls, echo_active};
+const struct play tagged_messages = {initiate_tagged, respond_tagged};
+const struct play active_messages = {initiate_active, respond_active};
