@@ -1,7 +1,7 @@
 /*
- * Makes 8-byte inline writes on the software NIC, for callgrind to count; counts.sh runs it. Only what the
- * counted_* functions do is collected. The NIC is paused, and works between them on this same thread, so no
- * poll comes up empty and every run is the same.
+ * Makes 8-byte inline writes and 64-byte sends on the software NIC, for callgrind to count; counts.sh runs
+ * it. Only what the counted_* functions do is collected. The NIC is paused, and works between them on this
+ * same thread, so no poll comes up empty and every run is the same.
  */
 #include "perf/bench/nic/loopback.h"
 #include "perf/bench/nic/raw.h"
@@ -17,6 +17,85 @@ enum {
 static struct loopback loopback;
 static struct raw raw;
 static struct peal_remote remote;
+static struct peal_channel sender;
+static struct peal_queue *poller_queue; /* in ring mode, where loopback.queue has rings */
+
+static _Alignas(LINE_BYTES) char inbox[LINE_BYTES], outbox[LINE_BYTES];
+static const struct mail mail = {LINE_BYTES, inbox, outbox};
+static uint64_t sent;
+static struct tally tally;
+
+/* A pass of the poller, as its own thread would make. Stepping it here keeps the count the same in every run.
+ */
+TIGHT bool pass(void)
+{
+    return peal_reap(poller_queue, NULL, 0, 0) == 0;
+}
+
+/* Both ways of sending have one completion for each batch. */
+TIGHT bool send_batch(unsigned batch)
+{
+    for (unsigned left = batch; left > 0; left--) {
+        if (peal_send_copy(loopback.queue, sender, mail_write(&mail, 0, sent++), mail.bytes, 0,
+                           left > 1 ? PEAL_QUIET : 0) < 0)
+            return false;
+    }
+    peal_flush(loopback.queue);
+    return true;
+}
+
+TIGHT bool raw_send_batch(unsigned batch)
+{
+    struct ibv_qp_ex *qp = raw.extended_qp;
+    struct ibv_recv_wr *refused;
+
+    if (ibv_post_recv(raw.qp, &raw.receives[BATCH - batch], &refused))
+        return false;
+    ibv_wr_start(qp);
+    for (unsigned left = batch; left > 0; left--) {
+        qp->wr_flags = left == 1 ? IBV_SEND_SIGNALED : 0;
+        ibv_wr_send(qp);
+        ibv_wr_set_inline_data(qp, mail_write(&mail, 0, sent++), mail.bytes);
+    }
+    return ibv_wr_complete(qp) == 0;
+}
+
+/* Both ways of receiving take up to a batch and its completion. They return how many, or -1 for a failure. */
+TIGHT int receive_batch(unsigned batch)
+{
+    struct peal_completion events[BATCH + 1];
+    const int count = peal_reap(loopback.queue, events, batch + 1, 0);
+
+    for (int i = 0; i < count; i++) {
+        if (events[i].status != 0)
+            return -1;
+        if (events[i].kind == PEAL_MESSAGE) {
+            mail_copy_out(&mail, events[i].data, events[i].length);
+            tally_take_inbox(&tally, &mail);
+            peal_release(loopback.queue, &events[i]);
+        }
+    }
+    return count;
+}
+
+TIGHT int raw_receive_batch(unsigned batch)
+{
+    struct ibv_cq_ex *cq = raw.extended_cq;
+    unsigned count = 0;
+
+    if (ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}))
+        return 0;
+    do {
+        if (cq->status != IBV_WC_SUCCESS)
+            return -1;
+        if (cq->wr_id) {
+            mail_copy_out(&mail, (void *)(uintptr_t)cq->wr_id, ibv_wc_read_byte_len(cq));
+            tally_take_inbox(&tally, &mail);
+        }
+    } while (++count <= batch && ibv_next_poll(cq) == 0);
+    ibv_end_poll(cq);
+    return (int)count;
+}
 
 /* The batch is a constant in each, so that little but the calls themselves is counted. */
 /* clang-format off */
@@ -31,6 +110,14 @@ COUNTED(list_1, raw_post(&raw, 1) == 0, raw_poll(&raw))
 COUNTED(list_16, raw_post(&raw, BATCH) == 0, raw_poll(&raw))
 COUNTED(extended_1, raw_post_extended(&raw, 1) == 0, raw_poll_extended(&raw))
 COUNTED(extended_16, raw_post_extended(&raw, BATCH) == 0, raw_poll_extended(&raw))
+COUNTED(send_1, send_batch(1), receive_batch(1))
+COUNTED(send_16, send_batch(BATCH), receive_batch(BATCH))
+COUNTED(raw_send_1, raw_send_batch(1), raw_receive_batch(1))
+COUNTED(raw_send_16, raw_send_batch(BATCH), raw_receive_batch(BATCH))
+COUNTED(ring_1, loopback_post(&loopback, remote, 1, 0) && pass(), pass() ? loopback_poll(&loopback, 1) : -1)
+COUNTED(ring_16, loopback_post(&loopback, remote, BATCH, 0) && pass(), pass() ? loopback_poll(&loopback, BATCH) : -1)
+COUNTED(ring_send_1, send_batch(1) && pass(), pass() ? receive_batch(1) : -1)
+COUNTED(ring_send_16, send_batch(BATCH) && pass(), pass() ? receive_batch(BATCH) : -1)
 #define CALLS(name) counted_post_##name, counted_poll_##name
 
 static const struct way {
@@ -41,6 +128,8 @@ static const struct way {
     enum peal_provider provider; /* none for hand-written verbs */
     bool completes_each;
     bool is_extended;
+    bool sends;
+    bool has_rings;
 } ways[] = {
     {"mlx5", 1, CALLS(peal_1), PEAL_PROVIDER_MLX5, .completes_each = true},
     {"mlx5", BATCH, CALLS(peal_16), PEAL_PROVIDER_MLX5, .completes_each = true},
@@ -51,6 +140,14 @@ static const struct way {
     {"ibv_post_send", BATCH, CALLS(list_16), .is_extended = false},
     {"ibv_wr", 1, CALLS(extended_1), .is_extended = true},
     {"ibv_wr", BATCH, CALLS(extended_16), .is_extended = true},
+    {"mlx5-send", 1, CALLS(send_1), PEAL_PROVIDER_MLX5, .sends = true},
+    {"mlx5-send", BATCH, CALLS(send_16), PEAL_PROVIDER_MLX5, .sends = true},
+    {"ibv_wr-send", 1, CALLS(raw_send_1), .sends = true},
+    {"ibv_wr-send", BATCH, CALLS(raw_send_16), .sends = true},
+    {"ring", 1, CALLS(ring_1), PEAL_PROVIDER_MLX5, .completes_each = true, .has_rings = true},
+    {"ring", BATCH, CALLS(ring_16), PEAL_PROVIDER_MLX5, .completes_each = true, .has_rings = true},
+    {"ring-send", 1, CALLS(ring_send_1), PEAL_PROVIDER_MLX5, .sends = true, .has_rings = true},
+    {"ring-send", BATCH, CALLS(ring_send_16), PEAL_PROVIDER_MLX5, .sends = true, .has_rings = true},
 };
 /* clang-format on */
 
@@ -60,19 +157,39 @@ static enum status run_cycle(const struct way *way, struct loopback_shape shape)
     const bool has_backlog = shape.outstanding > shape.busy_channels * NIC_WINDOW;
     int left = (int)(way->completes_each ? shape.outstanding : shape.outstanding / way->batch);
 
+    left += way->sends ? (int)shape.outstanding : 0;
     for (uint32_t i = 0; i < shape.outstanding / way->batch; i++) {
         if (way->provider)
             remote = loopback.remotes[i % shape.busy_channels];
         if (!way->post())
-            return fail("a write was refused: %s", peal_error());
+            return fail("an operation was refused: %s", peal_error());
     }
     nic_control()->settle();
     for (int count; left > 0; left -= count) {
         if ((count = way->poll()) <= 0)
-            return fail(count < 0 ? "a write failed" : "a poll found nothing, though the NIC had finished");
+            return fail(count < 0 ? "an operation failed"
+                                  : "a poll found nothing, though the NIC had finished");
         if (has_backlog)
             nic_control()->settle();
     }
+    return STATUS_OK;
+}
+
+static enum status open_peal(const struct way *way, struct loopback_shape shape)
+{
+    struct peal_channel pair[2];
+
+    if (loopback_open(&loopback, *PEAL_CONFIG(.provider = way->provider), shape))
+        return STATUS_FAILED;
+    poller_queue = loopback.queue;
+    if (way->has_rings &&
+        peal_queue_open(loopback.runtime, PEAL_QUEUE_OPTIONS(.flags = PEAL_WITH_RINGS), &loopback.queue) < 0)
+        return fail("%s", peal_error());
+    if (!way->sends)
+        return STATUS_OK;
+    if (!loopback_connect(loopback.runtime, PEAL_CHANNEL_OPTIONS(.queue = loopback.queue), pair) || !pass())
+        return fail("%s", peal_error());
+    sender = pair[0];
     return STATUS_OK;
 }
 
@@ -81,13 +198,16 @@ static enum status open_way(const struct way *way, struct loopback_shape shape)
     struct peal_device_choice device = {.size = sizeof device};
 
     if (way->provider)
-        return loopback_open(&loopback, *PEAL_CONFIG(.provider = way->provider), shape);
+        return open_peal(way, shape);
     if (peal_device_find(NULL, &device, 1) < 0)
         return fail("%s", peal_error());
-    return raw_open(&raw, &device, way->is_extended);
+    return raw_open(&raw, &device,
+                    way->sends         ? RAW_EXTENDED_SENDS
+                    : way->is_extended ? RAW_EXTENDED_WRITES
+                                       : RAW_LISTED_WRITES);
 }
 
-/* Prints the number of writes that were counted. */
+/* Prints the number of operations that were counted. */
 static enum status count(const struct way *way, struct loopback_shape shape)
 {
     const uint32_t least_ops = way->batch == 1 ? LEAST_OPS : LEAST_CYCLES * BATCH;
@@ -105,9 +225,10 @@ static enum status count(const struct way *way, struct loopback_shape shape)
     }
     CALLGRIND_STOP_INSTRUMENTATION;
     nic_control()->counters(NIC_ALL, &after);
-    if (after.work_requests - before.work_requests != ops ||
-        *(way->provider ? loopback.landing : raw.landing) != UINT64_MAX)
-        return fail("the NIC did not carry out %" PRIu64 " writes", ops);
+    if (way->sends ? tally.count != sent || tally.wrong
+                   : after.work_requests - before.work_requests != ops ||
+                         *(way->provider ? loopback.landing : raw.landing) != UINT64_MAX)
+        return fail("the NIC did not carry out %" PRIu64 " operations", ops);
     printf("%" PRIu64 "\n", ops);
     return STATUS_OK;
 }
@@ -131,7 +252,7 @@ static enum status run(int argc, char **argv)
         if (strcmp(ways[i].name, argv[1]) == 0 && ways[i].batch == batch)
             return count(&ways[i], shape);
     }
-    return refuse("no way of writing is named '%s' and has batches of %s", argv[1], argv[2]);
+    return refuse("no way is named '%s' and has batches of %s", argv[1], argv[2]);
 }
 
 int main(int argc, char **argv)

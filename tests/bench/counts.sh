@@ -20,7 +20,7 @@ program=$PEAL_BUILD/bench/peal-count
 results=$PEAL_BUILD/bench/counts
 table=$here/counts.table
 
-# measure NAME ARGUMENT...: leaves callgrind's file, and the number of writes.
+# measure NAME ARGUMENT...: leaves callgrind's file, and the number of operations.
 measure() {
 	"$here/../lab/nic/run" valgrind --quiet --tool=callgrind --instr-atstart=no --collect-atstart=no \
 		--toggle-collect='counted_*' --callgrind-out-file="$results/$1.out" "$program" "${@:2}" >"$results/$1.ops"
@@ -60,13 +60,13 @@ ceilings_apply() {
 		grep -E 'DW_AT_producer.*GNU [A-Z0-9]+ 12\..* -O2' | grep -v fsanitize >/dev/null
 }
 
-# Reads lines of NAME CEILING INSTRUCTIONS WRITES, and then the table. Fails if a ceiling is passed.
+# Reads lines of NAME CEILING INSTRUCTIONS OPERATIONS, and then the table. Fails if a ceiling is passed.
 print_counts() {
 	awk '
 		function verdict(value, limit, unit) {
 			return limit == "-" ? "-" : "<= " limit unit (value <= limit + 0 ? " met" : " MISSED")
 		}
-		BEGIN { printf "%-38s %8s  %s\n", "instructions per 8-byte write", "count", "ceiling" }
+		BEGIN { printf "%-38s %8s  %s\n", "instructions per operation", "count", "ceiling" }
 		NR == FNR {
 			counts[$1] = $3 / $4
 			is_over = $2 != "-" && counts[$1] > $2 + 0

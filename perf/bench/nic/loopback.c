@@ -8,12 +8,9 @@ enum {
     IDLE_DEPTH = 16,
 };
 
-/* They have no events, so the runtime posts no receives. */
-static bool connect_pair(struct peal_runtime *runtime, uint32_t poller, uint32_t depth,
-                         struct peal_channel pair[static 2])
+bool loopback_connect(struct peal_runtime *runtime, const struct peal_channel_options *options,
+                      struct peal_channel pair[static 2])
 {
-    const struct peal_channel_options *options =
-        PEAL_CHANNEL_OPTIONS(.poller = poller, .send_depth = depth, .receive_depth = depth);
     char endpoints[2][PEAL_ENDPOINT_MAX];
     int lengths[2];
 
@@ -24,6 +21,14 @@ static bool connect_pair(struct peal_runtime *runtime, uint32_t poller, uint32_t
     }
     return peal_handshake(runtime, pair[0], endpoints[1], (size_t)lengths[1]) == 0 &&
            peal_handshake(runtime, pair[1], endpoints[0], (size_t)lengths[0]) == 0;
+}
+
+/* They have no events, so the runtime posts no receives. */
+static bool connect_pair(struct peal_runtime *runtime, uint32_t poller, uint32_t depth,
+                         struct peal_channel pair[static 2])
+{
+    return loopback_connect(
+        runtime, PEAL_CHANNEL_OPTIONS(.poller = poller, .send_depth = depth, .receive_depth = depth), pair);
 }
 
 static bool connect_all(struct loopback *loopback, struct loopback_shape shape)

@@ -27,6 +27,10 @@ enum status loopback_join(struct loopback *loopback, struct peal_runtime *runtim
                           struct loopback_shape shape);
 void loopback_leave(struct loopback *loopback);
 
+/* Connects two new channels to each other. Returns false, with peal's message set, if it cannot. */
+bool loopback_connect(struct peal_runtime *runtime, const struct peal_channel_options *options,
+                      struct peal_channel pair[static 2]);
+
 /* `flags` are for all but the last. Returns false, with peal's message set, if one is refused. */
 TIGHT bool loopback_post(struct loopback *loopback, struct peal_remote remote, unsigned batch, uint32_t flags)
 {

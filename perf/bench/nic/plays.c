@@ -88,7 +88,7 @@ TIGHT void play(struct turn *turn, enum way way, void (*trip)(void *state), step
     writer.turn = turn;
     if (way == WAY_PEAL
             ? loopback_open(&writer.loopback, config, (struct loopback_shape){1, 0, NIC_WINDOW, 0})
-            : raw_open(&writer.raw, &device, way == WAY_EXTENDED))
+            : raw_open(&writer.raw, &device, way == WAY_EXTENDED ? RAW_EXTENDED_WRITES : RAW_LISTED_WRITES))
         turn_fail(turn, "%s", reason());
     if (turn->contender->batch == BATCH)
         time_stream(turn, step, &writer);

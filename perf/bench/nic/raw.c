@@ -42,12 +42,13 @@ static enum status make_queues(struct raw *raw, struct ibv_pd *pd)
 }
 
 /* In a thread domain the driver takes no locks. */
-static enum status make_extended_queues(struct raw *raw, struct ibv_pd *pd)
+static enum status make_extended_queues(struct raw *raw, struct ibv_pd *pd, bool sends)
 {
     struct ibv_parent_domain_init_attr parts = {
         pd, .td = ibv_alloc_td(pd->context, &(struct ibv_td_init_attr){0})};
     struct ibv_pd *domain = parts.td ? ibv_alloc_parent_domain(pd->context, &parts) : NULL;
     struct ibv_cq_init_attr_ex unlocked = {.cqe = NIC_WINDOW,
+                                           .wc_flags = sends ? IBV_WC_EX_WITH_BYTE_LEN : 0,
                                            .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS,
                                            .flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED};
 
@@ -66,6 +67,11 @@ static enum status make_extended_queues(struct raw *raw, struct ibv_pd *pd)
         .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE,
     };
 
+    if (sends) {
+        wanted.cap.max_recv_wr = BATCH;
+        wanted.cap.max_inline_data = LINE_BYTES;
+        wanted.send_ops_flags = IBV_QP_EX_WITH_SEND;
+    }
     if (!(raw->qp = ibv_create_qp_ex(pd->context, &wanted)))
         return refused("ibv_create_qp_ex()");
     raw->extended_qp = ibv_qp_to_qp_ex(raw->qp);
@@ -124,7 +130,7 @@ static enum status connect_to_itself(struct ibv_qp *qp, const struct peal_device
     return STATUS_OK;
 }
 
-static void link_requests(struct raw *raw)
+static void link_requests(struct raw *raw, uint32_t lkey)
 {
     raw->source = (struct ibv_sge){.addr = (uintptr_t)&raw->word, .length = sizeof raw->word};
     for (size_t i = 0; i < BATCH; i++) {
@@ -136,25 +142,29 @@ static void link_requests(struct raw *raw)
             .send_flags = IBV_SEND_INLINE | (i + 1 < BATCH ? 0 : IBV_SEND_SIGNALED),
             .wr.rdma = {(uintptr_t)raw->landing, raw->rkey},
         };
+        raw->buffers[i] = (struct ibv_sge){(uintptr_t)raw->landing + i * LINE_BYTES, LINE_BYTES, lkey};
+        raw->receives[i] = (struct ibv_recv_wr){
+            raw->buffers[i].addr, i + 1 < BATCH ? &raw->receives[i + 1] : NULL, &raw->buffers[i], 1};
     }
 }
 
-enum status raw_open(struct raw *raw, const struct peal_device_choice *device, bool extended)
+enum status raw_open(struct raw *raw, const struct peal_device_choice *device, enum raw_kind kind)
 {
     struct ibv_context *context = open_device(device->name);
     struct ibv_pd *pd = context ? ibv_alloc_pd(context) : NULL;
 
     if (!pd)
         return refused(device->name);
-    *raw = (struct raw){.word = UINT64_MAX, .landing = allocate(1, sizeof *raw->landing)};
+    *raw = (struct raw){.word = UINT64_MAX, .landing = allocate(BATCH, LINE_BYTES)};
     const struct ibv_mr *region =
-        ibv_reg_mr(pd, raw->landing, sizeof *raw->landing, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+        ibv_reg_mr(pd, raw->landing, BATCH * LINE_BYTES, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
 
     if (!region)
         return refused("ibv_reg_mr()");
     raw->rkey = region->rkey;
-    link_requests(raw);
-    if (extended ? make_extended_queues(raw, pd) : make_queues(raw, pd))
+    link_requests(raw, region->lkey);
+    if (kind == RAW_LISTED_WRITES ? make_queues(raw, pd)
+                                  : make_extended_queues(raw, pd, kind == RAW_EXTENDED_SENDS))
         return STATUS_FAILED;
     return connect_to_itself(raw->qp, device);
 }

@@ -1,6 +1,6 @@
 /*
- * Hand-written verbs at their best: 8-byte inline writes on a queue pair that is connected to itself, with
- * one doorbell and one CQE for each batch. One thread uses it.
+ * Hand-written verbs at their best: 8-byte inline writes, or 64-byte inline sends, on a queue pair that is
+ * connected to itself, with one doorbell and one CQE for each batch. One thread uses it.
  */
 #ifndef PERF_BENCH_NIC_RAW_H
 #define PERF_BENCH_NIC_RAW_H
@@ -13,6 +13,12 @@ enum {
     NIC_WINDOW = 128, /* writes outstanding, for peal too */
 };
 
+enum raw_kind {
+    RAW_LISTED_WRITES,
+    RAW_EXTENDED_WRITES,
+    RAW_EXTENDED_SENDS,
+};
+
 struct raw {
     struct ibv_qp *qp;
     struct ibv_cq *cq;
@@ -23,9 +29,11 @@ struct raw {
     uint64_t *landing;
     struct ibv_sge source;
     struct ibv_send_wr requests[BATCH]; /* a list, whose tail is each batch */
+    struct ibv_sge buffers[BATCH];      /* a cache line of `landing` each */
+    struct ibv_recv_wr receives[BATCH]; /* likewise a list; each wr_id is the buffer's address */
 };
 
-enum status raw_open(struct raw *raw, const struct peal_device_choice *device, bool extended);
+enum status raw_open(struct raw *raw, const struct peal_device_choice *device, enum raw_kind kind);
 
 /* Both ways of posting return 0, or an errno. */
 TIGHT int raw_post(struct raw *raw, unsigned batch)
