@@ -96,15 +96,15 @@ expect_tour() {
 
 	expect 0 "$root/perf/tour.sh" "$perf" --duration 20ms
 	diff - <(grep '^[a-z]' out) >&2 <<-'END' || die "the wrong tests ran"
-		latency: send, 8 B, ring mode
-		rate: send, 8 B, ring mode, batch 16
-		latency: send, 8 B, direct mode
-		rate: send, 8 B, direct mode, batch 16
+		latency: send, 8 B, ring mode (the first run)
+		rate: send, 8 B, ring mode, batch 16 (the first run)
+		latency: send, 8 B, direct mode (the first run)
+		rate: send, 8 B, direct mode, batch 16 (the first run)
 	END
-	for line in "provider *$1" '; 0 errors' 'operations/s' 'requests per doorbell'; do
+	for line in "provider *$1" '^  size '{8,64,256}'  *[0-9]'; do
 		(($(grep --count "$line" out) == 4)) || die "a test lacks '$line'"
 	done
-	(($(grep --count '^  round trip  *[0-9]' out) == 2)) || die "a latency test lacks its percentiles"
+	(($(grep --count ' p50 ' out) == 2)) || die "a latency test lacks its percentiles"
 }
 
 case_the_tour_takes_shm_where_there_is_no_nic() {
