@@ -1,7 +1,20 @@
-/* Pairs up the two halves of each shm link, and fails its channels when the peer goes. */
+/*
+ * Pairs up the two halves of each shm link, fails its channels when the peer goes, and retires it if unused.
+ *
+ * Both ends of a channel must be on one link, so the two sides retire a link together, in one shared word.
+ * The side whose area holds the word leads. A side takes a step only while it has no channel on the link:
+ *
+ *     leader   PROPOSED
+ *     other    AGREED     after reading all that the leader's channels wrote
+ *     leader   RETIRED    after reading all that the other's channels wrote
+ *
+ * Binding a channel undoes the first two steps. RETIRED is final: both sides then put channels on a new link.
+ * The reading is for a prepared channel, whose peer may have sent and closed before its own handshake.
+ */
 #include "runtime/links.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -11,7 +24,17 @@
 #include "runtime/socket.h"
 #include "verbs/error.h"
 
-/* Under the runtime's link lock, but for the transport. */
+enum {
+    /* The bits of shm_area.retirement. Those from ONE_BIND up count binds. */
+    PROPOSED = 1 << 0,
+    AGREED = 1 << 1,
+    RETIRED = 1 << 2,
+    ONE_BIND = 1 << 3,
+    /* Between a side's steps, and so the least that an unused link waits for another channel. */
+    RETIRE_STEP_NS = 100000000,
+};
+
+/* Under the runtime's link lock, but for the transport and what is atomic. */
 struct link {
     struct shm_link transport;
     struct list node;
@@ -32,6 +55,8 @@ struct link {
     struct watch accepted_watch;
     struct note attach;
     struct note detach;
+    struct bulletin retire_step;
+    _Atomic uint32_t seen_unused; /* the retirement word, at a moment when this side had no channel */
 };
 
 static void link_free(struct link *link)
@@ -41,6 +66,17 @@ static void link_free(struct link *link)
     free(link);
 }
 
+static bool is_unused(const struct link *link)
+{
+    return link->accepted && !link->ended && link->references == 1;
+}
+
+static void retire_if_unused(const struct link *link)
+{
+    if (is_unused(link))
+        bulletin_send(&link->runtime->control.mailbox, &link->runtime->link_unused, 1);
+}
+
 void link_unrefer(struct link *link)
 {
     pthread_mutex_t *lock = &link->runtime->link_lock;
@@ -48,6 +84,8 @@ void link_unrefer(struct link *link)
     pthread_mutex_lock(lock);
     if (--link->references == 0)
         link_free(link);
+    else
+        retire_if_unused(link);
     pthread_mutex_unlock(lock);
 }
 
@@ -130,6 +168,113 @@ static void accepted_hung_up(struct watch *watch)
     end(container_of(watch, struct link, accepted_watch));
 }
 
+/* Positive on the side that leads, negative on the other, and 0 on a poller's link to itself. */
+static int seniority(const struct link *link)
+{
+    const int order = memcmp(&link->runtime->id, &link->peer, sizeof link->peer);
+
+    return order ? order
+                 : (link->poller->index > link->peer_poller) - (link->poller->index < link->peer_poller);
+}
+
+/* Of an accepted link. */
+static _Atomic uint32_t *retirement(const struct link *link)
+{
+    return &(seniority(link) > 0 ? link->transport.out_area : link->transport.in_area)->retirement;
+}
+
+static bool is_retired(const struct link *link)
+{
+    return link->accepted && atomic_load(retirement(link)) & RETIRED;
+}
+
+/* Returns the step that this side may take next, or 0 if it is the peer's turn. */
+static uint32_t next_step(const struct link *link, uint32_t word)
+{
+    if ((word & (PROPOSED | AGREED)) == PROPOSED)
+        return seniority(link) <= 0 ? AGREED : 0;
+    return seniority(link) < 0 ? 0 : word & AGREED ? RETIRED : PROPOSED;
+}
+
+/* On the poller. The exchange fails if either side has bound a channel since the word was seen. */
+static void take_retire_step(struct note *note)
+{
+    struct link *link = container_of(note, struct link, retire_step.note);
+
+    bulletin_read(&link->retire_step);
+
+    uint32_t word = atomic_load(&link->seen_unused);
+    poller_drain_source(link->poller, link->source);
+    if (link->transport.farewell_count == 0)
+        atomic_compare_exchange_strong(retirement(link), &word, word | next_step(link, word));
+}
+
+/* Afterwards the link is either retired already, or safe until this side has no channel on it. */
+static void cancel_retirement(const struct link *link)
+{
+    if (!link->accepted)
+        return;
+    atomic_fetch_add(retirement(link), ONE_BIND);
+    atomic_fetch_and(retirement(link), ~(uint32_t)(PROPOSED | AGREED));
+}
+
+/* Ending a link takes the lock and may change the list, so each search starts afresh. */
+static void end_each(struct peal_runtime *runtime, bool (*is_due)(const struct link *link))
+{
+    for (;;) {
+        struct link *due = NULL;
+
+        pthread_mutex_lock(&runtime->link_lock);
+        list_for_each (node, &runtime->links) {
+            struct link *link = container_of(node, struct link, node);
+            if (!due && !link->ended && is_due(link))
+                due = link;
+        }
+        pthread_mutex_unlock(&runtime->link_lock);
+        if (!due)
+            return;
+        end(due);
+    }
+}
+
+/* On the control thread, for as long as any link is unused on this side. */
+static void retire_unused(struct timer *timer)
+{
+    struct peal_runtime *runtime = container_of(timer, struct peal_runtime, retire_timer);
+
+    end_each(runtime, is_retired);
+    pthread_mutex_lock(&runtime->link_lock);
+    list_for_each (node, &runtime->links) {
+        struct link *link = container_of(node, struct link, node);
+        if (!is_unused(link))
+            continue;
+
+        const uint32_t word = atomic_load(retirement(link));
+        if (next_step(link, word)) {
+            atomic_store(&link->seen_unused, word);
+            bulletin_send(&link->poller->mailbox, &link->retire_step, 1);
+        }
+        if (!timer->expire)
+            timer_start(&runtime->control, timer, RETIRE_STEP_NS, retire_unused);
+    }
+    pthread_mutex_unlock(&runtime->link_lock);
+}
+
+static void start_retiring(struct note *note)
+{
+    struct peal_runtime *runtime = container_of(note, struct peal_runtime, link_unused.note);
+
+    bulletin_read(&runtime->link_unused);
+    if (!runtime->retire_timer.expire)
+        timer_start(&runtime->control, &runtime->retire_timer, RETIRE_STEP_NS, retire_unused);
+}
+
+void links_init(struct peal_runtime *runtime)
+{
+    list_init(&runtime->links);
+    runtime->link_unused.note.run = start_retiring;
+}
+
 /* One that has met a shortage is about to end, and would pass that on to channels which come after it. */
 static struct link *find(const struct peal_runtime *runtime, const struct poller *poller,
                          const struct runtime_id *peer, uint32_t peer_poller)
@@ -137,7 +282,7 @@ static struct link *find(const struct peal_runtime *runtime, const struct poller
     list_for_each (node, &runtime->links) {
         struct link *link = container_of(node, struct link, node);
         if (!link->ended && !link->shortage && link->poller == poller && link->peer_poller == peer_poller &&
-            runtime_id_equal(&link->peer, peer))
+            runtime_id_equal(&link->peer, peer) && !is_retired(link))
             return link;
     }
     return NULL;
@@ -193,7 +338,8 @@ static int make(struct peal_runtime *runtime, struct poller *poller, const struc
                           .dialed_watch = {-1, dialed_hung_up},
                           .accepted_watch = {-1, accepted_hung_up},
                           .attach.run = attach,
-                          .detach.run = detach};
+                          .detach.run = detach,
+                          .retire_step.note.run = take_retire_step};
     shm_link_init(&link->transport);
     link->transport.owner = &runtime->control.mailbox;
     link->transport.breakage.run = broke;
@@ -233,7 +379,9 @@ int link_bind(struct connection *connection, const struct endpoint *peer)
 
     pthread_mutex_lock(&runtime->link_lock);
     struct link *link = find(runtime, channel->poller, &peer->runtime, peer->shm.poller);
-    const int result = link ? 0 : make(runtime, channel->poller, &far_end, -1, &link);
+    if (link)
+        cancel_retirement(link);
+    const int result = link && !is_retired(link) ? 0 : make(runtime, channel->poller, &far_end, -1, &link);
     if (result == 0) {
         link->references++;
         link->has_prepared_channel |= !connection->has_address;
@@ -265,6 +413,7 @@ static bool take_inbound(struct peal_runtime *runtime, const struct link_offer *
         result = shm_link_accept(&link->transport, memfd, socket_fd, poller->epoll_fd);
     if (result == 0) {
         hand_to_poller(link);
+        retire_if_unused(link);
         return true;
     }
     if (error_is_shortage(-result))
@@ -288,16 +437,9 @@ void link_accept(struct peal_runtime *runtime, const struct link_offer *offer, i
     pthread_mutex_unlock(&runtime->link_lock);
 }
 
-static struct link *find_silent(struct peal_runtime *runtime)
+static bool is_silent(const struct link *link)
 {
-    struct link *silent = NULL;
-
-    pthread_mutex_lock(&runtime->link_lock);
-    list_for_each (node, &runtime->links)
-        if (container_of(node, struct link, node)->is_silent && !container_of(node, struct link, node)->ended)
-            silent = container_of(node, struct link, node);
-    pthread_mutex_unlock(&runtime->link_lock);
-    return silent;
+    return link->is_silent;
 }
 
 /*
@@ -325,9 +467,7 @@ void links_beat(struct peal_runtime *runtime)
         link->beats_heard = beats;
     }
     pthread_mutex_unlock(&runtime->link_lock);
-    /* Ending one takes the lock, and may change the list. */
-    for (struct link *link; (link = find_silent(runtime));)
-        end(link);
+    end_each(runtime, is_silent);
 }
 
 void links_free_all(struct peal_runtime *runtime)

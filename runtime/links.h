@@ -1,4 +1,4 @@
-/* Which shm links a runtime has. One lasts until its peer or its runtime ends, whatever its channels do. */
+/* Which shm links a runtime has. One lasts until its peer ends, or neither side has a channel on it. */
 #ifndef PEAL_RUNTIME_LINKS_H
 #define PEAL_RUNTIME_LINKS_H
 
@@ -17,6 +17,8 @@ struct link_offer {
     uint32_t may_sleep;
     uint64_t peer_timeout_ns; /* as in struct endpoint */
 };
+
+void links_init(struct peal_runtime *runtime);
 
 /* Puts a pinned connection on the link between its poller and its peer's, dialing if there is none. */
 int link_bind(struct connection *connection, const struct endpoint *peer);

@@ -146,7 +146,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     list_init(&runtime->connections);
     list_init(&runtime->listeners);
     list_init(&runtime->attachments);
-    list_init(&runtime->links);
+    links_init(runtime);
     list_init(&runtime->trunks);
     list_init(&runtime->queues);
     list_init(&runtime->condemned_queues);

@@ -29,6 +29,8 @@ struct peal_runtime {
     /* The control thread's. */
     struct gate door; /* where shm peers hand over their rings, and fetch shared regions */
     struct device_watch device_watches[DOMAINS_MAX];
+    struct bulletin link_unused; /* starts the timer by which unused shm links are retired */
+    struct timer retire_timer;
     struct list trunks;
     struct cm *cm; /* NULL until cm:// is used */
     struct timer sweep_timer;

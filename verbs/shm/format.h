@@ -85,6 +85,7 @@ struct shm_area {
     CACHE_ALIGNED _Atomic uint32_t reader_asleep;
     CACHE_ALIGNED _Atomic uint32_t bulk_consumed;
     CACHE_ALIGNED _Atomic uint32_t beats; /* of the writer's control thread */
+    _Atomic uint32_t retirement; /* how far both sides have agreed to give the link up: see runtime/links.c */
     _Alignas(4096) uint8_t bulk[SHM_BULK_BYTES];
 };
 

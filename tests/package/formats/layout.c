@@ -19,6 +19,7 @@ static void print_area(FILE *out)
     FIELD(shm_area, reader_asleep);
     FIELD(shm_area, bulk_consumed);
     FIELD(shm_area, beats);
+    FIELD(shm_area, retirement);
     FIELD(shm_area, bulk);
     VALUE(sizeof(struct shm_area));
     FIELD(ring, consumed);
