@@ -127,7 +127,7 @@ static int describe_local_end(struct connection *connection, const struct channe
                                .masked_sizes = setup->source->domain->served_masked_sizes};
     if (channel->domain == DOMAIN_SHM) {
         local->shm = (struct shm_endpoint){setup->poller->index, channel->qp.address,
-                                           connection->runtime->set.may_sleep};
+                                           connection->runtime->set.may_sleep, SHM_FORMAT};
         return 0;
     }
     local->nic.credit_key = channel->words_mr->rkey;

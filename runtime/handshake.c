@@ -119,6 +119,12 @@ int connection_join(struct connection *connection, const struct endpoint *peer)
     if (peer->fabric != local->fabric)
         return refuse(EINVAL, "the peer's channel is on %s, and this one on %s", fabric_name(peer->fabric),
                       fabric_name(local->fabric));
+    /* A listener sends this message to its client, so it must read true at both ends. */
+    if (peer->shm.format != local->shm.format)
+        return refuse(EPROTONOSUPPORT,
+                      "one end has shm link format %u and the other format %u; run the same release of peal "
+                      "at both ends",
+                      MIN(local->shm.format, peer->shm.format), MAX(local->shm.format, peer->shm.format));
     if (is_own_endpoint(local, peer))
         return refuse(EINVAL, "this is the channel's own endpoint, and not its peer's");
     return join(connection, peer, true);

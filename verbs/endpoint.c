@@ -25,6 +25,11 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
         wire_u32(wire, &endpoint->shm.poller);
         wire_u32(wire, &endpoint->shm.address);
         wire_u32(wire, &endpoint->shm.may_sleep);
+        /* An endpoint of link format 1 ends here. */
+        if (wire->decoding ? wire->position == wire->end : endpoint->shm.format == 1)
+            endpoint->shm.format = 1;
+        else
+            wire_u32(wire, &endpoint->shm.format);
         return;
     }
 

@@ -33,6 +33,7 @@ struct endpoint {
         uint32_t poller;
         uint32_t address;
         uint32_t may_sleep;
+        uint32_t format; /* of this end's links */
     } shm;
     struct nic_endpoint {
         uint32_t qp_number;

@@ -22,7 +22,8 @@ struct peal_listener;
  * Connects to a listener, within the options' `timeout_ns`. On return both ends can receive.
  *
  * Returns 0, or a negative errno. After -ECONNREFUSED, `channel` is good only for peal_private_data(), which
- * has what the listener gave to peal_reject(), and no bytes if nobody listens.
+ * has what the listener gave to peal_reject(), and no bytes if nobody listens. -EPROTONOSUPPORT means that
+ * the listener's release of peal cannot talk to this one.
  *
  * Threads: any but a handler.
  */

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "verbs/shm/format.h"
+
 bool is_accepted(int64_t result)
 {
     REQUIRE(result >= 0 || (result > -4096 && *peal_error()));
@@ -47,6 +49,7 @@ struct endpoint sample_endpoint(enum fabric fabric)
 
     if (fabric == FABRIC_SHM) {
         endpoint.shm.address = 1;
+        endpoint.shm.format = SHM_FORMAT;
     } else {
         endpoint.domain = 1;
         endpoint.nic =

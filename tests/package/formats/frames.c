@@ -25,7 +25,10 @@
     .chosen_service_level = 9, .chosen_traffic_class = 104, .address = 0x61626364, .datagram_qp = 0x717273
 
 static const struct endpoint on_shm = {ANY_ENDPOINT, .fabric = FABRIC_SHM,
-                                       .shm = {.poller = 2, .address = 0x30004, .may_sleep = 1}};
+                                       .shm = {.poller = 2, .address = 0x30004, .may_sleep = 1, .format = 1}};
+static const struct endpoint on_later_shm = {
+    ANY_ENDPOINT, .fabric = FABRIC_SHM,
+    .shm = {.poller = 2, .address = 0x30004, .may_sleep = 1, .format = 7}};
 static const struct endpoint on_roce = {ANY_ENDPOINT, .fabric = FABRIC_ROCE, .domain = 5,
                                         .nic = {NIC_ENDPOINT}};
 static const struct endpoint on_infiniband = {ANY_ENDPOINT, .fabric = FABRIC_INFINIBAND, .domain = 5,
@@ -53,6 +56,7 @@ static void check_endpoint(const char *path, const struct endpoint *endpoint)
 Test(frames, endpoints)
 {
     check_endpoint(SAMPLES "endpoint-shm.hex", &on_shm);
+    check_endpoint(SAMPLES "endpoint-shm-later.hex", &on_later_shm);
     check_endpoint(SAMPLES "endpoint-roce.hex", &on_roce);
     check_endpoint(SAMPLES "endpoint-infiniband.hex", &on_infiniband);
 }
