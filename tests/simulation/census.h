@@ -5,24 +5,26 @@
 #include <peal.h>
 
 /* The name of each, and whether only a NIC can reach it. */
-#define SIGHTS(X)               \
-    X(successes, false)         \
-    X(messages, false)          \
-    X(never_sent, false)        \
-    X(may_arrive, false)        \
-    X(full_queues, false)       \
-    X(stale_handles, false)     \
-    X(refused_accesses, false)  \
-    X(fenced_overwrites, false) \
-    X(deregistrations, false)   \
-    X(revocations, false)       \
-    X(closed_queues, false)     \
-    X(deaths, false)            \
-    X(frozen_threads, false)    \
-    X(pooled_messages, false)   \
-    X(counter_wraps, false)     \
-    X(error_cqes, true)         \
-    X(reused_qp_numbers, true)  \
+#define SIGHTS(X)                 \
+    X(successes, false)           \
+    X(messages, false)            \
+    X(never_sent, false)          \
+    X(may_arrive, false)          \
+    X(full_queues, false)         \
+    X(stale_handles, false)       \
+    X(refused_accesses, false)    \
+    X(fenced_overwrites, false)   \
+    X(deregistrations, false)     \
+    X(revocations, false)         \
+    X(closed_queues, false)       \
+    X(deaths, false)              \
+    X(frozen_threads, false)      \
+    X(pooled_messages, false)     \
+    X(counter_wraps, false)       \
+    X(stalled_sends, false)       \
+    X(turns_among_streams, false) \
+    X(error_cqes, true)           \
+    X(reused_qp_numbers, true)    \
     X(stale_packets, true)
 
 /* It is shared with the parent of each run. */

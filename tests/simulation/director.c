@@ -1,4 +1,4 @@
-/* The course of one run: chaos, healing with one thread frozen, healing in full, closing, and the audit. */
+/* The course of one run: chaos, healing with one thread frozen and in full, closing, the audit, a crowd. */
 #include <unistd.h>
 
 #include "tests/simulation/model.h"
@@ -8,6 +8,7 @@
 
 enum {
     PATIENCE_SWITCHES = 5000000,
+    CROWD_EVERY = 3,
     UNBURIED_CONNECTIONS_MAX = 6, /* their windows must fit the table of regions */
 };
 
@@ -204,6 +205,8 @@ static void *direct(void *unused)
     demand(all_are_settled, "progress: work is stuck, though every fault is healed");
     close_all();
     audit();
+    if (world.seed % CROWD_EVERY == 0)
+        crowd_run();
     census->switches += switches;
     census->trace_hash = trace_hash();
     _exit(0);

@@ -253,6 +253,12 @@ static inline unsigned excuses_of(const struct end *end)
     return end->excuses | end->peer->excuses;
 }
 
+/* Beyond its depth a queue has a reserve, for channels with credit while other operations wait for a peer. */
+static inline uint32_t most_in_queue(uint32_t depth)
+{
+    return depth + depth / 2;
+}
+
 static inline void advance(enum stage *stage, enum stage least)
 {
     *stage = MAX(*stage, least);
@@ -309,6 +315,9 @@ void fault_from_within(struct worker *worker);
 void fault_from_without(void);
 void faults_heal(void);
 void *nic_run(void *unused);
+
+/* crowd.c. It leaves its runtimes open, so it comes last in a run. */
+void crowd_run(void);
 
 /* audit.c */
 void audit(void);

@@ -175,6 +175,16 @@ static void take_refusal(const struct batch *batch, int64_t refusal)
     census->stale_handles += refusal == -ESTALE || refusal == -ENOTCONN;
 }
 
+static uint32_t awaited_in(const struct queue *queue)
+{
+    uint32_t awaited = 0;
+
+    for (EACH_END(end))
+        for (uint32_t i = 0; i < STREAMS; i++)
+            awaited += end->streams[i].queue == queue ? end->streams[i].awaited : 0;
+    return awaited;
+}
+
 static void take_acceptance(const struct batch *batch)
 {
     struct stream *stream = batch->stream;
@@ -194,6 +204,10 @@ static void take_acceptance(const struct batch *batch)
     }
     REQUIRE(stream->awaited <= stream->queue->cap, "isolation: end %u has more than its share of a queue",
             stream->end->id);
+    /* A handler may run inside a reap that has freed room, before the model has seen those completions. */
+    REQUIRE(stream == &stream->end->streams[HANDLER_STREAM] ||
+                awaited_in(stream->queue) <= most_in_queue(stream->queue->depth),
+            "full or dead: op %u was accepted beyond the queue's reserve", batch->ops[0]->id);
 }
 
 /* Returns whether they were accepted. */
