@@ -1,38 +1,36 @@
 /*
- * One operation, as each side sees it. The application thread has a record and the poller a request, in
- * separate arrays, so that the only lines which pass between them are the rings' and the payload's.
+ * An operation or a receive buffer, as each side sees it, and the entries that carry it between them. The two
+ * halves of a request share no cache line, so only the rings' lines pass between a queue and a poller.
  */
 #ifndef PEAL_POLLERS_REQUEST_H
 #define PEAL_POLLERS_REQUEST_H
 
 #include <peal/submit.h>
 
+#include "ring/copy.h"
 #include "ring/list.h"
 #include "ring/mailbox.h"
 #include "ring/ring.h"
 #include "verbs/provider.h"
 
-_Static_assert((int)WORK_SEND == PEAL_SEND && (int)WORK_WRITE == PEAL_WRITE && (int)WORK_READ == PEAL_READ &&
-                   (int)WORK_FETCH_ADD == PEAL_FETCH_ADD && (int)WORK_COMPARE_SWAP == PEAL_COMPARE_SWAP &&
-                   (int)WORK_MASKED_FETCH_ADD == PEAL_MASKED_FETCH_ADD &&
-                   (int)WORK_MASKED_COMPARE_SWAP == PEAL_MASKED_COMPARE_SWAP &&
-                   (int)WORK_RECEIVE == PEAL_RECEIVE,
+_Static_assert((int)OP_SEND == PEAL_SEND && (int)OP_WRITE == PEAL_WRITE && (int)OP_READ == PEAL_READ &&
+                   (int)OP_FETCH_ADD == PEAL_FETCH_ADD && (int)OP_COMPARE_SWAP == PEAL_COMPARE_SWAP &&
+                   (int)OP_MASKED_FETCH_ADD == PEAL_MASKED_FETCH_ADD &&
+                   (int)OP_MASKED_COMPARE_SWAP == PEAL_MASKED_COMPARE_SWAP && (int)OP_RECEIVE == PEAL_RECEIVE,
                "kinds pass through unchanged");
-_Static_assert((int)WORK_FENCE == PEAL_FENCE && (int)WORK_IMMEDIATE == PEAL_IMMEDIATE &&
-                   (int)WORK_TRACE == PEAL_TRACE && (int)WORK_WARM == PEAL_WARM &&
-                   (int)EVENT_IMMEDIATE == PEAL_HAS_IMMEDIATE && (int)EVENT_WRITTEN == PEAL_WRITTEN &&
-                   (int)EVENT_STAMPED == PEAL_HAS_TIMESTAMP,
+_Static_assert((int)OP_QUIET == PEAL_QUIET && (int)OP_FENCE == PEAL_FENCE &&
+                   (int)OP_IMMEDIATE == PEAL_IMMEDIATE && (int)OP_TRACE == PEAL_TRACE &&
+                   (int)OP_WARM == PEAL_WARM && (int)EVENT_IMMEDIATE == PEAL_HAS_IMMEDIATE &&
+                   (int)EVENT_WRITTEN == PEAL_WRITTEN && (int)EVENT_STAMPED == PEAL_HAS_TIMESTAMP,
                "flags pass through unchanged");
-_Static_assert(SGES_MAX == PEAL_SLICES_MAX, "a slice becomes a segment");
-
+_Static_assert(SGES_MAX == PEAL_SLICES_MAX && COPY_SHORT_MAX == PEAL_COPY_MAX, "the limits agree");
 _Static_assert(sizeof(struct masked_operands) == sizeof(struct peal_masked) &&
                    MASKED_OPERANDS_OFFSET + sizeof(struct peal_masked) <= PEAL_COPY_MAX,
                "masked operands are copied to the payload");
 
 /* Beside the completion flags. */
 enum {
-    OUTCOME_RUN = 1 << 13,     /* its notice names `immediate` more writes or sends, which all succeeded */
-    OUTCOME_CARRIED = 1 << 14, /* the message is in its notice, and not yet in its buffer */
+    OUTCOME_CARRIED = 1 << 14, /* the message is in its completion entry, and not yet in its buffer */
     OUTCOME_WIDE = 1 << 15,    /* the rest of the result is in the payload */
 };
 
@@ -45,58 +43,98 @@ struct outcome {
 };
 
 enum record_state {
-    RECORD_FREE,
     RECORD_PENDING,
-    RECORD_QUIET,     /* pending, and freed unseen if it succeeds */
+    RECORD_QUIET, /* pending, and freed unseen if it succeeds */
+    RECORD_FREE,
     RECORD_ABANDONED, /* pending, and freed unseen */
     RECORD_CACHED,
     RECORD_HELD, /* a buffer that the application has */
 };
 
-_Static_assert(RECORD_QUIET == RECORD_PENDING + 1, "see record_take()");
-
-/* Owned by the thread of the queue that it completes on. */
+/* The half of a request that belongs to the thread of the queue on which it completes. */
 struct record {
-    struct peal_completion completion;
-    struct list node; /* in the cache; or only `next`, in a stack */
-    struct request *request;
-    uint8_t *payload; /* PEAL_COPY_MAX registered bytes */
-    uint32_t index;
+    /* The start of a struct peal_completion, as a plain success has it. */
+    uint64_t tag;
+    int64_t ticket;
+    uint64_t channel;
+    void *data;
+    uint64_t length;
+    uint32_t zeroes[2];
+    uint16_t kind;
+    uint16_t no_flags;
+    uint32_t buffer;
+
     uint8_t state;
-    uint64_t submitted_ticks; /* with PEAL_TRACE */
+    bool was_quiet;        /* while it is cached */
+    uint16_t poller_index; /* between the two steps of peal_submit() */
+    uint32_t index;
+    struct list node;       /* in the cache; or only `next`, in a stack */
+    uint32_t *used;         /* the count that it is charged to, in its channel's share */
+    struct outcome outcome; /* while it is cached */
+    struct extras *extras;
+    uint8_t *payload; /* as in `extras`, whose first line the poller reads */
+};
+
+#define RECORD_COMPLETION_BYTES offsetof(struct record, state)
+_Static_assert(RECORD_COMPLETION_BYTES == offsetof(struct peal_completion, value) &&
+                   offsetof(struct record, kind) == offsetof(struct peal_completion, kind) &&
+                   offsetof(struct record, length) == offsetof(struct peal_completion, length),
+               "a record begins as a completion does");
+
+/* Several slices: the submitter writes them, and the poller turns each into an SGE in place. */
+union gather_entry {
+    struct peal_slice slice;
+    struct sge sge;
+};
+_Static_assert(sizeof(union gather_entry) == sizeof(struct sge), "a list of entries is one of SGEs");
+
+/* What few operations need. It belongs to whichever side has the request. */
+struct extras {
+    uint8_t *payload;     /* PEAL_COPY_MAX registered bytes: a copy that has to wait, or an atomic's result */
+    const uint32_t *keys; /* of those, by domain; each is set before its domain has a channel */
+    /* For PEAL_TRACE. */
+    uint64_t submitted_ticks;
+    uint64_t taken_ticks;
+    uint64_t posted_ticks;
+    uint64_t finished_ticks;
+    uint64_t cached_ticks;
+    union gather_entry list[SGES_MAX];
 };
 
 /* Where a finished request goes. */
 enum route {
-    ROUTE_LOCAL,   /* to the cache of the poller's own queue */
-    ROUTE_PORT,    /* over a completion ring */
+    ROUTE_LOCAL,   /* to the poller's own queue */
     ROUTE_HANDLER, /* to its channel's handler */
+    ROUTE_RING,    /* over a completion ring */
     /* The channel's own requests. */
     ROUTE_CREDIT,
     ROUTE_PIECE,
     ROUTE_MARKER, /* never posted: it finds out when all before it have been */
 };
 
+/* What must be done when it finishes. */
 enum duty {
-    DUTY_REGIONS = 1 << 0,    /* its segments hold regions */
+    DUTY_REGIONS = 1 << 0,    /* its SGEs hold regions */
     DUTY_RESULT = 1 << 1,     /* its payload will be an atomic's result */
     DUTY_DOOMED = 1 << 2,     /* `outcome` says how it fails, when its turn comes */
-    DUTY_UNRESOLVED = 1 << 3, /* its segments have offsets in their regions, in place of addresses */
+    DUTY_UNRESOLVED = 1 << 3, /* its SGEs have offsets in their regions, in place of addresses */
     DUTY_TRACE = 1 << 4,
+    DUTY_AWAITS_PEER = 1 << 5, /* it counts among its queue's waiting operations */
 };
 
-/* Owned by the poller of the channel that it is on. */
 struct request {
-    struct work work;
-    struct sge single;
-    uint8_t route;
+    struct record record;
+
+    /* The half that belongs to the poller of its channel. */
+    CACHE_ALIGNED uint8_t route;
     uint8_t duties;
-    struct record *record;
-    struct port *port;
+    uint32_t index;              /* in its queue; 0 for a channel's own */
+    struct ring_pair *ring_pair; /* with ROUTE_RING */
+    struct op op;                /* an inline copy that is posted at once is never stored here */
     union {
         struct {
-            struct fifo_node
-                node; /* in a backlog, behind a full completion ring, or among the handler calls */
+            /* In a backlog, behind a full completion ring, or among the handler calls. */
+            struct fifo_node node;
             struct outcome outcome;
         };
         struct { /* a buffer that is released by mail */
@@ -104,17 +142,14 @@ struct request {
             struct channel *home;
         };
     };
-    uint8_t *payload;
-    /* The queue's thread reads these, if the outcome says so. */
-    uint64_t timestamp_ns;
-    uint64_t taken_ticks;
-    uint64_t posted_ticks;
-    uint64_t finished_ticks;
+    struct extras *extras;
+    uint64_t timestamp_ns; /* the queue's thread reads it, if the outcome says so */
 };
+_Static_assert(sizeof(struct request) == 2 * CACHE_LINE_BYTES, "each half is one line");
 
-INLINE struct request *request_of(struct work *work)
+INLINE struct request *request_of(struct op *op)
 {
-    return container_of(work, struct request, work);
+    return container_of(op, struct request, op);
 }
 
 INLINE struct request *request_in(struct fifo_node *node)
@@ -122,69 +157,48 @@ INLINE struct request *request_in(struct fifo_node *node)
     return container_of(node, struct request, node);
 }
 
-/* Several slices: the submitter writes them, and the poller turns each into a segment in place. */
-union gather_entry {
-    struct peal_slice slice;
-    struct sge sge;
+enum submission_form {
+    SUBMISSION_RETURN,  /* a buffer or an event goes back to its channel */
+    SUBMISSION_SEND,    /* `op` as far as its length, and then the bytes of a plain copy */
+    SUBMISSION_WRITE,   /* `op` as far as its offset, likewise */
+    SUBMISSION_OP,      /* all of `op`; any bytes or slices are in the request's extras */
+    SUBMISSION_REQUEST, /* nothing more: the ring is crowded, so the operation is in its request */
 };
-_Static_assert(sizeof(union gather_entry) == sizeof(struct sge), "a list of entries is one of segments");
 
 enum {
-    SUBMISSION_RETURN = 0, /* in place of a kind: a buffer or an event goes back to its channel */
-    SUBMISSION_SEND_BYTES = 32,
-    SUBMISSION_WRITE_BYTES = 16,
-    NOTICE_BYTES = 32,
-    NOTICE_FOLLOWERS = NOTICE_BYTES / sizeof(uint32_t),
+    SUBMISSION_INDEX_MASK = 0xffffff,
 };
 
-/* An entry of a submit ring. A payload that does not fit is in the request's own buffer already. */
+/* An entry of a submit ring. Its form says how much of it is there. */
 struct submission {
     struct ring_mark mark;
-    uint8_t kind;
-    uint8_t flags; /* from enum work_flags */
-    uint8_t slice_count;
-    bool is_quiet;
-    uint32_t index;
-    uint32_t immediate;
+    uint32_t form : 8;
+    uint32_t index : 24;
     uint64_t channel;
-    uint64_t length;
     union {
-        uint8_t send_bytes[SUBMISSION_SEND_BYTES];
+        struct op op;
         struct request *returned;
-        struct {
-            uint64_t remote;
-            uint64_t offset;
-            union {
-                uint8_t write_bytes[SUBMISSION_WRITE_BYTES];
-                struct {
-                    uint64_t region; /* of a lone slice */
-                    uint64_t region_offset;
-                };
-                struct {
-                    uint64_t operand;
-                    uint64_t expected;
-                };
-            };
-        };
     };
 };
-_Static_assert(sizeof(struct submission) == RING_SLOT_BYTES, "a submission is one slot");
 
-INLINE bool fits_in_submission(uint32_t kind, uint64_t length)
+INLINE uint32_t submission_header_bytes(enum submission_form form)
 {
-    return length <= (kind == WORK_SEND ? SUBMISSION_SEND_BYTES : SUBMISSION_WRITE_BYTES);
+    return offsetof(struct submission, op) + (form == SUBMISSION_RETURN  ? sizeof(struct request *)
+                                              : form == SUBMISSION_SEND  ? offsetof(struct op, remote)
+                                              : form == SUBMISSION_WRITE ? offsetof(struct op, local)
+                                              : form == SUBMISSION_OP    ? sizeof(struct op)
+                                                                         : 0);
 }
 
-/* An entry of a completion ring. */
-struct notice {
+/* An entry of a completion ring. A plain success, of which a cache line holds eight, ends after `index`. */
+struct completion_entry {
     struct ring_mark mark;
-    struct record *record;
+    uint32_t index; /* of a request that has plainly succeeded, or 0 */
+    struct request *request;
     struct outcome outcome;
-    union {
-        uint8_t bytes[NOTICE_BYTES];
-        uint32_t followers[NOTICE_FOLLOWERS]; /* indices of records */
-    };
+    uint8_t bytes[]; /* with OUTCOME_CARRIED */
 };
-_Static_assert(sizeof(struct notice) == RING_SLOT_BYTES, "a notice is one slot");
+
+#define SUCCESS_ENTRY_BYTES offsetof(struct completion_entry, request)
 
 #endif

@@ -1,4 +1,4 @@
-/* Copies the few bytes of a typical message without a call. */
+/* Copies the few bytes of a typical message without a call, last line first, as ring_claim() wants. */
 #ifndef PEAL_RING_COPY_H
 #define PEAL_RING_COPY_H
 
@@ -7,14 +7,14 @@
 #include "ring/compiler.h"
 
 enum {
-    COPY_SHORT_MAX = 64,
+    COPY_SHORT_MAX = 256,
 };
 
 /* Two moves that may overlap cover every length from one unit to two. */
 INLINE void copy_ends(uint8_t *to, const uint8_t *from, size_t length, size_t unit)
 {
-    memcpy(to, from, unit);
     memcpy(to + length - unit, from + length - unit, unit);
+    memcpy(to, from, unit);
 }
 
 /* For at most COPY_SHORT_MAX bytes. */
@@ -23,11 +23,15 @@ INLINE void copy_short(void *destination, const void *source, size_t length)
     uint8_t *to = destination;
     const uint8_t *from = source;
 
-    if (likely(length == 8)) {
+    if (length == 8) {
         /* One store, so that a word which its reader polls and resets is not written twice. */
         memcpy(to, from, 8);
     } else if (length > 32) {
-        copy_ends(to, from, length, 32);
+        do {
+            length -= 32;
+            memcpy(to + length, from + length, 32);
+        } while (length > 32);
+        memcpy(to, from, 32);
     } else if (length > 16) {
         copy_ends(to, from, length, 16);
     } else if (length > 8) {

@@ -24,6 +24,14 @@ INLINE void fifo_push(struct fifo *fifo, struct fifo_node *node)
     fifo->last = node;
 }
 
+INLINE void fifo_push_first(struct fifo *fifo, struct fifo_node *node)
+{
+    node->next = fifo->first;
+    if (!fifo->first)
+        fifo->last = node;
+    fifo->first = node;
+}
+
 INLINE struct fifo_node *fifo_pop(struct fifo *fifo)
 {
     struct fifo_node *node = fifo->first;

@@ -1,40 +1,40 @@
 /*
- * A wait-free ring of cache-line slots, from one writing thread to one reading thread, which may be in
+ * A wait-free ring of entries of any size, from one writing thread to one reading thread, which may be in
  * different processes.
  *
- * There is no shared tail. The first slot of a batch says where the batch ends, so a lone entry costs the
- * reader one cache miss, and a batch becomes visible whole, with one store. The reader gives room back a
- * quarter of the ring at a time.
+ * There is no shared tail. A batch starts on a cache line, with a mark that says where the batch ends, so a
+ * short entry costs the reader one cache miss, and a batch becomes visible whole, with one store. Entries are
+ * packed within a batch. One that starts near the ring's end runs on into an overhang, and never wraps. The
+ * reader gives room back a quarter of the ring at a time.
  *
  * Neither side trusts the other: whatever the shared memory holds, every access stays inside the ring.
+ * Positions and sizes are in bytes.
  */
 #ifndef PEAL_RING_RING_H
 #define PEAL_RING_RING_H
 
-#include <string.h>
-
 #include "ring/compiler.h"
 
 enum {
-    RING_SLOT_BYTES = 64,
-    /* Slots. A line that is taken much sooner than it is written is lost again to the reader's prefetcher. */
-    RING_WRITE_AHEAD = 6,
+    RING_LINE_BYTES = 64,
+    RING_ALIGNMENT = 8, /* of every entry's size */
+    /* A line that is taken much sooner than it is written is lost again to the reader's prefetcher. */
+    RING_WRITE_AHEAD_BYTES = 6 * RING_LINE_BYTES,
+    RING_SHORT_BYTES = 5 * RING_LINE_BYTES, /* both sides fetch the lines of so short an entry together */
+    RING_READ_AHEAD_BYTES = 20 * RING_LINE_BYTES,
 };
 
-/* An entry type begins with this. */
+/* Where positions start, for the reason that COUNTER_ORIGIN gives. */
+#define RING_ORIGIN (0U - 64 * RING_LINE_BYTES)
+
+/* An entry type begins with this. It means something only in the first entry of a batch. */
 struct ring_mark {
-    /* Past the slot's own position if a published batch starts here; at or before it otherwise. */
     _Atomic uint32_t batch_end;
-};
-
-struct ring_slot {
-    _Alignas(RING_SLOT_BYTES) struct ring_mark mark;
-    uint8_t bytes[RING_SLOT_BYTES - sizeof(struct ring_mark)];
 };
 
 struct ring {
     CACHE_ALIGNED _Atomic uint32_t consumed;
-    CACHE_ALIGNED struct ring_slot slots[];
+    CACHE_ALIGNED uint8_t bytes[];
 };
 
 struct ring_writer {
@@ -42,9 +42,7 @@ struct ring_writer {
     uint32_t mask;
     uint32_t next;
     uint32_t published;
-    uint32_t consumed; /* as last seen */
-    bool is_staging;
-    struct ring_slot staged;
+    uint32_t limit; /* entries may end here, by the reader's position as last seen */
 };
 
 struct ring_reader {
@@ -52,50 +50,79 @@ struct ring_reader {
     uint32_t mask;
     uint32_t next;
     uint32_t batch_end;
-    uint32_t consumed; /* as last told */
-    bool in_stream;    /* its last look found something */
+    uint32_t consumed;       /* as last told */
+    uint32_t expected_bytes; /* of the next batch: as many as the last had, if that was short */
+    bool in_stream;          /* its last look found something */
 };
 
-/* A capacity is a power of two. */
-static inline size_t ring_bytes(uint32_t capacity)
+/* A capacity is a power of two, and at least two lines more than the longest entry. */
+static inline size_t ring_bytes(uint32_t capacity, uint32_t longest_entry)
 {
-    return sizeof(struct ring) + capacity * sizeof(struct ring_slot);
+    return sizeof(struct ring) + round_up((size_t)capacity + longest_entry, CACHE_LINE_BYTES);
+}
+
+INLINE uint32_t ring_entry_bytes(size_t length)
+{
+    return (uint32_t)round_up(length, RING_ALIGNMENT);
+}
+
+INLINE uint32_t ring_line_from(uint32_t position)
+{
+    return (position + RING_LINE_BYTES - 1) & ~(uint32_t)(RING_LINE_BYTES - 1);
+}
+
+INLINE struct ring_mark *ring_mark_at(struct ring *ring, uint32_t mask, uint32_t position)
+{
+    return (struct ring_mark *)(void *)&ring->bytes[position & mask];
+}
+
+/* Whether a mark at `position` stands for a batch. One from an earlier lap never does. */
+INLINE bool ring_is_batch(uint32_t mask, uint32_t position, uint32_t batch_end)
+{
+    return batch_end - position - 1 <= mask;
+}
+
+/* The line behind the last entry stays free, for ring_publish() to look at. */
+INLINE uint32_t ring_limit(uint32_t mask, uint32_t consumed)
+{
+    return (consumed + mask) & ~(uint32_t)(RING_LINE_BYTES - 1);
 }
 
 /* Empties the ring. The reader must not look at it before this returns. */
 static inline struct ring_writer ring_open_writer(struct ring *ring, uint32_t capacity)
 {
-    store_relaxed(&ring->consumed, COUNTER_ORIGIN);
-    for (uint32_t i = 0; i < capacity; i++)
-        store_relaxed(&ring->slots[i].mark.batch_end, COUNTER_ORIGIN);
-    return (struct ring_writer){ring, capacity - 1, COUNTER_ORIGIN, COUNTER_ORIGIN,
-                                .consumed = COUNTER_ORIGIN};
+    const uint32_t mask = capacity - 1;
+
+    store_relaxed(&ring->consumed, RING_ORIGIN);
+    store_relaxed(&ring_mark_at(ring, mask, RING_ORIGIN)->batch_end, RING_ORIGIN);
+    return (struct ring_writer){ring, mask, RING_ORIGIN, RING_ORIGIN, ring_limit(mask, RING_ORIGIN)};
 }
 
 static inline struct ring_reader ring_open_reader(struct ring *ring, uint32_t capacity)
 {
-    return (struct ring_reader){ring, capacity - 1, COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN, false};
+    return (struct ring_reader){ring, capacity - 1, RING_ORIGIN, RING_ORIGIN, RING_ORIGIN, 0, false};
 }
 
 /* For any thread: whether a published batch starts at a position that the reader has not gone past. */
-static inline bool ring_has_batch_at(const struct ring *ring, uint32_t mask, uint32_t position)
+static inline bool ring_has_batch_at(struct ring *ring, uint32_t mask, uint32_t position)
 {
-    return load_acquire(&ring->slots[position & mask].mark.batch_end) - position - 1 <= mask;
+    return ring_is_batch(mask, position, load_acquire(&ring_mark_at(ring, mask, position)->batch_end));
 }
 
-/* Whether fewer than `limit` slots are in use. Looks at the reader's line only if it seems not. */
-INLINE bool ring_below(struct ring_writer *writer, uint32_t limit)
+/* Whether there is room for so many bytes, as far as the writer knows already. */
+INLINE bool ring_fits(const struct ring_writer *writer, uint32_t bytes)
 {
-    if (likely(writer->next - writer->consumed < limit))
+    return (int32_t)(writer->limit - writer->next) >= (int32_t)bytes;
+}
+
+/* The same, but it looks at the reader's line if there seems to be none. */
+INLINE bool ring_has_room(struct ring_writer *writer, uint32_t bytes)
+{
+    if (likely(ring_fits(writer, bytes)))
         return true;
     /* Pairs with ROOM in ring_return_room(). */
-    writer->consumed = load_acquire(&writer->ring->consumed);
-    return writer->next - writer->consumed < limit;
-}
-
-INLINE bool ring_has_room(struct ring_writer *writer)
-{
-    return likely(writer->next - writer->consumed <= writer->mask) || ring_below(writer, writer->mask + 1);
+    writer->limit = ring_limit(writer->mask, load_acquire(&writer->ring->consumed));
+    return ring_fits(writer, bytes);
 }
 
 INLINE bool ring_has_unpublished(const struct ring_writer *writer)
@@ -103,153 +130,110 @@ INLINE bool ring_has_unpublished(const struct ring_writer *writer)
     return writer->next != writer->published;
 }
 
-INLINE void *ring_next_to_claim(const struct ring_writer *writer)
-{
-    return &writer->ring->slots[writer->next & writer->mask];
-}
-
-/* ring_claim(), when nothing is unpublished. */
-INLINE void *ring_claim_first(struct ring_writer *writer)
-{
-    struct ring_slot *slot = ring_next_to_claim(writer);
-
-    writer->next++;
-    /* Past the ring's end it is wasted, and harmless. */
-    prefetch_for_write((const void *)((uintptr_t)slot + RING_WRITE_AHEAD * sizeof *slot));
-    return slot;
-}
-
-/* Returns the next slot to fill. The caller knows that there is room, and will publish within moments. */
-INLINE void *ring_claim(struct ring_writer *writer)
-{
-    const uint32_t position = writer->next;
-    const bool is_first = !ring_has_unpublished(writer);
-    struct ring_slot *slot = ring_claim_first(writer);
-
-    /* A mark that was left alone for 2^32 positions would look current again. */
-    if (!is_first)
-        store_relaxed(&slot->mark.batch_end, position);
-    return slot;
-}
-
 /*
- * The same, for a caller with more to do first. The reader is spinning on a batch's first line, and would
- * take it back between the entry and the mark, so that entry is kept aside until the two can be stored
- * together.
+ * Returns the next entry to fill, which the caller knows to fit. Fill it from its end: the reader is spinning
+ * on a batch's first line, and takes that back between any two stores that do not come together.
  */
-INLINE void *ring_claim_early(struct ring_writer *writer)
+INLINE void *ring_claim(struct ring_writer *writer, uint32_t bytes)
 {
-    if (ring_has_unpublished(writer))
-        return ring_claim(writer);
-    prefetch_for_write(ring_claim_first(writer));
-    writer->is_staging = true;
-    return &writer->staged;
+    uint8_t *entry = &writer->ring->bytes[writer->next & writer->mask];
+    uint32_t offset = 0;
+
+    writer->next += bytes;
+    do {
+        /* Past the ring's end these are wasted, and harmless. */
+        prefetch_for_write((const void *)((uintptr_t)entry + offset));
+        prefetch_for_write((const void *)((uintptr_t)entry + offset + RING_WRITE_AHEAD_BYTES));
+    } while ((offset += RING_LINE_BYTES) < MIN(bytes, RING_SHORT_BYTES));
+    return entry;
 }
 
-/* Makes the claimed slots visible, and says whether there were any. The mark is the last thing it touches. */
+/* Makes the claimed entries visible, and says whether there were any. The mark is the last thing it touches.
+ */
 INLINE bool ring_publish(struct ring_writer *writer)
 {
+    struct ring *ring = writer->ring;
+    const uint32_t mask = writer->mask;
+    const uint32_t start = writer->published;
     const uint32_t end = writer->next;
-    struct ring_slot *first = &writer->ring->slots[writer->published & writer->mask];
+    const uint32_t next = ring_line_from(end);
 
-    if (writer->published == end)
+    if (start == end)
         return false;
-    if (writer->is_staging) {
-        memcpy(first->bytes, writer->staged.bytes, sizeof first->bytes);
-        writer->is_staging = false;
-    }
-    writer->published = end;
+    writer->next = writer->published = next;
+
+    /* The reader looks here next, where an earlier lap may have left any bytes at all. */
+    struct ring_mark *stale = ring_mark_at(ring, mask, next);
+    if (unlikely(ring_is_batch(mask, next, load_relaxed(&stale->batch_end))))
+        store_relaxed(&stale->batch_end, next);
     /* BATCH: the entries are written before the mark. Pairs with ring_peek(). */
-    store_release(&first->mark.batch_end, end);
+    store_release(&ring_mark_at(ring, mask, start)->batch_end, end);
     return true;
+}
+
+/* Starts fetching an entry's lines but the first, so that the misses overlap. */
+INLINE void ring_read_ahead(const void *entry, uint32_t bytes)
+{
+    for (uint32_t offset = RING_LINE_BYTES; offset < bytes; offset += RING_LINE_BYTES)
+        __builtin_prefetch((const void *)((uintptr_t)entry + offset));
 }
 
 /* Returns the next entry, or NULL, and leaves it there. */
 INLINE const void *ring_peek(struct ring_reader *reader)
 {
     const uint32_t position = reader->next;
-    struct ring_slot *slot = &reader->ring->slots[position & reader->mask];
+    const struct ring_mark *entry = ring_mark_at(reader->ring, reader->mask, position);
 
-    if (position == reader->batch_end) {
-        /* Pairs with BATCH in ring_publish(). */
-        const uint32_t end = load_acquire(&slot->mark.batch_end);
-        if (end - position - 1 > reader->mask) {
-            reader->in_stream = false;
-            return NULL;
-        }
-        reader->batch_end = end;
+    if (position != reader->batch_end)
+        return entry;
+
+    /* Pairs with BATCH in ring_publish(). */
+    const uint32_t end = load_acquire(&entry->batch_end);
+    if (!ring_is_batch(reader->mask, position, end)) {
+        /* A reader that waits does so for all the lines that it expects, and not for one after another. */
+        ring_read_ahead(entry, reader->expected_bytes);
+        reader->in_stream = false;
+        return NULL;
     }
-    return slot;
-}
-
-/* Moves past the entry that was peeked at. It stays valid until ring_return_room(). */
-INLINE void ring_skip(struct ring_reader *reader)
-{
-    reader->next++;
-}
-
-INLINE const void *ring_take(struct ring_reader *reader)
-{
-    const void *entry = ring_peek(reader);
-
-    if (entry)
-        ring_skip(reader);
+    ring_read_ahead(entry, MIN(end - position, RING_READ_AHEAD_BYTES));
+    reader->expected_bytes = end - position <= RING_SHORT_BYTES ? end - position : 0;
+    reader->batch_end = end;
     return entry;
 }
 
-/* Whether the batch being read has more entries. Unlike ring_take(), this touches no shared line. */
+/* Moves past the entry that was peeked at. It stays valid until ring_return_room(). */
+INLINE void ring_skip(struct ring_reader *reader, uint32_t bytes)
+{
+    reader->next += bytes;
+    if ((int32_t)(reader->next - reader->batch_end) >= 0)
+        reader->next = reader->batch_end = ring_line_from(reader->batch_end);
+}
+
+/* Whether the batch being read has more entries. Unlike ring_peek(), this touches no shared line. */
 INLINE bool ring_in_batch(const struct ring_reader *reader)
 {
     return reader->next != reader->batch_end;
 }
 
 /*
- * After an entry: whether to look for another. A batch that comes out of the blue is most likely alone, and a
- * look at the next line could be a cache miss that all its work would wait behind. That is left for next
- * time.
+ * After an entry: the next, if it is worth a look. A batch that comes out of the blue is most likely alone,
+ * and a look behind it could be a cache miss that all its work would wait for. That is left for next time.
  */
-INLINE bool ring_expects_more(struct ring_reader *reader)
+INLINE const void *ring_peek_more(struct ring_reader *reader)
 {
     if (ring_in_batch(reader) || reader->in_stream)
-        return true;
+        return ring_peek(reader);
     reader->in_stream = true;
-    return false;
+    return NULL;
 }
 
-INLINE const void *ring_next_slot(const struct ring_reader *reader)
-{
-    return &reader->ring->slots[reader->next & reader->mask];
-}
-
-/*
- * Between batches: spins for up to `turns`, which it adds to `spent`, and says whether a batch of exactly one
- * entry has come. That is then as good as peeked at, in ring_next_slot().
- */
-INLINE bool ring_await_lone(struct ring_reader *reader, uint32_t turns, uint32_t *spent)
-{
-    const struct ring_slot *slot = ring_next_slot(reader);
-    const uint32_t lone_end = reader->next + 1;
-    const uint32_t mask = reader->mask;
-    uint32_t beyond;
-
-    /* Pairs with BATCH in ring_publish(). */
-    while ((beyond = load_acquire(&slot->mark.batch_end) - lone_end) > mask && turns-- > 0) {
-        cpu_relax();
-        ++*spent;
-    }
-    if (beyond != 0)
-        return false;
-    reader->batch_end = lone_end;
-    return true;
-}
-
-/* Tells the writer of the slots taken, once they are over a quarter of the ring, and says if it did. */
+/* Tells the writer of the entries taken, once they are over a quarter of the ring, and says if it did. */
 INLINE bool ring_return_room(struct ring_reader *reader)
 {
     if (likely(reader->next - reader->consumed <= reader->mask / 4))
         return false;
     reader->consumed = reader->next;
-    /* ROOM: the entries are read before their slots are reused. Pairs with ring_below(). */
+    /* ROOM: the entries are read before their bytes are reused. Pairs with ring_has_room(). */
     store_release(&reader->ring->consumed, reader->next);
     return true;
 }

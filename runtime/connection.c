@@ -131,7 +131,7 @@ static int describe_local_end(struct connection *connection, const struct channe
         return 0;
     }
     local->nic.credit_key = channel->words_mr->rkey;
-    local->nic.credit_address = (uintptr_t)&channel->words->inbound;
+    local->nic.credit_address = (uintptr_t)&channel->words.inbound;
 
     const int result = nic_qp_prepare(&channel->qp, setup->transport, local);
     store_relaxed(&channel->max_send, local->nic.max_message);
@@ -167,6 +167,8 @@ static int build(struct peal_runtime *runtime, const struct connection_request *
 
     struct channel *channel = connection->channel;
     result = channel_open(channel, &setup);
+    if (result == 0)
+        result = queues_join_all(runtime, setup.poller);
     if (result == 0)
         result = describe_local_end(connection, &setup);
     if (result == 0)

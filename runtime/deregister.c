@@ -50,7 +50,7 @@ static bool may_have_flushed_work(const struct poller *poller)
     const struct queue_table *queue_table = load_relaxed(&poller->queue_table);
 
     for (uint32_t i = 0; queue_table && i < queue_table->count; i++)
-        if (port_has_untaken(queue_table->ports[i]))
+        if (ring_pair_has_untaken(queue_table->pairs[i]))
             return true;
     return false;
 }

@@ -18,7 +18,6 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "pollers/stages.h"
 #include "runtime/connection.h"
 #include "runtime/door.h"
 #include "runtime/socket.h"

@@ -38,10 +38,11 @@ static void owner_free(struct queue_owner *owner)
 
 static bool leave_queue_tables(struct peal_runtime *runtime, const struct peal_queue *queue)
 {
-    for (uint32_t i = 0; i < queue->port_count; i++)
-        if (queue_table_remove(&runtime->set.pollers[i], &queue->ports[i], &runtime->replaced_queue_tables) <
-            0)
+    for (uint32_t i = 0; i < runtime->set.poller_count; i++) {
+        const struct ring_pair *pair = queue_ring_pair(queue, i);
+        if (pair && queue_table_remove(&runtime->set.pollers[i], pair, &runtime->replaced_queue_tables) < 0)
             return false;
+    }
     return true;
 }
 
@@ -77,7 +78,7 @@ static void see_out(struct peal_runtime *runtime, struct queue_owner *owner, boo
         !leave_queue_tables(runtime, owner->queue))
         return;
     for (uint32_t i = 0; i < runtime->set.poller_count; i++)
-        runtime->set.pollers[i].tally.refusals += load_relaxed(&owner->queue->ports[i].refusals);
+        runtime->set.pollers[i].tally.refusals += load_relaxed(&owner->queue->refusals[i]);
     list_remove(&owner->node);
     list_append(&runtime->condemned_queues, &owner->node);
 }
@@ -147,6 +148,65 @@ void queue_unrefer(struct peal_runtime *runtime, struct peal_queue *queue)
         ask_for_sweep(runtime);
 }
 
+int queue_join(struct peal_queue *queue, struct poller *poller)
+{
+    struct peal_runtime *runtime = ((const struct queue_owner *)queue->owner)->runtime;
+
+    if (queue->local == poller || queue_ring_pair(queue, poller->index))
+        return 0;
+
+    struct ring_pair *pair = ring_pair_open(queue, poller);
+    if (!pair)
+        return -ENOMEM;
+    runtime_lock(runtime);
+    const bool is_first = !queue_ring_pair(queue, poller->index);
+    const int result = is_first ? queue_table_add(poller, pair, &runtime->replaced_queue_tables) : 0;
+    if (is_first && result == 0)
+        queue_add_ring_pair(queue, poller, pair);
+    if (runtime->replaced_queue_tables.first)
+        ask_for_sweep(runtime);
+    runtime_unlock(runtime);
+    if (!is_first || result < 0)
+        ring_pair_close(pair);
+    return result;
+}
+
+/* Returns an application's queue that lacks rings to the poller, having referred to it, or NULL. */
+static struct peal_queue *refer_to_unjoined(struct peal_runtime *runtime, const struct poller *poller)
+{
+    list_for_each (node, &runtime->queues) {
+        struct queue_owner *owner = owner_in(node);
+        if (!owner->closed && !owner->queue->local && !queue_ring_pair(owner->queue, poller->index)) {
+            owner->references++;
+            return owner->queue;
+        }
+    }
+    return NULL;
+}
+
+int queues_join_all(struct peal_runtime *runtime, struct poller *poller)
+{
+    int result = 0;
+
+    runtime_lock(runtime);
+    for (struct peal_queue *queue; result == 0 && (queue = refer_to_unjoined(runtime, poller));) {
+        runtime_unlock(runtime);
+        result = queue_join(queue, poller);
+        runtime_lock(runtime);
+        queue_unrefer(runtime, queue);
+    }
+    runtime_unlock(runtime);
+    return result;
+}
+
+static bool is_in_use(struct peal_runtime *runtime, uint32_t poller_index)
+{
+    runtime_lock(runtime);
+    const bool has_channels = runtime->load[poller_index] > 0;
+    runtime_unlock(runtime);
+    return has_channels;
+}
+
 static int add_queue(struct peal_runtime *runtime, struct poller *local, uint32_t depth, bool may_sleep,
                      struct peal_queue **opened)
 {
@@ -164,16 +224,18 @@ static int add_queue(struct peal_runtime *runtime, struct poller *local, uint32_
     queue->owner = owner;
     runtime_lock(runtime);
     list_append(&runtime->queues, &owner->node);
-    for (uint32_t i = 0; result == 0 && i < queue->port_count; i++)
-        if (port_has_rings(queue, i))
-            result =
-                queue_table_add(&runtime->set.pollers[i], &queue->ports[i], &runtime->replaced_queue_tables);
-    owner->closed = result < 0;
-    if (owner->closed || runtime->replaced_queue_tables.first)
-        ask_for_sweep(runtime);
     runtime_unlock(runtime);
-    if (result == 0)
+    for (uint32_t i = 0; result == 0 && !local && i < runtime->set.poller_count; i++)
+        if (is_in_use(runtime, i))
+            result = queue_join(queue, &runtime->set.pollers[i]);
+    if (result == 0) {
         *opened = queue;
+        return 0;
+    }
+    runtime_lock(runtime);
+    owner->closed = true;
+    ask_for_sweep(runtime);
+    runtime_unlock(runtime);
     return result;
 }
 
@@ -212,6 +274,7 @@ int queues_open_local(struct peal_runtime *runtime, struct poller *poller)
         return refuse(EINVAL, "channel_cap is %u, and must be at most queue_depth, %u", config->channel_cap,
                       config->queue_depth);
     runtime->sweep.note.run = schedule_sweep;
+    runtime->set.join = queue_join;
 
     const int result = open_queue(runtime, poller, config->queue_depth, false, &poller->local);
     if (result == 0 && config->channel_cap)
@@ -329,7 +392,7 @@ uint64_t queues_count_refusals(struct peal_runtime *runtime, const struct poller
     runtime_lock(runtime);
     uint64_t count = poller->tally.refusals;
     list_for_each (node, &runtime->queues)
-        count += load_relaxed(&owner_in(node)->queue->ports[poller->index].refusals);
+        count += load_relaxed(&owner_in(node)->queue->refusals[poller->index]);
     runtime_unlock(runtime);
     return count;
 }

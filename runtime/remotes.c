@@ -10,8 +10,8 @@
 
 /* What an import has found out, before it has a slot. */
 struct import {
-    struct remote_extent windows[EXTENTS_MAX];
-    uint32_t window_count;
+    struct remote_extent extents[EXTENTS_MAX];
+    uint32_t extent_count;
     uint32_t flags;
     size_t mapped_bytes;
 };
@@ -47,9 +47,9 @@ static int look_up(struct peal_runtime *runtime, struct peal_channel handle, con
 
 static void remote_free(struct peal_runtime *runtime, struct remote *remote)
 {
-    pages_free(remote->windows->mapping, remote->mapped_bytes);
-    if (remote->windows != &remote->only)
-        free(remote->windows);
+    pages_free(remote->extents->mapping, remote->mapped_bytes);
+    if (remote->extents != &remote->only)
+        free(remote->extents);
     runtime_lock(runtime);
     list_remove(&remote->node);
     table_return(&runtime->set.remotes, &remote->slot);
@@ -83,24 +83,23 @@ static uint32_t rights_over(const struct connection *connection, uint32_t flags)
     return rights;
 }
 
-/* Under the lock. `windows` is NULL if there is only one. */
+/* Under the lock. `extents` is NULL if there is only one. */
 static void fill(struct remote *remote, struct connection *connection, const struct import *import,
-                 struct remote_extent *windows, uint64_t address)
+                 struct remote_extent *extents, uint64_t address)
 {
     uint64_t length = 0;
 
-    remote->windows = windows ? windows : &remote->only;
-    for (uint32_t i = 0; i < import->window_count; i++) {
-        remote->windows[i] = import->windows[i];
-        remote->windows[i].is_last = i + 1 == import->window_count;
-        length += import->windows[i].length;
+    remote->extents = extents ? extents : &remote->only;
+    for (uint32_t i = 0; i < import->extent_count; i++) {
+        remote->extents[i] = import->extents[i];
+        remote->extents[i].is_last = i + 1 == import->extent_count;
+        length += import->extents[i].length;
     }
     store_relaxed(&remote->rights, rights_over(connection, import->flags));
     store_relaxed(&remote->masked_sizes, connection->channel->terms.masked_sizes);
-    store_relaxed(&remote->misalignment, (uint32_t)(address % RING_SLOT_BYTES));
+    store_relaxed(&remote->misalignment, (uint32_t)(address % RING_LINE_BYTES));
     store_relaxed(&remote->length, length);
-    store_relaxed(&remote->plainly_writable,
-                  !windows && load_relaxed(&remote->rights) & PEAL_REMOTE_WRITE ? length : 0);
+    remote->split_from_bytes = extents ? 0 : MIN(connection->channel->terms.max_message, PEAL_COPY_MAX) + 1;
     /* Pairs with check_op(). */
     store_release(&remote->channel, connection->handle.id);
     remote->mapped_bytes = import->mapped_bytes;
@@ -115,23 +114,23 @@ static void fill(struct remote *remote, struct connection *connection, const str
 static int add_remote(struct peal_runtime *runtime, struct peal_channel handle, const struct import *import,
                       uint64_t address, struct peal_remote *added)
 {
-    struct remote_extent *windows =
-        import->window_count > 1 ? calloc(import->window_count, sizeof *windows) : NULL;
+    struct remote_extent *extents =
+        import->extent_count > 1 ? calloc(import->extent_count, sizeof *extents) : NULL;
 
-    if (import->window_count > 1 && !windows)
+    if (import->extent_count > 1 && !extents)
         return refuse(ENOMEM, "no memory for a remote's extents");
     runtime_lock(runtime);
     struct connection *connection = connection_find(runtime, handle);
     struct remote *remote = connection ? table_take(&runtime->set.remotes) : NULL;
     if (remote) {
         added->id = load_relaxed(&remote->slot.id);
-        fill(remote, connection, import, windows, address);
+        fill(remote, connection, import, extents, address);
     }
     runtime_unlock(runtime);
     if (remote)
         return 0;
-    free(windows);
-    pages_free(import->windows->mapping, import->mapped_bytes);
+    free(extents);
+    pages_free(import->extents->mapping, import->mapped_bytes);
     return connection ? refuse(ENOSPC, "this runtime has its %u remotes; raise max_regions",
                                runtime->config.max_regions)
                       : -ENOTCONN;
@@ -153,8 +152,8 @@ static int map_region(struct peal_runtime *runtime, const struct descriptor *des
     close(memfd);
     if (result < 0)
         return result;
-    import->windows->mapping = mapping;
-    import->windows->ended = (const void *)(import->windows->mapping + trailer);
+    import->extents->mapping = mapping;
+    import->extents->ended = (const void *)(import->extents->mapping + trailer);
     return 0;
 }
 
@@ -176,11 +175,11 @@ int peal_import(struct peal_runtime *runtime, struct peal_channel handle, const 
 
     /* A shm peer is told offsets in the region, and a NIC addresses. */
     const bool is_shm = end.domain->index == DOMAIN_SHM;
-    struct import import = {.window_count = descriptor.extent_count, .flags = descriptor.flags};
+    struct import import = {.extent_count = descriptor.extent_count, .flags = descriptor.flags};
     uint64_t offset = 0;
     for (uint32_t i = 0; i < descriptor.extent_count; i++) {
         const struct described_extent *extent = &descriptor.extents[i];
-        import.windows[i] = (struct remote_extent){
+        import.extents[i] = (struct remote_extent){
             is_shm ? offset : extent->address, is_shm ? descriptor.shm_key : extent->keys[end.peer_domain],
             .length = extent->length};
         offset += extent->length;
@@ -188,7 +187,7 @@ int peal_import(struct peal_runtime *runtime, struct peal_channel handle, const 
     if (is_shm && descriptor.flags & PEAL_SHARED && descriptor.extent_count == 1 &&
         (result = map_region(runtime, &descriptor, &import)) < 0)
         return result;
-    return add_remote(runtime, handle, &import, import.windows->mapping ? 0 : descriptor.extents->address,
+    return add_remote(runtime, handle, &import, import.extents->mapping ? 0 : descriptor.extents->address,
                       remote);
 }
 
@@ -247,7 +246,7 @@ int peal_remote_info(struct peal_runtime *runtime, struct peal_remote handle, st
         return result;
 
     const struct peal_remote_info info = {.flags = (load_relaxed(&remote->rights) & REMOTE_RIGHTS) |
-                                                   (remote->windows->mapping ? PEAL_SHARED : 0U),
+                                                   (remote->extents->mapping ? PEAL_SHARED : 0U),
                                           .length = load_relaxed(&remote->length),
                                           .channel = {load_relaxed(&remote->channel)}};
     runtime_unlock(runtime);

@@ -106,6 +106,12 @@ int device_watch_open(struct peal_runtime *runtime, const struct domain *domain)
 int queues_add_domain(struct peal_runtime *runtime, const struct domain *domain);
 void queues_remove_domain(struct peal_runtime *runtime, const struct domain *domain);
 int queues_open_local(struct peal_runtime *runtime, struct poller *poller);
+/*
+ * Rings are made only where they will be used. An application's queue gets them to every poller that has a
+ * channel; a poller's own queue, to a poller that delivers to it or that it first submits to.
+ */
+int queue_join(struct peal_queue *queue, struct poller *poller);
+int queues_join_all(struct peal_runtime *runtime, struct poller *poller);
 /* Under the lock: a queue is not freed while channels or listeners name it. */
 int queue_refer(struct peal_runtime *runtime, struct peal_queue *queue);
 void queue_unrefer(struct peal_runtime *runtime, struct peal_queue *queue);

@@ -1,97 +1,30 @@
 /*
- * What a poller asks of a provider, once per batch.
+ * What a poller asks of a provider, other than for each operation: that is in data_path.h.
  *
- * A channel numbers its work, and files it in its pair's two work queues under that number. The provider
- * posts what is queued, and later reports (channel, direction, counter).
+ * A channel numbers its work requests, and files them in its QP's two work queues under those numbers. The
+ * provider later reports (QP, direction, number).
  */
 #ifndef PEAL_VERBS_PROVIDER_H
 #define PEAL_VERBS_PROVIDER_H
 
-#include "verbs/masked.h"
+#include "verbs/op.h"
 #include "verbs/region.h"
 
-/* All but the last are those of enum peal_kind. */
-enum work_kind {
-    WORK_SEND = 1,
-    WORK_WRITE,
-    WORK_READ,
-    WORK_FETCH_ADD,
-    WORK_COMPARE_SWAP,
-    WORK_MASKED_FETCH_ADD,
-    WORK_MASKED_COMPARE_SWAP,
-    WORK_RECEIVE = 32,
-    WORK_CREDIT, /* shm only: it carries nothing but what every request does, the count of receives */
-};
-
-enum work_flags {
-    WORK_COPIED = 1 << 0, /* its one segment is peal's copy, and may go inline */
-    WORK_FENCE = 1 << 1,
-    WORK_IMMEDIATE = 1 << 2,
-    WORK_TRACE = 1 << 3, /* providers see neither this nor the next */
-    WORK_WARM = 1 << 4,
-    WORK_AWAITS_ACK = 1 << 5, /* set by shm */
-    WORK_SPREAD = 1 << 6,     /* over extents: providers get it only in pieces */
-};
-
-/* Local bytes; never none. */
-struct sge {
-    uint8_t *address;
-    uint64_t length;
-    uint32_t key;
-    uint32_t region; /* the slot that is held for it */
-};
-
-/* One extent of a peer's region, as one channel reaches it. A region's windows are an array. */
-struct remote_extent {
-    uint64_t address;
-    uint64_t key;
-    uint64_t length;
-    bool is_last;
-    uint8_t *mapping;              /* shm: where it is mapped here, or NULL if the peer serves it */
-    const _Atomic uint32_t *ended; /* with a mapping: set once the peer has deregistered it */
-};
-
-/* One work request. An atomic has one segment, for its result; a masked one's operands follow that. */
-struct work {
-    uint8_t kind;
-    uint8_t flags;
-    uint16_t sge_count;
-    uint32_t immediate;
-    uint64_t length;
-    struct sge *sges;
-    const struct remote_extent *window; /* needed only until it is posted */
-    uint64_t offset;
-    uint64_t operand;
-    uint64_t expected;
-};
-
-INLINE bool work_is_atomic(uint32_t kind)
-{
-    return kind >= WORK_FETCH_ADD && kind <= WORK_MASKED_COMPARE_SWAP;
-}
-
-INLINE bool work_is_masked(uint32_t kind)
-{
-    return kind == WORK_MASKED_FETCH_ADD || kind == WORK_MASKED_COMPARE_SWAP;
-}
-
-INLINE const struct masked_operands *work_operands(const struct work *work)
-{
-    return (const void *)(work->sges->address + MASKED_OPERANDS_OFFSET);
-}
-
-/* retired <= posted <= queued, modulo 2^32. The provider advances `posted`, and the channel the others. */
+/*
+ * retired <= posted <= queued, modulo 2^32. Work requests before `queued` are written, and the doorbell has
+ * rung for those before `posted`. The provider advances `posted`, and the channel the others.
+ */
 struct work_queue {
-    struct work **works;
+    struct op **ops; /* only receives, and operations with OP_STORED, are filled in */
     uint32_t mask;
     uint32_t queued;
     uint32_t posted;
     uint32_t retired;
 };
 
-INLINE struct work *work_at(const struct work_queue *queue, uint32_t counter)
+INLINE struct op **work_queue_at(const struct work_queue *queue, uint32_t counter)
 {
-    return queue->works[counter & queue->mask];
+    return &queue->ops[counter & queue->mask];
 }
 
 /* A NIC's shared receive queue, over buffers that are named by their index. Its poller owns it. */
@@ -106,43 +39,46 @@ struct srq {
     void *state; /* the provider's; its owner passes it to free() */
 };
 
-/* One end of a reliable connection. Its poller owns it from the moment that pair_open() has returned. */
+/* One end of a reliable connection. Its poller owns it from the moment that qp_open() has returned. */
 struct qp {
     struct work_queue sends;
     struct work_queue receives;
-    const struct provider *provider;
+    void *state; /* the provider's; its owner passes it to free() last of all */
     struct completion_source *source;
-    void *state;      /* the provider's; its owner passes it to free() last of all */
-    uint32_t address; /* how events name it */
-
-    /* Receives are counted from COUNTER_ORIGIN. */
-    uint32_t credit_limit; /* how many the peer has posted, as far as is known */
-    uint32_t advertised;   /* how many of ours the peer has been told of */
-
-    struct shm_link *lane; /* set while short operations may go the way of shm/lane.h */
-    bool lane_takes_sends;
-
-    /* What posting found out. */
-    uint32_t finished_early; /* sends before this counter need no event; it is stale unless POSTED_DONE */
-    int fault;               /* with POSTED_FAULT */
-
+    const struct provider *provider;
+    uint32_t address;    /* how events name it */
+    uint32_t advertised; /* how many of its receives the peer has been told of, from COUNTER_ORIGIN */
     uint32_t max_inline;
     uint32_t gid_index;
     bool blueflame;
-    bool posts_all; /* post_sends() cannot fail or stop short, and finishes nothing */
+
+    /* For a provider that copies the bytes itself. */
+    bool is_midway;        /* the peer may have seen part of the operation that is next to be numbered */
+    int16_t fault;         /* with POST_FAULT */
+    uint32_t budget_bytes; /* that it may still copy before other channels have their turn */
+    uint64_t placed_bytes; /* in its oldest receive */
 };
 
+/* What became of an operation that a provider was given. */
 enum posted {
-    POSTED_SOME = 1 << 0,  /* something moved, if only part of a long copy */
-    POSTED_DONE = 1 << 1,  /* see `finished_early` */
-    POSTED_FAULT = 1 << 2, /* the first unposted request failed with `fault`; the pair is of no more use */
+    /* It is written, and goes out with the next doorbell. */
+    POST_NUMBERED,    /* its number is `sends.queued` */
+    POST_AWAITS_PEER, /* so is this one's, and it is over only when the peer's poller has answered */
+    POST_OVER,        /* nothing can go wrong, and nobody waits for it, so it needs no number */
+    /* It is not, or only in part. Post it again, with OP_STORED and OP_RINGING. */
+    POST_LATER,     /* when the doorbell is about to ring, or once it has */
+    POST_NEXT_TURN, /* in the next pass: `budget_bytes` are spent */
+    POST_BLOCKED,   /* after EVENT_ROOM or EVENT_SENT */
+    POST_FAULT,     /* never: it has failed with `fault` */
 };
 
 enum event_kind {
     EVENT_SENT,     /* this send is over, and so is every one before it */
-    EVENT_RECEIVED, /* this receive is over */
-    EVENT_TOOK,     /* a receive from the shared queue is over; `counter` is its buffer */
-    EVENT_ENDED,    /* the pair is of no more use, through no fault of one request */
+    EVENT_RECEIVED, /* the oldest receive is over */
+    EVENT_TOOK,     /* a receive from the SRQ is over; `counter` is its buffer */
+    EVENT_CREDIT,   /* `counter` is how many receives the peer has posted */
+    EVENT_ROOM,     /* an operation that got POST_BLOCKED may now go on */
+    EVENT_ENDED,    /* the QP is of no more use, through no fault of one request */
 };
 
 /* As in enum peal_completion_flags. */
@@ -152,24 +88,26 @@ enum event_flags {
     EVENT_STAMPED = 1 << 4,
 };
 
-enum {
-    ADDRESS_UNKNOWN = 1 << 16, /* of no channel: the event's queue pair is gone */
-};
-
 struct event {
-    uint32_t address;
-    uint32_t counter; /* of a send; only its low 16 bits count. Receives finish in order */
-    uint64_t length;
-    uint32_t immediate;
-    int16_t status; /* -ECANCELED if it was flushed */
     uint8_t kind;
     uint8_t flags;
+    int16_t status;   /* -ECANCELED if it was flushed */
+    uint32_t counter; /* of a send, only the low 16 bits count */
+    uint64_t length;
+    uint32_t immediate;
     uint64_t timestamp_ns;
+    const uint8_t *bytes; /* of a message that is not yet in its receive, which has one SGE and room for it */
 };
 
 enum {
-    EVENTS_MAX = 32, /* from one poll */
-    POLL_IDLE = -1,
+    CQES_PER_POLL = 32,
+};
+
+/* Where a poll looks, if a source has many places. */
+enum poll_reach {
+    POLL_LIKELY,    /* it looks where provider_is_ready() does */
+    POLL_ANYTHING,  /* and everywhere else, if that gave nothing */
+    POLL_EVERYTHING /* everywhere */
 };
 
 /* A descriptor in a poller's epoll set, and how to consume what made it readable. */
@@ -185,16 +123,22 @@ void alarm_unwatch(int epoll_fd, const struct alarm *alarm);
 struct completion_source {
     const struct provider *provider;
     const struct domain *domain;
-    struct completion_source *next; /* the poller's next older one */
-    uint32_t drain_polls;           /* this many polls see all that was there before the first */
-    uint32_t capacity;              /* completions that it has room for */
-    uint32_t reserved;              /* by its pairs, so that it cannot overrun; under the runtime's lock */
+
+    /* The poller fills these in. `report` takes any event, and calls no handler; a QP that is gone is NULL.
+     */
+    void (*report)(struct completion_source *source, struct qp *qp, const struct event *event);
+    struct poller *poller;
+    const struct path *path;
+    struct completion_source *next; /* its next older one */
+
+    uint32_t drain_polls; /* this many polls see all that was there before the first */
+    uint32_t capacity;    /* completions that it has room for */
+    uint32_t reserved;    /* by its QPs, so that it cannot overrun; under the runtime's lock */
 };
 
 struct source_setup {
     const struct domain *domain;
-    struct completion_source
-        *sibling; /* an engine of the same poller and domain, or NULL; it is closed later */
+    struct completion_source *sibling; /* of the same poller and domain, or NULL; it is closed later */
     uint32_t capacity;
     uint32_t max_channels;
     int epoll_fd; /* -1 if the poller spins */
@@ -207,31 +151,28 @@ struct qp_setup {
     uint32_t receive_depth;
     uint32_t send_sges;
     uint32_t receive_sges;
-    bool has_pool;   /* the runtime posts its receives */
-    uint32_t access; /* the rights that the peer may use */
+    uint32_t receive_size; /* of the buffers that the runtime posts; 0 if the application posts them */
+    uint32_t access;       /* the rights that the peer may use */
     bool signal_all;
     const struct srq *shared; /* if set, its own receives are only counted */
 };
 
 struct provider {
     enum peal_provider kind;
-    bool flushes;                 /* after pair_halt(), what was posted is reported as cancelled */
+    bool flushes;                 /* after qp_halt(), what was posted is reported as cancelled */
     bool wide_results_big_endian; /* word by word, for masked atomics of more than one */
 
-    /* On the poller. Posting goes as far as it can, and returns bits of enum posted. */
-    uint32_t (*post_sends)(struct qp *qp);
-    uint32_t (*post_receives)(struct qp *qp); /* NULL if to queue a receive is to post it */
-    /* Returns false if the device refuses. NULL, as shared_open() is, without shared queues. */
+    /* On the poller. Returns false if the device refuses. NULL, as shared_open() is, without SRQs. */
     bool (*shared_post)(struct srq *shared, uint32_t buffer);
-    /* Returns a number of events, or POLL_IDLE if nothing moved at all. */
-    int (*poll)(struct completion_source *source, struct event events[EVENTS_MAX]);
+    /* Posts the receives that are queued, and likewise. NULL if to queue a receive is to post it. */
+    bool (*post_receives)(struct qp *qp);
     /* Asks for an alarm at the next event. The caller polls once more before it sleeps. */
     void (*arm)(struct completion_source *source);
     /* These four may be NULL. */
     void (*start)(struct qp *qp); /* the handshake is done */
     void (*disarm)(struct completion_source *source);
-    void (*stop)(struct qp *qp, int cause); /* nothing more will be posted */
-    void (*forget)(struct qp *qp);          /* it is destroyed, and its engine is drained */
+    void (*stop)(struct qp *qp, int cause); /* no doorbell will follow: `posted` becomes final */
+    void (*forget)(struct qp *qp);          /* it is destroyed, and its source is drained */
 
     /* On other threads. */
     int (*source_open)(const struct source_setup *setup, struct completion_source **source);

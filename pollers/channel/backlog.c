@@ -1,93 +1,96 @@
-/* Work that had to wait: for room, for a credit, or to be split. Runs on the poller. */
-#include <endian.h>
-
+/*
+ * Operations that have to wait: for room, for a credit, or to be split. A channel that waits is not tried
+ * again until what it waits for has come. Runs on the poller.
+ */
 #include "pollers/channel/split.h"
-#include "verbs/shm/lane.h"
+#include "pollers/channel/trace.h"
 
-static uint64_t credit_word_of(uint32_t count)
+/*
+ * The provider has written a warming operation, if it could, and dropped it. A credit update goes the rest of
+ * the way in its place, and is seen by no application. A plain verbs peer would not understand one.
+ */
+static void finish_warming(struct channel *channel, struct request *request)
 {
-    return htole64((uint64_t)~count << 32 | count);
+    channel->credit_is_due |= channel->gives_credits && channel->phase == PHASE_RUNNING;
+    channel_activate(channel->poller, channel);
+    request->duties &= (uint8_t)~DUTY_RESULT;
+    request_finish_quietly(channel, request);
 }
 
-/* On a NIC the peer writes its count into our word. A device may place the bytes one at a time. */
-static void read_credit_word(struct channel *channel)
+void channel_defer(struct channel *channel, struct request *request)
 {
-    const uint64_t word = load_relaxed(&channel->words->inbound);
-    const uint32_t count = (uint32_t)le64toh(word);
-
-    if (word == credit_word_of(count) && (int32_t)(count - channel->qp.credit_limit) > 0)
-        channel->qp.credit_limit = count;
-}
-
-bool channel_take_credit(struct channel *channel)
-{
-    if (!channel_has_credit(channel) && channel->words)
-        read_credit_word(channel);
-    else if (!channel_has_credit(channel))
-        lane_take_credits(&channel->qp);
-    if (!channel_has_credit(channel))
-        return false;
-    channel->credits_used += channel->credit_cost;
-    return true;
-}
-
-/* It goes ahead of the backlog, which may be waiting for the very traffic that this credit allows. */
-void channel_queue_credit(struct channel *channel)
-{
-    channel->credit_waits = channel->credit_in_flight || !channel_has_room(channel);
-    if (channel->credit_waits)
+    if (unlikely(request->op.flags & OP_WARM)) {
+        finish_warming(channel, request);
         return;
-    channel->credit_in_flight = true;
-    channel->qp.advertised = channel->qp.receives.queued;
-    if (channel->words)
-        channel->words->outbound = credit_word_of(channel->qp.advertised);
-    work_queue_push(&channel->qp.sends, &channel->credit);
-}
-
-/* Short copied writes need nothing but room. */
-INLINE void refill_with_short_writes(struct channel *channel)
-{
-    struct work_queue sends = channel->qp.sends;
-    struct fifo_node *node = channel->backlog.first;
-
-    for (const uint32_t end = sends.retired + channel->send_room; node && (int32_t)(end - sends.queued) > 0;
-         node = node->next) {
-        struct request *request = request_in(node);
-        if (request->work.kind != WORK_WRITE || request->work.flags != WORK_COPIED ||
-            request->work.length > channel->short_bytes)
-            break;
-        work_queue_push(&sends, request);
     }
-    channel->qp.sends.queued = sends.queued;
-    channel->backlog.first = node;
+    poller_count_operation(channel->poller, request->op.length);
+    if (unlikely(request->op.flags & OP_TRACE))
+        trace_taken(channel, request);
+    channel_push_backlog(channel, request);
 }
 
-void channel_refill(struct channel *channel)
+bool channel_prepare_head(struct channel *channel, struct request *request)
 {
-    struct work_queue *sends = &channel->qp.sends;
+    if (request->route == ROUTE_MARKER) {
+        channel_marker_passed(channel, channel_pop_backlog(channel));
+        return true;
+    }
+    if (request->op.kind != OP_SEND)
+        return split_next_piece(channel, request);
+    /* It was submitted before the handshake had said how much the peer takes. Those before it go first. */
+    if (channel->qp.sends.retired == channel->qp.sends.queued) {
+        request_doom(request, -EMSGSIZE);
+        channel_fail(channel, -EMSGSIZE);
+    }
+    return false;
+}
 
-    refill_with_short_writes(channel);
+static uint8_t stalls_of(const struct channel *channel)
+{
+    const bool lacks_credit = channel->words_mr && channel->may_post && channel->backlog.first &&
+                              op_uses_receive(&request_in(channel->backlog.first)->op) &&
+                              !channel_has_credit(channel);
+    const bool lacks_buffer = channel->pool && channel->phase < PHASE_STOPPED && pool_starves(channel);
 
-    while (channel->backlog.first && channel_has_room(channel)) {
-        struct request *request = request_in(channel->backlog.first);
-        if (unlikely(request->route == ROUTE_MARKER)) {
-            if (sends->posted != sends->queued)
-                return;
-            fifo_pop(&channel->backlog);
-            channel_marker_passed(channel, request);
-        } else if (unlikely(is_oversized(channel, &request->work))) {
-            if (sends->retired != sends->queued)
-                return;
-            request_doom(request, -EMSGSIZE);
-            channel_fail(channel, -EMSGSIZE);
-        } else if (unlikely(needs_split(channel, &request->work))) {
-            if (!split_queue_piece(channel, request))
-                return;
-        } else {
-            if (uses_receive(&request->work) && !channel_take_credit(channel))
-                return;
-            fifo_pop(&channel->backlog);
-            work_queue_push(sends, request);
+    return (lacks_credit ? STALL_CREDIT : 0) | (lacks_buffer ? STALL_BUFFER : 0);
+}
+
+void channel_after_turn(struct channel *channel, enum posted posted)
+{
+    struct poller *poller = channel->poller;
+
+    if (posted == POST_FAULT && channel->may_post) {
+        request_doom(request_in(channel->backlog.first), channel->qp.fault);
+        channel_fail(channel, channel->qp.fault);
+        return;
+    }
+    if (posted == POST_LATER || posted == POST_NEXT_TURN)
+        channel_activate(poller, channel);
+
+    const uint8_t stalls = stalls_of(channel);
+    if (stalls && !channel->stalls)
+        fifo_push(&poller->stalled, &channel->stalled_node);
+    channel->stalls |= stalls;
+    if (channel->phase == PHASE_DRAINING)
+        channel_advance(channel);
+}
+
+bool poller_look_at_stalled(struct poller *poller, uint32_t limit)
+{
+    const struct fifo_node *last = poller->stalled.last;
+    bool any = false;
+
+    for (struct fifo_node *node = NULL; limit > 0 && node != last && poller->stalled.first; limit--) {
+        struct channel *channel =
+            container_of(node = fifo_pop(&poller->stalled), struct channel, stalled_node);
+        store_relaxed(&channel->credit_limit, channel_credit_limit(channel));
+        if (stalls_of(channel) == channel->stalls) {
+            fifo_push(&poller->stalled, node);
+            continue;
         }
+        channel->stalls = 0;
+        channel_activate(poller, channel);
+        any = true;
     }
+    return any;
 }

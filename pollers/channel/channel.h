@@ -5,6 +5,8 @@
 #ifndef PEAL_POLLERS_CHANNEL_CHANNEL_H
 #define PEAL_POLLERS_CHANNEL_CHANNEL_H
 
+#include <endian.h>
+
 #include "pollers/poller/poller.h"
 
 enum phase {
@@ -43,8 +45,14 @@ enum report {
 /* Why a channel is among its poller's active ones. */
 enum activity {
     ACTIVE_NOT,
-    ACTIVE_FOR_SENDS, /* plain ones are queued, and there is nothing else to do */
+    ACTIVE_FOR_DOORBELL, /* requests are written, and there is nothing else to do */
     ACTIVE_FOR_ANYTHING,
+};
+
+/* What a stalled channel waits for. */
+enum stall {
+    STALL_CREDIT = 1 << 0, /* on a NIC, where a credit is a write that raises no event */
+    STALL_BUFFER = 1 << 1, /* from its pool */
 };
 
 /* What the handshake settled. */
@@ -90,36 +98,39 @@ struct channel_counters {
 };
 
 struct channel {
-    /* For submitters, under whom the slot may be reused. */
+    /* Read by submitting threads without a lock. The slot can be reused meanwhile, so they check the id. */
     struct slot slot;
     _Atomic uint32_t poller_index;
     _Atomic uint32_t domain_bit;
     _Atomic uint16_t max_slices[2]; /* of a send, and of a receive */
     _Atomic uint32_t buffer_count;  /* that the runtime posts; 0 if the application posts the receives */
     _Atomic uint64_t max_send;
-    /* For the thread that takes its events. */
-    struct record *records;
+    struct request
+        *requests; /* its buffers, and then its events; their records are for the thread that takes them */
 
-    CACHE_ALIGNED struct qp qp;
+    /* These are read too by a submitter whose queue is full: see channel_credits(). */
+    CACHE_ALIGNED struct credit_words words;
+    CACHE_ALIGNED _Atomic uint32_t send_room; /* send queue depth; 0 while it cannot post, or has a backlog */
+    _Atomic uint32_t
+        credit_limit; /* receives that the peer has posted, as far as is known, from COUNTER_ORIGIN */
+    _Atomic uint32_t credits_used;
+
+    struct qp qp;
     struct poller *poller;
-    uint32_t domain;
-    uint32_t send_room; /* its depth while it may post, else 0 */
-    uint32_t credits_used;
+    const struct path *path;
     uint32_t credit_cost; /* 1; or 0 if the peer sends no credits */
     uint8_t phase;
     uint8_t activity;
-    bool is_stalled;
+    uint8_t stalls;         /* not 0 while it is among its poller's stalled channels */
+    uint8_t handlers_route; /* of what a handler submits to it */
+    bool may_post;
     bool credit_in_flight;
-    bool credit_waits; /* for room, or for the last one to finish */
+    bool credit_is_due; /* an update waits for room, or for the last one to finish */
     bool is_unannounced;
     bool gives_credits;
-    uint8_t handlers_route; /* of what a handler submits to it */
-    /* These two are 0 unless it may post. */
-    uint32_t short_bytes; /* the longest copy for short.c */
-    uint32_t lane_limit;  /* sends that are shorter may take the shm lane */
+    uint32_t domain;
     uint32_t max_sges;
-    uint32_t lane_sends; /* since its last doorbell */
-    uint32_t traced;     /* unfinished requests with DUTY_TRACE */
+    uint32_t traced; /* unfinished requests with DUTY_TRACE */
     uint64_t max_message;
     uint64_t send_limit; /* `max_send`, which sends submitted before the handshake were not held to */
     struct fifo backlog;
@@ -134,22 +145,20 @@ struct channel {
     uint32_t send_depth;
     uint32_t receive_depth;
     struct fifo_node stalled_node;
-    struct request *requests; /* its buffers, and then its events */
     bool has_events;
     bool is_tentative;
     bool has_opening;
-    bool starts_itself;         /* its handshake is under way without the application */
-    bool drain_waits;           /* for its start */
-    uint32_t returned;          /* how many of those are back for good */
-    struct credit_words *words; /* on a NIC */
+    bool starts_itself; /* its handshake is under way without the application */
+    bool drain_waits;   /* for its start */
+    uint32_t returned;  /* how many of those are back for good */
     struct request credit;
 
     /* The operation that is being split, one piece at a time. */
     struct request *splitting;
     uint64_t split_bytes;
-    bool piece_in_flight;
-    struct request piece;
+    bool has_piece;
     struct sge *piece_sges;
+    struct request piece;
 
     /* Control work. */
     CACHE_ALIGNED struct bulletin orders;
@@ -168,25 +177,26 @@ struct channel {
 
 /* An imported region. Its channel's poller owns it. */
 struct remote {
-    /* For submitters, under whom the slot may be reused. */
+    /* Read by submitting threads, as a channel's first fields are. */
     struct slot slot;
     _Atomic uint32_t rights;
     _Atomic uint32_t misalignment; /* of its start, for atomics */
     _Atomic uint64_t length;
-    _Atomic uint64_t plainly_writable; /* its length if it may be written and has one window, else 0 */
     _Atomic uint64_t channel;
     _Atomic uint32_t masked_sizes;
 
-    struct remote_extent *windows;
-    struct remote_extent only;
-    struct request marker;
-    struct note note; /* to `unimports`, and then to `unimported` */
+    uint64_t split_from_bytes; /* an operation this long may need several work requests */
     struct channel *home;
+    struct remote_extent *extents;
+    struct remote_extent only;
+    struct note note; /* to `unimports`, and then to `unimported` */
     void (*when_unused)(struct note *note);
 
     /* The runtime's. */
     struct list node;
     size_t mapped_bytes;
+
+    struct request marker;
 };
 
 /* Beside a remote's rights: why it lacks some that its region has. */
@@ -211,7 +221,7 @@ INLINE uint32_t address_of(uint64_t id)
     return (uint32_t)(id >> 32 << 16) | id_index(id);
 }
 
-/* In channel_setup.c, off the poller. */
+/* In setup.c, off the poller. */
 struct channel_setup {
     struct poller *poller;
     struct completion_source *source;
@@ -242,20 +252,44 @@ static inline void channel_order(struct channel *channel, uint32_t orders)
     bulletin_send(&channel->poller->mailbox, &channel->orders, orders);
 }
 
-/* In channel_end.c, on the poller. */
+/* In end.c, on the poller. */
 void channel_take_orders(struct note *note);
 void channel_take_unimport(struct note *note);
 void channel_marker_passed(struct channel *channel, struct request *marker);
 RARE void channel_fail(struct channel *channel, int cause);
 RARE void channel_send_failed(struct channel *channel, uint32_t counter, int16_t status);
+/* The operation that the provider has half sent gets its number, since the peer may have seen some of it. */
+RARE void channel_number_midway(struct channel *channel);
 RARE void channel_announce(struct channel *channel);
 /* Moves an ending channel on, if it can. The channel may be gone when this returns. */
 RARE void channel_advance(struct channel *channel);
 
-/* In backlog.c, on the poller. Moves waiting sends to the work queue, as far as room and credits allow. */
-void channel_refill(struct channel *channel);
-void channel_queue_credit(struct channel *channel);
-bool channel_take_credit(struct channel *channel);
+/*
+ * In intake.c, on the poller. Checks the handles in a request's operation again, holds its regions, and posts
+ * it or leaves it in a backlog. The caller has set its route.
+ */
+void channel_take(struct poller *poller, uint64_t id, struct request *request);
+/* For a plain copy that could not be posted as it was: these store it and its bytes, and post that. */
+void channel_store_send(struct channel *channel, struct request *request, const void *bytes, uint32_t length,
+                        uint32_t flags);
+void channel_store_write(const struct remote *remote, struct request *request, const void *bytes,
+                         uint32_t length, uint32_t flags, uint64_t offset);
+
+/* In events.c, on the poller. */
+void channel_retire_stamped(struct channel *channel, uint32_t end, uint64_t timestamp_ns);
+RARE void channel_receive_failed(struct channel *channel, struct request *request, int16_t status);
+/* Points the oldest receive at the buffer that a message took from the SRQ. Returns false if it cannot. */
+bool channel_take_shared(struct channel *channel, uint32_t buffer);
+RARE void poller_drop_stale(struct completion_source *source, const struct event *event);
+
+/* In backlog.c, on the poller. An operation that cannot be posted now waits; or if it only warms, is over. */
+void channel_defer(struct channel *channel, struct request *request);
+/* Deals with the head of the backlog if that is not a plain work request. Returns false if it has to wait. */
+bool channel_prepare_head(struct channel *channel, struct request *request);
+/* Arranges for a channel to go on, after a flush that ended with `posted`. */
+void channel_after_turn(struct channel *channel, enum posted posted);
+/* Looks at up to `limit` of a poller's stalled channels, each once, and says whether any can go on. */
+bool poller_look_at_stalled(struct poller *poller, uint32_t limit);
 
 INLINE void channel_activate(struct poller *poller, struct channel *channel)
 {
@@ -264,94 +298,59 @@ INLINE void channel_activate(struct poller *poller, struct channel *channel)
     channel->activity = ACTIVE_FOR_ANYTHING;
 }
 
-INLINE void channel_activate_for_sends(struct poller *poller, struct channel *channel)
+/* After a change to `may_post`, or to whether it has a backlog. */
+INLINE void channel_update_room(struct channel *channel)
 {
-    if (channel->activity == ACTIVE_NOT) {
-        fifo_push(&poller->active, &channel->active_node);
-        channel->activity = ACTIVE_FOR_SENDS;
-    }
+    store_relaxed(&channel->send_room,
+                  channel->may_post && !channel->backlog.first ? channel->send_depth : 0);
 }
 
-/* It is tried again in later passes, since no event will say when it can go on. */
-INLINE void channel_stall(struct poller *poller, struct channel *channel)
+INLINE bool channel_has_room(const struct channel *channel, uint32_t depth)
 {
-    if (!channel->is_stalled) {
-        channel->is_stalled = true;
-        fifo_push(&poller->stalled, &channel->stalled_node);
-    }
-}
-
-INLINE void channel_count_doorbell(struct poller *poller, struct channel *channel, uint32_t requests)
-{
-    counter_add(&channel->counters.work_requests, requests);
-    counter_add(&channel->counters.doorbells, 1);
-    counter_add(&poller->counters.work_requests, requests);
-    counter_add(&poller->counters.batches[MIN(31 - __builtin_clz(requests), BATCH_BUCKETS - 1)], 1);
-}
-
-INLINE void channel_count_cqe(struct poller *poller, struct channel *channel)
-{
-    counter_add(&channel->counters.cqes, 1);
-    counter_add(&poller->counters.cqes, 1);
-}
-
-INLINE void work_queue_push(struct work_queue *queue, struct request *request)
-{
-    queue->works[queue->queued++ & queue->mask] = &request->work;
-}
-
-INLINE bool channel_has_room(const struct channel *channel)
-{
-    return channel->qp.sends.queued - channel->qp.sends.retired < channel->send_room;
+    return channel->qp.sends.queued - channel->qp.sends.retired < depth;
 }
 
 INLINE bool channel_has_credit(const struct channel *channel)
 {
-    return (int32_t)(channel->qp.credit_limit - channel->credits_used) > 0;
+    return (int32_t)(load_relaxed(&channel->credit_limit) - load_relaxed(&channel->credits_used)) > 0;
 }
 
-INLINE bool uses_receive(const struct work *work)
+INLINE uint64_t credit_word_of(uint32_t count)
 {
-    return work->kind == WORK_SEND || work->flags & WORK_IMMEDIATE;
+    return htole64((uint64_t)~count << 32 | count);
 }
 
-INLINE bool needs_split(const struct channel *channel, const struct work *work)
+/* For any thread. A NIC peer writes its count into our word, and a device may place the bytes one at a time.
+ */
+INLINE uint32_t channel_credit_limit(const struct channel *channel)
 {
-    return (work->kind == WORK_WRITE || work->kind == WORK_READ) &&
-           (work->flags & WORK_SPREAD || work->length > channel->max_message ||
-            work->sge_count > channel->max_sges);
+    const uint32_t known = load_relaxed(&channel->credit_limit);
+    const uint64_t word = load_relaxed(&channel->words.inbound);
+    const uint32_t count = (uint32_t)le64toh(word);
+
+    return word == credit_word_of(count) && (int32_t)(count - known) > 0 ? count : known;
 }
 
-INLINE bool is_oversized(const struct channel *channel, const struct work *work)
+/* For any thread: about how many sends the channel could post without waiting for its peer. */
+INLINE uint32_t channel_credits(const struct channel *channel)
 {
-    return work->kind == WORK_SEND && work->length > channel->send_limit;
+    const int32_t credits = (int32_t)(channel_credit_limit(channel) - load_relaxed(&channel->credits_used));
+
+    return credits > 0 && load_relaxed(&channel->send_room) > 0 ? (uint32_t)credits : 0;
 }
 
-/* Gives a request its number, or else leaves it in the backlog. `work` is a copy that constants can fold. */
-INLINE void channel_append_send(struct poller *poller, struct channel *channel, struct request *request,
-                                const struct work *work)
+INLINE void work_queue_push(struct work_queue *queue, struct request *request)
 {
-    if (likely(!channel->backlog.first && channel_has_room(channel) && !needs_split(channel, work) &&
-               !is_oversized(channel, work) && (!uses_receive(work) || channel_has_credit(channel)))) {
-        if (uses_receive(work))
-            channel->credits_used += channel->credit_cost;
-        work_queue_push(&channel->qp.sends, request);
-    } else {
-        fifo_push(&channel->backlog, &request->node);
-    }
-    channel_activate(poller, channel);
+    *work_queue_at(queue, queue->queued++) = &request->op;
 }
 
-INLINE void channel_append_receive(struct poller *poller, struct channel *channel, struct request *request)
+/* Whether it is a stored operation that the provider cannot be given as it is. */
+INLINE bool op_is_irregular(const struct channel *channel, const struct op *op)
 {
-    struct work_queue *receives = &channel->qp.receives;
-
-    if (likely(!channel->receive_backlog.first &&
-               receives->queued - receives->retired < channel->receive_depth))
-        work_queue_push(receives, request);
-    else
-        fifo_push(&channel->receive_backlog, &request->node);
-    channel_activate(poller, channel);
+    if (op->kind == OP_SEND)
+        return op->length > channel->send_limit;
+    return !op_is_atomic(op->kind) &&
+           (op->flags & OP_SPREAD || op->length > channel->max_message || op->sge_count > channel->max_sges);
 }
 
 /* Whether the peer can use at most three times as many receives as it has yet to hear of. */
@@ -367,6 +366,34 @@ INLINE bool channel_owes_credit(const struct channel *channel)
 {
     return channel_runs_short(channel) && channel->qp.receives.queued != channel->qp.advertised &&
            channel->gives_credits;
+}
+
+/* Counts a request among those of its queue that wait for a peer, or with -1 takes it out again. */
+INLINE void request_count_waiting(struct poller *poller, const struct request *request, int change)
+{
+    _Atomic uint32_t *waiting =
+        request->route == ROUTE_RING ? &request->ring_pair->waiting : &poller->waiting;
+
+    if (likely(request->route <= ROUTE_RING))
+        store_relaxed(waiting, load_relaxed(waiting) + (uint32_t)change);
+}
+
+INLINE void channel_push_backlog(struct channel *channel, struct request *request)
+{
+    fifo_push(&channel->backlog, &request->node);
+    store_relaxed(&channel->send_room, 0);
+    request_count_waiting(channel->poller, request, 1);
+    channel_activate(channel->poller, channel);
+}
+
+INLINE struct request *channel_pop_backlog(struct channel *channel)
+{
+    struct request *request = request_in(fifo_pop(&channel->backlog));
+
+    request_count_waiting(channel->poller, request, -1);
+    if (!channel->backlog.first)
+        channel_update_room(channel);
+    return request;
 }
 
 #endif

@@ -8,8 +8,6 @@
  *     gets its buffers back REPORT_RELEASED   frees it
  */
 #include "pollers/channel/finish.h"
-#include "pollers/stages.h"
-#include "verbs/shm/lane.h"
 
 static void report(struct channel *channel, uint32_t reports)
 {
@@ -30,14 +28,8 @@ void channel_announce(struct channel *channel)
 
 static void begin_posting(struct channel *channel)
 {
-    const struct qp *qp = &channel->qp;
-    const uint64_t whole_bytes = MIN(MIN(channel->max_message, channel->send_limit), COPY_SHORT_MAX);
-
-    channel->send_room = channel->send_depth;
-    channel->short_bytes =
-        (uint32_t)(channel->domain == DOMAIN_SHM ? whole_bytes : MIN(whole_bytes, qp->max_inline));
-    channel->lane_limit =
-        qp->lane && qp->lane_takes_sends ? (uint32_t)MIN(whole_bytes, SHM_SHORT_BYTES) + 1 : 0;
+    channel->may_post = true;
+    channel_update_room(channel);
     channel_activate(channel->poller, channel);
 }
 
@@ -48,8 +40,8 @@ static void start(struct channel *channel)
     const uint32_t limit = COUNTER_ORIGIN + (terms->has_credits ? terms->credits : 1);
 
     /* A shm peer may have sent a newer count already. */
-    if ((int32_t)(limit - channel->qp.credit_limit) > 0)
-        channel->qp.credit_limit = limit;
+    if ((int32_t)(limit - load_relaxed(&channel->credit_limit)) > 0)
+        store_relaxed(&channel->credit_limit, limit);
     channel->credit_cost = terms->has_credits;
     channel->gives_credits = terms->has_credits;
     channel->max_message = terms->max_message;
@@ -65,12 +57,25 @@ static void start(struct channel *channel)
     channel_activate(channel->poller, channel);
 }
 
+void channel_number_midway(struct channel *channel)
+{
+    struct work_queue *sends = &channel->qp.sends;
+
+    if (channel->qp.is_midway) {
+        channel->qp.is_midway = false;
+        work_queue_push(sends, channel_pop_backlog(channel));
+        sends->posted = sends->queued;
+    }
+}
+
 static void stop(struct channel *channel, int cause)
 {
     store_relaxed(&channel->cause, cause);
     store_relaxed(&channel->slot.open, 0);
     channel->phase = PHASE_STOPPED;
-    channel->send_room = channel->short_bytes = channel->lane_limit = 0;
+    channel->may_post = false;
+    channel_number_midway(channel);
+    channel_update_room(channel);
     if (channel->activity != ACTIVE_NOT)
         channel->activity = ACTIVE_FOR_ANYTHING;
     if (channel->qp.provider->stop)
@@ -106,37 +111,31 @@ void channel_fail(struct channel *channel, int cause)
 static void fail_send(struct channel *channel, int16_t status, bool posted)
 {
     struct work_queue *sends = &channel->qp.sends;
-    struct request *request = request_of(work_at(sends, sends->retired++));
+    struct request *request = request_of(*work_queue_at(sends, sends->retired++));
 
-    request_fail(channel, request, outcome_of_failure(status, request, posted));
+    request_fail(channel, request, outcome_of_failure(status, posted));
 }
 
 void channel_send_failed(struct channel *channel, uint32_t counter, int16_t status)
 {
     struct work_queue *sends = &channel->qp.sends;
 
+    counter_add(&channel->counters.cqes, 1);
+    counter_add(&channel->poller->counters.cqes, 1);
     /* The requests before one that failed have succeeded, if silently. A flush does not promise that. */
     while (sends->retired != counter) {
         if (status == -ECANCELED)
             fail_send(channel, status, true);
         else
-            request_finish(channel->poller, channel, request_of(work_at(sends, sends->retired++)),
-                           (struct outcome){0});
+            request_finish(channel, request_of(*work_queue_at(sends, sends->retired++)), (struct outcome){0});
     }
     fail_send(channel, status, true);
     channel_fail(channel, status);
 }
 
-static void cancel(struct channel *channel, struct request *request)
+static void cancel_receive(struct channel *channel, struct request *request)
 {
-    request_fail(channel, request, outcome_of_failure(-ECANCELED, request, false));
-}
-
-static void cancel_backlog(struct channel *channel, struct fifo *backlog)
-{
-    for (struct fifo_node *node; (node = fifo_pop(backlog));)
-        if (request_in(node)->route != ROUTE_MARKER)
-            cancel(channel, request_in(node));
+    request_fail(channel, request, (struct outcome){.status = -ECANCELED});
 }
 
 /* The queue pair is gone, so every buffer is free, whatever the device did or did not report. */
@@ -154,16 +153,21 @@ static void finish(struct channel *channel)
         fail_send(channel, -ECANCELED, posted > 0);
         posted -= posted > 0;
     }
-    cancel_backlog(channel, &channel->backlog);
+    while (channel->backlog.first) {
+        struct request *request = channel_pop_backlog(channel);
+        if (request->route != ROUTE_MARKER)
+            request_fail(channel, request, outcome_of_failure(-ECANCELED, false));
+    }
     if (channel->pool)
         channel->returned += pool_recall(channel);
     for (; qp->receives.retired != qp->receives.queued; qp->receives.retired++) {
         if (load_relaxed(&channel->buffer_count) > 0)
             channel->returned++;
         else
-            cancel(channel, request_of(work_at(&qp->receives, qp->receives.retired)));
+            cancel_receive(channel, request_of(*work_queue_at(&qp->receives, qp->receives.retired)));
     }
-    cancel_backlog(channel, &channel->receive_backlog);
+    for (struct fifo_node *node; (node = fifo_pop(&channel->receive_backlog));)
+        cancel_receive(channel, request_in(node));
 
     channel->returned += channel->is_unannounced && channel->has_opening;
     /* The application hears nothing of a channel that it was never told of. */
@@ -194,7 +198,7 @@ void channel_advance(struct channel *channel)
         channel->phase = PHASE_DRAINED;
         report(channel, REPORT_DRAINED);
     }
-    if (channel->phase == PHASE_FINISHED && channel->activity == ACTIVE_NOT && !channel->is_stalled &&
+    if (channel->phase == PHASE_FINISHED && channel->activity == ACTIVE_NOT && !channel->stalls &&
         channel->returned == load_relaxed(&channel->buffer_count) + EVENT_SLOTS)
         report(channel, REPORT_RELEASED);
 }
@@ -205,8 +209,7 @@ void channel_take_unimport(struct note *note)
 
     store_relaxed(&remote->slot.live, 0);
     remote->marker.route = ROUTE_MARKER;
-    fifo_push(&remote->home->backlog, &remote->marker.node);
-    channel_activate(remote->home->poller, remote->home);
+    channel_push_backlog(remote->home, &remote->marker);
 }
 
 void channel_marker_passed(struct channel *channel, struct request *marker)

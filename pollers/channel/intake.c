@@ -1,83 +1,189 @@
-/* The rarer turns of intake. Runs on the poller. */
-#include "pollers/intake.h"
+/*
+ * Stores an operation in its request, and turns its handles into addresses. Runs on the poller.
+ *
+ * The submitter checked the handles, but any may have ended since, so the poller checks them again. Nothing
+ * that is live here can end before the poller lets it.
+ */
+#include "pollers/channel/split.h"
 
-#include <string.h>
-
-void intake_no_channel(struct poller *poller, struct request *request)
+/* The channel's earlier requests have all completed, so this one is in order. */
+static RARE void fail_without_channel(struct poller *poller, struct request *request)
 {
-    /* The channel's earlier requests have all completed, so this one is in order. */
     if (request->route == ROUTE_HANDLER)
         request->route = ROUTE_LOCAL;
     counter_add(&poller->counters.errors, 1);
-    request_deliver(poller, request, outcome_of_failure(-ECANCELED, request, false));
-}
-
-/*
- * A credit update takes the provider's whole path, to the peer and back, and is seen by no application. A
- * plain verbs peer would not understand one.
- */
-void intake_warm(struct poller *poller, struct channel *channel, struct request *request)
-{
-    if (channel->gives_credits && channel->phase == PHASE_RUNNING)
-        channel_queue_credit(channel);
-    channel_activate(poller, channel);
-    request_deliver(poller, request, (struct outcome){0});
+    request_deliver(poller, request,
+                    (struct outcome){.status = -ECANCELED,
+                                     .flags = request->op.kind == OP_RECEIVE ? 0 : PEAL_NEVER_SENT});
 }
 
 /* If the channel went on, a later send could tell the peer of a write that was never made. */
-void intake_stale(struct channel *channel, struct request *request)
+static RARE void fail_stale(struct channel *channel, struct request *request)
 {
+    if (request->op.flags & OP_WARM) {
+        channel_defer(channel, request);
+        return;
+    }
     request_doom(request, -ESTALE);
-    fifo_push(request->work.kind == WORK_RECEIVE ? &channel->receive_backlog : &channel->backlog,
-              &request->node);
+    if (request->op.kind == OP_RECEIVE)
+        fifo_push(&channel->receive_backlog, &request->node);
+    else
+        channel_push_backlog(channel, request);
     channel_fail(channel, -ESTALE);
 }
 
-/* Gives the request real segments if they all fit its list, as those of a send or a receive always do. */
-static void resolve(struct poller *poller, const struct channel *channel, struct request *request)
+/* Gives the request real SGEs if they all fit its list, as those of a send or a receive always do. */
+static void resolve_list(struct channel *channel, struct request *request)
 {
-    struct work *work = &request->work;
+    const struct region_holds *holds = &channel->poller->holds;
+    struct op *op = &request->op;
     struct sge sges[SGES_MAX];
-    struct work resolved = {.sges = sges};
+    struct op resolved = {.list = sges};
 
     split_gather(channel, request, 0, UINT64_MAX, SGES_MAX, &resolved);
-    if (resolved.length < work->length) {
-        work->flags |= WORK_SPREAD;
+    if (resolved.length < op->length) {
+        op->flags |= OP_SPREAD;
         return;
     }
     for (uint32_t i = 0; i < resolved.sge_count; i++)
-        region_hold_again(&poller->holds, sges[i].region);
-    for (uint32_t i = 0; i < work->sge_count; i++)
-        region_drop(&poller->holds, work->sges[i].region);
-    memcpy(work->sges, sges, resolved.sge_count * sizeof sges[0]);
-    work->sge_count = resolved.sge_count;
+        region_hold_again(holds, sges[i].region);
+    for (uint32_t i = 0; i < op->sge_count; i++)
+        region_drop(holds, op->list[i].region);
+    memcpy(op->list, sges, resolved.sge_count * sizeof sges[0]);
+    op->sge_count = resolved.sge_count;
     request->duties = DUTY_REGIONS;
 }
 
-bool intake_list(struct poller *poller, const struct channel *channel, struct request *request,
-                 union gather_entry *list, uint32_t count)
+/* For several slices, or a region of several extents. Returns false if a region has gone. */
+static OUT_OF_LINE bool hold_list(struct channel *channel, struct request *request)
 {
+    union gather_entry *list = request->extras->list;
+    struct op *op = &request->op;
+    const uint32_t count = op->sge_count;
+
+    if (count == 1)
+        list->slice = op->slice;
     request->duties = DUTY_REGIONS | DUTY_UNRESOLVED;
-    request->work.sges = &list->sge;
-    request->work.sge_count = 0;
+    op->flags |= OP_LISTED;
+    op->list = &list->sge;
+    op->sge_count = 0;
     for (uint32_t i = 0; i < count; i++) {
         const struct peal_slice slice = list[i].slice;
         if (slice.length == 0)
             continue;
-        if (!region_hold(&poller->holds, slice.region.id))
+        if (!region_hold(&channel->poller->holds, slice.region.id))
             return false;
-        list[request->work.sge_count++].sge =
+        list[op->sge_count++].sge =
             (struct sge){(uint8_t *)(uintptr_t)slice.offset, slice.length, 0, id_index(slice.region.id)};
     }
-    resolve(poller, channel, request);
+    resolve_list(channel, request);
     return true;
 }
 
-void intake_locate(struct request *request)
+INLINE void point_at_payload(const struct channel *channel, struct request *request)
 {
-    struct work *work = &request->work;
+    const struct extras *extras = request->extras;
+    struct op *op = &request->op;
 
-    split_locate(work);
-    if (work->length > work->window->length - work->offset)
-        work->flags |= WORK_SPREAD;
+    op->sge_count = op->length > 0;
+    op->local = (struct sge){extras->payload, op->length, extras->keys[channel->domain], 0};
+}
+
+/*
+ * Points an operation at its local bytes, holding their regions. Returns false if one has gone. The bounds
+ * were checked at submit, against this same generation.
+ */
+INLINE bool hold_bytes(struct channel *channel, struct request *request)
+{
+    const struct region_holds *holds = &channel->poller->holds;
+    struct op *op = &request->op;
+
+    if (op->flags & OP_COPIED || op_is_atomic(op->kind) || op->length == 0) {
+        request->duties = op_is_atomic(op->kind) ? DUTY_RESULT : 0;
+        point_at_payload(channel, request);
+        return true;
+    }
+    if (likely(op->sge_count == 1)) {
+        const struct peal_slice slice = op->slice;
+        const struct region *region = region_hold(holds, slice.region.id);
+        if (likely(region && region->extents == &region->only)) {
+            op->local =
+                sge_in(&region->only, slice.offset, slice.length, channel->domain, id_index(slice.region.id));
+            request->duties = DUTY_REGIONS;
+            return true;
+        }
+        if (region)
+            region_drop(holds, id_index(slice.region.id));
+    }
+    return hold_list(channel, request);
+}
+
+INLINE void locate(struct op *op, const struct remote *remote)
+{
+    op->extent = remote->extents;
+    if (likely(remote->extents == &remote->only))
+        return;
+    split_locate(op);
+    if (op->length > op->extent->length - op->offset)
+        op->flags |= OP_SPREAD;
+}
+
+static void take_receive(struct channel *channel, struct request *request)
+{
+    struct work_queue *receives = &channel->qp.receives;
+
+    if (likely(!channel->receive_backlog.first &&
+               receives->queued - receives->retired < channel->receive_depth))
+        work_queue_push(receives, request);
+    else
+        fifo_push(&channel->receive_backlog, &request->node);
+    channel_activate(channel->poller, channel);
+}
+
+void channel_take(struct poller *poller, uint64_t id, struct request *request)
+{
+    struct channel *channel = channel_at(poller->set, id);
+    struct op *op = &request->op;
+
+    op->flags |= OP_STORED;
+    if (unlikely(!slot_is_live(&channel->slot, id))) {
+        fail_without_channel(poller, request);
+    } else if (unlikely(!hold_bytes(channel, request))) {
+        fail_stale(channel, request);
+    } else if (op->kind == OP_RECEIVE) {
+        take_receive(channel, request);
+    } else if (op->kind == OP_SEND) {
+        channel->path->post(channel, request);
+    } else if (unlikely(!slot_is_live(&remote_at(poller->set, op->remote)->slot, op->remote))) {
+        fail_stale(channel, request);
+    } else {
+        locate(op, remote_at(poller->set, op->remote));
+        channel->path->post(channel, request);
+    }
+}
+
+INLINE void store_copy(const struct channel *channel, struct request *request, enum op_kind kind,
+                       const void *bytes, uint32_t length, uint32_t flags)
+{
+    request->op.kind = (uint8_t)kind;
+    request->op.flags = (uint16_t)(flags | OP_COPIED | OP_STORED);
+    request->op.length = length;
+    point_at_payload(channel, request);
+    copy_short(request->op.local.address, bytes, length);
+}
+
+void channel_store_send(struct channel *channel, struct request *request, const void *bytes, uint32_t length,
+                        uint32_t flags)
+{
+    store_copy(channel, request, OP_SEND, bytes, length, flags);
+    channel->path->post(channel, request);
+}
+
+void channel_store_write(const struct remote *remote, struct request *request, const void *bytes,
+                         uint32_t length, uint32_t flags, uint64_t offset)
+{
+    store_copy(remote->home, request, OP_WRITE, bytes, length, flags);
+    request->op.offset = offset;
+    locate(&request->op, remote);
+    remote->home->path->post(remote->home, request);
 }

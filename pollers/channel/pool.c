@@ -12,9 +12,9 @@ enum {
 
 void pool_attach(const struct pool *pool, struct request *request, uint32_t buffer)
 {
-    request->single.address = pool->queue.bytes + buffer * pool->queue.stride;
-    request->single.key = buffer; /* no provider posts this segment, so it needs no key */
-    request->record->completion.data = request->single.address;
+    request->op.local.address = pool->queue.bytes + buffer * pool->queue.stride;
+    request->op.local.key = buffer; /* no provider posts this SGE, so it needs no key */
+    request->record.data = request->op.local.address;
 }
 
 static bool put_back(struct pool *pool, uint32_t buffer)
@@ -48,9 +48,20 @@ static void size_window(struct channel *channel)
     loan->lap_start_ns = now_ns;
 }
 
+static bool may_borrow(const struct pool *pool, const struct loan *loan)
+{
+    return loan->taken == 0 || (loan->taken - 1) * SPARE_FRACTION < pool->spare;
+}
+
+bool pool_starves(const struct channel *channel)
+{
+    return channel->qp.receives.queued == channel->qp.receives.retired && channel->loan.idle.first &&
+           !may_borrow(channel->pool, &channel->loan);
+}
+
 static bool borrow(struct pool *pool, struct loan *loan)
 {
-    if (loan->taken > 0 && (loan->taken - 1) * SPARE_FRACTION >= pool->spare)
+    if (!may_borrow(pool, loan))
         return false;
     pool->spare -= loan->taken++ > 0;
     return true;
@@ -74,14 +85,11 @@ void pool_lend(struct channel *channel)
             pool_attach(pool, request, pool->stack[--pool->stacked]);
         work_queue_push(receives, request);
     }
-    /* The application holds all that it has, and may be waiting for one more. */
-    if (unlikely(receives->queued == receives->retired && loan->idle.first))
-        channel_stall(channel->poller, channel);
 }
 
 void pool_take_back(struct channel *channel, struct request *request)
 {
-    if (likely(put_back(channel->pool, request->single.key)))
+    if (likely(put_back(channel->pool, request->op.local.key)))
         repay(channel->pool, &channel->loan);
     else if (channel->phase < PHASE_STOPPED)
         channel_fail(channel, -EIO);
@@ -95,7 +103,7 @@ void pool_take_back(struct channel *channel, struct request *request)
     if (channel->phase >= PHASE_STOPPED)
         return;
     pool_lend(channel);
-    if (channel_owes_credit(channel))
+    if (channel_owes_credit(channel) || pool_starves(channel))
         channel_activate(channel->poller, channel);
 }
 
@@ -107,7 +115,7 @@ uint32_t pool_recall(struct channel *channel)
 
     for (; receives->retired != receives->queued; receives->retired++, count++) {
         if (!pool->queue.srq)
-            (void)put_back(pool, request_of(work_at(receives, receives->retired))->single.key);
+            (void)put_back(pool, request_of(*work_queue_at(receives, receives->retired))->op.local.key);
         repay(pool, &channel->loan);
     }
     while (fifo_pop(&channel->loan.idle))

@@ -32,6 +32,8 @@ void pools_close(struct poller *poller);
 
 /* In pool.c, on the poller. Gives a channel the credits that it should have, as far as the pool allows. */
 void pool_lend(struct channel *channel);
+/* Whether the application holds all of its buffers, and may be waiting for one that it cannot borrow yet. */
+bool pool_starves(const struct channel *channel);
 /* A buffer has come back from the application, or its receive has failed. */
 void pool_take_back(struct channel *channel, struct request *request);
 /* The queue pair is gone, so its credits are void. Returns how many of its requests that brings home. */
@@ -41,18 +43,31 @@ void pool_attach(const struct pool *pool, struct request *request, uint32_t buff
 /* On a NIC: puts back a buffer that a message took without a credit. */
 RARE void pool_restore(struct poller *poller, const struct domain *domain, uint32_t buffer);
 
+/* On shm any buffer will do for the next message, so it gets this one, which is still in the cache. */
+INLINE void post_buffer_first(struct qp *qp, struct request *request)
+{
+    struct op **first =
+        work_queue_at(&qp->receives, qp->placed_bytes > 0 ? qp->receives.queued : qp->receives.retired);
+
+    *work_queue_at(&qp->receives, qp->receives.queued++) = *first;
+    *first = &request->op;
+}
+
 /* Takes back a buffer or an event that was delivered. The channel may be gone when this returns. */
 INLINE void channel_take_back(struct poller *poller, struct channel *channel, struct request *request)
 {
-    if (request->work.kind == WORK_RECEIVE && channel->pool) {
+    if (request->op.kind == OP_RECEIVE && channel->pool) {
         pool_take_back(channel, request);
-    } else if (likely(request->work.kind == WORK_RECEIVE && channel->phase < PHASE_FINISHED)) {
-        work_queue_push(&channel->qp.receives, request);
-        if (channel->domain != DOMAIN_SHM || channel_owes_credit(channel))
-            channel_activate(poller, channel);
-    } else {
+    } else if (unlikely(request->op.kind != OP_RECEIVE || channel->phase == PHASE_FINISHED)) {
         channel->returned++;
         channel_advance(channel);
+    } else if (channel->domain != DOMAIN_SHM) {
+        work_queue_push(&channel->qp.receives, request);
+        channel_activate(poller, channel);
+    } else {
+        post_buffer_first(&channel->qp, request);
+        if (channel_owes_credit(channel))
+            channel_activate(poller, channel);
     }
 }
 

@@ -14,13 +14,10 @@ static uint8_t *lay_out(struct channel *channel, const struct channel_setup *set
     const uint32_t buffers = load_relaxed(&channel->buffer_count);
     struct qp *qp = &channel->qp;
 
-    qp->sends.works = layout_take(layout, qp->sends.mask + 1, sizeof(void *));
-    qp->receives.works = layout_take(layout, qp->receives.mask + 1, sizeof(void *));
+    qp->sends.ops = layout_take(layout, qp->sends.mask + 1, sizeof(void *));
+    qp->receives.ops = layout_take(layout, qp->receives.mask + 1, sizeof(void *));
     channel->requests = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct request));
-    channel->records = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct record));
     channel->piece_sges = layout_take(layout, SGES_MAX, sizeof(struct sge));
-    if (channel->domain != DOMAIN_SHM)
-        channel->words = layout_take(layout, 1, sizeof(struct credit_words));
     return layout_take(layout, channel->pool ? 0 : buffers, buffer_stride(setup->receive_size));
 }
 
@@ -34,7 +31,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
 {
     const struct domain *domain = setup->source->domain;
 
-    /* All but the first line, which submitters with stale handles may be reading. */
+    /* All but the atomic fields, which submitters with stale handles may be reading. */
     memset(&channel->qp, 0, sizeof *channel - offsetof(struct channel, qp));
     store_release(&channel->poller_index, setup->poller->index);
     store_relaxed(&channel->domain_bit, 1U << domain->index);
@@ -51,12 +48,15 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
         .provider = domain->provider,
         .source = setup->source,
         .address = address_of(load_relaxed(&channel->slot.id)),
-        .credit_limit = COUNTER_ORIGIN,
         .max_inline = domain->context ? setting_or(setup->transport->inline_size, domain->can.max_inline) : 0,
     };
     channel->poller = setup->poller;
     channel->domain = domain->index;
-    channel->credits_used = COUNTER_ORIGIN;
+    channel->path = setup->source->path;
+    store_relaxed(&channel->words.inbound, 0);
+    store_relaxed(&channel->send_room, 0);
+    store_relaxed(&channel->credit_limit, COUNTER_ORIGIN);
+    store_relaxed(&channel->credits_used, COUNTER_ORIGIN);
     channel->is_tentative = setup->tentative;
     channel->starts_itself = setup->opening != 0;
     channel->has_opening = setup->opening && (setup->handler || setup->queue);
@@ -69,7 +69,8 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->send_depth = setup->send_depth;
     channel->receive_depth = setup->receive_depth;
     channel->has_events = setup->handler || setup->queue;
-    channel->credit = (struct request){.work.kind = WORK_CREDIT, .route = ROUTE_CREDIT};
+    channel->credit =
+        (struct request){.route = ROUTE_CREDIT, .op = {OP_CREDIT, .flags = OP_STORED | OP_RINGING}};
     channel->piece.route = ROUTE_PIECE;
     channel->loan = (struct loan){.window = 1, .lap_start = COUNTER_ORIGIN};
     channel->orders.note.run = channel_take_orders;
@@ -78,20 +79,18 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
 /* The peer gets the key of these few bytes, and of nothing else. */
 static int open_credit_words(struct channel *channel, const struct domain *domain)
 {
-    struct request *credit = &channel->credit;
-    const struct range words = range_of(channel->words, sizeof *channel->words);
+    const struct range words = range_of(&channel->words, sizeof channel->words);
     const int result = range_register(&words, domain, PEAL_REMOTE_WRITE, &channel->words_mr);
 
     if (result < 0)
         return result;
-    credit->single =
-        (struct sge){(uint8_t *)&channel->words->outbound, sizeof(uint64_t), channel->words_mr->lkey, 0};
-    credit->work = (struct work){.kind = WORK_WRITE,
-                                 .flags = WORK_COPIED,
-                                 .sge_count = 1,
-                                 .length = sizeof(uint64_t),
-                                 .sges = &credit->single,
-                                 .window = &channel->terms.credit_word};
+    channel->credit.op = (struct op){
+        OP_WRITE,
+        1,
+        OP_COPIED | OP_STORED,
+        .length = sizeof(uint64_t),
+        .extent = &channel->terms.credit_word,
+        .local = {(uint8_t *)&channel->words.outbound, sizeof(uint64_t), channel->words_mr->lkey, 0}};
     return 0;
 }
 
@@ -99,18 +98,14 @@ static struct request *make_event(struct channel *channel, const struct channel_
                                   enum peal_kind kind)
 {
     struct request *request = &channel->requests[index];
-    struct peal_queue *queue = setup->queue;
+    const struct peal_queue *queue = setup->queue;
 
-    channel->records[index] = (struct record){
-        .completion = {.tag = setup->tag,
-                       .channel = {load_relaxed(&channel->slot.id)},
-                       .kind = (uint16_t)kind},
-        .request = request,
-        .state = RECORD_PENDING,
-    };
-    request->record = &channel->records[index];
-    request->route = !queue ? ROUTE_HANDLER : queue->local == setup->poller ? ROUTE_LOCAL : ROUTE_PORT;
-    request->port = queue ? &queue->ports[setup->poller->index] : NULL;
+    request->record = (struct record){.tag = setup->tag,
+                                      .channel = load_relaxed(&channel->slot.id),
+                                      .kind = (uint16_t)kind,
+                                      .state = RECORD_PENDING};
+    request->route = !queue ? ROUTE_HANDLER : queue->local == setup->poller ? ROUTE_LOCAL : ROUTE_RING;
+    request->ring_pair = queue ? queue_ring_pair(queue, setup->poller->index) : NULL;
     return request;
 }
 
@@ -127,12 +122,11 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
     }
     for (uint32_t i = 0; i < count; i++, bytes += channel->pool ? 0 : stride) {
         struct request *request = make_event(channel, setup, i, PEAL_MESSAGE);
-        request->record->completion.data = bytes;
-        request->record->completion.buffer = i;
-        request->single =
-            (struct sge){bytes, setup->receive_size, channel->buffers_mr ? channel->buffers_mr->lkey : 0, 0};
-        request->work = (struct work){
-            .kind = WORK_RECEIVE, .sge_count = 1, .length = setup->receive_size, .sges = &request->single};
+        request->record.data = bytes;
+        request->record.buffer = i;
+        request->op = (struct op){
+            OP_RECEIVE, 1, .length = setup->receive_size,
+            .local = {bytes, setup->receive_size, channel->buffers_mr ? channel->buffers_mr->lkey : 0, 0}};
         if (channel->pool)
             fifo_push(&channel->loan.idle, &request->node);
         else
@@ -156,8 +150,9 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
     struct layout layout = {0};
 
     reset(channel, setup);
-    int result =
-        setup->shares_pool ? pool_join(setup->poller, domain, setup->receive_size, &channel->pool) : 0;
+    int result = setup->queue ? setup->poller->set->join(setup->queue, setup->poller) : 0;
+    if (result == 0 && setup->shares_pool)
+        result = pool_join(setup->poller, domain, setup->receive_size, &channel->pool);
     if (result < 0)
         return result;
     lay_out(channel, setup, &layout);
@@ -168,14 +163,14 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
     layout = (struct layout){.base = (uintptr_t)channel->memory};
 
     result = open_buffers(channel, setup, lay_out(channel, setup, &layout));
-    if (result == 0 && channel->words)
+    if (result == 0 && channel->domain != DOMAIN_SHM)
         result = open_credit_words(channel, domain);
 
     const struct qp_setup qp = {.send_depth = setup->send_depth,
                                 .receive_depth = setup->receive_depth,
                                 .send_sges = channel->max_sges,
                                 .receive_sges = load_relaxed(&channel->max_slices[1]),
-                                .has_pool = setup->receive_size > 0,
+                                .receive_size = setup->receive_size,
                                 .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
                                 .signal_all = setup->transport->signal == PEAL_SIGNAL_ALL,
                                 .shared = channel->pool && domain->context ? &channel->pool->queue : NULL};
@@ -186,7 +181,7 @@ int channel_post_buffers(struct channel *channel)
 {
     struct qp *qp = &channel->qp;
 
-    if (qp->provider->post_receives && qp->provider->post_receives(qp) & POSTED_FAULT)
+    if (qp->provider->post_receives && !qp->provider->post_receives(qp))
         return refuse(EIO, "%s refused a channel's first receives", domain_name(qp->source->domain));
     return 0;
 }

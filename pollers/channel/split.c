@@ -1,11 +1,11 @@
 /*
- * Writes and reads that no one work request can carry: longer than the port allows, of more segments than the
+ * Writes and reads that no one work request can carry: longer than the port allows, of more SGEs than the
  * device takes, or across a remote's extents. Runs on the poller. A channel has one piece in flight at a
  * time.
  */
 #include "pollers/channel/split.h"
 
-/* The next run of bytes that one key covers, `skip` bytes into a segment. */
+/* The next run of bytes that one key covers, `skip` bytes into an SGE. */
 static struct sge run_at(const struct channel *channel, const struct request *whole, struct sge sge,
                          uint64_t skip)
 {
@@ -21,10 +21,10 @@ static struct sge run_at(const struct channel *channel, const struct request *wh
 }
 
 void split_gather(const struct channel *channel, const struct request *whole, uint64_t skip,
-                  uint64_t max_bytes, uint32_t max_sges, struct work *piece)
+                  uint64_t max_bytes, uint32_t max_sges, struct op *piece)
 {
-    const struct sge *sge = whole->work.sges;
-    const struct sge *end = sge + whole->work.sge_count;
+    const struct sge *sge = op_sges(&whole->op);
+    const struct sge *end = sge + whole->op.sge_count;
 
     while (sge != end && piece->sge_count < max_sges && piece->length < max_bytes) {
         if (skip >= sge->length) {
@@ -33,46 +33,44 @@ void split_gather(const struct channel *channel, const struct request *whole, ui
         }
         struct sge run = run_at(channel, whole, *sge, skip);
         run.length = MIN(run.length, max_bytes - piece->length);
-        piece->sges[piece->sge_count++] = run;
+        piece->list[piece->sge_count++] = run;
         piece->length += run.length;
         skip += run.length;
     }
 }
 
-void split_locate(struct work *work)
+void split_locate(struct op *op)
 {
-    while (work->offset >= work->window->length && !work->window->is_last)
-        work->offset -= work->window++->length;
+    while (op->offset >= op->extent->length && !op->extent->is_last)
+        op->offset -= op->extent++->length;
 }
 
-/* The whole request stays at the head of the backlog until its last piece is queued. */
-bool split_queue_piece(struct channel *channel, struct request *whole)
+/* The whole request stays in the backlog, behind its piece, until that is the last. */
+bool split_next_piece(struct channel *channel, struct request *whole)
 {
-    struct work *piece = &channel->piece.work;
+    struct op *piece = &channel->piece.op;
 
-    if (channel->piece_in_flight)
+    if (channel->has_piece)
         return false;
-    *piece = (struct work){.kind = whole->work.kind,
-                           .flags = whole->work.flags & (WORK_FENCE | WORK_COPIED),
-                           .sges = channel->piece_sges,
-                           .window = whole->work.window,
-                           .offset = whole->work.offset + channel->split_bytes};
+    *piece = (struct op){.kind = whole->op.kind,
+                         .flags = (whole->op.flags & OP_FENCE) | OP_STORED | OP_LISTED,
+                         .extent = whole->op.extent,
+                         .offset = whole->op.offset + channel->split_bytes,
+                         .list = channel->piece_sges};
     split_locate(piece);
     split_gather(channel, whole, channel->split_bytes,
-                 MIN(channel->max_message, piece->window->length - piece->offset), channel->max_sges, piece);
-
-    if (channel->split_bytes + piece->length == whole->work.length) {
-        if (uses_receive(&whole->work) && !channel_take_credit(channel))
-            return false;
-        piece->flags |= whole->work.flags & WORK_IMMEDIATE;
-        piece->immediate = whole->work.immediate;
-        fifo_pop(&channel->backlog);
-    }
+                 MIN(channel->max_message, piece->extent->length - piece->offset), channel->max_sges, piece);
     channel->split_bytes += piece->length;
     channel->splitting = whole;
-    channel->piece_in_flight = true;
+    channel->has_piece = true;
     channel->piece.duties = 0;
-    work_queue_push(&channel->qp.sends, &channel->piece);
+    if (channel->split_bytes == whole->op.length) {
+        piece->flags |= whole->op.flags & OP_IMMEDIATE;
+        piece->immediate = whole->op.immediate;
+        channel_pop_backlog(channel);
+    }
+    fifo_push_first(&channel->backlog, &channel->piece.node);
+    channel_update_room(channel);
     return true;
 }
 
@@ -80,16 +78,16 @@ struct request *split_piece_done(struct channel *channel, struct outcome *outcom
 {
     struct request *whole = channel->splitting;
 
-    channel->piece_in_flight = false;
+    channel->has_piece = false;
     whole->timestamp_ns = channel->piece.timestamp_ns;
-    if (outcome->status < 0 && channel->split_bytes > channel->piece.work.length)
+    if (outcome->status < 0 && channel->split_bytes > channel->piece.op.length)
         outcome->flags = PEAL_MAY_ARRIVE;
-    if (channel->split_bytes == whole->work.length) {
+    if (channel->split_bytes == whole->op.length) {
         channel->split_bytes = 0;
         return whole;
     }
     /* Should the channel end before the next piece, this is how the whole request fails. */
     whole->duties |= DUTY_DOOMED;
-    whole->outcome = outcome->status < 0 ? *outcome : outcome_of_failure(-ECANCELED, whole, true);
+    whole->outcome = outcome->status < 0 ? *outcome : outcome_of_failure(-ECANCELED, true);
     return NULL;
 }

@@ -11,15 +11,15 @@ INLINE struct sge sge_in(const struct extent *extent, uint64_t offset, uint64_t 
                         extent->registration.keys[domain], region};
 }
 
-/* Adds to `piece` the local bytes of `whole` from `skip` on, within both limits. */
+/* Adds to the list of `piece` the local bytes of `whole` from `skip` on, within both limits. */
 void split_gather(const struct channel *channel, const struct request *whole, uint64_t skip,
-                  uint64_t max_bytes, uint32_t max_sges, struct work *piece);
+                  uint64_t max_bytes, uint32_t max_sges, struct op *piece);
 
-/* Moves a work's window on to the extent that its offset lies in. */
-void split_locate(struct work *work);
+/* Moves an operation's remote extent on to the one that its offset lies in. */
+void split_locate(struct op *op);
 
-/* Queues the next piece of the request at the head of the backlog, if it can. */
-bool split_queue_piece(struct channel *channel, struct request *whole);
+/* Puts the next piece of the request at the head of the backlog before it, unless the last is unfinished. */
+bool split_next_piece(struct channel *channel, struct request *whole);
 
 /* A piece is over. Returns the whole request if that is now over too, with `outcome` made right for it. */
 struct request *split_piece_done(struct channel *channel, struct outcome *outcome);

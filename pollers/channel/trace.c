@@ -1,31 +1,25 @@
 /* The stamps of traced operations, and the durations that they become. */
 #include "pollers/channel/trace.h"
 
-void trace_taken(struct channel *channel, struct request *request)
+/* Those that the last doorbells rang for have their stamps already. */
+void trace_posted(struct channel *channel)
 {
-    request->taken_ticks = ticks_now();
-    request->posted_ticks = 0;
-    request->duties |= DUTY_TRACE;
-    channel->traced++;
-}
-
-void trace_posted(struct channel *channel, uint32_t first)
-{
+    const struct work_queue *sends = &channel->qp.sends;
     const uint64_t now = ticks_now();
 
-    for (uint32_t counter = first; counter != channel->qp.sends.posted; counter++) {
-        struct request *request = request_of(work_at(&channel->qp.sends, counter));
+    for (uint32_t counter = sends->retired; counter != sends->posted; counter++) {
+        const struct request *request = request_of(*work_queue_at(sends, counter));
         /* A split operation counts as posted with its first piece. */
         if (request->route == ROUTE_PIECE)
             request = channel->splitting;
-        if (request->duties & DUTY_TRACE && request->posted_ticks == 0)
-            request->posted_ticks = now;
+        if (request->duties & DUTY_TRACE && request->extras->posted_ticks == 0)
+            request->extras->posted_ticks = now;
     }
 }
 
 uint16_t trace_finished(struct channel *channel, struct request *request, int16_t status)
 {
-    request->finished_ticks = ticks_now();
+    request->extras->finished_ticks = ticks_now();
     channel->traced--;
     return status == 0 ? PEAL_HAS_TRACE : 0;
 }
@@ -37,16 +31,17 @@ static uint32_t ns_between(uint64_t from_ticks, uint64_t to_ticks, double ns_per
                                  : 0;
 }
 
-void trace_delivered(const struct poller_set *set, struct record *record)
+struct peal_trace trace_of(const struct poller_set *set, const struct record *record)
 {
-    const uint64_t now = ticks_now();
-    const struct request *request = record->request;
+    const uint64_t delivered_ticks =
+        record->state == RECORD_CACHED ? record->extras->cached_ticks : ticks_now();
+    const struct extras *extras = record->extras;
     const double ns_per_tick = ns_per_tick_since(set->pollers->epoch);
 
-    record->completion.trace = (struct peal_trace){
-        .ring_ns = ns_between(record->submitted_ticks, request->taken_ticks, ns_per_tick),
-        .post_ns = ns_between(request->taken_ticks, request->posted_ticks, ns_per_tick),
-        .device_ns = ns_between(request->posted_ticks, request->finished_ticks, ns_per_tick),
-        .delivery_ns = ns_between(request->finished_ticks, now, ns_per_tick),
+    return (struct peal_trace){
+        .ring_ns = ns_between(extras->submitted_ticks, extras->taken_ticks, ns_per_tick),
+        .post_ns = ns_between(extras->taken_ticks, extras->posted_ticks, ns_per_tick),
+        .device_ns = ns_between(extras->posted_ticks, extras->finished_ticks, ns_per_tick),
+        .delivery_ns = ns_between(extras->finished_ticks, delivered_ticks, ns_per_tick),
     };
 }

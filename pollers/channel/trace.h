@@ -4,11 +4,18 @@
 
 #include "pollers/channel/channel.h"
 
-void trace_taken(struct channel *channel, struct request *request);
-/* After a doorbell for the sends from `first` on. */
-void trace_posted(struct channel *channel, uint32_t first);
+INLINE void trace_taken(struct channel *channel, struct request *request)
+{
+    request->extras->taken_ticks = ticks_now();
+    request->extras->posted_ticks = 0;
+    request->duties |= DUTY_TRACE;
+    channel->traced++;
+}
+
+/* After a doorbell. */
+void trace_posted(struct channel *channel);
 /* Returns the flag for its completion, if it is to have one. */
 uint16_t trace_finished(struct channel *channel, struct request *request, int16_t status);
-void trace_delivered(const struct poller_set *set, struct record *record);
+struct peal_trace trace_of(const struct poller_set *set, const struct record *record);
 
 #endif

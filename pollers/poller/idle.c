@@ -5,7 +5,6 @@
 
 #include "pollers/clock.h"
 #include "pollers/queue/queue.h"
-#include "pollers/stages.h"
 #include "verbs/error.h"
 
 enum {
@@ -54,7 +53,7 @@ void poller_idle_close(struct poller *poller)
 static bool waits_for_silent_credit(const struct poller *poller)
 {
     for (const struct fifo_node *node = poller->stalled.first; node; node = node->next)
-        if (container_of(node, struct channel, stalled_node)->words)
+        if (container_of(node, struct channel, stalled_node)->stalls & STALL_CREDIT)
             return true;
     return false;
 }
@@ -69,11 +68,11 @@ static void rise(struct poller *poller)
 
 bool poller_doze(struct poller *poller)
 {
-    /* A new engine or link comes with a note, which makes the pass below report work. */
+    /* A new source or link comes with a note, which makes the pass below report work. */
     sleep_flag_raise(&poller->sleeper.asleep);
     for (struct completion_source *source = load_acquire(&poller->sources); source; source = source->next)
         source->provider->arm(source);
-    poller_retry_stalled(poller, UINT32_MAX);
+    poller_look_at_stalled(poller, UINT32_MAX);
     if (poller_step(poller) || poller->active.first || poller->calls.first) {
         rise(poller);
         return false;

@@ -1,116 +1,103 @@
-/*
- * The pass, on the poller: take submissions in, ring one doorbell for each channel that has work, reap, call
- * the handlers, post what they submitted, and publish the completions. Every stage is bounded.
- */
-#include "pollers/lane.h"
-#include "pollers/stages.h"
-#include "verbs/mlx5/cq.h"
+/* The stages of a pass that come before and after its poll. Runs on the poller. */
+#include "pollers/poller/pass.h"
 
-enum {
-    STALLED_PER_PASS = 8, /* so that many stalled channels cost a busy one no more than a few do */
-};
+#include "pollers/channel/handler.h"
 
-INLINE bool reap_shm(struct poller *poller, struct completion_source *base)
+static void call_handlers(struct poller *poller)
 {
-    const struct shm_source *source = shm_source_of(base);
-    bool has_other_work = shm_has_debts(source);
-    bool moved = false;
-
-    for (struct list *node = source->links.next; node != &source->links; node = node->next) {
-        struct shm_link *link = container_of(node, struct shm_link, node);
-        const uint32_t position = link->in.next;
-        const struct shm_record *record = ring_peek(&link->in);
-        if (record && likely(!load_relaxed(&link->broken))) {
-            has_other_work |= !lane_receive(poller, source, link, record);
-            moved |= link->in.next != position;
-        }
+    for (struct fifo_node *node = fifo_take_all(&poller->calls), *next; node; node = next) {
+        struct request *request = request_in(node);
+        struct channel *channel = channel_at(poller->set, request->record.channel);
+        next = node->next;
+        if (request->record.kind < PEAL_MESSAGE)
+            handle_completion(poller, channel, request, request->outcome);
+        else
+            handle_event(poller, channel, request, request->outcome);
     }
-    return unlikely(has_other_work) ? poller_reap(poller, base) | moved : moved;
 }
 
-INLINE bool reap(struct poller *poller)
+bool poller_begin_pass(struct poller *poller, uint32_t turns)
 {
-    bool moved = false;
+    bool moved = mailbox_has_mail(&poller->mailbox);
 
-    /* Pairs with ENGINE in poller.c. */
-    for (struct completion_source *source = load_acquire(&poller->sources); source; source = source->next) {
-        if (source->provider == &shm_provider)
-            moved |= reap_shm(poller, source);
-        else if (source->provider != &mlx5_provider || mlx5_has_cqe(source))
-            moved |= poller_reap(poller, source);
+    if (unlikely(moved)) {
+        poller->pass_ticks = ticks_now();
+        mailbox_run(&poller->mailbox);
     }
-    return moved;
-}
-
-INLINE bool post(struct poller *poller)
-{
-    const bool rang = poller->in_lane != NULL;
-
-    if (rang)
-        lane_ring(poller);
-    return poller->active.first ? poller_post(poller) || rang : rang;
-}
-
-/* The lane's pointers must not outlast their channels, which only a note can finish. */
-INLINE bool read_mail(struct poller *poller)
-{
-    if (likely(!mailbox_has_mail(&poller->mailbox)))
-        return false;
-    if (poller->in_lane)
-        lane_ring(poller);
-    mailbox_run(&poller->mailbox);
-    poller->last_heard = NULL;
-    return true;
-}
-
-void poller_flush(struct poller *poller)
-{
-    /* A newly connected channel may be waiting for its start. A handler may be amid a link's records. */
-    if (!poller->in_handler)
-        read_mail(poller);
-    post(poller);
-    if (unlikely(poller->unpublished.first))
-        poller_publish(poller);
-}
-
-bool poller_pass(struct poller *poller, uint32_t looks)
-{
-    bool moved = read_mail(poller);
-
-    if (load_relaxed(&poller->queue_table))
-        moved |= poller_take_in(poller, moved ? 1 : looks);
     if (unlikely(poller->stalled.first))
-        poller_retry_stalled(poller, STALLED_PER_PASS);
-    moved |= post(poller);
-    for (uint32_t round = 0; round < 2; round++) {
-        poller->has_called = false;
-        moved |= reap(poller);
-        if (poller->calls.first)
-            poller_call_handlers(poller);
-        moved |= poller->has_called;
-        if (moved)
-            post(poller);
-        /* A handler may have answered a channel of this poller, for a queue with notices coming anyway. */
-        if (!poller->has_called || !poller->unpublished.first)
-            break;
+        poller_look_at_stalled(poller, STALLED_PER_LOOK);
+    if (moved || poller->active.first || poller->calls.first)
+        turns = 0;
+    if (load_relaxed(&poller->queue_table))
+        moved |= poller_take_in(poller, turns);
+    else
+        poller_spin(poller, turns);
+    return flush_channels(poller) || moved;
+}
+
+/* A thread that has what it waited for is not kept for a reading of the clock, unless a handler has run. */
+INLINE void time_pass(struct poller *poller, bool moved, bool has_called)
+{
+    if (moved && poller->pass_ticks != 0 && (has_called || !poller->local->out)) {
+        const uint64_t ticks = ticks_now() - poller->pass_ticks;
+        if (unlikely((int64_t)ticks > (int64_t)load_relaxed(&poller->counters.longest_pass_ticks)))
+            store_relaxed(&poller->counters.longest_pass_ticks, ticks);
     }
-    if (unlikely(poller->local->port_count > 0)) {
-        moved |= queue_collect(poller->local);
-        queue_publish(poller->local);
+    poller->pass_ticks = 0;
+}
+
+INLINE bool answer(struct poller *poller)
+{
+    const bool has_calls = poller->calls.first;
+
+    if (has_calls)
+        call_handlers(poller);
+    return flush_channels(poller) || has_calls;
+}
+
+bool poller_end_pass(struct poller *poller, bool moved)
+{
+    struct peal_queue *local = poller->local;
+
+    if (moved || poller->calls.first)
+        moved |= answer(poller);
+
+    const bool has_called = poller->has_called;
+    poller->has_called = false;
+    /* A handler may have answered a channel of this poller, for a queue that has completions coming anyway.
+     */
+    if (has_called && poller->unpublished.first && poll_sources(poller, POLL_LIKELY))
+        answer(poller);
+    if (unlikely(load_relaxed(&local->newest_pair))) {
+        moved |= queue_collect(local);
+        queue_publish(local);
     }
     if (poller->unpublished.first)
         poller_publish(poller);
+    time_pass(poller, moved, has_called);
     return moved;
 }
 
 bool poller_step(struct poller *poller)
 {
-    const uint64_t start_ticks = ticks_now();
-    const bool moved = poller_pass(poller, 1);
+    poller->pass_ticks = ticks_now();
+    return poller_pass(poller, 0);
+}
 
-    if (moved)
-        poller_count_busy_pass(poller, start_ticks);
-    else
-        counter_add(&poller->counters.idle_passes, 1);
-    return moved;
+void poller_flush(struct poller *poller)
+{
+    /* A newly connected channel may be waiting for its start. A handler may be amid a source's events. */
+    if (unlikely(mailbox_has_mail(&poller->mailbox)) && !poller->in_handler)
+        mailbox_run(&poller->mailbox);
+    flush_channels(poller);
+    if (unlikely(poller->unpublished.first))
+        poller_publish(poller);
+}
+
+void poller_drain_source(struct poller *poller, struct completion_source *source)
+{
+    poller->is_draining = true;
+    for (uint32_t left = source->drain_polls; left > 0 && source->path->poll(source, POLL_EVERYTHING); left--)
+        continue;
+    poller->is_draining = false;
 }

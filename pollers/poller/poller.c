@@ -2,20 +2,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "pollers/patience.h"
+#include "pollers/poller/pass.h"
 #include "pollers/poller/queue_table.h"
 #include "pollers/poller/thread.h"
 #include "pollers/queue/queue.h"
-#include "pollers/stages.h"
 #include "verbs/error.h"
 #include "verbs/pages.h"
 
 enum {
     FIRST_CQ_ENTRIES = 4096,
     LAST_PASSES = 1000,
-    /* Entering the roster costs more than a look at every ring, and work that came meanwhile would wait. */
-    LOOKS_PER_PASS = 64,
-    IDLE_PASSES_PER_TICK = 16,
+};
+
+static const struct path *const paths[] = {
+    [PEAL_PROVIDER_SHM] = &shm_path,
+    [PEAL_PROVIDER_VERBS] = &ibverbs_path,
+    [PEAL_PROVIDER_MLX5] = &mlx5_path,
 };
 
 static size_t holds_bytes(const struct poller *poller)
@@ -73,44 +75,21 @@ static void finish_work(struct poller *poller)
         continue;
 }
 
-/* Whether all that could give it work is watched while it lingers over its queues' rings. */
-static bool may_linger(const struct poller *poller)
-{
-    return load_relaxed(&poller->queue_table) && !poller->active.first && !poller->in_lane &&
-           !poller->stalled.first && !poller->calls.first && !poller->unpublished.first &&
-           poller->local->port_count == 0;
-}
-
 static void *run(void *argument)
 {
     struct poller *poller = argument;
     const struct poller_set *set = poller->set;
-    struct patience patience = {0};
+    int64_t idle_since_ns = 0;
 
     store_relaxed(&poller->owner, this_thread());
     queue_table_register_thread();
     error_prepare();
-    /* Work would wait for a reading at the start of each pass, so a pass may include a few idle ones. */
-    uint64_t start_ticks = ticks_now();
     while (likely(!poller->stopping)) {
-        poller_slip(poller);
-        const uint32_t looks = may_linger(poller) ? LOOKS_PER_PASS : 1;
-        if (poller_pass(poller, looks)) {
-            start_ticks = poller_count_busy_pass(poller, start_ticks);
-            patience = (struct patience){0};
-            continue;
-        }
-        counter_add(&poller->counters.idle_passes, 1);
-        patience.turns += looks - 1;
-        /* One that only spins does not relax: its pass is long enough that this measures as slower. */
-        if (set->may_sleep && patience_turn(&patience) &&
-            patience_is_over(&patience, clock_now_ns(), set->spin_ns)) {
-            if (!poller_sleep(poller, PEAL_FOREVER))
-                patience = (struct patience){0};
-            start_ticks = ticks_now();
-        } else if (looks > 1 || load_relaxed(&poller->counters.idle_passes) % IDLE_PASSES_PER_TICK == 0) {
-            start_ticks = ticks_now();
-        }
+        if (poller_pass(poller, TURNS_PER_PASS))
+            idle_since_ns = 0;
+        else if (set->may_sleep && has_spun_enough(set, &idle_since_ns, clock_now_ns()) &&
+                 !poller_sleep(poller, PEAL_FOREVER))
+            idle_since_ns = 0;
     }
     finish_work(poller);
     return NULL;
@@ -199,8 +178,11 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
     if (result < 0)
         return result;
     (*source)->reserved = completions;
+    (*source)->poller = poller;
+    (*source)->path = paths[domain->provider->kind];
+    (*source)->report = (*source)->path->report;
     (*source)->next = load_relaxed(&poller->sources);
-    /* ENGINE: it is built before the poller can find it. Pairs with reap() in pass.c. */
+    /* SOURCE: it is built before the poller can find it. Pairs with pass.h. */
     store_release(&poller->sources, *source);
     return 0;
 }

@@ -1,13 +1,11 @@
-/* A poller: the one thread that posts to its channels and polls its engines. */
+/* A poller: the one thread that posts to its channels and polls its completion sources. */
 #ifndef PEAL_POLLERS_POLLER_POLLER_H
 #define PEAL_POLLERS_POLLER_POLLER_H
 
 #include <pthread.h>
 
 #include "pollers/clock.h"
-#include "pollers/request.h"
-#include "pollers/slip.h"
-#include "ring/mailbox.h"
+#include "pollers/ring_pair.h"
 
 enum {
     BATCH_BUCKETS = 8,
@@ -29,8 +27,35 @@ struct poller_set {
     uint32_t pool_buffer_size;
     uint32_t cq_entries;     /* 0 to let them grow */
     struct mailbox *control; /* takes the channels' reports */
+    /* Gives a queue its rings to a poller, unless it has them. It takes the runtime's lock. */
+    int (*join)(struct peal_queue *queue, struct poller *poller);
     struct wide_locks wide_locks;
 };
+
+struct channel;
+struct remote;
+
+/*
+ * The poller's code for one provider: see pollers/providers/. The first three post an operation whose route
+ * is set, or else leave it in its channel's backlog. The first two are the third with constants folded in,
+ * for a plain copy whose bytes last only for the call.
+ */
+struct path {
+    void (*post_send_copy)(struct channel *channel, struct request *request, const void *bytes,
+                           uint32_t length, uint32_t flags);
+    void (*post_write_copy)(const struct remote *remote, struct request *request, const void *bytes,
+                            uint32_t length, uint32_t flags, uint64_t offset);
+    void (*post)(struct channel *channel, struct request *request);
+    /* These say whether anything moved. */
+    bool (*flush)(struct channel *channel);
+    bool (*poll)(struct completion_source *source, enum poll_reach reach);
+    bool (*is_ready)(struct completion_source *source);
+    void (*report)(struct completion_source *source, struct qp *qp, const struct event *event);
+};
+
+extern const struct path shm_path;
+extern const struct path ibverbs_path;
+extern const struct path mlx5_path;
 
 /* As in struct peal_poller_info. */
 struct poller_counters {
@@ -75,20 +100,17 @@ struct poller {
     _Atomic uint64_t syncs_done;
 
     /* Only its own thread writes these. */
-    CACHE_ALIGNED struct channel
-        *in_lane;                       /* the last to send by the shm lane, if its doorbell is yet to ring */
-    struct channel *last_heard;         /* the last to receive by that lane, until the next note */
-    struct completion_source *last_nic; /* the last to have events, if they have no timestamps */
-    struct fifo active;                 /* channels with something to post */
-    struct fifo stalled;                /* channels that wait for their peer, with no event to tell of it */
-    struct fifo calls;                  /* requests for handlers */
-    struct fifo unpublished;            /* ports */
-    struct record *handling;            /* the message that will be released when its handler returns */
+    CACHE_ALIGNED struct fifo active; /* channels to flush, in the order of their turns */
+    struct fifo stalled;              /* channels that wait for something of which no event tells */
+    struct fifo calls;                /* requests for handlers */
+    struct fifo unpublished;          /* ring pairs */
+    struct request *handling;         /* the message that will be released when its handler returns */
+    uint64_t pass_ticks;              /* when this pass began, or 0 if it is not being timed */
+    _Atomic uint32_t waiting;         /* as in struct ring_pair, for its own queue */
     bool in_handler;
-
-    bool has_called; /* a handler, in this round of the pass */
+    bool is_draining; /* a source, for a note: no handler may be called, and no poll should end early */
+    bool has_called;  /* a handler, in this round of the pass */
     bool stopping;
-    struct slip slip;
     struct poller_counters counters;
     struct alarm wake_alarm;
     struct alarm nap_alarm;
@@ -102,12 +124,19 @@ struct poller {
     _Atomic(struct pool *) pools[DOMAINS_MAX];
 };
 
-/* In pass.c. One pass; returns whether anything moved. The first counts and times it. */
+/* In pass.c. A pass that looks everywhere, and does not wait. Returns whether anything moved. */
 bool poller_step(struct poller *poller);
-/* While nothing else turns up, it may look at its queues' rings as many as `looks` times. */
-bool poller_pass(struct poller *poller, uint32_t looks);
 /* Rings the doorbells, and publishes what that finished. It calls no handler. */
 void poller_flush(struct poller *poller);
+/* Takes every event that a source had before this call. */
+void poller_drain_source(struct poller *poller, struct completion_source *source);
+
+/* In ring_pairs.c. Takes in submissions, having waited up to `turns` for any work. Says if there were some.
+ */
+bool poller_take_in(struct poller *poller, uint32_t turns);
+/* Takes in every operation that was flushed before this call. */
+void poller_drain_rings(struct poller *poller);
+void poller_publish(struct poller *poller);
 
 /* In idle.c. Prepares to sleep on `epoll_fd`, and returns false if it found work instead. */
 bool poller_doze(struct poller *poller);
@@ -124,7 +153,7 @@ int poller_start(struct poller *poller);
 /* Ends its thread. A direct poller, which nobody else may be stepping, finishes its work on this one. */
 void poller_stop(struct poller *poller);
 void poller_close(struct poller *poller);
-/* Finds or makes an engine with room for `completions` more, under the runtime's lock. */
+/* Finds or makes a source with room for `completions` more, under the runtime's lock. */
 int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
                    struct completion_source **source);
 
@@ -144,24 +173,6 @@ INLINE void poller_count_message(struct poller *poller, uint64_t bytes)
 {
     counter_add(&poller->counters.messages, 1);
     counter_add(&poller->counters.message_bytes, bytes);
-}
-
-/* Between passes. */
-INLINE void poller_slip(struct poller *poller)
-{
-    if (unlikely(poller->slip.has_caught_up))
-        slip_if_streaming(&poller->slip, load_relaxed(&poller->counters.operations));
-}
-
-/* Returns the time. */
-INLINE uint64_t poller_count_busy_pass(struct poller *poller, uint64_t start_ticks)
-{
-    const uint64_t now = ticks_now();
-
-    counter_add(&poller->counters.busy_passes, 1);
-    if (unlikely((int64_t)(now - start_ticks) > (int64_t)load_relaxed(&poller->counters.longest_pass_ticks)))
-        store_relaxed(&poller->counters.longest_pass_ticks, now - start_ticks);
-    return now;
 }
 
 static inline uintptr_t this_thread(void)

@@ -72,7 +72,7 @@ void queue_table_synchronize(void)
     annotate_synchronized();
 }
 
-static int replace(struct poller *poller, struct port *added, const struct port *removed,
+static int replace(struct poller *poller, struct ring_pair *added, const struct ring_pair *removed,
                    struct fifo *replaced)
 {
     struct queue_table *old = load_relaxed(&poller->queue_table);
@@ -83,29 +83,29 @@ static int replace(struct poller *poller, struct port *added, const struct port 
         return refuse(ENOMEM, "no memory for a poller's table of queues");
     fresh->count = 0;
     for (uint32_t i = 0; i < old_count; i++)
-        if (old->ports[i] != removed)
-            fresh->ports[fresh->count++] = old->ports[i];
+        if (old->pairs[i] != removed)
+            fresh->pairs[fresh->count++] = old->pairs[i];
     if (added)
-        fresh->ports[fresh->count++] = added;
+        fresh->pairs[fresh->count++] = added;
     if (fresh->count == 0) {
         free(fresh);
         fresh = NULL;
     }
-    /* ROSTER: the table and its ports are built before the poller can find them. Pairs with ports.c. */
+    /* TABLE: it and its ring pairs are built before the poller can find them. Pairs with ring_pairs.c. */
     store_release(&poller->queue_table, fresh);
     if (old)
         fifo_push(replaced, &old->node);
     return 0;
 }
 
-int queue_table_add(struct poller *poller, struct port *port, struct fifo *replaced)
+int queue_table_add(struct poller *poller, struct ring_pair *pair, struct fifo *replaced)
 {
-    return replace(poller, port, NULL, replaced);
+    return replace(poller, pair, NULL, replaced);
 }
 
-int queue_table_remove(struct poller *poller, const struct port *port, struct fifo *replaced)
+int queue_table_remove(struct poller *poller, const struct ring_pair *pair, struct fifo *replaced)
 {
-    return replace(poller, NULL, port, replaced);
+    return replace(poller, NULL, pair, replaced);
 }
 
 void queue_table_free_all(struct fifo *replaced)

@@ -1,6 +1,6 @@
 /*
- * The table of ports that a poller serves. It is replaced whole and published with liburcu, so a queue can
- * come or go without a word with any poller, even one that nobody is stepping.
+ * The table of ring pairs that a poller serves. It is replaced whole and published with liburcu, so a queue
+ * can come or go without a word with any poller, even one that nobody is stepping.
  *
  * Only pollers read it without the runtime's lock. No handler or note is run from inside a read section.
  */
@@ -12,13 +12,13 @@
 struct queue_table {
     struct fifo_node node; /* once replaced */
     uint32_t count;
-    struct port *ports[];
+    struct ring_pair *pairs[];
 };
 
 /* Registers this thread with liburcu now, which would otherwise map memory during its first pass. */
 void queue_table_register_thread(void);
 
-/* Between these, the roster and every port that has been on it stay allocated. */
+/* Between these, the table and every ring pair that has been on it stay allocated. */
 void queue_table_enter(void);
 void queue_table_leave(void);
 
@@ -26,8 +26,8 @@ void queue_table_leave(void);
  * Under the runtime's lock. Each returns 0 or -ENOMEM, and adds the old table to `replaced`. Removing a port
  * that is not there does nothing.
  */
-int queue_table_add(struct poller *poller, struct port *port, struct fifo *replaced);
-int queue_table_remove(struct poller *poller, const struct port *port, struct fifo *replaced);
+int queue_table_add(struct poller *poller, struct ring_pair *pair, struct fifo *replaced);
+int queue_table_remove(struct poller *poller, const struct ring_pair *pair, struct fifo *replaced);
 
 /* False in a child that was forked after peal had used liburcu. */
 bool queue_table_can_synchronize(void);

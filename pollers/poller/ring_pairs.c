@@ -1,215 +1,146 @@
-/* The poller's end of its queues' rings: submissions in, and notices out. */
-#include "pollers/intake.h"
-#include "pollers/lane.h"
+/* The poller's end of its queues' rings: submissions in, and completions out. */
+#include "pollers/channel/finish.h"
+#include "pollers/poller/pass.h"
 #include "pollers/poller/queue_table.h"
-#include "pollers/stages.h"
-#include "verbs/mlx5/cq.h"
 
 enum {
-    SUBMISSIONS_PER_PASS = 64, /* from one port, so that its thread can reap these while it sends the next */
+    SUBMISSIONS_PER_PASS = 64, /* from one ring, so that its thread can reap these while it sends the next */
 };
 
-static OUT_OF_LINE void take_any(struct poller *poller, struct port *port, const struct submission *entry)
-{
-    struct channel *channel = channel_at(poller->set, entry->channel);
-
-    if (entry->kind == SUBMISSION_RETURN) {
-        channel_take_back(poller, channel, entry->returned);
-        return;
-    }
-
-    struct request *request = &port->table.requests[entry->index];
-    request->route = ROUTE_PORT;
-    request->port = port;
-    if (entry->flags & WORK_COPIED && fits_in_submission(entry->kind, entry->length))
-        copy_short(request->payload, entry->kind == WORK_SEND ? entry->send_bytes : entry->write_bytes,
-                   entry->length);
-    intake(poller, channel, request, &port->table, entry);
-}
-
-static OUT_OF_LINE void send_in_batch(struct poller *poller, struct channel *channel,
-                                      const struct submission *entry)
-{
-    if (lane_may_append(&channel->qp, entry->length))
-        lane_bundle(poller, channel, entry->send_bytes, entry->length);
-    else
-        lane_send(poller, channel, entry->send_bytes, entry->length, false);
-}
-
-INLINE bool send_by_lane(struct poller *poller, struct channel *channel, const struct submission *entry)
-{
-    if (entry->flags != WORK_COPIED || entry->length > SUBMISSION_SEND_BYTES ||
-        !slot_is_live(&channel->slot, entry->channel) || !lane_may_send(channel, entry->length))
-        return false;
-    if (lane_is_lone(channel->qp.lane))
-        lane_send(poller, channel, entry->send_bytes, entry->length, true);
-    else
-        send_in_batch(poller, channel, entry);
-    return true;
-}
-
-/* Returns whether the operation has gone by the shm lane. */
-INLINE bool take_lane(struct poller *poller, const struct submission *entry)
+/* A plain copy is posted from the ring, if its handles are still live. */
+INLINE void take_copy(struct poller *poller, const struct submission *entry, struct request *request,
+                      enum submission_form form)
 {
     const struct peal_queue *tables = poller->local;
     struct channel *channel = &tables->channels[id_index(entry->channel)];
+    const struct remote *remote =
+        form == SUBMISSION_WRITE ? &tables->remotes[id_index(entry->op.remote)] : NULL;
+    const uint8_t *bytes = (const uint8_t *)entry + submission_header_bytes(form);
+    const uint32_t length = (uint32_t)entry->op.length;
+    const uint32_t flags = entry->op.flags | OP_FLUSHED;
 
-    if (entry->kind == WORK_SEND)
-        return send_by_lane(poller, channel, entry);
-    if (entry->kind != WORK_WRITE || entry->flags != WORK_COPIED || entry->length > SUBMISSION_WRITE_BYTES)
-        return false;
-
-    const struct remote *remote = &tables->remotes[id_index(entry->remote)];
-    return slot_is_live(&channel->slot, entry->channel) && slot_is_live(&remote->slot, entry->remote) &&
-           lane_write_mapped(poller, channel, remote, entry->offset, entry->write_bytes, entry->length);
-}
-
-/* The notices of a batch share lines, each of which is a cache miss for both threads. */
-INLINE void notify_success(struct poller *poller, struct port *port, uint32_t index)
-{
-    struct notice *run = port->run;
-
-    if (run && run->outcome.immediate < NOTICE_FOLLOWERS) {
-        run->outcome.flags = OUTCOME_RUN;
-        run->followers[run->outcome.immediate++] = index;
+    if (unlikely(!slot_is_live(&channel->slot, entry->channel) ||
+                 (remote && !slot_is_live(&remote->slot, entry->op.remote)))) {
+        memcpy(&request->op, &entry->op, submission_header_bytes(form) - offsetof(struct submission, op));
+        channel_take(poller, entry->channel, request);
+    } else if (remote) {
+        channel->path->post_write_copy(remote, request, bytes, length, flags, entry->op.offset);
     } else {
-        port->run = port_notify(poller, port, &port->table.records[index], (struct outcome){0});
+        channel->path->post_send_copy(channel, request, bytes, length, flags);
     }
 }
 
-INLINE void take_submission(struct poller *poller, struct port *port, const struct submission *entry)
+/* Returns the entry's size. */
+INLINE uint32_t take_submission(struct poller *poller, struct ring_pair *pair, const struct submission *entry)
 {
-    if (!take_lane(poller, entry)) {
-        take_any(poller, port, entry);
-        return;
-    }
-    /* Its notice is published after the doorbell. */
-    if (!entry->is_quiet && likely(port_has_room(port))) {
-        notify_success(poller, port, entry->index);
-        return;
+    const enum submission_form form = entry->form;
+
+    if (form == SUBMISSION_RETURN) {
+        channel_take_back(poller, channel_at(poller->set, entry->channel), entry->returned);
+        return submission_header_bytes(SUBMISSION_RETURN);
     }
 
-    struct request *request = &port->table.requests[entry->index];
-    request->route = ROUTE_PORT;
-    request->port = port;
-    request->outcome = (struct outcome){0};
-    port_touch(poller, port);
-    fifo_push(entry->is_quiet ? &port->silent : &port->overflow, &request->node);
+    struct request *request = &pair->requests[entry->index];
+    request->route = ROUTE_RING;
+    request->duties = 0;
+    request->ring_pair = pair;
+    if (form == SUBMISSION_SEND) {
+        take_copy(poller, entry, request, SUBMISSION_SEND);
+        return ring_entry_bytes(submission_header_bytes(SUBMISSION_SEND) + entry->op.length);
+    }
+    if (form == SUBMISSION_WRITE) {
+        take_copy(poller, entry, request, SUBMISSION_WRITE);
+        return ring_entry_bytes(submission_header_bytes(SUBMISSION_WRITE) + entry->op.length);
+    }
+    if (form == SUBMISSION_OP)
+        request->op = entry->op;
+    request->op.flags |= OP_FLUSHED;
+    channel_take(poller, entry->channel, request);
+    return submission_header_bytes(form);
 }
 
-static OUT_OF_LINE void take_submissions(struct poller *poller, struct port *port,
+static OUT_OF_LINE void take_submissions(struct poller *poller, struct ring_pair *pair,
                                          const struct submission *entry, bool all)
 {
-    uint32_t limit = all ? port->submit_reader.mask + 1 : SUBMISSIONS_PER_PASS;
+    struct ring_reader *reader = &pair->submit_reader;
+    uint32_t left =
+        all ? reader->mask / submission_header_bytes(SUBMISSION_REQUEST) + 1 : SUBMISSIONS_PER_PASS;
 
     do
-        take_submission(poller, port, entry);
-    while (--limit > 0 && (all || ring_expects_more(&port->submit_reader)) &&
-           (entry = ring_take(&port->submit_reader)));
-    store_release(&port->taken,
-                  (uint64_t)ring_in_batch(&port->submit_reader) << 32 | port->submit_reader.next);
-    ring_return_room(&port->submit_reader);
+        ring_skip(reader, take_submission(poller, pair, entry));
+    while (--left > 0 && (entry = all ? ring_peek(reader) : ring_peek_more(reader)));
+    store_release(&pair->taken, (uint64_t)ring_in_batch(reader) << 32 | reader->next);
+    ring_return_room(reader);
 }
 
-static RARE bool retry_overflow(struct poller *poller, struct port *port)
+static RARE bool retry_overflow(struct poller *poller, struct ring_pair *pair)
 {
     bool moved = false;
 
-    for (; port->overflow.first && ring_has_room(&port->notice_writer); moved = true) {
-        const struct request *request = request_in(fifo_pop(&port->overflow));
-        port_notify(poller, port, request->record, request->outcome);
+    for (struct request *request; pair->overflow.first; fifo_pop(&pair->overflow), moved = true) {
+        request = request_in(pair->overflow.first);
+        if (!write_completion(poller, request, request->outcome, NULL))
+            break;
     }
     return moved;
 }
 
-INLINE bool serve_ports(struct poller *poller, const struct queue_table *queue_table, bool all)
+INLINE bool serve_rings(struct poller *poller, const struct queue_table *table, bool all)
 {
     bool moved = false;
 
-    for (uint32_t i = 0; queue_table && i < queue_table->count; i++) {
-        struct port *port = queue_table->ports[i];
-        const struct submission *entry = ring_take(&port->submit_reader);
+    for (uint32_t i = 0; table && i < table->count; i++) {
+        struct ring_pair *pair = table->pairs[i];
+        const struct submission *entry = ring_peek(&pair->submit_reader);
         if (entry) {
-            take_submissions(poller, port, entry, all);
+            take_submissions(poller, pair, entry, all);
             moved = true;
         }
-        if (unlikely(port->overflow.first))
-            moved |= retry_overflow(poller, port);
+        if (unlikely(pair->overflow.first))
+            moved |= retry_overflow(poller, pair);
     }
     return moved;
 }
 
-/* Whether the rest of a pass would surely find nothing. libibverbs cannot be asked without taking a CQE. */
-INLINE bool poller_is_quiet(struct poller *poller)
-{
-    for (struct completion_source *source = load_acquire(&poller->sources); source; source = source->next) {
-        if (source->provider == &shm_provider ? shm_has_work(shm_source_of(source))
-                                              : source->provider != &mlx5_provider || mlx5_has_cqe(source))
-            return false;
-    }
-    return !mailbox_has_mail(&poller->mailbox);
-}
-
-INLINE const struct queue_table *enter_queue_table(const struct poller *poller)
+INLINE const struct queue_table *enter_table(const struct poller *poller)
 {
     queue_table_enter();
-    /* Pairs with ROSTER in roster.c. */
+    /* Pairs with TABLE in queue_table.c. */
     return load_acquire(&poller->queue_table);
 }
 
-bool poller_take_in(struct poller *poller, uint32_t looks)
+/* Entering the table costs more than a look at every ring, so the wait is inside it. */
+bool poller_take_in(struct poller *poller, uint32_t turns)
 {
-    const struct queue_table *queue_table = enter_queue_table(poller);
+    const struct queue_table *table = enter_table(poller);
     bool moved;
 
-    while (!(moved = serve_ports(poller, queue_table, false)) && --looks > 0 && poller_is_quiet(poller))
-        continue;
-    /* What went by the lane is over, and need not wait for the rest of the pass. */
-    if (poller->in_lane && !poller->active.first) {
-        lane_ring(poller);
-        if (poller->unpublished.first &&
-            !container_of(poller->unpublished.first, struct port, unpublished_node)->silent.first)
-            poller_publish(poller);
-    }
+    for (uint32_t turn = 1;
+         !(moved = serve_rings(poller, table, false)) && turn < turns && !poller_is_ready(poller); turn++)
+        poller_relax(poller, turn == 1);
     queue_table_leave();
     return moved;
 }
 
 void poller_drain_rings(struct poller *poller)
 {
-    serve_ports(poller, enter_queue_table(poller), true);
-    queue_table_leave();
-}
-
-INLINE void publish_port(struct poller *poller, struct port *port)
-{
-    port->run = NULL;
-    /* These only free records, and would have put a second miss before the notice that is waited for. */
-    if (port->silent.first) {
-        ring_publish(&port->notice_writer);
-        for (struct fifo_node *node; (node = fifo_pop(&port->silent));)
-            request_deliver(poller, request_in(node), (struct outcome){0});
-    }
-    port->is_unpublished = false;
-    ring_publish(&port->notice_writer);
-}
-
-/* Its last notice may be all that a closed queue waits for, and its memory must outlast the wake-up. */
-static OUT_OF_LINE void publish_and_wake(struct poller *poller, struct port *port)
-{
-    queue_table_enter();
-    publish_port(poller, port);
-    sleeper_wake(port->queue_sleeper);
+    serve_rings(poller, enter_table(poller), true);
     queue_table_leave();
 }
 
 void poller_publish(struct poller *poller)
 {
     for (struct fifo_node *node; (node = fifo_pop(&poller->unpublished));) {
-        struct port *port = container_of(node, struct port, unpublished_node);
-        if (port->queue_sleeper)
-            publish_and_wake(poller, port);
-        else
-            publish_port(poller, port);
+        struct ring_pair *pair = container_of(node, struct ring_pair, unpublished_node);
+        struct sleeper *sleeper = pair->queue_sleeper;
+        /* Its last entry may be all that a closed queue waits for, and its memory must outlast the wake-up.
+         */
+        if (sleeper)
+            queue_table_enter();
+        ring_publish(&pair->completion_writer);
+        if (sleeper) {
+            sleeper_wake(sleeper);
+            queue_table_leave();
+        }
     }
 }

@@ -46,7 +46,7 @@ uint32_t count_extents(const struct region *region, uint64_t offset, uint64_t le
 
 int check_shape(const struct peal_op *op)
 {
-    const bool masked = work_is_masked(op->kind);
+    const bool masked = op_is_masked(op->kind);
     uint64_t reserved = 0;
 
     for (size_t i = 0; i < ARRAY_LENGTH(op->reserved); i++)
@@ -63,7 +63,7 @@ int check_shape(const struct peal_op *op)
             EINVAL,
             "a masked atomic, and nothing else, takes masked operands; its length must be 8, 16 or 32");
     if ((!is_copy(op) && (op->data || (op->length > 0 && !masked))) ||
-        (work_is_atomic(op->kind) && op->slice_count > 0))
+        (op_is_atomic(op->kind) && op->slice_count > 0))
         return refuse(EINVAL, "a send or a write takes data or slices, a read or a receive takes slices, and "
                               "an atomic neither");
     return 0;

@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-#include "pollers/channel/channel.h"
+#include "pollers/queue/queue.h"
 #include "verbs/error.h"
 
 /* These take no pointer to the operation, which can then live in registers. */
@@ -90,8 +90,8 @@ INLINE int64_t check_slices(const struct poller_set *set, const struct channel *
 INLINE int64_t check_bytes(const struct poller_set *set, const struct channel *channel,
                            const struct peal_op *op)
 {
-    if (work_is_atomic(op->kind))
-        return work_is_masked(op->kind) ? (int64_t)op->length : (int64_t)sizeof(uint64_t);
+    if (op_is_atomic(op->kind))
+        return op_is_masked(op->kind) ? (int64_t)op->length : (int64_t)sizeof(uint64_t);
     if (!is_copy(op))
         return check_slices(set, channel, op);
     if (unlikely(op->length > PEAL_COPY_MAX))
@@ -110,14 +110,14 @@ INLINE int check_one_sided(const struct remote *remote, const struct peal_op *op
 
     if (unlikely(!(load_relaxed(&remote->rights) & needed)))
         return refuse_right(load_relaxed(&remote->rights), needed);
-    if (work_is_masked(op->kind) && !(load_relaxed(&remote->masked_sizes) & length))
+    if (op_is_masked(op->kind) && !(load_relaxed(&remote->masked_sizes) & length))
         return refuse(EOPNOTSUPP,
                       "this channel has no masked atomics of %" PRIu64
                       " bytes: they need shm, or the mlx5 provider and two devices that have that size",
                       length);
     if (unlikely(!range_fits(op->offset, length, load_relaxed(&remote->length))))
         return refuse_range("the peer's region", op->offset, length, load_relaxed(&remote->length));
-    if (unlikely(work_is_atomic(op->kind) &&
+    if (unlikely(op_is_atomic(op->kind) &&
                  ((op->offset + load_relaxed(&remote->misalignment)) & (length - 1))))
         return refuse(
             EINVAL, "an atomic's target must be aligned to %" PRIu64 " bytes, and offset %" PRIu64 " is not",
@@ -141,27 +141,47 @@ INLINE int check_two_sided(const struct channel *channel, const struct peal_op *
     return 0;
 }
 
-/* Returns the operation's length, and sets its channel. */
-INLINE int64_t check_op(const struct poller_set *set, const struct peal_op *op, uint64_t *channel_id)
+/* What the checks have found of an operation. */
+struct checked {
+    const struct remote *remote;
+    struct channel *channel;
+    uint64_t channel_id;
+    uint32_t poller_index;
+    uint64_t length;
+};
+
+/* The tables of a forked child's queue have no slots. */
+INLINE int check_op(const struct peal_queue *queue, const struct peal_op *op, struct checked *checked)
 {
-    const struct remote *remote = is_one_sided(op->kind) ? remote_at(set, op->remote.id) : NULL;
+    uint64_t id = op->channel.id;
 
-    /* Read first, and checked second: a stale remote must not bring down the channel of its slot's heir. */
-    *channel_id = is_one_sided(op->kind) ? load_acquire(&remote->channel) : op->channel.id;
-    if (is_one_sided(op->kind) && unlikely(!slot_is_open(&remote->slot, op->remote.id)))
-        return refuse_remote(op->remote.id);
+    if (is_one_sided(op->kind)) {
+        if (unlikely(id_index(op->remote.id) >= queue->remote_slots))
+            return queue->set ? refuse_remote(op->remote.id) : refuse_in_child();
+        checked->remote = &queue->remotes[id_index(op->remote.id)];
+        /* Read first, and checked second: a stale remote must not bring down the channel of its slot's heir.
+         */
+        id = load_acquire(&checked->remote->channel);
+        if (unlikely(!slot_is_open(&checked->remote->slot, op->remote.id)))
+            return refuse_remote(op->remote.id);
+    } else if (unlikely(id_index(id) >= queue->channel_slots)) {
+        return queue->set ? refuse_channel(queue->channels, id) : refuse_in_child();
+    }
 
-    const struct channel *channel = channel_at(set, *channel_id);
-    if (unlikely(!slot_is_open(&channel->slot, *channel_id)))
-        return is_one_sided(op->kind) ? refuse_remote(op->remote.id) : refuse_channel(channel, *channel_id);
+    struct channel *channel = checked->channel = &queue->channels[id_index(id)];
+    checked->channel_id = id;
+    /* Likewise. Only its own poller can end a channel, so if that is this thread, an open handle stays good.
+     */
+    checked->poller_index = load_acquire(&channel->poller_index);
+    if (unlikely(!slot_is_open(&channel->slot, id)))
+        return is_one_sided(op->kind) ? refuse_remote(op->remote.id) : refuse_channel(channel, id);
 
-    const int64_t length = check_bytes(set, channel, op);
+    const int64_t length = check_bytes(queue->set, channel, op);
     if (unlikely(length < 0))
-        return length;
-
-    const int result = is_one_sided(op->kind) ? check_one_sided(remote, op, (uint64_t)length)
-                                              : check_two_sided(channel, op, (uint64_t)length);
-    return unlikely(result < 0) ? result : length;
+        return (int)length;
+    checked->length = (uint64_t)length;
+    return is_one_sided(op->kind) ? check_one_sided(checked->remote, op, checked->length)
+                                  : check_two_sided(channel, op, checked->length);
 }
 
 #endif

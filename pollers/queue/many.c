@@ -44,11 +44,11 @@ static int await_all(struct peal_queue *queue, const int64_t *tickets, size_t co
             return -ENOENT;
     (void)peal_reap(queue, NULL, 0, 0);
     for (size_t i = 0; i < count; i++) {
-        const struct record *record = tickets[i] > 0 ? queue_find(queue, tickets[i]) : NULL;
-        if (!record || record->state == RECORD_CACHED)
+        const struct request *request = tickets[i] > 0 ? queue_find(queue, tickets[i]) : NULL;
+        if (!request || request->record.state == RECORD_CACHED)
             continue;
         const int64_t left_ns = timeout_ns > 0 ? deadline_ns - clock_now_ns() : timeout_ns;
-        const int result = queue_await(queue, &(struct awaited){record, tickets[i]}, NULL,
+        const int result = queue_await(queue, &(struct awaited){&request->record, tickets[i], NULL},
                                        timeout_ns > 0 ? MAX(left_ns, 0) : timeout_ns);
         if (result < 0)
             return result;

@@ -1,4 +1,4 @@
-/* Makes and frees queues, and lets one give up all that it is owed. Runs on the queue's thread. */
+/* Makes and frees queues and their rings, and lets a queue give up all that it is owed. */
 #include "pollers/queue/queue.h"
 
 #include "pollers/layout.h"
@@ -7,95 +7,74 @@
 #include "verbs/random.h"
 
 enum {
-    RING_CAPACITY_MIN = 512,
+    SUBMIT_RING_MIN_BYTES = 32 << 10,
+    COMPLETION_RING_BYTES = 32 << 10,
+    LONGEST_ENTRY_BYTES = sizeof(struct submission) + PEAL_COPY_MAX,
 };
 
 struct arrays {
     struct peal_queue *queue;
     struct share *shares;
-    struct port *ports;
-    struct record *records;
+    _Atomic(struct ring_pair *) *ring_pairs;
+    _Atomic uint64_t *refusals;
     struct request *requests;
-    union gather_entry (*lists)[SGES_MAX];
+    struct extras *extras;
     uint8_t *payloads;
-    uint8_t *rings;
 };
 
-static uint32_t ring_capacity(uint32_t depth)
+/* Its requests are numbered from 1, so that no ticket is 0. */
+static uint32_t request_count(uint32_t depth)
 {
-    return MAX(2 * power_of_two_from(depth), RING_CAPACITY_MIN);
+    return depth + queue_reserve_size(depth);
 }
 
-/* Entry 0 of the table is never used, so that no ticket is 0. */
-static struct arrays lay_out(struct layout *layout, const struct poller_set *set, uint32_t ring_qps,
-                             uint32_t depth)
+static struct arrays lay_out(struct layout *layout, const struct poller_set *set, uint32_t depth)
 {
     struct arrays arrays;
 
     arrays.queue = layout_take(layout, 1, sizeof *arrays.queue);
-    arrays.ports = layout_take(layout, set->poller_count, sizeof *arrays.ports);
+    arrays.ring_pairs = layout_take(layout, set->poller_count, sizeof *arrays.ring_pairs);
+    arrays.refusals = layout_take(layout, set->poller_count, sizeof *arrays.refusals);
     arrays.shares = layout_take(layout, set->channels.capacity, sizeof *arrays.shares);
-    arrays.records = layout_take(layout, depth + 1, sizeof *arrays.records);
-    arrays.requests = layout_take(layout, depth + 1, sizeof *arrays.requests);
-    arrays.lists = layout_take(layout, depth + 1, sizeof *arrays.lists);
-    arrays.payloads = layout_take(layout, depth + 1, PEAL_COPY_MAX);
-    arrays.rings = layout_take(layout, (size_t)2 * ring_qps, ring_bytes(ring_capacity(depth)));
+    arrays.requests = layout_take(layout, request_count(depth) + 1, sizeof *arrays.requests);
+    arrays.extras = layout_take(layout, request_count(depth), sizeof *arrays.extras);
+    arrays.payloads = layout_take(layout, request_count(depth), PEAL_COPY_MAX);
     return arrays;
 }
 
-static void open_records(struct peal_queue *queue, uint8_t *payloads)
+static void open_requests(struct peal_queue *queue, const struct arrays *arrays)
 {
     /* A random first generation tells this queue's tickets from another's. */
     const int64_t generation = (int64_t)(random_u64() >> 32) << TICKET_INDEX_BITS;
 
-    for (uint32_t index = queue->depth; index > 0; index--) {
-        struct record *record = &queue->records[index];
-        record->completion.ticket = generation | index;
-        record->index = index;
-        record->request = &queue->table.requests[index];
-        record->payload = record->request->payload = payloads + (size_t)index * PEAL_COPY_MAX;
-        record->request->record = record;
-        record_push(&queue->free, record);
-    }
-}
-
-static void open_ports(struct peal_queue *queue, uint8_t *rings)
-{
-    const uint32_t capacity = ring_capacity(queue->depth);
-
-    for (uint32_t i = 0; i < queue->set->poller_count; i++) {
-        if (!port_has_rings(queue, i))
-            continue;
-        struct ring *submissions = (struct ring *)(void *)rings;
-        struct ring *notices = (struct ring *)(void *)(rings + ring_bytes(capacity));
-        struct sleeper *poller_sleeper = &queue->set->pollers[i].sleeper;
-        rings += 2 * ring_bytes(capacity);
-        queue->ports[i] = (struct port){
-            .submit_writer = ring_open_writer(submissions, capacity),
-            .notice_reader = ring_open_reader(notices, capacity),
-            .poller_sleeper = sleeper_may_sleep(poller_sleeper) ? poller_sleeper : NULL,
-            .submit_reader = ring_open_reader(submissions, capacity),
-            .notice_writer = ring_open_writer(notices, capacity),
-            .queue_sleeper = sleeper_may_sleep(queue->sleeper) ? queue->sleeper : NULL,
-            .taken = COUNTER_ORIGIN,
-            .table = queue->table,
-        };
-        queue->port_count = queue->set->poller_count;
+    queue->requests->record.state = RECORD_FREE;
+    for (uint32_t index = request_count(queue->depth); index > 0; index--) {
+        struct request *request = &queue->requests[index];
+        struct extras *extras = &arrays->extras[index - 1];
+        extras->payload = arrays->payloads + (size_t)(index - 1) * PEAL_COPY_MAX;
+        extras->keys = queue->payloads.keys;
+        request->record = (struct record){.ticket = generation | index,
+                                          .state = RECORD_FREE,
+                                          .index = index,
+                                          .extras = extras,
+                                          .payload = extras->payload};
+        request->index = index;
+        request->extras = extras;
+        record_push(index > queue->depth ? &queue->reserve : &queue->free, &request->record);
     }
 }
 
 int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, bool may_sleep,
                struct peal_queue **opened)
 {
-    const uint32_t ring_qps = set->poller_count - (local != NULL);
     struct layout layout = {0};
 
-    lay_out(&layout, set, ring_qps, depth);
+    lay_out(&layout, set, depth);
     layout = (struct layout){.base = (uintptr_t)pages_alloc(layout.bytes, "a queue")};
     if (!layout.base)
         return -ENOMEM;
 
-    const struct arrays arrays = lay_out(&layout, set, ring_qps, depth);
+    const struct arrays arrays = lay_out(&layout, set, depth);
     struct peal_queue *queue = arrays.queue;
     *queue = (struct peal_queue){
         .set = set,
@@ -107,18 +86,14 @@ int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, boo
         .channel_cap = default_channel_cap(depth),
         .local_index = local ? local->index : NO_POLLER,
         .local = local,
-        .ports = arrays.ports,
-        .records = arrays.records,
+        .ring_pairs = arrays.ring_pairs,
+        .requests = arrays.requests,
         .depth = depth,
-        .has_one_port = !local && set->poller_count == 1 && set->first_direct == 1,
         .may_step_pollers = !local && set->first_direct < set->poller_count,
         .sleeper = local ? &local->sleeper : &queue->own_sleeper,
-        .table = {.records = arrays.records,
-                  .requests = arrays.requests,
-                  .lists = arrays.lists,
-                  .keys = queue->payloads.keys},
-        .payload_range = range_of(arrays.payloads, ((size_t)depth + 1) * PEAL_COPY_MAX),
-        .room.completion.kind = PEAL_ROOM,
+        .refusals = arrays.refusals,
+        .room.record = {.kind = PEAL_ROOM, .state = RECORD_FREE},
+        .payload_range = range_of(arrays.payloads, (size_t)request_count(depth) * PEAL_COPY_MAX),
         .memory_bytes = layout.bytes,
     };
     list_init(&queue->cache);
@@ -132,21 +107,65 @@ int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, boo
         queue_close(queue);
         return result;
     }
-    open_records(queue, arrays.payloads);
-    open_ports(queue, arrays.rings);
+    open_requests(queue, &arrays);
     *opened = queue;
     return 0;
 }
 
 void queue_close(struct peal_queue *queue)
 {
+    for (uint32_t i = 0; i < queue->set->poller_count; i++)
+        ring_pair_close(load_relaxed(&queue->ring_pairs[i]));
     registration_close(&queue->payloads);
     sleeper_close(&queue->own_sleeper);
     pages_free(queue, queue->memory_bytes);
 }
 
-static void abandon(struct peal_queue *queue, struct record *record)
+struct ring_pair *ring_pair_open(const struct peal_queue *queue, struct poller *poller)
 {
+    const uint32_t capacity =
+        MAX(power_of_two_from(2 * RING_LINE_BYTES * request_count(queue->depth)), SUBMIT_RING_MIN_BYTES);
+    const size_t submit_bytes = ring_bytes(capacity, LONGEST_ENTRY_BYTES);
+    const size_t bytes =
+        sizeof(struct ring_pair) + submit_bytes + ring_bytes(COMPLETION_RING_BYTES, LONGEST_ENTRY_BYTES);
+    struct ring_pair *pair = pages_alloc(bytes, "the rings between a queue and a poller");
+
+    if (!pair)
+        return NULL;
+
+    struct ring *submissions = (struct ring *)(void *)(pair + 1);
+    struct ring *completions = (struct ring *)(void *)((uint8_t *)submissions + submit_bytes);
+    *pair = (struct ring_pair){
+        .submit_writer = ring_open_writer(submissions, capacity),
+        .completion_reader = ring_open_reader(completions, COMPLETION_RING_BYTES),
+        .poller_sleeper = sleeper_may_sleep(&poller->sleeper) ? &poller->sleeper : NULL,
+        .memory_bytes = bytes,
+        .submit_reader = ring_open_reader(submissions, capacity),
+        .completion_writer = ring_open_writer(completions, COMPLETION_RING_BYTES),
+        .queue_sleeper = sleeper_may_sleep(queue->sleeper) ? queue->sleeper : NULL,
+        .requests = queue->requests,
+        .taken = RING_ORIGIN,
+    };
+    return pair;
+}
+
+void ring_pair_close(struct ring_pair *pair)
+{
+    if (pair)
+        pages_free(pair, pair->memory_bytes);
+}
+
+void queue_add_ring_pair(struct peal_queue *queue, const struct poller *poller, struct ring_pair *pair)
+{
+    pair->older = load_relaxed(&queue->newest_pair);
+    /* RING PAIR: it is built before the queue's thread can find it, either way. */
+    store_release(&queue->newest_pair, pair);
+    store_release(&queue->ring_pairs[poller->index], pair);
+}
+
+static void abandon(struct peal_queue *queue, struct request *request)
+{
+    struct record *record = &request->record;
     const enum record_state state = record->state;
 
     if (state == RECORD_FREE)
@@ -155,19 +174,20 @@ static void abandon(struct peal_queue *queue, struct record *record)
     if (state == RECORD_CACHED)
         list_remove(&record->node);
     if (state == RECORD_HELD)
-        queue->shares[id_index(record->completion.channel.id)].held--;
+        queue->shares[id_index(record->channel)].held--;
     if (state == RECORD_CACHED || state == RECORD_HELD)
-        queue_discard(queue, record);
+        queue_discard(queue, request);
 }
 
-struct record *queue_find(const struct peal_queue *queue, int64_t ticket)
+struct request *queue_find(const struct peal_queue *queue, int64_t ticket)
 {
     const uint32_t index = (uint32_t)ticket & ((UINT32_C(1) << TICKET_INDEX_BITS) - 1);
-    struct record *record = &queue->records[index <= queue->depth ? index : 0];
+    struct request *request = &queue->requests[index <= request_count(queue->depth) ? index : 0];
+    const struct record *record = &request->record;
 
-    if (likely(record->completion.ticket == ticket &&
+    if (likely(record->ticket == ticket &&
                (record->state == RECORD_CACHED || record->state == RECORD_PENDING)))
-        return record;
+        return request;
     error_set(
         "this queue owes no completion for that ticket: it is reaped, abandoned, quiet, or another queue's");
     return NULL;
@@ -178,44 +198,38 @@ int peal_abandon(struct peal_queue *queue, int64_t ticket)
     if (unlikely(!queue->set))
         return refuse_in_child();
 
-    struct record *record = queue_find(queue, ticket);
-    if (!record)
+    struct request *request = queue_find(queue, ticket);
+    if (!request)
         return -ENOENT;
-    abandon(queue, record);
+    abandon(queue, request);
     return 0;
 }
 
 void queue_abandon_all(struct peal_queue *queue)
 {
     queue->wants_room = false;
-    if (queue->room.state == RECORD_CACHED)
-        list_remove(&queue->room.node);
-    queue->room.state = RECORD_FREE;
-    for (uint32_t index = 1; index <= queue->depth; index++)
-        abandon(queue, &queue->records[index]);
+    if (queue->room.record.state == RECORD_CACHED)
+        list_remove(&queue->room.record.node);
+    queue->room.record.state = RECORD_FREE;
+    for (uint32_t index = 1; index <= request_count(queue->depth); index++)
+        abandon(queue, &queue->requests[index]);
 }
 
 void queue_mute(struct peal_queue *queue, const struct channel *channel)
 {
     for (uint32_t i = 0; i < load_relaxed(&channel->buffer_count) + EVENT_SLOTS; i++)
-        abandon(queue, &channel->records[i]);
+        abandon(queue, &channel->requests[i]);
 }
 
 void queue_release_kept(struct peal_queue *local, const struct channel *channel)
 {
-    for (uint32_t i = 0; i < load_relaxed(&channel->buffer_count); i++)
-        if (channel->records[i].state == RECORD_HELD)
-            peal_release(local, &channel->records[i].completion);
-}
-
-bool port_has_untaken(const struct port *port)
-{
-    const uint64_t taken = load_acquire(&port->taken);
-
-    /* If the poller has moved meanwhile, the slot that was looked at may have been reused. */
-    return taken >> 32 ||
-           ring_has_batch_at(port->submit_reader.ring, port->submit_reader.mask, (uint32_t)taken) ||
-           load_relaxed(&port->taken) != taken;
+    for (uint32_t i = 0; i < load_relaxed(&channel->buffer_count); i++) {
+        struct peal_completion message;
+        if (channel->requests[i].record.state != RECORD_HELD)
+            continue;
+        completion_fill(local, &message, &channel->requests[i], (struct outcome){0});
+        peal_release(local, &message);
+    }
 }
 
 bool queue_is_settled(const struct peal_queue *queue)
@@ -224,7 +238,7 @@ bool queue_is_settled(const struct peal_queue *queue)
 
     for (const struct record *record = queue->free; record; record = record_below(record))
         free_count++;
-    return free_count == queue->depth;
+    return free_count == queue->depth && queue->borrowed == 0;
 }
 
 void explain_child(void)

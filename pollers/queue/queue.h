@@ -1,51 +1,16 @@
-/* A queue: one thread's request table, its ports to the pollers, and its cache of completions. */
+/* A queue: one thread's requests, its rings to the pollers, and its cache of completions. Runs on that
+ * thread. */
 #ifndef PEAL_POLLERS_QUEUE_QUEUE_H
 #define PEAL_POLLERS_QUEUE_QUEUE_H
 
 #include <errno.h>
 
 #include "pollers/channel/pool.h"
-#include "ring/copy.h"
 
 enum {
-    TICKET_INDEX_BITS = 21, /* a ticket is a generation above its record's index, which is never 0 */
+    TICKET_INDEX_BITS = 21, /* a ticket is a generation above its request's index, which is never 0 */
     QUEUE_DEPTH_MAX = 1 << 20,
-    TICKET_OF_NOTHING = 1 << TICKET_INDEX_BITS, /* for a quiet operation that has succeeded already */
     NO_POLLER = INT32_MAX,
-};
-
-/* What a poller needs of a queue's request table. Constant. */
-struct request_table {
-    struct record *records; /* only their addresses are the poller's to use */
-    struct request *requests;
-    union gather_entry (*lists)[SGES_MAX];
-    const uint32_t *keys; /* of the payloads, by domain; each is set before its domain has a channel */
-};
-
-/*
- * The ring pair between one queue and one poller. Each ring has twice the queue's depth. Operations can fill
- * only half of the submit ring, and releases are held to the other half, so submitting never checks for room.
- * Releases beyond that go by the poller's mailbox.
- */
-struct port {
-    /* The queue's thread. */
-    CACHE_ALIGNED struct ring_writer submit_writer;
-    struct ring_reader notice_reader;
-    struct sleeper *poller_sleeper; /* NULL if it spins */
-    struct fifo_node dirty_node;
-    _Atomic uint64_t refusals; /* with -EAGAIN, for this poller's channels */
-
-    /* The poller. */
-    CACHE_ALIGNED struct ring_reader submit_reader;
-    struct ring_writer notice_writer;
-    struct sleeper *queue_sleeper; /* NULL if it spins */
-    struct notice *run;            /* the last, if it is unpublished and may have followers */
-    struct fifo_node unpublished_node;
-    _Atomic uint64_t taken; /* the reader's position, below a bit that says that it stopped inside a batch */
-    bool is_unpublished;
-    struct fifo silent;   /* quiet successes, whose notices can wait behind the others */
-    struct fifo overflow; /* finished requests that found the ring full */
-    struct request_table table;
 };
 
 /* One channel's part of a queue. */
@@ -53,11 +18,12 @@ struct share {
     uint32_t used[2]; /* sends, and receives */
     uint32_t held;    /* buffers: while there are any, the channel cannot be freed */
     bool refused;
+    bool keeps_up; /* it was let into the reserve with credits in hand, and has not been refused since */
 };
 
 struct peal_queue {
     struct poller_set *set; /* NULL in a forked child, which sees zeroes here */
-    /* The crew's tables, a load nearer. */
+    /* The set's tables, a load nearer. */
     struct channel *channels;
     const struct remote *remotes;
     uint32_t channel_slots;
@@ -67,21 +33,29 @@ struct peal_queue {
     uint32_t channel_cap;
     uint32_t local_index; /* of the poller that it is local to, or NO_POLLER */
     struct poller *local;
+
+    /* What is left of the caller's array during peal_reap(), if the cache is empty; otherwise none. */
+    struct peal_completion *out;
+    struct peal_completion *out_end;
     struct list cache;
-    struct fifo dirty;   /* ports with unpublished submissions */
-    struct port *ports;  /* by poller; the one to `local` has no rings */
-    uint32_t port_count; /* 0 if none has */
+    struct fifo unflushed; /* ring pairs */
+    /* Any thread may add a ring pair, under the runtime's lock, and none leaves. */
+    _Atomic(struct ring_pair *) newest_pair;
+    _Atomic(struct ring_pair *) *ring_pairs; /* by poller */
+    struct request *requests;
     uint32_t calls_unstepped;
-    struct record *records;
+    bool is_tight;     /* freeing a record takes more than a push: one of the next two holds */
+    bool wants_room;   /* a submission was refused, and the application asked to be told of room */
+    uint32_t borrowed; /* from the reserve */
+
+    struct record *reserve; /* see room.c */
     uint32_t depth;
-    bool wants_room; /* a submission was refused, and no notice has followed */
     bool table_refused;
     bool notifies_room;
-    bool has_one_port;       /* and no other source of work */
-    bool may_step_pollers;   /* it has rings, and its thread may own a direct poller at their other end */
-    struct sleeper *sleeper; /* its own, or its poller's */
-    struct request_table table;
-    struct record room;
+    bool may_step_pollers;      /* it has rings, and its thread may own a direct poller at their other end */
+    struct sleeper *sleeper;    /* its own, or its poller's */
+    _Atomic uint64_t *refusals; /* with -EAGAIN, by the poller of the channel */
+    struct request room;
 
     struct sleeper own_sleeper;
     struct registration payloads;
@@ -90,69 +64,95 @@ struct peal_queue {
     void *owner; /* the runtime's */
 };
 
-/* In queue.c. `local` is NULL for a queue with rings to every poller. The caller puts ports on rosters. */
+/* In queue.c. `local` is NULL for a queue that reaches every poller by rings. It has none at first. */
 int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, bool may_sleep,
                struct peal_queue **opened);
 void queue_close(struct peal_queue *queue);
-/* The record of a ticket that is owed a completion, or NULL with the message set. */
-struct record *queue_find(const struct peal_queue *queue, int64_t ticket);
+/* These three are for any thread. The caller puts the pair in the poller's table, and then adds it. */
+struct ring_pair *ring_pair_open(const struct peal_queue *queue, struct poller *poller);
+void ring_pair_close(struct ring_pair *pair);
+void queue_add_ring_pair(struct peal_queue *queue, const struct poller *poller, struct ring_pair *pair);
+/* The request of a ticket that is owed a completion, or NULL with the message set. */
+struct request *queue_find(const struct peal_queue *queue, int64_t ticket);
 /* These drop what is cached, and what is yet to come: of its own operations, and of one channel's events. */
 void queue_abandon_all(struct peal_queue *queue);
 void queue_mute(struct peal_queue *queue, const struct channel *channel);
-/* For any thread: whether the poller has yet to take in something that was flushed. */
-bool port_has_untaken(const struct port *port);
-bool queue_is_settled(const struct peal_queue *queue);
-
 /* Releases what a handler has kept. */
 void queue_release_kept(struct peal_queue *local, const struct channel *channel);
-
-/* In reap.c. Moves notices from the rings to the cache, and returns whether there were any. */
-bool queue_collect(struct peal_queue *queue);
-RARE void queue_room_returned(struct peal_queue *queue, struct share *share);
-void record_fill_extras(const struct peal_queue *queue, struct record *record);
-
-/* In flush.c. Publishes submissions and releases. It rings no doorbell of a local poller. */
-void queue_publish(struct peal_queue *queue);
-
-/* In release.c. Drops a record that is cached, held or just finished. */
-void queue_discard(struct peal_queue *queue, struct record *record);
-
-INLINE void port_publish(struct port *port)
-{
-    ring_publish(&port->submit_writer);
-    if (port->poller_sleeper)
-        sleeper_wake(port->poller_sleeper);
-}
+bool queue_is_settled(const struct peal_queue *queue);
 RARE void explain_child(void);
 #define refuse_in_child() (explain_child(), -ECHILD)
+
+/* In room.c. Finds an operation on this channel a record, or sets the message and returns false. */
+RARE bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind);
+/* record_free(), for a queue that is tight. */
+RARE void queue_take_back(struct peal_queue *queue, struct record *record);
+
+/* In reap.c. Takes what the completion rings hold, and returns whether there was anything. */
+bool queue_collect(struct peal_queue *queue);
+void queue_cache(struct peal_queue *queue, struct request *request, struct outcome outcome);
+void completion_fill_extras(const struct peal_queue *queue, struct peal_completion *completion,
+                            const struct request *request);
+
+/* In release.c. Drops a request that is cached, held or just finished. */
+void queue_discard(struct peal_queue *queue, struct request *request);
 
 static inline uint32_t default_channel_cap(uint32_t depth)
 {
     return (depth + 3) / 4;
 }
 
-INLINE bool port_has_rings(const struct peal_queue *queue, uint32_t poller_index)
+static inline uint32_t queue_reserve_size(uint32_t depth)
 {
-    return poller_index != queue->local_index;
+    return (depth + 1) / 2;
 }
 
-INLINE struct submission *port_claim(struct peal_queue *queue, struct port *port)
+/* NULL for its own poller, and for one that it has not needed yet. Pairs with RING PAIR in queue.c. */
+INLINE struct ring_pair *queue_ring_pair(const struct peal_queue *queue, uint32_t poller_index)
 {
-    if (port->submit_writer.next == port->submit_writer.published)
-        fifo_push(&queue->dirty, &port->dirty_node);
-    return ring_claim_early(&port->submit_writer);
+    return load_acquire(&queue->ring_pairs[poller_index]);
 }
 
-INLINE void port_return_room(struct port *port)
+/* Whether an entry may be longer than a line, or need not be in the ring at all. See struct ring_pair. */
+INLINE bool ring_pair_is_roomy(struct ring_pair *pair, uint32_t bytes)
 {
-    /* A poller that found the ring full may have gone to sleep on it. */
-    if (unlikely(ring_return_room(&port->notice_reader)) && port->poller_sleeper)
-        sleeper_wake(port->poller_sleeper);
+    return ring_has_room(&pair->submit_writer, pair->submit_writer.mask / 2 + 2 * RING_LINE_BYTES + bytes);
 }
 
-INLINE struct record *record_in(struct list *node)
+INLINE struct submission *claim_submission(struct peal_queue *queue, struct ring_pair *pair, uint32_t bytes)
 {
-    return container_of(node, struct record, node);
+    if (!ring_has_unpublished(&pair->submit_writer))
+        fifo_push(&queue->unflushed, &pair->unflushed_node);
+    return ring_claim(&pair->submit_writer, bytes);
+}
+
+/* Hands submissions and releases to other pollers. It rings no doorbell of its own. */
+INLINE void queue_publish(struct peal_queue *queue)
+{
+    for (struct fifo_node *node; (node = fifo_pop(&queue->unflushed));) {
+        struct ring_pair *pair = container_of(node, struct ring_pair, unflushed_node);
+        ring_publish(&pair->submit_writer);
+        if (pair->poller_sleeper)
+            sleeper_wake(pair->poller_sleeper);
+    }
+}
+
+INLINE bool queue_has_entries(const struct peal_queue *queue)
+{
+    for (struct ring_pair *pair = load_acquire(&queue->newest_pair); pair; pair = pair->older)
+        if (ring_peek(&pair->completion_reader))
+            return true;
+    return false;
+}
+
+INLINE struct request *request_with(struct record *record)
+{
+    return container_of(record, struct request, record);
+}
+
+INLINE struct request *request_cached_at(struct list *node)
+{
+    return container_of(node, struct request, record.node);
 }
 
 /* For stacks of records, which are linked through `node.next`. */
@@ -167,91 +167,54 @@ INLINE struct record *record_below(const struct record *record)
     return (struct record *)(void *)record->node.next;
 }
 
-INLINE bool queue_has_room(const struct peal_queue *queue, const uint32_t *used)
-{
-    return likely(queue->free) && likely(*used < queue->channel_cap);
-}
-
-/* `used` is its channel's count, which has room. `is_quiet` is 0 or 1. */
-INLINE struct record *record_take(struct peal_queue *queue, uint32_t *used, uint32_t is_quiet, uint64_t tag,
-                                  uint64_t channel_id, uint64_t length, uint32_t kind)
-{
-    struct record *record = queue->free;
-
-    queue->free = record_below(record);
-    ++*used;
-    record->state = (uint8_t)(RECORD_PENDING + is_quiet);
-    record->completion.tag = tag;
-    record->completion.channel.id = channel_id;
-    record->completion.length = length;
-    record->completion.kind = (uint16_t)kind;
-    return record;
-}
-
-INLINE int64_t record_renew_ticket(struct record *record)
-{
-    return record->completion.ticket =
-               (int64_t)(((uint64_t)record->completion.ticket + (1 << TICKET_INDEX_BITS)) & INT64_MAX);
-}
-
 INLINE void record_free(struct peal_queue *queue, struct record *record)
 {
-    struct share *share = &queue->shares[id_index(record->completion.channel.id)];
-
-    share->used[record->completion.kind == PEAL_RECEIVE]--;
+    --*record->used;
     record->state = RECORD_FREE;
-    record_push(&queue->free, record);
-    if (unlikely(queue->wants_room))
-        queue_room_returned(queue, share);
+    if (unlikely(queue->is_tight))
+        queue_take_back(queue, record);
+    else
+        record_push(&queue->free, record);
 }
 
 INLINE void record_hold(struct peal_queue *queue, struct record *record)
 {
     record->state = RECORD_HELD;
-    queue->shares[id_index(record->completion.channel.id)].held++;
+    queue->shares[id_index(record->channel)].held++;
 }
 
-INLINE void completion_fill(struct peal_completion *completion, struct outcome outcome)
+INLINE void completion_fill(const struct peal_queue *queue, struct peal_completion *completion,
+                            const struct request *request, struct outcome outcome)
 {
-    if (completion->kind >= PEAL_RECEIVE)
+    const bool is_received = request->record.kind >= PEAL_RECEIVE;
+
+    memcpy(completion, &request->record, RECORD_COMPLETION_BYTES);
+    if (is_received)
         completion->length = outcome.value;
-    else
-        completion->value = outcome.value;
+    completion->value = is_received ? 0 : outcome.value;
     completion->immediate = outcome.immediate;
     completion->status = outcome.status;
     completion->flags = outcome.flags;
-}
-
-INLINE void record_fill(const struct peal_queue *queue, struct record *record, struct outcome outcome)
-{
-    completion_fill(&record->completion, outcome);
     if (unlikely(outcome.flags & (PEAL_HAS_TIMESTAMP | PEAL_HAS_TRACE | OUTCOME_WIDE)))
-        record_fill_extras(queue, record);
+        completion_fill_extras(queue, completion, request);
 }
 
-/* The outcome in a notice, once any message that it carries is in its buffer. */
-INLINE struct outcome notice_unpack(const struct notice *notice)
+/* A completion goes straight to the array of a thread that is reaping. The cache is for what does not fit. */
+INLINE void queue_complete(struct peal_queue *queue, struct request *request, struct outcome outcome)
 {
-    struct outcome outcome = notice->outcome;
+    struct record *record = &request->record;
 
-    if (outcome.flags == OUTCOME_CARRIED) {
-        copy_short(notice->record->completion.data, notice->bytes, outcome.value);
-        outcome.flags = 0;
-    }
-    return outcome;
-}
-
-/* On the queue's thread. */
-INLINE void record_complete(struct peal_queue *queue, struct record *record, struct outcome outcome)
-{
     if (record->state == RECORD_QUIET && likely(outcome.status == 0)) {
         record_free(queue, record);
-    } else if (unlikely(record->state == RECORD_ABANDONED)) {
-        queue_discard(queue, record);
+    } else if (queue->out == queue->out_end ||
+               unlikely(record->state == RECORD_ABANDONED || record->kind > PEAL_MESSAGE)) {
+        queue_cache(queue, request, outcome);
     } else {
-        record_fill(queue, record, outcome);
-        record->state = RECORD_CACHED;
-        list_append(&queue->cache, &record->node);
+        completion_fill(queue, queue->out++, request, outcome);
+        if (record->kind == PEAL_MESSAGE)
+            record_hold(queue, record);
+        else
+            record_free(queue, record);
     }
 }
 

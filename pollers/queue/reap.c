@@ -1,220 +1,172 @@
-/* Caches completions and hands them out, on the queue's thread. None of it waits: wait.c does. */
+/* Hands completions out, and caches those that nobody has asked for yet. Runs on the queue's thread. */
 #include "pollers/queue/reap.h"
 
-#include <string.h>
-
 #include "pollers/channel/trace.h"
-#include "pollers/stages.h"
 #include "verbs/error.h"
 
-void record_fill_extras(const struct peal_queue *queue, struct record *record)
-{
-    struct peal_completion *completion = &record->completion;
+enum {
+    CALLS_PER_STEP = 16,
+};
 
+void completion_fill_extras(const struct peal_queue *queue, struct peal_completion *completion,
+                            const struct request *request)
+{
     if (completion->flags & PEAL_HAS_TRACE)
-        trace_delivered(queue->set, record);
+        completion->trace = trace_of(queue->set, &request->record);
     if (completion->flags & PEAL_HAS_TIMESTAMP)
-        completion->timestamp_ns = record->request->timestamp_ns;
+        completion->timestamp_ns = request->timestamp_ns;
     if (completion->flags & OUTCOME_WIDE)
-        memcpy(completion->values, record->payload, completion->length);
+        memcpy(completion->values, request->record.payload, completion->length);
     completion->flags &= (uint16_t)~OUTCOME_WIDE;
 }
 
-INLINE void collect_notice(struct peal_queue *queue, const struct notice *notice)
+void queue_cache(struct peal_queue *queue, struct request *request, struct outcome outcome)
 {
-    if (notice->outcome.flags != OUTCOME_RUN) {
-        record_complete(queue, notice->record, notice_unpack(notice));
+    struct record *record = &request->record;
+
+    if (unlikely(record->state == RECORD_ABANDONED)) {
+        queue_discard(queue, request);
         return;
     }
-    record_complete(queue, notice->record, (struct outcome){0});
-    for (uint32_t i = 0; i < notice->outcome.immediate; i++)
-        record_complete(queue, &queue->records[notice->followers[i]], (struct outcome){0});
+    if (unlikely(outcome.flags & PEAL_HAS_TRACE))
+        record->extras->cached_ticks = ticks_now();
+    record->outcome = outcome;
+    record->was_quiet = record->state == RECORD_QUIET;
+    record->state = RECORD_CACHED;
+    list_append(&queue->cache, &record->node);
+    /* Nothing later may overtake it. */
+    queue->out_end = queue->out;
 }
 
+INLINE void take_entry(struct peal_queue *queue, struct ring_reader *reader,
+                       const struct completion_entry *entry)
+{
+    if (entry->index > 0) {
+        ring_skip(reader, SUCCESS_ENTRY_BYTES);
+        queue_complete(queue, &queue->requests[entry->index], (struct outcome){0});
+        return;
+    }
+
+    struct outcome outcome = entry->outcome;
+    size_t carried = 0;
+    if (outcome.flags == OUTCOME_CARRIED) {
+        copy_short(entry->request->record.data, entry->bytes, carried = outcome.value);
+        outcome.flags = 0;
+    }
+    ring_skip(reader, ring_entry_bytes(sizeof *entry + carried));
+    queue_complete(queue, entry->request, outcome);
+}
+
+/* Once the caller's array is full, each ring gives one more, so that no poller waits for another. */
 bool queue_collect(struct peal_queue *queue)
 {
     bool any = false;
 
-    for (uint32_t i = 0; i < queue->port_count; i++) {
-        struct port *port = &queue->ports[i];
-        const struct notice *notice = port_has_rings(queue, i) ? ring_take(&port->notice_reader) : NULL;
-        if (!notice)
+    for (struct ring_pair *pair = load_acquire(&queue->newest_pair); pair; pair = pair->older) {
+        struct ring_reader *reader = &pair->completion_reader;
+        const struct completion_entry *entry = ring_peek(reader);
+        if (!entry)
             continue;
         /* No more than a ring's worth can come, since no room is returned meanwhile. */
         do
-            collect_notice(queue, notice);
-        while (ring_expects_more(&port->notice_reader) && (notice = ring_take(&port->notice_reader)));
-        port_return_room(port);
+            take_entry(queue, reader, entry);
+        while ((queue->out != queue->out_end || !queue->out) && (entry = ring_peek_more(reader)));
+        /* A poller that found the ring full may have gone to sleep on it. */
+        if (unlikely(ring_return_room(reader)) && pair->poller_sleeper)
+            sleeper_wake(pair->poller_sleeper);
         any = true;
     }
     return any;
 }
 
-void queue_room_returned(struct peal_queue *queue, struct share *share)
+static RARE void take_event(struct peal_queue *queue, struct request *request)
 {
-    if (!share->refused && !queue->table_refused)
-        return;
-    /* Other channels may have been refused too, so `wants_room` stays. */
-    share->refused = queue->table_refused = false;
-    if (queue->room.state != RECORD_CACHED) {
-        queue->room.state = RECORD_CACHED;
-        list_append(&queue->cache, &queue->room.node);
-    }
-}
-
-static RARE void take_event(struct peal_queue *queue, struct record *record)
-{
-    record->state = RECORD_FREE;
-    if (record == &queue->room)
+    request->record.state = RECORD_FREE;
+    if (request == &queue->room)
         return;
     /* It may be the last thing that its channel waits for, so it goes back now. */
-    queue_discard(queue, record);
+    queue_discard(queue, request);
     queue_publish(queue);
 }
 
-INLINE void take(struct peal_queue *queue, struct record *record, struct peal_completion *completion)
+INLINE void take_cached(struct peal_queue *queue, struct request *request, struct peal_completion *completion)
 {
+    struct record *record = &request->record;
+
     list_remove(&record->node);
-    *completion = record->completion;
-    if (record->completion.kind < PEAL_MESSAGE)
+    completion_fill(queue, completion, request, record->outcome);
+    if (record->kind < PEAL_MESSAGE)
         record_free(queue, record);
-    else if (likely(record->completion.kind == PEAL_MESSAGE))
+    else if (likely(record->kind == PEAL_MESSAGE))
         record_hold(queue, record);
     else
-        take_event(queue, record);
+        take_event(queue, request);
 }
 
-/* As take() would, for as long as the oldest are sends, writes, reads or atomics. */
-INLINE size_t take_sends(struct peal_queue *queue, struct peal_completion *completions, size_t capacity)
+/* A call that will not wait looks everywhere. One that will has its wait for that. */
+INLINE void flush_and_step(struct peal_queue *queue, int64_t timeout_ns)
 {
-    struct share *shares = queue->shares;
-    struct record *free = queue->free;
-    struct list *node = queue->cache.next;
-    size_t count = 0;
-
-    for (; count < capacity && node != &queue->cache && record_in(node)->completion.kind < PEAL_RECEIVE;
-         count++) {
-        struct record *record = record_in(node);
-        node = node->next;
-        *completions++ = record->completion;
-        shares[id_index(record->completion.channel.id)].used[0]--;
-        record->state = RECORD_FREE;
-        record_push(&free, record);
-    }
-    queue->free = free;
-    queue->cache.next = node;
-    node->previous = &queue->cache;
-    return count;
-}
-
-/* A poller whose cache is never empty would otherwise never be stepped, and would starve its peers. */
-INLINE void flush_and_look(struct peal_queue *queue, bool has_result)
-{
-    if (queue->dirty.first)
+    if (queue->unflushed.first)
         queue_publish(queue);
-    if (!has_result || unlikely(++queue->calls_unstepped >= CALLS_PER_STEP)) {
-        queue->calls_unstepped = 0;
-        if (unlikely(queue->may_step_pollers) && !poller_set_in_handler(queue->set))
-            poller_set_step_mine(queue->set, NULL);
-        queue_advance(queue);
-    } else if (queue->local && (queue->local->active.first || queue->local->in_lane)) {
-        poller_flush(queue->local);
-    }
+    if (unlikely(queue->may_step_pollers) && !poller_set_in_handler(queue->set))
+        poller_set_step_mine(queue->set, NULL);
+    queue_advance(queue, timeout_ns != 0);
 }
 
-/* There is room for them all. Returns where the next completion goes. */
-static OUT_OF_LINE struct peal_completion *hand_out_run(struct peal_queue *queue, const struct notice *notice,
-                                                        struct peal_completion *next)
+static OUT_OF_LINE void flush_and_look(struct peal_queue *queue, bool has_result, int64_t timeout_ns)
 {
-    const uint32_t *follower = notice->followers;
-    const uint32_t *end = follower + notice->outcome.immediate;
-
-    for (struct record *record = notice->record;; record = &queue->records[*follower++]) {
-        if (likely(record->state == RECORD_PENDING))
-            completion_of_success(next++, record);
-        record_free(queue, record);
-        if (follower == end)
-            return next;
-    }
+    /* A poller whose cache is never empty would otherwise never be stepped, and would starve its peers. */
+    if (!has_result || unlikely(++queue->calls_unstepped % CALLS_PER_STEP == 0))
+        flush_and_step(queue, has_result ? 0 : timeout_ns);
+    else if (queue->unflushed.first || (queue->local && queue->local->active.first))
+        peal_flush(queue);
 }
 
-/* For a queue with one poller and an empty cache. It stops at a notice that must go by way of the cache. */
-static OUT_OF_LINE int reap_port(struct peal_queue *queue, struct peal_completion *completions,
-                                 size_t capacity, int64_t timeout_ns)
+/* Fills the rest of an array, of which `count` are taken, and returns how many then are. */
+static OUT_OF_LINE int take_from_cache(struct peal_queue *queue, struct peal_completion *completions,
+                                       size_t count, size_t capacity)
 {
-    struct port *port = queue->ports;
-    struct ring_reader *reader = &port->notice_reader;
-    struct peal_completion *next = completions;
-    const struct notice *notice;
-    while ((notice = ring_peek(reader))) {
-        if (notice->record->state == RECORD_QUIET && notice->outcome.status == 0)
-            record_free(queue, notice->record);
-        else if (notice_hand_out(queue, notice, next))
-            next++;
-        else if (notice->outcome.flags == OUTCOME_RUN &&
-                 notice->outcome.immediate < capacity - (size_t)(next - completions))
-            next = hand_out_run(queue, notice, next);
-        else
-            break;
-        ring_skip(reader);
-        if (next == completions + capacity || !ring_expects_more(reader))
-            break;
-    }
-    port_return_room(port);
-    return next != completions ? (int)(next - completions)
-                               : reap_cached(queue, completions, capacity, timeout_ns);
+    for (; count < capacity && !list_is_empty(&queue->cache); count++)
+        take_cached(queue, request_cached_at(queue->cache.next), &completions[count]);
+    return (int)count;
 }
 
-static OUT_OF_LINE int flush_and_reap_port(struct peal_queue *queue, struct peal_completion *completions,
-                                           size_t capacity, int64_t timeout_ns)
+/* For a call that may not have completions handed to it: some are cached, or it is inside a pass. */
+static OUT_OF_LINE int reap_cached(struct peal_queue *queue, struct peal_completion *completions,
+                                   size_t capacity, int64_t timeout_ns)
 {
-    queue->dirty.first = NULL;
-    port_publish(queue->ports);
-    return reap_port(queue, completions, capacity, timeout_ns);
-}
-
-int reap_cached(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
-                int64_t timeout_ns)
-{
-    size_t count = 0;
-
     if (unlikely(!queue->set))
         return refuse_in_child();
     if (unlikely(!completions && capacity > 0))
         return refuse(EINVAL, "the array for the completions is NULL");
-    flush_and_look(queue, !list_is_empty(&queue->cache) && capacity > 0);
-    if (list_is_empty(&queue->cache) && timeout_ns != 0 && capacity > 0) {
-        const int result = queue_await(queue, NULL, completions, timeout_ns);
-        if (result != 0)
-            return result == -ETIME ? 0 : result;
-    }
-    if (capacity > 0 && likely(!queue->wants_room))
-        count = take_sends(queue, completions, capacity);
-    for (; count < capacity && !list_is_empty(&queue->cache); count++)
-        take(queue, record_in(queue->cache.next), &completions[count]);
-    return (int)count;
-}
+    flush_and_look(queue, !list_is_empty(&queue->cache) && capacity > 0, 0);
 
-/* Whether nothing waits for a pass that reap_nic() would put off. As with a full cache, some make one. */
-INLINE bool may_skip_pass(struct peal_queue *queue)
-{
-    const struct poller *poller = queue->local;
-
-    return poller && poller->last_nic && !poller->active.first && !poller->in_lane && !poller->in_handler &&
-           !queue->dirty.first && !queue->wants_room && ++queue->calls_unstepped < CALLS_PER_STEP;
+    const int result = capacity > 0 && timeout_ns != 0 && list_is_empty(&queue->cache)
+                           ? queue_await(queue, &(struct awaited){.first = queue->out}, timeout_ns)
+                           : 0;
+    return result < 0 && result != -ETIME ? result : take_from_cache(queue, completions, 0, capacity);
 }
 
 int peal_reap(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
               int64_t timeout_ns)
 {
-    if (list_is_empty(&queue->cache) && likely(completions && capacity > 0)) {
-        if (queue->has_one_port)
-            return (queue->dirty.first ? flush_and_reap_port : reap_port)(queue, completions, capacity,
-                                                                          timeout_ns);
-        if (may_skip_pass(queue))
-            return reap_nic(queue, completions, capacity, timeout_ns);
-    }
-    return reap_cached(queue, completions, capacity, timeout_ns);
+    int result = 0;
+
+    /* A forked child's cache does not look empty. */
+    if (!list_is_empty(&queue->cache) || unlikely(!completions || capacity == 0 || queue->out) ||
+        unlikely(queue->local && queue->local->in_handler))
+        return reap_cached(queue, completions, capacity, timeout_ns);
+    queue->out = completions;
+    queue->out_end = completions + MIN(capacity, INT32_MAX);
+    flush_and_step(queue, timeout_ns);
+    if (queue->out == completions && timeout_ns != 0)
+        result = queue_await(queue, &(struct awaited){.first = completions}, timeout_ns);
+
+    const size_t count = (size_t)(queue->out - completions);
+    queue->out = queue->out_end = NULL;
+    if (unlikely(!list_is_empty(&queue->cache)))
+        return take_from_cache(queue, completions, count, capacity);
+    return unlikely(result == -EDEADLK) ? result : (int)count;
 }
 
 int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *completion,
@@ -224,22 +176,23 @@ int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *
 
     if (unlikely(!queue->set))
         return refuse_in_child();
-
     if (unlikely(ticket < 0 && ticket >= -ERRNO_MAX))
         return (int)ticket;
 
-    struct record *record = queue_find(queue, ticket);
-    if (unlikely(!record))
+    struct request *request = queue_find(queue, ticket);
+    if (unlikely(!request))
         return -ENOENT;
-    flush_and_look(queue, record->state == RECORD_CACHED);
-    if (record->state != RECORD_CACHED || record->completion.ticket != ticket) {
-        const int result = queue_await(queue, &(struct awaited){record, ticket}, NULL, timeout_ns);
+
+    const struct record *record = &request->record;
+    flush_and_look(queue, record->state == RECORD_CACHED, timeout_ns);
+    if (record->state != RECORD_CACHED || record->ticket != ticket) {
+        const int result = queue_await(queue, &(struct awaited){record, ticket, NULL}, timeout_ns);
         if (unlikely(result < 0))
             return result;
     }
 
-    const int status = record->completion.status;
-    take(queue, record, completion ? completion : &unwanted);
+    const int status = record->outcome.status;
+    take_cached(queue, request, completion ? completion : &unwanted);
     if (unlikely(status < 0))
         error_set(peal_status_text(status));
     return status;

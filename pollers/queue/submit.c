@@ -1,92 +1,52 @@
 /*
- * Submitting, on the queue's thread: check the operation, take a record for it, and write it to a submit
- * ring, or straight to its channel if this thread is the poller. Every public call is the same two steps
+ * Submitting, on the queue's thread: check the operation, take a record for it, and post it if this thread is
+ * its channel's poller, or else write it to that poller's submit ring. Every public call is the same steps
  * with constants folded in.
  */
-#include "pollers/intake.h"
+#include "pollers/clock.h"
 #include "pollers/queue/checks.h"
-#include "pollers/short.h"
-#include "ring/copy.h"
 #include "verbs/error.h"
 
-/* Taking a record. */
-
-/* Quiet operations may have finished unseen. This calls no handler, since the caller may hold a lock. */
-static RARE bool make_room(struct peal_queue *queue, struct share *share, const uint32_t *used)
+/* Checks an operation, and says whether it can be accepted as things are. Returns 1 if so, 0 or a refusal. */
+INLINE int admit(const struct peal_queue *queue, const struct peal_op *op, uint32_t allowed_flags,
+                 struct checked *checked)
 {
-    peal_flush(queue);
-    queue_collect(queue);
-    if (queue_has_room(queue, used))
-        return true;
-
-    const struct channel *channel = channel_at(queue->set, (uint64_t)(share - queue->shares));
-    counter_add(&queue->ports[load_relaxed(&channel->poller_index)].refusals, 1);
-    queue->wants_room = queue->notifies_room;
-    if (*used >= queue->channel_cap)
-        share->refused = true;
-    else
-        queue->table_refused = true;
-    error_set(*used >= queue->channel_cap
-                  ? "the channel has its whole share of the queue: reap, or raise channel_cap"
-                  : "the queue is full: reap, or raise its depth");
-    return false;
-}
-
-/* Checks an operation and gives it a record, which dispatch() or record_free() must follow. */
-INLINE int accept_op(struct peal_queue *queue, const struct peal_op *op, uint32_t allowed_flags,
-                     struct record **accepted)
-{
-    const struct poller_set *set = queue->set;
-
-    if (unlikely(!set))
-        return refuse_in_child();
     if (unlikely(op->flags & ~allowed_flags))
         return refuse(EINVAL, "the flags %#x are not for this operation", op->flags & ~allowed_flags);
 
-    uint64_t id = 0;
-    const int64_t length = check_op(set, op, &id);
-    if (unlikely(length < 0))
-        return (int)length;
-
-    struct share *share = &queue->shares[id_index(id)];
-    uint32_t *used = &share->used[op->kind == PEAL_RECEIVE];
-    if (unlikely(!queue_has_room(queue, used)) && !make_room(queue, share, used))
-        return -EAGAIN;
-
-    *accepted = record_take(queue, used, !!(op->flags & (PEAL_QUIET | PEAL_WARM)), op->tag, id,
-                            (uint64_t)length, op->kind);
-    if (op->kind == PEAL_RECEIVE)
-        (*accepted)->completion.value = 0;
-    return 0;
+    const int result = check_op(queue, op, checked);
+    if (unlikely(result < 0))
+        return result;
+    return likely(queue->free) &&
+           likely(queue->shares[id_index(checked->channel_id)].used[op->kind == PEAL_RECEIVE] <
+                  queue->channel_cap) &&
+           (checked->poller_index == queue->local_index ||
+            likely(queue_ring_pair(queue, checked->poller_index)));
 }
 
-/* Handing it over. */
-
-INLINE void describe(struct peal_queue *queue, const struct peal_op *op, const struct record *record,
-                     uint64_t id, uint64_t length, struct submission *entry)
+/* The queue has room. dispatch() or record_free() must follow. */
+INLINE struct record *record_take(struct peal_queue *queue, const struct peal_op *op,
+                                  const struct checked *checked)
 {
-    entry->kind = (uint8_t)op->kind;
-    entry->flags = (uint8_t)((op->flags & ~(uint32_t)PEAL_QUIET) | (is_copy(op) ? WORK_COPIED : 0));
-    entry->slice_count = (uint8_t)op->slice_count;
-    entry->is_quiet = op->flags & PEAL_QUIET;
-    entry->index = record->index;
-    entry->immediate = op->immediate;
-    entry->channel = id;
-    entry->length = length;
-    if (is_one_sided(op->kind)) {
-        entry->remote = op->remote.id;
-        entry->offset = op->offset;
-    }
-    if (work_is_atomic(op->kind)) {
-        entry->operand = op->operand;
-        entry->expected = op->expected;
-    } else if (op->slice_count == 1) {
-        entry->region = op->slices->region.id;
-        entry->region_offset = op->slices->offset;
-    } else {
-        for (uint32_t i = 0; i < op->slice_count; i++)
-            queue->table.lists[record->index][i].slice = op->slices[i];
-    }
+    struct record *record = queue->free;
+
+    queue->free = record_below(record);
+    record->used = &queue->shares[id_index(checked->channel_id)].used[op->kind == PEAL_RECEIVE];
+    ++*record->used;
+    record->state = op->flags & (PEAL_QUIET | PEAL_WARM) ? RECORD_QUIET : RECORD_PENDING;
+    record->tag = op->tag;
+    record->channel = checked->channel_id;
+    record->length = checked->length;
+    record->kind = (uint16_t)op->kind;
+    return record;
+}
+
+/* Gives a record its ticket. */
+INLINE int64_t record_start(struct record *record, const struct peal_op *op)
+{
+    if (unlikely(op->flags & PEAL_TRACE))
+        record->extras->submitted_ticks = ticks_now();
+    return record->ticket = (int64_t)(((uint64_t)record->ticket + (1 << TICKET_INDEX_BITS)) & INT64_MAX);
 }
 
 /* Nobody knows whether a NIC carries from word to word, so none is given the chance. */
@@ -99,49 +59,118 @@ INLINE void copy_operands(const struct record *record, const struct peal_op *op)
         operands->mask[i] |= UINT64_C(1) << 63;
 }
 
-INLINE int64_t dispatch(struct peal_queue *queue, const struct peal_op *op, struct record *record)
+/* Fills in as much of `to` as the operation's kind uses, but for its local bytes. */
+INLINE void describe(struct op *to, const struct peal_op *op, const struct record *record)
 {
-    const uint64_t id = record->completion.channel.id;
-    const uint64_t length = record->completion.length;
-    struct channel *channel = channel_at(queue->set, id);
-    const uint32_t poller_index = load_relaxed(&channel->poller_index);
-    const int64_t ticket = record_renew_ticket(record);
-
-    if (unlikely(op->flags & PEAL_TRACE))
-        record->submitted_ticks = ticks_now();
-    if (work_is_masked(op->kind))
-        copy_operands(record, op);
-    if (port_has_rings(queue, poller_index)) {
-        if (is_copy(op) && !fits_in_submission(op->kind, length))
-            copy_bytes(record->payload, op->data, length);
-
-        struct submission *entry = port_claim(queue, &queue->ports[poller_index]);
-        describe(queue, op, record, id, length, entry);
-        if (is_copy(op) && fits_in_submission(op->kind, length))
-            copy_short(op->kind == PEAL_SEND ? entry->send_bytes : entry->write_bytes, op->data, length);
-    } else {
-        struct poller *poller = queue->local;
-        struct submission entry = {0};
-        describe(queue, op, record, id, length, &entry);
-        record->request->route =
-            poller->in_handler && slot_is_live(&channel->slot, id) ? channel->handlers_route : ROUTE_LOCAL;
-        if (is_copy(op))
-            copy_bytes(record->payload, op->data, length);
-        intake(poller, channel, record->request, &queue->table, &entry);
+    if (is_one_sided(op->kind)) {
+        to->remote = op->remote.id;
+        to->offset = op->offset;
     }
-    return ticket;
+    to->kind = (uint8_t)op->kind;
+    to->sge_count = (uint8_t)op->slice_count;
+    to->flags = (uint16_t)(op->flags | (is_copy(op) ? OP_COPIED : 0));
+    to->immediate = op->immediate;
+    to->length = record->length;
+}
+
+/* The same, with whatever does not fit there in the request's extras. */
+INLINE void describe_whole(struct op *to, const struct peal_op *op, const struct record *record)
+{
+    if (is_copy(op)) {
+        copy_short(record->payload, op->data, op->length);
+    } else if (op_is_masked(op->kind)) {
+        copy_operands(record, op);
+    } else if (op_is_atomic(op->kind)) {
+        to->operand = op->operand;
+        to->expected = op->expected;
+    } else if (op->slice_count == 1) {
+        to->slice = *op->slices;
+    } else {
+        for (uint32_t i = 0; i < op->slice_count; i++)
+            record->extras->list[i].slice = op->slices[i];
+    }
+    describe(to, op, record);
+}
+
+INLINE bool is_plain_copy(const struct peal_op *op)
+{
+    return is_copy(op) && !(op->flags & PEAL_IMMEDIATE);
+}
+
+INLINE void write_submission(struct peal_queue *queue, struct ring_pair *pair, const struct peal_op *op,
+                             struct record *record)
+{
+    enum submission_form form = !is_plain_copy(op)      ? SUBMISSION_OP
+                                : op->kind == PEAL_SEND ? SUBMISSION_SEND
+                                                        : SUBMISSION_WRITE;
+    const uint32_t bytes =
+        ring_entry_bytes(submission_header_bytes(form) + (is_plain_copy(op) ? op->length : 0));
+    struct submission *entry;
+
+    if (unlikely(!ring_pair_is_roomy(pair, bytes))) {
+        form = SUBMISSION_REQUEST;
+        entry = claim_submission(queue, pair, submission_header_bytes(form));
+        describe_whole(&request_with(record)->op, op, record);
+    } else if (form == SUBMISSION_OP) {
+        entry = claim_submission(queue, pair, bytes);
+        describe_whole(&entry->op, op, record);
+    } else {
+        entry = claim_submission(queue, pair, bytes);
+        copy_short((uint8_t *)entry + submission_header_bytes(form), op->data, op->length);
+        describe(&entry->op, op, record);
+    }
+    entry->channel = record->channel;
+    entry->form = (uint8_t)form;
+    entry->index = record->index & SUBMISSION_INDEX_MASK;
+}
+
+/* `is_fresh` says that this thread has done nothing since the checks that could have ended the handles. */
+INLINE void dispatch(struct peal_queue *queue, const struct peal_op *op, const struct checked *checked,
+                     struct record *record, bool is_fresh)
+{
+    struct request *request = request_with(record);
+    struct channel *channel = checked->channel;
+
+    if (checked->poller_index != queue->local_index) {
+        write_submission(queue, queue_ring_pair(queue, checked->poller_index), op, record);
+        return;
+    }
+    request->route = queue->local->in_handler && (is_fresh || slot_is_live(&channel->slot, record->channel))
+                         ? channel->handlers_route
+                         : ROUTE_LOCAL;
+    request->duties = 0;
+    if (is_fresh && is_plain_copy(op) && op->kind == PEAL_SEND) {
+        channel->path->post_send_copy(channel, request, op->data, (uint32_t)op->length, op->flags);
+    } else if (is_fresh && is_plain_copy(op)) {
+        channel->path->post_write_copy(checked->remote, request, op->data, (uint32_t)op->length, op->flags,
+                                       op->offset);
+    } else {
+        describe_whole(&request->op, op, record);
+        channel_take(queue->local, record->channel, request);
+    }
 }
 
 INLINE int64_t submit_one(struct peal_queue *queue, const struct peal_op *op)
 {
-    struct record *record = NULL;
-    const int result = accept_op(queue, op, flags_for(op->kind), &record);
+    struct checked checked = {0};
+    const int result = admit(queue, op, flags_for(op->kind), &checked);
 
-    return unlikely(result < 0) ? result : dispatch(queue, op, record);
+    if (unlikely(result < 0))
+        return result;
+    if (unlikely(result == 0)) {
+        /* A copy, so that the operation itself can live in registers. */
+        const struct peal_op again = *op;
+        return peal_submit(queue, &again, 1, NULL);
+    }
+
+    struct record *record = record_take(queue, op, &checked);
+    const int64_t ticket = record_start(record, op);
+    dispatch(queue, op, &checked, record, true);
+    return ticket;
 }
 
-int64_t submit_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data,
-                         size_t length, uint64_t tag, uint32_t flags)
+int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data, size_t length,
+                       uint64_t tag, uint32_t flags)
 {
     return submit_one(
         queue, &(struct peal_op){PEAL_SEND, flags, tag, .channel = channel, .data = data, .length = length});
@@ -172,8 +201,8 @@ int64_t peal_receive(struct peal_queue *queue, struct peal_channel channel, stru
                                                .slices = &destination, .slice_count = 1});
 }
 
-int64_t submit_write_copy(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
-                          const void *data, size_t length, uint64_t tag, uint32_t flags)
+int64_t peal_write_copy(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
+                        const void *data, size_t length, uint64_t tag, uint32_t flags)
 {
     return submit_one(queue, &(struct peal_op){PEAL_WRITE, flags, tag, .remote = remote, .offset = offset,
                                                .data = data, .length = length});
@@ -235,8 +264,7 @@ static bool never_fits(const struct peal_queue *queue, const struct peal_op *op,
     uint32_t alike = 0;
 
     for (; taken; taken = record_below(taken), all++)
-        alike += taken->completion.channel.id == id &&
-                 (taken->completion.kind == PEAL_RECEIVE) == (op->kind == PEAL_RECEIVE);
+        alike += taken->channel == id && (taken->kind == PEAL_RECEIVE) == (op->kind == PEAL_RECEIVE);
     return all >= queue->depth || alike >= queue->channel_cap;
 }
 
@@ -255,7 +283,30 @@ static RARE int give_back(struct peal_queue *queue, const struct peal_op *op, st
         record_free(queue, taken);
     }
     queue->wants_room = wants_room;
+    queue->is_tight |= wants_room;
     return result;
+}
+
+/* Gives an operation a record, having made the room or the rings that it lacks if that can be done. */
+INLINE int accept_op(struct peal_queue *queue, const struct peal_op *op, struct record **accepted)
+{
+    const uint32_t immediate = op->kind == PEAL_SEND || op->kind == PEAL_WRITE ? PEAL_IMMEDIATE : 0;
+    struct checked checked = {0};
+    int result = check_shape(op);
+
+    if (unlikely(result < 0) ||
+        unlikely((result = admit(queue, op, flags_for(op->kind) | immediate, &checked)) < 0))
+        return result;
+    if (unlikely(result == 0)) {
+        if (checked.poller_index != queue->local_index && !queue_ring_pair(queue, checked.poller_index) &&
+            (result = queue->set->join(queue, &queue->set->pollers[checked.poller_index])) < 0)
+            return result;
+        if (!queue_make_room(queue, checked.channel_id, op->kind))
+            return -EAGAIN;
+    }
+    *accepted = record_take(queue, op, &checked);
+    (*accepted)->poller_index = (uint16_t)checked.poller_index;
+    return 0;
 }
 
 int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops, size_t count, int64_t *tickets)
@@ -267,14 +318,10 @@ int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops, size_t 
     if (unlikely(count == 0 || !ops))
         return refuse(EINVAL, "there are no operations to submit");
     for (size_t i = 0; i < count; i++) {
-        const struct peal_op *op = &ops[i];
-        const uint32_t immediate = op->kind == PEAL_SEND || op->kind == PEAL_WRITE ? PEAL_IMMEDIATE : 0;
         struct record *record = NULL;
-        int result = check_shape(op);
-        if (likely(result >= 0))
-            result = accept_op(queue, op, flags_for(op->kind) | immediate, &record);
+        const int result = accept_op(queue, &ops[i], &record);
         if (unlikely(result < 0))
-            return give_back(queue, op, taken, result);
+            return give_back(queue, &ops[i], taken, result);
         record_push(&taken, record);
     }
     for (struct record *below; taken; taken = below) {
@@ -283,10 +330,21 @@ int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops, size_t 
     }
     for (size_t i = 0; in_order; i++) {
         struct record *record = in_order;
+        const struct checked checked = {.channel = &queue->channels[id_index(record->channel)],
+                                        .poller_index = record->poller_index};
         in_order = record_below(record);
-        ticket = dispatch(queue, &ops[i], record);
+        ticket = record_start(record, &ops[i]);
+        dispatch(queue, &ops[i], &checked, record, false);
         if (tickets)
             tickets[i] = ticket;
     }
     return ticket;
+}
+
+void peal_flush(struct peal_queue *queue)
+{
+    if (queue->unflushed.first)
+        queue_publish(queue);
+    if (queue->local)
+        poller_flush(queue->local);
 }

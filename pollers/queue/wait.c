@@ -1,13 +1,11 @@
 /* How a queue's thread waits: spinning, sleeping, or in the application's own epoll loop. */
-#include "pollers/patience.h"
 #include "pollers/queue/reap.h"
-#include "pollers/vigil.h"
 #include "verbs/error.h"
 
 enum {
     /* The longest sleep of a thread that has more to look after than the sleep can watch. */
     DOZE_NS = 200000,
-    BUSY_TURNS_PER_LOOK = 8, /* a pass with work may be long, and the deadline must hold */
+    LONGEST_TURN_NS = 64, /* about; a wait that is nearly over takes fewer turns, so as to end on time */
 };
 
 /* Returns whether it is safe to sleep. */
@@ -37,19 +35,12 @@ static bool sleep_for(struct peal_queue *queue, int64_t timeout_ns)
 /* Returns 1 if the wait is over, 0 if not, or -ENOENT if a handler has taken the ticket meanwhile. */
 INLINE int is_over(const struct peal_queue *queue, const struct awaited *awaited)
 {
-    if (!awaited)
-        return !list_is_empty(&queue->cache);
-    if (likely(awaited->record->completion.ticket == awaited->ticket &&
-               awaited->record->state == RECORD_PENDING))
+    if (!awaited->record)
+        return queue->out != awaited->first || !list_is_empty(&queue->cache);
+    if (likely(awaited->record->ticket == awaited->ticket && awaited->record->state == RECORD_PENDING))
         return 0;
     return queue_find(queue, awaited->ticket) ? 1 : -ENOENT;
 }
-
-struct wait {
-    int64_t timeout_ns;
-    int64_t deadline_ns; /* 0 until the first look at the clock */
-    struct patience patience;
-};
 
 static int time_out(void)
 {
@@ -57,62 +48,42 @@ static int time_out(void)
     return -ETIME;
 }
 
-static OUT_OF_LINE int look_up(struct peal_queue *queue, struct wait *wait)
+int queue_await(struct peal_queue *queue, const struct awaited *awaited, int64_t timeout_ns)
 {
     const struct poller_set *set = queue->set;
     const bool may_sleep = sleeper_may_sleep(queue->sleeper);
-
-    if (wait->deadline_ns == 0 && poller_set_in_handler(set))
-        return refuse(EDEADLK, "a handler may not wait: its poller would stand still");
-
-    const bool steps_others = poller_set_step_mine(set, queue->local);
-    const int64_t now_ns = wait->timeout_ns < 0 && !may_sleep ? 0 : clock_now_ns();
-    if (wait->deadline_ns == 0)
-        wait->deadline_ns = deadline_from(now_ns, wait->timeout_ns);
-    if (now_ns >= wait->deadline_ns)
-        return time_out();
-    if (may_sleep && patience_is_over(&wait->patience, now_ns, set->spin_ns)) {
-        const int64_t left_ns = wait->deadline_ns == NEVER ? PEAL_FOREVER : wait->deadline_ns - now_ns;
-        if (!sleep_for(queue, steps_others && (left_ns < 0 || left_ns > DOZE_NS) ? DOZE_NS : left_ns))
-            wait->patience.idle_since_ns = 0;
-    }
-    return 0;
-}
-
-int queue_await(struct peal_queue *queue, const struct awaited *awaited, struct peal_completion *first,
-                int64_t timeout_ns)
-{
-    struct wait wait = {.timeout_ns = timeout_ns};
-    uint32_t busy_turns = 0;
     int result = is_over(queue, awaited);
 
-    if (result == 0 && timeout_ns == 0)
-        return time_out();
-    if (result == 0 && queue->local && queue->local->in_handler)
-        return look_up(queue, &wait);
-    while (result == 0) {
-        if (queue->local)
-            poller_slip(queue->local);
+    if (result != 0 || timeout_ns == 0)
+        return result == 0 ? time_out() : MIN(result, 0);
+    if (poller_set_in_handler(set))
+        return refuse(EDEADLK, "a handler may not wait: its poller would stand still");
 
-        const enum vigil seen = queue->local ? keep_vigil(queue->local, first, &wait.patience)
-                                             : keep_port_vigil(queue, first, &wait.patience);
-        if (seen == VIGIL_REAPED)
-            return 1;
-
-        const bool moved = queue_advance(queue) || seen == VIGIL_HANDLED;
-        if (moved && (result = is_over(queue, awaited)) != 0)
-            break;
-        if (unlikely(queue->dirty.first))
-            queue_publish(queue);
-        if (moved)
-            wait.patience = (struct patience){0};
-        if (moved ? ++busy_turns % BUSY_TURNS_PER_LOOK == 0 : patience_turn(&wait.patience)) {
-            const int late = look_up(queue, &wait);
-            result = is_over(queue, awaited);
-            result = result != 0 ? result : late;
+    int64_t now_ns = clock_now_ns();
+    int64_t idle_since_ns = now_ns;
+    for (const int64_t deadline_ns = deadline_from(now_ns, timeout_ns); now_ns < deadline_ns;
+         now_ns = clock_now_ns()) {
+        const bool steps_others = poller_set_step_mine(set, queue->local);
+        const int64_t left_ns = deadline_ns - now_ns;
+        const bool moved = queue_advance(
+            queue, steps_others ? 1 : (uint32_t)MIN(left_ns / LONGEST_TURN_NS + 1, TURNS_PER_PASS));
+        if ((result = is_over(queue, awaited)) != 0)
+            return MIN(result, 0);
+        queue_publish(queue);
+        if (moved) {
+            idle_since_ns = 0;
+        } else if (may_sleep && has_spun_enough(set, &idle_since_ns, now_ns)) {
+            const int64_t sleep_ns = deadline_ns == NEVER ? PEAL_FOREVER : left_ns;
+            if (!sleep_for(queue, steps_others && left_ns > DOZE_NS ? DOZE_NS : sleep_ns))
+                idle_since_ns = 0;
+            if ((result = is_over(queue, awaited)) != 0)
+                return MIN(result, 0);
         }
     }
-    return MIN(result, 0);
+    /* A wait looks only where work is likely, and a sleep nowhere. */
+    queue_advance(queue, 0);
+    result = is_over(queue, awaited);
+    return result == 0 ? time_out() : MIN(result, 0);
 }
 
 int peal_queue_fd(struct peal_queue *queue)

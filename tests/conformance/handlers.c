@@ -226,13 +226,15 @@ PAIR_TEST(handlers, a_call_that_would_wait_is_refused, .no_events = true)
 
 static void fill_the_share(struct peal_queue *local, const struct peal_completion *event, void *context)
 {
+    /* On shm a send that is only quiet is over as soon as it is written, and keeps no place. */
+    const uint32_t lasting = PEAL_QUIET | PEAL_TRACE;
     struct state *state = context;
 
     if (!is_message(state, event))
         return;
     for (int i = 0; i < 3; i++)
-        OK(peal_send_copy(local, event->channel, NULL, 0, 0, PEAL_QUIET));
-    CHECK_REFUSED(peal_send_copy(local, event->channel, NULL, 0, 0, PEAL_QUIET), EAGAIN, "channel_cap");
+        OK(peal_send_copy(local, event->channel, NULL, 0, 0, lasting));
+    CHECK_REFUSED(peal_send_copy(local, event->channel, NULL, 0, 0, lasting), EAGAIN, "channel_cap");
     state->messages++;
 }
 

@@ -60,13 +60,16 @@ bool inside_has_mail(const struct peal_queue *local)
     return mailbox_has_mail(&local->local->mailbox);
 }
 
-void inside_forge_record(struct peal_queue *local, struct peal_channel channel, const uint8_t bytes[60])
+void inside_forge_record(struct peal_queue *local, struct peal_channel channel, const struct shm_record *forged)
 {
     const struct shm_qp *shm = channel_at(local->set, channel.id)->qp.state;
     struct shm_link *link = load_relaxed(&shm->link);
+    const uint32_t bytes = shm_record_bytes(forged->type, MIN(forged->length, SHM_CHUNK_BYTES));
 
-    CHECK(ring_has_room(&link->out));
-    memcpy(((struct ring_slot *)ring_claim(&link->out))->bytes, bytes, 60);
+    CHECK(ring_has_room(&link->out, bytes));
+    struct shm_record *record = ring_claim(&link->out, bytes);
+    memset(&record->type, 0xff, bytes - sizeof record->mark);
+    memcpy(&record->type, &forged->type, shm_header_bytes(forged->type) - sizeof record->mark);
     shm_link_publish(link);
 }
 

@@ -28,8 +28,11 @@ const struct ibv_mr *inside_payloads(const struct peal_queue *queue);
 bool inside_step(struct peal_queue *local);
 bool inside_has_mail(const struct peal_queue *local);
 
-/* Publishes one slot, whose bytes after the mark are these, on the link of a direct poller's shm channel. */
-void inside_forge_record(struct peal_queue *local, struct peal_channel channel, const uint8_t bytes[60]);
+struct shm_record;
+/* Publishes a record with this header, and a payload of ones, on the link of a direct poller's shm channel.
+ */
+void inside_forge_record(struct peal_queue *local, struct peal_channel channel,
+                         const struct shm_record *forged);
 /* The address by which such a channel's peer knows its own end. */
 uint32_t inside_peer_address(const struct peal_queue *queue, struct peal_channel channel);
 uint64_t inside_shm_key(const struct peal_queue *queue, struct peal_region region);

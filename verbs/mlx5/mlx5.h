@@ -2,6 +2,7 @@
 #ifndef PEAL_VERBS_MLX5_MLX5_H
 #define PEAL_VERBS_MLX5_MLX5_H
 
+#include <endian.h>
 #include <infiniband/mlx5dv.h>
 
 #include "verbs/nic/queue_pair.h"
@@ -10,6 +11,10 @@ enum {
     BLOCK_BYTES = MLX5_SEND_WQE_BB, /* a send queue is a ring of these */
     UNIT_BYTES = 16,                /* a work request is made of segments of this size */
     INLINE_HEADER_BYTES = 4,
+    /* A completion queue's doorbell records. */
+    CONSUMER_RECORD = 0,
+    ARM_RECORD = 1,
+    CONSUMER_MASK = 0xffffff,
 };
 
 /* A poller's thread domain, which gives it a doorbell register that nobody else writes. */
@@ -42,19 +47,20 @@ INLINE struct mlx5_wqe_srq_next_seg *mlx5_shared_entry(const struct mlx5_shared 
 struct mlx5_qp {
     struct nic_qp nic;
     uint8_t *send_ring;
-    uint32_t send_mask; /* in bytes */
+    uint8_t *last_request; /* the last that was written */
+    uint32_t send_mask;    /* in bytes */
     uint32_t block_mask;
-    uint32_t next_block; /* counted from the start, as the NIC does */
-    uint32_t qp_word;    /* the queue-pair number, placed for a control segment */
+    uint32_t next_block;  /* counted from the start, as the NIC does */
+    uint32_t last_blocks; /* the size of `last_request` */
+    uint32_t qp_word;     /* the QP number, placed for a control segment */
     uint32_t max_inline;
-    uint32_t short_bytes[2];  /* the most that go inline in one block, of a send and of a write */
-    uint64_t encoded_flags;   /* what the second word of every control segment starts from */
-    uint32_t blueflame_bytes; /* the longest request to copy to the register; 0 for none */
+    uint64_t encoded_flags;    /* what the second word of every control segment starts from */
+    uint32_t blueflame_blocks; /* the longest request to copy to the register; 0 for none */
     uint32_t half_bytes;
     uint8_t *doorbell;
     struct mlx5_register *shared;
     _Atomic uint32_t *records; /* the two doorbell records */
-    uint32_t address;          /* its pair's */
+    struct qp *qp;
 
     struct mlx5_shared *srq; /* or else its own: */
     uint8_t *receive_ring;
@@ -79,10 +85,24 @@ struct mlx5_cq {
     struct directory directory;
 };
 
-uint32_t mlx5_post_sends(struct qp *qp);
-uint32_t mlx5_post_receives(struct qp *qp);
+INLINE struct mlx5_cq *mlx5_cq_of(struct completion_source *source)
+{
+    return container_of(source, struct mlx5_cq, nic.source);
+}
+
+INLINE uint32_t mlx5_send_counter(const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cqe)
+{
+    return mlx5->counters[be16toh(cqe->wqe_counter) & mlx5->block_mask];
+}
+
+/* In post.c. Writes any stored operation at `next_block`, wrapping at the ring's end. Returns its units. */
+uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op);
+bool mlx5_post_receives(struct qp *qp);
 bool mlx5_shared_post(struct srq *queue, uint32_t buffer);
-int mlx5_poll(struct completion_source *base, struct event events[EVENTS_MAX]);
-void mlx5_arm(struct completion_source *base);
+
+/* In poll.c. Describes any CQE. `mlx5` is NULL if its QP is gone. */
+struct event mlx5_event_of(const struct mlx5_cq *cq, const struct mlx5_qp *mlx5,
+                           const struct mlx5_cqe64 *cqe);
+void mlx5_arm(struct completion_source *source);
 
 #endif

@@ -1,8 +1,10 @@
-/* Parses mlx5 CQEs and arms the completion queue, on the poller. It reads only what libmlx5 does. */
+/* Parses the rarer mlx5 CQEs, and arms the completion queue, on the poller. It reads only what libmlx5 does.
+ */
 #include <endian.h>
 #include <errno.h>
 
-#include "verbs/mlx5/cq.h"
+#include "verbs/mlx5/barrier.h"
+#include "verbs/mlx5/mlx5.h"
 
 static RARE int16_t status_of(const struct mlx5_cqe64 *cqe)
 {
@@ -29,7 +31,7 @@ static RARE int16_t status_of(const struct mlx5_cqe64 *cqe)
 INLINE void take_shared_entry(struct mlx5_shared *shared, uint16_t index, struct event *event)
 {
     if (unlikely(index >= shared->entry_count)) {
-        *event = (struct event){.address = event->address, .kind = EVENT_ENDED, .status = -EPROTO};
+        *event = (struct event){.kind = EVENT_ENDED, .status = -EPROTO};
         return;
     }
     mlx5_shared_entry(shared, shared->last_free)->next_wqe_index = htobe16(index);
@@ -38,10 +40,14 @@ INLINE void take_shared_entry(struct mlx5_shared *shared, uint16_t index, struct
     event->counter = shared->buffers[index];
 }
 
-INLINE struct event event_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cqe, uint32_t opcode)
+struct event mlx5_event_of(const struct mlx5_cq *cq, const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cqe)
 {
-    struct event event = {.address = mlx5->address, .kind = EVENT_RECEIVED};
+    const struct domain *domain = cq->nic.source.domain;
+    const uint32_t opcode = cqe->op_own >> 4;
+    struct event event = {.kind = EVENT_RECEIVED};
 
+    if (unlikely(!mlx5))
+        return event;
     if (opcode == MLX5_CQE_REQ || opcode == MLX5_CQE_REQ_ERR) {
         event.kind = EVENT_SENT;
         event.counter = mlx5_send_counter(mlx5, cqe);
@@ -61,47 +67,25 @@ INLINE struct event event_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64
     }
     if (event.kind == EVENT_RECEIVED && mlx5->srq)
         take_shared_entry(mlx5->srq, be16toh(cqe->wqe_counter), &event);
+    if (domain->ns_per_tick && cq->nic.extended && event.status == 0)
+        event_stamp(&event, domain, be64toh(cqe->timestamp));
     return event;
 }
 
-int mlx5_poll(struct completion_source *base, struct event events[EVENTS_MAX])
-{
-    struct mlx5_cq *source = mlx5_cq_of(base);
-    uint32_t consumer = source->consumer;
-    uint32_t opcode;
-    const struct mlx5_cqe64 *cqe = mlx5_cqe_at(source, consumer, &opcode);
-
-    if (!cqe)
-        return POLL_IDLE;
-
-    const uint32_t limit = consumer + EVENTS_MAX;
-    struct event *event = events;
-    do {
-        const struct mlx5_qp *mlx5 = mlx5_qp_of(source, cqe);
-        *event = likely(mlx5) ? event_of(mlx5, cqe, opcode) : (struct event){.address = ADDRESS_UNKNOWN};
-        if (unlikely(source->nic.extended) && base->domain->ns_per_tick && event->status == 0)
-            event_stamp(event, base->domain, be64toh(cqe->timestamp));
-        event++;
-    } while (++consumer != limit && (cqe = mlx5_cqe_at(source, consumer, &opcode)));
-
-    mlx5_consume(source, consumer);
-    return (int)(event - events);
-}
-
 /* ibv_req_notify_cq() would send libmlx5's consumer index, which never moves, and so wake us at once. */
-void mlx5_arm(struct completion_source *base)
+void mlx5_arm(struct completion_source *source)
 {
-    struct mlx5_cq *source = mlx5_cq_of(base);
+    struct mlx5_cq *cq = mlx5_cq_of(source);
     const uint32_t command =
-        (source->nic.events_taken & 3) << 28 | MLX5_CQ_DB_REQ_NOT | (source->consumer & CONSUMER_MASK);
+        (cq->nic.events_taken & 3) << 28 | MLX5_CQ_DB_REQ_NOT | (cq->consumer & CONSUMER_MASK);
 
-    if (source->nic.armed)
+    if (cq->nic.armed)
         return;
-    source->nic.armed = true;
-    store_release(&source->records[ARM_RECORD], htobe32(command));
+    cq->nic.armed = true;
+    store_release(&cq->records[ARM_RECORD], htobe32(command));
     barrier_around_register();
     /* Every poller on the device shares this register, so the store must be one. */
-    store_relaxed((volatile _Atomic uint64_t *)(void *)source->arm_register,
-                  htobe64((uint64_t)command << 32 | source->cq_number));
+    store_relaxed((volatile _Atomic uint64_t *)(void *)cq->arm_register,
+                  htobe64((uint64_t)command << 32 | cq->cq_number));
     barrier_around_register();
 }

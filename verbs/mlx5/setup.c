@@ -46,7 +46,7 @@ static void register_open(struct mlx5_register *own, const struct domain *domain
 
 static void source_close(struct completion_source *base)
 {
-    struct mlx5_cq *source = container_of(base, struct mlx5_cq, nic.source);
+    struct mlx5_cq *source = mlx5_cq_of(base);
 
     nic_cq_close(&source->nic);
     register_close(&source->own);
@@ -88,7 +88,7 @@ static int source_open(const struct source_setup *setup, struct completion_sourc
         return result;
     }
     if (setup->sibling) {
-        source->shared = container_of(setup->sibling, struct mlx5_cq, nic.source)->shared;
+        source->shared = mlx5_cq_of(setup->sibling)->shared;
     } else {
         source->shared = &source->own;
         register_open(&source->own, setup->domain);
@@ -139,7 +139,7 @@ static bool rings_suffice(const struct mlx5dv_qp *layout, const struct qp *qp, c
 
 static int take_over_qp(struct qp *qp, struct ibv_qp *made, const struct qp_setup *setup)
 {
-    struct mlx5_cq *source = container_of(qp->source, struct mlx5_cq, nic.source);
+    struct mlx5_cq *source = mlx5_cq_of(qp->source);
     const struct domain *domain = qp->source->domain;
     struct mlx5dv_qp layout = {0};
 
@@ -161,30 +161,27 @@ static int take_over_qp(struct qp *qp, struct ibv_qp *made, const struct qp_setu
         .qp_word = made->qp_num << 8,
         .max_inline = qp->max_inline,
         .block_mask = layout.sq.wqe_cnt - 1,
-        .short_bytes = {MIN(qp->max_inline, BLOCK_BYTES - UNIT_BYTES - INLINE_HEADER_BYTES),
-                        MIN(qp->max_inline, BLOCK_BYTES - 2 * UNIT_BYTES - INLINE_HEADER_BYTES)},
         .encoded_flags = htobe64((uint64_t)(setup->signal_all ? MLX5_WQE_CTRL_CQ_UPDATE : 0) << 32),
-        .blueflame_bytes = domain->blueflame_allowed && !blueflame_shut_up() ? half_bytes : 0,
+        .blueflame_blocks = domain->blueflame_allowed && !blueflame_shut_up() ? half_bytes / BLOCK_BYTES : 0,
         .half_bytes = half_bytes,
         .doorbell = layout.bf.reg,
         .shared = source->shared,
         .records = (_Atomic uint32_t *)layout.dbrec,
-        .address = qp->address,
+        .qp = qp,
         .srq = setup->shared ? setup->shared->state : NULL,
         .receive_ring = layout.rq.buf,
         .receive_mask = layout.rq.wqe_cnt - 1,
         .receive_stride = layout.rq.stride,
     };
     qp->state = mlx5;
-    qp->posts_all = true;
-    qp->blueflame = mlx5->blueflame_bytes > 0;
+    qp->blueflame = mlx5->blueflame_blocks > 0;
     directory_file(&source->directory, made->qp_num, mlx5);
     return 0;
 }
 
 static int qp_open(struct qp *qp, const struct qp_setup *setup)
 {
-    struct mlx5_cq *source = container_of(qp->source, struct mlx5_cq, nic.source);
+    struct mlx5_cq *source = mlx5_cq_of(qp->source);
     struct ibv_pd *pd = source->shared->parent ? source->shared->parent : qp->source->domain->pd;
     struct ibv_qp *made = queue_pair_create(qp, setup, pd, &source->directory);
     const int result =
@@ -199,18 +196,15 @@ static void forget(struct qp *qp)
 {
     const struct mlx5_qp *mlx5 = qp->state;
 
-    directory_file(&container_of(qp->source, struct mlx5_cq, nic.source)->directory, mlx5->qp_word >> 8,
-                   NULL);
+    directory_file(&mlx5_cq_of(qp->source)->directory, mlx5->qp_word >> 8, NULL);
 }
 
 const struct provider mlx5_provider = {
     .kind = PEAL_PROVIDER_MLX5,
     .flushes = true,
     .wide_results_big_endian = true,
-    .post_sends = mlx5_post_sends,
     .post_receives = mlx5_post_receives,
     .shared_post = mlx5_shared_post,
-    .poll = mlx5_poll,
     .arm = mlx5_arm,
     .forget = forget,
     .source_open = source_open,

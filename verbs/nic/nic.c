@@ -46,7 +46,7 @@ int nic_cq_open(struct nic_cq *nic, const struct source_setup *setup)
     nic->source.provider = domain->provider;
     nic->source.domain = domain;
     nic->source.capacity = setup->capacity;
-    nic->source.drain_polls = setup->capacity / EVENTS_MAX + 1;
+    nic->source.drain_polls = setup->capacity / CQES_PER_POLL + 1;
     if (domain->extended_cq) {
         struct ibv_cq_init_attr_ex attr = {
             .cqe = setup->capacity,

@@ -5,7 +5,7 @@
 #include "verbs/nic/directory.h"
 #include "verbs/nic/nic.h"
 
-/* Its context is the pair. With a directory, its number is one that can be filed there. NULL sets errno. */
+/* Its context is `qp`. With a directory, its number is one that can be filed there. NULL sets errno. */
 struct ibv_qp *queue_pair_create(struct qp *qp, const struct qp_setup *setup, struct ibv_pd *pd,
                                  struct directory *directory);
 
@@ -13,11 +13,11 @@ int srq_create(struct srq *shared);
 /* After all its queue pairs. It may follow a failure. */
 void srq_destroy(struct srq *shared);
 
-/* The post_receives() of a pair whose receives are only counted. */
-INLINE uint32_t count_receives(struct qp *qp)
+/* The post_receives() of a QP whose receives are only counted. */
+INLINE bool count_receives(struct qp *qp)
 {
     qp->receives.posted = qp->receives.queued;
-    return POSTED_SOME;
+    return true;
 }
 
 #endif

@@ -12,6 +12,7 @@ void shm_link_init(struct shm_link *link)
 {
     *link = (struct shm_link){.dialed_fd = -1, .alarm.fd = -1};
     list_init(&link->node);
+    list_init(&link->turns);
 }
 
 int shm_link_make_outbound(struct shm_link *link, uint32_t max_channels)
@@ -19,15 +20,13 @@ int shm_link_make_outbound(struct shm_link *link, uint32_t max_channels)
     void *area = NULL;
 
     /* Every channel may close at once, and one that has closed may still be asked after by a HELLO. */
-    link->farewell_capacity = 2 * max_channels + SHM_RECORDS;
+    link->farewell_capacity = 2 * max_channels + SHM_RING_BYTES / sizeof(struct shm_record);
     link->farewells = pages_reserve(link->farewell_capacity * sizeof *link->farewells, "a link");
 
     const int memfd = link->farewells ? pages_share(shm_area_bytes(), true, &area) : -ENOMEM;
     if (memfd >= 0) {
         link->out_area = area;
-        link->out = ring_open_writer(shm_area_ring(area), SHM_RECORDS);
-        link->bulk_written = link->bulk_freed = SHM_BULK_ORIGIN;
-        store_relaxed(&link->out_area->bulk_consumed, SHM_BULK_ORIGIN);
+        link->out = ring_open_writer(shm_area_ring(area), SHM_RING_BYTES);
     }
     return memfd;
 }
@@ -44,8 +43,7 @@ static void discard_signals(struct alarm *alarm)
 static void read_from(struct shm_link *link, struct shm_area *area)
 {
     link->in_area = area;
-    link->in = ring_open_reader(shm_area_ring(area), SHM_RECORDS);
-    link->bulk_read = link->bulk_returned = SHM_BULK_ORIGIN;
+    link->in = ring_open_reader(shm_area_ring(area), SHM_RING_BYTES);
 }
 
 int shm_link_accept(struct shm_link *link, int memfd, int socket_fd, int epoll_fd)
@@ -95,21 +93,24 @@ void shm_link_attach(struct completion_source *source, struct shm_link *link)
 {
     struct shm_source *shm = shm_source_of(source);
 
-    list_append(&shm->links, &link->node);
+    if (shm->link_count++ > 0)
+        list_append(&shm->likeliest->node, &link->node);
+    else
+        shm->likeliest = shm->cursor = link;
     link->number = ++shm->links_attached;
-    shm->owes_farewells |= link->farewell_count > 0;
     if (load_relaxed(&link->broken))
         mailbox_post(link->owner, &link->breakage);
-    source->drain_polls += SHM_POLLS_PER_LINK;
 }
 
 void shm_link_detach(struct completion_source *source, struct shm_link *link)
 {
     struct shm_source *shm = shm_source_of(source);
+    struct shm_link *heir = --shm->link_count > 0 ? shm_link_after(link) : NULL;
 
+    shm->likeliest = shm->likeliest == link ? heir : shm->likeliest;
+    shm->cursor = shm->cursor == link ? heir : shm->cursor;
     list_remove(&link->node);
-    list_init(&link->node);
-    source->drain_polls -= SHM_POLLS_PER_LINK;
+    link->number = 0;
     if (shm->epoll_fd >= 0)
         alarm_unwatch(shm->epoll_fd, &link->alarm);
 }
@@ -120,7 +121,7 @@ void shm_link_break(struct shm_link *link)
     if (load_relaxed(&link->broken))
         return;
     store_relaxed(&link->broken, true);
-    if (!list_is_empty(&link->node))
+    if (link->number > 0)
         mailbox_post(link->owner, &link->breakage);
 }
 

@@ -20,34 +20,20 @@ struct farewell {
     uint32_t reason;
 };
 
-/* An unpublished record to which more messages of its channel and length may be added. */
-struct open_bundle {
-    const struct qp *qp; /* NULL if there is none */
-    struct shm_record *record;
-    uint64_t length;
-    uint8_t *next;
-    const uint8_t *last; /* where the last message that fits would start */
-};
-
 struct shm_link {
-    /* The outbound half. It is made first, and is then the poller's. */
-    struct ring_writer out;
-    struct open_bundle bundle;
-    struct shm_area *out_area;
-    uint32_t bulk_written;
-    uint32_t bulk_freed; /* as last seen */
-    bool peer_may_sleep;
-    bool lane_batches; /* its last batch by the lane had several operations */
-    int dialed_fd;     /* -1 if there is nobody to dial */
-
     /* The inbound half: the poller's, once attached. */
     struct ring_reader in;
+    struct list node;  /* in a circle of its source's links, which has no head */
+    struct list turns; /* QPs that wait for room in `out` */
     struct shm_area *in_area;
-    uint32_t bulk_read;
-    uint32_t bulk_returned;
-    struct list node;
-    uint64_t number;    /* among its engine's, from 1 */
+    uint64_t number;    /* among its source's, from 1; 0 unless it is attached */
     struct alarm alarm; /* on the accepted socket */
+
+    /* The outbound half. It is made first, and is then the poller's. */
+    struct ring_writer out;
+    struct shm_area *out_area;
+    bool peer_may_sleep;
+    int dialed_fd; /* -1 if there is nobody to dial */
 
     /* Oldest first. The pages are touched only if the peer stops reading. */
     struct farewell *farewells;
@@ -84,7 +70,7 @@ RARE void shm_link_signal(const struct shm_link *link);
 /* Whether its inbound half is attached, and still trusted. */
 INLINE bool shm_link_is_read(const struct shm_link *link)
 {
-    return !list_is_empty(&link->node) && !load_relaxed(&link->broken);
+    return link->number > 0 && !load_relaxed(&link->broken);
 }
 
 INLINE void shm_link_wake_peer(const struct shm_link *link)
@@ -93,38 +79,23 @@ INLINE void shm_link_wake_peer(const struct shm_link *link)
         shm_link_signal(link);
 }
 
+INLINE struct shm_link *shm_link_after(const struct shm_link *link)
+{
+    return container_of(link->node.next, struct shm_link, node);
+}
+
 INLINE void shm_link_return_room(struct shm_link *link)
 {
-    bool returned = ring_return_room(&link->in);
-
-    if (unlikely(link->bulk_read - link->bulk_returned >= SHM_BULK_BYTES / 4)) {
-        link->bulk_returned = link->bulk_read;
-        /* BULK ROOM: the bytes are read before they are overwritten. Pairs with bulk_has_room(). */
-        store_release(&link->in_area->bulk_consumed, link->bulk_read);
-        returned = true;
-    }
-    /* A peer that found a ring full may have gone to sleep on it. */
-    if (unlikely(returned))
+    /* A peer that found the ring full may have gone to sleep on it. */
+    if (unlikely(ring_return_room(&link->in)))
         shm_link_wake_peer(link);
 }
 
-/* The doorbell, for a peer that spins. */
-INLINE bool shm_link_show(struct shm_link *link)
-{
-    if (!ring_publish(&link->out))
-        return false;
-    if (link->bundle.qp)
-        link->bundle.qp = NULL;
-    return true;
-}
-
 /* The doorbell. */
-INLINE bool shm_link_publish(struct shm_link *link)
+INLINE void shm_link_publish(struct shm_link *link)
 {
-    if (!shm_link_show(link))
-        return false;
-    shm_link_wake_peer(link);
-    return true;
+    if (ring_publish(&link->out))
+        shm_link_wake_peer(link);
 }
 
 #endif

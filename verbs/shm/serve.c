@@ -6,11 +6,16 @@
 
 #include "verbs/shm/shm.h"
 
-/* Returns the bytes with their region held, or NULL if the peer may not do this. */
-static uint8_t *reach(const struct shm_source *source, const struct shm_qp *shm, uint64_t key,
-                      uint64_t offset, uint64_t length, uint32_t rights)
+static const struct region_holds *holds_of(const struct shm_qp *shm)
 {
-    const struct region *region = region_hold_for_peer(source->holds, key);
+    return shm_source_of(shm->qp->source)->holds;
+}
+
+/* Returns the bytes with their region held, or NULL if the peer may not do this. */
+static uint8_t *reach(const struct shm_qp *shm, uint64_t key, uint64_t offset, uint64_t length,
+                      uint32_t rights)
+{
+    const struct region *region = region_hold_for_peer(holds_of(shm), key);
 
     if (!region)
         return NULL;
@@ -19,7 +24,7 @@ static uint8_t *reach(const struct shm_source *source, const struct shm_qp *shm,
     if ((load_relaxed(&region->flags) & (shm->access | PEAL_CPU_ATOMICS) & rights) == rights &&
         range_fits(offset - extent->start, length, extent->range.length))
         return (uint8_t *)(extent->range.address + (offset - extent->start));
-    region_drop(source->holds, id_index(key));
+    region_drop(holds_of(shm), id_index(key));
     return NULL;
 }
 
@@ -29,48 +34,47 @@ static int refuse_access(struct shm_qp *shm)
     return -EACCES;
 }
 
-static int serve_write(const struct shm_source *source, struct shm_qp *shm, const struct shm_record *record,
-                       const uint8_t *payload)
+static int serve_write(struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload)
 {
     if (record->length == 0)
         return 0;
 
-    uint8_t *target = reach(source, shm, record->key, record->offset, record->length, PEAL_REMOTE_WRITE);
+    uint8_t *target =
+        reach(shm, record->details.key, record->details.offset, record->length, PEAL_REMOTE_WRITE);
     if (!target)
         return refuse_access(shm);
-    /* The application may be watching the memory itself, so each write must follow the last. */
-    atomic_thread_fence(memory_order_release);
+    shm_follow_earlier_writes();
     copy_bytes(target, payload, record->length);
-    region_drop(source->holds, id_index(record->key));
+    region_drop(holds_of(shm), id_index(record->details.key));
     return 0;
 }
 
-static void carry_out(const struct shm_source *source, const struct shm_record *record,
-                      const uint8_t *payload, uint8_t *target, struct reply *reply)
+static void carry_out(const struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload,
+                      uint8_t *target, struct reply *reply)
 {
     struct masked_operands operands;
 
     if (record->type == RECORD_FETCH_ADD || record->type == RECORD_COMPARE_SWAP) {
-        reply->values[0] =
-            shm_atomic(target, record->type == RECORD_FETCH_ADD, record->operand, record->expected);
+        reply->values[0] = shm_atomic(target, record->type == RECORD_FETCH_ADD, record->details.operand,
+                                      record->details.expected);
         return;
     }
     memcpy(&operands, payload, sizeof operands);
-    masked_apply(source->wide_locks, target, (uint32_t)(reply->left / sizeof(uint64_t)),
-                 record->type == RECORD_MASKED_FETCH_ADD, &operands, reply->values);
+    masked_apply(shm_source_of(shm->qp->source)->wide_locks, target,
+                 (uint32_t)(reply->left / sizeof(uint64_t)), record->type == RECORD_MASKED_FETCH_ADD,
+                 &operands, reply->values);
 }
 
 /* A read is checked now, so that nothing behind a refused one takes effect, and copied when there is room. */
-static int serve_read(const struct shm_source *source, struct shm_qp *shm, const struct shm_record *record,
-                      const uint8_t *payload)
+static int serve_read(struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload)
 {
     const bool masked = record->type == RECORD_MASKED_FETCH_ADD || record->type == RECORD_MASKED_COMPARE_SWAP;
     struct reply reply = {.acks_before = shm->acks_owed,
                           .is_value = record->type != RECORD_READ,
-                          .key = record->key,
-                          .offset = record->offset};
+                          .key = record->details.key,
+                          .offset = record->details.offset};
 
-    reply.left = reply.is_value && !masked ? sizeof(uint64_t) : record->size;
+    reply.left = reply.is_value && !masked ? sizeof(uint64_t) : record->details.size;
     if (shm->reply_count == SHM_READ_DEPTH || !(record->flags & RECORD_WANTS_ACK))
         return -EPROTO;
     if (masked && (record->length != sizeof(struct masked_operands) ||
@@ -80,14 +84,14 @@ static int serve_read(const struct shm_source *source, struct shm_qp *shm, const
     if (!reply.is_value)
         atomic_thread_fence(memory_order_seq_cst);
     if (reply.left > 0) {
-        uint8_t *target = reach(source, shm, reply.key, reply.offset, reply.left,
+        uint8_t *target = reach(shm, reply.key, reply.offset, reply.left,
                                 reply.is_value ? PEAL_REMOTE_ATOMIC | PEAL_CPU_ATOMICS : PEAL_REMOTE_READ);
         if (!target)
             return refuse_access(shm);
         const bool misaligned = reply.is_value && (uintptr_t)target % reply.left != 0;
         if (reply.is_value && !misaligned)
-            carry_out(source, record, payload, target, &reply);
-        region_drop(source->holds, id_index(reply.key));
+            carry_out(shm, record, payload, target, &reply);
+        region_drop(holds_of(shm), id_index(reply.key));
         if (misaligned)
             return refuse_access(shm);
     }
@@ -95,186 +99,114 @@ static int serve_read(const struct shm_source *source, struct shm_qp *shm, const
     return 0;
 }
 
-int shm_serve(struct shm_source *source, struct shm_qp *shm, const struct shm_record *record,
-              const uint8_t *payload)
+int shm_serve(struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload)
 {
-    return record->type == RECORD_WRITE ? serve_write(source, shm, record, payload)
-                                        : serve_read(source, shm, record, payload);
+    return record->type == RECORD_WRITE ? serve_write(shm, record, payload)
+                                        : serve_read(shm, record, payload);
 }
 
-static void start_answering(struct shm_source *source, struct shm_qp *shm)
+/* Answers are written in a turn, or as a channel starts or ends. */
+static struct shm_record *claim_answer(struct shm_link *link, uint32_t address, uint32_t type,
+                                       uint32_t length, uint32_t acks)
 {
-    if (list_is_empty(&shm->answering))
-        list_append(&source->answering, &shm->answering);
-}
+    struct shm_record *record = shm_claim(link, type, length, true);
 
-void shm_owe_ack(struct shm_source *source, struct shm_qp *shm)
-{
-    shm->acks_owed++;
-    start_answering(source, shm);
-}
-
-static void stop_answering(struct shm_qp *shm)
-{
-    list_remove(&shm->answering);
-    list_init(&shm->answering);
-}
-
-static uint8_t *claim_answer(struct shm_link *link, uint32_t address, uint32_t type, uint32_t length,
-                             uint32_t acks, struct shm_record **record)
-{
-    uint8_t *payload = shm_claim(link, type, length, record);
-
-    if (payload) {
-        (*record)->address = address;
-        (*record)->count = acks;
+    if (record) {
+        record->address = address;
+        record->count = acks;
     }
-    return payload;
+    return record;
 }
 
-static bool send_hello(struct shm_qp *shm, struct shm_link *link)
+bool shm_send_hello(struct shm_qp *shm, struct shm_link *link)
 {
-    struct shm_record *record;
+    struct shm_record *record = claim_answer(link, shm->peer_address, RECORD_HELLO, 0, 0);
 
-    if (!claim_answer(link, shm->peer_address, RECORD_HELLO, 0, 0, &record))
+    if (!record)
         return false;
-    record->immediate = shm->address;
+    record->details.immediate = shm->address;
     shm->owes_hello = false;
     return true;
 }
 
-void shm_start(struct qp *qp)
-{
-    struct shm_qp *shm = qp->state;
-    struct shm_link *link = shm->ended ? NULL : load_relaxed(&shm->link);
-
-    qp->lane = link;
-    qp->lane_takes_sends = shm->peer_has_pool;
-    shm->reading_lane = shm->has_pool ? link : NULL;
-    shm->owes_hello = true;
-    start_answering(shm_source_of(qp->source), shm);
-    /* Ahead of its first requests, if there is room. The next poll publishes it. */
-    if (link)
-        send_hello(shm, link);
-}
-
-/* Sends the next chunk of the oldest reply. Returns 0, -EAGAIN if there is no room, or -EACCES. */
-static int send_chunk(const struct shm_source *source, struct shm_qp *shm, struct shm_link *link)
+/* Sends the next chunk of the oldest reply. Returns its length, -EAGAIN if there is no room, or -EACCES. */
+static int send_chunk(struct shm_qp *shm, struct shm_link *link)
 {
     struct reply *reply = &shm->replies[shm->first_reply % SHM_READ_DEPTH];
     const uint32_t length = (uint32_t)MIN(reply->left, SHM_CHUNK_BYTES);
     const bool from_region = !reply->is_value && length > 0;
-    const void *from = from_region ? reach(source, shm, reply->key, reply->offset, length, PEAL_REMOTE_READ)
+    const void *from = from_region ? reach(shm, reply->key, reply->offset, length, PEAL_REMOTE_READ)
                                    : (const uint8_t *)reply->values;
-    struct shm_record *record;
 
     if (!from)
         return -EACCES;
-    uint8_t *payload =
-        claim_answer(link, shm->peer_address, RECORD_DATA, length, reply->acks_before, &record);
-    if (payload)
-        copy_bytes(payload, from, length);
+
+    struct shm_record *record =
+        claim_answer(link, shm->peer_address, RECORD_DATA, length, reply->acks_before);
+    if (record)
+        copy_bytes(shm_payload(record, RECORD_DATA), from, length);
     if (from_region)
-        region_drop(source->holds, id_index(reply->key));
-    if (!payload)
+        region_drop(holds_of(shm), id_index(reply->key));
+    if (!record)
         return -EAGAIN;
 
     reply->offset += length;
     reply->left -= length;
     if (reply->left > 0) {
         record->flags = RECORD_MORE;
-        shm_link_publish(link);
     } else {
         shm->acks_sent = reply->acks_before + 1;
         shm->first_reply++;
         shm->reply_count--;
     }
-    return 0;
+    /* Let the peer copy this chunk out while we copy the next one in. */
+    if (length > SHM_SHORT_BYTES)
+        shm_link_publish(link);
+    return (int)length;
 }
 
-int shm_answer(struct shm_source *source, struct shm_qp *shm)
+int shm_answer(struct shm_qp *shm, struct shm_link *link)
 {
-    struct shm_link *link = load_relaxed(&shm->link);
-    const uint32_t bulk_start = link->bulk_written;
-    struct shm_record *record;
-
-    if (shm->owes_hello && !send_hello(shm, link))
+    if (shm->owes_hello && !shm_send_hello(shm, link))
         return 0;
-    while (shm->reply_count > 0) {
-        const int status =
-            link->bulk_written - bulk_start < SHM_COPY_BUDGET ? send_chunk(source, shm, link) : -EAGAIN;
-        if (status == -EAGAIN)
+    for (int sent = 0; shm->reply_count > 0;) {
+        const int result = sent < SHM_SHORT_BYTES ? send_chunk(shm, link) : -EAGAIN;
+        if (result == -EAGAIN)
             return 0;
-        if (status < 0) {
+        if (result < 0) {
             /* Its region has gone since it arrived. It is the request at fault, whatever came later. */
             shm->acks_owed = shm->replies[shm->first_reply % SHM_READ_DEPTH].acks_before;
             shm->reply_count = 0;
             return refuse_access(shm);
         }
+        sent += result;
     }
     if (shm->acks_sent != shm->acks_owed &&
-        !claim_answer(link, shm->peer_address, RECORD_ACK, 0, shm->acks_owed, &record))
-        return 0;
-    shm->acks_sent = shm->acks_owed;
-    stop_answering(shm);
+        claim_answer(link, shm->peer_address, RECORD_ACK, 0, shm->acks_owed))
+        shm->acks_sent = shm->acks_owed;
     return 0;
 }
 
-bool shm_send_farewells(struct shm_link *link)
+void shm_send_farewells(struct shm_link *link)
 {
-    struct shm_record *record;
-
-    if (link->farewell_count == 0)
-        return false;
     for (; link->farewell_count > 0; link->farewell_count--) {
         const struct farewell *farewell = &link->farewells[link->first_farewell];
-        if (!claim_answer(link, farewell->address, RECORD_CLOSE, 0, farewell->acks, &record))
+        struct shm_record *record = claim_answer(link, farewell->address, RECORD_CLOSE, 0, farewell->acks);
+        if (!record)
             break;
-        record->immediate = farewell->reason;
+        record->details.immediate = farewell->reason;
         link->first_farewell =
             link->farewell_count > 1 ? (link->first_farewell + 1) % link->farewell_capacity : 0;
     }
-    shm_link_publish(link);
-    return link->farewell_count > 0;
 }
 
-void shm_say_farewell(struct shm_source *source, struct shm_link *link, struct farewell farewell)
+void shm_say_farewell(struct shm_link *link, struct farewell farewell)
 {
     if (link->farewell_count == link->farewell_capacity) {
         shm_link_break(link);
         return;
     }
     link->farewells[(link->first_farewell + link->farewell_count++) % link->farewell_capacity] = farewell;
-    source->owes_farewells |= shm_send_farewells(link);
-}
-
-void shm_stop(struct qp *qp, int cause)
-{
-    struct shm_source *source = shm_source_of(qp->source);
-    struct shm_qp *shm = qp->state;
-    /* Pairs with BOUND in shm.c. */
-    struct shm_link *link = load_acquire(&shm->link);
-
-    shm_end(shm);
-    shm->owes_hello = false;
-    if (link)
-        shm_link_publish(link); /* what went by the lane has completed already */
-    if (link)
-        (void)shm_answer(source, shm);
-    stop_answering(shm);
-
-    struct farewell farewell = {link ? shm->peer_address : shm->caller_address, shm->acks_owed, shm->reason};
-    if (shm->reply_count > 0) {
-        /* The next unfinished request is then an innocent one. */
-        farewell.acks = shm->replies[shm->first_reply % SHM_READ_DEPTH].acks_before;
-        farewell.reason = 0;
-    }
-    if (!farewell.reason)
-        farewell.reason = cause == 0 ? CLOSE_ORDERLY : CLOSE_FAILED;
-    for (struct list *node = source->links.next; !link && node != &source->links; node = node->next)
-        if (container_of(node, struct shm_link, node)->number == shm->caller_link)
-            link = container_of(node, struct shm_link, node);
-    shm->stopped_unknown = !link;
-    if (link)
-        shm_say_farewell(source, link, farewell);
+    shm_send_farewells(link);
+    shm_link_publish(link);
 }

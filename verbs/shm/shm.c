@@ -1,4 +1,4 @@
-/* Makes and ends the shm provider's engines and pairs, and tells peers when the poller sleeps. */
+/* Makes and ends the shm provider's sources and QPs, and tells peers when the poller sleeps. */
 #include "verbs/shm/shm.h"
 
 #include <stdlib.h>
@@ -6,6 +6,11 @@
 #include "ring/lines.h"
 #include "verbs/error.h"
 #include "verbs/pages.h"
+
+enum {
+    /* For a ring that is full of the shortest records. A poll of the longest takes far more of it. */
+    DRAIN_POLLS = SHM_RING_BYTES / offsetof(struct shm_record, details) / SHM_RECORDS_PER_POLL + 4,
+};
 
 static size_t source_bytes(uint32_t slot_count)
 {
@@ -22,9 +27,7 @@ static int source_open(const struct source_setup *setup, struct completion_sourc
     source->source.provider = &shm_provider;
     source->source.domain = setup->domain;
     source->source.capacity = UINT32_MAX; /* events are made as they are asked for, so none can overrun */
-    source->source.drain_polls = 1;
-    list_init(&source->links);
-    list_init(&source->answering);
+    source->source.drain_polls = DRAIN_POLLS;
     source->epoll_fd = setup->epoll_fd;
     source->holds = setup->holds;
     source->wide_locks = setup->wide_locks;
@@ -45,29 +48,26 @@ static _Atomic(struct shm_qp *) *entry_of(const struct qp *qp)
 
 static int qp_open(struct qp *qp, const struct qp_setup *setup)
 {
-    struct shm_qp *shm = lines_alloc(sizeof *shm);
+    struct shm_qp *shm = lines_alloc(sizeof *shm + (qp->sends.mask + 1) * sizeof shm->awaited[0]);
 
     if (!shm)
         return refuse(ENOMEM, "no memory for a channel's state");
     *shm = (struct shm_qp){
         .qp = qp,
         .address = qp->address,
-        .settled = COUNTER_ORIGIN,
         .acks_wanted = COUNTER_ORIGIN,
-        .acks_used = COUNTER_ORIGIN,
         .acks_received = COUNTER_ORIGIN,
-        .has_pool = setup->has_pool,
+        .receive_size = MIN(setup->receive_size, SHM_SHORT_BYTES),
         .access = setup->access,
-        .next_receive = COUNTER_ORIGIN,
         .acks_owed = COUNTER_ORIGIN,
         .acks_sent = COUNTER_ORIGIN,
     };
-    list_init(&shm->answering);
+    list_init(&shm->turn);
     qp->state = shm;
     return 0;
 }
 
-/* PAIR: the channel is built before a record can find it. Pairs with shm_pair_named(). */
+/* QP: the channel is built before a record can find it. Pairs with shm_qp_named(). */
 static void qp_publish(struct qp *qp)
 {
     store_release(entry_of(qp), qp->state);
@@ -79,8 +79,64 @@ void shm_qp_bind(struct qp *qp, struct shm_link *link, uint32_t peer_address, bo
 
     shm->peer_address = peer_address;
     shm->peer_has_pool = peer_has_pool;
-    /* BOUND: the poller may owe this peer an answer already. Pairs with pay_debts() and shm_stop(). */
+    /* BOUND: the channel may stop at any moment, and then tells its peer. Pairs with stop(). */
     store_release(&shm->link, link);
+}
+
+static void start(struct qp *qp)
+{
+    struct shm_qp *shm = qp->state;
+    struct shm_link *link = load_relaxed(&shm->link);
+
+    shm->has_started = true;
+    shm->messages_out = shm->peer_has_pool ? link : NULL;
+    shm->messages_in = shm->receive_size > 0 && qp->placed_bytes == 0 ? link : NULL;
+    /* Ahead of its first requests, if there is room. */
+    shm->owes_hello = true;
+    if (shm_send_hello(shm, link))
+        shm_link_publish(link);
+    if (shm_owes_answers(shm))
+        shm_await_turn(shm);
+}
+
+static struct shm_link *link_numbered(const struct shm_source *source, uint64_t number)
+{
+    struct shm_link *link = source->likeliest;
+
+    for (uint32_t left = source->link_count; left > 0; left--, link = shm_link_after(link))
+        if (link->number == number)
+            return link;
+    return NULL;
+}
+
+static void stop(struct qp *qp, int cause)
+{
+    struct shm_qp *shm = qp->state;
+    /* Pairs with BOUND. */
+    struct shm_link *link = load_acquire(&shm->link);
+
+    shm_end(shm);
+    shm->owes_hello = false;
+    shm_leave_turns(shm);
+    if (link) {
+        /* The rest of the batch goes out with the farewell: it is other channels', or is over already. */
+        qp->sends.posted = qp->sends.queued - shm_withdraw(shm, link);
+        (void)shm_answer(shm, link);
+    }
+
+    struct farewell farewell = {link ? shm->peer_address : shm->caller_address, shm->acks_owed, shm->reason};
+    if (shm->reply_count > 0) {
+        /* The next unfinished request is then an innocent one. */
+        farewell.acks = shm->replies[shm->first_reply % SHM_READ_DEPTH].acks_before;
+        farewell.reason = 0;
+    }
+    if (!farewell.reason)
+        farewell.reason = cause == 0 ? CLOSE_ORDERLY : CLOSE_FAILED;
+    if (!link)
+        link = link_numbered(shm_source_of(qp->source), shm->caller_link);
+    shm->stopped_unknown = !link;
+    if (link)
+        shm_say_farewell(link, farewell);
 }
 
 static void forget(struct qp *qp)
@@ -91,31 +147,34 @@ static void forget(struct qp *qp)
 
     /* Its handshake overtook its end. The peer's HELLO would be answered, but only in some later pass. */
     if (shm->stopped_unknown && link)
-        shm_say_farewell(shm_source_of(qp->source), link,
-                         (struct farewell){shm->peer_address, COUNTER_ORIGIN, CLOSE_ORDERLY});
+        shm_say_farewell(link, (struct farewell){shm->peer_address, COUNTER_ORIGIN, CLOSE_ORDERLY});
     store_relaxed(entry_of(qp), NULL);
 }
 
 static void arm(struct completion_source *base)
 {
-    list_for_each (node, &shm_source_of(base)->links)
-        sleep_flag_raise(&container_of(node, struct shm_link, node)->in_area->reader_asleep);
+    const struct shm_source *source = shm_source_of(base);
+    struct shm_link *link = source->likeliest;
+
+    for (uint32_t left = source->link_count; left > 0; left--, link = shm_link_after(link))
+        sleep_flag_raise(&link->in_area->reader_asleep);
 }
 
 static void disarm(struct completion_source *base)
 {
-    list_for_each (node, &shm_source_of(base)->links)
-        sleep_flag_lower(&container_of(node, struct shm_link, node)->in_area->reader_asleep);
+    const struct shm_source *source = shm_source_of(base);
+    struct shm_link *link = source->likeliest;
+
+    for (uint32_t left = source->link_count; left > 0; left--, link = shm_link_after(link))
+        sleep_flag_lower(&link->in_area->reader_asleep);
 }
 
 const struct provider shm_provider = {
     .kind = PEAL_PROVIDER_SHM,
-    .post_sends = shm_post_sends,
-    .poll = shm_poll,
     .arm = arm,
     .disarm = disarm,
-    .start = shm_start,
-    .stop = shm_stop,
+    .start = start,
+    .stop = stop,
     .forget = forget,
     .source_open = source_open,
     .source_close = source_close,

@@ -1,9 +1,12 @@
 /*
  * The shm provider's state, and what its files share. All of it runs on the poller.
  *
- * A send into the peer's pool is finished once it is published: a credit has reserved its buffer, and its
- * size was checked at submit. So is an operation on a mapped region, which is this poller's own copy.
+ * A send into the runtime's buffers is finished once it is published: a credit has reserved its buffer, and
+ * its size was checked at submit. So is an operation on a mapped region, which is this poller's own copy.
  * Everything else is served by the peer's poller, and finished when that acknowledges it.
+ *
+ * The QPs of a link share its ring. One that finds no room, or that owes the peer answers, joins the link's
+ * queue of turns, and may write one chunk each way when it reaches the front.
  */
 #ifndef PEAL_VERBS_SHM_SHM_H
 #define PEAL_VERBS_SHM_SHM_H
@@ -12,11 +15,12 @@
 #include "verbs/shm/link.h"
 
 enum {
-    SHM_COPY_BUDGET = 256 << 10, /* bytes that one call may copy, so that other channels get their turn */
-    /* A poll leaves a link after this many records, or half as many events, or its budget. */
-    SHM_RECORDS_PER_POLL = 256,
-    SHM_POLLS_PER_LINK =
-        SHM_RECORDS * SHM_BUNDLE_MESSAGES / (EVENTS_MAX / 2) + SHM_BULK_BYTES / SHM_COPY_BUDGET + 1,
+    SHM_BYTES_PER_POLL = 256 << 10, /* that a poll may read from a link, and that its turns may write */
+    SHM_RECORDS_PER_POLL = 64,
+    /* Longer payloads wait for their turn, and leave the last of the ring to shorter ones. */
+    SHM_SHORT_BYTES = 8 << 10,
+    SHM_HEADROOM_BYTES = 32 << 10,
+    SHM_TURN_BYTES = sizeof(struct shm_record) + SHM_CHUNK_BYTES,
     SHM_ADDRESS_MASK = 0xffff, /* the part of an address that is a channel's slot */
 };
 
@@ -33,47 +37,52 @@ struct reply {
 struct shm_qp {
     struct qp *qp;
     _Atomic(struct shm_link *) link; /* NULL until the handshake, which the peer may finish first */
-    struct shm_link *reading_lane;   /* `link`, while its short messages may go the way of lane.h */
+    struct shm_link *messages_out;   /* `link`, while sends may be RECORD_MESSAGE */
+    struct shm_link *messages_in;    /* `link`, while such records can be taken as they are */
     uint32_t address;
     uint32_t peer_address;
-    bool has_pool;
+    uint32_t receive_size; /* of the runtime's buffers; 0 if the application posts the receives */
     bool peer_has_pool;
+    bool has_started;
     bool owes_hello;
     bool ended; /* records are ignored from here on */
+
+    /* As the initiator. */
+    uint32_t unnumbered; /* requests since its last doorbell */
+    uint32_t acks_wanted;
+    uint32_t acks_received;
+    uint32_t reads_open;
+    uint64_t bytes_posted; /* of the operation that is midway */
+    uint64_t bytes_filled; /* of the oldest unanswered read */
+
+    struct list turn; /* in its link's queue */
+    bool wants_room;  /* it is there for a request's sake */
+    bool has_turn;
 
     /* Whom to tell if it ends before its own handshake: see RECORD_HELLO. */
     uint64_t caller_link;
     uint32_t caller_address;
     bool stopped_unknown; /* it has ended, and knew of nobody to tell */
 
-    /* As the initiator. */
-    uint32_t settled; /* the first send that is not finished */
-    uint32_t acks_wanted;
-    uint32_t acks_used; /* by the sends before `settled` */
-    uint32_t acks_received;
-    uint32_t reads_open;
-    uint64_t bytes_posted; /* of the first unposted send */
-    uint64_t bytes_filled; /* of the read at `settled` */
-
     /* As the target. */
     uint32_t access;
-    uint32_t next_receive;
     uint32_t acks_owed;
     uint32_t acks_sent;
-    uint32_t reason;       /* an enum close_reason, if a request was refused */
-    uint64_t bytes_placed; /* in the next receive */
-    struct list answering; /* in its engine's list while it owes anything */
+    uint32_t reason; /* an enum close_reason, if a request was refused */
     uint32_t first_reply;
     uint32_t reply_count;
     struct reply replies[SHM_READ_DEPTH];
+
+    uint32_t awaited[]; /* by ack, the number of the send that wants it; as long as the send queue */
 };
 
+/* A poller's links. */
 struct shm_source {
     struct completion_source source;
-    struct list links;
-    struct list answering;
+    struct shm_link *likeliest; /* to have work; NULL without links, and so is the next */
+    struct shm_link *cursor;    /* the last of the others that was looked at */
+    uint32_t link_count;
     uint64_t links_attached;
-    bool owes_farewells;
     int epoll_fd;
     const struct region_holds *holds;
     struct wide_locks *wide_locks;
@@ -89,59 +98,99 @@ INLINE struct shm_source *shm_source_of(struct completion_source *source)
 INLINE struct shm_qp *shm_qp_named(const struct shm_source *source, uint32_t address)
 {
     const uint32_t slot = address & SHM_ADDRESS_MASK;
-    /* Pairs with PAIR in shm.c. */
+    /* Pairs with QP in shm.c. */
     struct shm_qp *shm = likely(slot < source->slot_count) ? load_acquire(&source->qps[slot]) : NULL;
 
     return likely(shm && shm->address == address) ? shm : NULL;
+}
+
+/* The first send that is not finished. */
+INLINE uint32_t shm_settled(const struct shm_qp *shm)
+{
+    const struct work_queue *sends = &shm->qp->sends;
+
+    return likely(shm->acks_wanted == shm->acks_received) ? sends->posted
+                                                          : shm->awaited[shm->acks_received & sends->mask];
+}
+
+/* While others wait for their turns, no new room is looked for: it is theirs. */
+INLINE bool shm_has_room(struct shm_link *link, uint32_t bytes, bool has_turn)
+{
+    return likely(ring_fits(&link->out, bytes)) ||
+           ((has_turn || list_is_empty(&link->turns)) && ring_has_room(&link->out, bytes));
+}
+
+INLINE uint8_t *shm_payload(struct shm_record *record, uint32_t type)
+{
+    return (uint8_t *)record + shm_header_bytes(type);
 }
 
 /* Every request carries our count of receives, so a channel with traffic both ways sends no credits. */
 INLINE void shm_address_request(struct shm_record *record, struct qp *qp, const struct shm_qp *shm)
 {
     record->address = shm->peer_address;
-    record->count = qp->receives.queued;
-    if (qp->advertised != qp->receives.queued)
-        qp->advertised = qp->receives.queued;
+    record->count = qp->advertised = qp->receives.queued;
 }
 
-/* What one poll has found. */
-struct harvest {
-    struct event *next;
-    uint64_t bytes;
-};
-
-uint32_t shm_post_sends(struct qp *qp);
-int shm_poll(struct completion_source *base, struct event events[EVENTS_MAX]);
-
-/* In post.c. Moves `settled` past the sends that are finished. */
-void shm_settle(struct shm_qp *shm);
-/* Ends the pair, counting a half-posted send as posted: the peer may have seen some of it. */
-void shm_end(struct shm_qp *shm);
-/* Claims a record and room for its payload. Returns where that goes, or NULL if either ring is full. */
-uint8_t *shm_claim(struct shm_link *link, uint32_t type, uint32_t length, struct shm_record **claimed);
-
-/* In serve.c. Each returns 0, or the status with which the pair must end. */
-int shm_serve(struct shm_source *source, struct shm_qp *shm, const struct shm_record *record,
-              const uint8_t *payload);
-int shm_answer(struct shm_source *source, struct shm_qp *shm);
-void shm_owe_ack(struct shm_source *source, struct shm_qp *shm);
-void shm_start(struct qp *qp);
-void shm_say_farewell(struct shm_source *source, struct shm_link *link, struct farewell farewell);
-void shm_stop(struct qp *qp, int cause);
-/* Returns whether some are still unsent. */
-bool shm_send_farewells(struct shm_link *link);
-
-/* Copies between flat bytes and a request's segments, starting `offset` into those. */
-INLINE void shm_copy_sges(const struct work *work, uint64_t offset, uint8_t *bytes, uint64_t length,
-                          bool into_work)
+INLINE void shm_report(const struct shm_qp *shm, struct event event)
 {
-    for (const struct sge *sge = work->sges; length > 0; sge++) {
+    shm->qp->source->report(shm->qp->source, shm->qp, &event);
+}
+
+/* In post.c. Posts any operation that has OP_STORED and OP_RINGING. */
+enum posted shm_post(struct qp *qp, const struct op *op);
+/* Returns a record with its type and length set, or NULL if it has to wait for its turn. */
+struct shm_record *shm_claim(struct shm_link *link, uint32_t type, uint32_t length, bool has_turn);
+/* Takes the QP's messages that have a number out of the unpublished batch. Returns how many. */
+uint32_t shm_withdraw(const struct shm_qp *shm, struct shm_link *link);
+
+/* In poll.c. Takes any record, which ring_peek() has given. */
+void shm_take_record(struct shm_source *source, struct shm_link *link, const struct shm_record *shared);
+/* Ends the QP, and reports that. */
+RARE void shm_fail(struct shm_qp *shm, int status);
+
+/* In serve.c. These two return 0, or the status with which the QP must end. */
+int shm_serve(struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload);
+/* Sends what the peer is owed, but no more than one chunk of a read. */
+int shm_answer(struct shm_qp *shm, struct shm_link *link);
+bool shm_send_hello(struct shm_qp *shm, struct shm_link *link);
+void shm_say_farewell(struct shm_link *link, struct farewell farewell);
+void shm_send_farewells(struct shm_link *link);
+
+/* In turns.c. */
+void shm_await_turn(struct shm_qp *shm);
+void shm_leave_turns(struct shm_qp *shm);
+void shm_give_turns(struct shm_link *link);
+
+INLINE bool shm_owes_answers(const struct shm_qp *shm)
+{
+    return shm->owes_hello || shm->reply_count > 0 || shm->acks_sent != shm->acks_owed;
+}
+
+/* Whether shm_give_turns() has anything to do, and the room for it. */
+INLINE bool shm_has_turns_to_give(struct shm_link *link)
+{
+    return unlikely(!list_is_empty(&link->turns) || link->farewell_count > 0) &&
+           ring_has_room(&link->out, SHM_TURN_BYTES + SHM_HEADROOM_BYTES);
+}
+
+/* From here on it takes no record, and writes no request. */
+INLINE void shm_end(struct shm_qp *shm)
+{
+    shm->ended = true;
+    shm->messages_in = shm->messages_out = NULL;
+}
+
+/* Copies between flat bytes and an operation's SGEs, starting `offset` into those. */
+INLINE void shm_copy_sges(const struct op *op, uint64_t offset, uint8_t *bytes, uint64_t length, bool into_op)
+{
+    for (const struct sge *sge = op_sges(op); length > 0; sge++) {
         if (offset >= sge->length) {
             offset -= sge->length;
             continue;
         }
         const uint64_t count = MIN(length, sge->length - offset);
-        if (into_work)
+        if (into_op)
             copy_bytes(sge->address + offset, bytes, count);
         else
             copy_bytes(bytes, sge->address + offset, count);
@@ -151,17 +200,17 @@ INLINE void shm_copy_sges(const struct work *work, uint64_t offset, uint8_t *byt
     }
 }
 
-INLINE void shm_gather(uint8_t *to, const struct work *work, uint64_t offset, uint64_t length)
+INLINE void shm_gather(uint8_t *to, const struct op *op, uint64_t offset, uint64_t length)
 {
-    shm_copy_sges(work, offset, to, length, false);
+    shm_copy_sges(op, offset, to, length, false);
 }
 
-INLINE void shm_scatter(const struct work *work, uint64_t offset, const uint8_t *from, uint64_t length)
+INLINE void shm_scatter(const struct op *op, uint64_t offset, const uint8_t *from, uint64_t length)
 {
-    shm_copy_sges(work, offset, (uint8_t *)from, length, true);
+    shm_copy_sges(op, offset, (uint8_t *)from, length, true);
 }
 
-/* Before a write to a mapped region, whose owner may be watching the memory itself. */
+/* Before a write to a region whose owner may be watching the memory itself. */
 INLINE void shm_follow_earlier_writes(void)
 {
     atomic_thread_fence(memory_order_release);

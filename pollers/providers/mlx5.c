@@ -1,0 +1,5 @@
+/* The poller's code for each operation, compiled for the mlx5 provider. */
+#include "pollers/providers/path.h"
+#include "verbs/mlx5/data_path.h"
+
+const struct path mlx5_path = PATH;

@@ -1,0 +1,5 @@
+/* The poller's code for each operation, compiled for the shm provider. */
+#include "pollers/providers/path.h"
+#include "verbs/shm/data_path.h"
+
+const struct path shm_path = PATH;

@@ -1,0 +1,107 @@
+/*
+ * What a queue does when it has no record for an operation. Runs on the queue's thread.
+ *
+ * Stalled channels can hold all of a queue's records for as long as they like. So there is a reserve, which
+ * stands in for records whose operations wait for a peer. A channel may take from it what it has credits for,
+ * since that will not wait. One that has done so may go on beyond its credits, as it could in an empty queue,
+ * but only within a share that shrinks with the reserve, and never into the last quarter.
+ */
+#include "pollers/queue/queue.h"
+#include "verbs/error.h"
+
+static uint32_t count_waiting(const struct peal_queue *queue)
+{
+    uint32_t count = queue->local ? load_relaxed(&queue->local->waiting) : 0;
+
+    for (const struct ring_pair *pair = load_acquire(&queue->newest_pair); pair; pair = pair->older)
+        count += load_relaxed(&pair->waiting);
+    return count;
+}
+
+static bool borrow(struct peal_queue *queue, const struct channel *channel, struct share *share,
+                   uint32_t kind)
+{
+    const uint32_t size = queue_reserve_size(queue->depth);
+    const uint32_t used = share->used[kind == PEAL_RECEIVE];
+    /* Other operations take no credit, and show that the peer keeps up only by finishing. */
+    const uint32_t credits =
+        kind == PEAL_SEND ? channel_credits(channel) : load_relaxed(&channel->send_room) > 0;
+
+    if (!queue->reserve || queue->borrowed >= count_waiting(queue))
+        return false;
+    if (used < credits)
+        share->keeps_up = true;
+    else if (!share->keeps_up || used / 2 + size / 4 >= size - queue->borrowed)
+        return share->keeps_up = false;
+
+    struct record *record = queue->reserve;
+    queue->reserve = record_below(record);
+    record_push(&queue->free, record);
+    queue->borrowed++;
+    queue->is_tight = true;
+    return true;
+}
+
+/* Nobody need ever reap a ring poller's own queue, and a channel's PEAL_CLOSED has told of these failures
+ * too. */
+static void drop_quiet_failures(struct peal_queue *queue)
+{
+    list_for_each (node, &queue->cache) {
+        struct record *record = &request_cached_at(node)->record;
+        if (record->was_quiet) {
+            list_remove(node);
+            record_free(queue, record);
+        }
+    }
+}
+
+static bool find_room(struct peal_queue *queue, const struct channel *channel, struct share *share,
+                      uint32_t kind)
+{
+    return share->used[kind == PEAL_RECEIVE] < queue->channel_cap &&
+           (queue->free || borrow(queue, channel, share, kind));
+}
+
+bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind)
+{
+    const struct channel *channel = channel_at(queue->set, channel_id);
+    struct share *share = &queue->shares[id_index(channel_id)];
+
+    if (queue->local && queue->local->has_thread)
+        drop_quiet_failures(queue);
+    if (find_room(queue, channel, share, kind))
+        return true;
+    /* Quiet operations may have finished unseen. This calls no handler, since the caller may hold a lock. */
+    if (load_acquire(&channel->poller_index) == queue->local_index &&
+        slot_is_live(&channel->slot, channel_id))
+        channel_activate(queue->local, channel_at(queue->set, channel_id));
+    peal_flush(queue);
+    queue_collect(queue);
+    if (find_room(queue, channel, share, kind))
+        return true;
+
+    const bool is_capped = share->used[kind == PEAL_RECEIVE] >= queue->channel_cap;
+    counter_add(&queue->refusals[load_relaxed(&channel->poller_index)], 1);
+    queue->wants_room = queue->notifies_room;
+    queue->is_tight |= queue->wants_room;
+    share->refused |= is_capped;
+    queue->table_refused |= !is_capped;
+    error_set(is_capped ? "the channel has its whole share of the queue: reap, or raise channel_cap"
+                        : "the queue is full: reap, or raise its depth");
+    return false;
+}
+
+void queue_take_back(struct peal_queue *queue, struct record *record)
+{
+    struct share *share = &queue->shares[id_index(record->channel)];
+
+    record_push(queue->borrowed > 0 ? &queue->reserve : &queue->free, record);
+    queue->borrowed -= queue->borrowed > 0;
+    queue->is_tight = queue->wants_room || queue->borrowed > 0;
+    if (!queue->wants_room || (!share->refused && !queue->table_refused))
+        return;
+    /* Other channels may have been refused too, so `wants_room` stays. */
+    share->refused = queue->table_refused = false;
+    if (queue->room.record.state != RECORD_CACHED)
+        queue_cache(queue, &queue->room, (struct outcome){0});
+}

@@ -1,0 +1,43 @@
+/* The two rings between one queue and one poller. */
+#ifndef PEAL_POLLERS_RING_PAIR_H
+#define PEAL_POLLERS_RING_PAIR_H
+
+#include "pollers/request.h"
+
+/*
+ * Half of the submit ring is kept for a line for each of the queue's requests, so an accepted operation
+ * always has a place. Longer entries, and releases, must fit in the other half. A full completion ring
+ * overflows into a list.
+ */
+struct ring_pair {
+    /* The queue's thread. */
+    CACHE_ALIGNED struct ring_writer submit_writer;
+    struct ring_reader completion_reader;
+    struct sleeper *poller_sleeper; /* NULL if it spins */
+    struct fifo_node unflushed_node;
+    struct ring_pair *older; /* of the same queue; constant */
+    size_t memory_bytes;
+
+    /* The poller. */
+    CACHE_ALIGNED struct ring_reader submit_reader;
+    struct ring_writer completion_writer;
+    struct sleeper *queue_sleeper; /* NULL if it spins */
+    struct request *requests;      /* the queue's; only their second halves are the poller's to use */
+    struct fifo_node unpublished_node;
+    struct fifo overflow;   /* finished requests that found the ring full */
+    _Atomic uint64_t taken; /* the reader's position, below a bit that says that it stopped inside a batch */
+    _Atomic uint32_t waiting; /* operations that are in a backlog, or wait for a peer's poller */
+};
+
+/* For any thread: whether the poller has yet to take in something that was flushed. */
+static inline bool ring_pair_has_untaken(const struct ring_pair *pair)
+{
+    const uint64_t taken = load_acquire(&pair->taken);
+
+    /* If the poller has moved meanwhile, the line that was looked at may have been reused. */
+    return taken >> 32 ||
+           ring_has_batch_at(pair->submit_reader.ring, pair->submit_reader.mask, (uint32_t)taken) ||
+           load_relaxed(&pair->taken) != taken;
+}
+
+#endif

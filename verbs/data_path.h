@@ -1,0 +1,40 @@
+/*
+ * What a poller asks of a provider for each operation, on the poller's thread.
+ *
+ * Each provider's data_path.h defines these functions inline, and the poller's own code is compiled once with
+ * each of those, in pollers/providers/. So posting and polling make no call from one layer to the other.
+ */
+#ifndef PEAL_VERBS_DATA_PATH_H
+#define PEAL_VERBS_DATA_PATH_H
+
+#include "verbs/provider.h"
+
+/* The send queue has room, and there is a credit if one is needed. With OP_WARM it is written, then dropped.
+ */
+INLINE enum posted provider_post(struct qp *qp, const struct op *op);
+
+struct doorbell {
+    uint32_t requests;
+    uint32_t finished; /* with `has_finished`: the sends before this number need no event */
+    bool has_finished;
+    bool has_failed; /* the send at `posted`, if there is one, was refused; the QP is of no more use */
+};
+
+/* Rings for all that has been written, if anything has. */
+INLINE struct doorbell provider_ring(struct qp *qp);
+
+/* Returns the peer's count of receives: `known`, unless a newer one can be had without polling. */
+INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known);
+
+/* Whether to poll. It takes nothing, and costs a few loads at most, so it may be late to see some work. */
+INLINE bool provider_is_ready(struct completion_source *source);
+
+/* Passes a bounded number of events to take_event(), or to the source's `report`. Says if anything moved. */
+INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach);
+
+/* The poller defines these two. A handler may run in the first, which returns false to end the poll early. */
+INLINE bool take_event(struct completion_source *source, struct qp *qp, const struct event *event);
+/* NULL if it is gone. */
+INLINE struct qp *qp_at_address(const struct completion_source *source, uint32_t address);
+
+#endif

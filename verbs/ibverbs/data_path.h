@@ -1,0 +1,144 @@
+/* The verbs provider's part in every operation: a list for ibv_post_send(), and CQEs. Runs on the poller. */
+#ifndef PEAL_VERBS_IBVERBS_DATA_PATH_H
+#define PEAL_VERBS_IBVERBS_DATA_PATH_H
+
+#include "verbs/data_path.h"
+#include "verbs/ibverbs/ibverbs.h"
+
+INLINE void describe_send(struct ibv_send_wr *wr, const struct op *op)
+{
+    const bool immediate = op->flags & OP_IMMEDIATE;
+
+    if (unlikely(op->flags & OP_FENCE))
+        wr->send_flags |= IBV_SEND_FENCE;
+    if (immediate)
+        wr->imm_data = htobe32(op->immediate);
+    if (op->kind == OP_SEND) {
+        wr->opcode = immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+    } else if (likely(!op_is_atomic(op->kind))) {
+        wr->opcode = op->kind == OP_READ ? IBV_WR_RDMA_READ
+                     : immediate         ? IBV_WR_RDMA_WRITE_WITH_IMM
+                                         : IBV_WR_RDMA_WRITE;
+        wr->wr.rdma.remote_addr = op->extent->address + op->offset;
+        wr->wr.rdma.rkey = (uint32_t)op->extent->key;
+    } else {
+        const bool add = op->kind == OP_FETCH_ADD;
+        wr->opcode = add ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
+        wr->wr.atomic.remote_addr = op->extent->address + op->offset;
+        wr->wr.atomic.rkey = (uint32_t)op->extent->key;
+        wr->wr.atomic.compare_add = add ? op->operand : op->expected;
+        wr->wr.atomic.swap = add ? 0 : op->operand;
+    }
+}
+
+/*
+ * rxe answers a repeated send or write by acknowledging the last request that it ran. If that is a read or an
+ * atomic whose response was lost, the requester reports success without the data. So these wait until no send
+ * or write before them can be repeated.
+ */
+INLINE bool waits_on_rxe(const struct qp *qp, const struct ibverbs_qp *ibverbs)
+{
+    return ibverbs->is_rxe && qp->sends.queued != qp->sends.retired &&
+           ibverbs->after_response != qp->sends.queued;
+}
+
+INLINE enum posted provider_post(struct qp *qp, const struct op *op)
+{
+    struct ibverbs_qp *ibverbs = qp->state;
+    struct ibverbs_cq *cq = ibverbs_cq_of(qp->source);
+    struct ibv_send_wr *wr = cq->free;
+    struct unposted_wr *unposted = container_of(wr, struct unposted_wr, wr);
+
+    if (op_has_response(op->kind) && unlikely(waits_on_rxe(qp, ibverbs)))
+        return POST_BLOCKED;
+    if (unlikely(!wr))
+        return POST_LATER;
+    if (op->flags & OP_COPIED && likely(op->length - 1 < qp->max_inline)) {
+        wr->send_flags = IBV_SEND_INLINE;
+        wr->num_sge = 1;
+        unposted->sges->addr = (uintptr_t)unposted->bytes;
+        unposted->sges->length = (uint32_t)op->length;
+        copy_short(unposted->bytes, op->local.address, op->length);
+    } else if (op->flags & OP_STORED) {
+        wr->send_flags = 0;
+        wr->num_sge = op->sge_count;
+        list_sges(unposted->sges, op);
+    } else {
+        return POST_LATER;
+    }
+    wr->wr_id = request_id(qp, qp->sends.queued, 0);
+    describe_send(wr, op);
+    if (unlikely(op->flags & OP_WARM))
+        return POST_LATER;
+    if (op_has_response(op->kind))
+        ibverbs->after_response = qp->sends.queued + 1;
+    cq->free = wr->next;
+    if (qp->sends.queued == qp->sends.posted)
+        ibverbs->first = wr;
+    else
+        ibverbs->last->next = wr;
+    ibverbs->last = wr;
+    return POST_NUMBERED;
+}
+
+INLINE struct doorbell provider_ring(struct qp *qp)
+{
+    const struct ibverbs_qp *ibverbs = qp->state;
+    struct doorbell doorbell = {.requests = qp->sends.queued - qp->sends.posted};
+    struct ibv_send_wr *refused = NULL;
+
+    if (doorbell.requests == 0)
+        return doorbell;
+    ibverbs->last->send_flags |= IBV_SEND_SIGNALED;
+    ibverbs->last->next = NULL;
+    if (unlikely(ibv_post_send(ibverbs->nic.qp, ibverbs->first, &refused) != 0)) {
+        /* All before the refused one are posted. If none is named, it was the doorbell that failed. */
+        doorbell.has_failed = true;
+        for (; refused; refused = refused->next)
+            doorbell.requests--;
+    }
+    qp->sends.posted += doorbell.requests;
+    if (likely(qp->sends.posted == qp->sends.queued))
+        free_wrs(qp); /* or else when it stops */
+    return doorbell;
+}
+
+INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known)
+{
+    (void)qp;
+    return known;
+}
+
+/* libibverbs cannot be asked without taking a CQE. */
+INLINE bool provider_is_ready(struct completion_source *source)
+{
+    (void)source;
+    return true;
+}
+
+/* A CQE cannot be put back, so all are taken, whatever take_event() says. */
+INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach)
+{
+    struct ibverbs_cq *cq = ibverbs_cq_of(source);
+    struct ibv_wc cqes[CQES_PER_POLL];
+    uint64_t ticks[CQES_PER_POLL];
+    const int count = likely(!cq->nic.extended) ? ibv_poll_cq(cq->nic.cq, CQES_PER_POLL, cqes)
+                                                : ibverbs_poll_extended(cq, cqes, ticks);
+
+    (void)reach;
+    for (int i = 0; i < count; i++) {
+        const struct ibv_wc *cqe = &cqes[i];
+        struct qp *qp = qp_at_address(source, (uint32_t)(cqe->wr_id >> 32));
+        if (unlikely(!qp || cqe->status != IBV_WC_SUCCESS || cq->nic.extended))
+            ibverbs_report(cq, qp, cqe, cq->nic.extended ? &ticks[i] : NULL);
+        else if (!(cqe->wr_id & ID_RECEIVE))
+            take_event(source, qp, &(struct event){EVENT_SENT, .counter = (uint32_t)cqe->wr_id >> 1});
+        else if (likely(!(cqe->wc_flags & IBV_WC_WITH_IMM)))
+            take_event(source, qp, &(struct event){EVENT_RECEIVED, .length = cqe->byte_len});
+        else
+            ibverbs_report(cq, qp, cqe, NULL);
+    }
+    return count > 0;
+}
+
+#endif

@@ -1,0 +1,77 @@
+/*
+ * The verbs provider's state. It keeps to ibv_post_send() and ibv_poll_cq(), which every device has and which
+ * work in every release. A work request's ID is its QP's address above its counter, so that a CQE needs no
+ * other field to be understood: those of a failed one are undefined. An SRQ's receive has no address and
+ * names its buffer; its QP is found by the QP number, which is always valid.
+ */
+#ifndef PEAL_VERBS_IBVERBS_IBVERBS_H
+#define PEAL_VERBS_IBVERBS_IBVERBS_H
+
+#include "ring/copy.h"
+#include "verbs/nic/queue_pair.h"
+
+enum {
+    UNPOSTED_WRS = 128, /* that the QPs of one CQ can have written and not yet posted */
+    /* An ID keeps 31 bits of the counter, far more than a work queue is deep, and then the direction. */
+    ID_RECEIVE = 1,
+};
+
+/* A work request, from being written until ibv_post_send() has read it. */
+struct unposted_wr {
+    struct ibv_send_wr wr;
+    struct ibv_sge sges[SGES_MAX];
+    uint8_t bytes[COPY_SHORT_MAX]; /* of an inline copy */
+};
+
+struct ibverbs_cq {
+    struct nic_cq nic;
+    struct ibv_send_wr *free; /* a list */
+    struct unposted_wr wrs[UNPOSTED_WRS];
+    struct directory sharers; /* of an SRQ */
+};
+
+struct ibverbs_qp {
+    struct nic_qp nic;
+    struct ibv_send_wr *first; /* these two are a list of those from `sends.posted` to `sends.queued` */
+    struct ibv_send_wr *last;
+    struct qp *qp;
+    uint32_t filed_number;   /* 0 unless it is among the sharers */
+    uint32_t after_response; /* the number that follows its last read or atomic */
+    bool is_rxe;
+};
+
+INLINE struct ibverbs_cq *ibverbs_cq_of(struct completion_source *source)
+{
+    return container_of(source, struct ibverbs_cq, nic.source);
+}
+
+INLINE uint64_t request_id(const struct qp *qp, uint32_t counter, uint32_t direction)
+{
+    return (uint64_t)qp->address << 32 | counter << 1 | direction;
+}
+
+INLINE void list_sges(struct ibv_sge *list, const struct op *op)
+{
+    const struct sge *sges = op_sges(op);
+
+    for (uint32_t i = 0; i < op->sge_count; i++)
+        list[i] = (struct ibv_sge){(uintptr_t)sges[i].address, (uint32_t)sges[i].length, sges[i].key};
+}
+
+/* A QP's work requests go back to its CQ's list. It has at least one. */
+INLINE void free_wrs(struct qp *qp)
+{
+    const struct ibverbs_qp *ibverbs = qp->state;
+    struct ibverbs_cq *cq = ibverbs_cq_of(qp->source);
+
+    ibverbs->last->next = cq->free;
+    cq->free = ibverbs->first;
+}
+
+/* In poll.c. As ibv_poll_cq(), for an extended CQ; it gives each CQE's timestamp too. */
+int ibverbs_poll_extended(const struct ibverbs_cq *cq, struct ibv_wc cqes[CQES_PER_POLL],
+                          uint64_t ticks[CQES_PER_POLL]);
+/* Reports any CQE. `qp` is NULL if its ID names none; `ticks` is NULL unless the CQ is extended. */
+void ibverbs_report(struct ibverbs_cq *cq, struct qp *qp, const struct ibv_wc *cqe, const uint64_t *ticks);
+
+#endif

@@ -1,0 +1,54 @@
+/* Reads extended CQs, and the rarer CQEs, for the verbs provider. Runs on the poller. */
+#include "verbs/ibverbs/ibverbs.h"
+
+/* One CQE to a poll: before rdma-core 55, rxe corrupts its queue if ibv_next_poll() finds it empty. */
+int ibverbs_poll_extended(const struct ibverbs_cq *cq, struct ibv_wc cqes[CQES_PER_POLL],
+                          uint64_t ticks[CQES_PER_POLL])
+{
+    struct ibv_cq_ex *extended = cq->nic.extended;
+    int count = 0;
+
+    for (; count < CQES_PER_POLL && ibv_start_poll(extended, &(struct ibv_poll_cq_attr){0}) == 0; count++) {
+        struct ibv_wc *cqe = &cqes[count];
+        *cqe = (struct ibv_wc){.wr_id = extended->wr_id, .status = extended->status};
+        if (cqe->wr_id >> 32 == 0)
+            cqe->qp_num = ibv_wc_read_qp_num(extended);
+        if (cqe->status == IBV_WC_SUCCESS && cqe->wr_id & ID_RECEIVE) {
+            cqe->opcode = ibv_wc_read_opcode(extended);
+            cqe->byte_len = ibv_wc_read_byte_len(extended);
+            cqe->wc_flags = ibv_wc_read_wc_flags(extended);
+            cqe->imm_data = cqe->wc_flags & IBV_WC_WITH_IMM ? ibv_wc_read_imm_data(extended) : 0;
+        }
+        if (cq->nic.source.domain->ns_per_tick && cqe->status == IBV_WC_SUCCESS)
+            ticks[count] = ibv_wc_read_completion_ts(extended);
+        ibv_end_poll(extended);
+    }
+    return count;
+}
+
+void ibverbs_report(struct ibverbs_cq *cq, struct qp *qp, const struct ibv_wc *cqe, const uint64_t *ticks)
+{
+    struct completion_source *source = &cq->nic.source;
+    const bool is_receive = cqe->wr_id & ID_RECEIVE;
+    struct event event = {is_receive ? EVENT_RECEIVED : EVENT_SENT, .counter = (uint32_t)cqe->wr_id >> 1};
+
+    if (cqe->wr_id >> 32 == 0) {
+        const struct ibverbs_qp *sharer = directory_find(&cq->sharers, cqe->qp_num & QP_NUMBER_MASK);
+        qp = sharer ? sharer->qp : NULL;
+        event.kind = EVENT_TOOK;
+    }
+    if (cqe->status != IBV_WC_SUCCESS) {
+        /* This is what rxe says of a message that is too large for its receive. */
+        const bool too_large = cqe->status == IBV_WC_LOC_QP_OP_ERR && is_receive;
+        event.status = nic_status(too_large ? IBV_WC_LOC_LEN_ERR : cqe->status);
+    } else if (is_receive) {
+        event.length = cqe->byte_len;
+        if (cqe->wc_flags & IBV_WC_WITH_IMM) {
+            event.immediate = be32toh(cqe->imm_data);
+            event.flags = EVENT_IMMEDIATE | (cqe->opcode == IBV_WC_RECV_RDMA_WITH_IMM ? EVENT_WRITTEN : 0);
+        }
+    }
+    if (ticks && source->domain->ns_per_tick && event.status == 0)
+        event_stamp(&event, source->domain, *ticks);
+    source->report(source, qp, &event);
+}

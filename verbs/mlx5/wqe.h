@@ -1,0 +1,58 @@
+/* Writes the segments that mlx5 work requests are made of. Runs on the poller. */
+#ifndef PEAL_VERBS_MLX5_WQE_H
+#define PEAL_VERBS_MLX5_WQE_H
+
+#include <endian.h>
+
+#include "ring/copy.h"
+#include "verbs/mlx5/mlx5.h"
+
+/* Every segment is two big-endian words. */
+INLINE void put_unit(uint8_t *unit, uint64_t first, uint64_t second)
+{
+    const uint64_t words[2] = {htobe64(first), htobe64(second)};
+
+    memcpy(unit, &words[0], sizeof words[0]);
+    memcpy(unit + sizeof words[0], &words[1], sizeof words[1]);
+}
+
+INLINE void put_pointer(uint8_t *unit, const struct sge *sge)
+{
+    put_unit(unit, sge->length << 32 | sge->key, (uintptr_t)sge->address);
+}
+
+INLINE void put_remote_address(uint8_t *unit, const struct op *op)
+{
+    put_unit(unit, op->extent->address + op->offset, op->extent->key << 32);
+}
+
+INLINE void put_inline_header(uint8_t *unit, uint32_t length)
+{
+    const uint32_t header = htobe32(MLX5_INLINE_SEG | length);
+
+    memcpy(unit, &header, sizeof header);
+}
+
+INLINE uint32_t inline_units(uint32_t length)
+{
+    return (INLINE_HEADER_BYTES + length + UNIT_BYTES - 1) / UNIT_BYTES;
+}
+
+/* The control segment of the request at `next_block`. */
+INLINE void put_control(const struct mlx5_qp *mlx5, uint8_t *unit, const struct op *op, uint32_t opcode,
+                        uint32_t units)
+{
+    const uint32_t words[2] = {htobe32((mlx5->next_block & 0xffff) << 8 | opcode),
+                               htobe32(mlx5->qp_word | units)};
+    uint64_t last = mlx5->encoded_flags;
+
+    if (unlikely(op->flags & OP_FENCE))
+        last |= htobe64((uint64_t)MLX5_WQE_CTRL_FENCE << 32);
+    if (op->flags & OP_IMMEDIATE)
+        last |= htobe64(op->immediate);
+    memcpy(unit, &words[0], sizeof words[0]);
+    memcpy(unit + sizeof words[0], &words[1], sizeof words[1]);
+    memcpy(unit + sizeof words, &last, sizeof last);
+}
+
+#endif

@@ -1,0 +1,117 @@
+/* An operation, in the one form that it has in a submit ring, in a backlog, and for a provider to post. */
+#ifndef PEAL_VERBS_OP_H
+#define PEAL_VERBS_OP_H
+
+#include <peal/base.h>
+
+#include "verbs/masked.h"
+
+/* All but the last are those of enum peal_kind. */
+enum op_kind {
+    OP_SEND = 1,
+    OP_WRITE,
+    OP_READ,
+    OP_FETCH_ADD,
+    OP_COMPARE_SWAP,
+    OP_MASKED_FETCH_ADD,
+    OP_MASKED_COMPARE_SWAP,
+    OP_RECEIVE = 32,
+    OP_CREDIT, /* shm only: it carries nothing but what every request does, the count of receives */
+};
+
+enum op_flags {
+    /* As in enum peal_op_flags. */
+    OP_QUIET = 1 << 0,
+    OP_FENCE = 1 << 1,
+    OP_IMMEDIATE = 1 << 2,
+    OP_TRACE = 1 << 3,
+    OP_WARM = 1 << 4,
+
+    OP_FLUSHED = 1 << 5, /* its queue has flushed it, so it may take effect at once */
+    OP_RINGING = 1 << 6, /* so has this, and its doorbell follows before anything else is done */
+    OP_COPIED = 1 << 7,  /* at most PEAL_COPY_MAX bytes, which may go inline */
+    /* It and its bytes stay where they are until it is over. Otherwise they last for one call, and have no
+     * key. */
+    OP_STORED = 1 << 8,
+    OP_LISTED = 1 << 9,  /* its SGEs are in `list` */
+    OP_SPREAD = 1 << 10, /* over extents: providers get it only in pieces */
+};
+
+/* Local bytes; never none. */
+struct sge {
+    uint8_t *address;
+    uint64_t length;
+    uint32_t key;
+    uint32_t region; /* the slot that is held for it */
+};
+
+/* One extent of a peer's region, as one channel reaches it. A region's extents are an array. */
+struct remote_extent {
+    uint64_t address;
+    uint64_t key;
+    uint64_t length;
+    bool is_last;
+    uint8_t *mapping;              /* shm: where it is mapped here, or NULL if the peer serves it */
+    const _Atomic uint32_t *ended; /* with a mapping: set once the peer has deregistered it */
+};
+
+/*
+ * A submitter fills in the first of each pair of fields, a handle, and the poller turns it into the second.
+ * An atomic has one SGE, for its result; a masked one's operands follow that.
+ */
+struct op {
+    uint8_t kind;
+    uint8_t sge_count;
+    uint16_t flags;
+    uint32_t immediate;
+    uint64_t length;
+    union {
+        uint64_t remote;
+        const struct remote_extent *extent; /* needed only until it is posted */
+    };
+    uint64_t offset;
+    union {
+        struct peal_slice slice;
+        struct sge local;
+    };
+    union {
+        struct {
+            uint64_t operand;
+            uint64_t expected;
+        };
+        struct sge *list;
+    };
+};
+
+INLINE bool op_is_atomic(uint32_t kind)
+{
+    return kind >= OP_FETCH_ADD && kind <= OP_MASKED_COMPARE_SWAP;
+}
+
+INLINE bool op_is_masked(uint32_t kind)
+{
+    return kind == OP_MASKED_FETCH_ADD || kind == OP_MASKED_COMPARE_SWAP;
+}
+
+/* Whether the peer answers it with data. */
+INLINE bool op_has_response(uint32_t kind)
+{
+    return kind >= OP_READ && kind <= OP_MASKED_COMPARE_SWAP;
+}
+
+INLINE bool op_uses_receive(const struct op *op)
+{
+    return op->kind == OP_SEND || op->flags & OP_IMMEDIATE;
+}
+
+INLINE const struct sge *op_sges(const struct op *op)
+{
+    return op->flags & OP_LISTED ? op->list : &op->local;
+}
+
+INLINE const struct masked_operands *op_operands(const struct op *op)
+{
+    return (const void *)(op->local.address + MASKED_OPERANDS_OFFSET);
+}
+
+#endif

@@ -1,0 +1,214 @@
+/*
+ * The shm provider's part in every operation: a record into a link's ring, its mark, and the look at the
+ * peers' rings. Runs on the poller. What needs the peer's answer, or several records, is in post.c and
+ * poll.c.
+ */
+#ifndef PEAL_VERBS_SHM_DATA_PATH_H
+#define PEAL_VERBS_SHM_DATA_PATH_H
+
+#include "verbs/data_path.h"
+#include "verbs/shm/shm.h"
+
+enum {
+    /* Beside the likeliest link, so that a peer that talks pays little for those that do not. */
+    SHM_LINKS_PER_LOOK = 4,
+};
+
+/* Whether one that is finished when its doorbell rings must still be retired, behind those before it. */
+INLINE bool shm_needs_number(const struct qp *qp, const struct op *op)
+{
+    return (op->flags & (OP_QUIET | OP_TRACE)) != OP_QUIET || qp->sends.queued != qp->sends.retired;
+}
+
+INLINE enum posted shm_finished_when_rung(struct shm_qp *shm, bool needs_number)
+{
+    if (needs_number)
+        return POST_NUMBERED;
+    shm->unnumbered++;
+    return POST_OVER;
+}
+
+/* Whether an operation's bytes lie together, and are few enough to need no turn. */
+INLINE bool shm_is_short(const struct op *op)
+{
+    return !(op->flags & (OP_IMMEDIATE | OP_LISTED)) && op->length <= SHM_SHORT_BYTES;
+}
+
+INLINE enum posted provider_post(struct qp *qp, const struct op *op)
+{
+    struct shm_qp *shm = qp->state;
+    struct shm_link *link = shm->messages_out;
+    const bool needs_number = shm_needs_number(qp, op);
+    const uint32_t bytes = shm_record_bytes(RECORD_MESSAGE, (uint32_t)op->length);
+
+    if (op->kind == OP_SEND && likely(link && shm_is_short(op)) &&
+        (likely(!(op->flags & OP_FENCE)) || shm->acks_wanted == shm->acks_received) &&
+        likely(shm_has_room(link, bytes, false))) {
+        struct shm_record *record = ring_claim(&link->out, bytes);
+        copy_bytes(shm_payload(record, RECORD_MESSAGE), op->local.address, op->length);
+        record->type = RECORD_MESSAGE;
+        record->flags = needs_number ? RECORD_NUMBERED : 0;
+        record->length = (uint16_t)op->length;
+        record->address = shm->peer_address;
+        record->count = qp->receives.queued;
+        if (unlikely(op->flags & OP_WARM)) {
+            link->out.next -= bytes;
+            return POST_LATER;
+        }
+        qp->advertised = qp->receives.queued;
+        return shm_finished_when_rung(shm, needs_number);
+    }
+    /* A copy to a mapped region must not overtake what the peer has yet to see, or to serve. */
+    if (op->kind == OP_WRITE &&
+        (op->flags & (OP_COPIED | OP_FLUSHED | OP_IMMEDIATE | OP_WARM)) == (OP_COPIED | OP_FLUSHED) &&
+        op->extent->mapping && likely(!load_relaxed(op->extent->ended)) &&
+        likely(shm->acks_wanted == shm->acks_received &&
+               !ring_has_unpublished(&load_relaxed(&shm->link)->out))) {
+        shm_follow_earlier_writes();
+        copy_short(op->extent->mapping + op->offset, op->local.address, op->length);
+        return shm_finished_when_rung(shm, needs_number);
+    }
+    if (!(op->flags & OP_RINGING))
+        return POST_LATER;
+
+    const enum posted posted = shm_post(qp, op);
+    return posted == POST_NUMBERED ? shm_finished_when_rung(shm, needs_number && op->kind != OP_CREDIT)
+                                   : posted;
+}
+
+INLINE struct doorbell provider_ring(struct qp *qp)
+{
+    struct shm_qp *shm = qp->state;
+    const uint32_t unnumbered = shm->unnumbered;
+    const uint32_t requests = qp->sends.queued - qp->sends.posted + unnumbered;
+
+    if (requests == 0)
+        return (struct doorbell){0};
+    shm_link_publish(load_relaxed(&shm->link));
+    shm->unnumbered = 0;
+    qp->sends.posted = qp->sends.queued;
+
+    const uint32_t settled = shm_settled(shm);
+    return (struct doorbell){requests, settled,
+                             .has_finished = unnumbered > 0 || settled != qp->sends.retired};
+}
+
+/* Takes the QP's credit updates, if they are the next records on its link. */
+INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known)
+{
+    struct shm_link *link = load_relaxed(&((const struct shm_qp *)qp->state)->link);
+    const volatile struct shm_record *shared;
+
+    if (!shm_link_is_read(link))
+        return known;
+    for (uint32_t left = SHM_RECORDS_PER_POLL;
+         left > 0 && (shared = ring_peek(&link->in)) && shared->type == RECORD_CREDIT &&
+         shared->length == 0 && shared->address == qp->address;
+         left--) {
+        known = shared->count;
+        ring_skip(&link->in, shm_record_bytes(RECORD_CREDIT, 0));
+    }
+    shm_link_return_room(link);
+    return known;
+}
+
+INLINE bool shm_link_is_ready(struct shm_link *link)
+{
+    return (ring_peek(&link->in) || shm_has_turns_to_give(link)) && likely(!load_relaxed(&link->broken));
+}
+
+/* Looks at up to `*looks` links, going on from the last time, and returns one that has work. */
+INLINE struct shm_link *shm_find_ready(struct shm_source *source, uint32_t *looks)
+{
+    while (*looks > 0) {
+        struct shm_link *link = source->cursor = shm_link_after(source->cursor);
+        if (link == source->likeliest)
+            link = source->cursor = shm_link_after(link);
+        --*looks;
+        if (shm_link_is_ready(link))
+            return link;
+    }
+    return NULL;
+}
+
+INLINE bool provider_is_ready(struct completion_source *base)
+{
+    struct shm_source *source = shm_source_of(base);
+
+    if (unlikely(!source->likeliest))
+        return false;
+    if (shm_link_is_ready(source->likeliest))
+        return true;
+
+    uint32_t looks = MIN(source->link_count - 1, SHM_LINKS_PER_LOOK);
+    struct shm_link *found = shm_find_ready(source, &looks);
+    if (found)
+        source->likeliest = found;
+    return found;
+}
+
+/*
+ * The peer can change a record at any moment, so each field is read once, and checked before it is used. Only
+ * the payload is read in place.
+ */
+INLINE bool shm_take(struct shm_source *source, struct shm_link *link, const struct shm_record *record)
+{
+    const volatile struct shm_record *shared = record;
+    const struct shm_qp *shm = shm_qp_named(source, shared->address);
+    const uint32_t length = shared->length;
+
+    if (unlikely(shared->type != RECORD_MESSAGE || !shm || shm->messages_in != link ||
+                 length > shm->receive_size || shm->qp->receives.retired == shm->qp->receives.queued)) {
+        shm_take_record(source, link, record);
+        return !load_relaxed(&link->broken);
+    }
+    ring_skip(&link->in, shm_record_bytes(RECORD_MESSAGE, length));
+    (void)take_event(&source->source, shm->qp, &(struct event){EVENT_CREDIT, .counter = shared->count});
+    return take_event(&source->source, shm->qp,
+                      &(struct event){EVENT_RECEIVED, .length = length,
+                                      .bytes = (const uint8_t *)record + shm_header_bytes(RECORD_MESSAGE)});
+}
+
+/* Returns false if the poll should end. */
+INLINE bool shm_serve_link(struct shm_source *source, struct shm_link *link)
+{
+    const uint32_t start = link->in.next;
+    uint32_t left = SHM_RECORDS_PER_POLL;
+    bool goes_on = true;
+
+    for (const struct shm_record *record = ring_peek(&link->in); record; record = ring_peek_more(&link->in))
+        if (!(goes_on = shm_take(source, link, record)) || --left == 0 ||
+            link->in.next - start >= SHM_BYTES_PER_POLL)
+            break;
+    shm_link_return_room(link);
+    if (shm_has_turns_to_give(link))
+        shm_give_turns(link);
+    return goes_on;
+}
+
+INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach)
+{
+    struct shm_source *source = shm_source_of(base);
+    struct shm_link *link = source->likeliest;
+
+    if (unlikely(!link))
+        return false;
+
+    const bool is_ready = shm_link_is_ready(link);
+    uint32_t looks = source->link_count - 1;
+    if (reach == POLL_LIKELY || (reach == POLL_ANYTHING && is_ready))
+        looks = MIN(looks, SHM_LINKS_PER_LOOK);
+    if (!is_ready && !(link = shm_find_ready(source, &looks)))
+        return false;
+
+    /* A link that is found and not served comes first in the next poll, so none waits for a busier one. */
+    struct shm_link *last;
+    bool goes_on;
+    do {
+        goes_on = shm_serve_link(source, last = link) || reach == POLL_EVERYTHING;
+    } while ((link = shm_find_ready(source, &looks)) && goes_on);
+    source->likeliest = link ? link : last;
+    return true;
+}
+
+#endif
