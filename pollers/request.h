@@ -5,6 +5,7 @@
 #ifndef PEAL_POLLERS_REQUEST_H
 #define PEAL_POLLERS_REQUEST_H
 
+#include <endian.h>
 #include <peal/submit.h>
 
 #include "ring/copy.h"
@@ -69,7 +70,6 @@ struct record {
     uint16_t poller_index; /* between the two steps of peal_submit() */
     uint32_t index;
     struct list node;       /* in the cache; or only `next`, in a stack */
-    uint32_t *used;         /* the count that it is charged to, in its channel's share */
     struct outcome outcome; /* while it is cached */
     struct extras *extras;
     uint8_t *payload; /* as in `extras`, whose first line the poller reads */
@@ -146,6 +146,14 @@ struct request {
     uint64_t timestamp_ns; /* the queue's thread reads it, if the outcome says so */
 };
 _Static_assert(sizeof(struct request) == 2 * CACHE_LINE_BYTES, "each half is one line");
+
+/* As it starts out, with no duties. One store does both. */
+INLINE void request_route(struct request *request, uint16_t route)
+{
+    const uint16_t both = htole16(route);
+
+    memcpy(&request->route, &both, sizeof both);
+}
 
 INLINE struct request *request_of(struct op *op)
 {

@@ -26,12 +26,14 @@ INLINE void copy_short(void *destination, const void *source, size_t length)
     if (length == 8) {
         /* One store, so that a word which its reader polls and resets is not written twice. */
         memcpy(to, from, 8);
-    } else if (length > 32) {
+    } else if (length > 64) {
         do {
-            length -= 32;
-            memcpy(to + length, from + length, 32);
-        } while (length > 32);
-        memcpy(to, from, 32);
+            length -= 64;
+            memcpy(to + length, from + length, 64);
+        } while (length > 64);
+        memcpy(to, from, 64);
+    } else if (length > 32) {
+        copy_ends(to, from, length, 32);
     } else if (length > 16) {
         copy_ends(to, from, length, 16);
     } else if (length > 8) {

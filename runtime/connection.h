@@ -110,7 +110,8 @@ void connection_lose_peer(struct connection *connection, int cause);
 void connection_take_reports(struct note *note);
 void connections_free_all(struct peal_runtime *runtime);
 
-/* In remotes.c. */
+/* In remotes.c. The first is under the lock, once the channel is no longer open. */
+void remotes_disown(struct connection *connection);
 void remotes_free_all(struct connection *connection);
 
 #endif

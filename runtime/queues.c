@@ -71,7 +71,7 @@ static bool follow_grace(struct peal_runtime *runtime)
 /* Reaps a closed queue, and condemns it if it is done with and `may_condemn`. */
 static void see_out(struct peal_runtime *runtime, struct queue_owner *owner, bool may_condemn)
 {
-    if (queue_collect(owner->queue))
+    if (queue_collect(owner->queue, &(struct sink){0}))
         runtime->sweep_ns = FIRST_SWEEP_NS;
     queue_publish(owner->queue);
     if (!may_condemn || owner->references > 0 || !queue_is_settled(owner->queue) ||
@@ -351,7 +351,7 @@ int peal_queue_open(struct peal_runtime *runtime, const struct peal_queue_option
 void peal_queue_close(struct peal_queue *queue)
 {
     /* A handler's queue is not the handler's to close. */
-    if (!queue || !queue->set || (queue->local && queue->local->in_handler))
+    if (!queue || !queue->set || queue->handler_mask)
         return;
 
     struct queue_owner *owner = queue->owner;

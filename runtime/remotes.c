@@ -64,6 +64,12 @@ static void when_unused(struct note *note)
     remote_free(connection->runtime, remote);
 }
 
+void remotes_disown(struct connection *connection)
+{
+    list_for_each (node, &connection->remotes)
+        store_relaxed(&container_of(node, struct remote, node)->place, 0);
+}
+
 void remotes_free_all(struct connection *connection)
 {
     list_for_each (node, &connection->remotes)
@@ -99,8 +105,11 @@ static void fill(struct remote *remote, struct connection *connection, const str
     store_relaxed(&remote->masked_sizes, connection->channel->terms.masked_sizes);
     store_relaxed(&remote->misalignment, (uint32_t)(address % RING_LINE_BYTES));
     store_relaxed(&remote->length, length);
-    remote->split_from_bytes = extents ? 0 : MIN(connection->channel->terms.max_message, PEAL_COPY_MAX) + 1;
-    /* Pairs with check_op(). */
+    const bool takes_copies = !extents && load_relaxed(&remote->rights) & PEAL_REMOTE_WRITE &&
+                              connection->channel->terms.max_message >= PEAL_COPY_MAX;
+    remote->copy_limit = takes_copies ? length + 1 : 0;
+    /* These two pair with the checks of a submit. */
+    store_release(&remote->place, load_relaxed(&connection->channel->place));
     store_release(&remote->channel, connection->handle.id);
     remote->mapped_bytes = import->mapped_bytes;
     remote->home = connection->channel;

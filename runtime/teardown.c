@@ -27,6 +27,7 @@ bool connection_end(struct connection *connection, int64_t drain_ns)
     if (!slot_is_open(slot, connection->handle.id))
         return false;
     store_relaxed(&slot->open, 0);
+    remotes_disown(connection);
     connection->drain_ns = drain_ns;
     connection_order(connection, drain_ns == 0 ? ORDER_STOP : ORDER_DRAIN);
     return true;
@@ -122,6 +123,7 @@ static void destroy(struct connection *connection)
     if (qp->provider->qp_destroy)
         qp->provider->qp_destroy(qp);
     runtime_lock(connection->runtime);
+    remotes_disown(connection);
     connection_order(connection, ORDER_FINISH);
     connection->destroyed = true;
     connection->runtime->standing--;

@@ -9,9 +9,12 @@
 
 #include "verbs/provider.h"
 
-/* The send queue has room, and there is a credit if one is needed. With OP_WARM it is written, then dropped.
+/*
+ * The send queue has room, and there is a credit if one is needed. With OP_WARM it is written, then dropped.
+ * Unless `is_stored`, it is a copy without immediate data, of a length yet to be checked, and it and its
+ * bytes last only for this call; a provider may then leave one with OP_FENCE for later.
  */
-INLINE enum posted provider_post(struct qp *qp, const struct op *op);
+INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_stored);
 
 struct doorbell {
     uint32_t requests;
@@ -20,7 +23,8 @@ struct doorbell {
     bool has_failed; /* the send at `posted`, if there is one, was refused; the QP is of no more use */
 };
 
-/* Rings for all that has been written, if anything has. */
+INLINE bool provider_has_unrung(const struct qp *qp);
+/* Rings for all that has been written, which is something. */
 INLINE struct doorbell provider_ring(struct qp *qp);
 
 /* Returns the peer's count of receives: `known`, unless a newer one can be had without polling. */
@@ -30,10 +34,12 @@ INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known);
 INLINE bool provider_is_ready(struct completion_source *source);
 
 /* Passes a bounded number of events to take_event(), or to the source's `report`. Says if anything moved. */
-INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach);
+INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach, struct sink *sink);
 
-/* The poller defines these two. A handler may run in the first, which returns false to end the poll early. */
-INLINE bool take_event(struct completion_source *source, struct qp *qp, const struct event *event);
+/* The poller defines the rest. A handler may run in the first. It returns false to end the poll early. */
+INLINE bool take_event(struct qp *qp, const struct event *event, struct sink *sink);
+/* To be asked after anything that may have called `report`. It answers likewise. */
+INLINE bool poll_goes_on(const struct completion_source *source, struct sink *sink);
 /* NULL if it is gone. */
 INLINE struct qp *qp_at_address(const struct completion_source *source, uint32_t address);
 

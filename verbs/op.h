@@ -30,11 +30,8 @@ enum op_flags {
     OP_FLUSHED = 1 << 5, /* its queue has flushed it, so it may take effect at once */
     OP_RINGING = 1 << 6, /* so has this, and its doorbell follows before anything else is done */
     OP_COPIED = 1 << 7,  /* at most PEAL_COPY_MAX bytes, which may go inline */
-    /* It and its bytes stay where they are until it is over. Otherwise they last for one call, and have no
-     * key. */
-    OP_STORED = 1 << 8,
-    OP_LISTED = 1 << 9,  /* its SGEs are in `list` */
-    OP_SPREAD = 1 << 10, /* over extents: providers get it only in pieces */
+    OP_LISTED = 1 << 8,  /* its SGEs are in `list` */
+    OP_SPREAD = 1 << 9,  /* over extents: providers get it only in pieces */
 };
 
 /* Local bytes; never none. */

@@ -1,8 +1,7 @@
 /*
  * What a poller asks of a provider, other than for each operation: that is in data_path.h.
  *
- * A channel numbers its work requests, and files them in its QP's two work queues under those numbers. The
- * provider later reports (QP, direction, number).
+ * A channel numbers its work requests, and the provider later reports (QP, direction, number).
  */
 #ifndef PEAL_VERBS_PROVIDER_H
 #define PEAL_VERBS_PROVIDER_H
@@ -14,15 +13,22 @@
  * retired <= posted <= queued, modulo 2^32. Work requests before `queued` are written, and the doorbell has
  * rung for those before `posted`. The provider advances `posted`, and the channel the others.
  */
-struct work_queue {
-    struct op **ops; /* only receives, and operations with OP_STORED, are filled in */
-    uint32_t mask;
+struct send_queue {
     uint32_t queued;
     uint32_t posted;
     uint32_t retired;
 };
 
-INLINE struct op **work_queue_at(const struct work_queue *queue, uint32_t counter)
+/* Likewise. */
+struct receive_queue {
+    uint32_t queued;
+    uint32_t posted;
+    uint32_t retired;
+    uint32_t mask;
+    struct op **ops;
+};
+
+INLINE struct op **receive_at(const struct receive_queue *queue, uint32_t counter)
 {
     return &queue->ops[counter & queue->mask];
 }
@@ -41,8 +47,8 @@ struct srq {
 
 /* One end of a reliable connection. Its poller owns it from the moment that qp_open() has returned. */
 struct qp {
-    struct work_queue sends;
-    struct work_queue receives;
+    struct send_queue sends;
+    struct receive_queue receives;
     void *state; /* the provider's; its owner passes it to free() last of all */
     struct completion_source *source;
     const struct provider *provider;
@@ -65,7 +71,7 @@ enum posted {
     POST_NUMBERED,    /* its number is `sends.queued` */
     POST_AWAITS_PEER, /* so is this one's, and it is over only when the peer's poller has answered */
     POST_OVER,        /* nothing can go wrong, and nobody waits for it, so it needs no number */
-    /* It is not, or only in part. Post it again, with OP_STORED and OP_RINGING. */
+    /* It is not, or only in part. Post it again, stored and with OP_RINGING. */
     POST_LATER,     /* when the doorbell is about to ring, or once it has */
     POST_NEXT_TURN, /* in the next pass: `budget_bytes` are spent */
     POST_BLOCKED,   /* after EVENT_ROOM or EVENT_SENT */
@@ -75,6 +81,8 @@ enum posted {
 enum event_kind {
     EVENT_SENT,     /* this send is over, and so is every one before it */
     EVENT_RECEIVED, /* the oldest receive is over */
+    EVENT_MESSAGE,  /* it will be, once `bytes` are copied there: it is one of the runtime's buffers, and has
+                       room */
     EVENT_TOOK,     /* a receive from the SRQ is over; `counter` is its buffer */
     EVENT_CREDIT,   /* `counter` is how many receives the peer has posted */
     EVENT_ROOM,     /* an operation that got POST_BLOCKED may now go on */
@@ -96,7 +104,14 @@ struct event {
     uint64_t length;
     uint32_t immediate;
     uint64_t timestamp_ns;
-    const uint8_t *bytes; /* of a message that is not yet in its receive, which has one SGE and room for it */
+    const uint8_t *bytes;
+};
+
+/* What is left of the array of a thread that is reaping; two NULLs if none is. A provider only passes it on.
+ */
+struct sink {
+    struct peal_completion *next;
+    struct peal_completion *end;
 };
 
 enum {
@@ -127,6 +142,7 @@ struct completion_source {
     /* The poller fills these in. `report` takes any event, and calls no handler; a QP that is gone is NULL.
      */
     void (*report)(struct completion_source *source, struct qp *qp, const struct event *event);
+    struct qp *(*qp_at)(const struct completion_source *source, uint32_t address);
     struct poller *poller;
     const struct path *path;
     struct completion_source *next; /* its next older one */
@@ -168,10 +184,11 @@ struct provider {
     bool (*post_receives)(struct qp *qp);
     /* Asks for an alarm at the next event. The caller polls once more before it sleeps. */
     void (*arm)(struct completion_source *source);
-    /* These four may be NULL. */
+    /* These may be NULL. */
     void (*start)(struct qp *qp); /* the handshake is done */
     void (*disarm)(struct completion_source *source);
     void (*stop)(struct qp *qp, int cause); /* no doorbell will follow: `posted` becomes final */
+    void (*drained)(struct qp *qp);         /* its last event has been taken */
     void (*forget)(struct qp *qp);          /* it is destroyed, and its source is drained */
 
     /* On other threads. */

@@ -101,6 +101,7 @@ struct channel {
     /* Read by submitting threads without a lock. The slot can be reused meanwhile, so they check the id. */
     struct slot slot;
     _Atomic uint32_t poller_index;
+    _Atomic uint32_t place; /* stands for its poller and its provider together */
     _Atomic uint32_t domain_bit;
     _Atomic uint16_t max_slices[2]; /* of a send, and of a receive */
     _Atomic uint32_t buffer_count;  /* that the runtime posts; 0 if the application posts the receives */
@@ -116,13 +117,17 @@ struct channel {
     _Atomic uint32_t credits_used;
 
     struct qp qp;
+    struct fifo_node *oldest_send; /* a list of the requests from `sends.retired` to `sends.queued` */
+    struct fifo_node **send_link;  /* where the next one goes */
+    uint32_t send_end;             /* `send_room` past `sends.retired`, or less */
+    uint32_t *local_sends;         /* the count in its share of its poller's own queue */
     struct poller *poller;
     const struct path *path;
     uint32_t credit_cost; /* 1; or 0 if the peer sends no credits */
     uint8_t phase;
     uint8_t activity;
-    uint8_t stalls;         /* not 0 while it is among its poller's stalled channels */
-    uint8_t handlers_route; /* of what a handler submits to it */
+    uint8_t stalls;          /* not 0 while it is among its poller's stalled channels */
+    uint16_t handlers_route; /* of what a handler submits to it */
     bool may_post;
     bool credit_in_flight;
     bool credit_is_due; /* an update waits for room, or for the last one to finish */
@@ -184,8 +189,10 @@ struct remote {
     _Atomic uint64_t length;
     _Atomic uint64_t channel;
     _Atomic uint32_t masked_sizes;
+    _Atomic uint32_t place; /* its channel's, until that has begun to end; then 0 */
 
-    uint64_t split_from_bytes; /* an operation this long may need several work requests */
+    uint64_t
+        copy_limit; /* past its length, if any copy that fits may be written in one work request; else 0 */
     struct channel *home;
     struct remote_extent *extents;
     struct remote_extent only;
@@ -257,6 +264,8 @@ void channel_take_orders(struct note *note);
 void channel_take_unimport(struct note *note);
 void channel_marker_passed(struct channel *channel, struct request *marker);
 RARE void channel_fail(struct channel *channel, int cause);
+/* The device has refused the first request that is not posted, if there is one. */
+RARE void channel_post_failed(struct channel *channel, bool is_receive);
 RARE void channel_send_failed(struct channel *channel, uint32_t counter, int16_t status);
 /* The operation that the provider has half sent gets its number, since the peer may have seen some of it. */
 RARE void channel_number_midway(struct channel *channel);
@@ -298,16 +307,51 @@ INLINE void channel_activate(struct poller *poller, struct channel *channel)
     channel->activity = ACTIVE_FOR_ANYTHING;
 }
 
-/* After a change to `may_post`, or to whether it has a backlog. */
+/* After a change to `may_post` or the phase, or to whether it has a backlog. */
 INLINE void channel_update_room(struct channel *channel)
 {
-    store_relaxed(&channel->send_room,
-                  channel->may_post && !channel->backlog.first ? channel->send_depth : 0);
+    const uint32_t room = channel->may_post && channel->phase == PHASE_RUNNING && !channel->backlog.first
+                              ? channel->send_depth
+                              : 0;
+
+    store_relaxed(&channel->send_room, room);
+    channel->send_end = channel->qp.sends.retired + room;
 }
 
-INLINE bool channel_has_room(const struct channel *channel, uint32_t depth)
+/* One comparison stands for closed, backlogged and full. */
+INLINE bool channel_may_post_now(const struct channel *channel)
 {
-    return channel->qp.sends.queued - channel->qp.sends.retired < depth;
+    return (int32_t)(channel->qp.sends.queued - channel->send_end) < 0;
+}
+
+INLINE bool channel_is_full(const struct channel *channel)
+{
+    return channel->qp.sends.queued - channel->qp.sends.retired == channel->send_depth;
+}
+
+/* Gives a request its number. */
+INLINE void channel_push_send(struct channel *channel, struct request *request)
+{
+    *channel->send_link = &request->node;
+    channel->send_link = &request->node.next;
+    channel->qp.sends.queued++;
+}
+
+/* The sends before `counter` have left the list, and `next` was behind them. */
+INLINE void channel_drop_sends(struct channel *channel, uint32_t counter, struct fifo_node *next)
+{
+    channel->qp.sends.retired = counter;
+    channel->oldest_send = next;
+    if (counter == channel->qp.sends.queued)
+        channel->send_link = &channel->oldest_send;
+}
+
+INLINE struct request *channel_pop_send(struct channel *channel)
+{
+    struct fifo_node *node = channel->oldest_send;
+
+    channel_drop_sends(channel, channel->qp.sends.retired + 1, node->next);
+    return request_in(node);
 }
 
 INLINE bool channel_has_credit(const struct channel *channel)
@@ -339,9 +383,9 @@ INLINE uint32_t channel_credits(const struct channel *channel)
     return credits > 0 && load_relaxed(&channel->send_room) > 0 ? (uint32_t)credits : 0;
 }
 
-INLINE void work_queue_push(struct work_queue *queue, struct request *request)
+INLINE void receive_queue_push(struct receive_queue *queue, struct request *request)
 {
-    *work_queue_at(queue, queue->queued++) = &request->op;
+    *receive_at(queue, queue->queued++) = &request->op;
 }
 
 /* Whether it is a stored operation that the provider cannot be given as it is. */
@@ -382,6 +426,7 @@ INLINE void channel_push_backlog(struct channel *channel, struct request *reques
 {
     fifo_push(&channel->backlog, &request->node);
     store_relaxed(&channel->send_room, 0);
+    channel->send_end = channel->qp.sends.retired;
     request_count_waiting(channel->poller, request, 1);
     channel_activate(channel->poller, channel);
 }

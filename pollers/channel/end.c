@@ -59,11 +59,11 @@ static void start(struct channel *channel)
 
 void channel_number_midway(struct channel *channel)
 {
-    struct work_queue *sends = &channel->qp.sends;
+    struct send_queue *sends = &channel->qp.sends;
 
     if (channel->qp.is_midway) {
         channel->qp.is_midway = false;
-        work_queue_push(sends, channel_pop_backlog(channel));
+        channel_push_send(channel, channel_pop_backlog(channel));
         sends->posted = sends->queued;
     }
 }
@@ -95,6 +95,7 @@ static void drain(struct channel *channel)
         stop(channel, 0);
         return;
     }
+    channel_update_room(channel);
     report(channel, REPORT_DRAINING);
 }
 
@@ -108,17 +109,29 @@ void channel_fail(struct channel *channel, int cause)
     channel_advance(channel);
 }
 
+void channel_post_failed(struct channel *channel, bool is_receive)
+{
+    const struct qp *qp = &channel->qp;
+    struct fifo_node *node = channel->oldest_send;
+
+    if (is_receive && qp->receives.posted != qp->receives.queued)
+        request_doom(request_of(*receive_at(&qp->receives, qp->receives.posted)), -EIO);
+    if (!is_receive && qp->sends.posted != qp->sends.queued) {
+        for (uint32_t counter = qp->sends.retired; counter != qp->sends.posted; counter++)
+            node = node->next;
+        request_doom(request_in(node), -EIO);
+    }
+    channel_fail(channel, -EIO);
+}
+
 static void fail_send(struct channel *channel, int16_t status, bool posted)
 {
-    struct work_queue *sends = &channel->qp.sends;
-    struct request *request = request_of(*work_queue_at(sends, sends->retired++));
-
-    request_fail(channel, request, outcome_of_failure(status, posted));
+    request_fail(channel, channel_pop_send(channel), outcome_of_failure(status, posted));
 }
 
 void channel_send_failed(struct channel *channel, uint32_t counter, int16_t status)
 {
-    struct work_queue *sends = &channel->qp.sends;
+    struct send_queue *sends = &channel->qp.sends;
 
     counter_add(&channel->counters.cqes, 1);
     counter_add(&channel->poller->counters.cqes, 1);
@@ -127,7 +140,7 @@ void channel_send_failed(struct channel *channel, uint32_t counter, int16_t stat
         if (status == -ECANCELED)
             fail_send(channel, status, true);
         else
-            request_finish(channel, request_of(*work_queue_at(sends, sends->retired++)), (struct outcome){0});
+            request_finish(channel, channel_pop_send(channel), (struct outcome){0});
     }
     fail_send(channel, status, true);
     channel_fail(channel, status);
@@ -144,6 +157,8 @@ static void finish(struct channel *channel)
     struct qp *qp = &channel->qp;
 
     poller_drain_source(channel->poller, qp->source);
+    if (qp->provider->drained)
+        qp->provider->drained(qp);
     if (qp->provider->forget)
         qp->provider->forget(qp);
     store_relaxed(&channel->slot.live, 0);
@@ -164,7 +179,7 @@ static void finish(struct channel *channel)
         if (load_relaxed(&channel->buffer_count) > 0)
             channel->returned++;
         else
-            cancel_receive(channel, request_of(*work_queue_at(&qp->receives, qp->receives.retired)));
+            cancel_receive(channel, request_of(*receive_at(&qp->receives, qp->receives.retired)));
     }
     for (struct fifo_node *node; (node = fifo_pop(&channel->receive_backlog));)
         cancel_receive(channel, request_in(node));

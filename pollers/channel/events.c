@@ -3,14 +3,14 @@
 
 void channel_retire_stamped(struct channel *channel, uint32_t end, uint64_t timestamp_ns)
 {
-    struct work_queue *sends = &channel->qp.sends;
+    struct send_queue *sends = &channel->qp.sends;
 
     while (sends->retired != end) {
-        struct request *request = request_of(*work_queue_at(sends, sends->retired++));
+        struct request *request = channel_pop_send(channel);
         request->timestamp_ns = timestamp_ns;
         request_finish(channel, request, (struct outcome){.flags = PEAL_HAS_TIMESTAMP});
     }
-    channel_retire(channel, end);
+    (void)channel_retire(channel, 0, &(struct sink){0});
 }
 
 void channel_receive_failed(struct channel *channel, struct request *request, int16_t status)
@@ -27,7 +27,7 @@ void channel_receive_failed(struct channel *channel, struct request *request, in
 /* Whatever a peer does, the pool must not lose a buffer. */
 bool channel_take_shared(struct channel *channel, uint32_t buffer)
 {
-    const struct work_queue *receives = &channel->qp.receives;
+    const struct receive_queue *receives = &channel->qp.receives;
 
     if (unlikely(buffer >= channel->pool->queue.count)) {
         counter_add(&channel->poller->counters.stale_events, 1);
@@ -38,7 +38,7 @@ bool channel_take_shared(struct channel *channel, uint32_t buffer)
         channel_fail(channel, -EPROTO);
         return false;
     }
-    pool_attach(channel->pool, request_of(*work_queue_at(receives, receives->retired)), buffer);
+    pool_attach(channel->pool, request_of(*receive_at(receives, receives->retired)), buffer);
     return true;
 }
 

@@ -9,9 +9,16 @@
 #include "pollers/channel/handler.h"
 #include "verbs/data_path.h"
 
-INLINE void take_sent(struct channel *channel, const struct event *event)
+/* Nothing may overtake what has gone to the cache, and the thread that waits for it has something to go on
+ * with. */
+INLINE bool poll_goes_on(const struct completion_source *source, struct sink *sink)
 {
-    const struct work_queue *sends = &channel->qp.sends;
+    return !sink->next || sink_stays_open(source->poller->local, sink);
+}
+
+INLINE bool take_sent(struct channel *channel, const struct event *event, struct sink *sink)
+{
+    const struct send_queue *sends = &channel->qp.sends;
     const uint32_t ahead = (uint16_t)(event->counter - sends->retired);
 
     if (unlikely(event->status < 0))
@@ -22,48 +29,60 @@ INLINE void take_sent(struct channel *channel, const struct event *event)
         channel_send_failed(channel, sends->retired + ahead, event->status);
     else if (unlikely(event->flags & EVENT_STAMPED))
         channel_retire_stamped(channel, sends->retired + ahead + 1, event->timestamp_ns);
-    else
-        channel_retire(channel, sends->retired + ahead + 1);
+    else if (likely(channel_retire(channel, ahead + 1, sink)))
+        return sink->next != sink->end;
+    return poll_goes_on(channel->qp.source, sink);
 }
 
-/* A short message for another thread travels in its completion entry. In its buffer it would cost a second
- * wait. */
-INLINE void deliver_message(struct channel *channel, struct request *request, const struct event *event,
-                            bool may_call)
+/* Returns true if the message has gone straight to the array of a thread that is reaping. */
+INLINE bool deliver_message(struct channel *channel, struct request *request, const struct event *event,
+                            struct sink *sink, bool may_call)
 {
     struct poller *poller = channel->poller;
     const struct outcome outcome = {event->length, event->immediate, 0, event->flags};
+    const bool is_in_buffer = event->kind != EVENT_MESSAGE;
 
-    if (event->bytes && request->route == ROUTE_RING && event->length <= PEAL_COPY_MAX &&
+    /* A short message for another thread travels in its entry. In its buffer it would cost a second wait. */
+    if (!is_in_buffer && request->route == ROUTE_RING && event->length <= PEAL_COPY_MAX &&
         likely(!request->ring_pair->overflow.first) &&
         likely(write_completion(poller, request, (struct outcome){event->length, .flags = OUTCOME_CARRIED},
                                 event->bytes)))
-        return;
-    if (event->bytes)
+        return false;
+    if (!is_in_buffer)
         copy_bytes(request->op.local.address, event->bytes, event->length);
-    if (unlikely(request->duties != 0))
+    /* One that the application posted. */
+    if (is_in_buffer && unlikely(request->index > 0)) {
         request_finish(channel, request, outcome);
-    else if (request->route == ROUTE_HANDLER && request->index == 0 && may_call && !poller->is_draining &&
-             likely(!poller->calls.first))
-        handle_event(poller, channel, request, outcome);
-    else
+    } else if (request->route == ROUTE_LOCAL && sink->next != sink->end &&
+               likely(request->record.state == RECORD_PENDING)) {
+        completion_of_message(sink->next++, &request->record, event->length);
+        record_hold(poller->local, &request->record);
+        return true;
+    } else if (request->route == ROUTE_HANDLER && may_call &&
+               likely(!poller->is_draining && !poller->calls.first)) {
+        struct peal_completion message;
+        completion_of_message(&message, &request->record, event->length);
+        handle_event(poller, channel, request, &message);
+    } else {
         request_deliver(poller, request, outcome);
+    }
+    return false;
 }
 
-/* Returns false if the peer should hear of new receives before any more are taken. */
-INLINE bool take_received(struct channel *channel, const struct event *event, bool may_call)
+INLINE bool take_received(struct channel *channel, const struct event *event, struct sink *sink,
+                          bool may_call)
 {
-    struct work_queue *receives = &channel->qp.receives;
+    struct receive_queue *receives = &channel->qp.receives;
     struct poller *poller = channel->poller;
 
-    if (!event->bytes && unlikely(receives->retired == receives->queued)) {
+    if (event->kind != EVENT_MESSAGE && unlikely(receives->retired == receives->queued)) {
         counter_add(&poller->counters.stale_events, 1);
         return true;
     }
 
-    struct request *request = request_of(*work_queue_at(receives, receives->retired++));
-    if (!event->bytes && unlikely(channel->receive_backlog.first)) {
-        work_queue_push(receives, request_in(fifo_pop(&channel->receive_backlog)));
+    struct request *request = request_of(*receive_at(receives, receives->retired++));
+    if (event->kind != EVENT_MESSAGE && unlikely(channel->receive_backlog.first)) {
+        receive_queue_push(receives, request_in(fifo_pop(&channel->receive_backlog)));
         channel_activate(poller, channel);
     }
     if (unlikely(event->status < 0)) {
@@ -72,67 +91,58 @@ INLINE bool take_received(struct channel *channel, const struct event *event, bo
     }
     if (unlikely(event->flags & EVENT_STAMPED))
         request->timestamp_ns = event->timestamp_ns;
-    if (unlikely(channel->is_unannounced))
+    if (unlikely(channel->is_unannounced)) {
         channel_announce(channel);
+        (void)poll_goes_on(channel->qp.source, sink);
+    }
     poller_count_message(poller, event->length);
-    deliver_message(channel, request, event, may_call);
+
+    const bool goes_on = deliver_message(channel, request, event, sink, may_call)
+                             ? sink->next != sink->end
+                             : poll_goes_on(channel->qp.source, sink);
     if (unlikely(channel->phase > PHASE_RUNNING))
         channel_advance(channel);
     if (likely(!channel_runs_short(channel)))
-        return true;
+        return goes_on;
     channel_activate(poller, channel);
-    return !channel_owes_credit(channel);
+    /* A stream on shm could go on until it had no credit left, so the peer hears of new receives first. */
+    return goes_on && (event->kind != EVENT_MESSAGE || !channel_owes_credit(channel) || poller->is_draining);
 }
 
-/* Returns false to end the poll. */
-INLINE bool take_any_event(struct completion_source *source, struct qp *qp, const struct event *event,
-                           bool may_call)
+/* Only a plain success may have a sink, or call a handler. */
+INLINE bool take_any_event(struct qp *qp, const struct event *event, struct sink *sink, bool may_call)
 {
     struct channel *channel = container_of(qp, struct channel, qp);
 
-    if (event->kind == EVENT_SENT) {
-        take_sent(channel, event);
-    } else if (event->kind == EVENT_CREDIT) {
+    if (event->kind == EVENT_SENT)
+        return take_sent(channel, event, sink);
+    if (event->kind == EVENT_RECEIVED || event->kind == EVENT_MESSAGE ||
+        (event->kind == EVENT_TOOK && channel_take_shared(channel, event->counter)))
+        return take_received(channel, event, sink, may_call);
+    if (event->kind == EVENT_CREDIT)
         store_relaxed(&channel->credit_limit, event->counter);
-        if (unlikely(channel->backlog.first))
-            channel_activate(source->poller, channel);
-    } else if (event->kind == EVENT_RECEIVED ||
-               (event->kind == EVENT_TOOK && channel_take_shared(channel, event->counter))) {
-        return take_received(channel, event, may_call);
-    } else if (event->kind == EVENT_ROOM) {
-        channel_activate(source->poller, channel);
-    } else if (event->kind == EVENT_ENDED) {
+    if (event->kind == EVENT_ROOM || (event->kind == EVENT_CREDIT && unlikely(channel->backlog.first)))
+        channel_activate(channel->poller, channel);
+    if (event->kind == EVENT_ENDED)
         channel_fail(channel, event->status);
-    }
     return true;
 }
 
-/* A thread that has filled its array is kept waiting for no more. */
-INLINE bool take_event(struct completion_source *source, struct qp *qp, const struct event *event)
+INLINE bool take_event(struct qp *qp, const struct event *event, struct sink *sink)
 {
-    const bool goes_on = take_any_event(source, qp, event, true);
-    const struct peal_queue *queue = source->poller->local;
-
-    return (goes_on && (queue->out != queue->out_end || !queue->out)) ||
-           unlikely(source->poller->is_draining);
-}
-
-static void report(struct completion_source *source, struct qp *qp, const struct event *event)
-{
-    /* Pairs with SLOT in table.h. */
-    if (likely(qp && load_acquire(&container_of(qp, struct channel, qp)->slot.live)))
-        (void)take_any_event(source, qp, event, false);
-    else
-        poller_drop_stale(source, event);
+    return take_any_event(qp, event, sink, true);
 }
 
 INLINE struct qp *qp_at_address(const struct completion_source *source, uint32_t address)
 {
-    struct channel *channel = channel_at(source->poller->set, address & UINT16_MAX);
+    const struct peal_queue *tables = source->poller->local;
+    struct channel *channel = &tables->channels[address & UINT16_MAX];
 
-    /* Slot 0 has the address 1, and a channel that is not live the address 0, which names none. */
-    return likely(address != 0 && address_of(load_acquire(&channel->slot.live)) == address) ? &channel->qp
-                                                                                            : NULL;
+    /* A channel that is not live has the address 0. */
+    return likely((address & UINT16_MAX) - 1 < tables->channel_slots - 1 &&
+                  address_of(load_acquire(&channel->slot.live)) == address)
+               ? &channel->qp
+               : NULL;
 }
 
 #endif

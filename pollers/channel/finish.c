@@ -57,16 +57,17 @@ void request_fail(struct channel *channel, struct request *request, struct outco
 
 void channel_retire_any(struct channel *channel, uint32_t end)
 {
-    struct work_queue *sends = &channel->qp.sends;
+    struct send_queue *sends = &channel->qp.sends;
     struct poller *poller = channel->poller;
 
     while (sends->retired != end) {
-        struct request *request = request_of(*work_queue_at(sends, sends->retired++));
+        struct request *request = channel_pop_send(channel);
         if (likely(request->duties == 0 && request->route <= ROUTE_RING))
             request_deliver(poller, request, (struct outcome){0});
         else
             request_finish(channel, request, (struct outcome){0});
     }
+    channel_update_room(channel);
     if (unlikely(channel->backlog.first || channel->credit_is_due))
         channel_activate(poller, channel);
     if (unlikely(channel->phase > PHASE_RUNNING))

@@ -42,16 +42,25 @@ INLINE bool write_completion(struct poller *poller, struct request *request, str
     return true;
 }
 
+/* A thread that has stopped reaping holds up nobody else. */
+INLINE void deliver_by_ring(struct poller *poller, struct request *request, struct outcome outcome)
+{
+    if (unlikely(request->ring_pair->overflow.first) ||
+        unlikely(!write_completion(poller, request, outcome, NULL))) {
+        request->outcome = outcome;
+        fifo_push(&request->ring_pair->overflow, &request->node);
+    }
+}
+
 INLINE void request_deliver(struct poller *poller, struct request *request, struct outcome outcome)
 {
     if (request->route == ROUTE_LOCAL) {
         queue_complete(poller->local, request, outcome);
-    } else if (request->route == ROUTE_HANDLER || unlikely(request->ring_pair->overflow.first) ||
-               unlikely(!write_completion(poller, request, outcome, NULL))) {
-        /* A thread that has stopped reaping holds up nobody else. */
+    } else if (request->route == ROUTE_RING) {
+        deliver_by_ring(poller, request, outcome);
+    } else {
         request->outcome = outcome;
-        fifo_push(request->route == ROUTE_HANDLER ? &poller->calls : &request->ring_pair->overflow,
-                  &request->node);
+        fifo_push(&poller->calls, &request->node);
     }
 }
 
@@ -70,46 +79,44 @@ INLINE void request_finish_quietly(struct channel *channel, struct request *requ
         request_finish(channel, request, (struct outcome){0});
 }
 
-/* Whether anything follows from there being room in the send queue, or nothing in it. */
-INLINE bool channel_awaits_retiring(const struct channel *channel)
-{
-    return channel->backlog.first || channel->credit_is_due || channel->phase > PHASE_RUNNING;
-}
-
 /*
- * One CQE, or one doorbell on shm, finishes every send before `end`. As far as they are plain operations of
+ * One CQE, or one doorbell on shm, finishes the oldest `count` sends. As far as they are plain operations of
  * the poller's own queue, and its thread is reaping, they go from the send queue straight to that thread's
- * array.
+ * array. Returns true if that was all there was to do.
  */
-INLINE void channel_retire(struct channel *channel, uint32_t end)
+INLINE bool channel_retire(struct channel *channel, uint32_t count, struct sink *sink)
 {
-    struct work_queue *sends = &channel->qp.sends;
-    struct poller *poller = channel->poller;
-    struct peal_queue *queue = poller->local;
-    uint32_t counter = sends->retired;
+    struct peal_queue *queue = channel->poller->local;
+    const uint32_t end = channel->qp.sends.retired + count;
 
     counter_add(&channel->counters.cqes, 1);
-    counter_add(&poller->counters.cqes, 1);
-    if (counter != end && queue->out != queue->out_end && likely(!queue->is_tight)) {
-        struct peal_completion *out = queue->out;
+    counter_add(&channel->poller->counters.cqes, 1);
+    if (likely(sink->next != sink->end)) {
+        struct fifo_node *node = channel->oldest_send;
         struct record *free = queue->free;
+        uint32_t left = count;
         do {
-            struct request *request = request_of(*work_queue_at(sends, counter));
-            struct record *record = &request->record;
+            struct request *request = request_in(node);
             if (unlikely(request->route != ROUTE_LOCAL || request->duties != 0))
                 break;
-            if (likely(record->state == RECORD_PENDING))
-                memcpy(out++, record, RECORD_COMPLETION_BYTES);
-            --*record->used;
-            record->state = RECORD_FREE;
-            record_push(&free, record);
-        } while (++counter != end && out != queue->out_end);
-        queue->out = out;
+            node = node->next;
+            if (likely(request->record.state == RECORD_PENDING))
+                memcpy(sink->next++, &request->record, RECORD_COMPLETION_BYTES);
+            request->record.state = RECORD_FREE;
+            record_push(&free, &request->record);
+        } while (--left > 0 && sink->next != sink->end);
         queue->free = free;
-        sends->retired = counter;
+        channel_drop_sends(channel, end - left, node);
+        *channel->local_sends -= count - left;
+        if (likely(left == 0)) {
+            const uint32_t room = load_relaxed(&channel->send_room);
+            channel->send_end = end + room;
+            if (likely(room > 0) && likely(!channel->credit_is_due))
+                return true;
+        }
     }
-    if (unlikely(counter != end || channel_awaits_retiring(channel)))
-        channel_retire_any(channel, end);
+    channel_retire_any(channel, end);
+    return false;
 }
 
 /* Of an operation that is not a receive. */

@@ -10,36 +10,21 @@ INLINE void call_handler(struct poller *poller, const struct channel *channel,
 {
     if (poller->pass_ticks == 0)
         poller->pass_ticks = ticks_now();
-    poller->in_handler = poller->has_called = true;
+    poller->has_called = true;
+    poller->local->handler_mask = UINT16_MAX;
     channel->handler(poller->local, completion, channel->context);
-    poller->in_handler = false;
+    poller->local->handler_mask = 0;
 }
 
 /* A message, or another event. It goes back to its channel unless the handler keeps it. */
 INLINE void handle_event(struct poller *poller, struct channel *channel, struct request *request,
-                         struct outcome outcome)
+                         const struct peal_completion *completion)
 {
-    struct peal_completion completion;
-
-    completion_fill(poller->local, &completion, request, outcome);
     poller->handling = request;
-    call_handler(poller, channel, &completion);
+    call_handler(poller, channel, completion);
     if (likely(poller->handling))
         channel_take_back(poller, channel, request);
     poller->handling = NULL;
-}
-
-/* Its record is freed first, so that the handler has room to submit the next. */
-INLINE void handle_completion(struct poller *poller, const struct channel *channel, struct request *request,
-                              struct outcome outcome)
-{
-    const uint8_t state = request->record.state;
-    struct peal_completion completion;
-
-    completion_fill(poller->local, &completion, request, outcome);
-    record_free(poller->local, &request->record);
-    if (state == RECORD_PENDING || (state == RECORD_QUIET && outcome.status < 0))
-        call_handler(poller, channel, &completion);
 }
 
 #endif

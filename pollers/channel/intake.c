@@ -130,11 +130,11 @@ INLINE void locate(struct op *op, const struct remote *remote)
 
 static void take_receive(struct channel *channel, struct request *request)
 {
-    struct work_queue *receives = &channel->qp.receives;
+    struct receive_queue *receives = &channel->qp.receives;
 
     if (likely(!channel->receive_backlog.first &&
                receives->queued - receives->retired < channel->receive_depth))
-        work_queue_push(receives, request);
+        receive_queue_push(receives, request);
     else
         fifo_push(&channel->receive_backlog, &request->node);
     channel_activate(channel->poller, channel);
@@ -145,7 +145,6 @@ void channel_take(struct poller *poller, uint64_t id, struct request *request)
     struct channel *channel = channel_at(poller->set, id);
     struct op *op = &request->op;
 
-    op->flags |= OP_STORED;
     if (unlikely(!slot_is_live(&channel->slot, id))) {
         fail_without_channel(poller, request);
     } else if (unlikely(!hold_bytes(channel, request))) {
@@ -166,7 +165,7 @@ INLINE void store_copy(const struct channel *channel, struct request *request, e
                        const void *bytes, uint32_t length, uint32_t flags)
 {
     request->op.kind = (uint8_t)kind;
-    request->op.flags = (uint16_t)(flags | OP_COPIED | OP_STORED);
+    request->op.flags = (uint16_t)(flags | OP_COPIED);
     request->op.length = length;
     point_at_payload(channel, request);
     copy_short(request->op.local.address, bytes, length);

@@ -74,7 +74,7 @@ static void repay(struct pool *pool, struct loan *loan)
 
 void pool_lend(struct channel *channel)
 {
-    struct work_queue *receives = &channel->qp.receives;
+    struct receive_queue *receives = &channel->qp.receives;
     struct loan *loan = &channel->loan;
     struct pool *pool = channel->pool;
 
@@ -83,7 +83,7 @@ void pool_lend(struct channel *channel)
         struct request *request = request_in(fifo_pop(&loan->idle));
         if (!pool->queue.srq)
             pool_attach(pool, request, pool->stack[--pool->stacked]);
-        work_queue_push(receives, request);
+        receive_queue_push(receives, request);
     }
 }
 
@@ -109,13 +109,13 @@ void pool_take_back(struct channel *channel, struct request *request)
 
 uint32_t pool_recall(struct channel *channel)
 {
-    struct work_queue *receives = &channel->qp.receives;
+    struct receive_queue *receives = &channel->qp.receives;
     struct pool *pool = channel->pool;
     uint32_t count = 0;
 
     for (; receives->retired != receives->queued; receives->retired++, count++) {
         if (!pool->queue.srq)
-            (void)put_back(pool, request_of(*work_queue_at(receives, receives->retired))->op.local.key);
+            (void)put_back(pool, request_of(*receive_at(receives, receives->retired))->op.local.key);
         repay(pool, &channel->loan);
     }
     while (fifo_pop(&channel->loan.idle))

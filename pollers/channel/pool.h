@@ -43,31 +43,37 @@ void pool_attach(const struct pool *pool, struct request *request, uint32_t buff
 /* On a NIC: puts back a buffer that a message took without a credit. */
 RARE void pool_restore(struct poller *poller, const struct domain *domain, uint32_t buffer);
 
-/* On shm any buffer will do for the next message, so it gets this one, which is still in the cache. */
-INLINE void post_buffer_first(struct qp *qp, struct request *request)
+/* Whether a buffer that comes back is simply posted again. */
+INLINE bool channel_takes_plainly(const struct channel *channel)
 {
-    struct op **first =
-        work_queue_at(&qp->receives, qp->placed_bytes > 0 ? qp->receives.queued : qp->receives.retired);
+    return !channel->pool && likely(channel->phase != PHASE_FINISHED);
+}
 
-    *work_queue_at(&qp->receives, qp->receives.queued++) = *first;
-    *first = &request->op;
+INLINE void channel_post_buffer(struct poller *poller, struct channel *channel, struct request *request)
+{
+    struct receive_queue *receives = &channel->qp.receives;
+    struct op **last = receive_at(receives, receives->queued++);
+
+    *last = &request->op;
+    if (channel->domain == DOMAIN_SHM && likely(channel->qp.placed_bytes == 0)) {
+        /* Any buffer will do for the next message, so it gets this one, which is still in the cache. */
+        *last = *receive_at(receives, receives->retired);
+        *receive_at(receives, receives->retired) = &request->op;
+    }
+    if (channel->domain != DOMAIN_SHM || channel_owes_credit(channel))
+        channel_activate(poller, channel);
 }
 
 /* Takes back a buffer or an event that was delivered. The channel may be gone when this returns. */
 INLINE void channel_take_back(struct poller *poller, struct channel *channel, struct request *request)
 {
-    if (request->op.kind == OP_RECEIVE && channel->pool) {
+    if (likely(request->op.kind == OP_RECEIVE) && channel_takes_plainly(channel)) {
+        channel_post_buffer(poller, channel, request);
+    } else if (request->op.kind == OP_RECEIVE && channel->pool) {
         pool_take_back(channel, request);
-    } else if (unlikely(request->op.kind != OP_RECEIVE || channel->phase == PHASE_FINISHED)) {
+    } else {
         channel->returned++;
         channel_advance(channel);
-    } else if (channel->domain != DOMAIN_SHM) {
-        work_queue_push(&channel->qp.receives, request);
-        channel_activate(poller, channel);
-    } else {
-        post_buffer_first(&channel->qp, request);
-        if (channel_owes_credit(channel))
-            channel_activate(poller, channel);
     }
 }
 

@@ -15,108 +15,125 @@ enum {
 };
 
 /* The provider has written the operation. It gets its number, unless it is over already. */
-INLINE void note_posted(struct channel *channel, struct request *request, const struct op *op,
-                        enum posted posted)
+INLINE void number(struct channel *channel, struct request *request, bool uses_receive, enum posted posted)
 {
-    if (op_uses_receive(op))
+    if (uses_receive)
         store_relaxed(&channel->credits_used, load_relaxed(&channel->credits_used) + channel->credit_cost);
-    if (posted == POST_OVER) {
-        request_finish_quietly(channel, request);
-        return;
-    }
     if (posted == POST_AWAITS_PEER) {
         request->duties |= DUTY_AWAITS_PEER;
         request_count_waiting(channel->poller, request, 1);
     }
-    work_queue_push(&channel->qp.sends, request);
+    if (posted != POST_OVER)
+        channel_push_send(channel, request);
 }
 
-/* Returns false, having changed nothing, if the operation cannot go yet. */
-INLINE bool try_post(struct channel *channel, struct request *request, const struct op *op)
+/* The same, for one that has not been in the backlog. Its channel now waits for a doorbell. */
+INLINE void note_posted(struct poller *poller, struct channel *channel, struct request *request,
+                        bool uses_receive, uint64_t length, uint32_t flags, enum posted posted)
 {
-    if (unlikely(!channel_has_room(channel, load_relaxed(&channel->send_room))) ||
-        (op_uses_receive(op) && unlikely(!channel_has_credit(channel))))
-        return false;
-
-    const enum posted posted = provider_post(&channel->qp, op);
-    if (unlikely(posted > POST_OVER))
-        return false;
-
-    struct poller *poller = channel->poller;
-    poller_count_operation(poller, op->length);
+    number(channel, request, uses_receive, posted);
+    poller_count_operation(poller, length);
     if (channel->activity == ACTIVE_NOT) {
         channel->activity = ACTIVE_FOR_DOORBELL;
         fifo_push(&poller->active, &channel->active_node);
     }
-    if (unlikely(op->flags & OP_TRACE))
+    if (unlikely(flags & OP_TRACE))
         trace_taken(channel, request);
-    note_posted(channel, request, op, posted);
+}
+
+/* Credits that have come are looked for only when those that are known have been used. */
+INLINE bool find_credit(struct channel *channel)
+{
+    if (!channel_has_credit(channel))
+        store_relaxed(&channel->credit_limit,
+                      provider_take_credits(&channel->qp, channel_credit_limit(channel)));
+    return channel_has_credit(channel);
+}
+
+/* Has the provider write a plain copy, from the submitter's bytes, if it can go now. `remote` is NULL for a
+ * send. */
+INLINE enum posted try_write_copy(struct channel *channel, const struct remote *remote, uint64_t offset,
+                                  const void *bytes, uint64_t length, uint32_t flags, enum op_kind kind)
+{
+    struct op op;
+
+    if (unlikely(!channel_may_post_now(channel)) ||
+        (kind == OP_SEND && unlikely(!channel_has_credit(channel))))
+        return POST_LATER;
+    op.kind = (uint8_t)kind;
+    op.flags = (uint16_t)flags;
+    op.length = length;
+    op.extent = kind == OP_WRITE ? &remote->only : NULL;
+    op.offset = offset;
+    op.local.address = (uint8_t *)bytes;
+    return provider_post(&channel->qp, &op, false);
+}
+
+/* The same, for an entry of a submit ring. Returns false if it cannot go now. */
+INLINE bool take_copy(struct channel *channel, struct request *request, const struct remote *remote,
+                      uint64_t offset, const void *bytes, uint32_t length, uint32_t flags, enum op_kind kind)
+{
+    const enum posted posted = try_write_copy(channel, remote, offset, bytes, length, flags, kind);
+
+    if (unlikely(posted > POST_OVER))
+        return false;
+    note_posted(channel->poller, channel, request, kind == OP_SEND, length, flags, posted);
+    if (posted == POST_OVER)
+        deliver_by_ring(channel->poller, request, (struct outcome){0});
     return true;
 }
 
-INLINE struct op copy_op(enum op_kind kind, const void *bytes, uint32_t length, uint32_t flags)
-{
-    const uint32_t known = OP_QUIET | OP_FENCE | OP_TRACE | OP_WARM | OP_FLUSHED;
-
-    if (length > PEAL_COPY_MAX)
-        __builtin_unreachable();
-    return (struct op){(uint8_t)kind, .flags = (uint16_t)((flags & known) | OP_COPIED), .length = length,
-                       .local.address = (uint8_t *)bytes};
-}
-
-static void post_send_copy(struct channel *channel, struct request *request, const void *bytes,
+static void take_send_copy(struct channel *channel, struct request *request, const void *bytes,
                            uint32_t length, uint32_t flags)
 {
-    const struct op op = copy_op(OP_SEND, bytes, length, flags);
-
-    if (unlikely(length > channel->send_limit || !try_post(channel, request, &op)))
+    if (unlikely(length > channel->send_limit ||
+                 !take_copy(channel, request, NULL, 0, bytes, length, flags, OP_SEND)))
         channel_store_send(channel, request, bytes, length, flags);
 }
 
-static void post_write_copy(const struct remote *remote, struct request *request, const void *bytes,
+static void take_write_copy(const struct remote *remote, struct request *request, const void *bytes,
                             uint32_t length, uint32_t flags, uint64_t offset)
 {
-    struct op op = copy_op(OP_WRITE, bytes, length, flags);
-
-    op.extent = &remote->only;
-    op.offset = offset;
-    if (unlikely(length >= remote->split_from_bytes || !try_post(remote->home, request, &op)))
+    if (unlikely(remote->copy_limit == 0 ||
+                 !take_copy(remote->home, request, remote, offset, bytes, length, flags, OP_WRITE)))
         channel_store_write(remote, request, bytes, length, flags, offset);
 }
 
 static void post(struct channel *channel, struct request *request)
 {
-    if (unlikely(op_is_irregular(channel, &request->op) || !try_post(channel, request, &request->op)))
+    const struct op *op = &request->op;
+    const bool may_go = channel_may_post_now(channel) && likely(!op_is_irregular(channel, op)) &&
+                        (!op_uses_receive(op) || likely(find_credit(channel)));
+    const enum posted posted = may_go ? provider_post(&channel->qp, op, true) : POST_LATER;
+
+    if (unlikely(posted > POST_OVER)) {
         channel_defer(channel, request);
+        return;
+    }
+    note_posted(channel->poller, channel, request, op_uses_receive(op), op->length, op->flags, posted);
+    if (posted == POST_OVER)
+        request_finish_quietly(channel, request);
 }
 
-/* The request at `posted` was refused, if there is one. */
-static RARE void fail_work_queue(struct channel *channel, const struct work_queue *queue)
-{
-    if (queue->posted != queue->queued)
-        request_doom(request_of(*work_queue_at(queue, queue->posted)), -EIO);
-    channel_fail(channel, -EIO);
-}
-
-/* Returns whether there was anything to ring for. */
+/* Returns true, for its caller to return that something moved. */
 INLINE bool ring_doorbell(struct channel *channel)
 {
     const struct doorbell doorbell = provider_ring(&channel->qp);
     struct poller_counters *counters = &channel->poller->counters;
 
-    if (likely(doorbell.requests > 0)) {
+    if (likely(!doorbell.has_failed) || doorbell.requests > 0) {
         counter_add(&channel->counters.work_requests, doorbell.requests);
         counter_add(&channel->counters.doorbells, 1);
         counter_add(&counters->work_requests, doorbell.requests);
-        counter_add(&counters->batches[MIN(31 - __builtin_clz(doorbell.requests), BATCH_BUCKETS - 1)], 1);
+        counter_add(&counters->batches[batch_bucket(doorbell.requests)], 1);
     }
     if (unlikely(channel->traced))
         trace_posted(channel);
     if (unlikely(doorbell.has_failed))
-        fail_work_queue(channel, &channel->qp.sends);
+        channel_post_failed(channel, false);
     if (doorbell.has_finished)
-        channel_retire(channel, doorbell.finished);
-    return doorbell.requests > 0 || doorbell.has_failed;
+        (void)channel_retire(channel, doorbell.finished - channel->qp.sends.retired, &(struct sink){0});
+    return true;
 }
 
 /* It goes ahead of the backlog, which may be waiting for the very traffic that this credit allows. */
@@ -125,19 +142,19 @@ INLINE void post_credit(struct channel *channel)
     struct qp *qp = &channel->qp;
 
     channel->credit_is_due = true;
-    if (channel->credit_in_flight || !channel_has_room(channel, channel->send_depth))
+    if (channel->credit_in_flight || channel_is_full(channel))
         return;
     channel->words.outbound = credit_word_of(qp->receives.queued);
 
-    const enum posted posted = provider_post(qp, &channel->credit.op);
+    const enum posted posted = provider_post(qp, &channel->credit.op, true);
     if (posted == POST_LATER)
         channel_activate(channel->poller, channel);
     if (posted > POST_OVER)
         return;
     channel->credit_is_due = false;
-    channel->credit_in_flight = true;
+    channel->credit_in_flight = posted != POST_OVER;
     qp->advertised = qp->receives.queued;
-    note_posted(channel, &channel->credit, &channel->credit.op, posted);
+    number(channel, &channel->credit, false, posted);
 }
 
 /* Posts from the backlog until it is empty, or the result says why not. */
@@ -153,17 +170,16 @@ INLINE enum posted post_backlog(struct channel *channel)
                 return POST_BLOCKED;
             continue;
         }
-        if (op_uses_receive(op) && !channel_has_credit(channel))
-            store_relaxed(&channel->credit_limit, provider_take_credits(qp, channel_credit_limit(channel)));
-        if (!channel_has_room(channel, channel->send_depth) ||
-            (op_uses_receive(op) && !channel_has_credit(channel)))
+        if (channel_is_full(channel) || (op_uses_receive(op) && !find_credit(channel)))
             return POST_BLOCKED;
 
         op->flags |= OP_FLUSHED | OP_RINGING;
-        const enum posted posted = provider_post(qp, op);
+        const enum posted posted = provider_post(qp, op, true);
         if (unlikely(posted > POST_OVER))
             return posted;
-        note_posted(channel, channel_pop_backlog(channel), op, posted);
+        number(channel, channel_pop_backlog(channel), op_uses_receive(op), posted);
+        if (posted == POST_OVER)
+            request_finish_quietly(channel, request);
     }
     return POST_OVER;
 }
@@ -183,7 +199,7 @@ static OUT_OF_LINE bool flush_anything(struct channel *channel)
         pool_lend(channel);
     if (qp->provider->post_receives && qp->receives.posted != qp->receives.queued &&
         unlikely(!qp->provider->post_receives(qp))) {
-        fail_work_queue(channel, &qp->receives);
+        channel_post_failed(channel, true);
         return true;
     }
     if (channel->may_post && unlikely(channel->credit_is_due || channel_owes_credit(channel)))
@@ -191,7 +207,7 @@ static OUT_OF_LINE bool flush_anything(struct channel *channel)
     qp->budget_bytes = TURN_BYTES;
     for (bool has_rung = true; has_rung && channel->may_post; has_rung &= posted == POST_LATER) {
         posted = post_backlog(channel);
-        moved |= has_rung = channel->may_post && ring_doorbell(channel);
+        moved |= has_rung = channel->may_post && provider_has_unrung(qp) && ring_doorbell(channel);
     }
     if (unlikely(channel->backlog.first || channel->pool || channel->phase > PHASE_RUNNING))
         channel_after_turn(channel, posted);

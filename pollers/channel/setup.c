@@ -14,17 +14,10 @@ static uint8_t *lay_out(struct channel *channel, const struct channel_setup *set
     const uint32_t buffers = load_relaxed(&channel->buffer_count);
     struct qp *qp = &channel->qp;
 
-    qp->sends.ops = layout_take(layout, qp->sends.mask + 1, sizeof(void *));
     qp->receives.ops = layout_take(layout, qp->receives.mask + 1, sizeof(void *));
     channel->requests = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct request));
     channel->piece_sges = layout_take(layout, SGES_MAX, sizeof(struct sge));
     return layout_take(layout, channel->pool ? 0 : buffers, buffer_stride(setup->receive_size));
-}
-
-static struct work_queue work_queue_of(uint32_t depth)
-{
-    return (struct work_queue){NULL, power_of_two_from(depth) - 1, COUNTER_ORIGIN, COUNTER_ORIGIN,
-                               COUNTER_ORIGIN};
 }
 
 static void reset(struct channel *channel, const struct channel_setup *setup)
@@ -34,6 +27,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     /* All but the atomic fields, which submitters with stale handles may be reading. */
     memset(&channel->qp, 0, sizeof *channel - offsetof(struct channel, qp));
     store_release(&channel->poller_index, setup->poller->index);
+    store_release(&channel->place, setup->poller->index << 8 | domain->provider->kind);
     store_relaxed(&channel->domain_bit, 1U << domain->index);
     store_relaxed(&channel->max_slices[0],
                   (uint16_t)setting_or(setup->transport->send_sge, domain->can.max_sges));
@@ -43,8 +37,9 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     store_relaxed(&channel->buffer_count, setup->receive_size ? setup->receive_depth : 0);
     store_relaxed(&channel->max_send, UINT32_MAX);
     channel->qp = (struct qp){
-        .sends = work_queue_of(setup->send_depth),
-        .receives = work_queue_of(setup->receive_depth),
+        .sends = {COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN},
+        .receives = {COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN,
+                     power_of_two_from(setup->receive_depth) - 1, NULL},
         .provider = domain->provider,
         .source = setup->source,
         .address = address_of(load_relaxed(&channel->slot.id)),
@@ -52,6 +47,9 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     };
     channel->poller = setup->poller;
     channel->domain = domain->index;
+    channel->send_link = &channel->oldest_send;
+    channel->send_end = COUNTER_ORIGIN;
+    channel->local_sends = &setup->poller->local->shares[id_index(load_relaxed(&channel->slot.id))].used[0];
     channel->path = setup->source->path;
     store_relaxed(&channel->words.inbound, 0);
     store_relaxed(&channel->send_room, 0);
@@ -69,8 +67,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->send_depth = setup->send_depth;
     channel->receive_depth = setup->receive_depth;
     channel->has_events = setup->handler || setup->queue;
-    channel->credit =
-        (struct request){.route = ROUTE_CREDIT, .op = {OP_CREDIT, .flags = OP_STORED | OP_RINGING}};
+    channel->credit = (struct request){.route = ROUTE_CREDIT, .op = {OP_CREDIT, .flags = OP_RINGING}};
     channel->piece.route = ROUTE_PIECE;
     channel->loan = (struct loan){.window = 1, .lap_start = COUNTER_ORIGIN};
     channel->orders.note.run = channel_take_orders;
@@ -87,7 +84,7 @@ static int open_credit_words(struct channel *channel, const struct domain *domai
     channel->credit.op = (struct op){
         OP_WRITE,
         1,
-        OP_COPIED | OP_STORED,
+        OP_COPIED,
         .length = sizeof(uint64_t),
         .extent = &channel->terms.credit_word,
         .local = {(uint8_t *)&channel->words.outbound, sizeof(uint64_t), channel->words_mr->lkey, 0}};
@@ -130,11 +127,11 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
         if (channel->pool)
             fifo_push(&channel->loan.idle, &request->node);
         else
-            work_queue_push(&channel->qp.receives, request);
+            receive_queue_push(&channel->qp.receives, request);
     }
     /* A seat on a NIC is only a count, so it needs no word with the poller. On shm its credit follows. */
     if (channel->pool && channel->domain != DOMAIN_SHM) {
-        work_queue_push(&channel->qp.receives, request_in(fifo_pop(&channel->loan.idle)));
+        receive_queue_push(&channel->qp.receives, request_in(fifo_pop(&channel->loan.idle)));
         channel->loan.taken = 1;
     }
     /* The endpoint carries this first count. */

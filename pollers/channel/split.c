@@ -53,7 +53,7 @@ bool split_next_piece(struct channel *channel, struct request *whole)
     if (channel->has_piece)
         return false;
     *piece = (struct op){.kind = whole->op.kind,
-                         .flags = (whole->op.flags & OP_FENCE) | OP_STORED | OP_LISTED,
+                         .flags = (whole->op.flags & OP_FENCE) | OP_LISTED,
                          .extent = whole->op.extent,
                          .offset = whole->op.offset + channel->split_bytes,
                          .list = channel->piece_sges};

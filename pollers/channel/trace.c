@@ -4,11 +4,12 @@
 /* Those that the last doorbells rang for have their stamps already. */
 void trace_posted(struct channel *channel)
 {
-    const struct work_queue *sends = &channel->qp.sends;
+    const struct send_queue *sends = &channel->qp.sends;
     const uint64_t now = ticks_now();
+    struct fifo_node *node = channel->oldest_send;
 
-    for (uint32_t counter = sends->retired; counter != sends->posted; counter++) {
-        const struct request *request = request_of(*work_queue_at(sends, counter));
+    for (uint32_t counter = sends->retired; counter != sends->posted; counter++, node = node->next) {
+        const struct request *request = request_in(node);
         /* A split operation counts as posted with its first piece. */
         if (request->route == ROUTE_PIECE)
             request = channel->splitting;

@@ -4,10 +4,15 @@
 
 #include "pollers/channel/channel.h"
 
+/* A poller's own queue has no ring to wait in. */
 INLINE void trace_taken(struct channel *channel, struct request *request)
 {
-    request->extras->taken_ticks = ticks_now();
-    request->extras->posted_ticks = 0;
+    struct extras *extras = request->extras;
+
+    extras->taken_ticks = ticks_now();
+    if (request->route != ROUTE_RING)
+        extras->submitted_ticks = extras->taken_ticks;
+    extras->posted_ticks = 0;
     request->duties |= DUTY_TRACE;
     channel->traced++;
 }

@@ -1,25 +1,47 @@
-/* The stages of a pass that come before and after its poll. Runs on the poller. */
+/* The stages of a pass. Runs on the poller. */
 #include "pollers/poller/pass.h"
 
 #include "pollers/channel/handler.h"
+
+bool flush_channels(struct poller *poller)
+{
+    bool moved = false;
+
+    for (struct fifo_node *node = fifo_take_all(&poller->active), *next; node; node = next) {
+        struct channel *channel = container_of(node, struct channel, active_node);
+        next = node->next;
+        moved |= channel->path->flush(channel);
+    }
+    return moved;
+}
 
 static void call_handlers(struct poller *poller)
 {
     for (struct fifo_node *node = fifo_take_all(&poller->calls), *next; node; node = next) {
         struct request *request = request_in(node);
-        struct channel *channel = channel_at(poller->set, request->record.channel);
+        struct record *record = &request->record;
+        struct channel *channel = channel_at(poller->set, record->channel);
+        const bool is_wanted =
+            record->state == RECORD_PENDING || (record->state == RECORD_QUIET && request->outcome.status < 0);
+        struct peal_completion completion;
         next = node->next;
-        if (request->record.kind < PEAL_MESSAGE)
-            handle_completion(poller, channel, request, request->outcome);
-        else
-            handle_event(poller, channel, request, request->outcome);
+        completion_fill(poller->local, &completion, request, request->outcome);
+        if (record->kind >= PEAL_MESSAGE) {
+            handle_event(poller, channel, request, &completion);
+            continue;
+        }
+        /* Freed first, so that the handler has room to submit the next. */
+        record_free(poller->local, record);
+        if (is_wanted)
+            call_handler(poller, channel, &completion);
     }
 }
 
-bool poller_begin_pass(struct poller *poller, uint32_t turns)
+INLINE bool begin_pass(struct poller *poller, uint32_t turns)
 {
     bool moved = mailbox_has_mail(&poller->mailbox);
 
+    queue_publish(poller->local);
     if (unlikely(moved)) {
         poller->pass_ticks = ticks_now();
         mailbox_run(&poller->mailbox);
@@ -31,14 +53,37 @@ bool poller_begin_pass(struct poller *poller, uint32_t turns)
     if (load_relaxed(&poller->queue_table))
         moved |= poller_take_in(poller, turns);
     else
-        poller_spin(poller, turns);
-    return flush_channels(poller) || moved;
+        for (uint32_t turn = 1; turn < turns && !poller_is_ready(poller); turn++)
+            poller_relax(poller, turn == 1);
+    return (poller->active.first && flush_channels(poller)) || moved;
 }
 
-/* A thread that has what it waited for is not kept for a reading of the clock, unless a handler has run. */
-INLINE void time_pass(struct poller *poller, bool moved, bool has_called)
+INLINE bool poll_sources(struct poller *poller, enum poll_reach reach, struct sink *sink)
 {
-    if (moved && poller->pass_ticks != 0 && (has_called || !poller->local->out)) {
+    bool moved = false;
+
+    /* Pairs with SOURCE in poller.c. */
+    for (struct completion_source *source = load_acquire(&poller->sources); source; source = source->next)
+        moved |= source->path->poll(source, reach, sink);
+    return moved;
+}
+
+/* Calls the handlers that are due, and rings for what any handler has submitted. */
+INLINE bool answer(struct poller *poller, struct sink *sink)
+{
+    bool moved = poller->calls.first;
+
+    if (moved)
+        call_handlers(poller);
+    moved |= poller->active.first && flush_channels(poller);
+    (void)sink_stays_open(poller->local, sink);
+    return moved;
+}
+
+/* A thread that is reaping is not kept for a reading of the clock, unless a handler has run. */
+INLINE void time_pass(struct poller *poller, bool is_timed)
+{
+    if (is_timed && poller->pass_ticks != 0) {
         const uint64_t ticks = ticks_now() - poller->pass_ticks;
         if (unlikely((int64_t)ticks > (int64_t)load_relaxed(&poller->counters.longest_pass_ticks)))
             store_relaxed(&poller->counters.longest_pass_ticks, ticks);
@@ -46,48 +91,49 @@ INLINE void time_pass(struct poller *poller, bool moved, bool has_called)
     poller->pass_ticks = 0;
 }
 
-INLINE bool answer(struct poller *poller)
-{
-    const bool has_calls = poller->calls.first;
-
-    if (has_calls)
-        call_handlers(poller);
-    return flush_channels(poller) || has_calls;
-}
-
-bool poller_end_pass(struct poller *poller, bool moved)
+bool poller_end_pass(struct poller *poller, bool moved, struct sink *sink)
 {
     struct peal_queue *local = poller->local;
 
     if (moved || poller->calls.first)
-        moved |= answer(poller);
+        moved |= answer(poller, sink);
 
     const bool has_called = poller->has_called;
-    poller->has_called = false;
     /* A handler may have answered a channel of this poller, for a queue that has completions coming anyway.
      */
-    if (has_called && poller->unpublished.first && poll_sources(poller, POLL_LIKELY))
-        answer(poller);
+    if (has_called && poller->unpublished.first && poll_sources(poller, POLL_LIKELY, sink))
+        answer(poller, sink);
+    poller->has_called = false;
     if (unlikely(load_relaxed(&local->newest_pair))) {
-        moved |= queue_collect(local);
+        moved |= queue_collect(local, sink);
         queue_publish(local);
     }
     if (poller->unpublished.first)
         poller_publish(poller);
-    time_pass(poller, moved, has_called);
+    time_pass(poller, moved && (has_called || !sink->next));
+    counter_add(moved ? &poller->counters.busy_passes : &poller->counters.idle_passes, 1);
     return moved;
+}
+
+bool poller_pass(struct poller *poller, uint32_t turns, struct sink *sink)
+{
+    bool moved = begin_pass(poller, turns);
+
+    (void)sink_stays_open(poller->local, sink);
+    moved |= poll_sources(poller, pass_reach(turns), sink);
+    return poller_end_pass(poller, moved, sink);
 }
 
 bool poller_step(struct poller *poller)
 {
     poller->pass_ticks = ticks_now();
-    return poller_pass(poller, 0);
+    return poller_pass(poller, 0, &(struct sink){0});
 }
 
 void poller_flush(struct poller *poller)
 {
     /* A newly connected channel may be waiting for its start. A handler may be amid a source's events. */
-    if (unlikely(mailbox_has_mail(&poller->mailbox)) && !poller->in_handler)
+    if (unlikely(mailbox_has_mail(&poller->mailbox)) && !poller->local->handler_mask)
         mailbox_run(&poller->mailbox);
     flush_channels(poller);
     if (unlikely(poller->unpublished.first))
@@ -97,7 +143,8 @@ void poller_flush(struct poller *poller)
 void poller_drain_source(struct poller *poller, struct completion_source *source)
 {
     poller->is_draining = true;
-    for (uint32_t left = source->drain_polls; left > 0 && source->path->poll(source, POLL_EVERYTHING); left--)
+    for (uint32_t left = source->drain_polls;
+         left > 0 && source->path->poll(source, POLL_EVERYTHING, &(struct sink){0}); left--)
         continue;
     poller->is_draining = false;
 }

@@ -85,7 +85,7 @@ static void *run(void *argument)
     queue_table_register_thread();
     error_prepare();
     while (likely(!poller->stopping)) {
-        if (poller_pass(poller, TURNS_PER_PASS))
+        if (poller_pass(poller, TURNS_PER_PASS, &(struct sink){0}))
             idle_since_ns = 0;
         else if (set->may_sleep && has_spun_enough(set, &idle_since_ns, clock_now_ns()) &&
                  !poller_sleep(poller, PEAL_FOREVER))
@@ -180,6 +180,7 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
     (*source)->reserved = completions;
     (*source)->poller = poller;
     (*source)->path = paths[domain->provider->kind];
+    (*source)->qp_at = (*source)->path->qp_at;
     (*source)->report = (*source)->path->report;
     (*source)->next = load_relaxed(&poller->sources);
     /* SOURCE: it is built before the poller can find it. Pairs with pass.h. */
@@ -190,7 +191,7 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
 bool poller_set_in_handler(const struct poller_set *set)
 {
     for (uint32_t i = 0; i < set->poller_count; i++)
-        if (poller_is_mine(&set->pollers[i]) && set->pollers[i].in_handler)
+        if (poller_is_mine(&set->pollers[i]) && set->pollers[i].local->handler_mask)
             return true;
     return false;
 }

@@ -35,22 +35,30 @@ struct poller_set {
 struct channel;
 struct remote;
 
-/*
- * The poller's code for one provider: see pollers/providers/. The first three post an operation whose route
- * is set, or else leave it in its channel's backlog. The first two are the third with constants folded in,
- * for a plain copy whose bytes last only for the call.
- */
+/* The types of peal_send_copy() and peal_write_copy(). */
+typedef __typeof__(peal_send_copy) send_copy_call;
+typedef __typeof__(peal_write_copy) write_copy_call;
+
+/* The poller's code for one provider: see pollers/providers/. */
 struct path {
-    void (*post_send_copy)(struct channel *channel, struct request *request, const void *bytes,
+    send_copy_call *send_copy;
+    write_copy_call *write_copy;
+    /* These post an operation or leave it in the backlog: the same two from a submit ring, and any that is
+     * stored. */
+    void (*take_send_copy)(struct channel *channel, struct request *request, const void *bytes,
                            uint32_t length, uint32_t flags);
-    void (*post_write_copy)(const struct remote *remote, struct request *request, const void *bytes,
+    void (*take_write_copy)(const struct remote *remote, struct request *request, const void *bytes,
                             uint32_t length, uint32_t flags, uint64_t offset);
     void (*post)(struct channel *channel, struct request *request);
     /* These say whether anything moved. */
     bool (*flush)(struct channel *channel);
-    bool (*poll)(struct completion_source *source, enum poll_reach reach);
+    bool (*poll)(struct completion_source *source, enum poll_reach reach, struct sink *sink);
     bool (*is_ready)(struct completion_source *source);
+    int (*reap)(struct peal_queue *local, struct peal_completion *completions, size_t capacity,
+                int64_t timeout_ns, struct completion_source *source);
+    /* As in struct completion_source. */
     void (*report)(struct completion_source *source, struct qp *qp, const struct event *event);
+    struct qp *(*qp_at)(const struct completion_source *source, uint32_t address);
 };
 
 extern const struct path shm_path;
@@ -107,7 +115,6 @@ struct poller {
     struct request *handling;         /* the message that will be released when its handler returns */
     uint64_t pass_ticks;              /* when this pass began, or 0 if it is not being timed */
     _Atomic uint32_t waiting;         /* as in struct ring_pair, for its own queue */
-    bool in_handler;
     bool is_draining; /* a source, for a note: no handler may be called, and no poll should end early */
     bool has_called;  /* a handler, in this round of the pass */
     bool stopping;
@@ -126,6 +133,11 @@ struct poller {
 
 /* In pass.c. A pass that looks everywhere, and does not wait. Returns whether anything moved. */
 bool poller_step(struct poller *poller);
+/*
+ * Waits up to `turns` for work, and then does what there is. With 0 it looks in every place, and otherwise
+ * only in the likeliest and the next few.
+ */
+bool poller_pass(struct poller *poller, uint32_t turns, struct sink *sink);
 /* Rings the doorbells, and publishes what that finished. It calls no handler. */
 void poller_flush(struct poller *poller);
 /* Takes every event that a source had before this call. */
@@ -162,6 +174,12 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
  * call, and has seen all that this thread wrote.
  */
 uint64_t poller_ask_sync(struct poller *poller);
+
+/* For a doorbell of at least one request. */
+INLINE size_t batch_bucket(uint32_t requests)
+{
+    return likely(requests == 1) ? 0 : MIN(31 ^ (size_t)__builtin_clz(requests), BATCH_BUCKETS - 1);
+}
 
 INLINE void poller_count_operation(struct poller *poller, uint64_t bytes)
 {

@@ -24,9 +24,9 @@ INLINE void take_copy(struct poller *poller, const struct submission *entry, str
         memcpy(&request->op, &entry->op, submission_header_bytes(form) - offsetof(struct submission, op));
         channel_take(poller, entry->channel, request);
     } else if (remote) {
-        channel->path->post_write_copy(remote, request, bytes, length, flags, entry->op.offset);
+        channel->path->take_write_copy(remote, request, bytes, length, flags, entry->op.offset);
     } else {
-        channel->path->post_send_copy(channel, request, bytes, length, flags);
+        channel->path->take_send_copy(channel, request, bytes, length, flags);
     }
 }
 
@@ -41,8 +41,7 @@ INLINE uint32_t take_submission(struct poller *poller, struct ring_pair *pair, c
     }
 
     struct request *request = &pair->requests[entry->index];
-    request->route = ROUTE_RING;
-    request->duties = 0;
+    request_route(request, ROUTE_RING);
     request->ring_pair = pair;
     if (form == SUBMISSION_SEND) {
         take_copy(poller, entry, request, SUBMISSION_SEND);

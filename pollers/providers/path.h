@@ -4,10 +4,48 @@
 
 #include "pollers/channel/events.h"
 #include "pollers/channel/post.h"
+#include "pollers/queue/reap.h"
+#include "pollers/queue/submit.h"
 
-static bool poll_source(struct completion_source *source, enum poll_reach reach)
+static void report(struct completion_source *source, struct qp *qp, const struct event *event)
 {
-    return provider_poll(source, reach);
+    /* Pairs with SLOT in table.h. */
+    if (likely(qp && load_acquire(&container_of(qp, struct channel, qp)->slot.live)))
+        (void)take_any_event(qp, event, &(struct sink){0}, false);
+    else
+        poller_drop_stale(source, event);
+}
+
+static struct qp *qp_at(const struct completion_source *source, uint32_t address)
+{
+    return qp_at_address(source, address);
+}
+
+static bool poll_source(struct completion_source *source, enum poll_reach reach, struct sink *given)
+{
+    struct sink sink = *given;
+    const bool moved = provider_poll(source, reach, &sink);
+
+    *given = sink;
+    return moved;
+}
+
+/* peal_reap() on a poller's own queue, whose newest source this is. The stages that have no work are left
+ * out. */
+static int reap(struct peal_queue *local, struct peal_completion *completions, size_t capacity,
+                int64_t timeout_ns, struct completion_source *source)
+{
+    if (unlikely(!queue_may_hand_out(local, completions, capacity)) || pass_has_more_than(local, source))
+        return reap_by_pass(local, completions, capacity, timeout_ns);
+
+    struct sink sink = {completions, completions + capacity};
+    const bool moved = provider_poll(source, pass_reach(timeout_ns != 0), &sink);
+    struct poller *poller = source->poller;
+    if (sink.next == completions || pass_has_results(poller) ||
+        unlikely(!list_is_empty(&poller->local->cache)))
+        return reap_after_poll(poller->local, completions, capacity, timeout_ns, sink.next, moved);
+    counter_add(&poller->counters.busy_passes, 1);
+    return (int)(sink.next - completions);
 }
 
 static bool is_ready(struct completion_source *source)
@@ -16,7 +54,7 @@ static bool is_ready(struct completion_source *source)
 }
 
 /* clang-format off */
-#define PATH {post_send_copy, post_write_copy, post, flush, poll_source, is_ready, report}
+#define PATH {send_copy, write_copy, take_send_copy, take_write_copy, post, flush, poll_source, is_ready, reap, report, qp_at}
 /* clang-format on */
 
 #endif

@@ -48,8 +48,9 @@ static int await_all(struct peal_queue *queue, const int64_t *tickets, size_t co
         if (!request || request->record.state == RECORD_CACHED)
             continue;
         const int64_t left_ns = timeout_ns > 0 ? deadline_ns - clock_now_ns() : timeout_ns;
-        const int result = queue_await(queue, &(struct awaited){&request->record, tickets[i], NULL},
-                                       timeout_ns > 0 ? MAX(left_ns, 0) : timeout_ns);
+        const int result =
+            queue_await(queue, &(struct awaited){.record = &request->record, .ticket = tickets[i]},
+                        timeout_ns > 0 ? MAX(left_ns, 0) : timeout_ns);
         if (result < 0)
             return result;
     }

@@ -86,6 +86,8 @@ int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, boo
         .channel_cap = default_channel_cap(depth),
         .local_index = local ? local->index : NO_POLLER,
         .local = local,
+        .send_copy = submit_send_copy,
+        .write_copy = submit_write_copy,
         .ring_pairs = arrays.ring_pairs,
         .requests = arrays.requests,
         .depth = depth,

@@ -33,10 +33,12 @@ struct peal_queue {
     uint32_t channel_cap;
     uint32_t local_index; /* of the poller that it is local to, or NO_POLLER */
     struct poller *local;
+    /* For the provider of the last channel of `local` that it submitted a copy to, and that channel's
+     * `place`. */
+    send_copy_call *send_copy;
+    write_copy_call *write_copy;
+    uint32_t place;
 
-    /* What is left of the caller's array during peal_reap(), if the cache is empty; otherwise none. */
-    struct peal_completion *out;
-    struct peal_completion *out_end;
     struct list cache;
     struct fifo unflushed; /* ring pairs */
     /* Any thread may add a ring pair, under the runtime's lock, and none leaves. */
@@ -44,9 +46,10 @@ struct peal_queue {
     _Atomic(struct ring_pair *) *ring_pairs; /* by poller */
     struct request *requests;
     uint32_t calls_unstepped;
-    bool is_tight;     /* freeing a record takes more than a push: one of the next two holds */
-    bool wants_room;   /* a submission was refused, and the application asked to be told of room */
-    uint32_t borrowed; /* from the reserve */
+    uint16_t handler_mask; /* all ones while a handler runs, to be and-ed with a route */
+    uint16_t is_tight;     /* freeing a record takes more than a push: one of the next two holds */
+    bool wants_room;       /* a submission was refused, and the application asked to be told of room */
+    uint32_t borrowed;     /* from the reserve */
 
     struct record *reserve; /* see room.c */
     uint32_t depth;
@@ -83,13 +86,17 @@ bool queue_is_settled(const struct peal_queue *queue);
 RARE void explain_child(void);
 #define refuse_in_child() (explain_child(), -ECHILD)
 
+/* In submit.c. The two public calls, with every check made in full and every refusal explained. */
+send_copy_call submit_send_copy;
+write_copy_call submit_write_copy;
+
 /* In room.c. Finds an operation on this channel a record, or sets the message and returns false. */
 RARE bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind);
 /* record_free(), for a queue that is tight. */
 RARE void queue_take_back(struct peal_queue *queue, struct record *record);
 
 /* In reap.c. Takes what the completion rings hold, and returns whether there was anything. */
-bool queue_collect(struct peal_queue *queue);
+bool queue_collect(struct peal_queue *queue, struct sink *sink);
 void queue_cache(struct peal_queue *queue, struct request *request, struct outcome outcome);
 void completion_fill_extras(const struct peal_queue *queue, struct peal_completion *completion,
                             const struct request *request);
@@ -137,6 +144,15 @@ INLINE void queue_publish(struct peal_queue *queue)
     }
 }
 
+/* Completions may go straight to a thread's array only while that overtakes nothing, and frees records
+ * plainly. */
+INLINE bool sink_stays_open(const struct peal_queue *queue, struct sink *sink)
+{
+    if (!list_is_empty(&queue->cache) || queue->is_tight)
+        sink->end = sink->next;
+    return sink->next != sink->end || (queue->is_tight && list_is_empty(&queue->cache));
+}
+
 INLINE bool queue_has_entries(const struct peal_queue *queue)
 {
     for (struct ring_pair *pair = load_acquire(&queue->newest_pair); pair; pair = pair->older)
@@ -167,9 +183,34 @@ INLINE struct record *record_below(const struct record *record)
     return (struct record *)(void *)record->node.next;
 }
 
+/* Describes an operation in the queue's first free record, which is not yet taken. */
+INLINE void record_describe(struct record *record, uint32_t kind, uint64_t channel_id, uint64_t length,
+                            uint64_t tag)
+{
+    const uint32_t kind_and_flags = htole32(kind);
+
+    record->tag = tag;
+    record->channel = channel_id;
+    record->length = length;
+    memcpy(&record->kind, &kind_and_flags, sizeof kind_and_flags);
+}
+
+/* Takes that record. `used` is its channel's count, which has room. */
+INLINE void record_take(struct peal_queue *queue, struct record *record, uint32_t *used, uint32_t flags)
+{
+    queue->free = record_below(record);
+    ++*used;
+    record->state = flags & (PEAL_QUIET | PEAL_WARM) ? RECORD_QUIET : RECORD_PENDING;
+}
+
+INLINE int64_t record_renew_ticket(struct record *record)
+{
+    return record->ticket = (int64_t)(((uint64_t)record->ticket + (1 << TICKET_INDEX_BITS)) & INT64_MAX);
+}
+
 INLINE void record_free(struct peal_queue *queue, struct record *record)
 {
-    --*record->used;
+    queue->shares[id_index(record->channel)].used[record->kind == PEAL_RECEIVE]--;
     record->state = RECORD_FREE;
     if (unlikely(queue->is_tight))
         queue_take_back(queue, record);
@@ -199,23 +240,20 @@ INLINE void completion_fill(const struct peal_queue *queue, struct peal_completi
         completion_fill_extras(queue, completion, request);
 }
 
-/* A completion goes straight to the array of a thread that is reaping. The cache is for what does not fit. */
+INLINE void completion_of_message(struct peal_completion *completion, const struct record *record,
+                                  uint64_t length)
+{
+    memcpy(completion, record, RECORD_COMPLETION_BYTES);
+    completion->length = length;
+}
+
+/* For one that no thread is waiting to be handed. */
 INLINE void queue_complete(struct peal_queue *queue, struct request *request, struct outcome outcome)
 {
-    struct record *record = &request->record;
-
-    if (record->state == RECORD_QUIET && likely(outcome.status == 0)) {
-        record_free(queue, record);
-    } else if (queue->out == queue->out_end ||
-               unlikely(record->state == RECORD_ABANDONED || record->kind > PEAL_MESSAGE)) {
+    if (request->record.state == RECORD_QUIET && likely(outcome.status == 0))
+        record_free(queue, &request->record);
+    else
         queue_cache(queue, request, outcome);
-    } else {
-        completion_fill(queue, queue->out++, request, outcome);
-        if (record->kind == PEAL_MESSAGE)
-            record_hold(queue, record);
-        else
-            record_free(queue, record);
-    }
 }
 
 #endif

@@ -34,16 +34,31 @@ void queue_cache(struct peal_queue *queue, struct request *request, struct outco
     record->was_quiet = record->state == RECORD_QUIET;
     record->state = RECORD_CACHED;
     list_append(&queue->cache, &record->node);
-    /* Nothing later may overtake it. */
-    queue->out_end = queue->out;
+}
+
+INLINE void hand_out(struct peal_queue *queue, struct request *request, struct outcome outcome,
+                     struct sink *sink)
+{
+    struct record *record = &request->record;
+
+    if (record->state != RECORD_PENDING || sink->next == sink->end || unlikely(record->kind > PEAL_MESSAGE)) {
+        queue_complete(queue, request, outcome);
+        (void)sink_stays_open(queue, sink);
+        return;
+    }
+    completion_fill(queue, sink->next++, request, outcome);
+    if (record->kind == PEAL_MESSAGE)
+        record_hold(queue, record);
+    else
+        record_free(queue, record);
 }
 
 INLINE void take_entry(struct peal_queue *queue, struct ring_reader *reader,
-                       const struct completion_entry *entry)
+                       const struct completion_entry *entry, struct sink *sink)
 {
     if (entry->index > 0) {
         ring_skip(reader, SUCCESS_ENTRY_BYTES);
-        queue_complete(queue, &queue->requests[entry->index], (struct outcome){0});
+        hand_out(queue, &queue->requests[entry->index], (struct outcome){0}, sink);
         return;
     }
 
@@ -54,12 +69,13 @@ INLINE void take_entry(struct peal_queue *queue, struct ring_reader *reader,
         outcome.flags = 0;
     }
     ring_skip(reader, ring_entry_bytes(sizeof *entry + carried));
-    queue_complete(queue, entry->request, outcome);
+    hand_out(queue, entry->request, outcome, sink);
 }
 
 /* Once the caller's array is full, each ring gives one more, so that no poller waits for another. */
-bool queue_collect(struct peal_queue *queue)
+bool queue_collect(struct peal_queue *queue, struct sink *given)
 {
+    struct sink sink = *given;
     bool any = false;
 
     for (struct ring_pair *pair = load_acquire(&queue->newest_pair); pair; pair = pair->older) {
@@ -69,17 +85,18 @@ bool queue_collect(struct peal_queue *queue)
             continue;
         /* No more than a ring's worth can come, since no room is returned meanwhile. */
         do
-            take_entry(queue, reader, entry);
-        while ((queue->out != queue->out_end || !queue->out) && (entry = ring_peek_more(reader)));
+            take_entry(queue, reader, entry, &sink);
+        while ((sink.next != sink.end || !sink.next) && (entry = ring_peek_more(reader)));
         /* A poller that found the ring full may have gone to sleep on it. */
         if (unlikely(ring_return_room(reader)) && pair->poller_sleeper)
             sleeper_wake(pair->poller_sleeper);
         any = true;
     }
+    *given = sink;
     return any;
 }
 
-static RARE void take_event(struct peal_queue *queue, struct request *request)
+static RARE void retire_event(struct peal_queue *queue, struct request *request)
 {
     request->record.state = RECORD_FREE;
     if (request == &queue->room)
@@ -100,73 +117,83 @@ INLINE void take_cached(struct peal_queue *queue, struct request *request, struc
     else if (likely(record->kind == PEAL_MESSAGE))
         record_hold(queue, record);
     else
-        take_event(queue, request);
+        retire_event(queue, request);
 }
 
 /* A call that will not wait looks everywhere. One that will has its wait for that. */
-INLINE void flush_and_step(struct peal_queue *queue, int64_t timeout_ns)
+INLINE void flush_and_step(struct peal_queue *queue, int64_t timeout_ns, struct sink *sink)
 {
-    if (queue->unflushed.first)
-        queue_publish(queue);
+    queue_publish(queue);
     if (unlikely(queue->may_step_pollers) && !poller_set_in_handler(queue->set))
         poller_set_step_mine(queue->set, NULL);
-    queue_advance(queue, timeout_ns != 0);
+    queue_advance(queue, timeout_ns != 0, sink);
 }
 
-static OUT_OF_LINE void flush_and_look(struct peal_queue *queue, bool has_result, int64_t timeout_ns)
+static void flush_and_look(struct peal_queue *queue, bool has_result, int64_t timeout_ns)
 {
     /* A poller whose cache is never empty would otherwise never be stepped, and would starve its peers. */
     if (!has_result || unlikely(++queue->calls_unstepped % CALLS_PER_STEP == 0))
-        flush_and_step(queue, has_result ? 0 : timeout_ns);
+        flush_and_step(queue, has_result ? 0 : timeout_ns, &(struct sink){0});
     else if (queue->unflushed.first || (queue->local && queue->local->active.first))
         peal_flush(queue);
 }
 
-/* Fills the rest of an array, of which `count` are taken, and returns how many then are. */
-static OUT_OF_LINE int take_from_cache(struct peal_queue *queue, struct peal_completion *completions,
-                                       size_t count, size_t capacity)
+INLINE int reap_rest(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
+                     int64_t timeout_ns, struct peal_completion *next)
 {
-    for (; count < capacity && !list_is_empty(&queue->cache); count++)
-        take_cached(queue, request_cached_at(queue->cache.next), &completions[count]);
-    return (int)count;
+    if (next == completions && timeout_ns != 0 && list_is_empty(&queue->cache)) {
+        struct awaited awaited = {.sink = {next, next + capacity}};
+        if (unlikely(queue_await(queue, &awaited, timeout_ns) == -EDEADLK))
+            return -EDEADLK;
+        next = awaited.sink.next;
+    }
+    while (!list_is_empty(&queue->cache) && next != completions + capacity)
+        take_cached(queue, request_cached_at(queue->cache.next), next++);
+    return (int)(next - completions);
 }
 
-/* For a call that may not have completions handed to it: some are cached, or it is inside a pass. */
-static OUT_OF_LINE int reap_cached(struct peal_queue *queue, struct peal_completion *completions,
-                                   size_t capacity, int64_t timeout_ns)
+static int reap_cached(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
+                       int64_t timeout_ns)
 {
     if (unlikely(!queue->set))
         return refuse_in_child();
     if (unlikely(!completions && capacity > 0))
         return refuse(EINVAL, "the array for the completions is NULL");
-    flush_and_look(queue, !list_is_empty(&queue->cache) && capacity > 0, 0);
+    flush_and_look(queue, !list_is_empty(&queue->cache) && capacity > 0, capacity > 0 ? timeout_ns : 0);
+    return capacity > 0 ? reap_rest(queue, completions, MIN(capacity, INT32_MAX), timeout_ns, completions)
+                        : 0;
+}
 
-    const int result = capacity > 0 && timeout_ns != 0 && list_is_empty(&queue->cache)
-                           ? queue_await(queue, &(struct awaited){.first = queue->out}, timeout_ns)
-                           : 0;
-    return result < 0 && result != -ETIME ? result : take_from_cache(queue, completions, 0, capacity);
+int reap_by_pass(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
+                 int64_t timeout_ns)
+{
+    if (!queue_may_hand_out(queue, completions, capacity))
+        return reap_cached(queue, completions, capacity, timeout_ns);
+
+    struct sink sink = {completions, completions + capacity};
+    flush_and_step(queue, timeout_ns, &sink);
+    return reap_rest(queue, completions, capacity, timeout_ns, sink.next);
+}
+
+int reap_after_poll(struct peal_queue *local, struct peal_completion *completions, size_t capacity,
+                    int64_t timeout_ns, struct peal_completion *next, bool moved)
+{
+    struct sink sink = {next, completions + capacity};
+
+    (void)sink_stays_open(local, &sink);
+    poller_end_pass(local->local, moved, &sink);
+    return reap_rest(local, completions, capacity, timeout_ns, sink.next);
 }
 
 int peal_reap(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
               int64_t timeout_ns)
 {
-    int result = 0;
+    /* Pairs with SOURCE in poller.c. */
+    struct completion_source *source = queue->local ? load_acquire(&queue->local->sources) : NULL;
 
-    /* A forked child's cache does not look empty. */
-    if (!list_is_empty(&queue->cache) || unlikely(!completions || capacity == 0 || queue->out) ||
-        unlikely(queue->local && queue->local->in_handler))
-        return reap_cached(queue, completions, capacity, timeout_ns);
-    queue->out = completions;
-    queue->out_end = completions + MIN(capacity, INT32_MAX);
-    flush_and_step(queue, timeout_ns);
-    if (queue->out == completions && timeout_ns != 0)
-        result = queue_await(queue, &(struct awaited){.first = completions}, timeout_ns);
-
-    const size_t count = (size_t)(queue->out - completions);
-    queue->out = queue->out_end = NULL;
-    if (unlikely(!list_is_empty(&queue->cache)))
-        return take_from_cache(queue, completions, count, capacity);
-    return unlikely(result == -EDEADLK) ? result : (int)count;
+    if (!source)
+        return reap_by_pass(queue, completions, capacity, timeout_ns);
+    return source->path->reap(queue, completions, capacity, timeout_ns, source);
 }
 
 int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *completion,
@@ -186,7 +213,8 @@ int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *
     const struct record *record = &request->record;
     flush_and_look(queue, record->state == RECORD_CACHED, timeout_ns);
     if (record->state != RECORD_CACHED || record->ticket != ticket) {
-        const int result = queue_await(queue, &(struct awaited){record, ticket, NULL}, timeout_ns);
+        const int result =
+            queue_await(queue, &(struct awaited){.record = record, .ticket = ticket}, timeout_ns);
         if (unlikely(result < 0))
             return result;
     }

@@ -8,27 +8,45 @@
  * Brings completions in, having waited up to `turns` for any work, and says whether anything moved. A handler
  * is inside a pass already.
  */
-INLINE bool queue_advance(struct peal_queue *queue, uint32_t turns)
+INLINE bool queue_advance(struct peal_queue *queue, uint32_t turns, struct sink *sink)
 {
     struct poller *poller = queue->local;
 
-    if (poller && likely(!poller->in_handler))
-        return poller_pass(poller, turns);
+    if (poller && likely(!queue->handler_mask))
+        return poller_pass(poller, turns, sink);
     if (poller)
         poller_flush(poller);
     for (; turns > 1 && !queue_has_entries(queue); turns--)
         cpu_relax();
-    return queue_collect(queue);
+    return queue_collect(queue, sink);
 }
 
-/* A ticket; or if `record` is NULL any completion, which may go to the array that starts at `first`. */
+/* A ticket; or if `record` is NULL, any completion, which may go to the sink. */
 struct awaited {
     const struct record *record;
     int64_t ticket;
-    const struct peal_completion *first;
+    struct sink sink;
 };
 
-/* In wait.c. Waits until that is in the cache or the array. Returns 0, -ETIME, -ENOENT or -EDEADLK. */
-int queue_await(struct peal_queue *queue, const struct awaited *awaited, int64_t timeout_ns);
+/* In wait.c. Waits until that is in the cache or the sink. Returns 0, -ETIME, -ENOENT or -EDEADLK. */
+int queue_await(struct peal_queue *queue, struct awaited *awaited, int64_t timeout_ns);
+
+/* Whether peal_reap() may be handed completions. A forked child's cache does not look empty. */
+INLINE bool queue_may_hand_out(const struct peal_queue *queue, const struct peal_completion *completions,
+                               size_t capacity)
+{
+    if (!list_is_empty(&queue->cache) || unlikely(capacity - 1 >= INT32_MAX))
+        return false;
+    if (unlikely(queue->handler_mask || queue->is_tight))
+        return false;
+    return completions;
+}
+
+/* In reap.c. Any peal_reap(); and the rest of one that has polled, and been handed the completions before
+ * `next`. */
+int reap_by_pass(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
+                 int64_t timeout_ns);
+int reap_after_poll(struct peal_queue *local, struct peal_completion *completions, size_t capacity,
+                    int64_t timeout_ns, struct peal_completion *next, bool moved);
 
 #endif

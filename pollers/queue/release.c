@@ -22,28 +22,28 @@ static RARE void return_by_mail(struct channel *channel, struct request *request
     mailbox_post(&channel->poller->mailbox, &request->note);
 }
 
-/* Gives a buffer or an event back to its channel, which lasts until they are all back. */
-INLINE void give_back(struct peal_queue *queue, struct request *request)
+/* Gives a buffer or an event back to its channel, which lasts until they are all back. Returns 0. */
+static OUT_OF_LINE int give_back(struct peal_queue *queue, struct channel *channel, struct request *request)
 {
     const uint32_t bytes = submission_header_bytes(SUBMISSION_RETURN);
-    struct channel *channel = &queue->channels[id_index(request->record.channel)];
     const uint32_t poller_index = load_relaxed(&channel->poller_index);
 
     if (poller_index == queue->local_index) {
         channel_take_back(queue->local, channel, request);
-        return;
+        return 0;
     }
 
     struct ring_pair *pair = queue_ring_pair(queue, poller_index);
     if (unlikely(!ring_pair_is_roomy(pair, bytes))) {
         return_by_mail(channel, request);
-        return;
+        return 0;
     }
 
     struct submission *entry = claim_submission(queue, pair, bytes);
     entry->form = SUBMISSION_RETURN;
     entry->channel = request->record.channel;
     entry->returned = request;
+    return 0;
 }
 
 void queue_discard(struct peal_queue *queue, struct request *request)
@@ -51,7 +51,7 @@ void queue_discard(struct peal_queue *queue, struct request *request)
     if (request->record.kind < PEAL_MESSAGE)
         record_free(queue, &request->record);
     else
-        give_back(queue, request);
+        give_back(queue, &queue->channels[id_index(request->record.channel)], request);
 }
 
 /* The record of the message that a handler is being called with, if `message` is that. */
@@ -76,25 +76,6 @@ int peal_keep(struct peal_queue *local, const struct peal_completion *message)
     return 0;
 }
 
-INLINE struct record *find_held(const struct peal_queue *queue, const struct peal_completion *message)
-{
-    const uint32_t slot = id_index(message->channel.id);
-    const uint32_t index = message->buffer & BUFFER_INDEX_MASK;
-
-    /* Only a channel that has lent this queue a buffer is sure to be there. */
-    if (unlikely(message->kind != PEAL_MESSAGE || slot >= queue->channel_slots ||
-                 queue->shares[slot].held == 0))
-        return NULL;
-
-    const struct channel *channel = &queue->channels[slot];
-    if (unlikely(index >= load_relaxed(&channel->buffer_count)))
-        return NULL;
-
-    struct record *record = &channel->requests[index].record;
-    const bool same = record->channel == message->channel.id && record->buffer == message->buffer;
-    return likely(same && record->state == RECORD_HELD) ? record : NULL;
-}
-
 /* A handler may release the message that it has not kept. */
 static RARE int release_unheld(struct peal_queue *queue, const struct peal_completion *message)
 {
@@ -106,21 +87,35 @@ static RARE int release_unheld(struct peal_queue *queue, const struct peal_compl
         message->channel.id != handled->channel)
         return refuse(EINVAL, "this queue does not hold that buffer: it is released already, or is not a "
                               "PEAL_MESSAGE of this queue");
-    return peal_keep(queue, message);
+    (void)peal_keep(queue, message);
+    return peal_release(queue, message); /* NOLINT(misc-no-recursion): it is held now. */
 }
 
 int peal_release(struct peal_queue *queue, const struct peal_completion *message)
 {
-    struct record *record = likely(message) ? find_held(queue, message) : NULL;
+    if (unlikely(!message) || unlikely(id_index(message->channel.id) >= queue->channel_slots))
+        return release_unheld(queue, message);
 
-    if (unlikely(!record)) {
-        const int result = release_unheld(queue, message);
-        if (result < 0 || !(record = find_held(queue, message)))
-            return result;
-    }
-    queue->shares[id_index(record->channel)].held--;
+    const uint64_t id = message->channel.id;
+    const uint32_t buffer = message->buffer;
+    struct share *share = &queue->shares[id_index(id)];
+    struct channel *channel = &queue->channels[id_index(id)];
+    /* Only a channel that has lent this queue a buffer is sure to be there. */
+    if (unlikely(message->kind != PEAL_MESSAGE) || unlikely(share->held == 0) ||
+        unlikely((buffer & BUFFER_INDEX_MASK) >= load_relaxed(&channel->buffer_count)))
+        return release_unheld(queue, message);
+
+    struct request *request = &channel->requests[buffer & BUFFER_INDEX_MASK];
+    struct record *record = &request->record;
+    if (unlikely(record->channel != id) || unlikely(record->buffer != buffer) ||
+        unlikely(record->state != RECORD_HELD))
+        return release_unheld(queue, message);
+    share->held--;
     record->state = RECORD_PENDING;
-    record->buffer += BUFFER_INDEX_MASK + 1;
-    give_back(queue, request_with(record));
+    record->buffer = buffer + BUFFER_INDEX_MASK + 1;
+    if (load_relaxed(&channel->poller_index) != queue->local_index ||
+        unlikely(!channel_takes_plainly(channel)))
+        return give_back(queue, channel, request);
+    channel_post_buffer(queue->local, channel, request);
     return 0;
 }

@@ -76,7 +76,7 @@ bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kin
         slot_is_live(&channel->slot, channel_id))
         channel_activate(queue->local, channel_at(queue->set, channel_id));
     peal_flush(queue);
-    queue_collect(queue);
+    queue_collect(queue, &(struct sink){0});
     if (find_room(queue, channel, share, kind))
         return true;
 

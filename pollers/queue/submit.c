@@ -25,28 +25,15 @@ INLINE int admit(const struct peal_queue *queue, const struct peal_op *op, uint3
 }
 
 /* The queue has room. dispatch() or record_free() must follow. */
-INLINE struct record *record_take(struct peal_queue *queue, const struct peal_op *op,
+INLINE struct record *take_record(struct peal_queue *queue, const struct peal_op *op,
                                   const struct checked *checked)
 {
     struct record *record = queue->free;
 
-    queue->free = record_below(record);
-    record->used = &queue->shares[id_index(checked->channel_id)].used[op->kind == PEAL_RECEIVE];
-    ++*record->used;
-    record->state = op->flags & (PEAL_QUIET | PEAL_WARM) ? RECORD_QUIET : RECORD_PENDING;
-    record->tag = op->tag;
-    record->channel = checked->channel_id;
-    record->length = checked->length;
-    record->kind = (uint16_t)op->kind;
+    record_describe(record, op->kind, checked->channel_id, checked->length, op->tag);
+    record_take(queue, record, &queue->shares[id_index(checked->channel_id)].used[op->kind == PEAL_RECEIVE],
+                op->flags);
     return record;
-}
-
-/* Gives a record its ticket. */
-INLINE int64_t record_start(struct record *record, const struct peal_op *op)
-{
-    if (unlikely(op->flags & PEAL_TRACE))
-        record->extras->submitted_ticks = ticks_now();
-    return record->ticket = (int64_t)(((uint64_t)record->ticket + (1 << TICKET_INDEX_BITS)) & INT64_MAX);
 }
 
 /* Nobody knows whether a NIC carries from word to word, so none is given the chance. */
@@ -124,30 +111,27 @@ INLINE void write_submission(struct peal_queue *queue, struct ring_pair *pair, c
     entry->index = record->index & SUBMISSION_INDEX_MASK;
 }
 
-/* `is_fresh` says that this thread has done nothing since the checks that could have ended the handles. */
-INLINE void dispatch(struct peal_queue *queue, const struct peal_op *op, const struct checked *checked,
-                     struct record *record, bool is_fresh)
+/* Returns the ticket. */
+INLINE int64_t dispatch(struct peal_queue *queue, const struct peal_op *op, uint32_t poller_index,
+                        struct record *record)
 {
     struct request *request = request_with(record);
-    struct channel *channel = checked->channel;
+    const int64_t ticket = record_renew_ticket(record);
 
-    if (checked->poller_index != queue->local_index) {
-        write_submission(queue, queue_ring_pair(queue, checked->poller_index), op, record);
-        return;
+    if (unlikely(op->flags & PEAL_TRACE))
+        record->extras->submitted_ticks = ticks_now();
+    if (poller_index != queue->local_index) {
+        write_submission(queue, queue_ring_pair(queue, poller_index), op, record);
+        return ticket;
     }
-    request->route = queue->local->in_handler && (is_fresh || slot_is_live(&channel->slot, record->channel))
-                         ? channel->handlers_route
-                         : ROUTE_LOCAL;
-    request->duties = 0;
-    if (is_fresh && is_plain_copy(op) && op->kind == PEAL_SEND) {
-        channel->path->post_send_copy(channel, request, op->data, (uint32_t)op->length, op->flags);
-    } else if (is_fresh && is_plain_copy(op)) {
-        channel->path->post_write_copy(checked->remote, request, op->data, (uint32_t)op->length, op->flags,
-                                       op->offset);
-    } else {
-        describe_whole(&request->op, op, record);
-        channel_take(queue->local, record->channel, request);
-    }
+
+    const struct channel *channel = &queue->channels[id_index(record->channel)];
+    request_route(request, queue->handler_mask && slot_is_live(&channel->slot, record->channel)
+                               ? channel->handlers_route
+                               : ROUTE_LOCAL);
+    describe_whole(&request->op, op, record);
+    channel_take(queue->local, record->channel, request);
+    return ticket;
 }
 
 INLINE int64_t submit_one(struct peal_queue *queue, const struct peal_op *op)
@@ -162,18 +146,28 @@ INLINE int64_t submit_one(struct peal_queue *queue, const struct peal_op *op)
         const struct peal_op again = *op;
         return peal_submit(queue, &again, 1, NULL);
     }
-
-    struct record *record = record_take(queue, op, &checked);
-    const int64_t ticket = record_start(record, op);
-    dispatch(queue, op, &checked, record, true);
-    return ticket;
+    if (is_copy(op) && checked.poller_index == queue->local_index) {
+        queue->send_copy = checked.channel->path->send_copy;
+        queue->write_copy = checked.channel->path->write_copy;
+        queue->place = load_relaxed(&checked.channel->place);
+    }
+    return dispatch(queue, op, checked.poller_index, take_record(queue, op, &checked));
 }
 
-int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data, size_t length,
-                       uint64_t tag, uint32_t flags)
+OUT_OF_LINE int64_t submit_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data,
+                                     size_t length, uint64_t tag, uint32_t flags)
 {
     return submit_one(
         queue, &(struct peal_op){PEAL_SEND, flags, tag, .channel = channel, .data = data, .length = length});
+}
+
+/* A forked child's queue is all zeroes. */
+int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data, size_t length,
+                       uint64_t tag, uint32_t flags)
+{
+    if (unlikely(!queue->send_copy))
+        return submit_send_copy(queue, channel, data, length, tag, flags);
+    return queue->send_copy(queue, channel, data, length, tag, flags);
 }
 
 int peal_warm(struct peal_queue *queue, struct peal_channel channel, size_t length)
@@ -201,11 +195,19 @@ int64_t peal_receive(struct peal_queue *queue, struct peal_channel channel, stru
                                                .slices = &destination, .slice_count = 1});
 }
 
-int64_t peal_write_copy(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
-                        const void *data, size_t length, uint64_t tag, uint32_t flags)
+OUT_OF_LINE int64_t submit_write_copy(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
+                                      const void *data, size_t length, uint64_t tag, uint32_t flags)
 {
     return submit_one(queue, &(struct peal_op){PEAL_WRITE, flags, tag, .remote = remote, .offset = offset,
                                                .data = data, .length = length});
+}
+
+int64_t peal_write_copy(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
+                        const void *data, size_t length, uint64_t tag, uint32_t flags)
+{
+    if (unlikely(!queue->write_copy))
+        return submit_write_copy(queue, remote, offset, data, length, tag, flags);
+    return queue->write_copy(queue, remote, offset, data, length, tag, flags);
 }
 
 int64_t peal_write(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
@@ -304,7 +306,7 @@ INLINE int accept_op(struct peal_queue *queue, const struct peal_op *op, struct 
         if (!queue_make_room(queue, checked.channel_id, op->kind))
             return -EAGAIN;
     }
-    *accepted = record_take(queue, op, &checked);
+    *accepted = take_record(queue, op, &checked);
     (*accepted)->poller_index = (uint16_t)checked.poller_index;
     return 0;
 }
@@ -330,21 +332,34 @@ int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops, size_t 
     }
     for (size_t i = 0; in_order; i++) {
         struct record *record = in_order;
-        const struct checked checked = {.channel = &queue->channels[id_index(record->channel)],
-                                        .poller_index = record->poller_index};
         in_order = record_below(record);
-        ticket = record_start(record, &ops[i]);
-        dispatch(queue, &ops[i], &checked, record, false);
+        ticket = dispatch(queue, &ops[i], record->poller_index, record);
         if (tickets)
             tickets[i] = ticket;
     }
     return ticket;
 }
 
-void peal_flush(struct peal_queue *queue)
+static OUT_OF_LINE void flush_all(struct peal_queue *queue)
 {
-    if (queue->unflushed.first)
-        queue_publish(queue);
+    queue_publish(queue);
     if (queue->local)
         poller_flush(queue->local);
+}
+
+void peal_flush(struct peal_queue *queue)
+{
+    struct poller *poller = queue->local;
+
+    /* Where one doorbell is all that there is to do, nothing has to come back here. */
+    if (!poller ||
+        (uintptr_t)queue->unflushed.first | (uintptr_t)load_relaxed(&poller->mailbox.newest) |
+            (uintptr_t)load_relaxed(&poller->queue_table) ||
+        !poller->active.first || poller->active.first->next) {
+        flush_all(queue);
+        return;
+    }
+
+    struct channel *channel = container_of(fifo_take_all(&poller->active), struct channel, active_node);
+    channel->path->flush(channel);
 }

@@ -12,7 +12,7 @@ enum {
 static bool doze(struct peal_queue *queue)
 {
     sleep_flag_raise(&queue->sleeper->asleep);
-    const bool arrived = queue_collect(queue);
+    const bool arrived = queue_collect(queue, &(struct sink){0});
     queue_publish(queue);
     if (!arrived)
         return true;
@@ -33,10 +33,11 @@ static bool sleep_for(struct peal_queue *queue, int64_t timeout_ns)
 }
 
 /* Returns 1 if the wait is over, 0 if not, or -ENOENT if a handler has taken the ticket meanwhile. */
-INLINE int is_over(const struct peal_queue *queue, const struct awaited *awaited)
+INLINE int is_over(const struct peal_queue *queue, const struct awaited *awaited,
+                   const struct peal_completion *first)
 {
     if (!awaited->record)
-        return queue->out != awaited->first || !list_is_empty(&queue->cache);
+        return awaited->sink.next != first || !list_is_empty(&queue->cache);
     if (likely(awaited->record->ticket == awaited->ticket && awaited->record->state == RECORD_PENDING))
         return 0;
     return queue_find(queue, awaited->ticket) ? 1 : -ENOENT;
@@ -48,16 +49,19 @@ static int time_out(void)
     return -ETIME;
 }
 
-int queue_await(struct peal_queue *queue, const struct awaited *awaited, int64_t timeout_ns)
+int queue_await(struct peal_queue *queue, struct awaited *awaited, int64_t timeout_ns)
 {
     const struct poller_set *set = queue->set;
+    const struct peal_completion *first = awaited->sink.next;
     const bool may_sleep = sleeper_may_sleep(queue->sleeper);
-    int result = is_over(queue, awaited);
+    int result = is_over(queue, awaited, first);
 
     if (result != 0 || timeout_ns == 0)
         return result == 0 ? time_out() : MIN(result, 0);
     if (poller_set_in_handler(set))
         return refuse(EDEADLK, "a handler may not wait: its poller would stand still");
+
+    (void)sink_stays_open(queue, &awaited->sink);
 
     int64_t now_ns = clock_now_ns();
     int64_t idle_since_ns = now_ns;
@@ -66,8 +70,9 @@ int queue_await(struct peal_queue *queue, const struct awaited *awaited, int64_t
         const bool steps_others = poller_set_step_mine(set, queue->local);
         const int64_t left_ns = deadline_ns - now_ns;
         const bool moved = queue_advance(
-            queue, steps_others ? 1 : (uint32_t)MIN(left_ns / LONGEST_TURN_NS + 1, TURNS_PER_PASS));
-        if ((result = is_over(queue, awaited)) != 0)
+            queue, steps_others ? 1 : (uint32_t)MIN(left_ns / LONGEST_TURN_NS + 1, TURNS_PER_PASS),
+            &awaited->sink);
+        if ((result = is_over(queue, awaited, first)) != 0)
             return MIN(result, 0);
         queue_publish(queue);
         if (moved) {
@@ -76,13 +81,13 @@ int queue_await(struct peal_queue *queue, const struct awaited *awaited, int64_t
             const int64_t sleep_ns = deadline_ns == NEVER ? PEAL_FOREVER : left_ns;
             if (!sleep_for(queue, steps_others && left_ns > DOZE_NS ? DOZE_NS : sleep_ns))
                 idle_since_ns = 0;
-            if ((result = is_over(queue, awaited)) != 0)
+            if ((result = is_over(queue, awaited, first)) != 0)
                 return MIN(result, 0);
         }
     }
     /* A wait looks only where work is likely, and a sleep nowhere. */
-    queue_advance(queue, 0);
-    result = is_over(queue, awaited);
+    queue_advance(queue, 0, &awaited->sink);
+    result = is_over(queue, awaited, first);
     return result == 0 ? time_out() : MIN(result, 0);
 }
 
@@ -101,7 +106,7 @@ int peal_queue_arm(struct peal_queue *queue)
 
     if (fd < 0)
         return fd;
-    if (queue->local && queue->local->in_handler)
+    if (queue->handler_mask)
         return refuse(EDEADLK, "a handler may not prepare to sleep");
     peal_flush(queue);
     if (!list_is_empty(&queue->cache))

@@ -22,7 +22,7 @@ uint32_t inside_next_send_id(const struct peal_queue *queue, struct peal_channel
 
 uint32_t inside_credits_out(const struct peal_queue *queue, struct peal_channel channel)
 {
-    const struct work_queue *receives = &channel_at(queue->set, channel.id)->qp.receives;
+    const struct receive_queue *receives = &channel_at(queue->set, channel.id)->qp.receives;
 
     return receives->queued - receives->retired;
 }
@@ -60,7 +60,8 @@ bool inside_has_mail(const struct peal_queue *local)
     return mailbox_has_mail(&local->local->mailbox);
 }
 
-void inside_forge_record(struct peal_queue *local, struct peal_channel channel, const struct shm_record *forged)
+void inside_forge_record(struct peal_queue *local, struct peal_channel channel,
+                         const struct shm_record *forged)
 {
     const struct shm_qp *shm = channel_at(local->set, channel.id)->qp.state;
     struct shm_link *link = load_relaxed(&shm->link);

@@ -5,11 +5,11 @@
 #include "verbs/data_path.h"
 #include "verbs/ibverbs/ibverbs.h"
 
-INLINE void describe_send(struct ibv_send_wr *wr, const struct op *op)
+INLINE void describe_send(struct ibv_send_wr *wr, const struct op *op, bool is_stored)
 {
-    const bool immediate = op->flags & OP_IMMEDIATE;
+    const bool immediate = is_stored && op->flags & OP_IMMEDIATE;
 
-    if (unlikely(op->flags & OP_FENCE))
+    if (is_stored && op->flags & OP_FENCE)
         wr->send_flags |= IBV_SEND_FENCE;
     if (immediate)
         wr->imm_data = htobe32(op->immediate);
@@ -42,7 +42,7 @@ INLINE bool waits_on_rxe(const struct qp *qp, const struct ibverbs_qp *ibverbs)
            ibverbs->after_response != qp->sends.queued;
 }
 
-INLINE enum posted provider_post(struct qp *qp, const struct op *op)
+INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_stored)
 {
     struct ibverbs_qp *ibverbs = qp->state;
     struct ibverbs_cq *cq = ibverbs_cq_of(qp->source);
@@ -53,13 +53,13 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op)
         return POST_BLOCKED;
     if (unlikely(!wr))
         return POST_LATER;
-    if (op->flags & OP_COPIED && likely(op->length - 1 < qp->max_inline)) {
+    if ((!is_stored || op->flags & OP_COPIED) && likely(op->length - 1 < ibverbs->max_inline)) {
         wr->send_flags = IBV_SEND_INLINE;
         wr->num_sge = 1;
         unposted->sges->addr = (uintptr_t)unposted->bytes;
         unposted->sges->length = (uint32_t)op->length;
         copy_short(unposted->bytes, op->local.address, op->length);
-    } else if (op->flags & OP_STORED) {
+    } else if (is_stored) {
         wr->send_flags = 0;
         wr->num_sge = op->sge_count;
         list_sges(unposted->sges, op);
@@ -67,8 +67,8 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op)
         return POST_LATER;
     }
     wr->wr_id = request_id(qp, qp->sends.queued, 0);
-    describe_send(wr, op);
-    if (unlikely(op->flags & OP_WARM))
+    describe_send(wr, op, is_stored);
+    if (unlikely(op->flags & (is_stored ? OP_WARM : OP_WARM | OP_FENCE)))
         return POST_LATER;
     if (op_has_response(op->kind))
         ibverbs->after_response = qp->sends.queued + 1;
@@ -81,14 +81,17 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op)
     return POST_NUMBERED;
 }
 
+INLINE bool provider_has_unrung(const struct qp *qp)
+{
+    return qp->sends.queued != qp->sends.posted;
+}
+
 INLINE struct doorbell provider_ring(struct qp *qp)
 {
     const struct ibverbs_qp *ibverbs = qp->state;
     struct doorbell doorbell = {.requests = qp->sends.queued - qp->sends.posted};
     struct ibv_send_wr *refused = NULL;
 
-    if (doorbell.requests == 0)
-        return doorbell;
     ibverbs->last->send_flags |= IBV_SEND_SIGNALED;
     ibverbs->last->next = NULL;
     if (unlikely(ibv_post_send(ibverbs->nic.qp, ibverbs->first, &refused) != 0)) {
@@ -117,28 +120,35 @@ INLINE bool provider_is_ready(struct completion_source *source)
 }
 
 /* A CQE cannot be put back, so all are taken, whatever take_event() says. */
-INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach)
+INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach, struct sink *sink)
 {
     struct ibverbs_cq *cq = ibverbs_cq_of(source);
     struct ibv_wc cqes[CQES_PER_POLL];
-    uint64_t ticks[CQES_PER_POLL];
-    const int count = likely(!cq->nic.extended) ? ibv_poll_cq(cq->nic.cq, CQES_PER_POLL, cqes)
-                                                : ibverbs_poll_extended(cq, cqes, ticks);
 
     (void)reach;
-    for (int i = 0; i < count; i++) {
-        const struct ibv_wc *cqe = &cqes[i];
-        struct qp *qp = qp_at_address(source, (uint32_t)(cqe->wr_id >> 32));
-        if (unlikely(!qp || cqe->status != IBV_WC_SUCCESS || cq->nic.extended))
-            ibverbs_report(cq, qp, cqe, cq->nic.extended ? &ticks[i] : NULL);
-        else if (!(cqe->wr_id & ID_RECEIVE))
-            take_event(source, qp, &(struct event){EVENT_SENT, .counter = (uint32_t)cqe->wr_id >> 1});
-        else if (likely(!(cqe->wc_flags & IBV_WC_WITH_IMM)))
-            take_event(source, qp, &(struct event){EVENT_RECEIVED, .length = cqe->byte_len});
-        else
-            ibverbs_report(cq, qp, cqe, NULL);
+    if (unlikely(cq->nic.extended)) {
+        const bool moved = ibverbs_poll_extended(cq);
+        (void)poll_goes_on(source, sink);
+        return moved;
     }
-    return count > 0;
+
+    int left = ibv_poll_cq(cq->nic.cq, CQES_PER_POLL, cqes);
+    if (left <= 0)
+        return false;
+    for (const struct ibv_wc *cqe = cqes; left > 0; left--, cqe++) {
+        struct qp *qp = likely(cqe->status == IBV_WC_SUCCESS)
+                            ? qp_at_address(source, (uint32_t)(cqe->wr_id >> 32))
+                            : NULL;
+        if (likely(qp) && !(cqe->wr_id & ID_RECEIVE)) {
+            (void)take_event(qp, &(struct event){EVENT_SENT, .counter = (uint32_t)cqe->wr_id >> 1}, sink);
+        } else if (likely(qp) && likely(!(cqe->wc_flags & IBV_WC_WITH_IMM))) {
+            (void)take_event(qp, &(struct event){EVENT_RECEIVED, .length = cqe->byte_len}, sink);
+        } else {
+            ibverbs_report(cq, cqe, 0);
+            (void)poll_goes_on(source, sink);
+        }
+    }
+    return true;
 }
 
 #endif

@@ -35,6 +35,7 @@ struct ibverbs_qp {
     struct ibv_send_wr *first; /* these two are a list of those from `sends.posted` to `sends.queued` */
     struct ibv_send_wr *last;
     struct qp *qp;
+    uint64_t max_inline;     /* at most COPY_SHORT_MAX */
     uint32_t filed_number;   /* 0 unless it is among the sharers */
     uint32_t after_response; /* the number that follows its last read or atomic */
     bool is_rxe;
@@ -68,10 +69,9 @@ INLINE void free_wrs(struct qp *qp)
     cq->free = ibverbs->first;
 }
 
-/* In poll.c. As ibv_poll_cq(), for an extended CQ; it gives each CQE's timestamp too. */
-int ibverbs_poll_extended(const struct ibverbs_cq *cq, struct ibv_wc cqes[CQES_PER_POLL],
-                          uint64_t ticks[CQES_PER_POLL]);
-/* Reports any CQE. `qp` is NULL if its ID names none; `ticks` is NULL unless the CQ is extended. */
-void ibverbs_report(struct ibverbs_cq *cq, struct qp *qp, const struct ibv_wc *cqe, const uint64_t *ticks);
+/* In poll.c. Reports the CQEs of an extended CQ, and says whether there were any. */
+bool ibverbs_poll_extended(struct ibverbs_cq *cq);
+/* Reports any CQE. `ticks` is its timestamp, if the CQ has those. */
+void ibverbs_report(struct ibverbs_cq *cq, const struct ibv_wc *cqe, uint64_t ticks);
 
 #endif

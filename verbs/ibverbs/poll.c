@@ -2,37 +2,39 @@
 #include "verbs/ibverbs/ibverbs.h"
 
 /* One CQE to a poll: before rdma-core 55, rxe corrupts its queue if ibv_next_poll() finds it empty. */
-int ibverbs_poll_extended(const struct ibverbs_cq *cq, struct ibv_wc cqes[CQES_PER_POLL],
-                          uint64_t ticks[CQES_PER_POLL])
+bool ibverbs_poll_extended(struct ibverbs_cq *cq)
 {
     struct ibv_cq_ex *extended = cq->nic.extended;
     int count = 0;
 
     for (; count < CQES_PER_POLL && ibv_start_poll(extended, &(struct ibv_poll_cq_attr){0}) == 0; count++) {
-        struct ibv_wc *cqe = &cqes[count];
-        *cqe = (struct ibv_wc){.wr_id = extended->wr_id, .status = extended->status};
-        if (cqe->wr_id >> 32 == 0)
-            cqe->qp_num = ibv_wc_read_qp_num(extended);
-        if (cqe->status == IBV_WC_SUCCESS && cqe->wr_id & ID_RECEIVE) {
-            cqe->opcode = ibv_wc_read_opcode(extended);
-            cqe->byte_len = ibv_wc_read_byte_len(extended);
-            cqe->wc_flags = ibv_wc_read_wc_flags(extended);
-            cqe->imm_data = cqe->wc_flags & IBV_WC_WITH_IMM ? ibv_wc_read_imm_data(extended) : 0;
+        struct ibv_wc cqe = {.wr_id = extended->wr_id, .status = extended->status};
+        if (cqe.wr_id >> 32 == 0)
+            cqe.qp_num = ibv_wc_read_qp_num(extended);
+        if (cqe.status == IBV_WC_SUCCESS && cqe.wr_id & ID_RECEIVE) {
+            cqe.opcode = ibv_wc_read_opcode(extended);
+            cqe.byte_len = ibv_wc_read_byte_len(extended);
+            cqe.wc_flags = ibv_wc_read_wc_flags(extended);
+            cqe.imm_data = cqe.wc_flags & IBV_WC_WITH_IMM ? ibv_wc_read_imm_data(extended) : 0;
         }
-        if (cq->nic.source.domain->ns_per_tick && cqe->status == IBV_WC_SUCCESS)
-            ticks[count] = ibv_wc_read_completion_ts(extended);
+        const bool is_stamped = cq->nic.source.domain->ns_per_tick && cqe.status == IBV_WC_SUCCESS;
+        const uint64_t ticks = is_stamped ? ibv_wc_read_completion_ts(extended) : 0;
         ibv_end_poll(extended);
+        ibverbs_report(cq, &cqe, ticks);
     }
-    return count;
+    return count > 0;
 }
 
-void ibverbs_report(struct ibverbs_cq *cq, struct qp *qp, const struct ibv_wc *cqe, const uint64_t *ticks)
+void ibverbs_report(struct ibverbs_cq *cq, const struct ibv_wc *cqe, uint64_t ticks)
 {
     struct completion_source *source = &cq->nic.source;
     const bool is_receive = cqe->wr_id & ID_RECEIVE;
     struct event event = {is_receive ? EVENT_RECEIVED : EVENT_SENT, .counter = (uint32_t)cqe->wr_id >> 1};
 
-    if (cqe->wr_id >> 32 == 0) {
+    struct qp *qp = NULL;
+    if (cqe->wr_id >> 32 != 0) {
+        qp = source->qp_at(source, (uint32_t)(cqe->wr_id >> 32));
+    } else {
         const struct ibverbs_qp *sharer = directory_find(&cq->sharers, cqe->qp_num & QP_NUMBER_MASK);
         qp = sharer ? sharer->qp : NULL;
         event.kind = EVENT_TOOK;
@@ -48,7 +50,7 @@ void ibverbs_report(struct ibverbs_cq *cq, struct qp *qp, const struct ibv_wc *c
             event.flags = EVENT_IMMEDIATE | (cqe->opcode == IBV_WC_RECV_RDMA_WITH_IMM ? EVENT_WRITTEN : 0);
         }
     }
-    if (ticks && source->domain->ns_per_tick && event.status == 0)
-        event_stamp(&event, source->domain, *ticks);
+    if (cq->nic.extended && source->domain->ns_per_tick && event.status == 0)
+        event_stamp(&event, source->domain, ticks);
     source->report(source, qp, &event);
 }

@@ -14,7 +14,7 @@ enum {
 static bool post_receives(struct qp *qp)
 {
     const struct nic_qp *nic = qp->state;
-    struct work_queue *receives = &qp->receives;
+    struct receive_queue *receives = &qp->receives;
     struct ibv_recv_wr chain[RECEIVES_PER_POST];
     struct ibv_sge sges[RECEIVES_PER_POST][SGES_MAX];
 
@@ -24,7 +24,7 @@ static bool post_receives(struct qp *qp)
     while (receives->posted != receives->queued) {
         const uint32_t count = MIN(receives->queued - receives->posted, RECEIVES_PER_POST);
         for (uint32_t i = 0; i < count; i++) {
-            const struct op *op = *work_queue_at(receives, receives->posted + i);
+            const struct op *op = *receive_at(receives, receives->posted + i);
             chain[i] = (struct ibv_recv_wr){.wr_id = request_id(qp, receives->posted + i, ID_RECEIVE),
                                             .next = i + 1 < count ? &chain[i + 1] : NULL,
                                             .sg_list = sges[i],
@@ -109,6 +109,7 @@ static int qp_open(struct qp *qp, const struct qp_setup *setup)
         return refuse(ENOMEM, "no memory for a queue pair's state");
     qp->state = ibverbs;
     ibverbs->qp = qp;
+    ibverbs->max_inline = MIN(qp->max_inline, COPY_SHORT_MAX);
     ibverbs->is_rxe = domain->device.vendor_id == VENDOR_RXE;
     ibverbs->nic.qp = queue_pair_create(qp, setup, domain->pd, setup->shared ? sharers_of(qp) : NULL);
     if (!ibverbs->nic.qp)

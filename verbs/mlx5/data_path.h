@@ -7,48 +7,45 @@
 #include "verbs/mlx5/wqe.h"
 
 /* The ring has room for a full send queue of the largest requests, so only its end is in the way. */
-INLINE enum posted provider_post(struct qp *qp, const struct op *op)
+INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_stored)
 {
     struct mlx5_qp *mlx5 = qp->state;
     const size_t block = mlx5->next_block & mlx5->block_mask;
-    const uint32_t length = (uint32_t)op->length;
-    const uint32_t headers = op->kind == OP_SEND ? 1 : 2;
-    uint32_t units = headers + inline_units(length);
-    uint32_t blocks = (units * UNIT_BYTES + BLOCK_BYTES - 1) / BLOCK_BYTES;
-    uint8_t *request = mlx5->send_ring + block * BLOCK_BYTES;
+    const size_t header_bytes = (op->kind == OP_SEND ? 1 : 2) * UNIT_BYTES + INLINE_HEADER_BYTES;
+    size_t units = (header_bytes + op->length + UNIT_BYTES - 1) / UNIT_BYTES;
 
-    if ((op->flags & (OP_COPIED | OP_IMMEDIATE)) == OP_COPIED && likely(length - 1 < mlx5->max_inline) &&
-        likely(block + blocks - 1 <= mlx5->block_mask)) {
-        put_control(mlx5, request, op, op->kind == OP_SEND ? MLX5_OPCODE_SEND : MLX5_OPCODE_RDMA_WRITE,
-                    units);
+    if ((!is_stored || (op->flags & (OP_COPIED | OP_IMMEDIATE | OP_FENCE)) == OP_COPIED) &&
+        likely(op->length - 1 < mlx5->short_inline) &&
+        (units <= UNITS_PER_BLOCK || likely(block + (units - 1) / UNITS_PER_BLOCK <= mlx5->block_mask))) {
+        uint8_t *request = mlx5->send_ring + block * BLOCK_BYTES;
+        put_control(mlx5, request, op->kind == OP_SEND ? MLX5_OPCODE_SEND : MLX5_OPCODE_RDMA_WRITE,
+                    (uint32_t)units);
         if (op->kind != OP_SEND)
             put_remote_address(request + UNIT_BYTES, op);
-        put_inline_header(request + headers * UNIT_BYTES, length);
-        copy_short(request + headers * UNIT_BYTES + INLINE_HEADER_BYTES, op->local.address, length);
-    } else if (op->flags & OP_STORED) {
+        put_inline_header(request + header_bytes - INLINE_HEADER_BYTES, 0);
+        request[header_bytes - 1] = (uint8_t)op->length;
+        copy_short(request + header_bytes, op->local.address, op->length);
+    } else if (is_stored) {
         units = mlx5_put_request(mlx5, op);
-        blocks = (units * UNIT_BYTES + BLOCK_BYTES - 1) / BLOCK_BYTES;
     } else {
         return POST_LATER;
     }
-    if (unlikely(op->flags & OP_WARM))
+    if (unlikely(op->flags & (is_stored ? OP_WARM : OP_WARM | OP_FENCE)))
         return POST_LATER;
     mlx5->counters[block] = (uint16_t)qp->sends.queued;
-    mlx5->last_request = request;
-    mlx5->last_blocks = blocks;
-    mlx5->next_block += blocks;
+    mlx5->last_block = (uint32_t)block;
+    mlx5->next_block += (uint32_t)((units + UNITS_PER_BLOCK - 1) / UNITS_PER_BLOCK);
     return POST_NUMBERED;
 }
 
 /* Volatile, lest the compiler turn a block into a call of memmove(), which may store out of order. */
-INLINE void store_words(volatile uint64_t *to, const uint8_t *from, size_t count)
+INLINE void store_block(uint8_t *to, const uint8_t *from)
 {
-#pragma GCC unroll 8
-    for (size_t i = 0; i < count; i++) {
-        uint64_t word;
-        memcpy(&word, from + i * sizeof word, sizeof word);
-        to[i] = word;
-    }
+    typedef uint64_t unit __attribute__((vector_size(UNIT_BYTES), may_alias));
+
+#pragma GCC unroll 4
+    for (size_t i = 0; i < BLOCK_BYTES / sizeof(unit); i++)
+        ((volatile unit *)(void *)to)[i] = ((const unit *)(const void *)from)[i];
 }
 
 /*
@@ -60,30 +57,33 @@ INLINE struct doorbell provider_ring(struct qp *qp)
 {
     struct mlx5_qp *mlx5 = qp->state;
     const uint32_t requests = qp->sends.queued - qp->sends.posted;
+    const uint32_t blocks = (mlx5->next_block - mlx5->last_block) & mlx5->block_mask;
+    uint8_t *target = mlx5->doorbell + mlx5->shared->half;
+    uint8_t *last = mlx5->send_ring + (size_t)mlx5->last_block * BLOCK_BYTES;
 
-    if (requests == 0)
-        return (struct doorbell){0};
-
-    volatile uint64_t *target = (volatile uint64_t *)(void *)(mlx5->doorbell + mlx5->shared->half);
-    uint8_t *from = mlx5->last_request;
     qp->sends.posted = qp->sends.queued;
     mlx5->shared->half ^= mlx5->half_bytes;
-    from[offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se)] |= MLX5_WQE_CTRL_CQ_UPDATE;
+    last[offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se)] |= MLX5_WQE_CTRL_CQ_UPDATE;
     barrier_before_record();
     store_release(&mlx5->records[MLX5_SND_DBR], htobe32(mlx5->next_block & 0xffff));
     barrier_around_register();
-    if (requests == 1 && mlx5->last_blocks <= mlx5->blueflame_blocks) {
-        for (uint32_t left = mlx5->last_blocks;; target += BLOCK_BYTES / sizeof *target) {
-            store_words(target, from, BLOCK_BYTES / sizeof *target);
-            if (--left == 0)
-                break;
-            from = mlx5->send_ring + ((size_t)(from + BLOCK_BYTES - mlx5->send_ring) & mlx5->send_mask);
-        }
+    if (likely(requests == 1 && blocks - 1 < mlx5->blueflame_blocks)) {
+        store_block(target, last);
+        for (uint32_t i = 1; i < blocks; i++)
+            store_block(target + (size_t)i * BLOCK_BYTES,
+                        mlx5->send_ring + (size_t)((mlx5->last_block + i) & mlx5->block_mask) * BLOCK_BYTES);
     } else {
-        store_words(target, from, 1);
+        uint64_t word;
+        memcpy(&word, last, sizeof word);
+        *(volatile uint64_t *)(void *)target = word;
     }
     barrier_around_register();
     return (struct doorbell){.requests = requests};
+}
+
+INLINE bool provider_has_unrung(const struct qp *qp)
+{
+    return qp->sends.queued != qp->sends.posted;
 }
 
 INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known)
@@ -92,25 +92,30 @@ INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known)
     return known;
 }
 
-/* Returns the next CQE and its opcode, if the NIC has written it on this lap. */
-INLINE const struct mlx5_cqe64 *mlx5_next_cqe(const struct mlx5_cq *cq, uint32_t *opcode)
+INLINE const struct mlx5_cqe64 *mlx5_next_cqe(const struct mlx5_cq *cq)
 {
-    const struct mlx5_cqe64 *cqe =
-        (const void *)(cq->cqes + (size_t)(cq->consumer & (cq->cqe_count - 1)) * cq->cqe_stride);
+    return (const void *)(cq->cqes + (cq->consumer & cq->cqe_mask) * cq->cqe_stride);
+}
+
+/* The CQE's opcode, placed as it is in `op_own`, and with a low bit set unless the NIC wrote it on this lap.
+ */
+INLINE uint32_t mlx5_cqe_state(const struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe)
+{
     const uint8_t op_own = load_acquire((const _Atomic uint8_t *)&cqe->op_own);
 
-    *opcode = op_own >> 4;
-    if ((op_own & MLX5_CQE_OWNER_MASK) != !!(cq->consumer & cq->cqe_count) || *opcode == MLX5_CQE_INVALID)
-        return NULL;
-    barrier_after_owner();
-    return cqe;
+    return (op_own ^ cq->owner) & (0xf0 | MLX5_CQE_OWNER_MASK);
+}
+
+INLINE bool mlx5_is_written(uint32_t state)
+{
+    return !(state & MLX5_CQE_OWNER_MASK) && state != MLX5_CQE_INVALID << 4;
 }
 
 INLINE bool provider_is_ready(struct completion_source *source)
 {
-    uint32_t opcode;
+    const struct mlx5_cq *cq = mlx5_cq_of(source);
 
-    return mlx5_next_cqe(mlx5_cq_of(source), &opcode) != NULL;
+    return mlx5_is_written(mlx5_cqe_state(cq, mlx5_next_cqe(cq)));
 }
 
 /* Before its event is taken, since a handler may then post work that needs the entry. */
@@ -118,44 +123,60 @@ INLINE void mlx5_consume(struct mlx5_cq *cq)
 {
     const uint32_t consumer = ++cq->consumer;
 
+    if (unlikely((consumer & cq->cqe_mask) == 0))
+        cq->owner ^= MLX5_CQE_OWNER_MASK;
     barrier_before_consumer();
     store_release(&cq->records[CONSUMER_RECORD], htobe32(consumer & CONSUMER_MASK));
 }
 
-INLINE bool mlx5_take_cqe(struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe, uint32_t opcode)
+/* The QP of a CQE that can be taken without mlx5_event_of(), or NULL. A run of CQEs is most often of one QP.
+ */
+INLINE const struct mlx5_qp *mlx5_plain_qp(struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe)
 {
-    const struct mlx5_qp *mlx5 = directory_find(&cq->directory, be32toh(cqe->sop_drop_qpn) & QP_NUMBER_MASK);
-    struct completion_source *source = &cq->nic.source;
+    barrier_after_owner();
 
-    if (likely(mlx5 && !cq->nic.extended) && opcode == MLX5_CQE_REQ) {
-        const uint32_t counter = mlx5_send_counter(mlx5, cqe);
-        mlx5_consume(cq);
-        return take_event(source, mlx5->qp, &(struct event){EVENT_SENT, .counter = counter});
-    }
-    if (likely(mlx5 && !cq->nic.extended) && likely(opcode == MLX5_CQE_RESP_SEND) && !mlx5->srq) {
-        const uint32_t length = be32toh(cqe->byte_cnt);
-        mlx5_consume(cq);
-        return take_event(source, mlx5->qp, &(struct event){EVENT_RECEIVED, .length = length});
-    }
+    const uint32_t number = cqe->sop_drop_qpn & htobe32(QP_NUMBER_MASK);
+    if (likely(number == cq->last_number))
+        return cq->last_qp;
 
-    const struct event event = mlx5_event_of(cq, mlx5, cqe);
-    mlx5_consume(cq);
-    source->report(source, mlx5 ? mlx5->qp : NULL, &event);
-    return true;
+    const struct mlx5_qp *mlx5 = cq->nic.extended ? NULL : directory_find(&cq->directory, be32toh(number));
+    if (mlx5) {
+        cq->last_number = number;
+        cq->last_qp = mlx5;
+    }
+    return mlx5;
 }
 
-INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach)
+INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach, struct sink *sink)
 {
     struct mlx5_cq *cq = mlx5_cq_of(source);
-    uint32_t opcode;
-    const struct mlx5_cqe64 *cqe = mlx5_next_cqe(cq, &opcode);
+    uint32_t left = CQES_PER_POLL;
+    bool goes_on;
 
     (void)reach;
-    if (!cqe)
-        return false;
-    for (uint32_t left = CQES_PER_POLL; mlx5_take_cqe(cq, cqe, opcode) && --left > 0;)
-        if (!(cqe = mlx5_next_cqe(cq, &opcode)))
-            break;
+    do {
+        const struct mlx5_cqe64 *cqe = mlx5_next_cqe(cq);
+        const uint32_t state = mlx5_cqe_state(cq, cqe);
+        const struct mlx5_qp *mlx5;
+        if (state == MLX5_CQE_REQ << 4 && likely(mlx5 = mlx5_plain_qp(cq, cqe))) {
+            const uint32_t counter = mlx5_send_counter(mlx5, cqe);
+            mlx5_consume(cq);
+            goes_on = take_event(mlx5->qp, &(struct event){EVENT_SENT, .counter = counter}, sink);
+        } else if (state == MLX5_CQE_RESP_SEND << 4 && likely(mlx5 = mlx5_plain_qp(cq, cqe)) && !mlx5->srq) {
+            const uint32_t length = be32toh(cqe->byte_cnt);
+            mlx5_consume(cq);
+            goes_on = take_event(mlx5->qp, &(struct event){EVENT_RECEIVED, .length = length}, sink);
+        } else if (mlx5_is_written(state)) {
+            struct event event;
+            barrier_after_owner();
+            struct qp *qp = mlx5_event_of(cq, cqe, &event);
+            mlx5_consume(cq);
+            source->report(source, qp, &event);
+            goes_on = poll_goes_on(source, sink);
+        } else {
+            return left != CQES_PER_POLL;
+        }
+    } while (goes_on && --left > 0);
     return true;
 }
 

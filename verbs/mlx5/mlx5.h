@@ -10,11 +10,13 @@
 enum {
     BLOCK_BYTES = MLX5_SEND_WQE_BB, /* a send queue is a ring of these */
     UNIT_BYTES = 16,                /* a work request is made of segments of this size */
+    UNITS_PER_BLOCK = BLOCK_BYTES / UNIT_BYTES,
     INLINE_HEADER_BYTES = 4,
     /* A completion queue's doorbell records. */
     CONSUMER_RECORD = 0,
     ARM_RECORD = 1,
     CONSUMER_MASK = 0xffffff,
+    NO_QP_NUMBER = INT32_MAX,
 };
 
 /* A poller's thread domain, which gives it a doorbell register that nobody else writes. */
@@ -47,15 +49,14 @@ INLINE struct mlx5_wqe_srq_next_seg *mlx5_shared_entry(const struct mlx5_shared 
 struct mlx5_qp {
     struct nic_qp nic;
     uint8_t *send_ring;
-    uint8_t *last_request; /* the last that was written */
-    uint32_t send_mask;    /* in bytes */
+    uint32_t send_mask; /* in bytes */
     uint32_t block_mask;
-    uint32_t next_block;  /* counted from the start, as the NIC does */
-    uint32_t last_blocks; /* the size of `last_request` */
-    uint32_t qp_word;     /* the QP number, placed for a control segment */
-    uint32_t max_inline;
-    uint64_t encoded_flags;    /* what the second word of every control segment starts from */
-    uint32_t blueflame_blocks; /* the longest request to copy to the register; 0 for none */
+    uint32_t next_block;   /* counted from the start, as the NIC does */
+    uint32_t last_block;   /* where the last request that was written starts, in the ring */
+    uint64_t short_inline; /* the longest inline copy whose length fits in a byte */
+    uint32_t number;
+    struct mlx5_wqe_ctrl_seg control; /* what every control segment starts from */
+    uint32_t blueflame_blocks;        /* the longest request to copy to the register; 0 for none */
     uint32_t half_bytes;
     uint8_t *doorbell;
     struct mlx5_register *shared;
@@ -74,8 +75,11 @@ struct mlx5_cq {
     struct nic_cq nic;
     uint8_t *cqes; /* the first one: in a 128-byte entry it is the second half */
     uint32_t cqe_stride;
-    uint32_t cqe_count;
+    uint32_t cqe_mask;
     uint32_t consumer;
+    uint32_t owner;       /* the owner bit that CQEs have on this lap */
+    uint32_t last_number; /* of `last_qp`, as a CQE has it; or NO_QP_NUMBER */
+    const struct mlx5_qp *last_qp;
     _Atomic uint32_t *records; /* the consumer index, and the arm record */
     uint8_t *arm_register;
     uint32_t cq_number;
@@ -100,9 +104,8 @@ uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op);
 bool mlx5_post_receives(struct qp *qp);
 bool mlx5_shared_post(struct srq *queue, uint32_t buffer);
 
-/* In poll.c. Describes any CQE. `mlx5` is NULL if its QP is gone. */
-struct event mlx5_event_of(const struct mlx5_cq *cq, const struct mlx5_qp *mlx5,
-                           const struct mlx5_cqe64 *cqe);
+/* In poll.c. Describes any CQE, and returns its QP, or NULL if that is gone. */
+struct qp *mlx5_event_of(const struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe, struct event *event);
 void mlx5_arm(struct completion_source *source);
 
 #endif

@@ -40,14 +40,11 @@ INLINE void take_shared_entry(struct mlx5_shared *shared, uint16_t index, struct
     event->counter = shared->buffers[index];
 }
 
-struct event mlx5_event_of(const struct mlx5_cq *cq, const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cqe)
+static struct event event_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cqe)
 {
-    const struct domain *domain = cq->nic.source.domain;
     const uint32_t opcode = cqe->op_own >> 4;
     struct event event = {.kind = EVENT_RECEIVED};
 
-    if (unlikely(!mlx5))
-        return event;
     if (opcode == MLX5_CQE_REQ || opcode == MLX5_CQE_REQ_ERR) {
         event.kind = EVENT_SENT;
         event.counter = mlx5_send_counter(mlx5, cqe);
@@ -67,9 +64,18 @@ struct event mlx5_event_of(const struct mlx5_cq *cq, const struct mlx5_qp *mlx5,
     }
     if (event.kind == EVENT_RECEIVED && mlx5->srq)
         take_shared_entry(mlx5->srq, be16toh(cqe->wqe_counter), &event);
-    if (domain->ns_per_tick && cq->nic.extended && event.status == 0)
-        event_stamp(&event, domain, be64toh(cqe->timestamp));
     return event;
+}
+
+struct qp *mlx5_event_of(const struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe, struct event *event)
+{
+    const struct mlx5_qp *mlx5 = directory_find(&cq->directory, be32toh(cqe->sop_drop_qpn) & QP_NUMBER_MASK);
+    const struct domain *domain = cq->nic.source.domain;
+
+    *event = mlx5 ? event_of(mlx5, cqe) : (struct event){0};
+    if (domain->ns_per_tick && cq->nic.extended && event->status == 0)
+        event_stamp(event, domain, be64toh(cqe->timestamp));
+    return mlx5 ? mlx5->qp : NULL;
 }
 
 /* ibv_req_notify_cq() would send libmlx5's consumer index, which never moves, and so wake us at once. */

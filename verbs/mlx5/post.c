@@ -2,12 +2,9 @@
 #include "verbs/mlx5/barrier.h"
 #include "verbs/mlx5/wqe.h"
 
-/* A masked atomic's size is in the modifier, at the top of the same word. */
-static uint32_t opcode_of(const struct op *op)
+static uint8_t opcode_of(const struct op *op)
 {
     const bool immediate = op->flags & OP_IMMEDIATE;
-    const uint32_t modifier =
-        op_is_masked(op->kind) ? (8U | (uint32_t)(__builtin_ctzll(op->length) - 2)) << 24 : 0;
 
     switch (op->kind) {
     case OP_SEND:
@@ -21,9 +18,9 @@ static uint32_t opcode_of(const struct op *op)
     case OP_COMPARE_SWAP:
         return MLX5_OPCODE_ATOMIC_CS;
     case OP_MASKED_FETCH_ADD:
-        return modifier | MLX5_OPCODE_ATOMIC_MASKED_FA;
+        return MLX5_OPCODE_ATOMIC_MASKED_FA;
     default:
-        return modifier | MLX5_OPCODE_ATOMIC_MASKED_CS;
+        return MLX5_OPCODE_ATOMIC_MASKED_CS;
     }
 }
 
@@ -60,7 +57,7 @@ uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op)
     else if (op_is_atomic(op->kind))
         put_unit(request + UNIT_BYTES * units++, op->operand, op->kind == OP_COMPARE_SWAP ? op->expected : 0);
 
-    if (op->flags & OP_COPIED && op->length - 1 < mlx5->max_inline) {
+    if (op->flags & OP_COPIED && op->length - 1 < mlx5->qp->max_inline) {
         const uint32_t length = (uint32_t)op->length;
         const uint32_t data = start + UNIT_BYTES * units + INLINE_HEADER_BYTES;
         const uint32_t before_end = MIN(length, mlx5->send_mask + 1 - data);
@@ -76,7 +73,13 @@ uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op)
                         &op_sges(op)[i]);
     }
 
-    put_control(mlx5, request, op, opcode_of(op), units);
+    struct mlx5_wqe_ctrl_seg *control = put_control(mlx5, request, opcode_of(op), units);
+    if (op_is_masked(op->kind))
+        request[0] = (uint8_t)(8 | (__builtin_ctzll(op->length) - 2)); /* the modifier has its size */
+    if (op->flags & OP_FENCE)
+        control->fm_ce_se |= MLX5_WQE_CTRL_FENCE;
+    if (op->flags & OP_IMMEDIATE)
+        control->imm = htobe32(op->immediate);
     return units;
 }
 
@@ -84,21 +87,29 @@ uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op)
 bool mlx5_post_receives(struct qp *qp)
 {
     const struct mlx5_qp *mlx5 = qp->state;
-    struct work_queue *receives = &qp->receives;
+    /* Copies, since any store to the ring might change the originals, for all that the compiler knows. */
+    const struct receive_queue queue = qp->receives;
+    uint8_t *ring = mlx5->receive_ring;
+    const uint32_t mask = mlx5->receive_mask;
+    const uint32_t stride = mlx5->receive_stride;
 
     if (mlx5->srq)
         return count_receives(qp);
-    for (; receives->posted != receives->queued; receives->posted++) {
-        const struct op *op = *work_queue_at(receives, receives->posted);
-        const size_t index = (receives->posted - COUNTER_ORIGIN) & mlx5->receive_mask;
-        uint8_t *unit = mlx5->receive_ring + index * mlx5->receive_stride;
-        for (uint32_t i = 0; i < op->sge_count; i++, unit += UNIT_BYTES)
-            put_pointer(unit, &op_sges(op)[i]);
-        if ((uint32_t)op->sge_count * UNIT_BYTES < mlx5->receive_stride)
-            put_unit(unit, MLX5_INVALID_LKEY, 0);
+    for (uint32_t counter = queue.posted; counter != queue.queued; counter++) {
+        const struct op *op = *receive_at(&queue, counter);
+        uint8_t *unit = ring + ((counter - COUNTER_ORIGIN) & mask) * stride;
+        const uint32_t count = op->sge_count;
+        if (likely(!(op->flags & OP_LISTED)))
+            put_pointer(unit, &op->local);
+        else
+            for (uint32_t i = 0; i < count; i++)
+                put_pointer(unit + (size_t)i * UNIT_BYTES, &op->list[i]);
+        if (count * UNIT_BYTES < stride)
+            put_unit(unit + (size_t)count * UNIT_BYTES, MLX5_INVALID_LKEY, 0);
     }
+    qp->receives.posted = queue.queued;
     barrier_before_record();
-    store_release(&mlx5->records[MLX5_RCV_DBR], htobe32((receives->posted - COUNTER_ORIGIN) & 0xffff));
+    store_release(&mlx5->records[MLX5_RCV_DBR], htobe32((queue.queued - COUNTER_ORIGIN) & 0xffff));
     return true;
 }
 

@@ -64,7 +64,8 @@ static int take_over_cq(struct mlx5_cq *source, const struct source_setup *setup
 
     source->cqes = (uint8_t *)layout.buf + layout.cqe_size - sizeof(struct mlx5_cqe64);
     source->cqe_stride = layout.cqe_size;
-    source->cqe_count = layout.cqe_cnt;
+    source->cqe_mask = layout.cqe_cnt - 1;
+    source->last_number = NO_QP_NUMBER;
     source->records = (_Atomic uint32_t *)layout.dbrec;
     source->arm_register = (uint8_t *)layout.cq_uar + MLX5_CQ_DOORBELL;
     source->cq_number = layout.cqn;
@@ -158,10 +159,11 @@ static int take_over_qp(struct qp *qp, struct ibv_qp *made, const struct qp_setu
         .nic.qp = made,
         .send_ring = layout.sq.buf,
         .send_mask = layout.sq.wqe_cnt * BLOCK_BYTES - 1,
-        .qp_word = made->qp_num << 8,
-        .max_inline = qp->max_inline,
+        .number = made->qp_num,
+        .short_inline = MIN(qp->max_inline, UINT8_MAX),
         .block_mask = layout.sq.wqe_cnt - 1,
-        .encoded_flags = htobe64((uint64_t)(setup->signal_all ? MLX5_WQE_CTRL_CQ_UPDATE : 0) << 32),
+        .control = {.qpn_ds = htobe32(made->qp_num << 8),
+                    .fm_ce_se = setup->signal_all ? MLX5_WQE_CTRL_CQ_UPDATE : 0},
         .blueflame_blocks = domain->blueflame_allowed && !blueflame_shut_up() ? half_bytes / BLOCK_BYTES : 0,
         .half_bytes = half_bytes,
         .doorbell = layout.bf.reg,
@@ -196,7 +198,12 @@ static void forget(struct qp *qp)
 {
     const struct mlx5_qp *mlx5 = qp->state;
 
-    directory_file(&mlx5_cq_of(qp->source)->directory, mlx5->qp_word >> 8, NULL);
+    directory_file(&mlx5_cq_of(qp->source)->directory, mlx5->number, NULL);
+}
+
+static void drained(struct qp *qp)
+{
+    mlx5_cq_of(qp->source)->last_number = NO_QP_NUMBER;
 }
 
 const struct provider mlx5_provider = {
@@ -206,6 +213,7 @@ const struct provider mlx5_provider = {
     .post_receives = mlx5_post_receives,
     .shared_post = mlx5_shared_post,
     .arm = mlx5_arm,
+    .drained = drained,
     .forget = forget,
     .source_open = source_open,
     .source_close = source_close,

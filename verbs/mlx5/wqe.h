@@ -23,7 +23,11 @@ INLINE void put_pointer(uint8_t *unit, const struct sge *sge)
 
 INLINE void put_remote_address(uint8_t *unit, const struct op *op)
 {
-    put_unit(unit, op->extent->address + op->offset, op->extent->key << 32);
+    const uint64_t words[2] = {htobe64(op->extent->address + op->offset),
+                               htole64(htobe32((uint32_t)op->extent->key))};
+
+    memcpy(unit, &words[0], sizeof words[0]);
+    memcpy(unit + sizeof words[0], &words[1], sizeof words[1]);
 }
 
 INLINE void put_inline_header(uint8_t *unit, uint32_t length)
@@ -38,21 +42,18 @@ INLINE uint32_t inline_units(uint32_t length)
     return (INLINE_HEADER_BYTES + length + UNIT_BYTES - 1) / UNIT_BYTES;
 }
 
-/* The control segment of the request at `next_block`. */
-INLINE void put_control(const struct mlx5_qp *mlx5, uint8_t *unit, const struct op *op, uint32_t opcode,
-                        uint32_t units)
+/* The control segment of the request at `next_block`. Its first word is the modifier, the block and the
+ * opcode. */
+INLINE struct mlx5_wqe_ctrl_seg *put_control(const struct mlx5_qp *mlx5, uint8_t *unit, uint8_t opcode,
+                                             uint32_t units)
 {
-    const uint32_t words[2] = {htobe32((mlx5->next_block & 0xffff) << 8 | opcode),
-                               htobe32(mlx5->qp_word | units)};
-    uint64_t last = mlx5->encoded_flags;
+    const uint16_t block = htobe16((uint16_t)mlx5->next_block);
 
-    if (unlikely(op->flags & OP_FENCE))
-        last |= htobe64((uint64_t)MLX5_WQE_CTRL_FENCE << 32);
-    if (op->flags & OP_IMMEDIATE)
-        last |= htobe64(op->immediate);
-    memcpy(unit, &words[0], sizeof words[0]);
-    memcpy(unit + sizeof words[0], &words[1], sizeof words[1]);
-    memcpy(unit + sizeof words, &last, sizeof last);
+    memcpy(unit, &mlx5->control, sizeof mlx5->control);
+    memcpy(unit + 1, &block, sizeof block);
+    unit[3] = opcode;
+    unit[7] = (uint8_t)units;
+    return (struct mlx5_wqe_ctrl_seg *)(void *)unit;
 }
 
 #endif

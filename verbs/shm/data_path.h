@@ -34,18 +34,22 @@ INLINE bool shm_is_short(const struct op *op)
     return !(op->flags & (OP_IMMEDIATE | OP_LISTED)) && op->length <= SHM_SHORT_BYTES;
 }
 
-INLINE enum posted provider_post(struct qp *qp, const struct op *op)
+INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_stored)
 {
     struct shm_qp *shm = qp->state;
     struct shm_link *link = shm->messages_out;
     const bool needs_number = shm_needs_number(qp, op);
     const uint32_t bytes = shm_record_bytes(RECORD_MESSAGE, (uint32_t)op->length);
 
-    if (op->kind == OP_SEND && likely(link && shm_is_short(op)) &&
+    if (op->kind == OP_SEND &&
+        likely(link && (is_stored ? shm_is_short(op) : op->length <= COPY_SHORT_MAX)) &&
         (likely(!(op->flags & OP_FENCE)) || shm->acks_wanted == shm->acks_received) &&
         likely(shm_has_room(link, bytes, false))) {
         struct shm_record *record = ring_claim(&link->out, bytes);
-        copy_bytes(shm_payload(record, RECORD_MESSAGE), op->local.address, op->length);
+        if (is_stored)
+            copy_bytes(shm_payload(record, RECORD_MESSAGE), op->local.address, op->length);
+        else
+            copy_short(shm_payload(record, RECORD_MESSAGE), op->local.address, op->length);
         record->type = RECORD_MESSAGE;
         record->flags = needs_number ? RECORD_NUMBERED : 0;
         record->length = (uint16_t)op->length;
@@ -59,21 +63,26 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op)
         return shm_finished_when_rung(shm, needs_number);
     }
     /* A copy to a mapped region must not overtake what the peer has yet to see, or to serve. */
-    if (op->kind == OP_WRITE &&
-        (op->flags & (OP_COPIED | OP_FLUSHED | OP_IMMEDIATE | OP_WARM)) == (OP_COPIED | OP_FLUSHED) &&
-        op->extent->mapping && likely(!load_relaxed(op->extent->ended)) &&
+    if (op->kind == OP_WRITE && (!is_stored || (op->flags & (OP_COPIED | OP_IMMEDIATE)) == OP_COPIED) &&
+        (op->flags & (OP_FLUSHED | OP_WARM)) == OP_FLUSHED && op->extent->mapping &&
+        likely(!load_relaxed(op->extent->ended)) &&
         likely(shm->acks_wanted == shm->acks_received &&
                !ring_has_unpublished(&load_relaxed(&shm->link)->out))) {
         shm_follow_earlier_writes();
         copy_short(op->extent->mapping + op->offset, op->local.address, op->length);
         return shm_finished_when_rung(shm, needs_number);
     }
-    if (!(op->flags & OP_RINGING))
+    if (!is_stored || !(op->flags & OP_RINGING))
         return POST_LATER;
 
     const enum posted posted = shm_post(qp, op);
     return posted == POST_NUMBERED ? shm_finished_when_rung(shm, needs_number && op->kind != OP_CREDIT)
                                    : posted;
+}
+
+INLINE bool provider_has_unrung(const struct qp *qp)
+{
+    return qp->sends.queued != qp->sends.posted || ((const struct shm_qp *)qp->state)->unnumbered > 0;
 }
 
 INLINE struct doorbell provider_ring(struct qp *qp)
@@ -82,8 +91,6 @@ INLINE struct doorbell provider_ring(struct qp *qp)
     const uint32_t unnumbered = shm->unnumbered;
     const uint32_t requests = qp->sends.queued - qp->sends.posted + unnumbered;
 
-    if (requests == 0)
-        return (struct doorbell){0};
     shm_link_publish(load_relaxed(&shm->link));
     shm->unnumbered = 0;
     qp->sends.posted = qp->sends.queued;
@@ -151,7 +158,8 @@ INLINE bool provider_is_ready(struct completion_source *base)
  * The peer can change a record at any moment, so each field is read once, and checked before it is used. Only
  * the payload is read in place.
  */
-INLINE bool shm_take(struct shm_source *source, struct shm_link *link, const struct shm_record *record)
+INLINE bool shm_take(struct shm_source *source, struct shm_link *link, const struct shm_record *record,
+                     struct sink *sink)
 {
     const volatile struct shm_record *shared = record;
     const struct shm_qp *shm = shm_qp_named(source, shared->address);
@@ -160,33 +168,35 @@ INLINE bool shm_take(struct shm_source *source, struct shm_link *link, const str
     if (unlikely(shared->type != RECORD_MESSAGE || !shm || shm->messages_in != link ||
                  length > shm->receive_size || shm->qp->receives.retired == shm->qp->receives.queued)) {
         shm_take_record(source, link, record);
-        return !load_relaxed(&link->broken);
+        return poll_goes_on(&source->source, sink) && !load_relaxed(&link->broken);
     }
     ring_skip(&link->in, shm_record_bytes(RECORD_MESSAGE, length));
-    (void)take_event(&source->source, shm->qp, &(struct event){EVENT_CREDIT, .counter = shared->count});
-    return take_event(&source->source, shm->qp,
-                      &(struct event){EVENT_RECEIVED, .length = length,
-                                      .bytes = (const uint8_t *)record + shm_header_bytes(RECORD_MESSAGE)});
+    (void)take_event(shm->qp, &(struct event){EVENT_CREDIT, .counter = shared->count}, sink);
+    return take_event(shm->qp,
+                      &(struct event){EVENT_MESSAGE, .length = length,
+                                      .bytes = (const uint8_t *)record + shm_header_bytes(RECORD_MESSAGE)},
+                      sink);
 }
 
 /* Returns false if the poll should end. */
-INLINE bool shm_serve_link(struct shm_source *source, struct shm_link *link)
+INLINE bool shm_serve_link(struct shm_source *source, struct shm_link *link, struct sink *sink)
 {
     const uint32_t start = link->in.next;
     uint32_t left = SHM_RECORDS_PER_POLL;
     bool goes_on = true;
 
     for (const struct shm_record *record = ring_peek(&link->in); record; record = ring_peek_more(&link->in))
-        if (!(goes_on = shm_take(source, link, record)) || --left == 0 ||
+        if (!(goes_on = shm_take(source, link, record, sink)) || --left == 0 ||
             link->in.next - start >= SHM_BYTES_PER_POLL)
             break;
     shm_link_return_room(link);
-    if (shm_has_turns_to_give(link))
-        shm_give_turns(link);
-    return goes_on;
+    if (likely(!shm_has_turns_to_give(link)))
+        return goes_on;
+    shm_give_turns(link);
+    return poll_goes_on(&source->source, sink) && goes_on;
 }
 
-INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach)
+INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach, struct sink *sink)
 {
     struct shm_source *source = shm_source_of(base);
     struct shm_link *link = source->likeliest;
@@ -205,7 +215,7 @@ INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach)
     struct shm_link *last;
     bool goes_on;
     do {
-        goes_on = shm_serve_link(source, last = link) || reach == POLL_EVERYTHING;
+        goes_on = shm_serve_link(source, last = link, sink) || reach == POLL_EVERYTHING;
     } while ((link = shm_find_ready(source, &looks)) && goes_on);
     source->likeliest = link ? link : last;
     return true;

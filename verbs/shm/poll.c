@@ -41,7 +41,7 @@ static int take_message(struct shm_qp *shm, const struct shm_record *record, con
     if (qp->receives.retired == qp->receives.queued)
         return -EPROTO;
 
-    const struct op *receive = *work_queue_at(&qp->receives, qp->receives.retired);
+    const struct op *receive = *receive_at(&qp->receives, qp->receives.retired);
     if (record->type == RECORD_NOTIFY) {
         event.length = record->details.size;
         event.flags |= EVENT_WRITTEN;
@@ -84,7 +84,7 @@ static int take_request(struct shm_qp *shm, const struct shm_record *record, con
 
 static const struct op *oldest_unanswered(const struct shm_qp *shm)
 {
-    return *work_queue_at(&shm->qp->sends, shm_settled(shm));
+    return shm->awaited[shm->acks_received & shm->awaited_mask].op;
 }
 
 static void take_ack(struct shm_qp *shm)

@@ -38,12 +38,10 @@ static struct shm_record *claim_request(struct shm_qp *shm, uint32_t type, uint3
     return record;
 }
 
-static enum posted want_ack(struct shm_qp *shm, struct shm_record *record)
+static enum posted want_ack(struct shm_qp *shm, const struct op *op, struct shm_record *record)
 {
-    const struct work_queue *sends = &shm->qp->sends;
-
     record->flags |= RECORD_WANTS_ACK;
-    shm->awaited[shm->acks_wanted++ & sends->mask] = sends->queued;
+    shm->awaited[shm->acks_wanted++ & shm->awaited_mask] = (struct awaited_send){op, shm->qp->sends.queued};
     return POST_AWAITS_PEER;
 }
 
@@ -87,7 +85,7 @@ static enum posted post_send(struct shm_qp *shm, const struct op *op)
         return posted;
     last->details.immediate = op->immediate;
     last->flags = op->flags & OP_IMMEDIATE ? RECORD_IMMEDIATE : 0;
-    return shm->peer_has_pool ? POST_NUMBERED : want_ack(shm, last);
+    return shm->peer_has_pool ? POST_NUMBERED : want_ack(shm, op, last);
 }
 
 static enum posted post_notify(struct shm_qp *shm, const struct op *op)
@@ -98,7 +96,7 @@ static enum posted post_notify(struct shm_qp *shm, const struct op *op)
         return POST_BLOCKED;
     record->details.immediate = op->immediate;
     record->details.size = op->length;
-    return op->extent->mapping ? POST_NUMBERED : want_ack(shm, record);
+    return op->extent->mapping ? POST_NUMBERED : want_ack(shm, op, record);
 }
 
 static enum posted post_served_write(struct shm_qp *shm, const struct op *op)
@@ -110,7 +108,7 @@ static enum posted post_served_write(struct shm_qp *shm, const struct op *op)
         return post_notify(shm, op);
 
     const enum posted posted = post_chunks(shm, op, RECORD_WRITE, &last);
-    return posted != POST_NUMBERED ? posted : notifies ? post_notify(shm, op) : want_ack(shm, last);
+    return posted != POST_NUMBERED ? posted : notifies ? post_notify(shm, op) : want_ack(shm, op, last);
 }
 
 static enum posted post_served_read(struct shm_qp *shm, const struct op *op)
@@ -132,7 +130,7 @@ static enum posted post_served_read(struct shm_qp *shm, const struct op *op)
     if (length > 0)
         memcpy(shm_payload(record, type), op_operands(op), length);
     shm->reads_open++;
-    return want_ack(shm, record);
+    return want_ack(shm, op, record);
 }
 
 static enum posted post_mapped(struct shm_qp *shm, const struct op *op)

@@ -48,7 +48,8 @@ static _Atomic(struct shm_qp *) *entry_of(const struct qp *qp)
 
 static int qp_open(struct qp *qp, const struct qp_setup *setup)
 {
-    struct shm_qp *shm = lines_alloc(sizeof *shm + (qp->sends.mask + 1) * sizeof shm->awaited[0]);
+    const uint32_t depth = power_of_two_from(setup->send_depth);
+    struct shm_qp *shm = lines_alloc(sizeof *shm + depth * sizeof shm->awaited[0]);
 
     if (!shm)
         return refuse(ENOMEM, "no memory for a channel's state");
@@ -61,6 +62,7 @@ static int qp_open(struct qp *qp, const struct qp_setup *setup)
         .access = setup->access,
         .acks_owed = COUNTER_ORIGIN,
         .acks_sent = COUNTER_ORIGIN,
+        .awaited_mask = depth - 1,
     };
     list_init(&shm->turn);
     qp->state = shm;

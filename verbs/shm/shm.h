@@ -73,7 +73,11 @@ struct shm_qp {
     uint32_t reply_count;
     struct reply replies[SHM_READ_DEPTH];
 
-    uint32_t awaited[]; /* by ack, the number of the send that wants it; as long as the send queue */
+    uint32_t awaited_mask;
+    struct awaited_send {
+        const struct op *op;
+        uint32_t number;
+    } awaited[]; /* by the ack that each wants; as long as the send queue */
 };
 
 /* A poller's links. */
@@ -107,10 +111,9 @@ INLINE struct shm_qp *shm_qp_named(const struct shm_source *source, uint32_t add
 /* The first send that is not finished. */
 INLINE uint32_t shm_settled(const struct shm_qp *shm)
 {
-    const struct work_queue *sends = &shm->qp->sends;
-
-    return likely(shm->acks_wanted == shm->acks_received) ? sends->posted
-                                                          : shm->awaited[shm->acks_received & sends->mask];
+    return likely(shm->acks_wanted == shm->acks_received)
+               ? shm->qp->sends.posted
+               : shm->awaited[shm->acks_received & shm->awaited_mask].number;
 }
 
 /* While others wait for their turns, no new room is looked for: it is theirs. */
@@ -137,7 +140,7 @@ INLINE void shm_report(const struct shm_qp *shm, struct event event)
     shm->qp->source->report(shm->qp->source, shm->qp, &event);
 }
 
-/* In post.c. Posts any operation that has OP_STORED and OP_RINGING. */
+/* In post.c. Posts any operation that is stored, and has OP_RINGING. */
 enum posted shm_post(struct qp *qp, const struct op *op);
 /* Returns a record with its type and length set, or NULL if it has to wait for its turn. */
 struct shm_record *shm_claim(struct shm_link *link, uint32_t type, uint32_t length, bool has_turn);
