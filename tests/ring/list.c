@@ -17,6 +17,23 @@ Test(list, a_fifo_keeps_its_order_and_can_be_refilled_once_empty)
     }
 }
 
+Test(list, a_node_pushed_first_overtakes_the_rest_and_keeps_the_end_right)
+{
+    struct fifo fifo = {0};
+    struct fifo_node nodes[4];
+
+    /* The second time round, the empty fifo's `last` and every node's `next` are left over. */
+    for (int round = 0; round < 2; round++) {
+        fifo_push_first(&fifo, &nodes[1]);
+        fifo_push(&fifo, &nodes[2]);
+        fifo_push_first(&fifo, &nodes[0]);
+        fifo_push(&fifo, &nodes[3]);
+        for (size_t i = 0; i < COUNT_OF(nodes); i++)
+            CHECK(fifo_pop(&fifo) == &nodes[i]);
+        CHECK(!fifo_pop(&fifo));
+    }
+}
+
 Test(list, a_chain_taken_from_a_fifo_is_not_joined_by_later_nodes)
 {
     struct fifo fifo = {0};

@@ -1,9 +1,9 @@
 /*
  * usage: ring-soak [ROUND_TRIPS]
  *
- * Two threads pass checksummed entries there and back through rings of two slots, so that every slot is
- * reused at once, on the real processor. The checker proves the barriers; this is for what the compiler and
- * the CPU do.
+ * Two threads pass checksummed entries of mixed sizes there and back through rings of four lines, so that
+ * every line is reused at once, on the real processor. The checker proves the barriers; this is for what the
+ * compiler and the CPU do.
  */
 #include <pthread.h>
 #include <stdio.h>
@@ -13,8 +13,8 @@
 #include "tests/support/check.h"
 
 enum {
-    DEPTH = 2,
-    WORDS = 6,
+    CAPACITY = 4 * RING_LINE_BYTES,
+    WORDS_MAX = 14,
     TURNS_PER_YIELD = 256,
 };
 
@@ -23,11 +23,14 @@ enum {
 
 struct entry {
     struct ring_mark mark;
-    uint32_t is_last;
-    uint64_t words[WORDS]; /* the first is its number */
+    uint16_t is_last;
+    uint16_t word_count;
     uint64_t checksum;
+    uint64_t words[]; /* the first is its number */
 };
-_Static_assert(sizeof(struct entry) == RING_SLOT_BYTES, "every byte of a slot is covered");
+
+#define ENTRY_BYTES(word_count) ((uint32_t)(sizeof(struct entry) + (word_count) * sizeof(uint64_t)))
+#define LONGEST_BYTES ENTRY_BYTES(WORDS_MAX)
 
 struct side {
     CACHE_ALIGNED struct ring_writer writer;
@@ -47,23 +50,26 @@ static uint64_t mix(uint64_t state, uint64_t word)
 
 static uint64_t checksum_of(const struct entry *entry)
 {
-    uint64_t sum = entry->is_last + 1;
+    uint64_t sum = mix(entry->is_last + 1, entry->word_count);
 
-    for (int i = 0; i < WORDS; i++)
+    for (uint32_t i = 0; i < entry->word_count; i++)
         sum = mix(sum, entry->words[i]);
     return sum;
 }
 
-/* The entry's number picks the way of claiming, and whether the batch goes on. */
+/* The entry's number picks its size, whether its words forge marks, and whether the batch goes on. */
 static void write_entry(struct side *side, bool is_last)
 {
     const uint64_t dice = mix(1, side->written);
-    struct entry *entry = dice & 1 ? ring_claim_early(&side->writer) : ring_claim(&side->writer);
+    const uint16_t word_count = (uint16_t)((dice >> 8) % WORDS_MAX + 1);
+    const uint32_t next_lap = side->writer.next + CAPACITY;
+    struct entry *entry = ring_claim(&side->writer, ENTRY_BYTES(word_count));
 
     entry->is_last = is_last;
+    entry->word_count = word_count;
     entry->words[0] = side->written++;
-    for (int i = 1; i < WORDS; i++)
-        entry->words[i] = mix(dice, entry->words[i - 1]);
+    for (uint32_t i = 1; i < word_count; i++)
+        entry->words[i] = dice & 1 ? next_lap + ENTRY_BYTES(i + 1) : mix(dice, entry->words[i - 1]);
     entry->checksum = checksum_of(entry);
     if (dice & 2)
         ring_publish(&side->writer);
@@ -71,12 +77,14 @@ static void write_entry(struct side *side, bool is_last)
 
 static bool take_entry(struct side *side)
 {
-    const struct entry *entry = ring_take(&side->reader);
+    const struct entry *entry = ring_peek(&side->reader);
 
     if (!entry)
         return false;
+    CHECK(entry->word_count <= WORDS_MAX);
     CHECK_EQ(entry->words[0], side->taken++);
     CHECK_EQ(entry->checksum, checksum_of(entry));
+    ring_skip(&side->reader, ENTRY_BYTES(entry->word_count));
     side->has_taken_last = entry->is_last;
     ring_return_room(&side->reader);
     return true;
@@ -98,7 +106,7 @@ static void *echo(void *argument)
 
     while (!side->has_taken_last) {
         bool moved = false;
-        for (; ring_has_room(&side->writer) && take_entry(side); moved = true)
+        for (; ring_has_room(&side->writer, LONGEST_BYTES) && take_entry(side); moved = true)
             write_entry(side, side->has_taken_last);
         end_turn(side, moved);
     }
@@ -109,7 +117,7 @@ static void originate(struct side *side, uint64_t count, int64_t until_ns)
 {
     for (bool is_last = false; !side->has_taken_last;) {
         const bool moved = take_entry(side);
-        while (!is_last && ring_has_room(&side->writer)) {
+        while (!is_last && ring_has_room(&side->writer, LONGEST_BYTES)) {
             is_last = side->written + 1 == count || (side->written % 64 == 63 && test_now_ns() > until_ns);
             write_entry(side, is_last);
         }
@@ -119,12 +127,11 @@ static void originate(struct side *side, uint64_t count, int64_t until_ns)
 
 static struct ring *join(struct side *from, struct side *to)
 {
-    struct ring *ring =
-        aligned_alloc(_Alignof(struct ring), round_up(ring_bytes(DEPTH), _Alignof(struct ring)));
+    struct ring *ring = aligned_alloc(_Alignof(struct ring), ring_bytes(CAPACITY, LONGEST_BYTES));
 
     CHECK(ring);
-    from->writer = ring_open_writer(ring, DEPTH);
-    to->reader = ring_open_reader(ring, DEPTH);
+    from->writer = ring_open_writer(ring, CAPACITY);
+    to->reader = ring_open_reader(ring, CAPACITY);
     return ring;
 }
 
