@@ -55,7 +55,10 @@ struct ring_reader {
     bool in_stream;          /* its last look found something */
 };
 
-/* A capacity is a power of two, and at least two lines more than the longest entry. */
+/*
+ * A capacity is a power of two, and at least four lines. The longest entry is at most three quarters of it,
+ * since the reader may never give the last quarter back.
+ */
 static inline size_t ring_bytes(uint32_t capacity, uint32_t longest_entry)
 {
     return sizeof(struct ring) + round_up((size_t)capacity + longest_entry, CACHE_LINE_BYTES);
