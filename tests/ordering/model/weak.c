@@ -149,7 +149,17 @@ static struct object *object_at(const volatile void *address, size_t size)
         object->execution = execution;
         object->count = object->stores = 1;
         object->values[0] = (struct value){0};
-        memcpy(&object->values[0].bits, (const void *)address, size);
+    }
+
+    /*
+     * A ring's mark may be payload on another lap. A plain write hides every earlier value: if it is not
+     * ordered with the atomic accesses on both sides of it, that is reported as a race.
+     */
+    uint64_t bits = 0;
+    memcpy(&bits, (const void *)address, size);
+    if (bits != object->values[object->count - 1].bits) {
+        object->count = 1;
+        object->values[0] = (struct value){.bits = bits};
     }
     return object;
 }
