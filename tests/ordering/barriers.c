@@ -3,7 +3,13 @@
 
 #include <stddef.h>
 
-const char *const checked_files[] = {"ring/", "verbs/shm/", "verbs/mlx5/", NULL};
+const char *const checked_files[] = {"ring/",
+                                     "verbs/shm/",
+                                     "verbs/mlx5/",
+                                     "pollers/ring_pair.h",
+                                     "pollers/queue/queue.",
+                                     "pollers/queue/reap.",
+                                     NULL};
 
 const struct excuse excuses[] = {
     {"ring_has_batch_at", "acquire",

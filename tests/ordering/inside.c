@@ -1,4 +1,4 @@
-/* Reaches into runtimes and shm pairs. */
+/* Reaches into runtimes, ring pairs and shm links. */
 #include "tests/ordering/inside.h"
 
 #include "runtime/runtime.h"
@@ -7,13 +7,86 @@
 
 static struct qp *qp;
 static struct shm_qp before;
+static struct peal_queue *joining_queue;
+static const struct poller *joining_poller;
+static struct ring_pair *joining_pair;
+
+static const struct shm_link *link_of(struct peal_queue *local, struct peal_channel channel)
+{
+    const struct shm_qp *shm = channel_at(local->set, channel.id)->qp.state;
+
+    return load_acquire(&shm->link);
+}
 
 bool inside_is_linked(struct peal_queue *local, struct peal_channel channel)
 {
-    const struct shm_qp *shm = channel_at(local->set, channel.id)->qp.state;
-    const struct shm_link *link = load_acquire(&shm->link);
+    const struct shm_link *link = link_of(local, channel);
 
-    return link && !list_is_empty(&link->node);
+    return link && link->number > 0;
+}
+
+uint32_t inside_bytes_before_overhang(struct peal_queue *local, struct peal_channel channel)
+{
+    return SHM_RING_BYTES - link_of(local, channel)->out.next % SHM_RING_BYTES;
+}
+
+bool inside_next_poll_returns_room(struct peal_queue *local, struct peal_channel channel)
+{
+    const struct ring_reader *in = &link_of(local, channel)->in;
+
+    return in->next - in->consumed + SHM_RECORDS_PER_POLL * RING_LINE_BYTES > in->mask / 4;
+}
+
+uint32_t inside_count_turns(struct peal_queue *local, struct peal_channel channel)
+{
+    const struct shm_link *link = link_of(local, channel);
+    uint32_t count = 0;
+
+    list_for_each (node, &link->turns)
+        count++;
+    return count;
+}
+
+bool inside_submits_by_reference(struct peal_queue *queue)
+{
+    return !ring_pair_is_roomy(load_relaxed(&queue->newest_pair),
+                               submission_header_bytes(SUBMISSION_SEND) + PEAL_COPY_MAX);
+}
+
+bool inside_has_overrun(struct peal_queue *queue)
+{
+    return !ring_fits(&load_relaxed(&queue->newest_pair)->submit_writer, 0);
+}
+
+bool inside_has_untaken(struct peal_queue *queue)
+{
+    return ring_pair_has_untaken(load_relaxed(&queue->newest_pair));
+}
+
+uint64_t inside_count_operations(struct peal_queue *local)
+{
+    return load_relaxed(&local->local->counters.operations);
+}
+
+void inside_unjoin(struct peal_queue *queue, struct peal_queue *local)
+{
+    joining_queue = queue;
+    joining_poller = local->local;
+    joining_pair = queue_ring_pair(queue, joining_poller->index);
+    CHECK(joining_pair && joining_pair == load_relaxed(&queue->newest_pair));
+    store_relaxed(&queue->newest_pair, joining_pair->older);
+    store_relaxed(&queue->ring_pairs[joining_poller->index], NULL);
+}
+
+void inside_join(void)
+{
+    model_wrote(joining_pair, sizeof *joining_pair);
+    queue_add_ring_pair(joining_queue, joining_poller, joining_pair);
+}
+
+bool inside_is_joined(void)
+{
+    return queue_ring_pair(joining_queue, joining_poller->index) != NULL;
 }
 
 void inside_clear_signals(struct peal_queue *queue)
@@ -49,13 +122,31 @@ void inside_publish(void)
 void inside_unbind(struct peal_queue *local, struct peal_channel channel)
 {
     qp = &channel_at(local->set, channel.id)->qp;
-    before = *(struct shm_qp *)qp->state;
+
+    struct shm_qp *shm = qp->state;
+    before = *shm;
+    shm->has_started = false;
+    shm->messages_in = shm->messages_out = NULL;
     shm_qp_bind(qp, NULL, 0, false);
 }
 
 void inside_bind(void)
 {
     shm_qp_bind(qp, load_relaxed(&before.link), before.peer_address, before.peer_has_pool);
+}
+
+static void start(struct note *note)
+{
+    (void)note;
+    qp->provider->start(qp);
+}
+
+void inside_bind_and_start(void)
+{
+    static struct note note = {.run = start};
+
+    inside_bind();
+    mailbox_post(&qp->source->poller->mailbox, &note);
 }
 
 void inside_stop(void)

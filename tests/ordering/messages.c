@@ -1,13 +1,10 @@
-/*
- * Messages on shm: the lane, the general way, credits, acknowledgements, and both of a link's rings when
- * full.
- */
+/* Messages on shm: short and long, credits, acknowledgements, and turns on a link that is full. */
 #include "tests/ordering/inside.h"
 #include "tests/ordering/parties.h"
 
 enum {
-    SHORT_BYTES = 8,  /* goes by the lane */
-    LONG_BYTES = 200, /* does not fit in a record */
+    SHORT_BYTES = 8,  /* shares a line with its header */
+    LONG_BYTES = 200, /* takes four lines */
     BIG_BYTES = 32 << 10,
     A_MOMENT_NS = 1,
 };
@@ -48,11 +45,26 @@ static void reap_four_times(void)
         party_reap(&b, 0);
 }
 
-PARTY_SCENARIO(shm_lane_and_credits, open_with_two_credits, check_all_arrive, send_four, reap_four_times);
-PARTY_SCENARIO(shm_long_payloads_and_credits, open_for_long_messages, check_all_arrive, send_four,
+PARTY_SCENARIO(shm_short_messages_and_credits, open_with_two_credits, check_all_arrive, send_four,
+               reap_four_times);
+PARTY_SCENARIO(shm_multi_line_messages_and_credits, open_for_long_messages, check_all_arrive, send_four,
                reap_four_times);
 
-/* A poller keeps vigil for the channel that had its last message. */
+static void open_near_the_overhang(void)
+{
+    parties_open(false, NULL);
+    parties_hold_still();
+    while (inside_bytes_before_overhang(a.end.queue, a.end.channel) > LONG_BYTES) {
+        party_send(&a, SHORT_BYTES);
+        parties_finish();
+    }
+    message_bytes = LONG_BYTES;
+}
+
+PARTY_SCENARIO(shm_a_message_runs_into_the_overhang, open_near_the_overhang, check_all_arrive, send_four,
+               reap_four_times);
+
+/* A reader that has had a message expects the next on the same link, and of the same size. */
 static void open_after_a_message(void)
 {
     open_with_two_credits();
@@ -72,7 +84,7 @@ static void wait_twice(void)
     party_reap(&b, A_MOMENT_NS);
 }
 
-PARTY_SCENARIO(shm_lane_is_watched, open_after_a_message, check_all_arrive, send_two, wait_twice);
+PARTY_SCENARIO(shm_messages_are_awaited, open_after_a_message, check_all_arrive, send_two, wait_twice);
 
 static void open_with_own_receives(void)
 {
@@ -118,12 +130,17 @@ static void fill_records(bool may_sleep)
         party_reap(&a, 0);
     }
     CHECK(a.submitted < 16384);
+    while (!inside_next_poll_returns_room(b.end.queue, b.end.channel))
+        party_reap(&b, 0);
 }
 
 static void fill_payloads(bool may_sleep)
 {
-    parties_open(may_sleep, PAIR_OPTIONS(.b = {.receive_depth = 256, .receive_size = BIG_BYTES}));
+    const struct pair_options *options = PAIR_OPTIONS(.b = {.receive_depth = 256, .receive_size = BIG_BYTES});
 
+    parties_open(may_sleep, options);
+
+    const struct peal_channel second = parties_add_channel(options);
     const struct memory source = end_alloc(&a.end, BIG_BYTES, 0);
     parties_hold_still();
     while (a.completed == a.submitted) {
@@ -131,6 +148,9 @@ static void fill_payloads(bool may_sleep)
         party_reap(&a, 0);
     }
     CHECK(a.submitted < 256);
+    /* A second channel queues behind the first. Completions are checked to come in that order. */
+    party_submitted(&a, peal_send(a.end.queue, second, whole(source), a.submitted, 0));
+    CHECK_EQ(inside_count_turns(a.end.queue, a.end.channel), 2);
 }
 
 static void fill_records_and_spin(void)
@@ -153,8 +173,10 @@ static void fill_payloads_and_doze(void)
     fill_payloads(true);
 }
 
+/* One pass gives the turns, and the next uses them. */
 static void retry(void)
 {
+    party_reap(&a, 0);
     party_reap(&a, 0);
 }
 
@@ -170,10 +192,11 @@ static void check_room_returns(void)
 }
 
 PARTY_SCENARIO(shm_records_are_reused, fill_records_and_spin, check_room_returns, retry, reap_twice);
-PARTY_SCENARIO(shm_payloads_are_reused, fill_payloads_and_spin, check_room_returns, retry, reap_twice);
+PARTY_SCENARIO(shm_channels_take_turns_on_a_full_link, fill_payloads_and_spin, check_room_returns, retry,
+               reap_twice);
 PARTY_SCENARIO(shm_room_for_records_wakes, fill_records_and_doze, check_room_returns, retry_and_sleep,
                reap_twice);
-PARTY_SCENARIO(shm_room_for_payloads_wakes, fill_payloads_and_doze, check_room_returns, retry_and_sleep,
+PARTY_SCENARIO(shm_room_for_turns_wakes, fill_payloads_and_doze, check_room_returns, retry_and_sleep,
                reap_twice);
 
 static void open_to_sleep(void)
@@ -212,7 +235,7 @@ static void tell_if_received(void)
     model_outcome(b.received);
 }
 
-PARTY_SCENARIO(shm_a_pair_is_built_before_it_is_found, send_to_the_unpublished, tell_if_received,
+PARTY_SCENARIO(shm_a_qp_is_built_before_it_is_found, send_to_the_unpublished, tell_if_received,
                inside_publish, reap_twice);
 
 static void send_to_the_unbound(void)
@@ -224,11 +247,13 @@ static void send_to_the_unbound(void)
 
 static void check_the_answer_comes(void)
 {
+    /* The hello, and then the acknowledgement. */
+    party_reap(&a, 0);
     party_reap(&a, 0);
     check_room_returns();
 }
 
-PARTY_SCENARIO(shm_a_pair_is_bound_before_it_answers, send_to_the_unbound, check_the_answer_comes,
-               inside_bind, reap_twice);
-SCENARIO(shm_a_pair_is_bound_before_it_says_farewell, .set_up = send_to_the_unbound,
+PARTY_SCENARIO(shm_a_qp_is_bound_before_it_answers, send_to_the_unbound, check_the_answer_comes,
+               inside_bind_and_start, reap_twice);
+SCENARIO(shm_a_qp_is_bound_before_it_says_farewell, .set_up = send_to_the_unbound,
          .threads = {inside_bind, inside_stop});

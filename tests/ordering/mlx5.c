@@ -2,42 +2,40 @@
  * The mlx5 provider's rings against a NIC that is one more thread. That shows where an acquire or a release
  * is missing. It cannot judge the instructions of verbs/mlx5/barrier.h, which extend those to a real device.
  */
-#include "verbs/mlx5/mlx5.h"
-
 #include <endian.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tests/ordering/model/model.h"
+#include "verbs/mlx5/data_path.h"
 
 enum {
     DEPTH = 2,
     CQES = 5,
     REQUESTS = 2,
     QP_NUMBER = 7,
-    CQ_CONSUMER_RECORD = 0,
 };
 
 static struct mlx5_cqe64 cqes[DEPTH];
 static _Atomic uint32_t cq_records[2], qp_records[2];
-static struct mlx5_cq source;
+static struct mlx5_cq cq;
 static struct mlx5_qp mlx5;
 static uint32_t written, taken;
 
 static void open_cq(void)
 {
-    source.cqes = (uint8_t *)cqes;
-    source.cqe_stride = sizeof *cqes;
-    source.cqe_count = DEPTH;
-    source.records = cq_records;
-    directory_file(&source.directory, QP_NUMBER, &mlx5);
+    cq.cqes = (uint8_t *)cqes;
+    cq.cqe_stride = sizeof *cqes;
+    cq.cqe_count = DEPTH;
+    cq.records = cq_records;
+    directory_file(&cq.directory, QP_NUMBER, &mlx5);
     for (int i = 0; i < DEPTH; i++)
         cqes[i].op_own = MLX5_CQE_INVALID << 4;
 }
 
 static void nic_writes_cqes(void)
 {
-    for (; written < CQES && written - be32toh(load_acquire(&cq_records[CQ_CONSUMER_RECORD])) < DEPTH;
+    for (; written < CQES && written - be32toh(load_acquire(&cq_records[CONSUMER_RECORD])) < DEPTH;
          written++) {
         struct mlx5_cqe64 *cqe = &cqes[written % DEPTH];
         cqe->sop_drop_qpn = htobe32(QP_NUMBER);
@@ -46,13 +44,26 @@ static void nic_writes_cqes(void)
     }
 }
 
+/* These two stand in for the poller. */
+INLINE bool take_event(struct completion_source *source, struct qp *qp, const struct event *event)
+{
+    (void)source;
+    (void)qp;
+    CHECK_EQ(event->length, taken++);
+    return true;
+}
+
+INLINE struct qp *qp_at_address(const struct completion_source *source, uint32_t address)
+{
+    (void)source;
+    (void)address;
+    return NULL;
+}
+
 static void poll_cqes(void)
 {
-    struct event events[EVENTS_MAX];
-
-    for (int count; (count = mlx5_poll(&source.nic.source, events)) > 0;)
-        for (int i = 0; i < count; i++)
-            CHECK_EQ(events[i].length, taken++);
+    while (provider_poll(&cq.nic.source, POLL_LIKELY))
+        continue;
 }
 
 static void poll_the_rest(void)
@@ -70,9 +81,16 @@ static struct mlx5_wqe_data_seg receive_ring[REQUESTS];
 static uint64_t doorbell[BLOCK_BYTES / sizeof(uint64_t)];
 static struct mlx5_register doorbell_state;
 static uint8_t bytes[8];
-static struct sge sge = {.address = bytes, .length = sizeof bytes};
-static struct work work = {.kind = WORK_SEND, .sge_count = 1, .length = sizeof bytes, .sges = &sge};
-static struct work *works[] = {&work};
+static struct op op = {.kind = OP_SEND,
+                       .sge_count = 1,
+                       .flags = OP_STORED,
+                       .length = sizeof bytes,
+                       .local = {.address = bytes, .length = sizeof bytes}};
+static const struct op inline_op = {.kind = OP_SEND,
+                                    .flags = OP_COPIED,
+                                    .length = sizeof bytes,
+                                    .local = {.address = bytes, .length = sizeof bytes}};
+static struct op *ops[] = {&op};
 static struct qp qp;
 
 static void open_qp(void)
@@ -80,6 +98,7 @@ static void open_qp(void)
     mlx5.send_ring = send_ring;
     mlx5.send_mask = sizeof send_ring - 1;
     mlx5.block_mask = mlx5.send_mask / BLOCK_BYTES;
+    mlx5.max_inline = sizeof bytes;
     mlx5.doorbell = (uint8_t *)doorbell;
     mlx5.shared = &doorbell_state;
     mlx5.records = qp_records;
@@ -90,7 +109,7 @@ static void open_qp(void)
     CHECK(qp.state);
     memcpy(qp.state, &mlx5, sizeof mlx5);
     qp.sends = qp.receives =
-        (struct work_queue){.works = works, .queued = COUNTER_ORIGIN, .posted = COUNTER_ORIGIN};
+        (struct work_queue){.ops = ops, .queued = COUNTER_ORIGIN, .posted = COUNTER_ORIGIN};
 }
 
 static void post(void)
@@ -100,8 +119,9 @@ static void post(void)
         mlx5_post_receives(&qp);
     }
     for (int i = 0; i < REQUESTS; i++) {
+        CHECK_EQ(provider_post(&qp, i == 0 ? &inline_op : &op), POST_NUMBERED);
         qp.sends.queued++;
-        mlx5_post_sends(&qp);
+        CHECK_EQ(provider_ring(&qp).requests, 1);
     }
 }
 

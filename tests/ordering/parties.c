@@ -10,6 +10,7 @@
 enum {
     COMPLETIONS_PER_REAP = 512,
     LAST_ROUNDS = 64,
+    CHECKED_BYTES_MAX = 1024, /* longer messages only fill rings */
 };
 
 struct party a, b, ringed;
@@ -25,13 +26,22 @@ void parties_open(bool may_sleep, const struct pair_options *options)
     b.end = pair.b;
 }
 
-void parties_add_ringed(void)
+void parties_add_ringed(uint32_t depth)
 {
+    const struct peal_queue_options options = {.size = sizeof options, .depth = depth, .channel_cap = depth};
     struct peal_queue *queue;
 
-    OK(peal_queue_open(a.end.runtime, NULL, &queue));
+    OK(peal_queue_open(a.end.runtime, &options, &queue));
     pair_add_channel(&pair, PAIR_OPTIONS(.a.queue = queue), &ringed.end, &b.end);
     ringed.end.queue = queue;
+}
+
+struct peal_channel parties_add_channel(const struct pair_options *options)
+{
+    struct end from, to;
+
+    pair_add_channel(&pair, options, &from, &to);
+    return from.channel;
 }
 
 static bool is_signalled(const struct party *party)
@@ -66,9 +76,16 @@ void party_send(struct party *party, size_t length)
                     peal_send_copy(party->end.queue, party->end.channel, bytes, length, party->submitted, 0));
 }
 
+void party_send_slice(struct party *party, struct memory source)
+{
+    pattern_fill(source.bytes, source.length, party->submitted);
+    party_submitted(party,
+                    peal_send(party->end.queue, party->end.channel, whole(source), party->submitted, 0));
+}
+
 static void take(struct party *party, const struct peal_completion *completion)
 {
-    uint8_t bytes[PEAL_COPY_MAX];
+    uint8_t bytes[CHECKED_BYTES_MAX];
 
     CHECK_EQ(completion->status, 0);
     if (completion->kind == PEAL_RECEIVE) {

@@ -21,13 +21,16 @@ struct party {
 extern struct party a, b, ringed;
 
 void parties_open(bool may_sleep, const struct pair_options *options);
-/* A second channel from a to b, whose events go to `ringed`. */
-void parties_add_ringed(void);
+/* A second channel from a to b, whose events go to `ringed`. It may use all of that queue's depth. */
+void parties_add_ringed(uint32_t depth);
+/* A second channel from a to b, on their own queues. Returns a's handle. */
+struct peal_channel parties_add_channel(const struct pair_options *options);
 /* Leaves nothing in flight, and no other thread. */
 void parties_hold_still(void);
 
 /* Each flushes. */
 void party_send(struct party *party, size_t length);
+void party_send_slice(struct party *party, struct memory source);
 void party_submitted(struct party *party, int64_t ticket);
 /* Takes what has come, and releases it. */
 void party_reap(struct party *party, int64_t timeout_ns);
