@@ -96,7 +96,7 @@ void fuzz_start(void)
             0);
     link_memfd = pages_share(shm_area_bytes(), true, &address);
     REQUIRE(link_memfd >= 0);
-    (void)ring_open_writer(shm_area_ring(address), SHM_RECORDS);
+    (void)ring_open_writer(shm_area_ring(address), SHM_RING_BYTES);
     add_seeds();
 }
 

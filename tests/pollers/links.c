@@ -10,13 +10,15 @@ enum {
     GUARD_BYTES = 4096,
     SLICE_BYTES = 512,
     MAPPINGS = 4, /* a link has an area each way, and both ends map both */
-    CROWD = 2 * SHM_RECORDS + 100,
+    LINES = SHM_RING_BYTES / RING_LINE_BYTES,
+    FLOOD = SHM_RING_BYTES / PEAL_COPY_MAX, /* more copies than a ring holds */
+    CROWD = 2200, /* each close takes a line: twice as many as a stalled transfer leaves */
 };
 
 static void forge(struct end *from, struct shm_record record)
 {
     record.address = inside_peer_address(from->queue, from->channel);
-    inside_forge_record(from->queue, from->channel, (const uint8_t *)&record + sizeof record.mark);
+    inside_forge_record(from->queue, from->channel, &record);
 }
 
 static void open_on_shm(struct pair *pair)
@@ -25,12 +27,12 @@ static void open_on_shm(struct pair *pair)
     CHECK_DELIVERS(&pair->a);
 }
 
-/* Each lap fills the bulk ring before the receiver reads any of it. */
-Test(links, long_payloads_arrive_whole_as_the_bulk_rings_position_wraps)
+/* Each lap fills the ring before the receiver reads any of it. */
+Test(links, long_payloads_arrive_whole_as_the_rings_position_wraps)
 {
     enum {
         BYTES = 3000,
-        PER_LAP = SHM_BULK_BYTES / BYTES + 20,
+        PER_LAP = SHM_RING_BYTES / BYTES + 20,
     };
     struct pair pair;
     struct end *a = &pair.a, *b = &pair.b;
@@ -40,7 +42,7 @@ Test(links, long_payloads_arrive_whole_as_the_bulk_rings_position_wraps)
                            .b = {.flags = PEAL_SAME_HOST, .receive_depth = PER_LAP}));
     CHECK_DELIVERS(a);
     const struct memory source = end_alloc(a, PER_LAP * BYTES, 0);
-    for (uint64_t lap = 0; lap < 2 + -SHM_BULK_ORIGIN / SHM_BULK_BYTES; lap++) {
+    for (uint64_t lap = 0; lap < 3 + -RING_ORIGIN / SHM_RING_BYTES; lap++) {
         for (uint64_t i = 0; i < PER_LAP; i++) {
             pattern_fill(source.bytes + i * BYTES, BYTES, lap * PER_LAP + i);
             OK(peal_send(a->queue, a->channel, slice(source, i * BYTES, BYTES), 0, PEAL_QUIET));
@@ -63,7 +65,7 @@ Test(links, a_write_cut_off_between_two_chunks_may_arrive_and_the_next_was_never
     struct end *b = &pair.b;
 
     open_on_shm(&pair);
-    const struct memory source = end_alloc(&pair.a, 2 * SHM_BULK_BYTES, 0);
+    const struct memory source = end_alloc(&pair.a, 2 * SHM_RING_BYTES, 0);
     const struct memory target = end_alloc(b, source.length, PEAL_REMOTE_WRITE);
     const struct peal_remote remote = end_import(&pair.a, target);
     struct end writer = pair.a;
@@ -93,34 +95,47 @@ Test(links, nothing_behind_a_broken_record_is_delivered)
     pair_close(&pair);
 }
 
-Test(links, a_bundle_beyond_its_record_or_its_credits_ends_the_channel)
+Test(links, a_message_beyond_its_buffer_or_its_credits_ends_only_its_channel)
 {
-    static const struct shm_record bundles[] = {
-        {.type = RECORD_SEND, .length = 1, .repeats = SHM_BUNDLE_MESSAGES},
-        {.type = RECORD_SEND, .length = 21, .repeats = 1},
-        {.type = RECORD_SEND, .length = 8, .repeats = UINT16_MAX},
-        {.type = RECORD_SEND, .length = 8, .repeats = 1, .flags = RECORD_MORE},
-        {.type = RECORD_CREDIT, .repeats = 1},
-        {.type = RECORD_SEND, .length = 8, .repeats = 4},
+    enum {
+        CREDITS = 4,
+        BUFFER_BYTES = 16,
     };
     struct pair pair;
 
     open_on_shm(&pair);
-    for (size_t i = 0; i < COUNT_OF(bundles); i++) {
+    for (int i = 0; i < 4; i++) {
+        const uint8_t type = i % 2 ? RECORD_SEND : RECORD_MESSAGE;
+        const bool too_long = i / 2;
         struct end a, b;
 
-        pair_add_channel(
-            &pair, PAIR_OPTIONS(.a.flags = PEAL_SAME_HOST, .b.flags = PEAL_SAME_HOST, .b.receive_depth = 4),
-            &a, &b);
-        CHECK_DELIVERS(&a);
-        end_step(&b);
-        forge(&a, bundles[i]);
-        for (int credits = i == COUNT_OF(bundles) - 1 ? 4 : 0; credits > 0; credits--)
-            EXPECT(&b, PEAL_MESSAGE, 0);
-        EXPECT(&b, PEAL_CLOSED, -EPROTO);
+        pair_add_channel(&pair,
+                         PAIR_OPTIONS(.a.flags = PEAL_SAME_HOST, .b.flags = PEAL_SAME_HOST,
+                                      .b.receive_depth = CREDITS, .b.receive_size = BUFFER_BYTES),
+                         &a, &b);
+        end_settle(&a);
+        for (int sent = 0; sent < (too_long ? 1 : CREDITS + 1); sent++)
+            forge(&a, (struct shm_record){.type = type, .length = BUFFER_BYTES + too_long});
+        for (int credits = too_long ? 0 : CREDITS; credits > 0; credits--)
+            CHECK_EQ(EXPECT(&b, PEAL_MESSAGE, 0).length, BUFFER_BYTES);
+        EXPECT(&b, PEAL_CLOSED, too_long ? -EMSGSIZE : -EPROTO);
         EXPECT(&a, PEAL_CLOSED, -ECONNRESET);
     }
+    CHECK_DELIVERS(&pair.a);
     pair_close(&pair);
+}
+
+Test(links, a_record_longer_than_a_chunk_breaks_the_link)
+{
+    for (int type = RECORD_MESSAGE; type <= RECORD_HELLO; type++) {
+        struct pair pair;
+
+        open_on_shm(&pair);
+        forge(&pair.a, (struct shm_record){.type = (uint8_t)type, .length = SHM_CHUNK_BYTES + 1});
+        EXPECT(&pair.b, PEAL_CLOSED, -EPROTO);
+        EXPECT(&pair.a, PEAL_CLOSED, -ECONNRESET);
+        pair_close(&pair);
+    }
 }
 
 Test(links, a_pollers_broken_link_to_itself_is_replaced)
@@ -155,14 +170,13 @@ static struct shm_record plausible_record(unsigned *seed, uint64_t key)
     struct shm_record record;
 
     pattern_fill(&record, sizeof record, (uint64_t)rand_r(seed));
-    record.type = (uint8_t)(RECORD_SEND + rand_r(seed) % RECORD_HELLO);
-    record.flags &= RECORD_MORE | RECORD_IMMEDIATE | RECORD_WANTS_ACK;
-    record.repeats = rand_r(seed) % 4 ? 0 : record.repeats % 8;
-    record.length = (uint32_t)edges[rand_r(seed) % (COUNT_OF(edges) - 1)];
+    record.type = (uint8_t)(RECORD_MESSAGE + rand_r(seed) % RECORD_HELLO);
+    record.flags &= RECORD_NUMBERED | RECORD_MORE | RECORD_IMMEDIATE | RECORD_WANTS_ACK;
+    record.length = (uint16_t)edges[rand_r(seed) % (COUNT_OF(edges) - 1)];
     record.count = COUNTER_ORIGIN + (uint32_t)rand_r(seed) % 3;
-    record.key = rand_r(seed) % 8 ? key : record.key;
-    record.offset = edges[rand_r(seed) % COUNT_OF(edges)];
-    record.size = edges[rand_r(seed) % COUNT_OF(edges)];
+    record.details.key = rand_r(seed) % 8 ? key : record.details.key;
+    record.details.offset = edges[rand_r(seed) % COUNT_OF(edges)];
+    record.details.size = edges[rand_r(seed) % COUNT_OF(edges)];
     return record;
 }
 
@@ -241,6 +255,11 @@ static void find_areas(struct siege *siege)
     CHECK_EQ(count, MAPPINGS);
 }
 
+static struct ring_mark *mark_of(struct shm_area *area, uint32_t line)
+{
+    return ring_mark_at(shm_area_ring(area), SHM_RING_BYTES - 1, line * RING_LINE_BYTES);
+}
+
 static void submit_each_kind(struct siege *siege)
 {
     const struct end *b = &siege->pair.b;
@@ -257,14 +276,14 @@ static void submit_each_kind(struct siege *siege)
 static void begin_siege(struct siege *siege)
 {
     const struct peal_channel_options small = {
-        .send_depth = 2 * SHM_RECORDS, .receive_depth = 4, .receive_size = 64};
+        .send_depth = 2 * FLOOD, .receive_depth = 4, .receive_size = 64};
     struct pair *pair = &siege->pair;
 
     /* An adaptive peer's sleep flag is read too. */
     unsetenv("PEAL_TEST_PROVIDER");
     pair_open(pair, DIRECT_ADAPTIVE,
-              PAIR_OPTIONS(.config.queue_depth = 2 * SHM_RECORDS, .queue.channel_cap = 2 * SHM_RECORDS,
-                           .a = small, .b = small));
+              PAIR_OPTIONS(.config.queue_depth = 2 * FLOOD, .queue.channel_cap = 2 * FLOOD, .a = small,
+                           .b = small));
     CHECK_DELIVERS(&pair->a);
     CHECK_DELIVERS(&pair->b);
     find_areas(siege);
@@ -320,7 +339,8 @@ static int outlast_siege(struct siege *siege)
 static uint32_t spoiled(unsigned *seed, uint32_t word)
 {
     static const uint32_t steps[] = {
-        1, 2, SHM_RECORDS - 1, SHM_RECORDS, SHM_RECORDS + 1, SHM_BULK_BYTES, 1U << 31};
+        1,       2, RING_ALIGNMENT, RING_LINE_BYTES, SHM_RING_BYTES - 1, SHM_RING_BYTES, SHM_RING_BYTES + 1,
+        1U << 31};
     const uint32_t step = steps[rand_r(seed) % COUNT_OF(steps)];
     const int choice = rand_r(seed) % 3;
 
@@ -332,24 +352,23 @@ static void spoil(unsigned *seed, _Atomic uint32_t *word)
     store_relaxed(word, spoiled(seed, load_relaxed(word)));
 }
 
-/* So much that the victim has to ask how much of each ring is free. */
+/* So much that the victim has to ask how much of the ring is free. */
 static void flood(struct siege *siege, unsigned *seed)
 {
     const struct end *b = &siege->pair.b;
-    const struct memory source = end_alloc(&siege->pair.b, 2 * SHM_BULK_BYTES, 0);
+    const struct memory source = end_alloc(&siege->pair.b, 2 * SHM_RING_BYTES, 0);
     const struct peal_remote wide =
         end_import(&siege->pair.b, end_alloc(&siege->pair.a, source.length, PEAL_REMOTE_WRITE));
 
     for (int i = 0; i < MAPPINGS; i++) {
         spoil(seed, &siege->areas[i]->reader_asleep);
-        spoil(seed, &siege->areas[i]->bulk_consumed);
         spoil(seed, &siege->areas[i]->beats);
         spoil(seed, &shm_area_ring(siege->areas[i])->consumed);
     }
     if (rand_r(seed) % 2)
         OK(peal_write(b->queue, wide, 0, whole(source), siege->submitted++, 0));
-    for (int i = 0; i < SHM_RECORDS + 8; i++)
-        OK(peal_write_copy(b->queue, wide, 0, "x", 1, siege->submitted++, 0));
+    for (int i = 0; i < FLOOD; i++)
+        OK(peal_write_copy(b->queue, wide, 0, source.bytes, PEAL_COPY_MAX, siege->submitted++, 0));
 }
 
 Test(links, false_counts_of_room_sleep_and_life_harm_only_their_own_link)
@@ -371,8 +390,8 @@ Test(links, false_marks_harm_only_their_own_link)
     for (unsigned round = 0, seed = 1; round < 20; round++) {
         begin_siege(&siege);
         for (int i = 0; i < MAPPINGS; i++)
-            for (int slot = 0; slot < SHM_RECORDS; slot++)
-                spoil(&seed, &shm_area_ring(siege.areas[i])->slots[slot].mark.batch_end);
+            for (uint32_t line = 0; line < LINES; line++)
+                spoil(&seed, &mark_of(siege.areas[i], line)->batch_end);
         outlast_siege(&siege);
     }
 }
@@ -389,9 +408,8 @@ Test(links, a_mark_over_records_that_were_never_written_closes_the_channel)
 
     begin_siege(&siege);
     for (int i = 0; i < MAPPINGS; i++)
-        for (int slot = 0; slot < SHM_RECORDS; slot++)
-            store_relaxed(&shm_area_ring(siege.areas[i])->slots[slot].mark.batch_end,
-                          COUNTER_ORIGIN + SHM_RECORDS);
+        for (uint32_t line = 0; line < LINES; line++)
+            store_relaxed(&mark_of(siege.areas[i], line)->batch_end, RING_ORIGIN + SHM_RING_BYTES);
     check_closes_by_itself(&siege);
 }
 
@@ -403,10 +421,10 @@ Test(links, noise_over_a_whole_link_closes_its_channel)
         begin_siege(&siege);
         forge(&siege.pair.a, (struct shm_record){0});
         for (int i = 0; i < MAPPINGS; i++) {
-            struct ring_slot *slots = shm_area_ring(siege.areas[i])->slots;
-            pattern_fill(siege.areas[i], (uint8_t *)slots - (uint8_t *)siege.areas[i], seed);
-            for (int slot = 0; slot < SHM_RECORDS; slot++)
-                pattern_fill(slots[slot].bytes, sizeof slots->bytes, seed * SHM_RECORDS + slot);
+            pattern_fill(siege.areas[i], sizeof(struct shm_area) + sizeof(struct ring), seed);
+            for (uint32_t line = 0; line < LINES; line++)
+                pattern_fill(mark_of(siege.areas[i], line) + 1, RING_LINE_BYTES - sizeof(struct ring_mark),
+                             seed * LINES + line);
         }
         check_closes_by_itself(&siege);
     }
@@ -414,21 +432,19 @@ Test(links, noise_over_a_whole_link_closes_its_channel)
 
 Test(links, false_answers_complete_each_operation_once_and_fill_only_its_slice)
 {
-    static const uint32_t lengths[] = {
+    static const uint16_t lengths[] = {
         0, 7, 8, 9, SLICE_BYTES - 8, SLICE_BYTES, SLICE_BYTES, SLICE_BYTES + 1};
     struct siege siege;
     int broken = 0;
 
     for (unsigned round = 0, seed = 1; round < 60; round++) {
         begin_siege(&siege);
-        for (int i = 0; i < MAPPINGS; i++)
-            memset(siege.areas[i]->bulk, 0xff, 8 * SLICE_BYTES);
         for (uint32_t i = 0; i < 6; i++) {
             struct shm_record record = plausible_record(&seed, 0);
             record.type = rand_r(&seed) % 2 ? RECORD_DATA : RECORD_ACK + rand_r(&seed) % 3;
             record.length = lengths[rand_r(&seed) % COUNT_OF(lengths)];
             record.count = COUNTER_ORIGIN + (uint32_t)rand_r(&seed) % (i + 1) + (rand_r(&seed) % 8 == 0);
-            record.immediate = (uint32_t)rand_r(&seed) % (CLOSE_TOO_LONG + 2);
+            record.details.immediate = (uint32_t)rand_r(&seed) % (CLOSE_TOO_LONG + 2);
             forge(&siege.pair.a, record);
         }
         broken += outlast_siege(&siege) == -EPROTO;
@@ -451,9 +467,16 @@ Test(links, more_closes_than_the_ring_holds_all_arrive_and_spare_the_other_chann
         end_step(&a);
         crowd[i] = a.channel;
     }
+
+    const struct memory source = end_alloc(&pair.a, 2 * SHM_RING_BYTES, 0);
+    const struct peal_remote remote =
+        end_import(&pair.a, end_alloc(&pair.b, source.length, PEAL_REMOTE_WRITE));
+    OK(peal_write(pair.a.queue, remote, 0, whole(source), 0, PEAL_QUIET));
+    while (inside_step(pair.a.queue))
+        continue;
     for (int i = 0; i < CROWD; i++)
         OK(peal_disconnect(pair.a.runtime, crowd[i], 0));
-    peal_flush(pair.a.queue);
+    AWAIT(inside_farewells(pair.a.queue, pair.a.channel) > CROWD / 2, inside_step(pair.a.queue));
     for (int i = 0; i < CROWD; i++)
         EXPECT(&pair.b, PEAL_CLOSED, -ESHUTDOWN);
     CHECK_DELIVERS(&pair.a);

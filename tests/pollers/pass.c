@@ -65,11 +65,11 @@ Test(pass, operations_that_several_queues_flush_share_each_channels_doorbell)
 }
 
 /* Messages that wait behind the ring fill it again before the second half of the sends is taken in. */
-Test(pass, completions_wait_their_turn_behind_a_notice_ring_that_is_full_of_messages)
+Test(pass, completions_wait_their_turn_behind_a_completion_ring_that_is_full_of_messages)
 {
     enum {
         DEPTH = 2 * PER_PASS,
-        MESSAGES = 4 * DEPTH
+        MESSAGES = 16 * DEPTH
     };
     struct end near, far;
     uint64_t seen[2] = {0};
@@ -83,6 +83,7 @@ Test(pass, completions_wait_their_turn_behind_a_notice_ring_that_is_full_of_mess
     for (uint64_t i = 0; i < MESSAGES; i++)
         DONE(b, peal_send_copy(b->queue, far.channel, &i, sizeof i, 0, 0));
     end_settle(a);
+    CHECK(inside_overflows(ringed.queue, a->poller));
     for (uint64_t i = 0; i < DEPTH; i++)
         OK(peal_send_copy(ringed.queue, near.channel, "x", 1, i, 0));
     peal_flush(ringed.queue);

@@ -5,21 +5,23 @@
 
 #include "pollers/queue/queue.h"
 #include "tests/support/check.h"
-#include "verbs/shm/lane.h"
+#include "verbs/shm/shm.h"
 
 #define STARTS_A_LINE(type, member)                                                                      \
     _Static_assert(offsetof(type, member) % CACHE_LINE_BYTES == 0 && _Alignof(type) == CACHE_LINE_BYTES, \
                    #member)
 
 /* Where the part that only one thread writes begins, and where it ends. */
-STARTS_A_LINE(struct poller, in_lane);
+STARTS_A_LINE(struct poller, active);
 STARTS_A_LINE(struct poller, thread);
-STARTS_A_LINE(struct channel, qp);
+STARTS_A_LINE(struct channel, words);
+STARTS_A_LINE(struct channel, send_room);
 STARTS_A_LINE(struct channel, orders);
-STARTS_A_LINE(struct port, submit_writer);
-STARTS_A_LINE(struct port, submit_reader);
+STARTS_A_LINE(struct ring_pair, submit_writer);
+STARTS_A_LINE(struct ring_pair, submit_reader);
 STARTS_A_LINE(struct ring, consumed);
-STARTS_A_LINE(struct ring, slots);
+STARTS_A_LINE(struct ring, bytes);
+STARTS_A_LINE(struct request, route);
 
 enum {
     SPANS_MAX = 256,
@@ -57,7 +59,7 @@ void spans_add_channel(const struct peal_queue *queue, struct peal_channel handl
     add("poller", index, poller, sizeof *poller);
     add("region counts", index, poller->holds.counts, queue->set->regions.capacity * sizeof(uint32_t));
     add("local queue", index, poller->local, poller->local->memory_bytes);
-    add("port", index, &queue->ports[index], sizeof *queue->ports);
+    add("ring pair", index, queue_ring_pair(queue, index), sizeof(struct ring_pair));
     add("channel", index, channel, sizeof *channel);
     add("channel's arrays", index, channel->memory, channel->memory_bytes);
     add_block("queue pair's state", index, channel->qp.state);

@@ -7,12 +7,11 @@
 #include <errno.h>
 
 #include "tests/support/check.h"
-#include "verbs/mlx5/mlx5.h"
+#include "verbs/mlx5/data_path.h"
 
 enum {
     ENTRIES = 8,
     QP_NUMBER = 0x123456,
-    ADDRESS = 77,
     INDEX_MASK = 0xffffff,
 };
 
@@ -21,6 +20,43 @@ static struct mlx5_cqe64 cqes[ENTRIES];
 static _Atomic uint32_t records[2];
 static uint64_t arm_register;
 static uint32_t produced;
+static struct qp qp;
+
+/* What the last poll passed on, by either way. */
+static struct {
+    const struct qp *qp;
+    struct event event;
+} taken[CQES_PER_POLL];
+static uint32_t taken_count;
+
+static void report(struct completion_source *from, struct qp *of, const struct event *event)
+{
+    CHECK(from == &source.nic.source && taken_count < CQES_PER_POLL);
+    taken[taken_count].qp = of;
+    taken[taken_count++].event = *event;
+}
+
+INLINE bool take_event(struct completion_source *from, struct qp *of, const struct event *event)
+{
+    report(from, of, event);
+    return true;
+}
+
+INLINE struct qp *qp_at_address(const struct completion_source *from, uint32_t address)
+{
+    (void)from, (void)address;
+    FAIL("an mlx5 CQE names its QP by number");
+}
+
+static uint32_t poll_queue(void)
+{
+    const bool was_ready = provider_is_ready(&source.nic.source);
+
+    taken_count = 0;
+    CHECK_EQ(provider_poll(&source.nic.source, POLL_ANYTHING), was_ready);
+    CHECK_EQ(taken_count > 0, was_ready);
+    return taken_count;
+}
 
 static void produce(uint32_t opcode, uint32_t qp_number)
 {
@@ -34,9 +70,12 @@ static void produce(uint32_t opcode, uint32_t qp_number)
 static void open_queue_at(uint32_t index)
 {
     static struct directory_leaf leaf;
-    static struct mlx5_qp qp = {.address = ADDRESS};
+    static struct mlx5_qp mlx5 = {.qp = &qp};
+    static const struct domain domain;
 
-    leaf.entries[QP_NUMBER % (1 << DIRECTORY_BITS)] = &qp;
+    leaf.entries[QP_NUMBER % (1 << DIRECTORY_BITS)] = &mlx5;
+    source.nic.source.domain = &domain;
+    source.nic.source.report = report;
     source.directory.leaves[QP_NUMBER >> DIRECTORY_BITS] = &leaf;
     source.cqes = (uint8_t *)cqes;
     source.cqe_stride = sizeof cqes[0];
@@ -62,19 +101,17 @@ static void check_arm(uint32_t events_taken)
 
 Test(cqes, the_consumer_index_crosses_16_24_and_32_bits_in_its_record_and_in_the_arm)
 {
-    struct event events[EVENTS_MAX];
-
     for (uint32_t bits = 16; bits <= 32; bits += 8) {
         open_queue_at((uint32_t)((UINT64_C(1) << bits) - 50));
         for (uint32_t round = 0; round < 24; round++) {
             const uint32_t first = produced;
             const uint32_t count = 1 + round % ENTRIES;
-            CHECK_EQ(mlx5_poll(&source.nic.source, events), POLL_IDLE);
+            CHECK_EQ(poll_queue(), 0);
             for (uint32_t i = 0; i < count; i++)
                 produce(MLX5_CQE_RESP_SEND, QP_NUMBER);
-            CHECK_EQ(mlx5_poll(&source.nic.source, events), count);
+            CHECK_EQ(poll_queue(), count);
             for (uint32_t i = 0; i < count; i++)
-                CHECK_EQ(events[i].length, first + i);
+                CHECK_EQ(taken[i].event.length, first + i);
             CHECK_EQ(be32toh(records[0]), produced & INDEX_MASK);
             check_arm(round);
         }
@@ -82,20 +119,16 @@ Test(cqes, the_consumer_index_crosses_16_24_and_32_bits_in_its_record_and_in_the
     }
 }
 
-Test(cqes, a_strangers_has_no_address_an_unknown_kind_ends_its_qp_and_an_invalid_one_is_not_taken)
+Test(cqes, a_strangers_has_no_qp_an_unknown_kind_ends_its_qp_and_an_invalid_one_is_not_taken)
 {
-    struct event events[EVENTS_MAX];
-
     open_queue_at(0);
     produce(MLX5_CQE_RESP_SEND, QP_NUMBER + 1);
     produce(MLX5_CQE_RESP_SEND, 1);
     produce(MLX5_CQE_RESIZE_CQ, QP_NUMBER);
     produce(MLX5_CQE_INVALID, QP_NUMBER);
-    CHECK_EQ(mlx5_poll(&source.nic.source, events), 3);
-    CHECK_EQ(events[0].address, ADDRESS_UNKNOWN);
-    CHECK_EQ(events[1].address, ADDRESS_UNKNOWN);
-    CHECK_EQ(events[2].address, ADDRESS);
-    CHECK_EQ(events[2].kind, EVENT_ENDED);
-    CHECK_EQ(events[2].status, -EPROTO);
+    CHECK_EQ(poll_queue(), 3);
+    CHECK(!taken[0].qp && !taken[1].qp && taken[2].qp == &qp);
+    CHECK_EQ(taken[2].event.kind, EVENT_ENDED);
+    CHECK_EQ(taken[2].event.status, -EPROTO);
     CHECK_EQ(be32toh(records[0]), 3);
 }

@@ -5,6 +5,7 @@
 
 #include "pollers/queue/queue.h"
 #include "tests/support/check.h"
+#include "verbs/ibverbs/ibverbs.h"
 #include "verbs/mlx5/mlx5.h"
 #include "verbs/shm/shm.h"
 
@@ -40,6 +41,47 @@ bool inside_has_timer(const struct peal_queue *queue)
     return timer.it_value.tv_sec || timer.it_value.tv_nsec;
 }
 
+bool inside_is_asleep(const struct peal_queue *queue)
+{
+    return load_relaxed(&queue->set->pollers[0].sleeper.asleep);
+}
+
+bool inside_next_wr_holds(const struct peal_queue *queue, struct peal_channel channel, const void *bytes,
+                          size_t length)
+{
+    const struct qp *qp = &channel_at(queue->set, channel.id)->qp;
+
+    if (qp->provider == &ibverbs_provider) {
+        const struct unposted_wr *next =
+            container_of(ibverbs_cq_of(qp->source)->free, struct unposted_wr, wr);
+        return memcmp(next->bytes, bytes, length) == 0;
+    }
+
+    const struct mlx5_qp *mlx5 = qp->state;
+    const uint32_t start = mlx5->next_block * BLOCK_BYTES & mlx5->send_mask;
+    return memmem(mlx5->send_ring + start, MIN(length + BLOCK_BYTES, mlx5->send_mask + 1 - start), bytes,
+                  length);
+}
+
+uint32_t inside_ring_pairs(const struct peal_queue *queue)
+{
+    uint32_t count = 0;
+
+    for (const struct ring_pair *pair = load_acquire(&queue->newest_pair); pair; pair = pair->older)
+        count++;
+    return count;
+}
+
+bool inside_is_crowded(const struct peal_queue *queue, uint32_t poller)
+{
+    return !ring_pair_is_roomy(queue_ring_pair(queue, poller - 1), submission_header_bytes(SUBMISSION_SEND));
+}
+
+bool inside_overflows(const struct peal_queue *queue, uint32_t poller)
+{
+    return queue_ring_pair(queue, poller - 1)->overflow.first;
+}
+
 bool inside_is_local(const struct peal_queue *queue)
 {
     return queue->local;
@@ -60,6 +102,11 @@ bool inside_has_mail(const struct peal_queue *local)
     return mailbox_has_mail(&local->local->mailbox);
 }
 
+uint32_t inside_unposted_wrs(void)
+{
+    return UNPOSTED_WRS;
+}
+
 void inside_forge_record(struct peal_queue *local, struct peal_channel channel,
                          const struct shm_record *forged)
 {
@@ -77,6 +124,13 @@ void inside_forge_record(struct peal_queue *local, struct peal_channel channel,
 uint32_t inside_peer_address(const struct peal_queue *queue, struct peal_channel channel)
 {
     return ((const struct shm_qp *)channel_at(queue->set, channel.id)->qp.state)->peer_address;
+}
+
+uint32_t inside_farewells(const struct peal_queue *queue, struct peal_channel channel)
+{
+    const struct shm_qp *shm = channel_at(queue->set, channel.id)->qp.state;
+
+    return load_relaxed(&shm->link)->farewell_count;
 }
 
 uint64_t inside_shm_key(const struct peal_queue *queue, struct peal_region region)

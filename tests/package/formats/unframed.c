@@ -21,15 +21,10 @@ Test(unframed, trunk_records)
 /* One channel plays both ends. It has only what its credits touch. */
 Test(unframed, credit_word)
 {
-    struct credit_words words = {0};
-    struct work *slot = NULL;
-    struct channel channel = {.words = &words, .send_room = 1};
+    struct channel channel = {.words.outbound = credit_word_of(0x01020304)};
 
-    channel.qp.sends.works = &slot;
-    channel.qp.receives.queued = 0x01020304;
-    channel_queue_credit(&channel);
-    check_round_trip(SAMPLES "credit.hex", &words.outbound, sizeof words.outbound);
-    words.inbound = words.outbound;
-    CHECK(channel_take_credit(&channel));
-    CHECK_EQ(channel.qp.credit_limit, 0x01020304);
+    check_round_trip(SAMPLES "credit.hex", &channel.words.outbound, sizeof channel.words.outbound);
+    CHECK_EQ(channel_credit_limit(&channel), 0);
+    channel.words.inbound = channel.words.outbound;
+    CHECK_EQ(channel_credit_limit(&channel), 0x01020304);
 }

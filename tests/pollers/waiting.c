@@ -1,4 +1,4 @@
-/* A direct poller that blocks on one shm peer watches one line, and must still take whatever comes. */
+/* A direct poller that blocks on one shm peer expects a message like the last, and must take any other. */
 #include "tests/support/concurrent.h"
 #include "tests/verbs/lab.h"
 
@@ -8,7 +8,7 @@
 
 enum {
     ROUNDS = 3000,
-    LONGEST = 48, /* past what the lane takes */
+    LONGEST = PEAL_COPY_MAX,
     CHANNELS = 2,
 };
 
@@ -47,7 +47,7 @@ static void serve(void *argument)
 }
 
 /* Mostly the message that is expected; now and then one for another channel, with immediate data, or two. */
-Test(vigil, every_kind_of_message_arrives_whole_and_in_order_at_a_waiting_poller)
+Test(waiting, every_kind_of_message_arrives_whole_and_in_order_at_a_waiting_poller)
 {
     const struct peal_config *config =
         PEAL_CONFIG(.provider = PEAL_PROVIDER_SHM, .direct_pollers = 1, .receive_depth = 4);
@@ -58,7 +58,7 @@ Test(vigil, every_kind_of_message_arrives_whole_and_in_order_at_a_waiting_poller
     struct worker worker;
     char address[32];
 
-    snprintf(address, sizeof address, "shm://vigil-%d", getpid());
+    snprintf(address, sizeof address, "shm://waiting-%d", getpid());
     OK(peal_open(config, &server.runtime));
     OK(peal_listen(server.runtime, address, PEAL_CHANNEL_OPTIONS(.handler = echo, .context = &server), NULL));
     worker_start(&worker, serve, &server);
