@@ -17,20 +17,17 @@ static void print_area(FILE *out)
     VALUE(SHM_FORMAT);
     VALUE(shm_area_bytes());
     FIELD(shm_area, reader_asleep);
-    FIELD(shm_area, bulk_consumed);
     FIELD(shm_area, beats);
     FIELD(shm_area, retirement);
-    FIELD(shm_area, bulk);
     VALUE(sizeof(struct shm_area));
     FIELD(ring, consumed);
-    FIELD(ring, slots[0]);
+    FIELD(ring, bytes[0]);
+    VALUE(RING_LINE_BYTES);
+    VALUE(RING_ORIGIN);
     VALUE(COUNTER_ORIGIN);
-    VALUE(SHM_BULK_ORIGIN);
-    VALUE(SHM_RECORDS);
+    VALUE(SHM_RING_BYTES);
     VALUE(SHM_CHUNK_BYTES);
     VALUE(SHM_READ_DEPTH);
-    VALUE(shm_bulk_start(SHM_BULK_BYTES - 64, 65));
-    VALUE(shm_bulk_end(64, 65));
 }
 
 static void print_record(FILE *out)
@@ -38,18 +35,19 @@ static void print_record(FILE *out)
     FIELD(shm_record, mark.batch_end);
     FIELD(shm_record, type);
     FIELD(shm_record, flags);
-    FIELD(shm_record, repeats);
-    FIELD(shm_record, address);
     FIELD(shm_record, length);
+    FIELD(shm_record, address);
     FIELD(shm_record, count);
-    FIELD(shm_record, immediate);
-    FIELD(shm_record, bytes);
-    FIELD(shm_record, key);
-    FIELD(shm_record, offset);
-    FIELD(shm_record, write_bytes);
-    FIELD(shm_record, size);
-    FIELD(shm_record, operand);
-    FIELD(shm_record, expected);
+    FIELD(shm_record, details.key);
+    FIELD(shm_record, details.offset);
+    FIELD(shm_record, details.size);
+    FIELD(shm_record, details.operand);
+    FIELD(shm_record, details.immediate);
+    FIELD(shm_record, details.expected);
+    VALUE(shm_record_bytes(RECORD_MESSAGE, 1));
+    VALUE(shm_record_bytes(RECORD_CREDIT, 0));
+    VALUE(shm_record_bytes(RECORD_SEND, 1));
+    VALUE(shm_record_bytes(RECORD_HELLO, 0));
     FIELD(masked_operands, operand);
     FIELD(masked_operands, mask);
     FIELD(masked_operands, expected);
@@ -58,6 +56,8 @@ static void print_record(FILE *out)
 
 static void print_numbers(FILE *out)
 {
+    VALUE(RECORD_MESSAGE);
+    VALUE(RECORD_CREDIT);
     VALUE(RECORD_SEND);
     VALUE(RECORD_WRITE);
     VALUE(RECORD_NOTIFY);
@@ -66,11 +66,11 @@ static void print_numbers(FILE *out)
     VALUE(RECORD_COMPARE_SWAP);
     VALUE(RECORD_MASKED_FETCH_ADD);
     VALUE(RECORD_MASKED_COMPARE_SWAP);
-    VALUE(RECORD_CREDIT);
     VALUE(RECORD_ACK);
     VALUE(RECORD_DATA);
     VALUE(RECORD_CLOSE);
     VALUE(RECORD_HELLO);
+    VALUE(RECORD_NUMBERED);
     VALUE(RECORD_MORE);
     VALUE(RECORD_IMMEDIATE);
     VALUE(RECORD_WANTS_ACK);
