@@ -55,6 +55,15 @@ static int open_queue(void)
     return result;
 }
 
+/* A queue gets rings only to pollers that have channels. */
+static void set_busy_poller(void)
+{
+    struct peal_channel channel;
+
+    stage_open();
+    OK(peal_prepare(stage.runtime, NULL, &channel));
+}
+
 /* The control thread frees it, and has to keep trying. */
 static int close_queue(void)
 {
@@ -105,7 +114,8 @@ const struct scene opening_scenes[] = {
     {"open with any provider", set_nothing, open_automatic, .on_nic = "ibv_get_device_list"},
     {"open a domain", stage_open, open_domain, .on_nic = "ibv_alloc_pd"},
     {"open a queue", stage_open, open_queue, .on_shm = "eventfd", .on_nic = "ibv_reg_mr_iova2"},
-    {"close a queue", stage_open, close_queue, .on_shm = "malloc", .on_nic = "malloc"},
+    {"open a queue with rings", set_busy_poller, open_queue, .on_shm = "malloc", .on_nic = "malloc"},
+    {"close a queue", set_busy_poller, close_queue, .on_shm = "malloc", .on_nic = "malloc"},
     {"expose", stage_open, expose, .on_shm = "socket"},
     {"load a configuration", set_nothing, load_configuration, .on_shm = "malloc"},
     {"query devices", set_nothing, query_devices, .on_nic = "ibv_open_device"},

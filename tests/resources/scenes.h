@@ -21,6 +21,7 @@ struct scene {
     int64_t spare_blocks;
 };
 
-extern const struct scene opening_scenes[], connecting_scenes[], memory_scenes[], group_scenes[];
+extern const struct scene opening_scenes[], connecting_scenes[], memory_scenes[], group_scenes[],
+    ring_pair_scenes[];
 
 #endif

@@ -31,7 +31,7 @@ static void echo(struct peal_queue *local, const struct peal_completion *event, 
 
 struct peal_channel_options stage_our_options(void)
 {
-    return *PEAL_CHANNEL_OPTIONS(.flags = stage.channel_flags, .queue = stage.queue);
+    return *PEAL_CHANNEL_OPTIONS(.flags = stage.channel_flags, .queue = stage.queue, .poller = 1);
 }
 
 struct peal_channel_options stage_peer_options(void)
@@ -41,8 +41,10 @@ struct peal_channel_options stage_peer_options(void)
 
 void stage_open(void)
 {
-    const struct peal_config config = stage_config();
+    struct peal_config config = stage_config();
 
+    config.ring_pollers = stage.ring_pollers;
+    config.direct_pollers = stage.direct_pollers;
     OK(peal_open(&config, &stage.runtime));
     OK(peal_queue_open(stage.runtime, NULL, &stage.queue));
 }
@@ -91,7 +93,7 @@ struct message message_save(void)
 
 int stage_echo(void)
 {
-    static const char text[] = "longer than what the lane of shm carries by itself";
+    static const char text[] = "so long that its record on shm takes two cache lines";
     const int64_t ticket = peal_send_copy(stage.queue, stage.channel, text, sizeof text, 0, 0);
     struct peal_completion event;
 

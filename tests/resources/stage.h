@@ -10,7 +10,8 @@ struct stage {
     struct peal_queue *queue;
     struct peal_listener *listener; /* the peer's */
     struct peal_channel channel;
-    uint32_t channel_flags; /* of both ends */
+    uint32_t channel_flags;                /* of both ends */
+    uint32_t ring_pollers, direct_pollers; /* of our runtime; by default one ring poller */
 };
 
 extern struct stage stage;
