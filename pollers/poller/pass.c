@@ -136,6 +136,9 @@ void poller_flush(struct poller *poller)
     if (unlikely(mailbox_has_mail(&poller->mailbox)) && !poller->local->handler_mask)
         mailbox_run(&poller->mailbox);
     flush_channels(poller);
+    /* A channel may have lacked work requests, which those behind it have now posted and given back. */
+    if (unlikely(poller->active.first))
+        flush_channels(poller);
     if (unlikely(poller->unpublished.first))
         poller_publish(poller);
 }

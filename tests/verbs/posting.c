@@ -61,6 +61,16 @@ NIC_TEST(posting, one_flush_posts_more_requests_than_can_be_written_ahead_over_m
     check_one_flush_posts_all();
 }
 
+NIC_TEST(posting, so_it_does_if_the_first_channel_to_have_its_turn_has_none_written)
+{
+    open_many(pair);
+    /* This gives it the first turn, and takes no work request. */
+    OK(peal_send_copy(a->queue, many.near->channel, "", 0, 0, PEAL_WARM));
+    for (int i = CHANNELS * WRITES - 1; i >= 0; i--)
+        write_word(i / WRITES, i % WRITES);
+    check_one_flush_posts_all();
+}
+
 VERBS_TEST(posting, channels_that_end_with_requests_unposted_leave_their_room_to_the_others)
 {
     open_many(pair);
