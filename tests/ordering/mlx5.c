@@ -26,7 +26,8 @@ static void open_cq(void)
 {
     cq.cqes = (uint8_t *)cqes;
     cq.cqe_stride = sizeof *cqes;
-    cq.cqe_count = DEPTH;
+    cq.cqe_mask = DEPTH - 1;
+    cq.cqe_bits = __builtin_ctz(DEPTH);
     cq.records = cq_records;
     directory_file(&cq.directory, QP_NUMBER, &mlx5);
     for (int i = 0; i < DEPTH; i++)
@@ -44,12 +45,18 @@ static void nic_writes_cqes(void)
     }
 }
 
-/* These two stand in for the poller. */
-INLINE bool take_event(struct completion_source *source, struct qp *qp, const struct event *event)
+/* These three stand in for the poller. */
+INLINE bool take_event(struct qp *qp, const struct event *event, struct sink *sink)
 {
-    (void)source;
+    (void)sink;
     (void)qp;
     CHECK_EQ(event->length, taken++);
+    return true;
+}
+
+INLINE bool poll_goes_on(const struct completion_source *from, struct sink *sink)
+{
+    (void)from, (void)sink;
     return true;
 }
 
@@ -62,7 +69,7 @@ INLINE struct qp *qp_at_address(const struct completion_source *source, uint32_t
 
 static void poll_cqes(void)
 {
-    while (provider_poll(&cq.nic.source, POLL_LIKELY))
+    while (provider_poll(&cq.nic.source, POLL_LIKELY, NULL))
         continue;
 }
 
@@ -83,7 +90,6 @@ static struct mlx5_register doorbell_state;
 static uint8_t bytes[8];
 static struct op op = {.kind = OP_SEND,
                        .sge_count = 1,
-                       .flags = OP_STORED,
                        .length = sizeof bytes,
                        .local = {.address = bytes, .length = sizeof bytes}};
 static const struct op inline_op = {.kind = OP_SEND,
@@ -98,7 +104,8 @@ static void open_qp(void)
     mlx5.send_ring = send_ring;
     mlx5.send_mask = sizeof send_ring - 1;
     mlx5.block_mask = mlx5.send_mask / BLOCK_BYTES;
-    mlx5.max_inline = sizeof bytes;
+    mlx5.qp = &qp;
+    mlx5.short_inline = sizeof bytes;
     mlx5.doorbell = (uint8_t *)doorbell;
     mlx5.shared = &doorbell_state;
     mlx5.records = qp_records;
@@ -108,8 +115,8 @@ static void open_qp(void)
     qp.state = calloc(1, sizeof mlx5 + REQUESTS * sizeof *mlx5.counters);
     CHECK(qp.state);
     memcpy(qp.state, &mlx5, sizeof mlx5);
-    qp.sends = qp.receives =
-        (struct work_queue){.ops = ops, .queued = COUNTER_ORIGIN, .posted = COUNTER_ORIGIN};
+    qp.sends = (struct send_queue){.queued = COUNTER_ORIGIN, .posted = COUNTER_ORIGIN};
+    qp.receives = (struct receive_queue){.ops = ops, .queued = COUNTER_ORIGIN, .posted = COUNTER_ORIGIN};
 }
 
 static void post(void)
@@ -119,7 +126,7 @@ static void post(void)
         mlx5_post_receives(&qp);
     }
     for (int i = 0; i < REQUESTS; i++) {
-        CHECK_EQ(provider_post(&qp, i == 0 ? &inline_op : &op), POST_NUMBERED);
+        CHECK_EQ(provider_post(&qp, i == 0 ? &inline_op : &op, i > 0), POST_NUMBERED);
         qp.sends.queued++;
         CHECK_EQ(provider_ring(&qp).requests, 1);
     }

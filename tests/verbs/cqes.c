@@ -36,9 +36,16 @@ static void report(struct completion_source *from, struct qp *of, const struct e
     taken[taken_count++].event = *event;
 }
 
-INLINE bool take_event(struct completion_source *from, struct qp *of, const struct event *event)
+INLINE bool take_event(struct qp *of, const struct event *event, struct sink *sink)
 {
-    report(from, of, event);
+    (void)sink;
+    report(&source.nic.source, of, event);
+    return true;
+}
+
+INLINE bool poll_goes_on(const struct completion_source *from, struct sink *sink)
+{
+    (void)from, (void)sink;
     return true;
 }
 
@@ -53,7 +60,7 @@ static uint32_t poll_queue(void)
     const bool was_ready = provider_is_ready(&source.nic.source);
 
     taken_count = 0;
-    CHECK_EQ(provider_poll(&source.nic.source, POLL_ANYTHING), was_ready);
+    CHECK_EQ(provider_poll(&source.nic.source, POLL_ANYTHING, NULL), was_ready);
     CHECK_EQ(taken_count > 0, was_ready);
     return taken_count;
 }
@@ -79,7 +86,8 @@ static void open_queue_at(uint32_t index)
     source.directory.leaves[QP_NUMBER >> DIRECTORY_BITS] = &leaf;
     source.cqes = (uint8_t *)cqes;
     source.cqe_stride = sizeof cqes[0];
-    source.cqe_count = ENTRIES;
+    source.cqe_mask = ENTRIES - 1;
+    source.cqe_bits = __builtin_ctz(ENTRIES);
     source.consumer = index;
     source.records = records;
     source.arm_register = (uint8_t *)&arm_register;

@@ -16,7 +16,6 @@ enum {
     CONSUMER_RECORD = 0,
     ARM_RECORD = 1,
     CONSUMER_MASK = 0xffffff,
-    NO_QP_NUMBER = INT32_MAX,
 };
 
 /* A poller's thread domain, which gives it a doorbell register that nobody else writes. */
@@ -76,9 +75,9 @@ struct mlx5_cq {
     uint8_t *cqes; /* the first one: in a 128-byte entry it is the second half */
     uint32_t cqe_stride;
     uint32_t cqe_mask;
+    uint32_t cqe_bits; /* in that */
     uint32_t consumer;
-    uint32_t owner;       /* the owner bit that CQEs have on this lap */
-    uint32_t last_number; /* of `last_qp`, as a CQE has it; or NO_QP_NUMBER */
+    uint32_t last_number; /* of `last_qp`, as a CQE has it; 0 while that is NULL */
     const struct mlx5_qp *last_qp;
     _Atomic uint32_t *records; /* the consumer index, and the arm record */
     uint8_t *arm_register;

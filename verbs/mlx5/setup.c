@@ -65,7 +65,7 @@ static int take_over_cq(struct mlx5_cq *source, const struct source_setup *setup
     source->cqes = (uint8_t *)layout.buf + layout.cqe_size - sizeof(struct mlx5_cqe64);
     source->cqe_stride = layout.cqe_size;
     source->cqe_mask = layout.cqe_cnt - 1;
-    source->last_number = NO_QP_NUMBER;
+    source->cqe_bits = (uint32_t)__builtin_ctz(layout.cqe_cnt);
     source->records = (_Atomic uint32_t *)layout.dbrec;
     source->arm_register = (uint8_t *)layout.cq_uar + MLX5_CQ_DOORBELL;
     source->cq_number = layout.cqn;
@@ -203,7 +203,10 @@ static void forget(struct qp *qp)
 
 static void drained(struct qp *qp)
 {
-    mlx5_cq_of(qp->source)->last_number = NO_QP_NUMBER;
+    struct mlx5_cq *cq = mlx5_cq_of(qp->source);
+
+    cq->last_number = 0;
+    cq->last_qp = NULL;
 }
 
 const struct provider mlx5_provider = {
