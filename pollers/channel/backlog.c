@@ -64,6 +64,7 @@ void channel_after_turn(struct channel *channel, enum posted posted)
         channel_fail(channel, channel->qp.fault);
         return;
     }
+    poller->lacked_wrs |= posted == POST_LATER;
     if (posted == POST_LATER || posted == POST_NEXT_TURN)
         channel_activate(poller, channel);
 

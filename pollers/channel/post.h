@@ -148,7 +148,7 @@ INLINE void post_credit(struct channel *channel)
 
     const enum posted posted = provider_post(qp, &channel->credit.op, true);
     if (posted == POST_LATER)
-        channel_activate(channel->poller, channel);
+        channel_after_turn(channel, posted);
     if (posted > POST_OVER)
         return;
     channel->credit_is_due = false;

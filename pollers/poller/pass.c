@@ -135,9 +135,10 @@ void poller_flush(struct poller *poller)
     /* A newly connected channel may be waiting for its start. A handler may be amid a source's events. */
     if (unlikely(mailbox_has_mail(&poller->mailbox)) && !poller->local->handler_mask)
         mailbox_run(&poller->mailbox);
+    poller->lacked_wrs = false;
     flush_channels(poller);
     /* A channel may have lacked work requests, which those behind it have now posted and given back. */
-    if (unlikely(poller->active.first))
+    if (unlikely(poller->lacked_wrs))
         flush_channels(poller);
     if (unlikely(poller->unpublished.first))
         poller_publish(poller);

@@ -117,6 +117,7 @@ struct poller {
     _Atomic uint32_t waiting;         /* as in struct ring_pair, for its own queue */
     bool is_draining; /* a source, for a note: no handler may be called, and no poll should end early */
     bool has_called;  /* a handler, in this round of the pass */
+    bool lacked_wrs;  /* a channel did, in this flush */
     bool stopping;
     struct poller_counters counters;
     struct alarm wake_alarm;

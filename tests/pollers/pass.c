@@ -82,8 +82,7 @@ Test(pass, completions_wait_their_turn_behind_a_completion_ring_that_is_full_of_
         &near, &far);
     for (uint64_t i = 0; i < MESSAGES; i++)
         DONE(b, peal_send_copy(b->queue, far.channel, &i, sizeof i, 0, 0));
-    end_settle(a);
-    CHECK(inside_overflows(ringed.queue, a->poller));
+    AWAIT(inside_overflows(ringed.queue, a->poller), end_settle(a));
     for (uint64_t i = 0; i < DEPTH; i++)
         OK(peal_send_copy(ringed.queue, near.channel, "x", 1, i, 0));
     peal_flush(ringed.queue);
