@@ -38,8 +38,8 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
 
 /* The poller defines the rest. A handler may run in the first. It returns false to end the poll early. */
 INLINE bool take_event(struct qp *qp, const struct event *event, struct sink *sink);
-/* To be asked after anything that may have called `report`. It answers likewise. */
-INLINE bool poll_goes_on(const struct completion_source *source, struct sink *sink);
+/* To be called after anything that may have called `report`. */
+INLINE void after_reports(const struct completion_source *source, struct sink *sink);
 /* NULL if it is gone. */
 INLINE struct qp *qp_at_address(const struct completion_source *source, uint32_t address);
 

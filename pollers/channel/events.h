@@ -9,13 +9,13 @@
 #include "pollers/channel/handler.h"
 #include "verbs/data_path.h"
 
-/* Nothing may overtake what has gone to the cache, and the thread that waits for it has something to go on
- * with. */
-INLINE bool poll_goes_on(const struct completion_source *source, struct sink *sink)
+INLINE void after_reports(const struct completion_source *source, struct sink *sink)
 {
-    return !sink->next || sink_stays_open(source->poller->local, sink);
+    if (sink->next != sink->end)
+        sink_keep_order(source->poller->local, sink);
 }
 
+/* These three return false once a reaping thread's array is full: it should not be kept waiting. */
 INLINE bool take_sent(struct channel *channel, const struct event *event, struct sink *sink)
 {
     const struct send_queue *sends = &channel->qp.sends;
@@ -31,10 +31,10 @@ INLINE bool take_sent(struct channel *channel, const struct event *event, struct
         channel_retire_stamped(channel, sends->retired + ahead + 1, event->timestamp_ns);
     else if (likely(channel_retire(channel, ahead + 1, sink)))
         return sink->next != sink->end;
-    return poll_goes_on(channel->qp.source, sink);
+    after_reports(channel->qp.source, sink);
+    return true;
 }
 
-/* Returns true if the message has gone straight to the array of a thread that is reaping. */
 INLINE bool deliver_message(struct channel *channel, struct request *request, const struct event *event,
                             struct sink *sink, bool may_call)
 {
@@ -47,7 +47,7 @@ INLINE bool deliver_message(struct channel *channel, struct request *request, co
         likely(!request->ring_pair->overflow.first) &&
         likely(write_completion(poller, request, (struct outcome){event->length, .flags = OUTCOME_CARRIED},
                                 event->bytes)))
-        return false;
+        return true;
     if (!is_in_buffer)
         copy_bytes(request->op.local.address, event->bytes, event->length);
     /* One that the application posted. */
@@ -57,7 +57,7 @@ INLINE bool deliver_message(struct channel *channel, struct request *request, co
                likely(request->record.state == RECORD_PENDING)) {
         completion_of_message(sink->next++, &request->record, event->length);
         record_hold(poller->local, &request->record);
-        return true;
+        return sink->next != sink->end;
     } else if (request->route == ROUTE_HANDLER && may_call &&
                likely(!poller->is_draining && !poller->calls.first)) {
         struct peal_completion message;
@@ -66,7 +66,8 @@ INLINE bool deliver_message(struct channel *channel, struct request *request, co
     } else {
         request_deliver(poller, request, outcome);
     }
-    return false;
+    after_reports(channel->qp.source, sink);
+    return true;
 }
 
 INLINE bool take_received(struct channel *channel, const struct event *event, struct sink *sink,
@@ -93,13 +94,11 @@ INLINE bool take_received(struct channel *channel, const struct event *event, st
         request->timestamp_ns = event->timestamp_ns;
     if (unlikely(channel->is_unannounced)) {
         channel_announce(channel);
-        (void)poll_goes_on(channel->qp.source, sink);
+        after_reports(channel->qp.source, sink);
     }
     poller_count_message(poller, event->length);
 
-    const bool goes_on = deliver_message(channel, request, event, sink, may_call)
-                             ? sink->next != sink->end
-                             : poll_goes_on(channel->qp.source, sink);
+    const bool goes_on = deliver_message(channel, request, event, sink, may_call);
     if (unlikely(channel->phase > PHASE_RUNNING))
         channel_advance(channel);
     if (likely(!channel_runs_short(channel)))

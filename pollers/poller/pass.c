@@ -76,7 +76,7 @@ INLINE bool answer(struct poller *poller, struct sink *sink)
     if (moved)
         call_handlers(poller);
     moved |= poller->active.first && flush_channels(poller);
-    (void)sink_stays_open(poller->local, sink);
+    sink_keep_order(poller->local, sink);
     return moved;
 }
 
@@ -119,7 +119,7 @@ bool poller_pass(struct poller *poller, uint32_t turns, struct sink *sink)
 {
     bool moved = begin_pass(poller, turns);
 
-    (void)sink_stays_open(poller->local, sink);
+    sink_keep_order(poller->local, sink);
     moved |= poll_sources(poller, pass_reach(turns), sink);
     return poller_end_pass(poller, moved, sink);
 }

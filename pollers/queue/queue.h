@@ -146,11 +146,10 @@ INLINE void queue_publish(struct peal_queue *queue)
 
 /* Completions may go straight to a thread's array only while that overtakes nothing, and frees records
  * plainly. */
-INLINE bool sink_stays_open(const struct peal_queue *queue, struct sink *sink)
+INLINE void sink_keep_order(const struct peal_queue *queue, struct sink *sink)
 {
     if (!list_is_empty(&queue->cache) || queue->is_tight)
         sink->end = sink->next;
-    return sink->next != sink->end || (queue->is_tight && list_is_empty(&queue->cache));
 }
 
 INLINE bool queue_has_entries(const struct peal_queue *queue)

@@ -36,30 +36,31 @@ void queue_cache(struct peal_queue *queue, struct request *request, struct outco
     list_append(&queue->cache, &record->node);
 }
 
-INLINE void hand_out(struct peal_queue *queue, struct request *request, struct outcome outcome,
+/* These two return false once the sink is full. */
+INLINE bool hand_out(struct peal_queue *queue, struct request *request, struct outcome outcome,
                      struct sink *sink)
 {
     struct record *record = &request->record;
 
     if (record->state != RECORD_PENDING || sink->next == sink->end || unlikely(record->kind > PEAL_MESSAGE)) {
         queue_complete(queue, request, outcome);
-        (void)sink_stays_open(queue, sink);
-        return;
+        sink_keep_order(queue, sink);
+        return true;
     }
     completion_fill(queue, sink->next++, request, outcome);
     if (record->kind == PEAL_MESSAGE)
         record_hold(queue, record);
     else
         record_free(queue, record);
+    return sink->next != sink->end;
 }
 
-INLINE void take_entry(struct peal_queue *queue, struct ring_reader *reader,
+INLINE bool take_entry(struct peal_queue *queue, struct ring_reader *reader,
                        const struct completion_entry *entry, struct sink *sink)
 {
     if (entry->index > 0) {
         ring_skip(reader, SUCCESS_ENTRY_BYTES);
-        hand_out(queue, &queue->requests[entry->index], (struct outcome){0}, sink);
-        return;
+        return hand_out(queue, &queue->requests[entry->index], (struct outcome){0}, sink);
     }
 
     struct outcome outcome = entry->outcome;
@@ -69,10 +70,10 @@ INLINE void take_entry(struct peal_queue *queue, struct ring_reader *reader,
         outcome.flags = 0;
     }
     ring_skip(reader, ring_entry_bytes(sizeof *entry + carried));
-    hand_out(queue, entry->request, outcome, sink);
+    return hand_out(queue, entry->request, outcome, sink);
 }
 
-/* Once the caller's array is full, each ring gives one more, so that no poller waits for another. */
+/* Once the sink is full, the other rings go to the cache, so that no poller waits for another. */
 bool queue_collect(struct peal_queue *queue, struct sink *given)
 {
     struct sink sink = *given;
@@ -84,9 +85,8 @@ bool queue_collect(struct peal_queue *queue, struct sink *given)
         if (!entry)
             continue;
         /* No more than a ring's worth can come, since no room is returned meanwhile. */
-        do
-            take_entry(queue, reader, entry, &sink);
-        while ((sink.next != sink.end || !sink.next) && (entry = ring_peek_more(reader)));
+        while (take_entry(queue, reader, entry, &sink) && (entry = ring_peek_more(reader)))
+            continue;
         /* A poller that found the ring full may have gone to sleep on it. */
         if (unlikely(ring_return_room(reader)) && pair->poller_sleeper)
             sleeper_wake(pair->poller_sleeper);
@@ -180,7 +180,7 @@ int reap_after_poll(struct peal_queue *local, struct peal_completion *completion
 {
     struct sink sink = {next, completions + capacity};
 
-    (void)sink_stays_open(local, &sink);
+    sink_keep_order(local, &sink);
     poller_end_pass(local->local, moved, &sink);
     return reap_rest(local, completions, capacity, timeout_ns, sink.next);
 }

@@ -61,7 +61,7 @@ int queue_await(struct peal_queue *queue, struct awaited *awaited, int64_t timeo
     if (poller_set_in_handler(set))
         return refuse(EDEADLK, "a handler may not wait: its poller would stand still");
 
-    (void)sink_stays_open(queue, &awaited->sink);
+    sink_keep_order(queue, &awaited->sink);
 
     int64_t now_ns = clock_now_ns();
     int64_t idle_since_ns = now_ns;

@@ -43,10 +43,9 @@ INLINE bool take_event(struct qp *of, const struct event *event, struct sink *si
     return true;
 }
 
-INLINE bool poll_goes_on(const struct completion_source *from, struct sink *sink)
+INLINE void after_reports(const struct completion_source *from, struct sink *sink)
 {
     (void)from, (void)sink;
-    return true;
 }
 
 INLINE struct qp *qp_at_address(const struct completion_source *from, uint32_t address)

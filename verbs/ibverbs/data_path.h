@@ -128,7 +128,7 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
     (void)reach;
     if (unlikely(cq->nic.extended)) {
         const bool moved = ibverbs_poll_extended(cq);
-        (void)poll_goes_on(source, sink);
+        after_reports(source, sink);
         return moved;
     }
 
@@ -145,7 +145,7 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
             (void)take_event(qp, &(struct event){EVENT_RECEIVED, .length = cqe->byte_len}, sink);
         } else {
             ibverbs_report(cq, cqe, 0);
-            (void)poll_goes_on(source, sink);
+            after_reports(source, sink);
         }
     }
     return true;

@@ -149,7 +149,7 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
 {
     struct mlx5_cq *cq = mlx5_cq_of(source);
     uint32_t left = CQES_PER_POLL;
-    bool goes_on;
+    bool goes_on = true;
 
     (void)reach;
     do {
@@ -170,7 +170,7 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
             struct qp *qp = mlx5_event_of(cq, cqe, &event);
             mlx5_consume(cq);
             source->report(source, qp, &event);
-            goes_on = poll_goes_on(source, sink);
+            after_reports(source, sink);
         } else {
             return left != CQES_PER_POLL;
         }

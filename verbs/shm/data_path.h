@@ -168,7 +168,8 @@ INLINE bool shm_take(struct shm_source *source, struct shm_link *link, const str
     if (unlikely(shared->type != RECORD_MESSAGE || !shm || shm->messages_in != link ||
                  length > shm->receive_size || shm->qp->receives.retired == shm->qp->receives.queued)) {
         shm_take_record(source, link, record);
-        return poll_goes_on(&source->source, sink) && !load_relaxed(&link->broken);
+        after_reports(&source->source, sink);
+        return !load_relaxed(&link->broken);
     }
     ring_skip(&link->in, shm_record_bytes(RECORD_MESSAGE, length));
     (void)take_event(shm->qp, &(struct event){EVENT_CREDIT, .counter = shared->count}, sink);
@@ -190,10 +191,11 @@ INLINE bool shm_serve_link(struct shm_source *source, struct shm_link *link, str
             link->in.next - start >= SHM_BYTES_PER_POLL)
             break;
     shm_link_return_room(link);
-    if (likely(!shm_has_turns_to_give(link)))
-        return goes_on;
-    shm_give_turns(link);
-    return poll_goes_on(&source->source, sink) && goes_on;
+    if (shm_has_turns_to_give(link)) {
+        shm_give_turns(link);
+        after_reports(&source->source, sink);
+    }
+    return goes_on;
 }
 
 INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach, struct sink *sink)
