@@ -265,8 +265,8 @@ void channel_take_orders(struct note *note)
     }
     if (orders & ORDER_STOP && channel->phase < PHASE_STOPPED)
         stop(channel, 0);
-    /* Destroying a queue pair may erase its CQEs, and so all trace of the shared buffers that it took. */
-    if (orders & (ORDER_GIVE_UP | ORDER_LAST_WQE) && channel->pool) {
+    /* Destroying a queue pair may erase its CQEs: its messages, and all trace of the shared buffers taken. */
+    if (orders & (ORDER_GIVE_UP | ORDER_LAST_WQE)) {
         poller_drain_source(channel->poller, channel->qp.source);
         channel->loan.is_over = true;
     }
