@@ -159,6 +159,8 @@ static void heal_around_frozen_worker(void)
     demand(all_are_settled, "isolation: a frozen thread holds up work that is not its own");
     worker->fiber->frozen = false;
     frozen = NULL;
+    /* The run is not calm until this thread has had time to catch up. */
+    note_progress();
     census->frozen_threads++;
 }
 
