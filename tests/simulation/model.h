@@ -256,7 +256,7 @@ static inline unsigned excuses_of(const struct end *end)
 /* Beyond its depth a queue has a reserve, for channels with credit while other operations wait for a peer. */
 static inline uint32_t most_in_queue(uint32_t depth)
 {
-    return depth + depth / 2;
+    return depth + (depth + 1) / 2;
 }
 
 static inline void advance(enum stage *stage, enum stage least)
