@@ -6,6 +6,7 @@
 enum {
     ALL_HOLDS = NIC_HOLD_WORK | NIC_HOLD_READS | NIC_HOLD_RESPONSES | NIC_HOLD_SEND_CQES | NIC_HOLD_FLUSH |
                 NIC_HOLD_LAST_WQE | NIC_HOLD_ARRIVAL,
+    LONGEST_STALL_TICKS = 2000,
 };
 
 /* Of any node, for NULL. */
@@ -125,6 +126,15 @@ static void kill_node(struct node *node)
     census->deaths++;
 }
 
+/* A shared buffer is lost if the device still has it when `close_timeout_ns` is over. */
+static unsigned holds_for(const struct end *end)
+{
+    const bool outlasts_stall =
+        end->node->config.close_timeout_ns > 2 * LONGEST_STALL_TICKS * schedule.tick_ns;
+
+    return outlasts_stall ? ALL_HOLDS : ALL_HOLDS & ~(unsigned)NIC_HOLD_ARRIVAL;
+}
+
 static void fault_in_nic(struct end *end)
 {
     const uint32_t number = end->qp_number;
@@ -151,7 +161,7 @@ static void fault_in_nic(struct end *end)
         world.nic->inject_packet(number, NIC_STALE_REPLY, info.next_send_psn + between(1, 1000));
         break;
     default: {
-        const unsigned holds = ALL_HOLDS & 1U << below(8);
+        const unsigned holds = holds_for(end) & 1U << below(8);
         TRACE("end %u is held by %#x", end->id, holds);
         world.nic->release(number, ALL_HOLDS);
         world.nic->hold(number, holds);
@@ -165,7 +175,8 @@ void fault_from_without(void)
     struct end *end = any_live_end(NULL);
 
     if (one_in(4) && fiber != running)
-        fiber->wake_ns = MAX(fiber->wake_ns, clock_ns + ONE_OF(30, 300, 2000) * schedule.tick_ns);
+        fiber->wake_ns =
+            MAX(fiber->wake_ns, clock_ns + ONE_OF(30, 300, LONGEST_STALL_TICKS) * schedule.tick_ns);
     if (!one_in(world.fault_odds / 6))
         return;
     if (one_in(20))
