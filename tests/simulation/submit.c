@@ -135,6 +135,9 @@ static bool is_justified(const struct batch *batch, int64_t refusal)
         is_stale |=
             stage_of_handles(batch->ops[i]) != STAGE_LIVE || (is_one_sided(batch->ops[i]) && excuses_of(end));
     }
+    /* Its slot may have gone to another channel during the call, whose limits then give the error. */
+    if (refusal != -EAGAIN && !batch->must_be_refused && (end->stage == STAGE_ENDED || end->is_muted))
+        return true;
     switch (refusal) {
     case -EAGAIN:
         return (batch->count > 1 || !batch->must_be_refused) &&
