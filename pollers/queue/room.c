@@ -18,6 +18,15 @@ static uint32_t count_waiting(const struct peal_queue *queue)
     return count;
 }
 
+/* Nobody knows yet how many of the operations that a poller has still to take in will wait. */
+static bool has_untaken(const struct peal_queue *queue)
+{
+    for (const struct ring_pair *pair = load_acquire(&queue->newest_pair); pair; pair = pair->older)
+        if (ring_pair_has_untaken(pair))
+            return true;
+    return false;
+}
+
 static bool borrow(struct peal_queue *queue, const struct channel *channel, struct share *share,
                    uint32_t kind)
 {
@@ -26,8 +35,10 @@ static bool borrow(struct peal_queue *queue, const struct channel *channel, stru
     /* Other operations take no credit, and show that the peer keeps up only by finishing. */
     const uint32_t credits =
         kind == PEAL_SEND ? channel_credits(channel) : load_relaxed(&channel->send_room) > 0;
+    /* A channel that has nothing in the queue gets the benefit of the doubt. */
+    const bool may_be_due = used == 0 && credits > 0 && has_untaken(queue);
 
-    if (!queue->reserve || queue->borrowed >= count_waiting(queue))
+    if (!queue->reserve || (!may_be_due && queue->borrowed >= count_waiting(queue)))
         return false;
     if (used < credits)
         share->keeps_up = true;
