@@ -168,7 +168,7 @@ static void behave(struct worker *worker)
     struct peal_queue *queue = worker->queue->handle;
 
     release_some(worker, HELD_MAX);
-    const bool lacks_receives = post_receives(worker, 2);
+    const bool lacks_receives = post_receives(worker, MIN(2, worker->queue->cap));
     if (reap(worker, REAP_MAX, 0) > 0 || lacks_receives || worker->node->config.idle == PEAL_IDLE_SPIN ||
         peal_queue_arm(queue) != 0)
         return;
