@@ -167,6 +167,7 @@ INLINE struct request *request_in(struct fifo_node *node)
 
 enum submission_form {
     SUBMISSION_RETURN,  /* a buffer or an event goes back to its channel */
+    SUBMISSION_WATCH,   /* `returned` is to come back when the channel has credit: see room.c */
     SUBMISSION_SEND,    /* `op` as far as its length, and then the bytes of a plain copy */
     SUBMISSION_WRITE,   /* `op` as far as its offset, likewise */
     SUBMISSION_OP,      /* all of `op`; any bytes or slices are in the request's extras */
@@ -191,7 +192,7 @@ struct submission {
 
 INLINE uint32_t submission_header_bytes(enum submission_form form)
 {
-    return offsetof(struct submission, op) + (form == SUBMISSION_RETURN  ? sizeof(struct request *)
+    return offsetof(struct submission, op) + (form <= SUBMISSION_WATCH   ? sizeof(struct request *)
                                               : form == SUBMISSION_SEND  ? offsetof(struct op, remote)
                                               : form == SUBMISSION_WRITE ? offsetof(struct op, local)
                                               : form == SUBMISSION_OP    ? sizeof(struct op)

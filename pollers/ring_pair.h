@@ -24,6 +24,7 @@ struct ring_pair {
     struct sleeper *queue_sleeper; /* NULL if it spins */
     struct request *requests;      /* the queue's; only their second halves are the poller's to use */
     struct fifo_node unpublished_node;
+    struct request *room;   /* the queue's, while that waits to hear of a channel's credit */
     struct fifo overflow;   /* finished requests that found the ring full */
     _Atomic uint64_t taken; /* the reader's position, below a bit that says that it stopped inside a batch */
     _Atomic uint32_t waiting; /* operations that are in a backlog, or wait for a peer's poller */

@@ -52,7 +52,25 @@ static uint8_t stalls_of(const struct channel *channel)
                               !channel_has_credit(channel);
     const bool lacks_buffer = channel->pool && channel->phase < PHASE_STOPPED && pool_starves(channel);
 
-    return (lacks_credit ? STALL_CREDIT : 0) | (lacks_buffer ? STALL_BUFFER : 0);
+    return (lacks_credit ? STALL_CREDIT : 0) | (lacks_buffer ? STALL_BUFFER : 0) |
+           (channel->stalls & STALL_WATCHED);
+}
+
+static void add_stalls(struct channel *channel, uint8_t stalls)
+{
+    if (stalls && !channel->stalls)
+        fifo_push(&channel->poller->stalled, &channel->stalled_node);
+    channel->stalls |= stalls;
+}
+
+void channel_watch(struct poller *poller, uint64_t id)
+{
+    struct channel *channel = channel_at(poller->set, id);
+
+    if (slot_is_live(&channel->slot, id))
+        add_stalls(channel, STALL_WATCHED);
+    else
+        (void)poller_tell_of_credit(poller);
 }
 
 void channel_after_turn(struct channel *channel, enum posted posted)
@@ -67,11 +85,7 @@ void channel_after_turn(struct channel *channel, enum posted posted)
     poller->lacked_wrs |= posted == POST_LATER;
     if (posted == POST_LATER || posted == POST_NEXT_TURN)
         channel_activate(poller, channel);
-
-    const uint8_t stalls = stalls_of(channel);
-    if (stalls && !channel->stalls)
-        fifo_push(&poller->stalled, &channel->stalled_node);
-    channel->stalls |= stalls;
+    add_stalls(channel, stalls_of(channel));
     if (channel->phase == PHASE_DRAINING)
         channel_advance(channel);
 }
@@ -85,11 +99,17 @@ bool poller_look_at_stalled(struct poller *poller, uint32_t limit)
         struct channel *channel =
             container_of(node = fifo_pop(&poller->stalled), struct channel, stalled_node);
         store_relaxed(&channel->credit_limit, channel_credit_limit(channel));
-        if (stalls_of(channel) == channel->stalls) {
+
+        const bool has_told = channel->stalls & STALL_WATCHED &&
+                              (channel_credits(channel) > 0 || channel->phase >= PHASE_STOPPED) &&
+                              poller_tell_of_credit(poller);
+        if (!has_told && stalls_of(channel) == channel->stalls) {
             fifo_push(&poller->stalled, node);
             continue;
         }
-        channel->stalls = 0;
+        channel->stalls &= has_told ? 0 : STALL_WATCHED;
+        if (channel->stalls)
+            fifo_push(&poller->stalled, node);
         channel_activate(poller, channel);
         any = true;
     }

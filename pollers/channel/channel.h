@@ -51,8 +51,9 @@ enum activity {
 
 /* What a stalled channel waits for. */
 enum stall {
-    STALL_CREDIT = 1 << 0, /* on a NIC, where a credit is a write that raises no event */
-    STALL_BUFFER = 1 << 1, /* from its pool */
+    STALL_CREDIT = 1 << 0,  /* on a NIC, where a credit is a write that raises no event */
+    STALL_BUFFER = 1 << 1,  /* from its pool */
+    STALL_WATCHED = 1 << 2, /* a queue waits to hear that it has credit */
 };
 
 /* What the handshake settled. */
@@ -297,6 +298,8 @@ void channel_defer(struct channel *channel, struct request *request);
 bool channel_prepare_head(struct channel *channel, struct request *request);
 /* Arranges for a channel to go on, after a flush that ended with `posted`. */
 void channel_after_turn(struct channel *channel, enum posted posted);
+/* Arranges for poller_tell_of_credit() when the channel could post a send, or has ended. */
+RARE void channel_watch(struct poller *poller, uint64_t id);
 /* Looks at up to `limit` of a poller's stalled channels, each once, and says whether any can go on. */
 bool poller_look_at_stalled(struct poller *poller, uint32_t limit);
 

@@ -52,9 +52,11 @@ void poller_idle_close(struct poller *poller)
 /* On a NIC a credit is a write, which raises no event. A shm peer wakes us. */
 static bool waits_for_silent_credit(const struct poller *poller)
 {
-    for (const struct fifo_node *node = poller->stalled.first; node; node = node->next)
-        if (container_of(node, struct channel, stalled_node)->stalls & STALL_CREDIT)
+    for (const struct fifo_node *node = poller->stalled.first; node; node = node->next) {
+        const struct channel *channel = container_of(node, struct channel, stalled_node);
+        if (channel->stalls & (STALL_CREDIT | STALL_WATCHED) && channel->words_mr)
             return true;
+    }
     return false;
 }
 
@@ -72,8 +74,8 @@ bool poller_doze(struct poller *poller)
     sleep_flag_raise(&poller->sleeper.asleep);
     for (struct completion_source *source = load_acquire(&poller->sources); source; source = source->next)
         source->provider->arm(source);
-    poller_look_at_stalled(poller, UINT32_MAX);
-    if (poller_step(poller) || poller->active.first || poller->calls.first) {
+    if (poller_look_at_stalled(poller, UINT32_MAX) || poller_step(poller) || poller->active.first ||
+        poller->calls.first) {
         rise(poller);
         return false;
     }

@@ -150,6 +150,8 @@ bool poller_take_in(struct poller *poller, uint32_t turns);
 /* Takes in every operation that was flushed before this call. */
 void poller_drain_rings(struct poller *poller);
 void poller_publish(struct poller *poller);
+/* Tells the queues that wait to hear of a channel's credit. Returns false if one has a full ring. */
+RARE bool poller_tell_of_credit(struct poller *poller);
 
 /* In idle.c. Prepares to sleep on `epoll_fd`, and returns false if it found work instead. */
 bool poller_doze(struct poller *poller);

@@ -35,8 +35,13 @@ INLINE uint32_t take_submission(struct poller *poller, struct ring_pair *pair, c
 {
     const enum submission_form form = entry->form;
 
-    if (form == SUBMISSION_RETURN) {
-        channel_take_back(poller, channel_at(poller->set, entry->channel), entry->returned);
+    if (form <= SUBMISSION_WATCH) {
+        if (likely(form == SUBMISSION_RETURN)) {
+            channel_take_back(poller, channel_at(poller->set, entry->channel), entry->returned);
+        } else {
+            pair->room = entry->returned;
+            channel_watch(poller, entry->channel);
+        }
         return submission_header_bytes(SUBMISSION_RETURN);
     }
 
@@ -125,6 +130,29 @@ void poller_drain_rings(struct poller *poller)
 {
     serve_rings(poller, enter_table(poller), true);
     queue_table_leave();
+}
+
+/* A closed queue does not wait for these entries, so they are published before the table is left. */
+bool poller_tell_of_credit(struct poller *poller)
+{
+    const struct queue_table *table = enter_table(poller);
+    bool has_told_all = true;
+
+    for (uint32_t i = 0; table && i < table->count; i++) {
+        struct ring_pair *pair = table->pairs[i];
+        struct completion_entry *entry = pair->room ? claim_completion(poller, pair, sizeof *entry) : NULL;
+        if (entry) {
+            entry->index = 0;
+            entry->request = pair->room;
+            entry->outcome = (struct outcome){0};
+            pair->room = NULL;
+        }
+        has_told_all &= !pair->room;
+    }
+    poller_publish(poller);
+    queue_table_leave();
+    queue_credit_came(poller->local);
+    return has_told_all;
 }
 
 void poller_publish(struct poller *poller)

@@ -17,6 +17,8 @@ enum {
 struct share {
     uint32_t used[2]; /* sends, and receives */
     uint32_t held;    /* buffers: while there are any, the channel cannot be freed */
+    uint32_t
+        asked_in_round; /* 1 more than the `room_round` in which its poller was asked to tell of credit */
     bool refused;
     bool keeps_up; /* it was let into the reserve with credits in hand, and has not been refused since */
 };
@@ -53,6 +55,7 @@ struct peal_queue {
 
     struct record *reserve; /* see room.c */
     uint32_t depth;
+    uint32_t room_round; /* grows with each PEAL_ROOM, and each time that a poller tells of credit */
     bool table_refused;
     bool notifies_room;
     bool may_step_pollers;      /* it has rings, and its thread may own a direct poller at their other end */
@@ -94,6 +97,8 @@ write_copy_call submit_write_copy;
 RARE bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind);
 /* record_free(), for a queue that is tight. */
 RARE void queue_take_back(struct peal_queue *queue, struct record *record);
+/* Some channel that was refused for lack of credit has one now, or has ended. */
+RARE void queue_credit_came(struct peal_queue *queue);
 
 /* In reap.c. Takes what the completion rings hold, and returns whether there was anything. */
 bool queue_collect(struct peal_queue *queue, struct sink *sink);

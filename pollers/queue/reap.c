@@ -28,6 +28,10 @@ void queue_cache(struct peal_queue *queue, struct request *request, struct outco
         queue_discard(queue, request);
         return;
     }
+    if (unlikely(request == &queue->room)) {
+        queue_credit_came(queue);
+        return;
+    }
     if (unlikely(outcome.flags & PEAL_HAS_TRACE))
         record->extras->cached_ticks = ticks_now();
     record->outcome = outcome;

@@ -5,6 +5,9 @@
  * stands in for records whose operations wait for a peer. A channel may take from it what it has credits for,
  * since that will not wait. One that has done so may go on beyond its credits, as it could in an empty queue,
  * but only within a share that shrinks with the reserve, and never into the last quarter.
+ *
+ * A refused channel that has nothing in the queue may be waiting only for a credit, of which no completion
+ * tells. For PEAL_NOTIFY_ROOM, its poller is asked to.
  */
 #include "pollers/queue/queue.h"
 #include "verbs/error.h"
@@ -27,14 +30,10 @@ static bool has_untaken(const struct peal_queue *queue)
     return false;
 }
 
-static bool borrow(struct peal_queue *queue, const struct channel *channel, struct share *share,
-                   uint32_t kind)
+static bool borrow(struct peal_queue *queue, struct share *share, uint32_t kind, uint32_t credits)
 {
     const uint32_t size = queue_reserve_size(queue->depth);
     const uint32_t used = share->used[kind == PEAL_RECEIVE];
-    /* Other operations take no credit, and show that the peer keeps up only by finishing. */
-    const uint32_t credits =
-        kind == PEAL_SEND ? channel_credits(channel) : load_relaxed(&channel->send_room) > 0;
     /* A channel that has nothing in the queue gets the benefit of the doubt. */
     const bool may_be_due = used == 0 && credits > 0 && has_untaken(queue);
 
@@ -66,11 +65,56 @@ static void drop_quiet_failures(struct peal_queue *queue)
     }
 }
 
-static bool find_room(struct peal_queue *queue, const struct channel *channel, struct share *share,
-                      uint32_t kind)
+/* Other operations take no credit, and show that the peer keeps up only by finishing. */
+static uint32_t credits_for(const struct channel *channel, uint32_t kind)
+{
+    return kind == PEAL_SEND ? channel_credits(channel) : 1;
+}
+
+static bool find_room(struct peal_queue *queue, struct share *share, uint32_t kind, uint32_t credits)
 {
     return share->used[kind == PEAL_RECEIVE] < queue->channel_cap &&
-           (queue->free || borrow(queue, channel, share, kind));
+           (queue->free || borrow(queue, share, kind, credits));
+}
+
+static void tell_of_room(struct peal_queue *queue)
+{
+    queue->table_refused = false;
+    queue->room_round++;
+    if (queue->room.record.state == RECORD_CACHED)
+        return;
+    queue->room.record.state = RECORD_CACHED;
+    list_append(&queue->cache, &queue->room.record.node);
+}
+
+void queue_credit_came(struct peal_queue *queue)
+{
+    queue->room_round++;
+    if (queue->wants_room && queue->table_refused)
+        tell_of_room(queue);
+}
+
+/* It is asked once between one PEAL_ROOM and the next. If it cannot be, the submitter tries again. */
+static void ask_for_credit(struct peal_queue *queue, uint64_t channel_id, struct share *share)
+{
+    const uint32_t bytes = submission_header_bytes(SUBMISSION_WATCH);
+    const uint32_t poller_index = load_acquire(&channel_at(queue->set, channel_id)->poller_index);
+    struct ring_pair *pair = queue_ring_pair(queue, poller_index);
+
+    if (share->asked_in_round == queue->room_round + 1)
+        return;
+    share->asked_in_round = queue->room_round + 1;
+    if (poller_index == queue->local_index) {
+        channel_watch(queue->local, channel_id);
+    } else if (pair && ring_pair_is_roomy(pair, bytes)) {
+        struct submission *entry = claim_submission(queue, pair, bytes);
+        entry->form = SUBMISSION_WATCH;
+        entry->channel = channel_id;
+        entry->returned = &queue->room;
+        queue_publish(queue);
+    } else {
+        tell_of_room(queue);
+    }
 }
 
 bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind)
@@ -80,7 +124,7 @@ bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kin
 
     if (queue->local && queue->local->has_thread)
         drop_quiet_failures(queue);
-    if (find_room(queue, channel, share, kind))
+    if (find_room(queue, share, kind, credits_for(channel, kind)))
         return true;
     /* Quiet operations may have finished unseen. This calls no handler, since the caller may hold a lock. */
     if (load_acquire(&channel->poller_index) == queue->local_index &&
@@ -88,7 +132,9 @@ bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kin
         channel_activate(queue->local, channel_at(queue->set, channel_id));
     peal_flush(queue);
     queue_collect(queue, &(struct sink){0});
-    if (find_room(queue, channel, share, kind))
+
+    const uint32_t credits = credits_for(channel, kind);
+    if (find_room(queue, share, kind, credits))
         return true;
 
     const bool is_capped = share->used[kind == PEAL_RECEIVE] >= queue->channel_cap;
@@ -97,6 +143,8 @@ bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kin
     queue->is_tight |= queue->wants_room;
     share->refused |= is_capped;
     queue->table_refused |= !is_capped;
+    if (queue->wants_room && queue->reserve && credits == 0 && share->used[0] == 0)
+        ask_for_credit(queue, channel_id, share);
     error_set(is_capped ? "the channel has its whole share of the queue: reap, or raise channel_cap"
                         : "the queue is full: reap, or raise its depth");
     return false;
@@ -112,7 +160,6 @@ void queue_take_back(struct peal_queue *queue, struct record *record)
     if (!queue->wants_room || (!share->refused && !queue->table_refused))
         return;
     /* Other channels may have been refused too, so `wants_room` stays. */
-    share->refused = queue->table_refused = false;
-    if (queue->room.record.state != RECORD_CACHED)
-        queue_cache(queue, &queue->room, (struct outcome){0});
+    share->refused = false;
+    tell_of_room(queue);
 }
