@@ -23,6 +23,8 @@
     X(counter_wraps, false)       \
     X(stalled_sends, false)       \
     X(turns_among_streams, false) \
+    X(bursts, false)              \
+    X(rooms_by_credit, false)     \
     X(error_cqes, true)           \
     X(reused_qp_numbers, true)    \
     X(stale_packets, true)

@@ -5,6 +5,7 @@
 #include "tests/simulation/model.h"
 
 #define SETTLED_NS (10 * PEAL_MILLISECOND)
+#define PATIENCE_NS (30 * PEAL_SECOND)
 
 enum {
     STALLED_MAX = 12,
@@ -12,6 +13,7 @@ enum {
     WINDOW = 4, /* transfers that a stream keeps going; with the short one, all fit the smallest reserve */
     SHORT_OPS = 8,
     SHORT_BYTES = 4096,
+    STALLED_TAG = FLOWS_MAX,
     PATIENCE_SWITCHES = 5000000,
 };
 
@@ -29,9 +31,15 @@ static struct {
     struct peal_queue *queues[NODES];
     struct peal_region regions[NODES];
     struct peal_channel stalled[STALLED_MAX];
+    uint32_t credits[STALLED_MAX]; /* that each has yet to use */
+    struct peal_channel slow;      /* has one credit, which comes back only when the director says so */
+    struct peal_queue *slow_receiver;
     struct flow flows[FLOWS_MAX];
     uint32_t depth, stalled_count, flow_count, long_bytes;
-    uint32_t receiver_odds; /* of being stepped: a slow receiver leaves the rings full */
+    uint32_t waiting, passing; /* the stalled channels' sends in the queue: without credit, and with */
+    uint32_t receiver_odds;    /* of being stepped: a slow receiver leaves the rings full */
+    bool is_burst;             /* the stalled channels still have their credits when they fill the queue */
+    bool has_room;             /* PEAL_ROOM has come */
     uint64_t last_switch;
 } crowd;
 
@@ -44,17 +52,17 @@ static void open_side(int side)
     running->process = NODES + side;
     MUST(peal_open(PEAL_CONFIG(.provider = world.provider, .cpus = is_direct ? NULL : "0",
                                .direct_pollers = is_direct, .idle = idle, .spin_ns = 1,
-                               .queue_depth = crowd.depth, .max_channels = STALLED_MAX + FLOWS_MAX,
+                               .queue_depth = crowd.depth, .max_channels = STALLED_MAX + FLOWS_MAX + 1,
                                .max_regions = 2 * FLOWS_MAX),
                    &crowd.runtimes[side]));
-    MUST(peal_queue_open(crowd.runtimes[side], NULL, &crowd.queues[side]));
+    MUST(peal_queue_open(crowd.runtimes[side], PEAL_QUEUE_OPTIONS(.flags = PEAL_NOTIFY_ROOM),
+                         &crowd.queues[side]));
     MUST(peal_alloc(crowd.runtimes[side], crowd.long_bytes, PEAL_REMOTE_READ | PEAL_REMOTE_WRITE, &bytes,
                     &crowd.regions[side]));
 }
 
-/* The receiver never reaps, so these are all the credits that the channel gets. With 0 it posts no receive.
- */
-static struct peal_channel connect_with(uint32_t credits)
+/* Until `receiver` is reaped, these are all the credits that it gets. With 0 it posts no receive. */
+static struct peal_channel connect_with(struct peal_queue *receiver, uint32_t credits)
 {
     struct peal_channel channels[NODES];
     uint8_t endpoint[PEAL_ENDPOINT_MAX];
@@ -62,7 +70,7 @@ static struct peal_channel connect_with(uint32_t credits)
 
     for (int side = 0; side < NODES; side++)
         MUST(peal_prepare(crowd.runtimes[side],
-                          PEAL_CHANNEL_OPTIONS(.queue = side && credits ? crowd.queues[side] : NULL,
+                          PEAL_CHANNEL_OPTIONS(.queue = side && credits ? receiver : NULL,
                                                .receive_depth = MAX(credits, 1), .send_depth = 8),
                           &channels[side]));
     for (int side = 0; side < NODES; side++) {
@@ -72,7 +80,7 @@ static struct peal_channel connect_with(uint32_t credits)
     return channels[0];
 }
 
-/* Steps both sides, each now and then, and takes one of the sender's completions if there is any. */
+/* Steps both sides, each now and then, and says whether one of the sender's operations has completed. */
 static bool step(struct peal_completion *completion)
 {
     REQUIRE(switches < crowd.last_switch, "progress: work is stuck beside stalled channels");
@@ -85,7 +93,8 @@ static bool step(struct peal_completion *completion)
             completion->status);
     trace_mix(completion->tag);
     note_progress();
-    return true;
+    crowd.has_room |= completion->kind == PEAL_ROOM;
+    return completion->kind != PEAL_ROOM;
 }
 
 /* Until the queue must know which channels have credit, and which operations wait. */
@@ -97,40 +106,67 @@ static void settle(void)
         step(&completion);
 }
 
+static void use_credit(struct peal_channel channel)
+{
+    struct peal_completion completion;
+
+    MUST(peal_send_copy(crowd.queues[0], channel, "held", 4, STALLED_TAG, 0));
+    while (!step(&completion))
+        continue;
+}
+
 static void open_channels(void)
 {
     uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
-    struct peal_completion completion;
     int length;
 
     MUST(length = peal_export(crowd.runtimes[1], crowd.regions[1], descriptor, sizeof descriptor));
     for (struct flow *flow = crowd.flows; flow < crowd.flows + crowd.flow_count; flow++) {
-        flow->channel = connect_with(2 * SHORT_OPS);
+        flow->channel = connect_with(crowd.queues[1], 2 * SHORT_OPS);
         flow->kind = flow == crowd.flows || one_in(4) ? ONE_OF(PEAL_READ, PEAL_WRITE) : flow[-1].kind;
         MUST(peal_import(crowd.runtimes[0], flow->channel, descriptor, (size_t)length, &flow->remote));
     }
     for (uint32_t i = 0; i < crowd.stalled_count; i++) {
         uint32_t credits = below(3);
-        for (crowd.stalled[i] = connect_with(credits); credits > 0; credits--) {
-            MUST(peal_send_copy(crowd.queues[0], crowd.stalled[i], "held", 4, 0, 0));
-            while (!step(&completion))
-                continue;
-        }
+        crowd.stalled[i] = connect_with(crowd.queues[1], credits);
+        for (; credits > 0 && !crowd.is_burst; credits--)
+            use_credit(crowd.stalled[i]);
+        crowd.credits[i] = credits;
     }
+    MUST(peal_queue_open(crowd.runtimes[1], PEAL_QUEUE_OPTIONS(.flags = PEAL_WITH_RINGS),
+                         &crowd.slow_receiver));
+    crowd.slow = connect_with(crowd.slow_receiver, 1);
+    use_credit(crowd.slow);
 }
 
 /* Each stalled channel takes all the room that it can get. */
 static void press(void)
 {
-    static uint32_t waiting[STALLED_MAX], total;
+    static uint32_t waiting[STALLED_MAX];
 
     for (uint32_t i = 0; i < crowd.stalled_count; i++) {
-        while (peal_send_copy(crowd.queues[0], crowd.stalled[i], "late", 4, 0, ONE_OF(0, PEAL_QUIET)) > 0) {
-            REQUIRE(++waiting[i] <= crowd.depth / 4 && ++total <= most_in_queue(crowd.depth),
+        while (peal_send_copy(crowd.queues[0], crowd.stalled[i], "late", 4, STALLED_TAG,
+                              crowd.credits[i] > 0 ? 0 : ONE_OF(0, PEAL_QUIET)) > 0) {
+            if (crowd.credits[i] > 0) {
+                crowd.credits[i]--;
+                crowd.passing++;
+                continue;
+            }
+            REQUIRE(++waiting[i] <= crowd.depth / 4 && ++crowd.waiting <= most_in_queue(crowd.depth),
                     "isolation: stalled channels have more than their share of a queue");
             census->stalled_sends++;
         }
     }
+}
+
+/* Sends that had credit may fill the whole reserve, but only until they are reaped. */
+static bool is_full_for_now(void)
+{
+    uint32_t count = crowd.waiting + crowd.passing;
+
+    for (uint32_t i = 0; i < crowd.flow_count; i++)
+        count += crowd.flows[i].open;
+    return crowd.passing > 0 && count >= most_in_queue(crowd.depth);
 }
 
 static void keep_going(uint32_t index)
@@ -149,7 +185,7 @@ static void keep_going(uint32_t index)
             op.remote = flow->remote;
         const int64_t result = peal_submit(crowd.queues[0], &op, 1, NULL);
         TRACE("flow %u submits kind %u, and gets %d", index, op.kind, (int)MIN(result, 0));
-        if (result == -EAGAIN && flow->open > 0)
+        if (result == -EAGAIN && (flow->open > 0 || is_full_for_now()))
             return;
         REQUIRE(result > 0, "fairness: an idle channel with credit was refused with %d, beside %u stalled",
                 (int)result, crowd.stalled_count);
@@ -185,6 +221,37 @@ static bool all_have_had_turns(void)
     return true;
 }
 
+static bool slow_channel_is_refused(void)
+{
+    const int64_t result = peal_send_copy(crowd.queues[0], crowd.slow, "slow", 4, STALLED_TAG, 0);
+
+    crowd.has_room = false;
+    REQUIRE(result > 0 || result == -EAGAIN, "isolation: the slow channel was refused with %d", (int)result);
+    return result < 0;
+}
+
+/* Only stalled sends are left in the queue, so no completion will say that the slow channel may go on. */
+static void wake_slow_channel(void)
+{
+    struct peal_completion completion;
+
+    settle();
+    press();
+    settle();
+    if (!slow_channel_is_refused())
+        return;
+    while (peal_reap(crowd.slow_receiver, &completion, 1, 0) != 1)
+        step(&completion);
+    MUST(peal_release(crowd.slow_receiver, &completion));
+    peal_flush(crowd.slow_receiver);
+    for (const int64_t deadline_ns = clock_ns + PATIENCE_NS; !crowd.has_room || slow_channel_is_refused();) {
+        REQUIRE(clock_ns < deadline_ns,
+                "full or dead: a refused channel has credit again, and its queue was not told");
+        step(&completion);
+    }
+    census->rooms_by_credit++;
+}
+
 void crowd_run(void)
 {
     struct peal_completion completion;
@@ -194,6 +261,7 @@ void crowd_run(void)
     crowd.flow_count = between(2, FLOWS_MAX);
     crowd.long_bytes = world.nic ? 32 << 10 : between(512 << 10, 1 << 20);
     crowd.receiver_odds = ONE_OF(1, 2, 8);
+    crowd.is_burst = one_in(2);
     crowd.last_switch = switches + PATIENCE_SWITCHES;
     TRACE("a crowd of %u stalled and %u healthy channels, queue depth %u", crowd.stalled_count,
           crowd.flow_count, crowd.depth);
@@ -205,13 +273,20 @@ void crowd_run(void)
     running->is_progress = false;
     settle();
     press();
-    settle();
+    if (crowd.is_burst)
+        census->bursts++;
+    else
+        settle();
     while (!all_have_had_turns()) {
         for (uint32_t i = crowd.flow_count; i-- > 0;)
             keep_going(i);
         if (!step(&completion))
             continue;
-        take_finished((uint32_t)completion.tag);
+        if (completion.tag == STALLED_TAG)
+            crowd.passing--;
+        else
+            take_finished((uint32_t)completion.tag);
         press();
     }
+    wake_slow_channel();
 }
