@@ -127,7 +127,7 @@ bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kin
     if (find_room(queue, share, kind, credits_for(channel, kind)))
         return true;
     /* Quiet operations may have finished unseen. This calls no handler, since the caller may hold a lock. */
-    if (load_acquire(&channel->poller_index) == queue->local_index &&
+    if (queue->local && load_acquire(&channel->poller_index) == queue->local_index &&
         slot_is_live(&channel->slot, channel_id))
         channel_activate(queue->local, channel_at(queue->set, channel_id));
     peal_flush(queue);
