@@ -63,7 +63,7 @@ static bool waits_for_silent_credit(const struct poller *poller)
 static void rise(struct poller *poller)
 {
     sleep_flag_lower(&poller->sleeper.asleep);
-    for (struct completion_source *source = load_acquire(&poller->sources); source; source = source->next)
+    for (struct completion_source *source = poller_sources(poller); source; source = source->next)
         if (source->provider->disarm)
             source->provider->disarm(source);
 }
@@ -72,7 +72,7 @@ bool poller_doze(struct poller *poller)
 {
     /* A new source or link comes with a note, which makes the pass below report work. */
     sleep_flag_raise(&poller->sleeper.asleep);
-    for (struct completion_source *source = load_acquire(&poller->sources); source; source = source->next)
+    for (struct completion_source *source = poller_sources(poller); source; source = source->next)
         source->provider->arm(source);
     if (poller_look_at_stalled(poller, UINT32_MAX) || poller_step(poller) || poller->active.first ||
         poller->calls.first) {

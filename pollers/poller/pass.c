@@ -62,8 +62,7 @@ INLINE bool poll_sources(struct poller *poller, enum poll_reach reach, struct si
 {
     bool moved = false;
 
-    /* Pairs with SOURCE in poller.c. */
-    for (struct completion_source *source = load_acquire(&poller->sources); source; source = source->next)
+    for (struct completion_source *source = poller_sources(poller); source; source = source->next)
         moved |= source->path->poll(source, reach, sink);
     return moved;
 }

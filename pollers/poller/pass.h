@@ -15,8 +15,7 @@ enum {
 /* Whether it has work other than submissions. Each source of work is asked with a load or two. */
 INLINE bool poller_is_ready(struct poller *poller)
 {
-    /* Pairs with SOURCE in poller.c. */
-    for (struct completion_source *source = load_acquire(&poller->sources); source; source = source->next)
+    for (struct completion_source *source = poller_sources(poller); source; source = source->next)
         if (source->path->is_ready(source))
             return true;
     return mailbox_has_mail(&poller->mailbox) || queue_has_entries(poller->local) ||

@@ -183,7 +183,7 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
     (*source)->qp_at = (*source)->path->qp_at;
     (*source)->report = (*source)->path->report;
     (*source)->next = load_relaxed(&poller->sources);
-    /* SOURCE: it is built before the poller can find it. Pairs with pass.h. */
+    /* SOURCE: it is built before the poller can find it. Pairs with poller_sources(). */
     store_release(&poller->sources, *source);
     return 0;
 }

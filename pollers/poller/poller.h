@@ -178,6 +178,12 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
  */
 uint64_t poller_ask_sync(struct poller *poller);
 
+/* The newest. Pairs with SOURCE in poller.c. */
+INLINE struct completion_source *poller_sources(const struct poller *poller)
+{
+    return load_acquire(&poller->sources);
+}
+
 /* For a doorbell of at least one request. */
 INLINE size_t batch_bucket(uint32_t requests)
 {

@@ -192,8 +192,7 @@ int reap_after_poll(struct peal_queue *local, struct peal_completion *completion
 int peal_reap(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
               int64_t timeout_ns)
 {
-    /* Pairs with SOURCE in poller.c. */
-    struct completion_source *source = queue->local ? load_acquire(&queue->local->sources) : NULL;
+    struct completion_source *source = queue->local ? poller_sources(queue->local) : NULL;
 
     if (!source)
         return reap_by_pass(queue, completions, capacity, timeout_ns);
