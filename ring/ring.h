@@ -143,11 +143,11 @@ INLINE void *ring_claim(struct ring_writer *writer, uint32_t bytes)
     uint32_t offset = 0;
 
     writer->next += bytes;
+    /* Past the ring's end these are wasted, and harmless. */
     do {
-        /* Past the ring's end these are wasted, and harmless. */
         prefetch_for_write((const void *)((uintptr_t)entry + offset));
         prefetch_for_write((const void *)((uintptr_t)entry + offset + RING_WRITE_AHEAD_BYTES));
-    } while ((offset += RING_LINE_BYTES) < MIN(bytes, RING_SHORT_BYTES));
+    } while ((offset += RING_LINE_BYTES) < bytes && offset < RING_SHORT_BYTES);
     return entry;
 }
 

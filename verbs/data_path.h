@@ -33,11 +33,27 @@ INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known);
 /* Whether to poll. It takes nothing, and costs a few loads at most, so it may be late to see some work. */
 INLINE bool provider_is_ready(struct completion_source *source);
 
-/* Passes a bounded number of events to take_event(), or to the source's `report`. Says if anything moved. */
+/* Passes a bounded number of events to take_sends() or take_messages(), or to the source's `report`. Says if
+ * anything moved. */
 INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach, struct sink *sink);
 
-/* The poller defines the rest. A handler may run in the first. It returns false to end the poll early. */
-INLINE bool take_event(struct qp *qp, const struct event *event, struct sink *sink);
+/* A plain message, into one of the runtime's buffers. */
+struct message {
+    uint32_t length;
+    uint32_t
+        credit_limit; /* these two are set by a provider that leaves the copy into the buffer to the poller */
+    const uint8_t *bytes;
+};
+
+INLINE bool provider_leaves_copy(void);
+/* After a message, takes the QP's next, if that is at hand and plain. The caller has a receive for it. */
+INLINE bool provider_next_message(struct qp *qp, struct message *message);
+
+/* The poller defines the rest. The first two return false to end the poll early, and a handler may run in
+ * the second. */
+INLINE bool take_sends(struct qp *qp, uint32_t counter, struct sink *sink); /* as EVENT_SENT */
+/* It takes `first`, for which the QP has a receive, and as many more as it will. */
+INLINE bool take_messages(struct qp *qp, struct message first, struct sink *sink);
 /* To be called after anything that may have called `report`. */
 INLINE void after_reports(const struct completion_source *source, struct sink *sink);
 /* NULL if it is gone. */

@@ -19,18 +19,48 @@ struct send_queue {
     uint32_t retired;
 };
 
-/* Likewise. */
+/*
+ * Likewise. Where any buffer will do for the next message, they are a stack: the one that was given back last
+ * is still in the cache.
+ */
 struct receive_queue {
     uint32_t queued;
     uint32_t posted;
     uint32_t retired;
     uint32_t mask;
     struct op **ops;
+    bool is_stack;
+    uint64_t placed_bytes; /* in the next receive, by a provider that copies a message in parts */
 };
 
+/* In a queue that is not a stack. */
 INLINE struct op **receive_at(const struct receive_queue *queue, uint32_t counter)
 {
     return &queue->ops[counter & queue->mask];
+}
+
+/* The one that the next message goes to. There is one. */
+INLINE struct op *receive_next(const struct receive_queue *queue)
+{
+    return queue->is_stack ? queue->ops[queue->queued - queue->retired - 1]
+                           : *receive_at(queue, queue->retired);
+}
+
+INLINE bool receive_is_posted(const struct receive_queue *queue)
+{
+    return queue->retired != queue->queued;
+}
+
+INLINE void receive_push(struct receive_queue *queue, struct op *op)
+{
+    const uint32_t counter = queue->queued++;
+    struct op **place = queue->is_stack ? &queue->ops[counter - queue->retired] : receive_at(queue, counter);
+
+    *place = op;
+    if (queue->is_stack && unlikely(queue->placed_bytes > 0)) {
+        place[0] = place[-1];
+        place[-1] = op;
+    }
 }
 
 /* A NIC's shared receive queue, over buffers that are named by their index. Its poller owns it. */
@@ -57,12 +87,12 @@ struct qp {
     uint32_t max_inline;
     uint32_t gid_index;
     bool blueflame;
+    bool has_buffers; /* the runtime posts its receives, and not to an SRQ */
 
     /* For a provider that copies the bytes itself. */
     bool is_midway;        /* the peer may have seen part of the operation that is next to be numbered */
     int16_t fault;         /* with POST_FAULT */
     uint32_t budget_bytes; /* that it may still copy before other channels have their turn */
-    uint64_t placed_bytes; /* in its oldest receive */
 };
 
 /* What became of an operation that a provider was given. */
@@ -81,8 +111,6 @@ enum posted {
 enum event_kind {
     EVENT_SENT,     /* this send is over, and so is every one before it */
     EVENT_RECEIVED, /* the oldest receive is over */
-    EVENT_MESSAGE,  /* it will be, once `bytes` are copied there: it is one of the runtime's buffers, and has
-                       room */
     EVENT_TOOK,     /* a receive from the SRQ is over; `counter` is its buffer */
     EVENT_CREDIT,   /* `counter` is how many receives the peer has posted */
     EVENT_ROOM,     /* an operation that got POST_BLOCKED may now go on */
@@ -104,7 +132,6 @@ struct event {
     uint64_t length;
     uint32_t immediate;
     uint64_t timestamp_ns;
-    const uint8_t *bytes;
 };
 
 /* What is left of the array of a thread that is reaping; two NULLs if none is. A provider only passes it on.

@@ -121,7 +121,7 @@ struct channel {
     struct fifo_node *oldest_send; /* a list of the requests from `sends.retired` to `sends.queued` */
     struct fifo_node **send_link;  /* where the next one goes */
     uint32_t send_end;             /* `send_room` past `sends.retired`, or less */
-    uint32_t *local_sends;         /* the count in its share of its poller's own queue */
+    struct share *local_share;     /* of its poller's own queue */
     struct poller *poller;
     const struct path *path;
     uint32_t credit_cost; /* 1; or 0 if the peer sends no credits */
@@ -129,6 +129,9 @@ struct channel {
     uint8_t activity;
     uint8_t stalls;          /* not 0 while it is among its poller's stalled channels */
     uint16_t handlers_route; /* of what a handler submits to it */
+    /* ROUTE_LOCAL or ROUTE_HANDLER if its messages may go straight there from a poll; otherwise ROUTE_RING.
+     */
+    uint8_t straight_route;
     bool may_post;
     bool credit_in_flight;
     bool credit_is_due; /* an update waits for room, or for the last one to finish */
@@ -152,6 +155,7 @@ struct channel {
     uint32_t receive_depth;
     struct fifo_node stalled_node;
     bool has_events;
+    bool is_muted; /* its poller's own queue, which took them, was closed */
     bool is_tentative;
     bool has_opening;
     bool starts_itself; /* its handshake is under way without the application */
@@ -285,12 +289,9 @@ void channel_store_send(struct channel *channel, struct request *request, const 
 void channel_store_write(const struct remote *remote, struct request *request, const void *bytes,
                          uint32_t length, uint32_t flags, uint64_t offset);
 
-/* In events.c, on the poller. */
-void channel_retire_stamped(struct channel *channel, uint32_t end, uint64_t timestamp_ns);
-RARE void channel_receive_failed(struct channel *channel, struct request *request, int16_t status);
-/* Points the oldest receive at the buffer that a message took from the SRQ. Returns false if it cannot. */
-bool channel_take_shared(struct channel *channel, uint32_t buffer);
-RARE void poller_drop_stale(struct completion_source *source, const struct event *event);
+/* In events.c, on the poller. These are a source's `report` and `qp_at`. */
+void poller_take_event(struct completion_source *source, struct qp *qp, const struct event *event);
+struct qp *poller_find_qp(const struct completion_source *source, uint32_t address);
 
 /* In backlog.c, on the poller. An operation that cannot be posted now waits; or if it only warms, is over. */
 void channel_defer(struct channel *channel, struct request *request);
@@ -332,6 +333,12 @@ INLINE bool channel_is_full(const struct channel *channel)
     return channel->qp.sends.queued - channel->qp.sends.retired == channel->send_depth;
 }
 
+INLINE void channel_count_cqe(struct channel *channel)
+{
+    counter_add(&channel->counters.cqes, 1);
+    counter_add(&channel->poller->counters.cqes, 1);
+}
+
 /* Gives a request its number. */
 INLINE void channel_push_send(struct channel *channel, struct request *request)
 {
@@ -362,6 +369,13 @@ INLINE bool channel_has_credit(const struct channel *channel)
     return (int32_t)(load_relaxed(&channel->credit_limit) - load_relaxed(&channel->credits_used)) > 0;
 }
 
+/* A newer count may be known already. */
+INLINE void channel_learn_credits(struct channel *channel, uint32_t limit)
+{
+    if ((int32_t)(limit - load_relaxed(&channel->credit_limit)) > 0)
+        store_relaxed(&channel->credit_limit, limit);
+}
+
 INLINE uint64_t credit_word_of(uint32_t count)
 {
     return htole64((uint64_t)~count << 32 | count);
@@ -386,9 +400,12 @@ INLINE uint32_t channel_credits(const struct channel *channel)
     return credits > 0 && load_relaxed(&channel->send_room) > 0 ? (uint32_t)credits : 0;
 }
 
-INLINE void receive_queue_push(struct receive_queue *queue, struct request *request)
+INLINE struct request *channel_pop_receive(struct channel *channel)
 {
-    *receive_at(queue, queue->queued++) = &request->op;
+    struct request *request = request_of(receive_next(&channel->qp.receives));
+
+    channel->qp.receives.retired++;
+    return request;
 }
 
 /* Whether it is a stored operation that the provider cannot be given as it is. */
@@ -405,8 +422,7 @@ INLINE bool channel_runs_short(const struct channel *channel)
 {
     const struct qp *qp = &channel->qp;
 
-    return (int32_t)(3 * (qp->receives.queued - qp->advertised)) >=
-           (int32_t)(qp->advertised - qp->receives.retired);
+    return (int32_t)(3 * qp->receives.queued + qp->receives.retired - 4 * qp->advertised) >= 0;
 }
 
 INLINE bool channel_owes_credit(const struct channel *channel)

@@ -39,9 +39,7 @@ static void start(struct channel *channel)
     /* A plain verbs peer gives one credit, which is never used up. */
     const uint32_t limit = COUNTER_ORIGIN + (terms->has_credits ? terms->credits : 1);
 
-    /* A shm peer may have sent a newer count already. */
-    if ((int32_t)(limit - load_relaxed(&channel->credit_limit)) > 0)
-        store_relaxed(&channel->credit_limit, limit);
+    channel_learn_credits(channel, limit);
     channel->credit_cost = terms->has_credits;
     channel->gives_credits = terms->has_credits;
     channel->max_message = terms->max_message;
@@ -133,8 +131,7 @@ void channel_send_failed(struct channel *channel, uint32_t counter, int16_t stat
 {
     struct send_queue *sends = &channel->qp.sends;
 
-    counter_add(&channel->counters.cqes, 1);
-    counter_add(&channel->poller->counters.cqes, 1);
+    channel_count_cqe(channel);
     /* The requests before one that failed have succeeded, if silently. A flush does not promise that. */
     while (sends->retired != counter) {
         if (status == -ECANCELED)
@@ -179,7 +176,7 @@ static void finish(struct channel *channel)
         if (load_relaxed(&channel->buffer_count) > 0)
             channel->returned++;
         else
-            cancel_receive(channel, request_of(*receive_at(&qp->receives, qp->receives.retired)));
+            cancel_receive(channel, request_of(receive_next(&qp->receives)));
     }
     for (struct fifo_node *node; (node = fifo_pop(&channel->receive_backlog));)
         cancel_receive(channel, request_in(node));
@@ -246,6 +243,8 @@ void channel_take_orders(struct note *note)
     /* Its peer may have closed it already, but that peer was told that it had connected. */
     if (orders & ORDER_START && channel->is_unannounced)
         channel_announce(channel);
+    if (orders & ORDER_START && channel->has_events && !channel->is_muted)
+        channel->straight_route = channel->requests->route;
     if (orders & ORDER_SETTLED && channel->phase < PHASE_STOPPED)
         begin_posting(channel);
     /* What was flushed before an order counts as having come first. */

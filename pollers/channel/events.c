@@ -1,7 +1,7 @@
-/* Takes the rarer events of a provider's. Runs on the poller. */
+/* Takes any event of a provider's, one at a time. Runs on the poller, and calls no handler. */
 #include "pollers/channel/finish.h"
 
-void channel_retire_stamped(struct channel *channel, uint32_t end, uint64_t timestamp_ns)
+static void retire_stamped(struct channel *channel, uint32_t end, uint64_t timestamp_ns)
 {
     struct send_queue *sends = &channel->qp.sends;
 
@@ -10,10 +10,11 @@ void channel_retire_stamped(struct channel *channel, uint32_t end, uint64_t time
         request->timestamp_ns = timestamp_ns;
         request_finish(channel, request, (struct outcome){.flags = PEAL_HAS_TIMESTAMP});
     }
-    (void)channel_retire(channel, 0, &(struct sink){0});
+    channel_count_cqe(channel);
+    channel_retire_any(channel, end);
 }
 
-void channel_receive_failed(struct channel *channel, struct request *request, int16_t status)
+static RARE void take_failed_receive(struct channel *channel, struct request *request, int16_t status)
 {
     if (load_relaxed(&channel->buffer_count) == 0)
         request_fail(channel, request, (struct outcome){.status = status});
@@ -25,7 +26,7 @@ void channel_receive_failed(struct channel *channel, struct request *request, in
 }
 
 /* Whatever a peer does, the pool must not lose a buffer. */
-bool channel_take_shared(struct channel *channel, uint32_t buffer)
+static bool take_shared(struct channel *channel, uint32_t buffer)
 {
     const struct receive_queue *receives = &channel->qp.receives;
 
@@ -38,13 +39,83 @@ bool channel_take_shared(struct channel *channel, uint32_t buffer)
         channel_fail(channel, -EPROTO);
         return false;
     }
-    pool_attach(channel->pool, request_of(*receive_at(receives, receives->retired)), buffer);
+    pool_attach(channel->pool, request_of(receive_next(receives)), buffer);
     return true;
 }
 
-void poller_drop_stale(struct completion_source *source, const struct event *event)
+static void take_sent(struct channel *channel, const struct event *event)
 {
-    counter_add(&source->poller->counters.stale_events, 1);
-    if (event->kind == EVENT_TOOK)
-        pool_restore(source->poller, source->domain, event->counter);
+    const struct send_queue *sends = &channel->qp.sends;
+    const uint32_t ahead = (uint16_t)(event->counter - sends->retired);
+
+    if (unlikely(event->status < 0))
+        channel_number_midway(channel);
+    if (unlikely(ahead >= sends->posted - sends->retired))
+        counter_add(&channel->poller->counters.stale_events, 1);
+    else if (unlikely(event->status < 0))
+        channel_send_failed(channel, sends->retired + ahead, event->status);
+    else if (event->flags & EVENT_STAMPED)
+        retire_stamped(channel, sends->retired + ahead + 1, event->timestamp_ns);
+    else
+        (void)channel_retire(channel, ahead + 1, &(struct sink){0});
+}
+
+static void take_received(struct channel *channel, const struct event *event)
+{
+    struct poller *poller = channel->poller;
+
+    if (unlikely(!receive_is_posted(&channel->qp.receives))) {
+        counter_add(&poller->counters.stale_events, 1);
+        return;
+    }
+
+    struct request *request = channel_pop_receive(channel);
+    if (unlikely(channel->receive_backlog.first)) {
+        receive_push(&channel->qp.receives, &request_in(fifo_pop(&channel->receive_backlog))->op);
+        channel_activate(poller, channel);
+    }
+    if (unlikely(event->status < 0)) {
+        take_failed_receive(channel, request, event->status);
+        return;
+    }
+    request->timestamp_ns = event->timestamp_ns;
+    if (unlikely(channel->is_unannounced))
+        channel_announce(channel);
+    counter_add(&poller->counters.messages, 1);
+    counter_add(&poller->counters.message_bytes, event->length);
+    request_finish(channel, request, (struct outcome){event->length, event->immediate, 0, event->flags});
+    if (unlikely(channel_runs_short(channel)))
+        channel_activate(poller, channel);
+    if (unlikely(channel->phase > PHASE_RUNNING))
+        channel_advance(channel);
+}
+
+void poller_take_event(struct completion_source *source, struct qp *qp, const struct event *event)
+{
+    struct channel *channel = qp ? container_of(qp, struct channel, qp) : NULL;
+
+    /* Pairs with SLOT in table.h. */
+    if (unlikely(!channel || !load_acquire(&channel->slot.live))) {
+        counter_add(&source->poller->counters.stale_events, 1);
+        if (event->kind == EVENT_TOOK)
+            pool_restore(source->poller, source->domain, event->counter);
+        return;
+    }
+    if (event->kind == EVENT_SENT)
+        take_sent(channel, event);
+    if (event->kind == EVENT_RECEIVED || (event->kind == EVENT_TOOK && take_shared(channel, event->counter)))
+        take_received(channel, event);
+    if (event->kind == EVENT_CREDIT)
+        channel_learn_credits(channel, event->counter);
+    if (event->kind == EVENT_ROOM || (event->kind == EVENT_CREDIT && channel->backlog.first))
+        channel_activate(channel->poller, channel);
+    if (event->kind == EVENT_ENDED)
+        channel_fail(channel, event->status);
+}
+
+struct qp *poller_find_qp(const struct completion_source *source, uint32_t address)
+{
+    struct channel *channel = channel_at_address(source->poller->local, address);
+
+    return channel ? &channel->qp : NULL;
 }

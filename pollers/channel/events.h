@@ -9,139 +9,178 @@
 #include "pollers/channel/handler.h"
 #include "verbs/data_path.h"
 
+enum {
+    MESSAGES_PER_TURN = 32, /* of one channel; its peer hears of new receives between turns */
+};
+
 INLINE void after_reports(const struct completion_source *source, struct sink *sink)
 {
     if (sink->next != sink->end)
         sink_keep_order(source->poller->local, sink);
 }
 
-/* These three return false once a reaping thread's array is full: it should not be kept waiting. */
-INLINE bool take_sent(struct channel *channel, const struct event *event, struct sink *sink)
-{
-    const struct send_queue *sends = &channel->qp.sends;
-    const uint32_t ahead = (uint16_t)(event->counter - sends->retired);
-
-    if (unlikely(event->status < 0))
-        channel_number_midway(channel);
-    if (unlikely(ahead >= sends->posted - sends->retired))
-        counter_add(&channel->poller->counters.stale_events, 1);
-    else if (unlikely(event->status < 0))
-        channel_send_failed(channel, sends->retired + ahead, event->status);
-    else if (unlikely(event->flags & EVENT_STAMPED))
-        channel_retire_stamped(channel, sends->retired + ahead + 1, event->timestamp_ns);
-    else if (likely(channel_retire(channel, ahead + 1, sink)))
-        return sink->next != sink->end;
-    after_reports(channel->qp.source, sink);
-    return true;
-}
-
-INLINE bool deliver_message(struct channel *channel, struct request *request, const struct event *event,
-                            struct sink *sink, bool may_call)
-{
-    struct poller *poller = channel->poller;
-    const struct outcome outcome = {event->length, event->immediate, 0, event->flags};
-    const bool is_in_buffer = event->kind != EVENT_MESSAGE;
-
-    /* A short message for another thread travels in its entry. In its buffer it would cost a second wait. */
-    if (!is_in_buffer && request->route == ROUTE_RING && event->length <= PEAL_COPY_MAX &&
-        likely(!request->ring_pair->overflow.first) &&
-        likely(write_completion(poller, request, (struct outcome){event->length, .flags = OUTCOME_CARRIED},
-                                event->bytes)))
-        return true;
-    if (!is_in_buffer)
-        copy_bytes(request->op.local.address, event->bytes, event->length);
-    /* One that the application posted. */
-    if (is_in_buffer && unlikely(request->index > 0)) {
-        request_finish(channel, request, outcome);
-    } else if (request->route == ROUTE_LOCAL && sink->next != sink->end &&
-               likely(request->record.state == RECORD_PENDING)) {
-        completion_of_message(sink->next++, &request->record, event->length);
-        record_hold(poller->local, &request->record);
-        return sink->next != sink->end;
-    } else if (request->route == ROUTE_HANDLER && may_call &&
-               likely(!poller->is_draining && !poller->calls.first)) {
-        struct peal_completion message;
-        completion_of_message(&message, &request->record, event->length);
-        handle_event(poller, channel, request, &message);
-    } else {
-        request_deliver(poller, request, outcome);
-    }
-    after_reports(channel->qp.source, sink);
-    return true;
-}
-
-INLINE bool take_received(struct channel *channel, const struct event *event, struct sink *sink,
-                          bool may_call)
-{
-    struct receive_queue *receives = &channel->qp.receives;
-    struct poller *poller = channel->poller;
-
-    if (event->kind != EVENT_MESSAGE && unlikely(receives->retired == receives->queued)) {
-        counter_add(&poller->counters.stale_events, 1);
-        return true;
-    }
-
-    struct request *request = request_of(*receive_at(receives, receives->retired++));
-    if (event->kind != EVENT_MESSAGE && unlikely(channel->receive_backlog.first)) {
-        receive_queue_push(receives, request_in(fifo_pop(&channel->receive_backlog)));
-        channel_activate(poller, channel);
-    }
-    if (unlikely(event->status < 0)) {
-        channel_receive_failed(channel, request, event->status);
-        return true;
-    }
-    if (unlikely(event->flags & EVENT_STAMPED))
-        request->timestamp_ns = event->timestamp_ns;
-    if (unlikely(channel->is_unannounced)) {
-        channel_announce(channel);
-        after_reports(channel->qp.source, sink);
-    }
-    poller_count_message(poller, event->length);
-
-    const bool goes_on = deliver_message(channel, request, event, sink, may_call);
-    if (unlikely(channel->phase > PHASE_RUNNING))
-        channel_advance(channel);
-    if (likely(!channel_runs_short(channel)))
-        return goes_on;
-    channel_activate(poller, channel);
-    /* A stream on shm could go on until it had no credit left, so the peer hears of new receives first. */
-    return goes_on && (event->kind != EVENT_MESSAGE || !channel_owes_credit(channel) || poller->is_draining);
-}
-
-/* Only a plain success may have a sink, or call a handler. */
-INLINE bool take_any_event(struct qp *qp, const struct event *event, struct sink *sink, bool may_call)
+/* Returns false once a reaping thread's array is full: it should not be kept waiting. So do the rest. */
+INLINE bool take_sends(struct qp *qp, uint32_t counter, struct sink *sink)
 {
     struct channel *channel = container_of(qp, struct channel, qp);
+    const uint32_t ahead = (uint16_t)(counter - qp->sends.retired);
 
-    if (event->kind == EVENT_SENT)
-        return take_sent(channel, event, sink);
-    if (event->kind == EVENT_RECEIVED || event->kind == EVENT_MESSAGE ||
-        (event->kind == EVENT_TOOK && channel_take_shared(channel, event->counter)))
-        return take_received(channel, event, sink, may_call);
-    if (event->kind == EVENT_CREDIT)
-        store_relaxed(&channel->credit_limit, event->counter);
-    if (event->kind == EVENT_ROOM || (event->kind == EVENT_CREDIT && unlikely(channel->backlog.first)))
-        channel_activate(channel->poller, channel);
-    if (event->kind == EVENT_ENDED)
-        channel_fail(channel, event->status);
+    if (unlikely(ahead >= qp->sends.posted - qp->sends.retired))
+        counter_add(&channel->poller->counters.stale_events, 1);
+    else if (likely(channel_retire(channel, ahead + 1, sink)))
+        return sink->next != sink->end;
+    after_reports(qp->source, sink);
     return true;
 }
 
-INLINE bool take_event(struct qp *qp, const struct event *event, struct sink *sink)
+/* What a run of messages has come to. */
+struct tally {
+    uint32_t count;
+    uint64_t bytes;
+};
+
+/* Whether the channel has a receive for another, and should take one in this turn. */
+INLINE bool take_another(struct channel *channel, struct message *message, struct tally *tally, uint32_t most)
 {
-    return take_any_event(qp, event, sink, true);
+    tally->bytes += message->length;
+    return ++tally->count != most && provider_next_message(&channel->qp, message);
+}
+
+INLINE uint32_t most_messages(const struct channel *channel)
+{
+    return MIN(channel->qp.receives.queued - channel->qp.receives.retired, MESSAGES_PER_TURN);
+}
+
+INLINE void end_run(struct channel *channel, const struct message *last, struct tally tally)
+{
+    struct poller *poller = channel->poller;
+
+    counter_add(&poller->counters.messages, tally.count);
+    counter_add(&poller->counters.message_bytes, tally.bytes);
+    if (provider_leaves_copy())
+        channel_learn_credits(channel, last->credit_limit);
+    else if (unlikely(channel->phase > PHASE_RUNNING))
+        channel_advance(channel);
+    if (unlikely(channel_runs_short(channel) || (provider_leaves_copy() && channel->backlog.first)))
+        channel_activate(poller, channel);
+}
+
+/* The buffer of a run's message. It is retired from the receive queue. */
+INLINE struct request *pop_buffer(struct channel *channel)
+{
+    struct receive_queue *receives = &channel->qp.receives;
+
+    return request_of(provider_leaves_copy() ? receives->ops[receives->queued - ++receives->retired]
+                                             : *receive_at(receives, receives->retired++));
+}
+
+/* Straight to the array of the thread that is reaping. Returns where its next completion goes. */
+static OUT_OF_LINE struct peal_completion *hand_messages_out(struct channel *channel, struct message message,
+                                                             struct peal_completion *next,
+                                                             struct peal_completion *end)
+{
+    const uint32_t most = (uint32_t)MIN(end - next, most_messages(channel));
+    struct tally tally = {0};
+
+    do {
+        struct request *request = pop_buffer(channel);
+        if (provider_leaves_copy())
+            copy_bytes(request->record.data, message.bytes, message.length);
+        completion_of_message(next++, &request->record, message.length);
+        request->record.state = RECORD_HELD;
+    } while (take_another(channel, &message, &tally, most));
+    channel->local_share->held += (uint16_t)tally.count;
+    end_run(channel, &message, tally);
+    return next;
+}
+
+/*
+ * A handler is given the same buffer again, where any will do, for as long as it keeps none. The receives
+ * that it has been spared are counted at the end.
+ */
+static OUT_OF_LINE void handle_messages(struct channel *channel, struct message message)
+{
+    const uint32_t most = most_messages(channel);
+    struct poller *poller = channel->poller;
+    struct request *request = NULL;
+    struct peal_completion completion;
+    struct tally tally = {0};
+    uint32_t spared = 0;
+
+    begin_handling(poller);
+    if (provider_leaves_copy())
+        channel_learn_credits(channel, message.credit_limit);
+    do {
+        if (request) {
+            spared++;
+        } else {
+            poller->handling = request = pop_buffer(channel);
+            completion_of_message(&completion, &request->record, 0);
+        }
+        completion.length = message.length;
+        if (provider_leaves_copy())
+            copy_bytes(completion.data, message.bytes, message.length);
+        channel->handler(poller->local, &completion, channel->context);
+        request = poller->handling;
+        if (!provider_leaves_copy() && request) {
+            channel_take_back(poller, channel, request);
+            request = NULL;
+        }
+    } while (take_another(channel, &message, &tally, most));
+    end_handling(poller);
+    channel->qp.receives.queued += spared;
+    channel->qp.receives.retired += spared;
+    if (request)
+        channel_take_back(poller, channel, request);
+    end_run(channel, &message, tally);
+}
+
+/* A short message for another thread travels in its completion entry. In its buffer it would cost a second
+ * wait. */
+static OUT_OF_LINE void deliver_messages(struct channel *channel, struct message message)
+{
+    const uint32_t most = most_messages(channel);
+    struct poller *poller = channel->poller;
+    struct tally tally = {0};
+
+    if (unlikely(channel->is_unannounced))
+        channel_announce(channel);
+    do {
+        struct request *request = pop_buffer(channel);
+        if (provider_leaves_copy() && request->route == ROUTE_RING && message.length <= PEAL_COPY_MAX &&
+            likely(!request->ring_pair->overflow.first) &&
+            likely(write_completion(
+                poller, request, (struct outcome){message.length, .flags = OUTCOME_CARRIED}, message.bytes)))
+            continue;
+        if (provider_leaves_copy())
+            copy_bytes(request->op.local.address, message.bytes, message.length);
+        request_deliver(poller, request, (struct outcome){.value = message.length});
+    } while (take_another(channel, &message, &tally, most));
+    end_run(channel, &message, tally);
+}
+
+INLINE bool take_messages(struct qp *qp, struct message first, struct sink *sink)
+{
+    struct channel *channel = container_of(qp, struct channel, qp);
+    const struct poller *poller = channel->poller;
+
+    if (channel->straight_route == ROUTE_LOCAL && sink->next != sink->end) {
+        sink->next = hand_messages_out(channel, first, sink->next, sink->end);
+        return sink->next != sink->end;
+    }
+    if (channel->straight_route == ROUTE_HANDLER && likely(!poller->is_draining && !poller->calls.first))
+        handle_messages(channel, first);
+    else
+        deliver_messages(channel, first);
+    after_reports(qp->source, sink);
+    return true;
 }
 
 INLINE struct qp *qp_at_address(const struct completion_source *source, uint32_t address)
 {
-    const struct peal_queue *tables = source->poller->local;
-    struct channel *channel = &tables->channels[address & UINT16_MAX];
+    struct channel *channel = channel_at_address(source->poller->local, address);
 
-    /* A channel that is not live has the address 0. */
-    return likely((address & UINT16_MAX) - 1 < tables->channel_slots - 1 &&
-                  address_of(load_acquire(&channel->slot.live)) == address)
-               ? &channel->qp
-               : NULL;
+    return likely(channel) ? &channel->qp : NULL;
 }
 
 #endif

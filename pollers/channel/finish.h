@@ -6,6 +6,18 @@
 
 #include "pollers/queue/queue.h"
 
+/* The live channel that a provider names, or NULL. One that is not live has the address 0. */
+INLINE struct channel *channel_at_address(const struct peal_queue *tables, uint32_t address)
+{
+    const uint32_t slot = address & UINT16_MAX;
+
+    if (unlikely(slot - 1 >= tables->channel_slots - 1))
+        return NULL;
+    return likely(address_of(load_acquire(&tables->channels[slot].slot.live)) == address)
+               ? &tables->channels[slot]
+               : NULL;
+}
+
 /* Returns an entry of a completion ring, or NULL if it is full. */
 INLINE struct completion_entry *claim_completion(struct poller *poller, struct ring_pair *pair,
                                                  uint32_t bytes)
@@ -89,8 +101,7 @@ INLINE bool channel_retire(struct channel *channel, uint32_t count, struct sink 
     struct peal_queue *queue = channel->poller->local;
     const uint32_t end = channel->qp.sends.retired + count;
 
-    counter_add(&channel->counters.cqes, 1);
-    counter_add(&channel->poller->counters.cqes, 1);
+    channel_count_cqe(channel);
     if (likely(sink->next != sink->end)) {
         struct fifo_node *node = channel->oldest_send;
         struct record *free = queue->free;
@@ -107,7 +118,7 @@ INLINE bool channel_retire(struct channel *channel, uint32_t count, struct sink 
         } while (--left > 0 && sink->next != sink->end);
         queue->free = free;
         channel_drop_sends(channel, end - left, node);
-        *channel->local_sends -= count - left;
+        channel->local_share->used[0] -= count - left;
         if (likely(left == 0)) {
             const uint32_t room = load_relaxed(&channel->send_room);
             channel->send_end = end + room;

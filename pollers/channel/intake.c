@@ -134,7 +134,7 @@ static void take_receive(struct channel *channel, struct request *request)
 
     if (likely(!channel->receive_backlog.first &&
                receives->queued - receives->retired < channel->receive_depth))
-        receive_queue_push(receives, request);
+        receive_push(receives, &request->op);
     else
         fifo_push(&channel->receive_backlog, &request->node);
     channel_activate(channel->poller, channel);

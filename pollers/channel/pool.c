@@ -83,7 +83,7 @@ void pool_lend(struct channel *channel)
         struct request *request = request_in(fifo_pop(&loan->idle));
         if (!pool->queue.srq)
             pool_attach(pool, request, pool->stack[--pool->stacked]);
-        receive_queue_push(receives, request);
+        receive_push(receives, &request->op);
     }
 }
 
@@ -115,7 +115,7 @@ uint32_t pool_recall(struct channel *channel)
 
     for (; receives->retired != receives->queued; receives->retired++, count++) {
         if (!pool->queue.srq)
-            (void)put_back(pool, request_of(*receive_at(receives, receives->retired))->op.local.key);
+            (void)put_back(pool, receive_next(receives)->local.key);
         repay(pool, &channel->loan);
     }
     while (fifo_pop(&channel->loan.idle))

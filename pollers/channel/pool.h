@@ -51,16 +51,9 @@ INLINE bool channel_takes_plainly(const struct channel *channel)
 
 INLINE void channel_post_buffer(struct poller *poller, struct channel *channel, struct request *request)
 {
-    struct receive_queue *receives = &channel->qp.receives;
-    struct op **last = receive_at(receives, receives->queued++);
-
-    *last = &request->op;
-    if (channel->domain == DOMAIN_SHM && likely(channel->qp.placed_bytes == 0)) {
-        /* Any buffer will do for the next message, so it gets this one, which is still in the cache. */
-        *last = *receive_at(receives, receives->retired);
-        *receive_at(receives, receives->retired) = &request->op;
-    }
-    if (channel->domain != DOMAIN_SHM || channel_owes_credit(channel))
+    receive_push(&channel->qp.receives, &request->op);
+    /* On a NIC it has yet to be posted. */
+    if (!channel->qp.receives.is_stack || unlikely(channel_owes_credit(channel)))
         channel_activate(poller, channel);
 }
 

@@ -115,6 +115,17 @@ static void post(struct channel *channel, struct request *request)
         request_finish_quietly(channel, request);
 }
 
+static OUT_OF_LINE bool after_doorbell(struct channel *channel, struct doorbell doorbell)
+{
+    if (channel->traced)
+        trace_posted(channel);
+    if (doorbell.has_failed)
+        channel_post_failed(channel, false);
+    if (doorbell.has_finished)
+        channel_retire_any(channel, doorbell.finished);
+    return true;
+}
+
 /* Returns true, for its caller to return that something moved. */
 INLINE bool ring_doorbell(struct channel *channel)
 {
@@ -127,12 +138,11 @@ INLINE bool ring_doorbell(struct channel *channel)
         counter_add(&counters->work_requests, doorbell.requests);
         counter_add(&counters->batches[batch_bucket(doorbell.requests)], 1);
     }
-    if (unlikely(channel->traced))
-        trace_posted(channel);
-    if (unlikely(doorbell.has_failed))
-        channel_post_failed(channel, false);
     if (doorbell.has_finished)
-        (void)channel_retire(channel, doorbell.finished - channel->qp.sends.retired, &(struct sink){0});
+        channel_count_cqe(channel);
+    if (unlikely(channel->traced || doorbell.has_failed) ||
+        (doorbell.has_finished && doorbell.finished != channel->qp.sends.retired))
+        return after_doorbell(channel, doorbell);
     return true;
 }
 

@@ -39,7 +39,9 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->qp = (struct qp){
         .sends = {COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN},
         .receives = {COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN,
-                     power_of_two_from(setup->receive_depth) - 1, NULL},
+                     power_of_two_from(setup->receive_depth) - 1,
+                     .is_stack = !domain->context && setup->receive_size > 0},
+        .has_buffers = setup->receive_size > 0 && !(setup->shares_pool && domain->context),
         .provider = domain->provider,
         .source = setup->source,
         .address = address_of(load_relaxed(&channel->slot.id)),
@@ -49,7 +51,8 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->domain = domain->index;
     channel->send_link = &channel->oldest_send;
     channel->send_end = COUNTER_ORIGIN;
-    channel->local_sends = &setup->poller->local->shares[id_index(load_relaxed(&channel->slot.id))].used[0];
+    channel->local_share = &setup->poller->local->shares[id_index(load_relaxed(&channel->slot.id))];
+    channel->straight_route = ROUTE_RING;
     channel->path = setup->source->path;
     store_relaxed(&channel->words.inbound, 0);
     store_relaxed(&channel->send_room, 0);
@@ -127,11 +130,11 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
         if (channel->pool)
             fifo_push(&channel->loan.idle, &request->node);
         else
-            receive_queue_push(&channel->qp.receives, request);
+            receive_push(&channel->qp.receives, &request->op);
     }
     /* A seat on a NIC is only a count, so it needs no word with the poller. On shm its credit follows. */
     if (channel->pool && channel->domain != DOMAIN_SHM) {
-        receive_queue_push(&channel->qp.receives, request_in(fifo_pop(&channel->loan.idle)));
+        receive_push(&channel->qp.receives, &request_in(fifo_pop(&channel->loan.idle))->op);
         channel->loan.taken = 1;
     }
     /* The endpoint carries this first count. */

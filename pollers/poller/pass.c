@@ -15,26 +15,34 @@ bool flush_channels(struct poller *poller)
     return moved;
 }
 
+/* An event goes back to its channel unless the handler keeps it. */
+static void call_handler(struct poller *poller, struct request *request)
+{
+    struct record *record = &request->record;
+    struct channel *channel = channel_at(poller->set, record->channel);
+    const bool is_wanted =
+        record->state == RECORD_PENDING || (record->state == RECORD_QUIET && request->outcome.status < 0);
+    struct peal_completion completion;
+
+    completion_fill(poller->local, &completion, request, request->outcome);
+    poller->handling = record->kind >= PEAL_MESSAGE ? request : NULL;
+    /* Freed first, so that the handler has room to submit the next. */
+    if (!poller->handling)
+        record_free(poller->local, record);
+    if (is_wanted || poller->handling)
+        channel->handler(poller->local, &completion, channel->context);
+    if (poller->handling)
+        channel_take_back(poller, channel, request);
+}
+
 static void call_handlers(struct poller *poller)
 {
+    begin_handling(poller);
     for (struct fifo_node *node = fifo_take_all(&poller->calls), *next; node; node = next) {
-        struct request *request = request_in(node);
-        struct record *record = &request->record;
-        struct channel *channel = channel_at(poller->set, record->channel);
-        const bool is_wanted =
-            record->state == RECORD_PENDING || (record->state == RECORD_QUIET && request->outcome.status < 0);
-        struct peal_completion completion;
         next = node->next;
-        completion_fill(poller->local, &completion, request, request->outcome);
-        if (record->kind >= PEAL_MESSAGE) {
-            handle_event(poller, channel, request, &completion);
-            continue;
-        }
-        /* Freed first, so that the handler has room to submit the next. */
-        record_free(poller->local, record);
-        if (is_wanted)
-            call_handler(poller, channel, &completion);
+        call_handler(poller, request_in(node));
     }
+    end_handling(poller);
 }
 
 INLINE bool begin_pass(struct poller *poller, uint32_t turns)

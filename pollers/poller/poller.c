@@ -180,8 +180,8 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
     (*source)->reserved = completions;
     (*source)->poller = poller;
     (*source)->path = paths[domain->provider->kind];
-    (*source)->qp_at = (*source)->path->qp_at;
-    (*source)->report = (*source)->path->report;
+    (*source)->qp_at = poller_find_qp;
+    (*source)->report = poller_take_event;
     (*source)->next = load_relaxed(&poller->sources);
     /* SOURCE: it is built before the poller can find it. Pairs with poller_sources(). */
     store_release(&poller->sources, *source);

@@ -56,9 +56,6 @@ struct path {
     bool (*is_ready)(struct completion_source *source);
     int (*reap)(struct peal_queue *local, struct peal_completion *completions, size_t capacity,
                 int64_t timeout_ns, struct completion_source *source);
-    /* As in struct completion_source. */
-    void (*report)(struct completion_source *source, struct qp *qp, const struct event *event);
-    struct qp *(*qp_at)(const struct completion_source *source, uint32_t address);
 };
 
 extern const struct path shm_path;
@@ -194,12 +191,6 @@ INLINE void poller_count_operation(struct poller *poller, uint64_t bytes)
 {
     counter_add(&poller->counters.operations, 1);
     counter_add(&poller->counters.bytes, bytes);
-}
-
-INLINE void poller_count_message(struct poller *poller, uint64_t bytes)
-{
-    counter_add(&poller->counters.messages, 1);
-    counter_add(&poller->counters.message_bytes, bytes);
 }
 
 static inline uintptr_t this_thread(void)

@@ -7,20 +7,6 @@
 #include "pollers/queue/reap.h"
 #include "pollers/queue/submit.h"
 
-static void report(struct completion_source *source, struct qp *qp, const struct event *event)
-{
-    /* Pairs with SLOT in table.h. */
-    if (likely(qp && load_acquire(&container_of(qp, struct channel, qp)->slot.live)))
-        (void)take_any_event(qp, event, &(struct sink){0}, false);
-    else
-        poller_drop_stale(source, event);
-}
-
-static struct qp *qp_at(const struct completion_source *source, uint32_t address)
-{
-    return qp_at_address(source, address);
-}
-
 static bool poll_source(struct completion_source *source, enum poll_reach reach, struct sink *given)
 {
     struct sink sink = *given;
@@ -54,7 +40,7 @@ static bool is_ready(struct completion_source *source)
 }
 
 /* clang-format off */
-#define PATH {send_copy, write_copy, take_send_copy, take_write_copy, post, flush, poll_source, is_ready, reap, report, qp_at}
+#define PATH {send_copy, write_copy, take_send_copy, take_write_copy, post, flush, poll_source, is_ready, reap}
 /* clang-format on */
 
 #endif

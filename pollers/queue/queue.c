@@ -217,8 +217,12 @@ void queue_abandon_all(struct peal_queue *queue)
         abandon(queue, &queue->requests[index]);
 }
 
-void queue_mute(struct peal_queue *queue, const struct channel *channel)
+void queue_mute(struct peal_queue *queue, struct channel *channel)
 {
+    if (channel->poller == queue->local) {
+        channel->is_muted = true;
+        channel->straight_route = ROUTE_RING;
+    }
     for (uint32_t i = 0; i < load_relaxed(&channel->buffer_count) + EVENT_SLOTS; i++)
         abandon(queue, &channel->requests[i]);
 }

@@ -10,15 +10,15 @@
 enum {
     TICKET_INDEX_BITS = 21, /* a ticket is a generation above its request's index, which is never 0 */
     QUEUE_DEPTH_MAX = 1 << 20,
+    TICKET_OF_NOTHING = 1 << TICKET_INDEX_BITS, /* for a quiet operation that is over already */
     NO_POLLER = INT32_MAX,
 };
 
 /* One channel's part of a queue. */
 struct share {
-    uint32_t used[2]; /* sends, and receives */
-    uint32_t held;    /* buffers: while there are any, the channel cannot be freed */
-    uint32_t
-        asked_in_round; /* 1 more than the `room_round` in which its poller was asked to tell of credit */
+    uint32_t used[2];        /* sends, and receives */
+    uint32_t asked_in_round; /* 1 more than the `room_round` in which its poller was asked for credit */
+    uint16_t held;           /* buffers: while there are any, the channel cannot be freed */
     bool refused;
     bool keeps_up; /* it was let into the reserve with credits in hand, and has not been refused since */
 };
@@ -82,7 +82,7 @@ void queue_add_ring_pair(struct peal_queue *queue, const struct poller *poller, 
 struct request *queue_find(const struct peal_queue *queue, int64_t ticket);
 /* These drop what is cached, and what is yet to come: of its own operations, and of one channel's events. */
 void queue_abandon_all(struct peal_queue *queue);
-void queue_mute(struct peal_queue *queue, const struct channel *channel);
+void queue_mute(struct peal_queue *queue, struct channel *channel);
 /* Releases what a handler has kept. */
 void queue_release_kept(struct peal_queue *local, const struct channel *channel);
 bool queue_is_settled(const struct peal_queue *queue);

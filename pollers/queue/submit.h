@@ -12,59 +12,68 @@
 INLINE bool may_accept_copy(const struct peal_queue *local, const struct channel *channel, const void *data,
                             uint32_t flags)
 {
-    if (unlikely(!data) || unlikely(*channel->local_sends >= local->channel_cap))
+    if (unlikely(!data) || unlikely(channel->local_share->used[0] >= local->channel_cap))
         return false;
     return likely(!(flags & ~flags_for(PEAL_SEND))) && likely(local->free);
 }
 
-/* Describes it in the queue's first free record, which is not yet taken. */
-INLINE void describe_copy(struct peal_queue *local, const struct channel *channel, enum op_kind kind,
-                          uint64_t id, size_t length, uint64_t tag)
+/* Gives the operation the queue's first free record, and its ticket. */
+INLINE struct request *take_request(struct peal_queue *local, struct channel *channel, enum op_kind kind,
+                                    size_t length, uint64_t tag, uint32_t flags)
 {
     struct record *record = local->free;
 
     request_route(request_with(record), local->handler_mask & channel->handlers_route);
-    record_describe(record, kind, id, length, tag);
+    record_describe(record, kind, load_relaxed(&channel->slot.id), length, tag);
+    record_take(local, record, &channel->local_share->used[0], flags);
+    return request_with(record);
 }
 
 /*
- * For a copy that is described in the queue's first free record, and could not be posted. Whether it is too
- * long, or its channel has just ended, was not asked: neither could have been posted.
+ * For a copy that could not be posted. Whether it is too long, or its channel has just ended, was not asked:
+ * neither could have been posted.
  */
-static OUT_OF_LINE int64_t store_copy(struct channel *channel, uint32_t flags, uint64_t offset,
-                                      const void *data, const struct remote *remote)
+INLINE bool may_wait(const struct channel *channel, size_t length)
 {
-    struct peal_queue *local = channel->poller->local;
-    struct record *record = local->free;
-    const size_t length = record->length;
-
-    if (unlikely(length > PEAL_COPY_MAX || !slot_is_open(&channel->slot, record->channel)))
-        return remote ? submit_write_copy(local, (struct peal_remote){load_relaxed(&remote->slot.id)}, offset,
-                                          data, length, record->tag, flags)
-                      : submit_send_copy(local, (struct peal_channel){record->channel}, data, length,
-                                         record->tag, flags);
-    record_take(local, record, channel->local_sends, flags);
-    if (remote)
-        channel_store_write(remote, request_with(record), data, (uint32_t)length, flags, offset);
-    else
-        channel_store_send(channel, request_with(record), data, (uint32_t)length, flags);
-    return record_renew_ticket(record);
+    return likely(length <= PEAL_COPY_MAX) && likely(load_relaxed(&channel->slot.open));
 }
 
-/* A quiet operation that is over once it is written leaves its record free. */
-INLINE int64_t accept_copy(struct peal_queue *local, struct channel *channel, const struct remote *remote,
-                           uint64_t offset, const void *data, size_t length, uint32_t flags,
-                           enum op_kind kind)
+static OUT_OF_LINE int64_t store_send(struct peal_queue *local, struct channel *channel, const void *data,
+                                      size_t length, uint64_t tag, uint32_t flags)
 {
-    const enum posted posted = try_write_copy(channel, remote, offset, data, length, flags, kind);
-    if (unlikely(posted > POST_OVER))
-        return store_copy(channel, flags, offset, data, remote);
+    if (!may_wait(channel, length))
+        return submit_send_copy(local, (struct peal_channel){load_relaxed(&channel->slot.id)}, data, length,
+                                tag, flags);
 
-    struct record *record = local->free;
-    note_posted(local->local, channel, request_with(record), kind == OP_SEND, length, flags, posted);
-    if (posted != POST_OVER)
-        record_take(local, record, channel->local_sends, flags & PEAL_QUIET);
-    return record_renew_ticket(record);
+    struct request *request = take_request(local, channel, OP_SEND, length, tag, flags);
+    channel_store_send(channel, request, data, (uint32_t)length, flags);
+    return record_renew_ticket(&request->record);
+}
+
+static OUT_OF_LINE int64_t store_write(struct peal_queue *local, const struct remote *remote, uint64_t offset,
+                                       const void *data, size_t length, uint64_t tag, uint32_t flags)
+{
+    if (!may_wait(remote->home, length))
+        return submit_write_copy(local, (struct peal_remote){load_relaxed(&remote->slot.id)}, offset, data,
+                                 length, tag, flags);
+
+    struct request *request = take_request(local, remote->home, OP_WRITE, length, tag, flags);
+    channel_store_write(remote, request, data, (uint32_t)length, flags, offset);
+    return record_renew_ticket(&request->record);
+}
+
+/* The provider has written it. A quiet operation that is then over needs no record. */
+INLINE int64_t accept_copy(struct peal_queue *local, struct channel *channel, enum op_kind kind,
+                           size_t length, uint64_t tag, uint32_t flags, enum posted posted)
+{
+    if (posted == POST_OVER) {
+        note_posted(local->local, channel, NULL, kind == OP_SEND, length, 0, posted);
+        return TICKET_OF_NOTHING;
+    }
+
+    struct request *request = take_request(local, channel, kind, length, tag, flags & PEAL_QUIET);
+    note_posted(local->local, channel, request, kind == OP_SEND, length, flags, posted);
+    return record_renew_ticket(&request->record);
 }
 
 /* A place is read before the handle is checked. Only its own poller can end a channel, so here that stays
@@ -77,8 +86,10 @@ static int64_t send_copy(struct peal_queue *local, struct peal_channel handle, c
         if (likely(load_acquire(&channel->place) == local->place) &&
             likely(slot_is_open(&channel->slot, handle.id)) && may_accept_copy(local, channel, data, flags) &&
             likely(length <= load_relaxed(&channel->max_send))) {
-            describe_copy(local, channel, OP_SEND, handle.id, length, tag);
-            return accept_copy(local, channel, NULL, 0, data, length, flags, OP_SEND);
+            const enum posted posted = try_write_copy(channel, NULL, 0, data, length, flags, OP_SEND);
+            return unlikely(posted > POST_OVER)
+                       ? store_send(local, channel, data, length, tag, flags)
+                       : accept_copy(local, channel, OP_SEND, length, tag, flags, posted);
         }
     }
     return submit_send_copy(local, handle, data, length, tag, flags);
@@ -95,8 +106,10 @@ static int64_t write_copy(struct peal_queue *local, struct peal_remote handle, u
             likely(!__builtin_add_overflow(offset, length, &end)) && likely(end < remote->copy_limit) &&
             may_accept_copy(local, remote->home, data, flags)) {
             struct channel *channel = remote->home;
-            describe_copy(local, channel, OP_WRITE, load_relaxed(&remote->channel), length, tag);
-            return accept_copy(local, channel, remote, offset, data, length, flags, OP_WRITE);
+            const enum posted posted = try_write_copy(channel, remote, offset, data, length, flags, OP_WRITE);
+            return unlikely(posted > POST_OVER)
+                       ? store_write(local, remote, offset, data, length, tag, flags)
+                       : accept_copy(local, channel, OP_WRITE, length, tag, flags, posted);
         }
     }
     return submit_write_copy(local, handle, offset, data, length, tag, flags);

@@ -119,11 +119,28 @@ INLINE bool provider_is_ready(struct completion_source *source)
     return true;
 }
 
-/* A CQE cannot be put back, so all are taken, whatever take_event() says. */
+INLINE bool provider_leaves_copy(void)
+{
+    return false;
+}
+
+INLINE bool provider_next_message(struct qp *qp, struct message *message)
+{
+    struct ibverbs_cq *cq = ibverbs_cq_of(qp->source);
+    const struct ibv_wc *cqe = cq->next_cqe;
+
+    if (cqe == cq->end_cqe || cqe->wr_id >> 32 != qp->address || !(cqe->wr_id & ID_RECEIVE) ||
+        cqe->status != IBV_WC_SUCCESS || cqe->wc_flags & IBV_WC_WITH_IMM)
+        return false;
+    message->length = cqe->byte_len;
+    cq->next_cqe++;
+    return true;
+}
+
+/* A CQE cannot be put back, so all are taken, whatever the poller says. */
 INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach, struct sink *sink)
 {
     struct ibverbs_cq *cq = ibverbs_cq_of(source);
-    struct ibv_wc cqes[CQES_PER_POLL];
 
     (void)reach;
     if (unlikely(cq->nic.extended)) {
@@ -132,17 +149,22 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
         return moved;
     }
 
-    int left = ibv_poll_cq(cq->nic.cq, CQES_PER_POLL, cqes);
-    if (left <= 0)
+    const int count = ibv_poll_cq(cq->nic.cq, CQES_PER_POLL, cq->cqes);
+    if (count <= 0)
         return false;
-    for (const struct ibv_wc *cqe = cqes; left > 0; left--, cqe++) {
+    for (const struct ibv_wc *next = cq->cqes, *end = next + count; next != end;) {
+        const struct ibv_wc *cqe = next++;
         struct qp *qp = likely(cqe->status == IBV_WC_SUCCESS)
                             ? qp_at_address(source, (uint32_t)(cqe->wr_id >> 32))
                             : NULL;
         if (likely(qp) && !(cqe->wr_id & ID_RECEIVE)) {
-            (void)take_event(qp, &(struct event){EVENT_SENT, .counter = (uint32_t)cqe->wr_id >> 1}, sink);
-        } else if (likely(qp) && likely(!(cqe->wc_flags & IBV_WC_WITH_IMM))) {
-            (void)take_event(qp, &(struct event){EVENT_RECEIVED, .length = cqe->byte_len}, sink);
+            (void)take_sends(qp, (uint32_t)cqe->wr_id >> 1, sink);
+        } else if (likely(qp) && qp->has_buffers &&
+                   likely(!(cqe->wc_flags & IBV_WC_WITH_IMM) && receive_is_posted(&qp->receives))) {
+            cq->next_cqe = next;
+            cq->end_cqe = end;
+            (void)take_messages(qp, (struct message){.length = cqe->byte_len}, sink);
+            next = cq->next_cqe;
         } else {
             ibverbs_report(cq, cqe, 0);
             after_reports(source, sink);

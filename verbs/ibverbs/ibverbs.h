@@ -25,7 +25,10 @@ struct unposted_wr {
 
 struct ibverbs_cq {
     struct nic_cq nic;
-    struct ibv_send_wr *free; /* a list */
+    struct ibv_send_wr *free;      /* a list */
+    const struct ibv_wc *next_cqe; /* these two are for provider_next_message() */
+    const struct ibv_wc *end_cqe;
+    struct ibv_wc cqes[CQES_PER_POLL];
     struct unposted_wr wrs[UNPOSTED_WRS];
     struct directory sharers; /* of an SRQ */
 };

@@ -145,6 +145,33 @@ INLINE const struct mlx5_qp *mlx5_plain_qp(struct mlx5_cq *cq, const struct mlx5
     return mlx5;
 }
 
+INLINE bool provider_leaves_copy(void)
+{
+    return false;
+}
+
+INLINE struct message mlx5_take_message(struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe)
+{
+    const struct message message = {.length = be32toh(cqe->byte_cnt)};
+
+    mlx5_consume(cq);
+    return message;
+}
+
+INLINE bool provider_next_message(struct qp *qp, struct message *message)
+{
+    struct mlx5_cq *cq = mlx5_cq_of(qp->source);
+    const struct mlx5_cqe64 *cqe = mlx5_next_cqe(cq);
+
+    if (mlx5_cqe_state(cq, cqe) != MLX5_CQE_RESP_SEND << 4)
+        return false;
+    barrier_after_owner();
+    if ((cqe->sop_drop_qpn & htobe32(QP_NUMBER_MASK)) != cq->last_number)
+        return false;
+    *message = mlx5_take_message(cq, cqe);
+    return true;
+}
+
 INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach, struct sink *sink)
 {
     struct mlx5_cq *cq = mlx5_cq_of(source);
@@ -159,11 +186,10 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
         if (state == MLX5_CQE_REQ << 4 && likely(mlx5 = mlx5_plain_qp(cq, cqe))) {
             const uint32_t counter = mlx5_send_counter(mlx5, cqe);
             mlx5_consume(cq);
-            goes_on = take_event(mlx5->qp, &(struct event){EVENT_SENT, .counter = counter}, sink);
-        } else if (state == MLX5_CQE_RESP_SEND << 4 && likely(mlx5 = mlx5_plain_qp(cq, cqe)) && !mlx5->srq) {
-            const uint32_t length = be32toh(cqe->byte_cnt);
-            mlx5_consume(cq);
-            goes_on = take_event(mlx5->qp, &(struct event){EVENT_RECEIVED, .length = length}, sink);
+            goes_on = take_sends(mlx5->qp, counter, sink);
+        } else if (state == MLX5_CQE_RESP_SEND << 4 && likely(mlx5 = mlx5_plain_qp(cq, cqe)) &&
+                   mlx5->qp->has_buffers && likely(receive_is_posted(&mlx5->qp->receives))) {
+            goes_on = take_messages(mlx5->qp, mlx5_take_message(cq, cqe), sink);
         } else if (mlx5_is_written(state)) {
             struct event event;
             barrier_after_owner();

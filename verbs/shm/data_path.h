@@ -17,7 +17,7 @@ enum {
 /* Whether one that is finished when its doorbell rings must still be retired, behind those before it. */
 INLINE bool shm_needs_number(const struct qp *qp, const struct op *op)
 {
-    return (op->flags & (OP_QUIET | OP_TRACE)) != OP_QUIET || qp->sends.queued != qp->sends.retired;
+    return unlikely((op->flags & (OP_QUIET | OP_TRACE)) != OP_QUIET) || qp->sends.queued != qp->sends.retired;
 }
 
 INLINE enum posted shm_finished_when_rung(struct shm_qp *shm, bool needs_number)
@@ -154,42 +154,67 @@ INLINE bool provider_is_ready(struct completion_source *base)
     return found;
 }
 
-/*
- * The peer can change a record at any moment, so each field is read once, and checked before it is used. Only
- * the payload is read in place.
- */
-INLINE bool shm_take(struct shm_source *source, struct shm_link *link, const struct shm_record *record,
-                     struct sink *sink)
+INLINE bool provider_leaves_copy(void)
 {
-    const volatile struct shm_record *shared = record;
-    const struct shm_qp *shm = shm_qp_named(source, shared->address);
+    return true;
+}
+
+/*
+ * Takes a link's next record, which is addressed to this QP, if it is a plain message. The peer can change it
+ * at any moment, so each field is read once, and checked before it is used. Only the payload is read in
+ * place.
+ */
+INLINE bool shm_take_message(const struct shm_qp *shm, struct shm_link *link,
+                             const volatile struct shm_record *shared, struct message *message)
+{
     const uint32_t length = shared->length;
 
-    if (unlikely(shared->type != RECORD_MESSAGE || !shm || shm->messages_in != link ||
-                 length > shm->receive_size || shm->qp->receives.retired == shm->qp->receives.queued)) {
-        shm_take_record(source, link, record);
-        after_reports(&source->source, sink);
-        return !load_relaxed(&link->broken);
-    }
+    if (unlikely(shared->type != RECORD_MESSAGE) || unlikely(length > shm->receive_size))
+        return false;
+    *message =
+        (struct message){length, shared->count, (const uint8_t *)shared + shm_header_bytes(RECORD_MESSAGE)};
     ring_skip(&link->in, shm_record_bytes(RECORD_MESSAGE, length));
-    (void)take_event(shm->qp, &(struct event){EVENT_CREDIT, .counter = shared->count}, sink);
-    return take_event(shm->qp,
-                      &(struct event){EVENT_MESSAGE, .length = length,
-                                      .bytes = (const uint8_t *)record + shm_header_bytes(RECORD_MESSAGE)},
-                      sink);
+    return true;
+}
+
+INLINE bool provider_next_message(struct qp *qp, struct message *message)
+{
+    const struct shm_qp *shm = qp->state;
+    struct shm_link *link = shm->messages_in;
+    const volatile struct shm_record *shared = likely(link) ? ring_peek_more(&link->in) : NULL;
+
+    return shared && likely(shared->address == shm->address) && shm_take_message(shm, link, shared, message);
 }
 
 /* Returns false if the poll should end. */
-INLINE bool shm_serve_link(struct shm_source *source, struct shm_link *link, struct sink *sink)
+INLINE bool shm_serve_link(struct shm_source *source, struct shm_link *link, enum poll_reach reach,
+                           struct sink *sink)
 {
     const uint32_t start = link->in.next;
-    uint32_t left = SHM_RECORDS_PER_POLL;
+    uint32_t left = reach == POLL_EVERYTHING ? UINT32_MAX : SHM_RECORDS_PER_POLL;
     bool goes_on = true;
 
-    for (const struct shm_record *record = ring_peek(&link->in); record; record = ring_peek_more(&link->in))
-        if (!(goes_on = shm_take(source, link, record, sink)) || --left == 0 ||
-            link->in.next - start >= SHM_BYTES_PER_POLL)
+    for (const struct shm_record *record = ring_peek(&link->in); record; record = ring_peek_more(&link->in)) {
+        const struct shm_qp *shm =
+            shm_qp_named(source, ((const volatile struct shm_record *)record)->address);
+        struct message message;
+        if (likely(shm && shm->messages_in == link && receive_is_posted(&shm->qp->receives)) &&
+            shm_take_message(shm, link, record, &message)) {
+            /* One that comes out of the blue may well be answered. That line is fetched meanwhile. */
+            if (!link->in.in_stream)
+                prefetch_for_write(ring_mark_at(link->out.ring, link->out.mask, link->out.next));
+            goes_on = take_messages(shm->qp, message, sink);
+            /* The run has looked behind itself already, if that was worth it. */
+            if (reach != POLL_EVERYTHING && (!goes_on || !ring_in_batch(&link->in)))
+                break;
+        } else {
+            shm_take_record(source, link, record);
+            after_reports(&source->source, sink);
+        }
+        if (--left == 0 || link->in.next - start >= SHM_BYTES_PER_POLL ||
+            unlikely(load_relaxed(&link->broken)))
             break;
+    }
     shm_link_return_room(link);
     if (shm_has_turns_to_give(link)) {
         shm_give_turns(link);
@@ -217,7 +242,8 @@ INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach,
     struct shm_link *last;
     bool goes_on;
     do {
-        goes_on = shm_serve_link(source, last = link, sink) || reach == POLL_EVERYTHING;
+        last = link;
+        goes_on = shm_serve_link(source, link, reach, sink);
     } while ((link = shm_find_ready(source, &looks)) && goes_on);
     source->likeliest = link ? link : last;
     return true;

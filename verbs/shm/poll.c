@@ -41,26 +41,26 @@ static int take_message(struct shm_qp *shm, const struct shm_record *record, con
     if (qp->receives.retired == qp->receives.queued)
         return -EPROTO;
 
-    const struct op *receive = *receive_at(&qp->receives, qp->receives.retired);
+    const struct op *receive = receive_next(&qp->receives);
     if (record->type == RECORD_NOTIFY) {
         event.length = record->details.size;
         event.flags |= EVENT_WRITTEN;
-    } else if (record->length > receive->length - qp->placed_bytes) {
+    } else if (record->length > receive->length - qp->receives.placed_bytes) {
         shm->reason = CLOSE_TOO_LONG;
         shm_report(shm, (struct event){EVENT_RECEIVED, .status = -EMSGSIZE});
         return -EMSGSIZE;
     } else {
-        shm_scatter(receive, qp->placed_bytes, payload, record->length);
-        qp->placed_bytes += record->length;
+        shm_scatter(receive, qp->receives.placed_bytes, payload, record->length);
+        qp->receives.placed_bytes += record->length;
         if (record->flags & RECORD_MORE) {
             shm->messages_in = NULL;
             return 0;
         }
         if (!(record->flags & RECORD_IMMEDIATE))
             event = (struct event){.kind = EVENT_RECEIVED};
-        event.length = qp->placed_bytes;
+        event.length = qp->receives.placed_bytes;
     }
-    qp->placed_bytes = 0;
+    qp->receives.placed_bytes = 0;
     if (shm->has_started && shm->receive_size > 0)
         shm->messages_in = load_relaxed(&shm->link);
     owe_ack(shm, record);

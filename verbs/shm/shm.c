@@ -8,8 +8,8 @@
 #include "verbs/pages.h"
 
 enum {
-    /* For a ring that is full of the shortest records. A poll of the longest takes far more of it. */
-    DRAIN_POLLS = SHM_RING_BYTES / offsetof(struct shm_record, details) / SHM_RECORDS_PER_POLL + 4,
+    /* The first may stop after one batch. */
+    DRAIN_POLLS = SHM_RING_BYTES / SHM_BYTES_PER_POLL + 1,
 };
 
 static size_t source_bytes(uint32_t slot_count)
@@ -92,7 +92,7 @@ static void start(struct qp *qp)
 
     shm->has_started = true;
     shm->messages_out = shm->peer_has_pool ? link : NULL;
-    shm->messages_in = shm->receive_size > 0 && qp->placed_bytes == 0 ? link : NULL;
+    shm->messages_in = shm->receive_size > 0 && qp->receives.placed_bytes == 0 ? link : NULL;
     /* Ahead of its first requests, if there is room. */
     shm->owes_hello = true;
     if (shm_send_hello(shm, link))
