@@ -13,7 +13,7 @@
 #ifndef PEAL_RING_RING_H
 #define PEAL_RING_RING_H
 
-#include "ring/compiler.h"
+#include "ring/copy.h"
 
 enum {
     RING_LINE_BYTES = 64,
@@ -149,6 +149,26 @@ INLINE void *ring_claim(struct ring_writer *writer, uint32_t bytes)
         prefetch_for_write((const void *)((uintptr_t)entry + offset + RING_WRITE_AHEAD_BYTES));
     } while ((offset += RING_LINE_BYTES) < bytes && offset < RING_SHORT_BYTES);
     return entry;
+}
+
+/*
+ * Copies bytes to behind an entry's header, which is shorter than a line. The part in its first line goes
+ * last and by itself. `is_short` says that there are at most COPY_SHORT_MAX.
+ */
+INLINE void ring_fill(void *entry, uint32_t header_bytes, const uint8_t *bytes, size_t length, bool is_short)
+{
+    const size_t first = RING_LINE_BYTES - header_bytes;
+
+    if (length <= first) {
+        copy_short((uint8_t *)entry + header_bytes, bytes, length);
+        return;
+    }
+    if (is_short || length - first <= COPY_SHORT_MAX)
+        copy_short((uint8_t *)entry + RING_LINE_BYTES, bytes + first, length - first);
+    else
+        memcpy((uint8_t *)entry + RING_LINE_BYTES, bytes + first, length - first);
+    atomic_signal_fence(memory_order_seq_cst);
+    memcpy((uint8_t *)entry + header_bytes, bytes, first);
 }
 
 /* Makes the claimed entries visible, and says whether there were any. The mark is the last thing it touches.

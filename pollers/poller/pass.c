@@ -71,7 +71,7 @@ INLINE bool poll_sources(struct poller *poller, enum poll_reach reach, struct si
     bool moved = false;
 
     for (struct completion_source *source = poller_sources(poller); source; source = source->next)
-        moved |= source->path->poll(source, reach, sink);
+        moved |= source->path->poll(source, 0, reach, sink);
     return moved;
 }
 
@@ -124,8 +124,15 @@ bool poller_end_pass(struct poller *poller, bool moved, struct sink *sink)
 
 bool poller_pass(struct poller *poller, uint32_t turns, struct sink *sink)
 {
-    bool moved = begin_pass(poller, turns);
+    struct completion_source *newest = poller_sources(poller);
 
+    if (newest && !pass_has_more_than(poller->local, newest) && !poller->calls.first) {
+        if (turns > 1)
+            poller->pass_ticks = ticks_now();
+        return poller_end_pass(poller, newest->path->poll(newest, turns, pass_reach(turns), sink), sink);
+    }
+
+    bool moved = begin_pass(poller, turns);
     sink_keep_order(poller->local, sink);
     moved |= poll_sources(poller, pass_reach(turns), sink);
     return poller_end_pass(poller, moved, sink);
@@ -155,7 +162,7 @@ void poller_drain_source(struct poller *poller, struct completion_source *source
 {
     poller->is_draining = true;
     for (uint32_t left = source->drain_polls;
-         left > 0 && source->path->poll(source, POLL_EVERYTHING, &(struct sink){0}); left--)
+         left > 0 && source->path->poll(source, 0, POLL_EVERYTHING, &(struct sink){0}); left--)
         continue;
     poller->is_draining = false;
 }

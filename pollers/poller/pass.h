@@ -9,6 +9,7 @@
 
 enum {
     TURNS_PER_PASS = 128, /* of waiting for work; the clock is read only between passes */
+    LONGEST_TURN_NS = 128,
     STALLED_PER_LOOK = 2, /* so that many stalled channels cost a busy one no more than a few do */
 };
 
@@ -33,6 +34,12 @@ INLINE void poller_relax(struct poller *poller, bool is_first)
 
 /* In pass.c. Each channel that is active has one turn. */
 bool flush_channels(struct poller *poller);
+
+/* So that a wait ends on time. A negative time has no end. */
+INLINE uint32_t turns_within(int64_t time_ns)
+{
+    return (uint32_t)MIN((uint64_t)time_ns / LONGEST_TURN_NS, TURNS_PER_PASS);
+}
 
 INLINE enum poll_reach pass_reach(uint32_t turns)
 {

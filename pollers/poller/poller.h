@@ -50,9 +50,9 @@ struct path {
     void (*take_write_copy)(const struct remote *remote, struct request *request, const void *bytes,
                             uint32_t length, uint32_t flags, uint64_t offset);
     void (*post)(struct channel *channel, struct request *request);
-    /* These say whether anything moved. */
+    /* These say whether anything moved. `turns` are as for poller_pass(). */
     bool (*flush)(struct channel *channel);
-    bool (*poll)(struct completion_source *source, enum poll_reach reach, struct sink *sink);
+    bool (*poll)(struct completion_source *source, uint32_t turns, enum poll_reach reach, struct sink *sink);
     bool (*is_ready)(struct completion_source *source);
     int (*reap)(struct peal_queue *local, struct peal_completion *completions, size_t capacity,
                 int64_t timeout_ns, struct completion_source *source);

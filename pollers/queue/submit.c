@@ -103,7 +103,7 @@ INLINE void write_submission(struct peal_queue *queue, struct ring_pair *pair, c
         describe_whole(&entry->op, op, record);
     } else {
         entry = claim_submission(queue, pair, bytes);
-        copy_short((uint8_t *)entry + submission_header_bytes(form), op->data, op->length);
+        ring_fill(entry, submission_header_bytes(form), op->data, op->length, true);
         describe(&entry->op, op, record);
     }
     entry->channel = record->channel;

@@ -5,7 +5,6 @@
 enum {
     /* The longest sleep of a thread that has more to look after than the sleep can watch. */
     DOZE_NS = 200000,
-    LONGEST_TURN_NS = 64, /* about; a wait that is nearly over takes fewer turns, so as to end on time */
 };
 
 /* Returns whether it is safe to sleep. */
@@ -69,9 +68,7 @@ int queue_await(struct peal_queue *queue, struct awaited *awaited, int64_t timeo
          now_ns = clock_now_ns()) {
         const bool steps_others = poller_set_step_mine(set, queue->local);
         const int64_t left_ns = deadline_ns - now_ns;
-        const bool moved = queue_advance(
-            queue, steps_others ? 1 : (uint32_t)MIN(left_ns / LONGEST_TURN_NS + 1, TURNS_PER_PASS),
-            &awaited->sink);
+        const bool moved = queue_advance(queue, steps_others ? 1 : turns_within(left_ns) + 1, &awaited->sink);
         if ((result = is_over(queue, awaited, first)) != 0)
             return MIN(result, 0);
         queue_publish(queue);

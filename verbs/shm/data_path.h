@@ -46,10 +46,7 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_sto
         (likely(!(op->flags & OP_FENCE)) || shm->acks_wanted == shm->acks_received) &&
         likely(shm_has_room(link, bytes, false))) {
         struct shm_record *record = ring_claim(&link->out, bytes);
-        if (is_stored)
-            copy_bytes(shm_payload(record, RECORD_MESSAGE), op->local.address, op->length);
-        else
-            copy_short(shm_payload(record, RECORD_MESSAGE), op->local.address, op->length);
+        ring_fill(record, shm_header_bytes(RECORD_MESSAGE), op->local.address, op->length, !is_stored);
         record->type = RECORD_MESSAGE;
         record->flags = needs_number ? RECORD_NUMBERED : 0;
         record->length = (uint16_t)op->length;
@@ -119,39 +116,39 @@ INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known)
     return known;
 }
 
-INLINE bool shm_link_is_ready(struct shm_link *link)
+/* Gives its next record, or NULL. */
+INLINE bool shm_link_is_ready(struct shm_link *link, const struct shm_record **record)
 {
-    return (ring_peek(&link->in) || shm_has_turns_to_give(link)) && likely(!load_relaxed(&link->broken));
+    return ((*record = ring_peek(&link->in)) || shm_has_turns_to_give(link)) &&
+           likely(!load_relaxed(&link->broken));
 }
 
-/* Looks at up to `*looks` links, going on from the last time, and returns one that has work. */
-INLINE struct shm_link *shm_find_ready(struct shm_source *source, uint32_t *looks)
+/* Looks at up to `looks` links other than the likeliest, going on from the last time. One that has work
+ * becomes that. */
+static OUT_OF_LINE bool shm_find_ready(struct shm_source *source, uint32_t looks)
 {
-    while (*looks > 0) {
+    const struct shm_record *record;
+
+    for (looks = MIN(looks, source->link_count - 1); looks > 0; looks--) {
         struct shm_link *link = source->cursor = shm_link_after(source->cursor);
         if (link == source->likeliest)
             link = source->cursor = shm_link_after(link);
-        --*looks;
-        if (shm_link_is_ready(link))
-            return link;
+        if (shm_link_is_ready(link, &record)) {
+            source->likeliest = link;
+            return true;
+        }
     }
-    return NULL;
+    return false;
 }
 
 INLINE bool provider_is_ready(struct completion_source *base)
 {
     struct shm_source *source = shm_source_of(base);
+    const struct shm_record *record;
 
-    if (unlikely(!source->likeliest))
-        return false;
-    if (shm_link_is_ready(source->likeliest))
-        return true;
-
-    uint32_t looks = MIN(source->link_count - 1, SHM_LINKS_PER_LOOK);
-    struct shm_link *found = shm_find_ready(source, &looks);
-    if (found)
-        source->likeliest = found;
-    return found;
+    return likely(source->likeliest) &&
+           (shm_link_is_ready(source->likeliest, &record) ||
+            (source->link_count > 1 && shm_find_ready(source, SHM_LINKS_PER_LOOK)));
 }
 
 INLINE bool provider_leaves_copy(void)
@@ -186,23 +183,20 @@ INLINE bool provider_next_message(struct qp *qp, struct message *message)
     return shared && likely(shared->address == shm->address) && shm_take_message(shm, link, shared, message);
 }
 
-/* Returns false if the poll should end. */
-INLINE bool shm_serve_link(struct shm_source *source, struct shm_link *link, enum poll_reach reach,
-                           struct sink *sink)
+/* `record` is its next, or NULL. Returns false if the poll should end. */
+INLINE bool shm_serve_link(struct shm_source *source, struct shm_link *link, const struct shm_record *record,
+                           enum poll_reach reach, struct sink *sink)
 {
     const uint32_t start = link->in.next;
     uint32_t left = reach == POLL_EVERYTHING ? UINT32_MAX : SHM_RECORDS_PER_POLL;
     bool goes_on = true;
 
-    for (const struct shm_record *record = ring_peek(&link->in); record; record = ring_peek_more(&link->in)) {
+    for (; record; record = ring_peek_more(&link->in)) {
         const struct shm_qp *shm =
             shm_qp_named(source, ((const volatile struct shm_record *)record)->address);
         struct message message;
         if (likely(shm && shm->messages_in == link && receive_is_posted(&shm->qp->receives)) &&
             shm_take_message(shm, link, record, &message)) {
-            /* One that comes out of the blue may well be answered. That line is fetched meanwhile. */
-            if (!link->in.in_stream)
-                prefetch_for_write(ring_mark_at(link->out.ring, link->out.mask, link->out.next));
             goes_on = take_messages(shm->qp, message, sink);
             /* The run has looked behind itself already, if that was worth it. */
             if (reach != POLL_EVERYTHING && (!goes_on || !ring_in_batch(&link->in)))
@@ -223,30 +217,27 @@ INLINE bool shm_serve_link(struct shm_source *source, struct shm_link *link, enu
     return goes_on;
 }
 
+/* A link that has been served looks for the next one that has work, so that none waits for a busier one. */
 INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach, struct sink *sink)
 {
     struct shm_source *source = shm_source_of(base);
-    struct shm_link *link = source->likeliest;
+    const uint32_t looks = reach == POLL_LIKELY ? SHM_LINKS_PER_LOOK : UINT32_MAX;
+    const struct shm_record *record;
+    bool moved = false;
 
-    if (unlikely(!link))
-        return false;
-
-    const bool is_ready = shm_link_is_ready(link);
-    uint32_t looks = source->link_count - 1;
-    if (reach == POLL_LIKELY || (reach == POLL_ANYTHING && is_ready))
-        looks = MIN(looks, SHM_LINKS_PER_LOOK);
-    if (!is_ready && !(link = shm_find_ready(source, &looks)))
-        return false;
-
-    /* A link that is found and not served comes first in the next poll, so none waits for a busier one. */
-    struct shm_link *last;
-    bool goes_on;
-    do {
-        last = link;
-        goes_on = shm_serve_link(source, link, reach, sink);
-    } while ((link = shm_find_ready(source, &looks)) && goes_on);
-    source->likeliest = link ? link : last;
-    return true;
+    for (uint32_t left = source->link_count; left > 0; left--) {
+        struct shm_link *link = source->likeliest;
+        bool goes_on = true;
+        if (likely(shm_link_is_ready(link, &record))) {
+            goes_on = shm_serve_link(source, link, record, reach, sink);
+            moved = true;
+        }
+        if (likely(source->link_count == 1) ||
+            !shm_find_ready(source, moved && reach != POLL_EVERYTHING ? SHM_LINKS_PER_LOOK : looks) ||
+            !goes_on)
+            break;
+    }
+    return moved;
 }
 
 #endif
