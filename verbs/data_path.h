@@ -46,14 +46,16 @@ struct message {
 };
 
 INLINE bool provider_leaves_copy(void);
-/* After a message, takes the QP's next, if that is at hand and plain. The caller has a receive for it. */
+/* Takes the QP's next message, if that is at hand and plain. The caller has a receive for it. */
 INLINE bool provider_next_message(struct qp *qp, struct message *message);
+/* Before a wait: the QP that had the last plain message, or NULL. */
+INLINE struct qp *provider_last_heard(struct completion_source *source);
 
 /* The poller defines the rest. The first two return false to end the poll early, and a handler may run in
  * the second. */
 INLINE bool take_sends(struct qp *qp, uint32_t counter, struct sink *sink); /* as EVENT_SENT */
-/* It takes `first`, for which the QP has a receive, and as many more as it will. */
-INLINE bool take_messages(struct qp *qp, struct message first, struct sink *sink);
+/* It calls provider_next_message(), and the QP has a receive. */
+INLINE bool take_messages(struct qp *qp, struct sink *sink);
 /* To be called after anything that may have called `report`. */
 INLINE void after_reports(const struct completion_source *source, struct sink *sink);
 /* NULL if it is gone. */

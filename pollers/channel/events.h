@@ -33,32 +33,45 @@ INLINE bool take_sends(struct qp *qp, uint32_t counter, struct sink *sink)
     return true;
 }
 
-/* What a run of messages has come to. */
-struct tally {
+/* Waits up to `turns`, on a poller that has no other source of work than this and its mail. */
+INLINE void await_source(struct completion_source *source, uint32_t turns)
+{
+    for (; turns > 1 && !provider_is_ready(source) && !mailbox_has_mail(&source->poller->mailbox); turns--)
+        cpu_relax();
+}
+
+/* Messages that come one after another for one channel. What is the same for all of them is done once. */
+struct run {
+    struct message message; /* the last that was taken */
     uint32_t count;
+    uint32_t most;
     uint64_t bytes;
 };
 
-/* Whether the channel has a receive for another, and should take one in this turn. */
-INLINE bool take_another(struct channel *channel, struct message *message, struct tally *tally, uint32_t most)
+INLINE struct run run_of(const struct channel *channel, size_t most)
 {
-    tally->bytes += message->length;
-    return ++tally->count != most && provider_next_message(&channel->qp, message);
+    const uint32_t posted = channel->qp.receives.queued - channel->qp.receives.retired;
+
+    return (struct run){.most = (uint32_t)MIN(MIN(posted, MESSAGES_PER_TURN), most)};
 }
 
-INLINE uint32_t most_messages(const struct channel *channel)
+INLINE bool run_takes_next(struct channel *channel, struct run *run)
 {
-    return MIN(channel->qp.receives.queued - channel->qp.receives.retired, MESSAGES_PER_TURN);
+    if (run->count == run->most || !provider_next_message(&channel->qp, &run->message))
+        return false;
+    run->count++;
+    run->bytes += run->message.length;
+    return true;
 }
 
-INLINE void end_run(struct channel *channel, const struct message *last, struct tally tally)
+INLINE void end_run(struct channel *channel, const struct run *run)
 {
     struct poller *poller = channel->poller;
 
-    counter_add(&poller->counters.messages, tally.count);
-    counter_add(&poller->counters.message_bytes, tally.bytes);
+    counter_add(&poller->counters.messages, run->count);
+    counter_add(&poller->counters.message_bytes, run->bytes);
     if (provider_leaves_copy())
-        channel_learn_credits(channel, last->credit_limit);
+        channel_learn_credits(channel, run->message.credit_limit);
     else if (unlikely(channel->phase > PHASE_RUNNING))
         channel_advance(channel);
     if (unlikely(channel_runs_short(channel) || (provider_leaves_copy() && channel->backlog.first)))
@@ -74,106 +87,143 @@ INLINE struct request *pop_buffer(struct channel *channel)
                                              : *receive_at(receives, receives->retired++));
 }
 
-/* Straight to the array of the thread that is reaping. Returns where its next completion goes. */
-static OUT_OF_LINE struct peal_completion *hand_messages_out(struct channel *channel, struct message message,
-                                                             struct peal_completion *next,
-                                                             struct peal_completion *end)
+/* Straight to the array of the thread that is reaping. These two return how many they took. */
+static OUT_OF_LINE uint32_t hand_messages_out(struct channel *channel, uint32_t turns,
+                                              struct peal_completion *next, const struct peal_completion *end)
 {
-    const uint32_t most = (uint32_t)MIN(end - next, most_messages(channel));
-    struct tally tally = {0};
+    struct run run = run_of(channel, (size_t)(end - next));
 
-    do {
+    await_source(channel->qp.source, turns);
+    while (run_takes_next(channel, &run)) {
         struct request *request = pop_buffer(channel);
         if (provider_leaves_copy())
-            copy_bytes(request->record.data, message.bytes, message.length);
-        completion_of_message(next++, &request->record, message.length);
+            copy_bytes(request->record.data, run.message.bytes, run.message.length);
+        completion_of_message(next++, &request->record, run.message.length);
         request->record.state = RECORD_HELD;
-    } while (take_another(channel, &message, &tally, most));
-    channel->local_share->held += (uint16_t)tally.count;
-    end_run(channel, &message, tally);
-    return next;
+    }
+    if (likely(run.count > 0)) {
+        channel->local_share->held += (uint16_t)run.count;
+        end_run(channel, &run);
+    }
+    return run.count;
 }
 
 /*
  * A handler is given the same buffer again, where any will do, for as long as it keeps none. The receives
  * that it has been spared are counted at the end.
  */
-static OUT_OF_LINE void handle_messages(struct channel *channel, struct message message)
+static OUT_OF_LINE uint32_t handle_messages(struct channel *channel, uint32_t turns)
 {
-    const uint32_t most = most_messages(channel);
+    struct run run = run_of(channel, SIZE_MAX);
     struct poller *poller = channel->poller;
     struct request *request = NULL;
     struct peal_completion completion;
-    struct tally tally = {0};
     uint32_t spared = 0;
 
     begin_handling(poller);
-    if (provider_leaves_copy())
-        channel_learn_credits(channel, message.credit_limit);
-    do {
+    await_source(channel->qp.source, turns);
+    while (run_takes_next(channel, &run)) {
         if (request) {
             spared++;
         } else {
             poller->handling = request = pop_buffer(channel);
             completion_of_message(&completion, &request->record, 0);
+            if (provider_leaves_copy())
+                channel_learn_credits(channel, run.message.credit_limit);
         }
-        completion.length = message.length;
+        completion.length = run.message.length;
         if (provider_leaves_copy())
-            copy_bytes(completion.data, message.bytes, message.length);
+            copy_bytes(completion.data, run.message.bytes, run.message.length);
         channel->handler(poller->local, &completion, channel->context);
         request = poller->handling;
         if (!provider_leaves_copy() && request) {
             channel_take_back(poller, channel, request);
             request = NULL;
         }
-    } while (take_another(channel, &message, &tally, most));
+    }
     end_handling(poller);
+    if (unlikely(run.count == 0))
+        return 0;
+    poller->has_called = true;
     channel->qp.receives.queued += spared;
     channel->qp.receives.retired += spared;
     if (request)
         channel_take_back(poller, channel, request);
-    end_run(channel, &message, tally);
+    end_run(channel, &run);
+    return run.count;
 }
 
 /* A short message for another thread travels in its completion entry. In its buffer it would cost a second
  * wait. */
-static OUT_OF_LINE void deliver_messages(struct channel *channel, struct message message)
+static OUT_OF_LINE void deliver_messages(struct channel *channel)
 {
-    const uint32_t most = most_messages(channel);
+    struct run run = run_of(channel, SIZE_MAX);
+    const struct message *message = &run.message;
     struct poller *poller = channel->poller;
-    struct tally tally = {0};
 
     if (unlikely(channel->is_unannounced))
         channel_announce(channel);
-    do {
+    while (run_takes_next(channel, &run)) {
         struct request *request = pop_buffer(channel);
-        if (provider_leaves_copy() && request->route == ROUTE_RING && message.length <= PEAL_COPY_MAX &&
+        if (provider_leaves_copy() && request->route == ROUTE_RING && message->length <= PEAL_COPY_MAX &&
             likely(!request->ring_pair->overflow.first) &&
-            likely(write_completion(
-                poller, request, (struct outcome){message.length, .flags = OUTCOME_CARRIED}, message.bytes)))
+            likely(write_completion(poller, request,
+                                    (struct outcome){message->length, .flags = OUTCOME_CARRIED},
+                                    message->bytes)))
             continue;
         if (provider_leaves_copy())
-            copy_bytes(request->op.local.address, message.bytes, message.length);
-        request_deliver(poller, request, (struct outcome){.value = message.length});
-    } while (take_another(channel, &message, &tally, most));
-    end_run(channel, &message, tally);
+            copy_bytes(request->op.local.address, message->bytes, message->length);
+        request_deliver(poller, request, (struct outcome){.value = message->length});
+    }
+    if (likely(run.count > 0))
+        end_run(channel, &run);
 }
 
-INLINE bool take_messages(struct qp *qp, struct message first, struct sink *sink)
+/* Returns how many went straight to their taker, after a wait of up to `turns`; or -1 if none may. */
+INLINE int take_messages_straight(struct channel *channel, uint32_t turns, struct sink *sink)
 {
-    struct channel *channel = container_of(qp, struct channel, qp);
     const struct poller *poller = channel->poller;
+    uint32_t count;
 
     if (channel->straight_route == ROUTE_LOCAL && sink->next != sink->end) {
-        sink->next = hand_messages_out(channel, first, sink->next, sink->end);
-        return sink->next != sink->end;
+        sink->next += count = hand_messages_out(channel, turns, sink->next, sink->end);
+        return (int)count;
     }
-    if (channel->straight_route == ROUTE_HANDLER && likely(!poller->is_draining && !poller->calls.first))
-        handle_messages(channel, first);
-    else
-        deliver_messages(channel, first);
-    after_reports(qp->source, sink);
-    return true;
+    if (channel->straight_route != ROUTE_HANDLER || unlikely(poller->is_draining || poller->calls.first))
+        return -1;
+    count = handle_messages(channel, turns);
+    after_reports(channel->qp.source, sink);
+    return (int)count;
+}
+
+INLINE bool take_messages(struct qp *qp, struct sink *sink)
+{
+    struct channel *channel = container_of(qp, struct channel, qp);
+    const struct peal_completion *first = sink->next;
+
+    if (take_messages_straight(channel, 0, sink) < 0) {
+        deliver_messages(channel);
+        after_reports(qp->source, sink);
+    }
+    return sink->next == first || sink->next != sink->end;
+}
+
+/*
+ * Waits up to `turns` for work, and polls. The likeliest work is a message for the channel that had the last,
+ * so the wait is made inside that channel's run, where such a message has the least way left to go.
+ */
+INLINE bool await_and_poll(struct completion_source *source, uint32_t turns, enum poll_reach reach,
+                           struct sink *sink)
+{
+    if (turns > 1 && !provider_is_ready(source)) {
+        struct qp *qp = provider_last_heard(source);
+        const int count = qp ? take_messages_straight(container_of(qp, struct channel, qp), turns, sink) : -1;
+        if (count > 0)
+            return true;
+        if (count < 0)
+            await_source(source, turns);
+    }
+    return provider_poll(source, reach, sink);
 }
 
 INLINE struct qp *qp_at_address(const struct completion_source *source, uint32_t address)

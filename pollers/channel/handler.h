@@ -9,7 +9,6 @@ INLINE void begin_handling(struct poller *poller)
 {
     if (poller->pass_ticks == 0)
         poller->pass_ticks = ticks_now();
-    poller->has_called = true;
     poller->local->handler_mask = UINT16_MAX;
 }
 

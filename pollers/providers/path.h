@@ -7,24 +7,12 @@
 #include "pollers/queue/reap.h"
 #include "pollers/queue/submit.h"
 
-/* For a poller with no other source of work than this and its mail. */
-INLINE void await_source(struct completion_source *source, uint32_t turns)
-{
-    struct poller *poller = source->poller;
-
-    for (uint32_t turn = 1; turn < turns && !provider_is_ready(source) && !mailbox_has_mail(&poller->mailbox);
-         turn++)
-        cpu_relax();
-}
-
 static bool poll_source(struct completion_source *source, uint32_t turns, enum poll_reach reach,
                         struct sink *given)
 {
     struct sink sink = *given;
+    const bool moved = await_and_poll(source, turns, reach, &sink);
 
-    await_source(source, turns);
-
-    const bool moved = provider_poll(source, reach, &sink);
     *given = sink;
     return moved;
 }
@@ -38,8 +26,7 @@ static int reap(struct peal_queue *local, struct peal_completion *completions, s
         return reap_by_pass(local, completions, capacity, timeout_ns);
 
     struct sink sink = {completions, completions + capacity};
-    await_source(source, turns_within(timeout_ns));
-    const bool moved = provider_poll(source, pass_reach(timeout_ns != 0), &sink);
+    const bool moved = await_and_poll(source, turns_within(timeout_ns), pass_reach(timeout_ns != 0), &sink);
     struct poller *poller = source->poller;
     if (sink.next == completions || pass_has_results(poller) ||
         unlikely(!list_is_empty(&poller->local->cache)))

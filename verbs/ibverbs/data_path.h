@@ -137,6 +137,13 @@ INLINE bool provider_next_message(struct qp *qp, struct message *message)
     return true;
 }
 
+/* There is no wait to speak of. */
+INLINE struct qp *provider_last_heard(struct completion_source *source)
+{
+    (void)source;
+    return NULL;
+}
+
 /* A CQE cannot be put back, so all are taken, whatever the poller says. */
 INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach, struct sink *sink)
 {
@@ -161,9 +168,9 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
             (void)take_sends(qp, (uint32_t)cqe->wr_id >> 1, sink);
         } else if (likely(qp) && qp->has_buffers &&
                    likely(!(cqe->wc_flags & IBV_WC_WITH_IMM) && receive_is_posted(&qp->receives))) {
-            cq->next_cqe = next;
+            cq->next_cqe = cqe;
             cq->end_cqe = end;
-            (void)take_messages(qp, (struct message){.length = cqe->byte_len}, sink);
+            (void)take_messages(qp, sink);
             next = cq->next_cqe;
         } else {
             ibverbs_report(cq, cqe, 0);

@@ -150,14 +150,6 @@ INLINE bool provider_leaves_copy(void)
     return false;
 }
 
-INLINE struct message mlx5_take_message(struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe)
-{
-    const struct message message = {.length = be32toh(cqe->byte_cnt)};
-
-    mlx5_consume(cq);
-    return message;
-}
-
 INLINE bool provider_next_message(struct qp *qp, struct message *message)
 {
     struct mlx5_cq *cq = mlx5_cq_of(qp->source);
@@ -168,8 +160,16 @@ INLINE bool provider_next_message(struct qp *qp, struct message *message)
     barrier_after_owner();
     if ((cqe->sop_drop_qpn & htobe32(QP_NUMBER_MASK)) != cq->last_number)
         return false;
-    *message = mlx5_take_message(cq, cqe);
+    message->length = be32toh(cqe->byte_cnt);
+    mlx5_consume(cq);
     return true;
+}
+
+INLINE struct qp *provider_last_heard(struct completion_source *source)
+{
+    const struct mlx5_qp *mlx5 = mlx5_cq_of(source)->last_qp;
+
+    return mlx5 && mlx5->qp->has_buffers ? mlx5->qp : NULL;
 }
 
 INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach, struct sink *sink)
@@ -189,7 +189,7 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
             goes_on = take_sends(mlx5->qp, counter, sink);
         } else if (state == MLX5_CQE_RESP_SEND << 4 && likely(mlx5 = mlx5_plain_qp(cq, cqe)) &&
                    mlx5->qp->has_buffers && likely(receive_is_posted(&mlx5->qp->receives))) {
-            goes_on = take_messages(mlx5->qp, mlx5_take_message(cq, cqe), sink);
+            goes_on = take_messages(mlx5->qp, sink);
         } else if (mlx5_is_written(state)) {
             struct event event;
             barrier_after_owner();

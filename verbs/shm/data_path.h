@@ -157,16 +157,20 @@ INLINE bool provider_leaves_copy(void)
 }
 
 /*
- * Takes a link's next record, which is addressed to this QP, if it is a plain message. The peer can change it
- * at any moment, so each field is read once, and checked before it is used. Only the payload is read in
- * place.
+ * The peer can change a record at any moment, so each field is read once, and checked before it is used. Only
+ * the payload is read in place.
  */
-INLINE bool shm_take_message(const struct shm_qp *shm, struct shm_link *link,
-                             const volatile struct shm_record *shared, struct message *message)
+INLINE bool provider_next_message(struct qp *qp, struct message *message)
 {
-    const uint32_t length = shared->length;
+    const struct shm_qp *shm = qp->state;
+    struct shm_link *link = shm->messages_in;
+    const volatile struct shm_record *shared = likely(link) ? ring_peek_more(&link->in) : NULL;
 
-    if (unlikely(shared->type != RECORD_MESSAGE) || unlikely(length > shm->receive_size))
+    if (!shared || unlikely(shared->address != shm->address) || unlikely(shared->type != RECORD_MESSAGE))
+        return false;
+
+    const uint32_t length = shared->length;
+    if (unlikely(length > shm->receive_size))
         return false;
     *message =
         (struct message){length, shared->count, (const uint8_t *)shared + shm_header_bytes(RECORD_MESSAGE)};
@@ -174,13 +178,17 @@ INLINE bool shm_take_message(const struct shm_qp *shm, struct shm_link *link,
     return true;
 }
 
-INLINE bool provider_next_message(struct qp *qp, struct message *message)
+/* The messages that ended the last wait were taken without a poll, which would have given their room back. */
+INLINE struct qp *provider_last_heard(struct completion_source *base)
 {
-    const struct shm_qp *shm = qp->state;
-    struct shm_link *link = shm->messages_in;
-    const volatile struct shm_record *shared = likely(link) ? ring_peek_more(&link->in) : NULL;
+    const struct shm_source *source = shm_source_of(base);
+    struct shm_link *link = source->likeliest;
+    const struct shm_qp *shm = link ? shm_qp_named(source, link->last_heard) : NULL;
 
-    return shared && likely(shared->address == shm->address) && shm_take_message(shm, link, shared, message);
+    if (!shm || shm->messages_in != link)
+        return NULL;
+    shm_link_return_room(link);
+    return shm->qp;
 }
 
 /* `record` is its next, or NULL. Returns false if the poll should end. */
@@ -194,10 +202,14 @@ INLINE bool shm_serve_link(struct shm_source *source, struct shm_link *link, con
     for (; record; record = ring_peek_more(&link->in)) {
         const struct shm_qp *shm =
             shm_qp_named(source, ((const volatile struct shm_record *)record)->address);
-        struct message message;
-        if (likely(shm && shm->messages_in == link && receive_is_posted(&shm->qp->receives)) &&
-            shm_take_message(shm, link, record, &message)) {
-            goes_on = take_messages(shm->qp, message, sink);
+        const uint32_t position = link->in.next;
+        if (shm && shm->messages_in == link &&
+            ((const volatile struct shm_record *)record)->type == RECORD_MESSAGE &&
+            likely(receive_is_posted(&shm->qp->receives))) {
+            link->last_heard = shm->address;
+            goes_on = take_messages(shm->qp, sink);
+        }
+        if (likely(link->in.next != position)) {
             /* The run has looked behind itself already, if that was worth it. */
             if (reach != POLL_EVERYTHING && (!goes_on || !ring_in_batch(&link->in)))
                 break;

@@ -23,8 +23,9 @@ struct farewell {
 struct shm_link {
     /* The inbound half: the poller's, once attached. */
     struct ring_reader in;
-    struct list node;  /* in a circle of its source's links, which has no head */
-    struct list turns; /* QPs that wait for room in `out` */
+    uint32_t last_heard; /* the address of the QP that had its last plain message */
+    struct list node;    /* in a circle of its source's links, which has no head */
+    struct list turns;   /* QPs that wait for room in `out` */
     struct shm_area *in_area;
     uint64_t number;    /* among its source's, from 1; 0 unless it is attached */
     struct alarm alarm; /* on the accepted socket */
