@@ -174,21 +174,23 @@ enum submission_form {
     SUBMISSION_REQUEST, /* nothing more: the ring is crowded, so the operation is in its request */
 };
 
-enum {
-    SUBMISSION_INDEX_MASK = 0xffffff,
-};
-
 /* An entry of a submit ring. Its form says how much of it is there. */
 struct submission {
     struct ring_mark mark;
-    uint32_t form : 8;
-    uint32_t index : 24;
+    uint32_t index_and_form; /* the form is the low byte */
     uint64_t channel;
     union {
         struct op op;
         struct request *returned;
     };
 };
+
+INLINE void submission_address(struct submission *entry, enum submission_form form,
+                               const struct record *record)
+{
+    entry->channel = record->channel;
+    entry->index_and_form = record->index << 8 | form;
+}
 
 INLINE uint32_t submission_header_bytes(enum submission_form form)
 {

@@ -6,8 +6,8 @@
 
 /*
  * Half of the submit ring is kept for a line for each of the queue's requests, so an accepted operation
- * always has a place. Longer entries, and releases, must fit in the other half. A full completion ring
- * overflows into a list.
+ * always has a place: the poller gives room back before it publishes the completions that free requests.
+ * Longer entries, and releases, must fit in the other half. A full completion ring overflows into a list.
  */
 struct ring_pair {
     /* The queue's thread. */

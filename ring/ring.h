@@ -133,6 +133,13 @@ INLINE bool ring_has_unpublished(const struct ring_writer *writer)
     return writer->next != writer->published;
 }
 
+/* Past the ring's end these are wasted, and harmless. */
+INLINE void ring_write_ahead(const void *entry, uint32_t offset)
+{
+    prefetch_for_write((const void *)((uintptr_t)entry + offset));
+    prefetch_for_write((const void *)((uintptr_t)entry + offset + RING_WRITE_AHEAD_BYTES));
+}
+
 /*
  * Returns the next entry to fill, which the caller knows to fit. Fill it from its end: the reader is spinning
  * on a batch's first line, and takes that back between any two stores that do not come together.
@@ -140,14 +147,12 @@ INLINE bool ring_has_unpublished(const struct ring_writer *writer)
 INLINE void *ring_claim(struct ring_writer *writer, uint32_t bytes)
 {
     uint8_t *entry = &writer->ring->bytes[writer->next & writer->mask];
-    uint32_t offset = 0;
 
     writer->next += bytes;
-    /* Past the ring's end these are wasted, and harmless. */
-    do {
-        prefetch_for_write((const void *)((uintptr_t)entry + offset));
-        prefetch_for_write((const void *)((uintptr_t)entry + offset + RING_WRITE_AHEAD_BYTES));
-    } while ((offset += RING_LINE_BYTES) < bytes && offset < RING_SHORT_BYTES);
+    ring_write_ahead(entry, 0);
+    for (uint32_t offset = RING_LINE_BYTES; offset < bytes && offset < RING_SHORT_BYTES;
+         offset += RING_LINE_BYTES)
+        ring_write_ahead(entry, offset);
     return entry;
 }
 

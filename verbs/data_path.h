@@ -16,11 +16,17 @@
  */
 INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_stored);
 
+enum doorbell_flags {
+    DOORBELL_FINISHES = 1 << 0,   /* the sends before `finished` need no event */
+    DOORBELL_WAKES_PEER = 1 << 1, /* it sleeps: the caller must call the provider's wake_peer() */
+    DOORBELL_FAILED =
+        1 << 2, /* the send at `posted`, if there is one, was refused; the QP is of no more use */
+};
+
 struct doorbell {
     uint32_t requests;
-    uint32_t finished; /* with `has_finished`: the sends before this number need no event */
-    bool has_finished;
-    bool has_failed; /* the send at `posted`, if there is one, was refused; the QP is of no more use */
+    uint32_t finished;
+    uint32_t flags;
 };
 
 INLINE bool provider_has_unrung(const struct qp *qp);

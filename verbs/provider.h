@@ -213,6 +213,7 @@ struct provider {
     void (*arm)(struct completion_source *source);
     /* These may be NULL. */
     void (*start)(struct qp *qp); /* the handshake is done */
+    void (*wake_peer)(const struct qp *qp);
     void (*disarm)(struct completion_source *source);
     void (*stop)(struct qp *qp, int cause); /* no doorbell will follow: `posted` becomes final */
     void (*drained)(struct qp *qp);         /* its last event has been taken */

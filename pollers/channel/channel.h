@@ -137,6 +137,7 @@ struct channel {
     bool credit_is_due; /* an update waits for room, or for the last one to finish */
     bool is_unannounced;
     bool gives_credits;
+    uint32_t unposted_limit; /* buffers that may wait to be posted to a NIC together */
     uint32_t domain;
     uint32_t max_sges;
     uint32_t traced; /* unfinished requests with DUTY_TRACE */

@@ -9,6 +9,10 @@
  */
 #include "pollers/channel/finish.h"
 
+enum {
+    RECEIVES_PER_POST = 16,
+};
+
 static void report(struct channel *channel, uint32_t reports)
 {
     bulletin_send(channel->poller->set->control, &channel->reports, reports);
@@ -42,6 +46,8 @@ static void start(struct channel *channel)
     channel_learn_credits(channel, limit);
     channel->credit_cost = terms->has_credits;
     channel->gives_credits = terms->has_credits;
+    /* A peer that counts credits cannot use a buffer before it is told of it, and that posts them all. */
+    channel->unposted_limit = terms->has_credits ? RECEIVES_PER_POST - 1 : 0;
     channel->max_message = terms->max_message;
     channel->send_limit = load_relaxed(&channel->max_send);
 

@@ -51,9 +51,11 @@ INLINE bool channel_takes_plainly(const struct channel *channel)
 
 INLINE void channel_post_buffer(struct poller *poller, struct channel *channel, struct request *request)
 {
-    receive_push(&channel->qp.receives, &request->op);
-    /* On a NIC it has yet to be posted. */
-    if (!channel->qp.receives.is_stack || unlikely(channel_owes_credit(channel)))
+    struct receive_queue *receives = &channel->qp.receives;
+
+    receive_push(receives, &request->op);
+    if ((!receives->is_stack && unlikely(receives->queued - receives->posted > channel->unposted_limit)) ||
+        unlikely(channel_runs_short(channel)))
         channel_activate(poller, channel);
 }
 

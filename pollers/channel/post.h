@@ -115,14 +115,16 @@ static void post(struct channel *channel, struct request *request)
         request_finish_quietly(channel, request);
 }
 
-static OUT_OF_LINE bool after_doorbell(struct channel *channel, struct doorbell doorbell)
+static OUT_OF_LINE bool after_doorbell(struct channel *channel, uint32_t finished, uint32_t flags)
 {
+    if (flags & DOORBELL_WAKES_PEER)
+        channel->qp.provider->wake_peer(&channel->qp);
     if (channel->traced)
         trace_posted(channel);
-    if (doorbell.has_failed)
+    if (flags & DOORBELL_FAILED)
         channel_post_failed(channel, false);
-    if (doorbell.has_finished)
-        channel_retire_any(channel, doorbell.finished);
+    if (flags & DOORBELL_FINISHES)
+        channel_retire_any(channel, finished);
     return true;
 }
 
@@ -132,17 +134,17 @@ INLINE bool ring_doorbell(struct channel *channel)
     const struct doorbell doorbell = provider_ring(&channel->qp);
     struct poller_counters *counters = &channel->poller->counters;
 
-    if (likely(!doorbell.has_failed) || doorbell.requests > 0) {
+    if (likely(!(doorbell.flags & DOORBELL_FAILED)) || doorbell.requests > 0) {
         counter_add(&channel->counters.work_requests, doorbell.requests);
         counter_add(&channel->counters.doorbells, 1);
         counter_add(&counters->work_requests, doorbell.requests);
         counter_add(&counters->batches[batch_bucket(doorbell.requests)], 1);
     }
-    if (doorbell.has_finished)
+    if (doorbell.flags & DOORBELL_FINISHES)
         channel_count_cqe(channel);
-    if (unlikely(channel->traced || doorbell.has_failed) ||
-        (doorbell.has_finished && doorbell.finished != channel->qp.sends.retired))
-        return after_doorbell(channel, doorbell);
+    if (unlikely(channel->traced | (doorbell.flags & ~(uint32_t)DOORBELL_FINISHES)) ||
+        (doorbell.flags & DOORBELL_FINISHES && doorbell.finished != channel->qp.sends.retired))
+        return after_doorbell(channel, doorbell.finished, doorbell.flags);
     return true;
 }
 

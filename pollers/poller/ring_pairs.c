@@ -33,7 +33,7 @@ INLINE void take_copy(struct poller *poller, const struct submission *entry, str
 /* Returns the entry's size. */
 INLINE uint32_t take_submission(struct poller *poller, struct ring_pair *pair, const struct submission *entry)
 {
-    const enum submission_form form = entry->form;
+    const enum submission_form form = (uint8_t)entry->index_and_form;
 
     if (form <= SUBMISSION_WATCH) {
         if (likely(form == SUBMISSION_RETURN)) {
@@ -45,7 +45,7 @@ INLINE uint32_t take_submission(struct poller *poller, struct ring_pair *pair, c
         return submission_header_bytes(SUBMISSION_RETURN);
     }
 
-    struct request *request = &pair->requests[entry->index];
+    struct request *request = &pair->requests[entry->index_and_form >> 8];
     request_route(request, ROUTE_RING);
     request->ring_pair = pair;
     if (form == SUBMISSION_SEND) {

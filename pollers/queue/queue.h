@@ -138,6 +138,23 @@ INLINE struct submission *claim_submission(struct peal_queue *queue, struct ring
     return ring_claim(&pair->submit_writer, bytes);
 }
 
+/* Gives a poller, to which it has rings, a request that is no operation. Returns false if they are crowded.
+ */
+INLINE bool queue_hand_over(struct peal_queue *queue, uint32_t poller_index, enum submission_form form,
+                            uint64_t channel_id, struct request *request)
+{
+    struct ring_pair *pair = queue_ring_pair(queue, poller_index);
+
+    if (unlikely(!ring_pair_is_roomy(pair, submission_header_bytes(form))))
+        return false;
+
+    struct submission *entry = claim_submission(queue, pair, submission_header_bytes(form));
+    entry->returned = request;
+    entry->channel = channel_id;
+    entry->index_and_form = form;
+    return true;
+}
+
 /* Hands submissions and releases to other pollers. It rings no doorbell of its own. */
 INLINE void queue_publish(struct peal_queue *queue)
 {

@@ -63,8 +63,13 @@ INLINE bool take_entry(struct peal_queue *queue, struct ring_reader *reader,
                        const struct completion_entry *entry, struct sink *sink)
 {
     if (entry->index > 0) {
+        struct record *record = &queue->requests[entry->index].record;
         ring_skip(reader, SUCCESS_ENTRY_BYTES);
-        return hand_out(queue, &queue->requests[entry->index], (struct outcome){0}, sink);
+        if (record->state != RECORD_PENDING || sink->next == sink->end || unlikely(record->kind > PEAL_READ))
+            return hand_out(queue, request_with(record), (struct outcome){0}, sink);
+        memcpy(sink->next++, record, RECORD_COMPLETION_BYTES);
+        record_free(queue, record);
+        return sink->next != sink->end;
     }
 
     struct outcome outcome = entry->outcome;

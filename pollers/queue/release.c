@@ -25,24 +25,13 @@ static RARE void return_by_mail(struct channel *channel, struct request *request
 /* Gives a buffer or an event back to its channel, which lasts until they are all back. Returns 0. */
 static OUT_OF_LINE int give_back(struct peal_queue *queue, struct channel *channel, struct request *request)
 {
-    const uint32_t bytes = submission_header_bytes(SUBMISSION_RETURN);
     const uint32_t poller_index = load_relaxed(&channel->poller_index);
 
-    if (poller_index == queue->local_index) {
+    if (poller_index == queue->local_index)
         channel_take_back(queue->local, channel, request);
-        return 0;
-    }
-
-    struct ring_pair *pair = queue_ring_pair(queue, poller_index);
-    if (unlikely(!ring_pair_is_roomy(pair, bytes))) {
+    else if (unlikely(
+                 !queue_hand_over(queue, poller_index, SUBMISSION_RETURN, request->record.channel, request)))
         return_by_mail(channel, request);
-        return 0;
-    }
-
-    struct submission *entry = claim_submission(queue, pair, bytes);
-    entry->form = SUBMISSION_RETURN;
-    entry->channel = request->record.channel;
-    entry->returned = request;
     return 0;
 }
 

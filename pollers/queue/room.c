@@ -97,24 +97,18 @@ void queue_credit_came(struct peal_queue *queue)
 /* It is asked once between one PEAL_ROOM and the next. If it cannot be, the submitter tries again. */
 static void ask_for_credit(struct peal_queue *queue, uint64_t channel_id, struct share *share)
 {
-    const uint32_t bytes = submission_header_bytes(SUBMISSION_WATCH);
     const uint32_t poller_index = load_acquire(&channel_at(queue->set, channel_id)->poller_index);
-    struct ring_pair *pair = queue_ring_pair(queue, poller_index);
 
     if (share->asked_in_round == queue->room_round + 1)
         return;
     share->asked_in_round = queue->room_round + 1;
-    if (poller_index == queue->local_index) {
+    if (poller_index == queue->local_index)
         channel_watch(queue->local, channel_id);
-    } else if (pair && ring_pair_is_roomy(pair, bytes)) {
-        struct submission *entry = claim_submission(queue, pair, bytes);
-        entry->form = SUBMISSION_WATCH;
-        entry->channel = channel_id;
-        entry->returned = &queue->room;
+    else if (queue_ring_pair(queue, poller_index) &&
+             queue_hand_over(queue, poller_index, SUBMISSION_WATCH, channel_id, &queue->room))
         queue_publish(queue);
-    } else {
+    else
         tell_of_room(queue);
-    }
 }
 
 bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind)

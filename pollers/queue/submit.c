@@ -79,36 +79,30 @@ INLINE void describe_whole(struct op *to, const struct peal_op *op, const struct
     describe(to, op, record);
 }
 
-INLINE bool is_plain_copy(const struct peal_op *op)
-{
-    return is_copy(op) && !(op->flags & PEAL_IMMEDIATE);
-}
-
 INLINE void write_submission(struct peal_queue *queue, struct ring_pair *pair, const struct peal_op *op,
                              struct record *record)
 {
-    enum submission_form form = !is_plain_copy(op)      ? SUBMISSION_OP
-                                : op->kind == PEAL_SEND ? SUBMISSION_SEND
-                                                        : SUBMISSION_WRITE;
-    const uint32_t bytes =
-        ring_entry_bytes(submission_header_bytes(form) + (is_plain_copy(op) ? op->length : 0));
-    struct submission *entry;
+    const bool is_plain_copy = is_copy(op) && !(op->flags & PEAL_IMMEDIATE);
+    const enum submission_form form = !is_plain_copy          ? SUBMISSION_OP
+                                      : op->kind == PEAL_SEND ? SUBMISSION_SEND
+                                                              : SUBMISSION_WRITE;
+    const uint32_t bytes = submission_header_bytes(form) + (is_plain_copy ? ring_entry_bytes(op->length) : 0);
 
     if (unlikely(!ring_pair_is_roomy(pair, bytes))) {
-        form = SUBMISSION_REQUEST;
-        entry = claim_submission(queue, pair, submission_header_bytes(form));
         describe_whole(&request_with(record)->op, op, record);
-    } else if (form == SUBMISSION_OP) {
-        entry = claim_submission(queue, pair, bytes);
-        describe_whole(&entry->op, op, record);
-    } else {
-        entry = claim_submission(queue, pair, bytes);
+        submission_address(claim_submission(queue, pair, submission_header_bytes(SUBMISSION_REQUEST)),
+                           SUBMISSION_REQUEST, record);
+        return;
+    }
+
+    struct submission *entry = claim_submission(queue, pair, bytes);
+    if (is_plain_copy) {
         ring_fill(entry, submission_header_bytes(form), op->data, op->length, true);
         describe(&entry->op, op, record);
+    } else {
+        describe_whole(&entry->op, op, record);
     }
-    entry->channel = record->channel;
-    entry->form = (uint8_t)form;
-    entry->index = record->index & SUBMISSION_INDEX_MASK;
+    submission_address(entry, form, record);
 }
 
 /* Returns the ticket. */
@@ -165,9 +159,7 @@ OUT_OF_LINE int64_t submit_send_copy(struct peal_queue *queue, struct peal_chann
 int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data, size_t length,
                        uint64_t tag, uint32_t flags)
 {
-    if (unlikely(!queue->send_copy))
-        return submit_send_copy(queue, channel, data, length, tag, flags);
-    return queue->send_copy(queue, channel, data, length, tag, flags);
+    return (queue->send_copy ?: submit_send_copy)(queue, channel, data, length, tag, flags);
 }
 
 int peal_warm(struct peal_queue *queue, struct peal_channel channel, size_t length)
@@ -205,9 +197,7 @@ OUT_OF_LINE int64_t submit_write_copy(struct peal_queue *queue, struct peal_remo
 int64_t peal_write_copy(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
                         const void *data, size_t length, uint64_t tag, uint32_t flags)
 {
-    if (unlikely(!queue->write_copy))
-        return submit_write_copy(queue, remote, offset, data, length, tag, flags);
-    return queue->write_copy(queue, remote, offset, data, length, tag, flags);
+    return (queue->write_copy ?: submit_write_copy)(queue, remote, offset, data, length, tag, flags);
 }
 
 int64_t peal_write(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,

@@ -96,7 +96,7 @@ INLINE struct doorbell provider_ring(struct qp *qp)
     ibverbs->last->next = NULL;
     if (unlikely(ibv_post_send(ibverbs->nic.qp, ibverbs->first, &refused) != 0)) {
         /* All before the refused one are posted. If none is named, it was the doorbell that failed. */
-        doorbell.has_failed = true;
+        doorbell.flags = DOORBELL_FAILED;
         for (; refused; refused = refused->next)
             doorbell.requests--;
     }

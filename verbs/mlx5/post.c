@@ -84,6 +84,14 @@ uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op)
 }
 
 /* A receive queue has only a record, which the NIC reads when a message comes. */
+INLINE void put_receive(uint8_t *unit, const struct op *op, uint32_t stride)
+{
+    for (uint32_t i = 0; i < op->sge_count; i++)
+        put_pointer(unit + (size_t)i * UNIT_BYTES, &op_sges(op)[i]);
+    if (op->sge_count * UNIT_BYTES < stride)
+        put_unit(unit + (size_t)op->sge_count * UNIT_BYTES, MLX5_INVALID_LKEY, 0);
+}
+
 bool mlx5_post_receives(struct qp *qp)
 {
     const struct mlx5_qp *mlx5 = qp->state;
@@ -92,20 +100,17 @@ bool mlx5_post_receives(struct qp *qp)
     uint8_t *ring = mlx5->receive_ring;
     const uint32_t mask = mlx5->receive_mask;
     const uint32_t stride = mlx5->receive_stride;
+    const bool has_one_unit = qp->has_buffers && stride == UNIT_BYTES;
 
     if (mlx5->srq)
         return count_receives(qp);
     for (uint32_t counter = queue.posted; counter != queue.queued; counter++) {
         const struct op *op = *receive_at(&queue, counter);
         uint8_t *unit = ring + ((counter - COUNTER_ORIGIN) & mask) * stride;
-        const uint32_t count = op->sge_count;
-        if (likely(!(op->flags & OP_LISTED)))
+        if (likely(has_one_unit))
             put_pointer(unit, &op->local);
         else
-            for (uint32_t i = 0; i < count; i++)
-                put_pointer(unit + (size_t)i * UNIT_BYTES, &op->list[i]);
-        if (count * UNIT_BYTES < stride)
-            put_unit(unit + (size_t)count * UNIT_BYTES, MLX5_INVALID_LKEY, 0);
+            put_receive(unit, op, stride);
     }
     qp->receives.posted = queue.queued;
     barrier_before_record();

@@ -17,7 +17,7 @@ enum {
 /* Whether one that is finished when its doorbell rings must still be retired, behind those before it. */
 INLINE bool shm_needs_number(const struct qp *qp, const struct op *op)
 {
-    return unlikely((op->flags & (OP_QUIET | OP_TRACE)) != OP_QUIET) || qp->sends.queued != qp->sends.retired;
+    return ((op->flags & (OP_QUIET | OP_TRACE)) ^ OP_QUIET) | (qp->sends.queued ^ qp->sends.retired);
 }
 
 INLINE enum posted shm_finished_when_rung(struct shm_qp *shm, bool needs_number)
@@ -43,7 +43,7 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_sto
 
     if (op->kind == OP_SEND &&
         likely(link && (is_stored ? shm_is_short(op) : op->length <= COPY_SHORT_MAX)) &&
-        (likely(!(op->flags & OP_FENCE)) || shm->acks_wanted == shm->acks_received) &&
+        (!is_stored || likely(!(op->flags & OP_FENCE)) || shm->acks_wanted == shm->acks_received) &&
         likely(shm_has_room(link, bytes, false))) {
         struct shm_record *record = ring_claim(&link->out, bytes);
         ring_fill(record, shm_header_bytes(RECORD_MESSAGE), op->local.address, op->length, !is_stored);
@@ -52,7 +52,7 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_sto
         record->length = (uint16_t)op->length;
         record->address = shm->peer_address;
         record->count = qp->receives.queued;
-        if (unlikely(op->flags & OP_WARM)) {
+        if (unlikely(op->flags & (is_stored ? OP_WARM : OP_WARM | OP_FENCE))) {
             link->out.next -= bytes;
             return POST_LATER;
         }
@@ -85,16 +85,17 @@ INLINE bool provider_has_unrung(const struct qp *qp)
 INLINE struct doorbell provider_ring(struct qp *qp)
 {
     struct shm_qp *shm = qp->state;
+    struct shm_link *link = load_relaxed(&shm->link);
+    const uint32_t wake = ring_publish(&link->out) && shm_link_claim_sleeper(link) ? DOORBELL_WAKES_PEER : 0;
     const uint32_t unnumbered = shm->unnumbered;
     const uint32_t requests = qp->sends.queued - qp->sends.posted + unnumbered;
 
-    shm_link_publish(load_relaxed(&shm->link));
     shm->unnumbered = 0;
     qp->sends.posted = qp->sends.queued;
 
     const uint32_t settled = shm_settled(shm);
-    return (struct doorbell){requests, settled,
-                             .has_finished = unnumbered > 0 || settled != qp->sends.retired};
+    return (struct doorbell){
+        requests, settled, unnumbered > 0 || settled != qp->sends.retired ? wake | DOORBELL_FINISHES : wake};
 }
 
 /* Takes the QP's credit updates, if they are the next records on its link. */

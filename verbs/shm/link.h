@@ -74,9 +74,15 @@ INLINE bool shm_link_is_read(const struct shm_link *link)
     return link->number > 0 && !load_relaxed(&link->broken);
 }
 
+/* Whether the peer sleeps, and it falls to the caller to signal it. */
+INLINE bool shm_link_claim_sleeper(const struct shm_link *link)
+{
+    return link->peer_may_sleep && sleep_flag_claim(&link->out_area->reader_asleep);
+}
+
 INLINE void shm_link_wake_peer(const struct shm_link *link)
 {
-    if (link->peer_may_sleep && sleep_flag_claim(&link->out_area->reader_asleep))
+    if (shm_link_claim_sleeper(link))
         shm_link_signal(link);
 }
 

@@ -171,11 +171,17 @@ static void disarm(struct completion_source *base)
         sleep_flag_lower(&link->in_area->reader_asleep);
 }
 
+static void wake_peer(const struct qp *qp)
+{
+    shm_link_signal(load_relaxed(&((const struct shm_qp *)qp->state)->link));
+}
+
 const struct provider shm_provider = {
     .kind = PEAL_PROVIDER_SHM,
     .arm = arm,
     .disarm = disarm,
     .start = start,
+    .wake_peer = wake_peer,
     .stop = stop,
     .forget = forget,
     .source_open = source_open,
