@@ -33,7 +33,7 @@ enum peal_completion_flags {
      * piece. The buffer is untouched, and a PEAL_MESSAGE's must still be released.
      */
     PEAL_WRITTEN = 1 << 1,
-    PEAL_NEVER_SENT = 1 << 2,    /**< It failed before the provider had it: the peer saw none of it. */
+    PEAL_NEVER_SENT = 1 << 2,    /**< It failed before its doorbell rang: the peer saw none of it. */
     PEAL_MAY_ARRIVE = 1 << 3,    /**< It failed later: the peer may have seen all, part or none of it. */
     PEAL_HAS_TIMESTAMP = 1 << 4, /**< `timestamp_ns` is valid. */
     PEAL_HAS_TRACE = 1 << 5,     /**< `trace` is valid. */
@@ -44,7 +44,7 @@ struct peal_trace {
     uint32_t ring_ns;     /**< From submitting until its poller took it, with any wait for the flush. */
     uint32_t post_ns;     /**< Until its doorbell had rung, with any wait for room or credit. */
     uint32_t device_ns;   /**< Until the poller saw it finish. On shm, about 0 unless the peer serves it. */
-    uint32_t delivery_ns; /**< Until it was in its queue's cache, or at its handler. */
+    uint32_t delivery_ns; /**< Until it was in its queue's cache, handed out, or at its handler. */
 };
 
 /**
@@ -90,7 +90,8 @@ struct peal_completion {
  * Takes a channel's events on its poller's thread. It may submit to `local`, and make any call that is open
  * to handlers, such as peal_disconnect(); one that would wait fails with -EDEADLK. What it submits goes
  * out in the same pass. That completes to the handler of the channel it went to, if that channel has one
- * and is on this poller, and otherwise to `local`'s cache.
+ * and is on this poller, and otherwise to `local`'s cache. A ring poller drops failed quiet operations from
+ * that cache when it needs their room.
  */
 typedef void peal_handler(struct peal_queue *local, const struct peal_completion *completion, void *context);
 

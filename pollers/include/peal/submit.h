@@ -12,6 +12,7 @@
  *   -EACCES      the region or remote lacks the right
  *   -EMSGSIZE    too large to copy, or to send; peal_channel_info() has the limits
  *   -EOPNOTSUPP  the channel has no such atomic, or the region takes them from another kind of agent
+ *   -ENOMEM      a poller's local queue could not make its rings to the channel's poller, on first use
  *   -EINVAL      any other bad argument, such as a misaligned atomic
  *
  * Accepted operations wait in the queue for peal_flush(), so that they share a doorbell. Reaping, waiting
@@ -161,8 +162,10 @@ PEAL_API int peal_submit_each(struct peal_queue *queue, const struct peal_op *op
 
 /**
  * Submits one send to each of `channels`, as peal_submit_each() does. A subscriber that has fallen behind by
- * the queue's `channel_cap` gets -EAGAIN in `results`, and delays no other: skip it, or disconnect it. For
- * that to hold however many fall behind, give the queue a `depth` of `count` times its `channel_cap`.
+ * the queue's `channel_cap` gets -EAGAIN in `results`, and delays no other: skip it, or disconnect it. If
+ * many fall behind and fill the queue, those that keep up use its reserve, which is half its `depth`. So reap
+ * between calls, and make `depth` at least twice the number of their sends that are unreaped at once. A
+ * `depth` of `count` times `channel_cap` never needs the reserve.
  *
  * Threads: the queue's.
  */

@@ -101,9 +101,13 @@ struct peal_queue_options {
      * runtime of direct pollers only, the first whose queue nobody holds.
      */
     uint32_t poller;
-    uint32_t depth; /**< Operations submitted and not yet reaped. A local queue's is the runtime's. */
-    uint32_t
-        channel_cap;     /**< Of them, one channel's sends; and its receives (the runtime's, or a quarter). */
+    /**
+     * Operations submitted and not yet reaped. A local queue's is the runtime's. When stalled channels fill
+     * it, there is a reserve of half as many again for channels whose peers keep up.
+     */
+    uint32_t depth;
+    /** Of them, one channel's sends; and its receives (the runtime's, or a quarter). */
+    uint32_t channel_cap;
     enum peal_idle idle; /**< A local queue's is the runtime's. */
 };
 
@@ -162,7 +166,11 @@ struct peal_poller_info {
     uint64_t stale_events; /**< CQEs that it dropped, because their channel or their request was gone. */
     uint64_t busy_passes;
     uint64_t idle_passes;
-    uint64_t longest_pass_ns; /**< Of those with work, with their handlers and any preemption. */
+    /**
+     * Of those with work, with their handlers and any preemption. Unless it calls a handler, a pass is not
+     * timed if it only hands completions to a reaping thread, and may not be if it finds its work at once.
+     */
+    uint64_t longest_pass_ns;
 };
 
 /** Reads a poller's counters without disturbing it. Returns 0, or -EINVAL. Threads: any. */
