@@ -1,6 +1,6 @@
 /*
  * The control thread's half of ending a channel. The poller's half, and the order of the steps, are in
- * channel_end.c.
+ * pollers/channel/end.c.
  */
 #include "runtime/cm/cm.h"
 #include "runtime/meeting.h"

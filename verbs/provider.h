@@ -134,8 +134,7 @@ struct event {
     uint64_t timestamp_ns;
 };
 
-/* What is left of the array of a thread that is reaping; two NULLs if none is. A provider only passes it on.
- */
+/* What is left of a reaping thread's array, or two NULLs if none is reaping. Providers only pass it on. */
 struct sink {
     struct peal_completion *next;
     struct peal_completion *end;
@@ -166,8 +165,7 @@ struct completion_source {
     const struct provider *provider;
     const struct domain *domain;
 
-    /* The poller fills these in. `report` takes any event, and calls no handler; a QP that is gone is NULL.
-     */
+    /* The poller fills these in. `report` takes any event and calls no handler. A QP that is gone is NULL. */
     void (*report)(struct completion_source *source, struct qp *qp, const struct event *event);
     struct qp *(*qp_at)(const struct completion_source *source, uint32_t address);
     struct poller *poller;

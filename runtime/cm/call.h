@@ -47,7 +47,7 @@ int call_agree(struct cm_call *call, struct connection *connection, const struct
 struct rdma_conn_param call_parameters(const struct connection *connection);
 /* What a plain peer sent, as far as it fits. */
 struct private_data call_plain_data(const struct cm_event *event);
-/* Describes a CM_HELLO in both directions. */
+/* Describes a WIRE_CM_HELLO in both directions. */
 void call_hello_fields(struct wire *wire, uint32_t *mtu, struct private_data *data);
 
 /* Takes an event that has no part in setting up: each ends the channel, or means nothing. */

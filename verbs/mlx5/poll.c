@@ -1,5 +1,4 @@
-/* Parses the rarer mlx5 CQEs, and arms the completion queue, on the poller. It reads only what libmlx5 does.
- */
+/* Parses the rarer mlx5 CQEs, reading only what libmlx5 does, and arms the CQ. Runs on the poller. */
 #include <endian.h>
 #include <errno.h>
 

@@ -42,8 +42,7 @@ INLINE uint32_t inline_units(uint32_t length)
     return (INLINE_HEADER_BYTES + length + UNIT_BYTES - 1) / UNIT_BYTES;
 }
 
-/* The control segment of the request at `next_block`. Its first word is the modifier, the block and the
- * opcode. */
+/* The control segment of the WQE at `next_block`. Its first word is the modifier, block and opcode. */
 INLINE struct mlx5_wqe_ctrl_seg *put_control(const struct mlx5_qp *mlx5, uint8_t *unit, uint8_t opcode,
                                              uint32_t units)
 {

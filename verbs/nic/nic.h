@@ -8,7 +8,7 @@
 #include "verbs/provider.h"
 #include "verbs/transport.h"
 
-/* The start of both providers' engines. */
+/* The start of both NIC providers' completion sources. */
 struct nic_cq {
     struct completion_source source;
     struct ibv_cq *cq;
@@ -19,7 +19,7 @@ struct nic_cq {
     bool armed;
 };
 
-/* The start of both providers' pair states. */
+/* The start of both NIC providers' state for a QP. */
 struct nic_qp {
     struct ibv_qp *qp;
     struct peal_transport transport;
@@ -30,9 +30,9 @@ static inline const struct peal_transport *nic_transport(const struct qp *qp)
     return &((const struct nic_qp *)qp->state)->transport;
 }
 
-/* Makes the completion queue. Either way, nic_engine_close() may follow. */
+/* Makes the completion queue. Either way, nic_cq_close() may follow. */
 int nic_cq_open(struct nic_cq *nic, const struct source_setup *setup);
-/* The last step of opening that may fail: from then on a sleeping poller can reach the engine. */
+/* The last step of opening that may fail: from then on a sleeping poller can reach the CQ. */
 int nic_cq_watch(struct nic_cq *nic, const struct source_setup *setup);
 void nic_cq_close(struct nic_cq *nic);
 

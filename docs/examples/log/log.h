@@ -1,5 +1,7 @@
-/* The log as it lies in a replica's memory, and what a leader says to get at it. All hosts have the same byte
- * order. */
+/*
+ * The log as it lies in a replica's memory, and what a leader says to get at it. All hosts have the same byte
+ * order.
+ */
 #ifndef LOG_H
 #define LOG_H
 
@@ -27,8 +29,10 @@ struct log {
     struct entry entries[LOG_ENTRIES];
 };
 
-/* A leader's private data when it connects. The replica's first message is then the descriptor of its log,
- * and each later one is a uint32_t: how many entries it has stored. A reader gives no private data. */
+/*
+ * A leader's private data when it connects. The replica's first message is then the descriptor of its log,
+ * and each later one is a uint32_t: how many entries it has stored. A reader gives no private data.
+ */
 struct claim {
     uint32_t term;
     uint32_t nonce; /* Tells a leader that reconnects from another that was given the same term. */

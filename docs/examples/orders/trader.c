@@ -24,8 +24,10 @@ static struct peal_channel gateway;
 static bool answered[ORDERS + 1];   /* Written by the main thread. */
 static bool never_sent[ORDERS + 1]; /* Written by the order's strategy. */
 
-/* A send that succeeded has reached the gateway's host, which may yet die with it unread: only an answer
- * says more. So the one thing to learn from a send is that it never left. */
+/*
+ * A send that succeeded has reached the gateway's host, which may yet die with it unread: only an answer
+ * says more. So the one thing to learn from a send is that it never left.
+ */
 static int reap_sends(struct peal_queue *queue)
 {
     struct peal_completion sends[BATCH];

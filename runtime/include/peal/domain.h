@@ -22,8 +22,11 @@ struct peal_domain_options {
     uint32_t size;
     uint32_t port;      /**< Default: the first that is active. */
     const char *device; /**< A target, as in struct peal_config. Default: domain 1's device and port. */
-    struct ibv_pd *pd;  /**< In place of `device`: the application's own, which must outlast the runtime, and
-                         * whose asynchronous events peal leaves alone. */
+    /**
+     * In place of `device`: the application's own, which must outlast the runtime, and whose asynchronous
+     * events peal leaves alone.
+     */
+    struct ibv_pd *pd;
     enum peal_provider provider; /**< Default: the runtime's. */
     uint32_t reserved;
 };
