@@ -176,8 +176,7 @@ INLINE void ring_fill(void *entry, uint32_t header_bytes, const uint8_t *bytes, 
     memcpy((uint8_t *)entry + header_bytes, bytes, first);
 }
 
-/* Makes the claimed entries visible, and says whether there were any. The mark is the last thing it touches.
- */
+/* Makes the claimed entries visible, and says whether there were any. It touches the mark last. */
 INLINE bool ring_publish(struct ring_writer *writer)
 {
     struct ring *ring = writer->ring;

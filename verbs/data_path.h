@@ -39,15 +39,13 @@ INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known);
 /* Whether to poll. It takes nothing, and costs a few loads at most, so it may be late to see some work. */
 INLINE bool provider_is_ready(struct completion_source *source);
 
-/* Passes a bounded number of events to take_sends() or take_messages(), or to the source's `report`. Says if
- * anything moved. */
+/* Passes a bounded number of events to take_sends(), take_messages() or `report`. False if none came. */
 INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach, struct sink *sink);
 
 /* A plain message, into one of the runtime's buffers. */
 struct message {
     uint32_t length;
-    uint32_t
-        credit_limit; /* these two are set by a provider that leaves the copy into the buffer to the poller */
+    uint32_t credit_limit; /* this and the next: only if provider_leaves_copy() */
     const uint8_t *bytes;
 };
 
@@ -57,8 +55,7 @@ INLINE bool provider_next_message(struct qp *qp, struct message *message);
 /* Before a wait: the QP that had the last plain message, or NULL. */
 INLINE struct qp *provider_last_heard(struct completion_source *source);
 
-/* The poller defines the rest. The first two return false to end the poll early, and a handler may run in
- * the second. */
+/* The poller defines the rest. The first two return false to end the poll. The second may call handlers. */
 INLINE bool take_sends(struct qp *qp, uint32_t counter, struct sink *sink); /* as EVENT_SENT */
 /* It calls provider_next_message(), and the QP has a receive. */
 INLINE bool take_messages(struct qp *qp, struct sink *sink);

@@ -27,7 +27,7 @@ enum order {
     ORDER_FAIL = 1 << 4, /* with `ordered_cause`, once what the peer has sent is delivered */
     ORDER_STOP = 1 << 5,
     ORDER_GIVE_UP = 1 << 6,  /* wait no longer for the device to flush */
-    ORDER_LAST_WQE = 1 << 7, /* the failed queue pair will take no more from the shared queue */
+    ORDER_LAST_WQE = 1 << 7, /* the failed queue pair will take no more from the SRQ */
     ORDER_FINISH = 1 << 8,   /* the queue pair is destroyed. No order may follow this */
 };
 
@@ -89,7 +89,7 @@ struct loan {
     uint32_t window;    /* the credits that it should have out */
     uint32_t lap_start; /* its count of messages when the window was last sized */
     int64_t lap_start_ns;
-    bool is_over; /* its queue pair will take no more from the shared queue */
+    bool is_over; /* its queue pair will take no more from the SRQ */
 };
 
 struct channel_counters {
@@ -107,14 +107,12 @@ struct channel {
     _Atomic uint16_t max_slices[2]; /* of a send, and of a receive */
     _Atomic uint32_t buffer_count;  /* that the runtime posts; 0 if the application posts the receives */
     _Atomic uint64_t max_send;
-    struct request
-        *requests; /* its buffers, and then its events; their records are for the thread that takes them */
+    struct request *requests; /* its buffers, then its events; their records are their taker's */
 
     /* These are read too by a submitter whose queue is full: see channel_credits(). */
     CACHE_ALIGNED struct credit_words words;
     CACHE_ALIGNED _Atomic uint32_t send_room; /* send queue depth; 0 while it cannot post, or has a backlog */
-    _Atomic uint32_t
-        credit_limit; /* receives that the peer has posted, as far as is known, from COUNTER_ORIGIN */
+    _Atomic uint32_t credit_limit; /* receives that the peer is known to have posted, from COUNTER_ORIGIN */
     _Atomic uint32_t credits_used;
 
     struct qp qp;
@@ -129,8 +127,7 @@ struct channel {
     uint8_t activity;
     uint8_t stalls;          /* not 0 while it is among its poller's stalled channels */
     uint16_t handlers_route; /* of what a handler submits to it */
-    /* ROUTE_LOCAL or ROUTE_HANDLER if its messages may go straight there from a poll; otherwise ROUTE_RING.
-     */
+    /* Where its messages may go straight from a poll: ROUTE_LOCAL, ROUTE_HANDLER, or else ROUTE_RING. */
     uint8_t straight_route;
     bool may_post;
     bool credit_in_flight;
@@ -197,8 +194,7 @@ struct remote {
     _Atomic uint32_t masked_sizes;
     _Atomic uint32_t place; /* its channel's, until that has begun to end; then 0 */
 
-    uint64_t
-        copy_limit; /* past its length, if any copy that fits may be written in one work request; else 0 */
+    uint64_t copy_limit; /* past its length, if any copy that fits takes one work request; else 0 */
     struct channel *home;
     struct remote_extent *extents;
     struct remote_extent only;
@@ -382,8 +378,7 @@ INLINE uint64_t credit_word_of(uint32_t count)
     return htole64((uint64_t)~count << 32 | count);
 }
 
-/* For any thread. A NIC peer writes its count into our word, and a device may place the bytes one at a time.
- */
+/* For any thread. A NIC peer writes its count into our word, maybe a byte at a time. */
 INLINE uint32_t channel_credit_limit(const struct channel *channel)
 {
     const uint32_t known = load_relaxed(&channel->credit_limit);

@@ -153,8 +153,7 @@ static OUT_OF_LINE uint32_t handle_messages(struct channel *channel, uint32_t tu
     return run.count;
 }
 
-/* A short message for another thread travels in its completion entry. In its buffer it would cost a second
- * wait. */
+/* A short message for another thread travels in its completion entry, which saves that a cache miss. */
 static OUT_OF_LINE void deliver_messages(struct channel *channel)
 {
     struct run run = run_of(channel, SIZE_MAX);

@@ -92,9 +92,8 @@ INLINE void request_finish_quietly(struct channel *channel, struct request *requ
 }
 
 /*
- * One CQE, or one doorbell on shm, finishes the oldest `count` sends. As far as they are plain operations of
- * the poller's own queue, and its thread is reaping, they go from the send queue straight to that thread's
- * array. Returns true if that was all there was to do.
+ * One CQE finishes the oldest `count` sends. As far as they are plain operations of the poller's own queue,
+ * and its thread is reaping, they go straight to that thread's array. Returns true if that was all to do.
  */
 INLINE bool channel_retire(struct channel *channel, uint32_t count, struct sink *sink)
 {

@@ -1,5 +1,4 @@
-/* What surrounds the calls of handlers, on the poller. They are made only between events, so no channel is
- * half-way through a change. */
+/* What surrounds a handler's call. That comes only between events, when no channel is amid a change. */
 #ifndef PEAL_POLLERS_CHANNEL_HANDLER_H
 #define PEAL_POLLERS_CHANNEL_HANDLER_H
 

@@ -50,8 +50,7 @@ INLINE bool find_credit(struct channel *channel)
     return channel_has_credit(channel);
 }
 
-/* Has the provider write a plain copy, from the submitter's bytes, if it can go now. `remote` is NULL for a
- * send. */
+/* Has the provider write a copy from the submitter's bytes, if it can go now. A send has no `remote`. */
 INLINE enum posted try_write_copy(struct channel *channel, const struct remote *remote, uint64_t offset,
                                   const void *bytes, uint64_t length, uint32_t flags, enum op_kind kind)
 {

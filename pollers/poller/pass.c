@@ -88,15 +88,19 @@ INLINE bool answer(struct poller *poller, struct sink *sink)
     return moved;
 }
 
-/* A thread that is reaping is not kept for a reading of the clock, unless a handler has run. */
+/*
+ * A thread that is reaping is not kept for a reading of the clock, unless a handler has run. On a poller's
+ * own thread, the end of a pass is the start of the next.
+ */
 INLINE void time_pass(struct poller *poller, bool is_timed)
 {
-    if (is_timed && poller->pass_ticks != 0) {
-        const uint64_t ticks = ticks_now() - poller->pass_ticks;
-        if (unlikely((int64_t)ticks > (int64_t)load_relaxed(&poller->counters.longest_pass_ticks)))
-            store_relaxed(&poller->counters.longest_pass_ticks, ticks);
-    }
-    poller->pass_ticks = 0;
+    const uint64_t start = poller->pass_ticks;
+    const uint64_t end = is_timed && (start != 0 || poller->has_thread) ? ticks_now() : 0;
+
+    if (start != 0 &&
+        unlikely((int64_t)(end - start) > (int64_t)load_relaxed(&poller->counters.longest_pass_ticks)))
+        store_relaxed(&poller->counters.longest_pass_ticks, end - start);
+    poller->pass_ticks = poller->has_thread ? end : 0;
 }
 
 bool poller_end_pass(struct poller *poller, bool moved, struct sink *sink)
@@ -107,8 +111,7 @@ bool poller_end_pass(struct poller *poller, bool moved, struct sink *sink)
         moved |= answer(poller, sink);
 
     const bool has_called = poller->has_called;
-    /* A handler may have answered a channel of this poller, for a queue that has completions coming anyway.
-     */
+    /* A handler may have answered a channel of this poller, for a queue that is owed completions too. */
     if (has_called && poller->unpublished.first && poll_sources(poller, POLL_LIKELY, sink))
         answer(poller, sink);
     poller->has_called = false;

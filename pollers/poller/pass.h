@@ -46,8 +46,7 @@ INLINE enum poll_reach pass_reach(uint32_t turns)
     return turns > 0 ? POLL_LIKELY : POLL_ANYTHING;
 }
 
-/* Whether a pass could have anything to do before or beside the poll of its newest source. It is one branch.
- */
+/* Whether a pass could have anything to do but poll its newest source, in one branch. */
 INLINE bool pass_has_more_than(const struct peal_queue *local, const struct completion_source *newest)
 {
     const struct poller *poller = local->local;

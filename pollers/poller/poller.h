@@ -43,8 +43,7 @@ typedef __typeof__(peal_write_copy) write_copy_call;
 struct path {
     send_copy_call *send_copy;
     write_copy_call *write_copy;
-    /* These post an operation or leave it in the backlog: the same two from a submit ring, and any that is
-     * stored. */
+    /* These post an operation or backlog it: the same two from a submit ring, and any that is stored. */
     void (*take_send_copy)(struct channel *channel, struct request *request, const void *bytes,
                            uint32_t length, uint32_t flags);
     void (*take_write_copy)(const struct remote *remote, struct request *request, const void *bytes,
@@ -141,8 +140,7 @@ void poller_flush(struct poller *poller);
 /* Takes every event that a source had before this call. */
 void poller_drain_source(struct poller *poller, struct completion_source *source);
 
-/* In ring_pairs.c. Takes in submissions, having waited up to `turns` for any work. Says if there were some.
- */
+/* In ring_pairs.c. Takes in submissions, having waited up to `turns` for any work. False if none came. */
 bool poller_take_in(struct poller *poller, uint32_t turns);
 /* Takes in every operation that was flushed before this call. */
 void poller_drain_rings(struct poller *poller);

@@ -23,7 +23,7 @@ void queue_table_enter(void);
 void queue_table_leave(void);
 
 /*
- * Under the runtime's lock. Each returns 0 or -ENOMEM, and adds the old table to `replaced`. Removing a port
+ * Under the runtime's lock. Each returns 0 or -ENOMEM, and adds the old table to `replaced`. Removing a pair
  * that is not there does nothing.
  */
 int queue_table_add(struct poller *poller, struct ring_pair *pair, struct fifo *replaced);

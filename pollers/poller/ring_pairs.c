@@ -160,8 +160,7 @@ void poller_publish(struct poller *poller)
     for (struct fifo_node *node; (node = fifo_pop(&poller->unpublished));) {
         struct ring_pair *pair = container_of(node, struct ring_pair, unpublished_node);
         struct sleeper *sleeper = pair->queue_sleeper;
-        /* Its last entry may be all that a closed queue waits for, and its memory must outlast the wake-up.
-         */
+        /* A closed queue may be waiting only for this entry, and its memory must outlast the wake-up. */
         if (sleeper)
             queue_table_enter();
         ring_publish(&pair->completion_writer);

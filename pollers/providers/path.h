@@ -17,8 +17,7 @@ static bool poll_source(struct completion_source *source, uint32_t turns, enum p
     return moved;
 }
 
-/* peal_reap() on a poller's own queue, whose newest source this is. The stages that have no work are left
- * out. */
+/* peal_reap() on a poller's own queue, whose newest source this is: a pass without its empty stages. */
 static int reap(struct peal_queue *local, struct peal_completion *completions, size_t capacity,
                 int64_t timeout_ns, struct completion_source *source)
 {

@@ -40,7 +40,7 @@ INLINE uint32_t flags_for(uint32_t kind)
     return kind == PEAL_RECEIVE ? 0 : PEAL_QUIET | PEAL_FENCE | PEAL_TRACE | PEAL_WARM;
 }
 
-/* Returns the number of segments that a send or a receive would need for it. */
+/* Returns the number of SGEs that a send or a receive would need for it. */
 INLINE int check_slice(const struct poller_set *set, const struct channel *channel, struct peal_slice slice,
                        uint32_t kind)
 {
@@ -159,8 +159,7 @@ INLINE int check_op(const struct peal_queue *queue, const struct peal_op *op, st
         if (unlikely(id_index(op->remote.id) >= queue->remote_slots))
             return queue->set ? refuse_remote(op->remote.id) : refuse_in_child();
         checked->remote = &queue->remotes[id_index(op->remote.id)];
-        /* Read first, and checked second: a stale remote must not bring down the channel of its slot's heir.
-         */
+        /* Read, then checked: a stale remote must not bring down the channel of its slot's heir. */
         id = load_acquire(&checked->remote->channel);
         if (unlikely(!slot_is_open(&checked->remote->slot, op->remote.id)))
             return refuse_remote(op->remote.id);
@@ -170,8 +169,7 @@ INLINE int check_op(const struct peal_queue *queue, const struct peal_op *op, st
 
     struct channel *channel = checked->channel = &queue->channels[id_index(id)];
     checked->channel_id = id;
-    /* Likewise. Only its own poller can end a channel, so if that is this thread, an open handle stays good.
-     */
+    /* Likewise. Only its own poller can end a channel, so on that thread an open handle stays good. */
     checked->poller_index = load_acquire(&channel->poller_index);
     if (unlikely(!slot_is_open(&channel->slot, id)))
         return is_one_sided(op->kind) ? refuse_remote(op->remote.id) : refuse_channel(channel, id);

@@ -1,5 +1,4 @@
-/* A queue: one thread's requests, its rings to the pollers, and its cache of completions. Runs on that
- * thread. */
+/* A queue: one thread's requests, its rings to the pollers, and its completions. Runs on that thread. */
 #ifndef PEAL_POLLERS_QUEUE_QUEUE_H
 #define PEAL_POLLERS_QUEUE_QUEUE_H
 
@@ -35,8 +34,7 @@ struct peal_queue {
     uint32_t channel_cap;
     uint32_t local_index; /* of the poller that it is local to, or NO_POLLER */
     struct poller *local;
-    /* For the provider of the last channel of `local` that it submitted a copy to, and that channel's
-     * `place`. */
+    /* From the last channel of `local` that it submitted a copy to. */
     send_copy_call *send_copy;
     write_copy_call *write_copy;
     uint32_t place;
@@ -138,8 +136,7 @@ INLINE struct submission *claim_submission(struct peal_queue *queue, struct ring
     return ring_claim(&pair->submit_writer, bytes);
 }
 
-/* Gives a poller, to which it has rings, a request that is no operation. Returns false if they are crowded.
- */
+/* Gives a poller a request that is no operation. Returns false if the submit ring is crowded. */
 INLINE bool queue_hand_over(struct peal_queue *queue, uint32_t poller_index, enum submission_form form,
                             uint64_t channel_id, struct request *request)
 {
@@ -166,8 +163,7 @@ INLINE void queue_publish(struct peal_queue *queue)
     }
 }
 
-/* Completions may go straight to a thread's array only while that overtakes nothing, and frees records
- * plainly. */
+/* Completions go straight to a thread's array only if they overtake none, and the queue is not tight. */
 INLINE void sink_keep_order(const struct peal_queue *queue, struct sink *sink)
 {
     if (!list_is_empty(&queue->cache) || queue->is_tight)

@@ -42,8 +42,7 @@ INLINE bool queue_may_hand_out(const struct peal_queue *queue, const struct peal
     return completions;
 }
 
-/* In reap.c. Any peal_reap(); and the rest of one that has polled, and been handed the completions before
- * `next`. */
+/* In reap.c. Any peal_reap(); and the rest of one whose poll has filled its array up to `next`. */
 int reap_by_pass(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
                  int64_t timeout_ns);
 int reap_after_poll(struct peal_queue *local, struct peal_completion *completions, size_t capacity,

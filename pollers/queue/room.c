@@ -52,8 +52,7 @@ static bool borrow(struct peal_queue *queue, struct share *share, uint32_t kind,
     return true;
 }
 
-/* Nobody need ever reap a ring poller's own queue, and a channel's PEAL_CLOSED has told of these failures
- * too. */
+/* Nobody need ever reap a ring poller's own queue, and PEAL_CLOSED has told of these failures too. */
 static void drop_quiet_failures(struct peal_queue *queue)
 {
     list_for_each (node, &queue->cache) {
@@ -116,10 +115,10 @@ bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kin
     const struct channel *channel = channel_at(queue->set, channel_id);
     struct share *share = &queue->shares[id_index(channel_id)];
 
-    if (queue->local && queue->local->has_thread)
-        drop_quiet_failures(queue);
     if (find_room(queue, share, kind, credits_for(channel, kind)))
         return true;
+    if (queue->local && queue->local->has_thread)
+        drop_quiet_failures(queue);
     /* Quiet operations may have finished unseen. This calls no handler, since the caller may hold a lock. */
     if (queue->local && load_acquire(&channel->poller_index) == queue->local_index &&
         slot_is_live(&channel->slot, channel_id))

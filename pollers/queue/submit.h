@@ -76,8 +76,7 @@ INLINE int64_t accept_copy(struct peal_queue *local, struct channel *channel, en
     return record_renew_ticket(&request->record);
 }
 
-/* A place is read before the handle is checked. Only its own poller can end a channel, so here that stays
- * good. */
+/* The place is read, then the handle checked. Only its own poller can end a channel, so both stay good. */
 static int64_t send_copy(struct peal_queue *local, struct peal_channel handle, const void *data,
                          size_t length, uint64_t tag, uint32_t flags)
 {

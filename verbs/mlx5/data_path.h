@@ -97,8 +97,7 @@ INLINE const struct mlx5_cqe64 *mlx5_next_cqe(const struct mlx5_cq *cq)
     return (const void *)(cq->cqes + (cq->consumer & cq->cqe_mask) * cq->cqe_stride);
 }
 
-/* The CQE's opcode, placed as it is in `op_own`, and with a low bit set unless the NIC wrote it on this lap.
- */
+/* The CQE's opcode, as in `op_own`, with a low bit set unless the NIC wrote it on this lap. */
 INLINE uint32_t mlx5_cqe_state(const struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe)
 {
     const uint8_t op_own = load_acquire((const _Atomic uint8_t *)&cqe->op_own);
@@ -127,8 +126,7 @@ INLINE void mlx5_consume(struct mlx5_cq *cq)
     store_release(&cq->records[CONSUMER_RECORD], htobe32(consumer & CONSUMER_MASK));
 }
 
-/* The QP of a CQE that can be taken without mlx5_event_of(), or NULL. A run of CQEs is most often of one QP.
- */
+/* The QP of a CQE that needs no mlx5_event_of(), or NULL. It is most often that of the last CQE. */
 INLINE const struct mlx5_qp *mlx5_plain_qp(struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe)
 {
     barrier_after_owner();

@@ -124,8 +124,7 @@ INLINE bool shm_link_is_ready(struct shm_link *link, const struct shm_record **r
            likely(!load_relaxed(&link->broken));
 }
 
-/* Looks at up to `looks` links other than the likeliest, going on from the last time. One that has work
- * becomes that. */
+/* Looks at the next `looks` links other than the likeliest. The first that has work becomes that. */
 static OUT_OF_LINE bool shm_find_ready(struct shm_source *source, uint32_t looks)
 {
     const struct shm_record *record;

@@ -1,8 +1,8 @@
 /*
  * Submitting operations. Include <peal.h>.
  *
- * No call here blocks. Each returns a positive ticket, or refuses the operation and leaves the channel
- * as it was:
+ * No call here waits for a peer or a poller. Each returns a positive ticket, or refuses the operation and
+ * leaves the channel as it was:
  *
  *   -EAGAIN      the queue, or the channel's share of it, is full: reap, then try again
  *   -ENOTCONN    the channel has ended

@@ -167,8 +167,8 @@ struct peal_poller_info {
     uint64_t busy_passes;
     uint64_t idle_passes;
     /**
-     * Of those with work, with their handlers and any preemption. Unless it calls a handler, a pass is not
-     * timed if it only hands completions to a reaping thread, and may not be if it finds its work at once.
+     * Of those with work, with their handlers and any preemption. Unless it calls a handler, a pass that
+     * is made by peal_reap() or peal_wait() may not be timed.
      */
     uint64_t longest_pass_ns;
 };
