@@ -38,7 +38,7 @@ bool flush_channels(struct poller *poller);
 /* So that a wait ends on time. A negative time has no end. */
 INLINE uint32_t turns_within(int64_t time_ns)
 {
-    return (uint32_t)MIN((uint64_t)time_ns / LONGEST_TURN_NS, TURNS_PER_PASS);
+    return time_ns == 0 ? 0 : (uint32_t)MIN((uint64_t)time_ns / LONGEST_TURN_NS, TURNS_PER_PASS);
 }
 
 INLINE enum poll_reach pass_reach(uint32_t turns)

@@ -18,14 +18,14 @@ INLINE bool may_accept_copy(const struct peal_queue *local, const struct channel
 }
 
 /* Gives the operation the queue's first free record, and its ticket. */
-INLINE struct request *take_request(struct peal_queue *local, struct channel *channel, enum op_kind kind,
-                                    size_t length, uint64_t tag, uint32_t flags)
+INLINE struct request *take_request(struct peal_queue *local, struct channel *channel, struct share *share,
+                                    enum op_kind kind, size_t length, uint64_t tag, uint32_t flags)
 {
     struct record *record = local->free;
 
     request_route(request_with(record), local->handler_mask & channel->handlers_route);
     record_describe(record, kind, load_relaxed(&channel->slot.id), length, tag);
-    record_take(local, record, &channel->local_share->used[0], flags);
+    record_take(local, record, &share->used[0], flags);
     return request_with(record);
 }
 
@@ -45,7 +45,7 @@ static OUT_OF_LINE int64_t store_send(struct peal_queue *local, struct channel *
         return submit_send_copy(local, (struct peal_channel){load_relaxed(&channel->slot.id)}, data, length,
                                 tag, flags);
 
-    struct request *request = take_request(local, channel, OP_SEND, length, tag, flags);
+    struct request *request = take_request(local, channel, channel->local_share, OP_SEND, length, tag, flags);
     channel_store_send(channel, request, data, (uint32_t)length, flags);
     return record_renew_ticket(&request->record);
 }
@@ -57,21 +57,22 @@ static OUT_OF_LINE int64_t store_write(struct peal_queue *local, const struct re
         return submit_write_copy(local, (struct peal_remote){load_relaxed(&remote->slot.id)}, offset, data,
                                  length, tag, flags);
 
-    struct request *request = take_request(local, remote->home, OP_WRITE, length, tag, flags);
+    struct request *request =
+        take_request(local, remote->home, remote->home->local_share, OP_WRITE, length, tag, flags);
     channel_store_write(remote, request, data, (uint32_t)length, flags, offset);
     return record_renew_ticket(&request->record);
 }
 
 /* The provider has written it. A quiet operation that is then over needs no record. */
-INLINE int64_t accept_copy(struct peal_queue *local, struct channel *channel, enum op_kind kind,
-                           size_t length, uint64_t tag, uint32_t flags, enum posted posted)
+INLINE int64_t accept_copy(struct peal_queue *local, struct channel *channel, struct share *share,
+                           enum op_kind kind, size_t length, uint64_t tag, uint32_t flags, enum posted posted)
 {
     if (posted == POST_OVER) {
         note_posted(local->local, channel, NULL, kind == OP_SEND, length, 0, posted);
         return TICKET_OF_NOTHING;
     }
 
-    struct request *request = take_request(local, channel, kind, length, tag, flags & PEAL_QUIET);
+    struct request *request = take_request(local, channel, share, kind, length, tag, flags & PEAL_QUIET);
     note_posted(local->local, channel, request, kind == OP_SEND, length, flags, posted);
     return record_renew_ticket(&request->record);
 }
@@ -85,10 +86,11 @@ static int64_t send_copy(struct peal_queue *local, struct peal_channel handle, c
         if (likely(load_acquire(&channel->place) == local->place) &&
             likely(slot_is_open(&channel->slot, handle.id)) && may_accept_copy(local, channel, data, flags) &&
             likely(length <= load_relaxed(&channel->max_send))) {
+            struct share *share = channel->local_share;
             const enum posted posted = try_write_copy(channel, NULL, 0, data, length, flags, OP_SEND);
             return unlikely(posted > POST_OVER)
                        ? store_send(local, channel, data, length, tag, flags)
-                       : accept_copy(local, channel, OP_SEND, length, tag, flags, posted);
+                       : accept_copy(local, channel, share, OP_SEND, length, tag, flags, posted);
         }
     }
     return submit_send_copy(local, handle, data, length, tag, flags);
@@ -105,10 +107,11 @@ static int64_t write_copy(struct peal_queue *local, struct peal_remote handle, u
             likely(!__builtin_add_overflow(offset, length, &end)) && likely(end < remote->copy_limit) &&
             may_accept_copy(local, remote->home, data, flags)) {
             struct channel *channel = remote->home;
+            struct share *share = channel->local_share;
             const enum posted posted = try_write_copy(channel, remote, offset, data, length, flags, OP_WRITE);
             return unlikely(posted > POST_OVER)
                        ? store_write(local, remote, offset, data, length, tag, flags)
-                       : accept_copy(local, channel, OP_WRITE, length, tag, flags, posted);
+                       : accept_copy(local, channel, share, OP_WRITE, length, tag, flags, posted);
         }
     }
     return submit_write_copy(local, handle, offset, data, length, tag, flags);

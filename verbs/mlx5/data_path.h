@@ -12,12 +12,13 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_sto
     struct mlx5_qp *mlx5 = qp->state;
     const size_t block = mlx5->next_block & mlx5->block_mask;
     const size_t header_bytes = (op->kind == OP_SEND ? 1 : 2) * UNIT_BYTES + INLINE_HEADER_BYTES;
+    uint8_t *request = mlx5->send_ring + block * BLOCK_BYTES;
     size_t units = (header_bytes + op->length + UNIT_BYTES - 1) / UNIT_BYTES;
 
+    mlx5->counters[block] = (uint16_t)qp->sends.queued;
     if ((!is_stored || (op->flags & (OP_COPIED | OP_IMMEDIATE | OP_FENCE)) == OP_COPIED) &&
         likely(op->length - 1 < mlx5->short_inline) &&
-        (units <= UNITS_PER_BLOCK || likely(block + (units - 1) / UNITS_PER_BLOCK <= mlx5->block_mask))) {
-        uint8_t *request = mlx5->send_ring + block * BLOCK_BYTES;
+        likely((uintptr_t)request + header_bytes + op->length <= mlx5->send_ring_end)) {
         put_control(mlx5, request, op->kind == OP_SEND ? MLX5_OPCODE_SEND : MLX5_OPCODE_RDMA_WRITE,
                     (uint32_t)units);
         if (op->kind != OP_SEND)
@@ -32,8 +33,7 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_sto
     }
     if (unlikely(op->flags & (is_stored ? OP_WARM : OP_WARM | OP_FENCE)))
         return POST_LATER;
-    mlx5->counters[block] = (uint16_t)qp->sends.queued;
-    mlx5->last_block = (uint32_t)block;
+    mlx5->last_request = request;
     mlx5->next_block += (uint32_t)((units + UNITS_PER_BLOCK - 1) / UNITS_PER_BLOCK);
     return POST_NUMBERED;
 }
@@ -57,9 +57,8 @@ INLINE struct doorbell provider_ring(struct qp *qp)
 {
     struct mlx5_qp *mlx5 = qp->state;
     const uint32_t requests = qp->sends.queued - qp->sends.posted;
-    const uint32_t blocks = (mlx5->next_block - mlx5->last_block) & mlx5->block_mask;
     uint8_t *target = mlx5->doorbell + mlx5->shared->half;
-    uint8_t *last = mlx5->send_ring + (size_t)mlx5->last_block * BLOCK_BYTES;
+    uint8_t *last = mlx5->last_request;
 
     qp->sends.posted = qp->sends.queued;
     mlx5->shared->half ^= mlx5->half_bytes;
@@ -67,11 +66,13 @@ INLINE struct doorbell provider_ring(struct qp *qp)
     barrier_before_record();
     store_release(&mlx5->records[MLX5_SND_DBR], htobe32(mlx5->next_block & 0xffff));
     barrier_around_register();
-    if (likely(requests == 1 && blocks - 1 < mlx5->blueflame_blocks)) {
+
+    const size_t bytes = (size_t)last[UNITS_BYTE] * UNIT_BYTES;
+    if (likely(requests == 1 && bytes <= mlx5->blueflame_bytes)) {
         store_block(target, last);
-        for (uint32_t i = 1; i < blocks; i++)
-            store_block(target + (size_t)i * BLOCK_BYTES,
-                        mlx5->send_ring + (size_t)((mlx5->last_block + i) & mlx5->block_mask) * BLOCK_BYTES);
+        for (size_t done = BLOCK_BYTES; done < bytes; done += BLOCK_BYTES)
+            store_block(target + done,
+                        mlx5->send_ring + (((size_t)(last - mlx5->send_ring) + done) & mlx5->send_mask));
     } else {
         uint64_t word;
         memcpy(&word, last, sizeof word);

@@ -48,14 +48,15 @@ INLINE struct mlx5_wqe_srq_next_seg *mlx5_shared_entry(const struct mlx5_shared 
 struct mlx5_qp {
     struct nic_qp nic;
     uint8_t *send_ring;
+    uintptr_t send_ring_end;
     uint32_t send_mask; /* in bytes */
     uint32_t block_mask;
     uint32_t next_block;   /* counted from the start, as the NIC does */
-    uint32_t last_block;   /* where the last request that was written starts, in the ring */
+    uint8_t *last_request; /* that was written */
     uint64_t short_inline; /* the longest inline copy whose length fits in a byte */
     uint32_t number;
     struct mlx5_wqe_ctrl_seg control; /* what every control segment starts from */
-    uint32_t blueflame_blocks;        /* the longest request to copy to the register; 0 for none */
+    uint32_t blueflame_bytes;         /* the longest request to copy to the register; 0 for none */
     uint32_t half_bytes;
     uint8_t *doorbell;
     struct mlx5_register *shared;

@@ -158,13 +158,15 @@ static int take_over_qp(struct qp *qp, struct ibv_qp *made, const struct qp_setu
     *mlx5 = (struct mlx5_qp){
         .nic.qp = made,
         .send_ring = layout.sq.buf,
+        .send_ring_end = (uintptr_t)layout.sq.buf + (size_t)layout.sq.wqe_cnt * BLOCK_BYTES,
         .send_mask = layout.sq.wqe_cnt * BLOCK_BYTES - 1,
         .number = made->qp_num,
         .short_inline = MIN(qp->max_inline, UINT8_MAX),
         .block_mask = layout.sq.wqe_cnt - 1,
         .control = {.qpn_ds = htobe32(made->qp_num << 8),
                     .fm_ce_se = setup->signal_all ? MLX5_WQE_CTRL_CQ_UPDATE : 0},
-        .blueflame_blocks = domain->blueflame_allowed && !blueflame_shut_up() ? half_bytes / BLOCK_BYTES : 0,
+        .blueflame_bytes =
+            domain->blueflame_allowed && !blueflame_shut_up() ? half_bytes & ~(BLOCK_BYTES - 1U) : 0,
         .half_bytes = half_bytes,
         .doorbell = layout.bf.reg,
         .shared = source->shared,
@@ -176,7 +178,7 @@ static int take_over_qp(struct qp *qp, struct ibv_qp *made, const struct qp_setu
         .receive_stride = layout.rq.stride,
     };
     qp->state = mlx5;
-    qp->blueflame = mlx5->blueflame_blocks > 0;
+    qp->blueflame = mlx5->blueflame_bytes > 0;
     directory_file(&source->directory, made->qp_num, mlx5);
     return 0;
 }

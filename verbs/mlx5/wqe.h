@@ -7,6 +7,10 @@
 #include "ring/copy.h"
 #include "verbs/mlx5/mlx5.h"
 
+enum {
+    UNITS_BYTE = 7, /* of a control segment: the length of its request */
+};
+
 /* Every segment is two big-endian words. */
 INLINE void put_unit(uint8_t *unit, uint64_t first, uint64_t second)
 {
@@ -23,11 +27,7 @@ INLINE void put_pointer(uint8_t *unit, const struct sge *sge)
 
 INLINE void put_remote_address(uint8_t *unit, const struct op *op)
 {
-    const uint64_t words[2] = {htobe64(op->extent->address + op->offset),
-                               htole64(htobe32((uint32_t)op->extent->key))};
-
-    memcpy(unit, &words[0], sizeof words[0]);
-    memcpy(unit + sizeof words[0], &words[1], sizeof words[1]);
+    put_unit(unit, op->extent->address + op->offset, op->extent->key << 32);
 }
 
 INLINE void put_inline_header(uint8_t *unit, uint32_t length)
@@ -51,7 +51,7 @@ INLINE struct mlx5_wqe_ctrl_seg *put_control(const struct mlx5_qp *mlx5, uint8_t
     memcpy(unit, &mlx5->control, sizeof mlx5->control);
     memcpy(unit + 1, &block, sizeof block);
     unit[3] = opcode;
-    unit[7] = (uint8_t)units;
+    unit[UNITS_BYTE] = (uint8_t)units;
     return (struct mlx5_wqe_ctrl_seg *)(void *)unit;
 }
 
