@@ -19,19 +19,54 @@ enum {
 static struct mlx5_cqe64 cqes[DEPTH];
 static _Atomic uint32_t cq_records[2], qp_records[2];
 static struct mlx5_cq cq;
-static struct mlx5_qp mlx5;
+static struct qp qp;
 static uint32_t written, taken;
+static uint8_t cqe_opcode;
 
-static void open_cq(void)
+static void report(struct completion_source *source, struct qp *of, const struct event *event)
 {
+    (void)source;
+    CHECK(of == &qp && !qp.has_buffers);
+    CHECK_EQ(event->length, taken++);
+}
+
+static void open_cq(uint8_t opcode, bool has_buffers)
+{
+    static const struct domain domain;
+    struct mlx5_qp *state = calloc(1, sizeof *state + DEPTH * sizeof *state->counters);
+
+    CHECK(state);
+    state->qp = &qp;
+    state->block_mask = DEPTH - 1;
+    for (int i = 0; i < DEPTH; i++)
+        state->counters[i] = i;
+    qp = (struct qp){.source = &cq.nic.source, .has_buffers = has_buffers, .receives.queued = CQES};
+    cqe_opcode = opcode;
+    cq.nic.source.domain = &domain;
+    cq.nic.source.report = report;
     cq.cqes = (uint8_t *)cqes;
     cq.cqe_stride = sizeof *cqes;
     cq.cqe_mask = DEPTH - 1;
     cq.cqe_bits = __builtin_ctz(DEPTH);
     cq.records = cq_records;
-    directory_file(&cq.directory, QP_NUMBER, &mlx5);
+    directory_file(&cq.directory, QP_NUMBER, state);
     for (int i = 0; i < DEPTH; i++)
         cqes[i].op_own = MLX5_CQE_INVALID << 4;
+}
+
+static void open_cq_for_messages(void)
+{
+    open_cq(MLX5_CQE_RESP_SEND, true);
+}
+
+static void open_cq_for_receives(void)
+{
+    open_cq(MLX5_CQE_RESP_SEND, false);
+}
+
+static void open_cq_for_sends(void)
+{
+    open_cq(MLX5_CQE_REQ, false);
 }
 
 static void nic_writes_cqes(void)
@@ -41,16 +76,26 @@ static void nic_writes_cqes(void)
         struct mlx5_cqe64 *cqe = &cqes[written % DEPTH];
         cqe->sop_drop_qpn = htobe32(QP_NUMBER);
         cqe->byte_cnt = htobe32(written);
-        store_release((_Atomic uint8_t *)&cqe->op_own, MLX5_CQE_RESP_SEND << 4 | written / DEPTH % 2);
+        cqe->wqe_counter = htobe16(written);
+        store_release((_Atomic uint8_t *)&cqe->op_own, cqe_opcode << 4 | written / DEPTH % 2);
     }
 }
 
-/* These three stand in for the poller. */
-INLINE bool take_event(struct qp *qp, const struct event *event, struct sink *sink)
+/* These four stand in for the poller. */
+INLINE bool take_sends(struct qp *of, uint32_t counter, struct sink *sink)
 {
+    (void)of, (void)sink;
+    CHECK_EQ(counter, taken++ % DEPTH);
+    return true;
+}
+
+INLINE bool take_messages(struct qp *of, struct sink *sink)
+{
+    struct message message;
+
     (void)sink;
-    (void)qp;
-    CHECK_EQ(event->length, taken++);
+    while (provider_next_message(of, &message))
+        CHECK_EQ(message.length, taken++);
     return true;
 }
 
@@ -79,9 +124,15 @@ static void poll_the_rest(void)
     CHECK_EQ(taken, written);
 }
 
-SCENARIO(mlx5_cqes_go_round_a_queue_of_two, .set_up = open_cq, .threads = {nic_writes_cqes, poll_cqes},
-         .finish = poll_the_rest, .outcomes = OUTCOMES(0, 1));
+/* One for each way in which provider_poll() takes a CQE. */
+SCENARIO(mlx5_cqes_of_messages_go_round_a_queue_of_two, .set_up = open_cq_for_messages,
+         .threads = {nic_writes_cqes, poll_cqes}, .finish = poll_the_rest, .outcomes = OUTCOMES(0, 1));
+SCENARIO(mlx5_cqes_of_receives_go_round_a_queue_of_two, .set_up = open_cq_for_receives,
+         .threads = {nic_writes_cqes, poll_cqes}, .finish = poll_the_rest, .outcomes = OUTCOMES(0, 1));
+SCENARIO(mlx5_cqes_of_sends_go_round_a_queue_of_two, .set_up = open_cq_for_sends,
+         .threads = {nic_writes_cqes, poll_cqes}, .finish = poll_the_rest, .outcomes = OUTCOMES(0, 1));
 
+static struct mlx5_qp mlx5;
 static _Alignas(BLOCK_BYTES) uint8_t send_ring[REQUESTS * BLOCK_BYTES];
 static struct mlx5_wqe_data_seg receive_ring[REQUESTS];
 static uint64_t doorbell[BLOCK_BYTES / sizeof(uint64_t)];
@@ -96,7 +147,6 @@ static const struct op inline_op = {.kind = OP_SEND,
                                     .length = sizeof bytes,
                                     .local = {.address = bytes, .length = sizeof bytes}};
 static struct op *ops[] = {&op};
-static struct qp qp;
 
 static void open_qp(void)
 {

@@ -28,6 +28,7 @@ static struct {
     struct event event;
 } taken[CQES_PER_POLL];
 static uint32_t taken_count;
+static uint32_t pulled_count; /* of those, by provider_next_message() */
 
 static void report(struct completion_source *from, struct qp *of, const struct event *event)
 {
@@ -36,10 +37,19 @@ static void report(struct completion_source *from, struct qp *of, const struct e
     taken[taken_count++].event = *event;
 }
 
-INLINE bool take_event(struct qp *of, const struct event *event, struct sink *sink)
+INLINE bool take_sends(struct qp *of, uint32_t counter, struct sink *sink)
 {
+    (void)of, (void)counter, (void)sink;
+    FAIL("no CQE here is of a send");
+}
+
+INLINE bool take_messages(struct qp *of, struct sink *sink)
+{
+    struct message message;
+
     (void)sink;
-    report(&source.nic.source, of, event);
+    for (; provider_next_message(of, &message); pulled_count++)
+        report(&source.nic.source, of, &(struct event){.kind = EVENT_RECEIVED, .length = message.length});
     return true;
 }
 
@@ -58,7 +68,7 @@ static uint32_t poll_queue(void)
 {
     const bool was_ready = provider_is_ready(&source.nic.source);
 
-    taken_count = 0;
+    taken_count = pulled_count = 0;
     CHECK_EQ(provider_poll(&source.nic.source, POLL_ANYTHING, NULL), was_ready);
     CHECK_EQ(taken_count > 0, was_ready);
     return taken_count;
@@ -72,13 +82,14 @@ static void produce(uint32_t opcode, uint32_t qp_number)
     produced++;
 }
 
-/* The queue starts full of the last lap's CQEs. */
-static void open_queue_at(uint32_t index)
+/* The queue starts full of the last lap's CQEs. Messages are pulled if the QP has buffers, else reported. */
+static void open_queue_at(uint32_t index, bool has_buffers)
 {
     static struct directory_leaf leaf;
     static struct mlx5_qp mlx5 = {.qp = &qp};
     static const struct domain domain;
 
+    qp = (struct qp){.source = &source.nic.source, .has_buffers = has_buffers, .receives.queued = ENTRIES};
     leaf.entries[QP_NUMBER % (1 << DIRECTORY_BITS)] = &mlx5;
     source.nic.source.domain = &domain;
     source.nic.source.report = report;
@@ -106,10 +117,10 @@ static void check_arm(uint32_t events_taken)
     CHECK_EQ(be64toh(arm_register), (uint64_t)command << 32 | source.cq_number);
 }
 
-Test(cqes, the_consumer_index_crosses_16_24_and_32_bits_in_its_record_and_in_the_arm)
+static void cross_each_width(bool has_buffers)
 {
     for (uint32_t bits = 16; bits <= 32; bits += 8) {
-        open_queue_at((uint32_t)((UINT64_C(1) << bits) - 50));
+        open_queue_at((uint32_t)((UINT64_C(1) << bits) - 50), has_buffers);
         for (uint32_t round = 0; round < 24; round++) {
             const uint32_t first = produced;
             const uint32_t count = 1 + round % ENTRIES;
@@ -117,6 +128,7 @@ Test(cqes, the_consumer_index_crosses_16_24_and_32_bits_in_its_record_and_in_the
             for (uint32_t i = 0; i < count; i++)
                 produce(MLX5_CQE_RESP_SEND, QP_NUMBER);
             CHECK_EQ(poll_queue(), count);
+            CHECK_EQ(pulled_count, has_buffers ? count : 0);
             for (uint32_t i = 0; i < count; i++)
                 CHECK_EQ(taken[i].event.length, first + i);
             CHECK_EQ(be32toh(records[0]), produced & INDEX_MASK);
@@ -126,9 +138,26 @@ Test(cqes, the_consumer_index_crosses_16_24_and_32_bits_in_its_record_and_in_the
     }
 }
 
+Test(cqes, the_consumer_index_crosses_16_24_and_32_bits_in_its_record_and_in_the_arm)
+{
+    cross_each_width(false);
+    cross_each_width(true);
+}
+
+Test(cqes, a_run_of_messages_stops_at_another_qps_cqe)
+{
+    open_queue_at(0, true);
+    produce(MLX5_CQE_RESP_SEND, QP_NUMBER);
+    produce(MLX5_CQE_RESP_SEND, QP_NUMBER + 1);
+    produce(MLX5_CQE_RESP_SEND, QP_NUMBER);
+    CHECK_EQ(poll_queue(), 3);
+    CHECK_EQ(pulled_count, 2);
+    CHECK(taken[0].qp == &qp && !taken[1].qp && taken[2].qp == &qp);
+}
+
 Test(cqes, a_strangers_has_no_qp_an_unknown_kind_ends_its_qp_and_an_invalid_one_is_not_taken)
 {
-    open_queue_at(0);
+    open_queue_at(0, true);
     produce(MLX5_CQE_RESP_SEND, QP_NUMBER + 1);
     produce(MLX5_CQE_RESP_SEND, 1);
     produce(MLX5_CQE_RESIZE_CQ, QP_NUMBER);
