@@ -48,11 +48,10 @@ struct run {
     uint64_t bytes;
 };
 
-INLINE struct run run_of(const struct channel *channel, size_t most)
+INLINE struct run run_of(const struct channel *channel)
 {
-    const uint32_t posted = channel->qp.receives.queued - channel->qp.receives.retired;
-
-    return (struct run){.most = (uint32_t)MIN(MIN(posted, MESSAGES_PER_TURN), most)};
+    return (struct run){
+        .most = MIN(channel->qp.receives.queued - channel->qp.receives.retired, MESSAGES_PER_TURN)};
 }
 
 INLINE bool run_takes_next(struct channel *channel, struct run *run)
@@ -91,10 +90,10 @@ INLINE struct request *pop_buffer(struct channel *channel)
 static OUT_OF_LINE uint32_t hand_messages_out(struct channel *channel, uint32_t turns,
                                               struct peal_completion *next, const struct peal_completion *end)
 {
-    struct run run = run_of(channel, (size_t)(end - next));
+    struct run run = run_of(channel);
 
     await_source(channel->qp.source, turns);
-    while (run_takes_next(channel, &run)) {
+    while (next != end && run_takes_next(channel, &run)) {
         struct request *request = pop_buffer(channel);
         if (provider_leaves_copy())
             copy_bytes(request->record.data, run.message.bytes, run.message.length);
@@ -114,7 +113,7 @@ static OUT_OF_LINE uint32_t hand_messages_out(struct channel *channel, uint32_t 
  */
 static OUT_OF_LINE uint32_t handle_messages(struct channel *channel, uint32_t turns)
 {
-    struct run run = run_of(channel, SIZE_MAX);
+    struct run run = run_of(channel);
     struct poller *poller = channel->poller;
     struct request *request = NULL;
     struct peal_completion completion;
@@ -156,7 +155,7 @@ static OUT_OF_LINE uint32_t handle_messages(struct channel *channel, uint32_t tu
 /* A short message for another thread travels in its completion entry, which saves that a cache miss. */
 static OUT_OF_LINE void deliver_messages(struct channel *channel)
 {
-    struct run run = run_of(channel, SIZE_MAX);
+    struct run run = run_of(channel);
     const struct message *message = &run.message;
     struct poller *poller = channel->poller;
 

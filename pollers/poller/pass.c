@@ -128,12 +128,12 @@ bool poller_end_pass(struct poller *poller, bool moved, struct sink *sink)
 
 bool poller_pass(struct poller *poller, uint32_t turns, struct sink *sink)
 {
-    struct completion_source *newest = poller_sources(poller);
+    struct completion_source *lone = load_acquire(&poller->local->lone_source);
 
-    if (newest && !pass_has_more_than(poller->local, newest) && !poller->calls.first) {
+    if (lone && !pass_has_work(poller) && !poller->calls.first) {
         if (turns > 1)
             poller->pass_ticks = ticks_now();
-        return poller_end_pass(poller, newest->path->poll(newest, turns, pass_reach(turns), sink), sink);
+        return poller_end_pass(poller, lone->path->poll(lone, turns, pass_reach(turns), sink), sink);
     }
 
     bool moved = begin_pass(poller, turns);

@@ -46,14 +46,11 @@ INLINE enum poll_reach pass_reach(uint32_t turns)
     return turns > 0 ? POLL_LIKELY : POLL_ANYTHING;
 }
 
-/* Whether a pass could have anything to do but poll its newest source, in one branch. */
-INLINE bool pass_has_more_than(const struct peal_queue *local, const struct completion_source *newest)
+/* Whether a pass has anything to do before it polls a lone source, in one branch. */
+INLINE bool pass_has_work(const struct poller *poller)
 {
-    const struct poller *poller = local->local;
-
     return (uintptr_t)load_relaxed(&poller->mailbox.newest) | (uintptr_t)poller->active.first |
-           (uintptr_t)poller->stalled.first | (uintptr_t)newest->next |
-           (uintptr_t)load_relaxed(&poller->queue_table) | (uintptr_t)load_relaxed(&local->newest_pair);
+           (uintptr_t)poller->stalled.first;
 }
 
 /* Likewise, whether a poll has left anything to do. */

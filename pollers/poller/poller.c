@@ -185,7 +185,17 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
     (*source)->next = load_relaxed(&poller->sources);
     /* SOURCE: it is built before the poller can find it. Pairs with poller_sources(). */
     store_release(&poller->sources, *source);
+    poller_find_lone_source(poller);
     return 0;
+}
+
+void poller_find_lone_source(struct poller *poller)
+{
+    struct completion_source *source = load_relaxed(&poller->sources);
+    const bool has_rings = load_relaxed(&poller->queue_table) || load_relaxed(&poller->local->newest_pair);
+
+    /* As SOURCE. */
+    store_release(&poller->local->lone_source, source && !source->next && !has_rings ? source : NULL);
 }
 
 bool poller_set_in_handler(const struct poller_set *set)

@@ -166,6 +166,8 @@ void poller_close(struct poller *poller);
 /* Finds or makes a source with room for `completions` more, under the runtime's lock. */
 int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
                    struct completion_source **source);
+/* After a change to its sources or its table of queues, likewise. */
+void poller_find_lone_source(struct poller *poller);
 
 /*
  * Once `syncs_done` has reached the number returned, the poller has taken in all that was flushed before the

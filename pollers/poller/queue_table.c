@@ -93,6 +93,7 @@ static int replace(struct poller *poller, struct ring_pair *added, const struct 
     }
     /* TABLE: it and its ring pairs are built before the poller can find them. Pairs with ring_pairs.c. */
     store_release(&poller->queue_table, fresh);
+    poller_find_lone_source(poller);
     if (old)
         fifo_push(replaced, &old->node);
     return 0;

@@ -17,11 +17,11 @@ static bool poll_source(struct completion_source *source, uint32_t turns, enum p
     return moved;
 }
 
-/* peal_reap() on a poller's own queue, whose newest source this is: a pass without its empty stages. */
+/* peal_reap() on a poller's own queue, whose lone source this is: a pass without its empty stages. */
 static int reap(struct peal_queue *local, struct peal_completion *completions, size_t capacity,
                 int64_t timeout_ns, struct completion_source *source)
 {
-    if (unlikely(!queue_may_hand_out(local, completions, capacity)) || pass_has_more_than(local, source))
+    if (unlikely(!queue_may_hand_out(local, completions, capacity)) || pass_has_work(local->local))
         return reap_by_pass(local, completions, capacity, timeout_ns);
 
     struct sink sink = {completions, completions + capacity};

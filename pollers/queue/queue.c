@@ -163,6 +163,7 @@ void queue_add_ring_pair(struct peal_queue *queue, const struct poller *poller, 
     /* RING PAIR: it is built before the queue's thread can find it, either way. */
     store_release(&queue->newest_pair, pair);
     store_release(&queue->ring_pairs[poller->index], pair);
+    store_relaxed(&queue->lone_source, NULL);
 }
 
 static void abandon(struct peal_queue *queue, struct request *request)

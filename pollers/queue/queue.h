@@ -34,6 +34,9 @@ struct peal_queue {
     uint32_t channel_cap;
     uint32_t local_index; /* of the poller that it is local to, or NO_POLLER */
     struct poller *local;
+    /* Its poller's source, while that has no other, and neither has any rings. See poller_find_lone_source().
+     */
+    _Atomic(struct completion_source *) lone_source;
     /* From the last channel of `local` that it submitted a copy to. */
     send_copy_call *send_copy;
     write_copy_call *write_copy;

@@ -197,7 +197,7 @@ int reap_after_poll(struct peal_queue *local, struct peal_completion *completion
 int peal_reap(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
               int64_t timeout_ns)
 {
-    struct completion_source *source = queue->local ? poller_sources(queue->local) : NULL;
+    struct completion_source *source = load_acquire(&queue->lone_source);
 
     if (!source)
         return reap_by_pass(queue, completions, capacity, timeout_ns);

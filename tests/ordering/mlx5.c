@@ -44,10 +44,7 @@ static void open_cq(uint8_t opcode, bool has_buffers)
     cqe_opcode = opcode;
     cq.nic.source.domain = &domain;
     cq.nic.source.report = report;
-    cq.cqes = (uint8_t *)cqes;
-    cq.cqe_stride = sizeof *cqes;
-    cq.cqe_mask = DEPTH - 1;
-    cq.cqe_bits = __builtin_ctz(DEPTH);
+    mlx5_cq_lay_out(&cq, cqes, sizeof *cqes, DEPTH);
     cq.records = cq_records;
     directory_file(&cq.directory, QP_NUMBER, state);
     for (int i = 0; i < DEPTH; i++)
@@ -151,6 +148,7 @@ static struct op *ops[] = {&op};
 static void open_qp(void)
 {
     mlx5.send_ring = send_ring;
+    mlx5.send_ring_end = (uintptr_t)send_ring + sizeof send_ring;
     mlx5.send_mask = sizeof send_ring - 1;
     mlx5.block_mask = mlx5.send_mask / BLOCK_BYTES;
     mlx5.qp = &qp;

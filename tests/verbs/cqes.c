@@ -94,11 +94,8 @@ static void open_queue_at(uint32_t index, bool has_buffers)
     source.nic.source.domain = &domain;
     source.nic.source.report = report;
     source.directory.leaves[QP_NUMBER >> DIRECTORY_BITS] = &leaf;
-    source.cqes = (uint8_t *)cqes;
-    source.cqe_stride = sizeof cqes[0];
-    source.cqe_mask = ENTRIES - 1;
-    source.cqe_bits = __builtin_ctz(ENTRIES);
     source.consumer = index;
+    mlx5_cq_lay_out(&source, cqes, sizeof cqes[0], ENTRIES);
     source.records = records;
     source.arm_register = (uint8_t *)&arm_register;
     source.cq_number = 5;

@@ -95,7 +95,7 @@ INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known)
 
 INLINE const struct mlx5_cqe64 *mlx5_next_cqe(const struct mlx5_cq *cq)
 {
-    return (const void *)(cq->cqes + (cq->consumer & cq->cqe_mask) * cq->cqe_stride);
+    return (const void *)cq->next_cqe;
 }
 
 /* The CQE's opcode, as in `op_own`, with a low bit set unless the NIC wrote it on this lap. */
@@ -103,7 +103,7 @@ INLINE uint32_t mlx5_cqe_state(const struct mlx5_cq *cq, const struct mlx5_cqe64
 {
     const uint8_t op_own = load_acquire((const _Atomic uint8_t *)&cqe->op_own);
 
-    return (op_own ^ (cq->consumer >> cq->cqe_bits & MLX5_CQE_OWNER_MASK)) & (0xf0 | MLX5_CQE_OWNER_MASK);
+    return (op_own ^ cq->owner) & (0xf0 | MLX5_CQE_OWNER_MASK);
 }
 
 INLINE bool mlx5_is_written(uint32_t state)
@@ -123,6 +123,10 @@ INLINE void mlx5_consume(struct mlx5_cq *cq)
 {
     const uint32_t consumer = ++cq->consumer;
 
+    if (unlikely((cq->next_cqe += cq->cqe_stride) == cq->cqes_end)) {
+        cq->next_cqe = cq->cqes;
+        cq->owner ^= MLX5_CQE_OWNER_MASK;
+    }
     barrier_before_consumer();
     store_release(&cq->records[CONSUMER_RECORD], htobe32(consumer & CONSUMER_MASK));
 }

@@ -73,10 +73,11 @@ struct mlx5_qp {
 
 struct mlx5_cq {
     struct nic_cq nic;
-    uint8_t *cqes; /* the first one: in a 128-byte entry it is the second half */
-    uint32_t cqe_stride;
-    uint32_t cqe_mask;
-    uint32_t cqe_bits; /* in that */
+    const uint8_t *cqes; /* the first one: in a 128-byte entry it is the second half */
+    const uint8_t *cqes_end;
+    const uint8_t *next_cqe;
+    size_t cqe_stride;
+    uint32_t owner; /* the bit that the NIC writes on this lap */
     uint32_t consumer;
     uint32_t last_number; /* of `last_qp`, as a CQE has it; 0 while that is NULL */
     const struct mlx5_qp *last_qp;
@@ -88,6 +89,16 @@ struct mlx5_cq {
     struct mlx5_register own;
     struct directory directory;
 };
+
+/* `count` is a power of two, and `consumer` is set. */
+static inline void mlx5_cq_lay_out(struct mlx5_cq *cq, const void *entries, size_t stride, uint32_t count)
+{
+    cq->cqes = (const uint8_t *)entries + stride - sizeof(struct mlx5_cqe64);
+    cq->cqes_end = cq->cqes + count * stride;
+    cq->next_cqe = cq->cqes + (cq->consumer & (count - 1)) * stride;
+    cq->cqe_stride = stride;
+    cq->owner = cq->consumer & count ? MLX5_CQE_OWNER_MASK : 0;
+}
 
 INLINE struct mlx5_cq *mlx5_cq_of(struct completion_source *source)
 {

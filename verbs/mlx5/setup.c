@@ -62,10 +62,7 @@ static int take_over_cq(struct mlx5_cq *source, const struct source_setup *setup
     if (errno)
         return domain_refuse(setup->domain, "a completion queue for direct use");
 
-    source->cqes = (uint8_t *)layout.buf + layout.cqe_size - sizeof(struct mlx5_cqe64);
-    source->cqe_stride = layout.cqe_size;
-    source->cqe_mask = layout.cqe_cnt - 1;
-    source->cqe_bits = (uint32_t)__builtin_ctz(layout.cqe_cnt);
+    mlx5_cq_lay_out(source, layout.buf, layout.cqe_size, layout.cqe_cnt);
     source->records = (_Atomic uint32_t *)layout.dbrec;
     source->arm_register = (uint8_t *)layout.cq_uar + MLX5_CQ_DOORBELL;
     source->cq_number = layout.cqn;
