@@ -6,6 +6,11 @@
 #include "pollers/poller/queue_table.h"
 #include "pollers/poller/thread.h"
 
+enum {
+    /* For the pollers to answer, before liburcu is asked, which interrupts every core of the process. */
+    ANSWER_NS = 2000000,
+};
+
 /* The thread may outlive its runtime, so whichever is done with this last frees it. */
 struct errand {
     _Atomic uint32_t holders;
@@ -26,6 +31,7 @@ static void *wait_for_readers(void *errand)
 
 void grace_begin(struct grace *grace, struct poller_set *set)
 {
+    grace->began_ns = clock_now_ns();
     /* Every poller is asked every time, so the number is the same for all. */
     for (uint32_t i = 0; i < set->poller_count; i++)
         grace->sync = poller_ask_sync(&set->pollers[i]);
@@ -48,7 +54,8 @@ bool grace_is_over(const struct grace *grace, const struct poller_set *set)
 
 void grace_hasten(struct grace *grace)
 {
-    struct errand *errand = !grace->errand && queue_table_can_synchronize() ? malloc(sizeof *errand) : NULL;
+    const bool is_due = !grace->errand && clock_now_ns() - grace->began_ns >= ANSWER_NS;
+    struct errand *errand = is_due && queue_table_can_synchronize() ? malloc(sizeof *errand) : NULL;
     pthread_t thread;
 
     if (!errand)

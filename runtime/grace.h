@@ -11,14 +11,15 @@
 #include "pollers/poller/poller.h"
 
 struct grace {
-    uint64_t sync;         /* the number of the note */
+    uint64_t sync; /* the number of the note */
+    int64_t began_ns;
     struct errand *errand; /* shared with the waiting thread, if there is one */
 };
 
 /* These two are under the runtime's lock. */
 void grace_begin(struct grace *grace, struct poller_set *set);
 bool grace_is_over(const struct grace *grace, const struct poller_set *set);
-/* For one that is not over, once the pollers have had time. It may do nothing, so call it again. */
+/* For one that is not over. It does nothing until the pollers have had time, so call it again. */
 void grace_hasten(struct grace *grace);
 /* It need not be over. */
 void grace_end(struct grace *grace);

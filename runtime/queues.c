@@ -13,6 +13,13 @@
 enum {
     FIRST_SWEEP_NS = 10000000, /* long enough for several changes to share one grace period */
     LAST_SWEEP_NS = 1000000000,
+    SHORTEST_PAUSE_NS = 20000,
+};
+
+/* The bits of the runtime's `sweep` bulletin. */
+enum {
+    SWEEP_SOON = 1 << 0,
+    SWEEP_NOW = 1 << 1,
 };
 
 /* Under the runtime's lock. */
@@ -21,7 +28,8 @@ struct queue_owner {
     struct peal_runtime *runtime;
     struct peal_queue *queue;
     uint32_t references;
-    bool closed; /* the control thread is now its thread */
+    bool closed;      /* the control thread is now its thread */
+    bool is_freeable; /* it counts among the runtime's `freeable_queues` */
 };
 
 static struct queue_owner *owner_in(struct list *node)
@@ -29,10 +37,18 @@ static struct queue_owner *owner_in(struct list *node)
     return container_of(node, struct queue_owner, node);
 }
 
+static void set_freeable(struct queue_owner *owner, bool is_freeable)
+{
+    atomic_fetch_add(&owner->runtime->freeable_queues, (int)is_freeable - (int)owner->is_freeable);
+    owner->is_freeable = is_freeable;
+}
+
 static void owner_free(struct queue_owner *owner)
 {
     list_remove(&owner->node);
     queue_close(owner->queue);
+    store_relaxed(&owner->runtime->sweep_is_stuck, false);
+    set_freeable(owner, false);
     free(owner);
 }
 
@@ -74,8 +90,8 @@ static void see_out(struct peal_runtime *runtime, struct queue_owner *owner, boo
     if (queue_collect(owner->queue, &(struct sink){0}))
         runtime->sweep_ns = FIRST_SWEEP_NS;
     queue_publish(owner->queue);
-    if (!may_condemn || owner->references > 0 || !queue_is_settled(owner->queue) ||
-        !leave_queue_tables(runtime, owner->queue))
+    set_freeable(owner, owner->references == 0 && queue_is_settled(owner->queue));
+    if (!may_condemn || !owner->is_freeable || !leave_queue_tables(runtime, owner->queue))
         return;
     for (uint32_t i = 0; i < runtime->set.poller_count; i++)
         runtime->set.pollers[i].tally.refusals += load_relaxed(&owner->queue->refusals[i]);
@@ -118,7 +134,11 @@ static void schedule_sweep(struct note *note)
 {
     struct peal_runtime *runtime = container_of(note, struct peal_runtime, sweep.note);
 
-    bulletin_read(&runtime->sweep);
+    if (bulletin_read(&runtime->sweep) & SWEEP_NOW) {
+        runtime->sweep_ns = FIRST_SWEEP_NS;
+        sweep(&runtime->sweep_timer);
+        return;
+    }
     if (runtime->sweep_timer.expire && runtime->sweep_ns == FIRST_SWEEP_NS)
         return;
     runtime->sweep_ns = FIRST_SWEEP_NS;
@@ -127,7 +147,44 @@ static void schedule_sweep(struct note *note)
 
 static void ask_for_sweep(struct peal_runtime *runtime)
 {
-    bulletin_send(&runtime->control.mailbox, &runtime->sweep, 1);
+    bulletin_send(&runtime->control.mailbox, &runtime->sweep, SWEEP_SOON);
+}
+
+/* Under the lock. The queue is taken to be freeable until a sweep finds otherwise. */
+static void hand_to_sweep(struct queue_owner *owner)
+{
+    owner->closed = true;
+    set_freeable(owner, true);
+    ask_for_sweep(owner->runtime);
+}
+
+/* Has this thread's direct pollers answer their notes. It calls no handler: the caller may hold a lock. */
+static void flush_my_pollers(const struct poller_set *set)
+{
+    for (uint32_t i = set->first_direct; i < set->poller_count; i++)
+        if (poller_is_mine(&set->pollers[i]))
+            poller_flush(&set->pollers[i]);
+}
+
+/*
+ * Keeps a loop that opens and closes queues from outrunning the sweep. A stalled thread can hold the sweep up
+ * for ever, so after one wait in vain nobody waits until a queue has been freed.
+ */
+static void await_sweep(struct peal_runtime *runtime)
+{
+    const int64_t start_ns = clock_now_ns();
+
+    while (atomic_load(&runtime->freeable_queues) >= FREEABLE_QUEUES_MAX &&
+           !load_relaxed(&runtime->sweep_is_stuck)) {
+        const int64_t waited_ns = clock_now_ns() - start_ns;
+        if (waited_ns >= SWEEP_WAIT_NS) {
+            store_relaxed(&runtime->sweep_is_stuck, true);
+            return;
+        }
+        flush_my_pollers(&runtime->set);
+        bulletin_send(&runtime->control.mailbox, &runtime->sweep, SWEEP_NOW);
+        nanosleep(&(struct timespec){.tv_nsec = MAX(waited_ns / 8, SHORTEST_PAUSE_NS)}, NULL);
+    }
 }
 
 int queue_refer(struct peal_runtime *runtime, struct peal_queue *queue)
@@ -233,8 +290,7 @@ static int add_queue(struct peal_runtime *runtime, struct poller *local, uint32_
         return 0;
     }
     runtime_lock(runtime);
-    owner->closed = true;
-    ask_for_sweep(runtime);
+    hand_to_sweep(owner);
     runtime_unlock(runtime);
     return result;
 }
@@ -242,6 +298,7 @@ static int add_queue(struct peal_runtime *runtime, struct poller *local, uint32_
 static int open_queue(struct peal_runtime *runtime, struct poller *local, uint32_t depth, bool may_sleep,
                       struct peal_queue **opened)
 {
+    await_sweep(runtime);
     pthread_mutex_lock(&runtime->domain_lock);
     const int result = add_queue(runtime, local, depth, may_sleep, opened);
     pthread_mutex_unlock(&runtime->domain_lock);
@@ -372,8 +429,7 @@ void peal_queue_close(struct peal_queue *queue)
     }
     if (!queue->local) {
         queue_publish(queue);
-        owner->closed = true;
-        ask_for_sweep(runtime);
+        hand_to_sweep(owner);
     }
     struct poller *local = queue->local;
     runtime_unlock(runtime);

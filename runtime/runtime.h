@@ -11,6 +11,11 @@
 #include "runtime/options.h"
 #include "verbs/endpoint.h"
 
+enum {
+    FREEABLE_QUEUES_MAX = 4,  /* with so many closed queues yet to be freed, opening another waits */
+    SWEEP_WAIT_NS = 50000000, /* for no longer than this */
+};
+
 struct device_watch {
     struct watch watch;
     struct peal_runtime *runtime;
@@ -39,6 +44,10 @@ struct peal_runtime {
     struct grace grace; /* after which these two can be freed */
     struct fifo condemned_queue_tables;
     struct list condemned_queues;
+
+    /* For threads that open queues. */
+    _Atomic int32_t freeable_queues; /* closed, and not known to wait for an operation or a channel */
+    _Atomic bool sweep_is_stuck;     /* a wait for the sweep ran out, and no queue has been freed since */
 
     /* Taken first, to add a domain or to change `queues`: every queue is registered in every domain. */
     pthread_mutex_t domain_lock;

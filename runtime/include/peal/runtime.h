@@ -118,6 +118,8 @@ struct peal_queue_options {
  * Opens a queue. It reaches the channels of every poller. A direct poller's local queue belongs to the
  * thread that opened it: that thread steps the poller when it reaps, waits or makes a blocking call.
  *
+ * If several closed queues are yet to be freed, it first waits for that, for up to 50 ms.
+ *
  * Returns 0, or a negative errno: -EBUSY if the named poller's queue is held.
  *
  * Threads: any but a handler.
