@@ -1,8 +1,8 @@
 /*
- * Finds out, without waiting, when no poller can still be reading a replaced roster. Runs on the control
+ * Finds out, without waiting, when no poller can still be reading a replaced queue table. Runs on the control
  * thread.
  *
- * A poller that answers a note has left its roster. One whose thread is busy elsewhere takes a grace period
+ * A poller that answers a note has left its table. One whose thread is busy elsewhere takes a grace period
  * of liburcu's. That lasts as long as any read section of the host's, so a thread of its own waits for it.
  */
 #ifndef PEAL_RUNTIME_GRACE_H

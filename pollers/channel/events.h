@@ -127,9 +127,9 @@ static OUT_OF_LINE uint32_t handle_messages(struct channel *channel, uint32_t tu
         } else {
             poller->handling = request = pop_buffer(channel);
             completion_of_message(&completion, &request->record, 0);
-            if (provider_leaves_copy())
-                channel_learn_credits(channel, run.message.credit_limit);
         }
+        if (provider_leaves_copy())
+            channel_learn_credits(channel, run.message.credit_limit);
         completion.length = run.message.length;
         if (provider_leaves_copy())
             copy_bytes(completion.data, run.message.bytes, run.message.length);

@@ -56,7 +56,7 @@ INLINE bool begin_pass(struct poller *poller, uint32_t turns)
         mailbox_run(&poller->mailbox);
     }
     if (unlikely(poller->stalled.first))
-        poller_look_at_stalled(poller, STALLED_PER_LOOK);
+        moved |= poller_look_at_stalled(poller, STALLED_PER_LOOK);
     if (moved || poller->active.first || poller->calls.first)
         turns = 0;
     if (load_relaxed(&poller->queue_table))

@@ -133,8 +133,10 @@ INLINE void take_cached(struct peal_queue *queue, struct request *request, struc
 INLINE void flush_and_step(struct peal_queue *queue, int64_t timeout_ns, struct sink *sink)
 {
     queue_publish(queue);
-    if (unlikely(queue->may_step_pollers) && !poller_set_in_handler(queue->set))
+    if (unlikely(queue->may_step_pollers) && !poller_set_in_handler(queue->set)) {
         poller_set_step_mine(queue->set, NULL);
+        sink_keep_order(queue, sink);
+    }
     queue_advance(queue, timeout_ns != 0, sink);
 }
 

@@ -67,6 +67,7 @@ int queue_await(struct peal_queue *queue, struct awaited *awaited, int64_t timeo
     for (const int64_t deadline_ns = deadline_from(now_ns, timeout_ns); now_ns < deadline_ns;
          now_ns = clock_now_ns()) {
         const bool steps_others = poller_set_step_mine(set, queue->local);
+        sink_keep_order(queue, &awaited->sink);
         const int64_t left_ns = deadline_ns - now_ns;
         const bool moved = queue_advance(queue, steps_others ? 1 : turns_within(left_ns) + 1, &awaited->sink);
         if ((result = is_over(queue, awaited, first)) != 0)

@@ -281,3 +281,70 @@ PAIR_TEST(handlers, they_may_answer_and_disconnect)
     EXPECT(near, PEAL_CLOSED, -ESHUTDOWN);
     detach(&state);
 }
+
+static void step_other_queue(struct peal_queue *local, const struct peal_completion *event, void *context)
+{
+    (void)local;
+    if (event->kind == PEAL_MESSAGE)
+        OK(peal_reap(*(struct peal_queue **)context, NULL, 0, 0));
+}
+
+/* The first completion goes to the queue's cache while a reap of that queue is under way. */
+Test(handlers, one_that_uses_the_queue_being_reaped_keeps_its_order)
+{
+    static struct peal_queue *queue;
+    struct peal_completion done[2];
+    struct pair pair;
+    struct end a, b;
+    int count = 0;
+
+    pair_open(&pair, (struct variant){"direct", .direct = true, .spin = true},
+              PAIR_OPTIONS(.a = {.handler = step_other_queue, .context = &queue}));
+    pair_add_channel(&pair, PAIR_OPTIONS(0), &a, &b);
+    end_idle(&a, GLANCE_NS);
+    OK(peal_queue_open(a.runtime, PEAL_QUEUE_OPTIONS(.flags = PEAL_WITH_RINGS), &queue));
+    OK(peal_send_copy(queue, a.channel, "1", 1, 1, 0));
+    peal_flush(queue);
+    OK(peal_reap(a.queue, NULL, 0, 0));
+    OK(peal_send_copy(queue, a.channel, "2", 1, 2, 0));
+    OK(send_number(&pair.b, 0, PEAL_QUIET));
+    peal_flush(pair.b.queue);
+    AWAIT(count == 2, count += (int)OK(peal_reap(queue, done + count, (size_t)(2 - count), 0)));
+    CHECK_EQ(done[0].tag, 1);
+    CHECK_EQ(done[1].tag, 2);
+    pair_close(&pair);
+}
+
+static void echo_quietly(struct peal_queue *local, const struct peal_completion *event, void *context)
+{
+    (void)context;
+    if (event->kind == PEAL_MESSAGE)
+        CHECK(peal_send_copy(local, event->channel, event->data, event->length, 0, PEAL_QUIET) != -EAGAIN);
+}
+
+/* On shm each message brings the credit for its own answer, so none of these has to wait in the queue. */
+Test(handlers, every_message_of_a_run_brings_its_credit)
+{
+    enum {
+        WINDOW = 16
+    };
+    struct pair pair;
+
+    if (test_provider() != PEAL_PROVIDER_SHM)
+        cr_skip_test("a NIC's messages carry no credits");
+    pair_open(&pair, (struct variant){"direct", .direct = true, .spin = true},
+              PAIR_OPTIONS(.config = {.receive_depth = WINDOW, .channel_cap = 4}, .b.handler = echo_quietly));
+    end_idle(&pair.a, GLANCE_NS);
+    for (int i = 0; i < WINDOW; i++)
+        OK(send_number(&pair.a, 0, PEAL_QUIET));
+    for (int round = 0; round < 5; round++) {
+        struct peal_completion echoes[WINDOW];
+        for (int i = 0; i < WINDOW; i++)
+            echoes[i] = EXPECT(&pair.a, PEAL_MESSAGE, 0);
+        for (int i = 0; i < WINDOW; i++) {
+            OK(peal_release(pair.a.queue, &echoes[i]));
+            OK(send_number(&pair.a, 0, PEAL_QUIET));
+        }
+    }
+    pair_close(&pair);
+}

@@ -185,7 +185,7 @@ INLINE struct qp *provider_last_heard(struct completion_source *base)
     struct shm_link *link = source->likeliest;
     const struct shm_qp *shm = link ? shm_qp_named(source, link->last_heard) : NULL;
 
-    if (!shm || shm->messages_in != link)
+    if (!shm || shm->messages_in != link || unlikely(load_relaxed(&link->broken)))
         return NULL;
     shm_link_return_room(link);
     return shm->qp;
@@ -237,6 +237,8 @@ INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach,
     const struct shm_record *record;
     bool moved = false;
 
+    if (reach == POLL_EVERYTHING)
+        source->cursor = source->likeliest; /* so that one round visits each link once */
     for (uint32_t left = source->link_count; left > 0; left--) {
         struct shm_link *link = source->likeliest;
         bool goes_on = true;
