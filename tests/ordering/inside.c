@@ -1,6 +1,7 @@
 /* Reaches into runtimes, ring pairs and shm links. */
 #include "tests/ordering/inside.h"
 
+#include "pollers/poller/pass.h"
 #include "runtime/runtime.h"
 #include "tests/ordering/model/model.h"
 #include "verbs/shm/shm.h"
@@ -87,6 +88,11 @@ void inside_join(void)
 bool inside_is_joined(void)
 {
     return queue_ring_pair(joining_queue, joining_poller->index) != NULL;
+}
+
+int64_t inside_ns_of_turns(uint32_t turns)
+{
+    return (int64_t)turns * LONGEST_TURN_NS;
 }
 
 void inside_clear_signals(struct peal_queue *queue)

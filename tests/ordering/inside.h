@@ -38,4 +38,7 @@ void inside_bind_and_start(void);
 /* Has the provider stop that channel. */
 void inside_stop(void);
 
+/* A timeout that lets a wait spin for so many turns. With a shorter one than a turn, it only polls. */
+int64_t inside_ns_of_turns(uint32_t turns);
+
 #endif

@@ -6,7 +6,6 @@ enum {
     SHORT_BYTES = 8,  /* shares a line with its header */
     LONG_BYTES = 200, /* takes four lines */
     BIG_BYTES = 32 << 10,
-    A_MOMENT_NS = 1,
 };
 
 static size_t message_bytes = SHORT_BYTES;
@@ -80,8 +79,8 @@ static void send_two(void)
 
 static void wait_twice(void)
 {
-    party_reap(&b, A_MOMENT_NS);
-    party_reap(&b, A_MOMENT_NS);
+    party_reap(&b, inside_ns_of_turns(2));
+    party_reap(&b, inside_ns_of_turns(2));
 }
 
 PARTY_SCENARIO(shm_messages_are_awaited, open_after_a_message, check_all_arrive, send_two, wait_twice);

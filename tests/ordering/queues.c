@@ -9,8 +9,6 @@ enum {
     LONG_BYTES = 200, /* takes several lines of a submit ring, or of a completion ring */
     UNCARRIED_BYTES = PEAL_COPY_MAX + 1,
     DEPTH = 170, /* with its reserve, as many requests as the smallest submit ring serves */
-    A_FEW_TURNS_NS = 100,
-    A_MOMENT_NS = 1,
 };
 
 static void open_ringed(bool may_sleep)
@@ -61,7 +59,7 @@ static void send_and_wait_twice(void)
 {
     for (int i = 0; i < 2; i++) {
         party_send(&ringed, LONG_BYTES);
-        party_reap(&ringed, A_MOMENT_NS);
+        party_reap(&ringed, inside_ns_of_turns(1));
     }
 }
 
@@ -245,7 +243,7 @@ static void join_and_step(void)
 
 static void wait_a_few_turns(void)
 {
-    party_reap(&ringed, A_FEW_TURNS_NS);
+    party_reap(&ringed, inside_ns_of_turns(2));
 }
 
 PARTY_SCENARIO(queue_reaps_from_a_new_ring_pair, open_unjoined_with_one_sent, check_all_complete,
