@@ -30,7 +30,7 @@ INLINE bool take_sends(struct qp *qp, uint32_t counter, struct sink *sink)
     else if (likely(channel_retire(channel, ahead + 1, sink)))
         return sink->next != sink->end;
     after_reports(qp->source, sink);
-    return true;
+    return sink->next != sink->end || !sink->next || channel->poller->local->is_tight;
 }
 
 /* Waits up to `turns`, on a poller that has no other source of work than this and its mail. */
@@ -203,7 +203,7 @@ INLINE bool take_messages(struct qp *qp, struct sink *sink)
         deliver_messages(channel);
         after_reports(qp->source, sink);
     }
-    return sink->next == first || sink->next != sink->end;
+    return !sink_has_filled(sink, first);
 }
 
 /*

@@ -3,6 +3,10 @@
 
 #include "pollers/channel/handler.h"
 
+enum {
+    FILLS_PER_TURN = 8,
+};
+
 bool flush_channels(struct poller *poller)
 {
     bool moved = false;
@@ -67,12 +71,23 @@ INLINE bool begin_pass(struct poller *poller, uint32_t turns)
     return (poller->active.first && flush_channels(poller)) || moved;
 }
 
+/* A source that fills a reaping thread's array ends the round, and starts the next, but only so often. */
 INLINE bool poll_sources(struct poller *poller, enum poll_reach reach, struct sink *sink)
 {
+    const struct peal_completion *start = sink->next;
+    struct completion_source *newest = poller_sources(poller);
+    struct completion_source *first = poller->first_source ? poller->first_source : newest;
     bool moved = false;
 
-    for (struct completion_source *source = poller_sources(poller); source; source = source->next)
+    for (struct completion_source *source = first; source;) {
         moved |= source->path->poll(source, 0, reach, sink);
+        if (sink_has_filled(sink, start)) {
+            poller->first_source = ++poller->fills % FILLS_PER_TURN ? source : source->next;
+            break;
+        }
+        if ((source = source->next ? source->next : newest) == first)
+            break;
+    }
     return moved;
 }
 

@@ -104,13 +104,15 @@ struct poller {
     _Atomic uint64_t syncs_done;
 
     /* Only its own thread writes these. */
-    CACHE_ALIGNED struct fifo active; /* channels to flush, in the order of their turns */
-    struct fifo stalled;              /* channels that wait for something of which no event tells */
-    struct fifo calls;                /* requests for handlers */
-    struct fifo unpublished;          /* ring pairs */
-    struct request *handling;         /* the message that will be released when its handler returns */
-    uint64_t pass_ticks;              /* when this pass began, or 0 if it is not being timed */
-    _Atomic uint32_t waiting;         /* as in struct ring_pair, for its own queue */
+    CACHE_ALIGNED struct fifo active;       /* channels to flush, in the order of their turns */
+    struct fifo stalled;                    /* channels that wait for something of which no event tells */
+    struct fifo calls;                      /* requests for handlers */
+    struct fifo unpublished;                /* ring pairs */
+    struct request *handling;               /* the message that will be released when its handler returns */
+    uint64_t pass_ticks;                    /* when this pass began, or 0 if it is not being timed */
+    struct completion_source *first_source; /* of the next pass; NULL for the newest */
+    uint32_t fills;                         /* passes that a full array has ended */
+    _Atomic uint32_t waiting;               /* as in struct ring_pair, for its own queue */
     bool is_draining; /* a source, for a note: no handler may be called, and no poll should end early */
     bool has_called;  /* a handler, in this round of the pass */
     bool lacked_wrs;  /* a channel did, in this flush */

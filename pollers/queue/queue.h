@@ -173,6 +173,12 @@ INLINE void sink_keep_order(const struct peal_queue *queue, struct sink *sink)
         sink->end = sink->next;
 }
 
+/* Whether it has been given something since it stood at `first`, and takes no more. */
+INLINE bool sink_has_filled(const struct sink *sink, const struct peal_completion *first)
+{
+    return sink->next != first && sink->next == sink->end;
+}
+
 INLINE bool queue_has_entries(const struct peal_queue *queue)
 {
     for (struct ring_pair *pair = load_acquire(&queue->newest_pair); pair; pair = pair->older)
