@@ -7,6 +7,7 @@
 #include "verbs/shm/shm.h"
 
 static struct qp *qp;
+static struct completion_source *source;
 static struct shm_qp before;
 static struct peal_queue *joining_queue;
 static const struct poller *joining_poller;
@@ -111,6 +112,20 @@ void inside_hold_still(struct peal_runtime *runtime)
     /* To pthread_self(), all of a scenario's threads are one. */
     for (uint32_t i = 0; i < runtime->set.poller_count; i++)
         store_relaxed(&runtime->set.pollers[i].owner, ~this_thread());
+}
+
+void inside_hide_source(struct peal_queue *local)
+{
+    source = poller_sources(local->local);
+    store_relaxed(&local->local->sources, NULL);
+    poller_find_lone_source(local->local);
+}
+
+void inside_show_source(void)
+{
+    model_wrote(source, sizeof(struct shm_source));
+    store_release(&source->poller->sources, source);
+    poller_find_lone_source(source->poller);
 }
 
 void inside_unpublish(struct peal_queue *local, struct peal_channel channel)

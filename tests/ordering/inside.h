@@ -29,6 +29,8 @@ void inside_clear_signals(struct peal_queue *queue);
 void inside_hold_still(struct peal_runtime *runtime);
 
 /* Each pair takes a running shm channel back to before a step of its making, and takes that step again. */
+void inside_hide_source(struct peal_queue *local);
+void inside_show_source(void);
 void inside_unpublish(struct peal_queue *local, struct peal_channel channel);
 void inside_publish(void);
 void inside_unbind(struct peal_queue *local, struct peal_channel channel);

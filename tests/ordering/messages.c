@@ -237,6 +237,16 @@ static void tell_if_received(void)
 PARTY_SCENARIO(shm_a_qp_is_built_before_it_is_found, send_to_the_unpublished, tell_if_received,
                inside_publish, reap_twice);
 
+static void send_to_a_hidden_source(void)
+{
+    open_with_two_credits();
+    party_send(&a, SHORT_BYTES);
+    inside_hide_source(b.end.queue);
+}
+
+PARTY_SCENARIO(a_source_is_built_before_it_is_polled, send_to_a_hidden_source, tell_if_received,
+               inside_show_source, reap_twice);
+
 static void send_to_the_unbound(void)
 {
     open_with_own_receives();
