@@ -89,4 +89,10 @@ INLINE void list_remove(struct list *node)
          node = node##_after, node##_after = node->next)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+/* Empties it if that is its one node, and says so. */
+INLINE bool fifo_take_if_only(struct fifo *fifo, const struct fifo_node *node)
+{
+    return fifo->first == node && !node->next && fifo_take_all(fifo);
+}
+
 #endif

@@ -42,7 +42,8 @@ struct ring_writer {
     uint32_t mask;
     uint32_t next;
     uint32_t published;
-    uint32_t limit; /* entries may end here, by the reader's position as last seen */
+    uint32_t limit;      /* entries may end here, by the reader's position as last seen */
+    uint32_t last_bytes; /* of its last batch */
 };
 
 struct ring_reader {
@@ -98,7 +99,7 @@ static inline struct ring_writer ring_open_writer(struct ring *ring, uint32_t ca
 
     store_relaxed(&ring->consumed, RING_ORIGIN);
     store_relaxed(&ring_mark_at(ring, mask, RING_ORIGIN)->batch_end, RING_ORIGIN);
-    return (struct ring_writer){ring, mask, RING_ORIGIN, RING_ORIGIN, ring_limit(mask, RING_ORIGIN)};
+    return (struct ring_writer){ring, mask, RING_ORIGIN, RING_ORIGIN, ring_limit(mask, RING_ORIGIN), 0};
 }
 
 static inline struct ring_reader ring_open_reader(struct ring *ring, uint32_t capacity)
@@ -138,6 +139,20 @@ INLINE void ring_write_ahead(const void *entry, uint32_t offset)
 {
     prefetch_for_write((const void *)((uintptr_t)entry + offset));
     prefetch_for_write((const void *)((uintptr_t)entry + offset + RING_WRITE_AHEAD_BYTES));
+}
+
+/*
+ * Takes the lines for a short batch like the last from the reader, while that batch is being worked out. It
+ * must follow within about one cache miss, or a spinning reader takes them back.
+ */
+INLINE void ring_expect_batch(const struct ring_writer *writer)
+{
+    const uintptr_t entry = (uintptr_t)ring_mark_at(writer->ring, writer->mask, writer->next);
+
+    prefetch_for_write((const void *)entry);
+    for (uint32_t offset = RING_LINE_BYTES; offset < MIN(writer->last_bytes, RING_SHORT_BYTES);
+         offset += RING_LINE_BYTES)
+        prefetch_for_write((const void *)(entry + offset));
 }
 
 /*
@@ -188,6 +203,7 @@ INLINE bool ring_publish(struct ring_writer *writer)
     if (start == end)
         return false;
     writer->next = writer->published = next;
+    writer->last_bytes = end - start;
 
     /* The reader looks here next, where an earlier lap may have left any bytes at all. */
     struct ring_mark *stale = ring_mark_at(ring, mask, next);

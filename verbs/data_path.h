@@ -29,6 +29,9 @@ struct doorbell {
     uint32_t flags;
 };
 
+/* A hint that a short send and its doorbell are likely within some tens of nanoseconds. */
+INLINE void provider_expect_send(const struct qp *qp);
+
 INLINE bool provider_has_unrung(const struct qp *qp);
 /* Rings for all that has been written, which is something. */
 INLINE struct doorbell provider_ring(struct qp *qp);

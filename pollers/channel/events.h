@@ -5,9 +5,8 @@
 #ifndef PEAL_POLLERS_CHANNEL_EVENTS_H
 #define PEAL_POLLERS_CHANNEL_EVENTS_H
 
-#include "pollers/channel/finish.h"
 #include "pollers/channel/handler.h"
-#include "verbs/data_path.h"
+#include "pollers/channel/post.h"
 
 enum {
     MESSAGES_PER_TURN = 32, /* of one channel; its peer hears of new receives between turns */
@@ -121,6 +120,7 @@ static OUT_OF_LINE uint32_t handle_messages(struct channel *channel, uint32_t tu
 
     begin_handling(poller);
     await_source(channel->qp.source, turns);
+    provider_expect_send(&channel->qp);
     while (run_takes_next(channel, &run)) {
         if (request) {
             spared++;
@@ -140,6 +140,9 @@ static OUT_OF_LINE uint32_t handle_messages(struct channel *channel, uint32_t tu
             request = NULL;
         }
     }
+    /* A lone message that opens a pass is answered before any bookkeeping. Later answers share doorbells. */
+    if (run.count == 1 && !poller->has_called && fifo_take_if_only(&poller->active, &channel->active_node))
+        flush(channel);
     end_handling(poller);
     if (unlikely(run.count == 0))
         return 0;

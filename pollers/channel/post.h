@@ -225,7 +225,7 @@ static OUT_OF_LINE bool flush_anything(struct channel *channel)
     return moved || qp->budget_bytes != TURN_BYTES;
 }
 
-static bool flush(struct channel *channel)
+INLINE bool flush(struct channel *channel)
 {
     const bool only_rings = channel->activity == ACTIVE_FOR_DOORBELL;
 

@@ -110,12 +110,12 @@ INLINE bool answer(struct poller *poller, struct sink *sink)
 INLINE void time_pass(struct poller *poller, bool is_timed)
 {
     const uint64_t start = poller->pass_ticks;
-    const uint64_t end = is_timed && (start != 0 || poller->has_thread) ? ticks_now() : 0;
+    const uint64_t end = is_timed && (start != 0 || !poller_is_direct(poller)) ? ticks_now() : 0;
 
     if (start != 0 &&
         unlikely((int64_t)(end - start) > (int64_t)load_relaxed(&poller->counters.longest_pass_ticks)))
         store_relaxed(&poller->counters.longest_pass_ticks, end - start);
-    poller->pass_ticks = poller->has_thread ? end : 0;
+    poller->pass_ticks = poller_is_direct(poller) ? 0 : end;
 }
 
 bool poller_end_pass(struct poller *poller, bool moved, struct sink *sink)

@@ -85,10 +85,9 @@ static void *run(void *argument)
     queue_table_register_thread();
     error_prepare();
     while (likely(!poller->stopping)) {
-        if (poller_pass(poller, TURNS_PER_PASS, &(struct sink){0}))
-            idle_since_ns = 0;
-        else if (set->may_sleep && has_spun_enough(set, &idle_since_ns, clock_now_ns()) &&
-                 !poller_sleep(poller, PEAL_FOREVER))
+        if (poller_pass(poller, TURNS_PER_PASS, &(struct sink){0}) ||
+            (set->may_sleep && has_spun_enough(set, &idle_since_ns, clock_now_ns()) &&
+             !poller_sleep(poller, PEAL_FOREVER)))
             idle_since_ns = 0;
     }
     finish_work(poller);

@@ -195,6 +195,11 @@ INLINE void poller_count_operation(struct poller *poller, uint64_t bytes)
     counter_add(&poller->counters.bytes, bytes);
 }
 
+INLINE bool poller_is_direct(const struct poller *poller)
+{
+    return poller->cpu < 0;
+}
+
 static inline uintptr_t this_thread(void)
 {
     return (uintptr_t)pthread_self();

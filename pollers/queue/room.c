@@ -117,7 +117,7 @@ bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kin
 
     if (find_room(queue, share, kind, credits_for(channel, kind)))
         return true;
-    if (queue->local && queue->local->has_thread)
+    if (queue->local && !poller_is_direct(queue->local))
         drop_quiet_failures(queue);
     /* Quiet operations may have finished unseen. This calls no handler, since the caller may hold a lock. */
     if (queue->local && load_acquire(&channel->poller_index) == queue->local_index &&

@@ -81,6 +81,11 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_sto
     return POST_NUMBERED;
 }
 
+INLINE void provider_expect_send(const struct qp *qp)
+{
+    (void)qp;
+}
+
 INLINE bool provider_has_unrung(const struct qp *qp)
 {
     return qp->sends.queued != qp->sends.posted;

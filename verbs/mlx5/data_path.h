@@ -82,6 +82,11 @@ INLINE struct doorbell provider_ring(struct qp *qp)
     return (struct doorbell){.requests = requests};
 }
 
+INLINE void provider_expect_send(const struct qp *qp)
+{
+    (void)qp;
+}
+
 INLINE bool provider_has_unrung(const struct qp *qp)
 {
     return qp->sends.queued != qp->sends.posted;

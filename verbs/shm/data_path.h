@@ -77,6 +77,14 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_sto
                                    : posted;
 }
 
+INLINE void provider_expect_send(const struct qp *qp)
+{
+    const struct shm_link *link = ((const struct shm_qp *)qp->state)->messages_out;
+
+    if (likely(link))
+        ring_expect_batch(&link->out);
+}
+
 INLINE bool provider_has_unrung(const struct qp *qp)
 {
     return qp->sends.queued != qp->sends.posted || ((const struct shm_qp *)qp->state)->unnumbered > 0;
