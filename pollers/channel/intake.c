@@ -37,7 +37,7 @@ static void resolve_list(struct channel *channel, struct request *request)
 {
     const struct region_holds *holds = &channel->poller->holds;
     struct op *op = &request->op;
-    struct sge sges[SGES_MAX];
+    struct sge sges[SGES_MAX] = {0};
     struct op resolved = {.list = sges};
 
     split_gather(channel, request, 0, UINT64_MAX, SGES_MAX, &resolved);
@@ -144,19 +144,19 @@ void channel_take(struct poller *poller, uint64_t id, struct request *request)
 {
     struct channel *channel = channel_at(poller->set, id);
     struct op *op = &request->op;
+    const bool is_one_sided = op->kind != OP_SEND && op->kind != OP_RECEIVE;
 
     if (unlikely(!slot_is_live(&channel->slot, id))) {
         fail_without_channel(poller, request);
-    } else if (unlikely(!hold_bytes(channel, request))) {
+    } else if (unlikely(
+                   !hold_bytes(channel, request) ||
+                   (is_one_sided && !slot_is_live(&remote_at(poller->set, op->remote)->slot, op->remote)))) {
         fail_stale(channel, request);
     } else if (op->kind == OP_RECEIVE) {
         take_receive(channel, request);
-    } else if (op->kind == OP_SEND) {
-        channel->path->post(channel, request);
-    } else if (unlikely(!slot_is_live(&remote_at(poller->set, op->remote)->slot, op->remote))) {
-        fail_stale(channel, request);
     } else {
-        locate(op, remote_at(poller->set, op->remote));
+        if (is_one_sided)
+            locate(op, remote_at(poller->set, op->remote));
         channel->path->post(channel, request);
     }
 }

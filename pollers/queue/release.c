@@ -68,7 +68,7 @@ int peal_keep(struct peal_queue *local, const struct peal_completion *message)
 /* A handler may release the message that it has not kept. */
 static RARE int release_unheld(struct peal_queue *queue, const struct peal_completion *message)
 {
-    const struct record *handled = find_handled(queue, message);
+    struct record *handled = find_handled(queue, message);
 
     if (!queue->set)
         return refuse_in_child();
@@ -76,8 +76,9 @@ static RARE int release_unheld(struct peal_queue *queue, const struct peal_compl
         message->channel.id != handled->channel)
         return refuse(EINVAL, "this queue does not hold that buffer: it is released already, or is not a "
                               "PEAL_MESSAGE of this queue");
-    (void)peal_keep(queue, message);
-    return peal_release(queue, message); /* NOLINT(misc-no-recursion): it is held now. */
+    queue->local->handling = NULL;
+    handled->buffer += BUFFER_INDEX_MASK + 1;
+    return give_back(queue, &queue->channels[id_index(handled->channel)], request_with(handled));
 }
 
 int peal_release(struct peal_queue *queue, const struct peal_completion *message)
