@@ -201,6 +201,12 @@ INLINE uint32_t submission_header_bytes(enum submission_form form)
                                                                          : 0);
 }
 
+INLINE uint32_t submission_bytes(enum submission_form form, uint64_t length)
+{
+    return submission_header_bytes(form) +
+           (form == SUBMISSION_SEND || form == SUBMISSION_WRITE ? ring_entry_bytes(length) : 0);
+}
+
 /* An entry of a completion ring. A plain success, of which a cache line holds eight, ends after `index`. */
 struct completion_entry {
     struct ring_mark mark;

@@ -7,7 +7,8 @@
 /*
  * Half of the submit ring is kept for a line for each of the queue's requests, so an accepted operation
  * always has a place: the poller gives room back before it publishes the completions that free requests.
- * Longer entries, and releases, must fit in the other half. A full completion ring overflows into a list.
+ * Longer entries, and releases, must fit in the other half. Finished requests wait in a list while
+ * the completion ring is full, so a thread that has stopped reaping holds up nobody else.
  */
 struct ring_pair {
     /* The queue's thread. */
@@ -24,11 +25,33 @@ struct ring_pair {
     struct sleeper *queue_sleeper; /* NULL if it spins */
     struct request *requests;      /* the queue's; only their second halves are the poller's to use */
     struct fifo_node unpublished_node;
-    struct request *room;   /* the queue's, while that waits to hear of a channel's credit */
-    struct fifo overflow;   /* finished requests that found the ring full */
+    struct request *room; /* the queue's, while that waits to hear of a channel's credit */
+    struct fifo finished; /* requests whose entries are yet to be written */
+    bool is_unpublished;
     _Atomic uint64_t taken; /* the reader's position, below a bit that says that it stopped inside a batch */
     _Atomic uint32_t waiting; /* operations that are in a backlog, or wait for a peer's poller */
 };
+
+/* Writes an entry for each finished request that the completion ring has room for. True if that was all. */
+bool ring_pair_write_finished(struct ring_pair *pair);
+
+/* Returns false if the ring is full. `bytes` are those of a message with OUTCOME_CARRIED, or else NULL. */
+INLINE bool write_completion(struct ring_writer *writer, struct request *request, struct outcome outcome,
+                             const void *bytes)
+{
+    const uint32_t size = ring_entry_bytes(sizeof(struct completion_entry) + (bytes ? outcome.value : 0));
+
+    if (unlikely(!ring_has_room(writer, size)))
+        return false;
+
+    struct completion_entry *entry = ring_claim(writer, size);
+    if (bytes)
+        ring_fill(entry, sizeof *entry, bytes, outcome.value);
+    entry->index = 0;
+    entry->request = request;
+    entry->outcome = outcome;
+    return true;
+}
 
 /* For any thread: whether the poller has yet to take in something that was flushed. */
 static inline bool ring_pair_has_untaken(const struct ring_pair *pair)

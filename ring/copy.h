@@ -8,6 +8,7 @@
 
 enum {
     COPY_SHORT_MAX = 256,
+    COPY_PIECE_BYTES = 2048,
 };
 
 /* Two moves that may overlap cover every length from one unit to two. */
@@ -52,6 +53,26 @@ INLINE void copy_bytes(void *destination, const void *source, size_t length)
         copy_short(destination, source, length);
     else
         memcpy(destination, source, length);
+}
+
+/* glibc copies over 2 KiB with a string instruction, which is slow to fetch lines from another core. */
+static OUT_OF_LINE __attribute__((unused)) void copy_in_pieces(uint8_t *to, const uint8_t *from,
+                                                               size_t length)
+{
+    size_t piece = COPY_PIECE_BYTES;
+
+    __asm__("" : "+r"(piece)); /* or gcc, knowing the bound, would use that instruction itself */
+    for (size_t done = 0; done < length; done += piece)
+        memcpy(to + done, from + done, MIN(length - done, piece));
+}
+
+/* For bytes that another core has just written. */
+INLINE void copy_from_peer(void *destination, const void *source, size_t length)
+{
+    if (likely(length <= COPY_SHORT_MAX))
+        copy_short(destination, source, length);
+    else
+        copy_in_pieces(destination, source, length);
 }
 
 #endif

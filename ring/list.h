@@ -50,6 +50,12 @@ INLINE struct fifo_node *fifo_take_all(struct fifo *fifo)
     return first;
 }
 
+/* Empties it if that is its one node, and says so. */
+INLINE bool fifo_take_if_only(struct fifo *fifo, const struct fifo_node *node)
+{
+    return fifo->first == node && !node->next && fifo_take_all(fifo);
+}
+
 /* Circular, with removal from the middle. A list is a node that stands for both of its ends. */
 struct list {
     struct list *next;
@@ -88,11 +94,5 @@ INLINE void list_remove(struct list *node)
     for (struct list *node = (head)->next, *node##_after = node->next; node != (head); \
          node = node##_after, node##_after = node->next)
 /* NOLINTEND(bugprone-macro-parentheses) */
-
-/* Empties it if that is its one node, and says so. */
-INLINE bool fifo_take_if_only(struct fifo *fifo, const struct fifo_node *node)
-{
-    return fifo->first == node && !node->next && fifo_take_all(fifo);
-}
 
 #endif

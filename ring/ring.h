@@ -21,7 +21,7 @@ enum {
     /* A line that is taken much sooner than it is written is lost again to the reader's prefetcher. */
     RING_WRITE_AHEAD_BYTES = 6 * RING_LINE_BYTES,
     RING_SHORT_BYTES = 5 * RING_LINE_BYTES, /* both sides fetch the lines of so short an entry together */
-    RING_READ_AHEAD_BYTES = 20 * RING_LINE_BYTES,
+    RING_READ_AHEAD_BYTES = 66 * RING_LINE_BYTES,
 };
 
 /* Where positions start, for the reason that COUNTER_ORIGIN gives. */
@@ -164,18 +164,20 @@ INLINE void *ring_claim(struct ring_writer *writer, uint32_t bytes)
     uint8_t *entry = &writer->ring->bytes[writer->next & writer->mask];
 
     writer->next += bytes;
+    /* A long copy is slower into lines that are still on their way. */
+    if (unlikely(bytes > RING_SHORT_BYTES))
+        return entry;
     ring_write_ahead(entry, 0);
-    for (uint32_t offset = RING_LINE_BYTES; offset < bytes && offset < RING_SHORT_BYTES;
-         offset += RING_LINE_BYTES)
+    for (uint32_t offset = RING_LINE_BYTES; offset < bytes; offset += RING_LINE_BYTES)
         ring_write_ahead(entry, offset);
     return entry;
 }
 
 /*
- * Copies bytes to behind an entry's header, which is shorter than a line. The part in its first line goes
- * last and by itself. `is_short` says that there are at most COPY_SHORT_MAX.
+ * Copies up to COPY_SHORT_MAX bytes to behind an entry's header, which is shorter than a line. The part in
+ * its first line goes last and by itself.
  */
-INLINE void ring_fill(void *entry, uint32_t header_bytes, const uint8_t *bytes, size_t length, bool is_short)
+INLINE void ring_fill(void *entry, uint32_t header_bytes, const uint8_t *bytes, size_t length)
 {
     const size_t first = RING_LINE_BYTES - header_bytes;
 
@@ -183,15 +185,15 @@ INLINE void ring_fill(void *entry, uint32_t header_bytes, const uint8_t *bytes, 
         copy_short((uint8_t *)entry + header_bytes, bytes, length);
         return;
     }
-    if (is_short || length - first <= COPY_SHORT_MAX)
-        copy_short((uint8_t *)entry + RING_LINE_BYTES, bytes + first, length - first);
-    else
-        memcpy((uint8_t *)entry + RING_LINE_BYTES, bytes + first, length - first);
+    copy_short((uint8_t *)entry + RING_LINE_BYTES, bytes + first, length - first);
     atomic_signal_fence(memory_order_seq_cst);
     memcpy((uint8_t *)entry + header_bytes, bytes, first);
 }
 
-/* Makes the claimed entries visible, and says whether there were any. It touches the mark last. */
+/*
+ * Makes the claimed entries visible, and says whether there were any. It touches the mark last. After a batch
+ * of some length it starts taking the lines for another, since in a stream the writer would wait for those.
+ */
 INLINE bool ring_publish(struct ring_writer *writer)
 {
     struct ring *ring = writer->ring;
@@ -211,6 +213,9 @@ INLINE bool ring_publish(struct ring_writer *writer)
         store_relaxed(&stale->batch_end, next);
     /* BATCH: the entries are written before the mark. Pairs with ring_peek(). */
     store_release(&ring_mark_at(ring, mask, start)->batch_end, end);
+    if (unlikely(end - start > RING_SHORT_BYTES) && end - start <= COPY_PIECE_BYTES)
+        for (uint32_t offset = RING_LINE_BYTES; offset < end - start; offset += RING_LINE_BYTES)
+            prefetch_for_write((const void *)((uintptr_t)stale + offset));
     return true;
 }
 

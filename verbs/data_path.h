@@ -15,6 +15,8 @@
  * bytes last only for this call; a provider may then leave one with OP_FENCE for later.
  */
 INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_stored);
+/* Whether a quiet send that could be posted now would be POST_OVER. */
+INLINE bool provider_may_spare_number(const struct qp *qp);
 
 enum doorbell_flags {
     DOORBELL_FINISHES = 1 << 0,   /* the sends before `finished` need no event */
@@ -33,8 +35,9 @@ struct doorbell {
 INLINE void provider_expect_send(const struct qp *qp);
 
 INLINE bool provider_has_unrung(const struct qp *qp);
-/* Rings for all that has been written, which is something. */
-INLINE struct doorbell provider_ring(struct qp *qp);
+/* Rings for all that has been written, which is something. `lacks_credit` hints at provider_take_credits().
+ */
+INLINE struct doorbell provider_ring(struct qp *qp, bool lacks_credit);
 
 /* Returns the peer's count of receives: `known`, unless a newer one can be had without polling. */
 INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known);

@@ -100,7 +100,7 @@ enum posted {
     /* It is written, and goes out with the next doorbell. */
     POST_NUMBERED,    /* its number is `sends.queued` */
     POST_AWAITS_PEER, /* so is this one's, and it is over only when the peer's poller has answered */
-    POST_OVER,        /* nothing can go wrong, and nobody waits for it, so it needs no number */
+    POST_OVER,        /* nothing can go wrong, and it is quiet or done, so it needs no number */
     /* It is not, or only in part. Post it again, stored and with OP_RINGING. */
     POST_LATER,     /* when the doorbell is about to ring, or once it has */
     POST_NEXT_TURN, /* in the next pass: `budget_bytes` are spent */

@@ -95,7 +95,7 @@ static OUT_OF_LINE uint32_t hand_messages_out(struct channel *channel, uint32_t 
     while (next != end && run_takes_next(channel, &run)) {
         struct request *request = pop_buffer(channel);
         if (provider_leaves_copy())
-            copy_bytes(request->record.data, run.message.bytes, run.message.length);
+            copy_from_peer(request->record.data, run.message.bytes, run.message.length);
         completion_of_message(next++, &request->record, run.message.length);
         request->record.state = RECORD_HELD;
     }
@@ -132,7 +132,7 @@ static OUT_OF_LINE uint32_t handle_messages(struct channel *channel, uint32_t tu
             channel_learn_credits(channel, run.message.credit_limit);
         completion.length = run.message.length;
         if (provider_leaves_copy())
-            copy_bytes(completion.data, run.message.bytes, run.message.length);
+            copy_from_peer(completion.data, run.message.bytes, run.message.length);
         channel->handler(poller->local, &completion, channel->context);
         request = poller->handling;
         if (!provider_leaves_copy() && request) {
@@ -166,14 +166,17 @@ static OUT_OF_LINE void deliver_messages(struct channel *channel)
         channel_announce(channel);
     while (run_takes_next(channel, &run)) {
         struct request *request = pop_buffer(channel);
+        struct ring_pair *pair = request->ring_pair;
         if (provider_leaves_copy() && request->route == ROUTE_RING && message->length <= PEAL_COPY_MAX &&
-            likely(!request->ring_pair->overflow.first) &&
-            likely(write_completion(poller, request,
+            (!pair->finished.first || likely(ring_pair_write_finished(pair))) &&
+            likely(write_completion(&pair->completion_writer, request,
                                     (struct outcome){message->length, .flags = OUTCOME_CARRIED},
-                                    message->bytes)))
+                                    message->bytes))) {
+            poller_will_publish(poller, pair);
             continue;
+        }
         if (provider_leaves_copy())
-            copy_bytes(request->op.local.address, message->bytes, message->length);
+            copy_from_peer(request->op.local.address, message->bytes, message->length);
         request_deliver(poller, request, (struct outcome){.value = message->length});
     }
     if (likely(run.count > 0))

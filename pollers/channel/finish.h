@@ -18,50 +18,24 @@ INLINE struct channel *channel_at_address(const struct peal_queue *tables, uint3
                : NULL;
 }
 
-/* Returns an entry of a completion ring, or NULL if it is full. */
-INLINE struct completion_entry *claim_completion(struct poller *poller, struct ring_pair *pair,
-                                                 uint32_t bytes)
+/* Has poller_publish() visit a ring pair. */
+INLINE void poller_will_publish(struct poller *poller, struct ring_pair *pair)
 {
-    struct ring_writer *writer = &pair->completion_writer;
-
-    if (unlikely(!ring_has_room(writer, bytes)))
-        return NULL;
-    if (!ring_has_unpublished(writer))
+    if (!pair->is_unpublished)
         fifo_push(&poller->unpublished, &pair->unpublished_node);
-    return ring_claim(writer, bytes);
+    pair->is_unpublished = true;
 }
 
-/* `bytes` are those of a message with OUTCOME_CARRIED. Returns false if the ring is full. */
-INLINE bool write_completion(struct poller *poller, struct request *request, struct outcome outcome,
-                             const void *bytes)
+/* Its entry is written with the others, just before they are published: a spinning reader waits only once. */
+INLINE void deliver_by_ring(struct poller *poller, struct request *request, struct outcome outcome,
+                            bool is_awaited)
 {
-    const bool is_plain =
-        outcome.value == 0 && outcome.status == 0 && outcome.flags == 0 && request->index > 0;
-    const size_t carried = bytes ? outcome.value : 0;
-    struct completion_entry *entry =
-        claim_completion(poller, request->ring_pair,
-                         is_plain ? SUCCESS_ENTRY_BYTES : ring_entry_bytes(sizeof *entry + carried));
+    struct ring_pair *pair = request->ring_pair;
 
-    if (unlikely(!entry))
-        return false;
-    if (bytes)
-        copy_short(entry->bytes, bytes, carried);
-    entry->index = is_plain ? request->index : 0;
-    if (!is_plain) {
-        entry->request = request;
-        entry->outcome = outcome;
-    }
-    return true;
-}
-
-/* A thread that has stopped reaping holds up nobody else. */
-INLINE void deliver_by_ring(struct poller *poller, struct request *request, struct outcome outcome)
-{
-    if (unlikely(request->ring_pair->overflow.first) ||
-        unlikely(!write_completion(poller, request, outcome, NULL))) {
-        request->outcome = outcome;
-        fifo_push(&request->ring_pair->overflow, &request->node);
-    }
+    request->outcome = outcome;
+    fifo_push(&pair->finished, &request->node);
+    poller_will_publish(poller, pair);
+    poller->has_news |= is_awaited;
 }
 
 INLINE void request_deliver(struct poller *poller, struct request *request, struct outcome outcome)
@@ -69,7 +43,7 @@ INLINE void request_deliver(struct poller *poller, struct request *request, stru
     if (request->route == ROUTE_LOCAL) {
         queue_complete(poller->local, request, outcome);
     } else if (request->route == ROUTE_RING) {
-        deliver_by_ring(poller, request, outcome);
+        deliver_by_ring(poller, request, outcome, true);
     } else {
         request->outcome = outcome;
         fifo_push(&poller->calls, &request->node);

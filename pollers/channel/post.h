@@ -78,7 +78,7 @@ INLINE bool take_copy(struct channel *channel, struct request *request, const st
         return false;
     note_posted(channel->poller, channel, request, kind == OP_SEND, length, flags, posted);
     if (posted == POST_OVER)
-        deliver_by_ring(channel->poller, request, (struct outcome){0});
+        deliver_by_ring(channel->poller, request, (struct outcome){0}, !(flags & OP_QUIET));
     return true;
 }
 
@@ -130,7 +130,7 @@ static OUT_OF_LINE bool after_doorbell(struct channel *channel, uint32_t finishe
 /* Returns true, for its caller to return that something moved. */
 INLINE bool ring_doorbell(struct channel *channel)
 {
-    const struct doorbell doorbell = provider_ring(&channel->qp);
+    const struct doorbell doorbell = provider_ring(&channel->qp, !channel_has_credit(channel));
     struct poller_counters *counters = &channel->poller->counters;
 
     if (likely(!(doorbell.flags & DOORBELL_FAILED)) || doorbell.requests > 0) {

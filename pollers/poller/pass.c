@@ -68,7 +68,10 @@ INLINE bool begin_pass(struct poller *poller, uint32_t turns)
     else
         for (uint32_t turn = 1; turn < turns && !poller_is_ready(poller); turn++)
             poller_relax(poller, turn == 1);
-    return (poller->active.first && flush_channels(poller)) || moved;
+    moved |= poller->active.first && flush_channels(poller);
+    if (poller->has_news)
+        poller_publish(poller);
+    return moved;
 }
 
 /* A source that fills a reaping thread's array ends the round, and starts the next, but only so often. */

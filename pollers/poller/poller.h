@@ -35,15 +35,18 @@ struct poller_set {
 struct channel;
 struct remote;
 
-/* The types of peal_send_copy() and peal_write_copy(). */
-typedef __typeof__(peal_send_copy) send_copy_call;
-typedef __typeof__(peal_write_copy) write_copy_call;
+/* The public calls that are compiled for each provider, in pollers/queue/submit.h. */
+struct submit_calls {
+    __typeof__(peal_send_copy) *send_copy;
+    int64_t (*send)(struct peal_queue *queue, struct peal_channel channel, const struct peal_slice *source,
+                    uint64_t tag, uint32_t flags);
+    __typeof__(peal_write_copy) *write_copy;
+};
 
 /* The poller's code for one provider: see pollers/providers/. */
 struct path {
-    send_copy_call *send_copy;
-    write_copy_call *write_copy;
-    /* These post an operation or backlog it: the same two from a submit ring, and any that is stored. */
+    struct submit_calls calls;
+    /* These post an operation or backlog it: the two copies from a submit ring, and any that is stored. */
     void (*take_send_copy)(struct channel *channel, struct request *request, const void *bytes,
                            uint32_t length, uint32_t flags);
     void (*take_write_copy)(const struct remote *remote, struct request *request, const void *bytes,
@@ -115,6 +118,7 @@ struct poller {
     _Atomic uint32_t waiting;               /* as in struct ring_pair, for its own queue */
     bool is_draining; /* a source, for a note: no handler may be called, and no poll should end early */
     bool has_called;  /* a handler, in this round of the pass */
+    bool has_news;    /* an unpublished completion that is not a quiet success */
     bool lacked_wrs;  /* a channel did, in this flush */
     bool stopping;
     struct poller_counters counters;

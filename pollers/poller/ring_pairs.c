@@ -50,11 +50,11 @@ INLINE uint32_t take_submission(struct poller *poller, struct ring_pair *pair, c
     request->ring_pair = pair;
     if (form == SUBMISSION_SEND) {
         take_copy(poller, entry, request, SUBMISSION_SEND);
-        return ring_entry_bytes(submission_header_bytes(SUBMISSION_SEND) + entry->op.length);
+        return submission_bytes(SUBMISSION_SEND, entry->op.length);
     }
     if (form == SUBMISSION_WRITE) {
         take_copy(poller, entry, request, SUBMISSION_WRITE);
-        return ring_entry_bytes(submission_header_bytes(SUBMISSION_WRITE) + entry->op.length);
+        return submission_bytes(SUBMISSION_WRITE, entry->op.length);
     }
     if (form == SUBMISSION_OP)
         request->op = entry->op;
@@ -77,18 +77,6 @@ static OUT_OF_LINE void take_submissions(struct poller *poller, struct ring_pair
     ring_return_room(reader);
 }
 
-static RARE bool retry_overflow(struct poller *poller, struct ring_pair *pair)
-{
-    bool moved = false;
-
-    for (struct request *request; pair->overflow.first; fifo_pop(&pair->overflow), moved = true) {
-        request = request_in(pair->overflow.first);
-        if (!write_completion(poller, request, request->outcome, NULL))
-            break;
-    }
-    return moved;
-}
-
 INLINE bool serve_rings(struct poller *poller, const struct queue_table *table, bool all)
 {
     bool moved = false;
@@ -100,8 +88,11 @@ INLINE bool serve_rings(struct poller *poller, const struct queue_table *table, 
             take_submissions(poller, pair, entry, all);
             moved = true;
         }
-        if (unlikely(pair->overflow.first))
-            moved |= retry_overflow(poller, pair);
+        if (unlikely(pair->finished.first) &&
+            ring_has_room(&pair->completion_writer, sizeof(struct completion_entry))) {
+            poller_will_publish(poller, pair);
+            moved = true;
+        }
     }
     return moved;
 }
@@ -140,11 +131,8 @@ bool poller_tell_of_credit(struct poller *poller)
 
     for (uint32_t i = 0; table && i < table->count; i++) {
         struct ring_pair *pair = table->pairs[i];
-        struct completion_entry *entry = pair->room ? claim_completion(poller, pair, sizeof *entry) : NULL;
-        if (entry) {
-            entry->index = 0;
-            entry->request = pair->room;
-            entry->outcome = (struct outcome){0};
+        if (pair->room && write_completion(&pair->completion_writer, pair->room, (struct outcome){0}, NULL)) {
+            poller_will_publish(poller, pair);
             pair->room = NULL;
         }
         has_told_all &= !pair->room;
@@ -155,11 +143,34 @@ bool poller_tell_of_credit(struct poller *poller)
     return has_told_all;
 }
 
+bool ring_pair_write_finished(struct ring_pair *pair)
+{
+    struct ring_writer writer = pair->completion_writer;
+    struct fifo_node *node = pair->finished.first;
+
+    for (; node; node = node->next) {
+        struct request *request = request_in(node);
+        const struct outcome *outcome = &request->outcome;
+        if (outcome->value == 0 && outcome->status == 0 && outcome->flags == 0 && request->index > 0 &&
+            likely(ring_has_room(&writer, SUCCESS_ENTRY_BYTES)))
+            ((struct completion_entry *)ring_claim(&writer, SUCCESS_ENTRY_BYTES))->index = request->index;
+        else if (unlikely(!write_completion(&writer, request, *outcome, NULL)))
+            break;
+    }
+    pair->completion_writer = writer;
+    pair->finished.first = node;
+    return !node;
+}
+
 void poller_publish(struct poller *poller)
 {
+    poller->has_news = false;
     for (struct fifo_node *node; (node = fifo_pop(&poller->unpublished));) {
         struct ring_pair *pair = container_of(node, struct ring_pair, unpublished_node);
         struct sleeper *sleeper = pair->queue_sleeper;
+        pair->is_unpublished = false;
+        if (pair->finished.first)
+            (void)ring_pair_write_finished(pair);
         /* A closed queue may be waiting only for this entry, and its memory must outlast the wake-up. */
         if (sleeper)
             queue_table_enter();

@@ -147,6 +147,7 @@ struct checked {
     struct channel *channel;
     uint64_t channel_id;
     uint32_t poller_index;
+    struct ring_pair *pair;
     uint64_t length;
 };
 

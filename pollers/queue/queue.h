@@ -37,9 +37,7 @@ struct peal_queue {
     /* Its poller's source, while that has no other, and neither has any rings. See poller_find_lone_source().
      */
     _Atomic(struct completion_source *) lone_source;
-    /* From the last channel of `local` that it submitted a copy to. */
-    send_copy_call *send_copy;
-    write_copy_call *write_copy;
+    struct submit_calls calls; /* of the last channel of `local` that it submitted to, and so is the next */
     uint32_t place;
 
     struct list cache;
@@ -90,9 +88,11 @@ bool queue_is_settled(const struct peal_queue *queue);
 RARE void explain_child(void);
 #define refuse_in_child() (explain_child(), -ECHILD)
 
-/* In submit.c. The two public calls, with every check made in full and every refusal explained. */
-send_copy_call submit_send_copy;
-write_copy_call submit_write_copy;
+/* In submit.c. Those calls for any channel, with every check made in full and every refusal explained. */
+__typeof__(peal_send_copy) submit_send_copy;
+int64_t submit_send(struct peal_queue *queue, struct peal_channel channel, const struct peal_slice *source,
+                    uint64_t tag, uint32_t flags);
+__typeof__(peal_write_copy) submit_write_copy;
 
 /* In room.c. Finds an operation on this channel a record, or sets the message and returns false. */
 RARE bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind);

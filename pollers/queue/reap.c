@@ -67,8 +67,10 @@ INLINE bool take_entry(struct peal_queue *queue, struct ring_reader *reader,
         ring_skip(reader, SUCCESS_ENTRY_BYTES);
         if (record->state != RECORD_PENDING || sink->next == sink->end || unlikely(record->kind > PEAL_READ))
             return hand_out(queue, request_with(record), (struct outcome){0}, sink);
+        queue->shares[id_index(record->channel)].used[0]--;
         memcpy(sink->next++, record, RECORD_COMPLETION_BYTES);
-        record_free(queue, record);
+        record->state = RECORD_FREE;
+        record_push(&queue->free, record);
         return sink->next != sink->end;
     }
 
@@ -89,15 +91,17 @@ bool queue_collect(struct peal_queue *queue, struct sink *given)
     bool any = false;
 
     for (struct ring_pair *pair = load_acquire(&queue->newest_pair); pair; pair = pair->older) {
-        struct ring_reader *reader = &pair->completion_reader;
-        const struct completion_entry *entry = ring_peek(reader);
+        const struct completion_entry *entry = ring_peek(&pair->completion_reader);
         if (!entry)
             continue;
+
+        struct ring_reader reader = pair->completion_reader;
         /* No more than a ring's worth can come, since no room is returned meanwhile. */
-        while (take_entry(queue, reader, entry, &sink) && (entry = ring_peek_more(reader)))
+        while (take_entry(queue, &reader, entry, &sink) && (entry = ring_peek_more(&reader)))
             continue;
+        pair->completion_reader = reader;
         /* A poller that found the ring full may have gone to sleep on it. */
-        if (unlikely(ring_return_room(reader)) && pair->poller_sleeper)
+        if (unlikely(ring_return_room(&pair->completion_reader)) && pair->poller_sleeper)
             sleeper_wake(pair->poller_sleeper);
         any = true;
     }

@@ -17,11 +17,11 @@ INLINE int admit(const struct peal_queue *queue, const struct peal_op *op, uint3
     const int result = check_op(queue, op, checked);
     if (unlikely(result < 0))
         return result;
+    checked->pair = queue_ring_pair(queue, checked->poller_index);
     return likely(queue->free) &&
            likely(queue->shares[id_index(checked->channel_id)].used[op->kind == PEAL_RECEIVE] <
                   queue->channel_cap) &&
-           (checked->poller_index == queue->local_index ||
-            likely(queue_ring_pair(queue, checked->poller_index)));
+           (checked->pair || likely(checked->poller_index == queue->local_index));
 }
 
 /* The queue has room. dispatch() or record_free() must follow. */
@@ -79,43 +79,39 @@ INLINE void describe_whole(struct op *to, const struct peal_op *op, const struct
     describe(to, op, record);
 }
 
+/* The ring has room. */
 INLINE void write_submission(struct peal_queue *queue, struct ring_pair *pair, const struct peal_op *op,
-                             struct record *record)
+                             struct record *record, enum submission_form form)
 {
-    const bool is_plain_copy = is_copy(op) && !(op->flags & PEAL_IMMEDIATE);
-    const enum submission_form form = !is_plain_copy          ? SUBMISSION_OP
-                                      : op->kind == PEAL_SEND ? SUBMISSION_SEND
-                                                              : SUBMISSION_WRITE;
-    const uint32_t bytes = submission_header_bytes(form) + (is_plain_copy ? ring_entry_bytes(op->length) : 0);
+    struct submission *entry = claim_submission(queue, pair, submission_bytes(form, op->length));
 
-    if (unlikely(!ring_pair_is_roomy(pair, bytes))) {
-        describe_whole(&request_with(record)->op, op, record);
-        submission_address(claim_submission(queue, pair, submission_header_bytes(SUBMISSION_REQUEST)),
-                           SUBMISSION_REQUEST, record);
-        return;
-    }
-
-    struct submission *entry = claim_submission(queue, pair, bytes);
-    if (is_plain_copy) {
-        ring_fill(entry, submission_header_bytes(form), op->data, op->length, true);
+    if (form == SUBMISSION_SEND || form == SUBMISSION_WRITE) {
+        ring_fill(entry, submission_header_bytes(form), op->data, op->length);
         describe(&entry->op, op, record);
     } else {
-        describe_whole(&entry->op, op, record);
+        describe_whole(form == SUBMISSION_OP ? &entry->op : &request_with(record)->op, op, record);
     }
     submission_address(entry, form, record);
 }
 
-/* Returns the ticket. */
-INLINE int64_t dispatch(struct peal_queue *queue, const struct peal_op *op, uint32_t poller_index,
-                        struct record *record)
+INLINE enum submission_form form_of(const struct peal_op *op, bool has_immediate)
+{
+    return !is_copy(op) || has_immediate ? SUBMISSION_OP
+           : op->kind == PEAL_SEND       ? SUBMISSION_SEND
+                                         : SUBMISSION_WRITE;
+}
+
+/* Returns the ticket. `pair` is NULL for this thread's own poller, and `form` is then of no account. */
+INLINE int64_t dispatch(struct peal_queue *queue, const struct peal_op *op, struct record *record,
+                        struct ring_pair *pair, enum submission_form form)
 {
     struct request *request = request_with(record);
     const int64_t ticket = record_renew_ticket(record);
 
     if (unlikely(op->flags & PEAL_TRACE))
         record->extras->submitted_ticks = ticks_now();
-    if (poller_index != queue->local_index) {
-        write_submission(queue, queue_ring_pair(queue, poller_index), op, record);
+    if (pair) {
+        write_submission(queue, pair, op, record, form);
         return ticket;
     }
 
@@ -130,22 +126,26 @@ INLINE int64_t dispatch(struct peal_queue *queue, const struct peal_op *op, uint
 
 INLINE int64_t submit_one(struct peal_queue *queue, const struct peal_op *op)
 {
+    const enum submission_form form = form_of(op, false);
     struct checked checked = {0};
     const int result = admit(queue, op, flags_for(op->kind), &checked);
 
     if (unlikely(result < 0))
         return result;
-    if (unlikely(result == 0)) {
+
+    struct ring_pair *pair = checked.pair;
+    /* The next is likely to be for the same provider. */
+    if (checked.poller_index == queue->local_index && (is_copy(op) || op->kind == PEAL_SEND)) {
+        queue->calls = checked.channel->path->calls;
+        queue->place = load_relaxed(&checked.channel->place);
+    }
+    if (unlikely(result == 0 ||
+                 (pair ? !ring_pair_is_roomy(pair, submission_bytes(form, op->length)) : is_copy(op)))) {
         /* A copy, so that the operation itself can live in registers. */
         const struct peal_op again = *op;
         return peal_submit(queue, &again, 1, NULL);
     }
-    if (is_copy(op) && checked.poller_index == queue->local_index) {
-        queue->send_copy = checked.channel->path->send_copy;
-        queue->write_copy = checked.channel->path->write_copy;
-        queue->place = load_relaxed(&checked.channel->place);
-    }
-    return dispatch(queue, op, checked.poller_index, take_record(queue, op, &checked));
+    return dispatch(queue, op, take_record(queue, op, &checked), pair, form);
 }
 
 OUT_OF_LINE int64_t submit_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data,
@@ -159,13 +159,14 @@ OUT_OF_LINE int64_t submit_send_copy(struct peal_queue *queue, struct peal_chann
 int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data, size_t length,
                        uint64_t tag, uint32_t flags)
 {
-    return (queue->send_copy ?: submit_send_copy)(queue, channel, data, length, tag, flags);
+    return (queue->calls.send_copy ? queue->calls.send_copy : submit_send_copy)(queue, channel, data, length,
+                                                                                tag, flags);
 }
 
 int peal_warm(struct peal_queue *queue, struct peal_channel channel, size_t length)
 {
     static const uint8_t nothing[PEAL_COPY_MAX];
-    const int64_t result = peal_send_copy(queue, channel, nothing, length, 0, PEAL_WARM);
+    const int64_t result = peal_send_copy(queue, channel, nothing, length, 0, PEAL_WARM | PEAL_QUIET);
 
     if (result < 0)
         return (int)result;
@@ -173,11 +174,17 @@ int peal_warm(struct peal_queue *queue, struct peal_channel channel, size_t leng
     return 0;
 }
 
+OUT_OF_LINE int64_t submit_send(struct peal_queue *queue, struct peal_channel channel,
+                                const struct peal_slice *source, uint64_t tag, uint32_t flags)
+{
+    return submit_one(queue, &(struct peal_op){PEAL_SEND, flags, tag, .channel = channel, .slices = source,
+                                               .slice_count = 1});
+}
+
 int64_t peal_send(struct peal_queue *queue, struct peal_channel channel, struct peal_slice source,
                   uint64_t tag, uint32_t flags)
 {
-    return submit_one(queue, &(struct peal_op){PEAL_SEND, flags, tag, .channel = channel, .slices = &source,
-                                               .slice_count = 1});
+    return (queue->calls.send ? queue->calls.send : submit_send)(queue, channel, &source, tag, flags);
 }
 
 int64_t peal_receive(struct peal_queue *queue, struct peal_channel channel, struct peal_slice destination,
@@ -197,7 +204,8 @@ OUT_OF_LINE int64_t submit_write_copy(struct peal_queue *queue, struct peal_remo
 int64_t peal_write_copy(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
                         const void *data, size_t length, uint64_t tag, uint32_t flags)
 {
-    return (queue->write_copy ?: submit_write_copy)(queue, remote, offset, data, length, tag, flags);
+    return (queue->calls.write_copy ? queue->calls.write_copy : submit_write_copy)(queue, remote, offset,
+                                                                                   data, length, tag, flags);
 }
 
 int64_t peal_write(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
@@ -323,7 +331,10 @@ int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops, size_t 
     for (size_t i = 0; in_order; i++) {
         struct record *record = in_order;
         in_order = record_below(record);
-        ticket = dispatch(queue, &ops[i], record->poller_index, record);
+        struct ring_pair *pair = queue_ring_pair(queue, record->poller_index);
+        const enum submission_form form = form_of(&ops[i], ops[i].flags & PEAL_IMMEDIATE);
+        const bool is_crowded = pair && !ring_pair_is_roomy(pair, submission_bytes(form, ops[i].length));
+        ticket = dispatch(queue, &ops[i], record, pair, is_crowded ? SUBMISSION_REQUEST : form);
         if (tickets)
             tickets[i] = ticket;
     }

@@ -1,18 +1,18 @@
 /*
- * Submitting a copy on its channel's own poller: from the caller's bytes into the provider's work request,
- * with no call between. This is compiled once for each provider, and a queue calls the one that it last
- * needed. Any other channel, a refusal and a full queue are for submit.c.
+ * Submitting a send, or a copied write, on its channel's own poller: from the caller's bytes into the
+ * provider's work request, with no call between. This is compiled once for each provider, and a queue calls
+ * the one that it last needed. Any other channel, a refusal and a full queue are for submit.c.
  */
 #ifndef PEAL_POLLERS_QUEUE_SUBMIT_H
 #define PEAL_POLLERS_QUEUE_SUBMIT_H
 
 #include "pollers/channel/post.h"
+#include "pollers/channel/split.h"
 #include "pollers/queue/checks.h"
 
-INLINE bool may_accept_copy(const struct peal_queue *local, const struct channel *channel, const void *data,
-                            uint32_t flags)
+INLINE bool may_accept(const struct peal_queue *local, const struct channel *channel, uint32_t flags)
 {
-    if (unlikely(!data) || unlikely(channel->local_share->used[0] >= local->channel_cap))
+    if (unlikely(channel->local_share->used[0] >= local->channel_cap))
         return false;
     return likely(!(flags & ~flags_for(PEAL_SEND))) && likely(local->free);
 }
@@ -64,8 +64,9 @@ static OUT_OF_LINE int64_t store_write(struct peal_queue *local, const struct re
 }
 
 /* The provider has written it. A quiet operation that is then over needs no record. */
-INLINE int64_t accept_copy(struct peal_queue *local, struct channel *channel, struct share *share,
-                           enum op_kind kind, size_t length, uint64_t tag, uint32_t flags, enum posted posted)
+INLINE int64_t accept_posted(struct peal_queue *local, struct channel *channel, struct share *share,
+                             enum op_kind kind, size_t length, uint64_t tag, uint32_t flags,
+                             enum posted posted)
 {
     if (posted == POST_OVER) {
         note_posted(local->local, channel, NULL, kind == OP_SEND, length, 0, posted);
@@ -78,22 +79,83 @@ INLINE int64_t accept_copy(struct peal_queue *local, struct channel *channel, st
 }
 
 /* The place is read, then the handle checked. Only its own poller can end a channel, so both stay good. */
+INLINE bool may_send(const struct peal_queue *local, struct peal_channel handle, size_t length,
+                     struct channel **channel)
+{
+    if (unlikely(id_index(handle.id) >= local->channel_slots))
+        return false;
+    *channel = &local->channels[id_index(handle.id)];
+    return likely(load_acquire(&(*channel)->place) == local->place) &&
+           likely(slot_is_open(&(*channel)->slot, handle.id)) &&
+           likely(length <= load_relaxed(&(*channel)->max_send));
+}
+
+static OUT_OF_LINE int64_t send_with_record(struct peal_queue *local, struct channel *channel,
+                                            const void *data, size_t length, uint64_t tag, uint32_t flags)
+{
+    struct share *share = channel->local_share;
+
+    if (unlikely(!may_accept(local, channel, flags)))
+        return submit_send_copy(local, (struct peal_channel){load_relaxed(&channel->slot.id)}, data, length,
+                                tag, flags);
+
+    const enum posted posted = try_write_copy(channel, NULL, 0, data, length, flags, OP_SEND);
+    return unlikely(posted > POST_OVER)
+               ? store_send(local, channel, data, length, tag, flags)
+               : accept_posted(local, channel, share, OP_SEND, length, tag, flags, posted);
+}
+/* A quiet send that is over once it is written takes no record, so it needs no room in the queue. */
 static int64_t send_copy(struct peal_queue *local, struct peal_channel handle, const void *data,
                          size_t length, uint64_t tag, uint32_t flags)
 {
-    if (likely(id_index(handle.id) < local->channel_slots)) {
-        struct channel *channel = &local->channels[id_index(handle.id)];
-        if (likely(load_acquire(&channel->place) == local->place) &&
-            likely(slot_is_open(&channel->slot, handle.id)) && may_accept_copy(local, channel, data, flags) &&
-            likely(length <= load_relaxed(&channel->max_send))) {
-            struct share *share = channel->local_share;
-            const enum posted posted = try_write_copy(channel, NULL, 0, data, length, flags, OP_SEND);
-            return unlikely(posted > POST_OVER)
-                       ? store_send(local, channel, data, length, tag, flags)
-                       : accept_copy(local, channel, share, OP_SEND, length, tag, flags, posted);
-        }
+    struct channel *channel = NULL;
+
+    if (unlikely(!may_send(local, handle, length, &channel)) || unlikely(!data))
+        return submit_send_copy(local, handle, data, length, tag, flags);
+    if ((flags & ~(uint32_t)PEAL_WARM) == PEAL_QUIET && provider_may_spare_number(&channel->qp) &&
+        likely(try_write_copy(channel, NULL, 0, data, length, PEAL_QUIET | (flags & PEAL_WARM), OP_SEND) ==
+               POST_OVER))
+        return accept_posted(local, channel, NULL, OP_SEND, length, 0, 0, POST_OVER);
+    return send_with_record(local, channel, data, length, tag, flags);
+}
+
+/* Of the operation, its request keeps only which region it holds. */
+static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
+                          const struct peal_slice *slice, uint64_t tag, uint32_t flags)
+{
+    const uint64_t id = slice->region.id;
+    const uint64_t length = slice->length;
+    struct channel *channel = NULL;
+    const struct region *region =
+        likely(may_send(local, handle, length, &channel) && may_accept(local, channel, flags))
+            ? region_hold(&local->local->holds, id)
+            : NULL;
+    enum posted posted = POST_LATER;
+
+    if (likely(region && slot_is_open(&region->slot, id) && region->extents == &region->only &&
+               load_relaxed(&region->usable_in) & load_relaxed(&channel->domain_bit) && length > 0 &&
+               range_fits(slice->offset, length, load_relaxed(&region->length)) &&
+               channel_may_post_now(channel) && find_credit(channel)))
+        posted = provider_post(
+            &channel->qp,
+            &(struct op){OP_SEND, 1, (uint16_t)flags, .length = length,
+                         .local = sge_in(&region->only, slice->offset, length, channel->domain, 0)},
+            true);
+    if (region && posted != POST_NUMBERED)
+        region_drop(&local->local->holds, id_index(id));
+    if (unlikely(posted > POST_OVER))
+        return submit_send(local, handle, slice, tag, flags);
+
+    struct request *request = request_with(local->free);
+    const int64_t ticket =
+        accept_posted(local, channel, channel->local_share, OP_SEND, length, tag, flags, posted);
+    if (posted == POST_NUMBERED) {
+        request->duties |= DUTY_REGIONS;
+        request->op.flags = 0;
+        request->op.sge_count = 1;
+        request->op.local.region = id_index(id);
     }
-    return submit_send_copy(local, handle, data, length, tag, flags);
+    return ticket;
 }
 
 static int64_t write_copy(struct peal_queue *local, struct peal_remote handle, uint64_t offset,
@@ -105,13 +167,13 @@ static int64_t write_copy(struct peal_queue *local, struct peal_remote handle, u
         if (likely(load_acquire(&remote->place) == local->place) &&
             likely(slot_is_open(&remote->slot, handle.id)) &&
             likely(!__builtin_add_overflow(offset, length, &end)) && likely(end < remote->copy_limit) &&
-            may_accept_copy(local, remote->home, data, flags)) {
+            likely(data) && may_accept(local, remote->home, flags)) {
             struct channel *channel = remote->home;
             struct share *share = channel->local_share;
             const enum posted posted = try_write_copy(channel, remote, offset, data, length, flags, OP_WRITE);
             return unlikely(posted > POST_OVER)
                        ? store_write(local, remote, offset, data, length, tag, flags)
-                       : accept_copy(local, channel, share, OP_WRITE, length, tag, flags, posted);
+                       : accept_posted(local, channel, share, OP_WRITE, length, tag, flags, posted);
         }
     }
     return submit_write_copy(local, handle, offset, data, length, tag, flags);

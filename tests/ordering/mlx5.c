@@ -175,7 +175,7 @@ static void post(void)
     for (int i = 0; i < REQUESTS; i++) {
         CHECK_EQ(provider_post(&qp, i == 0 ? &inline_op : &op, i > 0), POST_NUMBERED);
         qp.sends.queued++;
-        CHECK_EQ(provider_ring(&qp).requests, 1);
+        CHECK_EQ(provider_ring(&qp, false).requests, 1);
     }
 }
 

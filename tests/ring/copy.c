@@ -7,7 +7,7 @@
 #include "tests/support/suite.h"
 
 enum {
-    LONGEST = COPY_SHORT_MAX + 44,
+    LONGEST = COPY_PIECE_BYTES + 44,
     GUARD_BYTES = 64,
     GUARD = 0,
 };
@@ -22,6 +22,11 @@ static void call_copy_short(void *destination, const void *source, size_t length
 static void call_copy_bytes(void *destination, const void *source, size_t length)
 {
     copy_bytes(destination, source, length);
+}
+
+static void call_copy_from_peer(void *destination, const void *source, size_t length)
+{
+    copy_from_peer(destination, source, length);
 }
 
 static void check_copy(copy_function *copy, uint8_t *source, size_t length)
@@ -57,5 +62,10 @@ Test(copy, every_short_length_reads_and_writes_exactly_its_bytes)
 
 Test(copy, so_does_every_length_on_both_sides_of_the_short_limit)
 {
-    check_every_length(call_copy_bytes, LONGEST);
+    check_every_length(call_copy_bytes, COPY_SHORT_MAX + 44);
+}
+
+Test(copy, so_does_every_length_of_one_piece_or_two)
+{
+    check_every_length(call_copy_from_peer, LONGEST);
 }

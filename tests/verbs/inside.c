@@ -79,7 +79,7 @@ bool inside_is_crowded(const struct peal_queue *queue, uint32_t poller)
 
 bool inside_overflows(const struct peal_queue *queue, uint32_t poller)
 {
-    return queue_ring_pair(queue, poller - 1)->overflow.first;
+    return queue_ring_pair(queue, poller - 1)->finished.first;
 }
 
 bool inside_is_local(const struct peal_queue *queue)

@@ -81,6 +81,12 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_sto
     return POST_NUMBERED;
 }
 
+INLINE bool provider_may_spare_number(const struct qp *qp)
+{
+    (void)qp;
+    return false;
+}
+
 INLINE void provider_expect_send(const struct qp *qp)
 {
     (void)qp;
@@ -91,12 +97,13 @@ INLINE bool provider_has_unrung(const struct qp *qp)
     return qp->sends.queued != qp->sends.posted;
 }
 
-INLINE struct doorbell provider_ring(struct qp *qp)
+INLINE struct doorbell provider_ring(struct qp *qp, bool lacks_credit)
 {
     const struct ibverbs_qp *ibverbs = qp->state;
     struct doorbell doorbell = {.requests = qp->sends.queued - qp->sends.posted};
     struct ibv_send_wr *refused = NULL;
 
+    (void)lacks_credit;
     ibverbs->last->send_flags |= IBV_SEND_SIGNALED;
     ibverbs->last->next = NULL;
     if (unlikely(ibv_post_send(ibverbs->nic.qp, ibverbs->first, &refused) != 0)) {

@@ -53,13 +53,14 @@ INLINE void store_block(uint8_t *to, const uint8_t *from)
  * over the bus. Otherwise the doorbell is the start of the last request, and the NIC fetches up to the
  * record.
  */
-INLINE struct doorbell provider_ring(struct qp *qp)
+INLINE struct doorbell provider_ring(struct qp *qp, bool lacks_credit)
 {
     struct mlx5_qp *mlx5 = qp->state;
     const uint32_t requests = qp->sends.queued - qp->sends.posted;
     uint8_t *target = mlx5->doorbell + mlx5->shared->half;
     uint8_t *last = mlx5->last_request;
 
+    (void)lacks_credit;
     qp->sends.posted = qp->sends.queued;
     mlx5->shared->half ^= mlx5->half_bytes;
     last[offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se)] |= MLX5_WQE_CTRL_CQ_UPDATE;
@@ -80,6 +81,12 @@ INLINE struct doorbell provider_ring(struct qp *qp)
     }
     barrier_around_register();
     return (struct doorbell){.requests = requests};
+}
+
+INLINE bool provider_may_spare_number(const struct qp *qp)
+{
+    (void)qp;
+    return false;
 }
 
 INLINE void provider_expect_send(const struct qp *qp)

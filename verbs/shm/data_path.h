@@ -15,9 +15,9 @@ enum {
 };
 
 /* Whether one that is finished when its doorbell rings must still be retired, behind those before it. */
-INLINE bool shm_needs_number(const struct qp *qp, const struct op *op)
+INLINE bool shm_needs_number(const struct qp *qp, uint32_t flags)
 {
-    return ((op->flags & (OP_QUIET | OP_TRACE)) ^ OP_QUIET) | (qp->sends.queued ^ qp->sends.retired);
+    return (flags & (OP_QUIET | OP_TRACE)) != OP_QUIET || qp->sends.queued != qp->sends.retired;
 }
 
 INLINE enum posted shm_finished_when_rung(struct shm_qp *shm, bool needs_number)
@@ -34,19 +34,27 @@ INLINE bool shm_is_short(const struct op *op)
     return !(op->flags & (OP_IMMEDIATE | OP_LISTED)) && op->length <= SHM_SHORT_BYTES;
 }
 
+INLINE bool provider_may_spare_number(const struct qp *qp)
+{
+    return !shm_needs_number(qp, OP_QUIET);
+}
+
 INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_stored)
 {
     struct shm_qp *shm = qp->state;
     struct shm_link *link = shm->messages_out;
-    const bool needs_number = shm_needs_number(qp, op);
-    const uint32_t bytes = shm_record_bytes(RECORD_MESSAGE, (uint32_t)op->length);
+    const bool needs_number = shm_needs_number(qp, op->flags);
+    const size_t length = op->length;
+    uint32_t bytes;
 
-    if (op->kind == OP_SEND &&
-        likely(link && (is_stored ? shm_is_short(op) : op->length <= COPY_SHORT_MAX)) &&
+    if (op->kind == OP_SEND && likely(link && (is_stored ? shm_is_short(op) : length <= COPY_SHORT_MAX)) &&
         (!is_stored || likely(!(op->flags & OP_FENCE)) || shm->acks_wanted == shm->acks_received) &&
-        likely(shm_has_room(link, bytes, false))) {
+        likely(shm_has_room(link, bytes = shm_record_bytes(RECORD_MESSAGE, length), false))) {
         struct shm_record *record = ring_claim(&link->out, bytes);
-        ring_fill(record, shm_header_bytes(RECORD_MESSAGE), op->local.address, op->length, !is_stored);
+        if (length <= COPY_SHORT_MAX)
+            ring_fill(record, shm_header_bytes(RECORD_MESSAGE), op->local.address, length);
+        else
+            memcpy((uint8_t *)record + shm_payload_offset(RECORD_MESSAGE, length), op->local.address, length);
         record->type = RECORD_MESSAGE;
         record->flags = needs_number ? RECORD_NUMBERED : 0;
         record->length = (uint16_t)op->length;
@@ -67,7 +75,8 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_sto
                !ring_has_unpublished(&load_relaxed(&shm->link)->out))) {
         shm_follow_earlier_writes();
         copy_short(op->extent->mapping + op->offset, op->local.address, op->length);
-        return shm_finished_when_rung(shm, needs_number);
+        /* It is done, so one from a submit ring can be reported without waiting for the doorbell. */
+        return shm_finished_when_rung(shm, shm_needs_number(qp, op->flags | (is_stored ? 0 : OP_QUIET)));
     }
     if (!is_stored || !(op->flags & OP_RINGING))
         return POST_LATER;
@@ -90,7 +99,7 @@ INLINE bool provider_has_unrung(const struct qp *qp)
     return qp->sends.queued != qp->sends.posted || ((const struct shm_qp *)qp->state)->unnumbered > 0;
 }
 
-INLINE struct doorbell provider_ring(struct qp *qp)
+INLINE struct doorbell provider_ring(struct qp *qp, bool lacks_credit)
 {
     struct shm_qp *shm = qp->state;
     struct shm_link *link = load_relaxed(&shm->link);
@@ -98,7 +107,12 @@ INLINE struct doorbell provider_ring(struct qp *qp)
     const uint32_t unnumbered = shm->unnumbered;
     const uint32_t requests = qp->sends.queued - qp->sends.posted + unnumbered;
 
+    /* Each update of credits has a line, and the peer sends one for each quarter of its receives. */
+    for (uint32_t i = 0; unlikely(lacks_credit) && i < 3 && link->number > 0; i++)
+        __builtin_prefetch(ring_mark_at(link->in.ring, link->in.mask, link->in.next + i * RING_LINE_BYTES));
     shm->unnumbered = 0;
+    if (qp->sends.queued == qp->sends.retired)
+        return (struct doorbell){unnumbered, qp->sends.retired, wake | DOORBELL_FINISHES};
     qp->sends.posted = qp->sends.queued;
 
     const uint32_t settled = shm_settled(shm);
@@ -180,8 +194,8 @@ INLINE bool provider_next_message(struct qp *qp, struct message *message)
     const uint32_t length = shared->length;
     if (unlikely(length > shm->receive_size))
         return false;
-    *message =
-        (struct message){length, shared->count, (const uint8_t *)shared + shm_header_bytes(RECORD_MESSAGE)};
+    *message = (struct message){length, shared->count,
+                                (const uint8_t *)shared + shm_payload_offset(RECORD_MESSAGE, length)};
     ring_skip(&link->in, shm_record_bytes(RECORD_MESSAGE, length));
     return true;
 }

@@ -78,7 +78,7 @@ struct shm_area {
 
 static inline size_t shm_area_bytes(void)
 {
-    return sizeof(struct shm_area) + ring_bytes(SHM_RING_BYTES, sizeof(struct shm_record) + SHM_CHUNK_BYTES);
+    return sizeof(struct shm_area) + ring_bytes(SHM_RING_BYTES, RING_LINE_BYTES + SHM_CHUNK_BYTES);
 }
 
 static inline struct ring *shm_area_ring(struct shm_area *area)
@@ -91,9 +91,18 @@ INLINE uint32_t shm_header_bytes(uint32_t type)
     return type <= RECORD_CREDIT ? offsetof(struct shm_record, details) : sizeof(struct shm_record);
 }
 
-INLINE uint32_t shm_record_bytes(uint32_t type, uint32_t length)
+/* A long message starts a line of its own, so that both of its copies move whole lines. */
+INLINE uint32_t shm_payload_offset(uint32_t type, size_t length)
 {
-    return ring_entry_bytes(shm_header_bytes(type) + length);
+    if (type != RECORD_MESSAGE || likely(length <= COPY_SHORT_MAX))
+        return shm_header_bytes(type);
+    __asm__(""); /* keeps this a branch, which the copy that follows shares */
+    return RING_LINE_BYTES;
+}
+
+INLINE uint32_t shm_record_bytes(uint32_t type, size_t length)
+{
+    return ring_entry_bytes(shm_payload_offset(type, length) + length);
 }
 
 #endif

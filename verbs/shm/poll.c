@@ -171,7 +171,7 @@ void shm_take_record(struct shm_source *source, struct shm_link *link, const str
     forget_source();
     ring_skip(&link->in, shm_record_bytes(record.type, record.length));
 
-    const uint8_t *payload = (const uint8_t *)shared + shm_header_bytes(record.type);
+    const uint8_t *payload = (const uint8_t *)shared + shm_payload_offset(record.type, record.length);
     struct shm_qp *shm = shm_qp_named(source, record.address);
     if (record.type == RECORD_HELLO) {
         take_hello(shm, link, (uint32_t)record.details.immediate);

@@ -45,6 +45,8 @@ static void print_record(FILE *out)
     FIELD(shm_record, details.immediate);
     FIELD(shm_record, details.expected);
     VALUE(shm_record_bytes(RECORD_MESSAGE, 1));
+    VALUE(shm_record_bytes(RECORD_MESSAGE, 256));
+    VALUE(shm_record_bytes(RECORD_MESSAGE, 257));
     VALUE(shm_record_bytes(RECORD_CREDIT, 0));
     VALUE(shm_record_bytes(RECORD_SEND, 1));
     VALUE(shm_record_bytes(RECORD_HELLO, 0));
