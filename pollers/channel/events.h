@@ -162,6 +162,8 @@ static OUT_OF_LINE void deliver_messages(struct channel *channel)
     const struct message *message = &run.message;
     struct poller *poller = channel->poller;
 
+    if (channel->requests->route == ROUTE_RING)
+        ring_expect_batch(&channel->requests->ring_pair->completion_writer);
     if (unlikely(channel->is_unannounced))
         channel_announce(channel);
     while (run_takes_next(channel, &run)) {

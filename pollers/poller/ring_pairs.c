@@ -73,6 +73,8 @@ static OUT_OF_LINE void take_submissions(struct poller *poller, struct ring_pair
     do
         ring_skip(reader, take_submission(poller, pair, entry));
     while (--left > 0 && (entry = all ? ring_peek(reader) : ring_peek_more(reader)));
+    if (poller->has_news)
+        ring_expect_batch(&pair->completion_writer);
     store_release(&pair->taken, (uint64_t)ring_in_batch(reader) << 32 | reader->next);
     ring_return_room(reader);
 }
