@@ -101,6 +101,8 @@ const struct setting config_settings[] = {
      .help = "How long a closing channel waits for its device."},
     {RUNTIME_TIMER(peer_timeout), DURATION(10 * PEAL_SECOND, PEER_TIMEOUT_MIN_NS, INT64_MAX),
      .help = "How long a peer may show no life before its channels are ended."},
+    {RUNTIME(secret_file), TEXT,
+     .help = "A file with a secret that every peer must prove it holds. auto: none is asked for."},
 
     {CHANNEL(send_depth), NUMBER(AUTOMATIC, 1, CHANNEL_DEPTH_MAX),
      .help = "Requests with the provider at once; the rest wait. auto: the device's limit, up to 128."},

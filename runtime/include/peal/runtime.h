@@ -66,6 +66,9 @@ struct peal_config {
     uint32_t receive_depth;
     uint32_t receive_size;
     struct peal_transport transport;
+
+    /** A file with a secret that every peer must prove it holds before it learns a queue pair or a key. */
+    const char *secret_file;
 };
 
 /* clang-format off */
