@@ -3,30 +3,17 @@
  * again until what it waits for has come. Runs on the poller.
  */
 #include "pollers/channel/split.h"
-#include "pollers/channel/trace.h"
 
 /*
  * The provider has written a warming operation, if it could, and dropped it. A credit update goes the rest of
  * the way in its place, and is seen by no application. A plain verbs peer would not understand one.
  */
-static void finish_warming(struct channel *channel, struct request *request)
+void channel_finish_warming(struct channel *channel, struct request *request)
 {
     channel->credit_is_due |= channel->gives_credits && channel->phase == PHASE_RUNNING;
     channel_activate(channel->poller, channel);
     request->duties &= (uint8_t)~DUTY_RESULT;
     request_finish_quietly(channel, request);
-}
-
-void channel_defer(struct channel *channel, struct request *request)
-{
-    if (unlikely(request->op.flags & OP_WARM)) {
-        finish_warming(channel, request);
-        return;
-    }
-    poller_count_operation(channel->poller, request->op.length);
-    if (unlikely(request->op.flags & OP_TRACE))
-        trace_taken(channel, request);
-    channel_push_backlog(channel, request);
 }
 
 bool channel_prepare_head(struct channel *channel, struct request *request)

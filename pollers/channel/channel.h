@@ -280,18 +280,13 @@ RARE void channel_advance(struct channel *channel);
  * it or leaves it in a backlog. The caller has set its route.
  */
 void channel_take(struct poller *poller, uint64_t id, struct request *request);
-/* For a plain copy that could not be posted as it was: these store it and its bytes, and post that. */
-void channel_store_send(struct channel *channel, struct request *request, const void *bytes, uint32_t length,
-                        uint32_t flags);
-void channel_store_write(const struct remote *remote, struct request *request, const void *bytes,
-                         uint32_t length, uint32_t flags, uint64_t offset);
 
 /* In events.c, on the poller. These are a source's `report` and `qp_at`. */
 void poller_take_event(struct completion_source *source, struct qp *qp, const struct event *event);
 struct qp *poller_find_qp(const struct completion_source *source, uint32_t address);
 
-/* In backlog.c, on the poller. An operation that cannot be posted now waits; or if it only warms, is over. */
-void channel_defer(struct channel *channel, struct request *request);
+/* In backlog.c, on the poller. An operation with OP_WARM is over, whether or not it was written. */
+RARE void channel_finish_warming(struct channel *channel, struct request *request);
 /* Deals with the head of the backlog if that is not a plain work request. Returns false if it has to wait. */
 bool channel_prepare_head(struct channel *channel, struct request *request);
 /* Arranges for a channel to go on, after a flush that ended with `posted`. */
@@ -404,6 +399,15 @@ INLINE struct request *channel_pop_receive(struct channel *channel)
     return request;
 }
 
+INLINE void point_at_payload(const struct channel *channel, struct request *request)
+{
+    const struct extras *extras = request->extras;
+    struct op *op = &request->op;
+
+    op->sge_count = op->length > 0;
+    op->local = (struct sge){extras->payload, op->length, extras->keys[channel->domain], 0};
+}
+
 /* Whether it is a stored operation that the provider cannot be given as it is. */
 INLINE bool op_is_irregular(const struct channel *channel, const struct op *op)
 {
@@ -437,13 +441,17 @@ INLINE void request_count_waiting(struct poller *poller, const struct request *r
         store_relaxed(waiting, load_relaxed(waiting) + (uint32_t)change);
 }
 
+/* A backlog that waits for room is woken by the completion that makes it. */
 INLINE void channel_push_backlog(struct channel *channel, struct request *request)
 {
-    fifo_push(&channel->backlog, &request->node);
-    store_relaxed(&channel->send_room, 0);
-    channel->send_end = channel->qp.sends.retired;
+    const bool is_first = !channel->backlog.first;
+
     request_count_waiting(channel->poller, request, 1);
-    channel_activate(channel->poller, channel);
+    if (is_first || !channel_is_full(channel))
+        channel_activate(channel->poller, channel);
+    fifo_push(&channel->backlog, &request->node);
+    if (is_first)
+        channel_update_room(channel);
 }
 
 INLINE struct request *channel_pop_backlog(struct channel *channel)

@@ -21,7 +21,7 @@ static RARE void fail_without_channel(struct poller *poller, struct request *req
 static RARE void fail_stale(struct channel *channel, struct request *request)
 {
     if (request->op.flags & OP_WARM) {
-        channel_defer(channel, request);
+        channel_finish_warming(channel, request);
         return;
     }
     request_doom(request, -ESTALE);
@@ -78,15 +78,6 @@ static OUT_OF_LINE bool hold_list(struct channel *channel, struct request *reque
     }
     resolve_list(channel, request);
     return true;
-}
-
-INLINE void point_at_payload(const struct channel *channel, struct request *request)
-{
-    const struct extras *extras = request->extras;
-    struct op *op = &request->op;
-
-    op->sge_count = op->length > 0;
-    op->local = (struct sge){extras->payload, op->length, extras->keys[channel->domain], 0};
 }
 
 /*
@@ -159,30 +150,4 @@ void channel_take(struct poller *poller, uint64_t id, struct request *request)
             locate(op, remote_at(poller->set, op->remote));
         channel->path->post(channel, request);
     }
-}
-
-INLINE void store_copy(const struct channel *channel, struct request *request, enum op_kind kind,
-                       const void *bytes, uint32_t length, uint32_t flags)
-{
-    request->op.kind = (uint8_t)kind;
-    request->op.flags = (uint16_t)(flags | OP_COPIED);
-    request->op.length = length;
-    point_at_payload(channel, request);
-    copy_short(request->op.local.address, bytes, length);
-}
-
-void channel_store_send(struct channel *channel, struct request *request, const void *bytes, uint32_t length,
-                        uint32_t flags)
-{
-    store_copy(channel, request, OP_SEND, bytes, length, flags);
-    channel->path->post(channel, request);
-}
-
-void channel_store_write(const struct remote *remote, struct request *request, const void *bytes,
-                         uint32_t length, uint32_t flags, uint64_t offset)
-{
-    store_copy(remote->home, request, OP_WRITE, bytes, length, flags);
-    request->op.offset = offset;
-    locate(&request->op, remote);
-    remote->home->path->post(remote->home, request);
 }

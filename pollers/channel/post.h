@@ -68,7 +68,57 @@ INLINE enum posted try_write_copy(struct channel *channel, const struct remote *
     return provider_post(&channel->qp, &op, false);
 }
 
-/* The same, for an entry of a submit ring. Returns false if it cannot go now. */
+/* An operation that cannot be posted now waits. */
+INLINE void defer(struct channel *channel, struct request *request, uint32_t flags)
+{
+    if (unlikely(flags & OP_WARM)) {
+        channel_finish_warming(channel, request);
+        return;
+    }
+    poller_count_operation(channel->poller, request->op.length);
+    if (unlikely(flags & OP_TRACE))
+        trace_taken(channel, request);
+    channel_push_backlog(channel, request);
+}
+
+static void post(struct channel *channel, struct request *request)
+{
+    const struct op *op = &request->op;
+    const bool may_go = channel_may_post_now(channel) && likely(!op_is_irregular(channel, op)) &&
+                        (!op_uses_receive(op) || likely(find_credit(channel)));
+    const enum posted posted = may_go ? provider_post(&channel->qp, op, true) : POST_LATER;
+
+    if (unlikely(posted > POST_OVER)) {
+        defer(channel, request, op->flags);
+        return;
+    }
+    note_posted(channel->poller, channel, request, op_uses_receive(op), op->length, op->flags, posted);
+    if (posted == POST_OVER)
+        request_finish_quietly(channel, request);
+}
+
+/* For a copy that could not be posted as it was: stores it and its bytes, and posts that. */
+INLINE void store_copy(struct channel *channel, struct request *request, const struct remote *remote,
+                       uint64_t offset, const void *bytes, size_t length, uint32_t flags, enum op_kind kind)
+{
+    struct op *op = &request->op;
+
+    op->kind = (uint8_t)kind;
+    op->flags = (uint16_t)(flags | OP_COPIED);
+    op->length = length;
+    if (kind == OP_WRITE) {
+        op->extent = &remote->only;
+        op->offset = offset;
+    }
+    point_at_payload(channel, request);
+    copy_short(op->local.address, bytes, length);
+    if (channel_may_post_now(channel))
+        post(channel, request);
+    else
+        defer(channel, request, flags);
+}
+
+/* As try_write_copy(), for an entry of a submit ring. Returns false if it cannot go now. */
 INLINE bool take_copy(struct channel *channel, struct request *request, const struct remote *remote,
                       uint64_t offset, const void *bytes, uint32_t length, uint32_t flags, enum op_kind kind)
 {
@@ -87,31 +137,14 @@ static void take_send_copy(struct channel *channel, struct request *request, con
 {
     if (unlikely(length > channel->send_limit ||
                  !take_copy(channel, request, NULL, 0, bytes, length, flags, OP_SEND)))
-        channel_store_send(channel, request, bytes, length, flags);
+        store_copy(channel, request, NULL, 0, bytes, length, flags, OP_SEND);
 }
 
 static void take_write_copy(const struct remote *remote, struct request *request, const void *bytes,
                             uint32_t length, uint32_t flags, uint64_t offset)
 {
-    if (unlikely(remote->copy_limit == 0 ||
-                 !take_copy(remote->home, request, remote, offset, bytes, length, flags, OP_WRITE)))
-        channel_store_write(remote, request, bytes, length, flags, offset);
-}
-
-static void post(struct channel *channel, struct request *request)
-{
-    const struct op *op = &request->op;
-    const bool may_go = channel_may_post_now(channel) && likely(!op_is_irregular(channel, op)) &&
-                        (!op_uses_receive(op) || likely(find_credit(channel)));
-    const enum posted posted = may_go ? provider_post(&channel->qp, op, true) : POST_LATER;
-
-    if (unlikely(posted > POST_OVER)) {
-        channel_defer(channel, request);
-        return;
-    }
-    note_posted(channel->poller, channel, request, op_uses_receive(op), op->length, op->flags, posted);
-    if (posted == POST_OVER)
-        request_finish_quietly(channel, request);
+    if (unlikely(!take_copy(remote->home, request, remote, offset, bytes, length, flags, OP_WRITE)))
+        store_copy(remote->home, request, remote, offset, bytes, length, flags, OP_WRITE);
 }
 
 static OUT_OF_LINE bool after_doorbell(struct channel *channel, uint32_t finished, uint32_t flags)

@@ -7,7 +7,7 @@ enum {
     SUBMISSIONS_PER_PASS = 64, /* from one ring, so that its thread can reap these while it sends the next */
 };
 
-/* A plain copy is posted from the ring, if its handles are still live. */
+/* A plain copy is posted from the ring, if its handles are still live and it needs no splitting. */
 INLINE void take_copy(struct poller *poller, const struct submission *entry, struct request *request,
                       enum submission_form form)
 {
@@ -20,8 +20,10 @@ INLINE void take_copy(struct poller *poller, const struct submission *entry, str
     const uint32_t flags = entry->op.flags | OP_FLUSHED;
 
     if (unlikely(!slot_is_live(&channel->slot, entry->channel) ||
-                 (remote && !slot_is_live(&remote->slot, entry->op.remote)))) {
+                 (remote && (!slot_is_live(&remote->slot, entry->op.remote) || remote->copy_limit == 0)))) {
         memcpy(&request->op, &entry->op, submission_header_bytes(form) - offsetof(struct submission, op));
+        request->op.flags |= OP_FLUSHED;
+        memcpy(request->extras->payload, bytes, length);
         channel_take(poller, entry->channel, request);
     } else if (remote) {
         channel->path->take_write_copy(remote, request, bytes, length, flags, entry->op.offset);

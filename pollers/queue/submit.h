@@ -46,7 +46,7 @@ static OUT_OF_LINE int64_t store_send(struct peal_queue *local, struct channel *
                                 tag, flags);
 
     struct request *request = take_request(local, channel, channel->local_share, OP_SEND, length, tag, flags);
-    channel_store_send(channel, request, data, (uint32_t)length, flags);
+    store_copy(channel, request, NULL, 0, data, length, flags, OP_SEND);
     return record_renew_ticket(&request->record);
 }
 
@@ -59,7 +59,7 @@ static OUT_OF_LINE int64_t store_write(struct peal_queue *local, const struct re
 
     struct request *request =
         take_request(local, remote->home, remote->home->local_share, OP_WRITE, length, tag, flags);
-    channel_store_write(remote, request, data, (uint32_t)length, flags, offset);
+    store_copy(remote->home, request, remote, offset, data, length, flags, OP_WRITE);
     return record_renew_ticket(&request->record);
 }
 
