@@ -31,8 +31,9 @@ _Static_assert(sizeof(struct masked_operands) == sizeof(struct peal_masked) &&
 
 /* Beside the completion flags. */
 enum {
-    OUTCOME_CARRIED = 1 << 14, /* the message is in its completion entry, and not yet in its buffer */
-    OUTCOME_WIDE = 1 << 15,    /* the rest of the result is in the payload */
+    OUTCOME_POSITION = 1 << 13, /* the value is a closed channel's position */
+    OUTCOME_CARRIED = 1 << 14,  /* the message is in its completion entry, and not yet in its buffer */
+    OUTCOME_WIDE = 1 << 15,     /* the rest of the result is in the payload */
 };
 
 /* How an operation ended. It fits in two registers. */

@@ -295,7 +295,7 @@ int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
     if (result < 0)
         return result;
 
-    const struct channel *channel = channel_at(&runtime->set, handle.id);
+    struct channel *channel = channel_at(&runtime->set, handle.id);
     runtime_lock(runtime);
     if (load_relaxed(&channel->slot.id) == handle.id)
         info = (struct peal_channel_info){
@@ -316,6 +316,7 @@ int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
             .work_requests = load_relaxed(&channel->counters.work_requests),
             .doorbells = load_relaxed(&channel->counters.doorbells),
             .cqes = load_relaxed(&channel->counters.cqes),
+            .position = channel_position(channel, false),
         };
     runtime_unlock(runtime);
     return info.state ? sized_write(given, &info, sizeof info, "peal_channel_info") : refuse_unknown(handle);

@@ -1,6 +1,7 @@
 /* Beats, and listens for the peers' beats, on the control thread. */
 #include "runtime/heartbeat.h"
 
+#include "runtime/connection.h"
 #include "runtime/links.h"
 
 enum {
@@ -30,6 +31,11 @@ static void beat(struct timer *timer)
     list_for_each (node, &heartbeat->peers)
         beat_to(runtime, container_of(node, struct peer, node));
     runtime_lock(runtime);
+    list_for_each (node, &runtime->connections) {
+        struct connection *connection = container_of(node, struct connection, node);
+        if (connection->has_peal_peer && channel_withholds_position(connection->channel))
+            connection_order(connection, ORDER_TELL);
+    }
     heartbeat->period_ns = heartbeat->shortest_timeout_ns / BEATS_PER_TIMEOUT;
     runtime_unlock(runtime);
     timer_start(&runtime->control, timer, heartbeat->period_ns, beat);

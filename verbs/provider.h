@@ -7,6 +7,7 @@
 #define PEAL_VERBS_PROVIDER_H
 
 #include "verbs/op.h"
+#include "verbs/position.h"
 #include "verbs/region.h"
 
 /*
@@ -90,6 +91,7 @@ struct qp {
     bool has_buffers; /* the runtime posts its receives, and not to an SRQ */
 
     /* For a provider that copies the bytes itself. */
+    struct handed *handed;
     bool is_midway;        /* the peer may have seen part of the operation that is next to be numbered */
     int16_t fault;         /* with POST_FAULT */
     uint32_t budget_bytes; /* that it may still copy before other channels have their turn */
@@ -218,6 +220,7 @@ struct provider {
     void (*forget)(struct qp *qp);          /* it is destroyed, and its source is drained */
 
     /* On other threads. */
+    uint64_t (*position)(const struct qp *qp); /* NULL if the peer sends it with its credits */
     int (*source_open)(const struct source_setup *setup, struct completion_source **source);
     void (*source_close)(struct completion_source *source);
     int (*shared_open)(struct srq *shared);

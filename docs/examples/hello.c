@@ -2,6 +2,7 @@
  * Sends a message and prints its echo. Give it rdma://HOST:PORT to use a NIC: nothing else changes.
  * It is both server and client, unless a second argument names one.
  */
+#include <errno.h>
 #include <peal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,8 +21,9 @@ static void check(int64_t result)
 static void echo(struct peal_queue *local, const struct peal_completion *event, void *context)
 {
     (void)context;
-    if (event->kind == PEAL_MESSAGE)
-        peal_send_copy(local, event->channel, event->data, event->length, 0, PEAL_QUIET);
+    if (event->kind == PEAL_MESSAGE &&
+        peal_send_copy(local, event->channel, event->data, event->length, 0, PEAL_QUIET) == -EAGAIN)
+        peal_postpone(local, event); /* Its client lags: the message comes again when there is room. */
 }
 
 /* The client. Any number of threads may share the channel, with a queue each. */
@@ -55,8 +57,10 @@ int main(int argc, char **argv)
     }
     check(peal_config_load_env(&config)); /* Optional: lets PEAL_DEVICE and the like override the defaults. */
     check(peal_open(&config, &runtime));
+    /* A client is refused at once if it tries to send more than the echo can copy. */
     if (strcmp(role, "client") != 0)
-        check(peal_listen(runtime, address, PEAL_CHANNEL_OPTIONS(.handler = echo), NULL));
+        check(peal_listen(runtime, address,
+                          PEAL_CHANNEL_OPTIONS(.handler = echo, .receive_size = PEAL_COPY_MAX), NULL));
     if (strcmp(role, "server") == 0) {
         fprintf(stderr, "listening on %s\n", address);
         pause();

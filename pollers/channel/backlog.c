@@ -40,14 +40,7 @@ static uint8_t stalls_of(const struct channel *channel)
     const bool lacks_buffer = channel->pool && channel->phase < PHASE_STOPPED && pool_starves(channel);
 
     return (lacks_credit ? STALL_CREDIT : 0) | (lacks_buffer ? STALL_BUFFER : 0) |
-           (channel->stalls & STALL_WATCHED);
-}
-
-static void add_stalls(struct channel *channel, uint8_t stalls)
-{
-    if (stalls && !channel->stalls)
-        fifo_push(&channel->poller->stalled, &channel->stalled_node);
-    channel->stalls |= stalls;
+           (channel->stalls & (STALL_WATCHED | STALL_ROOM));
 }
 
 void channel_watch(struct poller *poller, uint64_t id)
@@ -55,7 +48,7 @@ void channel_watch(struct poller *poller, uint64_t id)
     struct channel *channel = channel_at(poller->set, id);
 
     if (slot_is_live(&channel->slot, id))
-        add_stalls(channel, STALL_WATCHED);
+        channel_add_stalls(channel, STALL_WATCHED);
     else
         (void)poller_tell_of_credit(poller);
 }
@@ -72,7 +65,7 @@ void channel_after_turn(struct channel *channel, enum posted posted)
     poller->lacked_wrs |= posted == POST_LATER;
     if (posted == POST_LATER || posted == POST_NEXT_TURN)
         channel_activate(poller, channel);
-    add_stalls(channel, stalls_of(channel));
+    channel_add_stalls(channel, stalls_of(channel));
     if (channel->phase == PHASE_DRAINING)
         channel_advance(channel);
 }
@@ -90,11 +83,13 @@ bool poller_look_at_stalled(struct poller *poller, uint32_t limit)
         const bool has_told = channel->stalls & STALL_WATCHED &&
                               (channel_credits(channel) > 0 || channel->phase >= PHASE_STOPPED) &&
                               poller_tell_of_credit(poller);
-        if (!has_told && stalls_of(channel) == channel->stalls) {
+        const uint8_t over = (has_told ? STALL_WATCHED : 0) |
+                             (channel->stalls & STALL_ROOM && channel_resume(channel) ? STALL_ROOM : 0);
+        if (!over && stalls_of(channel) == channel->stalls) {
             fifo_push(&poller->stalled, node);
             continue;
         }
-        channel->stalls &= has_told ? 0 : STALL_WATCHED;
+        channel->stalls &= (STALL_WATCHED | STALL_ROOM) ^ over;
         if (channel->stalls)
             fifo_push(&poller->stalled, node);
         channel_activate(poller, channel);

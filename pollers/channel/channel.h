@@ -28,7 +28,8 @@ enum order {
     ORDER_STOP = 1 << 5,
     ORDER_GIVE_UP = 1 << 6,  /* wait no longer for the device to flush */
     ORDER_LAST_WQE = 1 << 7, /* the failed queue pair will take no more from the SRQ */
-    ORDER_FINISH = 1 << 8,   /* the queue pair is destroyed. No order may follow this */
+    ORDER_TELL = 1 << 8,     /* send its credits now, for the sake of the position that goes with them */
+    ORDER_FINISH = 1 << 9,   /* the queue pair is destroyed. No order may follow this */
 };
 
 /* To the control thread, likewise. */
@@ -54,6 +55,7 @@ enum stall {
     STALL_CREDIT = 1 << 0,  /* on a NIC, where a credit is a write that raises no event */
     STALL_BUFFER = 1 << 1,  /* from its pool */
     STALL_WATCHED = 1 << 2, /* a queue waits to hear that it has credit */
+    STALL_ROOM = 1 << 3,    /* its handler has postponed a message */
 };
 
 /* What the handshake settled. */
@@ -69,10 +71,17 @@ struct terms {
     struct remote_extent credit_word; /* the peer's; on a NIC */
 };
 
-/* Registered memory through which credits travel on a NIC. Each is a count beside its complement. */
+/* What a NIC peer writes, in little-endian order. Each count is beside its complement. */
+struct credit_update {
+    _Atomic uint64_t credits;
+    _Atomic uint64_t position;
+    _Atomic uint64_t not_position;
+};
+
+/* Registered memory. */
 struct credit_words {
-    _Alignas(64) _Atomic uint64_t inbound;
-    _Alignas(64) uint64_t outbound;
+    _Alignas(64) struct credit_update inbound;
+    _Alignas(64) struct credit_update outbound;
 };
 
 /* After the buffers, in a channel's arrays of requests and records. */
@@ -161,12 +170,20 @@ struct channel {
     uint32_t returned;  /* how many of those are back for good */
     struct request credit;
 
+    /* Events that wait behind a message that its handler has postponed, and what was last refused to that. */
+    struct fifo postponed;
+    uint64_t refused_channel;
+    uint32_t refused_kind;
+    uint32_t refused_at; /* the count of messages handled by then */
+
     /* The operation that is being split, one piece at a time. */
     struct request *splitting;
     uint64_t split_bytes;
     bool has_piece;
     struct sge *piece_sges;
     struct request piece;
+
+    CACHE_ALIGNED struct handed handed;
 
     /* Control work. */
     CACHE_ALIGNED struct bulletin orders;
@@ -176,7 +193,9 @@ struct channel {
     struct terms terms;
     _Atomic int32_t ordered_cause;
     _Atomic int32_t cause;
-    void *owner; /* the runtime's */
+    _Atomic uint64_t position;   /* the highest that has been read */
+    uint64_t position_last_told; /* the control thread's */
+    void *owner;                 /* the runtime's */
     void *memory;
     size_t memory_bytes;
     struct ibv_mr *buffers_mr;
@@ -281,6 +300,15 @@ RARE void channel_advance(struct channel *channel);
  */
 void channel_take(struct poller *poller, uint64_t id, struct request *request);
 
+/* In position.c. Until it has been made final, the caller must keep the channel from being freed. */
+uint64_t channel_position(struct channel *channel, bool is_final);
+/* On the control thread. Whether its peer's position is behind, and has had no update since the last call. */
+bool channel_withholds_position(struct channel *channel);
+
+/* In postpone.c, on the poller. Has postponed events delivered again, and says so, if there is room by now.
+ */
+bool channel_resume(struct channel *channel);
+
 /* In events.c, on the poller. These are a source's `report` and `qp_at`. */
 void poller_take_event(struct completion_source *source, struct qp *qp, const struct event *event);
 struct qp *poller_find_qp(const struct completion_source *source, uint32_t address);
@@ -301,6 +329,13 @@ INLINE void channel_activate(struct poller *poller, struct channel *channel)
     if (channel->activity == ACTIVE_NOT)
         fifo_push(&poller->active, &channel->active_node);
     channel->activity = ACTIVE_FOR_ANYTHING;
+}
+
+INLINE void channel_add_stalls(struct channel *channel, uint8_t stalls)
+{
+    if (stalls && !channel->stalls)
+        fifo_push(&channel->poller->stalled, &channel->stalled_node);
+    channel->stalls |= stalls;
 }
 
 /* After a change to `may_post` or the phase, or to whether it has a backlog. */
@@ -377,7 +412,7 @@ INLINE uint64_t credit_word_of(uint32_t count)
 INLINE uint32_t channel_credit_limit(const struct channel *channel)
 {
     const uint32_t known = load_relaxed(&channel->credit_limit);
-    const uint64_t word = load_relaxed(&channel->words.inbound);
+    const uint64_t word = load_relaxed(&channel->words.inbound.credits);
     const uint32_t count = (uint32_t)le64toh(word);
 
     return word == credit_word_of(count) && (int32_t)(count - known) > 0 ? count : known;

@@ -160,6 +160,7 @@ static void finish(struct channel *channel)
     struct qp *qp = &channel->qp;
 
     poller_drain_source(channel->poller, qp->source);
+    const uint64_t position = channel_position(channel, true);
     if (qp->provider->drained)
         qp->provider->drained(qp);
     if (qp->provider->forget)
@@ -190,7 +191,8 @@ static void finish(struct channel *channel)
     channel->returned += channel->is_unannounced && channel->has_opening;
     /* The application hears nothing of a channel that it was never told of. */
     if (channel->has_events && !(channel->is_tentative && channel->is_unannounced)) {
-        const struct outcome outcome = {.status = (int16_t)load_relaxed(&channel->cause)};
+        const struct outcome outcome = {position, 0, (int16_t)load_relaxed(&channel->cause),
+                                        OUTCOME_POSITION};
         request_deliver(channel->poller, event_request(channel, EVENT_CLOSED_SLOT), outcome);
     } else {
         channel->returned++;
@@ -249,10 +251,14 @@ void channel_take_orders(struct note *note)
     /* Its peer may have closed it already, but that peer was told that it had connected. */
     if (orders & ORDER_START && channel->is_unannounced)
         channel_announce(channel);
-    if (orders & ORDER_START && channel->has_events && !channel->is_muted)
+    if (orders & ORDER_START && channel->has_events && !channel->is_muted && !channel->postponed.first)
         channel->straight_route = channel->requests->route;
     if (orders & ORDER_SETTLED && channel->phase < PHASE_STOPPED)
         begin_posting(channel);
+    if (orders & ORDER_TELL && channel->phase == PHASE_RUNNING && channel->gives_credits) {
+        channel->credit_is_due = true;
+        channel_activate(channel->poller, channel);
+    }
     /* What was flushed before an order counts as having come first. */
     if (orders & ORDER_UNIMPORT) {
         struct note *unimports = mailbox_take(&channel->unimports);

@@ -100,7 +100,7 @@ static OUT_OF_LINE uint32_t hand_messages_out(struct channel *channel, uint32_t 
         request->record.state = RECORD_HELD;
     }
     if (likely(run.count > 0)) {
-        channel->local_share->held += (uint16_t)run.count;
+        queue_hold(channel->poller->local, channel->local_share, (uint16_t)run.count);
         end_run(channel, &run);
     }
     return run.count;
@@ -135,6 +135,10 @@ static OUT_OF_LINE uint32_t handle_messages(struct channel *channel, uint32_t tu
             copy_from_peer(completion.data, run.message.bytes, run.message.length);
         channel->handler(poller->local, &completion, channel->context);
         request = poller->handling;
+        if (likely(request))
+            handed_return(&channel->handed, 1);
+        else if (channel->postponed.first)
+            run.most = run.count;
         if (!provider_leaves_copy() && request) {
             channel_take_back(poller, channel, request);
             request = NULL;

@@ -189,7 +189,11 @@ INLINE void post_credit(struct channel *channel)
     channel->credit_is_due = true;
     if (channel->credit_in_flight || channel_is_full(channel))
         return;
-    channel->words.outbound = credit_word_of(qp->receives.queued);
+
+    const uint64_t position = htole64(load_relaxed(&channel->handed.count));
+    store_relaxed(&channel->words.outbound.credits, credit_word_of(qp->receives.queued));
+    store_relaxed(&channel->words.outbound.position, position);
+    store_relaxed(&channel->words.outbound.not_position, ~position);
 
     const enum posted posted = provider_post(qp, &channel->credit.op, true);
     if (posted == POST_LATER)

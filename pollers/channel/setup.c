@@ -43,6 +43,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
                      .is_stack = !domain->context && setup->receive_size > 0},
         .has_buffers = setup->receive_size > 0 && !(setup->shares_pool && domain->context),
         .provider = domain->provider,
+        .handed = &channel->handed,
         .source = setup->source,
         .address = address_of(load_relaxed(&channel->slot.id)),
         .max_inline = domain->context ? setting_or(setup->transport->inline_size, domain->can.max_inline) : 0,
@@ -54,7 +55,10 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->local_share = &setup->poller->local->shares[id_index(load_relaxed(&channel->slot.id))];
     channel->straight_route = ROUTE_RING;
     channel->path = setup->source->path;
-    store_relaxed(&channel->words.inbound, 0);
+    store_relaxed(&channel->words.inbound.credits, 0);
+    store_relaxed(&channel->words.inbound.position, 0);
+    store_relaxed(&channel->words.inbound.not_position, 0);
+    store_relaxed(&channel->words.outbound.position, 0);
     store_relaxed(&channel->send_room, 0);
     store_relaxed(&channel->credit_limit, COUNTER_ORIGIN);
     store_relaxed(&channel->credits_used, COUNTER_ORIGIN);
@@ -84,13 +88,13 @@ static int open_credit_words(struct channel *channel, const struct domain *domai
 
     if (result < 0)
         return result;
-    channel->credit.op = (struct op){
-        OP_WRITE,
-        1,
-        OP_COPIED,
-        .length = sizeof(uint64_t),
-        .extent = &channel->terms.credit_word,
-        .local = {(uint8_t *)&channel->words.outbound, sizeof(uint64_t), channel->words_mr->lkey, 0}};
+    channel->credit.op = (struct op){OP_WRITE,
+                                     1,
+                                     OP_COPIED,
+                                     .length = sizeof(struct credit_update),
+                                     .extent = &channel->terms.credit_word,
+                                     .local = {(uint8_t *)&channel->words.outbound,
+                                               sizeof(struct credit_update), channel->words_mr->lkey, 0}};
     return 0;
 }
 

@@ -49,12 +49,13 @@ void poller_idle_close(struct poller *poller)
     sleeper_close(&poller->sleeper);
 }
 
-/* On a NIC a credit is a write, which raises no event. A shm peer wakes us. */
+/* On a NIC a credit is a write, which raises no event. A shm peer wakes us, if it is ours. */
 static bool waits_for_silent_credit(const struct poller *poller)
 {
     for (const struct fifo_node *node = poller->stalled.first; node; node = node->next) {
         const struct channel *channel = container_of(node, struct channel, stalled_node);
-        if (channel->stalls & (STALL_CREDIT | STALL_WATCHED) && channel->words_mr)
+        if ((channel->stalls & (STALL_CREDIT | STALL_WATCHED) && channel->words_mr) ||
+            (channel->stalls & STALL_ROOM && !poller->local->free))
             return true;
     }
     return false;

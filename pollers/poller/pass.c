@@ -26,8 +26,13 @@ static void call_handler(struct poller *poller, struct request *request)
     struct channel *channel = channel_at(poller->set, record->channel);
     const bool is_wanted =
         record->state == RECORD_PENDING || (record->state == RECORD_QUIET && request->outcome.status < 0);
+    const bool is_received = record->kind == PEAL_RECEIVE && request->outcome.status == 0;
     struct peal_completion completion;
 
+    if (unlikely(channel->postponed.first) && record->kind >= PEAL_MESSAGE) {
+        fifo_push(&channel->postponed, &request->node);
+        return;
+    }
     completion_fill(poller->local, &completion, request, request->outcome);
     poller->handling = record->kind >= PEAL_MESSAGE ? request : NULL;
     /* Freed first, so that the handler has room to submit the next. */
@@ -35,6 +40,9 @@ static void call_handler(struct poller *poller, struct request *request)
         record_free(poller->local, record);
     if (is_wanted || poller->handling)
         channel->handler(poller->local, &completion, channel->context);
+    if (poller->handling ? completion.kind == PEAL_MESSAGE
+                         : is_wanted && is_received && slot_is_live(&channel->slot, completion.channel.id))
+        handed_return(&channel->handed, 1);
     if (poller->handling)
         channel_take_back(poller, channel, request);
 }

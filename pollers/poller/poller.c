@@ -71,6 +71,8 @@ int poller_open(struct poller *poller, struct poller_set *set, int32_t cpu)
 /* Every channel has ended by now, and its handler has yet to hear so. */
 static void finish_work(struct poller *poller)
 {
+    poller->stopping = true;
+    poller_look_at_stalled(poller, UINT32_MAX);
     for (uint32_t left = LAST_PASSES; left > 0 && (poller_step(poller) || poller->calls.first); left--)
         continue;
 }

@@ -27,7 +27,7 @@ static int reap(struct peal_queue *local, struct peal_completion *completions, s
     struct sink sink = {completions, completions + capacity};
     const bool moved = await_and_poll(source, turns_within(timeout_ns), pass_reach(timeout_ns != 0), &sink);
     struct poller *poller = source->poller;
-    if ((sink.next == completions && timeout_ns != 0) || pass_has_results(poller) ||
+    if ((sink.next == completions && (timeout_ns != 0 || local->holders)) || pass_has_results(poller) ||
         unlikely(!list_is_empty(&poller->local->cache)))
         return reap_after_poll(poller->local, completions, capacity, timeout_ns, sink.next, moved);
     counter_add(likely(moved) ? &poller->counters.busy_passes : &poller->counters.idle_passes, 1);

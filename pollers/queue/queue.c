@@ -15,6 +15,7 @@ enum {
 struct arrays {
     struct peal_queue *queue;
     struct share *shares;
+    struct receipt *receipts;
     _Atomic(struct ring_pair *) *ring_pairs;
     _Atomic uint64_t *refusals;
     struct request *requests;
@@ -36,6 +37,7 @@ static struct arrays lay_out(struct layout *layout, const struct poller_set *set
     arrays.ring_pairs = layout_take(layout, set->poller_count, sizeof *arrays.ring_pairs);
     arrays.refusals = layout_take(layout, set->poller_count, sizeof *arrays.refusals);
     arrays.shares = layout_take(layout, set->channels.capacity, sizeof *arrays.shares);
+    arrays.receipts = layout_take(layout, set->channels.capacity, sizeof *arrays.receipts);
     arrays.requests = layout_take(layout, request_count(depth) + 1, sizeof *arrays.requests);
     arrays.extras = layout_take(layout, request_count(depth), sizeof *arrays.extras);
     arrays.payloads = layout_take(layout, request_count(depth), PEAL_COPY_MAX);
@@ -83,6 +85,7 @@ int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, boo
         .channel_slots = set->channels.capacity,
         .remote_slots = set->remotes.capacity,
         .shares = arrays.shares,
+        .receipts = arrays.receipts,
         .channel_cap = default_channel_cap(depth),
         .local_index = local ? local->index : NO_POLLER,
         .local = local,

@@ -18,8 +18,16 @@ struct share {
     uint32_t used[2];        /* sends, and receives */
     uint32_t asked_in_round; /* 1 more than the `room_round` in which its poller was asked for credit */
     uint16_t held;           /* buffers: while there are any, the channel cannot be freed */
-    bool refused;
-    bool keeps_up; /* it was let into the reserve with credits in hand, and has not been refused since */
+    bool is_holder;          /* it is in the queue's stack of them */
+    bool refused : 1;
+    bool keeps_up : 1; /* it was let into the reserve with credits in hand, and has not been refused since */
+};
+
+/* What a channel's position needs beside that. */
+struct receipt {
+    uint32_t receives;    /* that the application posted and has reaped, and its poller has yet to hear of */
+    uint16_t generation;  /* of their channel */
+    uint16_t next_holder; /* a slot, or 0 */
 };
 
 struct peal_queue {
@@ -52,7 +60,9 @@ struct peal_queue {
     bool wants_room;       /* a submission was refused, and the application asked to be told of room */
     uint32_t borrowed;     /* from the reserve */
 
-    struct record *reserve; /* see room.c */
+    struct receipt *receipts; /* by channel slot */
+    uint32_t holders;         /* the top of a stack of slots whose held messages may not be counted yet */
+    struct record *reserve;   /* see room.c */
     uint32_t depth;
     uint32_t room_round; /* grows with each PEAL_ROOM, and each time that a poller tells of credit */
     bool table_refused;
@@ -96,6 +106,8 @@ __typeof__(peal_write_copy) submit_write_copy;
 
 /* In room.c. Finds an operation on this channel a record, or sets the message and returns false. */
 RARE bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind);
+/* Whether an operation on this channel would now get any answer but -EAGAIN. */
+bool queue_would_accept(struct peal_queue *queue, uint64_t channel_id, uint32_t kind);
 /* record_free(), for a queue that is tight. */
 RARE void queue_take_back(struct peal_queue *queue, struct record *record);
 /* Some channel that was refused for lack of credit has one now, or has ended. */
@@ -109,6 +121,10 @@ void completion_fill_extras(const struct peal_queue *queue, struct peal_completi
 
 /* In release.c. Drops a request that is cached, held or just finished. */
 void queue_discard(struct peal_queue *queue, struct request *request);
+/* The record of the message that a handler is being called with, if `message` is that; or NULL. */
+struct record *queue_handled(const struct peal_queue *local, const struct peal_completion *message);
+/* Counts the messages that the application holds towards their channels' positions. */
+void queue_count_held(struct peal_queue *queue);
 
 static inline uint32_t default_channel_cap(uint32_t depth)
 {
@@ -244,10 +260,29 @@ INLINE void record_free(struct peal_queue *queue, struct record *record)
         record_push(&queue->free, record);
 }
 
+INLINE void queue_hold(struct peal_queue *queue, struct share *share, uint16_t count)
+{
+    share->held += count;
+    if (likely(share->is_holder))
+        return;
+    share->is_holder = true;
+    queue->receipts[share - queue->shares].next_holder = (uint16_t)queue->holders;
+    queue->holders = (uint32_t)(share - queue->shares);
+}
+
 INLINE void record_hold(struct peal_queue *queue, struct record *record)
 {
     record->state = RECORD_HELD;
-    queue->shares[id_index(record->channel)].held++;
+    queue_hold(queue, &queue->shares[id_index(record->channel)], 1);
+}
+
+INLINE struct receipt *queue_receipt(const struct peal_queue *queue, uint64_t channel_id)
+{
+    struct receipt *receipt = &queue->receipts[id_index(channel_id)];
+
+    if (receipt->generation != (uint16_t)(channel_id >> 32))
+        *receipt = (struct receipt){0, (uint16_t)(channel_id >> 32), receipt->next_holder};
+    return receipt;
 }
 
 INLINE void completion_fill(const struct peal_queue *queue, struct peal_completion *completion,
@@ -262,7 +297,8 @@ INLINE void completion_fill(const struct peal_queue *queue, struct peal_completi
     completion->immediate = outcome.immediate;
     completion->status = outcome.status;
     completion->flags = outcome.flags;
-    if (unlikely(outcome.flags & (PEAL_HAS_TIMESTAMP | PEAL_HAS_TRACE | OUTCOME_WIDE)))
+    if (unlikely(outcome.flags &
+                 (PEAL_WRITTEN | PEAL_HAS_TIMESTAMP | PEAL_HAS_TRACE | OUTCOME_POSITION | OUTCOME_WIDE)))
         completion_fill_extras(queue, completion, request);
 }
 

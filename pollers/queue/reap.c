@@ -17,7 +17,13 @@ void completion_fill_extras(const struct peal_queue *queue, struct peal_completi
         completion->timestamp_ns = request->timestamp_ns;
     if (completion->flags & OUTCOME_WIDE)
         memcpy(completion->values, request->record.payload, completion->length);
-    completion->flags &= (uint16_t)~OUTCOME_WIDE;
+    if (completion->flags & PEAL_WRITTEN)
+        completion->data = NULL;
+    if (completion->flags & OUTCOME_POSITION) {
+        completion->position = completion->length;
+        completion->length = 0;
+    }
+    completion->flags &= (uint16_t) ~(OUTCOME_POSITION | OUTCOME_WIDE);
 }
 
 void queue_cache(struct peal_queue *queue, struct request *request, struct outcome outcome)
@@ -40,6 +46,14 @@ void queue_cache(struct peal_queue *queue, struct request *request, struct outco
     list_append(&queue->cache, &record->node);
 }
 
+/* An operation has been handed out. */
+INLINE void retire_operation(struct peal_queue *queue, struct record *record, int16_t status)
+{
+    if (record->kind == PEAL_RECEIVE && status == 0)
+        queue_receipt(queue, record->channel)->receives++;
+    record_free(queue, record);
+}
+
 /* These two return false once the sink is full. */
 INLINE bool hand_out(struct peal_queue *queue, struct request *request, struct outcome outcome,
                      struct sink *sink)
@@ -55,7 +69,7 @@ INLINE bool hand_out(struct peal_queue *queue, struct request *request, struct o
     if (record->kind == PEAL_MESSAGE)
         record_hold(queue, record);
     else
-        record_free(queue, record);
+        retire_operation(queue, record, outcome.status);
     return sink->next != sink->end;
 }
 
@@ -126,7 +140,7 @@ INLINE void take_cached(struct peal_queue *queue, struct request *request, struc
     list_remove(&record->node);
     completion_fill(queue, completion, request, record->outcome);
     if (record->kind < PEAL_MESSAGE)
-        record_free(queue, record);
+        retire_operation(queue, record, record->outcome.status);
     else if (likely(record->kind == PEAL_MESSAGE))
         record_hold(queue, record);
     else
@@ -156,6 +170,8 @@ static void flush_and_look(struct peal_queue *queue, bool has_result, int64_t ti
 INLINE int reap_rest(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
                      int64_t timeout_ns, struct peal_completion *next)
 {
+    if (next == completions && queue->holders)
+        queue_count_held(queue);
     if (next == completions && timeout_ns != 0 && list_is_empty(&queue->cache)) {
         struct awaited awaited = {.sink = {next, next + capacity}};
         if (unlikely(queue_await(queue, &awaited, timeout_ns) == -EDEADLK))
@@ -225,6 +241,8 @@ int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *
         return -ENOENT;
 
     const struct record *record = &request->record;
+    if (queue->holders)
+        queue_count_held(queue);
     flush_and_look(queue, record->state == RECORD_CACHED, timeout_ns);
     if (record->state != RECORD_CACHED || record->ticket != ticket) {
         const int result =

@@ -43,42 +43,61 @@ void queue_discard(struct peal_queue *queue, struct request *request)
         give_back(queue, &queue->channels[id_index(request->record.channel)], request);
 }
 
-/* The record of the message that a handler is being called with, if `message` is that. */
-static struct record *find_handled(const struct peal_queue *local, const struct peal_completion *message)
+struct record *queue_handled(const struct peal_queue *local, const struct peal_completion *message)
 {
     struct request *request = local->local ? local->local->handling : NULL;
 
-    return request && message && request->record.kind == PEAL_MESSAGE && message->data == request->record.data
+    return request && message && request->record.kind == PEAL_MESSAGE && message->kind == PEAL_MESSAGE &&
+                   message->buffer == request->record.buffer && message->channel.id == request->record.channel
                ? &request->record
                : NULL;
 }
 
+/* A channel that has lent the queue a buffer is sure to be there. */
+void queue_count_held(struct peal_queue *queue)
+{
+    /* A handler may be inside a reap whose messages the application has yet to see. */
+    if (queue->handler_mask)
+        return;
+    for (uint32_t slot; (slot = queue->holders); queue->holders = queue->receipts[slot].next_holder) {
+        struct handed *handed = &queue->channels[slot].handed;
+        queue->shares[slot].is_holder = false;
+        if (queue->shares[slot].held > 0)
+            handed_reach(handed, handed->returned + queue->shares[slot].held);
+    }
+}
+
 int peal_keep(struct peal_queue *local, const struct peal_completion *message)
 {
-    struct record *record = find_handled(local, message);
+    struct record *record = queue_handled(local, message);
 
     if (unlikely(!record))
         return refuse(EINVAL,
                       "only the message that a handler is being called with can be kept, and only once");
     local->local->handling = NULL;
     record_hold(local, record);
+
+    struct channel *channel = &local->channels[id_index(record->channel)];
+    handed_reach(&channel->handed, channel->handed.returned + channel->local_share->held);
     return 0;
 }
 
 /* A handler may release the message that it has not kept. */
 static RARE int release_unheld(struct peal_queue *queue, const struct peal_completion *message)
 {
-    struct record *handled = find_handled(queue, message);
+    struct record *handled = queue_handled(queue, message);
 
     if (!queue->set)
         return refuse_in_child();
-    if (!handled || message->kind != PEAL_MESSAGE || message->buffer != handled->buffer ||
-        message->channel.id != handled->channel)
+    if (!handled)
         return refuse(EINVAL, "this queue does not hold that buffer: it is released already, or is not a "
                               "PEAL_MESSAGE of this queue");
+
+    struct channel *channel = &queue->channels[id_index(handled->channel)];
     queue->local->handling = NULL;
     handled->buffer += BUFFER_INDEX_MASK + 1;
-    return give_back(queue, &queue->channels[id_index(handled->channel)], request_with(handled));
+    handed_return(&channel->handed, 1);
+    return give_back(queue, channel, request_with(handled));
 }
 
 int peal_release(struct peal_queue *queue, const struct peal_completion *message)
@@ -101,6 +120,7 @@ int peal_release(struct peal_queue *queue, const struct peal_completion *message
         unlikely(record->state != RECORD_HELD))
         return release_unheld(queue, message);
     share->held--;
+    handed_return(&channel->handed, 1);
     record->state = RECORD_PENDING;
     record->buffer = buffer + BUFFER_INDEX_MASK + 1;
     if (load_relaxed(&channel->poller_index) != queue->local_index ||

@@ -76,6 +76,16 @@ static bool find_room(struct peal_queue *queue, struct share *share, uint32_t ki
            (queue->free || borrow(queue, share, kind, credits));
 }
 
+bool queue_would_accept(struct peal_queue *queue, uint64_t channel_id, uint32_t kind)
+{
+    const struct channel *channel = channel_at(queue->set, channel_id);
+
+    if (!poller_is_direct(queue->local))
+        drop_quiet_failures(queue);
+    return !slot_is_open(&channel->slot, channel_id) ||
+           find_room(queue, &queue->shares[id_index(channel_id)], kind, credits_for(channel, kind));
+}
+
 static void tell_of_room(struct peal_queue *queue)
 {
     queue->table_refused = false;
@@ -131,6 +141,12 @@ bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kin
         return true;
 
     const bool is_capped = share->used[kind == PEAL_RECEIVE] >= queue->channel_cap;
+    if (queue->local && queue->local->handling && queue->local->handling->record.kind == PEAL_MESSAGE) {
+        struct channel *handled = channel_at(queue->set, queue->local->handling->record.channel);
+        handled->refused_channel = channel_id;
+        handled->refused_kind = kind;
+        handled->refused_at = (uint32_t)load_relaxed(&handled->handed.count);
+    }
     counter_add(&queue->refusals[load_relaxed(&channel->poller_index)], 1);
     queue->wants_room = queue->notifies_room;
     queue->is_tight |= queue->wants_room;

@@ -61,7 +61,8 @@ INLINE void describe(struct op *to, const struct peal_op *op, const struct recor
 }
 
 /* The same, with whatever does not fit there in the request's extras. */
-INLINE void describe_whole(struct op *to, const struct peal_op *op, const struct record *record)
+INLINE void describe_whole(const struct peal_queue *queue, struct op *to, const struct peal_op *op,
+                           const struct record *record)
 {
     if (is_copy(op)) {
         copy_short(record->payload, op->data, op->length);
@@ -77,6 +78,12 @@ INLINE void describe_whole(struct op *to, const struct peal_op *op, const struct
             record->extras->list[i].slice = op->slices[i];
     }
     describe(to, op, record);
+    /* A receive tells its poller how many of the earlier ones have been reaped. */
+    if (op->kind == PEAL_RECEIVE) {
+        struct receipt *receipt = queue_receipt(queue, record->channel);
+        to->immediate = receipt->receives;
+        receipt->receives = 0;
+    }
 }
 
 /* The ring has room. */
@@ -89,7 +96,7 @@ INLINE void write_submission(struct peal_queue *queue, struct ring_pair *pair, c
         ring_fill(entry, submission_header_bytes(form), op->data, op->length);
         describe(&entry->op, op, record);
     } else {
-        describe_whole(form == SUBMISSION_OP ? &entry->op : &request_with(record)->op, op, record);
+        describe_whole(queue, form == SUBMISSION_OP ? &entry->op : &request_with(record)->op, op, record);
     }
     submission_address(entry, form, record);
 }
@@ -119,7 +126,7 @@ INLINE int64_t dispatch(struct peal_queue *queue, const struct peal_op *op, stru
     request_route(request, queue->handler_mask && slot_is_live(&channel->slot, record->channel)
                                ? channel->handlers_route
                                : ROUTE_LOCAL);
-    describe_whole(&request->op, op, record);
+    describe_whole(queue, &request->op, op, record);
     channel_take(queue->local, record->channel, request);
     return ticket;
 }

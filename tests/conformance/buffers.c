@@ -77,7 +77,7 @@ PAIR_TEST(buffers, a_write_with_immediate_data_takes_one_until_released, .b.rece
     const struct peal_completion first = EXPECT(b, PEAL_MESSAGE, 0);
     CHECK_EQ(first.flags, PEAL_HAS_IMMEDIATE | PEAL_WRITTEN);
     CHECK_EQ(first.immediate, 1);
-    CHECK_EQ(first.length, 8);
+    CHECK(first.length == 8 && !first.data);
     CHECK(memcmp(target.bytes, op.data, 8) == 0);
     EXPECT_NOTHING(b);
     OK(peal_release(b->queue, &first));

@@ -160,6 +160,7 @@ PAIR_TEST(pool, a_write_with_immediate_data_takes_a_buffer_and_returns_it, POOLE
         const struct peal_completion notice = EXPECT(b, PEAL_MESSAGE, 0);
         CHECK_EQ(notice.immediate, i);
         CHECK_EQ(notice.flags, PEAL_HAS_IMMEDIATE | PEAL_WRITTEN);
+        CHECK(!notice.data);
         OK(peal_release(b->queue, &notice));
     }
 }

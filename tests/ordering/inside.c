@@ -156,6 +156,11 @@ void inside_bind(void)
     shm_qp_bind(qp, load_relaxed(&before.link), before.peer_address, before.peer_has_pool);
 }
 
+uint64_t inside_position(void)
+{
+    return qp->provider->position(qp);
+}
+
 static void start(struct note *note)
 {
     (void)note;

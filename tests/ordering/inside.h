@@ -35,6 +35,7 @@ void inside_unpublish(struct peal_queue *local, struct peal_channel channel);
 void inside_publish(void);
 void inside_unbind(struct peal_queue *local, struct peal_channel channel);
 void inside_bind(void);
+uint64_t inside_position(void);
 /* Binds, and then has the poller start the QP, as a handshake does. */
 void inside_bind_and_start(void);
 /* Has the provider stop that channel. */

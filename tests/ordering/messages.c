@@ -266,3 +266,20 @@ PARTY_SCENARIO(shm_a_qp_is_bound_before_it_answers, send_to_the_unbound, check_t
                inside_bind_and_start, reap_twice);
 SCENARIO(shm_a_qp_is_bound_before_it_says_farewell, .set_up = send_to_the_unbound,
          .threads = {inside_bind, inside_stop});
+
+/* The word is left as the slot's last channel might have left it. */
+static void unbind_at_a_position(void)
+{
+    open_with_two_credits();
+    party_send(&b, SHORT_BYTES);
+    party_reap(&a, 0);
+    inside_unbind(b.end.queue, b.end.channel);
+}
+
+static void read_position(void)
+{
+    CHECK_EQ(inside_position(), 0);
+}
+
+SCENARIO(shm_a_position_is_cleared_before_it_is_read, .set_up = unbind_at_a_position,
+         .threads = {inside_bind, read_position});

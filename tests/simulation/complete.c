@@ -80,7 +80,7 @@ static bool may_be_split(const struct op *op)
 static const struct op *take_message(struct end *end, const struct peal_completion *message,
                                      const uint8_t *bytes)
 {
-    REQUIRE(message->flags & PEAL_WRITTEN || message->length <= end->receive_size,
+    REQUIRE(message->flags & PEAL_WRITTEN ? !message->data : message->length <= end->receive_size,
             "data: end %u got too much", end->id);
 
     struct stream *stream = stream_of_message(end, message, bytes);
@@ -141,6 +141,9 @@ static const struct op *take_event(const struct queue *queue, const struct peal_
     REQUIRE(event->status == 0 ? end->excuses & (EXCUSE_CLOSED | EXCUSE_DRAINING | EXCUSE_BEREAVED)
                                : event->status != -ECANCELED && status_is_excused(end, event->status),
             "isolation: end %u closed with %d, and had no cause to", end->id, event->status);
+    REQUIRE(event->position <= (end->peer ? end->peer->arrivals : 0),
+            "position: end %u counts %" PRIu64 " messages, which its peer was not handed", end->id,
+            event->position);
     end->stage = STAGE_ENDED;
     return NULL;
 }
@@ -249,6 +252,10 @@ void handle(struct peal_queue *local, const struct peal_completion *completion, 
     struct queue *queue = &end->node->locals[end->poller];
 
     queue->handle = local;
+    if (completion->kind == PEAL_MESSAGE && world.phase == PHASE_CHAOS && one_in(16) &&
+        peal_postpone(local, completion) == 0)
+        return;
+
     const struct op *arrived = take_reaped(queue, completion);
     if (end->kept.op)
         release_held(queue, &end->kept);

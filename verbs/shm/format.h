@@ -12,6 +12,7 @@ enum {
     SHM_RING_BYTES = 512 << 10,
     SHM_CHUNK_BYTES = 32 << 10, /* the longest payload, so that the two copies of a transfer overlap */
     SHM_READ_DEPTH = 16,        /* reads and atomics that a channel may have unanswered */
+    SHM_POSITIONS_PER_LINE = RING_LINE_BYTES / sizeof(uint64_t),
 };
 
 enum record_type {
@@ -69,7 +70,7 @@ struct shm_record {
     } details;
 };
 
-/* The ring follows it. */
+/* The ring follows it, and then a line of positions for every eight of the writer's channel slots. */
 struct shm_area {
     CACHE_ALIGNED _Atomic uint32_t reader_asleep;
     CACHE_ALIGNED _Atomic uint32_t beats; /* of the writer's control thread */
@@ -79,6 +80,17 @@ struct shm_area {
 static inline size_t shm_area_bytes(void)
 {
     return sizeof(struct shm_area) + ring_bytes(SHM_RING_BYTES, RING_LINE_BYTES + SHM_CHUNK_BYTES);
+}
+
+/* Its reader keeps a channel's position there. Neighbouring slots, which may be two threads', share no line.
+ */
+static inline _Atomic uint64_t *shm_area_position(struct shm_area *area, uint32_t lines, uint32_t slot)
+{
+    _Atomic uint64_t *words = (_Atomic uint64_t *)(void *)((uint8_t *)area + shm_area_bytes());
+
+    return slot < lines * SHM_POSITIONS_PER_LINE
+               ? &words[slot % lines * SHM_POSITIONS_PER_LINE + slot / lines]
+               : NULL;
 }
 
 static inline struct ring *shm_area_ring(struct shm_area *area)

@@ -3,10 +3,16 @@
 
 #include <errno.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "verbs/pages.h"
 #include "verbs/shm/shm.h"
+
+static size_t area_bytes(uint32_t position_lines)
+{
+    return shm_area_bytes() + (size_t)position_lines * RING_LINE_BYTES;
+}
 
 void shm_link_init(struct shm_link *link)
 {
@@ -22,8 +28,10 @@ int shm_link_make_outbound(struct shm_link *link, uint32_t max_channels)
     /* Every channel may close at once, and one that has closed may still be asked after by a HELLO. */
     link->farewell_capacity = 2 * max_channels + SHM_RING_BYTES / sizeof(struct shm_record);
     link->farewells = pages_reserve(link->farewell_capacity * sizeof *link->farewells, "a link");
+    link->out_position_lines = max_channels / SHM_POSITIONS_PER_LINE + 1;
 
-    const int memfd = link->farewells ? pages_share(shm_area_bytes(), true, &area) : -ENOMEM;
+    const int memfd =
+        link->farewells ? pages_share(area_bytes(link->out_position_lines), true, &area) : -ENOMEM;
     if (memfd >= 0) {
         link->out_area = area;
         link->out = ring_open_writer(shm_area_ring(area), SHM_RING_BYTES);
@@ -40,32 +48,40 @@ static void discard_signals(struct alarm *alarm)
         continue;
 }
 
-static void read_from(struct shm_link *link, struct shm_area *area)
+static void read_from(struct shm_link *link, struct shm_area *area, uint32_t position_lines)
 {
     link->in_area = area;
+    link->in_position_lines = position_lines;
     link->in = ring_open_reader(shm_area_ring(area), SHM_RING_BYTES);
 }
 
 int shm_link_accept(struct shm_link *link, int memfd, int socket_fd, int epoll_fd)
 {
     void *area = NULL;
-    int result = pages_map_shared(memfd, shm_area_bytes(), true, &area);
+    struct stat status = {0};
+
+    (void)fstat(memfd, &status);
+
+    const size_t beyond = MAX((size_t)status.st_size, shm_area_bytes()) - shm_area_bytes();
+    const uint32_t lines =
+        (uint32_t)MIN(beyond / RING_LINE_BYTES, SHM_ADDRESS_MASK / SHM_POSITIONS_PER_LINE + 1);
+    int result = pages_map_shared(memfd, area_bytes(lines), true, &area);
 
     link->alarm = (struct alarm){socket_fd, discard_signals};
     if (result == 0 && epoll_fd >= 0)
         result = alarm_watch(epoll_fd, &link->alarm);
     if (result < 0) {
-        pages_free(area, shm_area_bytes());
+        pages_free(area, area_bytes(lines));
         link->alarm.fd = -1;
         return result;
     }
-    read_from(link, area);
+    read_from(link, area, lines);
     return 0;
 }
 
 void shm_link_loop_back(struct shm_link *link)
 {
-    read_from(link, link->out_area);
+    read_from(link, link->out_area, link->out_position_lines);
 }
 
 void shm_link_hang_up(const struct shm_link *link)
@@ -85,8 +101,8 @@ void shm_link_close(struct shm_link *link)
     if (link->alarm.fd >= 0)
         close(link->alarm.fd);
     if (link->in_area != link->out_area)
-        pages_free(link->in_area, shm_area_bytes());
-    pages_free(link->out_area, shm_area_bytes());
+        pages_free(link->in_area, area_bytes(link->in_position_lines));
+    pages_free(link->out_area, area_bytes(link->out_position_lines));
 }
 
 void shm_link_attach(struct completion_source *source, struct shm_link *link)

@@ -27,12 +27,14 @@ struct shm_link {
     struct list node;    /* in a circle of its source's links, which has no head */
     struct list turns;   /* QPs that wait for room in `out` */
     struct shm_area *in_area;
+    uint32_t in_position_lines;
     uint64_t number;    /* among its source's, from 1; 0 unless it is attached */
     struct alarm alarm; /* on the accepted socket */
 
     /* The outbound half. It is made first, and is then the poller's. */
     struct ring_writer out;
     struct shm_area *out_area;
+    uint32_t out_position_lines;
     bool peer_may_sleep;
     int dialed_fd; /* -1 if there is nobody to dial */
 

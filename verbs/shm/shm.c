@@ -75,12 +75,26 @@ static void qp_publish(struct qp *qp)
     store_release(entry_of(qp), qp->state);
 }
 
+static _Atomic uint64_t *position_word(const struct qp *qp, const struct shm_link *link)
+{
+    return shm_area_position(link->out_area, link->out_position_lines, qp->address & SHM_ADDRESS_MASK);
+}
+
+static uint64_t position(const struct qp *qp)
+{
+    const struct shm_link *link = atomic_load(&((const struct shm_qp *)qp->state)->link);
+
+    return link ? position_in(load_relaxed(position_word(qp, link)), qp->address) : 0;
+}
+
 void shm_qp_bind(struct qp *qp, struct shm_link *link, uint32_t peer_address, bool peer_has_pool)
 {
     struct shm_qp *shm = qp->state;
 
     shm->peer_address = peer_address;
     shm->peer_has_pool = peer_has_pool;
+    if (link)
+        store_relaxed(position_word(qp, link), 0);
     /* BOUND: the channel may stop at any moment, and then tells its peer. Pairs with stop(). */
     store_release(&shm->link, link);
 }
@@ -118,6 +132,7 @@ static void stop(struct qp *qp, int cause)
     struct shm_link *link = load_acquire(&shm->link);
 
     shm_end(shm);
+    store_relaxed(&qp->handed->shared_word, NULL);
     shm->owes_hello = false;
     shm_leave_turns(shm);
     if (link) {
@@ -184,6 +199,7 @@ const struct provider shm_provider = {
     .wake_peer = wake_peer,
     .stop = stop,
     .forget = forget,
+    .position = position,
     .source_open = source_open,
     .source_close = source_close,
     .qp_open = qp_open,

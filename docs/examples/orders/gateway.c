@@ -61,8 +61,15 @@ static void on_order(struct peal_queue *local, const struct peal_completion *eve
 
     if (event->kind != PEAL_MESSAGE)
         return;
-    if (event->length != sizeof *order || gateway->last.sequence == JOURNAL_ORDERS) {
+    if (!order || event->length != sizeof *order || gateway->last.sequence == JOURNAL_ORDERS) {
         peal_disconnect(gateway->runtime, event->channel, PEAL_SECOND);
+        return;
+    }
+
+    /* The answer leaves once this call has returned. If there is no room for it, the order waits too. */
+    const struct answer answer = {order->id};
+    if (peal_send_copy(local, event->channel, &answer, sizeof answer, 0, PEAL_QUIET) == -EAGAIN) {
+        peal_postpone(local, event);
         return;
     }
 
@@ -70,10 +77,6 @@ static void on_order(struct peal_queue *local, const struct peal_completion *eve
     gateway->last.price = order->price;
     if (gateway->last.sequence == gateway->crash_at)
         raise(SIGKILL); /* At the worst moment: the order stands, and its trader does not know. */
-
-    const struct answer answer = {order->id};
-    if (peal_send_copy(local, event->channel, &answer, sizeof answer, 0, PEAL_QUIET) < 0)
-        peal_disconnect(gateway->runtime, event->channel, PEAL_SECOND);
     publish(gateway, local);
 }
 

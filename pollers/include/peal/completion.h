@@ -30,7 +30,7 @@ enum peal_completion_flags {
     PEAL_HAS_IMMEDIATE = 1 << 0, /**< `immediate` is valid. */
     /**
      * The peer wrote `length` bytes into a region, with immediate data; of a split write, that is its last
-     * piece. The buffer is untouched, and a PEAL_MESSAGE's must still be released.
+     * piece. No bytes are in the buffer, so `data` is NULL, but a PEAL_MESSAGE must still be released.
      */
     PEAL_WRITTEN = 1 << 1,
     PEAL_NEVER_SENT = 1 << 2,    /**< It failed before its doorbell rang: the peer saw none of it. */
@@ -68,7 +68,7 @@ struct peal_completion {
     uint64_t tag;   /**< As submitted. */
     int64_t ticket; /**< As returned by the submitting call. */
     struct peal_channel channel;
-    void *data;         /**< PEAL_MESSAGE: the bytes, aligned to 64. Otherwise NULL. */
+    void *data;         /**< PEAL_MESSAGE: the bytes, aligned to 64; or NULL, as for other kinds. */
     uint64_t length;    /**< Bytes received; for other operations, bytes submitted. */
     uint32_t immediate; /**< In host order. */
     int32_t status;     /**< 0, or a negative errno. */
@@ -79,6 +79,7 @@ struct peal_completion {
     union {
         uint64_t value;
         uint64_t values[4];
+        uint64_t position;    /**< PEAL_CLOSED: the channel's final one. See struct peal_channel_info. */
         uint64_t reserved[4]; /**< Other kinds: undefined. New fields go here, each with a flag. */
     };
     /** With PEAL_TIMESTAMPS: when the NIC wrote the CQE that covered it, by peal_domain_clock(). */
@@ -154,6 +155,17 @@ PEAL_API int peal_release(struct peal_queue *queue, const struct peal_completion
  * Threads: only the handler that was given `local`.
  */
 PEAL_API int peal_keep(struct peal_queue *local, const struct peal_completion *message);
+
+/**
+ * In a handler: leaves the message to be delivered again, as when its answer was refused with -EAGAIN. That
+ * happens once the operation last refused in this call would fit, or else in the next pass. Meanwhile the
+ * channel's later events wait behind it, so its peer runs out of credits; no other channel is held up.
+ *
+ * Returns 0; or -EINVAL if `message` is not the one being handled, or -ENOTCONN inside peal_close().
+ *
+ * Threads: only the handler that was given `local`.
+ */
+PEAL_API int peal_postpone(struct peal_queue *local, const struct peal_completion *message);
 
 /**
  * Returns a descriptor for poll or epoll, or -EINVAL if the queue spins. After peal_queue_arm() has returned

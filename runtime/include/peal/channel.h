@@ -137,6 +137,11 @@ struct peal_channel_info {
     uint32_t gid_index;
     uint32_t max_receive_slices;
     uint32_t masked_atomic_sizes; /**< Those of 8, 16 and 32 bytes that work, or-ed together. */
+    /**
+     * How many of its messages, sends and writes with immediate data, the peer's application has certainly
+     * been handed. They are the first so many. It never falls, and is final with PEAL_CLOSED.
+     */
+    uint64_t position;
 };
 
 /**

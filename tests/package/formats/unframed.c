@@ -21,9 +21,9 @@ Test(unframed, trunk_records)
 /* One channel plays both ends. It has only what its credits touch. */
 Test(unframed, credit_word)
 {
-    struct channel channel = {.words.outbound = credit_word_of(0x01020304)};
+    struct channel channel = {.words.outbound.credits = credit_word_of(0x01020304)};
 
-    check_round_trip(SAMPLES "credit.hex", &channel.words.outbound, sizeof channel.words.outbound);
+    check_round_trip(SAMPLES "credit.hex", &channel.words.outbound, sizeof channel.words.outbound.credits);
     CHECK_EQ(channel_credit_limit(&channel), 0);
     channel.words.inbound = channel.words.outbound;
     CHECK_EQ(channel_credit_limit(&channel), 0x01020304);

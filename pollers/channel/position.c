@@ -1,0 +1,36 @@
+/* Reads a channel's position: how many of its messages the peer's application has been handed. Any thread. */
+#include "pollers/channel/channel.h"
+
+#define POSITION_IS_FINAL (UINT64_C(1) << 63)
+
+/* A NIC peer writes it beside its complement, with each update of credits. A torn one gives 0. */
+static uint64_t position_told(const struct channel *channel)
+{
+    const uint64_t word = load_relaxed(&channel->words.inbound.position);
+
+    return word == ~load_relaxed(&channel->words.inbound.not_position) ? le64toh(word) : 0;
+}
+
+uint64_t channel_position(struct channel *channel, bool is_final)
+{
+    const struct qp *qp = &channel->qp;
+    uint64_t known = load_relaxed(&channel->position);
+
+    while (!(known & POSITION_IS_FINAL)) {
+        const uint64_t told = qp->provider->position ? qp->provider->position(qp) : position_told(channel);
+        const uint64_t position = MAX(known, told & ~POSITION_IS_FINAL);
+        if (atomic_compare_exchange_strong(&channel->position, &known,
+                                           position | (is_final ? POSITION_IS_FINAL : 0)))
+            return position;
+    }
+    return known & ~POSITION_IS_FINAL;
+}
+
+bool channel_withholds_position(struct channel *channel)
+{
+    const uint64_t told = le64toh(load_relaxed(&channel->words.outbound.position));
+    const bool is_idle = told == channel->position_last_told;
+
+    channel->position_last_told = told;
+    return channel->words_mr && is_idle && told != load_relaxed(&channel->handed.count);
+}

@@ -1,0 +1,48 @@
+/*
+ * Lets a handler leave a message for later. The channel's further events wait behind it in the buffers that
+ * they came in, so its peer runs out of credits. Runs on the poller.
+ */
+#include "pollers/channel/finish.h"
+#include "pollers/channel/handler.h"
+#include "verbs/error.h"
+
+int peal_postpone(struct peal_queue *local, const struct peal_completion *message)
+{
+    struct record *record = queue_handled(local, message);
+
+    if (unlikely(!record))
+        return refuse(EINVAL, "only the message that a handler is being called with can be postponed, and "
+                              "not once it is kept or released");
+    if (unlikely(local->local->stopping))
+        return refuse(ENOTCONN, "the runtime is closing, so there is no later for this message");
+
+    struct request *request = request_with(record);
+    struct channel *channel = channel_at(local->set, record->channel);
+    local->local->handling = NULL;
+    if (channel->refused_at != (uint32_t)load_relaxed(&channel->handed.count))
+        channel->refused_channel = 0; /* that was for an earlier message */
+    request->outcome = (struct outcome){message->length, message->immediate, 0, message->flags};
+    fifo_push(&channel->postponed, &request->node);
+    channel->straight_route = ROUTE_RING;
+    channel_add_stalls(channel, STALL_ROOM);
+    return 0;
+}
+
+bool channel_resume(struct channel *channel)
+{
+    struct poller *poller = channel->poller;
+    struct fifo *postponed = &channel->postponed;
+
+    if (channel->refused_channel &&
+        !queue_would_accept(poller->local, channel->refused_channel, channel->refused_kind))
+        return false;
+    channel->refused_channel = 0;
+    /* Ahead of any later event of this channel that has yet to be put behind them. */
+    postponed->last->next = poller->calls.first;
+    if (!poller->calls.first)
+        poller->calls.last = postponed->last;
+    poller->calls.first = fifo_take_all(postponed);
+    if (channel->phase != PHASE_PREPARED)
+        channel->straight_route = ROUTE_HANDLER;
+    return true;
+}

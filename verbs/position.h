@@ -1,0 +1,61 @@
+/*
+ * A channel's position: how many of its messages the peer's application has certainly been handed. This is
+ * the receiver's count of them, which on shm it keeps in the sender's memory, where it outlasts a crash.
+ */
+#ifndef PEAL_VERBS_POSITION_H
+#define PEAL_VERBS_POSITION_H
+
+#include "ring/compiler.h"
+
+enum {
+    POSITION_BITS = 48, /* in a shared word, below the generation of the sender's channel */
+};
+
+/* The counts are written by the thread that takes the channel's messages, and the rest by its poller. */
+struct handed {
+    _Atomic uint64_t count;
+    uint64_t returned;                       /* of those, the ones that the application no longer holds */
+    _Atomic(_Atomic uint64_t *) shared_word; /* NULL on a NIC, and once the channel has stopped */
+    uint64_t tag;
+};
+
+/* A word may still be written for the last channel in its slot. */
+INLINE uint64_t position_tag(uint32_t sender_address)
+{
+    return (uint64_t)(sender_address >> 16) << POSITION_BITS;
+}
+
+INLINE uint64_t position_in(uint64_t word, uint32_t sender_address)
+{
+    const uint64_t count = word ^ position_tag(sender_address);
+
+    return count >> POSITION_BITS ? 0 : count;
+}
+
+INLINE void handed_share(struct handed *handed, _Atomic uint64_t *word, uint32_t sender_address)
+{
+    handed->tag = position_tag(sender_address);
+    store_relaxed(word, handed->tag | load_relaxed(&handed->count));
+    /* TAG: pairs with handed_reach(). */
+    store_release(&handed->shared_word, word);
+}
+
+INLINE void handed_reach(struct handed *handed, uint64_t count)
+{
+    if (unlikely(count <= load_relaxed(&handed->count)))
+        return;
+    store_relaxed(&handed->count, count);
+
+    /* Pairs with TAG. */
+    _Atomic uint64_t *word = load_acquire(&handed->shared_word);
+    if (word)
+        store_relaxed(word, handed->tag | count);
+}
+
+/* The application is done with so many more. */
+INLINE void handed_return(struct handed *handed, uint32_t count)
+{
+    handed_reach(handed, handed->returned += count);
+}
+
+#endif
