@@ -130,6 +130,7 @@ static int describe_local_end(struct connection *connection, const struct channe
                                            connection->runtime->set.may_sleep, SHM_FORMAT};
         return 0;
     }
+    local->nic.features = FEATURE_SPLIT_LENGTHS;
     local->nic.credit_key = channel->words_mr->rkey;
     local->nic.credit_address = (uintptr_t)&channel->words.inbound;
 

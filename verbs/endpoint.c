@@ -49,6 +49,9 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     wire_u32(wire, &nic->chosen_traffic_class);
     wire_u32(wire, &nic->address);
     wire_u32(wire, &nic->datagram_qp);
+    /* An endpoint of release 0.1 ends here. */
+    if (wire->decoding ? wire->position != wire->end : nic->features != 0)
+        wire_u32(wire, &nic->features);
 }
 
 int endpoint_encode(const struct endpoint *endpoint, void *buffer, size_t capacity)

@@ -20,6 +20,10 @@ enum fabric {
     FABRIC_ROCE,
 };
 
+enum nic_feature {
+    FEATURE_SPLIT_LENGTHS = 1 << 0, /* it can be told the whole length of a split write: see split.c */
+};
+
 struct endpoint {
     struct runtime_id runtime;
     uint32_t fabric;          /* an enum fabric */
@@ -52,6 +56,7 @@ struct endpoint {
         uint32_t chosen_traffic_class;
         uint32_t address;     /* how the peer names the channel to this end's control thread */
         uint32_t datagram_qp; /* cm://: where that thread takes datagrams */
+        uint32_t features;    /* from enum nic_feature */
     } nic;
 };
 

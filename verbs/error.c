@@ -61,6 +61,8 @@ const char *peal_status_text(int status)
         return "a message was larger than the receive posted for it";
     case -EREMOTEIO:
         return "the peer could not carry the request out; its receive may have been too small";
+    case -EOPNOTSUPP:
+        return "this end's device refused a request of the peer's, such as a send with invalidate";
     case -ETIMEDOUT:
         return "the peer did not answer: its device is down or unreachable, its queue pair is not ready, "
                "or the handshake ran out of time";

@@ -32,6 +32,7 @@ enum op_flags {
     OP_COPIED = 1 << 7,  /* at most PEAL_COPY_MAX bytes, which may go inline */
     OP_LISTED = 1 << 8,  /* its SGEs are in `list` */
     OP_SPREAD = 1 << 9,  /* over extents: providers get it only in pieces */
+    OP_PIECE = 1 << 10,
 };
 
 /* Local bytes; never none. */
@@ -76,7 +77,10 @@ struct op {
             uint64_t operand;
             uint64_t expected;
         };
-        struct sge *list;
+        struct {
+            struct sge *list;
+            uint64_t bytes_before; /* with OP_PIECE: in the earlier pieces */
+        };
     };
 };
 

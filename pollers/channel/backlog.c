@@ -34,9 +34,9 @@ bool channel_prepare_head(struct channel *channel, struct request *request)
 
 static uint8_t stalls_of(const struct channel *channel)
 {
-    const bool lacks_credit = channel->words_mr && channel->may_post && channel->backlog.first &&
-                              op_uses_receive(&request_in(channel->backlog.first)->op) &&
-                              !channel_has_credit(channel);
+    const struct op *next = channel->backlog.first ? &request_in(channel->backlog.first)->op : NULL;
+    const bool lacks_credit = channel->words_mr && channel->may_post && next && op_uses_receive(next) &&
+                              (!channel_has_credit(channel) || split_awaits_peer(channel, next));
     const bool lacks_buffer = channel->pool && channel->phase < PHASE_STOPPED && pool_starves(channel);
 
     return (lacks_credit ? STALL_CREDIT : 0) | (lacks_buffer ? STALL_BUFFER : 0) |
@@ -79,6 +79,7 @@ bool poller_look_at_stalled(struct poller *poller, uint32_t limit)
         struct channel *channel =
             container_of(node = fifo_pop(&poller->stalled), struct channel, stalled_node);
         store_relaxed(&channel->credit_limit, channel_credit_limit(channel));
+        channel->length_taken = load_relaxed(&channel->words.inbound.length_taken);
 
         const bool has_told = channel->stalls & STALL_WATCHED &&
                               (channel_credits(channel) > 0 || channel->phase >= PHASE_STOPPED) &&

@@ -61,6 +61,7 @@ enum stall {
 /* What the handshake settled. */
 struct terms {
     bool has_credits;
+    bool takes_split_lengths;
     bool settles;
     uint32_t masked_sizes;
     uint32_t access; /* the rights that the peer lets this channel use */
@@ -76,12 +77,22 @@ struct credit_update {
     _Atomic uint64_t credits;
     _Atomic uint64_t position;
     _Atomic uint64_t not_position;
+    _Atomic uint64_t length_taken; /* the `receive` of the last struct split_length that it has used */
+};
+
+/* What it writes before a split write with immediate data, whose CQE will have only the last piece's length.
+ */
+struct split_length {
+    _Atomic uint64_t receive; /* how many receives that write will make it, as a word of credits */
+    _Atomic uint64_t length;
 };
 
 /* Registered memory. */
 struct credit_words {
     _Alignas(64) struct credit_update inbound;
+    struct split_length inbound_length;
     _Alignas(64) struct credit_update outbound;
+    struct split_length outbound_length;
 };
 
 /* After the buffers, in a channel's arrays of requests and records. */
@@ -180,6 +191,8 @@ struct channel {
     struct request *splitting;
     uint64_t split_bytes;
     bool has_piece;
+    bool has_told_length;
+    uint64_t length_taken; /* as last read: a channel must not miss the change between two looks */
     struct sge *piece_sges;
     struct request piece;
 

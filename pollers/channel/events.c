@@ -1,5 +1,5 @@
 /* Takes any event of a provider's, one at a time. Runs on the poller, and calls no handler. */
-#include "pollers/channel/finish.h"
+#include "pollers/channel/split.h"
 
 static void retire_stamped(struct channel *channel, uint32_t end, uint64_t timestamp_ns)
 {
@@ -75,15 +75,19 @@ static void take_received(struct channel *channel, const struct event *event)
         channel_activate(poller, channel);
     }
     if (unlikely(event->status < 0)) {
-        take_failed_receive(channel, request, event->status);
+        /* For a receive, a device's "invalid request" is about the peer's request. */
+        take_failed_receive(channel, request, event->status == -EREMOTEIO ? -EOPNOTSUPP : event->status);
         return;
     }
     request->timestamp_ns = event->timestamp_ns;
     if (unlikely(channel->is_unannounced))
         channel_announce(channel);
+
+    const uint64_t length =
+        event->flags & EVENT_WRITTEN ? split_whole_length(channel, event->length) : event->length;
     counter_add(&poller->counters.messages, 1);
-    counter_add(&poller->counters.message_bytes, event->length);
-    request_finish(channel, request, (struct outcome){event->length, event->immediate, 0, event->flags});
+    counter_add(&poller->counters.message_bytes, length);
+    request_finish(channel, request, (struct outcome){length, event->immediate, 0, event->flags});
     if (unlikely(channel_runs_short(channel)))
         channel_activate(poller, channel);
     if (unlikely(channel->phase > PHASE_RUNNING))

@@ -56,9 +56,8 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->straight_route = ROUTE_RING;
     channel->path = setup->source->path;
     store_relaxed(&channel->words.inbound.credits, 0);
-    store_relaxed(&channel->words.inbound.position, 0);
-    store_relaxed(&channel->words.inbound.not_position, 0);
-    store_relaxed(&channel->words.outbound.position, 0);
+    memset(&channel->words.inbound.position, 0,
+           sizeof channel->words - offsetof(struct credit_words, inbound.position));
     store_relaxed(&channel->send_room, 0);
     store_relaxed(&channel->credit_limit, COUNTER_ORIGIN);
     store_relaxed(&channel->credits_used, COUNTER_ORIGIN);

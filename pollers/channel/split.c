@@ -2,6 +2,9 @@
  * Writes and reads that no one work request can carry: longer than the port allows, of more SGEs than the
  * device takes, or across a remote's extents. Runs on the poller. A channel has one piece in flight at a
  * time.
+ *
+ * On a NIC, one with immediate data starts by writing its length beside the peer's credit word. There is room
+ * for one length, so the peer says when it has used it.
  */
 #include "pollers/channel/split.h"
 
@@ -45,30 +48,77 @@ void split_locate(struct op *op)
         op->offset -= op->extent++->length;
 }
 
-/* The whole request stays in the backlog, behind its piece, until that is the last. */
-bool split_next_piece(struct channel *channel, struct request *whole)
+static bool owes_length(const struct channel *channel, const struct op *whole)
 {
-    struct op *piece = &channel->piece.op;
+    return whole->flags & OP_IMMEDIATE && channel->terms.takes_split_lengths && !channel->has_told_length;
+}
 
-    if (channel->has_piece)
-        return false;
+bool split_awaits_peer(const struct channel *channel, const struct op *whole)
+{
+    return whole->kind == OP_WRITE && op_is_irregular(channel, whole) && owes_length(channel, whole) &&
+           channel->length_taken != load_relaxed(&channel->words.outbound_length.receive);
+}
+
+static void describe_length(struct channel *channel, const struct op *whole, struct op *piece)
+{
+    struct split_length *told = &channel->words.outbound_length;
+
+    store_relaxed(&told->receive, credit_word_of(load_relaxed(&channel->credits_used) + 1));
+    store_relaxed(&told->length, htole64(whole->length));
+    *piece = channel->credit.op;
+    piece->offset = offsetof(struct credit_words, inbound_length);
+    piece->local.address = (uint8_t *)told;
+    piece->length = piece->local.length = sizeof *told;
+    channel->has_told_length = true;
+}
+
+uint64_t split_whole_length(struct channel *channel, uint64_t last_piece_bytes)
+{
+    struct split_length *told = &channel->words.inbound_length;
+    const uint64_t receive = credit_word_of(channel->qp.receives.retired);
+
+    if (likely(load_relaxed(&told->receive) != receive))
+        return last_piece_bytes;
+    store_relaxed(&told->receive, 0);
+    store_relaxed(&channel->words.outbound.length_taken, receive);
+    channel->credit_is_due = true;
+    channel_activate(channel->poller, channel);
+    return le64toh(load_relaxed(&told->length));
+}
+
+static void describe_piece(struct channel *channel, struct request *whole, struct op *piece)
+{
     *piece = (struct op){.kind = whole->op.kind,
-                         .flags = (whole->op.flags & OP_FENCE) | OP_LISTED,
+                         .flags = (whole->op.flags & OP_FENCE) | OP_LISTED | OP_PIECE,
                          .extent = whole->op.extent,
                          .offset = whole->op.offset + channel->split_bytes,
-                         .list = channel->piece_sges};
+                         .list = channel->piece_sges,
+                         .bytes_before = channel->split_bytes};
     split_locate(piece);
     split_gather(channel, whole, channel->split_bytes,
                  MIN(channel->max_message, piece->extent->length - piece->offset), channel->max_sges, piece);
     channel->split_bytes += piece->length;
-    channel->splitting = whole;
-    channel->has_piece = true;
-    channel->piece.duties = 0;
     if (channel->split_bytes == whole->op.length) {
         piece->flags |= whole->op.flags & OP_IMMEDIATE;
         piece->immediate = whole->op.immediate;
+        channel->has_told_length = false;
         channel_pop_backlog(channel);
     }
+}
+
+/* The whole request stays in the backlog, behind its piece, until that is the last. */
+bool split_next_piece(struct channel *channel, struct request *whole)
+{
+    channel->length_taken = load_relaxed(&channel->words.inbound.length_taken);
+    if (channel->has_piece || split_awaits_peer(channel, &whole->op))
+        return false;
+    if (owes_length(channel, &whole->op))
+        describe_length(channel, &whole->op, &channel->piece.op);
+    else
+        describe_piece(channel, whole, &channel->piece.op);
+    channel->splitting = whole;
+    channel->has_piece = true;
+    channel->piece.duties = 0;
     fifo_push_first(&channel->backlog, &channel->piece.node);
     channel_update_room(channel);
     return true;

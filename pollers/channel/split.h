@@ -21,6 +21,12 @@ void split_locate(struct op *op);
 /* Puts the next piece of the request at the head of the backlog before it, unless the last is unfinished. */
 bool split_next_piece(struct channel *channel, struct request *whole);
 
+/* Whether it cannot begin until a NIC peer has used the last length that it was told. No event tells of that.
+ */
+bool split_awaits_peer(const struct channel *channel, const struct op *whole);
+/* The length of the write with immediate data whose receive has just been retired. */
+uint64_t split_whole_length(struct channel *channel, uint64_t last_piece_bytes);
+
 /* A piece is over. Returns the whole request if that is now over too, with `outcome` made right for it. */
 struct request *split_piece_done(struct channel *channel, struct outcome *outcome);
 

@@ -67,6 +67,7 @@ PAIR_TEST(extents, more_than_the_sge_limit_are_split_and_notify_once_when_whole,
     const struct peal_completion notice = EXPECT(b, PEAL_MESSAGE, 0);
     CHECK_SCATTERED(&target, 0, 640, 1);
     CHECK(notice.flags == (PEAL_HAS_IMMEDIATE | PEAL_WRITTEN) && notice.immediate == 42);
+    CHECK_EQ(notice.length, 640);
     EXPECT_NUMBER(b, 8);
 
     const struct peal_completion written = EXPECT(a, PEAL_WRITE, 0);
@@ -167,4 +168,26 @@ PAIR_TEST(extents, a_bad_list_is_refused_and_leaves_nothing_behind, .config.max_
     CHECK_REFUSED(OPEN(.extent_count = 3), EFAULT, "mapped");
     OK(OPEN(.extent_count = 2));
 #undef OPEN
+}
+
+PAIR_TEST(extents, split_writes_among_whole_ones_each_notify_of_their_own_length)
+{
+    const struct scattered target = end_scatter(b, 2, 4096, PEAL_REMOTE_WRITE);
+    const struct memory source = end_alloc(a, 8192, 0);
+    const struct peal_remote remote = end_import(a, target.memory);
+    const uint64_t lengths[] = {5000, 904, 8192, 4097, 0, 4096, 6000};
+
+    for (uint32_t i = 0; i < 30 * COUNT_OF(lengths); i++) {
+        const struct peal_slice bytes = slice(source, 0, lengths[i % COUNT_OF(lengths)]);
+        OK(peal_submit(a->queue,
+                       &(struct peal_op){PEAL_WRITE, PEAL_IMMEDIATE | PEAL_QUIET, .remote = remote,
+                                         .slices = &bytes, .slice_count = 1, .immediate = i},
+                       1, NULL));
+    }
+    for (uint32_t i = 0; i < 30 * COUNT_OF(lengths); i++) {
+        const struct peal_completion notice = EXPECT(b, PEAL_MESSAGE, 0);
+        CHECK_EQ(notice.immediate, i);
+        CHECK_EQ(notice.length, lengths[i % COUNT_OF(lengths)]);
+        OK(peal_release(b->queue, &notice));
+    }
 }

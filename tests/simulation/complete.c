@@ -71,12 +71,6 @@ static struct stream *stream_of_message(const struct end *end, const struct peal
     return &end->peer->streams[index];
 }
 
-static bool may_be_split(const struct op *op)
-{
-    return world.nic && op->kind == PEAL_WRITE &&
-           (op->length > world.nic_settings.max_msg_sz || op->rotation);
-}
-
 static const struct op *take_message(struct end *end, const struct peal_completion *message,
                                      const uint8_t *bytes)
 {
@@ -94,7 +88,7 @@ static const struct op *take_message(struct end *end, const struct peal_completi
     const uint32_t flags =
         (op->flags & PEAL_IMMEDIATE ? PEAL_HAS_IMMEDIATE : 0U) | (op->kind == PEAL_WRITE ? PEAL_WRITTEN : 0U);
     REQUIRE(message->flags == flags && (!flags || message->immediate == op->id) &&
-                (message->length == op->length || (may_be_split(op) && message->length < op->length)),
+                message->length == op->length,
             "order: end %u was due op %u, and got %" PRIu64 " bytes with flags %#x and immediate data %u",
             end->id, op->id, message->length, message->flags, message->immediate);
     REQUIRE(op->kind == PEAL_WRITE ? write_is_whole(op) : memcmp(bytes, op->contents, op->length) == 0,

@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 #include <string.h>
 
+#include "tests/support/regions.h"
 #include "tests/verbs/lab.h"
 #include "verbs/endpoint.h"
 #include "verbs/gid.h"
@@ -105,6 +106,26 @@ static int handshake_with(const struct end *end, struct endpoint peer)
     uint8_t bytes[PEAL_ENDPOINT_MAX];
 
     return peal_handshake(end->runtime, end->channel, bytes, OK(endpoint_encode(&peer, bytes, sizeof bytes)));
+}
+
+/* Such a peer would never say that it had used a length. */
+NIC_TEST(addressing, a_peer_of_release_0_1_is_told_no_lengths_of_split_writes)
+{
+    pair_open(pair, DIRECT, PAIR_OPTIONS(.prepared = true));
+
+    struct endpoint released = endpoint_of(b);
+    released.nic.features = 0;
+    OK(handshake_with(b, endpoint_of(a)));
+    OK(handshake_with(a, released));
+
+    const struct peal_remote remote = end_import(a, end_scatter(b, 2, 64, PEAL_REMOTE_WRITE).memory);
+    const struct peal_op write = {PEAL_WRITE, PEAL_IMMEDIATE, .remote = remote, .data = &released,
+                                  .length = 100};
+    struct end writer = *a;
+    writer.peer = NULL;
+    for (int i = 0; i < 3; i++)
+        DONE(&writer, peal_submit(a->queue, &write, 1, NULL));
+    CHECK_EQ(EXPECT(b, PEAL_MESSAGE, 0).length, 100 - 64);
 }
 
 NIC_TEST(addressing, both_ends_take_the_lower_mtu_and_each_others_psn)

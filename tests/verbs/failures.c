@@ -36,6 +36,16 @@ NIC_TEST(failures, every_syndrome_has_its_documented_status)
     }
 }
 
+/* A device fails a receive like this when it refuses a send with invalidate. */
+NIC_TEST(failures, a_request_that_this_end_refuses_is_not_blamed_on_the_peers_receive)
+{
+    pair_open(pair, DIRECT, NULL);
+    OK(nic->inject_cqe(qp_of(b), (struct nic_stale_cqe){.receive = true,
+                                                        .syndrome = MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR}));
+    EXPECT(b, PEAL_CLOSED, -EOPNOTSUPP);
+    CHECK(strstr(peal_status_text(-EOPNOTSUPP), "send with invalidate"));
+}
+
 NIC_TEST(failures, those_before_a_failed_unsignalled_request_succeed_and_those_after_are_flushed)
 {
     for (uint64_t failing = 1; failing <= 10; failing++) {

@@ -66,6 +66,7 @@ NIC_TEST(limits, a_split_write_keeps_its_place_and_notifies_once_when_whole)
     CHECK_PATTERN(t.far.bytes, MEMORY_BYTES, 1);
     CHECK_EQ(notice.flags, PEAL_WRITTEN | PEAL_HAS_IMMEDIATE);
     CHECK_EQ(notice.immediate, 77);
+    CHECK_EQ(notice.length, MEMORY_BYTES);
     CHECK_EQ(EXPECT(b, PEAL_MESSAGE, 0).length, 5);
     for (uint64_t tag = 1; tag <= 3; tag++)
         CHECK_EQ(NEXT(a).tag, tag);

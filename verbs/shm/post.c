@@ -95,7 +95,7 @@ static enum posted post_notify(struct shm_qp *shm, const struct op *op)
     if (!record)
         return POST_BLOCKED;
     record->details.immediate = op->immediate;
-    record->details.size = op->length;
+    record->details.size = op->length + (op->flags & OP_PIECE ? op->bytes_before : 0);
     return op->extent->mapping ? POST_NUMBERED : want_ack(shm, op, record);
 }
 

@@ -29,8 +29,8 @@ enum peal_kind {
 enum peal_completion_flags {
     PEAL_HAS_IMMEDIATE = 1 << 0, /**< `immediate` is valid. */
     /**
-     * The peer wrote `length` bytes into a region, with immediate data; of a split write, that is its last
-     * piece. No bytes are in the buffer, so `data` is NULL, but a PEAL_MESSAGE must still be released.
+     * The peer wrote `length` bytes into a region, with immediate data. No bytes are in the buffer, so `data`
+     * is NULL, but a PEAL_MESSAGE must still be released.
      */
     PEAL_WRITTEN = 1 << 1,
     PEAL_NEVER_SENT = 1 << 2,    /**< It failed before its doorbell rang: the peer saw none of it. */
@@ -54,6 +54,7 @@ struct peal_trace {
  *   -EACCES      the peer refused a one-sided operation: its region is gone, or lacks the right
  *   -EMSGSIZE    a message was larger than the receive posted for it
  *   -EREMOTEIO   the peer could not carry the request out, as when its receive was too small
+ *   -EOPNOTSUPP  the device refused a plain peer's request, such as a send with invalidate
  *   -ETIMEDOUT   the peer's device did not answer
  *   -ESTALE      a region or remote was given up between submit and flush
  *   -ESHUTDOWN   the peer closed the channel
