@@ -1,6 +1,7 @@
 /* Finds nodes, GPUs and NICs in hwloc's tree, and measures the way between two of them. */
 #include "verbs/device/topology.h"
 
+#include "verbs/device/sysfs.h"
 #include "verbs/error.h"
 
 enum {
@@ -12,6 +13,19 @@ enum {
     CLASS_OTHER_DISPLAY = 0x0380,
     CLASS_ACCELERATOR = 0x1200,
 };
+
+/* Where it has none, hwloc's Linux component complains on standard error. These are the files that it tries.
+ */
+static bool has_cpu_topology(void)
+{
+    static const char *const files[] = {"package_cpus", "core_cpus", "core_siblings", "thread_siblings"};
+    const int32_t first_online = sysfs_number(0, "/sys/devices/system/cpu/online");
+
+    for (size_t i = 0; i < ARRAY_LENGTH(files); i++)
+        if (sysfs_exists("/sys/devices/system/cpu/cpu%d/topology/%s", first_online, files[i]))
+            return true;
+    return false;
+}
 
 int topology_load(const char *xml_path, hwloc_topology_t *topology)
 {
@@ -25,6 +39,8 @@ int topology_load(const char *xml_path, hwloc_topology_t *topology)
         return refuse_errno("cannot start hwloc");
     for (size_t i = 0; i < ARRAY_LENGTH(unwanted); i++)
         hwloc_topology_set_components(*topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, unwanted[i]);
+    if (!has_cpu_topology())
+        hwloc_topology_set_components(*topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "linux");
     /* A NIC is near its node whether or not this process may run there. */
     hwloc_topology_set_flags(*topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
     hwloc_topology_set_cache_types_filter(*topology, HWLOC_TYPE_FILTER_KEEP_NONE);
