@@ -150,10 +150,20 @@ static uint32_t mtu_bytes(enum ibv_mtu mtu)
     return mtu >= IBV_MTU_256 && mtu <= IBV_MTU_4096 ? UINT32_C(128) << mtu : 0;
 }
 
+/* The speed's last bit also stands for any faster lane. Then sysfs has the truth, such as "800 Gb/sec (4X
+ * XDR)". */
+uint32_t device_speed_mbps(const char *sysfs_path, uint32_t port, uint32_t lanes, uint8_t active_speed)
+{
+    static const uint32_t lane_mbps[8] = {2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000};
+    const bool may_be_faster = active_speed == 0 || active_speed == 0x80;
+    const int32_t gbps = may_be_faster ? sysfs_number(0, "%s/ports/%u/rate", sysfs_path, port) : 0;
+
+    return MAX(lanes * decode(active_speed, lane_mbps), (uint32_t)MAX(gbps, 0) * 1000);
+}
+
 static int query_port(struct ibv_context *context, uint32_t number, struct peal_port_attributes *attributes)
 {
     static const uint32_t lanes[8] = {1, 4, 8, 12, 2};
-    static const uint32_t lane_mbps[8] = {2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000};
     struct ibv_port_attr port;
 
     errno = ibv_query_port(context, (uint8_t)number, &port);
@@ -165,7 +175,8 @@ static int query_port(struct ibv_context *context, uint32_t number, struct peal_
         .state = (enum peal_port_state)port.state,
         .link_layer = port.link_layer == IBV_LINK_LAYER_ETHERNET ? PEAL_LINK_ETHERNET : PEAL_LINK_INFINIBAND,
         .lanes = decode(port.active_width, lanes),
-        .speed_mbps = decode(port.active_width, lanes) * decode(port.active_speed, lane_mbps),
+        .speed_mbps = device_speed_mbps(context->device->ibdev_path, number, decode(port.active_width, lanes),
+                                        port.active_speed),
         .max_mtu_bytes = mtu_bytes(port.max_mtu),
         .active_mtu_bytes = mtu_bytes(port.active_mtu),
         .max_msg_sz = port.max_msg_sz,

@@ -38,4 +38,7 @@ static inline const char *device_name(const struct ibv_context *context)
     return ibv_get_device_name(context->device);
 }
 
+/* Of all lanes together, from the speed in struct ibv_port_attr and the device's folder in sysfs. */
+uint32_t device_speed_mbps(const char *sysfs_path, uint32_t port, uint32_t lanes, uint8_t active_speed);
+
 #endif
