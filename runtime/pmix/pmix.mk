@@ -13,11 +13,12 @@ all: $(BUILD)/lib/libpeal-pmix.so
 
 $(BUILD)/obj/runtime/pmix/pmix.o: OBJECT_CFLAGS := -fPIC -fvisibility=hidden $(PMIX_CFLAGS)
 
+# nodelete: a thread may be left waiting for the launcher.
 $(BUILD)/lib/libpeal-pmix.so: $(BUILD)/obj/runtime/pmix/pmix.o $(BUILD)/lib/libpeal.so runtime/libpeal.map
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(PMIX_SONAME),--version-script,runtime/libpeal.map \
-		-Wl,-z,now $< -L$(BUILD)/lib -lpeal -Wl,-rpath,'$$ORIGIN' $(PMIX_LIBS) -o $@.$(VERSION)
+		-Wl,-z,nodelete,-z,now $< -L$(BUILD)/lib -lpeal -Wl,-rpath,'$$ORIGIN' $(PMIX_LIBS) -pthread -o $@.$(VERSION)
 	ln -sf libpeal-pmix.so.$(VERSION) $(@D)/$(PMIX_SONAME)
 	ln -sf $(PMIX_SONAME) $@
 else
-LINT_LEFT_OUT += runtime/pmix/% tests/groups/launched/%
+LINT_LEFT_OUT += runtime/pmix/% tests/groups/launched/% tests/host/pmix/%
 endif

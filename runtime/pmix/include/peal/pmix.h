@@ -8,7 +8,9 @@
  * As peal_group_open(), for all the processes of the launcher's job, each of which calls it. The launcher
  * gives `rank`, `ranks` and the all-gather, so leave those and `hosts` out; `options` may be NULL.
  *
- * PMIx is in use only during the call, and MPI may be using it too. Open a process's groups one at a time.
+ * `timeout_ns` covers every call of PMIx, whatever the launcher makes of it. A thread of peal's makes those
+ * calls, and stays after a timeout until the launcher answers. Otherwise PMIx is in use only during this
+ * call. MPI may be using it too. Open a process's groups one at a time.
  *
  * Returns 0, or a negative errno: -ENOTCONN if no PMIx launcher started this process.
  *
