@@ -4,12 +4,22 @@
 
 #include <string.h>
 
-#include "ring/compiler.h"
+#include "ring/sanitizer.h"
 
 enum {
     COPY_SHORT_MAX = 256,
     COPY_PIECE_BYTES = 2048,
 };
+
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+#define copy_long memcpy
+#else
+/*
+ * glibc's own copy, by a name that ThreadSanitizer does not intercept. A poller stands in for a NIC, whose
+ * accesses a program may order by means that no sanitizer sees.
+ */
+void *copy_long(void *to, const void *from, size_t length) __asm__("__mempcpy");
+#endif
 
 /* Two moves that may overlap cover every length from one unit to two. */
 INLINE void copy_ends(uint8_t *to, const uint8_t *from, size_t length, size_t unit)
@@ -52,7 +62,7 @@ INLINE void copy_bytes(void *destination, const void *source, size_t length)
     if (likely(length <= COPY_SHORT_MAX))
         copy_short(destination, source, length);
     else
-        memcpy(destination, source, length);
+        copy_long(destination, source, length);
 }
 
 /* glibc copies over 2 KiB with a string instruction, which is slow to fetch lines from another core. */
@@ -63,7 +73,7 @@ static OUT_OF_LINE __attribute__((unused)) void copy_in_pieces(uint8_t *to, cons
 
     __asm__("" : "+r"(piece)); /* or gcc, knowing the bound, would use that instruction itself */
     for (size_t done = 0; done < length; done += piece)
-        memcpy(to + done, from + done, MIN(length - done, piece));
+        copy_long(to + done, from + done, MIN(length - done, piece));
 }
 
 /* For bytes that another core has just written. */

@@ -1,10 +1,13 @@
 /* A mailbox is a stack that senders push onto, and that the owner takes whole and reverses. */
 #include "ring/mailbox.h"
 
+#include "ring/sanitizer.h"
+
 void mailbox_post(struct mailbox *mailbox, struct note *note)
 {
     struct sleeper *owner = mailbox->owner;
 
+    sanitizer_order();
     note->next = load_relaxed(&mailbox->newest);
     /* MAIL: all that the sender did before is visible to `run`. Pairs with mailbox_take(). */
     while (!atomic_compare_exchange_weak_explicit(&mailbox->newest, &note->next, note, memory_order_release,
@@ -20,6 +23,8 @@ struct note *mailbox_take(struct mailbox *mailbox)
     struct note *note = atomic_exchange_explicit(&mailbox->newest, NULL, memory_order_acquire);
     struct note *oldest = NULL;
 
+    if (note)
+        sanitizer_order();
     for (struct note *older; note; note = older) {
         older = note->next;
         note->next = oldest;

@@ -2,6 +2,7 @@
 #include <poll.h>
 
 #include "pollers/clock.h"
+#include "runtime/process.h"
 #include "runtime/runtime.h"
 #include "verbs/error.h"
 
@@ -18,12 +19,21 @@ int runtime_check(const struct peal_runtime *runtime)
     return domains_count(&runtime->set.domains) > 0 ? 0 : refuse_in_child();
 }
 
-int runtime_check_may_block(const struct peal_runtime *runtime)
+int runtime_check_may_wait(const struct peal_runtime *runtime)
 {
     const int result = runtime_check(runtime);
 
     if (result == 0 && poller_set_in_handler(&runtime->set))
         return refuse(EDEADLK, "a handler may not make a slow call: its poller would stand still");
+    return result;
+}
+
+int runtime_check_may_block(const struct peal_runtime *runtime)
+{
+    const int result = runtime_check_may_wait(runtime);
+
+    if (result == 0)
+        process_fill_standard_descriptors();
     return result;
 }
 
@@ -48,17 +58,9 @@ int runtime_await(struct peal_runtime *runtime, int fd, short events, int64_t de
     return refuse(ETIMEDOUT, "the peer did not answer within connect_timeout_ns");
 }
 
+/* sem_timedwait() would go by the time of day, which can be set back. */
 void runtime_await_post(struct peal_runtime *runtime, sem_t *semaphore)
 {
-    for (;;) {
-        const bool steps = poller_set_step_mine(&runtime->set, NULL);
-        struct timespec until;
-
-        clock_gettime(CLOCK_REALTIME, &until);
-        until.tv_nsec += STEP_INTERVAL_NS;
-        until.tv_sec += until.tv_nsec / PEAL_SECOND;
-        until.tv_nsec %= PEAL_SECOND;
-        if ((steps ? sem_timedwait(semaphore, &until) : sem_wait(semaphore)) == 0)
-            return;
-    }
+    while ((poller_set_step_mine(&runtime->set, NULL) ? sem_trywait(semaphore) : sem_wait(semaphore)) != 0)
+        nanosleep(&(struct timespec){.tv_nsec = STEP_INTERVAL_NS}, NULL);
 }

@@ -7,6 +7,7 @@
 
 #include "pollers/clock.h"
 #include "pollers/poller/thread.h"
+#include "ring/sanitizer.h"
 #include "verbs/error.h"
 
 int control_watch(struct control *control, struct watch *watch, uint32_t events)
@@ -83,6 +84,7 @@ static void *run(void *argument)
 {
     struct control *control = argument;
 
+    sanitizer_hide_thread(true);
     for (struct note *taken = NULL; (taken = run_one_note(control, taken)) || !control->stopping;) {
         const int64_t timeout_ns = expire_timers(control);
         struct epoll_event event;
@@ -96,6 +98,7 @@ static void *run(void *argument)
             watch->ready(watch);
         }
     }
+    sanitizer_hide_thread(false);
     return NULL;
 }
 
@@ -117,8 +120,11 @@ int control_open(struct control *control)
 
 int control_start(struct control *control, const cpu_set_t *cpus)
 {
-    const int result = thread_start(&control->thread, "peal-control", cpus, run, control);
+    int result = thread_start(&control->thread, "peal-control", cpus, run, control);
 
+    /* A filter may forbid setting an affinity, and this one is only a wish. */
+    if (cpus && (result == -EPERM || result == -ENOSYS || result == -EINVAL))
+        result = thread_start(&control->thread, "peal-control", NULL, run, control);
     control->has_thread = result == 0;
     return result;
 }

@@ -3,13 +3,11 @@
  * region_stage, and all but the pauses run under the lock.
  */
 #include <inttypes.h>
-#include <linux/membarrier.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "pollers/clock.h"
 #include "pollers/poller/queue_table.h"
+#include "pollers/poller/thread.h"
 #include "runtime/runtime.h"
 #include "verbs/error.h"
 
@@ -68,13 +66,6 @@ static bool all_answered(const struct peal_runtime *runtime, const struct region
             return false;
     }
     return true;
-}
-
-/* Orders the memory accesses of every running thread of the process against ours. See HOLD in region.h. */
-static bool interrupt_everyone(void)
-{
-    return syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0 &&
-           syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0;
 }
 
 static bool is_held(const struct poller_set *set, uint32_t index)

@@ -6,6 +6,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "runtime/process.h"
 #include "runtime/socket.h"
 #include "verbs/error.h"
 
@@ -88,6 +89,8 @@ static void resume(struct timer *timer)
 static bool accept_one(struct gate *gate)
 {
     struct visitor *visitor = calloc(1, gate->visitor_bytes);
+
+    process_fill_standard_descriptors();
     const int fd = visitor ? accept4(gate->watch.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
 
     if (fd >= 0) {

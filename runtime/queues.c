@@ -64,7 +64,6 @@ static bool leave_queue_tables(struct peal_runtime *runtime, const struct peal_q
 
 static void free_condemned(struct peal_runtime *runtime)
 {
-    grace_end(&runtime->grace);
     queue_table_free_all(&runtime->condemned_queue_tables);
     list_for_each (node, &runtime->condemned_queues)
         owner_free(owner_in(node));
@@ -79,8 +78,6 @@ static bool follow_grace(struct peal_runtime *runtime)
     runtime_unlock(runtime);
     if (is_over)
         free_condemned(runtime);
-    else
-        grace_hasten(&runtime->grace);
     return !is_over;
 }
 

@@ -5,12 +5,13 @@
 #include <stdlib.h>
 
 #include "pollers/clock.h"
-#include "pollers/poller/thread.h"
 #include "runtime/attachment.h"
 #include "runtime/cm/cm.h"
 #include "runtime/connection.h"
+#include "runtime/cpus.h"
 #include "runtime/door.h"
 #include "runtime/links.h"
+#include "runtime/process.h"
 #include "runtime/trunk.h"
 #include "verbs/device/placement.h"
 #include "verbs/error.h"
@@ -20,12 +21,15 @@
 _Static_assert(BATCH_BUCKETS == PEAL_BATCH_BUCKETS, "one histogram");
 
 /* Returns the number of ring pollers. */
-static int place_pollers(const struct peal_config *config, int32_t numa_node, int32_t cpus[POLLERS_MAX])
+static int place_pollers(const struct peal_runtime *runtime, int32_t numa_node, int32_t cpus[POLLERS_MAX])
 {
+    const struct peal_config *config = &runtime->config;
+    const int eventfd = runtime->control.sleeper.fd;
+    const bool spins = config->idle == PEAL_IDLE_SPIN;
     const bool default_poller = config->ring_pollers == 0 && config->direct_pollers == 0;
     int count = default_poller ? 1 : (int)config->ring_pollers;
     const int result = config->cpus ? count = cpus_parse(config->cpus, cpus, POLLERS_MAX)
-                                    : cpus_pick(numa_node, cpus, (uint32_t)count);
+                                    : cpus_pick(eventfd, spins, numa_node, cpus, (uint32_t)count);
 
     if (result < 0)
         return result;
@@ -33,6 +37,8 @@ static int place_pollers(const struct peal_config *config, int32_t numa_node, in
         return refuse(EINVAL, "ring_pollers is %u, and cpus names %d CPUs", config->ring_pollers, count);
     if ((uint32_t)count + config->direct_pollers > POLLERS_MAX)
         return refuse(EINVAL, "ring_pollers and direct_pollers add up to more than %d", POLLERS_MAX);
+    if (config->cpus)
+        cpus_claim(eventfd, spins, cpus, (uint32_t)count);
     return count;
 }
 
@@ -71,7 +77,7 @@ static int open_poller_set_near_nic(struct peal_runtime *runtime)
     const int32_t numa_node = runtime_default_domain(runtime)->numa_node;
     struct memory_policy policy;
     int32_t cpus[POLLERS_MAX];
-    int result = place_pollers(&runtime->config, numa_node, cpus);
+    int result = place_pollers(runtime, numa_node, cpus);
 
     if (result < 0)
         return result;
@@ -103,6 +109,7 @@ static void destroy(struct peal_runtime *runtime)
 
     for (uint32_t i = 0; i < runtime->pollers_opened; i++)
         poller_stop(&set->pollers[i]);
+    cpus_release(runtime->control.sleeper.fd);
     control_stop(&runtime->control);
     gate_close(&runtime->door);
     trunks_close_all(runtime);
@@ -131,8 +138,9 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     struct peal_config config;
     int result = opened ? config_read(&config, given) : refuse(EINVAL, "the place for the runtime is NULL");
 
-    if (result < 0)
+    if (result < 0 || (result = process_check_counter()) < 0)
         return result;
+    process_fill_standard_descriptors();
 
     struct peal_runtime *runtime = pages_alloc(sizeof *runtime, "a runtime");
     if (!runtime)

@@ -92,6 +92,8 @@ int runtime_poller(const struct peal_runtime *runtime, uint32_t number, struct p
 
 /* In blocking.c. Refuses a NULL runtime, and a forked child; the second refuses a handler too. */
 int runtime_check(const struct peal_runtime *runtime);
+int runtime_check_may_wait(const struct peal_runtime *runtime);
+/* As the second, for a slow call: it also makes it safe to open descriptors. */
 int runtime_check_may_block(const struct peal_runtime *runtime);
 /* These wait, and meanwhile step this thread's direct pollers. The second returns 0 or -ETIMEDOUT. */
 void runtime_pause(struct peal_runtime *runtime, int64_t waited_ns);

@@ -133,6 +133,7 @@ static OUT_OF_LINE uint32_t handle_messages(struct channel *channel, uint32_t tu
         completion.length = run.message.length;
         if (provider_leaves_copy())
             copy_from_peer(completion.data, run.message.bytes, run.message.length);
+        sanitizer_order();
         channel->handler(poller->local, &completion, channel->context);
         request = poller->handling;
         if (likely(request))

@@ -163,6 +163,8 @@ static OUT_OF_LINE bool after_doorbell(struct channel *channel, uint32_t finishe
 /* Returns true, for its caller to return that something moved. */
 INLINE bool ring_doorbell(struct channel *channel)
 {
+    sanitizer_order();
+
     const struct doorbell doorbell =
         provider_ring(&channel->qp, provider_leaves_copy() && !channel_has_credit(channel));
     struct poller_counters *counters = &channel->poller->counters;

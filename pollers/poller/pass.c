@@ -49,6 +49,7 @@ static void call_handler(struct poller *poller, struct request *request)
 
 static void call_handlers(struct poller *poller)
 {
+    sanitizer_order();
     begin_handling(poller);
     poller->has_called = true;
     for (struct fifo_node *node = fifo_take_all(&poller->calls), *next; node; node = next) {

@@ -110,7 +110,6 @@ int poller_start(struct poller *poller)
         return result;
     if (result == 0) {
         poller->has_thread = true;
-        cpus_count_poller(poller->cpu, 1);
         if (pthread_getaffinity_np(poller->thread, sizeof actual, &actual) == 0 &&
             CPU_EQUAL(&wanted, &actual))
             return 0;
@@ -125,7 +124,6 @@ void poller_stop(struct poller *poller)
     if (poller->has_thread) {
         mailbox_post(&poller->mailbox, &poller->stop);
         pthread_join(poller->thread, NULL);
-        cpus_count_poller(poller->cpu, -1);
         poller->has_thread = false;
     } else if (poller->local) {
         finish_work(poller);
@@ -184,6 +182,7 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
     (*source)->qp_at = poller_find_qp;
     (*source)->report = poller_take_event;
     (*source)->next = load_relaxed(&poller->sources);
+    sanitizer_order();
     /* SOURCE: it is built before the poller can find it. Pairs with poller_sources(). */
     store_release(&poller->sources, *source);
     poller_find_lone_source(poller);
@@ -195,8 +194,9 @@ void poller_find_lone_source(struct poller *poller)
     struct completion_source *source = load_relaxed(&poller->sources);
     const bool has_rings = load_relaxed(&poller->queue_table) || load_relaxed(&poller->local->newest_pair);
 
-    /* As SOURCE. */
-    store_release(&poller->local->lone_source, source && !source->next && !has_rings ? source : NULL);
+    /* As SOURCE. A reap of a lone source tells ThreadSanitizer nothing. */
+    store_release(&poller->local->lone_source,
+                  source && !source->next && !has_rings && !sanitizer_is_outside() ? source : NULL);
 }
 
 bool poller_set_in_handler(const struct poller_set *set)

@@ -122,6 +122,9 @@ struct poller {
     bool lacked_wrs;  /* a channel did, in this flush */
     bool stopping;
     struct poller_counters counters;
+    /* Its read sections: see queue_table.c. */
+    _Atomic(const struct urcu_bp_reader *) reader;
+    _Atomic uint32_t unregistered_depth;
     struct alarm wake_alarm;
     struct alarm nap_alarm;
 

@@ -1,16 +1,27 @@
-/* peal's one use of liburcu. The bp flavour asks nothing of a host that uses liburcu too. */
+/*
+ * peal's one use of liburcu. The bp flavour asks nothing of a host that uses liburcu too, but it aborts in
+ * two places, and peal keeps out of both:
+ *
+ * - Its wait for a grace period aborts if membarrier() is refused, which a filter can begin to do at any
+ *   moment. So peal makes that call itself, and looks at the read sections of its own pollers.
+ * - Registering a thread aborts if a mapping fails. So a thread is registered only where that can be ruled
+ *   out, and never by a pass. Any other thread counts its read sections in the poller.
+ *
+ * Of liburcu's inline code, only functions that it offers to callers of any licence are used.
+ */
 #include "pollers/poller/queue_table.h"
 
 #include <stdlib.h>
-#include <urcu/urcu-bp.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <urcu/static/urcu-bp.h>
 
+#include "ring/sanitizer.h"
 #include "verbs/error.h"
 
-#if defined(__has_feature)
-#if __has_feature(thread_sanitizer)
-#define __SANITIZE_THREAD__ 1
-#endif
-#endif
+enum {
+    SPARE_BYTES = 1 << 20, /* far more than liburcu maps for a thread */
+};
 
 /* ThreadSanitizer cannot see liburcu's barriers, so it is told what they mean. */
 #ifdef __SANITIZE_THREAD__
@@ -24,8 +35,8 @@ static char grace_period;
 #endif
 
 /*
- * A child may inherit liburcu with its locks held, or with readers that will never leave. The calls that
- * prevent this are the host's to make, and deadlock if made twice. So a child leaves liburcu alone.
+ * A child may inherit liburcu with its locks held. The calls that prevent this are the host's to make, and
+ * deadlock if made twice. So a child registers no thread.
  */
 static bool is_forked;
 
@@ -34,42 +45,71 @@ static void note_fork(void)
     is_forked = true;
 }
 
-static void watch_for_forks(void)
+static __attribute__((constructor)) void watch_for_forks(void)
 {
     (void)pthread_atfork(NULL, NULL, note_fork);
 }
 
-bool queue_table_can_synchronize(void)
+/* Under a limit, another thread could take the last of the memory just after the trial. */
+static bool has_memory_to_spare(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct rlimit space;
+    struct rlimit data;
 
-    pthread_once(&once, watch_for_forks);
-    return !is_forked;
+    if (getrlimit(RLIMIT_AS, &space) != 0 || space.rlim_cur != RLIM_INFINITY ||
+        getrlimit(RLIMIT_DATA, &data) != 0 || data.rlim_cur != RLIM_INFINITY)
+        return false;
+
+    void *trial = mmap(NULL, SPARE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return trial != MAP_FAILED && munmap(trial, SPARE_BYTES) == 0;
 }
 
 void queue_table_register_thread(void)
 {
-    if (queue_table_can_synchronize())
-        urcu_bp_register_thread();
+    if (!URCU_TLS(urcu_bp_reader) && !is_forked && has_memory_to_spare())
+        urcu_bp_register();
 }
 
-void queue_table_enter(void)
+/*
+ * READER: say so first, load the table second. The thread that frees a table pays for the ordering, as in
+ * HOLD in region.h, so here only the compiler needs restraining.
+ */
+void queue_table_enter(struct poller *poller)
 {
-    if (likely(!is_forked))
-        urcu_bp_read_lock();
+    const uint32_t depth = load_relaxed(&poller->unregistered_depth);
+    const struct urcu_bp_reader *reader = URCU_TLS(urcu_bp_reader);
+
+    if (likely(depth == 0 && reader)) {
+        /* This is liburcu's read lock, less the part that registers a thread. */
+        _urcu_bp_read_lock_update(reader->ctr);
+        store_relaxed(&poller->reader, reader);
+    } else {
+        store_relaxed(&poller->unregistered_depth, depth + 1);
+    }
+    atomic_signal_fence(memory_order_seq_cst);
 }
 
-void queue_table_leave(void)
+void queue_table_leave(struct poller *poller)
 {
+    const uint32_t depth = load_relaxed(&poller->unregistered_depth);
+
     annotate_leave();
-    if (likely(!is_forked))
-        urcu_bp_read_unlock();
+    atomic_signal_fence(memory_order_seq_cst);
+    if (likely(depth == 0))
+        _urcu_bp_read_unlock();
+    else
+        store_relaxed(&poller->unregistered_depth, depth - 1);
 }
 
-void queue_table_synchronize(void)
+/* liburcu keeps a reader's place mapped after its thread has ended. It writes there without C11's atomics. */
+__attribute__((no_sanitize("thread"))) bool queue_table_is_entered(const struct poller *poller)
 {
-    urcu_bp_synchronize_rcu();
+    const struct urcu_bp_reader *reader = load_relaxed(&poller->reader);
+    const bool is_entered = load_relaxed(&poller->unregistered_depth) > 0 ||
+                            (reader && CMM_LOAD_SHARED(reader->ctr) & URCU_BP_GP_CTR_NEST_MASK);
+
     annotate_synchronized();
+    return is_entered;
 }
 
 static int replace(struct poller *poller, struct ring_pair *added, const struct ring_pair *removed,

@@ -15,12 +15,14 @@ struct queue_table {
     struct ring_pair *pairs[];
 };
 
-/* Registers this thread with liburcu now, which would otherwise map memory during its first pass. */
+/* For a thread that will step a poller. It is not required, and does nothing where it would be unsafe. */
 void queue_table_register_thread(void);
 
-/* Between these, the table and every ring pair that has been on it stay allocated. */
-void queue_table_enter(void);
-void queue_table_leave(void);
+/* Between these, the table and every ring pair that has been on it stay allocated. They may nest. */
+void queue_table_enter(struct poller *poller);
+void queue_table_leave(struct poller *poller);
+/* For another thread, between two calls of interrupt_everyone(). Pairs with READER in queue_table.c. */
+bool queue_table_is_entered(const struct poller *poller);
 
 /*
  * Under the runtime's lock. Each returns 0 or -ENOMEM, and adds the old table to `replaced`. Removing a pair
@@ -29,10 +31,6 @@ void queue_table_leave(void);
 int queue_table_add(struct poller *poller, struct ring_pair *pair, struct fifo *replaced);
 int queue_table_remove(struct poller *poller, const struct ring_pair *pair, struct fifo *replaced);
 
-/* False in a child that was forked after peal had used liburcu. */
-bool queue_table_can_synchronize(void);
-/* Waits out a grace period, which interrupts every core of the process, and waits for the host too. */
-void queue_table_synchronize(void);
 void queue_table_free_all(struct fifo *replaced);
 
 #endif

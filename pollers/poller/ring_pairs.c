@@ -101,9 +101,9 @@ INLINE bool serve_rings(struct poller *poller, const struct queue_table *table, 
     return moved;
 }
 
-INLINE const struct queue_table *enter_table(const struct poller *poller)
+INLINE const struct queue_table *enter_table(struct poller *poller)
 {
-    queue_table_enter();
+    queue_table_enter(poller);
     /* Pairs with TABLE in queue_table.c. */
     return load_acquire(&poller->queue_table);
 }
@@ -117,14 +117,14 @@ bool poller_take_in(struct poller *poller, uint32_t turns)
     for (uint32_t turn = 1;
          !(moved = serve_rings(poller, table, false)) && turn < turns && !poller_is_ready(poller); turn++)
         poller_relax(poller, turn == 1);
-    queue_table_leave();
+    queue_table_leave(poller);
     return moved;
 }
 
 void poller_drain_rings(struct poller *poller)
 {
     serve_rings(poller, enter_table(poller), true);
-    queue_table_leave();
+    queue_table_leave(poller);
 }
 
 /* A closed queue does not wait for these entries, so they are published before the table is left. */
@@ -142,7 +142,7 @@ bool poller_tell_of_credit(struct poller *poller)
         has_told_all &= !pair->room;
     }
     poller_publish(poller);
-    queue_table_leave();
+    queue_table_leave(poller);
     queue_credit_came(poller->local);
     return has_told_all;
 }
@@ -168,6 +168,7 @@ bool ring_pair_write_finished(struct ring_pair *pair)
 
 void poller_publish(struct poller *poller)
 {
+    sanitizer_order();
     poller->has_news = false;
     for (struct fifo_node *node; (node = fifo_pop(&poller->unpublished));) {
         struct ring_pair *pair = container_of(node, struct ring_pair, unpublished_node);
@@ -177,11 +178,11 @@ void poller_publish(struct poller *poller)
             (void)ring_pair_write_finished(pair);
         /* A closed queue may be waiting only for this entry, and its memory must outlast the wake-up. */
         if (sleeper)
-            queue_table_enter();
+            queue_table_enter(poller);
         ring_publish(&pair->completion_writer);
         if (sleeper) {
             sleeper_wake(sleeper);
-            queue_table_leave();
+            queue_table_leave(poller);
         }
     }
 }

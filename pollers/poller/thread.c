@@ -1,113 +1,87 @@
-/* Placement: runs on the thread that opens a runtime. */
+/* What peal asks of the kernel about threads. Runs on any of them. */
 #include "pollers/poller/thread.h"
 
-#include <ctype.h>
+#include <link.h>
+#include <linux/membarrier.h>
 #include <signal.h>
-#include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-#include "verbs/device/placement.h"
 #include "verbs/error.h"
 
-static _Atomic int pollers_on[CPU_SETSIZE];
+enum {
+    STACK_BYTES_MIN = 256 << 10,
+};
+
+static int add_thread_locals(struct dl_phdr_info *object, size_t size, void *bytes)
+{
+    (void)size;
+    for (size_t i = 0; i < object->dlpi_phnum; i++)
+        if (object->dlpi_phdr[i].p_type == PT_TLS)
+            *(size_t *)bytes += object->dlpi_phdr[i].p_memsz + object->dlpi_phdr[i].p_align;
+    return 0;
+}
+
+/* The host's default may be tiny, and glibc takes the program's thread-local variables out of it. */
+static int size_stack(pthread_attr_t *attributes)
+{
+    size_t least_bytes = STACK_BYTES_MIN;
+    size_t default_bytes = 0;
+
+    dl_iterate_phdr(add_thread_locals, &least_bytes);
+    pthread_attr_getstacksize(attributes, &default_bytes);
+    return pthread_attr_setstacksize(attributes, MAX(default_bytes, least_bytes));
+}
+
+/* A fault whose signal is blocked ends the process, past the host's handler. */
+static void fill_with_all_but_faults(sigset_t *signals)
+{
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+
+    sigfillset(signals);
+    for (size_t i = 0; i < ARRAY_LENGTH(faults); i++)
+        sigdelset(signals, faults[i]);
+}
+
+static int refuse_thread(const char *name, int cause, bool is_pinned)
+{
+    const bool is_filtered = is_pinned && (cause == EPERM || cause == ENOSYS);
+
+    errno = cause;
+    return refuse_errno("cannot start the thread %s%s", name,
+                        cause == EAGAIN ? " (see RLIMIT_NPROC, RLIMIT_AS and the control group's pids.max)"
+                        : is_filtered   ? " (a filter must allow sched_setaffinity, or use direct pollers)"
+                                        : "");
+}
 
 int thread_start(pthread_t *thread, const char *name, const cpu_set_t *cpus, void *(*run)(void *),
                  void *argument)
 {
     pthread_attr_t attributes;
-    sigset_t all;
+    sigset_t blocked;
     sigset_t before;
     int cause = pthread_attr_init(&attributes);
 
     if (cause == 0) {
-        if (cpus)
+        cause = size_stack(&attributes);
+        if (cause == 0 && cpus)
             cause = pthread_attr_setaffinity_np(&attributes, sizeof *cpus, cpus);
         /* The thread inherits the mask, so there is no moment at which it could take a signal. */
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before);
+        fill_with_all_but_faults(&blocked);
+        pthread_sigmask(SIG_SETMASK, &blocked, &before);
         if (cause == 0)
             cause = pthread_create(thread, &attributes, run, argument);
         pthread_sigmask(SIG_SETMASK, &before, NULL);
         pthread_attr_destroy(&attributes);
     }
-    if (cause != 0) {
-        errno = cause;
-        return refuse_errno("cannot start the thread %s", name);
-    }
+    if (cause != 0)
+        return refuse_thread(name, cause, cpus);
     pthread_setname_np(*thread, name);
     return 0;
 }
 
-static bool read_cpu(const char **text, int32_t *cpu)
+bool interrupt_everyone(void)
 {
-    char *end;
-
-    while (**text == ' ')
-        ++*text;
-    if (!isdigit((unsigned char)**text))
-        return false;
-    const unsigned long number = strtoul(*text, &end, 10);
-    *cpu = (int32_t)MIN(number, (unsigned long)INT32_MAX);
-    for (*text = end; **text == ' '; ++*text)
-        continue;
-    return true;
-}
-
-int cpus_parse(const char *list, int32_t *cpus, uint32_t capacity)
-{
-    cpu_set_t seen;
-    uint32_t count = 0;
-
-    CPU_ZERO(&seen);
-    for (const char *text = list;; text++) {
-        int32_t first = 0;
-        bool valid = read_cpu(&text, &first);
-        int32_t last = first;
-        if (valid && *text == '-') {
-            text++;
-            valid = read_cpu(&text, &last) && last >= first;
-        }
-        if (!valid || (*text != ',' && *text != '\0'))
-            return refuse(EINVAL, "cpus is \"%s\", and must be a list such as \"2-3,8\"", list);
-        if (last >= CPU_SETSIZE)
-            return refuse(EINVAL, "cpus names CPU %d, and the highest can be %d", last, CPU_SETSIZE - 1);
-        for (int32_t cpu = first; cpu <= last; cpu++) {
-            if (CPU_ISSET((size_t)cpu, &seen))
-                return refuse(EINVAL, "cpus is \"%s\", which names CPU %d twice", list, cpu);
-            if (count == capacity)
-                return refuse(EINVAL, "cpus is \"%s\", and a runtime has at most %u pollers", list, capacity);
-            CPU_SET((size_t)cpu, &seen);
-            cpus[count++] = cpu;
-        }
-        if (*text == '\0')
-            return (int)count;
-    }
-}
-
-void cpus_allowed(cpu_set_t *allowed)
-{
-    cpu_set_t main_thread;
-
-    if (sched_getaffinity(0, sizeof *allowed, allowed) != 0)
-        CPU_ZERO(allowed);
-    if (sched_getaffinity(getpid(), sizeof main_thread, &main_thread) == 0)
-        CPU_OR(allowed, allowed, &main_thread);
-}
-
-int cpus_pick(int32_t numa_node, int32_t *cpus, uint32_t count)
-{
-    const int here = sched_getcpu();
-    int load[CPU_SETSIZE];
-    cpu_set_t allowed;
-
-    /* The caller counts as half a poller. */
-    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        load[cpu] = 2 * load_relaxed(&pollers_on[cpu]) + (cpu == here);
-    cpus_allowed(&allowed);
-    return count > 0 ? placement_pick(&allowed, numa_node, load, cpus, count) : 0;
-}
-
-void cpus_count_poller(int32_t cpu, int change)
-{
-    atomic_fetch_add(&pollers_on[cpu], change);
+    return syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0 &&
+           syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0;
 }

@@ -176,6 +176,7 @@ INLINE void queue_publish(struct peal_queue *queue)
 {
     for (struct fifo_node *node; (node = fifo_pop(&queue->unflushed));) {
         struct ring_pair *pair = container_of(node, struct ring_pair, unflushed_node);
+        sanitizer_order();
         ring_publish(&pair->submit_writer);
         if (pair->poller_sleeper)
             sleeper_wake(pair->poller_sleeper);

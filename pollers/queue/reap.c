@@ -180,6 +180,8 @@ INLINE int reap_rest(struct peal_queue *queue, struct peal_completion *completio
     }
     while (!list_is_empty(&queue->cache) && next != completions + capacity)
         take_cached(queue, request_cached_at(queue->cache.next), next++);
+    if (next != completions)
+        sanitizer_order();
     return (int)(next - completions);
 }
 
@@ -252,6 +254,7 @@ int peal_wait(struct peal_queue *queue, int64_t ticket, struct peal_completion *
     }
 
     const int status = record->outcome.status;
+    sanitizer_order();
     take_cached(queue, request, completion ? completion : &unwanted);
     if (unlikely(status < 0))
         error_set(peal_status_text(status));

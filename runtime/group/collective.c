@@ -15,7 +15,7 @@
 
 int group_enter(struct peal_group *group)
 {
-    const int result = group ? runtime_check_may_block(group->runtime) : refuse(EINVAL, "the group is NULL");
+    const int result = group ? runtime_check_may_wait(group->runtime) : refuse(EINVAL, "the group is NULL");
 
     if (result == 0)
         group->culprit = NO_RANK;

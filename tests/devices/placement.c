@@ -51,7 +51,14 @@ Test(placement, a_core_is_as_loaded_as_its_cpus_together_even_those_not_allowed)
     load[11] = 2;
     load[2] = 1;
     CPU_CLR(2, &allowed);
-    check_picks(0, 5, "9 8 10 3 15");
+    check_picks(0, 8, "9 8 10 15 14 13 12 3");
+}
+
+Test(placement, a_free_core_of_another_node_comes_before_a_pollers_core)
+{
+    for (int cpu = 0; cpu < 4; cpu++)
+        load[cpu] = LOAD_OF_A_POLLER;
+    check_picks(0, 1, "15");
 }
 
 Test(placement, too_few_cores_are_refused_with_the_remedy)

@@ -8,8 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "pollers/poller/thread.h"
 #include "runtime/config/intern.h"
+#include "runtime/cpus.h"
 #include "tests/fuzz/common/frames.h"
 #include "verbs/device/target.h"
 

@@ -116,7 +116,7 @@ WRAP(int, epoll_ctl, (int set, int operation, int fd, struct epoll_event *event)
     return __real_epoll_ctl(set, operation, fd, event);
 }
 
-WRAP(int, fcntl, (int fd, int command, int argument))
+WRAP(int, fcntl, (int fd, int command, long argument))
 {
     if ((command == F_DUPFD_CLOEXEC || command == F_ADD_SEALS) && inject_strikes("fcntl", EMFILE, CALLER))
         return -1;

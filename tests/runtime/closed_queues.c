@@ -1,8 +1,7 @@
 /* What the control thread does for a queue that is closed. */
+#include "pollers/poller/queue_table.h"
 #include "runtime/runtime.h"
 #include "tests/runtime/common.h"
-
-#include <urcu/urcu-bp.h>
 
 enum {
     ROUNDS = 10,
@@ -109,17 +108,17 @@ struct stalled {
     atomic_bool may_go;
 };
 
-/* Its poller answers no note, and its read section holds up liburcu. */
+/* Its poller answers no note, and is inside a read section. */
 static void stall(void *argument)
 {
     struct stalled *stalled = argument;
     struct peal_queue *local;
 
     OK(peal_queue_open(stalled->runtime, NULL, &local));
-    urcu_bp_read_lock();
+    queue_table_enter(local->local);
     stalled->has_stalled = true;
     AWAIT(stalled->may_go, test_sleep(PEAL_MILLISECOND));
-    urcu_bp_read_unlock();
+    queue_table_leave(local->local);
     peal_queue_close(local);
 }
 

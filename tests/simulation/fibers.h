@@ -27,7 +27,6 @@ struct fiber {
     /* What system.c keeps for each thread. */
     uint32_t locks;
     uint32_t read_depth;
-    uint64_t reads_left;
     uint32_t idle_passes;
     cpu_set_t cpus;
 

@@ -143,22 +143,21 @@ WRAP(int, sem_wait, sem_t *semaphore)
     return 0;
 }
 
-WRAP(void, urcu_bp_read_lock, void)
+WRAP(void, queue_table_enter, struct poller *poller)
 {
     running->read_depth++;
+    __real_queue_table_enter(poller);
 }
 
-WRAP(void, urcu_bp_read_unlock, void)
+WRAP(void, queue_table_leave, struct poller *poller)
 {
-    running->reads_left += --running->read_depth == 0;
+    __real_queue_table_leave(poller);
+    running->read_depth--;
 }
 
-WRAP(void, urcu_bp_synchronize_rcu, void)
+/* To liburcu all fibers would be one reader. Unregistered, each poller counts its own read sections. */
+WRAP(void, queue_table_register_thread, void)
 {
-    for (const struct fiber *reader = fibers; reader < fibers + fiber_count; reader++)
-        for (const uint64_t left = reader->reads_left;
-             reader->process == running->process && reader->read_depth > 0 && reader->reads_left == left;)
-            fiber_yield();
 }
 
 /* Fibers see each other's stores at once, so a barrier has nothing to do. */

@@ -28,7 +28,11 @@ static int best_first(const void *left_core, const void *right_core)
 {
     const struct core *left = left_core;
     const struct core *right = right_core;
+    const bool is_left_free = left->load < LOAD_OF_A_POLLER;
 
+    /* A far core costs each operation a little. A shared one costs it a time slice. */
+    if (is_left_free != (right->load < LOAD_OF_A_POLLER))
+        return is_left_free ? -1 : 1;
     if (left->local != right->local)
         return left->local ? -1 : 1;
     if (left->load != right->load)

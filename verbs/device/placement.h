@@ -6,10 +6,14 @@
 
 #include "ring/compiler.h"
 
+enum {
+    LOAD_OF_A_POLLER = 2, /* at the least */
+};
+
 /*
- * Picks `count` of the allowed CPUs, no two of them on one physical core: those of `numa_node` first (-1 for
- * any), then the cores with the least `load` summed over their CPUs, then the highest. Refuses with -EINVAL
- * if there are too few cores.
+ * Picks `count` of the allowed CPUs, no two of them on one physical core. Cores without a poller come first,
+ * then those of `numa_node` (-1 for any), then those with the least `load` summed over their CPUs, then the
+ * highest. Refuses with -EINVAL if there are too few cores.
  */
 int placement_pick(const cpu_set_t *allowed, int32_t numa_node, const int load[CPU_SETSIZE], int32_t *cpus,
                    uint32_t count);

@@ -162,6 +162,8 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
     struct ibverbs_cq *cq = ibverbs_cq_of(source);
 
     (void)reach;
+    /* The driver takes a lock in memory that another thread made. */
+    sanitizer_order();
     if (unlikely(cq->nic.extended)) {
         const bool moved = ibverbs_poll_extended(cq);
         after_reports(source, sink);

@@ -64,7 +64,7 @@ uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op)
         put_inline_header(request + UNIT_BYTES * units, length);
         copy_bytes(mlx5->send_ring + data, op->local.address, before_end);
         if (unlikely(before_end < length))
-            memcpy(mlx5->send_ring, op->local.address + before_end, length - before_end);
+            copy_long(mlx5->send_ring, op->local.address + before_end, length - before_end);
         units += inline_units(length);
     } else {
         /* A request of no bytes has no segment: to the NIC, a length of 0 means 2 GiB. */

@@ -54,7 +54,8 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_sto
         if (length <= COPY_SHORT_MAX)
             ring_fill(record, shm_header_bytes(RECORD_MESSAGE), op->local.address, length);
         else
-            memcpy((uint8_t *)record + shm_payload_offset(RECORD_MESSAGE, length), op->local.address, length);
+            copy_long((uint8_t *)record + shm_payload_offset(RECORD_MESSAGE, length), op->local.address,
+                      length);
         record->type = RECORD_MESSAGE;
         record->flags = needs_number ? RECORD_NUMBERED : 0;
         record->length = (uint16_t)op->length;

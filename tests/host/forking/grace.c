@@ -40,7 +40,7 @@ Test(grace, a_runtime_lives_and_ends_inside_one_of_the_hosts_read_sections)
     urcu_bp_read_unlock();
 }
 
-/* Only a grace period can vouch for a direct poller whose thread is busy elsewhere. */
+/* Only a look at its read section can vouch for a direct poller whose thread is busy elsewhere. */
 Test(grace, a_queue_is_freed_beside_a_direct_poller_that_nobody_steps)
 {
     struct peal_runtime *runtime = RUNTIME(.direct_pollers = 1);

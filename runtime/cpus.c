@@ -1,0 +1,180 @@
+/*
+ * Reads lists of CPUs, and keeps count of the pollers on each CPU of the host.
+ *
+ * The count is a set of byte locks. Linux gives all eventfds one inode, so locks on it are seen by every user
+ * and container, need no file, and end with their process. Each CPU has a range of bytes, and a poller locks
+ * some of them. The locks only advise: where they are refused, every core looks free.
+ */
+#include "runtime/cpus.h"
+
+#include <fcntl.h>
+#include <hwloc.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "pollers/clock.h"
+#include "verbs/device/placement.h"
+#include "verbs/error.h"
+
+enum {
+    DIGITS_MAX = 5,
+    BYTES_PER_CPU = 256,
+    CLAIM_BYTES = CPU_SETSIZE * BYTES_PER_CPU,
+    PICKING_BYTE = CLAIM_BYTES, /* locked from the count to the claim */
+    SPINNER_BYTES = 4,          /* a poller that may sleep locks one, so a core is rather shared with those */
+    PICKING_PAUSE_NS = 200000,
+    PICKING_WAIT_NS = 250000000,
+};
+
+/* Copies a number without its spaces and leading zeros, and returns what follows it; NULL if there is none.
+ */
+static const char *copy_number(const char *text, char **to)
+{
+    text += strspn(text, " ");
+    size_t digits = strspn(text, "0123456789");
+
+    for (; digits > 1 && *text == '0'; digits--)
+        text++;
+    if (digits == 0 || digits > DIGITS_MAX)
+        return NULL;
+    *to = mempcpy(*to, text, digits);
+    return text + digits + strspn(text + digits, " ");
+}
+
+/*
+ * Reads up to the next comma, and returns where that is; NULL if the text is malformed. hwloc would skip what
+ * it does not understand, read "010" as 8, and allocate for any number, so it is given a checked copy.
+ */
+static const char *read_range(const char *text, hwloc_bitmap_t range)
+{
+    char checked[2 * DIGITS_MAX + 2] = "";
+    char *end = checked;
+
+    if ((text = copy_number(text, &end)) && *text == '-') {
+        *end++ = '-';
+        text = copy_number(text + 1, &end);
+    }
+    const bool is_valid = text && (*text == ',' || *text == '\0') &&
+                          hwloc_bitmap_list_sscanf(range, checked) == 0 && !hwloc_bitmap_iszero(range);
+    return is_valid ? text : NULL;
+}
+
+/* Range by range, since a bitmap would lose their order, which is that of the pollers. */
+static int read_ranges(const char *list, hwloc_bitmap_t range, int32_t *cpus, uint32_t capacity)
+{
+    cpu_set_t seen;
+    uint32_t count = 0;
+
+    CPU_ZERO(&seen);
+    for (const char *text = list; (text = read_range(text, range)); text++) {
+        if (hwloc_bitmap_last(range) >= CPU_SETSIZE)
+            return refuse(EINVAL, "cpus names CPU %d, and the highest can be %d", hwloc_bitmap_last(range),
+                          CPU_SETSIZE - 1);
+        for (int cpu = -1; (cpu = hwloc_bitmap_next(range, cpu)) >= 0;) {
+            if (CPU_ISSET((size_t)cpu, &seen))
+                return refuse(EINVAL, "cpus is \"%s\", which names CPU %d twice", list, cpu);
+            if (count == capacity)
+                return refuse(EINVAL, "cpus is \"%s\", and a runtime has at most %u pollers", list, capacity);
+            CPU_SET((size_t)cpu, &seen);
+            cpus[count++] = cpu;
+        }
+        if (*text == '\0')
+            return (int)count;
+    }
+    return refuse(EINVAL, "cpus is \"%s\", and must be a list such as \"2-3,8\" of CPUs up to %d", list,
+                  CPU_SETSIZE - 1);
+}
+
+int cpus_parse(const char *list, int32_t *cpus, uint32_t capacity)
+{
+    hwloc_bitmap_t range = hwloc_bitmap_alloc();
+    const int result =
+        range ? read_ranges(list, range, cpus, capacity) : refuse(ENOMEM, "no memory to read cpus");
+
+    hwloc_bitmap_free(range);
+    return result;
+}
+
+void cpus_allowed(cpu_set_t *allowed)
+{
+    cpu_set_t main_thread;
+
+    if (sched_getaffinity(0, sizeof *allowed, allowed) != 0)
+        CPU_ZERO(allowed);
+    if (sched_getaffinity(getpid(), sizeof main_thread, &main_thread) == 0)
+        CPU_OR(allowed, allowed, &main_thread);
+}
+
+/* Returns 0, or an errno: EAGAIN if another runtime holds any of the bytes. */
+static int set_lock(int fd, short type, int start, int length)
+{
+    struct flock lock = {.l_type = type, .l_start = start, .l_len = length};
+
+    return fcntl(fd, F_OFD_SETLK, &lock) == 0 ? 0 : errno;
+}
+
+static bool is_any_locked(int fd, int start, int end)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_start = start, .l_len = end - start};
+
+    return start < end && fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+static void count_claims(int fd, int load[CPU_SETSIZE])
+{
+    for (int cpu = 0; is_any_locked(fd, cpu * BYTES_PER_CPU, CLAIM_BYTES); cpu++)
+        for (int byte = cpu * BYTES_PER_CPU; is_any_locked(fd, byte, (cpu + 1) * BYTES_PER_CPU); byte++)
+            load[cpu] += is_any_locked(fd, byte, byte + 1) ? LOAD_OF_A_POLLER : 0;
+}
+
+void cpus_claim(int eventfd, bool spins, const int32_t *cpus, uint32_t count)
+{
+    const int length = spins ? SPINNER_BYTES : 1;
+
+    for (uint32_t i = 0; i < count; i++)
+        for (int offset = 0; offset + length <= BYTES_PER_CPU; offset++)
+            if (set_lock(eventfd, F_WRLCK, cpus[i] * BYTES_PER_CPU + offset, length) != EAGAIN)
+                break;
+}
+
+/* Runtimes that open together take turns. One that is stopped amid its turn is not waited for long. */
+static void await_turn(int fd)
+{
+    const int64_t deadline_ns = deadline_after(PICKING_WAIT_NS);
+
+    while (set_lock(fd, F_WRLCK, PICKING_BYTE, 1) == EAGAIN && clock_now_ns() < deadline_ns)
+        nanosleep(&(struct timespec){.tv_nsec = PICKING_PAUSE_NS}, NULL);
+}
+
+int cpus_pick(int eventfd, bool spins, int32_t numa_node, int32_t *cpus, uint32_t count)
+{
+    if (count == 0)
+        return 0;
+
+    int *load = calloc(CPU_SETSIZE, sizeof *load);
+    if (!load)
+        return refuse(ENOMEM, "no memory to place the pollers");
+
+    const int here = sched_getcpu();
+    cpu_set_t allowed;
+    /* The caller counts as half a poller. */
+    if (here >= 0 && here < CPU_SETSIZE)
+        load[here] = LOAD_OF_A_POLLER / 2;
+    cpus_allowed(&allowed);
+    await_turn(eventfd);
+    count_claims(eventfd, load);
+
+    const int result = placement_pick(&allowed, numa_node, load, cpus, count);
+    if (result == 0)
+        cpus_claim(eventfd, spins, cpus, count);
+    (void)set_lock(eventfd, F_UNLCK, PICKING_BYTE, 1);
+    free(load);
+    return result;
+}
+
+/* Closing is not enough: a forked child may hold the descriptor too. */
+void cpus_release(int eventfd)
+{
+    (void)set_lock(eventfd, F_UNLCK, 0, CLAIM_BYTES);
+}

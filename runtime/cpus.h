@@ -1,0 +1,23 @@
+/* Chooses the CPUs of a runtime's pollers, on the thread that opens it. Calls that fail set the message. */
+#ifndef PEAL_RUNTIME_CPUS_H
+#define PEAL_RUNTIME_CPUS_H
+
+#include <sched.h>
+
+#include "ring/compiler.h"
+
+/* Reads a list such as "2-3,8" in its own order, and returns how many CPUs it names. */
+int cpus_parse(const char *list, int32_t *cpus, uint32_t capacity);
+
+/* Those of this thread and of the main one, since a caller may have pinned itself already. */
+void cpus_allowed(cpu_set_t *allowed);
+
+/*
+ * These make CPUs known as taken to every runtime of the host, until cpus_release() or the end of the
+ * process. `eventfd` is any of the runtime's own. The first picks them too, among those allowed.
+ */
+int cpus_pick(int eventfd, bool spins, int32_t numa_node, int32_t *cpus, uint32_t count);
+void cpus_claim(int eventfd, bool spins, const int32_t *cpus, uint32_t count);
+void cpus_release(int eventfd);
+
+#endif
