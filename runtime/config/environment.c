@@ -8,18 +8,16 @@
 
 #define PREFIX "PEAL_"
 
-/* These steer peal's build and its tests. */
-static bool is_not_a_setting(struct span key)
+/* The application, its scripts and its scheduler may use the prefix too, so only a near miss is a mistake. */
+static int refuse_near_miss(struct span key)
 {
-    return span_skip(&key, "TEST_") || span_skip(&key, "NIC_") || span_is(key, "build");
-}
-
-static int refuse_unknown(struct span key)
-{
+    const struct setting *meant = key_near_miss(key);
     char nearest[64];
     struct writer writer = writer_of(nearest, sizeof nearest);
 
-    for (const char *at = key_nearest(key)->key; *at; at++)
+    if (!meant)
+        return 0;
+    for (const char *at = meant->key; *at; at++)
         writer_add(&writer, "%c", *at >= 'a' && *at <= 'z' ? *at - 'a' + 'A' : *at);
     return refuse(EINVAL, "the variable " PREFIX "%.*s names no key; the nearest is " PREFIX "%s",
                   SPAN_SHOWN(key), nearest);
@@ -34,12 +32,12 @@ static int take_variable(struct draft *draft, uint32_t index)
 
     const struct span key = {value.begin, span_find(value, "=")};
     value.begin = key.end;
-    if (is_not_a_setting(key) || !span_skip(&value, "=") || span_length(span_trim(value)) == 0)
+    if (!span_skip(&value, "=") || span_length(span_trim(value)) == 0)
         return 0;
 
     const struct setting *setting = key_find(key);
     if (!setting)
-        return refuse_unknown(key);
+        return refuse_near_miss(key);
 
     const uint32_t earlier = draft_claim(draft, setting, index + 1);
     if (earlier)

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "runtime/config/quantity.h"
 #include "runtime/config/table.h"
 #include "verbs/error.h"
 
@@ -10,6 +11,7 @@ enum {
     NAME_MAX_BYTES = 40, /* of a name, only so many are compared */
     PART_MIN_BYTES = 3,
     SLIP_COST = 4,
+    LONG_KEY_BYTES = 8, /* two slips in a shorter key make other words: host from port */
 };
 
 /* What verbs and its tools call them. These are only suggested, since their values may be codes. */
@@ -17,17 +19,29 @@ static const struct {
     const char *name;
     const char *key;
 } foreign_names[] = {
-    {"timeout", "ack_timeout"},       {"retry_cnt", "retry_count"},
-    {"rnr_retry", "rnr_retry_count"}, {"max_rd_atomic", "read_depth"},
-    {"sq_psn", "send_psn"},           {"max_dest_rd_atomic", "responder_depth"},
-    {"rq_psn", "receive_psn"},        {"sl", "service_level"},
-    {"tos", "traffic_class"},         {"tclass", "traffic_class"},
-    {"dscp", "traffic_class"},        {"max_inline_data", "inline_size"},
-    {"max_send_wr", "send_depth"},    {"max_recv_wr", "receive_depth"},
-    {"max_send_sge", "send_sge"},     {"max_recv_sge", "receive_sge"},
-    {"tx_depth", "send_depth"},       {"rx_depth", "receive_depth"},
-    {"recv_depth", "receive_depth"},  {"recv_sge", "receive_sge"},
-    {"sq_sig_all", "signal"},         {"cqe", "cq_entries"},
+    {"timeout", "ack_timeout"},
+    {"retry_cnt", "retry_count"},
+    {"rnr_retry", "rnr_retry_count"},
+    {"max_rd_atomic", "read_depth"},
+    {"sq_psn", "send_psn"},
+    {"max_dest_rd_atomic", "responder_depth"},
+    {"rq_psn", "receive_psn"},
+    {"sl", "service_level"},
+    {"tos", "traffic_class"},
+    {"tclass", "traffic_class"},
+    {"dscp", "traffic_class"},
+    {"max_inline_data", "inline_size"},
+    {"max_send_wr", "send_depth"},
+    {"max_recv_wr", "receive_depth"},
+    {"max_send_sge", "send_sge"},
+    {"max_recv_sge", "receive_sge"},
+    {"tx_depth", "send_depth"},
+    {"rx_depth", "receive_depth"},
+    {"recv_depth", "receive_depth"},
+    {"recv_sge", "receive_sge"},
+    {"sq_sig_all", "signal"},
+    {"cqe", "cq_entries"},
+    {"mtu", "path_mtu"},
 };
 
 const struct setting *key_find(struct span name)
@@ -69,20 +83,44 @@ static size_t unlikeness(const char *name, const char *key)
     return part ? SLIP_COST + edits : SLIP_COST * edits;
 }
 
-const struct setting *key_nearest(struct span name)
+/* Writes a name as keys are written, and a foreign name as its key. */
+static void fold(struct span name, char folded[NAME_MAX_BYTES + 1])
 {
-    const struct setting *nearest = config_settings;
-    char folded[NAME_MAX_BYTES + 1] = "";
-
     for (size_t i = 0; i < ARRAY_LENGTH(foreign_names); i++)
         if (span_is(name, foreign_names[i].name))
             name = span_of(foreign_names[i].key);
+    memset(folded, 0, NAME_MAX_BYTES + 1);
     for (size_t i = 0; i < MIN(span_length(name), NAME_MAX_BYTES); i++)
         folded[i] = name_fold(name.begin[i]);
+}
+
+static const struct setting *key_nearest(struct span name)
+{
+    const struct setting *nearest = config_settings;
+    char folded[NAME_MAX_BYTES + 1];
+
+    fold(name, folded);
     for (each_setting(setting, config_settings))
         if (unlikeness(folded, setting->key) < unlikeness(folded, nearest->key))
             nearest = setting;
     return nearest;
+}
+
+const struct setting *key_near_miss(struct span name)
+{
+    char folded[NAME_MAX_BYTES + 1];
+
+    fold(name, folded);
+    for (each_setting(setting, config_settings)) {
+        struct span rest = span_of(folded);
+        const bool has_unit = span_skip(&rest, setting->key) && span_skip(&rest, "_") && is_unit(rest);
+
+        if (has_unit)
+            return setting;
+        if (edit_distance(folded, setting->key) <= (strlen(setting->key) < LONG_KEY_BYTES ? 1 : 2))
+            return key_nearest(name);
+    }
+    return NULL;
 }
 
 int key_require(struct span name, const struct setting **setting)

@@ -106,6 +106,11 @@ enum reading duration_read(struct span text, int64_t *duration_ns)
     return evaluate(&numeral, times, duration_ns);
 }
 
+bool is_unit(struct span text)
+{
+    return span_word(text, multiples) || span_word(text, times);
+}
+
 void duration_write(struct writer *writer, int64_t duration_ns)
 {
     const struct word *unit = times;

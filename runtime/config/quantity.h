@@ -14,6 +14,7 @@ enum reading {
 
 enum reading count_read(struct span text, int64_t *count);
 enum reading duration_read(struct span text, int64_t *duration_ns);
+bool is_unit(struct span text);
 void duration_write(struct writer *writer, int64_t duration_ns);
 
 #endif

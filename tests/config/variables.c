@@ -6,7 +6,7 @@ static void set(const char *name, const char *value)
     CHECK_EQ(setenv(name, value, 1), 0);
 }
 
-Test(variables, they_override_only_what_they_name_and_the_projects_own_are_passed_over)
+Test(variables, they_override_only_what_they_name)
 {
     struct peal_config config = config_of("port = 2\nsend_depth = 8\ncpus = 1\n");
 
@@ -26,11 +26,47 @@ Test(variables, they_override_only_what_they_name_and_the_projects_own_are_passe
                       PEAL_CONFIG(.port = 2, .send_depth = 1024, .cpus = "1", .device_key = "a=b #c"));
 }
 
+Test(variables, unrelated_ones_are_ignored)
+{
+    static const char *const names[] = {"PEAL_HOME",
+                                        "PEAL_VERSION",
+                                        "PEAL_ROOT",
+                                        "PEAL_HOST",
+                                        "PEAL_PATH",
+                                        "PEAL_DIR",
+                                        "PEAL_CONFIG",
+                                        "PEAL_LOG_LEVEL",
+                                        "PEAL_SERVICE",
+                                        "PEAL_DEBUG",
+                                        "PEAL_",
+                                        "PEAL_GATEWAY_SERVICE_HOST",
+                                        "PEAL_GATEWAY_SERVICE_PORT",
+                                        "PEAL_GATEWAY_PORT",
+                                        "PEAL_GATEWAY_PORT_18515_TCP_ADDR",
+                                        "PEAL_PORT_80_TCP",
+                                        "PEAL_SERVICE_HOST",
+                                        "PEAL_TEST_DEVICE"};
+    struct peal_config config = PEAL_CONFIG_INIT;
+
+    CHECK_EQ(clearenv(), 0);
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        set(names[i], "1");
+    set("PEAL_SEND_DEPTH", "8");
+    OK(peal_config_load_env(&config));
+    CHECK_SAME_CONFIG(&config, PEAL_CONFIG(.send_depth = 8));
+}
+
 Test(variables, a_mistake_is_named_and_changes_nothing)
 {
     static const char *const cases[][3] = {
         {"PEAL_SEND_DEPHT", "4", "PEAL_SEND_DEPHT names no key; the nearest is PEAL_SEND_DEPTH"},
-        {"PEAL_BUILDS", "4", "names no key"},
+        {"PEAL_CPU", "4", "the nearest is PEAL_CPUS"},
+        {"PEAL_DEVICES", "mlx5_0", "the nearest is PEAL_DEVICE"},
+        {"PEAL_RECIEVE_DEPHT", "4", "the nearest is PEAL_RECEIVE_DEPTH"},
+        {"PEAL_SECRETFILE", "secret", "the nearest is PEAL_SECRET_FILE"},
+        {"PEAL_ACK_TIMEOUT_MS", "4", "the nearest is PEAL_ACK_TIMEOUT"},
+        {"PEAL_MTU", "1024", "the nearest is PEAL_PATH_MTU"},
+        {"PEAL_TOS", "104", "the nearest is PEAL_TRAFFIC_CLASS"},
         {"PEAL_RETRY_COUNT", "8", "PEAL_RETRY_COUNT: retry_count is 8, and must be from 0 to 7"},
         {"PEAL_port", "1", "repeats port, which is set by PEAL_PORT=2"},
     };

@@ -27,7 +27,7 @@ PEAL_API int peal_config_load(struct peal_config *config, const char *path);
 
 /**
  * Reads variables such as PEAL_PATH_MTU, which peal never does unasked. An empty one counts as unset. One
- * that begins with PEAL_ and names no key is an error, except PEAL_TEST_*, PEAL_NIC_* and PEAL_BUILD. No
+ * that names no key is ignored, unless it is a near miss of a key, which is an error. As for getenv(), no
  * other thread may be changing the environment.
  *
  * Returns 0, or a negative errno.
