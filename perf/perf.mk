@@ -1,5 +1,7 @@
 # Builds peal-perf, which links the shared library as any application would.
 PERF_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out perf/bench/% perf/info/%,$(wildcard perf/*/*.c)))
+# The tools read text as the library does, with their own copies of these, which the library does not export.
+PERF_TEXT_OBJECTS := $(patsubst %,$(BUILD)/obj/runtime/config/%.o,quantity text)
 PERF_LIBS := $(LINK_PEAL) -ljson-c -lm
 PEAL_PERF := $(BUILD)/bin/peal-perf
 
@@ -9,6 +11,7 @@ all: $(PEAL_PERF)
 
 # A call into the library then takes one jump and not two, and no symbol is looked up while timing.
 $(PERF_OBJECTS): OBJECT_CFLAGS := -fno-plt
+PERF_OBJECTS += $(PERF_TEXT_OBJECTS)
 
 $(PEAL_PERF): $(BUILD)/obj/perf/main.o $(PERF_OBJECTS) $(BUILD)/lib/libpeal.so
 	@mkdir -p $(@D)

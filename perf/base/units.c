@@ -1,44 +1,39 @@
 /* Parses and prints numbers with units. */
 #include "perf/base/units.h"
 
-#include "perf/base/status.h"
+#include "runtime/config/quantity.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
-static const struct suffix {
-    const char *text;
-    enum unit unit;
-    double factor;
-} suffixes[] = {
-    {"k", UNIT_COUNT, 1e3},      {"K", UNIT_COUNT, 1e3},      {"M", UNIT_COUNT, 1e6},
-    {"G", UNIT_COUNT, 1e9},      {"B", UNIT_BYTES, 1},        {"k", UNIT_BYTES, 0x1p10},
-    {"K", UNIT_BYTES, 0x1p10},   {"KiB", UNIT_BYTES, 0x1p10}, {"M", UNIT_BYTES, 0x1p20},
-    {"MiB", UNIT_BYTES, 0x1p20}, {"G", UNIT_BYTES, 0x1p30},   {"GiB", UNIT_BYTES, 0x1p30},
-    {"ns", UNIT_SECONDS, 1e-9},  {"us", UNIT_SECONDS, 1e-6},  {"ms", UNIT_SECONDS, 1e-3},
-    {"s", UNIT_SECONDS, 1},
+static const struct {
+    const struct word *units;
+    const char *advice;
+} kinds[] = {
+    [UNIT_COUNT] = {count_units, ": write it as in 1000, 1k or 1.5M"},
+    [UNIT_BYTES] = {size_units, ": write it as in 4096, 4K or 1.5 MiB"},
+    [UNIT_SECONDS] = {time_units, ": write it as in 20us, 250ms or 1.5s"},
 };
 
 bool unit_parse(const char *text, enum unit unit, double *value)
 {
-    char *end;
+    struct quantity quantity;
 
-    /* strtod alone would take signs, spaces, "nan" and hexadecimal. */
-    if ((!isdigit((unsigned char)text[0]) && text[0] != '.') || strpbrk(text, "xX"))
+    if (quantity_read(span_trim(span_of(text)), kinds[unit].units, &quantity) != READING_GOOD)
         return false;
-    *value = strtod(text, &end);
-    if (end == text || !isfinite(*value))
-        return false;
-    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
-        if (suffixes[i].unit == unit && strcmp(end, suffixes[i].text) == 0) {
-            *value *= suffixes[i].factor;
-            return true;
-        }
-    }
-    return *end == '\0';
+    *value =
+        ((double)quantity.whole + quantity.fraction) / (unit == UNIT_SECONDS && quantity.has_unit ? 1e9 : 1);
+    return true;
+}
+
+const char *unit_advice(const char *text, enum unit unit)
+{
+    struct quantity quantity;
+    const enum reading reading = quantity_read(span_trim(span_of(text)), kinds[unit].units, &quantity);
+
+    if (reading == READING_AMBIGUOUS)
+        return ": a point before three digits may mark thousands, so leave it out, or add a fourth decimal";
+    return reading == READING_MALFORMED ? kinds[unit].advice : "";
 }
 
 static struct words say(double value, double step, const char *const names[static 4])

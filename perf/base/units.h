@@ -6,12 +6,14 @@
 
 enum unit {
     UNIT_COUNT,   /* k, M and G are powers of 1,000 */
-    UNIT_BYTES,   /* K, M and G, or KiB, MiB and GiB, are powers of 1,024 */
-    UNIT_SECONDS, /* ns, us, ms, s */
+    UNIT_BYTES,   /* K, M and G are powers of 1,024, with or without B or iB */
+    UNIT_SECONDS, /* from ns to h; a bare number is in seconds */
 };
 
-/* Parses a whole string: a decimal number that is not negative, and perhaps a suffix. */
+/* Parses a whole string as the library's configuration does: a number that is not negative, and any unit. */
 bool unit_parse(const char *text, enum unit unit, double *value);
+/* Why unit_parse() refuses the text, to end a message with. "" if a range says it all. */
+const char *unit_advice(const char *text, enum unit unit);
 
 /* Returned by value, so that several can be the arguments of one printf. */
 struct words {

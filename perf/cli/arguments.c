@@ -54,6 +54,10 @@ static enum status set_swept(struct sweep *sweep, const struct option_spec *opti
     for (char *rest = copy; rest;) {
         if (add_values(axis, strsep(&rest, ",")))
             return STATUS_USAGE;
+        if (rest && rest[0] == '0' && strspn(rest, "0123456789") == 3)
+            return refuse(
+                "--%s is '%s', where a comma parts the values of a sweep: write thousands without one",
+                option->name, list);
     }
     settings_set_number(&sweep->base, option, axis->values[0]);
     return STATUS_OK;

@@ -127,7 +127,8 @@ static enum status watch(const struct arguments *arguments)
         return refuse("--interval takes a time from 10ms to 86400s, not '%s'", arguments->interval);
     if (arguments->count && (!unit_parse(arguments->count, UNIT_COUNT, &frames) || frames < 1 ||
                              frames > 1e15 || frames != floor(frames)))
-        return refuse("--count takes a whole number from 1, not '%s'", arguments->count);
+        return refuse("--count takes a whole number from 1, not '%s'%s", arguments->count,
+                      unit_advice(arguments->count, UNIT_COUNT));
     options.frames = (uint64_t)frames;
     options.view = arguments->json         ? VIEW_JSON
                    : arguments->prometheus ? VIEW_PROMETHEUS

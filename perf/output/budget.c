@@ -15,7 +15,8 @@ static enum status parse_limit(char *limit, bool timed, struct budget *budget)
         return refuse("--budget takes limits such as p99.9=20us, not '%s'", name);
     if (strcmp(name, "ops_per_s") == 0) {
         if (!unit_parse(value, UNIT_COUNT, &budget->least_ops_per_s) || budget->least_ops_per_s == 0)
-            return refuse("--budget: '%s' is not a rate such as 1.5M", value);
+            return refuse("--budget: '%s' is not a rate such as 1.5M%s", value,
+                          unit_advice(value, UNIT_COUNT));
         return STATUS_OK;
     }
     for (size_t i = 0; i < PERCENTILE_COUNT; i++) {

@@ -45,9 +45,10 @@ enum status option_parse_number(const struct option_spec *option, const char *te
     const bool whole = option->type == OPTION_WHOLE;
 
     if (!unit_parse(text, option->unit, value) || *value < option->min || *value > option->max ||
-        (whole && fabs(*value - round(*value)) > 1e-6))
-        return refuse("--%s takes a %s from %.10g to %.10g, not '%s'", option->name,
-                      whole ? "whole number" : "number", option->min, option->max, text);
+        (whole && *value != floor(*value)))
+        return refuse("--%s takes a %s from %.10g to %.10g, not '%s'%s", option->name,
+                      whole ? "whole number" : "number", option->min, option->max, text,
+                      unit_advice(text, option->unit));
     return STATUS_OK;
 }
 
@@ -211,7 +212,11 @@ enum status settings_from_json(json_object *from, struct settings *settings)
             return refuse("this peal-perf takes no such setting as '%.40s'", name);
         if (option->type == OPTION_FLAG && !json_flag(value, ""))
             continue;
-        if (settings_set(settings, option, json_object_get_string(value)))
+        /* With an exponent, a rate of 1.125 cannot be taken for thousands. */
+        char real[32];
+        snprintf(real, sizeof real, "%.9e", json_real(value, ""));
+        if (settings_set(settings, option,
+                         option->type == OPTION_REAL ? real : json_object_get_string(value)))
             return STATUS_USAGE;
     }
     return settings_check(settings);

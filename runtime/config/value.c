@@ -193,9 +193,9 @@ static enum reading read_number(const struct setting *setting, struct span text,
     if (setting->words)
         return read_choice(setting->words, text, number);
     if (setting->kind != SETTING_DURATION)
-        return count_read(text, number);
+        return quantity_read_whole(text, size_units, number);
     if (!span_is(text, "none") && !span_is(text, "off"))
-        return duration_read(text, number);
+        return quantity_read_whole(text, time_units, number);
     *number = 0;
     return READING_GOOD;
 }

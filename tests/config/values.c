@@ -31,6 +31,7 @@ Test(values, every_spelling_is_printed_as_the_plain_one)
     } cases[] = {
         {"receive_size", "4096", {"4K", "4k", "4 KiB", "4kB", "0x1000", "0X1000", "04096", "+4096",
                                   "4096 B", "'4K'"}},
+        {"receive_size", "4096", {"4096.0", "4096.000", "4.096e3", "4.096E+03", "40960e-1", "4.000K"}},
         {"receive_size", "1572864", {"1.5M", "1536K", " 1.50 MiB "}},
         {"traffic_class", "27", {"0x1B", "0x1b", "027"}},
         {"retry_count", "0", {"0", "00", "0x0", "-0"}},
@@ -79,7 +80,9 @@ Test(values, one_that_could_be_misread_is_refused_with_the_cause)
         {"queue_depth", "1.000", "whole number"},
         {"queue_depth", "1,000", "whole number"},
         {"queue_depth", "1 000", "whole number"},
-        {"queue_depth", "1e3", "whole number"},
+        {"queue_depth", "1e-3", "whole number"},
+        {"queue_depth", "e3", "whole number"},
+        {"queue_depth", "1e999", "from 1 to"},
         {"queue_depth", "1.1K", "whole number"},
         {"queue_depth", "0x", "whole number"},
         {"queue_depth", "+-1", "whole number"},

@@ -59,8 +59,8 @@ Test(arguments, every_swept_option_can_be_swept_at_once)
 
 Test(arguments, what_is_not_a_plain_number_is_refused)
 {
-    const char *const sizes[] = {"-1", "+1",   "nan", "inf", "0x10", "1.5",
-                                 "8x", "1e99", "2G",  ",",   "8..",  "9..8"};
+    const char *const sizes[] = {"-1", "1.024", "nan", "inf", "4,096", "1.5",
+                                 "8x", "1e99",  "2G",  ",",   "8..",   "9..8"};
 
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         char line[64];
@@ -71,19 +71,50 @@ Test(arguments, what_is_not_a_plain_number_is_refused)
     }
 }
 
+Test(arguments, units_are_spelled_as_in_a_configuration)
+{
+    const char *const sizes[] = {"4KB", "4kB", "4kib", "4096B", "4096.0", "0x1000", "4.096e3", "4\xc2\xa0K"};
+
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        char line[64];
+
+        snprintf(line, sizeof line, "rate --size=%s", sizes[i]);
+        cr_assert_eq(parse(line), STATUS_OK, "%s", reason());
+        cr_assert_eq(sweep.base.size, 4096, "%s", line);
+    }
+    cr_assert_eq(parse("latency -n 1e6 --warmup 1.000k --rate 0.125 --timeout 2min --warm 50\xc2\xb5s"),
+                 STATUS_OK);
+    cr_assert(sweep.base.count == 1000000 && sweep.base.warmup == 1000 && sweep.base.rate == 0.125);
+    cr_assert(sweep.base.timeout_s == 120 && sweep.base.warm_s == 50e-6);
+    cr_assert_eq(parse("latency -D 1.250"), STATUS_OK);
+    cr_assert(sweep.base.duration_s == 1.25);
+}
+
+Test(arguments, a_mark_of_thousands_is_not_taken_for_something_else)
+{
+    const char *const lines[] = {"rate -n 1.000", "latency --rate 100.000", "rate --size 1,024",
+                                 "rate --batch 1,000"};
+
+    for (size_t i = 0; i < COUNT_OF(lines); i++) {
+        cr_assert_eq(parse(lines[i]), STATUS_USAGE, "%s", lines[i]);
+        cr_assert_not_null(strstr(reason(), "thousands"), "%s", reason());
+    }
+}
+
 Test(arguments, the_server_learns_the_same_workload)
 {
     json_object *sent = json_object_new_object();
     struct settings learned;
     struct workload ours, theirs;
 
-    cr_assert_eq(parse("latency --op write --size 300 --threads 3 -q 2 --rate 0.5 --verify --served"),
+    cr_assert_eq(parse("latency --op write --size 300 --threads 3 -q 2 --rate 1.1250 --verify --served"),
                  STATUS_OK);
     settings_to_json(&sweep.base, OPTION_SENT, sent);
     cr_assert_eq(settings_from_json(sent, &learned), STATUS_OK, "%s", reason());
     cr_assert(!workload_make(&sweep.base, &ours) && !workload_make(&learned, &theirs));
     cr_assert(theirs.notices && theirs.served && theirs.size == 300 && theirs.lanes == 3 &&
               theirs.sharers == 2);
+    cr_assert(learned.rate == 1.125);
     cr_assert(ours.window == theirs.window && ours.remote_slots == theirs.remote_slots);
     json_object_put(sent);
 }
