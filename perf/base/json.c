@@ -2,6 +2,7 @@
 #include "perf/base/json.h"
 
 #include "perf/base/status.h"
+#include "runtime/config/text.h"
 
 #include <limits.h>
 #include <math.h>
@@ -30,9 +31,22 @@ json_object *json_add_array(json_object *parent, const char *key)
     return json_add(parent, key, json_object_new_array());
 }
 
+/* The caller frees it. */
+static char *utf8_copy(const char *text)
+{
+    const size_t size = strlen(text) + 1;
+    char *copy = memcpy(allocate(size, 1), text, size);
+
+    text_make_utf8(copy);
+    return copy;
+}
+
 void json_add_text(json_object *parent, const char *key, const char *text)
 {
-    json_add(parent, key, text ? json_object_new_string(text) : NULL);
+    char *copy = text ? utf8_copy(text) : NULL;
+
+    json_add(parent, key, copy ? json_object_new_string(copy) : NULL);
+    free(copy);
 }
 
 void json_add_count(json_object *parent, const char *key, uint64_t count)
@@ -97,7 +111,16 @@ uint64_t json_count(json_object *root, const char *path)
 {
     json_object *value = json_at(root, path);
 
-    return json_object_is_type(value, json_type_int) ? json_object_get_uint64(value) : 0;
+    return json_is_count(value) ? json_object_get_uint64(value) : 0;
+}
+
+bool json_is_count(json_object *value)
+{
+    const double real = json_real(value, "");
+
+    return json_object_is_type(value, json_type_int)
+               ? real >= 0
+               : json_is_number(value) && real >= 0 && real < 0x1p64 && real == floor(real);
 }
 
 bool json_is_number(json_object *value)
@@ -166,15 +189,10 @@ json_object *json_parse(const char *text, size_t length)
 
 bool json_is_utf8(const char *text)
 {
-    json_object *written = json_object_new_array();
+    char *copy = utf8_copy(text ? text : "");
+    const bool valid = !text || strcmp(copy, text) == 0;
 
-    json_add_text(written, NULL, text);
-    const char *line = json_line(written);
-    json_object *read = json_parse(line, strlen(line));
-    const bool valid = read != NULL;
-
-    json_object_put(written);
-    json_object_put(read);
+    free(copy);
     return valid;
 }
 

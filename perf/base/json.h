@@ -10,7 +10,8 @@
 json_object *json_add(json_object *parent, const char *key, json_object *value);
 json_object *json_add_object(json_object *parent, const char *key);
 json_object *json_add_array(json_object *parent, const char *key);
-void json_add_text(json_object *parent, const char *key, const char *text); /* NULL gives null */
+/* NULL gives null, and a byte that is not UTF-8 gives ?. */
+void json_add_text(json_object *parent, const char *key, const char *text);
 void json_add_count(json_object *parent, const char *key, uint64_t count);
 void json_add_real(json_object *parent, const char *key, double real);
 void json_add_flag(json_object *parent, const char *key, bool flag);
@@ -31,6 +32,8 @@ bool json_flag(json_object *root, const char *path);
 size_t json_bytes(json_object *root, const char *path, uint8_t *bytes, size_t capacity);
 
 bool json_is_number(json_object *value);
+/* JSON has one kind of number, so 8.0 and 8e0 are counts too. */
+bool json_is_count(json_object *value);
 size_t json_length(json_object *array);
 json_object *json_item(json_object *array, size_t index);
 double json_real_item(json_object *array, size_t index);

@@ -134,8 +134,6 @@ static enum status check_test(struct sweep *sweep)
         return STATUS_USAGE;
     if (!json_is_utf8(base->label))
         return refuse("--label is not UTF-8");
-    if (!json_is_utf8(base->config))
-        return refuse("the path of --config is not UTF-8, so results could not record it");
     if (sweep_size(sweep) > SWEEP_MAX_POINTS)
         return refuse("the sweep has over %d points", SWEEP_MAX_POINTS);
     for (size_t i = 0; i < sweep_size(sweep); i++) {

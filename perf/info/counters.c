@@ -95,11 +95,15 @@ static const struct row {
     {"stale events so far", "stale_events", show_level},
 };
 
-/* The text is another program's, and must not steer the terminal. */
+/* The text is another program's UTF-8, and must not steer the terminal: 0xc2 begins U+0080 to U+009F. */
 static void print_plain(const char *text)
 {
-    for (; *text; text++)
-        putchar(isprint((unsigned char)*text) ? *text : '?');
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
+        const bool is_wide_control = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0;
+
+        putchar(is_wide_control || iscntrl(*at) ? '?' : *at);
+        at += is_wide_control;
+    }
 }
 
 static bool print_identity(json_object *snapshot)

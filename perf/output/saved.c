@@ -2,7 +2,6 @@
 #include "perf/output/saved.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +10,7 @@ enum {
 };
 
 static const double max_figure = 1e19;
+static const char byte_order_mark[] = u8"\ufeff";
 
 /* On success the caller frees the text. */
 static enum status read_all(const char *path, char **text, size_t *length)
@@ -90,12 +90,16 @@ static enum status check_latency(json_object *result)
 static enum status check_result(json_object *result)
 {
     static const char *const texts[] = {"test", "provider", "mode", "op"};
-    static const char *const figures[] = {"size",      "ops",       "errors",
-                                          "ops_per_s", "elapsed_s", "series/interval_ns"};
+    static const char *const counts[] = {"size", "ops", "errors", "series/interval_ns"};
+    static const char *const figures[] = {"ops_per_s", "elapsed_s"};
 
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         if (!*json_text(result, texts[i]))
             return refuse("%s is missing", texts[i]);
+    }
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        if (!json_is_count(json_at(result, counts[i])))
+            return refuse("%s is missing, or is not a whole number", counts[i]);
     }
     for (size_t i = 0; i < COUNT_OF(figures); i++) {
         if (!is_figure(json_at(result, figures[i])))
@@ -112,8 +116,8 @@ static enum status take_results(const char *path, json_object *document, json_ob
     if (strcmp(json_text(document, "format"), RESULT_FORMAT) != 0)
         return refuse("%s is JSON, but was not saved by peal-perf --json", path);
     if (json_count(document, "version") != RESULT_VERSION)
-        return refuse("%s is in version %" PRIu64 " of the format, and this peal-perf reads version %d", path,
-                      json_count(document, "version"), RESULT_VERSION);
+        return refuse("%s is in version %.20s of the format, and this peal-perf reads version %d", path,
+                      json_line(json_at(document, "version")), RESULT_VERSION);
     if (runs && json_length(runs) == 0)
         return refuse("%s holds no run", path);
     for (size_t i = 0; i < (runs ? json_length(runs) : 1); i++) {
@@ -132,7 +136,9 @@ enum status saved_load(const char *path, json_object *results)
     char *text = NULL;
     size_t length = 0;
     enum status status = read_all(path, &text, &length);
-    json_object *document = status ? NULL : json_parse(text, length);
+    const size_t mark =
+        !status && strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0 ? strlen(byte_order_mark) : 0;
+    json_object *document = status ? NULL : json_parse(text + mark, length - mark);
 
     if (!status && !document)
         status = refuse("%s is not what peal-perf --json saves: %s", path, length ? reason() : "it is empty");

@@ -1,6 +1,8 @@
 /* Trims, searches and matches spans, and appends to bounded buffers. */
 #include "runtime/config/text.h"
 
+#include <errno.h>
+#include <iconv.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -78,6 +80,25 @@ const struct word *span_word(struct span span, const struct word *words)
         if (span_is(span, words->text))
             return words;
     return NULL;
+}
+
+void text_make_utf8(char *text)
+{
+    iconv_t decoder = iconv_open("WCHAR_T", "UTF-8");
+
+    for (size_t left = strlen(text); left > 0;) {
+        wchar_t decoded[64];
+        char *out = (char *)decoded;
+        size_t room = sizeof decoded;
+
+        if (iconv(decoder, &text, &left, &out, &room) == (size_t)-1 && errno != E2BIG) {
+            if (*text & 0x80)
+                *text = '?';
+            text++;
+            left--;
+        }
+    }
+    iconv_close(decoder);
 }
 
 struct writer writer_of(char *buffer, size_t capacity)

@@ -35,6 +35,9 @@ bool span_is(struct span span, const char *name);
 /* NULL if it is none of them. */
 const struct word *span_word(struct span span, const struct word *words);
 
+/* Puts ? for each byte that is no part of a UTF-8 character, as JSON needs. */
+void text_make_utf8(char *text);
+
 /* As with snprintf(), `length` counts what did not fit too. */
 struct writer {
     char *buffer;

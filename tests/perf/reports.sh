@@ -143,3 +143,38 @@ case_damaged_and_foreign_files_are_named() {
 		short series/max_ns
 	END
 }
+
+case_saved_runs_read_the_same_after_other_tools_have_saved_them() {
+	local file
+
+	expect 0 "$perf" latency --provider shm --count 100 --batch 2 --label run --save clean
+	sed -E 's/(":[0-9]+)([,}])/\1.0\2/g' clean >real
+	has real '"size":8.0'
+	sed 's/"size":8,/"size":0.8e1,/g' clean >exponent
+	{ printf '\xef\xbb\xbf' && jq --sort-keys . clean | sed 's/$/\r/'; } >windows
+	for file in clean real exponent windows; do
+		cp "$file" run.json
+		expect 0 "$perf" report run.json
+		has out 'send, 8 B, ring mode, batch 2'
+		mv out "$file.html"
+		cmp clean.html "$file.html"
+	done
+	jq '.size = 8.5' clean >run.json
+	expect 2 "$perf" report run.json
+	has err 'size is missing, or is not a whole number'
+}
+
+case_text_in_latin_1_never_spoils_a_result() {
+	local label
+
+	for label in $'caf\xe9' $'\xc0\xa9' $'\xed\xa0\xb0'; do
+		expect 2 "$perf" latency --provider shm --count 100 --label "$label"
+		has err '--label is not UTF-8'
+	done
+	printf 'device_key = caf\xe9 cr\xc3\xa8me\n' >$'caf\xe9.ini'
+	expect 0 "$perf" latency --provider shm --count 100 --config $'caf\xe9.ini' --json
+	holds '.config.device_key == "caf? cr\u00e8me" and .settings.config == "caf?.ini"'
+	mv out $'caf\xe9.json'
+	expect 0 "$perf" report $'caf\xe9.json'
+	iconv --from-code UTF-8 --to-code UTF-8 out >/dev/null || die "the page is not UTF-8"
+}
