@@ -2,6 +2,7 @@
 #include "perf/output/saved.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -97,6 +98,8 @@ static enum status check_result(json_object *result)
         if (!*json_text(result, texts[i]))
             return refuse("%s is missing", texts[i]);
     }
+    if (!result_is_latency(result) && strcmp(json_text(result, "test"), "rate") != 0)
+        return refuse("test is '%.40s', and must be latency or rate", json_text(result, "test"));
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         if (!json_is_count(json_at(result, counts[i])))
             return refuse("%s is missing, or is not a whole number", counts[i]);
@@ -115,9 +118,11 @@ static enum status take_results(const char *path, json_object *document, json_ob
 
     if (strcmp(json_text(document, "format"), RESULT_FORMAT) != 0)
         return refuse("%s is JSON, but was not saved by peal-perf --json", path);
+    if (!json_is_count(json_at(document, "version")))
+        return refuse("%s is damaged: version is missing, or is not a whole number", path);
     if (json_count(document, "version") != RESULT_VERSION)
-        return refuse("%s is in version %.20s of the format, and this peal-perf reads version %d", path,
-                      json_line(json_at(document, "version")), RESULT_VERSION);
+        return refuse("%s is in version %" PRIu64 " of the format, and this peal-perf reads version %d", path,
+                      json_count(document, "version"), RESULT_VERSION);
     if (runs && json_length(runs) == 0)
         return refuse("%s holds no run", path);
     for (size_t i = 0; i < (runs ? json_length(runs) : 1); i++) {
@@ -137,7 +142,7 @@ enum status saved_load(const char *path, json_object *results)
     size_t length = 0;
     enum status status = read_all(path, &text, &length);
     const size_t mark =
-        !status && strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0 ? strlen(byte_order_mark) : 0;
+        text && strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0 ? strlen(byte_order_mark) : 0;
     json_object *document = status ? NULL : json_parse(text + mark, length - mark);
 
     if (!status && !document)

@@ -123,6 +123,8 @@ case_damaged_and_foreign_files_are_named() {
 	: >empty
 	echo '{"runs": [1]}' >foreign
 	jq '.version = 9' good >newer
+	jq '.version = "1"' good >quoted
+	jq '.test = "Latency"' good >renamed
 	jq 'del(.round_trip_ns.p99)' good >holed
 	jq '.curve.ns[0] = "x"' good >mistyped
 	jq '.series.max_ns = []' good >short
@@ -138,6 +140,8 @@ case_damaged_and_foreign_files_are_named() {
 		empty it is empty
 		foreign not saved by peal-perf
 		newer version 9
+		quoted not a whole number
+		renamed must be latency or rate
 		holed no p99
 		mistyped curve/ns
 		short series/max_ns
