@@ -1,8 +1,8 @@
 # Builds peal-perf, which links the shared library as any application would.
 PERF_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out perf/bench/% perf/info/%,$(wildcard perf/*/*.c)))
 # The tools read text as the library does, with their own copies of these, which the library does not export.
-PERF_TEXT_OBJECTS := $(patsubst %,$(BUILD)/obj/runtime/config/%.o,quantity text)
-PERF_LIBS := $(LINK_PEAL) -ljson-c -lm
+PERF_TEXT_OBJECTS := $(patsubst %,$(BUILD)/obj/runtime/config/%.o,cpu_list quantity text)
+PERF_LIBS := $(LINK_PEAL) -lhwloc -ljson-c -lm
 PEAL_PERF := $(BUILD)/bin/peal-perf
 
 .PHONY: run

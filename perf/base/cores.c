@@ -1,60 +1,35 @@
 /* Parses, prints and picks cores, and pins threads to them. */
 #include "perf/base/cores.h"
 
-#include <ctype.h>
+#include "runtime/config/cpu_list.h"
+
 #include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include <hwloc.h>
 #include <string.h>
-
-static bool parse_core(const char **cursor, size_t *core)
-{
-    char *end;
-
-    if (!isdigit((unsigned char)**cursor))
-        return false;
-    *core = strtoul(*cursor, &end, 10);
-    *cursor = end;
-    return *core < CPU_SETSIZE;
-}
 
 bool cores_parse(const char *list, cpu_set_t *cores)
 {
+    int32_t listed[CPU_SETSIZE];
+    const int count = cpu_list_read(list, listed, CPU_SETSIZE);
+
     CPU_ZERO(cores);
-    do {
-        size_t first;
-
-        if (!parse_core(&list, &first))
-            return false;
-        size_t last = first;
-
-        if (*list == '-') {
-            list++;
-            if (!parse_core(&list, &last) || last < first)
-                return false;
-        }
-        for (size_t core = first; core <= last; core++)
-            CPU_SET(core, cores);
-    } while (*list++ == ',');
-    return list[-1] == '\0';
+    for (int i = 0; i < count && i < CPU_SETSIZE; i++)
+        CPU_SET((size_t)listed[i], cores);
+    return count > 0 && count <= CPU_SETSIZE;
 }
 
 struct core_list cores_list(const cpu_set_t *cores)
 {
+    hwloc_bitmap_t bitmap = hwloc_bitmap_alloc();
     struct core_list list = {""};
-    char *cursor = list.text;
 
-    for (size_t core = 0; core < CPU_SETSIZE; core++) {
-        const size_t first = core;
-
-        if (!CPU_ISSET(core, cores))
-            continue;
-        while (core + 1 < CPU_SETSIZE && CPU_ISSET(core + 1, cores))
-            core++;
-        cursor += sprintf(cursor, "%s%zu", cursor == list.text ? "" : ",", first);
-        if (core > first)
-            cursor += sprintf(cursor, "-%zu", core);
+    for (unsigned core = 0; bitmap && core < CPU_SETSIZE; core++) {
+        if (CPU_ISSET(core, cores))
+            hwloc_bitmap_set(bitmap, core);
     }
+    if (bitmap)
+        hwloc_bitmap_list_snprintf(list.text, sizeof list.text, bitmap);
+    hwloc_bitmap_free(bitmap);
     return list;
 }
 

@@ -212,13 +212,8 @@ void add_checks(json_object *report, const char *root, const char *cpus)
         .root = root,
         .allowed = parse_or_none(read_line("Cpus_allowed_list:", "%s/proc/self/status", root).text),
     };
-    struct line list = {""};
 
-    /* The library lets a list have spaces. */
-    for (size_t length = 0; cpus && *cpus && length < sizeof list.text - 1; cpus++)
-        if (*cpus != ' ')
-            list.text[length++] = *cpus;
-    host.named = cores_parse(list.text, &host.pollers);
+    host.named = cpus && cores_parse(cpus, &host.pollers);
     if (!host.named)
         host.pollers = host.allowed;
 

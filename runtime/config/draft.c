@@ -16,10 +16,10 @@ int draft_begin(struct draft *draft, struct peal_config *target)
     return sized_read(&draft->config, sizeof draft->config, target, "peal_config");
 }
 
-int draft_set(struct draft *draft, const struct setting *setting, struct span value)
+int draft_set(struct draft *draft, const struct setting *setting, struct span value, const char *origin)
 {
     uint8_t *field = (uint8_t *)&draft->config + setting->offset;
-    const int result = value_read(setting, value, field);
+    const int result = value_read(setting, value, origin, field);
 
     if (result == 0 && setting->offset + setting_bytes(setting) > draft->config.size &&
         setting_is_given(setting, field))
@@ -49,7 +49,7 @@ int peal_config_set(struct peal_config *config, const char *key, const char *val
     int result = key && value ? draft_begin(&draft, config) : refuse(EINVAL, "the key or its value is NULL");
 
     if (result < 0 || (result = key_require(span_trim(span_of(key)), &setting)) < 0 ||
-        (result = draft_set(&draft, setting, span_of(value))) < 0)
+        (result = draft_set(&draft, setting, span_of(value), "")) < 0)
         return result;
     return draft_commit(&draft);
 }

@@ -14,7 +14,7 @@ struct draft {
 };
 
 int draft_begin(struct draft *draft, struct peal_config *target);
-int draft_set(struct draft *draft, const struct setting *setting, struct span value);
+int draft_set(struct draft *draft, const struct setting *setting, struct span value, const char *origin);
 int draft_commit(const struct draft *draft);
 
 /* Notes that `place` sets this key. Returns the place that has already done so, or 0. */

@@ -1,5 +1,6 @@
 /* Reads PEAL_* variables, when the application asks. */
 #include <peal/config.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "runtime/config/draft.h"
@@ -44,8 +45,11 @@ static int take_variable(struct draft *draft, uint32_t index)
         return refuse(EINVAL, "the variable " PREFIX "%.*s repeats %s, which is set by %s", SPAN_SHOWN(key),
                       setting->key, environ[earlier - 1]);
 
-    const int result = draft_set(draft, setting, value);
-    return result < 0 ? refuse(-result, "the variable " PREFIX "%.*s: %s", SPAN_SHOWN(key), peal_error()) : 0;
+    char origin[96];
+    snprintf(origin, sizeof origin, "the variable " PREFIX "%.*s", SPAN_SHOWN(key));
+
+    const int result = draft_set(draft, setting, value, origin);
+    return result < 0 ? refuse(-result, "%s: %s", origin, peal_error()) : 0;
 }
 
 int peal_config_load_env(struct peal_config *config)

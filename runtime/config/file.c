@@ -1,4 +1,4 @@
-/* Reads a file or a pipe up to the size limit, and names what it is if it is not text. */
+/* Reads a file or a pipe up to the size limit, and refuses one that is not text. */
 #include "runtime/config/file.h"
 
 #include <fcntl.h>
@@ -42,19 +42,6 @@ static int read_up_to_limit(int fd, const char *path, char *bytes)
     return (int)length;
 }
 
-/* Known by its mark, or else by the zero bytes around a first character that is ASCII. */
-static const char *wide_encoding(const char *bytes, size_t length)
-{
-    const char *head = length >= 4 ? bytes : "text";
-    const bool marked = length >= 2 && (!memcmp(bytes, "\xff\xfe", 2) || !memcmp(bytes, "\xfe\xff", 2));
-
-    if ((head[0] && !head[2] && !head[3] && (marked || !head[1])) || (!head[0] && !head[1] && head[3]))
-        return "UTF-32";
-    if (marked || (!head[0] != !head[1] && !head[0] == !head[2] && !head[1] == !head[3]))
-        return "UTF-16";
-    return NULL;
-}
-
 int file_read_text(const char *path, char *bytes)
 {
     /* Without O_NONBLOCK, opening a pipe that has no writer would never return. */
@@ -71,13 +58,11 @@ int file_read_text(const char *path, char *bytes)
         return refuse(EFBIG, "%s%s has more than %d bytes, which is the limit for a configuration file",
                       PATH_SHOWN(path), PEAL_CONFIG_FILE_MAX);
 
-    const char *encoding = wide_encoding(bytes, (size_t)length);
-    if (encoding)
-        return refuse(EINVAL, "%s%s is in %s: save it as UTF-8", PATH_SHOWN(path), encoding);
-
     const char *nul = memchr(bytes, '\0', (size_t)length);
     if (nul)
-        return refuse(EINVAL, "%s%s is not text: it has a NUL byte at offset %td", PATH_SHOWN(path),
-                      nul - bytes);
+        return refuse(
+            EINVAL,
+            "%s%s has a NUL byte at offset %td, as UTF-16, UTF-32 and binary files do: save it as UTF-8",
+            PATH_SHOWN(path), nul - bytes);
     return length;
 }

@@ -1,12 +1,13 @@
 /*
- * Reads an INI file with inih, which finds its sections and keys.
+ * Reads an INI file with inih, which tells headings from keys and finds the lines that are neither.
  *
- * inih's line limit, comment marks and continuation lines are process-wide variables that belong to the
- * application. So that none of them matters, inih gets each line trimmed and cut after its separator, and the
- * value goes around it.
+ * inih holds 200 bytes of a line and knows nothing of quotes, and Debian's takes its comment marks and
+ * continuation lines from variables that belong to the application. So it gets each line trimmed, without its
+ * comment and its value.
  */
 #include <ini.h>
 #include <peal/config.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "runtime/config/draft.h"
@@ -16,10 +17,10 @@
 #include "verbs/error.h"
 
 #define COMMENT_MARKS "#;"
-#define SEPARATORS "=:"
 
 struct parse {
     struct draft draft;
+    const char *path;
     struct span rest;
     struct span value; /* of the current line */
     uint32_t line_number;
@@ -52,36 +53,6 @@ static struct span without_comment(struct span text)
     return span_trim(text);
 }
 
-static int refuse_line(struct span line)
-{
-    return refuse(EINVAL, "expected key = value, [" CONFIG_SECTION "] or a comment, and found \"%.*s\"",
-                  SPAN_SHOWN(line));
-}
-
-static int write_heading(struct writer *head, struct span line)
-{
-    const struct span heading = without_comment(line);
-
-    /* inih would pass over whatever follows the bracket. */
-    if (span_find(heading, "]") != heading.end - 1)
-        return refuse_line(line);
-    writer_add(head, "[%.*s]", SPAN_SHOWN(span_trim((struct span){heading.begin + 1, heading.end - 1})));
-    return 0;
-}
-
-static int write_key(struct writer *head, struct span line, struct span *value)
-{
-    const char *separator = span_find(line, SEPARATORS COMMENT_MARKS);
-    const struct span key = span_trim((struct span){line.begin, separator});
-
-    if (separator == line.end || span_find(line, SEPARATORS) != separator || span_length(key) == 0 ||
-        span_length(key) > SPAN_SHOWN_BYTES)
-        return refuse_line(line);
-    *value = without_comment((struct span){separator + 1, line.end});
-    writer_add(head, "%.*s=", SPAN_SHOWN(key));
-    return 0;
-}
-
 static char *next_line(char *buffer, int capacity, void *stream)
 {
     struct parse *parse = stream;
@@ -89,62 +60,72 @@ static char *next_line(char *buffer, int capacity, void *stream)
     if (parse->result < 0 || span_length(parse->rest) == 0)
         return NULL;
 
-    struct writer head = writer_of(buffer, (size_t)capacity);
-    const struct span line = span_trim(take_line(&parse->rest));
+    const struct span whole = span_trim(take_line(&parse->rest));
+    struct span line = without_comment(whole);
+    const bool heading = span_skip(&line, "[");
+    const char *mark = span_find(line, heading ? "]" : "=:");
+    const struct span name = span_trim((struct span){line.begin, mark});
+    /* Without its mark, inih refuses what it would misread: text after a bracket, or a key that was cut. */
+    const bool marked =
+        heading ? mark + 1 == line.end : mark < line.end && span_length(name) <= SPAN_SHOWN_BYTES;
 
     parse->line_number++;
-    if (span_find(line, COMMENT_MARKS) != line.begin)
-        parse->result =
-            *line.begin == '[' ? write_heading(&head, line) : write_key(&head, line, &parse->value);
-    writer_add(&head, "\n");
-    if (parse->result == 0 && head.length >= head.capacity)
-        parse->result = refuse(EINVAL, "this program has set inih's lines to %d bytes, too few", capacity);
-    return parse->result < 0 ? NULL : buffer;
+    parse->value = without_comment((struct span){mark + marked, whole.end});
+    if (snprintf(buffer, (size_t)capacity, "%s%.*s%.*s\n", heading ? "[" : "", SPAN_SHOWN(name), marked,
+                 mark) < capacity)
+        return buffer;
+    parse->result = refuse(EINVAL, "this program has set inih's lines to %d bytes, too few", capacity);
+    return NULL;
 }
 
-static int assign(struct parse *parse, struct span section, struct span key)
+static int assign(struct parse *parse, const char *section, const char *key)
 {
     const struct setting *setting = NULL;
+    char origin[256];
 
-    if (span_length(section) > 0 && !span_is(section, CONFIG_SECTION))
-        return refuse(EINVAL, "%.*s is in the section [%.*s], and the only section is [" CONFIG_SECTION "]",
-                      SPAN_SHOWN(key), SPAN_SHOWN(section));
+    if (*section && !span_is(span_of(section), CONFIG_SECTION))
+        return refuse(EINVAL, "%s is in the section [%s], and the only section is [" CONFIG_SECTION "]", key,
+                      section);
 
-    const int result = key_require(key, &setting);
+    const int result = key_require(span_of(key), &setting);
     if (result < 0)
         return result;
 
     const uint32_t earlier = draft_claim(&parse->draft, setting, parse->line_number);
     if (earlier)
         return refuse(EINVAL, "%s is repeated: line %u has set it already", setting->key, earlier);
-    return draft_set(&parse->draft, setting, parse->value);
+    snprintf(origin, sizeof origin, "%s%s:%u", PATH_SHOWN(parse->path), parse->line_number);
+    return draft_set(&parse->draft, setting, parse->value, origin);
 }
 
-static int on_key(void *user, const char *section, const char *key, const char *empty_value)
+static int on_key(void *user, const char *section, const char *key, const char *no_value)
 {
     struct parse *parse = user;
 
-    (void)empty_value;
-    parse->result = assign(parse, span_of(section), span_of(key));
-    return parse->result == 0;
+    if (!*key || !no_value)
+        return false;
+    parse->result = assign(parse, section, key);
+    return true;
 }
 
-static int parse_text(struct parse *parse, const char *path)
+static int parse_text(struct parse *parse)
 {
     const int bad_line = ini_parse_stream(next_line, parse, on_key, parse);
 
-    if (parse->result < 0)
-        return refuse(-parse->result, "%s%s:%u: %s", PATH_SHOWN(path), parse->line_number, peal_error());
     if (bad_line < 0)
-        return refuse(ENOMEM, "inih has no memory to read %s%s", PATH_SHOWN(path));
+        return refuse(ENOMEM, "inih has no memory to read %s%s", PATH_SHOWN(parse->path));
     if (bad_line > 0)
-        return refuse(EINVAL, "%s%s:%d: the line is not valid INI", PATH_SHOWN(path), bad_line);
+        return refuse(EINVAL, "%s%s:%d: expected key = value, [" CONFIG_SECTION "] or a comment",
+                      PATH_SHOWN(parse->path), bad_line);
+    if (parse->result < 0)
+        return refuse(-parse->result, "%s%s:%u: %s", PATH_SHOWN(parse->path), parse->line_number,
+                      peal_error());
     return draft_commit(&parse->draft);
 }
 
 int peal_config_load(struct peal_config *config, const char *path)
 {
-    struct parse parse = {0};
+    struct parse parse = {.path = path};
     int result =
         path ? draft_begin(&parse.draft, config) : refuse(EINVAL, "the configuration's path is NULL");
 
@@ -157,7 +138,7 @@ int peal_config_load(struct peal_config *config, const char *path)
     result = file_read_text(path, bytes);
     if (result >= 0) {
         parse.rest = (struct span){bytes, bytes + result};
-        result = parse_text(&parse, path);
+        result = parse_text(&parse);
     }
     free(bytes);
     return result;

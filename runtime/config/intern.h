@@ -2,7 +2,12 @@
 #ifndef PEAL_RUNTIME_CONFIG_INTERN_H
 #define PEAL_RUNTIME_CONFIG_INTERN_H
 
-/* Equal strings share one copy, so reloading a file costs nothing more. NULL without memory. Any thread. */
-const char *intern(const char *text);
+/*
+ * `origin` says where the text was read, or is "". Equal pairs share one copy, so reloading a file costs
+ * nothing more. NULL without memory. Any thread.
+ */
+const char *intern(const char *text, const char *origin);
+/* Of a pointer that intern() returned. "" for any other. */
+const char *intern_origin(const char *text);
 
 #endif

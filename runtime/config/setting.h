@@ -36,6 +36,7 @@ struct setting {
     int64_t maximum;
     int64_t zero; /* what the field holds for an explicit zero, since 0 takes the default */
     const struct word *words;
+    int (*check)(const char *text); /* for text with a grammar of its own; it sets the message */
     const char *help;
 };
 

@@ -2,6 +2,7 @@
 #include "runtime/config/table.h"
 
 #include "pollers/queue/queue.h"
+#include "runtime/config/hardware.h"
 #include "runtime/options.h"
 
 /* clang-format off */
@@ -54,7 +55,7 @@ static const struct word rights[] = {
 const struct setting config_settings[] = {
     {RUNTIME(provider), CHOICE(AUTOMATIC, providers, PEAL_PROVIDER_MLX5),
      .help = "What carries rdma:// and prepared channels. auto: mlx5 if it can, else verbs, else shm."},
-    {RUNTIME(device), TEXT,
+    {RUNTIME(device), TEXT, .check = device_check,
      .help = "Names, patterns, nic:NAME, cpu:NODE, gpu:ORDINAL or PCI addresses. auto: the nearest NIC."},
     {RUNTIME(device_key), TEXT,
      .help = "Spreads processes among equally near NICs: one key always picks the same NIC."},
@@ -73,7 +74,7 @@ const struct setting config_settings[] = {
     {RUNTIME_FLAG(gpu_direct), SWITCH(false, PEAL_GPU_DIRECT),
      .help = "Allow GPU memory, and refuse to open a device that cannot reach it."},
 
-    {RUNTIME(cpus), TEXT,
+    {RUNTIME(cpus), TEXT, .check = cpus_check,
      .help = "A list such as 2-3,8, with a ring poller pinned to each. auto: cores near the NIC."},
     {RUNTIME(ring_pollers), NUMBER(AUTOMATIC, 0, POLLERS_MAX),
      .help = "Pollers with a thread. auto or 0: one for each of cpus, else one unless some are direct."},

@@ -132,14 +132,14 @@ static int refuse_value(const struct setting *setting, const char *name, struct 
     return refuse(EINVAL, "%s is %.*s, and must be %s%s", name, SPAN_SHOWN(value), range, advice);
 }
 
-static int check_text(const struct setting *setting, struct span text)
+static int check_text(const struct setting *setting, const char *text)
 {
-    if (span_length(text) > VALUE_TEXT_MAX)
+    if (strlen(text) > VALUE_TEXT_MAX)
         return refuse_value(setting, setting->key, span_of("too long"), "");
-    for (const char *at = text.begin; at < text.end; at++)
+    for (const char *at = text; *at; at++)
         if ((uint8_t)*at < ' ' && *at != '\t')
             return refuse(EINVAL, "%s has the control character 0x%02x in it", setting->key, (unsigned)*at);
-    return 0;
+    return setting->check ? setting->check(text) : 0;
 }
 
 int value_check(const struct setting *setting, const void *field)
@@ -147,7 +147,7 @@ int value_check(const struct setting *setting, const void *field)
     if (!setting_is_given(setting, field))
         return 0;
     if (setting->kind == SETTING_TEXT)
-        return check_text(setting, span_of(setting_text(field)));
+        return check_text(setting, setting_text(field));
     if (setting_allows(setting, setting_number(setting, field)))
         return 0;
 
@@ -227,7 +227,8 @@ static int put_number(const struct setting *setting, struct span text, void *fie
 }
 
 /* `marks` are the quotes that stood around it, if any did. */
-static int put_text(const struct setting *setting, struct span text, const struct quotes *marks, void *field)
+static int put_text(const struct setting *setting, struct span text, const struct quotes *marks,
+                    const char *origin, void *field)
 {
     char plain[VALUE_TEXT_MAX + 2]; /* one too many, for the check to find */
     size_t length = 0;
@@ -242,18 +243,18 @@ static int put_text(const struct setting *setting, struct span text, const struc
     }
     plain[length] = '\0';
 
-    const int result = check_text(setting, span_of(plain));
+    const int result = check_text(setting, plain);
     if (result < 0)
         return result;
 
-    const char *kept = intern(plain);
+    const char *kept = intern(plain, setting->check ? origin : "");
     if (!kept)
         return refuse(ENOMEM, "there is no memory to keep the value of %s", setting->key);
     setting_put_text(field, kept);
     return 0;
 }
 
-int value_read(const struct setting *setting, struct span text, void *field)
+int value_read(const struct setting *setting, struct span text, const char *origin, void *field)
 {
     const struct span whole = text = span_trim(text);
     const struct quotes *marks = take_opening(&text);
@@ -267,6 +268,6 @@ int value_read(const struct setting *setting, struct span text, void *field)
         setting_clear(setting, field);
         return 0;
     }
-    return setting->kind == SETTING_TEXT ? put_text(setting, text, marks, field)
+    return setting->kind == SETTING_TEXT ? put_text(setting, text, marks, origin, field)
                                          : put_number(setting, span_trim(text), field);
 }

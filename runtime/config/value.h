@@ -12,8 +12,8 @@ enum {
 
 /* Checks a field that a program filled in. */
 int value_check(const struct setting *setting, const void *field);
-/* Sets a field from text, and leaves it alone on failure. */
-int value_read(const struct setting *setting, struct span text, void *field);
+/* Sets a field from text, and leaves it alone on failure. `origin` is as for intern(). */
+int value_read(const struct setting *setting, struct span text, const char *origin, void *field);
 /* Writes a checked field in a form that value_read() takes. */
 void value_write(struct writer *writer, const struct setting *setting, const void *field);
 /* Says which values it takes, to follow "must be". */

@@ -25,7 +25,7 @@ static int64_t unusual_number(const struct setting *setting)
 
 static const char *unusual_text(const struct setting *setting)
 {
-    return setting->kind == SETTING_TEXT ? "unusual" : text_of(setting, unusual_number(setting));
+    return setting->kind == SETTING_TEXT ? "12" : text_of(setting, unusual_number(setting));
 }
 
 static void *field_of(void *options, size_t offset)
@@ -40,6 +40,10 @@ static void check_round_trip(const struct peal_config *config)
 
     OK(config_read(&effective[0], config));
     OK(config_read(&effective[1], &again));
+    /* These two are kept for each place that they were read from. */
+    CHECK_SAME_CONFIG(&effective[0], &effective[1]);
+    effective[0].device = effective[1].device;
+    effective[0].cpus = effective[1].cpus;
     CHECK(memcmp((uint8_t *)&effective[0], (uint8_t *)&effective[1], sizeof *effective) == 0);
 }
 

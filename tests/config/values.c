@@ -171,7 +171,11 @@ Test(values, text_outlives_its_source_and_is_kept_once)
     name[0] = 'x';
     OK(peal_config_set(&config, "device", "other"));
     CHECK_TEXT(copy.device, "mlx5_7");
-    CHECK(config_of("device = mlx5_7").device == copy.device);
+    OK(peal_config_set(&config, "device", "mlx5_7"));
+    CHECK(config.device == copy.device);
+
+    const char *loaded = config_of("device = mlx5_7").device;
+    CHECK(config_of("device = mlx5_7").device == loaded);
 }
 
 Test(values, printing_into_too_little_room_gives_the_whole_length_and_a_terminated_start)

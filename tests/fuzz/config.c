@@ -11,12 +11,10 @@
 #include "runtime/config/intern.h"
 #include "runtime/cpus.h"
 #include "tests/fuzz/common/frames.h"
-#include "verbs/device/target.h"
 
 enum {
     STRINGS_MAX = 1 << 16,
     LINES_TRIED = 2,
-    CPUS_MAX = 16,
 };
 
 static char *strings[STRINGS_MAX];
@@ -25,8 +23,9 @@ static size_t string_count;
 __typeof__(intern) __wrap_intern;
 
 /* The library would keep the strings of every input for good. */
-const char *__wrap_intern(const char *text)
+const char *__wrap_intern(const char *text, const char *origin)
 {
+    (void)origin;
     REQUIRE(string_count < STRINGS_MAX);
     return strings[string_count++] = strdup(text);
 }
@@ -87,16 +86,6 @@ static void try_variable(const char *line)
     free(variables[0]);
 }
 
-/* These two have grammars of their own, which opening a runtime reads. */
-static void try_value(const char *value)
-{
-    int32_t cpus[CPUS_MAX];
-    struct target target;
-
-    (void)ACCEPTS(cpus_parse(value, cpus, CPUS_MAX));
-    (void)ACCEPTS(target_parse(value, &target));
-}
-
 static void try_line(char *line)
 {
     struct peal_config config = PEAL_CONFIG_INIT;
@@ -107,7 +96,6 @@ static void try_line(char *line)
         return;
     *value++ = '\0';
     judge(&config, ACCEPTS(peal_config_set(&config, line, value)));
-    try_value(value + strspn(value, " "));
 }
 
 void fuzz_one(const uint8_t *bytes, size_t length)

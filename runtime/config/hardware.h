@@ -1,0 +1,23 @@
+/* The two options that name hardware, `cpus` and `device`. Calls that fail set the message. */
+#ifndef PEAL_RUNTIME_CONFIG_HARDWARE_H
+#define PEAL_RUNTIME_CONFIG_HARDWARE_H
+
+#include "runtime/options.h"
+
+enum {
+    DEVICE_TARGET_BYTES = 256,
+};
+
+/* Returns how many CPUs the list names, in its own order. */
+int cpus_read(const char *list, int32_t cpus[POLLERS_MAX]);
+/* Takes the first target off a list, which becomes NULL after its last. */
+int device_take_target(const char **list, char target[DEVICE_TARGET_BYTES]);
+
+/* These check only the spelling, since a later file or variable may replace what this host lacks. */
+int cpus_check(const char *list);
+int device_check(const char *list);
+
+/* Returns `result`. If it is a failure, its message gains the line or variable that `value` was read from. */
+int hardware_blame(const char *value, int result);
+
+#endif
