@@ -30,6 +30,38 @@ static struct name name_run(json_object *result, size_t number, bool with_rate)
     return name_test(result, number, result_title(result, with_rate));
 }
 
+static struct phrase place_of(json_object *result)
+{
+    const char *device = json_text(result, "device");
+    struct phrase place;
+
+    snprintf(place.text, sizeof place.text, "%.64s%s%.64s to %.64s", device, *device ? " of " : "",
+             json_text(result, "host/name"), json_text(result, "server/host/name"));
+    return place;
+}
+
+static bool places_differ(json_object *results)
+{
+    const struct phrase first = place_of(json_item(results, 0));
+
+    for (size_t i = 1; i < json_length(results); i++) {
+        if (strcmp(place_of(json_item(results, i)).text, first.text) != 0)
+            return true;
+    }
+    return false;
+}
+
+/* Runs of one name join one curve, so the name needs their device and hosts where those differ. */
+static struct name name_curve(json_object *result, struct phrase title, bool with_place)
+{
+    struct name name = name_test(result, 0, title);
+    const size_t length = strlen(name.text);
+
+    if (with_place)
+        snprintf(name.text + length, sizeof name.text - length, ", from %s", place_of(result).text);
+    return name;
+}
+
 static void start_curves(struct plot *plot, const char *title, const char *y_name)
 {
     *plot = (struct plot){title, "percentile", y_name, SCALE_TAIL, SCALE_DURATION, .dotted = false};
@@ -167,12 +199,13 @@ static void write_load_curve(const char *title, json_object *runs, struct plot *
 void figures_of_load(json_object *results, struct plot *plot, FILE *out)
 {
     json_object *groups = json_object_new_object();
+    const bool with_place = places_differ(results);
 
     for (size_t i = 0; i < json_length(results); i++) {
         json_object *result = json_item(results, i);
 
         if (result_is_open_loop(result))
-            json_group(groups, name_run(result, 0, false).text, result);
+            json_group(groups, name_curve(result, result_title(result, false), with_place).text, result);
     }
     json_object_object_foreach(groups, title, runs) write_load_curve(title, runs, plot, out);
     json_object_put(groups);
@@ -238,6 +271,7 @@ static void write_sweep(const char *title, const char *axis, json_object *points
 static void write_sweeps_of(const char *axis, json_object *results, struct plot *plot, FILE *out)
 {
     json_object *groups = json_object_new_object();
+    const bool with_place = places_differ(results);
 
     for (size_t i = 0; i < json_length(results); i++) {
         json_object *result = json_item(results, i), *point = json_object_new_object();
@@ -246,7 +280,8 @@ static void write_sweeps_of(const char *axis, json_object *results, struct plot 
         json_add_real(point, "value", fmin(json_real(value, ""), option_named(axis)->max));
         json_add(point, "run", json_object_get(result));
         if (value)
-            json_group(groups, name_test(result, 0, result_title_without(result, axis)).text, point);
+            json_group(groups, name_curve(result, result_title_without(result, axis), with_place).text,
+                       point);
         json_object_put(point);
     }
     json_object_object_foreach(groups, title, points) write_sweep(title, axis, points, plot, out);

@@ -9,8 +9,8 @@
 static const int64_t crowded_spin_ns = 2 * PEAL_MICROSECOND;
 
 /* These follow from the mode, the cores and the size of the test. */
-static const char *const own_keys[] = {"cpus", "ring_pollers", "direct_pollers", "receive_depth",
-                                       "receive_size"};
+static const char *const own_keys[] = {"cpus",          "ring_pollers", "direct_pollers",
+                                       "receive_depth", "receive_size", "channel_cap"};
 
 enum status configuration_blame(int error)
 {
@@ -116,7 +116,6 @@ enum status configuration_open(const struct settings *settings, const struct wor
     config.cpus = direct_pollers ? NULL : cores.text;
     config.direct_pollers = (uint32_t)direct_pollers;
     config.queue_depth = MAX(config.queue_depth, workload->queue_depth);
-    config.channel_cap = 0;
     config.send_depth = workload->send_depth;
     config.receive_depth = workload->receive_depth;
     config.receive_size = (uint32_t)(workload->op == OP_SEND ? workload->stride : WORKLOAD_LINE_BYTES);

@@ -40,11 +40,12 @@ case_a_file_configures_both_ends_and_options_win() {
 }
 
 case_a_file_cannot_seat_or_size_a_test() {
-	printf '%s\n' 'cpus = 1023' 'direct_pollers = 9' 'receive_size = 1' 'queue_depth = 1' >peal.ini
+	printf '%s\n' 'cpus = 1023' 'direct_pollers = 9' 'receive_size = 1' 'queue_depth = 1' 'channel_cap = 1' >peal.ini
 	printf '%s\n' 'provider = mlx5' 'device = no-such-device' 'port = 9' 'timestamps = on' >>peal.ini
 	expect 0 "$perf" latency --config peal.ini --provider shm --size 4K --count 20 --verify --json
 	has err 'cpus follows from each test'
 	has err 'receive_size follows from each test'
+	has err 'channel_cap follows from each test'
 	holds '.config.cpus == .layout.poller_cores'
 	holds '.config | [.direct_pollers, .receive_size, .queue_depth, .device] == ["0", "4096", "1024", "auto"]'
 }

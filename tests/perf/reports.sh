@@ -182,3 +182,13 @@ case_text_in_latin_1_never_spoils_a_result() {
 	expect 0 "$perf" report $'caf\xe9.json'
 	iconv --from-code UTF-8 --to-code UTF-8 out >/dev/null || die "the page is not UTF-8"
 }
+
+case_runs_of_different_hosts_never_join_one_curve() {
+	expect 0 "$perf" rate --provider shm --size 8,16,32 --count 100 --save here.json
+	jq '.runs[].host.name = "elsewhere"' here.json >there.json
+	expect 0 "$perf" report here.json there.json
+	[[ $(grep --count "operations per second against size'" out) == 2 ]] || die "not one plot for each host"
+	has out 'from elsewhere to'
+	expect 0 "$perf" report here.json here.json
+	[[ $(grep --count "operations per second against size'" out) == 1 ]] || die "one host's runs were parted"
+}
