@@ -64,7 +64,8 @@ int device_check(const char *list)
 
 int hardware_blame(const char *value, int result)
 {
-    const char *origin = result < 0 && !error_is_shortage(-result) ? intern_origin(value) : "";
+    const char *origin =
+        result < 0 && result != -EAGAIN && !error_is_shortage(-result) ? intern_origin(value) : "";
 
     return *origin ? refuse(-result, "%s: %s", origin, peal_error()) : result;
 }

@@ -17,7 +17,7 @@ int device_take_target(const char **list, char target[DEVICE_TARGET_BYTES]);
 int cpus_check(const char *list);
 int device_check(const char *list);
 
-/* Returns `result`. If it is a failure, its message gains the line or variable that `value` was read from. */
+/* Returns `result`. A failure other than a shortage gains the line or variable that `value` was read from. */
 int hardware_blame(const char *value, int result);
 
 #endif
