@@ -69,11 +69,8 @@ INLINE void copy_bytes(void *destination, const void *source, size_t length)
 static OUT_OF_LINE __attribute__((unused)) void copy_in_pieces(uint8_t *to, const uint8_t *from,
                                                                size_t length)
 {
-    size_t piece = COPY_PIECE_BYTES;
-
-    __asm__("" : "+r"(piece)); /* or gcc, knowing the bound, would use that instruction itself */
-    for (size_t done = 0; done < length; done += piece)
-        copy_long(to + done, from + done, MIN(length - done, piece));
+    for (size_t done = 0; done < length; done += COPY_PIECE_BYTES)
+        copy_long(to + done, from + done, MIN(length - done, COPY_PIECE_BYTES));
 }
 
 /* For bytes that another core has just written. */

@@ -1,5 +1,5 @@
 /*
- * Reads lists of CPUs, and keeps count of the pollers on each CPU of the host.
+ * Keeps count of the pollers on each CPU of the host.
  *
  * The count is a set of byte locks. Linux gives all eventfds one inode, so locks on it are seen by every user
  * and container, need no file, and end with their process. Each CPU has a range of bytes, and a poller locks
@@ -8,9 +8,7 @@
 #include "runtime/cpus.h"
 
 #include <fcntl.h>
-#include <hwloc.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "pollers/clock.h"
@@ -18,7 +16,6 @@
 #include "verbs/error.h"
 
 enum {
-    DIGITS_MAX = 5,
     BYTES_PER_CPU = 256,
     CLAIM_BYTES = CPU_SETSIZE * BYTES_PER_CPU,
     PICKING_BYTE = CLAIM_BYTES, /* locked from the count to the claim */
@@ -26,75 +23,6 @@ enum {
     PICKING_PAUSE_NS = 200000,
     PICKING_WAIT_NS = 250000000,
 };
-
-/* Copies a number without its spaces and leading zeros, and returns what follows it; NULL if there is none.
- */
-static const char *copy_number(const char *text, char **to)
-{
-    text += strspn(text, " ");
-    size_t digits = strspn(text, "0123456789");
-
-    for (; digits > 1 && *text == '0'; digits--)
-        text++;
-    if (digits == 0 || digits > DIGITS_MAX)
-        return NULL;
-    *to = mempcpy(*to, text, digits);
-    return text + digits + strspn(text + digits, " ");
-}
-
-/*
- * Reads up to the next comma, and returns where that is; NULL if the text is malformed. hwloc would skip what
- * it does not understand, read "010" as 8, and allocate for any number, so it is given a checked copy.
- */
-static const char *read_range(const char *text, hwloc_bitmap_t range)
-{
-    char checked[2 * DIGITS_MAX + 2] = "";
-    char *end = checked;
-
-    if ((text = copy_number(text, &end)) && *text == '-') {
-        *end++ = '-';
-        text = copy_number(text + 1, &end);
-    }
-    const bool is_valid = text && (*text == ',' || *text == '\0') &&
-                          hwloc_bitmap_list_sscanf(range, checked) == 0 && !hwloc_bitmap_iszero(range);
-    return is_valid ? text : NULL;
-}
-
-/* Range by range, since a bitmap would lose their order, which is that of the pollers. */
-static int read_ranges(const char *list, hwloc_bitmap_t range, int32_t *cpus, uint32_t capacity)
-{
-    cpu_set_t seen;
-    uint32_t count = 0;
-
-    CPU_ZERO(&seen);
-    for (const char *text = list; (text = read_range(text, range)); text++) {
-        if (hwloc_bitmap_last(range) >= CPU_SETSIZE)
-            return refuse(EINVAL, "cpus names CPU %d, and the highest can be %d", hwloc_bitmap_last(range),
-                          CPU_SETSIZE - 1);
-        for (int cpu = -1; (cpu = hwloc_bitmap_next(range, cpu)) >= 0;) {
-            if (CPU_ISSET((size_t)cpu, &seen))
-                return refuse(EINVAL, "cpus is \"%s\", which names CPU %d twice", list, cpu);
-            if (count == capacity)
-                return refuse(EINVAL, "cpus is \"%s\", and a runtime has at most %u pollers", list, capacity);
-            CPU_SET((size_t)cpu, &seen);
-            cpus[count++] = cpu;
-        }
-        if (*text == '\0')
-            return (int)count;
-    }
-    return refuse(EINVAL, "cpus is \"%s\", and must be a list such as \"2-3,8\" of CPUs up to %d", list,
-                  CPU_SETSIZE - 1);
-}
-
-int cpus_parse(const char *list, int32_t *cpus, uint32_t capacity)
-{
-    hwloc_bitmap_t range = hwloc_bitmap_alloc();
-    const int result =
-        range ? read_ranges(list, range, cpus, capacity) : refuse(ENOMEM, "no memory to read cpus");
-
-    hwloc_bitmap_free(range);
-    return result;
-}
 
 void cpus_allowed(cpu_set_t *allowed)
 {

@@ -6,9 +6,6 @@
 
 #include "ring/compiler.h"
 
-/* Reads a list such as "2-3,8" in its own order, and returns how many CPUs it names. */
-int cpus_parse(const char *list, int32_t *cpus, uint32_t capacity);
-
 /* Those of this thread and of the main one, since a caller may have pinned itself already. */
 void cpus_allowed(cpu_set_t *allowed);
 

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "runtime/config/hardware.h"
 #include "runtime/connection.h"
 #include "verbs/error.h"
 
@@ -40,7 +41,7 @@ static int add_domain(struct peal_runtime *runtime, const struct domain_setup *s
         return refuse(ENOSPC, "a runtime can have %d domains", PEAL_DOMAINS_MAX);
 
     struct domain *domain = &domains->all[index];
-    int result = domain_open(domain, index, setup);
+    int result = hardware_blame(runtime->config.device, domain_open(domain, index, setup));
     if (result < 0)
         return result;
     if ((result = check_defaults(runtime, domain)) < 0 || (result = queues_add_domain(runtime, domain)) < 0 ||
@@ -56,23 +57,13 @@ static int add_domain(struct peal_runtime *runtime, const struct domain_setup *s
 static int open_listed(struct peal_runtime *runtime, const char *list)
 {
     struct domain_setup setup = setup_from(&runtime->config);
-    char target[256];
+    char target[DEVICE_TARGET_BYTES];
+    int result = 0;
 
-    for (const char *item = list; item; item = strchr(item, ',') ? strchr(item, ',') + 1 : NULL) {
-        item += strspn(item, " ");
-        size_t length = strcspn(item, ",");
-        while (length > 0 && item[length - 1] == ' ')
-            length--;
-        if (length == 0 || length >= sizeof target)
-            return refuse(EINVAL, "device is \"%.200s\", and each of its targets must have 1 to %zu bytes",
-                          list, sizeof target - 1);
-        snprintf(target, sizeof target, "%.*s", (int)length, item);
-        setup.target = target;
-        const int result = add_domain(runtime, &setup);
-        if (result < 0)
-            return result;
-    }
-    return 0;
+    setup.target = target;
+    while (result >= 0 && list && (result = device_take_target(&list, target)) == 0)
+        result = add_domain(runtime, &setup);
+    return MIN(result, 0);
 }
 
 static int open_default(struct peal_runtime *runtime, bool needs_nic)
@@ -98,7 +89,9 @@ int domains_open_configured(struct peal_runtime *runtime)
     domain_open_shm(&domains->all[DOMAIN_SHM], config->max_sge);
     domains_publish(domains);
     if (config->provider == PEAL_PROVIDER_SHM && config->device)
-        return refuse(EINVAL, "the shm provider uses no device, yet %s is named", config->device);
+        return hardware_blame(
+            config->device,
+            refuse(EINVAL, "the shm provider uses no device, yet %s is named", config->device));
     if (config->provider == PEAL_PROVIDER_SHM && needs_nic)
         return refuse(EOPNOTSUPP, "the shm provider has no port, timestamps or gpu_direct");
 

@@ -2,6 +2,7 @@
 #include <peal/expose.h>
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 
 #include "pollers/clock.h"
 #include "runtime/attachment.h"
+#include "runtime/config/text.h"
 #include "runtime/runtime.h"
 #include "runtime/socket.h"
 #include "verbs/error.h"
@@ -29,9 +31,13 @@ static bool is_visible(char letter)
 
 static void put_text(FILE *out, const char *key, const char *text)
 {
+    char utf8[NAME_MAX + 1];
+
+    snprintf(utf8, sizeof utf8, "%s", text);
+    text_make_utf8(utf8);
     fprintf(out, ",\"%s\":\"", key);
-    for (; *text; text++) {
-        if (is_visible(*text) && *text != '"' && *text != '\\')
+    for (text = utf8; *text; text++) {
+        if ((unsigned char)*text >= ' ' && *text != '"' && *text != '\\')
             fputc(*text, out);
         else
             fprintf(out, "\\u%04x", (unsigned char)*text);

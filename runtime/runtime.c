@@ -7,6 +7,7 @@
 #include "pollers/clock.h"
 #include "runtime/attachment.h"
 #include "runtime/cm/cm.h"
+#include "runtime/config/hardware.h"
 #include "runtime/connection.h"
 #include "runtime/cpus.h"
 #include "runtime/door.h"
@@ -28,13 +29,14 @@ static int place_pollers(const struct peal_runtime *runtime, int32_t numa_node, 
     const bool spins = config->idle == PEAL_IDLE_SPIN;
     const bool default_poller = config->ring_pollers == 0 && config->direct_pollers == 0;
     int count = default_poller ? 1 : (int)config->ring_pollers;
-    const int result = config->cpus ? count = cpus_parse(config->cpus, cpus, POLLERS_MAX)
+    const int result = config->cpus ? count = cpus_read(config->cpus, cpus)
                                     : cpus_pick(eventfd, spins, numa_node, cpus, (uint32_t)count);
 
     if (result < 0)
         return result;
     if (config->ring_pollers != 0 && config->ring_pollers != (uint32_t)count)
-        return refuse(EINVAL, "ring_pollers is %u, and cpus names %d CPUs", config->ring_pollers, count);
+        return hardware_blame(config->cpus, refuse(EINVAL, "ring_pollers is %u, and cpus names %d CPUs",
+                                                   config->ring_pollers, count));
     if ((uint32_t)count + config->direct_pollers > POLLERS_MAX)
         return refuse(EINVAL, "ring_pollers and direct_pollers add up to more than %d", POLLERS_MAX);
     if (config->cpus)
@@ -170,7 +172,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     if (result == 0)
         result = door_open(runtime);
     if (result == 0)
-        result = start_threads(runtime);
+        result = hardware_blame(config.cpus, start_threads(runtime));
     if (result < 0)
         destroy(runtime);
     else

@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "runtime/config/intern.h"
-#include "runtime/cpus.h"
 #include "tests/fuzz/common/frames.h"
 
 enum {

@@ -63,3 +63,22 @@ case_an_exposed_run_can_be_watched() {
 	expect 1 "$info" --watch "$exposed" --once
 	has err 'no runtime is exposed'
 }
+
+case_a_programs_name_is_shown_as_it_is_written() {
+	local exposed=named-$BASHPID program shown
+
+	while read -r program shown; do
+		(exec -a "$(printf %b "$program")" "$perf" latency --provider shm --mode direct --idle adaptive --rate 1k \
+			--duration 100 --expose "$exposed" >/dev/null) &
+		client=$!
+		eventually has_rung "$exposed"
+		expect 0 "$info" --watch "$exposed" --once
+		has out "$exposed: $(printf %b "$shown"), process $client"
+		kill -INT "$client"
+		wait "$client" || true
+	done <<-'END'
+		p\xc3\xa9rf p\xc3\xa9rf
+		p\xe9rf p?rf
+		a\x1bb\xc2\x9bc a?b?c
+	END
+}

@@ -133,15 +133,3 @@ Test(sharing, with_none_free_a_core_is_shared_with_pollers_that_sleep_and_a_rele
     cpus_release(spinner);
     CHECK_EQ(pick(open_claims(), true), spun);
 }
-
-Test(cpu_lists, they_keep_their_order_and_are_decimal)
-{
-    static const int32_t wanted[] = {10, 2, 3, 8, 0};
-    int32_t cpus[8];
-
-    CHECK_EQ(cpus_parse("010, 2 - 3 ,08,0-0", cpus, COUNT_OF(cpus)), COUNT_OF(wanted));
-    for (size_t i = 0; i < COUNT_OF(wanted); i++)
-        CHECK_EQ(cpus[i], wanted[i]);
-    CHECK_REFUSED(cpus_parse("1-2-3", cpus, COUNT_OF(cpus)), EINVAL, "a list such as");
-    CHECK_REFUSED(cpus_parse("1024", cpus, COUNT_OF(cpus)), EINVAL, "1023");
-}
