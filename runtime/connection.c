@@ -123,6 +123,7 @@ static int describe_local_end(struct connection *connection, const struct channe
                                .domain = channel->domain,
                                .credits = channel->qp.advertised - COUNTER_ORIGIN,
                                .receive_size = setup->receive_size,
+                               .features = channel->pool ? FEATURE_POOL : 0,
                                .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
                                .masked_sizes = setup->source->domain->served_masked_sizes};
     if (channel->domain == DOMAIN_SHM) {
@@ -130,7 +131,7 @@ static int describe_local_end(struct connection *connection, const struct channe
                                            connection->runtime->set.may_sleep, SHM_FORMAT};
         return 0;
     }
-    local->nic.features = FEATURE_SPLIT_LENGTHS;
+    local->features |= FEATURE_SPLIT_LENGTHS;
     local->nic.credit_key = channel->words_mr->rkey;
     local->nic.credit_address = (uintptr_t)&channel->words.inbound;
 

@@ -64,7 +64,8 @@ void connection_agree(struct connection *connection, const struct endpoint *peer
 
     runtime_lock(connection->runtime);
     terms->has_credits = is_peal;
-    terms->takes_split_lengths = peer->nic.features & FEATURE_SPLIT_LENGTHS;
+    terms->takes_split_lengths = peer->features & FEATURE_SPLIT_LENGTHS;
+    terms->has_pool = peer->features & FEATURE_POOL;
     terms->settles = connection->settle_ns > 0;
     terms->masked_sizes = channel->qp.source->domain->can.masked_atomic_sizes & peer->masked_sizes;
     terms->access = peer->access;

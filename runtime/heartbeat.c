@@ -33,8 +33,9 @@ static void beat(struct timer *timer)
     runtime_lock(runtime);
     list_for_each (node, &runtime->connections) {
         struct connection *connection = container_of(node, struct connection, node);
-        if (connection->has_peal_peer && channel_withholds_position(connection->channel))
-            connection_order(connection, ORDER_TELL);
+        const uint32_t orders = connection->has_peal_peer ? channel_upkeep(connection->channel) : 0;
+        if (orders)
+            connection_order(connection, orders);
     }
     heartbeat->period_ns = heartbeat->shortest_timeout_ns / BEATS_PER_TIMEOUT;
     runtime_unlock(runtime);

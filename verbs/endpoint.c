@@ -10,6 +10,13 @@ const char *fabric_name(uint32_t fabric)
     return fabric == FABRIC_SHM ? "shm" : fabric == FABRIC_ROCE ? "RoCE" : "InfiniBand";
 }
 
+/* It is left out if there are none, as release 0.1 does. */
+static void features_field(struct wire *wire, struct endpoint *endpoint)
+{
+    if (wire->decoding ? wire->position != wire->end : endpoint->features != 0)
+        wire_u32(wire, &endpoint->features);
+}
+
 static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
 {
     wire_u64(wire, &endpoint->runtime.words[0]);
@@ -30,6 +37,7 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
             endpoint->shm.format = 1;
         else
             wire_u32(wire, &endpoint->shm.format);
+        features_field(wire, endpoint);
         return;
     }
 
@@ -49,9 +57,7 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     wire_u32(wire, &nic->chosen_traffic_class);
     wire_u32(wire, &nic->address);
     wire_u32(wire, &nic->datagram_qp);
-    /* An endpoint of release 0.1 ends here. */
-    if (wire->decoding ? wire->position != wire->end : nic->features != 0)
-        wire_u32(wire, &nic->features);
+    features_field(wire, endpoint);
 }
 
 int endpoint_encode(const struct endpoint *endpoint, void *buffer, size_t capacity)

@@ -20,8 +20,9 @@ enum fabric {
     FABRIC_ROCE,
 };
 
-enum nic_feature {
+enum feature {
     FEATURE_SPLIT_LENGTHS = 1 << 0, /* it can be told the whole length of a split write: see split.c */
+    FEATURE_POOL = 1 << 1,          /* it lends credits from a shared pool, and takes idle ones back */
 };
 
 struct endpoint {
@@ -33,6 +34,7 @@ struct endpoint {
     uint32_t access;          /* the rights that the peer may use over this channel */
     uint32_t masked_sizes;    /* that this end serves */
     uint64_t peer_timeout_ns; /* within which this end must hear a heartbeat */
+    uint32_t features;        /* from enum feature */
     struct shm_endpoint {
         uint32_t poller;
         uint32_t address;
@@ -56,7 +58,6 @@ struct endpoint {
         uint32_t chosen_traffic_class;
         uint32_t address;     /* how the peer names the channel to this end's control thread */
         uint32_t datagram_qp; /* cm://: where that thread takes datagrams */
-        uint32_t features;    /* from enum nic_feature */
     } nic;
 };
 

@@ -16,7 +16,7 @@ enum op_kind {
     OP_MASKED_FETCH_ADD,
     OP_MASKED_COMPARE_SWAP,
     OP_RECEIVE = 32,
-    OP_CREDIT, /* shm only: it carries nothing but what every request does, the count of receives */
+    OP_CREDIT, /* shm only: it carries the count of receives, and forfeits `immediate` credits */
 };
 
 enum op_flags {

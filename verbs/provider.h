@@ -115,6 +115,7 @@ enum event_kind {
     EVENT_RECEIVED, /* the oldest receive is over */
     EVENT_TOOK,     /* a receive from the SRQ is over; `counter` is its buffer */
     EVENT_CREDIT,   /* `counter` is how many receives the peer has posted */
+    EVENT_FORFEIT,  /* the peer will never use `counter` of its credits */
     EVENT_ROOM,     /* an operation that got POST_BLOCKED may now go on */
     EVENT_ENDED,    /* the QP is of no more use, through no fault of one request */
 };

@@ -29,7 +29,9 @@ enum order {
     ORDER_GIVE_UP = 1 << 6,  /* wait no longer for the device to flush */
     ORDER_LAST_WQE = 1 << 7, /* the failed queue pair will take no more from the SRQ */
     ORDER_TELL = 1 << 8,     /* send its credits now, for the sake of the position that goes with them */
-    ORDER_FINISH = 1 << 9,   /* the queue pair is destroyed. No order may follow this */
+    ORDER_FORFEIT = 1 << 9,  /* give all its credits but one back to the peer's pool */
+    ORDER_RECLAIM = 1 << 10, /* a NIC peer has done that */
+    ORDER_FINISH = 1 << 11,  /* the queue pair is destroyed. No order may follow this */
 };
 
 /* To the control thread, likewise. */
@@ -62,6 +64,7 @@ enum stall {
 struct terms {
     bool has_credits;
     bool takes_split_lengths;
+    bool has_pool; /* the peer lends its credits, and takes idle ones back */
     bool settles;
     uint32_t masked_sizes;
     uint32_t access; /* the rights that the peer lets this channel use */
@@ -78,6 +81,7 @@ struct credit_update {
     _Atomic uint64_t position;
     _Atomic uint64_t not_position;
     _Atomic uint64_t length_taken; /* the `receive` of the last struct split_length that it has used */
+    _Atomic uint64_t forfeits;     /* how many of our credits it has given back, as a word of credits; or 0 */
 };
 
 /* What it writes before a split write with immediate data, whose CQE will have only the last piece's length.
@@ -109,7 +113,8 @@ struct loan {
     uint32_t window;    /* the credits that it should have out */
     uint32_t lap_start; /* its count of messages when the window was last sized */
     int64_t lap_start_ns;
-    bool is_over; /* its queue pair will take no more from the SRQ */
+    uint32_t reclaimed; /* of the credits that a NIC peer has forfeited */
+    bool is_over;       /* its queue pair will take no more from the SRQ */
 };
 
 struct channel_counters {
@@ -174,6 +179,8 @@ struct channel {
     struct fifo_node stalled_node;
     bool has_events;
     bool is_muted; /* its poller's own queue, which took them, was closed */
+    bool forfeit_is_due;
+    uint32_t forfeited;
     bool is_tentative;
     bool has_opening;
     bool starts_itself; /* its handshake is under way without the application */
@@ -206,9 +213,13 @@ struct channel {
     struct terms terms;
     _Atomic int32_t ordered_cause;
     _Atomic int32_t cause;
-    _Atomic uint64_t position;   /* the highest that has been read */
-    uint64_t position_last_told; /* the control thread's */
-    void *owner;                 /* the runtime's */
+    _Atomic uint64_t position; /* the highest that has been read */
+    struct look {
+        uint64_t told;
+        uint64_t forfeits;
+        uint32_t used;
+    } last_look; /* of channel_upkeep() */
+    void *owner; /* the runtime's */
     void *memory;
     size_t memory_bytes;
     struct ibv_mr *buffers_mr;
@@ -315,8 +326,9 @@ void channel_take(struct poller *poller, uint64_t id, struct request *request);
 
 /* In position.c. Until it has been made final, the caller must keep the channel from being freed. */
 uint64_t channel_position(struct channel *channel, bool is_final);
-/* On the control thread. Whether its peer's position is behind, and has had no update since the last call. */
-bool channel_withholds_position(struct channel *channel);
+
+/* In upkeep.c, under the runtime's lock. Returns the orders that a channel needs for having been idle. */
+uint32_t channel_upkeep(struct channel *channel);
 
 /* In postpone.c, on the poller. Has postponed events delivered again, and says so, if there is room by now.
  */
@@ -421,14 +433,18 @@ INLINE uint64_t credit_word_of(uint32_t count)
     return htole64((uint64_t)~count << 32 | count);
 }
 
-/* For any thread. A NIC peer writes its count into our word, maybe a byte at a time. */
-INLINE uint32_t channel_credit_limit(const struct channel *channel)
+/* A NIC peer writes its counts into our words, maybe a byte at a time. */
+INLINE uint32_t newer_count(uint64_t word, uint32_t known)
 {
-    const uint32_t known = load_relaxed(&channel->credit_limit);
-    const uint64_t word = load_relaxed(&channel->words.inbound.credits);
     const uint32_t count = (uint32_t)le64toh(word);
 
     return word == credit_word_of(count) && (int32_t)(count - known) > 0 ? count : known;
+}
+
+/* For any thread. */
+INLINE uint32_t channel_credit_limit(const struct channel *channel)
+{
+    return newer_count(load_relaxed(&channel->words.inbound.credits), load_relaxed(&channel->credit_limit));
 }
 
 /* For any thread: about how many sends the channel could post without waiting for its peer. */

@@ -255,7 +255,10 @@ void channel_take_orders(struct note *note)
         channel->straight_route = channel->requests->route;
     if (orders & ORDER_SETTLED && channel->phase < PHASE_STOPPED)
         begin_posting(channel);
-    if (orders & ORDER_TELL && channel->phase == PHASE_RUNNING && channel->gives_credits) {
+    if (orders & ORDER_RECLAIM)
+        pool_reclaim_written(channel);
+    if (orders & (ORDER_TELL | ORDER_FORFEIT) && channel->phase == PHASE_RUNNING) {
+        channel->forfeit_is_due |= (orders & ORDER_FORFEIT) != 0;
         channel->credit_is_due = true;
         channel_activate(channel->poller, channel);
     }

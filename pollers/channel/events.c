@@ -111,6 +111,8 @@ void poller_take_event(struct completion_source *source, struct qp *qp, const st
         take_received(channel, event);
     if (event->kind == EVENT_CREDIT)
         channel_learn_credits(channel, event->counter);
+    if (event->kind == EVENT_FORFEIT)
+        pool_reclaim(channel, event->counter);
     if (event->kind == EVENT_ROOM || (event->kind == EVENT_CREDIT && channel->backlog.first))
         channel_activate(channel->poller, channel);
     if (event->kind == EVENT_ENDED)

@@ -107,17 +107,39 @@ void pool_take_back(struct channel *channel, struct request *request)
         channel_activate(channel->poller, channel);
 }
 
+void pool_reclaim(struct channel *channel, uint32_t count)
+{
+    struct pool *pool = channel->pool;
+
+    channel->loan.window = 1;
+    for (; count > 0 && pool && receive_is_posted(&channel->qp.receives); count--) {
+        struct request *request = channel_pop_receive(channel);
+        if (!pool->queue.srq)
+            (void)put_back(pool, request->op.local.key);
+        repay(pool, &channel->loan);
+        fifo_push(&channel->loan.idle, &request->node);
+    }
+    channel->loan.lap_start = channel->qp.receives.retired;
+    /* Those that it has yet to be told of are forfeited the next time. */
+    if (channel->phase < PHASE_STOPPED)
+        channel_activate(channel->poller, channel);
+}
+
+void pool_reclaim_written(struct channel *channel)
+{
+    struct loan *loan = &channel->loan;
+    const uint32_t before = loan->reclaimed;
+
+    loan->reclaimed = newer_count(load_relaxed(&channel->words.inbound.forfeits), before);
+    if (loan->reclaimed != before)
+        pool_reclaim(channel, loan->reclaimed - before);
+}
+
 uint32_t pool_recall(struct channel *channel)
 {
-    struct receive_queue *receives = &channel->qp.receives;
-    struct pool *pool = channel->pool;
     uint32_t count = 0;
 
-    for (; receives->retired != receives->queued; receives->retired++, count++) {
-        if (!pool->queue.srq)
-            (void)put_back(pool, receive_next(receives)->local.key);
-        repay(pool, &channel->loan);
-    }
+    pool_reclaim(channel, UINT32_MAX);
     while (fifo_pop(&channel->loan.idle))
         count++;
     return count;

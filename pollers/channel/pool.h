@@ -36,6 +36,9 @@ void pool_lend(struct channel *channel);
 bool pool_starves(const struct channel *channel);
 /* A buffer has come back from the application, or its receive has failed. */
 void pool_take_back(struct channel *channel, struct request *request);
+/* The peer has given up so many credits; and on a NIC, as many as it has written. */
+void pool_reclaim(struct channel *channel, uint32_t count);
+void pool_reclaim_written(struct channel *channel);
 /* The queue pair is gone, so its credits are void. Returns how many of its requests that brings home. */
 uint32_t pool_recall(struct channel *channel);
 /* On a NIC: points a receive at the buffer that its message took. */

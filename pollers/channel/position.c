@@ -25,12 +25,3 @@ uint64_t channel_position(struct channel *channel, bool is_final)
     }
     return known & ~POSITION_IS_FINAL;
 }
-
-bool channel_withholds_position(struct channel *channel)
-{
-    const uint64_t told = le64toh(load_relaxed(&channel->words.outbound.position));
-    const bool is_idle = told == channel->position_last_told;
-
-    channel->position_last_told = told;
-    return channel->words_mr && is_idle && told != load_relaxed(&channel->handed.count);
-}

@@ -75,8 +75,11 @@ static void describe_length(struct channel *channel, const struct op *whole, str
 uint64_t split_whole_length(struct channel *channel, uint64_t last_piece_bytes)
 {
     struct split_length *told = &channel->words.inbound_length;
-    const uint64_t receive = credit_word_of(channel->qp.receives.retired);
 
+    /* The peer counts the credits that it has forfeited among its receives. */
+    pool_reclaim_written(channel);
+
+    const uint64_t receive = credit_word_of(channel->qp.receives.retired);
     if (likely(load_relaxed(&told->receive) != receive))
         return last_piece_bytes;
     store_relaxed(&told->receive, 0);

@@ -114,7 +114,7 @@ NIC_TEST(addressing, a_peer_of_release_0_1_is_told_no_lengths_of_split_writes)
     pair_open(pair, DIRECT, PAIR_OPTIONS(.prepared = true));
 
     struct endpoint released = endpoint_of(b);
-    released.nic.features = 0;
+    released.features = 0;
     OK(handshake_with(b, endpoint_of(a)));
     OK(handshake_with(a, released));
 

@@ -27,6 +27,7 @@ enum record_type {
     RECORD_COMPARE_SWAP,
     RECORD_MASKED_FETCH_ADD, /* `size` is the target's, and the payload is a struct masked_operands */
     RECORD_MASKED_COMPARE_SWAP,
+    RECORD_FORFEIT, /* of `size` credits */
     /* Answers. `count` is the number of requests with RECORD_WANTS_ACK that the sender has finished. */
     RECORD_ACK,
     RECORD_DATA,  /* for the next such request, which the last chunk finishes */

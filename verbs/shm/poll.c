@@ -71,7 +71,10 @@ static int take_message(struct shm_qp *shm, const struct shm_record *record, con
 static int take_request(struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload)
 {
     shm_report(shm, (struct event){EVENT_CREDIT, .counter = record->count});
-    if (record->type == RECORD_CREDIT)
+    /* The buffer of a message that is partly placed must stay the next. */
+    if (record->type == RECORD_FORFEIT && shm->qp->receives.placed_bytes == 0)
+        shm_report(shm, (struct event){EVENT_FORFEIT, .counter = (uint32_t)record->details.size});
+    if (record->type == RECORD_CREDIT || record->type == RECORD_FORFEIT)
         return 0;
     if (record->type == RECORD_MESSAGE || record->type == RECORD_SEND || record->type == RECORD_NOTIFY)
         return take_message(shm, record, payload);

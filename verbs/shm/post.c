@@ -189,8 +189,12 @@ enum posted shm_post(struct qp *qp, const struct op *op)
 {
     struct shm_qp *shm = qp->state;
 
-    if (op->kind == OP_CREDIT)
-        return claim_request(shm, RECORD_CREDIT, 0) ? POST_NUMBERED : POST_BLOCKED;
+    if (op->kind == OP_CREDIT) {
+        struct shm_record *record = claim_request(shm, op->immediate ? RECORD_FORFEIT : RECORD_CREDIT, 0);
+        if (record && op->immediate)
+            record->details.size = op->immediate;
+        return record ? POST_NUMBERED : POST_BLOCKED;
+    }
 
     const enum posted posted = post_rest(shm, op);
     if (posted <= POST_OVER)

@@ -1,0 +1,20 @@
+/* What a channel that has gone quiet still owes its peer. The control thread asks at each heartbeat. */
+#include "pollers/channel/pool.h"
+
+uint32_t channel_upkeep(struct channel *channel)
+{
+    const uint64_t told = le64toh(load_relaxed(&channel->words.outbound.position));
+    const uint32_t used = load_relaxed(&channel->credits_used);
+    const uint64_t forfeits = load_relaxed(&channel->words.inbound.forfeits);
+    uint32_t orders = 0;
+
+    /* A busy channel's position goes with its credits. */
+    if (channel->words_mr && told == channel->last_look.told && told != load_relaxed(&channel->handed.count))
+        orders |= ORDER_TELL;
+    if (channel->terms.has_pool && used == channel->last_look.used && channel_credits(channel) > 1)
+        orders |= ORDER_FORFEIT;
+    if (forfeits != channel->last_look.forfeits)
+        orders |= ORDER_RECLAIM;
+    channel->last_look = (struct look){told, forfeits, used};
+    return orders;
+}
