@@ -99,6 +99,7 @@ struct extras {
     uint64_t posted_ticks;
     uint64_t finished_ticks;
     uint64_t cached_ticks;
+    uint16_t receive_number; /* see struct receipt */
     union gather_entry list[SGES_MAX];
 };
 

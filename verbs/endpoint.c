@@ -10,13 +10,6 @@ const char *fabric_name(uint32_t fabric)
     return fabric == FABRIC_SHM ? "shm" : fabric == FABRIC_ROCE ? "RoCE" : "InfiniBand";
 }
 
-/* It is left out if there are none, as release 0.1 does. */
-static void features_field(struct wire *wire, struct endpoint *endpoint)
-{
-    if (wire->decoding ? wire->position != wire->end : endpoint->features != 0)
-        wire_u32(wire, &endpoint->features);
-}
-
 static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
 {
     wire_u64(wire, &endpoint->runtime.words[0]);
@@ -26,7 +19,12 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     wire_u32(wire, &endpoint->credits);
     wire_u32(wire, &endpoint->receive_size);
     wire_u32(wire, &endpoint->access);
-    wire_u32(wire, &endpoint->masked_sizes);
+
+    /* Release 0.1 ignores sizes that it does not have. A new field would not fit an rdma_cm reply. */
+    uint32_t sizes_and_features = endpoint->masked_sizes | endpoint->features << 16;
+    wire_u32(wire, &sizes_and_features);
+    endpoint->masked_sizes = sizes_and_features & UINT16_MAX;
+    endpoint->features = sizes_and_features >> 16;
     wire_u64(wire, &endpoint->peer_timeout_ns);
     if (endpoint->fabric == FABRIC_SHM) {
         wire_u32(wire, &endpoint->shm.poller);
@@ -37,7 +35,6 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
             endpoint->shm.format = 1;
         else
             wire_u32(wire, &endpoint->shm.format);
-        features_field(wire, endpoint);
         return;
     }
 
@@ -57,7 +54,6 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     wire_u32(wire, &nic->chosen_traffic_class);
     wire_u32(wire, &nic->address);
     wire_u32(wire, &nic->datagram_qp);
-    features_field(wire, endpoint);
 }
 
 int endpoint_encode(const struct endpoint *endpoint, void *buffer, size_t capacity)

@@ -14,7 +14,7 @@ enum {
 /* The counts are written by the thread that takes the channel's messages, and the rest by its poller. */
 struct handed {
     _Atomic uint64_t count;
-    uint64_t returned;                       /* of those, the ones that the application no longer holds */
+    uint64_t released;                       /* of those that it has held */
     _Atomic(_Atomic uint64_t *) shared_word; /* NULL on a NIC, and once the channel has stopped */
     uint64_t tag;
 };
@@ -36,14 +36,12 @@ INLINE void handed_share(struct handed *handed, _Atomic uint64_t *word, uint32_t
 {
     handed->tag = position_tag(sender_address);
     store_relaxed(word, handed->tag | load_relaxed(&handed->count));
-    /* TAG: pairs with handed_reach(). */
+    /* TAG: pairs with handed_show(). */
     store_release(&handed->shared_word, word);
 }
 
-INLINE void handed_reach(struct handed *handed, uint64_t count)
+INLINE void handed_show(struct handed *handed, uint64_t count)
 {
-    if (unlikely(count <= load_relaxed(&handed->count)))
-        return;
     store_relaxed(&handed->count, count);
 
     /* Pairs with TAG. */
@@ -52,10 +50,16 @@ INLINE void handed_reach(struct handed *handed, uint64_t count)
         store_relaxed(word, handed->tag | count);
 }
 
-/* The application is done with so many more. */
-INLINE void handed_return(struct handed *handed, uint32_t count)
+INLINE void handed_add(struct handed *handed, uint32_t count)
 {
-    handed_reach(handed, handed->returned += count);
+    handed_show(handed, load_relaxed(&handed->count) + count);
+}
+
+/* For a count that may have been reached already. */
+INLINE void handed_reach(struct handed *handed, uint64_t count)
+{
+    if (likely(count > load_relaxed(&handed->count)))
+        handed_show(handed, count);
 }
 
 #endif

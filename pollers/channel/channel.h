@@ -117,6 +117,15 @@ struct loan {
     bool is_over;       /* its queue pair will take no more from the SRQ */
 };
 
+/* Operations that were refused together with -EAGAIN. */
+struct refusal {
+    uint64_t channel; /* of the one that found no room; 0 if there is none */
+    uint32_t kind;
+    uint32_t alike; /* how many of them count against the same share */
+    uint32_t all;
+    uint32_t handed; /* messages that the handler had been through */
+};
+
 struct channel_counters {
     _Atomic uint64_t work_requests;
     _Atomic uint64_t doorbells;
@@ -190,9 +199,7 @@ struct channel {
 
     /* Events that wait behind a message that its handler has postponed, and what was last refused to that. */
     struct fifo postponed;
-    uint64_t refused_channel;
-    uint32_t refused_kind;
-    uint32_t refused_at; /* the count of messages handled by then */
+    struct refusal refusal;
 
     /* The operation that is being split, one piece at a time. */
     struct request *splitting;

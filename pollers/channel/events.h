@@ -137,7 +137,7 @@ static OUT_OF_LINE uint32_t handle_messages(struct channel *channel, uint32_t tu
         channel->handler(poller->local, &completion, channel->context);
         request = poller->handling;
         if (likely(request))
-            handed_return(&channel->handed, 1);
+            handed_add(&channel->handed, 1);
         else if (channel->postponed.first)
             run.most = run.count;
         if (!provider_leaves_copy() && request) {

@@ -123,7 +123,7 @@ static void take_receive(struct channel *channel, struct request *request)
 {
     struct receive_queue *receives = &channel->qp.receives;
 
-    handed_return(&channel->handed, request->op.immediate);
+    handed_add(&channel->handed, request->op.immediate);
     if (likely(!channel->receive_backlog.first &&
                receives->queued - receives->retired < channel->receive_depth))
         receive_push(receives, &request->op);

@@ -19,8 +19,8 @@ int peal_postpone(struct peal_queue *local, const struct peal_completion *messag
     struct request *request = request_with(record);
     struct channel *channel = channel_at(local->set, record->channel);
     local->local->handling = NULL;
-    if (channel->refused_at != (uint32_t)load_relaxed(&channel->handed.count))
-        channel->refused_channel = 0; /* that was for an earlier message */
+    if (channel->refusal.handed != (uint32_t)load_relaxed(&channel->handed.count))
+        channel->refusal.channel = 0; /* that was for an earlier message */
     request->outcome = (struct outcome){message->length, message->immediate, 0, message->flags};
     fifo_push(&channel->postponed, &request->node);
     channel->straight_route = ROUTE_RING;
@@ -33,10 +33,9 @@ bool channel_resume(struct channel *channel)
     struct poller *poller = channel->poller;
     struct fifo *postponed = &channel->postponed;
 
-    if (channel->refused_channel &&
-        !queue_would_accept(poller->local, channel->refused_channel, channel->refused_kind))
+    if (channel->refusal.channel && !queue_would_accept(poller->local, &channel->refusal))
         return false;
-    channel->refused_channel = 0;
+    channel->refusal.channel = 0;
     /* Ahead of any later event of this channel that has yet to be put behind them. */
     postponed->last->next = poller->calls.first;
     if (!poller->calls.first)

@@ -82,11 +82,14 @@ uint64_t split_whole_length(struct channel *channel, uint64_t last_piece_bytes)
     const uint64_t receive = credit_word_of(channel->qp.receives.retired);
     if (likely(load_relaxed(&told->receive) != receive))
         return last_piece_bytes;
+
+    const uint64_t length = le64toh(load_relaxed(&told->length));
     store_relaxed(&told->receive, 0);
-    store_relaxed(&channel->words.outbound.length_taken, receive);
+    /* Last: an update that is posted already may carry this, and the peer then writes its next length. */
+    store_release(&channel->words.outbound.length_taken, receive);
     channel->credit_is_due = true;
     channel_activate(channel->poller, channel);
-    return le64toh(load_relaxed(&told->length));
+    return length;
 }
 
 static void describe_piece(struct channel *channel, struct request *whole, struct op *piece)

@@ -42,7 +42,7 @@ static void call_handler(struct poller *poller, struct request *request)
         channel->handler(poller->local, &completion, channel->context);
     if (poller->handling ? completion.kind == PEAL_MESSAGE
                          : is_wanted && is_received && slot_is_live(&channel->slot, completion.channel.id))
-        handed_return(&channel->handed, 1);
+        handed_add(&channel->handed, 1);
     if (poller->handling)
         channel_take_back(poller, channel, request);
 }

@@ -25,7 +25,11 @@ struct share {
 
 /* What a channel's position needs beside that. */
 struct receipt {
-    uint32_t receives;    /* that the application posted and has reaped, and its poller has yet to hear of */
+    /* Counts of the receives that the application posts, which it may reap in any order or abandon. */
+    uint16_t submitted;
+    uint16_t reaped;
+    uint16_t reaped_end;  /* past the newest of those */
+    uint16_t reported;    /* to the poller */
     uint16_t generation;  /* of their channel */
     uint16_t next_holder; /* a slot, or 0 */
 };
@@ -106,8 +110,10 @@ __typeof__(peal_write_copy) submit_write_copy;
 
 /* In room.c. Finds an operation on this channel a record, or sets the message and returns false. */
 RARE bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind);
-/* Whether an operation on this channel would now get any answer but -EAGAIN. */
-bool queue_would_accept(struct peal_queue *queue, uint64_t channel_id, uint32_t kind);
+/* What a handler's message was last refused, or NULL if none is being handled. */
+struct refusal *queue_refusal(const struct peal_queue *queue);
+/* Whether that would now get any answer but -EAGAIN. */
+bool queue_would_accept(struct peal_queue *queue, const struct refusal *refusal);
 /* record_free(), for a queue that is tight. */
 RARE void queue_take_back(struct peal_queue *queue, struct record *record);
 /* Some channel that was refused for lack of credit has one now, or has ended. */
@@ -282,7 +288,8 @@ INLINE struct receipt *queue_receipt(const struct peal_queue *queue, uint64_t ch
     struct receipt *receipt = &queue->receipts[id_index(channel_id)];
 
     if (receipt->generation != (uint16_t)(channel_id >> 32))
-        *receipt = (struct receipt){0, (uint16_t)(channel_id >> 32), receipt->next_holder};
+        *receipt =
+            (struct receipt){.generation = (uint16_t)(channel_id >> 32), .next_holder = receipt->next_holder};
     return receipt;
 }
 

@@ -49,8 +49,12 @@ void queue_cache(struct peal_queue *queue, struct request *request, struct outco
 /* An operation has been handed out. */
 INLINE void retire_operation(struct peal_queue *queue, struct record *record, int16_t status)
 {
-    if (record->kind == PEAL_RECEIVE && status == 0)
-        queue_receipt(queue, record->channel)->receives++;
+    if (record->kind == PEAL_RECEIVE && status == 0) {
+        struct receipt *receipt = queue_receipt(queue, record->channel);
+        receipt->reaped++;
+        if ((int16_t)(record->extras->receive_number - receipt->reaped_end) > 0)
+            receipt->reaped_end = record->extras->receive_number;
+    }
     record_free(queue, record);
 }
 

@@ -63,7 +63,7 @@ void queue_count_held(struct peal_queue *queue)
         struct handed *handed = &queue->channels[slot].handed;
         queue->shares[slot].is_holder = false;
         if (queue->shares[slot].held > 0)
-            handed_reach(handed, handed->returned + queue->shares[slot].held);
+            handed_reach(handed, handed->released + queue->shares[slot].held);
     }
 }
 
@@ -76,9 +76,7 @@ int peal_keep(struct peal_queue *local, const struct peal_completion *message)
                       "only the message that a handler is being called with can be kept, and only once");
     local->local->handling = NULL;
     record_hold(local, record);
-
-    struct channel *channel = &local->channels[id_index(record->channel)];
-    handed_reach(&channel->handed, channel->handed.returned + channel->local_share->held);
+    handed_add(&local->channels[id_index(record->channel)].handed, 1);
     return 0;
 }
 
@@ -96,7 +94,7 @@ static RARE int release_unheld(struct peal_queue *queue, const struct peal_compl
     struct channel *channel = &queue->channels[id_index(handled->channel)];
     queue->local->handling = NULL;
     handled->buffer += BUFFER_INDEX_MASK + 1;
-    handed_return(&channel->handed, 1);
+    handed_add(&channel->handed, 1);
     return give_back(queue, channel, request_with(handled));
 }
 
@@ -120,7 +118,7 @@ int peal_release(struct peal_queue *queue, const struct peal_completion *message
         unlikely(record->state != RECORD_HELD))
         return release_unheld(queue, message);
     share->held--;
-    handed_return(&channel->handed, 1);
+    handed_reach(&channel->handed, ++channel->handed.released);
     record->state = RECORD_PENDING;
     record->buffer = buffer + BUFFER_INDEX_MASK + 1;
     if (load_relaxed(&channel->poller_index) != queue->local_index ||

@@ -76,14 +76,37 @@ static bool find_room(struct peal_queue *queue, struct share *share, uint32_t ki
            (queue->free || borrow(queue, share, kind, credits));
 }
 
-bool queue_would_accept(struct peal_queue *queue, uint64_t channel_id, uint32_t kind)
+struct refusal *queue_refusal(const struct peal_queue *queue)
 {
-    const struct channel *channel = channel_at(queue->set, channel_id);
+    const struct request *handled = queue->local ? queue->local->handling : NULL;
 
+    return handled && handled->record.kind == PEAL_MESSAGE
+               ? &channel_at(queue->set, handled->record.channel)->refusal
+               : NULL;
+}
+
+static bool has_free(const struct peal_queue *queue, uint32_t count)
+{
+    for (const struct record *record = queue->free; record && count > 0; record = record_below(record))
+        count--;
+    return count == 0;
+}
+
+bool queue_would_accept(struct peal_queue *queue, const struct refusal *refusal)
+{
+    const struct channel *channel = channel_at(queue->set, refusal->channel);
+    struct share *share = &queue->shares[id_index(refusal->channel)];
+
+    if (!slot_is_open(&channel->slot, refusal->channel))
+        return true;
     if (!poller_is_direct(queue->local))
         drop_quiet_failures(queue);
-    return !slot_is_open(&channel->slot, channel_id) ||
-           find_room(queue, &queue->shares[id_index(channel_id)], kind, credits_for(channel, kind));
+    if (share->used[refusal->kind == PEAL_RECEIVE] + refusal->alike > queue->channel_cap)
+        return false;
+    while (!has_free(queue, refusal->all))
+        if (!borrow(queue, share, refusal->kind, credits_for(channel, refusal->kind)))
+            return false;
+    return true;
 }
 
 static void tell_of_room(struct peal_queue *queue)
@@ -141,12 +164,11 @@ bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kin
         return true;
 
     const bool is_capped = share->used[kind == PEAL_RECEIVE] >= queue->channel_cap;
-    if (queue->local && queue->local->handling && queue->local->handling->record.kind == PEAL_MESSAGE) {
-        struct channel *handled = channel_at(queue->set, queue->local->handling->record.channel);
-        handled->refused_channel = channel_id;
-        handled->refused_kind = kind;
-        handled->refused_at = (uint32_t)load_relaxed(&handled->handed.count);
-    }
+    struct refusal *refusal = queue_refusal(queue);
+    if (refusal)
+        *refusal = (struct refusal){
+            channel_id, kind, 1, 1,
+            (uint32_t)load_relaxed(&container_of(refusal, struct channel, refusal)->handed.count)};
     counter_add(&queue->refusals[load_relaxed(&channel->poller_index)], 1);
     queue->wants_room = queue->notifies_room;
     queue->is_tight |= queue->wants_room;

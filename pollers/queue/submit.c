@@ -78,11 +78,13 @@ INLINE void describe_whole(const struct peal_queue *queue, struct op *to, const 
             record->extras->list[i].slice = op->slices[i];
     }
     describe(to, op, record);
-    /* A receive tells its poller how many of the earlier ones have been reaped. */
+    /* A receive tells its poller how many of the earlier ones have been reaped, with no gap among them. */
     if (op->kind == PEAL_RECEIVE) {
         struct receipt *receipt = queue_receipt(queue, record->channel);
-        to->immediate = receipt->receives;
-        receipt->receives = 0;
+        const uint16_t reaped = receipt->reaped == receipt->reaped_end ? receipt->reaped : receipt->reported;
+        record->extras->receive_number = ++receipt->submitted;
+        to->immediate = (uint16_t)(reaped - receipt->reported);
+        receipt->reported = reaped;
     }
 }
 
@@ -262,9 +264,11 @@ int64_t peal_masked_compare_swap(struct peal_queue *queue, struct peal_remote re
                        1, NULL);
 }
 
-/* Whether an operation that found no room would find none with only those before it in the queue. */
+/* Whether an operation that found no room would find none with only those before it in the queue. A
+ * handler that postpones must wait for room for those too. */
 static bool never_fits(const struct peal_queue *queue, const struct peal_op *op, const struct record *taken)
 {
+    struct refusal *refusal = queue_refusal(queue);
     const uint64_t id = is_one_sided(op->kind) ? load_relaxed(&remote_at(queue->set, op->remote.id)->channel)
                                                : op->channel.id;
     uint32_t all = 0;
@@ -272,6 +276,10 @@ static bool never_fits(const struct peal_queue *queue, const struct peal_op *op,
 
     for (; taken; taken = record_below(taken), all++)
         alike += taken->channel == id && (taken->kind == PEAL_RECEIVE) == (op->kind == PEAL_RECEIVE);
+    if (refusal && all < queue->depth && alike < queue->channel_cap) {
+        refusal->alike += alike;
+        refusal->all += all;
+    }
     return all >= queue->depth || alike >= queue->channel_cap;
 }
 

@@ -61,6 +61,40 @@ PAIR_TEST(position, counts_a_reaped_receive_when_the_next_is_posted, SOON_TOLD, 
     await_position(a, 2);
 }
 
+PAIR_TEST(position, stops_before_a_receive_that_was_passed_over, SOON_TOLD, .b.flags = PEAL_OWN_RECEIVES)
+{
+    const struct memory inbox = end_alloc(b, sizeof(uint64_t), 0);
+    int64_t tickets[2];
+
+    for (uint64_t i = 0; i < COUNT_OF(tickets); i++) {
+        tickets[i] = OK(peal_receive(b->queue, b->channel, whole(inbox), 0, 0));
+        DONE(a, send_number(a, i, 0));
+    }
+    DONE(b, tickets[1]);
+    post_number_receives(b, 1);
+    DONE(a, send_number(a, 2, 0));
+    CHECK_EQ(end_info(a).position, 0);
+    DONE(b, tickets[0]);
+    post_number_receives(b, 1);
+    await_position(a, 2);
+}
+
+static void keep_some(struct peal_queue *local, const struct peal_completion *event, void *context)
+{
+    (void)context;
+    if (event->kind == PEAL_MESSAGE && number_at(event->data) % 3 == 0)
+        OK(peal_keep(local, event));
+    else if (event->kind == PEAL_MESSAGE && number_at(event->data) % 3 == 1)
+        OK(peal_release(local, event));
+}
+
+PAIR_TEST(position, counts_what_a_handler_keeps_releases_or_returns_from, SOON_TOLD, .b.handler = keep_some)
+{
+    for (uint64_t i = 0; i < 11; i++)
+        OK(send_number(a, i, PEAL_QUIET));
+    await_position(a, 11);
+}
+
 PAIR_TEST(position, starts_again_in_a_reused_slot, SOON_TOLD, .config.max_channels = 16)
 {
     for (int i = 0; i < 24; i++) {
@@ -186,4 +220,49 @@ Test(position, is_never_past_the_journal_of_a_receiver_that_is_killed)
         AWAIT(journal->judged > journal->round, (void)0);
     }
     CHECK_EQ(child_join(sender), 0);
+}
+
+static struct exchange {
+    char endpoints[2][PEAL_ENDPOINT_MAX];
+    atomic_int lengths[2];
+} * exchange;
+
+static struct end prepare_for_exchange(size_t side)
+{
+    struct end end = {0};
+
+    OK(peal_open(PEAL_CONFIG(.provider = PEAL_PROVIDER_SHM), &end.runtime));
+    OK(peal_queue_open(end.runtime, NULL, &end.queue));
+    OK(peal_prepare(end.runtime, PEAL_CHANNEL_OPTIONS(.queue = end.queue), &end.channel));
+    exchange->lengths[side] =
+        (int)OK(peal_endpoint(end.runtime, end.channel, exchange->endpoints[side], PEAL_ENDPOINT_MAX));
+    return end;
+}
+
+static void send_first(void *unused)
+{
+    struct end end = prepare_for_exchange(0);
+
+    (void)unused;
+    AWAIT(exchange->lengths[1] > 0, (void)0);
+    OK(peal_handshake(end.runtime, end.channel, exchange->endpoints[1], (size_t)exchange->lengths[1]));
+    DONE(&end, send_number(&end, 7, 0));
+    pause();
+}
+
+/* Its link is unmapped meanwhile, since a channel that has had no handshake does not hold one. */
+Test(position, a_message_from_before_the_handshake_is_released_after_its_sender_has_died)
+{
+    exchange = mmap(NULL, sizeof *exchange, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK(exchange != MAP_FAILED);
+
+    const pid_t sender = child_start(send_first, NULL);
+    struct end end = prepare_for_exchange(1);
+    const struct peal_completion message = EXPECT(&end, PEAL_MESSAGE, 0);
+    CHECK_EQ(kill(sender, SIGKILL), 0);
+    CHECK_EQ(child_join(sender), -SIGKILL);
+    test_sleep(500 * PEAL_MILLISECOND);
+    CHECK_EQ(number_at(message.data), 7);
+    OK(peal_release(end.queue, &message));
+    peal_close(end.runtime);
 }

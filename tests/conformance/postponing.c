@@ -135,6 +135,34 @@ PAIR_TEST(postponing, laggards_that_fill_the_queue_hold_up_nobody_and_lose_nothi
         detach(&servers[i]);
 }
 
+static void answer_thrice(struct peal_queue *local, const struct peal_completion *event, void *context)
+{
+    struct server *server = context;
+    const struct peal_op send = {PEAL_SEND, PEAL_QUIET, .channel = event->channel, .data = event->data,
+                                 .length = event->length};
+
+    if (is_message(server, event) &&
+        peal_submit(local, (struct peal_op[]){send, send, send}, 3, NULL) == -EAGAIN) {
+        OK(peal_postpone(local, event));
+        server->postponed++;
+    }
+}
+
+PAIR_TEST(postponing, a_refused_batch_waits_for_room_for_all_of_it, SMALL_QUEUES)
+{
+    struct server server = {0};
+    struct end client;
+
+    attach(pair, &client, &server, answer_thrice, 0);
+    send_until_postponed(&client, &server, 50);
+    end_idle(&client, GLANCE_NS);
+    for (uint64_t i = 0; i < 3 * 50; i++)
+        EXPECT_NUMBER(&client, i / 3);
+    /* At most once for each send that had to wait, and not in every pass. */
+    CHECK(server.postponed <= 3 * 50);
+    detach(&server);
+}
+
 static void postpone_once(struct peal_queue *local, const struct peal_completion *event, void *context)
 {
     struct server *server = context;

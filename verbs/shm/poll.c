@@ -152,12 +152,9 @@ static void take_hello(struct shm_qp *shm, struct shm_link *link, uint32_t calle
         /* It is on an earlier link to this peer, which has ended and taken its farewell along. */
         shm_say_farewell(link, (struct farewell){caller, COUNTER_ORIGIN, CLOSE_FAILED});
     } else {
-        _Atomic uint64_t *word =
-            shm_area_position(link->in_area, link->in_position_lines, caller & SHM_ADDRESS_MASK);
-        if (word && !shm->ended && shm->caller_link == 0)
-            handed_share(shm->qp->handed, word, caller);
         shm->caller_link = link->number;
         shm->caller_address = caller;
+        shm_share_position(shm);
     }
 }
 

@@ -99,12 +99,29 @@ void shm_qp_bind(struct qp *qp, struct shm_link *link, uint32_t peer_address, bo
     store_release(&shm->link, link);
 }
 
+/* Only a channel that has started keeps its link mapped, and the hello shows that the peer's half is there.
+ */
+void shm_share_position(const struct shm_qp *shm)
+{
+    const struct shm_link *link = shm->has_started ? load_relaxed(&shm->link) : NULL;
+
+    if (!link || shm->ended || shm->caller_link == 0 || shm->caller_link != link->number ||
+        load_relaxed(&shm->qp->handed->shared_word))
+        return;
+
+    _Atomic uint64_t *word =
+        shm_area_position(link->in_area, link->in_position_lines, shm->peer_address & SHM_ADDRESS_MASK);
+    if (word)
+        handed_share(shm->qp->handed, word, shm->peer_address);
+}
+
 static void start(struct qp *qp)
 {
     struct shm_qp *shm = qp->state;
     struct shm_link *link = load_relaxed(&shm->link);
 
     shm->has_started = true;
+    shm_share_position(shm);
     shm->messages_out = shm->peer_has_pool ? link : NULL;
     shm->messages_in = shm->receive_size > 0 && qp->receives.placed_bytes == 0 ? link : NULL;
     /* Ahead of its first requests, if there is room. */

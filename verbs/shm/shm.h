@@ -160,6 +160,9 @@ bool shm_send_hello(struct shm_qp *shm, struct shm_link *link);
 void shm_say_farewell(struct shm_link *link, struct farewell farewell);
 void shm_send_farewells(struct shm_link *link);
 
+/* In shm.c. Has the count of messages handed out kept in the peer's memory, once that is possible. */
+void shm_share_position(const struct shm_qp *shm);
+
 /* In turns.c. */
 void shm_await_turn(struct shm_qp *shm);
 void shm_leave_turns(struct shm_qp *shm);
