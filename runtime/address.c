@@ -5,7 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "runtime/users.h"
 #include "verbs/error.h"
 
 enum {
@@ -57,7 +59,7 @@ int address_parse(struct address *address, const char *text)
 {
     const char *rest = NULL;
 
-    *address = (struct address){0};
+    *address = (struct address){.user = geteuid()};
     if (!text)
         return refuse(EINVAL, "the address is NULL");
     for (size_t i = 0; !rest && i < ARRAY_LENGTH(prefixes); i++) {
@@ -75,16 +77,25 @@ int address_parse(struct address *address, const char *text)
     return 0;
 }
 
+static int resolve_local(struct address *address)
+{
+    char kind[sizeof "listener/4294967295"];
+    uid_t owner;
+    const int result = user_outer_id(address->user, &owner);
+
+    snprintf(kind, sizeof kind, "listener/%u", owner);
+    address->choices[address->choice_count++] = socket_local_address(kind, address->name);
+    return result;
+}
+
 int address_resolve(struct address *address)
 {
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     struct addrinfo *found;
     char port[8];
 
-    if (address->scheme == SCHEME_SHM) {
-        address->choices[address->choice_count++] = socket_local_address("listener", address->name);
-        return 0;
-    }
+    if (address->scheme == SCHEME_SHM)
+        return resolve_local(address);
     snprintf(port, sizeof port, "%u", address->port);
     const int cause = getaddrinfo(address->name, port, &hints, &found);
     if (cause == EAI_MEMORY)

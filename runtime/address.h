@@ -21,6 +21,7 @@ struct address {
     enum scheme scheme;
     char name[256]; /* or host */
     uint16_t port;
+    uid_t user; /* shm: each has names of its own. Parsing gives this process's. */
     uint32_t choice_count;
     struct socket_address choices[ADDRESS_CHOICES_MAX];
 };

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <unistd.h>
 
 #include "runtime/greeting.h"
 #include "runtime/listener.h"
@@ -26,6 +27,7 @@ struct client {
     struct meeting meeting;
     struct control *control;
     struct watch watch;
+    struct ucred process;
     struct endpoint endpoint;
     struct frame_reader reader;
 };
@@ -108,6 +110,8 @@ static int welcome(struct caller *caller, struct connection *connection, const s
     struct in6_addr route;
     int result = socket_route(client->watch.fd, &route) ? connection_take_route(connection, &route) : 0;
 
+    if (caller->process)
+        connection->peer_user = caller->process->uid;
     if (result == 0)
         result = connection_join(connection, &client->endpoint);
     if (result == 0)
@@ -131,16 +135,22 @@ static void gave_up(struct watch *watch)
                    refuse(EPROTO, "the client spoke out of turn"));
 }
 
-static void describe_peer(int fd, char text[PEAL_PEER_BYTES])
+static int describe_client(struct client *client)
 {
+    struct caller *caller = &client->caller;
     struct sockaddr_storage peer = {0};
     socklen_t length = sizeof peer;
 
-    (void)getpeername(fd, (struct sockaddr *)&peer, &length);
-    if (peer.ss_family == AF_UNIX)
-        snprintf(text, PEAL_PEER_BYTES, "shm://pid/%d", socket_peer_process(fd));
-    else
-        address_describe_peer(SCHEME_RDMA, (const struct sockaddr *)&peer, text);
+    if (caller->listener->plan.address.scheme != SCHEME_SHM) {
+        (void)getpeername(client->watch.fd, (struct sockaddr *)&peer, &length);
+        address_describe_peer(SCHEME_RDMA, (const struct sockaddr *)&peer, caller->peer);
+        return 0;
+    }
+
+    const int result = peer_identify(client->watch.fd, &client->process);
+    caller->process = &client->process;
+    snprintf(caller->peer, sizeof caller->peer, "shm://pid/%d", client->process.pid);
+    return result;
 }
 
 static void introduce(struct peal_listener *listener, int fd, const struct endpoint *endpoint,
@@ -157,9 +167,10 @@ static void introduce(struct peal_listener *listener, int fd, const struct endpo
                               .control = &listener->plan.runtime->control,
                               .watch = {fd, gave_up},
                               .endpoint = *endpoint};
-    describe_peer(fd, client->caller.peer);
 
-    const int result = control_watch(client->control, &client->watch, EPOLLIN);
+    int result = describe_client(client);
+    if (result == 0)
+        result = control_watch(client->control, &client->watch, EPOLLIN);
     if (result < 0)
         turn_away(&client->caller, result, NULL);
     else
@@ -180,6 +191,27 @@ static void hear_hello(struct visitor *visitor)
         send_refusal(visitor->watch.fd, result, NULL);
         visitor_dismiss(visitor);
     }
+}
+
+/* A shm client expects the runtime to be of the user in the listener's name. */
+static int check_own_user(const struct peal_listener *listener)
+{
+    if (listener->plan.address.user != geteuid())
+        return refuse(EACCES, "it began to listen as user %u, and must listen again now that it is user %u",
+                      listener->plan.address.user, geteuid());
+    return 0;
+}
+
+static bool admits(struct gate *gate, int fd)
+{
+    const struct peal_listener *listener = container_of(gate, struct socket_entrance, gate)->listener;
+    int result = 0;
+
+    if (listener->plan.address.scheme == SCHEME_SHM &&
+        ((result = peer_check_admitted(fd, &listener->admission)) < 0 ||
+         (result = check_own_user(listener)) < 0))
+        send_refusal(fd, result, NULL);
+    return result == 0;
 }
 
 static void close_entrance(struct entrance *base)
@@ -220,7 +252,7 @@ int entrance_open_socket(struct peal_listener *listener)
     *entrance =
         (struct socket_entrance){.entrance.close = close_entrance,
                                  .gate = {&listener->plan.runtime->control, listener->plan.options.timeout_ns,
-                                          sizeof(struct stranger), .hear = hear_hello},
+                                          sizeof(struct stranger), .hear = hear_hello, .admits = admits},
                                  .listener = listener};
     listener->entrance = &entrance->entrance;
     return gate_open(&entrance->gate, fd);

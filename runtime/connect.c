@@ -36,6 +36,8 @@ static int launch(struct peal_runtime *runtime, const char *text, const struct p
 
     if (result < 0)
         return result;
+    if (plan.options.admit_users || plan.options.admit_groups)
+        return refuse(EINVAL, "admit_users and admit_groups are for a listener; a client has listener_user");
 
     const struct connection_request request = {&plan.options, plan.domain, runtime_my_poller(runtime),
                                                .tentative = verdict != NULL,

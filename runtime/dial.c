@@ -6,6 +6,7 @@
 #include "runtime/greeting.h"
 #include "runtime/meeting.h"
 #include "runtime/trunk.h"
+#include "runtime/users.h"
 #include "verbs/error.h"
 
 enum {
@@ -86,12 +87,15 @@ static int say_hello(struct dial *dial)
     struct connection *connection = dial->meeting.connection;
     const int fd = dial->watch.fd;
     struct in6_addr route;
-    int result = socket_check_peer(fd);
+    int result = dial->address.scheme == SCHEME_SHM ? peer_check_user(fd, dial->address.user) : 0;
 
     if (result == 0 && socket_route(fd, &route))
         result = connection_take_route(connection, &route);
     if (result == 0)
         result = greeting_send(fd, WIRE_HELLO, &connection->local, &dial->private_data);
+    /* A listener that has hung up may have said why. */
+    if (result == -ECONNRESET)
+        result = 0;
     control_unwatch(dial->control, &dial->watch);
     dial->watch.ready = hear_welcome;
     return result < 0 ? result : control_watch(dial->control, &dial->watch, EPOLLIN);
@@ -143,6 +147,16 @@ static void limit_choice(struct dial *dial)
         timer_start(dial->control, &dial->retry, left_ns / choices_left, pass_over);
 }
 
+static int refuse_unreached(const struct address *address, int cause)
+{
+    errno = cause;
+    if (cause != ECONNREFUSED)
+        return refuse_errno("cannot reach the listener");
+    return address->scheme == SCHEME_SHM
+               ? refuse(ECONNREFUSED, "nobody is listening there as user %u", address->user)
+               : refuse(ECONNREFUSED, "nobody is listening there");
+}
+
 /* Dials the next of the host's addresses. `cause` is why the last one failed. */
 static void try_choices(struct dial *dial, int cause)
 {
@@ -165,9 +179,7 @@ static void try_choices(struct dial *dial, int cause)
         }
         cause = -fd;
     }
-    errno = cause;
-    meeting_end(&dial->meeting, cause == ECONNREFUSED ? refuse(ECONNREFUSED, "nobody is listening there")
-                                                      : refuse_errno("cannot reach the listener"));
+    meeting_end(&dial->meeting, refuse_unreached(&dial->address, cause));
 }
 
 int dial_socket(const struct plan *plan, struct connection *connection, struct verdict *verdict)
@@ -181,6 +193,7 @@ int dial_socket(const struct plan *plan, struct connection *connection, struct v
                           .address = plan->address,
                           .private_data = plan->private_data,
                           .watch.fd = -1};
+    connection->peer_user = plan->address.user;
     meeting_begin(&dial->meeting, connection, plan->options.timeout_ns);
     try_choices(dial, EHOSTUNREACH);
     return 0;

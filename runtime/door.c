@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include "pollers/clock.h"
+#include "runtime/connection.h"
 #include "runtime/socket.h"
+#include "runtime/users.h"
 #include "verbs/error.h"
 
 static struct socket_address door_address(const struct runtime_id *id)
@@ -56,6 +58,7 @@ static void hear(struct visitor *visitor)
     uint8_t packet[WIRE_MAX_BYTES];
     struct link_offer offer = {0};
     struct wire wire;
+    struct ucred peer;
     uint64_t shm_key = 0;
     int memfd;
     const int length = packet_read(visitor->watch.fd, packet, &memfd);
@@ -73,27 +76,58 @@ static void hear(struct visitor *visitor)
         if (memfd == -1)
             hand_over_region(runtime, fd, shm_key);
     }
-    if (offer.format != 0 && wire_finish_decoding(&wire) == 0)
+    if (offer.format != 0 && wire_finish_decoding(&wire) == 0 && peer_identify(fd, &peer) == 0) {
+        offer.user = peer.uid;
         link_accept(runtime, &offer, memfd, fd);
-    else
+    } else {
         socket_close(fd);
+    }
     if (memfd >= 0)
         close(memfd);
+}
+
+static bool admits(struct gate *gate, int fd)
+{
+    struct peal_runtime *runtime = container_of(gate, struct peal_runtime, door);
+    struct ucred peer;
+    bool is_known = false;
+
+    if (peer_identify(fd, &peer) < 0)
+        return false;
+    if (peer.uid == geteuid())
+        return true;
+    runtime_lock(runtime);
+    list_for_each (node, &runtime->connections) {
+        const struct connection *connection = container_of(node, struct connection, node);
+        is_known |= connection->local.fabric == FABRIC_SHM && connection->peer_user == peer.uid;
+    }
+    runtime_unlock(runtime);
+    return is_known;
 }
 
 int door_open(struct peal_runtime *runtime)
 {
     const struct socket_address address = door_address(&runtime->id);
-    const int fd = socket_listen(&address, SOCK_SEQPACKET);
+    const int result = users_survey_namespace();
 
+    if (result < 0)
+        return result;
+
+    const int fd = socket_listen(&address, SOCK_SEQPACKET);
     if (fd < 0)
         return refuse_errno("cannot make the socket for shm peers");
     runtime->door = (struct gate){&runtime->control, runtime->config.connect_timeout_ns,
-                                  sizeof(struct visitor), .hear = hear};
+                                  sizeof(struct visitor), .hear = hear, .admits = admits};
     return gate_open(&runtime->door, fd);
 }
 
-int door_dial(const struct runtime_id *peer)
+/* A visitor sees the credentials of the last call of listen(). */
+int door_follow_user(struct peal_runtime *runtime)
+{
+    return listen(runtime->door.watch.fd, SOMAXCONN) == 0 ? 0 : refuse_errno("cannot listen for shm peers");
+}
+
+int door_dial(const struct runtime_id *peer, uid_t user)
 {
     const struct socket_address address = door_address(peer);
     const int fd = socket_dial(&address, SOCK_SEQPACKET);
@@ -104,7 +138,7 @@ int door_dial(const struct runtime_id *peer)
     if (fd < 0)
         return refuse_errno("cannot reach the peer's runtime");
 
-    const int result = socket_check_peer(fd);
+    const int result = peer_check_user(fd, user);
     if (result < 0)
         socket_close(fd);
     return result < 0 ? result : fd;
@@ -120,10 +154,11 @@ int door_offer(int fd, const struct link_offer *offer, int memfd)
     return frame_send(fd, &wire, memfd);
 }
 
-int door_fetch_region(struct peal_runtime *runtime, const struct runtime_id *peer, uint64_t shm_key)
+int door_fetch_region(struct peal_runtime *runtime, const struct runtime_id *peer, uid_t user,
+                      uint64_t shm_key)
 {
     const int64_t deadline_ns = deadline_after(runtime->config.connect_timeout_ns);
-    const int fd = door_dial(peer);
+    const int fd = door_dial(peer, user);
     uint8_t packet[WIRE_MAX_BYTES];
     int memfd = -1;
 

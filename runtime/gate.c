@@ -8,6 +8,7 @@
 
 #include "runtime/process.h"
 #include "runtime/socket.h"
+#include "runtime/users.h"
 #include "verbs/error.h"
 
 enum {
@@ -61,7 +62,7 @@ static void start_watching(struct timer *timer)
 
 static void greet(struct gate *gate, struct visitor *visitor, int fd)
 {
-    if (socket_check_peer(fd) < 0) {
+    if (gate->admits ? !gate->admits(gate, fd) : peer_check_user(fd, geteuid()) < 0) {
         socket_close(fd);
         free(visitor);
         return;

@@ -22,6 +22,8 @@ struct gate {
     int64_t timeout_ns;
     size_t visitor_bytes;
     void (*hear)(struct visitor *visitor); /* there may be something to read */
+    /* Whether the peer of a new socket may stay. If NULL, only this process's user may, on a local socket. */
+    bool (*admits)(struct gate *gate, int fd);
 
     struct watch watch;
     struct timer pause;

@@ -72,8 +72,10 @@ int greeting_decode(struct wire *wire, struct endpoint *endpoint, struct private
     for (uint32_t i = 0; i < greeting.length; i++)
         if (!isprint((unsigned char)greeting.body[i]))
             greeting.body[i] = '?';
-    return refuse(greeting.refusal == EPROTONOSUPPORT ? EPROTONOSUPPORT : ECONNREFUSED,
-                  "the listener refused: %.*s", (int)greeting.length, greeting.body);
+
+    const bool is_passed_on = greeting.refusal == EPROTONOSUPPORT || greeting.refusal == EACCES;
+    return refuse(is_passed_on ? (int)greeting.refusal : ECONNREFUSED, "the listener refused: %.*s",
+                  (int)greeting.length, greeting.body);
 }
 
 int greeting_send(int fd, enum wire_type type, const struct endpoint *endpoint,

@@ -16,7 +16,8 @@ void greeting_encode(struct wire *wire, enum wire_type type, const struct endpoi
                      const struct private_data *data);
 /* A WELCOME that passes on as much of this thread's message as a frame of `capacity` holds. */
 void greeting_encode_refusal(struct wire *wire, int cause, const struct private_data *data, size_t capacity);
-/* Returns 0, or a negative errno: a refusal gives its data, and -ECONNREFUSED or -EPROTONOSUPPORT. */
+/* Returns 0, or a negative errno: a refusal gives its data, and -ECONNREFUSED, -EACCES or -EPROTONOSUPPORT.
+ */
 int greeting_decode(struct wire *wire, struct endpoint *endpoint, struct private_data *data);
 
 /* The same on a socket. Reading gives -EAGAIN until the frame is whole. */

@@ -55,7 +55,10 @@ static int start(struct peal_listener *listener, bool holds_requests)
 {
     struct peal_runtime *runtime = listener->plan.runtime;
     struct opening opening = {.note.run = open_entrance, .listener = listener};
+    const int result = admission_read(&listener->admission, &listener->plan.options);
 
+    if (result < 0)
+        return result;
     if (holds_requests && (listener->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return refuse_errno("cannot make a descriptor");
     verdict_init(&opening.verdict);
@@ -103,6 +106,8 @@ int peal_listen(struct peal_runtime *runtime, const char *text, const struct pea
         return refuse(EINVAL,
                       "a listener needs a queue or a handler, to tell of the channels that it accepts, "
                       "or else a place for itself, so that its requests can be answered");
+    if (plan.options.listener_user)
+        return refuse(EINVAL, "listener_user is for a client; a listener has admit_users and admit_groups");
     if ((result = listener_make(&plan, &listener)) < 0)
         return result;
     if ((result = start(listener, holds_requests)) < 0) {

@@ -3,6 +3,7 @@
 #define PEAL_RUNTIME_LISTENER_H
 
 #include "runtime/meeting.h"
+#include "runtime/users.h"
 
 /* Where a listener's clients come in. Its carrier embeds it. */
 struct entrance {
@@ -12,6 +13,7 @@ struct entrance {
 struct peal_listener {
     struct list node; /* under the runtime's lock */
     struct plan plan; /* constant, but for its queue */
+    struct admission admission;
     struct poller *preferred;
     char address[ADDRESS_TEXT_MAX];
     struct entrance *entrance; /* NULL once it has stopped */
@@ -38,6 +40,7 @@ struct caller {
     struct peal_listener *listener;
     struct private_data private_data;
     char peer[PEAL_PEER_BYTES];
+    const struct ucred *process; /* NULL unless it is on shm */
 
     uint64_t id; /* 0 unless it is held */
     struct list node;

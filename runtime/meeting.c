@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "runtime/users.h"
 #include "verbs/error.h"
 
 int plan_read_options(struct plan *plan, const struct peal_channel_options *given)
@@ -24,6 +25,9 @@ int plan_read_options(struct plan *plan, const struct peal_channel_options *give
                           : "no device had an active port; on one host, use shm://NAME");
     if (!on_shm && options->flags & PEAL_SAME_HOST)
         return refuse(EINVAL, "PEAL_SAME_HOST asks for shm, and the address for a NIC");
+    if (!on_shm && (options->admit_users || options->admit_groups || options->listener_user))
+        return refuse(EINVAL, "admit_users, admit_groups and listener_user need a shm:// address: a network "
+                              "tells no user. Use secret_file there");
     if (plan->address.scheme != SCHEME_CM && options->flags & PEAL_PLAIN_PEER)
         return refuse(EINVAL, "PEAL_PLAIN_PEER needs a cm:// address");
     if (plan->address.scheme == SCHEME_CM && (options->transport.send_psn || options->transport.receive_psn))
@@ -39,7 +43,9 @@ int plan_read(struct plan *plan, struct peal_runtime *runtime, const char *text,
 
     plan->runtime = runtime;
     if (result < 0 || (result = address_parse(&plan->address, text)) < 0 ||
-        (result = plan_read_options(plan, given)) < 0)
+        (result = plan_read_options(plan, given)) < 0 ||
+        (plan->options.listener_user &&
+         (result = user_look_up(plan->options.listener_user, &plan->address.user)) < 0))
         return result;
     return address_resolve(&plan->address);
 }

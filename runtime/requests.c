@@ -156,6 +156,9 @@ static bool take_fresh(struct peal_listener *listener, struct peal_request *requ
         list_append(&listener->taken, &caller->node);
         request->id = caller->id;
         request->private_length = caller->private_data.length;
+        request->uid = caller->process ? caller->process->uid : PEAL_NO_ID;
+        request->gid = caller->process ? caller->process->gid : PEAL_NO_ID;
+        request->pid = caller->process ? caller->process->pid : 0;
         memcpy(request->peer, caller->peer, sizeof request->peer);
         memcpy(request->private_data, caller->private_data.bytes, sizeof request->private_data);
     }

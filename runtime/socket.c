@@ -85,39 +85,6 @@ bool socket_has_hung_up(int fd)
     return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) == 1;
 }
 
-static struct sockaddr_storage local_name(int fd)
-{
-    struct sockaddr_storage name = {0};
-    socklen_t length = sizeof name;
-
-    (void)getsockname(fd, (struct sockaddr *)&name, &length);
-    return name;
-}
-
-int socket_check_peer(int fd)
-{
-    struct ucred peer;
-    socklen_t length = sizeof peer;
-
-    if (local_name(fd).ss_family != AF_UNIX)
-        return 0;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0)
-        return refuse_errno("cannot tell whose process the peer is");
-    if (peer.uid != geteuid())
-        return refuse(EACCES,
-                      "the peer runs as user %u and this process as %u; shm joins processes of one user",
-                      peer.uid, geteuid());
-    return 0;
-}
-
-pid_t socket_peer_process(int fd)
-{
-    struct ucred peer;
-    socklen_t length = sizeof peer;
-
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 ? peer.pid : 0;
-}
-
 bool socket_address_as_gid(const struct sockaddr *address, struct in6_addr *gid)
 {
     const uint8_t *bytes = (const uint8_t *)address;

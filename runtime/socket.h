@@ -23,12 +23,6 @@ int socket_dial(const struct socket_address *address, int type);
 void socket_close(int fd);
 bool socket_has_hung_up(int fd);
 
-/* Refuses the far end of a local socket if it is another user's. */
-int socket_check_peer(int fd);
-
-/* The process at the far end of a local socket, or 0. For people to read: it is no identity. */
-pid_t socket_peer_process(int fd);
-
 /* An IP address as a GID would hold it; the second takes this end's. False for a local socket's. */
 bool socket_address_as_gid(const struct sockaddr *address, struct in6_addr *gid);
 bool socket_route(int fd, struct in6_addr *route);

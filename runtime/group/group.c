@@ -81,6 +81,10 @@ static int read_channel_options(struct peal_runtime *runtime, struct peal_channe
     if (result == 0 && options->private_length != 0)
         return refuse(EINVAL,
                       "a group's channels carry private data of its own, so private_length must be 0");
+    if (result == 0 && (options->admit_users || options->admit_groups || options->listener_user))
+        return refuse(
+            EINVAL,
+            "ranks that use shm are of one user: leave admit_users, admit_groups and listener_user unset");
     if (result == 0 && runtime->set.first_direct == 0 && !runtime_my_poller(runtime))
         return refuse(EINVAL, "this runtime has only direct pollers: open the queue of one before the group");
     return result;

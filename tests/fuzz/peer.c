@@ -27,9 +27,10 @@ static int link_memfd;
 __typeof__(door_dial) __real_door_dial, __wrap_door_dial;
 
 /* Whichever runtime an input names, only this one is ever dialed. */
-int __wrap_door_dial(const struct runtime_id *peer)
+int __wrap_door_dial(const struct runtime_id *peer, uid_t user)
 {
-    return runtime_id_equal(peer, &runtime->id) ? __real_door_dial(peer) : refuse(ECONNREFUSED, "a stranger");
+    return runtime_id_equal(peer, &runtime->id) ? __real_door_dial(peer, user)
+                                                : refuse(ECONNREFUSED, "a stranger");
 }
 
 static struct peal_channel prepare(struct peal_queue *events)
@@ -152,7 +153,7 @@ static void join(const uint8_t *frame, size_t length)
 
 static void visit(struct wire *wire, int memfd)
 {
-    const int fd = door_dial(&runtime->id);
+    const int fd = door_dial(&runtime->id, geteuid());
 
     REQUIRE(fd >= 0 && frame_send(fd, wire, memfd) == 0);
     /* The door hangs up once it has done, and a link's end does when we do. */

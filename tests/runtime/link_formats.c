@@ -93,7 +93,7 @@ Test(link_formats, the_door_hangs_up_on_an_offer)
     struct peal_runtime *runtime = OPEN_RUNTIME();
     void *area;
     const int memfd = OK(pages_share(shm_area_bytes(), true, &area));
-    const int fd = OK(door_dial(&runtime->id));
+    const int fd = OK(door_dial(&runtime->id, geteuid()));
 
     OK(door_offer(fd, &(struct link_offer){.format = other_format, .from = runtime->id}, memfd));
     check_dropped(fd);

@@ -1,7 +1,7 @@
 /*
  * Listening and connecting. Include <peal.h>.
  *
- *     shm://NAME         between processes of one user on one host
+ *     shm://NAME         between processes on one host; each user has names of its own
  *     rdma://HOST:PORT   on a NIC, set up over TCP
  *     cm://HOST:PORT     on a NIC, set up by rdma_cm
  *
@@ -14,6 +14,8 @@
 
 /** The size of a request's `peer`, with the terminator. */
 #define PEAL_PEER_BYTES 64
+/** A request's `uid` and `gid` on a NIC, where no user is known. */
+#define PEAL_NO_ID UINT32_MAX
 
 /** An address at which a runtime takes clients. */
 struct peal_listener;
@@ -87,6 +89,10 @@ struct peal_request {
     uint64_t id;
     char peer[PEAL_PEER_BYTES]; /**< Its address; on shm, "shm://pid/PID". */
     uint8_t private_data[PEAL_PRIVATE_MAX];
+    /** On shm, the kernel's word for the client's effective IDs when it connected. Else PEAL_NO_ID. */
+    uint32_t uid;
+    uint32_t gid;
+    int32_t pid; /**< 0 on a NIC, or if the client is outside this PID namespace. */
 };
 
 /**

@@ -187,7 +187,7 @@ Test(frames, request_for_a_region)
     struct peal_runtime *runtime;
 
     OK(peal_open(PEAL_CONFIG(.provider = PEAL_PROVIDER_SHM), &runtime));
-    const int fd = OK(door_dial(&runtime->id));
+    const int fd = OK(door_dial(&runtime->id, geteuid()));
     CHECK_EQ(write(fd, sample.bytes, sample.length), sample.length);
     check_next_packet(SAMPLES "map.hex", fd);
     peal_close(runtime);
