@@ -18,6 +18,7 @@ struct socket_entrance {
 /* A client until its HELLO is whole. */
 struct stranger {
     struct visitor visitor;
+    struct session session;
     struct frame_reader reader;
 };
 
@@ -29,15 +30,19 @@ struct client {
     struct watch watch;
     struct ucred process;
     struct endpoint endpoint;
+    struct session session;
     struct frame_reader reader;
 };
 
-static void send_refusal(int fd, int cause, const struct private_data *data)
+/* `session` is NULL until the client has proved the secret, if there is one. */
+static void send_refusal(int fd, struct session *session, int cause, const struct private_data *data)
 {
     struct wire wire;
 
     /* Failing to send would replace the message, which the caller of peal_accept() is still to get. */
     greeting_encode_refusal(&wire, cause, data, WIRE_MAX_BYTES);
+    if (session && session->is_open)
+        session_seal(session, &wire);
     (void)send(fd, wire.bytes, wire_finish_encoding(&wire), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
@@ -58,7 +63,7 @@ static void turn_away(struct caller *caller, int cause, const struct private_dat
 {
     struct client *client = container_of(caller, struct client, caller);
 
-    send_refusal(client->watch.fd, cause, data);
+    send_refusal(client->watch.fd, &client->session, cause, data);
     client_free(client);
 }
 
@@ -115,7 +120,8 @@ static int welcome(struct caller *caller, struct connection *connection, const s
     if (result == 0)
         result = connection_join(connection, &client->endpoint);
     if (result == 0)
-        result = greeting_send(client->watch.fd, WIRE_WELCOME, &connection->local, &plan->private_data);
+        result = greeting_send(client->watch.fd, &client->session, WIRE_WELCOME, &connection->local,
+                               &plan->private_data);
     if (result < 0) {
         turn_away(caller, result, NULL);
         return result;
@@ -153,20 +159,21 @@ static int describe_client(struct client *client)
     return result;
 }
 
-static void introduce(struct peal_listener *listener, int fd, const struct endpoint *endpoint,
-                      const struct private_data *data)
+static void introduce(struct peal_listener *listener, int fd, struct session session,
+                      const struct endpoint *endpoint, const struct private_data *data)
 {
     struct client *client = malloc(sizeof *client);
 
     if (!client) {
-        send_refusal(fd, refuse(ENOMEM, "no memory for a request"), NULL);
+        send_refusal(fd, &session, refuse(ENOMEM, "no memory for a request"), NULL);
         socket_close(fd);
         return;
     }
     *client = (struct client){.caller = {welcome, turn_away, listener, .private_data = *data},
                               .control = &listener->plan.runtime->control,
                               .watch = {fd, gave_up},
-                              .endpoint = *endpoint};
+                              .endpoint = *endpoint,
+                              .session = session};
 
     int result = describe_client(client);
     if (result == 0)
@@ -177,18 +184,36 @@ static void introduce(struct peal_listener *listener, int fd, const struct endpo
         caller_arrive(&client->caller);
 }
 
+/* Returns -EAGAIN if it has answered, as the HELLO is yet to come. */
+static int answer_challenge(struct stranger *stranger, const struct secret *secret)
+{
+    const int fd = stranger->visitor.watch.fd;
+    struct wire wire;
+    int result = frame_read(fd, &stranger->reader, WIRE_ANY, &wire);
+
+    if (result < 0 || (result = session_answer(&stranger->session, secret, SOCKET_PLACE, &wire)) < 0 ||
+        (result = frame_send(fd, &wire, -1)) < 0)
+        return result;
+    return -EAGAIN;
+}
+
 static void hear_hello(struct visitor *visitor)
 {
     struct stranger *stranger = container_of(visitor, struct stranger, visitor);
     struct peal_listener *listener = container_of(visitor->gate, struct socket_entrance, gate)->listener;
+    const struct secret *secret = listener->plan.runtime->secret;
+    const struct session session = stranger->session;
     struct private_data data;
     struct endpoint endpoint;
-    const int result = greeting_read(visitor->watch.fd, &stranger->reader, WIRE_HELLO, &endpoint, &data);
+    const int result =
+        secret && !session.is_open
+            ? answer_challenge(stranger, secret)
+            : greeting_read(visitor->watch.fd, &session, &stranger->reader, WIRE_HELLO, &endpoint, &data);
 
     if (result == 0) {
-        introduce(listener, visitor_admit(visitor), &endpoint, &data);
+        introduce(listener, visitor_admit(visitor), session, &endpoint, &data);
     } else if (result != -EAGAIN) {
-        send_refusal(visitor->watch.fd, result, NULL);
+        send_refusal(visitor->watch.fd, NULL, result, NULL);
         visitor_dismiss(visitor);
     }
 }
@@ -210,7 +235,7 @@ static bool admits(struct gate *gate, int fd)
     if (listener->plan.address.scheme == SCHEME_SHM &&
         ((result = peer_check_admitted(fd, &listener->admission)) < 0 ||
          (result = check_own_user(listener)) < 0))
-        send_refusal(fd, result, NULL);
+        send_refusal(fd, NULL, result, NULL);
     return result == 0;
 }
 

@@ -21,6 +21,7 @@ struct dial {
     struct private_data private_data;
     struct watch watch;
     struct timer retry;
+    struct session session;
     struct frame_reader reader;
 };
 
@@ -69,7 +70,7 @@ static void hear_welcome(struct watch *watch)
     struct connection *connection = dial->meeting.connection;
     struct private_data data;
     struct endpoint peer;
-    int result = greeting_read(watch->fd, &dial->reader, WIRE_WELCOME, &peer, &data);
+    int result = greeting_read(watch->fd, &dial->session, &dial->reader, WIRE_WELCOME, &peer, &data);
 
     if (result == -EAGAIN)
         return;
@@ -82,7 +83,45 @@ static void hear_welcome(struct watch *watch)
         meeting_end(&dial->meeting, result);
 }
 
+/* `sent` is how sending went. A listener that has hung up may have said why, so it is still heard. */
+static int await_reply(struct dial *dial, int sent, void (*hear)(struct watch *watch))
+{
+    control_unwatch(dial->control, &dial->watch);
+    dial->watch.ready = hear;
+    return sent < 0 && sent != -ECONNRESET ? sent : control_watch(dial->control, &dial->watch, EPOLLIN);
+}
+
 static int say_hello(struct dial *dial)
+{
+    const int sent = greeting_send(dial->watch.fd, &dial->session, WIRE_HELLO,
+                                   &dial->meeting.connection->local, &dial->private_data);
+
+    return await_reply(dial, sent, hear_welcome);
+}
+
+static void hear_proof(struct watch *watch)
+{
+    struct dial *dial = container_of(watch, struct dial, watch);
+    const struct secret *secret = dial->meeting.connection->runtime->secret;
+    struct wire wire;
+    int result = frame_read(watch->fd, &dial->reader, WIRE_ANY, &wire);
+
+    if (result == -EAGAIN)
+        return;
+    if (result < 0 || (result = greeting_check_answer(&dial->session, secret, SOCKET_PLACE, &wire)) < 0 ||
+        (result = say_hello(dial)) < 0)
+        meeting_end(&dial->meeting, result);
+}
+
+static int challenge(struct dial *dial)
+{
+    struct wire wire;
+    const int result = session_challenge(&dial->session, &wire);
+
+    return result < 0 ? result : await_reply(dial, frame_send(dial->watch.fd, &wire, -1), hear_proof);
+}
+
+static int begin_greeting(struct dial *dial)
 {
     struct connection *connection = dial->meeting.connection;
     const int fd = dial->watch.fd;
@@ -91,14 +130,9 @@ static int say_hello(struct dial *dial)
 
     if (result == 0 && socket_route(fd, &route))
         result = connection_take_route(connection, &route);
-    if (result == 0)
-        result = greeting_send(fd, WIRE_HELLO, &connection->local, &dial->private_data);
-    /* A listener that has hung up may have said why. */
-    if (result == -ECONNRESET)
-        result = 0;
-    control_unwatch(dial->control, &dial->watch);
-    dial->watch.ready = hear_welcome;
-    return result < 0 ? result : control_watch(dial->control, &dial->watch, EPOLLIN);
+    if (result < 0)
+        return result;
+    return connection->runtime->secret ? challenge(dial) : say_hello(dial);
 }
 
 static void try_choices(struct dial *dial, int cause);
@@ -122,7 +156,7 @@ static void answered(struct watch *watch)
         return;
     }
 
-    const int result = say_hello(dial);
+    const int result = begin_greeting(dial);
     if (result < 0)
         meeting_end(&dial->meeting, result);
 }

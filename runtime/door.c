@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
+#include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "pollers/clock.h"
@@ -31,57 +33,126 @@ static void offer_fields(struct wire *wire, struct link_offer *offer)
     wire_u64(wire, &offer->peer_timeout_ns);
 }
 
-static int send_key(int fd, uint64_t shm_key, int memfd)
+struct door_visitor {
+    struct visitor visitor;
+    struct session session;
+};
+
+/* What a proof is bound to. Both ends are on one host, so they lay it out alike. */
+struct door_place {
+    uint64_t memfd_inode;
+    struct sockaddr_un door;
+};
+
+enum side {
+    AT_THE_DOOR,
+    VISITING,
+};
+
+/* `memfd` is -1 unless there is an offer. */
+static struct place place_of(int fd, enum side side, int memfd, struct door_place *bytes)
+{
+    socklen_t length = sizeof bytes->door;
+    struct stat status = {0};
+
+    *bytes = (struct door_place){0};
+    if (side == VISITING)
+        (void)getpeername(fd, (struct sockaddr *)&bytes->door, &length);
+    else
+        (void)getsockname(fd, (struct sockaddr *)&bytes->door, &length);
+    if (memfd >= 0 && fstat(memfd, &status) == 0)
+        bytes->memfd_inode = status.st_ino;
+    return (struct place){bytes, sizeof bytes->memfd_inode + sizeof bytes->door};
+}
+
+/* Takes a packet that is a frame of any type. There may be a `memfd` even if it fails. */
+static int read_frame(int fd, struct wire *wire, int *memfd)
+{
+    uint8_t packet[WIRE_MAX_BYTES];
+    const int length = packet_read(fd, packet, memfd);
+
+    return length < 0 ? length : wire_start_decoding(wire, WIRE_ANY, packet, (size_t)length);
+}
+
+static int send_key(int fd, struct session *session, uint64_t shm_key, int memfd)
 {
     struct wire wire;
 
     wire_start_encoding(&wire, WIRE_MAP);
     wire_u64(&wire, &shm_key);
+    if (session->is_open)
+        session_seal(session, &wire);
     return frame_send(fd, &wire, memfd);
 }
 
-/* The answer has no memfd if there is no such region. */
-static void hand_over_region(struct peal_runtime *runtime, int fd, uint64_t shm_key)
+static int open_key(const struct session *session, struct wire *wire)
 {
-    const struct region *region = region_at(&runtime->set.regions, shm_key);
+    return session->is_open ? session_unseal(session, WIRE_MAP, wire) : wire_check_type(wire, WIRE_MAP);
+}
 
+/* The answer has no memfd if there is no such region. */
+static void hand_over_region(struct peal_runtime *runtime, struct door_visitor *visitor, struct wire *wire)
+{
+    uint64_t shm_key = 0;
+
+    if (open_key(&visitor->session, wire) < 0)
+        return;
+    wire_u64(wire, &shm_key);
+
+    const struct region *region = region_at(&runtime->set.regions, shm_key);
     runtime_lock(runtime);
     const bool matches =
         shm_key != 0 && load_acquire(&region->shm_key) == shm_key && load_relaxed(&region->slot.open);
-    (void)send_key(fd, shm_key, matches ? region->memfd : -1);
+    (void)send_key(visitor->visitor.watch.fd, &visitor->session, shm_key, matches ? region->memfd : -1);
     runtime_unlock(runtime);
+}
+
+/* It owns the socket. */
+static void take_offer(struct peal_runtime *runtime, int fd, struct wire *wire, int memfd)
+{
+    const struct secret *secret = runtime->secret;
+    struct link_offer offer = {0};
+    struct door_place bytes;
+    struct ucred peer;
+
+    offer_fields(wire, &offer);
+    if (wire->type != (secret ? WIRE_SIGNED_LINK : WIRE_LINK) || wire_finish_decoding(wire) < 0 ||
+        (secret && !secret_verify(secret, place_of(fd, AT_THE_DOOR, memfd, &bytes), wire)) ||
+        peer_identify(fd, &peer) < 0) {
+        socket_close(fd);
+        return;
+    }
+    offer.user = peer.uid;
+    link_accept(runtime, &offer, memfd, fd);
+}
+
+/* Returns whether the visitor is to stay, as it does after its challenge. */
+static bool take_request(struct peal_runtime *runtime, struct door_visitor *visitor, struct wire *wire)
+{
+    const int fd = visitor->visitor.watch.fd;
+    struct door_place bytes;
+
+    if (runtime->secret && !visitor->session.is_open)
+        return session_answer(&visitor->session, runtime->secret, place_of(fd, AT_THE_DOOR, -1, &bytes),
+                              wire) == 0 &&
+               frame_send(fd, wire, -1) == 0;
+    hand_over_region(runtime, visitor, wire);
+    return false;
 }
 
 static void hear(struct visitor *visitor)
 {
     struct peal_runtime *runtime = container_of(visitor->gate, struct peal_runtime, door);
-    uint8_t packet[WIRE_MAX_BYTES];
-    struct link_offer offer = {0};
     struct wire wire;
-    struct ucred peer;
-    uint64_t shm_key = 0;
     int memfd;
-    const int length = packet_read(visitor->watch.fd, packet, &memfd);
+    const int result = read_frame(visitor->watch.fd, &wire, &memfd);
 
-    if (length == -EAGAIN)
+    if (result == -EAGAIN)
         return;
-
-    const int fd = visitor_admit(visitor);
-    if (length > 0 &&
-        wire_start_decoding(&wire, memfd != -1 ? WIRE_LINK : WIRE_MAP, packet, (size_t)length) == 0) {
-        if (memfd != -1)
-            offer_fields(&wire, &offer);
-        else
-            wire_u64(&wire, &shm_key);
-        if (memfd == -1)
-            hand_over_region(runtime, fd, shm_key);
-    }
-    if (offer.format != 0 && wire_finish_decoding(&wire) == 0 && peer_identify(fd, &peer) == 0) {
-        offer.user = peer.uid;
-        link_accept(runtime, &offer, memfd, fd);
-    } else {
-        socket_close(fd);
-    }
+    if (result == 0 && memfd != -1)
+        take_offer(runtime, visitor_admit(visitor), &wire, memfd);
+    else if (result < 0 || !take_request(runtime, container_of(visitor, struct door_visitor, visitor), &wire))
+        visitor_dismiss(visitor);
     if (memfd >= 0)
         close(memfd);
 }
@@ -117,7 +188,7 @@ int door_open(struct peal_runtime *runtime)
     if (fd < 0)
         return refuse_errno("cannot make the socket for shm peers");
     runtime->door = (struct gate){&runtime->control, runtime->config.connect_timeout_ns,
-                                  sizeof(struct visitor), .hear = hear, .admits = admits};
+                                  sizeof(struct door_visitor), .hear = hear, .admits = admits};
     return gate_open(&runtime->door, fd);
 }
 
@@ -144,38 +215,77 @@ int door_dial(const struct runtime_id *peer, uid_t user)
     return result < 0 ? result : fd;
 }
 
-int door_offer(int fd, const struct link_offer *offer, int memfd)
+int door_offer(int fd, const struct secret *secret, const struct link_offer *offer, int memfd)
 {
     struct link_offer fields = *offer;
+    struct door_place bytes;
     struct wire wire;
 
-    wire_start_encoding(&wire, WIRE_LINK);
+    wire_start_encoding(&wire, secret ? WIRE_SIGNED_LINK : WIRE_LINK);
     offer_fields(&wire, &fields);
+    if (secret)
+        secret_sign(secret, place_of(fd, VISITING, memfd, &bytes), &wire);
     return frame_send(fd, &wire, memfd);
+}
+
+/* A visit to ask for a region. */
+struct fetch {
+    struct peal_runtime *runtime;
+    int fd;
+    int64_t deadline_ns;
+    struct session session;
+    int memfd; /* what came with the last frame, as packet_read() gives it */
+};
+
+static int await_frame(struct fetch *fetch, struct wire *wire)
+{
+    const int result = runtime_await(fetch->runtime, fetch->fd, POLLIN, fetch->deadline_ns);
+
+    if (fetch->memfd >= 0)
+        close(fetch->memfd);
+    fetch->memfd = -1;
+    return result < 0 ? result : read_frame(fetch->fd, wire, &fetch->memfd);
+}
+
+static int prove_secret(struct fetch *fetch, struct wire *wire)
+{
+    struct door_place bytes;
+    int result = session_challenge(&fetch->session, wire);
+
+    if (result < 0 || (result = frame_send(fetch->fd, wire, -1)) < 0 ||
+        (result = await_frame(fetch, wire)) < 0)
+        return result;
+    return session_check_answer(&fetch->session, fetch->runtime->secret,
+                                place_of(fetch->fd, VISITING, -1, &bytes), wire);
+}
+
+static int ask_for_region(struct fetch *fetch, uint64_t shm_key)
+{
+    struct wire wire;
+    int result = fetch->runtime->secret ? prove_secret(fetch, &wire) : 0;
+
+    if (result < 0 || (result = send_key(fetch->fd, &fetch->session, shm_key, -1)) < 0 ||
+        (result = await_frame(fetch, &wire)) < 0 || (result = open_key(&fetch->session, &wire)) < 0)
+        return result;
+    if (fetch->memfd == -EMFILE) {
+        errno = EMFILE;
+        return refuse_errno("cannot take the peer's shared memory");
+    }
+    return fetch->memfd < 0 ? refuse(ESTALE, "the peer has deregistered that region") : 0;
 }
 
 int door_fetch_region(struct peal_runtime *runtime, const struct runtime_id *peer, uid_t user,
                       uint64_t shm_key)
 {
-    const int64_t deadline_ns = deadline_after(runtime->config.connect_timeout_ns);
-    const int fd = door_dial(peer, user);
-    uint8_t packet[WIRE_MAX_BYTES];
-    int memfd = -1;
+    struct fetch fetch = {runtime, door_dial(peer, user), deadline_after(runtime->config.connect_timeout_ns),
+                          .memfd = -1};
 
-    if (fd < 0)
-        return fd;
+    if (fetch.fd < 0)
+        return fetch.fd;
 
-    int result = send_key(fd, shm_key, -1);
-    if (result == 0)
-        result = runtime_await(runtime, fd, POLLIN, deadline_ns);
-    if (result == 0)
-        result = packet_read(fd, packet, &memfd);
-    socket_close(fd);
-    if (memfd >= 0)
-        return memfd;
-    if (memfd == -EMFILE) {
-        errno = EMFILE;
-        return refuse_errno("cannot take the peer's shared memory");
-    }
-    return result < 0 ? result : refuse(ESTALE, "the peer has deregistered that region");
+    const int result = ask_for_region(&fetch, shm_key);
+    socket_close(fetch.fd);
+    if (result < 0 && fetch.memfd >= 0)
+        close(fetch.memfd);
+    return result < 0 ? result : fetch.memfd;
 }

@@ -78,22 +78,56 @@ int greeting_decode(struct wire *wire, struct endpoint *endpoint, struct private
                   (int)greeting.length, greeting.body);
 }
 
-int greeting_send(int fd, enum wire_type type, const struct endpoint *endpoint,
+int greeting_take_open_refusal(struct wire *wire)
+{
+    struct private_data unproven;
+    uint32_t refusal = 0;
+
+    wire_u32(wire, &refusal);
+    /* To a release without secrets, a challenge is no handshake. */
+    if (refusal == 0 || refusal == EBADMSG)
+        return refuse(EACCES, "this runtime has a secret_file, and the listener proves no secret");
+    wire->position = WIRE_HEADER_BYTES;
+    return greeting_decode(wire, NULL, &unproven);
+}
+
+int greeting_check_answer(struct session *session, const struct secret *secret, struct place place,
+                          struct wire *wire)
+{
+    if (wire->type == WIRE_WELCOME)
+        return greeting_take_open_refusal(wire);
+
+    const int result = wire_check_type(wire, WIRE_CHALLENGE);
+    return result < 0 ? result : session_check_answer(session, secret, place, wire);
+}
+
+int greeting_send(int fd, struct session *session, enum wire_type type, const struct endpoint *endpoint,
                   const struct private_data *data)
 {
     struct wire wire;
 
     greeting_encode(&wire, type, endpoint, data);
+    if (session && session->is_open)
+        session_seal(session, &wire);
     return frame_send(fd, &wire, -1);
 }
 
-int greeting_read(int fd, struct frame_reader *reader, enum wire_type type, struct endpoint *endpoint,
-                  struct private_data *data)
+int greeting_read(int fd, const struct session *session, struct frame_reader *reader, enum wire_type type,
+                  struct endpoint *endpoint, struct private_data *data)
 {
     struct wire wire;
-    const int result = frame_read(fd, reader, type, &wire);
+    int result = frame_read(fd, reader, WIRE_ANY, &wire);
 
     *data = (struct private_data){0};
+    if (result < 0)
+        return result;
+    if (!session || !session->is_open)
+        result = type == WIRE_HELLO && wire.type == WIRE_CHALLENGE ? refuse_challenge()
+                                                                   : wire_check_type(&wire, type);
+    else if (type == WIRE_WELCOME && wire.type == WIRE_WELCOME)
+        return greeting_take_open_refusal(&wire);
+    else
+        result = session_unseal(session, type, &wire);
     return result < 0 ? result : greeting_decode(&wire, endpoint, data);
 }
 

@@ -4,11 +4,14 @@
  *     client    HELLO      its endpoint and private data
  *     listener  WELCOME    the same, once it can receive; or a refusal, its reason and private data
  *     client    READY      once it can receive too; and whether this socket is to be their trunk
+ *
+ * With a secret, the challenges of secret.h come first, and the HELLO and the WELCOME are sealed.
  */
 #ifndef PEAL_RUNTIME_GREETING_H
 #define PEAL_RUNTIME_GREETING_H
 
 #include "runtime/connection.h"
+#include "runtime/secret.h"
 #include "runtime/socket.h"
 
 /* A frame that is ready to seal. A READY has no `endpoint` and no `data`. */
@@ -20,11 +23,21 @@ void greeting_encode_refusal(struct wire *wire, int cause, const struct private_
  */
 int greeting_decode(struct wire *wire, struct endpoint *endpoint, struct private_data *data);
 
-/* The same on a socket. Reading gives -EAGAIN until the frame is whole. */
-int greeting_send(int fd, enum wire_type type, const struct endpoint *endpoint,
+/* Takes a WELCOME that should have been sealed, and so can only be a refusal. Returns a negative errno. */
+int greeting_take_open_refusal(struct wire *wire);
+/* As session_check_answer(), for whatever frame a listener has answered with. */
+int greeting_check_answer(struct session *session, const struct secret *secret, struct place place,
+                          struct wire *wire);
+
+/* The same on a socket, sealed if `session` is open. It may be NULL. Reading gives -EAGAIN until the frame is
+ * whole. */
+int greeting_send(int fd, struct session *session, enum wire_type type, const struct endpoint *endpoint,
                   const struct private_data *data);
-int greeting_read(int fd, struct frame_reader *reader, enum wire_type type, struct endpoint *endpoint,
-                  struct private_data *data);
+int greeting_read(int fd, const struct session *session, struct frame_reader *reader, enum wire_type type,
+                  struct endpoint *endpoint, struct private_data *data);
+
+/* A socket can be forwarded, so its two ends have no address in common. What is relayed stays sealed. */
+#define SOCKET_PLACE ((struct place){"socket", sizeof "socket"})
 
 /* An empty greeting, and one more field. */
 int ready_send(int fd, bool has_trunk);

@@ -30,6 +30,9 @@ int plan_read_options(struct plan *plan, const struct peal_channel_options *give
                               "tells no user. Use secret_file there");
     if (plan->address.scheme != SCHEME_CM && options->flags & PEAL_PLAIN_PEER)
         return refuse(EINVAL, "PEAL_PLAIN_PEER needs a cm:// address");
+    if (runtime->secret && options->flags & PEAL_PLAIN_PEER)
+        return refuse(EINVAL, "this runtime has a secret_file, and a PEAL_PLAIN_PEER can prove no secret: "
+                              "give it a runtime of its own");
     if (plan->address.scheme == SCHEME_CM && (options->transport.send_psn || options->transport.receive_psn))
         return refuse(EINVAL,
                       "rdma_cm chooses the PSNs: leave send_psn and receive_psn unset, or use rdma://");

@@ -64,12 +64,22 @@ int wire_finish_into(struct wire *wire, void *buffer, size_t capacity)
     return (int)length;
 }
 
+static int refuse_type(enum wire_type type)
+{
+    return refuse(EBADMSG, "these bytes are not a peal %s", type_name(type));
+}
+
+int wire_check_type(const struct wire *wire, enum wire_type type)
+{
+    return wire->type == type ? 0 : refuse_type(type);
+}
+
 int wire_frame_length(const uint8_t header[WIRE_HEADER_BYTES], enum wire_type type)
 {
     const int length = header[6] << 8 | header[7];
 
-    if (memcmp(header, magic, sizeof magic) != 0 || header[4] != type)
-        return refuse(EBADMSG, "these bytes are not a peal %s", type_name(type));
+    if (memcmp(header, magic, sizeof magic) != 0 || (type != WIRE_ANY && header[4] != type))
+        return refuse_type(type);
     if (header[5] != WIRE_VERSION)
         return refuse(EPROTONOSUPPORT, "the %s is of version %u, and this peal reads version %u",
                       type_name(type), header[5], WIRE_VERSION);
@@ -93,7 +103,7 @@ int wire_start_decoding(struct wire *wire, enum wire_type type, const void *fram
     uint32_t sum;
     *wire = (struct wire){.position = WIRE_HEADER_BYTES,
                           .end = (size_t)claimed - CHECKSUM_BYTES,
-                          .type = type,
+                          .type = ((const uint8_t *)frame)[4],
                           .decoding = true};
     memcpy(wire->bytes, frame, (size_t)claimed);
     memcpy(&sum, wire->bytes + wire->end, sizeof sum);

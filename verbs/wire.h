@@ -17,7 +17,8 @@ enum {
 };
 
 enum wire_type {
-    WIRE_ENDPOINT = 1,
+    WIRE_ANY, /* for decoding: any type will do, and the wire then has the one that came */
+    WIRE_ENDPOINT,
     WIRE_DESCRIPTOR,
     WIRE_HELLO,    /* client to listener: an endpoint */
     WIRE_WELCOME,  /* listener to client: a status, then an endpoint or a reason */
@@ -26,6 +27,10 @@ enum wire_type {
     WIRE_MAP,      /* to a shm door, and back with the memfd of a shared region */
     WIRE_CM_HELLO, /* client to listener: as much of a HELLO as an rdma_cm request holds */
     WIRE_DATAGRAM, /* between the control threads of cm:// peers */
+    /* Between runtimes with a secret. */
+    WIRE_CHALLENGE,
+    WIRE_SEALED,
+    WIRE_SIGNED_LINK, /* a LINK, and a tag */
 };
 
 /*
@@ -50,6 +55,9 @@ int wire_finish_into(struct wire *wire, void *buffer, size_t capacity);
 /* Each returns 0, or -EBADMSG or -EPROTONOSUPPORT with the message set. */
 int wire_start_decoding(struct wire *wire, enum wire_type type, const void *frame, size_t length);
 int wire_finish_decoding(const struct wire *wire);
+
+/* Refuses a frame that was decoded as WIRE_ANY, if it is not of this type. */
+int wire_check_type(const struct wire *wire, enum wire_type type);
 
 /* From a header, the length of its frame or a negative errno. */
 int wire_frame_length(const uint8_t header[WIRE_HEADER_BYTES], enum wire_type type);

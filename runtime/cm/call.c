@@ -40,6 +40,7 @@ void call_free(struct cm_call *call)
 {
     timer_cancel(&call->grace);
     cm_party_close(&call->party);
+    proof_forget(&call->proof);
     free(call);
 }
 

@@ -4,15 +4,9 @@
 
 #include "runtime/cm/cm.h"
 #include "runtime/cm/events.h"
+#include "runtime/cm/proof.h"
 #include "runtime/cm/station.h"
 #include "verbs/wire.h"
-
-/* The private data that InfiniBand's messages leave to rdma_cm's users. */
-enum {
-    CM_REQUEST_BYTES = 56,
-    CM_REPLY_BYTES = 196,
-    CM_REJECTION_BYTES = 148,
-};
 
 struct cm_call {
     struct cm_party party;
@@ -24,6 +18,7 @@ struct cm_call {
     struct address *address;          /* likewise, while it meets */
     uint32_t choice;
     struct caller caller; /* a listener's */
+    struct cm_proof proof;
 
     struct nic_endpoint peer; /* what rdma_cm and the request tell */
     uint32_t peer_asks;

@@ -1,5 +1,6 @@
 /* The client's side of a meeting over rdma_cm. Runs on the control thread. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/cm/call.h"
 #include "runtime/greeting.h"
@@ -20,20 +21,27 @@ static int refuse_route(int cause)
     return -EHOSTUNREACH;
 }
 
-/* Tries the next of the host's addresses. `result` is why the last one failed. */
-static void try_choices(struct cm_call *call, int result)
+static int resolve_address(struct cm_call *call)
 {
-    while (call->choice < call->address->choice_count) {
-        struct sockaddr *choice = (struct sockaddr *)&call->address->choices[call->choice++].storage;
+    struct sockaddr *choice = (struct sockaddr *)&call->address->choices[call->choice].storage;
 
-        cm_party_close(&call->party);
-        if ((result = cm_party_open(&call->party, call->connection->runtime)) < 0)
-            break;
-        if (rdma_resolve_addr(call->party.id, NULL, choice, RESOLVE_MS) == 0)
-            return;
-        result = refuse_route(errno);
+    cm_party_close(&call->party);
+
+    const int result = cm_party_open(&call->party, call->connection->runtime);
+    if (result < 0)
+        return result;
+    return rdma_resolve_addr(call->party.id, NULL, choice, RESOLVE_MS) == 0 ? 0 : refuse_route(errno);
+}
+
+/* Goes on to the host's other addresses, if `result` says that this one has failed. */
+static void try_next(struct cm_call *call, int result)
+{
+    while (result < 0 && ++call->choice < call->address->choice_count) {
+        proof_forget(&call->proof);
+        result = resolve_address(call);
     }
-    meeting_end(&call->meeting, result);
+    if (result < 0)
+        meeting_end(&call->meeting, result);
 }
 
 static int resolve_route(struct cm_call *call)
@@ -50,18 +58,48 @@ static int resolve_route(struct cm_call *call)
     return rdma_resolve_route(call->party.id, RESOLVE_MS) == 0 ? 0 : refuse_route(errno);
 }
 
+static bool awaits_proof(const struct cm_call *call)
+{
+    return call->connection->runtime->secret && !call->proof.session.is_open;
+}
+
 static int request(struct cm_call *call)
 {
-    struct rdma_conn_param parameters = call_parameters(call->connection);
+    struct connection *connection = call->connection;
+    struct rdma_conn_param parameters = call_parameters(connection);
+    size_t length = CM_REQUEST_BYTES;
     struct wire wire;
+    int result = 0;
 
-    wire_start_encoding(&wire, WIRE_CM_HELLO);
-    call_hello_fields(&wire, &call->connection->local.nic.mtu, &call->private_data);
-    parameters.private_data = call->is_plain ? call->private_data.bytes : wire.bytes;
-    parameters.private_data_len =
-        (uint8_t)(call->is_plain ? call->private_data.length : wire_finish_encoding(&wire));
-    return rdma_connect(call->party.id, &parameters) == 0 ? 0
-                                                          : refuse_errno("rdma_cm cannot send the request");
+    if (call->is_plain) {
+        length = call->private_data.length;
+        memcpy(wire.bytes, call->private_data.bytes, length);
+    } else if (awaits_proof(call)) {
+        if ((result = proof_challenge(&call->proof, connection->channel->qp.source->domain, &wire,
+                                      &parameters.qp_num)) == 0)
+            length = wire_finish_encoding(&wire);
+    } else if (call->proof.session.is_open) {
+        result = proof_box_request(&call->proof, connection->local.nic.mtu, &call->private_data, wire.bytes);
+    } else {
+        wire_start_encoding(&wire, WIRE_CM_HELLO);
+        call_hello_fields(&wire, &connection->local.nic.mtu, &call->private_data);
+        length = wire_finish_encoding(&wire);
+    }
+    parameters.private_data = wire.bytes;
+    parameters.private_data_len = (uint8_t)length;
+    if (result == 0 && rdma_connect(call->party.id, &parameters) != 0)
+        return refuse_errno("rdma_cm cannot send the request");
+    return result;
+}
+
+static void take_proof(struct cm_call *call, const struct cm_event *event)
+{
+    const int result = proof_check_answer(&call->proof, call->connection->runtime->secret, event);
+
+    if (result < 0)
+        meeting_end(&call->meeting, result);
+    else
+        try_next(call, resolve_address(call));
 }
 
 /* Reads a reply or a rejection, and keeps its private data. */
@@ -73,6 +111,8 @@ static int read_welcome(const struct cm_call *call, const struct cm_event *event
 
     if (call->is_plain)
         data = call_plain_data(event);
+    else if (call->proof.session.is_open)
+        result = proof_read_welcome(&call->proof, event, peer, &data);
     else if ((result = wire_start_decoding(&wire, WIRE_WELCOME, event->data, event->length)) == 0)
         result = greeting_decode(&wire, peer, &data);
     private_data_keep(call->connection, &data);
@@ -113,14 +153,24 @@ static void take_reply(struct cm_call *call, const struct cm_event *event)
 static void take_rejection(struct cm_call *call, const struct cm_event *event)
 {
     struct endpoint unused;
+    const int result = read_welcome(call, event, &unused);
 
-    if (event->status != REJECTED_BY_APPLICATION)
-        try_choices(
-            call, refuse(ECONNREFUSED, "nobody is listening there (rdma_cm's reason is %d)", event->status));
-    else if (read_welcome(call, event, &unused) == -ECONNREFUSED)
-        meeting_end(&call->meeting, -ECONNREFUSED);
+    meeting_end(&call->meeting, result == -ECONNREFUSED || result == -EACCES
+                                    ? result
+                                    : refuse(ECONNREFUSED, "the listener refused"));
+}
+
+static void take_answer(struct cm_call *call, const struct cm_event *event)
+{
+    if (event->type == RDMA_CM_EVENT_REJECTED && event->status != REJECTED_BY_APPLICATION)
+        try_next(call,
+                 refuse(ECONNREFUSED, "nobody is listening there (rdma_cm's reason is %d)", event->status));
+    else if (awaits_proof(call))
+        take_proof(call, event);
+    else if (event->type == RDMA_CM_EVENT_REJECTED)
+        take_rejection(call, event);
     else
-        meeting_end(&call->meeting, refuse(ECONNREFUSED, "the listener refused"));
+        take_reply(call, event);
 }
 
 static void hear_before_reply(struct cm_call *call, const struct cm_event *event)
@@ -140,16 +190,14 @@ static void hear_before_reply(struct cm_call *call, const struct cm_event *event
         result = refuse_route(event->status < 0 ? -event->status : EHOSTUNREACH);
         break;
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
-        take_reply(call, event);
-        break;
     case RDMA_CM_EVENT_REJECTED:
-        take_rejection(call, event);
+        take_answer(call, event);
         break;
     default:
         call_hear_end(call, event);
     }
     if (result < 0)
-        try_choices(call, result);
+        try_next(call, result);
 }
 
 static void hear(struct cm_party *party, const struct cm_event *event)
@@ -180,6 +228,6 @@ int dial_cm(const struct plan *plan, struct connection *connection, struct verdi
                              .private_data = plan->private_data,
                              .address = address};
     call_begin(call, connection, plan->options.timeout_ns);
-    try_choices(call, refuse(EHOSTUNREACH, "the host has no address"));
+    try_next(call, resolve_address(call));
     return 0;
 }

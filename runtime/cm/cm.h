@@ -10,7 +10,7 @@
  *     client    datagram   READY: its endpoint, again and again until
  *     listener  datagram   STARTED
  *
- * Heartbeats and goodbyes are datagrams too.
+ * Heartbeats and goodbyes are datagrams too. With a secret, proof.h gives the request and the reply.
  */
 #ifndef PEAL_RUNTIME_CM_CM_H
 #define PEAL_RUNTIME_CM_CM_H

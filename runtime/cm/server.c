@@ -14,19 +14,43 @@ struct cm_entrance {
     struct entrance entrance;
     struct cm_party party;
     struct peal_listener *listener;
+    struct cm_tickets *tickets; /* NULL without a secret */
 };
+
+/* What goes with a reply or a rejection. */
+struct cm_answer {
+    uint8_t bytes[CM_REPLY_BYTES];
+    uint8_t length;
+};
+
+/* Takes `data` alone for a plain peer, and else the WELCOME in `wire`. */
+static int fill_answer(struct cm_answer *answer, const struct cm_call *call, struct wire *wire,
+                       const struct private_data *data, size_t capacity)
+{
+    if (call->is_plain) {
+        answer->length = data ? (uint8_t)data->length : 0;
+        if (data)
+            memcpy(answer->bytes, data->bytes, data->length);
+        return 0;
+    }
+
+    const bool is_boxed = call->proof.session.is_open;
+    const int result = is_boxed ? proof_box_welcome(&call->proof, wire, answer->bytes, capacity)
+                                : wire_finish_into(wire, answer->bytes, capacity);
+    answer->length = (uint8_t)(result < 0 ? 0 : is_boxed ? capacity : (size_t)result);
+    return MIN(result, 0);
+}
 
 static void turn_away(struct caller *caller, int cause, const struct private_data *data)
 {
     struct cm_call *call = container_of(caller, struct cm_call, caller);
+    struct cm_answer answer;
     struct wire wire;
 
-    if (call->is_plain) {
-        (void)rdma_reject(call->party.id, data ? data->bytes : NULL, data ? (uint8_t)data->length : 0);
-    } else {
-        greeting_encode_refusal(&wire, cause, data, CM_REJECTION_BYTES);
-        (void)rdma_reject(call->party.id, wire.bytes, (uint8_t)wire_finish_encoding(&wire));
-    }
+    greeting_encode_refusal(&wire, cause, data,
+                            CM_REJECTION_BYTES - (call->proof.session.is_open ? SECRET_TAG_BYTES : 0));
+    (void)fill_answer(&answer, call, &wire, data, CM_REJECTION_BYTES);
+    (void)rdma_reject(call->party.id, answer.bytes, answer.length);
     call_free(call);
 }
 
@@ -34,14 +58,19 @@ static int reply(const struct cm_call *call, const struct connection *connection
                  const struct private_data *data)
 {
     struct rdma_conn_param parameters = call_parameters(connection);
+    struct cm_answer answer;
     struct wire wire;
 
     /* A plain client sets its queue pair by these, so they may not exceed what it offered. */
     parameters.responder_resources = (uint8_t)MIN(parameters.responder_resources, call->peer_asks);
     parameters.initiator_depth = (uint8_t)MIN(parameters.initiator_depth, call->peer.read_depth);
     greeting_encode(&wire, WIRE_WELCOME, &connection->local, data);
-    parameters.private_data = call->is_plain ? data->bytes : wire.bytes;
-    parameters.private_data_len = (uint8_t)(call->is_plain ? data->length : wire_finish_encoding(&wire));
+
+    const int result = fill_answer(&answer, call, &wire, data, CM_REPLY_BYTES);
+    if (result < 0)
+        return result;
+    parameters.private_data = answer.bytes;
+    parameters.private_data_len = answer.length;
     if (rdma_accept(call->party.id, &parameters) != 0)
         return error_is_shortage(errno)
                    ? refuse_errno("rdma_cm cannot send the reply")
@@ -91,22 +120,36 @@ static int check_destination(struct rdma_cm_id *listening, struct rdma_cm_id *id
     return refuse(ECONNREFUSED, "it is bound to another address");
 }
 
-static int read_hello(struct cm_call *call, const struct cm_event *event)
+/* Returns -EAGAIN if it was a challenge, whose answer is then in `wire`. */
+static int read_hello(struct cm_entrance *entrance, struct cm_call *call, const struct cm_event *event,
+                      struct wire *wire)
 {
-    struct wire wire;
-    int result = wire_start_decoding(&wire, WIRE_CM_HELLO, event->data, event->length);
+    const struct secret *secret = entrance->listener->plan.runtime->secret;
+    struct private_data *data = &call->caller.private_data;
+    int result = wire_start_decoding(wire, WIRE_ANY, event->data, event->length);
 
-    if (result < 0)
-        return result;
-    call_hello_fields(&wire, &call->peer.mtu, &call->caller.private_data);
-    result = wire_finish_decoding(&wire);
+    *data = (struct private_data){0};
+    if (secret && result == 0) {
+        result = proof_answer(entrance->tickets, secret, event->id, wire);
+        return result < 0 ? result : -EAGAIN;
+    }
+    if (secret) {
+        result = proof_unbox_request(&call->proof, entrance->tickets, event, &call->peer.mtu, data);
+    } else if (result == 0 && wire->type == WIRE_CHALLENGE) {
+        result = refuse_challenge();
+    } else if (result == 0 && (result = wire_check_type(wire, WIRE_CM_HELLO)) == 0) {
+        call_hello_fields(wire, &call->peer.mtu, data);
+        result = wire_finish_decoding(wire);
+    }
     return result < 0 ? result
                       : nic_endpoint_check(&(struct nic_endpoint){.mtu = call->peer.mtu, .max_message = 1});
 }
 
 static void hear_request(struct cm_party *party, const struct cm_event *event)
 {
-    struct peal_listener *listener = container_of(party, struct cm_entrance, party)->listener;
+    struct cm_entrance *entrance = container_of(party, struct cm_entrance, party);
+    struct peal_listener *listener = entrance->listener;
+    struct wire wire;
 
     if (event->type != RDMA_CM_EVENT_CONNECT_REQUEST)
         return;
@@ -126,11 +169,15 @@ static void hear_request(struct cm_party *party, const struct cm_event *event)
 
     int result = check_destination(party->id, event->id);
     if (result == 0 && !call->is_plain)
-        result = read_hello(call, event);
-    if (result < 0)
+        result = read_hello(entrance, call, event, &wire);
+    if (result == -EAGAIN) {
+        (void)rdma_reject(event->id, wire.bytes, (uint8_t)wire_finish_encoding(&wire));
+        call_free(call);
+    } else if (result < 0) {
         turn_away(&call->caller, result, NULL);
-    else
+    } else {
         caller_arrive(&call->caller);
+    }
 }
 
 static void close_entrance(struct entrance *base)
@@ -138,6 +185,7 @@ static void close_entrance(struct entrance *base)
     struct cm_entrance *entrance = container_of(base, struct cm_entrance, entrance);
 
     cm_party_close(&entrance->party);
+    free(entrance->tickets);
     free(entrance);
 }
 
@@ -173,6 +221,9 @@ int entrance_open_cm(struct peal_listener *listener)
     *entrance = (struct cm_entrance){
         .entrance.close = close_entrance, .party.hear = hear_request, .listener = listener};
     listener->entrance = &entrance->entrance;
+    if (listener->plan.runtime->secret &&
+        !(entrance->tickets = tickets_make(listener->plan.options.timeout_ns)))
+        return refuse(ENOMEM, "no memory for a listener");
     for (uint32_t i = 0; result < 0 && result != -EADDRINUSE && i < address->choice_count; i++)
         result = listen_on(entrance, &address->choices[i]);
     if (result == 0)

@@ -129,6 +129,11 @@ static int take_failed_dial(struct mesh *mesh, uint32_t rank, const struct peal_
         return refuse(ECONNREFUSED, "rank %u of %u was turned away at %s, by rank %u of %u: %s",
                       mesh->group->rank, mesh->group->ranks, mesh->book->addresses[rank], callee.rank,
                       callee.ranks, objection_text(callee.objection));
+    if (closed->status == -EACCES)
+        return refuse(
+            EACCES,
+            "rank %u and what listens at %s do not have the same secret_file, or on shm the same user",
+            mesh->group->rank, mesh->book->addresses[rank]);
     mesh->routes[rank].cause = closed->status;
     try_again_later(&mesh->routes[rank]);
     return 0;

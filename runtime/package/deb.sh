@@ -102,5 +102,5 @@ done
 needs=$(strip_and_list_needs peal-tools usr/bin)
 build peal-tools net "$needs" "benchmark and host check"
 # The static library is linked with these.
-build libpeal-dev libdevel "${libraries}libibverbs-dev, librdmacm-dev, liburcu-dev, libhwloc-dev, libinih-dev" \
+build libpeal-dev libdevel "${libraries}libibverbs-dev, librdmacm-dev, liburcu-dev, libhwloc-dev, libinih-dev, libsodium-dev" \
 	"development files"

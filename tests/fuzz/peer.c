@@ -65,7 +65,7 @@ static void add_seeds(void)
     descriptor.shm_key = descriptor.extents->address = 0;
     fuzz_seed(bytes, (size_t)descriptor_encode(&descriptor, bytes, sizeof bytes));
     REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets) == 0);
-    REQUIRE(door_offer(sockets[0], &(struct link_offer){.format = SHM_FORMAT}, -1) == 0);
+    REQUIRE(door_offer(sockets[0], NULL, &(struct link_offer){.format = SHM_FORMAT}, -1) == 0);
     fuzz_seed(bytes, (size_t)read(sockets[1], bytes, sizeof bytes));
     close(sockets[0]);
     close(sockets[1]);

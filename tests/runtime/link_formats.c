@@ -42,7 +42,7 @@ Test(link_formats, a_listener_tells_its_client_why)
         const struct endpoint endpoint = foreign_endpoint();
         const int client = plain_client(&server);
 
-        OK(greeting_send(client, WIRE_HELLO, &endpoint, NULL));
+        OK(greeting_send(client, NULL, WIRE_HELLO, &endpoint, NULL));
         if (!accepts_all) {
             struct peal_request request = {.size = sizeof request};
             struct peal_channel channel;
@@ -65,8 +65,9 @@ static void welcome_anyone(void *argument)
     struct endpoint theirs;
     const int client = accept(*(const int *)argument, NULL, NULL);
 
-    AWAIT(greeting_read(client, &reader, WIRE_HELLO, &theirs, &data) == 0, test_sleep(PEAL_MICROSECOND));
-    OK(greeting_send(client, WIRE_WELCOME, &endpoint, NULL));
+    AWAIT(greeting_read(client, NULL, &reader, WIRE_HELLO, &theirs, &data) == 0,
+          test_sleep(PEAL_MICROSECOND));
+    OK(greeting_send(client, NULL, WIRE_WELCOME, &endpoint, NULL));
     check_dropped(client);
 }
 
@@ -95,7 +96,7 @@ Test(link_formats, the_door_hangs_up_on_an_offer)
     const int memfd = OK(pages_share(shm_area_bytes(), true, &area));
     const int fd = OK(door_dial(&runtime->id, geteuid()));
 
-    OK(door_offer(fd, &(struct link_offer){.format = other_format, .from = runtime->id}, memfd));
+    OK(door_offer(fd, NULL, &(struct link_offer){.format = other_format, .from = runtime->id}, memfd));
     check_dropped(fd);
     close(memfd);
     pages_free(area, shm_area_bytes());

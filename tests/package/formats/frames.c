@@ -175,7 +175,7 @@ Test(frames, link_offer)
     int fds[2];
 
     CHECK_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, fds), 0);
-    OK(door_offer(fds[0], &offer, -1));
+    OK(door_offer(fds[0], NULL, &offer, -1));
     check_next_packet(SAMPLES "link.hex", fds[1]);
     close(fds[0]);
 }

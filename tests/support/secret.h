@@ -1,0 +1,42 @@
+/* Secret files for tests. */
+#ifndef PEAL_TESTS_SUPPORT_SECRET_H
+#define PEAL_TESTS_SUPPORT_SECRET_H
+
+#include "tests/support/pair.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define SECRET "k3Jx9QvT2mWp7LcZ"
+#define OTHER_SECRET "k3Jx9QvT2mWp7LcY"
+
+/* Gives the path of a file with this text, or NULL for none. The path lasts until the next call. */
+static inline const char *secret_file_with(const char *text)
+{
+    static char path[32];
+
+    if (!text)
+        return NULL;
+
+    const int fd = memfd_create("secret", MFD_CLOEXEC);
+    CHECK_EQ(write(fd, text, strlen(text)), strlen(text));
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    return path;
+}
+
+/* A runtime on the provider under test, and a queue. */
+static inline struct end end_with_secret(const char *text)
+{
+    const struct peal_config config =
+        test_config((struct peal_config){.secret_file = secret_file_with(text)});
+    struct end end = {0};
+
+    OK(peal_open(&config, &end.runtime));
+    OK(peal_queue_open(end.runtime, NULL, &end.queue));
+    return end;
+}
+
+#endif
