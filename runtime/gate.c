@@ -92,7 +92,7 @@ static bool accept_one(struct gate *gate)
     struct visitor *visitor = calloc(1, gate->visitor_bytes);
 
     process_fill_standard_descriptors();
-    const int fd = visitor ? accept4(gate->watch.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
+    const int fd = visitor ? socket_accept(gate->watch.fd) : -1;
 
     if (fd >= 0) {
         greet(gate, visitor, fd);

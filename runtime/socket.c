@@ -8,6 +8,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "runtime/forks.h"
 #include "verbs/error.h"
 
 union passed_fd_space {
@@ -28,9 +29,10 @@ struct socket_address socket_local_address(const char *kind, const char *name)
 
 static int make_socket(const struct socket_address *address, int type)
 {
-    const int fd = socket(address->storage.ss_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     const int on = 1;
 
+    forks_hold();
+    const int fd = forks_release(socket(address->storage.ss_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     if (fd >= 0 && address->storage.ss_family != AF_UNIX)
         (void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     return fd;
@@ -70,6 +72,13 @@ int socket_dial(const struct socket_address *address, int type)
                    errno != EINPROGRESS))
         return give_up(fd);
     return fd;
+}
+
+int socket_accept(int listening_fd)
+{
+    forks_hold();
+    const int fd = forks_release(accept4(listening_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    return fd < 0 ? give_up(fd) : fd;
 }
 
 void socket_close(int fd)

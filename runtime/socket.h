@@ -18,8 +18,9 @@ struct socket_address socket_local_address(const char *kind, const char *name);
 /* Each returns a descriptor, or a negative errno with no message. A connection may still be in progress. */
 int socket_listen(const struct socket_address *address, int type);
 int socket_dial(const struct socket_address *address, int type);
+int socket_accept(int listening_fd);
 
-/* Ends the connection even if a forked child holds it too. `fd` may be -1. */
+/* Ends the connection even if a child holds it too, as one does until it has started. `fd` may be -1. */
 void socket_close(int fd);
 bool socket_has_hung_up(int fd);
 

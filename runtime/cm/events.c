@@ -8,6 +8,7 @@
 
 #include "runtime/cm/cm.h"
 #include "runtime/cm/station.h"
+#include "runtime/forks.h"
 #include "verbs/error.h"
 
 static void hear(struct watch *watch)
@@ -35,7 +36,9 @@ static void hear(struct watch *watch)
 
 static int watch_events(struct cm *cm, struct control *control)
 {
+    forks_hold();
     cm->events = rdma_create_event_channel();
+    forks_release(cm->events ? cm->events->fd : -1);
     if (!cm->events && (errno == ENOENT || errno == ENODEV))
         return refuse(ENODEV, "this host has no rdma_cm device: load the module rdma_ucm, or use rdma://");
     if (!cm->events || fcntl(cm->events->fd, F_SETFL, O_NONBLOCK) != 0)
