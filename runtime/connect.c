@@ -31,13 +31,13 @@ static int launch(struct peal_runtime *runtime, const char *text, const struct p
 {
     struct plan plan;
     struct connection *connection = NULL;
-    int result =
-        handle ? plan_read(&plan, runtime, text, given) : refuse(EINVAL, "the place for the channel is NULL");
+    int result = handle ? plan_read(&plan, runtime, ROLE_CLIENT, text, given)
+                        : refuse(EINVAL, "the place for the channel is NULL");
 
     if (result < 0)
         return result;
-    if (plan.options.admit_users || plan.options.admit_groups)
-        return refuse(EINVAL, "admit_users and admit_groups are for a listener; a client has listener_user");
+    if (plan.address.scheme == SCHEME_CM && (result = cm_choose_domain(&plan)) < 0)
+        return refuse(-result, "cannot connect to %s: %s", text, peal_error());
 
     const struct connection_request request = {&plan.options, plan.domain, runtime_my_poller(runtime),
                                                .tentative = verdict != NULL,

@@ -22,7 +22,7 @@ static void greeting_fields(struct wire *wire, struct greeting *greeting)
 {
     wire_u32(wire, &greeting->refusal);
     wire_blob(wire, greeting->body, &greeting->length, sizeof greeting->body);
-    wire_blob(wire, greeting->data.bytes, &greeting->data.length, sizeof greeting->data.bytes);
+    wire_blob(wire, greeting->data.bytes, &greeting->data.length, PEAL_PRIVATE_MAX);
 }
 
 static void encode(struct wire *wire, enum wire_type type, struct greeting *greeting,

@@ -6,12 +6,15 @@
 #include "runtime/cm/cm.h"
 #include "verbs/error.h"
 
-static void stop(struct peal_listener *listener)
+void listener_stop(struct peal_listener *listener, int cause)
 {
     callers_dismiss_all(listener);
     if (listener->entrance)
         listener->entrance->close(listener->entrance);
     listener->entrance = NULL;
+    atomic_store(&listener->status, cause);
+    if (listener->ready_fd >= 0)
+        (void)eventfd_write(listener->ready_fd, 1);
 }
 
 /* On the control thread, so that it cannot cross with the closing of its queue. */
@@ -20,7 +23,7 @@ static void retire(void *argument)
     struct peal_listener *listener = argument;
     struct peal_runtime *runtime = listener->plan.runtime;
 
-    stop(listener);
+    listener_stop(listener, -ESHUTDOWN);
     runtime_lock(runtime);
     list_remove(&listener->node);
     if (listener->plan.options.queue)
@@ -96,7 +99,7 @@ int peal_listen(struct peal_runtime *runtime, const char *text, const struct pea
 {
     struct plan plan;
     struct peal_listener *listener = NULL;
-    int result = plan_read(&plan, runtime, text, given);
+    int result = plan_read(&plan, runtime, ROLE_LISTENER, text, given);
 
     if (result < 0)
         return result;
@@ -106,8 +109,6 @@ int peal_listen(struct peal_runtime *runtime, const char *text, const struct pea
         return refuse(EINVAL,
                       "a listener needs a queue or a handler, to tell of the channels that it accepts, "
                       "or else a place for itself, so that its requests can be answered");
-    if (plan.options.listener_user)
-        return refuse(EINVAL, "listener_user is for a client; a listener has admit_users and admit_groups");
     if ((result = listener_make(&plan, &listener)) < 0)
         return result;
     if ((result = start(listener, holds_requests)) < 0) {
@@ -122,6 +123,20 @@ int peal_listen(struct peal_runtime *runtime, const char *text, const struct pea
 const char *peal_listener_address(const struct peal_listener *listener)
 {
     return listener ? listener->address : NULL;
+}
+
+int peal_listener_status(const struct peal_listener *listener)
+{
+    const int result =
+        listener ? runtime_check(listener->plan.runtime) : refuse(EINVAL, "the listener is NULL");
+
+    if (result < 0)
+        return result;
+
+    const int status = atomic_load(&listener->status);
+    return status == 0 ? 0
+                       : refuse(-status, "the listener at %s has stopped: %s", listener->address,
+                                status == -ENODEV ? "its device was removed" : "its queue was closed");
 }
 
 void peal_listener_close(struct peal_listener *listener)
@@ -149,7 +164,7 @@ static void stop_delivering_to(void *argument)
         runtime_unlock(runtime);
         if (!found)
             return;
-        stop(found);
+        listener_stop(found, -ESHUTDOWN);
     }
 }
 

@@ -12,11 +12,12 @@ struct entrance {
 
 struct peal_listener {
     struct list node; /* under the runtime's lock */
-    struct plan plan; /* constant, but for its queue */
+    struct plan plan; /* constant, but for its queue; and if it accepts all, its domain follows each route */
     struct admission admission;
     struct poller *preferred;
     char address[ADDRESS_TEXT_MAX];
     struct entrance *entrance; /* NULL once it has stopped */
+    _Atomic int status;        /* why it has, or 0. Any thread reads it. */
 
     /* If it accepts all: the meetings that await their clients, oldest first. */
     struct list meetings;
@@ -41,11 +42,15 @@ struct caller {
     struct private_data private_data;
     char peer[PEAL_PEER_BYTES];
     const struct ucred *process; /* NULL unless it is on shm */
+    struct cm_route route;
 
     uint64_t id; /* 0 unless it is held */
     struct list node;
     struct timer lapse;
 };
+
+/* In listen.c. Ends all that it has under way, and frees its address. It stays until its owner closes it. */
+void listener_stop(struct peal_listener *listener, int cause);
 
 /* In requests.c. Accepts, holds or refuses a new caller. */
 void caller_arrive(struct caller *caller);

@@ -2,11 +2,33 @@
 #include "runtime/meeting.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "runtime/users.h"
 #include "verbs/error.h"
 
-int plan_read_options(struct plan *plan, const struct peal_channel_options *given)
+static size_t private_data_limit(const struct peal_channel_options *options, enum role role)
+{
+    if (!(options->flags & PEAL_PLAIN_PEER))
+        return PEAL_PRIVATE_MAX;
+    return role == ROLE_CLIENT ? PEAL_PLAIN_REQUEST_MAX : PEAL_PLAIN_ACCEPT_MAX;
+}
+
+static int check_user_options(const struct peal_channel_options *options, enum role role, bool on_shm)
+{
+    const bool admits = options->admit_users || options->admit_groups;
+
+    if (!on_shm && (admits || options->listener_user))
+        return refuse(EINVAL, "admit_users, admit_groups and listener_user need a shm:// address: a network "
+                              "tells no user. Use secret_file there");
+    if (role == ROLE_CLIENT && admits)
+        return refuse(EINVAL, "admit_users and admit_groups are for a listener; a client has listener_user");
+    if (role == ROLE_LISTENER && options->listener_user)
+        return refuse(EINVAL, "listener_user is for a client; a listener has admit_users and admit_groups");
+    return 0;
+}
+
+int plan_read_options(struct plan *plan, enum role role, const struct peal_channel_options *given)
 {
     const struct peal_runtime *runtime = plan->runtime;
     const struct peal_channel_options *options = &plan->options;
@@ -14,8 +36,9 @@ int plan_read_options(struct plan *plan, const struct peal_channel_options *give
     int result = channel_options_read(&plan->options, given, &runtime->config);
 
     if (result < 0 ||
-        (result = private_data_read(&plan->private_data, options->private_data, options->private_length)) <
-            0 ||
+        (result = private_data_read(&plan->private_data, options->private_data, options->private_length,
+                                    private_data_limit(options, role))) < 0 ||
+        (result = check_user_options(options, role, on_shm)) < 0 ||
         (result = connection_domain(runtime, options, on_shm, &plan->domain)) < 0)
         return result;
     if (!on_shm && plan->domain->index == DOMAIN_SHM)
@@ -25,9 +48,6 @@ int plan_read_options(struct plan *plan, const struct peal_channel_options *give
                           : "no device had an active port; on one host, use shm://NAME");
     if (!on_shm && options->flags & PEAL_SAME_HOST)
         return refuse(EINVAL, "PEAL_SAME_HOST asks for shm, and the address for a NIC");
-    if (!on_shm && (options->admit_users || options->admit_groups || options->listener_user))
-        return refuse(EINVAL, "admit_users, admit_groups and listener_user need a shm:// address: a network "
-                              "tells no user. Use secret_file there");
     if (plan->address.scheme != SCHEME_CM && options->flags & PEAL_PLAIN_PEER)
         return refuse(EINVAL, "PEAL_PLAIN_PEER needs a cm:// address");
     if (runtime->secret && options->flags & PEAL_PLAIN_PEER)
@@ -39,18 +59,43 @@ int plan_read_options(struct plan *plan, const struct peal_channel_options *give
     return connection_check_options(runtime, options, plan->domain);
 }
 
-int plan_read(struct plan *plan, struct peal_runtime *runtime, const char *text,
+int plan_read(struct plan *plan, struct peal_runtime *runtime, enum role role, const char *text,
               const struct peal_channel_options *given)
 {
     int result = runtime_check_may_block(runtime);
 
     plan->runtime = runtime;
     if (result < 0 || (result = address_parse(&plan->address, text)) < 0 ||
-        (result = plan_read_options(plan, given)) < 0 ||
+        (result = plan_read_options(plan, role, given)) < 0 ||
         (plan->options.listener_user &&
          (result = user_look_up(plan->options.listener_user, &plan->address.user)) < 0))
         return result;
     return address_resolve(&plan->address);
+}
+
+static bool is_on_route(const struct cm_route *route, const struct domain *domain)
+{
+    return !*route->device ||
+           (strcmp(route->device, domain_name(domain)) == 0 && route->port == domain->port);
+}
+
+int route_check(struct cm_route route, const struct domain *domain)
+{
+    if (!is_on_route(&route, domain))
+        return refuse(ENETUNREACH, "the route is by %s port %u, and the channel's domain is on %s port %u",
+                      route.device, route.port, domain_name(domain), domain->port);
+    return 0;
+}
+
+int plan_follow_route(struct plan *plan, struct cm_route route)
+{
+    const struct domains *domains = &plan->runtime->set.domains;
+
+    if (*route.device && plan->options.domain == 0)
+        for (uint32_t i = domains_count(domains) - 1; i > DOMAIN_SHM; i--)
+            if (is_on_route(&route, &domains->all[i]))
+                plan->domain = &domains->all[i];
+    return route_check(route, plan->domain);
 }
 
 void verdict_init(struct verdict *verdict)

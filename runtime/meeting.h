@@ -17,11 +17,27 @@ struct plan {
     const struct domain *domain;
 };
 
+enum role {
+    ROLE_CLIENT,
+    ROLE_LISTENER,
+};
+
 /* Reads the options, for the address that is in the plan already. */
-int plan_read_options(struct plan *plan, const struct peal_channel_options *given);
+int plan_read_options(struct plan *plan, enum role role, const struct peal_channel_options *given);
 /* Reads both, and resolves the address. */
-int plan_read(struct plan *plan, struct peal_runtime *runtime, const char *text,
+int plan_read(struct plan *plan, struct peal_runtime *runtime, enum role role, const char *text,
               const struct peal_channel_options *given);
+
+/* The port by which rdma_cm reaches a peer. It goes by name, since librdmacm has a context of its own. */
+struct cm_route {
+    char device[IBV_SYSFS_NAME_MAX]; /* empty for any other carrier */
+    uint8_t port;
+};
+
+/* Refuses a domain that is off the route. */
+int route_check(struct cm_route route, const struct domain *domain);
+/* Moves the plan to the first domain on the route, unless its options name one. Then checks it. */
+int plan_follow_route(struct plan *plan, struct cm_route route);
 
 /* A result that the control thread hands to a waiting thread, with its message. */
 struct verdict {

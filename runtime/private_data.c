@@ -17,11 +17,11 @@ int private_data_open(struct peal_runtime *runtime)
     return runtime->private_data ? 0 : refuse(ENOMEM, "no memory for the channels' private data");
 }
 
-int private_data_read(struct private_data *data, const void *bytes, size_t length)
+int private_data_read(struct private_data *data, const void *bytes, size_t length, size_t limit)
 {
-    if (length > PEAL_PRIVATE_MAX)
-        return refuse(EINVAL, "private_length is %zu, and must be at most PEAL_PRIVATE_MAX (%d)", length,
-                      PEAL_PRIVATE_MAX);
+    if (length > limit)
+        return refuse(EINVAL, "private_length is %zu, and must be at most %s (%zu)", length,
+                      limit == PEAL_PRIVATE_MAX ? "PEAL_PRIVATE_MAX" : "what rdma_cm carries", limit);
     if (length > 0 && !bytes)
         return refuse(EINVAL, "private_length is %zu, and private_data is NULL", length);
     *data = (struct private_data){.length = (uint32_t)length};
@@ -58,6 +58,9 @@ int peal_private_data(struct peal_runtime *runtime, struct peal_channel handle, 
         return (int)data.length;
     if (!buffer)
         return refuse(EINVAL, "the buffer for the private data is NULL");
+    /* Only a plain peer's is this long, and rdma_cm has padded it. */
+    while (data.length > MAX(capacity, (size_t)PEAL_PRIVATE_MAX) && data.bytes[data.length - 1] == 0)
+        data.length--;
     if (capacity < data.length)
         return refuse(ENOSPC, "the private data takes %u bytes, and the buffer has %zu", data.length,
                       capacity);

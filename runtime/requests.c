@@ -155,7 +155,10 @@ static bool take_fresh(struct peal_listener *listener, struct peal_request *requ
         unlist(caller);
         list_append(&listener->taken, &caller->node);
         request->id = caller->id;
-        request->private_length = caller->private_data.length;
+        request->private_length = MIN(caller->private_data.length, (uint32_t)PEAL_PRIVATE_MAX);
+        if (listener->plan.options.flags & PEAL_PLAIN_PEER)
+            request->plain_length = MIN(caller->private_data.length, (uint32_t)sizeof request->plain_data);
+        memcpy(request->plain_data, caller->private_data.bytes, request->plain_length);
         request->uid = caller->process ? caller->process->uid : PEAL_NO_ID;
         request->gid = caller->process ? caller->process->gid : PEAL_NO_ID;
         request->pid = caller->process ? caller->process->pid : 0;
@@ -177,9 +180,12 @@ int peal_next_request(struct peal_listener *listener, struct peal_request *given
     /* A struct that cannot be filled in must not cost a request. */
     if (result < 0 || (result = sized_write(given, &request, sizeof request, "peal_request")) < 0)
         return result;
-    while (!take_fresh(listener, &request))
+    while (!take_fresh(listener, &request)) {
+        if ((result = peal_listener_status(listener)) < 0)
+            return result;
         if (runtime_await(listener->plan.runtime, listener->ready_fd, POLLIN, deadline_ns) < 0)
             return refuse(ETIME, "no request came in time");
+    }
     return sized_write(given, &request, sizeof request, "peal_request");
 }
 
@@ -188,6 +194,7 @@ struct answer {
     struct note note;
     struct peal_listener *listener;
     uint64_t id;
+    struct cm_route route;
     struct plan plan;
     struct connection *connection; /* pinned; NULL for a rejection */
     struct verdict verdict;
@@ -239,9 +246,11 @@ static int answer_prepare(struct answer *answer, struct peal_listener *listener,
     *answer =
         (struct answer){.note.run = deliver, .listener = listener, .id = request.id, .plan = listener->plan};
     runtime_lock(listener->plan.runtime);
-    result = find_taken(answer) ? 0 : -ECONNABORTED;
+    const struct caller *caller = find_taken(answer);
+    if (caller)
+        answer->route = caller->route;
     runtime_unlock(listener->plan.runtime);
-    return result;
+    return caller ? 0 : -ECONNABORTED;
 }
 
 static int answer_send(struct answer *answer)
@@ -264,7 +273,7 @@ static int read_accept_options(struct answer *answer, const struct peal_channel_
     if (options.flags & ~listened->flags & PEAL_PLAIN_PEER)
         return refuse(EINVAL, "PEAL_PLAIN_PEER must be among the listener's flags");
     options.flags |= listened->flags & PEAL_PLAIN_PEER;
-    return plan_read_options(&answer->plan, &options);
+    return plan_read_options(&answer->plan, ROLE_LISTENER, &options);
 }
 
 int peal_accept(struct peal_listener *listener, const struct peal_request *request,
@@ -275,6 +284,7 @@ int peal_accept(struct peal_listener *listener, const struct peal_request *reque
                         : refuse(EINVAL, "the place for the channel is NULL");
 
     if (result < 0 || (given && (result = read_accept_options(&answer, given)) < 0) ||
+        (result = plan_follow_route(&answer.plan, answer.route)) < 0 ||
         (result = open_for_caller(&answer.plan, runtime_my_poller(answer.plan.runtime), &answer.connection)) <
             0)
         return result;
@@ -292,6 +302,8 @@ int peal_reject(struct peal_listener *listener, const struct peal_request *reque
     int result = answer_prepare(&answer, listener, request);
 
     if (result == 0)
-        result = private_data_read(&answer.plan.private_data, data, length);
+        result = private_data_read(&answer.plan.private_data, data, length,
+                                   listener->plan.options.flags & PEAL_PLAIN_PEER ? PEAL_PLAIN_REJECT_MAX
+                                                                                  : PEAL_PRIVATE_MAX);
     return result < 0 ? result : answer_send(&answer);
 }

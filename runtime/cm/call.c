@@ -50,6 +50,13 @@ void cm_catch_up(struct cm_call *call)
         station_catch_up(call->station);
 }
 
+void cm_notify_established(const struct cm_call *call)
+{
+    /* It fails if the confirmation has come after all. */
+    if (call)
+        (void)rdma_notify(call->party.id, IBV_EVENT_COMM_EST);
+}
+
 void cm_hang_up(struct cm_call *call)
 {
     struct connection *connection = call->connection;
@@ -163,7 +170,7 @@ int call_wire(struct cm_call *call, struct connection *connection)
     const struct peal_transport *transport = nic_transport(qp);
     const struct ibv_ah_attr *address = &call->path.address;
     uint32_t mtu = 0;
-    int result = cm_check_device(call->party.id, qp->source->domain);
+    int result = route_check(cm_route_of(call->party.id), qp->source->domain);
 
     if (result < 0 || (result = find_path(call, transport, &mtu)) < 0 ||
         (result = check_choice("pkey_index", transport->pkey_index, call->path.pkey_index)) < 0 ||
@@ -208,16 +215,16 @@ struct private_data call_plain_data(const struct cm_event *event)
 {
     struct private_data data = {0};
 
-    (void)private_data_read(&data, event->data, MIN(event->length, PEAL_PRIVATE_MAX));
+    (void)private_data_read(&data, event->data, MIN(event->length, sizeof data.bytes), sizeof data.bytes);
     return data;
 }
 
 void call_hello_fields(struct wire *wire, uint32_t *mtu, struct private_data *data)
 {
-    _Static_assert(WIRE_HEADER_BYTES + 3 * sizeof(uint32_t) + PEAL_PRIVATE_MAX <= CM_REQUEST_BYTES,
+    _Static_assert(WIRE_HEADER_BYTES + 3 * sizeof(uint32_t) + PEAL_PRIVATE_MAX <= PEAL_PLAIN_REQUEST_MAX,
                    "it fits");
     wire_u32(wire, mtu);
-    wire_blob(wire, data->bytes, &data->length, sizeof data->bytes);
+    wire_blob(wire, data->bytes, &data->length, PEAL_PRIVATE_MAX);
 }
 
 static void had_no_goodbye(struct timer *timer)

@@ -40,7 +40,7 @@ int call_agree(struct cm_call *call, struct connection *connection, const struct
 
 /* The parameters of a request or a reply, without their private data. */
 struct rdma_conn_param call_parameters(const struct connection *connection);
-/* What a plain peer sent, as far as it fits. */
+/* What a plain peer sent, with rdma_cm's padding. */
 struct private_data call_plain_data(const struct cm_event *event);
 /* Describes a WIRE_CM_HELLO in both directions. */
 void call_hello_fields(struct wire *wire, uint32_t *mtu, struct private_data *data);

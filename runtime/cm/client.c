@@ -48,7 +48,7 @@ static int resolve_route(struct cm_call *call)
 {
     const struct qp *qp = &call->connection->channel->qp;
     uint8_t service = (uint8_t)setting_or(nic_transport(qp)->traffic_class, 0);
-    const int result = cm_check_device(call->party.id, qp->source->domain);
+    const int result = route_check(cm_route_of(call->party.id), qp->source->domain);
 
     if (result < 0)
         return result;
@@ -67,7 +67,7 @@ static int request(struct cm_call *call)
 {
     struct connection *connection = call->connection;
     struct rdma_conn_param parameters = call_parameters(connection);
-    size_t length = CM_REQUEST_BYTES;
+    size_t length = PEAL_PLAIN_REQUEST_MAX;
     struct wire wire;
     int result = 0;
 
@@ -192,6 +192,10 @@ static void hear_before_reply(struct cm_call *call, const struct cm_event *event
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_REJECTED:
         take_answer(call, event);
+        break;
+    case RDMA_CM_EVENT_CONNECT_ERROR:
+        errno = event->status < 0 ? -event->status : ECONNRESET;
+        result = refuse_errno("rdma_cm cannot make the connection");
         break;
     default:
         call_hear_end(call, event);

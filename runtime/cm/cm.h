@@ -1,5 +1,5 @@
 /*
- * cm://: channels set up by rdma_cm, with no TCP. All of it runs on the control thread.
+ * cm://: channels set up by rdma_cm, with no TCP. All but route.c runs on the control thread.
  *
  * peal makes the queue pair in its own domain, and takes only the path and the first PSNs from librdmacm.
  * With a plain peer that is all. Between peal peers a request is too small for an endpoint, so the client's
@@ -17,12 +17,18 @@
 
 #include "runtime/listener.h"
 
+/* In route.c, on the calling thread. Moves a client's plan to the domain that its route will use. */
+int cm_choose_domain(struct plan *plan);
+
 /* In client.c and server.c. */
 dialer dial_cm;
 entrance_opener entrance_open_cm;
 
 /* In call.c. Takes the datagrams that have come so far. */
 void cm_catch_up(struct cm_call *call);
+/* Its queue pair has had a packet before rdma_cm had the client's confirmation, which may be lost. `call` may
+ * be NULL. */
+void cm_notify_established(const struct cm_call *call);
 /* Tells the peer that a stopped channel has ended, and frees the call. */
 void cm_hang_up(struct cm_call *call);
 

@@ -2,6 +2,7 @@
 #include "runtime/cm/events.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -15,13 +16,16 @@ static void hear(struct watch *watch)
 {
     struct rdma_cm_event *given;
 
+    errno = 0;
     if (rdma_get_cm_event(container_of(watch, struct cm, watch)->events, &given) != 0)
         return;
 
+    /* Where librdmacm's own work on an event fails, the status is -1 and the cause is in errno. */
+    const int status = given->status == -1 && errno != 0 ? -errno : given->status;
     /* The kernel gives the depths as this end should answer them. */
     const struct rdma_conn_param *said = &given->param.conn;
     struct cm_event event = {.type = given->event,
-                             .status = given->status,
+                             .status = status,
                              .id = given->id,
                              .peer_serves = said->initiator_depth,
                              .peer_asks = said->responder_resources,
@@ -91,12 +95,11 @@ void cm_party_close(struct cm_party *party)
     party->id = NULL;
 }
 
-int cm_check_device(const struct rdma_cm_id *id, const struct domain *domain)
+struct cm_route cm_route_of(const struct rdma_cm_id *id)
 {
-    const char *name = ibv_get_device_name(id->verbs->device);
+    struct cm_route route = {.port = id->port_num};
 
-    if (strcmp(name, domain_name(domain)) != 0 || id->port_num != domain->port)
-        return refuse(ENETUNREACH, "the route is by %s port %u, and the channel's domain is on %s port %u",
-                      name, id->port_num, domain_name(domain), domain->port);
-    return 0;
+    if (id->verbs)
+        snprintf(route.device, sizeof route.device, "%s", ibv_get_device_name(id->verbs->device));
+    return route;
 }

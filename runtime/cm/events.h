@@ -4,7 +4,7 @@
 
 #include <rdma/rdma_cma.h>
 
-#include "runtime/runtime.h"
+#include "runtime/meeting.h"
 
 struct cm {
     struct rdma_event_channel *events;
@@ -15,7 +15,7 @@ struct cm {
 /* An event that has been acknowledged, so that whoever hears it may destroy its ID. */
 struct cm_event {
     enum rdma_cm_event_type type;
-    int status;
+    int status; /* a negative errno; or the reason for a rejection */
     struct rdma_cm_id *id;
     /* These come with a request, a reply or a rejection. */
     uint32_t peer_serves; /* reads and atomics at once */
@@ -34,7 +34,7 @@ struct cm_party {
 int cm_party_open(struct cm_party *party, struct peal_runtime *runtime);
 void cm_party_close(struct cm_party *party);
 
-/* librdmacm has a context of its own, so this goes by name: refuses an ID that is off the domain's port. */
-int cm_check_device(const struct rdma_cm_id *id, const struct domain *domain);
+/* Of an ID that is bound or resolved. One on a wildcard address has no device. */
+struct cm_route cm_route_of(const struct rdma_cm_id *id);
 
 #endif

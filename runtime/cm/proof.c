@@ -14,7 +14,7 @@
 
 enum {
     TICKETS_MAX = 1024, /* then the oldest is forgotten */
-    REQUEST_BOX_BYTES = CM_REQUEST_BYTES - sizeof(uint32_t),
+    REQUEST_BOX_BYTES = PEAL_PLAIN_REQUEST_MAX - sizeof(uint32_t),
 };
 
 struct cm_tickets {
@@ -101,7 +101,7 @@ static void request_fields(struct wire *wire, uint32_t *mtu, struct private_data
 }
 
 int proof_box_request(const struct cm_proof *proof, uint32_t mtu, const struct private_data *data,
-                      uint8_t request[CM_REQUEST_BYTES])
+                      uint8_t request[PEAL_PLAIN_REQUEST_MAX])
 {
     const uint32_t ticket = htobe32(proof->ticket);
     struct private_data fields = *data;
@@ -122,7 +122,8 @@ int proof_box_welcome(const struct cm_proof *proof, const struct wire *wire, uin
 int proof_read_welcome(const struct cm_proof *proof, const struct cm_event *event, struct endpoint *peer,
                        struct private_data *data)
 {
-    const uint32_t box_bytes = event->type == RDMA_CM_EVENT_REJECTED ? CM_REJECTION_BYTES : CM_REPLY_BYTES;
+    const uint32_t box_bytes =
+        event->type == RDMA_CM_EVENT_REJECTED ? PEAL_PLAIN_REJECT_MAX : PEAL_PLAIN_ACCEPT_MAX;
     struct wire wire;
 
     if (wire_start_decoding(&wire, WIRE_WELCOME, event->data, event->length) == 0)

@@ -16,13 +16,6 @@
 #include "runtime/connection.h"
 #include "runtime/secret.h"
 
-/* The private data that InfiniBand's messages leave to rdma_cm's users. */
-enum {
-    CM_REQUEST_BYTES = 56,
-    CM_REPLY_BYTES = 196,
-    CM_REJECTION_BYTES = 148,
-};
-
 /* One end's. All zeroes has not begun. */
 struct cm_proof {
     struct session session;
@@ -36,7 +29,7 @@ int proof_challenge(struct cm_proof *proof, const struct domain *domain, struct 
                     uint32_t *qp_number);
 int proof_check_answer(struct cm_proof *proof, const struct secret *secret, const struct cm_event *event);
 int proof_box_request(const struct cm_proof *proof, uint32_t mtu, const struct private_data *data,
-                      uint8_t request[CM_REQUEST_BYTES]);
+                      uint8_t request[PEAL_PLAIN_REQUEST_MAX]);
 /* Reads a reply or a rejection, as greeting_decode() does. */
 int proof_read_welcome(const struct cm_proof *proof, const struct cm_event *event, struct endpoint *peer,
                        struct private_data *data);

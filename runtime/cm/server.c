@@ -19,7 +19,7 @@ struct cm_entrance {
 
 /* What goes with a reply or a rejection. */
 struct cm_answer {
-    uint8_t bytes[CM_REPLY_BYTES];
+    uint8_t bytes[PEAL_PLAIN_ACCEPT_MAX];
     uint8_t length;
 };
 
@@ -48,8 +48,8 @@ static void turn_away(struct caller *caller, int cause, const struct private_dat
     struct wire wire;
 
     greeting_encode_refusal(&wire, cause, data,
-                            CM_REJECTION_BYTES - (call->proof.session.is_open ? SECRET_TAG_BYTES : 0));
-    (void)fill_answer(&answer, call, &wire, data, CM_REJECTION_BYTES);
+                            PEAL_PLAIN_REJECT_MAX - (call->proof.session.is_open ? SECRET_TAG_BYTES : 0));
+    (void)fill_answer(&answer, call, &wire, data, PEAL_PLAIN_REJECT_MAX);
     (void)rdma_reject(call->party.id, answer.bytes, answer.length);
     call_free(call);
 }
@@ -66,7 +66,7 @@ static int reply(const struct cm_call *call, const struct connection *connection
     parameters.initiator_depth = (uint8_t)MIN(parameters.initiator_depth, call->peer.read_depth);
     greeting_encode(&wire, WIRE_WELCOME, &connection->local, data);
 
-    const int result = fill_answer(&answer, call, &wire, data, CM_REPLY_BYTES);
+    const int result = fill_answer(&answer, call, &wire, data, PEAL_PLAIN_ACCEPT_MAX);
     if (result < 0)
         return result;
     parameters.private_data = answer.bytes;
@@ -151,6 +151,9 @@ static void hear_request(struct cm_party *party, const struct cm_event *event)
     struct peal_listener *listener = entrance->listener;
     struct wire wire;
 
+    /* The kernel waits for the ID to be destroyed. */
+    if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL)
+        listener_stop(listener, -ENODEV);
     if (event->type != RDMA_CM_EVENT_CONNECT_REQUEST)
         return;
 
@@ -161,7 +164,8 @@ static void hear_request(struct cm_party *party, const struct cm_event *event)
     }
     *call = (struct cm_call){.party = {event->id, hear_client},
                              .is_plain = listener->plan.options.flags & PEAL_PLAIN_PEER,
-                             .caller = {welcome, turn_away, listener, .private_data = call_plain_data(event)},
+                             .caller = {welcome, turn_away, listener, .private_data = call_plain_data(event),
+                                        .route = cm_route_of(event->id)},
                              .peer.read_depth = event->peer_serves,
                              .peer_asks = event->peer_asks};
     event->id->context = &call->party;
@@ -170,6 +174,8 @@ static void hear_request(struct cm_party *party, const struct cm_event *event)
     int result = check_destination(party->id, event->id);
     if (result == 0 && !call->is_plain)
         result = read_hello(entrance, call, event, &wire);
+    if (result == 0 && listener->ready_fd < 0)
+        result = plan_follow_route(&listener->plan, call->caller.route);
     if (result == -EAGAIN) {
         (void)rdma_reject(event->id, wire.bytes, (uint8_t)wire_finish_encoding(&wire));
         call_free(call);
@@ -205,8 +211,8 @@ static int listen_on(struct cm_entrance *entrance, struct socket_address *choice
         return refuse_errno("rdma_cm cannot bind%s",
                             errno == ENODEV ? " to an address that no RDMA device has" : "");
     /* One that holds requests may yet accept them in another domain. */
-    return party->id->verbs && entrance->listener->ready_fd < 0
-               ? cm_check_device(party->id, entrance->listener->plan.domain)
+    return entrance->listener->ready_fd < 0
+               ? plan_follow_route(&entrance->listener->plan, cm_route_of(party->id))
                : 0;
 }
 

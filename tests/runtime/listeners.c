@@ -72,8 +72,10 @@ Test(listeners, an_address_is_in_use_until_its_listener_or_queue_closes)
     check_serves(&server);
     peal_listener_close(server.listener);
 
-    OK(peal_listen(runtime, server.address, to_other, NULL));
+    OK(peal_listen(runtime, server.address, to_other, &server.listener));
+    OK(peal_listener_status(server.listener));
     peal_queue_close(other);
+    CHECK_REFUSED(peal_listener_status(server.listener), ESHUTDOWN, "its queue");
     AWAIT(peal_listen(runtime, server.address, PEAL_CHANNEL_OPTIONS(.queue = server.end.queue), NULL) == 0,
           (void)0);
     check_serves(&server);

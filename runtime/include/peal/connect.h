@@ -16,6 +16,10 @@
 #define PEAL_PEER_BYTES 64
 /** A request's `uid` and `gid` on a NIC, where no user is known. */
 #define PEAL_NO_ID UINT32_MAX
+/** With PEAL_PLAIN_PEER, these take the place of PEAL_PRIVATE_MAX: they are all that rdma_cm carries. */
+#define PEAL_PLAIN_REQUEST_MAX 56
+#define PEAL_PLAIN_ACCEPT_MAX 196
+#define PEAL_PLAIN_REJECT_MAX 148
 
 /** An address at which a runtime takes clients. */
 struct peal_listener;
@@ -25,7 +29,8 @@ struct peal_listener;
  *
  * Returns 0, or a negative errno. After -ECONNREFUSED, `channel` is good only for peal_private_data(), which
  * has what the listener gave to peal_reject(), and no bytes if nobody listens. -EPROTONOSUPPORT means that
- * the listener's release of peal cannot talk to this one.
+ * the listener's release of peal cannot talk to this one. -EACCES means that the two do not have the same
+ * `secret_file`, or on shm that one does not accept the other's user.
  *
  * Threads: any but a handler.
  */
@@ -47,6 +52,9 @@ PEAL_API int peal_connect_async(struct peal_runtime *runtime, const char *addres
 /**
  * Copies what the peer sent with its request, its acceptance or its rejection. That of a channel that has
  * ended can be read until its slot is reused, which is done oldest first.
+ *
+ * rdma_cm pads a plain peer's with zeroes to the most that it carries. A buffer of PEAL_PRIVATE_MAX bytes or
+ * more will do if only zeroes are left over.
  *
  * Returns the length, also for no buffer of no capacity; or -ENOSPC or -ENOTCONN.
  *
@@ -76,6 +84,14 @@ PEAL_API int peal_listen(struct peal_runtime *runtime, const char *address,
 PEAL_API const char *peal_listener_address(const struct peal_listener *listener);
 
 /**
+ * Returns 0 while a listener takes clients, or why it has stopped: -ENODEV if the device of its cm:// address
+ * was removed, or -ESHUTDOWN if its queue was closed. It must still be closed.
+ *
+ * Threads: any.
+ */
+PEAL_API int peal_listener_status(const struct peal_listener *listener);
+
+/**
  * Refuses the requests that it holds, and frees the address. The channels already accepted go on.
  *
  * Threads: any but a handler, while no other call is using the listener.
@@ -93,13 +109,16 @@ struct peal_request {
     uint32_t uid;
     uint32_t gid;
     int32_t pid; /**< 0 on a NIC, or if the client is outside this PID namespace. */
+    /** With PEAL_PLAIN_PEER, all that the client sent; `private_data` has only its start. Else no bytes. */
+    uint32_t plain_length;
+    uint8_t plain_data[PEAL_PLAIN_REQUEST_MAX];
 };
 
 /**
  * Takes the oldest request that no call has taken yet. Set its `size` first. It lapses if it has no answer
  * within the listener's `timeout_ns`, or if its client gives up.
  *
- * Returns 0, -ETIME if none came in time, or -EINVAL.
+ * Returns 0, -ETIME if none came in time, -EINVAL, or the failure in peal_listener_status().
  *
  * Threads: any; a handler only with a timeout of 0.
  */
@@ -107,7 +126,8 @@ PEAL_API int peal_next_request(struct peal_listener *listener, struct peal_reque
                                int64_t timeout_ns);
 
 /**
- * A descriptor that is readable while there is a request to take, or -EINVAL. Do not read or close it.
+ * A descriptor that is readable while there is a request to take, and once the listener has failed; or
+ * -EINVAL. Do not read or close it.
  *
  * Threads: any.
  */
@@ -127,7 +147,8 @@ PEAL_API int peal_accept(struct peal_listener *listener, const struct peal_reque
                          const struct peal_channel_options *options, struct peal_channel *channel);
 
 /**
- * Refuses a request. Its client gets -ECONNREFUSED, and up to PEAL_PRIVATE_MAX bytes of `data`.
+ * Refuses a request. Its client gets -ECONNREFUSED, and up to PEAL_PRIVATE_MAX bytes of `data`; a plain
+ * one, PEAL_PLAIN_REJECT_MAX.
  *
  * Returns 0, -EINVAL or -ECONNABORTED.
  *

@@ -38,6 +38,48 @@ PAIR_TEST(calls, plain_peers_have_bare_private_data_and_no_credits, .prepared = 
     EXPECT(b, PEAL_CLOSED, -ESHUTDOWN);
 }
 
+static void check_heard_all(const struct end *end, const uint8_t *sent, size_t length)
+{
+    uint8_t heard[PEAL_PLAIN_ACCEPT_MAX];
+
+    CHECK_EQ(peal_private_data(end->runtime, end->channel, heard, sizeof heard), length);
+    CHECK(memcmp(heard, sent, length) == 0);
+    CHECK_REFUSED(peal_private_data(end->runtime, end->channel, heard, PEAL_PRIVATE_MAX), ENOSPC, "takes");
+}
+
+PAIR_TEST(calls, plain_peers_have_all_the_private_data_that_rdma_cm_carries, .prepared = true)
+{
+    struct peal_listener *listener = listen_at(b, GUEST ":0", PEAL_CHANNEL_OPTIONS(.flags = PEAL_PLAIN_PEER));
+    uint8_t sent[197];
+
+    for (size_t i = 0; i < sizeof sent; i++)
+        sent[i] = (uint8_t)(i + 1);
+    CHECK_REFUSED(peal_connect(a->runtime, peal_listener_address(listener),
+                               PEAL_CHANNEL_OPTIONS(.flags = PEAL_PLAIN_PEER, .private_data = sent,
+                                                    .private_length = 57),
+                               &a->channel),
+                  EINVAL, "(56)");
+    DIAL(a, listener, .flags = PEAL_PLAIN_PEER, .private_data = sent, .private_length = 56);
+    struct peal_request request = next_request(listener);
+    CHECK(request.plain_length == 56 && memcmp(request.plain_data, sent, 56) == 0);
+    CHECK_EQ(request.private_length, sizeof request.private_data);
+    CHECK_REFUSED(peal_reject(listener, &request, sent, 149), EINVAL, "(148)");
+    OK(peal_reject(listener, &request, sent, 148));
+    EXPECT(a, PEAL_CLOSED, -ECONNREFUSED);
+    check_heard_all(a, sent, 148);
+
+    DIAL(a, listener, .flags = PEAL_PLAIN_PEER, .private_data = sent, .private_length = 56);
+    request = next_request(listener);
+    CHECK_REFUSED(peal_accept(listener, &request,
+                              PEAL_CHANNEL_OPTIONS(.private_data = sent, .private_length = 197), &b->channel),
+                  EINVAL, "(196)");
+    ACCEPT(b, listener, &request, .private_data = sent, .private_length = 196);
+    EXPECT(a, PEAL_CONNECTED, 0);
+    EXPECT(b, PEAL_ACCEPTED, 0);
+    check_heard_all(a, sent, 196);
+    check_heard_all(b, sent, 56);
+}
+
 PAIR_TEST(calls, a_foreign_client_or_server_is_told_apart, .prepared = true)
 {
     struct peal_listener *listener = listen_at(b, GUEST ":0", PEAL_CHANNEL_OPTIONS(.queue = b->queue));

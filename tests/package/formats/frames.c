@@ -218,7 +218,7 @@ Test(frames, cm_reply)
     const struct private_data longest = {PEAL_PRIVATE_MAX, "as much as a caller may give"};
 
     check_greeting(SAMPLES "cm-reply.hex", WIRE_WELCOME, &on_roce, &longest);
-    CHECK(read_frame_sample(SAMPLES "cm-reply.hex").length <= CM_REPLY_BYTES);
+    CHECK(read_frame_sample(SAMPLES "cm-reply.hex").length <= PEAL_PLAIN_ACCEPT_MAX);
 }
 
 static void check_datagram(const char *path, enum notice_kind kind)
