@@ -3,8 +3,9 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "runtime/links.h"
+#include "runtime/door.h"
 #include "verbs/device/placement.h"
 #include "verbs/error.h"
 #include "verbs/nic/nic.h"
@@ -129,7 +130,8 @@ static int describe_local_end(struct connection *connection, const struct channe
     if (channel->domain == DOMAIN_SHM) {
         local->shm = (struct shm_endpoint){setup->poller->index, channel->qp.address,
                                            connection->runtime->set.may_sleep, SHM_FORMAT};
-        return 0;
+        connection->peer_user = geteuid();
+        return door_follow_user(connection->runtime);
     }
     local->features |= FEATURE_SPLIT_LENGTHS;
     local->nic.credit_key = channel->words_mr->rkey;

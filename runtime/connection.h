@@ -13,7 +13,7 @@ struct trunk;
 
 struct private_data {
     uint32_t length;
-    uint8_t bytes[PEAL_PRIVATE_MAX];
+    uint8_t bytes[PEAL_PLAIN_ACCEPT_MAX]; /* only a plain peer has more than PEAL_PRIVATE_MAX */
 };
 
 /* Under the runtime's lock, but for what is constant or marked as the control thread's. */
@@ -34,6 +34,7 @@ struct connection {
     struct runtime_id peer;
     uint32_t peer_domain;
     uint32_t peer_address;
+    uid_t peer_user;   /* shm */
     struct link *link; /* shm */
     struct list remotes;
     int64_t drain_ns;
@@ -94,7 +95,7 @@ void connection_take_gid(struct connection *connection, const struct ibv_gid_ent
 void connection_start(struct connection *connection);
 
 /* In private_data.c. The first refuses too many bytes. */
-int private_data_read(struct private_data *data, const void *bytes, size_t length);
+int private_data_read(struct private_data *data, const void *bytes, size_t length, size_t limit);
 /* Keeps what the peer sent until the channel's slot is reused. */
 void private_data_keep(const struct connection *connection, const struct private_data *data);
 

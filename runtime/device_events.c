@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#include "runtime/connection.h"
+#include "runtime/cm/cm.h"
 #include "verbs/error.h"
 #include "verbs/gid.h"
 #include "verbs/nic/nic.h"
@@ -54,6 +54,8 @@ static void tell_its_channel(const struct ibv_async_event *event)
 
     if (connection && event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED)
         connection_order(connection, ORDER_LAST_WQE);
+    else if (connection && event->event_type == IBV_EVENT_COMM_EST)
+        cm_notify_established(connection->call);
     else if (connection)
         connection_fail(connection, -ECONNABORTED);
 }
@@ -72,7 +74,7 @@ static void tell_all_channels(struct peal_runtime *runtime, const struct news *n
 static bool concerns_one_channel(const struct ibv_async_event *event)
 {
     return (event->event_type == IBV_EVENT_QP_FATAL || event->event_type == IBV_EVENT_QP_REQ_ERR ||
-            event->event_type == IBV_EVENT_QP_ACCESS_ERR ||
+            event->event_type == IBV_EVENT_QP_ACCESS_ERR || event->event_type == IBV_EVENT_COMM_EST ||
             event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED) &&
            event->element.qp->qp_context;
 }

@@ -186,9 +186,11 @@ static int refuse_unreached(const struct address *address, int cause)
     errno = cause;
     if (cause != ECONNREFUSED)
         return refuse_errno("cannot reach the listener");
-    return address->scheme == SCHEME_SHM
-               ? refuse(ECONNREFUSED, "nobody is listening there as user %u", address->user)
-               : refuse(ECONNREFUSED, "nobody is listening there");
+    return address->scheme == SCHEME_SHM ? refuse(ECONNREFUSED,
+                                                  "nobody is listening there as user %u, unless it is "
+                                                  "release 0.1, whose shm links are of another format",
+                                                  address->user)
+                                         : refuse(ECONNREFUSED, "nobody is listening there");
 }
 
 /* Dials the next of the host's addresses. `cause` is why the last one failed. */

@@ -42,6 +42,7 @@ struct link {
     struct completion_source *source;
     struct runtime_id peer;
     uint32_t peer_poller;
+    uid_t peer_user;     /* part of its name, so that no user can pose as the runtime of another */
     uint32_t references; /* its channels, and one more until it has ended and the poller has let go */
     bool accepted;
     bool ended;
@@ -276,12 +277,13 @@ void links_init(struct peal_runtime *runtime)
 
 /* One that has met a shortage is about to end, and would pass that on to channels which come after it. */
 static struct link *find(const struct peal_runtime *runtime, const struct poller *poller,
-                         const struct runtime_id *peer, uint32_t peer_poller)
+                         const struct link_offer *peer)
 {
     list_for_each (node, &runtime->links) {
         struct link *link = container_of(node, struct link, node);
-        if (!link->ended && !link->shortage && link->poller == poller && link->peer_poller == peer_poller &&
-            runtime_id_equal(&link->peer, peer) && !is_retired(link))
+        if (!link->ended && !link->shortage && link->poller == poller &&
+            link->peer_poller == peer->from_poller && runtime_id_equal(&link->peer, &peer->from) &&
+            link->peer_user == peer->user && !is_retired(link))
             return link;
     }
     return NULL;
@@ -302,14 +304,14 @@ static int dial(struct link *link, int memfd)
                                      link->poller->index,
                                      link->peer_poller,
                                      runtime->set.may_sleep,
-                                     (uint64_t)runtime->config.peer_timeout_ns};
-    const int fd = door_dial(&link->peer);
+                                     .peer_timeout_ns = (uint64_t)runtime->config.peer_timeout_ns};
+    const int fd = door_dial(&link->peer, link->peer_user);
 
     if (fd < 0)
         return fd;
     link->transport.dialed_fd = fd;
 
-    const int result = door_offer(fd, &offer, memfd);
+    const int result = door_offer(fd, runtime->secret, &offer, memfd);
     if (result < 0)
         return result;
     link->dialed_watch.fd = fd;
@@ -333,6 +335,7 @@ static int make(struct peal_runtime *runtime, struct poller *poller, const struc
                           .poller = poller,
                           .peer = peer->from,
                           .peer_poller = peer->from_poller,
+                          .peer_user = peer->user,
                           .references = 1,
                           .dialed_watch = {-1, dialed_hung_up},
                           .accepted_watch = {-1, accepted_hung_up},
@@ -373,11 +376,13 @@ int link_bind(struct connection *connection, const struct endpoint *peer)
 {
     struct peal_runtime *runtime = connection->runtime;
     struct channel *channel = connection->channel;
-    const struct link_offer far_end = {
-        .from = peer->runtime, .from_poller = peer->shm.poller, .may_sleep = peer->shm.may_sleep};
+    const struct link_offer far_end = {.from = peer->runtime,
+                                       .from_poller = peer->shm.poller,
+                                       .may_sleep = peer->shm.may_sleep,
+                                       .user = connection->peer_user};
 
     pthread_mutex_lock(&runtime->link_lock);
-    struct link *link = find(runtime, channel->poller, &peer->runtime, peer->shm.poller);
+    struct link *link = find(runtime, channel->poller, &far_end);
     if (link)
         cancel_retirement(link);
     const int result = link && !is_retired(link) ? 0 : make(runtime, channel->poller, &far_end, -1, &link);
@@ -398,7 +403,7 @@ static bool take_inbound(struct peal_runtime *runtime, const struct link_offer *
                          int socket_fd)
 {
     struct poller *poller = &runtime->set.pollers[offer->to_poller];
-    struct link *link = find(runtime, poller, &offer->from, offer->from_poller);
+    struct link *link = find(runtime, poller, offer);
 
     if (link ? link->accepted : make(runtime, poller, offer, socket_fd, &link) < 0)
         return false;

@@ -16,6 +16,7 @@ struct link_offer {
     uint32_t to_poller;
     uint32_t may_sleep;
     uint64_t peer_timeout_ns; /* as in struct endpoint */
+    uid_t user;               /* not sent: the kernel tells it */
 };
 
 void links_init(struct peal_runtime *runtime);

@@ -22,6 +22,7 @@ struct far_end {
     bool is_peal;
     struct runtime_id runtime;
     uint32_t peer_domain;
+    uid_t user;
 };
 
 static int look_up(struct peal_runtime *runtime, struct peal_channel handle, const struct peal_remote *place,
@@ -40,7 +41,7 @@ static int look_up(struct peal_runtime *runtime, struct peal_channel handle, con
         result = refuse(ENOTCONN, "a channel can import only after its handshake");
     else
         *end = (struct far_end){connection->channel->qp.source->domain, connection->has_peal_peer,
-                                connection->peer, connection->peer_domain};
+                                connection->peer, connection->peer_domain, connection->peer_user};
     runtime_unlock(runtime);
     return result;
 }
@@ -145,11 +146,11 @@ static int add_remote(struct peal_runtime *runtime, struct peal_channel handle, 
                       : -ENOTCONN;
 }
 
-static int map_region(struct peal_runtime *runtime, const struct descriptor *descriptor,
+static int map_region(struct peal_runtime *runtime, uid_t user, const struct descriptor *descriptor,
                       struct import *import)
 {
     const size_t trailer = region_trailer_offset(descriptor->extents->length);
-    const int memfd = door_fetch_region(runtime, &descriptor->runtime, descriptor->shm_key);
+    const int memfd = door_fetch_region(runtime, &descriptor->runtime, user, descriptor->shm_key);
     void *mapping = NULL;
 
     if (memfd < 0)
@@ -194,7 +195,7 @@ int peal_import(struct peal_runtime *runtime, struct peal_channel handle, const 
         offset += extent->length;
     }
     if (is_shm && descriptor.flags & PEAL_SHARED && descriptor.extent_count == 1 &&
-        (result = map_region(runtime, &descriptor, &import)) < 0)
+        (result = map_region(runtime, end.user, &descriptor, &import)) < 0)
         return result;
     return add_remote(runtime, handle, &import, import.extents->mapping ? 0 : descriptor.extents->address,
                       remote);

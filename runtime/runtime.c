@@ -13,6 +13,7 @@
 #include "runtime/door.h"
 #include "runtime/links.h"
 #include "runtime/process.h"
+#include "runtime/secret.h"
 #include "runtime/trunk.h"
 #include "verbs/device/placement.h"
 #include "verbs/error.h"
@@ -124,6 +125,7 @@ static void destroy(struct peal_runtime *runtime)
         poller_close(&set->pollers[i]);
     pages_free(set->pollers, set->poller_count * sizeof *set->pollers);
     free(runtime->private_data);
+    secret_free(runtime->secret);
     table_close(&set->remotes);
     table_close(&set->regions);
     table_close(&set->channels);
@@ -162,6 +164,9 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     list_init(&runtime->condemned_queues);
 
     result = control_open(&runtime->control);
+    if (result == 0)
+        result = secret_load(&runtime->secret, config.secret_file);
+    runtime->config.secret_file = NULL;
     if (result == 0)
         result = domains_open_configured(runtime);
     if (result == 0)

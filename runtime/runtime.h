@@ -26,6 +26,7 @@ struct peal_runtime {
     struct poller_set set;
     struct peal_config config; /* without its strings */
     struct runtime_id id;
+    struct secret *secret; /* NULL without a secret_file */
     uint32_t pollers_opened;
     uint32_t configured_nics; /* a bit for each domain that the configuration names */
     struct control control;

@@ -37,14 +37,20 @@ struct peal_channel_options {
     uint32_t send_depth;    /**< Requests with the provider at once; the rest wait in the backlog (128). */
     uint32_t receive_depth; /**< Receives posted at once, and the number of the runtime's buffers (64). */
     uint32_t receive_size;  /**< Of each of those buffers (4,096). The peer refuses to send more. */
-    uint32_t domain;        /**< On a NIC (1). */
+    uint32_t domain;        /**< On a NIC (1; on cm://, the first that is on the route). */
     uint32_t reserved;      /**< Zero. */
     struct peal_transport transport;
     /** For connecting, accepting and listening: copied, and read by the peer with peal_private_data(). */
     const void *private_data;
-    size_t private_length; /**< At most PEAL_PRIVATE_MAX. */
+    size_t private_length; /**< At most PEAL_PRIVATE_MAX; with PEAL_PLAIN_PEER, see connect.h. */
     /** For the handshake, and for a request to wait at a listener (the runtime's `connect_timeout_ns`). */
     int64_t timeout_ns;
+    /** For listening on shm://: who may connect besides the listener's user. Names or numbers, with commas.
+     */
+    const char *admit_users;
+    const char *admit_groups;
+    /** For connecting to shm://: whose listener is meant, by name or number (this process's user). */
+    const char *listener_user;
 };
 
 #define PEAL_CHANNEL_OPTIONS(...) \
