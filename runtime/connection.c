@@ -158,6 +158,7 @@ static int build(struct peal_runtime *runtime, const struct connection_request *
                                       .queue = setup.queue,
                                       .has_address = request->tentative || request->opening,
                                       .settle_ns = setup.transport->settle_ns,
+                                      .timeout_ns = request->options->timeout_ns,
                                       .pins = 1};
     list_init(&connection->node);
     list_init(&connection->remotes);
@@ -204,18 +205,39 @@ int connection_open(struct peal_runtime *runtime, const struct connection_reques
     return result;
 }
 
-void connection_free(struct connection *connection)
+bool connection_is_slow_to_open(struct peal_runtime *runtime, const struct connection_request *request)
 {
+    const struct channel_setup setup = setup_of(request);
+
+    if (!setup.shares_pool)
+        return (uint64_t)setup.receive_depth * setup.receive_size >= JOB_MIN_BYTES;
+    runtime_lock(runtime);
+    const struct poller *poller = place(runtime, request);
+    runtime_unlock(runtime);
+    return !load_relaxed(&poller->pools[request->domain->index]);
+}
+
+static void unlist(struct connection *connection)
+{
+    runtime_lock(connection->runtime);
+    list_remove(&connection->node);
+    connection->channel->owner = NULL;
+    runtime_unlock(connection->runtime);
+    remotes_free_all(connection);
+}
+
+static void close_channel(struct job *job)
+{
+    channel_close(container_of(job, struct connection, freeing)->channel);
+}
+
+/* Undoes reserve(). */
+static void give_back(struct job *job)
+{
+    struct connection *connection = container_of(job, struct connection, freeing);
     struct peal_runtime *runtime = connection->runtime;
     struct channel *channel = connection->channel;
 
-    runtime_lock(runtime);
-    list_remove(&connection->node);
-    channel->owner = NULL;
-    runtime_unlock(runtime);
-
-    remotes_free_all(connection);
-    channel_close(channel);
     if (connection->link)
         link_unrefer(connection->link);
 
@@ -227,6 +249,24 @@ void connection_free(struct connection *connection)
     table_return(&runtime->set.channels, &channel->slot);
     runtime_unlock(runtime);
     free(connection);
+}
+
+void connection_free(struct connection *connection)
+{
+    unlist(connection);
+    close_channel(&connection->freeing);
+    give_back(&connection->freeing);
+}
+
+void connection_free_soon(struct connection *connection)
+{
+    if (connection->channel->memory_bytes < JOB_MIN_BYTES) {
+        connection_free(connection);
+        return;
+    }
+    unlist(connection);
+    connection->freeing = (struct job){.work = close_channel, .finish = give_back};
+    job_start(connection->runtime, &connection->freeing);
 }
 
 static int refuse_unknown(struct peal_channel handle)

@@ -4,7 +4,7 @@
 
 #include <netinet/in.h>
 
-#include "runtime/runtime.h"
+#include "runtime/job.h"
 
 struct cm_call;
 struct meeting;
@@ -39,6 +39,8 @@ struct connection {
     struct list remotes;
     int64_t drain_ns;
     int64_t settle_ns;
+    int64_t timeout_ns;       /* for the handshake */
+    uint64_t peer_timeout_ns; /* the peer's */
 
     /* While it is pinned, its queue pair is left alone and the poller's reports are put off. */
     uint32_t pins;
@@ -51,6 +53,12 @@ struct connection {
     struct timer timer;
     struct timer settle_timer;
     bool heard_goodbye;
+    bool has_halted;
+    bool beat_was_withheld;
+    bool has_seen_beat;
+    uint64_t cqes_at_beat;
+    struct connection *next_stuck; /* during a beat */
+    struct job freeing;
 };
 
 struct connection_request {
@@ -64,6 +72,8 @@ struct connection_request {
 /* In connection.c. The new connection is pinned. */
 int connection_open(struct peal_runtime *runtime, const struct connection_request *request,
                     struct connection **opened);
+/* Whether that would map so much memory that the control thread must leave it to a job. */
+bool connection_is_slow_to_open(struct peal_runtime *runtime, const struct connection_request *request);
 /* Refuses options that no channel in this domain could have. */
 int connection_check_options(const struct peal_runtime *runtime, const struct peal_channel_options *options,
                              const struct domain *domain);
@@ -80,6 +90,8 @@ int connection_pin(struct peal_runtime *runtime, struct peal_channel handle, str
 void connection_unpin(struct connection *connection);
 /* Frees all that connection_open() made. No poller may be using the channel. */
 void connection_free(struct connection *connection);
+/* The same on the control thread, which leaves a large channel to a job. */
+void connection_free_soon(struct connection *connection);
 
 /* In handshake.c, on a pinned connection or on the control thread. Once joined, it can receive. */
 int connection_join(struct connection *connection, const struct endpoint *peer);
@@ -99,8 +111,10 @@ int private_data_read(struct private_data *data, const void *bytes, size_t lengt
 /* Keeps what the peer sent until the channel's slot is reused. */
 void private_data_keep(const struct connection *connection, const struct private_data *data);
 
-/* In teardown.c. The first four are under the lock. */
+/* In teardown.c. The first five are under the lock. */
 void connection_order(struct connection *connection, uint32_t orders);
+/* At once, though its poller may not be stepped for a long time. The caller sees to it that it ends. */
+void connection_refuse_operations(struct connection *connection);
 void connection_fail(struct connection *connection, int cause);
 /* Returns false if it was ending already. */
 bool connection_end(struct connection *connection, int64_t drain_ns);
@@ -108,6 +122,8 @@ bool connection_end(struct connection *connection, int64_t drain_ns);
 void connection_cut_short(struct connection *connection, int64_t drain_ns);
 /* On the control thread, which takes the lock. A `cause` of -ESHUTDOWN is the peer's goodbye. */
 void connection_lose_peer(struct connection *connection, int cause);
+/* Likewise. Ends a NIC channel whose poller is stuck, and tells the peer without waiting for that poller. */
+void connection_abandon(struct connection *connection);
 void connection_take_reports(struct note *note);
 void connections_free_all(struct peal_runtime *runtime);
 

@@ -69,6 +69,7 @@ void connection_agree(struct connection *connection, const struct endpoint *peer
     terms->settles = connection->settle_ns > 0;
     terms->masked_sizes = channel->qp.source->domain->can.masked_atomic_sizes & peer->masked_sizes;
     terms->access = peer->access;
+    terms->peer_due_ns = deadline_after(connection->timeout_ns);
     terms->credits = peer->credits;
     terms->max_message = channel->domain == DOMAIN_SHM
                              ? UINT64_MAX
@@ -83,6 +84,7 @@ void connection_agree(struct connection *connection, const struct endpoint *peer
     connection->joined = true;
     connection->has_peal_peer = is_peal;
     connection->peer = peer->runtime;
+    connection->peer_timeout_ns = MAX(peer->peer_timeout_ns, PEER_TIMEOUT_MIN_NS);
     connection->peer_domain = peer->domain;
     connection->peer_address = peer->nic.address;
     runtime_unlock(connection->runtime);

@@ -98,20 +98,25 @@ static int cause_of_end(const struct link *link)
     return link->is_silent ? -EHOSTDOWN : -ECONNRESET;
 }
 
-/* On the control thread, once all that the peer sent has been read. */
-static void fail_channels(struct note *note)
+/* Those of an accepted link are ended by its poller, which first reads all that the peer sent. */
+static void close_channels(const struct link *link)
 {
-    struct link *link = container_of(note, struct link, detach);
     struct peal_runtime *runtime = link->runtime;
 
     runtime_lock(runtime);
     list_for_each (node, &runtime->connections) {
         struct connection *connection = container_of(node, struct connection, node);
-        if (connection->link == link)
+        if (connection->link == link && link->accepted)
+            connection_refuse_operations(connection);
+        else if (connection->link == link)
             connection_fail(connection, cause_of_end(link));
     }
     runtime_unlock(runtime);
-    link_unrefer(link);
+}
+
+static void detached(struct note *note)
+{
+    link_unrefer(container_of(note, struct link, detach));
 }
 
 /* These two run on the poller. */
@@ -128,7 +133,8 @@ static void detach(struct note *note)
 
     poller_drain_source(link->poller, link->source);
     shm_link_detach(link->source, &link->transport);
-    note->run = fail_channels;
+    shm_link_fail_qps(link->source, &link->transport, cause_of_end(link));
+    note->run = detached;
     mailbox_post(&link->runtime->control.mailbox, note);
 }
 
@@ -149,8 +155,9 @@ static void end(struct link *link)
     pthread_mutex_unlock(&runtime->link_lock);
     if (link->accepted)
         mailbox_post(&link->poller->mailbox, &link->detach);
-    else
-        fail_channels(&link->detach);
+    close_channels(link);
+    if (!link->accepted)
+        link_unrefer(link);
 }
 
 static void broke(struct note *note)
@@ -462,7 +469,8 @@ void links_beat(struct peal_runtime *runtime)
     list_for_each (node, &runtime->links) {
         struct link *link = container_of(node, struct link, node);
         _Atomic uint32_t *own = &link->transport.out_area->beats;
-        store_relaxed(own, load_relaxed(own) + 1);
+        if (!heartbeat_is_stuck(runtime, link->poller))
+            store_relaxed(own, load_relaxed(own) + 1);
 
         const uint32_t beats = link->accepted ? load_relaxed(&link->transport.in_area->beats) : 0;
         if (!link->ended)

@@ -47,6 +47,7 @@ struct caller {
     uint64_t id; /* 0 unless it is held */
     struct list node;
     struct timer lapse;
+    struct slow_accept *slow_accept; /* makes its channel, if its listener accepts all; or NULL */
 };
 
 /* In listen.c. Ends all that it has under way, and frees its address. It stays until its owner closes it. */

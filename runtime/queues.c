@@ -450,6 +450,15 @@ uint64_t queues_count_refusals(struct peal_runtime *runtime, const struct poller
     return count;
 }
 
+void queues_publish_all(struct peal_runtime *runtime)
+{
+    list_for_each (node, &runtime->queues) {
+        struct peal_queue *queue = owner_in(node)->queue;
+        if (!owner_in(node)->closed && (!queue->local || poller_is_direct(queue->local)))
+            queue_publish(queue);
+    }
+}
+
 void queues_free_all(struct peal_runtime *runtime)
 {
     free_condemned(runtime);

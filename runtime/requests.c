@@ -1,6 +1,7 @@
 /* Answers a listener's callers, at once or when the application decides. The control thread replies. */
 #include <inttypes.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 
@@ -46,20 +47,14 @@ static int hand_over(struct caller *caller, struct connection *connection, const
     return result;
 }
 
-static void accept_at_once(struct peal_listener *listener, struct caller *caller)
+/* For a listener that accepts all. The connection is pinned, and `caller` is NULL if it has gone. */
+static void meet(struct peal_listener *listener, struct caller *caller, struct connection *connection,
+                 const struct plan *plan)
 {
-    struct connection *connection = NULL;
-
     /* An honest client is done in moments, so the oldest is the least likely to be one. */
-    if (listener->meeting_count == MEETINGS_MAX)
+    if (caller && listener->meeting_count == MEETINGS_MAX)
         meeting_cut_short(oldest_meeting(listener));
-
-    const int result = open_for_caller(&listener->plan, listener->preferred, &connection);
-    if (result < 0) {
-        caller->turn_away(caller, result, NULL);
-        return;
-    }
-    if (hand_over(caller, connection, &listener->plan) == 0) {
+    if (hand_over(caller, connection, plan) == 0 && caller) {
         list_append(&listener->meetings, &connection->meeting->node);
         connection->meeting->listed = &listener->meeting_count;
         listener->meeting_count++;
@@ -67,13 +62,34 @@ static void accept_at_once(struct peal_listener *listener, struct caller *caller
     connection_unpin(connection);
 }
 
+static void accept_at_once(struct peal_listener *listener, struct caller *caller)
+{
+    struct connection *connection = NULL;
+    const int result = open_for_caller(&listener->plan, listener->preferred, &connection);
+
+    if (result < 0)
+        caller->turn_away(caller, result, NULL);
+    else
+        meet(listener, caller, connection, &listener->plan);
+}
+
+/* A large channel, which a job opens while its caller is held. The listener may close meanwhile. */
+struct slow_accept {
+    struct job job;
+    struct caller *caller; /* NULL once it has gone */
+    struct plan plan;
+    struct poller *preferred;
+    struct connection *connection;
+    struct verdict verdict;
+};
+
 /* Under the lock. */
 static void unlist(struct caller *caller)
 {
     eventfd_t count;
 
     list_remove(&caller->node);
-    if (list_is_empty(&caller->listener->fresh))
+    if (caller->listener->ready_fd >= 0 && list_is_empty(&caller->listener->fresh))
         (void)eventfd_read(caller->listener->ready_fd, &count);
 }
 
@@ -82,6 +98,8 @@ static void let_go(struct caller *caller)
     struct peal_listener *listener = caller->listener;
 
     timer_cancel(&caller->lapse);
+    if (caller->slow_accept)
+        caller->slow_accept->caller = NULL;
     listener->caller_count--;
     runtime_lock(listener->plan.runtime);
     unlist(caller);
@@ -100,13 +118,66 @@ static void lapse(struct timer *timer)
                    refuse(ETIMEDOUT, "its application did not answer in time"));
 }
 
+static void open_slowly(struct job *job)
+{
+    struct slow_accept *slow = container_of(job, struct slow_accept, job);
+
+    verdict_give(&slow->verdict, open_for_caller(&slow->plan, slow->preferred, &slow->connection));
+}
+
+static void finish_slow_accept(struct job *job)
+{
+    struct slow_accept *slow = container_of(job, struct slow_accept, job);
+    struct caller *caller = slow->caller;
+    const int result = verdict_await(&slow->verdict, job->runtime);
+
+    if (caller)
+        let_go(caller);
+    if (result == 0)
+        meet(caller ? caller->listener : NULL, caller, slow->connection, &slow->plan);
+    else if (caller)
+        caller->turn_away(caller, result, NULL);
+    runtime_lock(job->runtime);
+    if (slow->plan.options.queue)
+        queue_unrefer(job->runtime, slow->plan.options.queue);
+    runtime_unlock(job->runtime);
+    free(slow);
+}
+
+static void accept_slowly(struct peal_listener *listener, struct caller *caller)
+{
+    struct peal_runtime *runtime = listener->plan.runtime;
+    struct slow_accept *slow = listener->caller_count < MEETINGS_MAX ? malloc(sizeof *slow) : NULL;
+
+    if (!slow) {
+        caller->turn_away(caller, refuse(EBUSY, "it has no room for another request just now"), NULL);
+        return;
+    }
+    *slow = (struct slow_accept){.job = {.work = open_slowly, .finish = finish_slow_accept},
+                                 .caller = caller,
+                                 .plan = listener->plan,
+                                 .preferred = listener->preferred};
+    verdict_init(&slow->verdict);
+    listener->caller_count++;
+    caller->id = ++listener->last_id;
+    caller->slow_accept = slow;
+    runtime_lock(runtime);
+    list_append(&listener->taken, &caller->node);
+    if (slow->plan.options.queue)
+        (void)queue_refer(runtime, slow->plan.options.queue);
+    runtime_unlock(runtime);
+    job_start(runtime, &slow->job);
+}
+
 void caller_arrive(struct caller *caller)
 {
     struct peal_listener *listener = caller->listener;
     struct peal_runtime *runtime = listener->plan.runtime;
 
     if (listener->ready_fd < 0) {
-        accept_at_once(listener, caller);
+        const struct connection_request request = {&listener->plan.options, listener->plan.domain,
+                                                   .preferred = listener->preferred};
+        (connection_is_slow_to_open(runtime, &request) ? accept_slowly : accept_at_once)(listener, caller);
     } else if (listener->caller_count == CALLERS_MAX) {
         caller->turn_away(caller, refuse(EBUSY, "%d requests are waiting there already", CALLERS_MAX), NULL);
     } else {

@@ -160,6 +160,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     list_init(&runtime->attachments);
     links_init(runtime);
     list_init(&runtime->trunks);
+    list_init(&runtime->jobs);
     list_init(&runtime->queues);
     list_init(&runtime->condemned_queues);
 
@@ -193,23 +194,37 @@ static bool any_standing(struct peal_runtime *runtime)
     return any;
 }
 
-void peal_close(struct peal_runtime *runtime)
+int peal_shutdown(struct peal_runtime *runtime, int64_t drain_ns)
 {
-    if (!runtime || runtime_check_may_block(runtime) < 0)
-        return;
+    const int result = runtime_check_may_block(runtime);
+
+    if (result < 0)
+        return result;
     attachments_close_all(runtime);
     listeners_close_all(runtime);
 
     runtime_lock(runtime);
     for (uint32_t i = runtime->set.first_direct; i < runtime->set.poller_count; i++)
         store_relaxed(&runtime->set.pollers[i].owner, this_thread());
+    queues_publish_all(runtime);
+    runtime->lossy_ends = 0;
     list_for_each (node, &runtime->connections)
-        connection_cut_short(container_of(node, struct connection, node), runtime->config.close_timeout_ns);
+        connection_cut_short(container_of(node, struct connection, node), drain_ns);
     runtime_unlock(runtime);
 
     for (const int64_t start_ns = clock_now_ns(); any_standing(runtime);)
         runtime_pause(runtime, clock_now_ns() - start_ns);
+
+    const uint32_t lossy_ends = runtime->lossy_ends;
     destroy(runtime);
+    return lossy_ends ? refuse(ECANCELED, "%u of the channels ended with operations unfinished", lossy_ends)
+                      : 0;
+}
+
+void peal_close(struct peal_runtime *runtime)
+{
+    if (runtime && runtime_check(runtime) == 0)
+        (void)peal_shutdown(runtime, runtime->config.close_timeout_ns);
 }
 
 int peal_runtime_info(struct peal_runtime *runtime, struct peal_runtime_info *given)

@@ -38,6 +38,7 @@ struct peal_runtime {
     struct bulletin link_unused; /* starts the timer by which unused shm links are retired */
     struct timer retire_timer;
     struct list trunks;
+    struct list jobs;
     struct cm *cm; /* NULL until cm:// is used */
     struct timer sweep_timer;
     int64_t sweep_ns;
@@ -68,7 +69,8 @@ struct peal_runtime {
     struct list queues;
     struct fifo replaced_queue_tables;
     struct kept_data *private_data; /* what peers sent, by channel slot */
-    uint32_t standing;              /* channels whose queue pair is not yet destroyed */
+    uint32_t standing;              /* channels whose queue pair is not yet destroyed, and jobs */
+    uint32_t lossy_ends;            /* channels that were destroyed with operations unfinished */
     uint32_t load[POLLERS_MAX];     /* channels, by poller */
 };
 
@@ -127,6 +129,8 @@ int queues_join_all(struct peal_runtime *runtime, struct poller *poller);
 /* Under the lock: a queue is not freed while channels or listeners name it. */
 int queue_refer(struct peal_runtime *runtime, struct peal_queue *queue);
 void queue_unrefer(struct peal_runtime *runtime, struct peal_queue *queue);
+/* Under the lock, while no other thread uses the runtime. Hands the pollers what has not been flushed. */
+void queues_publish_all(struct peal_runtime *runtime);
 void queues_free_all(struct peal_runtime *runtime);
 
 /* In listen.c. */

@@ -13,8 +13,15 @@ void connection_order(struct connection *connection, uint32_t orders)
         channel_order(connection->channel, orders);
 }
 
+void connection_refuse_operations(struct connection *connection)
+{
+    store_relaxed(&connection->channel->slot.open, 0);
+    remotes_disown(connection);
+}
+
 void connection_fail(struct connection *connection, int cause)
 {
+    connection_refuse_operations(connection);
     if (load_relaxed(&connection->channel->ordered_cause) == 0)
         store_relaxed(&connection->channel->ordered_cause, cause);
     connection_order(connection, ORDER_FAIL);
@@ -22,12 +29,9 @@ void connection_fail(struct connection *connection, int cause)
 
 bool connection_end(struct connection *connection, int64_t drain_ns)
 {
-    struct slot *slot = &connection->channel->slot;
-
-    if (!slot_is_open(slot, connection->handle.id))
+    if (!slot_is_open(&connection->channel->slot, connection->handle.id))
         return false;
-    store_relaxed(&slot->open, 0);
-    remotes_disown(connection);
+    connection_refuse_operations(connection);
     connection->drain_ns = drain_ns;
     connection_order(connection, drain_ns == 0 ? ORDER_STOP : ORDER_DRAIN);
     return true;
@@ -35,7 +39,7 @@ bool connection_end(struct connection *connection, int64_t drain_ns)
 
 void connection_cut_short(struct connection *connection, int64_t drain_ns)
 {
-    if (connection_end(connection, drain_ns) ||
+    if (connection_end(connection, drain_ns) || drain_ns < 0 ||
         (connection->drain_ns >= 0 && connection->drain_ns <= drain_ns))
         return;
     connection->drain_ns = drain_ns;
@@ -97,20 +101,37 @@ static void look_for_goodbye(struct connection *connection)
         store_relaxed(&connection->channel->cause, -ESHUTDOWN);
 }
 
-static void halt(struct connection *connection)
+static void hang_up(struct connection *connection)
 {
-    struct peal_runtime *runtime = connection->runtime;
     struct qp *qp = &connection->channel->qp;
 
-    meeting_cut_short(connection);
-    if (load_relaxed(&connection->channel->cause) == -ETIMEDOUT)
-        look_for_goodbye(connection);
+    connection->has_halted = true;
     if (connection->trunk)
         trunk_leave(connection);
     if (connection->call)
         cm_hang_up(connection->call);
     if (qp->provider->qp_halt)
         qp->provider->qp_halt(qp);
+}
+
+void connection_abandon(struct connection *connection)
+{
+    int32_t none = 0;
+
+    /* The poller would set the cause, from which the peer's farewell is made. */
+    atomic_compare_exchange_strong(&connection->channel->cause, &none, -EHOSTDOWN);
+    connection_lose_peer(connection, -EHOSTDOWN);
+    hang_up(connection);
+}
+
+static void halt(struct connection *connection)
+{
+    struct peal_runtime *runtime = connection->runtime;
+
+    meeting_cut_short(connection);
+    if (load_relaxed(&connection->channel->cause) == -ETIMEDOUT)
+        look_for_goodbye(connection);
+    hang_up(connection);
     timer_start(&runtime->control, &connection->timer, runtime->config.close_timeout_ns, flush_expired);
 }
 
@@ -127,6 +148,7 @@ static void destroy(struct connection *connection)
     connection_order(connection, ORDER_FINISH);
     connection->destroyed = true;
     connection->runtime->standing--;
+    connection->runtime->lossy_ends += connection->channel->drops_operations;
     runtime_unlock(connection->runtime);
 }
 
@@ -157,11 +179,12 @@ void connection_take_reports(struct note *note)
     if (reports & REPORT_DRAINED)
         destroy(connection);
     if (reports & REPORT_RELEASED)
-        connection_free(connection);
+        connection_free_soon(connection);
 }
 
 void connections_free_all(struct peal_runtime *runtime)
 {
+    jobs_finish_all(runtime);
     list_for_each (node, &runtime->connections)
         connection_free(container_of(node, struct connection, node));
 }

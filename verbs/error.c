@@ -84,8 +84,10 @@ const char *peal_status_text(int status)
         return "a region or remote was given up between submit and flush";
     case -ESHUTDOWN:
         return "the peer closed the channel";
+    case -EPIPE:
+        return "the peer closed the channel before it had taken every send";
     case -ECONNRESET:
-        return "the peer failed, or went away without closing the channel";
+        return "the peer failed, or went away without closing the channel, or closed it with work unfinished";
     case -ECONNABORTED:
         return "the device ended the queue pair, as it does after refusing a peer's request";
     case -EHOSTDOWN:

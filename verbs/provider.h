@@ -118,6 +118,7 @@ enum event_kind {
     EVENT_FORFEIT,  /* the peer will never use `counter` of its credits */
     EVENT_ROOM,     /* an operation that got POST_BLOCKED may now go on */
     EVENT_ENDED,    /* the QP is of no more use, through no fault of one request */
+    /* If its status is -ESHUTDOWN, `counter` is how many receives the peer had used when it closed. */
 };
 
 /* As in enum peal_completion_flags. */

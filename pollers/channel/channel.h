@@ -31,7 +31,8 @@ enum order {
     ORDER_TELL = 1 << 8,     /* send its credits now, for the sake of the position that goes with them */
     ORDER_FORFEIT = 1 << 9,  /* give all its credits but one back to the peer's pool */
     ORDER_RECLAIM = 1 << 10, /* a NIC peer has done that */
-    ORDER_FINISH = 1 << 11,  /* the queue pair is destroyed. No order may follow this */
+    ORDER_PROBE = 1 << 11,   /* find out whether the peer's queue pair is still there */
+    ORDER_FINISH = 1 << 12,  /* the queue pair is destroyed. No order may follow this */
 };
 
 /* To the control thread, likewise. */
@@ -72,6 +73,7 @@ struct terms {
     uint32_t mtu;
     uint32_t read_depth;
     uint64_t max_message;
+    int64_t peer_due_ns;              /* when a prepared channel's peer must have made its handshake */
     struct remote_extent credit_word; /* the peer's; on a NIC */
 };
 
@@ -188,14 +190,19 @@ struct channel {
     struct fifo_node stalled_node;
     bool has_events;
     bool is_muted; /* its poller's own queue, which took them, was closed */
-    bool forfeit_is_due;
-    uint32_t forfeited;
     bool is_tentative;
     bool has_opening;
-    bool starts_itself; /* its handshake is under way without the application */
-    bool drain_waits;   /* for its start */
-    uint32_t returned;  /* how many of those are back for good */
+    bool starts_itself;    /* its handshake is under way without the application */
+    bool drain_waits;      /* for its start */
+    bool drops_operations; /* it stopped with some unfinished */
+    uint32_t returned;     /* how many of those are back for good */
     struct request credit;
+
+    /* Credits that it has given back to its peer's pool. They count as used. */
+    bool forfeit_is_due;
+    uint32_t forfeited;
+    uint32_t used_before_forfeits; /* `credits_used` around the last run of forfeits with no send between */
+    uint32_t used_after_forfeits;
 
     /* Events that wait behind a message that its handler has postponed, and what was last refused to that. */
     struct fifo postponed;
@@ -316,6 +323,7 @@ void channel_take_orders(struct note *note);
 void channel_take_unimport(struct note *note);
 void channel_marker_passed(struct channel *channel, struct request *marker);
 RARE void channel_fail(struct channel *channel, int cause);
+RARE void channel_take_end(struct channel *channel, const struct event *event);
 /* The device has refused the first request that is not posted, if there is one. */
 RARE void channel_post_failed(struct channel *channel, bool is_receive);
 RARE void channel_send_failed(struct channel *channel, uint32_t counter, int16_t status);
@@ -336,6 +344,8 @@ uint64_t channel_position(struct channel *channel, bool is_final);
 
 /* In upkeep.c, under the runtime's lock. Returns the orders that a channel needs for having been idle. */
 uint32_t channel_upkeep(struct channel *channel);
+/* On the poller. Gives up all its credits but one, in the update that is about to be posted. */
+RARE void channel_forfeit(struct channel *channel);
 
 /* In postpone.c, on the poller. Has postponed events delivered again, and says so, if there is room by now.
  */

@@ -72,8 +72,21 @@ void channel_number_midway(struct channel *channel)
     }
 }
 
+/* Of the application's, other than receives. */
+static bool has_unfinished_operations(const struct channel *channel)
+{
+    for (struct fifo_node *node = channel->backlog.first; node; node = node->next)
+        if (request_in(node)->route != ROUTE_MARKER)
+            return true;
+    return channel->qp.sends.queued - channel->qp.sends.retired > channel->credit_in_flight;
+}
+
+/* The peer is told of an orderly end only if the cause stays 0. */
 static void stop(struct channel *channel, int cause)
 {
+    channel->drops_operations = has_unfinished_operations(channel);
+    if (cause == 0 && channel->drops_operations)
+        cause = -ECANCELED;
     store_relaxed(&channel->cause, cause);
     store_relaxed(&channel->slot.open, 0);
     channel->phase = PHASE_STOPPED;
@@ -111,6 +124,16 @@ void channel_fail(struct channel *channel, int cause)
     else if (cause != -ECANCELED && load_relaxed(&channel->cause) == -ECONNABORTED)
         store_relaxed(&channel->cause, cause);
     channel_advance(channel);
+}
+
+/* A send on shm succeeds once it is published, so one that crossed the peer's close shows only here. */
+void channel_take_end(struct channel *channel, const struct event *event)
+{
+    const uint32_t used = load_relaxed(&channel->credits_used);
+    const uint32_t sent = used == channel->used_after_forfeits ? channel->used_before_forfeits : used;
+    const bool has_lost_sends = event->status == -ESHUTDOWN && (int32_t)(event->counter - sent) < 0;
+
+    channel_fail(channel, has_lost_sends ? -EPIPE : event->status);
 }
 
 void channel_post_failed(struct channel *channel, bool is_receive)
@@ -241,6 +264,23 @@ void channel_marker_passed(struct channel *channel, struct request *marker)
     report(channel, REPORT_UNIMPORTED);
 }
 
+/*
+ * Repeats the count of credits, which fails if the peer's queue pair is gone. It would also fail if the peer
+ * had yet to make its handshake, so one that has shown no sign of that is given its time.
+ */
+static void probe(struct channel *channel)
+{
+    const struct qp *qp = &channel->qp;
+    const bool has_met = qp->receives.retired != COUNTER_ORIGIN ||
+                         load_relaxed(&channel->words.inbound.credits) ||
+                         load_relaxed(&channel->counters.cqes) > 0;
+
+    if (qp->sends.retired == qp->sends.queued && (has_met || clock_now_ns() >= channel->terms.peer_due_ns)) {
+        channel->credit_is_due = true;
+        channel_activate(channel->poller, channel);
+    }
+}
+
 void channel_take_orders(struct note *note)
 {
     struct channel *channel = container_of(note, struct channel, orders.note);
@@ -268,8 +308,11 @@ void channel_take_orders(struct note *note)
         poller_drain_rings(channel->poller);
         notes_run(unimports);
     }
-    if (orders & (ORDER_DRAIN | ORDER_STOP))
+    /* So does what has arrived: the peer may have been told that those sends succeeded. */
+    if (orders & (ORDER_DRAIN | ORDER_STOP)) {
         poller_drain_rings(channel->poller);
+        poller_drain_source(channel->poller, channel->qp.source);
+    }
     if (orders & ORDER_DRAIN && channel->phase < PHASE_STOPPED)
         drain(channel);
     if (orders & ORDER_FAIL && channel->phase < PHASE_STOPPED) {
@@ -279,6 +322,8 @@ void channel_take_orders(struct note *note)
     }
     if (orders & ORDER_STOP && channel->phase < PHASE_STOPPED)
         stop(channel, 0);
+    if (orders & ORDER_PROBE && channel->phase == PHASE_RUNNING)
+        probe(channel);
     /* Destroying a queue pair may erase its CQEs: its messages, and all trace of the shared buffers taken. */
     if (orders & (ORDER_GIVE_UP | ORDER_LAST_WQE)) {
         poller_drain_source(channel->poller, channel->qp.source);

@@ -116,7 +116,7 @@ void poller_take_event(struct completion_source *source, struct qp *qp, const st
     if (event->kind == EVENT_ROOM || (event->kind == EVENT_CREDIT && channel->backlog.first))
         channel_activate(channel->poller, channel);
     if (event->kind == EVENT_ENDED)
-        channel_fail(channel, event->status);
+        channel_take_end(channel, event);
 }
 
 struct qp *poller_find_qp(const struct completion_source *source, uint32_t address)

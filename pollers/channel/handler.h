@@ -4,16 +4,22 @@
 
 #include "pollers/queue/queue.h"
 
+/* The control thread reads it too. The poller's own reads stay plain, and so fold into other instructions. */
+INLINE _Atomic uint16_t *shared_handler_mask(const struct poller *poller)
+{
+    return (_Atomic uint16_t *)&poller->local->handler_mask;
+}
+
 INLINE void begin_handling(struct poller *poller)
 {
     if (poller->pass_ticks == 0)
         poller->pass_ticks = ticks_now();
-    poller->local->handler_mask = UINT16_MAX;
+    store_relaxed(shared_handler_mask(poller), UINT16_MAX);
 }
 
 INLINE void end_handling(struct poller *poller)
 {
-    poller->local->handler_mask = 0;
+    store_relaxed(shared_handler_mask(poller), 0);
     poller->handling = NULL;
 }
 

@@ -183,15 +183,6 @@ INLINE bool ring_doorbell(struct channel *channel)
     return true;
 }
 
-/* None while the peer has yet to match a split write's length with its count of receives. */
-INLINE uint32_t credits_to_spare(const struct channel *channel)
-{
-    const bool is_matched = load_relaxed(&channel->words.inbound.length_taken) ==
-                            load_relaxed(&channel->words.outbound_length.receive);
-
-    return is_matched ? MAX(channel_credits(channel), 1) - 1 : 0;
-}
-
 /* It goes ahead of the backlog, which may be waiting for the very traffic that this credit allows. */
 INLINE void post_credit(struct channel *channel)
 {
@@ -201,17 +192,12 @@ INLINE void post_credit(struct channel *channel)
     if (channel->credit_in_flight || channel_is_full(channel))
         return;
 
-    const uint32_t forfeit = unlikely(channel->forfeit_is_due) ? credits_to_spare(channel) : 0;
     const uint64_t position = htole64(load_relaxed(&channel->handed.count));
     store_relaxed(&channel->words.outbound.credits, credit_word_of(qp->receives.queued));
     store_relaxed(&channel->words.outbound.position, position);
     store_relaxed(&channel->words.outbound.not_position, ~position);
-    if (unlikely(channel->forfeit_is_due)) {
-        channel->forfeit_is_due = false;
-        channel->credit.op.immediate += forfeit;
-        store_relaxed(&channel->words.outbound.forfeits, credit_word_of(channel->forfeited += forfeit));
-        store_relaxed(&channel->credits_used, load_relaxed(&channel->credits_used) + forfeit);
-    }
+    if (unlikely(channel->forfeit_is_due))
+        channel_forfeit(channel);
 
     const enum posted posted = provider_post(qp, &channel->credit.op, true);
     if (posted == POST_LATER)

@@ -1,4 +1,5 @@
-/* What a channel that has gone quiet still owes its peer. The control thread asks at each heartbeat. */
+/* What a channel that has gone quiet still owes its peer. The control thread asks at each heartbeat, and
+ * the poller acts. */
 #include "pollers/channel/pool.h"
 
 uint32_t channel_upkeep(struct channel *channel)
@@ -17,4 +18,21 @@ uint32_t channel_upkeep(struct channel *channel)
         orders |= ORDER_RECLAIM;
     channel->last_look = (struct look){told, forfeits, used};
     return orders;
+}
+
+void channel_forfeit(struct channel *channel)
+{
+    struct credit_words *words = &channel->words;
+    const uint32_t used = load_relaxed(&channel->credits_used);
+    const uint32_t count = MAX(channel_credits(channel), 1) - 1;
+
+    channel->forfeit_is_due = false;
+    /* The peer may have yet to match a split write's length with its count of receives. */
+    if (load_relaxed(&words->inbound.length_taken) != load_relaxed(&words->outbound_length.receive))
+        return;
+    if (used != channel->used_after_forfeits)
+        channel->used_before_forfeits = used;
+    store_relaxed(&channel->credits_used, channel->used_after_forfeits = used + count);
+    store_relaxed(&words->outbound.forfeits, credit_word_of(channel->forfeited += count));
+    channel->credit.op.immediate += count;
 }

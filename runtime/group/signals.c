@@ -122,7 +122,7 @@ static void lose(struct peal_group *group, struct member *member, int cause)
 {
     if (member->status != 0)
         return;
-    member->status = cause;
+    member->status = cause == -EPIPE ? -ESHUTDOWN : cause;
     member->lost_ns = clock_now_ns();
     group->lost++;
 }

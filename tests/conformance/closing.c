@@ -40,8 +40,8 @@ PAIR_TEST(closing, what_cannot_drain_in_time_is_cancelled_as_never_sent, .listen
         CHECK_EQ(failure.tag, i);
         CHECK_EQ(failure.flags, PEAL_NEVER_SENT);
     }
-    CHECK_EQ(AWAIT_CLOSED(a), 0);
-    CHECK_EQ(AWAIT_CLOSED(b), -ESHUTDOWN);
+    CHECK_EQ(AWAIT_CLOSED(a), -ECANCELED);
+    CHECK_EQ(AWAIT_CLOSED(b), -ECONNRESET);
 }
 
 PAIR_TEST(closing, receives_are_cancelled_at_both_ends_and_remotes_end, .listened = true,
@@ -196,7 +196,10 @@ PAIR_TEST(closing, a_channel_closes_while_another_thread_submits)
     AWAIT(submitter.completed > 100, end_step(a));
     OK(peal_disconnect(a->runtime, a->channel, 0));
     worker_join(&worker, a);
-    EXPECT(a, PEAL_CLOSED, 0);
+
+    const struct peal_completion closed = NEXT(a);
+    CHECK_EQ(closed.kind, PEAL_CLOSED);
+    CHECK(closed.status == 0 || closed.status == -ECANCELED);
 }
 
 /* Two-step channels on a NIC have no socket to say it on. */
@@ -206,9 +209,13 @@ PAIR_TEST(closing, any_channel_learns_of_its_peers_close_by_its_next_send)
     EXPECT(a, PEAL_CLOSED, 0);
     const int64_t ticket = send_number(b, 1, 0);
     CHECK(ticket > 0 || ticket == -ENOTCONN);
-    if (ticket > 0)
-        WAIT(b, ticket);
-    EXPECT(b, PEAL_CLOSED, test_provider() == PEAL_PROVIDER_SHM ? -ESHUTDOWN : -ETIMEDOUT);
+
+    const bool succeeded = ticket > 0 && WAIT(b, ticket).status == 0;
+    const int status = AWAIT_CLOSED(b);
+    if (test_provider() == PEAL_PROVIDER_SHM)
+        CHECK(status == -EPIPE || (status == -ESHUTDOWN && !succeeded));
+    else
+        CHECK_EQ(status, -ETIMEDOUT);
 }
 
 PAIR_TEST(closing, both_ends_may_close_at_once, .listened = true)

@@ -46,7 +46,7 @@ PAIR_TEST(connecting, a_prepared_channel_can_be_given_up, .prepared = true)
     const struct peal_completion failure = WAIT(a, early);
     CHECK_EQ(failure.status, -ECANCELED);
     CHECK_EQ(failure.flags, PEAL_NEVER_SENT);
-    EXPECT(a, PEAL_CLOSED, 0);
+    EXPECT(a, PEAL_CLOSED, -ECANCELED);
     CHECK_EQ(peal_handshake(a->runtime, a->channel, endpoint, length), -ENOTCONN);
     CHECK_EQ(peal_endpoint(a->runtime, a->channel, endpoint, sizeof endpoint), -ENOTCONN);
 }

@@ -27,5 +27,5 @@ PAIR_TEST(early_close, but_no_longer_than_its_deadline, .prepared = true)
     peal_flush(a->queue);
     OK(peal_disconnect(a->runtime, a->channel, GLANCE_NS));
     CHECK_EQ(WAIT(a, early).status, -ECANCELED);
-    EXPECT(a, PEAL_CLOSED, 0);
+    EXPECT(a, PEAL_CLOSED, -ECANCELED);
 }

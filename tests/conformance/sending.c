@@ -142,8 +142,8 @@ PAIR_TEST(sending, a_send_cancelled_before_its_flush_is_never_sent)
                : peal_send(a->queue, near.channel, whole(source), 0, 0));
         OK(peal_disconnect(a->runtime, near.channel, 0));
         CHECK_EQ(EXPECT(a, PEAL_SEND, -ECANCELED).flags, PEAL_NEVER_SENT);
-        EXPECT(a, PEAL_CLOSED, 0);
-        EXPECT(b, PEAL_CLOSED, -ESHUTDOWN);
+        EXPECT(a, PEAL_CLOSED, -ECANCELED);
+        EXPECT(b, PEAL_CLOSED, -ECONNRESET);
         /* On shm this goes through the same ring, and must not bring the cancelled send along. */
         CHECK_DELIVERS(a);
     }

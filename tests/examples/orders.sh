@@ -21,7 +21,7 @@ expect "each order has one fate, which agrees with the journal" "" \
 	"$(awk -f tests/examples/fates.awk "$shared/trader.out" "$shared/journal.out")"
 
 expect "one subscriber was dropped" 1 "$(grep -c 'dropped a stalled subscriber' "$shared/gateway.out")"
-says stalled '^16 ticks without a gap, then: the peer closed the channel'
+says stalled '^16 ticks without a gap, then: .* closed it with work unfinished'
 ticks=$(sed -n 's/ ticks without a gap, then: .*//p' "$shared/live.out")
 ((ticks >= 1500 - 512)) || fail "the stalled subscriber held the other up"
 echo "ok: it was the stalled one, and the other got $ticks ticks without a gap"

@@ -61,7 +61,7 @@ static bool names_cause(const char *message, int error)
 
 static bool is_hang_up(int result)
 {
-    return result == -ECONNRESET || result == -ESHUTDOWN;
+    return result == -ECONNRESET || result == -ESHUTDOWN || result == -EPIPE;
 }
 
 static bool is_clear(const struct scene *scene, int result, const struct failure *failure, bool lasting)

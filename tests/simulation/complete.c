@@ -32,6 +32,7 @@ static bool status_is_excused(const struct end *end, int status)
     case -ETIMEDOUT:
     case -ECONNABORTED:
         return excuses && world.nic;
+    case -EPIPE:
     case -ESHUTDOWN:
         return end->peer->excuses & (EXCUSE_CLOSED | EXCUSE_DRAINING | EXCUSE_BEREAVED);
     case -ESTALE:
@@ -132,8 +133,9 @@ static const struct op *take_event(const struct queue *queue, const struct peal_
 
     TRACE("end %u is closed with %d", end->id, event->status);
     REQUIRE(event->kind == PEAL_CLOSED, "data: end %u has an event of kind %u", end->id, event->kind);
-    REQUIRE(event->status == 0 ? end->excuses & (EXCUSE_CLOSED | EXCUSE_DRAINING | EXCUSE_BEREAVED)
-                               : event->status != -ECANCELED && status_is_excused(end, event->status),
+    REQUIRE(event->status == 0 || event->status == -ECANCELED
+                ? end->excuses & (EXCUSE_CLOSED | EXCUSE_DRAINING | EXCUSE_BEREAVED)
+                : status_is_excused(end, event->status),
             "isolation: end %u closed with %d, and had no cause to", end->id, event->status);
     REQUIRE(event->position <= (end->peer ? end->peer->arrivals : 0),
             "position: end %u counts %" PRIu64 " messages, which its peer was not handed", end->id,

@@ -94,7 +94,7 @@ NIC_TEST(failures, a_close_ends_without_a_flush_and_buffers_return_only_once_the
         CHECK_EQ(EXPECT(a, PEAL_SEND, -ECANCELED).flags, PEAL_MAY_ARRIVE);
         CHECK(!qp_exists(qp));
         EXPECT(a, PEAL_RECEIVE, -ECANCELED);
-        EXPECT(a, PEAL_CLOSED, 0);
+        EXPECT(a, PEAL_CLOSED, -ECANCELED);
         CHECK_EQ(nic_counters_of(NIC_ALL).error_cqes, errors);
         OK(peal_deregister(a->runtime, local.region, PATIENCE_NS));
     }

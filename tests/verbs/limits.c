@@ -105,7 +105,7 @@ NIC_TEST(limits, a_close_between_two_pieces_says_that_part_may_have_arrived)
     nic->resume();
 
     CHECK_EQ(EXPECT(a, PEAL_WRITE, -ECANCELED).flags, PEAL_MAY_ARRIVE);
-    EXPECT(a, PEAL_CLOSED, 0);
+    EXPECT(a, PEAL_CLOSED, -ECANCELED);
     CHECK(memcmp(t.far.bytes, t.local.bytes, LARGEST) == 0);
     CHECK_FILLED(t.far.bytes + LARGEST, MEMORY_BYTES - LARGEST, 0);
 }

@@ -106,7 +106,7 @@ NIC_TEST(shared, a_close_ends_with_neither_a_flush_nor_the_last_event_and_leaves
     OK(peal_disconnect(b->runtime, far.channel, 0));
     CHECK_EQ(EXPECT(b, PEAL_SEND, -ECANCELED).flags, PEAL_MAY_ARRIVE);
     CHECK(!qp_exists(qp));
-    EXPECT(b, PEAL_CLOSED, 0);
+    EXPECT(b, PEAL_CLOSED, -ECANCELED);
     CHECK_EQ(qp_info_of(b).srq_posted, 4);
     CHECK_DELIVERS(a);
 }

@@ -31,7 +31,7 @@ enum record_type {
     /* Answers. `count` is the number of requests with RECORD_WANTS_ACK that the sender has finished. */
     RECORD_ACK,
     RECORD_DATA,  /* for the next such request, which the last chunk finishes */
-    RECORD_CLOSE, /* `immediate` is an enum close_reason */
+    RECORD_CLOSE, /* `immediate` is an enum close_reason, and `size` the messages that the sender took */
     /* A channel has started, and `immediate` is its address: if ours has ended, or ever does, say so. */
     RECORD_HELLO,
 };

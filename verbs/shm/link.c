@@ -25,8 +25,11 @@ int shm_link_make_outbound(struct shm_link *link, uint32_t max_channels)
 {
     void *area = NULL;
 
-    /* Every channel may close at once, and one that has closed may still be asked after by a HELLO. */
-    link->farewell_capacity = 2 * max_channels + SHM_RING_BYTES / sizeof(struct shm_record);
+    /*
+     * A peer that reads nothing frees no channel, so it can be owed a farewell for each address that it has,
+     * however few channels this side has at once. One that has closed may still be asked after by a HELLO.
+     */
+    link->farewell_capacity = SHM_ADDRESS_MASK + max_channels + SHM_RING_BYTES / sizeof(struct shm_record);
     link->farewells = pages_reserve(link->farewell_capacity * sizeof *link->farewells, "a link");
     link->out_position_lines = max_channels / SHM_POSITIONS_PER_LINE + 1;
 
@@ -129,6 +132,17 @@ void shm_link_detach(struct completion_source *source, struct shm_link *link)
     link->number = 0;
     if (shm->epoll_fd >= 0)
         alarm_unwatch(shm->epoll_fd, &link->alarm);
+}
+
+void shm_link_fail_qps(struct completion_source *source, const struct shm_link *link, int cause)
+{
+    const struct shm_source *shm = shm_source_of(source);
+
+    for (uint32_t slot = 0; slot < shm->slot_count; slot++) {
+        struct shm_qp *qp = shm_qp_in_slot(shm, slot);
+        if (qp && load_relaxed(&qp->link) == link && !qp->ended)
+            shm_fail(qp, cause);
+    }
 }
 
 /* Only while it is attached is the link sure to outlast the note. */

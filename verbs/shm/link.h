@@ -18,6 +18,7 @@ struct farewell {
     uint32_t address;
     uint32_t acks;
     uint32_t reason;
+    uint32_t messages; /* that its channel took */
 };
 
 struct shm_link {
@@ -67,6 +68,8 @@ void shm_qp_bind(struct qp *qp, struct shm_link *link, uint32_t peer_address, bo
 /* On the poller. */
 void shm_link_attach(struct completion_source *source, struct shm_link *link);
 void shm_link_detach(struct completion_source *source, struct shm_link *link);
+/* Ends the QPs that are on it. */
+void shm_link_fail_qps(struct completion_source *source, const struct shm_link *link, int cause);
 RARE void shm_link_break(struct shm_link *link);
 RARE void shm_link_signal(const struct shm_link *link);
 

@@ -144,13 +144,22 @@ static int take_answer(struct shm_qp *shm, const struct shm_record *record, cons
     return record->type == RECORD_CLOSE ? take_close(shm, record->details.immediate) : status;
 }
 
-static void take_hello(struct shm_qp *shm, struct shm_link *link, uint32_t caller)
+/* Of a QP that has ended, and may be long gone. */
+static enum close_reason how_it_ended(const struct shm_source *source, uint32_t address)
+{
+    const uint32_t slot = address & SHM_ADDRESS_MASK;
+
+    return slot < source->slot_count && source->closed_in_order[slot] == address ? CLOSE_ORDERLY
+                                                                                 : CLOSE_FAILED;
+}
+
+static void take_hello(struct shm_qp *shm, struct shm_link *link, uint32_t caller, enum close_reason reason)
 {
     if (!shm || shm->stopped_unknown) {
-        shm_say_farewell(link, (struct farewell){caller, COUNTER_ORIGIN, CLOSE_ORDERLY});
+        shm_say_farewell(link, (struct farewell){caller, COUNTER_ORIGIN, reason, 0});
     } else if (!qp_may_use(shm, link)) {
         /* It is on an earlier link to this peer, which has ended and taken its farewell along. */
-        shm_say_farewell(link, (struct farewell){caller, COUNTER_ORIGIN, CLOSE_FAILED});
+        shm_say_farewell(link, (struct farewell){caller, COUNTER_ORIGIN, CLOSE_FAILED, 0});
     } else {
         shm->caller_link = link->number;
         shm->caller_address = caller;
@@ -178,11 +187,14 @@ void shm_take_record(struct shm_source *source, struct shm_link *link, const str
     const uint8_t *payload = (const uint8_t *)shared + shm_payload_offset(record.type, record.length);
     struct shm_qp *shm = shm_qp_named(source, record.address);
     if (record.type == RECORD_HELLO) {
-        take_hello(shm, link, (uint32_t)record.details.immediate);
+        take_hello(shm, link, (uint32_t)record.details.immediate, how_it_ended(source, record.address));
     } else if (shm && !shm->ended && qp_may_use(shm, link)) {
         const int status = record.type < RECORD_ACK ? take_request(shm, &record, payload)
                                                     : take_answer(shm, &record, payload);
-        if (status < 0)
+        if (status == -ESHUTDOWN)
+            shm_report(shm, (struct event){EVENT_ENDED, .status = -ESHUTDOWN,
+                                           .counter = COUNTER_ORIGIN + (uint32_t)record.details.size});
+        else if (status < 0)
             shm_fail(shm, status);
     }
 }

@@ -195,6 +195,7 @@ void shm_send_farewells(struct shm_link *link)
         if (!record)
             break;
         record->details.immediate = farewell->reason;
+        record->details.size = farewell->messages;
         link->first_farewell =
             link->farewell_count > 1 ? (link->first_farewell + 1) % link->farewell_capacity : 0;
     }

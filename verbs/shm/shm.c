@@ -14,7 +14,7 @@ enum {
 
 static size_t source_bytes(uint32_t slot_count)
 {
-    return sizeof(struct shm_source) + slot_count * sizeof(void *);
+    return sizeof(struct shm_source) + slot_count * (sizeof(void *) + sizeof(uint32_t));
 }
 
 static int source_open(const struct source_setup *setup, struct completion_source **opened)
@@ -32,6 +32,7 @@ static int source_open(const struct source_setup *setup, struct completion_sourc
     source->holds = setup->holds;
     source->wide_locks = setup->wide_locks;
     source->slot_count = setup->max_channels + 1;
+    source->closed_in_order = (uint32_t *)(void *)&source->qps[source->slot_count];
     *opened = &source->source;
     return 0;
 }
@@ -69,7 +70,7 @@ static int qp_open(struct qp *qp, const struct qp_setup *setup)
     return 0;
 }
 
-/* QP: the channel is built before a record can find it. Pairs with shm_qp_named(). */
+/* QP: the channel is built before a record can find it. Pairs with shm_qp_in_slot(). */
 static void qp_publish(struct qp *qp)
 {
     store_release(entry_of(qp), qp->state);
@@ -158,7 +159,8 @@ static void stop(struct qp *qp, int cause)
         (void)shm_answer(shm, link);
     }
 
-    struct farewell farewell = {link ? shm->peer_address : shm->caller_address, shm->acks_owed, shm->reason};
+    struct farewell farewell = {link ? shm->peer_address : shm->caller_address, shm->acks_owed, shm->reason,
+                                qp->receives.retired - COUNTER_ORIGIN};
     if (shm->reply_count > 0) {
         /* The next unfinished request is then an innocent one. */
         farewell.acks = shm->replies[shm->first_reply % SHM_READ_DEPTH].acks_before;
@@ -169,6 +171,9 @@ static void stop(struct qp *qp, int cause)
     if (!link)
         link = link_numbered(shm_source_of(qp->source), shm->caller_link);
     shm->stopped_unknown = !link;
+    shm->reason = farewell.reason;
+    if (farewell.reason == CLOSE_ORDERLY)
+        shm_source_of(qp->source)->closed_in_order[shm->address & SHM_ADDRESS_MASK] = shm->address;
     if (link)
         shm_say_farewell(link, farewell);
 }
@@ -181,7 +186,7 @@ static void forget(struct qp *qp)
 
     /* Its handshake overtook its end. The peer's HELLO would be answered, but only in some later pass. */
     if (shm->stopped_unknown && link)
-        shm_say_farewell(link, (struct farewell){shm->peer_address, COUNTER_ORIGIN, CLOSE_ORDERLY});
+        shm_say_farewell(link, (struct farewell){shm->peer_address, COUNTER_ORIGIN, shm->reason, 0});
     store_relaxed(entry_of(qp), NULL);
 }
 

@@ -90,6 +90,7 @@ struct shm_source {
     int epoll_fd;
     const struct region_holds *holds;
     struct wide_locks *wide_locks;
+    uint32_t *closed_in_order; /* by channel slot: the address of its last QP that ended with nothing lost */
     uint32_t slot_count;
     _Atomic(struct shm_qp *) qps[]; /* by channel slot */
 };
@@ -99,11 +100,16 @@ INLINE struct shm_source *shm_source_of(struct completion_source *source)
     return container_of(source, struct shm_source, source);
 }
 
+/* Pairs with QP in shm.c. */
+INLINE struct shm_qp *shm_qp_in_slot(const struct shm_source *source, uint32_t slot)
+{
+    return load_acquire(&source->qps[slot]);
+}
+
 INLINE struct shm_qp *shm_qp_named(const struct shm_source *source, uint32_t address)
 {
     const uint32_t slot = address & SHM_ADDRESS_MASK;
-    /* Pairs with QP in shm.c. */
-    struct shm_qp *shm = likely(slot < source->slot_count) ? load_acquire(&source->qps[slot]) : NULL;
+    struct shm_qp *shm = likely(slot < source->slot_count) ? shm_qp_in_slot(source, slot) : NULL;
 
     return likely(shm && shm->address == address) ? shm : NULL;
 }

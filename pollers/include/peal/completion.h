@@ -21,7 +21,7 @@ enum peal_kind {
     /* Events. They have no ticket, and their tag is the channel's. */
     PEAL_MESSAGE = 64, /**< A message in a buffer that the runtime posted. See peal_release(). */
     PEAL_ACCEPTED,     /**< A listener has a new channel. It is the channel's first event. */
-    PEAL_CLOSED,       /**< The channel's last event. Its status is the first cause, 0 if closed here. */
+    PEAL_CLOSED,       /**< The channel's last event. Its status is the first cause: see peal_disconnect(). */
     PEAL_ROOM,         /**< An operation refused with -EAGAIN may now fit. See PEAL_NOTIFY_ROOM. */
     PEAL_CONNECTED,    /**< A connection made in the background is ready. It is the channel's first event. */
 };
@@ -58,8 +58,9 @@ struct peal_trace {
  *   -ETIMEDOUT   the peer's device did not answer
  *   -ESTALE      a region or remote was given up between submit and flush
  *   -ESHUTDOWN   the peer closed the channel
- *   -ECONNRESET  the peer went away without closing it
- *   -EHOSTDOWN   the peer's process showed no life for the runtime's `peer_timeout_ns`
+ *   -EPIPE       on shm, the peer closed it before it had taken every send, even one that succeeded
+ *   -ECONNRESET  the peer went away without closing it, or closed it with its own operations unfinished
+ *   -EHOSTDOWN   the peer's process or poller showed no life for the runtime's `peer_timeout_ns`
  *   -ECONNABORTED  the device ended the queue pair, as it does after refusing a peer's request
  *   -ENETDOWN, -EADDRNOTAVAIL, -ENODEV   the port went down, or lost the channel's GID, or the device failed
  *   -EPROTO      the peer broke the protocol

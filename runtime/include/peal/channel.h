@@ -73,7 +73,9 @@ PEAL_API int peal_endpoint(struct peal_runtime *runtime, struct peal_channel cha
  * Connects a prepared channel to the peer's endpoint. A NIC gives up on a peer that is not ready after
  * about half a second, so let both ends return from this call before either flushes work.
  *
- * Such a channel has no socket, so on a NIC it learns of its peer's end only when a request fails.
+ * On a NIC, the channel probes its peer whenever it has been idle for a quarter of `peer_timeout_ns`, and
+ * ends with -ETIMEDOUT if the peer has closed or died. A peer that has yet to be heard from is first given
+ * the channel's `timeout_ns` to make its own call.
  *
  * Returns 0, or a negative errno. An endpoint that is damaged or does not suit leaves the channel prepared.
  *
@@ -106,9 +108,13 @@ PEAL_API int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_chan
                                   const struct peal_verbs_endpoint *endpoint);
 
 /**
- * Ends a channel, without waiting. New operations are refused at once. Flushed sends, writes, reads and
- * atomics get `drain_ns` to finish; then all that is left fails with -ECANCELED. A channel that ends for
- * any other reason needs no such call.
+ * Ends a channel, without waiting. New operations are refused at once, and messages that have arrived are
+ * still delivered. Flushed sends, writes, reads and atomics get `drain_ns` to finish. If they all do,
+ * PEAL_CLOSED has the status 0, and the peer's has -ESHUTDOWN. Otherwise the rest fail with -ECANCELED, which
+ * is then the status of PEAL_CLOSED too, and the peer's has -ECONNRESET.
+ *
+ * Flush first. An operation that is still unflushed in a submit ring is not counted: it fails with -ECANCELED
+ * at its flush, and the peer is not told. A channel that ends for any other reason needs no such call.
  *
  * Returns 0, or -ENOTCONN if it was ending already.
  *

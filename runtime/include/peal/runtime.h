@@ -84,12 +84,21 @@ struct peal_config {
 PEAL_API int peal_open(const struct peal_config *config, struct peal_runtime **runtime);
 
 /**
- * Ends a runtime and all that it has: listeners, channels, queues and regions. Flushed operations get
- * `close_timeout_ns` to drain.
+ * Ends a runtime and all that it has: listeners, channels, queues and regions. Accepted operations, flushed
+ * or not, get `close_timeout_ns` to finish. To learn whether they did, call peal_shutdown() instead.
  *
  * Threads: any but a handler, while no other is using the runtime.
  */
 PEAL_API void peal_close(struct peal_runtime *runtime);
+
+/**
+ * As peal_close(), with `drain_ns` for operations to finish, and a result. Returns 0; or -ECANCELED if a
+ * channel ended with operations unfinished, whose peer then sees -ECONNRESET. Either way the runtime is gone.
+ * Any other error leaves it as it was.
+ *
+ * Threads: any but a handler, while no other is using the runtime.
+ */
+PEAL_API int peal_shutdown(struct peal_runtime *runtime, int64_t drain_ns);
 
 enum peal_queue_flags {
     PEAL_NOTIFY_ROOM = 1 << 0, /**< After -EAGAIN, deliver one PEAL_ROOM when room has returned. */
