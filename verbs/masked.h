@@ -1,4 +1,10 @@
-/* Masked atomics: where their operands lie, and how a CPU carries them out. */
+/*
+ * Masked atomics: where their operands lie, and how a CPU carries them out.
+ *
+ * One instruction covers up to 16 bytes, so those sizes are atomic against every other atomic of any CPU.
+ * A wide atomic, of 32 bytes, takes two. The pollers of the process that owns the memory keep out from
+ * between them with a lock, which narrow atomics take too once the process has served a wide one.
+ */
 #ifndef PEAL_VERBS_MASKED_H
 #define PEAL_VERBS_MASKED_H
 
@@ -6,8 +12,8 @@
 
 enum {
     MASKED_WORDS_MAX = 4,
+    WIDE_ATOMIC_BYTES = MASKED_WORDS_MAX * sizeof(uint64_t),
     MASKED_OPERANDS_OFFSET = 64, /* from the start of the result, in a request's payload */
-    WIDE_LOCKS = 64,
 };
 
 /* As struct peal_masked. For fetch-add, the top bit of every word of `mask` is set. */
@@ -18,15 +24,18 @@ struct masked_operands {
     uint64_t compare_mask[MASKED_WORDS_MAX];
 };
 
-/* No instruction covers 32 bytes. Only a runtime's own pollers take these, each for one operation. */
-struct wide_locks {
-    struct {
-        CACHE_ALIGNED _Atomic bool held;
-    } stripes[WIDE_LOCKS];
-};
+/* Sets a flag that narrow atomics check first. The first time, it lets those already past the check land. */
+void masked_announce_wide(_Atomic uint32_t *flag);
 
-/* `target` is aligned to `words` times 8. One word needs no locks. */
-void masked_apply(struct wide_locks *locks, uint8_t *target, uint32_t words, bool add,
-                  const struct masked_operands *operands, uint64_t *before);
+/* Around an atomic of any size that a poller serves. The lock is NULL if none is needed. */
+_Atomic bool *masked_lock(const uint8_t *target, uint64_t length);
+void masked_unlock(_Atomic bool *lock);
+
+/*
+ * `target` is aligned to `words` times 8. No other writer's update is ever overwritten. Returns false if
+ * writers without the lock changed both halves of a wide compare-swap under it, which is then half done.
+ */
+bool masked_apply(uint8_t *target, uint32_t words, bool add, const struct masked_operands *operands,
+                  uint64_t *before);
 
 #endif

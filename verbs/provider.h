@@ -188,7 +188,6 @@ struct source_setup {
     uint32_t max_channels;
     int epoll_fd; /* -1 if the poller spins */
     const struct region_holds *holds;
-    struct wide_locks *wide_locks;
 };
 
 struct qp_setup {

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "verbs/error.h"
+#include "verbs/masked.h"
 #include "verbs/pages.h"
 #include "verbs/random.h"
 
@@ -19,12 +20,18 @@ enum {
     KNOWN_FLAGS = 2 * PEAL_GPU_MEMORY - 1,
     NOT_PINNED = PEAL_ON_DEMAND | PEAL_IMPLICIT,
     NIC_FEATURES = NOT_PINNED | PEAL_RELAXED_ORDERING | PEAL_GPU_MEMORY,
-    WIDEST_ATOMIC_BYTES = 32,
 };
 
 size_t region_trailer_offset(uint64_t length)
 {
     return round_up(length, page_bytes());
+}
+
+_Atomic uint32_t *region_trailer(const struct region *region)
+{
+    const struct region *owner = region->parent ? region->parent : region;
+
+    return owner->memfd < 0 ? NULL : (void *)((uint8_t *)owner->mapping + owner->mapped_bytes - page_bytes());
 }
 
 struct range region_dmabuf_range(int fd, uint64_t offset, uint64_t length)
@@ -76,10 +83,10 @@ static int check_ranges(const struct region_plan *plan)
             return refuse(range->length && plan->allocates ? ENOMEM : EINVAL,
                           "a region cannot have a piece of %" PRIu64 " bytes", range->length);
         if (plan->range_count > 1 && plan->flags & PEAL_REMOTE_ATOMIC &&
-            (range->address | range->length) % WIDEST_ATOMIC_BYTES)
+            (range->address | range->length) % WIDE_ATOMIC_BYTES)
             return refuse(EINVAL,
                           "extent %u is not aligned to %d bytes at both ends, so an atomic could be split", i,
-                          WIDEST_ATOMIC_BYTES);
+                          WIDE_ATOMIC_BYTES);
         total += range->length;
     }
     return 0;
@@ -287,8 +294,7 @@ void region_close(struct region *region)
     if (region->extents != &region->only)
         free(region->extents);
     if (region->memfd >= 0) {
-        uint8_t *trailer = (uint8_t *)region->mapping + region->mapped_bytes - page_bytes();
-        store_relaxed((_Atomic uint32_t *)(void *)trailer, 1);
+        store_relaxed(&region_trailer(region)[TRAILER_ENDED], 1);
         close(region->memfd);
     }
     pages_free(region->mapping, region->mapped_bytes);

@@ -52,10 +52,11 @@ struct region {
     size_t mapped_bytes;
     int memfd; /* if it is shared, else -1 */
 
+    struct region *parent; /* of a grant */
+
     /* Under the runtime's lock. */
     struct region_ending ending;
-    struct region *parent; /* of a grant */
-    uint32_t grant_count;  /* and prefetches: it cannot begin to end while there are any */
+    uint32_t grant_count; /* and prefetches: it cannot begin to end while there are any */
 };
 
 struct region_plan {
@@ -68,11 +69,15 @@ struct region_plan {
     bool not_for_shm;
 };
 
-/*
- * A shared region's memfd has one more page, which begins with a word that its owner sets when the region
- * ends. A peer that still maps the pages then gets an error, as it would from a NIC.
- */
+/* A shared region's memfd has one more page, which begins with these 32-bit flags. Its owner sets them. */
+enum trailer_word {
+    TRAILER_ENDED,          /* a peer that still maps the pages gets an error, as it would from a NIC */
+    TRAILER_SERVES_ATOMICS, /* it has had a wide atomic, so peers leave all atomics to the owner's pollers */
+};
+
 size_t region_trailer_offset(uint64_t length);
+/* NULL unless the region is shared, or is a grant of one that is. */
+_Atomic uint32_t *region_trailer(const struct region *region);
 
 struct range region_dmabuf_range(int fd, uint64_t offset, uint64_t length);
 

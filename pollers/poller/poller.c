@@ -148,8 +148,7 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
                    struct completion_source **source)
 {
     struct source_setup setup = {
-        domain,           NULL,           FIRST_CQ_ENTRIES,        poller->set->channels.capacity - 1,
-        poller->epoll_fd, &poller->holds, &poller->set->wide_locks};
+        domain, NULL, FIRST_CQ_ENTRIES, poller->set->channels.capacity - 1, poller->epoll_fd, &poller->holds};
 
     for (*source = load_relaxed(&poller->sources); *source; *source = (*source)->next) {
         if ((*source)->domain != domain)

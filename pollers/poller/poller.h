@@ -29,7 +29,6 @@ struct poller_set {
     struct mailbox *control; /* takes the channels' reports */
     /* Gives a queue its rings to a poller, unless it has them. It takes the runtime's lock. */
     int (*join)(struct peal_queue *queue, struct poller *poller);
-    struct wide_locks wide_locks;
 };
 
 struct channel;

@@ -144,7 +144,7 @@ static enum posted post_mapped(struct shm_qp *shm, const struct op *op)
     /* Sends before it must be there for a peer that sees its effect. */
     shm_link_publish(load_relaxed(&shm->link));
     if (op_is_masked(op->kind)) {
-        masked_apply(NULL, target, 1, op->kind == OP_MASKED_FETCH_ADD, op_operands(op),
+        masked_apply(target, 1, op->kind == OP_MASKED_FETCH_ADD, op_operands(op),
                      (uint64_t *)(void *)op->local.address);
         return POST_NUMBERED;
     }
@@ -171,9 +171,11 @@ static enum posted post_mapped(struct shm_qp *shm, const struct op *op)
 
 static enum posted post_rest(struct shm_qp *shm, const struct op *op)
 {
-    /* A wide atomic needs a lock, and no peer may hold one of the target's. */
-    const bool mapped = op->kind != OP_SEND && op->extent->mapping &&
-                        !(op_is_masked(op->kind) && op->length > sizeof(uint64_t));
+    /* Atomics may need a lock, and no peer may hold one of the target's. */
+    const bool mapped =
+        op->kind != OP_SEND && op->extent->mapping &&
+        !(op_is_atomic(op->kind) &&
+          (op->length > sizeof(uint64_t) || load_relaxed(&op->extent->ended[TRAILER_SERVES_ATOMICS])));
 
     /* A copy of our own would overtake whatever the peer has yet to serve. */
     if ((mapped || op->flags & OP_FENCE) && shm->acks_wanted != shm->acks_received)

@@ -49,20 +49,32 @@ static int serve_write(struct shm_qp *shm, const struct shm_record *record, cons
     return 0;
 }
 
-static void carry_out(const struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload,
-                      uint8_t *target, struct reply *reply)
+/* The region is held. Returns 0, or the status with which the QP must end. */
+static int serve_atomic(struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload,
+                        uint8_t *target, struct reply *reply)
 {
-    struct masked_operands operands;
+    bool is_whole = true;
 
+    if ((uintptr_t)target % reply->left != 0)
+        return refuse_access(shm);
+    if (reply->left == WIDE_ATOMIC_BYTES) {
+        _Atomic uint32_t *trailer = region_trailer(region_at(holds_of(shm)->regions, reply->key));
+        if (trailer)
+            masked_announce_wide(&trailer[TRAILER_SERVES_ATOMICS]);
+    }
+
+    _Atomic bool *lock = masked_lock(target, reply->left);
     if (record->type == RECORD_FETCH_ADD || record->type == RECORD_COMPARE_SWAP) {
         reply->values[0] = shm_atomic(target, record->type == RECORD_FETCH_ADD, record->details.operand,
                                       record->details.expected);
-        return;
+    } else {
+        struct masked_operands operands;
+        memcpy(&operands, payload, sizeof operands);
+        is_whole = masked_apply(target, (uint32_t)(reply->left / sizeof(uint64_t)),
+                                record->type == RECORD_MASKED_FETCH_ADD, &operands, reply->values);
     }
-    memcpy(&operands, payload, sizeof operands);
-    masked_apply(shm_source_of(shm->qp->source)->wide_locks, target,
-                 (uint32_t)(reply->left / sizeof(uint64_t)), record->type == RECORD_MASKED_FETCH_ADD,
-                 &operands, reply->values);
+    masked_unlock(lock);
+    return is_whole ? 0 : -EIO;
 }
 
 /* A read is checked now, so that nothing behind a refused one takes effect, and copied when there is room. */
@@ -88,12 +100,10 @@ static int serve_read(struct shm_qp *shm, const struct shm_record *record, const
                                 reply.is_value ? PEAL_REMOTE_ATOMIC | PEAL_CPU_ATOMICS : PEAL_REMOTE_READ);
         if (!target)
             return refuse_access(shm);
-        const bool misaligned = reply.is_value && (uintptr_t)target % reply.left != 0;
-        if (reply.is_value && !misaligned)
-            carry_out(shm, record, payload, target, &reply);
+        const int result = reply.is_value ? serve_atomic(shm, record, payload, target, &reply) : 0;
         region_drop(holds_of(shm), id_index(reply.key));
-        if (misaligned)
-            return refuse_access(shm);
+        if (result < 0)
+            return result;
     }
     shm->replies[(shm->first_reply + shm->reply_count++) % SHM_READ_DEPTH] = reply;
     return 0;

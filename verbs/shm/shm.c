@@ -30,7 +30,6 @@ static int source_open(const struct source_setup *setup, struct completion_sourc
     source->source.drain_polls = DRAIN_POLLS;
     source->epoll_fd = setup->epoll_fd;
     source->holds = setup->holds;
-    source->wide_locks = setup->wide_locks;
     source->slot_count = setup->max_channels + 1;
     source->closed_in_order = (uint32_t *)(void *)&source->qps[source->slot_count];
     *opened = &source->source;

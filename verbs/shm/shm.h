@@ -89,7 +89,6 @@ struct shm_source {
     uint64_t links_attached;
     int epoll_fd;
     const struct region_holds *holds;
-    struct wide_locks *wide_locks;
     uint32_t *closed_in_order; /* by channel slot: the address of its last QP that ended with nothing lost */
     uint32_t slot_count;
     _Atomic(struct shm_qp *) qps[]; /* by channel slot */

@@ -109,8 +109,7 @@ struct peal_masked {
 
 /**
  * Masked atomics, on a target aligned to `length`: on mlx5 as the devices allow, and on shm. The operands are
- * free on return. The completion's `values` are what the target held. On shm, one of 16 or 32 bytes is
- * atomic against others of those sizes, but not against those of 8 on the same bytes.
+ * free on return. The completion's `values` are what the target held. Sizes may be mixed on the same bytes.
  *
  * Threads: the queue's.
  */
