@@ -2,14 +2,18 @@
 #include "verbs/pages.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "verbs/error.h"
+#include "verbs/headroom.h"
 
 enum {
     HUGE_PAGE_BYTES = 2 << 20,
+    FAULT_STEP_BYTES = 64 << 20,
     MADVISE_COLLAPSE = 25, /* newer than the C library's headers */
 };
 
@@ -18,24 +22,71 @@ size_t page_bytes(void)
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
+static uint64_t limit_on(int resource)
+{
+    struct rlimit limit;
+
+    return getrlimit((unsigned)resource, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
+}
+
+/* Explains the errno of mmap(), whose EAGAIN does not mean that trying again would help. */
+static int refuse_mapping(size_t length, const char *purpose)
+{
+    if (errno == EAGAIN)
+        return refuse(ENOMEM,
+                      "cannot map %zu bytes for %s: after mlockall() they count against the limit on locked "
+                      "memory, %" PRIu64 " bytes; raise RLIMIT_MEMLOCK (ulimit -l)",
+                      length, purpose, limit_on(RLIMIT_MEMLOCK));
+    if (errno == ENOMEM && limit_on(RLIMIT_AS) != RLIM_INFINITY)
+        return refuse(ENOMEM,
+                      "cannot map %zu bytes of memory for %s: RLIMIT_AS (ulimit -v) is %" PRIu64 " bytes",
+                      length, purpose, limit_on(RLIMIT_AS));
+    if (errno == ENOMEM && limit_on(RLIMIT_DATA) != RLIM_INFINITY)
+        return refuse(ENOMEM,
+                      "cannot map %zu bytes of memory for %s: RLIMIT_DATA (ulimit -d) is %" PRIu64 " bytes",
+                      length, purpose, limit_on(RLIMIT_DATA));
+    return refuse_errno("cannot map %zu bytes for %s", length, purpose);
+}
+
 static void *map_private(size_t length, int flags, const char *purpose)
 {
     void *address = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
 
     if (address != MAP_FAILED)
         return address;
-    error_format(errno, "cannot map %zu bytes for %s", length, purpose);
+    (void)refuse_mapping(length, purpose);
     return NULL;
 }
 
-static void *touch(void *address, size_t length)
+/* Faults in a new mapping for which there was room. Others may take that room meanwhile, so it looks again.
+ */
+static int fault_in(void *address, size_t length, const char *purpose)
 {
-    const size_t step = page_bytes();
+    const size_t page = page_bytes();
 
-    if (address && madvise(address, length, MADV_POPULATE_WRITE) != 0)
-        for (size_t offset = 0; offset < length; offset += step)
-            ((volatile uint8_t *)address)[offset] = 0;
-    return address;
+    for (size_t done = 0; done < length; done += FAULT_STEP_BYTES) {
+        uint8_t *start = (uint8_t *)address + done;
+        const size_t step = MIN(length - done, FAULT_STEP_BYTES);
+        if (done > 0 && headroom_check(length - done, purpose) < 0)
+            return -ENOMEM;
+        if (madvise(start, step, MADV_POPULATE_WRITE) == 0)
+            continue;
+        if (errno == ENOMEM || errno == EFAULT)
+            return refuse(ENOMEM, "there is no memory for the %zu bytes of %s", length, purpose);
+        /* Kernels before 5.14 lack the advice. */
+        for (size_t offset = 0; offset < step; offset += page)
+            ((volatile uint8_t *)start)[offset] = 0;
+    }
+    return 0;
+}
+
+/* Returns the mapping, which may be NULL; or frees it and returns NULL. */
+static void *faulted_in(void *address, size_t length, const char *purpose)
+{
+    if (!address || fault_in(address, length, purpose) == 0)
+        return address;
+    pages_free(address, length);
+    return NULL;
 }
 
 void *pages_reserve(size_t length, const char *purpose)
@@ -49,7 +100,8 @@ void *pages_reserve(size_t length, const char *purpose)
 
 void *pages_alloc(size_t length, const char *purpose)
 {
-    return touch(pages_reserve(length, purpose), length);
+    return headroom_check(length, purpose) < 0 ? NULL
+                                               : faulted_in(pages_reserve(length, purpose), length, purpose);
 }
 
 /* Transparent huge pages need an aligned range, which mmap() does not promise: map more, and trim. */
@@ -76,12 +128,16 @@ void *pages_alloc_for_user(size_t length, bool prefault, size_t *mapped_bytes)
 
     *mapped_bytes = round_up(length, is_large ? HUGE_PAGE_BYTES : page_bytes());
 
-    void *address = is_large && prefault
-                        ? mmap(NULL, *mapped_bytes, PROT_READ | PROT_WRITE, reserved_pages, -1, 0)
-                        : MAP_FAILED;
-    if (address == MAP_FAILED)
-        address = is_large ? map_aligned(*mapped_bytes) : map_private(*mapped_bytes, 0, "a region");
-    return prefault ? touch(address, length) : address;
+    /* Reserved huge pages are apart from the host's other memory, and once mapped they are certain. */
+    void *address = is_large && prefault ? mmap(NULL, *mapped_bytes, PROT_READ | PROT_WRITE,
+                                                reserved_pages | MAP_POPULATE, -1, 0)
+                                         : MAP_FAILED;
+    if (address != MAP_FAILED)
+        return address;
+    if (prefault && headroom_check(*mapped_bytes, "a region") < 0)
+        return NULL;
+    address = is_large ? map_aligned(*mapped_bytes) : map_private(*mapped_bytes, 0, "a region");
+    return prefault ? faulted_in(address, *mapped_bytes, "a region") : address;
 }
 
 void pages_free(void *address, size_t length)
@@ -96,6 +152,8 @@ int pages_prefault(void *address, size_t length, bool writable)
     void *start = (uint8_t *)address - lead;
     const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
 
+    if (writable && headroom_check_range(start, lead + length, "a region") < 0)
+        return -ENOMEM;
     if (madvise(start, lead + length, advice) == 0)
         return 0;
 
@@ -111,16 +169,17 @@ int pages_prefault(void *address, size_t length, bool writable)
                   writable ? "writable; read-only memory needs PEAL_READ_ONLY" : "readable");
 }
 
-static int map_memfd(int fd, size_t length, bool writable, void **address)
+static int map_memfd(int fd, size_t length, bool writable, bool is_new, void **address)
 {
     void *mapping = mmap(NULL, length, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, 0);
 
     if (mapping == MAP_FAILED)
-        return refuse_errno("cannot map %zu bytes of shared memory", length);
+        return refuse_mapping(length, "shared memory");
     (void)madvise(mapping, length, MADV_DONTFORK);
-    if (pages_prefault(mapping, length, writable) < 0) {
-        munmap(mapping, length);
-        return refuse(ENOMEM, "there is no memory for %zu shared bytes", length);
+    if ((is_new ? fault_in(mapping, length, "shared memory") : pages_prefault(mapping, length, writable)) <
+        0) {
+        pages_free(mapping, length);
+        return is_new ? -ENOMEM : refuse(ENOMEM, "there is no memory for %zu shared bytes", length);
     }
     /* Shared memory gets huge pages only if asked afterwards, and only from Linux 6.1. */
     if (length >= HUGE_PAGE_BYTES && writable)
@@ -132,13 +191,22 @@ static int map_memfd(int fd, size_t length, bool writable, void **address)
 int pages_share(size_t length, bool peer_may_write, void **address)
 {
     const int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | (peer_may_write ? 0 : F_SEAL_FUTURE_WRITE);
-    const int fd = memfd_create("peal", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     void *mapping = NULL;
 
+    /* ftruncate() would raise SIGXFSZ, which ends the process. */
+    if (length > limit_on(RLIMIT_FSIZE))
+        return refuse(EFBIG,
+                      "%zu bytes of shared memory count as a file, and the limit on a file's size is %" PRIu64
+                      " bytes; raise RLIMIT_FSIZE (ulimit -f)",
+                      length, limit_on(RLIMIT_FSIZE));
+    if (headroom_check(length, "shared memory") < 0)
+        return -ENOMEM;
+
+    const int fd = memfd_create("peal", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0)
         return refuse_errno("cannot create shared memory");
     int result = ftruncate(fd, (off_t)length) == 0
-                     ? map_memfd(fd, length, true, &mapping)
+                     ? map_memfd(fd, length, true, true, &mapping)
                      : refuse_errno("cannot make %zu bytes of shared memory", length);
     if (result == 0 && fcntl(fd, F_ADD_SEALS, seals) != 0)
         result = refuse_errno("cannot seal shared memory");
@@ -158,5 +226,8 @@ int pages_map_shared(int fd, size_t length, bool writable, void **address)
 
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) != 0 || (size_t)status.st_size < length)
         return refuse(EPROTO, "the peer's shared memory is not a sealed memfd of %zu bytes", length);
-    return map_memfd(fd, length, writable, address);
+    /* Pages that the peer has left out would be ours to pay for. */
+    if (headroom_check(length - MIN(length, (size_t)status.st_blocks * S_BLKSIZE), "shared memory") < 0)
+        return -ENOMEM;
+    return map_memfd(fd, length, writable, false, address);
 }

@@ -1,4 +1,7 @@
-/* Memory from the kernel: private, or shared through a sealed memfd. Calls that fail set the message. */
+/*
+ * Memory from the kernel: private, or shared through a sealed memfd. Nothing is faulted in unless the host
+ * and the process's cgroups have room for all of it. Calls that fail set the message, and name the limit.
+ */
 #ifndef PEAL_VERBS_PAGES_H
 #define PEAL_VERBS_PAGES_H
 
@@ -18,7 +21,8 @@ void *pages_alloc_for_user(size_t length, bool prefault, size_t *mapped_bytes);
 /* For all of the mappings here. `address` may be NULL. */
 void pages_free(void *address, size_t length);
 
-/* Faults a range in, and so checks that it is mapped with the rights needed. Returns 0 or -EFAULT. */
+/* Faults a range in, and so checks that it is mapped with the rights needed. Returns 0, -EFAULT or -ENOMEM.
+ */
 int pages_prefault(void *address, size_t length, bool writable);
 
 /* Makes and maps a memfd whose size can never change. Returns the descriptor, or a negative errno. */

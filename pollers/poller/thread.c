@@ -49,7 +49,8 @@ static int refuse_thread(const char *name, int cause, bool is_pinned)
 
     errno = cause;
     return refuse_errno("cannot start the thread %s%s", name,
-                        cause == EAGAIN ? " (see RLIMIT_NPROC, RLIMIT_AS and the control group's pids.max)"
+                        cause == EAGAIN ? " (see RLIMIT_NPROC, RLIMIT_AS, the control group's pids.max, and "
+                                          "after mlockall() RLIMIT_MEMLOCK)"
                         : is_filtered   ? " (a filter must allow sched_setaffinity, or use direct pollers)"
                                         : "");
 }

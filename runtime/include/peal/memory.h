@@ -23,7 +23,10 @@ static inline struct peal_slice peal_slice_of(struct peal_region region, uint64_
 
 /**
  * Allocates zeroed, page-aligned, pre-faulted memory and registers it. peal_deregister() frees it. `flags`
- * come from enum peal_region_flags. Returns 0, or a negative errno.
+ * come from enum peal_region_flags.
+ *
+ * Returns 0; -ENOMEM, at once, if the host or a cgroup has no room for it; -EFBIG if it is PEAL_SHARED and
+ * longer than RLIMIT_FSIZE allows; or another negative errno.
  *
  * Threads: any but a handler.
  */
