@@ -10,6 +10,7 @@
 
 #include "verbs/error.h"
 #include "verbs/headroom.h"
+#include "verbs/withheld.h"
 
 enum {
     HUGE_PAGE_BYTES = 2 << 20,
@@ -104,6 +105,16 @@ void *pages_alloc(size_t length, const char *purpose)
                                                : faulted_in(pages_reserve(length, purpose), length, purpose);
 }
 
+void *pages_alloc_for_messages(size_t length, const char *purpose)
+{
+    void *address = pages_alloc(length, purpose);
+
+    if (!address || withheld_add(address, length) == 0)
+        return address;
+    pages_free(address, length);
+    return NULL;
+}
+
 /* Transparent huge pages need an aligned range, which mmap() does not promise: map more, and trim. */
 static void *map_aligned(size_t length)
 {
@@ -142,8 +153,10 @@ void *pages_alloc_for_user(size_t length, bool prefault, size_t *mapped_bytes)
 
 void pages_free(void *address, size_t length)
 {
-    if (address)
-        munmap(address, length);
+    if (!address)
+        return;
+    withheld_remove(address);
+    munmap(address, length);
 }
 
 int pages_prefault(void *address, size_t length, bool writable)
@@ -175,11 +188,15 @@ static int map_memfd(int fd, size_t length, bool writable, bool is_new, void **a
 
     if (mapping == MAP_FAILED)
         return refuse_mapping(length, "shared memory");
-    (void)madvise(mapping, length, MADV_DONTFORK);
-    if ((is_new ? fault_in(mapping, length, "shared memory") : pages_prefault(mapping, length, writable)) <
-        0) {
+
+    int result = withheld_add(mapping, length);
+    if (result == 0 && is_new)
+        result = fault_in(mapping, length, "shared memory");
+    else if (result == 0 && pages_prefault(mapping, length, writable) < 0)
+        result = refuse(ENOMEM, "there is no memory for %zu shared bytes", length);
+    if (result < 0) {
         pages_free(mapping, length);
-        return is_new ? -ENOMEM : refuse(ENOMEM, "there is no memory for %zu shared bytes", length);
+        return result;
     }
     /* Shared memory gets huge pages only if asked afterwards, and only from Linux 6.1. */
     if (length >= HUGE_PAGE_BYTES && writable)

@@ -16,6 +16,8 @@ size_t page_bytes(void);
 void *pages_reserve(size_t length, const char *purpose);
 /* The same, pre-faulted. */
 void *pages_alloc(size_t length, const char *purpose);
+/* The same, where the application reads too. Zeroes could pass for a message, so a child faults instead. */
+void *pages_alloc_for_messages(size_t length, const char *purpose);
 /* Zeroed memory for the application, in huge pages where it can be, which may round the mapping up. */
 void *pages_alloc_for_user(size_t length, bool prefault, size_t *mapped_bytes);
 /* For all of the mappings here. `address` may be NULL. */
@@ -24,6 +26,8 @@ void pages_free(void *address, size_t length);
 /* Faults a range in, and so checks that it is mapped with the rights needed. Returns 0, -EFAULT or -ENOMEM.
  */
 int pages_prefault(void *address, size_t length, bool writable);
+
+/* A forked child faults on the mappings of these two. */
 
 /* Makes and maps a memfd whose size can never change. Returns the descriptor, or a negative errno. */
 int pages_share(size_t length, bool peer_may_write, void **address);

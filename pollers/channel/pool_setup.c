@@ -64,7 +64,8 @@ static int pool_open(struct poller *poller, const struct domain *domain)
 
     const size_t start = round_up(sizeof(struct pool) + count * sizeof(uint16_t), page_bytes());
     const size_t memory_bytes = start + count * buffer_stride(size);
-    struct pool *pool = pages_alloc(memory_bytes, "a shared pool (pool_buffers times receive_size)");
+    struct pool *pool =
+        pages_alloc_for_messages(memory_bytes, "a shared pool (pool_buffers times receive_size)");
     if (!pool)
         return -ENOMEM;
     *pool =

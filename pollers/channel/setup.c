@@ -160,7 +160,7 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
         return result;
     lay_out(channel, setup, &layout);
     channel->memory_bytes = layout.bytes;
-    channel->memory = pages_alloc(layout.bytes, "a channel");
+    channel->memory = pages_alloc_for_messages(layout.bytes, "a channel");
     if (!channel->memory)
         return -ENOMEM;
     layout = (struct layout){.base = (uintptr_t)channel->memory};

@@ -143,7 +143,8 @@ void fiber_yield(void)
 
 void fiber_may_preempt(void)
 {
-    if (slice_left-- == 0)
+    /* The library takes a lock in fork(), before there is a schedule. */
+    if (schedule.slice > 0 && slice_left-- == 0)
         fiber_yield();
 }
 
