@@ -18,6 +18,9 @@ struct ring_pair {
     struct fifo_node unflushed_node;
     struct ring_pair *older; /* of the same queue; constant */
     size_t memory_bytes;
+    /* By record: a remote's slot, above where in the submit ring the last entry that named one ends. */
+    _Atomic uint64_t *remote_uses;
+    uint32_t record_count;
 
     /* The poller. */
     CACHE_ALIGNED struct ring_reader submit_reader;
@@ -62,6 +65,19 @@ static inline bool ring_pair_has_untaken(const struct ring_pair *pair)
     return taken >> 32 ||
            ring_has_batch_at(pair->submit_reader.ring, pair->submit_reader.mask, (uint32_t)taken) ||
            load_relaxed(&pair->taken) != taken;
+}
+
+/* For any thread: whether an operation on the remote, flushed or not, has yet to be taken in. */
+static inline bool ring_pair_names_remote(const struct ring_pair *pair, uint32_t remote_index)
+{
+    const uint32_t taken = (uint32_t)load_acquire(&pair->taken);
+
+    for (uint32_t index = 1; index <= pair->record_count; index++) {
+        const uint64_t use = load_relaxed(&pair->remote_uses[index]);
+        if (use >> 32 == remote_index && ring_is_batch(pair->submit_reader.mask, taken, (uint32_t)use))
+            return true;
+    }
+    return false;
 }
 
 #endif

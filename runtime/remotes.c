@@ -2,17 +2,25 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "pollers/clock.h"
+#include "pollers/poller/queue_table.h"
 #include "pollers/queue/checks.h"
 #include "runtime/connection.h"
 #include "runtime/door.h"
 #include "verbs/error.h"
 #include "verbs/pages.h"
 
+enum {
+    LINGER_NS = 10000000, /* between looks at whether a queue has been flushed */
+};
+
 /* What an import has found out, before it has a slot. */
 struct import {
-    struct remote_extent extents[EXTENTS_MAX];
+    struct remote_extent *extents; /* `only`, or else allocated */
+    struct remote_extent only;
     uint32_t extent_count;
     uint32_t flags;
+    uint64_t address; /* where the region starts at the peer; 0 if it is mapped here */
     size_t mapped_bytes;
 };
 
@@ -52,6 +60,7 @@ static void remote_free(struct peal_runtime *runtime, struct remote *remote)
     if (remote->extents != &remote->only)
         free(remote->extents);
     runtime_lock(runtime);
+    remote->lingers = false;
     list_remove(&remote->node);
     table_return(&runtime->set.remotes, &remote->slot);
     runtime_unlock(runtime);
@@ -77,6 +86,69 @@ void remotes_free_all(struct connection *connection)
         remote_free(connection->runtime, container_of(node, struct remote, node));
 }
 
+/* Under the lock. */
+static bool is_in_a_submit_ring(const struct remote *remote)
+{
+    const struct queue_table *table = load_relaxed(&remote->home->poller->queue_table);
+
+    for (uint32_t i = 0; table && i < table->count; i++)
+        if (ring_pair_names_remote(table->pairs[i], id_index(load_relaxed(&remote->slot.id))))
+            return true;
+    return false;
+}
+
+/*
+ * Under the lock. Tells the poller that a remote is unimported, unless it has yet to take in an operation on
+ * it, which would then fail. A channel that has begun to end frees its remotes itself.
+ */
+static void hand_to_poller(struct remote *remote)
+{
+    const bool is_standing = load_relaxed(&remote->home->slot.open);
+
+    remote->lingers = is_standing && is_in_a_submit_ring(remote);
+    if (is_standing && !remote->lingers) {
+        mailbox_post(&remote->home->unimports, &remote->note);
+        connection_order(remote->home->owner, ORDER_UNIMPORT);
+    }
+}
+
+/* Under the lock. Returns how many remotes are unimported and not yet free, and how many of those linger. */
+static uint32_t sweep_unimported(struct peal_runtime *runtime, uint32_t *lingering)
+{
+    uint32_t count = 0;
+
+    *lingering = 0;
+    for (uint32_t index = 1; index < runtime->set.remotes.used; index++) {
+        struct remote *remote = remote_at(&runtime->set, index);
+        if (remote->lingers)
+            hand_to_poller(remote);
+        *lingering += remote->lingers;
+        count += !load_relaxed(&remote->slot.open);
+    }
+    return count - runtime->set.remotes.free_count;
+}
+
+static void look_again(struct timer *timer)
+{
+    struct peal_runtime *runtime = container_of(timer, struct peal_runtime, linger_timer);
+    uint32_t lingering;
+
+    runtime_lock(runtime);
+    (void)sweep_unimported(runtime, &lingering);
+    runtime_unlock(runtime);
+    if (lingering > 0)
+        timer_start(&runtime->control, timer, LINGER_NS, look_again);
+}
+
+static void start_looking(struct note *note)
+{
+    struct peal_runtime *runtime = container_of(note, struct peal_runtime, remote_lingers.note);
+
+    (void)bulletin_read(&runtime->remote_lingers);
+    if (!runtime->linger_timer.expire)
+        timer_start(&runtime->control, &runtime->linger_timer, LINGER_NS, look_again);
+}
+
 static uint32_t rights_over(const struct connection *connection, uint32_t flags)
 {
     const struct domain *domain = connection->channel->qp.source->domain;
@@ -90,23 +162,22 @@ static uint32_t rights_over(const struct connection *connection, uint32_t flags)
     return rights;
 }
 
-/* Under the lock. `extents` is NULL if there is only one. */
-static void fill(struct remote *remote, struct connection *connection, const struct import *import,
-                 struct remote_extent *extents, uint64_t address)
+/* Under the lock. */
+static void fill(struct remote *remote, struct connection *connection, const struct import *import)
 {
     uint64_t length = 0;
 
-    remote->extents = extents ? extents : &remote->only;
-    for (uint32_t i = 0; i < import->extent_count; i++) {
-        remote->extents[i] = import->extents[i];
-        remote->extents[i].is_last = i + 1 == import->extent_count;
+    remote->only = import->only;
+    remote->extents = import->extent_count > 1 ? import->extents : &remote->only;
+    remote->extents[import->extent_count - 1].is_last = true;
+    for (uint32_t i = 0; i < import->extent_count; i++)
         length += import->extents[i].length;
-    }
     store_relaxed(&remote->rights, rights_over(connection, import->flags));
     store_relaxed(&remote->masked_sizes, connection->channel->terms.masked_sizes);
-    store_relaxed(&remote->misalignment, (uint32_t)(address % RING_LINE_BYTES));
+    store_relaxed(&remote->misalignment, (uint32_t)(import->address % RING_LINE_BYTES));
     store_relaxed(&remote->length, length);
-    const bool takes_copies = !extents && load_relaxed(&remote->rights) & PEAL_REMOTE_WRITE &&
+    const bool takes_copies = import->extent_count == 1 &&
+                              load_relaxed(&remote->rights) & PEAL_REMOTE_WRITE &&
                               connection->channel->terms.max_message >= PEAL_COPY_MAX;
     remote->copy_limit = takes_copies ? length + 1 : 0;
     /* These two pair with the checks of a submit. */
@@ -120,85 +191,129 @@ static void fill(struct remote *remote, struct connection *connection, const str
     slot_publish(&remote->slot);
 }
 
-/* `address` is where the region starts at the peer. It owns the import's mapping. */
-static int add_remote(struct peal_runtime *runtime, struct peal_channel handle, const struct import *import,
-                      uint64_t address, struct peal_remote *added)
+/* Under the lock. Returns 0; or -EAGAIN, with the message for -ENOSPC, if a slot is on its way back. */
+static int try_add_remote(struct peal_runtime *runtime, struct peal_channel handle,
+                          const struct import *import, struct peal_remote *added)
 {
-    struct remote_extent *extents =
-        import->extent_count > 1 ? calloc(import->extent_count, sizeof *extents) : NULL;
-
-    if (import->extent_count > 1 && !extents)
-        return refuse(ENOMEM, "no memory for a remote's extents");
-    runtime_lock(runtime);
     struct connection *connection = connection_find(runtime, handle);
     struct remote *remote = connection ? table_take(&runtime->set.remotes) : NULL;
+    uint32_t lingering;
+
+    if (!connection)
+        return -ENOTCONN;
     if (remote) {
         added->id = load_relaxed(&remote->slot.id);
-        fill(remote, connection, import, extents, address);
-    }
-    runtime_unlock(runtime);
-    if (remote)
+        fill(remote, connection, import);
         return 0;
-    free(extents);
-    pages_free(import->extents->mapping, import->mapped_bytes);
-    return connection ? refuse(ENOSPC, "this runtime has its %u remotes; raise max_regions",
-                               runtime->config.max_regions)
-                      : -ENOTCONN;
+    }
+
+    const uint32_t unimported = sweep_unimported(runtime, &lingering);
+    if (unimported == 0)
+        return refuse(ENOSPC, "this runtime has its %u remotes; raise max_regions",
+                      runtime->config.max_regions);
+    return refuse(
+        EAGAIN,
+        "this runtime has its %u remotes, of which %u are unimported and wait for their operations or "
+        "their poller, %u of those for a flush; or raise max_regions",
+        runtime->config.max_regions, unimported, lingering);
 }
 
-static int map_region(struct peal_runtime *runtime, uid_t user, const struct descriptor *descriptor,
-                      struct import *import)
+/* It owns the import's extents and mapping. */
+static int add_remote(struct peal_runtime *runtime, struct peal_channel handle, const struct import *import,
+                      struct peal_remote *added)
 {
-    const size_t trailer = region_trailer_offset(descriptor->extents->length);
-    const int memfd = door_fetch_region(runtime, &descriptor->runtime, user, descriptor->shm_key);
+    const int64_t start_ns = clock_now_ns();
+    const int64_t deadline_ns = deadline_from(start_ns, runtime->config.connect_timeout_ns);
+    int result;
+
+    for (int64_t now_ns = start_ns;; now_ns = clock_now_ns()) {
+        runtime_lock(runtime);
+        result = try_add_remote(runtime, handle, import, added);
+        runtime_unlock(runtime);
+        if (result != -EAGAIN || now_ns >= deadline_ns)
+            break;
+        runtime_pause(runtime, now_ns - start_ns);
+    }
+    if (result == 0)
+        return 0;
+    pages_free(import->only.mapping, import->mapped_bytes);
+    if (import->extent_count > 1)
+        free(import->extents);
+    return result == -EAGAIN ? -ENOSPC : result;
+}
+
+static int map_region(struct peal_runtime *runtime, const struct far_end *end, struct import *import)
+{
+    const size_t trailer = region_trailer_offset(import->only.length);
+    const int memfd = door_fetch_region(runtime, &end->runtime, end->user, import->only.key);
     void *mapping = NULL;
 
     if (memfd < 0)
         return memfd;
     import->mapped_bytes = trailer + page_bytes();
 
-    const int result = pages_map_shared(
-        memfd, import->mapped_bytes, descriptor->flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC), &mapping);
+    const int result = pages_map_shared(memfd, import->mapped_bytes,
+                                        import->flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC), &mapping);
     close(memfd);
     if (result < 0)
         return result;
-    import->extents->mapping = mapping;
-    import->extents->ended = (const void *)(import->extents->mapping + trailer);
+    import->only.mapping = mapping;
+    import->only.ended = (const void *)(import->only.mapping + trailer);
+    import->address = 0;
+    return 0;
+}
+
+static int start_import(struct import *import, const struct descriptor *descriptor, const struct far_end *end)
+{
+    uint64_t offset = 0;
+
+    if (!end->is_peal || !runtime_id_equal(&descriptor->runtime, &end->runtime))
+        return refuse(EINVAL, "the descriptor is from another runtime than this channel's peer");
+    if (!(descriptor->domains & 1U << end->peer_domain))
+        return refuse(EXDEV,
+                      "the region is not registered in the domain of the peer's channel, %u (0 is shm)",
+                      end->peer_domain);
+    *import = (struct import){.extents = &import->only,
+                              .extent_count = descriptor->extent_count,
+                              .flags = descriptor->flags,
+                              .address = descriptor->extents->address};
+    if (import->extent_count > 1 &&
+        !(import->extents = calloc(import->extent_count, sizeof *import->extents)))
+        return refuse(ENOMEM, "no memory for a remote's extents");
+
+    /* A shm peer is told offsets in the region, and a NIC addresses. */
+    const bool is_shm = end->domain->index == DOMAIN_SHM;
+    for (uint32_t i = 0; i < import->extent_count; i++) {
+        const struct described_extent *extent = &descriptor->extents[i];
+        import->extents[i] = (struct remote_extent){
+            is_shm ? offset : extent->address, is_shm ? descriptor->shm_key : extent->keys[end->peer_domain],
+            .length = extent->length};
+        offset += extent->length;
+    }
     return 0;
 }
 
 int peal_import(struct peal_runtime *runtime, struct peal_channel handle, const void *bytes, size_t length,
                 struct peal_remote *remote)
 {
-    struct descriptor descriptor;
+    struct import import;
     struct far_end end;
     int result = look_up(runtime, handle, remote, &end);
 
-    if (result < 0 || (result = descriptor_decode(&descriptor, bytes, length)) < 0)
+    if (result < 0)
         return result;
-    if (!end.is_peal || !runtime_id_equal(&descriptor.runtime, &end.runtime))
-        return refuse(EINVAL, "the descriptor is from another runtime than this channel's peer");
-    if (!(descriptor.domains & 1U << end.peer_domain))
-        return refuse(EXDEV,
-                      "the region is not registered in the domain of the peer's channel, %u (0 is shm)",
-                      end.peer_domain);
 
-    /* A shm peer is told offsets in the region, and a NIC addresses. */
-    const bool is_shm = end.domain->index == DOMAIN_SHM;
-    struct import import = {.extent_count = descriptor.extent_count, .flags = descriptor.flags};
-    uint64_t offset = 0;
-    for (uint32_t i = 0; i < descriptor.extent_count; i++) {
-        const struct described_extent *extent = &descriptor.extents[i];
-        import.extents[i] = (struct remote_extent){
-            is_shm ? offset : extent->address, is_shm ? descriptor.shm_key : extent->keys[end.peer_domain],
-            .length = extent->length};
-        offset += extent->length;
-    }
-    if (is_shm && descriptor.flags & PEAL_SHARED && descriptor.extent_count == 1 &&
-        (result = map_region(runtime, end.user, &descriptor, &import)) < 0)
-        return result;
-    return add_remote(runtime, handle, &import, import.extents->mapping ? 0 : descriptor.extents->address,
-                      remote);
+    /* It is too large for a fibre's stack. */
+    struct descriptor *descriptor = malloc(sizeof *descriptor);
+    if (!descriptor)
+        return refuse(ENOMEM, "no memory to read a descriptor");
+    if ((result = descriptor_decode(descriptor, bytes, length)) == 0)
+        result = start_import(&import, descriptor, &end);
+    free(descriptor);
+    if (result == 0 && end.domain->index == DOMAIN_SHM && import.flags & PEAL_SHARED &&
+        import.extent_count == 1)
+        result = map_region(runtime, &end, &import);
+    return result != 0 ? result : add_remote(runtime, handle, &import, remote);
 }
 
 int peal_import_verbs(struct peal_runtime *runtime, struct peal_channel handle, uint64_t address,
@@ -213,9 +328,10 @@ int peal_import_verbs(struct peal_runtime *runtime, struct peal_channel handle, 
         return refuse(EINVAL, "this channel is on shm, where an rkey means nothing; use peal_import()");
     if (length > UINT64_MAX - address)
         return refuse(EINVAL, "the peer's region runs past the end of the address space");
-    return add_remote(runtime, handle,
-                      &(struct import){{{address, rkey, .length = length}}, 1, REMOTE_RIGHTS, 0}, address,
-                      remote);
+
+    struct import import = {
+        &import.only, {address, rkey, .length = length}, 1, REMOTE_RIGHTS, .address = address};
+    return add_remote(runtime, handle, &import, remote);
 }
 
 /* Takes the lock if it succeeds. A remote counts as ended once its channel has begun to end. */
@@ -241,8 +357,12 @@ int peal_unimport(struct peal_runtime *runtime, struct peal_remote handle)
     if (result < 0)
         return result;
     store_relaxed(&remote->slot.open, 0);
-    mailbox_post(&remote->home->unimports, &remote->note);
-    connection_order(remote->home->owner, ORDER_UNIMPORT);
+    hand_to_poller(remote);
+    if (remote->lingers) {
+        if (!runtime->remote_lingers.note.run)
+            runtime->remote_lingers.note.run = start_looking;
+        bulletin_send(&runtime->control.mailbox, &runtime->remote_lingers, 1);
+    }
     runtime_unlock(runtime);
     return 0;
 }

@@ -39,7 +39,9 @@ struct peal_runtime {
     struct timer retire_timer;
     struct list trunks;
     struct list jobs;
-    struct cm *cm; /* NULL until cm:// is used */
+    struct cm *cm;                  /* NULL until cm:// is used */
+    struct bulletin remote_lingers; /* starts the timer by which unimported remotes are looked at again */
+    struct timer linger_timer;
     struct timer sweep_timer;
     int64_t sweep_ns;
     struct bulletin sweep;

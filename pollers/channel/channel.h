@@ -261,6 +261,7 @@ struct remote {
     /* The runtime's. */
     struct list node;
     size_t mapped_bytes;
+    bool lingers; /* it is unimported, and its poller is not told while a submit ring names it */
 
     struct request marker;
 };

@@ -101,6 +101,8 @@ INLINE void write_submission(struct peal_queue *queue, struct ring_pair *pair, c
         describe_whole(queue, form == SUBMISSION_OP ? &entry->op : &request_with(record)->op, op, record);
     }
     submission_address(entry, form, record);
+    if (is_one_sided(op->kind))
+        store_relaxed(&pair->remote_uses[record->index], op->remote.id << 32 | pair->submit_writer.next);
 }
 
 INLINE enum submission_form form_of(const struct peal_op *op, bool has_immediate)

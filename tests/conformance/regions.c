@@ -142,12 +142,8 @@ PAIR_TEST(regions, stale_handles_give_errors_when_their_slots_are_reused, .confi
     for (int i = 0; i < 10; i++) {
         const struct memory local = end_alloc(a, 8, 0);
         struct peal_remote remote;
-        int result;
 
-        /* The slot of a remote comes free in the background. */
-        AWAIT((result = peal_import(a->runtime, a->channel, exported, length, &remote)) != -ENOSPC,
-              end_step(a));
-        OK(result);
+        OK(peal_import(a->runtime, a->channel, exported, length, &remote));
         CHECK_REFUSED(peal_write(a->queue, remote, 0, whole(old), 0, 0), ESTALE, "region");
         CHECK_REFUSED(peal_write(a->queue, old_remote, 0, whole(local), 0, 0), ESTALE, "remote");
         CHECK_EQ(peal_region_info(a->runtime, old.region, &region_info), -ESTALE);
@@ -206,31 +202,6 @@ PAIR_TEST(regions, an_unflushed_operation_on_a_deregistered_region_fails)
     const struct peal_completion failure = WAIT(&other, ticket);
     CHECK_EQ(failure.status, -ESTALE);
     CHECK_EQ(failure.flags, PEAL_NEVER_SENT);
-}
-
-PAIR_TEST(regions, an_unflushed_write_to_a_remote_that_was_given_up_fails_and_lands_nowhere)
-{
-    for (each_sharing(sharing)) {
-        struct end near, far;
-
-        pair_add_channel(pair, PAIR_OPTIONS(.no_events = true), &near, &far);
-        const struct memory target = end_alloc(b, 8, PEAL_REMOTE_WRITE | sharing);
-        const struct peal_remote remote = end_import(&near, target);
-        const struct peal_remote kept = end_import(&near, target);
-        struct end other = with_new_queue(&near);
-        const int64_t ticket = OK(peal_write_copy(other.queue, remote, 0, "late", 4, 0, 0));
-
-        OK(peal_unimport(a->runtime, remote));
-        /* By the second round trip, the poller has heard of it. */
-        for (int i = 0; i < 2; i++)
-            DONE(a, peal_write_copy(a->queue, kept, 7, "x", 1, 0, 0));
-        peal_flush(other.queue);
-        CHECK_EQ(AWAIT_CLOSED(&near), -ESTALE);
-        const struct peal_completion failure = WAIT(&other, ticket);
-        CHECK_EQ(failure.status, -ESTALE);
-        CHECK_EQ(failure.flags, PEAL_NEVER_SENT);
-        CHECK_FILLED(target.bytes, 7, 0);
-    }
 }
 
 PAIR_TEST(regions, no_write_lands_after_deregistration_returns, .no_events = true)

@@ -146,7 +146,9 @@ PEAL_API int peal_export(struct peal_runtime *runtime, struct peal_region region
 
 /**
  * Makes a peer's region usable on a channel to that peer, until peal_unimport() or the channel's end. It
- * waits for the peer only on shm and for a PEAL_SHARED region, which it fetches, maps and pre-faults.
+ * waits for the peer only on shm and for a PEAL_SHARED region, which it fetches, maps and pre-faults. If
+ * the runtime has max_regions remotes and some are unimported, it waits up to connect_timeout_ns for one of
+ * those to be freed.
  *
  * Returns 0, or a negative errno.
  *
@@ -164,7 +166,8 @@ PEAL_API int peal_import_verbs(struct peal_runtime *runtime, struct peal_channel
                                uint64_t length, uint32_t rkey, struct peal_remote *remote);
 
 /**
- * Ends a remote, without waiting. Operations already flushed finish normally. Returns 0, or -ESTALE.
+ * Ends a remote, without waiting. Operations already submitted finish normally, whenever they are flushed.
+ * Returns 0, or -ESTALE.
  *
  * Threads: any.
  */
