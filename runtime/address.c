@@ -9,6 +9,7 @@
 
 #include "runtime/users.h"
 #include "verbs/error.h"
+#include "verbs/stack.h"
 
 enum {
     SHM_NAME_MAX = 80,
@@ -88,14 +89,13 @@ static int resolve_local(struct address *address)
     return result;
 }
 
-int address_resolve(struct address *address)
+static int resolve_host(void *argument)
 {
+    struct address *address = argument;
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     struct addrinfo *found;
     char port[8];
 
-    if (address->scheme == SCHEME_SHM)
-        return resolve_local(address);
     snprintf(port, sizeof port, "%u", address->port);
     const int cause = getaddrinfo(address->name, port, &hints, &found);
     if (cause == EAI_MEMORY)
@@ -112,6 +112,11 @@ int address_resolve(struct address *address)
     }
     freeaddrinfo(found);
     return 0;
+}
+
+int address_resolve(struct address *address)
+{
+    return address->scheme == SCHEME_SHM ? resolve_local(address) : on_large_stack(resolve_host, address);
 }
 
 static void describe(enum scheme scheme, const char *host, const struct sockaddr *with_port, char *text,

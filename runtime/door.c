@@ -68,21 +68,18 @@ static struct place place_of(int fd, enum side side, int memfd, struct door_plac
 /* Takes a packet that is a frame of any type. There may be a `memfd` even if it fails. */
 static int read_frame(int fd, struct wire *wire, int *memfd)
 {
-    uint8_t packet[WIRE_MAX_BYTES];
-    const int length = packet_read(fd, packet, memfd);
+    const int length = packet_read(fd, wire->bytes, memfd);
 
-    return length < 0 ? length : wire_start_decoding(wire, WIRE_ANY, packet, (size_t)length);
+    return length < 0 ? length : wire_start_decoding(wire, WIRE_ANY, wire->bytes, (size_t)length);
 }
 
-static int send_key(int fd, struct session *session, uint64_t shm_key, int memfd)
+static int send_key(int fd, struct wire *wire, struct session *session, uint64_t shm_key, int memfd)
 {
-    struct wire wire;
-
-    wire_start_encoding(&wire, WIRE_MAP);
-    wire_u64(&wire, &shm_key);
+    wire_start_encoding(wire, WIRE_MAP);
+    wire_u64(wire, &shm_key);
     if (session->is_open)
-        session_seal(session, &wire);
-    return frame_send(fd, &wire, memfd);
+        session_seal(session, wire);
+    return frame_send(fd, wire, memfd);
 }
 
 static int open_key(const struct session *session, struct wire *wire)
@@ -103,7 +100,7 @@ static void hand_over_region(struct peal_runtime *runtime, struct door_visitor *
     runtime_lock(runtime);
     const bool matches =
         shm_key != 0 && load_acquire(&region->shm_key) == shm_key && load_relaxed(&region->slot.open);
-    (void)send_key(visitor->visitor.watch.fd, &visitor->session, shm_key, matches ? region->memfd : -1);
+    (void)send_key(visitor->visitor.watch.fd, wire, &visitor->session, shm_key, matches ? region->memfd : -1);
     runtime_unlock(runtime);
 }
 
@@ -264,7 +261,7 @@ static int ask_for_region(struct fetch *fetch, uint64_t shm_key)
     struct wire wire;
     int result = fetch->runtime->secret ? prove_secret(fetch, &wire) : 0;
 
-    if (result < 0 || (result = send_key(fetch->fd, &fetch->session, shm_key, -1)) < 0 ||
+    if (result < 0 || (result = send_key(fetch->fd, &wire, &fetch->session, shm_key, -1)) < 0 ||
         (result = await_frame(fetch, &wire)) < 0 || (result = open_key(&fetch->session, &wire)) < 0)
         return result;
     if (fetch->memfd == -EMFILE) {

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "verbs/error.h"
+#include "verbs/stack.h"
 
 #define NO_ID UINT32_MAX
 #define SEPARATORS ", \t"
@@ -130,6 +131,23 @@ static int find_group(const char *name, char *entry, size_t capacity, uint32_t *
     return cause;
 }
 
+struct query {
+    id_finder *find;
+    const char *name;
+    size_t capacity;
+    uint32_t *id;
+};
+
+static int ask_name_service(void *argument)
+{
+    const struct query *query = argument;
+    char *entry = malloc(query->capacity);
+    const int cause = entry ? query->find(query->name, entry, query->capacity, query->id) : ENOMEM;
+
+    free(entry);
+    return -cause;
+}
+
 static int look_up(const char *key, id_finder *find, const char *name, uint32_t *id)
 {
     int cause = ERANGE;
@@ -139,11 +157,8 @@ static int look_up(const char *key, id_finder *find, const char *name, uint32_t 
         *id = (uint32_t)MIN(strtoull(name, NULL, 10), NO_ID);
         cause = 0;
     }
-    for (size_t capacity = FIRST_ENTRY_BYTES; cause == ERANGE; capacity *= 4) {
-        char *entry = malloc(capacity);
-        cause = entry ? find(name, entry, capacity, id) : ENOMEM;
-        free(entry);
-    }
+    for (size_t capacity = FIRST_ENTRY_BYTES; cause == ERANGE; capacity *= 4)
+        cause = -on_large_stack(ask_name_service, &(struct query){find, name, capacity, id});
     errno = cause;
     if (cause != 0 && cause != ENOENT)
         return refuse_errno("cannot look up \"%.200s\" for %s", name, key);

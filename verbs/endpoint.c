@@ -1,6 +1,8 @@
 /* The encoded forms of endpoints and descriptors. Users store them: fields may only be appended. */
 #include "verbs/endpoint.h"
 
+#include <stdlib.h>
+
 #include "verbs/error.h"
 #include "verbs/transport.h"
 #include "verbs/wire.h"
@@ -122,12 +124,21 @@ static void descriptor_fields(struct wire *wire, struct descriptor *descriptor)
 
 int descriptor_encode(const struct descriptor *descriptor, void *buffer, size_t capacity)
 {
-    struct descriptor fields = *descriptor;
-    struct wire wire;
+    /* Together they are too large for a fibre's stack. */
+    struct {
+        struct descriptor fields;
+        struct wire wire;
+    } *scratch = malloc(sizeof *scratch);
 
-    wire_start_encoding(&wire, WIRE_DESCRIPTOR);
-    descriptor_fields(&wire, &fields);
-    return wire_finish_into(&wire, buffer, capacity);
+    if (!scratch)
+        return refuse(ENOMEM, "no memory to encode a descriptor");
+    scratch->fields = *descriptor;
+    wire_start_encoding(&scratch->wire, WIRE_DESCRIPTOR);
+    descriptor_fields(&scratch->wire, &scratch->fields);
+
+    const int result = wire_finish_into(&scratch->wire, buffer, capacity);
+    free(scratch);
+    return result;
 }
 
 int descriptor_decode(struct descriptor *descriptor, const void *buffer, size_t length)

@@ -101,11 +101,12 @@ int wire_start_decoding(struct wire *wire, enum wire_type type, const void *fram
                       claimed);
 
     uint32_t sum;
-    *wire = (struct wire){.position = WIRE_HEADER_BYTES,
-                          .end = (size_t)claimed - CHECKSUM_BYTES,
-                          .type = ((const uint8_t *)frame)[4],
-                          .decoding = true};
-    memcpy(wire->bytes, frame, (size_t)claimed);
+    memmove(wire->bytes, frame, (size_t)claimed);
+    wire->position = WIRE_HEADER_BYTES;
+    wire->end = (size_t)claimed - CHECKSUM_BYTES;
+    wire->type = wire->bytes[4];
+    wire->decoding = true;
+    wire->overrun = false;
     memcpy(&sum, wire->bytes + wire->end, sizeof sum);
     if (be32toh(sum) != checksum(wire->bytes, wire->end))
         return refuse(EBADMSG, "the %s is damaged: its checksum does not match", type_name(type));

@@ -52,7 +52,7 @@ size_t wire_finish_encoding(struct wire *wire);
 /* Seals it and copies it out. Returns its length, also for no buffer of no capacity; or -ENOSPC. */
 int wire_finish_into(struct wire *wire, void *buffer, size_t capacity);
 
-/* Each returns 0, or -EBADMSG or -EPROTONOSUPPORT with the message set. */
+/* Each returns 0, or -EBADMSG or -EPROTONOSUPPORT with the message set. `frame` may be `bytes`. */
 int wire_start_decoding(struct wire *wire, enum wire_type type, const void *frame, size_t length);
 int wire_finish_decoding(const struct wire *wire);
 

@@ -57,18 +57,18 @@ static size_t edit_distance(const char *from, const char *to)
 {
     const size_t rows = strnlen(from, NAME_MAX_BYTES);
     const size_t columns = strnlen(to, NAME_MAX_BYTES);
-    size_t cost[NAME_MAX_BYTES + 1][NAME_MAX_BYTES + 1] = {{0}};
+    uint8_t cost[NAME_MAX_BYTES + 1][NAME_MAX_BYTES + 1] = {{0}};
 
     for (size_t i = 0; i <= rows; i++) {
         for (size_t j = 0; j <= columns; j++) {
             if (i == 0 || j == 0) {
-                cost[i][j] = i + j;
+                cost[i][j] = (uint8_t)(i + j);
                 continue;
             }
-            cost[i][j] = MIN(cost[i - 1][j], cost[i][j - 1]) + 1;
-            cost[i][j] = MIN(cost[i][j], cost[i - 1][j - 1] + (from[i - 1] != to[j - 1]));
+            cost[i][j] = (uint8_t)(MIN(cost[i - 1][j], cost[i][j - 1]) + 1);
+            cost[i][j] = (uint8_t)MIN(cost[i][j], cost[i - 1][j - 1] + (from[i - 1] != to[j - 1]));
             if (i > 1 && j > 1 && from[i - 1] == to[j - 2] && from[i - 2] == to[j - 1])
-                cost[i][j] = MIN(cost[i][j], cost[i - 2][j - 2] + 1);
+                cost[i][j] = (uint8_t)MIN(cost[i][j], cost[i - 2][j - 2] + 1);
         }
     }
     return cost[rows][columns];

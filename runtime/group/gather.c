@@ -2,6 +2,7 @@
  * All-gathers of bytes and of regions, on the calling thread. Each rank sends its contribution straight to
  * every other, in pieces small enough to be copied.
  */
+#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/group/collective.h"
@@ -144,7 +145,6 @@ static int import_all(const struct collective *gather, struct peal_remote *remot
 int peal_group_share(struct peal_group *group, struct peal_region region, struct peal_remote *remotes,
                      int64_t timeout_ns)
 {
-    uint8_t descriptor[WIRE_MAX_BYTES];
     struct collective gather;
     int result = group_enter(group);
 
@@ -152,8 +152,15 @@ int peal_group_share(struct peal_group *group, struct peal_region region, struct
         return result;
     if (!remotes)
         return refuse(EINVAL, "the array for the remotes is NULL");
-    if (region.id != 0 && (result = peal_export(group->runtime, region, descriptor, sizeof descriptor)) < 0)
-        return result;
-    result = gather_run(&gather, group, descriptor, (uint32_t)result, timeout_ns);
-    return result < 0 ? result : gather_finish(&gather, import_all(&gather, remotes));
+
+    /* It is too large for a fibre's stack. */
+    uint8_t *descriptor = malloc(WIRE_MAX_BYTES);
+    if (!descriptor)
+        return refuse(ENOMEM, "no memory for a region's descriptor");
+    if (region.id != 0)
+        result = peal_export(group->runtime, region, descriptor, WIRE_MAX_BYTES);
+    if (result >= 0 && (result = gather_run(&gather, group, descriptor, (uint32_t)result, timeout_ns)) >= 0)
+        result = gather_finish(&gather, import_all(&gather, remotes));
+    free(descriptor);
+    return result;
 }

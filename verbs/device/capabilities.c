@@ -9,6 +9,7 @@
 #include "verbs/device/sysfs.h"
 #include "verbs/domain.h"
 #include "verbs/error.h"
+#include "verbs/stack.h"
 
 enum {
     /* With a write's two headers, the most that fits in four mlx5 blocks and so in one BlueFlame copy. */
@@ -108,8 +109,9 @@ static int probe_limits(struct probe *probe, const struct ibv_device_attr *devic
     return probe->result;
 }
 
-static uint32_t probe_masked_atomics(struct probe *probe)
+static int query_masked_atomics(void *argument)
 {
+    struct probe *probe = argument;
     const uint32_t command[HEADER_WORDS] = {htobe32(QUERY_HCA_CAP << 16), htobe32(CURRENT_ATOMIC_PAGE)};
     uint32_t reply[HEADER_WORDS + PAGE_WORDS] = {0};
 
@@ -125,7 +127,16 @@ static uint32_t probe_masked_atomics(struct probe *probe)
         ibv_close_device(context);
     if (!answered || (be32toh(reply[OPERATIONS_WORD]) & MASKED_OPERATIONS) != MASKED_OPERATIONS)
         return 0;
-    return be32toh(reply[SIZES_WORD]) & MASKED_ATOMIC_SIZES;
+    return (int)(be32toh(reply[SIZES_WORD]) & MASKED_ATOMIC_SIZES);
+}
+
+static uint32_t probe_masked_atomics(struct probe *probe)
+{
+    const int sizes = on_large_stack(query_masked_atomics, probe);
+
+    if (sizes < 0 && probe->result == 0)
+        probe->result = sizes;
+    return (uint32_t)MAX(sizes, 0);
 }
 
 static void read_paging(const struct ibv_odp_caps *paging, struct capabilities *can)

@@ -14,6 +14,7 @@
 #include "verbs/device/text.h"
 #include "verbs/error.h"
 #include "verbs/provider.h"
+#include "verbs/stack.h"
 
 static int by_name(const void *left, const void *right)
 {
@@ -56,7 +57,7 @@ int inventory_refuse_name(const struct inventory *inventory, const char *name)
 /* An emulation such as Soft-RoCE is wherever the network interface is that it runs on. */
 static bool resolve_bus_device(const struct ibv_device *device, char resolved[PATH_MAX])
 {
-    char path[PATH_MAX];
+    char path[sizeof device->ibdev_path + sizeof "/device"];
     char interface[32];
 
     if (sysfs_read(interface, sizeof interface, "%s/parent", device->ibdev_path))
@@ -107,12 +108,26 @@ bool device_is_hardware(const struct ibv_device *device)
            sysfs_exists("%s/device", device->ibdev_path) && !sysfs_exists("%s/parent", device->ibdev_path);
 }
 
+struct opening {
+    struct ibv_device *device;
+    struct ibv_context **context;
+};
+
+static int open_context(void *argument)
+{
+    const struct opening *opening = argument;
+
+    *opening->context = ibv_open_device(opening->device);
+    return *opening->context
+               ? 0
+               : refuse_errno("cannot open %s, which needs the right to write /dev/infiniband/%s",
+                              opening->device->name, opening->device->dev_name);
+}
+
 int device_open(struct ibv_device *device, struct ibv_context **context)
 {
-    *context = ibv_open_device(device);
-    return *context ? 0
-                    : refuse_errno("cannot open %s, which needs the right to write /dev/infiniband/%s",
-                                   device->name, device->dev_name);
+    *context = NULL;
+    return on_large_stack(open_context, &(struct opening){device, context});
 }
 
 int device_open_named(const char *name, struct ibv_context **context)

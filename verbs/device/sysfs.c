@@ -2,7 +2,6 @@
 #include "verbs/device/sysfs.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,9 +10,10 @@
 
 __attribute__((format(printf, 2, 0))) static int open_path(int flags, const char *format, va_list arguments)
 {
-    char path[PATH_MAX];
+    char path[1024]; /* a fibre's stack has no room for PATH_MAX */
 
-    vsnprintf(path, sizeof path, format, arguments);
+    if ((size_t)vsnprintf(path, sizeof path, format, arguments) >= sizeof path)
+        return -1;
     return open(path, flags | O_CLOEXEC);
 }
 

@@ -137,7 +137,7 @@ PEAL_API int peal_region_info(struct peal_runtime *runtime, struct peal_region r
  * Encodes a region's descriptor, to be passed to peers by any means. It holds the region's keys.
  *
  * Returns its length, also for a NULL `descriptor` with no capacity; -EACCES if the region has no remote
- * rights; -ENOSPC or -ESTALE.
+ * rights; -ENOSPC, -ENOMEM or -ESTALE.
  *
  * Threads: any.
  */
