@@ -6,6 +6,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "ring/cancel.h"
+
 int sleeper_open(struct sleeper *sleeper, bool may_sleep)
 {
     store_relaxed(&sleeper->asleep, 0);
@@ -22,12 +24,14 @@ void sleeper_close(struct sleeper *sleeper)
 
 void sleeper_signal(struct sleeper *sleeper)
 {
+    PUT_OFF_CANCELLATION();
     /* It fails only when the count is full, and then the descriptor is readable already. */
     (void)eventfd_write(sleeper->fd, 1);
 }
 
 void sleeper_clear(struct sleeper *sleeper)
 {
+    PUT_OFF_CANCELLATION();
     eventfd_t count;
 
     (void)eventfd_read(sleeper->fd, &count);

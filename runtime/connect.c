@@ -1,4 +1,5 @@
 /* A client makes its channel on the calling thread, and leaves the handshake to the control thread. */
+#include "ring/cancel.h"
 #include "runtime/cm/cm.h"
 #include "verbs/error.h"
 
@@ -54,12 +55,14 @@ static int launch(struct peal_runtime *runtime, const char *text, const struct p
 int peal_connect_async(struct peal_runtime *runtime, const char *text,
                        const struct peal_channel_options *given, struct peal_channel *handle)
 {
+    PUT_OFF_CANCELLATION();
     return launch(runtime, text, given, NULL, handle);
 }
 
 int peal_connect(struct peal_runtime *runtime, const char *text, const struct peal_channel_options *given,
                  struct peal_channel *handle)
 {
+    PUT_OFF_CANCELLATION();
     struct verdict verdict;
     int result = launch(runtime, text, given, &verdict, handle);
 

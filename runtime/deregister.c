@@ -8,6 +8,7 @@
 #include "pollers/clock.h"
 #include "pollers/poller/queue_table.h"
 #include "pollers/poller/thread.h"
+#include "ring/cancel.h"
 #include "runtime/runtime.h"
 #include "verbs/error.h"
 
@@ -153,11 +154,13 @@ static int end_region(struct peal_runtime *runtime, uint64_t id, bool is_grant, 
 
 int peal_deregister(struct peal_runtime *runtime, struct peal_region region, int64_t timeout_ns)
 {
+    PUT_OFF_CANCELLATION();
     return end_region(runtime, region.id, false, timeout_ns);
 }
 
 int peal_revoke(struct peal_runtime *runtime, struct peal_grant grant, int64_t timeout_ns)
 {
+    PUT_OFF_CANCELLATION();
     return end_region(runtime, grant.id, true, timeout_ns);
 }
 

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "ring/cancel.h"
 #include "runtime/config/hardware.h"
 #include "runtime/connection.h"
 #include "verbs/error.h"
@@ -110,6 +111,7 @@ void domains_close_all(struct peal_runtime *runtime)
 
 int peal_domain_open(struct peal_runtime *runtime, const struct peal_domain_options *given)
 {
+    PUT_OFF_CANCELLATION();
     struct peal_domain_options options = {0};
     int result = runtime_check_may_block(runtime);
 
@@ -174,6 +176,7 @@ int peal_domain_info(struct peal_runtime *runtime, uint32_t number, struct peal_
 int peal_domain_regions(struct peal_runtime *runtime, uint32_t number, struct peal_region *regions,
                         size_t capacity)
 {
+    PUT_OFF_CANCELLATION();
     const struct domain *domain = NULL;
     const int result = regions || capacity == 0 ? runtime_domain(runtime, number, &domain)
                                                 : refuse(EINVAL, "the array for the regions is NULL");
@@ -194,6 +197,7 @@ int peal_domain_regions(struct peal_runtime *runtime, uint32_t number, struct pe
 
 int peal_domain_clock(struct peal_runtime *runtime, uint32_t number, uint64_t *now_ns)
 {
+    PUT_OFF_CANCELLATION();
     struct ibv_values_ex values = {.comp_mask = IBV_VALUES_MASK_RAW_CLOCK};
     const struct domain *domain = NULL;
     const int result =

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "pollers/clock.h"
+#include "ring/cancel.h"
 #include "runtime/attachment.h"
 #include "runtime/config/text.h"
 #include "runtime/runtime.h"
@@ -173,6 +174,7 @@ static int open_gate(struct exposure *exposure)
 
 int peal_expose(struct peal_runtime *runtime, const char *name)
 {
+    PUT_OFF_CANCELLATION();
     int result = runtime_check_may_block(runtime);
 
     if (result < 0)

@@ -1,6 +1,7 @@
 /* Joins a prepared channel to its peer's endpoint, off the pollers. It never waits for the peer. */
 #include <string.h>
 
+#include "ring/cancel.h"
 #include "runtime/connection.h"
 #include "runtime/links.h"
 #include "verbs/error.h"
@@ -162,6 +163,7 @@ void connection_start(struct connection *connection)
 int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options *given,
                  struct peal_channel *handle)
 {
+    PUT_OFF_CANCELLATION();
     struct peal_channel_options options;
     struct connection *connection = NULL;
     int result =
@@ -221,6 +223,7 @@ static int finish_handshake(struct connection *connection, int result)
 int peal_handshake(struct peal_runtime *runtime, struct peal_channel handle, const void *endpoint,
                    size_t length)
 {
+    PUT_OFF_CANCELLATION();
     struct connection *connection = NULL;
     struct endpoint peer;
     int result = runtime_check_may_block(runtime);
@@ -262,6 +265,7 @@ int peal_endpoint_verbs(struct peal_runtime *runtime, struct peal_channel handle
 int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_channel handle,
                          const struct peal_verbs_endpoint *given)
 {
+    PUT_OFF_CANCELLATION();
     struct connection *connection = NULL;
     struct peal_verbs_endpoint plain;
     int result = runtime_check_may_block(runtime);

@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "ring/cancel.h"
 #include "runtime/cm/cm.h"
 #include "verbs/error.h"
 
@@ -97,6 +98,7 @@ static int listener_make(const struct plan *plan, struct peal_listener **made)
 int peal_listen(struct peal_runtime *runtime, const char *text, const struct peal_channel_options *given,
                 struct peal_listener **opened)
 {
+    PUT_OFF_CANCELLATION();
     struct plan plan;
     struct peal_listener *listener = NULL;
     int result = plan_read(&plan, runtime, ROLE_LISTENER, text, given);
@@ -141,6 +143,7 @@ int peal_listener_status(const struct peal_listener *listener)
 
 void peal_listener_close(struct peal_listener *listener)
 {
+    PUT_OFF_CANCELLATION();
     if (listener && runtime_check(listener->plan.runtime) == 0)
         listener_free(listener);
 }

@@ -1,5 +1,6 @@
 /* Makes and describes regions and grants, on the calling thread. No lock is held while a device registers. */
 #include "pollers/queue/checks.h"
+#include "ring/cancel.h"
 #include "runtime/runtime.h"
 
 _Static_assert(PEAL_EXTENTS_MAX == EXTENTS_MAX, "one limit");
@@ -83,6 +84,7 @@ static int open_region(struct peal_runtime *runtime, const struct peal_region_op
 int peal_region_open(struct peal_runtime *runtime, const struct peal_region_options *given,
                      struct peal_region *handle)
 {
+    PUT_OFF_CANCELLATION();
     struct peal_region_options options;
     const int result = sized_read(&options, sizeof options, given, "peal_region_options");
 
@@ -92,6 +94,7 @@ int peal_region_open(struct peal_runtime *runtime, const struct peal_region_opti
 int peal_alloc(struct peal_runtime *runtime, size_t length, uint32_t flags, void **address,
                struct peal_region *handle)
 {
+    PUT_OFF_CANCELLATION();
     if (!address)
         return refuse(EINVAL, "the place for the address is NULL");
     return open_region(runtime, PEAL_REGION_OPTIONS(.flags = flags, .allocate = length), address, handle);
@@ -100,6 +103,7 @@ int peal_alloc(struct peal_runtime *runtime, size_t length, uint32_t flags, void
 int peal_register(struct peal_runtime *runtime, void *address, size_t length, uint32_t flags,
                   struct peal_region *handle)
 {
+    PUT_OFF_CANCELLATION();
     const struct peal_extent extent = {.address = address, .length = length};
 
     if (!address && !(flags & PEAL_IMPLICIT))
@@ -167,6 +171,7 @@ static int encode(const struct peal_runtime *runtime, const struct region *regio
 
 int peal_export(struct peal_runtime *runtime, struct peal_region handle, void *buffer, size_t capacity)
 {
+    PUT_OFF_CANCELLATION();
     struct region *region = NULL;
     int result = lock_region(runtime, handle, &region);
 
@@ -196,6 +201,7 @@ static int pin_slice(struct peal_runtime *runtime, struct peal_slice slice, stru
 
 int peal_prefetch(struct peal_runtime *runtime, struct peal_slice slice)
 {
+    PUT_OFF_CANCELLATION();
     struct region *region = NULL;
     int result = pin_slice(runtime, slice, &region);
 
@@ -215,6 +221,7 @@ int peal_prefetch(struct peal_runtime *runtime, struct peal_slice slice)
 int peal_grant(struct peal_runtime *runtime, struct peal_slice slice, uint32_t rights, void *descriptor,
                size_t capacity, struct peal_grant *handle)
 {
+    PUT_OFF_CANCELLATION();
     struct range ranges[EXTENTS_MAX];
     struct region *parent = NULL;
     struct region *grant = NULL;

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "pollers/poller/queue_table.h"
+#include "ring/cancel.h"
 #include "runtime/connection.h"
 #include "verbs/error.h"
 
@@ -204,6 +205,7 @@ void queue_unrefer(struct peal_runtime *runtime, struct peal_queue *queue)
 
 int queue_join(struct peal_queue *queue, struct poller *poller)
 {
+    PUT_OFF_CANCELLATION();
     struct peal_runtime *runtime = ((const struct queue_owner *)queue->owner)->runtime;
 
     if (queue->local == poller || queue_ring_pair(queue, poller->index))
@@ -371,6 +373,7 @@ static int claim_poller(struct peal_runtime *runtime, const struct peal_queue_op
 int peal_queue_open(struct peal_runtime *runtime, const struct peal_queue_options *given,
                     struct peal_queue **opened)
 {
+    PUT_OFF_CANCELLATION();
     struct peal_queue_options options;
     struct poller *poller = NULL;
     int result =
@@ -404,6 +407,7 @@ int peal_queue_open(struct peal_runtime *runtime, const struct peal_queue_option
 
 void peal_queue_close(struct peal_queue *queue)
 {
+    PUT_OFF_CANCELLATION();
     /* A handler's queue is not the handler's to close. */
     if (!queue || !queue->set || queue->handler_mask)
         return;

@@ -5,6 +5,7 @@
 #include "pollers/clock.h"
 #include "pollers/poller/queue_table.h"
 #include "pollers/queue/checks.h"
+#include "ring/cancel.h"
 #include "runtime/connection.h"
 #include "runtime/door.h"
 #include "verbs/error.h"
@@ -159,6 +160,8 @@ static uint32_t rights_over(const struct connection *connection, uint32_t flags)
         rights |= WITHHELD_BY_ACCESS;
     if (rights & PEAL_REMOTE_ATOMIC && !(domain->can.atomics && by_cpu == (domain->index == DOMAIN_SHM)))
         rights ^= PEAL_REMOTE_ATOMIC | WITHHELD_ATOMICS;
+    if (connection->channel->terms.read_depth == 0)
+        rights = (rights & ~(uint32_t)(PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC)) | WITHHELD_BY_DEPTH;
     return rights;
 }
 
@@ -296,6 +299,7 @@ static int start_import(struct import *import, const struct descriptor *descript
 int peal_import(struct peal_runtime *runtime, struct peal_channel handle, const void *bytes, size_t length,
                 struct peal_remote *remote)
 {
+    PUT_OFF_CANCELLATION();
     struct import import;
     struct far_end end;
     int result = look_up(runtime, handle, remote, &end);
@@ -319,6 +323,7 @@ int peal_import(struct peal_runtime *runtime, struct peal_channel handle, const 
 int peal_import_verbs(struct peal_runtime *runtime, struct peal_channel handle, uint64_t address,
                       uint64_t length, uint32_t rkey, struct peal_remote *remote)
 {
+    PUT_OFF_CANCELLATION();
     struct far_end end;
     const int result = look_up(runtime, handle, remote, &end);
 
@@ -351,6 +356,7 @@ static int lock_remote(struct peal_runtime *runtime, struct peal_remote handle, 
 
 int peal_unimport(struct peal_runtime *runtime, struct peal_remote handle)
 {
+    PUT_OFF_CANCELLATION();
     struct remote *remote = NULL;
     const int result = lock_remote(runtime, handle, &remote);
 

@@ -6,6 +6,7 @@
 #include <sys/eventfd.h>
 
 #include "pollers/clock.h"
+#include "ring/cancel.h"
 #include "runtime/listener.h"
 #include "verbs/error.h"
 
@@ -219,6 +220,7 @@ int peal_listener_fd(const struct peal_listener *listener)
 
 static bool take_fresh(struct peal_listener *listener, struct peal_request *request)
 {
+    PUT_OFF_CANCELLATION();
     runtime_lock(listener->plan.runtime);
     const bool any = !list_is_empty(&listener->fresh);
     if (any) {
@@ -350,6 +352,7 @@ static int read_accept_options(struct answer *answer, const struct peal_channel_
 int peal_accept(struct peal_listener *listener, const struct peal_request *request,
                 const struct peal_channel_options *given, struct peal_channel *handle)
 {
+    PUT_OFF_CANCELLATION();
     struct answer answer;
     int result = handle ? answer_prepare(&answer, listener, request)
                         : refuse(EINVAL, "the place for the channel is NULL");
@@ -369,6 +372,7 @@ int peal_accept(struct peal_listener *listener, const struct peal_request *reque
 int peal_reject(struct peal_listener *listener, const struct peal_request *request, const void *data,
                 size_t length)
 {
+    PUT_OFF_CANCELLATION();
     struct answer answer;
     int result = answer_prepare(&answer, listener, request);
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "pollers/clock.h"
+#include "ring/cancel.h"
 #include "runtime/attachment.h"
 #include "runtime/cm/cm.h"
 #include "runtime/config/hardware.h"
@@ -139,6 +140,7 @@ static void destroy(struct peal_runtime *runtime)
 
 int peal_open(const struct peal_config *given, struct peal_runtime **opened)
 {
+    PUT_OFF_CANCELLATION();
     struct peal_config config;
     int result = opened ? config_read(&config, given) : refuse(EINVAL, "the place for the runtime is NULL");
 
@@ -196,6 +198,7 @@ static bool any_standing(struct peal_runtime *runtime)
 
 int peal_shutdown(struct peal_runtime *runtime, int64_t drain_ns)
 {
+    PUT_OFF_CANCELLATION();
     const int result = runtime_check_may_block(runtime);
 
     if (result < 0)

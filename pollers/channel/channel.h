@@ -270,6 +270,7 @@ struct remote {
 enum {
     WITHHELD_ATOMICS = 1 << 16,
     WITHHELD_BY_ACCESS = 1 << 17,
+    WITHHELD_BY_DEPTH = 1 << 18,
 };
 
 INLINE struct channel *channel_at(const struct poller_set *set, uint64_t id)

@@ -76,7 +76,8 @@ static void take_received(struct channel *channel, const struct event *event)
     }
     if (unlikely(event->status < 0)) {
         /* For a receive, a device's "invalid request" is about the peer's request. */
-        take_failed_receive(channel, request, event->status == -EREMOTEIO ? -EOPNOTSUPP : event->status);
+        take_failed_receive(channel, request,
+                            (int16_t)(event->status == -EREMOTEIO ? -EOPNOTSUPP : event->status));
         return;
     }
     request->timestamp_ns = event->timestamp_ns;

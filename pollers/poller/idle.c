@@ -5,6 +5,7 @@
 
 #include "pollers/clock.h"
 #include "pollers/queue/queue.h"
+#include "ring/cancel.h"
 #include "verbs/error.h"
 
 enum {
@@ -93,6 +94,8 @@ void poller_await(struct poller *poller, int64_t timeout_ns)
     if (timeout_ns > 0)
         sleep_on(poller->epoll_fd, timeout_ns);
     const int count = epoll_wait(poller->epoll_fd, events, ALARMS_PER_WAIT, timeout_ns < 0 ? -1 : 0);
+
+    PUT_OFF_CANCELLATION();
     for (int i = 0; i < count; i++) {
         struct alarm *alarm = events[i].data.ptr;
         alarm->clear(alarm);

@@ -22,6 +22,9 @@ void explain_range(const char *what, uint64_t offset, uint64_t length, uint64_t 
 
 int refuse_right(uint32_t rights, uint32_t needed)
 {
+    if (needed != PEAL_REMOTE_WRITE && rights & WITHHELD_BY_DEPTH)
+        return refuse(EACCES,
+                      "the peer serves no reads or atomics on this channel: the agreed read_depth is 0");
     if (needed == PEAL_REMOTE_ATOMIC && rights & WITHHELD_ATOMICS)
         return refuse(EOPNOTSUPP, "this channel cannot do atomics on that region: a device has none, or the "
                                   "region takes them from the other kind of agent (see PEAL_CPU_ATOMICS)");

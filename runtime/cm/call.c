@@ -188,11 +188,7 @@ int call_wire(struct cm_call *call, struct connection *connection)
 
 int call_agree(struct cm_call *call, struct connection *connection, const struct endpoint *peer)
 {
-    struct endpoint plain = connection_plain_peer(connection);
-
-    if (call->peer.read_depth == 0)
-        plain.access = PEAL_REMOTE_WRITE;
-
+    const struct endpoint plain = connection_plain_peer(connection);
     const int result = peer ? contact_join(call->station, connection, &call->path, peer, &call->contact) : 0;
     if (result == 0)
         connection_agree(connection, peer ? peer : &plain, peer != NULL);

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "ring/cancel.h"
 #include "runtime/config/draft.h"
 #include "runtime/config/file.h"
 #include "runtime/config/key.h"
@@ -125,6 +126,7 @@ static int parse_text(struct parse *parse)
 
 int peal_config_load(struct peal_config *config, const char *path)
 {
+    PUT_OFF_CANCELLATION();
     struct parse parse = {.path = path};
     int result =
         path ? draft_begin(&parse.draft, config) : refuse(EINVAL, "the configuration's path is NULL");

@@ -4,6 +4,7 @@
  */
 #include <stdlib.h>
 
+#include "ring/cancel.h"
 #include "runtime/group/collective.h"
 #include "runtime/group/digest.h"
 #include "verbs/error.h"
@@ -74,6 +75,7 @@ static uint64_t key_of(const struct collective *barrier)
 
 int peal_group_barrier(struct peal_group *group, const uint32_t *members, size_t count, int64_t timeout_ns)
 {
+    PUT_OFF_CANCELLATION();
     int result = group_enter(group);
 
     if (result < 0)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ring/cancel.h"
 #include "runtime/group/collective.h"
 #include "verbs/error.h"
 #include "verbs/wire.h"
@@ -104,6 +105,7 @@ static int copy_out(const struct collective *gather, uint8_t *all, size_t length
 int peal_group_allgather(struct peal_group *group, const void *mine, void *all, size_t length,
                          int64_t timeout_ns)
 {
+    PUT_OFF_CANCELLATION();
     struct collective gather;
     int result = group_enter(group);
 
@@ -145,6 +147,7 @@ static int import_all(const struct collective *gather, struct peal_remote *remot
 int peal_group_share(struct peal_group *group, struct peal_region region, struct peal_remote *remotes,
                      int64_t timeout_ns)
 {
+    PUT_OFF_CANCELLATION();
     struct collective gather;
     int result = group_enter(group);
 

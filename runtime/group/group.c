@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "pollers/clock.h"
+#include "ring/cancel.h"
 #include "runtime/connection.h"
 #include "runtime/group/mesh.h"
 #include "runtime/group/signals.h"
@@ -120,6 +121,7 @@ static int join(struct peal_group *group, const struct peal_group_options *optio
 int peal_group_open(struct peal_runtime *runtime, const struct peal_group_options *given,
                     struct peal_group **opened)
 {
+    PUT_OFF_CANCELLATION();
     struct peal_group_options options;
     struct peal_channel_options channel;
     char reason[512];
@@ -149,6 +151,7 @@ int peal_group_open(struct peal_runtime *runtime, const struct peal_group_option
 
 void peal_group_close(struct peal_group *group)
 {
+    PUT_OFF_CANCELLATION();
     if (group && runtime_check_may_block(group->runtime) == 0)
         close_attached(&group->attachment);
 }

@@ -17,6 +17,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "ring/cancel.h"
+
 #define DEFAULT_TIMEOUT_NS (60 * PEAL_SECOND) /* as peal_group_open() has it */
 #define LONGEST_TIMEOUT_NS (INT32_MAX * PEAL_SECOND)
 #define FINALIZE_NS (3 * PEAL_SECOND) /* for the server's farewell */
@@ -301,6 +303,7 @@ static int read_options(union options *options, const struct peal_group_options 
 int peal_pmix_group_open(struct peal_runtime *runtime, const struct peal_group_options *given,
                          struct peal_group **group)
 {
+    PUT_OFF_CANCELLATION();
     union options options;
     int result = read_options(&options, given);
 

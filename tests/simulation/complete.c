@@ -65,7 +65,7 @@ static struct stream *stream_of_message(const struct end *end, const struct peal
                 "data: end %u got immediate data that its peer never sent", end->id);
         return world.ops[message->immediate].stream;
     }
-    if (message->length > 0)
+    if (message->length > 0 && bytes)
         index = stream_named_by(bytes[0]);
     REQUIRE(index < RECEIVE_STREAM && end->peer->streams[index].queue,
             "data: end %u got a message that nobody sent", end->id);

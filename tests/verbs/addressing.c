@@ -128,6 +128,21 @@ NIC_TEST(addressing, a_peer_of_release_0_1_is_told_no_lengths_of_split_writes)
     CHECK_EQ(EXPECT(b, PEAL_MESSAGE, 0).length, 100 - 64);
 }
 
+NIC_TEST(addressing, a_read_from_a_peer_that_serves_none_blames_the_depth)
+{
+    pair_open(pair, DIRECT, PAIR_OPTIONS(.prepared = true));
+
+    struct endpoint writable = endpoint_of(b);
+    writable.nic.read_depth = 0;
+    OK(handshake_with(b, endpoint_of(a)));
+    OK(handshake_with(a, writable));
+
+    const struct peal_remote remote = end_import(a, end_alloc(b, 8, REMOTE_ALL));
+    CHECK_REFUSED(peal_read(a->queue, remote, 0, whole(end_alloc(a, 8, 0)), 0, 0), EACCES, "read_depth is 0");
+    CHECK_REFUSED(peal_fetch_add(a->queue, remote, 0, 1, 0, 0), EACCES, "read_depth is 0");
+    DONE(a, peal_write_copy(a->queue, remote, 0, "x", 1, 0, 0));
+}
+
 NIC_TEST(addressing, both_ends_take_the_lower_mtu_and_each_others_psn)
 {
     pair_open(pair, DIRECT, NULL);

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
+#include "ring/cancel.h"
 #include "verbs/device/array.h"
 #include "verbs/device/inventory.h"
 #include "verbs/device/placement.h"
@@ -233,6 +234,7 @@ static int read_query(struct search *search, const struct peal_device_query *giv
 int peal_device_find(const struct peal_device_query *query, struct peal_device_choice *choices,
                      size_t capacity)
 {
+    PUT_OFF_CANCELLATION();
     const struct array array = {choices, capacity, "peal_device_choice"};
     struct search search = {0};
     int result = read_query(&search, query);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "ring/cancel.h"
 #include "verbs/device/array.h"
 #include "verbs/device/capabilities.h"
 #include "verbs/device/inventory.h"
@@ -10,6 +11,7 @@
 
 int peal_device_list(struct peal_device_info *devices, size_t capacity)
 {
+    PUT_OFF_CANCELLATION();
     const struct array array = {devices, capacity, "peal_device_info"};
     struct inventory inventory;
     int result = inventory_take(&inventory);
@@ -26,6 +28,7 @@ int peal_device_list(struct peal_device_info *devices, size_t capacity)
 
 int peal_gpu_list(struct peal_gpu_info *gpus, size_t capacity)
 {
+    PUT_OFF_CANCELLATION();
     const struct array array = {gpus, capacity, "peal_gpu_info"};
     hwloc_topology_t topology;
     int result = topology_load(NULL, &topology);
@@ -82,6 +85,7 @@ static int write_attributes(const struct ibv_context *context, const struct ibv_
 
 int peal_device_attributes(const char *device, struct peal_device_attributes *attributes)
 {
+    PUT_OFF_CANCELLATION();
     struct ibv_context *context;
     struct ibv_device_attr raw;
     int result = device_open_named(device, &context);
@@ -97,6 +101,7 @@ int peal_device_attributes(const char *device, struct peal_device_attributes *at
 
 int peal_port_attributes(const char *device, uint32_t port, struct peal_port_attributes *attributes)
 {
+    PUT_OFF_CANCELLATION();
     struct ibv_context *context;
     struct peal_port_attributes ours;
     int result = device_open_named(device, &context);
@@ -144,6 +149,7 @@ static int probe(struct ibv_context *context, enum peal_provider *provider, stru
 
 int peal_capabilities(const char *device, enum peal_provider provider, struct peal_capabilities *capabilities)
 {
+    PUT_OFF_CANCELLATION();
     struct ibv_context *context;
     struct capabilities can = {0};
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "ring/cancel.h"
 #include "verbs/device/array.h"
 #include "verbs/device/inventory.h"
 #include "verbs/gid.h"
@@ -55,6 +56,7 @@ static struct peal_gid_entry translate(const struct ibv_gid_entry *raw)
 
 int peal_gid_entry(const char *device, uint32_t port, uint32_t index, struct peal_gid_entry *entry)
 {
+    PUT_OFF_CANCELLATION();
     struct gid_choice choice;
 
     if (index > INT32_MAX)
@@ -68,6 +70,7 @@ int peal_gid_entry(const char *device, uint32_t port, uint32_t index, struct pea
 
 int peal_gid(const char *device, uint32_t port, uint32_t index, struct peal_gid *gid)
 {
+    PUT_OFF_CANCELLATION();
     struct peal_gid_entry entry = {.size = sizeof entry};
 
     if (!gid)
@@ -80,6 +83,7 @@ int peal_gid(const char *device, uint32_t port, uint32_t index, struct peal_gid 
 
 int peal_gid_type(const char *device, uint32_t port, uint32_t index)
 {
+    PUT_OFF_CANCELLATION();
     struct peal_gid_entry entry = {.size = sizeof entry};
     const int result = peal_gid_entry(device, port, index, &entry);
 
@@ -88,6 +92,7 @@ int peal_gid_type(const char *device, uint32_t port, uint32_t index)
 
 int peal_gid_table(const char *device, uint32_t port, struct peal_gid_entry *entries, size_t capacity)
 {
+    PUT_OFF_CANCELLATION();
     const struct array array = {entries, capacity, "peal_gid_entry"};
     struct gid_table table = {0};
     struct ibv_context *context;
@@ -142,6 +147,7 @@ static int find_route(const char *peer, struct in6_addr *route)
 
 int peal_gid_choose(const char *device, uint32_t port, const char *peer, struct peal_gid_choice *choice)
 {
+    PUT_OFF_CANCELLATION();
     struct in6_addr route;
     struct gid_choice chosen;
     int result = peer ? find_route(peer, &route) : 0;

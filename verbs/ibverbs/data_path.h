@@ -2,6 +2,7 @@
 #ifndef PEAL_VERBS_IBVERBS_DATA_PATH_H
 #define PEAL_VERBS_IBVERBS_DATA_PATH_H
 
+#include "ring/cancel.h"
 #include "verbs/data_path.h"
 #include "verbs/ibverbs/ibverbs.h"
 
@@ -97,6 +98,14 @@ INLINE bool provider_has_unrung(const struct qp *qp)
     return qp->sends.queued != qp->sends.posted;
 }
 
+/* Its doorbell is a write(). */
+static RARE __attribute__((unused)) int post_to_rxe(const struct ibverbs_qp *ibverbs,
+                                                    struct ibv_send_wr **refused)
+{
+    PUT_OFF_CANCELLATION();
+    return ibv_post_send(ibverbs->nic.qp, ibverbs->first, refused);
+}
+
 INLINE struct doorbell provider_ring(struct qp *qp, bool lacks_credit)
 {
     const struct ibverbs_qp *ibverbs = qp->state;
@@ -106,7 +115,8 @@ INLINE struct doorbell provider_ring(struct qp *qp, bool lacks_credit)
     (void)lacks_credit;
     ibverbs->last->send_flags |= IBV_SEND_SIGNALED;
     ibverbs->last->next = NULL;
-    if (unlikely(ibv_post_send(ibverbs->nic.qp, ibverbs->first, &refused) != 0)) {
+    if (unlikely((ibverbs->is_rxe ? post_to_rxe(ibverbs, &refused)
+                                  : ibv_post_send(ibverbs->nic.qp, ibverbs->first, &refused)) != 0)) {
         /* All before the refused one are posted. If none is named, it was the doorbell that failed. */
         doorbell.flags = DOORBELL_FAILED;
         for (; refused; refused = refused->next)

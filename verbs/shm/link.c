@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "ring/cancel.h"
 #include "verbs/pages.h"
 #include "verbs/shm/shm.h"
 
@@ -157,6 +158,7 @@ void shm_link_break(struct shm_link *link)
 
 void shm_link_signal(const struct shm_link *link)
 {
+    PUT_OFF_CANCELLATION();
     const uint8_t signal = 0;
 
     /* A full socket is readable already, and a closed one is the control thread's to notice. */
