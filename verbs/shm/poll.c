@@ -46,6 +46,7 @@ static int take_message(struct shm_qp *shm, const struct shm_record *record, con
         event.length = record->details.size;
         event.flags |= EVENT_WRITTEN;
     } else if (record->length > receive->length - qp->receives.placed_bytes) {
+        qp->receives.placed_bytes = 0;
         shm->reason = CLOSE_TOO_LONG;
         shm_report(shm, (struct event){EVENT_RECEIVED, .status = -EMSGSIZE});
         return -EMSGSIZE;
