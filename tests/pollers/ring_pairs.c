@@ -99,6 +99,7 @@ Test(ring_pairs, the_memory_of_idle_pollers_grows_with_their_number_and_not_its_
 {
     /* The C library keeps the first control thread's stack and heap for the next. */
     bytes_mapped_for(32);
+    bytes_mapped_for(2);
 
     const int64_t two = bytes_mapped_for(2);
     const int64_t each_of_few = (bytes_mapped_for(8) - two) / (8 - 2);
