@@ -13,6 +13,8 @@ PLAIN_SUPPORT_OBJECTS := $(filter-out %/suite.o,$(SUPPORT_OBJECTS))
 REUSE_CODE := $(if $(filter -ffat-lto-objects,$(LIBRARY_CFLAGS) $(CFLAGS)),-fno-lto)
 # A test wraps a function in here, which the linker cannot do within bytecode.
 $(BUILD)/obj/verbs/device/sysfs.o: override CFLAGS += -fno-lto
+# liburcu allocates its readers with less alignment than their type declares, and its inline code reads them.
+$(BUILD)/obj/pollers/poller/queue_table.o: override CFLAGS += -fno-sanitize=alignment
 
 # $(call test_program,NAME,FOLDER,SUPPORT,LIBRARIES) links the C files of tests/FOLDER as $(BUILD)/tests/NAME.
 # It takes the library's objects, so that a test can reach what the library hides. A folder's own
