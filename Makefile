@@ -14,7 +14,7 @@ PEAL_CFLAGS := -std=c11 -D_GNU_SOURCE -I. $(PUBLIC_INCLUDES) -pthread $(WARNINGS
 LIBRARY_CFLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition
 PEAL_LIBS := -libverbs -lmlx5 -lrdmacm -lurcu-bp -lhwloc -linih -lsodium -pthread
 
-LIBRARY_SOURCES := $(filter-out runtime/pmix/%,$(wildcard $(LAYERS:%=%/*.c) $(LAYERS:%=%/*/*.c)))
+LIBRARY_SOURCES := $(filter-out runtime/pmix/%,$(wildcard $(LAYERS:%=%/*.c) $(LAYERS:%=%/*/*.c) $(LAYERS:%=%/*/*/*.c)))
 LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o)
 EXAMPLE_SOURCES := $(wildcard docs/examples/*.c docs/examples/*/*.c)
 example_of = $(addprefix $(BUILD)/examples/,$(notdir $(1:.c=)))

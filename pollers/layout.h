@@ -2,7 +2,7 @@
 #ifndef PEAL_POLLERS_LAYOUT_H
 #define PEAL_POLLERS_LAYOUT_H
 
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 
 struct layout {
     uintptr_t base; /* 0 while measuring */

@@ -8,8 +8,8 @@
 #include <endian.h>
 #include <peal/submit.h>
 
-#include "ring/copy.h"
-#include "ring/list.h"
+#include "ring/base/copy.h"
+#include "ring/base/list.h"
 #include "ring/mailbox.h"
 #include "ring/ring.h"
 #include "verbs/provider.h"

@@ -1,7 +1,7 @@
 /* A mailbox is a stack that senders push onto, and that the owner takes whole and reverses. */
 #include "ring/mailbox.h"
 
-#include "ring/sanitizer.h"
+#include "ring/base/sanitizer.h"
 
 void mailbox_post(struct mailbox *mailbox, struct note *note)
 {

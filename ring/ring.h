@@ -13,7 +13,7 @@
 #ifndef PEAL_RING_RING_H
 #define PEAL_RING_RING_H
 
-#include "ring/copy.h"
+#include "ring/base/copy.h"
 
 enum {
     RING_LINE_BYTES = 64,

@@ -6,7 +6,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "ring/cancel.h"
+#include "ring/base/cancel.h"
 
 int sleeper_open(struct sleeper *sleeper, bool may_sleep)
 {

@@ -12,7 +12,7 @@
 #ifndef PEAL_RING_WAKE_H
 #define PEAL_RING_WAKE_H
 
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 
 /* ThreadSanitizer does not model fences, and gcc warns of it. None of these carries data. */
 #if defined(__SANITIZE_THREAD__) && !defined(__clang__)

@@ -1,25 +1,25 @@
 /* Opens and closes runtimes, on the calling thread. */
-#include "runtime/runtime.h"
+#include "runtime/control/state.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "pollers/clock.h"
-#include "ring/cancel.h"
-#include "runtime/attachment.h"
-#include "runtime/cm/cm.h"
+#include "ring/base/cancel.h"
+#include "ring/base/clock.h"
 #include "runtime/config/hardware.h"
-#include "runtime/connection.h"
-#include "runtime/cpus.h"
-#include "runtime/door.h"
-#include "runtime/links.h"
-#include "runtime/process.h"
-#include "runtime/secret.h"
-#include "runtime/trunk.h"
-#include "verbs/device/placement.h"
-#include "verbs/error.h"
-#include "verbs/pages.h"
-#include "verbs/random.h"
+#include "runtime/connect/cm/cm.h"
+#include "runtime/connect/socket/control_socket.h"
+#include "runtime/control/attachment.h"
+#include "runtime/control/channel_control.h"
+#include "runtime/control/cpus.h"
+#include "runtime/control/links.h"
+#include "runtime/control/shm_listener.h"
+#include "verbs/base/error.h"
+#include "verbs/base/process.h"
+#include "verbs/base/random.h"
+#include "verbs/device/host/placement.h"
+#include "verbs/memory/pages.h"
+#include "verbs/net/secret.h"
 
 _Static_assert(BATCH_BUCKETS == PEAL_BATCH_BUCKETS, "one histogram");
 

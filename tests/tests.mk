@@ -12,7 +12,7 @@ PLAIN_SUPPORT_OBJECTS := $(filter-out %/suite.o,$(SUPPORT_OBJECTS))
 # Where the library's objects hold machine code too, it need not be optimized again for each test program.
 REUSE_CODE := $(if $(filter -ffat-lto-objects,$(LIBRARY_CFLAGS) $(CFLAGS)),-fno-lto)
 # A test wraps a function in here, which the linker cannot do within bytecode.
-$(BUILD)/obj/verbs/device/sysfs.o: override CFLAGS += -fno-lto
+$(BUILD)/obj/verbs/device/host/sysfs.o: override CFLAGS += -fno-lto
 # liburcu allocates its readers with less alignment than their type declares, and its inline code reads them.
 $(BUILD)/obj/pollers/poller/queue_table.o: override CFLAGS += -fno-sanitize=alignment
 

@@ -1,7 +1,7 @@
 /* The descriptors that end a poller's sleep. */
 #include <sys/epoll.h>
 
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 #include "verbs/provider.h"
 
 int alarm_watch(int epoll_fd, struct alarm *alarm)

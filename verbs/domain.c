@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 
+#include "verbs/base/error.h"
 #include "verbs/device/find.h"
 #include "verbs/device/inventory.h"
-#include "verbs/error.h"
 #include "verbs/provider.h"
 
 enum {

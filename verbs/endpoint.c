@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-#include "verbs/error.h"
+#include "verbs/base/error.h"
+#include "verbs/net/wire.h"
 #include "verbs/transport.h"
-#include "verbs/wire.h"
 
 const char *fabric_name(uint32_t fabric)
 {

@@ -2,7 +2,7 @@
 #ifndef PEAL_VERBS_ENDPOINT_H
 #define PEAL_VERBS_ENDPOINT_H
 
-#include "verbs/region.h"
+#include "verbs/memory/region.h"
 
 /* Random, so that it names one runtime across hosts and restarts. */
 struct runtime_id {

@@ -4,7 +4,7 @@
 
 #include <peal/base.h>
 
-#include "verbs/masked.h"
+#include "verbs/soft/masked.h"
 
 /* All but the last are those of enum peal_kind. */
 enum op_kind {

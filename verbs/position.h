@@ -5,7 +5,7 @@
 #ifndef PEAL_VERBS_POSITION_H
 #define PEAL_VERBS_POSITION_H
 
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 
 enum {
     POSITION_BITS = 48, /* in a shared word, below the generation of the sender's channel */

@@ -6,9 +6,9 @@
 #ifndef PEAL_VERBS_PROVIDER_H
 #define PEAL_VERBS_PROVIDER_H
 
+#include "verbs/memory/region.h"
 #include "verbs/op.h"
 #include "verbs/position.h"
-#include "verbs/region.h"
 
 /*
  * retired <= posted <= queued, modulo 2^32. Work requests before `queued` are written, and the doorbell has

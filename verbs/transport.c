@@ -1,8 +1,8 @@
 /* Checks transport settings, on the thread that opens a runtime, a listener or a channel. */
 #include "verbs/transport.h"
 
-#include "verbs/error.h"
-#include "verbs/gid.h"
+#include "verbs/base/error.h"
+#include "verbs/device/gid.h"
 
 enum {
     TIMER_CODES = 32,

@@ -1,9 +1,9 @@
 /* Makes and frees pools, and hands their seats out. Runs on the threads that make and end channels. */
 #include "pollers/channel/pool.h"
 #include "pollers/layout.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
+#include "verbs/memory/pages.h"
 #include "verbs/nic/queue_pair.h"
-#include "verbs/pages.h"
 
 enum {
     DEFAULT_BUFFERS = 4096,

@@ -4,7 +4,7 @@
  */
 #include "pollers/channel/finish.h"
 #include "pollers/channel/handler.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 int peal_postpone(struct peal_queue *local, const struct peal_completion *message)
 {

@@ -5,8 +5,8 @@
 #include "pollers/channel/pool.h"
 #include "pollers/layout.h"
 #include "pollers/queue/queue.h"
-#include "verbs/error.h"
-#include "verbs/pages.h"
+#include "verbs/base/error.h"
+#include "verbs/memory/pages.h"
 #include "verbs/transport.h"
 
 static uint8_t *lay_out(struct channel *channel, const struct channel_setup *setup, struct layout *layout)

@@ -3,10 +3,10 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "pollers/clock.h"
 #include "pollers/queue/queue.h"
-#include "ring/cancel.h"
-#include "verbs/error.h"
+#include "ring/base/cancel.h"
+#include "ring/base/clock.h"
+#include "verbs/base/error.h"
 
 enum {
     NAP_NS = 250000,

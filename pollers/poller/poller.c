@@ -6,8 +6,8 @@
 #include "pollers/poller/queue_table.h"
 #include "pollers/poller/thread.h"
 #include "pollers/queue/queue.h"
-#include "verbs/error.h"
-#include "verbs/pages.h"
+#include "verbs/base/error.h"
+#include "verbs/memory/pages.h"
 
 enum {
     FIRST_CQ_ENTRIES = 4096,

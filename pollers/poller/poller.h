@@ -4,8 +4,8 @@
 
 #include <pthread.h>
 
-#include "pollers/clock.h"
 #include "pollers/ring_pair.h"
+#include "ring/base/clock.h"
 
 enum {
     BATCH_BUCKETS = 8,

@@ -16,8 +16,8 @@
 #include <sys/resource.h>
 #include <urcu/static/urcu-bp.h>
 
-#include "ring/sanitizer.h"
-#include "verbs/error.h"
+#include "ring/base/sanitizer.h"
+#include "verbs/base/error.h"
 
 enum {
     SPARE_BYTES = 1 << 20, /* far more than liburcu maps for a thread */

@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 enum {
     STACK_BYTES_MIN = 256 << 10,

@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <sched.h>
 
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 
 /*
  * The thread is named, and blocks every signal but those of its own faults. With `cpus`, it runs on exactly

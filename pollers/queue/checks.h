@@ -8,7 +8,7 @@
 #include <inttypes.h>
 
 #include "pollers/queue/queue.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 /* These take no pointer to the operation, which can then live in registers. */
 RARE void explain_channel(const struct channel *channel, uint64_t id);

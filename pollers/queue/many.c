@@ -1,7 +1,7 @@
 /* Calls on many channels or tickets at once, made of those on one. Runs on the queue's thread. */
-#include "pollers/clock.h"
 #include "pollers/queue/reap.h"
-#include "verbs/error.h"
+#include "ring/base/clock.h"
+#include "verbs/base/error.h"
 
 static int check_arrays(const void *inputs, const void *outputs, size_t count)
 {

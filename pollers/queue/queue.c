@@ -2,9 +2,9 @@
 #include "pollers/queue/queue.h"
 
 #include "pollers/layout.h"
-#include "verbs/error.h"
-#include "verbs/pages.h"
-#include "verbs/random.h"
+#include "verbs/base/error.h"
+#include "verbs/base/random.h"
+#include "verbs/memory/pages.h"
 
 enum {
     SUBMIT_RING_MIN_BYTES = 32 << 10,

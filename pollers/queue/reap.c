@@ -2,7 +2,7 @@
 #include "pollers/queue/reap.h"
 
 #include "pollers/channel/trace.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 enum {
     CALLS_PER_STEP = 16,

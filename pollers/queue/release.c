@@ -1,6 +1,6 @@
 /* Keeps messages, and gives buffers and events back to their channels. Runs on the queue's thread. */
 #include "pollers/queue/queue.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 enum {
     BUFFER_INDEX_MASK = 0xffff, /* a buffer's name is a count of its deliveries above its index */

@@ -10,7 +10,7 @@
  * tells. For PEAL_NOTIFY_ROOM, its poller is asked to.
  */
 #include "pollers/queue/queue.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 static uint32_t count_waiting(const struct peal_queue *queue)
 {

@@ -3,9 +3,9 @@
  * its channel's poller, or else write it to that poller's submit ring. Every public call is the same steps
  * with constants folded in.
  */
-#include "pollers/clock.h"
 #include "pollers/queue/checks.h"
-#include "verbs/error.h"
+#include "ring/base/clock.h"
+#include "verbs/base/error.h"
 
 /* Checks an operation, and says whether it can be accepted as things are. Returns 1 if so, 0 or a refusal. */
 INLINE int admit(const struct peal_queue *queue, const struct peal_op *op, uint32_t allowed_flags,

@@ -1,6 +1,6 @@
 /* How a queue's thread waits: spinning, sleeping, or in the application's own epoll loop. */
 #include "pollers/queue/reap.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 enum {
     /* The longest sleep of a thread that has more to look after than the sleep can watch. */

@@ -5,8 +5,8 @@
 
 #include "runtime/config/key.h"
 #include "runtime/config/value.h"
-#include "verbs/error.h"
-#include "verbs/sized.h"
+#include "verbs/base/error.h"
+#include "verbs/base/sized.h"
 
 int draft_begin(struct draft *draft, struct peal_config *target)
 {

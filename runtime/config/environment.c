@@ -5,7 +5,7 @@
 
 #include "runtime/config/draft.h"
 #include "runtime/config/key.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 #define PREFIX "PEAL_"
 

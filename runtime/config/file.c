@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 enum {
     PATH_SHOWN_BYTES = 200,

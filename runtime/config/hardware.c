@@ -8,8 +8,8 @@
 #include "runtime/config/cpu_list.h"
 #include "runtime/config/intern.h"
 #include "runtime/config/text.h"
-#include "verbs/device/target.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
+#include "verbs/device/host/target.h"
 
 int cpus_read(const char *list, int32_t cpus[POLLERS_MAX])
 {

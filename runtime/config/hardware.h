@@ -2,7 +2,7 @@
 #ifndef PEAL_RUNTIME_CONFIG_HARDWARE_H
 #define PEAL_RUNTIME_CONFIG_HARDWARE_H
 
-#include "runtime/options.h"
+#include "runtime/config/options.h"
 
 enum {
     DEVICE_TARGET_BYTES = 256,

@@ -10,12 +10,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "ring/cancel.h"
+#include "ring/base/cancel.h"
 #include "runtime/config/draft.h"
 #include "runtime/config/file.h"
 #include "runtime/config/key.h"
 #include "runtime/config/value.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 #define COMMENT_MARKS "#;"
 

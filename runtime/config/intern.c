@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 
 struct kept {
     const struct kept *next;

@@ -5,7 +5,7 @@
 
 #include "runtime/config/quantity.h"
 #include "runtime/config/table.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 enum {
     NAME_MAX_BYTES = 40, /* of a name, only so many are compared */

@@ -2,10 +2,10 @@
 #include <peal/config.h>
 #include <string.h>
 
+#include "runtime/config/options.h"
 #include "runtime/config/table.h"
 #include "runtime/config/value.h"
-#include "runtime/options.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 static void describe(const struct peal_config *config, const struct setting *setting,
                      struct peal_config_entry *entry)

@@ -2,7 +2,7 @@
 #ifndef PEAL_RUNTIME_CONFIG_SETTING_H
 #define PEAL_RUNTIME_CONFIG_SETTING_H
 
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 
 enum {
     AUTOMATIC = -1, /* a default that depends on the device, the peer or another option */

@@ -3,7 +3,7 @@
 
 #include "pollers/queue/queue.h"
 #include "runtime/config/hardware.h"
-#include "runtime/options.h"
+#include "runtime/config/options.h"
 
 /* clang-format off */
 #define FIELD(type, name, field) .key = #name, .field_name = #field, .offset = offsetof(struct type, field)

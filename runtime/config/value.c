@@ -7,7 +7,7 @@
 
 #include "runtime/config/intern.h"
 #include "runtime/config/quantity.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 enum {
     PHRASE_BYTES = 128,

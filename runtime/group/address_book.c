@@ -13,11 +13,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/control/state.h"
 #include "runtime/group/card.h"
 #include "runtime/group/digest.h"
-#include "runtime/runtime.h"
-#include "verbs/error.h"
-#include "verbs/random.h"
+#include "verbs/base/error.h"
+#include "verbs/base/random.h"
 
 #define SEPARATORS ", \t\r\n"
 

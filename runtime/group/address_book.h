@@ -4,7 +4,7 @@
 
 #include <peal.h>
 
-#include "runtime/address.h"
+#include "runtime/connect/handshake/address.h"
 
 enum way {
     WAY_SHM,

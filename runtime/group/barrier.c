@@ -4,10 +4,10 @@
  */
 #include <stdlib.h>
 
-#include "ring/cancel.h"
+#include "ring/base/cancel.h"
 #include "runtime/group/collective.h"
 #include "runtime/group/digest.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 static int compare_ranks(const void *one, const void *other)
 {

@@ -4,7 +4,7 @@
 
 #include <endian.h>
 
-#include "runtime/address.h"
+#include "runtime/connect/handshake/address.h"
 #include "runtime/group/hello.h"
 
 struct card {

@@ -6,9 +6,9 @@
  */
 #include "runtime/group/collective.h"
 
-#include "pollers/clock.h"
-#include "runtime/runtime.h"
-#include "verbs/error.h"
+#include "ring/base/clock.h"
+#include "runtime/control/state.h"
+#include "verbs/base/error.h"
 
 /* Those who need a dead member may never enter, and so never tell. This is how long they get. */
 #define GRACE_NS PEAL_SECOND

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ring/cancel.h"
+#include "ring/base/cancel.h"
 #include "runtime/group/collective.h"
-#include "verbs/error.h"
-#include "verbs/wire.h"
+#include "verbs/base/error.h"
+#include "verbs/net/wire.h"
 
 static struct contribution *contribution_of(const struct collective *gather, uint32_t rank)
 {

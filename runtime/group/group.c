@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "pollers/clock.h"
-#include "ring/cancel.h"
-#include "runtime/connection.h"
+#include "ring/base/cancel.h"
+#include "ring/base/clock.h"
+#include "runtime/control/channel_control.h"
 #include "runtime/group/mesh.h"
 #include "runtime/group/signals.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 #define DEFAULT_TIMEOUT_NS (60 * PEAL_SECOND)
 

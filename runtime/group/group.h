@@ -4,7 +4,7 @@
 
 #include <peal.h>
 
-#include "runtime/attachment.h"
+#include "runtime/control/attachment.h"
 
 enum {
     NO_RANK = UINT16_MAX,

@@ -4,7 +4,7 @@
 
 #include <peal.h>
 
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 
 /* Its last character is the version of all that ranks tell each other. */
 #define GROUP_MAGIC "pealgrp1"

@@ -11,10 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "pollers/clock.h"
+#include "ring/base/clock.h"
 #include "runtime/group/hello.h"
 #include "runtime/group/signals.h"
-#include "verbs/error.h"
+#include "verbs/base/error.h"
 
 enum {
     FIRST_RETRY_NS = 2000000,

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "pollers/clock.h"
-#include "verbs/error.h"
+#include "ring/base/clock.h"
+#include "verbs/base/error.h"
 
 enum {
     REAP_BATCH = 16,

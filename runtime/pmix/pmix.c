@@ -17,7 +17,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "ring/cancel.h"
+#include "ring/base/cancel.h"
 
 #define DEFAULT_TIMEOUT_NS (60 * PEAL_SECOND) /* as peal_group_open() has it */
 #define LONGEST_TIMEOUT_NS (INT32_MAX * PEAL_SECOND)

@@ -4,8 +4,8 @@
 #include <ctype.h>
 #include <inttypes.h>
 
+#include "runtime/config/options.h"
 #include "runtime/config/table.h"
-#include "runtime/options.h"
 
 static const char *text_of(const struct setting *setting, int64_t number)
 {

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "tests/devices/hosts.h"
-#include "verbs/device/placement.h"
+#include "verbs/device/host/placement.h"
 
 static cpu_set_t allowed;
 static int load[CPU_SETSIZE];

@@ -2,8 +2,8 @@
 #include <arpa/inet.h>
 
 #include "tests/devices/lab.h"
+#include "verbs/device/gid.h"
 #include "verbs/device/inventory.h"
-#include "verbs/gid.h"
 
 LAB_SUITE(nic_queries);
 LAB_SUITE(nic_gids);

@@ -1,5 +1,5 @@
 /* Addresses: whatever parses is described by a text that parses to the same. No name is ever looked up. */
-#include "runtime/address.h"
+#include "runtime/connect/handshake/address.h"
 
 #include <netdb.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
  * The frames of connecting, read from a socket in two pieces. A greeting survives a round trip, and a
  * stranger's reason for refusing is printable.
  */
-#include "runtime/greeting.h"
+#include "runtime/connect/handshake/greeting.h"
 
 #include <ctype.h>
 #include <string.h>

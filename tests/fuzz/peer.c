@@ -7,10 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/door.h"
-#include "runtime/socket.h"
+#include "runtime/control/shm_listener.h"
 #include "tests/fuzz/common/frames.h"
-#include "verbs/pages.h"
+#include "verbs/memory/pages.h"
+#include "verbs/net/socket.h"
 
 enum {
     TYPE_BYTE = 4,

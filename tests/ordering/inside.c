@@ -2,7 +2,7 @@
 #include "tests/ordering/inside.h"
 
 #include "pollers/poller/pass.h"
-#include "runtime/runtime.h"
+#include "runtime/control/state.h"
 #include "tests/ordering/model/model.h"
 #include "verbs/shm/shm.h"
 

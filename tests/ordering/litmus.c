@@ -1,5 +1,5 @@
 /* Tests of the checker itself: the classic shapes must have exactly the outcomes that C11 gives them. */
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 #include "tests/ordering/model/model.h"
 
 static _Atomic unsigned x, y;

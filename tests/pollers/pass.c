@@ -1,5 +1,5 @@
 /* Single passes of a direct poller, fed through rings as a ring poller is; and the numbering of its work. */
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 #include "tests/pollers/stepper.h"
 #include "tests/verbs/lab.h"
 

@@ -1,5 +1,5 @@
 /* The short copies. */
-#include "ring/copy.h"
+#include "ring/base/copy.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

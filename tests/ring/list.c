@@ -1,5 +1,5 @@
 /* The intrusive lists. */
-#include "ring/list.h"
+#include "ring/base/list.h"
 
 #include "tests/support/suite.h"
 

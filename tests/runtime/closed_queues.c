@@ -1,6 +1,6 @@
 /* What the control thread does for a queue that is closed. */
 #include "pollers/poller/queue_table.h"
-#include "runtime/runtime.h"
+#include "runtime/control/state.h"
 #include "tests/runtime/common.h"
 
 enum {

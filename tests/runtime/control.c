@@ -1,6 +1,6 @@
 /* The control thread's loop, on its own. */
-#include "runtime/control.h"
 #include "tests/support/suite.h"
+#include "verbs/net/event_loop.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>

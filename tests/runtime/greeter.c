@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <semaphore.h>
 
-#include "runtime/greeting.h"
+#include "runtime/connect/handshake/greeting.h"
 #include "tests/support/check.h"
 
 int greeter_say_hello(int client, struct peal_runtime *runtime, struct peal_channel prepared)

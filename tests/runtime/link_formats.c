@@ -1,10 +1,10 @@
 /* A shm peer with another link format is refused, whichever way the two meet. */
-#include "runtime/connection.h"
-#include "runtime/door.h"
-#include "runtime/greeting.h"
+#include "runtime/connect/handshake/greeting.h"
+#include "runtime/control/channel_control.h"
+#include "runtime/control/shm_listener.h"
 #include "tests/runtime/greeter.h"
 #include "tests/runtime/server.h"
-#include "verbs/pages.h"
+#include "verbs/memory/pages.h"
 
 #define ADVICE "run the same release of peal at both ends"
 

@@ -1,5 +1,5 @@
 /* A shm handshake that goes on after its channel has stopped, as the control thread's can. */
-#include "runtime/connection.h"
+#include "runtime/control/channel_control.h"
 #include "tests/support/check.h"
 
 #include <criterion/criterion.h>

@@ -2,12 +2,12 @@
 #include <inttypes.h>
 #include <poll.h>
 
-#include "runtime/address.h"
-#include "runtime/door.h"
-#include "runtime/greeting.h"
+#include "runtime/connect/handshake/address.h"
+#include "runtime/connect/handshake/greeting.h"
+#include "runtime/control/shm_listener.h"
 #include "tests/runtime/server.h"
 #include "tests/support/secret.h"
-#include "verbs/pages.h"
+#include "verbs/memory/pages.h"
 #include "verbs/shm/format.h"
 
 static int open_with(const char *path)

@@ -1,5 +1,5 @@
 /* What joins two runtimes is given back once no channel uses it, and never from under a channel. */
-#include "runtime/runtime.h"
+#include "runtime/control/state.h"
 #include "tests/runtime/server.h"
 
 enum {

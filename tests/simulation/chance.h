@@ -2,7 +2,7 @@
 #ifndef PEAL_TESTS_SIMULATION_CHANCE_H
 #define PEAL_TESTS_SIMULATION_CHANCE_H
 
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 
 extern bool is_tracing;
 

@@ -5,7 +5,7 @@
 #include <sched.h>
 #include <setjmp.h>
 
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 
 #define CLOCK_START_NS INT64_C(1000000000)
 

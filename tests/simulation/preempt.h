@@ -5,7 +5,7 @@
 #ifndef PEAL_TESTS_SIMULATION_PREEMPT_H
 #define PEAL_TESTS_SIMULATION_PREEMPT_H
 
-#include "pollers/clock.h"
+#include "ring/base/clock.h"
 
 extern int64_t clock_ns;
 void fiber_may_preempt(void);

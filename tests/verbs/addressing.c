@@ -4,8 +4,8 @@
 
 #include "tests/support/regions.h"
 #include "tests/verbs/lab.h"
+#include "verbs/device/gid.h"
 #include "verbs/endpoint.h"
-#include "verbs/gid.h"
 
 static struct nic_gid gid_of(enum ibv_gid_type type, const char *address)
 {

@@ -1,5 +1,5 @@
 /* The tables behind handles. */
-#include "verbs/table.h"
+#include "verbs/base/table.h"
 
 #include "tests/support/suite.h"
 

@@ -1,5 +1,5 @@
 /* The frames that peers exchange. */
-#include "verbs/wire.h"
+#include "verbs/net/wire.h"
 
 #include <string.h>
 

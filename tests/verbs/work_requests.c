@@ -5,7 +5,7 @@
 #include <endian.h>
 #include <string.h>
 
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 #include "tests/verbs/lab.h"
 
 enum {

@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "verbs/error.h"
-#include "verbs/sized.h"
+#include "verbs/base/error.h"
+#include "verbs/base/sized.h"
 
 /* The caller's array, whose first element gives the size of all. */
 struct array {

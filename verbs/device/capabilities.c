@@ -5,11 +5,11 @@
 #include <infiniband/mlx5dv.h>
 #include <string.h>
 
+#include "verbs/base/error.h"
+#include "verbs/base/stack.h"
+#include "verbs/device/host/sysfs.h"
 #include "verbs/device/inventory.h"
-#include "verbs/device/sysfs.h"
 #include "verbs/domain.h"
-#include "verbs/error.h"
-#include "verbs/stack.h"
 
 enum {
     /* With a write's two headers, the most that fits in four mlx5 blocks and so in one BlueFlame copy. */

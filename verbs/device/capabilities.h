@@ -5,7 +5,7 @@
 #include <infiniband/verbs.h>
 #include <peal/base.h>
 
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 
 struct capabilities {
     bool hardware;

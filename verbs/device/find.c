@@ -4,13 +4,13 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
-#include "ring/cancel.h"
+#include "ring/base/cancel.h"
 #include "verbs/device/array.h"
+#include "verbs/device/host/location.h"
+#include "verbs/device/host/placement.h"
 #include "verbs/device/inventory.h"
-#include "verbs/device/placement.h"
 #include "verbs/device/rank.h"
 #include "verbs/device/text.h"
-#include "verbs/device/whereabouts.h"
 
 /* How far the most promising port got, which decides the error if none fits. */
 enum progress {

@@ -9,12 +9,12 @@
 #include <sys/resource.h>
 #include <sys/vfs.h>
 
-#include "verbs/device/sysfs.h"
-#include "verbs/device/target.h"
+#include "verbs/base/error.h"
+#include "verbs/base/stack.h"
+#include "verbs/device/host/sysfs.h"
+#include "verbs/device/host/target.h"
 #include "verbs/device/text.h"
-#include "verbs/error.h"
 #include "verbs/provider.h"
-#include "verbs/stack.h"
 
 static int by_name(const void *left, const void *right)
 {

@@ -5,7 +5,7 @@
 #include <infiniband/verbs.h>
 #include <peal/device.h>
 
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 
 struct inventory {
     struct ibv_device **devices; /* in the order of their names */

@@ -3,11 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "ring/cancel.h"
+#include "ring/base/cancel.h"
 #include "verbs/device/array.h"
 #include "verbs/device/capabilities.h"
+#include "verbs/device/host/topology.h"
 #include "verbs/device/inventory.h"
-#include "verbs/device/topology.h"
 
 int peal_device_list(struct peal_device_info *devices, size_t capacity)
 {

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "ring/cancel.h"
+#include "ring/base/cancel.h"
 #include "verbs/device/array.h"
+#include "verbs/device/gid.h"
 #include "verbs/device/inventory.h"
-#include "verbs/gid.h"
 
 _Static_assert((int)PEAL_GID_INFINIBAND == IBV_GID_TYPE_IB && (int)PEAL_GID_ROCE_V1 == IBV_GID_TYPE_ROCE_V1 &&
                    (int)PEAL_GID_ROCE_V2 == IBV_GID_TYPE_ROCE_V2,

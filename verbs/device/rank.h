@@ -2,7 +2,7 @@
 #ifndef PEAL_VERBS_DEVICE_RANK_H
 #define PEAL_VERBS_DEVICE_RANK_H
 
-#include "verbs/device/topology.h"
+#include "verbs/device/host/topology.h"
 
 struct candidate {
     struct peal_device_info device;

@@ -2,7 +2,7 @@
 #ifndef PEAL_VERBS_IBVERBS_DATA_PATH_H
 #define PEAL_VERBS_IBVERBS_DATA_PATH_H
 
-#include "ring/cancel.h"
+#include "ring/base/cancel.h"
 #include "verbs/data_path.h"
 #include "verbs/ibverbs/ibverbs.h"
 

@@ -7,7 +7,7 @@
 #ifndef PEAL_VERBS_IBVERBS_IBVERBS_H
 #define PEAL_VERBS_IBVERBS_IBVERBS_H
 
-#include "ring/copy.h"
+#include "ring/base/copy.h"
 #include "verbs/nic/queue_pair.h"
 
 enum {

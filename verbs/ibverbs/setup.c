@@ -1,8 +1,8 @@
 /* Makes the verbs provider's CQs and QPs, off the poller, and posts its receives. */
 #include <stdlib.h>
 
-#include "ring/lines.h"
-#include "verbs/error.h"
+#include "ring/base/lines.h"
+#include "verbs/base/error.h"
 #include "verbs/ibverbs/ibverbs.h"
 
 enum {

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ring/lines.h"
-#include "verbs/error.h"
+#include "ring/base/lines.h"
+#include "verbs/base/error.h"
 #include "verbs/mlx5/mlx5.h"
 
 const char *mlx5_obstacle(struct ibv_context *context)

@@ -4,7 +4,7 @@
 
 #include <endian.h>
 
-#include "ring/copy.h"
+#include "ring/base/copy.h"
 #include "verbs/mlx5/mlx5.h"
 
 enum {

@@ -4,7 +4,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "ring/compiler.h"
+#include "ring/base/compiler.h"
 
 enum {
     QP_NUMBER_MASK = 0xffffff,

@@ -4,9 +4,9 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "verbs/error.h"
-#include "verbs/gid.h"
-#include "verbs/random.h"
+#include "verbs/base/error.h"
+#include "verbs/base/random.h"
+#include "verbs/device/gid.h"
 
 enum {
     RNR_RETRIES = 6,

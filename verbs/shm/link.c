@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "ring/cancel.h"
-#include "verbs/pages.h"
+#include "ring/base/cancel.h"
+#include "verbs/memory/pages.h"
 #include "verbs/shm/shm.h"
 
 static size_t area_bytes(uint32_t position_lines)

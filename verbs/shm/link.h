@@ -8,7 +8,7 @@
 #ifndef PEAL_VERBS_SHM_LINK_H
 #define PEAL_VERBS_SHM_LINK_H
 
-#include "ring/list.h"
+#include "ring/base/list.h"
 #include "ring/mailbox.h"
 #include "verbs/provider.h"
 #include "verbs/shm/format.h"

@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-#include "ring/lines.h"
-#include "verbs/error.h"
-#include "verbs/pages.h"
+#include "ring/base/lines.h"
+#include "verbs/base/error.h"
+#include "verbs/memory/pages.h"
 
 enum {
     /* The first may stop after one batch. */

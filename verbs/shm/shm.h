@@ -11,7 +11,7 @@
 #ifndef PEAL_VERBS_SHM_SHM_H
 #define PEAL_VERBS_SHM_SHM_H
 
-#include "ring/copy.h"
+#include "ring/base/copy.h"
 #include "verbs/shm/link.h"
 
 enum {

@@ -3,9 +3,9 @@
 #define PEAL_TESTS_FUZZ_COMMON_FRAMES_H
 
 #include "tests/fuzz/common/fuzz.h"
+#include "verbs/base/error.h"
 #include "verbs/endpoint.h"
-#include "verbs/error.h"
-#include "verbs/wire.h"
+#include "verbs/net/wire.h"
 
 enum {
     FRAMING_BYTES = WIRE_HEADER_BYTES + sizeof(uint32_t), /* with the checksum */

@@ -7,9 +7,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "runtime/address.h"
+#include "runtime/connect/handshake/address.h"
 #include "tests/support/suite.h"
-#include "verbs/pages.h"
+#include "verbs/memory/pages.h"
 
 enum {
     SHM_NAME_MAX = 80,

@@ -13,8 +13,8 @@
 #include <urcu/urcu-bp.h>
 
 #include "pollers/poller/queue_table.h"
-#include "runtime/runtime.h"
-#include "verbs/random.h"
+#include "runtime/control/state.h"
+#include "verbs/base/random.h"
 
 enum {
     MAY_NOT_CHROOT = 77,

@@ -1,5 +1,5 @@
 /* cm:// when librdmacm's calls go otherwise than usual. It runs in a Soft-RoCE guest. */
-#include "runtime/connection.h"
+#include "runtime/control/channel_control.h"
 #include "tests/conformance/meeting.h"
 #include "tests/support/secret.h"
 #include "verbs/nic/nic.h"

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "verbs/masked.h"
 #include "verbs/shm/format.h"
+#include "verbs/soft/masked.h"
 
 #define VALUE(expression) fprintf(out, "%s = %zu\n", #expression, (size_t)(expression))
 #define FIELD(type, member)                                                                     \

@@ -5,7 +5,7 @@
 #include <criterion/criterion.h>
 
 #include "tests/support/check.h"
-#include "verbs/wire.h"
+#include "verbs/net/wire.h"
 
 #define SAMPLES "tests/package/samples/"
 

@@ -1,7 +1,7 @@
 /* The frames that prove a secret. A sample's proof holds only while the keys are derived as they were. */
 #include "tests/package/formats/sample.h"
 
-#include "runtime/greeting.h"
+#include "runtime/connect/handshake/greeting.h"
 #include "tests/support/secret.h"
 
 static struct secret *load_secret(void)

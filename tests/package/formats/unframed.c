@@ -2,7 +2,7 @@
 #include "tests/package/formats/sample.h"
 
 #include "pollers/channel/channel.h"
-#include "runtime/trunk_record.h"
+#include "runtime/connect/socket/control_record.h"
 
 Test(unframed, trunk_records)
 {

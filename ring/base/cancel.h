@@ -1,0 +1,27 @@
+/* Keeps pthread_cancel() from unwinding a thread out of the middle of peal. */
+#ifndef PEAL_RING_BASE_CANCEL_H
+#define PEAL_RING_BASE_CANCEL_H
+
+#include <pthread.h>
+
+static inline int cancellation_put_off(void)
+{
+    int state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    return state;
+}
+
+static inline void cancellation_restore(const int *state)
+{
+    pthread_setcancelstate(*state, NULL);
+}
+
+/*
+ * Until the end of the block. Each public call that may reach a cancellation point begins with it. On the
+ * data path, where it would cost an atomic operation, only the system calls do.
+ */
+#define PUT_OFF_CANCELLATION() \
+    const int cancel_state __attribute__((cleanup(cancellation_restore), unused)) = cancellation_put_off()
+
+#endif

@@ -1,0 +1,19 @@
+/* Heap memory that shares no cache line with anything else, for state that one poller writes. */
+#ifndef PEAL_RING_BASE_LINES_H
+#define PEAL_RING_BASE_LINES_H
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "ring/base/compiler.h"
+
+/* Zeroed, and so faulted in. Returns NULL if there is none. It goes back with free(). */
+static inline void *lines_alloc(size_t bytes)
+{
+    const size_t whole_bytes = round_up(bytes, CACHE_LINE_BYTES);
+    void *memory = aligned_alloc(CACHE_LINE_BYTES, whole_bytes);
+
+    return memory ? memset(memory, 0, whole_bytes) : NULL;
+}
+
+#endif

@@ -1,0 +1,98 @@
+/* Intrusive lists, each used by one thread at a time. */
+#ifndef PEAL_RING_BASE_LIST_H
+#define PEAL_RING_BASE_LIST_H
+
+#include "ring/base/compiler.h"
+
+/* First in, first out. All zeroes is an empty one. */
+struct fifo_node {
+    struct fifo_node *next;
+};
+
+struct fifo {
+    struct fifo_node *first;
+    struct fifo_node *last;
+};
+
+INLINE void fifo_push(struct fifo *fifo, struct fifo_node *node)
+{
+    node->next = NULL;
+    if (fifo->first)
+        fifo->last->next = node;
+    else
+        fifo->first = node;
+    fifo->last = node;
+}
+
+INLINE void fifo_push_first(struct fifo *fifo, struct fifo_node *node)
+{
+    node->next = fifo->first;
+    if (!fifo->first)
+        fifo->last = node;
+    fifo->first = node;
+}
+
+INLINE struct fifo_node *fifo_pop(struct fifo *fifo)
+{
+    struct fifo_node *node = fifo->first;
+
+    if (node)
+        fifo->first = node->next;
+    return node;
+}
+
+/* Empties it, and returns the chain of what it held. */
+INLINE struct fifo_node *fifo_take_all(struct fifo *fifo)
+{
+    struct fifo_node *first = fifo->first;
+
+    fifo->first = NULL;
+    return first;
+}
+
+/* Empties it if that is its one node, and says so. */
+INLINE bool fifo_take_if_only(struct fifo *fifo, const struct fifo_node *node)
+{
+    return fifo->first == node && !node->next && fifo_take_all(fifo);
+}
+
+/* Circular, with removal from the middle. A list is a node that stands for both of its ends. */
+struct list {
+    struct list *next;
+    struct list *previous;
+};
+
+INLINE void list_init(struct list *list)
+{
+    list->next = list;
+    list->previous = list;
+}
+
+INLINE bool list_is_empty(const struct list *list)
+{
+    return list->next == list;
+}
+
+/* Puts `node` just before `position`: at the end, if that is the list itself. */
+INLINE void list_append(struct list *position, struct list *node)
+{
+    node->next = position;
+    node->previous = position->previous;
+    position->previous->next = node;
+    position->previous = node;
+}
+
+INLINE void list_remove(struct list *node)
+{
+    node->previous->next = node->next;
+    node->next->previous = node->previous;
+}
+
+/* The body may remove `node`. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `node` is a name being declared. */
+#define list_for_each(node, head)                                                      \
+    for (struct list *node = (head)->next, *node##_after = node->next; node != (head); \
+         node = node##_after, node##_after = node->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+#endif

@@ -1,0 +1,35 @@
+/* What the control threads of cm:// peers tell each other in datagrams. */
+#ifndef PEAL_RUNTIME_CONNECT_CM_UD_MESSAGE_H
+#define PEAL_RUNTIME_CONNECT_CM_UD_MESSAGE_H
+
+#include "verbs/endpoint.h"
+#include "verbs/net/wire.h"
+
+enum notice_kind {
+    NOTICE_BEAT = 1,
+    NOTICE_READY,
+    NOTICE_STARTED,
+    NOTICE_GOODBYE,
+};
+
+/* A datagram about one channel. */
+struct cm_notice {
+    uint32_t kind; /* an enum notice_kind */
+    struct runtime_id from;
+    uint32_t from_address;
+    struct endpoint endpoint; /* with NOTICE_READY */
+};
+
+struct datagram {
+    struct runtime_id to; /* a queue pair's number may be given to another runtime */
+    uint32_t to_address;
+    uint32_t from_qp;
+    struct cm_notice notice;
+};
+
+/* Seals the frame in `wire`, and returns its length. */
+size_t datagram_encode(struct wire *wire, const struct datagram *datagram);
+/* Returns false if the bytes are not a datagram of this version. */
+bool datagram_decode(struct datagram *datagram, const uint8_t *bytes, size_t length);
+
+#endif

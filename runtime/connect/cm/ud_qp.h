@@ -1,0 +1,46 @@
+/* The control thread's unreliable-datagram queue pair, so that no poller has a part in a heartbeat. */
+#ifndef PEAL_RUNTIME_CONNECT_CM_UD_QP_H
+#define PEAL_RUNTIME_CONNECT_CM_UD_QP_H
+
+#include "verbs/domain.h"
+#include "verbs/net/event_loop.h"
+
+enum {
+    DATAGRAM_BYTES = 256, /* the smallest MTU */
+};
+
+struct datagram_port {
+    /* Set by its owner. The rest starts as zeroes. */
+    struct control *control;
+    const struct domain *domain;
+    uint32_t pkey_index;
+    void (*hear)(struct datagram_port *port, const uint8_t *bytes, size_t length);
+
+    struct ibv_comp_channel *events;
+    struct watch watch;
+    struct ibv_cq *cq;
+    struct ibv_qp *qp;
+    struct datagram_buffers *buffers;
+    struct ibv_mr *mr;
+    uint32_t posted; /* sends */
+    uint32_t sent;
+    bool is_broken;
+};
+
+/* Either way, datagram_port_close() may follow. That waits a moment for sends to leave. */
+int datagram_port_open(struct datagram_port *port);
+void datagram_port_close(struct datagram_port *port);
+
+/* Hears what has come so far. */
+void datagram_port_poll(struct datagram_port *port);
+
+/* It may be lost. The address handle must last until the port is idle. */
+void datagram_send(struct datagram_port *port, struct ibv_ah *to, uint32_t qp_number, const uint8_t *bytes,
+                   size_t length);
+
+static inline bool datagram_port_is_idle(const struct datagram_port *port)
+{
+    return port->sent == port->posted;
+}
+
+#endif

@@ -1,0 +1,38 @@
+/* Reads and resolves addresses, on the calling thread. Calls that fail set the message. */
+#ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_ADDRESS_H
+#define PEAL_RUNTIME_CONNECT_HANDSHAKE_ADDRESS_H
+
+#include <peal/connect.h>
+
+#include "verbs/net/socket.h"
+
+enum {
+    ADDRESS_TEXT_MAX = 288,
+    ADDRESS_CHOICES_MAX = 8,
+};
+
+enum scheme {
+    SCHEME_SHM,
+    SCHEME_RDMA,
+    SCHEME_CM,
+};
+
+struct address {
+    enum scheme scheme;
+    char name[256]; /* or host */
+    uint16_t port;
+    uid_t user; /* shm: each has names of its own. Parsing gives this process's. */
+    uint32_t choice_count;
+    struct socket_address choices[ADDRESS_CHOICES_MAX];
+};
+
+int address_parse(struct address *address, const char *text);
+/* Fills in the choices. It may wait for the name service. */
+int address_resolve(struct address *address);
+/* Writes it as text. `bound` gives the port. */
+void address_describe(const struct address *address, const struct sockaddr *bound,
+                      char text[ADDRESS_TEXT_MAX]);
+/* Writes an IP address and port as an address of this scheme. */
+void address_describe_peer(enum scheme scheme, const struct sockaddr *peer, char text[PEAL_PEER_BYTES]);
+
+#endif

@@ -1,0 +1,156 @@
+/* Encodes and decodes the frames of connecting. */
+#include "runtime/connect/handshake/greeting.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "verbs/base/error.h"
+
+enum {
+    /* All of a frame but its body. */
+    GREETING_OVERHEAD = WIRE_HEADER_BYTES + 4 * sizeof(uint32_t) + PEAL_PRIVATE_MAX,
+};
+
+struct greeting {
+    uint32_t refusal; /* an errno, or 0 */
+    uint32_t length;
+    char body[512]; /* an encoded endpoint, or a reason */
+    struct private_data data;
+};
+
+static void greeting_fields(struct wire *wire, struct greeting *greeting)
+{
+    wire_u32(wire, &greeting->refusal);
+    wire_blob(wire, greeting->body, &greeting->length, sizeof greeting->body);
+    wire_blob(wire, greeting->data.bytes, &greeting->data.length, PEAL_PRIVATE_MAX);
+}
+
+static void encode(struct wire *wire, enum wire_type type, struct greeting *greeting,
+                   const struct private_data *data)
+{
+    if (data)
+        greeting->data = *data;
+    wire_start_encoding(wire, type);
+    greeting_fields(wire, greeting);
+}
+
+void greeting_encode(struct wire *wire, enum wire_type type, const struct endpoint *endpoint,
+                     const struct private_data *data)
+{
+    struct greeting greeting = {0};
+
+    _Static_assert(sizeof greeting.body >= PEAL_ENDPOINT_MAX, "encoding cannot fail");
+    if (endpoint)
+        greeting.length = (uint32_t)endpoint_encode(endpoint, greeting.body, sizeof greeting.body);
+    encode(wire, type, &greeting, data);
+}
+
+void greeting_encode_refusal(struct wire *wire, int cause, const struct private_data *data, size_t capacity)
+{
+    struct greeting greeting = {.refusal = (uint32_t)-cause};
+
+    greeting.length =
+        (uint32_t)strnlen(peal_error(), MIN(sizeof greeting.body, capacity - GREETING_OVERHEAD));
+    memcpy(greeting.body, peal_error(), greeting.length);
+    encode(wire, WIRE_WELCOME, &greeting, data);
+}
+
+int greeting_decode(struct wire *wire, struct endpoint *endpoint, struct private_data *data)
+{
+    struct greeting greeting = {0};
+
+    greeting_fields(wire, &greeting);
+
+    const int result = wire_finish_decoding(wire);
+    if (result < 0)
+        return result;
+    *data = greeting.data;
+    if (greeting.refusal == 0)
+        return endpoint ? endpoint_decode(endpoint, greeting.body, greeting.length) : 0;
+
+    /* The text is a stranger's, and may end up on a terminal. */
+    for (uint32_t i = 0; i < greeting.length; i++)
+        if (!isprint((unsigned char)greeting.body[i]))
+            greeting.body[i] = '?';
+
+    const bool is_passed_on = greeting.refusal == EPROTONOSUPPORT || greeting.refusal == EACCES;
+    return refuse(is_passed_on ? (int)greeting.refusal : ECONNREFUSED, "the listener refused: %.*s",
+                  (int)greeting.length, greeting.body);
+}
+
+int greeting_take_open_refusal(struct wire *wire)
+{
+    struct private_data unproven;
+    uint32_t refusal = 0;
+
+    wire_u32(wire, &refusal);
+    /* To a release without secrets, a challenge is no handshake. */
+    if (refusal == 0 || refusal == EBADMSG)
+        return refuse(EACCES, "this runtime has a secret_file, and the listener proves no secret");
+    wire->position = WIRE_HEADER_BYTES;
+    return greeting_decode(wire, NULL, &unproven);
+}
+
+int greeting_check_answer(struct session *session, const struct secret *secret, struct place place,
+                          struct wire *wire)
+{
+    if (wire->type == WIRE_WELCOME)
+        return greeting_take_open_refusal(wire);
+
+    const int result = wire_check_type(wire, WIRE_CHALLENGE);
+    return result < 0 ? result : session_check_answer(session, secret, place, wire);
+}
+
+int greeting_send(int fd, struct session *session, enum wire_type type, const struct endpoint *endpoint,
+                  const struct private_data *data)
+{
+    struct wire wire;
+
+    greeting_encode(&wire, type, endpoint, data);
+    if (session && session->is_open)
+        session_seal(session, &wire);
+    return frame_send(fd, &wire, -1);
+}
+
+int greeting_read(int fd, const struct session *session, struct frame_reader *reader, enum wire_type type,
+                  struct endpoint *endpoint, struct private_data *data)
+{
+    struct wire wire;
+    int result = frame_read(fd, reader, WIRE_ANY, &wire);
+
+    *data = (struct private_data){0};
+    if (result < 0)
+        return result;
+    if (!session || !session->is_open)
+        result = type == WIRE_HELLO && wire.type == WIRE_CHALLENGE ? refuse_challenge()
+                                                                   : wire_check_type(&wire, type);
+    else if (type == WIRE_WELCOME && wire.type == WIRE_WELCOME)
+        return greeting_take_open_refusal(&wire);
+    else
+        result = session_unseal(session, type, &wire);
+    return result < 0 ? result : greeting_decode(&wire, endpoint, data);
+}
+
+int ready_send(int fd, bool has_trunk)
+{
+    uint32_t field = has_trunk;
+    struct wire wire;
+
+    greeting_encode(&wire, WIRE_READY, NULL, NULL);
+    wire_u32(&wire, &field);
+    return frame_send(fd, &wire, -1);
+}
+
+int ready_read(int fd, struct frame_reader *reader, bool *has_trunk)
+{
+    uint32_t field = 0;
+    struct wire wire;
+    struct private_data none;
+    int result = frame_read(fd, reader, WIRE_READY, &wire);
+
+    if (result < 0 || (result = greeting_decode(&wire, NULL, &none)) < 0)
+        return result;
+    wire_u32(&wire, &field);
+    *has_trunk = field != 0;
+    return wire_finish_decoding(&wire);
+}

@@ -1,0 +1,46 @@
+/*
+ * What a client and a listener say to each other:
+ *
+ *     client    HELLO      its endpoint and private data
+ *     listener  WELCOME    the same, once it can receive; or a refusal, its reason and private data
+ *     client    READY      once it can receive too; and whether this socket is to be their trunk
+ *
+ * With a secret, the challenges of secret.h come first, and the HELLO and the WELCOME are sealed.
+ */
+#ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_GREETING_H
+#define PEAL_RUNTIME_CONNECT_HANDSHAKE_GREETING_H
+
+#include "runtime/control/channel_control.h"
+#include "verbs/net/secret.h"
+#include "verbs/net/socket.h"
+
+/* A frame that is ready to seal. A READY has no `endpoint` and no `data`. */
+void greeting_encode(struct wire *wire, enum wire_type type, const struct endpoint *endpoint,
+                     const struct private_data *data);
+/* A WELCOME that passes on as much of this thread's message as a frame of `capacity` holds. */
+void greeting_encode_refusal(struct wire *wire, int cause, const struct private_data *data, size_t capacity);
+/* Returns 0, or a negative errno: a refusal gives its data, and -ECONNREFUSED, -EACCES or -EPROTONOSUPPORT.
+ */
+int greeting_decode(struct wire *wire, struct endpoint *endpoint, struct private_data *data);
+
+/* Takes a WELCOME that should have been sealed, and so can only be a refusal. Returns a negative errno. */
+int greeting_take_open_refusal(struct wire *wire);
+/* As session_check_answer(), for whatever frame a listener has answered with. */
+int greeting_check_answer(struct session *session, const struct secret *secret, struct place place,
+                          struct wire *wire);
+
+/* The same on a socket, sealed if `session` is open. It may be NULL. Reading gives -EAGAIN until the frame is
+ * whole. */
+int greeting_send(int fd, struct session *session, enum wire_type type, const struct endpoint *endpoint,
+                  const struct private_data *data);
+int greeting_read(int fd, const struct session *session, struct frame_reader *reader, enum wire_type type,
+                  struct endpoint *endpoint, struct private_data *data);
+
+/* A socket can be forwarded, so its two ends have no address in common. What is relayed stays sealed. */
+#define SOCKET_PLACE ((struct place){"socket", sizeof "socket"})
+
+/* An empty greeting, and one more field. */
+int ready_send(int fd, bool has_trunk);
+int ready_read(int fd, struct frame_reader *reader, bool *has_trunk);
+
+#endif

@@ -1,0 +1,78 @@
+/*
+ * A meeting is a channel's handshake through an address, from when the channel exists until it starts or
+ * fails. The control thread runs it. What carries it, a socket or rdma_cm, embeds it.
+ */
+#ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_HANDSHAKE_H
+#define PEAL_RUNTIME_CONNECT_HANDSHAKE_HANDSHAKE_H
+
+#include "runtime/connect/handshake/address.h"
+#include "runtime/control/channel_control.h"
+
+/* What either side has read from its arguments. */
+struct plan {
+    struct peal_runtime *runtime;
+    struct address address;
+    struct peal_channel_options options;
+    struct private_data private_data;
+    const struct domain *domain;
+};
+
+enum role {
+    ROLE_CLIENT,
+    ROLE_LISTENER,
+};
+
+/* Reads the options, for the address that is in the plan already. */
+int plan_read_options(struct plan *plan, enum role role, const struct peal_channel_options *given);
+/* Reads both, and resolves the address. */
+int plan_read(struct plan *plan, struct peal_runtime *runtime, enum role role, const char *text,
+              const struct peal_channel_options *given);
+
+/* The port by which rdma_cm reaches a peer. It goes by name, since librdmacm has a context of its own. */
+struct cm_route {
+    char device[IBV_SYSFS_NAME_MAX]; /* empty for any other carrier */
+    uint8_t port;
+};
+
+/* Refuses a domain that is off the route. */
+int route_check(struct cm_route route, const struct domain *domain);
+/* Moves the plan to the first domain on the route, unless its options name one. Then checks it. */
+int plan_follow_route(struct plan *plan, struct cm_route route);
+
+/* A result that the control thread hands to a waiting thread, with its message. */
+struct verdict {
+    sem_t given;
+    int result;
+    char message[512];
+};
+
+void verdict_init(struct verdict *verdict);
+void verdict_give(struct verdict *verdict, int result);
+/* Returns the result, and makes its message this thread's. */
+int verdict_await(struct verdict *verdict, struct peal_runtime *runtime);
+
+struct meeting {
+    /* Set by its carrier. */
+    void (*catch_up)(struct meeting *meeting);          /* hears what has come so far; may be NULL */
+    void (*leave)(struct meeting *meeting, int result); /* it is over, and the carrier's to free */
+    bool awaits_trunk;                                  /* a client may end it from a trunk */
+
+    struct connection *connection;
+    struct verdict *verdict; /* may be NULL */
+    struct timer deadline;
+    struct list node; /* among those of a listener that accepts all */
+    uint32_t *listed; /* counts those; else NULL */
+};
+
+void meeting_begin(struct meeting *meeting, struct connection *connection, int64_t timeout_ns);
+/* Starts the channel, or fails it with `result`, whose message is set. */
+void meeting_end(struct meeting *meeting, int result);
+/* Ends a connection's meeting, if it has one: well if the peer has said enough by now. */
+void meeting_cut_short(struct connection *connection);
+
+/* A client's carrier. It begins a meeting for the connection, or refuses. */
+typedef int dialer(const struct plan *plan, struct connection *connection, struct verdict *verdict);
+/* In dial.c. */
+dialer dial_socket;
+
+#endif

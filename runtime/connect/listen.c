@@ -1,0 +1,183 @@
+/* Opens and closes listeners. The calling thread waits while the control thread does it. */
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "ring/base/cancel.h"
+#include "runtime/connect/cm/cm.h"
+#include "verbs/base/error.h"
+
+void listener_stop(struct peal_listener *listener, int cause)
+{
+    callers_dismiss_all(listener);
+    if (listener->entrance)
+        listener->entrance->close(listener->entrance);
+    listener->entrance = NULL;
+    atomic_store(&listener->status, cause);
+    if (listener->ready_fd >= 0)
+        (void)eventfd_write(listener->ready_fd, 1);
+}
+
+/* On the control thread, so that it cannot cross with the closing of its queue. */
+static void retire(void *argument)
+{
+    struct peal_listener *listener = argument;
+    struct peal_runtime *runtime = listener->plan.runtime;
+
+    listener_stop(listener, -ESHUTDOWN);
+    runtime_lock(runtime);
+    list_remove(&listener->node);
+    if (listener->plan.options.queue)
+        queue_unrefer(runtime, listener->plan.options.queue);
+    runtime_unlock(runtime);
+}
+
+static void listener_free(struct peal_listener *listener)
+{
+    control_call(&listener->plan.runtime->control, retire, listener);
+    if (listener->ready_fd >= 0)
+        close(listener->ready_fd);
+    free(listener);
+}
+
+struct opening {
+    struct note note;
+    struct peal_listener *listener;
+    struct verdict verdict;
+};
+
+static void open_entrance(struct note *note)
+{
+    struct opening *opening = container_of(note, struct opening, note);
+    entrance_opener *opener =
+        opening->listener->plan.address.scheme == SCHEME_CM ? entrance_open_cm : entrance_open_socket;
+
+    verdict_give(&opening->verdict, opener(opening->listener));
+}
+
+static int start(struct peal_listener *listener, bool holds_requests)
+{
+    struct peal_runtime *runtime = listener->plan.runtime;
+    struct opening opening = {.note.run = open_entrance, .listener = listener};
+    const int result = admission_read(&listener->admission, &listener->plan.options);
+
+    if (result < 0)
+        return result;
+    if (holds_requests && (listener->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+        return refuse_errno("cannot make a descriptor");
+    verdict_init(&opening.verdict);
+    mailbox_post(&runtime->control.mailbox, &opening.note);
+    return verdict_await(&opening.verdict, runtime);
+}
+
+static int listener_make(const struct plan *plan, struct peal_listener **made)
+{
+    struct peal_runtime *runtime = plan->runtime;
+    struct peal_listener *listener = malloc(sizeof *listener);
+
+    if (!listener)
+        return refuse(ENOMEM, "no memory for a listener");
+    *listener =
+        (struct peal_listener){.plan = *plan, .preferred = runtime_my_poller(runtime), .ready_fd = -1};
+    list_init(&listener->meetings);
+    list_init(&listener->fresh);
+    list_init(&listener->taken);
+
+    runtime_lock(runtime);
+    const int result = plan->options.queue ? queue_refer(runtime, plan->options.queue) : 0;
+    if (result >= 0)
+        list_append(&runtime->listeners, &listener->node);
+    runtime_unlock(runtime);
+    if (result < 0)
+        free(listener);
+    else
+        *made = listener;
+    return result;
+}
+
+int peal_listen(struct peal_runtime *runtime, const char *text, const struct peal_channel_options *given,
+                struct peal_listener **opened)
+{
+    PUT_OFF_CANCELLATION();
+    struct plan plan;
+    struct peal_listener *listener = NULL;
+    int result = plan_read(&plan, runtime, ROLE_LISTENER, text, given);
+
+    if (result < 0)
+        return result;
+
+    const bool holds_requests = !plan.options.queue && !plan.options.handler;
+    if (holds_requests && !opened)
+        return refuse(EINVAL,
+                      "a listener needs a queue or a handler, to tell of the channels that it accepts, "
+                      "or else a place for itself, so that its requests can be answered");
+    if ((result = listener_make(&plan, &listener)) < 0)
+        return result;
+    if ((result = start(listener, holds_requests)) < 0) {
+        listener_free(listener);
+        return refuse(-result, "cannot listen on %s: %s", text, peal_error());
+    }
+    if (opened)
+        *opened = listener;
+    return 0;
+}
+
+const char *peal_listener_address(const struct peal_listener *listener)
+{
+    return listener ? listener->address : NULL;
+}
+
+int peal_listener_status(const struct peal_listener *listener)
+{
+    const int result =
+        listener ? runtime_check(listener->plan.runtime) : refuse(EINVAL, "the listener is NULL");
+
+    if (result < 0)
+        return result;
+
+    const int status = atomic_load(&listener->status);
+    return status == 0 ? 0
+                       : refuse(-status, "the listener at %s has stopped: %s", listener->address,
+                                status == -ENODEV ? "its device was removed" : "its queue was closed");
+}
+
+void peal_listener_close(struct peal_listener *listener)
+{
+    PUT_OFF_CANCELLATION();
+    if (listener && runtime_check(listener->plan.runtime) == 0)
+        listener_free(listener);
+}
+
+/* A listener whose queue has closed stops, and stays allocated until its owner closes it. */
+static void stop_delivering_to(void *argument)
+{
+    struct peal_queue *queue = argument;
+    struct peal_runtime *runtime = container_of(queue->set, struct peal_runtime, set);
+
+    for (;;) {
+        struct peal_listener *found = NULL;
+        runtime_lock(runtime);
+        list_for_each (node, &runtime->listeners)
+            if (container_of(node, struct peal_listener, node)->plan.options.queue == queue)
+                found = container_of(node, struct peal_listener, node);
+        if (found) {
+            found->plan.options.queue = NULL;
+            queue_unrefer(runtime, queue);
+        }
+        runtime_unlock(runtime);
+        if (!found)
+            return;
+        listener_stop(found, -ESHUTDOWN);
+    }
+}
+
+void listeners_stop_for(struct peal_runtime *runtime, struct peal_queue *queue)
+{
+    control_call(&runtime->control, stop_delivering_to, queue);
+}
+
+void listeners_close_all(struct peal_runtime *runtime)
+{
+    list_for_each (node, &runtime->listeners)
+        peal_listener_close(container_of(node, struct peal_listener, node));
+}

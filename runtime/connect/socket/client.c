@@ -1,0 +1,236 @@
+/* The client's side of a meeting over a socket, for shm:// and rdma://. Runs on the control thread. */
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+#include "ring/base/clock.h"
+#include "runtime/connect/handshake/greeting.h"
+#include "runtime/connect/handshake/handshake.h"
+#include "runtime/connect/socket/control_socket.h"
+#include "verbs/base/error.h"
+#include "verbs/net/users.h"
+
+enum {
+    RETRY_NS = 1000000,
+};
+
+struct dial {
+    struct meeting meeting;
+    struct control *control;
+    struct address address;
+    uint32_t choice;
+    struct private_data private_data;
+    struct watch watch;
+    struct timer retry;
+    struct session session;
+    struct frame_reader reader;
+};
+
+static void hang_up(struct dial *dial)
+{
+    control_unwatch(dial->control, &dial->watch);
+    socket_close(dial->watch.fd);
+    dial->watch.fd = -1;
+}
+
+static void leave(struct meeting *meeting, int result)
+{
+    struct dial *dial = container_of(meeting, struct dial, meeting);
+
+    (void)result;
+    timer_cancel(&dial->retry);
+    hang_up(dial);
+    free(dial);
+}
+
+static void say_ready(struct timer *timer)
+{
+    struct dial *dial = container_of(timer, struct dial, retry);
+    struct connection *connection = dial->meeting.connection;
+    /* A shm channel hears of its peer's end through its link. */
+    const bool needs_trunk = dial->address.scheme != SCHEME_SHM;
+    struct trunk *trunk = needs_trunk ? trunk_find(connection, TRUNK_DIALED) : NULL;
+
+    control_unwatch(dial->control, &dial->watch);
+    if (trunk && !trunk_is_confirmed(trunk)) {
+        timer_start(dial->control, timer, RETRY_NS, say_ready);
+        return;
+    }
+
+    int result = ready_send(dial->watch.fd, trunk != NULL);
+    if (result == 0 && trunk)
+        trunk_join(trunk, connection);
+    else if (result == 0 && needs_trunk)
+        result = trunk_open(connection, &dial->watch.fd, TRUNK_DIALED);
+    meeting_end(&dial->meeting, result);
+}
+
+static void hear_welcome(struct watch *watch)
+{
+    struct dial *dial = container_of(watch, struct dial, watch);
+    struct connection *connection = dial->meeting.connection;
+    struct private_data data;
+    struct endpoint peer;
+    int result = greeting_read(watch->fd, &dial->session, &dial->reader, WIRE_WELCOME, &peer, &data);
+
+    if (result == -EAGAIN)
+        return;
+    private_data_keep(connection, &data);
+    if (result == 0)
+        result = connection_join(connection, &peer);
+    if (result == 0)
+        say_ready(&dial->retry);
+    else
+        meeting_end(&dial->meeting, result);
+}
+
+/* `sent` is how sending went. A listener that has hung up may have said why, so it is still heard. */
+static int await_reply(struct dial *dial, int sent, void (*hear)(struct watch *watch))
+{
+    control_unwatch(dial->control, &dial->watch);
+    dial->watch.ready = hear;
+    return sent < 0 && sent != -ECONNRESET ? sent : control_watch(dial->control, &dial->watch, EPOLLIN);
+}
+
+static int say_hello(struct dial *dial)
+{
+    const int sent = greeting_send(dial->watch.fd, &dial->session, WIRE_HELLO,
+                                   &dial->meeting.connection->local, &dial->private_data);
+
+    return await_reply(dial, sent, hear_welcome);
+}
+
+static void hear_proof(struct watch *watch)
+{
+    struct dial *dial = container_of(watch, struct dial, watch);
+    const struct secret *secret = dial->meeting.connection->runtime->secret;
+    struct wire wire;
+    int result = frame_read(watch->fd, &dial->reader, WIRE_ANY, &wire);
+
+    if (result == -EAGAIN)
+        return;
+    if (result < 0 || (result = greeting_check_answer(&dial->session, secret, SOCKET_PLACE, &wire)) < 0 ||
+        (result = say_hello(dial)) < 0)
+        meeting_end(&dial->meeting, result);
+}
+
+static int challenge(struct dial *dial)
+{
+    struct wire wire;
+    const int result = session_challenge(&dial->session, &wire);
+
+    return result < 0 ? result : await_reply(dial, frame_send(dial->watch.fd, &wire, -1), hear_proof);
+}
+
+static int begin_greeting(struct dial *dial)
+{
+    struct connection *connection = dial->meeting.connection;
+    const int fd = dial->watch.fd;
+    struct in6_addr route;
+    int result = dial->address.scheme == SCHEME_SHM ? peer_check_user(fd, dial->address.user) : 0;
+
+    if (result == 0 && socket_route(fd, &route))
+        result = connection_take_route(connection, &route);
+    if (result < 0)
+        return result;
+    return connection->runtime->secret ? challenge(dial) : say_hello(dial);
+}
+
+static void try_choices(struct dial *dial, int cause);
+
+static void try_next(struct dial *dial, int cause)
+{
+    hang_up(dial);
+    dial->choice++;
+    try_choices(dial, cause);
+}
+
+static void answered(struct watch *watch)
+{
+    struct dial *dial = container_of(watch, struct dial, watch);
+    int cause = 0;
+    socklen_t length = sizeof cause;
+
+    timer_cancel(&dial->retry);
+    if (getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &cause, &length) == 0 && cause != 0) {
+        try_next(dial, cause);
+        return;
+    }
+
+    const int result = begin_greeting(dial);
+    if (result < 0)
+        meeting_end(&dial->meeting, result);
+}
+
+static void try_again(struct timer *timer)
+{
+    try_choices(container_of(timer, struct dial, retry), EAGAIN);
+}
+
+static void pass_over(struct timer *timer)
+{
+    try_next(container_of(timer, struct dial, retry), ETIMEDOUT);
+}
+
+/* An address that swallows packets, as a host's IPv6 one may, gets only its share of the time. */
+static void limit_choice(struct dial *dial)
+{
+    const uint32_t choices_left = dial->address.choice_count - dial->choice;
+    const int64_t left_ns = MAX(dial->meeting.deadline.deadline_ns - clock_now_ns(), 0);
+
+    if (choices_left > 1)
+        timer_start(dial->control, &dial->retry, left_ns / choices_left, pass_over);
+}
+
+static int refuse_unreached(const struct address *address, int cause)
+{
+    errno = cause;
+    if (cause != ECONNREFUSED)
+        return refuse_errno("cannot reach the listener");
+    return address->scheme == SCHEME_SHM ? refuse(ECONNREFUSED,
+                                                  "nobody is listening there as user %u, unless it is "
+                                                  "release 0.1, whose shm links are of another format",
+                                                  address->user)
+                                         : refuse(ECONNREFUSED, "nobody is listening there");
+}
+
+/* Dials the next of the host's addresses. `cause` is why the last one failed. */
+static void try_choices(struct dial *dial, int cause)
+{
+    for (; dial->choice < dial->address.choice_count; dial->choice++) {
+        const int fd = socket_dial(&dial->address.choices[dial->choice], SOCK_STREAM);
+
+        /* A local listener with a full backlog refuses at once, where TCP would keep trying. */
+        if (fd == -EAGAIN) {
+            timer_start(dial->control, &dial->retry, RETRY_NS, try_again);
+            return;
+        }
+        if (fd >= 0) {
+            dial->watch = (struct watch){fd, answered};
+            const int result = control_watch(dial->control, &dial->watch, EPOLLOUT);
+            if (result < 0)
+                meeting_end(&dial->meeting, result);
+            else
+                limit_choice(dial);
+            return;
+        }
+        cause = -fd;
+    }
+    meeting_end(&dial->meeting, refuse_unreached(&dial->address, cause));
+}
+
+int dial_socket(const struct plan *plan, struct connection *connection, struct verdict *verdict)
+{
+    struct dial *dial = malloc(sizeof *dial);
+
+    if (!dial)
+        return refuse(ENOMEM, "no memory for a handshake");
+    *dial = (struct dial){.meeting = {.leave = leave, .verdict = verdict},
+                          .control = &plan->runtime->control,
+                          .address = plan->address,
+                          .private_data = plan->private_data,
+                          .watch.fd = -1};
+    connection->peer_user = plan->address.user;
+    meeting_begin(&dial->meeting, connection, plan->options.timeout_ns);
+    try_choices(dial, EHOSTUNREACH);
+    return 0;
+}

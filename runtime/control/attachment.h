@@ -1,0 +1,19 @@
+/* Something that is built on a runtime's public calls, and that peal_close() must end before all else. */
+#ifndef PEAL_RUNTIME_CONTROL_ATTACHMENT_H
+#define PEAL_RUNTIME_CONTROL_ATTACHMENT_H
+
+#include <peal/runtime.h>
+
+#include "ring/base/list.h"
+
+struct attachment {
+    struct list node;
+    void (*close)(struct attachment *attachment); /* it must detach */
+};
+
+void runtime_attach(struct peal_runtime *runtime, struct attachment *attachment);
+void runtime_detach(struct peal_runtime *runtime, struct attachment *attachment);
+/* Newest first, while the runtime still works. */
+void attachments_close_all(struct peal_runtime *runtime);
+
+#endif

@@ -1,0 +1,66 @@
+/* How a slow call waits, on the calling thread, without starving the direct pollers that it owns. */
+#include <poll.h>
+
+#include "ring/base/clock.h"
+#include "runtime/control/state.h"
+#include "verbs/base/error.h"
+#include "verbs/base/process.h"
+
+enum {
+    SHORTEST_PAUSE_NS = 10000,
+    LONGEST_PAUSE_NS = 1000000,
+    STEP_INTERVAL_NS = 50000,
+};
+
+int runtime_check(const struct peal_runtime *runtime)
+{
+    if (!runtime)
+        return refuse(EINVAL, "the runtime is NULL");
+    return domains_count(&runtime->set.domains) > 0 ? 0 : refuse_in_child();
+}
+
+int runtime_check_may_wait(const struct peal_runtime *runtime)
+{
+    const int result = runtime_check(runtime);
+
+    if (result == 0 && poller_set_in_handler(&runtime->set))
+        return refuse(EDEADLK, "a handler may not make a slow call: its poller would stand still");
+    return result;
+}
+
+int runtime_check_may_block(const struct peal_runtime *runtime)
+{
+    const int result = runtime_check_may_wait(runtime);
+
+    if (result == 0)
+        process_fill_standard_descriptors();
+    return result;
+}
+
+void runtime_pause(struct peal_runtime *runtime, int64_t waited_ns)
+{
+    const int64_t longest_ns =
+        poller_set_step_mine(&runtime->set, NULL) ? STEP_INTERVAL_NS : LONGEST_PAUSE_NS;
+
+    nanosleep(&(struct timespec){.tv_nsec = MIN(MAX(waited_ns / 8, SHORTEST_PAUSE_NS), longest_ns)}, NULL);
+}
+
+int runtime_await(struct peal_runtime *runtime, int fd, short events, int64_t deadline_ns)
+{
+    struct pollfd watched = {.fd = fd, .events = events};
+
+    for (int64_t left_ns; (left_ns = deadline_ns - clock_now_ns()) > 0;) {
+        const int64_t slice_ns =
+            MIN(left_ns, poller_set_step_mine(&runtime->set, NULL) ? STEP_INTERVAL_NS : PEAL_SECOND - 1);
+        if (ppoll(&watched, 1, &(struct timespec){.tv_nsec = slice_ns}, NULL) > 0)
+            return 0;
+    }
+    return refuse(ETIMEDOUT, "the peer did not answer within connect_timeout_ns");
+}
+
+/* sem_timedwait() would go by the time of day, which can be set back. */
+void runtime_await_post(struct peal_runtime *runtime, sem_t *semaphore)
+{
+    while ((poller_set_step_mine(&runtime->set, NULL) ? sem_trywait(semaphore) : sem_wait(semaphore)) != 0)
+        nanosleep(&(struct timespec){.tv_nsec = STEP_INTERVAL_NS}, NULL);
+}

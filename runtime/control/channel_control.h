@@ -1,0 +1,134 @@
+/* The control side of a channel: who its peer is, and how far its set-up and teardown have come. */
+#ifndef PEAL_RUNTIME_CONTROL_CHANNEL_CONTROL_H
+#define PEAL_RUNTIME_CONTROL_CHANNEL_CONTROL_H
+
+#include <netinet/in.h>
+
+#include "runtime/control/job.h"
+
+struct cm_call;
+struct meeting;
+struct nic_path;
+struct trunk;
+
+struct private_data {
+    uint32_t length;
+    uint8_t bytes[PEAL_PLAIN_ACCEPT_MAX]; /* only a plain peer has more than PEAL_PRIVATE_MAX */
+};
+
+/* Under the runtime's lock, but for what is constant or marked as the control thread's. */
+struct connection {
+    struct list node;
+    struct peal_runtime *runtime;
+    struct channel *channel;
+    struct peal_channel handle;
+    struct peal_queue *queue; /* takes its events */
+    struct endpoint local;
+
+    bool has_address; /* the control thread makes its handshake */
+    bool handshaking;
+    bool joined;
+    bool connected;
+    bool has_peal_peer;
+    bool destroyed; /* its queue pair is; no order may be sent from now on */
+    struct runtime_id peer;
+    uint32_t peer_domain;
+    uint32_t peer_address;
+    uid_t peer_user;   /* shm */
+    struct link *link; /* shm */
+    struct list remotes;
+    int64_t drain_ns;
+    int64_t settle_ns;
+    int64_t timeout_ns;       /* for the handshake */
+    uint64_t peer_timeout_ns; /* the peer's */
+
+    /* While it is pinned, its queue pair is left alone and the poller's reports are put off. */
+    uint32_t pins;
+    uint32_t postponed;
+    /* The control thread's. */
+    struct meeting *meeting; /* its handshake, while that is under way */
+    struct trunk *trunk;     /* rdma://, until either end has closed */
+    struct cm_call *call;    /* cm://, until this end has */
+    struct list among_peers; /* in the `struct peer` of one of those */
+    struct timer timer;
+    struct timer settle_timer;
+    bool heard_goodbye;
+    bool has_halted;
+    bool beat_was_withheld;
+    bool has_seen_beat;
+    uint64_t cqes_at_beat;
+    struct connection *next_stuck; /* during a beat */
+    struct job freeing;
+};
+
+struct connection_request {
+    const struct peal_channel_options *options; /* read already */
+    const struct domain *domain;
+    struct poller *preferred; /* may be NULL */
+    bool tentative;           /* the application hears nothing of it unless it starts */
+    enum peal_kind opening;   /* its first event: PEAL_ACCEPTED, PEAL_CONNECTED, or 0 for none */
+};
+
+/* In connection.c. The new connection is pinned. */
+int connection_open(struct peal_runtime *runtime, const struct connection_request *request,
+                    struct connection **opened);
+/* Whether that would map so much memory that the control thread must leave it to a job. */
+bool connection_is_slow_to_open(struct peal_runtime *runtime, const struct connection_request *request);
+/* Refuses options that no channel in this domain could have. */
+int connection_check_options(const struct peal_runtime *runtime, const struct peal_channel_options *options,
+                             const struct domain *domain);
+/* The domain that options call for, on shm or on a NIC if the runtime has one. */
+int connection_domain(const struct peal_runtime *runtime, const struct peal_channel_options *options,
+                      bool on_shm, const struct domain **domain);
+/* The direct poller that this thread steps, or NULL. */
+struct poller *runtime_my_poller(const struct peal_runtime *runtime);
+/* Under the lock. NULL, with the message set, once the channel has begun to end. */
+struct connection *connection_find(struct peal_runtime *runtime, struct peal_channel handle);
+/* On the control thread. The channel that a peer names, whatever its state, or NULL. */
+struct connection *connection_at(struct peal_runtime *runtime, uint32_t address);
+int connection_pin(struct peal_runtime *runtime, struct peal_channel handle, struct connection **connection);
+void connection_unpin(struct connection *connection);
+/* Frees all that connection_open() made. No poller may be using the channel. */
+void connection_free(struct connection *connection);
+/* The same on the control thread, which leaves a large channel to a job. */
+void connection_free_soon(struct connection *connection);
+
+/* In handshake.c, on a pinned connection or on the control thread. Once joined, it can receive. */
+int connection_join(struct connection *connection, const struct endpoint *peer);
+/* The two halves of that on a NIC, for rdma_cm: the first connects the queue pair. */
+int connection_wire(struct connection *connection, const struct nic_endpoint *peer,
+                    const struct nic_path *path, bool is_peal);
+void connection_agree(struct connection *connection, const struct endpoint *peer, bool is_peal);
+/* What is assumed of a peer that is not peal. */
+struct endpoint connection_plain_peer(const struct connection *connection);
+/* Before it joins: takes the GID of the address by which this host reaches the peer. */
+int connection_take_route(struct connection *connection, const struct in6_addr *route);
+void connection_take_gid(struct connection *connection, const struct ibv_gid_entry *gid);
+void connection_start(struct connection *connection);
+
+/* In private_data.c. The first refuses too many bytes. */
+int private_data_read(struct private_data *data, const void *bytes, size_t length, size_t limit);
+/* Keeps what the peer sent until the channel's slot is reused. */
+void private_data_keep(const struct connection *connection, const struct private_data *data);
+
+/* In teardown.c. The first five are under the lock. */
+void connection_order(struct connection *connection, uint32_t orders);
+/* At once, though its poller may not be stepped for a long time. The caller sees to it that it ends. */
+void connection_refuse_operations(struct connection *connection);
+void connection_fail(struct connection *connection, int cause);
+/* Returns false if it was ending already. */
+bool connection_end(struct connection *connection, int64_t drain_ns);
+/* The same, and it shortens a longer drain that has begun. */
+void connection_cut_short(struct connection *connection, int64_t drain_ns);
+/* On the control thread, which takes the lock. A `cause` of -ESHUTDOWN is the peer's goodbye. */
+void connection_lose_peer(struct connection *connection, int cause);
+/* Likewise. Ends a NIC channel whose poller is stuck, and tells the peer without waiting for that poller. */
+void connection_abandon(struct connection *connection);
+void connection_take_reports(struct note *note);
+void connections_free_all(struct peal_runtime *runtime);
+
+/* In remotes.c. The first is under the lock, once the channel is no longer open. */
+void remotes_disown(struct connection *connection);
+void remotes_free_all(struct connection *connection);
+
+#endif

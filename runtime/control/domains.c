@@ -1,0 +1,216 @@
+/* Opens and describes a runtime's domains, on the calling thread. */
+#include <stdio.h>
+#include <string.h>
+
+#include "ring/base/cancel.h"
+#include "runtime/config/hardware.h"
+#include "runtime/control/channel_control.h"
+#include "verbs/base/error.h"
+
+_Static_assert(PEAL_DOMAINS_MAX + 1 == DOMAINS_MAX, "shm is a domain too, inside");
+
+static struct domain_setup setup_from(const struct peal_config *config)
+{
+    return (struct domain_setup){.provider = config->provider,
+                                 .key = config->device_key,
+                                 .port = config->port,
+                                 .max_sges = config->max_sge,
+                                 .no_blueflame = config->flags & PEAL_NO_BLUEFLAME,
+                                 .extended_cq = config->flags & PEAL_EXTENDED_CQ,
+                                 .timestamps = config->flags & PEAL_TIMESTAMPS,
+                                 .gpu_direct = config->flags & PEAL_GPU_DIRECT};
+}
+
+static int check_defaults(const struct peal_runtime *runtime, const struct domain *domain)
+{
+    struct peal_channel_options defaults;
+    const int result = channel_options_read(&defaults, NULL, &runtime->config);
+
+    if (domain->context && runtime->config.cq_entries > (uint32_t)domain->device.max_cqe)
+        return refuse(EINVAL, "cq_entries is %u, and on %s must be from 2 to %d", runtime->config.cq_entries,
+                      domain_name(domain), domain->device.max_cqe);
+    return result < 0 ? result : connection_check_options(runtime, &defaults, domain);
+}
+
+/* Under the domain lock. Returns the new domain's number. */
+static int add_domain(struct peal_runtime *runtime, const struct domain_setup *setup)
+{
+    struct domains *domains = &runtime->set.domains;
+    const uint32_t index = domains_count(domains);
+
+    if (index == DOMAINS_MAX)
+        return refuse(ENOSPC, "a runtime can have %d domains", PEAL_DOMAINS_MAX);
+
+    struct domain *domain = &domains->all[index];
+    int result = hardware_blame(runtime->config.device, domain_open(domain, index, setup));
+    if (result < 0)
+        return result;
+    if ((result = check_defaults(runtime, domain)) < 0 || (result = queues_add_domain(runtime, domain)) < 0 ||
+        (result = device_watch_open(runtime, domain)) < 0) {
+        queues_remove_domain(runtime, domain);
+        domain_close(domain);
+        return result;
+    }
+    domains_publish(domains);
+    return (int)index;
+}
+
+static int open_listed(struct peal_runtime *runtime, const char *list)
+{
+    struct domain_setup setup = setup_from(&runtime->config);
+    char target[DEVICE_TARGET_BYTES];
+    int result = 0;
+
+    setup.target = target;
+    while (result >= 0 && list && (result = device_take_target(&list, target)) == 0)
+        result = add_domain(runtime, &setup);
+    return MIN(result, 0);
+}
+
+static int open_default(struct peal_runtime *runtime, bool needs_nic)
+{
+    const struct domain_setup setup = setup_from(&runtime->config);
+    const int result = add_domain(runtime, &setup);
+
+    /* A host whose NICs are absent or down still has shm. A NIC that is up and fails is worth knowing of. */
+    if (result != -ENODEV && result != -ENETDOWN)
+        return MIN(result, 0);
+    if (runtime->config.provider != PEAL_PROVIDER_AUTO)
+        return refuse(-result, "the provider %s needs a NIC: %s",
+                      peal_provider_name(runtime->config.provider), peal_error());
+    return needs_nic ? refuse(-result, "port, timestamps and gpu_direct need a NIC: %s", peal_error()) : 0;
+}
+
+int domains_open_configured(struct peal_runtime *runtime)
+{
+    const struct peal_config *config = &runtime->config;
+    const bool needs_nic = config->port || config->flags & (PEAL_TIMESTAMPS | PEAL_GPU_DIRECT);
+    struct domains *domains = &runtime->set.domains;
+
+    domain_open_shm(&domains->all[DOMAIN_SHM], config->max_sge);
+    domains_publish(domains);
+    if (config->provider == PEAL_PROVIDER_SHM && config->device)
+        return hardware_blame(
+            config->device,
+            refuse(EINVAL, "the shm provider uses no device, yet %s is named", config->device));
+    if (config->provider == PEAL_PROVIDER_SHM && needs_nic)
+        return refuse(EOPNOTSUPP, "the shm provider has no port, timestamps or gpu_direct");
+
+    int result = check_defaults(runtime, &domains->all[DOMAIN_SHM]);
+    if (result == 0 && config->provider != PEAL_PROVIDER_SHM)
+        result = config->device ? open_listed(runtime, config->device) : open_default(runtime, needs_nic);
+    runtime->configured_nics = (1U << domains_count(domains)) - 2;
+    return result;
+}
+
+void domains_close_all(struct peal_runtime *runtime)
+{
+    for (uint32_t count = domains_count(&runtime->set.domains); count > 0; count--)
+        domain_close(&runtime->set.domains.all[count - 1]);
+}
+
+int peal_domain_open(struct peal_runtime *runtime, const struct peal_domain_options *given)
+{
+    PUT_OFF_CANCELLATION();
+    struct peal_domain_options options = {0};
+    int result = runtime_check_may_block(runtime);
+
+    if (result < 0 ||
+        (given && (result = sized_read(&options, sizeof options, given, "peal_domain_options")) < 0))
+        return result;
+    if (options.pd && options.device)
+        return refuse(EINVAL, "a domain takes a device or a protection domain, and both are given");
+    if (options.reserved || options.provider == PEAL_PROVIDER_SHM ||
+        (uint32_t)options.provider > PEAL_PROVIDER_MLX5)
+        return refuse(EINVAL, "a domain's provider must be auto, verbs or mlx5, and its reserved field zero");
+
+    const struct domain *first = runtime_default_domain(runtime);
+    struct domain_setup setup = setup_from(&runtime->config);
+    setup.provider =
+        options.provider || setup.provider == PEAL_PROVIDER_SHM ? options.provider : setup.provider;
+    setup.target = options.device;
+    setup.pd = options.pd;
+    setup.port = options.port;
+    if (!options.device && !options.pd && first->context) {
+        setup.target = domain_name(first);
+        setup.port = options.port ? options.port : first->port;
+    }
+    pthread_mutex_lock(&runtime->domain_lock);
+    result = add_domain(runtime, &setup);
+    pthread_mutex_unlock(&runtime->domain_lock);
+    return result;
+}
+
+int runtime_domain(const struct peal_runtime *runtime, uint32_t number, const struct domain **domain)
+{
+    const int result = runtime_check(runtime);
+
+    if (result < 0)
+        return result;
+
+    const uint32_t count = domains_count(&runtime->set.domains);
+    if (number == DOMAIN_SHM || number >= count)
+        return refuse(EINVAL, "domain is %u, and this runtime has %u, numbered from 1", number, count - 1);
+    *domain = &runtime->set.domains.all[number];
+    return 0;
+}
+
+int peal_domain_info(struct peal_runtime *runtime, uint32_t number, struct peal_domain_info *given)
+{
+    const struct domain *domain = NULL;
+    const int result = runtime_domain(runtime, number, &domain);
+
+    if (result < 0)
+        return result;
+
+    struct peal_domain_info info = {.provider = domain->provider->kind,
+                                    .port = domain->port,
+                                    .numa_node = domain->numa_node,
+                                    .context = domain->context,
+                                    .pd = domain->pd};
+    snprintf(info.device, sizeof info.device, "%s", domain_name(domain));
+    snprintf(info.reason, sizeof info.reason, "%.*s", (int)sizeof info.reason - 1, domain->reason);
+    return sized_write(given, &info, sizeof info, "peal_domain_info");
+}
+
+int peal_domain_regions(struct peal_runtime *runtime, uint32_t number, struct peal_region *regions,
+                        size_t capacity)
+{
+    PUT_OFF_CANCELLATION();
+    const struct domain *domain = NULL;
+    const int result = regions || capacity == 0 ? runtime_domain(runtime, number, &domain)
+                                                : refuse(EINVAL, "the array for the regions is NULL");
+    size_t count = 0;
+
+    if (result < 0)
+        return result;
+    runtime_lock(runtime);
+    for (uint32_t index = 1; index < runtime->set.regions.used; index++) {
+        const struct region *region = region_at(&runtime->set.regions, index);
+        const uint64_t id = load_acquire(&region->slot.open);
+        if (id && load_relaxed(&region->usable_in) & 1U << number && count++ < capacity)
+            regions[count - 1].id = id;
+    }
+    runtime_unlock(runtime);
+    return (int)count;
+}
+
+int peal_domain_clock(struct peal_runtime *runtime, uint32_t number, uint64_t *now_ns)
+{
+    PUT_OFF_CANCELLATION();
+    struct ibv_values_ex values = {.comp_mask = IBV_VALUES_MASK_RAW_CLOCK};
+    const struct domain *domain = NULL;
+    const int result =
+        now_ns ? runtime_domain(runtime, number, &domain) : refuse(EINVAL, "the place for the time is NULL");
+
+    if (result < 0)
+        return result;
+    if (!domain->ns_per_tick)
+        return refuse(EOPNOTSUPP, "the runtime was opened without PEAL_TIMESTAMPS");
+    if (ibv_query_rt_values_ex(domain->context, &values) != 0)
+        return refuse(EOPNOTSUPP, "%s does not let its clock be read", domain_name(domain));
+    /* The fields of a timespec, holding a count of ticks. */
+    *now_ns = domain_ticks_to_ns(domain, (uint64_t)values.raw_clock.tv_sec * 1000000000 +
+                                             (uint64_t)values.raw_clock.tv_nsec);
+    return 0;
+}

@@ -1,0 +1,153 @@
+/* Beats, and listens for the peers' beats, on the control thread. */
+#include "runtime/control/heartbeat.h"
+
+#include "pollers/channel/handler.h"
+#include "runtime/control/channel_control.h"
+#include "runtime/control/links.h"
+
+enum {
+    BEATS_PER_TIMEOUT = 4,
+};
+
+bool silence_is_fatal(const struct peal_runtime *runtime, int64_t *silent_ns, bool heard)
+{
+    *silent_ns = heard ? 0 : *silent_ns + runtime->heartbeat.period_ns;
+    return *silent_ns > runtime->config.peer_timeout_ns;
+}
+
+/* A poller that sleeps, or that nobody steps, makes no passes either, but is in no handler. */
+static void look_at_pollers(struct peal_runtime *runtime)
+{
+    for (uint32_t i = 0; i < runtime->set.poller_count; i++) {
+        const struct poller *poller = &runtime->set.pollers[i];
+        struct pulse *pulse = &runtime->heartbeat.pulses[i];
+        const bool is_handling = load_relaxed(shared_handler_mask(poller)) != 0;
+        const uint64_t passes =
+            load_relaxed(&poller->counters.busy_passes) + load_relaxed(&poller->counters.idle_passes);
+        const bool stands_still = is_handling && pulse->was_handling && passes == pulse->passes;
+
+        *pulse = (struct pulse){passes, is_handling,
+                                stands_still ? pulse->stuck_ns + runtime->heartbeat.period_ns : 0};
+    }
+}
+
+/* The beat that follows a hold-up can be a period late, so the first period of one is not held against it. */
+bool heartbeat_is_stuck(const struct peal_runtime *runtime, const struct poller *poller)
+{
+    return runtime->heartbeat.pulses[poller->index].stuck_ns > runtime->heartbeat.period_ns;
+}
+
+/* Whether a peer has channels, and only on pollers that are stuck. */
+static bool has_only_stuck_channels(const struct peal_runtime *runtime, const struct peer *peer)
+{
+    list_for_each (node, &peer->connections)
+        if (!heartbeat_is_stuck(runtime, container_of(node, struct connection, among_peers)->channel->poller))
+            return false;
+    return !list_is_empty(&peer->connections);
+}
+
+static void beat_to(const struct peal_runtime *runtime, struct peer *peer)
+{
+    const bool is_lost = silence_is_fatal(runtime, &peer->silent_ns, peer->heard);
+    const bool is_silent = has_only_stuck_channels(runtime, peer);
+
+    peer->heard = false;
+    if (is_silent)
+        list_for_each (node, &peer->connections)
+            container_of(node, struct connection, among_peers)->beat_was_withheld = true;
+    if (is_lost || !is_silent)
+        peer->beat(peer, is_lost);
+}
+
+/* Under the lock. Nothing but its own traffic tells a prepared channel of its peer. */
+static void probe_if_idle(struct connection *connection)
+{
+    const uint64_t cqes = load_relaxed(&connection->channel->counters.cqes);
+
+    if (connection->has_seen_beat && cqes == connection->cqes_at_beat)
+        connection_order(connection, ORDER_PROBE);
+    connection->has_seen_beat = true;
+    connection->cqes_at_beat = cqes;
+}
+
+/* Does for each channel what the beats cannot, since those speak for all of a peer's channels at once. */
+static void look_at_channels(struct peal_runtime *runtime)
+{
+    struct connection *stuck = NULL;
+
+    runtime_lock(runtime);
+    list_for_each (node, &runtime->connections) {
+        struct connection *connection = container_of(node, struct connection, node);
+        const struct channel *channel = connection->channel;
+        const bool peer_can_tell = connection->beat_was_withheld;
+        const uint32_t orders = connection->has_peal_peer ? channel_upkeep(connection->channel) : 0;
+
+        if (orders)
+            connection_order(connection, orders);
+        connection->beat_was_withheld = false;
+        if (channel->domain == DOMAIN_SHM || !connection->connected || !connection->has_peal_peer ||
+            connection->pins > 0 || load_relaxed(&channel->cause) != 0)
+            continue;
+        if (!connection->has_address && runtime->heartbeat.period_ns > 0)
+            probe_if_idle(connection);
+        if (!peer_can_tell && !connection->has_halted &&
+            (uint64_t)runtime->heartbeat.pulses[channel->poller->index].stuck_ns >
+                connection->peer_timeout_ns) {
+            connection->next_stuck = stuck;
+            stuck = connection;
+        }
+    }
+    runtime_unlock(runtime);
+    for (; stuck; stuck = stuck->next_stuck)
+        connection_abandon(stuck);
+}
+
+static void beat(struct timer *timer)
+{
+    struct peal_runtime *runtime = container_of(timer, struct peal_runtime, heartbeat.timer);
+    struct heartbeat *heartbeat = &runtime->heartbeat;
+
+    look_at_pollers(runtime);
+    links_beat(runtime);
+    list_for_each (node, &heartbeat->peers)
+        beat_to(runtime, container_of(node, struct peer, node));
+    look_at_channels(runtime);
+    runtime_lock(runtime);
+    heartbeat->period_ns = heartbeat->shortest_timeout_ns / BEATS_PER_TIMEOUT;
+    runtime_unlock(runtime);
+    timer_start(&runtime->control, timer, heartbeat->period_ns, beat);
+}
+
+static void restart(struct note *note)
+{
+    struct heartbeat *heartbeat = container_of(note, struct heartbeat, restart.note);
+
+    bulletin_read(&heartbeat->restart);
+    heartbeat->period_ns = 0;
+    beat(&heartbeat->timer);
+}
+
+void heartbeat_init(struct heartbeat *heartbeat)
+{
+    heartbeat->restart.note.run = restart;
+    list_init(&heartbeat->peers);
+}
+
+void heartbeat_keep_up_with(struct peal_runtime *runtime, uint64_t peer_timeout_ns)
+{
+    struct heartbeat *heartbeat = &runtime->heartbeat;
+    const uint64_t asked_ns = MAX(peer_timeout_ns, PEER_TIMEOUT_MIN_NS);
+    const int64_t timeout_ns = (int64_t)MIN(asked_ns, (uint64_t)runtime->config.peer_timeout_ns);
+
+    if (heartbeat->shortest_timeout_ns == 0 || timeout_ns < heartbeat->shortest_timeout_ns) {
+        heartbeat->shortest_timeout_ns = timeout_ns;
+        bulletin_send(&runtime->control.mailbox, &heartbeat->restart, 1);
+    }
+}
+
+void heartbeat_add(struct heartbeat *heartbeat, struct peer *peer)
+{
+    peer->heard = true;
+    list_init(&peer->connections);
+    list_append(&heartbeat->peers, &peer->node);
+}

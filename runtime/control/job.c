@@ -1,0 +1,47 @@
+/* Starts and joins the threads of jobs, on the control thread. */
+#include "runtime/control/job.h"
+
+#include "pollers/poller/thread.h"
+
+static void *run(void *argument)
+{
+    struct job *job = argument;
+
+    job->work(job);
+    mailbox_post(&job->runtime->control.mailbox, &job->done);
+    return NULL;
+}
+
+static void join(struct note *note)
+{
+    struct job *job = container_of(note, struct job, done);
+    struct peal_runtime *runtime = job->runtime;
+
+    pthread_join(job->thread, NULL);
+    list_remove(&job->node);
+    job->finish(job);
+    runtime_lock(runtime);
+    runtime->standing--;
+    runtime_unlock(runtime);
+}
+
+void job_start(struct peal_runtime *runtime, struct job *job)
+{
+    job->runtime = runtime;
+    job->done.run = join;
+    if (thread_start(&job->thread, "peal-job", NULL, run, job) < 0) {
+        job->work(job);
+        job->finish(job);
+        return;
+    }
+    list_append(&runtime->jobs, &job->node);
+    runtime_lock(runtime);
+    runtime->standing++;
+    runtime_unlock(runtime);
+}
+
+void jobs_finish_all(struct peal_runtime *runtime)
+{
+    list_for_each (node, &runtime->jobs)
+        join(&container_of(node, struct job, node)->done);
+}

@@ -1,0 +1,28 @@
+/* Work that is too slow for the control thread, which must go on beating. Each job has a short-lived thread.
+ */
+#ifndef PEAL_RUNTIME_CONTROL_JOB_H
+#define PEAL_RUNTIME_CONTROL_JOB_H
+
+#include "runtime/control/state.h"
+
+enum {
+    /* From this size, mapping and registering memory takes milliseconds, and so does undoing that. */
+    JOB_MIN_BYTES = 4 << 20,
+};
+
+struct job {
+    void (*work)(struct job *job);   /* on the job's thread */
+    void (*finish)(struct job *job); /* afterwards, on the control thread; it may free the job */
+
+    struct peal_runtime *runtime;
+    pthread_t thread;
+    struct note done;
+    struct list node;
+};
+
+/* On the control thread, which does the work itself if no thread can be had. peal_close() waits for it. */
+void job_start(struct peal_runtime *runtime, struct job *job);
+/* Once the control thread has stopped. */
+void jobs_finish_all(struct peal_runtime *runtime);
+
+#endif

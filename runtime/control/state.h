@@ -1,0 +1,147 @@
+/* A runtime's state, and what its blocking calls share. */
+#ifndef PEAL_RUNTIME_CONTROL_STATE_H
+#define PEAL_RUNTIME_CONTROL_STATE_H
+
+#include <semaphore.h>
+
+#include "pollers/queue/queue.h"
+#include "runtime/config/options.h"
+#include "runtime/control/grace.h"
+#include "runtime/control/heartbeat.h"
+#include "verbs/endpoint.h"
+#include "verbs/net/acceptor.h"
+
+enum {
+    FREEABLE_QUEUES_MAX = 4,  /* with so many closed queues yet to be freed, opening another waits */
+    SWEEP_WAIT_NS = 50000000, /* for no longer than this */
+};
+
+struct device_watch {
+    struct watch watch;
+    struct peal_runtime *runtime;
+    const struct domain *domain;
+};
+
+struct peal_runtime {
+    struct poller_set set;
+    struct peal_config config; /* without its strings */
+    struct runtime_id id;
+    struct secret *secret; /* NULL without a secret_file */
+    uint32_t pollers_opened;
+    uint32_t configured_nics; /* a bit for each domain that the configuration names */
+    struct control control;
+    struct heartbeat heartbeat;
+
+    /* The control thread's. */
+    struct gate door; /* where shm peers hand over their rings, and fetch shared regions */
+    struct device_watch device_watches[DOMAINS_MAX];
+    struct bulletin link_unused; /* starts the timer by which unused shm links are retired */
+    struct timer retire_timer;
+    struct list trunks;
+    struct list jobs;
+    struct cm *cm;                  /* NULL until cm:// is used */
+    struct bulletin remote_lingers; /* starts the timer by which unimported remotes are looked at again */
+    struct timer linger_timer;
+    struct timer sweep_timer;
+    int64_t sweep_ns;
+    struct bulletin sweep;
+    struct grace grace; /* after which these two can be freed */
+    struct fifo condemned_queue_tables;
+    struct list condemned_queues;
+
+    /* For threads that open queues. */
+    _Atomic int32_t freeable_queues; /* closed, and not known to wait for an operation or a channel */
+    _Atomic bool sweep_is_stuck;     /* a wait for the sweep ran out, and no queue has been freed since */
+
+    /* Taken first, to add a domain or to change `queues`: every queue is registered in every domain. */
+    pthread_mutex_t domain_lock;
+
+    /* Taken before `lock`, to change `links`: making one maps memory. */
+    pthread_mutex_t link_lock;
+    struct list links;
+
+    /*
+     * Guards what follows, the tables' free slots, and the control side of every object. No operation takes
+     * it, and no registration is made under it.
+     */
+    pthread_mutex_t lock;
+    struct list connections;
+    struct list listeners;
+    struct list attachments;
+    struct list queues;
+    struct fifo replaced_queue_tables;
+    struct kept_data *private_data; /* what peers sent, by channel slot */
+    uint32_t standing;              /* channels whose queue pair is not yet destroyed, and jobs */
+    uint32_t lossy_ends;            /* channels that were destroyed with operations unfinished */
+    uint32_t load[POLLERS_MAX];     /* channels, by poller */
+};
+
+static inline void runtime_lock(struct peal_runtime *runtime)
+{
+    pthread_mutex_lock(&runtime->lock);
+}
+
+static inline void runtime_unlock(struct peal_runtime *runtime)
+{
+    pthread_mutex_unlock(&runtime->lock);
+}
+
+/* That of rdma:// and prepared channels: the configuration's first NIC's, or shm if it has none. */
+static inline const struct domain *runtime_default_domain(const struct peal_runtime *runtime)
+{
+    return &runtime->set.domains.all[runtime->configured_nics != 0];
+}
+
+/* In runtime.c. Finds a poller by the number that users know it by. */
+int runtime_poller(const struct peal_runtime *runtime, uint32_t number, struct poller **poller);
+
+/* In blocking.c. Refuses a NULL runtime, and a forked child; the second refuses a handler too. */
+int runtime_check(const struct peal_runtime *runtime);
+int runtime_check_may_wait(const struct peal_runtime *runtime);
+/* As the second, for a slow call: it also makes it safe to open descriptors. */
+int runtime_check_may_block(const struct peal_runtime *runtime);
+/* These wait, and meanwhile step this thread's direct pollers. The second returns 0 or -ETIMEDOUT. */
+void runtime_pause(struct peal_runtime *runtime, int64_t waited_ns);
+int runtime_await(struct peal_runtime *runtime, int fd, short events, int64_t deadline_ns);
+void runtime_await_post(struct peal_runtime *runtime, sem_t *semaphore);
+
+/* In private_data.c. */
+int private_data_open(struct peal_runtime *runtime);
+
+/* In domains.c. */
+int domains_open_configured(struct peal_runtime *runtime);
+void domains_close_all(struct peal_runtime *runtime);
+/* Finds a NIC's domain by its number. */
+int runtime_domain(const struct peal_runtime *runtime, uint32_t number, const struct domain **domain);
+
+/* In device_events.c. It lasts as long as the control thread. */
+int device_watch_open(struct peal_runtime *runtime, const struct domain *domain);
+
+/* In queues.c. */
+/* Under the domain lock. */
+int queues_add_domain(struct peal_runtime *runtime, const struct domain *domain);
+void queues_remove_domain(struct peal_runtime *runtime, const struct domain *domain);
+int queues_open_local(struct peal_runtime *runtime, struct poller *poller);
+/*
+ * Rings are made only where they will be used. An application's queue gets them to every poller that has a
+ * channel; a poller's own queue, to a poller that delivers to it or that it first submits to.
+ */
+int queue_join(struct peal_queue *queue, struct poller *poller);
+int queues_join_all(struct peal_runtime *runtime, struct poller *poller);
+/* Under the lock: a queue is not freed while channels or listeners name it. */
+int queue_refer(struct peal_runtime *runtime, struct peal_queue *queue);
+void queue_unrefer(struct peal_runtime *runtime, struct peal_queue *queue);
+/* Under the lock, while no other thread uses the runtime. Hands the pollers what has not been flushed. */
+void queues_publish_all(struct peal_runtime *runtime);
+void queues_free_all(struct peal_runtime *runtime);
+
+/* In listen.c. */
+void listeners_stop_for(struct peal_runtime *runtime, struct peal_queue *queue);
+void listeners_close_all(struct peal_runtime *runtime);
+
+/* In deregister.c. */
+RARE int refuse_region(uint64_t id, bool is_grant);
+void region_give_slot_back(struct peal_runtime *runtime, struct region *region);
+void regions_free_all(struct peal_runtime *runtime);
+
+#endif

@@ -1,0 +1,390 @@
+/* Imports peers' regions, on the calling thread, and frees them on the control thread. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "pollers/poller/queue_table.h"
+#include "pollers/queue/checks.h"
+#include "ring/base/cancel.h"
+#include "ring/base/clock.h"
+#include "runtime/control/channel_control.h"
+#include "runtime/control/shm_listener.h"
+#include "verbs/base/error.h"
+#include "verbs/memory/pages.h"
+
+enum {
+    LINGER_NS = 10000000, /* between looks at whether a queue has been flushed */
+};
+
+/* What an import has found out, before it has a slot. */
+struct import {
+    struct remote_extent *extents; /* `only`, or else allocated */
+    struct remote_extent only;
+    uint32_t extent_count;
+    uint32_t flags;
+    uint64_t address; /* where the region starts at the peer; 0 if it is mapped here */
+    size_t mapped_bytes;
+};
+
+/* What it needs of the channel, copied so that the channel can end while the peer is being waited for. */
+struct far_end {
+    const struct domain *domain;
+    bool is_peal;
+    struct runtime_id runtime;
+    uint32_t peer_domain;
+    uid_t user;
+};
+
+static int look_up(struct peal_runtime *runtime, struct peal_channel handle, const struct peal_remote *place,
+                   struct far_end *end)
+{
+    int result =
+        place ? runtime_check_may_block(runtime) : refuse(EINVAL, "the place for the remote is NULL");
+
+    if (result < 0)
+        return result;
+    runtime_lock(runtime);
+    const struct connection *connection = connection_find(runtime, handle);
+    if (!connection)
+        result = -ENOTCONN;
+    else if (!connection->joined)
+        result = refuse(ENOTCONN, "a channel can import only after its handshake");
+    else
+        *end = (struct far_end){connection->channel->qp.source->domain, connection->has_peal_peer,
+                                connection->peer, connection->peer_domain, connection->peer_user};
+    runtime_unlock(runtime);
+    return result;
+}
+
+static void remote_free(struct peal_runtime *runtime, struct remote *remote)
+{
+    pages_free(remote->extents->mapping, remote->mapped_bytes);
+    if (remote->extents != &remote->only)
+        free(remote->extents);
+    runtime_lock(runtime);
+    remote->lingers = false;
+    list_remove(&remote->node);
+    table_return(&runtime->set.remotes, &remote->slot);
+    runtime_unlock(runtime);
+}
+
+static void when_unused(struct note *note)
+{
+    struct remote *remote = container_of(note, struct remote, note);
+    const struct connection *connection = remote->home->owner;
+
+    remote_free(connection->runtime, remote);
+}
+
+void remotes_disown(struct connection *connection)
+{
+    list_for_each (node, &connection->remotes)
+        store_relaxed(&container_of(node, struct remote, node)->place, 0);
+}
+
+void remotes_free_all(struct connection *connection)
+{
+    list_for_each (node, &connection->remotes)
+        remote_free(connection->runtime, container_of(node, struct remote, node));
+}
+
+/* Under the lock. */
+static bool is_in_a_submit_ring(const struct remote *remote)
+{
+    const struct queue_table *table = load_relaxed(&remote->home->poller->queue_table);
+
+    for (uint32_t i = 0; table && i < table->count; i++)
+        if (ring_pair_names_remote(table->pairs[i], id_index(load_relaxed(&remote->slot.id))))
+            return true;
+    return false;
+}
+
+/*
+ * Under the lock. Tells the poller that a remote is unimported, unless it has yet to take in an operation on
+ * it, which would then fail. A channel that has begun to end frees its remotes itself.
+ */
+static void hand_to_poller(struct remote *remote)
+{
+    const bool is_standing = load_relaxed(&remote->home->slot.open);
+
+    remote->lingers = is_standing && is_in_a_submit_ring(remote);
+    if (is_standing && !remote->lingers) {
+        mailbox_post(&remote->home->unimports, &remote->note);
+        connection_order(remote->home->owner, ORDER_UNIMPORT);
+    }
+}
+
+/* Under the lock. Returns how many remotes are unimported and not yet free, and how many of those linger. */
+static uint32_t sweep_unimported(struct peal_runtime *runtime, uint32_t *lingering)
+{
+    uint32_t count = 0;
+
+    *lingering = 0;
+    for (uint32_t index = 1; index < runtime->set.remotes.used; index++) {
+        struct remote *remote = remote_at(&runtime->set, index);
+        if (remote->lingers)
+            hand_to_poller(remote);
+        *lingering += remote->lingers;
+        count += !load_relaxed(&remote->slot.open);
+    }
+    return count - runtime->set.remotes.free_count;
+}
+
+static void look_again(struct timer *timer)
+{
+    struct peal_runtime *runtime = container_of(timer, struct peal_runtime, linger_timer);
+    uint32_t lingering;
+
+    runtime_lock(runtime);
+    (void)sweep_unimported(runtime, &lingering);
+    runtime_unlock(runtime);
+    if (lingering > 0)
+        timer_start(&runtime->control, timer, LINGER_NS, look_again);
+}
+
+static void start_looking(struct note *note)
+{
+    struct peal_runtime *runtime = container_of(note, struct peal_runtime, remote_lingers.note);
+
+    (void)bulletin_read(&runtime->remote_lingers);
+    if (!runtime->linger_timer.expire)
+        timer_start(&runtime->control, &runtime->linger_timer, LINGER_NS, look_again);
+}
+
+static uint32_t rights_over(const struct connection *connection, uint32_t flags)
+{
+    const struct domain *domain = connection->channel->qp.source->domain;
+    const bool by_cpu = flags & PEAL_CPU_ATOMICS;
+    uint32_t rights = flags & REMOTE_RIGHTS & connection->channel->terms.access;
+
+    if (rights != (flags & REMOTE_RIGHTS))
+        rights |= WITHHELD_BY_ACCESS;
+    if (rights & PEAL_REMOTE_ATOMIC && !(domain->can.atomics && by_cpu == (domain->index == DOMAIN_SHM)))
+        rights ^= PEAL_REMOTE_ATOMIC | WITHHELD_ATOMICS;
+    if (connection->channel->terms.read_depth == 0)
+        rights = (rights & ~(uint32_t)(PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC)) | WITHHELD_BY_DEPTH;
+    return rights;
+}
+
+/* Under the lock. */
+static void fill(struct remote *remote, struct connection *connection, const struct import *import)
+{
+    uint64_t length = 0;
+
+    remote->only = import->only;
+    remote->extents = import->extent_count > 1 ? import->extents : &remote->only;
+    remote->extents[import->extent_count - 1].is_last = true;
+    for (uint32_t i = 0; i < import->extent_count; i++)
+        length += import->extents[i].length;
+    store_relaxed(&remote->rights, rights_over(connection, import->flags));
+    store_relaxed(&remote->masked_sizes, connection->channel->terms.masked_sizes);
+    store_relaxed(&remote->misalignment, (uint32_t)(import->address % RING_LINE_BYTES));
+    store_relaxed(&remote->length, length);
+    const bool takes_copies = import->extent_count == 1 &&
+                              load_relaxed(&remote->rights) & PEAL_REMOTE_WRITE &&
+                              connection->channel->terms.max_message >= PEAL_COPY_MAX;
+    remote->copy_limit = takes_copies ? length + 1 : 0;
+    /* These two pair with the checks of a submit. */
+    store_release(&remote->place, load_relaxed(&connection->channel->place));
+    store_release(&remote->channel, connection->handle.id);
+    remote->mapped_bytes = import->mapped_bytes;
+    remote->home = connection->channel;
+    remote->note.run = channel_take_unimport;
+    remote->when_unused = when_unused;
+    list_append(&connection->remotes, &remote->node);
+    slot_publish(&remote->slot);
+}
+
+/* Under the lock. Returns 0; or -EAGAIN, with the message for -ENOSPC, if a slot is on its way back. */
+static int try_add_remote(struct peal_runtime *runtime, struct peal_channel handle,
+                          const struct import *import, struct peal_remote *added)
+{
+    struct connection *connection = connection_find(runtime, handle);
+    struct remote *remote = connection ? table_take(&runtime->set.remotes) : NULL;
+    uint32_t lingering;
+
+    if (!connection)
+        return -ENOTCONN;
+    if (remote) {
+        added->id = load_relaxed(&remote->slot.id);
+        fill(remote, connection, import);
+        return 0;
+    }
+
+    const uint32_t unimported = sweep_unimported(runtime, &lingering);
+    if (unimported == 0)
+        return refuse(ENOSPC, "this runtime has its %u remotes; raise max_regions",
+                      runtime->config.max_regions);
+    return refuse(
+        EAGAIN,
+        "this runtime has its %u remotes, of which %u are unimported and wait for their operations or "
+        "their poller, %u of those for a flush; or raise max_regions",
+        runtime->config.max_regions, unimported, lingering);
+}
+
+/* It owns the import's extents and mapping. */
+static int add_remote(struct peal_runtime *runtime, struct peal_channel handle, const struct import *import,
+                      struct peal_remote *added)
+{
+    const int64_t start_ns = clock_now_ns();
+    const int64_t deadline_ns = deadline_from(start_ns, runtime->config.connect_timeout_ns);
+    int result;
+
+    for (int64_t now_ns = start_ns;; now_ns = clock_now_ns()) {
+        runtime_lock(runtime);
+        result = try_add_remote(runtime, handle, import, added);
+        runtime_unlock(runtime);
+        if (result != -EAGAIN || now_ns >= deadline_ns)
+            break;
+        runtime_pause(runtime, now_ns - start_ns);
+    }
+    if (result == 0)
+        return 0;
+    pages_free(import->only.mapping, import->mapped_bytes);
+    if (import->extent_count > 1)
+        free(import->extents);
+    return result == -EAGAIN ? -ENOSPC : result;
+}
+
+static int map_region(struct peal_runtime *runtime, const struct far_end *end, struct import *import)
+{
+    const size_t trailer = region_trailer_offset(import->only.length);
+    const int memfd = door_fetch_region(runtime, &end->runtime, end->user, import->only.key);
+    void *mapping = NULL;
+
+    if (memfd < 0)
+        return memfd;
+    import->mapped_bytes = trailer + page_bytes();
+
+    const int result = pages_map_shared(memfd, import->mapped_bytes,
+                                        import->flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC), &mapping);
+    close(memfd);
+    if (result < 0)
+        return result;
+    import->only.mapping = mapping;
+    import->only.ended = (const void *)(import->only.mapping + trailer);
+    import->address = 0;
+    return 0;
+}
+
+static int start_import(struct import *import, const struct descriptor *descriptor, const struct far_end *end)
+{
+    uint64_t offset = 0;
+
+    if (!end->is_peal || !runtime_id_equal(&descriptor->runtime, &end->runtime))
+        return refuse(EINVAL, "the descriptor is from another runtime than this channel's peer");
+    if (!(descriptor->domains & 1U << end->peer_domain))
+        return refuse(EXDEV,
+                      "the region is not registered in the domain of the peer's channel, %u (0 is shm)",
+                      end->peer_domain);
+    *import = (struct import){.extents = &import->only,
+                              .extent_count = descriptor->extent_count,
+                              .flags = descriptor->flags,
+                              .address = descriptor->extents->address};
+    if (import->extent_count > 1 &&
+        !(import->extents = calloc(import->extent_count, sizeof *import->extents)))
+        return refuse(ENOMEM, "no memory for a remote's extents");
+
+    /* A shm peer is told offsets in the region, and a NIC addresses. */
+    const bool is_shm = end->domain->index == DOMAIN_SHM;
+    for (uint32_t i = 0; i < import->extent_count; i++) {
+        const struct described_extent *extent = &descriptor->extents[i];
+        import->extents[i] = (struct remote_extent){
+            is_shm ? offset : extent->address, is_shm ? descriptor->shm_key : extent->keys[end->peer_domain],
+            .length = extent->length};
+        offset += extent->length;
+    }
+    return 0;
+}
+
+int peal_import(struct peal_runtime *runtime, struct peal_channel handle, const void *bytes, size_t length,
+                struct peal_remote *remote)
+{
+    PUT_OFF_CANCELLATION();
+    struct import import;
+    struct far_end end;
+    int result = look_up(runtime, handle, remote, &end);
+
+    if (result < 0)
+        return result;
+
+    /* It is too large for a fibre's stack. */
+    struct descriptor *descriptor = malloc(sizeof *descriptor);
+    if (!descriptor)
+        return refuse(ENOMEM, "no memory to read a descriptor");
+    if ((result = descriptor_decode(descriptor, bytes, length)) == 0)
+        result = start_import(&import, descriptor, &end);
+    free(descriptor);
+    if (result == 0 && end.domain->index == DOMAIN_SHM && import.flags & PEAL_SHARED &&
+        import.extent_count == 1)
+        result = map_region(runtime, &end, &import);
+    return result != 0 ? result : add_remote(runtime, handle, &import, remote);
+}
+
+int peal_import_verbs(struct peal_runtime *runtime, struct peal_channel handle, uint64_t address,
+                      uint64_t length, uint32_t rkey, struct peal_remote *remote)
+{
+    PUT_OFF_CANCELLATION();
+    struct far_end end;
+    const int result = look_up(runtime, handle, remote, &end);
+
+    if (result < 0)
+        return result;
+    if (end.domain->index == DOMAIN_SHM)
+        return refuse(EINVAL, "this channel is on shm, where an rkey means nothing; use peal_import()");
+    if (length > UINT64_MAX - address)
+        return refuse(EINVAL, "the peer's region runs past the end of the address space");
+
+    struct import import = {
+        &import.only, {address, rkey, .length = length}, 1, REMOTE_RIGHTS, .address = address};
+    return add_remote(runtime, handle, &import, remote);
+}
+
+/* Takes the lock if it succeeds. A remote counts as ended once its channel has begun to end. */
+static int lock_remote(struct peal_runtime *runtime, struct peal_remote handle, struct remote **remote)
+{
+    const int result = runtime_check(runtime);
+
+    if (result < 0)
+        return result;
+    *remote = remote_at(&runtime->set, handle.id);
+    runtime_lock(runtime);
+    if (slot_is_open(&(*remote)->slot, handle.id) && load_relaxed(&(*remote)->home->slot.open))
+        return 0;
+    runtime_unlock(runtime);
+    return refuse_remote(handle.id);
+}
+
+int peal_unimport(struct peal_runtime *runtime, struct peal_remote handle)
+{
+    PUT_OFF_CANCELLATION();
+    struct remote *remote = NULL;
+    const int result = lock_remote(runtime, handle, &remote);
+
+    if (result < 0)
+        return result;
+    store_relaxed(&remote->slot.open, 0);
+    hand_to_poller(remote);
+    if (remote->lingers) {
+        if (!runtime->remote_lingers.note.run)
+            runtime->remote_lingers.note.run = start_looking;
+        bulletin_send(&runtime->control.mailbox, &runtime->remote_lingers, 1);
+    }
+    runtime_unlock(runtime);
+    return 0;
+}
+
+int peal_remote_info(struct peal_runtime *runtime, struct peal_remote handle, struct peal_remote_info *given)
+{
+    struct remote *remote = NULL;
+    const int result = lock_remote(runtime, handle, &remote);
+
+    if (result < 0)
+        return result;
+
+    const struct peal_remote_info info = {.flags = (load_relaxed(&remote->rights) & REMOTE_RIGHTS) |
+                                                   (remote->extents->mapping ? PEAL_SHARED : 0U),
+                                          .length = load_relaxed(&remote->length),
+                                          .channel = {load_relaxed(&remote->channel)}};
+    runtime_unlock(runtime);
+    return sized_write(given, &info, sizeof info, "peal_remote_info");
+}

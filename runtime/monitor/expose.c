@@ -1,0 +1,195 @@
+/* Gives each watcher that connects one snapshot of the counters, and hangs up. On the control thread. */
+#include <peal/expose.h>
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "ring/base/cancel.h"
+#include "ring/base/clock.h"
+#include "runtime/config/text.h"
+#include "runtime/control/attachment.h"
+#include "runtime/control/state.h"
+#include "verbs/base/error.h"
+#include "verbs/net/socket.h"
+
+struct exposure {
+    struct gate gate;
+    struct attachment attachment;
+    struct peal_runtime *runtime;
+    int64_t since_ns;
+    char name[PEAL_EXPOSE_NAME_MAX + 1];
+};
+
+static bool is_visible(char letter)
+{
+    return letter > ' ' && letter <= '~';
+}
+
+static void put_text(FILE *out, const char *key, const char *text)
+{
+    char utf8[NAME_MAX + 1];
+
+    snprintf(utf8, sizeof utf8, "%s", text);
+    text_make_utf8(utf8);
+    fprintf(out, ",\"%s\":\"", key);
+    for (text = utf8; *text; text++) {
+        if ((unsigned char)*text >= ' ' && *text != '"' && *text != '\\')
+            fputc(*text, out);
+        else
+            fprintf(out, "\\u%04x", (unsigned char)*text);
+    }
+    fputc('"', out);
+}
+
+static void put_poller(FILE *out, struct peal_runtime *runtime, uint32_t number)
+{
+    struct peal_poller_info info = {.size = sizeof info};
+
+    (void)peal_poller_info(runtime, number, &info);
+    runtime_lock(runtime);
+    const uint32_t channels = runtime->load[number - 1];
+    runtime_unlock(runtime);
+
+    fprintf(out, "{\"poller\":%u,\"cpu\":%d,\"channels\":%u", number, info.cpu, channels);
+#define PUT(counter) fprintf(out, ",\"" #counter "\":%" PRIu64, info.counter)
+    PUT(operations);
+    PUT(bytes);
+    PUT(messages);
+    PUT(message_bytes);
+    PUT(work_requests);
+    PUT(doorbells);
+    PUT(cqes);
+    PUT(errors);
+    PUT(full_queues);
+    PUT(stale_events);
+    PUT(busy_passes);
+    PUT(idle_passes);
+    PUT(longest_pass_ns);
+    PUT(sleeps);
+#undef PUT
+    for (size_t i = 0; i < PEAL_BATCH_BUCKETS; i++)
+        fprintf(out, "%s%" PRIu64, i ? "," : ",\"batches\":[", info.batches[i]);
+    fputs("]}", out);
+}
+
+static void put_snapshot(FILE *out, const struct exposure *exposure)
+{
+    struct peal_runtime_info info = {.size = sizeof info};
+
+    (void)peal_runtime_info(exposure->runtime, &info);
+    fprintf(out, "{\"format\":\"peal-counters\",\"version\":%d", PEAL_EXPOSE_VERSION);
+    put_text(out, "name", exposure->name);
+    put_text(out, "program", program_invocation_short_name);
+    put_text(out, "peal_version", PEAL_VERSION);
+    put_text(out, "provider", peal_provider_name(info.provider));
+    put_text(out, "device", info.device);
+    fprintf(out, ",\"pid\":%d,\"since_ns\":%" PRId64 ",\"now_ns\":%" PRId64 ",\"pollers\":[", (int)getpid(),
+            exposure->since_ns, clock_now_ns());
+    for (uint32_t number = 1; number <= info.pollers; number++) {
+        fputs(number > 1 ? "," : "", out);
+        put_poller(out, exposure->runtime, number);
+    }
+    fputs("]}\n", out);
+}
+
+/* The socket's buffer takes it whole, so nothing is kept for a watcher, even one that never reads. */
+static void answer(struct visitor *visitor)
+{
+    char *text = NULL;
+    size_t length = 0;
+    FILE *out = open_memstream(&text, &length);
+
+    if (out)
+        put_snapshot(out, container_of(visitor->gate, struct exposure, gate));
+    if (out && fclose(out) == 0) {
+        const int room = (int)length;
+
+        (void)setsockopt(visitor->watch.fd, SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
+        (void)send(visitor->watch.fd, text, length, MSG_DONTWAIT | MSG_NOSIGNAL);
+    }
+    free(text);
+    visitor_dismiss(visitor);
+}
+
+static void close_gate(void *gate)
+{
+    gate_close(gate);
+}
+
+static void withdraw(struct attachment *attachment)
+{
+    struct exposure *exposure = container_of(attachment, struct exposure, attachment);
+
+    control_call(&exposure->runtime->control, close_gate, &exposure->gate);
+    runtime_detach(exposure->runtime, attachment);
+    free(exposure);
+}
+
+static int take_name(struct exposure *exposure, const char *name)
+{
+    if (name && (!*name || strlen(name) > PEAL_EXPOSE_NAME_MAX))
+        return refuse(EINVAL, "a runtime is exposed under a name of 1 to %d characters",
+                      PEAL_EXPOSE_NAME_MAX);
+    if (name)
+        snprintf(exposure->name, sizeof exposure->name, "%s", name);
+    else
+        snprintf(exposure->name, sizeof exposure->name, "%.48s-%d", program_invocation_short_name,
+                 (int)getpid());
+    for (char *letter = exposure->name; *letter; letter++) {
+        if (is_visible(*letter))
+            continue;
+        if (name)
+            return refuse(EINVAL, "a runtime is exposed under a name of printable ASCII without spaces");
+        *letter = '_';
+    }
+    return 0;
+}
+
+static int open_gate(struct exposure *exposure)
+{
+    struct sockaddr_un local = {.sun_family = AF_UNIX};
+    const int length = snprintf(local.sun_path + 1, sizeof local.sun_path - 1, PEAL_EXPOSE_SOCKET, geteuid(),
+                                exposure->name);
+    struct socket_address address = {
+        .length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length)};
+
+    memcpy(&address.storage, &local, sizeof local);
+    const int fd = socket_listen(&address, SOCK_STREAM);
+
+    if (fd == -EADDRINUSE)
+        return refuse(EADDRINUSE, "a runtime is exposed as %s already; choose another name", exposure->name);
+    if (fd < 0)
+        return refuse_errno("cannot expose the runtime as %s", exposure->name);
+    exposure->gate = (struct gate){.control = &exposure->runtime->control,
+                                   .timeout_ns = PEAL_SECOND,
+                                   .visitor_bytes = sizeof(struct visitor),
+                                   .hear = answer};
+    return gate_open(&exposure->gate, fd);
+}
+
+int peal_expose(struct peal_runtime *runtime, const char *name)
+{
+    PUT_OFF_CANCELLATION();
+    int result = runtime_check_may_block(runtime);
+
+    if (result < 0)
+        return result;
+    struct exposure *exposure = calloc(1, sizeof *exposure);
+
+    if (!exposure)
+        return refuse(ENOMEM, "no memory to expose the runtime");
+    exposure->runtime = runtime;
+    exposure->since_ns = clock_now_ns();
+    exposure->attachment.close = withdraw;
+    if ((result = take_name(exposure, name)) < 0 || (result = open_gate(exposure)) < 0) {
+        free(exposure);
+        return result;
+    }
+    runtime_attach(runtime, &exposure->attachment);
+    return 0;
+}

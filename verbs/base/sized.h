@@ -1,0 +1,12 @@
+/* Size-prefixed structs, on their way in and out. Calls that fail set the message. */
+#ifndef PEAL_VERBS_BASE_SIZED_H
+#define PEAL_VERBS_BASE_SIZED_H
+
+#include <stddef.h>
+
+/* A caller from an older release gives fewer bytes, and one from a newer release more, which must be zero. */
+int sized_read(void *ours, size_t size, const void *theirs, const char *type);
+/* Fills in as much as the caller's struct has room for, and zeroes what this release does not know. */
+int sized_write(void *theirs, const void *ours, size_t size, const char *type);
+
+#endif

@@ -1,0 +1,37 @@
+/*
+ * Memory from the kernel: private, or shared through a sealed memfd. Nothing is faulted in unless the host
+ * and the process's cgroups have room for all of it. Calls that fail set the message, and name the limit.
+ */
+#ifndef PEAL_VERBS_MEMORY_PAGES_H
+#define PEAL_VERBS_MEMORY_PAGES_H
+
+#include "ring/base/compiler.h"
+
+size_t page_bytes(void);
+
+/*
+ * Zeroed memory for peal's own state, or NULL. A forked child sees zeroes there: it has nothing with which
+ * to hurt its parent, and the parent takes no copy-on-write fault.
+ */
+void *pages_reserve(size_t length, const char *purpose);
+/* The same, pre-faulted. */
+void *pages_alloc(size_t length, const char *purpose);
+/* The same, where the application reads too. Zeroes could pass for a message, so a child faults instead. */
+void *pages_alloc_for_messages(size_t length, const char *purpose);
+/* Zeroed memory for the application, in huge pages where it can be, which may round the mapping up. */
+void *pages_alloc_for_user(size_t length, bool prefault, size_t *mapped_bytes);
+/* For all of the mappings here. `address` may be NULL. */
+void pages_free(void *address, size_t length);
+
+/* Faults a range in, and so checks that it is mapped with the rights needed. Returns 0, -EFAULT or -ENOMEM.
+ */
+int pages_prefault(void *address, size_t length, bool writable);
+
+/* A forked child faults on the mappings of these two. */
+
+/* Makes and maps a memfd whose size can never change. Returns the descriptor, or a negative errno. */
+int pages_share(size_t length, bool peer_may_write, void **address);
+/* Maps a peer's memfd, if it is sealed so that no access to the range can raise SIGBUS. */
+int pages_map_shared(int fd, size_t length, bool writable, void **address);
+
+#endif

@@ -1,0 +1,301 @@
+/* Checks, allocates and registers regions, on the calling thread. */
+#include "verbs/memory/region.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "verbs/base/error.h"
+#include "verbs/base/random.h"
+#include "verbs/memory/pages.h"
+#include "verbs/soft/masked.h"
+
+/* More than any address space, and little enough that sums of lengths cannot overflow. */
+#define LENGTH_MAX (UINT64_C(1) << 57)
+/* A dmabuf has no address, so devices are given this one plus its offset. */
+#define DMABUF_BASE (UINT64_C(1) << 40)
+
+enum {
+    KNOWN_FLAGS = 2 * PEAL_GPU_MEMORY - 1,
+    NOT_PINNED = PEAL_ON_DEMAND | PEAL_IMPLICIT,
+    NIC_FEATURES = NOT_PINNED | PEAL_RELAXED_ORDERING | PEAL_GPU_MEMORY,
+};
+
+size_t region_trailer_offset(uint64_t length)
+{
+    return round_up(length, page_bytes());
+}
+
+_Atomic uint32_t *region_trailer(const struct region *region)
+{
+    const struct region *owner = region->parent ? region->parent : region;
+
+    return owner->memfd < 0 ? NULL : (void *)((uint8_t *)owner->mapping + owner->mapped_bytes - page_bytes());
+}
+
+struct range region_dmabuf_range(int fd, uint64_t offset, uint64_t length)
+{
+    return (struct range){DMABUF_BASE + offset, length, fd, offset};
+}
+
+static bool has_dmabuf(const struct region_plan *plan)
+{
+    for (uint32_t i = 0; i < plan->range_count; i++)
+        if (plan->ranges[i].dmabuf_fd >= 0)
+            return true;
+    return false;
+}
+
+static int check_flags(const struct region_plan *plan)
+{
+    const uint32_t flags = plan->flags;
+
+    if (flags & ~(uint32_t)KNOWN_FLAGS)
+        return refuse(EINVAL, "unknown region flags %#x", flags & ~(uint32_t)KNOWN_FLAGS);
+    if (flags & PEAL_SHARED && !plan->allocates)
+        return refuse(EINVAL, "only memory from peal_alloc() can be PEAL_SHARED");
+    if (flags & PEAL_SHARED && !(flags & REMOTE_RIGHTS))
+        return refuse(EINVAL, "a PEAL_SHARED region needs a remote right");
+    if (flags & PEAL_READ_ONLY && (plan->allocates || flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC)))
+        return refuse(EINVAL, "PEAL_READ_ONLY is for existing memory that peers do not write");
+    if (flags & PEAL_GPU_MEMORY && (plan->allocates || flags & NOT_PINNED))
+        return refuse(EINVAL, "PEAL_GPU_MEMORY is for existing memory, and cannot be paged on demand");
+    if (flags & NOT_PINNED && has_dmabuf(plan))
+        return refuse(EINVAL, "a dmabuf cannot be PEAL_ON_DEMAND");
+    if (flags & PEAL_IMPLICIT &&
+        (plan->allocates || plan->range_count != 1 || plan->ranges->address || plan->ranges->length))
+        return refuse(EINVAL, "PEAL_IMPLICIT is for peal_register() with a NULL address and a length of 0");
+    if (!(flags & PEAL_EXPOSE_ADDRESS_SPACE) != !(flags & PEAL_IMPLICIT && flags & REMOTE_RIGHTS))
+        return refuse(EINVAL, "remote rights with PEAL_IMPLICIT open the whole address space to peers; that, "
+                              "and nothing else, takes PEAL_EXPOSE_ADDRESS_SPACE");
+    return 0;
+}
+
+static int check_ranges(const struct region_plan *plan)
+{
+    uint64_t total = 0;
+
+    for (uint32_t i = 0; i < plan->range_count && !(plan->flags & PEAL_IMPLICIT); i++) {
+        const struct range *range = &plan->ranges[i];
+        if (range->length == 0 || range->length > LENGTH_MAX - total ||
+            range->address + range->length < range->address)
+            return refuse(range->length && plan->allocates ? ENOMEM : EINVAL,
+                          "a region cannot have a piece of %" PRIu64 " bytes", range->length);
+        if (plan->range_count > 1 && plan->flags & PEAL_REMOTE_ATOMIC &&
+            (range->address | range->length) % WIDE_ATOMIC_BYTES)
+            return refuse(EINVAL,
+                          "extent %u is not aligned to %d bytes at both ends, so an atomic could be split", i,
+                          WIDE_ATOMIC_BYTES);
+        total += range->length;
+    }
+    return 0;
+}
+
+static const char *feature_lacking(const struct region_plan *plan, const struct capabilities *can)
+{
+    const uint32_t flags = plan->flags;
+
+    if (flags & PEAL_RELAXED_ORDERING && !can->relaxed_ordering)
+        return "relaxed ordering (PEAL_RELAXED_ORDERING)";
+    if (flags & PEAL_IMPLICIT && !can->on_demand_implicit)
+        return "implicit on-demand paging (PEAL_IMPLICIT)";
+    if (flags & NOT_PINNED && !can->on_demand)
+        return "on-demand paging (PEAL_ON_DEMAND)";
+    if (flags & NOT_PINNED && flags & PEAL_REMOTE_ATOMIC && !(flags & PEAL_CPU_ATOMICS) &&
+        !can->on_demand_atomics)
+        return "atomics with on-demand paging (PEAL_ON_DEMAND)";
+    if (flags & PEAL_GPU_MEMORY && !can->peer_memory)
+        return "a peer-memory module for GPU addresses (PEAL_GPU_MEMORY); try a dmabuf";
+    return has_dmabuf(plan) && !can->dmabuf ? "dmabuf registration" : NULL;
+}
+
+/* With no NIC among its domains, a region is held to what shm can do. */
+static int check_features(const struct region_plan *plan, const struct domains *domains)
+{
+    for (uint32_t i = plan->nics ? DOMAIN_SHM + 1 : DOMAIN_SHM; i < DOMAINS_MAX; i++) {
+        const bool applies = i == DOMAIN_SHM || plan->nics & 1U << i;
+        const char *lacking = applies ? feature_lacking(plan, &domains->all[i].can) : NULL;
+        if (lacking)
+            return refuse(EOPNOTSUPP, "%s lacks %s", domain_name(&domains->all[i]), lacking);
+    }
+    return 0;
+}
+
+static bool has_nic_atomics(const struct region_plan *plan, const struct domains *domains)
+{
+    for (uint32_t i = DOMAIN_SHM + 1; i < DOMAINS_MAX; i++)
+        if (plan->nics & 1U << i && domains->all[i].can.atomics)
+            return true;
+    return false;
+}
+
+static int allocate(struct region *region, struct range *range, uint32_t flags)
+{
+    if (flags & PEAL_SHARED) {
+        region->mapped_bytes = region_trailer_offset(range->length) + page_bytes();
+        region->memfd = pages_share(region->mapped_bytes, flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC),
+                                    &region->mapping);
+        if (region->memfd < 0)
+            return region->memfd;
+    } else {
+        region->mapping =
+            pages_alloc_for_user(range->length, !(flags & PEAL_ON_DEMAND), &region->mapped_bytes);
+    }
+    range->address = (uintptr_t)region->mapping;
+    return region->mapping ? 0 : -ENOMEM;
+}
+
+static int open_extent(struct region *region, struct extent *extent, const struct region_plan *plan,
+                       const struct domains *domains)
+{
+    struct range *range = &extent->range;
+    int result = 0;
+
+    if (plan->flags & PEAL_IMPLICIT)
+        range->length = LENGTH_MAX;
+    else if (plan->allocates)
+        result = allocate(region, range, plan->flags);
+    /* A grant registers the dmabuf again, perhaps after the caller has closed it. */
+    else if (range->dmabuf_fd >= 0 && (range->dmabuf_fd = fcntl(range->dmabuf_fd, F_DUPFD_CLOEXEC, 0)) < 0)
+        result = refuse_errno("cannot use the dmabuf's descriptor");
+    else if (range->dmabuf_fd < 0 && !(plan->flags & (PEAL_ON_DEMAND | PEAL_GPU_MEMORY)) && !plan->is_grant)
+        result = pages_prefault((void *)range->address, range->length, !(plan->flags & PEAL_READ_ONLY));
+    for (uint32_t i = DOMAIN_SHM + 1; result == 0 && i < DOMAINS_MAX; i++)
+        if (plan->nics & 1U << i)
+            result = registration_add(&extent->registration, range, &domains->all[i], plan->flags);
+    return result;
+}
+
+static int open_extents(struct region *region, const struct region_plan *plan, const struct domains *domains)
+{
+    _Atomic uint64_t *ends = load_relaxed(&region->ends);
+    uint64_t length = 0;
+
+    if (plan->range_count > 1) {
+        if (!ends)
+            store_release(&region->ends, ends = calloc(EXTENTS_MAX, sizeof *ends));
+        region->extents = calloc(plan->range_count, sizeof *region->extents);
+        if (!ends || !region->extents)
+            return refuse(ENOMEM, "no memory for a region's extents");
+    }
+    for (uint32_t i = 0; i < plan->range_count; i++) {
+        struct extent *extent = &region->extents[i];
+        *extent = (struct extent){.start = length, .range = plan->ranges[i]};
+        store_relaxed(&region->extent_count, i + 1);
+        const int result = open_extent(region, extent, plan, domains);
+        if (result < 0)
+            return result;
+        length += extent->range.length;
+        if (plan->range_count > 1)
+            store_relaxed(&ends[i], length);
+    }
+    store_relaxed(&region->length, length);
+    return 0;
+}
+
+int region_open(struct region *region, const struct domains *domains, struct region_plan plan)
+{
+    if (plan.flags & PEAL_REMOTE_ATOMIC && !has_nic_atomics(&plan, domains))
+        plan.flags |= PEAL_CPU_ATOMICS;
+    region->extents = &region->only;
+    store_relaxed(&region->extent_count, 0);
+    region->mapping = NULL;
+    region->memfd = -1;
+
+    int result = check_flags(&plan);
+    if (result < 0 || (result = check_ranges(&plan)) < 0 || (result = check_features(&plan, domains)) < 0 ||
+        (result = open_extents(region, &plan, domains)) < 0) {
+        region_close(region);
+        return result;
+    }
+
+    const bool cpu_can_reach =
+        !(plan.flags & (PEAL_IMPLICIT | PEAL_GPU_MEMORY)) && !has_dmabuf(&plan) && !plan.not_for_shm;
+    region->domains = plan.nics | (cpu_can_reach ? 1U << DOMAIN_SHM : 0);
+    store_relaxed(&region->usable_in, plan.is_grant ? 0 : region->domains);
+    store_relaxed(&region->flags, plan.flags);
+    /* Pairs with the load in region_hold_if(). */
+    if (plan.flags & REMOTE_RIGHTS && cpu_can_reach)
+        store_release(&region->shm_key, random_u64() << 32 | id_index(load_relaxed(&region->slot.id)));
+    return 0;
+}
+
+uint32_t region_cut(const struct region *region, uint64_t offset, uint64_t length,
+                    struct range ranges[EXTENTS_MAX])
+{
+    uint32_t count = 0;
+
+    for (const struct extent *extent = region_extent_at(region, offset); length > 0; extent++) {
+        const uint64_t within = offset - extent->start;
+        struct range *range = &ranges[count++];
+        *range = extent->range;
+        range->address += within;
+        range->dmabuf_offset += within;
+        range->length = MIN(length, range->length - within);
+        offset += range->length;
+        length -= range->length;
+    }
+    return count;
+}
+
+struct region_plan region_grant_plan(const struct region *region, uint32_t rights, const struct range *ranges,
+                                     uint32_t range_count)
+{
+    const uint32_t flags = load_relaxed(&region->flags);
+    const uint32_t inherited =
+        flags & (NIC_FEATURES | PEAL_READ_ONLY | PEAL_CPU_ATOMICS) & ~(uint32_t)PEAL_IMPLICIT;
+
+    return (struct region_plan){.flags = rights | inherited | (flags & PEAL_IMPLICIT ? PEAL_ON_DEMAND : 0U),
+                                .nics = region->domains & ~(1U << DOMAIN_SHM),
+                                .ranges = ranges,
+                                .range_count = range_count,
+                                .is_grant = true,
+                                .not_for_shm = !(region->domains & 1U << DOMAIN_SHM)};
+}
+
+int region_prefetch(const struct region *region, const struct domains *domains, uint64_t offset,
+                    uint64_t length)
+{
+    const enum ibv_advise_mr_advice advice = load_relaxed(&region->flags) & PEAL_READ_ONLY
+                                                 ? IBV_ADVISE_MR_ADVICE_PREFETCH
+                                                 : IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+
+    while (length > 0) {
+        const struct extent *extent = region_extent_at(region, offset);
+        const uint64_t within = offset - extent->start;
+        const uint32_t bytes = (uint32_t)MIN(MIN(length, extent->range.length - within), UINT64_C(1) << 30);
+        for (uint32_t i = DOMAIN_SHM + 1; i < DOMAINS_MAX; i++) {
+            struct ibv_sge sge = {extent->range.address + within, bytes, extent->registration.keys[i]};
+            if (extent->registration.mrs[i] &&
+                (errno = ibv_advise_mr(domains->all[i].pd, advice, IBV_ADVISE_MR_FLAG_FLUSH, &sge, 1)) != 0)
+                return refuse_errno("%s cannot prefetch %u bytes at %#" PRIx64, domain_name(&domains->all[i]),
+                                    bytes, sge.addr);
+        }
+        offset += bytes;
+        length -= bytes;
+    }
+    return 0;
+}
+
+void region_retire(struct region *region)
+{
+    store_relaxed(&region->slot.live, 0);
+    store_relaxed(&region->shm_key, 0);
+}
+
+void region_close(struct region *region)
+{
+    for (uint32_t i = 0; i < load_relaxed(&region->extent_count); i++) {
+        registration_close(&region->extents[i].registration);
+        if (region->extents[i].range.dmabuf_fd >= 0)
+            close(region->extents[i].range.dmabuf_fd);
+    }
+    if (region->extents != &region->only)
+        free(region->extents);
+    if (region->memfd >= 0) {
+        store_relaxed(&region_trailer(region)[TRAILER_ENDED], 1);
+        close(region->memfd);
+    }
+    pages_free(region->mapping, region->mapped_bytes);
+}

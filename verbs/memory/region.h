@@ -1,0 +1,168 @@
+/* Registered memory, and how a poller keeps it from going away. */
+#ifndef PEAL_VERBS_MEMORY_REGION_H
+#define PEAL_VERBS_MEMORY_REGION_H
+
+#include "verbs/base/table.h"
+#include "verbs/memory/registration.h"
+
+enum {
+    EXTENTS_MAX = 64,
+};
+
+/* One contiguous piece of a region. */
+struct extent {
+    uint64_t start; /* within the region */
+    struct range range;
+    struct registration registration;
+};
+
+enum region_stage {
+    REGION_IN_USE,  /* or free */
+    REGION_CLOSED,  /* submitters refuse it, and the pollers are taking in what was flushed */
+    REGION_RETIRED, /* pollers refuse it too, once they see that */
+    REGION_SEEN,    /* they have, so its holds can only fall */
+};
+
+/* How far deregistration has come, which may take several calls. Under the runtime's lock. */
+struct region_ending {
+    enum region_stage stage;
+    bool claimed; /* a thread is at it */
+    uint64_t sync;
+    int64_t since_ns;
+};
+
+/* A region, or a grant. Written by the thread that registers it, and constant while it is live. */
+struct region {
+    /* For submitters, under whom the slot may be reused. */
+    struct slot slot;
+    _Atomic uint64_t length;
+    _Atomic uint32_t flags;
+    _Atomic uint32_t usable_in; /* a bit for each domain; none for a grant, which is only for peers */
+    _Atomic uint32_t extent_count;
+    /* Where each of several extents ends. The array stays with the slot, so reading it is always safe. */
+    _Atomic(_Atomic uint64_t *) ends;
+
+    /* What a shm peer presents: random bits above the slot's index. 0 while such peers may do nothing. */
+    _Atomic uint64_t shm_key;
+    struct extent *extents;
+    struct extent only;
+    uint32_t domains;
+
+    void *mapping; /* if peal allocated it */
+    size_t mapped_bytes;
+    int memfd; /* if it is shared, else -1 */
+
+    struct region *parent; /* of a grant */
+
+    /* Under the runtime's lock. */
+    struct region_ending ending;
+    uint32_t grant_count; /* and prefetches: it cannot begin to end while there are any */
+};
+
+struct region_plan {
+    uint32_t flags;
+    uint32_t nics; /* a bit for each domain but shm */
+    const struct range *ranges;
+    uint32_t range_count;
+    bool allocates; /* as much as its one range is long */
+    bool is_grant;
+    bool not_for_shm;
+};
+
+/* A shared region's memfd has one more page, which begins with these 32-bit flags. Its owner sets them. */
+enum trailer_word {
+    TRAILER_ENDED,          /* a peer that still maps the pages gets an error, as it would from a NIC */
+    TRAILER_SERVES_ATOMICS, /* it has had a wide atomic, so peers leave all atomics to the owner's pollers */
+};
+
+size_t region_trailer_offset(uint64_t length);
+/* NULL unless the region is shared, or is a grant of one that is. */
+_Atomic uint32_t *region_trailer(const struct region *region);
+
+struct range region_dmabuf_range(int fd, uint64_t offset, uint64_t length);
+
+/* The caller publishes the slot. On failure nothing is left to close. */
+int region_open(struct region *region, const struct domains *domains, struct region_plan plan);
+/* Lists the memory behind some bytes of a region, and returns the number of ranges. */
+uint32_t region_cut(const struct region *region, uint64_t offset, uint64_t length,
+                    struct range ranges[EXTENTS_MAX]);
+struct region_plan region_grant_plan(const struct region *region, uint32_t rights, const struct range *ranges,
+                                     uint32_t range_count);
+int region_prefetch(const struct region *region, const struct domains *domains, uint64_t offset,
+                    uint64_t length);
+/* No new hold succeeds on a poller that has seen this. */
+void region_retire(struct region *region);
+void region_close(struct region *region);
+
+/* The extent that holds a byte; the last, for the region's end. */
+INLINE const struct extent *region_extent_at(const struct region *region, uint64_t offset)
+{
+    const struct extent *extent = &region->extents[load_relaxed(&region->extent_count) - 1];
+
+    while (offset < extent->start)
+        extent--;
+    return extent;
+}
+
+/* One poller's count of the operations that use each region. Only that poller writes it. */
+struct region_holds {
+    const struct table *regions;
+    _Atomic uint32_t *counts; /* by slot */
+};
+
+INLINE struct region *region_at(const struct table *regions, uint64_t id)
+{
+    return table_at(regions, id, sizeof(struct region));
+}
+
+INLINE void region_drop(const struct region_holds *holds, uint32_t index)
+{
+    /* DROP: the memory is left alone before the count says so. Pairs with the deregistering thread's load. */
+    store_release(&holds->counts[index], load_relaxed(&holds->counts[index]) - 1);
+}
+
+/* One more hold on a region that is held already. */
+INLINE void region_hold_again(const struct region_holds *holds, uint32_t index)
+{
+    store_relaxed(&holds->counts[index], load_relaxed(&holds->counts[index]) + 1);
+}
+
+/*
+ * HOLD: count first, check second. A deregistering thread clears the word, has this poller answer a note or
+ * interrupts it with membarrier(), and then reads the count. Either it sees the hold, or we see no word. That
+ * thread pays for the ordering, so here only the compiler needs restraining.
+ */
+INLINE const struct region *region_hold_if(const struct region_holds *holds, uint64_t word,
+                                           size_t word_offset)
+{
+    const uint32_t index = id_index(word);
+
+    if (unlikely(index - 1 >= holds->regions->capacity - 1))
+        return NULL;
+
+    const struct region *region = region_at(holds->regions, word);
+    region_hold_again(holds, index);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (likely(load_acquire((const _Atomic uint64_t *)(const void *)((const char *)region + word_offset)) ==
+               word))
+        return region;
+    region_drop(holds, index);
+    return NULL;
+}
+
+INLINE const struct region *region_hold(const struct region_holds *holds, uint64_t id)
+{
+    return region_hold_if(holds, id, offsetof(struct region, slot.live));
+}
+
+INLINE const struct region *region_hold_for_peer(const struct region_holds *holds, uint64_t shm_key)
+{
+    return region_hold_if(holds, shm_key, offsetof(struct region, shm_key));
+}
+
+INLINE bool range_fits(uint64_t offset, uint64_t length, uint64_t size)
+{
+    return offset <= size && length <= size - offset;
+}
+
+#endif

@@ -1,0 +1,15 @@
+/*
+ * Mappings that a forked child must not read: any access there faults. Leaving them out of the child is not
+ * enough, since its next mapping could take their addresses, so the child reserves those as it starts.
+ */
+#ifndef PEAL_VERBS_MEMORY_WITHHELD_H
+#define PEAL_VERBS_MEMORY_WITHHELD_H
+
+#include <stddef.h>
+
+/* Returns 0, or -ENOMEM with the message set. */
+int withheld_add(void *address, size_t length);
+/* Before a mapping is unmapped. It does nothing for one that was not added. */
+void withheld_remove(void *address);
+
+#endif

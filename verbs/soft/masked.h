@@ -1,0 +1,41 @@
+/*
+ * Masked atomics: where their operands lie, and how a CPU carries them out.
+ *
+ * One instruction covers up to 16 bytes, so those sizes are atomic against every other atomic of any CPU.
+ * A wide atomic, of 32 bytes, takes two. The pollers of the process that owns the memory keep out from
+ * between them with a lock, which narrow atomics take too once the process has served a wide one.
+ */
+#ifndef PEAL_VERBS_SOFT_MASKED_H
+#define PEAL_VERBS_SOFT_MASKED_H
+
+#include "ring/base/compiler.h"
+
+enum {
+    MASKED_WORDS_MAX = 4,
+    WIDE_ATOMIC_BYTES = MASKED_WORDS_MAX * sizeof(uint64_t),
+    MASKED_OPERANDS_OFFSET = 64, /* from the start of the result, in a request's payload */
+};
+
+/* As struct peal_masked. For fetch-add, the top bit of every word of `mask` is set. */
+struct masked_operands {
+    uint64_t operand[MASKED_WORDS_MAX];
+    uint64_t mask[MASKED_WORDS_MAX];
+    uint64_t expected[MASKED_WORDS_MAX];
+    uint64_t compare_mask[MASKED_WORDS_MAX];
+};
+
+/* Sets a flag that narrow atomics check first. The first time, it lets those already past the check land. */
+void masked_announce_wide(_Atomic uint32_t *flag);
+
+/* Around an atomic of any size that a poller serves. The lock is NULL if none is needed. */
+_Atomic bool *masked_lock(const uint8_t *target, uint64_t length);
+void masked_unlock(_Atomic bool *lock);
+
+/*
+ * `target` is aligned to `words` times 8. No other writer's update is ever overwritten. Returns false if
+ * writers without the lock changed both halves of a wide compare-swap under it, which is then half done.
+ */
+bool masked_apply(uint8_t *target, uint32_t words, bool add, const struct masked_operands *operands,
+                  uint64_t *before);
+
+#endif
