@@ -1,5 +1,6 @@
 # Builds peal-perf, which links the shared library as any application would.
-PERF_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out perf/bench/% perf/info/%,$(wildcard perf/*/*.c)))
+PERF_SOURCES := $(wildcard $(addprefix perf/,common/*.c common/*/*.c report/*.c tool/*.c tool/*/*.c))
+PERF_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out perf/tool/main.c,$(PERF_SOURCES)))
 # The tools read text as the library does, with their own copies of these, which the library does not export.
 PERF_TEXT_OBJECTS := $(patsubst %,$(BUILD)/obj/runtime/config/%.o,cpu_list quantity text)
 PERF_LIBS := $(LINK_PEAL) -lhwloc -ljson-c -lm
@@ -13,13 +14,13 @@ all: $(PEAL_PERF)
 $(PERF_OBJECTS): OBJECT_CFLAGS := -fno-plt
 PERF_OBJECTS += $(PERF_TEXT_OBJECTS)
 
-$(PEAL_PERF): $(BUILD)/obj/perf/main.o $(PERF_OBJECTS) $(BUILD)/lib/libpeal.so
+$(PEAL_PERF): $(BUILD)/obj/perf/tool/main.o $(PERF_OBJECTS) $(BUILD)/lib/libpeal.so
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(PERF_LIBS) -o $@
 
 run: ## latency, message rate and requests per doorbell, in both modes
 	@.ci/packages build
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent all
-	@perf/tour.sh $(PEAL_PERF)
+	@perf/tool/tour.sh $(PEAL_PERF)
 
 include tests/perf/perf-tests.mk

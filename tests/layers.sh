@@ -7,9 +7,9 @@ layers=(ring verbs pollers runtime perf tests)
 status=0
 
 # The benchmark sets the ring alone against other rings.
-exempt='^perf/bench/own/ring\.c:[0-9]+:#include "ring/ring\.h"$'
+exempt='^perf/bench/shm/ring\.c:[0-9]+:#include "ring/ring\.h"$'
 # The tools link their own copies of the files that read numbers, lists of CPUs and UTF-8.
-exempt+='|^perf/base/[a-z]+\.c:[0-9]+:#include "runtime/config/(cpu_list|quantity|text)\.h"$'
+exempt+='|^perf/common/[a-z]+\.c:[0-9]+:#include "runtime/config/(cpu_list|quantity|text)\.h"$'
 
 # forbid FOLDER PATTERN REASON
 forbid() {

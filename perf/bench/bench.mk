@@ -2,8 +2,8 @@
 BENCH := $(BUILD)/bench
 # Outside bin/, because it is not installed.
 PEAL_BENCH := $(BENCH)/peal-bench
-BENCH_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard perf/bench/*.c perf/bench/own/*.c perf/bench/nic/*.c))
-BENCH_BASE := $(filter $(BUILD)/obj/perf/base/% $(BUILD)/obj/perf/measure/%,$(PERF_OBJECTS)) $(PERF_TEXT_OBJECTS)
+BENCH_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(patsubst %,perf/bench/%*.c,trial/ shm/ nic/) perf/bench/*.c))
+BENCH_BASE := $(filter $(BUILD)/obj/perf/common/%,$(PERF_OBJECTS)) $(PERF_TEXT_OBJECTS)
 
 .PHONY: bench bench-programs bench-times bench-costs bench-billion bench-peers
 

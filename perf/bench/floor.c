@@ -1,9 +1,9 @@
 /* Bounces a counter between two pinned threads through two cache lines, one written by each. */
 #include "perf/bench/floor.h"
 
-#include "perf/bench/turn.h"
-#include "perf/measure/clock.h"
-#include "perf/measure/spread.h"
+#include "perf/bench/trial/turn.h"
+#include "perf/common/harness/clock.h"
+#include "perf/common/harness/spread.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -2,7 +2,7 @@
 #ifndef PERF_BENCH_FLOOR_H
 #define PERF_BENCH_FLOOR_H
 
-#include "perf/bench/contender.h"
+#include "perf/bench/trial/contender.h"
 
 /* Times each round trip with the same clock readings around it as every contender has. */
 extern const struct play floor_bounce;

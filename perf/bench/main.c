@@ -1,11 +1,11 @@
 /* peal-bench, which `make bench` runs: peal against its peers and baselines, in short alternating rounds. */
-#include "perf/base/host.h"
-#include "perf/base/units.h"
-#include "perf/base/wake.h"
 #include "perf/bench/floor.h"
 #include "perf/bench/report.h"
-#include "perf/bench/turn.h"
-#include "perf/measure/clock.h"
+#include "perf/bench/trial/turn.h"
+#include "perf/common/harness/clock.h"
+#include "perf/common/host.h"
+#include "perf/common/units.h"
+#include "perf/common/wake.h"
 
 #include <fnmatch.h>
 #include <getopt.h>

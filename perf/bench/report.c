@@ -1,7 +1,7 @@
 /* Prints rounds, scores and verdicts to standard output, on the main thread. */
 #include "perf/bench/report.h"
 
-#include "perf/base/units.h"
+#include "perf/common/units.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* The contenders, the rows that they meet in, and the ratios that peal is held to. */
 #include "perf/bench/floor.h"
-#include "perf/bench/loops.h"
 #include "perf/bench/nic/plays.h"
-#include "perf/bench/own/plays.h"
+#include "perf/bench/shm/plays.h"
+#include "perf/bench/trial/loops.h"
 
 static const struct peer ucx = {"ucx", "run make bench-peers, or set UCX_PREFIX to where UCX is"};
 static const struct peer ck = {"ck", "run make bench-peers, or install libck-dev"};

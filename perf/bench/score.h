@@ -6,8 +6,8 @@
 #ifndef PERF_BENCH_SCORE_H
 #define PERF_BENCH_SCORE_H
 
-#include "perf/bench/contender.h"
-#include "perf/measure/spread.h"
+#include "perf/bench/trial/contender.h"
+#include "perf/common/harness/spread.h"
 
 enum {
     SCORE_MAX_ROUNDS = 2000,

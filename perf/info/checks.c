@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "perf/base/cores.h"
-#include "perf/base/units.h"
+#include "perf/common/cores.h"
+#include "perf/common/units.h"
 #include "perf/info/quota.h"
 #include "perf/info/report.h"
 

@@ -1,8 +1,8 @@
 /* Reports what peal would choose: for each node and GPU, and for the configuration in effect. */
 #include <errno.h>
 
-#include "perf/base/cores.h"
-#include "perf/info/files.h"
+#include "perf/common/cores.h"
+#include "perf/common/files.h"
 #include "perf/info/report.h"
 
 enum {

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "perf/base/units.h"
+#include "perf/common/units.h"
 
 enum {
     COLUMNS = 5,

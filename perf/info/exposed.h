@@ -4,8 +4,8 @@
 
 #include <peal.h>
 
-#include "perf/base/json.h"
-#include "perf/base/status.h"
+#include "perf/common/json.h"
+#include "perf/common/status.h"
 
 /* Appends their names to the array, in order. */
 enum status exposed_find(json_object *names);

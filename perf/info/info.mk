@@ -1,6 +1,6 @@
 # Builds peal-info, which links the shared library as any application would.
 INFO_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard perf/info/*.c))
-INFO_BASE_OBJECTS := $(patsubst %,$(BUILD)/obj/perf/base/%.o,cores json status units) $(PERF_TEXT_OBJECTS)
+INFO_BASE_OBJECTS := $(patsubst %,$(BUILD)/obj/perf/common/%.o,cores files json status units) $(PERF_TEXT_OBJECTS)
 PEAL_INFO := $(BUILD)/bin/peal-info
 
 all: $(PEAL_INFO)

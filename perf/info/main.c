@@ -2,7 +2,7 @@
 #include <getopt.h>
 #include <math.h>
 
-#include "perf/base/units.h"
+#include "perf/common/units.h"
 #include "perf/info/report.h"
 #include "perf/info/watch.h"
 

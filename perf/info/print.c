@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "perf/base/units.h"
+#include "perf/common/units.h"
 #include "perf/info/report.h"
 
 enum {

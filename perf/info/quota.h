@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "perf/info/files.h"
+#include "perf/common/files.h"
 
 struct quota {
     bool known;

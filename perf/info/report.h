@@ -4,8 +4,8 @@
 
 #include <peal.h>
 
-#include "perf/base/json.h"
-#include "perf/base/status.h"
+#include "perf/common/json.h"
+#include "perf/common/status.h"
 
 /* Each adds the member of its name. What cannot be asked has an "error" in its place. */
 enum status add_devices(json_object *report);

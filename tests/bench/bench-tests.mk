@@ -12,7 +12,7 @@ endif
 
 $(BUILD)/obj/tests/bench/count.o: OBJECT_CFLAGS := -fno-plt
 $(BENCH)/peal-count: $(addprefix $(BUILD)/obj/,tests/bench/count.o perf/bench/nic/raw.o perf/bench/nic/loopback.o \
-		perf/base/status.o) $(BUILD)/lib/libpeal.so
+		perf/common/status.o) $(BUILD)/lib/libpeal.so
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(LINK_PEAL) -libverbs -ldl -o $@
 

@@ -13,7 +13,7 @@ FUZZED_LIBRARY := $(addprefix verbs/,wire.c endpoint.c error.c device/target.c) 
 	$(addprefix runtime/,address.c greeting.c socket.c door.c links.c handshake.c remotes.c options.c config/*.c)
 FUZZ_LIBRARY_OBJECTS := $(call fuzzed,$(FUZZED_LIBRARY) tests/fuzz/common/frames.c) \
 	$(filter-out $(call objects_of,$(FUZZED_LIBRARY)),$(LIBRARY_OBJECTS))
-FUZZED_PERF := perf/base/json.c perf/output/*.c
+FUZZED_PERF := perf/common/json.c perf/report/*.c
 
 fuzz: ## each parser under libFuzzer; FUZZ_SECONDS=60 for each, TARGETS='config results' picks some
 	@.ci/packages build fuzz

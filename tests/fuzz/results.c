@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "perf/output/diff.h"
-#include "perf/output/figures.h"
-#include "perf/output/report.h"
-#include "perf/output/saved.h"
+#include "perf/report/diff.h"
+#include "perf/report/figures.h"
+#include "perf/report/report.h"
+#include "perf/report/saved.h"
 #include "tests/fuzz/common/fuzz.h"
 
 static const char *const seeds[] = {"tests/fuzz/seeds/latency.json", "tests/fuzz/seeds/sweep.json"};

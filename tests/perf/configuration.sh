@@ -95,7 +95,7 @@ case_the_smaller_mtu_of_two_ends_is_recorded() {
 expect_tour() {
 	local line
 
-	expect 0 "$root/perf/tour.sh" "$perf" --duration 20ms
+	expect 0 "$root/perf/tool/tour.sh" "$perf" --duration 20ms
 	diff - <(grep '^[a-z]' out) >&2 <<-'END' || die "the wrong tests ran"
 		latency: send, 8 B, ring mode (the first run)
 		rate: send, 8 B, ring mode, batch 16 (the first run)
@@ -111,7 +111,7 @@ expect_tour() {
 case_the_tour_takes_shm_where_there_is_no_nic() {
 	! compgen -G '/sys/class/infiniband/*' >/dev/null || exit 77
 	expect_tour 'shm (shared memory, no NIC)'
-	expect 2 "$root/perf/tour.sh" "$perf" --provider verbs
+	expect 2 "$root/perf/tool/tour.sh" "$perf" --provider verbs
 	[[ ! -s out ]] || die "went on after a failure"
 }
 

@@ -1,6 +1,6 @@
 /* The histogram, against arithmetic and against HdrHistogram's own output. Run from the top of the tree. */
-#include "perf/measure/histogram.h"
-#include "perf/measure/scramble.h"
+#include "perf/common/harness/histogram.h"
+#include "perf/common/harness/scramble.h"
 
 #include <criterion/criterion.h>
 #include <inttypes.h>

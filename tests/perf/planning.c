@@ -1,6 +1,6 @@
 /* From a command line to a plan: settings, sweeps, and the seating of threads on cores. */
-#include "perf/cli/arguments.h"
-#include "perf/run/layout.h"
+#include "perf/tool/arguments.h"
+#include "perf/tool/setup/layout.h"
 
 #include <criterion/criterion.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* A plot's axes, at extremes that no quick run reaches. */
-#include "perf/output/plot.h"
+#include "perf/report/plot.h"
 
 #include <criterion/criterion.h>
 #include <stdlib.h>

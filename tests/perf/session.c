@@ -1,6 +1,6 @@
 /* A server trusts nothing that a client says: each bad request gets a refusal, and leaves it working. */
-#include "perf/run/session.h"
-#include "perf/run/acceptor.h"
+#include "perf/tool/server/session.h"
+#include "perf/tool/server/acceptor.h"
 
 #include <criterion/criterion.h>
 #include <errno.h>

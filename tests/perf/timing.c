@@ -1,7 +1,7 @@
 /* The clock, the open loop's schedule and the time series. */
-#include "perf/measure/clock.h"
-#include "perf/measure/schedule.h"
-#include "perf/measure/series.h"
+#include "perf/common/harness/clock.h"
+#include "perf/common/harness/schedule.h"
+#include "perf/common/harness/series.h"
 
 #include <criterion/criterion.h>
 #include <math.h>

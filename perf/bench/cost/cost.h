@@ -2,7 +2,7 @@
 #ifndef PERF_BENCH_COST_COST_H
 #define PERF_BENCH_COST_COST_H
 
-#include "perf/base/status.h"
+#include "perf/common/status.h"
 
 enum status cost_of_idling(double seconds);
 enum status cost_over_time(double ops);

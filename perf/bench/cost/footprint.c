@@ -2,9 +2,9 @@
  * peal-footprint: the memory and descriptors that an idle channel takes, on each provider that is here. All
  * that its runtime has is counted, from before it opens, and is divided among its channels.
  */
-#include "perf/base/status.h"
-#include "perf/base/units.h"
 #include "perf/bench/cost/census.h"
+#include "perf/common/status.h"
+#include "perf/common/units.h"
 
 #include <peal.h>
 #include <stdatomic.h>

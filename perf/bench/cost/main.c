@@ -1,6 +1,6 @@
 /* peal-cost: what a runtime takes of its host, on shm. These need no rival, and so no rounds. */
-#include "perf/base/units.h"
 #include "perf/bench/cost/cost.h"
+#include "perf/common/units.h"
 
 #include <string.h>
 

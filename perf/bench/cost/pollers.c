@@ -2,9 +2,9 @@
  * How the rate grows with the pollers of one runtime. Each has a pinned thread that writes 8 bytes at a time,
  * in batches, to a mapped region of its own, so whatever they have in common is peal's.
  */
-#include "perf/base/units.h"
 #include "perf/bench/cost/cost.h"
 #include "perf/bench/nic/loopback.h"
+#include "perf/common/units.h"
 
 #include <pthread.h>
 

@@ -1,8 +1,8 @@
 /*
  * What a runtime costs as time passes: processor time while idle, and memory while busy. On the main thread.
  */
-#include "perf/base/units.h"
 #include "perf/bench/cost/cost.h"
+#include "perf/common/units.h"
 
 #include <inttypes.h>
 #include <peal.h>

@@ -2,7 +2,7 @@
 #ifndef PERF_BENCH_NIC_LOOPBACK_H
 #define PERF_BENCH_NIC_LOOPBACK_H
 
-#include "perf/bench/loops.h"
+#include "perf/bench/trial/loops.h"
 
 struct loopback_shape {
     uint32_t busy_channels;

@@ -2,7 +2,7 @@
 #ifndef PERF_BENCH_NIC_PLAYS_H
 #define PERF_BENCH_NIC_PLAYS_H
 
-#include "perf/bench/contender.h"
+#include "perf/bench/trial/contender.h"
 
 extern const struct play nic_peal, nic_post_send, nic_extended;
 

@@ -5,7 +5,7 @@
 #ifndef PERF_BENCH_NIC_RAW_H
 #define PERF_BENCH_NIC_RAW_H
 
-#include "perf/bench/loops.h"
+#include "perf/bench/trial/loops.h"
 
 #include <infiniband/verbs.h>
 

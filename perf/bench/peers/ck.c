@@ -1,5 +1,5 @@
 /* Concurrency Kit's ring, for one producer and one consumer, in a turn's processes. It has no batches. */
-#include "perf/bench/loops.h"
+#include "perf/bench/trial/loops.h"
 
 #include <ck_ring.h>
 

@@ -1,5 +1,5 @@
 /* DPDK's ring, for one producer and one consumer, in a turn's processes. Its zero-copy calls are its best. */
-#include "perf/bench/loops.h"
+#include "perf/bench/trial/loops.h"
 
 #include <rte_config.h>
 

@@ -2,7 +2,7 @@
 #ifndef PERF_BENCH_PEERS_UCX_H
 #define PERF_BENCH_PEERS_UCX_H
 
-#include "perf/bench/loops.h"
+#include "perf/bench/trial/loops.h"
 
 #include <ucp/api/ucp.h>
 

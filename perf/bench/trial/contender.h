@@ -1,0 +1,100 @@
+/* What the benchmark compares. To add a peer, write its play in peers/, and name that in rows.c. */
+#ifndef PERF_BENCH_TRIAL_CONTENDER_H
+#define PERF_BENCH_TRIAL_CONTENDER_H
+
+#include "perf/common/cores.h"
+#include "perf/common/harness/histogram.h"
+
+#include <peal.h>
+
+enum {
+    ROW_SIDES = 6,
+    LABEL_BYTES = 96,
+};
+
+/* What every contender is given alike. */
+struct arena {
+    cpu_set_t cores; /* two: the initiator takes the lower */
+    double turn_s;
+    const char *device; /* NULL for the best */
+};
+
+struct reading {
+    double ops_per_s;
+    struct histogram round_trip; /* empty for a rate */
+    char label[LABEL_BYTES];     /* what only the turn could find out: a version, or a device */
+    char absence[REASON_BYTES];  /* if it cannot run on this host: why, and what to do about it */
+};
+
+struct turn;
+
+/* Each part runs in a new process. Without a responder, the initiator has both cores. */
+struct play {
+    void (*initiate)(struct turn *turn);
+    void (*respond)(struct turn *turn);
+};
+
+/* An optional module, which only the processes of its own turns load. */
+struct peer {
+    const char *module;
+    const char *advice; /* on how to get it */
+};
+
+/* Where the messages of peal's plays arrive. */
+enum receivers {
+    CALLER_QUEUE_RESPONDER_HANDLER,
+    BOTH_HANDLERS,
+    BOTH_QUEUES,
+};
+
+struct contender {
+    const char *name;
+    const struct play *play;
+    const struct peer *peer; /* in place of `play`, with the symbol of one in that module */
+    const char *symbol;
+    const char *environment; /* NAME=VALUE words */
+
+    /* Each play heeds those of the rest that it has a use for. */
+    uint32_t batch;
+    uint32_t bytes;         /* for a message, 0 means 8 */
+    uint32_t idle_channels; /* to the same peer */
+    uint32_t idle_peers;    /* at each end, each a runtime of its own */
+    uint32_t channel_flags;
+    enum receivers receivers;
+    enum peal_provider provider;
+    bool served;
+    bool completes;     /* sends are not quiet */
+    bool sliced;        /* sends take a slice even if they are short enough to copy */
+    bool second_poller; /* direct, with no channel */
+    bool polls;         /* reaps with a timeout of 0 */
+    bool adaptive;
+    bool deep; /* RING_ENTRIES receive buffers of one cache line, in place of the defaults */
+    const char *test;
+};
+
+enum figure {
+    FIGURE_P50,
+    FIGURE_MIDDLE_MEAN, /* from p25 to p75: as robust as p50, but finer than the clock's steps */
+    FIGURE_P99,
+    FIGURE_OPS_PER_S,
+    FIGURES,
+};
+
+/* Ratios to the best rival: upper limits for a time, and lower limits for a rate. 0 is none. */
+struct goal {
+    double must;
+    double aim;
+};
+
+struct row {
+    const char *name;
+    const char *title;
+    const struct contender *sides[ROW_SIDES]; /* the contender, and then its rivals */
+    struct goal goals[FIGURES];
+    bool on_request; /* left out unless a pattern names it */
+};
+
+/* Ends with a NULL name. */
+extern const struct row rows[];
+
+#endif

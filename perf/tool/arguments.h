@@ -1,0 +1,36 @@
+/* The command line of `latency`, `rate` and `server`: settings, and the lists of values to sweep. */
+#ifndef PERF_TOOL_ARGUMENTS_H
+#define PERF_TOOL_ARGUMENTS_H
+
+#include "perf/tool/setup/settings.h"
+
+enum {
+    SWEEP_MAX_AXES = 8,
+    SWEEP_MAX_VALUES = 64,
+    SWEEP_MAX_POINTS = 10000,
+};
+
+struct axis {
+    const struct option_spec *option;
+    double values[SWEEP_MAX_VALUES];
+    size_t count;
+};
+
+/* Every combination of its axes' values. The last axis changes fastest. */
+struct sweep {
+    struct settings base;
+    struct axis axes[SWEEP_MAX_AXES];
+    size_t axis_count;
+};
+
+/* `argv[0]` is the command. For a test, every point of the sweep has been checked on return. */
+enum status arguments_parse(int argc, char **argv, struct sweep *sweep);
+
+/* The reason for what getopt_long() returned, when its option string starts with ':'. */
+enum status arguments_refuse(int found, char **argv);
+
+size_t sweep_size(const struct sweep *sweep);
+/* Also writes what sets the point apart, as in "size 64, batch 16". */
+struct settings sweep_point(const struct sweep *sweep, size_t index, char *name, size_t name_capacity);
+
+#endif

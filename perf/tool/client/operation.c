@@ -1,0 +1,226 @@
+/* The slower side of an operation: checking it, sharing its channel, and failing. Runs on a worker. */
+#include "perf/tool/client/operation.h"
+
+#include "perf/common/harness/scramble.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+enum call operation_plain_call(const struct workload *workload)
+{
+    const bool copies = workload->size <= PEAL_COPY_MAX;
+
+    switch (workload->op) {
+    case OP_SEND:
+        return copies ? CALL_SEND_COPY : CALL_SEND;
+    case OP_WRITE:
+        return copies ? CALL_WRITE_COPY : CALL_WRITE;
+    case OP_READ:
+        return CALL_READ;
+    case OP_FETCH_ADD:
+        return CALL_FETCH_ADD;
+    default:
+        return CALL_COMPARE_SWAP;
+    }
+}
+
+enum call operation_call(const struct workload *workload)
+{
+    return workload->verify || workload->traced || (workload->echoes && workload_is_shared(workload))
+               ? CALL_CAREFUL
+               : operation_plain_call(workload);
+}
+
+/* Queues are sized for a whole window, so only quiet sends can be in the way, and they need no reaping. */
+bool operation_may_retry(struct worker *worker, int64_t refusal)
+{
+    if (refusal != -EAGAIN) {
+        set_reason("%s", peal_error());
+        return crew_abandon(worker->crew);
+    }
+    peal_reap(worker->queue, NULL, 0, 0);
+    if (!worker->spins)
+        sched_yield();
+    return !crew_is_abandoned(worker->crew);
+}
+
+bool operation_failed(struct worker *worker, const struct peal_completion *completion)
+{
+    struct peal_channel_info channel = {.size = sizeof channel};
+
+    peal_channel_info(worker->crew->runtime, completion->channel, &channel);
+    const int cause = channel.status ? channel.status : completion->status;
+
+    if (cause)
+        set_reason("a channel failed: %s", peal_status_text(cause));
+    else
+        set_reason("an unexpected completion of kind %u arrived", completion->kind);
+    return crew_abandon(worker->crew);
+}
+
+static uint64_t local_offset(const struct workload *workload, const struct lane *lane, uint64_t sequence)
+{
+    return lane->local_offset +
+           (workload->local_slots > 1 ? sequence % workload->local_slots * workload->stride : 0);
+}
+
+static bool submit_described(struct worker *worker, const struct peal_op *op)
+{
+    int64_t ticket;
+
+    while ((ticket = peal_submit(worker->queue, op, 1, NULL)) < 0) {
+        if (!operation_may_retry(worker, ticket))
+            return false;
+    }
+    return true;
+}
+
+static bool post_receive(struct worker *worker, const struct lane *lane, uint64_t offset, uint64_t length)
+{
+    const struct peal_slice buffer = peal_slice_of(worker->landing_region, offset, length);
+
+    return submit_described(worker, &(struct peal_op){.kind = PEAL_RECEIVE,
+                                                      .tag = lane->tag,
+                                                      .channel = lane->channel,
+                                                      .slices = &buffer,
+                                                      .slice_count = 1});
+}
+
+static bool send_with_immediate(struct worker *worker, const struct lane *lane, struct peal_slice payload,
+                                uint32_t immediate, uint64_t tag, uint32_t flags)
+{
+    struct peal_op send = {.kind = PEAL_SEND,
+                           .flags = flags | PEAL_IMMEDIATE,
+                           .tag = tag,
+                           .channel = lane->channel,
+                           .immediate = immediate};
+
+    pattern_attach(&worker->pattern, &payload, &send);
+    return submit_described(worker, &send);
+}
+
+bool operation_submit_carefully(struct worker *worker, struct lane *lane, uint64_t tag, uint32_t flags)
+{
+    const struct workload *workload = &worker->workload;
+    const bool shared = workload_is_shared(workload);
+    const uint32_t sharer = (uint32_t)(lane->number / workload->channels);
+    const struct offsets at = {
+        .payload = pattern_offset(workload, lane->number, lane->submitted),
+        .remote = workload_remote_offset(workload, lane->number, lane->submitted),
+        .local = local_offset(workload, lane, lane->submitted),
+    };
+    int64_t ticket;
+
+    if (workload->echoes && shared && !post_receive(worker, lane, at.local, workload->size))
+        return false;
+    if (workload->op == OP_SEND && shared && workload->verify) {
+        const struct peal_slice payload = peal_slice_of(worker->pattern.region, at.payload, workload->size);
+
+        if (!send_with_immediate(worker, lane, payload, sharer, tag, flags))
+            return false;
+    } else {
+        while ((ticket = operation_issue(worker, operation_plain_call(workload), lane, at, tag, flags)) < 0) {
+            if (!operation_may_retry(worker, ticket))
+                return false;
+        }
+    }
+    lane->submitted++;
+    lane->untraced += workload->traced && workload->echoes;
+    return !workload->notices ||
+           send_with_immediate(worker, lane, (struct peal_slice){0}, sharer, tag, PEAL_QUIET);
+}
+
+static enum status check_value(struct worker *worker, struct lane *lane, uint64_t value)
+{
+    const uint64_t expected = WORKLOAD_FIRST_VALUE + lane->completed;
+
+    /* Other threads add too. That no value came twice or never is checked at the end, from the digests. */
+    if (worker->workload.op == OP_FETCH_ADD) {
+        const uint64_t least = lane->least_value;
+
+        worker->value_digest += scramble(value);
+        lane->least_value = value + 1;
+        return value >= least ? STATUS_OK
+                              : fail("it returned %#" PRIx64 ", after %#" PRIx64, value, least - 1);
+    }
+    return value == expected ? STATUS_OK : fail("it returned %#" PRIx64 ", not %#" PRIx64, value, expected);
+}
+
+static enum status check_result(struct worker *worker, struct lane *lane,
+                                const struct peal_completion *completion)
+{
+    const struct workload *workload = &worker->workload;
+    const uint64_t payload = pattern_offset(workload, lane->number, lane->completed);
+    const uint64_t local = local_offset(workload, lane, lane->completed);
+
+    switch (completion->kind) {
+    case PEAL_MESSAGE:
+        return pattern_check(&worker->pattern, workload, payload, completion->data, completion->length);
+    case PEAL_RECEIVE:
+        return pattern_check(&worker->pattern, workload, completion->immediate, worker->landing + local,
+                             completion->length);
+    case PEAL_READ:
+        return pattern_check(&worker->pattern, workload, payload, worker->landing + local,
+                             completion->length);
+    case PEAL_FETCH_ADD:
+    case PEAL_COMPARE_SWAP:
+        return check_value(worker, lane, completion->value);
+    default:
+        return STATUS_OK; /* the target checks sends and writes */
+    }
+}
+
+bool operation_take_trace(struct worker *worker, const struct peal_completion *completion)
+{
+    struct histogram *stages = worker->samples->stages;
+
+    if (!(completion->flags & PEAL_HAS_TRACE))
+        return false;
+    histogram_record(&stages[STAGE_RING], completion->trace.ring_ns);
+    histogram_record(&stages[STAGE_POST], completion->trace.post_ns);
+    histogram_record(&stages[STAGE_DEVICE], completion->trace.device_ns);
+    histogram_record(&stages[STAGE_DELIVERY], completion->trace.delivery_ns);
+    if (completion->kind != PEAL_SEND)
+        return false;
+    worker->lanes[tag_lane_index(completion->tag)].untraced--;
+    return true;
+}
+
+void operation_check(struct worker *worker, struct lane *lane, const struct peal_completion *completion)
+{
+    if (check_result(worker, lane, completion)) {
+        set_reason("operation %" PRIu64 " of lane %" PRIu64 " came back wrong: %s", lane->completed,
+                   lane->number, reason());
+        trouble_note(&worker->crew->trouble, 1);
+    }
+}
+
+bool operation_confirm(struct worker *worker)
+{
+    for (const struct lane *lane = worker->lanes; lane < worker->lanes_end; lane++) {
+        if (workload_is_shared(&worker->workload) && !post_receive(worker, lane, 0, 0))
+            return false;
+        if (!send_with_immediate(worker, lane, (struct peal_slice){0}, WORKLOAD_MARK, lane->tag, 0))
+            return false;
+    }
+    /*
+     * An answer can overtake the CQEs of the sends before it, so each mark's own completion is awaited too.
+     */
+    for (ptrdiff_t left = 2 * (worker->lanes_end - worker->lanes); left > 0; left--) {
+        struct peal_completion reply;
+
+        if (!operation_await(worker, &reply, 1))
+            return false;
+        if (reply.status == 0 && reply.kind == PEAL_SEND)
+            continue;
+        if (reply.status != 0 || (reply.kind != PEAL_MESSAGE && reply.kind != PEAL_RECEIVE))
+            return operation_failed(worker, &reply);
+        if (reply.kind == PEAL_MESSAGE)
+            peal_release(worker->queue, &reply);
+        struct lane *lane = &worker->lanes[tag_lane_index(reply.tag)];
+
+        lane->completed = lane->submitted;
+        lane->unreported = 0;
+    }
+    return true;
+}

@@ -1,0 +1,119 @@
+/*
+ * Submits one operation, and takes one completion. The plain cases are inline, since the measured loops
+ * are made of them; checking and sharing are out of line. Those that return bool give false once the run
+ * is abandoned.
+ */
+#ifndef PERF_TOOL_CLIENT_OPERATION_H
+#define PERF_TOOL_CLIENT_OPERATION_H
+
+#include "perf/tool/client/worker.h"
+
+#define ALWAYS_INLINE __attribute__((always_inline)) inline
+#define UNLIKELY(condition) __builtin_expect((condition), 0)
+
+/* The library call that an operation is. A loop that is given a constant one has no dispatch left in it. */
+enum call {
+    CALL_SEND_COPY,
+    CALL_SEND,
+    CALL_WRITE_COPY,
+    CALL_WRITE,
+    CALL_READ,
+    CALL_FETCH_ADD,
+    CALL_COMPARE_SWAP,
+    CALL_CAREFUL, /* any of those, with what --verify, --breakdown or a shared echo needs besides */
+};
+
+struct offsets {
+    uint64_t payload;
+    uint64_t remote;
+    uint64_t local;
+};
+
+enum call operation_call(const struct workload *workload);
+/* Never CALL_CAREFUL. */
+enum call operation_plain_call(const struct workload *workload);
+bool operation_submit_carefully(struct worker *worker, struct lane *lane, uint64_t tag, uint32_t flags);
+void operation_check(struct worker *worker, struct lane *lane, const struct peal_completion *completion);
+/* Records any stages. Returns true for a send's own completion, which is nothing more: its echo ends it. */
+bool operation_take_trace(struct worker *worker, const struct peal_completion *completion);
+/* After a refusal: true if it was only for want of room, and worth another try. */
+__attribute__((cold)) bool operation_may_retry(struct worker *worker, int64_t refusal);
+__attribute__((cold)) bool operation_failed(struct worker *worker, const struct peal_completion *completion);
+/* With no completion outstanding: waits until the target has consumed all that this thread has sent. */
+bool operation_confirm(struct worker *worker);
+
+static ALWAYS_INLINE int64_t operation_issue(const struct worker *worker, enum call call,
+                                             const struct lane *lane, struct offsets at, uint64_t tag,
+                                             uint32_t flags)
+{
+    struct peal_queue *queue = worker->queue;
+    const uint64_t size = worker->workload.size;
+    const struct peal_slice source = peal_slice_of(worker->pattern.region, at.payload, size);
+    const uint64_t expected = WORKLOAD_FIRST_VALUE + lane->submitted;
+
+    switch (call) {
+    case CALL_SEND_COPY:
+        return peal_send_copy(queue, lane->channel, worker->pattern.bytes + at.payload, size, tag, flags);
+    case CALL_SEND:
+        return peal_send(queue, lane->channel, source, tag, flags);
+    case CALL_WRITE_COPY:
+        return peal_write_copy(queue, lane->remote, at.remote, worker->pattern.bytes + at.payload, size, tag,
+                               flags);
+    case CALL_WRITE:
+        return peal_write(queue, lane->remote, at.remote, source, tag, flags);
+    case CALL_READ:
+        return peal_read(queue, lane->remote, at.payload,
+                         peal_slice_of(worker->landing_region, at.local, size), tag, flags);
+    case CALL_FETCH_ADD:
+        return peal_fetch_add(queue, lane->remote, at.remote, 1, tag, flags);
+    default:
+        return peal_compare_swap(queue, lane->remote, at.remote, expected, expected + 1, tag, flags);
+    }
+}
+
+static ALWAYS_INLINE bool operation_submit(struct worker *worker, enum call call, struct lane *lane,
+                                           uint64_t tag, uint32_t flags)
+{
+    const struct offsets at = {0, lane->remote_offset, lane->local_offset};
+    int64_t ticket;
+
+    if (call == CALL_CAREFUL)
+        return operation_submit_carefully(worker, lane, tag, flags);
+    while (UNLIKELY((ticket = operation_issue(worker, call, lane, at, tag, flags)) < 0)) {
+        if (!operation_may_retry(worker, ticket))
+            return false;
+    }
+    lane->submitted++;
+    return true;
+}
+
+/* Counts a completion against its lane, and returns that lane; or NULL if it is a failure. */
+static ALWAYS_INLINE struct lane *operation_complete(struct worker *worker, enum call call,
+                                                     const struct peal_completion *completion)
+{
+    if (UNLIKELY(completion->status != 0 || completion->kind > PEAL_MESSAGE)) {
+        operation_failed(worker, completion);
+        return NULL;
+    }
+    struct lane *lane = &worker->lanes[tag_lane_index(completion->tag)];
+
+    if (call == CALL_CAREFUL && worker->workload.verify)
+        operation_check(worker, lane, completion);
+    lane->completed += tag_ops(completion->tag);
+    return lane;
+}
+
+/* Waits for at least one completion. Returns how many it took, or 0 once the run is abandoned. */
+static ALWAYS_INLINE int operation_await(struct worker *worker, struct peal_completion *completions,
+                                         size_t capacity)
+{
+    int count;
+
+    while ((count = peal_reap(worker->queue, completions, capacity, WORKLOAD_PATIENCE_NS)) <= 0) {
+        if (UNLIKELY(count < 0 ? !operation_may_retry(worker, count) : crew_is_abandoned(worker->crew)))
+            return 0;
+    }
+    return count;
+}
+
+#endif

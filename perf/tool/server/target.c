@@ -1,0 +1,197 @@
+/* Serves a test's channels. The handlers run on the pollers; the rest on the server's own threads. */
+#include "perf/tool/server/target.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static bool is_atomic(const struct workload *workload)
+{
+    return workload->op == OP_FETCH_ADD || workload->op == OP_COMPARE_SWAP;
+}
+
+static _Atomic uint64_t *word_of(const struct target *target, uint64_t lane)
+{
+    return (_Atomic uint64_t *)(target->landing + lane * target->workload.stride);
+}
+
+static inline void count_message(struct target_channel *channel)
+{
+    const uint64_t consumed = atomic_load_explicit(&channel->consumed, memory_order_relaxed);
+
+    atomic_store_explicit(&channel->consumed, consumed + 1, memory_order_relaxed);
+}
+
+/* Ending the channel spares the initiator a wait for an answer that will not come. */
+__attribute__((cold)) static void fail_to_answer(struct target_channel *channel,
+                                                 const struct peal_completion *event)
+{
+    set_reason("cannot answer on channel %" PRIu64 ": %s", channel->index, peal_error());
+    trouble_note(&channel->target->trouble, 1);
+    peal_disconnect(channel->target->runtime, event->channel, 0);
+}
+
+static void echo_copy(struct peal_queue *local, const struct peal_completion *event, void *context)
+{
+    if (event->kind != PEAL_MESSAGE)
+        return;
+    count_message(context);
+    if (peal_send_copy(local, event->channel, event->data, event->length, 0, PEAL_QUIET) < 0)
+        fail_to_answer(context, event);
+}
+
+/* The runtime's buffer cannot be sent from, and copying out of it would be timed, so the pattern goes. */
+static void echo_slice(struct peal_queue *local, const struct peal_completion *event, void *context)
+{
+    struct target_channel *channel = context;
+
+    if (event->kind != PEAL_MESSAGE)
+        return;
+    const struct peal_slice payload =
+        peal_slice_of(channel->target->pattern.region, 0, channel->target->workload.size);
+
+    count_message(channel);
+    if (peal_send(local, event->channel, payload, 0, PEAL_QUIET) < 0)
+        fail_to_answer(channel, event);
+}
+
+static inline bool is_mark(const struct peal_completion *message)
+{
+    return (message->flags & PEAL_HAS_IMMEDIATE) && message->immediate == WORKLOAD_MARK;
+}
+
+static void consume(struct peal_queue *local, const struct peal_completion *event, void *context)
+{
+    if (event->kind != PEAL_MESSAGE)
+        return;
+    if (!is_mark(event))
+        count_message(context);
+    else if (peal_send_copy(local, event->channel, "", 0, 0, PEAL_QUIET) < 0)
+        fail_to_answer(context, event);
+}
+
+/* On a shared channel any thread may get the echo, so it says which payload it carries. */
+static void echo_checked(struct peal_queue *local, struct target_channel *channel,
+                         const struct peal_completion *event, uint32_t offset)
+{
+    const struct target *target = channel->target;
+    const struct peal_slice payload = peal_slice_of(target->pattern.region, offset, target->workload.size);
+    struct peal_op echo = {.kind = PEAL_SEND, .flags = PEAL_QUIET, .channel = event->channel};
+
+    if (workload_is_shared(&target->workload)) {
+        echo.flags |= PEAL_IMMEDIATE;
+        echo.immediate = offset;
+    }
+    pattern_attach(&target->pattern, &payload, &echo);
+    if (peal_submit(local, &echo, 1, NULL) < 0)
+        fail_to_answer(channel, event);
+}
+
+static enum status check_arrival(struct target *target, uint64_t lane, const struct peal_completion *message,
+                                 uint32_t *offset)
+{
+    const struct workload *workload = &target->workload;
+
+    if (lane >= workload->lanes)
+        return fail("a message names lane %" PRIu64 ", of %" PRIu64, lane, workload->lanes);
+    const uint64_t sequence = target->sequences[lane]++;
+    const bool written = workload->notices;
+    const void *data =
+        written ? target->landing + workload_remote_offset(workload, lane, sequence) : message->data;
+
+    *offset = pattern_offset(workload, lane, sequence);
+    if (pattern_check(&target->pattern, workload, *offset, data, written ? workload->size : message->length))
+        return fail("operation %" PRIu64 " of lane %" PRIu64 " arrived wrong: %s", sequence, lane, reason());
+    return STATUS_OK;
+}
+
+/* On a shared channel, the immediate data says which of its lanes a message is from. */
+static void check(struct peal_queue *local, const struct peal_completion *event, void *context)
+{
+    struct target_channel *channel = context;
+    struct target *target = channel->target;
+    const uint64_t sharer = event->flags & PEAL_HAS_IMMEDIATE ? event->immediate : 0;
+    uint32_t offset = 0;
+
+    if (event->kind == PEAL_MESSAGE && !is_mark(event) &&
+        check_arrival(target, channel->index + sharer * target->workload.channels, event, &offset))
+        trouble_note(&target->trouble, 1);
+    consume(local, event, context);
+    if (event->kind == PEAL_MESSAGE && target->workload.echoes)
+        echo_checked(local, channel, event, offset);
+}
+
+static peal_handler *choose_handler(const struct workload *workload)
+{
+    if (workload->verify)
+        return check;
+    if (!workload->echoes)
+        return consume;
+    return workload->size <= PEAL_COPY_MAX ? echo_copy : echo_slice;
+}
+
+static enum status expose_landing(struct target *target, uint32_t sharing)
+{
+    const struct workload *workload = &target->workload;
+    const uint32_t right = is_atomic(workload) ? PEAL_REMOTE_ATOMIC : PEAL_REMOTE_WRITE;
+    void *memory;
+
+    if (peal_alloc(target->runtime, workload->lanes * workload->remote_slots * workload->stride,
+                   right | sharing, &memory, &target->exposed) < 0)
+        return fail("%s", peal_error());
+    target->landing = memory;
+    for (uint64_t lane = 0; is_atomic(workload) && lane < workload->lanes; lane++)
+        *word_of(target, lane) = WORKLOAD_FIRST_VALUE;
+    return STATUS_OK;
+}
+
+enum status target_open(struct target *target, struct peal_runtime *runtime, const struct workload *workload)
+{
+    const uint32_t sharing = workload->served ? 0 : PEAL_SHARED;
+
+    *target = (struct target){
+        .runtime = runtime,
+        .workload = *workload,
+        .channels = allocate(workload->channels, sizeof *target->channels),
+        .sequences = allocate(workload->lanes, sizeof *target->sequences),
+    };
+    if (pattern_make(runtime, workload, workload->op == OP_READ ? PEAL_REMOTE_READ | sharing : 0,
+                     &target->pattern))
+        return STATUS_FAILED;
+    if (workload->op == OP_READ)
+        target->exposed = target->pattern.region;
+    return workload->remote_slots ? expose_landing(target, sharing) : STATUS_OK;
+}
+
+enum status target_accept(struct target *target, struct peal_listener *listener,
+                          const struct peal_request *request, uint64_t index, uint32_t poller)
+{
+    const struct workload *workload = &target->workload;
+    struct peal_channel handle;
+
+    if (index >= workload->channels || target->channels[index].target)
+        return fail("channel %" PRIu64 " is taken, or is not one of the test's", index);
+    struct target_channel *channel = &target->channels[index];
+    const struct peal_channel_options *options =
+        PEAL_CHANNEL_OPTIONS(.handler = choose_handler(workload), .context = channel, .poller = poller);
+
+    channel->target = target;
+    channel->index = index;
+    return peal_accept(listener, request, options, &handle) < 0 ? fail("%s", peal_error()) : STATUS_OK;
+}
+
+uint64_t target_tally(const struct target *target)
+{
+    uint64_t tally = 0;
+
+    for (uint64_t i = 0; i < target->workload.channels; i++)
+        tally += target->channels[i].consumed;
+    for (uint64_t lane = 0; is_atomic(&target->workload) && lane < target->workload.lanes; lane++)
+        tally += *word_of(target, lane) - WORKLOAD_FIRST_VALUE;
+    return tally;
+}
+
+void target_close(struct target *target)
+{
+    free(target->channels);
+    free(target->sequences);
+}

@@ -1,0 +1,157 @@
+/* Sizes a test's windows, queues and buffers, and makes and checks its payloads. */
+#include "perf/tool/setup/workload.h"
+
+#include "perf/common/harness/scramble.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+enum {
+    THREAD_WINDOW = 256,
+    BUFFER_BUDGET_BYTES = 8 << 20, /* large messages get fewer buffers, so that they stay in the cache */
+    MAX_DEVICE_DEPTH = 1024,
+    MIN_QUEUE_DEPTH = 1024,
+    MAX_OUTSTANDING = 1 << 20,
+    CHANNEL_SHARES = 4, /* a channel may fill a quarter of a queue */
+};
+
+static uint64_t clamp(uint64_t value, uint64_t least, uint64_t most)
+{
+    return MAX(least, MIN(value, most));
+}
+
+static uint64_t choose_window(const struct settings *settings, const struct workload *workload)
+{
+    if (settings->test == TEST_LATENCY && settings->rate == 0)
+        return settings->batch;
+    if (settings->window)
+        return settings->window;
+    const uint64_t share = THREAD_WINDOW / howmany(workload->lanes, workload->threads);
+
+    return clamp(BUFFER_BUDGET_BYTES / workload->stride / workload->lanes, 2 * settings->batch,
+                 MAX(share, 2 * settings->batch));
+}
+
+static enum status choose_depths(const struct settings *settings, struct workload *workload)
+{
+    const uint64_t on_channel = workload->window * workload->sharers * (workload->notices ? 2 : 1);
+    const uint64_t send_depth = settings->file.send_depth
+                                    ? settings->file.send_depth
+                                    : clamp(on_channel, MAX(16, 128 / workload->channels), MAX_DEVICE_DEPTH);
+    const uint64_t buffers = BUFFER_BUDGET_BYTES / workload->stride / workload->channels;
+    /* An echo may keep its room at the target after it has arrived, for as long as the device has it. */
+    const uint64_t in_queue = on_channel + (workload->echoes ? send_depth : 0);
+    const uint64_t needed = in_queue * MAX(CHANNEL_SHARES, workload->channels);
+
+    if (needed > MAX_OUTSTANDING)
+        return refuse("too many operations would be outstanding; lower --window, --batch or --channels");
+    workload->send_depth = (uint32_t)send_depth;
+    /* Twice the window, so that a batch seldom has to be split for want of credits. */
+    workload->receive_depth = (uint32_t)clamp(MAX(64, 2 * on_channel), 2, MIN(buffers, MAX_DEVICE_DEPTH));
+    for (workload->queue_depth = MIN_QUEUE_DEPTH; workload->queue_depth < needed;)
+        workload->queue_depth *= 2;
+    return STATUS_OK;
+}
+
+static enum status check_memory(const struct workload *workload, uint64_t evict_bytes)
+{
+    const double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    const uint64_t receives = workload->op == OP_SEND ? workload->channels * workload->receive_depth : 0;
+    const uint64_t slots = workload->lanes * (workload->local_slots + workload->remote_slots);
+    const double needed = (double)workload->stride * (double)(2 + 2 * receives + slots) +
+                          (double)(evict_bytes * workload->threads);
+
+    if (needed > installed / 2)
+        return refuse("the buffers would take %s, over half of this machine's memory; lower --size, "
+                      "--channels or --batch",
+                      say_bytes(needed).text);
+    return STATUS_OK;
+}
+
+enum status workload_make(const struct settings *settings, struct workload *workload)
+{
+    const uint64_t channels = settings->channels ? settings->channels : settings->threads;
+
+    *workload = (struct workload){
+        .op = settings->op,
+        .verify = settings->verify,
+        .served = settings->served,
+        .traced = settings->breakdown,
+        .echoes = settings->op == OP_SEND && settings->test == TEST_LATENCY,
+        .notices = settings->op == OP_WRITE && settings->verify,
+        .size = settings->size,
+        .stride = howmany(MAX(settings->size, 1), WORKLOAD_LINE_BYTES) * WORKLOAD_LINE_BYTES,
+        .batch = settings->batch,
+        .threads = settings->threads,
+        .channels = channels,
+        .lanes = MAX(settings->threads, channels),
+        .sharers = howmany(settings->threads, channels),
+    };
+    workload->window = choose_window(settings, workload);
+    if (choose_depths(settings, workload))
+        return STATUS_USAGE;
+    if (workload->op == OP_READ || (workload->echoes && workload_is_shared(workload)))
+        workload->local_slots = workload->verify ? workload->window : 1;
+    /*
+     * A notice needs a credit, and holds back the writes behind it. So the target is never more than its
+     * receive depth behind, and one more slot keeps a write off any that it has yet to check.
+     */
+    if (workload->op != OP_SEND && workload->op != OP_READ)
+        workload->remote_slots = workload->notices ? workload->receive_depth + 1 : 1;
+    return check_memory(workload, settings->evict_bytes);
+}
+
+uint64_t workload_remote_offset(const struct workload *workload, uint64_t lane, uint64_t sequence)
+{
+    /* All threads add to one word, which is what tests atomicity. A chain of swaps needs its own. */
+    if (workload->op == OP_FETCH_ADD || workload->remote_slots == 0)
+        return 0;
+    return (lane * workload->remote_slots + sequence % workload->remote_slots) * workload->stride;
+}
+
+enum status pattern_make(struct peal_runtime *runtime, const struct workload *workload, uint32_t region_flags,
+                         struct pattern *pattern)
+{
+    const uint64_t length = workload->stride + WORKLOAD_PATTERN_PERIOD;
+    void *memory;
+
+    if (peal_alloc(runtime, length, region_flags, &memory, &pattern->region) < 0)
+        return fail("%s", peal_error());
+    uint8_t *bytes = memory;
+
+    for (uint64_t i = 0; i < length; i++)
+        bytes[i] = (uint8_t)(scramble(i / 8) >> i % 8 * 8);
+    pattern->bytes = bytes;
+    return STATUS_OK;
+}
+
+void pattern_attach(const struct pattern *pattern, const struct peal_slice *payload, struct peal_op *op)
+{
+    if (payload->length <= PEAL_COPY_MAX) {
+        op->data = pattern->bytes + payload->offset;
+        op->length = payload->length;
+    } else {
+        op->slices = payload;
+        op->slice_count = 1;
+    }
+}
+
+enum status pattern_check(const struct pattern *pattern, const struct workload *workload, uint64_t offset,
+                          const void *data, uint64_t length)
+{
+    if (length != workload->size)
+        return fail("%" PRIu64 " bytes arrived in place of %" PRIu64, length, workload->size);
+    if (offset >= WORKLOAD_PATTERN_PERIOD)
+        return fail("no payload starts at %" PRIu64, offset);
+    const uint8_t *expected = pattern->bytes + offset, *found = data;
+    uint64_t wrong = 0;
+
+    if (length == 0 || memcmp(found, expected, length) == 0)
+        return STATUS_OK;
+    while (wrong < length - 1 && found[wrong] == expected[wrong])
+        wrong++;
+    return fail("byte %" PRIu64 " of %" PRIu64 " is 0x%02x, not 0x%02x", wrong, length, found[wrong],
+                expected[wrong]);
+}
