@@ -140,7 +140,7 @@ struct request {
             struct outcome outcome;
         };
         struct { /* a buffer that is released by mail */
-            struct note note;
+            struct mailbox_message message;
             struct channel *home;
         };
     };

@@ -3,55 +3,55 @@
 
 #include "ring/base/sanitizer.h"
 
-void mailbox_post(struct mailbox *mailbox, struct note *note)
+void mailbox_post(struct mailbox *mailbox, struct mailbox_message *message)
 {
     struct sleeper *owner = mailbox->owner;
 
     sanitizer_order();
-    note->next = load_relaxed(&mailbox->newest);
+    message->next = load_relaxed(&mailbox->newest);
     /* MAIL: all that the sender did before is visible to `run`. Pairs with mailbox_take(). */
-    while (!atomic_compare_exchange_weak_explicit(&mailbox->newest, &note->next, note, memory_order_release,
-                                                  memory_order_relaxed))
+    while (!atomic_compare_exchange_weak_explicit(&mailbox->newest, &message->next, message,
+                                                  memory_order_release, memory_order_relaxed))
         continue;
     if (owner)
         sleeper_wake(owner);
 }
 
-struct note *mailbox_take(struct mailbox *mailbox)
+struct mailbox_message *mailbox_take(struct mailbox *mailbox)
 {
     /* Pairs with MAIL. */
-    struct note *note = atomic_exchange_explicit(&mailbox->newest, NULL, memory_order_acquire);
-    struct note *oldest = NULL;
+    struct mailbox_message *message = atomic_exchange_explicit(&mailbox->newest, NULL, memory_order_acquire);
+    struct mailbox_message *oldest = NULL;
 
-    if (note)
+    if (message)
         sanitizer_order();
-    for (struct note *older; note; note = older) {
-        older = note->next;
-        note->next = oldest;
-        oldest = note;
+    for (struct mailbox_message *older; message; message = older) {
+        older = message->next;
+        message->next = oldest;
+        oldest = message;
     }
     return oldest;
 }
 
-void notes_run(struct note *chain)
+void mailbox_run_chain(struct mailbox_message *chain)
 {
-    for (struct note *newer; chain; chain = newer) {
+    for (struct mailbox_message *newer; chain; chain = newer) {
         newer = chain->next;
         chain->run(chain);
     }
 }
 
 /*
- * The sender that finds no bits posts the note. Both sides acquire and release: the reader must see what
- * came before each bit, and that sender must see that the note has left the mailbox.
+ * The sender that finds no bits posts the message. Both sides acquire and release: the reader must see what
+ * came before each bit, and that sender must see that the message has left the mailbox.
  */
-void bulletin_send(struct mailbox *mailbox, struct bulletin *bulletin, uint32_t bits)
+void mailbox_flags_send(struct mailbox *mailbox, struct mailbox_flags *flags, uint32_t bits)
 {
-    if (atomic_fetch_or_explicit(&bulletin->bits, bits, memory_order_acq_rel) == 0)
-        mailbox_post(mailbox, &bulletin->note);
+    if (atomic_fetch_or_explicit(&flags->bits, bits, memory_order_acq_rel) == 0)
+        mailbox_post(mailbox, &flags->message);
 }
 
-uint32_t bulletin_read(struct bulletin *bulletin)
+uint32_t mailbox_flags_read(struct mailbox_flags *flags)
 {
-    return atomic_exchange_explicit(&bulletin->bits, 0, memory_order_acq_rel);
+    return atomic_exchange_explicit(&flags->bits, 0, memory_order_acq_rel);
 }

@@ -27,7 +27,7 @@ _Static_assert(BATCH_BUCKETS == PEAL_BATCH_BUCKETS, "one histogram");
 static int place_pollers(const struct peal_runtime *runtime, int32_t numa_node, int32_t cpus[POLLERS_MAX])
 {
     const struct peal_config *config = &runtime->config;
-    const int eventfd = runtime->control.sleeper.fd;
+    const int eventfd = runtime->loop.sleeper.fd;
     const bool spins = config->idle == PEAL_IDLE_SPIN;
     const bool default_poller = config->ring_pollers == 0 && config->direct_pollers == 0;
     int count = default_poller ? 1 : (int)config->ring_pollers;
@@ -59,7 +59,7 @@ static int open_poller_set(struct peal_runtime *runtime, const int32_t *cpus, ui
     set->pool_buffers = config->pool_buffers;
     set->pool_channels = config->pool_channels;
     set->pool_buffer_size = config->receive_size;
-    set->control = &runtime->control.mailbox;
+    set->control = &runtime->loop.mailbox;
     set->pollers = pages_alloc(set->poller_count * sizeof *set->pollers, "the pollers");
 
     int result = set->pollers ? 0 : -ENOMEM;
@@ -102,8 +102,7 @@ static int start_threads(struct peal_runtime *runtime)
         CPU_CLR((size_t)set->pollers[i].cpu, &elsewhere);
         result = poller_start(&set->pollers[i]);
     }
-    return result < 0 ? result
-                      : control_start(&runtime->control, CPU_COUNT(&elsewhere) > 0 ? &elsewhere : NULL);
+    return result < 0 ? result : loop_start(&runtime->loop, CPU_COUNT(&elsewhere) > 0 ? &elsewhere : NULL);
 }
 
 /* Also for a runtime that is only partly open. */
@@ -113,12 +112,12 @@ static void destroy(struct peal_runtime *runtime)
 
     for (uint32_t i = 0; i < runtime->pollers_opened; i++)
         poller_stop(&set->pollers[i]);
-    cpus_release(runtime->control.sleeper.fd);
-    control_stop(&runtime->control);
-    gate_close(&runtime->door);
-    trunks_close_all(runtime);
+    cpus_release(runtime->loop.sleeper.fd);
+    loop_stop(&runtime->loop);
+    acceptor_close(&runtime->shm_listener);
+    control_sockets_close_all(runtime);
     cm_close(runtime);
-    connections_free_all(runtime);
+    channel_controls_free_all(runtime);
     links_free_all(runtime);
     queues_free_all(runtime);
     regions_free_all(runtime);
@@ -131,7 +130,7 @@ static void destroy(struct peal_runtime *runtime)
     table_close(&set->regions);
     table_close(&set->channels);
     domains_close_all(runtime);
-    control_close(&runtime->control);
+    loop_close(&runtime->loop);
     pthread_mutex_destroy(&runtime->lock);
     pthread_mutex_destroy(&runtime->link_lock);
     pthread_mutex_destroy(&runtime->domain_lock);
@@ -157,16 +156,16 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     pthread_mutex_init(&runtime->link_lock, NULL);
     pthread_mutex_init(&runtime->domain_lock, NULL);
     heartbeat_init(&runtime->heartbeat);
-    list_init(&runtime->connections);
+    list_init(&runtime->channels);
     list_init(&runtime->listeners);
     list_init(&runtime->attachments);
     links_init(runtime);
-    list_init(&runtime->trunks);
+    list_init(&runtime->control_sockets);
     list_init(&runtime->jobs);
     list_init(&runtime->queues);
     list_init(&runtime->condemned_queues);
 
-    result = control_open(&runtime->control);
+    result = loop_open(&runtime->loop);
     if (result == 0)
         result = secret_load(&runtime->secret, config.secret_file);
     runtime->config.secret_file = NULL;
@@ -178,7 +177,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     if (result == 0)
         result = private_data_open(runtime);
     if (result == 0)
-        result = door_open(runtime);
+        result = shm_listener_open(runtime);
     if (result == 0)
         result = hardware_blame(config.cpus, start_threads(runtime));
     if (result < 0)
@@ -211,8 +210,8 @@ int peal_shutdown(struct peal_runtime *runtime, int64_t drain_ns)
         store_relaxed(&runtime->set.pollers[i].owner, this_thread());
     queues_publish_all(runtime);
     runtime->lossy_ends = 0;
-    list_for_each (node, &runtime->connections)
-        connection_cut_short(container_of(node, struct connection, node), drain_ns);
+    list_for_each (node, &runtime->channels)
+        channel_control_cut_short(container_of(node, struct channel_control, node), drain_ns);
     runtime_unlock(runtime);
 
     for (const int64_t start_ns = clock_now_ns(); any_standing(runtime);)

@@ -14,15 +14,15 @@
  * Unless `is_stored`, it is a copy without immediate data, of a length yet to be checked, and it and its
  * bytes last only for this call; a provider may then leave one with OP_FENCE for later.
  */
-INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_stored);
+INLINE enum posted provider_post(struct connection *connection, const struct op *op, bool is_stored);
 /* Whether a quiet send that could be posted now would be POST_OVER. */
-INLINE bool provider_may_spare_number(const struct qp *qp);
+INLINE bool provider_may_spare_number(const struct connection *connection);
 
 enum doorbell_flags {
     DOORBELL_FINISHES = 1 << 0,   /* the sends before `finished` need no event */
     DOORBELL_WAKES_PEER = 1 << 1, /* it sleeps: the caller must call the provider's wake_peer() */
     DOORBELL_FAILED =
-        1 << 2, /* the send at `posted`, if there is one, was refused; the QP is of no more use */
+        1 << 2, /* the send at `posted`, if there is one, was refused; the connection is of no more use */
 };
 
 struct doorbell {
@@ -32,15 +32,15 @@ struct doorbell {
 };
 
 /* A hint that a short send and its doorbell are likely within some tens of nanoseconds. */
-INLINE void provider_expect_send(const struct qp *qp);
+INLINE void provider_expect_send(const struct connection *connection);
 
-INLINE bool provider_has_unrung(const struct qp *qp);
+INLINE bool provider_has_unrung(const struct connection *connection);
 /* Rings for all that has been written, which is something. `lacks_credit` hints at provider_take_credits().
  */
-INLINE struct doorbell provider_ring(struct qp *qp, bool lacks_credit);
+INLINE struct doorbell provider_ring(struct connection *connection, bool lacks_credit);
 
 /* Returns the peer's count of receives: `known`, unless a newer one can be had without polling. */
-INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known);
+INLINE uint32_t provider_take_credits(struct connection *connection, uint32_t known);
 
 /* Whether to poll. It takes nothing, and costs a few loads at most, so it may be late to see some work. */
 INLINE bool provider_is_ready(struct completion_source *source);
@@ -56,18 +56,19 @@ struct message {
 };
 
 INLINE bool provider_leaves_copy(void);
-/* Takes the QP's next message, if that is at hand and plain. The caller has a receive for it. */
-INLINE bool provider_next_message(struct qp *qp, struct message *message);
-/* Before a wait: the QP that had the last plain message, or NULL. */
-INLINE struct qp *provider_last_heard(struct completion_source *source);
+/* Takes the connection's next message, if that is at hand and plain. The caller has a receive for it. */
+INLINE bool provider_next_message(struct connection *connection, struct message *message);
+/* Before a wait: the connection that had the last plain message, or NULL. */
+INLINE struct connection *provider_last_heard(struct completion_source *source);
 
 /* The poller defines the rest. The first two return false to end the poll. The second may call handlers. */
-INLINE bool take_sends(struct qp *qp, uint32_t counter, struct sink *sink); /* as EVENT_SENT */
-/* It calls provider_next_message(), and the QP has a receive. */
-INLINE bool take_messages(struct qp *qp, struct sink *sink);
+INLINE bool take_sends(struct connection *connection, uint32_t counter,
+                       struct sink *sink); /* as EVENT_SENT */
+/* It calls provider_next_message(), and the connection has a receive. */
+INLINE bool take_messages(struct connection *connection, struct sink *sink);
 /* To be called after anything that may have called `report`. */
 INLINE void after_reports(const struct completion_source *source, struct sink *sink);
 /* NULL if it is gone. */
-INLINE struct qp *qp_at_address(const struct completion_source *source, uint32_t address);
+INLINE struct connection *connection_at_address(const struct completion_source *source, uint32_t address);
 
 #endif

@@ -1,7 +1,7 @@
 /*
  * What a poller asks of a provider, other than for each operation: that is in data_path.h.
  *
- * A channel numbers its work requests, and the provider later reports (QP, direction, number).
+ * A channel numbers its work requests, and the provider later reports (connection, direction, number).
  */
 #ifndef PEAL_VERBS_PROVIDER_H
 #define PEAL_VERBS_PROVIDER_H
@@ -76,8 +76,9 @@ struct srq {
     void *state; /* the provider's; its owner passes it to free() */
 };
 
-/* One end of a reliable connection. Its poller owns it from the moment that qp_open() has returned. */
-struct qp {
+/* One end of a reliable connection. Its poller owns it from the moment that connection_open() has returned.
+ */
+struct connection {
     struct send_queue sends;
     struct receive_queue receives;
     void *state; /* the provider's; its owner passes it to free() last of all */
@@ -117,7 +118,7 @@ enum event_kind {
     EVENT_CREDIT,   /* `counter` is how many receives the peer has posted */
     EVENT_FORFEIT,  /* the peer will never use `counter` of its credits */
     EVENT_ROOM,     /* an operation that got POST_BLOCKED may now go on */
-    EVENT_ENDED,    /* the QP is of no more use, through no fault of one request */
+    EVENT_ENDED,    /* the connection is of no more use, through no fault of one request */
     /* If its status is -ESHUTDOWN, `counter` is how many receives the peer had used when it closed. */
 };
 
@@ -169,16 +170,18 @@ struct completion_source {
     const struct provider *provider;
     const struct domain *domain;
 
-    /* The poller fills these in. `report` takes any event and calls no handler. A QP that is gone is NULL. */
-    void (*report)(struct completion_source *source, struct qp *qp, const struct event *event);
-    struct qp *(*qp_at)(const struct completion_source *source, uint32_t address);
+    /* The poller fills these in. `report` takes any event and calls no handler. A connection that is gone is
+     * NULL. */
+    void (*report)(struct completion_source *source, struct connection *connection,
+                   const struct event *event);
+    struct connection *(*connection_at)(const struct completion_source *source, uint32_t address);
     struct poller *poller;
     const struct path *path;
     struct completion_source *next; /* its next older one */
 
     uint32_t drain_polls; /* this many polls see all that was there before the first */
     uint32_t capacity;    /* completions that it has room for */
-    uint32_t reserved;    /* by its QPs, so that it cannot overrun; under the runtime's lock */
+    uint32_t reserved;    /* by its connections, so that it cannot overrun; under the runtime's lock */
 };
 
 struct source_setup {
@@ -190,7 +193,7 @@ struct source_setup {
     const struct region_holds *holds;
 };
 
-struct qp_setup {
+struct connection_setup {
     uint32_t send_depth;
     uint32_t receive_depth;
     uint32_t send_sges;
@@ -203,32 +206,35 @@ struct qp_setup {
 
 struct provider {
     enum peal_provider kind;
-    bool flushes;                 /* after qp_halt(), what was posted is reported as cancelled */
+    bool flushes;                 /* after connection_halt(), what was posted is reported as cancelled */
     bool wide_results_big_endian; /* word by word, for masked atomics of more than one */
 
     /* On the poller. Returns false if the device refuses. NULL, as shared_open() is, without SRQs. */
     bool (*shared_post)(struct srq *shared, uint32_t buffer);
     /* Posts the receives that are queued, and likewise. NULL if to queue a receive is to post it. */
-    bool (*post_receives)(struct qp *qp);
+    bool (*post_receives)(struct connection *connection);
     /* Asks for an alarm at the next event. The caller polls once more before it sleeps. */
     void (*arm)(struct completion_source *source);
     /* These may be NULL. */
-    void (*start)(struct qp *qp); /* the handshake is done */
-    void (*wake_peer)(const struct qp *qp);
+    void (*start)(struct connection *connection); /* the handshake is done */
+    void (*wake_peer)(const struct connection *connection);
     void (*disarm)(struct completion_source *source);
-    void (*stop)(struct qp *qp, int cause); /* no doorbell will follow: `posted` becomes final */
-    void (*drained)(struct qp *qp);         /* its last event has been taken */
-    void (*forget)(struct qp *qp);          /* it is destroyed, and its source is drained */
+    void (*stop)(struct connection *connection,
+                 int cause);                        /* no doorbell will follow: `posted` becomes final */
+    void (*drained)(struct connection *connection); /* its last event has been taken */
+    void (*forget)(struct connection *connection);  /* it is destroyed, and its source is drained */
 
     /* On other threads. */
-    uint64_t (*position)(const struct qp *qp); /* NULL if the peer sends it with its credits */
+    uint64_t (*position)(
+        const struct connection *connection); /* NULL if the peer sends it with its credits */
     int (*source_open)(const struct source_setup *setup, struct completion_source **source);
     void (*source_close)(struct completion_source *source);
     int (*shared_open)(struct srq *shared);
-    int (*qp_open)(struct qp *qp, const struct qp_setup *setup);
-    void (*qp_publish)(struct qp *qp); /* the channel is built; may be NULL */
-    void (*qp_halt)(struct qp *qp);    /* sets the error state; may be NULL */
-    void (*qp_destroy)(struct qp *qp); /* the device lets go of every buffer; may be NULL */
+    int (*connection_open)(struct connection *connection, const struct connection_setup *setup);
+    void (*connection_publish)(struct connection *connection); /* the channel is built; may be NULL */
+    void (*connection_halt)(struct connection *connection);    /* sets the error state; may be NULL */
+    void (*connection_destroy)(
+        struct connection *connection); /* the device lets go of every buffer; may be NULL */
 };
 
 extern const struct provider shm_provider;

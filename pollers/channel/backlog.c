@@ -25,7 +25,7 @@ bool channel_prepare_head(struct channel *channel, struct request *request)
     if (request->op.kind != OP_SEND)
         return split_next_piece(channel, request);
     /* It was submitted before the handshake had said how much the peer takes. Those before it go first. */
-    if (channel->qp.sends.retired == channel->qp.sends.queued) {
+    if (channel->connection.sends.retired == channel->connection.sends.queued) {
         request_doom(request, -EMSGSIZE);
         channel_fail(channel, -EMSGSIZE);
     }
@@ -58,8 +58,8 @@ void channel_after_turn(struct channel *channel, enum posted posted)
     struct poller *poller = channel->poller;
 
     if (posted == POST_FAULT && channel->may_post) {
-        request_doom(request_in(channel->backlog.first), channel->qp.fault);
-        channel_fail(channel, channel->qp.fault);
+        request_doom(request_in(channel->backlog.first), channel->connection.fault);
+        channel_fail(channel, channel->connection.fault);
         return;
     }
     poller->lacked_wrs |= posted == POST_LATER;

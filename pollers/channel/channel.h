@@ -19,31 +19,31 @@ enum phase {
 };
 
 /* To the poller. Those that arrive together are carried out in this order. */
-enum order {
-    ORDER_START = 1 << 0,    /* `terms` are filled in */
-    ORDER_SETTLED = 1 << 1,  /* the delay before its first transmission is over */
-    ORDER_UNIMPORT = 1 << 2, /* see `unimports` */
-    ORDER_DRAIN = 1 << 3,
-    ORDER_FAIL = 1 << 4, /* with `ordered_cause`, once what the peer has sent is delivered */
-    ORDER_STOP = 1 << 5,
-    ORDER_GIVE_UP = 1 << 6,  /* wait no longer for the device to flush */
-    ORDER_LAST_WQE = 1 << 7, /* the failed queue pair will take no more from the SRQ */
-    ORDER_TELL = 1 << 8,     /* send its credits now, for the sake of the position that goes with them */
-    ORDER_FORFEIT = 1 << 9,  /* give all its credits but one back to the peer's pool */
-    ORDER_RECLAIM = 1 << 10, /* a NIC peer has done that */
-    ORDER_PROBE = 1 << 11,   /* find out whether the peer's queue pair is still there */
-    ORDER_FINISH = 1 << 12,  /* the queue pair is destroyed. No order may follow this */
+enum command {
+    COMMAND_START = 1 << 0,    /* `terms` are filled in */
+    COMMAND_SETTLED = 1 << 1,  /* the delay before its first transmission is over */
+    COMMAND_UNIMPORT = 1 << 2, /* see `unimports` */
+    COMMAND_DRAIN = 1 << 3,
+    COMMAND_FAIL = 1 << 4, /* with `commanded_cause`, once what the peer has sent is delivered */
+    COMMAND_STOP = 1 << 5,
+    COMMAND_GIVE_UP = 1 << 6,  /* wait no longer for the device to flush */
+    COMMAND_LAST_WQE = 1 << 7, /* the failed queue pair will take no more from the SRQ */
+    COMMAND_TELL = 1 << 8,     /* send its credits now, for the sake of the position that goes with them */
+    COMMAND_FORFEIT = 1 << 9,  /* give all its credits but one back to the peer's pool */
+    COMMAND_RECLAIM = 1 << 10, /* a NIC peer has done that */
+    COMMAND_PROBE = 1 << 11,   /* find out whether the peer's queue pair is still there */
+    COMMAND_FINISH = 1 << 12,  /* the queue pair is destroyed. No order may follow this */
 };
 
 /* To the control thread, likewise. */
-enum report {
-    REPORT_UNIMPORTED = 1 << 0, /* see `unimported` */
-    REPORT_DRAINING = 1 << 1,
-    REPORT_STOPPED = 1 << 2,
-    REPORT_DRAINED = 1 << 3,
-    REPORT_RELEASED = 1 << 4, /* no poller or queue will touch the channel again */
-    REPORT_SETTLING = 1 << 5,
-    REPORT_AGAIN = 1 << 6, /* from the runtime to itself: look at the reports that were put off */
+enum control_event {
+    CONTROL_UNIMPORTED = 1 << 0, /* see `unimported` */
+    CONTROL_DRAINING = 1 << 1,
+    CONTROL_STOPPED = 1 << 2,
+    CONTROL_DRAINED = 1 << 3,
+    CONTROL_RELEASED = 1 << 4, /* no poller or queue will touch the channel again */
+    CONTROL_SETTLING = 1 << 5,
+    CONTROL_AGAIN = 1 << 6, /* from the runtime to itself: look at the reports that were put off */
 };
 
 /* Why a channel is among its poller's active ones. */
@@ -109,7 +109,7 @@ enum {
 };
 
 /* A channel's part in a shared pool. */
-struct loan {
+struct pool_share {
     struct fifo idle; /* its requests that have no buffer */
     uint32_t taken;
     uint32_t window;    /* the credits that it should have out */
@@ -151,7 +151,7 @@ struct channel {
     _Atomic uint32_t credit_limit; /* receives that the peer is known to have posted, from COUNTER_ORIGIN */
     _Atomic uint32_t credits_used;
 
-    struct qp qp;
+    struct connection connection;
     struct fifo_node *oldest_send; /* a list of the requests from `sends.retired` to `sends.queued` */
     struct fifo_node **send_link;  /* where the next one goes */
     uint32_t send_end;             /* `send_room` past `sends.retired`, or less */
@@ -184,7 +184,7 @@ struct channel {
     void *context;
     struct pool *pool; /* NULL if it has buffers of its own, or none */
 
-    struct loan loan;
+    struct pool_share pool_share;
     uint32_t send_depth;
     uint32_t receive_depth;
     struct fifo_node stalled_node;
@@ -220,12 +220,12 @@ struct channel {
     CACHE_ALIGNED struct handed handed;
 
     /* Control work. */
-    CACHE_ALIGNED struct bulletin orders;
-    struct bulletin reports;
+    CACHE_ALIGNED struct mailbox_flags commands;
+    struct mailbox_flags control_events;
     struct mailbox unimports;
     struct mailbox unimported;
     struct terms terms;
-    _Atomic int32_t ordered_cause;
+    _Atomic int32_t commanded_cause;
     _Atomic int32_t cause;
     _Atomic uint64_t position; /* the highest that has been read */
     struct look {
@@ -255,8 +255,8 @@ struct remote {
     struct channel *home;
     struct remote_extent *extents;
     struct remote_extent only;
-    struct note note; /* to `unimports`, and then to `unimported` */
-    void (*when_unused)(struct note *note);
+    struct mailbox_message message; /* to `unimports`, and then to `unimported` */
+    void (*when_unused)(struct mailbox_message *message);
 
     /* The runtime's. */
     struct list node;
@@ -315,14 +315,14 @@ void channel_publish(struct channel *channel);
 /* Frees it, destroying the queue pair if that has not been done. No poller may be using it. */
 void channel_close(struct channel *channel);
 
-static inline void channel_order(struct channel *channel, uint32_t orders)
+static inline void channel_command(struct channel *channel, uint32_t commands)
 {
-    bulletin_send(&channel->poller->mailbox, &channel->orders, orders);
+    mailbox_flags_send(&channel->poller->mailbox, &channel->commands, commands);
 }
 
 /* In end.c, on the poller. */
-void channel_take_orders(struct note *note);
-void channel_take_unimport(struct note *note);
+void channel_take_commands(struct mailbox_message *message);
+void channel_take_unimport(struct mailbox_message *message);
 void channel_marker_passed(struct channel *channel, struct request *marker);
 RARE void channel_fail(struct channel *channel, int cause);
 RARE void channel_take_end(struct channel *channel, const struct event *event);
@@ -353,9 +353,10 @@ RARE void channel_forfeit(struct channel *channel);
  */
 bool channel_resume(struct channel *channel);
 
-/* In events.c, on the poller. These are a source's `report` and `qp_at`. */
-void poller_take_event(struct completion_source *source, struct qp *qp, const struct event *event);
-struct qp *poller_find_qp(const struct completion_source *source, uint32_t address);
+/* In events.c, on the poller. These are a source's `report` and `connection_at`. */
+void poller_take_event(struct completion_source *source, struct connection *connection,
+                       const struct event *event);
+struct connection *poller_find_connection(const struct completion_source *source, uint32_t address);
 
 /* In backlog.c, on the poller. An operation with OP_WARM is over, whether or not it was written. */
 RARE void channel_finish_warming(struct channel *channel, struct request *request);
@@ -390,18 +391,18 @@ INLINE void channel_update_room(struct channel *channel)
                               : 0;
 
     store_relaxed(&channel->send_room, room);
-    channel->send_end = channel->qp.sends.retired + room;
+    channel->send_end = channel->connection.sends.retired + room;
 }
 
 /* One comparison stands for closed, backlogged and full. */
 INLINE bool channel_may_post_now(const struct channel *channel)
 {
-    return (int32_t)(channel->qp.sends.queued - channel->send_end) < 0;
+    return (int32_t)(channel->connection.sends.queued - channel->send_end) < 0;
 }
 
 INLINE bool channel_is_full(const struct channel *channel)
 {
-    return channel->qp.sends.queued - channel->qp.sends.retired == channel->send_depth;
+    return channel->connection.sends.queued - channel->connection.sends.retired == channel->send_depth;
 }
 
 INLINE void channel_count_cqe(struct channel *channel)
@@ -415,15 +416,15 @@ INLINE void channel_push_send(struct channel *channel, struct request *request)
 {
     *channel->send_link = &request->node;
     channel->send_link = &request->node.next;
-    channel->qp.sends.queued++;
+    channel->connection.sends.queued++;
 }
 
 /* The sends before `counter` have left the list, and `next` was behind them. */
 INLINE void channel_drop_sends(struct channel *channel, uint32_t counter, struct fifo_node *next)
 {
-    channel->qp.sends.retired = counter;
+    channel->connection.sends.retired = counter;
     channel->oldest_send = next;
-    if (counter == channel->qp.sends.queued)
+    if (counter == channel->connection.sends.queued)
         channel->send_link = &channel->oldest_send;
 }
 
@@ -431,7 +432,7 @@ INLINE struct request *channel_pop_send(struct channel *channel)
 {
     struct fifo_node *node = channel->oldest_send;
 
-    channel_drop_sends(channel, channel->qp.sends.retired + 1, node->next);
+    channel_drop_sends(channel, channel->connection.sends.retired + 1, node->next);
     return request_in(node);
 }
 
@@ -476,9 +477,9 @@ INLINE uint32_t channel_credits(const struct channel *channel)
 
 INLINE struct request *channel_pop_receive(struct channel *channel)
 {
-    struct request *request = request_of(receive_next(&channel->qp.receives));
+    struct request *request = request_of(receive_next(&channel->connection.receives));
 
-    channel->qp.receives.retired++;
+    channel->connection.receives.retired++;
     return request;
 }
 
@@ -503,15 +504,16 @@ INLINE bool op_is_irregular(const struct channel *channel, const struct op *op)
 /* Whether the peer can use at most three times as many receives as it has yet to hear of. */
 INLINE bool channel_runs_short(const struct channel *channel)
 {
-    const struct qp *qp = &channel->qp;
+    const struct connection *connection = &channel->connection;
 
-    return (int32_t)(3 * qp->receives.queued + qp->receives.retired - 4 * qp->advertised) >= 0;
+    return (int32_t)(3 * connection->receives.queued + connection->receives.retired -
+                     4 * connection->advertised) >= 0;
 }
 
 INLINE bool channel_owes_credit(const struct channel *channel)
 {
-    return channel_runs_short(channel) && channel->qp.receives.queued != channel->qp.advertised &&
-           channel->gives_credits;
+    return channel_runs_short(channel) &&
+           channel->connection.receives.queued != channel->connection.advertised && channel->gives_credits;
 }
 
 /* Counts a request among those of its queue that wait for a peer, or with -1 takes it out again. */

@@ -2,10 +2,9 @@
  * A channel's start and end, on its poller. The slow steps are the control thread's:
  *
  *     poller                                  control thread
- *     stops posting         REPORT_STOPPED    sets the error state
- *     takes the flush       REPORT_DRAINED    destroys the queue pair      (or ORDER_GIVE_UP at a deadline)
- *     completes the rest    ORDER_FINISH
- *     gets its buffers back REPORT_RELEASED   frees it
+ *     stops posting         CONTROL_STOPPED    sets the error state
+ *     takes the flush       CONTROL_DRAINED    destroys the queue pair      (or COMMAND_GIVE_UP at a
+ * deadline) completes the rest    COMMAND_FINISH gets its buffers back CONTROL_RELEASED   frees it
  */
 #include "pollers/channel/finish.h"
 
@@ -13,9 +12,9 @@ enum {
     RECEIVES_PER_POST = 16,
 };
 
-static void report(struct channel *channel, uint32_t reports)
+static void tell_control(struct channel *channel, uint32_t control_events)
 {
-    bulletin_send(channel->poller->set->control, &channel->reports, reports);
+    mailbox_flags_send(channel->poller->set->control, &channel->control_events, control_events);
 }
 
 static struct request *event_request(const struct channel *channel, uint32_t slot)
@@ -52,10 +51,10 @@ static void start(struct channel *channel)
     channel->send_limit = load_relaxed(&channel->max_send);
 
     channel->phase = channel->drain_waits ? PHASE_DRAINING : PHASE_RUNNING;
-    if (channel->qp.provider->start)
-        channel->qp.provider->start(&channel->qp);
+    if (channel->connection.provider->start)
+        channel->connection.provider->start(&channel->connection);
     if (terms->settles)
-        report(channel, REPORT_SETTLING);
+        tell_control(channel, CONTROL_SETTLING);
     else
         begin_posting(channel);
     channel_activate(channel->poller, channel);
@@ -63,10 +62,10 @@ static void start(struct channel *channel)
 
 void channel_number_midway(struct channel *channel)
 {
-    struct send_queue *sends = &channel->qp.sends;
+    struct send_queue *sends = &channel->connection.sends;
 
-    if (channel->qp.is_midway) {
-        channel->qp.is_midway = false;
+    if (channel->connection.is_midway) {
+        channel->connection.is_midway = false;
         channel_push_send(channel, channel_pop_backlog(channel));
         sends->posted = sends->queued;
     }
@@ -78,7 +77,7 @@ static bool has_unfinished_operations(const struct channel *channel)
     for (struct fifo_node *node = channel->backlog.first; node; node = node->next)
         if (request_in(node)->route != ROUTE_MARKER)
             return true;
-    return channel->qp.sends.queued - channel->qp.sends.retired > channel->credit_in_flight;
+    return channel->connection.sends.queued - channel->connection.sends.retired > channel->credit_in_flight;
 }
 
 /* The peer is told of an orderly end only if the cause stays 0. */
@@ -95,9 +94,9 @@ static void stop(struct channel *channel, int cause)
     channel_update_room(channel);
     if (channel->activity != ACTIVE_NOT)
         channel->activity = ACTIVE_FOR_ANYTHING;
-    if (channel->qp.provider->stop)
-        channel->qp.provider->stop(&channel->qp, cause);
-    report(channel, REPORT_STOPPED);
+    if (channel->connection.provider->stop)
+        channel->connection.provider->stop(&channel->connection, cause);
+    tell_control(channel, CONTROL_STOPPED);
 }
 
 static void drain(struct channel *channel)
@@ -113,7 +112,7 @@ static void drain(struct channel *channel)
         return;
     }
     channel_update_room(channel);
-    report(channel, REPORT_DRAINING);
+    tell_control(channel, CONTROL_DRAINING);
 }
 
 void channel_fail(struct channel *channel, int cause)
@@ -138,13 +137,13 @@ void channel_take_end(struct channel *channel, const struct event *event)
 
 void channel_post_failed(struct channel *channel, bool is_receive)
 {
-    const struct qp *qp = &channel->qp;
+    const struct connection *connection = &channel->connection;
     struct fifo_node *node = channel->oldest_send;
 
-    if (is_receive && qp->receives.posted != qp->receives.queued)
-        request_doom(request_of(*receive_at(&qp->receives, qp->receives.posted)), -EIO);
-    if (!is_receive && qp->sends.posted != qp->sends.queued) {
-        for (uint32_t counter = qp->sends.retired; counter != qp->sends.posted; counter++)
+    if (is_receive && connection->receives.posted != connection->receives.queued)
+        request_doom(request_of(*receive_at(&connection->receives, connection->receives.posted)), -EIO);
+    if (!is_receive && connection->sends.posted != connection->sends.queued) {
+        for (uint32_t counter = connection->sends.retired; counter != connection->sends.posted; counter++)
             node = node->next;
         request_doom(request_in(node), -EIO);
     }
@@ -158,7 +157,7 @@ static void fail_send(struct channel *channel, int16_t status, bool posted)
 
 void channel_send_failed(struct channel *channel, uint32_t counter, int16_t status)
 {
-    struct send_queue *sends = &channel->qp.sends;
+    struct send_queue *sends = &channel->connection.sends;
 
     channel_count_cqe(channel);
     /* The requests before one that failed have succeeded, if silently. A flush does not promise that. */
@@ -180,18 +179,19 @@ static void cancel_receive(struct channel *channel, struct request *request)
 /* The queue pair is gone, so every buffer is free, whatever the device did or did not report. */
 static void finish(struct channel *channel)
 {
-    struct qp *qp = &channel->qp;
+    struct connection *connection = &channel->connection;
 
-    poller_drain_source(channel->poller, qp->source);
+    poller_drain_source(channel->poller, connection->source);
     const uint64_t position = channel_position(channel, true);
-    if (qp->provider->drained)
-        qp->provider->drained(qp);
-    if (qp->provider->forget)
-        qp->provider->forget(qp);
+    if (connection->provider->drained)
+        connection->provider->drained(connection);
+    if (connection->provider->forget)
+        connection->provider->forget(connection);
     store_relaxed(&channel->slot.live, 0);
     channel->phase = PHASE_FINISHED;
 
-    for (uint32_t posted = qp->sends.posted - qp->sends.retired; qp->sends.retired != qp->sends.queued;) {
+    for (uint32_t posted = connection->sends.posted - connection->sends.retired;
+         connection->sends.retired != connection->sends.queued;) {
         fail_send(channel, -ECANCELED, posted > 0);
         posted -= posted > 0;
     }
@@ -202,11 +202,11 @@ static void finish(struct channel *channel)
     }
     if (channel->pool)
         channel->returned += pool_recall(channel);
-    for (; qp->receives.retired != qp->receives.queued; qp->receives.retired++) {
+    for (; connection->receives.retired != connection->receives.queued; connection->receives.retired++) {
         if (load_relaxed(&channel->buffer_count) > 0)
             channel->returned++;
         else
-            cancel_receive(channel, request_of(receive_next(&qp->receives)));
+            cancel_receive(channel, request_of(receive_next(&connection->receives)));
     }
     for (struct fifo_node *node; (node = fifo_pop(&channel->receive_backlog));)
         cancel_receive(channel, request_in(node));
@@ -225,30 +225,32 @@ static void finish(struct channel *channel)
 
 static bool is_flushed(const struct channel *channel)
 {
-    const struct qp *qp = &channel->qp;
+    const struct connection *connection = &channel->connection;
 
-    return qp->sends.retired == qp->sends.posted &&
-           (channel->pool ? channel->loan.is_over : qp->receives.retired == qp->receives.posted);
+    return connection->sends.retired == connection->sends.posted &&
+           (channel->pool ? channel->pool_share.is_over
+                          : connection->receives.retired == connection->receives.posted);
 }
 
 void channel_advance(struct channel *channel)
 {
-    const struct qp *qp = &channel->qp;
+    const struct connection *connection = &channel->connection;
 
-    if (channel->phase == PHASE_DRAINING && !channel->backlog.first && qp->sends.retired == qp->sends.queued)
+    if (channel->phase == PHASE_DRAINING && !channel->backlog.first &&
+        connection->sends.retired == connection->sends.queued)
         stop(channel, 0);
-    if (channel->phase == PHASE_STOPPED && (!qp->provider->flushes || is_flushed(channel))) {
+    if (channel->phase == PHASE_STOPPED && (!connection->provider->flushes || is_flushed(channel))) {
         channel->phase = PHASE_DRAINED;
-        report(channel, REPORT_DRAINED);
+        tell_control(channel, CONTROL_DRAINED);
     }
     if (channel->phase == PHASE_FINISHED && channel->activity == ACTIVE_NOT && !channel->stalls &&
         channel->returned == load_relaxed(&channel->buffer_count) + EVENT_SLOTS)
-        report(channel, REPORT_RELEASED);
+        tell_control(channel, CONTROL_RELEASED);
 }
 
-void channel_take_unimport(struct note *note)
+void channel_take_unimport(struct mailbox_message *message)
 {
-    struct remote *remote = container_of(note, struct remote, note);
+    struct remote *remote = container_of(message, struct remote, message);
 
     store_relaxed(&remote->slot.live, 0);
     remote->marker.route = ROUTE_MARKER;
@@ -259,9 +261,9 @@ void channel_marker_passed(struct channel *channel, struct request *marker)
 {
     struct remote *remote = container_of(marker, struct remote, marker);
 
-    remote->note.run = remote->when_unused;
-    mailbox_post(&channel->unimported, &remote->note);
-    report(channel, REPORT_UNIMPORTED);
+    remote->message.run = remote->when_unused;
+    mailbox_post(&channel->unimported, &remote->message);
+    tell_control(channel, CONTROL_UNIMPORTED);
 }
 
 /*
@@ -270,70 +272,71 @@ void channel_marker_passed(struct channel *channel, struct request *marker)
  */
 static void probe(struct channel *channel)
 {
-    const struct qp *qp = &channel->qp;
-    const bool has_met = qp->receives.retired != COUNTER_ORIGIN ||
+    const struct connection *connection = &channel->connection;
+    const bool has_met = connection->receives.retired != COUNTER_ORIGIN ||
                          load_relaxed(&channel->words.inbound.credits) ||
                          load_relaxed(&channel->counters.cqes) > 0;
 
-    if (qp->sends.retired == qp->sends.queued && (has_met || clock_now_ns() >= channel->terms.peer_due_ns)) {
+    if (connection->sends.retired == connection->sends.queued &&
+        (has_met || clock_now_ns() >= channel->terms.peer_due_ns)) {
         channel->credit_is_due = true;
         channel_activate(channel->poller, channel);
     }
 }
 
-void channel_take_orders(struct note *note)
+void channel_take_commands(struct mailbox_message *message)
 {
-    struct channel *channel = container_of(note, struct channel, orders.note);
-    const uint32_t orders = bulletin_read(&channel->orders);
+    struct channel *channel = container_of(message, struct channel, commands.message);
+    const uint32_t commands = mailbox_flags_read(&channel->commands);
 
-    if (orders & ORDER_START && channel->phase == PHASE_PREPARED)
+    if (commands & COMMAND_START && channel->phase == PHASE_PREPARED)
         start(channel);
     /* Its peer may have closed it already, but that peer was told that it had connected. */
-    if (orders & ORDER_START && channel->is_unannounced)
+    if (commands & COMMAND_START && channel->is_unannounced)
         channel_announce(channel);
-    if (orders & ORDER_START && channel->has_events && !channel->is_muted && !channel->postponed.first)
+    if (commands & COMMAND_START && channel->has_events && !channel->is_muted && !channel->postponed.first)
         channel->straight_route = channel->requests->route;
-    if (orders & ORDER_SETTLED && channel->phase < PHASE_STOPPED)
+    if (commands & COMMAND_SETTLED && channel->phase < PHASE_STOPPED)
         begin_posting(channel);
-    if (orders & ORDER_RECLAIM)
+    if (commands & COMMAND_RECLAIM)
         pool_reclaim_written(channel);
-    if (orders & (ORDER_TELL | ORDER_FORFEIT) && channel->phase == PHASE_RUNNING) {
-        channel->forfeit_is_due |= (orders & ORDER_FORFEIT) != 0;
+    if (commands & (COMMAND_TELL | COMMAND_FORFEIT) && channel->phase == PHASE_RUNNING) {
+        channel->forfeit_is_due |= (commands & COMMAND_FORFEIT) != 0;
         channel->credit_is_due = true;
         channel_activate(channel->poller, channel);
     }
     /* What was flushed before an order counts as having come first. */
-    if (orders & ORDER_UNIMPORT) {
-        struct note *unimports = mailbox_take(&channel->unimports);
+    if (commands & COMMAND_UNIMPORT) {
+        struct mailbox_message *unimports = mailbox_take(&channel->unimports);
         poller_drain_rings(channel->poller);
-        notes_run(unimports);
+        mailbox_run_chain(unimports);
     }
     /* So does what has arrived: the peer may have been told that those sends succeeded. */
-    if (orders & (ORDER_DRAIN | ORDER_STOP)) {
+    if (commands & (COMMAND_DRAIN | COMMAND_STOP)) {
         poller_drain_rings(channel->poller);
-        poller_drain_source(channel->poller, channel->qp.source);
+        poller_drain_source(channel->poller, channel->connection.source);
     }
-    if (orders & ORDER_DRAIN && channel->phase < PHASE_STOPPED)
+    if (commands & COMMAND_DRAIN && channel->phase < PHASE_STOPPED)
         drain(channel);
-    if (orders & ORDER_FAIL && channel->phase < PHASE_STOPPED) {
-        poller_drain_source(channel->poller, channel->qp.source);
+    if (commands & COMMAND_FAIL && channel->phase < PHASE_STOPPED) {
+        poller_drain_source(channel->poller, channel->connection.source);
         if (channel->phase < PHASE_STOPPED)
-            stop(channel, load_relaxed(&channel->ordered_cause));
+            stop(channel, load_relaxed(&channel->commanded_cause));
     }
-    if (orders & ORDER_STOP && channel->phase < PHASE_STOPPED)
+    if (commands & COMMAND_STOP && channel->phase < PHASE_STOPPED)
         stop(channel, 0);
-    if (orders & ORDER_PROBE && channel->phase == PHASE_RUNNING)
+    if (commands & COMMAND_PROBE && channel->phase == PHASE_RUNNING)
         probe(channel);
     /* Destroying a queue pair may erase its CQEs: its messages, and all trace of the shared buffers taken. */
-    if (orders & (ORDER_GIVE_UP | ORDER_LAST_WQE)) {
-        poller_drain_source(channel->poller, channel->qp.source);
-        channel->loan.is_over = true;
+    if (commands & (COMMAND_GIVE_UP | COMMAND_LAST_WQE)) {
+        poller_drain_source(channel->poller, channel->connection.source);
+        channel->pool_share.is_over = true;
     }
-    if (orders & ORDER_GIVE_UP && channel->phase == PHASE_STOPPED) {
+    if (commands & COMMAND_GIVE_UP && channel->phase == PHASE_STOPPED) {
         channel->phase = PHASE_DRAINED;
-        report(channel, REPORT_DRAINED);
+        tell_control(channel, CONTROL_DRAINED);
     }
-    if (orders & ORDER_FINISH)
+    if (commands & COMMAND_FINISH)
         finish(channel);
     else
         channel_advance(channel);

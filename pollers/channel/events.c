@@ -3,7 +3,7 @@
 
 static void retire_stamped(struct channel *channel, uint32_t end, uint64_t timestamp_ns)
 {
-    struct send_queue *sends = &channel->qp.sends;
+    struct send_queue *sends = &channel->connection.sends;
 
     while (sends->retired != end) {
         struct request *request = channel_pop_send(channel);
@@ -28,7 +28,7 @@ static RARE void take_failed_receive(struct channel *channel, struct request *re
 /* Whatever a peer does, the pool must not lose a buffer. */
 static bool take_shared(struct channel *channel, uint32_t buffer)
 {
-    const struct receive_queue *receives = &channel->qp.receives;
+    const struct receive_queue *receives = &channel->connection.receives;
 
     if (unlikely(buffer >= channel->pool->queue.count)) {
         counter_add(&channel->poller->counters.stale_events, 1);
@@ -45,7 +45,7 @@ static bool take_shared(struct channel *channel, uint32_t buffer)
 
 static void take_sent(struct channel *channel, const struct event *event)
 {
-    const struct send_queue *sends = &channel->qp.sends;
+    const struct send_queue *sends = &channel->connection.sends;
     const uint32_t ahead = (uint16_t)(event->counter - sends->retired);
 
     if (unlikely(event->status < 0))
@@ -64,14 +64,14 @@ static void take_received(struct channel *channel, const struct event *event)
 {
     struct poller *poller = channel->poller;
 
-    if (unlikely(!receive_is_posted(&channel->qp.receives))) {
+    if (unlikely(!receive_is_posted(&channel->connection.receives))) {
         counter_add(&poller->counters.stale_events, 1);
         return;
     }
 
     struct request *request = channel_pop_receive(channel);
     if (unlikely(channel->receive_backlog.first)) {
-        receive_push(&channel->qp.receives, &request_in(fifo_pop(&channel->receive_backlog))->op);
+        receive_push(&channel->connection.receives, &request_in(fifo_pop(&channel->receive_backlog))->op);
         channel_activate(poller, channel);
     }
     if (unlikely(event->status < 0)) {
@@ -95,9 +95,10 @@ static void take_received(struct channel *channel, const struct event *event)
         channel_advance(channel);
 }
 
-void poller_take_event(struct completion_source *source, struct qp *qp, const struct event *event)
+void poller_take_event(struct completion_source *source, struct connection *connection,
+                       const struct event *event)
 {
-    struct channel *channel = qp ? container_of(qp, struct channel, qp) : NULL;
+    struct channel *channel = connection ? container_of(connection, struct channel, connection) : NULL;
 
     /* Pairs with SLOT in table.h. */
     if (unlikely(!channel || !load_acquire(&channel->slot.live))) {
@@ -120,9 +121,9 @@ void poller_take_event(struct completion_source *source, struct qp *qp, const st
         channel_take_end(channel, event);
 }
 
-struct qp *poller_find_qp(const struct completion_source *source, uint32_t address)
+struct connection *poller_find_connection(const struct completion_source *source, uint32_t address)
 {
     struct channel *channel = channel_at_address(source->poller->local, address);
 
-    return channel ? &channel->qp : NULL;
+    return channel ? &channel->connection : NULL;
 }

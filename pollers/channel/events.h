@@ -19,16 +19,16 @@ INLINE void after_reports(const struct completion_source *source, struct sink *s
 }
 
 /* Returns false once a reaping thread's array is full: it should not be kept waiting. So do the rest. */
-INLINE bool take_sends(struct qp *qp, uint32_t counter, struct sink *sink)
+INLINE bool take_sends(struct connection *connection, uint32_t counter, struct sink *sink)
 {
-    struct channel *channel = container_of(qp, struct channel, qp);
-    const uint32_t ahead = (uint16_t)(counter - qp->sends.retired);
+    struct channel *channel = container_of(connection, struct channel, connection);
+    const uint32_t ahead = (uint16_t)(counter - connection->sends.retired);
 
-    if (unlikely(ahead >= qp->sends.posted - qp->sends.retired))
+    if (unlikely(ahead >= connection->sends.posted - connection->sends.retired))
         counter_add(&channel->poller->counters.stale_events, 1);
     else if (likely(channel_retire(channel, ahead + 1, sink)))
         return sink->next != sink->end;
-    after_reports(qp->source, sink);
+    after_reports(connection->source, sink);
     return sink->next != sink->end || !sink->next || channel->poller->local->is_tight;
 }
 
@@ -49,13 +49,14 @@ struct run {
 
 INLINE struct run run_of(const struct channel *channel)
 {
-    return (struct run){
-        .most = MIN(channel->qp.receives.queued - channel->qp.receives.retired, MESSAGES_PER_TURN)};
+    return (struct run){.most =
+                            MIN(channel->connection.receives.queued - channel->connection.receives.retired,
+                                MESSAGES_PER_TURN)};
 }
 
 INLINE bool run_takes_next(struct channel *channel, struct run *run)
 {
-    if (run->count == run->most || !provider_next_message(&channel->qp, &run->message))
+    if (run->count == run->most || !provider_next_message(&channel->connection, &run->message))
         return false;
     run->count++;
     run->bytes += run->message.length;
@@ -79,7 +80,7 @@ INLINE void end_run(struct channel *channel, const struct run *run)
 /* The buffer of a run's message. It is retired from the receive queue. */
 INLINE struct request *pop_buffer(struct channel *channel)
 {
-    struct receive_queue *receives = &channel->qp.receives;
+    struct receive_queue *receives = &channel->connection.receives;
 
     return request_of(provider_leaves_copy() ? receives->ops[receives->queued - ++receives->retired]
                                              : *receive_at(receives, receives->retired++));
@@ -91,7 +92,7 @@ static OUT_OF_LINE uint32_t hand_messages_out(struct channel *channel, uint32_t 
 {
     struct run run = run_of(channel);
 
-    await_source(channel->qp.source, turns);
+    await_source(channel->connection.source, turns);
     while (next != end && run_takes_next(channel, &run)) {
         struct request *request = pop_buffer(channel);
         if (provider_leaves_copy())
@@ -119,8 +120,8 @@ static OUT_OF_LINE uint32_t handle_messages(struct channel *channel, uint32_t tu
     uint32_t spared = 0;
 
     begin_handling(poller);
-    await_source(channel->qp.source, turns);
-    provider_expect_send(&channel->qp);
+    await_source(channel->connection.source, turns);
+    provider_expect_send(&channel->connection);
     while (run_takes_next(channel, &run)) {
         if (request) {
             spared++;
@@ -152,8 +153,8 @@ static OUT_OF_LINE uint32_t handle_messages(struct channel *channel, uint32_t tu
     if (unlikely(run.count == 0))
         return 0;
     poller->has_called = true;
-    channel->qp.receives.queued += spared;
-    channel->qp.receives.retired += spared;
+    channel->connection.receives.queued += spared;
+    channel->connection.receives.retired += spared;
     if (request)
         channel_take_back(poller, channel, request);
     end_run(channel, &run);
@@ -203,18 +204,18 @@ INLINE int take_messages_straight(struct channel *channel, uint32_t turns, struc
     if (channel->straight_route != ROUTE_HANDLER || unlikely(poller->is_draining || poller->calls.first))
         return -1;
     count = handle_messages(channel, turns);
-    after_reports(channel->qp.source, sink);
+    after_reports(channel->connection.source, sink);
     return (int)count;
 }
 
-INLINE bool take_messages(struct qp *qp, struct sink *sink)
+INLINE bool take_messages(struct connection *connection, struct sink *sink)
 {
-    struct channel *channel = container_of(qp, struct channel, qp);
+    struct channel *channel = container_of(connection, struct channel, connection);
     const struct peal_completion *first = sink->next;
 
     if (take_messages_straight(channel, 0, sink) < 0) {
         deliver_messages(channel);
-        after_reports(qp->source, sink);
+        after_reports(connection->source, sink);
     }
     return !sink_has_filled(sink, first);
 }
@@ -227,8 +228,11 @@ INLINE bool await_and_poll(struct completion_source *source, uint32_t turns, enu
                            struct sink *sink)
 {
     if (turns > 1 && !provider_is_ready(source)) {
-        struct qp *qp = provider_last_heard(source);
-        const int count = qp ? take_messages_straight(container_of(qp, struct channel, qp), turns, sink) : -1;
+        struct connection *connection = provider_last_heard(source);
+        const int count =
+            connection
+                ? take_messages_straight(container_of(connection, struct channel, connection), turns, sink)
+                : -1;
         if (count > 0)
             return true;
         if (count < 0)
@@ -237,11 +241,11 @@ INLINE bool await_and_poll(struct completion_source *source, uint32_t turns, enu
     return provider_poll(source, reach, sink);
 }
 
-INLINE struct qp *qp_at_address(const struct completion_source *source, uint32_t address)
+INLINE struct connection *connection_at_address(const struct completion_source *source, uint32_t address)
 {
     struct channel *channel = channel_at_address(source->poller->local, address);
 
-    return likely(channel) ? &channel->qp : NULL;
+    return likely(channel) ? &channel->connection : NULL;
 }
 
 #endif

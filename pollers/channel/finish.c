@@ -11,7 +11,7 @@ static void take_result(const struct channel *channel, const struct op *op, stru
 
     if (count > 1) {
         outcome->flags |= OUTCOME_WIDE;
-        for (size_t i = 0; i < count && channel->qp.provider->wide_results_big_endian; i++)
+        for (size_t i = 0; i < count && channel->connection.provider->wide_results_big_endian; i++)
             words[i] = be64toh(words[i]);
     }
     outcome->value = words[0];
@@ -57,7 +57,7 @@ void request_fail(struct channel *channel, struct request *request, struct outco
 
 void channel_retire_any(struct channel *channel, uint32_t end)
 {
-    struct send_queue *sends = &channel->qp.sends;
+    struct send_queue *sends = &channel->connection.sends;
     struct poller *poller = channel->poller;
 
     while (sends->retired != end) {

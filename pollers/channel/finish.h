@@ -72,7 +72,7 @@ INLINE void request_finish_quietly(struct channel *channel, struct request *requ
 INLINE bool channel_retire(struct channel *channel, uint32_t count, struct sink *sink)
 {
     struct peal_queue *queue = channel->poller->local;
-    const uint32_t end = channel->qp.sends.retired + count;
+    const uint32_t end = channel->connection.sends.retired + count;
 
     channel_count_cqe(channel);
     if (likely(sink->next != sink->end)) {

@@ -121,7 +121,7 @@ INLINE void locate(struct op *op, const struct remote *remote)
 
 static void take_receive(struct channel *channel, struct request *request)
 {
-    struct receive_queue *receives = &channel->qp.receives;
+    struct receive_queue *receives = &channel->connection.receives;
 
     handed_add(&channel->handed, request->op.immediate);
     if (likely(!channel->receive_backlog.first &&

@@ -35,52 +35,54 @@ void pool_restore(struct poller *poller, const struct domain *domain, uint32_t b
 
 static void size_window(struct channel *channel)
 {
-    struct loan *loan = &channel->loan;
-    const uint32_t received = channel->qp.receives.retired;
+    struct pool_share *pool_share = &channel->pool_share;
+    const uint32_t received = channel->connection.receives.retired;
 
-    if (received - loan->lap_start < loan->window)
+    if (received - pool_share->lap_start < pool_share->window)
         return;
 
     const int64_t now_ns = clock_now_ns();
-    loan->window = now_ns - loan->lap_start_ns < BUSY_LAP_NS ? MIN(2 * loan->window, channel->receive_depth)
-                                                             : MAX(loan->window / 2, 1);
-    loan->lap_start = received;
-    loan->lap_start_ns = now_ns;
+    pool_share->window = now_ns - pool_share->lap_start_ns < BUSY_LAP_NS
+                             ? MIN(2 * pool_share->window, channel->receive_depth)
+                             : MAX(pool_share->window / 2, 1);
+    pool_share->lap_start = received;
+    pool_share->lap_start_ns = now_ns;
 }
 
-static bool may_borrow(const struct pool *pool, const struct loan *loan)
+static bool may_borrow(const struct pool *pool, const struct pool_share *pool_share)
 {
-    return loan->taken == 0 || (loan->taken - 1) * SPARE_FRACTION < pool->spare;
+    return pool_share->taken == 0 || (pool_share->taken - 1) * SPARE_FRACTION < pool->spare;
 }
 
 bool pool_starves(const struct channel *channel)
 {
-    return channel->qp.receives.queued == channel->qp.receives.retired && channel->loan.idle.first &&
-           !may_borrow(channel->pool, &channel->loan);
+    return channel->connection.receives.queued == channel->connection.receives.retired &&
+           channel->pool_share.idle.first && !may_borrow(channel->pool, &channel->pool_share);
 }
 
-static bool borrow(struct pool *pool, struct loan *loan)
+static bool borrow(struct pool *pool, struct pool_share *pool_share)
 {
-    if (!may_borrow(pool, loan))
+    if (!may_borrow(pool, pool_share))
         return false;
-    pool->spare -= loan->taken++ > 0;
+    pool->spare -= pool_share->taken++ > 0;
     return true;
 }
 
-static void repay(struct pool *pool, struct loan *loan)
+static void repay(struct pool *pool, struct pool_share *pool_share)
 {
-    pool->spare += --loan->taken > 0;
+    pool->spare += --pool_share->taken > 0;
 }
 
 void pool_lend(struct channel *channel)
 {
-    struct receive_queue *receives = &channel->qp.receives;
-    struct loan *loan = &channel->loan;
+    struct receive_queue *receives = &channel->connection.receives;
+    struct pool_share *pool_share = &channel->pool_share;
     struct pool *pool = channel->pool;
 
     size_window(channel);
-    while (receives->queued - receives->retired < loan->window && loan->idle.first && borrow(pool, loan)) {
-        struct request *request = request_in(fifo_pop(&loan->idle));
+    while (receives->queued - receives->retired < pool_share->window && pool_share->idle.first &&
+           borrow(pool, pool_share)) {
+        struct request *request = request_in(fifo_pop(&pool_share->idle));
         if (!pool->queue.srq)
             pool_attach(pool, request, pool->stack[--pool->stacked]);
         receive_push(receives, &request->op);
@@ -90,7 +92,7 @@ void pool_lend(struct channel *channel)
 void pool_take_back(struct channel *channel, struct request *request)
 {
     if (likely(put_back(channel->pool, request->op.local.key)))
-        repay(channel->pool, &channel->loan);
+        repay(channel->pool, &channel->pool_share);
     else if (channel->phase < PHASE_STOPPED)
         channel_fail(channel, -EIO);
 
@@ -99,7 +101,7 @@ void pool_take_back(struct channel *channel, struct request *request)
         channel_advance(channel);
         return;
     }
-    fifo_push(&channel->loan.idle, &request->node);
+    fifo_push(&channel->pool_share.idle, &request->node);
     if (channel->phase >= PHASE_STOPPED)
         return;
     pool_lend(channel);
@@ -111,15 +113,15 @@ void pool_reclaim(struct channel *channel, uint32_t count)
 {
     struct pool *pool = channel->pool;
 
-    channel->loan.window = 1;
-    for (; count > 0 && pool && receive_is_posted(&channel->qp.receives); count--) {
+    channel->pool_share.window = 1;
+    for (; count > 0 && pool && receive_is_posted(&channel->connection.receives); count--) {
         struct request *request = channel_pop_receive(channel);
         if (!pool->queue.srq)
             (void)put_back(pool, request->op.local.key);
-        repay(pool, &channel->loan);
-        fifo_push(&channel->loan.idle, &request->node);
+        repay(pool, &channel->pool_share);
+        fifo_push(&channel->pool_share.idle, &request->node);
     }
-    channel->loan.lap_start = channel->qp.receives.retired;
+    channel->pool_share.lap_start = channel->connection.receives.retired;
     /* Those that it has yet to be told of are forfeited the next time. */
     if (channel->phase < PHASE_STOPPED)
         channel_activate(channel->poller, channel);
@@ -127,12 +129,12 @@ void pool_reclaim(struct channel *channel, uint32_t count)
 
 void pool_reclaim_written(struct channel *channel)
 {
-    struct loan *loan = &channel->loan;
-    const uint32_t before = loan->reclaimed;
+    struct pool_share *pool_share = &channel->pool_share;
+    const uint32_t before = pool_share->reclaimed;
 
-    loan->reclaimed = newer_count(load_relaxed(&channel->words.inbound.forfeits), before);
-    if (loan->reclaimed != before)
-        pool_reclaim(channel, loan->reclaimed - before);
+    pool_share->reclaimed = newer_count(load_relaxed(&channel->words.inbound.forfeits), before);
+    if (pool_share->reclaimed != before)
+        pool_reclaim(channel, pool_share->reclaimed - before);
 }
 
 uint32_t pool_recall(struct channel *channel)
@@ -140,7 +142,7 @@ uint32_t pool_recall(struct channel *channel)
     uint32_t count = 0;
 
     pool_reclaim(channel, UINT32_MAX);
-    while (fifo_pop(&channel->loan.idle))
+    while (fifo_pop(&channel->pool_share.idle))
         count++;
     return count;
 }

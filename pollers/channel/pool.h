@@ -2,7 +2,7 @@
  * Receive buffers that a poller's channels in one domain share. On a NIC they are in a shared receive queue.
  *
  * A channel has *taken* a buffer for each credit that it has given, and for each message that the application
- * holds. So credits never outnumber buffers. Some buffers are seats: a channel's first one is its own
+ * holds. So credits never outnumber buffers. Some buffers are reservations: a channel's first one is its own
  * whatever the others do. The rest are spare, and are lent to channels while they are busy.
  */
 #ifndef PEAL_POLLERS_CHANNEL_POOL_H
@@ -15,8 +15,8 @@ struct pool {
     struct srq queue; /* on shm, only its buffers */
     struct ibv_mr *mr;
     size_t memory_bytes;
-    uint32_t seats;
-    _Atomic uint32_t seats_taken;
+    uint32_t reservations;
+    _Atomic uint32_t reservations_taken;
 
     /* The poller's. */
     CACHE_ALIGNED uint32_t spare;
@@ -54,7 +54,7 @@ INLINE bool channel_takes_plainly(const struct channel *channel)
 
 INLINE void channel_post_buffer(struct poller *poller, struct channel *channel, struct request *request)
 {
-    struct receive_queue *receives = &channel->qp.receives;
+    struct receive_queue *receives = &channel->connection.receives;
 
     receive_push(receives, &request->op);
     if ((!receives->is_stack && unlikely(receives->queued - receives->posted > channel->unposted_limit)) ||

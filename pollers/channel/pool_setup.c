@@ -1,4 +1,4 @@
-/* Makes and frees pools, and hands their seats out. Runs on the threads that make and end channels. */
+/* Makes and frees pools, and hands their reservations out. Runs on the threads that make and end channels. */
 #include "pollers/channel/pool.h"
 #include "pollers/layout.h"
 #include "verbs/base/error.h"
@@ -58,9 +58,10 @@ static int pool_open(struct poller *poller, const struct domain *domain)
 
     const uint32_t count = (uint32_t)result;
     const uint32_t size = poller->set->pool_buffer_size;
-    const uint32_t seats = poller->set->pool_channels ? poller->set->pool_channels : (count + 1) / 2;
-    if (seats > count)
-        return refuse(EINVAL, "pool_channels is %u, and must be at most pool_buffers, %u", seats, count);
+    const uint32_t reservations = poller->set->pool_channels ? poller->set->pool_channels : (count + 1) / 2;
+    if (reservations > count)
+        return refuse(EINVAL, "pool_channels is %u, and must be at most pool_buffers, %u", reservations,
+                      count);
 
     const size_t start = round_up(sizeof(struct pool) + count * sizeof(uint16_t), page_bytes());
     const size_t memory_bytes = start + count * buffer_stride(size);
@@ -71,8 +72,8 @@ static int pool_open(struct poller *poller, const struct domain *domain)
     *pool =
         (struct pool){.queue = {domain, (uint8_t *)pool + start, buffer_stride(size), size, .count = count},
                       .memory_bytes = memory_bytes,
-                      .seats = seats,
-                      .spare = count - seats};
+                      .reservations = reservations,
+                      .spare = count - reservations};
     for (; !domain->context && pool->stacked < count; pool->stacked++)
         pool->stack[pool->stacked] = (uint16_t)pool->stacked;
     if (domain->context && (result = open_srq(pool)) < 0) {
@@ -95,12 +96,12 @@ int pool_join(struct poller *poller, const struct domain *domain, uint32_t recei
     pthread_mutex_lock(&poller->pool_lock);
     int result = load_relaxed(&poller->pools[domain->index]) ? 0 : pool_open(poller, domain);
     struct pool *pool = load_relaxed(&poller->pools[domain->index]);
-    if (result == 0 && load_acquire(&pool->seats_taken) == pool->seats)
+    if (result == 0 && load_acquire(&pool->reservations_taken) == pool->reservations)
         result = refuse(
             ENOSPC, "the shared pool of poller %u has its %u channels; raise pool_channels or pool_buffers",
-            poller->index + 1, pool->seats);
+            poller->index + 1, pool->reservations);
     if (result == 0) {
-        atomic_fetch_add(&pool->seats_taken, 1);
+        atomic_fetch_add(&pool->reservations_taken, 1);
         *joined = pool;
     }
     pthread_mutex_unlock(&poller->pool_lock);
@@ -109,7 +110,7 @@ int pool_join(struct poller *poller, const struct domain *domain, uint32_t recei
 
 void pool_leave(struct pool *pool)
 {
-    atomic_fetch_sub(&pool->seats_taken, 1);
+    atomic_fetch_sub(&pool->reservations_taken, 1);
 }
 
 void pools_close(struct poller *poller)

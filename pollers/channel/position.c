@@ -13,11 +13,12 @@ static uint64_t position_told(const struct channel *channel)
 
 uint64_t channel_position(struct channel *channel, bool is_final)
 {
-    const struct qp *qp = &channel->qp;
+    const struct connection *connection = &channel->connection;
     uint64_t known = load_relaxed(&channel->position);
 
     while (!(known & POSITION_IS_FINAL)) {
-        const uint64_t told = qp->provider->position ? qp->provider->position(qp) : position_told(channel);
+        const uint64_t told = connection->provider->position ? connection->provider->position(connection)
+                                                             : position_told(channel);
         const uint64_t position = MAX(known, told & ~POSITION_IS_FINAL);
         if (atomic_compare_exchange_strong(&channel->position, &known,
                                            position | (is_final ? POSITION_IS_FINAL : 0)))

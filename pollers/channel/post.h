@@ -46,7 +46,7 @@ INLINE bool find_credit(struct channel *channel)
 {
     if (!channel_has_credit(channel))
         store_relaxed(&channel->credit_limit,
-                      provider_take_credits(&channel->qp, channel_credit_limit(channel)));
+                      provider_take_credits(&channel->connection, channel_credit_limit(channel)));
     return channel_has_credit(channel);
 }
 
@@ -65,7 +65,7 @@ INLINE enum posted try_write_copy(struct channel *channel, const struct remote *
     op.extent = kind == OP_WRITE ? &remote->only : NULL;
     op.offset = offset;
     op.local.address = (uint8_t *)bytes;
-    return provider_post(&channel->qp, &op, false);
+    return provider_post(&channel->connection, &op, false);
 }
 
 /* An operation that cannot be posted now waits. */
@@ -86,7 +86,7 @@ static void post(struct channel *channel, struct request *request)
     const struct op *op = &request->op;
     const bool may_go = channel_may_post_now(channel) && likely(!op_is_irregular(channel, op)) &&
                         (!op_uses_receive(op) || likely(find_credit(channel)));
-    const enum posted posted = may_go ? provider_post(&channel->qp, op, true) : POST_LATER;
+    const enum posted posted = may_go ? provider_post(&channel->connection, op, true) : POST_LATER;
 
     if (unlikely(posted > POST_OVER)) {
         defer(channel, request, op->flags);
@@ -150,7 +150,7 @@ static void take_write_copy(const struct remote *remote, struct request *request
 static OUT_OF_LINE bool after_doorbell(struct channel *channel, uint32_t finished, uint32_t flags)
 {
     if (flags & DOORBELL_WAKES_PEER)
-        channel->qp.provider->wake_peer(&channel->qp);
+        channel->connection.provider->wake_peer(&channel->connection);
     if (channel->traced)
         trace_posted(channel);
     if (flags & DOORBELL_FAILED)
@@ -166,7 +166,7 @@ INLINE bool ring_doorbell(struct channel *channel)
     sanitizer_order();
 
     const struct doorbell doorbell =
-        provider_ring(&channel->qp, provider_leaves_copy() && !channel_has_credit(channel));
+        provider_ring(&channel->connection, provider_leaves_copy() && !channel_has_credit(channel));
     struct poller_counters *counters = &channel->poller->counters;
 
     if (likely(!(doorbell.flags & DOORBELL_FAILED)) || doorbell.requests > 0) {
@@ -178,7 +178,7 @@ INLINE bool ring_doorbell(struct channel *channel)
     if (doorbell.flags & DOORBELL_FINISHES)
         channel_count_cqe(channel);
     if (unlikely(channel->traced | (doorbell.flags & ~(uint32_t)DOORBELL_FINISHES)) ||
-        (doorbell.flags & DOORBELL_FINISHES && doorbell.finished != channel->qp.sends.retired))
+        (doorbell.flags & DOORBELL_FINISHES && doorbell.finished != channel->connection.sends.retired))
         return after_doorbell(channel, doorbell.finished, doorbell.flags);
     return true;
 }
@@ -186,20 +186,20 @@ INLINE bool ring_doorbell(struct channel *channel)
 /* It goes ahead of the backlog, which may be waiting for the very traffic that this credit allows. */
 INLINE void post_credit(struct channel *channel)
 {
-    struct qp *qp = &channel->qp;
+    struct connection *connection = &channel->connection;
 
     channel->credit_is_due = true;
     if (channel->credit_in_flight || channel_is_full(channel))
         return;
 
     const uint64_t position = htole64(load_relaxed(&channel->handed.count));
-    store_relaxed(&channel->words.outbound.credits, credit_word_of(qp->receives.queued));
+    store_relaxed(&channel->words.outbound.credits, credit_word_of(connection->receives.queued));
     store_relaxed(&channel->words.outbound.position, position);
     store_relaxed(&channel->words.outbound.not_position, ~position);
     if (unlikely(channel->forfeit_is_due))
         channel_forfeit(channel);
 
-    const enum posted posted = provider_post(qp, &channel->credit.op, true);
+    const enum posted posted = provider_post(connection, &channel->credit.op, true);
     if (posted == POST_LATER)
         channel_after_turn(channel, posted);
     if (posted > POST_OVER)
@@ -207,14 +207,14 @@ INLINE void post_credit(struct channel *channel)
     channel->credit_is_due = false;
     channel->credit.op.immediate = 0;
     channel->credit_in_flight = posted != POST_OVER;
-    qp->advertised = qp->receives.queued;
+    connection->advertised = connection->receives.queued;
     number(channel, &channel->credit, false, posted);
 }
 
 /* Posts from the backlog until it is empty, or the result says why not. */
 INLINE enum posted post_backlog(struct channel *channel)
 {
-    struct qp *qp = &channel->qp;
+    struct connection *connection = &channel->connection;
 
     while (channel->backlog.first) {
         struct request *request = request_in(channel->backlog.first);
@@ -228,7 +228,7 @@ INLINE enum posted post_backlog(struct channel *channel)
             return POST_BLOCKED;
 
         op->flags |= OP_FLUSHED | OP_RINGING;
-        const enum posted posted = provider_post(qp, op, true);
+        const enum posted posted = provider_post(connection, op, true);
         if (unlikely(posted > POST_OVER))
             return posted;
         number(channel, channel_pop_backlog(channel), op_uses_receive(op), posted);
@@ -241,7 +241,7 @@ INLINE enum posted post_backlog(struct channel *channel)
 /* Receives first: a credit or a request may bring a message at once. */
 static OUT_OF_LINE bool flush_anything(struct channel *channel)
 {
-    struct qp *qp = &channel->qp;
+    struct connection *connection = &channel->connection;
     enum posted posted = POST_OVER;
     bool moved = false;
 
@@ -251,21 +251,21 @@ static OUT_OF_LINE bool flush_anything(struct channel *channel)
     }
     if (channel->pool)
         pool_lend(channel);
-    if (qp->provider->post_receives && qp->receives.posted != qp->receives.queued &&
-        unlikely(!qp->provider->post_receives(qp))) {
+    if (connection->provider->post_receives && connection->receives.posted != connection->receives.queued &&
+        unlikely(!connection->provider->post_receives(connection))) {
         channel_post_failed(channel, true);
         return true;
     }
     if (channel->may_post && unlikely(channel->credit_is_due || channel_owes_credit(channel)))
         post_credit(channel);
-    qp->budget_bytes = TURN_BYTES;
+    connection->budget_bytes = TURN_BYTES;
     for (bool has_rung = true; has_rung && channel->may_post; has_rung &= posted == POST_LATER) {
         posted = post_backlog(channel);
-        moved |= has_rung = channel->may_post && provider_has_unrung(qp) && ring_doorbell(channel);
+        moved |= has_rung = channel->may_post && provider_has_unrung(connection) && ring_doorbell(channel);
     }
     if (unlikely(channel->backlog.first || channel->pool || channel->phase > PHASE_RUNNING))
         channel_after_turn(channel, posted);
-    return moved || qp->budget_bytes != TURN_BYTES;
+    return moved || connection->budget_bytes != TURN_BYTES;
 }
 
 INLINE bool flush(struct channel *channel)

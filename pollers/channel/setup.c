@@ -12,9 +12,9 @@
 static uint8_t *lay_out(struct channel *channel, const struct channel_setup *setup, struct layout *layout)
 {
     const uint32_t buffers = load_relaxed(&channel->buffer_count);
-    struct qp *qp = &channel->qp;
+    struct connection *connection = &channel->connection;
 
-    qp->receives.ops = layout_take(layout, qp->receives.mask + 1, sizeof(void *));
+    connection->receives.ops = layout_take(layout, connection->receives.mask + 1, sizeof(void *));
     channel->requests = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct request));
     channel->piece_sges = layout_take(layout, SGES_MAX, sizeof(struct sge));
     return layout_take(layout, channel->pool ? 0 : buffers, buffer_stride(setup->receive_size));
@@ -25,7 +25,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     const struct domain *domain = setup->source->domain;
 
     /* All but the atomic fields, which submitters with stale handles may be reading. */
-    memset(&channel->qp, 0, sizeof *channel - offsetof(struct channel, qp));
+    memset(&channel->connection, 0, sizeof *channel - offsetof(struct channel, connection));
     store_release(&channel->poller_index, setup->poller->index);
     store_release(&channel->place, setup->poller->index << 8 | domain->provider->kind);
     store_relaxed(&channel->domain_bit, 1U << domain->index);
@@ -36,7 +36,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
         (uint16_t)setting_or(setup->transport->receive_sge, setup->receive_size ? 1 : domain->can.max_sges));
     store_relaxed(&channel->buffer_count, setup->receive_size ? setup->receive_depth : 0);
     store_relaxed(&channel->max_send, UINT32_MAX);
-    channel->qp = (struct qp){
+    channel->connection = (struct connection){
         .sends = {COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN},
         .receives = {COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN,
                      power_of_two_from(setup->receive_depth) - 1,
@@ -75,8 +75,8 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->has_events = setup->handler || setup->queue;
     channel->credit = (struct request){.route = ROUTE_CREDIT, .op = {OP_CREDIT, .flags = OP_RINGING}};
     channel->piece.route = ROUTE_PIECE;
-    channel->loan = (struct loan){.window = 1, .lap_start = COUNTER_ORIGIN};
-    channel->orders.note.run = channel_take_orders;
+    channel->pool_share = (struct pool_share){.window = 1, .lap_start = COUNTER_ORIGIN};
+    channel->commands.message.run = channel_take_commands;
 }
 
 /* The peer gets the key of these few bytes, and of nothing else. */
@@ -131,17 +131,18 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
             OP_RECEIVE, 1, .length = setup->receive_size,
             .local = {bytes, setup->receive_size, channel->buffers_mr ? channel->buffers_mr->lkey : 0, 0}};
         if (channel->pool)
-            fifo_push(&channel->loan.idle, &request->node);
+            fifo_push(&channel->pool_share.idle, &request->node);
         else
-            receive_push(&channel->qp.receives, &request->op);
+            receive_push(&channel->connection.receives, &request->op);
     }
-    /* A seat on a NIC is only a count, so it needs no word with the poller. On shm its credit follows. */
+    /* A reservation on a NIC is only a count, so it needs no word with the poller. On shm its credit follows.
+     */
     if (channel->pool && channel->domain != DOMAIN_SHM) {
-        receive_push(&channel->qp.receives, &request_in(fifo_pop(&channel->loan.idle))->op);
-        channel->loan.taken = 1;
+        receive_push(&channel->connection.receives, &request_in(fifo_pop(&channel->pool_share.idle))->op);
+        channel->pool_share.taken = 1;
     }
     /* The endpoint carries this first count. */
-    channel->qp.advertised = channel->qp.receives.queued;
+    channel->connection.advertised = channel->connection.receives.queued;
     make_event(channel, setup, count + EVENT_OPENING_SLOT, setup->opening);
     make_event(channel, setup, count + EVENT_CLOSED_SLOT, PEAL_CLOSED);
     return 0;
@@ -169,44 +170,45 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
     if (result == 0 && channel->domain != DOMAIN_SHM)
         result = open_credit_words(channel, domain);
 
-    const struct qp_setup qp = {.send_depth = setup->send_depth,
-                                .receive_depth = setup->receive_depth,
-                                .send_sges = channel->max_sges,
-                                .receive_sges = load_relaxed(&channel->max_slices[1]),
-                                .receive_size = setup->receive_size,
-                                .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
-                                .signal_all = setup->transport->signal == PEAL_SIGNAL_ALL,
-                                .shared = channel->pool && domain->context ? &channel->pool->queue : NULL};
-    return result < 0 ? result : domain->provider->qp_open(&channel->qp, &qp);
+    const struct connection_setup connection = {
+        .send_depth = setup->send_depth,
+        .receive_depth = setup->receive_depth,
+        .send_sges = channel->max_sges,
+        .receive_sges = load_relaxed(&channel->max_slices[1]),
+        .receive_size = setup->receive_size,
+        .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
+        .signal_all = setup->transport->signal == PEAL_SIGNAL_ALL,
+        .shared = channel->pool && domain->context ? &channel->pool->queue : NULL};
+    return result < 0 ? result : domain->provider->connection_open(&channel->connection, &connection);
 }
 
 int channel_post_buffers(struct channel *channel)
 {
-    struct qp *qp = &channel->qp;
+    struct connection *connection = &channel->connection;
 
-    if (qp->provider->post_receives && !qp->provider->post_receives(qp))
-        return refuse(EIO, "%s refused a channel's first receives", domain_name(qp->source->domain));
+    if (connection->provider->post_receives && !connection->provider->post_receives(connection))
+        return refuse(EIO, "%s refused a channel's first receives", domain_name(connection->source->domain));
     return 0;
 }
 
 void channel_publish(struct channel *channel)
 {
     slot_publish(&channel->slot);
-    if (channel->qp.provider->qp_publish)
-        channel->qp.provider->qp_publish(&channel->qp);
+    if (channel->connection.provider->connection_publish)
+        channel->connection.provider->connection_publish(&channel->connection);
 }
 
 void channel_close(struct channel *channel)
 {
-    struct qp *qp = &channel->qp;
+    struct connection *connection = &channel->connection;
 
-    if (qp->state && channel->phase != PHASE_FINISHED) {
-        if (qp->provider->qp_destroy)
-            qp->provider->qp_destroy(qp);
-        if (qp->provider->forget)
-            qp->provider->forget(qp);
+    if (connection->state && channel->phase != PHASE_FINISHED) {
+        if (connection->provider->connection_destroy)
+            connection->provider->connection_destroy(connection);
+        if (connection->provider->forget)
+            connection->provider->forget(connection);
     }
-    free(qp->state);
+    free(connection->state);
     if (channel->pool)
         pool_leave(channel->pool);
     if (channel->buffers_mr)

@@ -79,7 +79,7 @@ uint64_t split_whole_length(struct channel *channel, uint64_t last_piece_bytes)
     /* The peer counts the credits that it has forfeited among its receives. */
     pool_reclaim_written(channel);
 
-    const uint64_t receive = credit_word_of(channel->qp.receives.retired);
+    const uint64_t receive = credit_word_of(channel->connection.receives.retired);
     if (likely(load_relaxed(&told->receive) != receive))
         return last_piece_bytes;
 

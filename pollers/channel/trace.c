@@ -4,7 +4,7 @@
 /* Those that the last doorbells rang for have their stamps already. */
 void trace_posted(struct channel *channel)
 {
-    const struct send_queue *sends = &channel->qp.sends;
+    const struct send_queue *sends = &channel->connection.sends;
     const uint64_t now = ticks_now();
     struct fifo_node *node = channel->oldest_send;
 

@@ -7,17 +7,17 @@ uint32_t channel_upkeep(struct channel *channel)
     const uint64_t told = le64toh(load_relaxed(&channel->words.outbound.position));
     const uint32_t used = load_relaxed(&channel->credits_used);
     const uint64_t forfeits = load_relaxed(&channel->words.inbound.forfeits);
-    uint32_t orders = 0;
+    uint32_t commands = 0;
 
     /* A busy channel's position goes with its credits. */
     if (channel->words_mr && told == channel->last_look.told && told != load_relaxed(&channel->handed.count))
-        orders |= ORDER_TELL;
+        commands |= COMMAND_TELL;
     if (channel->terms.has_pool && used == channel->last_look.used && channel_credits(channel) > 1)
-        orders |= ORDER_FORFEIT;
+        commands |= COMMAND_FORFEIT;
     if (forfeits != channel->last_look.forfeits)
-        orders |= ORDER_RECLAIM;
+        commands |= COMMAND_RECLAIM;
     channel->last_look = (struct look){told, forfeits, used};
-    return orders;
+    return commands;
 }
 
 void channel_forfeit(struct channel *channel)

@@ -72,7 +72,7 @@ static void rise(struct poller *poller)
 
 bool poller_doze(struct poller *poller)
 {
-    /* A new source or link comes with a note, which makes the pass below report work. */
+    /* A new source or link comes with a message, which makes the pass below report work. */
     sleep_flag_raise(&poller->sleeper.asleep);
     for (struct completion_source *source = poller_sources(poller); source; source = source->next)
         source->provider->arm(source);

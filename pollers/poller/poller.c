@@ -25,11 +25,11 @@ static size_t holds_bytes(const struct poller *poller)
     return poller->set->regions.capacity * sizeof *poller->holds.counts;
 }
 
-static void take_sync(struct note *note)
+static void take_sync(struct mailbox_message *message)
 {
-    struct poller *poller = container_of(note, struct poller, sync.note);
+    struct poller *poller = container_of(message, struct poller, sync.message);
 
-    bulletin_read(&poller->sync);
+    mailbox_flags_read(&poller->sync);
     const uint64_t asked = load_acquire(&poller->syncs_asked);
     poller_drain_rings(poller);
     /* SYNC: pairs with the asker's load. */
@@ -40,13 +40,13 @@ uint64_t poller_ask_sync(struct poller *poller)
 {
     const uint64_t number = atomic_fetch_add(&poller->syncs_asked, 1) + 1;
 
-    bulletin_send(&poller->mailbox, &poller->sync, 1);
+    mailbox_flags_send(&poller->mailbox, &poller->sync, 1);
     return number;
 }
 
-static void take_stop(struct note *note)
+static void take_stop(struct mailbox_message *message)
 {
-    container_of(note, struct poller, stop)->stopping = true;
+    container_of(message, struct poller, stop)->stopping = true;
 }
 
 int poller_open(struct poller *poller, struct poller_set *set, int32_t cpu)
@@ -56,7 +56,7 @@ int poller_open(struct poller *poller, struct poller_set *set, int32_t cpu)
     poller->cpu = cpu;
     poller->epoch = epoch_now();
     poller->mailbox.owner = &poller->sleeper;
-    poller->sync.note.run = take_sync;
+    poller->sync.message.run = take_sync;
     poller->stop.run = take_stop;
     pthread_mutex_init(&poller->pool_lock, NULL);
 
@@ -178,7 +178,7 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
     (*source)->reserved = completions;
     (*source)->poller = poller;
     (*source)->path = paths[domain->provider->kind];
-    (*source)->qp_at = poller_find_qp;
+    (*source)->connection_at = poller_find_connection;
     (*source)->report = poller_take_event;
     (*source)->next = load_relaxed(&poller->sources);
     sanitizer_order();

@@ -101,7 +101,7 @@ struct poller {
     int32_t cpu;
     int epoll_fd; /* all that ends its sleep; -1 if it spins */
     struct epoch epoch;
-    struct bulletin sync;
+    struct mailbox_flags sync;
     _Atomic uint64_t syncs_asked;
     _Atomic uint64_t syncs_done;
 
@@ -115,7 +115,7 @@ struct poller {
     struct completion_source *first_source; /* of the next pass; NULL for the newest */
     uint32_t fills;                         /* passes that a full array has ended */
     _Atomic uint32_t waiting;               /* as in struct ring_pair, for its own queue */
-    bool is_draining; /* a source, for a note: no handler may be called, and no poll should end early */
+    bool is_draining; /* a source, for a message: no handler may be called, and no poll should end early */
     bool has_called;  /* a handler, in this round of the pass */
     bool has_news;    /* an unpublished completion that is not a quiet success */
     bool lacked_wrs;  /* a channel did, in this flush */
@@ -130,9 +130,9 @@ struct poller {
     /* Its thread, if it has one. */
     CACHE_ALIGNED pthread_t thread;
     bool has_thread;
-    struct note stop;
+    struct mailbox_message stop;
     struct poller_tally tally;
-    pthread_mutex_t pool_lock; /* to make a pool, or take a seat in one */
+    pthread_mutex_t pool_lock; /* to make a pool, or take a reservation in one */
     _Atomic(struct pool *) pools[DOMAINS_MAX];
 };
 

@@ -2,7 +2,7 @@
  * The table of ring pairs that a poller serves. It is replaced whole and published with liburcu, so a queue
  * can come or go without a word with any poller, even one that nobody is stepping.
  *
- * Only pollers read it without the runtime's lock. No handler or note is run from inside a read section.
+ * Only pollers read it without the runtime's lock. No handler or message is run from inside a read section.
  */
 #ifndef PEAL_POLLERS_POLLER_QUEUE_TABLE_H
 #define PEAL_POLLERS_POLLER_QUEUE_TABLE_H

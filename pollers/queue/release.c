@@ -7,9 +7,9 @@ enum {
 };
 
 /* Runs on the poller. */
-static void take_back_by_mail(struct note *note)
+static void take_back_by_mail(struct mailbox_message *message)
 {
-    struct request *request = container_of(note, struct request, note);
+    struct request *request = container_of(message, struct request, message);
 
     channel_take_back(request->home->poller, request->home, request);
 }
@@ -17,9 +17,9 @@ static void take_back_by_mail(struct note *note)
 /* A release must reach the poller even if this thread never calls again. */
 static RARE void return_by_mail(struct channel *channel, struct request *request)
 {
-    request->note.run = take_back_by_mail;
+    request->message.run = take_back_by_mail;
     request->home = channel;
-    mailbox_post(&channel->poller->mailbox, &request->note);
+    mailbox_post(&channel->poller->mailbox, &request->message);
 }
 
 /* Gives a buffer or an event back to its channel, which lasts until they are all back. Returns 0. */

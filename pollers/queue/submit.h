@@ -112,7 +112,7 @@ static int64_t send_copy(struct peal_queue *local, struct peal_channel handle, c
 
     if (unlikely(!may_send(local, handle, length, &channel)) || unlikely(!data))
         return submit_send_copy(local, handle, data, length, tag, flags);
-    if ((flags & ~(uint32_t)PEAL_WARM) == PEAL_QUIET && provider_may_spare_number(&channel->qp) &&
+    if ((flags & ~(uint32_t)PEAL_WARM) == PEAL_QUIET && provider_may_spare_number(&channel->connection) &&
         likely(try_write_copy(channel, NULL, 0, data, length, PEAL_QUIET | (flags & PEAL_WARM), OP_SEND) ==
                POST_OVER))
         return accept_posted(local, channel, NULL, OP_SEND, length, 0, 0, POST_OVER);
@@ -137,7 +137,7 @@ static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
                range_fits(slice->offset, length, load_relaxed(&region->length)) &&
                channel_may_post_now(channel) && find_credit(channel)))
         posted = provider_post(
-            &channel->qp,
+            &channel->connection,
             &(struct op){OP_SEND, 1, (uint16_t)flags, .length = length,
                          .local = sge_in(&region->only, slice->offset, length, channel->domain, 0)},
             true);

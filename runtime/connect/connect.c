@@ -4,51 +4,51 @@
 #include "verbs/base/error.h"
 
 struct launch {
-    const struct plan *plan;
-    struct connection *connection;
-    struct verdict *verdict;
+    const struct connect_params *params;
+    struct channel_control *control;
+    struct async_result *outcome;
 };
 
 static void begin(void *argument)
 {
     const struct launch *launch = argument;
-    struct connection *connection = launch->connection;
-    dialer *dial = launch->plan->address.scheme == SCHEME_CM ? dial_cm : dial_socket;
-    const int result = dial(launch->plan, connection, launch->verdict);
+    struct channel_control *control = launch->control;
+    dialer *dial = launch->params->address.scheme == SCHEME_CM ? dial_cm : dial_socket;
+    const int result = dial(launch->params, control, launch->outcome);
 
     if (result < 0) {
-        runtime_lock(connection->runtime);
-        connection_fail(connection, result);
-        runtime_unlock(connection->runtime);
-        if (launch->verdict)
-            verdict_give(launch->verdict, result);
+        runtime_lock(control->runtime);
+        channel_control_fail(control, result);
+        runtime_unlock(control->runtime);
+        if (launch->outcome)
+            async_result_set(launch->outcome, result);
     }
-    connection_unpin(connection);
+    channel_control_unpin(control);
 }
 
-/* With no `verdict`, the channel's first event tells how it went. */
+/* With no `outcome`, the channel's first event tells how it went. */
 static int launch(struct peal_runtime *runtime, const char *text, const struct peal_channel_options *given,
-                  struct verdict *verdict, struct peal_channel *handle)
+                  struct async_result *outcome, struct peal_channel *handle)
 {
-    struct plan plan;
-    struct connection *connection = NULL;
-    int result = handle ? plan_read(&plan, runtime, ROLE_CLIENT, text, given)
+    struct connect_params params;
+    struct channel_control *control = NULL;
+    int result = handle ? connect_params_read(&params, runtime, ROLE_CLIENT, text, given)
                         : refuse(EINVAL, "the place for the channel is NULL");
 
     if (result < 0)
         return result;
-    if (plan.address.scheme == SCHEME_CM && (result = cm_choose_domain(&plan)) < 0)
+    if (params.address.scheme == SCHEME_CM && (result = cm_choose_domain(&params)) < 0)
         return refuse(-result, "cannot connect to %s: %s", text, peal_error());
 
-    const struct connection_request request = {&plan.options, plan.domain, runtime_my_poller(runtime),
-                                               .tentative = verdict != NULL,
-                                               .opening = verdict ? 0 : PEAL_CONNECTED};
-    if ((result = connection_open(runtime, &request, &connection)) < 0)
+    const struct channel_request request = {&params.options, params.domain, runtime_my_poller(runtime),
+                                            .tentative = outcome != NULL,
+                                            .opening = outcome ? 0 : PEAL_CONNECTED};
+    if ((result = channel_control_open(runtime, &request, &control)) < 0)
         return refuse(-result, "cannot connect to %s: %s", text, peal_error());
-    *handle = connection->handle;
-    if (verdict)
-        verdict_init(verdict);
-    control_call(&runtime->control, begin, &(struct launch){&plan, connection, verdict});
+    *handle = control->handle;
+    if (outcome)
+        async_result_init(outcome);
+    loop_call(&runtime->loop, begin, &(struct launch){&params, control, outcome});
     return 0;
 }
 
@@ -63,10 +63,10 @@ int peal_connect(struct peal_runtime *runtime, const char *text, const struct pe
                  struct peal_channel *handle)
 {
     PUT_OFF_CANCELLATION();
-    struct verdict verdict;
-    int result = launch(runtime, text, given, &verdict, handle);
+    struct async_result outcome;
+    int result = launch(runtime, text, given, &outcome, handle);
 
-    if (result < 0 || (result = verdict_await(&verdict, runtime)) == 0)
+    if (result < 0 || (result = async_result_await(&outcome, runtime)) == 0)
         return result;
     if (result != -ECONNREFUSED)
         *handle = (struct peal_channel){0};

@@ -9,10 +9,10 @@
 
 void listener_stop(struct peal_listener *listener, int cause)
 {
-    callers_dismiss_all(listener);
-    if (listener->entrance)
-        listener->entrance->close(listener->entrance);
-    listener->entrance = NULL;
+    connect_requests_dismiss_all(listener);
+    if (listener->backend)
+        listener->backend->close(listener->backend);
+    listener->backend = NULL;
     atomic_store(&listener->status, cause);
     if (listener->ready_fd >= 0)
         (void)eventfd_write(listener->ready_fd, 1);
@@ -22,69 +22,69 @@ void listener_stop(struct peal_listener *listener, int cause)
 static void retire(void *argument)
 {
     struct peal_listener *listener = argument;
-    struct peal_runtime *runtime = listener->plan.runtime;
+    struct peal_runtime *runtime = listener->params.runtime;
 
     listener_stop(listener, -ESHUTDOWN);
     runtime_lock(runtime);
     list_remove(&listener->node);
-    if (listener->plan.options.queue)
-        queue_unrefer(runtime, listener->plan.options.queue);
+    if (listener->params.options.queue)
+        queue_unrefer(runtime, listener->params.options.queue);
     runtime_unlock(runtime);
 }
 
 static void listener_free(struct peal_listener *listener)
 {
-    control_call(&listener->plan.runtime->control, retire, listener);
+    loop_call(&listener->params.runtime->loop, retire, listener);
     if (listener->ready_fd >= 0)
         close(listener->ready_fd);
     free(listener);
 }
 
 struct opening {
-    struct note note;
+    struct mailbox_message message;
     struct peal_listener *listener;
-    struct verdict verdict;
+    struct async_result outcome;
 };
 
-static void open_entrance(struct note *note)
+static void open_backend(struct mailbox_message *message)
 {
-    struct opening *opening = container_of(note, struct opening, note);
-    entrance_opener *opener =
-        opening->listener->plan.address.scheme == SCHEME_CM ? entrance_open_cm : entrance_open_socket;
+    struct opening *opening = container_of(message, struct opening, message);
+    backend_opener *opener =
+        opening->listener->params.address.scheme == SCHEME_CM ? listen_on_cm : listen_on_socket;
 
-    verdict_give(&opening->verdict, opener(opening->listener));
+    async_result_set(&opening->outcome, opener(opening->listener));
 }
 
 static int start(struct peal_listener *listener, bool holds_requests)
 {
-    struct peal_runtime *runtime = listener->plan.runtime;
-    struct opening opening = {.note.run = open_entrance, .listener = listener};
-    const int result = admission_read(&listener->admission, &listener->plan.options);
+    struct peal_runtime *runtime = listener->params.runtime;
+    struct opening opening = {.message.run = open_backend, .listener = listener};
+    const int result = admission_read(&listener->admission, &listener->params.options);
 
     if (result < 0)
         return result;
     if (holds_requests && (listener->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return refuse_errno("cannot make a descriptor");
-    verdict_init(&opening.verdict);
-    mailbox_post(&runtime->control.mailbox, &opening.note);
-    return verdict_await(&opening.verdict, runtime);
+    async_result_init(&opening.outcome);
+    mailbox_post(&runtime->loop.mailbox, &opening.message);
+    return async_result_await(&opening.outcome, runtime);
 }
 
-static int listener_make(const struct plan *plan, struct peal_listener **made)
+static int listener_make(const struct connect_params *params, struct peal_listener **made)
 {
-    struct peal_runtime *runtime = plan->runtime;
+    struct peal_runtime *runtime = params->runtime;
     struct peal_listener *listener = malloc(sizeof *listener);
 
     if (!listener)
         return refuse(ENOMEM, "no memory for a listener");
     *listener =
-        (struct peal_listener){.plan = *plan, .preferred = runtime_my_poller(runtime), .ready_fd = -1};
-    list_init(&listener->meetings);
+        (struct peal_listener){.params = *params, .preferred = runtime_my_poller(runtime), .ready_fd = -1};
+    list_init(&listener->handshakes);
     list_init(&listener->fresh);
     list_init(&listener->taken);
 
     runtime_lock(runtime);
-    const int result = plan->options.queue ? queue_refer(runtime, plan->options.queue) : 0;
+    const int result = params->options.queue ? queue_refer(runtime, params->options.queue) : 0;
     if (result >= 0)
         list_append(&runtime->listeners, &listener->node);
     runtime_unlock(runtime);
@@ -99,19 +99,19 @@ int peal_listen(struct peal_runtime *runtime, const char *text, const struct pea
                 struct peal_listener **opened)
 {
     PUT_OFF_CANCELLATION();
-    struct plan plan;
+    struct connect_params params;
     struct peal_listener *listener = NULL;
-    int result = plan_read(&plan, runtime, ROLE_LISTENER, text, given);
+    int result = connect_params_read(&params, runtime, ROLE_LISTENER, text, given);
 
     if (result < 0)
         return result;
 
-    const bool holds_requests = !plan.options.queue && !plan.options.handler;
+    const bool holds_requests = !params.options.queue && !params.options.handler;
     if (holds_requests && !opened)
         return refuse(EINVAL,
                       "a listener needs a queue or a handler, to tell of the channels that it accepts, "
                       "or else a place for itself, so that its requests can be answered");
-    if ((result = listener_make(&plan, &listener)) < 0)
+    if ((result = listener_make(&params, &listener)) < 0)
         return result;
     if ((result = start(listener, holds_requests)) < 0) {
         listener_free(listener);
@@ -130,7 +130,7 @@ const char *peal_listener_address(const struct peal_listener *listener)
 int peal_listener_status(const struct peal_listener *listener)
 {
     const int result =
-        listener ? runtime_check(listener->plan.runtime) : refuse(EINVAL, "the listener is NULL");
+        listener ? runtime_check(listener->params.runtime) : refuse(EINVAL, "the listener is NULL");
 
     if (result < 0)
         return result;
@@ -144,7 +144,7 @@ int peal_listener_status(const struct peal_listener *listener)
 void peal_listener_close(struct peal_listener *listener)
 {
     PUT_OFF_CANCELLATION();
-    if (listener && runtime_check(listener->plan.runtime) == 0)
+    if (listener && runtime_check(listener->params.runtime) == 0)
         listener_free(listener);
 }
 
@@ -158,10 +158,10 @@ static void stop_delivering_to(void *argument)
         struct peal_listener *found = NULL;
         runtime_lock(runtime);
         list_for_each (node, &runtime->listeners)
-            if (container_of(node, struct peal_listener, node)->plan.options.queue == queue)
+            if (container_of(node, struct peal_listener, node)->params.options.queue == queue)
                 found = container_of(node, struct peal_listener, node);
         if (found) {
-            found->plan.options.queue = NULL;
+            found->params.options.queue = NULL;
             queue_unrefer(runtime, queue);
         }
         runtime_unlock(runtime);
@@ -173,7 +173,7 @@ static void stop_delivering_to(void *argument)
 
 void listeners_stop_for(struct peal_runtime *runtime, struct peal_queue *queue)
 {
-    control_call(&runtime->control, stop_delivering_to, queue);
+    loop_call(&runtime->loop, stop_delivering_to, queue);
 }
 
 void listeners_close_all(struct peal_runtime *runtime)

@@ -23,7 +23,7 @@ struct poller *runtime_my_poller(const struct peal_runtime *runtime)
     return NULL;
 }
 
-static struct poller *place(const struct peal_runtime *runtime, const struct connection_request *request)
+static struct poller *place(const struct peal_runtime *runtime, const struct channel_request *request)
 {
     const struct poller_set *set = &runtime->set;
     const struct peal_channel_options *options = request->options;
@@ -42,8 +42,8 @@ static struct poller *place(const struct peal_runtime *runtime, const struct con
     return &set->pollers[best];
 }
 
-int connection_check_options(const struct peal_runtime *runtime, const struct peal_channel_options *options,
-                             const struct domain *domain)
+int channel_control_check_options(const struct peal_runtime *runtime,
+                                  const struct peal_channel_options *options, const struct domain *domain)
 {
     struct poller *named;
 
@@ -55,14 +55,14 @@ int connection_check_options(const struct peal_runtime *runtime, const struct pe
     return result < 0 ? result : transport_check(&options->transport, domain);
 }
 
-int connection_domain(const struct peal_runtime *runtime, const struct peal_channel_options *options,
-                      bool on_shm, const struct domain **domain)
+int channel_control_domain(const struct peal_runtime *runtime, const struct peal_channel_options *options,
+                           bool on_shm, const struct domain **domain)
 {
     *domain = on_shm ? &runtime->set.domains.all[DOMAIN_SHM] : runtime_default_domain(runtime);
     return options->domain && !on_shm ? runtime_domain(runtime, options->domain, domain) : 0;
 }
 
-static struct channel_setup setup_of(const struct connection_request *request)
+static struct channel_setup setup_of(const struct channel_request *request)
 {
     const struct peal_channel_options *options = request->options;
     const uint32_t max_depth = request->domain->max_depth;
@@ -85,10 +85,10 @@ static struct channel_setup setup_of(const struct connection_request *request)
 }
 
 /* Takes what a channel has of its runtime: a slot, a poller, room for its completions, and its queue. */
-static int reserve(struct connection *connection, const struct connection_request *request,
+static int reserve(struct channel_control *control, const struct channel_request *request,
                    struct channel_setup *setup)
 {
-    struct peal_runtime *runtime = connection->runtime;
+    struct peal_runtime *runtime = control->runtime;
     const uint32_t completions = setup->send_depth + setup->receive_depth;
     int result = setup->queue ? queue_refer(runtime, setup->queue) : 0;
 
@@ -96,7 +96,7 @@ static int reserve(struct connection *connection, const struct connection_reques
         return result;
     setup->poller = place(runtime, request);
     result = poller_reserve(setup->poller, request->domain, completions, &setup->source);
-    if (result >= 0 && !(connection->channel = table_take(&runtime->set.channels))) {
+    if (result >= 0 && !(control->channel = table_take(&runtime->set.channels))) {
         setup->source->reserved -= completions;
         result = refuse(ENOSPC,
                         "this runtime has its %u channels, counting those that are closing or whose buffers "
@@ -108,94 +108,94 @@ static int reserve(struct connection *connection, const struct connection_reques
             queue_unrefer(runtime, setup->queue);
         return result;
     }
-    connection->handle.id = load_relaxed(&connection->channel->slot.id);
+    control->handle.id = load_relaxed(&control->channel->slot.id);
     runtime->load[setup->poller->index]++;
     return 0;
 }
 
-static int describe_local_end(struct connection *connection, const struct channel_setup *setup)
+static int describe_local_end(struct channel_control *control, const struct channel_setup *setup)
 {
-    struct channel *channel = connection->channel;
-    struct endpoint *local = &connection->local;
+    struct channel *channel = control->channel;
+    struct endpoint *local = &control->local;
 
-    *local = (struct endpoint){.runtime = connection->runtime->id,
+    *local = (struct endpoint){.runtime = control->runtime->id,
                                .fabric = FABRIC_SHM,
-                               .peer_timeout_ns = (uint64_t)connection->runtime->config.peer_timeout_ns,
+                               .peer_timeout_ns = (uint64_t)control->runtime->config.peer_timeout_ns,
                                .domain = channel->domain,
-                               .credits = channel->qp.advertised - COUNTER_ORIGIN,
+                               .credits = channel->connection.advertised - COUNTER_ORIGIN,
                                .receive_size = setup->receive_size,
                                .features = channel->pool ? FEATURE_POOL : 0,
                                .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
                                .masked_sizes = setup->source->domain->served_masked_sizes};
     if (channel->domain == DOMAIN_SHM) {
-        local->shm = (struct shm_endpoint){setup->poller->index, channel->qp.address,
-                                           connection->runtime->set.may_sleep, SHM_FORMAT};
-        connection->peer_user = geteuid();
-        return door_follow_user(connection->runtime);
+        local->shm = (struct shm_endpoint){setup->poller->index, channel->connection.address,
+                                           control->runtime->set.may_sleep, SHM_FORMAT};
+        control->peer_user = geteuid();
+        return shm_listener_follow_user(control->runtime);
     }
     local->features |= FEATURE_SPLIT_LENGTHS;
     local->nic.credit_key = channel->words_mr->rkey;
     local->nic.credit_address = (uintptr_t)&channel->words.inbound;
 
-    const int result = nic_qp_prepare(&channel->qp, setup->transport, local);
+    const int result = nic_qp_prepare(&channel->connection, setup->transport, local);
     store_relaxed(&channel->max_send, local->nic.max_message);
     return result;
 }
 
-static int build(struct peal_runtime *runtime, const struct connection_request *request,
-                 struct connection **opened)
+static int build(struct peal_runtime *runtime, const struct channel_request *request,
+                 struct channel_control **opened)
 {
     struct channel_setup setup = setup_of(request);
-    int result = connection_check_options(runtime, request->options, request->domain);
+    int result = channel_control_check_options(runtime, request->options, request->domain);
 
     if (result < 0)
         return result;
 
-    struct connection *connection = malloc(sizeof *connection);
-    if (!connection)
+    struct channel_control *control = malloc(sizeof *control);
+    if (!control)
         return refuse(ENOMEM, "no memory for a channel");
-    *connection = (struct connection){.runtime = runtime,
-                                      .queue = setup.queue,
-                                      .has_address = request->tentative || request->opening,
-                                      .settle_ns = setup.transport->settle_ns,
-                                      .timeout_ns = request->options->timeout_ns,
-                                      .pins = 1};
-    list_init(&connection->node);
-    list_init(&connection->remotes);
+    *control = (struct channel_control){.runtime = runtime,
+                                        .queue = setup.queue,
+                                        .has_address = request->tentative || request->opening,
+                                        .settle_ns = setup.transport->settle_ns,
+                                        .timeout_ns = request->options->timeout_ns,
+                                        .pins = 1};
+    list_init(&control->node);
+    list_init(&control->remotes);
     runtime_lock(runtime);
-    result = reserve(connection, request, &setup);
+    result = reserve(control, request, &setup);
     runtime_unlock(runtime);
     if (result < 0) {
-        free(connection);
+        free(control);
         return result;
     }
 
-    struct channel *channel = connection->channel;
+    struct channel *channel = control->channel;
     result = channel_open(channel, &setup);
     if (result == 0)
         result = queues_join_all(runtime, setup.poller);
     if (result == 0)
-        result = describe_local_end(connection, &setup);
+        result = describe_local_end(control, &setup);
     if (result == 0)
         result = channel_post_buffers(channel);
     if (result < 0) {
-        connection_free(connection);
+        channel_control_free(control);
         return result;
     }
 
-    channel->reports.note.run = connection_take_reports;
+    channel->control_events.message.run = channel_control_take_control_events;
     runtime_lock(runtime);
-    channel->owner = connection;
-    list_append(&runtime->connections, &connection->node);
+    channel->owner = control;
+    list_append(&runtime->channels, &control->node);
     runtime->standing++;
     channel_publish(channel);
     runtime_unlock(runtime);
-    *opened = connection;
+    *opened = control;
     return 0;
 }
 
-int connection_open(struct peal_runtime *runtime, const struct connection_request *request,
-                    struct connection **opened)
+int channel_control_open(struct peal_runtime *runtime, const struct channel_request *request,
+                         struct channel_control **opened)
 {
     struct memory_policy policy;
 
@@ -205,7 +205,7 @@ int connection_open(struct peal_runtime *runtime, const struct connection_reques
     return result;
 }
 
-bool connection_is_slow_to_open(struct peal_runtime *runtime, const struct connection_request *request)
+bool channel_control_is_slow_to_open(struct peal_runtime *runtime, const struct channel_request *request)
 {
     const struct channel_setup setup = setup_of(request);
 
@@ -217,56 +217,56 @@ bool connection_is_slow_to_open(struct peal_runtime *runtime, const struct conne
     return !load_relaxed(&poller->pools[request->domain->index]);
 }
 
-static void unlist(struct connection *connection)
+static void unlist(struct channel_control *control)
 {
-    runtime_lock(connection->runtime);
-    list_remove(&connection->node);
-    connection->channel->owner = NULL;
-    runtime_unlock(connection->runtime);
-    remotes_free_all(connection);
+    runtime_lock(control->runtime);
+    list_remove(&control->node);
+    control->channel->owner = NULL;
+    runtime_unlock(control->runtime);
+    remotes_free_all(control);
 }
 
 static void close_channel(struct job *job)
 {
-    channel_close(container_of(job, struct connection, freeing)->channel);
+    channel_close(container_of(job, struct channel_control, freeing)->channel);
 }
 
 /* Undoes reserve(). */
 static void give_back(struct job *job)
 {
-    struct connection *connection = container_of(job, struct connection, freeing);
-    struct peal_runtime *runtime = connection->runtime;
-    struct channel *channel = connection->channel;
+    struct channel_control *control = container_of(job, struct channel_control, freeing);
+    struct peal_runtime *runtime = control->runtime;
+    struct channel *channel = control->channel;
 
-    if (connection->link)
-        link_unrefer(connection->link);
+    if (control->link)
+        link_unrefer(control->link);
 
     runtime_lock(runtime);
-    channel->qp.source->reserved -= channel->send_depth + channel->receive_depth;
+    channel->connection.source->reserved -= channel->send_depth + channel->receive_depth;
     runtime->load[channel->poller->index]--;
-    if (connection->queue)
-        queue_unrefer(runtime, connection->queue);
+    if (control->queue)
+        queue_unrefer(runtime, control->queue);
     table_return(&runtime->set.channels, &channel->slot);
     runtime_unlock(runtime);
-    free(connection);
+    free(control);
 }
 
-void connection_free(struct connection *connection)
+void channel_control_free(struct channel_control *control)
 {
-    unlist(connection);
-    close_channel(&connection->freeing);
-    give_back(&connection->freeing);
+    unlist(control);
+    close_channel(&control->freeing);
+    give_back(&control->freeing);
 }
 
-void connection_free_soon(struct connection *connection)
+void channel_control_free_soon(struct channel_control *control)
 {
-    if (connection->channel->memory_bytes < JOB_MIN_BYTES) {
-        connection_free(connection);
+    if (control->channel->memory_bytes < JOB_MIN_BYTES) {
+        channel_control_free(control);
         return;
     }
-    unlist(connection);
-    connection->freeing = (struct job){.work = close_channel, .finish = give_back};
-    job_start(connection->runtime, &connection->freeing);
+    unlist(control);
+    control->freeing = (struct job){.work = close_channel, .finish = give_back};
+    job_start(control->runtime, &control->freeing);
 }
 
 static int refuse_unknown(struct peal_channel handle)
@@ -274,7 +274,7 @@ static int refuse_unknown(struct peal_channel handle)
     return refuse(ENOTCONN, "channel %#" PRIx64 " has ended, or is not this runtime's", handle.id);
 }
 
-struct connection *connection_find(struct peal_runtime *runtime, struct peal_channel handle)
+struct channel_control *channel_control_find(struct peal_runtime *runtime, struct peal_channel handle)
 {
     const struct channel *channel = channel_at(&runtime->set, handle.id);
 
@@ -284,50 +284,51 @@ struct connection *connection_find(struct peal_runtime *runtime, struct peal_cha
     return NULL;
 }
 
-struct connection *connection_at(struct peal_runtime *runtime, uint32_t address)
+struct channel_control *channel_control_at(struct peal_runtime *runtime, uint32_t address)
 {
     const struct channel *channel = channel_at(&runtime->set, address & UINT16_MAX);
 
     runtime_lock(runtime);
-    struct connection *connection =
+    struct channel_control *control =
         address_of(load_relaxed(&channel->slot.id)) == address ? channel->owner : NULL;
     runtime_unlock(runtime);
-    return connection;
+    return control;
 }
 
-int connection_pin(struct peal_runtime *runtime, struct peal_channel handle, struct connection **connection)
+int channel_control_pin(struct peal_runtime *runtime, struct peal_channel handle,
+                        struct channel_control **control)
 {
     const int result = runtime_check(runtime);
 
     if (result < 0)
         return result;
     runtime_lock(runtime);
-    *connection = connection_find(runtime, handle);
-    if (*connection)
-        (*connection)->pins++;
+    *control = channel_control_find(runtime, handle);
+    if (*control)
+        (*control)->pins++;
     runtime_unlock(runtime);
-    return *connection ? 0 : -ENOTCONN;
+    return *control ? 0 : -ENOTCONN;
 }
 
-void connection_unpin(struct connection *connection)
+void channel_control_unpin(struct channel_control *control)
 {
-    struct peal_runtime *runtime = connection->runtime;
+    struct peal_runtime *runtime = control->runtime;
 
     runtime_lock(runtime);
-    if (--connection->pins == 0 && connection->postponed)
-        bulletin_send(&runtime->control.mailbox, &connection->channel->reports, REPORT_AGAIN);
+    if (--control->pins == 0 && control->postponed)
+        mailbox_flags_send(&runtime->loop.mailbox, &control->channel->control_events, CONTROL_AGAIN);
     runtime_unlock(runtime);
 }
 
 static enum peal_channel_state state_of(const struct channel *channel)
 {
-    const struct connection *connection = channel->owner;
+    const struct channel_control *control = channel->owner;
 
-    if (!connection || connection->destroyed)
+    if (!control || control->destroyed)
         return PEAL_CHANNEL_CLOSED;
     if (!load_relaxed(&channel->slot.open))
         return PEAL_CHANNEL_CLOSING;
-    return connection->connected ? PEAL_CHANNEL_CONNECTED : PEAL_CHANNEL_PREPARED;
+    return control->connected ? PEAL_CHANNEL_CONNECTED : PEAL_CHANNEL_PREPARED;
 }
 
 int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
@@ -345,16 +346,16 @@ int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
         info = (struct peal_channel_info){
             .state = state_of(channel),
             .status = load_relaxed(&channel->cause),
-            .provider = channel->qp.provider->kind,
+            .provider = channel->connection.provider->kind,
             .poller = channel->poller->index + 1,
-            .blueflame = channel->qp.blueflame,
+            .blueflame = channel->connection.blueflame,
             .mtu = channel->terms.mtu,
             .read_depth = channel->terms.read_depth,
-            .max_inline = channel->qp.max_inline,
+            .max_inline = channel->connection.max_inline,
             .max_slices = load_relaxed(&channel->max_slices[0]),
             .max_receive_slices = load_relaxed(&channel->max_slices[1]),
             .domain = channel->domain,
-            .gid_index = channel->qp.gid_index,
+            .gid_index = channel->connection.gid_index,
             .masked_atomic_sizes = channel->terms.masked_sizes,
             .max_send = load_relaxed(&channel->max_send),
             .work_requests = load_relaxed(&channel->counters.work_requests),

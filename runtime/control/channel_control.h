@@ -6,10 +6,10 @@
 
 #include "runtime/control/job.h"
 
-struct cm_call;
-struct meeting;
+struct cm_connection;
+struct handshake;
 struct nic_path;
-struct trunk;
+struct control_socket;
 
 struct private_data {
     uint32_t length;
@@ -17,7 +17,7 @@ struct private_data {
 };
 
 /* Under the runtime's lock, but for what is constant or marked as the control thread's. */
-struct connection {
+struct channel_control {
     struct list node;
     struct peal_runtime *runtime;
     struct channel *channel;
@@ -46,10 +46,10 @@ struct connection {
     uint32_t pins;
     uint32_t postponed;
     /* The control thread's. */
-    struct meeting *meeting; /* its handshake, while that is under way */
-    struct trunk *trunk;     /* rdma://, until either end has closed */
-    struct cm_call *call;    /* cm://, until this end has */
-    struct list among_peers; /* in the `struct peer` of one of those */
+    struct handshake *handshake;           /* its handshake, while that is under way */
+    struct control_socket *control_socket; /* rdma://, until either end has closed */
+    struct cm_connection *call;            /* cm://, until this end has */
+    struct list among_peers;               /* in the `struct peer` of one of those */
     struct timer timer;
     struct timer settle_timer;
     bool heard_goodbye;
@@ -57,11 +57,11 @@ struct connection {
     bool beat_was_withheld;
     bool has_seen_beat;
     uint64_t cqes_at_beat;
-    struct connection *next_stuck; /* during a beat */
+    struct channel_control *next_stuck; /* during a beat */
     struct job freeing;
 };
 
-struct connection_request {
+struct channel_request {
     const struct peal_channel_options *options; /* read already */
     const struct domain *domain;
     struct poller *preferred; /* may be NULL */
@@ -70,65 +70,66 @@ struct connection_request {
 };
 
 /* In connection.c. The new connection is pinned. */
-int connection_open(struct peal_runtime *runtime, const struct connection_request *request,
-                    struct connection **opened);
+int channel_control_open(struct peal_runtime *runtime, const struct channel_request *request,
+                         struct channel_control **opened);
 /* Whether that would map so much memory that the control thread must leave it to a job. */
-bool connection_is_slow_to_open(struct peal_runtime *runtime, const struct connection_request *request);
+bool channel_control_is_slow_to_open(struct peal_runtime *runtime, const struct channel_request *request);
 /* Refuses options that no channel in this domain could have. */
-int connection_check_options(const struct peal_runtime *runtime, const struct peal_channel_options *options,
-                             const struct domain *domain);
+int channel_control_check_options(const struct peal_runtime *runtime,
+                                  const struct peal_channel_options *options, const struct domain *domain);
 /* The domain that options call for, on shm or on a NIC if the runtime has one. */
-int connection_domain(const struct peal_runtime *runtime, const struct peal_channel_options *options,
-                      bool on_shm, const struct domain **domain);
+int channel_control_domain(const struct peal_runtime *runtime, const struct peal_channel_options *options,
+                           bool on_shm, const struct domain **domain);
 /* The direct poller that this thread steps, or NULL. */
 struct poller *runtime_my_poller(const struct peal_runtime *runtime);
 /* Under the lock. NULL, with the message set, once the channel has begun to end. */
-struct connection *connection_find(struct peal_runtime *runtime, struct peal_channel handle);
+struct channel_control *channel_control_find(struct peal_runtime *runtime, struct peal_channel handle);
 /* On the control thread. The channel that a peer names, whatever its state, or NULL. */
-struct connection *connection_at(struct peal_runtime *runtime, uint32_t address);
-int connection_pin(struct peal_runtime *runtime, struct peal_channel handle, struct connection **connection);
-void connection_unpin(struct connection *connection);
-/* Frees all that connection_open() made. No poller may be using the channel. */
-void connection_free(struct connection *connection);
+struct channel_control *channel_control_at(struct peal_runtime *runtime, uint32_t address);
+int channel_control_pin(struct peal_runtime *runtime, struct peal_channel handle,
+                        struct channel_control **control);
+void channel_control_unpin(struct channel_control *control);
+/* Frees all that channel_control_open() made. No poller may be using the channel. */
+void channel_control_free(struct channel_control *control);
 /* The same on the control thread, which leaves a large channel to a job. */
-void connection_free_soon(struct connection *connection);
+void channel_control_free_soon(struct channel_control *control);
 
 /* In handshake.c, on a pinned connection or on the control thread. Once joined, it can receive. */
-int connection_join(struct connection *connection, const struct endpoint *peer);
+int channel_control_join(struct channel_control *control, const struct endpoint *peer);
 /* The two halves of that on a NIC, for rdma_cm: the first connects the queue pair. */
-int connection_wire(struct connection *connection, const struct nic_endpoint *peer,
-                    const struct nic_path *path, bool is_peal);
-void connection_agree(struct connection *connection, const struct endpoint *peer, bool is_peal);
+int channel_control_wire(struct channel_control *control, const struct nic_endpoint *peer,
+                         const struct nic_path *path, bool is_peal);
+void channel_control_agree(struct channel_control *control, const struct endpoint *peer, bool is_peal);
 /* What is assumed of a peer that is not peal. */
-struct endpoint connection_plain_peer(const struct connection *connection);
+struct endpoint channel_control_plain_peer(const struct channel_control *control);
 /* Before it joins: takes the GID of the address by which this host reaches the peer. */
-int connection_take_route(struct connection *connection, const struct in6_addr *route);
-void connection_take_gid(struct connection *connection, const struct ibv_gid_entry *gid);
-void connection_start(struct connection *connection);
+int channel_control_take_route(struct channel_control *control, const struct in6_addr *route);
+void channel_control_take_gid(struct channel_control *control, const struct ibv_gid_entry *gid);
+void channel_control_start(struct channel_control *control);
 
 /* In private_data.c. The first refuses too many bytes. */
 int private_data_read(struct private_data *data, const void *bytes, size_t length, size_t limit);
 /* Keeps what the peer sent until the channel's slot is reused. */
-void private_data_keep(const struct connection *connection, const struct private_data *data);
+void private_data_keep(const struct channel_control *control, const struct private_data *data);
 
 /* In teardown.c. The first five are under the lock. */
-void connection_order(struct connection *connection, uint32_t orders);
+void channel_control_command(struct channel_control *control, uint32_t commands);
 /* At once, though its poller may not be stepped for a long time. The caller sees to it that it ends. */
-void connection_refuse_operations(struct connection *connection);
-void connection_fail(struct connection *connection, int cause);
+void channel_control_refuse_operations(struct channel_control *control);
+void channel_control_fail(struct channel_control *control, int cause);
 /* Returns false if it was ending already. */
-bool connection_end(struct connection *connection, int64_t drain_ns);
+bool channel_control_end(struct channel_control *control, int64_t drain_ns);
 /* The same, and it shortens a longer drain that has begun. */
-void connection_cut_short(struct connection *connection, int64_t drain_ns);
+void channel_control_cut_short(struct channel_control *control, int64_t drain_ns);
 /* On the control thread, which takes the lock. A `cause` of -ESHUTDOWN is the peer's goodbye. */
-void connection_lose_peer(struct connection *connection, int cause);
+void channel_control_lose_peer(struct channel_control *control, int cause);
 /* Likewise. Ends a NIC channel whose poller is stuck, and tells the peer without waiting for that poller. */
-void connection_abandon(struct connection *connection);
-void connection_take_reports(struct note *note);
-void connections_free_all(struct peal_runtime *runtime);
+void channel_control_abandon(struct channel_control *control);
+void channel_control_take_control_events(struct mailbox_message *message);
+void channel_controls_free_all(struct peal_runtime *runtime);
 
 /* In remotes.c. The first is under the lock, once the channel is no longer open. */
-void remotes_disown(struct connection *connection);
-void remotes_free_all(struct connection *connection);
+void remotes_disown(struct channel_control *control);
+void remotes_free_all(struct channel_control *control);
 
 #endif

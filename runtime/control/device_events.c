@@ -15,21 +15,21 @@ struct news {
     struct gid_table gids; /* without entries if they were not read */
 };
 
-static bool has_lost_gid(const struct news *news, const struct connection *connection)
+static bool has_lost_gid(const struct news *news, const struct channel_control *control)
 {
     for (size_t i = 0; i < news->gids.count; i++)
-        if (news->gids.entries[i].gid_index == connection->channel->qp.gid_index)
-            return memcmp(news->gids.entries[i].gid.raw, connection->local.nic.gid,
-                          sizeof connection->local.nic.gid) != 0;
+        if (news->gids.entries[i].gid_index == control->channel->connection.gid_index)
+            return memcmp(news->gids.entries[i].gid.raw, control->local.nic.gid,
+                          sizeof control->local.nic.gid) != 0;
     return news->gids.entries != NULL;
 }
 
 /* The status with which an event ends a channel of its domain, or 0. */
-static int cause_for(const struct news *news, const struct connection *connection)
+static int cause_for(const struct news *news, const struct channel_control *control)
 {
     const struct ibv_async_event *event = &news->event;
-    const struct qp *qp = &connection->channel->qp;
-    const struct pool *pool = connection->channel->pool;
+    const struct connection *connection = &control->channel->connection;
+    const struct pool *pool = control->channel->pool;
 
     switch (event->event_type) {
     case IBV_EVENT_DEVICE_FATAL:
@@ -37,11 +37,11 @@ static int cause_for(const struct news *news, const struct connection *connectio
     case IBV_EVENT_PORT_ERR:
         return event->element.port_num == news->domain->port ? -ENETDOWN : 0;
     case IBV_EVENT_GID_CHANGE:
-        return has_lost_gid(news, connection) ? -EADDRNOTAVAIL : 0;
+        return has_lost_gid(news, control) ? -EADDRNOTAVAIL : 0;
     case IBV_EVENT_SRQ_ERR:
         return pool && event->element.srq == pool->queue.srq ? -EIO : 0;
     case IBV_EVENT_CQ_ERR:
-        return event->element.cq == container_of(qp->source, struct nic_cq, source)->cq ? -EIO : 0;
+        return event->element.cq == container_of(connection->source, struct nic_cq, source)->cq ? -EIO : 0;
     default:
         return 0;
     }
@@ -50,24 +50,24 @@ static int cause_for(const struct news *news, const struct connection *connectio
 /* Under the lock. A queue pair cannot be destroyed before its event is acknowledged. */
 static void tell_its_channel(const struct ibv_async_event *event)
 {
-    struct connection *connection = container_of(event->element.qp->qp_context, struct channel, qp)->owner;
+    struct channel_control *control =
+        container_of(event->element.qp->qp_context, struct channel, connection)->owner;
 
-    if (connection && event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED)
-        connection_order(connection, ORDER_LAST_WQE);
-    else if (connection && event->event_type == IBV_EVENT_COMM_EST)
-        cm_notify_established(connection->call);
-    else if (connection)
-        connection_fail(connection, -ECONNABORTED);
+    if (control && event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED)
+        channel_control_command(control, COMMAND_LAST_WQE);
+    else if (control && event->event_type == IBV_EVENT_COMM_EST)
+        cm_notify_established(control->call);
+    else if (control)
+        channel_control_fail(control, -ECONNABORTED);
 }
 
 static void tell_all_channels(struct peal_runtime *runtime, const struct news *news)
 {
-    list_for_each (node, &runtime->connections) {
-        struct connection *connection = container_of(node, struct connection, node);
-        const int cause =
-            connection->channel->domain == news->domain->index ? cause_for(news, connection) : 0;
+    list_for_each (node, &runtime->channels) {
+        struct channel_control *control = container_of(node, struct channel_control, node);
+        const int cause = control->channel->domain == news->domain->index ? cause_for(news, control) : 0;
         if (cause < 0)
-            connection_fail(connection, cause);
+            channel_control_fail(control, cause);
     }
 }
 
@@ -88,7 +88,7 @@ static void hear(struct watch *watch)
     if (ibv_get_async_event(news.domain->context, &news.event) != 0) {
         /* The descriptor of a device that has gone would stay readable. */
         if (errno != EAGAIN && errno != EINTR)
-            control_unwatch(&runtime->control, watch);
+            loop_unwatch(&runtime->loop, watch);
         return;
     }
     if (news.event.event_type == IBV_EVENT_GID_CHANGE && news.event.element.port_num == news.domain->port)
@@ -115,5 +115,5 @@ int device_watch_open(struct peal_runtime *runtime, const struct domain *domain)
     device->watch.fd = domain->context->async_fd;
     if (fcntl(device->watch.fd, F_SETFL, O_NONBLOCK) != 0)
         return refuse_errno("cannot watch the events of %s", domain_name(domain));
-    return control_watch(&runtime->control, &device->watch, EPOLLIN);
+    return loop_watch(&runtime->loop, &device->watch, EPOLLIN);
 }

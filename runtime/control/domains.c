@@ -29,7 +29,7 @@ static int check_defaults(const struct peal_runtime *runtime, const struct domai
     if (domain->context && runtime->config.cq_entries > (uint32_t)domain->device.max_cqe)
         return refuse(EINVAL, "cq_entries is %u, and on %s must be from 2 to %d", runtime->config.cq_entries,
                       domain_name(domain), domain->device.max_cqe);
-    return result < 0 ? result : connection_check_options(runtime, &defaults, domain);
+    return result < 0 ? result : channel_control_check_options(runtime, &defaults, domain);
 }
 
 /* Under the domain lock. Returns the new domain's number. */

@@ -2,8 +2,9 @@
  * Finds out, without waiting, when no poller can still be reading a replaced queue table. Runs on the control
  * thread.
  *
- * A poller that answers a note has left its table. So has one whose thread is busy elsewhere, and is seen to
- * be outside a read section. Where membarrier() is refused that cannot be seen, and only its answer counts.
+ * A poller that answers a message has left its table. So has one whose thread is busy elsewhere, and is seen
+ * to be outside a read section. Where membarrier() is refused that cannot be seen, and only its answer
+ * counts.
  */
 #ifndef PEAL_RUNTIME_CONTROL_GRACE_H
 #define PEAL_RUNTIME_CONTROL_GRACE_H
@@ -11,7 +12,7 @@
 #include "pollers/poller/poller.h"
 
 struct grace {
-    uint64_t sync; /* the number of the note */
+    uint64_t sync; /* the number of the message */
     int64_t began_ns;
 };
 

@@ -20,30 +20,31 @@ static void look_at_pollers(struct peal_runtime *runtime)
 {
     for (uint32_t i = 0; i < runtime->set.poller_count; i++) {
         const struct poller *poller = &runtime->set.pollers[i];
-        struct pulse *pulse = &runtime->heartbeat.pulses[i];
+        struct poller_progress *progress = &runtime->heartbeat.progress[i];
         const bool is_handling = load_relaxed(shared_handler_mask(poller)) != 0;
         const uint64_t passes =
             load_relaxed(&poller->counters.busy_passes) + load_relaxed(&poller->counters.idle_passes);
-        const bool stands_still = is_handling && pulse->was_handling && passes == pulse->passes;
+        const bool stands_still = is_handling && progress->was_handling && passes == progress->passes;
 
-        *pulse = (struct pulse){passes, is_handling,
-                                stands_still ? pulse->stuck_ns + runtime->heartbeat.period_ns : 0};
+        *progress = (struct poller_progress){
+            passes, is_handling, stands_still ? progress->stuck_ns + runtime->heartbeat.period_ns : 0};
     }
 }
 
 /* The beat that follows a hold-up can be a period late, so the first period of one is not held against it. */
 bool heartbeat_is_stuck(const struct peal_runtime *runtime, const struct poller *poller)
 {
-    return runtime->heartbeat.pulses[poller->index].stuck_ns > runtime->heartbeat.period_ns;
+    return runtime->heartbeat.progress[poller->index].stuck_ns > runtime->heartbeat.period_ns;
 }
 
 /* Whether a peer has channels, and only on pollers that are stuck. */
 static bool has_only_stuck_channels(const struct peal_runtime *runtime, const struct peer *peer)
 {
-    list_for_each (node, &peer->connections)
-        if (!heartbeat_is_stuck(runtime, container_of(node, struct connection, among_peers)->channel->poller))
+    list_for_each (node, &peer->channels)
+        if (!heartbeat_is_stuck(runtime,
+                                container_of(node, struct channel_control, among_peers)->channel->poller))
             return false;
-    return !list_is_empty(&peer->connections);
+    return !list_is_empty(&peer->channels);
 }
 
 static void beat_to(const struct peal_runtime *runtime, struct peer *peer)
@@ -53,53 +54,53 @@ static void beat_to(const struct peal_runtime *runtime, struct peer *peer)
 
     peer->heard = false;
     if (is_silent)
-        list_for_each (node, &peer->connections)
-            container_of(node, struct connection, among_peers)->beat_was_withheld = true;
+        list_for_each (node, &peer->channels)
+            container_of(node, struct channel_control, among_peers)->beat_was_withheld = true;
     if (is_lost || !is_silent)
         peer->beat(peer, is_lost);
 }
 
 /* Under the lock. Nothing but its own traffic tells a prepared channel of its peer. */
-static void probe_if_idle(struct connection *connection)
+static void probe_if_idle(struct channel_control *control)
 {
-    const uint64_t cqes = load_relaxed(&connection->channel->counters.cqes);
+    const uint64_t cqes = load_relaxed(&control->channel->counters.cqes);
 
-    if (connection->has_seen_beat && cqes == connection->cqes_at_beat)
-        connection_order(connection, ORDER_PROBE);
-    connection->has_seen_beat = true;
-    connection->cqes_at_beat = cqes;
+    if (control->has_seen_beat && cqes == control->cqes_at_beat)
+        channel_control_command(control, COMMAND_PROBE);
+    control->has_seen_beat = true;
+    control->cqes_at_beat = cqes;
 }
 
 /* Does for each channel what the beats cannot, since those speak for all of a peer's channels at once. */
 static void look_at_channels(struct peal_runtime *runtime)
 {
-    struct connection *stuck = NULL;
+    struct channel_control *stuck = NULL;
 
     runtime_lock(runtime);
-    list_for_each (node, &runtime->connections) {
-        struct connection *connection = container_of(node, struct connection, node);
-        const struct channel *channel = connection->channel;
-        const bool peer_can_tell = connection->beat_was_withheld;
-        const uint32_t orders = connection->has_peal_peer ? channel_upkeep(connection->channel) : 0;
+    list_for_each (node, &runtime->channels) {
+        struct channel_control *control = container_of(node, struct channel_control, node);
+        const struct channel *channel = control->channel;
+        const bool peer_can_tell = control->beat_was_withheld;
+        const uint32_t commands = control->has_peal_peer ? channel_upkeep(control->channel) : 0;
 
-        if (orders)
-            connection_order(connection, orders);
-        connection->beat_was_withheld = false;
-        if (channel->domain == DOMAIN_SHM || !connection->connected || !connection->has_peal_peer ||
-            connection->pins > 0 || load_relaxed(&channel->cause) != 0)
+        if (commands)
+            channel_control_command(control, commands);
+        control->beat_was_withheld = false;
+        if (channel->domain == DOMAIN_SHM || !control->connected || !control->has_peal_peer ||
+            control->pins > 0 || load_relaxed(&channel->cause) != 0)
             continue;
-        if (!connection->has_address && runtime->heartbeat.period_ns > 0)
-            probe_if_idle(connection);
-        if (!peer_can_tell && !connection->has_halted &&
-            (uint64_t)runtime->heartbeat.pulses[channel->poller->index].stuck_ns >
-                connection->peer_timeout_ns) {
-            connection->next_stuck = stuck;
-            stuck = connection;
+        if (!control->has_address && runtime->heartbeat.period_ns > 0)
+            probe_if_idle(control);
+        if (!peer_can_tell && !control->has_halted &&
+            (uint64_t)runtime->heartbeat.progress[channel->poller->index].stuck_ns >
+                control->peer_timeout_ns) {
+            control->next_stuck = stuck;
+            stuck = control;
         }
     }
     runtime_unlock(runtime);
     for (; stuck; stuck = stuck->next_stuck)
-        connection_abandon(stuck);
+        channel_control_abandon(stuck);
 }
 
 static void beat(struct timer *timer)
@@ -115,21 +116,21 @@ static void beat(struct timer *timer)
     runtime_lock(runtime);
     heartbeat->period_ns = heartbeat->shortest_timeout_ns / BEATS_PER_TIMEOUT;
     runtime_unlock(runtime);
-    timer_start(&runtime->control, timer, heartbeat->period_ns, beat);
+    timer_start(&runtime->loop, timer, heartbeat->period_ns, beat);
 }
 
-static void restart(struct note *note)
+static void restart(struct mailbox_message *message)
 {
-    struct heartbeat *heartbeat = container_of(note, struct heartbeat, restart.note);
+    struct heartbeat *heartbeat = container_of(message, struct heartbeat, restart.message);
 
-    bulletin_read(&heartbeat->restart);
+    mailbox_flags_read(&heartbeat->restart);
     heartbeat->period_ns = 0;
     beat(&heartbeat->timer);
 }
 
 void heartbeat_init(struct heartbeat *heartbeat)
 {
-    heartbeat->restart.note.run = restart;
+    heartbeat->restart.message.run = restart;
     list_init(&heartbeat->peers);
 }
 
@@ -141,13 +142,13 @@ void heartbeat_keep_up_with(struct peal_runtime *runtime, uint64_t peer_timeout_
 
     if (heartbeat->shortest_timeout_ns == 0 || timeout_ns < heartbeat->shortest_timeout_ns) {
         heartbeat->shortest_timeout_ns = timeout_ns;
-        bulletin_send(&runtime->control.mailbox, &heartbeat->restart, 1);
+        mailbox_flags_send(&runtime->loop.mailbox, &heartbeat->restart, 1);
     }
 }
 
 void heartbeat_add(struct heartbeat *heartbeat, struct peer *peer)
 {
     peer->heard = true;
-    list_init(&peer->connections);
+    list_init(&peer->channels);
     list_append(&heartbeat->peers, &peer->node);
 }

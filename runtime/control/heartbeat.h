@@ -1,7 +1,7 @@
 /*
  * Finds peers that have frozen. A stopped process's NIC still acknowledges and its sockets stay open, so the
  * sign of life must come from its control thread: a count in each shm link, a record on an rdma:// peer's
- * trunk, and a datagram to a cm:// peer, however many channels that peer has.
+ * control socket, and a datagram to a cm:// peer, however many channels that peer has.
  *
  * The control thread does not vouch for a poller that is stuck in a handler. It withholds the beats that
  * speak only for such pollers, and ends their other channels itself.
@@ -17,7 +17,7 @@ struct peal_runtime;
 struct poller;
 
 /* A poller, as the last beat found it. */
-struct pulse {
+struct poller_progress {
     uint64_t passes;
     bool was_handling;
     int64_t stuck_ns;
@@ -25,10 +25,10 @@ struct pulse {
 
 struct heartbeat {
     struct timer timer;
-    struct bulletin restart;
-    int64_t period_ns;                /* the control thread's: of the timer that is running */
-    struct list peers;                /* the control thread's */
-    struct pulse pulses[POLLERS_MAX]; /* the control thread's */
+    struct mailbox_flags restart;
+    int64_t period_ns;                            /* the control thread's: of the timer that is running */
+    struct list peers;                            /* the control thread's */
+    struct poller_progress progress[POLLERS_MAX]; /* the control thread's */
     /* Under the runtime's lock: that this runtime or any peer has asked for; 0 before there is a peer. */
     int64_t shortest_timeout_ns;
 };
@@ -39,7 +39,7 @@ struct peer {
     void (*beat)(struct peer *peer, bool is_lost);
     struct runtime_id id;
     struct list node;
-    struct list connections;
+    struct list channels;
     bool heard;
     int64_t silent_ns;
 };

@@ -8,13 +8,13 @@ static void *run(void *argument)
     struct job *job = argument;
 
     job->work(job);
-    mailbox_post(&job->runtime->control.mailbox, &job->done);
+    mailbox_post(&job->runtime->loop.mailbox, &job->done);
     return NULL;
 }
 
-static void join(struct note *note)
+static void join(struct mailbox_message *message)
 {
-    struct job *job = container_of(note, struct job, done);
+    struct job *job = container_of(message, struct job, done);
     struct peal_runtime *runtime = job->runtime;
 
     pthread_join(job->thread, NULL);

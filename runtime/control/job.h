@@ -16,7 +16,7 @@ struct job {
 
     struct peal_runtime *runtime;
     pthread_t thread;
-    struct note done;
+    struct mailbox_message done;
     struct list node;
 };
 

@@ -53,9 +53,9 @@ struct link {
     int64_t silent_ns;
     struct watch dialed_watch;
     struct watch accepted_watch;
-    struct note attach;
-    struct note detach;
-    struct bulletin retire_step;
+    struct mailbox_message attach;
+    struct mailbox_message detach;
+    struct mailbox_flags retire_step;
     _Atomic uint32_t seen_unused; /* the retirement word, at a moment when this side had no channel */
 };
 
@@ -74,7 +74,7 @@ static bool is_unused(const struct link *link)
 static void retire_if_unused(const struct link *link)
 {
     if (is_unused(link))
-        bulletin_send(&link->runtime->control.mailbox, &link->runtime->link_unused, 1);
+        mailbox_flags_send(&link->runtime->loop.mailbox, &link->runtime->link_unused, 1);
 }
 
 void link_unrefer(struct link *link)
@@ -104,38 +104,38 @@ static void close_channels(const struct link *link)
     struct peal_runtime *runtime = link->runtime;
 
     runtime_lock(runtime);
-    list_for_each (node, &runtime->connections) {
-        struct connection *connection = container_of(node, struct connection, node);
-        if (connection->link == link && link->accepted)
-            connection_refuse_operations(connection);
-        else if (connection->link == link)
-            connection_fail(connection, cause_of_end(link));
+    list_for_each (node, &runtime->channels) {
+        struct channel_control *control = container_of(node, struct channel_control, node);
+        if (control->link == link && link->accepted)
+            channel_control_refuse_operations(control);
+        else if (control->link == link)
+            channel_control_fail(control, cause_of_end(link));
     }
     runtime_unlock(runtime);
 }
 
-static void detached(struct note *note)
+static void detached(struct mailbox_message *message)
 {
-    link_unrefer(container_of(note, struct link, detach));
+    link_unrefer(container_of(message, struct link, detach));
 }
 
 /* These two run on the poller. */
-static void attach(struct note *note)
+static void attach(struct mailbox_message *message)
 {
-    struct link *link = container_of(note, struct link, attach);
+    struct link *link = container_of(message, struct link, attach);
 
     shm_link_attach(link->source, &link->transport);
 }
 
-static void detach(struct note *note)
+static void detach(struct mailbox_message *message)
 {
-    struct link *link = container_of(note, struct link, detach);
+    struct link *link = container_of(message, struct link, detach);
 
     poller_drain_source(link->poller, link->source);
     shm_link_detach(link->source, &link->transport);
     shm_link_fail_qps(link->source, &link->transport, cause_of_end(link));
-    note->run = detached;
-    mailbox_post(&link->runtime->control.mailbox, note);
+    message->run = detached;
+    mailbox_post(&link->runtime->loop.mailbox, message);
 }
 
 static void end(struct link *link)
@@ -146,11 +146,11 @@ static void end(struct link *link)
         return;
     /* The peer may have dialed, sent and left before we answered. What it sent is still to be delivered. */
     if (!link->accepted)
-        gate_catch_up(&runtime->door);
+        acceptor_catch_up(&runtime->shm_listener);
     pthread_mutex_lock(&runtime->link_lock);
     link->ended = true;
-    control_unwatch(&runtime->control, &link->dialed_watch);
-    control_unwatch(&runtime->control, &link->accepted_watch);
+    loop_unwatch(&runtime->loop, &link->dialed_watch);
+    loop_unwatch(&runtime->loop, &link->accepted_watch);
     shm_link_hang_up(&link->transport);
     pthread_mutex_unlock(&runtime->link_lock);
     if (link->accepted)
@@ -160,9 +160,9 @@ static void end(struct link *link)
         link_unrefer(link);
 }
 
-static void broke(struct note *note)
+static void broke(struct mailbox_message *message)
 {
-    end(container_of(note, struct link, transport.breakage));
+    end(container_of(message, struct link, transport.breakage));
 }
 
 static void dialed_hung_up(struct watch *watch)
@@ -204,11 +204,11 @@ static uint32_t next_step(const struct link *link, uint32_t word)
 }
 
 /* On the poller. The exchange fails if either side has bound a channel since the word was seen. */
-static void take_retire_step(struct note *note)
+static void take_retire_step(struct mailbox_message *message)
 {
-    struct link *link = container_of(note, struct link, retire_step.note);
+    struct link *link = container_of(message, struct link, retire_step.message);
 
-    bulletin_read(&link->retire_step);
+    mailbox_flags_read(&link->retire_step);
 
     uint32_t word = atomic_load(&link->seen_unused);
     poller_drain_source(link->poller, link->source);
@@ -259,27 +259,27 @@ static void retire_unused(struct timer *timer)
         const uint32_t word = atomic_load(retirement(link));
         if (next_step(link, word)) {
             atomic_store(&link->seen_unused, word);
-            bulletin_send(&link->poller->mailbox, &link->retire_step, 1);
+            mailbox_flags_send(&link->poller->mailbox, &link->retire_step, 1);
         }
         if (!timer->expire)
-            timer_start(&runtime->control, timer, RETIRE_STEP_NS, retire_unused);
+            timer_start(&runtime->loop, timer, RETIRE_STEP_NS, retire_unused);
     }
     pthread_mutex_unlock(&runtime->link_lock);
 }
 
-static void start_retiring(struct note *note)
+static void start_retiring(struct mailbox_message *message)
 {
-    struct peal_runtime *runtime = container_of(note, struct peal_runtime, link_unused.note);
+    struct peal_runtime *runtime = container_of(message, struct peal_runtime, link_unused.message);
 
-    bulletin_read(&runtime->link_unused);
+    mailbox_flags_read(&runtime->link_unused);
     if (!runtime->retire_timer.expire)
-        timer_start(&runtime->control, &runtime->retire_timer, RETIRE_STEP_NS, retire_unused);
+        timer_start(&runtime->loop, &runtime->retire_timer, RETIRE_STEP_NS, retire_unused);
 }
 
 void links_init(struct peal_runtime *runtime)
 {
     list_init(&runtime->links);
-    runtime->link_unused.note.run = start_retiring;
+    runtime->link_unused.message.run = start_retiring;
 }
 
 /* One that has met a shortage is about to end, and would pass that on to channels which come after it. */
@@ -312,17 +312,17 @@ static int dial(struct link *link, int memfd)
                                      link->peer_poller,
                                      runtime->set.may_sleep,
                                      .peer_timeout_ns = (uint64_t)runtime->config.peer_timeout_ns};
-    const int fd = door_dial(&link->peer, link->peer_user);
+    const int fd = shm_listener_dial(&link->peer, link->peer_user);
 
     if (fd < 0)
         return fd;
     link->transport.dialed_fd = fd;
 
-    const int result = door_offer(fd, runtime->secret, &offer, memfd);
+    const int result = shm_listener_offer(fd, runtime->secret, &offer, memfd);
     if (result < 0)
         return result;
     link->dialed_watch.fd = fd;
-    return control_watch(&runtime->control, &link->dialed_watch, EPOLLRDHUP);
+    return loop_watch(&runtime->loop, &link->dialed_watch, EPOLLRDHUP);
 }
 
 /*
@@ -348,9 +348,9 @@ static int make(struct peal_runtime *runtime, struct poller *poller, const struc
                           .accepted_watch = {-1, accepted_hung_up},
                           .attach.run = attach,
                           .detach.run = detach,
-                          .retire_step.note.run = take_retire_step};
+                          .retire_step.message.run = take_retire_step};
     shm_link_init(&link->transport);
-    link->transport.owner = &runtime->control.mailbox;
+    link->transport.owner = &runtime->loop.mailbox;
     link->transport.breakage.run = broke;
     list_append(&runtime->links, &link->node);
     runtime_lock(runtime);
@@ -379,14 +379,14 @@ static int make(struct peal_runtime *runtime, struct poller *poller, const struc
     return result;
 }
 
-int link_bind(struct connection *connection, const struct endpoint *peer)
+int link_bind(struct channel_control *control, const struct endpoint *peer)
 {
-    struct peal_runtime *runtime = connection->runtime;
-    struct channel *channel = connection->channel;
+    struct peal_runtime *runtime = control->runtime;
+    struct channel *channel = control->channel;
     const struct link_offer far_end = {.from = peer->runtime,
                                        .from_poller = peer->shm.poller,
                                        .may_sleep = peer->shm.may_sleep,
-                                       .user = connection->peer_user};
+                                       .user = control->peer_user};
 
     pthread_mutex_lock(&runtime->link_lock);
     struct link *link = find(runtime, channel->poller, &far_end);
@@ -395,10 +395,10 @@ int link_bind(struct connection *connection, const struct endpoint *peer)
     const int result = link && !is_retired(link) ? 0 : make(runtime, channel->poller, &far_end, -1, &link);
     if (result == 0) {
         link->references++;
-        link->has_prepared_channel |= !connection->has_address;
-        shm_qp_bind(&channel->qp, &link->transport, peer->shm.address, peer->receive_size > 0);
+        link->has_prepared_channel |= !control->has_address;
+        shm_qp_bind(&channel->connection, &link->transport, peer->shm.address, peer->receive_size > 0);
         runtime_lock(runtime);
-        connection->link = link;
+        control->link = link;
         runtime_unlock(runtime);
     }
     pthread_mutex_unlock(&runtime->link_lock);
@@ -419,7 +419,7 @@ static bool take_inbound(struct peal_runtime *runtime, const struct link_offer *
     runtime_unlock(runtime);
     link->accepted_watch.fd = socket_fd;
 
-    int result = memfd < 0 ? memfd : control_watch(&runtime->control, &link->accepted_watch, EPOLLRDHUP);
+    int result = memfd < 0 ? memfd : loop_watch(&runtime->loop, &link->accepted_watch, EPOLLRDHUP);
     if (result == 0)
         result = shm_link_accept(&link->transport, memfd, socket_fd, poller->epoll_fd);
     if (result == 0) {
@@ -429,7 +429,7 @@ static bool take_inbound(struct peal_runtime *runtime, const struct link_offer *
     }
     if (error_is_shortage(-result))
         link->shortage = result;
-    control_unwatch(&runtime->control, &link->accepted_watch);
+    loop_unwatch(&runtime->loop, &link->accepted_watch);
     link->accepted_watch.fd = -1;
     /* The link then ends as it would had the peer died just now. */
     if (link->dialed_watch.fd >= 0)
@@ -456,7 +456,7 @@ static bool is_silent(const struct link *link)
 /*
  * A peer cannot beat before its half of the link is here, and one that is making many links takes its time:
  * each is a megabyte to fault in. Until then its handshakes' own deadlines judge it. When one of those
- * succeeds, that half is at the door.
+ * succeeds, that half is at the shm listener.
  */
 static bool is_in_handshake(const struct link *link)
 {

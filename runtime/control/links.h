@@ -5,7 +5,7 @@
 #include "runtime/control/state.h"
 #include "verbs/shm/link.h"
 
-struct connection;
+struct channel_control;
 struct link;
 
 /* How a dialing poller names itself and the poller that it wants. */
@@ -22,7 +22,7 @@ struct link_offer {
 void links_init(struct peal_runtime *runtime);
 
 /* Puts a pinned connection on the link between its poller and its peer's, dialing if there is none. */
-int link_bind(struct connection *connection, const struct endpoint *peer);
+int link_bind(struct channel_control *control, const struct endpoint *peer);
 void link_unrefer(struct link *link);
 
 /*

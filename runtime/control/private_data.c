@@ -30,12 +30,12 @@ int private_data_read(struct private_data *data, const void *bytes, size_t lengt
     return 0;
 }
 
-void private_data_keep(const struct connection *connection, const struct private_data *data)
+void private_data_keep(const struct channel_control *control, const struct private_data *data)
 {
-    struct peal_runtime *runtime = connection->runtime;
+    struct peal_runtime *runtime = control->runtime;
 
     runtime_lock(runtime);
-    runtime->private_data[id_index(connection->handle.id)] = (struct kept_data){connection->handle.id, *data};
+    runtime->private_data[id_index(control->handle.id)] = (struct kept_data){control->handle.id, *data};
     runtime_unlock(runtime);
 }
 

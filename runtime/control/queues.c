@@ -124,15 +124,15 @@ static void sweep(struct timer *timer)
         pthread_mutex_unlock(&runtime->domain_lock);
 
     if (again)
-        timer_start(&runtime->control, timer, runtime->sweep_ns, sweep);
+        timer_start(&runtime->loop, timer, runtime->sweep_ns, sweep);
     runtime->sweep_ns = MIN(2 * runtime->sweep_ns, LAST_SWEEP_NS);
 }
 
-static void schedule_sweep(struct note *note)
+static void schedule_sweep(struct mailbox_message *message)
 {
-    struct peal_runtime *runtime = container_of(note, struct peal_runtime, sweep.note);
+    struct peal_runtime *runtime = container_of(message, struct peal_runtime, sweep.message);
 
-    if (bulletin_read(&runtime->sweep) & SWEEP_NOW) {
+    if (mailbox_flags_read(&runtime->sweep) & SWEEP_NOW) {
         runtime->sweep_ns = FIRST_SWEEP_NS;
         sweep(&runtime->sweep_timer);
         return;
@@ -140,12 +140,12 @@ static void schedule_sweep(struct note *note)
     if (runtime->sweep_timer.expire && runtime->sweep_ns == FIRST_SWEEP_NS)
         return;
     runtime->sweep_ns = FIRST_SWEEP_NS;
-    timer_start(&runtime->control, &runtime->sweep_timer, FIRST_SWEEP_NS, sweep);
+    timer_start(&runtime->loop, &runtime->sweep_timer, FIRST_SWEEP_NS, sweep);
 }
 
 static void ask_for_sweep(struct peal_runtime *runtime)
 {
-    bulletin_send(&runtime->control.mailbox, &runtime->sweep, SWEEP_SOON);
+    mailbox_flags_send(&runtime->loop.mailbox, &runtime->sweep, SWEEP_SOON);
 }
 
 /* Under the lock. The queue is taken to be freeable until a sweep finds otherwise. */
@@ -156,7 +156,7 @@ static void hand_to_sweep(struct queue_owner *owner)
     ask_for_sweep(owner->runtime);
 }
 
-/* Has this thread's direct pollers answer their notes. It calls no handler: the caller may hold a lock. */
+/* Has this thread's direct pollers answer their messages. It calls no handler: the caller may hold a lock. */
 static void flush_my_pollers(const struct poller_set *set)
 {
     for (uint32_t i = set->first_direct; i < set->poller_count; i++)
@@ -180,7 +180,7 @@ static void await_sweep(struct peal_runtime *runtime)
             return;
         }
         flush_my_pollers(&runtime->set);
-        bulletin_send(&runtime->control.mailbox, &runtime->sweep, SWEEP_NOW);
+        mailbox_flags_send(&runtime->loop.mailbox, &runtime->sweep, SWEEP_NOW);
         nanosleep(&(struct timespec){.tv_nsec = MAX(waited_ns / 8, SHORTEST_PAUSE_NS)}, NULL);
     }
 }
@@ -329,7 +329,7 @@ int queues_open_local(struct peal_runtime *runtime, struct poller *poller)
     if (config->channel_cap > config->queue_depth)
         return refuse(EINVAL, "channel_cap is %u, and must be at most queue_depth, %u", config->channel_cap,
                       config->queue_depth);
-    runtime->sweep.note.run = schedule_sweep;
+    runtime->sweep.message.run = schedule_sweep;
     runtime->set.join = queue_join;
 
     const int result = open_queue(runtime, poller, config->queue_depth, false, &poller->local);
@@ -419,13 +419,13 @@ void peal_queue_close(struct peal_queue *queue)
     queue_abandon_all(queue);
 
     runtime_lock(runtime);
-    list_for_each (node, &runtime->connections) {
-        struct connection *connection = container_of(node, struct connection, node);
-        if (connection->queue == queue) {
-            queue_mute(queue, connection->channel);
-            connection_end(connection, runtime->config.close_timeout_ns);
-        } else if (connection->channel->poller == queue->local && connection->channel->handler) {
-            queue_release_kept(queue, connection->channel);
+    list_for_each (node, &runtime->channels) {
+        struct channel_control *control = container_of(node, struct channel_control, node);
+        if (control->queue == queue) {
+            queue_mute(queue, control->channel);
+            channel_control_end(control, runtime->config.close_timeout_ns);
+        } else if (control->channel->poller == queue->local && control->channel->handler) {
+            queue_release_kept(queue, control->channel);
         }
     }
     if (!queue->local) {

@@ -1,4 +1,4 @@
-/* Both sides of the door. Visitors are heard on the control thread. */
+/* Both sides of the shm listener. Pending sockets are heard on the control thread. */
 #include "runtime/control/shm_listener.h"
 
 #include <inttypes.h>
@@ -14,7 +14,7 @@
 #include "verbs/net/socket.h"
 #include "verbs/net/users.h"
 
-static struct socket_address door_address(const struct runtime_id *id)
+static struct socket_address shm_listener_address(const struct runtime_id *id)
 {
     char name[33];
 
@@ -33,36 +33,36 @@ static void offer_fields(struct wire *wire, struct link_offer *offer)
     wire_u64(wire, &offer->peer_timeout_ns);
 }
 
-struct door_visitor {
-    struct visitor visitor;
+struct shm_client {
+    struct pending_socket pending;
     struct session session;
 };
 
 /* What a proof is bound to. Both ends are on one host, so they lay it out alike. */
-struct door_place {
+struct shm_binding {
     uint64_t memfd_inode;
-    struct sockaddr_un door;
+    struct sockaddr_un shm_listener;
 };
 
 enum side {
-    AT_THE_DOOR,
-    VISITING,
+    LISTENING,
+    DIALING,
 };
 
 /* `memfd` is -1 unless there is an offer. */
-static struct place place_of(int fd, enum side side, int memfd, struct door_place *bytes)
+static struct binding binding_of(int fd, enum side side, int memfd, struct shm_binding *bytes)
 {
-    socklen_t length = sizeof bytes->door;
+    socklen_t length = sizeof bytes->shm_listener;
     struct stat status = {0};
 
-    *bytes = (struct door_place){0};
-    if (side == VISITING)
-        (void)getpeername(fd, (struct sockaddr *)&bytes->door, &length);
+    *bytes = (struct shm_binding){0};
+    if (side == DIALING)
+        (void)getpeername(fd, (struct sockaddr *)&bytes->shm_listener, &length);
     else
-        (void)getsockname(fd, (struct sockaddr *)&bytes->door, &length);
+        (void)getsockname(fd, (struct sockaddr *)&bytes->shm_listener, &length);
     if (memfd >= 0 && fstat(memfd, &status) == 0)
         bytes->memfd_inode = status.st_ino;
-    return (struct place){bytes, sizeof bytes->memfd_inode + sizeof bytes->door};
+    return (struct binding){bytes, sizeof bytes->memfd_inode + sizeof bytes->shm_listener};
 }
 
 /* Takes a packet that is a frame of any type. There may be a `memfd` even if it fails. */
@@ -88,11 +88,11 @@ static int open_key(const struct session *session, struct wire *wire)
 }
 
 /* The answer has no memfd if there is no such region. */
-static void hand_over_region(struct peal_runtime *runtime, struct door_visitor *visitor, struct wire *wire)
+static void hand_over_region(struct peal_runtime *runtime, struct shm_client *pending, struct wire *wire)
 {
     uint64_t shm_key = 0;
 
-    if (open_key(&visitor->session, wire) < 0)
+    if (open_key(&pending->session, wire) < 0)
         return;
     wire_u64(wire, &shm_key);
 
@@ -100,7 +100,7 @@ static void hand_over_region(struct peal_runtime *runtime, struct door_visitor *
     runtime_lock(runtime);
     const bool matches =
         shm_key != 0 && load_acquire(&region->shm_key) == shm_key && load_relaxed(&region->slot.open);
-    (void)send_key(visitor->visitor.watch.fd, wire, &visitor->session, shm_key, matches ? region->memfd : -1);
+    (void)send_key(pending->pending.watch.fd, wire, &pending->session, shm_key, matches ? region->memfd : -1);
     runtime_unlock(runtime);
 }
 
@@ -109,12 +109,12 @@ static void take_offer(struct peal_runtime *runtime, int fd, struct wire *wire, 
 {
     const struct secret *secret = runtime->secret;
     struct link_offer offer = {0};
-    struct door_place bytes;
+    struct shm_binding bytes;
     struct ucred peer;
 
     offer_fields(wire, &offer);
     if (wire->type != (secret ? WIRE_SIGNED_LINK : WIRE_LINK) || wire_finish_decoding(wire) < 0 ||
-        (secret && !secret_verify(secret, place_of(fd, AT_THE_DOOR, memfd, &bytes), wire)) ||
+        (secret && !secret_verify(secret, binding_of(fd, LISTENING, memfd, &bytes), wire)) ||
         peer_identify(fd, &peer) < 0) {
         socket_close(fd);
         return;
@@ -123,40 +123,40 @@ static void take_offer(struct peal_runtime *runtime, int fd, struct wire *wire, 
     link_accept(runtime, &offer, memfd, fd);
 }
 
-/* Returns whether the visitor is to stay, as it does after its challenge. */
-static bool take_request(struct peal_runtime *runtime, struct door_visitor *visitor, struct wire *wire)
+/* Returns whether the pending socket is to stay, as it does after its challenge. */
+static bool take_request(struct peal_runtime *runtime, struct shm_client *pending, struct wire *wire)
 {
-    const int fd = visitor->visitor.watch.fd;
-    struct door_place bytes;
+    const int fd = pending->pending.watch.fd;
+    struct shm_binding bytes;
 
-    if (runtime->secret && !visitor->session.is_open)
-        return session_answer(&visitor->session, runtime->secret, place_of(fd, AT_THE_DOOR, -1, &bytes),
+    if (runtime->secret && !pending->session.is_open)
+        return session_answer(&pending->session, runtime->secret, binding_of(fd, LISTENING, -1, &bytes),
                               wire) == 0 &&
                frame_send(fd, wire, -1) == 0;
-    hand_over_region(runtime, visitor, wire);
+    hand_over_region(runtime, pending, wire);
     return false;
 }
 
-static void hear(struct visitor *visitor)
+static void hear(struct pending_socket *pending)
 {
-    struct peal_runtime *runtime = container_of(visitor->gate, struct peal_runtime, door);
+    struct peal_runtime *runtime = container_of(pending->acceptor, struct peal_runtime, shm_listener);
     struct wire wire;
     int memfd;
-    const int result = read_frame(visitor->watch.fd, &wire, &memfd);
+    const int result = read_frame(pending->watch.fd, &wire, &memfd);
 
     if (result == -EAGAIN)
         return;
     if (result == 0 && memfd != -1)
-        take_offer(runtime, visitor_admit(visitor), &wire, memfd);
-    else if (result < 0 || !take_request(runtime, container_of(visitor, struct door_visitor, visitor), &wire))
-        visitor_dismiss(visitor);
+        take_offer(runtime, pending_socket_take(pending), &wire, memfd);
+    else if (result < 0 || !take_request(runtime, container_of(pending, struct shm_client, pending), &wire))
+        pending_socket_close(pending);
     if (memfd >= 0)
         close(memfd);
 }
 
-static bool admits(struct gate *gate, int fd)
+static bool admits(struct acceptor *acceptor, int fd)
 {
-    struct peal_runtime *runtime = container_of(gate, struct peal_runtime, door);
+    struct peal_runtime *runtime = container_of(acceptor, struct peal_runtime, shm_listener);
     struct ucred peer;
     bool is_known = false;
 
@@ -165,17 +165,17 @@ static bool admits(struct gate *gate, int fd)
     if (peer.uid == geteuid())
         return true;
     runtime_lock(runtime);
-    list_for_each (node, &runtime->connections) {
-        const struct connection *connection = container_of(node, struct connection, node);
-        is_known |= connection->local.fabric == FABRIC_SHM && connection->peer_user == peer.uid;
+    list_for_each (node, &runtime->channels) {
+        const struct channel_control *control = container_of(node, struct channel_control, node);
+        is_known |= control->local.fabric == FABRIC_SHM && control->peer_user == peer.uid;
     }
     runtime_unlock(runtime);
     return is_known;
 }
 
-int door_open(struct peal_runtime *runtime)
+int shm_listener_open(struct peal_runtime *runtime)
 {
-    const struct socket_address address = door_address(&runtime->id);
+    const struct socket_address address = shm_listener_address(&runtime->id);
     const int result = users_survey_namespace();
 
     if (result < 0)
@@ -184,20 +184,22 @@ int door_open(struct peal_runtime *runtime)
     const int fd = socket_listen(&address, SOCK_SEQPACKET);
     if (fd < 0)
         return refuse_errno("cannot make the socket for shm peers");
-    runtime->door = (struct gate){&runtime->control, runtime->config.connect_timeout_ns,
-                                  sizeof(struct door_visitor), .hear = hear, .admits = admits};
-    return gate_open(&runtime->door, fd);
+    runtime->shm_listener = (struct acceptor){&runtime->loop, runtime->config.connect_timeout_ns,
+                                              sizeof(struct shm_client), .hear = hear, .admits = admits};
+    return acceptor_open(&runtime->shm_listener, fd);
 }
 
-/* A visitor sees the credentials of the last call of listen(). */
-int door_follow_user(struct peal_runtime *runtime)
+/* A pending socket sees the credentials of the last call of listen(). */
+int shm_listener_follow_user(struct peal_runtime *runtime)
 {
-    return listen(runtime->door.watch.fd, SOMAXCONN) == 0 ? 0 : refuse_errno("cannot listen for shm peers");
+    return listen(runtime->shm_listener.watch.fd, SOMAXCONN) == 0
+               ? 0
+               : refuse_errno("cannot listen for shm peers");
 }
 
-int door_dial(const struct runtime_id *peer, uid_t user)
+int shm_listener_dial(const struct runtime_id *peer, uid_t user)
 {
-    const struct socket_address address = door_address(peer);
+    const struct socket_address address = shm_listener_address(peer);
     const int fd = socket_dial(&address, SOCK_SEQPACKET);
 
     if (fd == -ECONNREFUSED)
@@ -212,16 +214,16 @@ int door_dial(const struct runtime_id *peer, uid_t user)
     return result < 0 ? result : fd;
 }
 
-int door_offer(int fd, const struct secret *secret, const struct link_offer *offer, int memfd)
+int shm_listener_offer(int fd, const struct secret *secret, const struct link_offer *offer, int memfd)
 {
     struct link_offer fields = *offer;
-    struct door_place bytes;
+    struct shm_binding bytes;
     struct wire wire;
 
     wire_start_encoding(&wire, secret ? WIRE_SIGNED_LINK : WIRE_LINK);
     offer_fields(&wire, &fields);
     if (secret)
-        secret_sign(secret, place_of(fd, VISITING, memfd, &bytes), &wire);
+        secret_sign(secret, binding_of(fd, DIALING, memfd, &bytes), &wire);
     return frame_send(fd, &wire, memfd);
 }
 
@@ -246,14 +248,14 @@ static int await_frame(struct fetch *fetch, struct wire *wire)
 
 static int prove_secret(struct fetch *fetch, struct wire *wire)
 {
-    struct door_place bytes;
+    struct shm_binding bytes;
     int result = session_challenge(&fetch->session, wire);
 
     if (result < 0 || (result = frame_send(fetch->fd, wire, -1)) < 0 ||
         (result = await_frame(fetch, wire)) < 0)
         return result;
     return session_check_answer(&fetch->session, fetch->runtime->secret,
-                                place_of(fetch->fd, VISITING, -1, &bytes), wire);
+                                binding_of(fetch->fd, DIALING, -1, &bytes), wire);
 }
 
 static int ask_for_region(struct fetch *fetch, uint64_t shm_key)
@@ -271,11 +273,11 @@ static int ask_for_region(struct fetch *fetch, uint64_t shm_key)
     return fetch->memfd < 0 ? refuse(ESTALE, "the peer has deregistered that region") : 0;
 }
 
-int door_fetch_region(struct peal_runtime *runtime, const struct runtime_id *peer, uid_t user,
-                      uint64_t shm_key)
+int shm_listener_fetch_region(struct peal_runtime *runtime, const struct runtime_id *peer, uid_t user,
+                              uint64_t shm_key)
 {
-    struct fetch fetch = {runtime, door_dial(peer, user), deadline_after(runtime->config.connect_timeout_ns),
-                          .memfd = -1};
+    struct fetch fetch = {runtime, shm_listener_dial(peer, user),
+                          deadline_after(runtime->config.connect_timeout_ns), .memfd = -1};
 
     if (fetch.fd < 0)
         return fetch.fd;

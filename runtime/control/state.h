@@ -29,22 +29,23 @@ struct peal_runtime {
     struct secret *secret; /* NULL without a secret_file */
     uint32_t pollers_opened;
     uint32_t configured_nics; /* a bit for each domain that the configuration names */
-    struct control control;
+    struct event_loop loop;
     struct heartbeat heartbeat;
 
     /* The control thread's. */
-    struct gate door; /* where shm peers hand over their rings, and fetch shared regions */
+    struct acceptor shm_listener; /* where shm peers hand over their rings, and fetch shared regions */
     struct device_watch device_watches[DOMAINS_MAX];
-    struct bulletin link_unused; /* starts the timer by which unused shm links are retired */
+    struct mailbox_flags link_unused; /* starts the timer by which unused shm links are retired */
     struct timer retire_timer;
-    struct list trunks;
+    struct list control_sockets;
     struct list jobs;
-    struct cm *cm;                  /* NULL until cm:// is used */
-    struct bulletin remote_lingers; /* starts the timer by which unimported remotes are looked at again */
+    struct cm_context *cm; /* NULL until cm:// is used */
+    struct mailbox_flags
+        remote_lingers; /* starts the timer by which unimported remotes are looked at again */
     struct timer linger_timer;
     struct timer sweep_timer;
     int64_t sweep_ns;
-    struct bulletin sweep;
+    struct mailbox_flags sweep;
     struct grace grace; /* after which these two can be freed */
     struct fifo condemned_queue_tables;
     struct list condemned_queues;
@@ -65,7 +66,7 @@ struct peal_runtime {
      * it, and no registration is made under it.
      */
     pthread_mutex_t lock;
-    struct list connections;
+    struct list channels;
     struct list listeners;
     struct list attachments;
     struct list queues;

@@ -7,43 +7,43 @@
 #include "runtime/connect/socket/control_socket.h"
 #include "verbs/base/error.h"
 
-void connection_order(struct connection *connection, uint32_t orders)
+void channel_control_command(struct channel_control *control, uint32_t commands)
 {
-    if (!connection->destroyed)
-        channel_order(connection->channel, orders);
+    if (!control->destroyed)
+        channel_command(control->channel, commands);
 }
 
-void connection_refuse_operations(struct connection *connection)
+void channel_control_refuse_operations(struct channel_control *control)
 {
-    store_relaxed(&connection->channel->slot.open, 0);
-    remotes_disown(connection);
+    store_relaxed(&control->channel->slot.open, 0);
+    remotes_disown(control);
 }
 
-void connection_fail(struct connection *connection, int cause)
+void channel_control_fail(struct channel_control *control, int cause)
 {
-    connection_refuse_operations(connection);
-    if (load_relaxed(&connection->channel->ordered_cause) == 0)
-        store_relaxed(&connection->channel->ordered_cause, cause);
-    connection_order(connection, ORDER_FAIL);
+    channel_control_refuse_operations(control);
+    if (load_relaxed(&control->channel->commanded_cause) == 0)
+        store_relaxed(&control->channel->commanded_cause, cause);
+    channel_control_command(control, COMMAND_FAIL);
 }
 
-bool connection_end(struct connection *connection, int64_t drain_ns)
+bool channel_control_end(struct channel_control *control, int64_t drain_ns)
 {
-    if (!slot_is_open(&connection->channel->slot, connection->handle.id))
+    if (!slot_is_open(&control->channel->slot, control->handle.id))
         return false;
-    connection_refuse_operations(connection);
-    connection->drain_ns = drain_ns;
-    connection_order(connection, drain_ns == 0 ? ORDER_STOP : ORDER_DRAIN);
+    channel_control_refuse_operations(control);
+    control->drain_ns = drain_ns;
+    channel_control_command(control, drain_ns == 0 ? COMMAND_STOP : COMMAND_DRAIN);
     return true;
 }
 
-void connection_cut_short(struct connection *connection, int64_t drain_ns)
+void channel_control_cut_short(struct channel_control *control, int64_t drain_ns)
 {
-    if (connection_end(connection, drain_ns) || drain_ns < 0 ||
-        (connection->drain_ns >= 0 && connection->drain_ns <= drain_ns))
+    if (channel_control_end(control, drain_ns) || drain_ns < 0 ||
+        (control->drain_ns >= 0 && control->drain_ns <= drain_ns))
         return;
-    connection->drain_ns = drain_ns;
-    connection_order(connection, ORDER_DRAIN);
+    control->drain_ns = drain_ns;
+    channel_control_command(control, COMMAND_DRAIN);
 }
 
 int peal_disconnect(struct peal_runtime *runtime, struct peal_channel handle, int64_t drain_ns)
@@ -53,138 +53,138 @@ int peal_disconnect(struct peal_runtime *runtime, struct peal_channel handle, in
     if (result < 0)
         return result;
     runtime_lock(runtime);
-    struct connection *connection = connection_find(runtime, handle);
-    if (connection)
-        connection_end(connection, drain_ns);
+    struct channel_control *control = channel_control_find(runtime, handle);
+    if (control)
+        channel_control_end(control, drain_ns);
     runtime_unlock(runtime);
-    return connection ? 0 : -ENOTCONN;
+    return control ? 0 : -ENOTCONN;
 }
 
-void connection_lose_peer(struct connection *connection, int cause)
+void channel_control_lose_peer(struct channel_control *control, int cause)
 {
-    connection->heard_goodbye |= cause == -ESHUTDOWN;
-    runtime_lock(connection->runtime);
-    connection_fail(connection, cause);
-    runtime_unlock(connection->runtime);
+    control->heard_goodbye |= cause == -ESHUTDOWN;
+    runtime_lock(control->runtime);
+    channel_control_fail(control, cause);
+    runtime_unlock(control->runtime);
 }
 
-static void order_at_deadline(struct connection *connection, uint32_t orders)
+static void command_at_deadline(struct channel_control *control, uint32_t commands)
 {
-    runtime_lock(connection->runtime);
-    connection_order(connection, orders);
-    runtime_unlock(connection->runtime);
+    runtime_lock(control->runtime);
+    channel_control_command(control, commands);
+    runtime_unlock(control->runtime);
 }
 
 static void settled(struct timer *timer)
 {
-    order_at_deadline(container_of(timer, struct connection, settle_timer), ORDER_SETTLED);
+    command_at_deadline(container_of(timer, struct channel_control, settle_timer), COMMAND_SETTLED);
 }
 
 static void drain_expired(struct timer *timer)
 {
-    order_at_deadline(container_of(timer, struct connection, timer), ORDER_STOP);
+    command_at_deadline(container_of(timer, struct channel_control, timer), COMMAND_STOP);
 }
 
 static void flush_expired(struct timer *timer)
 {
-    order_at_deadline(container_of(timer, struct connection, timer), ORDER_GIVE_UP);
+    command_at_deadline(container_of(timer, struct channel_control, timer), COMMAND_GIVE_UP);
 }
 
 /* A request can time out on the peer's closed queue pair before we have heard that it closed. */
-static void look_for_goodbye(struct connection *connection)
+static void look_for_goodbye(struct channel_control *control)
 {
-    if (connection->trunk)
-        trunk_hear(connection->trunk);
-    if (connection->call)
-        cm_catch_up(connection->call);
-    if (connection->heard_goodbye)
-        store_relaxed(&connection->channel->cause, -ESHUTDOWN);
+    if (control->control_socket)
+        control_socket_hear(control->control_socket);
+    if (control->call)
+        cm_catch_up(control->call);
+    if (control->heard_goodbye)
+        store_relaxed(&control->channel->cause, -ESHUTDOWN);
 }
 
-static void hang_up(struct connection *connection)
+static void hang_up(struct channel_control *control)
 {
-    struct qp *qp = &connection->channel->qp;
+    struct connection *connection = &control->channel->connection;
 
-    connection->has_halted = true;
-    if (connection->trunk)
-        trunk_leave(connection);
-    if (connection->call)
-        cm_hang_up(connection->call);
-    if (qp->provider->qp_halt)
-        qp->provider->qp_halt(qp);
+    control->has_halted = true;
+    if (control->control_socket)
+        control_socket_leave(control);
+    if (control->call)
+        cm_hang_up(control->call);
+    if (connection->provider->connection_halt)
+        connection->provider->connection_halt(connection);
 }
 
-void connection_abandon(struct connection *connection)
+void channel_control_abandon(struct channel_control *control)
 {
     int32_t none = 0;
 
     /* The poller would set the cause, from which the peer's farewell is made. */
-    atomic_compare_exchange_strong(&connection->channel->cause, &none, -EHOSTDOWN);
-    connection_lose_peer(connection, -EHOSTDOWN);
-    hang_up(connection);
+    atomic_compare_exchange_strong(&control->channel->cause, &none, -EHOSTDOWN);
+    channel_control_lose_peer(control, -EHOSTDOWN);
+    hang_up(control);
 }
 
-static void halt(struct connection *connection)
+static void halt(struct channel_control *control)
 {
-    struct peal_runtime *runtime = connection->runtime;
+    struct peal_runtime *runtime = control->runtime;
 
-    meeting_cut_short(connection);
-    if (load_relaxed(&connection->channel->cause) == -ETIMEDOUT)
-        look_for_goodbye(connection);
-    hang_up(connection);
-    timer_start(&runtime->control, &connection->timer, runtime->config.close_timeout_ns, flush_expired);
+    handshake_cut_short(control);
+    if (load_relaxed(&control->channel->cause) == -ETIMEDOUT)
+        look_for_goodbye(control);
+    hang_up(control);
+    timer_start(&runtime->loop, &control->timer, runtime->config.close_timeout_ns, flush_expired);
 }
 
-static void destroy(struct connection *connection)
+static void destroy(struct channel_control *control)
 {
-    struct qp *qp = &connection->channel->qp;
+    struct connection *connection = &control->channel->connection;
 
-    timer_cancel(&connection->timer);
-    timer_cancel(&connection->settle_timer);
-    if (qp->provider->qp_destroy)
-        qp->provider->qp_destroy(qp);
-    runtime_lock(connection->runtime);
-    remotes_disown(connection);
-    connection_order(connection, ORDER_FINISH);
-    connection->destroyed = true;
-    connection->runtime->standing--;
-    connection->runtime->lossy_ends += connection->channel->drops_operations;
-    runtime_unlock(connection->runtime);
+    timer_cancel(&control->timer);
+    timer_cancel(&control->settle_timer);
+    if (connection->provider->connection_destroy)
+        connection->provider->connection_destroy(connection);
+    runtime_lock(control->runtime);
+    remotes_disown(control);
+    channel_control_command(control, COMMAND_FINISH);
+    control->destroyed = true;
+    control->runtime->standing--;
+    control->runtime->lossy_ends += control->channel->drops_operations;
+    runtime_unlock(control->runtime);
 }
 
-void connection_take_reports(struct note *note)
+void channel_control_take_control_events(struct mailbox_message *message)
 {
-    struct channel *channel = container_of(note, struct channel, reports.note);
-    uint32_t reports = bulletin_read(&channel->reports);
+    struct channel *channel = container_of(message, struct channel, control_events.message);
+    uint32_t control_events = mailbox_flags_read(&channel->control_events);
 
-    struct connection *connection = channel->owner;
-    struct peal_runtime *runtime = connection->runtime;
+    struct channel_control *control = channel->owner;
+    struct peal_runtime *runtime = control->runtime;
     runtime_lock(runtime);
-    reports |= connection->postponed;
-    connection->postponed = connection->pins > 0 ? reports : 0;
-    const bool postponed = connection->postponed != 0;
-    const int64_t drain_ns = connection->drain_ns;
+    control_events |= control->postponed;
+    control->postponed = control->pins > 0 ? control_events : 0;
+    const bool postponed = control->postponed != 0;
+    const int64_t drain_ns = control->drain_ns;
     runtime_unlock(runtime);
     if (postponed)
         return;
 
-    if (reports & REPORT_UNIMPORTED)
+    if (control_events & CONTROL_UNIMPORTED)
         mailbox_run(&channel->unimported);
-    if (reports & REPORT_SETTLING)
-        timer_start(&runtime->control, &connection->settle_timer, connection->settle_ns, settled);
-    if (reports & REPORT_DRAINING)
-        timer_start(&runtime->control, &connection->timer, drain_ns, drain_expired);
-    if (reports & REPORT_STOPPED)
-        halt(connection);
-    if (reports & REPORT_DRAINED)
-        destroy(connection);
-    if (reports & REPORT_RELEASED)
-        connection_free_soon(connection);
+    if (control_events & CONTROL_SETTLING)
+        timer_start(&runtime->loop, &control->settle_timer, control->settle_ns, settled);
+    if (control_events & CONTROL_DRAINING)
+        timer_start(&runtime->loop, &control->timer, drain_ns, drain_expired);
+    if (control_events & CONTROL_STOPPED)
+        halt(control);
+    if (control_events & CONTROL_DRAINED)
+        destroy(control);
+    if (control_events & CONTROL_RELEASED)
+        channel_control_free_soon(control);
 }
 
-void connections_free_all(struct peal_runtime *runtime)
+void channel_controls_free_all(struct peal_runtime *runtime)
 {
     jobs_finish_all(runtime);
-    list_for_each (node, &runtime->connections)
-        connection_free(container_of(node, struct connection, node));
+    list_for_each (node, &runtime->channels)
+        channel_control_free(container_of(node, struct channel_control, node));
 }

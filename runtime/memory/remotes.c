@@ -43,14 +43,14 @@ static int look_up(struct peal_runtime *runtime, struct peal_channel handle, con
     if (result < 0)
         return result;
     runtime_lock(runtime);
-    const struct connection *connection = connection_find(runtime, handle);
-    if (!connection)
+    const struct channel_control *control = channel_control_find(runtime, handle);
+    if (!control)
         result = -ENOTCONN;
-    else if (!connection->joined)
+    else if (!control->joined)
         result = refuse(ENOTCONN, "a channel can import only after its handshake");
     else
-        *end = (struct far_end){connection->channel->qp.source->domain, connection->has_peal_peer,
-                                connection->peer, connection->peer_domain, connection->peer_user};
+        *end = (struct far_end){control->channel->connection.source->domain, control->has_peal_peer,
+                                control->peer, control->peer_domain, control->peer_user};
     runtime_unlock(runtime);
     return result;
 }
@@ -67,24 +67,24 @@ static void remote_free(struct peal_runtime *runtime, struct remote *remote)
     runtime_unlock(runtime);
 }
 
-static void when_unused(struct note *note)
+static void when_unused(struct mailbox_message *message)
 {
-    struct remote *remote = container_of(note, struct remote, note);
-    const struct connection *connection = remote->home->owner;
+    struct remote *remote = container_of(message, struct remote, message);
+    const struct channel_control *control = remote->home->owner;
 
-    remote_free(connection->runtime, remote);
+    remote_free(control->runtime, remote);
 }
 
-void remotes_disown(struct connection *connection)
+void remotes_disown(struct channel_control *control)
 {
-    list_for_each (node, &connection->remotes)
+    list_for_each (node, &control->remotes)
         store_relaxed(&container_of(node, struct remote, node)->place, 0);
 }
 
-void remotes_free_all(struct connection *connection)
+void remotes_free_all(struct channel_control *control)
 {
-    list_for_each (node, &connection->remotes)
-        remote_free(connection->runtime, container_of(node, struct remote, node));
+    list_for_each (node, &control->remotes)
+        remote_free(control->runtime, container_of(node, struct remote, node));
 }
 
 /* Under the lock. */
@@ -108,8 +108,8 @@ static void hand_to_poller(struct remote *remote)
 
     remote->lingers = is_standing && is_in_a_submit_ring(remote);
     if (is_standing && !remote->lingers) {
-        mailbox_post(&remote->home->unimports, &remote->note);
-        connection_order(remote->home->owner, ORDER_UNIMPORT);
+        mailbox_post(&remote->home->unimports, &remote->message);
+        channel_control_command(remote->home->owner, COMMAND_UNIMPORT);
     }
 }
 
@@ -138,35 +138,35 @@ static void look_again(struct timer *timer)
     (void)sweep_unimported(runtime, &lingering);
     runtime_unlock(runtime);
     if (lingering > 0)
-        timer_start(&runtime->control, timer, LINGER_NS, look_again);
+        timer_start(&runtime->loop, timer, LINGER_NS, look_again);
 }
 
-static void start_looking(struct note *note)
+static void start_looking(struct mailbox_message *message)
 {
-    struct peal_runtime *runtime = container_of(note, struct peal_runtime, remote_lingers.note);
+    struct peal_runtime *runtime = container_of(message, struct peal_runtime, remote_lingers.message);
 
-    (void)bulletin_read(&runtime->remote_lingers);
+    (void)mailbox_flags_read(&runtime->remote_lingers);
     if (!runtime->linger_timer.expire)
-        timer_start(&runtime->control, &runtime->linger_timer, LINGER_NS, look_again);
+        timer_start(&runtime->loop, &runtime->linger_timer, LINGER_NS, look_again);
 }
 
-static uint32_t rights_over(const struct connection *connection, uint32_t flags)
+static uint32_t rights_over(const struct channel_control *control, uint32_t flags)
 {
-    const struct domain *domain = connection->channel->qp.source->domain;
+    const struct domain *domain = control->channel->connection.source->domain;
     const bool by_cpu = flags & PEAL_CPU_ATOMICS;
-    uint32_t rights = flags & REMOTE_RIGHTS & connection->channel->terms.access;
+    uint32_t rights = flags & REMOTE_RIGHTS & control->channel->terms.access;
 
     if (rights != (flags & REMOTE_RIGHTS))
         rights |= WITHHELD_BY_ACCESS;
     if (rights & PEAL_REMOTE_ATOMIC && !(domain->can.atomics && by_cpu == (domain->index == DOMAIN_SHM)))
         rights ^= PEAL_REMOTE_ATOMIC | WITHHELD_ATOMICS;
-    if (connection->channel->terms.read_depth == 0)
+    if (control->channel->terms.read_depth == 0)
         rights = (rights & ~(uint32_t)(PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC)) | WITHHELD_BY_DEPTH;
     return rights;
 }
 
 /* Under the lock. */
-static void fill(struct remote *remote, struct connection *connection, const struct import *import)
+static void fill(struct remote *remote, struct channel_control *control, const struct import *import)
 {
     uint64_t length = 0;
 
@@ -175,22 +175,22 @@ static void fill(struct remote *remote, struct connection *connection, const str
     remote->extents[import->extent_count - 1].is_last = true;
     for (uint32_t i = 0; i < import->extent_count; i++)
         length += import->extents[i].length;
-    store_relaxed(&remote->rights, rights_over(connection, import->flags));
-    store_relaxed(&remote->masked_sizes, connection->channel->terms.masked_sizes);
+    store_relaxed(&remote->rights, rights_over(control, import->flags));
+    store_relaxed(&remote->masked_sizes, control->channel->terms.masked_sizes);
     store_relaxed(&remote->misalignment, (uint32_t)(import->address % RING_LINE_BYTES));
     store_relaxed(&remote->length, length);
     const bool takes_copies = import->extent_count == 1 &&
                               load_relaxed(&remote->rights) & PEAL_REMOTE_WRITE &&
-                              connection->channel->terms.max_message >= PEAL_COPY_MAX;
+                              control->channel->terms.max_message >= PEAL_COPY_MAX;
     remote->copy_limit = takes_copies ? length + 1 : 0;
     /* These two pair with the checks of a submit. */
-    store_release(&remote->place, load_relaxed(&connection->channel->place));
-    store_release(&remote->channel, connection->handle.id);
+    store_release(&remote->place, load_relaxed(&control->channel->place));
+    store_release(&remote->channel, control->handle.id);
     remote->mapped_bytes = import->mapped_bytes;
-    remote->home = connection->channel;
-    remote->note.run = channel_take_unimport;
+    remote->home = control->channel;
+    remote->message.run = channel_take_unimport;
     remote->when_unused = when_unused;
-    list_append(&connection->remotes, &remote->node);
+    list_append(&control->remotes, &remote->node);
     slot_publish(&remote->slot);
 }
 
@@ -198,15 +198,15 @@ static void fill(struct remote *remote, struct connection *connection, const str
 static int try_add_remote(struct peal_runtime *runtime, struct peal_channel handle,
                           const struct import *import, struct peal_remote *added)
 {
-    struct connection *connection = connection_find(runtime, handle);
-    struct remote *remote = connection ? table_take(&runtime->set.remotes) : NULL;
+    struct channel_control *control = channel_control_find(runtime, handle);
+    struct remote *remote = control ? table_take(&runtime->set.remotes) : NULL;
     uint32_t lingering;
 
-    if (!connection)
+    if (!control)
         return -ENOTCONN;
     if (remote) {
         added->id = load_relaxed(&remote->slot.id);
-        fill(remote, connection, import);
+        fill(remote, control, import);
         return 0;
     }
 
@@ -248,7 +248,7 @@ static int add_remote(struct peal_runtime *runtime, struct peal_channel handle, 
 static int map_region(struct peal_runtime *runtime, const struct far_end *end, struct import *import)
 {
     const size_t trailer = region_trailer_offset(import->only.length);
-    const int memfd = door_fetch_region(runtime, &end->runtime, end->user, import->only.key);
+    const int memfd = shm_listener_fetch_region(runtime, &end->runtime, end->user, import->only.key);
     void *mapping = NULL;
 
     if (memfd < 0)
@@ -365,9 +365,9 @@ int peal_unimport(struct peal_runtime *runtime, struct peal_remote handle)
     store_relaxed(&remote->slot.open, 0);
     hand_to_poller(remote);
     if (remote->lingers) {
-        if (!runtime->remote_lingers.note.run)
-            runtime->remote_lingers.note.run = start_looking;
-        bulletin_send(&runtime->control.mailbox, &runtime->remote_lingers, 1);
+        if (!runtime->remote_lingers.message.run)
+            runtime->remote_lingers.message.run = start_looking;
+        mailbox_flags_send(&runtime->loop.mailbox, &runtime->remote_lingers, 1);
     }
     runtime_unlock(runtime);
     return 0;

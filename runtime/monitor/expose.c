@@ -18,7 +18,7 @@
 #include "verbs/net/socket.h"
 
 struct exposure {
-    struct gate gate;
+    struct acceptor acceptor;
     struct attachment attachment;
     struct peal_runtime *runtime;
     int64_t since_ns;
@@ -98,34 +98,34 @@ static void put_snapshot(FILE *out, const struct exposure *exposure)
 }
 
 /* The socket's buffer takes it whole, so nothing is kept for a watcher, even one that never reads. */
-static void answer(struct visitor *visitor)
+static void answer(struct pending_socket *pending)
 {
     char *text = NULL;
     size_t length = 0;
     FILE *out = open_memstream(&text, &length);
 
     if (out)
-        put_snapshot(out, container_of(visitor->gate, struct exposure, gate));
+        put_snapshot(out, container_of(pending->acceptor, struct exposure, acceptor));
     if (out && fclose(out) == 0) {
         const int room = (int)length;
 
-        (void)setsockopt(visitor->watch.fd, SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
-        (void)send(visitor->watch.fd, text, length, MSG_DONTWAIT | MSG_NOSIGNAL);
+        (void)setsockopt(pending->watch.fd, SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
+        (void)send(pending->watch.fd, text, length, MSG_DONTWAIT | MSG_NOSIGNAL);
     }
     free(text);
-    visitor_dismiss(visitor);
+    pending_socket_close(pending);
 }
 
-static void close_gate(void *gate)
+static void close_gate(void *acceptor)
 {
-    gate_close(gate);
+    acceptor_close(acceptor);
 }
 
 static void withdraw(struct attachment *attachment)
 {
     struct exposure *exposure = container_of(attachment, struct exposure, attachment);
 
-    control_call(&exposure->runtime->control, close_gate, &exposure->gate);
+    loop_call(&exposure->runtime->loop, close_gate, &exposure->acceptor);
     runtime_detach(exposure->runtime, attachment);
     free(exposure);
 }
@@ -165,11 +165,11 @@ static int open_gate(struct exposure *exposure)
         return refuse(EADDRINUSE, "a runtime is exposed as %s already; choose another name", exposure->name);
     if (fd < 0)
         return refuse_errno("cannot expose the runtime as %s", exposure->name);
-    exposure->gate = (struct gate){.control = &exposure->runtime->control,
-                                   .timeout_ns = PEAL_SECOND,
-                                   .visitor_bytes = sizeof(struct visitor),
-                                   .hear = answer};
-    return gate_open(&exposure->gate, fd);
+    exposure->acceptor = (struct acceptor){.loop = &exposure->runtime->loop,
+                                           .timeout_ns = PEAL_SECOND,
+                                           .pending_bytes = sizeof(struct pending_socket),
+                                           .hear = answer};
+    return acceptor_open(&exposure->acceptor, fd);
 }
 
 int peal_expose(struct peal_runtime *runtime, const char *name)

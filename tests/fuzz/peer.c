@@ -1,6 +1,7 @@
 /*
  * Frames that decode, given to a live shm runtime: an endpoint to shake hands with, a descriptor to import
- * and use, or a packet at its door. Whatever they claim, a channel that was there before goes on working.
+ * and use, or a packet at its shm listener. Whatever they claim, a channel that was there before goes on
+ * working.
  */
 #include <poll.h>
 #include <stdlib.h>
@@ -24,7 +25,7 @@ static struct peal_channel near, far;
 static struct descriptor shared;
 static int link_memfd;
 
-__typeof__(door_dial) __real_door_dial, __wrap_door_dial;
+__typeof__(shm_listener_dial) __real_door_dial, __wrap_door_dial;
 
 /* Whichever runtime an input names, only this one is ever dialed. */
 int __wrap_door_dial(const struct runtime_id *peer, uid_t user)
@@ -65,7 +66,7 @@ static void add_seeds(void)
     descriptor.shm_key = descriptor.extents->address = 0;
     fuzz_seed(bytes, (size_t)descriptor_encode(&descriptor, bytes, sizeof bytes));
     REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets) == 0);
-    REQUIRE(door_offer(sockets[0], NULL, &(struct link_offer){.format = SHM_FORMAT}, -1) == 0);
+    REQUIRE(shm_listener_offer(sockets[0], NULL, &(struct link_offer){.format = SHM_FORMAT}, -1) == 0);
     fuzz_seed(bytes, (size_t)read(sockets[1], bytes, sizeof bytes));
     close(sockets[0]);
     close(sockets[1]);
@@ -153,10 +154,10 @@ static void join(const uint8_t *frame, size_t length)
 
 static void visit(struct wire *wire, int memfd)
 {
-    const int fd = door_dial(&runtime->id, geteuid());
+    const int fd = shm_listener_dial(&runtime->id, geteuid());
 
     REQUIRE(fd >= 0 && frame_send(fd, wire, memfd) == 0);
-    /* The door hangs up once it has done, and a link's end does when we do. */
+    /* The shm listener hangs up once it has done, and a link's end does when we do. */
     shutdown(fd, SHUT_WR);
     /* libFuzzer's timer interrupts it. */
     REQUIRE(TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, PATIENCE_MS)) == 1);

@@ -6,7 +6,7 @@
 #include "tests/ordering/model/model.h"
 #include "verbs/shm/shm.h"
 
-static struct qp *qp;
+static struct connection *connection;
 static struct completion_source *source;
 static struct shm_qp before;
 static struct peal_queue *joining_queue;
@@ -15,7 +15,7 @@ static struct ring_pair *joining_pair;
 
 static const struct shm_link *link_of(struct peal_queue *local, struct peal_channel channel)
 {
-    const struct shm_qp *shm = channel_at(local->set, channel.id)->qp.state;
+    const struct shm_qp *shm = channel_at(local->set, channel.id)->connection.state;
 
     return load_acquire(&shm->link);
 }
@@ -108,7 +108,7 @@ void inside_clear_signals(struct peal_queue *queue)
 
 void inside_hold_still(struct peal_runtime *runtime)
 {
-    control_stop(&runtime->control);
+    loop_stop(&runtime->loop);
     /* To pthread_self(), all of a scenario's threads are one. */
     for (uint32_t i = 0; i < runtime->set.poller_count; i++)
         store_relaxed(&runtime->set.pollers[i].owner, ~this_thread());
@@ -130,52 +130,52 @@ void inside_show_source(void)
 
 void inside_unpublish(struct peal_queue *local, struct peal_channel channel)
 {
-    qp = &channel_at(local->set, channel.id)->qp;
-    qp->provider->forget(qp);
+    connection = &channel_at(local->set, channel.id)->connection;
+    connection->provider->forget(connection);
 }
 
 void inside_publish(void)
 {
-    model_wrote(qp->state, sizeof(struct shm_qp));
-    qp->provider->qp_publish(qp);
+    model_wrote(connection->state, sizeof(struct shm_qp));
+    connection->provider->connection_publish(connection);
 }
 
 void inside_unbind(struct peal_queue *local, struct peal_channel channel)
 {
-    qp = &channel_at(local->set, channel.id)->qp;
+    connection = &channel_at(local->set, channel.id)->connection;
 
-    struct shm_qp *shm = qp->state;
+    struct shm_qp *shm = connection->state;
     before = *shm;
     shm->has_started = false;
     shm->messages_in = shm->messages_out = NULL;
-    shm_qp_bind(qp, NULL, 0, false);
+    shm_qp_bind(connection, NULL, 0, false);
 }
 
 void inside_bind(void)
 {
-    shm_qp_bind(qp, load_relaxed(&before.link), before.peer_address, before.peer_has_pool);
+    shm_qp_bind(connection, load_relaxed(&before.link), before.peer_address, before.peer_has_pool);
 }
 
 uint64_t inside_position(void)
 {
-    return qp->provider->position(qp);
+    return connection->provider->position(connection);
 }
 
-static void start(struct note *note)
+static void start(struct mailbox_message *message)
 {
-    (void)note;
-    qp->provider->start(qp);
+    (void)message;
+    connection->provider->start(connection);
 }
 
 void inside_bind_and_start(void)
 {
-    static struct note note = {.run = start};
+    static struct mailbox_message message = {.run = start};
 
     inside_bind();
-    mailbox_post(&qp->source->poller->mailbox, &note);
+    mailbox_post(&connection->source->poller->mailbox, &message);
 }
 
 void inside_stop(void)
 {
-    qp->provider->stop(qp, 0);
+    connection->provider->stop(connection, 0);
 }

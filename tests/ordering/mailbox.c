@@ -5,7 +5,7 @@
 #include <poll.h>
 
 struct letter {
-    struct note note;
+    struct mailbox_message message;
     int text;
     int times_run;
 };
@@ -15,9 +15,9 @@ static struct sleeper owner;
 static struct letter letters[3];
 static int letters_run;
 
-static void read_letter(struct note *note)
+static void read_letter(struct mailbox_message *message)
 {
-    struct letter *letter = container_of(note, struct letter, note);
+    struct letter *letter = container_of(message, struct letter, message);
 
     CHECK_EQ(letter->text, letter - letters + 1);
     /* One sender posts both of these. */
@@ -28,9 +28,9 @@ static void read_letter(struct note *note)
 
 static void post(int index)
 {
-    letters[index].note.run = read_letter;
+    letters[index].message.run = read_letter;
     letters[index].text = index + 1;
-    mailbox_post(&mailbox, &letters[index].note);
+    mailbox_post(&mailbox, &letters[index].message);
 }
 
 static void post_two(void)
@@ -67,14 +67,14 @@ static void read_the_rest(void)
 SCENARIO(mailbox_runs_each_note_once_and_in_order, .threads = {post_two, post_one, look_twice},
          .finish = read_the_rest, .outcomes = OUTCOMES(0, 3));
 
-static struct bulletin bulletin;
+static struct mailbox_flags flags;
 static int news[2];
 static uint32_t bits_read;
 static int bulletins_run;
 
-static void read_bulletin(struct note *note)
+static void read_bulletin(struct mailbox_message *message)
 {
-    const uint32_t bits = bulletin_read(container_of(note, struct bulletin, note));
+    const uint32_t bits = mailbox_flags_read(container_of(message, struct mailbox_flags, message));
 
     CHECK(bits != 0 && !(bits & bits_read));
     for (int i = 0; i < 2; i++)
@@ -85,19 +85,19 @@ static void read_bulletin(struct note *note)
 
 static void open_bulletin(void)
 {
-    bulletin.note.run = read_bulletin;
+    flags.message.run = read_bulletin;
 }
 
 static void send_first_bit(void)
 {
     news[0] = 1;
-    bulletin_send(&mailbox, &bulletin, 1);
+    mailbox_flags_send(&mailbox, &flags, 1);
 }
 
 static void send_second_bit(void)
 {
     news[1] = 1;
-    bulletin_send(&mailbox, &bulletin, 2);
+    mailbox_flags_send(&mailbox, &flags, 2);
 }
 
 static void read_the_last_bits(void)

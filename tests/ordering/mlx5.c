@@ -19,14 +19,14 @@ enum {
 static struct mlx5_cqe64 cqes[DEPTH];
 static _Atomic uint32_t cq_records[2], qp_records[2];
 static struct mlx5_cq cq;
-static struct qp qp;
+static struct connection connection;
 static uint32_t written, taken;
 static uint8_t cqe_opcode;
 
-static void report(struct completion_source *source, struct qp *of, const struct event *event)
+static void report(struct completion_source *source, struct connection *of, const struct event *event)
 {
     (void)source;
-    CHECK(of == &qp && !qp.has_buffers);
+    CHECK(of == &connection && !connection.has_buffers);
     CHECK_EQ(event->length, taken++);
 }
 
@@ -36,11 +36,12 @@ static void open_cq(uint8_t opcode, bool has_buffers)
     struct mlx5_qp *state = calloc(1, sizeof *state + DEPTH * sizeof *state->counters);
 
     CHECK(state);
-    state->qp = &qp;
+    state->connection = &connection;
     state->block_mask = DEPTH - 1;
     for (int i = 0; i < DEPTH; i++)
         state->counters[i] = i;
-    qp = (struct qp){.source = &cq.nic.source, .has_buffers = has_buffers, .receives.queued = CQES};
+    connection =
+        (struct connection){.source = &cq.nic.source, .has_buffers = has_buffers, .receives.queued = CQES};
     cqe_opcode = opcode;
     cq.nic.source.domain = &domain;
     cq.nic.source.report = report;
@@ -79,14 +80,14 @@ static void nic_writes_cqes(void)
 }
 
 /* These four stand in for the poller. */
-INLINE bool take_sends(struct qp *of, uint32_t counter, struct sink *sink)
+INLINE bool take_sends(struct connection *of, uint32_t counter, struct sink *sink)
 {
     (void)of, (void)sink;
     CHECK_EQ(counter, taken++ % DEPTH);
     return true;
 }
 
-INLINE bool take_messages(struct qp *of, struct sink *sink)
+INLINE bool take_messages(struct connection *of, struct sink *sink)
 {
     struct message message;
 
@@ -101,7 +102,7 @@ INLINE void after_reports(const struct completion_source *from, struct sink *sin
     (void)from, (void)sink;
 }
 
-INLINE struct qp *qp_at_address(const struct completion_source *source, uint32_t address)
+INLINE struct connection *connection_at_address(const struct completion_source *source, uint32_t address)
 {
     (void)source;
     (void)address;
@@ -151,7 +152,7 @@ static void open_qp(void)
     mlx5.send_ring_end = (uintptr_t)send_ring + sizeof send_ring;
     mlx5.send_mask = sizeof send_ring - 1;
     mlx5.block_mask = mlx5.send_mask / BLOCK_BYTES;
-    mlx5.qp = &qp;
+    mlx5.connection = &connection;
     mlx5.short_inline = sizeof bytes;
     mlx5.doorbell = (uint8_t *)doorbell;
     mlx5.shared = &doorbell_state;
@@ -159,23 +160,24 @@ static void open_qp(void)
     mlx5.receive_ring = (uint8_t *)receive_ring;
     mlx5.receive_mask = REQUESTS - 1;
     mlx5.receive_stride = sizeof *receive_ring;
-    qp.state = calloc(1, sizeof mlx5 + REQUESTS * sizeof *mlx5.counters);
-    CHECK(qp.state);
-    memcpy(qp.state, &mlx5, sizeof mlx5);
-    qp.sends = (struct send_queue){.queued = COUNTER_ORIGIN, .posted = COUNTER_ORIGIN};
-    qp.receives = (struct receive_queue){.ops = ops, .queued = COUNTER_ORIGIN, .posted = COUNTER_ORIGIN};
+    connection.state = calloc(1, sizeof mlx5 + REQUESTS * sizeof *mlx5.counters);
+    CHECK(connection.state);
+    memcpy(connection.state, &mlx5, sizeof mlx5);
+    connection.sends = (struct send_queue){.queued = COUNTER_ORIGIN, .posted = COUNTER_ORIGIN};
+    connection.receives =
+        (struct receive_queue){.ops = ops, .queued = COUNTER_ORIGIN, .posted = COUNTER_ORIGIN};
 }
 
 static void post(void)
 {
     for (int i = 0; i < REQUESTS; i++) {
-        qp.receives.queued++;
-        mlx5_post_receives(&qp);
+        connection.receives.queued++;
+        mlx5_post_receives(&connection);
     }
     for (int i = 0; i < REQUESTS; i++) {
-        CHECK_EQ(provider_post(&qp, i == 0 ? &inline_op : &op, i > 0), POST_NUMBERED);
-        qp.sends.queued++;
-        CHECK_EQ(provider_ring(&qp, false).requests, 1);
+        CHECK_EQ(provider_post(&connection, i == 0 ? &inline_op : &op, i > 0), POST_NUMBERED);
+        connection.sends.queued++;
+        CHECK_EQ(provider_ring(&connection, false).requests, 1);
     }
 }
 

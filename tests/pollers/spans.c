@@ -16,7 +16,7 @@ STARTS_A_LINE(struct poller, active);
 STARTS_A_LINE(struct poller, thread);
 STARTS_A_LINE(struct channel, words);
 STARTS_A_LINE(struct channel, send_room);
-STARTS_A_LINE(struct channel, orders);
+STARTS_A_LINE(struct channel, commands);
 STARTS_A_LINE(struct ring_pair, submit_writer);
 STARTS_A_LINE(struct ring_pair, submit_reader);
 STARTS_A_LINE(struct ring, consumed);
@@ -62,12 +62,12 @@ void spans_add_channel(const struct peal_queue *queue, struct peal_channel handl
     add("ring pair", index, queue_ring_pair(queue, index), sizeof(struct ring_pair));
     add("channel", index, channel, sizeof *channel);
     add("channel's arrays", index, channel->memory, channel->memory_bytes);
-    add_block("queue pair's state", index, channel->qp.state);
+    add_block("queue pair's state", index, channel->connection.state);
     if (channel->domain == DOMAIN_SHM)
-        add("link", index, load_relaxed(&((struct shm_qp *)channel->qp.state)->link),
+        add("link", index, load_relaxed(&((struct shm_qp *)channel->connection.state)->link),
             sizeof(struct shm_link));
     else
-        add_block("completion queue's state", index, channel->qp.source);
+        add_block("completion queue's state", index, channel->connection.source);
 }
 
 void spans_check_apart(void)

@@ -10,7 +10,7 @@ enum {
 };
 
 struct letter {
-    struct note note;
+    struct mailbox_message message;
     uint32_t sender;
     uint32_t number;
 };
@@ -20,9 +20,9 @@ static struct letter letters[SENDERS][LETTERS];
 static uint32_t read_from[SENDERS];
 static uint32_t runs;
 
-static void read_letter(struct note *note)
+static void read_letter(struct mailbox_message *message)
 {
-    const struct letter *letter = container_of(note, struct letter, note);
+    const struct letter *letter = container_of(message, struct letter, message);
 
     CHECK_EQ(letter->number, read_from[letter->sender]++);
     runs++;
@@ -34,7 +34,7 @@ static void post_letters(void *argument)
 
     for (uint32_t i = 0; i < LETTERS; i++) {
         letters[sender][i] = (struct letter){{.run = read_letter}, sender, i};
-        mailbox_post(&mailbox, &letters[sender][i].note);
+        mailbox_post(&mailbox, &letters[sender][i].message);
     }
 }
 
@@ -50,15 +50,15 @@ Test(mailbox, each_senders_notes_run_once_and_in_order)
     CHECK(!mailbox_has_mail(&mailbox));
 }
 
-static void post_again(struct note *note)
+static void post_again(struct mailbox_message *message)
 {
     runs++;
-    mailbox_post(&mailbox, note);
+    mailbox_post(&mailbox, message);
 }
 
 Test(mailbox, a_note_that_posts_itself_waits_for_the_next_run)
 {
-    static struct note notes[2] = {{.run = post_again}, {.run = post_again}};
+    static struct mailbox_message notes[2] = {{.run = post_again}, {.run = post_again}};
 
     mailbox_post(&mailbox, &notes[0]);
     mailbox_post(&mailbox, &notes[1]);
@@ -72,37 +72,37 @@ Test(mailbox, a_note_that_posts_itself_waits_for_the_next_run)
 Test(mailbox, posting_wakes_a_sleeping_owner)
 {
     static struct sleeper owner;
-    static struct note note;
+    static struct mailbox_message message;
 
     CHECK_EQ(sleeper_open(&owner, true), 0);
     mailbox.owner = &owner;
     sleep_flag_raise(&owner.asleep);
-    mailbox_post(&mailbox, &note);
+    mailbox_post(&mailbox, &message);
     sleep_on(owner.fd, PEAL_FOREVER);
-    CHECK(mailbox_take(&mailbox) == &note);
+    CHECK(mailbox_take(&mailbox) == &message);
 }
 
 static uint32_t bits_read;
 
-static void read_bits(struct note *note)
+static void read_bits(struct mailbox_message *message)
 {
-    bits_read = bulletin_read(container_of(note, struct bulletin, note));
+    bits_read = mailbox_flags_read(container_of(message, struct mailbox_flags, message));
     runs++;
 }
 
 Test(mailbox, a_bulletin_merges_the_bits_sent_before_it_runs)
 {
-    static struct bulletin bulletin = {.note.run = read_bits};
+    static struct mailbox_flags flags = {.message.run = read_bits};
 
-    bulletin_send(&mailbox, &bulletin, 1);
-    bulletin_send(&mailbox, &bulletin, 4);
-    struct note *taken = mailbox_take(&mailbox);
-    bulletin_send(&mailbox, &bulletin, 8);
+    mailbox_flags_send(&mailbox, &flags, 1);
+    mailbox_flags_send(&mailbox, &flags, 4);
+    struct mailbox_message *taken = mailbox_take(&mailbox);
+    mailbox_flags_send(&mailbox, &flags, 8);
     CHECK(!mailbox_has_mail(&mailbox));
-    notes_run(taken);
+    mailbox_run_chain(taken);
     CHECK_EQ(bits_read, 1 | 4 | 8);
 
-    bulletin_send(&mailbox, &bulletin, 2);
+    mailbox_flags_send(&mailbox, &flags, 2);
     mailbox_run(&mailbox);
     CHECK_EQ(bits_read, 2);
     CHECK_EQ(runs, 2);

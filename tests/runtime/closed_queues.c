@@ -108,7 +108,7 @@ struct stalled {
     atomic_bool may_go;
 };
 
-/* Its poller answers no note, and is inside a read section. */
+/* Its poller answers no message, and is inside a read section. */
 static void stall(void *argument)
 {
     struct stalled *stalled = argument;

@@ -6,7 +6,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-static struct control control;
+static struct event_loop loop;
 static struct timer timer;
 static struct watch watch;
 static bool has_expired, was_read, came_between;
@@ -19,37 +19,37 @@ static void expire(struct timer *expired)
 
 static void read_once(struct watch *readable)
 {
-    control_unwatch(&control, readable);
+    loop_unwatch(&loop, readable);
     was_read = true;
 }
 
-static void make_both_due(struct note *note)
+static void make_both_due(struct mailbox_message *message)
 {
-    (void)note;
-    timer_start(&control, &timer, 0, expire);
+    (void)message;
+    timer_start(&loop, &timer, 0, expire);
     watch = (struct watch){eventfd(1, EFD_CLOEXEC), read_once};
-    OK(control_watch(&control, &watch, EPOLLIN));
+    OK(loop_watch(&loop, &watch, EPOLLIN));
 }
 
-static void look(struct note *note)
+static void look(struct mailbox_message *message)
 {
-    (void)note;
+    (void)message;
     came_between = has_expired && was_read;
 }
 
-/* Heartbeats are a timer and descriptors, and each channel that closes is several notes. */
-Test(control, timers_and_descriptors_do_not_wait_for_a_queue_of_notes)
+/* Heartbeats are a timer and descriptors, and each channel that closes is several messages. */
+Test(loop, timers_and_descriptors_do_not_wait_for_a_queue_of_notes)
 {
-    struct note notes[8];
+    struct mailbox_message notes[8];
 
-    OK(control_open(&control));
+    OK(loop_open(&loop));
     for (size_t i = 0; i < COUNT_OF(notes); i++) {
         notes[i].run = i == 0 ? make_both_due : look;
-        mailbox_post(&control.mailbox, &notes[i]);
+        mailbox_post(&loop.mailbox, &notes[i]);
     }
-    OK(control_start(&control, NULL));
-    control_stop(&control);
+    OK(loop_start(&loop, NULL));
+    loop_stop(&loop);
     CHECK(came_between);
     close(watch.fd);
-    control_close(&control);
+    loop_close(&loop);
 }

@@ -40,20 +40,20 @@ uint32_t standing_channels(struct peal_runtime *runtime)
 
 static sem_t stalled, resumed;
 
-static void stall(struct note *note)
+static void stall(struct mailbox_message *message)
 {
-    (void)note;
+    (void)message;
     sem_post(&stalled);
     sem_wait(&resumed);
 }
 
 void control_stall(struct peal_runtime *runtime)
 {
-    static struct note note = {.run = stall};
+    static struct mailbox_message message = {.run = stall};
 
     sem_init(&stalled, 0, 0);
     sem_init(&resumed, 0, 0);
-    mailbox_post(&runtime->control.mailbox, &note);
+    mailbox_post(&runtime->loop.mailbox, &message);
     sem_wait(&stalled);
 }
 

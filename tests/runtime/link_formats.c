@@ -94,9 +94,10 @@ Test(link_formats, the_door_hangs_up_on_an_offer)
     struct peal_runtime *runtime = OPEN_RUNTIME();
     void *area;
     const int memfd = OK(pages_share(shm_area_bytes(), true, &area));
-    const int fd = OK(door_dial(&runtime->id, geteuid()));
+    const int fd = OK(shm_listener_dial(&runtime->id, geteuid()));
 
-    OK(door_offer(fd, NULL, &(struct link_offer){.format = other_format, .from = runtime->id}, memfd));
+    OK(shm_listener_offer(fd, NULL, &(struct link_offer){.format = other_format, .from = runtime->id},
+                          memfd));
     check_dropped(fd);
     close(memfd);
     pages_free(area, shm_area_bytes());

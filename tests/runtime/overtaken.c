@@ -8,7 +8,7 @@ struct side {
     struct peal_runtime *runtime;
     struct peal_queue *queue;
     struct peal_channel channel;
-    struct connection *pinned;
+    struct channel_control *pinned;
 };
 
 static struct side open_side(void)
@@ -18,7 +18,7 @@ static struct side open_side(void)
     OK(peal_open(PEAL_CONFIG(.provider = PEAL_PROVIDER_SHM, .direct_pollers = 1), &side.runtime));
     OK(peal_queue_open(side.runtime, NULL, &side.queue));
     OK(peal_prepare(side.runtime, PEAL_CHANNEL_OPTIONS(.queue = side.queue), &side.channel));
-    OK(connection_pin(side.runtime, side.channel, &side.pinned));
+    OK(channel_control_pin(side.runtime, side.channel, &side.pinned));
     return side;
 }
 
@@ -38,9 +38,9 @@ Test(overtaken, the_peer_hears_of_the_close_though_the_poller_is_never_stepped_a
 
     OK(peal_disconnect(near.runtime, near.channel, 0));
     AWAIT(near.pinned->channel->phase >= PHASE_STOPPED, OK(peal_reap(near.queue, NULL, 0, 0)));
-    OK(connection_join(near.pinned, &far.pinned->local));
-    connection_unpin(near.pinned);
-    connection_unpin(far.pinned);
+    OK(channel_control_join(near.pinned, &far.pinned->local));
+    channel_control_unpin(near.pinned);
+    channel_control_unpin(far.pinned);
     expect_closed(&near, 0);
     expect_closed(&far, -ESHUTDOWN);
     peal_close(near.runtime);

@@ -1,4 +1,4 @@
-/* Secret files, and what a listener, a client and a door make of frames that prove nothing. */
+/* Secret files, and what a listener, a client and a shm listener make of frames that prove nothing. */
 #include <inttypes.h>
 #include <poll.h>
 
@@ -239,26 +239,26 @@ Test(proofs, a_door_hands_a_region_only_to_a_holder_of_the_secret)
     static const struct {
         const char *secret;
         int error;
-    } visitors[] = {{SECRET, 0}, {OTHER_SECRET, -EACCES}, {NULL, -ECONNRESET}};
+    } clients[] = {{SECRET, 0}, {OTHER_SECRET, -EACCES}, {NULL, -ECONNRESET}};
     static struct descriptor descriptor;
     uint8_t bytes[256];
 
     OK(descriptor_decode(&descriptor, bytes,
                          OK(peal_export(owner.runtime, memory.region, bytes, sizeof bytes))));
-    for (size_t i = 0; i < COUNT_OF(visitors); i++) {
-        struct end visitor = end_with_secret(visitors[i].secret);
+    for (size_t i = 0; i < COUNT_OF(clients); i++) {
+        struct end client = end_with_secret(clients[i].secret);
         const int memfd =
-            door_fetch_region(visitor.runtime, &descriptor.runtime, geteuid(), descriptor.shm_key);
+            shm_listener_fetch_region(client.runtime, &descriptor.runtime, geteuid(), descriptor.shm_key);
 
-        CHECK_EQ(MIN(memfd, 0), visitors[i].error);
+        CHECK_EQ(MIN(memfd, 0), clients[i].error);
         if (memfd >= 0)
             close(memfd);
-        peal_close(visitor.runtime);
+        peal_close(client.runtime);
     }
     peal_close(owner.runtime);
 }
 
-static struct socket_address door_of(const struct runtime_id *id)
+static struct socket_address shm_listener_of(const struct runtime_id *id)
 {
     char name[40];
 
@@ -266,13 +266,15 @@ static struct socket_address door_of(const struct runtime_id *id)
     return socket_local_address("runtime", name);
 }
 
-/* A door that takes an offer dials back, so the test has a door too. Returns whether that was dialed. */
-static bool is_taken(const struct runtime_id *door, const struct runtime_id *from, struct wire *offer,
+/* A shm listener that takes an offer dials back, so the test has a shm listener too. Returns whether that was
+ * dialed. */
+static bool is_taken(const struct runtime_id *shm_listener, const struct runtime_id *from, struct wire *offer,
                      int memfd)
 {
-    const struct socket_address own = door_of(from);
-    struct pollfd outcomes[] = {{.fd = (int)OK(socket_listen(&own, SOCK_SEQPACKET)), .events = POLLIN},
-                                {.fd = (int)OK(door_dial(door, geteuid())), .events = POLLRDHUP}};
+    const struct socket_address own = shm_listener_of(from);
+    struct pollfd outcomes[] = {
+        {.fd = (int)OK(socket_listen(&own, SOCK_SEQPACKET)), .events = POLLIN},
+        {.fd = (int)OK(shm_listener_dial(shm_listener, geteuid())), .events = POLLRDHUP}};
 
     OK(frame_send(outcomes[1].fd, offer, memfd));
     CHECK(poll(outcomes, 2, PATIENCE_NS / PEAL_MILLISECOND) > 0);
@@ -281,27 +283,27 @@ static bool is_taken(const struct runtime_id *door, const struct runtime_id *fro
     return outcomes[0].revents != 0;
 }
 
-/* Records an offer, by holding a door's name before its runtime does. It is left ready to send. */
-static void record_offer(const struct runtime_id *door, const struct secret *secret,
+/* Records an offer, by holding a shm listener's name before its runtime does. It is left ready to send. */
+static void record_offer(const struct runtime_id *shm_listener, const struct secret *secret,
                          const struct link_offer *offer, int memfd, struct wire *wire)
 {
-    const struct socket_address address = door_of(door);
+    const struct socket_address address = shm_listener_of(shm_listener);
     const int holder = (int)OK(socket_listen(&address, SOCK_SEQPACKET));
-    const int fd = (int)OK(door_dial(door, geteuid()));
-    const int visitor = (int)OK(accept4(holder, NULL, NULL, SOCK_CLOEXEC));
+    const int fd = (int)OK(shm_listener_dial(shm_listener, geteuid()));
+    const int client = (int)OK(accept4(holder, NULL, NULL, SOCK_CLOEXEC));
     uint8_t packet[WIRE_MAX_BYTES];
 
-    OK(door_offer(fd, secret, offer, memfd));
-    OK(wire_start_decoding(wire, WIRE_ANY, packet, (size_t)OK(recv(visitor, packet, sizeof packet, 0))));
+    OK(shm_listener_offer(fd, secret, offer, memfd));
+    OK(wire_start_decoding(wire, WIRE_ANY, packet, (size_t)OK(recv(client, packet, sizeof packet, 0))));
     wire->position = wire->end;
-    close(visitor);
+    close(client);
     close(fd);
     close(holder);
 }
 
 static void close_door(void *runtime)
 {
-    gate_close(&((struct peal_runtime *)runtime)->door);
+    acceptor_close(&((struct peal_runtime *)runtime)->shm_listener);
 }
 
 Test(proofs, a_door_takes_only_a_link_that_is_signed_for_it_and_for_that_memfd)
@@ -315,12 +317,12 @@ Test(proofs, a_door_takes_only_a_link_that_is_signed_for_it_and_for_that_memfd)
     const int memfds[] = {(int)OK(pages_share(shm_area_bytes(), true, &areas[0])),
                           (int)OK(pages_share(shm_area_bytes(), true, &areas[1]))};
 
-    control_call(&runtime->control, close_door, runtime);
+    loop_call(&runtime->loop, close_door, runtime);
     record_offer(&runtime->id, runtime->secret, &offer, memfds[0], &good);
     record_offer(&elsewhere, runtime->secret, &offer, memfds[0], &misdirected);
     record_offer(&runtime->id, other->secret, &offer, memfds[0], &wrong);
     record_offer(&runtime->id, NULL, &offer, memfds[0], &bare);
-    OK(door_open(runtime));
+    OK(shm_listener_open(runtime));
 
     CHECK(!is_taken(&runtime->id, &offer.from, &good, memfds[1]));
     CHECK(!is_taken(&runtime->id, &offer.from, &misdirected, memfds[0]));

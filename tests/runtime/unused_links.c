@@ -89,14 +89,14 @@ static void expire_retire_timer(void *argument)
     struct peal_runtime *runtime = argument;
 
     if (runtime->retire_timer.expire)
-        timer_start(&runtime->control, &runtime->retire_timer, 0, runtime->retire_timer.expire);
+        timer_start(&runtime->loop, &runtime->retire_timer, 0, runtime->retire_timer.expire);
 }
 
 /* Has both runtimes take their next step towards retiring a link now. */
 static void hurry(struct pair *pair)
 {
-    control_call(&pair->a.runtime->control, expire_retire_timer, pair->a.runtime);
-    control_call(&pair->b.runtime->control, expire_retire_timer, pair->b.runtime);
+    loop_call(&pair->a.runtime->loop, expire_retire_timer, pair->a.runtime);
+    loop_call(&pair->b.runtime->loop, expire_retire_timer, pair->b.runtime);
 }
 
 static int shake_hands(struct end *end)

@@ -20,30 +20,30 @@ static struct mlx5_cqe64 cqes[ENTRIES];
 static _Atomic uint32_t records[2];
 static uint64_t arm_register;
 static uint32_t produced;
-static struct qp qp;
+static struct connection connection;
 
 /* What the last poll passed on, by either way. */
 static struct {
-    const struct qp *qp;
+    const struct connection *connection;
     struct event event;
 } taken[CQES_PER_POLL];
 static uint32_t taken_count;
 static uint32_t pulled_count; /* of those, by provider_next_message() */
 
-static void report(struct completion_source *from, struct qp *of, const struct event *event)
+static void report(struct completion_source *from, struct connection *of, const struct event *event)
 {
     CHECK(from == &source.nic.source && taken_count < CQES_PER_POLL);
-    taken[taken_count].qp = of;
+    taken[taken_count].connection = of;
     taken[taken_count++].event = *event;
 }
 
-INLINE bool take_sends(struct qp *of, uint32_t counter, struct sink *sink)
+INLINE bool take_sends(struct connection *of, uint32_t counter, struct sink *sink)
 {
     (void)of, (void)counter, (void)sink;
     FAIL("no CQE here is of a send");
 }
 
-INLINE bool take_messages(struct qp *of, struct sink *sink)
+INLINE bool take_messages(struct connection *of, struct sink *sink)
 {
     struct message message;
 
@@ -58,7 +58,7 @@ INLINE void after_reports(const struct completion_source *from, struct sink *sin
     (void)from, (void)sink;
 }
 
-INLINE struct qp *qp_at_address(const struct completion_source *from, uint32_t address)
+INLINE struct connection *connection_at_address(const struct completion_source *from, uint32_t address)
 {
     (void)from, (void)address;
     FAIL("an mlx5 CQE names its QP by number");
@@ -86,10 +86,11 @@ static void produce(uint32_t opcode, uint32_t qp_number)
 static void open_queue_at(uint32_t index, bool has_buffers)
 {
     static struct directory_leaf leaf;
-    static struct mlx5_qp mlx5 = {.qp = &qp};
+    static struct mlx5_qp mlx5 = {.connection = &connection};
     static const struct domain domain;
 
-    qp = (struct qp){.source = &source.nic.source, .has_buffers = has_buffers, .receives.queued = ENTRIES};
+    connection = (struct connection){
+        .source = &source.nic.source, .has_buffers = has_buffers, .receives.queued = ENTRIES};
     leaf.entries[QP_NUMBER % (1 << DIRECTORY_BITS)] = &mlx5;
     source.nic.source.domain = &domain;
     source.nic.source.report = report;
@@ -149,7 +150,7 @@ Test(cqes, a_run_of_messages_stops_at_another_qps_cqe)
     produce(MLX5_CQE_RESP_SEND, QP_NUMBER);
     CHECK_EQ(poll_queue(), 3);
     CHECK_EQ(pulled_count, 2);
-    CHECK(taken[0].qp == &qp && !taken[1].qp && taken[2].qp == &qp);
+    CHECK(taken[0].connection == &connection && !taken[1].connection && taken[2].connection == &connection);
 }
 
 Test(cqes, a_strangers_has_no_qp_an_unknown_kind_ends_its_qp_and_an_invalid_one_is_not_taken)
@@ -160,7 +161,7 @@ Test(cqes, a_strangers_has_no_qp_an_unknown_kind_ends_its_qp_and_an_invalid_one_
     produce(MLX5_CQE_RESIZE_CQ, QP_NUMBER);
     produce(MLX5_CQE_INVALID, QP_NUMBER);
     CHECK_EQ(poll_queue(), 3);
-    CHECK(!taken[0].qp && !taken[1].qp && taken[2].qp == &qp);
+    CHECK(!taken[0].connection && !taken[1].connection && taken[2].connection == &connection);
     CHECK_EQ(taken[2].event.kind, EVENT_ENDED);
     CHECK_EQ(taken[2].event.status, -EPROTO);
     CHECK_EQ(be32toh(records[0]), 3);

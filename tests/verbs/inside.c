@@ -11,19 +11,19 @@
 
 struct mlx5_view inside_mlx5(const struct peal_queue *queue, struct peal_channel channel)
 {
-    const struct mlx5_qp *mlx5 = channel_at(queue->set, channel.id)->qp.state;
+    const struct mlx5_qp *mlx5 = channel_at(queue->set, channel.id)->connection.state;
 
     return (struct mlx5_view){mlx5->shared->thread_domain, mlx5->doorbell, mlx5->send_mask + 1};
 }
 
 uint32_t inside_next_send_id(const struct peal_queue *queue, struct peal_channel channel)
 {
-    return channel_at(queue->set, channel.id)->qp.sends.queued;
+    return channel_at(queue->set, channel.id)->connection.sends.queued;
 }
 
 uint32_t inside_credits_out(const struct peal_queue *queue, struct peal_channel channel)
 {
-    const struct receive_queue *receives = &channel_at(queue->set, channel.id)->qp.receives;
+    const struct receive_queue *receives = &channel_at(queue->set, channel.id)->connection.receives;
 
     return receives->queued - receives->retired;
 }
@@ -49,15 +49,15 @@ bool inside_is_asleep(const struct peal_queue *queue)
 bool inside_next_wr_holds(const struct peal_queue *queue, struct peal_channel channel, const void *bytes,
                           size_t length)
 {
-    const struct qp *qp = &channel_at(queue->set, channel.id)->qp;
+    const struct connection *connection = &channel_at(queue->set, channel.id)->connection;
 
-    if (qp->provider == &ibverbs_provider) {
+    if (connection->provider == &ibverbs_provider) {
         const struct unposted_wr *next =
-            container_of(ibverbs_cq_of(qp->source)->free, struct unposted_wr, wr);
+            container_of(ibverbs_cq_of(connection->source)->free, struct unposted_wr, wr);
         return memcmp(next->bytes, bytes, length) == 0;
     }
 
-    const struct mlx5_qp *mlx5 = qp->state;
+    const struct mlx5_qp *mlx5 = connection->state;
     const uint32_t start = mlx5->next_block * BLOCK_BYTES & mlx5->send_mask;
     return memmem(mlx5->send_ring + start, MIN(length + BLOCK_BYTES, mlx5->send_mask + 1 - start), bytes,
                   length);
@@ -110,7 +110,7 @@ uint32_t inside_unposted_wrs(void)
 void inside_forge_record(struct peal_queue *local, struct peal_channel channel,
                          const struct shm_record *forged)
 {
-    const struct shm_qp *shm = channel_at(local->set, channel.id)->qp.state;
+    const struct shm_qp *shm = channel_at(local->set, channel.id)->connection.state;
     struct shm_link *link = load_relaxed(&shm->link);
     const uint32_t bytes = shm_record_bytes(forged->type, MIN(forged->length, SHM_CHUNK_BYTES));
 
@@ -123,12 +123,12 @@ void inside_forge_record(struct peal_queue *local, struct peal_channel channel,
 
 uint32_t inside_peer_address(const struct peal_queue *queue, struct peal_channel channel)
 {
-    return ((const struct shm_qp *)channel_at(queue->set, channel.id)->qp.state)->peer_address;
+    return ((const struct shm_qp *)channel_at(queue->set, channel.id)->connection.state)->peer_address;
 }
 
 uint32_t inside_farewells(const struct peal_queue *queue, struct peal_channel channel)
 {
-    const struct shm_qp *shm = channel_at(queue->set, channel.id)->qp.state;
+    const struct shm_qp *shm = channel_at(queue->set, channel.id)->connection.state;
 
     return load_relaxed(&shm->link)->farewell_count;
 }

@@ -204,7 +204,7 @@ static int rank(struct search *search)
         if (loaded < 0)
             return loaded;
         if (!place->named)
-            *place = whereabouts_of(search->query.memory);
+            *place = location_of(search->query.memory);
     }
     const int result = rank_candidates(topology, place, search->query.key, search->candidates, search->count);
     if (topology)

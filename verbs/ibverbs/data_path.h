@@ -37,20 +37,20 @@ INLINE void describe_send(struct ibv_send_wr *wr, const struct op *op, bool is_s
  * atomic whose response was lost, the requester reports success without the data. So these wait until no send
  * or write before them can be repeated.
  */
-INLINE bool waits_on_rxe(const struct qp *qp, const struct ibverbs_qp *ibverbs)
+INLINE bool waits_on_rxe(const struct connection *connection, const struct ibverbs_qp *ibverbs)
 {
-    return ibverbs->is_rxe && qp->sends.queued != qp->sends.retired &&
-           ibverbs->after_response != qp->sends.queued;
+    return ibverbs->is_rxe && connection->sends.queued != connection->sends.retired &&
+           ibverbs->after_response != connection->sends.queued;
 }
 
-INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_stored)
+INLINE enum posted provider_post(struct connection *connection, const struct op *op, bool is_stored)
 {
-    struct ibverbs_qp *ibverbs = qp->state;
-    struct ibverbs_cq *cq = ibverbs_cq_of(qp->source);
+    struct ibverbs_qp *ibverbs = connection->state;
+    struct ibverbs_cq *cq = ibverbs_cq_of(connection->source);
     struct ibv_send_wr *wr = cq->free;
     struct unposted_wr *unposted = container_of(wr, struct unposted_wr, wr);
 
-    if (op_has_response(op->kind) && unlikely(waits_on_rxe(qp, ibverbs)))
+    if (op_has_response(op->kind) && unlikely(waits_on_rxe(connection, ibverbs)))
         return POST_BLOCKED;
     if (unlikely(!wr))
         return POST_LATER;
@@ -67,14 +67,14 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_sto
     } else {
         return POST_LATER;
     }
-    wr->wr_id = request_id(qp, qp->sends.queued, 0);
+    wr->wr_id = request_id(connection, connection->sends.queued, 0);
     describe_send(wr, op, is_stored);
     if (unlikely(op->flags & (is_stored ? OP_WARM : OP_WARM | OP_FENCE)))
         return POST_LATER;
     if (op_has_response(op->kind))
-        ibverbs->after_response = qp->sends.queued + 1;
+        ibverbs->after_response = connection->sends.queued + 1;
     cq->free = wr->next;
-    if (qp->sends.queued == qp->sends.posted)
+    if (connection->sends.queued == connection->sends.posted)
         ibverbs->first = wr;
     else
         ibverbs->last->next = wr;
@@ -82,20 +82,20 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_sto
     return POST_NUMBERED;
 }
 
-INLINE bool provider_may_spare_number(const struct qp *qp)
+INLINE bool provider_may_spare_number(const struct connection *connection)
 {
-    (void)qp;
+    (void)connection;
     return false;
 }
 
-INLINE void provider_expect_send(const struct qp *qp)
+INLINE void provider_expect_send(const struct connection *connection)
 {
-    (void)qp;
+    (void)connection;
 }
 
-INLINE bool provider_has_unrung(const struct qp *qp)
+INLINE bool provider_has_unrung(const struct connection *connection)
 {
-    return qp->sends.queued != qp->sends.posted;
+    return connection->sends.queued != connection->sends.posted;
 }
 
 /* Its doorbell is a write(). */
@@ -106,10 +106,10 @@ static RARE __attribute__((unused)) int post_to_rxe(const struct ibverbs_qp *ibv
     return ibv_post_send(ibverbs->nic.qp, ibverbs->first, refused);
 }
 
-INLINE struct doorbell provider_ring(struct qp *qp, bool lacks_credit)
+INLINE struct doorbell provider_ring(struct connection *connection, bool lacks_credit)
 {
-    const struct ibverbs_qp *ibverbs = qp->state;
-    struct doorbell doorbell = {.requests = qp->sends.queued - qp->sends.posted};
+    const struct ibverbs_qp *ibverbs = connection->state;
+    struct doorbell doorbell = {.requests = connection->sends.queued - connection->sends.posted};
     struct ibv_send_wr *refused = NULL;
 
     (void)lacks_credit;
@@ -122,15 +122,15 @@ INLINE struct doorbell provider_ring(struct qp *qp, bool lacks_credit)
         for (; refused; refused = refused->next)
             doorbell.requests--;
     }
-    qp->sends.posted += doorbell.requests;
-    if (likely(qp->sends.posted == qp->sends.queued))
-        free_wrs(qp); /* or else when it stops */
+    connection->sends.posted += doorbell.requests;
+    if (likely(connection->sends.posted == connection->sends.queued))
+        free_wrs(connection); /* or else when it stops */
     return doorbell;
 }
 
-INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known)
+INLINE uint32_t provider_take_credits(struct connection *connection, uint32_t known)
 {
-    (void)qp;
+    (void)connection;
     return known;
 }
 
@@ -146,12 +146,12 @@ INLINE bool provider_leaves_copy(void)
     return false;
 }
 
-INLINE bool provider_next_message(struct qp *qp, struct message *message)
+INLINE bool provider_next_message(struct connection *connection, struct message *message)
 {
-    struct ibverbs_cq *cq = ibverbs_cq_of(qp->source);
+    struct ibverbs_cq *cq = ibverbs_cq_of(connection->source);
     const struct ibv_wc *cqe = cq->next_cqe;
 
-    if (cqe == cq->end_cqe || cqe->wr_id >> 32 != qp->address || !(cqe->wr_id & ID_RECEIVE) ||
+    if (cqe == cq->end_cqe || cqe->wr_id >> 32 != connection->address || !(cqe->wr_id & ID_RECEIVE) ||
         cqe->status != IBV_WC_SUCCESS || cqe->wc_flags & IBV_WC_WITH_IMM)
         return false;
     message->length = cqe->byte_len;
@@ -160,7 +160,7 @@ INLINE bool provider_next_message(struct qp *qp, struct message *message)
 }
 
 /* There is no wait to speak of. */
-INLINE struct qp *provider_last_heard(struct completion_source *source)
+INLINE struct connection *provider_last_heard(struct completion_source *source)
 {
     (void)source;
     return NULL;
@@ -185,16 +185,16 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
         return false;
     for (const struct ibv_wc *next = cq->cqes, *end = next + count; next != end;) {
         const struct ibv_wc *cqe = next++;
-        struct qp *qp = likely(cqe->status == IBV_WC_SUCCESS)
-                            ? qp_at_address(source, (uint32_t)(cqe->wr_id >> 32))
-                            : NULL;
-        if (likely(qp) && !(cqe->wr_id & ID_RECEIVE)) {
-            (void)take_sends(qp, (uint32_t)cqe->wr_id >> 1, sink);
-        } else if (likely(qp) && qp->has_buffers &&
-                   likely(!(cqe->wc_flags & IBV_WC_WITH_IMM) && receive_is_posted(&qp->receives))) {
+        struct connection *connection = likely(cqe->status == IBV_WC_SUCCESS)
+                                            ? connection_at_address(source, (uint32_t)(cqe->wr_id >> 32))
+                                            : NULL;
+        if (likely(connection) && !(cqe->wr_id & ID_RECEIVE)) {
+            (void)take_sends(connection, (uint32_t)cqe->wr_id >> 1, sink);
+        } else if (likely(connection) && connection->has_buffers &&
+                   likely(!(cqe->wc_flags & IBV_WC_WITH_IMM) && receive_is_posted(&connection->receives))) {
             cq->next_cqe = cqe;
             cq->end_cqe = end;
-            (void)take_messages(qp, sink);
+            (void)take_messages(connection, sink);
             next = cq->next_cqe;
         } else {
             ibverbs_report(cq, cqe, 0);

@@ -37,7 +37,7 @@ struct ibverbs_qp {
     struct nic_qp nic;
     struct ibv_send_wr *first; /* these two are a list of those from `sends.posted` to `sends.queued` */
     struct ibv_send_wr *last;
-    struct qp *qp;
+    struct connection *connection;
     uint64_t max_inline;     /* at most COPY_SHORT_MAX */
     uint32_t filed_number;   /* 0 unless it is among the sharers */
     uint32_t after_response; /* the number that follows its last read or atomic */
@@ -49,9 +49,9 @@ INLINE struct ibverbs_cq *ibverbs_cq_of(struct completion_source *source)
     return container_of(source, struct ibverbs_cq, nic.source);
 }
 
-INLINE uint64_t request_id(const struct qp *qp, uint32_t counter, uint32_t direction)
+INLINE uint64_t request_id(const struct connection *connection, uint32_t counter, uint32_t direction)
 {
-    return (uint64_t)qp->address << 32 | counter << 1 | direction;
+    return (uint64_t)connection->address << 32 | counter << 1 | direction;
 }
 
 INLINE void list_sges(struct ibv_sge *list, const struct op *op)
@@ -63,10 +63,10 @@ INLINE void list_sges(struct ibv_sge *list, const struct op *op)
 }
 
 /* A QP's work requests go back to its CQ's list. It has at least one. */
-INLINE void free_wrs(struct qp *qp)
+INLINE void free_wrs(struct connection *connection)
 {
-    const struct ibverbs_qp *ibverbs = qp->state;
-    struct ibverbs_cq *cq = ibverbs_cq_of(qp->source);
+    const struct ibverbs_qp *ibverbs = connection->state;
+    struct ibverbs_cq *cq = ibverbs_cq_of(connection->source);
 
     ibverbs->last->next = cq->free;
     cq->free = ibverbs->first;

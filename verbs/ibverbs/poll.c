@@ -31,12 +31,12 @@ void ibverbs_report(struct ibverbs_cq *cq, const struct ibv_wc *cqe, uint64_t ti
     const bool is_receive = cqe->wr_id & ID_RECEIVE;
     struct event event = {is_receive ? EVENT_RECEIVED : EVENT_SENT, .counter = (uint32_t)cqe->wr_id >> 1};
 
-    struct qp *qp = NULL;
+    struct connection *connection = NULL;
     if (cqe->wr_id >> 32 != 0) {
-        qp = source->qp_at(source, (uint32_t)(cqe->wr_id >> 32));
+        connection = source->connection_at(source, (uint32_t)(cqe->wr_id >> 32));
     } else {
         const struct ibverbs_qp *sharer = directory_find(&cq->sharers, cqe->qp_num & QP_NUMBER_MASK);
-        qp = sharer ? sharer->qp : NULL;
+        connection = sharer ? sharer->connection : NULL;
         event.kind = EVENT_TOOK;
     }
     if (cqe->status != IBV_WC_SUCCESS) {
@@ -52,5 +52,5 @@ void ibverbs_report(struct ibverbs_cq *cq, const struct ibv_wc *cqe, uint64_t ti
     }
     if (cq->nic.extended && source->domain->ns_per_tick && event.status == 0)
         event_stamp(&event, source->domain, ticks);
-    source->report(source, qp, &event);
+    source->report(source, connection, &event);
 }

@@ -11,21 +11,21 @@ enum {
 };
 
 /* Its lists are on the stack, because a channel's first receives are posted by the thread that makes it. */
-static bool post_receives(struct qp *qp)
+static bool post_receives(struct connection *connection)
 {
-    const struct nic_qp *nic = qp->state;
-    struct receive_queue *receives = &qp->receives;
+    const struct nic_qp *nic = connection->state;
+    struct receive_queue *receives = &connection->receives;
     struct ibv_recv_wr chain[RECEIVES_PER_POST];
     struct ibv_sge sges[RECEIVES_PER_POST][SGES_MAX];
 
     if (nic->qp->srq)
-        return count_receives(qp);
+        return count_receives(connection);
 
     while (receives->posted != receives->queued) {
         const uint32_t count = MIN(receives->queued - receives->posted, RECEIVES_PER_POST);
         for (uint32_t i = 0; i < count; i++) {
             const struct op *op = *receive_at(receives, receives->posted + i);
-            chain[i] = (struct ibv_recv_wr){.wr_id = request_id(qp, receives->posted + i, ID_RECEIVE),
+            chain[i] = (struct ibv_recv_wr){.wr_id = request_id(connection, receives->posted + i, ID_RECEIVE),
                                             .next = i + 1 < count ? &chain[i + 1] : NULL,
                                             .sg_list = sges[i],
                                             .num_sge = op->sge_count};
@@ -50,11 +50,11 @@ static bool shared_post(struct srq *shared, uint32_t buffer)
     return ibv_post_srq_recv(shared->srq, &wr, &refused) == 0;
 }
 
-static void stop(struct qp *qp, int cause)
+static void stop(struct connection *connection, int cause)
 {
     (void)cause;
-    if (qp->sends.posted != qp->sends.queued)
-        free_wrs(qp);
+    if (connection->sends.posted != connection->sends.queued)
+        free_wrs(connection);
 }
 
 static void arm(struct completion_source *base)
@@ -95,38 +95,39 @@ static int source_open(const struct source_setup *setup, struct completion_sourc
     return result;
 }
 
-static struct directory *sharers_of(const struct qp *qp)
+static struct directory *sharers_of(const struct connection *connection)
 {
-    return &ibverbs_cq_of(qp->source)->sharers;
+    return &ibverbs_cq_of(connection->source)->sharers;
 }
 
-static int qp_open(struct qp *qp, const struct qp_setup *setup)
+static int connection_open(struct connection *connection, const struct connection_setup *setup)
 {
-    const struct domain *domain = qp->source->domain;
+    const struct domain *domain = connection->source->domain;
     struct ibverbs_qp *ibverbs = lines_alloc(sizeof *ibverbs);
 
     if (!ibverbs)
         return refuse(ENOMEM, "no memory for a queue pair's state");
-    qp->state = ibverbs;
-    ibverbs->qp = qp;
-    ibverbs->max_inline = MIN(qp->max_inline, COPY_SHORT_MAX);
+    connection->state = ibverbs;
+    ibverbs->connection = connection;
+    ibverbs->max_inline = MIN(connection->max_inline, COPY_SHORT_MAX);
     ibverbs->is_rxe = domain->device.vendor_id == VENDOR_RXE;
-    ibverbs->nic.qp = queue_pair_create(qp, setup, domain->pd, setup->shared ? sharers_of(qp) : NULL);
+    ibverbs->nic.qp =
+        queue_pair_create(connection, setup, domain->pd, setup->shared ? sharers_of(connection) : NULL);
     if (!ibverbs->nic.qp)
         return domain_refuse(domain, "a queue pair");
     if (setup->shared) {
         ibverbs->filed_number = ibverbs->nic.qp->qp_num;
-        directory_file(sharers_of(qp), ibverbs->filed_number, ibverbs);
+        directory_file(sharers_of(connection), ibverbs->filed_number, ibverbs);
     }
     return 0;
 }
 
-static void forget(struct qp *qp)
+static void forget(struct connection *connection)
 {
-    const struct ibverbs_qp *ibverbs = qp->state;
+    const struct ibverbs_qp *ibverbs = connection->state;
 
     if (ibverbs->filed_number)
-        directory_file(sharers_of(qp), ibverbs->filed_number, NULL);
+        directory_file(sharers_of(connection), ibverbs->filed_number, NULL);
 }
 
 const struct provider ibverbs_provider = {
@@ -140,7 +141,7 @@ const struct provider ibverbs_provider = {
     .source_open = source_open,
     .source_close = source_close,
     .shared_open = srq_create,
-    .qp_open = qp_open,
-    .qp_halt = nic_qp_halt,
-    .qp_destroy = nic_qp_destroy,
+    .connection_open = connection_open,
+    .connection_halt = nic_qp_halt,
+    .connection_destroy = nic_qp_destroy,
 };

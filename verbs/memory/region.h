@@ -128,9 +128,9 @@ INLINE void region_hold_again(const struct region_holds *holds, uint32_t index)
 }
 
 /*
- * HOLD: count first, check second. A deregistering thread clears the word, has this poller answer a note or
- * interrupts it with membarrier(), and then reads the count. Either it sees the hold, or we see no word. That
- * thread pays for the ordering, so here only the compiler needs restraining.
+ * HOLD: count first, check second. A deregistering thread clears the word, has this poller answer a message
+ * or interrupts it with membarrier(), and then reads the count. Either it sees the hold, or we see no word.
+ * That thread pays for the ordering, so here only the compiler needs restraining.
  */
 INLINE const struct region *region_hold_if(const struct region_holds *holds, uint64_t word,
                                            size_t word_offset)

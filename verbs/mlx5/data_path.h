@@ -7,15 +7,15 @@
 #include "verbs/mlx5/wqe.h"
 
 /* The ring has room for a full send queue of the largest requests, so only its end is in the way. */
-INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_stored)
+INLINE enum posted provider_post(struct connection *connection, const struct op *op, bool is_stored)
 {
-    struct mlx5_qp *mlx5 = qp->state;
+    struct mlx5_qp *mlx5 = connection->state;
     const size_t block = mlx5->next_block & mlx5->block_mask;
     const size_t header_bytes = (op->kind == OP_SEND ? 1 : 2) * UNIT_BYTES + INLINE_HEADER_BYTES;
     uint8_t *request = mlx5->send_ring + block * BLOCK_BYTES;
     size_t units = (header_bytes + op->length + UNIT_BYTES - 1) / UNIT_BYTES;
 
-    mlx5->counters[block] = (uint16_t)qp->sends.queued;
+    mlx5->counters[block] = (uint16_t)connection->sends.queued;
     if ((!is_stored || (op->flags & (OP_COPIED | OP_IMMEDIATE | OP_FENCE)) == OP_COPIED) &&
         likely(op->length - 1 < mlx5->short_inline) &&
         likely((uintptr_t)request + header_bytes + op->length <= mlx5->send_ring_end)) {
@@ -53,15 +53,15 @@ INLINE void store_block(uint8_t *to, const uint8_t *from)
  * over the bus. Otherwise the doorbell is the start of the last request, and the NIC fetches up to the
  * record.
  */
-INLINE struct doorbell provider_ring(struct qp *qp, bool lacks_credit)
+INLINE struct doorbell provider_ring(struct connection *connection, bool lacks_credit)
 {
-    struct mlx5_qp *mlx5 = qp->state;
-    const uint32_t requests = qp->sends.queued - qp->sends.posted;
+    struct mlx5_qp *mlx5 = connection->state;
+    const uint32_t requests = connection->sends.queued - connection->sends.posted;
     uint8_t *target = mlx5->doorbell + mlx5->shared->half;
     uint8_t *last = mlx5->last_request;
 
     (void)lacks_credit;
-    qp->sends.posted = qp->sends.queued;
+    connection->sends.posted = connection->sends.queued;
     mlx5->shared->half ^= mlx5->half_bytes;
     last[offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se)] |= MLX5_WQE_CTRL_CQ_UPDATE;
     barrier_before_record();
@@ -83,25 +83,25 @@ INLINE struct doorbell provider_ring(struct qp *qp, bool lacks_credit)
     return (struct doorbell){.requests = requests};
 }
 
-INLINE bool provider_may_spare_number(const struct qp *qp)
+INLINE bool provider_may_spare_number(const struct connection *connection)
 {
-    (void)qp;
+    (void)connection;
     return false;
 }
 
-INLINE void provider_expect_send(const struct qp *qp)
+INLINE void provider_expect_send(const struct connection *connection)
 {
-    (void)qp;
+    (void)connection;
 }
 
-INLINE bool provider_has_unrung(const struct qp *qp)
+INLINE bool provider_has_unrung(const struct connection *connection)
 {
-    return qp->sends.queued != qp->sends.posted;
+    return connection->sends.queued != connection->sends.posted;
 }
 
-INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known)
+INLINE uint32_t provider_take_credits(struct connection *connection, uint32_t known)
 {
-    (void)qp;
+    (void)connection;
     return known;
 }
 
@@ -165,9 +165,9 @@ INLINE bool provider_leaves_copy(void)
     return false;
 }
 
-INLINE bool provider_next_message(struct qp *qp, struct message *message)
+INLINE bool provider_next_message(struct connection *connection, struct message *message)
 {
-    struct mlx5_cq *cq = mlx5_cq_of(qp->source);
+    struct mlx5_cq *cq = mlx5_cq_of(connection->source);
     const struct mlx5_cqe64 *cqe = mlx5_next_cqe(cq);
 
     if (mlx5_cqe_state(cq, cqe) != MLX5_CQE_RESP_SEND << 4)
@@ -180,11 +180,11 @@ INLINE bool provider_next_message(struct qp *qp, struct message *message)
     return true;
 }
 
-INLINE struct qp *provider_last_heard(struct completion_source *source)
+INLINE struct connection *provider_last_heard(struct completion_source *source)
 {
     const struct mlx5_qp *mlx5 = mlx5_cq_of(source)->last_qp;
 
-    return mlx5 && mlx5->qp->has_buffers ? mlx5->qp : NULL;
+    return mlx5 && mlx5->connection->has_buffers ? mlx5->connection : NULL;
 }
 
 INLINE bool provider_poll(struct completion_source *source, enum poll_reach reach, struct sink *sink)
@@ -201,16 +201,16 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
         if (state == MLX5_CQE_REQ << 4 && likely(mlx5 = mlx5_plain_qp(cq, cqe))) {
             const uint32_t counter = mlx5_send_counter(mlx5, cqe);
             mlx5_consume(cq);
-            goes_on = take_sends(mlx5->qp, counter, sink);
+            goes_on = take_sends(mlx5->connection, counter, sink);
         } else if (state == MLX5_CQE_RESP_SEND << 4 && likely(mlx5 = mlx5_plain_qp(cq, cqe)) &&
-                   mlx5->qp->has_buffers && likely(receive_is_posted(&mlx5->qp->receives))) {
-            goes_on = take_messages(mlx5->qp, sink);
+                   mlx5->connection->has_buffers && likely(receive_is_posted(&mlx5->connection->receives))) {
+            goes_on = take_messages(mlx5->connection, sink);
         } else if (mlx5_is_written(state)) {
             struct event event;
             barrier_after_owner();
-            struct qp *qp = mlx5_event_of(cq, cqe, &event);
+            struct connection *connection = mlx5_event_of(cq, cqe, &event);
             mlx5_consume(cq);
-            source->report(source, qp, &event);
+            source->report(source, connection, &event);
             after_reports(source, sink);
         } else {
             return left != CQES_PER_POLL;

@@ -66,7 +66,7 @@ static struct event event_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64
     return event;
 }
 
-struct qp *mlx5_event_of(const struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe, struct event *event)
+struct connection *mlx5_event_of(const struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe, struct event *event)
 {
     const struct mlx5_qp *mlx5 = directory_find(&cq->directory, be32toh(cqe->sop_drop_qpn) & QP_NUMBER_MASK);
     const struct domain *domain = cq->nic.source.domain;
@@ -74,7 +74,7 @@ struct qp *mlx5_event_of(const struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe,
     *event = mlx5 ? event_of(mlx5, cqe) : (struct event){0};
     if (domain->ns_per_tick && cq->nic.extended && event->status == 0)
         event_stamp(event, domain, be64toh(cqe->timestamp));
-    return mlx5 ? mlx5->qp : NULL;
+    return mlx5 ? mlx5->connection : NULL;
 }
 
 /* ibv_req_notify_cq() would send libmlx5's consumer index, which never moves, and so wake us at once. */

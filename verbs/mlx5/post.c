@@ -57,7 +57,7 @@ uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op)
     else if (op_is_atomic(op->kind))
         put_unit(request + UNIT_BYTES * units++, op->operand, op->kind == OP_COMPARE_SWAP ? op->expected : 0);
 
-    if (op->flags & OP_COPIED && op->length - 1 < mlx5->qp->max_inline) {
+    if (op->flags & OP_COPIED && op->length - 1 < mlx5->connection->max_inline) {
         const uint32_t length = (uint32_t)op->length;
         const uint32_t data = start + UNIT_BYTES * units + INLINE_HEADER_BYTES;
         const uint32_t before_end = MIN(length, mlx5->send_mask + 1 - data);
@@ -92,18 +92,18 @@ INLINE void put_receive(uint8_t *unit, const struct op *op, uint32_t stride)
         put_unit(unit + (size_t)op->sge_count * UNIT_BYTES, MLX5_INVALID_LKEY, 0);
 }
 
-bool mlx5_post_receives(struct qp *qp)
+bool mlx5_post_receives(struct connection *connection)
 {
-    const struct mlx5_qp *mlx5 = qp->state;
+    const struct mlx5_qp *mlx5 = connection->state;
     /* Copies, since any store to the ring might change the originals, for all that the compiler knows. */
-    const struct receive_queue queue = qp->receives;
+    const struct receive_queue queue = connection->receives;
     uint8_t *ring = mlx5->receive_ring;
     const uint32_t mask = mlx5->receive_mask;
     const uint32_t stride = mlx5->receive_stride;
-    const bool has_one_unit = qp->has_buffers && stride == UNIT_BYTES;
+    const bool has_one_unit = connection->has_buffers && stride == UNIT_BYTES;
 
     if (mlx5->srq)
-        return count_receives(qp);
+        return count_receives(connection);
     for (uint32_t counter = queue.posted; counter != queue.queued; counter++) {
         const struct op *op = *receive_at(&queue, counter);
         uint8_t *unit = ring + ((counter - COUNTER_ORIGIN) & mask) * stride;
@@ -112,7 +112,7 @@ bool mlx5_post_receives(struct qp *qp)
         else
             put_receive(unit, op, stride);
     }
-    qp->receives.posted = queue.queued;
+    connection->receives.posted = queue.queued;
     barrier_before_record();
     store_release(&mlx5->records[MLX5_RCV_DBR], htobe32((queue.queued - COUNTER_ORIGIN) & 0xffff));
     return true;

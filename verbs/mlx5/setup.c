@@ -121,12 +121,14 @@ static int shared_open(struct srq *queue)
     return 0;
 }
 
-static bool rings_suffice(const struct mlx5dv_qp *layout, const struct qp *qp, const struct qp_setup *setup)
+static bool rings_suffice(const struct mlx5dv_qp *layout, const struct connection *connection,
+                          const struct connection_setup *setup)
 {
     const size_t atomic =
         UNIT_BYTES +
-        (qp->source->domain->can.masked_atomic_sizes ? sizeof(struct masked_operands) : UNIT_BYTES);
-    const size_t body = MAX(MAX(setup->send_sges * UNIT_BYTES, qp->max_inline + sizeof(uint32_t)), atomic);
+        (connection->source->domain->can.masked_atomic_sizes ? sizeof(struct masked_operands) : UNIT_BYTES);
+    const size_t body =
+        MAX(MAX(setup->send_sges * UNIT_BYTES, connection->max_inline + sizeof(uint32_t)), atomic);
     const size_t largest = round_up((size_t)2 * UNIT_BYTES + body, BLOCK_BYTES);
 
     return layout->sq.stride == BLOCK_BYTES &&
@@ -135,16 +137,17 @@ static bool rings_suffice(const struct mlx5dv_qp *layout, const struct qp *qp, c
                               layout->rq.stride >= setup->receive_sges * UNIT_BYTES));
 }
 
-static int take_over_qp(struct qp *qp, struct ibv_qp *made, const struct qp_setup *setup)
+static int take_over_qp(struct connection *connection, struct ibv_qp *made,
+                        const struct connection_setup *setup)
 {
-    struct mlx5_cq *source = mlx5_cq_of(qp->source);
-    const struct domain *domain = qp->source->domain;
+    struct mlx5_cq *source = mlx5_cq_of(connection->source);
+    const struct domain *domain = connection->source->domain;
     struct mlx5dv_qp layout = {0};
 
     errno = mlx5dv_init_obj(&(struct mlx5dv_obj){.qp = {made, &layout}}, MLX5DV_OBJ_QP);
     if (errno)
         return domain_refuse(domain, "a queue pair for direct use");
-    if (!rings_suffice(&layout, qp, setup))
+    if (!rings_suffice(&layout, connection, setup))
         return refuse(EOPNOTSUPP, "libmlx5 made smaller rings than the mlx5 provider needs; use verbs");
 
     struct mlx5_qp *mlx5 = lines_alloc(sizeof *mlx5 + layout.sq.wqe_cnt * sizeof mlx5->counters[0]);
@@ -158,7 +161,7 @@ static int take_over_qp(struct qp *qp, struct ibv_qp *made, const struct qp_setu
         .send_ring_end = (uintptr_t)layout.sq.buf + (size_t)layout.sq.wqe_cnt * BLOCK_BYTES,
         .send_mask = layout.sq.wqe_cnt * BLOCK_BYTES - 1,
         .number = made->qp_num,
-        .short_inline = MIN(qp->max_inline, UINT8_MAX),
+        .short_inline = MIN(connection->max_inline, UINT8_MAX),
         .block_mask = layout.sq.wqe_cnt - 1,
         .control = {.qpn_ds = htobe32(made->qp_num << 8),
                     .fm_ce_se = setup->signal_all ? MLX5_WQE_CTRL_CQ_UPDATE : 0},
@@ -168,41 +171,41 @@ static int take_over_qp(struct qp *qp, struct ibv_qp *made, const struct qp_setu
         .doorbell = layout.bf.reg,
         .shared = source->shared,
         .records = (_Atomic uint32_t *)layout.dbrec,
-        .qp = qp,
+        .connection = connection,
         .srq = setup->shared ? setup->shared->state : NULL,
         .receive_ring = layout.rq.buf,
         .receive_mask = layout.rq.wqe_cnt - 1,
         .receive_stride = layout.rq.stride,
     };
-    qp->state = mlx5;
-    qp->blueflame = mlx5->blueflame_bytes > 0;
+    connection->state = mlx5;
+    connection->blueflame = mlx5->blueflame_bytes > 0;
     directory_file(&source->directory, made->qp_num, mlx5);
     return 0;
 }
 
-static int qp_open(struct qp *qp, const struct qp_setup *setup)
+static int connection_open(struct connection *connection, const struct connection_setup *setup)
 {
-    struct mlx5_cq *source = mlx5_cq_of(qp->source);
-    struct ibv_pd *pd = source->shared->parent ? source->shared->parent : qp->source->domain->pd;
-    struct ibv_qp *made = queue_pair_create(qp, setup, pd, &source->directory);
-    const int result =
-        made ? take_over_qp(qp, made, setup) : domain_refuse(qp->source->domain, "a queue pair");
+    struct mlx5_cq *source = mlx5_cq_of(connection->source);
+    struct ibv_pd *pd = source->shared->parent ? source->shared->parent : connection->source->domain->pd;
+    struct ibv_qp *made = queue_pair_create(connection, setup, pd, &source->directory);
+    const int result = made ? take_over_qp(connection, made, setup)
+                            : domain_refuse(connection->source->domain, "a queue pair");
 
     if (made && result < 0)
         ibv_destroy_qp(made);
     return result;
 }
 
-static void forget(struct qp *qp)
+static void forget(struct connection *connection)
 {
-    const struct mlx5_qp *mlx5 = qp->state;
+    const struct mlx5_qp *mlx5 = connection->state;
 
-    directory_file(&mlx5_cq_of(qp->source)->directory, mlx5->number, NULL);
+    directory_file(&mlx5_cq_of(connection->source)->directory, mlx5->number, NULL);
 }
 
-static void drained(struct qp *qp)
+static void drained(struct connection *connection)
 {
-    struct mlx5_cq *cq = mlx5_cq_of(qp->source);
+    struct mlx5_cq *cq = mlx5_cq_of(connection->source);
 
     cq->last_number = 0;
     cq->last_qp = NULL;
@@ -220,7 +223,7 @@ const struct provider mlx5_provider = {
     .source_open = source_open,
     .source_close = source_close,
     .shared_open = shared_open,
-    .qp_open = qp_open,
-    .qp_halt = nic_qp_halt,
-    .qp_destroy = nic_qp_destroy,
+    .connection_open = connection_open,
+    .connection_halt = nic_qp_halt,
+    .connection_destroy = nic_qp_destroy,
 };

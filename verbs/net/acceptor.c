@@ -12,135 +12,135 @@
 #include "verbs/net/users.h"
 
 enum {
-    VISITORS_MAX = 256,
+    PENDING_MAX = 256,
     PAUSE_NS = 100000000,
 };
 
-int visitor_admit(struct visitor *visitor)
+int pending_socket_take(struct pending_socket *pending)
 {
-    const int fd = visitor->watch.fd;
+    const int fd = pending->watch.fd;
 
-    control_unwatch(visitor->gate->control, &visitor->watch);
-    timer_cancel(&visitor->timer);
-    timer_cancel(&visitor->pause);
-    list_remove(&visitor->node);
-    visitor->gate->visitor_count--;
-    free(visitor);
+    loop_unwatch(pending->acceptor->loop, &pending->watch);
+    timer_cancel(&pending->timer);
+    timer_cancel(&pending->pause);
+    list_remove(&pending->node);
+    pending->acceptor->pending_count--;
+    free(pending);
     return fd;
 }
 
-void visitor_dismiss(struct visitor *visitor)
+void pending_socket_close(struct pending_socket *pending)
 {
-    socket_close(visitor_admit(visitor));
+    socket_close(pending_socket_take(pending));
 }
 
-static struct visitor *visitor_in(struct list *node)
+static struct pending_socket *pending_in(struct list *node)
 {
-    return container_of(node, struct visitor, node);
+    return container_of(node, struct pending_socket, node);
 }
 
 static void hear(struct watch *watch)
 {
-    struct visitor *visitor = container_of(watch, struct visitor, watch);
+    struct pending_socket *pending = container_of(watch, struct pending_socket, watch);
 
-    visitor->gate->hear(visitor);
+    pending->acceptor->hear(pending);
 }
 
-static void outstayed(struct timer *timer)
+static void time_out(struct timer *timer)
 {
-    visitor_dismiss(container_of(timer, struct visitor, timer));
+    pending_socket_close(container_of(timer, struct pending_socket, timer));
 }
 
 static void start_watching(struct timer *timer)
 {
-    struct visitor *visitor = container_of(timer, struct visitor, pause);
+    struct pending_socket *pending = container_of(timer, struct pending_socket, pause);
 
-    if (control_watch(visitor->gate->control, &visitor->watch, EPOLLIN) < 0)
-        timer_start(visitor->gate->control, timer, PAUSE_NS, start_watching);
-    visitor->gate->hear(visitor);
+    if (loop_watch(pending->acceptor->loop, &pending->watch, EPOLLIN) < 0)
+        timer_start(pending->acceptor->loop, timer, PAUSE_NS, start_watching);
+    pending->acceptor->hear(pending);
 }
 
-static void greet(struct gate *gate, struct visitor *visitor, int fd)
+static void greet(struct acceptor *acceptor, struct pending_socket *pending, int fd)
 {
-    if (gate->admits ? !gate->admits(gate, fd) : peer_check_user(fd, geteuid()) < 0) {
+    if (acceptor->admits ? !acceptor->admits(acceptor, fd) : peer_check_user(fd, geteuid()) < 0) {
         socket_close(fd);
-        free(visitor);
+        free(pending);
         return;
     }
-    /* An honest visitor is done in moments, so the oldest is the least likely to be one. */
-    if (gate->visitor_count == VISITORS_MAX)
-        visitor_dismiss(visitor_in(gate->visitors.next));
-    visitor->watch = (struct watch){fd, hear};
-    visitor->gate = gate;
-    list_append(&gate->visitors, &visitor->node);
-    gate->visitor_count++;
-    timer_start(gate->control, &visitor->timer, gate->timeout_ns, outstayed);
-    start_watching(&visitor->pause);
+    /* An honest pending socket is done in moments, so the oldest is the least likely to be one. */
+    if (acceptor->pending_count == PENDING_MAX)
+        pending_socket_close(pending_in(acceptor->pending_sockets.next));
+    pending->watch = (struct watch){fd, hear};
+    pending->acceptor = acceptor;
+    list_append(&acceptor->pending_sockets, &pending->node);
+    acceptor->pending_count++;
+    timer_start(acceptor->loop, &pending->timer, acceptor->timeout_ns, time_out);
+    start_watching(&pending->pause);
 }
 
 static void resume(struct timer *timer)
 {
-    struct gate *gate = container_of(timer, struct gate, pause);
+    struct acceptor *acceptor = container_of(timer, struct acceptor, pause);
 
-    if (control_watch(gate->control, &gate->watch, EPOLLIN) < 0 && errno != EEXIST)
-        timer_start(gate->control, timer, PAUSE_NS, resume);
+    if (loop_watch(acceptor->loop, &acceptor->watch, EPOLLIN) < 0 && errno != EEXIST)
+        timer_start(acceptor->loop, timer, PAUSE_NS, resume);
 }
 
 /* A shortage is waited out, since a caller who is dropped cannot be told why. */
-static bool accept_one(struct gate *gate)
+static bool accept_one(struct acceptor *acceptor)
 {
-    struct visitor *visitor = calloc(1, gate->visitor_bytes);
+    struct pending_socket *pending = calloc(1, acceptor->pending_bytes);
 
     process_fill_standard_descriptors();
-    const int fd = visitor ? socket_accept(gate->watch.fd) : -1;
+    const int fd = pending ? socket_accept(acceptor->watch.fd) : -1;
 
     if (fd >= 0) {
-        greet(gate, visitor, fd);
+        greet(acceptor, pending, fd);
         return true;
     }
-    if (!visitor || error_is_shortage(errno)) {
+    if (!pending || error_is_shortage(errno)) {
         /* The caller stays in the backlog, and would keep this thread spinning. */
-        control_unwatch(gate->control, &gate->watch);
-        timer_start(gate->control, &gate->pause, PAUSE_NS, resume);
+        loop_unwatch(acceptor->loop, &acceptor->watch);
+        timer_start(acceptor->loop, &acceptor->pause, PAUSE_NS, resume);
     }
-    free(visitor);
+    free(pending);
     return false;
 }
 
-static void knock(struct watch *watch)
+static void accept_next(struct watch *watch)
 {
-    accept_one(container_of(watch, struct gate, watch));
+    accept_one(container_of(watch, struct acceptor, watch));
 }
 
-void gate_catch_up(struct gate *gate)
+void acceptor_catch_up(struct acceptor *acceptor)
 {
-    list_for_each (node, &gate->visitors)
-        gate->hear(visitor_in(node));
-    for (int left = SOMAXCONN; left > 0 && accept_one(gate); left--)
+    list_for_each (node, &acceptor->pending_sockets)
+        acceptor->hear(pending_in(node));
+    for (int left = SOMAXCONN; left > 0 && accept_one(acceptor); left--)
         continue;
 }
 
-int gate_open(struct gate *gate, int listening_fd)
+int acceptor_open(struct acceptor *acceptor, int listening_fd)
 {
-    gate->watch = (struct watch){listening_fd, knock};
-    list_init(&gate->visitors);
+    acceptor->watch = (struct watch){listening_fd, accept_next};
+    list_init(&acceptor->pending_sockets);
 
-    const int result = control_watch(gate->control, &gate->watch, EPOLLIN);
+    const int result = loop_watch(acceptor->loop, &acceptor->watch, EPOLLIN);
     if (result < 0) {
         close(listening_fd);
-        gate->control = NULL;
+        acceptor->loop = NULL;
     }
     return result;
 }
 
-void gate_close(struct gate *gate)
+void acceptor_close(struct acceptor *acceptor)
 {
-    if (!gate->control)
+    if (!acceptor->loop)
         return;
-    list_for_each (node, &gate->visitors)
-        visitor_dismiss(visitor_in(node));
-    timer_cancel(&gate->pause);
-    control_unwatch(gate->control, &gate->watch);
-    socket_close(gate->watch.fd);
-    gate->control = NULL;
+    list_for_each (node, &acceptor->pending_sockets)
+        pending_socket_close(pending_in(node));
+    timer_cancel(&acceptor->pause);
+    loop_unwatch(acceptor->loop, &acceptor->watch);
+    socket_close(acceptor->watch.fd);
+    acceptor->loop = NULL;
 }

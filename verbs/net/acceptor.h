@@ -1,44 +1,44 @@
 /*
- * A listening socket and its visitors, on the control thread. Visitors are bounded in number and in time, and
- * served side by side, so a silent or foreign one harms nobody.
+ * A listening socket and its pending sockets, on the control thread. Pending sockets are bounded in number
+ * and in time, and served side by side, so a silent or foreign one harms nobody.
  */
 #ifndef PEAL_VERBS_NET_ACCEPTOR_H
 #define PEAL_VERBS_NET_ACCEPTOR_H
 
 #include "verbs/net/event_loop.h"
 
-/* The first member of what a gate's owner keeps for each visitor. The rest starts as zeroes. */
-struct visitor {
+/* The first member of what an acceptor's owner keeps for each pending socket. The rest starts as zeroes. */
+struct pending_socket {
     struct watch watch;
     struct timer timer;
     struct timer pause; /* while it cannot be watched */
     struct list node;
-    struct gate *gate;
+    struct acceptor *acceptor;
 };
 
-struct gate {
+struct acceptor {
     /* Set by its owner. */
-    struct control *control;
+    struct event_loop *loop;
     int64_t timeout_ns;
-    size_t visitor_bytes;
-    void (*hear)(struct visitor *visitor); /* there may be something to read */
+    size_t pending_bytes;
+    void (*hear)(struct pending_socket *pending); /* there may be something to read */
     /* Whether the peer of a new socket may stay. If NULL, only this process's user may, on a local socket. */
-    bool (*admits)(struct gate *gate, int fd);
+    bool (*admits)(struct acceptor *acceptor, int fd);
 
     struct watch watch;
     struct timer pause;
-    struct list visitors; /* oldest first */
-    uint32_t visitor_count;
+    struct list pending_sockets; /* oldest first */
+    uint32_t pending_count;
 };
 
 /* Any thread. It owns the socket whether or not it succeeds. */
-int gate_open(struct gate *gate, int listening_fd);
-void gate_close(struct gate *gate);
+int acceptor_open(struct acceptor *acceptor, int listening_fd);
+void acceptor_close(struct acceptor *acceptor);
 /* Hears everyone who has called so far. */
-void gate_catch_up(struct gate *gate);
+void acceptor_catch_up(struct acceptor *acceptor);
 
-/* Each frees the visitor. The second returns its socket. */
-void visitor_dismiss(struct visitor *visitor);
-int visitor_admit(struct visitor *visitor);
+/* Each frees the pending socket. The second returns its socket. */
+void pending_socket_close(struct pending_socket *pending);
+int pending_socket_take(struct pending_socket *pending);
 
 #endif

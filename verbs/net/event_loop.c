@@ -1,4 +1,4 @@
-/* The control thread's loop: notes, timers and descriptors. */
+/* The control thread's loop: messages, timers and descriptors. */
 #include "verbs/net/event_loop.h"
 
 #include <semaphore.h>
@@ -10,20 +10,20 @@
 #include "ring/base/sanitizer.h"
 #include "verbs/base/error.h"
 
-int control_watch(struct control *control, struct watch *watch, uint32_t events)
+int loop_watch(struct event_loop *loop, struct watch *watch, uint32_t events)
 {
     struct epoll_event event = {.events = events, .data.ptr = watch};
 
-    if (epoll_ctl(control->epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) != 0)
+    if (epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) != 0)
         return refuse_errno("cannot add a descriptor to the control thread's epoll set");
     return 0;
 }
 
 /* Closing is not enough: a forked child may hold the descriptor too. */
-void control_unwatch(struct control *control, const struct watch *watch)
+void loop_unwatch(struct event_loop *loop, const struct watch *watch)
 {
     if (watch->fd >= 0)
-        (void)epoll_ctl(control->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+        (void)epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
 }
 
 static struct timer *timer_in(struct list *node)
@@ -38,27 +38,27 @@ void timer_cancel(struct timer *timer)
     timer->expire = NULL;
 }
 
-void timer_start(struct control *control, struct timer *timer, int64_t timeout_ns,
+void timer_start(struct event_loop *loop, struct timer *timer, int64_t timeout_ns,
                  void (*expire)(struct timer *timer))
 {
-    struct list *after = &control->timers;
+    struct list *after = &loop->timers;
 
     timer_cancel(timer);
     timer->deadline_ns = deadline_after(timeout_ns);
     timer->expire = expire;
     /* From the end, which is where nearly every timer belongs. */
-    while (after->previous != &control->timers && timer_in(after->previous)->deadline_ns > timer->deadline_ns)
+    while (after->previous != &loop->timers && timer_in(after->previous)->deadline_ns > timer->deadline_ns)
         after = after->previous;
     list_append(after, &timer->node);
 }
 
 /* Returns the time until the next one. */
-static int64_t expire_timers(struct control *control)
+static int64_t expire_timers(struct event_loop *loop)
 {
     const int64_t now_ns = clock_now_ns();
 
-    while (!list_is_empty(&control->timers)) {
-        struct timer *timer = timer_in(control->timers.next);
+    while (!list_is_empty(&loop->timers)) {
+        struct timer *timer = timer_in(loop->timers.next);
         void (*expire)(struct timer *) = timer->expire;
         if (timer->deadline_ns > now_ns)
             return timer->deadline_ns - now_ns;
@@ -68,31 +68,31 @@ static int64_t expire_timers(struct control *control)
     return -1;
 }
 
-/* Runs the oldest note, of `taken` or else of the mailbox, and returns the rest. */
-static struct note *run_one_note(struct control *control, struct note *taken)
+/* Runs the oldest message, of `taken` or else of the mailbox, and returns the rest. */
+static struct mailbox_message *run_one_message(struct event_loop *loop, struct mailbox_message *taken)
 {
-    struct note *note = taken ? taken : mailbox_take(&control->mailbox);
-    struct note *rest = note ? note->next : NULL;
+    struct mailbox_message *message = taken ? taken : mailbox_take(&loop->mailbox);
+    struct mailbox_message *rest = message ? message->next : NULL;
 
-    if (note)
-        note->run(note);
+    if (message)
+        message->run(message);
     return rest;
 }
 
 /* Notes, timers and descriptors take turns, so that heartbeats go on while thousands of channels close. */
 static void *run(void *argument)
 {
-    struct control *control = argument;
+    struct event_loop *loop = argument;
 
     sanitizer_hide_thread(true);
-    for (struct note *taken = NULL; (taken = run_one_note(control, taken)) || !control->stopping;) {
-        const int64_t timeout_ns = expire_timers(control);
+    for (struct mailbox_message *taken = NULL; (taken = run_one_message(loop, taken)) || !loop->stopping;) {
+        const int64_t timeout_ns = expire_timers(loop);
         struct epoll_event event;
-        sleep_flag_raise(&control->sleeper.asleep);
-        const bool has_notes = taken || mailbox_has_mail(&control->mailbox);
+        sleep_flag_raise(&loop->sleeper.asleep);
+        const bool has_mail = taken || mailbox_has_mail(&loop->mailbox);
         /* One at a time, since handling one may free the watch of another. */
-        const int count = epoll_wait(control->epoll_fd, &event, 1, has_notes ? 0 : timeout_ms(timeout_ns));
-        sleep_flag_lower(&control->sleeper.asleep);
+        const int count = epoll_wait(loop->epoll_fd, &event, 1, has_mail ? 0 : timeout_ms(timeout_ns));
+        sleep_flag_lower(&loop->sleeper.asleep);
         if (count == 1) {
             struct watch *watch = event.data.ptr;
             watch->ready(watch);
@@ -104,78 +104,78 @@ static void *run(void *argument)
 
 static void clear_wake(struct watch *watch)
 {
-    sleeper_clear(&container_of(watch, struct control, wake)->sleeper);
+    sleeper_clear(&container_of(watch, struct event_loop, wake)->sleeper);
 }
 
-int control_open(struct control *control)
+int loop_open(struct event_loop *loop)
 {
-    control->mailbox.owner = &control->sleeper;
-    list_init(&control->timers);
-    control->epoll_fd = sleeper_open(&control->sleeper, true) == 0 ? epoll_create1(EPOLL_CLOEXEC) : -1;
-    if (control->epoll_fd < 0)
+    loop->mailbox.owner = &loop->sleeper;
+    list_init(&loop->timers);
+    loop->epoll_fd = sleeper_open(&loop->sleeper, true) == 0 ? epoll_create1(EPOLL_CLOEXEC) : -1;
+    if (loop->epoll_fd < 0)
         return refuse_errno("cannot make the control thread's descriptors");
-    control->wake = (struct watch){control->sleeper.fd, clear_wake};
-    return control_watch(control, &control->wake, EPOLLIN);
+    loop->wake = (struct watch){loop->sleeper.fd, clear_wake};
+    return loop_watch(loop, &loop->wake, EPOLLIN);
 }
 
-int control_start(struct control *control, const cpu_set_t *cpus)
+int loop_start(struct event_loop *loop, const cpu_set_t *cpus)
 {
-    int result = thread_start(&control->thread, "peal-control", cpus, run, control);
+    int result = thread_start(&loop->thread, "peal-control", cpus, run, loop);
 
     /* A filter may forbid setting an affinity, and this one is only a wish. */
     if (cpus && (result == -EPERM || result == -ENOSYS || result == -EINVAL))
-        result = thread_start(&control->thread, "peal-control", NULL, run, control);
-    control->has_thread = result == 0;
+        result = thread_start(&loop->thread, "peal-control", NULL, run, loop);
+    loop->has_thread = result == 0;
     return result;
 }
 
 struct call {
-    struct note note;
+    struct mailbox_message message;
     void (*function)(void *argument);
     void *argument;
     sem_t done;
 };
 
-static void run_call(struct note *note)
+static void run_call(struct mailbox_message *message)
 {
-    struct call *call = container_of(note, struct call, note);
+    struct call *call = container_of(message, struct call, message);
 
     call->function(call->argument);
     sem_post(&call->done);
 }
 
-void control_call(struct control *control, void (*function)(void *argument), void *argument)
+void loop_call(struct event_loop *loop, void (*function)(void *argument), void *argument)
 {
-    struct call call = {.note.run = run_call, .function = function, .argument = argument};
+    struct call call = {.message.run = run_call, .function = function, .argument = argument};
 
-    if (!control->has_thread) {
+    if (!loop->has_thread) {
         function(argument);
         return;
     }
     sem_init(&call.done, 0, 0);
-    mailbox_post(&control->mailbox, &call.note);
+    mailbox_post(&loop->mailbox, &call.message);
     while (sem_wait(&call.done) != 0)
         continue;
     sem_destroy(&call.done);
 }
 
-static void set_stopping(void *control)
+static void set_stopping(void *loop)
 {
-    ((struct control *)control)->stopping = true;
+    ((struct event_loop *)loop)->stopping = true;
 }
 
-void control_stop(struct control *control)
+void loop_stop(struct event_loop *loop)
 {
-    if (!control->has_thread)
+    if (!loop->has_thread)
         return;
-    control_call(control, set_stopping, control);
-    pthread_join(control->thread, NULL);
-    control->has_thread = false;
+    loop_call(loop, set_stopping, loop);
+    pthread_join(loop->thread, NULL);
+    loop->has_thread = false;
 }
 
-void control_close(struct control *control)
+void loop_close(struct event_loop *loop)
 {
-    if (control->epoll_fd >= 0)
-        close(control->epoll_fd);
-    sleeper_close(&control->sleeper);
+    if (loop->epoll_fd >= 0)
+        close(loop->epoll_fd);
+    sleeper_close(&loop->sleeper);
 }

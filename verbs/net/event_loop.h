@@ -20,7 +20,7 @@ struct timer {
     void (*expire)(struct timer *timer);
 };
 
-struct control {
+struct event_loop {
     struct sleeper sleeper;
     struct mailbox mailbox;
     struct list timers; /* soonest first */
@@ -31,22 +31,22 @@ struct control {
     bool stopping;
 };
 
-/* Either way, control_close() may follow. */
-int control_open(struct control *control);
-int control_start(struct control *control, const cpu_set_t *cpus);
+/* Either way, loop_close() may follow. */
+int loop_open(struct event_loop *loop);
+int loop_start(struct event_loop *loop, const cpu_set_t *cpus);
 /* Afterwards the caller stands in for the control thread. */
-void control_stop(struct control *control);
-void control_close(struct control *control);
+void loop_stop(struct event_loop *loop);
+void loop_close(struct event_loop *loop);
 
 /* Any thread. */
-int control_watch(struct control *control, struct watch *watch, uint32_t events);
+int loop_watch(struct event_loop *loop, struct watch *watch, uint32_t events);
 /* Runs a function on the control thread, and waits for it. */
-void control_call(struct control *control, void (*function)(void *argument), void *argument);
+void loop_call(struct event_loop *loop, void (*function)(void *argument), void *argument);
 
 /* The control thread. Each is harmless if there is nothing to undo. */
-void control_unwatch(struct control *control, const struct watch *watch);
+void loop_unwatch(struct event_loop *loop, const struct watch *watch);
 void timer_cancel(struct timer *timer);
-void timer_start(struct control *control, struct timer *timer, int64_t timeout_ns,
+void timer_start(struct event_loop *loop, struct timer *timer, int64_t timeout_ns,
                  void (*expire)(struct timer *timer));
 
 #endif

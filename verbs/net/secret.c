@@ -100,40 +100,40 @@ void secret_free(struct secret *secret)
         sodium_free(secret);
 }
 
-static void derive(const struct secret *secret, enum purpose purpose, struct place place,
+static void derive(const struct secret *secret, enum purpose purpose, struct binding binding,
                    const uint8_t *input, size_t input_bytes, uint8_t *output, size_t output_bytes)
 {
-    const uint32_t label[] = {htobe32(purpose), htobe32((uint32_t)place.length)};
+    const uint32_t label[] = {htobe32(purpose), htobe32((uint32_t)binding.length)};
     crypto_generichash_state state;
 
     crypto_generichash_init(&state, secret->key, sizeof secret->key, output_bytes);
     crypto_generichash_update(&state, (const uint8_t *)label, sizeof label);
-    crypto_generichash_update(&state, place.bytes, place.length);
+    crypto_generichash_update(&state, binding.bytes, binding.length);
     crypto_generichash_update(&state, input, input_bytes);
     crypto_generichash_final(&state, output, output_bytes);
 }
 
-static void sign_so_far(const struct secret *secret, struct place place, const struct wire *wire,
+static void sign_so_far(const struct secret *secret, struct binding binding, const struct wire *wire,
                         uint8_t tag[SECRET_TAG_BYTES])
 {
-    derive(secret, SIGNATURE, place, wire->bytes + WIRE_HEADER_BYTES, wire->position - WIRE_HEADER_BYTES, tag,
-           SECRET_TAG_BYTES);
+    derive(secret, SIGNATURE, binding, wire->bytes + WIRE_HEADER_BYTES, wire->position - WIRE_HEADER_BYTES,
+           tag, SECRET_TAG_BYTES);
 }
 
-void secret_sign(const struct secret *secret, struct place place, struct wire *wire)
+void secret_sign(const struct secret *secret, struct binding binding, struct wire *wire)
 {
     uint8_t tag[SECRET_TAG_BYTES];
 
-    sign_so_far(secret, place, wire, tag);
+    sign_so_far(secret, binding, wire, tag);
     wire_bytes(wire, tag, sizeof tag);
 }
 
-bool secret_verify(const struct secret *secret, struct place place, struct wire *wire)
+bool secret_verify(const struct secret *secret, struct binding binding, struct wire *wire)
 {
     uint8_t expected[SECRET_TAG_BYTES];
     uint8_t tag[SECRET_TAG_BYTES] = {0};
 
-    sign_so_far(secret, place, wire, expected);
+    sign_so_far(secret, binding, wire, expected);
     wire_bytes(wire, tag, sizeof tag);
     return crypto_verify_16(tag, expected) == 0;
 }
@@ -150,18 +150,18 @@ static void answer_fields(struct wire *wire, struct answer *answer)
 }
 
 /* Makes the session's keys, and the proof that belongs in the answer. */
-static void derive_all(struct session *session, const struct secret *secret, struct place place,
+static void derive_all(struct session *session, const struct secret *secret, struct binding binding,
                        bool is_client, struct answer *answer)
 {
     uint8_t nonces[2 * SECRET_NONCE_BYTES];
 
     memcpy(nonces, session->client_nonce, SECRET_NONCE_BYTES);
     memcpy(nonces + SECRET_NONCE_BYTES, answer->nonce, SECRET_NONCE_BYTES);
-    derive(secret, LISTENER_PROOF, place, nonces, sizeof nonces, answer->proof, sizeof answer->proof);
-    derive(secret, is_client ? CLIENT_KEY : LISTENER_KEY, place, nonces, sizeof nonces, session->send_key,
+    derive(secret, LISTENER_PROOF, binding, nonces, sizeof nonces, answer->proof, sizeof answer->proof);
+    derive(secret, is_client ? CLIENT_KEY : LISTENER_KEY, binding, nonces, sizeof nonces, session->send_key,
            SECRET_KEY_BYTES);
-    derive(secret, is_client ? LISTENER_KEY : CLIENT_KEY, place, nonces, sizeof nonces, session->receive_key,
-           SECRET_KEY_BYTES);
+    derive(secret, is_client ? LISTENER_KEY : CLIENT_KEY, binding, nonces, sizeof nonces,
+           session->receive_key, SECRET_KEY_BYTES);
 }
 
 int session_challenge(struct session *session, struct wire *wire)
@@ -180,7 +180,7 @@ int refuse_challenge(void)
     return refuse(EACCES, "the client has a secret_file, and the listener has none");
 }
 
-int session_answer(struct session *session, const struct secret *secret, struct place place,
+int session_answer(struct session *session, const struct secret *secret, struct binding binding,
                    struct wire *wire)
 {
     struct answer answer;
@@ -193,14 +193,14 @@ int session_answer(struct session *session, const struct secret *secret, struct 
     int result = wire_finish_decoding(wire);
     if (result < 0 || (result = make_nonce(answer.nonce)) < 0)
         return result;
-    derive_all(session, secret, place, false, &answer);
+    derive_all(session, secret, binding, false, &answer);
     session->is_open = true;
     wire_start_encoding(wire, WIRE_CHALLENGE);
     answer_fields(wire, &answer);
     return 0;
 }
 
-int session_check_answer(struct session *session, const struct secret *secret, struct place place,
+int session_check_answer(struct session *session, const struct secret *secret, struct binding binding,
                          struct wire *wire)
 {
     struct answer given = {0};
@@ -208,7 +208,7 @@ int session_check_answer(struct session *session, const struct secret *secret, s
     answer_fields(wire, &given);
 
     struct answer expected = given;
-    derive_all(session, secret, place, true, &expected);
+    derive_all(session, secret, binding, true, &expected);
     session->is_open = wire_finish_decoding(wire) == 0 && crypto_verify_16(given.proof, expected.proof) == 0;
     return session->is_open
                ? 0

@@ -28,14 +28,14 @@ int secret_load(struct secret **secret, const char *path);
 void secret_free(struct secret *secret);
 
 /* Bytes that both ends know without telling each other, and to which a proof is bound. */
-struct place {
+struct binding {
     const void *bytes;
     size_t length;
 };
 
 /* For a lone packet, which can have no challenge: the last field, a tag over the others and the place. */
-void secret_sign(const struct secret *secret, struct place place, struct wire *wire);
-bool secret_verify(const struct secret *secret, struct place place, struct wire *wire);
+void secret_sign(const struct secret *secret, struct binding binding, struct wire *wire);
+bool secret_verify(const struct secret *secret, struct binding binding, struct wire *wire);
 
 /* One end of one exchange. All zeroes has not begun. */
 struct session {
@@ -49,12 +49,12 @@ struct session {
 /* The client's first step. It leaves `wire` encoded. */
 int session_challenge(struct session *session, struct wire *wire);
 /* The listener's step. It decodes any frame in `wire`, and encodes the answer there. */
-int session_answer(struct session *session, const struct secret *secret, struct place place,
+int session_answer(struct session *session, const struct secret *secret, struct binding binding,
                    struct wire *wire);
 /* What a listener without a secret does in its place. */
 int refuse_challenge(void);
 /* The client's second step, on a CHALLENGE. A listener with another secret gives -EACCES. */
-int session_check_answer(struct session *session, const struct secret *secret, struct place place,
+int session_check_answer(struct session *session, const struct secret *secret, struct binding binding,
                          struct wire *wire);
 
 /* Makes an encoded frame a SEALED one, and back. The second refuses any other frame. */

@@ -22,9 +22,9 @@ enum wire_type {
     WIRE_DESCRIPTOR,
     WIRE_HELLO,    /* client to listener: an endpoint */
     WIRE_WELCOME,  /* listener to client: a status, then an endpoint or a reason */
-    WIRE_READY,    /* client to listener: whether it has a trunk there already */
-    WIRE_LINK,     /* to a shm door: here is my ring to one of your pollers */
-    WIRE_MAP,      /* to a shm door, and back with the memfd of a shared region */
+    WIRE_READY,    /* client to listener: whether it has a control socket there already */
+    WIRE_LINK,     /* to a shm shm listener: here is my ring to one of your pollers */
+    WIRE_MAP,      /* to a shm shm listener, and back with the memfd of a shared region */
     WIRE_CM_HELLO, /* client to listener: as much of a HELLO as an rdma_cm request holds */
     WIRE_DATAGRAM, /* between the control threads of cm:// peers */
     /* Between runtimes with a secret. */

@@ -78,23 +78,25 @@ void nic_cq_close(struct nic_cq *nic)
         ibv_destroy_comp_channel(nic->events);
 }
 
-struct ibv_qp_cap nic_capacities(const struct qp *qp, const struct qp_setup *setup)
+struct ibv_qp_cap nic_capacities(const struct connection *connection, const struct connection_setup *setup)
 {
     return (struct ibv_qp_cap){
         .max_send_wr = setup->send_depth,
         .max_recv_wr = setup->receive_depth,
         .max_send_sge = setup->send_sges,
         .max_recv_sge = setup->receive_sges,
-        .max_inline_data = qp->max_inline,
+        .max_inline_data = connection->max_inline,
     };
 }
 
-static int modify(const struct qp *qp, struct ibv_qp_attr *attr, int mask, const char *purpose)
+static int modify(const struct connection *connection, struct ibv_qp_attr *attr, int mask,
+                  const char *purpose)
 {
-    const struct nic_qp *nic = qp->state;
+    const struct nic_qp *nic = connection->state;
 
     errno = ibv_modify_qp(nic->qp, attr, IBV_QP_STATE | mask);
-    return errno ? refuse_errno("%s cannot make a queue pair %s", domain_name(qp->source->domain), purpose)
+    return errno ? refuse_errno("%s cannot make a queue pair %s", domain_name(connection->source->domain),
+                                purpose)
                  : 0;
 }
 
@@ -108,10 +110,11 @@ static uint32_t qp_rights(const struct domain *domain, uint32_t rights)
     return verbs_rights(domain->can.atomics ? rights : rights & ~(uint32_t)PEAL_REMOTE_ATOMIC);
 }
 
-int nic_qp_choose_gid(const struct qp *qp, const struct in6_addr *route, struct ibv_gid_entry *gid)
+int nic_qp_choose_gid(const struct connection *connection, const struct in6_addr *route,
+                      struct ibv_gid_entry *gid)
 {
-    const struct domain *domain = qp->source->domain;
-    const uint32_t asked = nic_transport(qp)->gid_index;
+    const struct domain *domain = connection->source->domain;
+    const uint32_t asked = nic_transport(connection)->gid_index;
     struct gid_choice choice = {0};
     const int result = gid_select(domain->context, domain->port,
                                   asked ? (int32_t)setting_or(asked, 0) : GID_INDEX_ANY, route, &choice);
@@ -120,27 +123,28 @@ int nic_qp_choose_gid(const struct qp *qp, const struct in6_addr *route, struct 
     return result;
 }
 
-void nic_qp_take_gid(struct qp *qp, const struct ibv_gid_entry *gid, struct endpoint *local)
+void nic_qp_take_gid(struct connection *connection, const struct ibv_gid_entry *gid, struct endpoint *local)
 {
-    qp->gid_index = gid->gid_index;
+    connection->gid_index = gid->gid_index;
     memcpy(local->nic.gid, gid->gid.raw, sizeof local->nic.gid);
 }
 
-int nic_qp_prepare(struct qp *qp, const struct peal_transport *transport, struct endpoint *local)
+int nic_qp_prepare(struct connection *connection, const struct peal_transport *transport,
+                   struct endpoint *local)
 {
-    const struct domain *domain = qp->source->domain;
-    struct nic_qp *nic = qp->state;
+    const struct domain *domain = connection->source->domain;
+    struct nic_qp *nic = connection->state;
     struct ibv_port_attr port;
     struct ibv_gid_entry gid;
     int result = domain_query_port(domain, &port);
 
     nic->transport = *transport;
-    if (result < 0 || (result = nic_qp_choose_gid(qp, NULL, &gid)) < 0)
+    if (result < 0 || (result = nic_qp_choose_gid(connection, NULL, &gid)) < 0)
         return result;
 
-    nic_qp_take_gid(qp, &gid, local);
+    nic_qp_take_gid(connection, &gid, local);
     local->fabric = port.link_layer == IBV_LINK_LAYER_ETHERNET ? FABRIC_ROCE : FABRIC_INFINIBAND;
-    local->nic.address = qp->address;
+    local->nic.address = connection->address;
     local->nic.qp_number = nic->qp->qp_num;
     local->nic.psn = setting_or(transport->send_psn, random_u64() & 0xffffff);
     local->nic.mtu = setting_or(transport->path_mtu, port_mtu_bytes(&port));
@@ -158,7 +162,7 @@ int nic_qp_prepare(struct qp *qp, const struct peal_transport *transport, struct
         .pkey_index = (uint16_t)setting_or(transport->pkey_index, 0),
         .qp_access_flags = qp_rights(domain, local->access),
     };
-    return modify(qp, &attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "take receives");
+    return modify(connection, &attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "take receives");
 }
 
 /* The first packet from one end to the other. Both work it out alike. */
@@ -183,7 +187,7 @@ int nic_check_peer(const struct endpoint *local, const struct nic_endpoint *peer
     return 0;
 }
 
-static struct ibv_ah_attr path_to(const struct qp *qp, const struct endpoint *local,
+static struct ibv_ah_attr path_to(const struct connection *connection, const struct endpoint *local,
                                   const struct nic_endpoint *peer)
 {
     static const uint8_t no_prefix[8];
@@ -192,14 +196,14 @@ static struct ibv_ah_attr path_to(const struct qp *qp, const struct endpoint *lo
     struct ibv_ah_attr path = {
         .dlid = (uint16_t)peer->lid,
         .sl = (uint8_t)setting_or(local->nic.chosen_service_level, setting_or(peer->chosen_service_level, 0)),
-        .port_num = qp->source->domain->port};
+        .port_num = connection->source->domain->port};
 
     /* Within an InfiniBand subnet the LID is enough, but only a global header has a traffic class. */
     const bool other_subnet =
         memcmp(peer->gid, local->nic.gid, 8) != 0 && memcmp(peer->gid, no_prefix, 8) != 0;
     if (local->fabric == FABRIC_ROCE || other_subnet || traffic_class != 0) {
         path.is_global = 1;
-        path.grh.sgid_index = (uint8_t)qp->gid_index;
+        path.grh.sgid_index = (uint8_t)connection->gid_index;
         path.grh.hop_limit = HOP_LIMIT;
         path.grh.traffic_class = (uint8_t)traffic_class;
         memcpy(path.grh.dgid.raw, peer->gid, sizeof peer->gid);
@@ -207,28 +211,30 @@ static struct ibv_ah_attr path_to(const struct qp *qp, const struct endpoint *lo
     return path;
 }
 
-struct nic_path nic_path_between(const struct qp *qp, const struct endpoint *local,
+struct nic_path nic_path_between(const struct connection *connection, const struct endpoint *local,
                                  const struct nic_endpoint *peer)
 {
-    return (struct nic_path){.address = path_to(qp, local, peer),
-                             .pkey_index = setting_or(nic_transport(qp)->pkey_index, 0),
+    return (struct nic_path){.address = path_to(connection, local, peer),
+                             .pkey_index = setting_or(nic_transport(connection)->pkey_index, 0),
                              .send_psn = first_psn(&local->nic, peer),
                              .receive_psn = first_psn(peer, &local->nic)};
 }
 
-uint32_t nic_initiator_depth(const struct qp *qp)
+uint32_t nic_initiator_depth(const struct connection *connection)
 {
-    return read_depth_within(nic_transport(qp)->read_depth, qp->source->domain->device.max_qp_init_rd_atom);
+    return read_depth_within(nic_transport(connection)->read_depth,
+                             connection->source->domain->device.max_qp_init_rd_atom);
 }
 
-int nic_qp_connect(struct qp *qp, const struct endpoint *local, const struct nic_endpoint *peer,
-                   const struct nic_path *path, bool has_credits, struct nic_terms *terms)
+int nic_qp_connect(struct connection *connection, const struct endpoint *local,
+                   const struct nic_endpoint *peer, const struct nic_path *path, bool has_credits,
+                   struct nic_terms *terms)
 {
-    const struct domain *domain = qp->source->domain;
-    const struct peal_transport *transport = nic_transport(qp);
+    const struct domain *domain = connection->source->domain;
+    const struct peal_transport *transport = nic_transport(connection);
 
     terms->mtu = MIN(local->nic.mtu, peer->mtu);
-    terms->read_depth = MIN(nic_initiator_depth(qp), peer->read_depth);
+    terms->read_depth = MIN(nic_initiator_depth(connection), peer->read_depth);
 
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_RTR,
@@ -250,30 +256,30 @@ int nic_qp_connect(struct qp *qp, const struct endpoint *local, const struct nic
             (uint8_t)setting_or(transport->rnr_retry_count, has_credits ? RNR_RETRIES : RNR_RETRY_FOREVER),
     };
     const int result =
-        modify(qp, &attr,
+        modify(connection, &attr,
                IBV_QP_AV | IBV_QP_PKEY_INDEX | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                    IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | IBV_QP_ACCESS_FLAGS,
                "reach the peer's address (is there a route between the two GIDs?)");
     if (result < 0)
         return result;
     attr.qp_state = IBV_QPS_RTS;
-    return modify(qp, &attr,
+    return modify(connection, &attr,
                   IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
                       IBV_QP_RNR_RETRY,
                   "ready to send");
 }
 
-void nic_qp_halt(struct qp *qp)
+void nic_qp_halt(struct connection *connection)
 {
     struct ibv_qp_attr attr = {.qp_state = IBV_QPS_ERR};
 
     /* If the device refuses, no flush comes, and the channel ends by its deadline. */
-    (void)modify(qp, &attr, 0, "stop");
+    (void)modify(connection, &attr, 0, "stop");
 }
 
-void nic_qp_destroy(struct qp *qp)
+void nic_qp_destroy(struct connection *connection)
 {
-    struct nic_qp *nic = qp->state;
+    struct nic_qp *nic = connection->state;
 
     if (nic->qp)
         ibv_destroy_qp(nic->qp);

@@ -25,9 +25,9 @@ struct nic_qp {
     struct peal_transport transport;
 };
 
-static inline const struct peal_transport *nic_transport(const struct qp *qp)
+static inline const struct peal_transport *nic_transport(const struct connection *connection)
 {
-    return &((const struct nic_qp *)qp->state)->transport;
+    return &((const struct nic_qp *)connection->state)->transport;
 }
 
 /* Makes the completion queue. Either way, nic_cq_close() may follow. */
@@ -36,13 +36,15 @@ int nic_cq_open(struct nic_cq *nic, const struct source_setup *setup);
 int nic_cq_watch(struct nic_cq *nic, const struct source_setup *setup);
 void nic_cq_close(struct nic_cq *nic);
 
-struct ibv_qp_cap nic_capacities(const struct qp *qp, const struct qp_setup *setup);
+struct ibv_qp_cap nic_capacities(const struct connection *connection, const struct connection_setup *setup);
 
 /* Makes a new queue pair able to take receives, and fills in its endpoint. */
-int nic_qp_prepare(struct qp *qp, const struct peal_transport *transport, struct endpoint *local);
+int nic_qp_prepare(struct connection *connection, const struct peal_transport *transport,
+                   struct endpoint *local);
 /* Its GID can be changed until it is connected. See gid_select() for `route`. */
-int nic_qp_choose_gid(const struct qp *qp, const struct in6_addr *route, struct ibv_gid_entry *gid);
-void nic_qp_take_gid(struct qp *qp, const struct ibv_gid_entry *gid, struct endpoint *local);
+int nic_qp_choose_gid(const struct connection *connection, const struct in6_addr *route,
+                      struct ibv_gid_entry *gid);
+void nic_qp_take_gid(struct connection *connection, const struct ibv_gid_entry *gid, struct endpoint *local);
 
 /* What both ends can do. */
 struct nic_terms {
@@ -59,21 +61,22 @@ struct nic_path {
 };
 
 /* The path that two endpoints give. */
-struct nic_path nic_path_between(const struct qp *qp, const struct endpoint *local,
+struct nic_path nic_path_between(const struct connection *connection, const struct endpoint *local,
                                  const struct nic_endpoint *peer);
 
 /* The reads and atomics that it would have in flight, if its peer served as many. */
-uint32_t nic_initiator_depth(const struct qp *qp);
+uint32_t nic_initiator_depth(const struct connection *connection);
 
 /* Refuses a peer that this end cannot talk to, and leaves the queue pair as it was. */
 int nic_check_peer(const struct endpoint *local, const struct nic_endpoint *peer);
 
 /* Makes it ready to receive and to send. A peer that is not peal sends no credits. */
-int nic_qp_connect(struct qp *qp, const struct endpoint *local, const struct nic_endpoint *peer,
-                   const struct nic_path *path, bool has_credits, struct nic_terms *terms);
+int nic_qp_connect(struct connection *connection, const struct endpoint *local,
+                   const struct nic_endpoint *peer, const struct nic_path *path, bool has_credits,
+                   struct nic_terms *terms);
 
-void nic_qp_halt(struct qp *qp);
-void nic_qp_destroy(struct qp *qp);
+void nic_qp_halt(struct connection *connection);
+void nic_qp_destroy(struct connection *connection);
 
 INLINE void event_stamp(struct event *event, const struct domain *domain, uint64_t ticks)
 {

@@ -20,14 +20,14 @@ static struct ibv_qp *create(void *argument)
                                                 : ibv_create_qp_ex(context, &attr);
 }
 
-struct ibv_qp *queue_pair_create(struct qp *qp, const struct qp_setup *setup, struct ibv_pd *pd,
-                                 struct directory *directory)
+struct ibv_qp *queue_pair_create(struct connection *connection, const struct connection_setup *setup,
+                                 struct ibv_pd *pd, struct directory *directory)
 {
-    struct ibv_cq *cq = container_of(qp->source, struct nic_cq, source)->cq;
-    struct ibv_qp_init_attr_ex attr = {.qp_context = qp,
+    struct ibv_cq *cq = container_of(connection->source, struct nic_cq, source)->cq;
+    struct ibv_qp_init_attr_ex attr = {.qp_context = connection,
                                        .send_cq = cq,
                                        .recv_cq = cq,
-                                       .cap = nic_capacities(qp, setup),
+                                       .cap = nic_capacities(connection, setup),
                                        .qp_type = IBV_QPT_RC,
                                        .sq_sig_all = setup->signal_all,
                                        .comp_mask = IBV_QP_INIT_ATTR_PD,

@@ -5,18 +5,19 @@
 #include "verbs/nic/directory.h"
 #include "verbs/nic/nic.h"
 
-/* Its context is `qp`. With a directory, its number is one that can be filed there. NULL sets errno. */
-struct ibv_qp *queue_pair_create(struct qp *qp, const struct qp_setup *setup, struct ibv_pd *pd,
-                                 struct directory *directory);
+/* Its context is `connection`. With a directory, its number is one that can be filed there. NULL sets errno.
+ */
+struct ibv_qp *queue_pair_create(struct connection *connection, const struct connection_setup *setup,
+                                 struct ibv_pd *pd, struct directory *directory);
 
 int srq_create(struct srq *shared);
 /* After all its queue pairs. It may follow a failure. */
 void srq_destroy(struct srq *shared);
 
 /* The post_receives() of a QP whose receives are only counted. */
-INLINE bool count_receives(struct qp *qp)
+INLINE bool count_receives(struct connection *connection)
 {
-    qp->receives.posted = qp->receives.queued;
+    connection->receives.posted = connection->receives.queued;
     return true;
 }
 

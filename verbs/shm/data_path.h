@@ -15,9 +15,10 @@ enum {
 };
 
 /* Whether one that is finished when its doorbell rings must still be retired, behind those before it. */
-INLINE bool shm_needs_number(const struct qp *qp, uint32_t flags)
+INLINE bool shm_needs_number(const struct connection *connection, uint32_t flags)
 {
-    return (flags & (OP_QUIET | OP_TRACE)) != OP_QUIET || qp->sends.queued != qp->sends.retired;
+    return (flags & (OP_QUIET | OP_TRACE)) != OP_QUIET ||
+           connection->sends.queued != connection->sends.retired;
 }
 
 INLINE enum posted shm_finished_when_rung(struct shm_qp *shm, bool needs_number)
@@ -34,16 +35,16 @@ INLINE bool shm_is_short(const struct op *op)
     return !(op->flags & (OP_IMMEDIATE | OP_LISTED)) && op->length <= SHM_SHORT_BYTES;
 }
 
-INLINE bool provider_may_spare_number(const struct qp *qp)
+INLINE bool provider_may_spare_number(const struct connection *connection)
 {
-    return !shm_needs_number(qp, OP_QUIET);
+    return !shm_needs_number(connection, OP_QUIET);
 }
 
-INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_stored)
+INLINE enum posted provider_post(struct connection *connection, const struct op *op, bool is_stored)
 {
-    struct shm_qp *shm = qp->state;
+    struct shm_qp *shm = connection->state;
     struct shm_link *link = shm->messages_out;
-    const bool needs_number = shm_needs_number(qp, op->flags);
+    const bool needs_number = shm_needs_number(connection, op->flags);
     const size_t length = op->length;
     uint32_t bytes;
 
@@ -60,12 +61,12 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_sto
         record->flags = needs_number ? RECORD_NUMBERED : 0;
         record->length = (uint16_t)op->length;
         record->address = shm->peer_address;
-        record->count = qp->receives.queued;
+        record->count = connection->receives.queued;
         if (unlikely(op->flags & (is_stored ? OP_WARM : OP_WARM | OP_FENCE))) {
             link->out.next -= bytes;
             return POST_LATER;
         }
-        qp->advertised = qp->receives.queued;
+        connection->advertised = connection->receives.queued;
         return shm_finished_when_rung(shm, needs_number);
     }
     /* A copy to a mapped region must not overtake what the peer has yet to see, or to serve. */
@@ -77,61 +78,64 @@ INLINE enum posted provider_post(struct qp *qp, const struct op *op, bool is_sto
         shm_follow_earlier_writes();
         copy_short(op->extent->mapping + op->offset, op->local.address, op->length);
         /* It is done, so one from a submit ring can be reported without waiting for the doorbell. */
-        return shm_finished_when_rung(shm, shm_needs_number(qp, op->flags | (is_stored ? 0 : OP_QUIET)));
+        return shm_finished_when_rung(shm,
+                                      shm_needs_number(connection, op->flags | (is_stored ? 0 : OP_QUIET)));
     }
     if (!is_stored || !(op->flags & OP_RINGING))
         return POST_LATER;
 
-    const enum posted posted = shm_post(qp, op);
+    const enum posted posted = shm_post(connection, op);
     return posted == POST_NUMBERED ? shm_finished_when_rung(shm, needs_number && op->kind != OP_CREDIT)
                                    : posted;
 }
 
-INLINE void provider_expect_send(const struct qp *qp)
+INLINE void provider_expect_send(const struct connection *connection)
 {
-    const struct shm_link *link = ((const struct shm_qp *)qp->state)->messages_out;
+    const struct shm_link *link = ((const struct shm_qp *)connection->state)->messages_out;
 
     if (likely(link))
         ring_expect_batch(&link->out);
 }
 
-INLINE bool provider_has_unrung(const struct qp *qp)
+INLINE bool provider_has_unrung(const struct connection *connection)
 {
-    return qp->sends.queued != qp->sends.posted || ((const struct shm_qp *)qp->state)->unnumbered > 0;
+    return connection->sends.queued != connection->sends.posted ||
+           ((const struct shm_qp *)connection->state)->unnumbered > 0;
 }
 
-INLINE struct doorbell provider_ring(struct qp *qp, bool lacks_credit)
+INLINE struct doorbell provider_ring(struct connection *connection, bool lacks_credit)
 {
-    struct shm_qp *shm = qp->state;
+    struct shm_qp *shm = connection->state;
     struct shm_link *link = load_relaxed(&shm->link);
     const uint32_t wake = ring_publish(&link->out) && shm_link_claim_sleeper(link) ? DOORBELL_WAKES_PEER : 0;
     const uint32_t unnumbered = shm->unnumbered;
-    const uint32_t requests = qp->sends.queued - qp->sends.posted + unnumbered;
+    const uint32_t requests = connection->sends.queued - connection->sends.posted + unnumbered;
 
     /* Each update of credits has a line, and the peer sends one for each quarter of its receives. */
     for (uint32_t i = 0; unlikely(lacks_credit) && i < 3 && link->number > 0; i++)
         __builtin_prefetch(ring_mark_at(link->in.ring, link->in.mask, link->in.next + i * RING_LINE_BYTES));
     shm->unnumbered = 0;
-    if (qp->sends.queued == qp->sends.retired)
-        return (struct doorbell){unnumbered, qp->sends.retired, wake | DOORBELL_FINISHES};
-    qp->sends.posted = qp->sends.queued;
+    if (connection->sends.queued == connection->sends.retired)
+        return (struct doorbell){unnumbered, connection->sends.retired, wake | DOORBELL_FINISHES};
+    connection->sends.posted = connection->sends.queued;
 
     const uint32_t settled = shm_settled(shm);
-    return (struct doorbell){
-        requests, settled, unnumbered > 0 || settled != qp->sends.retired ? wake | DOORBELL_FINISHES : wake};
+    return (struct doorbell){requests, settled,
+                             unnumbered > 0 || settled != connection->sends.retired ? wake | DOORBELL_FINISHES
+                                                                                    : wake};
 }
 
 /* Takes the QP's credit updates, if they are the next records on its link. */
-INLINE uint32_t provider_take_credits(struct qp *qp, uint32_t known)
+INLINE uint32_t provider_take_credits(struct connection *connection, uint32_t known)
 {
-    struct shm_link *link = load_relaxed(&((const struct shm_qp *)qp->state)->link);
+    struct shm_link *link = load_relaxed(&((const struct shm_qp *)connection->state)->link);
     const volatile struct shm_record *shared;
 
     if (!shm_link_is_read(link))
         return known;
     for (uint32_t left = SHM_RECORDS_PER_POLL;
          left > 0 && (shared = ring_peek(&link->in)) && shared->type == RECORD_CREDIT &&
-         shared->length == 0 && shared->address == qp->address;
+         shared->length == 0 && shared->address == connection->address;
          left--) {
         known = shared->count;
         ring_skip(&link->in, shm_record_bytes(RECORD_CREDIT, 0));
@@ -183,9 +187,9 @@ INLINE bool provider_leaves_copy(void)
  * The peer can change a record at any moment, so each field is read once, and checked before it is used. Only
  * the payload is read in place.
  */
-INLINE bool provider_next_message(struct qp *qp, struct message *message)
+INLINE bool provider_next_message(struct connection *connection, struct message *message)
 {
-    const struct shm_qp *shm = qp->state;
+    const struct shm_qp *shm = connection->state;
     struct shm_link *link = shm->messages_in;
     const volatile struct shm_record *shared = likely(link) ? ring_peek_more(&link->in) : NULL;
 
@@ -202,7 +206,7 @@ INLINE bool provider_next_message(struct qp *qp, struct message *message)
 }
 
 /* The messages that ended the last wait were taken without a poll, which would have given their room back. */
-INLINE struct qp *provider_last_heard(struct completion_source *base)
+INLINE struct connection *provider_last_heard(struct completion_source *base)
 {
     const struct shm_source *source = shm_source_of(base);
     struct shm_link *link = source->likeliest;
@@ -211,7 +215,7 @@ INLINE struct qp *provider_last_heard(struct completion_source *base)
     if (!shm || shm->messages_in != link || unlikely(load_relaxed(&link->broken)))
         return NULL;
     shm_link_return_room(link);
-    return shm->qp;
+    return shm->connection;
 }
 
 /* `record` is its next, or NULL. Returns false if the poll should end. */
@@ -228,9 +232,9 @@ INLINE bool shm_serve_link(struct shm_source *source, struct shm_link *link, con
         const uint32_t position = link->in.next;
         if (shm && shm->messages_in == link &&
             ((const volatile struct shm_record *)record)->type == RECORD_MESSAGE &&
-            likely(receive_is_posted(&shm->qp->receives))) {
+            likely(receive_is_posted(&shm->connection->receives))) {
             link->last_heard = shm->address;
-            goes_on = take_messages(shm->qp, sink);
+            goes_on = take_messages(shm->connection, sink);
         }
         if (likely(link->in.next != position)) {
             /* The run has looked behind itself already, if that was worth it. */

@@ -140,13 +140,13 @@ void shm_link_fail_qps(struct completion_source *source, const struct shm_link *
     const struct shm_source *shm = shm_source_of(source);
 
     for (uint32_t slot = 0; slot < shm->slot_count; slot++) {
-        struct shm_qp *qp = shm_qp_in_slot(shm, slot);
-        if (qp && load_relaxed(&qp->link) == link && !qp->ended)
-            shm_fail(qp, cause);
+        struct shm_qp *connection = shm_qp_in_slot(shm, slot);
+        if (connection && load_relaxed(&connection->link) == link && !connection->ended)
+            shm_fail(connection, cause);
     }
 }
 
-/* Only while it is attached is the link sure to outlast the note. */
+/* Only while it is attached is the link sure to outlast the message. */
 void shm_link_break(struct shm_link *link)
 {
     if (load_relaxed(&link->broken))

@@ -47,7 +47,7 @@ struct shm_link {
 
     _Atomic bool broken;   /* the poller has given up on the peer */
     struct mailbox *owner; /* gets `breakage` then */
-    struct note breakage;
+    struct mailbox_message breakage;
 };
 
 /* Off the poller. */
@@ -63,7 +63,8 @@ void shm_link_hang_up(const struct shm_link *link);
 void shm_link_close(struct shm_link *link);
 
 /* Off the poller, before the channel starts. */
-void shm_qp_bind(struct qp *qp, struct shm_link *link, uint32_t peer_address, bool peer_has_pool);
+void shm_qp_bind(struct connection *connection, struct shm_link *link, uint32_t peer_address,
+                 bool peer_has_pool);
 
 /* On the poller. */
 void shm_link_attach(struct completion_source *source, struct shm_link *link);

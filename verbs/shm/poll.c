@@ -34,34 +34,34 @@ static void owe_ack(struct shm_qp *shm, const struct shm_record *record)
 
 static int take_message(struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload)
 {
-    struct qp *qp = shm->qp;
+    struct connection *connection = shm->connection;
     struct event event = {EVENT_RECEIVED, EVENT_IMMEDIATE, .immediate = (uint32_t)record->details.immediate};
 
     /* The peer has sent without a credit. */
-    if (qp->receives.retired == qp->receives.queued)
+    if (connection->receives.retired == connection->receives.queued)
         return -EPROTO;
 
-    const struct op *receive = receive_next(&qp->receives);
+    const struct op *receive = receive_next(&connection->receives);
     if (record->type == RECORD_NOTIFY) {
         event.length = record->details.size;
         event.flags |= EVENT_WRITTEN;
-    } else if (record->length > receive->length - qp->receives.placed_bytes) {
-        qp->receives.placed_bytes = 0;
+    } else if (record->length > receive->length - connection->receives.placed_bytes) {
+        connection->receives.placed_bytes = 0;
         shm->reason = CLOSE_TOO_LONG;
         shm_report(shm, (struct event){EVENT_RECEIVED, .status = -EMSGSIZE});
         return -EMSGSIZE;
     } else {
-        shm_scatter(receive, qp->receives.placed_bytes, payload, record->length);
-        qp->receives.placed_bytes += record->length;
+        shm_scatter(receive, connection->receives.placed_bytes, payload, record->length);
+        connection->receives.placed_bytes += record->length;
         if (record->flags & RECORD_MORE) {
             shm->messages_in = NULL;
             return 0;
         }
         if (!(record->flags & RECORD_IMMEDIATE))
             event = (struct event){.kind = EVENT_RECEIVED};
-        event.length = qp->receives.placed_bytes;
+        event.length = connection->receives.placed_bytes;
     }
-    qp->receives.placed_bytes = 0;
+    connection->receives.placed_bytes = 0;
     if (shm->has_started && shm->receive_size > 0)
         shm->messages_in = load_relaxed(&shm->link);
     owe_ack(shm, record);
@@ -73,7 +73,7 @@ static int take_request(struct shm_qp *shm, const struct shm_record *record, con
 {
     shm_report(shm, (struct event){EVENT_CREDIT, .counter = record->count});
     /* The buffer of a message that is partly placed must stay the next. */
-    if (record->type == RECORD_FORFEIT && shm->qp->receives.placed_bytes == 0)
+    if (record->type == RECORD_FORFEIT && shm->connection->receives.placed_bytes == 0)
         shm_report(shm, (struct event){EVENT_FORFEIT, .counter = (uint32_t)record->details.size});
     if (record->type == RECORD_CREDIT || record->type == RECORD_FORFEIT)
         return 0;
@@ -117,7 +117,7 @@ static int take_data(struct shm_qp *shm, const struct shm_record *record, const 
 
 static int take_close(struct shm_qp *shm, uint64_t reason)
 {
-    const bool has_unfinished = shm->acks_wanted != shm->acks_received || shm->qp->is_midway;
+    const bool has_unfinished = shm->acks_wanted != shm->acks_received || shm->connection->is_midway;
 
     shm_end(shm);
     if ((reason != CLOSE_ACCESS && reason != CLOSE_TOO_LONG) || !has_unfinished)

@@ -30,7 +30,7 @@ static struct shm_record *claim_request(struct shm_qp *shm, uint32_t type, uint3
     if (!record || length > SHM_SHORT_BYTES)
         shm->has_turn = false;
     if (record) {
-        shm_address_request(record, shm->qp, shm);
+        shm_address_request(record, shm->connection, shm);
     } else {
         shm->wants_room = true;
         shm_await_turn(shm);
@@ -41,14 +41,15 @@ static struct shm_record *claim_request(struct shm_qp *shm, uint32_t type, uint3
 static enum posted want_ack(struct shm_qp *shm, const struct op *op, struct shm_record *record)
 {
     record->flags |= RECORD_WANTS_ACK;
-    shm->awaited[shm->acks_wanted++ & shm->awaited_mask] = (struct awaited_send){op, shm->qp->sends.queued};
+    shm->awaited[shm->acks_wanted++ & shm->awaited_mask] =
+        (struct awaited_send){op, shm->connection->sends.queued};
     return POST_AWAITS_PEER;
 }
 
 /* Counts bytes of the operation as posted, and says whether they were its last. */
 static bool advance(struct shm_qp *shm, const struct op *op, uint64_t length)
 {
-    shm->qp->budget_bytes -= (uint32_t)MIN(shm->qp->budget_bytes, length);
+    shm->connection->budget_bytes -= (uint32_t)MIN(shm->connection->budget_bytes, length);
     shm->bytes_posted += length;
     return shm->bytes_posted == op->length;
 }
@@ -57,7 +58,7 @@ static bool advance(struct shm_qp *shm, const struct op *op, uint64_t length)
 static enum posted post_chunks(struct shm_qp *shm, const struct op *op, uint32_t type,
                                struct shm_record **last)
 {
-    while (shm->qp->budget_bytes > 0) {
+    while (shm->connection->budget_bytes > 0) {
         const uint32_t length = (uint32_t)MIN(op->length - shm->bytes_posted, SHM_CHUNK_BYTES);
         struct shm_record *record = *last = claim_request(shm, type, length);
         if (!record)
@@ -138,7 +139,7 @@ static enum posted post_mapped(struct shm_qp *shm, const struct op *op)
     uint8_t *target = op->extent->mapping + op->offset;
 
     if (unlikely(load_relaxed(op->extent->ended)) && op->length > 0) {
-        shm->qp->fault = -EACCES;
+        shm->connection->fault = -EACCES;
         return POST_FAULT;
     }
     /* Sends before it must be there for a peer that sees its effect. */
@@ -154,10 +155,11 @@ static enum posted post_mapped(struct shm_qp *shm, const struct op *op)
         return POST_NUMBERED;
     }
 
-    if (shm->qp->budget_bytes == 0)
+    if (shm->connection->budget_bytes == 0)
         return POST_NEXT_TURN;
 
-    const uint64_t length = MIN(op->length - shm->bytes_posted, MAX(shm->qp->budget_bytes, SHM_SHORT_BYTES));
+    const uint64_t length =
+        MIN(op->length - shm->bytes_posted, MAX(shm->connection->budget_bytes, SHM_SHORT_BYTES));
     /* Others may be using the memory itself, so each operation must follow the last: a read even a write. */
     if (op->kind == OP_READ)
         atomic_thread_fence(memory_order_seq_cst);
@@ -187,9 +189,9 @@ static enum posted post_rest(struct shm_qp *shm, const struct op *op)
     return op->kind == OP_WRITE ? post_served_write(shm, op) : post_served_read(shm, op);
 }
 
-enum posted shm_post(struct qp *qp, const struct op *op)
+enum posted shm_post(struct connection *connection, const struct op *op)
 {
-    struct shm_qp *shm = qp->state;
+    struct shm_qp *shm = connection->state;
 
     if (op->kind == OP_CREDIT) {
         struct shm_record *record = claim_request(shm, op->immediate ? RECORD_FORFEIT : RECORD_CREDIT, 0);
@@ -203,7 +205,7 @@ enum posted shm_post(struct qp *qp, const struct op *op)
         shm->bytes_posted = 0;
     else if (shm->bytes_posted > 0)
         shm_link_publish(load_relaxed(&shm->link)); /* no doorbell will be rung for its sake */
-    qp->is_midway = shm->bytes_posted > 0;
+    connection->is_midway = shm->bytes_posted > 0;
     return posted;
 }
 
@@ -211,7 +213,7 @@ enum posted shm_post(struct qp *qp, const struct op *op)
 uint32_t shm_withdraw(const struct shm_qp *shm, struct shm_link *link)
 {
     const struct ring_writer *out = &link->out;
-    const uint32_t unrung = shm->qp->sends.queued - shm->qp->sends.posted;
+    const uint32_t unrung = shm->connection->sends.queued - shm->connection->sends.posted;
     uint32_t count = 0;
 
     for (uint32_t position = out->published; count < unrung && (int32_t)(out->next - position) > 0;) {

@@ -8,7 +8,7 @@
 
 static const struct region_holds *holds_of(const struct shm_qp *shm)
 {
-    return shm_source_of(shm->qp->source)->holds;
+    return shm_source_of(shm->connection->source)->holds;
 }
 
 /* Returns the bytes with their region held, or NULL if the peer may not do this. */

@@ -41,12 +41,12 @@ static void source_close(struct completion_source *base)
     pages_free(shm_source_of(base), source_bytes(shm_source_of(base)->slot_count));
 }
 
-static _Atomic(struct shm_qp *) *entry_of(const struct qp *qp)
+static _Atomic(struct shm_qp *) *entry_of(const struct connection *connection)
 {
-    return &shm_source_of(qp->source)->qps[qp->address & SHM_ADDRESS_MASK];
+    return &shm_source_of(connection->source)->qps[connection->address & SHM_ADDRESS_MASK];
 }
 
-static int qp_open(struct qp *qp, const struct qp_setup *setup)
+static int connection_open(struct connection *connection, const struct connection_setup *setup)
 {
     const uint32_t depth = power_of_two_from(setup->send_depth);
     struct shm_qp *shm = lines_alloc(sizeof *shm + depth * sizeof shm->awaited[0]);
@@ -54,8 +54,8 @@ static int qp_open(struct qp *qp, const struct qp_setup *setup)
     if (!shm)
         return refuse(ENOMEM, "no memory for a channel's state");
     *shm = (struct shm_qp){
-        .qp = qp,
-        .address = qp->address,
+        .connection = connection,
+        .address = connection->address,
         .acks_wanted = COUNTER_ORIGIN,
         .acks_received = COUNTER_ORIGIN,
         .receive_size = MIN(setup->receive_size, SHM_SHORT_BYTES),
@@ -65,36 +65,38 @@ static int qp_open(struct qp *qp, const struct qp_setup *setup)
         .awaited_mask = depth - 1,
     };
     list_init(&shm->turn);
-    qp->state = shm;
+    connection->state = shm;
     return 0;
 }
 
 /* QP: the channel is built before a record can find it. Pairs with shm_qp_in_slot(). */
-static void qp_publish(struct qp *qp)
+static void connection_publish(struct connection *connection)
 {
-    store_release(entry_of(qp), qp->state);
+    store_release(entry_of(connection), connection->state);
 }
 
-static _Atomic uint64_t *position_word(const struct qp *qp, const struct shm_link *link)
+static _Atomic uint64_t *position_word(const struct connection *connection, const struct shm_link *link)
 {
-    return shm_area_position(link->out_area, link->out_position_lines, qp->address & SHM_ADDRESS_MASK);
+    return shm_area_position(link->out_area, link->out_position_lines,
+                             connection->address & SHM_ADDRESS_MASK);
 }
 
-static uint64_t position(const struct qp *qp)
+static uint64_t position(const struct connection *connection)
 {
-    const struct shm_link *link = atomic_load(&((const struct shm_qp *)qp->state)->link);
+    const struct shm_link *link = atomic_load(&((const struct shm_qp *)connection->state)->link);
 
-    return link ? position_in(load_relaxed(position_word(qp, link)), qp->address) : 0;
+    return link ? position_in(load_relaxed(position_word(connection, link)), connection->address) : 0;
 }
 
-void shm_qp_bind(struct qp *qp, struct shm_link *link, uint32_t peer_address, bool peer_has_pool)
+void shm_qp_bind(struct connection *connection, struct shm_link *link, uint32_t peer_address,
+                 bool peer_has_pool)
 {
-    struct shm_qp *shm = qp->state;
+    struct shm_qp *shm = connection->state;
 
     shm->peer_address = peer_address;
     shm->peer_has_pool = peer_has_pool;
     if (link)
-        store_relaxed(position_word(qp, link), 0);
+        store_relaxed(position_word(connection, link), 0);
     /* BOUND: the channel may stop at any moment, and then tells its peer. Pairs with stop(). */
     store_release(&shm->link, link);
 }
@@ -106,24 +108,24 @@ void shm_share_position(const struct shm_qp *shm)
     const struct shm_link *link = shm->has_started ? load_relaxed(&shm->link) : NULL;
 
     if (!link || shm->ended || shm->caller_link == 0 || shm->caller_link != link->number ||
-        load_relaxed(&shm->qp->handed->shared_word))
+        load_relaxed(&shm->connection->handed->shared_word))
         return;
 
     _Atomic uint64_t *word =
         shm_area_position(link->in_area, link->in_position_lines, shm->peer_address & SHM_ADDRESS_MASK);
     if (word)
-        handed_share(shm->qp->handed, word, shm->peer_address);
+        handed_share(shm->connection->handed, word, shm->peer_address);
 }
 
-static void start(struct qp *qp)
+static void start(struct connection *connection)
 {
-    struct shm_qp *shm = qp->state;
+    struct shm_qp *shm = connection->state;
     struct shm_link *link = load_relaxed(&shm->link);
 
     shm->has_started = true;
     shm_share_position(shm);
     shm->messages_out = shm->peer_has_pool ? link : NULL;
-    shm->messages_in = shm->receive_size > 0 && qp->receives.placed_bytes == 0 ? link : NULL;
+    shm->messages_in = shm->receive_size > 0 && connection->receives.placed_bytes == 0 ? link : NULL;
     /* Ahead of its first requests, if there is room. */
     shm->owes_hello = true;
     if (shm_send_hello(shm, link))
@@ -142,24 +144,24 @@ static struct shm_link *link_numbered(const struct shm_source *source, uint64_t 
     return NULL;
 }
 
-static void stop(struct qp *qp, int cause)
+static void stop(struct connection *connection, int cause)
 {
-    struct shm_qp *shm = qp->state;
+    struct shm_qp *shm = connection->state;
     /* Pairs with BOUND. */
     struct shm_link *link = load_acquire(&shm->link);
 
     shm_end(shm);
-    store_relaxed(&qp->handed->shared_word, NULL);
+    store_relaxed(&connection->handed->shared_word, NULL);
     shm->owes_hello = false;
     shm_leave_turns(shm);
     if (link) {
         /* The rest of the batch goes out with the farewell: it is other channels', or is over already. */
-        qp->sends.posted = qp->sends.queued - shm_withdraw(shm, link);
+        connection->sends.posted = connection->sends.queued - shm_withdraw(shm, link);
         (void)shm_answer(shm, link);
     }
 
     struct farewell farewell = {link ? shm->peer_address : shm->caller_address, shm->acks_owed, shm->reason,
-                                qp->receives.retired - COUNTER_ORIGIN};
+                                connection->receives.retired - COUNTER_ORIGIN};
     if (shm->reply_count > 0) {
         /* The next unfinished request is then an innocent one. */
         farewell.acks = shm->replies[shm->first_reply % SHM_READ_DEPTH].acks_before;
@@ -168,25 +170,25 @@ static void stop(struct qp *qp, int cause)
     if (!farewell.reason)
         farewell.reason = cause == 0 ? CLOSE_ORDERLY : CLOSE_FAILED;
     if (!link)
-        link = link_numbered(shm_source_of(qp->source), shm->caller_link);
+        link = link_numbered(shm_source_of(connection->source), shm->caller_link);
     shm->stopped_unknown = !link;
     shm->reason = farewell.reason;
     if (farewell.reason == CLOSE_ORDERLY)
-        shm_source_of(qp->source)->closed_in_order[shm->address & SHM_ADDRESS_MASK] = shm->address;
+        shm_source_of(connection->source)->closed_in_order[shm->address & SHM_ADDRESS_MASK] = shm->address;
     if (link)
         shm_say_farewell(link, farewell);
 }
 
-static void forget(struct qp *qp)
+static void forget(struct connection *connection)
 {
-    const struct shm_qp *shm = qp->state;
+    const struct shm_qp *shm = connection->state;
     /* The order to finish comes after any handshake. */
     struct shm_link *link = load_relaxed(&shm->link);
 
     /* Its handshake overtook its end. The peer's HELLO would be answered, but only in some later pass. */
     if (shm->stopped_unknown && link)
         shm_say_farewell(link, (struct farewell){shm->peer_address, COUNTER_ORIGIN, shm->reason, 0});
-    store_relaxed(entry_of(qp), NULL);
+    store_relaxed(entry_of(connection), NULL);
 }
 
 static void arm(struct completion_source *base)
@@ -207,9 +209,9 @@ static void disarm(struct completion_source *base)
         sleep_flag_lower(&link->in_area->reader_asleep);
 }
 
-static void wake_peer(const struct qp *qp)
+static void wake_peer(const struct connection *connection)
 {
-    shm_link_signal(load_relaxed(&((const struct shm_qp *)qp->state)->link));
+    shm_link_signal(load_relaxed(&((const struct shm_qp *)connection->state)->link));
 }
 
 const struct provider shm_provider = {
@@ -223,6 +225,6 @@ const struct provider shm_provider = {
     .position = position,
     .source_open = source_open,
     .source_close = source_close,
-    .qp_open = qp_open,
-    .qp_publish = qp_publish,
+    .connection_open = connection_open,
+    .connection_publish = connection_publish,
 };

@@ -35,7 +35,7 @@ struct reply {
 };
 
 struct shm_qp {
-    struct qp *qp;
+    struct connection *connection;
     _Atomic(struct shm_link *) link; /* NULL until the handshake, which the peer may finish first */
     struct shm_link *messages_out;   /* `link`, while sends may be RECORD_MESSAGE */
     struct shm_link *messages_in;    /* `link`, while such records can be taken as they are */
@@ -117,7 +117,7 @@ INLINE struct shm_qp *shm_qp_named(const struct shm_source *source, uint32_t add
 INLINE uint32_t shm_settled(const struct shm_qp *shm)
 {
     return likely(shm->acks_wanted == shm->acks_received)
-               ? shm->qp->sends.posted
+               ? shm->connection->sends.posted
                : shm->awaited[shm->acks_received & shm->awaited_mask].number;
 }
 
@@ -134,19 +134,20 @@ INLINE uint8_t *shm_payload(struct shm_record *record, uint32_t type)
 }
 
 /* Every request carries our count of receives, so a channel with traffic both ways sends no credits. */
-INLINE void shm_address_request(struct shm_record *record, struct qp *qp, const struct shm_qp *shm)
+INLINE void shm_address_request(struct shm_record *record, struct connection *connection,
+                                const struct shm_qp *shm)
 {
     record->address = shm->peer_address;
-    record->count = qp->advertised = qp->receives.queued;
+    record->count = connection->advertised = connection->receives.queued;
 }
 
 INLINE void shm_report(const struct shm_qp *shm, struct event event)
 {
-    shm->qp->source->report(shm->qp->source, shm->qp, &event);
+    shm->connection->source->report(shm->connection->source, shm->connection, &event);
 }
 
 /* In post.c. Posts any operation that is stored, and has OP_RINGING. */
-enum posted shm_post(struct qp *qp, const struct op *op);
+enum posted shm_post(struct connection *connection, const struct op *op);
 /* Returns a record with its type and length set, or NULL if it has to wait for its turn. */
 struct shm_record *shm_claim(struct shm_link *link, uint32_t type, uint32_t length, bool has_turn);
 /* Takes the QP's messages that have a number out of the unpublished batch. Returns how many. */

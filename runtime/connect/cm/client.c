@@ -1,4 +1,4 @@
-/* The client's side of a meeting over rdma_cm. Runs on the control thread. */
+/* The client's side of a handshake over rdma_cm. Runs on the control thread. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,7 +7,7 @@
 #include "verbs/base/error.h"
 
 enum {
-    RESOLVE_MS = 5000, /* for each of a host's addresses; the meeting's deadline may come first */
+    RESOLVE_MS = 5000, /* for each of a host's addresses; the handshake's deadline may come first */
     REPEAT_NS = 50000000,
     REJECTED_BY_APPLICATION = 28, /* InfiniBand's "consumer reject" */
 };
@@ -21,101 +21,107 @@ static int refuse_route(int cause)
     return -EHOSTUNREACH;
 }
 
-static int resolve_address(struct cm_call *call)
+static int resolve_address(struct cm_connection *cm_connection)
 {
-    struct sockaddr *choice = (struct sockaddr *)&call->address->choices[call->choice].storage;
+    struct sockaddr *choice =
+        (struct sockaddr *)&cm_connection->address->choices[cm_connection->choice].storage;
 
-    cm_party_close(&call->party);
+    cm_id_close(&cm_connection->cm_id);
 
-    const int result = cm_party_open(&call->party, call->connection->runtime);
+    const int result = cm_id_open(&cm_connection->cm_id, cm_connection->control->runtime);
     if (result < 0)
         return result;
-    return rdma_resolve_addr(call->party.id, NULL, choice, RESOLVE_MS) == 0 ? 0 : refuse_route(errno);
+    return rdma_resolve_addr(cm_connection->cm_id.id, NULL, choice, RESOLVE_MS) == 0 ? 0
+                                                                                     : refuse_route(errno);
 }
 
 /* Goes on to the host's other addresses, if `result` says that this one has failed. */
-static void try_next(struct cm_call *call, int result)
+static void try_next(struct cm_connection *cm_connection, int result)
 {
-    while (result < 0 && ++call->choice < call->address->choice_count) {
-        proof_forget(&call->proof);
-        result = resolve_address(call);
+    while (result < 0 && ++cm_connection->choice < cm_connection->address->choice_count) {
+        proof_forget(&cm_connection->proof);
+        result = resolve_address(cm_connection);
     }
     if (result < 0)
-        meeting_end(&call->meeting, result);
+        handshake_end(&cm_connection->handshake, result);
 }
 
-static int resolve_route(struct cm_call *call)
+static int resolve_route(struct cm_connection *cm_connection)
 {
-    const struct qp *qp = &call->connection->channel->qp;
-    uint8_t service = (uint8_t)setting_or(nic_transport(qp)->traffic_class, 0);
-    const int result = route_check(cm_route_of(call->party.id), qp->source->domain);
+    const struct connection *connection = &cm_connection->control->channel->connection;
+    uint8_t service = (uint8_t)setting_or(nic_transport(connection)->traffic_class, 0);
+    const int result = route_check(cm_route_of(cm_connection->cm_id.id), connection->source->domain);
 
     if (result < 0)
         return result;
     /* The request carries it, so that the listener follows. */
-    if (service != 0 && rdma_set_option(call->party.id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, 1) != 0)
+    if (service != 0 &&
+        rdma_set_option(cm_connection->cm_id.id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, 1) != 0)
         return refuse_errno("rdma_cm refuses traffic_class %u", service);
-    return rdma_resolve_route(call->party.id, RESOLVE_MS) == 0 ? 0 : refuse_route(errno);
+    return rdma_resolve_route(cm_connection->cm_id.id, RESOLVE_MS) == 0 ? 0 : refuse_route(errno);
 }
 
-static bool awaits_proof(const struct cm_call *call)
+static bool awaits_proof(const struct cm_connection *cm_connection)
 {
-    return call->connection->runtime->secret && !call->proof.session.is_open;
+    return cm_connection->control->runtime->secret && !cm_connection->proof.session.is_open;
 }
 
-static int request(struct cm_call *call)
+static int request(struct cm_connection *cm_connection)
 {
-    struct connection *connection = call->connection;
-    struct rdma_conn_param parameters = call_parameters(connection);
+    struct channel_control *control = cm_connection->control;
+    struct rdma_conn_param parameters = cm_connection_parameters(control);
     size_t length = PEAL_PLAIN_REQUEST_MAX;
     struct wire wire;
     int result = 0;
 
-    if (call->is_plain) {
-        length = call->private_data.length;
-        memcpy(wire.bytes, call->private_data.bytes, length);
-    } else if (awaits_proof(call)) {
-        if ((result = proof_challenge(&call->proof, connection->channel->qp.source->domain, &wire,
-                                      &parameters.qp_num)) == 0)
+    if (cm_connection->is_plain) {
+        length = cm_connection->private_data.length;
+        memcpy(wire.bytes, cm_connection->private_data.bytes, length);
+    } else if (awaits_proof(cm_connection)) {
+        if ((result = proof_challenge(&cm_connection->proof, control->channel->connection.source->domain,
+                                      &wire, &parameters.qp_num)) == 0)
             length = wire_finish_encoding(&wire);
-    } else if (call->proof.session.is_open) {
-        result = proof_box_request(&call->proof, connection->local.nic.mtu, &call->private_data, wire.bytes);
+    } else if (cm_connection->proof.session.is_open) {
+        result = proof_box_request(&cm_connection->proof, control->local.nic.mtu,
+                                   &cm_connection->private_data, wire.bytes);
     } else {
         wire_start_encoding(&wire, WIRE_CM_HELLO);
-        call_hello_fields(&wire, &connection->local.nic.mtu, &call->private_data);
+        cm_connection_hello_fields(&wire, &control->local.nic.mtu, &cm_connection->private_data);
         length = wire_finish_encoding(&wire);
     }
     parameters.private_data = wire.bytes;
     parameters.private_data_len = (uint8_t)length;
-    if (result == 0 && rdma_connect(call->party.id, &parameters) != 0)
+    if (result == 0 && rdma_connect(cm_connection->cm_id.id, &parameters) != 0)
         return refuse_errno("rdma_cm cannot send the request");
     return result;
 }
 
-static void take_proof(struct cm_call *call, const struct cm_event *event)
+static void take_proof(struct cm_connection *cm_connection, const struct cm_event *event)
 {
-    const int result = proof_check_answer(&call->proof, call->connection->runtime->secret, event);
+    const int result =
+        proof_check_answer(&cm_connection->proof, cm_connection->control->runtime->secret, event);
 
     if (result < 0)
-        meeting_end(&call->meeting, result);
+        handshake_end(&cm_connection->handshake, result);
     else
-        try_next(call, resolve_address(call));
+        try_next(cm_connection, resolve_address(cm_connection));
 }
 
 /* Reads a reply or a rejection, and keeps its private data. */
-static int read_welcome(const struct cm_call *call, const struct cm_event *event, struct endpoint *peer)
+static int read_welcome(const struct cm_connection *cm_connection, const struct cm_event *event,
+                        struct endpoint *peer)
 {
     struct private_data data = {0};
     struct wire wire;
     int result = 0;
 
-    if (call->is_plain)
-        data = call_plain_data(event);
-    else if (call->proof.session.is_open)
-        result = proof_read_welcome(&call->proof, event, peer, &data);
+    if (cm_connection->is_plain)
+        data = cm_connection_plain_data(event);
+    else if (cm_connection->proof.session.is_open)
+        result = proof_read_welcome(&cm_connection->proof, event, peer, &data);
     else if ((result = wire_start_decoding(&wire, WIRE_WELCOME, event->data, event->length)) == 0)
         result = greeting_decode(&wire, peer, &data);
-    private_data_keep(call->connection, &data);
+    private_data_keep(cm_connection->control, &data);
     if (result == -EBADMSG)
         return refuse(EBADMSG, "%s; for a plain rdma_cm peer, set PEAL_PLAIN_PEER", peal_error());
     return result;
@@ -123,66 +129,67 @@ static int read_welcome(const struct cm_call *call, const struct cm_event *event
 
 static void say_ready(struct timer *timer)
 {
-    struct cm_call *call = container_of(timer, struct cm_call, repeat);
+    struct cm_connection *cm_connection = container_of(timer, struct cm_connection, repeat);
 
-    contact_tell(call->contact, call->connection, NOTICE_READY);
-    timer_start(&call->connection->runtime->control, timer, REPEAT_NS, say_ready);
+    ud_peer_tell(cm_connection->ud_peer, cm_connection->control, UD_READY);
+    timer_start(&cm_connection->control->runtime->loop, timer, REPEAT_NS, say_ready);
 }
 
-static void take_reply(struct cm_call *call, const struct cm_event *event)
+static void take_reply(struct cm_connection *cm_connection, const struct cm_event *event)
 {
     struct endpoint peer = {0};
-    int result = read_welcome(call, event, &peer);
+    int result = read_welcome(cm_connection, event, &peer);
 
-    if (result == 0 && !call->is_plain)
+    if (result == 0 && !cm_connection->is_plain)
         result = nic_endpoint_check(&peer.nic);
-    call->peer = (struct nic_endpoint){.mtu = peer.nic.mtu, .read_depth = event->peer_serves};
+    cm_connection->peer = (struct nic_endpoint){.mtu = peer.nic.mtu, .read_depth = event->peer_serves};
     if (result == 0)
-        result = call_wire(call, call->connection);
+        result = cm_connection_wire(cm_connection, cm_connection->control);
     if (result == 0)
-        result = call_agree(call, call->connection, call->is_plain ? NULL : &peer);
-    if (result == 0 && rdma_establish(call->party.id) != 0)
+        result = cm_connection_agree(cm_connection, cm_connection->control,
+                                     cm_connection->is_plain ? NULL : &peer);
+    if (result == 0 && rdma_establish(cm_connection->cm_id.id) != 0)
         result = error_is_shortage(errno) ? refuse_errno("rdma_cm cannot confirm the connection")
                                           : refuse(ECONNRESET, "the listener hung up during the handshake");
-    if (result < 0 || call->is_plain)
-        meeting_end(&call->meeting, result);
+    if (result < 0 || cm_connection->is_plain)
+        handshake_end(&cm_connection->handshake, result);
     else
-        say_ready(&call->repeat);
+        say_ready(&cm_connection->repeat);
 }
 
-static void take_rejection(struct cm_call *call, const struct cm_event *event)
+static void take_rejection(struct cm_connection *cm_connection, const struct cm_event *event)
 {
     struct endpoint unused;
-    const int result = read_welcome(call, event, &unused);
+    const int result = read_welcome(cm_connection, event, &unused);
 
-    meeting_end(&call->meeting, result == -ECONNREFUSED || result == -EACCES
-                                    ? result
-                                    : refuse(ECONNREFUSED, "the listener refused"));
+    handshake_end(&cm_connection->handshake, result == -ECONNREFUSED || result == -EACCES
+                                                 ? result
+                                                 : refuse(ECONNREFUSED, "the listener refused"));
 }
 
-static void take_answer(struct cm_call *call, const struct cm_event *event)
+static void take_answer(struct cm_connection *cm_connection, const struct cm_event *event)
 {
     if (event->type == RDMA_CM_EVENT_REJECTED && event->status != REJECTED_BY_APPLICATION)
-        try_next(call,
+        try_next(cm_connection,
                  refuse(ECONNREFUSED, "nobody is listening there (rdma_cm's reason is %d)", event->status));
-    else if (awaits_proof(call))
-        take_proof(call, event);
+    else if (awaits_proof(cm_connection))
+        take_proof(cm_connection, event);
     else if (event->type == RDMA_CM_EVENT_REJECTED)
-        take_rejection(call, event);
+        take_rejection(cm_connection, event);
     else
-        take_reply(call, event);
+        take_reply(cm_connection, event);
 }
 
-static void hear_before_reply(struct cm_call *call, const struct cm_event *event)
+static void hear_before_reply(struct cm_connection *cm_connection, const struct cm_event *event)
 {
     int result = 0;
 
     switch (event->type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        result = resolve_route(call);
+        result = resolve_route(cm_connection);
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        result = request(call);
+        result = request(cm_connection);
         break;
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR:
@@ -191,47 +198,48 @@ static void hear_before_reply(struct cm_call *call, const struct cm_event *event
         break;
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_REJECTED:
-        take_answer(call, event);
+        take_answer(cm_connection, event);
         break;
     case RDMA_CM_EVENT_CONNECT_ERROR:
         errno = event->status < 0 ? -event->status : ECONNRESET;
         result = refuse_errno("rdma_cm cannot make the connection");
         break;
     default:
-        call_hear_end(call, event);
+        cm_connection_hear_end(cm_connection, event);
     }
     if (result < 0)
-        try_next(call, result);
+        try_next(cm_connection, result);
 }
 
-static void hear(struct cm_party *party, const struct cm_event *event)
+static void hear(struct cm_id *cm_id, const struct cm_event *event)
 {
-    struct cm_call *call = container_of(party, struct cm_call, party);
+    struct cm_connection *cm_connection = container_of(cm_id, struct cm_connection, cm_id);
 
-    if (call->connection->joined)
-        call_hear_end(call, event);
+    if (cm_connection->control->joined)
+        cm_connection_hear_end(cm_connection, event);
     else
-        hear_before_reply(call, event);
+        hear_before_reply(cm_connection, event);
 }
 
-int dial_cm(const struct plan *plan, struct connection *connection, struct verdict *verdict)
+int dial_cm(const struct connect_params *params, struct channel_control *control,
+            struct async_result *outcome)
 {
-    struct cm_call *call = malloc(sizeof *call);
+    struct cm_connection *cm_connection = malloc(sizeof *cm_connection);
     struct address *address = malloc(sizeof *address);
 
-    if (!call || !address) {
-        free(call);
+    if (!cm_connection || !address) {
+        free(cm_connection);
         free(address);
         return refuse(ENOMEM, "no memory for a handshake");
     }
-    *address = plan->address;
-    *call = (struct cm_call){.party.hear = hear,
-                             .meeting.verdict = verdict,
-                             .is_plain = plan->options.flags & PEAL_PLAIN_PEER,
-                             .is_client = true,
-                             .private_data = plan->private_data,
-                             .address = address};
-    call_begin(call, connection, plan->options.timeout_ns);
-    try_next(call, resolve_address(call));
+    *address = params->address;
+    *cm_connection = (struct cm_connection){.cm_id.hear = hear,
+                                            .handshake.outcome = outcome,
+                                            .is_plain = params->options.flags & PEAL_PLAIN_PEER,
+                                            .is_client = true,
+                                            .private_data = params->private_data,
+                                            .address = address};
+    cm_connection_begin(cm_connection, control, params->options.timeout_ns);
+    try_next(cm_connection, resolve_address(cm_connection));
     return 0;
 }

@@ -18,19 +18,19 @@
 #include "runtime/connect/handshake/listener.h"
 
 /* In route.c, on the calling thread. Moves a client's plan to the domain that its route will use. */
-int cm_choose_domain(struct plan *plan);
+int cm_choose_domain(struct connect_params *params);
 
 /* In client.c and server.c. */
 dialer dial_cm;
-entrance_opener entrance_open_cm;
+backend_opener listen_on_cm;
 
 /* In call.c. Takes the datagrams that have come so far. */
-void cm_catch_up(struct cm_call *call);
-/* Its queue pair has had a packet before rdma_cm had the client's confirmation, which may be lost. `call` may
- * be NULL. */
-void cm_notify_established(const struct cm_call *call);
+void cm_catch_up(struct cm_connection *cm_connection);
+/* Its queue pair has had a packet before rdma_cm had the client's confirmation, which may be lost.
+ * `cm_connection` may be NULL. */
+void cm_notify_established(const struct cm_connection *cm_connection);
 /* Tells the peer that a stopped channel has ended, and frees the call. */
-void cm_hang_up(struct cm_call *call);
+void cm_hang_up(struct cm_connection *cm_connection);
 
 /* In events.c. Harmless if cm:// was never used. No channel or listener may be left. */
 void cm_close(struct peal_runtime *runtime);

@@ -10,98 +10,98 @@ enum {
     RNR_RETRY_FOREVER = 7,
 };
 
-static void catch_up(struct meeting *meeting)
+static void catch_up(struct handshake *handshake)
 {
-    cm_catch_up(container_of(meeting, struct cm_call, meeting));
+    cm_catch_up(container_of(handshake, struct cm_connection, handshake));
 }
 
-static void leave(struct meeting *meeting, int result)
+static void leave(struct handshake *handshake, int result)
 {
-    struct cm_call *call = container_of(meeting, struct cm_call, meeting);
+    struct cm_connection *cm_connection = container_of(handshake, struct cm_connection, handshake);
 
-    timer_cancel(&call->repeat);
-    free(call->address);
-    call->address = NULL;
-    /* Its direct poller may not stop the channel for a while, and no later event may revive the meeting. */
+    timer_cancel(&cm_connection->repeat);
+    free(cm_connection->address);
+    cm_connection->address = NULL;
+    /* Its direct poller may not stop the channel for a while, and no later event may revive the handshake. */
     if (result < 0)
-        cm_hang_up(call);
+        cm_hang_up(cm_connection);
 }
 
-void call_begin(struct cm_call *call, struct connection *connection, int64_t timeout_ns)
+void cm_connection_begin(struct cm_connection *cm_connection, struct channel_control *control,
+                         int64_t timeout_ns)
 {
-    call->connection = connection;
-    call->meeting.catch_up = catch_up;
-    call->meeting.leave = leave;
-    connection->call = call;
-    meeting_begin(&call->meeting, connection, timeout_ns);
+    cm_connection->control = control;
+    cm_connection->handshake.catch_up = catch_up;
+    cm_connection->handshake.leave = leave;
+    control->call = cm_connection;
+    handshake_begin(&cm_connection->handshake, control, timeout_ns);
 }
 
-void call_free(struct cm_call *call)
+void cm_connection_free(struct cm_connection *cm_connection)
 {
-    timer_cancel(&call->grace);
-    cm_party_close(&call->party);
-    proof_forget(&call->proof);
-    free(call);
+    timer_cancel(&cm_connection->grace);
+    cm_id_close(&cm_connection->cm_id);
+    proof_forget(&cm_connection->proof);
+    free(cm_connection);
 }
 
-void cm_catch_up(struct cm_call *call)
+void cm_catch_up(struct cm_connection *cm_connection)
 {
-    if (call->station)
-        station_catch_up(call->station);
+    if (cm_connection->service)
+        ud_service_catch_up(cm_connection->service);
 }
 
-void cm_notify_established(const struct cm_call *call)
+void cm_notify_established(const struct cm_connection *cm_connection)
 {
     /* It fails if the confirmation has come after all. */
-    if (call)
-        (void)rdma_notify(call->party.id, IBV_EVENT_COMM_EST);
+    if (cm_connection)
+        (void)rdma_notify(cm_connection->cm_id.id, IBV_EVENT_COMM_EST);
 }
 
-void cm_hang_up(struct cm_call *call)
+void cm_hang_up(struct cm_connection *cm_connection)
 {
-    struct connection *connection = call->connection;
+    struct channel_control *control = cm_connection->control;
 
-    if (call->contact) {
-        if (connection->connected && load_relaxed(&connection->channel->cause) == 0)
-            contact_tell(call->contact, connection, NOTICE_GOODBYE);
-        contact_leave(connection);
+    if (cm_connection->ud_peer) {
+        if (control->connected && load_relaxed(&control->channel->cause) == 0)
+            ud_peer_tell(cm_connection->ud_peer, control, UD_GOODBYE);
+        ud_peer_leave(control);
     }
-    if (connection->connected)
-        (void)rdma_disconnect(call->party.id);
-    connection->call = NULL;
-    call_free(call);
+    if (control->connected)
+        (void)rdma_disconnect(cm_connection->cm_id.id);
+    control->call = NULL;
+    cm_connection_free(cm_connection);
 }
 
-static void hear_ready(struct cm_call *call, const struct endpoint *peer)
+static void hear_ready(struct cm_connection *cm_connection, const struct endpoint *peer)
 {
-    struct connection *connection = call->connection;
+    struct channel_control *control = cm_connection->control;
 
-    if (call->is_client || peer->nic.qp_number != call->peer.qp_number)
+    if (cm_connection->is_client || peer->nic.qp_number != cm_connection->peer.qp_number)
         return;
-    if (connection->meeting) {
-        const int result = call_agree(call, connection, peer);
-        meeting_end(connection->meeting, result);
+    if (control->handshake) {
+        const int result = cm_connection_agree(cm_connection, control, peer);
+        handshake_end(control->handshake, result);
         if (result < 0)
             return;
     }
-    contact_tell(call->contact, connection, NOTICE_STARTED);
+    ud_peer_tell(cm_connection->ud_peer, control, UD_STARTED);
 }
 
-static void hear_notice(struct connection *connection, const struct cm_notice *notice)
+static void hear_message(struct channel_control *control, const struct ud_message *message)
 {
-    struct cm_call *call = connection->call;
+    struct cm_connection *cm_connection = control->call;
 
-    if (notice->kind == NOTICE_READY && call->station)
-        hear_ready(call, &notice->endpoint);
-    if ((notice->kind != NOTICE_STARTED && notice->kind != NOTICE_GOODBYE) || !call->contact ||
-        !runtime_id_equal(&notice->from, &connection->peer) ||
-        notice->from_address != connection->peer_address)
+    if (message->kind == UD_READY && cm_connection->service)
+        hear_ready(cm_connection, &message->endpoint);
+    if ((message->kind != UD_STARTED && message->kind != UD_GOODBYE) || !cm_connection->ud_peer ||
+        !runtime_id_equal(&message->from, &control->peer) || message->from_address != control->peer_address)
         return;
     /* Only a channel that has started says goodbye. */
-    if (connection->meeting)
-        meeting_end(connection->meeting, 0);
-    if (notice->kind == NOTICE_GOODBYE)
-        connection_lose_peer(connection, -ESHUTDOWN);
+    if (control->handshake)
+        handshake_end(control->handshake, 0);
+    if (message->kind == UD_GOODBYE)
+        channel_control_lose_peer(control, -ESHUTDOWN);
 }
 
 static int ask_attributes(struct rdma_cm_id *id, enum ibv_qp_state state, struct ibv_qp_attr *attr)
@@ -116,15 +116,16 @@ static int ask_attributes(struct rdma_cm_id *id, enum ibv_qp_state state, struct
     return 0;
 }
 
-static int find_path(struct cm_call *call, const struct peal_transport *transport, uint32_t *mtu)
+static int find_path(struct cm_connection *cm_connection, const struct peal_transport *transport,
+                     uint32_t *mtu)
 {
     struct ibv_qp_attr initial;
     struct ibv_qp_attr receiving;
     struct ibv_qp_attr sending;
-    int result = ask_attributes(call->party.id, IBV_QPS_INIT, &initial);
+    int result = ask_attributes(cm_connection->cm_id.id, IBV_QPS_INIT, &initial);
 
-    if (result < 0 || (result = ask_attributes(call->party.id, IBV_QPS_RTR, &receiving)) < 0 ||
-        (result = ask_attributes(call->party.id, IBV_QPS_RTS, &sending)) < 0)
+    if (result < 0 || (result = ask_attributes(cm_connection->cm_id.id, IBV_QPS_RTR, &receiving)) < 0 ||
+        (result = ask_attributes(cm_connection->cm_id.id, IBV_QPS_RTS, &sending)) < 0)
         return result;
     if (receiving.path_mtu < IBV_MTU_256 || receiving.path_mtu > IBV_MTU_4096)
         return refuse(EPROTO, "rdma_cm gave no path MTU; cm:// needs InfiniBand or RoCE");
@@ -132,8 +133,8 @@ static int find_path(struct cm_call *call, const struct peal_transport *transpor
     struct ibv_ah_attr *address = &receiving.ah_attr;
     address->sl = (uint8_t)setting_or(transport->service_level, address->sl);
     address->grh.traffic_class = (uint8_t)setting_or(transport->traffic_class, address->grh.traffic_class);
-    call->path = (struct nic_path){*address, initial.pkey_index, sending.sq_psn, receiving.rq_psn};
-    call->peer.qp_number = receiving.dest_qp_num;
+    cm_connection->path = (struct nic_path){*address, initial.pkey_index, sending.sq_psn, receiving.rq_psn};
+    cm_connection->peer.qp_number = receiving.dest_qp_num;
     *mtu = UINT32_C(128) << receiving.path_mtu;
     return 0;
 }
@@ -147,12 +148,12 @@ static int check_choice(const char *key, uint32_t setting, uint32_t chosen)
 }
 
 /* The channel must end if the port loses this GID, and not the one that it was prepared with. */
-static int take_gid(struct connection *connection, uint32_t index)
+static int take_gid(struct channel_control *control, uint32_t index)
 {
-    struct qp *qp = &connection->channel->qp;
-    const struct domain *domain = qp->source->domain;
+    struct connection *connection = &control->channel->connection;
+    const struct domain *domain = connection->source->domain;
     struct ibv_gid_entry gid;
-    const int result = check_choice("gid_index", nic_transport(qp)->gid_index, index);
+    const int result = check_choice("gid_index", nic_transport(connection)->gid_index, index);
 
     if (result < 0)
         return result;
@@ -160,54 +161,60 @@ static int take_gid(struct connection *connection, uint32_t index)
         return error_is_shortage(errno)
                    ? refuse_errno("cannot read GID %u of %s", index, domain_name(domain))
                    : refuse(EADDRNOTAVAIL, "%s has lost GID %u", domain_name(domain), index);
-    connection_take_gid(connection, &gid);
+    channel_control_take_gid(control, &gid);
     return 0;
 }
 
-int call_wire(struct cm_call *call, struct connection *connection)
+int cm_connection_wire(struct cm_connection *cm_connection, struct channel_control *control)
 {
-    const struct qp *qp = &connection->channel->qp;
-    const struct peal_transport *transport = nic_transport(qp);
-    const struct ibv_ah_attr *address = &call->path.address;
+    const struct connection *connection = &control->channel->connection;
+    const struct peal_transport *transport = nic_transport(connection);
+    const struct ibv_ah_attr *address = &cm_connection->path.address;
     uint32_t mtu = 0;
-    int result = route_check(cm_route_of(call->party.id), qp->source->domain);
+    int result = route_check(cm_route_of(cm_connection->cm_id.id), connection->source->domain);
 
-    if (result < 0 || (result = find_path(call, transport, &mtu)) < 0 ||
-        (result = check_choice("pkey_index", transport->pkey_index, call->path.pkey_index)) < 0 ||
-        (address->is_global && (result = take_gid(connection, address->grh.sgid_index)) < 0))
+    if (result < 0 || (result = find_path(cm_connection, transport, &mtu)) < 0 ||
+        (result = check_choice("pkey_index", transport->pkey_index, cm_connection->path.pkey_index)) < 0 ||
+        (address->is_global && (result = take_gid(control, address->grh.sgid_index)) < 0))
         return result;
-    if (call->is_plain && connection->local.nic.mtu < mtu)
+    if (cm_connection->is_plain && control->local.nic.mtu < mtu)
         return refuse(EINVAL, "a plain peer uses the path's MTU of %u, and this end's path_mtu is %u", mtu,
-                      connection->local.nic.mtu);
-    call->peer.mtu = call->is_plain ? mtu : MIN(call->peer.mtu, mtu);
-    if (!call->is_plain)
-        result = station_take(&connection->runtime->cm->stations, connection, &call->path, hear_notice,
-                              &call->station);
-    return result < 0 ? result : connection_wire(connection, &call->peer, &call->path, !call->is_plain);
+                      control->local.nic.mtu);
+    cm_connection->peer.mtu = cm_connection->is_plain ? mtu : MIN(cm_connection->peer.mtu, mtu);
+    if (!cm_connection->is_plain)
+        result = ud_service_take(&control->runtime->cm->services, control, &cm_connection->path, hear_message,
+                                 &cm_connection->service);
+    return result < 0 ? result
+                      : channel_control_wire(control, &cm_connection->peer, &cm_connection->path,
+                                             !cm_connection->is_plain);
 }
 
-int call_agree(struct cm_call *call, struct connection *connection, const struct endpoint *peer)
+int cm_connection_agree(struct cm_connection *cm_connection, struct channel_control *control,
+                        const struct endpoint *peer)
 {
-    const struct endpoint plain = connection_plain_peer(connection);
-    const int result = peer ? contact_join(call->station, connection, &call->path, peer, &call->contact) : 0;
+    const struct endpoint plain = channel_control_plain_peer(control);
+    const int result = peer ? ud_peer_join(cm_connection->service, control, &cm_connection->path, peer,
+                                           &cm_connection->ud_peer)
+                            : 0;
     if (result == 0)
-        connection_agree(connection, peer ? peer : &plain, peer != NULL);
+        channel_control_agree(control, peer ? peer : &plain, peer != NULL);
     return result;
 }
 
-struct rdma_conn_param call_parameters(const struct connection *connection)
+struct rdma_conn_param cm_connection_parameters(const struct channel_control *control)
 {
-    const struct qp *qp = &connection->channel->qp;
+    const struct connection *connection = &control->channel->connection;
 
     /* The retry counts are for a plain peer's queue pair. */
-    return (struct rdma_conn_param){.responder_resources = (uint8_t)connection->local.nic.read_depth,
-                                    .initiator_depth = (uint8_t)nic_initiator_depth(qp),
-                                    .retry_count = (uint8_t)setting_or(nic_transport(qp)->retry_count, 0),
+    return (struct rdma_conn_param){.responder_resources = (uint8_t)control->local.nic.read_depth,
+                                    .initiator_depth = (uint8_t)nic_initiator_depth(connection),
+                                    .retry_count =
+                                        (uint8_t)setting_or(nic_transport(connection)->retry_count, 0),
                                     .rnr_retry_count = RNR_RETRY_FOREVER,
-                                    .qp_num = connection->local.nic.qp_number};
+                                    .qp_num = control->local.nic.qp_number};
 }
 
-struct private_data call_plain_data(const struct cm_event *event)
+struct private_data cm_connection_plain_data(const struct cm_event *event)
 {
     struct private_data data = {0};
 
@@ -215,7 +222,7 @@ struct private_data call_plain_data(const struct cm_event *event)
     return data;
 }
 
-void call_hello_fields(struct wire *wire, uint32_t *mtu, struct private_data *data)
+void cm_connection_hello_fields(struct wire *wire, uint32_t *mtu, struct private_data *data)
 {
     _Static_assert(WIRE_HEADER_BYTES + 3 * sizeof(uint32_t) + PEAL_PRIVATE_MAX <= PEAL_PLAIN_REQUEST_MAX,
                    "it fits");
@@ -225,31 +232,31 @@ void call_hello_fields(struct wire *wire, uint32_t *mtu, struct private_data *da
 
 static void had_no_goodbye(struct timer *timer)
 {
-    connection_lose_peer(container_of(timer, struct cm_call, grace)->connection, -ECONNRESET);
+    channel_control_lose_peer(container_of(timer, struct cm_connection, grace)->control, -ECONNRESET);
 }
 
-void call_hear_end(struct cm_call *call, const struct cm_event *event)
+void cm_connection_hear_end(struct cm_connection *cm_connection, const struct cm_event *event)
 {
-    struct connection *connection = call->connection;
+    struct channel_control *control = cm_connection->control;
 
     switch (event->type) {
     case RDMA_CM_EVENT_DISCONNECTED:
         /* The kernel says the same for a process that has died. */
-        if (call->is_plain)
-            connection_lose_peer(connection, -ESHUTDOWN);
+        if (cm_connection->is_plain)
+            channel_control_lose_peer(control, -ESHUTDOWN);
         else
-            timer_start(&connection->runtime->control, &call->grace, GRACE_NS, had_no_goodbye);
+            timer_start(&control->runtime->loop, &cm_connection->grace, GRACE_NS, had_no_goodbye);
         break;
     case RDMA_CM_EVENT_REJECTED:
     case RDMA_CM_EVENT_CONNECT_ERROR:
-        timer_start(&connection->runtime->control, &call->grace, call->is_plain ? 0 : GRACE_NS,
+        timer_start(&control->runtime->loop, &cm_connection->grace, cm_connection->is_plain ? 0 : GRACE_NS,
                     had_no_goodbye);
         break;
     case RDMA_CM_EVENT_UNREACHABLE:
-        connection_lose_peer(connection, -ETIMEDOUT);
+        channel_control_lose_peer(control, -ETIMEDOUT);
         break;
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
-        connection_lose_peer(connection, -ENODEV);
+        channel_control_lose_peer(control, -ENODEV);
         break;
     default:
         break;

@@ -8,44 +8,46 @@
 #include "runtime/connect/cm/ud_service.h"
 #include "verbs/net/wire.h"
 
-struct cm_call {
-    struct cm_party party;
-    struct connection *connection; /* NULL until a request is accepted */
-    struct meeting meeting;
+struct cm_connection {
+    struct cm_id cm_id;
+    struct channel_control *control; /* NULL until a request is accepted */
+    struct handshake handshake;
     bool is_plain;
     bool is_client;
     struct private_data private_data; /* a client's */
     struct address *address;          /* likewise, while it meets */
     uint32_t choice;
-    struct caller caller; /* a listener's */
+    struct connect_request caller; /* a listener's */
     struct cm_proof proof;
 
     struct nic_endpoint peer; /* what rdma_cm and the request tell */
     uint32_t peer_asks;
     struct nic_path path;
-    struct station *station; /* NULL with a plain peer */
-    struct contact *contact; /* NULL until the peer's endpoint is known */
-    struct timer repeat;     /* of a client's READY */
-    struct timer grace;      /* for a goodbye that the disconnection overtook */
+    struct ud_service *service; /* NULL with a plain peer */
+    struct ud_peer *ud_peer;    /* NULL until the peer's endpoint is known */
+    struct timer repeat;        /* of a client's READY */
+    struct timer grace;         /* for a goodbye that the disconnection overtook */
 };
 
 /* Gives it to a connection, which frees it by cm_hang_up(). */
-void call_begin(struct cm_call *call, struct connection *connection, int64_t timeout_ns);
-void call_free(struct cm_call *call);
+void cm_connection_begin(struct cm_connection *cm_connection, struct channel_control *control,
+                         int64_t timeout_ns);
+void cm_connection_free(struct cm_connection *cm_connection);
 
 /* Connects the queue pair along rdma_cm's path. `peer` has a peal peer's MTU, and the read depth. */
-int call_wire(struct cm_call *call, struct connection *connection);
+int cm_connection_wire(struct cm_connection *cm_connection, struct channel_control *control);
 /* Takes the peer's endpoint; NULL for a plain peer. */
-int call_agree(struct cm_call *call, struct connection *connection, const struct endpoint *peer);
+int cm_connection_agree(struct cm_connection *cm_connection, struct channel_control *control,
+                        const struct endpoint *peer);
 
 /* The parameters of a request or a reply, without their private data. */
-struct rdma_conn_param call_parameters(const struct connection *connection);
+struct rdma_conn_param cm_connection_parameters(const struct channel_control *control);
 /* What a plain peer sent, with rdma_cm's padding. */
-struct private_data call_plain_data(const struct cm_event *event);
+struct private_data cm_connection_plain_data(const struct cm_event *event);
 /* Describes a WIRE_CM_HELLO in both directions. */
-void call_hello_fields(struct wire *wire, uint32_t *mtu, struct private_data *data);
+void cm_connection_hello_fields(struct wire *wire, uint32_t *mtu, struct private_data *data);
 
 /* Takes an event that has no part in setting up: each ends the channel, or means nothing. */
-void call_hear_end(struct cm_call *call, const struct cm_event *event);
+void cm_connection_hear_end(struct cm_connection *cm_connection, const struct cm_event *event);
 
 #endif

@@ -17,7 +17,7 @@ static void hear(struct watch *watch)
     struct rdma_cm_event *given;
 
     errno = 0;
-    if (rdma_get_cm_event(container_of(watch, struct cm, watch)->events, &given) != 0)
+    if (rdma_get_cm_event(container_of(watch, struct cm_context, watch)->events, &given) != 0)
         return;
 
     /* Where librdmacm's own work on an event fails, the status is -1 and the cause is in errno. */
@@ -34,11 +34,11 @@ static void hear(struct watch *watch)
         memcpy(event.data, said->private_data, event.length);
     rdma_ack_cm_event(given);
 
-    struct cm_party *party = event.id->context;
-    party->hear(party, &event);
+    struct cm_id *cm_id = event.id->context;
+    cm_id->hear(cm_id, &event);
 }
 
-static int watch_events(struct cm *cm, struct control *control)
+static int watch_events(struct cm_context *cm, struct event_loop *loop)
 {
     forks_hold();
     cm->events = rdma_create_event_channel();
@@ -48,7 +48,7 @@ static int watch_events(struct cm *cm, struct control *control)
     if (!cm->events || fcntl(cm->events->fd, F_SETFL, O_NONBLOCK) != 0)
         return refuse_errno("cannot open rdma_cm");
     cm->watch = (struct watch){cm->events->fd, hear};
-    return control_watch(control, &cm->watch, EPOLLIN);
+    return loop_watch(loop, &cm->watch, EPOLLIN);
 }
 
 static int cm_open(struct peal_runtime *runtime)
@@ -56,9 +56,9 @@ static int cm_open(struct peal_runtime *runtime)
     runtime->cm = calloc(1, sizeof *runtime->cm);
     if (!runtime->cm)
         return refuse(ENOMEM, "no memory for rdma_cm");
-    list_init(&runtime->cm->stations);
+    list_init(&runtime->cm->services);
 
-    const int result = watch_events(runtime->cm, &runtime->control);
+    const int result = watch_events(runtime->cm, &runtime->loop);
     if (result < 0)
         cm_close(runtime);
     return result;
@@ -66,33 +66,33 @@ static int cm_open(struct peal_runtime *runtime)
 
 void cm_close(struct peal_runtime *runtime)
 {
-    struct cm *cm = runtime->cm;
+    struct cm_context *cm = runtime->cm;
 
     if (!cm)
         return;
-    stations_close_all(&cm->stations);
+    ud_services_close_all(&cm->services);
     if (cm->events)
         rdma_destroy_event_channel(cm->events);
     free(cm);
     runtime->cm = NULL;
 }
 
-int cm_party_open(struct cm_party *party, struct peal_runtime *runtime)
+int cm_id_open(struct cm_id *cm_id, struct peal_runtime *runtime)
 {
     const int result = runtime->cm ? 0 : cm_open(runtime);
 
     if (result < 0)
         return result;
-    if (rdma_create_id(runtime->cm->events, &party->id, party, RDMA_PS_TCP) != 0)
+    if (rdma_create_id(runtime->cm->events, &cm_id->id, cm_id, RDMA_PS_TCP) != 0)
         return refuse_errno("cannot make an rdma_cm ID");
     return 0;
 }
 
-void cm_party_close(struct cm_party *party)
+void cm_id_close(struct cm_id *cm_id)
 {
-    if (party->id)
-        rdma_destroy_id(party->id);
-    party->id = NULL;
+    if (cm_id->id)
+        rdma_destroy_id(cm_id->id);
+    cm_id->id = NULL;
 }
 
 struct cm_route cm_route_of(const struct rdma_cm_id *id)

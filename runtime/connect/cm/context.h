@@ -6,10 +6,10 @@
 
 #include "runtime/connect/handshake/handshake.h"
 
-struct cm {
+struct cm_context {
     struct rdma_event_channel *events;
     struct watch watch;
-    struct list stations;
+    struct list services;
 };
 
 /* An event that has been acknowledged, so that whoever hears it may destroy its ID. */
@@ -25,14 +25,14 @@ struct cm_event {
 };
 
 /* The context of an ID. A listener's hears the requests too. */
-struct cm_party {
+struct cm_id {
     struct rdma_cm_id *id;
-    void (*hear)(struct cm_party *party, const struct cm_event *event);
+    void (*hear)(struct cm_id *cm_id, const struct cm_event *event);
 };
 
-/* Makes its ID. Either way, cm_party_close() may follow. */
-int cm_party_open(struct cm_party *party, struct peal_runtime *runtime);
-void cm_party_close(struct cm_party *party);
+/* Makes its ID. Either way, cm_id_close() may follow. */
+int cm_id_open(struct cm_id *cm_id, struct peal_runtime *runtime);
+void cm_id_close(struct cm_id *cm_id);
 
 /* Of an ID that is bound or resolved. One on a wildcard address has no device. */
 struct cm_route cm_route_of(const struct rdma_cm_id *id);

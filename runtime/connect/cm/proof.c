@@ -32,13 +32,13 @@ struct cm_place {
     in_port_t port;
 };
 
-static struct place place_of(const struct sockaddr *listener, struct cm_place *bytes)
+static struct binding binding_of(const struct sockaddr *listener, struct cm_place *bytes)
 {
     (void)socket_address_as_gid(listener, &bytes->host);
     /* It is at the same offset for IPv6. */
     memcpy(&bytes->port, (const uint8_t *)listener + offsetof(struct sockaddr_in, sin_port),
            sizeof bytes->port);
-    return (struct place){bytes, sizeof bytes->host + sizeof bytes->port};
+    return (struct binding){bytes, sizeof bytes->host + sizeof bytes->port};
 }
 
 static void destroy_decoy(struct cm_proof *proof)
@@ -85,7 +85,7 @@ int proof_check_answer(struct cm_proof *proof, const struct secret *secret, cons
                               "which can prove no secret");
 
     const int result = greeting_check_answer(&proof->session, secret,
-                                             place_of(rdma_get_peer_addr(event->id), &bytes), &wire);
+                                             binding_of(rdma_get_peer_addr(event->id), &bytes), &wire);
     wire_u32(&wire, &proof->ticket);
     return result;
 }
@@ -148,7 +148,7 @@ int proof_answer(struct cm_tickets *tickets, const struct secret *secret, struct
     struct cm_place bytes;
     struct ticket ticket;
     const int result =
-        session_answer(&ticket.session, secret, place_of(rdma_get_local_addr(id), &bytes), wire);
+        session_answer(&ticket.session, secret, binding_of(rdma_get_local_addr(id), &bytes), wire);
 
     if (result < 0)
         return result;

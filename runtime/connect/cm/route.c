@@ -40,17 +40,17 @@ static bool find_route(const struct socket_address *peer, struct cm_route *route
 }
 
 /* With no route through any domain, the plan stays as it is, and the handshake says what is wrong. */
-int cm_choose_domain(struct plan *plan)
+int cm_choose_domain(struct connect_params *params)
 {
     const bool has_choice =
-        plan->options.domain == 0 && domains_count(&plan->runtime->set.domains) > DOMAIN_SHM + 2;
+        params->options.domain == 0 && domains_count(&params->runtime->set.domains) > DOMAIN_SHM + 2;
 
-    for (uint32_t i = 0; has_choice && i < plan->address.choice_count; i++) {
+    for (uint32_t i = 0; has_choice && i < params->address.choice_count; i++) {
         struct cm_route route;
 
         errno = 0;
-        if (find_route(&plan->address.choices[i], &route)) {
-            if (plan_follow_route(plan, route) == 0)
+        if (find_route(&params->address.choices[i], &route)) {
+            if (connect_params_follow_route(params, route) == 0)
                 break;
         } else if (error_is_shortage(errno)) {
             return refuse_errno("cannot look for a route");

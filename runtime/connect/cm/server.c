@@ -1,4 +1,4 @@
-/* The listener's side of a meeting over rdma_cm. Runs on the control thread. */
+/* The listener's side of a handshake over rdma_cm. Runs on the control thread. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,9 +10,9 @@ enum {
     BACKLOG = 1024,
 };
 
-struct cm_entrance {
-    struct entrance entrance;
-    struct cm_party party;
+struct cm_backend {
+    struct listener_backend backend;
+    struct cm_id cm_id;
     struct peal_listener *listener;
     struct cm_tickets *tickets; /* NULL without a secret */
 };
@@ -24,86 +24,88 @@ struct cm_answer {
 };
 
 /* Takes `data` alone for a plain peer, and else the WELCOME in `wire`. */
-static int fill_answer(struct cm_answer *answer, const struct cm_call *call, struct wire *wire,
+static int fill_answer(struct cm_answer *answer, const struct cm_connection *cm_connection, struct wire *wire,
                        const struct private_data *data, size_t capacity)
 {
-    if (call->is_plain) {
+    if (cm_connection->is_plain) {
         answer->length = data ? (uint8_t)data->length : 0;
         if (data)
             memcpy(answer->bytes, data->bytes, data->length);
         return 0;
     }
 
-    const bool is_boxed = call->proof.session.is_open;
-    const int result = is_boxed ? proof_box_welcome(&call->proof, wire, answer->bytes, capacity)
+    const bool is_boxed = cm_connection->proof.session.is_open;
+    const int result = is_boxed ? proof_box_welcome(&cm_connection->proof, wire, answer->bytes, capacity)
                                 : wire_finish_into(wire, answer->bytes, capacity);
     answer->length = (uint8_t)(result < 0 ? 0 : is_boxed ? capacity : (size_t)result);
     return MIN(result, 0);
 }
 
-static void turn_away(struct caller *caller, int cause, const struct private_data *data)
+static void reject(struct connect_request *caller, int cause, const struct private_data *data)
 {
-    struct cm_call *call = container_of(caller, struct cm_call, caller);
+    struct cm_connection *cm_connection = container_of(caller, struct cm_connection, caller);
     struct cm_answer answer;
     struct wire wire;
 
     greeting_encode_refusal(&wire, cause, data,
-                            PEAL_PLAIN_REJECT_MAX - (call->proof.session.is_open ? SECRET_TAG_BYTES : 0));
-    (void)fill_answer(&answer, call, &wire, data, PEAL_PLAIN_REJECT_MAX);
-    (void)rdma_reject(call->party.id, answer.bytes, answer.length);
-    call_free(call);
+                            PEAL_PLAIN_REJECT_MAX -
+                                (cm_connection->proof.session.is_open ? SECRET_TAG_BYTES : 0));
+    (void)fill_answer(&answer, cm_connection, &wire, data, PEAL_PLAIN_REJECT_MAX);
+    (void)rdma_reject(cm_connection->cm_id.id, answer.bytes, answer.length);
+    cm_connection_free(cm_connection);
 }
 
-static int reply(const struct cm_call *call, const struct connection *connection,
+static int reply(const struct cm_connection *cm_connection, const struct channel_control *control,
                  const struct private_data *data)
 {
-    struct rdma_conn_param parameters = call_parameters(connection);
+    struct rdma_conn_param parameters = cm_connection_parameters(control);
     struct cm_answer answer;
     struct wire wire;
 
     /* A plain client sets its queue pair by these, so they may not exceed what it offered. */
-    parameters.responder_resources = (uint8_t)MIN(parameters.responder_resources, call->peer_asks);
-    parameters.initiator_depth = (uint8_t)MIN(parameters.initiator_depth, call->peer.read_depth);
-    greeting_encode(&wire, WIRE_WELCOME, &connection->local, data);
+    parameters.responder_resources = (uint8_t)MIN(parameters.responder_resources, cm_connection->peer_asks);
+    parameters.initiator_depth = (uint8_t)MIN(parameters.initiator_depth, cm_connection->peer.read_depth);
+    greeting_encode(&wire, WIRE_WELCOME, &control->local, data);
 
-    const int result = fill_answer(&answer, call, &wire, data, PEAL_PLAIN_ACCEPT_MAX);
+    const int result = fill_answer(&answer, cm_connection, &wire, data, PEAL_PLAIN_ACCEPT_MAX);
     if (result < 0)
         return result;
     parameters.private_data = answer.bytes;
     parameters.private_data_len = answer.length;
-    if (rdma_accept(call->party.id, &parameters) != 0)
+    if (rdma_accept(cm_connection->cm_id.id, &parameters) != 0)
         return error_is_shortage(errno)
                    ? refuse_errno("rdma_cm cannot send the reply")
                    : refuse(ECONNABORTED, "rdma_cm cannot send the reply: the client has given up");
     return 0;
 }
 
-static int welcome(struct caller *caller, struct connection *connection, const struct plan *plan)
+static int welcome(struct connect_request *caller, struct channel_control *control,
+                   const struct connect_params *params)
 {
-    struct cm_call *call = container_of(caller, struct cm_call, caller);
-    int result = call_wire(call, connection);
+    struct cm_connection *cm_connection = container_of(caller, struct cm_connection, caller);
+    int result = cm_connection_wire(cm_connection, control);
 
-    if (result == 0 && call->is_plain)
-        result = call_agree(call, connection, NULL);
+    if (result == 0 && cm_connection->is_plain)
+        result = cm_connection_agree(cm_connection, control, NULL);
     if (result == 0)
-        result = reply(call, connection, &plan->private_data);
+        result = reply(cm_connection, control, &params->private_data);
     if (result < 0)
-        turn_away(caller, result, NULL);
+        reject(caller, result, NULL);
     else
-        call_begin(call, connection, plan->options.timeout_ns);
+        cm_connection_begin(cm_connection, control, params->options.timeout_ns);
     return result;
 }
 
-static void hear_client(struct cm_party *party, const struct cm_event *event)
+static void hear_client(struct cm_id *cm_id, const struct cm_event *event)
 {
-    struct cm_call *call = container_of(party, struct cm_call, party);
+    struct cm_connection *cm_connection = container_of(cm_id, struct cm_connection, cm_id);
 
-    if (!call->connection)
-        caller_dismiss(&call->caller, refuse(ECONNABORTED, "the request has ended"));
+    if (!cm_connection->control)
+        connect_request_dismiss(&cm_connection->caller, refuse(ECONNABORTED, "the request has ended"));
     else if (event->type != RDMA_CM_EVENT_ESTABLISHED)
-        call_hear_end(call, event);
-    else if (call->is_plain && call->connection->meeting)
-        meeting_end(&call->meeting, 0);
+        cm_connection_hear_end(cm_connection, event);
+    else if (cm_connection->is_plain && cm_connection->control->handshake)
+        handshake_end(&cm_connection->handshake, 0);
 }
 
 /* The kernel takes a loopback address for a wildcard, and would let every interface in. */
@@ -121,34 +123,36 @@ static int check_destination(struct rdma_cm_id *listening, struct rdma_cm_id *id
 }
 
 /* Returns -EAGAIN if it was a challenge, whose answer is then in `wire`. */
-static int read_hello(struct cm_entrance *entrance, struct cm_call *call, const struct cm_event *event,
-                      struct wire *wire)
+static int read_hello(struct cm_backend *backend, struct cm_connection *cm_connection,
+                      const struct cm_event *event, struct wire *wire)
 {
-    const struct secret *secret = entrance->listener->plan.runtime->secret;
-    struct private_data *data = &call->caller.private_data;
+    const struct secret *secret = backend->listener->params.runtime->secret;
+    struct private_data *data = &cm_connection->caller.private_data;
     int result = wire_start_decoding(wire, WIRE_ANY, event->data, event->length);
 
     *data = (struct private_data){0};
     if (secret && result == 0) {
-        result = proof_answer(entrance->tickets, secret, event->id, wire);
+        result = proof_answer(backend->tickets, secret, event->id, wire);
         return result < 0 ? result : -EAGAIN;
     }
     if (secret) {
-        result = proof_unbox_request(&call->proof, entrance->tickets, event, &call->peer.mtu, data);
+        result = proof_unbox_request(&cm_connection->proof, backend->tickets, event, &cm_connection->peer.mtu,
+                                     data);
     } else if (result == 0 && wire->type == WIRE_CHALLENGE) {
         result = refuse_challenge();
     } else if (result == 0 && (result = wire_check_type(wire, WIRE_CM_HELLO)) == 0) {
-        call_hello_fields(wire, &call->peer.mtu, data);
+        cm_connection_hello_fields(wire, &cm_connection->peer.mtu, data);
         result = wire_finish_decoding(wire);
     }
-    return result < 0 ? result
-                      : nic_endpoint_check(&(struct nic_endpoint){.mtu = call->peer.mtu, .max_message = 1});
+    return result < 0
+               ? result
+               : nic_endpoint_check(&(struct nic_endpoint){.mtu = cm_connection->peer.mtu, .max_message = 1});
 }
 
-static void hear_request(struct cm_party *party, const struct cm_event *event)
+static void hear_request(struct cm_id *cm_id, const struct cm_event *event)
 {
-    struct cm_entrance *entrance = container_of(party, struct cm_entrance, party);
-    struct peal_listener *listener = entrance->listener;
+    struct cm_backend *backend = container_of(cm_id, struct cm_backend, cm_id);
+    struct peal_listener *listener = backend->listener;
     struct wire wire;
 
     /* The kernel waits for the ID to be destroyed. */
@@ -157,82 +161,83 @@ static void hear_request(struct cm_party *party, const struct cm_event *event)
     if (event->type != RDMA_CM_EVENT_CONNECT_REQUEST)
         return;
 
-    struct cm_call *call = malloc(sizeof *call);
-    if (!call) {
+    struct cm_connection *cm_connection = malloc(sizeof *cm_connection);
+    if (!cm_connection) {
         rdma_destroy_id(event->id);
         return;
     }
-    *call = (struct cm_call){.party = {event->id, hear_client},
-                             .is_plain = listener->plan.options.flags & PEAL_PLAIN_PEER,
-                             .caller = {welcome, turn_away, listener, .private_data = call_plain_data(event),
-                                        .route = cm_route_of(event->id)},
-                             .peer.read_depth = event->peer_serves,
-                             .peer_asks = event->peer_asks};
-    event->id->context = &call->party;
-    address_describe_peer(SCHEME_CM, rdma_get_peer_addr(event->id), call->caller.peer);
+    *cm_connection = (struct cm_connection){.cm_id = {event->id, hear_client},
+                                            .is_plain = listener->params.options.flags & PEAL_PLAIN_PEER,
+                                            .caller = {welcome, reject, listener,
+                                                       .private_data = cm_connection_plain_data(event),
+                                                       .route = cm_route_of(event->id)},
+                                            .peer.read_depth = event->peer_serves,
+                                            .peer_asks = event->peer_asks};
+    event->id->context = &cm_connection->cm_id;
+    address_describe_peer(SCHEME_CM, rdma_get_peer_addr(event->id), cm_connection->caller.peer);
 
-    int result = check_destination(party->id, event->id);
-    if (result == 0 && !call->is_plain)
-        result = read_hello(entrance, call, event, &wire);
+    int result = check_destination(cm_id->id, event->id);
+    if (result == 0 && !cm_connection->is_plain)
+        result = read_hello(backend, cm_connection, event, &wire);
     if (result == 0 && listener->ready_fd < 0)
-        result = plan_follow_route(&listener->plan, call->caller.route);
+        result = connect_params_follow_route(&listener->params, cm_connection->caller.route);
     if (result == -EAGAIN) {
         (void)rdma_reject(event->id, wire.bytes, (uint8_t)wire_finish_encoding(&wire));
-        call_free(call);
+        cm_connection_free(cm_connection);
     } else if (result < 0) {
-        turn_away(&call->caller, result, NULL);
+        reject(&cm_connection->caller, result, NULL);
     } else {
-        caller_arrive(&call->caller);
+        connect_request_arrive(&cm_connection->caller);
     }
 }
 
-static void close_entrance(struct entrance *base)
+static void close_backend(struct listener_backend *base)
 {
-    struct cm_entrance *entrance = container_of(base, struct cm_entrance, entrance);
+    struct cm_backend *backend = container_of(base, struct cm_backend, backend);
 
-    cm_party_close(&entrance->party);
-    free(entrance->tickets);
-    free(entrance);
+    cm_id_close(&backend->cm_id);
+    free(backend->tickets);
+    free(backend);
 }
 
-static int listen_on(struct cm_entrance *entrance, struct socket_address *choice)
+static int listen_on(struct cm_backend *backend, struct socket_address *choice)
 {
-    struct cm_party *party = &entrance->party;
+    struct cm_id *cm_id = &backend->cm_id;
     int on = 1;
 
-    cm_party_close(party);
+    cm_id_close(cm_id);
 
-    const int result = cm_party_open(party, entrance->listener->plan.runtime);
+    const int result = cm_id_open(cm_id, backend->listener->params.runtime);
     if (result < 0)
         return result;
-    if (rdma_set_option(party->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &on, sizeof on) != 0 ||
-        rdma_bind_addr(party->id, (struct sockaddr *)&choice->storage) != 0 ||
-        rdma_listen(party->id, BACKLOG) != 0)
+    if (rdma_set_option(cm_id->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &on, sizeof on) != 0 ||
+        rdma_bind_addr(cm_id->id, (struct sockaddr *)&choice->storage) != 0 ||
+        rdma_listen(cm_id->id, BACKLOG) != 0)
         return refuse_errno("rdma_cm cannot bind%s",
                             errno == ENODEV ? " to an address that no RDMA device has" : "");
     /* One that holds requests may yet accept them in another domain. */
-    return entrance->listener->ready_fd < 0
-               ? plan_follow_route(&entrance->listener->plan, cm_route_of(party->id))
+    return backend->listener->ready_fd < 0
+               ? connect_params_follow_route(&backend->listener->params, cm_route_of(cm_id->id))
                : 0;
 }
 
-int entrance_open_cm(struct peal_listener *listener)
+int listen_on_cm(struct peal_listener *listener)
 {
-    struct address *address = &listener->plan.address;
-    struct cm_entrance *entrance = malloc(sizeof *entrance);
+    struct address *address = &listener->params.address;
+    struct cm_backend *backend = malloc(sizeof *backend);
     int result = -EADDRNOTAVAIL;
 
-    if (!entrance)
+    if (!backend)
         return refuse(ENOMEM, "no memory for a listener");
-    *entrance = (struct cm_entrance){
-        .entrance.close = close_entrance, .party.hear = hear_request, .listener = listener};
-    listener->entrance = &entrance->entrance;
-    if (listener->plan.runtime->secret &&
-        !(entrance->tickets = tickets_make(listener->plan.options.timeout_ns)))
+    *backend =
+        (struct cm_backend){.backend.close = close_backend, .cm_id.hear = hear_request, .listener = listener};
+    listener->backend = &backend->backend;
+    if (listener->params.runtime->secret &&
+        !(backend->tickets = tickets_make(listener->params.options.timeout_ns)))
         return refuse(ENOMEM, "no memory for a listener");
     for (uint32_t i = 0; result < 0 && result != -EADDRINUSE && i < address->choice_count; i++)
-        result = listen_on(entrance, &address->choices[i]);
+        result = listen_on(backend, &address->choices[i]);
     if (result == 0)
-        address_describe(address, rdma_get_local_addr(entrance->party.id), listener->address);
+        address_describe(address, rdma_get_local_addr(backend->cm_id.id), listener->address);
     return result;
 }

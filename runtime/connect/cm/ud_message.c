@@ -10,13 +10,13 @@ struct encoded_endpoint {
 
 static void datagram_fields(struct wire *wire, struct datagram *datagram, struct encoded_endpoint *endpoint)
 {
-    wire_u32(wire, &datagram->notice.kind);
+    wire_u32(wire, &datagram->message.kind);
     wire_u64(wire, &datagram->to.words[0]);
     wire_u64(wire, &datagram->to.words[1]);
     wire_u32(wire, &datagram->to_address);
-    wire_u64(wire, &datagram->notice.from.words[0]);
-    wire_u64(wire, &datagram->notice.from.words[1]);
-    wire_u32(wire, &datagram->notice.from_address);
+    wire_u64(wire, &datagram->message.from.words[0]);
+    wire_u64(wire, &datagram->message.from.words[1]);
+    wire_u32(wire, &datagram->message.from_address);
     wire_u32(wire, &datagram->from_qp);
     wire_blob(wire, endpoint->bytes, &endpoint->length, sizeof endpoint->bytes);
 }
@@ -26,9 +26,9 @@ size_t datagram_encode(struct wire *wire, const struct datagram *datagram)
     struct datagram fields = *datagram;
     struct encoded_endpoint endpoint = {0};
 
-    if (fields.notice.kind == NOTICE_READY)
+    if (fields.message.kind == UD_READY)
         endpoint.length =
-            (uint32_t)endpoint_encode(&fields.notice.endpoint, endpoint.bytes, sizeof endpoint.bytes);
+            (uint32_t)endpoint_encode(&fields.message.endpoint, endpoint.bytes, sizeof endpoint.bytes);
     wire_start_encoding(wire, WIRE_DATAGRAM);
     datagram_fields(wire, &fields, &endpoint);
     return wire_finish_encoding(wire);
@@ -43,6 +43,6 @@ bool datagram_decode(struct datagram *datagram, const uint8_t *bytes, size_t len
         return false;
     datagram_fields(&wire, datagram, &endpoint);
     return wire_finish_decoding(&wire) == 0 &&
-           (datagram->notice.kind != NOTICE_READY ||
-            endpoint_decode(&datagram->notice.endpoint, endpoint.bytes, endpoint.length) == 0);
+           (datagram->message.kind != UD_READY ||
+            endpoint_decode(&datagram->message.endpoint, endpoint.bytes, endpoint.length) == 0);
 }

@@ -5,26 +5,26 @@
 #include "verbs/endpoint.h"
 #include "verbs/net/wire.h"
 
-enum notice_kind {
-    NOTICE_BEAT = 1,
-    NOTICE_READY,
-    NOTICE_STARTED,
-    NOTICE_GOODBYE,
+enum ud_message_kind {
+    UD_BEAT = 1,
+    UD_READY,
+    UD_STARTED,
+    UD_GOODBYE,
 };
 
 /* A datagram about one channel. */
-struct cm_notice {
-    uint32_t kind; /* an enum notice_kind */
+struct ud_message {
+    uint32_t kind; /* an enum ud_message_kind */
     struct runtime_id from;
     uint32_t from_address;
-    struct endpoint endpoint; /* with NOTICE_READY */
+    struct endpoint endpoint; /* with UD_READY */
 };
 
 struct datagram {
     struct runtime_id to; /* a queue pair's number may be given to another runtime */
     uint32_t to_address;
     uint32_t from_qp;
-    struct cm_notice notice;
+    struct ud_message message;
 };
 
 /* Seals the frame in `wire`, and returns its length. */

@@ -25,7 +25,7 @@ struct datagram_buffers {
 /* A receive's work request ID is its buffer's index. */
 static const uint64_t send_id = RECEIVES;
 
-static bool post_receive(struct datagram_port *port, uint64_t index)
+static bool post_receive(struct ud_qp *port, uint64_t index)
 {
     struct ibv_sge buffer = {(uintptr_t)port->buffers->in[index], sizeof port->buffers->in[index],
                              port->mr->lkey};
@@ -35,7 +35,7 @@ static bool post_receive(struct datagram_port *port, uint64_t index)
     return (errno = ibv_post_recv(port->qp, &request, &refused)) == 0;
 }
 
-static bool move_to(struct datagram_port *port, enum ibv_qp_state state, int mask)
+static bool move_to(struct ud_qp *port, enum ibv_qp_state state, int mask)
 {
     struct ibv_qp_attr attr = {.qp_state = state,
                                .qkey = QKEY,
@@ -45,7 +45,7 @@ static bool move_to(struct datagram_port *port, enum ibv_qp_state state, int mas
     return (errno = ibv_modify_qp(port->qp, &attr, IBV_QP_STATE | mask)) == 0;
 }
 
-static bool bring_up(struct datagram_port *port)
+static bool bring_up(struct ud_qp *port)
 {
     bool ok = move_to(port, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
 
@@ -55,7 +55,7 @@ static bool bring_up(struct datagram_port *port)
 }
 
 /* A send on a link that is down can end the queue pair. Peers know its number, so it is reset and kept. */
-static void revive(struct datagram_port *port)
+static void revive(struct ud_qp *port)
 {
     struct ibv_wc stale;
 
@@ -67,7 +67,7 @@ static void revive(struct datagram_port *port)
     port->is_broken = !bring_up(port);
 }
 
-static void take(struct datagram_port *port, const struct ibv_wc *completion)
+static void take(struct ud_qp *port, const struct ibv_wc *completion)
 {
     if (completion->status != IBV_WC_SUCCESS)
         port->is_broken = true;
@@ -81,7 +81,7 @@ static void take(struct datagram_port *port, const struct ibv_wc *completion)
     }
 }
 
-void datagram_port_poll(struct datagram_port *port)
+void ud_qp_poll(struct ud_qp *port)
 {
     struct ibv_wc completions[POLL_BATCH];
     int count = POLL_BATCH;
@@ -98,23 +98,23 @@ void datagram_port_poll(struct datagram_port *port)
 
 static void wake(struct watch *watch)
 {
-    struct datagram_port *port = container_of(watch, struct datagram_port, watch);
+    struct ud_qp *port = container_of(watch, struct ud_qp, watch);
     struct ibv_cq *cq;
     void *context;
 
     if (ibv_get_cq_event(port->events, &cq, &context) != 0) {
         /* The descriptor of a device that has gone would stay readable. */
         if (errno != EAGAIN && errno != EINTR)
-            control_unwatch(port->control, watch);
+            loop_unwatch(port->loop, watch);
         return;
     }
     ibv_ack_cq_events(cq, 1);
     (void)ibv_req_notify_cq(cq, 0);
-    datagram_port_poll(port);
+    ud_qp_poll(port);
 }
 
-void datagram_send(struct datagram_port *port, struct ibv_ah *to, uint32_t qp_number, const uint8_t *bytes,
-                   size_t length)
+void ud_qp_send(struct ud_qp *port, struct ibv_ah *to, uint32_t qp_number, const uint8_t *bytes,
+                size_t length)
 {
     if (port->posted - port->sent == SENDS)
         return;
@@ -134,7 +134,7 @@ void datagram_send(struct datagram_port *port, struct ibv_ah *to, uint32_t qp_nu
         port->is_broken = true;
 }
 
-static bool make_queues(struct datagram_port *port)
+static bool make_queues(struct ud_qp *port)
 {
     const struct domain *domain = port->domain;
 
@@ -153,7 +153,7 @@ static bool make_queues(struct datagram_port *port)
     return port->qp && (errno = ibv_req_notify_cq(port->cq, 0)) == 0;
 }
 
-int datagram_port_open(struct datagram_port *port)
+int ud_qp_open(struct ud_qp *port)
 {
     port->watch = (struct watch){-1, wake};
     port->buffers = pages_alloc(sizeof *port->buffers, "heartbeats");
@@ -162,17 +162,17 @@ int datagram_port_open(struct datagram_port *port)
     if (!make_queues(port) || !bring_up(port))
         return domain_refuse(port->domain, "a datagram queue pair for heartbeats");
     port->watch.fd = port->events->fd;
-    return control_watch(port->control, &port->watch, EPOLLIN);
+    return loop_watch(port->loop, &port->watch, EPOLLIN);
 }
 
-void datagram_port_close(struct datagram_port *port)
+void ud_qp_close(struct ud_qp *port)
 {
     const int64_t deadline_ns = deadline_after(LINGER_NS);
 
     port->hear = NULL;
-    for (; !datagram_port_is_idle(port) && clock_now_ns() < deadline_ns; sched_yield())
-        datagram_port_poll(port);
-    control_unwatch(port->control, &port->watch);
+    for (; !ud_qp_is_idle(port) && clock_now_ns() < deadline_ns; sched_yield())
+        ud_qp_poll(port);
+    loop_unwatch(port->loop, &port->watch);
     if (port->qp)
         ibv_destroy_qp(port->qp);
     if (port->cq)

@@ -9,12 +9,12 @@ enum {
     DATAGRAM_BYTES = 256, /* the smallest MTU */
 };
 
-struct datagram_port {
+struct ud_qp {
     /* Set by its owner. The rest starts as zeroes. */
-    struct control *control;
+    struct event_loop *loop;
     const struct domain *domain;
     uint32_t pkey_index;
-    void (*hear)(struct datagram_port *port, const uint8_t *bytes, size_t length);
+    void (*hear)(struct ud_qp *port, const uint8_t *bytes, size_t length);
 
     struct ibv_comp_channel *events;
     struct watch watch;
@@ -27,18 +27,18 @@ struct datagram_port {
     bool is_broken;
 };
 
-/* Either way, datagram_port_close() may follow. That waits a moment for sends to leave. */
-int datagram_port_open(struct datagram_port *port);
-void datagram_port_close(struct datagram_port *port);
+/* Either way, ud_qp_close() may follow. That waits a moment for sends to leave. */
+int ud_qp_open(struct ud_qp *port);
+void ud_qp_close(struct ud_qp *port);
 
 /* Hears what has come so far. */
-void datagram_port_poll(struct datagram_port *port);
+void ud_qp_poll(struct ud_qp *port);
 
 /* It may be lost. The address handle must last until the port is idle. */
-void datagram_send(struct datagram_port *port, struct ibv_ah *to, uint32_t qp_number, const uint8_t *bytes,
-                   size_t length);
+void ud_qp_send(struct ud_qp *port, struct ibv_ah *to, uint32_t qp_number, const uint8_t *bytes,
+                size_t length);
 
-static inline bool datagram_port_is_idle(const struct datagram_port *port)
+static inline bool ud_qp_is_idle(const struct ud_qp *port)
 {
     return port->sent == port->posted;
 }

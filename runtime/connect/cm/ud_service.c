@@ -1,4 +1,4 @@
-/* Addresses and sorts a station's datagrams, and beats to its contacts. Runs on the control thread. */
+/* Addresses and sorts a UD service's datagrams, and beats to its UD peers. Runs on the control thread. */
 #include "runtime/connect/cm/ud_service.h"
 
 #include <stdlib.h>
@@ -6,201 +6,200 @@
 #include "runtime/connect/cm/ud_qp.h"
 #include "verbs/base/error.h"
 
-struct station {
-    struct datagram_port port;
+struct ud_service {
+    struct ud_qp port;
     struct list node;
     struct peal_runtime *runtime;
-    notice_hearer *hear;
-    struct list contacts;
+    ud_receiver *hear;
+    struct list ud_peers;
 };
 
-struct contact {
+struct ud_peer {
     struct peer peer;
     struct list node;
-    struct station *station;
+    struct ud_service *service;
     struct ibv_ah *address;
     uint32_t qp_number;
 };
 
-static void send_to(const struct contact *contact, struct datagram *datagram)
+static void send_to(const struct ud_peer *ud_peer, struct datagram *datagram)
 {
-    struct station *station = contact->station;
+    struct ud_service *service = ud_peer->service;
     struct wire wire;
 
-    datagram->to = contact->peer.id;
-    datagram->notice.from = station->runtime->id;
-    datagram->from_qp = station->port.qp->qp_num;
+    datagram->to = ud_peer->peer.id;
+    datagram->message.from = service->runtime->id;
+    datagram->from_qp = service->port.qp->qp_num;
 
     const size_t length = datagram_encode(&wire, datagram);
-    datagram_send(&station->port, contact->address, contact->qp_number, wire.bytes,
-                  MIN(length, DATAGRAM_BYTES));
+    ud_qp_send(&service->port, ud_peer->address, ud_peer->qp_number, wire.bytes, MIN(length, DATAGRAM_BYTES));
 }
 
-void contact_tell(struct contact *contact, const struct connection *connection, enum notice_kind kind)
+void ud_peer_tell(struct ud_peer *ud_peer, const struct channel_control *control, enum ud_message_kind kind)
 {
-    struct datagram datagram = {.to_address = connection->peer_address,
-                                .notice = {kind, .from_address = connection->local.nic.address}};
+    struct datagram datagram = {.to_address = control->peer_address,
+                                .message = {kind, .from_address = control->local.nic.address}};
 
-    if (kind == NOTICE_READY)
-        datagram.notice.endpoint = connection->local;
-    send_to(contact, &datagram);
+    if (kind == UD_READY)
+        datagram.message.endpoint = control->local;
+    send_to(ud_peer, &datagram);
 }
 
-static struct contact *contact_find(const struct station *station, const struct runtime_id *id,
+static struct ud_peer *ud_peer_find(const struct ud_service *service, const struct runtime_id *id,
                                     uint32_t qp_number)
 {
-    list_for_each (node, &station->contacts) {
-        struct contact *contact = container_of(node, struct contact, node);
-        if (contact->qp_number == qp_number && runtime_id_equal(&contact->peer.id, id))
-            return contact;
+    list_for_each (node, &service->ud_peers) {
+        struct ud_peer *ud_peer = container_of(node, struct ud_peer, node);
+        if (ud_peer->qp_number == qp_number && runtime_id_equal(&ud_peer->peer.id, id))
+            return ud_peer;
     }
     return NULL;
 }
 
-static void contact_free(struct contact *contact)
+static void ud_peer_free(struct ud_peer *ud_peer)
 {
-    list_remove(&contact->node);
-    list_remove(&contact->peer.node);
-    ibv_destroy_ah(contact->address);
-    free(contact);
+    list_remove(&ud_peer->node);
+    list_remove(&ud_peer->peer.node);
+    ibv_destroy_ah(ud_peer->address);
+    free(ud_peer);
 }
 
 static void beat(struct peer *peer, bool is_lost)
 {
-    struct contact *contact = container_of(peer, struct contact, peer);
+    struct ud_peer *ud_peer = container_of(peer, struct ud_peer, peer);
 
-    /* This makes room for the next send, however many contacts there are. */
-    station_catch_up(contact->station);
-    if (list_is_empty(&peer->connections)) {
-        if (datagram_port_is_idle(&contact->station->port) || is_lost)
-            contact_free(contact);
+    /* This makes room for the next send, however many UD peers there are. */
+    ud_service_catch_up(ud_peer->service);
+    if (list_is_empty(&peer->channels)) {
+        if (ud_qp_is_idle(&ud_peer->service->port) || is_lost)
+            ud_peer_free(ud_peer);
     } else if (is_lost && !peer->heard) {
-        list_for_each (node, &peer->connections)
-            connection_lose_peer(container_of(node, struct connection, among_peers), -EHOSTDOWN);
+        list_for_each (node, &peer->channels)
+            channel_control_lose_peer(container_of(node, struct channel_control, among_peers), -EHOSTDOWN);
     } else {
-        send_to(contact, &(struct datagram){.notice.kind = NOTICE_BEAT});
+        send_to(ud_peer, &(struct datagram){.message.kind = UD_BEAT});
     }
 }
 
-static int contact_make(struct station *station, const struct nic_path *path, const struct endpoint *peer,
-                        struct contact **made)
+static int ud_peer_make(struct ud_service *service, const struct nic_path *path, const struct endpoint *peer,
+                        struct ud_peer **made)
 {
     struct ibv_ah_attr address = path->address;
-    struct contact *contact = malloc(sizeof *contact);
+    struct ud_peer *ud_peer = malloc(sizeof *ud_peer);
 
-    if (!contact)
+    if (!ud_peer)
         return refuse(ENOMEM, "no memory to keep track of a peer");
-    *contact = (struct contact){.peer = {.beat = beat, .id = peer->runtime},
-                                .station = station,
-                                .address = ibv_create_ah(station->port.domain->pd, &address),
+    *ud_peer = (struct ud_peer){.peer = {.beat = beat, .id = peer->runtime},
+                                .service = service,
+                                .address = ibv_create_ah(service->port.domain->pd, &address),
                                 .qp_number = peer->nic.datagram_qp};
-    if (!contact->address) {
-        free(contact);
-        return domain_refuse(station->port.domain, "an address handle");
+    if (!ud_peer->address) {
+        free(ud_peer);
+        return domain_refuse(service->port.domain, "an address handle");
     }
-    list_append(&station->contacts, &contact->node);
-    heartbeat_add(&station->runtime->heartbeat, &contact->peer);
-    *made = contact;
+    list_append(&service->ud_peers, &ud_peer->node);
+    heartbeat_add(&service->runtime->heartbeat, &ud_peer->peer);
+    *made = ud_peer;
     return 0;
 }
 
-int contact_join(struct station *station, struct connection *connection, const struct nic_path *path,
-                 const struct endpoint *peer, struct contact **joined)
+int ud_peer_join(struct ud_service *service, struct channel_control *control, const struct nic_path *path,
+                 const struct endpoint *peer, struct ud_peer **joined)
 {
-    struct contact *contact = contact_find(station, &peer->runtime, peer->nic.datagram_qp);
-    const int result = contact ? 0 : contact_make(station, path, peer, &contact);
+    struct ud_peer *ud_peer = ud_peer_find(service, &peer->runtime, peer->nic.datagram_qp);
+    const int result = ud_peer ? 0 : ud_peer_make(service, path, peer, &ud_peer);
 
-    if (!contact)
+    if (!ud_peer)
         return result;
-    contact->peer.heard = true;
-    list_append(&contact->peer.connections, &connection->among_peers);
-    *joined = contact;
+    ud_peer->peer.heard = true;
+    list_append(&ud_peer->peer.channels, &control->among_peers);
+    *joined = ud_peer;
     return 0;
 }
 
-void contact_leave(struct connection *connection)
+void ud_peer_leave(struct channel_control *control)
 {
-    list_remove(&connection->among_peers);
+    list_remove(&control->among_peers);
 }
 
-static void hear(struct datagram_port *port, const uint8_t *bytes, size_t length)
+static void hear(struct ud_qp *port, const uint8_t *bytes, size_t length)
 {
-    struct station *station = container_of(port, struct station, port);
+    struct ud_service *service = container_of(port, struct ud_service, port);
     struct datagram datagram = {0};
 
-    if (!datagram_decode(&datagram, bytes, length) || !runtime_id_equal(&datagram.to, &station->runtime->id))
+    if (!datagram_decode(&datagram, bytes, length) || !runtime_id_equal(&datagram.to, &service->runtime->id))
         return;
 
-    struct contact *contact = contact_find(station, &datagram.notice.from, datagram.from_qp);
-    if (contact)
-        contact->peer.heard = true;
+    struct ud_peer *ud_peer = ud_peer_find(service, &datagram.message.from, datagram.from_qp);
+    if (ud_peer)
+        ud_peer->peer.heard = true;
 
-    struct connection *connection =
-        datagram.notice.kind == NOTICE_BEAT ? NULL : connection_at(station->runtime, datagram.to_address);
-    if (connection && connection->call)
-        station->hear(connection, &datagram.notice);
+    struct channel_control *control =
+        datagram.message.kind == UD_BEAT ? NULL : channel_control_at(service->runtime, datagram.to_address);
+    if (control && control->call)
+        service->hear(control, &datagram.message);
 }
 
-static struct station *station_find(const struct list *stations, const struct datagram_port *like)
+static struct ud_service *ud_service_find(const struct list *services, const struct ud_qp *like)
 {
-    list_for_each (node, stations) {
-        struct station *station = container_of(node, struct station, node);
-        if (station->port.domain == like->domain && station->port.pkey_index == like->pkey_index)
-            return station;
+    list_for_each (node, services) {
+        struct ud_service *service = container_of(node, struct ud_service, node);
+        if (service->port.domain == like->domain && service->port.pkey_index == like->pkey_index)
+            return service;
     }
     return NULL;
 }
 
-static int station_open(const struct station *model, struct list *stations, struct station **opened)
+static int ud_service_open(const struct ud_service *model, struct list *services, struct ud_service **opened)
 {
-    struct station *station = malloc(sizeof *station);
+    struct ud_service *service = malloc(sizeof *service);
 
-    if (!station)
+    if (!service)
         return refuse(ENOMEM, "no memory for heartbeats");
-    *station = *model;
-    list_init(&station->contacts);
+    *service = *model;
+    list_init(&service->ud_peers);
 
-    const int result = datagram_port_open(&station->port);
+    const int result = ud_qp_open(&service->port);
     if (result < 0) {
-        datagram_port_close(&station->port);
-        free(station);
+        ud_qp_close(&service->port);
+        free(service);
         return result;
     }
-    list_append(stations, &station->node);
-    *opened = station;
+    list_append(services, &service->node);
+    *opened = service;
     return 0;
 }
 
-int station_take(struct list *stations, struct connection *connection, const struct nic_path *path,
-                 notice_hearer *hearer, struct station **taken)
+int ud_service_take(struct list *services, struct channel_control *control, const struct nic_path *path,
+                    ud_receiver *receiver, struct ud_service **taken)
 {
-    struct peal_runtime *runtime = connection->runtime;
-    const struct station model = {
-        .port = {&runtime->control, connection->channel->qp.source->domain, path->pkey_index, .hear = hear},
+    struct peal_runtime *runtime = control->runtime;
+    const struct ud_service model = {
+        .port = {&runtime->loop, control->channel->connection.source->domain, path->pkey_index, .hear = hear},
         .runtime = runtime,
-        .hear = hearer};
-    struct station *station = station_find(stations, &model.port);
-    const int result = station ? 0 : station_open(&model, stations, &station);
+        .hear = receiver};
+    struct ud_service *service = ud_service_find(services, &model.port);
+    const int result = service ? 0 : ud_service_open(&model, services, &service);
 
     if (result < 0)
         return result;
-    connection->local.nic.datagram_qp = station->port.qp->qp_num;
-    *taken = station;
+    control->local.nic.datagram_qp = service->port.qp->qp_num;
+    *taken = service;
     return 0;
 }
 
-void station_catch_up(struct station *station)
+void ud_service_catch_up(struct ud_service *service)
 {
-    datagram_port_poll(&station->port);
+    ud_qp_poll(&service->port);
 }
 
-void stations_close_all(struct list *stations)
+void ud_services_close_all(struct list *services)
 {
-    list_for_each (node, stations) {
-        struct station *station = container_of(node, struct station, node);
-        datagram_port_close(&station->port);
-        list_for_each (each, &station->contacts)
-            contact_free(container_of(each, struct contact, node));
-        free(station);
+    list_for_each (node, services) {
+        struct ud_service *service = container_of(node, struct ud_service, node);
+        ud_qp_close(&service->port);
+        list_for_each (each, &service->ud_peers)
+            ud_peer_free(container_of(each, struct ud_peer, node));
+        free(service);
     }
 }

@@ -91,14 +91,14 @@ int greeting_take_open_refusal(struct wire *wire)
     return greeting_decode(wire, NULL, &unproven);
 }
 
-int greeting_check_answer(struct session *session, const struct secret *secret, struct place place,
+int greeting_check_answer(struct session *session, const struct secret *secret, struct binding binding,
                           struct wire *wire)
 {
     if (wire->type == WIRE_WELCOME)
         return greeting_take_open_refusal(wire);
 
     const int result = wire_check_type(wire, WIRE_CHALLENGE);
-    return result < 0 ? result : session_check_answer(session, secret, place, wire);
+    return result < 0 ? result : session_check_answer(session, secret, binding, wire);
 }
 
 int greeting_send(int fd, struct session *session, enum wire_type type, const struct endpoint *endpoint,
@@ -131,9 +131,9 @@ int greeting_read(int fd, const struct session *session, struct frame_reader *re
     return result < 0 ? result : greeting_decode(&wire, endpoint, data);
 }
 
-int ready_send(int fd, bool has_trunk)
+int ready_send(int fd, bool has_control_socket)
 {
-    uint32_t field = has_trunk;
+    uint32_t field = has_control_socket;
     struct wire wire;
 
     greeting_encode(&wire, WIRE_READY, NULL, NULL);
@@ -141,7 +141,7 @@ int ready_send(int fd, bool has_trunk)
     return frame_send(fd, &wire, -1);
 }
 
-int ready_read(int fd, struct frame_reader *reader, bool *has_trunk)
+int ready_read(int fd, struct frame_reader *reader, bool *has_control_socket)
 {
     uint32_t field = 0;
     struct wire wire;
@@ -151,6 +151,6 @@ int ready_read(int fd, struct frame_reader *reader, bool *has_trunk)
     if (result < 0 || (result = greeting_decode(&wire, NULL, &none)) < 0)
         return result;
     wire_u32(&wire, &field);
-    *has_trunk = field != 0;
+    *has_control_socket = field != 0;
     return wire_finish_decoding(&wire);
 }

@@ -3,7 +3,7 @@
  *
  *     client    HELLO      its endpoint and private data
  *     listener  WELCOME    the same, once it can receive; or a refusal, its reason and private data
- *     client    READY      once it can receive too; and whether this socket is to be their trunk
+ *     client    READY      once it can receive too; and whether this socket is to be their control socket
  *
  * With a secret, the challenges of secret.h come first, and the HELLO and the WELCOME are sealed.
  */
@@ -26,7 +26,7 @@ int greeting_decode(struct wire *wire, struct endpoint *endpoint, struct private
 /* Takes a WELCOME that should have been sealed, and so can only be a refusal. Returns a negative errno. */
 int greeting_take_open_refusal(struct wire *wire);
 /* As session_check_answer(), for whatever frame a listener has answered with. */
-int greeting_check_answer(struct session *session, const struct secret *secret, struct place place,
+int greeting_check_answer(struct session *session, const struct secret *secret, struct binding binding,
                           struct wire *wire);
 
 /* The same on a socket, sealed if `session` is open. It may be NULL. Reading gives -EAGAIN until the frame is
@@ -37,10 +37,10 @@ int greeting_read(int fd, const struct session *session, struct frame_reader *re
                   struct endpoint *endpoint, struct private_data *data);
 
 /* A socket can be forwarded, so its two ends have no address in common. What is relayed stays sealed. */
-#define SOCKET_PLACE ((struct place){"socket", sizeof "socket"})
+#define SOCKET_BINDING ((struct binding){"socket", sizeof "socket"})
 
 /* An empty greeting, and one more field. */
-int ready_send(int fd, bool has_trunk);
-int ready_read(int fd, struct frame_reader *reader, bool *has_trunk);
+int ready_send(int fd, bool has_control_socket);
+int ready_read(int fd, struct frame_reader *reader, bool *has_control_socket);
 
 #endif

@@ -28,49 +28,51 @@ static int check_user_options(const struct peal_channel_options *options, enum r
     return 0;
 }
 
-int plan_read_options(struct plan *plan, enum role role, const struct peal_channel_options *given)
+int connect_params_read_options(struct connect_params *params, enum role role,
+                                const struct peal_channel_options *given)
 {
-    const struct peal_runtime *runtime = plan->runtime;
-    const struct peal_channel_options *options = &plan->options;
-    const bool on_shm = plan->address.scheme == SCHEME_SHM;
-    int result = channel_options_read(&plan->options, given, &runtime->config);
+    const struct peal_runtime *runtime = params->runtime;
+    const struct peal_channel_options *options = &params->options;
+    const bool on_shm = params->address.scheme == SCHEME_SHM;
+    int result = channel_options_read(&params->options, given, &runtime->config);
 
     if (result < 0 ||
-        (result = private_data_read(&plan->private_data, options->private_data, options->private_length,
+        (result = private_data_read(&params->private_data, options->private_data, options->private_length,
                                     private_data_limit(options, role))) < 0 ||
         (result = check_user_options(options, role, on_shm)) < 0 ||
-        (result = connection_domain(runtime, options, on_shm, &plan->domain)) < 0)
+        (result = channel_control_domain(runtime, options, on_shm, &params->domain)) < 0)
         return result;
-    if (!on_shm && plan->domain->index == DOMAIN_SHM)
+    if (!on_shm && params->domain->index == DOMAIN_SHM)
         return refuse(ENODEV, "rdma:// and cm:// need an RDMA device, and this runtime has none: %s",
                       runtime->config.provider == PEAL_PROVIDER_SHM
                           ? "its provider is shm"
                           : "no device had an active port; on one host, use shm://NAME");
     if (!on_shm && options->flags & PEAL_SAME_HOST)
         return refuse(EINVAL, "PEAL_SAME_HOST asks for shm, and the address for a NIC");
-    if (plan->address.scheme != SCHEME_CM && options->flags & PEAL_PLAIN_PEER)
+    if (params->address.scheme != SCHEME_CM && options->flags & PEAL_PLAIN_PEER)
         return refuse(EINVAL, "PEAL_PLAIN_PEER needs a cm:// address");
     if (runtime->secret && options->flags & PEAL_PLAIN_PEER)
         return refuse(EINVAL, "this runtime has a secret_file, and a PEAL_PLAIN_PEER can prove no secret: "
                               "give it a runtime of its own");
-    if (plan->address.scheme == SCHEME_CM && (options->transport.send_psn || options->transport.receive_psn))
+    if (params->address.scheme == SCHEME_CM &&
+        (options->transport.send_psn || options->transport.receive_psn))
         return refuse(EINVAL,
                       "rdma_cm chooses the PSNs: leave send_psn and receive_psn unset, or use rdma://");
-    return connection_check_options(runtime, options, plan->domain);
+    return channel_control_check_options(runtime, options, params->domain);
 }
 
-int plan_read(struct plan *plan, struct peal_runtime *runtime, enum role role, const char *text,
-              const struct peal_channel_options *given)
+int connect_params_read(struct connect_params *params, struct peal_runtime *runtime, enum role role,
+                        const char *text, const struct peal_channel_options *given)
 {
     int result = runtime_check_may_block(runtime);
 
-    plan->runtime = runtime;
-    if (result < 0 || (result = address_parse(&plan->address, text)) < 0 ||
-        (result = plan_read_options(plan, role, given)) < 0 ||
-        (plan->options.listener_user &&
-         (result = user_look_up(plan->options.listener_user, &plan->address.user)) < 0))
+    params->runtime = runtime;
+    if (result < 0 || (result = address_parse(&params->address, text)) < 0 ||
+        (result = connect_params_read_options(params, role, given)) < 0 ||
+        (params->options.listener_user &&
+         (result = user_look_up(params->options.listener_user, &params->address.user)) < 0))
         return result;
-    return address_resolve(&plan->address);
+    return address_resolve(&params->address);
 }
 
 static bool is_on_route(const struct cm_route *route, const struct domain *domain)
@@ -87,82 +89,82 @@ int route_check(struct cm_route route, const struct domain *domain)
     return 0;
 }
 
-int plan_follow_route(struct plan *plan, struct cm_route route)
+int connect_params_follow_route(struct connect_params *params, struct cm_route route)
 {
-    const struct domains *domains = &plan->runtime->set.domains;
+    const struct domains *domains = &params->runtime->set.domains;
 
-    if (*route.device && plan->options.domain == 0)
+    if (*route.device && params->options.domain == 0)
         for (uint32_t i = domains_count(domains) - 1; i > DOMAIN_SHM; i--)
             if (is_on_route(&route, &domains->all[i]))
-                plan->domain = &domains->all[i];
-    return route_check(route, plan->domain);
+                params->domain = &domains->all[i];
+    return route_check(route, params->domain);
 }
 
-void verdict_init(struct verdict *verdict)
+void async_result_init(struct async_result *outcome)
 {
-    sem_init(&verdict->given, 0, 0);
+    sem_init(&outcome->given, 0, 0);
 }
 
-void verdict_give(struct verdict *verdict, int result)
+void async_result_set(struct async_result *outcome, int result)
 {
-    verdict->result = result;
+    outcome->result = result;
     if (result < 0)
-        snprintf(verdict->message, sizeof verdict->message, "%s", peal_error());
-    sem_post(&verdict->given);
+        snprintf(outcome->message, sizeof outcome->message, "%s", peal_error());
+    sem_post(&outcome->given);
 }
 
-int verdict_await(struct verdict *verdict, struct peal_runtime *runtime)
+int async_result_await(struct async_result *outcome, struct peal_runtime *runtime)
 {
-    runtime_await_post(runtime, &verdict->given);
-    sem_destroy(&verdict->given);
-    return verdict->result < 0 ? refuse(-verdict->result, "%s", verdict->message) : 0;
+    runtime_await_post(runtime, &outcome->given);
+    sem_destroy(&outcome->given);
+    return outcome->result < 0 ? refuse(-outcome->result, "%s", outcome->message) : 0;
 }
 
 static void expire(struct timer *timer)
 {
-    meeting_end(container_of(timer, struct meeting, deadline),
-                refuse(ETIMEDOUT, "the peer did not answer within timeout_ns, or connect_timeout_ns"));
+    handshake_end(container_of(timer, struct handshake, deadline),
+                  refuse(ETIMEDOUT, "the peer did not answer within timeout_ns, or connect_timeout_ns"));
 }
 
-void meeting_begin(struct meeting *meeting, struct connection *connection, int64_t timeout_ns)
+void handshake_begin(struct handshake *handshake, struct channel_control *control, int64_t timeout_ns)
 {
-    meeting->connection = connection;
-    connection->meeting = meeting;
-    timer_start(&connection->runtime->control, &meeting->deadline, timeout_ns, expire);
+    handshake->control = control;
+    control->handshake = handshake;
+    timer_start(&control->runtime->loop, &handshake->deadline, timeout_ns, expire);
 }
 
-void meeting_end(struct meeting *meeting, int result)
+void handshake_end(struct handshake *handshake, int result)
 {
-    struct connection *connection = meeting->connection;
-    struct verdict *verdict = meeting->verdict;
+    struct channel_control *control = handshake->control;
+    struct async_result *outcome = handshake->outcome;
 
-    timer_cancel(&meeting->deadline);
-    if (meeting->listed) {
-        list_remove(&meeting->node);
-        --*meeting->listed;
+    timer_cancel(&handshake->deadline);
+    if (handshake->listed) {
+        list_remove(&handshake->node);
+        --*handshake->listed;
     }
-    connection->meeting = NULL;
+    control->handshake = NULL;
     if (result == 0) {
-        connection_start(connection);
+        channel_control_start(control);
     } else {
-        runtime_lock(connection->runtime);
-        connection_fail(connection, result);
-        runtime_unlock(connection->runtime);
+        runtime_lock(control->runtime);
+        channel_control_fail(control, result);
+        runtime_unlock(control->runtime);
     }
-    if (verdict)
-        verdict_give(verdict, result);
-    meeting->leave(meeting, result);
+    if (outcome)
+        async_result_set(outcome, result);
+    handshake->leave(handshake, result);
 }
 
-void meeting_cut_short(struct connection *connection)
+void handshake_cut_short(struct channel_control *control)
 {
     /* A client whose peal_connect() has returned must get its channel. */
-    if (connection->meeting && connection->meeting->catch_up)
-        connection->meeting->catch_up(connection->meeting);
-    if (!connection->meeting)
+    if (control->handshake && control->handshake->catch_up)
+        control->handshake->catch_up(control->handshake);
+    if (!control->handshake)
         return;
 
-    const int cause = load_relaxed(&connection->channel->cause);
+    const int cause = load_relaxed(&control->channel->cause);
     const int result = cause < 0 ? cause : -ECANCELED;
-    meeting_end(connection->meeting, refuse(-result, "%s", peal_status_text(result)));
+    handshake_end(control->handshake, refuse(-result, "%s", peal_status_text(result)));
 }

@@ -1,5 +1,5 @@
 /*
- * A meeting is a channel's handshake through an address, from when the channel exists until it starts or
+ * A handshake is a channel's handshake through an address, from when the channel exists until it starts or
  * fails. The control thread runs it. What carries it, a socket or rdma_cm, embeds it.
  */
 #ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_HANDSHAKE_H
@@ -9,7 +9,7 @@
 #include "runtime/control/channel_control.h"
 
 /* What either side has read from its arguments. */
-struct plan {
+struct connect_params {
     struct peal_runtime *runtime;
     struct address address;
     struct peal_channel_options options;
@@ -23,10 +23,11 @@ enum role {
 };
 
 /* Reads the options, for the address that is in the plan already. */
-int plan_read_options(struct plan *plan, enum role role, const struct peal_channel_options *given);
+int connect_params_read_options(struct connect_params *params, enum role role,
+                                const struct peal_channel_options *given);
 /* Reads both, and resolves the address. */
-int plan_read(struct plan *plan, struct peal_runtime *runtime, enum role role, const char *text,
-              const struct peal_channel_options *given);
+int connect_params_read(struct connect_params *params, struct peal_runtime *runtime, enum role role,
+                        const char *text, const struct peal_channel_options *given);
 
 /* The port by which rdma_cm reaches a peer. It goes by name, since librdmacm has a context of its own. */
 struct cm_route {
@@ -37,41 +38,42 @@ struct cm_route {
 /* Refuses a domain that is off the route. */
 int route_check(struct cm_route route, const struct domain *domain);
 /* Moves the plan to the first domain on the route, unless its options name one. Then checks it. */
-int plan_follow_route(struct plan *plan, struct cm_route route);
+int connect_params_follow_route(struct connect_params *params, struct cm_route route);
 
 /* A result that the control thread hands to a waiting thread, with its message. */
-struct verdict {
+struct async_result {
     sem_t given;
     int result;
     char message[512];
 };
 
-void verdict_init(struct verdict *verdict);
-void verdict_give(struct verdict *verdict, int result);
+void async_result_init(struct async_result *outcome);
+void async_result_set(struct async_result *outcome, int result);
 /* Returns the result, and makes its message this thread's. */
-int verdict_await(struct verdict *verdict, struct peal_runtime *runtime);
+int async_result_await(struct async_result *outcome, struct peal_runtime *runtime);
 
-struct meeting {
+struct handshake {
     /* Set by its carrier. */
-    void (*catch_up)(struct meeting *meeting);          /* hears what has come so far; may be NULL */
-    void (*leave)(struct meeting *meeting, int result); /* it is over, and the carrier's to free */
-    bool awaits_trunk;                                  /* a client may end it from a trunk */
+    void (*catch_up)(struct handshake *handshake);          /* hears what has come so far; may be NULL */
+    void (*leave)(struct handshake *handshake, int result); /* it is over, and the carrier's to free */
+    bool awaits_control_socket;                             /* a client may end it from a control socket */
 
-    struct connection *connection;
-    struct verdict *verdict; /* may be NULL */
+    struct channel_control *control;
+    struct async_result *outcome; /* may be NULL */
     struct timer deadline;
     struct list node; /* among those of a listener that accepts all */
     uint32_t *listed; /* counts those; else NULL */
 };
 
-void meeting_begin(struct meeting *meeting, struct connection *connection, int64_t timeout_ns);
+void handshake_begin(struct handshake *handshake, struct channel_control *control, int64_t timeout_ns);
 /* Starts the channel, or fails it with `result`, whose message is set. */
-void meeting_end(struct meeting *meeting, int result);
-/* Ends a connection's meeting, if it has one: well if the peer has said enough by now. */
-void meeting_cut_short(struct connection *connection);
+void handshake_end(struct handshake *handshake, int result);
+/* Ends a connection's handshake, if it has one: well if the peer has said enough by now. */
+void handshake_cut_short(struct channel_control *control);
 
-/* A client's carrier. It begins a meeting for the connection, or refuses. */
-typedef int dialer(const struct plan *plan, struct connection *connection, struct verdict *verdict);
+/* A client's carrier. It begins a handshake for the connection, or refuses. */
+typedef int dialer(const struct connect_params *params, struct channel_control *control,
+                   struct async_result *outcome);
 /* In dial.c. */
 dialer dial_socket;
 

@@ -6,38 +6,40 @@
 #include "verbs/net/users.h"
 
 /* Where a listener's clients come in. Its carrier embeds it. */
-struct entrance {
-    void (*close)(struct entrance *entrance);
+struct listener_backend {
+    void (*close)(struct listener_backend *backend);
 };
 
 struct peal_listener {
     struct list node; /* under the runtime's lock */
-    struct plan plan; /* constant, but for its queue; and if it accepts all, its domain follows each route */
+    struct connect_params
+        params; /* constant, but for its queue; and if it accepts all, its domain follows each route */
     struct admission admission;
     struct poller *preferred;
     char address[ADDRESS_TEXT_MAX];
-    struct entrance *entrance; /* NULL once it has stopped */
-    _Atomic int status;        /* why it has, or 0. Any thread reads it. */
+    struct listener_backend *backend; /* NULL once it has stopped */
+    _Atomic int status;               /* why it has, or 0. Any thread reads it. */
 
-    /* If it accepts all: the meetings that await their clients, oldest first. */
-    struct list meetings;
-    uint32_t meeting_count;
+    /* If it accepts all: the handshakes that await their clients, oldest first. */
+    struct list handshakes;
+    uint32_t handshake_count;
 
     /* If it holds requests. The lists are under the runtime's lock. */
     int ready_fd; /* readable while there are `fresh` callers; -1 if it accepts all */
     struct list fresh;
     struct list taken;
-    uint32_t caller_count;
+    uint32_t request_count;
     uint64_t last_id;
 };
 
 /* A client that has asked, and has had no answer. Its carrier embeds it. */
-struct caller {
+struct connect_request {
     /* Set by its carrier. Both functions are the last use of it. */
-    /* Begins a meeting for the connection; or refuses, the client too. */
-    int (*accept)(struct caller *caller, struct connection *connection, const struct plan *plan);
+    /* Begins a handshake for the connection; or refuses, the client too. */
+    int (*accept)(struct connect_request *caller, struct channel_control *control,
+                  const struct connect_params *params);
     /* Passes on this thread's message. `data` may be NULL. */
-    void (*turn_away)(struct caller *caller, int cause, const struct private_data *data);
+    void (*reject)(struct connect_request *caller, int cause, const struct private_data *data);
     struct peal_listener *listener;
     struct private_data private_data;
     char peer[PEAL_PEER_BYTES];
@@ -54,15 +56,15 @@ struct caller {
 void listener_stop(struct peal_listener *listener, int cause);
 
 /* In requests.c. Accepts, holds or refuses a new caller. */
-void caller_arrive(struct caller *caller);
+void connect_request_arrive(struct connect_request *caller);
 /* Refuses one that is held, with this thread's message. */
-void caller_dismiss(struct caller *caller, int cause);
+void connect_request_dismiss(struct connect_request *caller, int cause);
 /* Ends all that a listener has under way. */
-void callers_dismiss_all(struct peal_listener *listener);
+void connect_requests_dismiss_all(struct peal_listener *listener);
 
-/* A listener's carrier. It fills in `address` and `entrance`, or refuses. */
-typedef int entrance_opener(struct peal_listener *listener);
+/* A listener's carrier. It fills in `address` and `backend`, or refuses. */
+typedef int backend_opener(struct peal_listener *listener);
 /* In answer.c. */
-entrance_opener entrance_open_socket;
+backend_opener listen_on_socket;
 
 #endif

@@ -11,81 +11,83 @@
 #include "verbs/base/error.h"
 
 enum {
-    MEETINGS_MAX = 256,
-    CALLERS_MAX = 1024,
+    HANDSHAKES_MAX = 256,
+    REQUESTS_MAX = 1024,
 };
 
-static struct caller *caller_in(struct list *node)
+static struct connect_request *request_in_list(struct list *node)
 {
-    return container_of(node, struct caller, node);
+    return container_of(node, struct connect_request, node);
 }
 
-static struct connection *oldest_meeting(const struct peal_listener *listener)
+static struct channel_control *oldest_handshake(const struct peal_listener *listener)
 {
-    return container_of(listener->meetings.next, struct meeting, node)->connection;
+    return container_of(listener->handshakes.next, struct handshake, node)->control;
 }
 
-static int open_for_caller(const struct plan *plan, struct poller *preferred, struct connection **connection)
+static int open_for_request(const struct connect_params *params, struct poller *preferred,
+                            struct channel_control **control)
 {
-    const struct connection_request request = {&plan->options, plan->domain, preferred, .tentative = true,
-                                               .opening = PEAL_ACCEPTED};
+    const struct channel_request request = {&params->options, params->domain, preferred, .tentative = true,
+                                            .opening = PEAL_ACCEPTED};
 
-    return connection_open(plan->runtime, &request, connection);
+    return channel_control_open(params->runtime, &request, control);
 }
 
-/* `caller` is NULL if it has gone. Afterwards the connection has a meeting, or is ending. */
-static int hand_over(struct caller *caller, struct connection *connection, const struct plan *plan)
+/* `caller` is NULL if it has gone. Afterwards the connection has a handshake, or is ending. */
+static int hand_over(struct connect_request *caller, struct channel_control *control,
+                     const struct connect_params *params)
 {
     if (caller)
-        private_data_keep(connection, &caller->private_data);
+        private_data_keep(control, &caller->private_data);
 
-    const int result = caller ? caller->accept(caller, connection, plan) : -ECONNABORTED;
+    const int result = caller ? caller->accept(caller, control, params) : -ECONNABORTED;
     if (result < 0) {
-        runtime_lock(plan->runtime);
-        connection_end(connection, 0);
-        runtime_unlock(plan->runtime);
+        runtime_lock(params->runtime);
+        channel_control_end(control, 0);
+        runtime_unlock(params->runtime);
     }
     return result;
 }
 
 /* For a listener that accepts all. The connection is pinned, and `caller` is NULL if it has gone. */
-static void meet(struct peal_listener *listener, struct caller *caller, struct connection *connection,
-                 const struct plan *plan)
+static void begin_handshake(struct peal_listener *listener, struct connect_request *caller,
+                            struct channel_control *control, const struct connect_params *params)
 {
     /* An honest client is done in moments, so the oldest is the least likely to be one. */
-    if (caller && listener->meeting_count == MEETINGS_MAX)
-        meeting_cut_short(oldest_meeting(listener));
-    if (hand_over(caller, connection, plan) == 0 && caller) {
-        list_append(&listener->meetings, &connection->meeting->node);
-        connection->meeting->listed = &listener->meeting_count;
-        listener->meeting_count++;
+    if (caller && listener->handshake_count == HANDSHAKES_MAX)
+        handshake_cut_short(oldest_handshake(listener));
+    if (hand_over(caller, control, params) == 0 && caller) {
+        list_append(&listener->handshakes, &control->handshake->node);
+        control->handshake->listed = &listener->handshake_count;
+        listener->handshake_count++;
     }
-    connection_unpin(connection);
+    channel_control_unpin(control);
 }
 
-static void accept_at_once(struct peal_listener *listener, struct caller *caller)
+static void accept_at_once(struct peal_listener *listener, struct connect_request *caller)
 {
-    struct connection *connection = NULL;
-    const int result = open_for_caller(&listener->plan, listener->preferred, &connection);
+    struct channel_control *control = NULL;
+    const int result = open_for_request(&listener->params, listener->preferred, &control);
 
     if (result < 0)
-        caller->turn_away(caller, result, NULL);
+        caller->reject(caller, result, NULL);
     else
-        meet(listener, caller, connection, &listener->plan);
+        begin_handshake(listener, caller, control, &listener->params);
 }
 
 /* A large channel, which a job opens while its caller is held. The listener may close meanwhile. */
 struct slow_accept {
     struct job job;
-    struct caller *caller; /* NULL once it has gone */
-    struct plan plan;
+    struct connect_request *caller; /* NULL once it has gone */
+    struct connect_params params;
     struct poller *preferred;
-    struct connection *connection;
-    struct verdict verdict;
+    struct channel_control *control;
+    struct async_result outcome;
 };
 
 /* Under the lock. */
-static void unlist(struct caller *caller)
+static void unlist(struct connect_request *caller)
 {
     eventfd_t count;
 
@@ -94,97 +96,98 @@ static void unlist(struct caller *caller)
         (void)eventfd_read(caller->listener->ready_fd, &count);
 }
 
-static void let_go(struct caller *caller)
+static void let_go(struct connect_request *caller)
 {
     struct peal_listener *listener = caller->listener;
 
     timer_cancel(&caller->lapse);
     if (caller->slow_accept)
         caller->slow_accept->caller = NULL;
-    listener->caller_count--;
-    runtime_lock(listener->plan.runtime);
+    listener->request_count--;
+    runtime_lock(listener->params.runtime);
     unlist(caller);
-    runtime_unlock(listener->plan.runtime);
+    runtime_unlock(listener->params.runtime);
 }
 
-void caller_dismiss(struct caller *caller, int cause)
+void connect_request_dismiss(struct connect_request *caller, int cause)
 {
     let_go(caller);
-    caller->turn_away(caller, cause, NULL);
+    caller->reject(caller, cause, NULL);
 }
 
 static void lapse(struct timer *timer)
 {
-    caller_dismiss(container_of(timer, struct caller, lapse),
-                   refuse(ETIMEDOUT, "its application did not answer in time"));
+    connect_request_dismiss(container_of(timer, struct connect_request, lapse),
+                            refuse(ETIMEDOUT, "its application did not answer in time"));
 }
 
 static void open_slowly(struct job *job)
 {
     struct slow_accept *slow = container_of(job, struct slow_accept, job);
 
-    verdict_give(&slow->verdict, open_for_caller(&slow->plan, slow->preferred, &slow->connection));
+    async_result_set(&slow->outcome, open_for_request(&slow->params, slow->preferred, &slow->control));
 }
 
 static void finish_slow_accept(struct job *job)
 {
     struct slow_accept *slow = container_of(job, struct slow_accept, job);
-    struct caller *caller = slow->caller;
-    const int result = verdict_await(&slow->verdict, job->runtime);
+    struct connect_request *caller = slow->caller;
+    const int result = async_result_await(&slow->outcome, job->runtime);
 
     if (caller)
         let_go(caller);
     if (result == 0)
-        meet(caller ? caller->listener : NULL, caller, slow->connection, &slow->plan);
+        begin_handshake(caller ? caller->listener : NULL, caller, slow->control, &slow->params);
     else if (caller)
-        caller->turn_away(caller, result, NULL);
+        caller->reject(caller, result, NULL);
     runtime_lock(job->runtime);
-    if (slow->plan.options.queue)
-        queue_unrefer(job->runtime, slow->plan.options.queue);
+    if (slow->params.options.queue)
+        queue_unrefer(job->runtime, slow->params.options.queue);
     runtime_unlock(job->runtime);
     free(slow);
 }
 
-static void accept_slowly(struct peal_listener *listener, struct caller *caller)
+static void accept_slowly(struct peal_listener *listener, struct connect_request *caller)
 {
-    struct peal_runtime *runtime = listener->plan.runtime;
-    struct slow_accept *slow = listener->caller_count < MEETINGS_MAX ? malloc(sizeof *slow) : NULL;
+    struct peal_runtime *runtime = listener->params.runtime;
+    struct slow_accept *slow = listener->request_count < HANDSHAKES_MAX ? malloc(sizeof *slow) : NULL;
 
     if (!slow) {
-        caller->turn_away(caller, refuse(EBUSY, "it has no room for another request just now"), NULL);
+        caller->reject(caller, refuse(EBUSY, "it has no room for another request just now"), NULL);
         return;
     }
     *slow = (struct slow_accept){.job = {.work = open_slowly, .finish = finish_slow_accept},
                                  .caller = caller,
-                                 .plan = listener->plan,
+                                 .params = listener->params,
                                  .preferred = listener->preferred};
-    verdict_init(&slow->verdict);
-    listener->caller_count++;
+    async_result_init(&slow->outcome);
+    listener->request_count++;
     caller->id = ++listener->last_id;
     caller->slow_accept = slow;
     runtime_lock(runtime);
     list_append(&listener->taken, &caller->node);
-    if (slow->plan.options.queue)
-        (void)queue_refer(runtime, slow->plan.options.queue);
+    if (slow->params.options.queue)
+        (void)queue_refer(runtime, slow->params.options.queue);
     runtime_unlock(runtime);
     job_start(runtime, &slow->job);
 }
 
-void caller_arrive(struct caller *caller)
+void connect_request_arrive(struct connect_request *caller)
 {
     struct peal_listener *listener = caller->listener;
-    struct peal_runtime *runtime = listener->plan.runtime;
+    struct peal_runtime *runtime = listener->params.runtime;
 
     if (listener->ready_fd < 0) {
-        const struct connection_request request = {&listener->plan.options, listener->plan.domain,
-                                                   .preferred = listener->preferred};
-        (connection_is_slow_to_open(runtime, &request) ? accept_slowly : accept_at_once)(listener, caller);
-    } else if (listener->caller_count == CALLERS_MAX) {
-        caller->turn_away(caller, refuse(EBUSY, "%d requests are waiting there already", CALLERS_MAX), NULL);
+        const struct channel_request request = {&listener->params.options, listener->params.domain,
+                                                .preferred = listener->preferred};
+        (channel_control_is_slow_to_open(runtime, &request) ? accept_slowly : accept_at_once)(listener,
+                                                                                              caller);
+    } else if (listener->request_count == REQUESTS_MAX) {
+        caller->reject(caller, refuse(EBUSY, "%d requests are waiting there already", REQUESTS_MAX), NULL);
     } else {
-        listener->caller_count++;
+        listener->request_count++;
         caller->id = ++listener->last_id;
-        timer_start(&runtime->control, &caller->lapse, listener->plan.options.timeout_ns, lapse);
+        timer_start(&runtime->loop, &caller->lapse, listener->params.options.timeout_ns, lapse);
         runtime_lock(runtime);
         list_append(&listener->fresh, &caller->node);
         (void)eventfd_write(listener->ready_fd, 1);
@@ -192,14 +195,14 @@ void caller_arrive(struct caller *caller)
     }
 }
 
-void callers_dismiss_all(struct peal_listener *listener)
+void connect_requests_dismiss_all(struct peal_listener *listener)
 {
-    while (listener->meeting_count > 0)
-        meeting_cut_short(oldest_meeting(listener));
+    while (listener->handshake_count > 0)
+        handshake_cut_short(oldest_handshake(listener));
     list_for_each (node, &listener->fresh)
-        caller_dismiss(caller_in(node), refuse(ESHUTDOWN, "it has closed"));
+        connect_request_dismiss(request_in_list(node), refuse(ESHUTDOWN, "it has closed"));
     list_for_each (node, &listener->taken)
-        caller_dismiss(caller_in(node), refuse(ESHUTDOWN, "it has closed"));
+        connect_request_dismiss(request_in_list(node), refuse(ESHUTDOWN, "it has closed"));
 }
 
 static int check_holds_requests(const struct peal_listener *listener)
@@ -208,7 +211,7 @@ static int check_holds_requests(const struct peal_listener *listener)
         return refuse(EINVAL, "the listener is NULL");
     if (listener->ready_fd < 0)
         return refuse(EINVAL, "this listener accepts all: to get requests, name no queue and no handler");
-    return runtime_check(listener->plan.runtime);
+    return runtime_check(listener->params.runtime);
 }
 
 int peal_listener_fd(const struct peal_listener *listener)
@@ -221,15 +224,15 @@ int peal_listener_fd(const struct peal_listener *listener)
 static bool take_fresh(struct peal_listener *listener, struct peal_request *request)
 {
     PUT_OFF_CANCELLATION();
-    runtime_lock(listener->plan.runtime);
+    runtime_lock(listener->params.runtime);
     const bool any = !list_is_empty(&listener->fresh);
     if (any) {
-        struct caller *caller = caller_in(listener->fresh.next);
+        struct connect_request *caller = request_in_list(listener->fresh.next);
         unlist(caller);
         list_append(&listener->taken, &caller->node);
         request->id = caller->id;
         request->private_length = MIN(caller->private_data.length, (uint32_t)PEAL_PRIVATE_MAX);
-        if (listener->plan.options.flags & PEAL_PLAIN_PEER)
+        if (listener->params.options.flags & PEAL_PLAIN_PEER)
             request->plain_length = MIN(caller->private_data.length, (uint32_t)sizeof request->plain_data);
         memcpy(request->plain_data, caller->private_data.bytes, request->plain_length);
         request->uid = caller->process ? caller->process->uid : PEAL_NO_ID;
@@ -238,7 +241,7 @@ static bool take_fresh(struct peal_listener *listener, struct peal_request *requ
         memcpy(request->peer, caller->peer, sizeof request->peer);
         memcpy(request->private_data, caller->private_data.bytes, sizeof request->private_data);
     }
-    runtime_unlock(listener->plan.runtime);
+    runtime_unlock(listener->params.runtime);
     return any;
 }
 
@@ -249,14 +252,14 @@ int peal_next_request(struct peal_listener *listener, struct peal_request *given
     int result = check_holds_requests(listener);
 
     if (result == 0 && timeout_ns != 0)
-        result = runtime_check_may_block(listener->plan.runtime);
+        result = runtime_check_may_block(listener->params.runtime);
     /* A struct that cannot be filled in must not cost a request. */
     if (result < 0 || (result = sized_write(given, &request, sizeof request, "peal_request")) < 0)
         return result;
     while (!take_fresh(listener, &request)) {
         if ((result = peal_listener_status(listener)) < 0)
             return result;
-        if (runtime_await(listener->plan.runtime, listener->ready_fd, POLLIN, deadline_ns) < 0)
+        if (runtime_await(listener->params.runtime, listener->ready_fd, POLLIN, deadline_ns) < 0)
             return refuse(ETIME, "no request came in time");
     }
     return sized_write(given, &request, sizeof request, "peal_request");
@@ -264,47 +267,47 @@ int peal_next_request(struct peal_listener *listener, struct peal_request *given
 
 /* What the application has decided. */
 struct answer {
-    struct note note;
+    struct mailbox_message message;
     struct peal_listener *listener;
     uint64_t id;
     struct cm_route route;
-    struct plan plan;
-    struct connection *connection; /* pinned; NULL for a rejection */
-    struct verdict verdict;
+    struct connect_params params;
+    struct channel_control *control; /* pinned; NULL for a rejection */
+    struct async_result outcome;
 };
 
 /* Under the lock. */
-static struct caller *find_taken(const struct answer *answer)
+static struct connect_request *find_taken(const struct answer *answer)
 {
     list_for_each (node, &answer->listener->taken)
-        if (caller_in(node)->id == answer->id)
-            return caller_in(node);
+        if (request_in_list(node)->id == answer->id)
+            return request_in_list(node);
     (void)refuse(ECONNABORTED, "request %" PRIu64 " has lapsed, or has had its answer", answer->id);
     return NULL;
 }
 
-static void deliver(struct note *note)
+static void deliver(struct mailbox_message *message)
 {
-    struct answer *answer = container_of(note, struct answer, note);
-    struct connection *connection = answer->connection;
+    struct answer *answer = container_of(message, struct answer, message);
+    struct channel_control *control = answer->control;
 
-    runtime_lock(answer->plan.runtime);
-    struct caller *caller = find_taken(answer);
-    runtime_unlock(answer->plan.runtime);
+    runtime_lock(answer->params.runtime);
+    struct connect_request *caller = find_taken(answer);
+    runtime_unlock(answer->params.runtime);
 
     int result = caller ? 0 : -ECONNABORTED;
     if (caller)
         let_go(caller);
-    if (connection) {
-        result = hand_over(caller, connection, &answer->plan);
+    if (control) {
+        result = hand_over(caller, control, &answer->params);
         /* The poller looks at this only as it finishes the channel, which the pin puts off. */
-        connection->channel->is_tentative = result < 0;
-        connection_unpin(connection);
+        control->channel->is_tentative = result < 0;
+        channel_control_unpin(control);
     } else if (caller) {
-        caller->turn_away(caller, refuse(ECONNREFUSED, "its application rejected the request"),
-                          &answer->plan.private_data);
+        caller->reject(caller, refuse(ECONNREFUSED, "its application rejected the request"),
+                       &answer->params.private_data);
     }
-    verdict_give(&answer->verdict, result);
+    async_result_set(&answer->outcome, result);
 }
 
 static int answer_prepare(struct answer *answer, struct peal_listener *listener,
@@ -313,29 +316,29 @@ static int answer_prepare(struct answer *answer, struct peal_listener *listener,
     struct peal_request request;
     int result = check_holds_requests(listener);
 
-    if (result < 0 || (result = runtime_check_may_block(listener->plan.runtime)) < 0 ||
+    if (result < 0 || (result = runtime_check_may_block(listener->params.runtime)) < 0 ||
         (result = sized_read(&request, sizeof request, given, "peal_request")) < 0)
         return result;
-    *answer =
-        (struct answer){.note.run = deliver, .listener = listener, .id = request.id, .plan = listener->plan};
-    runtime_lock(listener->plan.runtime);
-    const struct caller *caller = find_taken(answer);
+    *answer = (struct answer){
+        .message.run = deliver, .listener = listener, .id = request.id, .params = listener->params};
+    runtime_lock(listener->params.runtime);
+    const struct connect_request *caller = find_taken(answer);
     if (caller)
         answer->route = caller->route;
-    runtime_unlock(listener->plan.runtime);
+    runtime_unlock(listener->params.runtime);
     return caller ? 0 : -ECONNABORTED;
 }
 
 static int answer_send(struct answer *answer)
 {
-    verdict_init(&answer->verdict);
-    mailbox_post(&answer->plan.runtime->control.mailbox, &answer->note);
-    return verdict_await(&answer->verdict, answer->plan.runtime);
+    async_result_init(&answer->outcome);
+    mailbox_post(&answer->params.runtime->loop.mailbox, &answer->message);
+    return async_result_await(&answer->outcome, answer->params.runtime);
 }
 
 static int read_accept_options(struct answer *answer, const struct peal_channel_options *given)
 {
-    const struct peal_channel_options *listened = &answer->listener->plan.options;
+    const struct peal_channel_options *listened = &answer->listener->params.options;
     struct peal_channel_options options;
     const int result = sized_read(&options, sizeof options, given, "peal_channel_options");
 
@@ -346,7 +349,7 @@ static int read_accept_options(struct answer *answer, const struct peal_channel_
     if (options.flags & ~listened->flags & PEAL_PLAIN_PEER)
         return refuse(EINVAL, "PEAL_PLAIN_PEER must be among the listener's flags");
     options.flags |= listened->flags & PEAL_PLAIN_PEER;
-    return plan_read_options(&answer->plan, ROLE_LISTENER, &options);
+    return connect_params_read_options(&answer->params, ROLE_LISTENER, &options);
 }
 
 int peal_accept(struct peal_listener *listener, const struct peal_request *request,
@@ -358,12 +361,12 @@ int peal_accept(struct peal_listener *listener, const struct peal_request *reque
                         : refuse(EINVAL, "the place for the channel is NULL");
 
     if (result < 0 || (given && (result = read_accept_options(&answer, given)) < 0) ||
-        (result = plan_follow_route(&answer.plan, answer.route)) < 0 ||
-        (result = open_for_caller(&answer.plan, runtime_my_poller(answer.plan.runtime), &answer.connection)) <
-            0)
+        (result = connect_params_follow_route(&answer.params, answer.route)) < 0 ||
+        (result =
+             open_for_request(&answer.params, runtime_my_poller(answer.params.runtime), &answer.control)) < 0)
         return result;
     /* A handler may hear of the channel before this call returns. */
-    *handle = answer.connection->handle;
+    *handle = answer.control->handle;
     if ((result = answer_send(&answer)) < 0)
         *handle = (struct peal_channel){0};
     return result;
@@ -377,8 +380,8 @@ int peal_reject(struct peal_listener *listener, const struct peal_request *reque
     int result = answer_prepare(&answer, listener, request);
 
     if (result == 0)
-        result = private_data_read(&answer.plan.private_data, data, length,
-                                   listener->plan.options.flags & PEAL_PLAIN_PEER ? PEAL_PLAIN_REJECT_MAX
-                                                                                  : PEAL_PRIVATE_MAX);
+        result = private_data_read(&answer.params.private_data, data, length,
+                                   listener->params.options.flags & PEAL_PLAIN_PEER ? PEAL_PLAIN_REJECT_MAX
+                                                                                    : PEAL_PRIVATE_MAX);
     return result < 0 ? result : answer_send(&answer);
 }

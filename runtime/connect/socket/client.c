@@ -1,4 +1,4 @@
-/* The client's side of a meeting over a socket, for shm:// and rdma://. Runs on the control thread. */
+/* The client's side of a handshake over a socket, for shm:// and rdma://. Runs on the control thread. */
 #include <stdlib.h>
 #include <sys/epoll.h>
 
@@ -14,8 +14,8 @@ enum {
 };
 
 struct dial {
-    struct meeting meeting;
-    struct control *control;
+    struct handshake handshake;
+    struct event_loop *loop;
     struct address address;
     uint32_t choice;
     struct private_data private_data;
@@ -27,14 +27,14 @@ struct dial {
 
 static void hang_up(struct dial *dial)
 {
-    control_unwatch(dial->control, &dial->watch);
+    loop_unwatch(dial->loop, &dial->watch);
     socket_close(dial->watch.fd);
     dial->watch.fd = -1;
 }
 
-static void leave(struct meeting *meeting, int result)
+static void leave(struct handshake *handshake, int result)
 {
-    struct dial *dial = container_of(meeting, struct dial, meeting);
+    struct dial *dial = container_of(handshake, struct dial, handshake);
 
     (void)result;
     timer_cancel(&dial->retry);
@@ -45,56 +45,57 @@ static void leave(struct meeting *meeting, int result)
 static void say_ready(struct timer *timer)
 {
     struct dial *dial = container_of(timer, struct dial, retry);
-    struct connection *connection = dial->meeting.connection;
+    struct channel_control *control = dial->handshake.control;
     /* A shm channel hears of its peer's end through its link. */
-    const bool needs_trunk = dial->address.scheme != SCHEME_SHM;
-    struct trunk *trunk = needs_trunk ? trunk_find(connection, TRUNK_DIALED) : NULL;
+    const bool needs_control_socket = dial->address.scheme != SCHEME_SHM;
+    struct control_socket *control_socket =
+        needs_control_socket ? control_socket_find(control, SIDE_DIALED) : NULL;
 
-    control_unwatch(dial->control, &dial->watch);
-    if (trunk && !trunk_is_confirmed(trunk)) {
-        timer_start(dial->control, timer, RETRY_NS, say_ready);
+    loop_unwatch(dial->loop, &dial->watch);
+    if (control_socket && !control_socket_is_confirmed(control_socket)) {
+        timer_start(dial->loop, timer, RETRY_NS, say_ready);
         return;
     }
 
-    int result = ready_send(dial->watch.fd, trunk != NULL);
-    if (result == 0 && trunk)
-        trunk_join(trunk, connection);
-    else if (result == 0 && needs_trunk)
-        result = trunk_open(connection, &dial->watch.fd, TRUNK_DIALED);
-    meeting_end(&dial->meeting, result);
+    int result = ready_send(dial->watch.fd, control_socket != NULL);
+    if (result == 0 && control_socket)
+        control_socket_join(control_socket, control);
+    else if (result == 0 && needs_control_socket)
+        result = control_socket_open(control, &dial->watch.fd, SIDE_DIALED);
+    handshake_end(&dial->handshake, result);
 }
 
 static void hear_welcome(struct watch *watch)
 {
     struct dial *dial = container_of(watch, struct dial, watch);
-    struct connection *connection = dial->meeting.connection;
+    struct channel_control *control = dial->handshake.control;
     struct private_data data;
     struct endpoint peer;
     int result = greeting_read(watch->fd, &dial->session, &dial->reader, WIRE_WELCOME, &peer, &data);
 
     if (result == -EAGAIN)
         return;
-    private_data_keep(connection, &data);
+    private_data_keep(control, &data);
     if (result == 0)
-        result = connection_join(connection, &peer);
+        result = channel_control_join(control, &peer);
     if (result == 0)
         say_ready(&dial->retry);
     else
-        meeting_end(&dial->meeting, result);
+        handshake_end(&dial->handshake, result);
 }
 
 /* `sent` is how sending went. A listener that has hung up may have said why, so it is still heard. */
 static int await_reply(struct dial *dial, int sent, void (*hear)(struct watch *watch))
 {
-    control_unwatch(dial->control, &dial->watch);
+    loop_unwatch(dial->loop, &dial->watch);
     dial->watch.ready = hear;
-    return sent < 0 && sent != -ECONNRESET ? sent : control_watch(dial->control, &dial->watch, EPOLLIN);
+    return sent < 0 && sent != -ECONNRESET ? sent : loop_watch(dial->loop, &dial->watch, EPOLLIN);
 }
 
 static int say_hello(struct dial *dial)
 {
     const int sent = greeting_send(dial->watch.fd, &dial->session, WIRE_HELLO,
-                                   &dial->meeting.connection->local, &dial->private_data);
+                                   &dial->handshake.control->local, &dial->private_data);
 
     return await_reply(dial, sent, hear_welcome);
 }
@@ -102,15 +103,15 @@ static int say_hello(struct dial *dial)
 static void hear_proof(struct watch *watch)
 {
     struct dial *dial = container_of(watch, struct dial, watch);
-    const struct secret *secret = dial->meeting.connection->runtime->secret;
+    const struct secret *secret = dial->handshake.control->runtime->secret;
     struct wire wire;
     int result = frame_read(watch->fd, &dial->reader, WIRE_ANY, &wire);
 
     if (result == -EAGAIN)
         return;
-    if (result < 0 || (result = greeting_check_answer(&dial->session, secret, SOCKET_PLACE, &wire)) < 0 ||
+    if (result < 0 || (result = greeting_check_answer(&dial->session, secret, SOCKET_BINDING, &wire)) < 0 ||
         (result = say_hello(dial)) < 0)
-        meeting_end(&dial->meeting, result);
+        handshake_end(&dial->handshake, result);
 }
 
 static int challenge(struct dial *dial)
@@ -123,16 +124,16 @@ static int challenge(struct dial *dial)
 
 static int begin_greeting(struct dial *dial)
 {
-    struct connection *connection = dial->meeting.connection;
+    struct channel_control *control = dial->handshake.control;
     const int fd = dial->watch.fd;
     struct in6_addr route;
     int result = dial->address.scheme == SCHEME_SHM ? peer_check_user(fd, dial->address.user) : 0;
 
     if (result == 0 && socket_route(fd, &route))
-        result = connection_take_route(connection, &route);
+        result = channel_control_take_route(control, &route);
     if (result < 0)
         return result;
-    return connection->runtime->secret ? challenge(dial) : say_hello(dial);
+    return control->runtime->secret ? challenge(dial) : say_hello(dial);
 }
 
 static void try_choices(struct dial *dial, int cause);
@@ -158,7 +159,7 @@ static void answered(struct watch *watch)
 
     const int result = begin_greeting(dial);
     if (result < 0)
-        meeting_end(&dial->meeting, result);
+        handshake_end(&dial->handshake, result);
 }
 
 static void try_again(struct timer *timer)
@@ -175,10 +176,10 @@ static void pass_over(struct timer *timer)
 static void limit_choice(struct dial *dial)
 {
     const uint32_t choices_left = dial->address.choice_count - dial->choice;
-    const int64_t left_ns = MAX(dial->meeting.deadline.deadline_ns - clock_now_ns(), 0);
+    const int64_t left_ns = MAX(dial->handshake.deadline.deadline_ns - clock_now_ns(), 0);
 
     if (choices_left > 1)
-        timer_start(dial->control, &dial->retry, left_ns / choices_left, pass_over);
+        timer_start(dial->loop, &dial->retry, left_ns / choices_left, pass_over);
 }
 
 static int refuse_unreached(const struct address *address, int cause)
@@ -201,36 +202,37 @@ static void try_choices(struct dial *dial, int cause)
 
         /* A local listener with a full backlog refuses at once, where TCP would keep trying. */
         if (fd == -EAGAIN) {
-            timer_start(dial->control, &dial->retry, RETRY_NS, try_again);
+            timer_start(dial->loop, &dial->retry, RETRY_NS, try_again);
             return;
         }
         if (fd >= 0) {
             dial->watch = (struct watch){fd, answered};
-            const int result = control_watch(dial->control, &dial->watch, EPOLLOUT);
+            const int result = loop_watch(dial->loop, &dial->watch, EPOLLOUT);
             if (result < 0)
-                meeting_end(&dial->meeting, result);
+                handshake_end(&dial->handshake, result);
             else
                 limit_choice(dial);
             return;
         }
         cause = -fd;
     }
-    meeting_end(&dial->meeting, refuse_unreached(&dial->address, cause));
+    handshake_end(&dial->handshake, refuse_unreached(&dial->address, cause));
 }
 
-int dial_socket(const struct plan *plan, struct connection *connection, struct verdict *verdict)
+int dial_socket(const struct connect_params *params, struct channel_control *control,
+                struct async_result *outcome)
 {
     struct dial *dial = malloc(sizeof *dial);
 
     if (!dial)
         return refuse(ENOMEM, "no memory for a handshake");
-    *dial = (struct dial){.meeting = {.leave = leave, .verdict = verdict},
-                          .control = &plan->runtime->control,
-                          .address = plan->address,
-                          .private_data = plan->private_data,
+    *dial = (struct dial){.handshake = {.leave = leave, .outcome = outcome},
+                          .loop = &params->runtime->loop,
+                          .address = params->address,
+                          .private_data = params->private_data,
                           .watch.fd = -1};
-    connection->peer_user = plan->address.user;
-    meeting_begin(&dial->meeting, connection, plan->options.timeout_ns);
+    control->peer_user = params->address.user;
+    handshake_begin(&dial->handshake, control, params->options.timeout_ns);
     try_choices(dial, EHOSTUNREACH);
     return 0;
 }

@@ -1,4 +1,4 @@
-/* Writes and reads a trunk's records, on the control thread. */
+/* Writes and reads a control socket's records, on the control thread. */
 #include "runtime/connect/socket/control_socket.h"
 
 #include <stdlib.h>
@@ -16,15 +16,15 @@ enum {
     FLUSH_RETRY_NS = 10000000,
 };
 
-struct trunk {
+struct control_socket {
     struct peer peer;
     struct list node;
     struct peal_runtime *runtime;
-    enum trunk_side side;
+    enum control_socket_side side;
     bool is_confirmed;
     struct watch watch;
     /* The start of a record that has come in part. */
-    uint8_t partial[sizeof(struct trunk_bytes)];
+    uint8_t partial[sizeof(struct control_record_bytes)];
     size_t partial_bytes;
     /* What the socket had no room for. */
     uint8_t *unsent;
@@ -32,40 +32,41 @@ struct trunk {
     struct timer flush;
 };
 
-static void attach(struct trunk *trunk, struct connection *connection)
+static void attach(struct control_socket *control_socket, struct channel_control *control)
 {
-    connection->trunk = trunk;
-    list_append(&trunk->peer.connections, &connection->among_peers);
+    control->control_socket = control_socket;
+    list_append(&control_socket->peer.channels, &control->among_peers);
 }
 
-static void detach(struct connection *connection)
+static void detach(struct channel_control *control)
 {
-    connection->trunk = NULL;
-    list_remove(&connection->among_peers);
+    control->control_socket = NULL;
+    list_remove(&control->among_peers);
 }
 
-static void end(struct trunk *trunk, int cause)
+static void end(struct control_socket *control_socket, int cause)
 {
-    list_for_each (node, &trunk->peer.connections) {
-        struct connection *connection = container_of(node, struct connection, among_peers);
-        detach(connection);
-        connection_lose_peer(connection, cause);
+    list_for_each (node, &control_socket->peer.channels) {
+        struct channel_control *control = container_of(node, struct channel_control, among_peers);
+        detach(control);
+        channel_control_lose_peer(control, cause);
     }
-    timer_cancel(&trunk->flush);
-    list_remove(&trunk->peer.node);
-    list_remove(&trunk->node);
-    control_unwatch(&trunk->runtime->control, &trunk->watch);
+    timer_cancel(&control_socket->flush);
+    list_remove(&control_socket->peer.node);
+    list_remove(&control_socket->node);
+    loop_unwatch(&control_socket->runtime->loop, &control_socket->watch);
     /* Closing with bytes unread would reset the connection, and lose the goodbyes that are on their way. */
-    (void)recv(trunk->watch.fd, NULL, UNSENT_MAX, MSG_DONTWAIT | MSG_TRUNC);
-    socket_close(trunk->watch.fd);
-    free(trunk->unsent);
-    free(trunk);
+    (void)recv(control_socket->watch.fd, NULL, UNSENT_MAX, MSG_DONTWAIT | MSG_TRUNC);
+    socket_close(control_socket->watch.fd);
+    free(control_socket->unsent);
+    free(control_socket);
 }
 
-static void end_if_unused(struct trunk *trunk)
+static void end_if_unused(struct control_socket *control_socket)
 {
-    if (trunk->side == TRUNK_DIALED && list_is_empty(&trunk->peer.connections) && trunk->unsent_bytes == 0)
-        end(trunk, 0);
+    if (control_socket->side == SIDE_DIALED && list_is_empty(&control_socket->peer.channels) &&
+        control_socket->unsent_bytes == 0)
+        end(control_socket, 0);
 }
 
 static void flush_again(struct timer *timer);
@@ -74,219 +75,224 @@ static void flush_again(struct timer *timer);
  * Returns how many bytes are done with. A broken socket is left for the reader to find, since what the peer
  * sent last is still to be heard.
  */
-static size_t send_some(const struct trunk *trunk, const void *bytes, size_t length)
+static size_t send_some(const struct control_socket *control_socket, const void *bytes, size_t length)
 {
-    const ssize_t count = send(trunk->watch.fd, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL);
+    const ssize_t count = send(control_socket->watch.fd, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL);
 
     if (count >= 0)
         return (size_t)count;
     return errno == EAGAIN || error_is_shortage(errno) ? 0 : length;
 }
 
-static void flush(struct trunk *trunk)
+static void flush(struct control_socket *control_socket)
 {
-    const size_t done = send_some(trunk, trunk->unsent, trunk->unsent_bytes);
+    const size_t done = send_some(control_socket, control_socket->unsent, control_socket->unsent_bytes);
 
-    trunk->unsent_bytes -= done;
-    memmove(trunk->unsent, trunk->unsent + done, trunk->unsent_bytes);
-    if (trunk->unsent_bytes > 0)
-        timer_start(&trunk->runtime->control, &trunk->flush, FLUSH_RETRY_NS, flush_again);
+    control_socket->unsent_bytes -= done;
+    memmove(control_socket->unsent, control_socket->unsent + done, control_socket->unsent_bytes);
+    if (control_socket->unsent_bytes > 0)
+        timer_start(&control_socket->runtime->loop, &control_socket->flush, FLUSH_RETRY_NS, flush_again);
 }
 
 static void flush_again(struct timer *timer)
 {
-    struct trunk *trunk = container_of(timer, struct trunk, flush);
+    struct control_socket *control_socket = container_of(timer, struct control_socket, flush);
 
-    flush(trunk);
-    end_if_unused(trunk);
+    flush(control_socket);
+    end_if_unused(control_socket);
 }
 
 /* It allocates only behind a full socket, so that a shortage of memory does not end healthy channels. */
-static void say(struct trunk *trunk, struct trunk_bytes record)
+static void say(struct control_socket *control_socket, struct control_record_bytes record)
 {
-    const bool was_empty = trunk->unsent_bytes == 0;
-    const size_t done = was_empty ? send_some(trunk, &record, sizeof record) : 0;
+    const bool was_empty = control_socket->unsent_bytes == 0;
+    const size_t done = was_empty ? send_some(control_socket, &record, sizeof record) : 0;
     const size_t left = sizeof record - done;
 
     if (left == 0)
         return;
 
-    uint8_t *unsent =
-        trunk->unsent_bytes < UNSENT_MAX ? realloc(trunk->unsent, trunk->unsent_bytes + left) : NULL;
+    uint8_t *unsent = control_socket->unsent_bytes < UNSENT_MAX
+                          ? realloc(control_socket->unsent, control_socket->unsent_bytes + left)
+                          : NULL;
     if (!unsent) {
-        shutdown(trunk->watch.fd, SHUT_RDWR);
+        shutdown(control_socket->watch.fd, SHUT_RDWR);
         return;
     }
-    memcpy(unsent + trunk->unsent_bytes, (const uint8_t *)&record + done, left);
-    trunk->unsent = unsent;
-    trunk->unsent_bytes += left;
+    memcpy(unsent + control_socket->unsent_bytes, (const uint8_t *)&record + done, left);
+    control_socket->unsent = unsent;
+    control_socket->unsent_bytes += left;
     if (was_empty)
-        timer_start(&trunk->runtime->control, &trunk->flush, FLUSH_RETRY_NS, flush_again);
+        timer_start(&control_socket->runtime->loop, &control_socket->flush, FLUSH_RETRY_NS, flush_again);
 }
 
-static struct trunk_bytes farewell_of(const struct connection *connection)
+static struct control_record_bytes farewell_of(const struct channel_control *control)
 {
-    return trunk_record_encode(load_relaxed(&connection->channel->cause) == 0 ? TRUNK_GOODBYE : TRUNK_FAILED,
-                               connection->peer_address, connection->local.nic.address);
+    return control_record_encode(load_relaxed(&control->channel->cause) == 0 ? CONTROL_RECORD_GOODBYE
+                                                                             : CONTROL_RECORD_FAILED,
+                                 control->peer_address, control->local.nic.address);
 }
 
-static bool has_unread(const struct trunk *trunk)
+static bool has_unread(const struct control_socket *control_socket)
 {
     uint8_t byte;
 
-    return recv(trunk->watch.fd, &byte, sizeof byte, MSG_DONTWAIT | MSG_PEEK) > 0;
+    return recv(control_socket->watch.fd, &byte, sizeof byte, MSG_DONTWAIT | MSG_PEEK) > 0;
 }
 
 static void beat(struct peer *peer, bool is_lost)
 {
-    struct trunk *trunk = container_of(peer, struct trunk, peer);
+    struct control_socket *control_socket = container_of(peer, struct control_socket, peer);
 
     /* It is not the peer's fault if this thread has been too busy to read. */
-    if (is_lost && !has_unread(trunk))
-        end(trunk, -EHOSTDOWN);
-    else if (trunk->unsent_bytes == 0)
-        say(trunk, trunk_record_encode(TRUNK_BEAT, 0, 0));
+    if (is_lost && !has_unread(control_socket))
+        end(control_socket, -EHOSTDOWN);
+    else if (control_socket->unsent_bytes == 0)
+        say(control_socket, control_record_encode(CONTROL_RECORD_BEAT, 0, 0));
 }
 
-static void take_join(struct trunk *trunk, uint32_t to, uint32_t from)
+static void take_join(struct control_socket *control_socket, uint32_t to, uint32_t from)
 {
-    struct connection *connection = connection_at(trunk->runtime, to);
+    struct channel_control *control = channel_control_at(control_socket->runtime, to);
 
-    runtime_lock(trunk->runtime);
-    const bool is_theirs = connection && runtime_id_equal(&connection->peer, &trunk->peer.id) &&
-                           connection->peer_address == from;
-    runtime_unlock(trunk->runtime);
-    if (is_theirs && connection->meeting && connection->meeting->awaits_trunk) {
-        attach(trunk, connection);
-        meeting_end(connection->meeting, 0);
+    runtime_lock(control_socket->runtime);
+    const bool is_theirs = control && runtime_id_equal(&control->peer, &control_socket->peer.id) &&
+                           control->peer_address == from;
+    runtime_unlock(control_socket->runtime);
+    if (is_theirs && control->handshake && control->handshake->awaits_control_socket) {
+        attach(control_socket, control);
+        handshake_end(control->handshake, 0);
     } else {
         /* It ended while the JOIN was on its way. */
-        say(trunk, is_theirs ? farewell_of(connection) : trunk_record_encode(TRUNK_FAILED, from, to));
+        say(control_socket,
+            is_theirs ? farewell_of(control) : control_record_encode(CONTROL_RECORD_FAILED, from, to));
     }
 }
 
-static void take_farewell(const struct trunk *trunk, uint32_t to, uint32_t from, int cause)
+static void take_farewell(const struct control_socket *control_socket, uint32_t to, uint32_t from, int cause)
 {
-    struct connection *connection = connection_at(trunk->runtime, to);
+    struct channel_control *control = channel_control_at(control_socket->runtime, to);
 
-    if (connection && connection->trunk == trunk && connection->peer_address == from) {
-        detach(connection);
-        connection_lose_peer(connection, cause);
+    if (control && control->control_socket == control_socket && control->peer_address == from) {
+        detach(control);
+        channel_control_lose_peer(control, cause);
     }
 }
 
 /* Kinds that a later release adds are skipped. */
-static void take(struct trunk *trunk, struct trunk_record record)
+static void take(struct control_socket *control_socket, struct control_record record)
 {
-    trunk->peer.heard = true;
-    if (record.kind == TRUNK_BEAT)
-        trunk->is_confirmed = true;
-    else if (record.kind == TRUNK_JOIN)
-        take_join(trunk, record.to, record.from);
-    else if (record.kind == TRUNK_GOODBYE || record.kind == TRUNK_FAILED)
-        take_farewell(trunk, record.to, record.from, record.kind == TRUNK_GOODBYE ? -ESHUTDOWN : -ECONNRESET);
+    control_socket->peer.heard = true;
+    if (record.kind == CONTROL_RECORD_BEAT)
+        control_socket->is_confirmed = true;
+    else if (record.kind == CONTROL_RECORD_JOIN)
+        take_join(control_socket, record.to, record.from);
+    else if (record.kind == CONTROL_RECORD_GOODBYE || record.kind == CONTROL_RECORD_FAILED)
+        take_farewell(control_socket, record.to, record.from,
+                      record.kind == CONTROL_RECORD_GOODBYE ? -ESHUTDOWN : -ECONNRESET);
 }
 
 /* Returns what recv() did. */
-static ssize_t read_some(struct trunk *trunk)
+static ssize_t read_some(struct control_socket *control_socket)
 {
-    struct trunk_bytes records[RECORDS_PER_READ];
-    uint8_t *bytes = memcpy(records, trunk->partial, trunk->partial_bytes);
-    const ssize_t count = recv(trunk->watch.fd, bytes + trunk->partial_bytes,
-                               sizeof records - trunk->partial_bytes, MSG_DONTWAIT);
+    struct control_record_bytes records[RECORDS_PER_READ];
+    uint8_t *bytes = memcpy(records, control_socket->partial, control_socket->partial_bytes);
+    const ssize_t count = recv(control_socket->watch.fd, bytes + control_socket->partial_bytes,
+                               sizeof records - control_socket->partial_bytes, MSG_DONTWAIT);
 
     if (count <= 0)
         return count;
 
-    const size_t length = trunk->partial_bytes + (size_t)count;
+    const size_t length = control_socket->partial_bytes + (size_t)count;
     for (size_t i = 0; i < length / sizeof *records; i++)
-        take(trunk, trunk_record_decode(records[i]));
-    trunk->partial_bytes = length % sizeof *records;
-    memcpy(trunk->partial, bytes + length - trunk->partial_bytes, trunk->partial_bytes);
+        take(control_socket, control_record_decode(records[i]));
+    control_socket->partial_bytes = length % sizeof *records;
+    memcpy(control_socket->partial, bytes + length - control_socket->partial_bytes,
+           control_socket->partial_bytes);
     return count;
 }
 
-void trunk_hear(struct trunk *trunk)
+void control_socket_hear(struct control_socket *control_socket)
 {
     ssize_t count = 1;
 
     for (int left = READS_MAX; left > 0 && count > 0; left--)
-        count = read_some(trunk);
+        count = read_some(control_socket);
     if (count == 0 || (count < 0 && errno != EAGAIN))
-        end(trunk, -ECONNRESET);
+        end(control_socket, -ECONNRESET);
     else
-        end_if_unused(trunk);
+        end_if_unused(control_socket);
 }
 
 static void hear(struct watch *watch)
 {
-    trunk_hear(container_of(watch, struct trunk, watch));
+    control_socket_hear(container_of(watch, struct control_socket, watch));
 }
 
-struct trunk *trunk_find(const struct connection *connection, enum trunk_side side)
+struct control_socket *control_socket_find(const struct channel_control *control,
+                                           enum control_socket_side side)
 {
-    list_for_each (node, &connection->runtime->trunks) {
-        struct trunk *trunk = container_of(node, struct trunk, node);
-        if (trunk->side == side && runtime_id_equal(&trunk->peer.id, &connection->peer))
-            return trunk;
+    list_for_each (node, &control->runtime->control_sockets) {
+        struct control_socket *control_socket = container_of(node, struct control_socket, node);
+        if (control_socket->side == side && runtime_id_equal(&control_socket->peer.id, &control->peer))
+            return control_socket;
     }
     return NULL;
 }
 
-bool trunk_is_confirmed(const struct trunk *trunk)
+bool control_socket_is_confirmed(const struct control_socket *control_socket)
 {
-    return trunk->is_confirmed;
+    return control_socket->is_confirmed;
 }
 
-int trunk_open(struct connection *connection, int *fd, enum trunk_side side)
+int control_socket_open(struct channel_control *control, int *fd, enum control_socket_side side)
 {
-    struct peal_runtime *runtime = connection->runtime;
-    struct trunk *trunk = malloc(sizeof *trunk);
+    struct peal_runtime *runtime = control->runtime;
+    struct control_socket *control_socket = malloc(sizeof *control_socket);
 
-    if (!trunk)
+    if (!control_socket)
         return refuse(ENOMEM, "no memory to keep track of a peer");
-    *trunk = (struct trunk){.peer = {.beat = beat, .id = connection->peer},
-                            .runtime = runtime,
-                            .side = side,
-                            .watch = {*fd, hear}};
+    *control_socket = (struct control_socket){
+        .peer = {.beat = beat, .id = control->peer}, .runtime = runtime, .side = side, .watch = {*fd, hear}};
 
-    const int result = control_watch(&runtime->control, &trunk->watch, EPOLLIN);
+    const int result = loop_watch(&runtime->loop, &control_socket->watch, EPOLLIN);
     if (result < 0) {
-        free(trunk);
+        free(control_socket);
         return result;
     }
     *fd = -1;
-    list_append(runtime->trunks.next, &trunk->node);
-    heartbeat_add(&runtime->heartbeat, &trunk->peer);
-    attach(trunk, connection);
-    say(trunk, trunk_record_encode(TRUNK_BEAT, 0, 0));
+    list_append(runtime->control_sockets.next, &control_socket->node);
+    heartbeat_add(&runtime->heartbeat, &control_socket->peer);
+    attach(control_socket, control);
+    say(control_socket, control_record_encode(CONTROL_RECORD_BEAT, 0, 0));
     return 0;
 }
 
-void trunk_join(struct trunk *trunk, struct connection *connection)
+void control_socket_join(struct control_socket *control_socket, struct channel_control *control)
 {
-    attach(trunk, connection);
-    say(trunk, trunk_record_encode(TRUNK_JOIN, connection->peer_address, connection->local.nic.address));
+    attach(control_socket, control);
+    say(control_socket,
+        control_record_encode(CONTROL_RECORD_JOIN, control->peer_address, control->local.nic.address));
 }
 
-void trunk_leave(struct connection *connection)
+void control_socket_leave(struct channel_control *control)
 {
-    struct trunk *trunk = connection->trunk;
+    struct control_socket *control_socket = control->control_socket;
 
-    say(trunk, farewell_of(connection));
-    detach(connection);
-    end_if_unused(trunk);
+    say(control_socket, farewell_of(control));
+    detach(control);
+    end_if_unused(control_socket);
 }
 
-void trunk_decline(const struct connection *connection, int fd)
+void control_socket_decline(const struct channel_control *control, int fd)
 {
-    const struct trunk_bytes farewell = farewell_of(connection);
+    const struct control_record_bytes farewell = farewell_of(control);
 
     (void)send(fd, &farewell, sizeof farewell, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-void trunks_close_all(struct peal_runtime *runtime)
+void control_sockets_close_all(struct peal_runtime *runtime)
 {
-    list_for_each (node, &runtime->trunks)
-        end(container_of(node, struct trunk, node), 0);
+    list_for_each (node, &runtime->control_sockets)
+        end(container_of(node, struct control_socket, node), 0);
 }

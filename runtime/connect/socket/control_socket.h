@@ -1,36 +1,39 @@
 /*
- * A trunk is the one TCP connection that a runtime keeps for all the rdma:// channels that it has dialed to
- * another. It carries heartbeats and goodbyes, and its end says that the peer has gone. The control thread's.
+ * A control socket is the one TCP connection that a runtime keeps for all the rdma:// channels that it has
+ * dialed to another. It carries heartbeats and goodbyes, and its end says that the peer has gone. The control
+ * thread's.
  *
- * The socket of the first handshake becomes the trunk, and the listener's first beat confirms that. A later
- * handshake ends with a JOIN on the trunk, so that its goodbye cannot overtake it. The dialing side closes a
- * trunk that has no channels.
+ * The socket of the first handshake becomes the control socket, and the listener's first beat confirms that.
+ * A later handshake ends with a JOIN on the control socket, so that its goodbye cannot overtake it. The
+ * dialing side closes a control socket that has no channels.
  */
 #ifndef PEAL_RUNTIME_CONNECT_SOCKET_CONTROL_SOCKET_H
 #define PEAL_RUNTIME_CONNECT_SOCKET_CONTROL_SOCKET_H
 
 #include "runtime/control/channel_control.h"
 
-enum trunk_side {
-    TRUNK_DIALED,
-    TRUNK_ACCEPTED,
+enum control_socket_side {
+    SIDE_DIALED,
+    SIDE_ACCEPTED,
 };
 
 /* The newest to a joined connection's peer, or NULL. */
-struct trunk *trunk_find(const struct connection *connection, enum trunk_side side);
-bool trunk_is_confirmed(const struct trunk *trunk);
+struct control_socket *control_socket_find(const struct channel_control *control,
+                                           enum control_socket_side side);
+bool control_socket_is_confirmed(const struct control_socket *control_socket);
 
-/* Each puts a joined connection on a trunk. If the first succeeds, it takes the socket and leaves -1. */
-int trunk_open(struct connection *connection, int *fd, enum trunk_side side);
-void trunk_join(struct trunk *trunk, struct connection *connection);
+/* Each puts a joined connection on a control socket. If the first succeeds, it takes the socket and leaves
+ * -1. */
+int control_socket_open(struct channel_control *control, int *fd, enum control_socket_side side);
+void control_socket_join(struct control_socket *control_socket, struct channel_control *control);
 /* Tells the peer how a stopped channel has ended. */
-void trunk_leave(struct connection *connection);
-/* The same, on a handshake's socket that will never be a trunk. */
-void trunk_decline(const struct connection *connection, int fd);
+void control_socket_leave(struct channel_control *control);
+/* The same, on a handshake's socket that will never be a control socket. */
+void control_socket_decline(const struct channel_control *control, int fd);
 
-/* Takes what has come so far. The trunk may be gone afterwards. */
-void trunk_hear(struct trunk *trunk);
+/* Takes what has come so far. The control socket may be gone afterwards. */
+void control_socket_hear(struct control_socket *control_socket);
 
-void trunks_close_all(struct peal_runtime *runtime);
+void control_sockets_close_all(struct peal_runtime *runtime);
 
 #endif

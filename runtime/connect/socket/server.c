@@ -1,4 +1,4 @@
-/* The listener's side of a meeting over a socket, for shm:// and rdma://. Runs on the control thread. */
+/* The listener's side of a handshake over a socket, for shm:// and rdma://. Runs on the control thread. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -9,24 +9,24 @@
 #include "runtime/connect/socket/control_socket.h"
 #include "verbs/base/error.h"
 
-struct socket_entrance {
-    struct entrance entrance;
-    struct gate gate;
+struct socket_listener {
+    struct listener_backend backend;
+    struct acceptor acceptor;
     struct peal_listener *listener;
 };
 
 /* A client until its HELLO is whole. */
-struct stranger {
-    struct visitor visitor;
+struct new_client {
+    struct pending_socket pending;
     struct session session;
     struct frame_reader reader;
 };
 
-/* From then on: first a caller, and then in a meeting. */
+/* From then on: first a caller, and then in a handshake. */
 struct client {
-    struct caller caller;
-    struct meeting meeting;
-    struct control *control;
+    struct connect_request caller;
+    struct handshake handshake;
+    struct event_loop *loop;
     struct watch watch;
     struct ucred process;
     struct endpoint endpoint;
@@ -48,7 +48,7 @@ static void send_refusal(int fd, struct session *session, int cause, const struc
 
 static void hang_up(struct client *client)
 {
-    control_unwatch(client->control, &client->watch);
+    loop_unwatch(client->loop, &client->watch);
     socket_close(client->watch.fd);
     client->watch.fd = -1;
 }
@@ -59,7 +59,7 @@ static void client_free(struct client *client)
     free(client);
 }
 
-static void turn_away(struct caller *caller, int cause, const struct private_data *data)
+static void reject(struct connect_request *caller, int cause, const struct private_data *data)
 {
     struct client *client = container_of(caller, struct client, caller);
 
@@ -67,87 +67,89 @@ static void turn_away(struct caller *caller, int cause, const struct private_dat
     client_free(client);
 }
 
-static void leave(struct meeting *meeting, int result)
+static void leave(struct handshake *handshake, int result)
 {
-    struct client *client = container_of(meeting, struct client, meeting);
+    struct client *client = container_of(handshake, struct client, handshake);
 
-    /* The client may think by now that this socket is their trunk. */
-    if (result == -ECANCELED && meeting->awaits_trunk && client->watch.fd >= 0)
-        trunk_decline(meeting->connection, client->watch.fd);
+    /* The client may think by now that this socket is their control socket. */
+    if (result == -ECANCELED && handshake->awaits_control_socket && client->watch.fd >= 0)
+        control_socket_decline(handshake->control, client->watch.fd);
     client_free(client);
 }
 
 static void hear_ready(struct watch *watch)
 {
     struct client *client = container_of(watch, struct client, watch);
-    bool has_trunk = false;
-    int result = ready_read(watch->fd, &client->reader, &has_trunk);
+    bool has_control_socket = false;
+    int result = ready_read(watch->fd, &client->reader, &has_control_socket);
 
     if (result == -EAGAIN)
         return;
-    if (result == 0 && client->meeting.awaits_trunk) {
-        if (has_trunk) {
+    if (result == 0 && client->handshake.awaits_control_socket) {
+        if (has_control_socket) {
             hang_up(client);
             return;
         }
-        control_unwatch(client->control, watch);
-        result = trunk_open(client->meeting.connection, &watch->fd, TRUNK_ACCEPTED);
+        loop_unwatch(client->loop, watch);
+        result = control_socket_open(client->handshake.control, &watch->fd, SIDE_ACCEPTED);
     }
-    meeting_end(&client->meeting, result);
+    handshake_end(&client->handshake, result);
 }
 
-static void catch_up(struct meeting *meeting)
+static void catch_up(struct handshake *handshake)
 {
-    struct client *client = container_of(meeting, struct client, meeting);
-    const struct connection *connection = meeting->connection;
+    struct client *client = container_of(handshake, struct client, handshake);
+    const struct channel_control *control = handshake->control;
 
     if (client->watch.fd >= 0)
         hear_ready(&client->watch);
 
-    struct trunk *trunk = connection->meeting ? trunk_find(connection, TRUNK_ACCEPTED) : NULL;
-    if (trunk)
-        trunk_hear(trunk);
+    struct control_socket *control_socket =
+        control->handshake ? control_socket_find(control, SIDE_ACCEPTED) : NULL;
+    if (control_socket)
+        control_socket_hear(control_socket);
 }
 
-static int welcome(struct caller *caller, struct connection *connection, const struct plan *plan)
+static int welcome(struct connect_request *caller, struct channel_control *control,
+                   const struct connect_params *params)
 {
     struct client *client = container_of(caller, struct client, caller);
     struct in6_addr route;
-    int result = socket_route(client->watch.fd, &route) ? connection_take_route(connection, &route) : 0;
+    int result = socket_route(client->watch.fd, &route) ? channel_control_take_route(control, &route) : 0;
 
     if (caller->process)
-        connection->peer_user = caller->process->uid;
+        control->peer_user = caller->process->uid;
     if (result == 0)
-        result = connection_join(connection, &client->endpoint);
+        result = channel_control_join(control, &client->endpoint);
     if (result == 0)
-        result = greeting_send(client->watch.fd, &client->session, WIRE_WELCOME, &connection->local,
-                               &plan->private_data);
+        result = greeting_send(client->watch.fd, &client->session, WIRE_WELCOME, &control->local,
+                               &params->private_data);
     if (result < 0) {
-        turn_away(caller, result, NULL);
+        reject(caller, result, NULL);
         return result;
     }
     client->watch.ready = hear_ready;
     /* A shm channel hears of its peer's end through its link. */
-    client->meeting =
-        (struct meeting){catch_up, leave, .awaits_trunk = client->endpoint.fabric != FABRIC_SHM};
-    meeting_begin(&client->meeting, connection, plan->options.timeout_ns);
+    client->handshake =
+        (struct handshake){catch_up, leave, .awaits_control_socket = client->endpoint.fabric != FABRIC_SHM};
+    handshake_begin(&client->handshake, control, params->options.timeout_ns);
     return 0;
 }
 
 /* A client has nothing more to say before it is answered, so it has hung up. */
 static void gave_up(struct watch *watch)
 {
-    caller_dismiss(&container_of(watch, struct client, watch)->caller,
-                   refuse(EPROTO, "the client spoke out of turn"));
+    connect_request_dismiss(&container_of(watch, struct client, watch)->caller,
+                            refuse(EPROTO, "the client spoke out of turn"));
 }
 
 static int describe_client(struct client *client)
 {
-    struct caller *caller = &client->caller;
+    struct connect_request *caller = &client->caller;
     struct sockaddr_storage peer = {0};
     socklen_t length = sizeof peer;
 
-    if (caller->listener->plan.address.scheme != SCHEME_SHM) {
+    if (caller->listener->params.address.scheme != SCHEME_SHM) {
         (void)getpeername(client->watch.fd, (struct sockaddr *)&peer, &length);
         address_describe_peer(SCHEME_RDMA, (const struct sockaddr *)&peer, caller->peer);
         return 0;
@@ -169,87 +171,88 @@ static void introduce(struct peal_listener *listener, int fd, struct session ses
         socket_close(fd);
         return;
     }
-    *client = (struct client){.caller = {welcome, turn_away, listener, .private_data = *data},
-                              .control = &listener->plan.runtime->control,
+    *client = (struct client){.caller = {welcome, reject, listener, .private_data = *data},
+                              .loop = &listener->params.runtime->loop,
                               .watch = {fd, gave_up},
                               .endpoint = *endpoint,
                               .session = session};
 
     int result = describe_client(client);
     if (result == 0)
-        result = control_watch(client->control, &client->watch, EPOLLIN);
+        result = loop_watch(client->loop, &client->watch, EPOLLIN);
     if (result < 0)
-        turn_away(&client->caller, result, NULL);
+        reject(&client->caller, result, NULL);
     else
-        caller_arrive(&client->caller);
+        connect_request_arrive(&client->caller);
 }
 
 /* Returns -EAGAIN if it has answered, as the HELLO is yet to come. */
-static int answer_challenge(struct stranger *stranger, const struct secret *secret)
+static int answer_challenge(struct new_client *new_client, const struct secret *secret)
 {
-    const int fd = stranger->visitor.watch.fd;
+    const int fd = new_client->pending.watch.fd;
     struct wire wire;
-    int result = frame_read(fd, &stranger->reader, WIRE_ANY, &wire);
+    int result = frame_read(fd, &new_client->reader, WIRE_ANY, &wire);
 
-    if (result < 0 || (result = session_answer(&stranger->session, secret, SOCKET_PLACE, &wire)) < 0 ||
+    if (result < 0 || (result = session_answer(&new_client->session, secret, SOCKET_BINDING, &wire)) < 0 ||
         (result = frame_send(fd, &wire, -1)) < 0)
         return result;
     return -EAGAIN;
 }
 
-static void hear_hello(struct visitor *visitor)
+static void hear_hello(struct pending_socket *pending)
 {
-    struct stranger *stranger = container_of(visitor, struct stranger, visitor);
-    struct peal_listener *listener = container_of(visitor->gate, struct socket_entrance, gate)->listener;
-    const struct secret *secret = listener->plan.runtime->secret;
-    const struct session session = stranger->session;
+    struct new_client *new_client = container_of(pending, struct new_client, pending);
+    struct peal_listener *listener =
+        container_of(pending->acceptor, struct socket_listener, acceptor)->listener;
+    const struct secret *secret = listener->params.runtime->secret;
+    const struct session session = new_client->session;
     struct private_data data;
     struct endpoint endpoint;
     const int result =
         secret && !session.is_open
-            ? answer_challenge(stranger, secret)
-            : greeting_read(visitor->watch.fd, &session, &stranger->reader, WIRE_HELLO, &endpoint, &data);
+            ? answer_challenge(new_client, secret)
+            : greeting_read(pending->watch.fd, &session, &new_client->reader, WIRE_HELLO, &endpoint, &data);
 
     if (result == 0) {
-        introduce(listener, visitor_admit(visitor), session, &endpoint, &data);
+        introduce(listener, pending_socket_take(pending), session, &endpoint, &data);
     } else if (result != -EAGAIN) {
-        send_refusal(visitor->watch.fd, NULL, result, NULL);
-        visitor_dismiss(visitor);
+        send_refusal(pending->watch.fd, NULL, result, NULL);
+        pending_socket_close(pending);
     }
 }
 
 /* A shm client expects the runtime to be of the user in the listener's name. */
 static int check_own_user(const struct peal_listener *listener)
 {
-    if (listener->plan.address.user != geteuid())
+    if (listener->params.address.user != geteuid())
         return refuse(EACCES, "it began to listen as user %u, and must listen again now that it is user %u",
-                      listener->plan.address.user, geteuid());
+                      listener->params.address.user, geteuid());
     return 0;
 }
 
-static bool admits(struct gate *gate, int fd)
+static bool admits(struct acceptor *acceptor, int fd)
 {
-    const struct peal_listener *listener = container_of(gate, struct socket_entrance, gate)->listener;
+    const struct peal_listener *listener = container_of(acceptor, struct socket_listener, acceptor)->listener;
     int result = 0;
 
-    if (listener->plan.address.scheme == SCHEME_SHM &&
+    if (listener->params.address.scheme == SCHEME_SHM &&
         ((result = peer_check_admitted(fd, &listener->admission)) < 0 ||
          (result = check_own_user(listener)) < 0))
         send_refusal(fd, NULL, result, NULL);
     return result == 0;
 }
 
-static void close_entrance(struct entrance *base)
+static void close_backend(struct listener_backend *base)
 {
-    struct socket_entrance *entrance = container_of(base, struct socket_entrance, entrance);
+    struct socket_listener *backend = container_of(base, struct socket_listener, backend);
 
-    gate_close(&entrance->gate);
-    free(entrance);
+    acceptor_close(&backend->acceptor);
+    free(backend);
 }
 
 static int bind_address(struct peal_listener *listener)
 {
-    const struct address *address = &listener->plan.address;
+    const struct address *address = &listener->params.address;
     struct sockaddr_storage bound = {0};
     socklen_t length = sizeof bound;
     int fd = -EADDRNOTAVAIL;
@@ -265,20 +268,20 @@ static int bind_address(struct peal_listener *listener)
     return fd;
 }
 
-int entrance_open_socket(struct peal_listener *listener)
+int listen_on_socket(struct peal_listener *listener)
 {
-    struct socket_entrance *entrance = malloc(sizeof *entrance);
-    const int fd = entrance ? bind_address(listener) : refuse(ENOMEM, "no memory for a listener");
+    struct socket_listener *backend = malloc(sizeof *backend);
+    const int fd = backend ? bind_address(listener) : refuse(ENOMEM, "no memory for a listener");
 
     if (fd < 0) {
-        free(entrance);
+        free(backend);
         return fd;
     }
-    *entrance =
-        (struct socket_entrance){.entrance.close = close_entrance,
-                                 .gate = {&listener->plan.runtime->control, listener->plan.options.timeout_ns,
-                                          sizeof(struct stranger), .hear = hear_hello, .admits = admits},
-                                 .listener = listener};
-    listener->entrance = &entrance->entrance;
-    return gate_open(&entrance->gate, fd);
+    *backend = (struct socket_listener){
+        .backend.close = close_backend,
+        .acceptor = {&listener->params.runtime->loop, listener->params.options.timeout_ns,
+                     sizeof(struct new_client), .hear = hear_hello, .admits = admits},
+        .listener = listener};
+    listener->backend = &backend->backend;
+    return acceptor_open(&backend->acceptor, fd);
 }

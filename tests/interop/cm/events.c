@@ -81,7 +81,7 @@ static void raise_established(void *argument)
     const struct channel *channel = channel_at(&end->runtime->set, end->channel.id);
     struct watch *watch = &end->runtime->device_watches[channel->domain].watch;
 
-    established = ((const struct nic_qp *)channel->qp.state)->qp;
+    established = ((const struct nic_qp *)channel->connection.state)->qp;
     watch->ready(watch);
 }
 
@@ -95,7 +95,7 @@ PAIR_TEST(events, a_first_packet_stands_in_for_a_lost_confirmation, .prepared = 
     ACCEPT(b, listener, &request, .tag = 0);
     EXPECT(a, PEAL_CONNECTED, 0);
     EXPECT_NOTHING(b);
-    control_call(&b->runtime->control, raise_established, b);
+    loop_call(&b->runtime->loop, raise_established, b);
     EXPECT(b, PEAL_ACCEPTED, 0);
     CHECK_DELIVERS(a);
 }

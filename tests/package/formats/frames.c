@@ -146,7 +146,7 @@ static void check_next_packet(const char *path, int fd)
 Test(frames, ready)
 {
     struct frame_reader reader = {0};
-    bool has_trunk = false;
+    bool has_control_socket = false;
     int fds[2];
 
     CHECK_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, fds), 0);
@@ -157,13 +157,13 @@ Test(frames, ready)
 
     const struct frame sample = read_frame_sample(SAMPLES "ready.hex");
     CHECK_EQ(write(fds[0], sample.bytes, sample.length), sample.length);
-    OK(ready_read(fd, &reader, &has_trunk));
-    CHECK(has_trunk);
+    OK(ready_read(fd, &reader, &has_control_socket));
+    CHECK(has_control_socket);
     close(fd);
     close(fds[0]);
 }
 
-/* The door reads an offer with the function that writes it. */
+/* The shm listener reads an offer with the function that writes it. */
 Test(frames, link_offer)
 {
     const struct link_offer offer = {.format = 1,
@@ -175,19 +175,19 @@ Test(frames, link_offer)
     int fds[2];
 
     CHECK_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, fds), 0);
-    OK(door_offer(fds[0], NULL, &offer, -1));
+    OK(shm_listener_offer(fds[0], NULL, &offer, -1));
     check_next_packet(SAMPLES "link.hex", fds[1]);
     close(fds[0]);
 }
 
-/* A door answers with the key that it was asked for. */
+/* A shm listener answers with the key that it was asked for. */
 Test(frames, request_for_a_region)
 {
     const struct frame sample = read_frame_sample(SAMPLES "map.hex");
     struct peal_runtime *runtime;
 
     OK(peal_open(PEAL_CONFIG(.provider = PEAL_PROVIDER_SHM), &runtime));
-    const int fd = OK(door_dial(&runtime->id, geteuid()));
+    const int fd = OK(shm_listener_dial(&runtime->id, geteuid()));
     CHECK_EQ(write(fd, sample.bytes, sample.length), sample.length);
     check_next_packet(SAMPLES "map.hex", fd);
     peal_close(runtime);
@@ -200,13 +200,13 @@ Test(frames, cm_request)
     struct wire wire;
 
     wire_start_encoding(&wire, WIRE_CM_HELLO);
-    call_hello_fields(&wire, &mtu, &data);
+    cm_connection_hello_fields(&wire, &mtu, &data);
     check_sealed(SAMPLES "cm-request.hex", &wire);
 
     mtu = 0;
     data = (struct private_data){0};
     start_reading(SAMPLES "cm-request.hex", WIRE_CM_HELLO, &wire);
-    call_hello_fields(&wire, &mtu, &data);
+    cm_connection_hello_fields(&wire, &mtu, &data);
     OK(wire_finish_decoding(&wire));
     CHECK_EQ(mtu, 1024);
     CHECK(memcmp(&data, &password, sizeof data) == 0);
@@ -221,13 +221,13 @@ Test(frames, cm_reply)
     CHECK(read_frame_sample(SAMPLES "cm-reply.hex").length <= PEAL_PLAIN_ACCEPT_MAX);
 }
 
-static void check_datagram(const char *path, enum notice_kind kind)
+static void check_datagram(const char *path, enum ud_message_kind kind)
 {
     const struct datagram datagram = {
         .to = {RUNTIME_ID},
         .to_address = 0x81828384,
         .from_qp = 0x919293,
-        .notice = {kind, {{0xa1a2a3a4a5a6a7a8, 0xb1b2b3b4b5b6b7b8}}, 0xc1c2c3c4, on_roce}};
+        .message = {kind, {{0xa1a2a3a4a5a6a7a8, 0xb1b2b3b4b5b6b7b8}}, 0xc1c2c3c4, on_roce}};
     struct datagram read = {0};
     struct wire wire;
 
@@ -241,8 +241,8 @@ static void check_datagram(const char *path, enum notice_kind kind)
 
 Test(frames, cm_datagrams)
 {
-    check_datagram(SAMPLES "cm-beat.hex", NOTICE_BEAT);
-    check_datagram(SAMPLES "cm-ready.hex", NOTICE_READY);
-    check_datagram(SAMPLES "cm-started.hex", NOTICE_STARTED);
-    check_datagram(SAMPLES "cm-goodbye.hex", NOTICE_GOODBYE);
+    check_datagram(SAMPLES "cm-beat.hex", UD_BEAT);
+    check_datagram(SAMPLES "cm-ready.hex", UD_READY);
+    check_datagram(SAMPLES "cm-started.hex", UD_STARTED);
+    check_datagram(SAMPLES "cm-goodbye.hex", UD_GOODBYE);
 }

@@ -22,11 +22,11 @@ Test(secrets, challenges_and_a_sealed_greeting)
     struct wire wire;
 
     OK(wire_start_decoding(&wire, WIRE_CHALLENGE, challenge.bytes, challenge.length));
-    OK(session_answer(&session, secret, SOCKET_PLACE, &wire));
+    OK(session_answer(&session, secret, SOCKET_BINDING, &wire));
     CHECK_EQ(wire_finish_encoding(&wire), answer.length);
 
     OK(wire_start_decoding(&wire, WIRE_CHALLENGE, answer.bytes, answer.length));
-    OK(session_check_answer(&session, secret, SOCKET_PLACE, &wire));
+    OK(session_check_answer(&session, secret, SOCKET_BINDING, &wire));
     greeting_encode(&wire, WIRE_HELLO, NULL, &(struct private_data){4, "open"});
     session_seal(&session, &wire);
     check_frame_sample(SAMPLES "sealed.hex", wire.bytes, wire_finish_encoding(&wire));
@@ -40,7 +40,7 @@ Test(secrets, a_signed_frame)
 
     wire_start_encoding(&wire, WIRE_SIGNED_LINK);
     wire_u32(&wire, &(uint32_t){0x01020304});
-    secret_sign(secret, (struct place){"here", 4}, &wire);
+    secret_sign(secret, (struct binding){"here", 4}, &wire);
     check_frame_sample(SAMPLES "signed.hex", wire.bytes, wire_finish_encoding(&wire));
     secret_free(secret);
 }

@@ -1,19 +1,20 @@
-/* What follows a handshake, outside any frame: a trunk's records, and the credit word of a NIC. */
+/* What follows a handshake, outside any frame: a control socket's records, and the credit word of a NIC. */
 #include "tests/package/formats/sample.h"
 
 #include "pollers/channel/channel.h"
 #include "runtime/connect/socket/control_record.h"
 
-Test(unframed, trunk_records)
+Test(unframed, control_socket_records)
 {
-    const enum trunk_kind kinds[] = {TRUNK_BEAT, TRUNK_JOIN, TRUNK_GOODBYE, TRUNK_FAILED};
-    struct trunk_bytes records[COUNT_OF(kinds)];
+    const enum control_record_kind kinds[] = {CONTROL_RECORD_BEAT, CONTROL_RECORD_JOIN,
+                                              CONTROL_RECORD_GOODBYE, CONTROL_RECORD_FAILED};
+    struct control_record_bytes records[COUNT_OF(kinds)];
 
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        records[i] = trunk_record_encode(kinds[i], 0x11121314, 0x21222324);
+        records[i] = control_record_encode(kinds[i], 0x11121314, 0x21222324);
     check_round_trip(SAMPLES "trunk.hex", records, sizeof records);
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        const struct trunk_record read = trunk_record_decode(records[i]);
+        const struct control_record read = control_record_decode(records[i]);
         CHECK(read.kind == kinds[i] && read.to == 0x11121314 && read.from == 0x21222324);
     }
 }

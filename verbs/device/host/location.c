@@ -55,7 +55,7 @@ static bool on_node(const void *memory, uint32_t *node)
     return true;
 }
 
-struct place whereabouts_of(const void *memory)
+struct place location_of(const void *memory)
 {
     struct place place = {.kind = PLACE_NODE};
 

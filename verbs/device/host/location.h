@@ -5,6 +5,6 @@
 #include "verbs/device/host/target.h"
 
 /* The GPU or node that holds `memory`. For NULL, or a page that is nowhere yet, the calling thread's node. */
-struct place whereabouts_of(const void *memory);
+struct place location_of(const void *memory);
 
 #endif
