@@ -23,4 +23,4 @@ run: ## latency, message rate and requests per doorbell, in both modes
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent all
 	@perf/tool/tour.sh $(PEAL_PERF)
 
-include tests/perf/perf-tests.mk
+include tests/tools/perf/perf-tests.mk

@@ -1,5 +1,4 @@
 # Builds and runs the tests, the linters and the sanitizers. docs/testing.md describes them.
-SUITES := ring verbs pollers runtime config conformance
 JOBS := $(shell nproc)
 # A make that is already parallel shares its job slots.
 SUBMAKE_FLAGS = --no-print-directory $(if $(findstring jobserver,$(MAKEFLAGS)),,-j$(JOBS))
@@ -16,21 +15,25 @@ $(BUILD)/obj/verbs/device/host/sysfs.o: override CFLAGS += -fno-lto
 # liburcu allocates its readers with less alignment than their type declares, and its inline code reads them.
 $(BUILD)/obj/pollers/poller/queue_table.o: override CFLAGS += -fno-sanitize=alignment
 
-# $(call test_program,NAME,FOLDER,SUPPORT,LIBRARIES) links the C files of tests/FOLDER as $(BUILD)/tests/NAME.
+# $(call test_program,NAME,FOLDERS,SUPPORT,LIBRARIES) links the C files of those folders of tests/ as $(BUILD)/tests/NAME.
 # It takes the library's objects, so that a test can reach what the library hides. A folder's own
 # FOLDER-tests.mk may add prerequisites, TEST_LDFLAGS and TEST_LIBS.
 define test_program
 TEST_PROGRAMS += $(BUILD)/tests/$(1)
-$(BUILD)/tests/$(1): $(call objects_of,tests/$(2)/*.c) $(3) $(LIBRARY_OBJECTS)
+$(BUILD)/tests/$(1): $(call objects_of,$(2:%=tests/%/*.c)) $(3) $(LIBRARY_OBJECTS)
 	@mkdir -p $$(@D)
 	$$(CC) $$(CFLAGS) $$(LDFLAGS) $(REUSE_CODE) $$(TEST_LDFLAGS) $$(filter %.o,$$^) $(4) $$(TEST_LIBS) $$(PEAL_LIBS) -o $$@
 endef
-$(foreach suite,$(SUITES),$(eval $(call test_program,$(suite),$(suite),$(SUPPORT_OBJECTS),-lcriterion)))
-$(eval $(call test_program,race,race,$(PLAIN_SUPPORT_OBJECTS)))
+$(foreach suite,ring pollers config,$(eval $(call test_program,$(suite),unit/$(suite),$(SUPPORT_OBJECTS),-lcriterion)))
+$(eval $(call test_program,verbs,unit/verbs unit/verbs/* unit/support,$(SUPPORT_OBJECTS),-lcriterion))
+$(eval $(call test_program,runtime,unit/runtime unit/runtime/*,$(SUPPORT_OBJECTS),-lcriterion))
+CONFORMANCE_FOLDERS := conformance $(addprefix conformance/,connections memory messages queues)
+$(eval $(call test_program,conformance,$(CONFORMANCE_FOLDERS),$(SUPPORT_OBJECTS),-lcriterion))
+$(eval $(call test_program,race,stress/race,$(PLAIN_SUPPORT_OBJECTS)))
 $(eval $(call test_program,pingpong,interop,$(PLAIN_SUPPORT_OBJECTS)))
-$(eval $(call test_program,usable,device,$(PLAIN_SUPPORT_OBJECTS)))
+$(eval $(call test_program,usable,support/usable,$(PLAIN_SUPPORT_OBJECTS)))
 
-include $(filter-out tests/perf/%,$(wildcard tests/*/*-tests.mk))
+include $(filter-out tests/tools/perf/%,$(wildcard tests/*/*-tests.mk tests/*/*/*-tests.mk))
 
 .PHONY: test test-programs sanitize sanitize-address sanitize-thread
 .PHONY: address-programs thread-programs sanitized-programs

@@ -20,5 +20,5 @@ $(BUILD)/lib/libpeal-pmix.so: $(BUILD)/obj/runtime/pmix/pmix.o $(BUILD)/lib/libp
 	ln -sf libpeal-pmix.so.$(VERSION) $(@D)/$(PMIX_SONAME)
 	ln -sf $(PMIX_SONAME) $@
 else
-LINT_LEFT_OUT += runtime/pmix/% tests/groups/launched/% tests/host/pmix/%
+LINT_LEFT_OUT += runtime/pmix/% tests/conformance/groups/launched/% tests/faults/host/pmix/%
 endif

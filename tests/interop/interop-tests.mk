@@ -1,5 +1,6 @@
 # peal's side of rping; and the tests of cm://, with those of the conformance suite that connect through an address.
-CM_CONFORMANCE := $(patsubst %,tests/conformance/%.c,deaths early_close heartbeats liveness losses meetings orphans requests scene secrets)
+CM_CONFORMANCE := tests/conformance/scene.c \
+	$(patsubst %,tests/conformance/connections/%.c,deaths early_close heartbeats liveness losses meetings orphans requests secrets)
 
 $(eval $(call test_program,rping,interop/rping,$(PLAIN_SUPPORT_OBJECTS)))
 $(eval $(call test_program,cm,interop/cm,$(call objects_of,$(CM_CONFORMANCE)) $(SUPPORT_OBJECTS),-lcriterion))

@@ -2,8 +2,8 @@
 #ifndef PEAL_TESTS_FAULTS_SHM_SURVIVOR_H
 #define PEAL_TESTS_FAULTS_SHM_SURVIVOR_H
 
-#include "tests/faults/rig/census.h"
 #include "tests/faults/shm/victim.h"
+#include "tests/support/rig/census.h"
 
 struct survivor {
     struct station station; /* it listens, and has a stream to the neighbour */

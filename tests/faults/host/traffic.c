@@ -1,0 +1,63 @@
+/* The client's thread. */
+#include "tests/faults/host/traffic.h"
+
+static void play(void *argument)
+{
+    struct traffic *traffic = argument;
+    struct station station;
+    struct stream stream;
+
+    station_open(&station, traffic->runtime, LONGEST_OPERATION);
+    OK(station_connect(&station, traffic->server.address, &stream));
+    for (; !traffic->stop; traffic->rounds++)
+        station_play(&station, &stream, 1, NULL);
+    station_close(&station);
+}
+
+void traffic_start(struct traffic *traffic, struct peal_config config)
+{
+    *traffic =
+        (struct traffic){.server.runtime = station_runtime(config), .runtime = station_runtime(config)};
+    server_start(&traffic->server);
+    worker_start(&traffic->client, play, traffic);
+    traffic_await_progress(traffic);
+}
+
+void traffic_await_progress(struct traffic *traffic)
+{
+    const uint64_t before = traffic->rounds;
+
+    UNTIL(traffic->rounds >= before + 2, (void)0);
+}
+
+void traffic_stop(struct traffic *traffic)
+{
+    traffic_await_progress(traffic);
+    traffic->stop = true;
+    worker_join(&traffic->client, NULL);
+    server_stop(&traffic->server);
+    peal_close(traffic->runtime);
+    peal_close(traffic->server.runtime);
+}
+
+void visit(struct peal_runtime *runtime, const char *address)
+{
+    struct station station;
+    struct stream stream;
+
+    station_open(&station, runtime, LONGEST_OPERATION);
+    OK(station_connect(&station, address, &stream));
+    station_play(&station, &stream, 1, NULL);
+    station_close(&station);
+}
+
+void check_a_new_runtime_works_on(int cpu, const struct traffic *traffic)
+{
+    struct peal_runtime *runtime = RUNTIME();
+    struct peal_poller_info info = {.size = sizeof info};
+
+    OK(peal_poller_info(runtime, 1, &info));
+    CHECK_EQ(info.cpu, cpu);
+    visit(runtime, traffic->server.address);
+    peal_close(runtime);
+}

@@ -1,0 +1,3 @@
+# The library's view of the host's memory comes from host.c, so no test has to exhaust the real one.
+$(eval $(call test_program,memory,faults/memory,$(SUPPORT_OBJECTS),-lcriterion))
+$(BUILD)/tests/memory: TEST_LDFLAGS := -Wl,--wrap=fopen

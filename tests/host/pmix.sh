@@ -1,6 +1,0 @@
-#!/usr/bin/env bash
-# Starts groups under a launcher that stops answering.
-set -euo pipefail
-source tests/groups/common.sh
-
-exec "$PEAL_BUILD/tests/host-pmix"

@@ -1,3 +1,0 @@
-# The library's view of the host's memory comes from host.c, so no test has to exhaust the real one.
-$(eval $(call test_program,memory,memory,$(SUPPORT_OBJECTS),-lcriterion))
-$(BUILD)/tests/memory: TEST_LDFLAGS := -Wl,--wrap=fopen

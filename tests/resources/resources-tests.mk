@@ -1,6 +1,0 @@
-# The library's calls that take a resource go through the wrappers of system.c and rdma.c.
-failing_names := $(shell sed -n 's/^\(WRAP\|MAKES\|FAILS\|RELEASES\).[^,]*, \([a-z_0-9]*\).*/\2/p' \
-	tests/resources/system.c tests/resources/rdma.c)
-
-$(eval $(call test_program,resources,resources,$(call objects_of,tests/faults/rig/census.c) $(PLAIN_SUPPORT_OBJECTS)))
-$(BUILD)/tests/resources: TEST_LDFLAGS := $(failing_names:%=-Wl,--wrap=%)

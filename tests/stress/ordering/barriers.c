@@ -1,0 +1,20 @@
+/* The barriers of other files are obeyed when a scenario meets them, but are not weakened. */
+#include "tests/stress/ordering/barriers.h"
+
+#include <stddef.h>
+
+const char *const checked_files[] = {"ring/",
+                                     "verbs/shm/",
+                                     "verbs/mlx5/",
+                                     "pollers/ring_pair.h",
+                                     "pollers/queue/queue.",
+                                     "pollers/queue/reap.",
+                                     NULL};
+
+const struct excuse excuses[] = {
+    {"ring_has_batch_at", "acquire",
+     "its caller reads no entry, and it matters only if a queue's whole ring goes round between two loads"},
+    {"mlx5_arm", "release",
+     "the record tells of no other memory, and barrier.h orders it before the register"},
+    {0},
+};

@@ -1,0 +1,22 @@
+/* Threads racing on one runtime. This is a plain program, because Criterion aborts under ThreadSanitizer. */
+#ifndef PEAL_TESTS_STRESS_RACE_RACE_H
+#define PEAL_TESTS_STRESS_RACE_RACE_H
+
+#include "tests/support/concurrent.h"
+
+enum {
+    THREADS = 4,
+    BATCH = 64,
+};
+
+/* Each runs about `count` operations, or a number of slow rounds in proportion. */
+void race_threads_on_one_channel(struct variant variant, uint64_t count);
+void race_one_queue_on_two_pollers(struct variant variant, uint64_t count);
+void race_close_against_submit(struct variant variant, uint64_t count);
+void race_registration_against_traffic(struct variant variant, uint64_t count);
+void race_domains_and_grants_against_traffic(struct variant variant, uint64_t count);
+
+/* Reaps a batch, waiting for at least one completion. */
+size_t reap_batch(struct end *end, struct peal_completion batch[BATCH]);
+
+#endif

@@ -1,0 +1,147 @@
+/* Runs seeds one after another, each in a child process, so that none depends on those before it. */
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "tests/stress/simulation/census.h"
+#include "tests/stress/simulation/chance.h"
+
+enum {
+    RUN_LIMIT_SECONDS = 300, /* for a loop that never lets another fiber run */
+    REPLAY_EVERY = 8,
+    FAILURES_MAX = 10,
+};
+
+static const char usage[] =
+    "usage: simulation shm|verbs|mlx5 [--seed N] [--count N | --seconds N] [--trace] [--thorough]\n"
+    "\n"
+    "Runs seeds from N (1) on: one, unless a count or a time is given. verbs and mlx5 need "
+    "tests/lab/nic/run.\n"
+    "  --trace     prints each step, and each run's hash\n"
+    "  --thorough  fails unless every eighth seed replays exactly, and every kind of event was reached\n";
+
+struct plan {
+    enum peal_provider provider;
+    uint64_t seed, count, seconds;
+    bool thorough;
+};
+
+struct census *census;
+
+static bool read_number(const char *text, uint64_t *number)
+{
+    char *end;
+
+    *number = strtoull(text, &end, 10);
+    return *text >= '0' && *text <= '9' && !*end;
+}
+
+static bool read_plan(int argc, char **argv, struct plan *plan)
+{
+    static const struct option options[] = {{"seed", 1, NULL, 's'},     {"count", 1, NULL, 'c'},
+                                            {"seconds", 1, NULL, 'd'},  {"trace", 0, NULL, 't'},
+                                            {"thorough", 0, NULL, 'T'}, {0}};
+
+    for (int letter; (letter = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+        uint64_t *number = letter == 's'   ? &plan->seed
+                           : letter == 'c' ? &plan->count
+                           : letter == 'd' ? &plan->seconds
+                                           : NULL;
+        if (letter == '?' || (number && !read_number(optarg, number)))
+            return false;
+        is_tracing |= letter == 't';
+        plan->thorough |= letter == 'T';
+    }
+    for (plan->provider = PEAL_PROVIDER_SHM; optind + 1 == argc && plan->provider <= PEAL_PROVIDER_MLX5;
+         plan->provider++)
+        if (strcmp(argv[optind], peal_provider_name(plan->provider)) == 0)
+            return true;
+    return false;
+}
+
+static bool passes(const struct plan *plan, uint64_t seed)
+{
+    int status = -1;
+
+    fflush(stdout);
+    const pid_t child = fork();
+    if (child == 0) {
+        alarm(RUN_LIMIT_SECONDS);
+        simulate(plan->provider, seed);
+    }
+    if (child < 0 || waitpid(child, &status, 0) < 0)
+        perror("simulation");
+    else if (WIFSIGNALED(status))
+        printf("FAILED by a signal: %s\n", strsignal(WTERMSIG(status)));
+    else if (status == 0 && is_tracing)
+        printf("seed %" PRIu64 " has the hash %016" PRIx64 "\n", seed, census->trace_hash);
+    return status == 0;
+}
+
+static bool replays(const struct plan *plan, uint64_t seed)
+{
+    const struct census first = *census;
+    const bool same = passes(plan, seed) && census->trace_hash == first.trace_hash;
+
+    *census = first;
+    if (!same)
+        puts("FAILED replay: a second run of the seed went another way");
+    return same;
+}
+
+/* Returns whether all were reached. */
+static bool report_census(const struct plan *plan)
+{
+    bool complete = true;
+
+#define REPORT(name, needs_nic)                                \
+    if (!(needs_nic) || plan->provider != PEAL_PROVIDER_SHM) { \
+        printf("%14" PRIu64 " %s\n", census->name, #name);     \
+        complete &= census->name > 0;                          \
+    }
+    SIGHTS(REPORT)
+#undef REPORT
+    printf("%14" PRIu64 " switches\n", census->switches);
+    return complete;
+}
+
+int main(int argc, char **argv)
+{
+    struct plan plan = {.seed = 1, .count = 1};
+    uint64_t runs = 0, failures = 0;
+
+    if (!read_plan(argc, argv, &plan)) {
+        fputs(usage, stderr);
+        return 2;
+    }
+    census = mmap(NULL, sizeof *census, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (census == MAP_FAILED) {
+        perror("simulation");
+        return 1;
+    }
+
+    for (const time_t start = time(NULL);
+         failures < FAILURES_MAX &&
+         (plan.seconds ? (uint64_t)(time(NULL) - start) < plan.seconds : runs < plan.count);
+         runs++) {
+        const uint64_t seed = plan.seed + runs;
+        if (passes(&plan, seed) && (!plan.thorough || seed % REPLAY_EVERY != 0 || replays(&plan, seed)))
+            continue;
+        failures++;
+        printf("to replay: %s%s %s --seed %" PRIu64 " --trace\n",
+               plan.provider == PEAL_PROVIDER_SHM ? "" : "tests/lab/nic/run ", argv[0],
+               peal_provider_name(plan.provider), seed);
+    }
+
+    const bool complete = report_census(&plan) || !plan.thorough;
+    printf("%s: %" PRIu64 " seeds from %" PRIu64 ", %" PRIu64 " failed%s\n",
+           peal_provider_name(plan.provider), runs, plan.seed, failures,
+           complete ? "" : ", and some kind of event was never reached");
+    return failures == 0 && complete ? 0 : 1;
+}

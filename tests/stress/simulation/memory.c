@@ -1,0 +1,125 @@
+/* Makes and ends arenas and windows, on a worker or the director. */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "tests/stress/simulation/model.h"
+
+enum {
+
+    HEALING_ARENA_BYTES = 1 << 20, /* enough for every receive that a backlog can need */
+    ARENAS_MAX = 6,
+    RIGHTS = PEAL_REMOTE_READ | PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC,
+};
+
+static void *zeroed(size_t bytes)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    REQUIRE(memory != MAP_FAILED, "simulator: out of memory");
+    return memory;
+}
+
+static struct memory *add(struct memory memory)
+{
+    REQUIRE(world.memory_count < MEMORIES_MAX, "simulator: too many regions");
+    world.memories[world.memory_count] = memory;
+    return &world.memories[world.memory_count++];
+}
+
+struct memory *window_open(struct end *end, void *descriptor, int *length)
+{
+    struct peal_runtime *runtime = end->node->runtime;
+    struct memory window = {end->node, end,
+                            .size = world.long_odds ? power_of_two_from(2 * world.longest) : 1 << 15,
+                            .used = STREAMS * COUNTER_BYTES};
+    const uint32_t kind = below(3);
+
+    if (kind == 0) {
+        void *address;
+        MUST(peal_alloc(runtime, window.size, RIGHTS | PEAL_SHARED, &address, &window.region));
+        /* A second mapping of the same pages, which outlasts the region. */
+        window.bytes = mremap(address, 0, window.size, MREMAP_MAYMOVE);
+        REQUIRE(window.bytes != MAP_FAILED, "simulator: cannot map a shared region again");
+        window.is_shared = true;
+    } else {
+        uint8_t *whole = zeroed(window.size + 2 * GUARD_BYTES);
+        window.bytes = whole + GUARD_BYTES;
+        MUST(kind == 1 ? peal_register(runtime, window.bytes, window.size, RIGHTS, &window.region)
+                       : peal_register(runtime, whole, window.size + 2 * GUARD_BYTES, 0, &window.region));
+    }
+    MUST(*length = kind == 2 ? peal_grant(runtime, peal_slice_of(window.region, GUARD_BYTES, window.size),
+                                          RIGHTS, descriptor, PEAL_DESCRIPTOR_MAX, &window.grant)
+                             : peal_export(runtime, window.region, descriptor, PEAL_DESCRIPTOR_MAX));
+    TRACE("end %u has a window that is %s", end->id,
+          kind == 0   ? "shared"
+          : kind == 1 ? "a region"
+                      : "a grant");
+    return add(window);
+}
+
+void arena_renew(struct node *node)
+{
+    struct memory arena = {node, .size = world.phase == PHASE_CHAOS ? power_of_two_from(2 * world.longest)
+                                                                    : HEALING_ARENA_BYTES};
+    uint32_t count = 0;
+
+    for (EACH_MEMORY(memory))
+        count += memory->node == node && !memory->owner && !memory->freed;
+    if (count >= ARENAS_MAX && world.phase == PHASE_CHAOS)
+        return;
+    arena.bytes = zeroed(arena.size);
+    MUST(peal_register(node->runtime, arena.bytes, arena.size, 0, &arena.region));
+    node->arena = add(arena);
+}
+
+static void note_beginning(struct memory *memory)
+{
+    advance(&memory->stage, STAGE_ENDING);
+    if (!memory->owner)
+        note_races(memory->node, memory, NULL, false);
+    else if (memory->owner->stage != STAGE_ENDED || memory->owner->peer->stage != STAGE_ENDED)
+        memory->owner->excuses |= EXCUSE_REVOKED;
+}
+
+/* From here on nothing may touch it, except through a mapping that a peer has of its own. */
+static void note_end(struct memory *memory)
+{
+    const uint32_t length = memory->owner ? memory->size : memory->used;
+
+    memory->stage = STAGE_ENDED;
+    if (!memory->is_shared)
+        memory->last_seen = memcpy(zeroed(memory->size), memory->bytes, length);
+    if (!memory->owner)
+        memset(memory->bytes, POISON, length);
+}
+
+/* A window that is a grant takes two calls that succeed. */
+void memory_end(struct memory *memory, int64_t timeout_ns)
+{
+    struct peal_runtime *runtime = memory->node->runtime;
+    const bool revokes = memory->grant.id && memory->stage != STAGE_ENDED;
+
+    if (memory->in_call || memory->freed)
+        return;
+    if (memory->stage == STAGE_LIVE) {
+        TRACE("region %td begins to end", memory - world.memories);
+        note_beginning(memory);
+    }
+    memory->in_call = true;
+    const int result = revokes ? peal_revoke(runtime, memory->grant, timeout_ns)
+                               : peal_deregister(runtime, memory->region, timeout_ns);
+    memory->in_call = false;
+    REQUIRE(result == 0 || result == -ETIME, "grants: ending a region gave %d: %s", result, peal_error());
+    advance(&memory->stage, STAGE_REFUSING);
+    if (result < 0)
+        return;
+
+    TRACE("region %td has ended", memory - world.memories);
+    if (memory->stage != STAGE_ENDED)
+        note_end(memory);
+    memory->freed = !revokes;
+    ++*(revokes ? &census->revocations : &census->deregistrations);
+    REQUIRE((revokes ? peal_revoke(runtime, memory->grant, 0)
+                     : peal_deregister(runtime, memory->region, 0)) == -ESTALE,
+            "stale handles: a region ended twice");
+}

@@ -1,0 +1,24 @@
+# The simulator takes the library's own source, with its threads, time and randomness replaced at link time.
+# The lock-free parts are compiled a second time, so that they can be preempted.
+SIMULATION := $(BUILD)/tests/simulation
+DURATION ?= 60
+
+preempted_sources := $(filter ring/% pollers/% verbs/shm/% verbs/memory/region.c runtime/memory/deregister.c,$(LIBRARY_SOURCES))
+preempted_objects := $(preempted_sources:%.c=$(BUILD)/obj/preempted/%.o)
+wrapped_names := $(shell sed -n 's/^WRAP.[a-z_]*, \([a-z_0-9]*\),.*/\1/p' tests/stress/simulation/system.c)
+
+$(preempted_objects): $(BUILD)/obj/preempted/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(PEAL_CFLAGS) $(CPPFLAGS) $(CFLAGS) -Og -g1 -include tests/stress/simulation/preempt.h -MMD -MP -c $< -o $@
+
+TEST_PROGRAMS += $(SIMULATION)
+$(SIMULATION): $(call objects_of,tests/stress/simulation/*.c) $(preempted_objects) \
+		$(filter-out $(preempted_sources:%.c=$(BUILD)/obj/%.o),$(LIBRARY_OBJECTS))
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) $(wrapped_names:%=-Wl,--wrap=%) $^ $(PEAL_LIBS) -o $@
+
+.PHONY: simulate simulate-shm simulate-verbs simulate-mlx5
+simulate: simulate-shm simulate-verbs simulate-mlx5 ## fresh seeds of the simulation, for DURATION seconds on each provider
+simulate-shm simulate-verbs simulate-mlx5: simulate-%: $(SIMULATION) $(NIC_LIBRARY)
+	PEAL_BUILD=$(BUILD) $(if $(filter shm,$*),,tests/lab/nic/run) \
+		$(SIMULATION) $* --thorough --seconds $(DURATION) --seed $$(date +%s)000000

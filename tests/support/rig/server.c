@@ -1,0 +1,37 @@
+/* The server's thread. */
+#include "tests/support/rig/server.h"
+
+#include <stdio.h>
+
+static void serve(void *argument)
+{
+    struct server *server = argument;
+    struct station station;
+
+    station_open_on(&station, server->runtime, LONGEST_OPERATION, server->poller);
+    station.options.flags = server->channel_flags;
+    struct peal_listener *listener = station_listen(&station, server->address);
+    snprintf(server->address, sizeof server->address, "%s", peal_listener_address(listener));
+    for (server->listening = true; !server->stop;)
+        station_step(&station, 5 * PEAL_MILLISECOND);
+    peal_listener_close(listener);
+    station_close(&station);
+}
+
+void server_start(struct server *server)
+{
+    static atomic_int started;
+
+    if (test_provider() == PEAL_PROVIDER_SHM)
+        snprintf(server->address, sizeof server->address, "%s-server-%d", test_address(), ++started);
+    else
+        snprintf(server->address, sizeof server->address, "%s", test_address());
+    worker_start(&server->worker, serve, server);
+    UNTIL(server->listening, (void)0);
+}
+
+void server_stop(struct server *server)
+{
+    server->stop = true;
+    worker_join(&server->worker, NULL);
+}

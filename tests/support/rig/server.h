@@ -1,0 +1,23 @@
+/* A station that listens, on a thread of its own. */
+#ifndef PEAL_TESTS_SUPPORT_RIG_SERVER_H
+#define PEAL_TESTS_SUPPORT_RIG_SERVER_H
+
+#include "tests/support/rig/station.h"
+
+struct server {
+    /* Set by the test. */
+    struct peal_runtime *runtime;
+    uint32_t poller; /* a direct one for it to step, or 0 */
+    uint32_t channel_flags;
+
+    char address[128];
+    struct worker worker;
+    atomic_bool listening;
+    atomic_bool stop;
+};
+
+/* Its flows are of up to LONGEST_OPERATION. */
+void server_start(struct server *server);
+void server_stop(struct server *server);
+
+#endif

@@ -1,0 +1,41 @@
+# Bad input: the limits suite, and the fuzz targets, which tests/unit/fuzz/run builds and runs.
+.PHONY: fuzz
+
+$(eval $(call test_program,limits,unit/limits,$(SUPPORT_OBJECTS),-lcriterion))
+
+FUZZ_CC ?= clang
+FUZZ_FLAGS := -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
+FUZZ_TARGETS := $(patsubst tests/unit/fuzz/%.c,%,$(wildcard tests/unit/fuzz/*.c))
+fuzzed = $(patsubst %.c,$(BUILD)/fuzz/obj/%.o,$(wildcard $(1)))
+
+# Only what reads input is built again. The rest of the library is linked as it is.
+FUZZED_LIBRARY := $(addprefix verbs/,wire.c endpoint.c error.c device/target.c) \
+	$(addprefix runtime/,address.c greeting.c socket.c door.c links.c handshake.c remotes.c options.c config/*.c)
+FUZZ_LIBRARY_OBJECTS := $(call fuzzed,$(FUZZED_LIBRARY) tests/unit/fuzz/common/frames.c) \
+	$(filter-out $(call objects_of,$(FUZZED_LIBRARY)),$(LIBRARY_OBJECTS))
+FUZZED_PERF := perf/common/json.c perf/report/*.c
+
+fuzz: ## each parser under libFuzzer; FUZZ_SECONDS=60 for each, TARGETS='config results' picks some
+	@.ci/packages build fuzz
+	@PEAL_BUILD=$(BUILD) tests/unit/fuzz/run --seconds $(or $(FUZZ_SECONDS),60) $(TARGETS)
+
+$(BUILD)/fuzz/obj/%.o: %.c
+	@mkdir -p $(@D)
+	$(FUZZ_CC) $(PEAL_CFLAGS) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MMD -MP -c $< -o $@
+
+$(patsubst %,$(BUILD)/fuzz/%,$(filter-out results,$(FUZZ_TARGETS))): $(FUZZ_LIBRARY_OBJECTS)
+$(BUILD)/fuzz/address: FUZZ_LIBS := -Wl,--wrap=getaddrinfo
+$(BUILD)/fuzz/config: FUZZ_LIBS := -Wl,--wrap=intern
+$(BUILD)/fuzz/peer: FUZZ_LIBS := -Wl,--wrap=door_dial
+$(BUILD)/fuzz/results: FUZZ_LIBS := $(PERF_LIBS)
+$(BUILD)/fuzz/results: $(call fuzzed,$(FUZZED_PERF)) $(BUILD)/lib/libpeal.so \
+	$(filter-out $(call objects_of,$(FUZZED_PERF)),$(PERF_OBJECTS))
+
+$(FUZZ_TARGETS:%=$(BUILD)/fuzz/%): $(BUILD)/fuzz/%: $(BUILD)/fuzz/obj/tests/unit/fuzz/%.o $(call fuzzed,tests/unit/fuzz/common/fuzz.c)
+	@mkdir -p $(@D)
+	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer $(filter %.o,$^) $(FUZZ_LIBS) $(PEAL_LIBS) -o $@
+
+# They are built while other steps run make, which must not read a file that is half written.
+ifneq ($(filter $(BUILD)/fuzz/%,$(MAKECMDGOALS)),)
+-include $(shell find $(BUILD)/fuzz/obj -name '*.d' 2>/dev/null)
+endif

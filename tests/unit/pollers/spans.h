@@ -1,0 +1,12 @@
+/* The memory that each poller writes, in cache lines. */
+#ifndef PEAL_TESTS_UNIT_POLLERS_SPANS_H
+#define PEAL_TESTS_UNIT_POLLERS_SPANS_H
+
+#include <peal.h>
+
+/* Notes all that a channel's poller writes for it, and for this queue. */
+void spans_add_channel(const struct peal_queue *queue, struct peal_channel handle);
+/* The first and the last channel must have been on different pollers. */
+void spans_check_apart(void);
+
+#endif

@@ -1,0 +1,35 @@
+/* What the runtime's tests share: a plain runtime, and a view of this process from outside the library. */
+#ifndef PEAL_TESTS_UNIT_RUNTIME_COMMON_H
+#define PEAL_TESTS_UNIT_RUNTIME_COMMON_H
+
+#include "tests/support/concurrent.h"
+#include "tests/support/suite.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    IDS_MAX = 256
+};
+
+/* Descriptors or threads. */
+struct ids {
+    int all[IDS_MAX];
+    size_t count;
+};
+
+struct ids open_descriptors(void);
+struct ids running_threads(void);
+struct ids ids_added(struct ids before, struct ids after);
+/*
+ * Gives the rest of the line that starts with `name` in a thread's /proc status. It lasts until the next
+ * call.
+ */
+const char *thread_status(int thread, const char *name);
+
+/* Opens a runtime on the provider under test. The arguments are fields of struct peal_config. */
+#define OPEN_RUNTIME(...) open_test_runtime((struct peal_config){__VA_ARGS__})
+struct peal_runtime *open_test_runtime(struct peal_config config);
+
+#endif
