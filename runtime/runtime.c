@@ -12,14 +12,14 @@
 #include "runtime/control/attachment.h"
 #include "runtime/control/channel_control.h"
 #include "runtime/control/cpus.h"
-#include "runtime/control/links.h"
-#include "runtime/control/shm_listener.h"
 #include "verbs/base/error.h"
 #include "verbs/base/process.h"
 #include "verbs/base/random.h"
 #include "verbs/device/host/placement.h"
 #include "verbs/memory/pages.h"
 #include "verbs/net/secret.h"
+#include "verbs/shm/links.h"
+#include "verbs/shm/listener.h"
 
 _Static_assert(BATCH_BUCKETS == PEAL_BATCH_BUCKETS, "one histogram");
 

@@ -1,5 +1,5 @@
 /* Opens a device and learns its limits, on the calling thread. */
-#include "verbs/domain.h"
+#include "verbs/device/domain.h"
 
 #include <stdio.h>
 

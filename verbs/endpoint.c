@@ -5,7 +5,7 @@
 
 #include "verbs/base/error.h"
 #include "verbs/net/wire.h"
-#include "verbs/transport.h"
+#include "verbs/nic/transport.h"
 
 const char *fabric_name(uint32_t fabric)
 {

@@ -4,7 +4,7 @@
 
 #include <errno.h>
 
-#include "pollers/queue/queue.h"
+#include "pollers/state/queue.h"
 
 /* The live channel that a provider names, or NULL. One that is not live has the address 0. */
 INLINE struct channel *channel_at_address(const struct peal_queue *tables, uint32_t address)

@@ -2,7 +2,7 @@
 #ifndef PEAL_POLLERS_CHANNEL_HANDLER_H
 #define PEAL_POLLERS_CHANNEL_HANDLER_H
 
-#include "pollers/queue/queue.h"
+#include "pollers/state/queue.h"
 
 /* The control thread reads it too. The poller's own reads stay plain, and so fold into other instructions. */
 INLINE _Atomic uint16_t *shared_handler_mask(const struct poller *poller)

@@ -1,5 +1,5 @@
 /* Lends a pool's buffers to its channels, on the poller. */
-#include "pollers/channel/pool.h"
+#include "pollers/state/pool.h"
 
 #include <errno.h>
 

@@ -1,6 +1,6 @@
 /* Makes and frees pools, and hands their reservations out. Runs on the threads that make and end channels. */
-#include "pollers/channel/pool.h"
-#include "pollers/layout.h"
+#include "pollers/state/layout.h"
+#include "pollers/state/pool.h"
 #include "verbs/base/error.h"
 #include "verbs/memory/pages.h"
 #include "verbs/nic/queue_pair.h"

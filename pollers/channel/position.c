@@ -1,5 +1,5 @@
 /* Reads a channel's position: how many of its messages the peer's application has been handed. Any thread. */
-#include "pollers/channel/channel.h"
+#include "pollers/state/channel.h"
 
 #define POSITION_IS_FINAL (UINT64_C(1) << 63)
 

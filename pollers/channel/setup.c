@@ -2,12 +2,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "pollers/channel/pool.h"
-#include "pollers/layout.h"
-#include "pollers/queue/queue.h"
+#include "pollers/state/layout.h"
+#include "pollers/state/pool.h"
+#include "pollers/state/queue.h"
 #include "verbs/base/error.h"
 #include "verbs/memory/pages.h"
-#include "verbs/transport.h"
+#include "verbs/nic/transport.h"
 
 static uint8_t *lay_out(struct channel *channel, const struct channel_setup *setup, struct layout *layout)
 {

@@ -1,6 +1,6 @@
 /* What a channel that has gone quiet still owes its peer. The control thread asks at each heartbeat, and
  * the poller acts. */
-#include "pollers/channel/pool.h"
+#include "pollers/state/pool.h"
 
 uint32_t channel_upkeep(struct channel *channel)
 {

@@ -3,7 +3,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "pollers/queue/queue.h"
+#include "pollers/state/queue.h"
 #include "ring/base/cancel.h"
 #include "ring/base/clock.h"
 #include "verbs/base/error.h"

@@ -5,7 +5,7 @@
 #ifndef PEAL_POLLERS_POLLER_PASS_H
 #define PEAL_POLLERS_POLLER_PASS_H
 
-#include "pollers/queue/queue.h"
+#include "pollers/state/queue.h"
 
 enum {
     TURNS_PER_PASS = 128, /* of waiting for work; the clock is read only between passes */

@@ -4,9 +4,9 @@
 
 #include "pollers/poller/pass.h"
 #include "pollers/poller/queue_table.h"
-#include "pollers/poller/thread.h"
-#include "pollers/queue/queue.h"
+#include "pollers/state/queue.h"
 #include "verbs/base/error.h"
+#include "verbs/base/thread.h"
 #include "verbs/memory/pages.h"
 
 enum {

@@ -7,7 +7,7 @@
 #ifndef PEAL_POLLERS_POLLER_QUEUE_TABLE_H
 #define PEAL_POLLERS_POLLER_QUEUE_TABLE_H
 
-#include "pollers/poller/poller.h"
+#include "pollers/state/poller.h"
 
 struct queue_table {
     struct fifo_node node; /* once replaced */

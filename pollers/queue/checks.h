@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-#include "pollers/queue/queue.h"
+#include "pollers/state/queue.h"
 #include "verbs/base/error.h"
 
 /* These take no pointer to the operation, which can then live in registers. */

@@ -1,7 +1,7 @@
 /* Makes and frees queues and their rings, and lets a queue give up all that it is owed. */
-#include "pollers/queue/queue.h"
+#include "pollers/state/queue.h"
 
-#include "pollers/layout.h"
+#include "pollers/state/layout.h"
 #include "verbs/base/error.h"
 #include "verbs/base/random.h"
 #include "verbs/memory/pages.h"

@@ -1,5 +1,5 @@
 /* Keeps messages, and gives buffers and events back to their channels. Runs on the queue's thread. */
-#include "pollers/queue/queue.h"
+#include "pollers/state/queue.h"
 #include "verbs/base/error.h"
 
 enum {

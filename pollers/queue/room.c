@@ -9,7 +9,7 @@
  * A refused channel that has nothing in the queue may be waiting only for a credit, of which no completion
  * tells. For PEAL_NOTIFY_ROOM, its poller is asked to.
  */
-#include "pollers/queue/queue.h"
+#include "pollers/state/queue.h"
 #include "verbs/base/error.h"
 
 static uint32_t count_waiting(const struct peal_queue *queue)

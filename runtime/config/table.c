@@ -1,7 +1,7 @@
 /* Every option, declared once. Defaults, checks, parsing, printing and the reference all come from here. */
 #include "runtime/config/table.h"
 
-#include "pollers/queue/queue.h"
+#include "pollers/state/queue.h"
 #include "runtime/config/hardware.h"
 #include "runtime/config/options.h"
 

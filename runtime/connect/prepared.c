@@ -3,9 +3,9 @@
 
 #include "ring/base/cancel.h"
 #include "runtime/control/channel_control.h"
-#include "runtime/control/links.h"
 #include "verbs/base/error.h"
 #include "verbs/nic/nic.h"
+#include "verbs/shm/links.h"
 
 static int claim(struct channel_control *control)
 {

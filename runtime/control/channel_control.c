@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "runtime/control/shm_listener.h"
 #include "verbs/base/error.h"
 #include "verbs/device/host/placement.h"
 #include "verbs/nic/nic.h"
+#include "verbs/shm/listener.h"
 
 enum {
     DEFAULT_SEND_DEPTH = 128,

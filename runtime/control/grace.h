@@ -9,7 +9,7 @@
 #ifndef PEAL_RUNTIME_CONTROL_GRACE_H
 #define PEAL_RUNTIME_CONTROL_GRACE_H
 
-#include "pollers/poller/poller.h"
+#include "pollers/state/poller.h"
 
 struct grace {
     uint64_t sync; /* the number of the message */

@@ -3,7 +3,7 @@
 
 #include "pollers/channel/handler.h"
 #include "runtime/control/channel_control.h"
-#include "runtime/control/links.h"
+#include "verbs/shm/links.h"
 
 enum {
     BEATS_PER_TIMEOUT = 4,

@@ -1,7 +1,7 @@
 /* Starts and joins the threads of jobs, on the control thread. */
 #include "runtime/control/job.h"
 
-#include "pollers/poller/thread.h"
+#include "verbs/base/thread.h"
 
 static void *run(void *argument)
 {

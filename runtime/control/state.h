@@ -4,7 +4,7 @@
 
 #include <semaphore.h>
 
-#include "pollers/queue/queue.h"
+#include "pollers/state/queue.h"
 #include "runtime/config/options.h"
 #include "runtime/control/grace.h"
 #include "runtime/control/heartbeat.h"

@@ -6,11 +6,11 @@
 #include <stdlib.h>
 
 #include "pollers/poller/queue_table.h"
-#include "pollers/poller/thread.h"
 #include "ring/base/cancel.h"
 #include "ring/base/clock.h"
 #include "runtime/control/state.h"
 #include "verbs/base/error.h"
+#include "verbs/base/thread.h"
 
 enum {
     /* How long a poller has to answer before it is taken to be busy elsewhere, and is interrupted instead. */

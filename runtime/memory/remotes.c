@@ -7,9 +7,9 @@
 #include "ring/base/cancel.h"
 #include "ring/base/clock.h"
 #include "runtime/control/channel_control.h"
-#include "runtime/control/shm_listener.h"
 #include "verbs/base/error.h"
 #include "verbs/memory/pages.h"
+#include "verbs/shm/listener.h"
 
 enum {
     LINGER_NS = 10000000, /* between looks at whether a queue has been flushed */

@@ -7,9 +7,9 @@
 
 #include "verbs/base/error.h"
 #include "verbs/base/stack.h"
+#include "verbs/device/domain.h"
 #include "verbs/device/host/sysfs.h"
 #include "verbs/device/inventory.h"
-#include "verbs/domain.h"
 
 enum {
     /* With a write's two headers, the most that fits in four mlx5 blocks and so in one BlueFlame copy. */

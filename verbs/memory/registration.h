@@ -2,7 +2,7 @@
 #ifndef PEAL_VERBS_MEMORY_REGISTRATION_H
 #define PEAL_VERBS_MEMORY_REGISTRATION_H
 
-#include "verbs/domain.h"
+#include "verbs/device/domain.h"
 
 enum {
     REMOTE_RIGHTS = PEAL_REMOTE_READ | PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC,

@@ -5,10 +5,10 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "pollers/poller/thread.h"
 #include "ring/base/clock.h"
 #include "ring/base/sanitizer.h"
 #include "verbs/base/error.h"
+#include "verbs/base/thread.h"
 
 int loop_watch(struct event_loop *loop, struct watch *watch, uint32_t events)
 {

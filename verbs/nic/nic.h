@@ -5,8 +5,8 @@
 #include <netinet/in.h>
 
 #include "verbs/endpoint.h"
+#include "verbs/nic/transport.h"
 #include "verbs/provider.h"
-#include "verbs/transport.h"
 
 /* The start of both NIC providers' completion sources. */
 struct nic_cq {

@@ -76,7 +76,7 @@ struct shm_area {
     CACHE_ALIGNED _Atomic uint32_t reader_asleep;
     CACHE_ALIGNED _Atomic uint32_t beats; /* of the writer's control thread */
     _Atomic uint32_t
-        retirement; /* how far both sides have agreed to give the link up: see runtime/control/links.c */
+        retirement; /* how far both sides have agreed to give the link up: see verbs/shm/links.c */
 };
 
 static inline size_t shm_area_bytes(void)

@@ -2,7 +2,7 @@
 #ifndef PEAL_RUNTIME_CONNECT_CM_UD_QP_H
 #define PEAL_RUNTIME_CONNECT_CM_UD_QP_H
 
-#include "verbs/domain.h"
+#include "verbs/device/domain.h"
 #include "verbs/net/event_loop.h"
 
 enum {

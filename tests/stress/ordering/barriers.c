@@ -6,7 +6,7 @@
 const char *const checked_files[] = {"ring/",
                                      "verbs/shm/",
                                      "verbs/mlx5/",
-                                     "pollers/ring_pair.h",
+                                     "pollers/state/ring_pair.h",
                                      "pollers/queue/queue.",
                                      "pollers/queue/reap.",
                                      NULL};

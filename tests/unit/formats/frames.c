@@ -11,8 +11,8 @@
 #include "runtime/connect/cm/connection.h"
 #include "runtime/connect/cm/ud_qp.h"
 #include "runtime/connect/handshake/greeting.h"
-#include "runtime/control/shm_listener.h"
 #include "verbs/base/error.h"
+#include "verbs/shm/listener.h"
 
 #define RUNTIME_ID .words = {0x0102030405060708, 0x1112131415161718}
 #define ANY_ENDPOINT                                                                           \

@@ -8,10 +8,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/control/shm_listener.h"
 #include "tests/unit/fuzz/common/frames.h"
 #include "verbs/memory/pages.h"
 #include "verbs/net/socket.h"
+#include "verbs/shm/listener.h"
 
 enum {
     TYPE_BYTE = 4,

@@ -3,7 +3,7 @@
 
 #include <malloc.h>
 
-#include "pollers/queue/queue.h"
+#include "pollers/state/queue.h"
 #include "tests/support/check.h"
 #include "verbs/shm/shm.h"
 

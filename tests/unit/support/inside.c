@@ -3,7 +3,7 @@
 
 #include <sys/timerfd.h>
 
-#include "pollers/queue/queue.h"
+#include "pollers/state/queue.h"
 #include "tests/support/check.h"
 #include "verbs/ibverbs/ibverbs.h"
 #include "verbs/mlx5/mlx5.h"

@@ -1,10 +1,10 @@
 /* A shm peer with another link format is refused, whichever way the two meet. */
 #include "runtime/connect/handshake/greeting.h"
 #include "runtime/control/channel_control.h"
-#include "runtime/control/shm_listener.h"
 #include "tests/unit/runtime/connect/greeter.h"
 #include "tests/unit/runtime/connect/server.h"
 #include "verbs/memory/pages.h"
+#include "verbs/shm/listener.h"
 
 #define ADVICE "run the same release of peal at both ends"
 

@@ -4,11 +4,11 @@
 
 #include "runtime/connect/handshake/address.h"
 #include "runtime/connect/handshake/greeting.h"
-#include "runtime/control/shm_listener.h"
 #include "tests/support/secret.h"
 #include "tests/unit/runtime/connect/server.h"
 #include "verbs/memory/pages.h"
 #include "verbs/shm/format.h"
+#include "verbs/shm/listener.h"
 
 static int open_with(const char *path)
 {

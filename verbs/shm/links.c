@@ -11,7 +11,7 @@
  * Binding a channel undoes the first two steps. RETIRED is final: both sides then put channels on a new link.
  * The reading is for a prepared channel, whose peer may have sent and closed before its own handshake.
  */
-#include "runtime/control/links.h"
+#include "verbs/shm/links.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,9 +19,9 @@
 #include <unistd.h>
 
 #include "runtime/control/channel_control.h"
-#include "runtime/control/shm_listener.h"
 #include "verbs/base/error.h"
 #include "verbs/net/socket.h"
+#include "verbs/shm/listener.h"
 
 enum {
     /* The bits of shm_area.retirement. Those from ONE_BIND up count binds. */

@@ -1,6 +1,6 @@
 /* Carves one mapping into arrays. Run the same calls twice: to measure it, and then to place them. */
-#ifndef PEAL_POLLERS_LAYOUT_H
-#define PEAL_POLLERS_LAYOUT_H
+#ifndef PEAL_POLLERS_STATE_LAYOUT_H
+#define PEAL_POLLERS_STATE_LAYOUT_H
 
 #include "ring/base/compiler.h"
 

@@ -1,5 +1,5 @@
 /* Checks transport settings, on the thread that opens a runtime, a listener or a channel. */
-#include "verbs/transport.h"
+#include "verbs/nic/transport.h"
 
 #include "verbs/base/error.h"
 #include "verbs/device/gid.h"

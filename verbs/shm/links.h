@@ -1,6 +1,6 @@
 /* Which shm links a runtime has. One lasts until its peer ends, or neither side has a channel on it. */
-#ifndef PEAL_RUNTIME_CONTROL_LINKS_H
-#define PEAL_RUNTIME_CONTROL_LINKS_H
+#ifndef PEAL_VERBS_SHM_LINKS_H
+#define PEAL_VERBS_SHM_LINKS_H
 
 #include "runtime/control/state.h"
 #include "verbs/shm/link.h"

@@ -1,10 +1,10 @@
 /* Holds transport settings against a domain, and turns them into the numbers that verbs wants. */
-#ifndef PEAL_VERBS_TRANSPORT_H
-#define PEAL_VERBS_TRANSPORT_H
+#ifndef PEAL_VERBS_NIC_TRANSPORT_H
+#define PEAL_VERBS_NIC_TRANSPORT_H
 
 #include <peal/transport.h>
 
-#include "verbs/domain.h"
+#include "verbs/device/domain.h"
 
 /* A setting's value, or `fallback` if it is left to the default. */
 static inline uint32_t setting_or(uint32_t setting, uint32_t fallback)

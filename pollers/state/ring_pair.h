@@ -1,8 +1,8 @@
 /* The two rings between one queue and one poller. */
-#ifndef PEAL_POLLERS_RING_PAIR_H
-#define PEAL_POLLERS_RING_PAIR_H
+#ifndef PEAL_POLLERS_STATE_RING_PAIR_H
+#define PEAL_POLLERS_STATE_RING_PAIR_H
 
-#include "pollers/request.h"
+#include "pollers/state/request.h"
 
 /*
  * Half of the submit ring is kept for a line for each of the queue's requests, so an accepted operation

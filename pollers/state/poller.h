@@ -1,10 +1,10 @@
 /* A poller: the one thread that posts to its channels and polls its completion sources. */
-#ifndef PEAL_POLLERS_POLLER_POLLER_H
-#define PEAL_POLLERS_POLLER_POLLER_H
+#ifndef PEAL_POLLERS_STATE_POLLER_H
+#define PEAL_POLLERS_STATE_POLLER_H
 
 #include <pthread.h>
 
-#include "pollers/ring_pair.h"
+#include "pollers/state/ring_pair.h"
 #include "ring/base/clock.h"
 
 enum {

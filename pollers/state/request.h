@@ -2,8 +2,8 @@
  * An operation or a receive buffer, as each side sees it, and the entries that carry it between them. The two
  * halves of a request share no cache line, so only the rings' lines pass between a queue and a poller.
  */
-#ifndef PEAL_POLLERS_REQUEST_H
-#define PEAL_POLLERS_REQUEST_H
+#ifndef PEAL_POLLERS_STATE_REQUEST_H
+#define PEAL_POLLERS_STATE_REQUEST_H
 
 #include <endian.h>
 #include <peal/submit.h>

@@ -1,6 +1,6 @@
 /* A domain: where a channel's operations run. On a NIC, a device's port and one protection domain. */
-#ifndef PEAL_VERBS_DOMAIN_H
-#define PEAL_VERBS_DOMAIN_H
+#ifndef PEAL_VERBS_DEVICE_DOMAIN_H
+#define PEAL_VERBS_DEVICE_DOMAIN_H
 
 #include <peal/device.h>
 

@@ -5,10 +5,10 @@
  * holds. So credits never outnumber buffers. Some buffers are reservations: a channel's first one is its own
  * whatever the others do. The rest are spare, and are lent to channels while they are busy.
  */
-#ifndef PEAL_POLLERS_CHANNEL_POOL_H
-#define PEAL_POLLERS_CHANNEL_POOL_H
+#ifndef PEAL_POLLERS_STATE_POOL_H
+#define PEAL_POLLERS_STATE_POOL_H
 
-#include "pollers/channel/channel.h"
+#include "pollers/state/channel.h"
 
 struct pool {
     /* Constant. */

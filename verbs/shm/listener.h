@@ -7,11 +7,11 @@
  * sender may send and exit. It is signed for this shm listener and the memfd that it brings, and is good with
  * no other.
  */
-#ifndef PEAL_RUNTIME_CONTROL_SHM_LISTENER_H
-#define PEAL_RUNTIME_CONTROL_SHM_LISTENER_H
+#ifndef PEAL_VERBS_SHM_LISTENER_H
+#define PEAL_VERBS_SHM_LISTENER_H
 
-#include "runtime/control/links.h"
 #include "verbs/net/secret.h"
+#include "verbs/shm/links.h"
 
 int shm_listener_open(struct peal_runtime *runtime);
 /* Makes the shm listener that of the process's present user, who may have changed since. Any thread. */

@@ -1,5 +1,5 @@
 /* Both sides of the shm listener. Pending sockets are heard on the control thread. */
-#include "runtime/control/shm_listener.h"
+#include "verbs/shm/listener.h"
 
 #include <inttypes.h>
 #include <poll.h>

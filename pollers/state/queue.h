@@ -1,10 +1,10 @@
 /* A queue: one thread's requests, its rings to the pollers, and its completions. Runs on that thread. */
-#ifndef PEAL_POLLERS_QUEUE_QUEUE_H
-#define PEAL_POLLERS_QUEUE_QUEUE_H
+#ifndef PEAL_POLLERS_STATE_QUEUE_H
+#define PEAL_POLLERS_STATE_QUEUE_H
 
 #include <errno.h>
 
-#include "pollers/channel/pool.h"
+#include "pollers/state/pool.h"
 
 enum {
     TICKET_INDEX_BITS = 21, /* a ticket is a generation above its request's index, which is never 0 */

@@ -2,12 +2,12 @@
  * A channel: one connection's work queues, backlogs and credits. Its poller owns it. Other threads read its
  * first line, and send it orders.
  */
-#ifndef PEAL_POLLERS_CHANNEL_CHANNEL_H
-#define PEAL_POLLERS_CHANNEL_CHANNEL_H
+#ifndef PEAL_POLLERS_STATE_CHANNEL_H
+#define PEAL_POLLERS_STATE_CHANNEL_H
 
 #include <endian.h>
 
-#include "pollers/poller/poller.h"
+#include "pollers/state/poller.h"
 
 enum phase {
     PHASE_PREPARED,
