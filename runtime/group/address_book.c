@@ -14,8 +14,8 @@
 #include <unistd.h>
 
 #include "runtime/control/state.h"
-#include "runtime/group/card.h"
 #include "runtime/group/digest.h"
+#include "runtime/group/formats.h"
 #include "verbs/base/error.h"
 #include "verbs/base/random.h"
 
@@ -148,43 +148,42 @@ static int listen_anywhere(struct address_book *book, struct peal_runtime *runti
     return listen_as(book, runtime, options->rank, WAY_SHM);
 }
 
-static int read_card(struct address_book *book, const struct card *card, uint32_t rank)
+static int read_card(struct address_book *book, const struct card_bytes *encoded, uint32_t rank)
 {
-    const uint64_t host = card->host;
+    struct card card;
 
-    if (memcmp(card->magic, GROUP_MAGIC, sizeof card->magic) != 0 ||
-        !memchr(card->address, '\0', sizeof card->address))
+    if (!card_decode(&card, encoded))
         return refuse(EBADMSG, "what the all-gather gave for rank %u is not from this version of peal", rank);
-    if (card->rank != rank || card->ranks != book->ranks)
-        return refuse(EINVAL, "the all-gather has rank %u of %u in the place of rank %u of %u", card->rank,
-                      card->ranks, rank, book->ranks);
-    if (!*card->address)
+    if (card.rank != rank || card.ranks != book->ranks)
+        return refuse(EINVAL, "the all-gather has rank %u of %u in the place of rank %u of %u", card.rank,
+                      card.ranks, rank, book->ranks);
+    if (!*card.address)
         return refuse(ECONNREFUSED, "rank %u cannot listen; its own error says why", rank);
-    if (host && book->host && host != book->host && (is_shm(card->address) || !book->has_nic))
+    if (card.host && book->host && card.host != book->host && (is_shm(card.address) || !book->has_nic))
         return refuse(ENODEV, "rank %u is on another host, and %s has no NIC to use", rank,
                       book->has_nic ? "it" : "this rank");
-    memcpy(book->addresses[rank], card->address, ADDRESS_TEXT_MAX);
-    book->key = digest_number(book->key, card->nonce);
+    memcpy(book->addresses[rank], card.address, ADDRESS_TEXT_MAX);
+    book->key = digest_number(book->key, card.nonce);
     return 0;
 }
 
 static int exchange_cards(struct address_book *book, const struct peal_group_options *options,
                           const struct card *own)
 {
-    struct card *cards = calloc(book->ranks, sizeof *cards);
+    struct card_bytes *cards = calloc(book->ranks, sizeof *cards);
+    struct card_bytes encoded;
 
     if (!cards)
         return refuse(ENOMEM, "no memory for the addresses of %u ranks", book->ranks);
+    card_encode(*own, &encoded);
     error_set("it gave no reason");
 
-    int result = options->allgather(own, cards, sizeof *own, options->timeout_ns, options->context);
+    int result = options->allgather(&encoded, cards, sizeof encoded, options->timeout_ns, options->context);
     if (result != 0)
         result = refuse(result < 0 ? -result : EIO, "the all-gather that starts the group returned %d: %s",
                         result, peal_error());
-    for (uint32_t rank = 0; result == 0 && rank < book->ranks; rank++) {
-        const struct card card = card_swapped(cards[rank]);
-        result = read_card(book, &card, rank);
-    }
+    for (uint32_t rank = 0; result == 0 && rank < book->ranks; rank++)
+        result = read_card(book, &cards[rank], rank);
     free(cards);
     return result;
 }
@@ -192,8 +191,7 @@ static int exchange_cards(struct address_book *book, const struct peal_group_opt
 static int open_from_allgather(struct address_book *book, struct peal_runtime *runtime,
                                const struct peal_group_options *options)
 {
-    struct card own = card_swapped(
-        (struct card){GROUP_MAGIC, options->rank, book->ranks, random_u64(), .host = book->host});
+    struct card own = {options->rank, book->ranks, random_u64(), .host = book->host};
     const int result = listen_anywhere(book, runtime, options);
     char reason[512];
 

@@ -12,7 +12,6 @@
 #include <string.h>
 
 #include "ring/base/clock.h"
-#include "runtime/group/hello.h"
 #include "runtime/group/signals.h"
 #include "verbs/base/error.h"
 
@@ -73,6 +72,40 @@ static struct hello own_hello(const struct mesh *mesh)
                           .rank = (uint16_t)mesh->group->rank,
                           .key = mesh->book->key,
                           .host = mesh->book->host};
+}
+
+static bool objection_is_final(enum objection objection)
+{
+    return objection != OBJECTION_NONE && objection < OBJECTION_SAME_HOST;
+}
+
+/* Whether the caller belongs to the callee's group, and has come to the right place. */
+static enum objection hello_judge(const struct hello *caller, const struct hello *callee)
+{
+    if (caller->ranks != callee->ranks)
+        return OBJECTION_SIZE;
+    if (caller->key != callee->key)
+        return OBJECTION_GROUP;
+    if (caller->callee != callee->rank)
+        return OBJECTION_MISDIALED;
+    return caller->rank > callee->rank && caller->rank < callee->ranks ? OBJECTION_NONE : OBJECTION_STRANGER;
+}
+
+/* Ends a sentence about a caller that was turned away. */
+static const char *objection_text(enum objection objection)
+{
+    switch (objection) {
+    case OBJECTION_SIZE:
+        return "the two groups differ in size";
+    case OBJECTION_GROUP:
+        return "the two are of different groups: their names or host lists differ";
+    case OBJECTION_MISDIALED:
+        return "the address leads to another rank than the one meant";
+    case OBJECTION_TAKEN:
+        return "another process has joined with that rank";
+    default:
+        return "it is not a rank of a group, in this version of peal";
+    }
 }
 
 /* Dialing. */

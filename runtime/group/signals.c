@@ -66,13 +66,12 @@ bool signal_send(struct peal_group *group, struct series *series, uint32_t rank,
 
     signal.key = series->key;
     signal.epoch = series->epoch;
-    signal = signal_swapped(signal);
-    memcpy(bytes, &signal, sizeof signal);
+    signal_encode(signal, bytes);
     if (length > 0)
-        memcpy(bytes + sizeof signal, piece, length);
+        memcpy(bytes + SIGNAL_BYTES, piece, length);
 
     const int64_t ticket = peal_send_copy(group->queue, group->members[rank].control, bytes,
-                                          sizeof signal + length, (uintptr_t)series, 0);
+                                          SIGNAL_BYTES + length, (uintptr_t)series, 0);
     series->unfinished_sends += ticket > 0;
     return ticket != -EAGAIN;
 }
@@ -97,14 +96,10 @@ static int take_signal(struct peal_group *group, struct member *member, const ui
 {
     struct signal signal;
 
-    if (length < sizeof signal)
-        return -EPROTO;
-    memcpy(&signal, bytes, sizeof signal);
-    signal = signal_swapped(signal);
-    if (signal.epoch == 0)
+    if (!signal_decode(&signal, bytes, length) || signal.epoch == 0)
         return -EPROTO;
     if (signal.kind == SIGNAL_PIECE)
-        return take_piece(member, signal, bytes + sizeof signal, length - sizeof signal);
+        return take_piece(member, signal, bytes + SIGNAL_BYTES, length - SIGNAL_BYTES);
 
     struct series *series = series_find(group, signal.key);
     if (!series)

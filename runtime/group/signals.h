@@ -2,8 +2,7 @@
 #ifndef PEAL_RUNTIME_GROUP_SIGNALS_H
 #define PEAL_RUNTIME_GROUP_SIGNALS_H
 
-#include <endian.h>
-
+#include "runtime/group/formats.h"
 #include "runtime/group/group.h"
 
 enum {
@@ -27,31 +26,6 @@ struct series {
     uint32_t culprit;
     int cause;
     bool has_told; /* the other members */
-};
-
-enum signal_kind {
-    SIGNAL_ROUND = 1, /* of a barrier. `index` is the round */
-    SIGNAL_PIECE,     /* of a contribution, whose next bytes follow. `value` is its whole length */
-    SIGNAL_BROKEN,    /* `index` is the culprit, and `value` the errno */
-};
-
-struct signal {
-    uint16_t kind;
-    uint16_t index;
-    uint32_t value;
-    uint64_t key;
-    uint64_t epoch;
-};
-
-/* To the wire's byte order, or back. */
-static inline struct signal signal_swapped(struct signal signal)
-{
-    return (struct signal){htobe16(signal.kind), htobe16(signal.index), htobe32(signal.value),
-                           htobe64(signal.key), htobe64(signal.epoch)};
-}
-
-enum {
-    PIECE_BYTES = PEAL_COPY_MAX - sizeof(struct signal),
 };
 
 /* Finds a series, or starts it. Without memory it sets the message and returns NULL. */

@@ -120,6 +120,27 @@ int wire_finish_decoding(const struct wire *wire)
                : 0;
 }
 
+/* Leaves `bytes` alone: clearing them would cost more than a short record does. */
+static void start_bare(struct wire *wire, size_t end, bool decoding)
+{
+    wire->position = 0;
+    wire->end = end;
+    wire->type = WIRE_ANY;
+    wire->decoding = decoding;
+    wire->overrun = false;
+}
+
+void wire_start_encoding_bare(struct wire *wire)
+{
+    start_bare(wire, WIRE_MAX_BYTES, false);
+}
+
+void wire_start_decoding_bare(struct wire *wire, const void *record, size_t length)
+{
+    start_bare(wire, MIN(length, WIRE_MAX_BYTES), true);
+    memcpy(wire->bytes, record, wire->end);
+}
+
 void wire_bytes(struct wire *wire, void *bytes, size_t length)
 {
     if (wire->overrun || length > wire->end - wire->position) {
@@ -131,6 +152,21 @@ void wire_bytes(struct wire *wire, void *bytes, size_t length)
     else
         memcpy(wire->bytes + wire->position, bytes, length);
     wire->position += length;
+}
+
+void wire_u8(struct wire *wire, uint8_t *value)
+{
+    if (wire->decoding)
+        *value = 0;
+    wire_bytes(wire, value, sizeof *value);
+}
+
+void wire_u16(struct wire *wire, uint16_t *value)
+{
+    uint16_t encoded = wire->decoding ? 0 : htobe16(*value);
+
+    wire_bytes(wire, &encoded, sizeof encoded);
+    *value = be16toh(encoded);
 }
 
 void wire_u32(struct wire *wire, uint32_t *value)

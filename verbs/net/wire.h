@@ -62,6 +62,15 @@ int wire_check_type(const struct wire *wire, enum wire_type type);
 /* From a header, the length of its frame or a negative errno. */
 int wire_frame_length(const uint8_t header[WIRE_HEADER_BYTES], enum wire_type type);
 
+/*
+ * Fields without a frame, for a record whose carrier gives its length. Once the fields are through, they are
+ * the first `position` of `bytes`. After decoding, `overrun` says that the record was too short for them.
+ */
+void wire_start_encoding_bare(struct wire *wire);
+void wire_start_decoding_bare(struct wire *wire, const void *record, size_t length);
+
+void wire_u8(struct wire *wire, uint8_t *value);
+void wire_u16(struct wire *wire, uint16_t *value);
 void wire_u32(struct wire *wire, uint32_t *value);
 void wire_u64(struct wire *wire, uint64_t *value);
 void wire_bytes(struct wire *wire, void *bytes, size_t length);

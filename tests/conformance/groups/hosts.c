@@ -1,6 +1,6 @@
 /* Telling a neighbour from a rank on another host, and what a listening rank makes of each hello. */
 #include "runtime/group/address_book.h"
-#include "runtime/group/hello.h"
+#include "runtime/group/formats.h"
 #include "tests/conformance/groups/world.h"
 #include "tests/support/suite.h"
 

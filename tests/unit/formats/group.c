@@ -3,7 +3,6 @@
  */
 #include "tests/unit/formats/sample.h"
 
-#include "runtime/group/card.h"
 #include "runtime/group/digest.h"
 #include "runtime/group/signals.h"
 
@@ -33,6 +32,7 @@ Test(group, hellos)
     for (size_t i = 0; i < COUNT_OF(hellos); i++) {
         struct hello read;
 
+        CHECK(!hello_decode(&read, &encoded[i], sizeof encoded[i] - 1));
         CHECK(hello_decode(&read, &encoded[i], sizeof encoded[i]));
         CHECK(memcmp(&read, &hellos[i], sizeof read) == 0);
     }
@@ -40,17 +40,14 @@ Test(group, hellos)
 
 Test(group, card)
 {
-    const struct card card = {.magic = GROUP_MAGIC,
-                              .rank = 0x203,
-                              .ranks = 0x304,
-                              .nonce = KEY,
-                              .host = HOST,
-                              .address = "rdma://192.0.2.1:7471"};
-    struct card encoded = card_swapped(card);
+    const struct card card = {
+        .rank = 0x203, .ranks = 0x304, .nonce = KEY, .host = HOST, .address = "rdma://192.0.2.1:7471"};
+    struct card_bytes encoded;
+    struct card read;
 
+    card_encode(card, &encoded);
     check_round_trip(SAMPLES "group-card.hex", &encoded, sizeof encoded);
-
-    const struct card read = card_swapped(encoded);
+    CHECK(card_decode(&read, &encoded));
     CHECK(memcmp(&read, &card, sizeof read) == 0);
 }
 
@@ -61,13 +58,16 @@ Test(group, signals)
         {.kind = SIGNAL_PIECE, .value = 0x1234, .key = GATHER_KEY, .epoch = 7},
         {.kind = SIGNAL_BROKEN, .index = 0x203, .value = 104, .key = KEY | 1, .epoch = 8},
     };
-    struct signal encoded[COUNT_OF(signals)];
+    uint8_t encoded[COUNT_OF(signals)][SIGNAL_BYTES];
 
     for (size_t i = 0; i < COUNT_OF(signals); i++)
-        encoded[i] = signal_swapped(signals[i]);
+        signal_encode(signals[i], encoded[i]);
     check_round_trip(SAMPLES "group-signals.hex", encoded, sizeof encoded);
     for (size_t i = 0; i < COUNT_OF(signals); i++) {
-        const struct signal read = signal_swapped(encoded[i]);
+        struct signal read;
+
+        CHECK(!signal_decode(&read, encoded[i], SIGNAL_BYTES - 1));
+        CHECK(signal_decode(&read, encoded[i], SIGNAL_BYTES));
         CHECK(memcmp(&read, &signals[i], sizeof read) == 0);
     }
 }
