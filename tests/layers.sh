@@ -1,34 +1,77 @@
 #!/usr/bin/env bash
-# Checks that includes point one way, and that peal-perf and the examples use only the public API.
+# usage: tests/layers.sh [ROOT]
+# Checks which file may include which, that includes form no cycle, and the size of each folder.
+# docs/contributing.md gives the rules, and tests/tools/checks/layers.sh breaks each of them.
 set -euo pipefail
-cd "$(dirname "${BASH_SOURCE[0]}")/.."
+cd "${1:-$(dirname "${BASH_SOURCE[0]}")/..}"
 
+readonly FOLDER_LIMIT=20
 layers=(ring verbs pollers runtime perf tests)
+providers=(shm ibverbs mlx5)
+library='(ring|verbs|pollers|runtime)'
+public='[a-z/]+/include/'
+inside_tests='tests/(unit|stress/simulation|stress/ordering)/'
 status=0
 
-# The benchmark sets the ring alone against other rings.
-exempt='^perf/bench/shm/ring\.c:[0-9]+:#include "ring/ring\.h"$'
-# The tools link their own copies of the files that read numbers, lists of CPUs and UTF-8.
-exempt+='|^perf/common/[a-z]+\.c:[0-9]+:#include "runtime/config/(cpu_list|quantity|text)\.h"$'
+files=$(find "${layers[@]}" docs -name '*.[ch]' | sort)
+# A line "FILE HEADER" for each include. A header of this tree has its path from the root, and any other keeps its <>.
+includes=$(awk '
+	FILENAME == "-" {
+		ARGV[ARGC++] = path[$0] = $0
+		if (match($0, /\/include\//)) path[substr($0, RSTART + RLENGTH)] = $0
+		next
+	}
+	/^[ \t]*#[ \t]*include[ \t]*["<]/ {
+		split($0, words, /["<>]/)
+		beside = FILENAME
+		sub(/[^\/]*$/, "", beside)
+		name = /include[ \t]*"/ && (beside words[2]) in path ? beside words[2] : words[2]
+		print FILENAME, name in path ? path[name] : "<" name ">"
+	}' - <<<"$files")
 
-# forbid FOLDER PATTERN REASON
-forbid() {
-	if grep -rnE --include='*.[ch]' "^\s*#\s*include\s*[\"<]($2)" "$1" | grep -vE "$exempt"; then
-		echo "$1/ $3" >&2
-		status=1
-	fi
+# complain RULE OFFENDERS
+complain() {
+	[[ $2 ]] || return 0
+	printf '%s:\n    %s\n' "$1" "${2//$'\n'/$'\n'    }" >&2
+	status=1
 }
 
+# forbid RULE FILES HEADERS [EXCEPTION]: the patterns match from the start of a path, and EXCEPTION "FILE HEADER".
+forbid() {
+	complain "$1" "$(grep -E "^($2)\S* ($3)" <<<"$includes" | grep -vE "^(${4:-$})" | sed 's/ / includes /')"
+}
+
+# forbid_cycles RULE SUFFIX: a node is a path without the SUFFIX.
+forbid_cycles() {
+	complain "$1" "$(grep -v ' <' <<<"$includes" | sed -E "s#$2( |$)#\1#g" | sort -u | LC_ALL=C tsort 2>&1 >/dev/null |
+		sed 's/^tsort: //; s/.*input contains a loop:/a cycle:/')"
+}
+
+forbid "an include is written from the repository's root" '' '\S*\.\./' 'docs/examples/\S+ <\.\./common\.h>'
 for ((lower = 0; lower < ${#layers[@]}; lower++)); do
-	forbid "${layers[lower]}" '[^">]*\.\./' "must write its includes from the repository's root"
 	for upper in "${layers[@]:lower+1}"; do
-		pattern=$upper/
-		[[ ! -d $upper/include ]] || pattern+=$(find "$upper/include" -name '*.h' -printf '|%P')
-		forbid "${layers[lower]}" "$pattern" "must not include from $upper/"
+		forbid "${layers[lower]}/ must not include from $upper/" "${layers[lower]}/" "$upper/"
 	done
 done
-forbid ring 'infiniband/' "must know nothing of RDMA"
-for user in perf docs; do
-	forbid "$user" '(ring|verbs|pollers|runtime)/' "must use the library as any application would"
+forbid "ring/ must know nothing of RDMA" ring/ '<infiniband/'
+
+# The benchmark sets the ring alone against other rings.
+exempt='perf/bench/shm/ring\.c ring/ring\.h'
+# The tools link their own copies of the files that read numbers, lists of CPUs and UTF-8.
+exempt+='|perf/common/[a-z]+\.c runtime/config/(cpu_list|quantity|text)\.h'
+forbid "the tools and examples use the library as any application would" 'perf/|docs/' "$library/" "\S+ $public|$exempt"
+forbid "only unit tests, the simulator and the model checks see private headers" tests/ "$library/|$inside_tests" \
+	"$inside_tests|\S+ $public"
+
+for provider in "${providers[@]}"; do
+	forbid "outside verbs/, only pollers/providers/$provider.c includes the headers of verbs/$provider/" \
+		'pollers/|runtime/' "verbs/$provider/" "pollers/providers/$provider\.c "
 done
+forbid "outside verbs/, only runtime/connect/cm/ and pollers/providers/NAME.c include the headers of verbs/nic/" \
+	'pollers/|runtime/' verbs/nic/ "runtime/connect/cm/|pollers/providers/($(IFS='|' && echo "${providers[*]}"))\.c "
+
+forbid_cycles "includes must form no cycle between files" '\.[ch]'
+forbid_cycles "includes must form no cycle between folders" '/[^/ ]+'
+complain "a folder holds at most $FOLDER_LIMIT sources and headers" \
+	"$(xargs dirname <<<"$files" | sort | uniq -c | awk -v limit="$FOLDER_LIMIT" '$1 > limit { print $2, "has", $1 }')"
 exit "$status"
