@@ -1,4 +1,4 @@
-# Builds peal into build/. `make help` lists the targets. Only `run` and `test` install packages.
+# Builds peal into build/. `make help` lists the targets. Only `run`, `check` and `test` install packages.
 BUILD ?= build
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib

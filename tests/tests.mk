@@ -35,13 +35,18 @@ $(eval $(call test_program,usable,support/usable,$(PLAIN_SUPPORT_OBJECTS)))
 
 include $(filter-out tests/tools/perf/%,$(wildcard tests/*/*-tests.mk tests/*/*/*-tests.mk))
 
-.PHONY: test test-programs sanitize sanitize-address sanitize-thread
+.PHONY: check test test-programs sanitize sanitize-address sanitize-thread
 .PHONY: address-programs thread-programs sanitized-programs
 .PHONY: lint lint-format lint-shell lint-layers lint-types
 
 test-programs: all $(TEST_PROGRAMS) nic-lab perf-tests
 
 STEP_PATTERNS = $(patsubst %,'%',$(STEPS))
+
+check: ## the quick part of make test, on every provider: about a minute once built
+	@.ci/packages test
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent test-programs
+	@PEAL_BUILD=$(BUILD) tests/run --set quick $(STEP_PATTERNS)
 
 test: ## every suite on every provider; STEPS='conformance-*' picks some, DEVICE=mlx5_0 uses a real NIC
 	@.ci/packages test
@@ -75,7 +80,7 @@ SHELL_FILES = $(shell grep -rlE '^#(!.*sh$$| shellcheck shell=)' $(CODE_FOLDERS)
 LINTED_SOURCES = $(filter-out $(LINT_LEFT_OUT),$(filter %.c,$(C_FILES)))
 TYPED_SOURCES = $(filter-out tests/%,$(LINTED_SOURCES))
 
-lint: ## formatting, clang-tidy, shellcheck, the type check, and the direction of includes
+lint: ## formatting, clang-tidy, shellcheck, the type check, and the rules for includes and folders
 	@$(MAKE) $(SUBMAKE_FLAGS) --keep-going lint-format lint-shell lint-layers lint-types \
 		$(addprefix tidy/,$(LINTED_SOURCES))
 	@echo "lint passed"
@@ -85,6 +90,7 @@ lint-format:
 lint-shell:
 	@shellcheck --external-sources $(SHELL_FILES)
 lint-layers:
+	@tests/tools/checks/layers.sh >/dev/null
 	@tests/layers.sh
 lint-types:
 	@for compiler in gcc clang; do \

@@ -12,3 +12,4 @@ if [[ -z $public || -n $missing ]]; then
 	echo "tests/faults/memory/stacks.c must also call: $missing"
 	exit 1
 fi
+echo "ok: stacks.c makes each of the $(wc -l <<<"$public") public calls"

@@ -24,10 +24,10 @@ check() {
 	echo "ok: $1"
 }
 
-# skip REASON: for what even CI may lack.
+# skip REASON
 skip() {
-	echo "[SKIP] $1"
-	exit 0
+	echo "$1"
+	exit 77
 }
 
 # fails_with PATTERN COMMAND...

@@ -140,8 +140,9 @@ int main(int argc, char **argv)
     }
 
     const bool complete = report_census(&plan) || !plan.thorough;
-    printf("%s: %" PRIu64 " seeds from %" PRIu64 ", %" PRIu64 " failed%s\n",
+    const bool passed = runs > 0 && failures == 0 && complete;
+    printf("%s %s: %" PRIu64 " seeds from %" PRIu64 ", %" PRIu64 " failed%s\n", passed ? "ok:" : "[FAIL]",
            peal_provider_name(plan.provider), runs, plan.seed, failures,
            complete ? "" : ", and some kind of event was never reached");
-    return failures == 0 && complete ? 0 : 1;
+    return passed ? 0 : 1;
 }

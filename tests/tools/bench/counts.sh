@@ -124,9 +124,12 @@ if [[ $mode == --profile ]]; then
 	done <<<"$rows"
 fi
 [[ $mode == --guard ]] || exit 0
+echo "ok: callgrind counts the instructions of each row"
 if ! ceilings_apply; then
 	echo "[SKIP] the ceilings are for gcc 12 at -O2 -g on x86-64"
 elif ((status)); then
 	echo "[FAIL] a count is over its ceiling: see where with make bench-profile ROWS=NAME"
 	exit 1
+else
+	echo "ok: no count is over its ceiling"
 fi

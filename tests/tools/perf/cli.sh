@@ -354,11 +354,11 @@ for name in "$@" "${cases[@]}"; do
 	status=$?
 	set -e
 	if ((status == 0)); then
-		echo "ok      $name"
+		echo "ok: $name"
 	elif ((status == 77)); then
-		echo "skipped $name"
+		echo "[SKIP] $name"
 	else
-		echo "FAILED  $name"
+		echo "[FAIL] $name"
 		failures=$((failures + 1))
 	fi
 done

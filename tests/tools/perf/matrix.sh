@@ -56,5 +56,5 @@ jq --exit-status --raw-output --slurp '
 			| [.min, .p50, .p90, .p99, .["p99.9"], .["p99.99"], .["p99.999"], .max] | .[0] > 0 and . == sort));
 	[.[] | .asked as $asked | .command as $command | .got | (.runs // [.])[] | {$command, sound: sound($asked), run: .}]
 	| map(select(.sound | not)) as $unsound
-	| if $unsound == [] then "\(length) verified runs"
+	| if length > 0 and $unsound == [] then "ok: \(length) verified runs"
 	  else ($unsound[] | "wrong: \(.command): \(.run | del(.curve, .series))"), false end' "$results"
