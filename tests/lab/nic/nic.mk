@@ -8,7 +8,8 @@ NIC_LIBRARY := $(BUILD)/lab/libpeal-nic.so
 NIC_LOOPBACK := $(BUILD)/lab/libpeal-loopback.so
 NIC_SELF_TEST := $(BUILD)/tests/lab-nic
 
-nic_model_objects := $(patsubst tests/lab/nic/%.c,$(BUILD)/lab/%.o,$(wildcard tests/lab/nic/model/*.c))
+nic_model := tests/lab/nic/model
+nic_model_objects := $(patsubst tests/lab/nic/%.c,$(BUILD)/lab/%.o,$(wildcard $(nic_model)/*.c $(nic_model)/*/*.c))
 nic_test_objects := $(patsubst tests/lab/nic/%.c,$(BUILD)/lab/%.o,$(wildcard tests/lab/nic/test/*.c))
 nic_flags := -std=c11 -D_GNU_SOURCE -I. -pthread $(WARNINGS)
 
@@ -25,7 +26,7 @@ nic-test: nic-lab
 	PEAL_BUILD=$(BUILD) tests/lab/nic/pingpong.sh
 
 # Other libraries' constructors reach the hooks before any sanitizer has started.
-$(BUILD)/lab/model/interpose.o: nic_unwanted := -fsanitize=%
+$(BUILD)/lab/model/driver/interpose.o: nic_unwanted := -fsanitize=%
 
 $(nic_model_objects): $(BUILD)/lab/%.o: tests/lab/nic/%.c
 	@mkdir -p $(@D)

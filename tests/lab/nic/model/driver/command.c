@@ -1,5 +1,5 @@
 /* Decodes the kernel's verbs ioctl and picks its handler, on the thread that made the call. */
-#include "tests/lab/nic/model/command.h"
+#include "tests/lab/nic/model/driver/command.h"
 
 #include <errno.h>
 #include <string.h>

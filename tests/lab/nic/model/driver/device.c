@@ -1,5 +1,5 @@
 /* Answers questions about a device and its ports from the settings, on the thread that asks. */
-#include "tests/lab/nic/model/command.h"
+#include "tests/lab/nic/model/driver/command.h"
 
 #include <errno.h>
 

@@ -1,5 +1,5 @@
 /* Completion channels and asynchronous events, each queue a pipe that libibverbs reads. Any thread. */
-#include "tests/lab/nic/model/command.h"
+#include "tests/lab/nic/model/driver/command.h"
 
 #include <errno.h>
 #include <fcntl.h>

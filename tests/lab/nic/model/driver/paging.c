@@ -1,5 +1,5 @@
 /* On-demand paging: faulting pages in for an access, or ahead of one on request. Any thread. */
-#include "tests/lab/nic/model/command.h"
+#include "tests/lab/nic/model/driver/command.h"
 
 #include <errno.h>
 #include <stdlib.h>

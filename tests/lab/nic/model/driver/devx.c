@@ -1,5 +1,5 @@
 /* The one firmware command that a DEVX context may send, QUERY_HCA_CAP, on the thread that sends it. */
-#include "tests/lab/nic/model/command.h"
+#include "tests/lab/nic/model/driver/command.h"
 
 #include <errno.h>
 

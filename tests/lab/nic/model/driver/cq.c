@@ -1,5 +1,5 @@
 /* Completion queues: writing CQEs, and turning an arm request into an event. Any thread. */
-#include "tests/lab/nic/model/command.h"
+#include "tests/lab/nic/model/driver/command.h"
 
 #include <errno.h>
 #include <string.h>

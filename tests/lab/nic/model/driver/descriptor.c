@@ -2,7 +2,7 @@
  * The life of the descriptors that the application holds, on its own threads. The first open of the device
  * starts the NIC, the last close stops it, and a forked child begins with none.
  */
-#include "tests/lab/nic/model/command.h"
+#include "tests/lab/nic/model/driver/command.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* Protection domains and the registration of memory, on the thread that asks. */
-#include "tests/lab/nic/model/command.h"
+#include "tests/lab/nic/model/driver/command.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* Shared receive queues: their creation, and the list of WQEs that messages take from. Any thread. */
-#include "tests/lab/nic/model/command.h"
+#include "tests/lab/nic/model/driver/command.h"
 
 #include <errno.h>
 

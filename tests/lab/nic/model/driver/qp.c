@@ -1,5 +1,5 @@
 /* Queue pairs: their numbers, their creation and the rules of their states, on the thread that asks. */
-#include "tests/lab/nic/model/command.h"
+#include "tests/lab/nic/model/driver/command.h"
 
 #include <errno.h>
 #include <string.h>

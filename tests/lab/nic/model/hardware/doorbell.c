@@ -4,7 +4,7 @@
  * A BlueFlame copy begins with the same eight bytes as a plain doorbell. So the first store to a half rings,
  * and a second one straight after it shows that this was a copy.
  */
-#include "tests/lab/nic/model/command.h"
+#include "tests/lab/nic/model/driver/command.h"
 
 #include <errno.h>
 #include <rdma/mlx5_user_ioctl_verbs.h>
