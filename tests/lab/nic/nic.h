@@ -21,11 +21,17 @@ enum {
     NIC_GID_TABLE_LENGTH = 32,
     NIC_MAX_WQE_BYTES = 1024,
     NIC_VIOLATION_BYTES = 200,
+    NIC_FLUSH_VENDOR_SYNDROME = 0xf9,
 };
 
 struct nic_gid {
     union ibv_gid gid; /* all zero for a hole */
     enum ibv_gid_type type;
+    /*
+     * Unless 0, the GID's interface is in another network namespace and has this index there. That namespace
+     * has no route to any peer, so moving to RTR fails with ENETUNREACH.
+     */
+    uint32_t foreign_interface;
 };
 
 /* The bits of atomic_operations, here and in the device's atomic capabilities. */
@@ -38,8 +44,10 @@ enum nic_atomic_operation {
 
 /*
  * The launcher takes each field as a flag: max_inline is --max-inline=96, or PEAL_NIC_MAX_INLINE=96. An array
- * is a list of its first elements: --speed-gbps=100,25. Two more flags only fill in sysfs, with an element
- * for each device: --pci-addresses=0000:17:00.0,0000:b1:00.0 and --numa-nodes=0,1.
+ * is a list of its first elements: --speed-gbps=100,25. Four more flags only fill in sysfs, with an element
+ * for each device: --pci-addresses=0000:17:00.0,0000:b1:00.0, --numa-nodes=0,1, --port-traffic-classes=106
+ * and
+ * --cm-traffic-classes=106. --profile=NAME gives the settings of another vendor's NIC.
  */
 struct nic_settings {
     /* What sysfs shows. Only the launcher can set these. */
@@ -57,6 +65,7 @@ struct nic_settings {
     uint32_t max_wqe_bytes;
     uint32_t max_sge;
     uint32_t max_qp_wr;
+    uint32_t max_send_wqebb; /* 64-byte blocks in one send queue */
     uint32_t max_cqe;
     uint32_t max_srq; /* 0 for a device without shared receive queues */
     uint32_t max_srq_wr;
@@ -65,7 +74,14 @@ struct nic_settings {
     uint32_t max_qp_init_rd_atom; /* and as the requester */
     uint32_t vendor_id;
     uint32_t vendor_part_id;
-    uint32_t firmware[3]; /* major, minor and sub-minor */
+    uint32_t firmware[3];        /* major, minor and sub-minor */
+    uint32_t completion_vectors; /* 8 by default */
+    bool global_atomics;         /* atomic_cap is IBV_ATOMIC_GLOB, and not IBV_ATOMIC_HCA */
+
+    /* What other vendors' providers do. Set these before the first CQ is made. */
+    bool ignore_inline;  /* IBV_SEND_INLINE has no effect: the key is checked, and the buffer read later */
+    bool read_first_sge; /* a write, a read or a receive with num_sge 0 uses sg_list[0] all the same */
+    bool refuse_posts_in_error; /* posting fails with EINVAL once ibv_modify_qp() has set the error state */
 
     /* Capabilities, all present by default. Set these too before a device is opened. */
     bool odp;                   /* on-demand paging */
@@ -74,6 +90,10 @@ struct nic_settings {
     bool dmabuf;                /* a memfd stands in for the buffer */
     bool timestamps;
     uint32_t clock_khz;         /* 156250 by default */
+    bool direct_verbs;          /* what mlx5dv_is_supported() answers */
+    bool scatter_to_cqe;        /* without it, a queue pair that asks for it gets none */
+    bool copy_on_fork;          /* the kernel has it, so ibv_is_fork_initialized() gives IBV_FORK_UNNEEDED */
+    uint32_t ece_options;       /* what a new queue pair offers; 0 for a device without ECE */
     bool devx;                  /* a context may have it, and then answers QUERY_HCA_CAP */
     uint32_t atomic_operations; /* enum nic_atomic_operation */
     uint32_t atomic_sizes;      /* bit n stands for 2^n bytes, so 4 | 8 | 16 | 32 is written 0x3c */
@@ -90,6 +110,8 @@ struct nic_settings {
     uint32_t lid;
     uint32_t mtu_bytes;
     uint32_t max_msg_sz;
+    bool hide_max_msg_sz;                      /* ibv_query_port() gives 0, though the limit holds */
+    bool grh_required;                         /* also on InfiniBand */
     struct nic_gid gids[NIC_GID_TABLE_LENGTH]; /* by default ::ffff:127.0.0.1, as v1 at 0 and v2 at 1 */
 
     /*
@@ -104,11 +126,17 @@ struct nic_settings {
     bool overtake_reads;
     bool drop_empty_packets; /* a message without payload ends in a retry-exceeded error */
     bool reuse_qp_numbers;   /* a new queue pair takes the number that was freed last */
+    bool reuse_keys;         /* a new MR takes the whole key that an MR of like size freed last */
+    bool silent_srq_errors;  /* the error state flushes no WQE of an SRQ, and raises no LAST_WQE_REACHED */
     bool record_wqes;        /* keep executed WQEs for take_wqe() */
 
     /* A wide fetch-add carries into the previous 64-bit word; by default it carries into the next. */
     bool carry_to_previous_word;
     uint32_t max_locked_bytes; /* pinning more pages than this fails with ENOMEM; 0 means no limit */
+    /* A request is answered this many times with RNR if it meets an on-demand page that is new to the NIC. */
+    uint32_t page_fault_rnrs;
+    uint32_t neighbour_timeout_ms; /* see NIC_HOLD_NEIGHBOUR; 1000 by default */
+    uint32_t vendor_syndrome;      /* of a failure, 0x81 by default; a flush has NIC_FLUSH_VENDOR_SYNDROME */
 };
 
 /* Ways to delay work. A queue pair obeys its own holds and those of NIC_ALL. */
@@ -125,6 +153,18 @@ enum nic_hold {
      * it. The error state flushes that WQE. Resetting or destroying the queue pair loses it without a CQE.
      */
     NIC_HOLD_ARRIVAL = 1 << 7,
+    /* On Ethernet, moving to RTR blocks. After neighbour_timeout_ms it fails with ETIMEDOUT, still in INIT.
+     */
+    NIC_HOLD_NEIGHBOUR = 1 << 8,
+};
+
+/* Calls that fail_calls() can fail. A failed call has no other effect. */
+enum nic_call {
+    NIC_CALL_DEREG_MR,
+    NIC_CALL_REQ_NOTIFY_CQ,
+    /* ibv_poll_cq() gives the error negated. ibv_start_poll() gives it too, on the CQs that exist already. */
+    NIC_CALL_POLL_CQ,
+    NIC_CALLS,
 };
 
 struct nic_counters {
@@ -141,12 +181,17 @@ struct nic_counters {
     uint64_t largest_message;
     uint64_t masked_atomics; /* counted at the requester */
     uint64_t stale_packets;  /* requests and replies that were dropped for their PSN */
+    uint64_t timeouts;       /* transmissions that got no answer, and that a retry could help */
+    uint64_t page_faults;    /* those answered with RNR, counted at the responder */
 
     /* For NIC_ALL only. */
     uint64_t arms;
     uint64_t arms_behind; /* arms that fired at once, because their index was behind the producer's */
     uint64_t completion_events;
     uint64_t held_registrations; /* calls blocked at this moment */
+    uint64_t held_neighbours;    /* moves to RTR that are blocked at this moment */
+    uint64_t neighbour_timeouts;
+    uint64_t failed_calls; /* by fail_calls() */
     uint64_t live_contexts;
     uint64_t live_pds;
     uint64_t live_mrs;
@@ -174,12 +219,15 @@ struct nic_qp_info {
     uint32_t srq_posted;    /* WQEs in that shared queue that no message has taken */
     uint32_t next_send_psn; /* `attr` keeps the PSNs that it started from */
     uint32_t next_receive_psn;
+    uint32_t ece_requested; /* what ibv_set_ece() last passed to a change of state, or 0 */
+    uint32_t ece_options;   /* the part of that which the device has */
 };
 
 struct nic_cq_info {
     uint32_t entries; /* one more than the cqe of struct ibv_cq */
     uint32_t cqe_bytes;
     uint32_t device;
+    uint32_t vector;
     bool timestamps; /* it was created with IBV_WC_EX_WITH_COMPLETION_TIMESTAMP */
 };
 
@@ -279,6 +327,9 @@ struct nic_control {
      * if the connection expects that PSN. Otherwise it counts in stale_packets.
      */
     int (*inject_packet)(uint32_t qp_number, enum nic_stale_packet kind, uint32_t psn);
+
+    /* The next `count` such calls fail with this errno. A count of 0 ends that. */
+    void (*fail_calls)(enum nic_call call, unsigned count, int error);
 };
 
 static inline const struct nic_control *nic_control(void)

@@ -119,6 +119,8 @@ static int describe_qp(uint32_t qp_number, struct nic_qp_info *info)
             .srq_posted = qp->srq && !qp->object.context->dead ? srq_posted(qp->srq) : 0,
             .next_send_psn = qp->send.psn,
             .next_receive_psn = qp->receive.psn,
+            .ece_requested = qp->ece_requested,
+            .ece_options = qp->ece_options,
         };
     }
     nic_unlock();
@@ -168,6 +170,7 @@ static int describe_cq(uint32_t cq_number, struct nic_cq_info *info)
             .entries = cq->entry_count,
             .cqe_bytes = cq->entry_bytes,
             .device = cq->object.context->device,
+            .vector = cq->vector,
             .timestamps = cq->timestamps,
         };
     }
@@ -293,6 +296,13 @@ static int inject_packet(uint32_t qp_number, enum nic_stale_packet kind, uint32_
     return qp ? 0 : -ENOENT;
 }
 
+static void fail_calls(enum nic_call call, unsigned count, int error)
+{
+    nic_lock();
+    provider_fail_calls(call, count, error);
+    nic_unlock();
+}
+
 EXPORTED const struct nic_control peal_nic_control = {
     .get_settings = get_settings,
     .set_settings = set_settings,
@@ -316,4 +326,5 @@ EXPORTED const struct nic_control peal_nic_control = {
     .describe_cq = describe_cq,
     .inject_cqe = inject_cqe,
     .inject_packet = inject_packet,
+    .fail_calls = fail_calls,
 };

@@ -7,6 +7,7 @@
 /* engine.c. Starting and stopping are done without the lock. */
 void nic_lock(void);
 void nic_unlock(void);
+void nic_nap(void);
 void nic_lock_for_fork(void);
 void nic_unlock_after_fork(void);
 bool nic_locked_by_this_thread(void);
@@ -61,14 +62,25 @@ uint64_t clock_publish(void);
 void *clock_map(struct context *context);
 void clock_unmap(const struct context *context);
 
-/* region.c */
+/* provider.c */
+void provider_adopt(const struct cq *cq);
+void provider_fail_calls(enum nic_call call, unsigned count, int error);
+int provider_take_fault(enum nic_call call);
+
+/* key.c */
+uint32_t key_take(struct mr *mr);
+void key_give_back(const struct mr *mr);
 struct mr *mr_find(uint32_t key);
+
+/* region.c */
 void mr_detach(struct mr *mr);
 
 /* paging.c */
 unsigned paging_operation(uint8_t opcode);
 bool paging_is_mapped(uint64_t start, uint64_t bytes);
-bool paging_fault_in(const uint8_t *start, uint64_t bytes, bool for_writing);
+bool paging_fault_in(struct mr *mr, uint64_t address, uint64_t bytes, bool for_writing);
+bool paging_would_fault(uint32_t key, uint64_t address, uint64_t bytes);
+void paging_forget(struct mr *mr);
 
 /* atomic.c */
 bool atomic_is_supported(uint8_t opcode, uint32_t bytes);
@@ -118,6 +130,7 @@ struct work *wqe_fetch(struct qp *qp);
 void wqe_describe(const struct work *work, struct packet *request);
 uint8_t wqe_local_memory(const struct qp *qp, struct work *work, struct spans *spans);
 uint16_t wqe_next_receive(struct qp *qp);
+bool wqe_receive_would_fault(const struct qp *qp, uint32_t bytes);
 void wqe_skip_receive(struct qp *qp);
 uint8_t wqe_consume_receive(struct qp *qp, struct spans *spans);
 
@@ -125,6 +138,7 @@ uint8_t wqe_consume_receive(struct qp *qp, struct spans *spans);
 const struct link_speed *port_speed(uint32_t gbps);
 bool port_exists(uint64_t port);
 bool port_is_down(uint32_t device, uint32_t port);
+bool qp_link_is_down(const struct qp *qp);
 uint16_t port_lid(uint32_t device, uint32_t port);
 struct nic_gid port_gid(uint32_t device, uint32_t port, uint32_t index);
 bool port_carries(const struct qp *qp, const struct packet *request);

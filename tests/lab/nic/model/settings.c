@@ -45,21 +45,31 @@ static const struct option {
     {NUMBER(max_wqe_bytes, NIC_MAX_WQE_BYTES, MLX5_SEND_WQE_BB, NIC_MAX_WQE_BYTES)},
     {NUMBER(max_sge, 30, 1, 32)},
     {NUMBER(max_qp_wr, 1 << 15, 1, 1 << 15)},
+    {POWER_OF_TWO(max_send_wqebb, 1 << 15, 1, 1 << 15)},
     {NUMBER(max_cqe, (1 << 22) - 1, 1, (1 << 22) - 1)},
     {NUMBER(max_srq, 1 << 20, 0, 1 << 20)},
     {NUMBER(max_srq_wr, (1 << 15) - 1, 1, (1 << 15) - 1)},
     {NUMBER(max_srq_sge, 31, 1, 31)},
-    {NUMBER(max_qp_rd_atom, 16, 0, 128)},
-    {NUMBER(max_qp_init_rd_atom, 16, 0, 128)},
+    {NUMBER(max_qp_rd_atom, 16, 0, UINT8_MAX)},
+    {NUMBER(max_qp_init_rd_atom, 16, 0, UINT8_MAX)},
     {NUMBER(vendor_id, 0x02c9, 0, MASK_24_BITS)},
     {NUMBER(vendor_part_id, 0x1017, 0, UINT16_MAX)}, /* a ConnectX-5 */
     {NUMBER(firmware, 0, 0, UINT16_MAX)},
+    {NUMBER(completion_vectors, 8, 1, 64)},
+    {FLAG(global_atomics, false)},
+    {FLAG(ignore_inline, false)},
+    {FLAG(read_first_sge, false)},
+    {FLAG(refuse_posts_in_error, false)},
     {FLAG(odp, true)},
     {FLAG(implicit_odp, true)},
     {NUMBER(odp_rc_operations, 0x1f, 0, 0x1f)},
     {FLAG(dmabuf, true)},
     {FLAG(timestamps, true)},
-    {NUMBER(clock_khz, 156250, 1, 10000000)},
+    {NUMBER(clock_khz, 156250, 0, 10000000)},
+    {FLAG(direct_verbs, true)},
+    {FLAG(scatter_to_cqe, true)},
+    {FLAG(copy_on_fork, true)},
+    {NUMBER(ece_options, 0x10000003, 0, UINT32_MAX)},
     {FLAG(devx, true)},
     {NUMBER(atomic_operations, 0xf, 0, 0xf)},
     {NUMBER(atomic_sizes, 0x3c, 0, 0x3c)},
@@ -70,14 +80,21 @@ static const struct option {
     {FLAG(routed, false)},
     {NUMBER(lid, 7, 1, 0xbfff)},
     {POWER_OF_TWO(mtu_bytes, 4096, 256, 4096)},
-    {NUMBER(max_msg_sz, 1 << 30, 8, 1 << 30)},
+    {NUMBER(max_msg_sz, 1 << 30, 8, UINT32_MAX)},
+    {FLAG(hide_max_msg_sz, false)},
+    {FLAG(grh_required, false)},
     {FLAG(late_placement, false)},
     {FLAG(overtake_reads, false)},
     {FLAG(drop_empty_packets, false)},
     {FLAG(reuse_qp_numbers, false)},
+    {FLAG(reuse_keys, false)},
+    {FLAG(silent_srq_errors, false)},
     {FLAG(record_wqes, false)},
     {FLAG(carry_to_previous_word, false)},
     {NUMBER(max_locked_bytes, 0, 0, UINT32_MAX)},
+    {NUMBER(page_fault_rnrs, 0, 0, UINT32_MAX)},
+    {NUMBER(neighbour_timeout_ms, 1000, 0, UINT32_MAX)},
+    {NUMBER(vendor_syndrome, 0x81, 0, UINT8_MAX)},
 };
 
 static char directory[PATH_MAX];
@@ -127,7 +144,10 @@ bool settings_are_valid(const struct nic_settings *settings)
            settings->atomic_sizes % sizeof(uint32_t) == 0;
 }
 
-/* A comma-separated list of INDEX/TYPE/ADDRESS, where TYPE is v1 or v2. It replaces the whole table. */
+/*
+ * A comma-separated list of INDEX/TYPE/ADDRESS, where TYPE is v1 or v2, and %INTERFACE may follow for a
+ * foreign one. It replaces the whole table.
+ */
 static bool parse_gids(const char *text)
 {
     memset(nic.settings.gids, 0, sizeof nic.settings.gids);
@@ -135,14 +155,19 @@ static bool parse_gids(const char *text)
         char *rest, version, address[INET6_ADDRSTRLEN];
         int length;
         unsigned long index = strtoul(text, &rest, 10);
-        if (index >= NIC_GID_TABLE_LENGTH || sscanf(rest, "/v%c/%45[^,]%n", &version, address, &length) != 2)
+        if (index >= NIC_GID_TABLE_LENGTH || sscanf(rest, "/v%c/%45[^,%]%n", &version, address, &length) != 2)
             return false;
 
         struct nic_gid *entry = &nic.settings.gids[index];
         if ((version != '1' && version != '2') || inet_pton(AF_INET6, address, entry->gid.raw) != 1)
             return false;
         entry->type = version == '1' ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
-        text = rest + length + (rest[length] == ',');
+        rest += length;
+        if (*rest == '%' && !(entry->foreign_interface = (uint32_t)strtoul(rest + 1, &rest, 10)))
+            return false;
+        if (*rest && *rest != ',')
+            return false;
+        text = rest + (*rest == ',');
     }
     return true;
 }

@@ -60,7 +60,7 @@ static void deliver_send(const struct qp *qp, uint32_t psn)
         .mtu_bytes = mtu_in_bytes(qp->attr.path_mtu),
         .psn = psn,
         .length = sizeof payload,
-        .source_gid = {peer->grh.dgid, qp->source_gid.type},
+        .source_gid = {.gid = peer->grh.dgid, .type = qp->source_gid.type},
         .destination_gid = qp->source_gid.gid,
     };
     responder_take_request(&request, payload);

@@ -37,6 +37,7 @@ enum object_kind {
     OBJECT_MR,
     OBJECT_PD,
     OBJECT_UAR,
+    OBJECT_KEY, /* belongs to no context, since a key can outlive its MR */
     OBJECT_KINDS,
 };
 
@@ -81,6 +82,7 @@ struct mr {
     uint64_t prefetched_bytes;
     bool dmabuf; /* `memory` is then in a mapping of the NIC's own */
     uint64_t dmabuf_offset;
+    void *known_pages; /* a tsearch() tree of the on-demand pages that need no fault */
 };
 
 struct blueflame_register {
@@ -110,6 +112,9 @@ struct cq {
     uint32_t entry_count;
     uint32_t entry_bytes;
     uint32_t produced;
+    uint32_t vector;
+    int (*start_poll)(struct ibv_cq_ex *cq,
+                      struct ibv_poll_cq_attr *attr); /* libmlx5's, once it is wrapped */
     bool timestamps;
     bool ignores_overrun;
     bool overrun;
@@ -186,6 +191,7 @@ struct receive_queue {
     uint16_t consumed;
     bool overflowed;
     uint32_t psn;
+    uint32_t fault_rnrs; /* answers given so far for the page fault in hand */
     struct late_write *late_write;
     struct late_read *late_reads;
 
@@ -214,6 +220,7 @@ struct qp {
     bool scatters_responses;
     struct ibv_qp_attr attr;
     struct nic_gid source_gid;
+    uint32_t ece_requested, ece_options;
     uint32_t async_events;
 
     struct send_queue send;
@@ -313,6 +320,10 @@ extern struct nic {
     bool paused;
     unsigned holds;
     struct fault fault;
+    struct call_fault {
+        unsigned count;
+        int error;
+    } call_faults[NIC_CALLS];
     nic_arm_hook *arm_hook;
     void *arm_hook_argument;
 } nic;

@@ -160,3 +160,78 @@ Test(regions, a_bad_descriptor_tells_whether_dmabuf_is_supported)
     CONFIGURE(dmabuf, false);
     cr_assert(!ibv_reg_dmabuf_mr(pd, 0, 0, 0, -1, 0) && errno == EOPNOTSUPP);
 }
+
+Test(regions, a_freed_key_comes_back_whole_unless_the_size_differs)
+{
+    for (unsigned reuse = 0; reuse < 2; reuse++) {
+        CONFIGURE(reuse_keys, reuse);
+        connect_pair((struct end_options){0});
+        struct ibv_mr *mr = ibv_reg_mr(pd, far.bytes, 100, FULL_ACCESS), revoked = *mr;
+        cr_assert_eq(ibv_dereg_mr(mr), 0);
+        cr_assert_eq(nic->describe_mr(revoked.rkey, &(struct nic_mr_info){0}), -ENOENT);
+        struct ibv_mr *large = ibv_reg_mr(pd, far.bytes, MEMORY_BYTES, FULL_ACCESS);
+        mr = ibv_reg_mr(pd, far.bytes, 100, FULL_ACCESS);
+        write_to(&revoked, (uintptr_t)far.bytes, reuse ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
+        cr_assert(ibv_dereg_mr(large) == 0 && ibv_dereg_mr(mr) == 0);
+    }
+}
+
+Test(regions, an_iova_replaces_the_virtual_address)
+{
+    uint8_t *pages = map_pages();
+    for (unsigned paged = 0; paged < 2; paged++) {
+        connect_pair((struct end_options){0});
+        memset(pages, 0, PAGE);
+        cr_assert(!ibv_reg_mr_iova2(pd, pages, 100, IOVA, FULL_ACCESS) && errno == EINVAL);
+        struct ibv_mr *mr = ibv_reg_mr_iova2(pd, pages + IOVA % PAGE, 100, IOVA, paged ? PAGED : FULL_ACCESS);
+        write_to(mr, IOVA, IBV_WC_SUCCESS);
+        cr_assert_arr_eq(pages + IOVA % PAGE, near.bytes, 100);
+        write_to(mr, (uintptr_t)mr->addr, IBV_WC_REM_ACCESS_ERR);
+        cr_assert_eq(ibv_dereg_mr(mr), 0);
+    }
+}
+
+Test(regions, a_failed_deregistration_leaves_the_key_alive)
+{
+    connect_pair((struct end_options){0});
+    struct ibv_mr *mr = ibv_reg_mr(pd, far.bytes, 100, FULL_ACCESS);
+    nic->fail_calls(NIC_CALL_DEREG_MR, 1, EBUSY);
+    cr_assert_eq(ibv_dereg_mr(mr), EBUSY);
+    write_to(mr, (uintptr_t)far.bytes, IBV_WC_SUCCESS);
+    cr_assert_eq(ibv_dereg_mr(mr), 0);
+    cr_assert_eq(counters(NIC_ALL).failed_calls, 1);
+}
+
+Test(regions, a_page_fault_is_answered_with_rnr_until_the_page_is_known)
+{
+    CONFIGURE(page_fault_rnrs, 10);
+    connect_pair((struct end_options){0});
+    uint8_t *pages = map_pages();
+    struct ibv_mr *mr = ibv_reg_mr(pd, pages, 4 * PAGE, PAGED);
+    cr_assert_eq(prefetch(mr, pages + PAGE), 0);
+    write_to(mr, (uintptr_t)pages, IBV_WC_SUCCESS);
+    write_to(mr, (uintptr_t)pages, IBV_WC_SUCCESS);
+    write_to(mr, (uintptr_t)pages + PAGE, IBV_WC_SUCCESS);
+    cr_assert(counters(NIC_ALL).rnr_events == 10 && counters(far.qp->qp_num).page_faults == 1);
+
+    open_pair((struct end_options){0});
+    struct ibv_qp_attr impatient = path_to(far.qp->qp_num);
+    impatient.rnr_retry = 6;
+    connect_qp(near.qp, impatient);
+    connect_qp(far.qp, path_to(near.qp->qp_num));
+    struct ibv_sge sge = {(uintptr_t)pages + 3 * PAGE, 100, mr->lkey};
+    struct ibv_recv_wr receive = {.sg_list = &sge, .num_sge = 1}, *refused;
+    cr_assert_eq(ibv_post_recv(far.qp, &receive, &refused), 0);
+    post((struct request){IBV_WR_SEND, .length = 100});
+    expect_completion(&near, 0, IBV_WC_RNR_RETRY_EXC_ERR);
+    cr_assert_eq(ibv_dereg_mr(mr), 0);
+}
+
+Test(regions, only_an_old_kernel_needs_protection_against_fork)
+{
+    cr_assert_eq(ibv_is_fork_initialized(), IBV_FORK_UNNEEDED);
+    CONFIGURE(copy_on_fork, false);
+    cr_assert_eq(ibv_is_fork_initialized(), IBV_FORK_DISABLED);
+    cr_assert_eq(ibv_fork_init(), 0);
+    cr_assert_eq(ibv_is_fork_initialized(), IBV_FORK_ENABLED);
+}

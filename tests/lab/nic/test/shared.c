@@ -91,6 +91,20 @@ Test(shared, a_message_half_arrived_is_overtaken_and_then_finishes)
     expect_completion(&near, 9, IBV_WC_SUCCESS);
 }
 
+Test(shared, a_silent_error_state_keeps_the_taken_receive_and_raises_nothing)
+{
+    CONFIGURE(silent_srq_errors, true);
+    connect_shared();
+    post_shared(1);
+    nic->hold(NIC_ALL, NIC_HOLD_ARRIVAL);
+    post((struct request){IBV_WR_SEND, 9, .length = 100});
+    cr_assert_eq(posted(), 0);
+    cr_assert_eq(move_qp(far.qp, path_to(0), IBV_QPS_ERR), 0);
+    expect_completion(&near, 9, IBV_WC_RETRY_EXC_ERR);
+    expect_silence(&far);
+    cr_assert_not(is_readable(context->async_fd));
+}
+
 Test(shared, the_error_state_flushes_only_a_taken_receive_and_then_says_so)
 {
     connect_shared();

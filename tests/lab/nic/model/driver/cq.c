@@ -23,11 +23,12 @@ int cq_create(const struct command *command)
     COMMAND_READ(command, UVERBS_ATTR_UHW_IN, driver);
     uint32_t last_entry = (uint32_t)command_number(command, UVERBS_ATTR_CREATE_CQ_CQE);
     uint64_t flags = command_number(command, UVERBS_ATTR_CREATE_CQ_FLAGS);
+    uint32_t vector = (uint32_t)command_number(command, UVERBS_ATTR_CREATE_CQ_COMP_VECTOR);
     bool timestamps = flags & IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
     if (driver.cqe_comp_en || (timestamps && !nic.settings.timestamps))
         return EOPNOTSUPP;
     /* libmlx5 has rounded the size up to a power of two, so refuse only what no allowed size rounds to. */
-    if (last_entry / 2 >= nic.settings.max_cqe || command_number(command, UVERBS_ATTR_CREATE_CQ_COMP_VECTOR))
+    if (last_entry / 2 >= nic.settings.max_cqe || vector >= nic.settings.completion_vectors)
         return EINVAL;
 
     struct event_queue *channel = NULL;
@@ -46,9 +47,11 @@ int cq_create(const struct command *command)
     cq->entry_bytes = driver.cqe_size;
     cq->ignores_overrun = flags & IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN;
     cq->timestamps = timestamps;
+    cq->vector = vector;
     cq->channel = channel;
     cq->record[CQ_ARM_RECORD] = ARM_RECORD_TAKEN;
     LIST_INSERT_HEAD(&nic.cqs, cq, link);
+    provider_adopt(cq);
 
     struct mlx5_ib_create_cq_resp response = {.cqn = cq->object.handle};
     command_return_handle(command, UVERBS_ATTR_CREATE_CQ_HANDLE, cq->object.handle);
@@ -180,6 +183,9 @@ static void describe_error(struct mlx5_err_cqe *cqe, const struct qp *qp, const 
     cqe->srqn = htobe32((uint32_t)JUNK << 24 | qp->user_index);
     cqe->s_wqe_opcode_qpn = htobe32((uint32_t)JUNK << 24 | qp->number);
     cqe->syndrome = completion->syndrome;
+    cqe->vendor_err_synd = completion->syndrome == SYNDROME(WR_FLUSH_ERR)
+                               ? NIC_FLUSH_VENDOR_SYNDROME
+                               : (uint8_t)nic.settings.vendor_syndrome;
     if (completion->kind == MLX5_CQE_REQ_ERR || qp->srq)
         cqe->wqe_counter = htobe16(completion->counter);
 }

@@ -175,6 +175,7 @@ static void after_fork_in_child(void)
     report_forget();
     nic.counters = (struct nic_counters){0};
     nic.fault = (struct fault){0};
+    memset(nic.call_faults, 0, sizeof nic.call_faults);
     nic.holds = 0;
     nic.paused = false;
     after_fork();

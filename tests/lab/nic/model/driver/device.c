@@ -20,7 +20,7 @@ int device_get_context(const struct command *command)
     if (command->context->devx && !nic.settings.devx)
         return EOPNOTSUPP;
 
-    uint32_t completion_vectors = 1;
+    uint32_t completion_vectors = nic.settings.completion_vectors;
     uint64_t core_support = IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS;
     struct mlx5_ib_alloc_ucontext_resp response = {
         .response_length = sizeof response,
@@ -32,13 +32,15 @@ int device_get_context(const struct command *command)
         .cache_line_size = 64,
         .max_sq_desc_sz = (uint16_t)nic.settings.max_wqe_bytes,
         .max_rq_desc_sz = 512,
-        .max_send_wqebb = 1 << 15,
+        .max_send_wqebb = nic.settings.max_send_wqebb,
         .max_recv_wr = nic.settings.max_qp_wr,
         .max_srq_recv_wr = nic.settings.max_srq_wr + 1,
         .num_ports = (uint16_t)nic.settings.ports,
-        .comp_mask = nic.settings.timestamps ? MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET : 0,
+        .comp_mask = (nic.settings.timestamps ? MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET : 0) |
+                     (nic.settings.ece_options ? MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_ECE : 0),
         .cqe_version = 1,
-        .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE,
+        /* So on Ethernet libmlx5 asks the driver for an address handle, and is refused. */
+        .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
     };
     COMMAND_WRITE(command, UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS, completion_vectors);
     COMMAND_WRITE(command, UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT, core_support);
@@ -80,7 +82,9 @@ int device_query(const struct command *command)
         .max_qp_rd_atom = settings->max_qp_rd_atom,
         .max_qp_init_rd_atom = settings->max_qp_init_rd_atom,
         .max_res_rd_atom = settings->max_qp_rd_atom * QPS_PER_NODE,
-        .atomic_cap = atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE,
+        .atomic_cap = !atomics                   ? IBV_ATOMIC_NONE
+                      : settings->global_atomics ? IBV_ATOMIC_GLOB
+                                                 : IBV_ATOMIC_HCA,
         .max_pkeys = NIC_PKEY_TABLE_LENGTH,
         .phys_port_cnt = (uint8_t)settings->ports,
     };
@@ -116,11 +120,11 @@ int device_query_port(const struct command *command)
         .state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
         .phys_state = down ? PHYSICAL_STATE_DISABLED : PHYSICAL_STATE_LINK_UP,
         .link_layer = settings->infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
-        .flags = settings->infiniband ? 0 : IBV_QPF_GRH_REQUIRED,
+        .flags = settings->infiniband && !settings->grh_required ? 0 : IBV_QPF_GRH_REQUIRED,
         .lid = settings->infiniband ? port_lid(device, port) : 0,
         .max_mtu = IBV_MTU_4096,
         .active_mtu = mtu,
-        .max_msg_sz = settings->max_msg_sz,
+        .max_msg_sz = settings->hide_max_msg_sz ? 0 : settings->max_msg_sz,
         .gid_tbl_len = NIC_GID_TABLE_LENGTH,
         .pkey_tbl_len = NIC_PKEY_TABLE_LENGTH,
         .active_width = speed->width,
@@ -134,12 +138,13 @@ int device_query_port(const struct command *command)
 static struct ib_uverbs_gid_entry gid_entry(uint32_t device, uint32_t port, uint32_t index)
 {
     struct nic_gid entry = port_gid(device, port, index);
+    uint32_t interface = entry.foreign_interface ? entry.foreign_interface : nic.settings.interface_index;
     return (struct ib_uverbs_gid_entry){
         .gid = {entry.gid.global.subnet_prefix, entry.gid.global.interface_id},
         .gid_index = index,
         .port_num = port,
         .gid_type = nic.settings.infiniband ? IBV_GID_TYPE_IB : entry.type,
-        .netdev_ifindex = nic.settings.infiniband ? 0 : nic.settings.interface_index,
+        .netdev_ifindex = nic.settings.infiniband ? 0 : interface,
     };
 }
 

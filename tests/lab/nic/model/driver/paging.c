@@ -2,6 +2,7 @@
 #include "tests/lab/nic/model/driver/command.h"
 
 #include <errno.h>
+#include <search.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -28,13 +29,55 @@ bool paging_is_mapped(uint64_t start, uint64_t bytes)
 }
 
 /* The kernel takes the faults, so a page that is missing or protected gives an error and no signal. */
-bool paging_fault_in(const uint8_t *start, uint64_t bytes, bool for_writing)
+static bool populate(const uint8_t *start, uint64_t bytes, bool for_writing)
 {
     int advice = for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
     if (succeeds_on_pages(madvise, (uintptr_t)start, bytes, advice))
         return true;
     bool kernel_knows_advice = madvise(NULL, 0, advice) == 0;
     return !kernel_knows_advice && paging_is_mapped((uintptr_t)start, bytes);
+}
+
+/* The tree's keys are no pointers but page numbers, counted from 1. */
+static uintptr_t page_of(uint64_t address)
+{
+    return 1 + address / (unsigned)getpagesize();
+}
+
+static int compare_pages(const void *a, const void *b)
+{
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+bool paging_fault_in(struct mr *mr, uint64_t address, uint64_t bytes, bool for_writing)
+{
+    if (!populate(mr_memory_at(mr, address), bytes, for_writing))
+        return false;
+    if (nic.settings.page_fault_rnrs && bytes)
+        for (uintptr_t page = page_of(address); page <= page_of(address + bytes - 1); page++)
+            tsearch((void *)page, &mr->known_pages, compare_pages);
+    return true;
+}
+
+bool paging_would_fault(uint32_t key, uint64_t address, uint64_t bytes)
+{
+    const struct mr *mr = mr_find(key);
+    if (!bytes || !mr || !(mr->access & IBV_ACCESS_ON_DEMAND) || !mr_contains(mr, address, bytes))
+        return false;
+    for (uintptr_t page = page_of(address); page <= page_of(address + bytes - 1); page++)
+        if (!tfind((void *)page, &mr->known_pages, compare_pages))
+            return true;
+    return false;
+}
+
+static void keep(void *page)
+{
+    (void)page;
+}
+
+void paging_forget(struct mr *mr)
+{
+    tdestroy(mr->known_pages, keep);
 }
 
 static int prefetch(const struct object *pd, const struct ibv_sge *range, uint64_t advice, bool waits)
@@ -51,7 +94,7 @@ static int prefetch(const struct object *pd, const struct ibv_sge *range, uint64
     /* A caller that does not wait never hears of a fault. */
     if (!mr_contains(mr, range->addr, range->length) ||
         (advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT &&
-         !paging_fault_in(mr_memory_at(mr, range->addr), range->length, for_writing)))
+         !paging_fault_in(mr, range->addr, range->length, for_writing)))
         return waits ? EFAULT : 0;
     mr->prefetched_bytes += range->length;
     nic.counters.prefetched_bytes += range->length;

@@ -48,10 +48,13 @@ static void take_number(struct qp *qp)
 static bool capacities_fit(const struct ibv_qp_cap *cap)
 {
     const struct nic_settings *limits = &nic.settings;
-    /* libmlx5 has rounded the inline size up to fill a block: refuse only what no allowed size rounds to. */
+    /*
+     * libmlx5 has raised the inline size to the room that the gather list takes, and then to fill a block. So
+     * refuse only what no allowed size rounds to.
+     */
+    uint32_t inline_bytes = MAX(limits->max_inline, cap->max_send_sge * SEGMENT_BYTES);
     return cap->max_send_wr <= limits->max_qp_wr && cap->max_send_sge <= limits->max_sge &&
-           cap->max_recv_sge <= limits->max_sge &&
-           cap->max_inline_data < limits->max_inline + MLX5_SEND_WQE_BB;
+           cap->max_recv_sge <= limits->max_sge && cap->max_inline_data < inline_bytes + MLX5_SEND_WQE_BB;
 }
 
 /* The receive queue comes first in the buffer, and the send queue straight after it. */
@@ -100,7 +103,7 @@ int qp_create(const struct command *command)
     qp->uar = uar;
     qp->attr.cap = cap;
     qp->signals_all = command_number(command, UVERBS_ATTR_CREATE_QP_FLAGS) & IB_UVERBS_QP_CREATE_SQ_SIG_ALL;
-    qp->scatters_receives = driver.flags & MLX5_QP_FLAG_SCATTER_CQE;
+    qp->scatters_receives = nic.settings.scatter_to_cqe && driver.flags & MLX5_QP_FLAG_SCATTER_CQE;
     qp->scatters_responses =
         qp->scatters_receives && (qp->signals_all || driver.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE);
     locate_queues(qp, &driver);
@@ -114,7 +117,7 @@ int qp_create(const struct command *command)
     TAILQ_INSERT_TAIL(&nic.qps, qp, link);
     rest_admit(qp);
 
-    struct mlx5_ib_create_qp_resp response = {0};
+    struct mlx5_ib_create_qp_resp response = {.ece_options = nic.settings.ece_options};
     command_return_handle(command, UVERBS_ATTR_CREATE_QP_HANDLE, qp->object.handle);
     COMMAND_WRITE(command, UVERBS_ATTR_CREATE_QP_RESP_CAP, cap);
     COMMAND_WRITE(command, UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, qp->number);
@@ -182,7 +185,7 @@ static bool address_is_valid(const struct ib_uverbs_qp_dest *address, uint8_t po
     if (address->port_num != port)
         return false;
     if (!address->is_global)
-        return nic.settings.infiniband;
+        return nic.settings.infiniband && !nic.settings.grh_required;
     return address->sgid_index < NIC_GID_TABLE_LENGTH &&
            !gid_is_hole(&nic.settings.gids[address->sgid_index].gid);
 }
@@ -254,10 +257,49 @@ static struct ib_uverbs_qp_dest address_for_kernel(const struct ibv_ah_attr *fro
     X(IBV_QP_RETRY_CNT, retry_cnt)                   \
     X(IBV_QP_RNR_RETRY, rnr_retry)
 
+/* On Ethernet the kernel finds the peer's MAC address before the driver sees the change of state. */
+static int resolve_neighbour(const struct command *command, const struct ib_uverbs_modify_qp *request)
+{
+    uint8_t index = request->dest.sgid_index;
+    if (nic.settings.infiniband || !(request->attr_mask & IBV_QP_AV) || index >= NIC_GID_TABLE_LENGTH)
+        return 0;
+    if (nic.settings.gids[index].foreign_interface)
+        return ENETUNREACH;
+
+    uint64_t deadline_ns = clock_now_ns() + nic.settings.neighbour_timeout_ms * UINT64_C(1000000);
+    for (const struct qp *qp; (qp = object_find(command->context, OBJECT_QP, request->qp_handle)) &&
+                              is_held(qp, NIC_HOLD_NEIGHBOUR);) {
+        if (clock_now_ns() >= deadline_ns) {
+            nic.counters.neighbour_timeouts++;
+            return ETIMEDOUT;
+        }
+        nic.counters.held_neighbours++;
+        nic_nap();
+        nic.counters.held_neighbours--;
+    }
+    return 0;
+}
+
+static void negotiate_ece(const struct command *command, struct qp *qp)
+{
+    struct mlx5_ib_modify_qp driver;
+    COMMAND_READ(command, UVERBS_ATTR_UHW_IN, driver);
+    if (!driver.ece_options)
+        return;
+    qp->ece_requested = driver.ece_options;
+    qp->ece_options = driver.ece_options & nic.settings.ece_options;
+    struct mlx5_ib_modify_qp_resp response = {.response_length = sizeof response,
+                                              .ece_options = qp->ece_options};
+    COMMAND_WRITE(command, UVERBS_ATTR_UHW_OUT, response);
+}
+
 int qp_modify(const struct command *command)
 {
     struct ib_uverbs_modify_qp request;
     COMMAND_READ(command, UVERBS_ATTR_CORE_IN, request);
+    int error = resolve_neighbour(command, &request);
+    if (error)
+        return error;
     struct qp *qp = object_find(command->context, OBJECT_QP, request.qp_handle);
     if (!qp)
         return EINVAL;
@@ -288,7 +330,9 @@ int qp_modify(const struct command *command)
         responder_give_up(qp);
         responder_reset(qp);
         attr = (struct ibv_qp_attr){.cap = attr.cap};
+        qp->ece_requested = qp->ece_options = 0;
     }
+    negotiate_ece(command, qp);
     qp->attr = attr;
     return 0;
 }

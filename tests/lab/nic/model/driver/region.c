@@ -6,12 +6,9 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
-    KEY_HANDLE_SHIFT = 8,
-    KEY_VARIANTS = 251, /* a prime, so that variants do not come round in step with handles */
     DMABUF_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
                     IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_RELAXED_ORDERING,
 };
@@ -40,11 +37,8 @@ int pd_destroy(const struct command *command)
 static void wait_while_registration_is_held(void)
 {
     nic.counters.held_registrations++;
-    while (nic.holds & NIC_HOLD_REGISTRATION) {
-        nic_unlock();
-        nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
-        nic_lock();
-    }
+    while (nic.holds & NIC_HOLD_REGISTRATION)
+        nic_nap();
     nic.counters.held_registrations--;
 }
 
@@ -66,14 +60,12 @@ static bool range_is_valid(uint64_t start, uint64_t bytes)
 
 static struct mr *add_region(struct object *pd, unsigned access, uint64_t address, uint64_t bytes)
 {
-    static uint32_t registrations;
     struct mr *mr = object_create(pd->context, OBJECT_MR, sizeof *mr);
     mr->pd = pd;
-    /* With the node mixed in, two processes that do the same things still get different keys. */
-    mr->key = mr->object.handle << KEY_HANDLE_SHIFT | (nic.node + registrations++) % KEY_VARIANTS;
     mr->access = access;
     mr->address = address;
     mr->bytes = bytes;
+    mr->key = key_take(mr);
     pd->users++;
     return mr;
 }
@@ -166,17 +158,14 @@ int mr_create_dmabuf(const struct command *command)
     return 0;
 }
 
-struct mr *mr_find(uint32_t key)
-{
-    struct mr *mr = object_find_anywhere(OBJECT_MR, key >> KEY_HANDLE_SHIFT);
-    return mr && mr->key == key ? mr : NULL;
-}
-
 int mr_destroy(const struct command *command)
 {
     struct mr *mr = command_object(command, UVERBS_ATTR_DESTROY_MR_HANDLE, OBJECT_MR);
     if (!mr)
         return EINVAL;
+    int error = provider_take_fault(NIC_CALL_DEREG_MR);
+    if (error)
+        return error;
 
     /* Nothing may touch the memory once this returns, not even an access that was put off. */
     for (struct qp *qp = TAILQ_FIRST(&nic.qps); qp; qp = TAILQ_NEXT(qp, link))
@@ -193,4 +182,6 @@ void mr_detach(struct mr *mr)
         munmap((void *)(mr->memory - lead), lead + mr->bytes);
     nic.counters.locked_bytes -= mr->locked_bytes;
     mr->pd->users--;
+    key_give_back(mr);
+    paging_forget(mr);
 }

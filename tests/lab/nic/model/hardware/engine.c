@@ -17,6 +17,7 @@ enum {
     SHORTEST_SLEEP_NS = 10000,
     LONGEST_SLEEP_NS = 500000,
     TIME_SLICE_NS = 100000,
+    NAP_NS = 200000,
 };
 
 struct nic nic = {.qps = TAILQ_HEAD_INITIALIZER(nic.qps), .awake = TAILQ_HEAD_INITIALIZER(nic.awake)};
@@ -54,6 +55,14 @@ void nic_unlock(void)
         AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
     locked = false;
     pthread_mutex_unlock(&lock);
+}
+
+/* For a command that blocks. Any object may be gone afterwards. */
+void nic_nap(void)
+{
+    nic_unlock();
+    nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    nic_lock();
 }
 
 bool nic_locked_by_this_thread(void)

@@ -7,7 +7,7 @@
 uint8_t *memory_translate(const struct object *pd, uint32_t key, uint64_t address, uint64_t bytes,
                           struct use use)
 {
-    const struct mr *mr = mr_find(key);
+    struct mr *mr = mr_find(key);
     if (!mr || mr->pd != pd || (mr->access & use.access) != use.access || !mr_contains(mr, address, bytes))
         return NULL;
 
@@ -15,7 +15,8 @@ uint8_t *memory_translate(const struct object *pd, uint32_t key, uint64_t addres
     if (!(mr->access & IBV_ACCESS_ON_DEMAND))
         return memory;
     bool writes = use.access & ~(unsigned)IBV_ACCESS_REMOTE_READ;
-    return nic.settings.odp_rc_operations & use.paging_operation && paging_fault_in(memory, bytes, writes)
+    return nic.settings.odp_rc_operations & use.paging_operation &&
+                   paging_fault_in(mr, address, bytes, writes)
                ? memory
                : NULL;
 }

@@ -40,6 +40,11 @@ bool port_is_down(uint32_t device, uint32_t port)
     return nic.settings.port_down || nic.settings.down_ports[device] >> (port - FIRST_PORT) & 1;
 }
 
+bool qp_link_is_down(const struct qp *qp)
+{
+    return port_is_down(qp->object.context->device, qp->attr.port_num);
+}
+
 static uint32_t ports_before(uint32_t device, uint32_t port)
 {
     return device * nic.settings.ports + port - FIRST_PORT;
@@ -78,8 +83,7 @@ static bool is_routable(const struct packet *request)
 bool port_carries(const struct qp *qp, const struct packet *request)
 {
     const struct nic_settings *port = &nic.settings;
-    if (port_is_down(qp->object.context->device, qp->attr.port_num) ||
-        (port->drop_empty_packets && !request->length))
+    if (qp_link_is_down(qp) || (port->drop_empty_packets && !request->length))
         return false;
     if (MIN(request->length, request->mtu_bytes) > port->mtu_bytes)
         return false;

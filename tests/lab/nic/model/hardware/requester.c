@@ -127,8 +127,13 @@ static void transmit(struct qp *qp, struct work *work, const struct spans *sourc
         memory_gather(source, payload);
     /* A peer in this process answers before fabric_send() returns. */
     if (!port_carries(qp, &request) || !fabric_send(&request, payload)) {
-        work->syndrome = SYNDROME(TRANSPORT_RETRY_EXC_ERR);
-        work->answered = true;
+        struct packet silence = {
+            .serial = request.serial,
+            .destination_qp = qp->number,
+            .syndrome = SYNDROME(TRANSPORT_RETRY_EXC_ERR),
+            .may_retry = qp_link_is_down(qp),
+        };
+        requester_take_answer(&silence, NULL);
     }
     free(payload);
 }
@@ -192,7 +197,8 @@ static bool retry(struct qp *qp, struct work *work, const struct packet *answer)
         if (qp->attr.rnr_retry != RNR_RETRY_FOREVER && queue->rnr_retries++ >= qp->attr.rnr_retry)
             return false;
         go_back(queue, work, rnr_delay_ns(answer->rnr_timer));
-    } else {
+    } else if (qp->attr.timeout) { /* 0 stops the timer, so the request waits for ever */
+        COUNT(qp, timeouts);
         if (queue->retries++ >= qp->attr.retry_cnt)
             return false;
         go_back(queue, work, (uint64_t)ACK_TIMEOUT_UNIT_NS << qp->attr.timeout);

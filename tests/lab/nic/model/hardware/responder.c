@@ -98,6 +98,11 @@ static uint16_t receives_posted(struct qp *qp)
     return queue->overflowed ? 0 : posted;
 }
 
+static bool is_scattered(const struct qp *qp, const struct packet *send)
+{
+    return qp->scatters_receives && cq_can_scatter(qp->receive_cq, send->length);
+}
+
 static void execute_send(struct qp *qp, const struct packet *request, const uint8_t *payload)
 {
     struct completion completion = {.counter = wqe_next_receive(qp)};
@@ -119,7 +124,7 @@ static void execute_send(struct qp *qp, const struct packet *request, const uint
     completion.immediate = has_immediate ? request->immediate : 0;
     completion.length = request->length;
     completion.solicited = request->solicited;
-    if (qp->scatters_receives && cq_can_scatter(qp->receive_cq, request->length))
+    if (is_scattered(qp, request))
         completion.scattered = payload;
     else
         memory_scatter(&target, payload, request->length);
@@ -217,6 +222,22 @@ static bool is_valid(const struct qp *qp, const struct packet *request)
                                            request->remote_address % request->length == 0);
 }
 
+static bool awaits_page(struct qp *qp, const struct packet *request)
+{
+    if (!nic.settings.page_fault_rnrs)
+        return false;
+    bool faults = is_send(request->opcode)
+                      ? !is_scattered(qp, request) && wqe_receive_would_fault(qp, request->length)
+                      : paging_would_fault(request->rkey, request->remote_address, request->length);
+    if (!faults || qp->receive.fault_rnrs >= nic.settings.page_fault_rnrs) {
+        qp->receive.fault_rnrs = 0;
+        return false;
+    }
+    if (!qp->receive.fault_rnrs++)
+        COUNT(qp, page_faults);
+    return true;
+}
+
 /*
  * Hardware drops what it cannot accept, and the requester learns of it by timing out. Here the requester is
  * told, and waits out its retries only where waiting could help.
@@ -225,7 +246,7 @@ static bool admit(struct qp *qp, const struct packet *request)
 {
     struct packet silence = {.syndrome = SYNDROME(TRANSPORT_RETRY_EXC_ERR)};
     bool is_alive = qp && !qp->object.context->dead && qp->attr.qp_state != IBV_QPS_ERR;
-    silence.may_retry = is_alive && qp->attr.qp_state < IBV_QPS_RTR;
+    silence.may_retry = is_alive && (qp->attr.qp_state < IBV_QPS_RTR || qp_link_is_down(qp));
     if (!is_alive || silence.may_retry || !port_carries(qp, request) || !port_connects(qp, request)) {
         answer(request, silence, NULL);
         return false;
@@ -236,7 +257,8 @@ static bool admit(struct qp *qp, const struct packet *request)
         return false;
     }
 
-    if ((is_send(request->opcode) || request->opcode == MLX5_OPCODE_RDMA_WRITE_IMM) && !receives_posted(qp)) {
+    bool takes_receive = is_send(request->opcode) || request->opcode == MLX5_OPCODE_RDMA_WRITE_IMM;
+    if ((takes_receive && !receives_posted(qp)) || awaits_page(qp, request)) {
         struct packet not_ready = {
             .syndrome = SYNDROME(RNR_RETRY_EXC_ERR),
             .may_retry = true,
@@ -332,7 +354,7 @@ bool responder_run(struct qp *qp)
     if (qp->attr.qp_state != IBV_QPS_ERR || is_held(qp, NIC_HOLD_FLUSH))
         return moved;
     if (qp->srq)
-        return leave_shared_queue(qp) || moved;
+        return (!nic.settings.silent_srq_errors && leave_shared_queue(qp)) || moved;
 
     for (uint16_t left = receives_posted(qp); left; left--) {
         qp->receive.consumed++;

@@ -14,6 +14,11 @@ enum {
                   MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE,
 };
 
+struct receive {
+    const struct mlx5_wqe_data_seg *segments;
+    uint32_t count, capacity;
+};
+
 /* Copies a WQE out of the ring, round its end if need be, and returns the size that it states. */
 uint32_t wqe_copy(const struct qp *qp, uint16_t index, uint8_t wqe[NIC_MAX_WQE_BYTES])
 {
@@ -242,43 +247,61 @@ uint16_t wqe_next_receive(struct qp *qp)
 }
 
 /* A receive WQE has no size of its own: it ends with its slot, or at a segment that has the invalid key. */
-static const struct mlx5_wqe_data_seg *next_receive(struct qp *qp, uint32_t *segment_count)
+static struct receive peek_receive(const struct qp *qp)
 {
-    struct receive_queue *queue = &qp->receive;
-    const struct mlx5_wqe_data_seg *segments;
-    uint32_t capacity, count = 0;
+    const struct receive_queue *queue = &qp->receive;
+    struct receive wqe = {0};
     if (qp->srq) {
-        segments = srq_segments(qp->srq, wqe_next_receive(qp));
-        capacity = qp->srq->entry_bytes / SEGMENT_BYTES - 1;
-        queue->has_claim = false;
+        wqe.segments = srq_segments(qp->srq, queue->has_claim ? queue->claim : qp->srq->head);
+        wqe.capacity = qp->srq->entry_bytes / SEGMENT_BYTES - 1;
     } else {
-        size_t slot = queue->consumed++ % queue->entry_count;
-        segments = (const void *)(queue->entries + slot * queue->entry_bytes);
-        capacity = queue->entry_bytes / SEGMENT_BYTES;
+        size_t slot = queue->consumed % queue->entry_count;
+        wqe.segments = (const void *)(queue->entries + slot * queue->entry_bytes);
+        wqe.capacity = queue->entry_bytes / SEGMENT_BYTES;
     }
-    while (count < capacity && be32toh(segments[count].lkey) != MLX5_INVALID_LKEY)
-        count++;
-    wqe_log_add(qp, true, segments, MIN(count + 1, capacity) * SEGMENT_BYTES);
-    *segment_count = count;
-    return segments;
+    while (wqe.count < wqe.capacity && be32toh(wqe.segments[wqe.count].lkey) != MLX5_INVALID_LKEY)
+        wqe.count++;
+    return wqe;
+}
+
+static struct receive take_receive(struct qp *qp)
+{
+    wqe_next_receive(qp);
+    struct receive wqe = peek_receive(qp);
+    qp->receive.has_claim = false;
+    qp->receive.consumed += !qp->srq;
+    wqe_log_add(qp, true, wqe.segments, MIN(wqe.count + 1, wqe.capacity) * SEGMENT_BYTES);
+    return wqe;
+}
+
+bool wqe_receive_would_fault(const struct qp *qp, uint32_t bytes)
+{
+    struct receive wqe = peek_receive(qp);
+    for (const struct mlx5_wqe_data_seg *segment = wqe.segments; segment < wqe.segments + wqe.count;
+         segment++) {
+        uint32_t part = MIN(bytes, be32toh(segment->byte_count));
+        if (paging_would_fault(be32toh(segment->lkey), be64toh(segment->addr), part))
+            return true;
+        bytes -= part;
+    }
+    return false;
 }
 
 /* A write with immediate data uses up a receive, whose segments are then not checked. */
 void wqe_skip_receive(struct qp *qp)
 {
-    next_receive(qp, &(uint32_t){0});
+    take_receive(qp);
 }
 
 uint8_t wqe_consume_receive(struct qp *qp, struct spans *spans)
 {
-    uint32_t count;
-    const struct mlx5_wqe_data_seg *segments = next_receive(qp, &count);
+    struct receive wqe = take_receive(qp);
     spans->count = 0;
     spans->bytes = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        if (!segments[i].byte_count)
+    for (uint32_t i = 0; i < wqe.count; i++) {
+        if (!wqe.segments[i].byte_count)
             return zero_length_segment(qp);
-        if (!add_segment(spans, qp->srq ? qp->srq->pd : qp->pd, &segments[i],
+        if (!add_segment(spans, qp->srq ? qp->srq->pd : qp->pd, &wqe.segments[i],
                          (struct use){IBV_ACCESS_LOCAL_WRITE, IBV_ODP_SUPPORT_RECV}))
             return SYNDROME(LOCAL_PROT_ERR);
     }
