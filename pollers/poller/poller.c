@@ -30,10 +30,8 @@ static void take_sync(struct mailbox_message *message)
     struct poller *poller = container_of(message, struct poller, sync.message);
 
     mailbox_flags_read(&poller->sync);
-    const uint64_t asked = load_acquire(&poller->syncs_asked);
-    poller_drain_rings(poller);
     /* SYNC: pairs with the asker's load. */
-    store_release(&poller->syncs_done, asked);
+    store_release(&poller->syncs_done, load_acquire(&poller->syncs_asked));
 }
 
 uint64_t poller_ask_sync(struct poller *poller)

@@ -132,7 +132,7 @@ struct ring_pair *ring_pair_open(const struct peal_queue *queue, struct poller *
     const size_t submit_bytes = ring_bytes(capacity, LONGEST_ENTRY_BYTES);
     const size_t rings_end =
         sizeof(struct ring_pair) + submit_bytes + ring_bytes(COMPLETION_RING_BYTES, LONGEST_ENTRY_BYTES);
-    const size_t bytes = rings_end + (request_count(queue->depth) + 1) * sizeof(uint64_t);
+    const size_t bytes = rings_end + (request_count(queue->depth) + 1) * sizeof(struct entry_handles);
     struct ring_pair *pair = pages_alloc(bytes, "the rings between a queue and a poller");
 
     if (!pair)
@@ -145,7 +145,7 @@ struct ring_pair *ring_pair_open(const struct peal_queue *queue, struct poller *
         .completion_reader = ring_open_reader(completions, COMPLETION_RING_BYTES),
         .poller_sleeper = sleeper_may_sleep(&poller->sleeper) ? &poller->sleeper : NULL,
         .memory_bytes = bytes,
-        .remote_uses = (void *)((uint8_t *)pair + rings_end),
+        .handles = (void *)((uint8_t *)pair + rings_end),
         .record_count = request_count(queue->depth),
         .submit_reader = ring_open_reader(submissions, capacity),
         .completion_writer = ring_open_writer(completions, COMPLETION_RING_BYTES),

@@ -88,6 +88,25 @@ INLINE void describe_whole(const struct peal_queue *queue, struct op *to, const 
     }
 }
 
+/* Until the poller takes the operation in, only this note keeps its channel, remote and regions from ending.
+ */
+INLINE void note_handles(struct ring_pair *pair, const struct peal_op *op, const struct record *record)
+{
+    struct entry_handles *handles = &pair->handles[record->index];
+    uint32_t shape = op->slice_count | (is_one_sided(op->kind) ? SHAPE_ONE_SIDED : 0);
+
+    if (op->slice_count > 0)
+        shape |= id_index(op->slices->region.id) << SHAPE_REGION_SHIFT;
+    for (uint32_t i = 1; i < op->slice_count; i++)
+        ((uint32_t *)(void *)record->payload)[i] = id_index(op->slices[i].region.id);
+    store_relaxed(&handles->target, is_one_sided(op->kind)  ? op->remote.id
+                                    : op->kind == PEAL_SEND ? op->channel.id
+                                                            : 0);
+    store_relaxed(&handles->shape, shape);
+    /* HANDLES: an old entry's handles are never seen with a new one's place. Pairs with untaken.c. */
+    store_release(&handles->end, pair->submit_writer.next);
+}
+
 /* The ring has room. */
 INLINE void write_submission(struct peal_queue *queue, struct ring_pair *pair, const struct peal_op *op,
                              struct record *record, enum submission_form form)
@@ -101,8 +120,7 @@ INLINE void write_submission(struct peal_queue *queue, struct ring_pair *pair, c
         describe_whole(queue, form == SUBMISSION_OP ? &entry->op : &request_with(record)->op, op, record);
     }
     submission_address(entry, form, record);
-    if (is_one_sided(op->kind))
-        store_relaxed(&pair->remote_uses[record->index], op->remote.id << 32 | pair->submit_writer.next);
+    note_handles(pair, op, record);
 }
 
 INLINE enum submission_form form_of(const struct peal_op *op, bool has_immediate)

@@ -177,10 +177,7 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
 /* After a change to its sources or its table of queues, likewise. */
 void poller_find_lone_source(struct poller *poller);
 
-/*
- * Once `syncs_done` has reached the number returned, the poller has taken in all that was flushed before the
- * call, and has seen all that this thread wrote.
- */
+/* Once `syncs_done` has reached the number returned, the poller has seen all that this thread wrote. */
 uint64_t poller_ask_sync(struct poller *poller);
 
 /* The newest. Pairs with SOURCE in poller.c. */

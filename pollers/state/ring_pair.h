@@ -4,6 +4,22 @@
 
 #include "pollers/state/request.h"
 
+/* The bits of struct entry_handles' `shape`. */
+enum {
+    SHAPE_SLICE_COUNT = 0x1f,
+    SHAPE_ONE_SIDED = 0x20,
+    SHAPE_REGION_SHIFT =
+        6, /* of the first slice's region slot; the request's payload has those of the others */
+};
+
+/* The handles that an entry of the submit ring names, for threads that end one. See untaken.c. */
+struct entry_handles {
+    _Atomic uint64_t
+        target; /* the remote of a one-sided operation, the channel of a send, or 0 for a receive */
+    _Atomic uint32_t shape;
+    _Atomic uint32_t end; /* the ring position behind the entry */
+};
+
 /*
  * Half of the submit ring is kept for a line for each of the queue's requests, so an accepted operation
  * always has a place: the poller gives room back before it publishes the completions that free requests.
@@ -18,8 +34,7 @@ struct ring_pair {
     struct fifo_node unflushed_node;
     struct ring_pair *older; /* of the same queue; constant */
     size_t memory_bytes;
-    /* By record: a remote's slot, above where in the submit ring the last entry that named one ends. */
-    _Atomic uint64_t *remote_uses;
+    struct entry_handles *handles; /* by record: of the last entry that used the record */
     uint32_t record_count;
 
     /* The poller. */
@@ -65,19 +80,6 @@ static inline bool ring_pair_has_untaken(const struct ring_pair *pair)
     return taken >> 32 ||
            ring_has_batch_at(pair->submit_reader.ring, pair->submit_reader.mask, (uint32_t)taken) ||
            load_relaxed(&pair->taken) != taken;
-}
-
-/* For any thread: whether an operation on the remote, flushed or not, has yet to be taken in. */
-static inline bool ring_pair_names_remote(const struct ring_pair *pair, uint32_t remote_index)
-{
-    const uint32_t taken = (uint32_t)load_acquire(&pair->taken);
-
-    for (uint32_t index = 1; index <= pair->record_count; index++) {
-        const uint64_t use = load_relaxed(&pair->remote_uses[index]);
-        if (use >> 32 == remote_index && ring_is_batch(pair->submit_reader.mask, taken, (uint32_t)use))
-            return true;
-    }
-    return false;
 }
 
 #endif

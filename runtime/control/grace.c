@@ -1,40 +1,50 @@
-/* Asks the pollers, and looks at the read sections of those that do not answer. */
+/* Asks the pollers, and interrupts those that do not answer. Any thread but a poller's. */
 #include "runtime/control/grace.h"
 
 #include "pollers/poller/queue_table.h"
+#include "runtime/control/state.h"
 #include "verbs/base/thread.h"
 
 enum {
     /* For the pollers to answer, before every core of the process is interrupted. */
-    ANSWER_NS = 2000000,
+    ANSWER_NS = 1000000,
 };
 
-void grace_begin(struct grace *grace, struct poller_set *set)
+struct grace grace_begin(struct poller_set *set)
 {
-    grace->began_ns = clock_now_ns();
+    struct grace grace = {.began_ns = clock_now_ns()};
+
     /* Every poller is asked every time, so the number is the same for all. */
     for (uint32_t i = 0; i < set->poller_count; i++)
-        grace->sync = poller_ask_sync(&set->pollers[i]);
+        grace.sync = poller_ask_sync(&set->pollers[i]);
+    return grace;
 }
 
-static bool have_all_left(const struct grace *grace, const struct poller_set *set, bool has_interrupted)
+/* With `outside_will_do`, a poller that is outside its queue table need not have answered. */
+static bool have_all_passed(struct peal_runtime *runtime, uint64_t sync, bool outside_will_do)
 {
-    for (uint32_t i = 0; i < set->poller_count; i++) {
-        const struct poller *poller = &set->pollers[i];
-        /* A direct poller changes hands under the lock. */
-        const bool is_vacant = i >= set->first_direct && !load_relaxed(&poller->owner);
+    bool passed = true;
+
+    runtime_lock(runtime);
+    for (uint32_t i = 0; passed && i < runtime->set.poller_count; i++) {
+        const struct poller *poller = &runtime->set.pollers[i];
+        /* A direct poller changes hands under the lock, so its next thread will see the change. */
+        const bool is_vacant = poller_is_direct(poller) && !load_relaxed(&poller->owner);
         /* Pairs with SYNC in poller.c. */
-        const bool has_answered = is_vacant || load_acquire(&poller->syncs_done) >= grace->sync;
-        if (!has_answered && (!has_interrupted || queue_table_is_entered(poller)))
-            return false;
+        passed = is_vacant || poller_is_mine(poller) || load_acquire(&poller->syncs_done) >= sync ||
+                 (outside_will_do && !queue_table_is_entered(poller));
     }
-    return true;
+    runtime_unlock(runtime);
+    return passed;
 }
 
-/* The first interruption shows who has entered. The second completes the accesses of those who have left. */
-bool grace_is_over(const struct grace *grace, const struct poller_set *set)
+bool grace_is_over(struct peal_runtime *runtime, struct grace grace, enum grace_goal goal)
 {
-    return have_all_left(grace, set, false) ||
-           (clock_now_ns() - grace->began_ns >= ANSWER_NS && interrupt_everyone() &&
-            have_all_left(grace, set, true) && interrupt_everyone());
+    if (have_all_passed(runtime, grace.sync, false))
+        return true;
+    if (clock_now_ns() - grace.began_ns < ANSWER_NS || !interrupt_everyone())
+        return false;
+    /* That interruption shows who is inside a table. The second completes the reads of those who have left.
+     */
+    return goal == GRACE_SEEN || (have_all_passed(runtime, grace.sync, true) && interrupt_everyone());
 }

@@ -1,15 +1,21 @@
 /*
- * Finds out, without waiting, when no poller can still be reading a replaced queue table. Runs on the control
- * thread.
+ * Grace periods: finds out, without waiting, when every poller has seen a change that was made under the
+ * runtime's lock. Any thread but a poller's.
  *
- * A poller that answers a message has left its table. So has one whose thread is busy elsewhere, and is seen
- * to be outside a read section. Where membarrier() is refused that cannot be seen, and only its answer
- * counts.
+ * A poller that answers a message has seen the change. One whose thread is busy elsewhere is interrupted with
+ * membarrier() instead. Where that call is refused, only answers count.
  */
 #ifndef PEAL_RUNTIME_CONTROL_GRACE_H
 #define PEAL_RUNTIME_CONTROL_GRACE_H
 
 #include "pollers/state/poller.h"
+
+struct peal_runtime;
+
+enum grace_goal {
+    GRACE_SEEN,       /* each poller's later loads see the change, and its earlier stores are visible */
+    GRACE_TABLE_LEFT, /* and no poller is still reading a queue table that the change replaced */
+};
 
 struct grace {
     uint64_t sync; /* the number of the message */
@@ -17,7 +23,8 @@ struct grace {
 };
 
 /* Under the runtime's lock. */
-void grace_begin(struct grace *grace, struct poller_set *set);
-bool grace_is_over(const struct grace *grace, const struct poller_set *set);
+struct grace grace_begin(struct poller_set *set);
+/* Takes the runtime's lock, but never holds it while it interrupts the pollers. */
+bool grace_is_over(struct peal_runtime *runtime, struct grace grace, enum grace_goal goal);
 
 #endif

@@ -70,13 +70,12 @@ static void free_condemned(struct peal_runtime *runtime)
         owner_free(owner_in(node));
 }
 
-/* Returns whether a grace is still under way. */
+/* Returns whether a grace period is still under way. */
 static bool follow_grace(struct peal_runtime *runtime)
 {
-    runtime_lock(runtime);
     const bool is_over =
-        !runtime->condemned_queue_tables.first || grace_is_over(&runtime->grace, &runtime->set);
-    runtime_unlock(runtime);
+        !runtime->condemned_queue_tables.first || grace_is_over(runtime, runtime->grace, GRACE_TABLE_LEFT);
+
     if (is_over)
         free_condemned(runtime);
     return !is_over;
@@ -115,7 +114,7 @@ static void sweep(struct timer *timer)
     if (!in_grace && runtime->replaced_queue_tables.first) {
         runtime->condemned_queue_tables = runtime->replaced_queue_tables;
         fifo_take_all(&runtime->replaced_queue_tables);
-        grace_begin(&runtime->grace, &runtime->set);
+        runtime->grace = grace_begin(&runtime->set);
         runtime->sweep_ns = FIRST_SWEEP_NS;
         again = true;
     }

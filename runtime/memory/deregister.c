@@ -1,20 +1,21 @@
-/*
- * Ends regions and grants, on the calling thread, without stopping a poller. The stages are those of enum
- * region_stage, and all but the pauses run under the lock.
- */
+/* Ends regions and grants, on the calling thread, without stopping a poller. See enum region_stage. */
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "pollers/poller/queue_table.h"
+#include "pollers/poller/untaken.h"
 #include "ring/base/cancel.h"
 #include "ring/base/clock.h"
 #include "runtime/control/state.h"
 #include "verbs/base/error.h"
-#include "verbs/base/thread.h"
 
-enum {
-    /* How long a poller has to answer before it is taken to be busy elsewhere, and is interrupted instead. */
-    ANSWER_NS = 1000000,
+/* The queue that must be flushed may be the caller's own, so no timeout makes the wait for that longer. */
+#define FLUSH_WAIT_NS PEAL_SECOND
+
+/* What the end of a region is waiting for. */
+enum obstacle {
+    OBSTACLE_NONE,
+    OBSTACLE_FLUSH,
+    OBSTACLE_POLLER,
 };
 
 int refuse_region(uint64_t id, bool is_grant)
@@ -34,39 +35,33 @@ void region_give_slot_back(struct peal_runtime *runtime, struct region *region)
     runtime_unlock(runtime);
 }
 
-static void begin_stage(struct peal_runtime *runtime, struct region *region, enum region_stage stage)
+/* Under the lock. */
+static void retire(struct peal_runtime *runtime, struct region *region)
 {
-    region->ending.stage = stage;
-    region->ending.since_ns = clock_now_ns();
-    /* Every poller is asked every time, so the number is the same for all. */
-    for (uint32_t i = 0; i < runtime->set.poller_count; i++)
-        region->ending.sync = poller_ask_sync(&runtime->set.pollers[i]);
+    region_retire(region);
+
+    const struct grace grace = grace_begin(&runtime->set);
+    region->ending.stage = REGION_RETIRED;
+    region->ending.sync = grace.sync;
+    region->ending.since_ns = grace.began_ns;
 }
 
-/* A direct poller may not be stepped for long, so it is waited for only if a ring holds something for it. */
-static bool may_have_flushed_work(const struct poller *poller)
+/* Under the lock. Retires a closed region, unless a submit ring holds an operation on it. */
+static enum obstacle try_to_retire(struct peal_runtime *runtime, struct region *region)
 {
-    const struct queue_table *queue_table = load_relaxed(&poller->queue_table);
+    const uint64_t id = load_relaxed(&region->slot.id);
 
-    for (uint32_t i = 0; queue_table && i < queue_table->count; i++)
-        if (ring_pair_has_untaken(queue_table->pairs[i]))
-            return true;
-    return false;
-}
-
-static bool all_answered(const struct peal_runtime *runtime, const struct region *region)
-{
     for (uint32_t i = 0; i < runtime->set.poller_count; i++) {
         const struct poller *poller = &runtime->set.pollers[i];
-        /* A direct poller changes hands under the lock, so its next thread will have seen all that we did. */
-        const bool is_vacant = i >= runtime->set.first_direct && !load_relaxed(&poller->owner);
-        const bool matters = region->ending.stage == REGION_CLOSED ? may_have_flushed_work(poller)
-                                                                   : !is_vacant && !poller_is_mine(poller);
-        /* Pairs with SYNC in poller.c. */
-        if (matters && load_acquire(&poller->syncs_done) < region->ending.sync)
-            return false;
+        const struct ring_pair *pair = untaken_find(poller, HANDLE_REGION, id);
+        /* The operation is unflushed if it is still there once the poller has taken all that was flushed. */
+        if (pair)
+            return ring_pair_has_untaken(pair) || untaken_find(poller, HANDLE_REGION, id) != pair
+                       ? OBSTACLE_POLLER
+                       : OBSTACLE_FLUSH;
     }
-    return true;
+    retire(runtime, region);
+    return OBSTACLE_NONE;
 }
 
 static bool is_held(const struct poller_set *set, uint32_t index)
@@ -78,23 +73,25 @@ static bool is_held(const struct poller_set *set, uint32_t index)
     return false;
 }
 
-static bool advance(struct peal_runtime *runtime, struct region *region)
+/* For the thread that has claimed the region, which alone changes its `ending`. */
+static enum obstacle advance(struct peal_runtime *runtime, struct region *region)
 {
     struct region_ending *ending = &region->ending;
 
     runtime_lock(runtime);
-    if (ending->stage == REGION_CLOSED && all_answered(runtime, region)) {
-        region_retire(region);
-        begin_stage(runtime, region, REGION_RETIRED);
-    }
-    if (ending->stage == REGION_RETIRED &&
-        (all_answered(runtime, region) ||
-         (clock_now_ns() - ending->since_ns > ANSWER_NS && interrupt_everyone())))
-        ending->stage = REGION_SEEN;
-    const bool done =
-        ending->stage == REGION_SEEN && !is_held(&runtime->set, id_index(load_relaxed(&region->slot.id)));
+    const enum obstacle obstacle =
+        ending->stage == REGION_CLOSED ? try_to_retire(runtime, region) : OBSTACLE_NONE;
     runtime_unlock(runtime);
-    return done;
+    if (obstacle != OBSTACLE_NONE)
+        return obstacle;
+    if (ending->stage == REGION_RETIRED) {
+        if (!grace_is_over(runtime, (struct grace){ending->sync, ending->since_ns}, GRACE_SEEN))
+            return OBSTACLE_POLLER;
+        runtime_lock(runtime);
+        ending->stage = REGION_SEEN;
+        runtime_unlock(runtime);
+    }
+    return is_held(&runtime->set, id_index(load_relaxed(&region->slot.id))) ? OBSTACLE_POLLER : OBSTACLE_NONE;
 }
 
 static int claim(struct peal_runtime *runtime, struct region *region, uint64_t id, bool is_grant)
@@ -105,10 +102,7 @@ static int claim(struct peal_runtime *runtime, struct region *region, uint64_t i
     const bool exists = load_relaxed(&region->slot.id) == id && (region->parent != NULL) == is_grant;
     if (exists && slot_is_open(&region->slot, id) && region->grant_count == 0) {
         store_relaxed(&region->slot.open, 0);
-        /* Nothing is ever submitted on a grant. */
-        if (is_grant)
-            region_retire(region);
-        begin_stage(runtime, region, is_grant ? REGION_RETIRED : REGION_CLOSED);
+        region->ending.stage = REGION_CLOSED;
     }
     if (exists && region->grant_count > 0)
         result = refuse(EBUSY, "the region has %u grants or prefetches; revoke the grants first",
@@ -123,6 +117,27 @@ static int claim(struct peal_runtime *runtime, struct region *region, uint64_t i
     return result;
 }
 
+static int await_end(struct peal_runtime *runtime, struct region *region, int64_t timeout_ns)
+{
+    const int64_t start_ns = clock_now_ns();
+
+    poller_set_step_mine(&runtime->set, NULL);
+    for (enum obstacle obstacle; (obstacle = advance(runtime, region)) != OBSTACLE_NONE;) {
+        const int64_t now_ns = clock_now_ns();
+        const bool is_late = now_ns >= deadline_from(start_ns, timeout_ns);
+
+        if (obstacle == OBSTACLE_FLUSH && (is_late || now_ns - start_ns >= FLUSH_WAIT_NS))
+            return refuse(is_late ? ETIME : EBUSY,
+                          "an operation on the region has not been flushed; flush its queue, and call again");
+        if (is_late)
+            return refuse(ETIME,
+                          "operations still use the region, or a direct poller that has some is not being "
+                          "stepped; call again");
+        runtime_pause(runtime, now_ns - start_ns);
+    }
+    return 0;
+}
+
 static int end_region(struct peal_runtime *runtime, uint64_t id, bool is_grant, int64_t timeout_ns)
 {
     int result = runtime_check_may_block(runtime);
@@ -133,19 +148,11 @@ static int end_region(struct peal_runtime *runtime, uint64_t id, bool is_grant, 
     struct region *region = region_at(&runtime->set.regions, id);
     if ((result = claim(runtime, region, id, is_grant)) < 0)
         return result;
-
-    const int64_t start_ns = clock_now_ns();
-    poller_set_step_mine(&runtime->set, NULL);
-    while (!advance(runtime, region)) {
-        const int64_t now_ns = clock_now_ns();
-        if (now_ns >= deadline_from(start_ns, timeout_ns)) {
-            runtime_lock(runtime);
-            region->ending.claimed = false;
-            runtime_unlock(runtime);
-            return refuse(ETIME, "operations still use the region, or a direct poller that may have some is "
-                                 "not being stepped; call again");
-        }
-        runtime_pause(runtime, now_ns - start_ns);
+    if ((result = await_end(runtime, region, timeout_ns)) < 0) {
+        runtime_lock(runtime);
+        region->ending.claimed = false;
+        runtime_unlock(runtime);
+        return result;
     }
     region_close(region);
     region_give_slot_back(runtime, region);

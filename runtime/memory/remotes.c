@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "pollers/poller/queue_table.h"
+#include "pollers/poller/untaken.h"
 #include "pollers/queue/checks.h"
 #include "ring/base/cancel.h"
 #include "ring/base/clock.h"
@@ -87,17 +87,6 @@ void remotes_free_all(struct channel_control *control)
         remote_free(control->runtime, container_of(node, struct remote, node));
 }
 
-/* Under the lock. */
-static bool is_in_a_submit_ring(const struct remote *remote)
-{
-    const struct queue_table *table = load_relaxed(&remote->home->poller->queue_table);
-
-    for (uint32_t i = 0; table && i < table->count; i++)
-        if (ring_pair_names_remote(table->pairs[i], id_index(load_relaxed(&remote->slot.id))))
-            return true;
-    return false;
-}
-
 /*
  * Under the lock. Tells the poller that a remote is unimported, unless it has yet to take in an operation on
  * it, which would then fail. A channel that has begun to end frees its remotes itself.
@@ -106,7 +95,8 @@ static void hand_to_poller(struct remote *remote)
 {
     const bool is_standing = load_relaxed(&remote->home->slot.open);
 
-    remote->lingers = is_standing && is_in_a_submit_ring(remote);
+    remote->lingers =
+        is_standing && untaken_find(remote->home->poller, HANDLE_REMOTE, load_relaxed(&remote->slot.id));
     if (is_standing && !remote->lingers) {
         mailbox_post(&remote->home->unimports, &remote->message);
         channel_control_command(remote->home->owner, COMMAND_UNIMPORT);

@@ -81,7 +81,7 @@ const char *peal_status_text(int status)
     case -EPROTONOSUPPORT:
         return "the peer is not peal, or is of another version";
     case -ESTALE:
-        return "a region or remote was given up between submit and flush";
+        return "a region or remote was given up during the submit";
     case -ESHUTDOWN:
         return "the peer closed the channel";
     case -EPIPE:

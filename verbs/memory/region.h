@@ -18,7 +18,7 @@ struct extent {
 
 enum region_stage {
     REGION_IN_USE,  /* or free */
-    REGION_CLOSED,  /* submitters refuse it, and the pollers are taking in what was flushed */
+    REGION_CLOSED,  /* submitters refuse it, and a submit ring may still hold operations on it */
     REGION_RETIRED, /* pollers refuse it too, once they see that */
     REGION_SEEN,    /* they have, so its holds can only fall */
 };

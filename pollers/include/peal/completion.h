@@ -56,7 +56,7 @@ struct peal_trace {
  *   -EREMOTEIO   the peer could not carry the request out, as when its receive was too small
  *   -EOPNOTSUPP  the device refused a plain peer's request, such as a send with invalidate
  *   -ETIMEDOUT   the peer's device did not answer
- *   -ESTALE      a region or remote was given up between submit and flush
+ *   -ESTALE      a region or remote was given up during the submit
  *   -ESHUTDOWN   the peer closed the channel
  *   -EPIPE       on shm, the peer closed it before it had taken every send, even one that succeeded
  *   -ECONNRESET  the peer went away without closing it, or closed it with its own operations unfinished

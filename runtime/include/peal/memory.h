@@ -107,12 +107,12 @@ PEAL_API int peal_grant(struct peal_runtime *runtime, struct peal_slice slice, u
 PEAL_API int peal_revoke(struct peal_runtime *runtime, struct peal_grant grant, int64_t timeout_ns);
 
 /**
- * Ends a region. New operations on it are refused at once, and flushed ones are waited for, posted
- * receives included. One that was submitted but not flushed fails with -ESTALE and ends its channel.
+ * Ends a region. New operations on it are refused at once. Those already submitted finish normally and are
+ * waited for, posted receives included.
  *
  * Returns 0 when neither this runtime nor a peer can touch the memory; -ETIME if operations still use it
- * after `timeout_ns`, in which case call again; -EBUSY if it has grants, or another thread is in this call
- * for it; or -ESTALE.
+ * after `timeout_ns`, in which case call again; -EBUSY if it has grants, if another thread is in this call
+ * for it, or if after a second an operation on it is still not flushed; or -ESTALE.
  *
  * Threads: any but a handler.
  */

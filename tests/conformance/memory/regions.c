@@ -190,18 +190,45 @@ PAIR_TEST(regions, deregistration_waits_for_posted_receives_but_not_for_reaping,
     EXPECT(b, PEAL_RECEIVE, -ECANCELED);
 }
 
-PAIR_TEST(regions, an_unflushed_operation_on_a_deregistered_region_fails)
+PAIR_TEST(regions, an_unflushed_operation_holds_its_regions_and_no_other)
 {
-    const struct memory source = end_alloc(a, 8, 0);
+    const struct memory first = end_alloc(a, 8, 0), second = end_alloc(a, 8, 0), unused = end_alloc(a, 8, 0);
+    const struct memory target = end_alloc(b, 16, PEAL_REMOTE_WRITE);
+    const struct peal_slice slices[] = {whole(first), whole(second)};
+    const struct peal_op write = {PEAL_WRITE, .remote = end_import(a, target), .slices = slices,
+                                  .slice_count = 2};
     struct end other = with_new_queue(a);
-    const int64_t ticket = OK(peal_send(other.queue, a->channel, whole(source), 0, 0));
 
-    OK(peal_deregister(a->runtime, source.region, PATIENCE_NS));
+    pattern_fill(first.bytes, 8, 1);
+    pattern_fill(second.bytes, 8, 2);
+    const int64_t ticket = OK(peal_submit(other.queue, &write, 1, NULL));
+    OK(peal_deregister(a->runtime, unused.region, PATIENCE_NS));
+    CHECK_REFUSED(peal_deregister(a->runtime, first.region, 0), ETIME, "flush");
+    CHECK_REFUSED(peal_deregister(a->runtime, second.region, GLANCE_NS), ETIME, "flush");
+    CHECK_EQ(peal_submit(other.queue, &write, 1, NULL), -ESTALE);
+
     peal_flush(other.queue);
-    CHECK_EQ(AWAIT_CLOSED(a), -ESTALE);
-    const struct peal_completion failure = WAIT(&other, ticket);
-    CHECK_EQ(failure.status, -ESTALE);
-    CHECK_EQ(failure.flags, PEAL_NEVER_SENT);
+    end_deregister(a, second.region);
+    end_deregister(a, first.region);
+    DONE(&other, ticket);
+    CHECK_DELIVERS(a);
+    CHECK_PATTERN(target.bytes, 8, 1);
+    CHECK_PATTERN(target.bytes + 8, 8, 2);
+}
+
+Test(regions, deregistration_does_not_wait_for_ever_for_the_callers_own_flush)
+{
+    struct pair pair;
+    struct end *a = &pair.a, *b = &pair.b;
+
+    pair_open(&pair, (struct variant){0}, PAIR_OPTIONS(.no_events = true));
+    const struct memory inbox = post_number_receives(b, 1);
+    CHECK_REFUSED(peal_deregister(b->runtime, inbox.region, PEAL_FOREVER), EBUSY, "flush");
+    DONE(a, send_number(a, 7, 0));
+    EXPECT(b, PEAL_RECEIVE, 0);
+    CHECK_EQ(number_at(inbox.bytes), 7);
+    OK(peal_deregister(b->runtime, inbox.region, PATIENCE_NS));
+    pair_close(&pair);
 }
 
 PAIR_TEST(regions, no_write_lands_after_deregistration_returns, .no_events = true)
@@ -239,19 +266,6 @@ PAIR_TEST(regions, flushed_operations_outlast_their_remote, .no_events = true)
         DONE(a, ticket);
         CHECK_EQ(number_at(target.bytes), 3);
     }
-}
-
-PAIR_TEST(regions, a_receive_behind_a_stale_one_keeps_its_place, .no_events = true)
-{
-    const struct memory gone = end_alloc(b, 8, 0);
-    const struct memory good = end_alloc(b, 8, 0);
-    struct end other = with_new_queue(b);
-
-    OK(peal_receive(other.queue, b->channel, whole(gone), 1, 0));
-    OK(peal_receive(other.queue, b->channel, whole(good), 2, 0));
-    OK(peal_deregister(b->runtime, gone.region, PATIENCE_NS));
-    CHECK_EQ(EXPECT(&other, PEAL_RECEIVE, -ESTALE).tag, 1);
-    CHECK_EQ(EXPECT(&other, PEAL_RECEIVE, -ECANCELED).tag, 2);
 }
 
 /* The second poller has once had work from the first one's queue, and then loses its thread. */

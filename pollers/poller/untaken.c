@@ -1,0 +1,66 @@
+/* Searches the handles that submitters note beside their submit rings. Any thread. */
+#include "pollers/poller/untaken.h"
+
+#include "pollers/poller/queue_table.h"
+#include "pollers/state/channel.h"
+
+/*
+ * Reads a word that a queue's thread writes with plain stores, which keep its submit short. The value matters
+ * only if the write happened before this search began.
+ */
+static OUT_OF_LINE __attribute__((no_sanitize("thread"))) uint32_t peek(const volatile uint32_t *word)
+{
+    return *word;
+}
+
+static bool names_region(const struct request *request, uint32_t shape, uint32_t slot)
+{
+    for (uint32_t i = 1; i < (shape & SHAPE_SLICE_COUNT); i++)
+        if (peek((const uint32_t *)(const void *)request->extras->payload + i) == slot)
+            return true;
+    return shape >> SHAPE_REGION_SHIFT == slot;
+}
+
+static bool names(const struct poller_set *set, const struct ring_pair *pair, uint32_t index,
+                  enum handle_kind kind, uint64_t id)
+{
+    const uint32_t shape = load_relaxed(&pair->handles[index].shape);
+    const uint64_t target = load_relaxed(&pair->handles[index].target);
+
+    if (kind == HANDLE_REGION)
+        return names_region(&pair->requests[index], shape, id_index(id));
+    if (!(shape & SHAPE_ONE_SIDED))
+        return kind == HANDLE_CHANNEL && target == id;
+    if (kind == HANDLE_REMOTE)
+        return target == id;
+
+    const struct remote *remote = remote_at(set, target);
+    return load_relaxed(&remote->slot.id) == target && load_relaxed(&remote->channel) == id;
+}
+
+const struct ring_pair *untaken_find(const struct poller *poller, enum handle_kind kind, uint64_t id)
+{
+    /* Pairs with TABLE in queue_table.c. */
+    const struct queue_table *table = load_acquire(&poller->queue_table);
+
+    for (uint32_t i = 0; table && i < table->count; i++) {
+        const struct ring_pair *pair = table->pairs[i];
+        const uint32_t taken = (uint32_t)load_acquire(&pair->taken);
+        const uint32_t untaken_bytes = peek(&pair->submit_writer.next) - taken;
+
+        for (uint32_t index = 1; untaken_bytes > 0 && index <= pair->record_count; index++)
+            /* Pairs with HANDLES in pollers/queue/submit.c. */
+            if (load_acquire(&pair->handles[index].end) - taken - 1 < untaken_bytes &&
+                names(poller->set, pair, index, kind, id))
+                return pair;
+    }
+    return NULL;
+}
+
+bool untaken_on_channel(struct poller *poller, uint64_t channel_id)
+{
+    queue_table_enter(poller);
+    const bool found = untaken_find(poller, HANDLE_CHANNEL, channel_id) != NULL;
+    queue_table_leave(poller);
+    return found;
+}
