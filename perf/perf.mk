@@ -2,7 +2,7 @@
 PERF_SOURCES := $(wildcard $(addprefix perf/,common/*.c common/*/*.c report/*.c tool/*.c tool/*/*.c))
 PERF_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out perf/tool/main.c,$(PERF_SOURCES)))
 # The tools read text as the library does, with their own copies of these, which the library does not export.
-PERF_TEXT_OBJECTS := $(patsubst %,$(BUILD)/obj/runtime/config/%.o,cpu_list quantity text)
+PERF_TEXT_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard runtime/text/*.c))
 PERF_LIBS := $(LINK_PEAL) -lhwloc -ljson-c -lm
 PEAL_PERF := $(BUILD)/bin/peal-perf
 

@@ -58,7 +58,7 @@ forbid "ring/ must know nothing of RDMA" ring/ '<infiniband/'
 # The benchmark sets the ring alone against other rings.
 exempt='perf/bench/shm/ring\.c ring/ring\.h'
 # The tools link their own copies of the files that read numbers, lists of CPUs and UTF-8.
-exempt+='|perf/common/[a-z]+\.c runtime/config/(cpu_list|quantity|text)\.h'
+exempt+='|perf/common/[a-z]+\.c runtime/text/\S+'
 forbid "the tools and examples use the library as any application would" 'perf/|docs/' "$library/" "\S+ $public|$exempt"
 forbid "only unit tests, the simulator and the model checks see private headers" tests/ "$library/|$inside_tests" \
 	"$inside_tests|\S+ $public"

@@ -1,7 +1,7 @@
 /* Parses, prints and picks cores, and pins threads to them. */
 #include "perf/common/cores.h"
 
-#include "runtime/config/cpu_list.h"
+#include "runtime/text/cpu_list.h"
 
 #include <errno.h>
 #include <hwloc.h>

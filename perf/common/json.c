@@ -2,7 +2,7 @@
 #include "perf/common/json.h"
 
 #include "perf/common/status.h"
-#include "runtime/config/text.h"
+#include "runtime/text/text.h"
 
 #include <limits.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Parses and prints numbers with units. */
 #include "perf/common/units.h"
 
-#include "runtime/config/quantity.h"
+#include "runtime/text/quantity.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -5,7 +5,6 @@
 #include <peal/runtime.h>
 
 #include "runtime/config/table.h"
-#include "runtime/config/text.h"
 
 struct draft {
     struct peal_config config;

@@ -2,7 +2,7 @@
 #ifndef PEAL_RUNTIME_CONFIG_FILE_H
 #define PEAL_RUNTIME_CONFIG_FILE_H
 
-#include "runtime/config/text.h"
+#include "runtime/text/text.h"
 
 /* The arguments of "%s%s". A long path loses its start, so that the cause still fits in the message. */
 #define PATH_SHOWN(path) path_tail(path) == (path) ? "" : "...", path_tail(path)

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/config/cpu_list.h"
 #include "runtime/config/intern.h"
-#include "runtime/config/text.h"
+#include "runtime/text/cpu_list.h"
+#include "runtime/text/text.h"
 #include "verbs/base/error.h"
 #include "verbs/device/host/target.h"
 

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "runtime/config/quantity.h"
 #include "runtime/config/table.h"
+#include "runtime/text/quantity.h"
 #include "verbs/base/error.h"
 
 enum {

@@ -2,7 +2,7 @@
 #ifndef PEAL_RUNTIME_CONFIG_KEY_H
 #define PEAL_RUNTIME_CONFIG_KEY_H
 
-#include "runtime/config/text.h"
+#include "runtime/config/setting.h"
 
 /* NULL if there is none. */
 const struct setting *key_find(struct span name);

@@ -2,7 +2,7 @@
 #ifndef PEAL_RUNTIME_CONFIG_SETTING_H
 #define PEAL_RUNTIME_CONFIG_SETTING_H
 
-#include "ring/base/compiler.h"
+#include "runtime/text/text.h"
 
 enum {
     AUTOMATIC = -1, /* a default that depends on the device, the peer or another option */
@@ -16,12 +16,6 @@ enum setting_kind {
     SETTING_SET,    /* any of `words`, as bits */
     SETTING_SWITCH, /* a `bit` that is set to depart from the default */
     SETTING_TEXT,
-};
-
-/* A list of these ends with NULL text. Of several with one value, the first is the one that is printed. */
-struct word {
-    const char *text;
-    int64_t value;
 };
 
 struct setting {

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "runtime/config/intern.h"
-#include "runtime/config/quantity.h"
+#include "runtime/text/quantity.h"
 #include "verbs/base/error.h"
 
 enum {

@@ -2,7 +2,7 @@
 #ifndef PEAL_RUNTIME_CONFIG_VALUE_H
 #define PEAL_RUNTIME_CONFIG_VALUE_H
 
-#include "runtime/config/text.h"
+#include "runtime/config/setting.h"
 
 enum {
     VALUE_TEXT_MAX = 1000, /* bytes in an option that is text */

@@ -11,9 +11,9 @@
 
 #include "ring/base/cancel.h"
 #include "ring/base/clock.h"
-#include "runtime/config/text.h"
 #include "runtime/control/attachment.h"
 #include "runtime/control/state.h"
+#include "runtime/text/text.h"
 #include "verbs/base/error.h"
 #include "verbs/net/socket.h"
 

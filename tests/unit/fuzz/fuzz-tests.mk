@@ -10,7 +10,7 @@ fuzzed = $(patsubst %.c,$(BUILD)/fuzz/obj/%.o,$(wildcard $(1)))
 
 # Only what reads input is built again. The rest of the library is linked as it is.
 FUZZED_LIBRARY := $(addprefix verbs/,wire.c endpoint.c error.c device/target.c) \
-	$(addprefix runtime/,address.c greeting.c socket.c door.c links.c handshake.c remotes.c options.c config/*.c)
+	$(addprefix runtime/,address.c greeting.c socket.c door.c links.c handshake.c remotes.c options.c config/*.c text/*.c)
 FUZZ_LIBRARY_OBJECTS := $(call fuzzed,$(FUZZED_LIBRARY) tests/unit/fuzz/common/frames.c) \
 	$(filter-out $(call objects_of,$(FUZZED_LIBRARY)),$(LIBRARY_OBJECTS))
 FUZZED_PERF := perf/common/json.c perf/report/*.c

@@ -1,6 +1,6 @@
 /* Lists of CPUs such as "2-3,8". The tools in perf/ link this too. */
-#ifndef PEAL_RUNTIME_CONFIG_CPU_LIST_H
-#define PEAL_RUNTIME_CONFIG_CPU_LIST_H
+#ifndef PEAL_RUNTIME_TEXT_CPU_LIST_H
+#define PEAL_RUNTIME_TEXT_CPU_LIST_H
 
 #include <stdint.h>
 

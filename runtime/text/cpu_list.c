@@ -1,12 +1,12 @@
 /* Reads a list of CPUs with hwloc, one range at a time, since a bitmap keeps no order. Any thread. */
-#include "runtime/config/cpu_list.h"
+#include "runtime/text/cpu_list.h"
 
 #include <errno.h>
 #include <hwloc.h>
 #include <sched.h>
 #include <string.h>
 
-#include "runtime/config/text.h"
+#include "runtime/text/text.h"
 
 enum {
     DIGITS_MAX = 4,

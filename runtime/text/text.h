@@ -1,8 +1,8 @@
 /* Pieces of text on their way in, and text that is being written. Nothing here depends on the locale. */
-#ifndef PEAL_RUNTIME_CONFIG_TEXT_H
-#define PEAL_RUNTIME_CONFIG_TEXT_H
+#ifndef PEAL_RUNTIME_TEXT_TEXT_H
+#define PEAL_RUNTIME_TEXT_TEXT_H
 
-#include "runtime/config/setting.h"
+#include "ring/base/compiler.h"
 
 enum {
     SPAN_SHOWN_BYTES = 60,
@@ -11,6 +11,12 @@ enum {
 struct span {
     const char *begin;
     const char *end;
+};
+
+/* A list of these ends with NULL text. Of several with one value, the first is the one that is printed. */
+struct word {
+    const char *text;
+    int64_t value;
 };
 
 /* The arguments of "%.*s", cut short so that the rest of a message still fits. */

@@ -1,5 +1,5 @@
 /* Reads a number with a unit in integers, so that neither rounding nor the locale can change it. */
-#include "runtime/config/quantity.h"
+#include "runtime/text/quantity.h"
 
 #include <inttypes.h>
 #include <peal/base.h>

@@ -1,5 +1,5 @@
 /* Trims, searches and matches spans, and appends to bounded buffers. */
-#include "runtime/config/text.h"
+#include "runtime/text/text.h"
 
 #include <errno.h>
 #include <iconv.h>

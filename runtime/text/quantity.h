@@ -1,9 +1,9 @@
 /* Sizes such as 4K and durations such as 1.5 s, read and written exactly. The tools in perf/ link this too.
  */
-#ifndef PEAL_RUNTIME_CONFIG_QUANTITY_H
-#define PEAL_RUNTIME_CONFIG_QUANTITY_H
+#ifndef PEAL_RUNTIME_TEXT_QUANTITY_H
+#define PEAL_RUNTIME_TEXT_QUANTITY_H
 
-#include "runtime/config/text.h"
+#include "runtime/text/text.h"
 
 enum reading {
     READING_GOOD,
