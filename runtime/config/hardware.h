@@ -2,7 +2,9 @@
 #ifndef PEAL_RUNTIME_CONFIG_HARDWARE_H
 #define PEAL_RUNTIME_CONFIG_HARDWARE_H
 
-#include "runtime/config/options.h"
+#include <stdint.h>
+
+#include "runtime/config/bounds.h"
 
 enum {
     DEVICE_TARGET_BYTES = 256,

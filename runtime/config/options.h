@@ -4,12 +4,8 @@
 
 #include <peal.h>
 
+#include "runtime/config/bounds.h"
 #include "verbs/base/sized.h"
-
-enum {
-    POLLERS_MAX = 256,
-    PEER_TIMEOUT_MIN_NS = 10000000,
-};
 
 /*
  * Each copies what the caller gave, which may be NULL, checks it, and fills in the defaults that are fixed. A

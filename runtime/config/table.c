@@ -1,9 +1,10 @@
 /* Every option, declared once. Defaults, checks, parsing, printing and the reference all come from here. */
 #include "runtime/config/table.h"
 
+#include <peal.h>
+
 #include "pollers/state/queue.h"
 #include "runtime/config/hardware.h"
-#include "runtime/config/options.h"
 
 /* clang-format off */
 #define FIELD(type, name, field) .key = #name, .field_name = #field, .offset = offsetof(struct type, field)

@@ -40,6 +40,23 @@ Test(files, untidy_ones_read_the_same_as_a_clean_one)
     check_untidy_files();
 }
 
+static void check_long_lines(void)
+{
+    char value[901] = "", text[8192];
+
+    memset(value, 'k', sizeof value - 1);
+    snprintf(text, sizeof text, "#%2000s port = 2\n%1000s%1000s = %s # %s\nsend_depth = 9", "", "device_key",
+             "", value, value);
+
+    const struct peal_config config = config_of(text);
+    CHECK_SAME_CONFIG(&config, PEAL_CONFIG(.device_key = value, .send_depth = 9));
+}
+
+Test(files, long_lines_are_read_whole)
+{
+    check_long_lines();
+}
+
 /* Only Debian's inih has these. */
 #pragma weak ini_max_line
 #pragma weak ini_allow_multiline
@@ -63,27 +80,17 @@ Test(files, the_applications_own_inih_settings_neither_matter_nor_change)
     ini_allow_inline_comments = false;
     ini_start_comment_prefixes = "!";
     check_untidy_files();
+    check_long_lines();
     CHECK_REFUSED(load_text(&config, "timestamps\n"), EINVAL, "expected key = value");
     CHECK(ini_max_line == 40 && ini_allow_multiline && !ini_allow_inline_comments);
     ini_max_line = 8;
     CHECK_REFUSED(load_text(&config, CLEAN), EINVAL, "inih");
 }
 
-Test(files, long_lines_are_read_whole)
-{
-    char value[901] = "", text[8192];
-
-    memset(value, 'k', sizeof value - 1);
-    snprintf(text, sizeof text, "#%2000s port = 2\n%1000s%1000s = %s # %s\nsend_depth = 9", "", "device_key",
-             "", value, value);
-
-    const struct peal_config config = config_of(text);
-    CHECK_SAME_CONFIG(&config, PEAL_CONFIG(.device_key = value, .send_depth = 9));
-}
-
 Test(files, a_comment_mark_inside_a_value_is_kept)
 {
     CHECK_TEXT(config_of("device_key = job#12;b # third").device_key, "job#12;b");
+    CHECK_TEXT(config_of("device_key \t =   a  \xc2\xa0 = b").device_key, "a  \xc2\xa0 = b");
     CHECK_TEXT(config_of("device_key = 'job #12 ; it''s' # third").device_key, "job #12 ; it's");
 }
 
@@ -111,7 +118,7 @@ Test(files, a_mistake_is_named_with_its_file_and_line_and_changes_nothing)
         {"port = 2\ndevice = mlx5_0, gpu:x\n", 2, "\"gpu:x\" must be"},
         {"port = 2\ndevice = mlx5_0,,mlx5_1\n", 2, "each of its targets"},
         {"port = 2\nport 2 # a = b\n", 2, "expected key = value"},
-        {"port                                                            x = 3\n", 1, "expected key"},
+        {"port                                                            x = 3\n", 1, "\"port x\" is not"},
         {"port = 2\n= 3\n", 2, "expected key = value"},
         {"[peal\nport = 2\n", 1, "expected key = value"},
         {"[peal] port = 2\n", 1, "expected key = value"},
