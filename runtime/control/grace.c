@@ -2,7 +2,6 @@
 #include "runtime/control/grace.h"
 
 #include "pollers/poller/queue_table.h"
-#include "runtime/control/state.h"
 #include "verbs/base/thread.h"
 
 enum {
@@ -21,30 +20,32 @@ struct grace grace_begin(struct poller_set *set)
 }
 
 /* With `outside_will_do`, a poller that is outside its queue table need not have answered. */
-static bool have_all_passed(struct peal_runtime *runtime, uint64_t sync, bool outside_will_do)
+static bool have_all_passed(const struct poller_set *set, pthread_mutex_t *lock, uint64_t sync,
+                            bool outside_will_do)
 {
     bool passed = true;
 
-    runtime_lock(runtime);
-    for (uint32_t i = 0; passed && i < runtime->set.poller_count; i++) {
-        const struct poller *poller = &runtime->set.pollers[i];
+    pthread_mutex_lock(lock);
+    for (uint32_t i = 0; passed && i < set->poller_count; i++) {
+        const struct poller *poller = &set->pollers[i];
         /* A direct poller changes hands under the lock, so its next thread will see the change. */
         const bool is_vacant = poller_is_direct(poller) && !load_relaxed(&poller->owner);
         /* Pairs with SYNC in poller.c. */
         passed = is_vacant || poller_is_mine(poller) || load_acquire(&poller->syncs_done) >= sync ||
                  (outside_will_do && !queue_table_is_entered(poller));
     }
-    runtime_unlock(runtime);
+    pthread_mutex_unlock(lock);
     return passed;
 }
 
-bool grace_is_over(struct peal_runtime *runtime, struct grace grace, enum grace_goal goal)
+bool grace_is_over(const struct poller_set *set, pthread_mutex_t *lock, struct grace grace,
+                   enum grace_goal goal)
 {
-    if (have_all_passed(runtime, grace.sync, false))
+    if (have_all_passed(set, lock, grace.sync, false))
         return true;
     if (clock_now_ns() - grace.began_ns < ANSWER_NS || !interrupt_everyone())
         return false;
     /* That interruption shows who is inside a table. The second completes the reads of those who have left.
      */
-    return goal == GRACE_SEEN || (have_all_passed(runtime, grace.sync, true) && interrupt_everyone());
+    return goal == GRACE_SEEN || (have_all_passed(set, lock, grace.sync, true) && interrupt_everyone());
 }

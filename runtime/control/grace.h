@@ -10,8 +10,6 @@
 
 #include "pollers/state/poller.h"
 
-struct peal_runtime;
-
 enum grace_goal {
     GRACE_SEEN,       /* each poller's later loads see the change, and its earlier stores are visible */
     GRACE_TABLE_LEFT, /* and no poller is still reading a queue table that the change replaced */
@@ -24,7 +22,8 @@ struct grace {
 
 /* Under the runtime's lock. */
 struct grace grace_begin(struct poller_set *set);
-/* Takes the runtime's lock, but never holds it while it interrupts the pollers. */
-bool grace_is_over(struct peal_runtime *runtime, struct grace grace, enum grace_goal goal);
+/* `lock` is the runtime's. This takes it, but never holds it while it interrupts the pollers. */
+bool grace_is_over(const struct poller_set *set, pthread_mutex_t *lock, struct grace grace,
+                   enum grace_goal goal);
 
 #endif

@@ -73,8 +73,8 @@ static void free_condemned(struct peal_runtime *runtime)
 /* Returns whether a grace period is still under way. */
 static bool follow_grace(struct peal_runtime *runtime)
 {
-    const bool is_over =
-        !runtime->condemned_queue_tables.first || grace_is_over(runtime, runtime->grace, GRACE_TABLE_LEFT);
+    const bool is_over = !runtime->condemned_queue_tables.first ||
+                         grace_is_over(&runtime->set, &runtime->lock, runtime->grace, GRACE_TABLE_LEFT);
 
     if (is_over)
         free_condemned(runtime);

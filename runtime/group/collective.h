@@ -15,6 +15,8 @@ struct collective {
     uint32_t (*advance)(const struct collective *collective);
 };
 
+/* Begins each public call that runs a collective. */
+int group_enter(struct peal_group *group);
 /* Enters the next epoch, unless this rank is still inside the last, and runs it. Failure sets the message. */
 int collective_run(const struct collective *collective, int64_t timeout_ns);
 

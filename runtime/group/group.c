@@ -1,6 +1,4 @@
 /* Opens, describes and closes groups, on the calling thread. */
-#include "runtime/group/group.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
 #define PEAL_RUNTIME_GROUP_MESH_H
 
 #include "runtime/group/address_book.h"
-#include "runtime/group/group.h"
+#include "runtime/group/state.h"
 
 /* Returns 0 when every rank has all its channels. Failure sets the message, and leaves what it has made. */
 int mesh_connect(struct peal_group *group, struct address_book *book,

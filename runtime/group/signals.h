@@ -3,7 +3,7 @@
 #define PEAL_RUNTIME_GROUP_SIGNALS_H
 
 #include "runtime/group/formats.h"
-#include "runtime/group/group.h"
+#include "runtime/group/state.h"
 
 enum {
     ROUNDS_MAX = 10,

@@ -85,7 +85,8 @@ static enum obstacle advance(struct peal_runtime *runtime, struct region *region
     if (obstacle != OBSTACLE_NONE)
         return obstacle;
     if (ending->stage == REGION_RETIRED) {
-        if (!grace_is_over(runtime, (struct grace){ending->sync, ending->since_ns}, GRACE_SEEN))
+        if (!grace_is_over(&runtime->set, &runtime->lock, (struct grace){ending->sync, ending->since_ns},
+                           GRACE_SEEN))
             return OBSTACLE_POLLER;
         runtime_lock(runtime);
         ending->stage = REGION_SEEN;

@@ -1,6 +1,6 @@
 /* A group's state. All of it belongs to the thread that is making a call on the group. */
-#ifndef PEAL_RUNTIME_GROUP_GROUP_H
-#define PEAL_RUNTIME_GROUP_GROUP_H
+#ifndef PEAL_RUNTIME_GROUP_STATE_H
+#define PEAL_RUNTIME_GROUP_STATE_H
 
 #include <peal.h>
 
@@ -45,8 +45,5 @@ struct peal_group {
     uint32_t *subset;   /* room to sort a barrier's members */
     struct list series; /* the most recently used last */
 };
-
-/* In collective.c. Begins every call that may wait. */
-int group_enter(struct peal_group *group);
 
 #endif
