@@ -21,6 +21,9 @@ enum {
     NIC_GID_TABLE_LENGTH = 32,
     NIC_MAX_WQE_BYTES = 1024,
     NIC_VIOLATION_BYTES = 200,
+    NIC_LONGEST_DELAY_STEPS =
+        32, /* a NIC that is not paused takes a step's turn every 20 microseconds at most */
+    NIC_STRONG_ORDERING = 3 << 5, /* in a WQE's fm_ce_se, in place of MLX5_WQE_CTRL_FENCE */
     NIC_FLUSH_VENDOR_SYNDROME = 0xf9,
 };
 
@@ -124,6 +127,17 @@ struct nic_settings {
      * executes before an earlier read has fetched its bytes.
      */
     bool overtake_reads;
+    /*
+     * A seed, or 0 for none. Requests start late, responses land late, CQEs lag, and writes, sends and
+     * atomics overtake unfenced reads and atomics. No delay is longer than NIC_LONGEST_DELAY_STEPS.
+     */
+    uint32_t disorder;
+    bool prompt_atomics; /* even so, an atomic executes on arrival, and only its response is late */
+    /*
+     * A write without immediate data may be placed after later ones, whatever their fences, unless they ask
+     * for strong ordering. It is acknowledged only once placed.
+     */
+    bool adaptive_routing;
     bool drop_empty_packets; /* a message without payload ends in a retry-exceeded error */
     bool reuse_qp_numbers;   /* a new queue pair takes the number that was freed last */
     bool reuse_keys;         /* a new MR takes the whole key that an MR of like size freed last */
@@ -168,7 +182,7 @@ enum nic_call {
 };
 
 struct nic_counters {
-    uint64_t work_requests;       /* send WQEs fetched */
+    uint64_t work_requests;       /* send WQEs taken */
     uint64_t doorbells;           /* exact when trapping; otherwise doorbell-record changes that were seen */
     uint64_t blueflame_doorbells; /* those of them that carried a whole WQE; when trapping only */
     uint64_t send_cqes;
@@ -176,13 +190,26 @@ struct nic_counters {
     uint64_t error_cqes; /* those of both kinds that report an error or a flush */
     uint64_t scattered_cqes;
     uint64_t fenced_requests;
-    uint64_t rnr_events; /* receiver-not-ready answers, counted at the sender */
+    uint64_t strongly_ordered_requests; /* those of them with NIC_STRONG_ORDERING */
+    uint64_t rnr_events;                /* receiver-not-ready answers, counted at the sender */
     uint64_t zero_length_segments;
     uint64_t largest_message;
     uint64_t masked_atomics; /* counted at the requester */
     uint64_t stale_packets;  /* requests and replies that were dropped for their PSN */
     uint64_t timeouts;       /* transmissions that got no answer, and that a retry could help */
     uint64_t page_faults;    /* those answered with RNR, counted at the responder */
+
+    /*
+     * With the doorbells and the CQEs above, these are what crosses the bus. Each is one WQE or one SGE,
+     * however long. A request's own QP counts its end, and the peer's QP the other.
+     */
+    uint64_t blueflame_wqes; /* not fetched, since a doorbell brought them and nothing else was new; when
+                                trapping */
+    uint64_t wqe_fetches;    /* work_requests less blueflame_wqes */
+    uint64_t receive_wqe_fetches;
+    uint64_t payload_reads;  /* none for inline data */
+    uint64_t payload_writes; /* none for data that is scattered to a CQE */
+    uint64_t cqe_writes;     /* send_cqes and receive_cqes together */
 
     /* For NIC_ALL only. */
     uint64_t arms;

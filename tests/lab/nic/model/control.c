@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/param.h>
 
 static void get_settings(struct nic_settings *settings)
 {
@@ -83,8 +84,14 @@ static int counters(uint32_t qp_number, struct nic_counters *counters)
     nic.counters.live_cqs = nic.live[OBJECT_CQ];
     nic.counters.live_qps = nic.live[OBJECT_QP];
     nic.counters.live_srqs = nic.live[OBJECT_SRQ];
-    if (!error)
+    if (!error) {
         *counters = qp ? qp->counters : nic.counters;
+        /* A doorbell shows itself to be a copy only with its second store, before or after the WQE is taken.
+         */
+        counters->wqe_fetches =
+            counters->work_requests - MIN(counters->work_requests, counters->blueflame_wqes);
+        counters->cqe_writes = counters->send_cqes + counters->receive_cqes;
+    }
     nic_unlock();
     return error;
 }
@@ -251,7 +258,7 @@ static void raise_device_event(enum ibv_event_type event)
     if (event == IBV_EVENT_PORT_ERR || event == IBV_EVENT_PORT_ACTIVE)
         nic.settings.port_down = event == IBV_EVENT_PORT_ERR;
     for (struct qp *qp = TAILQ_FIRST(&nic.qps); qp && fatal; qp = TAILQ_NEXT(qp, link))
-        responder_catch_up(qp);
+        deferral_catch_up(qp);
 
     /* The records of a dead context may be freed at any time, so they must not be watched. */
     rest_wake_all();

@@ -92,8 +92,8 @@ void atomic_order_reply(uint8_t *reply, uint32_t bytes);
 uint8_t *memory_translate(const struct object *pd, uint32_t key, uint64_t address, uint64_t bytes,
                           struct use use);
 void memory_place(uint8_t *target, const uint8_t *source, size_t bytes);
-void memory_scatter(const struct spans *spans, const uint8_t *source, size_t bytes);
-void memory_gather(const struct spans *spans, uint8_t *target);
+void memory_scatter(struct qp *qp, const struct spans *spans, const uint8_t *source, size_t bytes);
+void memory_gather(struct qp *qp, const struct spans *spans, uint8_t *target);
 
 /* cq.c */
 void cq_detach(struct cq *cq);
@@ -153,14 +153,33 @@ void requester_reset(struct qp *qp);
 /* responder.c */
 bool responder_run(struct qp *qp);
 void responder_take_request(const struct packet *request, const uint8_t *payload);
-bool responder_catch_up(struct qp *qp);
 void responder_give_up(struct qp *qp);
 void responder_reset(struct qp *qp);
+
+/* deferral.c */
+void deferral_write(struct qp *qp, const struct packet *request, uint8_t *target, const uint8_t *payload);
+void deferral_respond(struct qp *qp, const struct packet *request, uint8_t *memory);
+void deferral_complete(struct qp *qp, const struct completion *completion);
+void deferral_make_way(struct qp *qp, const struct packet *request);
+bool deferral_run(struct qp *qp);
+bool deferral_catch_up(struct qp *qp);
+bool deferral_is_pending(const struct qp *qp);
+void deferral_discard(struct qp *qp);
+
+/* disorder.c */
+void disorder_begin_pass(const struct pass *pass);
+bool disorder_is_waiting(void);
+bool disorder_tosses_heads(struct qp *qp);
+uint64_t disorder_turn_after(uint64_t turns);
+uint64_t disorder_draw_turn(struct qp *qp);
+bool disorder_is_due(uint64_t due_turn);
 
 /* fabric.c. fabric_wait() is called without the lock. */
 int fabric_join(void);
 void fabric_leave(void);
 bool fabric_send(const struct packet *packet, const uint8_t *payload);
+void fabric_answer(const struct packet *request, struct packet reply, const void *payload);
+void fabric_acknowledge(const struct packet *request, const void *response);
 bool fabric_receive(void);
 bool fabric_flush(void);
 void fabric_lock(void);

@@ -23,6 +23,8 @@ enum {
     DOORBELL_BYTES = 8,
     CQ_ARM_RECORD = 1,
     FIRST_PORT = 1,
+    FENCE_MODE = 7 << 5,  /* of a WQE's flags: a number, and no set of bits */
+    PLAIN_FENCE = 2 << 5, /* MLX5_WQE_CTRL_FENCE is this and the small fence together */
     MAX_ATOMIC_BYTES = 32,
     MAX_ATOMIC_OPERANDS = 4,
     JUNK = 0xa5, /* read as an opcode or a counter, this is none that a test would hit upon */
@@ -90,6 +92,7 @@ struct blueflame_register {
     bool half_in_flight;   /* a copy went to `half`, and no doorbell to the other since */
     unsigned half;         /* where the latest doorbell went */
     uint32_t qp_number;    /* whose it was; 0 if it was refused, or its copy has gone wrong */
+    bool names_next_wqe;   /* no other WQE was new, so a copy saves the fetch */
     uint32_t stored_bytes; /* how much has been stored since it began */
     uint32_t wqe_bytes;
     uint8_t wqe[NIC_MAX_WQE_BYTES]; /* as it was then: the ring may be reused before the copy ends */
@@ -131,7 +134,8 @@ struct cq {
 /* A request from the time that it is fetched until it is reported. */
 struct work {
     struct work *next;
-    uint64_t serial; /* of the transmission that awaits an answer, or 0 */
+    uint64_t serial;   /* of the transmission that awaits an answer, or 0 */
+    uint64_t due_turn; /* for its next stage */
     bool attempted;
     bool answered;
     uint8_t syndrome;
@@ -193,7 +197,7 @@ struct receive_queue {
     uint32_t psn;
     uint32_t fault_rnrs; /* answers given so far for the page fault in hand */
     struct late_write *late_write;
-    struct late_read *late_reads;
+    struct deferred *responses, *writes, *cqes;
 
     /* With a shared receive queue. */
     bool has_claim; /* a message has taken the WQE at `claim`, and has no CQE yet */
@@ -220,6 +224,7 @@ struct qp {
     bool scatters_responses;
     struct ibv_qp_attr attr;
     struct nic_gid source_gid;
+    uint64_t draws; /* of random numbers */
     uint32_t ece_requested, ece_options;
     uint32_t async_events;
 
@@ -293,6 +298,7 @@ struct spans {
     struct span {
         uint8_t *start;
         uint32_t bytes;
+        bool is_inline;
     } at[MAX_SEGMENTS];
 };
 
@@ -351,6 +357,16 @@ static inline bool has_response(uint8_t opcode)
 static inline bool is_send(uint8_t opcode)
 {
     return opcode == MLX5_OPCODE_SEND || opcode == MLX5_OPCODE_SEND_IMM;
+}
+
+static inline bool is_strongly_ordered(const struct work *work)
+{
+    return (work->flags & FENCE_MODE) == NIC_STRONG_ORDERING;
+}
+
+static inline bool is_fenced(const struct work *work)
+{
+    return (work->flags & FENCE_MODE) >= PLAIN_FENCE;
 }
 
 static inline bool is_implicit(const struct mr *mr)

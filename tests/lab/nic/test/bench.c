@@ -106,7 +106,9 @@ void open_end(struct end *end, struct end_options options)
     };
     struct mlx5dv_qp_init_attr mlx5_qp = {
         .comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
-        .create_flags = options.no_scatter ? MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE : 0,
+        .create_flags = options.no_scatter           ? MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE
+                        : options.scatters_responses ? MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE
+                                                     : 0,
     };
     end->qp = mlx5dv_create_qp(domain->context, &qp, &mlx5_qp);
     cr_assert(end->qp);

@@ -49,6 +49,7 @@ struct end_options {
     uint16_t cqe_bytes;
     bool signals_all;
     bool no_scatter;
+    bool scatters_responses; /* although not every request is signalled */
     bool timestamps;
 };
 

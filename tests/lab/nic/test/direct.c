@@ -71,6 +71,25 @@ Test(direct, a_nop_completes)
     cr_assert_eq(be32toh(first_cqe()->sop_drop_qpn), near.qp->qp_num);
 }
 
+Test(direct, only_strong_ordering_keeps_a_write_behind_another_under_adaptive_routing)
+{
+    CONFIGURE(adaptive_routing, true);
+    nic->pause();
+    for (unsigned strong = 0; strong < 2; strong++) {
+        bool passed = false;
+        take_over();
+        write_wqe(0, 1);
+        union wqe *flag = write_wqe(1, 1);
+        flag->remote.raddr = htobe64((uintptr_t)&far.words[1]);
+        flag->control.fm_ce_se |= strong ? NIC_STRONG_ORDERING : MLX5_WQE_CTRL_FENCE;
+        set_record(MLX5_SND_DBR, 2);
+        while (nic->step(2))
+            passed |= far.words[1] && !far.words[0];
+        cr_assert(far.words[0] && far.words[1] && passed == !strong);
+        cr_assert_eq(counters(near.qp->qp_num).strongly_ordered_requests, strong);
+    }
+}
+
 Test(direct, each_kind_of_malformed_wqe_is_named)
 {
     static const struct {
@@ -78,10 +97,15 @@ Test(direct, each_kind_of_malformed_wqe_is_named)
         uint8_t flipped;
         const char *words;
     } cases[] = {
-        {2, 1, "another index"},         {3, 0x70, "unknown opcode"},
-        {6, 1, "another queue pair"},    {7, 2, "too short"},
-        {7, 8, "past the doorbell"},     {11, 1, "unknown flags"},
-        {32, 0xc0, "beyond its stated"}, {35, 8, "byte count 0"},
+        {2, 1, "another index"},
+        {3, 0x70, "unknown opcode"},
+        {6, 1, "another queue pair"},
+        {7, 2, "too short"},
+        {7, 8, "past the doorbell"},
+        {11, 1, "unknown flags"},
+        {32, 0xc0, "beyond its stated"},
+        {35, 8, "byte count 0"},
+        {11, NIC_STRONG_ORDERING | MLX5_WQE_CTRL_FENCE, "unknown fence mode"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
         take_over();
@@ -179,6 +203,7 @@ Test(direct, trapping_counts_libmlx5s_doorbells_exactly)
     struct nic_counters seen = counters(near.qp->qp_num);
     cr_assert(seen.work_requests == 108 && seen.send_cqes == 101);
     cr_assert(seen.doorbells == 101 && seen.blueflame_doorbells == 100);
+    cr_assert(seen.blueflame_wqes == 100 && seen.wqe_fetches == 8 && seen.payload_reads == 8);
 }
 
 Test(direct, without_blueflame_only_plain_doorbells_are_right)

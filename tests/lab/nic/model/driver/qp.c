@@ -136,7 +136,7 @@ int qp_destroy(const struct command *command)
             qp->async_events - event_queue_withdraw(command->context->async_events, qp->user_handle),
     };
     COMMAND_WRITE(command, UVERBS_ATTR_DESTROY_QP_RESP, response);
-    responder_catch_up(qp);
+    deferral_catch_up(qp);
     responder_give_up(qp);
     doorbell_check_last_copy(qp);
     object_release(&qp->object);
@@ -314,7 +314,7 @@ int qp_modify(const struct command *command)
         return EINVAL;
 
     rest_wake(qp);
-    responder_catch_up(qp);
+    deferral_catch_up(qp);
     if (mask & IBV_QP_AV) {
         attr.ah_attr = address_from_kernel(&request.dest);
         qp->source_gid = request.dest.is_global

@@ -170,7 +170,7 @@ int mr_destroy(const struct command *command)
     /* Nothing may touch the memory once this returns, not even an access that was put off. */
     for (struct qp *qp = TAILQ_FIRST(&nic.qps); qp; qp = TAILQ_NEXT(qp, link))
         if (qp->pd == mr->pd)
-            responder_catch_up(qp);
+            deferral_catch_up(qp);
     object_release(&mr->object);
     return 0;
 }

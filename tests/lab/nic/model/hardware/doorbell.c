@@ -119,6 +119,7 @@ static void ring(struct uar *uar, struct blueflame_register *reg, unsigned half,
         return;
     }
     reg->qp_number = number;
+    reg->names_next_wqe = index == qp->send.posted;
     qp->send.posted = record;
 }
 
@@ -155,6 +156,8 @@ static void continue_copy(const struct uar *uar, struct blueflame_register *reg,
     }
     if (offset == DOORBELL_BYTES) {
         COUNT(qp, blueflame_doorbells);
+        if (reg->names_next_wqe)
+            COUNT(qp, blueflame_wqes);
         reg->half_in_flight = true;
     }
     reg->stored_bytes += DOORBELL_BYTES;

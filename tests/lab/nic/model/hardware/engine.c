@@ -99,6 +99,7 @@ bool engine_pass(struct pass pass)
         if (!cq->object.context->dead)
             moved |= cq_watch_arm_record(cq);
 
+    disorder_begin_pass(&pass);
     rest_call_roll(&pass);
     /* Responders run first, so that what they put off in one pass stays undone until the next. */
     for (struct qp *qp = TAILQ_FIRST(&nic.awake); qp; qp = TAILQ_NEXT(qp, awake_link))
@@ -109,7 +110,8 @@ bool engine_pass(struct pass pass)
         if (!qp->object.context->dead)
             moved |= requester_run(qp, &pass);
     moved |= fabric_flush();
-    return moved;
+    /* A step brings what is put off nearer. The NIC's own thread may as well sleep until then. */
+    return moved || (pass.expires_timers && disorder_is_waiting());
 }
 
 /*

@@ -188,6 +188,20 @@ bool fabric_send(const struct packet *packet, const uint8_t *payload)
     return true;
 }
 
+void fabric_answer(const struct packet *request, struct packet reply, const void *payload)
+{
+    reply.is_answer = true;
+    reply.serial = request->serial;
+    reply.source_qp = request->destination_qp;
+    reply.destination_qp = request->source_qp;
+    fabric_send(&reply, payload);
+}
+
+void fabric_acknowledge(const struct packet *request, const void *response)
+{
+    fabric_answer(request, (struct packet){.payload_bytes = response ? request->length : 0}, response);
+}
+
 bool fabric_flush(void)
 {
     bool moved = false;

@@ -36,18 +36,22 @@ void memory_place(uint8_t *target, const uint8_t *source, size_t bytes)
     }
 }
 
-void memory_scatter(const struct spans *spans, const uint8_t *source, size_t bytes)
+void memory_scatter(struct qp *qp, const struct spans *spans, const uint8_t *source, size_t bytes)
 {
     for (unsigned i = 0; i < spans->count && bytes; i++) {
         size_t part = MIN(bytes, spans->at[i].bytes);
         memory_place(spans->at[i].start, source, part);
+        COUNT(qp, payload_writes);
         source += part;
         bytes -= part;
     }
 }
 
-void memory_gather(const struct spans *spans, uint8_t *target)
+void memory_gather(struct qp *qp, const struct spans *spans, uint8_t *target)
 {
-    for (unsigned i = 0; i < spans->count; i++)
+    for (unsigned i = 0; i < spans->count; i++) {
         target = mempcpy(target, spans->at[i].start, spans->at[i].bytes);
+        if (!spans->at[i].is_inline)
+            COUNT(qp, payload_reads);
+    }
 }

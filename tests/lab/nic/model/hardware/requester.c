@@ -56,6 +56,7 @@ static bool fetch(struct qp *qp)
 
     while (queue->fetched != queue->posted) {
         struct work *work = wqe_fetch(qp);
+        work->due_turn = disorder_draw_turn(qp);
         *(queue->oldest ? &queue->newest->next : &queue->oldest) = work;
         queue->newest = work;
         if (!queue->unfinished)
@@ -75,8 +76,10 @@ static bool must_wait(const struct qp *qp, const struct work *work)
         return true;
     if (has_response(work->opcode) && queue->responses_in_flight >= MAX(1U, qp->attr.max_rd_atomic))
         return true;
-    return queue->responses_in_flight &&
-           (work->flags & MLX5_WQE_CTRL_FENCE || (!is_read && !nic.settings.overtake_reads));
+    if (!disorder_is_due(work->due_turn) || (is_strongly_ordered(work) && queue->in_flight))
+        return true;
+    bool overtakes = is_read || nic.settings.overtake_reads || nic.settings.disorder;
+    return queue->responses_in_flight && (is_fenced(work) || !overtakes);
 }
 
 static void inject(struct fault *fault, struct work *work)
@@ -91,8 +94,10 @@ static void note_first_attempt(struct qp *qp, struct work *work)
     inject(&qp->fault, work);
     inject(&nic.fault, work);
     wqe_log_add(qp, false, work->wqe, work->wqe_bytes);
-    if (work->flags & MLX5_WQE_CTRL_FENCE)
+    if (is_fenced(work))
         COUNT(qp, fenced_requests);
+    if (is_strongly_ordered(work))
+        COUNT(qp, strongly_ordered_requests);
     if (is_masked_atomic(work->opcode))
         COUNT(qp, masked_atomics);
     qp->counters.largest_message = MAX(qp->counters.largest_message, work->length);
@@ -124,7 +129,7 @@ static void transmit(struct qp *qp, struct work *work, const struct spans *sourc
 
     uint8_t *payload = allocate(request.payload_bytes);
     if (request.payload_bytes)
-        memory_gather(source, payload);
+        memory_gather(qp, source, payload);
     /* A peer in this process answers before fabric_send() returns. */
     if (!port_carries(qp, &request) || !fabric_send(&request, payload)) {
         struct packet silence = {
@@ -222,8 +227,10 @@ void requester_take_answer(const struct packet *answer, const uint8_t *payload)
     work->syndrome = answer->syndrome;
     if (!answer->syndrome)
         qp->send.retries = qp->send.rnr_retries = 0;
-    if (answer->payload_bytes)
+    if (answer->payload_bytes) {
         work->response = memcpy(allocate(answer->payload_bytes), payload, answer->payload_bytes);
+        work->due_turn = disorder_draw_turn(qp);
+    }
 }
 
 void requester_lose_node(uint32_t node)
@@ -240,7 +247,7 @@ void requester_lose_node(uint32_t node)
 }
 
 /* Leaves the response with the request if it is to travel in the CQE. */
-static uint8_t land_response(const struct qp *qp, struct work *work)
+static uint8_t land_response(struct qp *qp, struct work *work)
 {
     struct spans target;
     uint8_t syndrome = wqe_local_memory(qp, work, &target);
@@ -253,7 +260,7 @@ static uint8_t land_response(const struct qp *qp, struct work *work)
         cq_can_scatter(qp->send_cq, work->length))
         return 0;
 
-    memory_scatter(&target, work->response, work->length);
+    memory_scatter(qp, &target, work->response, work->length);
     free(work->response);
     work->response = NULL;
     return 0;
@@ -266,10 +273,12 @@ static bool finish(struct qp *qp)
     struct work *work;
     while (qp->attr.qp_state == IBV_QPS_RTS && (work = queue->unfinished) && work->answered &&
            !work->syndrome) {
-        if (has_response(work->opcode) && is_held(qp, NIC_HOLD_RESPONSES))
+        if ((has_response(work->opcode) && is_held(qp, NIC_HOLD_RESPONSES)) ||
+            !disorder_is_due(work->due_turn))
             break;
         if (work->response && (work->syndrome = land_response(qp, work)))
             break;
+        work->due_turn = disorder_draw_turn(qp);
         queue->unfinished = work->next;
         queue->in_flight--;
         queue->responses_in_flight -= has_response(work->opcode);
@@ -303,7 +312,7 @@ static bool report_oldest(struct qp *qp)
     }
 
     if (syndrome || work->flags & MLX5_WQE_CTRL_CQ_UPDATE) {
-        if (is_held(qp, NIC_HOLD_SEND_CQES))
+        if (is_held(qp, NIC_HOLD_SEND_CQES) || !disorder_is_due(work->due_turn))
             return false;
         if (syndrome)
             qp->attr.qp_state = IBV_QPS_ERR;

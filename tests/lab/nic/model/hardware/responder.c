@@ -5,20 +5,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-/* The first part of a write that has been acknowledged already. */
-struct late_write {
-    uint8_t *target;
-    size_t length;
-    uint8_t bytes[];
-};
-
-/* A read that has been accepted, and has yet to fetch its bytes. */
-struct late_read {
-    struct late_read *next;
-    struct packet request;
-    const uint8_t *source;
-};
-
 /* A request that NIC_HOLD_ARRIVAL has stopped. */
 struct stalled_request {
     struct stalled_request *next;
@@ -26,23 +12,9 @@ struct stalled_request {
     uint8_t payload[];
 };
 
-static void answer(const struct packet *request, struct packet reply, const void *payload)
-{
-    reply.is_answer = true;
-    reply.serial = request->serial;
-    reply.source_qp = request->destination_qp;
-    reply.destination_qp = request->source_qp;
-    fabric_send(&reply, payload);
-}
-
-static void acknowledge(const struct packet *request, const void *response)
-{
-    answer(request, (struct packet){.payload_bytes = response ? request->length : 0}, response);
-}
-
 static void refuse(const struct packet *request, uint8_t syndrome)
 {
-    answer(request, (struct packet){.syndrome = syndrome}, NULL);
+    fabric_answer(request, (struct packet){.syndrome = syndrome}, NULL);
 }
 
 /* With no receive WQE to report it on, the responder's side of an error is an asynchronous event. */
@@ -51,35 +23,6 @@ static void refuse_and_fail(struct qp *qp, const struct packet *request, uint8_t
     qp->attr.qp_state = IBV_QPS_ERR;
     qp_raise(qp, syndrome == SYNDROME(REMOTE_ACCESS_ERR) ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
     refuse(request, syndrome);
-}
-
-static bool place_late_write(struct receive_queue *queue)
-{
-    struct late_write *write = queue->late_write;
-    if (!write)
-        return false;
-    memory_place(write->target, write->bytes, write->length);
-    queue->late_write = NULL;
-    free(write);
-    return true;
-}
-
-static bool serve_late_reads(struct receive_queue *queue)
-{
-    bool any = queue->late_reads;
-    while (queue->late_reads) {
-        struct late_read *read = queue->late_reads;
-        queue->late_reads = read->next;
-        acknowledge(&read->request, read->source);
-        free(read);
-    }
-    return any;
-}
-
-bool responder_catch_up(struct qp *qp)
-{
-    bool placed = place_late_write(&qp->receive);
-    return serve_late_reads(&qp->receive) || placed;
 }
 
 static uint16_t receives_posted(struct qp *qp)
@@ -115,7 +58,7 @@ static void execute_send(struct qp *qp, const struct packet *request, const uint
         completion.kind = MLX5_CQE_RESP_ERR;
         refuse(request, completion.syndrome == SYNDROME(LOCAL_LENGTH_ERR) ? SYNDROME(REMOTE_INVAL_REQ_ERR)
                                                                           : SYNDROME(REMOTE_OP_ERR));
-        cq_complete(qp, &completion);
+        deferral_complete(qp, &completion);
         return;
     }
 
@@ -127,35 +70,16 @@ static void execute_send(struct qp *qp, const struct packet *request, const uint
     if (is_scattered(qp, request))
         completion.scattered = payload;
     else
-        memory_scatter(&target, payload, request->length);
-    acknowledge(request, NULL);
-    cq_complete(qp, &completion);
-}
-
-/* The split falls between aligned words, which a device writes whole. */
-static void place_out_of_order(struct qp *qp, uint8_t *target, const uint8_t *payload, size_t length)
-{
-    uintptr_t middle = roundup((uintptr_t)target + (length + 1) / 2, sizeof(uint64_t));
-    size_t late = MIN(length, middle - (uintptr_t)target);
-    memory_place(target + late, payload + late, length - late);
-
-    struct late_write *write = allocate(sizeof *write + late);
-    write->target = target;
-    write->length = late;
-    memcpy(write->bytes, payload, late);
-    qp->receive.late_write = write;
+        memory_scatter(qp, &target, payload, request->length);
+    fabric_acknowledge(request, NULL);
+    deferral_complete(qp, &completion);
 }
 
 static void execute_write(struct qp *qp, const struct packet *request, uint8_t *target,
                           const uint8_t *payload)
 {
-    bool notifies = request->opcode == MLX5_OPCODE_RDMA_WRITE_IMM;
-    if (nic.settings.late_placement && !notifies && request->length)
-        place_out_of_order(qp, target, payload, request->length);
-    else
-        memory_place(target, payload, request->length);
-    acknowledge(request, NULL);
-    if (!notifies)
+    deferral_write(qp, request, target, payload);
+    if (request->opcode != MLX5_OPCODE_RDMA_WRITE_IMM)
         return;
 
     struct completion completion = {
@@ -166,28 +90,7 @@ static void execute_write(struct qp *qp, const struct packet *request, uint8_t *
         .solicited = request->solicited,
     };
     wqe_skip_receive(qp);
-    cq_complete(qp, &completion);
-}
-
-static void execute_read(struct qp *qp, const struct packet *request, const uint8_t *source)
-{
-    if (!nic.settings.overtake_reads) {
-        acknowledge(request, source);
-        return;
-    }
-
-    struct late_read **end = &qp->receive.late_reads;
-    while (*end)
-        end = &(*end)->next;
-    *end = allocate(sizeof **end);
-    **end = (struct late_read){.request = *request, .source = source};
-}
-
-static void execute_atomic(const struct packet *request, void *target)
-{
-    uint8_t old[MAX_ATOMIC_BYTES];
-    atomic_execute(request, target, old);
-    acknowledge(request, old);
+    deferral_complete(qp, &completion);
 }
 
 static void execute_one_sided(struct qp *qp, const struct packet *request, const uint8_t *payload)
@@ -201,10 +104,8 @@ static void execute_one_sided(struct qp *qp, const struct packet *request, const
     /* The key of an empty request is not checked. */
     if (!(qp->attr.qp_access_flags & access) || (!memory && request->length))
         refuse_and_fail(qp, request, SYNDROME(REMOTE_ACCESS_ERR));
-    else if (access == IBV_ACCESS_REMOTE_ATOMIC)
-        execute_atomic(request, memory);
-    else if (access == IBV_ACCESS_REMOTE_READ)
-        execute_read(qp, request, memory);
+    else if (has_response(request->opcode))
+        deferral_respond(qp, request, memory);
     else
         execute_write(qp, request, memory, payload);
 }
@@ -248,12 +149,12 @@ static bool admit(struct qp *qp, const struct packet *request)
     bool is_alive = qp && !qp->object.context->dead && qp->attr.qp_state != IBV_QPS_ERR;
     silence.may_retry = is_alive && (qp->attr.qp_state < IBV_QPS_RTR || qp_link_is_down(qp));
     if (!is_alive || silence.may_retry || !port_carries(qp, request) || !port_connects(qp, request)) {
-        answer(request, silence, NULL);
+        fabric_answer(request, silence, NULL);
         return false;
     }
     if (request->psn != qp->receive.psn) {
         COUNT(qp, stale_packets);
-        answer(request, silence, NULL);
+        fabric_answer(request, silence, NULL);
         return false;
     }
 
@@ -264,7 +165,7 @@ static bool admit(struct qp *qp, const struct packet *request)
             .may_retry = true,
             .rnr_timer = qp->attr.min_rnr_timer,
         };
-        answer(request, not_ready, NULL);
+        fabric_answer(request, not_ready, NULL);
         return false;
     }
     return true;
@@ -298,7 +199,7 @@ void responder_take_request(const struct packet *request, const uint8_t *payload
     }
 
     qp->receive.psn = psn_after(request);
-    place_late_write(&qp->receive);
+    deferral_make_way(qp, request);
     if (!is_valid(qp, request))
         refuse_and_fail(qp, request, SYNDROME(REMOTE_INVAL_REQ_ERR));
     else if (is_send(request->opcode))
@@ -349,10 +250,11 @@ static bool leave_shared_queue(struct qp *qp)
 
 bool responder_run(struct qp *qp)
 {
-    bool moved = responder_catch_up(qp);
+    bool moved = deferral_run(qp);
     moved |= resume_stalled(qp);
     if (qp->attr.qp_state != IBV_QPS_ERR || is_held(qp, NIC_HOLD_FLUSH))
         return moved;
+    moved |= deferral_catch_up(qp);
     if (qp->srq)
         return (!nic.settings.silent_srq_errors && leave_shared_queue(qp)) || moved;
 
@@ -367,15 +269,11 @@ bool responder_run(struct qp *qp)
 void responder_reset(struct qp *qp)
 {
     struct receive_queue *queue = &qp->receive;
-    for (struct late_read *read = queue->late_reads, *next; read; read = next) {
-        next = read->next;
-        free(read);
-    }
+    deferral_discard(qp);
     for (struct stalled_request *stalled = queue->stalled, *next; stalled; stalled = next) {
         next = stalled->next;
         free(stalled);
     }
-    free(queue->late_write);
     *queue = (struct receive_queue){
         .entries = queue->entries,
         .entry_count = queue->entry_count,

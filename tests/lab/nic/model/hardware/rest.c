@@ -59,7 +59,8 @@ void rest_wake_all(void)
 static void rest_if_idle(struct qp *qp)
 {
     uint64_t records = read_both(qp->record);
-    bool busy = qp->stirred || records != qp->records_seen || qp->send.oldest || qp->receive.stalled;
+    bool busy = qp->stirred || records != qp->records_seen || qp->send.oldest || qp->receive.stalled ||
+                deferral_is_pending(qp);
     qp->records_seen = records;
     qp->stirred = qp->send.oldest;
     if (busy)

@@ -10,8 +10,7 @@ enum {
     SMALLEST_MASKED_MODIFIER = 8, /* 4 bytes; each one above it doubles the size */
     LARGEST_MASKED_MODIFIER = 11,
     INLINE_HEADER_BYTES = sizeof(struct mlx5_wqe_inl_data_seg),
-    KNOWN_FLAGS = MLX5_WQE_CTRL_CQ_UPDATE | MLX5_WQE_CTRL_SOLICITED | MLX5_WQE_CTRL_FENCE |
-                  MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE,
+    KNOWN_FLAGS = MLX5_WQE_CTRL_CQ_UPDATE | MLX5_WQE_CTRL_SOLICITED | FENCE_MODE,
 };
 
 struct receive {
@@ -119,6 +118,8 @@ static uint8_t check_control(const struct qp *qp, const struct work *work,
         return malformed(qp, work, "has an unknown opcode");
     if (work->flags & ~KNOWN_FLAGS)
         return malformed(qp, work, "has unknown flags");
+    if ((work->flags & FENCE_MODE) > MLX5_WQE_CTRL_FENCE)
+        return malformed(qp, work, "has an unknown fence mode");
     if (work->wqe_bytes < work->data_offset)
         return malformed(qp, work, "is too short for its opcode");
     if (work->wqe_bytes > nic.settings.max_wqe_bytes)
@@ -201,9 +202,9 @@ void wqe_describe(const struct work *work, struct packet *request)
         memcpy(request->operands, remote + 1, atomic_operand_bytes(work->opcode, work->atomic_bytes));
 }
 
-static bool add_span(struct spans *spans, uint8_t *start, uint32_t bytes)
+static bool add_span(struct spans *spans, uint8_t *start, uint32_t bytes, bool is_inline)
 {
-    spans->at[spans->count++] = (struct span){start, bytes};
+    spans->at[spans->count++] = (struct span){start, bytes, is_inline};
     spans->bytes += bytes;
     return start;
 }
@@ -213,7 +214,7 @@ static bool add_segment(struct spans *spans, const struct object *pd, const stru
 {
     uint32_t bytes = be32toh(segment->byte_count);
     return add_span(spans, memory_translate(pd, be32toh(segment->lkey), be64toh(segment->addr), bytes, use),
-                    bytes);
+                    bytes, false);
 }
 
 /* Keys are checked at each use and never remembered, since a region may be deregistered at any time. */
@@ -226,7 +227,7 @@ uint8_t wqe_local_memory(const struct qp *qp, struct work *work, struct spans *s
     for (uint32_t offset = work->data_offset; offset < work->wqe_bytes;) {
         uint32_t byte_count = be32toh(segment_at(work, offset)->byte_count);
         if (byte_count & MLX5_INLINE_SEG)
-            add_span(spans, work->wqe + offset + INLINE_HEADER_BYTES, byte_count & ~MLX5_INLINE_SEG);
+            add_span(spans, work->wqe + offset + INLINE_HEADER_BYTES, byte_count & ~MLX5_INLINE_SEG, true);
         else if (!add_segment(spans, qp->pd, segment_at(work, offset), use))
             return SYNDROME(LOCAL_PROT_ERR);
         offset += segment_size(byte_count);
@@ -268,6 +269,7 @@ static struct receive take_receive(struct qp *qp)
 {
     wqe_next_receive(qp);
     struct receive wqe = peek_receive(qp);
+    COUNT(qp, receive_wqe_fetches);
     qp->receive.has_claim = false;
     qp->receive.consumed += !qp->srq;
     wqe_log_add(qp, true, wqe.segments, MIN(wqe.count + 1, wqe.capacity) * SEGMENT_BYTES);
