@@ -4,7 +4,7 @@ JOBS := $(shell nproc)
 SUBMAKE_FLAGS = --no-print-directory $(if $(findstring jobserver,$(MAKEFLAGS)),,-j$(JOBS))
 
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(1)))
-SUPPORT_OBJECTS := $(call objects_of,tests/support/*.c)
+SUPPORT_OBJECTS := $(call objects_of,tests/support/*.c tests/support/process/*.c)
 # For programs with a main of their own.
 PLAIN_SUPPORT_OBJECTS := $(filter-out %/suite.o,$(SUPPORT_OBJECTS))
 

@@ -1,5 +1,5 @@
 /* Closing a channel whose handshake is still under way. */
-#include "tests/conformance/meeting.h"
+#include "tests/conformance/listening.h"
 
 PAIR_TEST(early_close, a_drain_waits_for_the_handshake, .prepared = true)
 {

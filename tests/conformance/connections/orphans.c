@@ -1,5 +1,5 @@
 /* A server is killed while a child that it forked lives on, with copies of its descriptors. */
-#include "tests/conformance/meeting.h"
+#include "tests/conformance/listening.h"
 #include "tests/support/concurrent.h"
 
 #include <signal.h>

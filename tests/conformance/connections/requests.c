@@ -1,5 +1,5 @@
 /* Connecting without waiting, private data, and listeners that let the application decide. */
-#include "tests/conformance/meeting.h"
+#include "tests/conformance/listening.h"
 
 #include <poll.h>
 

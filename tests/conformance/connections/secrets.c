@@ -1,5 +1,5 @@
 /* Runtimes with a secret_file, on every kind of address. */
-#include "tests/conformance/meeting.h"
+#include "tests/conformance/listening.h"
 #include "tests/support/secret.h"
 
 Test(secrets, holders_of_one_secret_connect_whatever_its_line_end)

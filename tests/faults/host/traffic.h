@@ -2,7 +2,7 @@
 #ifndef PEAL_TESTS_FAULTS_HOST_TRAFFIC_H
 #define PEAL_TESTS_FAULTS_HOST_TRAFFIC_H
 
-#include "tests/support/rig/census.h"
+#include "tests/support/process/census.h"
 #include "tests/support/rig/server.h"
 #include "tests/support/suite.h"
 

@@ -1,7 +1,7 @@
 /* A resource limit gives an error that names it, and never a signal. */
 #include "tests/faults/memory/host.h"
 #include "tests/support/concurrent.h"
-#include "tests/support/privileges.h"
+#include "tests/support/process/privileges.h"
 #include "tests/support/suite.h"
 
 #include <string.h>

@@ -2,7 +2,7 @@
 #include "tests/faults/resources/ledger.h"
 
 #include "tests/support/check.h"
-#include "tests/support/rig/census.h"
+#include "tests/support/process/census.h"
 
 #include <inttypes.h>
 #include <pthread.h>

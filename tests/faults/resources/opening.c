@@ -1,7 +1,7 @@
 /* Scenes of one runtime: opening it and its parts, and asking about devices. */
 #include "tests/faults/resources/scenes.h"
 
-#include "tests/support/rig/census.h"
+#include "tests/support/process/census.h"
 
 #include <string.h>
 

@@ -2,5 +2,5 @@
 failing_names := $(shell sed -n 's/^\(WRAP\|MAKES\|FAILS\|RELEASES\).[^,]*, \([a-z_0-9]*\).*/\2/p' \
 	tests/faults/resources/system.c tests/faults/resources/rdma.c)
 
-$(eval $(call test_program,resources,faults/resources,$(call objects_of,tests/support/rig/census.c) $(PLAIN_SUPPORT_OBJECTS)))
+$(eval $(call test_program,resources,faults/resources,$(PLAIN_SUPPORT_OBJECTS)))
 $(BUILD)/tests/resources: TEST_LDFLAGS := $(failing_names:%=-Wl,--wrap=%)

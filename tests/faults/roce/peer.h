@@ -5,7 +5,7 @@
 #ifndef PEAL_TESTS_FAULTS_ROCE_PEER_H
 #define PEAL_TESTS_FAULTS_ROCE_PEER_H
 
-#include "tests/support/rig/station.h"
+#include "tests/support/rig/flow_queue.h"
 
 #define PEER_ADDRESS "rdma://192.0.2.2:18515"
 /* Heartbeats are to end no channel here. */

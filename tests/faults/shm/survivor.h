@@ -3,7 +3,7 @@
 #define PEAL_TESTS_FAULTS_SHM_SURVIVOR_H
 
 #include "tests/faults/shm/victim.h"
-#include "tests/support/rig/census.h"
+#include "tests/support/process/census.h"
 
 struct survivor {
     struct station station; /* it listens, and has a stream to the neighbour */

@@ -2,7 +2,7 @@
 #ifndef PEAL_TESTS_FAULTS_SHM_VICTIM_H
 #define PEAL_TESTS_FAULTS_SHM_VICTIM_H
 
-#include "tests/support/rig/station.h"
+#include "tests/support/rig/flow_queue.h"
 
 enum role {
     INITIATOR, /* it connects */

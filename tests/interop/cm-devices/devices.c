@@ -1,5 +1,5 @@
 /* cm:// with a second device, which each test adds to its Soft-RoCE guest. */
-#include "tests/conformance/meeting.h"
+#include "tests/conformance/listening.h"
 
 #include <poll.h>
 #include <stdarg.h>

@@ -1,5 +1,5 @@
 /* What only cm:// has: plain peers, and a path that the kernel chooses. It runs in a Soft-RoCE guest. */
-#include "tests/conformance/meeting.h"
+#include "tests/conformance/listening.h"
 
 #include <stdio.h>
 

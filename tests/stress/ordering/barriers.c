@@ -1,5 +1,5 @@
 /* The barriers of other files are obeyed when a scenario meets them, but are not weakened. */
-#include "tests/stress/ordering/barriers.h"
+#include "tests/stress/ordering/model/barriers.h"
 
 #include <stddef.h>
 

@@ -4,7 +4,7 @@
  * the warm-up.
  */
 #include "tests/stress/soak/churn.h"
-#include "tests/support/rig/census.h"
+#include "tests/support/process/census.h"
 
 #include <inttypes.h>
 #include <malloc.h>

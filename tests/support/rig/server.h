@@ -2,7 +2,7 @@
 #ifndef PEAL_TESTS_SUPPORT_RIG_SERVER_H
 #define PEAL_TESTS_SUPPORT_RIG_SERVER_H
 
-#include "tests/support/rig/station.h"
+#include "tests/support/rig/flow_queue.h"
 
 struct server {
     /* Set by the test. */

@@ -1,2 +1,2 @@
 # The poller tests step the software NIC, and look inside the library, as the provider tests do.
-$(BUILD)/tests/pollers: $(BUILD)/obj/tests/unit/support/lab.o $(BUILD)/obj/tests/unit/support/inside.o $(BUILD)/obj/tests/support/rig/census.o
+$(BUILD)/tests/pollers: $(BUILD)/obj/tests/unit/support/lab.o $(BUILD)/obj/tests/unit/support/inside.o

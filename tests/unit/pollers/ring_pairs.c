@@ -1,5 +1,5 @@
 /* A poller's own queue gets its rings to another poller when it first needs them. */
-#include "tests/support/rig/census.h"
+#include "tests/support/process/census.h"
 #include "tests/unit/support/lab.h"
 
 #include <stdatomic.h>

@@ -5,7 +5,7 @@
  */
 #include <poll.h>
 
-#include "tests/unit/pollers/sanitizer.h"
+#include "tests/support/process/sanitizer.h"
 #include "tests/unit/pollers/stepper.h"
 #include "tests/unit/support/lab.h"
 

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "tests/support/concurrent.h"
-#include "tests/unit/pollers/sanitizer.h"
+#include "tests/support/process/sanitizer.h"
 #include "tests/unit/pollers/watch.h"
 #include "tests/unit/support/lab.h"
 

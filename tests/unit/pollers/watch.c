@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 #include "tests/support/check.h"
-#include "tests/unit/pollers/sanitizer.h"
+#include "tests/support/process/sanitizer.h"
 
 static _Thread_local struct watch *watched;
 

@@ -1,6 +1,6 @@
 /* The process has no privileges. */
 #include "tests/faults/host/traffic.h"
-#include "tests/support/privileges.h"
+#include "tests/support/process/privileges.h"
 
 static void play_unprivileged(void *argument)
 {

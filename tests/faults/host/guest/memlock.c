@@ -1,6 +1,6 @@
 /* An ordinary user meets the limit on locked memory, which only a kernel's device enforces. */
 #include "tests/faults/host/traffic.h"
-#include "tests/support/privileges.h"
+#include "tests/support/process/privileges.h"
 
 enum {
     SMALL_LIMIT_BYTES = 64 << 10, /* the default before Linux 5.16 */

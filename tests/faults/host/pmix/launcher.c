@@ -1,6 +1,6 @@
 /* A stand-in for PMIx, whose launcher ignores every timeout and stops answering in one call or another. */
-#include "tests/support/rig/census.h"
-#include "tests/support/rig/station.h"
+#include "tests/support/process/census.h"
+#include "tests/support/rig/flow_queue.h"
 
 #include <criterion/criterion.h>
 #include <peal/pmix.h>

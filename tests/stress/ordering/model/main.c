@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/stress/ordering/barriers.h"
+#include "tests/stress/ordering/model/barriers.h"
 #include "tests/stress/ordering/model/checker.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* What channels made through an address agree on, cost, and keep apart. */
-#include "tests/conformance/meeting.h"
+#include "tests/conformance/listening.h"
 
 #include <dirent.h>
 

@@ -1,5 +1,5 @@
 /* Hands a queue's completions to its streams, and plays the targets, on the thread that holds the queue. */
-#include "tests/support/rig/station.h"
+#include "tests/support/rig/flow_queue.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* What this process holds, as the kernel and the allocator see it. */
-#ifndef PEAL_TESTS_SUPPORT_RIG_CENSUS_H
-#define PEAL_TESTS_SUPPORT_RIG_CENSUS_H
+#ifndef PEAL_TESTS_SUPPORT_PROCESS_CENSUS_H
+#define PEAL_TESTS_SUPPORT_PROCESS_CENSUS_H
 
 #include <stdint.h>
 

@@ -1,6 +1,6 @@
 /* Whether AddressSanitizer is built in, which gcc and clang say in different ways. */
-#ifndef PEAL_TESTS_UNIT_POLLERS_SANITIZER_H
-#define PEAL_TESTS_UNIT_POLLERS_SANITIZER_H
+#ifndef PEAL_TESTS_SUPPORT_PROCESS_SANITIZER_H
+#define PEAL_TESTS_SUPPORT_PROCESS_SANITIZER_H
 
 #if defined(__SANITIZE_ADDRESS__)
 #define ADDRESS_SANITIZED 1

@@ -1,6 +1,6 @@
 /* What the tests of connecting through an address share. PEAL_TEST_ADDRESS may name one, with port 0. */
-#ifndef PEAL_TESTS_CONFORMANCE_MEETING_H
-#define PEAL_TESTS_CONFORMANCE_MEETING_H
+#ifndef PEAL_TESTS_CONFORMANCE_LISTENING_H
+#define PEAL_TESTS_CONFORMANCE_LISTENING_H
 
 #include "tests/conformance/common.h"
 

@@ -2,8 +2,8 @@
  * A queue and the checked flows on it. It initiates on channels that it connects, and is the target of the
  * rest.
  */
-#ifndef PEAL_TESTS_SUPPORT_RIG_STATION_H
-#define PEAL_TESTS_SUPPORT_RIG_STATION_H
+#ifndef PEAL_TESTS_SUPPORT_RIG_FLOW_QUEUE_H
+#define PEAL_TESTS_SUPPORT_RIG_FLOW_QUEUE_H
 
 #include "tests/support/rig/stream.h"
 

@@ -1,5 +1,5 @@
 /* Counts through /proc, on any thread. */
-#include "tests/support/rig/census.h"
+#include "tests/support/process/census.h"
 
 #include "tests/support/check.h"
 

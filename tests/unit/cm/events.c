@@ -1,6 +1,6 @@
 /* cm:// when librdmacm's calls go otherwise than usual. It runs in a Soft-RoCE guest. */
 #include "runtime/control/channel_control.h"
-#include "tests/conformance/meeting.h"
+#include "tests/conformance/listening.h"
 #include "tests/support/secret.h"
 #include "verbs/nic/nic.h"
 

@@ -1,6 +1,6 @@
 /* Makes this process an ordinary user's. There is no way back, so do it in a child. */
-#ifndef PEAL_TESTS_SUPPORT_PRIVILEGES_H
-#define PEAL_TESTS_SUPPORT_PRIVILEGES_H
+#ifndef PEAL_TESTS_SUPPORT_PROCESS_PRIVILEGES_H
+#define PEAL_TESTS_SUPPORT_PROCESS_PRIVILEGES_H
 
 #include "tests/support/check.h"
 

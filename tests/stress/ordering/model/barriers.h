@@ -1,6 +1,6 @@
 /* Which barriers the checker weakens, and which of those no scenario needs. */
-#ifndef PEAL_TESTS_STRESS_ORDERING_BARRIERS_H
-#define PEAL_TESTS_STRESS_ORDERING_BARRIERS_H
+#ifndef PEAL_TESTS_STRESS_ORDERING_MODEL_BARRIERS_H
+#define PEAL_TESTS_STRESS_ORDERING_MODEL_BARRIERS_H
 
 struct excuse {
     const char *function;
