@@ -16,13 +16,16 @@ $(BUILD)/obj/verbs/device/host/sysfs.o: override CFLAGS += -fno-lto
 $(BUILD)/obj/pollers/poller/queue_table.o: override CFLAGS += -fno-sanitize=alignment
 
 # $(call test_program,NAME,FOLDERS,SUPPORT,LIBRARIES) links the C files of those folders of tests/ as $(BUILD)/tests/NAME.
-# It takes the library's objects, so that a test can reach what the library hides. A folder's own
-# FOLDER-tests.mk may add prerequisites, TEST_LDFLAGS and TEST_LIBS.
+# With a folder of unit/ it takes the library's objects, and so reaches what the library hides. Any other program
+# links as an application does: with libpeal.so, or with libpeal.a if that is among its prerequisites.
+# A folder's own FOLDER-tests.mk may add prerequisites, TEST_LDFLAGS and TEST_LIBS.
 define test_program
 TEST_PROGRAMS += $(BUILD)/tests/$(1)
-$(BUILD)/tests/$(1): $(call objects_of,$(2:%=tests/%/*.c)) $(3) $(LIBRARY_OBJECTS)
+$(BUILD)/tests/$(1): $(call objects_of,$(2:%=tests/%/*.c)) $(3) \
+		$(if $(filter unit/%,$(2)),$(LIBRARY_OBJECTS),$(BUILD)/lib/libpeal.so)
 	@mkdir -p $$(@D)
-	$$(CC) $$(CFLAGS) $$(LDFLAGS) $(REUSE_CODE) $$(TEST_LDFLAGS) $$(filter %.o,$$^) $(4) $$(TEST_LIBS) $$(PEAL_LIBS) -o $$@
+	$$(CC) $$(CFLAGS) $$(LDFLAGS) $(REUSE_CODE) $$(TEST_LDFLAGS) $$(filter %.o,$$^) $(4) $$(TEST_LIBS) \
+		$(if $(filter unit/%,$(2)),,$$(or $$(filter %.a,$$^),$$(LINK_PEAL))) $$(PEAL_LIBS) -o $$@
 endef
 $(foreach suite,ring pollers config,$(eval $(call test_program,$(suite),unit/$(suite),$(SUPPORT_OBJECTS),-lcriterion)))
 $(eval $(call test_program,verbs,unit/verbs unit/verbs/* unit/support,$(SUPPORT_OBJECTS),-lcriterion))

@@ -4,8 +4,6 @@
 
 #include "tests/conformance/common.h"
 
-#include <stdlib.h>
-
 #define SAYS(text) .private_data = (text), .private_length = sizeof(text)
 #define LONGEST_TEXT "the longest that anyone can say"
 _Static_assert(sizeof LONGEST_TEXT == PEAL_PRIVATE_MAX, "it fills the private data");
@@ -16,13 +14,6 @@ _Static_assert(sizeof LONGEST_TEXT == PEAL_PRIVATE_MAX, "it fills the private da
         CHECK_EQ(peal_private_data((end)->runtime, (end)->channel, heard, sizeof heard), sizeof(text)); \
         CHECK(memcmp(heard, text, sizeof(text)) == 0);                                                  \
     } while (0)
-
-static inline const char *meeting_address(void)
-{
-    const char *named = getenv("PEAL_TEST_ADDRESS");
-
-    return named ? named : test_address();
-}
 
 /* The further arguments of these three are fields of struct peal_channel_options. */
 #define LISTEN(end, ...) listen_with((end), PEAL_CHANNEL_OPTIONS(__VA_ARGS__))
@@ -37,7 +28,7 @@ static inline struct peal_listener *listen_with(struct end *end, const struct pe
 {
     struct peal_listener *listener;
 
-    OK(peal_listen(end->runtime, meeting_address(), options, &listener));
+    OK(peal_listen(end->runtime, test_address(), options, &listener));
     return listener;
 }
 

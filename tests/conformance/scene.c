@@ -18,18 +18,11 @@ struct stage {
 
 static struct end open_end(const struct stage *stage, int64_t peer_timeout_ns)
 {
-    const struct peal_config config = test_config((struct peal_config){
-        .direct_pollers = stage->variant.direct,
-        .idle = stage->variant.spin ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE,
-        .peer_timeout_ns = peer_timeout_ns,
-    });
-    struct end end = {0};
-
     if (stage->scene.setup)
         stage->scene.setup();
-    OK(peal_open(&config, &end.runtime));
-    OK(peal_queue_open(end.runtime, NULL, &end.queue));
-    return end;
+    return END(.direct_pollers = stage->variant.direct,
+               .idle = stage->variant.spin ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE,
+               .peer_timeout_ns = peer_timeout_ns);
 }
 
 static void run_server(void *argument)

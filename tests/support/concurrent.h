@@ -2,7 +2,7 @@
 #ifndef PEAL_TESTS_SUPPORT_CONCURRENT_H
 #define PEAL_TESTS_SUPPORT_CONCURRENT_H
 
-#include "tests/support/pair.h"
+#include "tests/support/end.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

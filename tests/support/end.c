@@ -1,5 +1,107 @@
-/* Waits on one end of a pair while keeping the other end's direct poller going. */
-#include "tests/support/pair.h"
+/* Opens an end, and waits on it while keeping its peer's direct poller going. */
+#include "tests/support/end.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum peal_provider test_provider(void)
+{
+    const char *name = getenv("PEAL_TEST_PROVIDER");
+
+    if (!name)
+        return PEAL_PROVIDER_SHM;
+    for (enum peal_provider provider = PEAL_PROVIDER_SHM; provider <= PEAL_PROVIDER_MLX5; provider++)
+        if (strcmp(name, peal_provider_name(provider)) == 0)
+            return provider;
+    FAIL("PEAL_TEST_PROVIDER is \"%s\"; it must be shm, verbs or mlx5", name);
+}
+
+struct peal_config test_config(struct peal_config config)
+{
+    config.size = sizeof config;
+    config.provider = test_provider();
+    if (config.provider != PEAL_PROVIDER_SHM)
+        config.device = getenv("PEAL_TEST_DEVICE");
+    return config;
+}
+
+const char *test_address(void)
+{
+    static char address[64];
+
+    if (getenv("PEAL_TEST_ADDRESS"))
+        return getenv("PEAL_TEST_ADDRESS");
+    if (test_provider() != PEAL_PROVIDER_SHM)
+        return "rdma://127.0.0.1:0";
+    snprintf(address, sizeof address, "shm://peal-test-%d", (int)getpid());
+    return address;
+}
+
+struct peal_runtime *test_runtime(struct peal_config config)
+{
+    struct peal_runtime *runtime;
+
+    config = test_config(config);
+    OK(peal_open(&config, &runtime));
+    return runtime;
+}
+
+struct end end_open(struct peal_config config)
+{
+    struct end end = {.runtime = test_runtime(config)};
+
+    OK(peal_queue_open(end.runtime, NULL, &end.queue));
+    return end;
+}
+
+void end_handshake(struct end *a, struct end *b)
+{
+    uint8_t of_a[PEAL_ENDPOINT_MAX];
+    uint8_t of_b[PEAL_ENDPOINT_MAX];
+    const size_t a_length = OK(peal_endpoint(a->runtime, a->channel, of_a, sizeof of_a));
+    const size_t b_length = OK(peal_endpoint(b->runtime, b->channel, of_b, sizeof of_b));
+
+    OK(peal_handshake(a->runtime, a->channel, of_b, b_length));
+    OK(peal_handshake(b->runtime, b->channel, of_a, a_length));
+}
+
+struct peal_channel_info end_info(const struct end *end)
+{
+    struct peal_channel_info info = {.size = sizeof info};
+
+    OK(peal_channel_info(end->runtime, end->channel, &info));
+    return info;
+}
+
+struct peal_poller_info end_poller_info(const struct end *end)
+{
+    struct peal_poller_info info = {.size = sizeof info};
+
+    OK(peal_poller_info(end->runtime, end_info(end).poller, &info));
+    return info;
+}
+
+struct memory end_alloc(struct end *end, size_t length, uint32_t flags)
+{
+    struct memory memory = {.length = length};
+    void *address;
+
+    OK(peal_alloc(end->runtime, length, flags, &address, &memory.region));
+    memory.bytes = address;
+    return memory;
+}
+
+struct peal_remote end_import(struct end *end, struct memory memory)
+{
+    uint8_t descriptor[LONG_DESCRIPTOR_BYTES];
+    const size_t length = OK(peal_export(end->peer->runtime, memory.region, descriptor, sizeof descriptor));
+    struct peal_remote remote;
+
+    OK(peal_import(end->runtime, end->channel, descriptor, length, &remote));
+    return remote;
+}
 
 static void step_queue(const struct end *end)
 {

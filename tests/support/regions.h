@@ -2,11 +2,7 @@
 #ifndef PEAL_TESTS_SUPPORT_REGIONS_H
 #define PEAL_TESTS_SUPPORT_REGIONS_H
 
-#include "tests/support/pair.h"
-
-enum {
-    LONG_DESCRIPTOR_BYTES = 8192
-};
+#include "tests/support/end.h"
 
 /* Zeroed pages that nothing has touched. They last until they are unmapped. */
 uint8_t *test_map(size_t length);

@@ -2,7 +2,7 @@
 #ifndef PEAL_TESTS_SUPPORT_SECRET_H
 #define PEAL_TESTS_SUPPORT_SECRET_H
 
-#include "tests/support/pair.h"
+#include "tests/support/end.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,13 +30,7 @@ static inline const char *secret_file_with(const char *text)
 /* A runtime on the provider under test, and a queue. */
 static inline struct end end_with_secret(const char *text)
 {
-    const struct peal_config config =
-        test_config((struct peal_config){.secret_file = secret_file_with(text)});
-    struct end end = {0};
-
-    OK(peal_open(&config, &end.runtime));
-    OK(peal_queue_open(end.runtime, NULL, &end.queue));
-    return end;
+    return END(.secret_file = secret_file_with(text));
 }
 
 #endif

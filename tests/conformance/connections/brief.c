@@ -103,11 +103,8 @@ PAIR_TEST(brief, a_shm_peer_that_closes_before_its_own_handshake_ends_the_other_
 static struct end meet(int socket, struct peal_config config)
 {
     uint8_t endpoint[PEAL_ENDPOINT_MAX];
-    struct end end = {0};
+    struct end end = end_open(config);
 
-    config = test_config(config);
-    OK(peal_open(&config, &end.runtime));
-    OK(peal_queue_open(end.runtime, NULL, &end.queue));
     OK(peal_prepare(end.runtime, PEAL_CHANNEL_OPTIONS(.queue = end.queue, .flags = PEAL_SAME_HOST),
                     &end.channel));
     const ssize_t length = OK(peal_endpoint(end.runtime, end.channel, endpoint, sizeof endpoint));

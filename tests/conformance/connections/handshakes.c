@@ -1,7 +1,6 @@
 /* What channels made through an address agree on, cost, and keep apart. */
 #include "tests/conformance/listening.h"
-
-#include <dirent.h>
+#include "tests/support/process/census.h"
 
 PAIR_TEST(meetings, the_ends_agree_on_the_mtu_and_each_read_depth, .prepared = true)
 {
@@ -39,18 +38,6 @@ PAIR_TEST(meetings, credits_flow_both_ways, .prepared = true)
         EXPECT_NUMBER(a, i);
 }
 
-static int count_descriptors(void)
-{
-    DIR *folder = opendir("/proc/self/fd");
-    int count = 0;
-
-    CHECK(folder != NULL);
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
-}
-
 PAIR_TEST(meetings, further_channels_to_a_peer_take_no_descriptors_and_end_alone, .prepared = true)
 {
     struct peal_listener *listener = LISTEN(b, .queue = b->queue, .receive_depth = 2);
@@ -63,7 +50,7 @@ PAIR_TEST(meetings, further_channels_to_a_peer_take_no_descriptors_and_end_alone
     CHECK_DELIVERS(b);
 
     const struct peal_channel first = a->channel;
-    const int before = count_descriptors();
+    const int64_t before = census_descriptors();
     for (uint8_t i = 0; i < (uint8_t)COUNT_OF(near); i++) {
         DIAL(a, listener, .receive_depth = 2, .private_data = &i, .private_length = 1);
         near[i] = a->channel;
@@ -75,7 +62,7 @@ PAIR_TEST(meetings, further_channels_to_a_peer_take_no_descriptors_and_end_alone
         far[index] = accepted;
         EXPECT(a, PEAL_CONNECTED, 0);
     }
-    AWAIT(count_descriptors() <= before, end_step(a));
+    AWAIT(census_descriptors() <= before, end_step(a));
 
     /* The channel that was there first has no special part. */
     OK(peal_disconnect(a->runtime, first, 0));

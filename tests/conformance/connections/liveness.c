@@ -17,12 +17,9 @@ struct side_channel {
 
 static struct end prepare_across(int in, int out)
 {
-    const struct peal_config config = test_config((struct peal_config){.peer_timeout_ns = TIMEOUT_NS});
     uint8_t endpoint[PEAL_ENDPOINT_MAX];
-    struct end end = {0};
 
-    OK(peal_open(&config, &end.runtime));
-    OK(peal_queue_open(end.runtime, NULL, &end.queue));
+    struct end end = END(.peer_timeout_ns = TIMEOUT_NS);
     OK(peal_prepare(end.runtime, PEAL_CHANNEL_OPTIONS(.queue = end.queue, .timeout_ns = PEAL_FOREVER),
                     &end.channel));
 

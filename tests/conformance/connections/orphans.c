@@ -18,12 +18,7 @@ static int lifeline[2];
 /* No heartbeat is missed while the test lasts. */
 static struct end open_end(void)
 {
-    const struct peal_config config = test_config((struct peal_config){.peer_timeout_ns = 10 * PATIENCE_NS});
-    struct end end = {0};
-
-    OK(peal_open(&config, &end.runtime));
-    OK(peal_queue_open(end.runtime, NULL, &end.queue));
-    return end;
+    return END(.peer_timeout_ns = 10 * PATIENCE_NS);
 }
 
 static void serve_and_fork(void *address)
@@ -50,7 +45,7 @@ Test(orphans, clients_hear_of_the_death_at_once_and_the_address_is_free)
     board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(board != MAP_FAILED && pipe(lifeline) == 0);
 
-    const pid_t server = child_start(serve_and_fork, (void *)meeting_address());
+    const pid_t server = child_start(serve_and_fork, (void *)test_address());
     struct end client = open_end();
 
     AWAIT(board->is_listening, (void)0);

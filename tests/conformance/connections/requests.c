@@ -37,7 +37,7 @@ PAIR_TEST(requests, an_accepted_channel_has_its_own_options_and_early_sends_wait
     CHECK(!is_readable(fd, 0));
     CHECK_EQ(request.private_length, PEAL_PRIVATE_MAX);
     CHECK(strcmp((const char *)request.private_data, LONGEST_TEXT) == 0);
-    CHECK(strncmp(request.peer, meeting_address(), strcspn(meeting_address(), "/") + 2) == 0);
+    CHECK(strncmp(request.peer, test_address(), strcspn(test_address(), "/") + 2) == 0);
     EXPECT_NOTHING(a);
     CHECK_EQ(end_info(a).state, PEAL_CHANNEL_PREPARED);
     CHECK_EQ(peal_endpoint(a->runtime, a->channel, NULL, 0), -EISCONN);

@@ -1,5 +1,6 @@
 /* What registration does to the pages, and to the process's mappings. */
 #include "tests/conformance/common.h"
+#include "tests/support/process/census.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,18 +10,6 @@
 enum {
     HUGE_BYTES = 2 * MIB
 };
-
-static size_t count_mappings(void)
-{
-    FILE *file = fopen("/proc/self/maps", "re");
-    size_t count = 0;
-
-    CHECK(file);
-    for (int next; (next = getc(file)) != EOF;)
-        count += next == '\n';
-    fclose(file);
-    return count;
-}
 
 /* Whether the mapping at an address is of reserved huge pages, or has asked for transparent ones. */
 static bool wants_huge_pages(const void *address)
@@ -77,7 +66,7 @@ Test(pages, register_cycles_keep_the_number_of_mappings_flat)
 
     pair_open(&pair, (struct variant){.direct = true}, NULL);
     CHECK_DELIVERS(&pair.a);
-    const size_t before = count_mappings();
+    const int64_t before = census_take().of[MAPPINGS];
     for (size_t i = 0; i < cycles; i++) {
         const struct memory memory = i % 100
                                          ? end_register(&pair.a, arena + i % places * stride, 100, REMOTE_ALL)
@@ -85,7 +74,7 @@ Test(pages, register_cycles_keep_the_number_of_mappings_flat)
         end_deregister(&pair.a, memory.region);
     }
     /* The allocator may add a few of its own. */
-    CHECK(count_mappings() < before + 10);
+    CHECK(census_take().of[MAPPINGS] < before + 10);
     pair_close(&pair);
 }
 

@@ -1,5 +1,6 @@
 /* Giving a remote up costs neither an accepted operation nor a later import. */
 #include "tests/conformance/common.h"
+#include "tests/support/process/census.h"
 
 #include <stdio.h>
 
@@ -77,19 +78,6 @@ PAIR_TEST(unimports, an_import_says_when_it_has_waited_for_a_flush_in_vain, .con
     DONE(&stalled, ticket);
 }
 
-static int count_shared_mappings(void)
-{
-    FILE *maps = fopen("/proc/self/maps", "re");
-    char line[512];
-    int count = 0;
-
-    CHECK(maps != NULL);
-    while (fgets(line, sizeof line, maps))
-        count += strstr(line, "/memfd:peal") != NULL;
-    fclose(maps);
-    return count;
-}
-
 PAIR_TEST(unimports, the_mapping_goes_after_the_flush_with_no_further_call)
 {
     const struct memory target = end_alloc(b, 8, PEAL_REMOTE_WRITE | PEAL_SHARED);
@@ -97,7 +85,7 @@ PAIR_TEST(unimports, the_mapping_goes_after_the_flush_with_no_further_call)
     /* By then both ends have mapped their link. */
     CHECK_DELIVERS(a);
     CHECK_DELIVERS(b);
-    const int before = count_shared_mappings();
+    const int64_t before = census_peal_mappings();
     const struct peal_remote remote = end_import(a, target);
     struct end other = with_new_queue(a);
     const int64_t ticket = OK(peal_write_copy(other.queue, remote, 0, "x", 1, 0, 0));
@@ -105,5 +93,5 @@ PAIR_TEST(unimports, the_mapping_goes_after_the_flush_with_no_further_call)
     OK(peal_unimport(a->runtime, remote));
     end_idle(a, GLANCE_NS);
     DONE(&other, ticket);
-    AWAIT(count_shared_mappings() <= before, end_step(a));
+    AWAIT(census_peal_mappings() <= before, end_step(a));
 }

@@ -181,10 +181,7 @@ PAIR_TEST(pool, what_it_cannot_do_is_refused_by_name, POOLED, .config.pool_buffe
                   EINVAL, "receive_size");
     CHECK_DELIVERS(a);
 
-    struct peal_runtime *other;
-    const struct peal_config config =
-        test_config((struct peal_config){.pool_buffers = 2, .pool_channels = 3});
-    OK(peal_open(&config, &other));
+    struct peal_runtime *other = RUNTIME(.pool_buffers = 2, .pool_channels = 3);
     CHECK_REFUSED(
         peal_prepare(other, PEAL_CHANNEL_OPTIONS(.flags = PEAL_SHARED_POOL, .handler = echo), &channel),
         EINVAL, "pool_channels is 3");

@@ -133,15 +133,12 @@ static void write_down(struct peal_queue *local, const struct peal_completion *e
 static void receive_until_killed(void *unused)
 {
     const unsigned round = journal->round;
-    const struct peal_config config = test_config((struct peal_config){
-        .direct_pollers = round & 1, .max_channels = 4, .max_regions = 16, .pool_buffers = 64});
-    struct end end = {0};
 
     (void)unused;
     journal->handed = 0;
     journal->receiver = getpid();
-    OK(peal_open(&config, &end.runtime));
-    OK(peal_queue_open(end.runtime, NULL, &end.queue));
+    struct end end =
+        END(.direct_pollers = round & 1, .max_channels = 4, .max_regions = 16, .pool_buffers = 64);
     OK(peal_connect(end.runtime, journal->address,
                     PEAL_CHANNEL_OPTIONS(.flags = round & 4 ? PEAL_SHARED_POOL : 0,
                                          .queue = round & 2 ? NULL : end.queue,
@@ -178,14 +175,11 @@ static uint64_t stream_and_kill(struct end *end, uint64_t kill_at)
 
 static void send_and_judge(void *unused)
 {
-    const struct peal_config config = test_config((struct peal_config){.direct_pollers = 1});
     struct peal_listener *listener;
-    struct end end = {0};
     uint64_t total = 0;
 
     (void)unused;
-    OK(peal_open(&config, &end.runtime));
-    OK(peal_queue_open(end.runtime, NULL, &end.queue));
+    struct end end = END(.direct_pollers = 1);
     OK(peal_listen(end.runtime, test_address(), PEAL_CHANNEL_OPTIONS(.queue = end.queue), &listener));
     snprintf(journal->address, sizeof journal->address, "%s", peal_listener_address(listener));
     journal->is_listening = true;

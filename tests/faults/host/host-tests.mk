@@ -3,6 +3,7 @@ HOST_SUPPORT := $(HOST_RIG)
 $(eval $(call test_program,host,faults/host,$(HOST_SUPPORT),-lcriterion -lurcu-memb))
 HOST_SUPPORT += $(call objects_of,tests/faults/host/traffic.c)
 $(eval $(call test_program,host-forking,faults/host/forking,$(HOST_SUPPORT),-lcriterion))
+$(eval $(call test_program,host-units,unit/host,$(HOST_SUPPORT),-lcriterion))
 HOST_SUPPORT += $(call objects_of,tests/faults/host/forking/forks.c tests/faults/host/forking/users.c)
 $(eval $(call test_program,host-guest,faults/host/guest,$(HOST_SUPPORT),-lcriterion))
 
@@ -11,10 +12,11 @@ $(BUILD)/tests/host-loader: $(BUILD)/obj/tests/faults/host/loader/main.o $(BUILD
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) $< -pthread -ldl -o $@
 
+$(BUILD)/tests/host-forking: $(BUILD)/lib/libpeal.a
 $(BUILD)/tests/host-forking: TEST_LDFLAGS := -Wl,--wrap=clock_gettime
 
 ifdef HAVE_PMIX
-$(eval $(call test_program,host-pmix,faults/host/pmix,$(BUILD)/obj/runtime/pmix/pmix.o $(HOST_RIG),-lcriterion $(PMIX_LIBS)))
+$(eval $(call test_program,host-pmix,faults/host/pmix,$(HOST_RIG) $(BUILD)/lib/libpeal-pmix.so,-lcriterion -lpeal-pmix $(PMIX_LIBS)))
 $(BUILD)/obj/tests/faults/host/pmix/launcher.o: OBJECT_CFLAGS := $(PMIX_CFLAGS)
 endif
 

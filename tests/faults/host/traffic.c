@@ -16,8 +16,7 @@ static void play(void *argument)
 
 void traffic_start(struct traffic *traffic, struct peal_config config)
 {
-    *traffic =
-        (struct traffic){.server.runtime = station_runtime(config), .runtime = station_runtime(config)};
+    *traffic = (struct traffic){.server.runtime = test_runtime(config), .runtime = test_runtime(config)};
     server_start(&traffic->server);
     worker_start(&traffic->client, play, traffic);
     traffic_await_progress(traffic);
@@ -60,4 +59,23 @@ void check_a_new_runtime_works_on(int cpu, const struct traffic *traffic)
     CHECK_EQ(info.cpu, cpu);
     visit(runtime, traffic->server.address);
     peal_close(runtime);
+}
+
+void open_and_close_a_ring_queue(struct peal_runtime *runtime)
+{
+    struct peal_queue *queue;
+
+    OK(peal_queue_open(runtime, PEAL_QUEUE_OPTIONS(.flags = PEAL_WITH_RINGS), &queue));
+    peal_queue_close(queue);
+}
+
+struct peal_runtime *open_with_an_unstepped_poller(struct peal_queue **local)
+{
+    struct peal_runtime *runtime = RUNTIME(.direct_pollers = 1);
+    struct peal_channel channel;
+
+    OK(peal_queue_open(runtime, NULL, local));
+    OK(peal_prepare(runtime, NULL, &channel));
+    peal_flush(*local);
+    return runtime;
 }

@@ -26,4 +26,9 @@ void visit(struct peal_runtime *runtime, const char *address);
 /* Opens a runtime whose poller must pick that core, and visits the traffic's server from it. */
 void check_a_new_runtime_works_on(int cpu, const struct traffic *traffic);
 
+/* Opens a runtime whose direct poller has a channel, and runs only when `local` is flushed. */
+struct peal_runtime *open_with_an_unstepped_poller(struct peal_queue **local);
+/* Such a queue has rings to the poller, and a descriptor until it is freed. */
+void open_and_close_a_ring_queue(struct peal_runtime *runtime);
+
 #endif

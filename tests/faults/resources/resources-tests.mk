@@ -3,4 +3,5 @@ failing_names := $(shell sed -n 's/^\(WRAP\|MAKES\|FAILS\|RELEASES\).[^,]*, \([a
 	tests/faults/resources/system.c tests/faults/resources/rdma.c)
 
 $(eval $(call test_program,resources,faults/resources,$(PLAIN_SUPPORT_OBJECTS)))
+$(BUILD)/tests/resources: $(BUILD)/lib/libpeal.a
 $(BUILD)/tests/resources: TEST_LDFLAGS := $(failing_names:%=-Wl,--wrap=%)

@@ -14,7 +14,7 @@ void survivor_open(struct survivor *survivor, struct peal_config config, uint32_
     char address[96];
 
     snprintf(address, sizeof address, "%s-neighbour", test_address());
-    station_open(&survivor->station, station_runtime(config), longest);
+    station_open(&survivor->station, test_runtime(config), longest);
     station_open(&survivor->neighbour, RUNTIME(.direct_pollers = 1), longest);
     survivor->listener = station_listen(&survivor->station, test_address());
     station_listen(&survivor->neighbour, address);

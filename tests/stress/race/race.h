@@ -3,6 +3,7 @@
 #define PEAL_TESTS_STRESS_RACE_RACE_H
 
 #include "tests/support/concurrent.h"
+#include "tests/support/pair.h"
 
 enum {
     THREADS = 4,

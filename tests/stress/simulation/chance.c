@@ -1,16 +1,8 @@
 /* Random numbers from the seed, and the record of what they led to. Any fiber. */
 #include "tests/stress/simulation/chance.h"
 
-#include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <unistd.h>
-
-#include "tests/stress/simulation/fibers.h"
-
 #define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
 
-bool is_tracing;
 static uint64_t state, hash;
 
 /* SplitMix64. */
@@ -54,33 +46,4 @@ void trace_mix(uint64_t value)
 uint64_t trace_hash(void)
 {
     return hash;
-}
-
-__attribute__((format(printf, 2, 0))) static void print(const char *prefix, const char *format,
-                                                        va_list arguments)
-{
-    printf("%12" PRId64 " ns  %d/%-14s %s", clock_ns - CLOCK_START_NS, running->process, running->name,
-           prefix);
-    vprintf(format, arguments);
-    putchar('\n');
-    fflush(stdout);
-}
-
-void trace_line(const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    print("", format, arguments);
-    va_end(arguments);
-}
-
-void fail(const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    print("FAILED ", format, arguments);
-    va_end(arguments);
-    _exit(1);
 }

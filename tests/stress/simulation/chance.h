@@ -1,10 +1,8 @@
-/* The one source of chance in a run, its trace, and its way to fail. */
+/* The one source of chance in a run, and the hash of what it led to. */
 #ifndef PEAL_TESTS_STRESS_SIMULATION_CHANCE_H
 #define PEAL_TESTS_STRESS_SIMULATION_CHANCE_H
 
 #include "ring/base/compiler.h"
-
-extern bool is_tracing;
 
 void chance_seed(uint64_t seed);
 uint64_t chance_next(void);
@@ -17,11 +15,5 @@ bool one_in(uint32_t odds);
 /* Two runs with the same hash did the same things at the same times. */
 void trace_mix(uint64_t value);
 uint64_t trace_hash(void);
-__attribute__((format(printf, 1, 2))) void trace_line(const char *format, ...);
-#define TRACE(...) (is_tracing ? trace_line(__VA_ARGS__) : (void)0)
-
-__attribute__((format(printf, 1, 2))) _Noreturn void fail(const char *format, ...);
-/* The message begins with the promise that was broken. */
-#define REQUIRE(condition, ...) ((condition) ? (void)0 : fail(__VA_ARGS__))
 
 #endif

@@ -3,9 +3,12 @@
 #include "tests/stress/simulation/fibers.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 #include "tests/stress/simulation/chance.h"
 
@@ -22,6 +25,7 @@ __attribute__((weak)) void __sanitizer_start_switch_fiber(void **saved, const vo
 __attribute__((weak)) void __sanitizer_finish_switch_fiber(void *saved, const void **stack, size_t *bytes);
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
+bool is_tracing;
 struct schedule schedule;
 struct fiber fibers[FIBERS_MAX], *running = fibers;
 uint32_t fiber_count;
@@ -157,4 +161,33 @@ void fiber_sleep(int64_t duration_ns)
 void note_progress(void)
 {
     progress_ns = clock_ns;
+}
+
+__attribute__((format(printf, 2, 0))) static void print(const char *prefix, const char *format,
+                                                        va_list arguments)
+{
+    printf("%12" PRId64 " ns  %d/%-14s %s", clock_ns - CLOCK_START_NS, running->process, running->name,
+           prefix);
+    vprintf(format, arguments);
+    putchar('\n');
+    fflush(stdout);
+}
+
+void trace_line(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    print("", format, arguments);
+    va_end(arguments);
+}
+
+void fail(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    print("FAILED ", format, arguments);
+    va_end(arguments);
+    _exit(1);
 }

@@ -57,6 +57,15 @@ void fiber_sleep(int64_t duration_ns);
 /* Time runs faster and faster until the next call, so that a long timeout takes few switches. */
 void note_progress(void);
 
+/* Each line that these print names the running fiber and the simulated time. */
+extern bool is_tracing;
+__attribute__((format(printf, 1, 2))) void trace_line(const char *format, ...);
+#define TRACE(...) (is_tracing ? trace_line(__VA_ARGS__) : (void)0)
+
+__attribute__((format(printf, 1, 2))) _Noreturn void fail(const char *format, ...);
+/* The message begins with the promise that was broken. */
+#define REQUIRE(condition, ...) ((condition) ? (void)0 : fail(__VA_ARGS__))
+
 /* In system.c. Waits for a descriptor for a moment, and says whether it is readable. */
 bool system_poll(int fd);
 /* What the kernel does for a process that has died. */

@@ -11,6 +11,7 @@
 
 #include "tests/stress/simulation/census.h"
 #include "tests/stress/simulation/chance.h"
+#include "tests/stress/simulation/fibers.h"
 
 enum {
     RUN_LIMIT_SECONDS = 300, /* for a loop that never lets another fiber run */

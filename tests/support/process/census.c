@@ -74,3 +74,16 @@ struct census census_take(void)
     count_mappings(&census);
     return census;
 }
+
+int64_t census_peal_mappings(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    char line[1024];
+    int64_t count = 0;
+
+    CHECK(maps != NULL);
+    while (fgets(line, sizeof line, maps))
+        count += strstr(line, "/memfd:peal") != NULL;
+    fclose(maps);
+    return count;
+}

@@ -24,5 +24,7 @@ extern const char *const holding_names[HOLDINGS];
 struct census census_take(void);
 int64_t census_descriptors(void);
 int64_t census_threads(void);
+/* Of links and shared regions: the mappings of memfds that peal made. */
+int64_t census_peal_mappings(void);
 
 #endif

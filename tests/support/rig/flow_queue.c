@@ -29,15 +29,6 @@ void nap_before(const char *file, int line, const char *text, int64_t deadline_n
     test_sleep(NAP_NS);
 }
 
-struct peal_runtime *station_runtime(struct peal_config config)
-{
-    struct peal_runtime *runtime;
-
-    config = test_config(config);
-    OK(peal_open(&config, &runtime));
-    return runtime;
-}
-
 void station_open(struct station *station, struct peal_runtime *runtime, uint32_t longest)
 {
     station_open_on(station, runtime, longest, 0);

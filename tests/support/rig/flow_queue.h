@@ -42,10 +42,6 @@ struct station {
     int last_cause;
 };
 
-/* Opens a runtime on the provider under test. The arguments are fields of struct peal_config. */
-#define RUNTIME(...) station_runtime((struct peal_config){__VA_ARGS__})
-struct peal_runtime *station_runtime(struct peal_config config);
-
 void station_open(struct station *station, struct peal_runtime *runtime, uint32_t longest);
 /* With the local queue of a direct poller. */
 void station_open_on(struct station *station, struct peal_runtime *runtime, uint32_t longest,

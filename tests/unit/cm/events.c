@@ -127,7 +127,7 @@ Test(events, a_plain_peer_can_prove_no_secret)
     struct peal_listener *listener = LISTEN(&holder, .queue = holder.queue);
     const char *address = peal_listener_address(listener);
 
-    CHECK_REFUSED(peal_listen(holder.runtime, meeting_address(), as_plain, &listener), EINVAL,
+    CHECK_REFUSED(peal_listen(holder.runtime, test_address(), as_plain, &listener), EINVAL,
                   "PEAL_PLAIN_PEER");
     CHECK_REFUSED(peal_connect(holder.runtime, address, as_plain, &holder.channel), EINVAL, "secret_file");
     CHECK_REFUSED(peal_connect(plain.runtime, address, as_plain, &plain.channel), ECONNREFUSED, "refused");

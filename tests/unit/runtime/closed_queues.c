@@ -89,7 +89,7 @@ PAIR_TEST(closed_queues, they_are_freed_before_more_are_opened)
 /* An operation on a channel that never connects stays outstanding. */
 Test(closed_queues, opening_does_not_wait_for_those_with_operations_outstanding)
 {
-    struct peal_runtime *runtime = OPEN_RUNTIME();
+    struct peal_runtime *runtime = RUNTIME();
     struct peal_channel channel;
 
     OK(peal_prepare(runtime, NULL, &channel));
@@ -124,7 +124,7 @@ static void stall(void *argument)
 
 Test(closed_queues, opening_gives_up_on_a_sweep_that_a_stalled_thread_holds_up)
 {
-    struct stalled stalled = {.runtime = OPEN_RUNTIME(.direct_pollers = 1)};
+    struct stalled stalled = {.runtime = RUNTIME(.direct_pollers = 1)};
     struct peal_runtime *runtime = stalled.runtime;
     struct peal_channel channel;
     struct worker worker;

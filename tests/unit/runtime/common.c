@@ -59,12 +59,3 @@ const char *thread_status(int thread, const char *name)
     line[strcspn(line, "\n")] = '\0';
     return line + strlen(name) + strspn(line + strlen(name), ":\t ");
 }
-
-struct peal_runtime *open_test_runtime(struct peal_config config)
-{
-    struct peal_runtime *runtime;
-
-    config = test_config(config);
-    OK(peal_open(&config, &runtime));
-    return runtime;
-}

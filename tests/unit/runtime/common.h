@@ -1,4 +1,4 @@
-/* What the runtime's tests share: a plain runtime, and a view of this process from outside the library. */
+/* What the runtime's tests share: a view of this process from outside the library. */
 #ifndef PEAL_TESTS_UNIT_RUNTIME_COMMON_H
 #define PEAL_TESTS_UNIT_RUNTIME_COMMON_H
 
@@ -27,9 +27,5 @@ struct ids ids_added(struct ids before, struct ids after);
  * call.
  */
 const char *thread_status(int thread, const char *name);
-
-/* Opens a runtime on the provider under test. The arguments are fields of struct peal_config. */
-#define OPEN_RUNTIME(...) open_test_runtime((struct peal_config){__VA_ARGS__})
-struct peal_runtime *open_test_runtime(struct peal_config config);
 
 #endif

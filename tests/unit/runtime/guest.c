@@ -1,4 +1,5 @@
 /* The library is a guest in its process: it takes nothing over, says nothing, and leaves nothing behind. */
+#include "tests/support/process/sanitizer.h"
 #include "tests/unit/runtime/common.h"
 
 #include <fcntl.h>
@@ -277,13 +278,6 @@ static uint64_t mapped_bytes(void)
     return total;
 }
 
-/* AddressSanitizer's quarantine counts as mapped. It has its own leak check. */
-#ifdef __SANITIZE_ADDRESS__
-#define HOLDS_FREED_MEMORY true
-#else
-#define HOLDS_FREED_MEMORY false
-#endif
-
 Test(guest, closing_gives_back_every_thread_descriptor_and_mapping)
 {
     /* Without this, the C library's cached stacks would be counted. */
@@ -304,7 +298,8 @@ Test(guest, closing_gives_back_every_thread_descriptor_and_mapping)
         steady_rounds += mapped_bytes() <= bytes;
         bytes = mapped_bytes();
     }
-    CHECK(HOLDS_FREED_MEMORY || steady_rounds > 0);
+    /* AddressSanitizer's quarantine counts as mapped. It has its own leak check. */
+    CHECK(ADDRESS_SANITIZED || steady_rounds > 0);
 }
 
 Test(guest, channels_queues_and_regions_give_their_resources_back_as_they_go)
@@ -338,6 +333,7 @@ Test(guest, channels_queues_and_regions_give_their_resources_back_as_they_go)
     }
     /* A few rounds' worth may await the reuse of a slot; a hundred may not. */
     AWAIT(open_descriptors().count <= descriptors + 20, end_step(&pair.b));
-    AWAIT(HOLDS_FREED_MEMORY || mapped_bytes() <= bytes + (20 << 20), end_step(&pair.b));
+    /* AddressSanitizer's quarantine counts as mapped. It has its own leak check. */
+    AWAIT(ADDRESS_SANITIZED || mapped_bytes() <= bytes + (20 << 20), end_step(&pair.b));
     pair_close(&pair);
 }

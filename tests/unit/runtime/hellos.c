@@ -1,37 +1,8 @@
-/* Telling a neighbour from a rank on another host, and what a listening rank makes of each hello. */
+/* What the listening rank of a group makes of each hello. */
 #include "runtime/group/address_book.h"
 #include "runtime/group/formats.h"
 #include "tests/conformance/groups/world.h"
 #include "tests/support/suite.h"
-
-#include <sched.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-static bool may_make_a_network_namespace(void)
-{
-    const pid_t child = (pid_t)OK(fork());
-    int status;
-
-    if (child == 0)
-        _exit(unshare(CLONE_NEWNET) != 0);
-    return waitpid(child, &status, 0) == child && status == 0;
-}
-
-static void join_from_another_namespace(struct rank *rank)
-{
-    if (rank->number == 1)
-        CHECK_EQ(unshare(CLONE_NEWNET), 0);
-    CHECK_REFUSED(peal_group_open(rank->runtime, &rank->options, &rank->group), ENODEV,
-                  rank->number == 0 ? "rank 1 is on another host" : "rank 0 is on another host");
-}
-
-Test(hosts, another_network_namespace_is_another_host)
-{
-    if (test_provider() != PEAL_PROVIDER_SHM || !may_make_a_network_namespace())
-        cr_skip_test("it needs a runtime with no NIC, and the right to make a namespace");
-    world_run((struct world){2, .by_callback = true, .instead = join_from_another_namespace});
-}
 
 /* Says a hello to rank 0 as soon as that listens. */
 static enum objection objection_to(struct rank *rank, const char *address, struct hello hello)
@@ -71,12 +42,12 @@ static void say_odd_hellos(struct rank *rank)
     address_book_close(&book);
 }
 
-static void meet(struct rank *rank)
+static void pass_a_barrier(struct rank *rank)
 {
     OK(peal_group_barrier(rank->group, NULL, 0, PATIENCE_NS));
 }
 
-Test(hosts, a_neighbour_on_the_nic_is_sent_to_shm_and_odd_hellos_harm_nobody)
+Test(hellos, a_neighbour_on_the_nic_is_sent_to_shm_and_odd_hellos_harm_nobody)
 {
-    world_run((struct world){2, .automatic = true, .before = say_odd_hellos, .body = meet});
+    world_run((struct world){2, .automatic = true, .before = say_odd_hellos, .body = pass_a_barrier});
 }

@@ -70,7 +70,7 @@ Test(options, a_device_or_provider_asked_for_by_name_is_never_replaced)
 
 Test(options, bad_queue_options_are_refused_by_name)
 {
-    struct peal_runtime *runtime = OPEN_RUNTIME(.ring_pollers = 1, .direct_pollers = 1);
+    struct peal_runtime *runtime = RUNTIME(.ring_pollers = 1, .direct_pollers = 1);
     struct peal_queue *held;
     struct peal_queue *queue;
 
@@ -141,7 +141,7 @@ Test(options, bad_channel_options_are_refused_by_name)
 
 Test(options, bad_regions_are_refused)
 {
-    struct peal_runtime *runtime = OPEN_RUNTIME();
+    struct peal_runtime *runtime = RUNTIME();
     uint8_t *page = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     struct peal_region region;
     void *address;
@@ -165,7 +165,7 @@ Test(options, bad_regions_are_refused)
 
 Test(options, limits_on_channels_and_regions_are_named_when_reached)
 {
-    struct peal_runtime *runtime = OPEN_RUNTIME(.max_channels = 4, .max_regions = 4);
+    struct peal_runtime *runtime = RUNTIME(.max_channels = 4, .max_regions = 4);
     struct peal_channel channel;
     struct peal_region region;
     struct peal_region refused;
@@ -224,7 +224,7 @@ Test(options, a_newer_programs_options_are_taken_only_if_the_unknown_ones_are_ze
 
 Test(options, results_are_written_up_to_their_size_and_no_further)
 {
-    struct peal_runtime *runtime = OPEN_RUNTIME();
+    struct peal_runtime *runtime = RUNTIME();
     struct {
         struct peal_runtime_info known;
         uint8_t unknown[16];

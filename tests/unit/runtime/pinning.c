@@ -48,7 +48,7 @@ Test(pinning, each_listed_core_gets_a_poller_and_the_caller_is_left_alone)
 
     for (size_t i = 0; i < count; i++)
         snprintf(list + strlen(list), sizeof list - strlen(list), "%s%d-%d", i ? "," : "", cpus[i], cpus[i]);
-    struct peal_runtime *runtime = OPEN_RUNTIME(.cpus = list, .direct_pollers = 1);
+    struct peal_runtime *runtime = RUNTIME(.cpus = list, .direct_pollers = 1);
     struct peal_poller_info direct = {.size = sizeof direct};
 
     for (uint32_t i = 0; i < count; i++)
@@ -65,7 +65,7 @@ Test(pinning, picked_cores_differ_while_there_are_enough)
 {
     int cpus[2];
     const size_t count = allowed_cpus(cpus, COUNT_OF(cpus));
-    struct peal_runtime *runtime = OPEN_RUNTIME(.ring_pollers = 2);
+    struct peal_runtime *runtime = RUNTIME(.ring_pollers = 2);
 
     CHECK_EQ(checked_cpu(runtime, 1) != checked_cpu(runtime, 2), count == 2);
     peal_close(runtime);
@@ -85,7 +85,7 @@ Test(pinning, a_core_outside_the_callers_affinity_can_be_named)
     CHECK_EQ(sched_setaffinity(0, sizeof only_first, &only_first), 0);
     snprintf(list, sizeof list, "%d", cpus[1]);
 
-    struct peal_runtime *runtime = OPEN_RUNTIME(.cpus = list);
+    struct peal_runtime *runtime = RUNTIME(.cpus = list);
     CHECK_EQ(checked_cpu(runtime, 1), cpus[1]);
     peal_close(runtime);
 }

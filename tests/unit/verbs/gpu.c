@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tests/support/process/census.h"
 #include "tests/unit/support/lab.h"
 
 enum {
@@ -105,19 +106,10 @@ NIC_TEST(gpu, dmabufs_and_ordinary_memory_make_one_region_on_either_side)
     close(buffers[1].fd);
 }
 
-static int open_descriptors(void)
-{
-    int count = 0;
-
-    for (int fd = 0; fd < FD_SETSIZE; fd++)
-        count += fcntl(fd, F_GETFD) >= 0;
-    return count;
-}
-
 NIC_TEST(gpu, a_dmabuf_is_granted_after_its_descriptor_is_closed_and_leaves_none_open)
 {
     pair_open(pair, DIRECT, NULL);
-    const int open_before = open_descriptors();
+    const int64_t open_before = census_descriptors();
     const struct memory parent = open_dmabuf(b, 10000, 0);
     const struct granted granted = end_import_grant(a, slice(parent, 5001, 5), PEAL_REMOTE_WRITE);
 
@@ -125,7 +117,7 @@ NIC_TEST(gpu, a_dmabuf_is_granted_after_its_descriptor_is_closed_and_leaves_none
     CHECK(strcmp((char *)parent.bytes + 5001, "grant") == 0);
     end_revoke(b, granted.grant);
     end_deregister(b, parent.region);
-    CHECK_EQ(open_descriptors(), open_before);
+    CHECK_EQ(census_descriptors(), open_before);
 }
 
 NIC_TEST(gpu, shm_channels_are_refused_a_dmabuf_at_submit_and_at_import)

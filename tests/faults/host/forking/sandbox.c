@@ -1,8 +1,7 @@
 /* The host takes system calls, memory or its file system away, before it opens a runtime or after. */
 #include "tests/faults/host/traffic.h"
+#include "tests/support/process/privileges.h"
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -12,49 +11,10 @@
 #include <unistd.h>
 #include <urcu/urcu-bp.h>
 
-#include "pollers/poller/queue_table.h"
-#include "runtime/control/state.h"
-#include "verbs/base/random.h"
-
 enum {
     MAY_NOT_CHROOT = 77,
     READERS = 100, /* liburcu maps memory several times to register so many */
 };
-
-/* For every thread of the process, from now on. */
-static void refuse_call(long number)
-{
-    struct sock_filter code[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    const struct sock_fprog program = {COUNT_OF(code), code};
-
-    CHECK_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-    CHECK_EQ(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program), 0);
-}
-
-/* Such a queue has rings to the poller, and a descriptor until it is freed. */
-static void open_and_close_a_queue(struct peal_runtime *runtime)
-{
-    struct peal_queue *queue;
-
-    OK(peal_queue_open(runtime, PEAL_QUEUE_OPTIONS(.flags = PEAL_WITH_RINGS), &queue));
-    peal_queue_close(queue);
-}
-
-static struct peal_runtime *open_with_an_unstepped_poller(struct peal_queue **local)
-{
-    struct peal_runtime *runtime = RUNTIME(.direct_pollers = 1);
-    struct peal_channel channel;
-
-    OK(peal_queue_open(runtime, NULL, local));
-    OK(peal_prepare(runtime, NULL, &channel));
-    peal_flush(*local);
-    return runtime;
-}
 
 static void await_freed_and_close(struct peal_runtime *runtime, struct peal_queue *local, int64_t before)
 {
@@ -70,7 +30,7 @@ Test(sandbox, membarrier_is_refused_from_the_start)
     refuse_call(SYS_membarrier);
     struct peal_runtime *runtime = open_with_an_unstepped_poller(&local);
     const int64_t before = census_descriptors();
-    open_and_close_a_queue(runtime);
+    open_and_close_a_ring_queue(runtime);
     test_sleep(5 * GLANCE_NS);
     CHECK(census_descriptors() > before);
     await_freed_and_close(runtime, local, before);
@@ -83,7 +43,7 @@ Test(sandbox, membarrier_is_refused_amid_a_grace_period)
     const int64_t before = census_descriptors();
 
     urcu_bp_read_lock();
-    open_and_close_a_queue(runtime);
+    open_and_close_a_ring_queue(runtime);
     test_sleep(5 * GLANCE_NS);
     refuse_call(SYS_membarrier);
     urcu_bp_read_unlock();
@@ -162,28 +122,6 @@ Test(sandbox, direct_queues_open_with_no_address_space_left)
     peal_close(crowd.runtime);
 }
 
-/* Under any limit no thread is registered with liburcu. */
-Test(sandbox, under_a_limit_on_address_space_a_queue_lasts_as_long_as_a_read_section)
-{
-    struct traffic traffic;
-    struct peal_queue *local;
-
-    CHECK_EQ(setrlimit(RLIMIT_AS, &(struct rlimit){1L << 40, 1L << 40}), 0);
-    struct peal_runtime *runtime = open_with_an_unstepped_poller(&local);
-    const int64_t before = census_descriptors();
-    queue_table_enter(runtime->set.pollers);
-    open_and_close_a_queue(runtime);
-    test_sleep(5 * GLANCE_NS);
-    CHECK(census_descriptors() > before);
-    queue_table_leave(runtime->set.pollers);
-    UNTIL(census_descriptors() == before, (void)0);
-    peal_close(runtime);
-
-    TRAFFIC_START(&traffic);
-    visit(traffic.runtime, traffic.server.address);
-    traffic_stop(&traffic);
-}
-
 Test(sandbox, without_affinities_direct_pollers_work_and_ring_pollers_say_why_not)
 {
     struct peal_runtime *runtime;
@@ -228,8 +166,6 @@ static void live_without_files(void *capture)
     enter_an_empty_root(capture);
     CHECK_EQ(peal_gpu_list(NULL, 0), 0);
     refuse_call(SYS_getrandom);
-    const uint64_t first = random_u64();
-    CHECK(random_u64() != first);
     TRAFFIC_START(&traffic);
     traffic_stop(&traffic);
 }

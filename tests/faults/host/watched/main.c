@@ -3,6 +3,7 @@
  * it. With an argument it has one race of its own, which must still be reported.
  */
 #include "tests/support/concurrent.h"
+#include "tests/support/pair.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 
 Test(admission, options_that_cannot_be_honoured_are_refused)
 {
-    struct peal_runtime *runtime = OPEN_RUNTIME();
+    struct peal_runtime *runtime = RUNTIME();
     struct peal_listener *listener;
     struct peal_channel channel;
     char address[64];

@@ -71,7 +71,7 @@ PAIR_TEST(encodings, a_bad_descriptor_is_refused)
     OK(import(a, bytes, length));
     CHECK_EQ(peal_export(b->runtime, memory.region, bytes, length - 1), -ENOSPC);
 
-    struct end stranger = {.runtime = OPEN_RUNTIME()};
+    struct end stranger = {.runtime = RUNTIME()};
     length =
         OK(peal_export(stranger.runtime, end_alloc(&stranger, 8, REMOTE_ALL).region, bytes, sizeof bytes));
     CHECK_REFUSED(import(a, bytes, length), EINVAL, "peer");

@@ -10,7 +10,7 @@
 /* A runtime with a prepared channel, which stands in for a client's. */
 static struct end open_client(void)
 {
-    struct end client = {.runtime = OPEN_RUNTIME()};
+    struct end client = {.runtime = RUNTIME()};
 
     OK(peal_prepare(client.runtime, NULL, &client.channel));
     return client;
@@ -73,8 +73,8 @@ Test(handshakes, accepting_does_not_wait_for_a_client_that_has_fallen_silent)
 /* As when a large group forms, and each rank has a link to make for every other. */
 Test(handshakes, a_busy_client_has_the_handshakes_time_and_not_the_heartbeats)
 {
-    struct server server = {.end.runtime = OPEN_RUNTIME(.peer_timeout_ns = 10 * PEAL_MILLISECOND)};
-    struct end client = {.runtime = OPEN_RUNTIME()};
+    struct server server = {.end.runtime = RUNTIME(.peer_timeout_ns = 10 * PEAL_MILLISECOND)};
+    struct end client = {.runtime = RUNTIME()};
 
     OK(peal_queue_open(server.end.runtime, NULL, &server.end.queue));
     OK(peal_listen(server.end.runtime, test_address(), NULL, &server.listener));
@@ -93,8 +93,8 @@ Test(handshakes, a_busy_client_has_the_handshakes_time_and_not_the_heartbeats)
 
 Test(handshakes, in_two_steps_on_shm_the_heartbeat_finds_a_peer_that_froze_first)
 {
-    struct end near = {.runtime = OPEN_RUNTIME(.peer_timeout_ns = 10 * PEAL_MILLISECOND)};
-    struct end far = {.runtime = OPEN_RUNTIME()};
+    struct end near = {.runtime = RUNTIME(.peer_timeout_ns = 10 * PEAL_MILLISECOND)};
+    struct end far = {.runtime = RUNTIME()};
     uint8_t endpoint[PEAL_ENDPOINT_MAX];
 
     OK(peal_queue_open(near.runtime, NULL, &near.queue));

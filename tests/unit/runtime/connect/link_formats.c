@@ -91,7 +91,7 @@ Test(link_formats, a_client_refuses_a_welcome_and_hangs_up)
 /* That is all that tells a prepared channel of release 0.1. */
 Test(link_formats, the_door_hangs_up_on_an_offer)
 {
-    struct peal_runtime *runtime = OPEN_RUNTIME();
+    struct peal_runtime *runtime = RUNTIME();
     void *area;
     const int memfd = OK(pages_share(shm_area_bytes(), true, &area));
     const int fd = OK(shm_listener_dial(&runtime->id, geteuid()));

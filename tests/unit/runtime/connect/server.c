@@ -13,7 +13,7 @@ static int socket_option(int descriptor, int name)
 
 struct server start_listener(int64_t connect_timeout_ns, bool accepts_all)
 {
-    struct server server = {.end.runtime = OPEN_RUNTIME(.connect_timeout_ns = connect_timeout_ns)};
+    struct server server = {.end.runtime = RUNTIME(.connect_timeout_ns = connect_timeout_ns)};
 
     OK(peal_queue_open(server.end.runtime, NULL, &server.end.queue));
     const struct ids before = open_descriptors();
@@ -64,7 +64,7 @@ void check_dropped(int client)
 
 void check_serves(struct server *server)
 {
-    struct end client = {.runtime = OPEN_RUNTIME(), .peer = &server->end};
+    struct end client = {.runtime = RUNTIME(), .peer = &server->end};
 
     OK(peal_queue_open(client.runtime, NULL, &client.queue));
     OK(peal_connect(client.runtime, server->address, NULL, &client.channel));

@@ -3,9 +3,8 @@
 
 static void come_and_go(uint32_t times)
 {
-    struct end server = {.runtime = OPEN_RUNTIME(.direct_pollers = 1, .max_channels = times + 1),
-                         .poller = 1};
-    struct end client = {.runtime = OPEN_RUNTIME(.max_channels = 16)};
+    struct end server = {.runtime = RUNTIME(.direct_pollers = 1, .max_channels = times + 1), .poller = 1};
+    struct end client = {.runtime = RUNTIME(.max_channels = 16)};
     struct peal_listener *listener;
     struct peal_completion event;
 

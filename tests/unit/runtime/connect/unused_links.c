@@ -1,24 +1,12 @@
 /* What joins two runtimes is given back once no channel uses it, and never from under a channel. */
 #include "runtime/control/state.h"
+#include "tests/support/process/census.h"
 #include "tests/unit/runtime/connect/server.h"
 
 enum {
     PEERS = 10,
     RACES = 300,
 };
-
-static size_t shared_mappings(void)
-{
-    FILE *maps = fopen("/proc/self/maps", "re");
-    char line[1024];
-    size_t count = 0;
-
-    CHECK(maps != NULL);
-    while (fgets(line, sizeof line, maps))
-        count += strstr(line, "/memfd:peal") != NULL;
-    fclose(maps);
-    return count;
-}
 
 static void disconnect(struct end *end)
 {
@@ -42,22 +30,23 @@ Test(unused_links, peers_that_disconnect_and_stay_alive_leave_nothing_at_either_
     /* A poller's first channel on a NIC makes its completion queue, whose descriptor stays. */
     OK(peal_prepare(server.end.runtime, NULL, &idle));
     for (size_t i = 0; i < PEERS; i++) {
-        clients[i] = (struct end){.runtime = OPEN_RUNTIME(), .peer = &server.end};
+        clients[i] = (struct end){.runtime = RUNTIME(), .peer = &server.end};
         OK(peal_queue_open(clients[i].runtime, NULL, &clients[i].queue));
         OK(peal_prepare(clients[i].runtime, NULL, &idle));
     }
 
     const size_t descriptors = open_descriptors().count;
-    const size_t mappings = shared_mappings();
+    const int64_t mappings = census_peal_mappings();
     for (size_t i = 0; i < PEERS; i++) {
         CHECK_EQ(end_connect(&clients[i], server.address, (struct peal_channel_options){0}), 0);
         EXPECT(&server.end, PEAL_ACCEPTED, 0);
         CHECK_DELIVERS(&clients[i]);
         CHECK(open_descriptors().count > descriptors);
-        CHECK(shared_mappings() > mappings || test_provider() != PEAL_PROVIDER_SHM);
+        CHECK(census_peal_mappings() > mappings || test_provider() != PEAL_PROVIDER_SHM);
         disconnect(&clients[i]);
     }
-    AWAIT(open_descriptors().count == descriptors && shared_mappings() == mappings, end_step(&server.end));
+    AWAIT(open_descriptors().count == descriptors && census_peal_mappings() == mappings,
+          end_step(&server.end));
     for (size_t i = 0; i < PEERS; i++)
         peal_close(clients[i].runtime);
     peal_close(server.end.runtime);
@@ -72,14 +61,14 @@ Test(unused_links, a_link_within_one_runtime_is_given_back)
 
         pair_open(&pair, (struct variant){"", direct, .one_runtime = true}, PAIR_OPTIONS(.prepared = true));
 
-        const size_t mappings = shared_mappings();
+        const int64_t mappings = census_peal_mappings();
         end_handshake(&pair.a, &pair.b);
         CHECK_DELIVERS(&pair.a);
-        CHECK(shared_mappings() > mappings);
+        CHECK(census_peal_mappings() > mappings);
         OK(peal_disconnect(pair.a.runtime, pair.a.channel, PATIENCE_NS));
         EXPECT(&pair.a, PEAL_CLOSED, 0);
         EXPECT(&pair.b, PEAL_CLOSED, -ESHUTDOWN);
-        AWAIT(shared_mappings() == mappings, end_step(&pair.a));
+        AWAIT(census_peal_mappings() == mappings, end_step(&pair.a));
         pair_close(&pair);
     }
 }
@@ -115,7 +104,7 @@ Test(unused_links, a_poller_that_is_late_still_gets_the_message_and_the_close)
     struct pair pair;
     pair_open(&pair, (struct variant){"", .direct = true}, PAIR_OPTIONS(.prepared = true));
 
-    const size_t mappings = shared_mappings();
+    const int64_t mappings = census_peal_mappings();
     for (int turn = 0; turn < 2; turn++) {
         struct end ends[2];
         pair_add_channel(&pair, PAIR_OPTIONS(.prepared = true), &ends[turn], &ends[!turn]);
@@ -138,7 +127,7 @@ Test(unused_links, a_poller_that_is_late_still_gets_the_message_and_the_close)
         const struct peal_completion message = EXPECT(late, PEAL_MESSAGE, 0);
         OK(peal_release(late->queue, &message));
         EXPECT(late, PEAL_CLOSED, -ESHUTDOWN);
-        AWAIT(shared_mappings() == mappings, end_step(late));
+        AWAIT(census_peal_mappings() == mappings, end_step(late));
     }
     pair_close(&pair);
 }
