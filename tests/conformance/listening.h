@@ -41,7 +41,7 @@ static inline struct peal_request next_request(struct peal_listener *listener)
 }
 
 /* Gives both ends a new channel, through a listener that accepts all. */
-static inline void meet(struct end *client, struct end *server, struct peal_listener *listener)
+static inline void connect_through(struct end *client, struct end *server, struct peal_listener *listener)
 {
     DIAL(client, listener, .tag = 0);
     EXPECT(client, PEAL_CONNECTED, 0);

@@ -99,8 +99,8 @@ PAIR_TEST(brief, a_shm_peer_that_closes_before_its_own_handshake_ends_the_other_
     EXPECT(a, PEAL_CLOSED, -ESHUTDOWN);
 }
 
-/* The runtimes of these two processes meet over a pair of sockets. */
-static struct end meet(int socket, struct peal_config config)
+/* The runtimes of these two processes trade endpoints over a pair of sockets. */
+static struct end shake_hands_over(int socket, struct peal_config config)
 {
     uint8_t endpoint[PEAL_ENDPOINT_MAX];
     struct end end = end_open(config);
@@ -117,7 +117,7 @@ static struct end meet(int socket, struct peal_config config)
 
 static void send_and_exit(void *socket)
 {
-    struct end end = meet(*(int *)socket, (struct peal_config){0});
+    struct end end = shake_hands_over(*(int *)socket, (struct peal_config){0});
 
     for (uint64_t i = 0; i < 3; i++)
         DONE(&end, send_number(&end, i, 0));
@@ -131,7 +131,7 @@ Test(brief, messages_of_a_process_that_has_exited_reach_a_direct_poller_not_yet_
     CHECK_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets), 0);
     const pid_t sender = child_start(send_and_exit, &sockets[1]);
     close(sockets[1]);
-    struct end end = meet(sockets[0], (struct peal_config){.direct_pollers = 1});
+    struct end end = shake_hands_over(sockets[0], (struct peal_config){.direct_pollers = 1});
 
     CHECK_EQ(child_join(sender), 0);
     /* Time for the control thread to learn of the exit before the poller has seen anything. */

@@ -2,7 +2,7 @@
 #include "tests/conformance/listening.h"
 #include "tests/support/process/census.h"
 
-PAIR_TEST(meetings, the_ends_agree_on_the_mtu_and_each_read_depth, .prepared = true)
+PAIR_TEST(handshakes, the_ends_agree_on_the_mtu_and_each_read_depth, .prepared = true)
 {
     struct peal_listener *listener =
         LISTEN(b, .queue = b->queue, .transport = {.read_depth = 8, .responder_depth = 2});
@@ -25,9 +25,9 @@ PAIR_TEST(meetings, the_ends_agree_on_the_mtu_and_each_read_depth, .prepared = t
     CHECK_PATTERN(far.bytes, far.length, 2);
 }
 
-PAIR_TEST(meetings, credits_flow_both_ways, .prepared = true)
+PAIR_TEST(handshakes, credits_flow_both_ways, .prepared = true)
 {
-    meet(a, b, LISTEN(b, .queue = b->queue, .receive_depth = 2));
+    connect_through(a, b, LISTEN(b, .queue = b->queue, .receive_depth = 2));
     for (uint64_t i = 0; i < 100; i++)
         OK(send_number(a, i, PEAL_QUIET));
     for (uint64_t i = 0; i < 100; i++) {
@@ -38,14 +38,14 @@ PAIR_TEST(meetings, credits_flow_both_ways, .prepared = true)
         EXPECT_NUMBER(a, i);
 }
 
-PAIR_TEST(meetings, further_channels_to_a_peer_take_no_descriptors_and_end_alone, .prepared = true)
+PAIR_TEST(handshakes, further_channels_to_a_peer_take_no_descriptors_and_end_alone, .prepared = true)
 {
     struct peal_listener *listener = LISTEN(b, .queue = b->queue, .receive_depth = 2);
     struct peal_channel near[24];
     struct peal_channel far[COUNT_OF(near)];
 
     /* A round trip, so that both halves of a shm link exist. */
-    meet(a, b, listener);
+    connect_through(a, b, listener);
     CHECK_DELIVERS(a);
     CHECK_DELIVERS(b);
 
@@ -88,7 +88,7 @@ static void discard_the_rest(struct end *end)
 }
 
 /* With so few slots, each new channel has that of an old one. */
-PAIR_TEST(meetings, a_new_connection_never_receives_the_old_ones_traffic, .prepared = true,
+PAIR_TEST(handshakes, a_new_connection_never_receives_the_old_ones_traffic, .prepared = true,
           .config.max_channels = 4)
 {
     struct peal_listener *listener = LISTEN(b, .queue = b->queue, .receive_depth = 8);

@@ -64,10 +64,10 @@ PAIR_TEST(extents, more_than_the_sge_limit_are_split_and_notify_once_when_whole,
     scattered_fill(&source, 0, 640, 1);
     OK(peal_submit(a->queue, &op, 1, NULL));
     OK(send_number(a, 8, 0));
-    const struct peal_completion notice = EXPECT(b, PEAL_MESSAGE, 0);
+    const struct peal_completion event = EXPECT(b, PEAL_MESSAGE, 0);
     CHECK_SCATTERED(&target, 0, 640, 1);
-    CHECK(notice.flags == (PEAL_HAS_IMMEDIATE | PEAL_WRITTEN) && notice.immediate == 42);
-    CHECK_EQ(notice.length, 640);
+    CHECK(event.flags == (PEAL_HAS_IMMEDIATE | PEAL_WRITTEN) && event.immediate == 42);
+    CHECK_EQ(event.length, 640);
     EXPECT_NUMBER(b, 8);
 
     const struct peal_completion written = EXPECT(a, PEAL_WRITE, 0);
@@ -185,9 +185,9 @@ PAIR_TEST(extents, split_writes_among_whole_ones_each_notify_of_their_own_length
                        1, NULL));
     }
     for (uint32_t i = 0; i < 30 * COUNT_OF(lengths); i++) {
-        const struct peal_completion notice = EXPECT(b, PEAL_MESSAGE, 0);
-        CHECK_EQ(notice.immediate, i);
-        CHECK_EQ(notice.length, lengths[i % COUNT_OF(lengths)]);
-        OK(peal_release(b->queue, &notice));
+        const struct peal_completion event = EXPECT(b, PEAL_MESSAGE, 0);
+        CHECK_EQ(event.immediate, i);
+        CHECK_EQ(event.length, lengths[i % COUNT_OF(lengths)]);
+        OK(peal_release(b->queue, &event));
     }
 }

@@ -101,9 +101,9 @@ PAIR_TEST(features, extended_completion_queues_report_all_that_basic_ones_do,
                                    .immediate = 0x01020304};
 
     CHECK_EQ(DONE(a, peal_submit(a->queue, &notify, 1, NULL)).flags, 0);
-    const struct peal_completion notice = EXPECT(b, PEAL_MESSAGE, 0);
-    CHECK_EQ(notice.flags, PEAL_HAS_IMMEDIATE | PEAL_WRITTEN);
-    CHECK(notice.immediate == 0x01020304 && notice.length == 8);
+    const struct peal_completion event = EXPECT(b, PEAL_MESSAGE, 0);
+    CHECK_EQ(event.flags, PEAL_HAS_IMMEDIATE | PEAL_WRITTEN);
+    CHECK(event.immediate == 0x01020304 && event.length == 8);
     CHECK_EQ(DONE(a, peal_fetch_add(a->queue, remote, 0, 1, 0, 0)).value, 5);
     DONE(a, peal_read(a->queue, remote, 0, whole(local), 0, 0));
     CHECK_EQ(number_at(local.bytes), 6);

@@ -182,15 +182,15 @@ PAIR_TEST(grants, one_may_run_across_extents)
 }
 
 enum {
-    LOAN_BYTES = 2 * MIB, /* more than a shm ring holds, so that the stop can fall within a read */
+    GRANT_BYTES = 2 * MIB, /* more than a shm ring holds, so that the stop can fall within a read */
     REUSED = 0xee,
 };
 
-/* Reads the loan over and over, and says so after the first time. */
-static void borrow(struct end *end)
+/* Reads the grant over and over, and says so after the first time. */
+static void read_the_grant(struct end *end)
 {
     const struct peal_completion offer = EXPECT(end, PEAL_MESSAGE, 0);
-    const struct memory local = end_alloc(end, LOAN_BYTES, 0);
+    const struct memory local = end_alloc(end, GRANT_BYTES, 0);
     const int64_t deadline_ns = test_now_ns() + PATIENCE_NS;
     struct peal_remote remote;
     int64_t ticket;
@@ -219,7 +219,7 @@ static bool is_stopped(pid_t process)
 
 static void revoke_from_a_stopped_borrower(struct end *end, const pid_t *borrower)
 {
-    const struct memory pool = end_alloc(end, LOAN_BYTES, PEAL_REMOTE_READ | PEAL_SHARED);
+    const struct memory pool = end_alloc(end, GRANT_BYTES, PEAL_REMOTE_READ | PEAL_SHARED);
     uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
     struct peal_grant grant;
     const size_t length =
@@ -237,5 +237,5 @@ static void revoke_from_a_stopped_borrower(struct end *end, const pid_t *borrowe
 
 Test(grants, revocation_needs_nothing_of_a_stopped_peer)
 {
-    scene_play((struct scene){.server = borrow, .client = revoke_from_a_stopped_borrower});
+    scene_play((struct scene){.server = read_the_grant, .client = revoke_from_a_stopped_borrower});
 }

@@ -121,9 +121,9 @@ PAIR_TEST(one_sided, empty_writes_and_reads_complete_and_touch_nothing)
         CHECK_EQ(DONE(a, peal_read(a->queue, remote, 64, nothing, 0, 0)).length, 0);
         DONE(a, peal_submit(a->queue, &notify, 1, NULL));
 
-        const struct peal_completion notice = EXPECT(b, PEAL_MESSAGE, 0);
-        CHECK_EQ(notice.length, 0);
-        CHECK_EQ(notice.immediate, 5);
+        const struct peal_completion event = EXPECT(b, PEAL_MESSAGE, 0);
+        CHECK_EQ(event.length, 0);
+        CHECK_EQ(event.immediate, 5);
         CHECK_FILLED(target.bytes, target.length, 0);
     }
 }
@@ -148,11 +148,11 @@ PAIR_TEST(one_sided, a_write_with_immediate_data_waits_for_a_receive_and_leaves_
 
         EXPECT_NOTHING(a);
         const struct memory inbox = post_number_receives(b, 1);
-        const struct peal_completion notice = EXPECT(b, PEAL_RECEIVE, 0);
+        const struct peal_completion event = EXPECT(b, PEAL_RECEIVE, 0);
         CHECK_PATTERN(target.bytes, target.length, 1);
-        CHECK_EQ(notice.flags, PEAL_HAS_IMMEDIATE | PEAL_WRITTEN);
-        CHECK_EQ(notice.immediate, 0x0a0b0c0d);
-        CHECK_EQ(notice.length, source.length);
+        CHECK_EQ(event.flags, PEAL_HAS_IMMEDIATE | PEAL_WRITTEN);
+        CHECK_EQ(event.immediate, 0x0a0b0c0d);
+        CHECK_EQ(event.length, source.length);
         CHECK_FILLED(inbox.bytes, inbox.length, 0);
         DONE(a, ticket);
     }

@@ -43,7 +43,7 @@ PAIR_TEST(flow, a_full_queue_flushes_and_has_room_only_once_reaped, .config.queu
     OK(send_number(a, 16, 0));
 }
 
-PAIR_TEST(flow, one_notice_says_that_room_has_returned, .no_events = true,
+PAIR_TEST(flow, one_event_says_that_room_has_returned, .no_events = true,
           .queue = {.flags = PEAL_NOTIFY_ROOM, .channel_cap = 4})
 {
     for (uint64_t i = 0; i < 4; i++)

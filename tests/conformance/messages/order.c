@@ -59,12 +59,12 @@ PAIR_TEST(order, a_notified_receiver_sees_all_earlier_writes_whole)
         pattern_fill(source.bytes, source.length, round);
         OK(peal_write(a->queue, remotes[round % 2], 0, whole(source), 0, PEAL_QUIET));
         OK(peal_write(a->queue, remotes[1 - round % 2], 0, whole(source), 0, PEAL_QUIET));
-        const int64_t notice = round < 2 ? send_number(a, 0, 0) : peal_submit(a->queue, &by_write, 1, NULL);
+        const int64_t last = round < 2 ? send_number(a, 0, 0) : peal_submit(a->queue, &by_write, 1, NULL);
 
         EXPECT(b, PEAL_MESSAGE, 0);
         CHECK(memcmp(served.bytes, source.bytes, source.length) == 0);
         CHECK(memcmp(shared.bytes, source.bytes, source.length) == 0);
-        DONE(a, notice);
+        DONE(a, last);
     }
 }
 

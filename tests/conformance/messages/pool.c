@@ -157,11 +157,11 @@ PAIR_TEST(pool, a_write_with_immediate_data_takes_a_buffer_and_returns_it, POOLE
                                    .remote = remote, .data = "hi",
                                    .length = 2,      .immediate = i};
         OK(peal_submit(a->queue, &op, 1, NULL));
-        const struct peal_completion notice = EXPECT(b, PEAL_MESSAGE, 0);
-        CHECK_EQ(notice.immediate, i);
-        CHECK_EQ(notice.flags, PEAL_HAS_IMMEDIATE | PEAL_WRITTEN);
-        CHECK(!notice.data);
-        OK(peal_release(b->queue, &notice));
+        const struct peal_completion event = EXPECT(b, PEAL_MESSAGE, 0);
+        CHECK_EQ(event.immediate, i);
+        CHECK_EQ(event.flags, PEAL_HAS_IMMEDIATE | PEAL_WRITTEN);
+        CHECK(!event.data);
+        OK(peal_release(b->queue, &event));
     }
 }
 
@@ -205,7 +205,7 @@ PAIR_TEST(pool, a_plain_peer_is_refused_by_name_and_the_channel_can_still_meet_p
     CHECK_DELIVERS(a);
 }
 
-/* With no spare buffers, each of the last channels gets a message only if every seat still has its buffer. */
+/* With no spare buffers, each of the last channels gets a message only if each reservation has its buffer. */
 Test(pool, closes_with_messages_in_flight_leave_it_whole)
 {
     enum {

@@ -38,16 +38,16 @@ struct submitter {
 static void submit_to_the_end(void *argument)
 {
     struct submitter *submitter = argument;
-    struct station station;
+    struct flow_queue flows;
     struct stream stream;
 
-    station_open(&station, submitter->runtime, LONGEST_OPERATION);
-    OK(station_connect(&station, submitter->address, &stream));
+    flow_queue_open(&flows, submitter->runtime, LONGEST_OPERATION);
+    OK(flow_queue_connect(&flows, submitter->address, &stream));
     stream.limit = ENDLESS;
     for (; !stream_has_ended(&stream); submitter->answered = stream.answered)
-        station_step(&station, PEAL_FOREVER);
+        flow_queue_step(&flows, PEAL_FOREVER);
     CHECK(stream.cause < 0);
-    station_close(&station);
+    flow_queue_close(&flows);
 }
 
 /* The whole runtime goes, with its queue, its channels and the regions that they are using. */
@@ -57,17 +57,17 @@ Test(runtimes, one_closes_while_threads_of_another_submit_to_it)
 
     for (uint32_t round = 0; round < 4; round++) {
         struct submitter submitters[THREADS_AT_ONCE];
-        struct station target;
+        struct flow_queue target;
 
-        station_open(&target, RUNTIME(.direct_pollers = round % 2), LONGEST_OPERATION);
-        const char *address = peal_listener_address(station_listen(&target, test_address()));
+        flow_queue_open(&target, RUNTIME(.direct_pollers = round % 2), LONGEST_OPERATION);
+        const char *address = peal_listener_address(flow_queue_listen(&target, test_address()));
         for (size_t i = 0; i < COUNT_OF(submitters); i++) {
             submitters[i] = (struct submitter){.runtime = runtime, .address = address};
             worker_start(&submitters[i].worker, submit_to_the_end, &submitters[i]);
         }
         for (size_t i = 0; i < COUNT_OF(submitters); i++)
-            UNTIL(submitters[i].answered > WINDOW, station_step(&target, PEAL_MILLISECOND));
-        station_close_runtime(&target);
+            UNTIL(submitters[i].answered > WINDOW, flow_queue_step(&target, PEAL_MILLISECOND));
+        flow_queue_close_runtime(&target);
         for (size_t i = 0; i < COUNT_OF(submitters); i++) {
             UNTIL(submitters[i].worker.finished, (void)0);
             worker_join(&submitters[i].worker, NULL);

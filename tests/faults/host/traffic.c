@@ -4,14 +4,14 @@
 static void play(void *argument)
 {
     struct traffic *traffic = argument;
-    struct station station;
+    struct flow_queue flows;
     struct stream stream;
 
-    station_open(&station, traffic->runtime, LONGEST_OPERATION);
-    OK(station_connect(&station, traffic->server.address, &stream));
+    flow_queue_open(&flows, traffic->runtime, LONGEST_OPERATION);
+    OK(flow_queue_connect(&flows, traffic->server.address, &stream));
     for (; !traffic->stop; traffic->rounds++)
-        station_play(&station, &stream, 1, NULL);
-    station_close(&station);
+        flow_queue_play(&flows, &stream, 1, NULL);
+    flow_queue_close(&flows);
 }
 
 void traffic_start(struct traffic *traffic, struct peal_config config)
@@ -41,13 +41,13 @@ void traffic_stop(struct traffic *traffic)
 
 void visit(struct peal_runtime *runtime, const char *address)
 {
-    struct station station;
+    struct flow_queue flows;
     struct stream stream;
 
-    station_open(&station, runtime, LONGEST_OPERATION);
-    OK(station_connect(&station, address, &stream));
-    station_play(&station, &stream, 1, NULL);
-    station_close(&station);
+    flow_queue_open(&flows, runtime, LONGEST_OPERATION);
+    OK(flow_queue_connect(&flows, address, &stream));
+    flow_queue_play(&flows, &stream, 1, NULL);
+    flow_queue_close(&flows);
 }
 
 void check_a_new_runtime_works_on(int cpu, const struct traffic *traffic)

@@ -22,7 +22,7 @@ static const struct peal_transport patient = {.retry_count = 7, .ack_timeout_ns 
 /* It gives up after about four seconds: on a busy host, a guest can stand still for two. */
 static const struct peal_transport prompt = {.ack_timeout_ns = 500 * PEAL_MILLISECOND};
 
-static struct station station;
+static struct flow_queue flows;
 static struct stream stream;
 
 static struct {
@@ -36,7 +36,7 @@ static void play(void *argument)
     (void)argument;
     stream.limit = ENDLESS;
     while (!player.stop && !stream_has_ended(&stream)) {
-        station_step(&station, GLANCE_NS);
+        flow_queue_step(&flows, GLANCE_NS);
         player.rounds = stream.answered / ROUND;
     }
 }
@@ -60,9 +60,9 @@ static void resume_playing(void)
 
 static void start_playing(struct peal_transport transport)
 {
-    station.options.transport = transport;
+    flows.options.transport = transport;
     /* A port that has come back takes a moment to get its addresses. */
-    UNTIL(station_connect(&station, PEER_ADDRESS, &stream) == 0, test_sleep(GLANCE_NS));
+    UNTIL(flow_queue_connect(&flows, PEER_ADDRESS, &stream) == 0, test_sleep(GLANCE_NS));
     player.rounds = 0;
     resume_playing();
     await_rounds(3);
@@ -72,12 +72,12 @@ static void stop_playing(void)
 {
     player.stop = true;
     worker_join(&player.worker, NULL);
-    station_play(&station, &stream, 0, NULL);
+    flow_queue_play(&flows, &stream, 0, NULL);
 }
 
 static void expect_survival(void)
 {
-    station_drop(&station, &stream);
+    flow_queue_drop(&flows, &stream);
     peer_judge(&stream.account);
     printf("ok: %s: %" PRIu64 " operations succeeded", check_context, stream.completed);
 }
@@ -86,7 +86,7 @@ static void await_failure(void)
 {
     UNTIL(player.worker.finished, test_sleep(GLANCE_NS));
     worker_join(&player.worker, NULL);
-    station_drop(&station, &stream);
+    flow_queue_drop(&flows, &stream);
     CHECK(stream.cause < 0);
 }
 
@@ -134,7 +134,7 @@ static void packets_are_delayed(void)
     stop_playing();
 
     const int64_t start_ns = test_now_ns();
-    station_play(&station, &stream, 1, NULL);
+    flow_queue_play(&flows, &stream, 1, NULL);
     const int64_t round_ns = test_now_ns() - start_ns;
     CHECK(round_ns >= 2 * DELAY_NS);
     hosts_run(BOTH, NO_NETEM);
@@ -265,7 +265,7 @@ int main(int argc, char **argv)
         peer_serve();
         return 0;
     }
-    station_open(&station, RUNTIME(.peer_timeout_ns = PEER_TIMEOUT_NS), LONGEST_OPERATION);
+    flow_queue_open(&flows, RUNTIME(.peer_timeout_ns = PEER_TIMEOUT_NS), LONGEST_OPERATION);
     peer_start_target();
     hosts_run(BOTH, ADD_NETEM);
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
@@ -280,7 +280,7 @@ int main(int argc, char **argv)
     }
     peer_kill_target();
     peer_dismiss();
-    station_close(&station);
-    peal_close(station.end.runtime);
+    flow_queue_close(&flows);
+    peal_close(flows.end.runtime);
     return 0;
 }

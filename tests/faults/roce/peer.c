@@ -93,19 +93,19 @@ static uint64_t count(const char *counter)
 static void be_target(void *argument)
 {
     struct shared *shared = argument;
-    struct station station;
+    struct flow_queue flows;
 
     /* It never gives up, so that each fault is the initiator's to find. */
-    station_open(&station, RUNTIME(.peer_timeout_ns = PEER_TIMEOUT_NS, .transport.retry_count = 7),
-                 LONGEST_OPERATION);
-    station.ledger = &shared->ledger;
-    station_listen(&station, PEER_ADDRESS);
+    flow_queue_open(&flows, RUNTIME(.peer_timeout_ns = PEER_TIMEOUT_NS, .transport.retry_count = 7),
+                    LONGEST_OPERATION);
+    flows.ledger = &shared->ledger;
+    flow_queue_listen(&flows, PEER_ADDRESS);
     shared->listening = true;
-    for (uint64_t ended = 0;; ended = station.ended) {
-        station_step(&station, PEAL_FOREVER);
-        if (station.ended > ended)
-            fprintf(stderr, "channel %" PRIu64 " ended: %s\n", station.ended,
-                    peal_status_text(station.last_cause));
+    for (uint64_t ended = 0;; ended = flows.ended) {
+        flow_queue_step(&flows, PEAL_FOREVER);
+        if (flows.ended > ended)
+            fprintf(stderr, "channel %" PRIu64 " ended: %s\n", flows.ended,
+                    peal_status_text(flows.last_cause));
     }
 }
 

@@ -105,20 +105,20 @@ static void trace(void *argument)
 static void dial(void *argument)
 {
     struct trial *trial = argument;
-    struct station station;
+    struct flow_queue flows;
     struct stream stream;
 
-    station_open(&station, trial->runtime, LONGEST);
-    trial->cause = station_connect(&station, trial->victim.board->plan.address, &stream);
+    flow_queue_open(&flows, trial->runtime, LONGEST);
+    trial->cause = flow_queue_connect(&flows, trial->victim.board->plan.address, &stream);
     if (trial->cause == 0) {
         stream.limit = ROUND;
         UNTIL(stream_has_ended(&stream), {
-            station_step(&station, GLANCE_NS);
+            flow_queue_step(&flows, GLANCE_NS);
             trial->played = stream_is_done(&stream);
         });
         trial->cause = stream.import_error ? stream.import_error : stream.cause;
     }
-    station_close(&station);
+    flow_queue_close(&flows);
 }
 
 /* Returns whether the call came before the end of the first round. */
@@ -128,7 +128,7 @@ static bool strike(struct survivor *survivor, struct trial *trial, enum role rol
     *trial = (struct trial){.victim = survivor_victim(survivor, (struct plan){role, true, .shares = true}),
                             .fate = fate,
                             .calls_left = call,
-                            .runtime = survivor->station.end.runtime};
+                            .runtime = survivor->flows.end.runtime};
     worker_start(&trial->tracer, trace, trial);
     UNTIL(trial->traced, (void)0);
     victim_grant(trial->victim, MAY_CONNECT);
@@ -169,7 +169,7 @@ static uint32_t kill_or_pause(struct survivor *survivor, enum role role, enum fa
         }
         victim_kill(trial.victim);
         await_dialer(survivor, &trial);
-        UNTIL(!survivor->station.targets, survivor_serve(survivor));
+        UNTIL(!survivor->flows.targets, survivor_serve(survivor));
         victim_forget(trial.victim);
     }
     return call - 1;
@@ -202,7 +202,7 @@ void strike_at_each_system_call(enum role role)
     struct survivor survivor;
 
     survivor_open(&survivor, (struct peal_config){.connect_timeout_ns = PATIENCE_NS}, LONGEST);
-    survivor.station.exposure = SHARED_REGION;
+    survivor.flows.exposure = SHARED_REGION;
     const uint32_t killed = kill_or_pause(&survivor, role, KILLED);
     const uint32_t paused = kill_or_pause(&survivor, role, PAUSED);
     survivor_close(&survivor);
@@ -210,7 +210,7 @@ void strike_at_each_system_call(enum role role)
     survivor_open(&survivor,
                   (struct peal_config){.connect_timeout_ns = timeout_ns, .peer_timeout_ns = timeout_ns},
                   LONGEST);
-    survivor.station.exposure = SHARED_REGION;
+    survivor.flows.exposure = SHARED_REGION;
     const uint32_t frozen = freeze(&survivor, role);
     CHECK(killed > 10 && paused > 10 && frozen > 10);
     printf("ok: %s: killed at %u, paused at %u, frozen at %u\n", check_context, killed, paused, frozen);

@@ -62,7 +62,7 @@ static bool step(const struct trial *trial)
 static void feed(struct trial *trial)
 {
     trial->stream.limit += trial->victim.board->plan.batch;
-    station_step(&trial->survivor.station, 0);
+    flow_queue_step(&trial->survivor.flows, 0);
 }
 
 static void next_batch(struct trial *trial)
@@ -74,15 +74,15 @@ static void next_batch(struct trial *trial)
 /* Leaves a new victim stopped before its first batch. */
 static void begin(struct trial *trial, enum role role, uint32_t batch)
 {
-    struct station *station = &trial->survivor.station;
+    struct flow_queue *flows = &trial->survivor.flows;
 
     trial->victim = survivor_victim(&trial->survivor, (struct plan){role, .direct = true, .batch = batch});
     victim_grant(trial->victim, MAY_CONNECT);
     if (role == TARGET) {
-        OK(station_connect(station, trial->victim.board->plan.address, &trial->stream));
-        station_play(station, &trial->stream, 1, NULL);
+        OK(flow_queue_connect(flows, trial->victim.board->plan.address, &trial->stream));
+        flow_queue_play(flows, &trial->stream, 1, NULL);
     }
-    UNTIL(trial->victim.board->phase == PLAYED, station_step(station, 0));
+    UNTIL(trial->victim.board->phase == PLAYED, flow_queue_step(flows, 0));
     feed(trial);
     CHECK_EQ(ptrace(PTRACE_SEIZE, trial->victim.pid, NULL, NULL), 0);
     victim_grant(trial->victim, MAY_GO_ON);
@@ -100,13 +100,13 @@ static void open_survivor(struct trial *trial)
     survivor_open(&trial->survivor, (struct peal_config){.direct_pollers = 1, .peer_timeout_ns = PATIENCE_NS},
                   LONGEST);
     /* The victim's operations are to go through the rings, and not be its own copies. */
-    trial->survivor.station.exposure = PLAIN_REGION;
+    trial->survivor.flows.exposure = PLAIN_REGION;
 }
 
 static uint64_t progress(const struct trial *trial)
 {
     return trial->victim.board->plan.role == TARGET ? trial->stream.completed
-                                                    : station_heard(&trial->survivor.station);
+                                                    : flow_queue_heard(&trial->survivor.flows);
 }
 
 void stop_after_each_instruction(enum role role)
@@ -122,7 +122,7 @@ void stop_after_each_instruction(enum role role)
     UNTIL(progress(&trial) >= 2 * ROUND, survivor_serve(&trial.survivor));
     CHECK_EQ(ptrace(PTRACE_DETACH, trial.victim.pid, NULL, NULL), 0);
     if (role == TARGET)
-        station_play(&trial.survivor.station, &trial.stream, 4, NULL);
+        flow_queue_play(&trial.survivor.flows, &trial.stream, 4, NULL);
     UNTIL(progress(&trial) >= 6 * ROUND, survivor_serve(&trial.survivor));
     victim_kill(trial.victim);
     survivor_mourn(&trial.survivor, trial.victim, &trial.stream);

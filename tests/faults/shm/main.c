@@ -13,10 +13,10 @@ enum {
 static void await_rounds(struct survivor *survivor, const struct stream *stream, enum role role,
                          uint64_t count)
 {
-    const struct station *station = &survivor->station;
-    const uint64_t goal = (role == TARGET ? stream->answered : station_heard(station)) + count * ROUND;
+    const struct flow_queue *flows = &survivor->flows;
+    const uint64_t goal = (role == TARGET ? stream->answered : flow_queue_heard(flows)) + count * ROUND;
 
-    UNTIL((role == TARGET ? stream->answered : station_heard(station)) >= goal, survivor_serve(survivor));
+    UNTIL((role == TARGET ? stream->answered : flow_queue_heard(flows)) >= goal, survivor_serve(survivor));
 }
 
 /* Here the operations are long, and a ring poller is at work as the signal comes. */
@@ -33,7 +33,7 @@ void strike_under_traffic(enum role role)
 
         victim_grant(victim, MAY_CONNECT);
         if (role == TARGET)
-            OK(station_connect(&survivor.station, victim.board->plan.address, &stream));
+            OK(flow_queue_connect(&survivor.flows, victim.board->plan.address, &stream));
         stream.limit = ENDLESS;
         await_rounds(&survivor, &stream, role, 1 + i % 5);
         CHECK_EQ(kill(victim.pid, SIGSTOP), 0);

@@ -14,11 +14,11 @@ void survivor_open(struct survivor *survivor, struct peal_config config, uint32_
     char address[96];
 
     snprintf(address, sizeof address, "%s-neighbour", test_address());
-    station_open(&survivor->station, test_runtime(config), longest);
-    station_open(&survivor->neighbour, RUNTIME(.direct_pollers = 1), longest);
-    survivor->listener = station_listen(&survivor->station, test_address());
-    station_listen(&survivor->neighbour, address);
-    OK(station_connect(&survivor->station, address, &survivor->to_neighbour));
+    flow_queue_open(&survivor->flows, test_runtime(config), longest);
+    flow_queue_open(&survivor->neighbour, RUNTIME(.direct_pollers = 1), longest);
+    survivor->listener = flow_queue_listen(&survivor->flows, test_address());
+    flow_queue_listen(&survivor->neighbour, address);
+    OK(flow_queue_connect(&survivor->flows, address, &survivor->to_neighbour));
     survivor_serve(survivor);
     survivor->at_start = census_take();
 }
@@ -37,24 +37,24 @@ static void await_at_most(struct survivor *survivor, enum holding holding, int64
 
 void survivor_close(struct survivor *survivor)
 {
-    UNTIL(!survivor->station.targets, survivor_serve(survivor));
+    UNTIL(!survivor->flows.targets, survivor_serve(survivor));
     await_at_most(survivor, DESCRIPTORS, 0);
     await_at_most(survivor, SHARED_MAPPINGS, 0);
     await_at_most(survivor, HEAP_BYTES, HEAP_SLACK_BYTES);
-    station_close(&survivor->station);
-    station_close(&survivor->neighbour);
-    peal_close(survivor->station.end.runtime);
+    flow_queue_close(&survivor->flows);
+    flow_queue_close(&survivor->neighbour);
+    peal_close(survivor->flows.end.runtime);
     peal_close(survivor->neighbour.end.runtime);
 }
 
 void survivor_serve(struct survivor *survivor)
 {
-    station_play(&survivor->station, &survivor->to_neighbour, 1, &survivor->neighbour);
+    flow_queue_play(&survivor->flows, &survivor->to_neighbour, 1, &survivor->neighbour);
 }
 
 struct victim survivor_victim(struct survivor *survivor, struct plan plan)
 {
-    plan.longest = survivor->station.longest;
+    plan.longest = survivor->flows.longest;
     snprintf(plan.address, sizeof plan.address, "%s", peal_listener_address(survivor->listener));
     return victim_start(plan);
 }
@@ -64,12 +64,12 @@ struct verdict survivor_mourn(struct survivor *survivor, struct victim victim, s
     struct verdict verdict = {0};
 
     if (victim.board->plan.role == INITIATOR) {
-        UNTIL(!survivor->station.targets, survivor_serve(survivor));
-        CHECK_EQ(survivor->station.last_cause, -ECONNRESET);
+        UNTIL(!survivor->flows.targets, survivor_serve(survivor));
+        CHECK_EQ(survivor->flows.last_cause, -ECONNRESET);
     } else {
         UNTIL(stream_has_ended(stream), survivor_serve(survivor));
         CHECK_EQ(stream->cause, -ECONNRESET);
-        station_drop(&survivor->station, stream);
+        flow_queue_drop(&survivor->flows, stream);
         if (!victim.board->plan.shares)
             verdict = ledger_judge(&victim.board->ledger, &stream->account, false);
     }

@@ -6,9 +6,9 @@
 #include "tests/support/process/census.h"
 
 struct survivor {
-    struct station station; /* it listens, and has a stream to the neighbour */
+    struct flow_queue flows; /* it listens, and has a stream to the neighbour */
     struct peal_listener *listener;
-    struct station neighbour; /* on a runtime of its own, with a direct poller */
+    struct flow_queue neighbour; /* on a runtime of its own, with a direct poller */
     struct stream to_neighbour;
     struct census at_start;
 };

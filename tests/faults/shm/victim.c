@@ -76,7 +76,7 @@ static uint64_t rounds_of(const struct board *board, const struct stream *stream
     return (board->plan.role == INITIATOR ? stream->answered : board->ledger.heard) / ROUND;
 }
 
-static void be_stepped(struct board *board, struct station *station, struct stream *stream)
+static void be_stepped(struct board *board, struct flow_queue *flows, struct stream *stream)
 {
     reach(board, PLAYED);
     for (uint32_t played = 0; played < ROUND; played += board->plan.batch) {
@@ -84,7 +84,7 @@ static void be_stepped(struct board *board, struct station *station, struct stre
         stream_stage(stream);
         raise(SIGSTOP);
         stream_submit(stream);
-        peal_reap(station->end.queue, NULL, 0, 0);
+        peal_reap(flows->end.queue, NULL, 0, 0);
         raise(SIGSTOP);
     }
 }
@@ -94,28 +94,28 @@ void victim_main(const char *board_fd)
     struct board *board = map_board((int)strtol(board_fd, NULL, 10));
     const struct plan *plan = &board->plan;
     struct stream stream = {0};
-    struct station station;
+    struct flow_queue flows;
 
     check_context = "the victim";
     CHECK_EQ(prctl(PR_SET_PDEATHSIG, SIGKILL), 0);
     /* It is in no hurry, so only the survivor ever gives up. Small tables make it quick to start. */
-    station_open(&station,
-                 RUNTIME(.direct_pollers = plan->direct, .max_channels = 8, .max_regions = 8,
-                         .queue_depth = 256, .connect_timeout_ns = 10 * PATIENCE_NS,
-                         .peer_timeout_ns = 10 * PATIENCE_NS),
-                 plan->longest);
-    station.ledger = plan->shares ? NULL : &board->ledger;
-    station.exposure = SHARED_REGION;
+    flow_queue_open(&flows,
+                    RUNTIME(.direct_pollers = plan->direct, .max_channels = 8, .max_regions = 8,
+                            .queue_depth = 256, .connect_timeout_ns = 10 * PATIENCE_NS,
+                            .peer_timeout_ns = 10 * PATIENCE_NS),
+                    plan->longest);
+    flows.ledger = plan->shares ? NULL : &board->ledger;
+    flows.exposure = SHARED_REGION;
     if (plan->role == TARGET)
-        station_listen(&station, plan->address);
+        flow_queue_listen(&flows, plan->address);
     reach(board, OPEN);
 
-    if (plan->role == INITIATOR && station_connect(&station, plan->address, &stream) == 0)
+    if (plan->role == INITIATOR && flow_queue_connect(&flows, plan->address, &stream) == 0)
         stream.limit = ROUND;
     while (rounds_of(board, &stream) == 0 && plan->batch)
-        station_step(&station, GLANCE_NS);
+        flow_queue_step(&flows, GLANCE_NS);
     if (plan->batch)
-        be_stepped(board, &station, &stream);
+        be_stepped(board, &flows, &stream);
     for (stream.limit = ENDLESS;; board->rounds = rounds_of(board, &stream))
-        station_step(&station, PEAL_FOREVER);
+        flow_queue_step(&flows, PEAL_FOREVER);
 }

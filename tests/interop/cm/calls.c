@@ -87,7 +87,7 @@ PAIR_TEST(calls, a_foreign_client_or_server_is_told_apart, .prepared = true)
     DIAL(a, listener, .flags = PEAL_PLAIN_PEER, SAYS("not a hello"));
     EXPECT(a, PEAL_CLOSED, -ECONNREFUSED);
     EXPECT_NOTHING(b);
-    meet(a, b, listener);
+    connect_through(a, b, listener);
     CHECK_DELIVERS(a);
 
     listener = listen_at(b, GUEST ":0", PEAL_CHANNEL_OPTIONS(.flags = PEAL_PLAIN_PEER, .queue = b->queue));

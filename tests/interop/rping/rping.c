@@ -2,7 +2,7 @@
  * Plays either side of the stock rping, over cm://. In each round the client names a buffer, which the server
  * reads, and then another, into which the server writes what it read. Both sides check the text.
  *
- * With --peal the peer is another copy of this program, and they meet as peal peers, at any address.
+ * With --peal the peer is another copy of this program, and they connect as peal peers, at any address.
  */
 #include "tests/support/pair.h"
 

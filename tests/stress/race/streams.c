@@ -1,16 +1,16 @@
 /* Numbered streams through shared channels and pollers lose, repeat and reorder nothing. */
 #include "tests/stress/race/race.h"
 
-struct note {
+struct message {
     uint64_t stream;
     uint64_t number;
 };
 
 static const struct peal_channel_options deep_receiver = {.receive_depth = 1024, .receive_size = 64};
 
-static int64_t send_note(struct peal_queue *queue, struct peal_channel channel, struct note note)
+static int64_t send_message(struct peal_queue *queue, struct peal_channel channel, struct message message)
 {
-    return peal_send_copy(queue, channel, &note, sizeof note, note.number, 0);
+    return peal_send_copy(queue, channel, &message, sizeof message, message.number, 0);
 }
 
 struct sender {
@@ -41,7 +41,7 @@ static void send_stream(void *argument)
             const int64_t result =
                 is_atomic(submitted, self->count)
                     ? peal_fetch_add(end->queue, self->counter, 0, 1, submitted, 0)
-                    : send_note(end->queue, end->channel, (struct note){self->stream, submitted});
+                    : send_message(end->queue, end->channel, (struct message){self->stream, submitted});
             if (result == -EAGAIN)
                 break;
             OK(result);
@@ -83,15 +83,15 @@ void race_threads_on_one_channel(struct variant variant, uint64_t count)
     for (size_t finished = 0; finished < THREADS;) {
         for (size_t i = 0, taken = reap_batch(&pair.b, batch); i < taken; i++) {
             CHECK_EQ(batch[i].kind, PEAL_MESSAGE);
-            const struct note note = *(const struct note *)batch[i].data;
+            const struct message message = *(const struct message *)batch[i].data;
 
-            CHECK(note.stream < THREADS);
-            if (is_atomic(next[note.stream], each)) {
-                next[note.stream]++;
+            CHECK(message.stream < THREADS);
+            if (is_atomic(next[message.stream], each)) {
+                next[message.stream]++;
                 atomics++;
             }
-            CHECK_EQ(note.number, next[note.stream]++);
-            finished += next[note.stream] == each;
+            CHECK_EQ(message.number, next[message.stream]++);
+            finished += next[message.stream] == each;
             OK(peal_release(pair.b.queue, &batch[i]));
         }
     }
@@ -102,17 +102,17 @@ void race_threads_on_one_channel(struct variant variant, uint64_t count)
     pair_close(&pair);
 }
 
-static void count_notes(struct peal_queue *local, const struct peal_completion *event, void *context)
+static void count_messages(struct peal_queue *local, const struct peal_completion *event, void *context)
 {
     _Atomic uint64_t *received = context;
 
     (void)local;
     if (event->kind == PEAL_MESSAGE) {
-        const struct note *note = event->data;
+        const struct message *message = event->data;
 
-        CHECK_EQ(note->stream, event->tag);
-        CHECK_EQ(note->number, atomic_load_explicit(received, memory_order_relaxed));
-        atomic_store_explicit(received, note->number + 1, memory_order_relaxed);
+        CHECK_EQ(message->stream, event->tag);
+        CHECK_EQ(message->number, atomic_load_explicit(received, memory_order_relaxed));
+        atomic_store_explicit(received, message->number + 1, memory_order_relaxed);
     }
 }
 
@@ -133,7 +133,7 @@ void race_one_queue_on_two_pollers(struct variant variant, uint64_t count)
         struct pair_options options = {.a.poller = 1 + i, .b = deep_receiver};
 
         options.b.poller = 2 - i;
-        options.b.handler = count_notes;
+        options.b.handler = count_messages;
         options.b.context = (void *)&received[i];
         options.b.tag = i;
         pair_add_channel(&pair, &options, &near[i], &far[i]);
@@ -141,8 +141,8 @@ void race_one_queue_on_two_pollers(struct variant variant, uint64_t count)
 
     for (uint64_t submitted = 0; completed[0] + completed[1] < 2 * each;) {
         for (; submitted < 2 * each; submitted++) {
-            const struct note note = {submitted % 2, submitted / 2};
-            const int64_t result = send_note(pair.a.queue, near[note.stream].channel, note);
+            const struct message message = {submitted % 2, submitted / 2};
+            const int64_t result = send_message(pair.a.queue, near[message.stream].channel, message);
             if (result == -EAGAIN)
                 break;
             OK(result);

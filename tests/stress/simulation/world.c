@@ -175,7 +175,7 @@ static void note_qp_number(struct end *end)
     end->qp_number = endpoint.qp_number;
 }
 
-/* Channels that are closing may have all the slots, or all of a pool's seats. */
+/* Channels that are closing may have all the slots, or all of a pool's reservations. */
 static bool prepare(struct end *end)
 {
     const struct peal_channel_options options = draw_options(end);

@@ -20,24 +20,24 @@ static uint32_t pick(struct churner *churner, uint32_t count)
     return (uint32_t)(churner->random >> 33) % count;
 }
 
-static void begin(struct churner *churner, struct station *station, struct life *life)
+static void begin(struct churner *churner, struct flow_queue *flows, struct life *life)
 {
     const char *address = churner->servers[pick(churner, SERVERS)].address;
     struct peal_channel channel;
 
-    station->options.flags = pick(churner, 2) ? PEAL_SHARED_POOL : 0;
-    OK((pick(churner, 2) ? peal_connect : peal_connect_async)(station->end.runtime, address,
-                                                              &station->options, &channel));
-    station_adopt(station, channel, &life->stream);
+    flows->options.flags = pick(churner, 2) ? PEAL_SHARED_POOL : 0;
+    OK((pick(churner, 2) ? peal_connect : peal_connect_async)(flows->end.runtime, address, &flows->options,
+                                                              &channel));
+    flow_queue_adopt(flows, channel, &life->stream);
     /* With no rounds, it is given up at once, which may be in mid-handshake. */
     life->end = (uint64_t)pick(churner, ROUNDS_MAX) * ROUND;
     life->stream.limit = pick(churner, 2) ? life->end : ENDLESS;
     churner->connections++;
 }
 
-static void finish(struct churner *churner, struct station *station, struct life *life)
+static void finish(struct churner *churner, struct flow_queue *flows, struct life *life)
 {
-    station_drop(station, &life->stream);
+    flow_queue_drop(flows, &life->stream);
     churner->operations += life->stream.completed;
     churner->cancelled += life->stream.worst != SUCCEEDED;
 }
@@ -48,15 +48,15 @@ void churn(void *argument)
     struct peal_runtime *runtime = churner->runtime ? churner->runtime : RUNTIME(SOAK_CONFIG);
     struct life lives[STREAMS];
     int64_t deadlines_ns[STREAMS];
-    struct station station;
+    struct flow_queue flows;
 
-    station_open_on(&station, runtime, LONGEST_OPERATION, churner->poller);
+    flow_queue_open_on(&flows, runtime, LONGEST_OPERATION, churner->poller);
     for (size_t i = 0; i < STREAMS; i++) {
-        begin(churner, &station, &lives[i]);
+        begin(churner, &flows, &lives[i]);
         deadlines_ns[i] = test_now_ns() + PATIENCE_NS;
     }
     for (int64_t now_ns; (now_ns = test_now_ns()) < churner->deadline_ns || churner->operations == 0;) {
-        station_step(&station, PEAL_MILLISECOND);
+        flow_queue_step(&flows, PEAL_MILLISECOND);
         for (size_t i = 0; i < STREAMS; i++) {
             const struct stream *stream = &lives[i].stream;
 
@@ -65,15 +65,15 @@ void churn(void *argument)
             if (now_ns > deadlines_ns[i])
                 FAIL("a stream stands still");
             if (stream->completed >= lives[i].end) {
-                finish(churner, &station, &lives[i]);
-                begin(churner, &station, &lives[i]);
+                finish(churner, &flows, &lives[i]);
+                begin(churner, &flows, &lives[i]);
                 deadlines_ns[i] = test_now_ns() + PATIENCE_NS;
             }
         }
     }
     for (size_t i = 0; i < STREAMS; i++)
-        finish(churner, &station, &lives[i]);
-    station_close(&station);
+        finish(churner, &flows, &lives[i]);
+    flow_queue_close(&flows);
     if (!churner->runtime)
         peal_close(runtime);
 }

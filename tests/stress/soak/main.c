@@ -28,7 +28,7 @@ struct soak {
     struct server servers[SERVERS];
     struct churner churners[CHURNERS];
     /* These last for the whole run, on the main thread. */
-    struct station station;
+    struct flow_queue flows;
     struct stream streams[SERVERS];
 };
 
@@ -39,10 +39,10 @@ static void soak_open(struct soak *soak)
 
     *soak = (struct soak){.servers = {{serving, .channel_flags = PEAL_SHARED_POOL}, {serving, DIRECT_POLLER}},
                           .churners = {{calling}, {calling, DIRECT_POLLER}, {NULL}}};
-    station_open(&soak->station, calling, LONGEST_OPERATION);
+    flow_queue_open(&soak->flows, calling, LONGEST_OPERATION);
     for (size_t i = 0; i < SERVERS; i++) {
         server_start(&soak->servers[i]);
-        OK(station_connect(&soak->station, soak->servers[i].address, &soak->streams[i]));
+        OK(flow_queue_connect(&soak->flows, soak->servers[i].address, &soak->streams[i]));
     }
     for (size_t i = 0; i < CHURNERS; i++) {
         soak->churners[i].servers = soak->servers;
@@ -52,10 +52,10 @@ static void soak_open(struct soak *soak)
 
 static void soak_close(struct soak *soak)
 {
-    station_close(&soak->station);
+    flow_queue_close(&soak->flows);
     for (size_t i = 0; i < SERVERS; i++)
         server_stop(&soak->servers[i]);
-    peal_close(soak->station.end.runtime);
+    peal_close(soak->flows.end.runtime);
     peal_close(soak->servers[0].runtime);
 }
 
@@ -68,7 +68,7 @@ static void run_epoch(struct soak *soak, int64_t duration_ns)
         worker_start(&soak->churners[i].worker, churn, &soak->churners[i]);
     }
     for (size_t turn = 0; test_now_ns() < deadline_ns; turn++)
-        station_play(&soak->station, &soak->streams[turn % SERVERS], 8, NULL);
+        flow_queue_play(&soak->flows, &soak->streams[turn % SERVERS], 8, NULL);
     for (size_t i = 0; i < CHURNERS; i++)
         worker_join(&soak->churners[i].worker, NULL);
 }

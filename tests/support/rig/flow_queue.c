@@ -29,66 +29,65 @@ void nap_before(const char *file, int line, const char *text, int64_t deadline_n
     test_sleep(NAP_NS);
 }
 
-void station_open(struct station *station, struct peal_runtime *runtime, uint32_t longest)
+void flow_queue_open(struct flow_queue *flows, struct peal_runtime *runtime, uint32_t longest)
 {
-    station_open_on(station, runtime, longest, 0);
+    flow_queue_open_on(flows, runtime, longest, 0);
 }
 
-void station_open_on(struct station *station, struct peal_runtime *runtime, uint32_t longest, uint32_t poller)
+void flow_queue_open_on(struct flow_queue *flows, struct peal_runtime *runtime, uint32_t longest,
+                        uint32_t poller)
 {
-    *station = (struct station){.end.runtime = runtime, .longest = longest};
-    OK(peal_queue_open(runtime, PEAL_QUEUE_OPTIONS(.poller = poller), &station->end.queue));
-    station->options = *PEAL_CHANNEL_OPTIONS(.queue = station->end.queue, .send_depth = SEND_DEPTH,
-                                             .receive_depth = RECEIVE_DEPTH, .receive_size = MESSAGE_BYTES);
+    *flows = (struct flow_queue){.end.runtime = runtime, .longest = longest};
+    OK(peal_queue_open(runtime, PEAL_QUEUE_OPTIONS(.poller = poller), &flows->end.queue));
+    flows->options = *PEAL_CHANNEL_OPTIONS(.queue = flows->end.queue, .send_depth = SEND_DEPTH,
+                                           .receive_depth = RECEIVE_DEPTH, .receive_size = MESSAGE_BYTES);
 }
 
-struct peal_listener *station_listen(struct station *station, const char *address)
+struct peal_listener *flow_queue_listen(struct flow_queue *flows, const char *address)
 {
     struct peal_listener *listener;
 
-    OK(peal_listen(station->end.runtime, address, &station->options, &listener));
+    OK(peal_listen(flows->end.runtime, address, &flows->options, &listener));
     return listener;
 }
 
-void station_adopt(struct station *station, struct peal_channel channel, struct stream *stream)
+void flow_queue_adopt(struct flow_queue *flows, struct peal_channel channel, struct stream *stream)
 {
-    struct end end = station->end;
+    struct end end = flows->end;
 
     end.channel = channel;
-    stream_open(stream, end, station->longest);
-    stream->next = station->streams;
-    station->streams = stream;
+    stream_open(stream, end, flows->longest);
+    stream->next = flows->streams;
+    flows->streams = stream;
 }
 
-int station_connect(struct station *station, const char *address, struct stream *stream)
+int flow_queue_connect(struct flow_queue *flows, const char *address, struct stream *stream)
 {
     struct peal_channel channel;
-    const int result = peal_connect(station->end.runtime, address, &station->options, &channel);
+    const int result = peal_connect(flows->end.runtime, address, &flows->options, &channel);
 
     if (result == 0)
-        station_adopt(station, channel, stream);
+        flow_queue_adopt(flows, channel, stream);
     return result;
 }
 
-static void target_send(struct station *station, struct target *target, const void *bytes, size_t length)
+static void target_send(struct flow_queue *flows, struct target *target, const void *bytes, size_t length)
 {
-    const int64_t ticket =
-        peal_send_copy(station->end.queue, target->channel, bytes, length, target->sent, 0);
+    const int64_t ticket = peal_send_copy(flows->end.queue, target->channel, bytes, length, target->sent, 0);
 
     if (ticket != -ENOTCONN)
         target->sent += OK(ticket) > 0;
 }
 
 /* Gives the length of the descriptor. */
-static size_t target_expose(struct station *station, struct target *target, uint8_t *descriptor)
+static size_t target_expose(struct flow_queue *flows, struct target *target, uint8_t *descriptor)
 {
-    struct peal_runtime *runtime = station->end.runtime;
+    struct peal_runtime *runtime = flows->end.runtime;
     const uint32_t flags[] = {
         [PLAIN_REGION] = REMOTE_ALL, [SHARED_REGION] = REMOTE_ALL | PEAL_SHARED, [GRANT] = 0};
-    const uint64_t exposure =
-        station->exposure ? station->exposure : PLAIN_REGION + station->accepted % GRANT;
-    const uint32_t chosen = flags[station->ledger ? PLAIN_REGION : exposure];
-    void *address = station->ledger;
+    const uint64_t exposure = flows->exposure ? flows->exposure : PLAIN_REGION + flows->accepted % GRANT;
+    const uint32_t chosen = flags[flows->ledger ? PLAIN_REGION : exposure];
+    void *address = flows->ledger;
 
     if (address)
         OK(peal_register(runtime, address, sizeof(struct ledger), chosen, &target->region));
@@ -101,33 +100,33 @@ static size_t target_expose(struct station *station, struct target *target, uint
                          descriptor, PEAL_DESCRIPTOR_MAX, &target->grant));
 }
 
-static void target_open(struct station *station, struct peal_channel channel)
+static void target_open(struct flow_queue *flows, struct peal_channel channel)
 {
     struct target *target = malloc(sizeof *target);
     uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
 
-    CHECK(target != NULL && !(station->ledger && station->targets));
-    *target = (struct target){.channel = channel, .next = station->targets};
-    station->targets = target;
-    const size_t length = target_expose(station, target, descriptor);
-    ledger_reset(target->ledger, station->longest);
-    station->accepted++;
-    target_send(station, target, descriptor, length);
+    CHECK(target != NULL && !(flows->ledger && flows->targets));
+    *target = (struct target){.channel = channel, .next = flows->targets};
+    flows->targets = target;
+    const size_t length = target_expose(flows, target, descriptor);
+    ledger_reset(target->ledger, flows->longest);
+    flows->accepted++;
+    target_send(flows, target, descriptor, length);
 }
 
-static void target_close(struct station *station, struct target *target)
+static void target_close(struct flow_queue *flows, struct target *target)
 {
     if (target->grant.id)
-        OK(peal_revoke(station->end.runtime, target->grant, PATIENCE_NS));
+        OK(peal_revoke(flows->end.runtime, target->grant, PATIENCE_NS));
     ledger_check(target->ledger);
-    OK(peal_deregister(station->end.runtime, target->region, PATIENCE_NS));
-    if (station->ledger)
-        station->ledger->closed = true;
-    station->ended++;
+    OK(peal_deregister(flows->end.runtime, target->region, PATIENCE_NS));
+    if (flows->ledger)
+        flows->ledger->closed = true;
+    flows->ended++;
     free(target);
 }
 
-static void target_take(struct station *station, struct target *target,
+static void target_take(struct flow_queue *flows, struct target *target,
                         const struct peal_completion *completion)
 {
     if (completion->kind == PEAL_SEND) {
@@ -138,56 +137,57 @@ static void target_take(struct station *station, struct target *target,
     CHECK(!target->closed);
     if (completion->kind == PEAL_CLOSED) {
         target->closed = true;
-        station->last_cause = completion->status;
+        flows->last_cause = completion->status;
         return;
     }
     CHECK_EQ(completion->kind, PEAL_MESSAGE);
     ledger_hear(target->ledger, completion);
-    OK(peal_release(station->end.queue, completion));
+    OK(peal_release(flows->end.queue, completion));
 
     const uint64_t heard = target->ledger->heard;
     if (heard % ROUND == 0)
-        target_send(station, target, &heard, sizeof heard);
+        target_send(flows, target, &heard, sizeof heard);
 }
 
-static void take(struct station *station, const struct peal_completion *completion)
+static void take(struct flow_queue *flows, const struct peal_completion *completion)
 {
-    for (struct stream *stream = station->streams; stream; stream = stream->next) {
+    for (struct stream *stream = flows->streams; stream; stream = stream->next) {
         if (stream->end.channel.id == completion->channel.id) {
             stream_take(stream, completion);
             return;
         }
     }
-    for (struct target **place = &station->targets, *target; (target = *place); place = &target->next) {
+    for (struct target **place = &flows->targets, *target; (target = *place); place = &target->next) {
         if (target->channel.id != completion->channel.id)
             continue;
-        target_take(station, target, completion);
+        target_take(flows, target, completion);
         if (target->closed && target->completed == target->sent) {
             *place = target->next;
-            target_close(station, target);
+            target_close(flows, target);
         }
         return;
     }
     /* Anything else would be a completion too many. */
     CHECK_EQ(completion->kind, PEAL_ACCEPTED);
-    target_open(station, completion->channel);
+    target_open(flows, completion->channel);
 }
 
-void station_step(struct station *station, int64_t timeout_ns)
+void flow_queue_step(struct flow_queue *flows, int64_t timeout_ns)
 {
     struct peal_completion completions[BATCH];
 
-    for (struct stream *stream = station->streams; stream; stream = stream->next) {
+    for (struct stream *stream = flows->streams; stream; stream = stream->next) {
         stream_stage(stream);
         stream_submit(stream);
     }
-    const int64_t count = OK(peal_reap(station->end.queue, completions, BATCH, timeout_ns));
+    const int64_t count = OK(peal_reap(flows->end.queue, completions, BATCH, timeout_ns));
     for (int64_t i = 0; i < count; i++)
-        take(station, &completions[i]);
-    peal_flush(station->end.queue);
+        take(flows, &completions[i]);
+    peal_flush(flows->end.queue);
 }
 
-void station_play(struct station *station, struct stream *stream, uint64_t rounds, struct station *other)
+void flow_queue_play(struct flow_queue *flows, struct stream *stream, uint64_t rounds,
+                     struct flow_queue *other)
 {
     int64_t deadline_ns = 0;
 
@@ -202,43 +202,43 @@ void station_play(struct station *station, struct stream *stream, uint64_t round
             nap_before(__FILE__, __LINE__, "the stream moves", deadline_ns);
         }
         seen = stream->completed;
-        station_step(station, other ? 0 : PEAL_MILLISECOND);
+        flow_queue_step(flows, other ? 0 : PEAL_MILLISECOND);
         if (other)
-            station_step(other, 0);
+            flow_queue_step(other, 0);
     }
 }
 
-uint64_t station_heard(const struct station *station)
+uint64_t flow_queue_heard(const struct flow_queue *flows)
 {
-    return station->targets ? station->targets->ledger->heard : 0;
+    return flows->targets ? flows->targets->ledger->heard : 0;
 }
 
-void station_drop(struct station *station, struct stream *stream)
+void flow_queue_drop(struct flow_queue *flows, struct stream *stream)
 {
-    struct stream **place = &station->streams;
+    struct stream **place = &flows->streams;
 
-    peal_disconnect(station->end.runtime, stream->end.channel, 0);
-    UNTIL(stream_has_ended(stream), station_step(station, PEAL_MILLISECOND));
+    peal_disconnect(flows->end.runtime, stream->end.channel, 0);
+    UNTIL(stream_has_ended(stream), flow_queue_step(flows, PEAL_MILLISECOND));
     while (*place != stream)
         place = &(*place)->next;
     *place = stream->next;
     stream_close(stream);
 }
 
-void station_close(struct station *station)
+void flow_queue_close(struct flow_queue *flows)
 {
-    while (station->streams)
-        station_drop(station, station->streams);
-    UNTIL(!station->targets, {
-        peal_disconnect(station->end.runtime, station->targets->channel, 0);
-        station_step(station, PEAL_MILLISECOND);
+    while (flows->streams)
+        flow_queue_drop(flows, flows->streams);
+    UNTIL(!flows->targets, {
+        peal_disconnect(flows->end.runtime, flows->targets->channel, 0);
+        flow_queue_step(flows, PEAL_MILLISECOND);
     });
-    peal_queue_close(station->end.queue);
+    peal_queue_close(flows->end.queue);
 }
 
-void station_close_runtime(struct station *station)
+void flow_queue_close_runtime(struct flow_queue *flows)
 {
-    peal_close(station->end.runtime);
-    for (struct target *target; (target = station->targets); free(target))
-        station->targets = target->next;
+    peal_close(flows->end.runtime);
+    for (struct target *target; (target = flows->targets); free(target))
+        flows->targets = target->next;
 }

@@ -28,7 +28,7 @@ enum exposure {
     GRANT,
 };
 
-struct station {
+struct flow_queue {
     struct end end;
     uint32_t longest; /* of an operation; the same at both ends */
     /* For new channels. They start with a send queue shorter than the window, so that work is backlogged. */
@@ -42,26 +42,27 @@ struct station {
     int last_cause;
 };
 
-void station_open(struct station *station, struct peal_runtime *runtime, uint32_t longest);
+void flow_queue_open(struct flow_queue *flows, struct peal_runtime *runtime, uint32_t longest);
 /* With the local queue of a direct poller. */
-void station_open_on(struct station *station, struct peal_runtime *runtime, uint32_t longest,
-                     uint32_t poller);
+void flow_queue_open_on(struct flow_queue *flows, struct peal_runtime *runtime, uint32_t longest,
+                        uint32_t poller);
 /* Ends its channels and its queue. */
-void station_close(struct station *station);
+void flow_queue_close(struct flow_queue *flows);
 /* Closes the runtime under its targets, with no farewell. */
-void station_close_runtime(struct station *station);
-struct peal_listener *station_listen(struct station *station, const char *address);
+void flow_queue_close_runtime(struct flow_queue *flows);
+struct peal_listener *flow_queue_listen(struct flow_queue *flows, const char *address);
 /* Gives what peal_connect() gives. */
-int station_connect(struct station *station, const char *address, struct stream *stream);
-/* For a channel that was connected some other way, with the station's options. */
-void station_adopt(struct station *station, struct peal_channel channel, struct stream *stream);
+int flow_queue_connect(struct flow_queue *flows, const char *address, struct stream *stream);
+/* For a channel that was connected some other way, with the flow queue's options. */
+void flow_queue_adopt(struct flow_queue *flows, struct peal_channel channel, struct stream *stream);
 /* Submits what its streams may, and takes one batch of completions. */
-void station_step(struct station *station, int64_t timeout_ns);
+void flow_queue_step(struct flow_queue *flows, int64_t timeout_ns);
 /* Plays more rounds, all of which must succeed. It steps `other` too, unless that is NULL. */
-void station_play(struct station *station, struct stream *stream, uint64_t rounds, struct station *other);
+void flow_queue_play(struct flow_queue *flows, struct stream *stream, uint64_t rounds,
+                     struct flow_queue *other);
 /* How many operations its newest target has checked; 0 without one. */
-uint64_t station_heard(const struct station *station);
+uint64_t flow_queue_heard(const struct flow_queue *flows);
 /* Disconnects the stream at once if it still stands, waits for its end, and closes it. */
-void station_drop(struct station *station, struct stream *stream);
+void flow_queue_drop(struct flow_queue *flows, struct stream *stream);
 
 #endif

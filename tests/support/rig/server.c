@@ -6,16 +6,16 @@
 static void serve(void *argument)
 {
     struct server *server = argument;
-    struct station station;
+    struct flow_queue flows;
 
-    station_open_on(&station, server->runtime, LONGEST_OPERATION, server->poller);
-    station.options.flags = server->channel_flags;
-    struct peal_listener *listener = station_listen(&station, server->address);
+    flow_queue_open_on(&flows, server->runtime, LONGEST_OPERATION, server->poller);
+    flows.options.flags = server->channel_flags;
+    struct peal_listener *listener = flow_queue_listen(&flows, server->address);
     snprintf(server->address, sizeof server->address, "%s", peal_listener_address(listener));
     for (server->listening = true; !server->stop;)
-        station_step(&station, 5 * PEAL_MILLISECOND);
+        flow_queue_step(&flows, 5 * PEAL_MILLISECOND);
     peal_listener_close(listener);
-    station_close(&station);
+    flow_queue_close(&flows);
 }
 
 void server_start(struct server *server)

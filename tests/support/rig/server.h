@@ -1,4 +1,4 @@
-/* A station that listens, on a thread of its own. */
+/* A flow queue that listens, on a thread of its own. */
 #ifndef PEAL_TESTS_SUPPORT_RIG_SERVER_H
 #define PEAL_TESTS_SUPPORT_RIG_SERVER_H
 

@@ -21,7 +21,7 @@ struct stream {
     enum outcome_kind worst; /* no outcome is better than one before it */
     bool closed;
     int cause;
-    struct stream *next; /* of its station */
+    struct stream *next; /* of its flow queue */
 };
 
 void stream_open(struct stream *stream, struct end end, uint32_t longest);

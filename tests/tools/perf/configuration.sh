@@ -39,7 +39,7 @@ case_a_file_configures_both_ends_and_options_win() {
 	has out "idle differs: 'adaptive' before, 'spin' after"
 }
 
-case_a_file_cannot_seat_or_size_a_test() {
+case_a_file_cannot_place_or_size_a_test() {
 	printf '%s\n' 'cpus = 1023' 'direct_pollers = 9' 'receive_size = 1' 'queue_depth = 1' 'channel_cap = 1' >peal.ini
 	printf '%s\n' 'provider = mlx5' 'device = no-such-device' 'port = 9' 'timestamps = on' >>peal.ini
 	expect 0 "$perf" latency --config peal.ini --provider shm --size 4K --count 20 --verify --json

@@ -23,9 +23,9 @@ static void check_split_writes(struct end *sender, struct end *receiver, struct 
     for (int i = 0; i < 2; i++) {
         OK(peal_submit(sender->queue, &write, 1, NULL));
 
-        const struct peal_completion notice = EXPECT(receiver, PEAL_MESSAGE, 0);
-        CHECK_EQ(notice.length, sizeof bytes);
-        OK(peal_release(receiver->queue, &notice));
+        const struct peal_completion event = EXPECT(receiver, PEAL_MESSAGE, 0);
+        CHECK_EQ(event.length, sizeof bytes);
+        OK(peal_release(receiver->queue, &event));
     }
 }
 

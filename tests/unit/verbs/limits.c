@@ -62,11 +62,11 @@ NIC_TEST(limits, a_split_write_keeps_its_place_and_notifies_once_when_whole)
     OK(peal_send_copy(a->queue, a->channel, "after", 5, 3, 0));
 
     CHECK_EQ(EXPECT(b, PEAL_MESSAGE, 0).length, 6);
-    const struct peal_completion notice = EXPECT(b, PEAL_MESSAGE, 0);
+    const struct peal_completion event = EXPECT(b, PEAL_MESSAGE, 0);
     CHECK_PATTERN(t.far.bytes, MEMORY_BYTES, 1);
-    CHECK_EQ(notice.flags, PEAL_WRITTEN | PEAL_HAS_IMMEDIATE);
-    CHECK_EQ(notice.immediate, 77);
-    CHECK_EQ(notice.length, MEMORY_BYTES);
+    CHECK_EQ(event.flags, PEAL_WRITTEN | PEAL_HAS_IMMEDIATE);
+    CHECK_EQ(event.immediate, 77);
+    CHECK_EQ(event.length, MEMORY_BYTES);
     CHECK_EQ(EXPECT(b, PEAL_MESSAGE, 0).length, 5);
     for (uint64_t tag = 1; tag <= 3; tag++)
         CHECK_EQ(NEXT(a).tag, tag);

@@ -1,4 +1,4 @@
-/* Processes of several users meet on shm. Only root can make them. */
+/* Processes of several users connect on shm. Only root can make them. */
 #include "tests/support/concurrent.h"
 #include "tests/support/suite.h"
 

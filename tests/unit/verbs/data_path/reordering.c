@@ -113,7 +113,7 @@ NIC_TEST(reordering, a_notified_receiver_sees_whole_what_was_placed_out_of_order
     const struct memory local = end_alloc(a, BYTES, 0);
     const struct memory far = end_alloc(b, BYTES, REMOTE_ALL);
     const struct peal_remote remote = end_import(a, far);
-    const struct peal_op notices[] = {
+    const struct peal_op signals[] = {
         {PEAL_SEND, PEAL_QUIET, .channel = a->channel},
         {PEAL_WRITE, PEAL_QUIET | PEAL_IMMEDIATE, .remote = remote},
     };
@@ -124,7 +124,7 @@ NIC_TEST(reordering, a_notified_receiver_sees_whole_what_was_placed_out_of_order
         struct peal_completion message;
         pattern_fill(local.bytes, BYTES, round);
         const int64_t ticket = OK(peal_write(a->queue, remote, 0, whole(local), 0, 0));
-        OK(peal_submit(a->queue, &notices[round % 2], 1, NULL));
+        OK(peal_submit(a->queue, &signals[round % 2], 1, NULL));
         peal_flush(a->queue);
         nic->step(1);
         CHECK(memcmp(far.bytes, local.bytes, BYTES) != 0);
