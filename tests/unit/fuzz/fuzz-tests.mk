@@ -8,9 +8,8 @@ FUZZ_FLAGS := -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-
 FUZZ_TARGETS := $(patsubst tests/unit/fuzz/%.c,%,$(wildcard tests/unit/fuzz/*.c))
 fuzzed = $(patsubst %.c,$(BUILD)/fuzz/obj/%.o,$(wildcard $(1)))
 
-# Only what reads input is built again. The rest of the library is linked as it is.
-FUZZED_LIBRARY := $(addprefix verbs/,wire.c endpoint.c error.c device/target.c) \
-	$(addprefix runtime/,address.c greeting.c socket.c door.c links.c handshake.c remotes.c options.c config/*.c text/*.c)
+# The data path reads no input of a target's, and is linked as it is. The rest of the library is built again.
+FUZZED_LIBRARY := $(filter-out ring/% pollers/%,$(LIBRARY_SOURCES))
 FUZZ_LIBRARY_OBJECTS := $(call fuzzed,$(FUZZED_LIBRARY) tests/unit/fuzz/common/frames.c) \
 	$(filter-out $(call objects_of,$(FUZZED_LIBRARY)),$(LIBRARY_OBJECTS))
 FUZZED_PERF := perf/common/json.c perf/report/*.c
@@ -26,7 +25,7 @@ $(BUILD)/fuzz/obj/%.o: %.c
 $(patsubst %,$(BUILD)/fuzz/%,$(filter-out results,$(FUZZ_TARGETS))): $(FUZZ_LIBRARY_OBJECTS)
 $(BUILD)/fuzz/address: FUZZ_LIBS := -Wl,--wrap=getaddrinfo
 $(BUILD)/fuzz/config: FUZZ_LIBS := -Wl,--wrap=intern
-$(BUILD)/fuzz/peer: FUZZ_LIBS := -Wl,--wrap=door_dial
+$(BUILD)/fuzz/peer: FUZZ_LIBS := -Wl,--wrap=shm_listener_dial
 $(BUILD)/fuzz/results: FUZZ_LIBS := $(PERF_LIBS)
 $(BUILD)/fuzz/results: $(call fuzzed,$(FUZZED_PERF)) $(BUILD)/lib/libpeal.so \
 	$(filter-out $(call objects_of,$(FUZZED_PERF)),$(PERF_OBJECTS))

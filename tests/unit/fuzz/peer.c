@@ -25,12 +25,12 @@ static struct peal_channel near, far;
 static struct descriptor shared;
 static int link_memfd;
 
-__typeof__(shm_listener_dial) __real_door_dial, __wrap_door_dial;
+__typeof__(shm_listener_dial) __real_shm_listener_dial, __wrap_shm_listener_dial;
 
 /* Whichever runtime an input names, only this one is ever dialed. */
-int __wrap_door_dial(const struct runtime_id *peer, uid_t user)
+int __wrap_shm_listener_dial(const struct runtime_id *peer, uid_t user)
 {
-    return runtime_id_equal(peer, &runtime->id) ? __real_door_dial(peer, user)
+    return runtime_id_equal(peer, &runtime->id) ? __real_shm_listener_dial(peer, user)
                                                 : refuse(ECONNREFUSED, "a stranger");
 }
 
