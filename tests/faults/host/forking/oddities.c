@@ -80,7 +80,9 @@ static void forbid_new_descriptors(void *unused)
 
     (void)unused;
     pair_open(&pair, (struct variant){0}, NULL);
+    /* A round trip, since each half of a shm link takes a descriptor while it is being made. */
     CHECK_DELIVERS(&pair.a);
+    CHECK_DELIVERS(&pair.b);
     CHECK_EQ(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, 0}), 0);
     CHECK_REFUSED(peal_queue_open(pair.a.runtime, NULL, &queue), EMFILE, "RLIMIT_NOFILE");
     test_sleep(GLANCE_NS);
