@@ -11,99 +11,16 @@
 #include "runtime/connect/socket/control_socket.h"
 #include "runtime/control/attachment.h"
 #include "runtime/control/channel_control.h"
-#include "runtime/control/cpus.h"
+#include "runtime/control/heartbeat.h"
+#include "runtime/cpus.h"
+#include "runtime/pollers.h"
 #include "verbs/base/error.h"
 #include "verbs/base/process.h"
 #include "verbs/base/random.h"
-#include "verbs/device/host/placement.h"
 #include "verbs/memory/pages.h"
 #include "verbs/net/secret.h"
-#include "verbs/shm/links.h"
-#include "verbs/shm/listener.h"
 
 _Static_assert(BATCH_BUCKETS == PEAL_BATCH_BUCKETS, "one histogram");
-
-/* Returns the number of ring pollers. */
-static int place_pollers(const struct peal_runtime *runtime, int32_t numa_node, int32_t cpus[POLLERS_MAX])
-{
-    const struct peal_config *config = &runtime->config;
-    const int eventfd = runtime->loop.sleeper.fd;
-    const bool spins = config->idle == PEAL_IDLE_SPIN;
-    const bool default_poller = config->ring_pollers == 0 && config->direct_pollers == 0;
-    int count = default_poller ? 1 : (int)config->ring_pollers;
-    const int result = config->cpus ? count = cpus_read(config->cpus, cpus)
-                                    : cpus_pick(eventfd, spins, numa_node, cpus, (uint32_t)count);
-
-    if (result < 0)
-        return result;
-    if (config->ring_pollers != 0 && config->ring_pollers != (uint32_t)count)
-        return hardware_blame(config->cpus, refuse(EINVAL, "ring_pollers is %u, and cpus names %d CPUs",
-                                                   config->ring_pollers, count));
-    if ((uint32_t)count + config->direct_pollers > POLLERS_MAX)
-        return refuse(EINVAL, "ring_pollers and direct_pollers add up to more than %d", POLLERS_MAX);
-    if (config->cpus)
-        cpus_claim(eventfd, spins, cpus, (uint32_t)count);
-    return count;
-}
-
-static int open_poller_set(struct peal_runtime *runtime, const int32_t *cpus, uint32_t ring_count)
-{
-    const struct peal_config *config = &runtime->config;
-    struct poller_set *set = &runtime->set;
-
-    set->poller_count = ring_count + config->direct_pollers;
-    set->first_direct = ring_count;
-    set->may_sleep = config->idle == PEAL_IDLE_ADAPTIVE;
-    set->spin_ns = config->spin_ns;
-    set->cq_entries = config->cq_entries;
-    set->pool_buffers = config->pool_buffers;
-    set->pool_channels = config->pool_channels;
-    set->pool_buffer_size = config->receive_size;
-    set->control = &runtime->loop.mailbox;
-    set->pollers = pages_alloc(set->poller_count * sizeof *set->pollers, "the pollers");
-
-    int result = set->pollers ? 0 : -ENOMEM;
-    if (result == 0)
-        result = table_open(&set->channels, config->max_channels, sizeof(struct channel));
-    if (result == 0)
-        result = table_open(&set->regions, config->max_regions, sizeof(struct region));
-    if (result == 0)
-        result = table_open(&set->remotes, config->max_regions, sizeof(struct remote));
-    for (uint32_t i = 0; result == 0 && i < set->poller_count; i++, runtime->pollers_opened++)
-        result = poller_open(&set->pollers[i], set, i < ring_count ? cpus[i] : -1);
-    for (uint32_t i = 0; result == 0 && i < set->poller_count; i++)
-        result = queues_open_local(runtime, &set->pollers[i]);
-    return result;
-}
-
-static int open_poller_set_near_nic(struct peal_runtime *runtime)
-{
-    const int32_t numa_node = runtime_default_domain(runtime)->numa_node;
-    struct memory_policy policy;
-    int32_t cpus[POLLERS_MAX];
-    int result = place_pollers(runtime, numa_node, cpus);
-
-    if (result < 0)
-        return result;
-    placement_prefer(numa_node, &policy);
-    result = open_poller_set(runtime, cpus, (uint32_t)result);
-    placement_restore(&policy);
-    return result;
-}
-
-static int start_threads(struct peal_runtime *runtime)
-{
-    const struct poller_set *set = &runtime->set;
-    cpu_set_t elsewhere;
-    int result = 0;
-
-    cpus_allowed(&elsewhere);
-    for (uint32_t i = 0; result == 0 && i < set->first_direct; i++) {
-        CPU_CLR((size_t)set->pollers[i].cpu, &elsewhere);
-        result = poller_start(&set->pollers[i]);
-    }
-    return result < 0 ? result : loop_start(&runtime->loop, CPU_COUNT(&elsewhere) > 0 ? &elsewhere : NULL);
-}
 
 /* Also for a runtime that is only partly open. */
 static void destroy(struct peal_runtime *runtime)
@@ -114,11 +31,9 @@ static void destroy(struct peal_runtime *runtime)
         poller_stop(&set->pollers[i]);
     cpus_release(runtime->loop.sleeper.fd);
     loop_stop(&runtime->loop);
-    acceptor_close(&runtime->shm_listener);
     control_sockets_close_all(runtime);
     cm_close(runtime);
     channel_controls_free_all(runtime);
-    links_free_all(runtime);
     queues_free_all(runtime);
     regions_free_all(runtime);
     for (uint32_t i = 0; i < runtime->pollers_opened; i++)
@@ -132,7 +47,6 @@ static void destroy(struct peal_runtime *runtime)
     domains_close_all(runtime);
     loop_close(&runtime->loop);
     pthread_mutex_destroy(&runtime->lock);
-    pthread_mutex_destroy(&runtime->link_lock);
     pthread_mutex_destroy(&runtime->domain_lock);
     pages_free(runtime, sizeof *runtime);
 }
@@ -153,13 +67,11 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     runtime->config = config;
     runtime->id = (struct runtime_id){{random_u64(), random_u64()}};
     pthread_mutex_init(&runtime->lock, NULL);
-    pthread_mutex_init(&runtime->link_lock, NULL);
     pthread_mutex_init(&runtime->domain_lock, NULL);
     heartbeat_init(&runtime->heartbeat);
     list_init(&runtime->channels);
     list_init(&runtime->listeners);
     list_init(&runtime->attachments);
-    links_init(runtime);
     list_init(&runtime->control_sockets);
     list_init(&runtime->jobs);
     list_init(&runtime->queues);
@@ -169,17 +81,16 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     if (result == 0)
         result = secret_load(&runtime->secret, config.secret_file);
     runtime->config.secret_file = NULL;
+    services_init(runtime);
     if (result == 0)
         result = domains_open_configured(runtime);
     if (result == 0)
-        result = open_poller_set_near_nic(runtime);
+        result = pollers_open(runtime);
     runtime->config.device = runtime->config.device_key = runtime->config.cpus = NULL;
     if (result == 0)
         result = private_data_open(runtime);
     if (result == 0)
-        result = shm_listener_open(runtime);
-    if (result == 0)
-        result = hardware_blame(config.cpus, start_threads(runtime));
+        result = hardware_blame(config.cpus, pollers_start(runtime));
     if (result < 0)
         destroy(runtime);
     else
@@ -244,13 +155,4 @@ int peal_runtime_info(struct peal_runtime *runtime, struct peal_runtime_info *gi
     if (domain->context)
         snprintf(info.device, sizeof info.device, "%s", domain_name(domain));
     return sized_write(given, &info, sizeof info, "peal_runtime_info");
-}
-
-int runtime_poller(const struct peal_runtime *runtime, uint32_t number, struct poller **poller)
-{
-    if (number < 1 || number > runtime->set.poller_count)
-        return refuse(EINVAL, "poller is %u, and this runtime's are numbered from 1 to %u", number,
-                      runtime->set.poller_count);
-    *poller = &runtime->set.pollers[number - 1];
-    return 0;
 }

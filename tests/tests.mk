@@ -3,6 +3,9 @@ JOBS := $(shell nproc)
 # A make that is already parallel shares its job slots.
 SUBMAKE_FLAGS = --no-print-directory $(if $(findstring jobserver,$(MAKEFLAGS)),,-j$(JOBS))
 
+# What pollers run of the shm provider, for the programs that drive its every step.
+SHM_DATA_PATH := $(filter-out %/link_table.c %/listener.c,$(wildcard verbs/shm/*.c)) verbs/soft/responder.c
+
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(1)))
 SUPPORT_OBJECTS := $(call objects_of,tests/support/*.c tests/support/process/*.c)
 # For programs with a main of their own.

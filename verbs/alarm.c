@@ -2,7 +2,7 @@
 #include <sys/epoll.h>
 
 #include "verbs/base/error.h"
-#include "verbs/provider.h"
+#include "verbs/source.h"
 
 int alarm_watch(int epoll_fd, struct alarm *alarm)
 {

@@ -1,40 +1,32 @@
 /* Opens a device and learns its limits, on the calling thread. */
-#include "verbs/device/domain.h"
-
 #include <stdio.h>
 
 #include "verbs/base/error.h"
 #include "verbs/device/find.h"
-#include "verbs/device/inventory.h"
 #include "verbs/provider.h"
 
 enum {
     DEPTH_MAX = 32768, /* an event has 16 bits of a request's counter */
 };
 
-const char *domain_name(const struct domain *domain)
-{
-    return domain->context ? device_name(domain->context) : "shm";
-}
-
-int domain_refuse(const struct domain *domain, const char *what)
-{
-    return device_refuse(domain->context, what);
-}
+#define LIST_PROVIDER(kind, name) [kind] = &name##_provider,
+static const struct provider *const providers[] = {FOR_EACH_PROVIDER(LIST_PROVIDER)};
 
 static void cap_sges(struct domain *domain, uint32_t max_sges)
 {
     domain->can.max_sges = MIN(domain->can.max_sges, max_sges ? max_sges : SGES_MAX);
 }
 
-void domain_open_shm(struct domain *domain, uint32_t max_sges)
+void domain_open_shm(struct domain *domain, const struct domain_setup *setup)
 {
-    *domain = (struct domain){.provider = &shm_provider,
+    *domain = (struct domain){.provider = providers[PEAL_PROVIDER_SHM],
+                              .services = setup->services,
                               .can = shm_capabilities,
                               .served_masked_sizes = shm_capabilities.masked_atomic_sizes,
                               .max_depth = DEPTH_MAX,
+                              .max_pool_buffers = UINT32_MAX,
                               .numa_node = -1};
-    cap_sges(domain, max_sges);
+    cap_sges(domain, setup->max_sges);
 }
 
 static int open_named(struct domain *domain, const char *name)
@@ -73,7 +65,7 @@ static int choose_provider(struct domain *domain, enum peal_provider wanted)
 
     if (result < 0)
         return result;
-    domain->provider = wanted == PEAL_PROVIDER_MLX5 ? &mlx5_provider : &ibverbs_provider;
+    domain->provider = providers[wanted];
     domain->served_masked_sizes = domain->can.masked_atomic_sizes;
     capabilities_narrow(&domain->can, domain->provider->kind);
     return 0;
@@ -97,13 +89,15 @@ static int take_features(struct domain *domain, const struct domain_setup *setup
     domain->ns_per_tick = setup->timestamps ? (UINT64_C(1000000) << 32) / can->clock_khz : 0;
     domain->blueflame_allowed = !setup->no_blueflame;
     domain->max_depth = (uint32_t)MIN(domain->device.max_qp_wr, DEPTH_MAX);
+    domain->max_cq_entries = (uint32_t)domain->device.max_cqe;
+    domain->max_pool_buffers = domain->device.max_srq > 0 ? (uint32_t)domain->device.max_srq_wr : 0;
     cap_sges(domain, setup->max_sges);
     return 0;
 }
 
 int domain_open(struct domain *domain, uint32_t index, const struct domain_setup *setup)
 {
-    *domain = (struct domain){.index = index};
+    *domain = (struct domain){.services = setup->services, .index = index};
 
     int result = open_device(domain, setup);
     if (result == 0)
@@ -121,9 +115,31 @@ int domain_open(struct domain *domain, uint32_t index, const struct domain_setup
 
 void domain_close(struct domain *domain)
 {
+    if (domain->state)
+        domain->provider->domain_stop(domain);
     if (domain->pd && !domain->is_borrowed)
         ibv_dealloc_pd(domain->pd);
     if (domain->context && !domain->is_borrowed)
         ibv_close_device(domain->context);
     *domain = (struct domain){0};
+}
+
+int domain_check_transport(const struct domain *domain, const struct peal_transport *transport)
+{
+    int result = domain_check_setting(domain, "send_sge", transport->send_sge, 1, domain->can.max_sges);
+
+    if (result == 0)
+        result = domain_check_setting(domain, "receive_sge", transport->receive_sge, 1, domain->can.max_sges);
+    if (result == 0 && domain->provider->check_transport)
+        result = domain->provider->check_transport(transport, domain);
+    return result;
+}
+
+int domain_check_setting(const struct domain *domain, const char *key, uint32_t setting, uint32_t minimum,
+                         uint32_t maximum)
+{
+    if (setting_or(setting, 0) > maximum)
+        return refuse(EINVAL, "%s is %u, and on %s must be from %u to %u", key, setting, domain_name(domain),
+                      minimum, maximum);
+    return 0;
 }

@@ -5,7 +5,6 @@
 
 #include "verbs/base/error.h"
 #include "verbs/net/wire.h"
-#include "verbs/nic/transport.h"
 
 const char *fabric_name(uint32_t fabric)
 {
@@ -29,8 +28,9 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     endpoint->features = sizes_and_features >> 16;
     wire_u64(wire, &endpoint->peer_timeout_ns);
     if (endpoint->fabric == FABRIC_SHM) {
+        endpoint->max_message = UINT64_MAX;
         wire_u32(wire, &endpoint->shm.poller);
-        wire_u32(wire, &endpoint->shm.address);
+        wire_u32(wire, &endpoint->address);
         wire_u32(wire, &endpoint->shm.may_sleep);
         /* An endpoint of link format 1 ends here. */
         if (wire->decoding ? wire->position == wire->end : endpoint->shm.format == 1)
@@ -41,11 +41,13 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     }
 
     struct nic_endpoint *nic = &endpoint->nic;
+    uint32_t max_message = (uint32_t)endpoint->max_message;
     wire_u32(wire, &nic->qp_number);
     wire_u32(wire, &nic->psn);
     wire_u32(wire, &nic->mtu);
     wire_u32(wire, &nic->read_depth);
-    wire_u32(wire, &nic->max_message);
+    wire_u32(wire, &max_message);
+    endpoint->max_message = max_message;
     wire_u32(wire, &nic->lid);
     wire_bytes(wire, nic->gid, sizeof nic->gid);
     wire_u32(wire, &nic->credit_key);
@@ -54,7 +56,7 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     wire_u32(wire, &nic->chosen_receive_psn);
     wire_u32(wire, &nic->chosen_service_level);
     wire_u32(wire, &nic->chosen_traffic_class);
-    wire_u32(wire, &nic->address);
+    wire_u32(wire, &endpoint->address);
     wire_u32(wire, &nic->datagram_qp);
 }
 
@@ -68,8 +70,10 @@ int endpoint_encode(const struct endpoint *endpoint, void *buffer, size_t capaci
     return wire_finish_into(&wire, buffer, capacity);
 }
 
-int nic_endpoint_check(const struct nic_endpoint *nic)
+int nic_endpoint_check(const struct endpoint *endpoint)
 {
+    const struct nic_endpoint *nic = &endpoint->nic;
+
     if (nic->qp_number >> 24 || nic->psn >> 24 || nic->lid >> 16)
         return refuse(EINVAL, "the peer's queue pair %#x, PSN %#x or LID %#x is out of range", nic->qp_number,
                       nic->psn, nic->lid);
@@ -78,7 +82,7 @@ int nic_endpoint_check(const struct nic_endpoint *nic)
     if (setting_or(nic->chosen_receive_psn, 0) >> 24 || setting_or(nic->chosen_service_level, 0) >> 4 ||
         setting_or(nic->chosen_traffic_class, 0) >> 8)
         return refuse(EINVAL, "the peer's receive_psn, service_level or traffic_class is out of range");
-    if (nic->max_message == 0)
+    if (endpoint->max_message == 0)
         return refuse(EINVAL, "the peer's port takes no message of any size");
     return 0;
 }
@@ -97,7 +101,7 @@ int endpoint_decode(struct endpoint *endpoint, const void *buffer, size_t length
     if (endpoint->fabric < FABRIC_SHM || endpoint->fabric > FABRIC_ROCE)
         return refuse(EPROTONOSUPPORT, "the endpoint is on an unknown kind of fabric (%u)", endpoint->fabric);
     result = wire_finish_decoding(&wire);
-    return result < 0 || endpoint->fabric == FABRIC_SHM ? result : nic_endpoint_check(&endpoint->nic);
+    return result < 0 || endpoint->fabric == FABRIC_SHM ? result : nic_endpoint_check(endpoint);
 }
 
 static void descriptor_fields(struct wire *wire, struct descriptor *descriptor)

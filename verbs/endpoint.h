@@ -35,9 +35,10 @@ struct endpoint {
     uint32_t masked_sizes;    /* that this end serves */
     uint64_t peer_timeout_ns; /* within which this end must hear a heartbeat */
     uint32_t features;        /* from enum feature */
+    uint32_t address;         /* the connection's */
+    uint64_t max_message;     /* that it can send or receive */
     struct shm_endpoint {
         uint32_t poller;
-        uint32_t address;
         uint32_t may_sleep;
         uint32_t format; /* of this end's links */
     } shm;
@@ -46,7 +47,6 @@ struct endpoint {
         uint32_t psn;
         uint32_t mtu;
         uint32_t read_depth; /* as a responder */
-        uint32_t max_message;
         uint32_t lid;
         uint8_t gid[16];
         uint32_t credit_key; /* the control word that takes this end's credits */
@@ -56,8 +56,7 @@ struct endpoint {
         uint32_t chosen_receive_psn;
         uint32_t chosen_service_level;
         uint32_t chosen_traffic_class;
-        uint32_t address;     /* how the peer names the channel to this end's control thread */
-        uint32_t datagram_qp; /* cm://: where that thread takes datagrams */
+        uint32_t datagram_qp; /* cm://: where this end's control thread takes datagrams */
     } nic;
 };
 
@@ -83,6 +82,6 @@ int descriptor_encode(const struct descriptor *descriptor, void *buffer, size_t 
 int descriptor_decode(struct descriptor *descriptor, const void *buffer, size_t length);
 
 /* Refuses values that no queue pair can have. */
-int nic_endpoint_check(const struct nic_endpoint *nic);
+int nic_endpoint_check(const struct endpoint *endpoint);
 
 #endif

@@ -4,7 +4,20 @@
 
 #include <peal/base.h>
 
-#include "verbs/soft/masked.h"
+#include "ring/base/compiler.h"
+
+enum {
+    MASKED_WORDS_MAX = 4,
+    MASKED_OPERANDS_OFFSET = 64, /* from the start of the result, in a request's payload */
+};
+
+/* As struct peal_masked. For fetch-add, the top bit of every word of `mask` is set. */
+struct masked_operands {
+    uint64_t operand[MASKED_WORDS_MAX];
+    uint64_t mask[MASKED_WORDS_MAX];
+    uint64_t expected[MASKED_WORDS_MAX];
+    uint64_t compare_mask[MASKED_WORDS_MAX];
+};
 
 /* All but the last are those of enum peal_kind. */
 enum op_kind {
@@ -16,7 +29,7 @@ enum op_kind {
     OP_MASKED_FETCH_ADD,
     OP_MASKED_COMPARE_SWAP,
     OP_RECEIVE = 32,
-    OP_CREDIT, /* shm only: it carries the count of receives, and forfeits `immediate` credits */
+    OP_CREDIT, /* without `writes_credits`: carries the count of receives, and forfeits `immediate` credits */
 };
 
 enum op_flags {

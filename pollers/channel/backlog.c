@@ -35,7 +35,8 @@ bool channel_prepare_head(struct channel *channel, struct request *request)
 static uint8_t stalls_of(const struct channel *channel)
 {
     const struct op *next = channel->backlog.first ? &request_in(channel->backlog.first)->op : NULL;
-    const bool lacks_credit = channel->words_mr && channel->may_post && next && op_uses_receive(next) &&
+    const bool lacks_credit = channel->connection.provider->writes_credits && channel->may_post && next &&
+                              op_uses_receive(next) &&
                               (!channel_has_credit(channel) || split_awaits_peer(channel, next));
     const bool lacks_buffer = channel->pool && channel->phase < PHASE_STOPPED && pool_starves(channel);
 

@@ -181,7 +181,7 @@ static void finish(struct channel *channel)
 {
     struct connection *connection = &channel->connection;
 
-    poller_drain_source(channel->poller, connection->source);
+    poller_drain_source(connection->source);
     const uint64_t position = channel_position(channel, true);
     if (connection->provider->drained)
         connection->provider->drained(connection);
@@ -314,12 +314,12 @@ void channel_take_commands(struct mailbox_message *message)
     /* So does what has arrived: the peer may have been told that those sends succeeded. */
     if (commands & (COMMAND_DRAIN | COMMAND_STOP)) {
         poller_drain_rings(channel->poller);
-        poller_drain_source(channel->poller, channel->connection.source);
+        poller_drain_source(channel->connection.source);
     }
     if (commands & COMMAND_DRAIN && channel->phase < PHASE_STOPPED)
         drain(channel);
     if (commands & COMMAND_FAIL && channel->phase < PHASE_STOPPED) {
-        poller_drain_source(channel->poller, channel->connection.source);
+        poller_drain_source(channel->connection.source);
         if (channel->phase < PHASE_STOPPED)
             stop(channel, load_relaxed(&channel->commanded_cause));
     }
@@ -329,7 +329,7 @@ void channel_take_commands(struct mailbox_message *message)
         probe(channel);
     /* Destroying a queue pair may erase its CQEs: its messages, and all trace of the shared buffers taken. */
     if (commands & (COMMAND_GIVE_UP | COMMAND_LAST_WQE)) {
-        poller_drain_source(channel->poller, channel->connection.source);
+        poller_drain_source(channel->connection.source);
         channel->pool_share.is_over = true;
     }
     if (commands & COMMAND_GIVE_UP && channel->phase == PHASE_STOPPED) {

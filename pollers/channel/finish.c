@@ -1,7 +1,6 @@
 /* What a request must do before the application may hear that it is over. Runs on the poller. */
 #include "pollers/channel/finish.h"
 
-#include "pollers/channel/split.h"
 #include "pollers/channel/trace.h"
 
 static void take_result(const struct channel *channel, const struct op *op, struct outcome *outcome)
@@ -17,6 +16,26 @@ static void take_result(const struct channel *channel, const struct op *op, stru
     outcome->value = words[0];
 }
 
+/* A piece of a split operation is over. Returns the whole request if that is now over too, with `outcome`
+ * made right for it. */
+static struct request *finish_piece(struct channel *channel, struct outcome *outcome)
+{
+    struct request *whole = channel->splitting;
+
+    channel->has_piece = false;
+    whole->timestamp_ns = channel->piece.timestamp_ns;
+    if (outcome->status < 0 && channel->split_bytes > channel->piece.op.length)
+        outcome->flags = PEAL_MAY_ARRIVE;
+    if (channel->split_bytes == whole->op.length) {
+        channel->split_bytes = 0;
+        return whole;
+    }
+    /* Should the channel end before the next piece, this is how the whole request fails. */
+    whole->duties |= DUTY_DOOMED;
+    whole->outcome = outcome->status < 0 ? *outcome : outcome_of_failure(-ECANCELED, true);
+    return NULL;
+}
+
 void request_finish(struct channel *channel, struct request *request, struct outcome outcome)
 {
     struct poller *poller = channel->poller;
@@ -30,7 +49,7 @@ void request_finish(struct channel *channel, struct request *request, struct out
         if (request->outcome.flags & PEAL_MAY_ARRIVE)
             outcome.flags = PEAL_MAY_ARRIVE;
     }
-    if (request->route == ROUTE_PIECE && !(request = split_piece_done(channel, &outcome)))
+    if (request->route == ROUTE_PIECE && !(request = finish_piece(channel, &outcome)))
         return;
 
     if (request->duties & DUTY_REGIONS)

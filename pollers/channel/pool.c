@@ -20,7 +20,7 @@ void pool_attach(const struct pool *pool, struct request *request, uint32_t buff
 static bool put_back(struct pool *pool, uint32_t buffer)
 {
     if (pool->queue.srq)
-        return pool->queue.domain->provider->shared_post(&pool->queue, buffer);
+        return pool->queue.domain->provider->srq_post(&pool->queue, buffer);
     pool->stack[pool->stacked++] = (uint16_t)buffer;
     return true;
 }

@@ -3,7 +3,6 @@
 #include "pollers/state/pool.h"
 #include "verbs/base/error.h"
 #include "verbs/memory/pages.h"
-#include "verbs/nic/queue_pair.h"
 
 enum {
     DEFAULT_BUFFERS = 4096,
@@ -11,42 +10,22 @@ enum {
 
 static void pool_close(struct pool *pool)
 {
-    srq_destroy(&pool->queue);
-    if (pool->mr)
-        ibv_dereg_mr(pool->mr);
+    if (pool->queue.domain->provider->srq_close)
+        pool->queue.domain->provider->srq_close(&pool->queue);
     pages_free(pool, pool->memory_bytes);
-}
-
-static int open_srq(struct pool *pool)
-{
-    struct srq *queue = &pool->queue;
-    const struct provider *provider = queue->domain->provider;
-    const struct range bytes = range_of(queue->bytes, queue->count * queue->stride);
-    int result = range_register(&bytes, queue->domain, 0, &pool->mr);
-
-    if (result < 0 || (result = provider->shared_open(queue)) < 0)
-        return result;
-    queue->key = pool->mr->lkey;
-    for (uint32_t i = 0; i < queue->count; i++)
-        if (!provider->shared_post(queue, i))
-            return refuse(EIO, "%s refused the buffers of a shared receive queue",
-                          domain_name(queue->domain));
-    return 0;
 }
 
 static int count_buffers(const struct poller_set *set, const struct domain *domain)
 {
-    const int most = !domain->context             ? INT32_MAX
-                     : domain->device.max_srq > 0 ? domain->device.max_srq_wr
-                                                  : 0;
+    const uint32_t most = domain->max_pool_buffers;
 
     if (most == 0)
         return refuse(EOPNOTSUPP, "PEAL_SHARED_POOL needs a shared receive queue, and %s has none",
                       domain_name(domain));
-    if (set->pool_buffers > (uint32_t)most)
-        return refuse(EINVAL, "pool_buffers is %u, and a shared receive queue of %s holds at most %d",
+    if (set->pool_buffers > most)
+        return refuse(EINVAL, "pool_buffers is %u, and a shared receive queue of %s holds at most %u",
                       set->pool_buffers, domain_name(domain), most);
-    return set->pool_buffers ? (int)set->pool_buffers : MIN(DEFAULT_BUFFERS, most);
+    return (int)(set->pool_buffers ? set->pool_buffers : MIN(DEFAULT_BUFFERS, most));
 }
 
 static int pool_open(struct poller *poller, const struct domain *domain)
@@ -74,9 +53,9 @@ static int pool_open(struct poller *poller, const struct domain *domain)
                       .memory_bytes = memory_bytes,
                       .reservations = reservations,
                       .spare = count - reservations};
-    for (; !domain->context && pool->stacked < count; pool->stacked++)
+    for (; !domain->provider->srq_open && pool->stacked < count; pool->stacked++)
         pool->stack[pool->stacked] = (uint16_t)pool->stacked;
-    if (domain->context && (result = open_srq(pool)) < 0) {
+    if (domain->provider->srq_open && (result = domain->provider->srq_open(&pool->queue)) < 0) {
         pool_close(pool);
         return result;
     }

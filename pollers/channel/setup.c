@@ -1,13 +1,12 @@
 /* Builds and frees a channel, off its poller: all its memory is mapped, faulted in and registered here. */
-#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "pollers/state/layout.h"
 #include "pollers/state/pool.h"
 #include "pollers/state/queue.h"
 #include "verbs/base/error.h"
 #include "verbs/memory/pages.h"
-#include "verbs/nic/transport.h"
 
 static uint8_t *lay_out(struct channel *channel, const struct channel_setup *setup, struct layout *layout)
 {
@@ -40,13 +39,14 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
         .sends = {COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN},
         .receives = {COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN,
                      power_of_two_from(setup->receive_depth) - 1,
-                     .is_stack = !domain->context && setup->receive_size > 0},
-        .has_buffers = setup->receive_size > 0 && !(setup->shares_pool && domain->context),
+                     .is_stack = domain->provider->cpu_moves_bytes && setup->receive_size > 0},
+        .has_buffers = setup->receive_size > 0 && !(setup->shares_pool && domain->provider->srq_open),
         .provider = domain->provider,
         .handed = &channel->handed,
         .source = setup->source,
         .address = address_of(load_relaxed(&channel->slot.id)),
-        .max_inline = domain->context ? setting_or(setup->transport->inline_size, domain->can.max_inline) : 0,
+        .max_inline = MIN(setting_or(setup->transport->inline_size, UINT32_MAX), domain->can.max_inline),
+        .peer_user = geteuid(),
     };
     channel->poller = setup->poller;
     channel->domain = domain->index;
@@ -73,28 +73,10 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->send_depth = setup->send_depth;
     channel->receive_depth = setup->receive_depth;
     channel->has_events = setup->handler || setup->queue;
-    channel->credit = (struct request){.route = ROUTE_CREDIT, .op = {OP_CREDIT, .flags = OP_RINGING}};
+    channel->credit.route = ROUTE_CREDIT;
     channel->piece.route = ROUTE_PIECE;
     channel->pool_share = (struct pool_share){.window = 1, .lap_start = COUNTER_ORIGIN};
     channel->commands.message.run = channel_take_commands;
-}
-
-/* The peer gets the key of these few bytes, and of nothing else. */
-static int open_credit_words(struct channel *channel, const struct domain *domain)
-{
-    const struct range words = range_of(&channel->words, sizeof channel->words);
-    const int result = range_register(&words, domain, PEAL_REMOTE_WRITE, &channel->words_mr);
-
-    if (result < 0)
-        return result;
-    channel->credit.op = (struct op){OP_WRITE,
-                                     1,
-                                     OP_COPIED,
-                                     .length = sizeof(struct credit_update),
-                                     .extent = &channel->terms.credit_word,
-                                     .local = {(uint8_t *)&channel->words.outbound,
-                                               sizeof(struct credit_update), channel->words_mr->lkey, 0}};
-    return 0;
 }
 
 static struct request *make_event(struct channel *channel, const struct channel_setup *setup, uint32_t index,
@@ -117,7 +99,7 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
     const uint32_t count = load_relaxed(&channel->buffer_count);
     const size_t stride = buffer_stride(setup->receive_size);
 
-    if (count > 0 && !channel->pool && channel->domain != DOMAIN_SHM) {
+    if (count > 0 && !channel->pool) {
         const struct range buffers = range_of(bytes, count * stride);
         const int result = range_register(&buffers, setup->source->domain, 0, &channel->buffers_mr);
         if (result < 0)
@@ -127,17 +109,16 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
         struct request *request = make_event(channel, setup, i, PEAL_MESSAGE);
         request->record.data = bytes;
         request->record.buffer = i;
-        request->op = (struct op){
-            OP_RECEIVE, 1, .length = setup->receive_size,
-            .local = {bytes, setup->receive_size, channel->buffers_mr ? channel->buffers_mr->lkey : 0, 0}};
+        request->op = (struct op){OP_RECEIVE, 1, .length = setup->receive_size,
+                                  .local = {bytes, setup->receive_size, local_key(channel->buffers_mr), 0}};
         if (channel->pool)
             fifo_push(&channel->pool_share.idle, &request->node);
         else
             receive_push(&channel->connection.receives, &request->op);
     }
-    /* A reservation on a NIC is only a count, so it needs no word with the poller. On shm its credit follows.
-     */
-    if (channel->pool && channel->domain != DOMAIN_SHM) {
+    /* In an SRQ the first buffer is only a count, so it needs no word with the poller. Otherwise its credit
+     * follows. */
+    if (channel->pool && channel->pool->queue.srq) {
         receive_push(&channel->connection.receives, &request_in(fifo_pop(&channel->pool_share.idle))->op);
         channel->pool_share.taken = 1;
     }
@@ -167,8 +148,6 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
     layout = (struct layout){.base = (uintptr_t)channel->memory};
 
     result = open_buffers(channel, setup, lay_out(channel, setup, &layout));
-    if (result == 0 && channel->domain != DOMAIN_SHM)
-        result = open_credit_words(channel, domain);
 
     const struct connection_setup connection = {
         .send_depth = setup->send_depth,
@@ -177,8 +156,10 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
         .receive_sges = load_relaxed(&channel->max_slices[1]),
         .receive_size = setup->receive_size,
         .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
-        .signal_all = setup->transport->signal == PEAL_SIGNAL_ALL,
-        .shared = channel->pool && domain->context ? &channel->pool->queue : NULL};
+        .transport = setup->transport,
+        .srq = channel->pool && channel->pool->queue.srq ? &channel->pool->queue : NULL,
+        .words = &channel->words,
+        .credit_op = &channel->credit.op};
     return result < 0 ? result : domain->provider->connection_open(&channel->connection, &connection);
 }
 
@@ -208,12 +189,11 @@ void channel_close(struct channel *channel)
         if (connection->provider->forget)
             connection->provider->forget(connection);
     }
-    free(connection->state);
+    if (connection->state)
+        connection->provider->connection_close(connection);
     if (channel->pool)
         pool_leave(channel->pool);
     if (channel->buffers_mr)
         ibv_dereg_mr(channel->buffers_mr);
-    if (channel->words_mr)
-        ibv_dereg_mr(channel->words_mr);
     pages_free(channel->memory, channel->memory_bytes);
 }

@@ -129,21 +129,3 @@ bool split_next_piece(struct channel *channel, struct request *whole)
     channel_update_room(channel);
     return true;
 }
-
-struct request *split_piece_done(struct channel *channel, struct outcome *outcome)
-{
-    struct request *whole = channel->splitting;
-
-    channel->has_piece = false;
-    whole->timestamp_ns = channel->piece.timestamp_ns;
-    if (outcome->status < 0 && channel->split_bytes > channel->piece.op.length)
-        outcome->flags = PEAL_MAY_ARRIVE;
-    if (channel->split_bytes == whole->op.length) {
-        channel->split_bytes = 0;
-        return whole;
-    }
-    /* Should the channel end before the next piece, this is how the whole request fails. */
-    whole->duties |= DUTY_DOOMED;
-    whole->outcome = outcome->status < 0 ? *outcome : outcome_of_failure(-ECANCELED, true);
-    return NULL;
-}

@@ -27,7 +27,4 @@ bool split_awaits_peer(const struct channel *channel, const struct op *whole);
 /* The length of the write with immediate data whose receive has just been retired. */
 uint64_t split_whole_length(struct channel *channel, uint64_t last_piece_bytes);
 
-/* A piece is over. Returns the whole request if that is now over too, with `outcome` made right for it. */
-struct request *split_piece_done(struct channel *channel, struct outcome *outcome);
-
 #endif

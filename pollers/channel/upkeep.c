@@ -10,7 +10,8 @@ uint32_t channel_upkeep(struct channel *channel)
     uint32_t commands = 0;
 
     /* A busy channel's position goes with its credits. */
-    if (channel->words_mr && told == channel->last_look.told && told != load_relaxed(&channel->handed.count))
+    if (channel->connection.provider->writes_credits && told == channel->last_look.told &&
+        told != load_relaxed(&channel->handed.count))
         commands |= COMMAND_TELL;
     if (channel->terms.has_pool && used == channel->last_look.used && channel_credits(channel) > 1)
         commands |= COMMAND_FORFEIT;

@@ -189,8 +189,9 @@ void poller_flush(struct poller *poller)
         poller_publish(poller);
 }
 
-void poller_drain_source(struct poller *poller, struct completion_source *source)
+void poller_drain_source(struct completion_source *source)
 {
+    struct poller *poller = source->poller;
     poller->is_draining = true;
     for (uint32_t left = source->drain_polls;
          left > 0 && source->path->poll(source, 0, POLL_EVERYTHING, &(struct sink){0}); left--)

@@ -14,11 +14,8 @@ enum {
     LAST_PASSES = 1000,
 };
 
-static const struct path *const paths[] = {
-    [PEAL_PROVIDER_SHM] = &shm_path,
-    [PEAL_PROVIDER_VERBS] = &ibverbs_path,
-    [PEAL_PROVIDER_MLX5] = &mlx5_path,
-};
+#define LIST_PATH(kind, name) [kind] = &name##_path,
+static const struct path *const paths[] = {FOR_EACH_PROVIDER(LIST_PATH)};
 
 static size_t holds_bytes(const struct poller *poller)
 {
@@ -56,6 +53,7 @@ int poller_open(struct poller *poller, struct poller_set *set, int32_t cpu)
     poller->mailbox.owner = &poller->sleeper;
     poller->sync.message.run = take_sync;
     poller->stop.run = take_stop;
+    pthread_mutex_init(&poller->source_lock, NULL);
     pthread_mutex_init(&poller->pool_lock, NULL);
 
     const int result = poller_idle_open(poller, set->may_sleep);
@@ -135,6 +133,7 @@ void poller_close(struct poller *poller)
         source->provider->source_close(source);
     }
     pools_close(poller);
+    pthread_mutex_destroy(&poller->source_lock);
     pthread_mutex_destroy(&poller->pool_lock);
     free(load_relaxed(&poller->queue_table));
     pages_free((void *)poller->holds.counts, holds_bytes(poller));
@@ -142,7 +141,7 @@ void poller_close(struct poller *poller)
 }
 
 /* A completion queue is never resized. When one is spoken for, the poller gets another of twice the size. */
-int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
+static int reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
                    struct completion_source **source)
 {
     struct source_setup setup = {
@@ -151,8 +150,8 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
     for (*source = load_relaxed(&poller->sources); *source; *source = (*source)->next) {
         if ((*source)->domain != domain)
             continue;
-        if (completions <= (*source)->capacity - (*source)->reserved) {
-            (*source)->reserved += completions;
+        if (completions <= (*source)->capacity - load_relaxed(&(*source)->reserved)) {
+            atomic_fetch_add(&(*source)->reserved, completions);
             return 0;
         }
         setup.sibling = *source;
@@ -161,9 +160,9 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
 
     /* Devices keep one entry spare, and round up to a power of two. */
     setup.capacity = MAX(setup.capacity, power_of_two_from(completions + 1)) - 1;
-    if (domain->context)
-        setup.capacity = poller->set->cq_entries ? poller->set->cq_entries
-                                                 : MIN(setup.capacity, (uint32_t)domain->device.max_cqe);
+    if (domain->max_cq_entries)
+        setup.capacity =
+            poller->set->cq_entries ? poller->set->cq_entries : MIN(setup.capacity, domain->max_cq_entries);
     if (setup.capacity < completions)
         return refuse(EINVAL,
                       "send_depth and receive_depth add up to %u, and a completion queue of %s holds %u; see "
@@ -173,8 +172,11 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
     const int result = domain->provider->source_open(&setup, source);
     if (result < 0)
         return result;
-    (*source)->reserved = completions;
+    store_relaxed(&(*source)->reserved, completions);
     (*source)->poller = poller;
+    (*source)->poller_index = poller->index;
+    (*source)->mailbox = &poller->mailbox;
+    (*source)->drain = poller_drain_source;
     (*source)->path = paths[domain->provider->kind];
     (*source)->connection_at = poller_find_connection;
     (*source)->report = poller_take_event;
@@ -182,8 +184,16 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
     sanitizer_order();
     /* SOURCE: it is built before the poller can find it. Pairs with poller_sources(). */
     store_release(&poller->sources, *source);
-    poller_find_lone_source(poller);
     return 0;
+}
+
+int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
+                   struct completion_source **source)
+{
+    pthread_mutex_lock(&poller->source_lock);
+    const int result = reserve(poller, domain, completions, source);
+    pthread_mutex_unlock(&poller->source_lock);
+    return result;
 }
 
 void poller_find_lone_source(struct poller *poller)

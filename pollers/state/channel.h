@@ -5,8 +5,6 @@
 #ifndef PEAL_POLLERS_STATE_CHANNEL_H
 #define PEAL_POLLERS_STATE_CHANNEL_H
 
-#include <endian.h>
-
 #include "pollers/state/poller.h"
 
 enum phase {
@@ -55,7 +53,7 @@ enum activity {
 
 /* What a stalled channel waits for. */
 enum stall {
-    STALL_CREDIT = 1 << 0,  /* on a NIC, where a credit is a write that raises no event */
+    STALL_CREDIT = 1 << 0,  /* that will come as a write, which raises no event */
     STALL_BUFFER = 1 << 1,  /* from its pool */
     STALL_WATCHED = 1 << 2, /* a queue waits to hear that it has credit */
     STALL_ROOM = 1 << 3,    /* its handler has postponed a message */
@@ -73,32 +71,7 @@ struct terms {
     uint32_t mtu;
     uint32_t read_depth;
     uint64_t max_message;
-    int64_t peer_due_ns;              /* when a prepared channel's peer must have made its handshake */
-    struct remote_extent credit_word; /* the peer's; on a NIC */
-};
-
-/* What a NIC peer writes, in little-endian order. Each count is beside its complement. */
-struct credit_update {
-    _Atomic uint64_t credits;
-    _Atomic uint64_t position;
-    _Atomic uint64_t not_position;
-    _Atomic uint64_t length_taken; /* the `receive` of the last struct split_length that it has used */
-    _Atomic uint64_t forfeits;     /* how many of our credits it has given back, as a word of credits; or 0 */
-};
-
-/* What it writes before a split write with immediate data, whose CQE will have only the last piece's length.
- */
-struct split_length {
-    _Atomic uint64_t receive; /* how many receives that write will make it, as a word of credits */
-    _Atomic uint64_t length;
-};
-
-/* Registered memory. */
-struct credit_words {
-    _Alignas(64) struct credit_update inbound;
-    struct split_length inbound_length;
-    _Alignas(64) struct credit_update outbound;
-    struct split_length outbound_length;
+    int64_t peer_due_ns; /* when a prepared channel's peer must have made its handshake */
 };
 
 /* After the buffers, in a channel's arrays of requests and records. */
@@ -237,7 +210,6 @@ struct channel {
     void *memory;
     size_t memory_bytes;
     struct ibv_mr *buffers_mr;
-    struct ibv_mr *words_mr;
 };
 
 /* An imported region. Its channel's poller owns it. */
@@ -446,19 +418,6 @@ INLINE void channel_learn_credits(struct channel *channel, uint32_t limit)
 {
     if ((int32_t)(limit - load_relaxed(&channel->credit_limit)) > 0)
         store_relaxed(&channel->credit_limit, limit);
-}
-
-INLINE uint64_t credit_word_of(uint32_t count)
-{
-    return htole64((uint64_t)~count << 32 | count);
-}
-
-/* A NIC peer writes its counts into our words, maybe a byte at a time. */
-INLINE uint32_t newer_count(uint64_t word, uint32_t known)
-{
-    const uint32_t count = (uint32_t)le64toh(word);
-
-    return word == credit_word_of(count) && (int32_t)(count - known) > 0 ? count : known;
 }
 
 /* For any thread. */

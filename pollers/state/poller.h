@@ -59,9 +59,8 @@ struct path {
                 int64_t timeout_ns, struct completion_source *source);
 };
 
-extern const struct path shm_path;
-extern const struct path ibverbs_path;
-extern const struct path mlx5_path;
+#define DECLARE_PATH(kind, name) extern const struct path name##_path;
+FOR_EACH_PROVIDER(DECLARE_PATH)
 
 /* As in struct peal_poller_info. */
 struct poller_counters {
@@ -132,7 +131,8 @@ struct poller {
     bool has_thread;
     struct mailbox_message stop;
     struct poller_tally tally;
-    pthread_mutex_t pool_lock; /* to make a pool, or take a reservation in one */
+    pthread_mutex_t source_lock; /* to make a source, or take room in one */
+    pthread_mutex_t pool_lock;   /* to make a pool, or take a reservation in one */
     _Atomic(struct pool *) pools[DOMAINS_MAX];
 };
 
@@ -146,7 +146,7 @@ bool poller_pass(struct poller *poller, uint32_t turns, struct sink *sink);
 /* Rings the doorbells, and publishes what that finished. It calls no handler. */
 void poller_flush(struct poller *poller);
 /* Takes every event that a source had before this call. */
-void poller_drain_source(struct poller *poller, struct completion_source *source);
+void poller_drain_source(struct completion_source *source);
 
 /* In ring_pairs.c. Takes in submissions, having waited up to `turns` for any work. False if none came. */
 bool poller_take_in(struct poller *poller, uint32_t turns);
@@ -171,10 +171,10 @@ int poller_start(struct poller *poller);
 /* Ends its thread. A direct poller, which nobody else may be stepping, finishes its work on this one. */
 void poller_stop(struct poller *poller);
 void poller_close(struct poller *poller);
-/* Finds or makes a source with room for `completions` more, under the runtime's lock. */
+/* Finds or makes a source with room for `completions` more. That is slow, so not under the runtime's lock. */
 int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
                    struct completion_source **source);
-/* After a change to its sources or its table of queues, likewise. */
+/* Under the runtime's lock, after that or a change to its table of queues. */
 void poller_find_lone_source(struct poller *poller);
 
 /* Once `syncs_done` has reached the number returned, the poller has seen all that this thread wrote. */

@@ -12,15 +12,14 @@
 
 struct pool {
     /* Constant. */
-    struct srq queue; /* on shm, only its buffers */
-    struct ibv_mr *mr;
+    struct srq queue; /* without an SRQ, only its buffers */
     size_t memory_bytes;
     uint32_t reservations;
     _Atomic uint32_t reservations_taken;
 
     /* The poller's. */
     CACHE_ALIGNED uint32_t spare;
-    uint32_t stacked; /* on shm, where a channel gets the buffer itself with the credit */
+    uint32_t stacked; /* without an SRQ, a channel gets the buffer itself with the credit */
     uint16_t stack[];
 };
 

@@ -1,6 +1,7 @@
 /* A client makes its channel on the calling thread, and leaves the handshake to the control thread. */
 #include "ring/base/cancel.h"
 #include "runtime/connect/cm/cm.h"
+#include "runtime/connect/socket/socket.h"
 #include "verbs/base/error.h"
 
 struct launch {

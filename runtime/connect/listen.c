@@ -5,6 +5,7 @@
 
 #include "ring/base/cancel.h"
 #include "runtime/connect/cm/cm.h"
+#include "runtime/connect/socket/socket.h"
 #include "verbs/base/error.h"
 
 void listener_stop(struct peal_listener *listener, int cause)
@@ -59,7 +60,8 @@ static int start(struct peal_listener *listener, bool holds_requests)
 {
     struct peal_runtime *runtime = listener->params.runtime;
     struct opening opening = {.message.run = open_backend, .listener = listener};
-    const int result = admission_read(&listener->admission, &listener->params.options);
+    const int result = admission_read(&listener->admission, listener->params.options.admit_users,
+                                      listener->params.options.admit_groups);
 
     if (result < 0)
         return result;

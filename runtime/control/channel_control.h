@@ -2,18 +2,20 @@
 #ifndef PEAL_RUNTIME_CONTROL_CHANNEL_CONTROL_H
 #define PEAL_RUNTIME_CONTROL_CHANNEL_CONTROL_H
 
-#include <netinet/in.h>
-
 #include "runtime/control/job.h"
 
-struct cm_connection;
-struct handshake;
-struct nic_path;
-struct control_socket;
+struct channel_control;
 
 struct private_data {
     uint32_t length;
     uint8_t bytes[PEAL_PLAIN_ACCEPT_MAX]; /* only a plain peer has more than PEAL_PRIVATE_MAX */
+};
+
+/* What brings word of a channel's end, for a provider that does not: a control socket, or rdma_cm. */
+struct carrier {
+    void (*catch_up)(struct channel_control *control);  /* takes what the peer has said so far */
+    void (*hang_up)(struct channel_control *control);   /* tells the peer how the stopped channel has ended */
+    void (*establish)(struct channel_control *control); /* optional: for ASYNC_ESTABLISHED */
 };
 
 /* Under the runtime's lock, but for what is constant or marked as the control thread's. */
@@ -30,26 +32,25 @@ struct channel_control {
     bool joined;
     bool connected;
     bool has_peal_peer;
-    bool destroyed; /* its queue pair is; no order may be sent from now on */
+    bool destroyed; /* its connection is; no command may be sent from now on */
     struct runtime_id peer;
     uint32_t peer_domain;
     uint32_t peer_address;
-    uid_t peer_user;   /* shm */
-    struct link *link; /* shm */
     struct list remotes;
     int64_t drain_ns;
     int64_t settle_ns;
     int64_t timeout_ns;       /* for the handshake */
     uint64_t peer_timeout_ns; /* the peer's */
 
-    /* While it is pinned, its queue pair is left alone and the poller's reports are put off. */
+    /* While it is pinned, its connection is left alone and the poller's events are put off. */
     uint32_t pins;
     uint32_t postponed;
     /* The control thread's. */
-    struct handshake *handshake;           /* its handshake, while that is under way */
-    struct control_socket *control_socket; /* rdma://, until either end has closed */
-    struct cm_connection *call;            /* cm://, until this end has */
-    struct list among_peers;               /* in the `struct peer` of one of those */
+    struct handshake *handshake;                                  /* while that is under way */
+    void (*cut_handshake_short)(struct channel_control *control); /* set with it */
+    const struct carrier *carrier;                                /* until either end has closed */
+    void *carrier_state;
+    struct list among_peers; /* in the carrier's struct peer */
     struct timer timer;
     struct timer settle_timer;
     bool heard_goodbye;
@@ -69,7 +70,7 @@ struct channel_request {
     enum peal_kind opening;   /* its first event: PEAL_ACCEPTED, PEAL_CONNECTED, or 0 for none */
 };
 
-/* In connection.c. The new connection is pinned. */
+/* In channel_setup.c. The new channel is pinned. */
 int channel_control_open(struct peal_runtime *runtime, const struct channel_request *request,
                          struct channel_control **opened);
 /* Whether that would map so much memory that the control thread must leave it to a job. */
@@ -80,32 +81,18 @@ int channel_control_check_options(const struct peal_runtime *runtime,
 /* The domain that options call for, on shm or on a NIC if the runtime has one. */
 int channel_control_domain(const struct peal_runtime *runtime, const struct peal_channel_options *options,
                            bool on_shm, const struct domain **domain);
-/* The direct poller that this thread steps, or NULL. */
-struct poller *runtime_my_poller(const struct peal_runtime *runtime);
-/* Under the lock. NULL, with the message set, once the channel has begun to end. */
+/* Frees all that channel_control_open() made. No poller may be using the channel. */
+void channel_control_free(struct channel_control *control);
+/* The same on the control thread, which leaves a large channel to a job. */
+void channel_control_free_soon(struct channel_control *control);
+
+/* In channel_control.c. Under the lock. NULL, with the message set, once the channel has begun to end. */
 struct channel_control *channel_control_find(struct peal_runtime *runtime, struct peal_channel handle);
 /* On the control thread. The channel that a peer names, whatever its state, or NULL. */
 struct channel_control *channel_control_at(struct peal_runtime *runtime, uint32_t address);
 int channel_control_pin(struct peal_runtime *runtime, struct peal_channel handle,
                         struct channel_control **control);
 void channel_control_unpin(struct channel_control *control);
-/* Frees all that channel_control_open() made. No poller may be using the channel. */
-void channel_control_free(struct channel_control *control);
-/* The same on the control thread, which leaves a large channel to a job. */
-void channel_control_free_soon(struct channel_control *control);
-
-/* In handshake.c, on a pinned connection or on the control thread. Once joined, it can receive. */
-int channel_control_join(struct channel_control *control, const struct endpoint *peer);
-/* The two halves of that on a NIC, for rdma_cm: the first connects the queue pair. */
-int channel_control_wire(struct channel_control *control, const struct nic_endpoint *peer,
-                         const struct nic_path *path, bool is_peal);
-void channel_control_agree(struct channel_control *control, const struct endpoint *peer, bool is_peal);
-/* What is assumed of a peer that is not peal. */
-struct endpoint channel_control_plain_peer(const struct channel_control *control);
-/* Before it joins: takes the GID of the address by which this host reaches the peer. */
-int channel_control_take_route(struct channel_control *control, const struct in6_addr *route);
-void channel_control_take_gid(struct channel_control *control, const struct ibv_gid_entry *gid);
-void channel_control_start(struct channel_control *control);
 
 /* In private_data.c. The first refuses too many bytes. */
 int private_data_read(struct private_data *data, const void *bytes, size_t length, size_t limit);
@@ -123,13 +110,9 @@ bool channel_control_end(struct channel_control *control, int64_t drain_ns);
 void channel_control_cut_short(struct channel_control *control, int64_t drain_ns);
 /* On the control thread, which takes the lock. A `cause` of -ESHUTDOWN is the peer's goodbye. */
 void channel_control_lose_peer(struct channel_control *control, int cause);
-/* Likewise. Ends a NIC channel whose poller is stuck, and tells the peer without waiting for that poller. */
+/* Likewise. Ends a channel whose poller is stuck, and tells the peer without waiting for that poller. */
 void channel_control_abandon(struct channel_control *control);
-void channel_control_take_control_events(struct mailbox_message *message);
+void channel_control_take_events(struct mailbox_message *message);
 void channel_controls_free_all(struct peal_runtime *runtime);
-
-/* In remotes.c. The first is under the lock, once the channel is no longer open. */
-void remotes_disown(struct channel_control *control);
-void remotes_free_all(struct channel_control *control);
 
 #endif

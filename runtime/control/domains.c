@@ -9,9 +9,12 @@
 
 _Static_assert(PEAL_DOMAINS_MAX + 1 == DOMAINS_MAX, "shm is a domain too, inside");
 
-static struct domain_setup setup_from(const struct peal_config *config)
+static struct domain_setup setup_from(const struct peal_runtime *runtime)
 {
-    return (struct domain_setup){.provider = config->provider,
+    const struct peal_config *config = &runtime->config;
+
+    return (struct domain_setup){.services = &runtime->services,
+                                 .provider = config->provider,
                                  .key = config->device_key,
                                  .port = config->port,
                                  .max_sges = config->max_sge,
@@ -26,9 +29,9 @@ static int check_defaults(const struct peal_runtime *runtime, const struct domai
     struct peal_channel_options defaults;
     const int result = channel_options_read(&defaults, NULL, &runtime->config);
 
-    if (domain->context && runtime->config.cq_entries > (uint32_t)domain->device.max_cqe)
-        return refuse(EINVAL, "cq_entries is %u, and on %s must be from 2 to %d", runtime->config.cq_entries,
-                      domain_name(domain), domain->device.max_cqe);
+    if (domain->max_cq_entries && runtime->config.cq_entries > domain->max_cq_entries)
+        return refuse(EINVAL, "cq_entries is %u, and on %s must be from 2 to %u", runtime->config.cq_entries,
+                      domain_name(domain), domain->max_cq_entries);
     return result < 0 ? result : channel_control_check_options(runtime, &defaults, domain);
 }
 
@@ -46,7 +49,7 @@ static int add_domain(struct peal_runtime *runtime, const struct domain_setup *s
     if (result < 0)
         return result;
     if ((result = check_defaults(runtime, domain)) < 0 || (result = queues_add_domain(runtime, domain)) < 0 ||
-        (result = device_watch_open(runtime, domain)) < 0) {
+        (result = domain->provider->domain_start(domain)) < 0) {
         queues_remove_domain(runtime, domain);
         domain_close(domain);
         return result;
@@ -57,7 +60,7 @@ static int add_domain(struct peal_runtime *runtime, const struct domain_setup *s
 
 static int open_listed(struct peal_runtime *runtime, const char *list)
 {
-    struct domain_setup setup = setup_from(&runtime->config);
+    struct domain_setup setup = setup_from(runtime);
     char target[DEVICE_TARGET_BYTES];
     int result = 0;
 
@@ -69,7 +72,7 @@ static int open_listed(struct peal_runtime *runtime, const char *list)
 
 static int open_default(struct peal_runtime *runtime, bool needs_nic)
 {
-    const struct domain_setup setup = setup_from(&runtime->config);
+    const struct domain_setup setup = setup_from(runtime);
     const int result = add_domain(runtime, &setup);
 
     /* A host whose NICs are absent or down still has shm. A NIC that is up and fails is worth knowing of. */
@@ -85,9 +88,11 @@ int domains_open_configured(struct peal_runtime *runtime)
 {
     const struct peal_config *config = &runtime->config;
     const bool needs_nic = config->port || config->flags & (PEAL_TIMESTAMPS | PEAL_GPU_DIRECT);
+    const struct domain_setup setup = setup_from(runtime);
     struct domains *domains = &runtime->set.domains;
+    struct domain *shm = &domains->all[DOMAIN_SHM];
 
-    domain_open_shm(&domains->all[DOMAIN_SHM], config->max_sge);
+    domain_open_shm(shm, &setup);
     domains_publish(domains);
     if (config->provider == PEAL_PROVIDER_SHM && config->device)
         return hardware_blame(
@@ -96,7 +101,9 @@ int domains_open_configured(struct peal_runtime *runtime)
     if (config->provider == PEAL_PROVIDER_SHM && needs_nic)
         return refuse(EOPNOTSUPP, "the shm provider has no port, timestamps or gpu_direct");
 
-    int result = check_defaults(runtime, &domains->all[DOMAIN_SHM]);
+    int result = check_defaults(runtime, shm);
+    if (result == 0)
+        result = shm->provider->domain_start(shm);
     if (result == 0 && config->provider != PEAL_PROVIDER_SHM)
         result = config->device ? open_listed(runtime, config->device) : open_default(runtime, needs_nic);
     runtime->configured_nics = (1U << domains_count(domains)) - 2;
@@ -125,7 +132,7 @@ int peal_domain_open(struct peal_runtime *runtime, const struct peal_domain_opti
         return refuse(EINVAL, "a domain's provider must be auto, verbs or mlx5, and its reserved field zero");
 
     const struct domain *first = runtime_default_domain(runtime);
-    struct domain_setup setup = setup_from(&runtime->config);
+    struct domain_setup setup = setup_from(runtime);
     setup.provider =
         options.provider || setup.provider == PEAL_PROVIDER_SHM ? options.provider : setup.provider;
     setup.target = options.device;

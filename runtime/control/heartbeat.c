@@ -3,17 +3,10 @@
 
 #include "pollers/channel/handler.h"
 #include "runtime/control/channel_control.h"
-#include "verbs/shm/links.h"
 
 enum {
     BEATS_PER_TIMEOUT = 4,
 };
-
-bool silence_is_fatal(const struct peal_runtime *runtime, int64_t *silent_ns, bool heard)
-{
-    *silent_ns = heard ? 0 : *silent_ns + runtime->heartbeat.period_ns;
-    return *silent_ns > runtime->config.peer_timeout_ns;
-}
 
 /* A poller that sleeps, or that nobody steps, makes no passes either, but is in no handler. */
 static void look_at_pollers(struct peal_runtime *runtime)
@@ -32,32 +25,35 @@ static void look_at_pollers(struct peal_runtime *runtime)
 }
 
 /* The beat that follows a hold-up can be a period late, so the first period of one is not held against it. */
-bool heartbeat_is_stuck(const struct peal_runtime *runtime, const struct poller *poller)
+static bool is_stuck(const struct heartbeat *heartbeat, uint32_t poller)
 {
-    return runtime->heartbeat.progress[poller->index].stuck_ns > runtime->heartbeat.period_ns;
+    return heartbeat->progress[poller].stuck_ns > heartbeat->period_ns;
 }
 
-/* Whether a peer has channels, and only on pollers that are stuck. */
-static bool has_only_stuck_channels(const struct peal_runtime *runtime, const struct peer *peer)
+/* Whether a beat to this peer would speak only for pollers that are stuck. */
+static bool must_withhold(const struct heartbeat *heartbeat, const struct peer *peer)
 {
+    if (peer->poller != PEER_ON_ANY_POLLER)
+        return is_stuck(heartbeat, peer->poller);
     list_for_each (node, &peer->channels)
-        if (!heartbeat_is_stuck(runtime,
-                                container_of(node, struct channel_control, among_peers)->channel->poller))
+        if (!is_stuck(heartbeat,
+                      container_of(node, struct channel_control, among_peers)->channel->poller->index))
             return false;
     return !list_is_empty(&peer->channels);
 }
 
+/* Periods are counted and not timed, so that a process which was frozen does not blame its peers as it thaws.
+ */
 static void beat_to(const struct peal_runtime *runtime, struct peer *peer)
 {
-    const bool is_lost = silence_is_fatal(runtime, &peer->silent_ns, peer->heard);
-    const bool is_silent = has_only_stuck_channels(runtime, peer);
-
-    peer->heard = false;
-    if (is_silent)
+    peer->silent_ns = peer->has_beaten(peer) ? 0 : peer->silent_ns + runtime->heartbeat.period_ns;
+    if (peer->silent_ns > runtime->config.peer_timeout_ns)
+        peer->give_up(peer);
+    else if (!must_withhold(&runtime->heartbeat, peer))
+        peer->beat(peer);
+    else
         list_for_each (node, &peer->channels)
             container_of(node, struct channel_control, among_peers)->beat_was_withheld = true;
-    if (is_lost || !is_silent)
-        peer->beat(peer, is_lost);
 }
 
 /* Under the lock. Nothing but its own traffic tells a prepared channel of its peer. */
@@ -86,7 +82,7 @@ static void look_at_channels(struct peal_runtime *runtime)
         if (commands)
             channel_control_command(control, commands);
         control->beat_was_withheld = false;
-        if (channel->domain == DOMAIN_SHM || !control->connected || !control->has_peal_peer ||
+        if (channel->connection.provider->watches_peers || !control->connected || !control->has_peal_peer ||
             control->pins > 0 || load_relaxed(&channel->cause) != 0)
             continue;
         if (!control->has_address && runtime->heartbeat.period_ns > 0)
@@ -109,7 +105,6 @@ static void beat(struct timer *timer)
     struct heartbeat *heartbeat = &runtime->heartbeat;
 
     look_at_pollers(runtime);
-    links_beat(runtime);
     list_for_each (node, &heartbeat->peers)
         beat_to(runtime, container_of(node, struct peer, node));
     look_at_channels(runtime);
@@ -140,15 +135,16 @@ void heartbeat_keep_up_with(struct peal_runtime *runtime, uint64_t peer_timeout_
     const uint64_t asked_ns = MAX(peer_timeout_ns, PEER_TIMEOUT_MIN_NS);
     const int64_t timeout_ns = (int64_t)MIN(asked_ns, (uint64_t)runtime->config.peer_timeout_ns);
 
+    runtime_lock(runtime);
     if (heartbeat->shortest_timeout_ns == 0 || timeout_ns < heartbeat->shortest_timeout_ns) {
         heartbeat->shortest_timeout_ns = timeout_ns;
         mailbox_flags_send(&runtime->loop.mailbox, &heartbeat->restart, 1);
     }
+    runtime_unlock(runtime);
 }
 
-void heartbeat_add(struct heartbeat *heartbeat, struct peer *peer)
+void heartbeat_watch(struct peal_runtime *runtime, struct peer *peer)
 {
-    peer->heard = true;
     list_init(&peer->channels);
-    list_append(&heartbeat->peers, &peer->node);
+    list_append(&runtime->heartbeat.peers, &peer->node);
 }

@@ -7,19 +7,28 @@
 #include "pollers/state/queue.h"
 #include "runtime/config/options.h"
 #include "runtime/control/grace.h"
-#include "runtime/control/heartbeat.h"
-#include "verbs/endpoint.h"
-#include "verbs/net/acceptor.h"
 
 enum {
     FREEABLE_QUEUES_MAX = 4,  /* with so many closed queues yet to be freed, opening another waits */
     SWEEP_WAIT_NS = 50000000, /* for no longer than this */
 };
 
-struct device_watch {
-    struct watch watch;
-    struct peal_runtime *runtime;
-    const struct domain *domain;
+/* A poller, as the last heartbeat found it. */
+struct poller_progress {
+    uint64_t passes;
+    bool was_handling;
+    int64_t stuck_ns;
+};
+
+/* The control thread's, but where marked. */
+struct heartbeat {
+    struct timer timer;
+    struct mailbox_flags restart;
+    int64_t period_ns; /* of the timer that is running */
+    struct list peers;
+    struct poller_progress progress[POLLERS_MAX];
+    /* Under the runtime's lock: that this runtime or any peer has asked for; 0 before there is a peer. */
+    int64_t shortest_timeout_ns;
 };
 
 struct peal_runtime {
@@ -31,17 +40,13 @@ struct peal_runtime {
     uint32_t configured_nics; /* a bit for each domain that the configuration names */
     struct event_loop loop;
     struct heartbeat heartbeat;
+    struct runtime_services services;
 
     /* The control thread's. */
-    struct acceptor shm_listener; /* where shm peers hand over their rings, and fetch shared regions */
-    struct device_watch device_watches[DOMAINS_MAX];
-    struct mailbox_flags link_unused; /* starts the timer by which unused shm links are retired */
-    struct timer retire_timer;
     struct list control_sockets;
     struct list jobs;
-    struct cm_context *cm; /* NULL until cm:// is used */
-    struct mailbox_flags
-        remote_lingers; /* starts the timer by which unimported remotes are looked at again */
+    struct cm_context *cm;               /* NULL until cm:// is used */
+    struct mailbox_flags remote_lingers; /* starts the timer that looks at unimported remotes again */
     struct timer linger_timer;
     struct timer sweep_timer;
     int64_t sweep_ns;
@@ -57,13 +62,9 @@ struct peal_runtime {
     /* Taken first, to add a domain or to change `queues`: every queue is registered in every domain. */
     pthread_mutex_t domain_lock;
 
-    /* Taken before `lock`, to change `links`: making one maps memory. */
-    pthread_mutex_t link_lock;
-    struct list links;
-
     /*
      * Guards what follows, the tables' free slots, and the control side of every object. No operation takes
-     * it, and no registration is made under it.
+     * it, and no slow call is made under it.
      */
     pthread_mutex_t lock;
     struct list channels;
@@ -93,8 +94,16 @@ static inline const struct domain *runtime_default_domain(const struct peal_runt
     return &runtime->set.domains.all[runtime->configured_nics != 0];
 }
 
-/* In runtime.c. Finds a poller by the number that users know it by. */
+/* In lookup.c. Finds a poller by the number that users know it by. */
 int runtime_poller(const struct peal_runtime *runtime, uint32_t number, struct poller **poller);
+/* The direct poller that this thread steps, or NULL. */
+struct poller *runtime_my_poller(const struct peal_runtime *runtime);
+/* Finds or makes a poller's source with room for `completions` more. Not under the lock. */
+int runtime_reserve_source(struct peal_runtime *runtime, struct poller *poller, const struct domain *domain,
+                           uint32_t completions, struct completion_source **source);
+
+/* In services.c. Fills in `services`, before any domain is opened. */
+void services_init(struct peal_runtime *runtime);
 
 /* In blocking.c. Refuses a NULL runtime, and a forked child; the second refuses a handler too. */
 int runtime_check(const struct peal_runtime *runtime);
@@ -114,9 +123,6 @@ int domains_open_configured(struct peal_runtime *runtime);
 void domains_close_all(struct peal_runtime *runtime);
 /* Finds a NIC's domain by its number. */
 int runtime_domain(const struct peal_runtime *runtime, uint32_t number, const struct domain **domain);
-
-/* In device_events.c. It lasts as long as the control thread. */
-int device_watch_open(struct peal_runtime *runtime, const struct domain *domain);
 
 /* In queues.c. */
 /* Under the domain lock. */

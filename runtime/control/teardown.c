@@ -2,15 +2,20 @@
  * The control thread's half of ending a channel. The poller's half, and the order of the steps, are in
  * pollers/channel/end.c.
  */
-#include "runtime/connect/cm/cm.h"
-#include "runtime/connect/handshake/handshake.h"
-#include "runtime/connect/socket/control_socket.h"
+#include "runtime/control/channel_control.h"
 #include "verbs/base/error.h"
 
 void channel_control_command(struct channel_control *control, uint32_t commands)
 {
     if (!control->destroyed)
         channel_command(control->channel, commands);
+}
+
+/* A submit that names one of its remotes is refused from here on. */
+static void remotes_disown(const struct channel_control *control)
+{
+    list_for_each (node, &control->remotes)
+        store_relaxed(&container_of(node, struct remote, node)->place, 0);
 }
 
 void channel_control_refuse_operations(struct channel_control *control)
@@ -93,10 +98,8 @@ static void flush_expired(struct timer *timer)
 /* A request can time out on the peer's closed queue pair before we have heard that it closed. */
 static void look_for_goodbye(struct channel_control *control)
 {
-    if (control->control_socket)
-        control_socket_hear(control->control_socket);
-    if (control->call)
-        cm_catch_up(control->call);
+    if (control->carrier)
+        control->carrier->catch_up(control);
     if (control->heard_goodbye)
         store_relaxed(&control->channel->cause, -ESHUTDOWN);
 }
@@ -106,10 +109,8 @@ static void hang_up(struct channel_control *control)
     struct connection *connection = &control->channel->connection;
 
     control->has_halted = true;
-    if (control->control_socket)
-        control_socket_leave(control);
-    if (control->call)
-        cm_hang_up(control->call);
+    if (control->carrier)
+        control->carrier->hang_up(control);
     if (connection->provider->connection_halt)
         connection->provider->connection_halt(connection);
 }
@@ -118,7 +119,7 @@ void channel_control_abandon(struct channel_control *control)
 {
     int32_t none = 0;
 
-    /* The poller would set the cause, from which the peer's farewell is made. */
+    /* The poller would set the cause, from which the peer's goodbye is made. */
     atomic_compare_exchange_strong(&control->channel->cause, &none, -EHOSTDOWN);
     channel_control_lose_peer(control, -EHOSTDOWN);
     hang_up(control);
@@ -128,7 +129,8 @@ static void halt(struct channel_control *control)
 {
     struct peal_runtime *runtime = control->runtime;
 
-    handshake_cut_short(control);
+    if (control->handshake)
+        control->cut_handshake_short(control);
     if (load_relaxed(&control->channel->cause) == -ETIMEDOUT)
         look_for_goodbye(control);
     hang_up(control);
@@ -152,33 +154,33 @@ static void destroy(struct channel_control *control)
     runtime_unlock(control->runtime);
 }
 
-void channel_control_take_control_events(struct mailbox_message *message)
+void channel_control_take_events(struct mailbox_message *message)
 {
     struct channel *channel = container_of(message, struct channel, control_events.message);
-    uint32_t control_events = mailbox_flags_read(&channel->control_events);
+    uint32_t events = mailbox_flags_read(&channel->control_events);
 
     struct channel_control *control = channel->owner;
     struct peal_runtime *runtime = control->runtime;
     runtime_lock(runtime);
-    control_events |= control->postponed;
-    control->postponed = control->pins > 0 ? control_events : 0;
+    events |= control->postponed;
+    control->postponed = control->pins > 0 ? events : 0;
     const bool postponed = control->postponed != 0;
     const int64_t drain_ns = control->drain_ns;
     runtime_unlock(runtime);
     if (postponed)
         return;
 
-    if (control_events & CONTROL_UNIMPORTED)
+    if (events & CONTROL_UNIMPORTED)
         mailbox_run(&channel->unimported);
-    if (control_events & CONTROL_SETTLING)
+    if (events & CONTROL_SETTLING)
         timer_start(&runtime->loop, &control->settle_timer, control->settle_ns, settled);
-    if (control_events & CONTROL_DRAINING)
+    if (events & CONTROL_DRAINING)
         timer_start(&runtime->loop, &control->timer, drain_ns, drain_expired);
-    if (control_events & CONTROL_STOPPED)
+    if (events & CONTROL_STOPPED)
         halt(control);
-    if (control_events & CONTROL_DRAINED)
+    if (events & CONTROL_DRAINED)
         destroy(control);
-    if (control_events & CONTROL_RELEASED)
+    if (events & CONTROL_RELEASED)
         channel_control_free_soon(control);
 }
 

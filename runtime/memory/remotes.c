@@ -1,6 +1,5 @@
 /* Imports peers' regions, on the calling thread, and frees them on the control thread. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "pollers/poller/untaken.h"
 #include "pollers/queue/checks.h"
@@ -9,33 +8,21 @@
 #include "runtime/control/channel_control.h"
 #include "verbs/base/error.h"
 #include "verbs/memory/pages.h"
-#include "verbs/shm/listener.h"
 
 enum {
     LINGER_NS = 10000000, /* between looks at whether a queue has been flushed */
 };
 
-/* What an import has found out, before it has a slot. */
-struct import {
-    struct remote_extent *extents; /* `only`, or else allocated */
+/* What an import has found out, before it has a slot. The channel may end while the peer is waited for. */
+struct pending_remote {
+    struct import import; /* its extents are `only`, or else allocated */
     struct remote_extent only;
-    uint32_t extent_count;
-    uint32_t flags;
-    uint64_t address; /* where the region starts at the peer; 0 if it is mapped here */
-    size_t mapped_bytes;
-};
-
-/* What it needs of the channel, copied so that the channel can end while the peer is being waited for. */
-struct far_end {
     const struct domain *domain;
     bool is_peal;
-    struct runtime_id runtime;
-    uint32_t peer_domain;
-    uid_t user;
 };
 
 static int look_up(struct peal_runtime *runtime, struct peal_channel handle, const struct peal_remote *place,
-                   struct far_end *end)
+                   struct pending_remote *pending)
 {
     int result =
         place ? runtime_check_may_block(runtime) : refuse(EINVAL, "the place for the remote is NULL");
@@ -49,8 +36,11 @@ static int look_up(struct peal_runtime *runtime, struct peal_channel handle, con
     else if (!control->joined)
         result = refuse(ENOTCONN, "a channel can import only after its handshake");
     else
-        *end = (struct far_end){control->channel->connection.source->domain, control->has_peal_peer,
-                                control->peer, control->peer_domain, control->peer_user};
+        *pending = (struct pending_remote){.import = {control->peer, control->peer_domain,
+                                                      control->channel->connection.peer_user, &pending->only,
+                                                      .extent_count = 1},
+                                           .domain = control->channel->connection.source->domain,
+                                           .is_peal = control->has_peal_peer};
     runtime_unlock(runtime);
     return result;
 }
@@ -73,18 +63,6 @@ static void when_unused(struct mailbox_message *message)
     const struct channel_control *control = remote->home->owner;
 
     remote_free(control->runtime, remote);
-}
-
-void remotes_disown(struct channel_control *control)
-{
-    list_for_each (node, &control->remotes)
-        store_relaxed(&container_of(node, struct remote, node)->place, 0);
-}
-
-void remotes_free_all(struct channel_control *control)
-{
-    list_for_each (node, &control->remotes)
-        remote_free(control->runtime, container_of(node, struct remote, node));
 }
 
 /*
@@ -148,7 +126,7 @@ static uint32_t rights_over(const struct channel_control *control, uint32_t flag
 
     if (rights != (flags & REMOTE_RIGHTS))
         rights |= WITHHELD_BY_ACCESS;
-    if (rights & PEAL_REMOTE_ATOMIC && !(domain->can.atomics && by_cpu == (domain->index == DOMAIN_SHM)))
+    if (rights & PEAL_REMOTE_ATOMIC && !(domain->can.atomics && by_cpu == domain->provider->cpu_moves_bytes))
         rights ^= PEAL_REMOTE_ATOMIC | WITHHELD_ATOMICS;
     if (control->channel->terms.read_depth == 0)
         rights = (rights & ~(uint32_t)(PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC)) | WITHHELD_BY_DEPTH;
@@ -160,7 +138,7 @@ static void fill(struct remote *remote, struct channel_control *control, const s
 {
     uint64_t length = 0;
 
-    remote->only = import->only;
+    remote->only = *import->extents;
     remote->extents = import->extent_count > 1 ? import->extents : &remote->only;
     remote->extents[import->extent_count - 1].is_last = true;
     for (uint32_t i = 0; i < import->extent_count; i++)
@@ -229,70 +207,43 @@ static int add_remote(struct peal_runtime *runtime, struct peal_channel handle, 
     }
     if (result == 0)
         return 0;
-    pages_free(import->only.mapping, import->mapped_bytes);
+    pages_free(import->extents->mapping, import->mapped_bytes);
     if (import->extent_count > 1)
         free(import->extents);
     return result == -EAGAIN ? -ENOSPC : result;
 }
 
-static int map_region(struct peal_runtime *runtime, const struct far_end *end, struct import *import)
+static int import_described(struct pending_remote *pending, const struct descriptor *descriptor)
 {
-    const size_t trailer = region_trailer_offset(import->only.length);
-    const int memfd = shm_listener_fetch_region(runtime, &end->runtime, end->user, import->only.key);
-    void *mapping = NULL;
+    struct import *import = &pending->import;
 
-    if (memfd < 0)
-        return memfd;
-    import->mapped_bytes = trailer + page_bytes();
-
-    const int result = pages_map_shared(memfd, import->mapped_bytes,
-                                        import->flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC), &mapping);
-    close(memfd);
-    if (result < 0)
-        return result;
-    import->only.mapping = mapping;
-    import->only.ended = (const void *)(import->only.mapping + trailer);
-    import->address = 0;
-    return 0;
-}
-
-static int start_import(struct import *import, const struct descriptor *descriptor, const struct far_end *end)
-{
-    uint64_t offset = 0;
-
-    if (!end->is_peal || !runtime_id_equal(&descriptor->runtime, &end->runtime))
+    if (!pending->is_peal || !runtime_id_equal(&descriptor->runtime, &import->peer))
         return refuse(EINVAL, "the descriptor is from another runtime than this channel's peer");
-    if (!(descriptor->domains & 1U << end->peer_domain))
+    if (!(descriptor->domains & 1U << import->peer_domain))
         return refuse(EXDEV,
                       "the region is not registered in the domain of the peer's channel, %u (0 is shm)",
-                      end->peer_domain);
-    *import = (struct import){.extents = &import->only,
-                              .extent_count = descriptor->extent_count,
-                              .flags = descriptor->flags,
-                              .address = descriptor->extents->address};
+                      import->peer_domain);
+    import->extent_count = descriptor->extent_count;
+    import->flags = descriptor->flags;
+    import->address = descriptor->extents->address;
     if (import->extent_count > 1 &&
         !(import->extents = calloc(import->extent_count, sizeof *import->extents)))
         return refuse(ENOMEM, "no memory for a remote's extents");
+    for (uint32_t i = 0; i < import->extent_count; i++)
+        import->extents[i].length = descriptor->extents[i].length;
 
-    /* A shm peer is told offsets in the region, and a NIC addresses. */
-    const bool is_shm = end->domain->index == DOMAIN_SHM;
-    for (uint32_t i = 0; i < import->extent_count; i++) {
-        const struct described_extent *extent = &descriptor->extents[i];
-        import->extents[i] = (struct remote_extent){
-            is_shm ? offset : extent->address, is_shm ? descriptor->shm_key : extent->keys[end->peer_domain],
-            .length = extent->length};
-        offset += extent->length;
-    }
-    return 0;
+    const int result = pending->domain->provider->import(pending->domain, descriptor, import);
+    if (result < 0 && import->extent_count > 1)
+        free(import->extents);
+    return result;
 }
 
 int peal_import(struct peal_runtime *runtime, struct peal_channel handle, const void *bytes, size_t length,
                 struct peal_remote *remote)
 {
     PUT_OFF_CANCELLATION();
-    struct import import;
-    struct far_end end;
-    int result = look_up(runtime, handle, remote, &end);
+    struct pending_remote pending;
+    int result = look_up(runtime, handle, remote, &pending);
 
     if (result < 0)
         return result;
@@ -302,31 +253,29 @@ int peal_import(struct peal_runtime *runtime, struct peal_channel handle, const 
     if (!descriptor)
         return refuse(ENOMEM, "no memory to read a descriptor");
     if ((result = descriptor_decode(descriptor, bytes, length)) == 0)
-        result = start_import(&import, descriptor, &end);
+        result = import_described(&pending, descriptor);
     free(descriptor);
-    if (result == 0 && end.domain->index == DOMAIN_SHM && import.flags & PEAL_SHARED &&
-        import.extent_count == 1)
-        result = map_region(runtime, &end, &import);
-    return result != 0 ? result : add_remote(runtime, handle, &import, remote);
+    return result != 0 ? result : add_remote(runtime, handle, &pending.import, remote);
 }
 
 int peal_import_verbs(struct peal_runtime *runtime, struct peal_channel handle, uint64_t address,
                       uint64_t length, uint32_t rkey, struct peal_remote *remote)
 {
     PUT_OFF_CANCELLATION();
-    struct far_end end;
-    const int result = look_up(runtime, handle, remote, &end);
+    struct pending_remote pending;
+    const int result = look_up(runtime, handle, remote, &pending);
 
     if (result < 0)
         return result;
-    if (end.domain->index == DOMAIN_SHM)
-        return refuse(EINVAL, "this channel is on shm, where an rkey means nothing; use peal_import()");
+    if (!pending.domain->provider->is_verbs)
+        return refuse(EINVAL, "this channel is on %s, where an rkey means nothing; use peal_import()",
+                      domain_name(pending.domain));
     if (length > UINT64_MAX - address)
         return refuse(EINVAL, "the peer's region runs past the end of the address space");
-
-    struct import import = {
-        &import.only, {address, rkey, .length = length}, 1, REMOTE_RIGHTS, .address = address};
-    return add_remote(runtime, handle, &import, remote);
+    pending.only = (struct remote_extent){address, rkey, .length = length};
+    pending.import.flags = REMOTE_RIGHTS;
+    pending.import.address = address;
+    return add_remote(runtime, handle, &pending.import, remote);
 }
 
 /* Takes the lock if it succeeds. A remote counts as ended once its channel has begun to end. */

@@ -15,6 +15,7 @@
 #include "runtime/control/state.h"
 #include "runtime/text/text.h"
 #include "verbs/base/error.h"
+#include "verbs/net/acceptor.h"
 #include "verbs/net/socket.h"
 
 struct exposure {

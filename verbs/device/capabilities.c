@@ -7,7 +7,6 @@
 
 #include "verbs/base/error.h"
 #include "verbs/base/stack.h"
-#include "verbs/device/domain.h"
 #include "verbs/device/host/sysfs.h"
 #include "verbs/device/inventory.h"
 

@@ -7,6 +7,10 @@
 
 #include "ring/base/compiler.h"
 
+enum {
+    SGES_MAX = 16,
+};
+
 struct capabilities {
     bool hardware;
     bool atomics;

@@ -3,22 +3,27 @@
 #define PEAL_VERBS_DEVICE_DOMAIN_H
 
 #include <peal/device.h>
+#include <peal/transport.h>
 
 #include "verbs/device/capabilities.h"
+#include "verbs/device/inventory.h"
 
 enum {
     DOMAIN_SHM = 0, /* every runtime has this one; those of NICs follow */
     DOMAINS_MAX = 17,
-    SGES_MAX = 16,
 };
 
 /* Constant once it is open, so any thread may use it. */
 struct domain {
     const struct provider *provider;
+    const struct runtime_services *services;
+    void *state; /* the provider's */
     uint32_t index;
     struct capabilities can;      /* with this provider */
     uint32_t served_masked_sizes; /* what the device does for peers, whatever the provider */
     uint32_t max_depth;
+    uint32_t max_cq_entries; /* 0 if a source makes its events as they are asked for */
+    uint32_t max_pool_buffers;
     bool blueflame_allowed;
     bool extended_cq;
     uint64_t ns_per_tick; /* with 32 bits of fraction; 0 unless completions are stamped */
@@ -51,6 +56,7 @@ static inline uint32_t domains_count(const struct domains *domains)
 }
 
 struct domain_setup {
+    const struct runtime_services *services;
     enum peal_provider provider;
     const char *target; /* as for device_find() */
     const char *key;
@@ -63,15 +69,22 @@ struct domain_setup {
     bool gpu_direct;
 };
 
-void domain_open_shm(struct domain *domain, uint32_t max_sges);
-/* Fails with -ENODEV if there is no such device, and -ENETDOWN if it has no active port. */
-int domain_open(struct domain *domain, uint32_t index, const struct domain_setup *setup);
-void domain_close(struct domain *domain);
-
-const char *domain_name(const struct domain *domain);
+static inline const char *domain_name(const struct domain *domain)
+{
+    return domain->context ? device_name(domain->context) : "shm";
+}
 
 /* Refuses with the reason why making `what` on the device has just failed. */
-int domain_refuse(const struct domain *domain, const char *what);
+static inline int domain_refuse(const struct domain *domain, const char *what)
+{
+    return device_refuse(domain->context, what);
+}
+
+/* A transport setting's value, or `fallback` if it is left to the default. */
+static inline uint32_t setting_or(uint32_t setting, uint32_t fallback)
+{
+    return setting == PEAL_ZERO ? 0 : setting ? setting : fallback;
+}
 
 INLINE uint64_t domain_ticks_to_ns(const struct domain *domain, uint64_t ticks)
 {

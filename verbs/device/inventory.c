@@ -2,6 +2,7 @@
 #include "verbs/device/inventory.h"
 
 #include <endian.h>
+#include <infiniband/mlx5dv.h>
 #include <limits.h>
 #include <linux/magic.h>
 #include <stdlib.h>
@@ -14,7 +15,6 @@
 #include "verbs/device/host/sysfs.h"
 #include "verbs/device/host/target.h"
 #include "verbs/device/text.h"
-#include "verbs/provider.h"
 
 static int by_name(const void *left, const void *right)
 {
@@ -222,6 +222,16 @@ int device_query_port(struct ibv_context *context, uint32_t port, struct peal_po
             return asked;
     }
     return query_port(context, MAX(port, 1), attributes);
+}
+
+/* Why the mlx5 provider cannot drive a device, or NULL if it can. */
+static const char *mlx5_obstacle(struct ibv_context *context)
+{
+    if (!mlx5dv_is_supported(context->device))
+        return "it is not an mlx5 device";
+    if (getenv("MLX5_QP_SIGNATURE"))
+        return "MLX5_QP_SIGNATURE is set, which changes the format of work requests";
+    return NULL;
 }
 
 int device_choose_provider(struct ibv_context *context, enum peal_provider *provider)

@@ -41,13 +41,20 @@ static bool post_receives(struct connection *connection)
     return true;
 }
 
-static bool shared_post(struct srq *shared, uint32_t buffer)
+static bool srq_post(struct srq *shared, uint32_t buffer)
 {
     struct ibv_sge sge = {(uintptr_t)(shared->bytes + buffer * shared->stride), shared->size, shared->key};
     struct ibv_recv_wr wr = {.wr_id = buffer << 1 | ID_RECEIVE, .sg_list = &sge, .num_sge = 1};
     struct ibv_recv_wr *refused;
 
     return ibv_post_srq_recv(shared->srq, &wr, &refused) == 0;
+}
+
+static int srq_open(struct srq *srq)
+{
+    const int result = srq_create(srq);
+
+    return result < 0 ? result : srq_fill(srq);
 }
 
 static void stop(struct connection *connection, int cause)
@@ -112,14 +119,14 @@ static int connection_open(struct connection *connection, const struct connectio
     ibverbs->max_inline = MIN(connection->max_inline, COPY_SHORT_MAX);
     ibverbs->is_rxe = domain->device.vendor_id == VENDOR_RXE;
     ibverbs->nic.qp =
-        queue_pair_create(connection, setup, domain->pd, setup->shared ? sharers_of(connection) : NULL);
+        queue_pair_create(connection, setup, domain->pd, setup->srq ? sharers_of(connection) : NULL);
     if (!ibverbs->nic.qp)
         return domain_refuse(domain, "a queue pair");
-    if (setup->shared) {
+    if (setup->srq) {
         ibverbs->filed_number = ibverbs->nic.qp->qp_num;
         directory_file(sharers_of(connection), ibverbs->filed_number, ibverbs);
     }
-    return 0;
+    return queue_pair_adopt(connection, setup);
 }
 
 static void forget(struct connection *connection)
@@ -132,16 +139,14 @@ static void forget(struct connection *connection)
 
 const struct provider ibverbs_provider = {
     .kind = PEAL_PROVIDER_VERBS,
-    .flushes = true,
+    NIC_PROVIDER,
     .post_receives = post_receives,
-    .shared_post = shared_post,
+    .srq_post = srq_post,
     .arm = arm,
     .stop = stop,
     .forget = forget,
     .source_open = source_open,
     .source_close = source_close,
-    .shared_open = srq_create,
+    .srq_open = srq_open,
     .connection_open = connection_open,
-    .connection_halt = nic_qp_halt,
-    .connection_destroy = nic_qp_destroy,
 };

@@ -9,7 +9,6 @@
 #include "verbs/base/error.h"
 #include "verbs/base/random.h"
 #include "verbs/memory/pages.h"
-#include "verbs/soft/masked.h"
 
 /* More than any address space, and little enough that sums of lengths cannot overflow. */
 #define LENGTH_MAX (UINT64_C(1) << 57)

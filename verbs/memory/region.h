@@ -7,6 +7,7 @@
 
 enum {
     EXTENTS_MAX = 64,
+    WIDE_ATOMIC_BYTES = 32, /* the longest masked atomic */
 };
 
 /* One contiguous piece of a region. */

@@ -28,6 +28,9 @@ int range_register(const struct range *range, const struct domain *domain, uint3
     const uint32_t access = access_for(domain, flags);
     char what[96];
 
+    *mr = NULL;
+    if (!domain->pd)
+        return 0;
     snprintf(what, sizeof what, "a registration of %" PRIu64 " bytes%s", range->length,
              range->dmabuf_fd >= 0 ? " of a dmabuf" : "");
     if (range->dmabuf_fd >= 0)
@@ -42,12 +45,10 @@ int range_register(const struct range *range, const struct domain *domain, uint3
 int registration_add(struct registration *registration, const struct range *range,
                      const struct domain *domain, uint32_t flags)
 {
-    if (domain->index == DOMAIN_SHM)
-        return 0;
-
     const int result = range_register(range, domain, flags, &registration->mrs[domain->index]);
+
     if (result == 0)
-        registration->keys[domain->index] = registration->mrs[domain->index]->lkey;
+        registration->keys[domain->index] = local_key(registration->mrs[domain->index]);
     return result;
 }
 

@@ -23,9 +23,14 @@ static inline struct range range_of(const void *address, size_t length)
 /* The verbs access flags for the remote rights among `rights`. */
 uint32_t verbs_rights(uint32_t rights);
 
-/* `flags` come from enum peal_region_flags. The domain is a NIC's. */
+/* `flags` come from enum peal_region_flags. A domain without a PD needs no MR, and gives NULL. */
 int range_register(const struct range *range, const struct domain *domain, uint32_t flags,
                    struct ibv_mr **mr);
+
+static inline uint32_t local_key(const struct ibv_mr *mr)
+{
+    return mr ? mr->lkey : 0;
+}
 
 /* All zeroes is one in no domain. */
 struct registration {
@@ -33,7 +38,6 @@ struct registration {
     struct ibv_mr *mrs[DOMAINS_MAX];
 };
 
-/* For shm there is nothing to do. */
 int registration_add(struct registration *registration, const struct range *range,
                      const struct domain *domain, uint32_t flags);
 void registration_remove(struct registration *registration, uint32_t domain);

@@ -113,7 +113,7 @@ INLINE uint32_t mlx5_send_counter(const struct mlx5_qp *mlx5, const struct mlx5_
 /* In post.c. Writes any stored operation at `next_block`, wrapping at the ring's end. Returns its units. */
 uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op);
 bool mlx5_post_receives(struct connection *connection);
-bool mlx5_shared_post(struct srq *queue, uint32_t buffer);
+bool mlx5_srq_post(struct srq *queue, uint32_t buffer);
 
 /* In poll.c. Describes any CQE, and returns its QP, or NULL if that is gone. */
 struct connection *mlx5_event_of(const struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe, struct event *event);

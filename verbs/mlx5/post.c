@@ -118,7 +118,7 @@ bool mlx5_post_receives(struct connection *connection)
     return true;
 }
 
-bool mlx5_shared_post(struct srq *queue, uint32_t buffer)
+bool mlx5_srq_post(struct srq *queue, uint32_t buffer)
 {
     struct mlx5_shared *shared = queue->state;
     struct mlx5_wqe_srq_next_seg *entry = mlx5_shared_entry(shared, shared->first_free);

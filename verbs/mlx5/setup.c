@@ -6,15 +6,6 @@
 #include "verbs/base/error.h"
 #include "verbs/mlx5/mlx5.h"
 
-const char *mlx5_obstacle(struct ibv_context *context)
-{
-    if (!mlx5dv_is_supported(context->device))
-        return "it is not an mlx5 device";
-    if (getenv("MLX5_QP_SIGNATURE"))
-        return "MLX5_QP_SIGNATURE is set, which changes the format of work requests";
-    return NULL;
-}
-
 /* A thread domain does not heed this variable, so peal does. */
 static bool blueflame_shut_up(void)
 {
@@ -95,7 +86,7 @@ static int source_open(const struct source_setup *setup, struct completion_sourc
     return 0;
 }
 
-static int shared_open(struct srq *queue)
+static int srq_open(struct srq *queue)
 {
     struct mlx5dv_srq layout = {0};
     const int result = srq_create(queue);
@@ -118,7 +109,7 @@ static int shared_open(struct srq *queue)
     for (uint32_t i = 0; i < shared->entry_count; i++)
         shared->buffers[i] = UINT16_MAX;
     queue->state = shared;
-    return 0;
+    return srq_fill(queue);
 }
 
 static bool rings_suffice(const struct mlx5dv_qp *layout, const struct connection *connection,
@@ -133,8 +124,8 @@ static bool rings_suffice(const struct mlx5dv_qp *layout, const struct connectio
 
     return layout->sq.stride == BLOCK_BYTES &&
            (size_t)layout->sq.wqe_cnt * BLOCK_BYTES >= setup->send_depth * largest &&
-           (setup->shared || (layout->rq.wqe_cnt >= setup->receive_depth &&
-                              layout->rq.stride >= setup->receive_sges * UNIT_BYTES));
+           (setup->srq || (layout->rq.wqe_cnt >= setup->receive_depth &&
+                           layout->rq.stride >= setup->receive_sges * UNIT_BYTES));
 }
 
 static int take_over_qp(struct connection *connection, struct ibv_qp *made,
@@ -164,7 +155,7 @@ static int take_over_qp(struct connection *connection, struct ibv_qp *made,
         .short_inline = MIN(connection->max_inline, UINT8_MAX),
         .block_mask = layout.sq.wqe_cnt - 1,
         .control = {.qpn_ds = htobe32(made->qp_num << 8),
-                    .fm_ce_se = setup->signal_all ? MLX5_WQE_CTRL_CQ_UPDATE : 0},
+                    .fm_ce_se = setup->transport->signal == PEAL_SIGNAL_ALL ? MLX5_WQE_CTRL_CQ_UPDATE : 0},
         .blueflame_bytes =
             domain->blueflame_allowed && !blueflame_shut_up() ? half_bytes & ~(BLOCK_BYTES - 1U) : 0,
         .half_bytes = half_bytes,
@@ -172,7 +163,7 @@ static int take_over_qp(struct connection *connection, struct ibv_qp *made,
         .shared = source->shared,
         .records = (_Atomic uint32_t *)layout.dbrec,
         .connection = connection,
-        .srq = setup->shared ? setup->shared->state : NULL,
+        .srq = setup->srq ? setup->srq->state : NULL,
         .receive_ring = layout.rq.buf,
         .receive_mask = layout.rq.wqe_cnt - 1,
         .receive_stride = layout.rq.stride,
@@ -193,7 +184,7 @@ static int connection_open(struct connection *connection, const struct connectio
 
     if (made && result < 0)
         ibv_destroy_qp(made);
-    return result;
+    return result < 0 ? result : queue_pair_adopt(connection, setup);
 }
 
 static void forget(struct connection *connection)
@@ -213,17 +204,15 @@ static void drained(struct connection *connection)
 
 const struct provider mlx5_provider = {
     .kind = PEAL_PROVIDER_MLX5,
-    .flushes = true,
+    NIC_PROVIDER,
     .wide_results_big_endian = true,
     .post_receives = mlx5_post_receives,
-    .shared_post = mlx5_shared_post,
+    .srq_post = mlx5_srq_post,
     .arm = mlx5_arm,
     .drained = drained,
     .forget = forget,
     .source_open = source_open,
     .source_close = source_close,
-    .shared_open = shared_open,
+    .srq_open = srq_open,
     .connection_open = connection_open,
-    .connection_halt = nic_qp_halt,
-    .connection_destroy = nic_qp_destroy,
 };

@@ -189,12 +189,11 @@ static int read_list(struct id_list *list, const char *key, id_finder *find, con
     return result;
 }
 
-int admission_read(struct admission *admission, const struct peal_channel_options *options)
+int admission_read(struct admission *admission, const char *users, const char *groups)
 {
-    const int result = read_list(&admission->users, "admit_users", find_user, options->admit_users);
+    const int result = read_list(&admission->users, "admit_users", find_user, users);
 
-    return result < 0 ? result
-                      : read_list(&admission->groups, "admit_groups", find_group, options->admit_groups);
+    return result < 0 ? result : read_list(&admission->groups, "admit_groups", find_group, groups);
 }
 
 int peer_identify(int fd, struct ucred *peer)

@@ -2,7 +2,7 @@
 #ifndef PEAL_VERBS_NET_USERS_H
 #define PEAL_VERBS_NET_USERS_H
 
-#include <peal/channel.h>
+#include <stdint.h>
 #include <sys/socket.h>
 
 enum {
@@ -27,7 +27,7 @@ int user_outer_id(uid_t user, uid_t *outer);
 
 /* These take names or numbers, and may wait for the name service. */
 int user_look_up(const char *name, uid_t *user);
-int admission_read(struct admission *admission, const struct peal_channel_options *options);
+int admission_read(struct admission *admission, const char *users, const char *groups);
 
 /* Gives the peer's IDs, as they were when it connected or listened. Refuses a user ID that proves nothing. */
 int peer_identify(int fd, struct ucred *peer);

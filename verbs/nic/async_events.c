@@ -1,119 +1,121 @@
-/* Passes a device's asynchronous events on to the channels that they affect. Runs on the control thread. */
+/* Passes a device's asynchronous events on to the connections that they affect. Runs on the control thread.
+ */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#include "runtime/connect/cm/cm.h"
 #include "verbs/base/error.h"
 #include "verbs/device/gid.h"
 #include "verbs/nic/nic.h"
 
-/* An event, with what the port looks like after it. */
-struct news {
-    struct ibv_async_event event;
+struct nic_domain {
+    struct watch watch;
     const struct domain *domain;
+};
+
+/* An event, with what the port looks like after it. */
+struct device_event {
+    struct ibv_async_event event;
     struct gid_table gids; /* without entries if they were not read */
 };
 
-static bool has_lost_gid(const struct news *news, const struct channel_control *control)
+static bool has_lost_gid(const struct gid_table *gids, const struct connection *connection)
 {
-    for (size_t i = 0; i < news->gids.count; i++)
-        if (news->gids.entries[i].gid_index == control->channel->connection.gid_index)
-            return memcmp(news->gids.entries[i].gid.raw, control->local.nic.gid,
-                          sizeof control->local.nic.gid) != 0;
-    return news->gids.entries != NULL;
+    const struct nic_qp *nic = connection->state;
+
+    for (size_t i = 0; i < gids->count; i++)
+        if (gids->entries[i].gid_index == load_relaxed(&connection->gid_index))
+            return memcmp(&gids->entries[i].gid, &nic->gid, sizeof nic->gid) != 0;
+    return gids->entries != NULL;
 }
 
-/* The status with which an event ends a channel of its domain, or 0. */
-static int cause_for(const struct news *news, const struct channel_control *control)
+/* The status with which an event ends a connection of its domain, or 0. */
+static int cause_for(const struct device_event *heard, const struct connection *connection)
 {
-    const struct ibv_async_event *event = &news->event;
-    const struct connection *connection = &control->channel->connection;
-    const struct pool *pool = control->channel->pool;
+    const struct ibv_async_event *event = &heard->event;
+    const struct ibv_qp *qp = ((const struct nic_qp *)connection->state)->qp;
 
     switch (event->event_type) {
     case IBV_EVENT_DEVICE_FATAL:
         return -ENODEV;
     case IBV_EVENT_PORT_ERR:
-        return event->element.port_num == news->domain->port ? -ENETDOWN : 0;
+        return event->element.port_num == connection->source->domain->port ? -ENETDOWN : 0;
     case IBV_EVENT_GID_CHANGE:
-        return has_lost_gid(news, control) ? -EADDRNOTAVAIL : 0;
+        return has_lost_gid(&heard->gids, connection) ? -EADDRNOTAVAIL : 0;
     case IBV_EVENT_SRQ_ERR:
-        return pool && event->element.srq == pool->queue.srq ? -EIO : 0;
+        return qp && event->element.srq == qp->srq ? -EIO : 0;
     case IBV_EVENT_CQ_ERR:
-        return event->element.cq == container_of(connection->source, struct nic_cq, source)->cq ? -EIO : 0;
+        return qp && event->element.cq == qp->send_cq ? -EIO : 0;
     default:
         return 0;
     }
 }
 
-/* Under the lock. A queue pair cannot be destroyed before its event is acknowledged. */
-static void tell_its_channel(const struct ibv_async_event *event)
+static struct async_event event_for_any(const struct connection *connection, void *heard)
 {
-    struct channel_control *control =
-        container_of(event->element.qp->qp_context, struct channel, connection)->owner;
+    const int cause = cause_for(heard, connection);
 
-    if (control && event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED)
-        channel_control_command(control, COMMAND_LAST_WQE);
-    else if (control && event->event_type == IBV_EVENT_COMM_EST)
-        cm_notify_established(control->call);
-    else if (control)
-        channel_control_fail(control, -ECONNABORTED);
+    return (struct async_event){cause < 0 ? ASYNC_FAILED : ASYNC_NONE, cause};
 }
 
-static void tell_all_channels(struct peal_runtime *runtime, const struct news *news)
+/* ASYNC_NONE unless the event is about one QP. */
+static struct async_event event_for_its_qp(enum ibv_event_type type)
 {
-    list_for_each (node, &runtime->channels) {
-        struct channel_control *control = container_of(node, struct channel_control, node);
-        const int cause = control->channel->domain == news->domain->index ? cause_for(news, control) : 0;
-        if (cause < 0)
-            channel_control_fail(control, cause);
+    switch (type) {
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+        return (struct async_event){ASYNC_FAILED, -ECONNABORTED};
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+        return (struct async_event){ASYNC_LAST_WQE, 0};
+    case IBV_EVENT_COMM_EST:
+        return (struct async_event){ASYNC_ESTABLISHED, 0};
+    default:
+        return (struct async_event){ASYNC_NONE, 0};
     }
-}
-
-static bool concerns_one_channel(const struct ibv_async_event *event)
-{
-    return (event->event_type == IBV_EVENT_QP_FATAL || event->event_type == IBV_EVENT_QP_REQ_ERR ||
-            event->event_type == IBV_EVENT_QP_ACCESS_ERR || event->event_type == IBV_EVENT_COMM_EST ||
-            event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED) &&
-           event->element.qp->qp_context;
 }
 
 static void hear(struct watch *watch)
 {
-    const struct device_watch *device = container_of(watch, struct device_watch, watch);
-    struct peal_runtime *runtime = device->runtime;
-    struct news news = {.domain = device->domain};
+    const struct domain *domain = container_of(watch, struct nic_domain, watch)->domain;
+    struct device_event heard = {0};
 
-    if (ibv_get_async_event(news.domain->context, &news.event) != 0) {
+    if (ibv_get_async_event(domain->context, &heard.event) != 0) {
         /* The descriptor of a device that has gone would stay readable. */
         if (errno != EAGAIN && errno != EINTR)
-            loop_unwatch(&runtime->loop, watch);
+            loop_unwatch(domain->services->loop, watch);
         return;
     }
-    if (news.event.event_type == IBV_EVENT_GID_CHANGE && news.event.element.port_num == news.domain->port)
-        (void)gid_read_table(news.domain->context, news.domain->port, &news.gids);
+    if (heard.event.event_type == IBV_EVENT_GID_CHANGE && heard.event.element.port_num == domain->port)
+        (void)gid_read_table(domain->context, domain->port, &heard.gids);
 
-    runtime_lock(runtime);
-    if (concerns_one_channel(&news.event))
-        tell_its_channel(&news.event);
-    else
-        tell_all_channels(runtime, &news);
-    runtime_unlock(runtime);
-    ibv_ack_async_event(&news.event);
-    free(news.gids.entries);
+    /* A QP cannot be destroyed before its event is acknowledged. */
+    const struct async_event own = event_for_its_qp(heard.event.event_type);
+    if (own.kind == ASYNC_NONE)
+        domain->services->tell_each(domain, event_for_any, &heard);
+    else if (heard.event.element.qp->qp_context)
+        domain->services->tell(heard.event.element.qp->qp_context, own);
+    ibv_ack_async_event(&heard.event);
+    free(heard.gids.entries);
 }
 
-int device_watch_open(struct peal_runtime *runtime, const struct domain *domain)
+int nic_domain_start(struct domain *domain)
 {
-    struct device_watch *device = &runtime->device_watches[domain->index];
-
-    *device = (struct device_watch){{-1, hear}, runtime, domain};
     /* The events of the application's own context are the application's to take. */
     if (domain->is_borrowed)
         return 0;
-    device->watch.fd = domain->context->async_fd;
-    if (fcntl(device->watch.fd, F_SETFL, O_NONBLOCK) != 0)
+
+    struct nic_domain *nic = malloc(sizeof *nic);
+    if (!nic)
+        return refuse(ENOMEM, "no memory to watch the events of %s", domain_name(domain));
+    *nic = (struct nic_domain){{domain->context->async_fd, hear}, domain};
+    domain->state = nic;
+    if (fcntl(nic->watch.fd, F_SETFL, O_NONBLOCK) != 0)
         return refuse_errno("cannot watch the events of %s", domain_name(domain));
-    return loop_watch(&runtime->loop, &device->watch, EPOLLIN);
+    return loop_watch(domain->services->loop, &nic->watch, EPOLLIN);
+}
+
+void nic_domain_stop(struct domain *domain)
+{
+    free(domain->state);
 }

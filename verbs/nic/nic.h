@@ -1,12 +1,8 @@
-/* What the verbs and mlx5 providers share: completion channels, and the states of a queue pair. */
+/* What the verbs and mlx5 providers share: all of their control plane but making the queues. */
 #ifndef PEAL_VERBS_NIC_NIC_H
 #define PEAL_VERBS_NIC_NIC_H
 
-#include <netinet/in.h>
-
-#include "verbs/endpoint.h"
 #include "verbs/nic/transport.h"
-#include "verbs/provider.h"
 
 /* The start of both NIC providers' completion sources. */
 struct nic_cq {
@@ -19,39 +15,6 @@ struct nic_cq {
     bool armed;
 };
 
-/* The start of both NIC providers' state for a QP. */
-struct nic_qp {
-    struct ibv_qp *qp;
-    struct peal_transport transport;
-};
-
-static inline const struct peal_transport *nic_transport(const struct connection *connection)
-{
-    return &((const struct nic_qp *)connection->state)->transport;
-}
-
-/* Makes the completion queue. Either way, nic_cq_close() may follow. */
-int nic_cq_open(struct nic_cq *nic, const struct source_setup *setup);
-/* The last step of opening that may fail: from then on a sleeping poller can reach the CQ. */
-int nic_cq_watch(struct nic_cq *nic, const struct source_setup *setup);
-void nic_cq_close(struct nic_cq *nic);
-
-struct ibv_qp_cap nic_capacities(const struct connection *connection, const struct connection_setup *setup);
-
-/* Makes a new queue pair able to take receives, and fills in its endpoint. */
-int nic_qp_prepare(struct connection *connection, const struct peal_transport *transport,
-                   struct endpoint *local);
-/* Its GID can be changed until it is connected. See gid_select() for `route`. */
-int nic_qp_choose_gid(const struct connection *connection, const struct in6_addr *route,
-                      struct ibv_gid_entry *gid);
-void nic_qp_take_gid(struct connection *connection, const struct ibv_gid_entry *gid, struct endpoint *local);
-
-/* What both ends can do. */
-struct nic_terms {
-    uint32_t mtu;
-    uint32_t read_depth;
-};
-
 /* The way to a peer, and the numbers of the first packets on it. */
 struct nic_path {
     struct ibv_ah_attr address;
@@ -60,23 +23,56 @@ struct nic_path {
     uint32_t receive_psn;
 };
 
-/* The path that two endpoints give. */
-struct nic_path nic_path_between(const struct connection *connection, const struct endpoint *local,
-                                 const struct nic_endpoint *peer);
+/* The start of both NIC providers' state for a QP. */
+struct nic_qp {
+    struct ibv_qp *qp;
+    struct peal_transport transport;
+    struct ibv_mr *words_mr;         /* the channel's credit words */
+    struct remote_extent peer_words; /* the peer's */
+    union ibv_gid gid;
+    struct nic_path path;
+    bool has_path; /* rdma_cm has given it, so the two endpoints need not */
+};
 
-/* The reads and atomics that it would have in flight, if its peer served as many. */
+static inline const struct peal_transport *nic_transport(const struct connection *connection)
+{
+    return &((const struct nic_qp *)connection->state)->transport;
+}
+
+/* In cq.c. Makes the CQ. Either way, nic_cq_close() may follow. */
+int nic_cq_open(struct nic_cq *nic, const struct source_setup *setup);
+/* The last step of opening that may fail: from then on a sleeping poller can reach the CQ. */
+int nic_cq_watch(struct nic_cq *nic, const struct source_setup *setup);
+void nic_cq_close(struct nic_cq *nic);
+
+/* In connect.c. The GID can be changed until the QP is connected. */
+void nic_qp_take_gid(struct connection *connection, const struct ibv_gid_entry *gid, struct endpoint *local);
+/* Has the QP connected along a path that rdma_cm gave. */
+void nic_qp_take_path(struct connection *connection, const struct nic_path *path);
+/* The reads and atomics that the QP would have in flight, if its peer served as many. */
 uint32_t nic_initiator_depth(const struct connection *connection);
 
-/* Refuses a peer that this end cannot talk to, and leaves the queue pair as it was. */
-int nic_check_peer(const struct endpoint *local, const struct nic_endpoint *peer);
-
-/* Makes it ready to receive and to send. A peer that is not peal sends no credits. */
-int nic_qp_connect(struct connection *connection, const struct endpoint *local,
-                   const struct nic_endpoint *peer, const struct nic_path *path, bool has_credits,
-                   struct nic_terms *terms);
-
+/* These are the functions of struct provider: in async_events.c, queue_pair.c and connect.c. */
+int nic_domain_start(struct domain *domain);
+void nic_domain_stop(struct domain *domain);
+void nic_srq_close(struct srq *srq);
+int nic_qp_describe(struct connection *connection, struct endpoint *local);
+int nic_qp_take_route(struct connection *connection, const struct in6_addr *route, struct endpoint *local);
+int nic_qp_connect(struct connection *connection, const struct connection_ends *ends,
+                   struct connection_limits *limits);
+void nic_qp_agree(struct connection *connection, const struct endpoint *peer);
+int nic_import(const struct domain *domain, const struct descriptor *descriptor, struct import *import);
 void nic_qp_halt(struct connection *connection);
 void nic_qp_destroy(struct connection *connection);
+void nic_qp_close(struct connection *connection);
+
+/* Begins the initializer of a NIC provider's struct provider. */
+#define NIC_PROVIDER                                                                                    \
+    .is_verbs = true, .writes_credits = true, .flushes = true, .domain_start = nic_domain_start,        \
+    .domain_stop = nic_domain_stop, .check_transport = nic_check_transport, .srq_close = nic_srq_close, \
+    .describe = nic_qp_describe, .take_route = nic_qp_take_route, .connect = nic_qp_connect,            \
+    .agree = nic_qp_agree, .import = nic_import, .connection_halt = nic_qp_halt,                        \
+    .connection_destroy = nic_qp_destroy, .connection_close = nic_qp_close
 
 INLINE void event_stamp(struct event *event, const struct domain *domain, uint64_t ticks)
 {

@@ -5,6 +5,8 @@
 #include <infiniband/mlx5dv.h>
 #include <stdlib.h>
 
+#include "verbs/base/error.h"
+
 /*
  * With scatter-to-CQE, small messages land in the CQE. The mlx5 provider would never copy them out, and
  * libmlx5 would have the CPU do so even to a dmabuf or a GPU's address.
@@ -27,29 +29,67 @@ struct ibv_qp *queue_pair_create(struct connection *connection, const struct con
     struct ibv_qp_init_attr_ex attr = {.qp_context = connection,
                                        .send_cq = cq,
                                        .recv_cq = cq,
-                                       .cap = nic_capacities(connection, setup),
+                                       .cap = {.max_send_wr = setup->send_depth,
+                                               .max_recv_wr = setup->receive_depth,
+                                               .max_send_sge = setup->send_sges,
+                                               .max_recv_sge = setup->receive_sges,
+                                               .max_inline_data = connection->max_inline},
                                        .qp_type = IBV_QPT_RC,
-                                       .sq_sig_all = setup->signal_all,
+                                       .sq_sig_all = setup->transport->signal == PEAL_SIGNAL_ALL,
                                        .comp_mask = IBV_QP_INIT_ATTR_PD,
                                        .pd = pd};
 
-    if (setup->shared) {
-        attr.srq = setup->shared->srq;
+    if (setup->srq) {
+        attr.srq = setup->srq->srq;
         attr.cap.max_recv_wr = attr.cap.max_recv_sge = 0;
     }
     return directory ? directory_create_qp(directory, create, &attr) : create(&attr);
 }
 
-int srq_create(struct srq *shared)
+/* The peer gets the key of the credit words, and of nothing else. */
+int queue_pair_adopt(struct connection *connection, const struct connection_setup *setup)
 {
-    shared->srq = ibv_create_srq(
-        shared->domain->pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = shared->count, .max_sge = 1}});
-    return shared->srq ? 0 : domain_refuse(shared->domain, "a shared receive queue");
+    struct nic_qp *nic = connection->state;
+    const struct range words = range_of(setup->words, sizeof *setup->words);
+    const int result = range_register(&words, connection->source->domain, PEAL_REMOTE_WRITE, &nic->words_mr);
+
+    nic->transport = *setup->transport;
+    *setup->credit_op = (struct op){OP_WRITE,
+                                    1,
+                                    OP_COPIED,
+                                    .length = sizeof(struct credit_update),
+                                    .extent = &nic->peer_words,
+                                    .local = {(uint8_t *)&setup->words->outbound,
+                                              sizeof(struct credit_update), local_key(nic->words_mr), 0}};
+    return result;
 }
 
-void srq_destroy(struct srq *shared)
+int srq_create(struct srq *srq)
 {
-    if (shared->srq)
-        ibv_destroy_srq(shared->srq);
-    free(shared->state);
+    const struct range buffers = range_of(srq->bytes, srq->count * srq->stride);
+    const int result = range_register(&buffers, srq->domain, 0, &srq->mr);
+
+    if (result < 0)
+        return result;
+    srq->key = srq->mr->lkey;
+    srq->srq = ibv_create_srq(srq->domain->pd,
+                              &(struct ibv_srq_init_attr){.attr = {.max_wr = srq->count, .max_sge = 1}});
+    return srq->srq ? 0 : domain_refuse(srq->domain, "a shared receive queue");
+}
+
+int srq_fill(struct srq *srq)
+{
+    for (uint32_t i = 0; i < srq->count; i++)
+        if (!srq->domain->provider->srq_post(srq, i))
+            return refuse(EIO, "%s refused the buffers of a shared receive queue", domain_name(srq->domain));
+    return 0;
+}
+
+void nic_srq_close(struct srq *srq)
+{
+    if (srq->srq)
+        ibv_destroy_srq(srq->srq);
+    if (srq->mr)
+        ibv_dereg_mr(srq->mr);
+    free(srq->state);
 }

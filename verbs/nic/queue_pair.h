@@ -10,9 +10,12 @@
 struct ibv_qp *queue_pair_create(struct connection *connection, const struct connection_setup *setup,
                                  struct ibv_pd *pd, struct directory *directory);
 
-int srq_create(struct srq *shared);
-/* After all its queue pairs. It may follow a failure. */
-void srq_destroy(struct srq *shared);
+/* Once the connection has its state: takes the settings, and registers the credit words. */
+int queue_pair_adopt(struct connection *connection, const struct connection_setup *setup);
+
+/* The first and the last step of srq_open(). */
+int srq_create(struct srq *srq);
+int srq_fill(struct srq *srq);
 
 /* The post_receives() of a QP whose receives are only counted. */
 INLINE bool count_receives(struct connection *connection)

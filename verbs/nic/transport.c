@@ -18,22 +18,6 @@ int domain_query_port(const struct domain *domain, struct ibv_port_attr *port)
                : refuse(ENETDOWN, "port %u of %s is down", domain->port, domain_name(domain));
 }
 
-struct limit {
-    const char *key;
-    uint32_t setting;
-    uint32_t minimum;
-    uint32_t maximum;
-};
-
-static int check_limits(const struct limit *limits, size_t count, const struct domain *domain)
-{
-    for (const struct limit *limit = limits; limit < limits + count; limit++)
-        if (setting_or(limit->setting, 0) > limit->maximum)
-            return refuse(EINVAL, "%s is %u, and on %s must be from %u to %u", limit->key, limit->setting,
-                          domain_name(domain), limit->minimum, limit->maximum);
-    return 0;
-}
-
 /* An empty entry would be taken, and would show only as a timeout. */
 static int check_pkey(uint32_t index, const struct domain *domain)
 {
@@ -46,20 +30,21 @@ static int check_pkey(uint32_t index, const struct domain *domain)
     return 0;
 }
 
-int transport_check(const struct peal_transport *transport, const struct domain *domain)
+int nic_check_transport(const struct peal_transport *transport, const struct domain *domain)
 {
-    const struct limit everywhere[] = {
-        {"send_sge", transport->send_sge, 1, domain->can.max_sges},
-        {"receive_sge", transport->receive_sge, 1, domain->can.max_sges},
-    };
     struct ibv_port_attr port;
     struct gid_choice gid;
-    int result = check_limits(everywhere, ARRAY_LENGTH(everywhere), domain);
+    int result = domain_query_port(domain, &port);
 
-    if (result < 0 || domain->index == DOMAIN_SHM || (result = domain_query_port(domain, &port)) < 0)
+    if (result < 0)
         return result;
 
-    const struct limit on_nics[] = {
+    const struct limit {
+        const char *key;
+        uint32_t setting;
+        uint32_t minimum;
+        uint32_t maximum;
+    } limits[] = {
         {"inline_size", transport->inline_size, 0, domain->can.max_inline},
         {"path_mtu", transport->path_mtu, 256, port_mtu_bytes(&port)},
         {"read_depth", transport->read_depth, 1,
@@ -68,7 +53,8 @@ int transport_check(const struct peal_transport *transport, const struct domain 
          (uint32_t)MIN(domain->device.max_qp_rd_atom, UINT8_MAX)},
         {"pkey_index", transport->pkey_index, 0, (uint32_t)MAX(port.pkey_tbl_len, 1) - 1},
     };
-    result = check_limits(on_nics, ARRAY_LENGTH(on_nics), domain);
+    for (const struct limit *limit = limits; result == 0 && limit < limits + ARRAY_LENGTH(limits); limit++)
+        result = domain_check_setting(domain, limit->key, limit->setting, limit->minimum, limit->maximum);
     if (result == 0 && transport->pkey_index)
         result = check_pkey(setting_or(transport->pkey_index, 0), domain);
     if (result < 0 || transport->gid_index == 0)

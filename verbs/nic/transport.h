@@ -2,18 +2,9 @@
 #ifndef PEAL_VERBS_NIC_TRANSPORT_H
 #define PEAL_VERBS_NIC_TRANSPORT_H
 
-#include <peal/transport.h>
+#include "verbs/provider.h"
 
-#include "verbs/device/domain.h"
-
-/* A setting's value, or `fallback` if it is left to the default. */
-static inline uint32_t setting_or(uint32_t setting, uint32_t fallback)
-{
-    return setting == PEAL_ZERO ? 0 : setting ? setting : fallback;
-}
-
-/* Refuses, with the key, the value and the range, what the device or its port cannot do. */
-int transport_check(const struct peal_transport *transport, const struct domain *domain);
+int nic_check_transport(const struct peal_transport *transport, const struct domain *domain);
 
 /* Refuses if the port is down. */
 int domain_query_port(const struct domain *domain, struct ibv_port_attr *port);

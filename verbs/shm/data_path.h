@@ -75,7 +75,7 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
         likely(!load_relaxed(op->extent->ended)) &&
         likely(shm->acks_wanted == shm->acks_received &&
                !ring_has_unpublished(&load_relaxed(&shm->link)->out))) {
-        shm_follow_earlier_writes();
+        cpu_follow_earlier_writes();
         copy_short(op->extent->mapping + op->offset, op->local.address, op->length);
         /* It is done, so one from a submit ring can be reported without waiting for the doorbell. */
         return shm_finished_when_rung(shm,

@@ -11,7 +11,7 @@ enum {
     SHM_FORMAT = 2,
     SHM_RING_BYTES = 512 << 10,
     SHM_CHUNK_BYTES = 32 << 10, /* the longest payload, so that the two copies of a transfer overlap */
-    SHM_READ_DEPTH = 16,        /* reads and atomics that a channel may have unanswered */
+    SHM_ADDRESS_MASK = 0xffff,  /* the part of an address that is a channel's slot */
     SHM_POSITIONS_PER_LINE = RING_LINE_BYTES / sizeof(uint64_t),
 };
 
@@ -75,8 +75,7 @@ struct shm_record {
 struct shm_area {
     CACHE_ALIGNED _Atomic uint32_t reader_asleep;
     CACHE_ALIGNED _Atomic uint32_t beats; /* of the writer's control thread */
-    _Atomic uint32_t
-        retirement; /* how far both sides have agreed to give the link up: see verbs/shm/links.c */
+    _Atomic uint32_t retirement; /* how far both sides have agreed to give the link up: see link_table.c */
 };
 
 static inline size_t shm_area_bytes(void)

@@ -8,7 +8,6 @@
 
 #include "ring/base/cancel.h"
 #include "verbs/memory/pages.h"
-#include "verbs/shm/shm.h"
 
 static size_t area_bytes(uint32_t position_lines)
 {
@@ -27,15 +26,15 @@ int shm_link_make_outbound(struct shm_link *link, uint32_t max_channels)
     void *area = NULL;
 
     /*
-     * A peer that reads nothing frees no channel, so it can be owed a farewell for each address that it has,
+     * A peer that reads nothing frees no channel, so it can be owed a goodbye for each address that it has,
      * however few channels this side has at once. One that has closed may still be asked after by a HELLO.
      */
-    link->farewell_capacity = SHM_ADDRESS_MASK + max_channels + SHM_RING_BYTES / sizeof(struct shm_record);
-    link->farewells = pages_reserve(link->farewell_capacity * sizeof *link->farewells, "a link");
+    link->goodbye_capacity = SHM_ADDRESS_MASK + max_channels + SHM_RING_BYTES / sizeof(struct shm_record);
+    link->goodbyes = pages_reserve(link->goodbye_capacity * sizeof *link->goodbyes, "a link");
     link->out_position_lines = max_channels / SHM_POSITIONS_PER_LINE + 1;
 
     const int memfd =
-        link->farewells ? pages_share(area_bytes(link->out_position_lines), true, &area) : -ENOMEM;
+        link->goodbyes ? pages_share(area_bytes(link->out_position_lines), true, &area) : -ENOMEM;
     if (memfd >= 0) {
         link->out_area = area;
         link->out = ring_open_writer(shm_area_ring(area), SHM_RING_BYTES);
@@ -99,7 +98,7 @@ void shm_link_hang_up(const struct shm_link *link)
 void shm_link_close(struct shm_link *link)
 {
     shm_link_hang_up(link);
-    pages_free(link->farewells, link->farewell_capacity * sizeof *link->farewells);
+    pages_free(link->goodbyes, link->goodbye_capacity * sizeof *link->goodbyes);
     if (link->dialed_fd >= 0)
         close(link->dialed_fd);
     if (link->alarm.fd >= 0)
@@ -107,43 +106,6 @@ void shm_link_close(struct shm_link *link)
     if (link->in_area != link->out_area)
         pages_free(link->in_area, area_bytes(link->in_position_lines));
     pages_free(link->out_area, area_bytes(link->out_position_lines));
-}
-
-void shm_link_attach(struct completion_source *source, struct shm_link *link)
-{
-    struct shm_source *shm = shm_source_of(source);
-
-    if (shm->link_count++ > 0)
-        list_append(&shm->likeliest->node, &link->node);
-    else
-        shm->likeliest = shm->cursor = link;
-    link->number = ++shm->links_attached;
-    if (load_relaxed(&link->broken))
-        mailbox_post(link->owner, &link->breakage);
-}
-
-void shm_link_detach(struct completion_source *source, struct shm_link *link)
-{
-    struct shm_source *shm = shm_source_of(source);
-    struct shm_link *heir = --shm->link_count > 0 ? shm_link_after(link) : NULL;
-
-    shm->likeliest = shm->likeliest == link ? heir : shm->likeliest;
-    shm->cursor = shm->cursor == link ? heir : shm->cursor;
-    list_remove(&link->node);
-    link->number = 0;
-    if (shm->epoll_fd >= 0)
-        alarm_unwatch(shm->epoll_fd, &link->alarm);
-}
-
-void shm_link_fail_qps(struct completion_source *source, const struct shm_link *link, int cause)
-{
-    const struct shm_source *shm = shm_source_of(source);
-
-    for (uint32_t slot = 0; slot < shm->slot_count; slot++) {
-        struct shm_qp *connection = shm_qp_in_slot(shm, slot);
-        if (connection && load_relaxed(&connection->link) == link && !connection->ended)
-            shm_fail(connection, cause);
-    }
 }
 
 /* Only while it is attached is the link sure to outlast the message. */

@@ -14,7 +14,7 @@
 #include "verbs/shm/format.h"
 
 /* A RECORD_CLOSE that found the ring full. It outlives its channel, whose close cannot wait for the peer. */
-struct farewell {
+struct goodbye {
     uint32_t address;
     uint32_t acks;
     uint32_t reason;
@@ -40,10 +40,10 @@ struct shm_link {
     int dialed_fd; /* -1 if there is nobody to dial */
 
     /* Oldest first. The pages are touched only if the peer stops reading. */
-    struct farewell *farewells;
-    uint32_t farewell_capacity;
-    uint32_t first_farewell;
-    uint32_t farewell_count;
+    struct goodbye *goodbyes;
+    uint32_t goodbye_capacity;
+    uint32_t first_goodbye;
+    uint32_t goodbye_count;
 
     _Atomic bool broken;   /* the poller has given up on the peer */
     struct mailbox *owner; /* gets `breakage` then */
@@ -62,15 +62,7 @@ void shm_link_loop_back(struct shm_link *link);
 void shm_link_hang_up(const struct shm_link *link);
 void shm_link_close(struct shm_link *link);
 
-/* Off the poller, before the channel starts. */
-void shm_qp_bind(struct connection *connection, struct shm_link *link, uint32_t peer_address,
-                 bool peer_has_pool);
-
 /* On the poller. */
-void shm_link_attach(struct completion_source *source, struct shm_link *link);
-void shm_link_detach(struct completion_source *source, struct shm_link *link);
-/* Ends the QPs that are on it. */
-void shm_link_fail_qps(struct completion_source *source, const struct shm_link *link, int cause);
 RARE void shm_link_break(struct shm_link *link);
 RARE void shm_link_signal(const struct shm_link *link);
 

@@ -1,15 +1,13 @@
-/* Both sides of the shm listener. Pending sockets are heard on the control thread. */
+/* Both ends of the socket for memfds. The listening end runs on the control thread. */
 #include "verbs/shm/listener.h"
 
 #include <inttypes.h>
-#include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "ring/base/clock.h"
-#include "runtime/control/channel_control.h"
 #include "verbs/base/error.h"
 #include "verbs/net/socket.h"
 #include "verbs/net/users.h"
@@ -41,7 +39,7 @@ struct shm_client {
 /* What a proof is bound to. Both ends are on one host, so they lay it out alike. */
 struct shm_binding {
     uint64_t memfd_inode;
-    struct sockaddr_un shm_listener;
+    struct sockaddr_un address;
 };
 
 enum side {
@@ -52,17 +50,17 @@ enum side {
 /* `memfd` is -1 unless there is an offer. */
 static struct binding binding_of(int fd, enum side side, int memfd, struct shm_binding *bytes)
 {
-    socklen_t length = sizeof bytes->shm_listener;
+    socklen_t length = sizeof bytes->address;
     struct stat status = {0};
 
     *bytes = (struct shm_binding){0};
     if (side == DIALING)
-        (void)getpeername(fd, (struct sockaddr *)&bytes->shm_listener, &length);
+        (void)getpeername(fd, (struct sockaddr *)&bytes->address, &length);
     else
-        (void)getsockname(fd, (struct sockaddr *)&bytes->shm_listener, &length);
+        (void)getsockname(fd, (struct sockaddr *)&bytes->address, &length);
     if (memfd >= 0 && fstat(memfd, &status) == 0)
         bytes->memfd_inode = status.st_ino;
-    return (struct binding){bytes, sizeof bytes->memfd_inode + sizeof bytes->shm_listener};
+    return (struct binding){bytes, sizeof bytes->memfd_inode + sizeof bytes->address};
 }
 
 /* Takes a packet that is a frame of any type. There may be a `memfd` even if it fails. */
@@ -88,26 +86,27 @@ static int open_key(const struct session *session, struct wire *wire)
 }
 
 /* The answer has no memfd if there is no such region. */
-static void hand_over_region(struct peal_runtime *runtime, struct shm_client *pending, struct wire *wire)
+static void hand_over_region(const struct runtime_services *services, struct shm_client *client,
+                             struct wire *wire)
 {
     uint64_t shm_key = 0;
 
-    if (open_key(&pending->session, wire) < 0)
+    if (open_key(&client->session, wire) < 0)
         return;
     wire_u64(wire, &shm_key);
 
-    const struct region *region = region_at(&runtime->set.regions, shm_key);
-    runtime_lock(runtime);
+    const struct region *region = region_at(services->regions, shm_key);
+    pthread_mutex_lock(services->regions_lock);
     const bool matches =
         shm_key != 0 && load_acquire(&region->shm_key) == shm_key && load_relaxed(&region->slot.open);
-    (void)send_key(pending->pending.watch.fd, wire, &pending->session, shm_key, matches ? region->memfd : -1);
-    runtime_unlock(runtime);
+    (void)send_key(client->pending.watch.fd, wire, &client->session, shm_key, matches ? region->memfd : -1);
+    pthread_mutex_unlock(services->regions_lock);
 }
 
 /* It owns the socket. */
-static void take_offer(struct peal_runtime *runtime, int fd, struct wire *wire, int memfd)
+static void take_offer(struct shm_listener *listener, int fd, struct wire *wire, int memfd)
 {
-    const struct secret *secret = runtime->secret;
+    const struct secret *secret = listener->domain->services->secret;
     struct link_offer offer = {0};
     struct shm_binding bytes;
     struct ucred peer;
@@ -120,26 +119,27 @@ static void take_offer(struct peal_runtime *runtime, int fd, struct wire *wire, 
         return;
     }
     offer.user = peer.uid;
-    link_accept(runtime, &offer, memfd, fd);
+    listener->take_offer(listener, &offer, memfd, fd);
 }
 
-/* Returns whether the pending socket is to stay, as it does after its challenge. */
-static bool take_request(struct peal_runtime *runtime, struct shm_client *pending, struct wire *wire)
+/* Returns whether the client is to stay, as it does after its challenge. */
+static bool take_request(const struct runtime_services *services, struct shm_client *client,
+                         struct wire *wire)
 {
-    const int fd = pending->pending.watch.fd;
+    const int fd = client->pending.watch.fd;
     struct shm_binding bytes;
 
-    if (runtime->secret && !pending->session.is_open)
-        return session_answer(&pending->session, runtime->secret, binding_of(fd, LISTENING, -1, &bytes),
+    if (services->secret && !client->session.is_open)
+        return session_answer(&client->session, services->secret, binding_of(fd, LISTENING, -1, &bytes),
                               wire) == 0 &&
                frame_send(fd, wire, -1) == 0;
-    hand_over_region(runtime, pending, wire);
+    hand_over_region(services, client, wire);
     return false;
 }
 
 static void hear(struct pending_socket *pending)
 {
-    struct peal_runtime *runtime = container_of(pending->acceptor, struct peal_runtime, shm_listener);
+    struct shm_listener *listener = container_of(pending->acceptor, struct shm_listener, acceptor);
     struct wire wire;
     int memfd;
     const int result = read_frame(pending->watch.fd, &wire, &memfd);
@@ -147,35 +147,45 @@ static void hear(struct pending_socket *pending)
     if (result == -EAGAIN)
         return;
     if (result == 0 && memfd != -1)
-        take_offer(runtime, pending_socket_take(pending), &wire, memfd);
-    else if (result < 0 || !take_request(runtime, container_of(pending, struct shm_client, pending), &wire))
+        take_offer(listener, pending_socket_take(pending), &wire, memfd);
+    else if (result < 0 || !take_request(listener->domain->services,
+                                         container_of(pending, struct shm_client, pending), &wire))
         pending_socket_close(pending);
     if (memfd >= 0)
         close(memfd);
 }
 
+struct user_search {
+    uid_t user;
+    bool is_known;
+};
+
+static struct async_event look_for_user(const struct connection *connection, void *argument)
+{
+    struct user_search *search = argument;
+
+    search->is_known |= connection->peer_user == search->user;
+    return (struct async_event){ASYNC_NONE, 0};
+}
+
 static bool admits(struct acceptor *acceptor, int fd)
 {
-    struct peal_runtime *runtime = container_of(acceptor, struct peal_runtime, shm_listener);
+    const struct domain *domain = container_of(acceptor, struct shm_listener, acceptor)->domain;
     struct ucred peer;
-    bool is_known = false;
 
     if (peer_identify(fd, &peer) < 0)
         return false;
-    if (peer.uid == geteuid())
-        return true;
-    runtime_lock(runtime);
-    list_for_each (node, &runtime->channels) {
-        const struct channel_control *control = container_of(node, struct channel_control, node);
-        is_known |= control->local.fabric == FABRIC_SHM && control->peer_user == peer.uid;
-    }
-    runtime_unlock(runtime);
-    return is_known;
+
+    struct user_search search = {peer.uid, peer.uid == geteuid()};
+    if (!search.is_known)
+        domain->services->tell_each(domain, look_for_user, &search);
+    return search.is_known;
 }
 
-int shm_listener_open(struct peal_runtime *runtime)
+int shm_listener_open(struct shm_listener *listener)
 {
-    const struct socket_address address = shm_listener_address(&runtime->id);
+    const struct runtime_services *services = listener->domain->services;
+    const struct socket_address address = shm_listener_address(&services->id);
     const int result = users_survey_namespace();
 
     if (result < 0)
@@ -184,17 +194,16 @@ int shm_listener_open(struct peal_runtime *runtime)
     const int fd = socket_listen(&address, SOCK_SEQPACKET);
     if (fd < 0)
         return refuse_errno("cannot make the socket for shm peers");
-    runtime->shm_listener = (struct acceptor){&runtime->loop, runtime->config.connect_timeout_ns,
-                                              sizeof(struct shm_client), .hear = hear, .admits = admits};
-    return acceptor_open(&runtime->shm_listener, fd);
+    listener->acceptor = (struct acceptor){services->loop, services->connect_timeout_ns,
+                                           sizeof(struct shm_client), .hear = hear, .admits = admits};
+    return acceptor_open(&listener->acceptor, fd);
 }
 
-/* A pending socket sees the credentials of the last call of listen(). */
-int shm_listener_follow_user(struct peal_runtime *runtime)
+/* A client sees the credentials of the last call of listen(). */
+int shm_listener_follow_user(const struct shm_listener *listener)
 {
-    return listen(runtime->shm_listener.watch.fd, SOMAXCONN) == 0
-               ? 0
-               : refuse_errno("cannot listen for shm peers");
+    return listen(listener->acceptor.watch.fd, SOMAXCONN) == 0 ? 0
+                                                               : refuse_errno("cannot listen for shm peers");
 }
 
 int shm_listener_dial(const struct runtime_id *peer, uid_t user)
@@ -227,9 +236,9 @@ int shm_listener_offer(int fd, const struct secret *secret, const struct link_of
     return frame_send(fd, &wire, memfd);
 }
 
-/* A visit to ask for a region. */
+/* A request for a region. */
 struct fetch {
-    struct peal_runtime *runtime;
+    const struct domain *domain;
     int fd;
     int64_t deadline_ns;
     struct session session;
@@ -238,7 +247,7 @@ struct fetch {
 
 static int await_frame(struct fetch *fetch, struct wire *wire)
 {
-    const int result = runtime_await(fetch->runtime, fetch->fd, POLLIN, fetch->deadline_ns);
+    const int result = fetch->domain->services->await(fetch->domain, fetch->fd, fetch->deadline_ns);
 
     if (fetch->memfd >= 0)
         close(fetch->memfd);
@@ -254,14 +263,14 @@ static int prove_secret(struct fetch *fetch, struct wire *wire)
     if (result < 0 || (result = frame_send(fetch->fd, wire, -1)) < 0 ||
         (result = await_frame(fetch, wire)) < 0)
         return result;
-    return session_check_answer(&fetch->session, fetch->runtime->secret,
+    return session_check_answer(&fetch->session, fetch->domain->services->secret,
                                 binding_of(fetch->fd, DIALING, -1, &bytes), wire);
 }
 
 static int ask_for_region(struct fetch *fetch, uint64_t shm_key)
 {
     struct wire wire;
-    int result = fetch->runtime->secret ? prove_secret(fetch, &wire) : 0;
+    int result = fetch->domain->services->secret ? prove_secret(fetch, &wire) : 0;
 
     if (result < 0 || (result = send_key(fetch->fd, &wire, &fetch->session, shm_key, -1)) < 0 ||
         (result = await_frame(fetch, &wire)) < 0 || (result = open_key(&fetch->session, &wire)) < 0)
@@ -273,11 +282,11 @@ static int ask_for_region(struct fetch *fetch, uint64_t shm_key)
     return fetch->memfd < 0 ? refuse(ESTALE, "the peer has deregistered that region") : 0;
 }
 
-int shm_listener_fetch_region(struct peal_runtime *runtime, const struct runtime_id *peer, uid_t user,
+int shm_listener_fetch_region(const struct domain *domain, const struct runtime_id *peer, uid_t user,
                               uint64_t shm_key)
 {
-    struct fetch fetch = {runtime, shm_listener_dial(peer, user),
-                          deadline_after(runtime->config.connect_timeout_ns), .memfd = -1};
+    struct fetch fetch = {domain, shm_listener_dial(peer, user),
+                          deadline_after(domain->services->connect_timeout_ns), .memfd = -1};
 
     if (fetch.fd < 0)
         return fetch.fd;

@@ -1,29 +1,50 @@
 /*
- * A runtime's shm listener: the local socket, named after its ID, through which shm peers pass memfds. A
- * visit is one packet. It offers half of a link, or asks for a shared region and gets one packet back.
+ * The local socket, named after a runtime's ID, through which shm peers pass memfds. A client sends one
+ * packet: it offers half of a link, or asks for a shared region and gets one packet back.
  *
- * It is open to this process's user, and to the users that the runtime has channels with. With a
+ * The socket is open to this process's user, and to the users that the runtime has channels with. With a
  * secret, a region is asked for after the challenges of secret.h. An offer cannot wait for those, since its
- * sender may send and exit. It is signed for this shm listener and the memfd that it brings, and is good with
- * no other.
+ * sender may send and exit. So an offer is signed for this socket and for the memfd that it brings.
  */
 #ifndef PEAL_VERBS_SHM_LISTENER_H
 #define PEAL_VERBS_SHM_LISTENER_H
 
+#include "verbs/net/acceptor.h"
 #include "verbs/net/secret.h"
-#include "verbs/shm/links.h"
+#include "verbs/services.h"
 
-int shm_listener_open(struct peal_runtime *runtime);
-/* Makes the shm listener that of the process's present user, who may have changed since. Any thread. */
-int shm_listener_follow_user(struct peal_runtime *runtime);
+/* How a dialing poller names itself and the poller that it wants. */
+struct link_offer {
+    uint32_t format;
+    struct runtime_id from;
+    uint32_t from_poller;
+    uint32_t to_poller;
+    uint32_t may_sleep;
+    uint64_t peer_timeout_ns; /* as in struct endpoint */
+    uid_t user;               /* not sent: the kernel tells it */
+};
 
-/* Returns a socket to a peer's shm listener, which must be that user's. */
+struct shm_listener {
+    /* Set by its owner. `take_offer` owns the socket; `memfd` is a negative errno if it was lost on the way.
+     */
+    const struct domain *domain;
+    void (*take_offer)(struct shm_listener *listener, const struct link_offer *offer, int memfd,
+                       int socket_fd);
+
+    struct acceptor acceptor;
+};
+
+int shm_listener_open(struct shm_listener *listener);
+/* Makes the socket that of the process's present user, who may have changed since. Any thread. */
+int shm_listener_follow_user(const struct shm_listener *listener);
+
+/* Returns a socket to a peer's listener, which must be that user's. */
 int shm_listener_dial(const struct runtime_id *peer, uid_t user);
 /* `secret` may be NULL. */
 int shm_listener_offer(int fd, const struct secret *secret, const struct link_offer *offer, int memfd);
 
 /* Waits for a peer to hand over the memfd of a shared region, and returns it. */
-int shm_listener_fetch_region(struct peal_runtime *runtime, const struct runtime_id *peer, uid_t user,
+int shm_listener_fetch_region(const struct domain *domain, const struct runtime_id *peer, uid_t user,
                               uint64_t shm_key);
 
 #endif

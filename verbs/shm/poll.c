@@ -51,7 +51,7 @@ static int take_message(struct shm_qp *shm, const struct shm_record *record, con
         shm_report(shm, (struct event){EVENT_RECEIVED, .status = -EMSGSIZE});
         return -EMSGSIZE;
     } else {
-        shm_scatter(receive, connection->receives.placed_bytes, payload, record->length);
+        cpu_scatter(receive, connection->receives.placed_bytes, payload, record->length);
         connection->receives.placed_bytes += record->length;
         if (record->flags & RECORD_MORE) {
             shm->messages_in = NULL;
@@ -108,7 +108,7 @@ static int take_data(struct shm_qp *shm, const struct shm_record *record, const 
     const bool last = !(record->flags & RECORD_MORE);
     if (!op_has_response(op->kind) || record->length > left || last != (record->length == left))
         return -EPROTO;
-    shm_scatter(op, shm->bytes_filled, payload, record->length);
+    cpu_scatter(op, shm->bytes_filled, payload, record->length);
     shm->bytes_filled += record->length;
     if (last)
         take_ack(shm);
@@ -157,10 +157,10 @@ static enum close_reason how_it_ended(const struct shm_source *source, uint32_t 
 static void take_hello(struct shm_qp *shm, struct shm_link *link, uint32_t caller, enum close_reason reason)
 {
     if (!shm || shm->stopped_unknown) {
-        shm_say_farewell(link, (struct farewell){caller, COUNTER_ORIGIN, reason, 0});
+        shm_say_goodbye(link, (struct goodbye){caller, COUNTER_ORIGIN, reason, 0});
     } else if (!qp_may_use(shm, link)) {
-        /* It is on an earlier link to this peer, which has ended and taken its farewell along. */
-        shm_say_farewell(link, (struct farewell){caller, COUNTER_ORIGIN, CLOSE_FAILED, 0});
+        /* It is on an earlier link to this peer, which has ended and taken its goodbye along. */
+        shm_say_goodbye(link, (struct goodbye){caller, COUNTER_ORIGIN, CLOSE_FAILED, 0});
     } else {
         shm->caller_link = link->number;
         shm->caller_address = caller;

@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "verbs/shm/shm.h"
+#include "verbs/soft/masked.h"
 
 _Static_assert(RECORD_MASKED_COMPARE_SWAP - RECORD_READ == OP_MASKED_COMPARE_SWAP - OP_READ,
                "reads and atomics are in one order");
@@ -67,7 +68,7 @@ static enum posted post_chunks(struct shm_qp *shm, const struct op *op, uint32_t
             record->details.key = op->extent->key;
             record->details.offset = op->extent->address + op->offset + shm->bytes_posted;
         }
-        shm_gather(shm_payload(record, type), op, shm->bytes_posted, length);
+        cpu_gather(shm_payload(record, type), op, shm->bytes_posted, length);
         if (advance(shm, op, length))
             return POST_NUMBERED;
         /* Let the peer copy this chunk out while we copy the next one in. */
@@ -116,7 +117,7 @@ static enum posted post_served_read(struct shm_qp *shm, const struct op *op)
 {
     const uint32_t type = RECORD_READ + (op->kind - (uint32_t)OP_READ);
     const uint32_t length = op_is_masked(op->kind) ? sizeof(struct masked_operands) : 0;
-    struct shm_record *record = shm->reads_open < SHM_READ_DEPTH ? claim_request(shm, type, length) : NULL;
+    struct shm_record *record = shm->reads_open < RESPONDER_DEPTH ? claim_request(shm, type, length) : NULL;
 
     if (!record)
         return POST_BLOCKED;
@@ -150,7 +151,7 @@ static enum posted post_mapped(struct shm_qp *shm, const struct op *op)
         return POST_NUMBERED;
     }
     if (op_is_atomic(op->kind)) {
-        const uint64_t value = shm_atomic(target, op->kind == OP_FETCH_ADD, op->operand, op->expected);
+        const uint64_t value = cpu_atomic(target, op->kind == OP_FETCH_ADD, op->operand, op->expected);
         memcpy(op->local.address, &value, sizeof value);
         return POST_NUMBERED;
     }
@@ -164,8 +165,8 @@ static enum posted post_mapped(struct shm_qp *shm, const struct op *op)
     if (op->kind == OP_READ)
         atomic_thread_fence(memory_order_seq_cst);
     else
-        shm_follow_earlier_writes();
-    shm_copy_sges(op, shm->bytes_posted, target + shm->bytes_posted, length, op->kind == OP_READ);
+        cpu_follow_earlier_writes();
+    cpu_copy_sges(op, shm->bytes_posted, target + shm->bytes_posted, length, op->kind == OP_READ);
     if (!advance(shm, op, length))
         return POST_NEXT_TURN;
     return op->flags & OP_IMMEDIATE ? post_notify(shm, op) : POST_NUMBERED;

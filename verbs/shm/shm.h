@@ -11,8 +11,9 @@
 #ifndef PEAL_VERBS_SHM_SHM_H
 #define PEAL_VERBS_SHM_SHM_H
 
-#include "ring/base/copy.h"
 #include "verbs/shm/link.h"
+#include "verbs/soft/cpu.h"
+#include "verbs/soft/responder.h"
 
 enum {
     SHM_BYTES_PER_POLL = 256 << 10, /* that a poll may read from a link, and that its turns may write */
@@ -21,17 +22,6 @@ enum {
     SHM_SHORT_BYTES = 8 << 10,
     SHM_HEADROOM_BYTES = 32 << 10,
     SHM_TURN_BYTES = sizeof(struct shm_record) + SHM_CHUNK_BYTES,
-    SHM_ADDRESS_MASK = 0xffff, /* the part of an address that is a channel's slot */
-};
-
-/* What a peer's read or atomic is owed. */
-struct reply {
-    uint32_t acks_before;
-    bool is_value;
-    uint64_t values[MASKED_WORDS_MAX];
-    uint64_t key;
-    uint64_t offset;
-    uint64_t left;
 };
 
 struct shm_qp {
@@ -55,8 +45,9 @@ struct shm_qp {
     uint64_t bytes_posted; /* of the operation that is midway */
     uint64_t bytes_filled; /* of the oldest unanswered read */
 
-    struct list turn; /* in its link's queue */
-    bool wants_room;  /* it is there for a request's sake */
+    struct link_entry *entry; /* `link`, in its domain's table */
+    struct list turn;         /* in its link's queue */
+    bool wants_room;          /* it is there for a request's sake */
     bool has_turn;
 
     /* Whom to tell if it ends before its own handshake: see RECORD_HELLO. */
@@ -65,13 +56,10 @@ struct shm_qp {
     bool stopped_unknown; /* it has ended, and knew of nobody to tell */
 
     /* As the target. */
-    uint32_t access;
     uint32_t acks_owed;
     uint32_t acks_sent;
     uint32_t reason; /* an enum close_reason, if a request was refused */
-    uint32_t first_reply;
-    uint32_t reply_count;
-    struct reply replies[SHM_READ_DEPTH];
+    struct responder responder;
 
     uint32_t awaited_mask;
     struct awaited_send {
@@ -99,7 +87,7 @@ INLINE struct shm_source *shm_source_of(struct completion_source *source)
     return container_of(source, struct shm_source, source);
 }
 
-/* Pairs with QP in shm.c. */
+/* Pairs with QP in setup.c. */
 INLINE struct shm_qp *shm_qp_in_slot(const struct shm_source *source, uint32_t slot)
 {
     return load_acquire(&source->qps[slot]);
@@ -163,10 +151,23 @@ int shm_serve(struct shm_qp *shm, const struct shm_record *record, const uint8_t
 /* Sends what the peer is owed, but no more than one chunk of a read. */
 int shm_answer(struct shm_qp *shm, struct shm_link *link);
 bool shm_send_hello(struct shm_qp *shm, struct shm_link *link);
-void shm_say_farewell(struct shm_link *link, struct farewell farewell);
-void shm_send_farewells(struct shm_link *link);
+void shm_say_goodbye(struct shm_link *link, struct goodbye goodbye);
+void shm_send_goodbyes(struct shm_link *link);
 
-/* In shm.c. Has the count of messages handed out kept in the peer's memory, once that is possible. */
+/* In source.c. The first two are off the poller. */
+int shm_source_open(const struct source_setup *setup, struct completion_source **opened);
+void shm_source_close(struct completion_source *base);
+void shm_source_arm(struct completion_source *base);
+void shm_source_disarm(struct completion_source *base);
+void shm_link_attach(struct completion_source *source, struct shm_link *link);
+void shm_link_detach(struct completion_source *source, struct shm_link *link);
+/* Ends the QPs that are on it. */
+void shm_link_fail_qps(struct completion_source *source, const struct shm_link *link, int cause);
+
+/* In setup.c. Off the poller, before the channel starts. */
+void shm_qp_bind(struct connection *connection, struct shm_link *link, uint32_t peer_address,
+                 bool peer_has_pool);
+/* Has the count of messages handed out kept in the peer's memory, once that is possible. */
 void shm_share_position(const struct shm_qp *shm);
 
 /* In turns.c. */
@@ -176,13 +177,13 @@ void shm_give_turns(struct shm_link *link);
 
 INLINE bool shm_owes_answers(const struct shm_qp *shm)
 {
-    return shm->owes_hello || shm->reply_count > 0 || shm->acks_sent != shm->acks_owed;
+    return shm->owes_hello || shm->responder.reply_count > 0 || shm->acks_sent != shm->acks_owed;
 }
 
 /* Whether shm_give_turns() has anything to do, and the room for it. */
 INLINE bool shm_has_turns_to_give(struct shm_link *link)
 {
-    return unlikely(!list_is_empty(&link->turns) || link->farewell_count > 0) &&
+    return unlikely(!list_is_empty(&link->turns) || link->goodbye_count > 0) &&
            ring_has_room(&link->out, SHM_TURN_BYTES + SHM_HEADROOM_BYTES);
 }
 
@@ -191,52 +192,6 @@ INLINE void shm_end(struct shm_qp *shm)
 {
     shm->ended = true;
     shm->messages_in = shm->messages_out = NULL;
-}
-
-/* Copies between flat bytes and an operation's SGEs, starting `offset` into those. */
-INLINE void shm_copy_sges(const struct op *op, uint64_t offset, uint8_t *bytes, uint64_t length, bool into_op)
-{
-    for (const struct sge *sge = op_sges(op); length > 0; sge++) {
-        if (offset >= sge->length) {
-            offset -= sge->length;
-            continue;
-        }
-        const uint64_t count = MIN(length, sge->length - offset);
-        if (into_op)
-            copy_bytes(sge->address + offset, bytes, count);
-        else
-            copy_bytes(bytes, sge->address + offset, count);
-        bytes += count;
-        length -= count;
-        offset = 0;
-    }
-}
-
-INLINE void shm_gather(uint8_t *to, const struct op *op, uint64_t offset, uint64_t length)
-{
-    shm_copy_sges(op, offset, to, length, false);
-}
-
-INLINE void shm_scatter(const struct op *op, uint64_t offset, const uint8_t *from, uint64_t length)
-{
-    shm_copy_sges(op, offset, (uint8_t *)from, length, true);
-}
-
-/* Before a write to a region whose owner may be watching the memory itself. */
-INLINE void shm_follow_earlier_writes(void)
-{
-    atomic_thread_fence(memory_order_release);
-}
-
-/* Returns what the word held. */
-INLINE uint64_t shm_atomic(uint8_t *address, bool add, uint64_t operand, uint64_t expected)
-{
-    _Atomic uint64_t *word = (_Atomic uint64_t *)(void *)address;
-
-    if (add)
-        return atomic_fetch_add(word, operand);
-    atomic_compare_exchange_strong(word, &expected, operand);
-    return expected;
 }
 
 #endif

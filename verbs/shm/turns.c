@@ -38,7 +38,7 @@ static uint32_t give_turn(struct shm_qp *shm, struct shm_link *link)
 
 void shm_give_turns(struct shm_link *link)
 {
-    shm_send_farewells(link);
+    shm_send_goodbyes(link);
     /* All the room that there is now, which a peer may also claim falsely. */
     (void)ring_has_room(&link->out, SHM_RING_BYTES);
 

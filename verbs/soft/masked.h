@@ -1,5 +1,5 @@
 /*
- * Masked atomics: where their operands lie, and how a CPU carries them out.
+ * How a CPU carries out masked atomics, on a poller.
  *
  * One instruction covers up to 16 bytes, so those sizes are atomic against every other atomic of any CPU.
  * A wide atomic, of 32 bytes, takes two. The pollers of the process that owns the memory keep out from
@@ -8,21 +8,8 @@
 #ifndef PEAL_VERBS_SOFT_MASKED_H
 #define PEAL_VERBS_SOFT_MASKED_H
 
-#include "ring/base/compiler.h"
-
-enum {
-    MASKED_WORDS_MAX = 4,
-    WIDE_ATOMIC_BYTES = MASKED_WORDS_MAX * sizeof(uint64_t),
-    MASKED_OPERANDS_OFFSET = 64, /* from the start of the result, in a request's payload */
-};
-
-/* As struct peal_masked. For fetch-add, the top bit of every word of `mask` is set. */
-struct masked_operands {
-    uint64_t operand[MASKED_WORDS_MAX];
-    uint64_t mask[MASKED_WORDS_MAX];
-    uint64_t expected[MASKED_WORDS_MAX];
-    uint64_t compare_mask[MASKED_WORDS_MAX];
-};
+#include "verbs/memory/region.h"
+#include "verbs/op.h"
 
 /* Sets a flag that narrow atomics check first. The first time, it lets those already past the check land. */
 void masked_announce_wide(_Atomic uint32_t *flag);

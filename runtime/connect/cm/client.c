@@ -21,107 +21,101 @@ static int refuse_route(int cause)
     return -EHOSTUNREACH;
 }
 
-static int resolve_address(struct cm_connection *cm_connection)
+static int resolve_address(struct cm_connection *cm)
 {
-    struct sockaddr *choice =
-        (struct sockaddr *)&cm_connection->address->choices[cm_connection->choice].storage;
+    struct sockaddr *choice = (struct sockaddr *)&cm->address->choices[cm->choice].storage;
 
-    cm_id_close(&cm_connection->cm_id);
+    cm_id_close(&cm->cm_id);
 
-    const int result = cm_id_open(&cm_connection->cm_id, cm_connection->control->runtime);
+    const int result = cm_id_open(&cm->cm_id, cm->control->runtime);
     if (result < 0)
         return result;
-    return rdma_resolve_addr(cm_connection->cm_id.id, NULL, choice, RESOLVE_MS) == 0 ? 0
-                                                                                     : refuse_route(errno);
+    return rdma_resolve_addr(cm->cm_id.id, NULL, choice, RESOLVE_MS) == 0 ? 0 : refuse_route(errno);
 }
 
 /* Goes on to the host's other addresses, if `result` says that this one has failed. */
-static void try_next(struct cm_connection *cm_connection, int result)
+static void try_next(struct cm_connection *cm, int result)
 {
-    while (result < 0 && ++cm_connection->choice < cm_connection->address->choice_count) {
-        proof_forget(&cm_connection->proof);
-        result = resolve_address(cm_connection);
+    while (result < 0 && ++cm->choice < cm->address->choice_count) {
+        proof_forget(&cm->proof);
+        result = resolve_address(cm);
     }
     if (result < 0)
-        handshake_end(&cm_connection->handshake, result);
+        handshake_end(&cm->handshake, result);
 }
 
-static int resolve_route(struct cm_connection *cm_connection)
+static int resolve_route(struct cm_connection *cm)
 {
-    const struct connection *connection = &cm_connection->control->channel->connection;
+    const struct connection *connection = &cm->control->channel->connection;
     uint8_t service = (uint8_t)setting_or(nic_transport(connection)->traffic_class, 0);
-    const int result = route_check(cm_route_of(cm_connection->cm_id.id), connection->source->domain);
+    const int result = route_check(cm_route_of(cm->cm_id.id), connection->source->domain);
 
     if (result < 0)
         return result;
     /* The request carries it, so that the listener follows. */
-    if (service != 0 &&
-        rdma_set_option(cm_connection->cm_id.id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, 1) != 0)
+    if (service != 0 && rdma_set_option(cm->cm_id.id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, 1) != 0)
         return refuse_errno("rdma_cm refuses traffic_class %u", service);
-    return rdma_resolve_route(cm_connection->cm_id.id, RESOLVE_MS) == 0 ? 0 : refuse_route(errno);
+    return rdma_resolve_route(cm->cm_id.id, RESOLVE_MS) == 0 ? 0 : refuse_route(errno);
 }
 
-static bool awaits_proof(const struct cm_connection *cm_connection)
+static bool awaits_proof(const struct cm_connection *cm)
 {
-    return cm_connection->control->runtime->secret && !cm_connection->proof.session.is_open;
+    return cm->control->runtime->secret && !cm->proof.session.is_open;
 }
 
-static int request(struct cm_connection *cm_connection)
+static int request(struct cm_connection *cm)
 {
-    struct channel_control *control = cm_connection->control;
+    struct channel_control *control = cm->control;
     struct rdma_conn_param parameters = cm_connection_parameters(control);
     size_t length = PEAL_PLAIN_REQUEST_MAX;
     struct wire wire;
     int result = 0;
 
-    if (cm_connection->is_plain) {
-        length = cm_connection->private_data.length;
-        memcpy(wire.bytes, cm_connection->private_data.bytes, length);
-    } else if (awaits_proof(cm_connection)) {
-        if ((result = proof_challenge(&cm_connection->proof, control->channel->connection.source->domain,
-                                      &wire, &parameters.qp_num)) == 0)
+    if (cm->is_plain) {
+        length = cm->private_data.length;
+        memcpy(wire.bytes, cm->private_data.bytes, length);
+    } else if (awaits_proof(cm)) {
+        if ((result = proof_challenge(&cm->proof, control->channel->connection.source->domain, &wire,
+                                      &parameters.qp_num)) == 0)
             length = wire_finish_encoding(&wire);
-    } else if (cm_connection->proof.session.is_open) {
-        result = proof_box_request(&cm_connection->proof, control->local.nic.mtu,
-                                   &cm_connection->private_data, wire.bytes);
+    } else if (cm->proof.session.is_open) {
+        result = proof_box_request(&cm->proof, control->local.nic.mtu, &cm->private_data, wire.bytes);
     } else {
         wire_start_encoding(&wire, WIRE_CM_HELLO);
-        cm_connection_hello_fields(&wire, &control->local.nic.mtu, &cm_connection->private_data);
+        cm_connection_hello_fields(&wire, &control->local.nic.mtu, &cm->private_data);
         length = wire_finish_encoding(&wire);
     }
     parameters.private_data = wire.bytes;
     parameters.private_data_len = (uint8_t)length;
-    if (result == 0 && rdma_connect(cm_connection->cm_id.id, &parameters) != 0)
+    if (result == 0 && rdma_connect(cm->cm_id.id, &parameters) != 0)
         return refuse_errno("rdma_cm cannot send the request");
     return result;
 }
 
-static void take_proof(struct cm_connection *cm_connection, const struct cm_event *event)
+static void take_proof(struct cm_connection *cm, const struct cm_event *event)
 {
-    const int result =
-        proof_check_answer(&cm_connection->proof, cm_connection->control->runtime->secret, event);
+    const int result = proof_check_answer(&cm->proof, cm->control->runtime->secret, event);
 
     if (result < 0)
-        handshake_end(&cm_connection->handshake, result);
+        handshake_end(&cm->handshake, result);
     else
-        try_next(cm_connection, resolve_address(cm_connection));
+        try_next(cm, resolve_address(cm));
 }
 
 /* Reads a reply or a rejection, and keeps its private data. */
-static int read_welcome(const struct cm_connection *cm_connection, const struct cm_event *event,
-                        struct endpoint *peer)
+static int read_welcome(const struct cm_connection *cm, const struct cm_event *event, struct endpoint *peer)
 {
     struct private_data data = {0};
     struct wire wire;
     int result = 0;
 
-    if (cm_connection->is_plain)
+    if (cm->is_plain)
         data = cm_connection_plain_data(event);
-    else if (cm_connection->proof.session.is_open)
-        result = proof_read_welcome(&cm_connection->proof, event, peer, &data);
+    else if (cm->proof.session.is_open)
+        result = proof_read_welcome(&cm->proof, event, peer, &data);
     else if ((result = wire_start_decoding(&wire, WIRE_WELCOME, event->data, event->length)) == 0)
         result = greeting_decode(&wire, peer, &data);
-    private_data_keep(cm_connection->control, &data);
+    private_data_keep(cm->control, &data);
     if (result == -EBADMSG)
         return refuse(EBADMSG, "%s; for a plain rdma_cm peer, set PEAL_PLAIN_PEER", peal_error());
     return result;
@@ -129,67 +123,66 @@ static int read_welcome(const struct cm_connection *cm_connection, const struct 
 
 static void say_ready(struct timer *timer)
 {
-    struct cm_connection *cm_connection = container_of(timer, struct cm_connection, repeat);
+    struct cm_connection *cm = container_of(timer, struct cm_connection, repeat);
 
-    ud_peer_tell(cm_connection->ud_peer, cm_connection->control, UD_READY);
-    timer_start(&cm_connection->control->runtime->loop, timer, REPEAT_NS, say_ready);
+    ud_peer_tell(cm->ud_peer, cm->control, UD_READY);
+    timer_start(&cm->control->runtime->loop, timer, REPEAT_NS, say_ready);
 }
 
-static void take_reply(struct cm_connection *cm_connection, const struct cm_event *event)
+static void take_reply(struct cm_connection *cm, const struct cm_event *event)
 {
     struct endpoint peer = {0};
-    int result = read_welcome(cm_connection, event, &peer);
+    int result = read_welcome(cm, event, &peer);
 
-    if (result == 0 && !cm_connection->is_plain)
-        result = nic_endpoint_check(&peer.nic);
-    cm_connection->peer = (struct nic_endpoint){.mtu = peer.nic.mtu, .read_depth = event->peer_serves};
+    if (result == 0 && !cm->is_plain)
+        result = nic_endpoint_check(&peer);
+    cm->peer = (struct nic_endpoint){.mtu = peer.nic.mtu, .read_depth = event->peer_serves};
     if (result == 0)
-        result = cm_connection_wire(cm_connection, cm_connection->control);
+        result = cm_connection_wire(cm, cm->control);
     if (result == 0)
-        result = cm_connection_agree(cm_connection, cm_connection->control,
-                                     cm_connection->is_plain ? NULL : &peer);
-    if (result == 0 && rdma_establish(cm_connection->cm_id.id) != 0)
+        result = cm_connection_agree(cm, cm->control, cm->is_plain ? NULL : &peer);
+    if (result == 0 && rdma_establish(cm->cm_id.id) != 0)
         result = error_is_shortage(errno) ? refuse_errno("rdma_cm cannot confirm the connection")
                                           : refuse(ECONNRESET, "the listener hung up during the handshake");
-    if (result < 0 || cm_connection->is_plain)
-        handshake_end(&cm_connection->handshake, result);
+    if (result < 0 || cm->is_plain)
+        handshake_end(&cm->handshake, result);
     else
-        say_ready(&cm_connection->repeat);
+        say_ready(&cm->repeat);
 }
 
-static void take_rejection(struct cm_connection *cm_connection, const struct cm_event *event)
+static void take_rejection(struct cm_connection *cm, const struct cm_event *event)
 {
     struct endpoint unused;
-    const int result = read_welcome(cm_connection, event, &unused);
+    const int result = read_welcome(cm, event, &unused);
 
-    handshake_end(&cm_connection->handshake, result == -ECONNREFUSED || result == -EACCES
-                                                 ? result
-                                                 : refuse(ECONNREFUSED, "the listener refused"));
+    handshake_end(&cm->handshake, result == -ECONNREFUSED || result == -EACCES
+                                      ? result
+                                      : refuse(ECONNREFUSED, "the listener refused"));
 }
 
-static void take_answer(struct cm_connection *cm_connection, const struct cm_event *event)
+static void take_answer(struct cm_connection *cm, const struct cm_event *event)
 {
     if (event->type == RDMA_CM_EVENT_REJECTED && event->status != REJECTED_BY_APPLICATION)
-        try_next(cm_connection,
+        try_next(cm,
                  refuse(ECONNREFUSED, "nobody is listening there (rdma_cm's reason is %d)", event->status));
-    else if (awaits_proof(cm_connection))
-        take_proof(cm_connection, event);
+    else if (awaits_proof(cm))
+        take_proof(cm, event);
     else if (event->type == RDMA_CM_EVENT_REJECTED)
-        take_rejection(cm_connection, event);
+        take_rejection(cm, event);
     else
-        take_reply(cm_connection, event);
+        take_reply(cm, event);
 }
 
-static void hear_before_reply(struct cm_connection *cm_connection, const struct cm_event *event)
+static void hear_before_reply(struct cm_connection *cm, const struct cm_event *event)
 {
     int result = 0;
 
     switch (event->type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        result = resolve_route(cm_connection);
+        result = resolve_route(cm);
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        result = request(cm_connection);
+        result = request(cm);
         break;
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR:
@@ -198,48 +191,48 @@ static void hear_before_reply(struct cm_connection *cm_connection, const struct 
         break;
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_REJECTED:
-        take_answer(cm_connection, event);
+        take_answer(cm, event);
         break;
     case RDMA_CM_EVENT_CONNECT_ERROR:
         errno = event->status < 0 ? -event->status : ECONNRESET;
         result = refuse_errno("rdma_cm cannot make the connection");
         break;
     default:
-        cm_connection_hear_end(cm_connection, event);
+        cm_connection_hear_end(cm, event);
     }
     if (result < 0)
-        try_next(cm_connection, result);
+        try_next(cm, result);
 }
 
 static void hear(struct cm_id *cm_id, const struct cm_event *event)
 {
-    struct cm_connection *cm_connection = container_of(cm_id, struct cm_connection, cm_id);
+    struct cm_connection *cm = container_of(cm_id, struct cm_connection, cm_id);
 
-    if (cm_connection->control->joined)
-        cm_connection_hear_end(cm_connection, event);
+    if (cm->control->joined)
+        cm_connection_hear_end(cm, event);
     else
-        hear_before_reply(cm_connection, event);
+        hear_before_reply(cm, event);
 }
 
 int dial_cm(const struct connect_params *params, struct channel_control *control,
             struct async_result *outcome)
 {
-    struct cm_connection *cm_connection = malloc(sizeof *cm_connection);
+    struct cm_connection *cm = malloc(sizeof *cm);
     struct address *address = malloc(sizeof *address);
 
-    if (!cm_connection || !address) {
-        free(cm_connection);
+    if (!cm || !address) {
+        free(cm);
         free(address);
         return refuse(ENOMEM, "no memory for a handshake");
     }
     *address = params->address;
-    *cm_connection = (struct cm_connection){.cm_id.hear = hear,
-                                            .handshake.outcome = outcome,
-                                            .is_plain = params->options.flags & PEAL_PLAIN_PEER,
-                                            .is_client = true,
-                                            .private_data = params->private_data,
-                                            .address = address};
-    cm_connection_begin(cm_connection, control, params->options.timeout_ns);
-    try_next(cm_connection, resolve_address(cm_connection));
+    *cm = (struct cm_connection){.cm_id.hear = hear,
+                                 .handshake.outcome = outcome,
+                                 .is_plain = params->options.flags & PEAL_PLAIN_PEER,
+                                 .is_client = true,
+                                 .private_data = params->private_data,
+                                 .address = address};
+    cm_connection_begin(cm, control, params->options.timeout_ns);
+    try_next(cm, resolve_address(cm));
     return 0;
 }

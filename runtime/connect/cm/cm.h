@@ -17,22 +17,14 @@
 
 #include "runtime/connect/handshake/listener.h"
 
-/* In route.c, on the calling thread. Moves a client's plan to the domain that its route will use. */
+/* In route.c, on the calling thread. Moves a client's parameters to the domain that its route will use. */
 int cm_choose_domain(struct connect_params *params);
 
 /* In client.c and server.c. */
 dialer dial_cm;
 backend_opener listen_on_cm;
 
-/* In call.c. Takes the datagrams that have come so far. */
-void cm_catch_up(struct cm_connection *cm_connection);
-/* Its queue pair has had a packet before rdma_cm had the client's confirmation, which may be lost.
- * `cm_connection` may be NULL. */
-void cm_notify_established(const struct cm_connection *cm_connection);
-/* Tells the peer that a stopped channel has ended, and frees the call. */
-void cm_hang_up(struct cm_connection *cm_connection);
-
-/* In events.c. Harmless if cm:// was never used. No channel or listener may be left. */
+/* In context.c. Harmless if cm:// was never used. No channel or listener may be left. */
 void cm_close(struct peal_runtime *runtime);
 
 #endif

@@ -1,4 +1,5 @@
-/* What both ends of a call do, on the control thread: connect the queue pair, take datagrams, hang up. */
+/* What both ends of an rdma_cm connection do, on the control thread: connect the QP, take datagrams, hang up.
+ */
 #include "runtime/connect/cm/connection.h"
 
 #include <stdlib.h>
@@ -10,91 +11,98 @@ enum {
     RNR_RETRY_FOREVER = 7,
 };
 
-static void catch_up(struct handshake *handshake)
+void cm_connection_free(struct cm_connection *cm)
 {
-    cm_catch_up(container_of(handshake, struct cm_connection, handshake));
+    timer_cancel(&cm->grace);
+    cm_id_close(&cm->cm_id);
+    proof_forget(&cm->proof);
+    free(cm);
+}
+
+static void catch_up(struct channel_control *control)
+{
+    const struct cm_connection *cm = control->carrier_state;
+
+    if (cm->service)
+        ud_service_catch_up(cm->service);
+}
+
+/* The client's confirmation may be lost. This fails if it has come after all. */
+static void establish(struct channel_control *control)
+{
+    const struct cm_connection *cm = control->carrier_state;
+
+    (void)rdma_notify(cm->cm_id.id, IBV_EVENT_COMM_EST);
+}
+
+static void hang_up(struct channel_control *control)
+{
+    struct cm_connection *cm = control->carrier_state;
+
+    if (cm->ud_peer) {
+        if (control->connected && load_relaxed(&control->channel->cause) == 0)
+            ud_peer_tell(cm->ud_peer, control, UD_GOODBYE);
+        ud_peer_leave(control);
+    }
+    if (control->connected)
+        (void)rdma_disconnect(cm->cm_id.id);
+    control->carrier = control->carrier_state = NULL;
+    cm_connection_free(cm);
+}
+
+static const struct carrier carrier = {catch_up, hang_up, establish};
+
+static void catch_up_on_handshake(struct handshake *handshake)
+{
+    catch_up(handshake->control);
 }
 
 static void leave(struct handshake *handshake, int result)
 {
-    struct cm_connection *cm_connection = container_of(handshake, struct cm_connection, handshake);
+    struct cm_connection *cm = container_of(handshake, struct cm_connection, handshake);
 
-    timer_cancel(&cm_connection->repeat);
-    free(cm_connection->address);
-    cm_connection->address = NULL;
+    timer_cancel(&cm->repeat);
+    free(cm->address);
+    cm->address = NULL;
     /* Its direct poller may not stop the channel for a while, and no later event may revive the handshake. */
     if (result < 0)
-        cm_hang_up(cm_connection);
+        hang_up(cm->control);
 }
 
-void cm_connection_begin(struct cm_connection *cm_connection, struct channel_control *control,
-                         int64_t timeout_ns)
+void cm_connection_begin(struct cm_connection *cm, struct channel_control *control, int64_t timeout_ns)
 {
-    cm_connection->control = control;
-    cm_connection->handshake.catch_up = catch_up;
-    cm_connection->handshake.leave = leave;
-    control->call = cm_connection;
-    handshake_begin(&cm_connection->handshake, control, timeout_ns);
+    cm->control = control;
+    cm->handshake.catch_up = catch_up_on_handshake;
+    cm->handshake.leave = leave;
+    control->carrier = &carrier;
+    control->carrier_state = cm;
+    handshake_begin(&cm->handshake, control, timeout_ns);
 }
 
-void cm_connection_free(struct cm_connection *cm_connection)
+static void hear_ready(struct cm_connection *cm, const struct endpoint *peer)
 {
-    timer_cancel(&cm_connection->grace);
-    cm_id_close(&cm_connection->cm_id);
-    proof_forget(&cm_connection->proof);
-    free(cm_connection);
-}
+    struct channel_control *control = cm->control;
 
-void cm_catch_up(struct cm_connection *cm_connection)
-{
-    if (cm_connection->service)
-        ud_service_catch_up(cm_connection->service);
-}
-
-void cm_notify_established(const struct cm_connection *cm_connection)
-{
-    /* It fails if the confirmation has come after all. */
-    if (cm_connection)
-        (void)rdma_notify(cm_connection->cm_id.id, IBV_EVENT_COMM_EST);
-}
-
-void cm_hang_up(struct cm_connection *cm_connection)
-{
-    struct channel_control *control = cm_connection->control;
-
-    if (cm_connection->ud_peer) {
-        if (control->connected && load_relaxed(&control->channel->cause) == 0)
-            ud_peer_tell(cm_connection->ud_peer, control, UD_GOODBYE);
-        ud_peer_leave(control);
-    }
-    if (control->connected)
-        (void)rdma_disconnect(cm_connection->cm_id.id);
-    control->call = NULL;
-    cm_connection_free(cm_connection);
-}
-
-static void hear_ready(struct cm_connection *cm_connection, const struct endpoint *peer)
-{
-    struct channel_control *control = cm_connection->control;
-
-    if (cm_connection->is_client || peer->nic.qp_number != cm_connection->peer.qp_number)
+    if (cm->is_client || peer->nic.qp_number != cm->peer.qp_number)
         return;
     if (control->handshake) {
-        const int result = cm_connection_agree(cm_connection, control, peer);
+        const int result = cm_connection_agree(cm, control, peer);
         handshake_end(control->handshake, result);
         if (result < 0)
             return;
     }
-    ud_peer_tell(cm_connection->ud_peer, control, UD_STARTED);
+    ud_peer_tell(cm->ud_peer, control, UD_STARTED);
 }
 
 static void hear_message(struct channel_control *control, const struct ud_message *message)
 {
-    struct cm_connection *cm_connection = control->call;
+    struct cm_connection *cm = control->carrier_state;
 
-    if (message->kind == UD_READY && cm_connection->service)
-        hear_ready(cm_connection, &message->endpoint);
-    if ((message->kind != UD_STARTED && message->kind != UD_GOODBYE) || !cm_connection->ud_peer ||
+    if (control->carrier != &carrier)
+        return;
+    if (message->kind == UD_READY && cm->service)
+        hear_ready(cm, &message->endpoint);
+    if ((message->kind != UD_STARTED && message->kind != UD_GOODBYE) || !cm->ud_peer ||
         !runtime_id_equal(&message->from, &control->peer) || message->from_address != control->peer_address)
         return;
     /* Only a channel that has started says goodbye. */
@@ -116,16 +124,15 @@ static int ask_attributes(struct rdma_cm_id *id, enum ibv_qp_state state, struct
     return 0;
 }
 
-static int find_path(struct cm_connection *cm_connection, const struct peal_transport *transport,
-                     uint32_t *mtu)
+static int find_path(struct cm_connection *cm, const struct peal_transport *transport, uint32_t *mtu)
 {
     struct ibv_qp_attr initial;
     struct ibv_qp_attr receiving;
     struct ibv_qp_attr sending;
-    int result = ask_attributes(cm_connection->cm_id.id, IBV_QPS_INIT, &initial);
+    int result = ask_attributes(cm->cm_id.id, IBV_QPS_INIT, &initial);
 
-    if (result < 0 || (result = ask_attributes(cm_connection->cm_id.id, IBV_QPS_RTR, &receiving)) < 0 ||
-        (result = ask_attributes(cm_connection->cm_id.id, IBV_QPS_RTS, &sending)) < 0)
+    if (result < 0 || (result = ask_attributes(cm->cm_id.id, IBV_QPS_RTR, &receiving)) < 0 ||
+        (result = ask_attributes(cm->cm_id.id, IBV_QPS_RTS, &sending)) < 0)
         return result;
     if (receiving.path_mtu < IBV_MTU_256 || receiving.path_mtu > IBV_MTU_4096)
         return refuse(EPROTO, "rdma_cm gave no path MTU; cm:// needs InfiniBand or RoCE");
@@ -133,8 +140,8 @@ static int find_path(struct cm_connection *cm_connection, const struct peal_tran
     struct ibv_ah_attr *address = &receiving.ah_attr;
     address->sl = (uint8_t)setting_or(transport->service_level, address->sl);
     address->grh.traffic_class = (uint8_t)setting_or(transport->traffic_class, address->grh.traffic_class);
-    cm_connection->path = (struct nic_path){*address, initial.pkey_index, sending.sq_psn, receiving.rq_psn};
-    cm_connection->peer.qp_number = receiving.dest_qp_num;
+    cm->path = (struct nic_path){*address, initial.pkey_index, sending.sq_psn, receiving.rq_psn};
+    cm->peer.qp_number = receiving.dest_qp_num;
     *mtu = UINT32_C(128) << receiving.path_mtu;
     return 0;
 }
@@ -161,43 +168,42 @@ static int take_gid(struct channel_control *control, uint32_t index)
         return error_is_shortage(errno)
                    ? refuse_errno("cannot read GID %u of %s", index, domain_name(domain))
                    : refuse(EADDRNOTAVAIL, "%s has lost GID %u", domain_name(domain), index);
-    channel_control_take_gid(control, &gid);
+    nic_qp_take_gid(connection, &gid, &control->local);
     return 0;
 }
 
-int cm_connection_wire(struct cm_connection *cm_connection, struct channel_control *control)
+int cm_connection_wire(struct cm_connection *cm, struct channel_control *control)
 {
     const struct connection *connection = &control->channel->connection;
     const struct peal_transport *transport = nic_transport(connection);
-    const struct ibv_ah_attr *address = &cm_connection->path.address;
+    const struct ibv_ah_attr *address = &cm->path.address;
     uint32_t mtu = 0;
-    int result = route_check(cm_route_of(cm_connection->cm_id.id), connection->source->domain);
+    int result = route_check(cm_route_of(cm->cm_id.id), connection->source->domain);
 
-    if (result < 0 || (result = find_path(cm_connection, transport, &mtu)) < 0 ||
-        (result = check_choice("pkey_index", transport->pkey_index, cm_connection->path.pkey_index)) < 0 ||
+    if (result < 0 || (result = find_path(cm, transport, &mtu)) < 0 ||
+        (result = check_choice("pkey_index", transport->pkey_index, cm->path.pkey_index)) < 0 ||
         (address->is_global && (result = take_gid(control, address->grh.sgid_index)) < 0))
         return result;
-    if (cm_connection->is_plain && control->local.nic.mtu < mtu)
+    if (cm->is_plain && control->local.nic.mtu < mtu)
         return refuse(EINVAL, "a plain peer uses the path's MTU of %u, and this end's path_mtu is %u", mtu,
                       control->local.nic.mtu);
-    cm_connection->peer.mtu = cm_connection->is_plain ? mtu : MIN(cm_connection->peer.mtu, mtu);
-    if (!cm_connection->is_plain)
-        result = ud_service_take(&control->runtime->cm->services, control, &cm_connection->path, hear_message,
-                                 &cm_connection->service);
-    return result < 0 ? result
-                      : channel_control_wire(control, &cm_connection->peer, &cm_connection->path,
-                                             !cm_connection->is_plain);
+    cm->peer.mtu = cm->is_plain ? mtu : MIN(cm->peer.mtu, mtu);
+    if (!cm->is_plain)
+        result =
+            ud_service_take(&control->runtime->cm->services, control, &cm->path, hear_message, &cm->service);
+    if (result < 0)
+        return result;
+    nic_qp_take_path(&control->channel->connection, &cm->path);
+    return channel_connect(control, &(struct endpoint){.nic = cm->peer}, !cm->is_plain);
 }
 
-int cm_connection_agree(struct cm_connection *cm_connection, struct channel_control *control,
+int cm_connection_agree(struct cm_connection *cm, struct channel_control *control,
                         const struct endpoint *peer)
 {
-    const struct endpoint plain = channel_control_plain_peer(control);
-    const int result = peer ? ud_peer_join(cm_connection->service, control, &cm_connection->path, peer,
-                                           &cm_connection->ud_peer)
-                            : 0;
+    const struct endpoint plain = channel_plain_peer(control);
+    const int result = peer ? ud_peer_join(cm->service, control, &cm->path, peer, &cm->ud_peer) : 0;
     if (result == 0)
-        channel_control_agree(control, peer ? peer : &plain, peer != NULL);
+        channel_agree(control, peer ? peer : &plain, peer != NULL);
     return result;
 }
 
@@ -235,22 +241,21 @@ static void had_no_goodbye(struct timer *timer)
     channel_control_lose_peer(container_of(timer, struct cm_connection, grace)->control, -ECONNRESET);
 }
 
-void cm_connection_hear_end(struct cm_connection *cm_connection, const struct cm_event *event)
+void cm_connection_hear_end(struct cm_connection *cm, const struct cm_event *event)
 {
-    struct channel_control *control = cm_connection->control;
+    struct channel_control *control = cm->control;
 
     switch (event->type) {
     case RDMA_CM_EVENT_DISCONNECTED:
         /* The kernel says the same for a process that has died. */
-        if (cm_connection->is_plain)
+        if (cm->is_plain)
             channel_control_lose_peer(control, -ESHUTDOWN);
         else
-            timer_start(&control->runtime->loop, &cm_connection->grace, GRACE_NS, had_no_goodbye);
+            timer_start(&control->runtime->loop, &cm->grace, GRACE_NS, had_no_goodbye);
         break;
     case RDMA_CM_EVENT_REJECTED:
     case RDMA_CM_EVENT_CONNECT_ERROR:
-        timer_start(&control->runtime->loop, &cm_connection->grace, cm_connection->is_plain ? 0 : GRACE_NS,
-                    had_no_goodbye);
+        timer_start(&control->runtime->loop, &cm->grace, cm->is_plain ? 0 : GRACE_NS, had_no_goodbye);
         break;
     case RDMA_CM_EVENT_UNREACHABLE:
         channel_control_lose_peer(control, -ETIMEDOUT);

@@ -1,4 +1,4 @@
-/* A call is one rdma_cm connection, from its request until its channel stops. The control thread's. */
+/* One rdma_cm connection, from its request until its channel stops. The control thread's. */
 #ifndef PEAL_RUNTIME_CONNECT_CM_CONNECTION_H
 #define PEAL_RUNTIME_CONNECT_CM_CONNECTION_H
 
@@ -15,7 +15,7 @@ struct cm_connection {
     bool is_plain;
     bool is_client;
     struct private_data private_data; /* a client's */
-    struct address *address;          /* likewise, while it meets */
+    struct address *address;          /* likewise, until the handshake is over */
     uint32_t choice;
     struct connect_request caller; /* a listener's */
     struct cm_proof proof;
@@ -29,15 +29,14 @@ struct cm_connection {
     struct timer grace;         /* for a goodbye that the disconnection overtook */
 };
 
-/* Gives it to a connection, which frees it by cm_hang_up(). */
-void cm_connection_begin(struct cm_connection *cm_connection, struct channel_control *control,
-                         int64_t timeout_ns);
-void cm_connection_free(struct cm_connection *cm_connection);
+/* Makes it the channel's carrier, which frees it as it hangs up. */
+void cm_connection_begin(struct cm_connection *cm, struct channel_control *control, int64_t timeout_ns);
+void cm_connection_free(struct cm_connection *cm);
 
 /* Connects the queue pair along rdma_cm's path. `peer` has a peal peer's MTU, and the read depth. */
-int cm_connection_wire(struct cm_connection *cm_connection, struct channel_control *control);
+int cm_connection_wire(struct cm_connection *cm, struct channel_control *control);
 /* Takes the peer's endpoint; NULL for a plain peer. */
-int cm_connection_agree(struct cm_connection *cm_connection, struct channel_control *control,
+int cm_connection_agree(struct cm_connection *cm, struct channel_control *control,
                         const struct endpoint *peer);
 
 /* The parameters of a request or a reply, without their private data. */
@@ -48,6 +47,6 @@ struct private_data cm_connection_plain_data(const struct cm_event *event);
 void cm_connection_hello_fields(struct wire *wire, uint32_t *mtu, struct private_data *data);
 
 /* Takes an event that has no part in setting up: each ends the channel, or means nothing. */
-void cm_connection_hear_end(struct cm_connection *cm_connection, const struct cm_event *event);
+void cm_connection_hear_end(struct cm_connection *cm, const struct cm_event *event);
 
 #endif

@@ -24,18 +24,18 @@ struct cm_answer {
 };
 
 /* Takes `data` alone for a plain peer, and else the WELCOME in `wire`. */
-static int fill_answer(struct cm_answer *answer, const struct cm_connection *cm_connection, struct wire *wire,
+static int fill_answer(struct cm_answer *answer, const struct cm_connection *cm, struct wire *wire,
                        const struct private_data *data, size_t capacity)
 {
-    if (cm_connection->is_plain) {
+    if (cm->is_plain) {
         answer->length = data ? (uint8_t)data->length : 0;
         if (data)
             memcpy(answer->bytes, data->bytes, data->length);
         return 0;
     }
 
-    const bool is_boxed = cm_connection->proof.session.is_open;
-    const int result = is_boxed ? proof_box_welcome(&cm_connection->proof, wire, answer->bytes, capacity)
+    const bool is_boxed = cm->proof.session.is_open;
+    const int result = is_boxed ? proof_box_welcome(&cm->proof, wire, answer->bytes, capacity)
                                 : wire_finish_into(wire, answer->bytes, capacity);
     answer->length = (uint8_t)(result < 0 ? 0 : is_boxed ? capacity : (size_t)result);
     return MIN(result, 0);
@@ -43,19 +43,18 @@ static int fill_answer(struct cm_answer *answer, const struct cm_connection *cm_
 
 static void reject(struct connect_request *caller, int cause, const struct private_data *data)
 {
-    struct cm_connection *cm_connection = container_of(caller, struct cm_connection, caller);
+    struct cm_connection *cm = container_of(caller, struct cm_connection, caller);
     struct cm_answer answer;
     struct wire wire;
 
     greeting_encode_refusal(&wire, cause, data,
-                            PEAL_PLAIN_REJECT_MAX -
-                                (cm_connection->proof.session.is_open ? SECRET_TAG_BYTES : 0));
-    (void)fill_answer(&answer, cm_connection, &wire, data, PEAL_PLAIN_REJECT_MAX);
-    (void)rdma_reject(cm_connection->cm_id.id, answer.bytes, answer.length);
-    cm_connection_free(cm_connection);
+                            PEAL_PLAIN_REJECT_MAX - (cm->proof.session.is_open ? SECRET_TAG_BYTES : 0));
+    (void)fill_answer(&answer, cm, &wire, data, PEAL_PLAIN_REJECT_MAX);
+    (void)rdma_reject(cm->cm_id.id, answer.bytes, answer.length);
+    cm_connection_free(cm);
 }
 
-static int reply(const struct cm_connection *cm_connection, const struct channel_control *control,
+static int reply(const struct cm_connection *cm, const struct channel_control *control,
                  const struct private_data *data)
 {
     struct rdma_conn_param parameters = cm_connection_parameters(control);
@@ -63,16 +62,16 @@ static int reply(const struct cm_connection *cm_connection, const struct channel
     struct wire wire;
 
     /* A plain client sets its queue pair by these, so they may not exceed what it offered. */
-    parameters.responder_resources = (uint8_t)MIN(parameters.responder_resources, cm_connection->peer_asks);
-    parameters.initiator_depth = (uint8_t)MIN(parameters.initiator_depth, cm_connection->peer.read_depth);
+    parameters.responder_resources = (uint8_t)MIN(parameters.responder_resources, cm->peer_asks);
+    parameters.initiator_depth = (uint8_t)MIN(parameters.initiator_depth, cm->peer.read_depth);
     greeting_encode(&wire, WIRE_WELCOME, &control->local, data);
 
-    const int result = fill_answer(&answer, cm_connection, &wire, data, PEAL_PLAIN_ACCEPT_MAX);
+    const int result = fill_answer(&answer, cm, &wire, data, PEAL_PLAIN_ACCEPT_MAX);
     if (result < 0)
         return result;
     parameters.private_data = answer.bytes;
     parameters.private_data_len = answer.length;
-    if (rdma_accept(cm_connection->cm_id.id, &parameters) != 0)
+    if (rdma_accept(cm->cm_id.id, &parameters) != 0)
         return error_is_shortage(errno)
                    ? refuse_errno("rdma_cm cannot send the reply")
                    : refuse(ECONNABORTED, "rdma_cm cannot send the reply: the client has given up");
@@ -82,30 +81,30 @@ static int reply(const struct cm_connection *cm_connection, const struct channel
 static int welcome(struct connect_request *caller, struct channel_control *control,
                    const struct connect_params *params)
 {
-    struct cm_connection *cm_connection = container_of(caller, struct cm_connection, caller);
-    int result = cm_connection_wire(cm_connection, control);
+    struct cm_connection *cm = container_of(caller, struct cm_connection, caller);
+    int result = cm_connection_wire(cm, control);
 
-    if (result == 0 && cm_connection->is_plain)
-        result = cm_connection_agree(cm_connection, control, NULL);
+    if (result == 0 && cm->is_plain)
+        result = cm_connection_agree(cm, control, NULL);
     if (result == 0)
-        result = reply(cm_connection, control, &params->private_data);
+        result = reply(cm, control, &params->private_data);
     if (result < 0)
         reject(caller, result, NULL);
     else
-        cm_connection_begin(cm_connection, control, params->options.timeout_ns);
+        cm_connection_begin(cm, control, params->options.timeout_ns);
     return result;
 }
 
 static void hear_client(struct cm_id *cm_id, const struct cm_event *event)
 {
-    struct cm_connection *cm_connection = container_of(cm_id, struct cm_connection, cm_id);
+    struct cm_connection *cm = container_of(cm_id, struct cm_connection, cm_id);
 
-    if (!cm_connection->control)
-        connect_request_dismiss(&cm_connection->caller, refuse(ECONNABORTED, "the request has ended"));
+    if (!cm->control)
+        connect_request_dismiss(&cm->caller, refuse(ECONNABORTED, "the request has ended"));
     else if (event->type != RDMA_CM_EVENT_ESTABLISHED)
-        cm_connection_hear_end(cm_connection, event);
-    else if (cm_connection->is_plain && cm_connection->control->handshake)
-        handshake_end(&cm_connection->handshake, 0);
+        cm_connection_hear_end(cm, event);
+    else if (cm->is_plain && cm->control->handshake)
+        handshake_end(&cm->handshake, 0);
 }
 
 /* The kernel takes a loopback address for a wildcard, and would let every interface in. */
@@ -123,11 +122,11 @@ static int check_destination(struct rdma_cm_id *listening, struct rdma_cm_id *id
 }
 
 /* Returns -EAGAIN if it was a challenge, whose answer is then in `wire`. */
-static int read_hello(struct cm_backend *backend, struct cm_connection *cm_connection,
-                      const struct cm_event *event, struct wire *wire)
+static int read_hello(struct cm_backend *backend, struct cm_connection *cm, const struct cm_event *event,
+                      struct wire *wire)
 {
     const struct secret *secret = backend->listener->params.runtime->secret;
-    struct private_data *data = &cm_connection->caller.private_data;
+    struct private_data *data = &cm->caller.private_data;
     int result = wire_start_decoding(wire, WIRE_ANY, event->data, event->length);
 
     *data = (struct private_data){0};
@@ -136,17 +135,15 @@ static int read_hello(struct cm_backend *backend, struct cm_connection *cm_conne
         return result < 0 ? result : -EAGAIN;
     }
     if (secret) {
-        result = proof_unbox_request(&cm_connection->proof, backend->tickets, event, &cm_connection->peer.mtu,
-                                     data);
+        result = proof_unbox_request(&cm->proof, backend->tickets, event, &cm->peer.mtu, data);
     } else if (result == 0 && wire->type == WIRE_CHALLENGE) {
         result = refuse_challenge();
     } else if (result == 0 && (result = wire_check_type(wire, WIRE_CM_HELLO)) == 0) {
-        cm_connection_hello_fields(wire, &cm_connection->peer.mtu, data);
+        cm_connection_hello_fields(wire, &cm->peer.mtu, data);
         result = wire_finish_decoding(wire);
     }
-    return result < 0
-               ? result
-               : nic_endpoint_check(&(struct nic_endpoint){.mtu = cm_connection->peer.mtu, .max_message = 1});
+    return result < 0 ? result
+                      : nic_endpoint_check(&(struct endpoint){.nic.mtu = cm->peer.mtu, .max_message = 1});
 }
 
 static void hear_request(struct cm_id *cm_id, const struct cm_event *event)
@@ -161,33 +158,33 @@ static void hear_request(struct cm_id *cm_id, const struct cm_event *event)
     if (event->type != RDMA_CM_EVENT_CONNECT_REQUEST)
         return;
 
-    struct cm_connection *cm_connection = malloc(sizeof *cm_connection);
-    if (!cm_connection) {
+    struct cm_connection *cm = malloc(sizeof *cm);
+    if (!cm) {
         rdma_destroy_id(event->id);
         return;
     }
-    *cm_connection = (struct cm_connection){.cm_id = {event->id, hear_client},
-                                            .is_plain = listener->params.options.flags & PEAL_PLAIN_PEER,
-                                            .caller = {welcome, reject, listener,
-                                                       .private_data = cm_connection_plain_data(event),
-                                                       .route = cm_route_of(event->id)},
-                                            .peer.read_depth = event->peer_serves,
-                                            .peer_asks = event->peer_asks};
-    event->id->context = &cm_connection->cm_id;
-    address_describe_peer(SCHEME_CM, rdma_get_peer_addr(event->id), cm_connection->caller.peer);
+    *cm = (struct cm_connection){.cm_id = {event->id, hear_client},
+                                 .is_plain = listener->params.options.flags & PEAL_PLAIN_PEER,
+                                 .caller = {welcome, reject, listener,
+                                            .private_data = cm_connection_plain_data(event),
+                                            .route = cm_route_of(event->id)},
+                                 .peer.read_depth = event->peer_serves,
+                                 .peer_asks = event->peer_asks};
+    event->id->context = &cm->cm_id;
+    address_describe_peer(SCHEME_CM, rdma_get_peer_addr(event->id), cm->caller.peer);
 
     int result = check_destination(cm_id->id, event->id);
-    if (result == 0 && !cm_connection->is_plain)
-        result = read_hello(backend, cm_connection, event, &wire);
+    if (result == 0 && !cm->is_plain)
+        result = read_hello(backend, cm, event, &wire);
     if (result == 0 && listener->ready_fd < 0)
-        result = connect_params_follow_route(&listener->params, cm_connection->caller.route);
+        result = connect_params_follow_route(&listener->params, cm->caller.route);
     if (result == -EAGAIN) {
         (void)rdma_reject(event->id, wire.bytes, (uint8_t)wire_finish_encoding(&wire));
-        cm_connection_free(cm_connection);
+        cm_connection_free(cm);
     } else if (result < 0) {
-        reject(&cm_connection->caller, result, NULL);
+        reject(&cm->caller, result, NULL);
     } else {
-        connect_request_arrive(&cm_connection->caller);
+        connect_request_arrive(&cm->caller);
     }
 }
 

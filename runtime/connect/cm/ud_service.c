@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "runtime/connect/cm/ud_qp.h"
+#include "runtime/control/heartbeat.h"
 #include "verbs/base/error.h"
 
 struct ud_service {
@@ -20,6 +21,7 @@ struct ud_peer {
     struct ud_service *service;
     struct ibv_ah *address;
     uint32_t qp_number;
+    bool was_heard; /* since the last beat */
 };
 
 static void send_to(const struct ud_peer *ud_peer, struct datagram *datagram)
@@ -38,7 +40,7 @@ static void send_to(const struct ud_peer *ud_peer, struct datagram *datagram)
 void ud_peer_tell(struct ud_peer *ud_peer, const struct channel_control *control, enum ud_message_kind kind)
 {
     struct datagram datagram = {.to_address = control->peer_address,
-                                .message = {kind, .from_address = control->local.nic.address}};
+                                .message = {kind, .from_address = control->local.address}};
 
     if (kind == UD_READY)
         datagram.message.endpoint = control->local;
@@ -64,21 +66,35 @@ static void ud_peer_free(struct ud_peer *ud_peer)
     free(ud_peer);
 }
 
-static void beat(struct peer *peer, bool is_lost)
+static bool has_beaten(struct peer *peer)
 {
     struct ud_peer *ud_peer = container_of(peer, struct ud_peer, peer);
 
-    /* This makes room for the next send, however many UD peers there are. */
+    /* This also makes room for the next send, however many peers there are. */
     ud_service_catch_up(ud_peer->service);
-    if (list_is_empty(&peer->channels)) {
-        if (ud_qp_is_idle(&ud_peer->service->port) || is_lost)
-            ud_peer_free(ud_peer);
-    } else if (is_lost && !peer->heard) {
-        list_for_each (node, &peer->channels)
-            channel_control_lose_peer(container_of(node, struct channel_control, among_peers), -EHOSTDOWN);
-    } else {
+
+    const bool was_heard = ud_peer->was_heard;
+    ud_peer->was_heard = false;
+    return was_heard;
+}
+
+/* A peer without channels is freed once no send can still need its address handle. */
+static void beat(struct peer *peer)
+{
+    struct ud_peer *ud_peer = container_of(peer, struct ud_peer, peer);
+
+    if (!list_is_empty(&peer->channels))
         send_to(ud_peer, &(struct datagram){.message.kind = UD_BEAT});
-    }
+    else if (ud_qp_is_idle(&ud_peer->service->port))
+        ud_peer_free(ud_peer);
+}
+
+static void give_up(struct peer *peer)
+{
+    list_for_each (node, &peer->channels)
+        channel_control_lose_peer(container_of(node, struct channel_control, among_peers), -EHOSTDOWN);
+    if (list_is_empty(&peer->channels))
+        ud_peer_free(container_of(peer, struct ud_peer, peer));
 }
 
 static int ud_peer_make(struct ud_service *service, const struct nic_path *path, const struct endpoint *peer,
@@ -89,16 +105,17 @@ static int ud_peer_make(struct ud_service *service, const struct nic_path *path,
 
     if (!ud_peer)
         return refuse(ENOMEM, "no memory to keep track of a peer");
-    *ud_peer = (struct ud_peer){.peer = {.beat = beat, .id = peer->runtime},
-                                .service = service,
-                                .address = ibv_create_ah(service->port.domain->pd, &address),
-                                .qp_number = peer->nic.datagram_qp};
+    *ud_peer =
+        (struct ud_peer){.peer = {has_beaten, beat, give_up, peer->runtime, .poller = PEER_ON_ANY_POLLER},
+                         .service = service,
+                         .address = ibv_create_ah(service->port.domain->pd, &address),
+                         .qp_number = peer->nic.datagram_qp};
     if (!ud_peer->address) {
         free(ud_peer);
         return domain_refuse(service->port.domain, "an address handle");
     }
     list_append(&service->ud_peers, &ud_peer->node);
-    heartbeat_add(&service->runtime->heartbeat, &ud_peer->peer);
+    heartbeat_watch(service->runtime, &ud_peer->peer);
     *made = ud_peer;
     return 0;
 }
@@ -111,7 +128,7 @@ int ud_peer_join(struct ud_service *service, struct channel_control *control, co
 
     if (!ud_peer)
         return result;
-    ud_peer->peer.heard = true;
+    ud_peer->was_heard = true;
     list_append(&ud_peer->peer.channels, &control->among_peers);
     *joined = ud_peer;
     return 0;
@@ -132,11 +149,11 @@ static void hear(struct ud_qp *port, const uint8_t *bytes, size_t length)
 
     struct ud_peer *ud_peer = ud_peer_find(service, &datagram.message.from, datagram.from_qp);
     if (ud_peer)
-        ud_peer->peer.heard = true;
+        ud_peer->was_heard = true;
 
     struct channel_control *control =
         datagram.message.kind == UD_BEAT ? NULL : channel_control_at(service->runtime, datagram.to_address);
-    if (control && control->call)
+    if (control)
         service->hear(control, &datagram.message);
 }
 

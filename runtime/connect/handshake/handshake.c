@@ -1,104 +1,9 @@
-/* What all handshakes share: their arguments, on the calling thread, and their end, on the control thread. */
+/* The deadline and the end of a handshake, whatever carries it. Runs on the control thread. */
 #include "runtime/connect/handshake/handshake.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #include "verbs/base/error.h"
-#include "verbs/net/users.h"
-
-static size_t private_data_limit(const struct peal_channel_options *options, enum role role)
-{
-    if (!(options->flags & PEAL_PLAIN_PEER))
-        return PEAL_PRIVATE_MAX;
-    return role == ROLE_CLIENT ? PEAL_PLAIN_REQUEST_MAX : PEAL_PLAIN_ACCEPT_MAX;
-}
-
-static int check_user_options(const struct peal_channel_options *options, enum role role, bool on_shm)
-{
-    const bool admits = options->admit_users || options->admit_groups;
-
-    if (!on_shm && (admits || options->listener_user))
-        return refuse(EINVAL, "admit_users, admit_groups and listener_user need a shm:// address: a network "
-                              "tells no user. Use secret_file there");
-    if (role == ROLE_CLIENT && admits)
-        return refuse(EINVAL, "admit_users and admit_groups are for a listener; a client has listener_user");
-    if (role == ROLE_LISTENER && options->listener_user)
-        return refuse(EINVAL, "listener_user is for a client; a listener has admit_users and admit_groups");
-    return 0;
-}
-
-int connect_params_read_options(struct connect_params *params, enum role role,
-                                const struct peal_channel_options *given)
-{
-    const struct peal_runtime *runtime = params->runtime;
-    const struct peal_channel_options *options = &params->options;
-    const bool on_shm = params->address.scheme == SCHEME_SHM;
-    int result = channel_options_read(&params->options, given, &runtime->config);
-
-    if (result < 0 ||
-        (result = private_data_read(&params->private_data, options->private_data, options->private_length,
-                                    private_data_limit(options, role))) < 0 ||
-        (result = check_user_options(options, role, on_shm)) < 0 ||
-        (result = channel_control_domain(runtime, options, on_shm, &params->domain)) < 0)
-        return result;
-    if (!on_shm && params->domain->index == DOMAIN_SHM)
-        return refuse(ENODEV, "rdma:// and cm:// need an RDMA device, and this runtime has none: %s",
-                      runtime->config.provider == PEAL_PROVIDER_SHM
-                          ? "its provider is shm"
-                          : "no device had an active port; on one host, use shm://NAME");
-    if (!on_shm && options->flags & PEAL_SAME_HOST)
-        return refuse(EINVAL, "PEAL_SAME_HOST asks for shm, and the address for a NIC");
-    if (params->address.scheme != SCHEME_CM && options->flags & PEAL_PLAIN_PEER)
-        return refuse(EINVAL, "PEAL_PLAIN_PEER needs a cm:// address");
-    if (runtime->secret && options->flags & PEAL_PLAIN_PEER)
-        return refuse(EINVAL, "this runtime has a secret_file, and a PEAL_PLAIN_PEER can prove no secret: "
-                              "give it a runtime of its own");
-    if (params->address.scheme == SCHEME_CM &&
-        (options->transport.send_psn || options->transport.receive_psn))
-        return refuse(EINVAL,
-                      "rdma_cm chooses the PSNs: leave send_psn and receive_psn unset, or use rdma://");
-    return channel_control_check_options(runtime, options, params->domain);
-}
-
-int connect_params_read(struct connect_params *params, struct peal_runtime *runtime, enum role role,
-                        const char *text, const struct peal_channel_options *given)
-{
-    int result = runtime_check_may_block(runtime);
-
-    params->runtime = runtime;
-    if (result < 0 || (result = address_parse(&params->address, text)) < 0 ||
-        (result = connect_params_read_options(params, role, given)) < 0 ||
-        (params->options.listener_user &&
-         (result = user_look_up(params->options.listener_user, &params->address.user)) < 0))
-        return result;
-    return address_resolve(&params->address);
-}
-
-static bool is_on_route(const struct cm_route *route, const struct domain *domain)
-{
-    return !*route->device ||
-           (strcmp(route->device, domain_name(domain)) == 0 && route->port == domain->port);
-}
-
-int route_check(struct cm_route route, const struct domain *domain)
-{
-    if (!is_on_route(&route, domain))
-        return refuse(ENETUNREACH, "the route is by %s port %u, and the channel's domain is on %s port %u",
-                      route.device, route.port, domain_name(domain), domain->port);
-    return 0;
-}
-
-int connect_params_follow_route(struct connect_params *params, struct cm_route route)
-{
-    const struct domains *domains = &params->runtime->set.domains;
-
-    if (*route.device && params->options.domain == 0)
-        for (uint32_t i = domains_count(domains) - 1; i > DOMAIN_SHM; i--)
-            if (is_on_route(&route, &domains->all[i]))
-                params->domain = &domains->all[i];
-    return route_check(route, params->domain);
-}
 
 void async_result_init(struct async_result *outcome)
 {
@@ -130,6 +35,7 @@ void handshake_begin(struct handshake *handshake, struct channel_control *contro
 {
     handshake->control = control;
     control->handshake = handshake;
+    control->cut_handshake_short = handshake_cut_short;
     timer_start(&control->runtime->loop, &handshake->deadline, timeout_ns, expire);
 }
 
@@ -145,7 +51,7 @@ void handshake_end(struct handshake *handshake, int result)
     }
     control->handshake = NULL;
     if (result == 0) {
-        channel_control_start(control);
+        channel_start(control);
     } else {
         runtime_lock(control->runtime);
         channel_control_fail(control, result);

@@ -1,44 +1,12 @@
 /*
- * A handshake is a channel's handshake through an address, from when the channel exists until it starts or
+ * A channel's handshake through an address, from when the channel exists until it starts or
  * fails. The control thread runs it. What carries it, a socket or rdma_cm, embeds it.
  */
 #ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_HANDSHAKE_H
 #define PEAL_RUNTIME_CONNECT_HANDSHAKE_HANDSHAKE_H
 
-#include "runtime/connect/handshake/address.h"
-#include "runtime/control/channel_control.h"
-
-/* What either side has read from its arguments. */
-struct connect_params {
-    struct peal_runtime *runtime;
-    struct address address;
-    struct peal_channel_options options;
-    struct private_data private_data;
-    const struct domain *domain;
-};
-
-enum role {
-    ROLE_CLIENT,
-    ROLE_LISTENER,
-};
-
-/* Reads the options, for the address that is in the plan already. */
-int connect_params_read_options(struct connect_params *params, enum role role,
-                                const struct peal_channel_options *given);
-/* Reads both, and resolves the address. */
-int connect_params_read(struct connect_params *params, struct peal_runtime *runtime, enum role role,
-                        const char *text, const struct peal_channel_options *given);
-
-/* The port by which rdma_cm reaches a peer. It goes by name, since librdmacm has a context of its own. */
-struct cm_route {
-    char device[IBV_SYSFS_NAME_MAX]; /* empty for any other carrier */
-    uint8_t port;
-};
-
-/* Refuses a domain that is off the route. */
-int route_check(struct cm_route route, const struct domain *domain);
-/* Moves the plan to the first domain on the route, unless its options name one. Then checks it. */
-int connect_params_follow_route(struct connect_params *params, struct cm_route route);
+#include "runtime/connect/handshake/join.h"
+#include "runtime/connect/handshake/params.h"
 
 /* A result that the control thread hands to a waiting thread, with its message. */
 struct async_result {
@@ -68,13 +36,11 @@ struct handshake {
 void handshake_begin(struct handshake *handshake, struct channel_control *control, int64_t timeout_ns);
 /* Starts the channel, or fails it with `result`, whose message is set. */
 void handshake_end(struct handshake *handshake, int result);
-/* Ends a connection's handshake, if it has one: well if the peer has said enough by now. */
+/* Ends a channel's handshake, if it has one: well if the peer has said enough by now. */
 void handshake_cut_short(struct channel_control *control);
 
-/* A client's carrier. It begins a handshake for the connection, or refuses. */
+/* A client's carrier. It begins a handshake for the channel, or refuses. */
 typedef int dialer(const struct connect_params *params, struct channel_control *control,
                    struct async_result *outcome);
-/* In dial.c. */
-dialer dial_socket;
 
 #endif

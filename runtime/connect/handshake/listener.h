@@ -64,7 +64,5 @@ void connect_requests_dismiss_all(struct peal_listener *listener);
 
 /* A listener's carrier. It fills in `address` and `backend`, or refuses. */
 typedef int backend_opener(struct peal_listener *listener);
-/* In answer.c. */
-backend_opener listen_on_socket;
 
 #endif

@@ -4,8 +4,8 @@
 
 #include "ring/base/clock.h"
 #include "runtime/connect/handshake/greeting.h"
-#include "runtime/connect/handshake/handshake.h"
 #include "runtime/connect/socket/control_socket.h"
+#include "runtime/connect/socket/socket.h"
 #include "verbs/base/error.h"
 #include "verbs/net/users.h"
 
@@ -46,8 +46,7 @@ static void say_ready(struct timer *timer)
 {
     struct dial *dial = container_of(timer, struct dial, retry);
     struct channel_control *control = dial->handshake.control;
-    /* A shm channel hears of its peer's end through its link. */
-    const bool needs_control_socket = dial->address.scheme != SCHEME_SHM;
+    const bool needs_control_socket = !control->channel->connection.provider->watches_peers;
     struct control_socket *control_socket =
         needs_control_socket ? control_socket_find(control, SIDE_DIALED) : NULL;
 
@@ -77,7 +76,7 @@ static void hear_welcome(struct watch *watch)
         return;
     private_data_keep(control, &data);
     if (result == 0)
-        result = channel_control_join(control, &peer);
+        result = channel_join(control, &peer);
     if (result == 0)
         say_ready(&dial->retry);
     else
@@ -130,7 +129,7 @@ static int begin_greeting(struct dial *dial)
     int result = dial->address.scheme == SCHEME_SHM ? peer_check_user(fd, dial->address.user) : 0;
 
     if (result == 0 && socket_route(fd, &route))
-        result = channel_control_take_route(control, &route);
+        result = channel_take_route(control, &route);
     if (result < 0)
         return result;
     return control->runtime->secret ? challenge(dial) : say_hello(dial);
@@ -231,7 +230,7 @@ int dial_socket(const struct connect_params *params, struct channel_control *con
                           .address = params->address,
                           .private_data = params->private_data,
                           .watch.fd = -1};
-    control->peer_user = params->address.user;
+    control->channel->connection.peer_user = params->address.user;
     handshake_begin(&dial->handshake, control, params->options.timeout_ns);
     try_choices(dial, EHOSTUNREACH);
     return 0;

@@ -2,8 +2,9 @@
 #ifndef PEAL_RUNTIME_CONNECT_SOCKET_CONTROL_RECORD_H
 #define PEAL_RUNTIME_CONNECT_SOCKET_CONTROL_RECORD_H
 
-#include <endian.h>
-#include <stdint.h>
+#include <string.h>
+
+#include "verbs/net/wire.h"
 
 enum control_record_kind {
     CONTROL_RECORD_BEAT = 1,
@@ -20,18 +21,36 @@ struct control_record {
 };
 
 struct control_record_bytes {
-    uint32_t words[3];
+    uint8_t bytes[3 * sizeof(uint32_t)];
 };
+
+static inline void control_record_fields(struct wire *wire, struct control_record *record)
+{
+    wire_u32(wire, &record->kind);
+    wire_u32(wire, &record->to);
+    wire_u32(wire, &record->from);
+}
 
 static inline struct control_record_bytes control_record_encode(enum control_record_kind kind, uint32_t to,
                                                                 uint32_t from)
 {
-    return (struct control_record_bytes){{htobe32(kind), htobe32(to), htobe32(from)}};
+    struct control_record_bytes encoded;
+    struct wire wire;
+
+    wire_start_encoding_bare(&wire);
+    control_record_fields(&wire, &(struct control_record){kind, to, from});
+    memcpy(&encoded, wire.bytes, sizeof encoded);
+    return encoded;
 }
 
-static inline struct control_record control_record_decode(struct control_record_bytes bytes)
+static inline struct control_record control_record_decode(struct control_record_bytes encoded)
 {
-    return (struct control_record){be32toh(bytes.words[0]), be32toh(bytes.words[1]), be32toh(bytes.words[2])};
+    struct control_record record = {0};
+    struct wire wire;
+
+    wire_start_decoding_bare(&wire, &encoded, sizeof encoded);
+    control_record_fields(&wire, &record);
+    return record;
 }
 
 #endif

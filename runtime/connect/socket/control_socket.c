@@ -7,6 +7,7 @@
 
 #include "runtime/connect/handshake/handshake.h"
 #include "runtime/connect/socket/control_record.h"
+#include "runtime/control/heartbeat.h"
 #include "verbs/base/error.h"
 
 enum {
@@ -22,6 +23,7 @@ struct control_socket {
     struct peal_runtime *runtime;
     enum control_socket_side side;
     bool is_confirmed;
+    bool has_read; /* a record, since the last beat */
     struct watch watch;
     /* The start of a record that has come in part. */
     uint8_t partial[sizeof(struct control_record_bytes)];
@@ -32,41 +34,46 @@ struct control_socket {
     struct timer flush;
 };
 
-static void attach(struct control_socket *control_socket, struct channel_control *control)
+static void catch_up(struct channel_control *control);
+static void hang_up(struct channel_control *control);
+
+static void attach(struct control_socket *socket, struct channel_control *control)
 {
-    control->control_socket = control_socket;
-    list_append(&control_socket->peer.channels, &control->among_peers);
+    static const struct carrier carrier = {.catch_up = catch_up, .hang_up = hang_up};
+
+    control->carrier = &carrier;
+    control->carrier_state = socket;
+    list_append(&socket->peer.channels, &control->among_peers);
 }
 
 static void detach(struct channel_control *control)
 {
-    control->control_socket = NULL;
+    control->carrier = control->carrier_state = NULL;
     list_remove(&control->among_peers);
 }
 
-static void end(struct control_socket *control_socket, int cause)
+static void end(struct control_socket *socket, int cause)
 {
-    list_for_each (node, &control_socket->peer.channels) {
+    list_for_each (node, &socket->peer.channels) {
         struct channel_control *control = container_of(node, struct channel_control, among_peers);
         detach(control);
         channel_control_lose_peer(control, cause);
     }
-    timer_cancel(&control_socket->flush);
-    list_remove(&control_socket->peer.node);
-    list_remove(&control_socket->node);
-    loop_unwatch(&control_socket->runtime->loop, &control_socket->watch);
+    timer_cancel(&socket->flush);
+    list_remove(&socket->peer.node);
+    list_remove(&socket->node);
+    loop_unwatch(&socket->runtime->loop, &socket->watch);
     /* Closing with bytes unread would reset the connection, and lose the goodbyes that are on their way. */
-    (void)recv(control_socket->watch.fd, NULL, UNSENT_MAX, MSG_DONTWAIT | MSG_TRUNC);
-    socket_close(control_socket->watch.fd);
-    free(control_socket->unsent);
-    free(control_socket);
+    (void)recv(socket->watch.fd, NULL, UNSENT_MAX, MSG_DONTWAIT | MSG_TRUNC);
+    socket_close(socket->watch.fd);
+    free(socket->unsent);
+    free(socket);
 }
 
-static void end_if_unused(struct control_socket *control_socket)
+static void end_if_unused(struct control_socket *socket)
 {
-    if (control_socket->side == SIDE_DIALED && list_is_empty(&control_socket->peer.channels) &&
-        control_socket->unsent_bytes == 0)
-        end(control_socket, 0);
+    if (socket->side == SIDE_DIALED && list_is_empty(&socket->peer.channels) && socket->unsent_bytes == 0)
+        end(socket, 0);
 }
 
 static void flush_again(struct timer *timer);
@@ -75,153 +82,156 @@ static void flush_again(struct timer *timer);
  * Returns how many bytes are done with. A broken socket is left for the reader to find, since what the peer
  * sent last is still to be heard.
  */
-static size_t send_some(const struct control_socket *control_socket, const void *bytes, size_t length)
+static size_t send_some(const struct control_socket *socket, const void *bytes, size_t length)
 {
-    const ssize_t count = send(control_socket->watch.fd, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL);
+    const ssize_t count = send(socket->watch.fd, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL);
 
     if (count >= 0)
         return (size_t)count;
     return errno == EAGAIN || error_is_shortage(errno) ? 0 : length;
 }
 
-static void flush(struct control_socket *control_socket)
+static void flush(struct control_socket *socket)
 {
-    const size_t done = send_some(control_socket, control_socket->unsent, control_socket->unsent_bytes);
+    const size_t done = send_some(socket, socket->unsent, socket->unsent_bytes);
 
-    control_socket->unsent_bytes -= done;
-    memmove(control_socket->unsent, control_socket->unsent + done, control_socket->unsent_bytes);
-    if (control_socket->unsent_bytes > 0)
-        timer_start(&control_socket->runtime->loop, &control_socket->flush, FLUSH_RETRY_NS, flush_again);
+    socket->unsent_bytes -= done;
+    memmove(socket->unsent, socket->unsent + done, socket->unsent_bytes);
+    if (socket->unsent_bytes > 0)
+        timer_start(&socket->runtime->loop, &socket->flush, FLUSH_RETRY_NS, flush_again);
 }
 
 static void flush_again(struct timer *timer)
 {
-    struct control_socket *control_socket = container_of(timer, struct control_socket, flush);
+    struct control_socket *socket = container_of(timer, struct control_socket, flush);
 
-    flush(control_socket);
-    end_if_unused(control_socket);
+    flush(socket);
+    end_if_unused(socket);
 }
 
 /* It allocates only behind a full socket, so that a shortage of memory does not end healthy channels. */
-static void say(struct control_socket *control_socket, struct control_record_bytes record)
+static void say(struct control_socket *socket, struct control_record_bytes record)
 {
-    const bool was_empty = control_socket->unsent_bytes == 0;
-    const size_t done = was_empty ? send_some(control_socket, &record, sizeof record) : 0;
+    const bool was_empty = socket->unsent_bytes == 0;
+    const size_t done = was_empty ? send_some(socket, &record, sizeof record) : 0;
     const size_t left = sizeof record - done;
 
     if (left == 0)
         return;
 
-    uint8_t *unsent = control_socket->unsent_bytes < UNSENT_MAX
-                          ? realloc(control_socket->unsent, control_socket->unsent_bytes + left)
-                          : NULL;
+    uint8_t *unsent =
+        socket->unsent_bytes < UNSENT_MAX ? realloc(socket->unsent, socket->unsent_bytes + left) : NULL;
     if (!unsent) {
-        shutdown(control_socket->watch.fd, SHUT_RDWR);
+        shutdown(socket->watch.fd, SHUT_RDWR);
         return;
     }
-    memcpy(unsent + control_socket->unsent_bytes, (const uint8_t *)&record + done, left);
-    control_socket->unsent = unsent;
-    control_socket->unsent_bytes += left;
+    memcpy(unsent + socket->unsent_bytes, (const uint8_t *)&record + done, left);
+    socket->unsent = unsent;
+    socket->unsent_bytes += left;
     if (was_empty)
-        timer_start(&control_socket->runtime->loop, &control_socket->flush, FLUSH_RETRY_NS, flush_again);
+        timer_start(&socket->runtime->loop, &socket->flush, FLUSH_RETRY_NS, flush_again);
 }
 
-static struct control_record_bytes farewell_of(const struct channel_control *control)
+static struct control_record_bytes goodbye_of(const struct channel_control *control)
 {
     return control_record_encode(load_relaxed(&control->channel->cause) == 0 ? CONTROL_RECORD_GOODBYE
                                                                              : CONTROL_RECORD_FAILED,
-                                 control->peer_address, control->local.nic.address);
+                                 control->peer_address, control->local.address);
 }
 
-static bool has_unread(const struct control_socket *control_socket)
+/* It is not the peer's fault if this thread has been too busy to read. */
+static bool has_beaten(struct peer *peer)
 {
+    struct control_socket *socket = container_of(peer, struct control_socket, peer);
+    const bool has_read = socket->has_read;
     uint8_t byte;
 
-    return recv(control_socket->watch.fd, &byte, sizeof byte, MSG_DONTWAIT | MSG_PEEK) > 0;
+    socket->has_read = false;
+    return has_read || recv(socket->watch.fd, &byte, sizeof byte, MSG_DONTWAIT | MSG_PEEK) > 0;
 }
 
-static void beat(struct peer *peer, bool is_lost)
+static void beat(struct peer *peer)
 {
-    struct control_socket *control_socket = container_of(peer, struct control_socket, peer);
+    struct control_socket *socket = container_of(peer, struct control_socket, peer);
 
-    /* It is not the peer's fault if this thread has been too busy to read. */
-    if (is_lost && !has_unread(control_socket))
-        end(control_socket, -EHOSTDOWN);
-    else if (control_socket->unsent_bytes == 0)
-        say(control_socket, control_record_encode(CONTROL_RECORD_BEAT, 0, 0));
+    if (socket->unsent_bytes == 0)
+        say(socket, control_record_encode(CONTROL_RECORD_BEAT, 0, 0));
 }
 
-static void take_join(struct control_socket *control_socket, uint32_t to, uint32_t from)
+static void give_up(struct peer *peer)
 {
-    struct channel_control *control = channel_control_at(control_socket->runtime, to);
+    end(container_of(peer, struct control_socket, peer), -EHOSTDOWN);
+}
 
-    runtime_lock(control_socket->runtime);
-    const bool is_theirs = control && runtime_id_equal(&control->peer, &control_socket->peer.id) &&
-                           control->peer_address == from;
-    runtime_unlock(control_socket->runtime);
+static void take_join(struct control_socket *socket, uint32_t to, uint32_t from)
+{
+    struct channel_control *control = channel_control_at(socket->runtime, to);
+
+    runtime_lock(socket->runtime);
+    const bool is_theirs =
+        control && runtime_id_equal(&control->peer, &socket->peer.id) && control->peer_address == from;
+    runtime_unlock(socket->runtime);
     if (is_theirs && control->handshake && control->handshake->awaits_control_socket) {
-        attach(control_socket, control);
+        attach(socket, control);
         handshake_end(control->handshake, 0);
     } else {
         /* It ended while the JOIN was on its way. */
-        say(control_socket,
-            is_theirs ? farewell_of(control) : control_record_encode(CONTROL_RECORD_FAILED, from, to));
+        say(socket, is_theirs ? goodbye_of(control) : control_record_encode(CONTROL_RECORD_FAILED, from, to));
     }
 }
 
-static void take_farewell(const struct control_socket *control_socket, uint32_t to, uint32_t from, int cause)
+static void take_goodbye(const struct control_socket *socket, uint32_t to, uint32_t from, int cause)
 {
-    struct channel_control *control = channel_control_at(control_socket->runtime, to);
+    struct channel_control *control = channel_control_at(socket->runtime, to);
 
-    if (control && control->control_socket == control_socket && control->peer_address == from) {
+    if (control && control->carrier_state == socket && control->peer_address == from) {
         detach(control);
         channel_control_lose_peer(control, cause);
     }
 }
 
 /* Kinds that a later release adds are skipped. */
-static void take(struct control_socket *control_socket, struct control_record record)
+static void take(struct control_socket *socket, struct control_record record)
 {
-    control_socket->peer.heard = true;
+    socket->has_read = true;
     if (record.kind == CONTROL_RECORD_BEAT)
-        control_socket->is_confirmed = true;
+        socket->is_confirmed = true;
     else if (record.kind == CONTROL_RECORD_JOIN)
-        take_join(control_socket, record.to, record.from);
+        take_join(socket, record.to, record.from);
     else if (record.kind == CONTROL_RECORD_GOODBYE || record.kind == CONTROL_RECORD_FAILED)
-        take_farewell(control_socket, record.to, record.from,
-                      record.kind == CONTROL_RECORD_GOODBYE ? -ESHUTDOWN : -ECONNRESET);
+        take_goodbye(socket, record.to, record.from,
+                     record.kind == CONTROL_RECORD_GOODBYE ? -ESHUTDOWN : -ECONNRESET);
 }
 
 /* Returns what recv() did. */
-static ssize_t read_some(struct control_socket *control_socket)
+static ssize_t read_some(struct control_socket *socket)
 {
     struct control_record_bytes records[RECORDS_PER_READ];
-    uint8_t *bytes = memcpy(records, control_socket->partial, control_socket->partial_bytes);
-    const ssize_t count = recv(control_socket->watch.fd, bytes + control_socket->partial_bytes,
-                               sizeof records - control_socket->partial_bytes, MSG_DONTWAIT);
+    uint8_t *bytes = memcpy(records, socket->partial, socket->partial_bytes);
+    const ssize_t count = recv(socket->watch.fd, bytes + socket->partial_bytes,
+                               sizeof records - socket->partial_bytes, MSG_DONTWAIT);
 
     if (count <= 0)
         return count;
 
-    const size_t length = control_socket->partial_bytes + (size_t)count;
+    const size_t length = socket->partial_bytes + (size_t)count;
     for (size_t i = 0; i < length / sizeof *records; i++)
-        take(control_socket, control_record_decode(records[i]));
-    control_socket->partial_bytes = length % sizeof *records;
-    memcpy(control_socket->partial, bytes + length - control_socket->partial_bytes,
-           control_socket->partial_bytes);
+        take(socket, control_record_decode(records[i]));
+    socket->partial_bytes = length % sizeof *records;
+    memcpy(socket->partial, bytes + length - socket->partial_bytes, socket->partial_bytes);
     return count;
 }
 
-void control_socket_hear(struct control_socket *control_socket)
+void control_socket_hear(struct control_socket *socket)
 {
     ssize_t count = 1;
 
     for (int left = READS_MAX; left > 0 && count > 0; left--)
-        count = read_some(control_socket);
+        count = read_some(socket);
     if (count == 0 || (count < 0 && errno != EAGAIN))
-        end(control_socket, -ECONNRESET);
+        end(socket, -ECONNRESET);
     else
-        end_if_unused(control_socket);
+        end_if_unused(socket);
 }
 
 static void hear(struct watch *watch)
@@ -233,62 +243,70 @@ struct control_socket *control_socket_find(const struct channel_control *control
                                            enum control_socket_side side)
 {
     list_for_each (node, &control->runtime->control_sockets) {
-        struct control_socket *control_socket = container_of(node, struct control_socket, node);
-        if (control_socket->side == side && runtime_id_equal(&control_socket->peer.id, &control->peer))
-            return control_socket;
+        struct control_socket *socket = container_of(node, struct control_socket, node);
+        if (socket->side == side && runtime_id_equal(&socket->peer.id, &control->peer))
+            return socket;
     }
     return NULL;
 }
 
-bool control_socket_is_confirmed(const struct control_socket *control_socket)
+bool control_socket_is_confirmed(const struct control_socket *socket)
 {
-    return control_socket->is_confirmed;
+    return socket->is_confirmed;
 }
 
 int control_socket_open(struct channel_control *control, int *fd, enum control_socket_side side)
 {
     struct peal_runtime *runtime = control->runtime;
-    struct control_socket *control_socket = malloc(sizeof *control_socket);
+    struct control_socket *socket = malloc(sizeof *socket);
 
-    if (!control_socket)
+    if (!socket)
         return refuse(ENOMEM, "no memory to keep track of a peer");
-    *control_socket = (struct control_socket){
-        .peer = {.beat = beat, .id = control->peer}, .runtime = runtime, .side = side, .watch = {*fd, hear}};
+    *socket = (struct control_socket){
+        .peer = {has_beaten, beat, give_up, control->peer, .poller = PEER_ON_ANY_POLLER},
+        .has_read = true,
+        .runtime = runtime,
+        .side = side,
+        .watch = {*fd, hear}};
 
-    const int result = loop_watch(&runtime->loop, &control_socket->watch, EPOLLIN);
+    const int result = loop_watch(&runtime->loop, &socket->watch, EPOLLIN);
     if (result < 0) {
-        free(control_socket);
+        free(socket);
         return result;
     }
     *fd = -1;
-    list_append(runtime->control_sockets.next, &control_socket->node);
-    heartbeat_add(&runtime->heartbeat, &control_socket->peer);
-    attach(control_socket, control);
-    say(control_socket, control_record_encode(CONTROL_RECORD_BEAT, 0, 0));
+    list_append(runtime->control_sockets.next, &socket->node);
+    heartbeat_watch(runtime, &socket->peer);
+    attach(socket, control);
+    say(socket, control_record_encode(CONTROL_RECORD_BEAT, 0, 0));
     return 0;
 }
 
-void control_socket_join(struct control_socket *control_socket, struct channel_control *control)
+void control_socket_join(struct control_socket *socket, struct channel_control *control)
 {
-    attach(control_socket, control);
-    say(control_socket,
-        control_record_encode(CONTROL_RECORD_JOIN, control->peer_address, control->local.nic.address));
+    attach(socket, control);
+    say(socket, control_record_encode(CONTROL_RECORD_JOIN, control->peer_address, control->local.address));
 }
 
-void control_socket_leave(struct channel_control *control)
+static void catch_up(struct channel_control *control)
 {
-    struct control_socket *control_socket = control->control_socket;
+    control_socket_hear(control->carrier_state);
+}
 
-    say(control_socket, farewell_of(control));
+static void hang_up(struct channel_control *control)
+{
+    struct control_socket *socket = control->carrier_state;
+
+    say(socket, goodbye_of(control));
     detach(control);
-    end_if_unused(control_socket);
+    end_if_unused(socket);
 }
 
 void control_socket_decline(const struct channel_control *control, int fd)
 {
-    const struct control_record_bytes farewell = farewell_of(control);
+    const struct control_record_bytes goodbye = goodbye_of(control);
 
-    (void)send(fd, &farewell, sizeof farewell, MSG_DONTWAIT | MSG_NOSIGNAL);
+    (void)send(fd, &goodbye, sizeof goodbye, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 void control_sockets_close_all(struct peal_runtime *runtime)

@@ -17,22 +17,20 @@ enum control_socket_side {
     SIDE_ACCEPTED,
 };
 
-/* The newest to a joined connection's peer, or NULL. */
+/* The newest to a joined channel's peer, or NULL. */
 struct control_socket *control_socket_find(const struct channel_control *control,
                                            enum control_socket_side side);
-bool control_socket_is_confirmed(const struct control_socket *control_socket);
+bool control_socket_is_confirmed(const struct control_socket *socket);
 
-/* Each puts a joined connection on a control socket. If the first succeeds, it takes the socket and leaves
- * -1. */
+/* Each makes it a joined channel's carrier. If the first succeeds, it takes `fd` and leaves -1. */
 int control_socket_open(struct channel_control *control, int *fd, enum control_socket_side side);
-void control_socket_join(struct control_socket *control_socket, struct channel_control *control);
-/* Tells the peer how a stopped channel has ended. */
-void control_socket_leave(struct channel_control *control);
-/* The same, on a handshake's socket that will never be a control socket. */
+void control_socket_join(struct control_socket *socket, struct channel_control *control);
+/* Tells the peer how a stopped channel has ended, on a handshake's socket that will never be a control
+ * socket. */
 void control_socket_decline(const struct channel_control *control, int fd);
 
 /* Takes what has come so far. The control socket may be gone afterwards. */
-void control_socket_hear(struct control_socket *control_socket);
+void control_socket_hear(struct control_socket *socket);
 
 void control_sockets_close_all(struct peal_runtime *runtime);
 

@@ -5,9 +5,10 @@
 #include <unistd.h>
 
 #include "runtime/connect/handshake/greeting.h"
-#include "runtime/connect/handshake/listener.h"
 #include "runtime/connect/socket/control_socket.h"
+#include "runtime/connect/socket/socket.h"
 #include "verbs/base/error.h"
+#include "verbs/net/acceptor.h"
 
 struct socket_listener {
     struct listener_backend backend;
@@ -115,12 +116,12 @@ static int welcome(struct connect_request *caller, struct channel_control *contr
 {
     struct client *client = container_of(caller, struct client, caller);
     struct in6_addr route;
-    int result = socket_route(client->watch.fd, &route) ? channel_control_take_route(control, &route) : 0;
+    int result = socket_route(client->watch.fd, &route) ? channel_take_route(control, &route) : 0;
 
     if (caller->process)
-        control->peer_user = caller->process->uid;
+        control->channel->connection.peer_user = caller->process->uid;
     if (result == 0)
-        result = channel_control_join(control, &client->endpoint);
+        result = channel_join(control, &client->endpoint);
     if (result == 0)
         result = greeting_send(client->watch.fd, &client->session, WIRE_WELCOME, &control->local,
                                &params->private_data);
@@ -129,9 +130,8 @@ static int welcome(struct connect_request *caller, struct channel_control *contr
         return result;
     }
     client->watch.ready = hear_ready;
-    /* A shm channel hears of its peer's end through its link. */
-    client->handshake =
-        (struct handshake){catch_up, leave, .awaits_control_socket = client->endpoint.fabric != FABRIC_SHM};
+    client->handshake = (struct handshake){
+        catch_up, leave, .awaits_control_socket = !control->channel->connection.provider->watches_peers};
     handshake_begin(&client->handshake, control, params->options.timeout_ns);
     return 0;
 }

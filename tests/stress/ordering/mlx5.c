@@ -227,7 +227,7 @@ static void open_srq(void)
 static void post_shared(void)
 {
     for (uint32_t i = 0; i < REQUESTS; i++)
-        CHECK(mlx5_shared_post(&srq, i));
+        CHECK(mlx5_srq_post(&srq, i));
 }
 
 static void nic_fetches_shared(void)

@@ -2,9 +2,7 @@
 $(eval $(call test_program,ring-soak,unit/ring/soak,$(BUILD)/obj/tests/support/check.o $(BUILD)/obj/tests/support/pattern.o))
 
 # The checker drives these files, and the scenarios, compiled so that it sees each of their memory accesses.
-ORDERING_DRIVEN := $(wildcard ring/*.c ring/*/*.c pollers/*.c pollers/*/*.c verbs/shm/*.c) verbs/mlx5/poll.c verbs/mlx5/post.c
-# No scenario runs the control thread's side of shm.
-ORDERING_DRIVEN := $(filter-out $(addprefix verbs/shm/,links.c link_table.c listener.c),$(ORDERING_DRIVEN))
+ORDERING_DRIVEN := $(wildcard ring/*.c ring/*/*.c pollers/*.c pollers/*/*.c) $(SHM_DATA_PATH) verbs/mlx5/poll.c verbs/mlx5/post.c
 ORDERING_OBJECTS := $(patsubst %.c,$(BUILD)/obj/driven/%.o,$(ORDERING_DRIVEN) $(wildcard tests/stress/ordering/*.c)) \
 	$(filter-out $(ORDERING_DRIVEN:%.c=$(BUILD)/obj/%.o),$(LIBRARY_OBJECTS))
 ORDERING_RENAMES := $(foreach name,memcpy memmove memset clock_gettime,--redefine-sym $(name)=model_$(name))

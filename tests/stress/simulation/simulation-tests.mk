@@ -3,7 +3,7 @@
 SIMULATION := $(BUILD)/tests/simulation
 DURATION ?= 60
 
-preempted_sources := $(filter ring/% pollers/% verbs/shm/% verbs/memory/region.c runtime/memory/deregister.c,$(LIBRARY_SOURCES))
+preempted_sources := $(filter ring/% pollers/% $(SHM_DATA_PATH) verbs/memory/region.c runtime/memory/deregister.c,$(LIBRARY_SOURCES))
 preempted_objects := $(preempted_sources:%.c=$(BUILD)/obj/preempted/%.o)
 wrapped_names := $(shell sed -n 's/^WRAP.[a-z_]*, \([a-z_0-9]*\),.*/\1/p' tests/stress/simulation/system.c)
 

@@ -79,7 +79,7 @@ static void raise_established(void *argument)
 {
     const struct end *end = argument;
     const struct channel *channel = channel_at(&end->runtime->set, end->channel.id);
-    struct watch *watch = &end->runtime->device_watches[channel->domain].watch;
+    struct watch *watch = channel->connection.source->domain->state; /* begins with its watch */
 
     established = ((const struct nic_qp *)channel->connection.state)->qp;
     watch->ready(watch);

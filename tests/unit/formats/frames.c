@@ -18,21 +18,23 @@
 #define ANY_ENDPOINT                                                                           \
     .runtime = {RUNTIME_ID}, .credits = 64, .receive_size = 4096, .masked_sizes = 8 + 16 + 32, \
     .access = PEAL_REMOTE_READ | PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC, .peer_timeout_ns = 10 * PEAL_SECOND
-#define NIC_ENDPOINT                                                                               \
-    .qp_number = 0xabcdef, .psn = 0x123456, .mtu = 1024, .read_depth = 16, .max_message = 1 << 30, \
-    .lid = 0x2a, .gid = {[10] = 0xff, 0xff, 192, 0, 2, 1}, .credit_key = 0x21222324,               \
-    .credit_address = 0x7f3132333438, .chosen_send_psn = 0x414243, .chosen_receive_psn = 0x515253, \
-    .chosen_service_level = 9, .chosen_traffic_class = 104, .address = 0x61626364, .datagram_qp = 0x717273
+#define NIC_ENDPOINT                                                                                      \
+    .qp_number = 0xabcdef, .psn = 0x123456, .mtu = 1024, .read_depth = 16, .lid = 0x2a,                   \
+    .gid = {[10] = 0xff, 0xff, 192, 0, 2, 1}, .credit_key = 0x21222324, .credit_address = 0x7f3132333438, \
+    .chosen_send_psn = 0x414243, .chosen_receive_psn = 0x515253, .chosen_service_level = 9,               \
+    .chosen_traffic_class = 104, .datagram_qp = 0x717273
 
-static const struct endpoint on_shm = {ANY_ENDPOINT, .fabric = FABRIC_SHM,
-                                       .shm = {.poller = 2, .address = 0x30004, .may_sleep = 1, .format = 1}};
-static const struct endpoint on_later_shm = {
-    ANY_ENDPOINT, .fabric = FABRIC_SHM,
-    .shm = {.poller = 2, .address = 0x30004, .may_sleep = 1, .format = 7}};
-static const struct endpoint on_roce = {ANY_ENDPOINT, .fabric = FABRIC_ROCE, .domain = 5,
-                                        .nic = {NIC_ENDPOINT}};
-static const struct endpoint on_infiniband = {ANY_ENDPOINT, .fabric = FABRIC_INFINIBAND, .domain = 5,
-                                              .nic = {NIC_ENDPOINT}};
+static const struct endpoint on_shm = {ANY_ENDPOINT, .fabric = FABRIC_SHM, .address = 0x30004,
+                                       .max_message = UINT64_MAX,
+                                       .shm = {.poller = 2, .may_sleep = 1, .format = 1}};
+static const struct endpoint on_later_shm = {ANY_ENDPOINT, .fabric = FABRIC_SHM, .address = 0x30004,
+                                             .max_message = UINT64_MAX,
+                                             .shm = {.poller = 2, .may_sleep = 1, .format = 7}};
+static const struct endpoint on_roce = {ANY_ENDPOINT,           .fabric = FABRIC_ROCE, .domain = 5,
+                                        .max_message = 1 << 30, .address = 0x61626364, .nic = {NIC_ENDPOINT}};
+static const struct endpoint on_infiniband = {ANY_ENDPOINT,          .fabric = FABRIC_INFINIBAND,
+                                              .domain = 5,           .max_message = 1 << 30,
+                                              .address = 0x61626364, .nic = {NIC_ENDPOINT}};
 static const struct private_data password = {4, "open"};
 
 static void check_endpoint_written(const char *path, const struct endpoint *endpoint)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "verbs/shm/format.h"
-#include "verbs/soft/masked.h"
+#include "verbs/soft/responder.h"
 
 #define VALUE(expression) fprintf(out, "%s = %zu\n", #expression, (size_t)(expression))
 #define FIELD(type, member)                                                                     \
@@ -27,7 +27,7 @@ static void print_area(FILE *out)
     VALUE(COUNTER_ORIGIN);
     VALUE(SHM_RING_BYTES);
     VALUE(SHM_CHUNK_BYTES);
-    VALUE(SHM_READ_DEPTH);
+    VALUE(RESPONDER_DEPTH);
 }
 
 static void print_record(FILE *out)

@@ -8,10 +8,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "runtime/control/state.h"
 #include "tests/unit/fuzz/common/frames.h"
 #include "verbs/memory/pages.h"
 #include "verbs/net/socket.h"
-#include "verbs/shm/listener.h"
+#include "verbs/shm/link_table.h"
 
 enum {
     TYPE_BYTE = 4,
@@ -60,7 +61,7 @@ static void add_seeds(void)
     uint8_t bytes[WIRE_MAX_BYTES];
     int sockets[2];
 
-    endpoint.shm.address = 0;
+    endpoint.address = 0;
     fuzz_seed(bytes, (size_t)endpoint_encode(&endpoint, bytes, sizeof bytes));
     descriptor.runtime = (struct runtime_id){0};
     descriptor.shm_key = descriptor.extents->address = 0;
@@ -140,8 +141,7 @@ static void join(const uint8_t *frame, size_t length)
         return;
     endpoint.runtime = runtime->id;
     /* To name a channel that is in use is to be its peer. */
-    endpoint.shm.address =
-        (endpoint.shm.address & ~UINT32_C(0xffff)) | (uint16_t)MAX(endpoint.shm.address & 0xffff, 3);
+    endpoint.address = (endpoint.address & ~UINT32_C(0xffff)) | (uint16_t)MAX(endpoint.address & 0xffff, 3);
     length = (size_t)endpoint_encode(&endpoint, bytes, sizeof bytes);
 
     const struct peal_channel channel = prepare(NULL);

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/control/cpus.h"
+#include "runtime/cpus.h"
 
 enum {
     CROWD = 48, /* more pollers than other tests put on a core */

@@ -476,7 +476,7 @@ Test(links, more_closes_than_the_ring_holds_all_arrive_and_spare_the_other_chann
         continue;
     for (int i = 0; i < CROWD; i++)
         OK(peal_disconnect(pair.a.runtime, crowd[i], 0));
-    AWAIT(inside_farewells(pair.a.queue, pair.a.channel) > CROWD / 2, inside_step(pair.a.queue));
+    AWAIT(inside_goodbyes(pair.a.queue, pair.a.channel) > CROWD / 2, inside_step(pair.a.queue));
     for (int i = 0; i < CROWD; i++)
         EXPECT(&pair.b, PEAL_CLOSED, -ESHUTDOWN);
     CHECK_DELIVERS(&pair.a);

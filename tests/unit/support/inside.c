@@ -126,11 +126,11 @@ uint32_t inside_peer_address(const struct peal_queue *queue, struct peal_channel
     return ((const struct shm_qp *)channel_at(queue->set, channel.id)->connection.state)->peer_address;
 }
 
-uint32_t inside_farewells(const struct peal_queue *queue, struct peal_channel channel)
+uint32_t inside_goodbyes(const struct peal_queue *queue, struct peal_channel channel)
 {
     const struct shm_qp *shm = channel_at(queue->set, channel.id)->connection.state;
 
-    return load_relaxed(&shm->link)->farewell_count;
+    return load_relaxed(&shm->link)->goodbye_count;
 }
 
 uint64_t inside_shm_key(const struct peal_queue *queue, struct peal_region region)

@@ -48,7 +48,7 @@ void inside_forge_record(struct peal_queue *local, struct peal_channel channel,
 /* The address by which such a channel's peer knows its own end. */
 uint32_t inside_peer_address(const struct peal_queue *queue, struct peal_channel channel);
 /* The closes that wait for room on such a channel's link. */
-uint32_t inside_farewells(const struct peal_queue *queue, struct peal_channel channel);
+uint32_t inside_goodbyes(const struct peal_queue *queue, struct peal_channel channel);
 uint64_t inside_shm_key(const struct peal_queue *queue, struct peal_region region);
 
 #endif

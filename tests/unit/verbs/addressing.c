@@ -5,7 +5,7 @@
 #include "tests/support/regions.h"
 #include "tests/unit/support/lab.h"
 #include "verbs/device/gid.h"
-#include "verbs/endpoint.h"
+#include "verbs/provider.h"
 
 static struct nic_gid gid_of(enum ibv_gid_type type, const char *address)
 {

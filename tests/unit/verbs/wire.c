@@ -91,7 +91,8 @@ Test(wire, an_endpoint_keeps_every_field_and_one_out_of_range_is_refused)
         .receive_size = 5,
         .access = 6,
         .masked_sizes = 24,
-        .nic = {0xffffff, 0xfffffe, 256, 6, 7, 0xffff, {8, [15] = 9}, 10, 11, 12, 0xffffff, 15, 255}};
+        .max_message = 7,
+        .nic = {0xffffff, 0xfffffe, 256, 6, 0xffff, {8, [15] = 9}, 10, 11, 12, 0xffffff, 15, 255}};
     struct endpoint other;
     uint8_t frame[PEAL_ENDPOINT_MAX];
 

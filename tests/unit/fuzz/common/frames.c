@@ -48,12 +48,12 @@ struct endpoint sample_endpoint(enum fabric fabric)
                                 .peer_timeout_ns = PEAL_SECOND};
 
     if (fabric == FABRIC_SHM) {
-        endpoint.shm.address = 1;
+        endpoint.address = 1;
         endpoint.shm.format = SHM_FORMAT;
     } else {
         endpoint.domain = 1;
-        endpoint.nic =
-            (struct nic_endpoint){.qp_number = 7, .mtu = 1024, .read_depth = 16, .max_message = 1 << 30};
+        endpoint.max_message = 1 << 30;
+        endpoint.nic = (struct nic_endpoint){.qp_number = 7, .mtu = 1024, .read_depth = 16};
     }
     return endpoint;
 }

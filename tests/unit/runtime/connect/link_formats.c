@@ -4,7 +4,7 @@
 #include "tests/unit/runtime/connect/greeter.h"
 #include "tests/unit/runtime/connect/server.h"
 #include "verbs/memory/pages.h"
-#include "verbs/shm/listener.h"
+#include "verbs/shm/link_table.h"
 
 #define ADVICE "run the same release of peal at both ends"
 
@@ -89,7 +89,7 @@ Test(link_formats, a_client_refuses_a_welcome_and_hangs_up)
 }
 
 /* That is all that tells a prepared channel of release 0.1. */
-Test(link_formats, the_door_hangs_up_on_an_offer)
+Test(link_formats, the_listener_hangs_up_on_an_offer)
 {
     struct peal_runtime *runtime = RUNTIME();
     void *area;

@@ -7,8 +7,7 @@
 #include "tests/support/secret.h"
 #include "tests/unit/runtime/connect/server.h"
 #include "verbs/memory/pages.h"
-#include "verbs/shm/format.h"
-#include "verbs/shm/listener.h"
+#include "verbs/shm/link_table.h"
 
 static int open_with(const char *path)
 {
@@ -232,7 +231,7 @@ Test(proofs, a_greeting_that_is_not_sealed_is_refused_after_a_good_challenge)
     stage_close(&stage);
 }
 
-Test(proofs, a_door_hands_a_region_only_to_a_holder_of_the_secret)
+Test(proofs, a_listener_hands_a_region_only_to_a_holder_of_the_secret)
 {
     struct end owner = end_with_secret(SECRET);
     const struct memory memory = end_alloc(&owner, 64, REMOTE_ALL | PEAL_SHARED);
@@ -247,8 +246,8 @@ Test(proofs, a_door_hands_a_region_only_to_a_holder_of_the_secret)
                          OK(peal_export(owner.runtime, memory.region, bytes, sizeof bytes))));
     for (size_t i = 0; i < COUNT_OF(clients); i++) {
         struct end client = end_with_secret(clients[i].secret);
-        const int memfd =
-            shm_listener_fetch_region(client.runtime, &descriptor.runtime, geteuid(), descriptor.shm_key);
+        const int memfd = shm_listener_fetch_region(&client.runtime->set.domains.all[DOMAIN_SHM],
+                                                    &descriptor.runtime, geteuid(), descriptor.shm_key);
 
         CHECK_EQ(MIN(memfd, 0), clients[i].error);
         if (memfd >= 0)
@@ -301,12 +300,12 @@ static void record_offer(const struct runtime_id *shm_listener, const struct sec
     close(holder);
 }
 
-static void close_door(void *runtime)
+static void close_listener(void *listener)
 {
-    acceptor_close(&((struct peal_runtime *)runtime)->shm_listener);
+    acceptor_close(&((struct shm_listener *)listener)->acceptor);
 }
 
-Test(proofs, a_door_takes_only_a_link_that_is_signed_for_it_and_for_that_memfd)
+Test(proofs, a_listener_takes_only_a_link_that_is_signed_for_it_and_for_that_memfd)
 {
     struct peal_runtime *runtime = end_with_secret(SECRET).runtime;
     struct peal_runtime *other = end_with_secret(OTHER_SECRET).runtime;
@@ -317,12 +316,13 @@ Test(proofs, a_door_takes_only_a_link_that_is_signed_for_it_and_for_that_memfd)
     const int memfds[] = {(int)OK(pages_share(shm_area_bytes(), true, &areas[0])),
                           (int)OK(pages_share(shm_area_bytes(), true, &areas[1]))};
 
-    loop_call(&runtime->loop, close_door, runtime);
+    struct shm_listener *listener = &link_table_of(&runtime->set.domains.all[DOMAIN_SHM])->listener;
+    loop_call(&runtime->loop, close_listener, listener);
     record_offer(&runtime->id, runtime->secret, &offer, memfds[0], &good);
     record_offer(&elsewhere, runtime->secret, &offer, memfds[0], &misdirected);
     record_offer(&runtime->id, other->secret, &offer, memfds[0], &wrong);
     record_offer(&runtime->id, NULL, &offer, memfds[0], &bare);
-    OK(shm_listener_open(runtime));
+    OK(shm_listener_open(listener));
 
     CHECK(!is_taken(&runtime->id, &offer.from, &good, memfds[1]));
     CHECK(!is_taken(&runtime->id, &offer.from, &misdirected, memfds[0]));

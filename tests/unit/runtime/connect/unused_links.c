@@ -2,6 +2,7 @@
 #include "runtime/control/state.h"
 #include "tests/support/process/census.h"
 #include "tests/unit/runtime/connect/server.h"
+#include "verbs/shm/link_table.h"
 
 enum {
     PEERS = 10,
@@ -76,9 +77,10 @@ Test(unused_links, a_link_within_one_runtime_is_given_back)
 static void expire_retire_timer(void *argument)
 {
     struct peal_runtime *runtime = argument;
+    struct timer *timer = &link_table_of(&runtime->set.domains.all[DOMAIN_SHM])->retire_timer;
 
-    if (runtime->retire_timer.expire)
-        timer_start(&runtime->loop, &runtime->retire_timer, 0, runtime->retire_timer.expire);
+    if (timer->expire)
+        timer_start(&runtime->loop, timer, 0, timer->expire);
 }
 
 /* Has both runtimes take their next step towards retiring a link now. */

@@ -1,12 +1,11 @@
-/* Sets queue pairs up and takes them down, off the pollers. Only the alarm runs on one. */
-#include "verbs/nic/nic.h"
-
-#include <fcntl.h>
+/* Takes a QP through its states, from describing it to destroying it. Runs off the pollers. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "verbs/base/error.h"
 #include "verbs/base/random.h"
 #include "verbs/device/gid.h"
+#include "verbs/nic/nic.h"
 
 enum {
     RNR_RETRIES = 6,
@@ -14,80 +13,6 @@ enum {
     READ_DEPTH = 16, /* deeper costs the responder memory, and seldom gains anything */
     HOP_LIMIT = 64,
 };
-
-static void take_cq_events(struct alarm *alarm)
-{
-    struct nic_cq *nic = container_of(alarm, struct nic_cq, alarm);
-    struct ibv_cq *cq;
-    void *context;
-
-    while (ibv_get_cq_event(nic->events, &cq, &context) == 0) {
-        ibv_ack_cq_events(cq, 1);
-        nic->events_taken++;
-        nic->armed = false;
-    }
-}
-
-static int open_events(struct nic_cq *nic, const struct source_setup *setup)
-{
-    nic->events = ibv_create_comp_channel(setup->domain->context);
-    if (!nic->events || fcntl(nic->events->fd, F_SETFL, O_NONBLOCK) != 0)
-        return domain_refuse(setup->domain, "a completion channel");
-    return 0;
-}
-
-int nic_cq_open(struct nic_cq *nic, const struct source_setup *setup)
-{
-    const struct domain *domain = setup->domain;
-    const int result = setup->epoll_fd < 0 ? 0 : open_events(nic, setup);
-
-    if (result < 0)
-        return result;
-    nic->source.provider = domain->provider;
-    nic->source.domain = domain;
-    nic->source.capacity = setup->capacity;
-    nic->source.drain_polls = setup->capacity / CQES_PER_POLL + 1;
-    if (domain->extended_cq) {
-        struct ibv_cq_init_attr_ex attr = {
-            .cqe = setup->capacity,
-            .channel = nic->events,
-            .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM |
-                        (domain->ns_per_tick ? IBV_WC_EX_WITH_COMPLETION_TIMESTAMP : 0U),
-        };
-        nic->extended = ibv_create_cq_ex(domain->context, &attr);
-        nic->cq = ibv_cq_ex_to_cq(nic->extended);
-    } else {
-        nic->cq = ibv_create_cq(domain->context, (int)setup->capacity, NULL, nic->events, 0);
-    }
-    return nic->cq ? 0 : domain_refuse(domain, "a completion queue");
-}
-
-int nic_cq_watch(struct nic_cq *nic, const struct source_setup *setup)
-{
-    if (!nic->events)
-        return 0;
-    nic->alarm = (struct alarm){nic->events->fd, take_cq_events};
-    return alarm_watch(setup->epoll_fd, &nic->alarm);
-}
-
-void nic_cq_close(struct nic_cq *nic)
-{
-    if (nic->cq)
-        ibv_destroy_cq(nic->cq);
-    if (nic->events)
-        ibv_destroy_comp_channel(nic->events);
-}
-
-struct ibv_qp_cap nic_capacities(const struct connection *connection, const struct connection_setup *setup)
-{
-    return (struct ibv_qp_cap){
-        .max_send_wr = setup->send_depth,
-        .max_recv_wr = setup->receive_depth,
-        .max_send_sge = setup->send_sges,
-        .max_recv_sge = setup->receive_sges,
-        .max_inline_data = connection->max_inline,
-    };
-}
 
 static int modify(const struct connection *connection, struct ibv_qp_attr *attr, int mask,
                   const char *purpose)
@@ -110,7 +35,7 @@ static uint32_t qp_rights(const struct domain *domain, uint32_t rights)
     return verbs_rights(domain->can.atomics ? rights : rights & ~(uint32_t)PEAL_REMOTE_ATOMIC);
 }
 
-int nic_qp_choose_gid(const struct connection *connection, const struct in6_addr *route,
+static int choose_gid(const struct connection *connection, const struct in6_addr *route,
                       struct ibv_gid_entry *gid)
 {
     const struct domain *domain = connection->source->domain;
@@ -125,31 +50,43 @@ int nic_qp_choose_gid(const struct connection *connection, const struct in6_addr
 
 void nic_qp_take_gid(struct connection *connection, const struct ibv_gid_entry *gid, struct endpoint *local)
 {
-    connection->gid_index = gid->gid_index;
+    struct nic_qp *nic = connection->state;
+
+    store_relaxed(&connection->gid_index, gid->gid_index);
+    nic->gid = gid->gid;
     memcpy(local->nic.gid, gid->gid.raw, sizeof local->nic.gid);
 }
 
-int nic_qp_prepare(struct connection *connection, const struct peal_transport *transport,
-                   struct endpoint *local)
+int nic_qp_take_route(struct connection *connection, const struct in6_addr *route, struct endpoint *local)
+{
+    struct ibv_gid_entry gid;
+    const int result = choose_gid(connection, route, &gid);
+
+    if (result == 0)
+        nic_qp_take_gid(connection, &gid, local);
+    return result;
+}
+
+int nic_qp_describe(struct connection *connection, struct endpoint *local)
 {
     const struct domain *domain = connection->source->domain;
-    struct nic_qp *nic = connection->state;
+    const struct nic_qp *nic = connection->state;
+    const struct peal_transport *transport = &nic->transport;
     struct ibv_port_attr port;
-    struct ibv_gid_entry gid;
     int result = domain_query_port(domain, &port);
 
-    nic->transport = *transport;
-    if (result < 0 || (result = nic_qp_choose_gid(connection, NULL, &gid)) < 0)
+    if (result < 0 || (result = nic_qp_take_route(connection, NULL, local)) < 0)
         return result;
 
-    nic_qp_take_gid(connection, &gid, local);
     local->fabric = port.link_layer == IBV_LINK_LAYER_ETHERNET ? FABRIC_ROCE : FABRIC_INFINIBAND;
-    local->nic.address = connection->address;
+    local->features |= FEATURE_SPLIT_LENGTHS;
+    local->nic.credit_key = nic->words_mr->rkey;
+    local->nic.credit_address = (uintptr_t)nic->words_mr->addr + offsetof(struct credit_words, inbound);
     local->nic.qp_number = nic->qp->qp_num;
     local->nic.psn = setting_or(transport->send_psn, random_u64() & 0xffffff);
     local->nic.mtu = setting_or(transport->path_mtu, port_mtu_bytes(&port));
     local->nic.read_depth = read_depth_within(transport->responder_depth, domain->device.max_qp_rd_atom);
-    local->nic.max_message = MIN(port.max_msg_sz, UINT32_C(1) << 30);
+    local->max_message = MIN(port.max_msg_sz, UINT32_C(1) << 30);
     local->nic.lid = port.lid;
     local->nic.chosen_send_psn = transport->send_psn;
     local->nic.chosen_receive_psn = transport->receive_psn;
@@ -171,7 +108,8 @@ static uint32_t first_psn(const struct nic_endpoint *from, const struct nic_endp
     return setting_or(to->chosen_receive_psn, from->psn);
 }
 
-int nic_check_peer(const struct endpoint *local, const struct nic_endpoint *peer)
+/* Refuses a peer that this end cannot talk to. */
+static int check_peer(const struct endpoint *local, const struct nic_endpoint *peer)
 {
     const struct nic_endpoint *own = &local->nic;
 
@@ -203,7 +141,7 @@ static struct ibv_ah_attr path_to(const struct connection *connection, const str
         memcmp(peer->gid, local->nic.gid, 8) != 0 && memcmp(peer->gid, no_prefix, 8) != 0;
     if (local->fabric == FABRIC_ROCE || other_subnet || traffic_class != 0) {
         path.is_global = 1;
-        path.grh.sgid_index = (uint8_t)connection->gid_index;
+        path.grh.sgid_index = (uint8_t)load_relaxed(&connection->gid_index);
         path.grh.hop_limit = HOP_LIMIT;
         path.grh.traffic_class = (uint8_t)traffic_class;
         memcpy(path.grh.dgid.raw, peer->gid, sizeof peer->gid);
@@ -211,13 +149,21 @@ static struct ibv_ah_attr path_to(const struct connection *connection, const str
     return path;
 }
 
-struct nic_path nic_path_between(const struct connection *connection, const struct endpoint *local,
-                                 const struct nic_endpoint *peer)
+static struct nic_path path_between(const struct connection *connection, const struct endpoint *local,
+                                    const struct nic_endpoint *peer)
 {
     return (struct nic_path){.address = path_to(connection, local, peer),
                              .pkey_index = setting_or(nic_transport(connection)->pkey_index, 0),
                              .send_psn = first_psn(&local->nic, peer),
                              .receive_psn = first_psn(peer, &local->nic)};
+}
+
+void nic_qp_take_path(struct connection *connection, const struct nic_path *path)
+{
+    struct nic_qp *nic = connection->state;
+
+    nic->path = *path;
+    nic->has_path = true;
 }
 
 uint32_t nic_initiator_depth(const struct connection *connection)
@@ -226,21 +172,22 @@ uint32_t nic_initiator_depth(const struct connection *connection)
                              connection->source->domain->device.max_qp_init_rd_atom);
 }
 
-int nic_qp_connect(struct connection *connection, const struct endpoint *local,
-                   const struct nic_endpoint *peer, const struct nic_path *path, bool has_credits,
-                   struct nic_terms *terms)
+/* RTR, then RTS. */
+static int make_ready(struct connection *connection, const struct endpoint *local,
+                      const struct nic_endpoint *peer, const struct nic_path *path, bool has_credits,
+                      struct connection_limits *limits)
 {
     const struct domain *domain = connection->source->domain;
     const struct peal_transport *transport = nic_transport(connection);
 
-    terms->mtu = MIN(local->nic.mtu, peer->mtu);
-    terms->read_depth = MIN(nic_initiator_depth(connection), peer->read_depth);
+    limits->mtu = MIN(local->nic.mtu, peer->mtu);
+    limits->read_depth = MIN(nic_initiator_depth(connection), peer->read_depth);
 
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_RTR,
         .ah_attr = path->address,
         .pkey_index = (uint16_t)path->pkey_index,
-        .path_mtu = (enum ibv_mtu)(__builtin_ctz(terms->mtu) - 7),
+        .path_mtu = (enum ibv_mtu)(__builtin_ctz(limits->mtu) - 7),
         .dest_qp_num = peer->qp_number,
         .rq_psn = path->receive_psn,
         .max_dest_rd_atomic = (uint8_t)local->nic.read_depth,
@@ -248,7 +195,7 @@ int nic_qp_connect(struct connection *connection, const struct endpoint *local,
         .qp_access_flags = qp_rights(domain, local->access | (has_credits ? PEAL_REMOTE_WRITE : 0U)),
 
         .sq_psn = path->send_psn,
-        .max_rd_atomic = (uint8_t)terms->read_depth,
+        .max_rd_atomic = (uint8_t)limits->read_depth,
         .timeout = ack_timeout_code(transport->ack_timeout_ns),
         .retry_cnt = (uint8_t)setting_or(transport->retry_count, 0),
         /* Without credits, retrying is the only way for an early message to wait. */
@@ -269,6 +216,40 @@ int nic_qp_connect(struct connection *connection, const struct endpoint *local,
                   "ready to send");
 }
 
+int nic_qp_connect(struct connection *connection, const struct connection_ends *ends,
+                   struct connection_limits *limits)
+{
+    struct nic_qp *nic = connection->state;
+    int result = nic->has_path ? 0 : check_peer(ends->local, &ends->peer->nic);
+
+    if (result < 0)
+        return result;
+    if (!nic->has_path)
+        nic->path = path_between(connection, ends->local, &ends->peer->nic);
+    result = make_ready(connection, ends->local, &ends->peer->nic, &nic->path, ends->is_peal, limits);
+    /* The QP may be half-way between two states. */
+    limits->is_spoilt = result < 0;
+    return result;
+}
+
+void nic_qp_agree(struct connection *connection, const struct endpoint *peer)
+{
+    struct nic_qp *nic = connection->state;
+
+    nic->peer_words =
+        (struct remote_extent){.address = peer->nic.credit_address, .key = peer->nic.credit_key};
+}
+
+int nic_import(const struct domain *domain, const struct descriptor *descriptor, struct import *import)
+{
+    (void)domain;
+    for (uint32_t i = 0; i < import->extent_count; i++) {
+        import->extents[i].address = descriptor->extents[i].address;
+        import->extents[i].key = descriptor->extents[i].keys[import->peer_domain];
+    }
+    return 0;
+}
+
 void nic_qp_halt(struct connection *connection)
 {
     struct ibv_qp_attr attr = {.qp_state = IBV_QPS_ERR};
@@ -286,31 +267,11 @@ void nic_qp_destroy(struct connection *connection)
     nic->qp = NULL;
 }
 
-int16_t nic_status(enum ibv_wc_status status)
+void nic_qp_close(struct connection *connection)
 {
-    switch (status) {
-    case IBV_WC_SUCCESS:
-        return 0;
-    case IBV_WC_WR_FLUSH_ERR:
-        return -ECANCELED;
-    case IBV_WC_LOC_LEN_ERR:
-        return -EMSGSIZE;
-    case IBV_WC_LOC_PROT_ERR:
-        return -EFAULT;
-    case IBV_WC_LOC_ACCESS_ERR:
-    case IBV_WC_REM_ACCESS_ERR:
-        return -EACCES;
-    case IBV_WC_REM_INV_REQ_ERR:
-    case IBV_WC_REM_OP_ERR:
-    case IBV_WC_REM_ABORT_ERR:
-        return -EREMOTEIO;
-    case IBV_WC_RETRY_EXC_ERR:
-        return -ETIMEDOUT;
-    case IBV_WC_RNR_RETRY_EXC_ERR:
-        return -ENOBUFS;
-    case IBV_WC_BAD_RESP_ERR:
-        return -EPROTO;
-    default:
-        return -EIO;
-    }
+    struct nic_qp *nic = connection->state;
+
+    if (nic->words_mr)
+        ibv_dereg_mr(nic->words_mr);
+    free(nic);
 }

@@ -5,7 +5,7 @@
  * and container, need no file, and end with their process. Each CPU has a range of bytes, and a poller locks
  * some of them. The locks only advise: where they are refused, every core looks free.
  */
-#include "runtime/control/cpus.h"
+#include "runtime/cpus.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Chooses the CPUs of a runtime's pollers, on the thread that opens it. Calls that fail set the message. */
-#ifndef PEAL_RUNTIME_CONTROL_CPUS_H
-#define PEAL_RUNTIME_CONTROL_CPUS_H
+#ifndef PEAL_RUNTIME_CPUS_H
+#define PEAL_RUNTIME_CPUS_H
 
 #include <sched.h>
 

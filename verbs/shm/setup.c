@@ -1,45 +1,11 @@
-/* Makes and ends the shm provider's sources and QPs, and tells peers when the poller sleeps. */
-#include "verbs/shm/shm.h"
-
+/* The shm provider's table, and the life of its QPs. Starting and stopping one run on the poller. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "ring/base/lines.h"
 #include "verbs/base/error.h"
 #include "verbs/memory/pages.h"
-
-enum {
-    /* The first may stop after one batch. */
-    DRAIN_POLLS = SHM_RING_BYTES / SHM_BYTES_PER_POLL + 1,
-};
-
-static size_t source_bytes(uint32_t slot_count)
-{
-    return sizeof(struct shm_source) + slot_count * (sizeof(void *) + sizeof(uint32_t));
-}
-
-static int source_open(const struct source_setup *setup, struct completion_source **opened)
-{
-    struct shm_source *source =
-        pages_reserve(source_bytes(setup->max_channels + 1), "a poller's shm channels");
-
-    if (!source)
-        return -ENOMEM;
-    source->source.provider = &shm_provider;
-    source->source.domain = setup->domain;
-    source->source.capacity = UINT32_MAX; /* events are made as they are asked for, so none can overrun */
-    source->source.drain_polls = DRAIN_POLLS;
-    source->epoll_fd = setup->epoll_fd;
-    source->holds = setup->holds;
-    source->slot_count = setup->max_channels + 1;
-    source->closed_in_order = (uint32_t *)(void *)&source->qps[source->slot_count];
-    *opened = &source->source;
-    return 0;
-}
-
-static void source_close(struct completion_source *base)
-{
-    pages_free(shm_source_of(base), source_bytes(shm_source_of(base)->slot_count));
-}
+#include "verbs/shm/link_table.h"
 
 static _Atomic(struct shm_qp *) *entry_of(const struct connection *connection)
 {
@@ -59,14 +25,35 @@ static int connection_open(struct connection *connection, const struct connectio
         .acks_wanted = COUNTER_ORIGIN,
         .acks_received = COUNTER_ORIGIN,
         .receive_size = MIN(setup->receive_size, SHM_SHORT_BYTES),
-        .access = setup->access,
+        .responder = {shm_source_of(connection->source)->holds, .access = setup->access},
         .acks_owed = COUNTER_ORIGIN,
         .acks_sent = COUNTER_ORIGIN,
         .awaited_mask = depth - 1,
     };
     list_init(&shm->turn);
     connection->state = shm;
+    *setup->credit_op = (struct op){OP_CREDIT, .flags = OP_RINGING};
     return 0;
+}
+
+static void connection_close(struct connection *connection)
+{
+    struct shm_qp *shm = connection->state;
+
+    if (shm->entry)
+        link_release(shm->entry);
+    free(shm);
+}
+
+static int describe(struct connection *connection, struct endpoint *local)
+{
+    const struct domain *domain = connection->source->domain;
+
+    local->fabric = FABRIC_SHM;
+    local->max_message = UINT64_MAX;
+    local->shm =
+        (struct shm_endpoint){connection->source->poller_index, domain->services->may_sleep, SHM_FORMAT};
+    return shm_listener_follow_user(&link_table_of(domain)->listener);
 }
 
 /* QP: the channel is built before a record can find it. Pairs with shm_qp_in_slot(). */
@@ -99,6 +86,50 @@ void shm_qp_bind(struct connection *connection, struct shm_link *link, uint32_t 
         store_relaxed(position_word(connection, link), 0);
     /* BOUND: the channel may stop at any moment, and then tells its peer. Pairs with stop(). */
     store_release(&shm->link, link);
+}
+
+static int connect_to(struct connection *connection, const struct connection_ends *ends,
+                      struct connection_limits *limits)
+{
+    const struct endpoint *peer = ends->peer;
+    struct shm_qp *shm = connection->state;
+
+    /* A listener sends this message to its client, so it must read true at both ends. */
+    if (peer->shm.format != SHM_FORMAT)
+        return refuse(EPROTONOSUPPORT,
+                      "one end has shm link format %u and the other format %u; run the same release of peal "
+                      "at both ends",
+                      MIN(SHM_FORMAT, peer->shm.format), MAX(SHM_FORMAT, peer->shm.format));
+    limits->read_depth = RESPONDER_DEPTH;
+    return link_bind(connection, ends, &shm->entry);
+}
+
+/* A shared region of one extent is mapped here. The peer's poller serves any other. */
+static int import_region(const struct domain *domain, const struct descriptor *descriptor,
+                         struct import *import)
+{
+    struct remote_extent *only = import->extents;
+    void *mapping = NULL;
+
+    responder_import(descriptor, import);
+    if (!(import->flags & PEAL_SHARED) || import->extent_count > 1)
+        return 0;
+
+    const size_t trailer = region_trailer_offset(only->length);
+    const int memfd = shm_listener_fetch_region(domain, &import->peer, import->peer_user, only->key);
+    if (memfd < 0)
+        return memfd;
+    import->mapped_bytes = trailer + page_bytes();
+
+    const int result = pages_map_shared(memfd, import->mapped_bytes,
+                                        import->flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC), &mapping);
+    close(memfd);
+    if (result < 0)
+        return result;
+    only->mapping = mapping;
+    only->ended = (const void *)(only->mapping + trailer);
+    import->address = 0;
+    return 0;
 }
 
 /* Only a channel that has started keeps its link mapped, and the hello shows that the peer's half is there.
@@ -155,58 +186,40 @@ static void stop(struct connection *connection, int cause)
     shm->owes_hello = false;
     shm_leave_turns(shm);
     if (link) {
-        /* The rest of the batch goes out with the farewell: it is other channels', or is over already. */
+        /* The rest of the batch goes out with the goodbye: it is other channels', or is over already. */
         connection->sends.posted = connection->sends.queued - shm_withdraw(shm, link);
         (void)shm_answer(shm, link);
     }
 
-    struct farewell farewell = {link ? shm->peer_address : shm->caller_address, shm->acks_owed, shm->reason,
-                                connection->receives.retired - COUNTER_ORIGIN};
-    if (shm->reply_count > 0) {
+    struct goodbye goodbye = {link ? shm->peer_address : shm->caller_address, shm->acks_owed, shm->reason,
+                              connection->receives.retired - COUNTER_ORIGIN};
+    if (shm->responder.reply_count > 0) {
         /* The next unfinished request is then an innocent one. */
-        farewell.acks = shm->replies[shm->first_reply % SHM_READ_DEPTH].acks_before;
-        farewell.reason = 0;
+        goodbye.acks = responder_oldest(&shm->responder)->sequence;
+        goodbye.reason = 0;
     }
-    if (!farewell.reason)
-        farewell.reason = cause == 0 ? CLOSE_ORDERLY : CLOSE_FAILED;
+    if (!goodbye.reason)
+        goodbye.reason = cause == 0 ? CLOSE_ORDERLY : CLOSE_FAILED;
     if (!link)
         link = link_numbered(shm_source_of(connection->source), shm->caller_link);
     shm->stopped_unknown = !link;
-    shm->reason = farewell.reason;
-    if (farewell.reason == CLOSE_ORDERLY)
+    shm->reason = goodbye.reason;
+    if (goodbye.reason == CLOSE_ORDERLY)
         shm_source_of(connection->source)->closed_in_order[shm->address & SHM_ADDRESS_MASK] = shm->address;
     if (link)
-        shm_say_farewell(link, farewell);
+        shm_say_goodbye(link, goodbye);
 }
 
 static void forget(struct connection *connection)
 {
     const struct shm_qp *shm = connection->state;
-    /* The order to finish comes after any handshake. */
+    /* The command to finish comes after any handshake. */
     struct shm_link *link = load_relaxed(&shm->link);
 
     /* Its handshake overtook its end. The peer's HELLO would be answered, but only in some later pass. */
     if (shm->stopped_unknown && link)
-        shm_say_farewell(link, (struct farewell){shm->peer_address, COUNTER_ORIGIN, shm->reason, 0});
+        shm_say_goodbye(link, (struct goodbye){shm->peer_address, COUNTER_ORIGIN, shm->reason, 0});
     store_relaxed(entry_of(connection), NULL);
-}
-
-static void arm(struct completion_source *base)
-{
-    const struct shm_source *source = shm_source_of(base);
-    struct shm_link *link = source->likeliest;
-
-    for (uint32_t left = source->link_count; left > 0; left--, link = shm_link_after(link))
-        sleep_flag_raise(&link->in_area->reader_asleep);
-}
-
-static void disarm(struct completion_source *base)
-{
-    const struct shm_source *source = shm_source_of(base);
-    struct shm_link *link = source->likeliest;
-
-    for (uint32_t left = source->link_count; left > 0; left--, link = shm_link_after(link))
-        sleep_flag_lower(&link->in_area->reader_asleep);
 }
 
 static void wake_peer(const struct connection *connection)
@@ -216,15 +229,23 @@ static void wake_peer(const struct connection *connection)
 
 const struct provider shm_provider = {
     .kind = PEAL_PROVIDER_SHM,
-    .arm = arm,
-    .disarm = disarm,
+    .cpu_moves_bytes = true,
+    .watches_peers = true,
+    .domain_start = link_table_open,
+    .domain_stop = link_table_close,
+    .source_open = shm_source_open,
+    .source_close = shm_source_close,
+    .connection_open = connection_open,
+    .describe = describe,
+    .connection_publish = connection_publish,
+    .connect = connect_to,
+    .import = import_region,
+    .position = position,
+    .connection_close = connection_close,
+    .arm = shm_source_arm,
+    .disarm = shm_source_disarm,
     .start = start,
     .wake_peer = wake_peer,
     .stop = stop,
     .forget = forget,
-    .position = position,
-    .source_open = source_open,
-    .source_close = source_close,
-    .connection_open = connection_open,
-    .connection_publish = connection_publish,
 };

@@ -1,0 +1,102 @@
+/* Has the provider connect a channel, and settles the terms that its poller will keep to. */
+#include "runtime/connect/handshake/join.h"
+
+#include "runtime/control/heartbeat.h"
+#include "verbs/base/error.h"
+
+int channel_take_route(struct channel_control *control, const struct in6_addr *route)
+{
+    struct connection *connection = &control->channel->connection;
+
+    return connection->provider->take_route
+               ? connection->provider->take_route(connection, route, &control->local)
+               : 0;
+}
+
+int channel_connect(struct channel_control *control, const struct endpoint *peer, bool is_peal)
+{
+    const struct connection_ends ends = {&control->local, peer, is_peal, control->has_address};
+    struct channel *channel = control->channel;
+    struct connection_limits limits = {0};
+
+    runtime_lock(control->runtime);
+    const bool is_taken = control->handshaking;
+    control->handshaking = true;
+    runtime_unlock(control->runtime);
+    if (is_taken)
+        return refuse(EISCONN, "this channel has had its handshake");
+
+    const int result = channel->connection.provider->connect(&channel->connection, &ends, &limits);
+    runtime_lock(control->runtime);
+    channel->terms.mtu = limits.mtu;
+    channel->terms.read_depth = limits.read_depth;
+    control->handshaking = result == 0 || limits.is_spoilt;
+    if (limits.is_spoilt)
+        channel_control_fail(control, error_is_shortage(-result) ? result : -EIO);
+    runtime_unlock(control->runtime);
+    return result;
+}
+
+void channel_agree(struct channel_control *control, const struct endpoint *peer, bool is_peal)
+{
+    struct channel *channel = control->channel;
+    struct terms *terms = &channel->terms;
+
+    if (channel->connection.provider->agree)
+        channel->connection.provider->agree(&channel->connection, peer);
+    if (is_peal)
+        heartbeat_keep_up_with(control->runtime, peer->peer_timeout_ns);
+    runtime_lock(control->runtime);
+    terms->has_credits = is_peal;
+    terms->takes_split_lengths = peer->features & FEATURE_SPLIT_LENGTHS;
+    terms->has_pool = peer->features & FEATURE_POOL;
+    terms->settles = control->settle_ns > 0;
+    terms->masked_sizes = channel->connection.source->domain->can.masked_atomic_sizes & peer->masked_sizes;
+    terms->access = peer->access;
+    terms->peer_due_ns = deadline_after(control->timeout_ns);
+    terms->credits = peer->credits;
+    terms->max_message = MIN(control->local.max_message, peer->max_message);
+
+    const uint64_t max_send = MIN(load_relaxed(&channel->max_send), terms->max_message);
+    store_relaxed(&channel->max_send, peer->receive_size ? MIN(max_send, peer->receive_size) : max_send);
+    control->joined = true;
+    control->has_peal_peer = is_peal;
+    control->peer = peer->runtime;
+    control->peer_timeout_ns = MAX(peer->peer_timeout_ns, PEER_TIMEOUT_MIN_NS);
+    control->peer_domain = peer->domain;
+    control->peer_address = peer->address;
+    runtime_unlock(control->runtime);
+}
+
+struct endpoint channel_plain_peer(const struct channel_control *control)
+{
+    /* Its own device is the judge of what it allows. */
+    return (struct endpoint){.access = REMOTE_RIGHTS,
+                             .masked_sizes = UINT32_MAX,
+                             .max_message = control->local.max_message,
+                             .nic.mtu = control->local.nic.mtu};
+}
+
+int channel_join(struct channel_control *control, const struct endpoint *peer)
+{
+    const struct endpoint *local = &control->local;
+
+    if (peer->fabric != local->fabric)
+        return refuse(EINVAL, "the peer's channel is on %s, and this one on %s", fabric_name(peer->fabric),
+                      fabric_name(local->fabric));
+    if (runtime_id_equal(&local->runtime, &peer->runtime) && local->address == peer->address)
+        return refuse(EINVAL, "this is the channel's own endpoint, and not its peer's");
+
+    const int result = channel_connect(control, peer, true);
+    if (result == 0)
+        channel_agree(control, peer, true);
+    return result;
+}
+
+void channel_start(struct channel_control *control)
+{
+    runtime_lock(control->runtime);
+    control->connected = true;
+    channel_control_command(control, COMMAND_START);
+    runtime_unlock(control->runtime);
+}

@@ -1,0 +1,117 @@
+/*
+ * A connection: one way to a channel's peer, such as a QP or a share of a shm link. Its provider makes it,
+ * and the channel's poller owns it from then on.
+ *
+ * The channel numbers its work requests, and the provider later reports (connection, direction, number).
+ */
+#ifndef PEAL_VERBS_CONNECTION_H
+#define PEAL_VERBS_CONNECTION_H
+
+#include <sys/types.h>
+
+#include "verbs/credits.h"
+#include "verbs/op.h"
+#include "verbs/position.h"
+
+/*
+ * retired <= posted <= queued, modulo 2^32. Work requests before `queued` are written, and the doorbell has
+ * rung for those before `posted`. The provider advances `posted`, and the channel the others.
+ */
+struct send_queue {
+    uint32_t queued;
+    uint32_t posted;
+    uint32_t retired;
+};
+
+/*
+ * Likewise. Where any buffer will do for the next message, they are a stack: the one that was given back last
+ * is still in the cache.
+ */
+struct receive_queue {
+    uint32_t queued;
+    uint32_t posted;
+    uint32_t retired;
+    uint32_t mask;
+    struct op **ops;
+    bool is_stack;
+    uint64_t placed_bytes; /* in the next receive, by a provider that copies a message in parts */
+};
+
+/* In a queue that is not a stack. */
+INLINE struct op **receive_at(const struct receive_queue *queue, uint32_t counter)
+{
+    return &queue->ops[counter & queue->mask];
+}
+
+/* The one that the next message goes to. There is one. */
+INLINE struct op *receive_next(const struct receive_queue *queue)
+{
+    return queue->is_stack ? queue->ops[queue->queued - queue->retired - 1]
+                           : *receive_at(queue, queue->retired);
+}
+
+INLINE bool receive_is_posted(const struct receive_queue *queue)
+{
+    return queue->retired != queue->queued;
+}
+
+INLINE void receive_push(struct receive_queue *queue, struct op *op)
+{
+    const uint32_t counter = queue->queued++;
+    struct op **place = queue->is_stack ? &queue->ops[counter - queue->retired] : receive_at(queue, counter);
+
+    *place = op;
+    if (queue->is_stack && unlikely(queue->placed_bytes > 0)) {
+        place[0] = place[-1];
+        place[-1] = op;
+    }
+}
+
+/* A pool's buffers, which are named by their index, and its SRQ if the provider has those. */
+struct srq {
+    const struct domain *domain;
+    uint8_t *bytes;
+    size_t stride;
+    uint32_t size; /* of each buffer */
+    uint32_t count;
+    uint32_t key;
+    struct ibv_srq *srq;
+    struct ibv_mr *mr;
+    void *state; /* the provider's */
+};
+
+struct connection {
+    struct send_queue sends;
+    struct receive_queue receives;
+    void *state; /* the provider's */
+    struct completion_source *source;
+    const struct provider *provider;
+    uint32_t address;    /* how events, and the peer, name the connection */
+    uint32_t advertised; /* how many receives the peer has been told of, from COUNTER_ORIGIN */
+    uint32_t max_inline;
+    _Atomic uint32_t gid_index;
+    bool blueflame;
+    bool has_buffers; /* the runtime posts the receives, and not to an SRQ */
+
+    /* For a provider whose CPU moves the bytes. */
+    struct handed *handed;
+    bool is_midway;        /* the peer may have seen part of the operation that is next to be numbered */
+    int16_t fault;         /* with POST_FAULT */
+    uint32_t budget_bytes; /* that may still be copied before other channels have their turn */
+    uid_t peer_user;       /* the peer's, if that is on this host; this process's own until the handshake */
+};
+
+/* What became of an operation that a provider was given. */
+enum posted {
+    /* It is written, and goes out with the next doorbell. */
+    POST_NUMBERED,    /* its number is `sends.queued` */
+    POST_AWAITS_PEER, /* so is this one's, and it is over only when the peer's poller has answered */
+    POST_OVER,        /* nothing can go wrong, and it is quiet or done, so it needs no number */
+    /* It is not, or only in part. Post it again, stored and with OP_RINGING. */
+    POST_LATER,     /* when the doorbell is about to ring, or once it has */
+    POST_NEXT_TURN, /* in the next pass: `budget_bytes` are spent */
+    POST_BLOCKED,   /* after EVENT_ROOM or EVENT_SENT */
+    POST_FAULT,     /* never: it has failed with `fault` */
+};
+
+#endif

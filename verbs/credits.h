@@ -1,0 +1,47 @@
+/*
+ * The credit words: where a provider with `writes_credits` leaves a peer's counts, by an RDMA write.
+ * Submitting threads read them without a lock, so they lie in the channel's slot, which is never freed.
+ */
+#ifndef PEAL_VERBS_CREDITS_H
+#define PEAL_VERBS_CREDITS_H
+
+#include <endian.h>
+
+#include "ring/base/compiler.h"
+
+/* In little-endian order. Each count is beside its complement. */
+struct credit_update {
+    _Atomic uint64_t credits;
+    _Atomic uint64_t position;
+    _Atomic uint64_t not_position;
+    _Atomic uint64_t length_taken; /* the `receive` of the last struct split_length that it has used */
+    _Atomic uint64_t forfeits;     /* how many of our credits it has given back, as a word of credits; or 0 */
+};
+
+/* Goes before a split write with immediate data, whose CQE will have only the last piece's length. */
+struct split_length {
+    _Atomic uint64_t receive; /* how many receives that write will make it, as a word of credits */
+    _Atomic uint64_t length;
+};
+
+struct credit_words {
+    _Alignas(64) struct credit_update inbound;
+    struct split_length inbound_length;
+    _Alignas(64) struct credit_update outbound;
+    struct split_length outbound_length;
+};
+
+INLINE uint64_t credit_word_of(uint32_t count)
+{
+    return htole64((uint64_t)~count << 32 | count);
+}
+
+/* A NIC may place a word a byte at a time, so one that does not match its complement is ignored. */
+INLINE uint32_t newer_count(uint64_t word, uint32_t known)
+{
+    const uint32_t count = (uint32_t)le64toh(word);
+
+    return word == credit_word_of(count) && (int32_t)(count - known) > 0 ? count : known;
+}
+
+#endif

@@ -1,0 +1,98 @@
+/* Makes and frees CQs and their completion channels, off the pollers. The alarm and nic_status() run on one.
+ */
+#include <fcntl.h>
+
+#include "verbs/base/error.h"
+#include "verbs/nic/nic.h"
+
+static void take_cq_events(struct alarm *alarm)
+{
+    struct nic_cq *nic = container_of(alarm, struct nic_cq, alarm);
+    struct ibv_cq *cq;
+    void *context;
+
+    while (ibv_get_cq_event(nic->events, &cq, &context) == 0) {
+        ibv_ack_cq_events(cq, 1);
+        nic->events_taken++;
+        nic->armed = false;
+    }
+}
+
+static int open_events(struct nic_cq *nic, const struct source_setup *setup)
+{
+    nic->events = ibv_create_comp_channel(setup->domain->context);
+    if (!nic->events || fcntl(nic->events->fd, F_SETFL, O_NONBLOCK) != 0)
+        return domain_refuse(setup->domain, "a completion channel");
+    return 0;
+}
+
+int nic_cq_open(struct nic_cq *nic, const struct source_setup *setup)
+{
+    const struct domain *domain = setup->domain;
+    const int result = setup->epoll_fd < 0 ? 0 : open_events(nic, setup);
+
+    if (result < 0)
+        return result;
+    nic->source.provider = domain->provider;
+    nic->source.domain = domain;
+    nic->source.capacity = setup->capacity;
+    nic->source.drain_polls = setup->capacity / CQES_PER_POLL + 1;
+    if (domain->extended_cq) {
+        struct ibv_cq_init_attr_ex attr = {
+            .cqe = setup->capacity,
+            .channel = nic->events,
+            .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM |
+                        (domain->ns_per_tick ? IBV_WC_EX_WITH_COMPLETION_TIMESTAMP : 0U),
+        };
+        nic->extended = ibv_create_cq_ex(domain->context, &attr);
+        nic->cq = ibv_cq_ex_to_cq(nic->extended);
+    } else {
+        nic->cq = ibv_create_cq(domain->context, (int)setup->capacity, NULL, nic->events, 0);
+    }
+    return nic->cq ? 0 : domain_refuse(domain, "a completion queue");
+}
+
+int nic_cq_watch(struct nic_cq *nic, const struct source_setup *setup)
+{
+    if (!nic->events)
+        return 0;
+    nic->alarm = (struct alarm){nic->events->fd, take_cq_events};
+    return alarm_watch(setup->epoll_fd, &nic->alarm);
+}
+
+void nic_cq_close(struct nic_cq *nic)
+{
+    if (nic->cq)
+        ibv_destroy_cq(nic->cq);
+    if (nic->events)
+        ibv_destroy_comp_channel(nic->events);
+}
+
+int16_t nic_status(enum ibv_wc_status status)
+{
+    switch (status) {
+    case IBV_WC_SUCCESS:
+        return 0;
+    case IBV_WC_WR_FLUSH_ERR:
+        return -ECANCELED;
+    case IBV_WC_LOC_LEN_ERR:
+        return -EMSGSIZE;
+    case IBV_WC_LOC_PROT_ERR:
+        return -EFAULT;
+    case IBV_WC_LOC_ACCESS_ERR:
+    case IBV_WC_REM_ACCESS_ERR:
+        return -EACCES;
+    case IBV_WC_REM_INV_REQ_ERR:
+    case IBV_WC_REM_OP_ERR:
+    case IBV_WC_REM_ABORT_ERR:
+        return -EREMOTEIO;
+    case IBV_WC_RETRY_EXC_ERR:
+        return -ETIMEDOUT;
+    case IBV_WC_RNR_RETRY_EXC_ERR:
+        return -ENOBUFS;
+    case IBV_WC_BAD_RESP_ERR:
+        return -EPROTO;
+    default:
+        return -EIO;
+    }
+}

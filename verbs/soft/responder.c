@@ -1,0 +1,133 @@
+/* Serves a peer's writes, reads and atomics with the CPU. Runs on the poller, but for responder_import(). */
+#include "verbs/soft/responder.h"
+
+#include <errno.h>
+
+#include "verbs/soft/cpu.h"
+#include "verbs/soft/masked.h"
+
+/* Returns the bytes with their region held, or NULL if the peer may not do this. */
+static uint8_t *hold(const struct responder *responder, uint64_t key, uint64_t offset, uint64_t length,
+                     uint32_t rights)
+{
+    const struct region *region = region_hold_for_peer(responder->holds, key);
+
+    if (!region)
+        return NULL;
+
+    const struct extent *extent = region_extent_at(region, offset);
+    if ((load_relaxed(&region->flags) & (responder->access | PEAL_CPU_ATOMICS) & rights) == rights &&
+        range_fits(offset - extent->start, length, extent->range.length))
+        return (uint8_t *)(extent->range.address + (offset - extent->start));
+    region_drop(responder->holds, id_index(key));
+    return NULL;
+}
+
+int responder_write(const struct responder *responder, uint64_t key, uint64_t offset, const uint8_t *bytes,
+                    uint32_t length)
+{
+    if (length == 0)
+        return 0;
+
+    uint8_t *target = hold(responder, key, offset, length, PEAL_REMOTE_WRITE);
+    if (!target)
+        return -EACCES;
+    cpu_follow_earlier_writes();
+    copy_bytes(target, bytes, length);
+    region_drop(responder->holds, id_index(key));
+    return 0;
+}
+
+/* The region is held. */
+static int apply_atomic(const struct responder *responder, const struct read_request *request,
+                        uint8_t *target, struct reply *reply)
+{
+    bool is_whole = true;
+
+    if ((uintptr_t)target % reply->left != 0)
+        return -EACCES;
+    if (reply->left == WIDE_ATOMIC_BYTES) {
+        _Atomic uint32_t *trailer = region_trailer(region_at(responder->holds->regions, reply->key));
+        if (trailer)
+            masked_announce_wide(&trailer[TRAILER_SERVES_ATOMICS]);
+    }
+
+    _Atomic bool *lock = masked_lock(target, reply->left);
+    if (op_is_masked(request->kind)) {
+        struct masked_operands operands;
+        memcpy(&operands, request->operands, sizeof operands);
+        is_whole = masked_apply(target, (uint32_t)(reply->left / sizeof(uint64_t)),
+                                request->kind == OP_MASKED_FETCH_ADD, &operands, reply->values);
+    } else {
+        reply->values[0] =
+            cpu_atomic(target, request->kind == OP_FETCH_ADD, request->operand, request->expected);
+    }
+    masked_unlock(lock);
+    return is_whole ? 0 : -EIO;
+}
+
+/* A read is checked now, so that nothing behind a refused one takes effect, and copied when there is room. */
+int responder_read(struct responder *responder, const struct read_request *request)
+{
+    const bool masked = op_is_masked(request->kind);
+    struct reply reply = {.sequence = request->sequence,
+                          .is_value = request->kind != OP_READ,
+                          .key = request->key,
+                          .offset = request->offset};
+
+    reply.left = reply.is_value && !masked ? sizeof(uint64_t) : request->length;
+    if (responder->reply_count == RESPONDER_DEPTH ||
+        (masked && reply.left != 8 && reply.left != 16 && reply.left != 32))
+        return -EPROTO;
+    /* A read must not overtake the writes before it. */
+    if (!reply.is_value)
+        atomic_thread_fence(memory_order_seq_cst);
+    if (reply.left > 0) {
+        uint8_t *target = hold(responder, reply.key, reply.offset, reply.left,
+                               reply.is_value ? PEAL_REMOTE_ATOMIC | PEAL_CPU_ATOMICS : PEAL_REMOTE_READ);
+        if (!target)
+            return -EACCES;
+        const int result = reply.is_value ? apply_atomic(responder, request, target, &reply) : 0;
+        region_drop(responder->holds, id_index(reply.key));
+        if (result < 0)
+            return result;
+    }
+    responder->replies[(responder->first_reply + responder->reply_count++) % RESPONDER_DEPTH] = reply;
+    return 0;
+}
+
+const uint8_t *responder_hold_chunk(struct responder *responder, uint32_t length)
+{
+    const struct reply *reply = responder_oldest(responder);
+
+    return reply->is_value || length == 0
+               ? (const uint8_t *)reply->values
+               : hold(responder, reply->key, reply->offset, length, PEAL_REMOTE_READ);
+}
+
+bool responder_drop_chunk(struct responder *responder, uint32_t length, bool is_sent)
+{
+    struct reply *reply = responder_oldest(responder);
+
+    if (!reply->is_value && length > 0)
+        region_drop(responder->holds, id_index(reply->key));
+    if (!is_sent)
+        return false;
+    reply->offset += length;
+    reply->left -= length;
+    if (reply->left > 0)
+        return false;
+    responder->first_reply++;
+    responder->reply_count--;
+    return true;
+}
+
+void responder_import(const struct descriptor *descriptor, struct import *import)
+{
+    uint64_t offset = 0;
+
+    for (uint32_t i = 0; i < import->extent_count; offset += import->extents[i++].length) {
+        import->extents[i].address = offset;
+        import->extents[i].key = descriptor->shm_key;
+    }
+}

@@ -1,0 +1,66 @@
+/*
+ * Does for a peer what a NIC would: checks its one-sided requests, carries them out, and keeps the replies
+ * until the provider has room to send them. Runs on the poller. A region is looked up again for every chunk,
+ * so a slow peer can never hold one.
+ *
+ * A request names memory by the descriptor's `shm_key` and an offset into the region.
+ */
+#ifndef PEAL_VERBS_SOFT_RESPONDER_H
+#define PEAL_VERBS_SOFT_RESPONDER_H
+
+#include "verbs/provider.h"
+
+enum {
+    RESPONDER_DEPTH = 16, /* reads and atomics that a peer may have unanswered; peers must agree on it */
+};
+
+/* A read or an atomic, as the peer sent it. */
+struct read_request {
+    uint32_t kind;     /* an enum op_kind */
+    uint32_t sequence; /* the provider's, for its reply */
+    uint64_t key;
+    uint64_t offset;
+    uint64_t length; /* of a read, or of a masked atomic's target */
+    uint64_t operand;
+    uint64_t expected;
+    const uint8_t *operands; /* a masked atomic's struct masked_operands */
+};
+
+struct reply {
+    uint32_t sequence;
+    bool is_value; /* an atomic's, and so in `values` */
+    uint64_t values[MASKED_WORDS_MAX];
+    uint64_t key;
+    uint64_t offset;
+    uint64_t left;
+};
+
+/* One connection's. It starts with its first two fields, and zeroes. */
+struct responder {
+    const struct region_holds *holds;
+    uint32_t access; /* the rights that the peer may use */
+    uint32_t first_reply;
+    uint32_t reply_count;
+    struct reply replies[RESPONDER_DEPTH];
+};
+
+/* These return 0, or the status with which the connection must end: -EACCES if the peer may not do that. */
+int responder_write(const struct responder *responder, uint64_t key, uint64_t offset, const uint8_t *bytes,
+                    uint32_t length);
+int responder_read(struct responder *responder, const struct read_request *request);
+
+/* There is one. */
+INLINE struct reply *responder_oldest(struct responder *responder)
+{
+    return &responder->replies[responder->first_reply % RESPONDER_DEPTH];
+}
+
+/* Gives the next bytes of the oldest reply, or NULL if their region has gone. */
+const uint8_t *responder_hold_chunk(struct responder *responder, uint32_t length);
+/* Lets go of them. Returns whether the reply is now wholly sent, and gone. */
+bool responder_drop_chunk(struct responder *responder, uint32_t length, bool is_sent);
+
+/* For the peer's side: addresses a region as a responder expects. */
+void responder_import(const struct descriptor *descriptor, struct import *import);
+
+#endif

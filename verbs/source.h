@@ -1,0 +1,93 @@
+/* A poller's source of events in one domain: a CQ, or the rings from its shm peers. The poller owns it. */
+#ifndef PEAL_VERBS_SOURCE_H
+#define PEAL_VERBS_SOURCE_H
+
+#include "ring/mailbox.h"
+#include "verbs/connection.h"
+#include "verbs/memory/region.h"
+
+enum event_kind {
+    EVENT_SENT,     /* this send is over, and so is every one before it */
+    EVENT_RECEIVED, /* the oldest receive is over */
+    EVENT_TOOK,     /* a receive from the SRQ is over; `counter` is its buffer */
+    EVENT_CREDIT,   /* `counter` is how many receives the peer has posted */
+    EVENT_FORFEIT,  /* the peer will never use `counter` of its credits */
+    EVENT_ROOM,     /* an operation that got POST_BLOCKED may now go on */
+    EVENT_ENDED,    /* the connection is of no more use, through no fault of one request */
+    /* If its status is -ESHUTDOWN, `counter` is how many receives the peer had used when it closed. */
+};
+
+/* As in enum peal_completion_flags. */
+enum event_flags {
+    EVENT_IMMEDIATE = 1 << 0,
+    EVENT_WRITTEN = 1 << 1,
+    EVENT_STAMPED = 1 << 4,
+};
+
+struct event {
+    uint8_t kind;
+    uint8_t flags;
+    int16_t status;   /* -ECANCELED if it was flushed */
+    uint32_t counter; /* of a send, only the low 16 bits count */
+    uint64_t length;
+    uint32_t immediate;
+    uint64_t timestamp_ns;
+};
+
+/* What is left of a reaping thread's array, or two NULLs if none is reaping. Providers only pass it on. */
+struct sink {
+    struct peal_completion *next;
+    struct peal_completion *end;
+};
+
+enum {
+    CQES_PER_POLL = 32,
+};
+
+/* Where a poll looks, if a source has many places. */
+enum poll_reach {
+    POLL_LIKELY,    /* it looks where provider_is_ready() does */
+    POLL_ANYTHING,  /* and everywhere else, if that gave nothing */
+    POLL_EVERYTHING /* everywhere */
+};
+
+/* A descriptor in a poller's epoll set, and how to consume what made it readable. */
+struct alarm {
+    int fd;
+    void (*clear)(struct alarm *alarm);
+};
+
+int alarm_watch(int epoll_fd, struct alarm *alarm);
+void alarm_unwatch(int epoll_fd, const struct alarm *alarm);
+
+struct completion_source {
+    const struct provider *provider;
+    const struct domain *domain;
+
+    /* The poller fills these in. `report` takes any event and calls no handler. A connection that is gone is
+     * NULL. */
+    void (*report)(struct completion_source *source, struct connection *connection,
+                   const struct event *event);
+    struct connection *(*connection_at)(const struct completion_source *source, uint32_t address);
+    void (*drain)(struct completion_source *source); /* reports all that has arrived so far */
+    struct mailbox *mailbox;                         /* the poller's */
+    uint32_t poller_index;
+    struct poller *poller;
+    const struct path *path;
+    struct completion_source *next; /* its next older one */
+
+    uint32_t drain_polls;      /* this many polls see all that was there before the first */
+    uint32_t capacity;         /* completions that it has room for */
+    _Atomic uint32_t reserved; /* by its connections, so that it cannot overrun */
+};
+
+struct source_setup {
+    const struct domain *domain;
+    struct completion_source *sibling; /* of the same poller and domain, or NULL; it is closed later */
+    uint32_t capacity;
+    uint32_t max_channels;
+    int epoll_fd; /* -1 if the poller spins */
+    const struct region_holds *holds;
+};
+
+#endif
