@@ -5,7 +5,7 @@
 #include "runtime/cpus.h"
 #include "verbs/base/error.h"
 #include "verbs/device/host/placement.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
 
 /* Returns the number of ring pollers. */
 static int place_pollers(const struct peal_runtime *runtime, int32_t numa_node, int32_t cpus[POLLERS_MAX])

@@ -15,10 +15,10 @@
 #include "runtime/cpus.h"
 #include "runtime/pollers.h"
 #include "verbs/base/error.h"
-#include "verbs/base/process.h"
-#include "verbs/base/random.h"
-#include "verbs/memory/pages.h"
 #include "verbs/net/secret.h"
+#include "verbs/os/pages.h"
+#include "verbs/os/process.h"
+#include "verbs/os/random.h"
 
 _Static_assert(BATCH_BUCKETS == PEAL_BATCH_BUCKETS, "one histogram");
 

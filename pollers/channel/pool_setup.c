@@ -2,7 +2,7 @@
 #include "pollers/state/layout.h"
 #include "pollers/state/pool.h"
 #include "verbs/base/error.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
 
 enum {
     DEFAULT_BUFFERS = 4096,

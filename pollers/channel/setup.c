@@ -6,7 +6,7 @@
 #include "pollers/state/pool.h"
 #include "pollers/state/queue.h"
 #include "verbs/base/error.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
 
 static uint8_t *lay_out(struct channel *channel, const struct channel_setup *setup, struct layout *layout)
 {

@@ -6,8 +6,8 @@
 #include "pollers/poller/queue_table.h"
 #include "pollers/state/queue.h"
 #include "verbs/base/error.h"
-#include "verbs/base/thread.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
+#include "verbs/os/thread.h"
 
 enum {
     FIRST_CQ_ENTRIES = 4096,

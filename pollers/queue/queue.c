@@ -3,8 +3,8 @@
 
 #include "pollers/state/layout.h"
 #include "verbs/base/error.h"
-#include "verbs/base/random.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
+#include "verbs/os/random.h"
 
 enum {
     SUBMIT_RING_MIN_BYTES = 32 << 10,

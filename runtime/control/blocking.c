@@ -4,7 +4,7 @@
 #include "ring/base/clock.h"
 #include "runtime/control/state.h"
 #include "verbs/base/error.h"
-#include "verbs/base/process.h"
+#include "verbs/os/process.h"
 
 enum {
     SHORTEST_PAUSE_NS = 10000,

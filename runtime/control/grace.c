@@ -2,7 +2,7 @@
 #include "runtime/control/grace.h"
 
 #include "pollers/poller/queue_table.h"
-#include "verbs/base/thread.h"
+#include "verbs/os/thread.h"
 
 enum {
     /* For the pollers to answer, before every core of the process is interrupted. */

@@ -1,7 +1,7 @@
 /* Starts and joins the threads of jobs, on the control thread. */
 #include "runtime/control/job.h"
 
-#include "verbs/base/thread.h"
+#include "verbs/os/thread.h"
 
 static void *run(void *argument)
 {

@@ -17,7 +17,7 @@
 #include "runtime/group/digest.h"
 #include "runtime/group/formats.h"
 #include "verbs/base/error.h"
-#include "verbs/base/random.h"
+#include "verbs/os/random.h"
 
 #define SEPARATORS ", \t\r\n"
 

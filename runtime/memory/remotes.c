@@ -7,7 +7,7 @@
 #include "ring/base/clock.h"
 #include "runtime/control/channel_control.h"
 #include "verbs/base/error.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
 
 enum {
     LINGER_NS = 10000000, /* between looks at whether a queue has been flushed */

@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "verbs/base/error.h"
-#include "verbs/base/stack.h"
 #include "verbs/device/host/sysfs.h"
 #include "verbs/device/inventory.h"
+#include "verbs/os/stack.h"
 
 enum {
     /* With a write's two headers, the most that fits in four mlx5 blocks and so in one BlueFlame copy. */

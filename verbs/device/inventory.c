@@ -11,10 +11,10 @@
 #include <sys/vfs.h>
 
 #include "verbs/base/error.h"
-#include "verbs/base/stack.h"
 #include "verbs/device/host/sysfs.h"
 #include "verbs/device/host/target.h"
 #include "verbs/device/text.h"
+#include "verbs/os/stack.h"
 
 static int by_name(const void *left, const void *right)
 {

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "verbs/base/error.h"
-#include "verbs/base/random.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
+#include "verbs/os/random.h"
 
 /* More than any address space, and little enough that sums of lengths cannot overflow. */
 #define LENGTH_MAX (UINT64_C(1) << 57)

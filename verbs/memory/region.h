@@ -2,8 +2,8 @@
 #ifndef PEAL_VERBS_MEMORY_REGION_H
 #define PEAL_VERBS_MEMORY_REGION_H
 
-#include "verbs/base/table.h"
 #include "verbs/memory/registration.h"
+#include "verbs/memory/table.h"
 
 enum {
     EXTENTS_MAX = 64,

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "verbs/base/error.h"
-#include "verbs/base/process.h"
 #include "verbs/net/socket.h"
 #include "verbs/net/users.h"
+#include "verbs/os/process.h"
 
 enum {
     PENDING_MAX = 256,

@@ -8,7 +8,7 @@
 #include "ring/base/clock.h"
 #include "ring/base/sanitizer.h"
 #include "verbs/base/error.h"
-#include "verbs/base/thread.h"
+#include "verbs/os/thread.h"
 
 int loop_watch(struct event_loop *loop, struct watch *watch, uint32_t events)
 {

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "verbs/base/error.h"
-#include "verbs/base/forks.h"
+#include "verbs/os/forks.h"
 
 union passed_fd_space {
     struct cmsghdr aligned;

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "verbs/base/error.h"
-#include "verbs/base/stack.h"
+#include "verbs/os/stack.h"
 
 #define NO_ID UINT32_MAX
 #define SEPARATORS ", \t"

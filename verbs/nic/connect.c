@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "verbs/base/error.h"
-#include "verbs/base/random.h"
 #include "verbs/device/gid.h"
 #include "verbs/nic/nic.h"
+#include "verbs/os/random.h"
 
 enum {
     RNR_RETRIES = 6,

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "ring/base/cancel.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
 
 static size_t area_bytes(uint32_t position_lines)
 {

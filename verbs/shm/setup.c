@@ -4,7 +4,7 @@
 
 #include "ring/base/lines.h"
 #include "verbs/base/error.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
 #include "verbs/shm/link_table.h"
 
 static _Atomic(struct shm_qp *) *entry_of(const struct connection *connection)

@@ -1,7 +1,7 @@
 /* A poller's set of links: attaches and detaches them, and tells their peers when the poller sleeps. */
 #include <errno.h>
 
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
 #include "verbs/shm/shm.h"
 
 enum {

@@ -10,7 +10,7 @@
 #include "runtime/connect/cm/cm.h"
 #include "runtime/connect/cm/ud_service.h"
 #include "verbs/base/error.h"
-#include "verbs/base/forks.h"
+#include "verbs/os/forks.h"
 
 static void hear(struct watch *watch)
 {

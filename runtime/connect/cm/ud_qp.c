@@ -7,7 +7,7 @@
 
 #include "ring/base/clock.h"
 #include "verbs/base/error.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
 
 enum {
     SENDS = 256,

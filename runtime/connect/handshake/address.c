@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "verbs/base/error.h"
-#include "verbs/base/stack.h"
 #include "verbs/net/users.h"
+#include "verbs/os/stack.h"
 
 enum {
     SHM_NAME_MAX = 80,

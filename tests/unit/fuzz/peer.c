@@ -10,8 +10,8 @@
 
 #include "runtime/control/state.h"
 #include "tests/unit/fuzz/common/frames.h"
-#include "verbs/memory/pages.h"
 #include "verbs/net/socket.h"
+#include "verbs/os/pages.h"
 #include "verbs/shm/link_table.h"
 
 enum {

@@ -6,7 +6,7 @@
 
 #include "pollers/poller/queue_table.h"
 #include "runtime/control/state.h"
-#include "verbs/base/random.h"
+#include "verbs/os/random.h"
 
 /* Under any limit no thread is registered with liburcu. */
 Test(sandbox, under_a_limit_on_address_space_a_queue_lasts_as_long_as_a_read_section)

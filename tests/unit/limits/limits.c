@@ -9,7 +9,7 @@
 
 #include "runtime/connect/handshake/address.h"
 #include "tests/support/suite.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
 
 enum {
     SHM_NAME_MAX = 80,

@@ -1,5 +1,5 @@
 /* The tables behind handles. */
-#include "verbs/base/table.h"
+#include "verbs/memory/table.h"
 
 #include "tests/support/suite.h"
 

@@ -3,7 +3,7 @@
 #include "runtime/control/channel_control.h"
 #include "tests/unit/runtime/connect/greeter.h"
 #include "tests/unit/runtime/connect/server.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
 #include "verbs/shm/link_table.h"
 
 #define ADVICE "run the same release of peal at both ends"

@@ -6,7 +6,7 @@
 #include "runtime/connect/handshake/greeting.h"
 #include "tests/support/secret.h"
 #include "tests/unit/runtime/connect/server.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
 #include "verbs/shm/link_table.h"
 
 static int open_with(const char *path)

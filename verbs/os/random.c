@@ -1,5 +1,5 @@
 /* Asks the kernel for randomness, in whichever way a sandbox has left open. Any thread. */
-#include "verbs/base/random.h"
+#include "verbs/os/random.h"
 
 #include <fcntl.h>
 #include <sys/random.h>

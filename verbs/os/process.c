@@ -1,5 +1,5 @@
 /* Asks the kernel how the host has set its process up. */
-#include "verbs/base/process.h"
+#include "verbs/os/process.h"
 
 #include <fcntl.h>
 #include <sys/epoll.h>

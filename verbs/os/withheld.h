@@ -2,8 +2,8 @@
  * Mappings that a forked child must not read: any access there faults. Leaving them out of the child is not
  * enough, since its next mapping could take their addresses, so the child reserves those as it starts.
  */
-#ifndef PEAL_VERBS_MEMORY_WITHHELD_H
-#define PEAL_VERBS_MEMORY_WITHHELD_H
+#ifndef PEAL_VERBS_OS_WITHHELD_H
+#define PEAL_VERBS_OS_WITHHELD_H
 
 #include <stddef.h>
 

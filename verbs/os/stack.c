@@ -1,11 +1,11 @@
 /* Lends a stack to the calling thread. */
-#include "verbs/base/stack.h"
+#include "verbs/os/stack.h"
 
 #include <sys/mman.h>
 #include <ucontext.h>
 
 #include "verbs/base/error.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
 
 enum {
     GUARD_BYTES = 64 << 10, /* a whole number of pages on every host */

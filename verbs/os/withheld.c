@@ -1,5 +1,5 @@
 /* Lists the mappings that are withheld from forked children. Runs on any thread, and in fork(). */
-#include "verbs/memory/withheld.h"
+#include "verbs/os/withheld.h"
 
 #include <pthread.h>
 #include <search.h>

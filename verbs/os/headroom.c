@@ -1,5 +1,5 @@
 /* Reads the host's free memory and the limits of the process's cgroups, on the calling thread. */
-#include "verbs/memory/headroom.h"
+#include "verbs/os/headroom.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -5,8 +5,8 @@
  * A slot can be reused under a submitter, which therefore reads only its atomic fields and leaves the last
  * word to the poller. Taking and returning slots needs the runtime's lock.
  */
-#ifndef PEAL_VERBS_BASE_TABLE_H
-#define PEAL_VERBS_BASE_TABLE_H
+#ifndef PEAL_VERBS_MEMORY_TABLE_H
+#define PEAL_VERBS_MEMORY_TABLE_H
 
 #include "ring/base/compiler.h"
 

@@ -1,6 +1,6 @@
 /* Starts peal's threads, and orders the memory accesses of all threads. */
-#ifndef PEAL_VERBS_BASE_THREAD_H
-#define PEAL_VERBS_BASE_THREAD_H
+#ifndef PEAL_VERBS_OS_THREAD_H
+#define PEAL_VERBS_OS_THREAD_H
 
 #include <pthread.h>
 #include <sched.h>

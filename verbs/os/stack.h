@@ -2,8 +2,8 @@
  * A public call may be made on a fibre's stack of 16 KiB, and some libraries need more: libmlx5 takes 14 KiB
  * to open a device, and a name service may take anything.
  */
-#ifndef PEAL_VERBS_BASE_STACK_H
-#define PEAL_VERBS_BASE_STACK_H
+#ifndef PEAL_VERBS_OS_STACK_H
+#define PEAL_VERBS_OS_STACK_H
 
 /*
  * Calls a function on this thread, on a stack that is mapped for the call. Returns its result and leaves its

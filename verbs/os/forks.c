@@ -2,7 +2,7 @@
  * Marks descriptors, and closes them in the child of a fork. The kernel keeps the mark with the open file, so
  * it ends when that does, and never passes to a later descriptor of the same number.
  */
-#include "verbs/base/forks.h"
+#include "verbs/os/forks.h"
 
 #include <errno.h>
 #include <fcntl.h>

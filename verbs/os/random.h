@@ -1,6 +1,6 @@
 /* Unpredictable numbers, for keys, generations and packet sequence numbers. */
-#ifndef PEAL_VERBS_BASE_RANDOM_H
-#define PEAL_VERBS_BASE_RANDOM_H
+#ifndef PEAL_VERBS_OS_RANDOM_H
+#define PEAL_VERBS_OS_RANDOM_H
 
 #include <stdint.h>
 

@@ -1,6 +1,6 @@
 /* Makes sure of what peal needs from the process around it. Any thread. */
-#ifndef PEAL_VERBS_BASE_PROCESS_H
-#define PEAL_VERBS_BASE_PROCESS_H
+#ifndef PEAL_VERBS_OS_PROCESS_H
+#define PEAL_VERBS_OS_PROCESS_H
 
 /* Refuses with -EPERM if this thread, and so those that it starts, may not read the processor's counter. */
 int process_check_counter(void);

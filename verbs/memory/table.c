@@ -1,9 +1,9 @@
 /* Hands slots out and takes them back, under the runtime's lock. */
-#include "verbs/base/table.h"
+#include "verbs/memory/table.h"
 
 #include "verbs/base/error.h"
-#include "verbs/base/random.h"
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
+#include "verbs/os/random.h"
 
 enum {
     /* Free slots that wait before the oldest is reused, so that an ended object can still be described. */

@@ -1,5 +1,5 @@
 /* What peal asks of the kernel about threads. Runs on any of them. */
-#include "verbs/base/thread.h"
+#include "verbs/os/thread.h"
 
 #include <link.h>
 #include <linux/membarrier.h>

@@ -1,5 +1,5 @@
 /* Maps, pre-faults and seals memory, on the calling thread. */
-#include "verbs/memory/pages.h"
+#include "verbs/os/pages.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "verbs/base/error.h"
-#include "verbs/memory/headroom.h"
-#include "verbs/memory/withheld.h"
+#include "verbs/os/headroom.h"
+#include "verbs/os/withheld.h"
 
 enum {
     HUGE_PAGE_BYTES = 2 << 20,

@@ -2,8 +2,8 @@
  * Memory from the kernel: private, or shared through a sealed memfd. Nothing is faulted in unless the host
  * and the process's cgroups have room for all of it. Calls that fail set the message, and name the limit.
  */
-#ifndef PEAL_VERBS_MEMORY_PAGES_H
-#define PEAL_VERBS_MEMORY_PAGES_H
+#ifndef PEAL_VERBS_OS_PAGES_H
+#define PEAL_VERBS_OS_PAGES_H
 
 #include "ring/base/compiler.h"
 

@@ -1,6 +1,6 @@
 /* How much more memory this process can fault in before the kernel would kill something to find it. */
-#ifndef PEAL_VERBS_MEMORY_HEADROOM_H
-#define PEAL_VERBS_MEMORY_HEADROOM_H
+#ifndef PEAL_VERBS_OS_HEADROOM_H
+#define PEAL_VERBS_OS_HEADROOM_H
 
 #include "ring/base/compiler.h"
 
