@@ -15,6 +15,7 @@
 #include "runtime/cpus.h"
 #include "runtime/pollers.h"
 #include "verbs/base/error.h"
+#include "verbs/base/handlers.h"
 #include "verbs/net/secret.h"
 #include "verbs/os/pages.h"
 #include "verbs/os/process.h"
@@ -53,6 +54,9 @@ static void destroy(struct peal_runtime *runtime)
 
 int peal_open(const struct peal_config *given, struct peal_runtime **opened)
 {
+    if (check_outside_handler() < 0)
+        return -EDEADLK;
+
     PUT_OFF_CANCELLATION();
     struct peal_config config;
     int result = opened ? config_read(&config, given) : refuse(EINVAL, "the place for the runtime is NULL");

@@ -93,6 +93,8 @@ int peal_queue_fd(struct peal_queue *queue)
 {
     if (!queue->set)
         return refuse_in_child();
+    if (poller_set_in_handler(queue->set))
+        return refuse(EDEADLK, "a handler may not prepare to sleep");
     if (!sleeper_may_sleep(queue->sleeper))
         return refuse(EINVAL, "a queue that spins has no descriptor: open it with PEAL_IDLE_ADAPTIVE");
     return queue->local ? queue->local->epoll_fd : queue->sleeper->fd;
@@ -104,8 +106,6 @@ int peal_queue_arm(struct peal_queue *queue)
 
     if (fd < 0)
         return fd;
-    if (queue->handler_mask)
-        return refuse(EDEADLK, "a handler may not prepare to sleep");
     peal_flush(queue);
     if (!list_is_empty(&queue->cache))
         return 1;

@@ -6,11 +6,14 @@
 #include "runtime/config/key.h"
 #include "runtime/config/value.h"
 #include "verbs/base/error.h"
+#include "verbs/base/handlers.h"
 #include "verbs/base/sized.h"
 
 int draft_begin(struct draft *draft, struct peal_config *target)
 {
     *draft = (struct draft){.target = target};
+    if (check_outside_handler() < 0)
+        return -EDEADLK;
     if (!target)
         return refuse(EINVAL, "the configuration to change is NULL");
     return sized_read(&draft->config, sizeof draft->config, target, "peal_config");

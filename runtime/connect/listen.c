@@ -146,7 +146,7 @@ int peal_listener_status(const struct peal_listener *listener)
 void peal_listener_close(struct peal_listener *listener)
 {
     PUT_OFF_CANCELLATION();
-    if (listener && runtime_check(listener->params.runtime) == 0)
+    if (listener && runtime_check_may_wait(listener->params.runtime) == 0)
         listener_free(listener);
 }
 

@@ -4,6 +4,7 @@
 #include "ring/base/clock.h"
 #include "runtime/control/state.h"
 #include "verbs/base/error.h"
+#include "verbs/base/handlers.h"
 #include "verbs/os/process.h"
 
 enum {
@@ -23,9 +24,7 @@ int runtime_check_may_wait(const struct peal_runtime *runtime)
 {
     const int result = runtime_check(runtime);
 
-    if (result == 0 && poller_set_in_handler(&runtime->set))
-        return refuse(EDEADLK, "a handler may not make a slow call: its poller would stand still");
-    return result;
+    return result < 0 ? result : check_outside_handler();
 }
 
 int runtime_check_may_block(const struct peal_runtime *runtime)

@@ -10,6 +10,7 @@
 #include "ring/base/cancel.h"
 #include "runtime/control/channel_control.h"
 #include "verbs/base/error.h"
+#include "verbs/base/handlers.h"
 
 enum {
     FIRST_SWEEP_NS = 10000000, /* long enough for several changes to share one grace period */
@@ -28,6 +29,7 @@ struct queue_owner {
     struct list node;
     struct peal_runtime *runtime;
     struct peal_queue *queue;
+    struct handler_probe probe; /* only for a poller's own queue */
     uint32_t references;
     bool closed;      /* the control thread is now its thread */
     bool is_freeable; /* it counts among the runtime's `freeable_queues` */
@@ -47,6 +49,8 @@ static void set_freeable(struct queue_owner *owner, bool is_freeable)
 static void owner_free(struct queue_owner *owner)
 {
     list_remove(&owner->node);
+    if (owner->probe.thread)
+        handler_probe_remove(&owner->probe);
     queue_close(owner->queue);
     store_relaxed(&owner->runtime->sweep_is_stuck, false);
     set_freeable(owner, false);
@@ -332,9 +336,16 @@ int queues_open_local(struct peal_runtime *runtime, struct poller *poller)
     runtime->set.join = queue_join;
 
     const int result = open_queue(runtime, poller, config->queue_depth, false, &poller->local);
-    if (result == 0 && config->channel_cap)
+    if (result < 0)
+        return result;
+    if (config->channel_cap)
         poller->local->channel_cap = config->channel_cap;
-    return result;
+
+    struct queue_owner *owner = poller->local->owner;
+    owner->probe =
+        (struct handler_probe){.thread = &poller->owner, .is_handling = &poller->local->handler_mask};
+    handler_probe_add(&owner->probe);
+    return 0;
 }
 
 /* Takes the named direct poller, or with none named the first that is free if all are direct. */
@@ -407,8 +418,7 @@ int peal_queue_open(struct peal_runtime *runtime, const struct peal_queue_option
 void peal_queue_close(struct peal_queue *queue)
 {
     PUT_OFF_CANCELLATION();
-    /* A handler's queue is not the handler's to close. */
-    if (!queue || !queue->set || queue->handler_mask)
+    if (!queue || !queue->set || check_outside_handler() < 0)
         return;
 
     struct queue_owner *owner = queue->owner;

@@ -8,6 +8,7 @@
 #include "runtime/group/mesh.h"
 #include "runtime/group/signals.h"
 #include "verbs/base/error.h"
+#include "verbs/base/handlers.h"
 
 #define DEFAULT_TIMEOUT_NS (60 * PEAL_SECOND)
 
@@ -171,6 +172,8 @@ struct peal_channel peal_group_channel(const struct peal_group *group, uint32_t 
 
 int peal_group_culprit(const struct peal_group *group)
 {
+    if (check_outside_handler() < 0)
+        return -EDEADLK;
     return group && group->culprit != NO_RANK ? (int)group->culprit : -ENOENT;
 }
 

@@ -309,6 +309,9 @@ int peal_pmix_group_open(struct peal_runtime *runtime, const struct peal_group_o
 
     if (result < 0)
         return result;
+    /* Only libpeal can tell whether this is a handler, and it checks that before its arguments. */
+    if (peal_group_open(runtime, NULL, group) == -EDEADLK)
+        return -EDEADLK;
     /* Without a launcher, PMIx would make this process a job of one. */
     if (!getenv("PMIX_NAMESPACE"))
         return peal_set_error(-ENOTCONN,

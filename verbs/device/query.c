@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "ring/base/cancel.h"
+#include "verbs/base/handlers.h"
 #include "verbs/device/array.h"
 #include "verbs/device/capabilities.h"
 #include "verbs/device/host/topology.h"
@@ -11,6 +12,9 @@
 
 int peal_device_list(struct peal_device_info *devices, size_t capacity)
 {
+    if (check_outside_handler() < 0)
+        return -EDEADLK;
+
     PUT_OFF_CANCELLATION();
     const struct array array = {devices, capacity, "peal_device_info"};
     struct inventory inventory;
@@ -28,6 +32,9 @@ int peal_device_list(struct peal_device_info *devices, size_t capacity)
 
 int peal_gpu_list(struct peal_gpu_info *gpus, size_t capacity)
 {
+    if (check_outside_handler() < 0)
+        return -EDEADLK;
+
     PUT_OFF_CANCELLATION();
     const struct array array = {gpus, capacity, "peal_gpu_info"};
     hwloc_topology_t topology;
@@ -85,6 +92,9 @@ static int write_attributes(const struct ibv_context *context, const struct ibv_
 
 int peal_device_attributes(const char *device, struct peal_device_attributes *attributes)
 {
+    if (check_outside_handler() < 0)
+        return -EDEADLK;
+
     PUT_OFF_CANCELLATION();
     struct ibv_context *context;
     struct ibv_device_attr raw;
@@ -101,6 +111,9 @@ int peal_device_attributes(const char *device, struct peal_device_attributes *at
 
 int peal_port_attributes(const char *device, uint32_t port, struct peal_port_attributes *attributes)
 {
+    if (check_outside_handler() < 0)
+        return -EDEADLK;
+
     PUT_OFF_CANCELLATION();
     struct ibv_context *context;
     struct peal_port_attributes ours;
@@ -149,6 +162,9 @@ static int probe(struct ibv_context *context, enum peal_provider *provider, stru
 
 int peal_capabilities(const char *device, enum peal_provider provider, struct peal_capabilities *capabilities)
 {
+    if (check_outside_handler() < 0)
+        return -EDEADLK;
+
     PUT_OFF_CANCELLATION();
     struct ibv_context *context;
     struct capabilities can = {0};

@@ -91,7 +91,7 @@ struct peal_completion {
 
 /**
  * Takes a channel's events on its poller's thread. It may submit to `local`, and make any call that is open
- * to handlers, such as peal_disconnect(); one that would wait fails with -EDEADLK. What it submits goes
+ * to handlers, such as peal_disconnect(); any other fails with -EDEADLK. What it submits goes
  * out in the same pass. That completes to the handler of the channel it went to, if that channel has one
  * and is on this poller, and otherwise to `local`'s cache. A ring poller drops failed quiet operations from
  * that cache when it needs their room.

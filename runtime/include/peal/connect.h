@@ -92,7 +92,8 @@ PEAL_API const char *peal_listener_address(const struct peal_listener *listener)
 PEAL_API int peal_listener_status(const struct peal_listener *listener);
 
 /**
- * Refuses the requests that it holds, and frees the address. The channels already accepted go on.
+ * Refuses the requests that it holds, and frees the address. The channels already accepted go on. In a
+ * handler it does nothing, and peal_error() says so.
  *
  * Threads: any but a handler, while no other call is using the listener.
  */

@@ -67,7 +67,8 @@ PEAL_API int peal_group_open(struct peal_runtime *runtime, const struct peal_gro
 
 /**
  * Leaves a group and frees it, without waiting. Flushed operations on its channels get the runtime's
- * `close_timeout_ns` to drain. peal_close() does this too.
+ * `close_timeout_ns` to drain. peal_close() does this too. In a handler it does nothing, and peal_error()
+ * says so.
  *
  * Threads: the group's user, and never a handler.
  */

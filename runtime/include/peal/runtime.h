@@ -85,7 +85,8 @@ PEAL_API int peal_open(const struct peal_config *config, struct peal_runtime **r
 
 /**
  * Ends a runtime and all that it has: listeners, channels, queues and regions. Accepted operations, flushed
- * or not, get `close_timeout_ns` to finish. To learn whether they did, call peal_shutdown() instead.
+ * or not, get `close_timeout_ns` to finish. To learn whether they did, call peal_shutdown() instead. In a
+ * handler it does nothing, and peal_error() says so.
  *
  * Threads: any but a handler, while no other is using the runtime.
  */
@@ -141,7 +142,8 @@ PEAL_API int peal_queue_open(struct peal_runtime *runtime, const struct peal_que
 
 /**
  * Flushes and closes a queue, without waiting. Its tickets are abandoned, the buffers that it holds are
- * released, and the channels and listeners that deliver to it are ended.
+ * released, and the channels and listeners that deliver to it are ended. In a handler it does nothing, and
+ * peal_error() says so.
  *
  * Threads: the queue's, and never a handler.
  */

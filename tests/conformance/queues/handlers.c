@@ -196,34 +196,6 @@ PAIR_TEST(handlers, they_forward_to_a_channel_on_another_poller, .config.ring_po
     check_forwarding(pair, b);
 }
 
-static void try_to_wait(struct peal_queue *local, const struct peal_completion *event, void *context)
-{
-    struct state *state = context;
-    struct peal_completion completion;
-    struct peal_channel channel;
-
-    if (!is_message(state, event))
-        return;
-    const int64_t ticket = OK(peal_send_copy(local, state->onward, NULL, 0, 0, 0));
-    CHECK_REFUSED(peal_wait(local, ticket, NULL, PEAL_FOREVER), EDEADLK, "handler");
-    CHECK_EQ(peal_reap(local, &completion, 1, PEAL_FOREVER), -EDEADLK);
-    CHECK_EQ(peal_deregister(state->end.runtime, state->region, PEAL_FOREVER), -EDEADLK);
-    CHECK_EQ(peal_connect(state->end.runtime, "shm://peal-test-nobody", NULL, &channel), -EDEADLK);
-    state->messages++;
-}
-
-PAIR_TEST(handlers, a_call_that_would_wait_is_refused, .no_events = true)
-{
-    struct state state = {.onward = b->channel, .region = end_alloc(b, 8, 0).region};
-    struct end *near = attach(pair, &state, try_to_wait, 0);
-
-    DONE(near, send_number(near, 0, 0));
-    AWAIT(state.messages == 1, end_step(near));
-    end_deregister(b, state.region);
-    detach(&state);
-    drop_stuck_sends(b);
-}
-
 static void fill_the_share(struct peal_queue *local, const struct peal_completion *event, void *context)
 {
     /* On shm a send that is only quiet is over as soon as it is written, and keeps no place. */

@@ -101,3 +101,24 @@ Test(pmix, each_call_that_waits_for_the_launcher_is_given_up_at_the_deadline)
     check_nothing_stays(threads);
     peal_close(runtime);
 }
+
+static atomic_int handlers_result;
+
+static void open_in_handler(UNUSED struct peal_queue *local, UNUSED const struct peal_completion *event,
+                            void *runtime)
+{
+    handlers_result = open_group(runtime, "PMIx_Init()");
+}
+
+Test(pmix, a_handler_is_refused_before_the_launcher_is_asked)
+{
+    struct peal_runtime *runtime = RUNTIME();
+    struct peal_channel channel;
+
+    OK(peal_prepare(runtime, PEAL_CHANNEL_OPTIONS(.handler = open_in_handler, .context = runtime), &channel));
+    OK(peal_disconnect(runtime, channel, 0));
+    UNTIL(handlers_result != 0, (void)0);
+    CHECK_EQ(handlers_result, -EDEADLK);
+    CHECK_EQ(starts, 0);
+    peal_close(runtime);
+}
