@@ -19,7 +19,7 @@ void listener_stop(struct peal_listener *listener, int cause)
         (void)eventfd_write(listener->ready_fd, 1);
 }
 
-/* On the control thread, so that it cannot cross with the closing of its queue. */
+/* On the control thread. The listener stays allocated until its owner closes it. */
 static void retire(void *argument)
 {
     struct peal_listener *listener = argument;
@@ -27,15 +27,22 @@ static void retire(void *argument)
 
     listener_stop(listener, -ESHUTDOWN);
     runtime_lock(runtime);
-    list_remove(&listener->node);
     if (listener->params.options.queue)
         queue_unrefer(runtime, listener->params.options.queue);
+    listener->params.options.queue = NULL;
     runtime_unlock(runtime);
 }
 
 static void listener_free(struct peal_listener *listener)
 {
-    loop_call(&listener->params.runtime->loop, retire, listener);
+    struct peal_runtime *runtime = listener->params.runtime;
+
+    /* A queue that closes from now on posts no message, so the call below is the listener's last. */
+    runtime_lock(runtime);
+    list_remove(&listener->node);
+    atomic_store(&listener->status, -ESHUTDOWN);
+    runtime_unlock(runtime);
+    loop_call(&runtime->loop, retire, listener);
     if (listener->ready_fd >= 0)
         close(listener->ready_fd);
     free(listener);
@@ -150,32 +157,21 @@ void peal_listener_close(struct peal_listener *listener)
         listener_free(listener);
 }
 
-/* A listener whose queue has closed stops, and stays allocated until its owner closes it. */
-static void stop_delivering_to(void *argument)
+static void take_queue_closed(struct mailbox_message *message)
 {
-    struct peal_queue *queue = argument;
-    struct peal_runtime *runtime = container_of(queue->set, struct peal_runtime, set);
-
-    for (;;) {
-        struct peal_listener *found = NULL;
-        runtime_lock(runtime);
-        list_for_each (node, &runtime->listeners)
-            if (container_of(node, struct peal_listener, node)->params.options.queue == queue)
-                found = container_of(node, struct peal_listener, node);
-        if (found) {
-            found->params.options.queue = NULL;
-            queue_unrefer(runtime, queue);
-        }
-        runtime_unlock(runtime);
-        if (!found)
-            return;
-        listener_stop(found, -ESHUTDOWN);
-    }
+    retire(container_of(message, struct peal_listener, queue_closed));
 }
 
-void listeners_stop_for(struct peal_runtime *runtime, struct peal_queue *queue)
+void listeners_stop_for(struct peal_runtime *runtime, const struct peal_queue *queue)
 {
-    loop_call(&runtime->loop, stop_delivering_to, queue);
+    list_for_each (node, &runtime->listeners) {
+        struct peal_listener *listener = container_of(node, struct peal_listener, node);
+        if (listener->params.options.queue != queue || listener->queue_closed.run)
+            continue;
+        atomic_store(&listener->status, -ESHUTDOWN);
+        listener->queue_closed.run = take_queue_closed;
+        mailbox_post(&runtime->loop.mailbox, &listener->queue_closed);
+    }
 }
 
 void listeners_close_all(struct peal_runtime *runtime)

@@ -424,10 +424,10 @@ void peal_queue_close(struct peal_queue *queue)
     struct queue_owner *owner = queue->owner;
     struct peal_runtime *runtime = owner->runtime;
     peal_flush(queue);
-    listeners_stop_for(runtime, queue);
     queue_abandon_all(queue);
 
     runtime_lock(runtime);
+    listeners_stop_for(runtime, queue);
     list_for_each (node, &runtime->channels) {
         struct channel_control *control = container_of(node, struct channel_control, node);
         if (control->queue == queue) {

@@ -143,7 +143,8 @@ void queues_publish_all(struct peal_runtime *runtime);
 void queues_free_all(struct peal_runtime *runtime);
 
 /* In listen.c. */
-void listeners_stop_for(struct peal_runtime *runtime, struct peal_queue *queue);
+/* Under the lock. They accept nothing more, and the control thread frees their addresses soon. */
+void listeners_stop_for(struct peal_runtime *runtime, const struct peal_queue *queue);
 void listeners_close_all(struct peal_runtime *runtime);
 
 /* In deregister.c. */

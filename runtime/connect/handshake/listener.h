@@ -17,8 +17,9 @@ struct peal_listener {
     struct admission admission;
     struct poller *preferred;
     char address[ADDRESS_TEXT_MAX];
-    struct listener_backend *backend; /* NULL once it has stopped */
-    _Atomic int status;               /* why it has, or 0. Any thread reads it. */
+    struct listener_backend *backend;    /* NULL once it has stopped */
+    _Atomic int status;                  /* why it has, or soon will; or 0. Any thread. */
+    struct mailbox_message queue_closed; /* posted at most once, under the runtime's lock */
 
     /* If it accepts all: the handshakes that await their clients, oldest first. */
     struct list handshakes;

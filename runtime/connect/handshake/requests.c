@@ -54,6 +54,11 @@ static int hand_over(struct connect_request *caller, struct channel_control *con
 static void begin_handshake(struct peal_listener *listener, struct connect_request *caller,
                             struct channel_control *control, const struct connect_params *params)
 {
+    /* Its queue may have closed before the channel was listed, and so not have ended it. */
+    if (caller && atomic_load(&listener->status) != 0) {
+        caller->reject(caller, refuse(ESHUTDOWN, "it has closed"), NULL);
+        caller = NULL;
+    }
     /* An honest client is done in moments, so the oldest is the least likely to be one. */
     if (caller && listener->handshake_count == HANDSHAKES_MAX)
         handshake_cut_short(oldest_handshake(listener));

@@ -142,3 +142,40 @@ Test(closed_queues, opening_gives_up_on_a_sweep_that_a_stalled_thread_holds_up)
     check_opening_frees(runtime);
     peal_close(runtime);
 }
+
+struct standstill {
+    struct mailbox_message message;
+    atomic_bool has_begun;
+    atomic_bool may_end;
+};
+
+static void stand_still(struct mailbox_message *message)
+{
+    struct standstill *stall = container_of(message, struct standstill, message);
+
+    stall->has_begun = true;
+    AWAIT(stall->may_end, test_sleep(PEAL_MILLISECOND));
+}
+
+Test(closed_queues, closing_does_not_wait_for_the_control_thread)
+{
+    struct peal_runtime *runtime = OPEN_RUNTIME(.direct_pollers = 1);
+    struct peal_queue *queues[2] = {open_adaptive(runtime)};
+    struct peal_listener *listeners[2];
+    struct standstill stall = {.message.run = stand_still};
+
+    OK(peal_queue_open(runtime, PEAL_QUEUE_OPTIONS(.poller = 1), &queues[1]));
+    for (size_t i = 0; i < COUNT_OF(queues); i++) {
+        char address[64];
+        snprintf(address, sizeof address, "shm://peal-test-%d-%zu", getpid(), i);
+        OK(peal_listen(runtime, address, PEAL_CHANNEL_OPTIONS(.queue = queues[i]), &listeners[i]));
+    }
+    mailbox_post(&runtime->loop.mailbox, &stall.message);
+    AWAIT(stall.has_begun, test_sleep(PEAL_MILLISECOND));
+    for (size_t i = 0; i < COUNT_OF(queues); i++) {
+        peal_queue_close(queues[i]);
+        CHECK_REFUSED(peal_listener_status(listeners[i]), ESHUTDOWN, "its queue");
+    }
+    stall.may_end = true;
+    peal_close(runtime);
+}

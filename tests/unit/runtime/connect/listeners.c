@@ -1,4 +1,5 @@
 /* Addresses, and what listeners and connectors do about parties that are not peal. */
+#include "runtime/connect/handshake/listener.h"
 #include "tests/unit/runtime/connect/server.h"
 
 #include <arpa/inet.h>
@@ -159,5 +160,19 @@ Test(listeners, a_foreign_server_is_a_protocol_error_and_raises_no_event)
     worker_join(&worker, NULL);
     EXPECT_NOTHING(&server.end);
     close(impostor);
+    peal_close(server.end.runtime);
+}
+
+/* As if the queue had closed while the control thread was building the client's channel. */
+Test(listeners, one_that_is_about_to_stop_accepts_nobody)
+{
+    struct server server = start_server(0);
+    struct peal_runtime *client = OPEN_RUNTIME(0);
+    struct peal_channel channel;
+
+    atomic_store(&server.listener->status, -ESHUTDOWN);
+    CHECK_REFUSED(peal_connect(client, server.address, NULL, &channel), ECONNREFUSED, "it has closed");
+    EXPECT_NOTHING(&server.end);
+    peal_close(client);
     peal_close(server.end.runtime);
 }
