@@ -1,6 +1,7 @@
-/* Heartbeats and handshakes go on while a large channel's memory is being mapped or unmapped. */
+/* Heartbeats, handshakes and other calls go on while a channel's memory or its CQ is slow to come or go. */
 #include "tests/unit/runtime/common.h"
 
+#include <infiniband/verbs.h>
 #include <sys/mman.h>
 
 #define TIMEOUT_NS (500 * PEAL_MILLISECOND)
@@ -17,10 +18,11 @@ struct hold {
 
 static struct hold mapping;
 static struct hold unmapping;
+static struct hold making_cq;
 
-static void wait_if_large(struct hold *hold, size_t length)
+static void wait_if(struct hold *hold, bool applies)
 {
-    if (length / BUFFER_BYTES != BUFFERS || !hold->is_on)
+    if (!applies || !hold->is_on)
         return;
     hold->has_caller = true;
     AWAIT(!hold->is_on, test_sleep(PEAL_MILLISECOND));
@@ -33,14 +35,24 @@ int held_munmap(void *address, size_t length) __asm__("__wrap_munmap");
 
 int held_madvise(void *address, size_t length, int advice)
 {
-    wait_if_large(&mapping, length);
+    wait_if(&mapping, length / BUFFER_BYTES == BUFFERS);
     return real_madvise(address, length, advice);
 }
 
 int held_munmap(void *address, size_t length)
 {
-    wait_if_large(&unmapping, length);
+    wait_if(&unmapping, length / BUFFER_BYTES == BUFFERS);
     return real_munmap(address, length);
+}
+
+__typeof__(ibv_create_cq) real_create_cq __asm__("__real_ibv_create_cq");
+__typeof__(ibv_create_cq) held_create_cq __asm__("__wrap_ibv_create_cq");
+
+struct ibv_cq *held_create_cq(struct ibv_context *context, int entries, void *cq_context,
+                              struct ibv_comp_channel *channel, int vector)
+{
+    wait_if(&making_cq, true);
+    return real_create_cq(context, entries, cq_context, channel, vector);
 }
 
 /* Gives the listener, whose first client is then held up in the mapping. */
@@ -116,4 +128,30 @@ Test(slow_work, a_listener_and_its_queue_may_close_meanwhile)
     mapping.is_on = false;
     pair_close(&pair);
     CHECK_EQ(ids_added(before, open_descriptors()).count, 0);
+}
+
+static void prepare_on_second_poller(void *runtime)
+{
+    struct peal_channel channel;
+
+    OK(peal_prepare(runtime, PEAL_CHANNEL_OPTIONS(.poller = 2), &channel));
+}
+
+Test(slow_work, making_a_cq_delays_no_disconnect)
+{
+    struct worker preparer;
+    struct pair pair;
+
+    if (test_provider() == PEAL_PROVIDER_SHM)
+        cr_skip_test("shm has no CQ");
+    pair_open(&pair, (struct variant){0}, PAIR_OPTIONS(.config.ring_pollers = 2, .a.poller = 1));
+    making_cq.is_on = true;
+    worker_start(&preparer, prepare_on_second_poller, pair.a.runtime);
+    AWAIT(making_cq.has_caller, continue);
+    OK(peal_disconnect(pair.a.runtime, pair.a.channel, 0));
+    EXPECT(&pair.a, PEAL_CLOSED, 0);
+    CHECK(!preparer.finished);
+    making_cq.is_on = false;
+    worker_join(&preparer, NULL);
+    pair_close(&pair);
 }
