@@ -159,11 +159,13 @@ static void stand_still(struct mailbox_message *message)
 
 Test(closed_queues, closing_does_not_wait_for_the_control_thread)
 {
-    struct peal_runtime *runtime = OPEN_RUNTIME(.direct_pollers = 1);
-    struct peal_queue *queues[2] = {open_adaptive(runtime)};
+    struct peal_runtime *runtime;
+    struct peal_queue *queues[2];
     struct peal_listener *listeners[2];
     struct standstill stall = {.message.run = stand_still};
 
+    OK(peal_open(PEAL_CONFIG(.provider = PEAL_PROVIDER_SHM, .direct_pollers = 1), &runtime));
+    queues[0] = open_adaptive(runtime);
     OK(peal_queue_open(runtime, PEAL_QUEUE_OPTIONS(.poller = 1), &queues[1]));
     for (size_t i = 0; i < COUNT_OF(queues); i++) {
         char address[64];

@@ -167,7 +167,7 @@ Test(listeners, a_foreign_server_is_a_protocol_error_and_raises_no_event)
 Test(listeners, one_that_is_about_to_stop_accepts_nobody)
 {
     struct server server = start_server(0);
-    struct peal_runtime *client = OPEN_RUNTIME(0);
+    struct peal_runtime *client = RUNTIME();
     struct peal_channel channel;
 
     atomic_store(&server.listener->status, -ESHUTDOWN);
