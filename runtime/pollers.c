@@ -2,6 +2,7 @@
 #include "runtime/pollers.h"
 
 #include "runtime/config/hardware.h"
+#include "runtime/control/queues.h"
 #include "runtime/cpus.h"
 #include "verbs/base/error.h"
 #include "verbs/device/host/placement.h"

@@ -12,6 +12,7 @@
 #include "runtime/control/attachment.h"
 #include "runtime/control/channel_control.h"
 #include "runtime/control/heartbeat.h"
+#include "runtime/control/queues.h"
 #include "runtime/cpus.h"
 #include "runtime/pollers.h"
 #include "verbs/base/error.h"

@@ -22,7 +22,7 @@ RARE int refuse_right(uint32_t rights, uint32_t needed);
 /* How many of a region's extents some bytes lie in. */
 uint32_t count_extents(const struct region *region, uint64_t offset, uint64_t length);
 
-/* What only peal_submit() lets a caller get wrong. */
+/* Checks the fields that only peal_submit() lets a caller get wrong. */
 int check_shape(const struct peal_op *op);
 
 INLINE bool is_one_sided(uint32_t kind)
@@ -40,7 +40,7 @@ INLINE uint32_t flags_for(uint32_t kind)
     return kind == PEAL_RECEIVE ? 0 : PEAL_QUIET | PEAL_FENCE | PEAL_TRACE | PEAL_WARM;
 }
 
-/* Returns the number of SGEs that a send or a receive would need for it. */
+/* Returns the number of SGEs that a send or a receive needs for the slice, or a refusal. */
 INLINE int check_slice(const struct poller_set *set, const struct channel *channel, struct peal_slice slice,
                        uint32_t kind)
 {
@@ -160,7 +160,7 @@ INLINE int check_op(const struct peal_queue *queue, const struct peal_op *op, st
         if (unlikely(id_index(op->remote.id) >= queue->remote_slots))
             return queue->set ? refuse_remote(op->remote.id) : refuse_in_child();
         checked->remote = &queue->remotes[id_index(op->remote.id)];
-        /* Read, then checked: a stale remote must not bring down the channel of its slot's heir. */
+        /* Read, then checked: a stale remote must not bring down the channel of the slot's next remote. */
         id = load_acquire(&checked->remote->channel);
         if (unlikely(!slot_is_open(&checked->remote->slot, op->remote.id)))
             return refuse_remote(op->remote.id);

@@ -1,4 +1,4 @@
-/* Makes and frees queues and their rings, and lets a queue give up all that it is owed. */
+/* Makes and frees queues and their rings, and abandons what a queue is owed. Runs on the queue's thread. */
 #include "pollers/state/queue.h"
 
 #include "pollers/state/layout.h"
@@ -23,7 +23,7 @@ struct arrays {
     uint8_t *payloads;
 };
 
-/* Its requests are numbered from 1, so that no ticket is 0. */
+/* A queue's requests are numbered from 1, so that no ticket is 0. */
 static uint32_t request_count(uint32_t depth)
 {
     return depth + queue_reserve_size(depth);
@@ -165,7 +165,7 @@ void ring_pair_close(struct ring_pair *pair)
 void queue_add_ring_pair(struct peal_queue *queue, const struct poller *poller, struct ring_pair *pair)
 {
     pair->older = load_relaxed(&queue->newest_pair);
-    /* RING PAIR: it is built before the queue's thread can find it, either way. */
+    /* RING PAIR: the pair is built before the queue's thread can find it through either pointer. */
     store_release(&queue->newest_pair, pair);
     store_release(&queue->ring_pairs[poller->index], pair);
     store_relaxed(&queue->lone_source, NULL);

@@ -132,7 +132,7 @@ static RARE void retire_event(struct peal_queue *queue, struct request *request)
     request->record.state = RECORD_FREE;
     if (request == &queue->room)
         return;
-    /* It may be the last thing that its channel waits for, so it goes back now. */
+    /* The event may be the last thing that its channel waits for, so it goes back now. */
     queue_discard(queue, request);
     queue_publish(queue);
 }
@@ -151,7 +151,7 @@ INLINE void take_cached(struct peal_queue *queue, struct request *request, struc
         retire_event(queue, request);
 }
 
-/* A call that will not wait looks everywhere. One that will has its wait for that. */
+/* A call that will not wait polls every source. One that will leaves the unlikely sources to its wait. */
 INLINE void flush_and_step(struct peal_queue *queue, int64_t timeout_ns, struct sink *sink)
 {
     queue_publish(queue);

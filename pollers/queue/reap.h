@@ -28,7 +28,7 @@ struct awaited {
     struct sink sink;
 };
 
-/* In wait.c. Waits until that is in the cache or the sink. Returns 0, -ETIME, -ENOENT or -EDEADLK. */
+/* In wait.c. Waits for the completion, in the cache or the sink. Returns 0, -ETIME, -ENOENT or -EDEADLK. */
 int queue_await(struct peal_queue *queue, struct awaited *awaited, int64_t timeout_ns);
 
 /* Whether peal_reap() may be handed completions. A forked child's cache does not look empty. */

@@ -2,12 +2,12 @@
  * What a queue does when it has no record for an operation. Runs on the queue's thread.
  *
  * Stalled channels can hold all of a queue's records for as long as they like. So there is a reserve, which
- * stands in for records whose operations wait for a peer. A channel may take from it what it has credits for,
- * since that will not wait. One that has done so may go on beyond its credits, as it could in an empty queue,
- * but only within a share that shrinks with the reserve, and never into the last quarter.
+ * stands in for records whose operations wait for a peer. A channel may take as many records from the reserve
+ * as it has credits, since those operations will not wait. It may then go beyond its credits, as in an empty
+ * queue, but only within a share that shrinks with the reserve, and never into the last quarter.
  *
  * A refused channel that has nothing in the queue may be waiting only for a credit, of which no completion
- * tells. For PEAL_NOTIFY_ROOM, its poller is asked to.
+ * tells. For PEAL_NOTIFY_ROOM, the channel's poller is asked to report the credit.
  */
 #include "pollers/state/queue.h"
 #include "verbs/base/error.h"
@@ -126,7 +126,7 @@ void queue_credit_came(struct peal_queue *queue)
         tell_of_room(queue);
 }
 
-/* It is asked once between one PEAL_ROOM and the next. If it cannot be, the submitter tries again. */
+/* The poller is asked once for each PEAL_ROOM. If it cannot be asked, the submitter is told to try again. */
 static void ask_for_credit(struct peal_queue *queue, uint64_t channel_id, struct share *share)
 {
     const uint32_t poller_index = load_acquire(&channel_at(queue->set, channel_id)->poller_index);

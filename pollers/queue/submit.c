@@ -7,7 +7,7 @@
 #include "ring/base/clock.h"
 #include "verbs/base/error.h"
 
-/* Checks an operation, and says whether it can be accepted as things are. Returns 1 if so, 0 or a refusal. */
+/* Checks an operation, and says whether it can be accepted as things are. Returns 1, 0 or a refusal. */
 INLINE int admit(const struct peal_queue *queue, const struct peal_op *op, uint32_t allowed_flags,
                  struct checked *checked)
 {
@@ -88,7 +88,7 @@ INLINE void describe_whole(const struct peal_queue *queue, struct op *to, const 
     }
 }
 
-/* Until the poller takes the operation in, only this note keeps its channel, remote and regions from ending.
+/* Keeps the operation's channel, remote and regions from ending until the poller takes it in.
  */
 INLINE void note_handles(struct ring_pair *pair, const struct peal_op *op, const struct record *record)
 {
@@ -130,7 +130,7 @@ INLINE enum submission_form form_of(const struct peal_op *op, bool has_immediate
                                          : SUBMISSION_WRITE;
 }
 
-/* Returns the ticket. `pair` is NULL for this thread's own poller, and `form` is then of no account. */
+/* Returns the ticket. `pair` is NULL for this thread's own poller, and `form` is then ignored. */
 INLINE int64_t dispatch(struct peal_queue *queue, const struct peal_op *op, struct record *record,
                         struct ring_pair *pair, enum submission_form form)
 {
@@ -163,7 +163,7 @@ INLINE int64_t submit_one(struct peal_queue *queue, const struct peal_op *op)
         return result;
 
     struct ring_pair *pair = checked.pair;
-    /* The next is likely to be for the same provider. */
+    /* The next operation is likely to be for the same provider. */
     if (checked.poller_index == queue->local_index && (is_copy(op) || op->kind == PEAL_SEND)) {
         queue->calls = checked.channel->path->calls;
         queue->place = load_relaxed(&checked.channel->place);
@@ -387,7 +387,7 @@ void peal_flush(struct peal_queue *queue)
 {
     struct poller *poller = queue->local;
 
-    /* Where one doorbell is all that there is to do, nothing has to come back here. */
+    /* Where one doorbell is all that there is to do, this ends in a tail call. */
     if (!poller ||
         (uintptr_t)queue->unflushed.first | (uintptr_t)load_relaxed(&poller->mailbox.newest) |
             (uintptr_t)load_relaxed(&poller->queue_table) ||

@@ -30,8 +30,8 @@ INLINE struct request *take_request(struct peal_queue *local, struct channel *ch
 }
 
 /*
- * For a copy that could not be posted. Whether it is too long, or its channel has just ended, was not asked:
- * neither could have been posted.
+ * For a copy that could not be posted. The fast path did not check whether the copy is too long or its
+ * channel has just ended, since posting fails in both cases.
  */
 INLINE bool may_wait(const struct channel *channel, size_t length)
 {
@@ -63,7 +63,7 @@ static OUT_OF_LINE int64_t store_write(struct peal_queue *local, const struct re
     return record_renew_ticket(&request->record);
 }
 
-/* The provider has written it. A quiet operation that is then over needs no record. */
+/* The provider has written the work request. A quiet operation that is then over needs no record. */
 INLINE int64_t accept_posted(struct peal_queue *local, struct channel *channel, struct share *share,
                              enum op_kind kind, size_t length, uint64_t tag, uint32_t flags,
                              enum posted posted)
@@ -119,7 +119,7 @@ static int64_t send_copy(struct peal_queue *local, struct peal_channel handle, c
     return send_with_record(local, channel, data, length, tag, flags);
 }
 
-/* Of the operation, its request keeps only which region it holds. */
+/* The request keeps nothing of the send but the region that it holds. */
 static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
                           const struct peal_slice *slice, uint64_t tag, uint32_t flags)
 {

@@ -3,7 +3,7 @@
 #include "verbs/base/error.h"
 
 enum {
-    /* The longest sleep of a thread that has more to look after than the sleep can watch. */
+    /* The longest sleep of a thread that also steps direct pollers, which cannot wake it. */
     DOZE_NS = 200000,
 };
 

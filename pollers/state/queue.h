@@ -1,4 +1,4 @@
-/* A queue: one thread's requests, its rings to the pollers, and its completions. Runs on that thread. */
+/* A queue: one thread's requests, rings to the pollers, and completions. Runs on that thread. */
 #ifndef PEAL_POLLERS_STATE_QUEUE_H
 #define PEAL_POLLERS_STATE_QUEUE_H
 
@@ -16,27 +16,27 @@ enum {
 /* One channel's part of a queue. */
 struct share {
     uint32_t used[2];        /* sends, and receives */
-    uint32_t asked_in_round; /* 1 more than the `room_round` in which its poller was asked for credit */
+    uint32_t asked_in_round; /* 1 more than the `room_round` in which the poller was asked for credit */
     uint16_t held;           /* buffers: while there are any, the channel cannot be freed */
-    bool is_holder;          /* it is in the queue's stack of them */
+    bool is_holder;          /* the slot is on the queue's `holders` stack */
     bool refused : 1;
-    bool keeps_up : 1; /* it was let into the reserve with credits in hand, and has not been refused since */
+    bool keeps_up : 1; /* entered the reserve with credits in hand, and has not been refused since */
 };
 
-/* What a channel's position needs beside that. */
+/* The part of a channel's position that the queue counts. */
 struct receipt {
     /* Counts of the receives that the application posts, which it may reap in any order or abandon. */
     uint16_t submitted;
     uint16_t reaped;
-    uint16_t reaped_end;  /* past the newest of those */
+    uint16_t reaped_end;  /* one past the newest receive that was reaped */
     uint16_t reported;    /* to the poller */
-    uint16_t generation;  /* of their channel */
+    uint16_t generation;  /* of the channel that these counts are for */
     uint16_t next_holder; /* a slot, or 0 */
 };
 
 struct peal_queue {
     struct poller_set *set; /* NULL in a forked child, which sees zeroes here */
-    /* The set's tables, a load nearer. */
+    /* Copies of the set's tables, which save a load. */
     struct channel *channels;
     const struct remote *remotes;
     uint32_t channel_slots;
@@ -44,13 +44,12 @@ struct peal_queue {
     struct record *free;
     struct share *shares; /* by channel slot */
     uint32_t channel_cap;
-    uint32_t local_index; /* of the poller that it is local to, or NO_POLLER */
+    uint32_t local_index; /* of `local`, or NO_POLLER */
     struct poller *local;
-    /* Its poller's source, while that has no other, and neither has any rings. See poller_find_lone_source().
-     */
+    /* The local poller's only source, while there are no rings. See poller_find_lone_source(). */
     _Atomic(struct completion_source *) lone_source;
-    struct submit_calls calls; /* of the last channel of `local` that it submitted to, and so is the next */
-    uint32_t place;
+    struct submit_calls calls; /* for the provider of the last local channel submitted to */
+    uint32_t place;            /* that channel's poller and provider: see struct channel */
 
     struct list cache;
     struct fifo unflushed; /* ring pairs */
@@ -71,8 +70,8 @@ struct peal_queue {
     uint32_t room_round; /* grows with each PEAL_ROOM, and each time that a poller tells of credit */
     bool table_refused;
     bool notifies_room;
-    bool may_step_pollers;      /* it has rings, and its thread may own a direct poller at their other end */
-    struct sleeper *sleeper;    /* its own, or its poller's */
+    bool may_step_pollers;      /* the queue's thread may own a direct poller that the rings lead to */
+    struct sleeper *sleeper;    /* `own_sleeper`, or the local poller's */
     _Atomic uint64_t *refusals; /* with -EAGAIN, by the poller of the channel */
     struct request room;
 
@@ -83,7 +82,7 @@ struct peal_queue {
     void *owner; /* the runtime's */
 };
 
-/* In queue.c. `local` is NULL for a queue that reaches every poller by rings. It has none at first. */
+/* In queue.c. `local` is NULL for a queue that reaches every poller by rings, which are added later. */
 int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, bool may_sleep,
                struct peal_queue **opened);
 void queue_close(struct peal_queue *queue);
@@ -93,7 +92,7 @@ void ring_pair_close(struct ring_pair *pair);
 void queue_add_ring_pair(struct peal_queue *queue, const struct poller *poller, struct ring_pair *pair);
 /* The request of a ticket that is owed a completion, or NULL with the message set. */
 struct request *queue_find(const struct peal_queue *queue, int64_t ticket);
-/* These drop what is cached, and what is yet to come: of its own operations, and of one channel's events. */
+/* These drop completions, cached or yet to come: of all operations, and of one channel's events. */
 void queue_abandon_all(struct peal_queue *queue);
 void queue_mute(struct peal_queue *queue, struct channel *channel);
 /* Releases what a handler has kept. */
@@ -102,7 +101,8 @@ bool queue_is_settled(const struct peal_queue *queue);
 RARE void explain_child(void);
 #define refuse_in_child() (explain_child(), -ECHILD)
 
-/* In submit.c. Those calls for any channel, with every check made in full and every refusal explained. */
+/* In submit.c. The members of struct submit_calls for any channel, with every check made in full and every
+ * refusal explained. */
 __typeof__(peal_send_copy) submit_send_copy;
 int64_t submit_send(struct peal_queue *queue, struct peal_channel channel, const struct peal_slice *source,
                     uint64_t tag, uint32_t flags);
@@ -112,7 +112,7 @@ __typeof__(peal_write_copy) submit_write_copy;
 RARE bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind);
 /* What a handler's message was last refused, or NULL if none is being handled. */
 struct refusal *queue_refusal(const struct peal_queue *queue);
-/* Whether that would now get any answer but -EAGAIN. */
+/* Whether the refused operation would now get any answer but -EAGAIN. */
 bool queue_would_accept(struct peal_queue *queue, const struct refusal *refusal);
 /* record_free(), for a queue that is tight. */
 RARE void queue_take_back(struct peal_queue *queue, struct record *record);
@@ -142,7 +142,7 @@ static inline uint32_t queue_reserve_size(uint32_t depth)
     return (depth + 1) / 2;
 }
 
-/* NULL for its own poller, and for one that it has not needed yet. Pairs with RING PAIR in queue.c. */
+/* NULL for the local poller, and for one not needed yet. Pairs with RING PAIR in queue.c. */
 INLINE struct ring_pair *queue_ring_pair(const struct peal_queue *queue, uint32_t poller_index)
 {
     return load_acquire(&queue->ring_pairs[poller_index]);
@@ -177,7 +177,7 @@ INLINE bool queue_hand_over(struct peal_queue *queue, uint32_t poller_index, enu
     return true;
 }
 
-/* Hands submissions and releases to other pollers. It rings no doorbell of its own. */
+/* Hands submissions and releases to other pollers. The local poller's doorbells are not rung. */
 INLINE void queue_publish(struct peal_queue *queue)
 {
     for (struct fifo_node *node; (node = fifo_pop(&queue->unflushed));) {
@@ -196,7 +196,7 @@ INLINE void sink_keep_order(const struct peal_queue *queue, struct sink *sink)
         sink->end = sink->next;
 }
 
-/* Whether it has been given something since it stood at `first`, and takes no more. */
+/* Whether the sink has been given a completion since `first`, and takes no more. */
 INLINE bool sink_has_filled(const struct sink *sink, const struct peal_completion *first)
 {
     return sink->next != first && sink->next == sink->end;
@@ -317,7 +317,7 @@ INLINE void completion_of_message(struct peal_completion *completion, const stru
     completion->length = length;
 }
 
-/* For one that no thread is waiting to be handed. */
+/* For a completion that cannot go straight to a reaping thread's array. */
 INLINE void queue_complete(struct peal_queue *queue, struct request *request, struct outcome outcome)
 {
     if (request->record.state == RECORD_QUIET && likely(outcome.status == 0))

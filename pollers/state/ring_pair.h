@@ -30,7 +30,7 @@ struct ring_pair {
     /* The queue's thread. */
     CACHE_ALIGNED struct ring_writer submit_writer;
     struct ring_reader completion_reader;
-    struct sleeper *poller_sleeper; /* NULL if it spins */
+    struct sleeper *poller_sleeper; /* NULL if the poller spins */
     struct fifo_node unflushed_node;
     struct ring_pair *older; /* of the same queue; constant */
     size_t memory_bytes;
@@ -40,13 +40,13 @@ struct ring_pair {
     /* The poller. */
     CACHE_ALIGNED struct ring_reader submit_reader;
     struct ring_writer completion_writer;
-    struct sleeper *queue_sleeper; /* NULL if it spins */
+    struct sleeper *queue_sleeper; /* NULL if the queue's thread spins */
     struct request *requests;      /* the queue's; only their second halves are the poller's to use */
     struct fifo_node unpublished_node;
-    struct request *room; /* the queue's, while that waits to hear of a channel's credit */
+    struct request *room; /* the queue's PEAL_ROOM event, while it awaits a channel's credit */
     struct fifo finished; /* requests whose entries are yet to be written */
     bool is_unpublished;
-    _Atomic uint64_t taken; /* the reader's position, below a bit that says that it stopped inside a batch */
+    _Atomic uint64_t taken;   /* the reader's position; bit 32 says that this is inside a batch */
     _Atomic uint32_t waiting; /* operations that are in a backlog, or wait for a peer's poller */
 };
 

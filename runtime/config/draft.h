@@ -1,4 +1,4 @@
-/* Changes to a configuration, which reach it together or not at all. Calls that fail set the message. */
+/* Changes to a configuration, which are applied together or not at all. Calls that fail set the message. */
 #ifndef PEAL_RUNTIME_CONFIG_DRAFT_H
 #define PEAL_RUNTIME_CONFIG_DRAFT_H
 

@@ -15,7 +15,7 @@ int cpus_read(const char *list, int32_t cpus[POLLERS_MAX]);
 /* Takes the first target off a list, which becomes NULL after its last. */
 int device_take_target(const char **list, char target[DEVICE_TARGET_BYTES]);
 
-/* These check only the spelling, since a later file or variable may replace what this host lacks. */
+/* These two check only the syntax, since a later file or variable may replace what this host lacks. */
 int cpus_check(const char *list);
 int device_check(const char *list);
 

@@ -3,7 +3,7 @@
  *
  * inih's line length and comment marks are fixed when it is built, or in Debian's build are variables that
  * belong to the application. So that neither matters, inih gets each line without its comment or its spare
- * spaces. It finds the section, the key and the start of the value. The value's end may lie beyond inih's
+ * spaces. inih finds the section, the key and the start of the value. The value's end may lie beyond inih's
  * buffer.
  */
 #include <fcntl.h>
@@ -153,7 +153,7 @@ static int parse_text(struct parse *parse)
     return draft_commit(&parse->draft);
 }
 
-/* Its size proves nothing of a pipe, a device or a file in /proc, so this reads one byte past the limit. */
+/* A pipe, a device or a file in /proc has no known size, so this reads one byte past the limit. */
 static int read_up_to_limit(int fd, const char *name, char *bytes)
 {
     struct stat status;

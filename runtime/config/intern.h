@@ -7,7 +7,7 @@
  * nothing more. NULL without memory. Any thread.
  */
 const char *intern(const char *text, const char *origin);
-/* Of a pointer that intern() returned. "" for any other. */
+/* The origin of a pointer that intern() returned; "" for any other. */
 const char *intern_origin(const char *text);
 
 #endif

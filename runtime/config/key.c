@@ -10,11 +10,12 @@
 enum {
     NAME_MAX_BYTES = 40, /* of a name, only so many are compared */
     PART_MIN_BYTES = 3,
-    SLIP_COST = 4,
-    LONG_KEY_BYTES = 8, /* two slips in a shorter key make other words: host from port */
+    TYPO_COST = 4,
+    LONG_KEY_BYTES = 8, /* two typos in a shorter key make other words: host from port */
 };
 
-/* What verbs and its tools call them. These are only suggested, since their values may be codes. */
+/* The names that verbs and its tools give to some keys. They are not accepted, only corrected, since their
+ * values may be codes. */
 static const struct {
     const char *name;
     const char *key;
@@ -74,13 +75,13 @@ static size_t edit_distance(const char *from, const char *to)
     return cost[rows][columns];
 }
 
-/* A whole part that is left out or added, as in mtu for path_mtu, counts for little more than one slip. */
+/* A whole part that is left out or added, as in mtu for path_mtu, counts for little more than one typo. */
 static size_t unlikeness(const char *name, const char *key)
 {
     const bool part = strlen(name) >= PART_MIN_BYTES && (strstr(key, name) || strstr(name, key));
     const size_t edits = edit_distance(name, key);
 
-    return part ? SLIP_COST + edits : SLIP_COST * edits;
+    return part ? TYPO_COST + edits : TYPO_COST * edits;
 }
 
 /* Writes a name as keys are written, and a foreign name as its key. */

@@ -1,4 +1,4 @@
-/* Takes option structs in from the application, by the rows of config/table.c. */
+/* Reads the application's option structs by the rows of table.c, on the calling thread. */
 #include "runtime/config/options.h"
 
 #include <string.h>

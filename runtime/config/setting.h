@@ -30,11 +30,11 @@ struct setting {
     int64_t maximum;
     int64_t zero; /* what the field holds for an explicit zero, since 0 takes the default */
     const struct word *words;
-    int (*check)(const char *text); /* for text with a grammar of its own; it sets the message */
+    int (*check)(const char *text); /* for text with a syntax of its own; sets the message */
     const char *help;
 };
 
-/* Each takes the address of the field. */
+/* `field` is the address of the setting's field in an option struct. */
 
 size_t setting_bytes(const struct setting *setting);
 bool setting_is_given(const struct setting *setting, const void *field);

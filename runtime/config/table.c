@@ -19,7 +19,7 @@
 #define TRANSPORT(name)       SHARED(name, transport.name)
 #define TRANSPORT_TIMER(name) SHARED(name, transport.name##_ns)
 
-/* What it takes. The first argument is always the default. */
+/* The values that an option takes. The first argument is always the default. */
 #define RANGE(of, usual, least, most) .kind = (of), .fallback = (usual), .minimum = (least), .maximum = (most)
 #define NUMBER(usual, least, most)    RANGE(SETTING_NUMBER, usual, least, most)
 #define FROM_ZERO(usual, most)        NUMBER(usual, 0, most), .zero = PEAL_ZERO

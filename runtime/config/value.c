@@ -226,7 +226,7 @@ static int put_number(const struct setting *setting, struct span text, void *fie
     return 0;
 }
 
-/* `marks` are the quotes that stood around it, if any did. */
+/* `marks` are the quotes that stood around the text, or NULL. */
 static int put_text(const struct setting *setting, struct span text, const struct quotes *marks,
                     const char *origin, void *field)
 {

@@ -16,7 +16,7 @@ int value_check(const struct setting *setting, const void *field);
 int value_read(const struct setting *setting, struct span text, const char *origin, void *field);
 /* Writes a checked field in a form that value_read() takes. */
 void value_write(struct writer *writer, const struct setting *setting, const void *field);
-/* Says which values it takes, to follow "must be". */
+/* Says which values a setting takes, to follow "must be". */
 void value_write_range(struct writer *writer, const struct setting *setting);
 
 /* Where the quoted string that `text` begins with ends. NULL if there is none, or if it is not closed. */

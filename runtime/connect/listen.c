@@ -6,6 +6,7 @@
 #include "ring/base/cancel.h"
 #include "runtime/connect/cm/cm.h"
 #include "runtime/connect/socket/socket.h"
+#include "runtime/control/queues.h"
 #include "verbs/base/error.h"
 
 void listener_stop(struct peal_listener *listener, int cause)

@@ -1,4 +1,4 @@
-/* How a slow call waits, on the calling thread, without starving the direct pollers that it owns. */
+/* How a slow call waits, on the calling thread, without starving that thread's direct pollers. */
 #include <poll.h>
 
 #include "ring/base/clock.h"

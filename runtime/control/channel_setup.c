@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "runtime/control/channel_control.h"
+#include "runtime/control/queues.h"
 #include "verbs/base/error.h"
 #include "verbs/device/host/placement.h"
 

@@ -5,6 +5,7 @@
 #include "ring/base/cancel.h"
 #include "runtime/config/hardware.h"
 #include "runtime/control/channel_control.h"
+#include "runtime/control/queues.h"
 #include "verbs/base/error.h"
 
 _Static_assert(PEAL_DOMAINS_MAX + 1 == DOMAINS_MAX, "shm is a domain too, inside");

@@ -1,6 +1,8 @@
 /*
- * Opens queues, and sees closed ones out. A closed queue may still be owed completions, and a device may be
- * reading its payloads, so the control thread goes on reaping it until nothing is left.
+ * Opens and closes queues on the calling thread, and frees closed ones on the control thread. A closed queue
+ * may still be owed completions, and a device may be reading its payloads, so a timer, the sweep, goes on
+ * reaping the queue until nothing is left. The queue then leaves the pollers' tables, and is freed after a
+ * grace period.
  */
 #include "runtime/control/queues.h"
 
@@ -18,21 +20,21 @@ enum {
     SHORTEST_PAUSE_NS = 20000,
 };
 
-/* The bits of the runtime's `sweep` bulletin. */
+/* The bits of the runtime's `sweep` message. */
 enum {
     SWEEP_SOON = 1 << 0,
     SWEEP_NOW = 1 << 1,
 };
 
-/* Under the runtime's lock. */
+/* The runtime's side of a queue. Under the runtime's lock. */
 struct queue_owner {
     struct list node;
     struct peal_runtime *runtime;
     struct peal_queue *queue;
     struct handler_probe probe; /* only for a poller's own queue */
     uint32_t references;
-    bool closed;      /* the control thread is now its thread */
-    bool is_freeable; /* it counts among the runtime's `freeable_queues` */
+    bool closed;      /* the control thread now reaps the queue */
+    bool is_freeable; /* counted in the runtime's `freeable_queues` */
 };
 
 static struct queue_owner *owner_in(struct list *node)
@@ -85,8 +87,8 @@ static bool follow_grace(struct peal_runtime *runtime)
     return !is_over;
 }
 
-/* Reaps a closed queue, and condemns it if it is done with and `may_condemn`. */
-static void see_out(struct peal_runtime *runtime, struct queue_owner *owner, bool may_condemn)
+/* Reaps a closed queue. One that nothing needs is condemned: freed after the next grace period. */
+static void reap_closed(struct peal_runtime *runtime, struct queue_owner *owner, bool may_condemn)
 {
     if (queue_collect(owner->queue, &(struct sink){0}))
         runtime->sweep_ns = FIRST_SWEEP_NS;
@@ -106,12 +108,12 @@ static void sweep(struct timer *timer)
     const bool in_grace = follow_grace(runtime);
     bool again = in_grace;
 
-    /* Its holder may be in a slow registration, and only a queue's memory can wait for that. */
+    /* The lock's holder may be in a slow registration. Freeing queues can wait for that; reaping cannot. */
     const bool has_domain_lock = pthread_mutex_trylock(&runtime->domain_lock) == 0;
     runtime_lock(runtime);
     list_for_each (node, &runtime->queues) {
         if (owner_in(node)->closed) {
-            see_out(runtime, owner_in(node), has_domain_lock && !in_grace);
+            reap_closed(runtime, owner_in(node), has_domain_lock && !in_grace);
             again = true;
         }
     }
@@ -159,7 +161,7 @@ static void hand_to_sweep(struct queue_owner *owner)
     ask_for_sweep(owner->runtime);
 }
 
-/* Has this thread's direct pollers answer their messages. It calls no handler: the caller may hold a lock. */
+/* Has this thread's direct pollers answer a grace period. Calls no handler: the caller may hold a lock. */
 static void flush_my_pollers(const struct poller_set *set)
 {
     for (uint32_t i = set->first_direct; i < set->poller_count; i++)
@@ -206,7 +208,8 @@ void queue_unrefer(struct peal_runtime *runtime, struct peal_queue *queue)
         ask_for_sweep(runtime);
 }
 
-int queue_join(struct peal_queue *queue, struct poller *poller)
+/* Gives a queue its ring pair to a poller, unless the queue has one or is that poller's own. */
+static int queue_join(struct peal_queue *queue, struct poller *poller)
 {
     PUT_OFF_CANCELLATION();
     struct peal_runtime *runtime = ((const struct queue_owner *)queue->owner)->runtime;
@@ -230,7 +233,7 @@ int queue_join(struct peal_queue *queue, struct poller *poller)
     return result;
 }
 
-/* Returns an application's queue that lacks rings to the poller, having referred to it, or NULL. */
+/* Returns an application's queue that lacks rings to the poller, with a reference taken, or NULL. */
 static struct peal_queue *refer_to_unjoined(struct peal_runtime *runtime, const struct poller *poller)
 {
     list_for_each (node, &runtime->queues) {
@@ -258,7 +261,7 @@ int queues_join_all(struct peal_runtime *runtime, struct poller *poller)
     return result;
 }
 
-static bool is_in_use(struct peal_runtime *runtime, uint32_t poller_index)
+static bool poller_has_channels(struct peal_runtime *runtime, uint32_t poller_index)
 {
     runtime_lock(runtime);
     const bool has_channels = runtime->load[poller_index] > 0;
@@ -285,7 +288,7 @@ static int add_queue(struct peal_runtime *runtime, struct poller *local, uint32_
     list_append(&runtime->queues, &owner->node);
     runtime_unlock(runtime);
     for (uint32_t i = 0; result == 0 && !local && i < runtime->set.poller_count; i++)
-        if (is_in_use(runtime, i))
+        if (poller_has_channels(runtime, i))
             result = queue_join(queue, &runtime->set.pollers[i]);
     if (result == 0) {
         *opened = queue;

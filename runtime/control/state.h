@@ -124,24 +124,6 @@ void domains_close_all(struct peal_runtime *runtime);
 /* Finds a NIC's domain by its number. */
 int runtime_domain(const struct peal_runtime *runtime, uint32_t number, const struct domain **domain);
 
-/* In queues.c. */
-/* Under the domain lock. */
-int queues_add_domain(struct peal_runtime *runtime, const struct domain *domain);
-void queues_remove_domain(struct peal_runtime *runtime, const struct domain *domain);
-int queues_open_local(struct peal_runtime *runtime, struct poller *poller);
-/*
- * Rings are made only where they will be used. An application's queue gets them to every poller that has a
- * channel; a poller's own queue, to a poller that delivers to it or that it first submits to.
- */
-int queue_join(struct peal_queue *queue, struct poller *poller);
-int queues_join_all(struct peal_runtime *runtime, struct poller *poller);
-/* Under the lock: a queue is not freed while channels or listeners name it. */
-int queue_refer(struct peal_runtime *runtime, struct peal_queue *queue);
-void queue_unrefer(struct peal_runtime *runtime, struct peal_queue *queue);
-/* Under the lock, while no other thread uses the runtime. Hands the pollers what has not been flushed. */
-void queues_publish_all(struct peal_runtime *runtime);
-void queues_free_all(struct peal_runtime *runtime);
-
 /* In listen.c. */
 /* Under the lock. They accept nothing more, and the control thread frees their addresses soon. */
 void listeners_stop_for(struct peal_runtime *runtime, const struct peal_queue *queue);

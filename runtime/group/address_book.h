@@ -6,6 +6,7 @@
 
 #include "runtime/connect/handshake/address.h"
 
+/* A rank has up to one listener of each kind. */
 enum way {
     WAY_SHM,
     WAY_NIC,
@@ -14,7 +15,7 @@ enum way {
 
 struct address_book {
     uint32_t ranks;
-    uint64_t key;       /* tells one group from another. It is no secret */
+    uint64_t key;       /* tells one group from another; not a secret */
     uint64_t host;      /* equal where shm:// reaches; 0 if this rank keeps off shm, or cannot tell */
     int64_t timeout_ns; /* for each handshake */
     bool has_nic;
@@ -23,7 +24,7 @@ struct address_book {
     struct peal_listener *listeners[WAYS]; /* this rank's; either may be NULL */
 };
 
-/* Starts listening, and finds out where the others do. Close it even if this fails. */
+/* Starts listening, and finds out where the others do. Close the book even if this fails. */
 int address_book_open(struct address_book *book, struct peal_runtime *runtime,
                       const struct peal_group_options *options);
 void address_book_stop_listening(struct address_book *book);

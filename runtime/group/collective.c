@@ -2,7 +2,7 @@
  * Runs a collective to its end, on the calling thread.
  *
  * A member that is gone may have done its part first, so its loss alone fails nothing. The collective fails
- * where it is still needed, and whoever finds that tells all the others.
+ * on a rank that still needs the lost member, and that rank tells all the others.
  */
 #include "runtime/group/collective.h"
 
@@ -10,8 +10,8 @@
 #include "runtime/control/state.h"
 #include "verbs/base/error.h"
 
-/* Those who need a dead member may never enter, and so never tell. This is how long they get. */
-#define GRACE_NS PEAL_SECOND
+/* Ranks that need a dead member may never enter, and so never tell. The others wait this long for them. */
+#define LOSS_WAIT_NS PEAL_SECOND
 
 int group_enter(struct peal_group *group)
 {
@@ -22,7 +22,7 @@ int group_enter(struct peal_group *group)
     return result;
 }
 
-/* A rank that died says more than one that left, perhaps for that very reason. */
+/* A rank that died says more than one that left, perhaps because of that death. */
 static bool is_worse(const struct member *one, const struct member *other)
 {
     const bool died = one->status != -ESHUTDOWN;
@@ -54,7 +54,7 @@ static int64_t judge_losses(const struct collective *collective, uint32_t awaite
 
     const bool died = members[worst].status != -ESHUTDOWN;
     if (died)
-        deadline_ns = MIN(deadline_ns, members[worst].lost_ns + GRACE_NS);
+        deadline_ns = MIN(deadline_ns, members[worst].lost_ns + LOSS_WAIT_NS);
     if (members[awaited].status != 0 || (died && clock_now_ns() >= deadline_ns))
         series_break(collective->series, collective->series->epoch, worst, members[worst].status);
     return deadline_ns;
@@ -95,7 +95,7 @@ static void enter(const struct collective *collective)
     series->epoch++;
     series->inside = true;
     series->rounds_sent = 0;
-    /* It went before this rank entered, so it cannot have finished. */
+    /* The member was lost before this rank entered, so it cannot have finished this epoch. */
     if (lost != NO_RANK)
         series_break(series, series->epoch, lost, collective->group->members[lost].status);
 }

@@ -11,7 +11,7 @@ struct collective {
     struct series *series;
     const uint32_t *members; /* ascending */
     uint32_t count;
-    /* Sends what can be sent. Returns a rank that it must wait for, or NO_RANK if it is done. */
+    /* Sends what can be sent. Returns a rank to wait for, or NO_RANK if the collective is done. */
     uint32_t (*advance)(const struct collective *collective);
 };
 

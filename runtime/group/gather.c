@@ -15,7 +15,7 @@ static struct contribution *contribution_of(const struct collective *gather, uin
     return &gather->group->members[rank].contributions[gather->series->epoch % 2];
 }
 
-/* Returns whether all of it has been sent. One of no bytes has a piece too. */
+/* Returns whether this rank's whole contribution has been sent. An empty one is sent as one piece. */
 static bool send_own(const struct collective *gather, uint32_t rank)
 {
     const struct contribution *own = contribution_of(gather, gather->group->rank);
@@ -156,7 +156,7 @@ int peal_group_share(struct peal_group *group, struct peal_region region, struct
     if (!remotes)
         return refuse(EINVAL, "the array for the remotes is NULL");
 
-    /* It is too large for a fibre's stack. */
+    /* A descriptor is too large for a fibre's stack. */
     uint8_t *descriptor = malloc(WIRE_MAX_BYTES);
     if (!descriptor)
         return refuse(ENOMEM, "no memory for a region's descriptor");

@@ -47,7 +47,7 @@ static void close_attached(struct attachment *attachment)
     group_free(group);
 }
 
-static int furnish(struct peal_group *group, uint32_t ranks)
+static int open_members(struct peal_group *group, uint32_t ranks)
 {
     const uint32_t channels = 2 * (ranks - 1);
 
@@ -67,7 +67,7 @@ static int furnish(struct peal_group *group, uint32_t ranks)
                            &group->queue);
 }
 
-/* So that a mistake shows before anybody is waited for. */
+/* Checks the options early, so that a mistake shows before any rank is waited for. */
 static int read_channel_options(struct peal_runtime *runtime, struct peal_channel_options *options,
                                 const struct peal_channel_options *given)
 {
@@ -110,7 +110,7 @@ static int join(struct peal_group *group, const struct peal_group_options *optio
     int result = address_book_open(&book, group->runtime, options);
 
     if (result == 0)
-        result = furnish(group, book.ranks);
+        result = open_members(group, book.ranks);
     if (result == 0)
         result = mesh_connect(group, &book, channel, deadline_ns);
     address_book_close(&book);
@@ -138,7 +138,7 @@ int peal_group_open(struct peal_runtime *runtime, const struct peal_group_option
         .attachment.close = close_attached, .runtime = runtime, .rank = options.rank, .culprit = NO_RANK};
     list_init(&group->series);
     if ((result = join(group, &options, &channel)) < 0) {
-        /* Ending a channel that has ended replaces the message. */
+        /* Disconnecting a channel that has ended would replace the error message. */
         snprintf(reason, sizeof reason, "%s", peal_error());
         group_free(group);
         return refuse(-result, "%s", reason);

@@ -3,7 +3,8 @@
  * higher.
  *
  * The control channels come first, with as many attempts as it takes. Only when every rank has all of those
- * are the application's made, so that it sees nothing of ranks that are late, missing or turned away.
+ * are the application's made, so that the application sees nothing of ranks that are late, missing or turned
+ * away.
  */
 #include "runtime/group/mesh.h"
 
@@ -23,7 +24,7 @@ enum {
     LAST_NAP_NS = 10000000,
 };
 
-/* The way to a lower rank. */
+/* How and when to dial a lower rank next. */
 struct route {
     enum way way;
     int64_t retry_at_ns;
@@ -39,7 +40,7 @@ struct mesh {
     enum purpose purpose; /* of the channels being made */
     bool moved;
     struct route *routes;
-    char turned_away[256]; /* the last caller that was, for the message if a rank stays missing */
+    char turned_away[256]; /* the last caller turned away, for the message if a rank stays missing */
 };
 
 static struct peal_channel *channel_to(const struct mesh *mesh, uint32_t rank)
@@ -58,7 +59,7 @@ static struct peal_channel_options options_for(const struct mesh *mesh, uint32_t
     options.timeout_ns = mesh->book->timeout_ns;
     if (mesh->purpose == PURPOSE_APPLICATION)
         return options;
-    /* It must take the same path through the fabric. */
+    /* A control channel takes the same path through the fabric as the application's. */
     return *PEAL_CHANNEL_OPTIONS(.queue = mesh->group->queue, .tag = rank, .send_depth = SIGNAL_WINDOW,
                                  .receive_depth = SIGNAL_WINDOW, .receive_size = PEAL_COPY_MAX,
                                  .domain = options.domain, .transport = options.transport,
@@ -195,7 +196,7 @@ static enum objection judge(const struct mesh *mesh, const struct hello *caller,
 
     if (objection != OBJECTION_NONE)
         return objection;
-    /* It tried shm just before this rank began to listen. */
+    /* The caller tried shm just before this rank began to listen. */
     if (way == WAY_NIC && own.host != 0 && caller->host == own.host)
         return OBJECTION_SAME_HOST;
     if (caller->purpose == mesh->purpose && channel_to(mesh, caller->rank)->id == 0)
@@ -344,7 +345,7 @@ static int make_channels(struct mesh *mesh, enum purpose purpose)
     return 0;
 }
 
-static int meet(const struct mesh *mesh)
+static int await_all_ranks(const struct mesh *mesh)
 {
     const int64_t left_ns =
         mesh->deadline_ns == NEVER ? PEAL_FOREVER : MAX(mesh->deadline_ns - clock_now_ns(), 0);
@@ -365,11 +366,11 @@ int mesh_connect(struct peal_group *group, struct address_book *book,
                              : refuse(ENOMEM, "no memory to connect %u ranks", group->ranks);
 
     if (result == 0)
-        result = meet(&mesh);
+        result = await_all_ranks(&mesh);
     if (result == 0)
         result = make_channels(&mesh, PURPOSE_APPLICATION);
     free(mesh.routes);
     /* Before anybody returns, so that the next group at these addresses never meets this one's listeners. */
     address_book_stop_listening(book);
-    return result < 0 ? result : meet(&mesh);
+    return result < 0 ? result : await_all_ranks(&mesh);
 }

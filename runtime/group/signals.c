@@ -1,6 +1,6 @@
 /*
- * Sends and takes in signals, on the calling thread. Each is folded into counters as it comes, whichever
- * collective it belongs to, so no buffer is held and no series waits behind another.
+ * Sends and takes in signals, on the calling thread. Each signal updates its series on arrival, whichever
+ * collective is running, so no buffer is held and no series waits behind another.
  */
 #include "runtime/group/signals.h"
 
@@ -148,7 +148,7 @@ void signals_take_all(struct peal_group *group, int64_t timeout_ns)
     struct peal_completion completions[REAP_BATCH];
     int count;
 
-    /* The last turn hands the released buffers back, which a direct poller would otherwise sit on. */
+    /* The last, empty reap flushes the releases, which a direct poller would otherwise not see. */
     for (; (count = peal_reap(group->queue, completions, REAP_BATCH, timeout_ns)) > 0; timeout_ns = 0)
         for (int i = 0; i < count; i++)
             signals_take(group, &completions[i]);

@@ -12,25 +12,25 @@ enum {
 
 _Static_assert(1 << ROUNDS_MAX >= PEAL_RANKS_MAX, "a round doubles the distance");
 
-/* The barriers of one set of ranks, or the all-gathers. Its members count them alike, from 1: the epoch. */
+/* All barriers of one set of ranks, or all of a group's all-gathers. Each is numbered from 1: its epoch. */
 struct series {
     struct list node;
     uint64_t key;
     uint64_t epoch; /* the latest that this rank has entered */
-    bool inside;    /* and not yet finished */
+    bool inside;    /* this rank has not finished that epoch */
     uint32_t unfinished_sends;
     uint32_t rounds_sent;
     uint64_t heard[ROUNDS_MAX]; /* the latest epoch in which each round's signal came */
-    /* A lost member ends the series, from the first epoch that it did not finish. */
+    /* A lost member ends the series, from the first epoch that the member did not finish. */
     uint64_t broken_epoch;
     uint32_t culprit;
     int cause;
-    bool has_told; /* the other members */
+    bool has_told; /* SIGNAL_BROKEN has been sent to the other members */
 };
 
-/* Finds a series, or starts it. Without memory it sets the message and returns NULL. */
+/* Finds or creates a series. Without memory, sets the message and returns NULL. */
 struct series *series_find(struct peal_group *group, uint64_t key);
-/* Keeps the earliest break. */
+/* Records that a lost rank has ended the series, unless one did so in an earlier epoch. */
 void series_break(struct series *series, uint64_t epoch, uint32_t culprit, int cause);
 
 static inline bool series_is_broken(const struct series *series)

@@ -8,7 +8,7 @@
 
 enum {
     NO_RANK = UINT16_MAX,
-    /* Signals to one rank that may be unfinished, and buffers for those from it. */
+    /* The send and receive depth of each control channel. */
     SIGNAL_WINDOW = 16,
 };
 
@@ -20,16 +20,16 @@ struct contribution {
     uint32_t filled;
 };
 
-/* A rank, as this one knows it. This one has an entry too, without channels. */
+/* What this process knows of a rank. Its own rank has an entry too, without channels. */
 struct member {
     struct peal_channel channel; /* the application's */
     struct peal_channel control; /* the group's own; its tag is the rank */
-    bool connected;              /* `control` is, or was */
-    int status;                  /* why it has ended */
+    bool connected;              /* `control` has connected, though it may have ended since */
+    int status;                  /* why `control` has ended, or 0 */
     int64_t lost_ns;             /* and when that was noticed */
-    /* By the parity of their epoch: it cannot finish an all-gather without us, so is at most one ahead. */
+    /* By the parity of their epoch: a rank cannot finish an all-gather alone, so is at most one ahead. */
     struct contribution contributions[2];
-    uint32_t pieces_sent; /* to it, in the current all-gather */
+    uint32_t pieces_sent; /* to this rank, in the current all-gather */
 };
 
 struct peal_group {
@@ -38,8 +38,8 @@ struct peal_group {
     struct peal_queue *queue;
     uint32_t rank;
     uint32_t ranks;
-    uint32_t lost; /* members with a status */
-    uint32_t culprit;
+    uint32_t lost;    /* members with a status */
+    uint32_t culprit; /* the rank that the last collective failed on, or NO_RANK */
     struct member *members;
     uint32_t *everyone; /* 0, 1, 2 and so on */
     uint32_t *subset;   /* room to sort a barrier's members */

@@ -8,7 +8,7 @@
 #include "runtime/control/state.h"
 #include "verbs/base/error.h"
 
-/* The queue that must be flushed may be the caller's own, so no timeout makes the wait for that longer. */
+/* The longest wait for a flush, whatever the timeout: the unflushed queue may be the caller's own. */
 #define FLUSH_WAIT_NS PEAL_SECOND
 
 /* What the end of a region is waiting for. */

@@ -2,7 +2,7 @@
 #include "runtime/control/queues.h"
 #include "verbs/base/error.h"
 
-/* The rate is known better as time goes on, so each pass is converted once, lest its length wobble. */
+/* The estimate of the tick rate keeps improving, so each new longest pass is converted only once. */
 static uint64_t longest_pass_ns(struct peal_runtime *runtime, struct poller *poller)
 {
     struct poller_tally *tally = &poller->tally;

@@ -98,7 +98,7 @@ static void put_snapshot(FILE *out, const struct exposure *exposure)
     fputs("]}\n", out);
 }
 
-/* The socket's buffer takes it whole, so nothing is kept for a watcher, even one that never reads. */
+/* The socket's buffer takes the whole snapshot, so a watcher that never reads costs nothing. */
 static void answer(struct pending_socket *pending)
 {
     char *text = NULL;
@@ -117,7 +117,7 @@ static void answer(struct pending_socket *pending)
     pending_socket_close(pending);
 }
 
-static void close_gate(void *acceptor)
+static void close_socket(void *acceptor)
 {
     acceptor_close(acceptor);
 }
@@ -126,7 +126,7 @@ static void withdraw(struct attachment *attachment)
 {
     struct exposure *exposure = container_of(attachment, struct exposure, attachment);
 
-    loop_call(&exposure->runtime->loop, close_gate, &exposure->acceptor);
+    loop_call(&exposure->runtime->loop, close_socket, &exposure->acceptor);
     runtime_detach(exposure->runtime, attachment);
     free(exposure);
 }
@@ -151,7 +151,7 @@ static int take_name(struct exposure *exposure, const char *name)
     return 0;
 }
 
-static int open_gate(struct exposure *exposure)
+static int open_socket(struct exposure *exposure)
 {
     struct sockaddr_un local = {.sun_family = AF_UNIX};
     const int length = snprintf(local.sun_path + 1, sizeof local.sun_path - 1, PEAL_EXPOSE_SOCKET, geteuid(),
@@ -187,7 +187,7 @@ int peal_expose(struct peal_runtime *runtime, const char *name)
     exposure->runtime = runtime;
     exposure->since_ns = clock_now_ns();
     exposure->attachment.close = withdraw;
-    if ((result = take_name(exposure, name)) < 0 || (result = open_gate(exposure)) < 0) {
+    if ((result = take_name(exposure, name)) < 0 || (result = open_socket(exposure)) < 0) {
         free(exposure);
         return result;
     }

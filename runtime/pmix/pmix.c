@@ -21,7 +21,7 @@
 
 #define DEFAULT_TIMEOUT_NS (60 * PEAL_SECOND) /* as peal_group_open() has it */
 #define LONGEST_TIMEOUT_NS (INT32_MAX * PEAL_SECOND)
-#define FINALIZE_NS (3 * PEAL_SECOND) /* for the server's farewell */
+#define FINALIZE_NS (3 * PEAL_SECOND) /* for PMIx_Finalize() */
 
 /* A launcher may keep the first value of a key for good, so each group has its own. */
 static atomic_uint groups_started;
@@ -34,7 +34,7 @@ enum step {
     STEP_FINISH,
 };
 
-/* The thread may outlive the call, so whichever lets go last frees this. */
+/* The thread may outlive the call, so whichever of the two finishes last frees the job. */
 struct job {
     pthread_mutex_t lock; /* for the next four */
     pthread_cond_t changed;
@@ -44,13 +44,13 @@ struct job {
 
     /* The thread's while it takes a step, and otherwise the caller's. */
     int64_t deadline_ns;
-    _Atomic(const char *) call; /* the last that was made */
+    _Atomic(const char *) call; /* the latest PMIx call, for messages */
     pmix_status_t status;
     pmix_proc_t self;
     uint32_t ranks;
     char key[32];
-    uint8_t *values; /* each rank's */
-    size_t length;   /* of one */
+    uint8_t *values; /* one for each rank */
+    size_t length;   /* of one rank's value */
 };
 
 static int64_t now_ns(void)
@@ -182,7 +182,7 @@ static void *take_steps(void *argument)
     const pmix_status_t status = PMIx_Init(&job->self, NULL, 0);
     if (report(job, STEP_START, status == PMIX_SUCCESS ? count_ranks(job) : status) == STEP_EXCHANGE)
         report(job, STEP_EXCHANGE, exchange(job));
-    /* One that cannot reach its server has started all the same. */
+    /* A client that cannot reach its server has been initialized all the same. */
     if (status == PMIX_SUCCESS || status == PMIX_ERR_UNREACH)
         PMIx_Finalize(NULL, 0);
     report(job, STEP_FINISH, PMIX_SUCCESS);
@@ -194,9 +194,7 @@ static void *take_steps(void *argument)
 static bool ask(struct job *job, enum step step, int64_t deadline_ns)
 {
     const struct timespec until = {deadline_ns / PEAL_SECOND, deadline_ns % PEAL_SECOND};
-    int cancel_state;
 
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&job->lock);
     job->asked = step;
     pthread_cond_broadcast(&job->changed);
@@ -204,7 +202,6 @@ static bool ask(struct job *job, enum step step, int64_t deadline_ns)
         continue;
     const bool is_done = job->done >= step;
     pthread_mutex_unlock(&job->lock);
-    pthread_setcancelstate(cancel_state, NULL);
     return is_done;
 }
 

@@ -38,7 +38,7 @@ const char *span_find(struct span span, const char *characters);
 /* Names match in any letter case, and with - or a space for _. */
 char name_fold(char character);
 bool span_is(struct span span, const char *name);
-/* NULL if it is none of them. */
+/* The word that the span spells, or NULL. */
 const struct word *span_word(struct span span, const struct word *words);
 
 /* Puts ? for each byte that is no part of a UTF-8 character, as JSON needs. */

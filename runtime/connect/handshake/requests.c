@@ -8,6 +8,7 @@
 #include "ring/base/cancel.h"
 #include "ring/base/clock.h"
 #include "runtime/connect/handshake/listener.h"
+#include "runtime/control/queues.h"
 #include "verbs/base/error.h"
 
 enum {
