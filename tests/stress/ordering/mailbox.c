@@ -1,4 +1,4 @@
-/* Mailboxes, bulletins, and an owner that sleeps between its looks. */
+/* Mailbox messages and flags, and an owner that sleeps between its looks. */
 #include "ring/mailbox.h"
 #include "tests/stress/ordering/model/model.h"
 
@@ -64,15 +64,15 @@ static void read_the_rest(void)
         CHECK_EQ(letters[i].times_run, 1);
 }
 
-SCENARIO(mailbox_runs_each_note_once_and_in_order, .threads = {post_two, post_one, look_twice},
+SCENARIO(mailbox_runs_each_message_once_and_in_order, .threads = {post_two, post_one, look_twice},
          .finish = read_the_rest, .outcomes = OUTCOMES(0, 3));
 
 static struct mailbox_flags flags;
 static int news[2];
 static uint32_t bits_read;
-static int bulletins_run;
+static int flags_run;
 
-static void read_bulletin(struct mailbox_message *message)
+static void read_flags(struct mailbox_message *message)
 {
     const uint32_t bits = mailbox_flags_read(container_of(message, struct mailbox_flags, message));
 
@@ -80,12 +80,12 @@ static void read_bulletin(struct mailbox_message *message)
     for (int i = 0; i < 2; i++)
         CHECK(!(bits >> i & 1) || news[i] == 1);
     bits_read |= bits;
-    bulletins_run++;
+    flags_run++;
 }
 
-static void open_bulletin(void)
+static void open_flags(void)
 {
-    flags.message.run = read_bulletin;
+    flags.message.run = read_flags;
 }
 
 static void send_first_bit(void)
@@ -104,10 +104,10 @@ static void read_the_last_bits(void)
 {
     look();
     CHECK_EQ(bits_read, 3);
-    model_outcome(bulletins_run);
+    model_outcome(flags_run);
 }
 
-SCENARIO(bulletin_bits_merge_and_none_is_lost, .set_up = open_bulletin,
+SCENARIO(mailbox_flags_merge_and_none_is_lost, .set_up = open_flags,
          .threads = {send_first_bit, send_second_bit, look_twice}, .finish = read_the_last_bits,
          .outcomes = OUTCOMES(1, 2));
 

@@ -206,7 +206,7 @@ static struct op *take_result(const struct queue *queue, const struct peal_compl
     return op;
 }
 
-static void note(const struct peal_completion *completion)
+static void record(const struct peal_completion *completion)
 {
     trace_mix(completion->tag << 32 | (uint32_t)completion->status);
     trace_mix(completion->length << 32 | (uint32_t)completion->kind << 16 | completion->flags);
@@ -215,13 +215,13 @@ static void note(const struct peal_completion *completion)
 
 void take_waited(struct queue *queue, const struct peal_completion *completion)
 {
-    note(completion);
+    record(completion);
     take_result(queue, completion);
 }
 
 const struct op *take_reaped(struct queue *queue, const struct peal_completion *completion)
 {
-    note(completion);
+    record(completion);
     if (completion->kind == PEAL_ROOM) {
         REQUIRE(queue->notifies_room, "full or dead: a queue that did not ask was told of room");
         queue->is_owed_room = false;

@@ -12,7 +12,7 @@ Test(unframed, control_socket_records)
 
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         records[i] = control_record_encode(kinds[i], 0x11121314, 0x21222324);
-    check_round_trip(SAMPLES "trunk.hex", records, sizeof records);
+    check_round_trip(SAMPLES "control-records.hex", records, sizeof records);
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         const struct control_record read = control_record_decode(records[i]);
         CHECK(read.kind == kinds[i] && read.to == 0x11121314 && read.from == 0x21222324);

@@ -1,4 +1,4 @@
-/* Notes and bulletins, from one thread and from several. */
+/* Mailbox messages and flags, from one thread and from several. */
 #include "ring/mailbox.h"
 
 #include "tests/support/concurrent.h"
@@ -38,7 +38,7 @@ static void post_letters(void *argument)
     }
 }
 
-Test(mailbox, each_senders_notes_run_once_and_in_order)
+Test(mailbox, each_senders_messages_run_once_and_in_order)
 {
     struct worker senders[SENDERS];
 
@@ -56,12 +56,12 @@ static void post_again(struct mailbox_message *message)
     mailbox_post(&mailbox, message);
 }
 
-Test(mailbox, a_note_that_posts_itself_waits_for_the_next_run)
+Test(mailbox, a_message_that_posts_itself_waits_for_the_next_run)
 {
-    static struct mailbox_message notes[2] = {{.run = post_again}, {.run = post_again}};
+    static struct mailbox_message messages[2] = {{.run = post_again}, {.run = post_again}};
 
-    mailbox_post(&mailbox, &notes[0]);
-    mailbox_post(&mailbox, &notes[1]);
+    mailbox_post(&mailbox, &messages[0]);
+    mailbox_post(&mailbox, &messages[1]);
     for (uint32_t round = 1; round <= 3; round++) {
         CHECK(mailbox_has_mail(&mailbox));
         mailbox_run(&mailbox);
@@ -90,7 +90,7 @@ static void read_bits(struct mailbox_message *message)
     runs++;
 }
 
-Test(mailbox, a_bulletin_merges_the_bits_sent_before_it_runs)
+Test(mailbox, flags_merge_the_bits_sent_before_they_run)
 {
     static struct mailbox_flags flags = {.message.run = read_bits};
 

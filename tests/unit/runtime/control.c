@@ -38,14 +38,14 @@ static void look(struct mailbox_message *message)
 }
 
 /* Heartbeats are a timer and descriptors, and each channel that closes is several messages. */
-Test(loop, timers_and_descriptors_do_not_wait_for_a_queue_of_notes)
+Test(loop, timers_and_descriptors_do_not_wait_for_a_queue_of_messages)
 {
-    struct mailbox_message notes[8];
+    struct mailbox_message messages[8];
 
     OK(loop_open(&loop));
-    for (size_t i = 0; i < COUNT_OF(notes); i++) {
-        notes[i].run = i == 0 ? make_both_due : look;
-        mailbox_post(&loop.mailbox, &notes[i]);
+    for (size_t i = 0; i < COUNT_OF(messages); i++) {
+        messages[i].run = i == 0 ? make_both_due : look;
+        mailbox_post(&loop.mailbox, &messages[i]);
     }
     OK(loop_start(&loop, NULL));
     loop_stop(&loop);
