@@ -7,6 +7,7 @@
  * deadline) completes the rest    COMMAND_FINISH gets its buffers back CONTROL_RELEASED   frees it
  */
 #include "pollers/channel/finish.h"
+#include "pollers/poller/untaken.h"
 
 enum {
     RECEIVES_PER_POST = 16,
@@ -71,13 +72,19 @@ void channel_number_midway(struct channel *channel)
     }
 }
 
+static bool has_unflushed(const struct channel *channel)
+{
+    return untaken_on_channel(channel->poller, load_relaxed(&channel->slot.id));
+}
+
 /* Of the application's, other than receives. */
 static bool has_unfinished_operations(const struct channel *channel)
 {
     for (struct fifo_node *node = channel->backlog.first; node; node = node->next)
         if (request_in(node)->route != ROUTE_MARKER)
             return true;
-    return channel->connection.sends.queued - channel->connection.sends.retired > channel->credit_in_flight;
+    return channel->connection.sends.queued - channel->connection.sends.retired > channel->credit_in_flight ||
+           has_unflushed(channel);
 }
 
 /* The peer is told of an orderly end only if the cause stays 0. */
@@ -105,7 +112,7 @@ static void drain(struct channel *channel)
         channel->phase = PHASE_DRAINING;
     /* An accepted channel can be announced by its first message, a moment before it starts. */
     else if ((channel->has_opening && !channel->is_unannounced) ||
-             (channel->starts_itself && channel->backlog.first))
+             (channel->starts_itself && (channel->backlog.first || has_unflushed(channel))))
         channel->drain_waits = true;
     else {
         stop(channel, 0);
@@ -237,7 +244,7 @@ void channel_advance(struct channel *channel)
     const struct connection *connection = &channel->connection;
 
     if (channel->phase == PHASE_DRAINING && !channel->backlog.first &&
-        connection->sends.retired == connection->sends.queued)
+        connection->sends.retired == connection->sends.queued && !has_unflushed(channel))
         stop(channel, 0);
     if (channel->phase == PHASE_STOPPED && (!connection->provider->flushes || is_flushed(channel))) {
         channel->phase = PHASE_DRAINED;

@@ -109,12 +109,11 @@ PEAL_API int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_chan
 
 /**
  * Ends a channel, without waiting. New operations are refused at once, and messages that have arrived are
- * still delivered. Flushed sends, writes, reads and atomics get `drain_ns` to finish. If they all do,
- * PEAL_CLOSED has the status 0, and the peer's has -ESHUTDOWN. Otherwise the rest fail with -ECANCELED, which
- * is then the status of PEAL_CLOSED too, and the peer's has -ECONNRESET.
+ * still delivered. Accepted sends, writes, reads and atomics get `drain_ns` to be flushed and to finish. If
+ * they all do, PEAL_CLOSED has the status 0, and the peer's has -ESHUTDOWN. Otherwise the rest fail with
+ * -ECANCELED, which is then the status of PEAL_CLOSED too, and the peer's has -ECONNRESET.
  *
- * Flush first. An operation that is still unflushed in a submit ring is not counted: it fails with -ECANCELED
- * at its flush, and the peer is not told. A channel that ends for any other reason needs no such call.
+ * A channel that ends for any other reason needs no such call.
  *
  * Returns 0, or -ENOTCONN if it was ending already.
  *

@@ -66,7 +66,7 @@ PEAL_API int peal_group_open(struct peal_runtime *runtime, const struct peal_gro
                              struct peal_group **group);
 
 /**
- * Leaves a group and frees it, without waiting. Flushed operations on its channels get the runtime's
+ * Leaves a group and frees it, without waiting. Operations on its channels get the runtime's
  * `close_timeout_ns` to drain. peal_close() does this too. In a handler it does nothing, and peal_error()
  * says so.
  *

@@ -68,8 +68,8 @@ PAIR_TEST(closing, an_operation_flushed_after_the_end_is_cancelled, .listened = 
     const int64_t ticket = OK(send_number(&other, 1, 0));
 
     OK(peal_disconnect(a->runtime, a->channel, 0));
-    EXPECT(a, PEAL_CLOSED, 0);
-    EXPECT(b, PEAL_CLOSED, -ESHUTDOWN);
+    EXPECT(a, PEAL_CLOSED, -ECANCELED);
+    EXPECT(b, PEAL_CLOSED, -ECONNRESET);
     peal_flush(other.queue);
     end_step(a);
 
@@ -88,8 +88,8 @@ PAIR_TEST(closing, a_send_flushed_after_the_end_never_reaches_a_newer_channel_in
     for (size_t i = 0; i < COUNT_OF(tickets); i++) {
         tickets[i] = OK(peal_send_copy(late.queue, a->channel, "late", 4, 0, 0));
         OK(peal_disconnect(a->runtime, a->channel, 0));
-        EXPECT(a, PEAL_CLOSED, 0);
-        EXPECT(b, PEAL_CLOSED, -ESHUTDOWN);
+        EXPECT(a, PEAL_CLOSED, -ECANCELED);
+        EXPECT(b, PEAL_CLOSED, -ECONNRESET);
         pair_add_channel(pair, PAIR_OPTIONS(.listened = true), a, b);
     }
     CHECK_DELIVERS(a);

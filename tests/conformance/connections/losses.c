@@ -75,6 +75,65 @@ PAIR_TEST(losses, a_receiver_that_disconnects_gets_every_send_that_succeeded, .l
     EXPECT(a, PEAL_CLOSED, -ESHUTDOWN);
 }
 
+PAIR_TEST(losses, what_is_flushed_after_the_disconnect_still_goes_out, .listened = true)
+{
+    const struct memory target = end_alloc(b, 8, PEAL_REMOTE_WRITE);
+    const struct peal_remote remote = end_import(a, target);
+    struct end sender = with_new_queue(a), writer = with_new_queue(a);
+
+    OK(send_number(&sender, 1, PEAL_QUIET));
+    const int64_t write = OK(peal_write_copy(writer.queue, remote, 0, "late", 4, 0, 0));
+    OK(peal_disconnect(a->runtime, a->channel, PEAL_FOREVER));
+    end_idle(a, GLANCE_NS);
+    peal_flush(sender.queue);
+    EXPECT_NUMBER(b, 1);
+    end_idle(a, GLANCE_NS);
+    DONE(&writer, write);
+    CHECK_EQ(memcmp(target.bytes, "late", 4), 0);
+    EXPECT(a, PEAL_CLOSED, 0);
+    EXPECT(b, PEAL_CLOSED, -ESHUTDOWN);
+}
+
+PAIR_TEST(losses, a_send_that_is_not_flushed_in_time_shows_at_both_ends, .listened = true)
+{
+    for (int64_t drain_ns = 0; drain_ns <= GLANCE_NS; drain_ns += GLANCE_NS) {
+        struct end near, far;
+
+        pair_add_channel(pair, PAIR_OPTIONS(.listened = true), &near, &far);
+        struct end sender = with_new_queue(&near);
+        const int64_t ticket = OK(send_number(&sender, 1, 0));
+
+        OK(peal_disconnect(near.runtime, near.channel, drain_ns));
+        EXPECT(&near, PEAL_CLOSED, -ECANCELED);
+        EXPECT(&far, PEAL_CLOSED, -ECONNRESET);
+        CHECK_EQ(WAIT(&sender, ticket).flags, PEAL_NEVER_SENT);
+    }
+}
+
+PAIR_TEST(losses, a_drain_ends_once_an_unflushed_warming_is_flushed, .listened = true)
+{
+    struct end warmer = with_new_queue(a);
+
+    OK(send_number(&warmer, 1, PEAL_WARM | PEAL_QUIET));
+    OK(peal_disconnect(a->runtime, a->channel, PEAL_FOREVER));
+    end_idle(a, GLANCE_NS);
+    peal_flush(warmer.queue);
+    EXPECT(a, PEAL_CLOSED, 0);
+}
+
+PAIR_TEST(losses, another_channels_unflushed_send_does_not_spoil_a_close, .listened = true)
+{
+    struct end near, far;
+    struct end sender = with_new_queue(a);
+
+    pair_add_channel(pair, PAIR_OPTIONS(.listened = true), &near, &far);
+    const int64_t ticket = OK(send_number(&sender, 1, 0));
+    OK(peal_disconnect(near.runtime, near.channel, PEAL_FOREVER));
+    EXPECT(&near, PEAL_CLOSED, 0);
+    EXPECT(&far, PEAL_CLOSED, -ESHUTDOWN);
+    DONE(&sender, ticket);
+}
+
 PAIR_TEST(losses, a_send_that_crosses_the_peers_close_shows_at_its_sender, .listened = true)
 {
     struct end closer = alone(b);

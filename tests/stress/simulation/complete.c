@@ -180,7 +180,7 @@ static enum fate check_failure(const struct op *op, const struct peal_completion
     REQUIRE(status_is_excused(end, completion->status) && (completion->status != -ESTALE || op->raced),
             "isolation: op %u failed with %d, and had no cause to", op->id, completion->status);
     REQUIRE(!had_time || op->raced || op->kind == PEAL_RECEIVE,
-            "closing: op %u was flushed in time, and not drained", op->id);
+            "closing: op %u was submitted in time, and not drained", op->id);
     REQUIRE(op->kind == PEAL_RECEIVE || completion->flags == PEAL_NEVER_SENT ||
                 completion->flags == PEAL_MAY_ARRIVE,
             "never sent: op %u failed with the flags %#x", op->id, completion->flags);

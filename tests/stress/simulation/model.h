@@ -41,7 +41,7 @@ enum {
 /* Why a connection may fail. */
 enum excuse {
     EXCUSE_CLOSED = 1 << 0,
-    EXCUSE_DRAINING = 1 << 1, /* closed, with ample time for what was flushed */
+    EXCUSE_DRAINING = 1 << 1, /* closed, with ample time for what was submitted */
     EXCUSE_BEREAVED = 1 << 2, /* closed because its peer had ended, which a NIC does not tell */
     EXCUSE_STALE = 1 << 3,
     EXCUSE_REVOKED = 1 << 4,
@@ -92,7 +92,7 @@ struct op {
     int64_t ticket;
     bool abandoned;
     bool arrived;
-    bool raced;  /* something that it names began to end before it was flushed */
+    bool raced;  /* something that it names began to end during its submit */
     bool doomed; /* its window had ended before it was submitted */
     bool is_bad; /* its range is out of bounds */
 
@@ -293,7 +293,7 @@ struct op *compose(struct stream *stream, struct peal_op *request, struct peal_s
 struct stream *stream_of(struct end *end, uint32_t index, struct queue *queue);
 bool submit(struct stream *stream, uint32_t count);
 void note_flushed(struct queue *queue);
-/* Marks a node's unflushed operations that use an arena, or an end, or only that end's remote. */
+/* Marks the operations amid their submit that use an arena, or an end, or only that end's remote. */
 void note_races(struct node *node, const struct memory *arena, const struct end *end, bool remote_only);
 
 /* complete.c */

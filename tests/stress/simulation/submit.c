@@ -45,7 +45,7 @@ static void note_races_in(const struct queue *queue, const struct memory *arena,
                           bool remote_only)
 {
     for (struct op *op = queue ? queue->unflushed : NULL; op; op = op->next_unflushed)
-        if (op->fate <= FATE_PENDING &&
+        if (op->fate < FATE_PENDING &&
             (arena ? op->arena == arena : op->stream->end == end && (!remote_only || is_one_sided(op))))
             mark_race(op, arena || remote_only);
 }
