@@ -147,8 +147,13 @@ NIC_TEST(failures, a_reused_queue_pair_number_starts_afresh)
     for (int i = 0; i < 3; i++) {
         CHECK_DELIVERS(a);
         CHECK_DELIVERS(b);
+        /* The number that is freed last is the one reused. */
+        const uint32_t far = qp_of(b);
+        OK(peal_disconnect(b->runtime, b->channel, 0));
+        AWAIT(!qp_exists(far), peal_flush(b->queue));
         OK(peal_disconnect(a->runtime, a->channel, 0));
         EXPECT(a, PEAL_CLOSED, 0);
+        EXPECT(b, PEAL_CLOSED, 0);
         pair_add_channel(pair, NULL, a, b);
         CHECK_EQ(qp_of(a), number);
         psn_changed |= qp_info_of(a).attr.sq_psn != psn;
