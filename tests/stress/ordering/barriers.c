@@ -5,8 +5,10 @@
 
 const char *const checked_files[] = {"ring/",
                                      "verbs/shm/",
+                                     "verbs/soft/",
                                      "verbs/mlx5/",
                                      "pollers/state/ring_pair.h",
+                                     "pollers/state/queue.h",
                                      "pollers/queue/queue.",
                                      "pollers/queue/reap.",
                                      NULL};
