@@ -80,6 +80,12 @@ struct srq {
     void *state; /* the provider's */
 };
 
+/* A posted buffer's name has its index, and above that 15 bits that providers only hand back. */
+INLINE uint32_t srq_index(uint32_t buffer)
+{
+    return buffer & UINT16_MAX;
+}
+
 struct connection {
     struct send_queue sends;
     struct receive_queue receives;
@@ -96,7 +102,7 @@ struct connection {
     /* For a provider whose CPU moves the bytes. */
     struct handed *handed;
     bool is_midway;        /* the peer may have seen part of the operation that is next to be numbered */
-    int16_t fault;         /* with POST_FAULT */
+    int16_t fault;         /* with POST_FAULT; on any provider, of a refused doorbell or receive */
     uint32_t budget_bytes; /* that may still be copied before other channels have their turn */
     uid_t peer_user;       /* the peer's, if that is on this host; this process's own until the handshake */
 };

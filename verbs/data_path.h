@@ -12,7 +12,8 @@
 /*
  * The send queue has room, and there is a credit if one is needed. With OP_WARM it is written, then dropped.
  * Unless `is_stored`, it is a copy without immediate data, of a length yet to be checked, and it and its
- * bytes last only for this call; a provider may then leave one with OP_FENCE for later.
+ * bytes last only for this call; a provider may then leave one with OP_FENCE for later. It has a `payload`
+ * unless provider_leaves_copy().
  */
 INLINE enum posted provider_post(struct connection *connection, const struct op *op, bool is_stored);
 /* Whether a quiet send that could be posted now would be POST_OVER. */

@@ -94,6 +94,7 @@ struct op {
             struct sge *list;
             uint64_t bytes_before; /* with OP_PIECE: in the earlier pieces */
         };
+        uint8_t *payload; /* of a copy that is not stored: room under `local.key`, until it completes */
     };
 };
 

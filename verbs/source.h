@@ -15,6 +15,7 @@ enum event_kind {
     EVENT_ROOM,     /* an operation that got POST_BLOCKED may now go on */
     EVENT_ENDED,    /* the connection is of no more use, through no fault of one request */
     /* If its status is -ESHUTDOWN, `counter` is how many receives the peer had used when it closed. */
+    EVENT_SOURCE_FAILED, /* with no connection: all of the source's are of no more use, and nor is it */
 };
 
 /* As in enum peal_completion_flags. */
@@ -31,6 +32,7 @@ struct event {
     uint32_t counter; /* of a send, only the low 16 bits count */
     uint64_t length;
     uint32_t immediate;
+    uint32_t vendor_syndrome; /* with a status */
     uint64_t timestamp_ns;
 };
 
@@ -79,6 +81,7 @@ struct completion_source {
     uint32_t drain_polls;      /* this many polls see all that was there before the first */
     uint32_t capacity;         /* completions that it has room for */
     _Atomic uint32_t reserved; /* by its connections, so that it cannot overrun */
+    _Atomic int32_t cause;     /* of its EVENT_SOURCE_FAILED, or 0 */
 };
 
 struct source_setup {
@@ -88,6 +91,7 @@ struct source_setup {
     uint32_t max_channels;
     int epoll_fd; /* -1 if the poller spins */
     const struct region_holds *holds;
+    uint32_t poller_index;
 };
 
 #endif

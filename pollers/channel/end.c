@@ -50,6 +50,8 @@ static void start(struct channel *channel)
     channel->unposted_limit = terms->has_credits ? RECEIVES_PER_POST - 1 : 0;
     channel->max_message = terms->max_message;
     channel->send_limit = load_relaxed(&channel->max_send);
+    if (channel->pool)
+        channel->pool->patience_ns = MAX(channel->pool->patience_ns, terms->patience_ns);
 
     channel->phase = channel->drain_waits ? PHASE_DRAINING : PHASE_RUNNING;
     if (channel->connection.provider->start)
@@ -59,6 +61,8 @@ static void start(struct channel *channel)
     else
         begin_posting(channel);
     channel_activate(channel->poller, channel);
+    if (load_relaxed(&channel->connection.source->cause) != 0)
+        channel_fail(channel, load_relaxed(&channel->connection.source->cause));
 }
 
 void channel_number_midway(struct channel *channel)
@@ -145,16 +149,17 @@ void channel_take_end(struct channel *channel, const struct event *event)
 void channel_post_failed(struct channel *channel, bool is_receive)
 {
     const struct connection *connection = &channel->connection;
+    const int16_t status = connection->fault;
     struct fifo_node *node = channel->oldest_send;
 
     if (is_receive && connection->receives.posted != connection->receives.queued)
-        request_doom(request_of(*receive_at(&connection->receives, connection->receives.posted)), -EIO);
+        request_doom(request_of(*receive_at(&connection->receives, connection->receives.posted)), status);
     if (!is_receive && connection->sends.posted != connection->sends.queued) {
         for (uint32_t counter = connection->sends.retired; counter != connection->sends.posted; counter++)
             node = node->next;
-        request_doom(request_in(node), -EIO);
+        request_doom(request_in(node), status);
     }
-    channel_fail(channel, -EIO);
+    channel_fail(channel, status);
 }
 
 static void fail_send(struct channel *channel, int16_t status, bool posted)
@@ -209,6 +214,8 @@ static void finish(struct channel *channel)
     }
     if (channel->pool)
         channel->returned += pool_recall(channel);
+    if (channel->pool && channel->pool->queue.srq && !channel->pool_share.is_over)
+        pool_doubt(channel->pool);
     for (; connection->receives.retired != connection->receives.queued; connection->receives.retired++) {
         if (load_relaxed(&channel->buffer_count) > 0)
             channel->returned++;
@@ -307,6 +314,8 @@ void channel_take_commands(struct mailbox_message *message)
         begin_posting(channel);
     if (commands & COMMAND_RECLAIM)
         pool_reclaim_written(channel);
+    if (commands & COMMAND_SEARCH)
+        pool_search(channel->pool);
     if (commands & (COMMAND_TELL | COMMAND_FORFEIT) && channel->phase == PHASE_RUNNING) {
         channel->forfeit_is_due |= (commands & COMMAND_FORFEIT) != 0;
         channel->credit_is_due = true;
@@ -335,10 +344,10 @@ void channel_take_commands(struct mailbox_message *message)
     if (commands & COMMAND_PROBE && channel->phase == PHASE_RUNNING)
         probe(channel);
     /* Destroying a queue pair may erase its CQEs: its messages, and all trace of the shared buffers taken. */
-    if (commands & (COMMAND_GIVE_UP | COMMAND_LAST_WQE)) {
+    if (commands & (COMMAND_GIVE_UP | COMMAND_LAST_WQE))
         poller_drain_source(channel->connection.source);
+    if (commands & COMMAND_LAST_WQE && channel->phase < PHASE_DRAINED)
         channel->pool_share.is_over = true;
-    }
     if (commands & COMMAND_GIVE_UP && channel->phase == PHASE_STOPPED) {
         channel->phase = PHASE_DRAINED;
         tell_control(channel, CONTROL_DRAINED);

@@ -30,17 +30,28 @@ static bool take_shared(struct channel *channel, uint32_t buffer)
 {
     const struct receive_queue *receives = &channel->connection.receives;
 
-    if (unlikely(buffer >= channel->pool->queue.count)) {
-        counter_add(&channel->poller->counters.stale_events, 1);
-        return false;
-    }
     if (unlikely(receives->retired == receives->queued)) {
         pool_restore(channel->poller, channel->pool->queue.domain, buffer);
         channel_fail(channel, -EPROTO);
         return false;
     }
-    pool_attach(channel->pool, request_of(receive_next(receives)), buffer);
+    if (unlikely(!pool_note_reported(channel->pool, buffer))) {
+        counter_add(&channel->poller->counters.stale_events, 1);
+        /* The message took so long that its buffer was given up for lost. */
+        if (srq_index(buffer) < channel->pool->queue.count)
+            channel_fail(channel, -ETIMEDOUT);
+        return false;
+    }
+    pool_attach(channel->pool, request_of(receive_next(receives)), srq_index(buffer));
     return true;
+}
+
+/* Call it before channel_fail(), which keeps the first cause by the same rule. */
+static RARE void note_syndrome(struct channel *channel, const struct event *event)
+{
+    if (event->status != -ECANCELED &&
+        (channel->phase < PHASE_STOPPED || load_relaxed(&channel->cause) == -ECONNABORTED))
+        store_relaxed(&channel->vendor_syndrome, event->vendor_syndrome);
 }
 
 static void take_sent(struct channel *channel, const struct event *event)
@@ -50,14 +61,16 @@ static void take_sent(struct channel *channel, const struct event *event)
 
     if (unlikely(event->status < 0))
         channel_number_midway(channel);
-    if (unlikely(ahead >= sends->posted - sends->retired))
+    if (unlikely(ahead >= sends->posted - sends->retired)) {
         counter_add(&channel->poller->counters.stale_events, 1);
-    else if (unlikely(event->status < 0))
+    } else if (unlikely(event->status < 0)) {
+        note_syndrome(channel, event);
         channel_send_failed(channel, sends->retired + ahead, event->status);
-    else if (event->flags & EVENT_STAMPED)
+    } else if (event->flags & EVENT_STAMPED) {
         retire_stamped(channel, sends->retired + ahead + 1, event->timestamp_ns);
-    else
+    } else {
         (void)channel_retire(channel, ahead + 1, &(struct sink){0});
+    }
 }
 
 static void take_received(struct channel *channel, const struct event *event)
@@ -75,6 +88,7 @@ static void take_received(struct channel *channel, const struct event *event)
         channel_activate(poller, channel);
     }
     if (unlikely(event->status < 0)) {
+        note_syndrome(channel, event);
         /* For a receive, a device's "invalid request" is about the peer's request. */
         take_failed_receive(channel, request,
                             (int16_t)(event->status == -EREMOTEIO ? -EOPNOTSUPP : event->status));
@@ -95,11 +109,33 @@ static void take_received(struct channel *channel, const struct event *event)
         channel_advance(channel);
 }
 
+/* A channel that is published after this fails as it starts. */
+static RARE void fail_source(struct completion_source *source, int cause)
+{
+    const struct poller_set *set = source->poller->set;
+
+    if (load_relaxed(&source->cause) != 0)
+        return;
+    store_relaxed(&source->cause, cause);
+    for (uint32_t i = 1; i < set->channels.capacity; i++) {
+        struct channel *channel = channel_at(set, i);
+        const uint64_t id = load_acquire(&channel->slot.live);
+        /* As a submitter reads it. Only its own poller can end a channel, so one of ours stays good. */
+        if (id != 0 && load_acquire(&channel->poller_index) == source->poller_index &&
+            slot_is_live(&channel->slot, id) && channel->connection.source == source)
+            channel_fail(channel, cause);
+    }
+}
+
 void poller_take_event(struct completion_source *source, struct connection *connection,
                        const struct event *event)
 {
     struct channel *channel = connection ? container_of(connection, struct channel, connection) : NULL;
 
+    if (unlikely(event->kind == EVENT_SOURCE_FAILED)) {
+        fail_source(source, event->status);
+        return;
+    }
     /* Pairs with SLOT in table.h. */
     if (unlikely(!channel || !load_acquire(&channel->slot.live))) {
         counter_add(&source->poller->counters.stale_events, 1);

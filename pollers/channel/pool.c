@@ -10,18 +10,39 @@ enum {
     BUSY_LAP_NS = 2000000,
 };
 
-void pool_attach(const struct pool *pool, struct request *request, uint32_t buffer)
+void pool_attach(const struct pool *pool, struct request *request, uint32_t index)
 {
-    request->op.local.address = pool->queue.bytes + buffer * pool->queue.stride;
-    request->op.local.key = buffer; /* no provider posts this SGE, so it needs no key */
+    request->op.local.address = pool->queue.bytes + index * pool->queue.stride;
+    request->op.local.key = index; /* no provider posts this SGE, so it needs no key */
     request->record.data = request->op.local.address;
 }
 
-static bool put_back(struct pool *pool, uint32_t buffer)
+static uint32_t name_of(const struct pool *pool, uint32_t index)
 {
-    if (pool->queue.srq)
-        return pool->queue.domain->provider->srq_post(&pool->queue, buffer);
-    pool->stack[pool->stacked++] = (uint16_t)buffer;
+    return (pool->postings[index].generation & INT16_MAX) << 16 | index;
+}
+
+static bool put_back(struct pool *pool, uint32_t index)
+{
+    if (!pool->queue.srq) {
+        pool->stack[pool->stacked++] = (uint16_t)index;
+        return true;
+    }
+    if (unlikely(!pool->queue.domain->provider->srq_post(&pool->queue, name_of(pool, index))))
+        return false;
+    pool->postings[index].order = ++pool->newest_posted;
+    return true;
+}
+
+bool pool_note_reported(struct pool *pool, uint32_t buffer)
+{
+    const uint32_t index = srq_index(buffer);
+
+    if (unlikely(index >= pool->queue.count || buffer != name_of(pool, index) ||
+                 !pool->postings[index].order))
+        return false;
+    pool->newest_reported = MAX(pool->newest_reported, pool->postings[index].order);
+    pool->postings[index].order = 0;
     return true;
 }
 
@@ -29,8 +50,35 @@ void pool_restore(struct poller *poller, const struct domain *domain, uint32_t b
 {
     struct pool *pool = load_acquire(&poller->pools[domain->index]);
 
-    if (pool && buffer < pool->queue.count)
-        (void)put_back(pool, buffer);
+    if (pool && pool_note_reported(pool, buffer))
+        (void)put_back(pool, srq_index(buffer));
+}
+
+void pool_doubt(struct pool *pool)
+{
+    pool->newest_doubted = pool->newest_posted;
+    if (load_relaxed(&pool->search_due_ns) == NEVER) {
+        pool->newest_overdue = 0;
+        store_relaxed(&pool->search_due_ns, 0);
+    }
+}
+
+void pool_search(struct pool *pool)
+{
+    const int64_t now_ns = clock_now_ns();
+    bool is_whole = pool->newest_overdue == pool->newest_doubted;
+
+    if (now_ns < load_relaxed(&pool->search_due_ns))
+        return;
+    for (uint32_t i = 0; i < pool->queue.count; i++) {
+        struct posting *posting = &pool->postings[i];
+        if (posting->order != 0 && posting->order <= pool->newest_overdue) {
+            posting->generation++;
+            is_whole &= put_back(pool, i);
+        }
+    }
+    pool->newest_overdue = MIN(pool->newest_reported, pool->newest_doubted);
+    store_relaxed(&pool->search_due_ns, is_whole ? NEVER : deadline_from(now_ns, pool->patience_ns));
 }
 
 static void size_window(struct channel *channel)

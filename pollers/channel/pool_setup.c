@@ -42,7 +42,9 @@ static int pool_open(struct poller *poller, const struct domain *domain)
         return refuse(EINVAL, "pool_channels is %u, and must be at most pool_buffers, %u", reservations,
                       count);
 
-    const size_t start = round_up(sizeof(struct pool) + count * sizeof(uint16_t), page_bytes());
+    const size_t postings = round_up(sizeof(struct pool) + count * sizeof(uint16_t), CACHE_LINE_BYTES);
+    const uint32_t posted = domain->provider->srq_open ? count : 0;
+    const size_t start = round_up(postings + posted * sizeof(struct posting), page_bytes());
     const size_t memory_bytes = start + count * buffer_stride(size);
     struct pool *pool =
         pages_alloc_for_messages(memory_bytes, "a shared pool (pool_buffers times receive_size)");
@@ -52,7 +54,11 @@ static int pool_open(struct poller *poller, const struct domain *domain)
         (struct pool){.queue = {domain, (uint8_t *)pool + start, buffer_stride(size), size, .count = count},
                       .memory_bytes = memory_bytes,
                       .reservations = reservations,
+                      .search_due_ns = NEVER,
+                      .postings = (void *)((uint8_t *)pool + postings),
                       .spare = count - reservations};
+    for (; pool->newest_posted < posted; pool->newest_posted++)
+        pool->postings[pool->newest_posted].order = pool->newest_posted + 1;
     for (; !domain->provider->srq_open && pool->stacked < count; pool->stacked++)
         pool->stack[pool->stacked] = (uint16_t)pool->stacked;
     if (domain->provider->srq_open && (result = domain->provider->srq_open(&pool->queue)) < 0) {

@@ -51,8 +51,9 @@ INLINE bool find_credit(struct channel *channel)
 }
 
 /* Has the provider write a copy from the submitter's bytes, if it can go now. A send has no `remote`. */
-INLINE enum posted try_write_copy(struct channel *channel, const struct remote *remote, uint64_t offset,
-                                  const void *bytes, uint64_t length, uint32_t flags, enum op_kind kind)
+INLINE enum posted try_write_copy(struct channel *channel, const struct request *request,
+                                  const struct remote *remote, uint64_t offset, const void *bytes,
+                                  uint64_t length, uint32_t flags, enum op_kind kind)
 {
     struct op op;
 
@@ -65,6 +66,10 @@ INLINE enum posted try_write_copy(struct channel *channel, const struct remote *
     op.extent = kind == OP_WRITE ? &remote->only : NULL;
     op.offset = offset;
     op.local.address = (uint8_t *)bytes;
+    if (!provider_leaves_copy()) {
+        op.payload = request->extras->payload;
+        op.local.key = request->extras->keys[channel->domain];
+    }
     return provider_post(&channel->connection, &op, false);
 }
 
@@ -122,7 +127,7 @@ INLINE void store_copy(struct channel *channel, struct request *request, const s
 INLINE bool take_copy(struct channel *channel, struct request *request, const struct remote *remote,
                       uint64_t offset, const void *bytes, uint32_t length, uint32_t flags, enum op_kind kind)
 {
-    const enum posted posted = try_write_copy(channel, remote, offset, bytes, length, flags, kind);
+    const enum posted posted = try_write_copy(channel, request, remote, offset, bytes, length, flags, kind);
 
     if (unlikely(posted > POST_OVER))
         return false;

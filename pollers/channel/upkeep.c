@@ -17,6 +17,8 @@ uint32_t channel_upkeep(struct channel *channel)
         commands |= COMMAND_FORFEIT;
     if (forfeits != channel->last_look.forfeits)
         commands |= COMMAND_RECLAIM;
+    if (channel->pool && clock_now_ns() >= load_relaxed(&channel->pool->search_due_ns))
+        commands |= COMMAND_SEARCH;
     channel->last_look = (struct look){told, forfeits, used};
     return commands;
 }

@@ -145,12 +145,14 @@ static int reserve(struct poller *poller, const struct domain *domain, uint32_t 
                    struct completion_source **source)
 {
     struct source_setup setup = {
-        domain, NULL, FIRST_CQ_ENTRIES, poller->set->channels.capacity - 1, poller->epoll_fd, &poller->holds};
+        domain,           NULL,           FIRST_CQ_ENTRIES, poller->set->channels.capacity - 1,
+        poller->epoll_fd, &poller->holds, poller->index};
 
     for (*source = load_relaxed(&poller->sources); *source; *source = (*source)->next) {
         if ((*source)->domain != domain)
             continue;
-        if (completions <= (*source)->capacity - load_relaxed(&(*source)->reserved)) {
+        if (load_relaxed(&(*source)->cause) == 0 &&
+            completions <= (*source)->capacity - load_relaxed(&(*source)->reserved)) {
             atomic_fetch_add(&(*source)->reserved, completions);
             return 0;
         }

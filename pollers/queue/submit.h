@@ -99,7 +99,8 @@ static OUT_OF_LINE int64_t send_with_record(struct peal_queue *local, struct cha
         return submit_send_copy(local, (struct peal_channel){load_relaxed(&channel->slot.id)}, data, length,
                                 tag, flags);
 
-    const enum posted posted = try_write_copy(channel, NULL, 0, data, length, flags, OP_SEND);
+    const enum posted posted =
+        try_write_copy(channel, request_with(local->free), NULL, 0, data, length, flags, OP_SEND);
     return unlikely(posted > POST_OVER)
                ? store_send(local, channel, data, length, tag, flags)
                : accept_posted(local, channel, share, OP_SEND, length, tag, flags, posted);
@@ -113,8 +114,8 @@ static int64_t send_copy(struct peal_queue *local, struct peal_channel handle, c
     if (unlikely(!may_send(local, handle, length, &channel)) || unlikely(!data))
         return submit_send_copy(local, handle, data, length, tag, flags);
     if ((flags & ~(uint32_t)PEAL_WARM) == PEAL_QUIET && provider_may_spare_number(&channel->connection) &&
-        likely(try_write_copy(channel, NULL, 0, data, length, PEAL_QUIET | (flags & PEAL_WARM), OP_SEND) ==
-               POST_OVER))
+        likely(try_write_copy(channel, NULL, NULL, 0, data, length, PEAL_QUIET | (flags & PEAL_WARM),
+                              OP_SEND) == POST_OVER))
         return accept_posted(local, channel, NULL, OP_SEND, length, 0, 0, POST_OVER);
     return send_with_record(local, channel, data, length, tag, flags);
 }
@@ -170,7 +171,8 @@ static int64_t write_copy(struct peal_queue *local, struct peal_remote handle, u
             likely(data) && may_accept(local, remote->home, flags)) {
             struct channel *channel = remote->home;
             struct share *share = channel->local_share;
-            const enum posted posted = try_write_copy(channel, remote, offset, data, length, flags, OP_WRITE);
+            const enum posted posted = try_write_copy(channel, request_with(local->free), remote, offset,
+                                                      data, length, flags, OP_WRITE);
             return unlikely(posted > POST_OVER)
                        ? store_write(local, remote, offset, data, length, tag, flags)
                        : accept_posted(local, channel, share, OP_WRITE, length, tag, flags, posted);

@@ -30,7 +30,8 @@ enum command {
     COMMAND_FORFEIT = 1 << 9,  /* give all its credits but one back to the peer's pool */
     COMMAND_RECLAIM = 1 << 10, /* a NIC peer has done that */
     COMMAND_PROBE = 1 << 11,   /* find out whether the peer's queue pair is still there */
-    COMMAND_FINISH = 1 << 12,  /* the queue pair is destroyed. No order may follow this */
+    COMMAND_SEARCH = 1 << 12,  /* for buffers that its pool has lost */
+    COMMAND_FINISH = 1 << 13,  /* the queue pair is destroyed. No order may follow this */
 };
 
 /* To the control thread, likewise. */
@@ -71,6 +72,7 @@ struct terms {
     uint32_t mtu;
     uint32_t read_depth;
     uint64_t max_message;
+    int64_t patience_ns; /* by when the peer has given up on a message that makes no progress */
     int64_t peer_due_ns; /* when a prepared channel's peer must have made its handshake */
 };
 
@@ -200,7 +202,8 @@ struct channel {
     struct terms terms;
     _Atomic int32_t commanded_cause;
     _Atomic int32_t cause;
-    _Atomic uint64_t position; /* the highest that has been read */
+    _Atomic uint32_t vendor_syndrome; /* of the CQE that gave the cause */
+    _Atomic uint64_t position;        /* the highest that has been read */
     struct look {
         uint64_t told;
         uint64_t forfeits;

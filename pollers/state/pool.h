@@ -4,11 +4,22 @@
  * A channel has *taken* a buffer for each credit that it has given, and for each message that the application
  * holds. So credits never outnumber buffers. Some buffers are reservations: a channel's first one is its own
  * whatever the others do. The rest are spare, and are lent to channels while they are busy.
+ *
+ * A QP that is destroyed before its last-WQE event may have taken buffers from the SRQ that no CQE reports.
+ * A device takes buffers in the order posted, so these show once a later one has been reported. A message
+ * that is still arriving on another QP looks the same, so they are posted again only when any sender would
+ * have given up. If such a message ends after all, its buffer's generation gives it away.
  */
 #ifndef PEAL_POLLERS_STATE_POOL_H
 #define PEAL_POLLERS_STATE_POOL_H
 
 #include "pollers/state/channel.h"
+
+/* Of a buffer in an SRQ. */
+struct posting {
+    uint64_t order;      /* from 1; 0 once a CQE has reported it */
+    uint32_t generation; /* how often it was given up for lost */
+};
 
 struct pool {
     /* Constant. */
@@ -16,10 +27,17 @@ struct pool {
     size_t memory_bytes;
     uint32_t reservations;
     _Atomic uint32_t reservations_taken;
+    _Atomic int64_t search_due_ns; /* NEVER unless buffers may be lost. The poller sets it */
+    struct posting *postings;      /* by index */
 
     /* The poller's. */
     CACHE_ALIGNED uint32_t spare;
-    uint32_t stacked; /* without an SRQ, a channel gets the buffer itself with the credit */
+    uint64_t newest_posted; /* these four are orders */
+    uint64_t newest_reported;
+    uint64_t newest_doubted; /* no later one is lost */
+    uint64_t newest_overdue; /* the device had taken this one by the last search */
+    int64_t patience_ns;     /* the longest of its channels' */
+    uint32_t stacked;        /* without an SRQ, a channel gets the buffer itself with the credit */
     uint16_t stack[];
 };
 
@@ -40,8 +58,14 @@ void pool_reclaim(struct channel *channel, uint32_t count);
 void pool_reclaim_written(struct channel *channel);
 /* The queue pair is gone, so its credits are void. Returns how many of its requests that brings home. */
 uint32_t pool_recall(struct channel *channel);
-/* On a NIC: points a receive at the buffer that its message took. */
-void pool_attach(const struct pool *pool, struct request *request, uint32_t buffer);
+/* Points a receive at a buffer: on a NIC, the one that its message took. */
+void pool_attach(const struct pool *pool, struct request *request, uint32_t index);
+/* On a NIC: a CQE has reported a buffer. Returns false if it was not posted under that name. */
+bool pool_note_reported(struct pool *pool, uint32_t buffer);
+/* On a NIC: a QP is gone, and may have taken buffers with it. */
+void pool_doubt(struct pool *pool);
+/* On a NIC: posts lost buffers again, if `search_due_ns` has come. */
+void pool_search(struct pool *pool);
 /* On a NIC: puts back a buffer that a message took without a credit. */
 RARE void pool_restore(struct poller *poller, const struct domain *domain, uint32_t buffer);
 

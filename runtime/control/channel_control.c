@@ -98,6 +98,7 @@ int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
             .doorbells = load_relaxed(&channel->counters.doorbells),
             .cqes = load_relaxed(&channel->counters.cqes),
             .position = channel_position(channel, false),
+            .vendor_syndrome = load_relaxed(&channel->vendor_syndrome),
         };
     runtime_unlock(runtime);
     return info.state ? sized_write(given, &info, sizeof info, "peal_channel_info") : refuse_unknown(handle);

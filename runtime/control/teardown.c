@@ -100,8 +100,10 @@ static void look_for_goodbye(struct channel_control *control)
 {
     if (control->carrier)
         control->carrier->catch_up(control);
-    if (control->heard_goodbye)
+    if (control->heard_goodbye) {
         store_relaxed(&control->channel->cause, -ESHUTDOWN);
+        store_relaxed(&control->channel->vendor_syndrome, 0);
+    }
 }
 
 static void hang_up(struct channel_control *control)

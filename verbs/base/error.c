@@ -105,7 +105,7 @@ const char *peal_status_text(int status)
     case -EFAULT:
         return "the device could not reach a local buffer";
     case -EIO:
-        return "the device failed the request";
+        return "the device failed the request, or the channel's completion queue";
     default:
         return "not a status of a completion or a channel; see peal_error()";
     }

@@ -32,38 +32,57 @@ INLINE void describe_send(struct ibv_send_wr *wr, const struct op *op, bool is_s
     }
 }
 
+/* What a read takes of the queue in which libmana keeps their SGEs until they complete. */
+INLINE uint32_t mana_read_bytes(const struct op *op)
+{
+    return (op->sge_count + 2U) / 2 * 32;
+}
+
 /*
+ * Whether a read or an atomic has to wait for a completion.
+ *
  * rxe answers a repeated send or write by acknowledging the last request that it ran. If that is a read or an
  * atomic whose response was lost, the requester reports success without the data. So these wait until no send
  * or write before them can be repeated.
+ *
+ * libmana refuses a read for which its queue has no room, however deep the send queue is.
  */
-INLINE bool waits_on_rxe(const struct connection *connection, const struct ibverbs_qp *ibverbs)
+INLINE bool must_wait(const struct connection *connection, struct ibverbs_qp *ibverbs, const struct op *op)
 {
-    return ibverbs->is_rxe && connection->sends.queued != connection->sends.retired &&
-           ibverbs->after_response != connection->sends.queued;
+    const uint32_t in_flight = connection->sends.queued - connection->sends.retired;
+    const uint32_t since_response = connection->sends.queued - ibverbs->after_response;
+
+    if (ibverbs->is_rxe)
+        return in_flight > 0 && since_response > 0;
+    if (since_response >= in_flight)
+        ibverbs->read_bytes = 0;
+    return ibverbs->is_mana && ibverbs->read_bytes + mana_read_bytes(op) > MANA_READ_QUEUE_BYTES;
 }
 
+/*
+ * A driver may grant inline data and yet ignore the flag, as libmana does. So an inline SGE too has a valid
+ * key, and bytes that last until its completion.
+ */
 INLINE enum posted provider_post(struct connection *connection, const struct op *op, bool is_stored)
 {
     struct ibverbs_qp *ibverbs = connection->state;
     struct ibverbs_cq *cq = ibverbs_cq_of(connection->source);
     struct ibv_send_wr *wr = cq->free;
-    struct unposted_wr *unposted = container_of(wr, struct unposted_wr, wr);
+    struct ibv_sge *sges = container_of(wr, struct unposted_wr, wr)->sges;
 
-    if (op_has_response(op->kind) && unlikely(waits_on_rxe(connection, ibverbs)))
+    if (op_has_response(op->kind) && unlikely(must_wait(connection, ibverbs, op)))
         return POST_BLOCKED;
     if (unlikely(!wr))
         return POST_LATER;
-    if ((!is_stored || op->flags & OP_COPIED) && likely(op->length - 1 < ibverbs->max_inline)) {
+    if (is_stored) {
+        wr->send_flags = op->flags & OP_COPIED && op->length - 1 < ibverbs->max_inline ? IBV_SEND_INLINE : 0;
+        wr->num_sge = op->sge_count;
+        list_sges(sges, op);
+    } else if (likely(op->length - 1 < ibverbs->max_inline)) {
         wr->send_flags = IBV_SEND_INLINE;
         wr->num_sge = 1;
-        unposted->sges->addr = (uintptr_t)unposted->bytes;
-        unposted->sges->length = (uint32_t)op->length;
-        copy_short(unposted->bytes, op->local.address, op->length);
-    } else if (is_stored) {
-        wr->send_flags = 0;
-        wr->num_sge = op->sge_count;
-        list_sges(unposted->sges, op);
+        *sges = (struct ibv_sge){(uintptr_t)op->payload, (uint32_t)op->length, op->local.key};
+        copy_short(op->payload, op->local.address, op->length);
     } else {
         return POST_LATER;
     }
@@ -71,8 +90,10 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
     describe_send(wr, op, is_stored);
     if (unlikely(op->flags & (is_stored ? OP_WARM : OP_WARM | OP_FENCE)))
         return POST_LATER;
-    if (op_has_response(op->kind))
+    if (op_has_response(op->kind)) {
         ibverbs->after_response = connection->sends.queued + 1;
+        ibverbs->read_bytes += mana_read_bytes(op);
+    }
     cq->free = wr->next;
     if (connection->sends.queued == connection->sends.posted)
         ibverbs->first = wr;
@@ -119,6 +140,7 @@ INLINE struct doorbell provider_ring(struct connection *connection, bool lacks_c
                                   : ibv_post_send(ibverbs->nic.qp, ibverbs->first, &refused)) != 0)) {
         /* All before the refused one are posted. If none is named, it was the doorbell that failed. */
         doorbell.flags = DOORBELL_FAILED;
+        ibverbs_note_refusal(connection);
         for (; refused; refused = refused->next)
             doorbell.requests--;
     }
@@ -181,8 +203,13 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
     }
 
     const int count = ibv_poll_cq(cq->nic.cq, CQES_PER_POLL, cq->cqes);
-    if (count <= 0)
+    if (count <= 0) {
+        if (unlikely(count < 0)) {
+            ibverbs_fail_cq(source);
+            after_reports(source, sink);
+        }
         return false;
+    }
     for (const struct ibv_wc *next = cq->cqes, *end = next + count; next != end;) {
         const struct ibv_wc *cqe = next++;
         struct connection *connection = likely(cqe->status == IBV_WC_SUCCESS)

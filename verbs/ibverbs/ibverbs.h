@@ -14,13 +14,13 @@ enum {
     UNPOSTED_WRS = 128, /* that the QPs of one CQ can have written and not yet posted */
     /* An ID keeps 31 bits of the counter, far more than a work queue is deep, and then the direction. */
     ID_RECEIVE = 1,
+    MANA_READ_QUEUE_BYTES = 4096,
 };
 
 /* A work request, from being written until ibv_post_send() has read it. */
 struct unposted_wr {
     struct ibv_send_wr wr;
     struct ibv_sge sges[SGES_MAX];
-    uint8_t bytes[COPY_SHORT_MAX]; /* of an inline copy */
 };
 
 struct ibverbs_cq {
@@ -41,7 +41,9 @@ struct ibverbs_qp {
     uint64_t max_inline;     /* at most COPY_SHORT_MAX */
     uint32_t filed_number;   /* 0 unless it is among the sharers */
     uint32_t after_response; /* the number that follows its last read or atomic */
+    uint32_t read_bytes;     /* of MANA_READ_QUEUE_BYTES, since it last had no read in flight */
     bool is_rxe;
+    bool is_mana;
 };
 
 INLINE struct ibverbs_cq *ibverbs_cq_of(struct completion_source *source)
@@ -54,10 +56,13 @@ INLINE uint64_t request_id(const struct connection *connection, uint32_t counter
     return (uint64_t)connection->address << 32 | counter << 1 | direction;
 }
 
+/* libirdma and liberdma use the first entry even of an empty list. */
 INLINE void list_sges(struct ibv_sge *list, const struct op *op)
 {
     const struct sge *sges = op_sges(op);
 
+    if (unlikely(op->sge_count == 0))
+        *list = (struct ibv_sge){0};
     for (uint32_t i = 0; i < op->sge_count; i++)
         list[i] = (struct ibv_sge){(uintptr_t)sges[i].address, (uint32_t)sges[i].length, sges[i].key};
 }
@@ -76,5 +81,9 @@ INLINE void free_wrs(struct connection *connection)
 bool ibverbs_poll_extended(struct ibverbs_cq *cq);
 /* Reports any CQE. `ticks` is its timestamp, if the CQ has those. */
 void ibverbs_report(struct ibverbs_cq *cq, const struct ibv_wc *cqe, uint64_t ticks);
+/* The CQ could not be polled or armed. */
+RARE void ibverbs_fail_cq(struct completion_source *source);
+/* A post has failed: sets the connection's `fault`. */
+RARE void ibverbs_note_refusal(struct connection *connection);
 
 #endif

@@ -1,4 +1,6 @@
-/* Reads extended CQs, and the rarer CQEs, for the verbs provider. Runs on the poller. */
+/* Reads extended CQs and the rarer CQEs, and reports failed calls, for the verbs provider. On the poller. */
+#include <errno.h>
+
 #include "verbs/ibverbs/ibverbs.h"
 
 /* One CQE to a poll: before rdma-core 55, rxe corrupts its queue if ibv_next_poll() finds it empty. */
@@ -6,9 +8,13 @@ bool ibverbs_poll_extended(struct ibverbs_cq *cq)
 {
     struct ibv_cq_ex *extended = cq->nic.extended;
     int count = 0;
+    int error = 0;
 
-    for (; count < CQES_PER_POLL && ibv_start_poll(extended, &(struct ibv_poll_cq_attr){0}) == 0; count++) {
+    for (; count < CQES_PER_POLL && !(error = ibv_start_poll(extended, &(struct ibv_poll_cq_attr){0}));
+         count++) {
         struct ibv_wc cqe = {.wr_id = extended->wr_id, .status = extended->status};
+        if (cqe.status != IBV_WC_SUCCESS)
+            cqe.vendor_err = ibv_wc_read_vendor_err(extended);
         if (cqe.wr_id >> 32 == 0)
             cqe.qp_num = ibv_wc_read_qp_num(extended);
         if (cqe.status == IBV_WC_SUCCESS && cqe.wr_id & ID_RECEIVE) {
@@ -22,6 +28,8 @@ bool ibverbs_poll_extended(struct ibverbs_cq *cq)
         ibv_end_poll(extended);
         ibverbs_report(cq, &cqe, ticks);
     }
+    if (unlikely(error != 0 && error != ENOENT))
+        ibverbs_fail_cq(&cq->nic.source);
     return count > 0;
 }
 
@@ -43,6 +51,7 @@ void ibverbs_report(struct ibverbs_cq *cq, const struct ibv_wc *cqe, uint64_t ti
         /* This is what rxe says of a message that is too large for its receive. */
         const bool too_large = cqe->status == IBV_WC_LOC_QP_OP_ERR && is_receive;
         event.status = nic_status(too_large ? IBV_WC_LOC_LEN_ERR : cqe->status);
+        event.vendor_syndrome = cqe->vendor_err;
     } else if (is_receive) {
         event.length = cqe->byte_len;
         if (cqe->wc_flags & IBV_WC_WITH_IMM) {
@@ -53,4 +62,19 @@ void ibverbs_report(struct ibverbs_cq *cq, const struct ibv_wc *cqe, uint64_t ti
     if (cq->nic.extended && source->domain->ns_per_tick && event.status == 0)
         event_stamp(&event, source->domain, ticks);
     source->report(source, connection, &event);
+}
+
+/* Drivers agree on no errno for this: libmana and libmlx5 give none. */
+void ibverbs_fail_cq(struct completion_source *source)
+{
+    source->report(source, NULL, &(struct event){EVENT_SOURCE_FAILED, .status = -EIO});
+}
+
+/* libmana and liberdma refuse what others take and flush. The cause is then in a CQE that is still to come.
+ */
+void ibverbs_note_refusal(struct connection *connection)
+{
+    const struct nic_qp *nic = connection->state;
+
+    connection->fault = nic->qp->state == IBV_QPS_ERR ? -ECANCELED : -EIO;
 }

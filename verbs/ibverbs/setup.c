@@ -8,6 +8,7 @@
 enum {
     RECEIVES_PER_POST = 16,
     VENDOR_RXE = 0xffffff,
+    VENDOR_MICROSOFT = 0x1414,
 };
 
 /* Its lists are on the stack, because a channel's first receives are posted by the thread that makes it. */
@@ -34,6 +35,7 @@ static bool post_receives(struct connection *connection)
         struct ibv_recv_wr *refused = NULL;
         if (unlikely(ibv_post_recv(nic->qp, chain, &refused) != 0)) {
             receives->posted += refused ? (uint32_t)(refused - chain) : 0;
+            ibverbs_note_refusal(connection);
             return false;
         }
         receives->posted += count;
@@ -43,7 +45,8 @@ static bool post_receives(struct connection *connection)
 
 static bool srq_post(struct srq *shared, uint32_t buffer)
 {
-    struct ibv_sge sge = {(uintptr_t)(shared->bytes + buffer * shared->stride), shared->size, shared->key};
+    struct ibv_sge sge = {(uintptr_t)(shared->bytes + srq_index(buffer) * shared->stride), shared->size,
+                          shared->key};
     struct ibv_recv_wr wr = {.wr_id = buffer << 1 | ID_RECEIVE, .sg_list = &sge, .num_sge = 1};
     struct ibv_recv_wr *refused;
 
@@ -68,8 +71,8 @@ static void arm(struct completion_source *base)
 {
     struct nic_cq *source = container_of(base, struct nic_cq, source);
 
-    if (!source->armed)
-        source->armed = ibv_req_notify_cq(source->cq, 0) == 0;
+    if (!source->armed && !(source->armed = ibv_req_notify_cq(source->cq, 0) == 0))
+        ibverbs_fail_cq(base);
 }
 
 static void source_close(struct completion_source *base)
@@ -118,10 +121,12 @@ static int connection_open(struct connection *connection, const struct connectio
     ibverbs->connection = connection;
     ibverbs->max_inline = MIN(connection->max_inline, COPY_SHORT_MAX);
     ibverbs->is_rxe = domain->device.vendor_id == VENDOR_RXE;
-    ibverbs->nic.qp =
-        queue_pair_create(connection, setup, domain->pd, setup->srq ? sharers_of(connection) : NULL);
-    if (!ibverbs->nic.qp)
-        return domain_refuse(domain, "a queue pair");
+    ibverbs->is_mana = domain->device.vendor_id == VENDOR_MICROSOFT;
+
+    const int result = queue_pair_create(connection, setup, domain->pd,
+                                         setup->srq ? sharers_of(connection) : NULL, &ibverbs->nic.qp);
+    if (result < 0)
+        return result;
     if (setup->srq) {
         ibverbs->filed_number = ibverbs->nic.qp->qp_num;
         directory_file(sharers_of(connection), ibverbs->filed_number, ibverbs);

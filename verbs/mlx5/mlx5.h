@@ -37,7 +37,7 @@ struct mlx5_shared {
     uint16_t first_free;
     uint16_t last_free;
     uint16_t posts;
-    uint16_t buffers[]; /* by entry */
+    uint32_t buffers[]; /* by entry */
 };
 
 INLINE struct mlx5_wqe_srq_next_seg *mlx5_shared_entry(const struct mlx5_shared *shared, uint32_t index)

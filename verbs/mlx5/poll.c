@@ -61,6 +61,8 @@ static struct event event_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64
         event.kind = EVENT_ENDED;
         event.status = -EPROTO;
     }
+    if (unlikely(opcode == MLX5_CQE_REQ_ERR || opcode == MLX5_CQE_RESP_ERR))
+        event.vendor_syndrome = ((const uint8_t *)cqe)[offsetof(struct mlx5_err_cqe, vendor_err_synd)];
     if (event.kind == EVENT_RECEIVED && mlx5->srq)
         take_shared_entry(mlx5->srq, be16toh(cqe->wqe_counter), &event);
     return event;

@@ -125,10 +125,10 @@ bool mlx5_srq_post(struct srq *queue, uint32_t buffer)
 
     if (unlikely(shared->first_free == shared->last_free))
         return false;
-    shared->buffers[shared->first_free] = (uint16_t)buffer;
+    shared->buffers[shared->first_free] = buffer;
     shared->first_free = be16toh(entry->next_wqe_index);
     put_pointer((uint8_t *)(entry + 1),
-                &(struct sge){queue->bytes + buffer * queue->stride, queue->size, queue->key, 0});
+                &(struct sge){queue->bytes + srq_index(buffer) * queue->stride, queue->size, queue->key, 0});
     barrier_before_record();
     store_release(shared->record, htobe32(++shared->posts));
     return true;

@@ -178,11 +178,10 @@ static int connection_open(struct connection *connection, const struct connectio
 {
     struct mlx5_cq *source = mlx5_cq_of(connection->source);
     struct ibv_pd *pd = source->shared->parent ? source->shared->parent : connection->source->domain->pd;
-    struct ibv_qp *made = queue_pair_create(connection, setup, pd, &source->directory);
-    const int result = made ? take_over_qp(connection, made, setup)
-                            : domain_refuse(connection->source->domain, "a queue pair");
+    struct ibv_qp *made = NULL;
+    int result = queue_pair_create(connection, setup, pd, &source->directory, &made);
 
-    if (made && result < 0)
+    if (result == 0 && (result = take_over_qp(connection, made, setup)) < 0)
         ibv_destroy_qp(made);
     return result < 0 ? result : queue_pair_adopt(connection, setup);
 }

@@ -86,7 +86,7 @@ int nic_qp_describe(struct connection *connection, struct endpoint *local)
     local->nic.psn = setting_or(transport->send_psn, random_u64() & 0xffffff);
     local->nic.mtu = setting_or(transport->path_mtu, port_mtu_bytes(&port));
     local->nic.read_depth = read_depth_within(transport->responder_depth, domain->device.max_qp_rd_atom);
-    local->max_message = MIN(port.max_msg_sz, UINT32_C(1) << 30);
+    local->max_message = MIN(port.max_msg_sz - 1, (UINT32_C(1) << 30) - 1) + 1; /* MANA leaves it 0 */
     local->nic.lid = port.lid;
     local->nic.chosen_send_psn = transport->send_psn;
     local->nic.chosen_receive_psn = transport->receive_psn;

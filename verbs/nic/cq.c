@@ -26,6 +26,15 @@ static int open_events(struct nic_cq *nic, const struct source_setup *setup)
     return 0;
 }
 
+/* Each runtime starts at a random vector, or the first pollers of all processes would share one. */
+static uint32_t vector_of(const struct source_setup *setup)
+{
+    const struct domain *domain = setup->domain;
+    const uint64_t first = (uint32_t)domain->services->id.words[0];
+
+    return (uint32_t)((first + setup->poller_index) % (uint32_t)MAX(domain->context->num_comp_vectors, 1));
+}
+
 int nic_cq_open(struct nic_cq *nic, const struct source_setup *setup)
 {
     const struct domain *domain = setup->domain;
@@ -41,13 +50,15 @@ int nic_cq_open(struct nic_cq *nic, const struct source_setup *setup)
         struct ibv_cq_init_attr_ex attr = {
             .cqe = setup->capacity,
             .channel = nic->events,
+            .comp_vector = vector_of(setup),
             .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM |
                         (domain->ns_per_tick ? IBV_WC_EX_WITH_COMPLETION_TIMESTAMP : 0U),
         };
         nic->extended = ibv_create_cq_ex(domain->context, &attr);
         nic->cq = ibv_cq_ex_to_cq(nic->extended);
     } else {
-        nic->cq = ibv_create_cq(domain->context, (int)setup->capacity, NULL, nic->events, 0);
+        nic->cq =
+            ibv_create_cq(domain->context, (int)setup->capacity, NULL, nic->events, (int)vector_of(setup));
     }
     return nic->cq ? 0 : domain_refuse(domain, "a completion queue");
 }

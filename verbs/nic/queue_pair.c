@@ -7,6 +7,10 @@
 
 #include "verbs/base/error.h"
 
+enum {
+    SPARE_SRQ_ENTRIES = 64, /* a buffer that no CQE reports comes back, but its entry may not */
+};
+
 /*
  * With scatter-to-CQE, small messages land in the CQE. The mlx5 provider would never copy them out, and
  * libmlx5 would have the CPU do so even to a dmabuf or a GPU's address.
@@ -22,8 +26,34 @@ static struct ibv_qp *create(void *argument)
                                                 : ibv_create_qp_ex(context, &attr);
 }
 
-struct ibv_qp *queue_pair_create(struct connection *connection, const struct connection_setup *setup,
-                                 struct ibv_pd *pd, struct directory *directory)
+/*
+ * A send queue may be limited in bytes, as on mlx5, so that max_qp_wr holds only for the smallest WQEs. Verbs
+ * has no query for that limit.
+ */
+static int refuse_qp(const struct domain *domain, struct ibv_qp_init_attr_ex attr)
+{
+    const uint32_t asked = attr.cap.max_send_wr;
+    uint32_t good = 0;
+
+    for (uint32_t bad = asked; errno == EINVAL && bad - good > 1;) {
+        attr.cap.max_send_wr = (good + bad) / 2;
+        struct ibv_qp *qp = create(&attr);
+        *(qp ? &good : &bad) = attr.cap.max_send_wr;
+        if (qp) {
+            ibv_destroy_qp(qp);
+            errno = EINVAL;
+        }
+    }
+    if (good == 0 || errno != EINVAL)
+        return domain_refuse(domain, "a queue pair");
+    return refuse(EINVAL,
+                  "send_depth is %u, and %s takes at most %u with a send_sge of %u and an inline_size of %u; "
+                  "lower send_depth, or both of the others",
+                  asked, domain_name(domain), good, attr.cap.max_send_sge, attr.cap.max_inline_data);
+}
+
+int queue_pair_create(struct connection *connection, const struct connection_setup *setup, struct ibv_pd *pd,
+                      struct directory *directory, struct ibv_qp **made)
 {
     struct ibv_cq *cq = container_of(connection->source, struct nic_cq, source)->cq;
     struct ibv_qp_init_attr_ex attr = {.qp_context = connection,
@@ -43,7 +73,8 @@ struct ibv_qp *queue_pair_create(struct connection *connection, const struct con
         attr.srq = setup->srq->srq;
         attr.cap.max_recv_wr = attr.cap.max_recv_sge = 0;
     }
-    return directory ? directory_create_qp(directory, create, &attr) : create(&attr);
+    *made = directory ? directory_create_qp(directory, create, &attr) : create(&attr);
+    return *made ? 0 : refuse_qp(connection->source->domain, attr);
 }
 
 /* The peer gets the key of the credit words, and of nothing else. */
@@ -66,6 +97,7 @@ int queue_pair_adopt(struct connection *connection, const struct connection_setu
 
 int srq_create(struct srq *srq)
 {
+    const uint32_t entries = MIN(srq->count + SPARE_SRQ_ENTRIES, srq->domain->max_pool_buffers);
     const struct range buffers = range_of(srq->bytes, srq->count * srq->stride);
     const int result = range_register(&buffers, srq->domain, 0, &srq->mr);
 
@@ -73,7 +105,7 @@ int srq_create(struct srq *srq)
         return result;
     srq->key = srq->mr->lkey;
     srq->srq = ibv_create_srq(srq->domain->pd,
-                              &(struct ibv_srq_init_attr){.attr = {.max_wr = srq->count, .max_sge = 1}});
+                              &(struct ibv_srq_init_attr){.attr = {.max_wr = entries, .max_sge = 1}});
     return srq->srq ? 0 : domain_refuse(srq->domain, "a shared receive queue");
 }
 

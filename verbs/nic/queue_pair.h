@@ -5,10 +5,9 @@
 #include "verbs/nic/directory.h"
 #include "verbs/nic/nic.h"
 
-/* Its context is `connection`. With a directory, its number is one that can be filed there. NULL sets errno.
- */
-struct ibv_qp *queue_pair_create(struct connection *connection, const struct connection_setup *setup,
-                                 struct ibv_pd *pd, struct directory *directory);
+/* Its context is `connection`. With a directory, its number is one that can be filed there. */
+int queue_pair_create(struct connection *connection, const struct connection_setup *setup, struct ibv_pd *pd,
+                      struct directory *directory, struct ibv_qp **made);
 
 /* Once the connection has its state: takes the settings, and registers the credit words. */
 int queue_pair_adopt(struct connection *connection, const struct connection_setup *setup);

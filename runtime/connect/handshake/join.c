@@ -54,6 +54,10 @@ void channel_agree(struct channel_control *control, const struct endpoint *peer,
     terms->masked_sizes = channel->connection.source->domain->can.masked_atomic_sizes & peer->masked_sizes;
     terms->access = peer->access;
     terms->peer_due_ns = deadline_after(control->timeout_ns);
+    /* Its retries last about its peer_timeout, and a device's timer may run four times as long as asked. */
+    terms->patience_ns =
+        4 * (int64_t)MIN(MAX(peer->peer_timeout_ns, (uint64_t)control->runtime->config.peer_timeout_ns),
+                         INT64_MAX / 4);
     terms->credits = peer->credits;
     terms->max_message = MIN(control->local.max_message, peer->max_message);
 

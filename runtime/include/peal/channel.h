@@ -153,6 +153,9 @@ struct peal_channel_info {
      * been handed. They are the first so many. It never falls, and is final with PEAL_CLOSED.
      */
     uint64_t position;
+    /** The device's own code for the cause in `status`, which its vendor's support asks for; or 0. */
+    uint32_t vendor_syndrome;
+    uint32_t reserved; /**< Zero. */
 };
 
 /**

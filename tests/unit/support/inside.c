@@ -16,6 +16,11 @@ struct mlx5_view inside_mlx5(const struct peal_queue *queue, struct peal_channel
     return (struct mlx5_view){mlx5->shared->thread_domain, mlx5->doorbell, mlx5->send_mask + 1};
 }
 
+struct ibv_qp *inside_qp(const struct peal_queue *queue, struct peal_channel channel)
+{
+    return ((const struct nic_qp *)channel_at(queue->set, channel.id)->connection.state)->qp;
+}
+
 uint32_t inside_next_send_id(const struct peal_queue *queue, struct peal_channel channel)
 {
     return channel_at(queue->set, channel.id)->connection.sends.queued;
@@ -54,7 +59,7 @@ bool inside_next_wr_holds(const struct peal_queue *queue, struct peal_channel ch
     if (connection->provider == &ibverbs_provider) {
         const struct unposted_wr *next =
             container_of(ibverbs_cq_of(connection->source)->free, struct unposted_wr, wr);
-        return memcmp(next->bytes, bytes, length) == 0;
+        return memcmp((const void *)(uintptr_t)next->sges->addr, bytes, length) == 0;
     }
 
     const struct mlx5_qp *mlx5 = connection->state;

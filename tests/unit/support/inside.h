@@ -14,6 +14,7 @@ struct mlx5_view {
 
 /* Each takes any queue of the runtime. */
 struct mlx5_view inside_mlx5(const struct peal_queue *queue, struct peal_channel channel);
+struct ibv_qp *inside_qp(const struct peal_queue *queue, struct peal_channel channel);
 uint32_t inside_next_send_id(const struct peal_queue *queue, struct peal_channel channel);
 /* Receives that are posted for the peer to fill. */
 uint32_t inside_credits_out(const struct peal_queue *queue, struct peal_channel channel);

@@ -111,6 +111,64 @@ NIC_TEST(shared, a_close_ends_with_neither_a_flush_nor_the_last_event_and_leaves
     CHECK_DELIVERS(a);
 }
 
+/* Has a message take a buffer and stop half-way. */
+static void stall_message(struct pair *pair, struct end *near, struct end *far, unsigned holds)
+{
+    pair_add_channel(pair, pooled, near, far);
+    OK(nic->hold(qp_of(far), NIC_HOLD_ARRIVAL | holds));
+    OK(peal_send_copy(near->queue, near->channel, "x", 1, 0, PEAL_QUIET));
+    end_settle(near);
+}
+
+static void lose_buffer(struct pair *pair, unsigned holds)
+{
+    struct end near, far;
+
+    stall_message(pair, &near, &far, holds);
+    OK(peal_disconnect(far.runtime, far.channel, 0));
+    EXPECT(&far, PEAL_CLOSED, 0);
+    peal_disconnect(near.runtime, near.channel, 0);
+    end_drop_until_closed(&near, 1);
+}
+
+static const struct pair_options *const impatient =
+    PAIR_OPTIONS(.config = {.pool_buffers = 8,
+                            .close_timeout_ns = GLANCE_NS,
+                            .peer_timeout_ns = 100 * PEAL_MILLISECOND},
+                 .b.flags = PEAL_SHARED_POOL);
+
+NIC_TEST(shared, buffers_that_a_destroyed_qp_never_reported_come_back)
+{
+    pair_open(pair, DIRECT, impatient);
+    lose_buffer(pair, NIC_HOLD_FLUSH | NIC_HOLD_LAST_WQE);
+    CONFIGURE(silent_srq_errors, true);
+    lose_buffer(pair, 0);
+    CHECK_EQ(qp_info_of(b).srq_posted, 6);
+
+    CHECK_DELIVERS(a);
+    AWAIT(qp_info_of(b).srq_posted == 8, end_idle(b, GLANCE_NS));
+    for (int i = 0; i < 40; i++)
+        CHECK_DELIVERS(a);
+    end_settle(a);
+    CHECK_EQ(qp_info_of(b).srq_posted, 8);
+}
+
+NIC_TEST(shared, a_message_that_ends_after_its_buffer_was_given_up_for_lost_ends_its_channel)
+{
+    struct end near, far;
+
+    CONFIGURE(silent_srq_errors, true);
+    pair_open(pair, DIRECT, impatient);
+    stall_message(pair, &near, &far, 0);
+    lose_buffer(pair, 0);
+    CHECK_DELIVERS(a);
+    AWAIT(qp_info_of(b).srq_posted == 8, end_idle(b, GLANCE_NS));
+
+    OK(nic->release(qp_of(&far), NIC_HOLD_ARRIVAL));
+    CHECK_EQ(EXPECT(b, PEAL_CLOSED, -ETIMEDOUT).channel.id, far.channel.id);
+    CHECK_EQ(qp_info_of(b).srq_posted, 8);
+}
+
 NIC_TEST(shared, a_device_without_one_or_with_a_small_one_says_so)
 {
     struct peal_channel channel;
