@@ -152,7 +152,7 @@ static int read_card(struct address_book *book, const struct card_bytes *encoded
 {
     struct card card;
 
-    if (!card_decode(&card, encoded))
+    if (!card_decode(book->wire, &card, encoded))
         return refuse(EBADMSG, "what the all-gather gave for rank %u is not from this version of peal", rank);
     if (card.rank != rank || card.ranks != book->ranks)
         return refuse(EINVAL, "the all-gather has rank %u of %u in the place of rank %u of %u", card.rank,
@@ -175,7 +175,7 @@ static int exchange_cards(struct address_book *book, const struct peal_group_opt
 
     if (!cards)
         return refuse(ENOMEM, "no memory for the addresses of %u ranks", book->ranks);
-    card_encode(*own, &encoded);
+    card_encode(book->wire, *own, &encoded);
     error_set("it gave no reason");
 
     int result = options->allgather(&encoded, cards, sizeof encoded, options->timeout_ns, options->context);
@@ -224,12 +224,13 @@ static int count_ranks(const struct peal_group_options *options, uint32_t *count
 }
 
 int address_book_open(struct address_book *book, struct peal_runtime *runtime,
-                      const struct peal_group_options *options)
+                      const struct peal_group_options *options, struct wire *wire)
 {
     const enum peal_provider asked = runtime->config.provider;
 
     *book = (struct address_book){.key = digest_text(DIGEST_START, options->name ? options->name : ""),
                                   .timeout_ns = options->timeout_ns,
+                                  .wire = wire,
                                   .has_nic = runtime->configured_nics != 0,
                                   .prefers_shm = asked == PEAL_PROVIDER_AUTO || asked == PEAL_PROVIDER_SHM};
 

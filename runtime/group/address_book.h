@@ -5,6 +5,7 @@
 #include <peal.h>
 
 #include "runtime/connect/handshake/address.h"
+#include "verbs/net/wire.h"
 
 /* A rank has up to one listener of each kind. */
 enum way {
@@ -18,6 +19,7 @@ struct address_book {
     uint64_t key;       /* tells one group from another; not a secret */
     uint64_t host;      /* equal where shm:// reaches; 0 if this rank keeps off shm, or cannot tell */
     int64_t timeout_ns; /* for each handshake */
+    struct wire *wire;  /* scratch space for formats.h */
     bool has_nic;
     bool prefers_shm;
     char (*addresses)[ADDRESS_TEXT_MAX];
@@ -26,7 +28,7 @@ struct address_book {
 
 /* Starts listening, and finds out where the others do. Close the book even if this fails. */
 int address_book_open(struct address_book *book, struct peal_runtime *runtime,
-                      const struct peal_group_options *options);
+                      const struct peal_group_options *options, struct wire *wire);
 void address_book_stop_listening(struct address_book *book);
 void address_book_close(struct address_book *book);
 

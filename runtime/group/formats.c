@@ -1,12 +1,7 @@
-/*
- * The fields of all that ranks tell each other, in their order on the wire. Any thread. A struct wire takes
- * half of the stack that a public call may use, so no function here is inlined into its caller.
- */
+/* The fields of all that ranks tell each other, in their order on the wire. Any thread. */
 #include "runtime/group/formats.h"
 
 #include <string.h>
-
-#include "verbs/net/wire.h"
 
 /* Its last character is the version of all these formats. */
 #define MAGIC "pealgrp1"
@@ -33,23 +28,20 @@ static bool wire_hello(struct wire *wire, struct hello *hello)
     return !wire->overrun;
 }
 
-OUT_OF_LINE struct hello_bytes hello_encode(struct hello hello)
+struct hello_bytes hello_encode(struct wire *wire, struct hello hello)
 {
     struct hello_bytes encoded;
-    struct wire wire;
 
-    wire_start_encoding_bare(&wire);
-    wire_hello(&wire, &hello);
-    memcpy(&encoded, wire.bytes, sizeof encoded);
+    wire_start_encoding_bare(wire);
+    wire_hello(wire, &hello);
+    memcpy(&encoded, wire->bytes, sizeof encoded);
     return encoded;
 }
 
-OUT_OF_LINE bool hello_decode(struct hello *hello, const void *bytes, size_t length)
+bool hello_decode(struct wire *wire, struct hello *hello, const void *bytes, size_t length)
 {
-    struct wire wire;
-
-    wire_start_decoding_bare(&wire, bytes, length);
-    return wire_hello(&wire, hello);
+    wire_start_decoding_bare(wire, bytes, length);
+    return wire_hello(wire, hello);
 }
 
 static bool wire_card(struct wire *wire, struct card *card)
@@ -64,21 +56,17 @@ static bool wire_card(struct wire *wire, struct card *card)
     return memchr(card->address, '\0', sizeof card->address) != NULL;
 }
 
-OUT_OF_LINE void card_encode(struct card card, struct card_bytes *encoded)
+void card_encode(struct wire *wire, struct card card, struct card_bytes *encoded)
 {
-    struct wire wire;
-
-    wire_start_encoding_bare(&wire);
-    wire_card(&wire, &card);
-    memcpy(encoded, wire.bytes, sizeof *encoded);
+    wire_start_encoding_bare(wire);
+    wire_card(wire, &card);
+    memcpy(encoded, wire->bytes, sizeof *encoded);
 }
 
-OUT_OF_LINE bool card_decode(struct card *card, const struct card_bytes *encoded)
+bool card_decode(struct wire *wire, struct card *card, const struct card_bytes *encoded)
 {
-    struct wire wire;
-
-    wire_start_decoding_bare(&wire, encoded, sizeof *encoded);
-    return wire_card(&wire, card);
+    wire_start_decoding_bare(wire, encoded, sizeof *encoded);
+    return wire_card(wire, card);
 }
 
 static bool wire_signal(struct wire *wire, struct signal *signal)
@@ -91,19 +79,15 @@ static bool wire_signal(struct wire *wire, struct signal *signal)
     return !wire->overrun;
 }
 
-OUT_OF_LINE void signal_encode(struct signal signal, uint8_t bytes[SIGNAL_BYTES])
+void signal_encode(struct wire *wire, struct signal signal, uint8_t bytes[SIGNAL_BYTES])
 {
-    struct wire wire;
-
-    wire_start_encoding_bare(&wire);
-    wire_signal(&wire, &signal);
-    memcpy(bytes, wire.bytes, SIGNAL_BYTES);
+    wire_start_encoding_bare(wire);
+    wire_signal(wire, &signal);
+    memcpy(bytes, wire->bytes, SIGNAL_BYTES);
 }
 
-OUT_OF_LINE bool signal_decode(struct signal *signal, const void *bytes, size_t length)
+bool signal_decode(struct wire *wire, struct signal *signal, const void *bytes, size_t length)
 {
-    struct wire wire;
-
-    wire_start_decoding_bare(&wire, bytes, MIN(length, SIGNAL_BYTES));
-    return wire_signal(&wire, signal);
+    wire_start_decoding_bare(wire, bytes, MIN(length, SIGNAL_BYTES));
+    return wire_signal(wire, signal);
 }

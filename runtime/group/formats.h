@@ -5,6 +5,7 @@
 #include <peal.h>
 
 #include "runtime/connect/handshake/address.h"
+#include "verbs/net/wire.h"
 
 /* What a rank gives to the application's all-gather, when a group starts from one. */
 struct card {
@@ -71,12 +72,15 @@ enum {
     PIECE_BYTES = PEAL_COPY_MAX - SIGNAL_BYTES,
 };
 
-/* Each decoder returns false if the bytes are not such a record, in this version of peal. */
-void card_encode(struct card card, struct card_bytes *encoded);
-bool card_decode(struct card *card, const struct card_bytes *encoded);
-struct hello_bytes hello_encode(struct hello hello);
-bool hello_decode(struct hello *hello, const void *bytes, size_t length);
-void signal_encode(struct signal signal, uint8_t bytes[SIGNAL_BYTES]);
-bool signal_decode(struct signal *signal, const void *bytes, size_t length);
+/*
+ * `wire` is scratch space, and too large for a fibre's stack. Each decoder returns false if the bytes are not
+ * such a record, in this version of peal.
+ */
+void card_encode(struct wire *wire, struct card card, struct card_bytes *encoded);
+bool card_decode(struct wire *wire, struct card *card, const struct card_bytes *encoded);
+struct hello_bytes hello_encode(struct wire *wire, struct hello hello);
+bool hello_decode(struct wire *wire, struct hello *hello, const void *bytes, size_t length);
+void signal_encode(struct wire *wire, struct signal signal, uint8_t bytes[SIGNAL_BYTES]);
+bool signal_decode(struct wire *wire, struct signal *signal, const void *bytes, size_t length);
 
 #endif

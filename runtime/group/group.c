@@ -107,7 +107,7 @@ static int join(struct peal_group *group, const struct peal_group_options *optio
 {
     const int64_t deadline_ns = deadline_after(options->timeout_ns);
     struct address_book book;
-    int result = address_book_open(&book, group->runtime, options);
+    int result = address_book_open(&book, group->runtime, options, &group->wire);
 
     if (result == 0)
         result = open_members(group, book.ranks);
@@ -131,11 +131,13 @@ int peal_group_open(struct peal_runtime *runtime, const struct peal_group_option
         (result = read_channel_options(runtime, &channel, options.channel)) < 0)
         return result;
 
-    struct peal_group *group = malloc(sizeof *group);
+    struct peal_group *group = calloc(1, sizeof *group);
     if (!group)
         return refuse(ENOMEM, "no memory for a group");
-    *group = (struct peal_group){
-        .attachment.close = close_attached, .runtime = runtime, .rank = options.rank, .culprit = NO_RANK};
+    group->attachment.close = close_attached;
+    group->runtime = runtime;
+    group->rank = options.rank;
+    group->culprit = NO_RANK;
     list_init(&group->series);
     if ((result = join(group, &options, &channel)) < 0) {
         /* Disconnecting a channel that has ended would replace the error message. */

@@ -133,7 +133,7 @@ static int dial(struct mesh *mesh, uint32_t rank)
         return 0;
     }
     hello.callee = (uint16_t)rank;
-    const struct hello_bytes encoded = hello_encode(hello);
+    const struct hello_bytes encoded = hello_encode(&mesh->group->wire, hello);
     options.private_data = &encoded;
     options.private_length = sizeof encoded;
 
@@ -159,7 +159,8 @@ static int take_failed_dial(struct mesh *mesh, uint32_t rank, const struct peal_
     struct hello callee;
     const int length = peal_private_data(mesh->group->runtime, closed->channel, &answer, sizeof answer);
 
-    if (length > 0 && hello_decode(&callee, &answer, (size_t)length) && objection_is_final(callee.objection))
+    if (length > 0 && hello_decode(&mesh->group->wire, &callee, &answer, (size_t)length) &&
+        objection_is_final(callee.objection))
         return refuse(ECONNREFUSED, "rank %u of %u was turned away at %s, by rank %u of %u: %s",
                       mesh->group->rank, mesh->group->ranks, mesh->book->addresses[rank], callee.rank,
                       callee.ranks, objection_text(callee.objection));
@@ -181,7 +182,7 @@ static int check_callee(const struct mesh *mesh, uint32_t rank)
     const int length =
         peal_private_data(mesh->group->runtime, *channel_to(mesh, rank), &answer, sizeof answer);
 
-    if (length > 0 && hello_decode(&callee, &answer, (size_t)length))
+    if (length > 0 && hello_decode(&mesh->group->wire, &callee, &answer, (size_t)length))
         return 0;
     return refuse(ECONNREFUSED, "what listens at %s is not rank %u: %s", mesh->book->addresses[rank], rank,
                   objection_text(OBJECTION_STRANGER));
@@ -209,10 +210,11 @@ static int answer(struct mesh *mesh, enum way way, const struct peal_request *re
     struct peal_listener *listener = mesh->book->listeners[way];
     struct hello own = own_hello(mesh);
     struct hello caller = {0};
-    const bool is_rank = hello_decode(&caller, request->private_data, request->private_length);
+    const bool is_rank =
+        hello_decode(&mesh->group->wire, &caller, request->private_data, request->private_length);
 
     own.objection = (uint8_t)(is_rank ? judge(mesh, &caller, way) : OBJECTION_STRANGER);
-    const struct hello_bytes encoded = hello_encode(own);
+    const struct hello_bytes encoded = hello_encode(&mesh->group->wire, own);
     if (own.objection != OBJECTION_NONE) {
         if (objection_is_final(own.objection))
             snprintf(mesh->turned_away, sizeof mesh->turned_away, "; %s was turned away: %s", request->peer,

@@ -66,7 +66,7 @@ bool signal_send(struct peal_group *group, struct series *series, uint32_t rank,
 
     signal.key = series->key;
     signal.epoch = series->epoch;
-    signal_encode(signal, bytes);
+    signal_encode(&group->wire, signal, bytes);
     if (length > 0)
         memcpy(bytes + SIGNAL_BYTES, piece, length);
 
@@ -96,7 +96,7 @@ static int take_signal(struct peal_group *group, struct member *member, const ui
 {
     struct signal signal;
 
-    if (!signal_decode(&signal, bytes, length) || signal.epoch == 0)
+    if (!signal_decode(&group->wire, &signal, bytes, length) || signal.epoch == 0)
         return -EPROTO;
     if (signal.kind == SIGNAL_PIECE)
         return take_piece(member, signal, bytes + SIGNAL_BYTES, length - SIGNAL_BYTES);

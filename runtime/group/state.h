@@ -5,6 +5,7 @@
 #include <peal.h>
 
 #include "runtime/control/attachment.h"
+#include "verbs/net/wire.h"
 
 enum {
     NO_RANK = UINT16_MAX,
@@ -44,6 +45,7 @@ struct peal_group {
     uint32_t *everyone; /* 0, 1, 2 and so on */
     uint32_t *subset;   /* room to sort a barrier's members */
     struct list series; /* the most recently used last */
+    struct wire wire;   /* scratch space for formats.h */
 };
 
 #endif

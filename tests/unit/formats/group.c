@@ -6,6 +6,8 @@
 #include "runtime/group/digest.h"
 #include "runtime/group/signals.h"
 
+static struct wire wire;
+
 #define KEY UINT64_C(0x3132333435363738)
 #define HOST UINT64_C(0x4142434445464748)
 
@@ -26,14 +28,14 @@ Test(group, hellos)
                                    .callee = 0x102,
                                    .key = KEY,
                                    .host = HOST};
-        encoded[i] = hello_encode(hellos[i]);
+        encoded[i] = hello_encode(&wire, hellos[i]);
     }
     check_round_trip(SAMPLES "group-hello.hex", encoded, sizeof encoded);
     for (size_t i = 0; i < COUNT_OF(hellos); i++) {
         struct hello read;
 
-        CHECK(!hello_decode(&read, &encoded[i], sizeof encoded[i] - 1));
-        CHECK(hello_decode(&read, &encoded[i], sizeof encoded[i]));
+        CHECK(!hello_decode(&wire, &read, &encoded[i], sizeof encoded[i] - 1));
+        CHECK(hello_decode(&wire, &read, &encoded[i], sizeof encoded[i]));
         CHECK(memcmp(&read, &hellos[i], sizeof read) == 0);
     }
 }
@@ -45,9 +47,9 @@ Test(group, card)
     struct card_bytes encoded;
     struct card read;
 
-    card_encode(card, &encoded);
+    card_encode(&wire, card, &encoded);
     check_round_trip(SAMPLES "group-card.hex", &encoded, sizeof encoded);
-    CHECK(card_decode(&read, &encoded));
+    CHECK(card_decode(&wire, &read, &encoded));
     CHECK(memcmp(&read, &card, sizeof read) == 0);
 }
 
@@ -61,13 +63,13 @@ Test(group, signals)
     uint8_t encoded[COUNT_OF(signals)][SIGNAL_BYTES];
 
     for (size_t i = 0; i < COUNT_OF(signals); i++)
-        signal_encode(signals[i], encoded[i]);
+        signal_encode(&wire, signals[i], encoded[i]);
     check_round_trip(SAMPLES "group-signals.hex", encoded, sizeof encoded);
     for (size_t i = 0; i < COUNT_OF(signals); i++) {
         struct signal read;
 
-        CHECK(!signal_decode(&read, encoded[i], SIGNAL_BYTES - 1));
-        CHECK(signal_decode(&read, encoded[i], SIGNAL_BYTES));
+        CHECK(!signal_decode(&wire, &read, encoded[i], SIGNAL_BYTES - 1));
+        CHECK(signal_decode(&wire, &read, encoded[i], SIGNAL_BYTES));
         CHECK(memcmp(&read, &signals[i], sizeof read) == 0);
     }
 }

@@ -4,10 +4,12 @@
 #include "tests/conformance/groups/world.h"
 #include "tests/support/suite.h"
 
+static struct wire wire;
+
 /* Says a hello to rank 0 as soon as that listens. */
 static enum objection objection_to(struct rank *rank, const char *address, struct hello hello)
 {
-    struct hello_bytes bytes = hello_encode(hello);
+    struct hello_bytes bytes = hello_encode(&wire, hello);
     const struct peal_channel_options *options =
         PEAL_CHANNEL_OPTIONS(.private_data = &bytes, .private_length = sizeof bytes);
     struct peal_channel channel;
@@ -18,7 +20,7 @@ static enum objection objection_to(struct rank *rank, const char *address, struc
         if ((length = (int)OK(peal_private_data(rank->runtime, channel, &bytes, sizeof bytes))) == 0)
             test_sleep(PEAL_MILLISECOND);
     });
-    CHECK(hello_decode(&hello, &bytes, (size_t)length));
+    CHECK(hello_decode(&wire, &hello, &bytes, (size_t)length));
     return hello.objection;
 }
 
@@ -29,7 +31,7 @@ static void say_odd_hellos(struct rank *rank)
 
     if (rank->number == 0)
         return;
-    OK(address_book_open(&book, rank->runtime, &rank->options));
+    OK(address_book_open(&book, rank->runtime, &rank->options, &wire));
     CHECK(book.host != 0 && address_book_look_up(&book, 0, WAY_SHM, shm));
 
 #define HELLO(...) ((struct hello){.ranks = 2, .key = book.key, .host = book.host, __VA_ARGS__})
