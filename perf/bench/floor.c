@@ -1,7 +1,7 @@
 /* Bounces a counter between two pinned threads through two cache lines, one written by each. */
 #include "perf/bench/floor.h"
 
-#include "perf/bench/trial/turn.h"
+#include "perf/bench/trial/trial.h"
 #include "perf/common/harness/clock.h"
 #include "perf/common/harness/spread.h"
 
@@ -25,7 +25,7 @@ struct court;
 
 /* What the lower core does once both are warm. */
 struct game {
-    void (*play)(struct court *court, uint64_t ball, void *result);
+    void (*driver)(struct court *court, uint64_t ball, void *result);
     void *result;
     double duration_s;
     bool relaxed; /* wait with the processor's hint for spinning */
@@ -83,7 +83,7 @@ static void *serve_balls(void *argument)
 
     while (ball < WARMUP_BOUNCES)
         ball = bounce(court, ball);
-    court->game.play(court, ball, court->game.result);
+    court->game.driver(court, ball, court->game.result);
     return NULL;
 }
 
@@ -99,17 +99,17 @@ static int start_pinned(pthread_t *thread, cpu_set_t core, void *(*body)(void *)
     return error;
 }
 
-static enum status hold_game(const struct arena *arena, struct game game)
+static enum status hold_game(const struct setup *setup, struct game game)
 {
     char *memory = allocate(1, PAGE_BYTES + sizeof(struct court));
     struct court *court = (struct court *)(memory + game.place);
     pthread_t returner, server;
 
     court->game = game;
-    int error = start_pinned(&returner, cores_highest(&arena->cores, 1), return_balls, court);
+    int error = start_pinned(&returner, cores_highest(&setup->cores, 1), return_balls, court);
 
     if (!error) {
-        error = start_pinned(&server, cores_lowest(&arena->cores, 1), serve_balls, court);
+        error = start_pinned(&server, cores_lowest(&setup->cores, 1), serve_balls, court);
         if (!error)
             pthread_join(server, NULL);
         court->served = game_over;
@@ -121,7 +121,7 @@ static enum status hold_game(const struct arena *arena, struct game game)
 
 static void time_each(struct court *court, uint64_t ball, void *result)
 {
-    struct reading *reading = result;
+    struct measurement *measurement = result;
     const uint64_t deadline_ticks = clock_ticks_after(clock_ticks(), court->game.duration_s * 1e9);
 
     for (uint64_t end_ticks = 0; end_ticks < deadline_ticks;) {
@@ -129,30 +129,30 @@ static void time_each(struct court *court, uint64_t ball, void *result)
 
         ball = bounce(court, ball);
         end_ticks = clock_ticks();
-        histogram_record(&reading->round_trip, clock_ns_between(start_ticks, end_ticks));
+        histogram_record(&measurement->round_trip, clock_ns_between(start_ticks, end_ticks));
     }
 }
 
 /* The hint spares a pipeline flush when the line changes, but takes time. Which wins depends on the core. */
-static void time_both_ways(struct turn *turn)
+static void time_both_ways(struct trial *trial)
 {
     /* A line's address picks the cache slice that tracks it, so no one address should stand for all. */
     const size_t place = (size_t)getpid() * LINE_BYTES % PAGE_BYTES;
-    const double half_s = turn->arena->turn_s / 2;
-    struct reading *eager = allocate(1, sizeof *eager), *relaxed = allocate(1, sizeof *relaxed);
+    const double half_s = trial->setup->trial_s / 2;
+    struct measurement *eager = allocate(1, sizeof *eager), *relaxed = allocate(1, sizeof *relaxed);
 
-    if (hold_game(turn->arena, (struct game){time_each, eager, half_s, false, place}) ||
-        hold_game(turn->arena, (struct game){time_each, relaxed, half_s, true, place}))
-        turn_fail(turn, "%s", reason());
+    if (hold_game(trial->setup, (struct game){time_each, eager, half_s, false, place}) ||
+        hold_game(trial->setup, (struct game){time_each, relaxed, half_s, true, place}))
+        trial_fail(trial, "%s", reason());
     const bool hint_wins =
         histogram_mean(&relaxed->round_trip, 25, 75) < histogram_mean(&eager->round_trip, 25, 75);
 
-    turn->stage->reading = hint_wins ? *relaxed : *eager;
+    trial->shared->measurement = hint_wins ? *relaxed : *eager;
     free(eager);
     free(relaxed);
 }
 
-const struct play floor_bounce = {time_both_ways, NULL};
+const struct driver floor_bounce = {time_both_ways, NULL};
 
 /* The median leaves out the stretches that were interrupted. */
 static void time_stretches(struct court *court, uint64_t ball, void *result)
@@ -169,9 +169,9 @@ static void time_stretches(struct court *court, uint64_t ball, void *result)
     *(double *)result = spread_of(one_way_ns, PROBE_STRETCHES).median;
 }
 
-enum status floor_probe(const struct arena *arena, double *one_way_ns)
+enum status floor_probe(const struct setup *setup, double *one_way_ns)
 {
-    return hold_game(arena, (struct game){.play = time_stretches, .result = one_way_ns});
+    return hold_game(setup, (struct game){.driver = time_stretches, .result = one_way_ns});
 }
 
 /* The other core spins meanwhile, as it does under every contender. */
@@ -196,7 +196,7 @@ static void watch_clock(struct court *court, uint64_t ball, void *result)
     jitter->elapsed_s += (double)clock_ns_between(start_ticks, then_ticks) / 1e9;
 }
 
-enum status floor_watch_jitter(const struct arena *arena, struct jitter *jitter)
+enum status floor_watch_jitter(const struct setup *setup, struct jitter *jitter)
 {
-    return hold_game(arena, (struct game){watch_clock, jitter, .duration_s = arena->turn_s});
+    return hold_game(setup, (struct game){watch_clock, jitter, .duration_s = setup->trial_s});
 }

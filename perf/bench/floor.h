@@ -5,10 +5,10 @@
 #include "perf/bench/trial/contender.h"
 
 /* Times each round trip with the same clock readings around it as every contender has. */
-extern const struct play floor_bounce;
+extern const struct driver floor_bounce;
 
 /* Finds in a millisecond how far apart the cores are just now, free of the clock's cost. */
-enum status floor_probe(const struct arena *arena, double *one_way_ns);
+enum status floor_probe(const struct setup *setup, double *one_way_ns);
 
 /* Gaps that a thread sees when it does nothing but read the clock. */
 struct jitter {
@@ -20,6 +20,6 @@ struct jitter {
 };
 
 /* Adds one turn's worth. */
-enum status floor_watch_jitter(const struct arena *arena, struct jitter *jitter);
+enum status floor_watch_jitter(const struct setup *setup, struct jitter *jitter);
 
 #endif

@@ -1,7 +1,7 @@
 /* peal-bench, which `make bench` runs: peal against its peers and baselines, in short alternating rounds. */
 #include "perf/bench/floor.h"
 #include "perf/bench/report.h"
-#include "perf/bench/trial/turn.h"
+#include "perf/bench/trial/trial.h"
 #include "perf/common/harness/clock.h"
 #include "perf/common/host.h"
 #include "perf/common/units.h"
@@ -14,7 +14,7 @@
 #include <sys/mman.h>
 
 struct bench {
-    struct arena arena;
+    struct setup setup;
     double rounds;
     double seconds;
     bool verbose;
@@ -51,11 +51,11 @@ static enum status read_option(struct bench *bench, int found, char **argv)
     case 'r':
         return read_number("rounds", UNIT_COUNT, 1, SCORE_MAX_ROUNDS, &bench->rounds);
     case 't':
-        return read_number("turn", UNIT_SECONDS, 1e-3, 10, &bench->arena.turn_s);
+        return read_number("turn", UNIT_SECONDS, 1e-3, 10, &bench->setup.trial_s);
     case 's':
         return read_number("seconds", UNIT_SECONDS, 0.01, 86400, &bench->seconds);
     case 'd':
-        bench->arena.device = optarg;
+        bench->setup.device = optarg;
         return STATUS_OK;
     case 'c':
         return cores_confine(optarg);
@@ -126,22 +126,23 @@ static enum status read_arguments(struct bench *bench, int argc, char **argv)
 }
 
 /* The sides take turns at going first, so that none always finds the machine as another left it. */
-static enum status play_round(const struct bench *bench, struct score *score, size_t number,
-                              struct round *round)
+static enum status run_round(const struct bench *bench, struct score *score, size_t number,
+                             struct round *round)
 {
     size_t sides = 1;
 
     while (sides < ROW_SIDES && score->row->sides[sides])
         sides++;
     round->probe_count = 1;
-    if (floor_probe(&bench->arena, &round->probes_ns[0]))
+    if (floor_probe(&bench->setup, &round->probes_ns[0]))
         return STATUS_FAILED;
-    for (size_t turn = 0; turn < sides; turn++) {
-        const size_t side = (number + turn) % sides;
+    for (size_t trial = 0; trial < sides; trial++) {
+        const size_t side = (number + trial) % sides;
         const struct contender *contender = score->row->sides[side];
 
-        if (score_plays(score, side) && (turn_play(contender, &bench->arena, &round->readings[side]) ||
-                                         floor_probe(&bench->arena, &round->probes_ns[round->probe_count++])))
+        if (score_has_side(score, side) &&
+            (trial_run(contender, &bench->setup, &round->measurements[side]) ||
+             floor_probe(&bench->setup, &round->probes_ns[round->probe_count++])))
             return wake_stop_requested() ? STATUS_OK
                                          : fail("%s: %s: %s", score->row->name, contender->name, reason());
     }
@@ -152,17 +153,17 @@ static enum status play_round(const struct bench *bench, struct score *score, si
     return STATUS_OK;
 }
 
-static enum status play(struct bench *bench)
+static enum status driver(struct bench *bench)
 {
     const uint64_t deadline_ticks = clock_ticks_after(clock_ticks(), bench->seconds * 1e9);
     struct round *round = allocate(1, sizeof *round);
     enum status status = STATUS_OK;
 
     for (size_t number = 0; number < (size_t)bench->rounds && !status && !wake_stop_requested(); number++) {
-        status = floor_watch_jitter(&bench->arena, &bench->jitter);
+        status = floor_watch_jitter(&bench->setup, &bench->jitter);
         for (size_t i = 0; i < bench->score_count && !status && !wake_stop_requested(); i++) {
-            if (score_plays(&bench->scores[i], 0))
-                status = play_round(bench, &bench->scores[i], number, round);
+            if (score_has_side(&bench->scores[i], 0))
+                status = run_round(bench, &bench->scores[i], number, round);
         }
         if (bench->seconds > 0 && clock_ticks() > deadline_ticks)
             break;
@@ -176,13 +177,13 @@ static void print_conditions(const struct bench *bench)
     json_object *host = json_object_new_object();
 
     host_describe(host);
-    printf("peal %s: cores %s of %s, Linux %s\n", PEAL_VERSION, cores_list(&bench->arena.cores).text,
+    printf("peal %s: cores %s of %s, Linux %s\n", PEAL_VERSION, cores_list(&bench->setup.cores).text,
            json_text(host, "processor"), json_text(host, "kernel"));
     printf("Turns of %s. A ratio is to the best rival: the median over rounds, with its quartiles.\n",
-           say_duration(bench->arena.turn_s * 1e9).text);
+           format_duration(bench->setup.trial_s * 1e9).text);
     printf("The clock is %s, with a resolution of %s. Every round trip includes its cost of %s.\n",
-           clock_facts.source, say_duration(clock_facts.resolution_ns).text,
-           say_duration(clock_facts.cost_ns).text);
+           clock_facts.source, format_duration(clock_facts.resolution_ns).text,
+           format_duration(clock_facts.cost_ns).text);
     fflush(stdout);
     json_object_put(host);
 }
@@ -192,15 +193,15 @@ static enum status run_bench(struct bench *bench)
     const cpu_set_t allowed = cores_allowed();
     enum status status;
 
-    bench->arena.cores = cores_lowest(&allowed, 2);
-    if (cores_count(&bench->arena.cores) < 2)
+    bench->setup.cores = cores_lowest(&allowed, 2);
+    if (cores_count(&bench->setup.cores) < 2)
         return refuse("the benchmark needs two cores, and only core %s may be used",
                       cores_list(&allowed).text);
-    if ((status = cores_confine(cores_list(&bench->arena.cores).text)) || (status = wake_open()))
+    if ((status = cores_confine(cores_list(&bench->setup.cores).text)) || (status = wake_open()))
         return status;
     clock_calibrate(true);
     print_conditions(bench);
-    status = play(bench);
+    status = driver(bench);
     if (!status)
         report_all(bench->scores, bench->score_count, &bench->jitter);
     return status;
@@ -208,7 +209,7 @@ static enum status run_bench(struct bench *bench)
 
 int main(int argc, char **argv)
 {
-    struct bench bench = {.arena.turn_s = 0.02, .rounds = 50};
+    struct bench bench = {.setup.trial_s = 0.02, .rounds = 50};
     enum status status = read_arguments(&bench, argc, argv);
 
     if (!status && !bench.helped)

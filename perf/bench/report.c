@@ -16,19 +16,19 @@ void report_round(const struct score *score, const struct round *round, bool kep
         printf(" %4.0f", round->probes_ns[i]);
     fputs(" ns", stdout);
     for (size_t side = 0; side < ROW_SIDES; side++) {
-        const struct reading *reading = &round->readings[side];
+        const struct measurement *measurement = &round->measurements[side];
 
-        if (score_plays(score, side) && score->is_timed)
-            printf("  %9s", say_duration(reading_figure(reading, FIGURE_MIDDLE_MEAN)).text);
-        else if (score_plays(score, side))
-            printf("  %7s/s", say_count(reading->ops_per_s).text);
+        if (score_has_side(score, side) && score->is_timed)
+            printf("  %9s", format_duration(measurement_figure(measurement, FIGURE_MIDDLE_MEAN)).text);
+        else if (score_has_side(score, side))
+            printf("  %7s/s", format_count(measurement->ops_per_s).text);
     }
     puts(kept ? "" : "  dropped");
 }
 
-static struct words say_ratio(const struct heat *heat, enum figure figure)
+static struct words format_ratio(const struct group *group, enum figure figure)
 {
-    const struct spread ratio = heat_ratio(heat, figure);
+    const struct spread ratio = group_ratio(group, figure);
     struct words words = {"-"};
 
     if (ratio.median > 0)
@@ -46,54 +46,55 @@ static bool has_figure(const struct score *score, enum figure figure)
 }
 
 /* The figures that ratios are made of are medians over rounds. The far tail needs all the rounds' samples. */
-static void print_times(const struct score *score, const struct heat *heat, size_t side)
+static void print_times(const struct score *score, const struct group *group, size_t side)
 {
     static const double far_percents[] = {99.9, 99.99};
-    const struct histogram *tail = &heat->tails[side];
+    const struct histogram *tail = &group->tails[side];
 
     for (enum figure figure = 0; figure < FIGURES && has_figure(score, figure); figure++)
-        printf("  %s %-7s", figure_names[figure], say_duration(heat_figure(heat, side, figure).median).text);
+        printf("  %s %-7s", figure_names[figure],
+               format_duration(group_figure(group, side, figure).median).text);
     for (size_t i = 0; i < COUNT_OF(far_percents); i++) {
         if ((double)tail->total * (1 - far_percents[i] / 100) >= 10)
             printf("  p%g %-7s", far_percents[i],
-                   say_duration((double)histogram_percentile(tail, far_percents[i])).text);
+                   format_duration((double)histogram_percentile(tail, far_percents[i])).text);
     }
 }
 
-static void print_side(const struct score *score, const struct heat *heat, size_t side)
+static void print_side(const struct score *score, const struct group *group, size_t side)
 {
-    const struct spread rate = heat_figure(heat, side, FIGURE_OPS_PER_S);
+    const struct spread rate = group_figure(group, side, FIGURE_OPS_PER_S);
 
     printf("    %-22s", score->row->sides[side]->name);
     if (score->is_timed)
-        print_times(score, heat, side);
+        print_times(score, group, side);
     else
-        printf("  %s/s (%s to %s)", say_count(rate.median).text, say_count(rate.lower_quartile).text,
-               say_count(rate.upper_quartile).text);
+        printf("  %s/s (%s to %s)", format_count(rate.median).text, format_count(rate.lower_quartile).text,
+               format_count(rate.upper_quartile).text);
     putchar('\n');
 }
 
-static double median_floor_ns(const struct heat *heat)
+static double median_floor_ns(const struct group *group)
 {
     double floors_ns[SCORE_MAX_ROUNDS];
 
-    return spread_of(memcpy(floors_ns, heat->floors_ns, sizeof floors_ns), heat->rounds).median;
+    return spread_of(memcpy(floors_ns, group->floors_ns, sizeof floors_ns), group->rounds).median;
 }
 
-static void print_heat(const struct score *score, enum distance distance)
+static void print_group(const struct score *score, enum distance distance)
 {
-    const struct heat *heat = &score->heats[distance];
+    const struct group *group = &score->groups[distance];
 
-    printf("  %s cores: %zu round%s, floor %.0f ns one way\n", distance_names[distance], heat->rounds,
-           heat->rounds == 1 ? "" : "s", median_floor_ns(heat));
+    printf("  %s cores: %zu round%s, floor %.0f ns one way\n", distance_names[distance], group->rounds,
+           group->rounds == 1 ? "" : "s", median_floor_ns(group));
     for (size_t side = 0; side < ROW_SIDES; side++) {
-        if (score_plays(score, side))
-            print_side(score, heat, side);
+        if (score_has_side(score, side))
+            print_side(score, group, side);
     }
     printf("    %-22s", "ratio");
     for (enum figure figure = 0; figure < FIGURES; figure++) {
         if (has_figure(score, figure))
-            printf("  %s %s", figure_names[figure], say_ratio(heat, figure).text);
+            printf("  %s %s", figure_names[figure], format_ratio(group, figure).text);
     }
     putchar('\n');
 }
@@ -110,11 +111,11 @@ static void print_score(const struct score *score)
                  (side == 0 || strcmp(score->labels[side], score->labels[side - 1]) != 0))
             printf("  with %s\n", score->labels[side]);
     }
-    if (!score_plays(score, 0))
+    if (!score_has_side(score, 0))
         return;
     for (enum distance distance = 0; distance < DISTANCES; distance++) {
-        if (score->heats[distance].rounds > 0)
-            print_heat(score, distance);
+        if (score->groups[distance].rounds > 0)
+            print_group(score, distance);
     }
     printf("  dropped: %zu round%s whose floor probes disagreed\n", score->dropped,
            score->dropped == 1 ? "" : "s");
@@ -127,13 +128,13 @@ static void print_jitter(const struct jitter *jitter)
     printf("\nhost jitter: a spinning thread stalls for %.1f%% of the time\n"
            "  over 1 us %.0f times a second, over 10 us %.0f times, and at most for %s\n",
            100 * stalled_share, (double)jitter->over_1_us / jitter->elapsed_s,
-           (double)jitter->over_10_us / jitter->elapsed_s, say_duration((double)jitter->longest_ns).text);
+           (double)jitter->over_10_us / jitter->elapsed_s, format_duration((double)jitter->longest_ns).text);
     if (stalled_share > busy_share)
         puts("  Something else is using these cores. Trust neither the rates nor the tails.");
 }
 
-static struct words say_verdict(const struct score *score, enum distance distance, enum figure figure,
-                                double limit)
+static struct words format_verdict(const struct score *score, enum distance distance, enum figure figure,
+                                   double limit)
 {
     static const char *const verdicts[] = {
         [VERDICT_NO_ROUND] = "no round",
@@ -151,21 +152,21 @@ static struct words say_verdict(const struct score *score, enum distance distanc
 
 static void print_goals_at(const struct score *score, enum distance distance)
 {
-    const struct heat *heat = &score->heats[distance];
+    const struct group *group = &score->groups[distance];
     struct words cores = {"-"};
 
-    if (heat->rounds > 0)
+    if (group->rounds > 0)
         snprintf(cores.text, sizeof cores.text, "%s, %.0f ns", distance_names[distance],
-                 median_floor_ns(heat));
+                 median_floor_ns(group));
     for (enum figure figure = 0; figure < FIGURES; figure++) {
         const struct goal *goal = &score->row->goals[figure];
-        const size_t rival = heat_best_rival(heat, figure);
+        const size_t rival = group_best_rival(group, figure);
 
         if (goal->must > 0 || goal->aim > 0)
             printf("%-22s %-15s %6zu  %-4s %-21s %-18s %-18s %s\n", score->row->name, cores.text,
-                   heat->rounds, figure_names[figure], say_ratio(heat, figure).text,
-                   say_verdict(score, distance, figure, goal->must).text,
-                   say_verdict(score, distance, figure, goal->aim).text,
+                   group->rounds, figure_names[figure], format_ratio(group, figure).text,
+                   format_verdict(score, distance, figure, goal->must).text,
+                   format_verdict(score, distance, figure, goal->aim).text,
                    rival ? score->row->sides[rival]->name : "-");
     }
 }
@@ -176,8 +177,8 @@ static void print_goals(const struct score *score)
     size_t most = 0;
 
     for (enum distance distance = 0; distance < DISTANCES; distance++) {
-        if (score->heats[distance].rounds > most) {
-            most = score->heats[distance].rounds;
+        if (score->groups[distance].rounds > most) {
+            most = score->groups[distance].rounds;
             print_goals_at(score, distance);
         }
     }

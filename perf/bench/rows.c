@@ -1,7 +1,7 @@
 /* The contenders, the rows that they meet in, and the ratios that peal is held to. */
 #include "perf/bench/floor.h"
-#include "perf/bench/nic/plays.h"
-#include "perf/bench/shm/plays.h"
+#include "perf/bench/nic/drivers.h"
+#include "perf/bench/shm/drivers.h"
 #include "perf/bench/trial/loops.h"
 
 static const struct peer ucx = {"ucx", "run make bench-peers, or set UCX_PREFIX to where UCX is"};
@@ -10,14 +10,14 @@ static const struct peer dpdk = {"dpdk", "run make bench-peers, or install libdp
 
 /* clang-format off */
 #define SIDE(...) (&(const struct contender){__VA_ARGS__})
-#define PEAL(...) SIDE("peal", .play = __VA_ARGS__)
-#define FLOOR SIDE("floor", .play = &floor_bounce)
-#define MEMCPY(size) SIDE("memcpy", .play = &plain_copies, .bytes = (size))
+#define PEAL(...) SIDE("peal", .driver = __VA_ARGS__)
+#define FLOOR SIDE("floor", .driver = &floor_bounce)
+#define MEMCPY(size) SIDE("memcpy", .driver = &plain_copies, .bytes = (size))
 #define RTE_RING(count) SIDE("rte_ring", .peer = &dpdk, .symbol = "dpdk_stream", .batch = (count))
 
 /* Shared memory only, so that UCX opens no device; and no memory hooks, which take long to install. */
 #define UCX_PLAIN "UCX_MODULES=^all UCX_TLS=posix,self UCX_MEM_EVENTS=no UCX_MEM_MMAP_HOOK_MODE=none "
-#define UCX(name, play, ...) SIDE(name, .peer = &ucx, .symbol = (play), .environment = UCX_PLAIN __VA_ARGS__)
+#define UCX(name, driver, ...) SIDE(name, .peer = &ucx, .symbol = (driver), .environment = UCX_PLAIN __VA_ARGS__)
 #define ONE_POLL "UCX_POSIX_FIFO_MAX_POLL=1 "
 #define ONE_LINE "UCX_POSIX_FIFO_ELEM_SIZE=64 "
 #define DEEP "UCX_POSIX_FIFO_SIZE=1024 "
@@ -37,14 +37,14 @@ static const struct peer dpdk = {"dpdk", "run make bench-peers, or install libdp
      .goals[FIGURE_P50] = {must, 0}}
 #define ECHO_BARE(name, size) \
     {name, #size "-byte send round trip, direct mode, against a bare ring each way", \
-     {PEAL(&direct_echo, .bytes = (size)), SIDE("bare, stamped lines", .play = &stamped_echo, .bytes = (size)), \
-      SIDE("bare, one header", .play = &header_echo, .bytes = (size))}, \
+     {PEAL(&direct_echo, .bytes = (size)), SIDE("bare, stamped lines", .driver = &stamped_echo, .bytes = (size)), \
+      SIDE("bare, one header", .driver = &header_echo, .bytes = (size))}, \
      .goals[FIGURE_P50] = {0, 1.2}}
 
 /* The last argument is the one setting that differs from the plain case. */
 #define CHANGE_AT(size, name, text, must, aim, ...) \
     {name "-" #size "b", #size "-byte send round trip, direct mode, " text, \
-     {PEAL(&direct_echo, .bytes = (size), __VA_ARGS__), SIDE("peal, plain", .play = &direct_echo, .bytes = (size))}, \
+     {PEAL(&direct_echo, .bytes = (size), __VA_ARGS__), SIDE("peal, plain", .driver = &direct_echo, .bytes = (size))}, \
      .goals[FIGURE_MIDDLE_MEAN] = {must, aim}}
 #define CHANGE_WITHIN(...) CHANGE_AT(8, __VA_ARGS__), CHANGE_AT(64, __VA_ARGS__)
 #define CHANGE(name, text, ...) CHANGE_WITHIN("with-" name, text, 1.2, 1.05, __VA_ARGS__)
@@ -63,11 +63,11 @@ static const struct peer dpdk = {"dpdk", "run make bench-peers, or install libdp
 
 #define ON_VERBS(count) \
     {PEAL(&nic_peal, .provider = PEAL_PROVIDER_VERBS, .batch = (count)), \
-     SIDE("ibv_post_send", .play = &nic_post_send, .provider = PEAL_PROVIDER_VERBS, .batch = (count))}
+     SIDE("ibv_post_send", .driver = &nic_post_send, .provider = PEAL_PROVIDER_VERBS, .batch = (count))}
 #define ON_MLX5(count) \
     {PEAL(&nic_peal, .provider = PEAL_PROVIDER_MLX5, .batch = (count)), \
-     SIDE("ibv_post_send", .play = &nic_post_send, .provider = PEAL_PROVIDER_MLX5, .batch = (count)), \
-     SIDE("ibv_wr", .play = &nic_extended, .provider = PEAL_PROVIDER_MLX5, .batch = (count))}
+     SIDE("ibv_post_send", .driver = &nic_post_send, .provider = PEAL_PROVIDER_MLX5, .batch = (count)), \
+     SIDE("ibv_wr", .driver = &nic_extended, .provider = PEAL_PROVIDER_MLX5, .batch = (count))}
 
 const struct row rows[] = {
     ECHO_UCP("direct-send-ucp", 8, 0.9),
@@ -115,7 +115,7 @@ const struct row rows[] = {
     {"ring-write", "8-byte write to a mapped region, submit to completion, ring mode",
      {PEAL(&ring_mode_write), FLOOR}, .goals[FIGURE_P50] = {1.5, 1.2}},
     {"ring-write-rate-16", "8-byte writes per second, each with a completion, ring mode, batch 16",
-     {PEAL(&ring_mode_writes), SIDE("bare ring pair", .play = &bare_ring_pair, .batch = BATCH)},
+     {PEAL(&ring_mode_writes), SIDE("bare ring pair", .driver = &bare_ring_pair, .batch = BATCH)},
      .goals[FIGURE_OPS_PER_S] = {0.4, 0.6}},
     LARGE("mapped-64k", 64 << 10, "64 KiB mapped", false, 0.9, 1),
     LARGE("mapped-1m", 1 << 20, "1 MiB mapped", false, 0.9, 1),
@@ -127,7 +127,7 @@ const struct row rows[] = {
     {"ring-alone-16", "64-byte entries per second through the ring alone, batch 16",
      {PEAL(&ring_alone, .batch = BATCH), RTE_RING(BATCH)}, .goals[FIGURE_OPS_PER_S] = {1.1, 1.5}},
     {"idle-channels", "8-byte send round trip, direct mode, beside 5,000 idle channels",
-     {PEAL(&direct_echo, .idle_channels = 5000), SIDE("peal, with none", .play = &direct_echo)},
+     {PEAL(&direct_echo, .idle_channels = 5000), SIDE("peal, with none", .driver = &direct_echo)},
      .goals[FIGURE_MIDDLE_MEAN] = {1.05, 0}},
 
     {"verbs-write", "8-byte write on verbs, submit to completion, direct mode", .sides = ON_VERBS(1)},
@@ -155,11 +155,11 @@ const struct row rows[] = {
      {UCX("UCP active", "active_messages", "", .batch = 1), PERFTEST("-t ucp_am_bw -n 1000000")},
      .goals[FIGURE_OPS_PER_S] = {0.9, 0}, .on_request = true},
     {"check-bare", "the bare ring pair against one bare ring",
-     {SIDE("bare ring pair", .play = &bare_ring_pair, .batch = 1), SIDE("bare ring", .play = &bare_ring, .batch = 1)},
+     {SIDE("bare ring pair", .driver = &bare_ring_pair, .batch = 1), SIDE("bare ring", .driver = &bare_ring, .batch = 1)},
      .on_request = true},
     {"check-bare-16", "the bare ring pair against one bare ring, batch 16",
-     {SIDE("bare ring pair", .play = &bare_ring_pair, .batch = BATCH),
-      SIDE("bare ring", .play = &bare_ring, .batch = BATCH)},
+     {SIDE("bare ring pair", .driver = &bare_ring_pair, .batch = BATCH),
+      SIDE("bare ring", .driver = &bare_ring, .batch = BATCH)},
      .on_request = true},
     {0},
 };

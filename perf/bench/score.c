@@ -7,33 +7,33 @@ static const double near_from_ns = 50, near_to_ns = 100;
 /* Probes at one distance scatter by less than this, and the distances differ by twice or more. */
 static const double probes_agree_within = 1.25;
 
-double reading_figure(const struct reading *reading, enum figure figure)
+double measurement_figure(const struct measurement *measurement, enum figure figure)
 {
     switch (figure) {
     case FIGURE_P50:
-        return (double)histogram_percentile(&reading->round_trip, 50);
+        return (double)histogram_percentile(&measurement->round_trip, 50);
     case FIGURE_MIDDLE_MEAN:
-        return histogram_mean(&reading->round_trip, 25, 75);
+        return histogram_mean(&measurement->round_trip, 25, 75);
     case FIGURE_P99:
-        return (double)histogram_percentile(&reading->round_trip, 99);
+        return (double)histogram_percentile(&measurement->round_trip, 99);
     default:
-        return reading->ops_per_s;
+        return measurement->ops_per_s;
     }
 }
 
-bool score_plays(const struct score *score, size_t side)
+bool score_has_side(const struct score *score, size_t side)
 {
     return score->row->sides[side] && !score->absences[side][0];
 }
 
 static void note_sides(struct score *score, const struct round *round)
 {
-    score->is_timed = round->readings[0].round_trip.total > 0;
+    score->is_timed = round->measurements[0].round_trip.total > 0;
     for (size_t side = 0; side < ROW_SIDES; side++) {
-        if (!score_plays(score, side))
+        if (!score_has_side(score, side))
             continue;
-        memcpy(score->labels[side], round->readings[side].label, LABEL_BYTES);
-        memcpy(score->absences[side], round->readings[side].absence, REASON_BYTES);
+        memcpy(score->labels[side], round->measurements[side].label, LABEL_BYTES);
+        memcpy(score->absences[side], round->measurements[side].absence, REASON_BYTES);
     }
 }
 
@@ -43,31 +43,32 @@ bool score_add(struct score *score, const struct round *round)
     const struct spread floor =
         spread_of(memcpy(sorted_ns, round->probes_ns, sizeof sorted_ns), round->probe_count);
     const bool has_moved = floor.most > probes_agree_within * floor.least;
-    struct heat *heat = &score->heats[has_moved                     ? DISTANCE_MOVING
-                                      : floor.median < near_from_ns ? DISTANCE_CLOSER
-                                      : floor.median > near_to_ns   ? DISTANCE_FARTHER
-                                                                    : DISTANCE_NEAR];
+    struct group *group = &score->groups[has_moved                     ? DISTANCE_MOVING
+                                         : floor.median < near_from_ns ? DISTANCE_CLOSER
+                                         : floor.median > near_to_ns   ? DISTANCE_FARTHER
+                                                                       : DISTANCE_NEAR];
 
     note_sides(score, round);
     score->dropped += has_moved;
     for (size_t side = 0; side < ROW_SIDES; side++) {
-        if (!score_plays(score, side))
+        if (!score_has_side(score, side))
             continue;
         for (enum figure figure = 0; figure < FIGURES; figure++)
-            heat->figures[heat->rounds][side][figure] = reading_figure(&round->readings[side], figure);
-        histogram_merge(&heat->tails[side], &round->readings[side].round_trip);
+            group->figures[group->rounds][side][figure] =
+                measurement_figure(&round->measurements[side], figure);
+        histogram_merge(&group->tails[side], &round->measurements[side].round_trip);
     }
-    heat->floors_ns[heat->rounds++] = floor.median;
+    group->floors_ns[group->rounds++] = floor.median;
     return !has_moved;
 }
 
-struct spread heat_figure(const struct heat *heat, size_t side, enum figure figure)
+struct spread group_figure(const struct group *group, size_t side, enum figure figure)
 {
     double values[SCORE_MAX_ROUNDS];
 
-    for (size_t i = 0; i < heat->rounds; i++)
-        values[i] = heat->figures[i][side][figure];
-    return spread_of(values, heat->rounds);
+    for (size_t i = 0; i < group->rounds; i++)
+        values[i] = group->figures[i][side][figure];
+    return spread_of(values, group->rounds);
 }
 
 static bool is_as_good(enum figure figure, double value, double other)
@@ -75,39 +76,40 @@ static bool is_as_good(enum figure figure, double value, double other)
     return figure == FIGURE_OPS_PER_S ? value >= other : value <= other;
 }
 
-size_t heat_best_rival(const struct heat *heat, enum figure figure)
+size_t group_best_rival(const struct group *group, enum figure figure)
 {
     size_t best = 0;
 
     for (size_t side = 1; side < ROW_SIDES; side++) {
-        const double median = heat_figure(heat, side, figure).median;
+        const double median = group_figure(group, side, figure).median;
 
-        if (median > 0 && (best == 0 || !is_as_good(figure, heat_figure(heat, best, figure).median, median)))
+        if (median > 0 &&
+            (best == 0 || !is_as_good(figure, group_figure(group, best, figure).median, median)))
             best = side;
     }
     return best;
 }
 
-struct spread heat_ratio(const struct heat *heat, enum figure figure)
+struct spread group_ratio(const struct group *group, enum figure figure)
 {
-    const size_t rival = heat_best_rival(heat, figure);
+    const size_t rival = group_best_rival(group, figure);
     double ratios[SCORE_MAX_ROUNDS];
 
-    for (size_t i = 0; i < heat->rounds; i++)
-        ratios[i] = heat->figures[i][0][figure] / heat->figures[i][rival][figure];
-    return spread_of(ratios, rival ? heat->rounds : 0);
+    for (size_t i = 0; i < group->rounds; i++)
+        ratios[i] = group->figures[i][0][figure] / group->figures[i][rival][figure];
+    return spread_of(ratios, rival ? group->rounds : 0);
 }
 
 enum verdict score_judge_at(const struct score *score, enum distance distance, enum figure figure,
                             double limit)
 {
-    const struct heat *heat = &score->heats[distance];
+    const struct group *group = &score->groups[distance];
 
-    if (heat_best_rival(heat, figure) && !is_as_good(figure, heat_ratio(heat, figure).median, limit))
+    if (group_best_rival(group, figure) && !is_as_good(figure, group_ratio(group, figure).median, limit))
         return VERDICT_MISSED;
     for (size_t side = 0; side < ROW_SIDES; side++) {
         if (score->absences[side][0])
             return VERDICT_NO_RIVAL;
     }
-    return heat->rounds > 0 ? VERDICT_MET : VERDICT_NO_ROUND;
+    return group->rounds > 0 ? VERDICT_MET : VERDICT_NO_ROUND;
 }

@@ -26,10 +26,10 @@ enum distance {
 struct round {
     double probes_ns[ROW_SIDES + 1]; /* before, between and after the turns */
     size_t probe_count;
-    struct reading readings[ROW_SIDES];
+    struct measurement measurements[ROW_SIDES];
 };
 
-struct heat {
+struct group {
     size_t rounds;
     double floors_ns[SCORE_MAX_ROUNDS];
     double figures[SCORE_MAX_ROUNDS][ROW_SIDES][FIGURES];
@@ -42,7 +42,7 @@ struct score {
     bool is_timed; /* of round trips, and not of a rate */
     char labels[ROW_SIDES][LABEL_BYTES];
     char absences[ROW_SIDES][REASON_BYTES];
-    struct heat heats[DISTANCES];
+    struct group groups[DISTANCES];
 };
 
 enum verdict {
@@ -52,21 +52,21 @@ enum verdict {
     VERDICT_MISSED,
 };
 
-double reading_figure(const struct reading *reading, enum figure figure);
+double measurement_figure(const struct measurement *measurement, enum figure figure);
 
 /* Whether the row has that side, and it is not known to be missing. */
-bool score_plays(const struct score *score, size_t side);
+bool score_has_side(const struct score *score, size_t side);
 
 /* Returns false if it dropped the round. */
 bool score_add(struct score *score, const struct round *round);
 
-struct spread heat_figure(const struct heat *heat, size_t side, enum figure figure);
+struct spread group_figure(const struct group *group, size_t side, enum figure figure);
 
 /* The rival with the best median, or 0 if none ran. Each round's best would be ahead by luck too. */
-size_t heat_best_rival(const struct heat *heat, enum figure figure);
+size_t group_best_rival(const struct group *group, enum figure figure);
 
 /* Of the ratios to the best rival within each round, which is not the ratio of the medians. */
-struct spread heat_ratio(const struct heat *heat, enum figure figure);
+struct spread group_ratio(const struct group *group, enum figure figure);
 
 enum verdict score_judge_at(const struct score *score, enum distance distance, enum figure figure,
                             double limit);

@@ -49,17 +49,17 @@ static struct words say(double value, double step, const char *const names[stati
     return words;
 }
 
-struct words say_duration(double ns)
+struct words format_duration(double ns)
 {
     return say(ns, 1000, (const char *const[]){" ns", " us", " ms", " s"});
 }
 
-struct words say_count(double count)
+struct words format_count(double count)
 {
     return say(count, 1000, (const char *const[]){"", " k", " M", " G"});
 }
 
-struct words say_bytes(double bytes)
+struct words format_bytes(double bytes)
 {
     return say(bytes, 1024, (const char *const[]){" B", " KiB", " MiB", " GiB"});
 }

@@ -21,8 +21,8 @@ struct words {
 };
 
 /* Three significant digits or so: "312 ns", "1.25 us"; "31.4 M"; "64 KiB". */
-struct words say_duration(double ns);
-struct words say_count(double count);
-struct words say_bytes(double bytes);
+struct words format_duration(double ns);
+struct words format_count(double count);
+struct words format_bytes(double bytes);
 
 #endif

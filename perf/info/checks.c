@@ -57,7 +57,7 @@ static bool may_lock_all(const char *root)
 static void check_locked_memory(json_object *check, const struct host *host)
 {
     const struct line limit = read_line("Max locked memory", "%s/proc/self/limits", host->root);
-    const struct words bytes = say_bytes(strtod(limit.text, NULL));
+    const struct words bytes = format_bytes(strtod(limit.text, NULL));
 
     if (!limit.text[0])
         unknown(check, "/proc/self/limits cannot be read");
@@ -125,7 +125,7 @@ static void check_quota(json_object *check, const struct host *host)
              "%s allows the time of %g CPUs; a spinning poller uses one, and past the limit every thread "
              "stops "
              "for the rest of the %s period",
-             quota.file, quota.cpus, say_duration(quota.period_us * 1000).text);
+             quota.file, quota.cpus, format_duration(quota.period_us * 1000).text);
     else
         fine(check, "none");
 }
@@ -187,7 +187,7 @@ static void check_huge_pages(json_object *check, const struct host *host)
     if (!free_pages.text[0] && !transparent.text[0])
         unknown(check, "the kernel says nothing of them");
     else if (pages > 0)
-        fine(check, "%.0f of %s are reserved and free", pages, say_bytes(page_kib * 1024).text);
+        fine(check, "%.0f of %s are reserved and free", pages, format_bytes(page_kib * 1024).text);
     else if (strstr(transparent.text, "[always]") || strstr(transparent.text, "[madvise]"))
         fine(check, "no reserved ones are free, but transparent ones are on");
     else

@@ -27,7 +27,7 @@ static double change(const struct span *span, const char *key)
     return now > then ? (double)(now - then) : 0;
 }
 
-static struct words say_ratio(double part, double whole, const char *suffix)
+static struct words format_ratio(double part, double whole, const char *suffix)
 {
     struct words words = {"-"};
 
@@ -38,37 +38,37 @@ static struct words say_ratio(double part, double whole, const char *suffix)
 
 static struct words show_core(const struct span *span, const char *key)
 {
-    return json_real(span->now, key) < 0 ? (struct words){"direct"} : say_count(json_real(span->now, key));
+    return json_real(span->now, key) < 0 ? (struct words){"direct"} : format_count(json_real(span->now, key));
 }
 
 static struct words show_level(const struct span *span, const char *key)
 {
-    return say_count(json_real(span->now, key));
+    return format_count(json_real(span->now, key));
 }
 
 static struct words show_count(const struct span *span, const char *key)
 {
-    return say_count(change(span, key) / span->seconds);
+    return format_count(change(span, key) / span->seconds);
 }
 
 static struct words show_bytes(const struct span *span, const char *key)
 {
-    return say_bytes(change(span, key) / span->seconds);
+    return format_bytes(change(span, key) / span->seconds);
 }
 
 static struct words show_duration(const struct span *span, const char *key)
 {
-    return say_duration(json_real(span->now, key));
+    return format_duration(json_real(span->now, key));
 }
 
 static struct words show_batch(const struct span *span, const char *key)
 {
-    return say_ratio(change(span, key), change(span, "doorbells"), "");
+    return format_ratio(change(span, key), change(span, "doorbells"), "");
 }
 
 static struct words show_busy(const struct span *span, const char *key)
 {
-    return say_ratio(100 * change(span, key), change(span, key) + change(span, "idle_passes"), "%");
+    return format_ratio(100 * change(span, key), change(span, key) + change(span, "idle_passes"), "%");
 }
 
 static const struct row {
@@ -143,7 +143,7 @@ void counters_print(json_object *snapshot, json_object *earlier)
     json_object *pollers = json_at(snapshot, "pollers");
 
     if (print_identity(snapshot))
-        printf("; %s%s", earlier ? "the last " : "totals", earlier ? say_duration(span_ns).text : "");
+        printf("; %s%s", earlier ? "the last " : "totals", earlier ? format_duration(span_ns).text : "");
     putchar('\n');
     for (size_t first = 0; first < json_length(pollers); first += COLUMNS) {
         fputs(first ? "\n" : "", stdout);

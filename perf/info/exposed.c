@@ -11,7 +11,7 @@
 
 enum {
     SNAPSHOT_MAX_BYTES = 1 << 20,
-    PATIENCE_S = 2,
+    TIMEOUT_S = 2,
     LISTENING = 1 << 16, /* among a socket's flags in /proc */
 };
 
@@ -48,29 +48,29 @@ enum status exposed_find(json_object *names)
     return STATUS_OK;
 }
 
-static enum status fail_to_hear(void)
+static enum status fail_with_errno(void)
 {
-    return errno == EAGAIN ? fail("it did not answer in %d s; is it stopped?", PATIENCE_S)
+    return errno == EAGAIN ? fail("it did not answer in %d s; is it stopped?", TIMEOUT_S)
                            : fail("%s", strerror(errno));
 }
 
 /* Anyone may bind an abstract name, whichever user's number is in it. */
-static enum status dial(int fd, const char *name, bool *absent)
+static enum status connect_to(int fd, const char *name, bool *absent)
 {
-    const struct timeval patience = {.tv_sec = PATIENCE_S};
+    const struct timeval timeout = {.tv_sec = TIMEOUT_S};
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     const int length =
         snprintf(address.sun_path + 1, sizeof address.sun_path - 1, PEAL_EXPOSE_SOCKET, geteuid(), name);
     struct ucred holder;
     socklen_t holder_bytes = sizeof holder;
 
-    if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) != 0 ||
+    if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) != 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) != 0 ||
         connect(fd, (const struct sockaddr *)&address,
                 (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length)) != 0 ||
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &holder, &holder_bytes) != 0) {
         *absent = errno == ECONNREFUSED;
-        return fail_to_hear();
+        return fail_with_errno();
     }
     return holder.uid == geteuid() ? STATUS_OK : fail("a process of user %u holds its name", holder.uid);
 }
@@ -95,7 +95,7 @@ static enum status receive(int fd, json_object **snapshot, bool *absent)
     while ((count = recv(fd, text + length, sizeof text - length, 0)) != 0) {
         if (count < 0 && errno != EINTR) {
             *absent = errno == ECONNRESET; /* it closed with this call in its backlog */
-            return fail_to_hear();
+            return fail_with_errno();
         }
         length += count > 0 ? (size_t)count : 0;
         if (length == sizeof text)
@@ -115,7 +115,8 @@ json_object *exposed_read(const char *name)
     const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     json_object *snapshot = NULL;
     bool absent = false;
-    const bool failed = fd < 0 ? fail_to_hear() : dial(fd, name, &absent) || receive(fd, &snapshot, &absent);
+    const bool failed =
+        fd < 0 ? fail_with_errno() : connect_to(fd, name, &absent) || receive(fd, &snapshot, &absent);
 
     if (fd >= 0)
         close(fd);

@@ -123,7 +123,7 @@ static void print_port(json_object *port)
         json_count(port, "max_mtu_bytes"));
     if (json_count(port, "lid"))
         add(&facts, "LID %" PRIu64, json_count(port, "lid"));
-    add(&facts, "messages up to %s", say_bytes(json_real(port, "max_msg_sz")).text);
+    add(&facts, "messages up to %s", format_bytes(json_real(port, "max_msg_sz")).text);
     snprintf(label, sizeof label, "port %" PRIu64, json_count(port, "port"));
     row(label, facts.text);
 

@@ -67,15 +67,15 @@ enum status budget_check(const struct budget *budget, json_object *result)
             return fail("over budget: the rate was so far out of reach that %s leaves operations out", name);
         if (result_round_trip_ns(result, name) > budget->most_ns[i])
             return fail("over budget: %s is %s, above %s (%s)", name,
-                        say_duration(result_round_trip_ns(result, name)).text,
-                        say_duration(budget->most_ns[i]).text, result_title(result, true).text);
+                        format_duration(result_round_trip_ns(result, name)).text,
+                        format_duration(budget->most_ns[i]).text, result_title(result, true).text);
         if (result_is_sparse(result, name))
             fprintf(stderr, "peal-perf: %s is within budget, but fewer than %d samples lie beyond it\n", name,
                     SAMPLES_BEYOND_PERCENTILE);
     }
     if (json_real(result, "ops_per_s") < budget->least_ops_per_s)
         return fail("over budget: ops_per_s is %s, below %s (%s)",
-                    say_count(json_real(result, "ops_per_s")).text, say_count(budget->least_ops_per_s).text,
-                    result_title(result, true).text);
+                    format_count(json_real(result, "ops_per_s")).text,
+                    format_count(budget->least_ops_per_s).text, result_title(result, true).text);
     return STATUS_OK;
 }

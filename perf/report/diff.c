@@ -98,8 +98,8 @@ static void print_figure(json_object *before_runs, json_object *after_runs, cons
     const struct estimate after = estimate_repeats(after_runs, percentile);
 
     fprintf(out, "  %-8s", percentile ? percentile : "ops/s");
-    print_estimate(before, percentile ? say_duration : say_count, out);
-    print_estimate(after, percentile ? say_duration : say_count, out);
+    print_estimate(before, percentile ? format_duration : format_count, out);
+    print_estimate(after, percentile ? format_duration : format_count, out);
     if (before.middle > 0)
         fprintf(out, " %+8.1f%%  %s", 100 * (after.middle / before.middle - 1),
                 verdict(before, after, !percentile));
@@ -145,7 +145,7 @@ static void compare(json_object *before_runs, json_object *after_runs, FILE *out
     text_print_plain(result_title(before, true).text, out);
     fprintf(out, "\n  runs: %zu before, %zu after\n", json_length(before_runs), json_length(after_runs));
     print_difference("the test", result_title(before, true).text, result_title(after, true).text, out);
-    print_difference("the provider", result_carrier(before).text, result_carrier(after).text, out);
+    print_difference("the provider", result_transport(before).text, result_transport(after).text, out);
     for (size_t i = 0; i < COUNT_OF(conditions); i++)
         print_difference(conditions[i], json_text(before, conditions[i]), json_text(after, conditions[i]),
                          out);

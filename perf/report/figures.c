@@ -111,11 +111,11 @@ static bool describe_alone(json_object *results, struct plot *plot)
     for (size_t i = 1; i < json_length(results); i++) {
         json_object *result = json_item(results, i);
 
-        alike &= strcmp(result_carrier(result).text, result_carrier(first).text) == 0 &&
+        alike &= strcmp(result_transport(result).text, result_transport(first).text) == 0 &&
                  strcmp(json_text(result, "host/processor"), json_text(first, "host/processor")) == 0;
     }
     if (alike)
-        snprintf(plot->note, sizeof plot->note, "%s; %s", result_carrier(first).text,
+        snprintf(plot->note, sizeof plot->note, "%s; %s", result_transport(first).text,
                  json_text(first, "host/processor"));
     return alike;
 }
@@ -141,10 +141,10 @@ enum status figure_alone(json_object *results, struct plot *plot)
             namesakes += strcmp(json_text(json_item(results, other), "label"), label) == 0;
         snprintf(name, sizeof name, "%s: p50 %s, p99 %s%s%s%s%s%s",
                  *label && namesakes == 1 ? label : name_run(result, 0, true).text,
-                 say_duration(result_round_trip_ns(result, "p50")).text,
-                 say_duration(result_round_trip_ns(result, "p99")).text,
+                 format_duration(result_round_trip_ns(result, "p50")).text,
+                 format_duration(result_round_trip_ns(result, "p99")).text,
                  result_is_sparse(result, "p99") ? "*" : "", *caveat ? ", " : "", caveat, alike ? "" : "; ",
-                 alike ? "" : result_carrier(result).text);
+                 alike ? "" : result_transport(result).text);
         add_curve(plot, name, result, json_at(result, "curve"));
     }
     return STATUS_OK;

@@ -122,10 +122,10 @@ static struct words tick_label(const struct axis *axis, double value)
     struct words label;
 
     if (axis->scale == SCALE_SIZE)
-        return say_bytes(value);
+        return format_bytes(value);
     if (axis->scale != SCALE_TAIL)
-        return axis->scale == SCALE_COUNT || doubles(axis) || value == 0 ? say_count(value)
-                                                                         : say_duration(value);
+        return axis->scale == SCALE_COUNT || doubles(axis) || value == 0 ? format_count(value)
+                                                                         : format_duration(value);
     if (axis->tick_count > TAIL_LABELS_MAX && (int)value % 2 == 1)
         return (struct words){0};
     snprintf(label.text, sizeof label.text, "%.*f%%", value > 2 ? (int)value - 2 : 0,

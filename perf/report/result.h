@@ -67,7 +67,7 @@ struct phrase result_title(json_object *result, bool with_rate);
 /* The same, leaving one swept option out. */
 struct phrase result_title_without(json_object *result, const char *option);
 /* What carried it, and whether its timings are hardware's. */
-struct phrase result_carrier(json_object *result);
+struct phrase result_transport(json_object *result);
 struct phrase result_host(json_object *result);
 struct phrase result_clock(json_object *result);
 /* What the kernel did to the client meanwhile. */

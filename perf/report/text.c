@@ -33,7 +33,7 @@ static void print_conditions(json_object *result, FILE *out)
 {
     if (*json_text(result, "label"))
         print_field(out, "label", "%s", json_text(result, "label"));
-    print_field(out, "provider", "%s", result_carrier(result).text);
+    print_field(out, "provider", "%s", result_transport(result).text);
     if (json_at(result, "path"))
         print_field(out, "path", "port %" PRIu64 ", GID %" PRIu64 ", MTU %" PRIu64,
                     json_count(result, "path/port"), json_count(result, "path/gid_index"),
@@ -66,7 +66,7 @@ static void print_percentiles(json_object *result, json_object *values, FILE *ou
     for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
         const char *name = percentiles[i].name;
 
-        fprintf(out, "%9s%c", json_count(result, "ops") ? say_duration(json_real(values, name)).text : "-",
+        fprintf(out, "%9s%c", json_count(result, "ops") ? format_duration(json_real(values, name)).text : "-",
                 result_is_sparse(result, name) ? '*' : ' ');
     }
 }
@@ -93,7 +93,7 @@ static void print_latency(json_object *result, FILE *out)
         fprintf(out,
                 "  The rate was not held: %" PRIu64 " operations went late, by up to %s, and %" PRIu64
                 " never went.\n",
-                json_count(result, "late_ops"), say_duration(json_real(result, "max_lag_ns")).text,
+                json_count(result, "late_ops"), format_duration(json_real(result, "max_lag_ns")).text,
                 json_count(result, "unsent_ops"));
 }
 
@@ -102,11 +102,11 @@ void text_print(json_object *result, FILE *out)
     fprintf(out, "%s\n", result_title(result, true).text);
     print_conditions(result, out);
     print_field(out, "operations", "%" PRIu64 " in %s, after %" PRIu64 " to warm up; %" PRIu64 " errors%s",
-                json_count(result, "ops"), say_duration(json_real(result, "elapsed_s") * 1e9).text,
+                json_count(result, "ops"), format_duration(json_real(result, "elapsed_s") * 1e9).text,
                 json_count(result, "warmup_ops"), json_count(result, "errors"),
                 json_flag(result, "interrupted") ? "; interrupted" : "");
-    print_field(out, "rate", "%s operations/s, %s/s", say_count(json_real(result, "ops_per_s")).text,
-                say_bytes(json_real(result, "bytes_per_s")).text);
+    print_field(out, "rate", "%s operations/s, %s/s", format_count(json_real(result, "ops_per_s")).text,
+                format_bytes(json_real(result, "bytes_per_s")).text);
     print_field(out, "batching", "%.2f requests per doorbell, %.2f per CQE",
                 requests_per(result, "doorbells"), requests_per(result, "cqes"));
     if (json_at(result, "settings/warm"))
@@ -131,12 +131,12 @@ void text_print_row(json_object *result, const char *point, bool first, FILE *ou
             fprintf(out, "%11s %13s %9s", "bytes/s", "per doorbell", "per CQE");
         fputc('\n', out);
     }
-    fprintf(out, "  %-*s %9s%c", POINT_WIDTH, point, say_count(json_real(result, "ops_per_s")).text,
+    fprintf(out, "  %-*s %9s%c", POINT_WIDTH, point, format_count(json_real(result, "ops_per_s")).text,
             result_missed_rate(result) ? '!' : ' ');
     if (count > 0)
         print_percentiles(result, timings[0].percentiles, out);
     else
-        fprintf(out, "%11s %13.2f %9.2f", say_bytes(json_real(result, "bytes_per_s")).text,
+        fprintf(out, "%11s %13.2f %9.2f", format_bytes(json_real(result, "bytes_per_s")).text,
                 requests_per(result, "doorbells"), requests_per(result, "cqes"));
     fprintf(out, "%s%s\n", json_flag(result, "layout/fits") ? "" : " ~",
             json_flag(result, "interrupted") ? " interrupted" : "");
@@ -171,8 +171,9 @@ void text_show_progress(const struct progress *progress)
     fputs("\r\033[K", stderr);
     if (!progress || progress->elapsed_s <= 0)
         return;
-    fprintf(stderr, "%.1f s: %s operations, %s/s", progress->elapsed_s, say_count((double)progress->ops).text,
-            say_count((double)progress->ops / progress->elapsed_s).text);
+    fprintf(stderr, "%.1f s: %s operations, %s/s", progress->elapsed_s,
+            format_count((double)progress->ops).text,
+            format_count((double)progress->ops / progress->elapsed_s).text);
     if (progress->worst_ns)
-        fprintf(stderr, ", worst %s", say_duration((double)progress->worst_ns).text);
+        fprintf(stderr, ", worst %s", format_duration((double)progress->worst_ns).text);
 }

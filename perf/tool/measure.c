@@ -19,7 +19,7 @@ static const double cold_per_second = 2, cold_duration_s = 20, capacity_probe_s 
 /* Closer together near the top, where the curve bends. */
 static const double load_shares[] = {0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1};
 
-struct campaign {
+struct invocation {
     struct sweep sweep;
     struct budget budget;
     struct own_server server;
@@ -54,62 +54,63 @@ static void empty_output(FILE *file, const char *path)
 }
 
 /* The conditions go last, on a line that readers of .hgrm take for a comment. */
-static void write_hgrm(const struct campaign *campaign, const struct outcome *outcome, json_object *result)
+static void write_hgrm(const struct invocation *invocation, const struct outcome *outcome,
+                       json_object *result)
 {
-    empty_output(campaign->hgrm, outcome->settings.hgrm);
-    histogram_write_hgrm(&outcome->samples.round_trip, 1e3, campaign->hgrm);
+    empty_output(invocation->hgrm, outcome->settings.hgrm);
+    histogram_write_hgrm(&outcome->samples.round_trip, 1e3, invocation->hgrm);
     json_object *conditions = NULL;
 
     json_object_deep_copy(result, &conditions, NULL);
     json_object_object_del(conditions, "curve");
     json_object_object_del(conditions, "breakdown_curves");
     json_object_object_del(conditions, "series");
-    fprintf(campaign->hgrm, "#%s\n", json_line(conditions));
+    fprintf(invocation->hgrm, "#%s\n", json_line(conditions));
     json_object_put(conditions);
 }
 
-static void publish(struct campaign *campaign, const struct outcome *outcome, const char *point,
+static void publish(struct invocation *invocation, const struct outcome *outcome, const char *point,
                     const char *failure)
 {
     const struct settings *settings = &outcome->settings;
-    const bool first = json_length(campaign->results) == 0;
-    json_object *result = json_add(campaign->results, NULL, result_make(outcome, failure));
+    const bool first = json_length(invocation->results) == 0;
+    json_object *result = json_add(invocation->results, NULL, result_make(outcome, failure));
 
     if (settings->budget && !failure) {
-        const bool met = budget_check(&campaign->budget, result) == STATUS_OK;
+        const bool met = budget_check(&invocation->budget, result) == STATUS_OK;
 
         json_add_flag(result, "budget_met", met);
-        if (!met && !campaign->overrun[0])
-            memcpy(campaign->overrun, reason(), REASON_BYTES);
+        if (!met && !invocation->overrun[0])
+            memcpy(invocation->overrun, reason(), REASON_BYTES);
     }
-    if (campaign->hgrm)
-        write_hgrm(campaign, outcome, result);
+    if (invocation->hgrm)
+        write_hgrm(invocation, outcome, result);
     if (settings->csv)
         csv_print_row(result, first, stdout);
-    else if (!settings->json && campaign->several)
+    else if (!settings->json && invocation->several)
         text_print_row(result, point, first, stdout);
     else if (!settings->json)
         text_print(result, stdout);
     fflush(stdout);
 }
 
-static enum status run_once(struct campaign *campaign, const struct settings *settings, const char *point)
+static enum status run_once(struct invocation *invocation, const struct settings *settings, const char *point)
 {
     progress_display *display = isatty(STDERR_FILENO) ? text_show_progress : NULL;
     struct outcome *outcome;
-    enum status status = run_test(settings, campaign->server.address, display, &outcome);
+    enum status status = run_test(settings, invocation->server.address, display, &outcome);
 
     /* Ctrl-C before a run's first sample ends the sweep at the run before. */
     if (outcome->interrupted && outcome->ops + outcome->errors + outcome->samples.unsent_ops == 0)
         status = STATUS_OK;
     else if (outcome->measured)
-        publish(campaign, outcome, point, status ? reason() : NULL);
+        publish(invocation, outcome, point, status ? reason() : NULL);
     outcome_free(outcome);
     return status;
 }
 
 /* The highest rate is what an open loop achieves when everything is due at once. */
-static enum status find_capacity(const struct campaign *campaign, struct settings settings,
+static enum status find_capacity(const struct invocation *invocation, struct settings settings,
                                  double *per_second)
 {
     const struct option_spec *rate = option_named("rate");
@@ -118,17 +119,17 @@ static enum status find_capacity(const struct campaign *campaign, struct setting
     settings_set_number(&settings, rate, rate->max);
     settings.count = 0;
     settings.duration_s = capacity_probe_s;
-    const enum status status = run_test(&settings, campaign->server.address, NULL, &outcome);
+    const enum status status = run_test(&settings, invocation->server.address, NULL, &outcome);
 
     *per_second = outcome_ops_per_s(outcome);
     outcome_free(outcome);
     return status;
 }
 
-static enum status run_load_curve(struct campaign *campaign, struct settings settings, const char *point)
+static enum status run_load_curve(struct invocation *invocation, struct settings settings, const char *point)
 {
     double capacity;
-    enum status status = find_capacity(campaign, settings, &capacity);
+    enum status status = find_capacity(invocation, settings, &capacity);
 
     for (size_t i = 0; i < COUNT_OF(load_shares) && !status && !wake_stop_requested(); i++) {
         char name[2 * REASON_BYTES];
@@ -136,20 +137,20 @@ static enum status run_load_curve(struct campaign *campaign, struct settings set
         settings_set_number(&settings, option_named("rate"), ceil(capacity * load_shares[i]));
         settings_set_number(&settings, option_named("load-share"), load_shares[i]);
         snprintf(name, sizeof name, "%s%s%.0f%% load", point, *point ? ", " : "", 100 * load_shares[i]);
-        status = run_once(campaign, &settings, name);
+        status = run_once(invocation, &settings, name);
     }
     return status;
 }
 
 /* A repeat is of the whole sweep, so that a slow spell of the machine does not fall on one point alone. */
-static enum status run_sweep(struct campaign *campaign)
+static enum status run_sweep(struct invocation *invocation)
 {
-    const size_t size = sweep_size(&campaign->sweep);
+    const size_t size = sweep_size(&invocation->sweep);
     enum status status = STATUS_OK;
 
-    for (size_t i = 0; i < size * campaign->sweep.base.repeat && !status && !wake_stop_requested(); i++) {
+    for (size_t i = 0; i < size * invocation->sweep.base.repeat && !status && !wake_stop_requested(); i++) {
         char point[REASON_BYTES];
-        struct settings settings = sweep_point(&campaign->sweep, i % size, point, sizeof point);
+        struct settings settings = sweep_point(&invocation->sweep, i % size, point, sizeof point);
 
         if (settings.cold) {
             settings_set_number(&settings, option_named("rate"), cold_per_second);
@@ -158,37 +159,37 @@ static enum status run_sweep(struct campaign *campaign)
         }
         if (!*point && settings.repeat > 1)
             snprintf(point, sizeof point, "run %zu", i + 1);
-        status = settings.load_curve ? run_load_curve(campaign, settings, point)
-                                     : run_once(campaign, &settings, point);
+        status = settings.load_curve ? run_load_curve(invocation, settings, point)
+                                     : run_once(invocation, &settings, point);
     }
     return status;
 }
 
-static enum status finish_output(struct campaign *campaign, enum status status)
+static enum status finish_output(struct invocation *invocation, enum status status)
 {
-    const struct settings *settings = &campaign->sweep.base;
+    const struct settings *settings = &invocation->sweep.base;
 
-    if (json_length(campaign->results) > 0) {
-        json_object *document = result_document(campaign->results, campaign->several);
+    if (json_length(invocation->results) > 0) {
+        json_object *document = result_document(invocation->results, invocation->several);
 
         if (settings->json)
             puts(json_line(document));
-        if (campaign->save) {
-            empty_output(campaign->save, settings->save);
-            fprintf(campaign->save, "%s\n", json_line(document));
+        if (invocation->save) {
+            empty_output(invocation->save, settings->save);
+            fprintf(invocation->save, "%s\n", json_line(document));
         }
         json_object_put(document);
     }
-    if (!settings->json && !settings->csv && campaign->several)
-        text_print_footnotes(campaign->results, stdout);
-    if (!status && json_length(campaign->results) == 0)
+    if (!settings->json && !settings->csv && invocation->several)
+        text_print_footnotes(invocation->results, stdout);
+    if (!status && json_length(invocation->results) == 0)
         status = fail("stopped before anything was measured");
-    if (campaign->hgrm && !status)
-        status = close_output(campaign->hgrm, settings->hgrm);
-    if (campaign->save && !status)
-        status = close_output(campaign->save, settings->save);
-    if (!status && campaign->overrun[0])
-        status = fail("%s", campaign->overrun);
+    if (invocation->hgrm && !status)
+        status = close_output(invocation->hgrm, settings->hgrm);
+    if (invocation->save && !status)
+        status = close_output(invocation->save, settings->save);
+    if (!status && invocation->overrun[0])
+        status = fail("%s", invocation->overrun);
     if (!status && settings->budget && wake_stop_requested())
         status = fail("the sweep was interrupted, so it has not met its budget");
     return status;
@@ -204,39 +205,39 @@ static enum status prepare_process(const struct settings *settings)
     return settings->cpus && cores_confine(settings->cpus) ? STATUS_USAGE : wake_open();
 }
 
-static enum status run_campaign(struct campaign *campaign)
+static enum status run_invocation(struct invocation *invocation)
 {
-    const struct settings *settings = &campaign->sweep.base;
+    const struct settings *settings = &invocation->sweep.base;
 
-    if (open_output(settings->hgrm, &campaign->hgrm) || open_output(settings->save, &campaign->save))
+    if (open_output(settings->hgrm, &invocation->hgrm) || open_output(settings->save, &invocation->save))
         return STATUS_USAGE;
-    if (are_one_file(campaign->hgrm, campaign->save))
+    if (are_one_file(invocation->hgrm, invocation->save))
         return refuse("--hgrm and --save name the same file");
     clock_calibrate(settings->clock == CLOCK_CHOICE_AUTO);
-    campaign->results = json_object_new_array();
-    const enum status status = finish_output(campaign, run_sweep(campaign));
+    invocation->results = json_object_new_array();
+    const enum status status = finish_output(invocation, run_sweep(invocation));
 
-    json_object_put(campaign->results);
+    json_object_put(invocation->results);
     return status;
 }
 
 enum status command_test(int argc, char **argv)
 {
-    struct campaign campaign = {0};
-    const struct settings *settings = &campaign.sweep.base;
+    struct invocation invocation = {0};
+    const struct settings *settings = &invocation.sweep.base;
     enum status status;
 
-    if (arguments_parse(argc, argv, &campaign.sweep) ||
-        budget_parse(settings->budget, settings->test == TEST_LATENCY, &campaign.budget))
+    if (arguments_parse(argc, argv, &invocation.sweep) ||
+        budget_parse(settings->budget, settings->test == TEST_LATENCY, &invocation.budget))
         return STATUS_USAGE;
-    campaign.several = sweep_size(&campaign.sweep) > 1 || settings->repeat > 1 || settings->load_curve;
-    if (campaign.several && settings->hgrm)
+    invocation.several = sweep_size(&invocation.sweep) > 1 || settings->repeat > 1 || settings->load_curve;
+    if (invocation.several && settings->hgrm)
         return refuse("--hgrm holds one run, and this is a sweep; --json holds each run's curve");
     if ((status = prepare_process(settings)) ||
-        (!settings->address && (status = own_server_start(settings, &campaign.server))))
+        (!settings->address && (status = own_server_start(settings, &invocation.server))))
         return status;
-    status = run_campaign(&campaign);
-    own_server_stop(&campaign.server);
+    status = run_invocation(&invocation);
+    own_server_stop(&invocation.server);
     return status;
 }
 

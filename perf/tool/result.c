@@ -33,9 +33,9 @@ static void add_identity(json_object *result, const struct outcome *outcome)
 
     json_add_text(result, "test", settings_choice(settings, "test").text);
     json_add_text(result, "label", settings->label);
-    json_add_text(result, "provider", peal_provider_name(outcome->carrier.provider));
-    json_add_text(result, "device", outcome->carrier.device[0] ? outcome->carrier.device : NULL);
-    json_add_flag(result, "hardware", outcome->carrier.hardware);
+    json_add_text(result, "provider", peal_provider_name(outcome->transport.provider));
+    json_add_text(result, "device", outcome->transport.device[0] ? outcome->transport.device : NULL);
+    json_add_flag(result, "hardware", outcome->transport.hardware);
     json_add_flag(result, "local_copy", outcome->local_copy);
     json_add_text(result, "mode", settings_choice(settings, "mode").text);
     json_add_text(result, "op", settings_choice(settings, "op").text);

@@ -15,7 +15,7 @@ enum {
     DEPTH = 16,
     SPARE_BUFFERS = 64, /* a pool's need of these grows with its busy channels, not its idle ones */
     MOST_POOLED_BYTES = 16 << 10,
-    PATIENCE_MS = 60000,
+    TIMEOUT_MS = 60000,
 };
 
 struct trial {
@@ -53,7 +53,7 @@ static enum status connect_all(struct peal_runtime *runtime, struct trial *trial
             return fail("%s", peal_error());
     }
     for (int waited_ms = 0; trial->accepted < trial->channels / 2; waited_ms++) {
-        if (waited_ms == PATIENCE_MS)
+        if (waited_ms == TIMEOUT_MS)
             return fail("only %u connections were accepted", trial->accepted);
         usleep(1000);
     }
@@ -69,7 +69,7 @@ static void print_trial(const struct trial *trial, const struct census *before, 
         printf(" %7.1f KiB", (after->bytes[owner] - before->bytes[owner]) / trial->channels / 1024);
     printf(" %12.2f", (after->descriptors - before->descriptors) / trial->channels);
     if (trial->pooled && trial->provider != PEAL_PROVIDER_SHM)
-        printf("  <= %s %s", say_bytes(MOST_POOLED_BYTES).text,
+        printf("  <= %s %s", format_bytes(MOST_POOLED_BYTES).text,
                own_bytes <= MOST_POOLED_BYTES ? "met" : "MISSED");
     putchar('\n');
 }

@@ -37,7 +37,7 @@ static enum status write_for_a_while(struct member *member, struct loopback *loo
     uint64_t sent = 0, done = 0;
 
     while (clock_ticks() < deadline_ticks || done == 0) {
-        for (int step = 0, count; step < STEPS_PER_GLANCE; step++) {
+        for (int step = 0, count; step < STEPS_PER_CLOCK_CHECK; step++) {
             if (sent + BATCH - done <= WINDOW && loopback_post(loopback, loopback->remotes[0], BATCH, 0))
                 sent += BATCH;
             else if (sent + BATCH - done > WINDOW && (count = loopback_poll(loopback, BATCH)) >= 0)
@@ -50,7 +50,7 @@ static enum status write_for_a_while(struct member *member, struct loopback *loo
     return STATUS_OK;
 }
 
-static void *play_member(void *argument)
+static void *run_writer(void *argument)
 {
     struct member *member = argument;
     struct team *team = member->team;
@@ -68,7 +68,7 @@ static void *play_member(void *argument)
     return NULL;
 }
 
-static enum status play_team(struct team *team, double *ops_per_s)
+static enum status run_writers(struct team *team, double *ops_per_s)
 {
     struct member *members = allocate(team->count, sizeof *members);
     enum status status = STATUS_OK;
@@ -76,7 +76,7 @@ static enum status play_team(struct team *team, double *ops_per_s)
 
     for (; started < team->count; started++) {
         members[started] = (struct member){team, .index = started};
-        if (pthread_create(&members[started].thread, NULL, play_member, &members[started]) != 0) {
+        if (pthread_create(&members[started].thread, NULL, run_writer, &members[started]) != 0) {
             status = fail("cannot start a thread");
             team->ready += team->count;
             break;
@@ -102,7 +102,7 @@ static enum status measure(struct team *team, double *ops_per_s)
                               .direct_pollers = team->has_rings ? 0 : (uint32_t)team->count),
                   &team->runtime) < 0)
         return fail("%s", peal_error());
-    const enum status status = play_team(team, ops_per_s);
+    const enum status status = run_writers(team, ops_per_s);
 
     peal_close(team->runtime);
     return status;
@@ -128,7 +128,7 @@ enum status cost_of_pollers(double seconds)
 
             alone_per_s = count == 1 ? ops_per_s : alone_per_s;
             printf("%-8s %7zu %10s/s %10s/s  %.2fx\n", has_rings ? "ring" : "direct", count,
-                   say_count(ops_per_s).text, say_count(each_per_s).text, each_per_s / alone_per_s);
+                   format_count(ops_per_s).text, format_count(each_per_s).text, each_per_s / alone_per_s);
         }
     }
     return STATUS_OK;

@@ -146,7 +146,7 @@ enum status cost_over_time(double ops)
     printf(
         "resident memory over %s sends, writes and atomics: %s after the first tenth, and %.0f KiB more at "
         "most  <= %s %s\n",
-        say_count((double)done).text, say_bytes(bytes[0]).text, most_growth / 1024,
-        say_bytes(SLACK_BYTES).text, most_growth <= SLACK_BYTES ? "met" : "MISSED");
+        format_count((double)done).text, format_bytes(bytes[0]).text, most_growth / 1024,
+        format_bytes(SLACK_BYTES).text, most_growth <= SLACK_BYTES ? "met" : "MISSED");
     return STATUS_OK;
 }

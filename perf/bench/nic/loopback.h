@@ -32,7 +32,8 @@ bool loopback_connect(struct peal_runtime *runtime, const struct peal_channel_op
                       struct peal_channel pair[static 2]);
 
 /* `flags` are for all but the last. Returns false, with peal's message set, if one is refused. */
-TIGHT bool loopback_post(struct loopback *loopback, struct peal_remote remote, unsigned batch, uint32_t flags)
+static ALWAYS_INLINE bool loopback_post(struct loopback *loopback, struct peal_remote remote, unsigned batch,
+                                        uint32_t flags)
 {
     struct peal_queue *queue = loopback->queue;
 
@@ -49,7 +50,7 @@ TIGHT bool loopback_post(struct loopback *loopback, struct peal_remote remote, u
  * Takes up to `batch` completions without waiting. Returns how many, or -1 for a failure. That would fail all
  * after it on its channel, so only the last is looked at, as with a batch's one CQE.
  */
-TIGHT int loopback_poll(struct loopback *loopback, unsigned batch)
+static ALWAYS_INLINE int loopback_poll(struct loopback *loopback, unsigned batch)
 {
     struct peal_completion completions[BATCH];
     const int count = peal_reap(loopback->queue, completions, batch, 0);

@@ -36,14 +36,14 @@ struct raw {
 enum status raw_open(struct raw *raw, const struct peal_device_choice *device, enum raw_kind kind);
 
 /* Both ways of posting return 0, or an errno. */
-TIGHT int raw_post(struct raw *raw, unsigned batch)
+static ALWAYS_INLINE int raw_post(struct raw *raw, unsigned batch)
 {
     struct ibv_send_wr *refused;
 
     return ibv_post_send(raw->qp, &raw->requests[BATCH - batch], &refused);
 }
 
-TIGHT int raw_post_extended(struct raw *raw, unsigned batch)
+static ALWAYS_INLINE int raw_post_extended(struct raw *raw, unsigned batch)
 {
     struct ibv_qp_ex *qp = raw->extended_qp;
 
@@ -57,7 +57,7 @@ TIGHT int raw_post_extended(struct raw *raw, unsigned batch)
 }
 
 /* Both ways of polling return 1 if a batch has finished, 0 if none has, or -1 for a failure. */
-TIGHT int raw_poll(struct raw *raw)
+static ALWAYS_INLINE int raw_poll(struct raw *raw)
 {
     struct ibv_wc completion;
     const int count = ibv_poll_cq(raw->cq, 1, &completion);
@@ -65,7 +65,7 @@ TIGHT int raw_poll(struct raw *raw)
     return count < 0 || (count > 0 && completion.status != IBV_WC_SUCCESS) ? -1 : count;
 }
 
-TIGHT int raw_poll_extended(struct raw *raw)
+static ALWAYS_INLINE int raw_poll_extended(struct raw *raw)
 {
     const int error = ibv_start_poll(raw->extended_cq, &(struct ibv_poll_cq_attr){0});
 

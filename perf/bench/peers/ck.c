@@ -5,54 +5,54 @@
 
 CK_RING_PROTOTYPE(entry, entry)
 
-struct shared {
+struct ring {
     ck_ring_t ring;
     _Alignas(128) struct entry entries[RING_ENTRIES];
 };
 
 struct side {
-    struct shared *shared;
-    struct tally tally;
+    struct ring *memory;
+    struct sequence sequence;
 };
 
-TIGHT uint64_t produce(void *state)
+static ALWAYS_INLINE uint64_t produce(void *state)
 {
     struct side *side = state;
-    struct entry *entry = ck_ring_enqueue_reserve_spsc_entry(&side->shared->ring, side->shared->entries);
+    struct entry *entry = ck_ring_enqueue_reserve_spsc_entry(&side->memory->ring, side->memory->entries);
 
     if (!entry)
         return 0;
-    entry_fill(entry, side->tally.count++);
-    ck_ring_enqueue_commit_spsc(&side->shared->ring);
+    entry_fill(entry, side->sequence.count++);
+    ck_ring_enqueue_commit_spsc(&side->memory->ring);
     return 1;
 }
 
-TIGHT void consume(void *state)
+static ALWAYS_INLINE void consume(void *state)
 {
     struct side *side = state;
     struct entry entry;
 
-    if (ck_ring_dequeue_spsc_entry(&side->shared->ring, side->shared->entries, &entry))
-        tally_take(&side->tally, entry_number(&entry));
+    if (ck_ring_dequeue_spsc_entry(&side->memory->ring, side->memory->entries, &entry))
+        sequence_take(&side->sequence, entry_number(&entry));
     else
         ck_pr_stall();
 }
 
-static void initiate(struct turn *turn)
+static void initiate(struct trial *trial)
 {
-    struct side side = {(void *)turn->stage->memory, {0}};
+    struct side side = {(void *)trial->shared->memory, {0}};
 
-    turn_label(turn, "Concurrency Kit %s", CK_VERSION);
-    ck_ring_init(&side.shared->ring, RING_ENTRIES);
-    time_stream(turn, produce, &side);
-    finish_sending(turn, side.tally.count, NULL, NULL);
+    trial_label(trial, "Concurrency Kit %s", CK_VERSION);
+    ck_ring_init(&side.memory->ring, RING_ENTRIES);
+    time_stream(trial, produce, &side);
+    finish_sending(trial, side.sequence.count, NULL, NULL);
 }
 
-static void respond(struct turn *turn)
+static void respond(struct trial *trial)
 {
-    struct side side = {(void *)turn->stage->memory, {0}};
+    struct side side = {(void *)trial->shared->memory, {0}};
 
-    take_all(turn, &side.tally, consume, &side);
+    receive_all(trial, &side.sequence, consume, &side);
 }
 
-const struct play ck_stream = {initiate, respond};
+const struct driver ck_stream = {initiate, respond};

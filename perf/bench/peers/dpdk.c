@@ -9,23 +9,23 @@
 
 struct side {
     struct rte_ring *ring;
-    struct tally tally;
+    struct sequence sequence;
 };
 
 /* Batches divide the ring, so none wraps. */
-TIGHT uint64_t produce(struct side *side, unsigned batch)
+static ALWAYS_INLINE uint64_t produce(struct side *side, unsigned batch)
 {
     struct rte_ring_zc_data room;
 
     if (rte_ring_enqueue_zc_bulk_elem_start(side->ring, sizeof(struct entry), batch, &room, NULL) == 0)
         return 0;
     for (unsigned i = 0; i < batch; i++)
-        entry_fill((struct entry *)room.ptr1 + i, side->tally.count++);
+        entry_fill((struct entry *)room.ptr1 + i, side->sequence.count++);
     rte_ring_enqueue_zc_elem_finish(side->ring, batch);
     return batch;
 }
 
-TIGHT void consume(struct side *side, unsigned batch)
+static ALWAYS_INLINE void consume(struct side *side, unsigned batch)
 {
     struct rte_ring_zc_data filled;
 
@@ -34,52 +34,52 @@ TIGHT void consume(struct side *side, unsigned batch)
         return;
     }
     for (unsigned i = 0; i < batch; i++)
-        tally_take(&side->tally, entry_number((const struct entry *)filled.ptr1 + i));
+        sequence_take(&side->sequence, entry_number((const struct entry *)filled.ptr1 + i));
     rte_ring_dequeue_zc_elem_finish(side->ring, batch);
 }
 
-TIGHT uint64_t produce_one(void *state)
+static ALWAYS_INLINE uint64_t produce_one(void *state)
 {
     return produce(state, 1);
 }
 
-TIGHT uint64_t produce_many(void *state)
+static ALWAYS_INLINE uint64_t produce_many(void *state)
 {
     return produce(state, BATCH);
 }
 
-TIGHT void consume_one(void *state)
+static ALWAYS_INLINE void consume_one(void *state)
 {
     consume(state, 1);
 }
 
-TIGHT void consume_many(void *state)
+static ALWAYS_INLINE void consume_many(void *state)
 {
     consume(state, BATCH);
 }
 
-static void initiate(struct turn *turn)
+static void initiate(struct trial *trial)
 {
-    struct side side = {(void *)turn->stage->memory, {0}};
+    struct side side = {(void *)trial->shared->memory, {0}};
 
-    turn_label(turn, "DPDK %d.%02d.%d", RTE_VER_YEAR, RTE_VER_MONTH, RTE_VER_MINOR);
+    trial_label(trial, "DPDK %d.%02d.%d", RTE_VER_YEAR, RTE_VER_MONTH, RTE_VER_MINOR);
     if (rte_ring_init(side.ring, "bench", RING_ENTRIES, RING_F_SP_ENQ | RING_F_SC_DEQ) != 0)
-        turn_fail(turn, "rte_ring_init() failed");
-    if (turn->contender->batch == BATCH)
-        time_stream(turn, produce_many, &side);
+        trial_fail(trial, "rte_ring_init() failed");
+    if (trial->contender->batch == BATCH)
+        time_stream(trial, produce_many, &side);
     else
-        time_stream(turn, produce_one, &side);
-    finish_sending(turn, side.tally.count, NULL, NULL);
+        time_stream(trial, produce_one, &side);
+    finish_sending(trial, side.sequence.count, NULL, NULL);
 }
 
-static void respond(struct turn *turn)
+static void respond(struct trial *trial)
 {
-    struct side side = {(void *)turn->stage->memory, {0}};
+    struct side side = {(void *)trial->shared->memory, {0}};
 
-    if (turn->contender->batch == BATCH)
-        take_all(turn, &side.tally, consume_many, &side);
+    if (trial->contender->batch == BATCH)
+        receive_all(trial, &side.sequence, consume_many, &side);
     else
-        take_all(turn, &side.tally, consume_one, &side);
+        receive_all(trial, &side.sequence, consume_one, &side);
 }
 
-const struct play dpdk_stream = {initiate, respond};
+const struct driver dpdk_stream = {initiate, respond};

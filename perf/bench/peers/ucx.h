@@ -6,17 +6,17 @@
 
 #include <ucp/api/ucp.h>
 
-#define UCX_CHECK(turn, call) ucx_check(turn, call, #call)
+#define UCX_CHECK(trial, call) ucx_check(trial, call, #call)
 
-TIGHT void ucx_check(const struct turn *turn, ucs_status_t status, const char *call)
+static ALWAYS_INLINE void ucx_check(const struct trial *trial, ucs_status_t status, const char *call)
 {
     if (status != UCS_OK)
-        turn_fail(turn, "%s: %s", call, ucs_status_string(status));
+        trial_fail(trial, "%s: %s", call, ucs_status_string(status));
 }
 
-static inline void ucx_label(const struct turn *turn)
+static inline void ucx_label(const struct trial *trial)
 {
-    turn_label(turn, "UCX %s", ucp_get_version_string());
+    trial_label(trial, "UCX %s", ucp_get_version_string());
 }
 
 #endif

@@ -28,17 +28,17 @@ enum column {
     COLUMN_MESSAGES_PER_S = 7,
 };
 
-static void enter_own_network(const struct turn *turn)
+static void enter_own_network(const struct trial *trial)
 {
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
 
     if ((unshare(CLONE_NEWNET) != 0 && unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) ||
         ioctl(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), SIOCSIFFLAGS, &loopback) != 0)
-        turn_absent(turn, "it needs a network namespace: %s", strerror(errno));
+        trial_absent(trial, "it needs a network namespace: %s", strerror(errno));
 }
 
 /* The one that belongs to the library which the other plays use. */
-static void find_program(const struct turn *turn, char path[static PATH_MAX])
+static void find_program(const struct trial *trial, char path[static PATH_MAX])
 {
     static const char *const ways_up[] = {"..", "../..", "../../usr"};
     Dl_info library;
@@ -50,21 +50,21 @@ static void find_program(const struct turn *turn, char path[static PATH_MAX])
         if (access(path, X_OK) == 0)
             return;
     }
-    turn_absent(turn, "UCX is installed without it; Debian has it in ucx-utils");
+    trial_absent(trial, "UCX is installed without it; Debian has it in ucx-utils");
 }
 
-static pid_t start(const struct turn *turn, char *program, bool is_server, int output)
+static pid_t start(const struct trial *trial, char *program, bool is_server, int output)
 {
-    const cpu_set_t core = (is_server ? cores_highest : cores_lowest)(&turn->arena->cores, 1);
+    const cpu_set_t core = (is_server ? cores_highest : cores_lowest)(&trial->setup->cores, 1);
     char line[REASON_BYTES], *words[MAX_WORDS + 1] = {program};
     const pid_t child = fork();
 
     if (child < 0)
-        turn_fail(turn, "cannot start a process: %s", strerror(errno));
+        trial_fail(trial, "cannot start a process: %s", strerror(errno));
     if (child > 0)
         return child;
     snprintf(line, sizeof line, "%s-c %.8s -s 8 -f -v %s", is_server ? "" : "127.0.0.1 ",
-             cores_list(&core).text, turn->contender->test);
+             cores_list(&core).text, trial->contender->test);
     char *rest = line;
 
     for (size_t i = 1; rest && i < MAX_WORDS; i++)
@@ -77,14 +77,14 @@ static pid_t start(const struct turn *turn, char *program, bool is_server, int o
 }
 
 /* Leaves the client's last line of output, and says whether it succeeded. */
-static bool run_client(const struct turn *turn, char *program, char last[static REASON_BYTES])
+static bool run_client(const struct trial *trial, char *program, char last[static REASON_BYTES])
 {
     FILE *output = tmpfile();
     int result = -1;
 
     if (!output)
-        turn_fail(turn, "cannot make a temporary file: %s", strerror(errno));
-    waitpid(start(turn, program, false, fileno(output)), &result, 0);
+        trial_fail(trial, "cannot make a temporary file: %s", strerror(errno));
+    waitpid(start(trial, program, false, fileno(output)), &result, 0);
     rewind(output);
     while (fgets(last, REASON_BYTES, output))
         last[strcspn(last, "\n")] = '\0';
@@ -92,7 +92,7 @@ static bool run_client(const struct turn *turn, char *program, char last[static 
     return result == 0;
 }
 
-static double read_column(const struct turn *turn, const char *line, enum column column)
+static double read_column(const struct trial *trial, const char *line, enum column column)
 {
     const char *field = line;
 
@@ -101,32 +101,32 @@ static double read_column(const struct turn *turn, const char *line, enum column
     const double value = field ? strtod(field + 1, NULL) : 0;
 
     if (!(value > 0))
-        turn_fail(turn, "cannot make sense of its result: %s", line);
+        trial_fail(trial, "cannot make sense of its result: %s", line);
     return value;
 }
 
-static void initiate(struct turn *turn)
+static void initiate(struct trial *trial)
 {
-    struct reading *reading = &turn->stage->reading;
+    struct measurement *measurement = &trial->shared->measurement;
     char program[PATH_MAX], last[REASON_BYTES] = "";
     int attempts = 0;
 
-    ucx_label(turn);
-    find_program(turn, program);
-    enter_own_network(turn);
-    const pid_t server = start(turn, program, true, open("/dev/null", O_WRONLY | O_CLOEXEC));
+    ucx_label(trial);
+    find_program(trial, program);
+    enter_own_network(trial);
+    const pid_t server = start(trial, program, true, open("/dev/null", O_WRONLY | O_CLOEXEC));
 
     do {
         if (attempts++ == CONNECT_ATTEMPTS || waitpid(server, NULL, WNOHANG) != 0)
-            turn_fail(turn, "it did not run: %s", last);
+            trial_fail(trial, "it did not run: %s", last);
         usleep(RETRY_US);
-    } while (!run_client(turn, program, last));
+    } while (!run_client(trial, program, last));
     waitpid(server, NULL, 0);
-    if (strstr(turn->contender->test, "_lat"))
-        histogram_record(&reading->round_trip,
-                         (uint64_t)(2e3 * read_column(turn, last, COLUMN_ONE_WAY_P50_US)));
+    if (strstr(trial->contender->test, "_lat"))
+        histogram_record(&measurement->round_trip,
+                         (uint64_t)(2e3 * read_column(trial, last, COLUMN_ONE_WAY_P50_US)));
     else
-        reading->ops_per_s = read_column(turn, last, COLUMN_MESSAGES_PER_S);
+        measurement->ops_per_s = read_column(trial, last, COLUMN_MESSAGES_PER_S);
 }
 
-const struct play perftest = {initiate, NULL};
+const struct driver perftest = {initiate, NULL};

@@ -2,7 +2,7 @@
  * Baselines with nothing to them, which run in a turn's processes: a ring with cached indices that is written
  * in place, the same with a ring of completions back, and memcpy().
  */
-#include "perf/bench/shm/plays.h"
+#include "perf/bench/shm/drivers.h"
 #include "perf/bench/trial/loops.h"
 
 #include <sys/param.h>
@@ -24,15 +24,15 @@ struct side {
     uint64_t batch;
     uint64_t sent;
     uint64_t seen; /* of the other side's index */
-    struct tally tally;
+    struct sequence sequence;
 };
 
-static struct side side_of(const struct turn *turn)
+static struct side side_of(const struct trial *trial)
 {
-    return (struct side){(void *)turn->stage->memory, .batch = turn->contender->batch};
+    return (struct side){(void *)trial->shared->memory, .batch = trial->contender->batch};
 }
 
-TIGHT void put_batch(struct side *side)
+static ALWAYS_INLINE void put_batch(struct side *side)
 {
     struct bare *ring = &side->pair->requests;
 
@@ -42,14 +42,14 @@ TIGHT void put_batch(struct side *side)
 }
 
 /* How many entries to take now. It looks at the shared index only when the cached one is used up. */
-TIGHT uint64_t available(struct side *side, const _Atomic uint64_t *index)
+static ALWAYS_INLINE uint64_t available(struct side *side, const _Atomic uint64_t *index)
 {
-    if (side->seen == side->tally.count)
+    if (side->seen == side->sequence.count)
         side->seen = atomic_load_explicit(index, memory_order_acquire);
-    return MIN(side->batch, side->seen - side->tally.count);
+    return MIN(side->batch, side->seen - side->sequence.count);
 }
 
-TIGHT uint64_t produce(void *state)
+static ALWAYS_INLINE uint64_t produce(void *state)
 {
     struct side *side = state;
 
@@ -61,78 +61,78 @@ TIGHT uint64_t produce(void *state)
     return side->batch;
 }
 
-TIGHT void consume(void *state)
+static ALWAYS_INLINE void consume(void *state)
 {
     struct side *side = state;
     struct bare *ring = &side->pair->requests;
     const uint64_t count = available(side, &ring->written);
 
     for (uint64_t i = 0; i < count; i++)
-        tally_take(&side->tally, entry_number(&ring->entries[side->tally.count % RING_ENTRIES]));
+        sequence_take(&side->sequence, entry_number(&ring->entries[side->sequence.count % RING_ENTRIES]));
     if (count > 0)
-        atomic_store_explicit(&ring->read, side->tally.count, memory_order_release);
+        atomic_store_explicit(&ring->read, side->sequence.count, memory_order_release);
 }
 
-static void stream(struct turn *turn)
+static void stream(struct trial *trial)
 {
-    struct side side = side_of(turn);
+    struct side side = side_of(trial);
 
-    time_stream(turn, produce, &side);
-    finish_sending(turn, side.sent, NULL, NULL);
+    time_stream(trial, produce, &side);
+    finish_sending(trial, side.sent, NULL, NULL);
 }
 
-static void drain(struct turn *turn)
+static void drain(struct trial *trial)
 {
-    struct side side = side_of(turn);
+    struct side side = side_of(trial);
 
-    take_all(turn, &side.tally, consume, &side);
+    receive_all(trial, &side.sequence, consume, &side);
 }
 
-TIGHT uint64_t submit_or_reap(void *state)
+static ALWAYS_INLINE uint64_t submit_or_reap(void *state)
 {
     struct side *side = state;
 
-    if (side->sent + side->batch - side->tally.count <= RING_ENTRIES) {
+    if (side->sent + side->batch - side->sequence.count <= RING_ENTRIES) {
         put_batch(side);
         return 0;
     }
     const uint64_t count = available(side, &side->pair->completions.written);
 
     for (uint64_t i = 0; i < count; i++)
-        tally_take(&side->tally,
-                   entry_number(&side->pair->completions.entries[side->tally.count % RING_ENTRIES]));
+        sequence_take(&side->sequence,
+                      entry_number(&side->pair->completions.entries[side->sequence.count % RING_ENTRIES]));
     return count;
 }
 
-TIGHT void complete(void *state)
+static ALWAYS_INLINE void complete(void *state)
 {
     struct side *side = state;
     struct bare_pair *pair = side->pair;
     const uint64_t count = available(side, &pair->requests.written);
 
     for (uint64_t i = 0; i < count; i++) {
-        const uint64_t slot = side->tally.count++ % RING_ENTRIES;
+        const uint64_t slot = side->sequence.count++ % RING_ENTRIES;
 
         entry_fill(&pair->completions.entries[slot], entry_number(&pair->requests.entries[slot]));
     }
     if (count > 0)
-        atomic_store_explicit(&pair->completions.written, side->tally.count, memory_order_release);
+        atomic_store_explicit(&pair->completions.written, side->sequence.count, memory_order_release);
 }
 
-static void request(struct turn *turn)
+static void request(struct trial *trial)
 {
-    struct side side = side_of(turn);
+    struct side side = side_of(trial);
 
-    time_stream(turn, submit_or_reap, &side);
-    tally_check(turn, &side.tally);
-    finish_sending(turn, side.sent, NULL, NULL);
+    time_stream(trial, submit_or_reap, &side);
+    sequence_check(trial, &side.sequence);
+    finish_sending(trial, side.sent, NULL, NULL);
 }
 
-static void answer(struct turn *turn)
+static void answer(struct trial *trial)
 {
-    struct side side = side_of(turn);
+    struct side side = side_of(trial);
 
-    take_all(turn, &side.tally, complete, &side);
+    receive_all(trial, &side.sequence, complete, &side);
 }
 
 struct copy {
@@ -141,7 +141,7 @@ struct copy {
     size_t bytes;
 };
 
-TIGHT uint64_t copy_once(void *state)
+static ALWAYS_INLINE uint64_t copy_once(void *state)
 {
     const struct copy *copy = state;
 
@@ -151,19 +151,19 @@ TIGHT uint64_t copy_once(void *state)
 }
 
 /* From private pages to shared ones, as a write to a mapped region goes. */
-static void copy_repeatedly(struct turn *turn)
+static void copy_repeatedly(struct trial *trial)
 {
-    const size_t bytes = turn->contender->bytes;
-    char *from = bytes <= STAGE_BYTES ? aligned_alloc(4096, bytes) : NULL;
+    const size_t bytes = trial->contender->bytes;
+    char *from = bytes <= SHARED_BYTES ? aligned_alloc(4096, bytes) : NULL;
 
     if (!from)
-        turn_fail(turn, "no room to copy %zu bytes", bytes);
-    time_stream(turn, copy_once, &(struct copy){turn->stage->memory, memset(from, 1, bytes), bytes});
-    finish_sending(turn, 0, NULL, NULL);
+        trial_fail(trial, "no room to copy %zu bytes", bytes);
+    time_stream(trial, copy_once, &(struct copy){trial->shared->memory, memset(from, 1, bytes), bytes});
+    finish_sending(trial, 0, NULL, NULL);
     free(from);
 }
 
-const struct play bare_ring = {stream, drain};
-const struct play bare_ring_pair = {request, answer};
+const struct driver bare_ring = {stream, drain};
+const struct driver bare_ring_pair = {request, answer};
 /* The other core spins meanwhile, as it does under every contender. */
-const struct play plain_copies = {copy_repeatedly, drain};
+const struct driver plain_copies = {copy_repeatedly, drain};

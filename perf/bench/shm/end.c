@@ -12,25 +12,25 @@ struct endpoint {
     size_t length;
 };
 
-static void open_runtime(struct end *end, const struct turn *turn, struct peal_config config)
+static void open_runtime(struct end *end, const struct trial *trial, struct peal_config config)
 {
-    *end = (struct end){.turn = turn};
+    *end = (struct end){.trial = trial};
     config.provider = PEAL_PROVIDER_SHM;
-    config.idle = turn->contender->adaptive ? PEAL_IDLE_ADAPTIVE : PEAL_IDLE_SPIN;
+    config.idle = trial->contender->adaptive ? PEAL_IDLE_ADAPTIVE : PEAL_IDLE_SPIN;
     end_check(end, peal_open(&config, &end->runtime));
     end_check(end, peal_queue_open(end->runtime, NULL, &end->queue));
 }
 
 static void prepare_sends(struct end *end)
 {
-    const struct contender *contender = end->turn->contender;
+    const struct contender *contender = end->trial->contender;
 
-    end->mail = mail_open(end->turn);
+    end->buffers = buffers_open(end->trial);
     end->send_flags = contender->completes ? 0 : PEAL_QUIET;
-    end->timeout_ns = contender->polls ? 0 : end->turn->responds ? PEAL_MILLISECOND : PEAL_FOREVER;
-    end->sends_slices = contender->sliced || end->mail.bytes > PEAL_COPY_MAX;
+    end->timeout_ns = contender->polls ? 0 : end->trial->responds ? PEAL_MILLISECOND : PEAL_FOREVER;
+    end->sends_slices = contender->sliced || end->buffers.bytes > PEAL_COPY_MAX;
     if (end->sends_slices)
-        end_check(end, peal_register(end->runtime, end->mail.inbox, MAIL_BYTES, 0, &end->region));
+        end_check(end, peal_register(end->runtime, end->buffers.inbox, BUFFERS_BYTES, 0, &end->region));
 }
 
 static struct peal_channel prepare(const struct end *end, const struct peal_channel_options *options,
@@ -49,7 +49,7 @@ static struct peal_channel connect_across(const struct end *end, const struct pe
     struct endpoint ours = {0}, theirs;
     const struct peal_channel channel = prepare(end, options, &ours);
 
-    turn_exchange(end->turn, &ours, sizeof ours, &theirs, sizeof theirs);
+    trial_exchange(end->trial, &ours, sizeof ours, &theirs, sizeof theirs);
     end_check(end, peal_handshake(end->runtime, channel, theirs.bytes, theirs.length));
     return channel;
 }
@@ -61,7 +61,7 @@ static void add_idle_peer(const struct end *end)
     struct endpoint ours, theirs;
     struct peal_completion greeting;
 
-    open_runtime(&peer, end->turn, *PEAL_CONFIG(.direct_pollers = 1, .max_channels = 1, .max_regions = 16));
+    open_runtime(&peer, end->trial, *PEAL_CONFIG(.direct_pollers = 1, .max_channels = 1, .max_regions = 16));
     const struct peal_channel channel = prepare(end, PEAL_CHANNEL_OPTIONS(.queue = end->queue), &ours);
 
     peer.channel = prepare(&peer, PEAL_CHANNEL_OPTIONS(.queue = peer.queue, .receive_depth = 1), &theirs);
@@ -84,12 +84,12 @@ static void allow_all_descriptors(void)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
-void end_open_direct(struct end *end, const struct turn *turn, peal_handler *handler)
+void end_open_direct(struct end *end, const struct trial *trial, peal_handler *handler)
 {
-    const struct contender *contender = turn->contender;
+    const struct contender *contender = trial->contender;
 
     allow_all_descriptors();
-    open_runtime(end, turn, *PEAL_CONFIG(.direct_pollers = contender->second_poller ? 2 : 1));
+    open_runtime(end, trial, *PEAL_CONFIG(.direct_pollers = contender->second_poller ? 2 : 1));
     prepare_sends(end);
     for (uint32_t i = 0; i < contender->idle_peers; i++)
         add_idle_peer(end);
@@ -109,14 +109,14 @@ void end_open_direct(struct end *end, const struct turn *turn, peal_handler *han
         connect_across(end, &options);
 }
 
-void end_open_ring_mode(struct end *end, struct end *far, const struct turn *turn, peal_handler *handler)
+void end_open_ring_mode(struct end *end, struct end *far, const struct trial *trial, peal_handler *handler)
 {
-    const cpu_set_t upper = cores_highest(&turn->arena->cores, 1);
+    const cpu_set_t upper = cores_highest(&trial->setup->cores, 1);
     const struct core_list cpus = cores_list(&upper);
     struct endpoint ours, theirs;
 
-    open_runtime(end, turn, *PEAL_CONFIG(.cpus = cpus.text));
-    *far = (struct end){.turn = turn, .runtime = end->runtime};
+    open_runtime(end, trial, *PEAL_CONFIG(.cpus = cpus.text));
+    *far = (struct end){.trial = trial, .runtime = end->runtime};
     prepare_sends(end);
     prepare_sends(far);
     end->channel = prepare(end, PEAL_CHANNEL_OPTIONS(.queue = end->queue), &ours);
@@ -138,6 +138,6 @@ void end_check_landing(const struct end *end, const void *landing, size_t bytes)
 {
     for (size_t i = 0; i < bytes; i++) {
         if (((const uint8_t *)landing)[i] != FILLING)
-            turn_fail(end->turn, "byte %zu of %zu was not written", i, bytes);
+            trial_fail(end->trial, "byte %zu of %zu was not written", i, bytes);
     }
 }

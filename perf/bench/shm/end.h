@@ -11,25 +11,25 @@ enum {
 };
 
 struct end {
-    const struct turn *turn;
+    const struct trial *trial;
     struct peal_runtime *runtime;
     struct peal_queue *queue;
     struct peal_channel channel;
     struct peal_remote remote;
-    struct mail mail;
+    struct buffers buffers;
     struct peal_region region; /* of the mail, if sends take slices */
     bool sends_slices;
     uint32_t send_flags;
     int64_t timeout_ns; /* for reaping */
     uint64_t sent;
     uint64_t completed; /* of the slices in a stream */
-    _Alignas(128) struct tally tally;
+    _Alignas(128) struct sequence sequence;
 };
 
-TIGHT int64_t end_check(const struct end *end, int64_t result)
+static ALWAYS_INLINE int64_t end_check(const struct end *end, int64_t result)
 {
     if (__builtin_expect(result < 0, 0))
-        turn_fail(end->turn, "%s", peal_error());
+        trial_fail(end->trial, "%s", peal_error());
     return result;
 }
 
@@ -37,10 +37,10 @@ TIGHT int64_t end_check(const struct end *end, int64_t result)
  * A direct poller, and a channel to the turn's other process, with the contender's idle channels and peers
  * beside it. Its events go to `handler`, whose context is the end; or if that is NULL, to the queue.
  */
-void end_open_direct(struct end *end, const struct turn *turn, peal_handler *handler);
+void end_open_direct(struct end *end, const struct trial *trial, peal_handler *handler);
 
 /* A poller on the upper core that serves both ends of a channel. `far` has only its handler's state. */
-void end_open_ring_mode(struct end *end, struct end *far, const struct turn *turn, peal_handler *handler);
+void end_open_ring_mode(struct end *end, struct end *far, const struct trial *trial, peal_handler *handler);
 
 /* Allocates a region that a peer may write to, and encodes its descriptor. Returns that one's length. */
 size_t end_expose(const struct end *end, size_t bytes, uint32_t flags, void **landing,
@@ -48,7 +48,7 @@ size_t end_expose(const struct end *end, size_t bytes, uint32_t flags, void **la
 void end_check_landing(const struct end *end, const void *landing, size_t bytes);
 
 /* Waits a little for messages to go to the end's handler. */
-TIGHT void end_serve(void *state)
+static ALWAYS_INLINE void end_serve(void *state)
 {
     const struct end *end = state;
     struct peal_completion unused;

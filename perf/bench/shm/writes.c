@@ -1,6 +1,6 @@
 /* peal's plays with writes on shm, each of which has a completion. They run on a turn's threads. */
+#include "perf/bench/shm/drivers.h"
 #include "perf/bench/shm/end.h"
-#include "perf/bench/shm/plays.h"
 
 enum {
     LARGE_WINDOW = 8,
@@ -18,27 +18,27 @@ static void ignore(struct peal_queue *local, const struct peal_completion *event
     (void)local, (void)event, (void)context;
 }
 
-TIGHT uint64_t collect(struct end *end, size_t capacity)
+static ALWAYS_INLINE uint64_t collect(struct end *end, size_t capacity)
 {
     struct peal_completion completions[REAP_CAPACITY];
     const int64_t count = end_check(end, peal_reap(end->queue, completions, capacity, PEAL_FOREVER));
 
     for (int64_t i = 0; i < count; i++) {
         if (completions[i].status != 0)
-            turn_fail(end->turn, "a write failed: %s", peal_status_text(completions[i].status));
-        tally_take(&end->tally, completions[i].tag);
+            trial_fail(end->trial, "a write failed: %s", peal_status_text(completions[i].status));
+        sequence_take(&end->sequence, completions[i].tag);
     }
     return (uint64_t)count;
 }
 
 static void drain(struct end *end)
 {
-    while (end->tally.count < end->sent)
+    while (end->sequence.count < end->sent)
         collect(end, REAP_CAPACITY);
-    tally_check(end->turn, &end->tally);
+    sequence_check(end->trial, &end->sequence);
 }
 
-TIGHT void write_word(struct writer *writer)
+static ALWAYS_INLINE void write_word(struct writer *writer)
 {
     struct end *end = &writer->end;
 
@@ -46,7 +46,7 @@ TIGHT void write_word(struct writer *writer)
         end, peal_write_copy(end->queue, end->remote, 0, &writer->word, sizeof writer->word, end->sent++, 0));
 }
 
-TIGHT void write_and_wait(void *state)
+static ALWAYS_INLINE void write_and_wait(void *state)
 {
     struct writer *writer = state;
 
@@ -54,12 +54,12 @@ TIGHT void write_and_wait(void *state)
     collect(&writer->end, 1);
 }
 
-TIGHT uint64_t write_batch(void *state)
+static ALWAYS_INLINE uint64_t write_batch(void *state)
 {
     struct writer *writer = state;
     struct end *end = &writer->end;
 
-    if (end->sent + BATCH - end->tally.count > WINDOW)
+    if (end->sent + BATCH - end->sequence.count > WINDOW)
         return collect(end, REAP_CAPACITY);
     for (unsigned i = 0; i < BATCH; i++)
         write_word(writer);
@@ -67,84 +67,84 @@ TIGHT uint64_t write_batch(void *state)
     return 0;
 }
 
-static void open_mapped(struct writer *writer, const struct turn *turn)
+static void open_mapped(struct writer *writer, const struct trial *trial)
 {
     static struct end far;
     struct end *end = &writer->end;
     char descriptor[PEAL_DESCRIPTOR_MAX];
 
-    end_open_ring_mode(end, &far, turn, ignore);
+    end_open_ring_mode(end, &far, trial, ignore);
     const size_t length = end_expose(end, sizeof writer->word, PEAL_SHARED, &writer->landing, descriptor);
 
     end_check(end, peal_import(end->runtime, end->channel, descriptor, length, &end->remote));
     memset(&writer->word, FILLING, sizeof writer->word);
 }
 
-static void write_through_rings(struct turn *turn)
+static void write_through_rings(struct trial *trial)
 {
     struct writer writer;
 
-    open_mapped(&writer, turn);
-    time_round_trips(turn, write_and_wait, &writer);
+    open_mapped(&writer, trial);
+    time_round_trips(trial, write_and_wait, &writer);
     drain(&writer.end);
     end_check_landing(&writer.end, writer.landing, sizeof writer.word);
 }
 
-static void stream_through_rings(struct turn *turn)
+static void stream_through_rings(struct trial *trial)
 {
     struct writer writer;
 
-    open_mapped(&writer, turn);
-    time_stream(turn, write_batch, &writer);
+    open_mapped(&writer, trial);
+    time_stream(trial, write_batch, &writer);
     drain(&writer.end);
     end_check_landing(&writer.end, writer.landing, sizeof writer.word);
 }
 
-TIGHT uint64_t write_large(void *state)
+static ALWAYS_INLINE uint64_t write_large(void *state)
 {
     struct writer *writer = state;
     struct end *end = &writer->end;
 
-    while (end->sent - end->tally.count < LARGE_WINDOW)
+    while (end->sent - end->sequence.count < LARGE_WINDOW)
         end_check(end, peal_write(end->queue, end->remote, 0, writer->source, end->sent++, 0));
     return collect(end, REAP_CAPACITY);
 }
 
-static void stream_large(struct turn *turn)
+static void stream_large(struct trial *trial)
 {
     struct writer writer;
     struct end *end = &writer.end;
     char descriptor[PEAL_DESCRIPTOR_MAX];
     void *source;
 
-    end_open_direct(end, turn, NULL);
-    const size_t length = turn_exchange(turn, "", 1, descriptor, sizeof descriptor);
+    end_open_direct(end, trial, NULL);
+    const size_t length = trial_exchange(trial, "", 1, descriptor, sizeof descriptor);
 
     end_check(end, peal_import(end->runtime, end->channel, descriptor, length, &end->remote));
-    writer.source = (struct peal_slice){.length = turn->contender->bytes};
+    writer.source = (struct peal_slice){.length = trial->contender->bytes};
     end_check(end, peal_alloc(end->runtime, writer.source.length, 0, &source, &writer.source.region));
     memset(source, FILLING, writer.source.length);
-    time_stream(turn, write_large, &writer);
+    time_stream(trial, write_large, &writer);
     drain(end);
-    finish_sending(turn, 0, NULL, NULL);
+    finish_sending(trial, 0, NULL, NULL);
 }
 
-static void be_written_to(struct turn *turn)
+static void be_written_to(struct trial *trial)
 {
-    const struct contender *contender = turn->contender;
+    const struct contender *contender = trial->contender;
     struct end end;
     char descriptor[PEAL_DESCRIPTOR_MAX], unused;
     void *landing;
 
-    end_open_direct(&end, turn, ignore);
+    end_open_direct(&end, trial, ignore);
     const size_t length =
         end_expose(&end, contender->bytes, contender->served ? 0 : PEAL_SHARED, &landing, descriptor);
 
-    turn_exchange(turn, descriptor, length, &unused, 1);
-    take_all(turn, &end.tally, end_serve, &end);
+    trial_exchange(trial, descriptor, length, &unused, 1);
+    receive_all(trial, &end.sequence, end_serve, &end);
     end_check_landing(&end, landing, contender->bytes);
 }
 
-const struct play ring_mode_write = {write_through_rings, NULL};
-const struct play ring_mode_writes = {stream_through_rings, NULL};
-const struct play large_writes = {stream_large, be_written_to};
+const struct driver ring_mode_write = {write_through_rings, NULL};
+const struct driver ring_mode_writes = {stream_through_rings, NULL};
+const struct driver large_writes = {stream_large, be_written_to};

@@ -13,25 +13,25 @@ enum {
 };
 
 /* What every contender is given alike. */
-struct arena {
+struct setup {
     cpu_set_t cores; /* two: the initiator takes the lower */
-    double turn_s;
+    double trial_s;
     const char *device; /* NULL for the best */
 };
 
-struct reading {
+struct measurement {
     double ops_per_s;
     struct histogram round_trip; /* empty for a rate */
     char label[LABEL_BYTES];     /* what only the turn could find out: a version, or a device */
     char absence[REASON_BYTES];  /* if it cannot run on this host: why, and what to do about it */
 };
 
-struct turn;
+struct trial;
 
 /* Each part runs in a new process. Without a responder, the initiator has both cores. */
-struct play {
-    void (*initiate)(struct turn *turn);
-    void (*respond)(struct turn *turn);
+struct driver {
+    void (*initiate)(struct trial *trial);
+    void (*respond)(struct trial *trial);
 };
 
 /* An optional module, which only the processes of its own turns load. */
@@ -49,7 +49,7 @@ enum receivers {
 
 struct contender {
     const char *name;
-    const struct play *play;
+    const struct driver *driver;
     const struct peer *peer; /* in place of `play`, with the symbol of one in that module */
     const char *symbol;
     const char *environment; /* NAME=VALUE words */

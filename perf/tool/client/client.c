@@ -7,20 +7,20 @@
 enum status client_open(struct client *client, const struct settings *settings, const char *address)
 {
     *client = (struct client){.address = address, .timeout_s = settings->timeout_s};
-    const enum status status = link_open(&client->link, settings, address, 1);
+    const enum status status = control_open(&client->control, settings, address, 1);
 
     if (status)
         return status;
-    const struct peal_channel_options options = link_channel_options(&client->link);
-    const int error = peal_connect(client->link.runtime, address, &options, &client->channel);
+    const struct peal_channel_options options = control_channel_options(&client->control);
+    const int error = peal_connect(client->control.runtime, address, &options, &client->channel);
 
-    return error < 0 ? configuration_blame(error) : STATUS_OK;
+    return error < 0 ? configuration_error(error) : STATUS_OK;
 }
 
-void client_fold_server(struct client *client, const struct settings *settings, struct peal_runtime *runtime)
+void client_embed_server(struct client *client, const struct settings *settings, struct peal_runtime *runtime)
 {
-    link_close(&client->link);
-    client->service = (struct service){settings, client->address, client->link.carrier, cores_allowed(),
+    control_close(&client->control);
+    client->service = (struct service){settings, client->address, client->control.transport, cores_allowed(),
                                        .borrowed = runtime};
     client->session = session_open(&client->service);
 }
@@ -35,15 +35,15 @@ static enum status exchange(struct client *client, json_object *request, json_ob
 {
     struct peal_completion event;
 
-    if (client->gone || link_send(&client->link, client->channel, 0, request))
+    if (client->gone || control_send(&client->control, client->channel, 0, request))
         return fail("lost the server at %s", client->address);
-    if (peal_reap(client->link.queue, &event, 1, (int64_t)(client->timeout_s * 1e9)) != 1) {
+    if (peal_reap(client->control.queue, &event, 1, (int64_t)(client->timeout_s * 1e9)) != 1) {
         client->gone = true;
         return fail("%s did not answer in %g s", client->address, client->timeout_s);
     }
     if (event.kind != PEAL_MESSAGE)
         return lose_server(client, &event);
-    *reply = link_take(&client->link, &event);
+    *reply = control_take(&client->control, &event);
     return STATUS_OK;
 }
 
@@ -76,8 +76,8 @@ enum status client_sleep(struct client *client, int timeout_ms)
         wake_sleep(-1, timeout_ms);
         return STATUS_OK;
     }
-    link_sleep(&client->link, timeout_ms);
-    return peal_reap(client->link.queue, &event, 1, 0) == 1 ? lose_server(client, &event) : STATUS_OK;
+    control_sleep(&client->control, timeout_ms);
+    return peal_reap(client->control.queue, &event, 1, 0) == 1 ? lose_server(client, &event) : STATUS_OK;
 }
 
 void client_close(struct client *client, struct peal_runtime *runtime)
@@ -86,7 +86,7 @@ void client_close(struct client *client, struct peal_runtime *runtime)
         session_stop_accepting(client->session);
     if (runtime)
         peal_close(runtime);
-    link_close(&client->link);
+    control_close(&client->control);
     if (client->session)
         session_close(client->session);
 }

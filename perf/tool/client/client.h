@@ -3,10 +3,10 @@
 #define PERF_TOOL_CLIENT_CLIENT_H
 
 #include "perf/tool/server/session.h"
-#include "perf/tool/setup/link.h"
+#include "perf/tool/setup/control.h"
 
 struct client {
-    struct link link;
+    struct control control;
     struct peal_channel channel;
     const char *address;
     double timeout_s;
@@ -21,7 +21,8 @@ struct client {
 enum status client_open(struct client *client, const struct settings *settings, const char *address);
 
 /* Leaves the server, and has `runtime` play its part. */
-void client_fold_server(struct client *client, const struct settings *settings, struct peal_runtime *runtime);
+void client_embed_server(struct client *client, const struct settings *settings,
+                         struct peal_runtime *runtime);
 
 /* Uses up the request. On success the caller owns the reply. */
 enum status client_call(struct client *client, json_object *request, json_object **reply);

@@ -2,8 +2,8 @@
 #include "perf/tool/client/loops.h"
 
 #include "perf/common/harness/clock.h"
+#include "perf/tool/client/idle_work.h"
 #include "perf/tool/client/operation.h"
-#include "perf/tool/client/pastime.h"
 
 #include <math.h>
 #include <sys/param.h>
@@ -11,14 +11,14 @@
 enum {
     REAP_CAPACITY = 64,
     /* The rate loop aims to look at the clock about this often, whatever an operation costs. */
-    GLANCE_NS = 100 * PEAL_MICROSECOND,
+    CLOCK_CHECK_NS = 100 * PEAL_MICROSECOND,
     /* An open loop's operation is late if it goes this long after it was due. */
     LATE_NS = PEAL_MILLISECOND,
 };
 
-static ALWAYS_INLINE struct lane *next_lane(const struct worker *worker, struct lane *lane)
+static ALWAYS_INLINE struct flow *next_flow(const struct worker *worker, struct flow *flow)
 {
-    return lane + 1 == worker->lanes_end ? worker->lanes : lane + 1;
+    return flow + 1 == worker->flows_end ? worker->flows : flow + 1;
 }
 
 static ALWAYS_INLINE void record(struct worker *worker, uint64_t start_ticks, uint64_t end_ticks)
@@ -46,27 +46,27 @@ static ALWAYS_INLINE uint32_t timed_flags(const struct workload *workload)
 static ALWAYS_INLINE bool run_closed(struct worker *worker, struct limit limit, enum call call)
 {
     const uint32_t flags = timed_flags(&worker->workload);
-    struct lane *lane = worker->lanes;
+    struct flow *flow = worker->flows;
     struct peal_completion last = {0};
 
     for (uint64_t end_ticks = 0;
-         limit.ops > 0 && end_ticks < limit.deadline_ticks && !crew_is_stopping(worker->crew);
-         lane = next_lane(worker, lane)) {
+         limit.ops > 0 && end_ticks < limit.deadline_ticks && !run_is_stopping(worker->run);
+         flow = next_flow(worker, flow)) {
         const uint64_t count = MIN(worker->workload.batch, limit.ops);
         const uint64_t start_ticks = clock_ticks();
 
         for (uint64_t i = 0; i < count; i++) {
-            if (!operation_submit(worker, call, lane, lane->tag, flags))
+            if (!operation_submit(worker, call, flow, flow->tag, flags))
                 return false;
         }
         peal_flush(worker->queue);
-        for (uint64_t left = count; left > 0 || (call == CALL_CAREFUL && lane->untraced > 0);) {
+        for (uint64_t left = count; left > 0 || (call == CALL_GENERAL && flow->untraced > 0);) {
             /* Only now, so that the last echo's credit is returned while this message is on its way. */
             release(worker, &last);
             if (!operation_await(worker, &last, 1))
                 return false;
             end_ticks = clock_ticks();
-            if (call == CALL_CAREFUL && operation_take_trace(worker, &last))
+            if (call == CALL_GENERAL && operation_take_trace(worker, &last))
                 continue;
             if (!operation_complete(worker, call, &last))
                 return false;
@@ -94,8 +94,8 @@ struct open_loop {
     struct limit limit;
     struct schedule schedule;
     enum call call;
-    bool has_pastime;
-    struct lane *lane;
+    bool has_idle_work;
+    struct flow *flow;
     uint64_t start_ticks;
     uint64_t due_ticks;
     uint64_t give_up_ticks; /* 0 until the deadline has passed */
@@ -109,10 +109,10 @@ static void draw_next(struct open_loop *loop)
         loop->limit.ops = 0;
 }
 
-static bool has_room(const struct worker *worker, const struct lane *lane)
+static bool has_room(const struct worker *worker, const struct flow *flow)
 {
-    return lane->submitted - lane->completed < worker->workload.window &&
-           lane->untraced < worker->workload.window;
+    return flow->submitted - flow->completed < worker->workload.window &&
+           flow->untraced < worker->workload.window;
 }
 
 /* Sends no more, and counts what had fallen due by then. */
@@ -149,13 +149,13 @@ static void stop_early(struct worker *worker, struct open_loop *loop, uint64_t n
 static bool send_due(struct worker *worker, struct open_loop *loop, uint64_t now_ticks)
 {
     const uint32_t flags = timed_flags(&worker->workload);
-    struct lane *lane = loop->lane;
+    struct flow *flow = loop->flow;
 
     for (uint64_t i = 0; i < worker->workload.batch; i++) {
-        if (loop->limit.ops == 0 || loop->due_ticks > now_ticks || !has_room(worker, lane))
+        if (loop->limit.ops == 0 || loop->due_ticks > now_ticks || !has_room(worker, flow))
             break;
-        lane->stamps[lane->submitted & worker->stamp_mask] = (struct stamp){loop->due_ticks, now_ticks};
-        if (!operation_submit(worker, loop->call, lane, lane->tag, flags))
+        flow->stamps[flow->submitted & worker->stamp_mask] = (struct stamp){loop->due_ticks, now_ticks};
+        if (!operation_submit(worker, loop->call, flow, flow->tag, flags))
             return false;
         loop->outstanding += worker->workload.traced && worker->workload.echoes ? 2 : 1;
         loop->limit.ops--;
@@ -163,7 +163,7 @@ static bool send_due(struct worker *worker, struct open_loop *loop, uint64_t now
             peal_flush(worker->queue); /* before the next draw, which may take a logarithm */
         draw_next(loop);
     }
-    loop->lane = next_lane(worker, lane);
+    loop->flow = next_flow(worker, flow);
     return true;
 }
 
@@ -173,12 +173,12 @@ static bool take_timed(struct worker *worker, struct open_loop *loop,
     loop->outstanding--;
     if (worker->workload.traced && operation_take_trace(worker, completion))
         return true;
-    const struct lane *lane = operation_complete(worker, loop->call, completion);
+    const struct flow *flow = operation_complete(worker, loop->call, completion);
     struct samples *samples = worker->samples;
 
-    if (!lane)
+    if (!flow)
         return false;
-    const struct stamp stamp = lane->stamps[(lane->completed - 1) & worker->stamp_mask];
+    const struct stamp stamp = flow->stamps[(flow->completed - 1) & worker->stamp_mask];
     const uint64_t lag_ns = clock_ns_between(stamp.due_ticks, stamp.sent_ticks);
 
     record(worker, stamp.due_ticks, end_ticks);
@@ -192,12 +192,12 @@ static bool take_timed(struct worker *worker, struct open_loop *loop,
 /* Spends any pause as the options ask, and returns how long the next reap may wait. */
 static int64_t use_spare_time(struct worker *worker, const struct open_loop *loop, uint64_t now_ticks)
 {
-    int64_t most_ns = WORKLOAD_PATIENCE_NS;
+    int64_t most_ns = WORKLOAD_WAIT_NS;
 
-    if (loop->limit.ops == 0 || !has_room(worker, loop->lane))
+    if (loop->limit.ops == 0 || !has_room(worker, loop->flow))
         return most_ns;
-    if (UNLIKELY(loop->has_pastime) && loop->outstanding == 0) {
-        const int64_t until_next_ns = pastime_step(worker, loop->lane, now_ticks, loop->due_ticks);
+    if (UNLIKELY(loop->has_idle_work) && loop->outstanding == 0) {
+        const int64_t until_next_ns = idle_work_step(worker, loop->flow, now_ticks, loop->due_ticks);
 
         most_ns = MIN(most_ns, until_next_ns);
     }
@@ -206,15 +206,15 @@ static int64_t use_spare_time(struct worker *worker, const struct open_loop *loo
 
 bool loop_open(struct worker *worker, struct limit limit)
 {
-    const struct settings *settings = &worker->crew->outcome->settings;
+    const struct settings *settings = &worker->run->outcome->settings;
     struct peal_completion completions[REAP_CAPACITY];
     struct open_loop loop = {
         .limit = limit,
         .schedule = schedule_make(settings->arrivals, settings->rate, settings->burst, worker->index,
                                   settings->threads),
         .call = operation_call(&worker->workload),
-        .has_pastime = settings->warm_s > 0 || settings->evict_bytes > 0,
-        .lane = worker->lanes,
+        .has_idle_work = settings->warm_s > 0 || settings->evict_bytes > 0,
+        .flow = worker->flows,
         .start_ticks = worker->origin_ticks,
     };
 
@@ -222,9 +222,9 @@ bool loop_open(struct worker *worker, struct limit limit)
     while (loop.limit.ops > 0 || loop.outstanding > 0) {
         const uint64_t now_ticks = clock_ticks();
 
-        if (UNLIKELY(crew_is_stopping(worker->crew)))
+        if (UNLIKELY(run_is_stopping(worker->run)))
             stop_early(worker, &loop, now_ticks);
-        if (loop.limit.ops > 0 && loop.due_ticks <= now_ticks && has_room(worker, loop.lane)) {
+        if (loop.limit.ops > 0 && loop.due_ticks <= now_ticks && has_room(worker, loop.flow)) {
             if (UNLIKELY(now_ticks > limit.deadline_ticks))
                 give_up_if_hopeless(worker, &loop, now_ticks);
             if (!send_due(worker, &loop, now_ticks))
@@ -238,7 +238,7 @@ bool loop_open(struct worker *worker, struct limit limit)
             if (!take_timed(worker, &loop, &completions[i], end_ticks))
                 return false;
         }
-        if (crew_is_abandoned(worker->crew))
+        if (run_is_aborted(worker->run))
             return false;
     }
     return true;
@@ -260,25 +260,25 @@ static ALWAYS_INLINE bool collect(struct worker *worker, enum call call)
  * Reaping and a full queue both flush, so a batch is begun only when all of it has room. Quiet sends tell
  * nothing about room; so a few in each window do complete, each standing for the quiet ones before it.
  */
-static ALWAYS_INLINE bool submit_batch(struct worker *worker, enum call call, bool sends, struct lane *lane,
+static ALWAYS_INLINE bool submit_batch(struct worker *worker, enum call call, bool sends, struct flow *flow,
                                        uint64_t count)
 {
     const uint64_t window = worker->workload.window;
 
-    while (lane->submitted + count - lane->completed > window) {
+    while (flow->submitted + count - flow->completed > window) {
         if (!collect(worker, call))
             return false;
     }
-    const bool reports = sends && (lane->unreported += count) >= window / 4;
+    const bool reports = sends && (flow->unreported += count) >= window / 4;
 
     for (uint64_t i = reports; i < count; i++) {
-        if (!operation_submit(worker, call, lane, lane->tag, sends ? PEAL_QUIET : 0))
+        if (!operation_submit(worker, call, flow, flow->tag, sends ? PEAL_QUIET : 0))
             return false;
     }
     if (reports) {
-        if (!operation_submit(worker, call, lane, tag_make(tag_lane_index(lane->tag), lane->unreported), 0))
+        if (!operation_submit(worker, call, flow, tag_make(tag_flow_index(flow->tag), flow->unreported), 0))
             return false;
-        lane->unreported = 0;
+        flow->unreported = 0;
     }
     peal_flush(worker->queue);
     return true;
@@ -286,34 +286,35 @@ static ALWAYS_INLINE bool submit_batch(struct worker *worker, enum call call, bo
 
 static bool drain(struct worker *worker, enum call call)
 {
-    for (const struct lane *lane = worker->lanes; lane < worker->lanes_end; lane++) {
-        while (lane->completed + lane->unreported < lane->submitted) {
+    for (const struct flow *flow = worker->flows; flow < worker->flows_end; flow++) {
+        while (flow->completed + flow->unreported < flow->submitted) {
             if (!collect(worker, call))
                 return false;
         }
     }
-    return worker->workload.op != OP_SEND || operation_confirm(worker);
+    return worker->workload.op != OP_SEND || operation_fence(worker);
 }
 
 static ALWAYS_INLINE bool run_rate(struct worker *worker, struct limit limit, enum call call, bool sends)
 {
     const uint64_t batch = worker->workload.batch;
-    struct lane *lane = worker->lanes;
+    struct flow *flow = worker->flows;
     uint64_t done = 0, stretch = batch, then_ticks = clock_ticks();
 
-    while (done < limit.ops && then_ticks < limit.deadline_ticks && !crew_is_stopping(worker->crew)) {
+    while (done < limit.ops && then_ticks < limit.deadline_ticks && !run_is_stopping(worker->run)) {
         const uint64_t ops = MIN(stretch, limit.ops - done);
 
-        for (uint64_t left = ops; left > 0; lane = next_lane(worker, lane)) {
+        for (uint64_t left = ops; left > 0; flow = next_flow(worker, flow)) {
             const uint64_t count = MIN(batch, left);
 
-            if (!submit_batch(worker, call, sends, lane, count))
+            if (!submit_batch(worker, call, sends, flow, count))
                 return false;
             left -= count;
         }
         const uint64_t now_ticks = clock_ticks();
 
-        stretch = clock_ns_between(then_ticks, now_ticks) < GLANCE_NS ? 2 * stretch : MAX(batch, stretch / 2);
+        stretch =
+            clock_ns_between(then_ticks, now_ticks) < CLOCK_CHECK_NS ? 2 * stretch : MAX(batch, stretch / 2);
         then_ticks = now_ticks;
         done += ops;
         series_record(&worker->samples->series, clock_ns_between(worker->origin_ticks, now_ticks), ops, 0);

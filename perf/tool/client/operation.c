@@ -27,7 +27,7 @@ enum call operation_plain_call(const struct workload *workload)
 enum call operation_call(const struct workload *workload)
 {
     return workload->verify || workload->traced || (workload->echoes && workload_is_shared(workload))
-               ? CALL_CAREFUL
+               ? CALL_GENERAL
                : operation_plain_call(workload);
 }
 
@@ -36,31 +36,31 @@ bool operation_may_retry(struct worker *worker, int64_t refusal)
 {
     if (refusal != -EAGAIN) {
         set_reason("%s", peal_error());
-        return crew_abandon(worker->crew);
+        return run_abort(worker->run);
     }
     peal_reap(worker->queue, NULL, 0, 0);
     if (!worker->spins)
         sched_yield();
-    return !crew_is_abandoned(worker->crew);
+    return !run_is_aborted(worker->run);
 }
 
 bool operation_failed(struct worker *worker, const struct peal_completion *completion)
 {
     struct peal_channel_info channel = {.size = sizeof channel};
 
-    peal_channel_info(worker->crew->runtime, completion->channel, &channel);
+    peal_channel_info(worker->run->runtime, completion->channel, &channel);
     const int cause = channel.status ? channel.status : completion->status;
 
     if (cause)
         set_reason("a channel failed: %s", peal_status_text(cause));
     else
         set_reason("an unexpected completion of kind %u arrived", completion->kind);
-    return crew_abandon(worker->crew);
+    return run_abort(worker->run);
 }
 
-static uint64_t local_offset(const struct workload *workload, const struct lane *lane, uint64_t sequence)
+static uint64_t local_offset(const struct workload *workload, const struct flow *flow, uint64_t sequence)
 {
-    return lane->local_offset +
+    return flow->local_offset +
            (workload->local_slots > 1 ? sequence % workload->local_slots * workload->stride : 0);
 }
 
@@ -75,83 +75,83 @@ static bool submit_described(struct worker *worker, const struct peal_op *op)
     return true;
 }
 
-static bool post_receive(struct worker *worker, const struct lane *lane, uint64_t offset, uint64_t length)
+static bool post_receive(struct worker *worker, const struct flow *flow, uint64_t offset, uint64_t length)
 {
     const struct peal_slice buffer = peal_slice_of(worker->landing_region, offset, length);
 
     return submit_described(worker, &(struct peal_op){.kind = PEAL_RECEIVE,
-                                                      .tag = lane->tag,
-                                                      .channel = lane->channel,
+                                                      .tag = flow->tag,
+                                                      .channel = flow->channel,
                                                       .slices = &buffer,
                                                       .slice_count = 1});
 }
 
-static bool send_with_immediate(struct worker *worker, const struct lane *lane, struct peal_slice payload,
+static bool send_with_immediate(struct worker *worker, const struct flow *flow, struct peal_slice payload,
                                 uint32_t immediate, uint64_t tag, uint32_t flags)
 {
     struct peal_op send = {.kind = PEAL_SEND,
                            .flags = flags | PEAL_IMMEDIATE,
                            .tag = tag,
-                           .channel = lane->channel,
+                           .channel = flow->channel,
                            .immediate = immediate};
 
     pattern_attach(&worker->pattern, &payload, &send);
     return submit_described(worker, &send);
 }
 
-bool operation_submit_carefully(struct worker *worker, struct lane *lane, uint64_t tag, uint32_t flags)
+bool operation_submit_general(struct worker *worker, struct flow *flow, uint64_t tag, uint32_t flags)
 {
     const struct workload *workload = &worker->workload;
     const bool shared = workload_is_shared(workload);
-    const uint32_t sharer = (uint32_t)(lane->number / workload->channels);
+    const uint32_t sharer = (uint32_t)(flow->number / workload->channels);
     const struct offsets at = {
-        .payload = pattern_offset(workload, lane->number, lane->submitted),
-        .remote = workload_remote_offset(workload, lane->number, lane->submitted),
-        .local = local_offset(workload, lane, lane->submitted),
+        .payload = pattern_offset(workload, flow->number, flow->submitted),
+        .remote = workload_remote_offset(workload, flow->number, flow->submitted),
+        .local = local_offset(workload, flow, flow->submitted),
     };
     int64_t ticket;
 
-    if (workload->echoes && shared && !post_receive(worker, lane, at.local, workload->size))
+    if (workload->echoes && shared && !post_receive(worker, flow, at.local, workload->size))
         return false;
     if (workload->op == OP_SEND && shared && workload->verify) {
         const struct peal_slice payload = peal_slice_of(worker->pattern.region, at.payload, workload->size);
 
-        if (!send_with_immediate(worker, lane, payload, sharer, tag, flags))
+        if (!send_with_immediate(worker, flow, payload, sharer, tag, flags))
             return false;
     } else {
-        while ((ticket = operation_issue(worker, operation_plain_call(workload), lane, at, tag, flags)) < 0) {
+        while ((ticket = operation_issue(worker, operation_plain_call(workload), flow, at, tag, flags)) < 0) {
             if (!operation_may_retry(worker, ticket))
                 return false;
         }
     }
-    lane->submitted++;
-    lane->untraced += workload->traced && workload->echoes;
-    return !workload->notices ||
-           send_with_immediate(worker, lane, (struct peal_slice){0}, sharer, tag, PEAL_QUIET);
+    flow->submitted++;
+    flow->untraced += workload->traced && workload->echoes;
+    return !workload->announces_writes ||
+           send_with_immediate(worker, flow, (struct peal_slice){0}, sharer, tag, PEAL_QUIET);
 }
 
-static enum status check_value(struct worker *worker, struct lane *lane, uint64_t value)
+static enum status check_value(struct worker *worker, struct flow *flow, uint64_t value)
 {
-    const uint64_t expected = WORKLOAD_FIRST_VALUE + lane->completed;
+    const uint64_t expected = WORKLOAD_FIRST_VALUE + flow->completed;
 
     /* Other threads add too. That no value came twice or never is checked at the end, from the digests. */
     if (worker->workload.op == OP_FETCH_ADD) {
-        const uint64_t least = lane->least_value;
+        const uint64_t least = flow->least_value;
 
         worker->value_digest += scramble(value);
-        lane->least_value = value + 1;
+        flow->least_value = value + 1;
         return value >= least ? STATUS_OK
                               : fail("it returned %#" PRIx64 ", after %#" PRIx64, value, least - 1);
     }
     return value == expected ? STATUS_OK : fail("it returned %#" PRIx64 ", not %#" PRIx64, value, expected);
 }
 
-static enum status check_result(struct worker *worker, struct lane *lane,
+static enum status check_result(struct worker *worker, struct flow *flow,
                                 const struct peal_completion *completion)
 {
     const struct workload *workload = &worker->workload;
-    const uint64_t payload = pattern_offset(workload, lane->number, lane->completed);
-    const uint64_t local = local_offset(workload, lane, lane->completed);
+    const uint64_t payload = pattern_offset(workload, flow->number, flow->completed);
+    const uint64_t local = local_offset(workload, flow, flow->completed);
 
     switch (completion->kind) {
     case PEAL_MESSAGE:
@@ -164,7 +164,7 @@ static enum status check_result(struct worker *worker, struct lane *lane,
                              completion->length);
     case PEAL_FETCH_ADD:
     case PEAL_COMPARE_SWAP:
-        return check_value(worker, lane, completion->value);
+        return check_value(worker, flow, completion->value);
     default:
         return STATUS_OK; /* the target checks sends and writes */
     }
@@ -182,31 +182,31 @@ bool operation_take_trace(struct worker *worker, const struct peal_completion *c
     histogram_record(&stages[STAGE_DELIVERY], completion->trace.delivery_ns);
     if (completion->kind != PEAL_SEND)
         return false;
-    worker->lanes[tag_lane_index(completion->tag)].untraced--;
+    worker->flows[tag_flow_index(completion->tag)].untraced--;
     return true;
 }
 
-void operation_check(struct worker *worker, struct lane *lane, const struct peal_completion *completion)
+void operation_check(struct worker *worker, struct flow *flow, const struct peal_completion *completion)
 {
-    if (check_result(worker, lane, completion)) {
-        set_reason("operation %" PRIu64 " of lane %" PRIu64 " came back wrong: %s", lane->completed,
-                   lane->number, reason());
-        trouble_note(&worker->crew->trouble, 1);
+    if (check_result(worker, flow, completion)) {
+        set_reason("operation %" PRIu64 " of lane %" PRIu64 " came back wrong: %s", flow->completed,
+                   flow->number, reason());
+        error_log_add(&worker->run->error_log, 1);
     }
 }
 
-bool operation_confirm(struct worker *worker)
+bool operation_fence(struct worker *worker)
 {
-    for (const struct lane *lane = worker->lanes; lane < worker->lanes_end; lane++) {
-        if (workload_is_shared(&worker->workload) && !post_receive(worker, lane, 0, 0))
+    for (const struct flow *flow = worker->flows; flow < worker->flows_end; flow++) {
+        if (workload_is_shared(&worker->workload) && !post_receive(worker, flow, 0, 0))
             return false;
-        if (!send_with_immediate(worker, lane, (struct peal_slice){0}, WORKLOAD_MARK, lane->tag, 0))
+        if (!send_with_immediate(worker, flow, (struct peal_slice){0}, WORKLOAD_FENCE, flow->tag, 0))
             return false;
     }
     /*
      * An answer can overtake the CQEs of the sends before it, so each mark's own completion is awaited too.
      */
-    for (ptrdiff_t left = 2 * (worker->lanes_end - worker->lanes); left > 0; left--) {
+    for (ptrdiff_t left = 2 * (worker->flows_end - worker->flows); left > 0; left--) {
         struct peal_completion reply;
 
         if (!operation_await(worker, &reply, 1))
@@ -217,10 +217,10 @@ bool operation_confirm(struct worker *worker)
             return operation_failed(worker, &reply);
         if (reply.kind == PEAL_MESSAGE)
             peal_release(worker->queue, &reply);
-        struct lane *lane = &worker->lanes[tag_lane_index(reply.tag)];
+        struct flow *flow = &worker->flows[tag_flow_index(reply.tag)];
 
-        lane->completed = lane->submitted;
-        lane->unreported = 0;
+        flow->completed = flow->submitted;
+        flow->unreported = 0;
     }
     return true;
 }

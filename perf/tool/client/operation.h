@@ -20,7 +20,7 @@ enum call {
     CALL_READ,
     CALL_FETCH_ADD,
     CALL_COMPARE_SWAP,
-    CALL_CAREFUL, /* any of those, with what --verify, --breakdown or a shared echo needs besides */
+    CALL_GENERAL, /* any of those, with what --verify, --breakdown or a shared echo needs besides */
 };
 
 struct offsets {
@@ -32,75 +32,75 @@ struct offsets {
 enum call operation_call(const struct workload *workload);
 /* Never CALL_CAREFUL. */
 enum call operation_plain_call(const struct workload *workload);
-bool operation_submit_carefully(struct worker *worker, struct lane *lane, uint64_t tag, uint32_t flags);
-void operation_check(struct worker *worker, struct lane *lane, const struct peal_completion *completion);
+bool operation_submit_general(struct worker *worker, struct flow *flow, uint64_t tag, uint32_t flags);
+void operation_check(struct worker *worker, struct flow *flow, const struct peal_completion *completion);
 /* Records any stages. Returns true for a send's own completion, which is nothing more: its echo ends it. */
 bool operation_take_trace(struct worker *worker, const struct peal_completion *completion);
 /* After a refusal: true if it was only for want of room, and worth another try. */
 __attribute__((cold)) bool operation_may_retry(struct worker *worker, int64_t refusal);
 __attribute__((cold)) bool operation_failed(struct worker *worker, const struct peal_completion *completion);
 /* With no completion outstanding: waits until the target has consumed all that this thread has sent. */
-bool operation_confirm(struct worker *worker);
+bool operation_fence(struct worker *worker);
 
 static ALWAYS_INLINE int64_t operation_issue(const struct worker *worker, enum call call,
-                                             const struct lane *lane, struct offsets at, uint64_t tag,
+                                             const struct flow *flow, struct offsets at, uint64_t tag,
                                              uint32_t flags)
 {
     struct peal_queue *queue = worker->queue;
     const uint64_t size = worker->workload.size;
     const struct peal_slice source = peal_slice_of(worker->pattern.region, at.payload, size);
-    const uint64_t expected = WORKLOAD_FIRST_VALUE + lane->submitted;
+    const uint64_t expected = WORKLOAD_FIRST_VALUE + flow->submitted;
 
     switch (call) {
     case CALL_SEND_COPY:
-        return peal_send_copy(queue, lane->channel, worker->pattern.bytes + at.payload, size, tag, flags);
+        return peal_send_copy(queue, flow->channel, worker->pattern.bytes + at.payload, size, tag, flags);
     case CALL_SEND:
-        return peal_send(queue, lane->channel, source, tag, flags);
+        return peal_send(queue, flow->channel, source, tag, flags);
     case CALL_WRITE_COPY:
-        return peal_write_copy(queue, lane->remote, at.remote, worker->pattern.bytes + at.payload, size, tag,
+        return peal_write_copy(queue, flow->remote, at.remote, worker->pattern.bytes + at.payload, size, tag,
                                flags);
     case CALL_WRITE:
-        return peal_write(queue, lane->remote, at.remote, source, tag, flags);
+        return peal_write(queue, flow->remote, at.remote, source, tag, flags);
     case CALL_READ:
-        return peal_read(queue, lane->remote, at.payload,
+        return peal_read(queue, flow->remote, at.payload,
                          peal_slice_of(worker->landing_region, at.local, size), tag, flags);
     case CALL_FETCH_ADD:
-        return peal_fetch_add(queue, lane->remote, at.remote, 1, tag, flags);
+        return peal_fetch_add(queue, flow->remote, at.remote, 1, tag, flags);
     default:
-        return peal_compare_swap(queue, lane->remote, at.remote, expected, expected + 1, tag, flags);
+        return peal_compare_swap(queue, flow->remote, at.remote, expected, expected + 1, tag, flags);
     }
 }
 
-static ALWAYS_INLINE bool operation_submit(struct worker *worker, enum call call, struct lane *lane,
+static ALWAYS_INLINE bool operation_submit(struct worker *worker, enum call call, struct flow *flow,
                                            uint64_t tag, uint32_t flags)
 {
-    const struct offsets at = {0, lane->remote_offset, lane->local_offset};
+    const struct offsets at = {0, flow->remote_offset, flow->local_offset};
     int64_t ticket;
 
-    if (call == CALL_CAREFUL)
-        return operation_submit_carefully(worker, lane, tag, flags);
-    while (UNLIKELY((ticket = operation_issue(worker, call, lane, at, tag, flags)) < 0)) {
+    if (call == CALL_GENERAL)
+        return operation_submit_general(worker, flow, tag, flags);
+    while (UNLIKELY((ticket = operation_issue(worker, call, flow, at, tag, flags)) < 0)) {
         if (!operation_may_retry(worker, ticket))
             return false;
     }
-    lane->submitted++;
+    flow->submitted++;
     return true;
 }
 
 /* Counts a completion against its lane, and returns that lane; or NULL if it is a failure. */
-static ALWAYS_INLINE struct lane *operation_complete(struct worker *worker, enum call call,
+static ALWAYS_INLINE struct flow *operation_complete(struct worker *worker, enum call call,
                                                      const struct peal_completion *completion)
 {
     if (UNLIKELY(completion->status != 0 || completion->kind > PEAL_MESSAGE)) {
         operation_failed(worker, completion);
         return NULL;
     }
-    struct lane *lane = &worker->lanes[tag_lane_index(completion->tag)];
+    struct flow *flow = &worker->flows[tag_flow_index(completion->tag)];
 
-    if (call == CALL_CAREFUL && worker->workload.verify)
-        operation_check(worker, lane, completion);
-    lane->completed += tag_ops(completion->tag);
-    return lane;
+    if (call == CALL_GENERAL && worker->workload.verify)
+        operation_check(worker, flow, completion);
+    flow->completed += tag_ops(completion->tag);
+    return flow;
 }
 
 /* Waits for at least one completion. Returns how many it took, or 0 once the run is abandoned. */
@@ -109,8 +109,8 @@ static ALWAYS_INLINE int operation_await(struct worker *worker, struct peal_comp
 {
     int count;
 
-    while ((count = peal_reap(worker->queue, completions, capacity, WORKLOAD_PATIENCE_NS)) <= 0) {
-        if (UNLIKELY(count < 0 ? !operation_may_retry(worker, count) : crew_is_abandoned(worker->crew)))
+    while ((count = peal_reap(worker->queue, completions, capacity, WORKLOAD_WAIT_NS)) <= 0) {
+        if (UNLIKELY(count < 0 ? !operation_may_retry(worker, count) : run_is_aborted(worker->run)))
             return 0;
     }
     return count;

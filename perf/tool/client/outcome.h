@@ -4,8 +4,8 @@
 
 #include "perf/common/harness/histogram.h"
 #include "perf/common/harness/series.h"
+#include "perf/tool/setup/control.h"
 #include "perf/tool/setup/layout.h"
-#include "perf/tool/setup/link.h"
 
 #include <time.h>
 
@@ -49,10 +49,10 @@ struct outcome {
     struct settings settings;
     struct workload workload;
     struct layout layout;
-    struct carrier carrier; /* hardware only if both ends' devices are */
-    bool local_copy;        /* one-sided operations were this process's own copies or atomics */
-    json_object *server;    /* what it said of itself */
-    json_object *config;    /* of the client's runtime */
+    struct transport transport; /* hardware only if both ends' devices are */
+    bool local_copy;            /* one-sided operations were this process's own copies or atomics */
+    json_object *server;        /* what it said of itself */
+    json_object *config;        /* of the client's runtime */
     struct path path;
     time_t started;
 

@@ -13,20 +13,20 @@
 #include <sys/resource.h>
 
 enum {
-    MEETING_NAP_NS = 100 * PEAL_MICROSECOND,
+    BARRIER_SLEEP_NS = 100 * PEAL_MICROSECOND,
     WARMUP_OPS = 10000,
     WARMUP_NS = 100 * PEAL_MILLISECOND,
 };
 
-bool crew_abandon(struct crew *crew)
+bool run_abort(struct run *run)
 {
-    if (!atomic_exchange(&crew->abandoned, true))
-        trouble_note(&crew->trouble, 1);
-    crew->stopping = true;
+    if (!atomic_exchange(&run->aborted, true))
+        error_log_add(&run->error_log, 1);
+    run->stopping = true;
     return false;
 }
 
-static struct counters read_counters(const struct crew *crew)
+static struct counters read_counters(const struct run *run)
 {
     struct rusage usage = {0};
 
@@ -34,10 +34,10 @@ static struct counters read_counters(const struct crew *crew)
     struct counters sum = {.preemptions = (uint64_t)usage.ru_nivcsw,
                            .page_faults = (uint64_t)(usage.ru_minflt + usage.ru_majflt)};
 
-    for (uint64_t i = 0; i < crew->outcome->workload.channels; i++) {
+    for (uint64_t i = 0; i < run->outcome->workload.channels; i++) {
         struct peal_channel_info info = {.size = sizeof info};
 
-        peal_channel_info(crew->runtime, crew->connections[i].channel, &info);
+        peal_channel_info(run->runtime, run->connections[i].channel, &info);
         sum.work_requests += info.work_requests;
         sum.doorbells += info.doorbells;
         sum.cqes += info.cqes;
@@ -45,111 +45,111 @@ static struct counters read_counters(const struct crew *crew)
     return sum;
 }
 
-void crew_count(struct crew *crew)
+void run_count_totals(struct run *run)
 {
-    const struct counters start = crew->counters_at_start, end = read_counters(crew);
+    const struct counters start = run->counters_at_start, end = read_counters(run);
 
-    if (!crew->counted && end.work_requests >= start.work_requests)
-        crew->outcome->counters = (struct counters){
+    if (!run->counted && end.work_requests >= start.work_requests)
+        run->outcome->counters = (struct counters){
             end.work_requests - start.work_requests, end.doorbells - start.doorbells, end.cqes - start.cqes,
             end.preemptions - start.preemptions, end.page_faults - start.page_faults};
-    crew->counted = true;
+    run->counted = true;
 }
 
-static void note_connected(struct crew *crew)
+static void note_connected(struct run *run)
 {
-    crew->connected = true;
+    run->connected = true;
 }
 
-static struct path read_path(const struct crew *crew)
+static struct path read_path(const struct run *run)
 {
     struct peal_runtime_info runtime = {.size = sizeof runtime};
     struct peal_channel_info channel = {.size = sizeof channel};
 
-    peal_runtime_info(crew->runtime, &runtime);
-    peal_channel_info(crew->runtime, crew->connections[0].channel, &channel);
+    peal_runtime_info(run->runtime, &runtime);
+    peal_channel_info(run->runtime, run->connections[0].channel, &channel);
     return (struct path){runtime.port, channel.gid_index, channel.mtu};
 }
 
-static void start_measuring(struct crew *crew)
+static void start_measuring(struct run *run)
 {
     struct peal_remote_info remote = {.size = sizeof remote};
 
-    if (crew->outcome->workload.op != OP_SEND &&
-        peal_remote_info(crew->runtime, crew->connections[0].remote, &remote) == 0)
-        crew->outcome->local_copy = remote.flags & PEAL_SHARED;
-    crew->outcome->path = read_path(crew);
-    crew->counters_at_start = read_counters(crew);
-    crew->start_ticks = clock_ticks();
+    if (run->outcome->workload.op != OP_SEND &&
+        peal_remote_info(run->runtime, run->connections[0].remote, &remote) == 0)
+        run->outcome->local_copy = remote.flags & PEAL_SHARED;
+    run->outcome->path = read_path(run);
+    run->counters_at_start = read_counters(run);
+    run->start_ticks = clock_ticks();
 }
 
 /*
  * Waits for all threads, of which the last does `action` first. It cannot be a pthread barrier: a direct
  * poller has to go on being stepped, for the others that share its channel.
  */
-static bool meet(struct worker *worker, void (*action)(struct crew *crew))
+static bool barrier(struct worker *worker, void (*action)(struct run *run))
 {
-    struct crew *crew = worker->crew;
-    const uint64_t meetings = crew->meetings;
+    struct run *run = worker->run;
+    const uint64_t barriers_passed = run->barriers_passed;
     struct peal_completion completion;
 
-    if (++crew->arrivals == (meetings + 1) * worker->workload.threads) {
-        action(crew);
-        crew->meetings++;
+    if (++run->arrivals == (barriers_passed + 1) * worker->workload.threads) {
+        action(run);
+        run->barriers_passed++;
     }
-    while (crew->meetings == meetings && !crew->abandoned) {
+    while (run->barriers_passed == barriers_passed && !run->aborted) {
         /*
          * Nothing is outstanding, so a completion is bad news, unless it is a peer leaving after the meeting.
          */
-        if (peal_reap(worker->queue, &completion, 1, worker->spins ? 0 : MEETING_NAP_NS) > 0 &&
-            crew->meetings == meetings)
+        if (peal_reap(worker->queue, &completion, 1, worker->spins ? 0 : BARRIER_SLEEP_NS) > 0 &&
+            run->barriers_passed == barriers_passed)
             return operation_failed(worker, &completion);
     }
-    return !crew->abandoned;
+    return !run->aborted;
 }
 
-static enum status connect_channel(struct worker *worker, const struct lane *lane)
+static enum status connect_channel(struct worker *worker, const struct flow *flow)
 {
-    struct crew *crew = worker->crew;
-    const struct settings *settings = &crew->outcome->settings;
+    struct run *run = worker->run;
+    const struct settings *settings = &run->outcome->settings;
     const struct workload *workload = &worker->workload;
-    struct connection *connection = &crew->connections[lane->number];
-    const uint64_t poller = settings->mode == MODE_DIRECT ? worker->index : lane->number % settings->pollers;
-    const struct ticket ticket = invitation_ticket(&crew->invitation, lane->number);
+    struct connection *connection = &run->connections[flow->number];
+    const uint64_t poller = settings->mode == MODE_DIRECT ? worker->index : flow->number % settings->pollers;
+    const struct token token = invitation_token(&run->invitation, flow->number);
     /* The runtime delivers a channel's messages to one queue, so threads that share one post their own. */
     const struct peal_channel_options *options =
-        PEAL_CHANNEL_OPTIONS(.queue = workload_is_shared(workload) ? NULL : worker->queue, .tag = lane->tag,
+        PEAL_CHANNEL_OPTIONS(.queue = workload_is_shared(workload) ? NULL : worker->queue, .tag = flow->tag,
                              .poller = (uint32_t)poller + 1,
                              .receive_size = workload->echoes ? 0 : WORKLOAD_LINE_BYTES,
-                             .private_data = ticket.text, .private_length = strlen(ticket.text));
-    const int error = peal_connect(crew->runtime, crew->invitation.address, options, &connection->channel);
+                             .private_data = token.text, .private_length = strlen(token.text));
+    const int error = peal_connect(run->runtime, run->invitation.address, options, &connection->channel);
 
     if (error == -ECONNREFUSED)
-        crew->turned_away = true;
+        run->refused = true;
     if (error < 0)
         return fail("%s%s", peal_error(),
-                    error == -ETIMEDOUT && !address_is_shm(crew->invitation.address)
+                    error == -ETIMEDOUT && !address_is_shm(run->invitation.address)
                         ? "; behind a firewall, give the server --data-port"
                         : "");
-    if (workload->op != OP_SEND && peal_import(crew->runtime, connection->channel, crew->descriptor,
-                                               crew->descriptor_length, &connection->remote) < 0)
+    if (workload->op != OP_SEND && peal_import(run->runtime, connection->channel, run->descriptor,
+                                               run->descriptor_length, &connection->remote) < 0)
         return fail("%s", peal_error());
     return STATUS_OK;
 }
 
-static void make_lanes(struct worker *worker)
+static void make_flows(struct worker *worker)
 {
     const struct workload *workload = &worker->workload;
-    const uint64_t count = howmany(workload->lanes - worker->index, workload->threads);
+    const uint64_t count = howmany(workload->flows - worker->index, workload->threads);
 
     while (worker->stamp_mask + 1 < workload->window)
         worker->stamp_mask = 2 * worker->stamp_mask + 1;
-    worker->lanes = allocate(count, sizeof *worker->lanes);
-    worker->lanes_end = worker->lanes + count;
+    worker->flows = allocate(count, sizeof *worker->flows);
+    worker->flows_end = worker->flows + count;
     for (uint32_t i = 0; i < count; i++) {
         const uint64_t number = worker->index + i * workload->threads;
 
-        worker->lanes[i] = (struct lane){
+        worker->flows[i] = (struct flow){
             .number = number,
             .tag = tag_make(i, 1),
             .remote_offset = workload_remote_offset(workload, number, 0),
@@ -163,8 +163,8 @@ static void make_lanes(struct worker *worker)
 /* Pins first, so that its memory comes from its own node. */
 static enum status set_up(struct worker *worker)
 {
-    struct crew *crew = worker->crew;
-    const struct outcome *outcome = crew->outcome;
+    struct run *run = worker->run;
+    const struct outcome *outcome = run->outcome;
     const uint32_t poller = outcome->settings.mode == MODE_DIRECT ? (uint32_t)worker->index + 1 : 0;
     void *landing = NULL;
 
@@ -173,35 +173,35 @@ static enum status set_up(struct worker *worker)
     /* The default slack would make an open loop that sleeps 50 microseconds late. */
     prctl(PR_SET_TIMERSLACK, 1UL);
     worker->workload = outcome->workload;
-    worker->pattern = crew->pattern;
+    worker->pattern = run->pattern;
     worker->spins = outcome->layout.initiator.spins;
-    worker->pastime = (struct pastime){
-        .ballast = outcome->settings.evict_bytes ? allocate(outcome->settings.evict_bytes, 1) : NULL,
-        .ballast_bytes = outcome->settings.evict_bytes,
+    worker->idle_work = (struct idle_work){
+        .evict_buffer = outcome->settings.evict_bytes ? allocate(outcome->settings.evict_bytes, 1) : NULL,
+        .evict_bytes = outcome->settings.evict_bytes,
         .warm_ns = outcome->settings.warm_s * 1e9};
-    make_lanes(worker);
-    const uint64_t landing_bytes = (uint64_t)(worker->lanes_end - worker->lanes) *
+    make_flows(worker);
+    const uint64_t landing_bytes = (uint64_t)(worker->flows_end - worker->flows) *
                                    worker->workload.local_slots * worker->workload.stride;
 
-    if (peal_queue_open(crew->runtime, PEAL_QUEUE_OPTIONS(.poller = poller), &worker->queue) < 0 ||
-        (landing_bytes && peal_alloc(crew->runtime, landing_bytes, 0, &landing, &worker->landing_region) < 0))
+    if (peal_queue_open(run->runtime, PEAL_QUEUE_OPTIONS(.poller = poller), &worker->queue) < 0 ||
+        (landing_bytes && peal_alloc(run->runtime, landing_bytes, 0, &landing, &worker->landing_region) < 0))
         return fail("%s", peal_error());
     worker->landing = landing;
-    for (const struct lane *lane = worker->lanes; lane < worker->lanes_end; lane++) {
-        if (lane->number < worker->workload.channels && !crew->stopping && connect_channel(worker, lane))
+    for (const struct flow *flow = worker->flows; flow < worker->flows_end; flow++) {
+        if (flow->number < worker->workload.channels && !run->stopping && connect_channel(worker, flow))
             return STATUS_FAILED;
     }
-    return crew->stopping ? fail("stopped while connecting") : STATUS_OK;
+    return run->stopping ? fail("stopped while connecting") : STATUS_OK;
 }
 
 static void join_connections(struct worker *worker)
 {
-    for (struct lane *lane = worker->lanes; lane < worker->lanes_end; lane++) {
+    for (struct flow *flow = worker->flows; flow < worker->flows_end; flow++) {
         const struct connection *connection =
-            &worker->crew->connections[lane->number % worker->workload.channels];
+            &worker->run->connections[flow->number % worker->workload.channels];
 
-        lane->channel = connection->channel;
-        lane->remote = connection->remote;
+        flow->channel = connection->channel;
+        flow->remote = connection->remote;
     }
 }
 
@@ -214,7 +214,7 @@ static struct limit limit_by_count(const struct worker *worker, uint64_t total)
 
 static bool drive(struct worker *worker, struct limit limit, bool paced)
 {
-    const struct settings *settings = &worker->crew->outcome->settings;
+    const struct settings *settings = &worker->run->outcome->settings;
 
     if (settings->test == TEST_RATE)
         return loop_rate(worker, limit);
@@ -224,7 +224,7 @@ static bool drive(struct worker *worker, struct limit limit, bool paced)
 /* Its samples go elsewhere, since wiping them afterwards would empty the cache that it has just warmed. */
 static bool warm_up(struct worker *worker, struct samples *scratch)
 {
-    const struct settings *settings = &worker->crew->outcome->settings;
+    const struct settings *settings = &worker->run->outcome->settings;
     struct samples *kept = worker->samples;
     struct limit limit = limit_by_count(worker, settings->warmup);
 
@@ -245,11 +245,11 @@ static bool warm_up(struct worker *worker, struct samples *scratch)
 
 static bool measure(struct worker *worker)
 {
-    const struct settings *settings = &worker->crew->outcome->settings;
+    const struct settings *settings = &worker->run->outcome->settings;
     struct limit limit = limit_by_count(worker, settings->count);
 
     worker->progress_ops = worker->worst_ns = 0;
-    worker->origin_ticks = worker->crew->start_ticks;
+    worker->origin_ticks = worker->run->start_ticks;
     if (!settings->count)
         limit =
             (struct limit){UINT64_MAX, clock_ticks_after(worker->origin_ticks, settings->duration_s * 1e9)};
@@ -259,15 +259,16 @@ static bool measure(struct worker *worker)
     return measured;
 }
 
-static bool take_part(struct worker *worker, struct samples *scratch)
+static bool run_worker(struct worker *worker, struct samples *scratch)
 {
     if (set_up(worker))
-        return crew_abandon(worker->crew);
-    if (!meet(worker, note_connected))
+        return run_abort(worker->run);
+    if (!barrier(worker, note_connected))
         return false;
     join_connections(worker);
-    return warm_up(worker, scratch) && meet(worker, start_measuring) && measure(worker) &&
-           (!worker->workload.notices || operation_confirm(worker)) && meet(worker, crew_count);
+    return warm_up(worker, scratch) && barrier(worker, start_measuring) && measure(worker) &&
+           (!worker->workload.announces_writes || operation_fence(worker)) &&
+           barrier(worker, run_count_totals);
 }
 
 void *worker_main(void *argument)
@@ -276,11 +277,11 @@ void *worker_main(void *argument)
     struct samples *scratch = allocate(1, sizeof *scratch);
 
     worker->samples = allocate(1, sizeof *worker->samples);
-    take_part(worker, scratch);
+    run_worker(worker, scratch);
     free(scratch);
     if (worker->queue)
         peal_queue_close(worker->queue);
-    worker->crew->departures++;
+    worker->run->finished_workers++;
     wake_main_thread();
     return NULL;
 }
@@ -289,16 +290,16 @@ uint64_t worker_completed(const struct worker *worker)
 {
     uint64_t completed = 0;
 
-    for (const struct lane *lane = worker->lanes; lane < worker->lanes_end; lane++)
-        completed += lane->completed;
+    for (const struct flow *flow = worker->flows; flow < worker->flows_end; flow++)
+        completed += flow->completed;
     return completed;
 }
 
 void worker_free(struct worker *worker)
 {
-    for (const struct lane *lane = worker->lanes; lane < worker->lanes_end; lane++)
-        free(lane->stamps);
-    free(worker->lanes);
+    for (const struct flow *flow = worker->flows; flow < worker->flows_end; flow++)
+        free(flow->stamps);
+    free(worker->flows);
     free(worker->samples);
-    free((void *)worker->pastime.ballast);
+    free((void *)worker->idle_work.evict_buffer);
 }

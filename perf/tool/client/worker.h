@@ -4,7 +4,7 @@
 
 #include "perf/tool/client/outcome.h"
 #include "perf/tool/server/acceptor.h"
-#include "perf/tool/setup/trouble.h"
+#include "perf/tool/setup/error_log.h"
 
 #include <pthread.h>
 
@@ -13,10 +13,10 @@ struct connection {
     struct peal_remote remote;
 };
 
-struct crew {
+struct run {
     /* Read in the measured loops, so nothing near them is written there. */
-    atomic_bool stopping;  /* start no more operations */
-    atomic_bool abandoned; /* and wait for none */
+    atomic_bool stopping; /* start no more operations */
+    atomic_bool aborted;  /* and wait for none */
 
     struct outcome *outcome;
     struct peal_runtime *runtime;
@@ -26,12 +26,12 @@ struct crew {
     struct connection *connections;
     struct invitation invitation;
     atomic_bool connected;
-    atomic_bool turned_away; /* the server knows why */
+    atomic_bool refused; /* the server knows why */
 
-    struct trouble trouble;
+    struct error_log error_log;
     _Atomic uint64_t arrivals; /* at all meetings so far */
-    _Atomic uint64_t meetings;
-    _Atomic uint64_t departures;
+    _Atomic uint64_t barriers_passed;
+    _Atomic uint64_t finished_workers;
     _Atomic uint64_t start_ticks; /* 0 until the warm-up is over */
     struct counters counters_at_start;
     bool counted;
@@ -43,7 +43,7 @@ struct stamp {
     uint64_t sent_ticks;
 };
 
-struct lane {
+struct flow {
     struct peal_channel channel;
     struct peal_remote remote;
     uint64_t submitted;
@@ -59,12 +59,12 @@ struct lane {
 };
 
 /* A tag names the lane, and how many of its operations the completion stands for. */
-static inline uint64_t tag_make(uint32_t lane_index, uint64_t ops)
+static inline uint64_t tag_make(uint32_t flow_index, uint64_t ops)
 {
-    return ops << 32 | lane_index;
+    return ops << 32 | flow_index;
 }
 
-static inline uint32_t tag_lane_index(uint64_t tag)
+static inline uint32_t tag_flow_index(uint64_t tag)
 {
     return (uint32_t)tag;
 }
@@ -74,26 +74,26 @@ static inline uint64_t tag_ops(uint64_t tag)
     return tag >> 32;
 }
 
-struct pastime {
-    volatile uint8_t *ballast; /* NULL without --evict */
-    uint64_t ballast_bytes;
+struct idle_work {
+    volatile uint8_t *evict_buffer; /* NULL without --evict */
+    uint64_t evict_bytes;
     uint64_t position;
     double warm_ns;      /* 0 without --warm */
     uint64_t warm_ticks; /* when it next rehearses */
 };
 
 struct worker {
-    _Alignas(2 * WORKLOAD_LINE_BYTES) struct crew *crew;
+    _Alignas(2 * WORKLOAD_LINE_BYTES) struct run *run;
     struct peal_queue *queue;
     bool spins;
-    struct lane *lanes;
-    struct lane *lanes_end;
+    struct flow *flows;
+    struct flow *flows_end;
     struct pattern pattern;
     struct workload workload;
     uint8_t *landing; /* for reads, and for its own receives */
     struct peal_region landing_region;
     uint64_t stamp_mask;
-    struct pastime pastime;
+    struct idle_work idle_work;
 
     struct samples *samples;
     uint64_t origin_ticks; /* of the time series */
@@ -114,18 +114,18 @@ uint64_t worker_completed(const struct worker *worker);
 void worker_free(struct worker *worker);
 
 /* Ends the run for all, for the reason that this thread last set. Returns false, for a loop to return. */
-__attribute__((cold)) bool crew_abandon(struct crew *crew);
+__attribute__((cold)) bool run_abort(struct run *run);
 /* Notes the counters' growth since the warm-up, if that has not been done. */
-void crew_count(struct crew *crew);
+void run_count_totals(struct run *run);
 
-static inline bool crew_is_abandoned(const struct crew *crew)
+static inline bool run_is_aborted(const struct run *run)
 {
-    return atomic_load_explicit(&crew->abandoned, memory_order_relaxed);
+    return atomic_load_explicit(&run->aborted, memory_order_relaxed);
 }
 
-static inline bool crew_is_stopping(const struct crew *crew)
+static inline bool run_is_stopping(const struct run *run)
 {
-    return atomic_load_explicit(&crew->stopping, memory_order_relaxed);
+    return atomic_load_explicit(&run->stopping, memory_order_relaxed);
 }
 
 #endif

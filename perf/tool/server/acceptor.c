@@ -23,28 +23,28 @@ enum status invitation_read(json_object *reply, const char *server_address, stru
     return json_at(reply, "test_id") ? STATUS_OK : fail("the server did not say where its test listens");
 }
 
-struct ticket invitation_ticket(const struct invitation *invitation, uint64_t channel_index)
+struct token invitation_token(const struct invitation *invitation, uint64_t channel_index)
 {
-    struct ticket ticket = {""};
+    struct token token = {""};
 
-    snprintf(ticket.text, sizeof ticket.text, "%" PRIx64 " %" PRIu32, invitation->test_id,
+    snprintf(token.text, sizeof token.text, "%" PRIx64 " %" PRIu32, invitation->test_id,
              (uint32_t)channel_index);
-    return ticket;
+    return token;
 }
 
 /* Returns whether the target has one more channel. A stranger is turned away, and is no fault of the test. */
 static bool admit(struct acceptor *acceptor, const struct peal_request *request)
 {
-    char ticket[PEAL_PRIVATE_MAX + 1] = "", *rest;
+    char token[PEAL_PRIVATE_MAX + 1] = "", *rest;
 
-    memcpy(ticket, request->private_data, request->private_length);
-    if (strtoull(ticket, &rest, 16) == acceptor->test_id) {
+    memcpy(token, request->private_data, request->private_length);
+    if (strtoull(token, &rest, 16) == acceptor->test_id) {
         const uint64_t index = strtoull(rest, NULL, 10);
 
         if (target_accept(acceptor->target, acceptor->listener, request, index,
                           (uint32_t)(1 + index % acceptor->pollers)) == STATUS_OK)
             return true;
-        trouble_note(&acceptor->target->trouble, 1);
+        error_log_add(&acceptor->target->error_log, 1);
     }
     peal_reject(acceptor->listener, request, NULL, 0);
     return false;
@@ -57,7 +57,7 @@ static void *accept_all(void *argument)
     for (uint64_t left = acceptor->target->workload.channels; left > 0 && !acceptor->stopping;) {
         struct peal_request request = {.size = sizeof request};
 
-        if (peal_next_request(acceptor->listener, &request, WORKLOAD_PATIENCE_NS) == 0)
+        if (peal_next_request(acceptor->listener, &request, WORKLOAD_WAIT_NS) == 0)
             left -= admit(acceptor, &request);
     }
     return NULL;

@@ -31,7 +31,7 @@ struct invitation {
     uint64_t test_id;
 };
 
-struct ticket {
+struct token {
     char text[PEAL_PRIVATE_MAX];
 };
 
@@ -46,6 +46,6 @@ void acceptor_stop(struct acceptor *acceptor);
  * reached.
  */
 enum status invitation_read(json_object *reply, const char *server_address, struct invitation *invitation);
-struct ticket invitation_ticket(const struct invitation *invitation, uint64_t channel_index);
+struct token invitation_token(const struct invitation *invitation, uint64_t channel_index);
 
 #endif

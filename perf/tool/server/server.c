@@ -5,7 +5,7 @@
 #include "perf/common/wake.h"
 #include "perf/tool/server/session.h"
 #include "perf/tool/setup/configuration.h"
-#include "perf/tool/setup/link.h"
+#include "perf/tool/setup/control.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -20,7 +20,7 @@
 
 enum {
     MAX_CLIENTS = 32,
-    DISMISSAL_SIGNAL = SIGUSR1,
+    STOP_SIGNAL = SIGUSR1,
 };
 
 struct caller {
@@ -30,7 +30,7 @@ struct caller {
 
 struct server {
     struct settings settings;
-    struct link link;
+    struct control control;
     struct service service;
     struct peal_listener *listener;
     struct caller clients[MAX_CLIENTS];
@@ -63,19 +63,19 @@ static void accept_client(struct server *server, struct peal_channel channel)
     }
     if (server->service.log)
         fprintf(server->service.log, "turned a client away: %d are connected\n", MAX_CLIENTS);
-    peal_disconnect(server->link.runtime, channel, 0);
+    peal_disconnect(server->control.runtime, channel, 0);
 }
 
 static void answer_client(struct server *server, const struct caller *client,
                           const struct peal_completion *event)
 {
-    json_object *request = link_take(&server->link, event);
+    json_object *request = control_take(&server->control, event);
 
     if (client) {
         json_object *reply = session_answer(client->session, request);
 
-        if (link_send(&server->link, client->channel, (size_t)(client - server->clients), reply))
-            peal_disconnect(server->link.runtime, client->channel, 0);
+        if (control_send(&server->control, client->channel, (size_t)(client - server->clients), reply))
+            peal_disconnect(server->control.runtime, client->channel, 0);
         json_object_put(reply);
     }
     json_object_put(request);
@@ -86,8 +86,8 @@ static void serve(struct server *server)
     while (!wake_stop_requested()) {
         struct peal_completion event;
 
-        if (peal_reap(server->link.queue, &event, 1, 0) <= 0)
-            link_sleep(&server->link, -1);
+        if (peal_reap(server->control.queue, &event, 1, 0) <= 0)
+            control_sleep(&server->control, -1);
         else if (event.kind == PEAL_ACCEPTED)
             accept_client(server, event.channel);
         else if (event.kind == PEAL_MESSAGE)
@@ -100,32 +100,32 @@ static void serve(struct server *server)
 /* Without an address it listens where only this host can reach it, on whatever provider it got. */
 static enum status open_server(struct server *server, const struct settings *settings, FILE *log)
 {
-    const enum status status = link_open(&server->link, settings, settings->address, MAX_CLIENTS);
+    const enum status status = control_open(&server->control, settings, settings->address, MAX_CLIENTS);
     char private_address[SERVER_ADDRESS_BYTES] = "rdma://127.0.0.1:0";
 
     if (status)
         return status;
     server->settings = *settings;
-    server->settings.provider = server->link.carrier.provider;
+    server->settings.provider = server->control.transport.provider;
     if (server->settings.provider == PEAL_PROVIDER_SHM)
         snprintf(private_address, sizeof private_address, "shm://peal-perf-%d-%" PRIx64, (int)getpid(),
                  clock_monotonic_ns());
-    const struct peal_channel_options options = link_channel_options(&server->link);
+    const struct peal_channel_options options = control_channel_options(&server->control);
     const int error =
-        peal_listen(server->link.runtime, settings->address ? settings->address : private_address, &options,
-                    &server->listener);
+        peal_listen(server->control.runtime, settings->address ? settings->address : private_address,
+                    &options, &server->listener);
 
     if (error < 0)
-        return configuration_blame(error);
+        return configuration_error(error);
     server->service = (struct service){&server->settings, peal_listener_address(server->listener),
-                                       server->link.carrier, cores_allowed(), .log = log};
+                                       server->control.transport, cores_allowed(), .log = log};
     return STATUS_OK;
 }
 
 static void close_server(struct server *server)
 {
     /* First, so that clients learn the cause before their channels fail. */
-    link_close(&server->link);
+    control_close(&server->control);
     server->service.log = NULL;
     for (size_t i = 0; i < MAX_CLIENTS; i++)
         drop_client(&server->clients[i]);
@@ -148,30 +148,30 @@ enum status server_run(const struct settings *settings)
     return status;
 }
 
-struct birth_notice {
+struct startup_report {
     enum status status;
     char text[REASON_BYTES]; /* the address, or the reason for having none */
 };
 
-_Static_assert(sizeof(struct birth_notice) <= PIPE_BUF, "it must cross the pipe whole");
+_Static_assert(sizeof(struct startup_report) <= PIPE_BUF, "it must cross the pipe whole");
 
-static _Noreturn void be_child(const struct settings *settings, pid_t parent, int to_parent)
+static _Noreturn void run_child(const struct settings *settings, pid_t parent, int to_parent)
 {
     struct server server = {0};
-    struct birth_notice notice = {.status = wake_open()};
+    struct startup_report report = {.status = wake_open()};
     struct settings unexposed = *settings; /* the name is the client's */
 
     /* A signal to the group reaches both processes, and the parent still needs this one to finish its run. */
     signal(SIGINT, SIG_IGN);
     signal(SIGTERM, SIG_IGN);
-    wake_stop_on(DISMISSAL_SIGNAL);
+    wake_stop_on(STOP_SIGNAL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     unexposed.expose = NULL;
-    if (!notice.status)
-        notice.status = open_server(&server, &unexposed, NULL);
-    snprintf(notice.text, sizeof notice.text, "%s",
-             notice.status ? reason() : peal_listener_address(server.listener));
-    if (getppid() == parent && write(to_parent, &notice, sizeof notice) > 0 && !notice.status)
+    if (!report.status)
+        report.status = open_server(&server, &unexposed, NULL);
+    snprintf(report.text, sizeof report.text, "%s",
+             report.status ? reason() : peal_listener_address(server.listener));
+    if (getppid() == parent && write(to_parent, &report, sizeof report) > 0 && !report.status)
         serve(&server);
     close_server(&server);
     exit(STATUS_OK);
@@ -180,7 +180,7 @@ static _Noreturn void be_child(const struct settings *settings, pid_t parent, in
 enum status own_server_start(const struct settings *settings, struct own_server *server)
 {
     const pid_t parent = getpid();
-    struct birth_notice notice;
+    struct startup_report report;
     int ends[2];
 
     if (pipe2(ends, O_CLOEXEC) != 0)
@@ -188,20 +188,20 @@ enum status own_server_start(const struct settings *settings, struct own_server 
     fflush(NULL);
     server->process = fork();
     if (server->process == 0)
-        be_child(settings, parent, ends[1]);
+        run_child(settings, parent, ends[1]);
     close(ends[1]);
     if (server->process < 0)
-        notice.status = fail("cannot start the server: %s", strerror(errno));
-    else if (read(ends[0], &notice, sizeof notice) != sizeof notice)
-        notice.status = fail("the server died while starting");
-    else if (notice.status)
-        set_reason("%s", notice.text);
+        report.status = fail("cannot start the server: %s", strerror(errno));
+    else if (read(ends[0], &report, sizeof report) != sizeof report)
+        report.status = fail("the server died while starting");
+    else if (report.status)
+        set_reason("%s", report.text);
     else
-        snprintf(server->address, sizeof server->address, "%.*s", SERVER_ADDRESS_BYTES - 1, notice.text);
+        snprintf(server->address, sizeof server->address, "%.*s", SERVER_ADDRESS_BYTES - 1, report.text);
     close(ends[0]);
-    if (notice.status)
+    if (report.status)
         own_server_stop(server);
-    return notice.status;
+    return report.status;
 }
 
 void own_server_stop(const struct own_server *server)
@@ -210,6 +210,6 @@ void own_server_stop(const struct own_server *server)
         return;
     /* In case it is stopped. Sent second, it could cancel the stop that a leak checker waits for at exit. */
     kill(server->process, SIGCONT);
-    kill(server->process, DISMISSAL_SIGNAL);
+    kill(server->process, STOP_SIGNAL);
     waitpid(server->process, NULL, 0);
 }

@@ -20,7 +20,7 @@ struct stepper {
 struct session {
     struct service *service;
     struct peal_runtime *runtime; /* NULL between tests */
-    struct seating seating;
+    struct placement placement;
     cpu_set_t claimed_cores;
     struct target target;
     struct acceptor acceptor;
@@ -37,18 +37,18 @@ static void *step_poller(void *argument)
     struct peal_queue *queue = NULL;
     struct peal_completion unused;
     enum status status =
-        session->seating.fits ? cores_pin(&session->seating.cores, stepper->index) : STATUS_OK;
+        session->placement.fits ? cores_pin(&session->placement.cores, stepper->index) : STATUS_OK;
 
     if (!status &&
         peal_queue_open(session->runtime, PEAL_QUEUE_OPTIONS(.poller = stepper->index + 1), &queue) < 0)
         status = fail("%s", peal_error());
     if (status)
-        trouble_note(&session->target.trouble, 1);
+        error_log_add(&session->target.error_log, 1);
     sem_post(&session->stepper_ready);
     if (status)
         return NULL;
     while (!atomic_load_explicit(&session->stopping, memory_order_relaxed))
-        peal_reap(queue, &unused, 1, WORKLOAD_PATIENCE_NS);
+        peal_reap(queue, &unused, 1, WORKLOAD_WAIT_NS);
     peal_queue_close(queue);
     return NULL;
 }
@@ -68,7 +68,8 @@ static enum status start_steppers(struct session *session, size_t count)
         while (sem_wait(&session->stepper_ready) != 0)
             continue;
     }
-    return session->target.trouble.errors ? fail("%s", trouble_reason(&session->target.trouble)) : STATUS_OK;
+    return session->target.error_log.errors ? fail("%s", error_log_first(&session->target.error_log))
+                                            : STATUS_OK;
 }
 
 static void end_test(struct session *session)
@@ -100,25 +101,26 @@ static enum status answer_hello(struct session *session, json_object *request, j
     (void)request;
     host_describe(json_add_object(reply, "host"));
     json_add_text(reply, "boot_id", host_boot_id());
-    json_add_text(reply, "provider", peal_provider_name(service->carrier.provider));
-    json_add_text(reply, "device", service->carrier.device);
-    json_add_flag(reply, "hardware", service->carrier.hardware);
+    json_add_text(reply, "provider", peal_provider_name(service->transport.provider));
+    json_add_text(reply, "device", service->transport.device);
+    json_add_flag(reply, "hardware", service->transport.hardware);
     json_add_text(reply, "cores", cores_list(taken ? &service->cores : &free_cores).text);
     json_add_flag(reply, "taken", taken);
     json_add_text(reply, "idle", settings_choice(service->settings, "idle").text);
     return STATUS_OK;
 }
 
-static enum status read_seating(const struct service *service, json_object *request, struct seating *seating)
+static enum status read_placement(const struct service *service, json_object *request,
+                                  struct placement *placement)
 {
-    if (!cores_parse(json_text(request, "cores"), &seating->cores))
+    if (!cores_parse(json_text(request, "cores"), &placement->cores))
         return fail("the request names no cores");
-    const cpu_set_t foreign = cores_without(&seating->cores, &service->cores);
+    const cpu_set_t foreign = cores_without(&placement->cores, &service->cores);
 
     if (cores_count(&foreign) > 0)
         return fail("the server may not use core %s", cores_list(&foreign).text);
-    seating->fits = json_flag(request, "fits");
-    seating->spins = json_flag(request, "spins");
+    placement->fits = json_flag(request, "fits");
+    placement->spins = json_flag(request, "spins");
     return STATUS_OK;
 }
 
@@ -147,22 +149,22 @@ static enum status answer_start(struct session *session, json_object *request, j
     if (settings_from_json(json_at(request, "settings"), &settings))
         return STATUS_FAILED;
     settings.file = service->settings->file;
-    if (workload_make(&settings, &workload) || read_seating(service, request, &session->seating))
+    if (workload_make(&settings, &workload) || read_placement(service, request, &session->placement))
         return STATUS_FAILED;
     if (settings_given(service->settings, "mode"))
         settings.mode = service->settings->mode;
-    const size_t direct_pollers = settings.mode == MODE_DIRECT ? cores_count(&session->seating.cores) : 0;
+    const size_t direct_pollers = settings.mode == MODE_DIRECT ? cores_count(&session->placement.cores) : 0;
 
     session->runtime = service->borrowed;
     if (!session->runtime &&
-        configuration_open(service->settings, &workload, &session->seating, direct_pollers,
+        configuration_open(service->settings, &workload, &session->placement, direct_pollers,
                            json_add_object(reply, "config"), &session->runtime))
         return STATUS_FAILED;
-    session->claimed_cores = cores_without(&session->seating.cores, &service->busy_cores);
+    session->claimed_cores = cores_without(&session->placement.cores, &service->busy_cores);
     CPU_OR(&service->busy_cores, &service->busy_cores, &session->claimed_cores);
     if (target_open(&session->target, session->runtime, &workload) ||
         start_steppers(session, direct_pollers) || put_descriptor(&session->target, reply) ||
-        acceptor_start(&session->acceptor, &session->target, cores_count(&session->seating.cores),
+        acceptor_start(&session->acceptor, &session->target, cores_count(&session->placement.cores),
                        service->address, service->settings->data_port, reply)) {
         end_test(session);
         return STATUS_FAILED;
@@ -170,7 +172,7 @@ static enum status answer_start(struct session *session, json_object *request, j
     json_add_text(reply, "mode", settings_choice(&settings, "mode").text);
     if (service->log)
         fprintf(service->log, "serving %s: %s of %s, %s mode\n", settings_choice(&settings, "test").text,
-                settings_choice(&settings, "op").text, say_bytes((double)settings.size).text,
+                settings_choice(&settings, "op").text, format_bytes((double)settings.size).text,
                 json_text(reply, "mode"));
     return STATUS_OK;
 }
@@ -182,8 +184,8 @@ static enum status answer_finish(struct session *session, json_object *request, 
         return fail("no test is running");
     acceptor_stop(&session->acceptor);
     json_add_count(reply, "tally", target_tally(&session->target));
-    json_add_count(reply, "errors", session->target.trouble.errors);
-    json_add_text(reply, "first_error", trouble_reason(&session->target.trouble));
+    json_add_count(reply, "errors", session->target.error_log.errors);
+    json_add_text(reply, "first_error", error_log_first(&session->target.error_log));
     if (!session->service->borrowed)
         end_test(session);
     return STATUS_OK;

@@ -10,8 +10,8 @@
 #ifndef PERF_TOOL_SERVER_SESSION_H
 #define PERF_TOOL_SERVER_SESSION_H
 
+#include "perf/tool/setup/control.h"
 #include "perf/tool/setup/layout.h"
-#include "perf/tool/setup/link.h"
 
 enum {
     SESSION_PROTOCOL = 1,
@@ -21,7 +21,7 @@ enum {
 struct service {
     const struct settings *settings;
     const char *address; /* of the server */
-    struct carrier carrier;
+    struct transport transport;
     cpu_set_t cores;
     cpu_set_t busy_cores;
     FILE *log;                     /* may be NULL */

@@ -9,9 +9,9 @@ static bool is_atomic(const struct workload *workload)
     return workload->op == OP_FETCH_ADD || workload->op == OP_COMPARE_SWAP;
 }
 
-static _Atomic uint64_t *word_of(const struct target *target, uint64_t lane)
+static _Atomic uint64_t *word_of(const struct target *target, uint64_t flow)
 {
-    return (_Atomic uint64_t *)(target->landing + lane * target->workload.stride);
+    return (_Atomic uint64_t *)(target->landing + flow * target->workload.stride);
 }
 
 static inline void count_message(struct target_channel *channel)
@@ -26,7 +26,7 @@ __attribute__((cold)) static void fail_to_answer(struct target_channel *channel,
                                                  const struct peal_completion *event)
 {
     set_reason("cannot answer on channel %" PRIu64 ": %s", channel->index, peal_error());
-    trouble_note(&channel->target->trouble, 1);
+    error_log_add(&channel->target->error_log, 1);
     peal_disconnect(channel->target->runtime, event->channel, 0);
 }
 
@@ -54,16 +54,16 @@ static void echo_slice(struct peal_queue *local, const struct peal_completion *e
         fail_to_answer(channel, event);
 }
 
-static inline bool is_mark(const struct peal_completion *message)
+static inline bool is_fence(const struct peal_completion *message)
 {
-    return (message->flags & PEAL_HAS_IMMEDIATE) && message->immediate == WORKLOAD_MARK;
+    return (message->flags & PEAL_HAS_IMMEDIATE) && message->immediate == WORKLOAD_FENCE;
 }
 
 static void consume(struct peal_queue *local, const struct peal_completion *event, void *context)
 {
     if (event->kind != PEAL_MESSAGE)
         return;
-    if (!is_mark(event))
+    if (!is_fence(event))
         count_message(context);
     else if (peal_send_copy(local, event->channel, "", 0, 0, PEAL_QUIET) < 0)
         fail_to_answer(context, event);
@@ -86,21 +86,21 @@ static void echo_checked(struct peal_queue *local, struct target_channel *channe
         fail_to_answer(channel, event);
 }
 
-static enum status check_arrival(struct target *target, uint64_t lane, const struct peal_completion *message,
+static enum status check_arrival(struct target *target, uint64_t flow, const struct peal_completion *message,
                                  uint32_t *offset)
 {
     const struct workload *workload = &target->workload;
 
-    if (lane >= workload->lanes)
-        return fail("a message names lane %" PRIu64 ", of %" PRIu64, lane, workload->lanes);
-    const uint64_t sequence = target->sequences[lane]++;
-    const bool written = workload->notices;
+    if (flow >= workload->flows)
+        return fail("a message names lane %" PRIu64 ", of %" PRIu64, flow, workload->flows);
+    const uint64_t sequence = target->sequences[flow]++;
+    const bool written = workload->announces_writes;
     const void *data =
-        written ? target->landing + workload_remote_offset(workload, lane, sequence) : message->data;
+        written ? target->landing + workload_remote_offset(workload, flow, sequence) : message->data;
 
-    *offset = pattern_offset(workload, lane, sequence);
+    *offset = pattern_offset(workload, flow, sequence);
     if (pattern_check(&target->pattern, workload, *offset, data, written ? workload->size : message->length))
-        return fail("operation %" PRIu64 " of lane %" PRIu64 " arrived wrong: %s", sequence, lane, reason());
+        return fail("operation %" PRIu64 " of lane %" PRIu64 " arrived wrong: %s", sequence, flow, reason());
     return STATUS_OK;
 }
 
@@ -112,9 +112,9 @@ static void check(struct peal_queue *local, const struct peal_completion *event,
     const uint64_t sharer = event->flags & PEAL_HAS_IMMEDIATE ? event->immediate : 0;
     uint32_t offset = 0;
 
-    if (event->kind == PEAL_MESSAGE && !is_mark(event) &&
+    if (event->kind == PEAL_MESSAGE && !is_fence(event) &&
         check_arrival(target, channel->index + sharer * target->workload.channels, event, &offset))
-        trouble_note(&target->trouble, 1);
+        error_log_add(&target->error_log, 1);
     consume(local, event, context);
     if (event->kind == PEAL_MESSAGE && target->workload.echoes)
         echo_checked(local, channel, event, offset);
@@ -135,12 +135,12 @@ static enum status expose_landing(struct target *target, uint32_t sharing)
     const uint32_t right = is_atomic(workload) ? PEAL_REMOTE_ATOMIC : PEAL_REMOTE_WRITE;
     void *memory;
 
-    if (peal_alloc(target->runtime, workload->lanes * workload->remote_slots * workload->stride,
+    if (peal_alloc(target->runtime, workload->flows * workload->remote_slots * workload->stride,
                    right | sharing, &memory, &target->exposed) < 0)
         return fail("%s", peal_error());
     target->landing = memory;
-    for (uint64_t lane = 0; is_atomic(workload) && lane < workload->lanes; lane++)
-        *word_of(target, lane) = WORKLOAD_FIRST_VALUE;
+    for (uint64_t flow = 0; is_atomic(workload) && flow < workload->flows; flow++)
+        *word_of(target, flow) = WORKLOAD_FIRST_VALUE;
     return STATUS_OK;
 }
 
@@ -152,7 +152,7 @@ enum status target_open(struct target *target, struct peal_runtime *runtime, con
         .runtime = runtime,
         .workload = *workload,
         .channels = allocate(workload->channels, sizeof *target->channels),
-        .sequences = allocate(workload->lanes, sizeof *target->sequences),
+        .sequences = allocate(workload->flows, sizeof *target->sequences),
     };
     if (pattern_make(runtime, workload, workload->op == OP_READ ? PEAL_REMOTE_READ | sharing : 0,
                      &target->pattern))
@@ -185,8 +185,8 @@ uint64_t target_tally(const struct target *target)
 
     for (uint64_t i = 0; i < target->workload.channels; i++)
         tally += target->channels[i].consumed;
-    for (uint64_t lane = 0; is_atomic(&target->workload) && lane < target->workload.lanes; lane++)
-        tally += *word_of(target, lane) - WORKLOAD_FIRST_VALUE;
+    for (uint64_t flow = 0; is_atomic(&target->workload) && flow < target->workload.flows; flow++)
+        tally += *word_of(target, flow) - WORKLOAD_FIRST_VALUE;
     return tally;
 }
 

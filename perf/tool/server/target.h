@@ -2,7 +2,7 @@
 #ifndef PERF_TOOL_SERVER_TARGET_H
 #define PERF_TOOL_SERVER_TARGET_H
 
-#include "perf/tool/setup/trouble.h"
+#include "perf/tool/setup/error_log.h"
 #include "perf/tool/setup/workload.h"
 
 struct target_channel {
@@ -19,7 +19,7 @@ struct target {
     struct peal_region exposed;
     struct target_channel *channels;
     uint64_t *sequences; /* for each lane, the next operation to check */
-    struct trouble trouble;
+    struct error_log error_log;
 };
 
 enum status target_open(struct target *target, struct peal_runtime *runtime, const struct workload *workload);

@@ -12,7 +12,7 @@ static const int64_t crowded_spin_ns = 2 * PEAL_MICROSECOND;
 static const char *const own_keys[] = {"cpus",          "ring_pollers", "direct_pollers",
                                        "receive_depth", "receive_size", "channel_cap"};
 
-enum status configuration_blame(int error)
+enum status configuration_error(int error)
 {
     const bool misconfigured = error == -EINVAL || error == -ENODEV || error == -EOPNOTSUPP ||
                                error == -EAFNOSUPPORT || error == -EPROTONOSUPPORT ||
@@ -77,7 +77,7 @@ static struct peal_config apply_options(const struct settings *settings, const c
     return config;
 }
 
-struct peal_config configuration_for_link(const struct settings *settings, const char *address)
+struct peal_config configuration_for_control(const struct settings *settings, const char *address)
 {
     struct peal_config config = apply_options(settings, address);
 
@@ -99,19 +99,19 @@ static enum status expose(struct peal_runtime *runtime, const char *name)
         snprintf(numbered, sizeof numbered, "%.*s-%u", PEAL_EXPOSE_NAME_MAX - 3, name, number);
         error = peal_expose(runtime, numbered);
     }
-    return error < 0 ? configuration_blame(error) : STATUS_OK;
+    return error < 0 ? configuration_error(error) : STATUS_OK;
 }
 
 enum status configuration_open(const struct settings *settings, const struct workload *workload,
-                               const struct seating *seating, uint64_t direct_pollers, json_object *record,
-                               struct peal_runtime **runtime)
+                               const struct placement *placement, uint64_t direct_pollers,
+                               json_object *record, struct peal_runtime **runtime)
 {
-    const struct core_list cores = cores_list(&seating->cores);
+    const struct core_list cores = cores_list(&placement->cores);
     struct peal_config config = apply_options(settings, settings->address);
     struct peal_config_entry entry = {.size = sizeof entry};
 
-    config.idle = seating->spins ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE;
-    if (!config.spin_ns && !seating->fits)
+    config.idle = placement->spins ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE;
+    if (!config.spin_ns && !placement->fits)
         config.spin_ns = crowded_spin_ns;
     config.cpus = direct_pollers ? NULL : cores.text;
     config.direct_pollers = (uint32_t)direct_pollers;
@@ -124,7 +124,7 @@ enum status configuration_open(const struct settings *settings, const struct wor
     const int error = peal_open(&config, runtime);
 
     if (error < 0)
-        return configuration_blame(error);
+        return configuration_error(error);
     const enum status status = settings->expose ? expose(*runtime, settings->expose) : STATUS_OK;
 
     if (status) {

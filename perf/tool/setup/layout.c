@@ -23,8 +23,8 @@ struct needs {
     size_t target_pollers;
 };
 
-static void seat_both(const struct needs *needs, const struct venue *here, const struct venue *there,
-                      bool same_host, struct layout *layout)
+static void place_both(const struct needs *needs, const struct resources *here, const struct resources *there,
+                       bool same_host, struct layout *layout)
 {
     const cpu_set_t none = {0};
     const cpu_set_t *contested = same_host ? &there->cores : &none;
@@ -59,7 +59,7 @@ static bool spins(enum peal_idle idle, bool fits)
 }
 
 enum status layout_plan(const struct settings *settings, const struct workload *workload,
-                        const struct venue *here, const struct venue *there, enum server_place place,
+                        const struct resources *here, const struct resources *there, enum server_place place,
                         struct layout *layout)
 {
     const bool ring = settings->mode == MODE_RING;
@@ -73,11 +73,11 @@ enum status layout_plan(const struct settings *settings, const struct workload *
         return refuse("%zu pollers need a core each, and only %s may be used", needs.pollers,
                       cores_list(&here->cores).text);
     *layout = (struct layout){0};
-    seat_both(&needs, here, there, place != SERVER_ELSEWHERE, layout);
+    place_both(&needs, here, there, place != SERVER_ELSEWHERE, layout);
     if (place == SERVER_OWN && ring && !layout->initiator.fits) {
-        const struct needs folded = {needs.threads, needs.pollers, 0};
+        const struct needs embedded = {needs.threads, needs.pollers, 0};
 
-        seat_both(&folded, here, &(struct venue){0}, true, layout);
+        place_both(&embedded, here, &(struct resources){0}, true, layout);
         layout->one_process = true;
         layout->target.cores = layout->initiator.cores;
     }

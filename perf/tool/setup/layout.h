@@ -6,7 +6,7 @@
 #include "perf/tool/setup/workload.h"
 
 /* What one end has to offer. */
-struct venue {
+struct resources {
     cpu_set_t cores;
     bool emulated;       /* its device is software, which needs a core of its own */
     bool taken;          /* another test is using those cores */
@@ -20,7 +20,7 @@ enum server_place {
 };
 
 /* How one end runs. */
-struct seating {
+struct placement {
     cpu_set_t cores; /* a poller on each; for a direct initiator, unused */
     bool fits;       /* every busy thread has a core to itself */
     bool spins;
@@ -29,12 +29,12 @@ struct seating {
 struct layout {
     bool one_process;       /* the initiator's pollers serve both ends */
     cpu_set_t thread_cores; /* for the application's threads; empty if they are left to the scheduler */
-    struct seating initiator;
-    struct seating target;
+    struct placement initiator;
+    struct placement target;
 };
 
 enum status layout_plan(const struct settings *settings, const struct workload *workload,
-                        const struct venue *here, const struct venue *there, enum server_place place,
+                        const struct resources *here, const struct resources *there, enum server_place place,
                         struct layout *layout);
 
 /* One sentence on how the ends were placed. */

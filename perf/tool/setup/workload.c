@@ -28,15 +28,15 @@ static uint64_t choose_window(const struct settings *settings, const struct work
         return settings->batch;
     if (settings->window)
         return settings->window;
-    const uint64_t share = THREAD_WINDOW / howmany(workload->lanes, workload->threads);
+    const uint64_t share = THREAD_WINDOW / howmany(workload->flows, workload->threads);
 
-    return clamp(BUFFER_BUDGET_BYTES / workload->stride / workload->lanes, 2 * settings->batch,
+    return clamp(BUFFER_BUDGET_BYTES / workload->stride / workload->flows, 2 * settings->batch,
                  MAX(share, 2 * settings->batch));
 }
 
 static enum status choose_depths(const struct settings *settings, struct workload *workload)
 {
-    const uint64_t on_channel = workload->window * workload->sharers * (workload->notices ? 2 : 1);
+    const uint64_t on_channel = workload->window * workload->sharers * (workload->announces_writes ? 2 : 1);
     const uint64_t send_depth = settings->file.send_depth
                                     ? settings->file.send_depth
                                     : clamp(on_channel, MAX(16, 128 / workload->channels), MAX_DEVICE_DEPTH);
@@ -59,14 +59,14 @@ static enum status check_memory(const struct workload *workload, uint64_t evict_
 {
     const double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     const uint64_t receives = workload->op == OP_SEND ? workload->channels * workload->receive_depth : 0;
-    const uint64_t slots = workload->lanes * (workload->local_slots + workload->remote_slots);
+    const uint64_t slots = workload->flows * (workload->local_slots + workload->remote_slots);
     const double needed = (double)workload->stride * (double)(2 + 2 * receives + slots) +
                           (double)(evict_bytes * workload->threads);
 
     if (needed > installed / 2)
         return refuse("the buffers would take %s, over half of this machine's memory; lower --size, "
                       "--channels or --batch",
-                      say_bytes(needed).text);
+                      format_bytes(needed).text);
     return STATUS_OK;
 }
 
@@ -80,13 +80,13 @@ enum status workload_make(const struct settings *settings, struct workload *work
         .served = settings->served,
         .traced = settings->breakdown,
         .echoes = settings->op == OP_SEND && settings->test == TEST_LATENCY,
-        .notices = settings->op == OP_WRITE && settings->verify,
+        .announces_writes = settings->op == OP_WRITE && settings->verify,
         .size = settings->size,
         .stride = howmany(MAX(settings->size, 1), WORKLOAD_LINE_BYTES) * WORKLOAD_LINE_BYTES,
         .batch = settings->batch,
         .threads = settings->threads,
         .channels = channels,
-        .lanes = MAX(settings->threads, channels),
+        .flows = MAX(settings->threads, channels),
         .sharers = howmany(settings->threads, channels),
     };
     workload->window = choose_window(settings, workload);
@@ -99,16 +99,16 @@ enum status workload_make(const struct settings *settings, struct workload *work
      * receive depth behind, and one more slot keeps a write off any that it has yet to check.
      */
     if (workload->op != OP_SEND && workload->op != OP_READ)
-        workload->remote_slots = workload->notices ? workload->receive_depth + 1 : 1;
+        workload->remote_slots = workload->announces_writes ? workload->receive_depth + 1 : 1;
     return check_memory(workload, settings->evict_bytes);
 }
 
-uint64_t workload_remote_offset(const struct workload *workload, uint64_t lane, uint64_t sequence)
+uint64_t workload_remote_offset(const struct workload *workload, uint64_t flow, uint64_t sequence)
 {
     /* All threads add to one word, which is what tests atomicity. A chain of swaps needs its own. */
     if (workload->op == OP_FETCH_ADD || workload->remote_slots == 0)
         return 0;
-    return (lane * workload->remote_slots + sequence % workload->remote_slots) * workload->stride;
+    return (flow * workload->remote_slots + sequence % workload->remote_slots) * workload->stride;
 }
 
 enum status pattern_make(struct peal_runtime *runtime, const struct workload *workload, uint32_t region_flags,

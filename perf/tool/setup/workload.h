@@ -10,14 +10,14 @@
 #include "perf/tool/setup/settings.h"
 
 /* A send with this immediate data asks for a reply, which shows that all before it have been consumed. */
-#define WORKLOAD_MARK UINT32_MAX
+#define WORKLOAD_FENCE UINT32_MAX
 /* Where each atomic word starts. Its bytes all differ, so that a swapped order shows. */
 #define WORKLOAD_FIRST_VALUE UINT64_C(0x0102030405060708)
 
 enum {
     WORKLOAD_LINE_BYTES = 64,
     /* How long a thread stays in the library's own wait, which is the tightest, before it looks up. */
-    WORKLOAD_PATIENCE_NS = 10 * PEAL_MILLISECOND,
+    WORKLOAD_WAIT_NS = 10 * PEAL_MILLISECOND,
     WORKLOAD_PATTERN_PERIOD = 4093, /* a prime, so that no ring's wrap lands on the same payload again */
 };
 
@@ -26,14 +26,14 @@ struct workload {
     bool verify;
     bool served;
     bool traced;
-    bool echoes;  /* the target answers each message */
-    bool notices; /* a send follows each write, for the target to check it by */
+    bool echoes;           /* the target answers each message */
+    bool announces_writes; /* a send follows each write, for the target to check it by */
     uint64_t size;
     uint64_t stride; /* the size, in whole cache lines */
     uint64_t batch;
     uint64_t threads;
     uint64_t channels;
-    uint64_t lanes;
+    uint64_t flows;
     uint64_t sharers;      /* the most lanes on one channel */
     uint64_t window;       /* the most operations outstanding on one lane */
     uint64_t local_slots;  /* for each lane, where its reads and its own receives land */
@@ -52,7 +52,7 @@ static inline bool workload_is_shared(const struct workload *workload)
 }
 
 /* Where an operation lands in the target's region. Reads take the pattern instead. */
-uint64_t workload_remote_offset(const struct workload *workload, uint64_t lane, uint64_t sequence);
+uint64_t workload_remote_offset(const struct workload *workload, uint64_t flow, uint64_t sequence);
 
 /*
  * Every payload is a window on one fixed run of random bytes, and the window moves with each operation.
@@ -66,9 +66,9 @@ struct pattern {
 enum status pattern_make(struct peal_runtime *runtime, const struct workload *workload, uint32_t region_flags,
                          struct pattern *pattern);
 
-static inline uint32_t pattern_offset(const struct workload *workload, uint64_t lane, uint64_t sequence)
+static inline uint32_t pattern_offset(const struct workload *workload, uint64_t flow, uint64_t sequence)
 {
-    return workload->verify ? (uint32_t)((1 + lane * 521 + sequence * 67) % WORKLOAD_PATTERN_PERIOD) : 0;
+    return workload->verify ? (uint32_t)((1 + flow * 521 + sequence * 67) % WORKLOAD_PATTERN_PERIOD) : 0;
 }
 
 /*

@@ -21,22 +21,22 @@ static struct peal_channel sender;
 static struct peal_queue *poller_queue; /* in ring mode, where loopback.queue has rings */
 
 static _Alignas(LINE_BYTES) char inbox[LINE_BYTES], outbox[LINE_BYTES];
-static const struct mail mail = {LINE_BYTES, inbox, outbox};
+static const struct buffers buffers = {LINE_BYTES, inbox, outbox};
 static uint64_t sent;
-static struct tally tally;
+static struct sequence sequence;
 
 /* A pass of the poller, as its own thread would make. Stepping it here keeps the count the same in every run.
  */
-TIGHT bool pass(void)
+static ALWAYS_INLINE bool pass(void)
 {
     return peal_reap(poller_queue, NULL, 0, 0) == 0;
 }
 
 /* Both ways of sending have one completion for each batch. */
-TIGHT bool send_batch(unsigned batch)
+static ALWAYS_INLINE bool send_batch(unsigned batch)
 {
     for (unsigned left = batch; left > 0; left--) {
-        if (peal_send_copy(loopback.queue, sender, mail_write(&mail, 0, sent++), mail.bytes, 0,
+        if (peal_send_copy(loopback.queue, sender, buffers_write(&buffers, 0, sent++), buffers.bytes, 0,
                            left > 1 ? PEAL_QUIET : 0) < 0)
             return false;
     }
@@ -44,7 +44,7 @@ TIGHT bool send_batch(unsigned batch)
     return true;
 }
 
-TIGHT bool raw_send_batch(unsigned batch)
+static ALWAYS_INLINE bool raw_send_batch(unsigned batch)
 {
     struct ibv_qp_ex *qp = raw.extended_qp;
     struct ibv_recv_wr *refused;
@@ -55,13 +55,13 @@ TIGHT bool raw_send_batch(unsigned batch)
     for (unsigned left = batch; left > 0; left--) {
         qp->wr_flags = left == 1 ? IBV_SEND_SIGNALED : 0;
         ibv_wr_send(qp);
-        ibv_wr_set_inline_data(qp, mail_write(&mail, 0, sent++), mail.bytes);
+        ibv_wr_set_inline_data(qp, buffers_write(&buffers, 0, sent++), buffers.bytes);
     }
     return ibv_wr_complete(qp) == 0;
 }
 
 /* Both ways of receiving take up to a batch and its completion. They return how many, or -1 for a failure. */
-TIGHT int receive_batch(unsigned batch)
+static ALWAYS_INLINE int receive_batch(unsigned batch)
 {
     struct peal_completion events[BATCH + 1];
     const int count = peal_reap(loopback.queue, events, batch + 1, 0);
@@ -70,15 +70,15 @@ TIGHT int receive_batch(unsigned batch)
         if (events[i].status != 0)
             return -1;
         if (events[i].kind == PEAL_MESSAGE) {
-            mail_copy_out(&mail, events[i].data, events[i].length);
-            tally_take_inbox(&tally, &mail);
+            buffers_copy_out(&buffers, events[i].data, events[i].length);
+            sequence_take_inbox(&sequence, &buffers);
             peal_release(loopback.queue, &events[i]);
         }
     }
     return count;
 }
 
-TIGHT int raw_receive_batch(unsigned batch)
+static ALWAYS_INLINE int raw_receive_batch(unsigned batch)
 {
     struct ibv_cq_ex *cq = raw.extended_cq;
     unsigned count = 0;
@@ -89,8 +89,8 @@ TIGHT int raw_receive_batch(unsigned batch)
         if (cq->status != IBV_WC_SUCCESS)
             return -1;
         if (cq->wr_id) {
-            mail_copy_out(&mail, (void *)(uintptr_t)cq->wr_id, ibv_wc_read_byte_len(cq));
-            tally_take_inbox(&tally, &mail);
+            buffers_copy_out(&buffers, (void *)(uintptr_t)cq->wr_id, ibv_wc_read_byte_len(cq));
+            sequence_take_inbox(&sequence, &buffers);
         }
     } while (++count <= batch && ibv_next_poll(cq) == 0);
     ibv_end_poll(cq);
@@ -225,7 +225,7 @@ static enum status count(const struct way *way, struct loopback_shape shape)
     }
     CALLGRIND_STOP_INSTRUMENTATION;
     nic_control()->counters(NIC_ALL, &after);
-    if (way->sends ? tally.count != sent || tally.wrong
+    if (way->sends ? sequence.count != sent || sequence.wrong
                    : after.work_requests - before.work_requests != ops ||
                          *(way->provider ? loopback.landing : raw.landing) != UINT64_MAX)
         return fail("the NIC did not carry out %" PRIu64 " operations", ops);

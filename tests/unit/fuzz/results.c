@@ -7,7 +7,7 @@
 
 #include "perf/report/diff.h"
 #include "perf/report/figures.h"
-#include "perf/report/report.h"
+#include "perf/report/page.h"
 #include "perf/report/saved.h"
 #include "tests/unit/fuzz/common/fuzz.h"
 

@@ -112,7 +112,7 @@ Test(arguments, the_server_learns_the_same_workload)
     settings_to_json(&sweep.base, OPTION_SENT, sent);
     cr_assert_eq(settings_from_json(sent, &learned), STATUS_OK, "%s", reason());
     cr_assert(!workload_make(&sweep.base, &ours) && !workload_make(&learned, &theirs));
-    cr_assert(theirs.notices && theirs.served && theirs.size == 300 && theirs.lanes == 3 &&
+    cr_assert(theirs.announces_writes && theirs.served && theirs.size == 300 && theirs.flows == 3 &&
               theirs.sharers == 2);
     cr_assert(learned.rate == 1.125);
     cr_assert(ours.window == theirs.window && ours.remote_slots == theirs.remote_slots);
@@ -133,7 +133,7 @@ Test(cores, lists_survive_a_round_trip)
 static void expect_layout(const char *command_line, const char *here_list, const char *there_list,
                           enum server_place place, bool emulated, const char *expected)
 {
-    struct venue here = {.emulated = emulated}, there = {.emulated = emulated};
+    struct resources here = {.emulated = emulated}, there = {.emulated = emulated};
     struct workload workload;
     struct layout layout;
     char text[256];

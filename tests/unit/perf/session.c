@@ -89,13 +89,12 @@ Test(session, refuses_calls_out_of_order)
     expect_start(NULL, "{}");
 }
 
-static int show_ticket(struct peal_runtime *runtime, struct ticket ticket)
+static int present_token(struct peal_runtime *runtime, struct token token)
 {
     struct peal_channel channel;
 
     return peal_connect(runtime, invitation.address,
-                        PEAL_CHANNEL_OPTIONS(.private_data = ticket.text,
-                                             .private_length = strlen(ticket.text),
+                        PEAL_CHANNEL_OPTIONS(.private_data = token.text, .private_length = strlen(token.text),
                                              .timeout_ns = 60 * PEAL_SECOND),
                         &channel);
 }
@@ -106,12 +105,12 @@ Test(session, gives_each_channel_once_and_only_for_a_ticket)
 
     cr_assert_eq(peal_open(PEAL_CONFIG(.provider = PEAL_PROVIDER_SHM), &runtime), 0);
     expect_start(NULL, "{\"channels\":2}");
-    cr_assert_eq(show_ticket(runtime, (struct ticket){""}), -ECONNREFUSED);
-    cr_assert_eq(show_ticket(runtime, (struct ticket){"1 0"}), -ECONNREFUSED);
-    cr_assert_eq(show_ticket(runtime, invitation_ticket(&invitation, 1)), 0, "%s", peal_error());
-    cr_assert_eq(show_ticket(runtime, invitation_ticket(&invitation, 1)), -ECONNREFUSED);
-    cr_assert_eq(show_ticket(runtime, invitation_ticket(&invitation, 2)), -ECONNREFUSED);
-    cr_assert_eq(show_ticket(runtime, invitation_ticket(&invitation, 0)), 0, "%s", peal_error());
+    cr_assert_eq(present_token(runtime, (struct token){""}), -ECONNREFUSED);
+    cr_assert_eq(present_token(runtime, (struct token){"1 0"}), -ECONNREFUSED);
+    cr_assert_eq(present_token(runtime, invitation_token(&invitation, 1)), 0, "%s", peal_error());
+    cr_assert_eq(present_token(runtime, invitation_token(&invitation, 1)), -ECONNREFUSED);
+    cr_assert_eq(present_token(runtime, invitation_token(&invitation, 2)), -ECONNREFUSED);
+    cr_assert_eq(present_token(runtime, invitation_token(&invitation, 0)), 0, "%s", peal_error());
     json_object *request = session_request("finish"), *reply = session_answer(session, request);
 
     cr_assert_eq(json_count(reply, "errors"), 2, "a stranger must not fail the test: %s", json_line(reply));

@@ -69,7 +69,7 @@ PRINTF_LIKE(2) static void append(struct phrase *phrase, const char *format, ...
 static void append_size(struct phrase *phrase, uint64_t size)
 {
     if (size % 1024 == 0 && (size < (1 << 20) || size % (1 << 20) == 0))
-        append(phrase, ", %s", say_bytes((double)size).text);
+        append(phrase, ", %s", format_bytes((double)size).text);
     else
         append(phrase, ", %" PRIu64 " B", size);
 }
@@ -106,9 +106,9 @@ struct phrase result_title_without(json_object *result, const char *option)
             append(&title, ", %s", flags[i]);
     }
     if (json_at(settings, "evict"))
-        append(&title, ", evicting %s", say_bytes(json_real(settings, "evict")).text);
+        append(&title, ", evicting %s", format_bytes(json_real(settings, "evict")).text);
     if (json_at(settings, "warm"))
-        append(&title, ", warmed every %s", say_duration(round(json_real(settings, "warm") * 1e9)).text);
+        append(&title, ", warmed every %s", format_duration(round(json_real(settings, "warm") * 1e9)).text);
     if (result_is_open_loop(result)) {
         append(&title, ", %s", json_text(settings, "arrivals"));
         /* The highest rate is found anew for each curve, so two curves have only their shares in common. */
@@ -120,19 +120,20 @@ struct phrase result_title_without(json_object *result, const char *option)
     return title;
 }
 
-struct phrase result_carrier(json_object *result)
+struct phrase result_transport(json_object *result)
 {
-    struct phrase carrier = {""};
+    struct phrase transport = {""};
 
-    append(&carrier, "%s", json_text(result, "provider"));
+    append(&transport, "%s", json_text(result, "provider"));
     if (*json_text(result, "device"))
-        append(&carrier, " on %s, %s", json_text(result, "device"),
+        append(&transport, " on %s, %s", json_text(result, "device"),
                json_flag(result, "hardware") ? "hardware" : "emulated: these are not hardware timings");
     else if (json_flag(result, "local_copy"))
-        append(&carrier, ", local copies: the region is mapped, so the server takes no part (see --served)");
+        append(&transport,
+               ", local copies: the region is mapped, so the server takes no part (see --served)");
     else
-        append(&carrier, " (shared memory, no NIC)");
-    return carrier;
+        append(&transport, " (shared memory, no NIC)");
+    return transport;
 }
 
 struct phrase result_host(json_object *result)
@@ -160,9 +161,9 @@ struct phrase result_clock(json_object *result)
     struct phrase clock = {""};
 
     append(&clock, "%s at %sHz, resolution %s, cost %s", json_text(result, "clock/source"),
-           say_count(json_real(result, "clock/hz")).text,
-           say_duration(json_real(result, "clock/resolution_ns")).text,
-           say_duration(json_real(result, "clock/cost_ns")).text);
+           format_count(json_real(result, "clock/hz")).text,
+           format_duration(json_real(result, "clock/resolution_ns")).text,
+           format_duration(json_real(result, "clock/cost_ns")).text);
     return clock;
 }
 

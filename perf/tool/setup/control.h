@@ -2,25 +2,25 @@
  * Carries requests and replies between client and server, over peal itself. It has a runtime of its own,
  * which sleeps while a test runs and whose counters stay out of the results.
  */
-#ifndef PERF_TOOL_SETUP_LINK_H
-#define PERF_TOOL_SETUP_LINK_H
+#ifndef PERF_TOOL_SETUP_CONTROL_H
+#define PERF_TOOL_SETUP_CONTROL_H
 
 #include "perf/tool/setup/settings.h"
 
 enum {
-    LINK_MESSAGE_BYTES = 8192,
+    CONTROL_MESSAGE_BYTES = 8192,
 };
 
 /* What a link's runtime settled on. The measured runtimes get the same. */
-struct carrier {
+struct transport {
     enum peal_provider provider;
     char device[sizeof((struct peal_runtime_info){0}.device)]; /* empty on shm */
     bool hardware;
 };
 
-struct link {
+struct control {
     struct peal_runtime *runtime;
-    struct carrier carrier;
+    struct transport transport;
     struct peal_queue *queue;
     int descriptor;
     char *outbox; /* a message for each peer, which has only one under way */
@@ -28,15 +28,17 @@ struct link {
 };
 
 /* If `address` is NULL, `settings` alone choose the provider. Close the link even if this fails. */
-enum status link_open(struct link *link, const struct settings *settings, const char *address, size_t peers);
-void link_close(struct link *link);
+enum status control_open(struct control *control, const struct settings *settings, const char *address,
+                         size_t peers);
+void control_close(struct control *control);
 
 /* The options for its channels. */
-struct peal_channel_options link_channel_options(const struct link *link);
-enum status link_send(struct link *link, struct peal_channel channel, size_t peer, json_object *message);
+struct peal_channel_options control_channel_options(const struct control *control);
+enum status control_send(struct control *control, struct peal_channel channel, size_t peer,
+                         json_object *message);
 /* Parses a PEAL_MESSAGE and releases it. Returns NULL if it is not JSON. */
-json_object *link_take(struct link *link, const struct peal_completion *message);
+json_object *control_take(struct control *control, const struct peal_completion *message);
 /* As wake_sleep(), but ends when the queue has something too. */
-void link_sleep(struct link *link, int timeout_ms);
+void control_sleep(struct control *control, int timeout_ms);
 
 #endif

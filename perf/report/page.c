@@ -1,5 +1,5 @@
 /* Lays the report out: a table of the runs, their plots, and the conditions that they ran under. */
-#include "perf/report/report.h"
+#include "perf/report/page.h"
 
 #include "perf/report/figures.h"
 
@@ -34,7 +34,8 @@ static void write_percentiles(json_object *result, json_object *values, FILE *ou
         const bool sparse = result_is_sparse(result, percentiles[i].name);
 
         fprintf(out, "<td class='n%s'>%s%s", sparse ? " sparse" : "",
-                values ? say_duration(json_real(values, percentiles[i].name)).text : "", sparse ? "*" : "");
+                values ? format_duration(json_real(values, percentiles[i].name)).text : "",
+                sparse ? "*" : "");
     }
     fputc('\n', out);
 }
@@ -51,9 +52,9 @@ static void write_run_row(json_object *result, size_t number, FILE *out)
     }
     html_escape(result_title(result, true).text, out);
     fputs("<br><small>", out);
-    html_escape(result_carrier(result).text, out);
+    html_escape(result_transport(result).text, out);
     fprintf(out, "</small> <b>%s</b><td class='n'>%s<td class='n'>%s", result_caveat(result),
-            say_count(json_real(result, "ops")).text, say_count(json_real(result, "ops_per_s")).text);
+            format_count(json_real(result, "ops")).text, format_count(json_real(result, "ops_per_s")).text);
     write_percentiles(result, count ? timings[0].percentiles : NULL, out);
     for (size_t i = 1; i < count; i++) {
         fprintf(out, "<tr class='part'><td><td colspan='3'>%s", timings[i].label);

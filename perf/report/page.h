@@ -1,6 +1,6 @@
 /* Saved runs as one HTML page, which has no script and fetches nothing. */
-#ifndef PERF_REPORT_REPORT_H
-#define PERF_REPORT_REPORT_H
+#ifndef PERF_REPORT_PAGE_H
+#define PERF_REPORT_PAGE_H
 
 #include "perf/report/result.h"
 
