@@ -68,7 +68,7 @@ $(EXAMPLES): $(BUILD)/lib/libpeal.so
 #   COMPANION_HEADERS  its public headers, installed in include/peal/
 #   LINT_CFLAGS        where the linters find its dependencies' headers
 #   LINT_LEFT_OUT      patterns of C files that cannot be compiled here
--include runtime/pmix/pmix.mk perf/perf.mk perf/info/info.mk perf/bench/bench.mk
+-include runtime/pmix/pmix.mk perf/perf.mk perf/bench/bench.mk
 PUBLIC_HEADERS := $(sort $(wildcard $(LAYERS:%=%/include/peal/*.h))) $(COMPANION_HEADERS)
 include docs/man/man.mk runtime/package/package.mk
 -include tests/lab/nic/nic.mk tests/tests.mk

@@ -2,8 +2,7 @@
 BENCH := $(BUILD)/bench
 # Outside bin/, because it is not installed.
 PEAL_BENCH := $(BENCH)/peal-bench
-BENCH_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(patsubst %,perf/bench/%*.c,trial/ shm/ nic/) perf/bench/*.c))
-BENCH_BASE := $(filter $(BUILD)/obj/perf/common/%,$(PERF_OBJECTS)) $(PERF_TEXT_OBJECTS)
+BENCH_OBJECTS := $(call perf_objects,bench/*.c bench/trial/*.c bench/shm/*.c bench/nic/*.c)
 
 .PHONY: bench bench-programs bench-times bench-costs bench-billion bench-peers
 
@@ -12,18 +11,14 @@ $(BUILD)/tests/perf: $(BUILD)/obj/perf/bench/score.o
 
 $(BENCH_OBJECTS): OBJECT_CFLAGS := -fno-plt
 
-# -rdynamic, for the peers' modules to call.
-$(PEAL_BENCH): $(BENCH_OBJECTS) $(BENCH_BASE) $(BUILD)/lib/libpeal.so
+$(PEAL_BENCH): $(BENCH_OBJECTS)
+# For the peers' modules to call.
+$(PEAL_BENCH): BENCH_LIBS := -rdynamic -libverbs
+$(BENCH)/peal-cost: $(call perf_objects,bench/cost/main.c bench/nic/loopback.c)
+$(BENCH)/peal-footprint: $(call perf_objects,bench/cost/footprint.c bench/cost/census.c)
+$(PEAL_BENCH) $(BENCH)/peal-cost $(BENCH)/peal-footprint: $(PERF_COMMON_OBJECTS) $(BUILD)/lib/libpeal.so
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -rdynamic $(filter %.o,$^) $(PERF_LIBS) -libverbs -ldl -o $@
-
-COST_OBJECTS := $(addprefix $(BUILD)/obj/perf/bench/,cost/main.o cost/upkeep.o cost/pollers.o nic/loopback.o)
-FOOTPRINT_OBJECTS := $(addprefix $(BUILD)/obj/perf/bench/cost/,footprint.o census.o)
-$(BENCH)/peal-cost: $(COST_OBJECTS)
-$(BENCH)/peal-footprint: $(FOOTPRINT_OBJECTS)
-$(BENCH)/peal-cost $(BENCH)/peal-footprint: $(BENCH_BASE) $(BUILD)/lib/libpeal.so
-	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(PERF_LIBS) -ldl -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(PERF_LIBS) $(BENCH_LIBS) -ldl -o $@
 
 # UCX is in UCX_PREFIX, or where `make bench-peers` put it, or known to pkg-config.
 UCX_PREFIX ?= $(abspath $(if $(wildcard $(BUILD)/ucx/include/ucp),$(BUILD)/ucx))

@@ -1,50 +1,38 @@
 /* Bounces a counter between two pinned threads through two cache lines, one written by each. */
 #include "perf/bench/floor.h"
 
-#include "perf/bench/trial/trial.h"
-#include "perf/common/harness/clock.h"
+#include "perf/bench/trial/drivers.h"
+#include "perf/bench/trial/loops.h"
 #include "perf/common/harness/spread.h"
+#include "perf/common/host.h"
 
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {
-    LINE_BYTES = 64,
     PAGE_BYTES = 4096, /* no prefetcher crosses a page, so neither line drags the other along */
     WARMUP_BOUNCES = 1000,
     PROBE_STRETCHES = 63,
     STRETCH_BOUNCES = 64,
 };
 
-static const uint64_t game_over = UINT64_MAX;
+static const uint64_t stop_echoing = UINT64_MAX;
 
-struct court;
-
-/* What the lower core does once both are warm. */
-struct game {
-    void (*driver)(struct court *court, uint64_t ball, void *result);
-    void *result;
-    double duration_s;
-    bool relaxed; /* wait with the processor's hint for spinning */
-    size_t place; /* where in their pages the lines lie, in bytes */
-};
-
-struct court {
-    _Atomic uint64_t served;
+struct lines {
+    _Atomic uint64_t ping;
     char gap[PAGE_BYTES];
-    _Atomic uint64_t returned;
+    _Atomic uint64_t pong;
     char other_gap[PAGE_BYTES];
-    struct game game;
+    bool relaxed; /* wait with the processor's hint for spinning */
+    const cpu_set_t *cores;
+    pthread_t echoer;
+    void *memory;
 };
 
 static inline uint64_t await_change(const _Atomic uint64_t *line, uint64_t last, bool relaxed)
 {
-    uint64_t ball;
+    uint64_t count;
 
-    while ((ball = atomic_load_explicit(line, memory_order_acquire)) == last) {
+    while ((count = atomic_load_explicit(line, memory_order_acquire)) == last) {
         if (!relaxed)
             continue;
 #if defined(__x86_64__)
@@ -53,101 +41,77 @@ static inline uint64_t await_change(const _Atomic uint64_t *line, uint64_t last,
         __asm__ volatile("isb");
 #endif
     }
-    return ball;
+    return count;
 }
 
-static inline uint64_t bounce(struct court *court, uint64_t last)
+static inline uint64_t bounce(struct lines *lines, uint64_t last)
 {
-    const bool relaxed = court->game.relaxed;
+    const bool relaxed = lines->relaxed;
 
-    atomic_store_explicit(&court->served, last + 1, memory_order_release);
-    return await_change(&court->returned, last, relaxed);
+    atomic_store_explicit(&lines->ping, last + 1, memory_order_release);
+    return await_change(&lines->pong, last, relaxed);
 }
 
-static void *return_balls(void *argument)
+static void *echo(void *argument)
 {
-    struct court *court = argument;
-    const bool relaxed = court->game.relaxed;
+    struct lines *lines = argument;
+    const bool relaxed = lines->relaxed;
 
-    for (uint64_t ball = 0; ball != game_over;) {
-        ball = await_change(&court->served, ball, relaxed);
-        atomic_store_explicit(&court->returned, ball, memory_order_release);
+    for (uint64_t count = 0; count != stop_echoing;) {
+        count = await_change(&lines->ping, count, relaxed);
+        atomic_store_explicit(&lines->pong, count, memory_order_release);
     }
     return NULL;
 }
 
-static void *serve_balls(void *argument)
+/*
+ * Starts an echoing thread on the upper core, moves this thread to the lower, and bounces until the counter
+ * is at WARMUP_BOUNCES. `offset` is where in their pages the lines lie.
+ */
+static struct lines *start_echo(const struct setup *setup, bool relaxed, size_t offset)
 {
-    struct court *court = argument;
-    uint64_t ball = 0;
+    char *memory = allocate(1, PAGE_BYTES + sizeof(struct lines));
+    struct lines *lines = (struct lines *)(memory + offset);
 
-    while (ball < WARMUP_BOUNCES)
-        ball = bounce(court, ball);
-    court->game.driver(court, ball, court->game.result);
-    return NULL;
+    *lines = (struct lines){.relaxed = relaxed, .cores = &setup->cores, .memory = memory};
+    if (cores_pin(lines->cores, 1) || spawn_thread(&lines->echoer, echo, lines) || cores_pin(lines->cores, 0))
+        exit_failed();
+    for (uint64_t count = 0; count < WARMUP_BOUNCES;)
+        count = bounce(lines, count);
+    return lines;
 }
 
-static int start_pinned(pthread_t *thread, cpu_set_t core, void *(*body)(void *), struct court *court)
+/* Gives this thread both cores again, for the next trial's processes to inherit. */
+static void stop_echo(struct lines *lines)
 {
-    pthread_attr_t attributes;
-
-    pthread_attr_init(&attributes);
-    pthread_attr_setaffinity_np(&attributes, sizeof core, &core);
-    const int error = pthread_create(thread, &attributes, body, court);
-
-    pthread_attr_destroy(&attributes);
-    return error;
+    lines->ping = stop_echoing;
+    pthread_join(lines->echoer, NULL);
+    if (cores_confine(cores_list(lines->cores).text))
+        exit_failed();
+    free(lines->memory);
 }
 
-static enum status hold_game(const struct setup *setup, struct game game)
+static struct histogram *time_bounces(bool relaxed)
 {
-    char *memory = allocate(1, PAGE_BYTES + sizeof(struct court));
-    struct court *court = (struct court *)(memory + game.place);
-    pthread_t returner, server;
+    struct histogram *histogram = allocate(1, sizeof *histogram);
+    /* A line's address picks the cache slice that tracks it, so no one address should stand for all. */
+    struct lines *lines = start_echo(trial.setup, relaxed, (size_t)getpid() * LINE_BYTES % PAGE_BYTES);
+    struct meter meter = {.limits[PHASE_MEASURED] = {UINT64_MAX, trial.setup->trial_s * 1e9 / 2},
+                          .histograms[PHASE_MEASURED] = histogram};
 
-    court->game = game;
-    int error = start_pinned(&returner, cores_highest(&setup->cores, 1), return_balls, court);
-
-    if (!error) {
-        error = start_pinned(&server, cores_lowest(&setup->cores, 1), serve_balls, court);
-        if (!error)
-            pthread_join(server, NULL);
-        court->served = game_over;
-        pthread_join(returner, NULL);
-    }
-    free(memory);
-    return error ? fail("cannot start a pinned thread: %s", strerror(error)) : STATUS_OK;
-}
-
-static void time_each(struct court *court, uint64_t ball, void *result)
-{
-    struct measurement *measurement = result;
-    const uint64_t deadline_ticks = clock_ticks_after(clock_ticks(), court->game.duration_s * 1e9);
-
-    for (uint64_t end_ticks = 0; end_ticks < deadline_ticks;) {
-        const uint64_t start_ticks = clock_ticks();
-
-        ball = bounce(court, ball);
-        end_ticks = clock_ticks();
-        histogram_record(&measurement->round_trip, clock_ns_between(start_ticks, end_ticks));
-    }
+    for (uint64_t count = WARMUP_BOUNCES; meter_next_phase(&meter, clock_ticks());)
+        METER_ROUND_TRIPS(&meter, count = bounce(lines, count));
+    stop_echo(lines);
+    return histogram;
 }
 
 /* The hint spares a pipeline flush when the line changes, but takes time. Which wins depends on the core. */
-static void time_both_ways(struct trial *trial)
+static void time_both_ways(void)
 {
-    /* A line's address picks the cache slice that tracks it, so no one address should stand for all. */
-    const size_t place = (size_t)getpid() * LINE_BYTES % PAGE_BYTES;
-    const double half_s = trial->setup->trial_s / 2;
-    struct measurement *eager = allocate(1, sizeof *eager), *relaxed = allocate(1, sizeof *relaxed);
+    struct histogram *eager = time_bounces(false), *relaxed = time_bounces(true);
 
-    if (hold_game(trial->setup, (struct game){time_each, eager, half_s, false, place}) ||
-        hold_game(trial->setup, (struct game){time_each, relaxed, half_s, true, place}))
-        trial_fail(trial, "%s", reason());
-    const bool hint_wins =
-        histogram_mean(&relaxed->round_trip, 25, 75) < histogram_mean(&eager->round_trip, 25, 75);
-
-    trial->shared->measurement = hint_wins ? *relaxed : *eager;
+    trial.shared->measurement.round_trip =
+        histogram_mean(relaxed, 25, 75) < histogram_mean(eager, 25, 75) ? *relaxed : *eager;
     free(eager);
     free(relaxed);
 }
@@ -155,34 +119,31 @@ static void time_both_ways(struct trial *trial)
 const struct driver floor_bounce = {time_both_ways, NULL};
 
 /* The median leaves out the stretches that were interrupted. */
-static void time_stretches(struct court *court, uint64_t ball, void *result)
+double floor_probe_ns(const struct setup *setup)
 {
+    struct lines *lines = start_echo(setup, false, 0);
     double one_way_ns[PROBE_STRETCHES];
+    uint64_t count = WARMUP_BOUNCES;
 
     for (size_t stretch = 0; stretch < PROBE_STRETCHES; stretch++) {
         const uint64_t start_ticks = clock_ticks();
 
         for (int i = 0; i < STRETCH_BOUNCES; i++)
-            ball = bounce(court, ball);
+            count = bounce(lines, count);
         one_way_ns[stretch] = (double)clock_ns_between(start_ticks, clock_ticks()) / (2 * STRETCH_BOUNCES);
     }
-    *(double *)result = spread_of(one_way_ns, PROBE_STRETCHES).median;
-}
-
-enum status floor_probe(const struct setup *setup, double *one_way_ns)
-{
-    return hold_game(setup, (struct game){.driver = time_stretches, .result = one_way_ns});
+    stop_echo(lines);
+    return spread_of(one_way_ns, PROBE_STRETCHES).median;
 }
 
 /* The other core spins meanwhile, as it does under every contender. */
-static void watch_clock(struct court *court, uint64_t ball, void *result)
+void floor_watch_jitter(const struct setup *setup, struct jitter *jitter)
 {
-    struct jitter *jitter = result;
+    struct lines *lines = start_echo(setup, false, 0);
     const uint64_t start_ticks = clock_ticks();
-    const uint64_t deadline_ticks = clock_ticks_after(start_ticks, court->game.duration_s * 1e9);
+    const uint64_t deadline_ticks = clock_ticks_after(start_ticks, setup->trial_s * 1e9);
     uint64_t then_ticks = start_ticks;
 
-    (void)ball;
     while (then_ticks < deadline_ticks) {
         const uint64_t now_ticks = clock_ticks(), gap_ns = clock_ns_between(then_ticks, now_ticks);
 
@@ -194,9 +155,5 @@ static void watch_clock(struct court *court, uint64_t ball, void *result)
         then_ticks = now_ticks;
     }
     jitter->elapsed_s += (double)clock_ns_between(start_ticks, then_ticks) / 1e9;
-}
-
-enum status floor_watch_jitter(const struct setup *setup, struct jitter *jitter)
-{
-    return hold_game(setup, (struct game){watch_clock, jitter, .duration_s = setup->trial_s});
+    stop_echo(lines);
 }

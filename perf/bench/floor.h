@@ -4,11 +4,8 @@
 
 #include "perf/bench/trial/contender.h"
 
-/* Times each round trip with the same clock readings around it as every contender has. */
-extern const struct driver floor_bounce;
-
-/* Finds in a millisecond how far apart the cores are just now, free of the clock's cost. */
-enum status floor_probe(const struct setup *setup, double *one_way_ns);
+/* The time that a cache line takes between the cores just now, without the clock's cost. Takes 1 ms. */
+double floor_probe_ns(const struct setup *setup);
 
 /* Gaps that a thread sees when it does nothing but read the clock. */
 struct jitter {
@@ -19,7 +16,7 @@ struct jitter {
     uint64_t longest_ns;
 };
 
-/* Adds one turn's worth. */
-enum status floor_watch_jitter(const struct setup *setup, struct jitter *jitter);
+/* Watches for as long as a trial takes, and adds to `jitter`. */
+void floor_watch_jitter(const struct setup *setup, struct jitter *jitter);
 
 #endif

@@ -1,76 +1,54 @@
 /* peal-bench, which `make bench` runs: peal against its peers and baselines, in short alternating rounds. */
-#include "perf/bench/floor.h"
-#include "perf/bench/report.h"
+#include "perf/bench/score.h"
 #include "perf/bench/trial/trial.h"
 #include "perf/common/harness/clock.h"
 #include "perf/common/host.h"
-#include "perf/common/units.h"
+#include "perf/common/options.h"
 #include "perf/common/wake.h"
 
 #include <fnmatch.h>
 #include <getopt.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 struct bench {
+    uint64_t given;
     struct setup setup;
+    const char *cpus;
     double rounds;
     double seconds;
     bool verbose;
-    bool helped;
+    bool help;
     struct score *scores;
     size_t score_count;
     struct jitter jitter;
 };
 
-static void print_help(void)
+#define AT(field) offsetof(struct bench, field)
+
+/* clang-format off */
+static const struct option_spec options[] = {
+    {"rounds", 0, OPTION_REAL, AT(rounds), 0, "N", "for each row", "50", UNIT_COUNT, 1, SCORE_MAX_ROUNDS},
+    {"turn", 0, OPTION_REAL, AT(setup.trial_s), 0, "SECONDS",
+     "how long each contender is measured in a round", "20ms", UNIT_SECONDS, 1e-3, 10},
+    {"cpus", 0, OPTION_TEXT, AT(cpus), 0, "LIST", .help = "the two cores (the first two that are allowed)"},
+    {"device", 0, OPTION_TEXT, AT(setup.device), 0, "NAME", .help = "for the rows that need a NIC (the best)"},
+    {"seconds", 0, OPTION_REAL, AT(seconds), 0, "N",
+     "start no round after this long: 2 gives a quick look at one row", NULL, UNIT_SECONDS, 0.01, 86400},
+    {"verbose", 0, OPTION_FLAG, AT(verbose), .help = "print each round"},
+    {"help", 'h', OPTION_FLAG, AT(help), .help = "print this"},
+    {0},
+};
+/* clang-format on */
+
+static enum status print_help(void)
 {
-    puts("usage: peal-bench [OPTION]... [ROW]...\n\n"
-         "  --rounds N      for each row (50)\n"
-         "  --turn SECONDS  how long each contender is measured in a round (20ms)\n"
-         "  --cpus LIST     the two cores (the first two that are allowed)\n"
-         "  --device NAME   for the rows that need a NIC (the best)\n"
-         "  --seconds N     start no round after this long: 2 gives a quick look at one row\n"
-         "  --verbose       print each round\n\n"
-         "Rows, which may be given as patterns (all but check-*):");
+    puts("usage: peal-bench [OPTION]... [ROW]...\n");
+    options_print_help(options);
+    puts("\nRows, which may be given as patterns (all but check-*):");
     for (const struct row *row = rows; row->name; row++)
         printf("  %-22s %s\n", row->name, row->title);
-}
-
-static enum status read_number(const char *name, enum unit unit, double least, double most, double *value)
-{
-    if (!unit_parse(optarg, unit, value) || *value < least || *value > most)
-        return refuse("--%s takes a number from %g to %g, not '%s'", name, least, most, optarg);
     return STATUS_OK;
-}
-
-static enum status read_option(struct bench *bench, int found, char **argv)
-{
-    switch (found) {
-    case 'r':
-        return read_number("rounds", UNIT_COUNT, 1, SCORE_MAX_ROUNDS, &bench->rounds);
-    case 't':
-        return read_number("turn", UNIT_SECONDS, 1e-3, 10, &bench->setup.trial_s);
-    case 's':
-        return read_number("seconds", UNIT_SECONDS, 0.01, 86400, &bench->seconds);
-    case 'd':
-        bench->setup.device = optarg;
-        return STATUS_OK;
-    case 'c':
-        return cores_confine(optarg);
-    case 'v':
-        bench->verbose = true;
-        return STATUS_OK;
-    case 'h':
-        bench->helped = true;
-        print_help();
-        return STATUS_OK;
-    case ':':
-        return refuse("%s needs a value", argv[optind - 1]);
-    default:
-        return refuse("cannot make sense of %s; see --help", argv[optind - 1]);
-    }
 }
 
 static bool matches(const struct row *row, char *const *patterns, int count)
@@ -96,7 +74,7 @@ static enum status choose_rows(struct bench *bench, char *const *patterns, int c
     }
     while (rows[all].name)
         all++;
-    /* They are large, and would slow every turn's fork. */
+    /* The scores are large, and would slow every trial's fork. */
     bench->scores =
         mmap(NULL, all * sizeof *bench->scores, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (bench->scores == MAP_FAILED)
@@ -109,23 +87,7 @@ static enum status choose_rows(struct bench *bench, char *const *patterns, int c
     return STATUS_OK;
 }
 
-static enum status read_arguments(struct bench *bench, int argc, char **argv)
-{
-    static const struct option words[] = {
-        {"rounds", required_argument, NULL, 'r'},  {"turn", required_argument, NULL, 't'},
-        {"cpus", required_argument, NULL, 'c'},    {"verbose", no_argument, NULL, 'v'},
-        {"seconds", required_argument, NULL, 's'}, {"device", required_argument, NULL, 'd'},
-        {"help", no_argument, NULL, 'h'},          {0},
-    };
-
-    for (int found; (found = getopt_long(argc, argv, ":", words, NULL)) != -1;) {
-        if (read_option(bench, found, argv))
-            return STATUS_USAGE;
-    }
-    return choose_rows(bench, argv + optind, argc - optind);
-}
-
-/* The sides take turns at going first, so that none always finds the machine as another left it. */
+/* The side that goes first rotates, so that none always finds the machine as another left it. */
 static enum status run_round(const struct bench *bench, struct score *score, size_t number,
                              struct round *round)
 {
@@ -133,18 +95,18 @@ static enum status run_round(const struct bench *bench, struct score *score, siz
 
     while (sides < ROW_SIDES && score->row->sides[sides])
         sides++;
+    round->probes_ns[0] = floor_probe_ns(&bench->setup);
     round->probe_count = 1;
-    if (floor_probe(&bench->setup, &round->probes_ns[0]))
-        return STATUS_FAILED;
-    for (size_t trial = 0; trial < sides; trial++) {
-        const size_t side = (number + trial) % sides;
+    for (size_t i = 0; i < sides; i++) {
+        const size_t side = (number + i) % sides;
         const struct contender *contender = score->row->sides[side];
 
-        if (score_has_side(score, side) &&
-            (trial_run(contender, &bench->setup, &round->measurements[side]) ||
-             floor_probe(&bench->setup, &round->probes_ns[round->probe_count++])))
+        if (!score_has_side(score, side))
+            continue;
+        if (trial_run(contender, &bench->setup, &round->measurements[side]))
             return wake_stop_requested() ? STATUS_OK
                                          : fail("%s: %s: %s", score->row->name, contender->name, reason());
+        round->probes_ns[round->probe_count++] = floor_probe_ns(&bench->setup);
     }
     const bool kept = score_add(score, round);
 
@@ -153,14 +115,14 @@ static enum status run_round(const struct bench *bench, struct score *score, siz
     return STATUS_OK;
 }
 
-static enum status driver(struct bench *bench)
+static enum status run_rounds(struct bench *bench)
 {
     const uint64_t deadline_ticks = clock_ticks_after(clock_ticks(), bench->seconds * 1e9);
     struct round *round = allocate(1, sizeof *round);
     enum status status = STATUS_OK;
 
     for (size_t number = 0; number < (size_t)bench->rounds && !status && !wake_stop_requested(); number++) {
-        status = floor_watch_jitter(&bench->setup, &bench->jitter);
+        floor_watch_jitter(&bench->setup, &bench->jitter);
         for (size_t i = 0; i < bench->score_count && !status && !wake_stop_requested(); i++) {
             if (score_has_side(&bench->scores[i], 0))
                 status = run_round(bench, &bench->scores[i], number, round);
@@ -190,6 +152,8 @@ static void print_conditions(const struct bench *bench)
 
 static enum status run_bench(struct bench *bench)
 {
+    if (bench->cpus && cores_confine(bench->cpus))
+        return STATUS_USAGE;
     const cpu_set_t allowed = cores_allowed();
     enum status status;
 
@@ -201,7 +165,7 @@ static enum status run_bench(struct bench *bench)
         return status;
     clock_calibrate(true);
     print_conditions(bench);
-    status = driver(bench);
+    status = run_rounds(bench);
     if (!status)
         report_all(bench->scores, bench->score_count, &bench->jitter);
     return status;
@@ -209,10 +173,12 @@ static enum status run_bench(struct bench *bench)
 
 int main(int argc, char **argv)
 {
-    struct bench bench = {.setup.trial_s = 0.02, .rounds = 50};
-    enum status status = read_arguments(&bench, argc, argv);
+    struct bench bench = {0};
 
-    if (!status && !bench.helped)
-        status = run_bench(&bench);
+    options_set_initial(options, &bench);
+    enum status status = options_parse(argc, argv, options, &bench, option_set);
+
+    if (!status && !(status = choose_rows(&bench, argv + optind, argc - optind)))
+        status = bench.help ? print_help() : run_bench(&bench);
     return conclude("peal-bench", status);
 }

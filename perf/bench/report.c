@@ -1,7 +1,5 @@
 /* Prints rounds, scores and verdicts to standard output, on the main thread. */
-#include "perf/bench/report.h"
-
-#include "perf/common/units.h"
+#include "perf/bench/score.h"
 
 #include <string.h>
 
@@ -26,18 +24,16 @@ void report_round(const struct score *score, const struct round *round, bool kep
     puts(kept ? "" : "  dropped");
 }
 
-static struct words format_ratio(const struct group *group, enum figure figure)
+static struct text format_ratio(const struct group *group, enum figure figure)
 {
     const struct spread ratio = group_ratio(group, figure);
-    struct words words = {"-"};
 
-    if (ratio.median > 0)
-        snprintf(words.text, sizeof words.text, "%.2fx (%.2f to %.2f)", ratio.median, ratio.lower_quartile,
-                 ratio.upper_quartile);
-    return words;
+    return ratio.median > 0
+               ? text_of("%.2fx (%.2f to %.2f)", ratio.median, ratio.lower_quartile, ratio.upper_quartile)
+               : text_of("-");
 }
 
-/* Another program's run gives only its median. */
+/* Of round trips, ucx_perftest gives only the median. */
 static bool has_figure(const struct score *score, enum figure figure)
 {
     if (!score->is_timed || figure == FIGURE_OPS_PER_S)
@@ -102,6 +98,7 @@ static void print_group(const struct score *score, enum distance distance)
 static void print_score(const struct score *score)
 {
     const struct row *row = score->row;
+    const size_t dropped = score->groups[DISTANCE_MOVING].rounds;
 
     printf("\n%s: %s\n", row->name, row->title);
     for (size_t side = 0; side < ROW_SIDES; side++) {
@@ -117,8 +114,7 @@ static void print_score(const struct score *score)
         if (score->groups[distance].rounds > 0)
             print_group(score, distance);
     }
-    printf("  dropped: %zu round%s whose floor probes disagreed\n", score->dropped,
-           score->dropped == 1 ? "" : "s");
+    printf("  dropped: %zu round%s whose floor probes disagreed\n", dropped, dropped == 1 ? "" : "s");
 }
 
 static void print_jitter(const struct jitter *jitter)
@@ -133,8 +129,8 @@ static void print_jitter(const struct jitter *jitter)
         puts("  Something else is using these cores. Trust neither the rates nor the tails.");
 }
 
-static struct words format_verdict(const struct score *score, enum distance distance, enum figure figure,
-                                   double limit)
+static struct text format_verdict(const struct score *score, enum distance distance, enum figure figure,
+                                  double limit)
 {
     static const char *const verdicts[] = {
         [VERDICT_NO_ROUND] = "no round",
@@ -142,22 +138,20 @@ static struct words format_verdict(const struct score *score, enum distance dist
         [VERDICT_MET] = "met",
         [VERDICT_MISSED] = "MISSED",
     };
-    struct words words = {"-"};
 
-    if (limit > 0)
-        snprintf(words.text, sizeof words.text, "%s %gx %s", figure == FIGURE_OPS_PER_S ? ">=" : "<=", limit,
-                 verdicts[score_judge_at(score, distance, figure, limit)]);
-    return words;
+    if (limit == 0)
+        return text_of("-");
+    return text_of("%s %gx %s", figure == FIGURE_OPS_PER_S ? ">=" : "<=", limit,
+                   verdicts[score_judge(score, distance, figure, limit)]);
 }
 
 static void print_goals_at(const struct score *score, enum distance distance)
 {
     const struct group *group = &score->groups[distance];
-    struct words cores = {"-"};
+    const struct text cores = group->rounds
+                                  ? text_of("%s, %.0f ns", distance_names[distance], median_floor_ns(group))
+                                  : text_of("-");
 
-    if (group->rounds > 0)
-        snprintf(cores.text, sizeof cores.text, "%s, %.0f ns", distance_names[distance],
-                 median_floor_ns(group));
     for (enum figure figure = 0; figure < FIGURES; figure++) {
         const struct goal *goal = &score->row->goals[figure];
         const size_t rival = group_best_rival(group, figure);

@@ -1,7 +1,5 @@
-/* The contenders, the rows that they meet in, and the ratios that peal is held to. */
-#include "perf/bench/floor.h"
-#include "perf/bench/nic/drivers.h"
-#include "perf/bench/shm/drivers.h"
+/* The contenders, the rows that compare them, and the ratios that peal is held to. */
+#include "perf/bench/trial/drivers.h"
 #include "perf/bench/trial/loops.h"
 
 static const struct peer ucx = {"ucx", "run make bench-peers, or set UCX_PREFIX to where UCX is"};
@@ -22,9 +20,9 @@ static const struct peer dpdk = {"dpdk", "run make bench-peers, or install libdp
 #define ONE_LINE "UCX_POSIX_FIFO_ELEM_SIZE=64 "
 #define DEEP "UCX_POSIX_FIFO_SIZE=1024 "
 #define UCT_STREAMS \
-    UCX("UCT", "transport_stream", ""), \
-    UCX("UCT, deep", "transport_stream", DEEP), \
-    UCX("UCT, deep, packed", "transport_stream", DEEP ONE_LINE)
+    UCX("UCT", "transport_messages", "", .batch = 1), \
+    UCX("UCT, deep", "transport_messages", DEEP, .batch = 1), \
+    UCX("UCT, deep, packed", "transport_messages", DEEP ONE_LINE, .batch = 1)
 #define UCP(suffix, ...) \
     UCX("UCP tagged" suffix, "tagged_messages", __VA_ARGS__), UCX("UCP active" suffix, "active_messages", __VA_ARGS__)
 
@@ -99,8 +97,8 @@ const struct row rows[] = {
     RATES("rate-16-", "-8b", 8, 16, 2.5, 4),
     RATES("rate-16-", "-64b", 64, 16, 2.5, 4),
     {"direct-send-uct", "8-byte send round trip, direct mode, against UCX's transport layer",
-     {PEAL(&direct_echo), UCX("UCT", "transport_echo", ""), UCX("UCT, one poll", "transport_echo", ONE_POLL),
-      UCX("UCT, one poll, packed", "transport_echo", ONE_POLL ONE_LINE)},
+     {PEAL(&direct_echo), UCX("UCT", "transport_messages", ""), UCX("UCT, one poll", "transport_messages", ONE_POLL),
+      UCX("UCT, one poll, packed", "transport_messages", ONE_POLL ONE_LINE)},
      .goals = {[FIGURE_P50] = {1, 0}, [FIGURE_P99] = {1, 0}}},
     {"direct-send", "8-byte send round trip, direct mode",
      {PEAL(&direct_echo), FLOOR}, .goals[FIGURE_P50] = {0, 1.1}},
@@ -113,9 +111,9 @@ const struct row rows[] = {
     {"ring-send-64b", "64-byte send round trip, ring mode, one poller serving both ends",
      {PEAL(&ring_mode_echo, .bytes = 64), FLOOR}, .goals[FIGURE_P50] = {2, 1.6}},
     {"ring-write", "8-byte write to a mapped region, submit to completion, ring mode",
-     {PEAL(&ring_mode_write), FLOOR}, .goals[FIGURE_P50] = {1.5, 1.2}},
+     {PEAL(&ring_mode_writes), FLOOR}, .goals[FIGURE_P50] = {1.5, 1.2}},
     {"ring-write-rate-16", "8-byte writes per second, each with a completion, ring mode, batch 16",
-     {PEAL(&ring_mode_writes), SIDE("bare ring pair", .driver = &bare_ring_pair, .batch = BATCH)},
+     {PEAL(&ring_mode_writes, .batch = BATCH), SIDE("bare ring pair", .driver = &bare_ring_pair, .batch = BATCH)},
      .goals[FIGURE_OPS_PER_S] = {0.4, 0.6}},
     LARGE("mapped-64k", 64 << 10, "64 KiB mapped", false, 0.9, 1),
     LARGE("mapped-1m", 1 << 20, "1 MiB mapped", false, 0.9, 1),
@@ -137,10 +135,10 @@ const struct row rows[] = {
 
     /* A round trip here includes a fenced reading of the clock: over a tenth of the transport layer's. */
     {"check-uct", "the round trip of UCX's transport layer here, against its own benchmark's",
-     {UCX("UCT", "transport_echo", ""), PERFTEST("-t am_lat -x posix -d memory -n 150000")},
+     {UCX("UCT", "transport_messages", ""), PERFTEST("-t am_lat -x posix -d memory -n 150000")},
      .goals[FIGURE_P50] = {1.2, 0}, .on_request = true},
     {"check-uct-rate", "the rate of UCX's transport layer here, against its own benchmark's",
-     {UCX("UCT", "transport_stream", ""), PERFTEST("-t am_bw -x posix -d memory -n 1000000")},
+     {UCX("UCT", "transport_messages", "", .batch = 1), PERFTEST("-t am_bw -x posix -d memory -n 1000000")},
      .goals[FIGURE_OPS_PER_S] = {0.9, 0}, .on_request = true},
     {"check-ucp-tagged", "the round trip of UCX's tagged messages here, against its own benchmark's",
      {UCX("UCP tagged", "tagged_messages", ""), PERFTEST("-t tag_lat -n 150000")},

@@ -49,7 +49,6 @@ bool score_add(struct score *score, const struct round *round)
                                                                        : DISTANCE_NEAR];
 
     note_sides(score, round);
-    score->dropped += has_moved;
     for (size_t side = 0; side < ROW_SIDES; side++) {
         if (!score_has_side(score, side))
             continue;
@@ -100,8 +99,7 @@ struct spread group_ratio(const struct group *group, enum figure figure)
     return spread_of(ratios, rival ? group->rounds : 0);
 }
 
-enum verdict score_judge_at(const struct score *score, enum distance distance, enum figure figure,
-                            double limit)
+enum verdict score_judge(const struct score *score, enum distance distance, enum figure figure, double limit)
 {
     const struct group *group = &score->groups[distance];
 

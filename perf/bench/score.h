@@ -1,34 +1,34 @@
 /*
- * One row's rounds. Under a hypervisor the cores move, and with them every figure, by up to ten times. So a
- * ratio is taken only within a round, and rounds are kept apart by distance and by whether their probes
- * agree.
+ * One row's rounds. A hypervisor may move the two cores nearer or farther apart, which changes every figure
+ * by up to ten times. So a ratio is taken only within a round, and rounds are grouped by the cores' distance.
  */
 #ifndef PERF_BENCH_SCORE_H
 #define PERF_BENCH_SCORE_H
 
-#include "perf/bench/trial/contender.h"
+#include "perf/bench/floor.h"
 #include "perf/common/harness/spread.h"
 
 enum {
     SCORE_MAX_ROUNDS = 2000,
 };
 
-/* By the floor, one way. */
+/* By the floor's time one way. */
 enum distance {
     DISTANCE_NEAR,   /* 50 to 100 ns */
     DISTANCE_CLOSER, /* usually two threads of one physical core */
     DISTANCE_FARTHER,
-    DISTANCE_MOVING, /* the dropped rounds, which on some hosts are nearly all */
+    DISTANCE_MOVING, /* rounds that are dropped because their probes disagree; on some hosts nearly all */
     DISTANCES,
 };
 
 /* Side 0 is the row's contender, and the others are its rivals. */
 struct round {
-    double probes_ns[ROW_SIDES + 1]; /* before, between and after the turns */
+    double probes_ns[ROW_SIDES + 1]; /* before, between and after the trials */
     size_t probe_count;
     struct measurement measurements[ROW_SIDES];
 };
 
+/* The rounds at one distance. */
 struct group {
     size_t rounds;
     double floors_ns[SCORE_MAX_ROUNDS];
@@ -38,7 +38,6 @@ struct group {
 
 struct score {
     const struct row *row;
-    size_t dropped;
     bool is_timed; /* of round trips, and not of a rate */
     char labels[ROW_SIDES][LABEL_BYTES];
     char absences[ROW_SIDES][REASON_BYTES];
@@ -57,24 +56,21 @@ double measurement_figure(const struct measurement *measurement, enum figure fig
 /* Whether the row has that side, and it is not known to be missing. */
 bool score_has_side(const struct score *score, size_t side);
 
-/* Returns false if it dropped the round. */
+/* Returns false if the round is dropped. */
 bool score_add(struct score *score, const struct round *round);
 
 struct spread group_figure(const struct group *group, size_t side, enum figure figure);
 
-/* The rival with the best median, or 0 if none ran. Each round's best would be ahead by luck too. */
+/* The rival with the best median, or 0 if none ran. The best of each round would be ahead by luck too. */
 size_t group_best_rival(const struct group *group, enum figure figure);
 
 /* Of the ratios to the best rival within each round, which is not the ratio of the medians. */
 struct spread group_ratio(const struct group *group, enum figure figure);
 
-enum verdict score_judge_at(const struct score *score, enum distance distance, enum figure figure,
-                            double limit);
+enum verdict score_judge(const struct score *score, enum distance distance, enum figure figure, double limit);
 
-/* Goals are set for near cores. */
-static inline enum verdict score_judge(const struct score *score, enum figure figure, double limit)
-{
-    return score_judge_at(score, DISTANCE_NEAR, figure, limit);
-}
+/* In report.c. report_all() prints each row at each distance, the host's jitter, and a line for each goal. */
+void report_round(const struct score *score, const struct round *round, bool kept);
+void report_all(const struct score *scores, size_t count, const struct jitter *jitter);
 
 #endif

@@ -1,4 +1,4 @@
-/* Parses, prints and picks cores, and pins threads to them. */
+/* Parses, prints and picks cores, and pins the calling thread to them. */
 #include "perf/common/cores.h"
 
 #include "runtime/text/cpu_list.h"
@@ -18,10 +18,10 @@ bool cores_parse(const char *list, cpu_set_t *cores)
     return count > 0 && count <= CPU_SETSIZE;
 }
 
-struct core_list cores_list(const cpu_set_t *cores)
+struct text cores_list(const cpu_set_t *cores)
 {
     hwloc_bitmap_t bitmap = hwloc_bitmap_alloc();
-    struct core_list list = {""};
+    struct text list = {""};
 
     for (unsigned core = 0; bitmap && core < CPU_SETSIZE; core++) {
         if (CPU_ISSET(core, cores))

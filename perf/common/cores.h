@@ -2,23 +2,18 @@
 #ifndef PERF_COMMON_CORES_H
 #define PERF_COMMON_CORES_H
 
-#include "perf/common/status.h"
+#include "perf/common/text.h"
 
 #include <sched.h>
-#include <stdbool.h>
-
-struct core_list {
-    char text[3 * CPU_SETSIZE];
-};
 
 bool cores_parse(const char *list, cpu_set_t *cores);
-struct core_list cores_list(const cpu_set_t *cores);
+struct text cores_list(const cpu_set_t *cores);
 size_t cores_count(const cpu_set_t *cores);
 
-/* Those that this thread may run on. */
+/* The cores that this thread may run on. */
 cpu_set_t cores_allowed(void);
 cpu_set_t cores_without(const cpu_set_t *cores, const cpu_set_t *unwanted);
-/* The lowest or highest `count` of them, or all if there are fewer. */
+/* The lowest or highest `count` cores of the set, or all if there are fewer. */
 cpu_set_t cores_lowest(const cpu_set_t *cores, size_t count);
 cpu_set_t cores_highest(const cpu_set_t *cores, size_t count);
 

@@ -1,16 +1,13 @@
-/* Builds and reads json-c objects. */
+/* Builds and reads json-c objects, on whichever thread owns them. */
 #include "perf/common/json.h"
 
-#include "perf/common/status.h"
+#include "perf/common/text.h"
 #include "runtime/text/text.h"
 
 #include <limits.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-static const char hex_digits[] = "0123456789abcdef";
 
 json_object *json_add(json_object *parent, const char *key, json_object *value)
 {
@@ -31,7 +28,7 @@ json_object *json_add_array(json_object *parent, const char *key)
     return json_add(parent, key, json_object_new_array());
 }
 
-/* The caller frees it. */
+/* Has ? for each byte that is not UTF-8. The caller frees the copy. */
 static char *utf8_copy(const char *text)
 {
     const size_t size = strlen(text) + 1;
@@ -56,27 +53,13 @@ void json_add_count(json_object *parent, const char *key, uint64_t count)
 
 void json_add_real(json_object *parent, const char *key, double real)
 {
-    char text[32];
-
-    snprintf(text, sizeof text, "%.10g", real);
-    json_add(parent, key, isfinite(real) ? json_object_new_double_s(real, text) : NULL);
+    json_add(parent, key,
+             isfinite(real) ? json_object_new_double_s(real, text_of("%.10g", real).text) : NULL);
 }
 
 void json_add_flag(json_object *parent, const char *key, bool flag)
 {
     json_add(parent, key, json_object_new_boolean(flag));
-}
-
-void json_add_bytes(json_object *parent, const char *key, const uint8_t *bytes, size_t length)
-{
-    char *text = allocate(2 * length + 1, 1);
-
-    for (size_t i = 0; i < length; i++) {
-        text[2 * i] = hex_digits[bytes[i] >> 4];
-        text[2 * i + 1] = hex_digits[bytes[i] & 15];
-    }
-    json_add_text(parent, key, text);
-    free(text);
 }
 
 void json_group(json_object *groups, const char *key, json_object *value)
@@ -90,10 +73,8 @@ json_object *json_at(json_object *root, const char *path)
 {
     while (root && *path) {
         const size_t length = strcspn(path, "/");
-        char key[64];
 
-        snprintf(key, sizeof key, "%.*s", (int)length, path);
-        if (!json_object_object_get_ex(root, key, &root))
+        if (!json_object_object_get_ex(root, text_of("%.*s", (int)length, path).text, &root))
             return NULL;
         path += length + (path[length] == '/');
     }
@@ -141,18 +122,6 @@ bool json_flag(json_object *root, const char *path)
     json_object *value = json_at(root, path);
 
     return json_object_is_type(value, json_type_boolean) && json_object_get_boolean(value);
-}
-
-size_t json_bytes(json_object *root, const char *path, uint8_t *bytes, size_t capacity)
-{
-    const char *text = json_text(root, path);
-    const size_t length = strlen(text) / 2;
-
-    if (length > capacity || text[strspn(text, hex_digits)] != '\0' || text[2 * length] != '\0')
-        return 0;
-    for (size_t i = 0; i < length; i++)
-        bytes[i] = (uint8_t)strtoul((char[]){text[2 * i], text[2 * i + 1], '\0'}, NULL, 16);
-    return length;
 }
 
 size_t json_length(json_object *array)

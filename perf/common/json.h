@@ -15,8 +15,7 @@ void json_add_text(json_object *parent, const char *key, const char *text);
 void json_add_count(json_object *parent, const char *key, uint64_t count);
 void json_add_real(json_object *parent, const char *key, double real);
 void json_add_flag(json_object *parent, const char *key, bool flag);
-void json_add_bytes(json_object *parent, const char *key, const uint8_t *bytes, size_t length);
-/* Appends `value`, shared, to the array under `key`, which it makes if need be. */
+/* Appends a new reference to `value` to the array under `key`, which is made if it is missing. */
 void json_group(json_object *groups, const char *key, json_object *value);
 
 /*
@@ -28,8 +27,6 @@ const char *json_text(json_object *root, const char *path);
 uint64_t json_count(json_object *root, const char *path);
 double json_real(json_object *root, const char *path);
 bool json_flag(json_object *root, const char *path);
-/* Returns how many bytes it decoded: 0 if they are malformed or too many. */
-size_t json_bytes(json_object *root, const char *path, uint8_t *bytes, size_t capacity);
 
 bool json_is_number(json_object *value);
 /* JSON has one kind of number, so 8.0 and 8e0 are counts too. */
@@ -37,6 +34,11 @@ bool json_is_count(json_object *value);
 size_t json_length(json_object *array);
 json_object *json_item(json_object *array, size_t index);
 double json_real_item(json_object *array, size_t index);
+
+/* Loops over an array, up to any null. For an `item` named run, it declares `run` and `run_index`. */
+#define json_for_each(item, array)                                               \
+    for (size_t item##_index = 0, item##_once = 1; item##_once; item##_once = 0) \
+        for (json_object * (item); ((item) = json_item(array, item##_index)); item##_index++)
 
 /* Parses exactly one value in UTF-8. Returns NULL, with the reason set, for anything else. */
 json_object *json_parse(const char *text, size_t length);

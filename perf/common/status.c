@@ -1,10 +1,9 @@
-/* Keeps each thread's reason for its last failure. */
+/* Keeps the reason for each thread's last failure, and ends the program with one. */
 #include "perf/common/status.h"
 
 #include <errno.h>
 #include <stdarg.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +12,7 @@ enum {
 };
 
 static _Thread_local char last_reason[REASON_BYTES];
+void (*exit_hook)(void);
 
 void set_reason(const char *format, ...)
 {
@@ -39,6 +39,22 @@ int conclude(const char *program, enum status status)
     return (int)status;
 }
 
+void exit_failed(void)
+{
+    if (exit_hook)
+        exit_hook();
+    exit(conclude(program_invocation_short_name, STATUS_FAILED));
+}
+
+enum status status_of_setup(int result)
+{
+    const bool misconfigured = result == -EINVAL || result == -ENODEV || result == -EOPNOTSUPP ||
+                               result == -EAFNOSUPPORT || result == -EPROTONOSUPPORT ||
+                               result == -ENAMETOOLONG || result == -ENODATA || result == -ENOENT;
+
+    return result >= 0 ? STATUS_OK : misconfigured ? refuse("%s", peal_error()) : fail_as_peal_did();
+}
+
 enum status close_output(FILE *file, const char *path)
 {
     const bool damaged = ferror(file);
@@ -51,9 +67,7 @@ void *allocate(size_t count, size_t size)
     const size_t bytes = (count * size / LINE_PAIR_BYTES + 1) * LINE_PAIR_BYTES;
     void *memory = aligned_alloc(LINE_PAIR_BYTES, bytes);
 
-    if (!memory) {
-        fprintf(stderr, "%s: no memory for %zu bytes\n", program_invocation_short_name, bytes);
-        exit(STATUS_FAILED);
-    }
+    if (!memory)
+        die("no memory for %zu bytes", bytes);
     return memset(memory, 0, bytes);
 }

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 static int wake_descriptor = -1;
-static _Atomic int64_t stop_requested_ms; /* when, or 0 */
+static _Atomic int64_t stop_requested_ms; /* when the first request came, or 0 */
 
 /* One request may come as two signals: timeout(1) sends one to the process, and one to its group. */
 static void request_stop(int signal_number)
@@ -40,7 +40,7 @@ void wake_stop_on(int signal_number)
 enum status wake_open(void)
 {
     if (wake_descriptor >= 0)
-        close(wake_descriptor); /* the parent's */
+        close(wake_descriptor); /* inherited from the parent process */
     wake_descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (wake_descriptor < 0)
         return fail("cannot make an eventfd: %s", strerror(errno));

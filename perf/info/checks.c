@@ -1,63 +1,57 @@
-/* Looks the host over for what costs latency, and says how to mend each thing. */
+/* Checks the host for settings that cost latency, and says how to mend each. On the main thread. */
 #include <linux/capability.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "perf/common/cores.h"
-#include "perf/common/units.h"
-#include "perf/info/quota.h"
+
 #include "perf/info/report.h"
 
-#define CPU_FOLDER "%s/sys/devices/system/cpu"
+#define CPU_FOLDER "/sys/devices/system/cpu"
 
 struct host {
     const char *root;
     cpu_set_t allowed;
-    cpu_set_t pollers; /* those named in the configuration, or else all that are allowed */
+    cpu_set_t pollers; /* the CPUs named in the configuration, or else all that are allowed */
     bool named;
 };
 
-PRINTF_LIKE(4)
-static void find(json_object *check, const char *status, const char *remedy, const char *format, ...)
+static void add_finding(json_object *check, const char *status, const char *remedy, const char *finding)
 {
-    char finding[2 * REASON_BYTES];
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(finding, sizeof finding, format, arguments);
-    va_end(arguments);
     json_add_text(check, "status", status);
     json_add_text(check, "finding", finding);
     json_add_text(check, "remedy", remedy);
 }
 
-#define fine(check, ...) find(check, "ok", NULL, __VA_ARGS__)
-#define unknown(check, ...) find(check, "unknown", NULL, __VA_ARGS__)
-#define warn(check, remedy, ...) find(check, "warning", remedy, __VA_ARGS__)
+#define fine(check, ...) add_finding(check, "ok", NULL, text_of(__VA_ARGS__).text)
+#define unknown(check, ...) add_finding(check, "unknown", NULL, text_of(__VA_ARGS__).text)
+#define warn(check, remedy, ...) add_finding(check, "warning", remedy, text_of(__VA_ARGS__).text)
 
-static cpu_set_t parse_or_none(const char *list)
+static struct text read_under(const char *root, const char *path, const char *prefix)
+{
+    return read_line(text_of("%s%s", root, path).text, prefix);
+}
+
+static cpu_set_t read_cores(const char *root, const char *path, const char *prefix)
 {
     cpu_set_t cores;
 
-    if (!cores_parse(list, &cores))
-        CPU_ZERO(&cores);
-    return cores;
+    return cores_parse(read_under(root, path, prefix).text, &cores) ? cores : (cpu_set_t){0};
 }
 
-/* The capability counts only in the first user namespace, whose map covers every user. */
+/* CAP_IPC_LOCK counts only in the first user namespace, whose map covers every user. */
 static bool may_lock_all(const char *root)
 {
-    const uint64_t held = strtoull(read_line("CapEff:", "%s/proc/self/status", root).text, NULL, 16);
-    const struct line map = read_line("", "%s/proc/self/uid_map", root);
+    const uint64_t held = strtoull(read_under(root, "/proc/self/status", "CapEff:").text, NULL, 16);
+    const struct text map = read_under(root, "/proc/self/uid_map", "");
 
     return (held >> CAP_IPC_LOCK & 1) && (!map.text[0] || strstr(map.text, " 4294967295"));
 }
 
 static void check_locked_memory(json_object *check, const struct host *host)
 {
-    const struct line limit = read_line("Max locked memory", "%s/proc/self/limits", host->root);
-    const struct words bytes = format_bytes(strtod(limit.text, NULL));
+    const struct text limit = read_under(host->root, "/proc/self/limits", "Max locked memory");
+    const struct text bytes = format_bytes(strtod(limit.text, NULL));
 
     if (!limit.text[0])
         unknown(check, "/proc/self/limits cannot be read");
@@ -74,7 +68,7 @@ static void check_locked_memory(json_object *check, const struct host *host)
 
 static void check_cores(json_object *check, const struct host *host)
 {
-    const cpu_set_t online = parse_or_none(read_line("", CPU_FOLDER "/online", host->root).text);
+    const cpu_set_t online = read_cores(host->root, CPU_FOLDER "/online", "");
     const cpu_set_t missing = cores_without(&host->pollers, &online);
 
     if (cores_count(&host->allowed) == 0)
@@ -92,12 +86,12 @@ static void check_cores(json_object *check, const struct host *host)
 
 static void check_isolation(json_object *check, const struct host *host)
 {
-    const cpu_set_t isolated = parse_or_none(read_line("", CPU_FOLDER "/isolated", host->root).text);
-    const cpu_set_t tickless = parse_or_none(read_line("", CPU_FOLDER "/nohz_full", host->root).text);
+    const cpu_set_t isolated = read_cores(host->root, CPU_FOLDER "/isolated", "");
+    const cpu_set_t tickless = read_cores(host->root, CPU_FOLDER "/nohz_full", "");
     const cpu_set_t shared = cores_without(&host->pollers, &isolated);
     const cpu_set_t ticking = cores_without(&host->pollers, &tickless);
 
-    if (!read_line("", CPU_FOLDER "/online", host->root).text[0])
+    if (!read_under(host->root, CPU_FOLDER "/online", "").text[0])
         unknown(check, "sysfs does not list the CPUs");
     else if (cores_count(&isolated) == 0)
         warn(check, "boot with isolcpus=LIST nohz_full=LIST, and set cpus = LIST",
@@ -123,24 +117,23 @@ static void check_quota(json_object *check, const struct host *host)
         warn(check,
              "drop the limit (CPUQuota=, --cpus, limits.cpu), and confine the process by a cpuset instead",
              "%s allows the time of %g CPUs; a spinning poller uses one, and past the limit every thread "
-             "stops "
-             "for the rest of the %s period",
-             quota.file, quota.cpus, format_duration(quota.period_us * 1000).text);
+             "stops for the rest of the %s period",
+             quota.file.text, quota.cpus, format_duration(quota.period_us * 1000).text);
     else
         fine(check, "none");
 }
 
 static void check_governor(json_object *check, const struct host *host)
 {
-    struct line example = {""};
+    struct text example = {""};
     cpu_set_t scaling = {0};
     bool any = false;
 
     for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
         if (!CPU_ISSET(cpu, &host->pollers))
             continue;
-        const struct line governor =
-            read_line("", CPU_FOLDER "/cpu%zu/cpufreq/scaling_governor", host->root, cpu);
+        const struct text governor =
+            read_under(host->root, text_of(CPU_FOLDER "/cpu%zu/cpufreq/scaling_governor", cpu).text, "");
         any |= governor.text[0] != '\0';
         if (governor.text[0] && strcmp(governor.text, "performance") != 0) {
             CPU_SET(cpu, &scaling);
@@ -159,10 +152,10 @@ static void check_governor(json_object *check, const struct host *host)
 
 static void check_clock(json_object *check, const struct host *host)
 {
-    /* Those that a process reads without a system call or a trip to a device. */
+    /* The clock sources that a process reads without a system call or a trip to a device. */
     static const char *const fast[] = {"tsc", "arch_sys_counter", "kvm-clock", "hyperv_clocksource_tsc_page"};
-    const struct line source =
-        read_line("", "%s/sys/devices/system/clocksource/clocksource0/current_clocksource", host->root);
+    const struct text source =
+        read_under(host->root, "/sys/devices/system/clocksource/clocksource0/current_clocksource", "");
     size_t i = 0;
 
     while (i < COUNT_OF(fast) && strcmp(source.text, fast[i]) != 0)
@@ -178,11 +171,10 @@ static void check_clock(json_object *check, const struct host *host)
 
 static void check_huge_pages(json_object *check, const struct host *host)
 {
-    const struct line free_pages = read_line("HugePages_Free:", "%s/proc/meminfo", host->root);
+    const struct text free_pages = read_under(host->root, "/proc/meminfo", "HugePages_Free:");
     const double pages = strtod(free_pages.text, NULL);
-    const double page_kib = strtod(read_line("Hugepagesize:", "%s/proc/meminfo", host->root).text, NULL);
-    const struct line transparent =
-        read_line("", "%s/sys/kernel/mm/transparent_hugepage/enabled", host->root);
+    const double page_kib = strtod(read_under(host->root, "/proc/meminfo", "Hugepagesize:").text, NULL);
+    const struct text transparent = read_under(host->root, "/sys/kernel/mm/transparent_hugepage/enabled", "");
 
     if (!free_pages.text[0] && !transparent.text[0])
         unknown(check, "the kernel says nothing of them");
@@ -210,7 +202,7 @@ void add_checks(json_object *report, const char *root, const char *cpus)
     };
     struct host host = {
         .root = root,
-        .allowed = parse_or_none(read_line("Cpus_allowed_list:", "%s/proc/self/status", root).text),
+        .allowed = read_cores(root, "/proc/self/status", "Cpus_allowed_list:"),
     };
 
     host.named = cpus && cores_parse(cpus, &host.pollers);

@@ -1,8 +1,5 @@
-/* Reports what peal would choose: for each node and GPU, and for the configuration in effect. */
-#include <errno.h>
-
+/* Reports what peal would choose for each NUMA node and GPU, and as configured. On the main thread. */
 #include "perf/common/cores.h"
-#include "perf/common/files.h"
 #include "perf/info/report.h"
 
 enum {
@@ -13,12 +10,11 @@ enum {
 static void add_nearest(json_object *into, const char *kind, size_t number)
 {
     struct peal_device_choice choices[NEAREST_MAX] = {{.size = sizeof *choices}};
-    char target[32];
+    const struct text target = text_of("%s:%zu", kind, number);
 
-    snprintf(target, sizeof target, "%s:%zu", kind, number);
-    json_add_text(into, "target", target);
+    json_add_text(into, "target", target.text);
     json_object *nearest = json_add_array(into, "nearest");
-    const int count = peal_device_find(PEAL_DEVICE_QUERY(.target = target), choices, NEAREST_MAX);
+    const int count = peal_device_find(PEAL_DEVICE_QUERY(.target = target.text), choices, NEAREST_MAX);
     for (int i = 0; i < count && i < NEAREST_MAX && choices[i].rank == 0; i++) {
         json_object *port = json_add_object(nearest, NULL);
         json_add_text(port, "device", choices[i].name);
@@ -31,14 +27,15 @@ static void add_nodes(json_object *all)
 {
     cpu_set_t nodes;
 
-    if (!cores_parse(read_line("", "/sys/devices/system/node/online").text, &nodes))
+    if (!cores_parse(read_line("/sys/devices/system/node/online", "").text, &nodes))
         return;
     for (size_t node = 0; node < CPU_SETSIZE; node++) {
         if (!CPU_ISSET(node, &nodes))
             continue;
         json_object *into = json_add_object(all, NULL);
         add_node(into, (int32_t)node);
-        json_add_text(into, "cpus", read_line("", "/sys/devices/system/node/node%zu/cpulist", node).text);
+        json_add_text(into, "cpus",
+                      read_line(text_of("/sys/devices/system/node/node%zu/cpulist", node).text, "").text);
         add_nearest(into, "cpu", node);
     }
 }
@@ -116,7 +113,7 @@ static int describe_runtime(json_object *into, struct peal_runtime *runtime, con
     return result;
 }
 
-/* Only opening a runtime tells the whole truth. It gets no poller thread, whose core may be in production. */
+/* Only opening a runtime shows all that it chooses. It gets no poller thread, whose core may be in use. */
 enum status add_choice(json_object *report, const struct peal_config *config)
 {
     json_object *into = json_add_object(report, "choice");
@@ -126,17 +123,13 @@ enum status add_choice(json_object *report, const struct peal_config *config)
     trial.cpus = NULL;
     trial.ring_pollers = 0;
     trial.direct_pollers = 1;
-    int result = note_error(into, peal_open(&trial, &runtime));
-    if (result == 0) {
-        result = note_error(into, describe_runtime(into, runtime, config));
-        peal_close(runtime);
-    }
-    if (result == 0)
-        return STATUS_OK;
-    set_reason("%s", json_text(into, "error"));
-    const bool misfit = result == -EINVAL || result == -ENODEV || result == -ENOENT || result == -ENODATA ||
-                        result == -EOPNOTSUPP;
-    return misfit ? STATUS_USAGE : STATUS_FAILED;
+    enum status status = status_of_setup(note_error(into, peal_open(&trial, &runtime)));
+
+    if (status)
+        return status;
+    status = status_of_setup(note_error(into, describe_runtime(into, runtime, config)));
+    peal_close(runtime);
+    return status;
 }
 
 void add_configuration(json_object *report, const struct peal_config *config)

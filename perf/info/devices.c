@@ -1,4 +1,4 @@
-/* Reports each device with its ports, GIDs and providers. */
+/* Reports each device with its ports, GIDs and providers. On the main thread. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -7,14 +7,13 @@
 
 #define ADD_FIELD(parent, from, field) json_add_count(parent, #field, (from).field)
 
-/* As ibv_devinfo writes them. */
+/* In ibv_devinfo's notation. */
 static void add_guid(json_object *parent, const char *key, uint64_t guid)
 {
-    char text[sizeof "0000:0000:0000:0000"];
-
-    snprintf(text, sizeof text, "%04x:%04x:%04x:%04x", (uint16_t)(guid >> 48), (uint16_t)(guid >> 32),
-             (uint16_t)(guid >> 16), (uint16_t)guid);
-    json_add_text(parent, key, text);
+    json_add_text(parent, key,
+                  text_of("%04x:%04x:%04x:%04x", (uint16_t)(guid >> 48), (uint16_t)(guid >> 32),
+                          (uint16_t)(guid >> 16), (uint16_t)guid)
+                      .text);
 }
 
 static void add_text_or_null(json_object *parent, const char *key, const char *text)

@@ -1,4 +1,4 @@
-/* The watcher's end of peal_expose(). It trusts neither the name's holder nor what that sends. */
+/* The client of peal_expose(), on the main thread. It trusts neither a socket's owner nor what that sends. */
 #include "perf/info/exposed.h"
 
 #include <errno.h>
@@ -48,10 +48,10 @@ enum status exposed_find(json_object *names)
     return STATUS_OK;
 }
 
-static enum status fail_with_errno(void)
+static enum status fail_with_errno(int error)
 {
-    return errno == EAGAIN ? fail("it did not answer in %d s; is it stopped?", TIMEOUT_S)
-                           : fail("%s", strerror(errno));
+    return error == EAGAIN ? fail("it did not answer in %d s; is it stopped?", TIMEOUT_S)
+                           : fail("%s", strerror(error));
 }
 
 /* Anyone may bind an abstract name, whichever user's number is in it. */
@@ -70,7 +70,7 @@ static enum status connect_to(int fd, const char *name, bool *absent)
                 (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length)) != 0 ||
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &holder, &holder_bytes) != 0) {
         *absent = errno == ECONNREFUSED;
-        return fail_with_errno();
+        return fail_with_errno(errno);
     }
     return holder.uid == geteuid() ? STATUS_OK : fail("a process of user %u holds its name", holder.uid);
 }
@@ -88,22 +88,20 @@ static enum status check_snapshot(json_object *snapshot)
 
 static enum status receive(int fd, json_object **snapshot, bool *absent)
 {
-    static char text[SNAPSHOT_MAX_BYTES];
+    char *text = NULL;
     size_t length = 0;
-    ssize_t count;
+    const int error = read_to_end(fd, SNAPSHOT_MAX_BYTES - 1, &text, &length);
 
-    while ((count = recv(fd, text + length, sizeof text - length, 0)) != 0) {
-        if (count < 0 && errno != EINTR) {
-            *absent = errno == ECONNRESET; /* it closed with this call in its backlog */
-            return fail_with_errno();
-        }
-        length += count > 0 ? (size_t)count : 0;
-        if (length == sizeof text)
-            return fail("its answer is too long for a snapshot");
-    }
+    *snapshot = error ? NULL : json_parse(text, length);
+    *absent = error == ECONNRESET; /* the runtime closed with this connection in its backlog */
+    free(text);
+    if (error == EFBIG)
+        return fail("its answer is too long for a snapshot");
+    if (error)
+        return fail_with_errno(error);
     if (length == 0)
         return fail("it hung up without an answer");
-    if (!(*snapshot = json_parse(text, length)))
+    if (!*snapshot)
         return fail("its answer is not a snapshot: %s", reason());
     return check_snapshot(*snapshot);
 }
@@ -116,7 +114,7 @@ json_object *exposed_read(const char *name)
     json_object *snapshot = NULL;
     bool absent = false;
     const bool failed =
-        fd < 0 ? fail_with_errno() : connect_to(fd, name, &absent) || receive(fd, &snapshot, &absent);
+        fd < 0 ? fail_with_errno(errno) : connect_to(fd, name, &absent) || receive(fd, &snapshot, &absent);
 
     if (fd >= 0)
         close(fd);

@@ -2,12 +2,9 @@
 #ifndef PERF_INFO_EXPOSED_H
 #define PERF_INFO_EXPOSED_H
 
-#include <peal.h>
+#include "perf/common/host.h"
 
-#include "perf/common/json.h"
-#include "perf/common/status.h"
-
-/* Appends their names to the array, in order. */
+/* Appends the names of the exposed runtimes to the array, sorted. */
 enum status exposed_find(json_object *names);
 
 /*

@@ -1,45 +1,24 @@
-/* Lays the report out for a terminal: headings, and under them labelled rows that wrap. */
+/* Prints the report for a terminal: headings, and labelled rows that wrap. On the main thread. */
 #include <inttypes.h>
-#include <stdarg.h>
 #include <string.h>
 
-#include "perf/common/units.h"
 #include "perf/info/report.h"
 
 enum {
     PAGE_COLUMNS = 100,
     LABEL_COLUMNS = 20,
-    TEXT_BYTES = 4096,
 };
 
-/* Phrases with commas between them. */
-struct phrases {
-    char text[TEXT_BYTES];
-};
-
-PRINTF_LIKE(2) static void add(struct phrases *list, const char *format, ...)
+static struct text spaced(const char *key)
 {
-    size_t length = strlen(list->text);
-    va_list arguments;
+    struct text words = text_of("%s", key);
 
-    if (length > 0 && length + sizeof ", " < sizeof list->text)
-        length += (size_t)sprintf(list->text + length, ", ");
-    va_start(arguments, format);
-    vsnprintf(list->text + length, sizeof list->text - length, format, arguments);
-    va_end(arguments);
-}
-
-static struct words spaced(const char *key)
-{
-    struct words words;
-
-    snprintf(words.text, sizeof words.text, "%s", key);
     for (char *at = words.text; (at = strchr(at, '_')) != NULL;)
         *at = ' ';
     return words;
 }
 
-/* How much of the text goes on a line: up to a space, and for choice one after a comma or the like. */
+/* How much of the text goes on a line: up to a space, preferably one that follows punctuation. */
 static size_t fitting(const char *text, size_t room)
 {
     size_t word = 0;
@@ -72,40 +51,37 @@ static void row_if_there(const char *label, json_object *parent, const char *key
         row(label, json_text(parent, key));
 }
 
-static void add_place(struct phrases *list, json_object *thing)
+static void add_place(struct text *list, json_object *thing)
 {
     if (json_at(thing, "pci_address"))
-        add(list, "PCI %s", json_text(thing, "pci_address"));
+        text_add_item(list, "PCI %s", json_text(thing, "pci_address"));
     if (json_at(thing, "numa_node"))
-        add(list, "NUMA node %" PRIu64, json_count(thing, "numa_node"));
+        text_add_item(list, "NUMA node %" PRIu64, json_count(thing, "numa_node"));
 }
 
 static void print_provider(const char *name, json_object *provider)
 {
-    struct phrases has = {""};
-    struct phrases lacks = {""};
-    struct phrases sizes = {""};
+    struct text has = {""}, lacks = {""}, sizes = {""};
     json_object *masked = json_at(provider, "masked_atomic_sizes");
 
     row_if_there(name, provider, "error");
     if (!masked)
         return;
     if (json_count(provider, "max_inline"))
-        add(&has, "%" PRIu64 " bytes inline", json_count(provider, "max_inline"));
-    add(&has, "%" PRIu64 " slices", json_count(provider, "max_slices"));
-    json_object_object_foreach(provider, key, value)
-    {
+        text_add_item(&has, "%" PRIu64 " bytes inline", json_count(provider, "max_inline"));
+    text_add_item(&has, "%" PRIu64 " slices", json_count(provider, "max_slices"));
+    json_object_object_foreach (provider, key, value) {
         if (strcmp(key, "timestamps") == 0 && json_flag(value, ""))
-            add(&has, "timestamps at %g MHz", json_real(provider, "clock_khz") / 1000);
+            text_add_item(&has, "timestamps at %g MHz", json_real(provider, "clock_khz") / 1000);
         else if (json_object_is_type(value, json_type_boolean) && strcmp(key, "hardware") != 0)
-            add(json_flag(value, "") ? &has : &lacks, "%s", spaced(key).text);
+            text_add_item(json_flag(value, "") ? &has : &lacks, "%s", spaced(key).text);
     }
-    for (size_t i = 0; i < json_length(masked); i++)
-        add(&sizes, "%.0f", json_real_item(masked, i));
+    json_for_each (size, masked)
+        text_add_item(&sizes, "%.0f", json_real(size, ""));
     if (sizes.text[0])
-        add(&has, "masked atomics of %s bytes", sizes.text);
+        text_add_item(&has, "masked atomics of %s bytes", sizes.text);
     else
-        add(&lacks, "masked atomics");
+        text_add_item(&lacks, "masked atomics");
     row(name, has.text);
     if (lacks.text[0])
         row("  without", lacks.text);
@@ -113,83 +89,69 @@ static void print_provider(const char *name, json_object *provider)
 
 static void print_port(json_object *port)
 {
-    struct phrases facts = {""};
-    json_object *gids = json_at(port, "gids");
-    char label[32];
+    struct text facts = text_of("%s, %s, %g Gb/s, MTU %" PRIu64 " of %" PRIu64, json_text(port, "state"),
+                                json_text(port, "link_layer"), json_real(port, "speed_mbps") / 1000,
+                                json_count(port, "active_mtu_bytes"), json_count(port, "max_mtu_bytes"));
 
-    add(&facts, "%s, %s", json_text(port, "state"), json_text(port, "link_layer"));
-    add(&facts, "%g Gb/s", json_real(port, "speed_mbps") / 1000);
-    add(&facts, "MTU %" PRIu64 " of %" PRIu64, json_count(port, "active_mtu_bytes"),
-        json_count(port, "max_mtu_bytes"));
     if (json_count(port, "lid"))
-        add(&facts, "LID %" PRIu64, json_count(port, "lid"));
-    add(&facts, "messages up to %s", format_bytes(json_real(port, "max_msg_sz")).text);
-    snprintf(label, sizeof label, "port %" PRIu64, json_count(port, "port"));
-    row(label, facts.text);
-
-    for (size_t i = 0; i < json_length(gids); i++) {
-        json_object *gid = json_item(gids, i);
-        struct phrases entry = {""};
-        add(&entry, "%s  %s%s%s", json_text(gid, "type"), json_text(gid, "gid"),
-            json_at(gid, "interface") ? " on " : "", json_text(gid, "interface"));
-        snprintf(label, sizeof label, "  GID %" PRIu64, json_count(gid, "index"));
-        row(label, entry.text);
-    }
+        text_add_item(&facts, "LID %" PRIu64, json_count(port, "lid"));
+    text_add_item(&facts, "messages up to %s", format_bytes(json_real(port, "max_msg_sz")).text);
+    row(text_of("port %" PRIu64, json_count(port, "port")).text, facts.text);
+    json_for_each (gid, json_at(port, "gids"))
+        row(text_of("  GID %" PRIu64, json_count(gid, "index")).text,
+            text_of("%s  %s%s%s", json_text(gid, "type"), json_text(gid, "gid"),
+                    json_at(gid, "interface") ? " on " : "", json_text(gid, "interface"))
+                .text);
 }
 
 static void print_attributes(json_object *attributes)
 {
-    struct phrases model = {""};
-    struct phrases limits = {""};
+    const struct text model =
+        text_of("vendor 0x%04" PRIx64 ", part %" PRIu64 ", firmware %s", json_count(attributes, "vendor_id"),
+                json_count(attributes, "vendor_part_id"), json_text(attributes, "fw_ver"));
+    struct text limits = text_of("%" PRIu64 " queue pairs of %" PRIu64 " requests",
+                                 json_count(attributes, "max_qp"), json_count(attributes, "max_qp_wr"));
 
-    add(&model, "vendor 0x%04" PRIx64 ", part %" PRIu64 ", firmware %s", json_count(attributes, "vendor_id"),
-        json_count(attributes, "vendor_part_id"), json_text(attributes, "fw_ver"));
+    text_add_item(&limits, "%" PRIu64 " entries in a CQ", json_count(attributes, "max_cqe"));
+    text_add_item(&limits, "%" PRIu64 " regions", json_count(attributes, "max_mr"));
+    text_add_item(&limits, "%" PRIu64 " reads in flight and %" PRIu64 " served",
+                  json_count(attributes, "max_qp_init_rd_atom"), json_count(attributes, "max_qp_rd_atom"));
     row("model", model.text);
-    add(&limits, "%" PRIu64 " queue pairs of %" PRIu64 " requests", json_count(attributes, "max_qp"),
-        json_count(attributes, "max_qp_wr"));
-    add(&limits, "%" PRIu64 " entries in a CQ", json_count(attributes, "max_cqe"));
-    add(&limits, "%" PRIu64 " regions", json_count(attributes, "max_mr"));
-    add(&limits, "%" PRIu64 " reads in flight and %" PRIu64 " served",
-        json_count(attributes, "max_qp_init_rd_atom"), json_count(attributes, "max_qp_rd_atom"));
     row("limits", limits.text);
 }
 
 static void print_device(json_object *device)
 {
-    struct phrases identity = {""};
-    json_object *ports = json_at(device, "ports");
+    struct text identity =
+        text_of("GUID %s, %s transport", json_text(device, "guid"), json_text(device, "transport"));
     json_object *providers = json_at(device, "providers");
 
     printf("\nDevice %s\n", json_text(device, "name"));
-    add(&identity, "GUID %s, %s transport", json_text(device, "guid"), json_text(device, "transport"));
     add_place(&identity, device);
     if (json_at(providers, "verbs/hardware") && !json_flag(providers, "verbs/hardware"))
-        add(&identity, "emulated in software");
+        text_add_item(&identity, "emulated in software");
     row("identity", identity.text);
     if (providers) {
         print_attributes(json_at(device, "attributes"));
-        for (size_t i = 0; i < json_length(ports); i++)
-            print_port(json_item(ports, i));
-        json_object_object_foreach(providers, name, provider) print_provider(name, provider);
+        json_for_each (port, json_at(device, "ports"))
+            print_port(port);
+        json_object_object_foreach (providers, name, provider)
+            print_provider(name, provider);
     }
     row_if_there("error", device, "error");
 }
 
 static void print_places(json_object *places)
 {
-    for (size_t i = 0; i < json_length(places); i++) {
-        json_object *place = json_item(places, i);
-        json_object *nearest = json_at(place, "nearest");
-        struct phrases facts = {""};
-        struct phrases ports = {""};
+    json_for_each (place, places) {
+        struct text facts = {""}, ports = {""};
 
         add_place(&facts, place);
         if (*json_text(place, "cpus"))
-            add(&facts, "CPUs %s", json_text(place, "cpus"));
+            text_add_item(&facts, "CPUs %s", json_text(place, "cpus"));
         row(json_text(place, "target"), facts.text);
-        for (size_t j = 0; j < json_length(nearest); j++)
-            add(&ports, "%s port %" PRIu64, json_text(json_item(nearest, j), "device"),
-                json_count(json_item(nearest, j), "port"));
+        json_for_each (port, json_at(place, "nearest"))
+            text_add_item(&ports, "%s port %" PRIu64, json_text(port, "device"), json_count(port, "port"));
         if (ports.text[0])
             row("  nearest", ports.text);
     }
@@ -204,16 +166,12 @@ static void print_choice(json_object *choice)
         row_if_there("provider", choice, "provider");
         row_if_there("  because", choice, "reason");
     }
-    for (size_t i = 0; i < json_length(domains); i++) {
-        json_object *domain = json_item(domains, i);
-        struct phrases facts = {""};
-        char label[32];
+    json_for_each (domain, domains) {
+        struct text facts = text_of("%s port %" PRIu64 ", provider %s", json_text(domain, "device"),
+                                    json_count(domain, "port"), json_text(domain, "provider"));
 
-        add(&facts, "%s port %" PRIu64, json_text(domain, "device"), json_count(domain, "port"));
-        add(&facts, "provider %s", json_text(domain, "provider"));
         add_place(&facts, domain);
-        snprintf(label, sizeof label, "domain %zu", i + 1);
-        row(label, facts.text);
+        row(text_of("domain %zu", domain_index + 1).text, facts.text);
         row_if_there("  because", domain, "reason");
         row_if_there("  address", domain, "gid_reason");
     }
@@ -222,13 +180,12 @@ static void print_choice(json_object *choice)
 
 static void print_configuration(json_object *configuration)
 {
-    struct phrases defaults = {""};
+    struct text defaults = {""};
 
     puts("\nConfiguration");
-    json_object_object_foreach(configuration, key, entry)
-    {
+    json_object_object_foreach (configuration, key, entry) {
         if (json_flag(entry, "default"))
-            add(&defaults, "%s=%s", key, json_text(entry, "value"));
+            text_add_item(&defaults, "%s=%s", key, json_text(entry, "value"));
         else
             row(key, json_text(entry, "value"));
     }
@@ -238,14 +195,10 @@ static void print_configuration(json_object *configuration)
 static void print_checks(json_object *checks)
 {
     puts("\nHost checks");
-    json_object_object_foreach(checks, key, check)
-    {
-        char text[TEXT_BYTES];
-        const char *status = json_text(check, "status");
+    json_object_object_foreach (checks, key, check) {
+        const char *status = json_at(check, "remedy") ? "WARNING" : json_text(check, "status");
 
-        snprintf(text, sizeof text, "%s: %s", json_at(check, "remedy") ? "WARNING" : status,
-                 json_text(check, "finding"));
-        row(spaced(key).text, text);
+        row(spaced(key).text, text_of("%s: %s", status, json_text(check, "finding")).text);
         row_if_there("  remedy", check, "remedy");
     }
 }
@@ -256,8 +209,8 @@ void print_report(json_object *report)
     const size_t count = json_length(devices);
 
     printf("peal %s, %zu RDMA device%s\n", json_text(report, "version"), count, count == 1 ? "" : "s");
-    for (size_t i = 0; i < count; i++)
-        print_device(json_item(devices, i));
+    json_for_each (device, devices)
+        print_device(device);
     puts("\nShared memory");
     print_provider("shm", json_at(report, "shm"));
     puts("\nTopology");

@@ -1,4 +1,4 @@
-/* Prints snapshots in Prometheus's text format, where all the samples of a metric must stand together. */
+/* Prints snapshots in Prometheus's text format, with each metric's samples together. On the main thread. */
 #include "perf/info/watch.h"
 
 #include <inttypes.h>
@@ -96,14 +96,12 @@ static void print_runtimes(json_object *snapshots)
     static const char *const facts[] = {"program", "provider", "device", "peal_version"};
 
     print_heading("up", "gauge", "Whether the runtime answered.");
-    for (size_t i = 0; i < json_length(snapshots); i++) {
-        start_sample("up", "", json_item(snapshots, i), NULL);
-        printf("} %d\n", !json_at(json_item(snapshots, i), "error"));
+    json_for_each (snapshot, snapshots) {
+        start_sample("up", "", snapshot, NULL);
+        printf("} %d\n", !json_at(snapshot, "error"));
     }
     print_heading("runtime_info", "gauge", "What the runtime is, in its labels.");
-    for (size_t i = 0; i < json_length(snapshots); i++) {
-        json_object *snapshot = json_item(snapshots, i);
-
+    json_for_each (snapshot, snapshots) {
         if (json_at(snapshot, "error"))
             continue;
         start_sample("runtime_info", "", snapshot, NULL);
@@ -113,22 +111,16 @@ static void print_runtimes(json_object *snapshots)
     }
 }
 
-static void print_samples(const struct metric *metric, json_object *snapshot)
-{
-    json_object *pollers = json_at(snapshot, "pollers");
-
-    for (size_t i = 0; i < json_length(pollers); i++) {
-        if (json_at(json_item(pollers, i), metric->key))
-            metric->print(metric, snapshot, json_item(pollers, i));
-    }
-}
-
 void prometheus_print(json_object *snapshots)
 {
     print_runtimes(snapshots);
     for (const struct metric *metric = metrics; metric < metrics + COUNT_OF(metrics); metric++) {
         print_heading(metric->name, metric->type, metric->help);
-        for (size_t i = 0; i < json_length(snapshots); i++)
-            print_samples(metric, json_item(snapshots, i));
+        json_for_each (snapshot, snapshots) {
+            json_for_each (poller, json_at(snapshot, "pollers")) {
+                if (json_at(poller, metric->key))
+                    metric->print(metric, snapshot, poller);
+            }
+        }
     }
 }

@@ -1,6 +1,7 @@
-/* Finds this process's CPU control group through its mounts, and reads the quotas on the way up. */
-#include "perf/info/quota.h"
+/* Finds this process's control group, and reads the CPU quotas from there upwards. On the main thread. */
+#include "perf/info/report.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,25 +12,22 @@ enum version {
 
 static bool lists_cpu(const char *controllers)
 {
-    for (const char *at = controllers; (at = strstr(at, "cpu")) != NULL; at++)
-        if ((at == controllers || at[-1] == ',') && (at[3] == ',' || at[3] == '\0'))
-            return true;
-    return false;
+    return strstr(text_of(",%s,", controllers).text, ",cpu,") != NULL;
 }
 
 /* Each line is ID:CONTROLLERS:GROUP, and version 2 names no controllers. */
-static struct line own_group(const char *root, enum version version)
+static struct text own_group(const char *root, enum version version)
 {
-    struct line group = {""};
+    struct text group = {""};
     char line[PATH_MAX];
-    FILE *file = open_file("%s/proc/self/cgroup", root);
+    FILE *file = fopen(text_of("%s/proc/self/cgroup", root).text, "re");
 
     while (file && fgets(line, sizeof line, file)) {
         char *rest = line;
         strsep(&rest, ":");
         const char *controllers = strsep(&rest, ":");
         if (rest && (version == VERSION_2 ? !*controllers : lists_cpu(controllers)))
-            snprintf(group.text, sizeof group.text, "%s", strsep(&rest, "\n"));
+            group = text_of("%s", strsep(&rest, "\n"));
     }
     if (file)
         fclose(file);
@@ -40,26 +38,27 @@ static void consider_folder(const char *root, const char *folder, enum version v
                             struct quota *tightest)
 {
     const char *name = version == VERSION_2 ? "cpu.max" : "cpu.cfs_quota_us";
-    const struct line limit = read_line("", "%s%s/%s", root, folder, name);
+    const struct text limit = read_line(text_of("%s%s/%s", root, folder, name).text, "");
     char *rest;
     /* No limit is written as "max" or -1. */
     const double quota_us = strtod(limit.text, &rest);
-    const double period_us = version == VERSION_2
-                                 ? strtod(rest, NULL)
-                                 : strtod(read_line("", "%s%s/cpu.cfs_period_us", root, folder).text, NULL);
+    const double period_us =
+        version == VERSION_2
+            ? strtod(rest, NULL)
+            : strtod(read_line(text_of("%s%s/cpu.cfs_period_us", root, folder).text, "").text, NULL);
 
     if (quota_us <= 0 || period_us <= 0 || (tightest->cpus > 0 && quota_us / period_us >= tightest->cpus))
         return;
     tightest->cpus = quota_us / period_us;
     tightest->period_us = period_us;
-    snprintf(tightest->file, sizeof tightest->file, "%s/%s", folder, name);
+    tightest->file = text_of("%s/%s", folder, name);
 }
 
 /* A container's mount shows only the part of the hierarchy from `top` down. */
 static void consider_mount(const char *root, const char *top, const char *mount_point, enum version version,
                            struct quota *tightest)
 {
-    const struct line group = own_group(root, version);
+    const struct text group = own_group(root, version);
     const size_t hidden = strcmp(top, "/") == 0 ? 0 : strlen(top);
     const char *below = group.text + hidden;
     char folder[PATH_MAX];
@@ -69,12 +68,9 @@ static void consider_mount(const char *root, const char *top, const char *mount_
             PATH_MAX)
         return;
     tightest->known = true;
-    for (;;) {
+    for (char *end = strchr(folder, '\0'); end; end = strrchr(folder + strlen(mount_point), '/')) {
+        *end = '\0';
         consider_folder(root, folder, version, tightest);
-        char *last = strrchr(folder + strlen(mount_point), '/');
-        if (!last)
-            return;
-        *last = '\0';
     }
 }
 
@@ -82,13 +78,10 @@ struct quota quota_read(const char *root)
 {
     struct quota tightest = {0};
     char line[PATH_MAX];
-    FILE *file = open_file("%s/proc/self/mountinfo", root);
+    FILE *file = fopen(text_of("%s/proc/self/mountinfo", root).text, "re");
 
     while (file && fgets(line, sizeof line, file)) {
-        char top[PATH_MAX];
-        char mount_point[PATH_MAX];
-        char type[PATH_MAX];
-        char options[PATH_MAX];
+        char top[PATH_MAX], mount_point[PATH_MAX], type[PATH_MAX], options[PATH_MAX];
         const char *tail = strstr(line, " - ");
 
         if (!tail || sscanf(line, "%*s %*s %*s %s %s", top, mount_point) != 2 ||

@@ -1,13 +1,10 @@
-/* The report is one JSON object, which each part adds to. The text is made from it, so the two agree. */
+/* peal-info's report is one JSON object. The text is made from it, so the two agree. */
 #ifndef PERF_INFO_REPORT_H
 #define PERF_INFO_REPORT_H
 
-#include <peal.h>
+#include "perf/common/host.h"
 
-#include "perf/common/json.h"
-#include "perf/common/status.h"
-
-/* Each adds the member of its name. What cannot be asked has an "error" in its place. */
+/* Each adds the member that it is named after. A part that cannot be queried gets an "error" instead. */
 enum status add_devices(json_object *report);
 void add_shm(json_object *report);
 void add_topology(json_object *report);
@@ -15,6 +12,17 @@ enum status add_choice(json_object *report, const struct peal_config *config);
 void add_configuration(json_object *report, const struct peal_config *config);
 /* Reads /proc and /sys under `root`, which is "" for this host. `cpus` is the pollers' list, or NULL. */
 void add_checks(json_object *report, const char *root, const char *cpus);
+
+/* The limit that control groups put on this process's CPU time. */
+struct quota {
+    bool known;
+    double cpus; /* 0 without a limit */
+    double period_us;
+    struct text file; /* the one that sets the limit */
+};
+
+/* The tightest from the process's own group upwards, in cgroup version 1 or 2. */
+struct quota quota_read(const char *root);
 
 void print_report(json_object *report);
 

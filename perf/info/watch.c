@@ -1,4 +1,4 @@
-/* Takes snapshots, once or at intervals, and hands them to the printer that was asked for. */
+/* Takes snapshots, once or at intervals, and prints them in the chosen view. On the main thread. */
 #include "perf/info/watch.h"
 
 #include <string.h>
@@ -12,8 +12,8 @@ static enum status take_snapshots(const char *name, json_object *snapshots)
 
     if (name)
         json_add_text(names, NULL, name);
-    for (size_t i = 0; i < json_length(names); i++) {
-        json_object *snapshot = exposed_read(json_text(json_item(names, i), ""));
+    json_for_each (each, names) {
+        json_object *snapshot = exposed_read(json_text(each, ""));
 
         if (snapshot)
             json_add(snapshots, NULL, snapshot);
@@ -32,9 +32,7 @@ static enum status fail_to_find(const char *name)
 /* A name may have passed to another runtime since, whose counters began again. */
 static json_object *find_earlier(json_object *snapshots, json_object *snapshot)
 {
-    for (size_t i = 0; i < json_length(snapshots); i++) {
-        json_object *earlier = json_item(snapshots, i);
-
+    json_for_each (earlier, snapshots) {
         if (strcmp(json_text(earlier, "name"), json_text(snapshot, "name")) == 0 &&
             json_count(earlier, "since_ns") == json_count(snapshot, "since_ns") &&
             json_count(earlier, "now_ns") < json_count(snapshot, "now_ns"))
@@ -45,10 +43,10 @@ static json_object *find_earlier(json_object *snapshots, json_object *snapshot)
 
 static void print_frame(json_object *snapshots, json_object *earlier)
 {
-    for (size_t i = 0; i < json_length(snapshots); i++) {
-        if (i > 0)
+    json_for_each (snapshot, snapshots) {
+        if (snapshot_index > 0)
             putchar('\n');
-        counters_print(json_item(snapshots, i), find_earlier(earlier, json_item(snapshots, i)));
+        counters_print(snapshot, find_earlier(earlier, snapshot));
     }
 }
 
@@ -88,7 +86,8 @@ static void print_once(enum view view, json_object *document, json_object *snaps
     else if (view == VIEW_PROMETHEUS)
         prometheus_print(snapshots);
     else if (view == VIEW_LIST)
-        counters_print_list(snapshots);
+        json_for_each (snapshot, snapshots)
+            puts(counters_identify(snapshot).text);
     else
         print_frame(snapshots, NULL);
 }

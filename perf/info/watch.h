@@ -21,9 +21,10 @@ struct watch_options {
 
 enum status watch_run(const struct watch_options *options);
 
-/* With the same runtime's `earlier` snapshot it shows rates, and with NULL totals. */
+/* Prints rates since `earlier`, a snapshot of the same runtime; or totals if that is NULL. */
 void counters_print(json_object *snapshot, json_object *earlier);
-void counters_print_list(json_object *snapshots);
+/* The runtime's name, and its program and provider or why it cannot be read. */
+struct text counters_identify(json_object *snapshot);
 void prometheus_print(json_object *snapshots);
 
 #endif

@@ -1,5 +1,5 @@
-/* Parses budgets, and holds results to them. */
-#include "perf/report/budget.h"
+/* Parses --budget, and checks results against it. On the main thread. */
+#include "perf/report/report.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -37,14 +37,12 @@ static enum status parse_limit(char *limit, bool timed, struct budget *budget)
 
 enum status budget_parse(const char *text, bool timed, struct budget *budget)
 {
-    char copy[REASON_BYTES];
+    struct text copy = text_of("%s", text ? text : "");
 
     *budget = (struct budget){0};
-    if (!text)
-        return STATUS_OK;
-    if (snprintf(copy, sizeof copy, "%s", text) >= (int)sizeof copy)
+    if (strlen(copy.text) >= REASON_BYTES)
         return refuse("--budget is too long");
-    for (char *rest = copy; rest;) {
+    for (char *rest = text ? copy.text : NULL; rest;) {
         if (parse_limit(strsep(&rest, ","), timed, budget))
             return STATUS_USAGE;
     }
@@ -68,7 +66,7 @@ enum status budget_check(const struct budget *budget, json_object *result)
         if (result_round_trip_ns(result, name) > budget->most_ns[i])
             return fail("over budget: %s is %s, above %s (%s)", name,
                         format_duration(result_round_trip_ns(result, name)).text,
-                        format_duration(budget->most_ns[i]).text, result_title(result, true).text);
+                        format_duration(budget->most_ns[i]).text, result_title(result).text);
         if (result_is_sparse(result, name))
             fprintf(stderr, "peal-perf: %s is within budget, but fewer than %d samples lie beyond it\n", name,
                     SAMPLES_BEYOND_PERCENTILE);
@@ -76,6 +74,6 @@ enum status budget_check(const struct budget *budget, json_object *result)
     if (json_real(result, "ops_per_s") < budget->least_ops_per_s)
         return fail("over budget: ops_per_s is %s, below %s (%s)",
                     format_count(json_real(result, "ops_per_s")).text,
-                    format_count(budget->least_ops_per_s).text, result_title(result, true).text);
+                    format_count(budget->least_ops_per_s).text, result_title(result).text);
     return STATUS_OK;
 }

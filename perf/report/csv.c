@@ -1,5 +1,5 @@
-/* Prints results as CSV, with the same columns for every kind of run. */
-#include "perf/report/text.h"
+/* Prints results as CSV, with the same columns for every kind of run. On the main thread. */
+#include "perf/report/report.h"
 
 #include <string.h>
 
@@ -22,7 +22,7 @@ static const char *const columns[] = {
 };
 /* clang-format on */
 
-static void print_cell(json_object *value, FILE *out)
+static void print_cell(json_object *value)
 {
     const bool is_text = json_object_is_type(value, json_type_string);
     const char *text = !value ? "" : is_text ? json_object_get_string(value) : json_line(value);
@@ -30,27 +30,27 @@ static void print_cell(json_object *value, FILE *out)
     const bool formula = is_text && *text && strchr("=+-@\t\r", *text);
 
     if (!formula && !strpbrk(text, "\",\r\n")) {
-        fputs(text, out);
+        fputs(text, stdout);
         return;
     }
-    fputs(formula ? "\"'" : "\"", out);
+    fputs(formula ? "\"'" : "\"", stdout);
     for (; *text; text++) {
         if (*text == '"')
-            fputc('"', out);
-        fputc(*text, out);
+            putchar('"');
+        putchar(*text);
     }
-    fputc('"', out);
+    putchar('"');
 }
 
-void csv_print_row(json_object *result, bool first, FILE *out)
+void csv_print_row(json_object *result, bool first)
 {
     for (size_t i = 0; first && i < COUNT_OF(columns); i++) {
         for (const char *letter = columns[i]; *letter; letter++)
-            fputc(*letter == '/' ? '_' : *letter, out);
-        fputc(i + 1 < COUNT_OF(columns) ? ',' : '\n', out);
+            putchar(*letter == '/' ? '_' : *letter);
+        putchar(i + 1 < COUNT_OF(columns) ? ',' : '\n');
     }
     for (size_t i = 0; i < COUNT_OF(columns); i++) {
-        print_cell(json_at(result, columns[i]), out);
-        fputc(i + 1 < COUNT_OF(columns) ? ',' : '\n', out);
+        print_cell(json_at(result, columns[i]));
+        putchar(i + 1 < COUNT_OF(columns) ? ',' : '\n');
     }
 }

@@ -1,8 +1,7 @@
-/* Pairs the runs of two files by what they measured, and compares each figure. */
-#include "perf/report/diff.h"
+/* Pairs the runs of two files by what they measured, and compares each figure. On the main thread. */
+#include "perf/report/report.h"
 
 #include "perf/common/harness/spread.h"
-#include "perf/report/text.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -17,8 +16,8 @@ struct estimate {
 };
 
 /*
- * Between the quartiles of its rate over a few parts of the run. Single intervals can be as short as one
- * preemption, and would hide any change. The last is left out, being cut short.
+ * The range is between the quartiles of the rate over a few parts of the run. Single intervals can be as
+ * short as one preemption, and would hide any change. The last interval is cut short, so it is left out.
  */
 static struct estimate estimate_rate(json_object *result)
 {
@@ -83,13 +82,11 @@ static const char *verdict(struct estimate before, struct estimate after, bool m
     return (after.middle > before.middle) == more_is_better ? "better" : "WORSE";
 }
 
-static void print_estimate(struct estimate estimate, struct words (*say)(double), FILE *out)
+static void print_estimate(struct estimate estimate, struct text (*format)(double value), FILE *out)
 {
-    char range[3 * sizeof(struct words)] = "";
+    const struct text range = text_of("(%s to %s)", format(estimate.low).text, format(estimate.high).text);
 
-    if (estimate.low < estimate.high)
-        snprintf(range, sizeof range, "(%s to %s)", say(estimate.low).text, say(estimate.high).text);
-    fprintf(out, " %9s %-21s", say(estimate.middle).text, range);
+    fprintf(out, " %9s %-21s", format(estimate.middle).text, estimate.low < estimate.high ? range.text : "");
 }
 
 static void print_figure(json_object *before_runs, json_object *after_runs, const char *percentile, FILE *out)
@@ -108,16 +105,12 @@ static void print_figure(json_object *before_runs, json_object *after_runs, cons
 
 static void print_difference(const char *what, const char *before, const char *after, FILE *out)
 {
-    if (strcmp(before, after) == 0)
-        return;
-    fprintf(out, "  %s differs: '", what);
-    text_print_plain(before, out);
-    fputs("' before, '", out);
-    text_print_plain(after, out);
-    fputs("' after\n", out);
+    if (strcmp(before, after) != 0)
+        fprintf(out, "  %s differs: '%s' before, '%s' after\n", what, text_plain(before, ' ').text,
+                text_plain(after, ' ').text);
 }
 
-/* The keys are the library's and not the file's, which may hold anything. */
+/* Takes the keys from the library, since a file may hold anything. */
 static void print_config_differences(json_object *before, json_object *after, FILE *out)
 {
     struct peal_config_entry entry = {.size = sizeof entry};
@@ -128,11 +121,9 @@ static void print_config_differences(json_object *before, json_object *after, FI
 
 static void print_caveats(json_object *runs, const char *when, FILE *out)
 {
-    for (size_t i = 0; i < json_length(runs); i++) {
-        const char *caveat = result_caveat(json_item(runs, i));
-
-        if (*caveat)
-            fprintf(out, "  run %zu %s: %s\n", i + 1, when, caveat);
+    json_for_each (run, runs) {
+        if (*result_caveat(run))
+            fprintf(out, "  run %zu %s: %s\n", run_index + 1, when, result_caveat(run));
     }
 }
 
@@ -142,9 +133,9 @@ static void compare(json_object *before_runs, json_object *after_runs, FILE *out
                                              "host/kernel", "layout/summary", "clock/source"};
     json_object *before = json_item(before_runs, 0), *after = json_item(after_runs, 0);
 
-    text_print_plain(result_title(before, true).text, out);
-    fprintf(out, "\n  runs: %zu before, %zu after\n", json_length(before_runs), json_length(after_runs));
-    print_difference("the test", result_title(before, true).text, result_title(after, true).text, out);
+    fprintf(out, "%s\n  runs: %zu before, %zu after\n", text_plain(result_title(before).text, ' ').text,
+            json_length(before_runs), json_length(after_runs));
+    print_difference("the test", result_title(before).text, result_title(after).text, out);
     print_difference("the provider", result_transport(before).text, result_transport(after).text, out);
     for (size_t i = 0; i < COUNT_OF(conditions); i++)
         print_difference(conditions[i], json_text(before, conditions[i]), json_text(after, conditions[i]),
@@ -168,20 +159,16 @@ static json_object *group_repeats(json_object *results)
 {
     json_object *groups = json_object_new_object();
 
-    for (size_t i = 0; i < json_length(results); i++)
-        json_group(groups, result_title(json_item(results, i), true).text, json_item(results, i));
+    json_for_each (result, results)
+        json_group(groups, result_title(result).text, result);
     return groups;
 }
 
 static void print_unpaired(json_object *groups, json_object *others, const char *when, FILE *out)
 {
-    json_object_object_foreach(groups, title, runs)
-    {
-        if (runs && !json_object_object_get(others, title)) {
-            fprintf(out, "only %s: ", when);
-            text_print_plain(title, out);
-            fputc('\n', out);
-        }
+    json_object_object_foreach (groups, title, runs) {
+        if (runs && !json_object_object_get(others, title))
+            fprintf(out, "only %s: %s\n", when, text_plain(title, ' ').text);
     }
 }
 
@@ -189,8 +176,7 @@ static enum status compare_groups(json_object *before_groups, json_object *after
 {
     size_t pairs = 0;
 
-    json_object_object_foreach(before_groups, title, before_runs)
-    {
+    json_object_object_foreach (before_groups, title, before_runs) {
         json_object *after_runs = json_object_object_get(after_groups, title);
 
         if (after_runs) {
@@ -210,9 +196,7 @@ enum status diff_print(json_object *before, json_object *after, FILE *out)
     json_object *before_groups = group_repeats(before), *after_groups = group_repeats(after);
     enum status status = STATUS_OK;
 
-    /*
-     * With one test in each file, a difference between the two is what the user wants to see the effect of.
-     */
+    /* With one test in each file, the user wants to see the effect of whatever differs between the two. */
     if (json_object_object_length(before_groups) == 1 && json_object_object_length(after_groups) == 1 &&
         result_is_latency(json_item(before, 0)) == result_is_latency(json_item(after, 0)))
         compare(before, after, out);

@@ -1,70 +1,76 @@
-/* Chooses which runs go in which plot, and turns their figures into lines. */
-#include "perf/report/figures.h"
+/* Chooses which runs go in which plot, and turns their figures into lines. On the main thread. */
+#include "perf/report/report.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const char *const plotted[] = {"p50", "p90", "p99", "p99.9"};
+/* No option takes more. A damaged file's larger value would stretch an axis without end. */
+static const double most_swept_value = 0x1p30;
 
-struct name {
-    char text[2 * REASON_BYTES];
+/* One part of the page. Its heading is written with its first plot, so a part with no plot has none. */
+struct section {
+    const char *heading;
+    const char *note;
+    void (*draw)(struct section *section, json_object *results);
+    struct plot *plot;
+    FILE *out;
+    bool begun;
 };
 
-/* Its number in the table, unless `number` is 0, then its label and its title. */
-static struct name name_test(json_object *result, size_t number, struct phrase title)
+/* Writes the section's plot if that has any line, and empties it. */
+static void flush(struct section *section)
+{
+    if (section->plot->line_count == 0)
+        return;
+    if (!section->begun)
+        fprintf(section->out, "<h2>%s</h2><p>%s</p><div class='plots'>\n", section->heading, section->note);
+    section->begun = true;
+    plot_write(section->plot, section->out);
+    section->plot->line_count = 0;
+}
+
+static struct text name_test(json_object *result, struct text title)
 {
     const char *label = json_text(result, "label");
     const bool emulated = *json_text(result, "device") && !json_flag(result, "hardware");
-    char prefix[24] = "";
-    struct name name;
 
-    if (number)
-        snprintf(prefix, sizeof prefix, "%zu. ", number);
-    snprintf(name.text, sizeof name.text, "%s%s%s%s, %s%s", prefix, label, *label ? " \u2013 " : "",
-             title.text, json_text(result, "provider"), emulated ? " (emulated)" : "");
-    return name;
+    return text_of("%s%s%s, %s%s", label, *label ? " \u2013 " : "", title.text, json_text(result, "provider"),
+                   emulated ? " (emulated)" : "");
 }
 
-static struct name name_run(json_object *result, size_t number, bool with_rate)
+/* Begins with the run's number in the page's table. */
+static struct text name_run(json_object *result, size_t index)
 {
-    return name_test(result, number, result_title(result, with_rate));
+    return text_of("%zu. %s", index + 1, name_test(result, result_title(result)).text);
 }
 
-static struct phrase place_of(json_object *result)
+static struct text place_of(json_object *result)
 {
     const char *device = json_text(result, "device");
-    struct phrase place;
 
-    snprintf(place.text, sizeof place.text, "%.64s%s%.64s to %.64s", device, *device ? " of " : "",
-             json_text(result, "host/name"), json_text(result, "server/host/name"));
-    return place;
+    return text_of("%.64s%s%.64s to %.64s", device, *device ? " of " : "", json_text(result, "host/name"),
+                   json_text(result, "server/host/name"));
 }
 
-static bool places_differ(json_object *results)
+static struct text hardware_of(json_object *result)
 {
-    const struct phrase first = place_of(json_item(results, 0));
-
-    for (size_t i = 1; i < json_length(results); i++) {
-        if (strcmp(place_of(json_item(results, i)).text, first.text) != 0)
-            return true;
-    }
-    return false;
+    return text_of("%s; %s", result_transport(result).text, json_text(result, "host/processor"));
 }
 
-/* Runs of one name join one curve, so the name needs their device and hosts where those differ. */
-static struct name name_curve(json_object *result, struct phrase title, bool with_place)
+static bool all_agree(json_object *results, struct text (*describe)(json_object *result))
 {
-    struct name name = name_test(result, 0, title);
-    const size_t length = strlen(name.text);
+    bool agree = true;
 
-    if (with_place)
-        snprintf(name.text + length, sizeof name.text - length, ", from %s", place_of(result).text);
-    return name;
+    json_for_each (result, results)
+        agree = agree && strcmp(describe(result).text, describe(json_item(results, 0)).text) == 0;
+    return agree;
 }
 
 static void start_curves(struct plot *plot, const char *title, const char *y_name)
 {
-    *plot = (struct plot){title, "percentile", y_name, SCALE_TAIL, SCALE_DURATION, .dotted = false};
+    *plot = (struct plot){text_of("%s", title), "percentile", y_name, SCALE_TAIL, .y_scale = SCALE_DURATION};
 }
 
 static void add_curve(struct plot *plot, const char *name, json_object *result, json_object *curve)
@@ -82,136 +88,72 @@ static void add_curve(struct plot *plot, const char *name, json_object *result, 
     }
 }
 
+enum status figure_alone(json_object *results, const char *title, struct plot *plot)
+{
+    if (json_length(results) > PLOT_COLOURS)
+        return refuse("one plot holds %d runs, and these are %zu; report takes any number", PLOT_COLOURS,
+                      json_length(results));
+    const bool alike = all_agree(results, hardware_of);
+
+    start_curves(plot, title, "round trip");
+    plot->x_name = "percentile (dashed where few samples lie beyond)";
+    if (alike)
+        plot->note = hardware_of(json_item(results, 0));
+    json_for_each (result, results) {
+        const char *label = json_text(result, "label"), *caveat = result_caveat(result);
+        size_t with_label = 0;
+
+        if (!result_is_latency(result))
+            return refuse("%s holds a rate test, which has no percentiles", json_text(result, "file"));
+        json_for_each (other, results)
+            with_label += strcmp(json_text(other, "label"), label) == 0;
+        struct text name =
+            *label && with_label == 1 ? text_of("%s", label) : name_test(result, result_title(result));
+
+        text_add(&name, ": p50 %s, p99 %s%s%s%s", format_duration(result_round_trip_ns(result, "p50")).text,
+                 format_duration(result_round_trip_ns(result, "p99")).text,
+                 result_is_sparse(result, "p99") ? "*" : "", *caveat ? ", " : "", caveat);
+        if (!alike)
+            text_add(&name, "; %s", result_transport(result).text);
+        add_curve(plot, name.text, result, json_at(result, "curve"));
+    }
+    return STATUS_OK;
+}
+
 static bool is_of_load_curve(json_object *result)
 {
     return json_real(result, "settings/load-share") > 0;
 }
 
-void figures_of_percentiles(json_object *results, struct plot *plot, FILE *out)
+static void draw_percentiles(struct section *section, json_object *results)
 {
-    start_curves(plot, "", "round trip");
-    for (size_t i = 0; i < json_length(results); i++) {
-        json_object *result = json_item(results, i);
-
+    start_curves(section->plot, "", "round trip");
+    json_for_each (result, results) {
         if (result_is_latency(result))
-            add_curve(plot, name_run(result, i + 1, true).text, result, json_at(result, "curve"));
-        if (plot->line_count == PLOT_COLOURS ||
-            is_of_load_curve(result) != is_of_load_curve(json_item(results, i + 1)))
-            plot_write(plot, out);
+            add_curve(section->plot, name_run(result, result_index).text, result, json_at(result, "curve"));
+        if (section->plot->line_count == PLOT_COLOURS ||
+            is_of_load_curve(result) != is_of_load_curve(json_item(results, result_index + 1)))
+            flush(section);
     }
-    plot_write(plot, out);
+    flush(section);
 }
 
-/* Returns whether the runs had one carrier and one processor, which the note then names. */
-static bool describe_alone(json_object *results, struct plot *plot)
+static void draw_stages(struct section *section, json_object *results)
 {
-    json_object *first = json_item(results, 0);
-    bool alike = true;
-
-    for (size_t i = 1; i < json_length(results); i++) {
-        json_object *result = json_item(results, i);
-
-        alike &= strcmp(result_transport(result).text, result_transport(first).text) == 0 &&
-                 strcmp(json_text(result, "host/processor"), json_text(first, "host/processor")) == 0;
-    }
-    if (alike)
-        snprintf(plot->note, sizeof plot->note, "%s; %s", result_transport(first).text,
-                 json_text(first, "host/processor"));
-    return alike;
-}
-
-enum status figure_alone(json_object *results, struct plot *plot)
-{
-    if (json_length(results) > PLOT_COLOURS)
-        return refuse("one plot holds %d runs, and these are %zu; report takes any number", PLOT_COLOURS,
-                      json_length(results));
-    start_curves(plot, "", "round trip");
-    plot->x_name = "percentile (dashed where few samples lie beyond)";
-    const bool alike = describe_alone(results, plot);
-
-    for (size_t i = 0; i < json_length(results); i++) {
-        json_object *result = json_item(results, i);
-        const char *label = json_text(result, "label"), *caveat = result_caveat(result);
-        size_t namesakes = 0;
-        char name[sizeof(struct name) + sizeof(struct phrase) + 128];
-
-        if (!result_is_latency(result))
-            return refuse("%s holds a rate test, which has no percentiles", json_text(result, "file"));
-        for (size_t other = 0; other < json_length(results); other++)
-            namesakes += strcmp(json_text(json_item(results, other), "label"), label) == 0;
-        snprintf(name, sizeof name, "%s: p50 %s, p99 %s%s%s%s%s%s",
-                 *label && namesakes == 1 ? label : name_run(result, 0, true).text,
-                 format_duration(result_round_trip_ns(result, "p50")).text,
-                 format_duration(result_round_trip_ns(result, "p99")).text,
-                 result_is_sparse(result, "p99") ? "*" : "", *caveat ? ", " : "", caveat, alike ? "" : "; ",
-                 alike ? "" : result_transport(result).text);
-        add_curve(plot, name, result, json_at(result, "curve"));
-    }
-    return STATUS_OK;
-}
-
-void figures_of_stages(json_object *results, struct plot *plot, FILE *out)
-{
-    for (size_t i = 0; i < json_length(results); i++) {
-        json_object *result = json_item(results, i);
-        const struct name name = name_run(result, i + 1, true);
-
+    json_for_each (result, results) {
         if (!result_has_breakdown(result))
             continue;
-        start_curves(plot, name.text, "time");
-        add_curve(plot, "round trip", result, json_at(result, "curve"));
+        start_curves(section->plot, name_run(result, result_index).text, "time");
+        add_curve(section->plot, "round trip", result, json_at(result, "curve"));
         for (const struct stage_name *stage = stage_names; stage < stage_names + STAGE_COUNT; stage++)
-            add_curve(plot, stage->label, result, json_at(json_at(result, "breakdown_curves"), stage->key));
-        plot_write(plot, out);
+            add_curve(section->plot, stage->label, result,
+                      json_at(json_at(result, "breakdown_curves"), stage->key));
+        flush(section);
     }
-    plot->title = "";
 }
 
-static int by_offered_rate(const void *left, const void *right)
-{
-    const double a = json_real(*(json_object *const *)left, "offered_per_s");
-    const double b = json_real(*(json_object *const *)right, "offered_per_s");
-
-    return (a > b) - (a < b);
-}
-
-static void write_load_curve(const char *title, json_object *runs, struct plot *plot, FILE *out)
-{
-    if (json_length(runs) < 2)
-        return;
-    *plot = (struct plot){
-        title, "operations offered per second", "round trip", SCALE_COUNT, SCALE_DURATION, .dotted = true};
-    json_object_array_sort(runs, by_offered_rate);
-    for (size_t i = 0; i < COUNT_OF(plotted); i++) {
-        struct plot_line *line = plot_add_line(plot, plotted[i]);
-
-        for (size_t run = 0; run < json_length(runs); run++) {
-            json_object *result = json_item(runs, run);
-
-            plot_add_point(line, fmin(json_real(result, "offered_per_s"), option_named("rate")->max),
-                           result_round_trip_ns(result, plotted[i]),
-                           json_flag(result, "rate_held") && !result_is_sparse(result, plotted[i]));
-        }
-    }
-    plot_write(plot, out);
-}
-
-void figures_of_load(json_object *results, struct plot *plot, FILE *out)
-{
-    json_object *groups = json_object_new_object();
-    const bool with_place = places_differ(results);
-
-    for (size_t i = 0; i < json_length(results); i++) {
-        json_object *result = json_item(results, i);
-
-        if (result_is_open_loop(result))
-            json_group(groups, name_curve(result, result_title(result, false), with_place).text, result);
-    }
-    json_object_object_foreach(groups, title, runs) write_load_curve(title, runs, plot, out);
-    json_object_put(groups);
-}
-
-static int by_swept_value(const void *left, const void *right)
+/* A point of a sweep is an object with its "run", and the "value" that the swept setting had. */
+static int by_value(const void *left, const void *right)
 {
     const double a = json_real(*(json_object *const *)left, "value");
     const double b = json_real(*(json_object *const *)right, "value");
@@ -219,116 +161,149 @@ static int by_swept_value(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static void write_bandwidth(json_object *points, struct plot *plot, FILE *out)
+static void add_percentile_lines(struct plot *plot, json_object *points, bool over_load)
 {
-    struct plot_line *line = plot_add_line(plot, "bandwidth");
+    for (size_t i = 0; i < COUNT_OF(plotted); i++) {
+        struct plot_line *line = plot_add_line(plot, plotted[i]);
 
-    plot->y_name = "bytes per second";
-    for (size_t i = 0; i < json_length(points); i++) {
-        const double size = json_real(json_item(points, i), "value");
+        json_for_each (point, points) {
+            json_object *result = json_at(point, "run");
 
-        plot_add_point(line, size, size * json_real(json_item(points, i), "run/ops_per_s"), true);
-    }
-    plot_write(plot, out);
-}
-
-static void write_sweep(const char *title, const char *axis, json_object *points, struct plot *plot,
-                        FILE *out)
-{
-    const bool timed = result_is_latency(json_at(json_item(points, 0), "run"));
-    const size_t count = json_length(points);
-    size_t values = 1;
-
-    json_object_array_sort(points, by_swept_value);
-    for (size_t i = 1; i < count; i++)
-        values += json_real(json_item(points, i), "value") > json_real(json_item(points, i - 1), "value");
-    /* Two points say no more than the table. */
-    if (values < 3)
-        return;
-    *plot = (struct plot){title,
-                          axis,
-                          timed ? "round trip" : "operations per second",
-                          strcmp(axis, "size") == 0 ? SCALE_SIZE : SCALE_DOUBLING,
-                          timed ? SCALE_DURATION : SCALE_COUNT,
-                          .dotted = true};
-    for (size_t i = 0; i < (timed ? COUNT_OF(plotted) : 1); i++) {
-        struct plot_line *line = plot_add_line(plot, timed ? plotted[i] : "rate");
-
-        for (size_t point = 0; point < count; point++) {
-            json_object *result = json_at(json_item(points, point), "run");
-
-            plot_add_point(line, json_real(json_item(points, point), "value"),
-                           timed ? result_round_trip_ns(result, plotted[i]) : json_real(result, "ops_per_s"),
-                           !timed || !result_is_sparse(result, plotted[i]));
+            plot_add_point(line, json_real(point, "value"), result_round_trip_ns(result, plotted[i]),
+                           !result_is_sparse(result, plotted[i]) &&
+                               !(over_load && result_missed_rate(result)));
         }
     }
-    plot_write(plot, out);
-    if (!timed && plot->x_scale == SCALE_SIZE)
-        write_bandwidth(points, plot, out);
 }
 
-/* Runs belong together if they are the same test but for `axis`. */
-static void write_sweeps_of(const char *axis, json_object *results, struct plot *plot, FILE *out)
+static void draw_rate(struct section *section, json_object *points, bool in_bytes)
+{
+    struct plot_line *line = plot_add_line(section->plot, in_bytes ? "bandwidth" : "rate");
+
+    section->plot->y_name = in_bytes ? "bytes per second" : "operations per second";
+    section->plot->y_scale = SCALE_COUNT;
+    json_for_each (point, points) {
+        const double value = json_real(point, "value");
+
+        plot_add_point(line, value, (in_bytes ? value : 1) * json_real(point, "run/ops_per_s"), true);
+    }
+    flush(section);
+}
+
+static void draw_sweep(struct section *section, const char *title, const char *setting, json_object *points)
+{
+    const bool over_load = strcmp(setting, "rate") == 0, over_size = strcmp(setting, "size") == 0;
+    size_t values = 1;
+
+    json_object_array_sort(points, by_value);
+    for (size_t i = 1; i < json_length(points); i++)
+        values += json_real(json_item(points, i), "value") > json_real(json_item(points, i - 1), "value");
+    /* Fewer say no more than the table does. */
+    if (over_load ? json_length(points) < 2 : values < 3)
+        return;
+    *section->plot =
+        (struct plot){text_of("%s", title), over_load ? "operations offered per second" : setting,
+                      "round trip",         over_load ? SCALE_COUNT : over_size ? SCALE_SIZE : SCALE_DOUBLING,
+                      SCALE_DURATION,       .dotted = true};
+    if (over_load || result_is_latency(json_at(json_item(points, 0), "run"))) {
+        add_percentile_lines(section->plot, points, over_load);
+        flush(section);
+        return;
+    }
+    draw_rate(section, points, false);
+    if (over_size)
+        draw_rate(section, points, true);
+}
+
+/* Runs join one plot if they are the same test, on the same device and hosts, but for one setting. */
+static void draw_sweeps_of(struct section *section, json_object *results, const char *setting)
 {
     json_object *groups = json_object_new_object();
-    const bool with_place = places_differ(results);
+    const bool over_load = strcmp(setting, "rate") == 0, one_place = all_agree(results, place_of);
 
-    for (size_t i = 0; i < json_length(results); i++) {
-        json_object *result = json_item(results, i), *point = json_object_new_object();
-        json_object *value = json_at(json_at(result, "settings"), axis);
+    json_for_each (result, results) {
+        json_object *value =
+            json_at(result, over_load ? "offered_per_s" : text_of("settings/%s", setting).text);
 
-        json_add_real(point, "value", fmin(json_real(value, ""), option_named(axis)->max));
+        if (over_load ? !result_is_open_loop(result) : !value)
+            continue;
+        json_object *point = json_object_new_object();
+        struct text name = name_test(result, result_title_without(result, setting));
+
+        if (!one_place)
+            text_add(&name, ", from %s", place_of(result).text);
+        json_add_real(point, "value", fmin(json_real(value, ""), most_swept_value));
         json_add(point, "run", json_object_get(result));
-        if (value)
-            json_group(groups, name_curve(result, result_title_without(result, axis), with_place).text,
-                       point);
+        json_group(groups, name.text, point);
         json_object_put(point);
     }
-    json_object_object_foreach(groups, title, points) write_sweep(title, axis, points, plot, out);
+    json_object_object_foreach (groups, title, points)
+        draw_sweep(section, title, setting, points);
     json_object_put(groups);
 }
 
-void figures_of_sweeps(json_object *results, struct plot *plot, FILE *out)
+static void draw_loads(struct section *section, json_object *results)
 {
-    for (const struct option_spec *option = option_specs; option->name; option++) {
-        if ((option->traits & OPTION_SWEPT) && option->type == OPTION_WHOLE)
-            write_sweeps_of(option->name, results, plot, out);
-    }
+    draw_sweeps_of(section, results, "rate");
 }
 
-static void add_series(struct plot *plot, const char *name, json_object *result, const char *path,
-                       double factor)
+static void draw_sweeps(struct section *section, json_object *results)
+{
+    for (size_t i = 0; i < SWEPT_SETTINGS; i++)
+        draw_sweeps_of(section, results, swept_settings[i]);
+}
+
+static void add_series(struct plot *plot, const char *name, json_object *result, const char *path)
 {
     struct plot_line *line = plot_add_line(plot, name);
     json_object *ops = json_at(result, "series/ops"), *values = json_at(result, path);
     const bool timed = result_is_latency(result);
+    const double interval_ns = json_real(result, "series/interval_ns");
+    const double factor = timed ? 1 : 1e9 / fmax(1, interval_ns);
 
-    /* An interval with no sample has no latency. The last is cut short, so it has no rate. */
+    /* An interval with no sample has no latency. The last interval is cut short, so it has no rate. */
     for (size_t i = 0; i < json_length(values); i++) {
         if (timed ? json_real_item(ops, i) > 0 : i + 1 < json_length(values))
-            plot_add_point(line, ((double)i + 0.5) * json_real(result, "series/interval_ns"),
-                           factor * json_real_item(values, i), true);
+            plot_add_point(line, ((double)i + 0.5) * interval_ns, factor * json_real_item(values, i), true);
     }
 }
 
-void figures_of_time(json_object *results, struct plot *plot, FILE *out)
+static void draw_over_time(struct section *section, json_object *results)
 {
-    for (size_t i = 0; i < json_length(results); i++) {
-        json_object *result = json_item(results, i);
-        const struct name name = name_run(result, i + 1, true);
+    json_for_each (result, results) {
+        const bool timed = result_is_latency(result);
 
-        if (result_is_latency(result)) {
-            *plot = (struct plot){name.text,     "time",         "round trip",
-                                  SCALE_ELAPSED, SCALE_DURATION, .dotted = false};
-            add_series(plot, "mean", result, "series/mean_ns", 1);
-            add_series(plot, "worst", result, "series/max_ns", 1);
-        } else {
-            *plot = (struct plot){name.text,     "time",      "operations per second",
-                                  SCALE_ELAPSED, SCALE_COUNT, .dotted = false};
-            add_series(plot, "rate", result, "series/ops",
-                       1e9 / fmax(1, json_real(result, "series/interval_ns")));
-        }
-        plot_write(plot, out);
+        *section->plot = (struct plot){name_run(result, result_index), "time",
+                                       timed ? "round trip" : "operations per second", SCALE_ELAPSED,
+                                       .y_scale = timed ? SCALE_DURATION : SCALE_COUNT};
+        add_series(section->plot, timed ? "mean" : "rate", result, timed ? "series/mean_ns" : "series/ops");
+        if (timed)
+            add_series(section->plot, "worst", result, "series/max_ns");
+        flush(section);
     }
-    plot->title = "";
+}
+
+void figures_write(json_object *results, FILE *out)
+{
+    struct section sections[] = {
+        {"Percentiles", "Dashed where few samples lie beyond.", .draw = draw_percentiles},
+        {"Latency against load",
+         "Timed from when each operation was due. Hollow where the rate was not held, or few samples lie "
+         "beyond.",
+         .draw = draw_loads},
+        {"Sweeps", "Runs that differ in one setting. Hollow where few samples lie beyond.",
+         .draw = draw_sweeps},
+        {"Breakdown", "Each stage is ranked on its own, so the curves do not add up.", .draw = draw_stages},
+        {"Over time", "By the time of completion.", .draw = draw_over_time},
+    };
+    struct plot *plot = allocate(1, sizeof *plot);
+
+    for (struct section *section = sections; section < sections + COUNT_OF(sections); section++) {
+        section->plot = plot;
+        section->out = out;
+        section->draw(section, results);
+        if (section->begun)
+            fputs("</div>\n", out);
+    }
+    free(plot);
 }

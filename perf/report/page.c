@@ -1,11 +1,5 @@
-/* Lays the report out: a table of the runs, their plots, and the conditions that they ran under. */
-#include "perf/report/page.h"
-
-#include "perf/report/figures.h"
-
-#include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
+/* Lays out the HTML report: a table of the runs, their plots and their conditions. On the main thread. */
+#include "perf/report/report.h"
 
 static const char head[] =
     "<!doctype html>\n<html lang='en'><meta charset='utf-8'>\n"
@@ -42,23 +36,19 @@ static void write_percentiles(json_object *result, json_object *values, FILE *ou
 
 static void write_run_row(json_object *result, size_t number, FILE *out)
 {
-    struct timing timings[TIMINGS_MAX];
-    const size_t count = result_timings(result, timings);
+    const struct timings timings = result_timings(result);
+    const char *label = json_text(result, "label");
 
     fprintf(out, "<tr><td class='n'>%zu<td>", number);
-    if (*json_text(result, "label")) {
-        html_escape(json_text(result, "label"), out);
-        fputs("<br>", out);
-    }
-    html_escape(result_title(result, true).text, out);
-    fputs("<br><small>", out);
-    html_escape(result_transport(result).text, out);
-    fprintf(out, "</small> <b>%s</b><td class='n'>%s<td class='n'>%s", result_caveat(result),
+    html_write("", label, *label ? "<br>" : "", out);
+    html_write("", result_title(result).text, "<br>", out);
+    html_write("<small>", result_transport(result).text, "</small>", out);
+    fprintf(out, " <b>%s</b><td class='n'>%s<td class='n'>%s", result_caveat(result),
             format_count(json_real(result, "ops")).text, format_count(json_real(result, "ops_per_s")).text);
-    write_percentiles(result, count ? timings[0].percentiles : NULL, out);
-    for (size_t i = 1; i < count; i++) {
-        fprintf(out, "<tr class='part'><td><td colspan='3'>%s", timings[i].label);
-        write_percentiles(result, timings[i].percentiles, out);
+    write_percentiles(result, timings.rows[0].percentiles, out);
+    for (size_t i = 1; i < timings.count; i++) {
+        fprintf(out, "<tr class='part'><td><td colspan='3'>%s", timings.rows[i].label);
+        write_percentiles(result, timings.rows[i].percentiles, out);
     }
 }
 
@@ -71,8 +61,8 @@ static void write_runs(json_object *results, FILE *out)
         SAMPLES_BEYOND_PERCENTILE);
     for (size_t i = 0; i < PERCENTILE_COUNT; i++)
         fprintf(out, "<th class='n'>%s", percentiles[i].name);
-    for (size_t i = 0; i < json_length(results); i++)
-        write_run_row(json_item(results, i), i + 1, out);
+    json_for_each (result, results)
+        write_run_row(result, result_index + 1, out);
     fputs("</table></div>\n", out);
 }
 
@@ -83,72 +73,22 @@ static void write_conditions(json_object *results, FILE *out)
     fputs("<h2>Conditions</h2><div class='scroll'><table><tr><th><th>File<th>Started<th>Server<th>Layout"
           "<th>Host<th>Clock<th>Interference\n",
           out);
-    for (size_t i = 0; i < json_length(results); i++) {
-        json_object *result = json_item(results, i);
-        const struct phrase phrases[] = {result_host(result), result_clock(result),
-                                         result_interference(result)};
-
-        fprintf(out, "<tr><td class='n'>%zu", i + 1);
-        for (size_t column = 0; column < COUNT_OF(columns); column++) {
-            fputs("<td>", out);
-            html_escape(json_text(result, columns[column]), out);
-        }
-        for (size_t column = 0; column < COUNT_OF(phrases); column++) {
-            fputs("<td>", out);
-            html_escape(phrases[column].text, out);
-        }
-        fputc('\n', out);
+    json_for_each (result, results) {
+        fprintf(out, "<tr><td class='n'>%zu", result_index + 1);
+        for (size_t column = 0; column < COUNT_OF(columns); column++)
+            html_write("<td>", json_text(result, columns[column]), "", out);
+        html_write("<td>", result_host(result).text, "", out);
+        html_write("<td>", result_clock(result).text, "", out);
+        html_write("<td>", result_interference(result).text, "\n", out);
     }
     fputs("</table></div>\n", out);
 }
 
-struct section {
-    const char *heading;
-    const char *note;
-    void (*write)(json_object *results, struct plot *plot, FILE *out);
-};
-
-static const struct section sections[] = {
-    {"Percentiles", "Dashed where few samples lie beyond.", figures_of_percentiles},
-    {"Latency against load",
-     "Timed from when each operation was due. Hollow where the rate was not held, or few samples lie beyond.",
-     figures_of_load},
-    {"Sweeps", "Runs that differ in one setting. Hollow where few samples lie beyond.", figures_of_sweeps},
-    {"Breakdown", "Each stage is ranked on its own, so the curves do not add up.", figures_of_stages},
-    {"Over time", "By the time of completion.", figures_of_time},
-};
-
-/* Drafted first, since a section with no figure gets no heading. */
-static enum status write_section(const struct section *section, json_object *results, FILE *out)
-{
-    char *figures = NULL;
-    size_t length = 0;
-    FILE *draft = open_memstream(&figures, &length);
-
-    if (!draft)
-        return fail("no memory for the report");
-    struct plot *plot = allocate(1, sizeof *plot);
-
-    section->write(results, plot, draft);
-    const enum status status = close_output(draft, "the report");
-
-    if (!status && length > 0)
-        fprintf(out, "<h2>%s</h2><p>%s</p><div class='plots'>\n%s</div>\n", section->heading, section->note,
-                figures);
-    free(figures);
-    free(plot);
-    return status;
-}
-
-enum status report_write(json_object *results, FILE *out)
+void page_write(json_object *results, FILE *out)
 {
     fputs(head, out);
     write_runs(results, out);
-    for (size_t i = 0; i < COUNT_OF(sections); i++) {
-        if (write_section(&sections[i], results, out))
-            return STATUS_FAILED;
-    }
+    figures_write(results, out);
     write_conditions(results, out);
     fputs("</html>\n", out);
-    return STATUS_OK;
 }

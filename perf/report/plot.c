@@ -1,7 +1,5 @@
-/* Scales axes, places their ticks and draws lines, in SVG. */
+/* Scales axes, places their ticks and draws lines, in SVG. On the main thread. */
 #include "perf/report/plot.h"
-
-#include "perf/common/units.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -30,8 +28,9 @@ struct axis {
     double ticks[MAX_TICKS]; /* the first and the last are its ends */
 };
 
-void html_escape(const char *text, FILE *out)
+void html_write(const char *before, const char *text, const char *after, FILE *out)
 {
+    fputs(before, out);
     for (; *text; text++) {
         /* XML forbids U+FFFE and U+FFFF, which JSON allows. */
         if (strncmp(text, "\xef\xbf\xbe", 3) == 0 || strncmp(text, "\xef\xbf\xbf", 3) == 0)
@@ -41,18 +40,14 @@ void html_escape(const char *text, FILE *out)
         else
             fputc(iscntrl((unsigned char)*text) ? ' ' : *text, out);
     }
+    fputs(after, out);
 }
 
 struct plot_line *plot_add_line(struct plot *plot, const char *name)
 {
     struct plot_line *line = &plot->lines[plot->line_count++];
-    size_t length = strnlen(name, sizeof line->name - 1);
 
-    /* A cut must not fall inside a UTF-8 character. */
-    while (length > 0 && ((unsigned char)name[length] & 0xc0) == 0x80)
-        length--;
-    *line = (struct plot_line){0};
-    memcpy(line->name, name, length);
+    *line = (struct plot_line){.name = text_of("%s", name)};
     return line;
 }
 
@@ -117,20 +112,16 @@ static double position(const struct axis *axis, double value)
     return axis->from_px + share * (axis->to_px - axis->from_px);
 }
 
-static struct words tick_label(const struct axis *axis, double value)
+static struct text tick_label(const struct axis *axis, double value)
 {
-    struct words label;
-
     if (axis->scale == SCALE_SIZE)
         return format_bytes(value);
     if (axis->scale != SCALE_TAIL)
         return axis->scale == SCALE_COUNT || doubles(axis) || value == 0 ? format_count(value)
                                                                          : format_duration(value);
     if (axis->tick_count > TAIL_LABELS_MAX && (int)value % 2 == 1)
-        return (struct words){0};
-    snprintf(label.text, sizeof label.text, "%.*f%%", value > 2 ? (int)value - 2 : 0,
-             100 - pow(10, 2 - value));
-    return label;
+        return (struct text){0};
+    return text_of("%.*f%%", value > 2 ? (int)value - 2 : 0, 100 - pow(10, 2 - value));
 }
 
 static void fit_axes(const struct plot *plot, struct axis *x, struct axis *y)
@@ -193,9 +184,7 @@ static void write_line(const struct plot *plot, size_t index, const struct axis 
     const struct plot_line *line = &plot->lines[index];
     const struct plot_point *end = line->points + line->count;
 
-    fprintf(out, "<g class='c%zu'><title>", index);
-    html_escape(line->name, out);
-    fputs("</title>", out);
+    html_write(text_of("<g class='c%zu'><title>", index).text, line->name.text, "</title>", out);
     for (const struct plot_point *point = line->points; end - point > 1;)
         point = write_stretch(point, end, x, y, out);
     for (const struct plot_point *point = line->points; (plot->dotted || line->count == 1) && point < end;
@@ -215,7 +204,7 @@ static void write_body(const struct plot *plot, FILE *out)
         write_line(plot, i, &x, &y, out);
 }
 
-/* How many bytes go on a row of so many characters. It ends between words if it can. */
+/* How many bytes go on a row of so many characters. The row ends between words if it can. */
 static size_t row_length(const char *text, int characters)
 {
     size_t length = 0, last_space = 0;
@@ -241,27 +230,25 @@ static int write_rows(const char *text, int font_px, int x, int y, FILE *out)
 
     while (*text) {
         const size_t length = row_length(text, characters);
-        char row[WIDTH];
+        const struct text row = text_of("%.*s", (int)length, text);
 
-        snprintf(row, sizeof row, "%.*s", (int)length, text);
         text += length + (text[length] == ' ');
         rows++;
         if (!out)
             continue;
         fprintf(out, "<text x='%d' y='%d' style='font-size:%dpx%s'>", x, y + ROW * rows - 5, font_px,
                 bold ? ";font-weight:600" : "");
-        html_escape(row, out);
-        fputs("</text>\n", out);
+        html_write("", row.text, "</text>\n", out);
     }
     return rows;
 }
 
-/* Like write_legend(), returns the `y` at which it ends, and with no `out` does nothing else. */
+/* This and write_legend() return the `y` at which they end. With no `out` they write nothing. */
 static int write_heading(const struct plot *plot, FILE *out)
 {
-    const int y = ROW * write_rows(plot->title, TITLE_PX, LEFT, 0, out);
+    const int y = ROW * write_rows(plot->title.text, TITLE_PX, LEFT, 0, out);
 
-    return y + ROW * write_rows(plot->note, TEXT_PX, LEFT, y, out);
+    return y + ROW * write_rows(plot->note.text, TEXT_PX, LEFT, y, out);
 }
 
 static int write_legend(const struct plot *plot, int y, FILE *out)
@@ -270,7 +257,7 @@ static int write_legend(const struct plot *plot, int y, FILE *out)
         if (out)
             fprintf(out, "<g class='c%zu'><path stroke='currentColor' stroke-width='3' d='M%d %dh20'/>", i,
                     LEFT, y + ROW - 9);
-        y += ROW * write_rows(plot->lines[i].name, TEXT_PX, LEFT + KEY, y, out);
+        y += ROW * write_rows(plot->lines[i].name.text, TEXT_PX, LEFT + KEY, y, out);
         if (out)
             fputs("</g>\n", out);
     }
@@ -294,21 +281,14 @@ void plot_write_alone(const struct plot *plot, FILE *out)
     fputs("</svg>\n", out);
 }
 
-void plot_write(struct plot *plot, FILE *out)
+void plot_write(const struct plot *plot, FILE *out)
 {
-    if (plot->line_count == 0)
-        return;
-    fputs("<figure><figcaption>", out);
-    html_escape(plot->title, out);
-    fprintf(out, "</figcaption><svg role='img' aria-label='%s against %s' viewBox='0 0 %d %d'>\n",
-            plot->y_name, plot->x_name, WIDTH, HEIGHT);
+    html_write("<figure><figcaption>", plot->title.text, "</figcaption>", out);
+    fprintf(out, "<svg role='img' aria-label='%s against %s' viewBox='0 0 %d %d'>\n", plot->y_name,
+            plot->x_name, WIDTH, HEIGHT);
     write_body(plot, out);
     fputs("</svg><ul>", out);
-    for (size_t i = 0; i < plot->line_count; i++) {
-        fprintf(out, "<li><i class='c%zu'></i>", i);
-        html_escape(plot->lines[i].name, out);
-        fputs("</li>", out);
-    }
+    for (size_t i = 0; i < plot->line_count; i++)
+        html_write(text_of("<li><i class='c%zu'></i>", i).text, plot->lines[i].name.text, "</li>", out);
     fputs("</ul></figure>\n", out);
-    plot->line_count = 0;
 }

@@ -2,8 +2,7 @@
 #ifndef PERF_REPORT_PLOT_H
 #define PERF_REPORT_PLOT_H
 
-#include <stdbool.h>
-#include <stdio.h>
+#include "perf/common/text.h"
 
 /* For the style sheet of a page. The colours show on white and on near black. */
 #define PLOT_STYLE                                                                          \
@@ -28,7 +27,7 @@ enum scale {
 };
 
 struct plot_line {
-    char name[640];
+    struct text name;
     size_t count;
     struct plot_point {
         double x;
@@ -38,13 +37,13 @@ struct plot_line {
 };
 
 struct plot {
-    const char *title;
+    struct text title;
     const char *x_name;
     const char *y_name;
     enum scale x_scale;
     enum scale y_scale;
-    bool dotted;    /* each point is a run of its own, and is marked */
-    char note[512]; /* under the title of one that stands alone */
+    bool dotted;      /* each point is a run of its own, and is marked */
+    struct text note; /* under the title, in a plot that stands alone */
     size_t line_count;
     struct plot_line lines[PLOT_COLOURS];
 };
@@ -53,12 +52,12 @@ struct plot {
 struct plot_line *plot_add_line(struct plot *plot, const char *name);
 void plot_add_point(struct plot_line *line, double x, double y, bool sure);
 
-/* Writes it as a <figure>, unless it has no line, and empties it. */
-void plot_write(struct plot *plot, FILE *out);
-/* Writes it as an SVG document with no background, for a light page or a dark one. */
+/* Writes the plot as an HTML <figure>. */
+void plot_write(const struct plot *plot, FILE *out);
+/* Writes the plot as an SVG document with no background, for a light page or a dark one. */
 void plot_write_alone(const struct plot *plot, FILE *out);
 
-/* Writes text so that it stays text, between tags or in a quoted attribute. */
-void html_escape(const char *text, FILE *out);
+/* Writes `text`, escaped, between two pieces of markup. */
+void html_write(const char *before, const char *text, const char *after, FILE *out);
 
 #endif

@@ -1,10 +1,14 @@
-/* Loads saved results, and checks all that a report or a comparison will rely on. */
-#include "perf/report/saved.h"
+/* Loads saved results, and checks all that a report or a comparison will rely on. On the main thread. */
+#include "perf/report/report.h"
+
+#include "perf/common/host.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     MAX_FILE_BYTES = 256 << 20,
@@ -13,44 +17,32 @@ enum {
 static const double max_figure = 1e19;
 static const char byte_order_mark[] = u8"\ufeff";
 
-/* On success the caller frees the text. */
-static enum status read_all(const char *path, char **text, size_t *length)
-{
-    FILE *file = fopen(path, "re");
-    FILE *copy = file ? open_memstream(text, length) : NULL;
-    char block[BUFSIZ];
-    size_t total = 0, got;
-
-    while (copy && total <= MAX_FILE_BYTES && (got = fread(block, 1, sizeof block, file)) > 0)
-        total += fwrite(block, 1, got, copy);
-    const int error = !copy || ferror(file) || ferror(copy) ? errno : total > MAX_FILE_BYTES ? EFBIG : 0;
-
-    if (file)
-        fclose(file);
-    if (copy)
-        fclose(copy);
-    return error ? refuse("cannot read %s: %s", path, strerror(error)) : STATUS_OK;
-}
-
 static bool is_figure(json_object *value)
 {
     return json_is_number(value) && json_real(value, "") >= 0 && json_real(value, "") <= max_figure;
 }
 
-static enum status check_arrays(json_object *result, const char *const paths[], size_t count)
+/* The array at `path` must hold only figures, and as many as the one at `first_path`. */
+static enum status check_array(json_object *result, const char *path, const char *first_path)
 {
-    for (size_t i = 0; i < count; i++) {
-        json_object *array = json_at(result, paths[i]);
+    json_object *array = json_at(result, path);
 
-        if (!json_object_is_type(array, json_type_array) ||
-            json_length(array) != json_length(json_at(result, paths[0])))
-            return refuse("%s is missing or cut short", paths[i]);
-        for (size_t item = 0; item < json_length(array); item++) {
-            if (!is_figure(json_item(array, item)))
-                return refuse("%s holds something other than a figure", paths[i]);
-        }
+    if (!json_object_is_type(array, json_type_array) ||
+        json_length(array) != json_length(json_at(result, first_path)))
+        return refuse("%s is missing or cut short", path);
+    for (size_t i = 0; i < json_length(array); i++) {
+        if (!is_figure(json_item(array, i)))
+            return refuse("%s holds something other than a figure", path);
     }
     return STATUS_OK;
+}
+
+static bool is_curve_damaged(json_object *result, const char *path)
+{
+    const struct text percents = text_of("%s/percent", path);
+
+    return check_array(result, percents.text, percents.text) ||
+           check_array(result, text_of("%s/ns", path).text, percents.text);
 }
 
 static enum status check_percentiles(const struct timing *timing)
@@ -69,23 +61,19 @@ static enum status check_percentiles(const struct timing *timing)
 
 static enum status check_latency(json_object *result)
 {
-    static const char *const curve[] = {"curve/percent", "curve/ns"}, *const stage_curve[] = {"percent",
-                                                                                              "ns"};
-    static const char *const series[] = {"series/ops", "series/mean_ns", "series/max_ns"};
-    struct timing timings[TIMINGS_MAX];
+    const struct timings timings = result_timings(result);
 
-    for (size_t i = 0, count = result_timings(result, timings); i < count; i++) {
-        if (check_percentiles(&timings[i]))
+    for (size_t i = 0; i < timings.count; i++) {
+        if (check_percentiles(&timings.rows[i]))
             return STATUS_USAGE;
     }
     for (size_t i = 0; i < STAGE_COUNT && result_has_breakdown(result); i++) {
-        if (check_arrays(json_at(json_at(result, "breakdown_curves"), stage_names[i].key), stage_curve,
-                         COUNT_OF(stage_curve)))
-            return refuse("breakdown_curves/%s/%s", stage_names[i].key, reason());
+        if (is_curve_damaged(result, text_of("breakdown_curves/%s", stage_names[i].key).text))
+            return STATUS_USAGE;
     }
-    if (check_arrays(result, curve, COUNT_OF(curve)))
+    if (is_curve_damaged(result, "curve") || check_array(result, "series/mean_ns", "series/ops"))
         return STATUS_USAGE;
-    return check_arrays(result, series, COUNT_OF(series));
+    return check_array(result, "series/max_ns", "series/ops");
 }
 
 static enum status check_result(json_object *result)
@@ -108,8 +96,9 @@ static enum status check_result(json_object *result)
         if (!is_figure(json_at(result, figures[i])))
             return refuse("%s is missing, or is not a figure", figures[i]);
     }
-    return result_is_latency(result) ? check_latency(result)
-                                     : check_arrays(result, (const char *const[]){"series/ops"}, 1);
+    if (check_array(result, "series/ops", "series/ops"))
+        return STATUS_USAGE;
+    return result_is_latency(result) ? check_latency(result) : STATUS_OK;
 }
 
 static enum status take_results(const char *path, json_object *document, json_object *results)
@@ -140,7 +129,9 @@ enum status saved_load(const char *path, json_object *results)
 {
     char *text = NULL;
     size_t length = 0;
-    enum status status = read_all(path, &text, &length);
+    const int file = open(path, O_RDONLY | O_CLOEXEC);
+    const int error = file < 0 ? errno : read_to_end(file, MAX_FILE_BYTES, &text, &length);
+    enum status status = error ? refuse("cannot read %s: %s", path, strerror(error)) : STATUS_OK;
     const size_t mark =
         text && strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0 ? strlen(byte_order_mark) : 0;
     json_object *document = status ? NULL : json_parse(text + mark, length - mark);
@@ -151,5 +142,7 @@ enum status saved_load(const char *path, json_object *results)
         status = take_results(path, document, results);
     json_object_put(document);
     free(text);
+    if (file >= 0)
+        close(file);
     return status;
 }

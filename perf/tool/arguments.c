@@ -1,15 +1,10 @@
-/* Parses a command line by the table of options, and lays its sweep out. */
+/* Parses the command line of a test or a server, and lays out its sweep. On the main thread. */
 #include "perf/tool/arguments.h"
 
 #include "perf/tool/setup/configuration.h"
 
 #include <getopt.h>
 #include <string.h>
-
-enum {
-    MAX_OPTIONS = 64,
-    FIRST_LONG_CODE = 256,
-};
 
 static struct axis *axis_for(struct sweep *sweep, const struct option_spec *option)
 {
@@ -44,14 +39,17 @@ static enum status add_values(struct axis *axis, char *text)
     return STATUS_OK;
 }
 
-static enum status set_swept(struct sweep *sweep, const struct option_spec *option, const char *list)
+static enum status set_option(const struct option_spec *table, const struct option_spec *option, void *sweep,
+                              const char *list)
 {
+    if (!(option->traits & OPTION_SWEPT))
+        return option_set(table, option, sweep, list);
     struct axis *axis = axis_for(sweep, option);
-    char copy[REASON_BYTES];
+    struct text copy = text_of("%s", list);
 
-    if (snprintf(copy, sizeof copy, "%s", list) >= (int)sizeof copy)
+    if (strlen(list) >= REASON_BYTES)
         return refuse("the list for --%s is too long", option->name);
-    for (char *rest = copy; rest;) {
+    for (char *rest = copy.text; rest;) {
         if (add_values(axis, strsep(&rest, ",")))
             return STATUS_USAGE;
         if (rest && rest[0] == '0' && strspn(rest, "0123456789") == 3)
@@ -59,85 +57,28 @@ static enum status set_swept(struct sweep *sweep, const struct option_spec *opti
                 "--%s is '%s', where a comma parts the values of a sweep: write thousands without one",
                 option->name, list);
     }
-    settings_set_number(&sweep->base, option, axis->values[0]);
-    return STATUS_OK;
-}
-
-enum status arguments_refuse(int found, char **argv)
-{
-    if (found == ':')
-        return refuse("%s needs a value", argv[optind - 1]);
-    if (optopt > 0 && optopt < FIRST_LONG_CODE && argv[optind - 1][1] != '-')
-        return refuse("there is no option -%c; see --help", optopt);
-    return refuse("cannot make sense of %s; see --help", argv[optind - 1]);
-}
-
-static void describe_to_getopt(struct option *words, char *letters)
-{
-    *letters++ = ':';
-    for (const struct option_spec *option = option_specs; option->name; option++) {
-        const int takes = option->type == OPTION_FLAG ? no_argument : required_argument;
-
-        if (option->help)
-            *words++ =
-                (struct option){option->name, takes, NULL, FIRST_LONG_CODE + (int)(option - option_specs)};
-        if (option->letter)
-            *letters++ = option->letter;
-        if (option->letter && takes)
-            *letters++ = ':';
-    }
-}
-
-static const struct option_spec *option_found(int found)
-{
-    for (const struct option_spec *option = option_specs; option->name; option++) {
-        if (found == option->letter || found == FIRST_LONG_CODE + (option - option_specs))
-            return option;
-    }
-    return NULL;
-}
-
-static enum status read_options(int argc, char **argv, struct sweep *sweep)
-{
-    struct option words[MAX_OPTIONS] = {0};
-    char letters[2 * MAX_OPTIONS] = "";
-    int found;
-
-    describe_to_getopt(words, letters);
-    optind = 0;
-    while ((found = getopt_long(argc, argv, letters, words, NULL)) != -1) {
-        const struct option_spec *option = option_found(found);
-
-        if (!option)
-            return arguments_refuse(found, argv);
-        if (option->traits & OPTION_SWEPT ? set_swept(sweep, option, optarg)
-                                          : settings_set(&sweep->base, option, optarg))
-            return STATUS_USAGE;
-    }
-    if (argc - optind > 1)
-        return refuse("'%s' follows the address '%s'; give one at most", argv[optind + 1], argv[optind]);
-    sweep->base.address = argv[optind];
+    option_set_number(table, option, sweep, axis->values[0]);
     return STATUS_OK;
 }
 
 static enum status check_test(struct sweep *sweep)
 {
     const struct settings *base = &sweep->base;
-    char name[REASON_BYTES];
+    struct text name;
     struct workload workload;
 
     if (base->data_port)
         return refuse("--data-port is for the server, which tells its clients");
     if (base->all_sizes && settings_given(base, "size"))
         return refuse("give --all or --size, not both");
-    if (base->all_sizes && set_swept(sweep, option_named("size"), "2..8M"))
+    if (base->all_sizes && set_option(option_specs, option_named(option_specs, "size"), sweep, "2..8M"))
         return STATUS_USAGE;
     if (!json_is_utf8(base->label))
         return refuse("--label is not UTF-8");
     if (sweep_size(sweep) > SWEEP_MAX_POINTS)
         return refuse("the sweep has over %d points", SWEEP_MAX_POINTS);
     for (size_t i = 0; i < sweep_size(sweep); i++) {
-        const struct settings point = sweep_point(sweep, i, name, sizeof name);
+        const struct settings point = sweep_point(sweep, i, &name);
 
         if (settings_check(&point) || workload_make(&point, &workload))
             return STATUS_USAGE;
@@ -150,9 +91,13 @@ enum status arguments_parse(int argc, char **argv, struct sweep *sweep)
     const bool serves = strcmp(argv[0], "server") == 0;
 
     *sweep = (struct sweep){.base = settings_default()};
-    if (!serves && settings_set(&sweep->base, option_named("test"), argv[0]))
+    if ((!serves && settings_set(&sweep->base, "test", argv[0])) ||
+        options_parse(argc, argv, option_specs, sweep, set_option))
         return STATUS_USAGE;
-    if (read_options(argc, argv, sweep) || configuration_load(&sweep->base))
+    if (argc - optind > 1)
+        return refuse("'%s' follows the address '%s'; give one at most", argv[optind + 1], argv[optind]);
+    sweep->base.address = argv[optind];
+    if (configuration_load(&sweep->base))
         return STATUS_USAGE;
     if (!serves)
         return check_test(sweep);
@@ -170,22 +115,19 @@ size_t sweep_size(const struct sweep *sweep)
     return size;
 }
 
-struct settings sweep_point(const struct sweep *sweep, size_t index, char *name, size_t name_capacity)
+struct settings sweep_point(const struct sweep *sweep, size_t index, struct text *name)
 {
     struct settings point = sweep->base;
     size_t period = sweep_size(sweep);
 
-    name[0] = '\0';
+    name->text[0] = '\0';
     for (const struct axis *axis = sweep->axes; axis < sweep->axes + sweep->axis_count; axis++) {
-        const size_t length = strlen(name);
-
         period /= axis->count;
         const double value = axis->values[index / period % axis->count];
 
-        settings_set_number(&point, axis->option, value);
+        settings_set_number(&point, axis->option->name, value);
         if (axis->count > 1)
-            snprintf(name + length, name_capacity - length, "%s%s %.10g", length ? ", " : "",
-                     axis->option->name, value);
+            text_add_item(name, "%s %.10g", axis->option->name, value);
     }
     return point;
 }

@@ -18,7 +18,7 @@ struct axis {
 
 /* Every combination of its axes' values. The last axis changes fastest. */
 struct sweep {
-    struct settings base;
+    struct settings base; /* first, so that the sweep can stand for it while options are parsed */
     struct axis axes[SWEEP_MAX_AXES];
     size_t axis_count;
 };
@@ -26,11 +26,8 @@ struct sweep {
 /* `argv[0]` is the command. For a test, every point of the sweep has been checked on return. */
 enum status arguments_parse(int argc, char **argv, struct sweep *sweep);
 
-/* The reason for what getopt_long() returned, when its option string starts with ':'. */
-enum status arguments_refuse(int found, char **argv);
-
 size_t sweep_size(const struct sweep *sweep);
-/* Also writes what sets the point apart, as in "size 64, batch 16". */
-struct settings sweep_point(const struct sweep *sweep, size_t index, char *name, size_t name_capacity);
+/* `name` gets what sets the point apart from the others, as in "size 64, batch 16". */
+struct settings sweep_point(const struct sweep *sweep, size_t index, struct text *name);
 
 #endif

@@ -1,6 +1,5 @@
 /* peal-perf: picks the command, and turns its status into the exit status. */
 #include "perf/tool/commands.h"
-#include "perf/tool/setup/settings.h"
 
 #include <string.h>
 
@@ -13,8 +12,8 @@ static const struct command {
     {"latency", "[ADDRESS]", "time round trips, one at a time; an open loop with --rate", command_test},
     {"rate", "[ADDRESS]", "count operations, as fast as they go", command_test},
     {"server", "ADDRESS", "serve clients until signalled", command_server},
-    {"report", "[-o PAGE] FILE...", "plot runs saved by --json as one HTML page", command_report},
-    {"plot", "[-o SVG] FILE...", "draw their percentile curves as one SVG; takes --title TEXT", command_plot},
+    {"report", "[-o PAGE] FILE...", "plot runs saved by --json as one HTML page", command_draw},
+    {"plot", "[-o SVG] FILE...", "draw their percentile curves as one SVG; takes --title TEXT", command_draw},
     {"diff", "BEFORE AFTER", "compare runs saved by --json", command_diff},
 };
 
@@ -25,7 +24,7 @@ static void print_help(void)
         printf("  peal-perf %-7s %-18s %s\n", commands[i].name, commands[i].arguments, commands[i].help);
     puts("\nAn ADDRESS is shm://NAME, rdma://HOST:PORT or cm://HOST:PORT. Without one, both ends run here.\n"
          "Options marked ... take a list or a doubling range, as in 8,64 or 8..4K, and sweep it.\n");
-    options_print_help(stdout);
+    options_print_help(option_specs);
     puts("\nExit status: 0 for success, 1 for a failed run, 2 for bad usage or configuration.");
 }
 

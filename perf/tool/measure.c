@@ -1,17 +1,15 @@
-/* The commands that move data: `latency` and `rate`, over all the points of a sweep, and `server`. */
+/* The commands that move data: `latency` and `rate` over a sweep, and `server`. On the main thread. */
 #include "perf/tool/commands.h"
 
 #include "perf/common/harness/clock.h"
+#include "perf/common/host.h"
 #include "perf/common/wake.h"
-#include "perf/report/budget.h"
-#include "perf/report/text.h"
 #include "perf/tool/arguments.h"
 #include "perf/tool/server/server.h"
 
 #include <errno.h>
 #include <math.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -22,15 +20,15 @@ static const double load_shares[] = {0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.
 struct invocation {
     struct sweep sweep;
     struct budget budget;
-    struct own_server server;
+    const char *address; /* of the server, which may be this program's child */
     FILE *hgrm;
     FILE *save;
-    bool several;
+    bool several; /* there may be more than one run */
     json_object *results;
-    char overrun[REASON_BYTES]; /* the first missed budget, which fails the command but does not stop it */
+    struct text overrun; /* the first missed budget, which fails the command but does not stop it */
 };
 
-/* Before the run, so that a wrong path does not cost its results. What the file holds is kept for now. */
+/* Opens before the run, so that a wrong path does not lose the results. The file's contents stay for now. */
 static enum status open_output(const char *path, FILE **file)
 {
     if (path && !(*file = fopen(path, "ae")))
@@ -46,7 +44,7 @@ static bool are_one_file(FILE *one, FILE *other)
            S_ISREG(a.st_mode) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
-/* Only once there is a result to take its place. A pipe or a terminal has nothing to empty. */
+/* Called only once there is a result to write. A pipe or a terminal has nothing to empty. */
 static void empty_output(FILE *file, const char *path)
 {
     if (ftruncate(fileno(file), 0) != 0 && errno != EINVAL)
@@ -80,25 +78,24 @@ static void publish(struct invocation *invocation, const struct outcome *outcome
         const bool met = budget_check(&invocation->budget, result) == STATUS_OK;
 
         json_add_flag(result, "budget_met", met);
-        if (!met && !invocation->overrun[0])
-            memcpy(invocation->overrun, reason(), REASON_BYTES);
+        if (!met && !invocation->overrun.text[0])
+            invocation->overrun = text_of("%s", reason());
     }
     if (invocation->hgrm)
         write_hgrm(invocation, outcome, result);
     if (settings->csv)
-        csv_print_row(result, first, stdout);
+        csv_print_row(result, first);
     else if (!settings->json && invocation->several)
-        text_print_row(result, point, first, stdout);
+        terminal_print_row(result, point, first);
     else if (!settings->json)
-        text_print(result, stdout);
+        terminal_print(result);
     fflush(stdout);
 }
 
 static enum status run_once(struct invocation *invocation, const struct settings *settings, const char *point)
 {
-    progress_display *display = isatty(STDERR_FILENO) ? text_show_progress : NULL;
     struct outcome *outcome;
-    enum status status = run_test(settings, invocation->server.address, display, &outcome);
+    enum status status = run_test(settings, invocation->address, isatty(STDERR_FILENO), &outcome);
 
     /* Ctrl-C before a run's first sample ends the sweep at the run before. */
     if (outcome->interrupted && outcome->ops + outcome->errors + outcome->samples.unsent_ops == 0)
@@ -113,13 +110,12 @@ static enum status run_once(struct invocation *invocation, const struct settings
 static enum status find_capacity(const struct invocation *invocation, struct settings settings,
                                  double *per_second)
 {
-    const struct option_spec *rate = option_named("rate");
     struct outcome *outcome;
 
-    settings_set_number(&settings, rate, rate->max);
+    settings_set_number(&settings, "rate", option_named(option_specs, "rate")->max);
     settings.count = 0;
     settings.duration_s = capacity_probe_s;
-    const enum status status = run_test(&settings, invocation->server.address, NULL, &outcome);
+    const enum status status = run_test(&settings, invocation->address, false, &outcome);
 
     *per_second = outcome_ops_per_s(outcome);
     outcome_free(outcome);
@@ -132,12 +128,12 @@ static enum status run_load_curve(struct invocation *invocation, struct settings
     enum status status = find_capacity(invocation, settings, &capacity);
 
     for (size_t i = 0; i < COUNT_OF(load_shares) && !status && !wake_stop_requested(); i++) {
-        char name[2 * REASON_BYTES];
+        struct text name = text_of("%s", point);
 
-        settings_set_number(&settings, option_named("rate"), ceil(capacity * load_shares[i]));
-        settings_set_number(&settings, option_named("load-share"), load_shares[i]);
-        snprintf(name, sizeof name, "%s%s%.0f%% load", point, *point ? ", " : "", 100 * load_shares[i]);
-        status = run_once(invocation, &settings, name);
+        settings_set_number(&settings, "rate", ceil(capacity * load_shares[i]));
+        settings_set_number(&settings, "load-share", load_shares[i]);
+        text_add_item(&name, "%.0f%% load", 100 * load_shares[i]);
+        status = run_once(invocation, &settings, name.text);
     }
     return status;
 }
@@ -149,18 +145,18 @@ static enum status run_sweep(struct invocation *invocation)
     enum status status = STATUS_OK;
 
     for (size_t i = 0; i < size * invocation->sweep.base.repeat && !status && !wake_stop_requested(); i++) {
-        char point[REASON_BYTES];
-        struct settings settings = sweep_point(&invocation->sweep, i % size, point, sizeof point);
+        struct text point;
+        struct settings settings = sweep_point(&invocation->sweep, i % size, &point);
 
         if (settings.cold) {
-            settings_set_number(&settings, option_named("rate"), cold_per_second);
+            settings_set_number(&settings, "rate", cold_per_second);
             if (!settings_given(&settings, "duration"))
                 settings.duration_s = cold_duration_s;
         }
-        if (!*point && settings.repeat > 1)
-            snprintf(point, sizeof point, "run %zu", i + 1);
-        status = settings.load_curve ? run_load_curve(invocation, settings, point)
-                                     : run_once(invocation, &settings, point);
+        if (!*point.text && settings.repeat > 1)
+            point = text_of("run %zu", i + 1);
+        status = settings.load_curve ? run_load_curve(invocation, settings, point.text)
+                                     : run_once(invocation, &settings, point.text);
     }
     return status;
 }
@@ -181,15 +177,15 @@ static enum status finish_output(struct invocation *invocation, enum status stat
         json_object_put(document);
     }
     if (!settings->json && !settings->csv && invocation->several)
-        text_print_footnotes(invocation->results, stdout);
+        terminal_print_footnotes(invocation->results);
     if (!status && json_length(invocation->results) == 0)
         status = fail("stopped before anything was measured");
     if (invocation->hgrm && !status)
         status = close_output(invocation->hgrm, settings->hgrm);
     if (invocation->save && !status)
         status = close_output(invocation->save, settings->save);
-    if (!status && invocation->overrun[0])
-        status = fail("%s", invocation->overrun);
+    if (!status && invocation->overrun.text[0])
+        status = fail("%s", invocation->overrun.text);
     if (!status && settings->budget && wake_stop_requested())
         status = fail("the sweep was interrupted, so it has not met its budget");
     return status;
@@ -197,11 +193,7 @@ static enum status finish_output(struct invocation *invocation, enum status stat
 
 static enum status prepare_process(const struct settings *settings)
 {
-    struct rlimit descriptors;
-
-    /* A channel may hold a socket, and the usual soft limit is below what --channels allows. */
-    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors.rlim_max, descriptors.rlim_max});
+    allow_all_descriptors();
     return settings->cpus && cores_confine(settings->cpus) ? STATUS_USAGE : wake_open();
 }
 
@@ -225,7 +217,8 @@ enum status command_test(int argc, char **argv)
 {
     struct invocation invocation = {0};
     const struct settings *settings = &invocation.sweep.base;
-    enum status status;
+    char child_address[REASON_BYTES];
+    pid_t child = 0;
 
     if (arguments_parse(argc, argv, &invocation.sweep) ||
         budget_parse(settings->budget, settings->test == TEST_LATENCY, &invocation.budget))
@@ -233,11 +226,14 @@ enum status command_test(int argc, char **argv)
     invocation.several = sweep_size(&invocation.sweep) > 1 || settings->repeat > 1 || settings->load_curve;
     if (invocation.several && settings->hgrm)
         return refuse("--hgrm holds one run, and this is a sweep; --json holds each run's curve");
-    if ((status = prepare_process(settings)) ||
-        (!settings->address && (status = own_server_start(settings, &invocation.server))))
-        return status;
-    status = run_invocation(&invocation);
-    own_server_stop(&invocation.server);
+    invocation.address = settings->address ? settings->address : child_address;
+    enum status status = prepare_process(settings);
+
+    if (!status && !settings->address)
+        status = child_server_start(settings, &child, child_address);
+    if (!status)
+        status = run_invocation(&invocation);
+    child_server_stop(child);
     return status;
 }
 

@@ -1,25 +1,9 @@
-/* Turns a run's outcome into JSON. */
-#include "perf/report/result.h"
-
+/* Turns a run's outcome into a result in JSON, as docs/perf.md describes it. On the main thread. */
 #include "perf/common/harness/clock.h"
 #include "perf/common/host.h"
+#include "perf/tool/commands.h"
 
 #include <math.h>
-
-const struct percentile percentiles[PERCENTILE_COUNT] = {
-    {"min", 0},      {"p50", 50},       {"p90", 90},         {"p99", 99},
-    {"p99.9", 99.9}, {"p99.99", 99.99}, {"p99.999", 99.999}, {"max", 100},
-};
-
-const struct stage_name stage_names[STAGE_COUNT] = {
-    {"ring", "ring wait"}, {"post", "post"}, {"device", "device"}, {"delivery", "delivery"}};
-
-bool percentile_is_sparse(const struct percentile *percentile, uint64_t samples)
-{
-    const double beyond = (double)samples * (100 - percentile->percent) / 100;
-
-    return percentile->percent < 100 && beyond < SAMPLES_BEYOND_PERCENTILE - 1e-6;
-}
 
 static void add_format(json_object *object)
 {
@@ -33,9 +17,9 @@ static void add_identity(json_object *result, const struct outcome *outcome)
 
     json_add_text(result, "test", settings_choice(settings, "test").text);
     json_add_text(result, "label", settings->label);
-    json_add_text(result, "provider", peal_provider_name(outcome->transport.provider));
-    json_add_text(result, "device", outcome->transport.device[0] ? outcome->transport.device : NULL);
-    json_add_flag(result, "hardware", outcome->transport.hardware);
+    json_add_text(result, "provider", peal_provider_name(outcome->runtime.provider));
+    json_add_text(result, "device", outcome->runtime.device[0] ? outcome->runtime.device : NULL);
+    json_add_flag(result, "hardware", outcome->hardware);
     json_add_flag(result, "local_copy", outcome->local_copy);
     json_add_text(result, "mode", settings_choice(settings, "mode").text);
     json_add_text(result, "op", settings_choice(settings, "op").text);
@@ -48,6 +32,9 @@ static void add_identity(json_object *result, const struct outcome *outcome)
 
 static void add_totals(json_object *result, const struct outcome *outcome, const char *failure)
 {
+    static const char *const counters[COUNTERS] = {"work_requests", "doorbells", "cqes", "preemptions",
+                                                   "page_faults"};
+
     json_add_count(result, "ops", outcome->ops);
     json_add_count(result, "warmup_ops", outcome->warmup_ops);
     json_add_count(result, "errors", outcome->errors);
@@ -56,11 +43,8 @@ static void add_totals(json_object *result, const struct outcome *outcome, const
     json_add_real(result, "elapsed_s", (double)outcome->elapsed_ns / 1e9);
     json_add_real(result, "ops_per_s", outcome_ops_per_s(outcome));
     json_add_real(result, "bytes_per_s", outcome_ops_per_s(outcome) * (double)outcome->settings.size);
-    json_add_count(result, "work_requests", outcome->counters.work_requests);
-    json_add_count(result, "doorbells", outcome->counters.doorbells);
-    json_add_count(result, "cqes", outcome->counters.cqes);
-    json_add_count(result, "preemptions", outcome->counters.preemptions);
-    json_add_count(result, "page_faults", outcome->counters.page_faults);
+    for (enum counter counter = 0; counter < COUNTERS; counter++)
+        json_add_count(result, counters[counter], outcome->counters[counter]);
 }
 
 static void add_percentiles(json_object *into, const struct histogram *histogram)
@@ -85,7 +69,7 @@ static void add_confidence(json_object *result, const struct histogram *histogra
         json_add_count(interval, NULL,
                        histogram_at_rank(histogram, (uint64_t)fmax(1, total * share - margin)));
         json_add_count(interval, NULL, histogram_at_rank(histogram, (uint64_t)ceil(total * share + margin)));
-        if (percentile_is_sparse(&percentiles[i], histogram->total))
+        if (total * (100 - percentiles[i].percent) / 100 < SAMPLES_BEYOND_PERCENTILE - 1e-6)
             json_add_text(sparse, NULL, percentiles[i].name);
     }
 }
@@ -146,10 +130,8 @@ static void add_series(json_object *into, const struct series *series, bool time
 static void add_layout(json_object *into, const struct outcome *outcome)
 {
     const struct layout *layout = &outcome->layout;
-    char summary[REASON_BYTES] = "";
 
-    layout_describe(layout, outcome->settings.mode, summary, sizeof summary - 1);
-    json_add_text(into, "summary", summary);
+    json_add_text(into, "summary", layout_describe(layout, outcome->settings.mode).text);
     json_add_count(into, "processes", layout->one_process ? 1 : 2);
     json_add_text(into, "thread_cores", cores_list(&layout->thread_cores).text);
     json_add_text(into, "poller_cores", cores_list(&layout->initiator.cores).text);
@@ -158,15 +140,16 @@ static void add_layout(json_object *into, const struct outcome *outcome)
     json_add_flag(into, "spins", layout->initiator.spins && layout->target.spins);
 }
 
-static void add_path(json_object *result, const struct path *path)
+static void add_path(json_object *result, const struct outcome *outcome)
 {
-    json_object *into = json_add(result, "path", path->mtu_bytes ? json_object_new_object() : NULL);
+    json_object *into =
+        json_add(result, "path", outcome->first_channel.mtu ? json_object_new_object() : NULL);
 
     if (!into)
         return;
-    json_add_count(into, "port", path->port);
-    json_add_count(into, "gid_index", path->gid_index);
-    json_add_count(into, "mtu", path->mtu_bytes);
+    json_add_count(into, "port", outcome->runtime.port);
+    json_add_count(into, "gid_index", outcome->first_channel.gid_index);
+    json_add_count(into, "mtu", outcome->first_channel.mtu);
 }
 
 static void add_conditions(json_object *result, const struct outcome *outcome)
@@ -185,7 +168,7 @@ static void add_conditions(json_object *result, const struct outcome *outcome)
     for (size_t i = 0; i < COUNT_OF(server_facts); i++)
         json_add(server, server_facts[i], json_object_get(json_at(outcome->server, server_facts[i])));
     add_layout(json_add_object(result, "layout"), outcome);
-    add_path(result, &outcome->path);
+    add_path(result, outcome);
     json_add(result, "config", json_object_get(outcome->config));
     json_object *clock = json_add_object(result, "clock");
 

@@ -1,11 +1,5 @@
-/* The commands that read saved runs: `report`, `plot` and `diff`. */
+/* The commands that read saved runs: `report`, `plot` and `diff`. On the main thread. */
 #include "perf/tool/commands.h"
-
-#include "perf/report/diff.h"
-#include "perf/report/figures.h"
-#include "perf/report/page.h"
-#include "perf/report/saved.h"
-#include "perf/tool/arguments.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -14,12 +8,19 @@
 #include <sys/stat.h>
 
 struct drawing {
-    const char *path; /* NULL for standard output */
+    uint64_t given;
     const char *title;
-    json_object *results;
+    const char *path; /* NULL for standard output */
 };
 
-/* `report -o *.json` would otherwise cost the first of them. */
+/* `report` takes all but the first. */
+static const struct option_spec options[] = {
+    {"title", 0, OPTION_TEXT, offsetof(struct drawing, title), .help = "of the plot"},
+    {"output", 'o', OPTION_TEXT, offsetof(struct drawing, path), .help = "the file to write"},
+    {0},
+};
+
+/* Without this check, `report -o *.json` would overwrite the first file. */
 static bool holds_runs(const char *path)
 {
     json_object *results = json_object_new_array();
@@ -30,67 +31,44 @@ static bool holds_runs(const char *path)
     return holds;
 }
 
-static enum status read_drawing(int argc, char **argv, bool titled, struct drawing *drawing)
+/* Draws into `plot`, or writes the report if that is NULL. */
+static enum status draw(int argc, char **argv, json_object *results, struct plot *plot)
 {
-    static const struct option words[] = {
-        {"title", required_argument, NULL, 't'}, {"output", required_argument, NULL, 'o'}, {0}};
+    struct drawing drawing = {.title = ""};
 
-    *drawing = (struct drawing){.title = "", .results = json_object_new_array()};
-    for (int found; (found = getopt_long(argc, argv, ":o:", words + !titled, NULL)) != -1;) {
-        if (found != 'o' && found != 't')
-            return arguments_refuse(found, argv);
-        *(found == 'o' ? &drawing->path : &drawing->title) = optarg;
-    }
-    if (!json_is_utf8(drawing->title))
+    if (options_parse(argc, argv, options + !plot, &drawing, option_set))
+        return STATUS_USAGE;
+    if (!json_is_utf8(drawing.title))
         return refuse("--title is not UTF-8");
     if (optind == argc)
         return refuse("%s needs one or more files saved by --json", argv[0]);
-    if (drawing->path && holds_runs(drawing->path))
+    if (drawing.path && holds_runs(drawing.path))
         return refuse("%s holds saved runs, which the output would replace; give -o another name",
-                      drawing->path);
+                      drawing.path);
     for (int i = optind; i < argc; i++) {
-        if (saved_load(argv[i], drawing->results))
+        if (saved_load(argv[i], results))
             return STATUS_USAGE;
     }
-    return STATUS_OK;
-}
-
-/* Writes the plot, or with NULL the report. */
-static enum status draw(const struct drawing *drawing, const struct plot *plot)
-{
-    FILE *out = drawing->path ? fopen(drawing->path, "we") : stdout;
-    enum status status = STATUS_OK;
+    if (plot && figure_alone(results, drawing.title, plot))
+        return STATUS_USAGE;
+    FILE *out = drawing.path ? fopen(drawing.path, "we") : stdout;
 
     if (!out)
-        return refuse("cannot write %s: %s", drawing->path, strerror(errno));
+        return refuse("cannot write %s: %s", drawing.path, strerror(errno));
     if (plot)
         plot_write_alone(plot, out);
     else
-        status = report_write(drawing->results, out);
-    return drawing->path && close_output(out, drawing->path) ? STATUS_FAILED : status;
+        page_write(results, out);
+    return drawing.path ? close_output(out, drawing.path) : STATUS_OK;
 }
 
-enum status command_report(int argc, char **argv)
+enum status command_draw(int argc, char **argv)
 {
-    struct drawing drawing;
-    const enum status status =
-        read_drawing(argc, argv, false, &drawing) ? STATUS_USAGE : draw(&drawing, NULL);
+    json_object *results = json_object_new_array();
+    struct plot *plot = strcmp(argv[0], "plot") == 0 ? allocate(1, sizeof *plot) : NULL;
+    const enum status status = draw(argc, argv, results, plot);
 
-    json_object_put(drawing.results);
-    return status;
-}
-
-enum status command_plot(int argc, char **argv)
-{
-    struct plot *plot = allocate(1, sizeof *plot);
-    struct drawing drawing;
-    enum status status = STATUS_USAGE;
-
-    if (!read_drawing(argc, argv, true, &drawing) && !figure_alone(drawing.results, plot)) {
-        plot->title = drawing.title;
-        status = draw(&drawing, plot);
-    }
-    json_object_put(drawing.results);
+    json_object_put(results);
     free(plot);
     return status;
 }

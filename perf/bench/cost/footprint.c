@@ -3,12 +3,9 @@
  * that its runtime has is counted, from before it opens, and is divided among its channels.
  */
 #include "perf/bench/cost/census.h"
-#include "perf/common/status.h"
-#include "perf/common/units.h"
+#include "perf/common/host.h"
 
-#include <peal.h>
 #include <stdatomic.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 enum {
@@ -18,7 +15,7 @@ enum {
     TIMEOUT_MS = 60000,
 };
 
-struct trial {
+struct sample {
     const char *device; /* NULL for the best */
     uint32_t channels;
     enum peal_provider provider;
@@ -28,73 +25,64 @@ struct trial {
 
 static void count_accepted(struct peal_queue *local, const struct peal_completion *event, void *context)
 {
-    struct trial *trial = context;
+    struct sample *sample = context;
 
     (void)local;
-    trial->accepted += event->kind == PEAL_ACCEPTED;
+    sample->accepted += event->kind == PEAL_ACCEPTED;
 }
 
 /* Both ends of each connection are the runtime's, and each is a channel. */
-static enum status connect_all(struct peal_runtime *runtime, struct trial *trial)
+static void connect_all(struct peal_runtime *runtime, struct sample *sample)
 {
     const struct peal_channel_options *options =
-        PEAL_CHANNEL_OPTIONS(.flags = trial->pooled ? PEAL_SHARED_POOL : 0, .handler = count_accepted,
-                             .context = trial);
-    char address[64] = "rdma://127.0.0.1:0";
+        PEAL_CHANNEL_OPTIONS(.flags = sample->pooled ? PEAL_SHARED_POOL : 0, .handler = count_accepted,
+                             .context = sample);
+    const struct text address = sample->provider == PEAL_PROVIDER_SHM
+                                    ? text_of("shm://peal-footprint-%d", getpid())
+                                    : text_of("rdma://127.0.0.1:0");
     struct peal_listener *listener;
     struct peal_channel channel;
 
-    if (trial->provider == PEAL_PROVIDER_SHM)
-        snprintf(address, sizeof address, "shm://peal-footprint-%d", getpid());
-    if (peal_listen(runtime, address, options, &listener) < 0)
-        return fail("%s", peal_error());
-    for (uint32_t i = 0; i < trial->channels / 2; i++) {
-        if (peal_connect(runtime, peal_listener_address(listener), options, &channel) < 0)
-            return fail("%s", peal_error());
-    }
-    for (int waited_ms = 0; trial->accepted < trial->channels / 2; waited_ms++) {
+    must(peal_listen(runtime, address.text, options, &listener));
+    for (uint32_t i = 0; i < sample->channels / 2; i++)
+        must(peal_connect(runtime, peal_listener_address(listener), options, &channel));
+    for (int waited_ms = 0; sample->accepted < sample->channels / 2; waited_ms++) {
         if (waited_ms == TIMEOUT_MS)
-            return fail("only %u connections were accepted", trial->accepted);
+            die("only %u connections were accepted", sample->accepted);
         usleep(1000);
     }
-    return STATUS_OK;
 }
 
-static void print_trial(const struct trial *trial, const struct census *before, const struct census *after)
+static void print_sample(const struct sample *sample, const struct census *before, const struct census *after)
 {
-    const double own_bytes = (after->bytes[OWNER_PEAL] - before->bytes[OWNER_PEAL]) / trial->channels;
+    const double own_bytes = (after->bytes[OWNER_PEAL] - before->bytes[OWNER_PEAL]) / sample->channels;
 
-    printf("%-8s %-12s", peal_provider_name(trial->provider), trial->pooled ? "shared pool" : "its own");
+    printf("%-8s %-12s", peal_provider_name(sample->provider), sample->pooled ? "shared pool" : "its own");
     for (enum owner owner = 0; owner < OWNERS; owner++)
-        printf(" %7.1f KiB", (after->bytes[owner] - before->bytes[owner]) / trial->channels / 1024);
-    printf(" %12.2f", (after->descriptors - before->descriptors) / trial->channels);
-    if (trial->pooled && trial->provider != PEAL_PROVIDER_SHM)
+        printf(" %7.1f KiB", (after->bytes[owner] - before->bytes[owner]) / sample->channels / 1024);
+    printf(" %12.2f", (after->descriptors - before->descriptors) / sample->channels);
+    if (sample->pooled && sample->provider != PEAL_PROVIDER_SHM)
         printf("  <= %s %s", format_bytes(MOST_POOLED_BYTES).text,
                own_bytes <= MOST_POOLED_BYTES ? "met" : "MISSED");
     putchar('\n');
 }
 
-static enum status measure(struct trial *trial)
+static void measure(struct sample *sample)
 {
     const struct census before = census_take();
-    struct peal_config config = *PEAL_CONFIG(.provider = trial->provider, .max_channels = trial->channels,
+    struct peal_config config = *PEAL_CONFIG(.provider = sample->provider, .max_channels = sample->channels,
                                              .send_depth = DEPTH, .receive_depth = DEPTH);
     struct peal_runtime *runtime;
 
-    config.device = trial->provider == PEAL_PROVIDER_SHM ? NULL : trial->device;
-    config.pool_channels = trial->pooled ? trial->channels : 0;
-    config.pool_buffers = trial->pooled ? trial->channels + SPARE_BUFFERS : 0;
-    if (peal_open(&config, &runtime) < 0)
-        return fail("%s", peal_error());
-    const enum status status = connect_all(runtime, trial);
+    config.device = sample->provider == PEAL_PROVIDER_SHM ? NULL : sample->device;
+    config.pool_channels = sample->pooled ? sample->channels : 0;
+    config.pool_buffers = sample->pooled ? sample->channels + SPARE_BUFFERS : 0;
+    must(peal_open(&config, &runtime));
+    connect_all(runtime, sample);
+    const struct census after = census_take();
 
-    if (!status) {
-        const struct census after = census_take();
-
-        print_trial(trial, &before, &after);
-    }
+    print_sample(sample, &before, &after);
     peal_close(runtime);
-    return status;
 }
 
 static bool is_here(enum peal_provider provider, const char *target)
@@ -111,15 +99,13 @@ static enum status run(int argc, char **argv)
 {
     const char *device = argc > 2 ? argv[2] : NULL;
     double channels = 1000;
-    struct rlimit files;
 
     if (argc > 3 || (argc > 1 && !unit_parse(argv[1], UNIT_COUNT, &channels)) || channels < 2 ||
         channels > 10000)
         return refuse("usage: peal-footprint [CHANNELS [DEVICE]], with 2 to 10,000 channels (1,000)");
     const uint32_t even = (uint32_t)channels / 2 * 2;
 
-    getrlimit(RLIMIT_NOFILE, &files);
-    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    allow_all_descriptors();
     printf("each of %u idle channels, at depths of %d, with buffers of the default size\n", even, DEPTH);
     printf("a pool has a buffer for each channel, and %d to spare\n", SPARE_BUFFERS);
     printf("%-8s %-12s %11s %11s %11s %12s  %s\n", "provider", "buffers", "peal", "rdma-core", "others",
@@ -127,9 +113,9 @@ static enum status run(int argc, char **argv)
     for (enum peal_provider provider = PEAL_PROVIDER_SHM; provider <= PEAL_PROVIDER_MLX5; provider++) {
         if (!is_here(provider, device))
             printf("%-8s is missing: %s\n", peal_provider_name(provider), peal_error());
-        else if (measure(&(struct trial){device, even, provider, .pooled = false}) ||
-                 measure(&(struct trial){device, even, provider, .pooled = true}))
-            return fail("%s: %s", peal_provider_name(provider), reason());
+        else
+            for (int pooled = 0; pooled <= 1; pooled++)
+                measure(&(struct sample){device, even, provider, .pooled = pooled});
     }
     return STATUS_OK;
 }

@@ -1,7 +1,8 @@
-/* peal's side of the same work: 8-byte inline writes between channels of one poller, on one thread. */
+/* What raw.h does, through peal: 8-byte inline writes between channels of one poller, on one thread. */
 #ifndef PERF_BENCH_NIC_LOOPBACK_H
 #define PERF_BENCH_NIC_LOOPBACK_H
 
+#include "perf/bench/trial/connect.h"
 #include "perf/bench/trial/loops.h"
 
 struct loopback_shape {
@@ -19,17 +20,10 @@ struct loopback {
     uint64_t *landing;
 };
 
-/* In a new runtime with one direct poller. `config` gives the provider and the device. */
-enum status loopback_open(struct loopback *loopback, struct peal_config config, struct loopback_shape shape);
-
-/* In a runtime that is open. The runtime's end tidies up what leaving does not. */
-enum status loopback_join(struct loopback *loopback, struct peal_runtime *runtime, bool is_direct,
-                          struct loopback_shape shape);
-void loopback_leave(struct loopback *loopback);
-
-/* Connects two new channels to each other. Returns false, with peal's message set, if it cannot. */
-bool loopback_connect(struct peal_runtime *runtime, const struct peal_channel_options *options,
-                      struct peal_channel pair[static 2]);
+/* In a new runtime with one direct poller, on the provider and device of `config`. Both die on failure. */
+struct loopback loopback_open(struct peal_config config, struct loopback_shape shape);
+/* In a runtime that is already open. */
+struct loopback loopback_join(struct peal_runtime *runtime, bool is_direct, struct loopback_shape shape);
 
 /* `flags` are for all but the last. Returns false, with peal's message set, if one is refused. */
 static ALWAYS_INLINE bool loopback_post(struct loopback *loopback, struct peal_remote remote, unsigned batch,
@@ -47,8 +41,9 @@ static ALWAYS_INLINE bool loopback_post(struct loopback *loopback, struct peal_r
 }
 
 /*
- * Takes up to `batch` completions without waiting. Returns how many, or -1 for a failure. That would fail all
- * after it on its channel, so only the last is looked at, as with a batch's one CQE.
+ * Takes up to `batch` completions without waiting. Returns how many, or -1 for a failure. A failed write
+ * fails all later ones on its channel, so only the last status is checked, as with the one CQE of a raw
+ * batch.
  */
 static ALWAYS_INLINE int loopback_poll(struct loopback *loopback, unsigned batch)
 {

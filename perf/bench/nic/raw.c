@@ -3,24 +3,31 @@
 
 #include <errno.h>
 
-static enum status refused(const char *call)
+/* Pass on what a verbs call returned, or die with its error. */
+#define CREATED(call) created(call, #call)
+#define SUCCEEDS(call) succeeds(call, #call)
+
+static void succeeds(int error, const char *call)
 {
-    return fail("%s: %s", call, strerror(errno));
+    if (error)
+        die("%.*s(): %s", (int)strcspn(call, "("), call, strerror(error < 0 ? errno : error));
+}
+
+static void *created(void *object, const char *call)
+{
+    succeeds(object ? 0 : -1, call);
+    return object;
 }
 
 static struct ibv_context *open_device(const char *name)
 {
-    struct ibv_device **devices = ibv_get_device_list(NULL);
-    struct ibv_context *context = NULL;
+    struct ibv_device **devices = CREATED(ibv_get_device_list(NULL));
 
-    errno = ENODEV;
-    for (size_t i = 0; devices && devices[i] && !context; i++) {
+    for (size_t i = 0; devices[i]; i++) {
         if (strcmp(ibv_get_device_name(devices[i]), name) == 0)
-            context = ibv_open_device(devices[i]);
+            return CREATED(ibv_open_device(devices[i]));
     }
-    if (devices)
-        ibv_free_device_list(devices);
-    return context;
+    die("%s: %s", name, strerror(ENODEV));
 }
 
 static const struct ibv_qp_cap capacities = {
@@ -31,31 +38,26 @@ static const struct ibv_qp_cap capacities = {
     .max_inline_data = sizeof(uint64_t),
 };
 
-static enum status make_queues(struct raw *raw, struct ibv_pd *pd)
+static void make_queues(struct raw *raw, struct ibv_pd *pd)
 {
-    if (!(raw->cq = ibv_create_cq(pd->context, NIC_WINDOW, NULL, NULL, 0)))
-        return refused("ibv_create_cq()");
+    raw->cq = CREATED(ibv_create_cq(pd->context, NIC_WINDOW, NULL, NULL, 0));
     struct ibv_qp_init_attr wanted = {
         .send_cq = raw->cq, .recv_cq = raw->cq, .cap = capacities, .qp_type = IBV_QPT_RC};
 
-    return (raw->qp = ibv_create_qp(pd, &wanted)) ? STATUS_OK : refused("ibv_create_qp()");
+    raw->qp = CREATED(ibv_create_qp(pd, &wanted));
 }
 
 /* In a thread domain the driver takes no locks. */
-static enum status make_extended_queues(struct raw *raw, struct ibv_pd *pd, bool sends)
+static void make_extended_queues(struct raw *raw, struct ibv_pd *pd, bool sends)
 {
     struct ibv_parent_domain_init_attr parts = {
-        pd, .td = ibv_alloc_td(pd->context, &(struct ibv_td_init_attr){0})};
-    struct ibv_pd *domain = parts.td ? ibv_alloc_parent_domain(pd->context, &parts) : NULL;
+        pd, .td = CREATED(ibv_alloc_td(pd->context, &(struct ibv_td_init_attr){0}))};
     struct ibv_cq_init_attr_ex unlocked = {.cqe = NIC_WINDOW,
                                            .wc_flags = sends ? IBV_WC_EX_WITH_BYTE_LEN : 0,
                                            .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS,
                                            .flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED};
 
-    if (!domain)
-        return refused("making a thread domain");
-    if (!(raw->extended_cq = ibv_create_cq_ex(pd->context, &unlocked)))
-        return refused("ibv_create_cq_ex()");
+    raw->extended_cq = CREATED(ibv_create_cq_ex(pd->context, &unlocked));
     raw->cq = ibv_cq_ex_to_cq(raw->extended_cq);
     struct ibv_qp_init_attr_ex wanted = {
         .send_cq = raw->cq,
@@ -63,7 +65,7 @@ static enum status make_extended_queues(struct raw *raw, struct ibv_pd *pd, bool
         .cap = capacities,
         .qp_type = IBV_QPT_RC,
         .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-        .pd = domain,
+        .pd = CREATED(ibv_alloc_parent_domain(pd->context, &parts)),
         .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE,
     };
 
@@ -72,35 +74,29 @@ static enum status make_extended_queues(struct raw *raw, struct ibv_pd *pd, bool
         wanted.cap.max_inline_data = LINE_BYTES;
         wanted.send_ops_flags = IBV_QP_EX_WITH_SEND;
     }
-    if (!(raw->qp = ibv_create_qp_ex(pd->context, &wanted)))
-        return refused("ibv_create_qp_ex()");
+    raw->qp = CREATED(ibv_create_qp_ex(pd->context, &wanted));
     raw->extended_qp = ibv_qp_to_qp_ex(raw->qp);
-    return STATUS_OK;
 }
 
-static enum status find_own_address(struct ibv_context *context, const struct peal_device_choice *device,
-                                    struct ibv_qp_attr *attributes)
+static void find_own_address(struct ibv_context *context, const struct peal_device_choice *device,
+                             struct ibv_qp_attr *attributes)
 {
     struct peal_gid_choice gid = {.size = sizeof gid};
     struct ibv_ah_attr *address = &attributes->ah_attr;
     struct ibv_port_attr port;
 
-    if ((errno = ibv_query_port(context, attributes->port_num, &port)))
-        return refused("ibv_query_port()");
+    SUCCEEDS(ibv_query_port(context, attributes->port_num, &port));
     attributes->path_mtu = port.active_mtu;
     *address = (struct ibv_ah_attr){.dlid = port.lid, .port_num = attributes->port_num};
     if (port.link_layer != IBV_LINK_LAYER_ETHERNET)
-        return STATUS_OK;
-    if (peal_gid_choose(device->name, device->port, NULL, &gid) < 0)
-        return fail("%s", peal_error());
+        return;
+    must(peal_gid_choose(device->name, device->port, NULL, &gid));
     address->is_global = 1;
     address->grh = (struct ibv_global_route){.sgid_index = (uint8_t)gid.index, .hop_limit = 1};
-    return ibv_query_gid(context, address->port_num, address->grh.sgid_index, &address->grh.dgid)
-               ? refused("ibv_query_gid()")
-               : STATUS_OK;
+    SUCCEEDS(ibv_query_gid(context, address->port_num, address->grh.sgid_index, &address->grh.dgid));
 }
 
-static enum status connect_to_itself(struct ibv_qp *qp, const struct peal_device_choice *device)
+static void connect_to_itself(struct ibv_qp *qp, const struct peal_device_choice *device)
 {
     static const struct {
         enum ibv_qp_state state;
@@ -120,14 +116,11 @@ static enum status connect_to_itself(struct ibv_qp *qp, const struct peal_device
         .retry_cnt = 6,
     };
 
-    if (find_own_address(qp->context, device, &attributes))
-        return STATUS_FAILED;
+    find_own_address(qp->context, device, &attributes);
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
         attributes.qp_state = steps[i].state;
-        if ((errno = ibv_modify_qp(qp, &attributes, IBV_QP_STATE | steps[i].mask)))
-            return refused("ibv_modify_qp()");
+        SUCCEEDS(ibv_modify_qp(qp, &attributes, IBV_QP_STATE | steps[i].mask));
     }
-    return STATUS_OK;
 }
 
 static void link_requests(struct raw *raw, uint32_t lkey)
@@ -148,23 +141,19 @@ static void link_requests(struct raw *raw, uint32_t lkey)
     }
 }
 
-enum status raw_open(struct raw *raw, const struct peal_device_choice *device, enum raw_kind kind)
+void raw_open(struct raw *raw, const struct peal_device_choice *device, enum raw_kind kind)
 {
-    struct ibv_context *context = open_device(device->name);
-    struct ibv_pd *pd = context ? ibv_alloc_pd(context) : NULL;
+    struct ibv_pd *pd = CREATED(ibv_alloc_pd(open_device(device->name)));
 
-    if (!pd)
-        return refused(device->name);
     *raw = (struct raw){.word = UINT64_MAX, .landing = allocate(BATCH, LINE_BYTES)};
-    const struct ibv_mr *region =
-        ibv_reg_mr(pd, raw->landing, BATCH * LINE_BYTES, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    const struct ibv_mr *region = CREATED(
+        ibv_reg_mr(pd, raw->landing, BATCH * LINE_BYTES, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
 
-    if (!region)
-        return refused("ibv_reg_mr()");
     raw->rkey = region->rkey;
     link_requests(raw, region->lkey);
-    if (kind == RAW_LISTED_WRITES ? make_queues(raw, pd)
-                                  : make_extended_queues(raw, pd, kind == RAW_EXTENDED_SENDS))
-        return STATUS_FAILED;
-    return connect_to_itself(raw->qp, device);
+    if (kind == RAW_LISTED_WRITES)
+        make_queues(raw, pd);
+    else
+        make_extended_queues(raw, pd, kind == RAW_EXTENDED_SENDS);
+    connect_to_itself(raw->qp, device);
 }

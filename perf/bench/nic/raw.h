@@ -14,7 +14,7 @@ enum {
 };
 
 enum raw_kind {
-    RAW_LISTED_WRITES,
+    RAW_LISTED_WRITES, /* by ibv_post_send(); the others by ibv_wr_*() */
     RAW_EXTENDED_WRITES,
     RAW_EXTENDED_SENDS,
 };
@@ -33,7 +33,8 @@ struct raw {
     struct ibv_recv_wr receives[BATCH]; /* likewise a list; each wr_id is the buffer's address */
 };
 
-enum status raw_open(struct raw *raw, const struct peal_device_choice *device, enum raw_kind kind);
+/* Dies on failure. */
+void raw_open(struct raw *raw, const struct peal_device_choice *device, enum raw_kind kind);
 
 /* Both ways of posting return 0, or an errno. */
 static ALWAYS_INLINE int raw_post(struct raw *raw, unsigned batch)

@@ -1,4 +1,4 @@
-/* Concurrency Kit's ring, for one producer and one consumer, in a turn's processes. It has no batches. */
+/* Concurrency Kit's ring, for one producer and one consumer, in a trial's processes. It has no batches. */
 #include "perf/bench/trial/loops.h"
 
 #include <ck_ring.h>
@@ -15,9 +15,8 @@ struct side {
     struct sequence sequence;
 };
 
-static ALWAYS_INLINE uint64_t produce(void *state)
+static ALWAYS_INLINE uint64_t produce(struct side *side)
 {
-    struct side *side = state;
     struct entry *entry = ck_ring_enqueue_reserve_spsc_entry(&side->memory->ring, side->memory->entries);
 
     if (!entry)
@@ -27,9 +26,8 @@ static ALWAYS_INLINE uint64_t produce(void *state)
     return 1;
 }
 
-static ALWAYS_INLINE void consume(void *state)
+static ALWAYS_INLINE void consume(struct side *side)
 {
-    struct side *side = state;
     struct entry entry;
 
     if (ck_ring_dequeue_spsc_entry(&side->memory->ring, side->memory->entries, &entry))
@@ -38,21 +36,21 @@ static ALWAYS_INLINE void consume(void *state)
         ck_pr_stall();
 }
 
-static void initiate(struct trial *trial)
+static void initiate(void)
 {
-    struct side side = {(void *)trial->shared->memory, {0}};
+    struct side side = {(void *)trial.shared->memory, {0}};
 
-    trial_label(trial, "Concurrency Kit %s", CK_VERSION);
+    trial_label(text_of("Concurrency Kit %s", CK_VERSION));
     ck_ring_init(&side.memory->ring, RING_ENTRIES);
-    time_stream(trial, produce, &side);
-    finish_sending(trial, side.sequence.count, NULL, NULL);
+    TIME_STREAM(produce(&side));
+    finish_sending(side.sequence.count);
 }
 
-static void respond(struct trial *trial)
+static void respond(void)
 {
-    struct side side = {(void *)trial->shared->memory, {0}};
+    struct side side = {(void *)trial.shared->memory, {0}};
 
-    receive_all(trial, &side.sequence, consume, &side);
+    RECEIVE_ALL(&side.sequence, consume(&side));
 }
 
 const struct driver ck_stream = {initiate, respond};

@@ -1,4 +1,4 @@
-/* DPDK's ring, for one producer and one consumer, in a turn's processes. Its zero-copy calls are its best. */
+/* DPDK's ring, with one producer and one consumer in a trial's processes. Its fastest calls are zero-copy. */
 #include "perf/bench/trial/loops.h"
 
 #include <rte_config.h>
@@ -38,48 +38,28 @@ static ALWAYS_INLINE void consume(struct side *side, unsigned batch)
     rte_ring_dequeue_zc_elem_finish(side->ring, batch);
 }
 
-static ALWAYS_INLINE uint64_t produce_one(void *state)
+static void initiate(void)
 {
-    return produce(state, 1);
-}
+    struct side side = {(void *)trial.shared->memory, {0}};
 
-static ALWAYS_INLINE uint64_t produce_many(void *state)
-{
-    return produce(state, BATCH);
-}
-
-static ALWAYS_INLINE void consume_one(void *state)
-{
-    consume(state, 1);
-}
-
-static ALWAYS_INLINE void consume_many(void *state)
-{
-    consume(state, BATCH);
-}
-
-static void initiate(struct trial *trial)
-{
-    struct side side = {(void *)trial->shared->memory, {0}};
-
-    trial_label(trial, "DPDK %d.%02d.%d", RTE_VER_YEAR, RTE_VER_MONTH, RTE_VER_MINOR);
+    trial_label(text_of("DPDK %d.%02d.%d", RTE_VER_YEAR, RTE_VER_MONTH, RTE_VER_MINOR));
     if (rte_ring_init(side.ring, "bench", RING_ENTRIES, RING_F_SP_ENQ | RING_F_SC_DEQ) != 0)
-        trial_fail(trial, "rte_ring_init() failed");
-    if (trial->contender->batch == BATCH)
-        time_stream(trial, produce_many, &side);
+        die("rte_ring_init() failed");
+    if (trial.contender->batch == BATCH)
+        TIME_STREAM(produce(&side, BATCH));
     else
-        time_stream(trial, produce_one, &side);
-    finish_sending(trial, side.sequence.count, NULL, NULL);
+        TIME_STREAM(produce(&side, 1));
+    finish_sending(side.sequence.count);
 }
 
-static void respond(struct trial *trial)
+static void respond(void)
 {
-    struct side side = {(void *)trial->shared->memory, {0}};
+    struct side side = {(void *)trial.shared->memory, {0}};
 
-    if (trial->contender->batch == BATCH)
-        receive_all(trial, &side.sequence, consume_many, &side);
+    if (trial.contender->batch == BATCH)
+        RECEIVE_ALL(&side.sequence, consume(&side, BATCH));
     else
-        receive_all(trial, &side.sequence, consume_one, &side);
+        RECEIVE_ALL(&side.sequence, consume(&side, 1));
 }
 
 const struct driver dpdk_stream = {initiate, respond};

@@ -1,4 +1,4 @@
-/* What the plays of UCX share. */
+/* What the drivers of UCX share. */
 #ifndef PERF_BENCH_PEERS_UCX_H
 #define PERF_BENCH_PEERS_UCX_H
 
@@ -6,17 +6,17 @@
 
 #include <ucp/api/ucp.h>
 
-#define UCX_CHECK(trial, call) ucx_check(trial, call, #call)
+#define UCX_CHECK(call) ucx_check(call, #call)
 
-static ALWAYS_INLINE void ucx_check(const struct trial *trial, ucs_status_t status, const char *call)
+static ALWAYS_INLINE void ucx_check(ucs_status_t status, const char *call)
 {
     if (status != UCS_OK)
-        trial_fail(trial, "%s: %s", call, ucs_status_string(status));
+        die("%s: %s", call, ucs_status_string(status));
 }
 
-static inline void ucx_label(const struct trial *trial)
+static inline void ucx_label(void)
 {
-    trial_label(trial, "UCX %s", ucp_get_version_string());
+    trial_label(text_of("UCX %s", ucp_get_version_string()));
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* UCX's transport layer: short active messages over POSIX shared memory, in a turn's processes. */
+/* UCX's transport layer: short active messages over POSIX shared memory, in a trial's processes. */
 #include "perf/bench/peers/ucx.h"
 
 #include <ucs/async/async_fwd.h>
@@ -12,7 +12,6 @@ enum {
 static const char transport[] = "posix";
 
 struct side {
-    const struct trial *trial;
     uct_iface_h interface;
     uct_ep_h endpoint;
     uint64_t sent;
@@ -24,61 +23,61 @@ struct addresses {
     char interface[ADDRESS_BYTES];
 };
 
-static uct_md_h open_domain(const struct trial *trial)
+static uct_md_h open_domain(void)
 {
     uct_component_h *components;
     uct_md_config_t *config;
     uct_md_h domain;
     unsigned count;
 
-    UCX_CHECK(trial, uct_query_components(&components, &count));
+    UCX_CHECK(uct_query_components(&components, &count));
     for (unsigned i = 0; i < count; i++) {
         uct_component_attr_t attributes = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME};
 
-        UCX_CHECK(trial, uct_component_query(components[i], &attributes));
+        UCX_CHECK(uct_component_query(components[i], &attributes));
         if (strcmp(attributes.name, transport) != 0)
             continue;
-        UCX_CHECK(trial, uct_md_config_read(components[i], NULL, NULL, &config));
-        UCX_CHECK(trial, uct_md_open(components[i], transport, config, &domain));
+        UCX_CHECK(uct_md_config_read(components[i], NULL, NULL, &config));
+        UCX_CHECK(uct_md_open(components[i], transport, config, &domain));
         return domain;
     }
-    trial_fail(trial, "UCX has no %s transport", transport);
+    die("UCX has no %s transport", transport);
 }
 
-static uct_iface_h open_interface(const struct trial *trial)
+static uct_iface_h open_interface(void)
 {
     const uct_iface_params_t parameters = {
         .field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE,
         .open_mode = UCT_IFACE_OPEN_MODE_DEVICE,
         .mode.device = {.tl_name = transport, .dev_name = "memory"},
     };
-    uct_md_h domain = open_domain(trial);
+    uct_md_h domain = open_domain();
     ucs_async_context_t *async;
     uct_worker_h worker;
     uct_iface_config_t *config;
     uct_iface_h interface;
 
-    UCX_CHECK(trial, ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, &async));
-    UCX_CHECK(trial, uct_worker_create(async, UCS_THREAD_MODE_SINGLE, &worker));
-    UCX_CHECK(trial, uct_md_iface_config_read(domain, transport, NULL, NULL, &config));
-    UCX_CHECK(trial, uct_iface_open(domain, worker, &parameters, config, &interface));
+    UCX_CHECK(ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, &async));
+    UCX_CHECK(uct_worker_create(async, UCS_THREAD_MODE_SINGLE, &worker));
+    UCX_CHECK(uct_md_iface_config_read(domain, transport, NULL, NULL, &config));
+    UCX_CHECK(uct_iface_open(domain, worker, &parameters, config, &interface));
     return interface;
 }
 
-static void open_side(struct side *side, const struct trial *trial, uct_am_callback_t handler)
+static void open_side(struct side *side, uct_am_callback_t handler)
 {
     struct addresses ours = {0}, theirs;
     uct_iface_attr_t attributes;
 
-    ucx_label(trial);
-    *side = (struct side){trial, .interface = open_interface(trial)};
-    UCX_CHECK(trial, uct_iface_set_am_handler(side->interface, HANDLER_ID, handler, side, 0));
-    UCX_CHECK(trial, uct_iface_query(side->interface, &attributes));
+    ucx_label();
+    *side = (struct side){.interface = open_interface()};
+    UCX_CHECK(uct_iface_set_am_handler(side->interface, HANDLER_ID, handler, side, 0));
+    UCX_CHECK(uct_iface_query(side->interface, &attributes));
     if (attributes.device_addr_len > ADDRESS_BYTES || attributes.iface_addr_len > ADDRESS_BYTES)
-        trial_fail(trial, "UCX's address is over %d bytes long", ADDRESS_BYTES);
-    UCX_CHECK(trial, uct_iface_get_device_address(side->interface, (void *)ours.device));
-    UCX_CHECK(trial, uct_iface_get_address(side->interface, (void *)ours.interface));
-    trial_exchange(trial, &ours, sizeof ours, &theirs, sizeof theirs);
+        die("UCX's address is over %d bytes long", ADDRESS_BYTES);
+    UCX_CHECK(uct_iface_get_device_address(side->interface, (void *)ours.device));
+    UCX_CHECK(uct_iface_get_address(side->interface, (void *)ours.interface));
+    trial_exchange(&ours, sizeof ours, &theirs, sizeof theirs);
     const uct_ep_params_t parameters = {
         .field_mask = UCT_EP_PARAM_FIELD_IFACE | UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR,
         .iface = side->interface,
@@ -86,26 +85,23 @@ static void open_side(struct side *side, const struct trial *trial, uct_am_callb
         .iface_addr = (void *)theirs.interface,
     };
 
-    UCX_CHECK(trial, uct_ep_create(&parameters, &side->endpoint));
+    UCX_CHECK(uct_ep_create(&parameters, &side->endpoint));
 }
 
 /* The interface itself, which spares the worker's list of callbacks. */
-static ALWAYS_INLINE void progress(void *state)
+static ALWAYS_INLINE void progress(const struct side *side)
 {
-    const struct side *side = state;
-
     uct_iface_progress(side->interface);
 }
 
 /* The 8 bytes are the message's header, which is passed in a register. */
-static ALWAYS_INLINE uint64_t send_next(void *state)
+static ALWAYS_INLINE uint64_t send_next(struct side *side)
 {
-    struct side *side = state;
     ucs_status_t status;
 
     while ((status = uct_ep_am_short(side->endpoint, HANDLER_ID, side->sent, NULL, 0)) == UCS_ERR_NO_RESOURCE)
         progress(side);
-    ucx_check(side->trial, status, "uct_ep_am_short()");
+    ucx_check(status, "uct_ep_am_short()");
     side->sent++;
     return 1;
 }
@@ -126,49 +122,33 @@ static ucs_status_t echo(void *state, void *data, size_t length, unsigned flags)
     return consume(state, data, length, flags);
 }
 
-static ALWAYS_INLINE void call(void *state)
+static ALWAYS_INLINE void call(struct side *side)
 {
-    struct side *side = state;
-
     send_next(side);
     while (side->sequence.count < side->sent)
         progress(side);
 }
 
-static void make_calls(struct trial *trial)
+/* With a batch it times a stream, and without one round trips. */
+static void initiate(void)
 {
     struct side side;
 
-    open_side(&side, trial, consume);
-    time_round_trips(trial, call, &side);
-    sequence_check(trial, &side.sequence);
-    finish_sending(trial, side.sent, NULL, NULL);
+    open_side(&side, consume);
+    if (trial.contender->batch)
+        TIME_STREAM(send_next(&side));
+    else
+        TIME_ROUND_TRIPS(call(&side));
+    sequence_check(&side.sequence);
+    finish_sending(side.sent);
 }
 
-static void echo_all(struct trial *trial)
+static void respond(void)
 {
     struct side side;
 
-    open_side(&side, trial, echo);
-    receive_all(trial, &side.sequence, progress, &side);
+    open_side(&side, trial.contender->batch ? consume : echo);
+    RECEIVE_ALL(&side.sequence, progress(&side));
 }
 
-static void stream(struct trial *trial)
-{
-    struct side side;
-
-    open_side(&side, trial, consume);
-    time_stream(trial, send_next, &side);
-    finish_sending(trial, side.sent, NULL, NULL);
-}
-
-static void consume_all(struct trial *trial)
-{
-    struct side side;
-
-    open_side(&side, trial, consume);
-    receive_all(trial, &side.sequence, progress, &side);
-}
-
-const struct driver transport_echo = {make_calls, echo_all};
-const struct driver transport_stream = {stream, consume_all};
+const struct driver transport_messages = {initiate, respond};

@@ -1,8 +1,8 @@
 /*
- * Baselines with nothing to them, which run in a turn's processes: a ring with cached indices that is written
- * in place, the same with a ring of completions back, and memcpy().
+ * The simplest baselines, in a trial's processes: a ring with cached indices that is written in place, the
+ * same with a ring of completions back, and memcpy().
  */
-#include "perf/bench/shm/drivers.h"
+#include "perf/bench/trial/drivers.h"
 #include "perf/bench/trial/loops.h"
 
 #include <sys/param.h>
@@ -27,9 +27,9 @@ struct side {
     struct sequence sequence;
 };
 
-static struct side side_of(const struct trial *trial)
+static struct side side_of(void)
 {
-    return (struct side){(void *)trial->shared->memory, .batch = trial->contender->batch};
+    return (struct side){(void *)trial.shared->memory, .batch = trial.contender->batch};
 }
 
 static ALWAYS_INLINE void put_batch(struct side *side)
@@ -49,10 +49,8 @@ static ALWAYS_INLINE uint64_t available(struct side *side, const _Atomic uint64_
     return MIN(side->batch, side->seen - side->sequence.count);
 }
 
-static ALWAYS_INLINE uint64_t produce(void *state)
+static ALWAYS_INLINE uint64_t produce(struct side *side)
 {
-    struct side *side = state;
-
     if (side->sent + side->batch - side->seen > RING_ENTRIES) {
         side->seen = atomic_load_explicit(&side->pair->requests.read, memory_order_acquire);
         return 0;
@@ -61,9 +59,8 @@ static ALWAYS_INLINE uint64_t produce(void *state)
     return side->batch;
 }
 
-static ALWAYS_INLINE void consume(void *state)
+static ALWAYS_INLINE void consume(struct side *side)
 {
-    struct side *side = state;
     struct bare *ring = &side->pair->requests;
     const uint64_t count = available(side, &ring->written);
 
@@ -73,25 +70,23 @@ static ALWAYS_INLINE void consume(void *state)
         atomic_store_explicit(&ring->read, side->sequence.count, memory_order_release);
 }
 
-static void stream(struct trial *trial)
+static void stream(void)
 {
-    struct side side = side_of(trial);
+    struct side side = side_of();
 
-    time_stream(trial, produce, &side);
-    finish_sending(trial, side.sent, NULL, NULL);
+    TIME_STREAM(produce(&side));
+    finish_sending(side.sent);
 }
 
-static void drain(struct trial *trial)
+static void drain(void)
 {
-    struct side side = side_of(trial);
+    struct side side = side_of();
 
-    receive_all(trial, &side.sequence, consume, &side);
+    RECEIVE_ALL(&side.sequence, consume(&side));
 }
 
-static ALWAYS_INLINE uint64_t submit_or_reap(void *state)
+static ALWAYS_INLINE uint64_t submit_or_reap(struct side *side)
 {
-    struct side *side = state;
-
     if (side->sent + side->batch - side->sequence.count <= RING_ENTRIES) {
         put_batch(side);
         return 0;
@@ -104,9 +99,8 @@ static ALWAYS_INLINE uint64_t submit_or_reap(void *state)
     return count;
 }
 
-static ALWAYS_INLINE void complete(void *state)
+static ALWAYS_INLINE void complete(struct side *side)
 {
-    struct side *side = state;
     struct bare_pair *pair = side->pair;
     const uint64_t count = available(side, &pair->requests.written);
 
@@ -119,47 +113,40 @@ static ALWAYS_INLINE void complete(void *state)
         atomic_store_explicit(&pair->completions.written, side->sequence.count, memory_order_release);
 }
 
-static void request(struct trial *trial)
+static void request(void)
 {
-    struct side side = side_of(trial);
+    struct side side = side_of();
 
-    time_stream(trial, submit_or_reap, &side);
-    sequence_check(trial, &side.sequence);
-    finish_sending(trial, side.sent, NULL, NULL);
+    TIME_STREAM(submit_or_reap(&side));
+    sequence_check(&side.sequence);
+    finish_sending(side.sent);
 }
 
-static void answer(struct trial *trial)
+static void answer(void)
 {
-    struct side side = side_of(trial);
+    struct side side = side_of();
 
-    receive_all(trial, &side.sequence, complete, &side);
+    RECEIVE_ALL(&side.sequence, complete(&side));
 }
 
-struct copy {
-    char *to;
-    const char *from;
-    size_t bytes;
-};
-
-static ALWAYS_INLINE uint64_t copy_once(void *state)
+static ALWAYS_INLINE uint64_t copy_once(char *to, const char *from, size_t bytes)
 {
-    const struct copy *copy = state;
-
-    memcpy(copy->to, copy->from, copy->bytes);
-    __asm__ volatile("" : : "r"(copy->to) : "memory"); /* or the compiler may copy only once */
+    memcpy(to, from, bytes);
+    __asm__ volatile("" : : "r"(to) : "memory"); /* or the compiler may copy only once */
     return 1;
 }
 
 /* From private pages to shared ones, as a write to a mapped region goes. */
-static void copy_repeatedly(struct trial *trial)
+static void copy_repeatedly(void)
 {
-    const size_t bytes = trial->contender->bytes;
+    const size_t bytes = trial.contender->bytes;
     char *from = bytes <= SHARED_BYTES ? aligned_alloc(4096, bytes) : NULL;
 
     if (!from)
-        trial_fail(trial, "no room to copy %zu bytes", bytes);
-    time_stream(trial, copy_once, &(struct copy){trial->shared->memory, memset(from, 1, bytes), bytes});
-    finish_sending(trial, 0, NULL, NULL);
+        die("no room to copy %zu bytes", bytes);
+    memset(from, 1, bytes);
+    TIME_STREAM(copy_once(trial.shared->memory, from, bytes));
+    finish_sending(0);
     free(from);
 }
 

@@ -1,8 +1,8 @@
 /*
- * The least that a message can cost: a ring in shared memory each way, a copy in and a copy out, in a turn's
+ * The least that a message can cost: a ring in shared memory each way, a copy in and a copy out, in a trial's
  * processes. Both ends know the size, and with one message in flight a ring needs no flow control.
  */
-#include "perf/bench/shm/drivers.h"
+#include "perf/bench/trial/drivers.h"
 #include "perf/bench/trial/loops.h"
 
 enum {
@@ -28,14 +28,14 @@ struct side {
     struct sequence sequence;
 };
 
-static struct side side_of(const struct trial *trial, enum layout layout)
+static struct side side_of(enum layout layout)
 {
-    struct line *rings = (void *)trial->shared->memory;
-    const struct buffers buffers = buffers_open(trial);
+    struct line *rings = (void *)trial.shared->memory;
+    const struct buffers buffers = buffers_open();
     const size_t lines = layout == STAMPED_LINES ? (buffers.bytes - 1) / sizeof rings->bytes + 1
                                                  : (sizeof rings->stamp + buffers.bytes - 1) / LINE_BYTES + 1;
 
-    return (struct side){rings + RING_LINES * trial->responds, rings + RING_LINES * !trial->responds, lines,
+    return (struct side){rings + RING_LINES * trial.responds, rings + RING_LINES * !trial.responds, lines,
                          .buffers = buffers};
 }
 
@@ -91,34 +91,28 @@ static ALWAYS_INLINE void echo(struct side *side, enum layout layout)
     }
 }
 
-static ALWAYS_INLINE void driver(struct trial *trial, enum layout layout, void (*trip)(void *state),
-                                 void (*serve)(void *state))
+static ALWAYS_INLINE void drive(enum layout layout)
 {
-    struct side side = side_of(trial, layout);
+    struct side side = side_of(layout);
 
-    if (trial->responds) {
-        receive_all(trial, &side.sequence, serve, &side);
+    if (trial.responds) {
+        RECEIVE_ALL(&side.sequence, echo(&side, layout));
     } else {
-        time_round_trips(trial, trip, &side);
-        sequence_check(trial, &side.sequence);
-        finish_sending(trial, side.sequence.count, NULL, NULL);
+        TIME_ROUND_TRIPS(call(&side, layout));
+        sequence_check(&side.sequence);
+        finish_sending(side.sequence.count);
     }
 }
 
-#define DEFINE_DRIVER(name, layout)                       \
-    static ALWAYS_INLINE void name##_trip(void *state)    \
-    {                                                     \
-        call(state, layout);                              \
-    }                                                     \
-    static ALWAYS_INLINE void name##_serve(void *state)   \
-    {                                                     \
-        echo(state, layout);                              \
-    }                                                     \
-    static void name##_driver(struct trial *trial)        \
-    {                                                     \
-        driver(trial, layout, name##_trip, name##_serve); \
-    }                                                     \
-    const struct driver name = {name##_driver, name##_driver}
+static void drive_stamped(void)
+{
+    drive(STAMPED_LINES);
+}
 
-DEFINE_DRIVER(stamped_echo, STAMPED_LINES);
-DEFINE_DRIVER(header_echo, ONE_HEADER);
+static void drive_with_header(void)
+{
+    drive(ONE_HEADER);
+}
+
+const struct driver stamped_echo = {drive_stamped, drive_stamped};
+const struct driver header_echo = {drive_with_header, drive_with_header};

@@ -1,11 +1,9 @@
-/* What the benchmark compares. To add a peer, write its play in peers/, and name that in rows.c. */
+/* What the benchmark compares. To add a peer, write its driver in peers/, and name that in rows.c. */
 #ifndef PERF_BENCH_TRIAL_CONTENDER_H
 #define PERF_BENCH_TRIAL_CONTENDER_H
 
 #include "perf/common/cores.h"
 #include "perf/common/harness/histogram.h"
-
-#include <peal.h>
 
 enum {
     ROW_SIDES = 6,
@@ -22,25 +20,23 @@ struct setup {
 struct measurement {
     double ops_per_s;
     struct histogram round_trip; /* empty for a rate */
-    char label[LABEL_BYTES];     /* what only the turn could find out: a version, or a device */
+    char label[LABEL_BYTES];     /* what only the trial could find out: a version, or a device */
     char absence[REASON_BYTES];  /* if it cannot run on this host: why, and what to do about it */
 };
 
-struct trial;
-
-/* Each part runs in a new process. Without a responder, the initiator has both cores. */
+/* A contender's code. Each function runs in a new process. Without `respond`, `initiate` has both cores. */
 struct driver {
-    void (*initiate)(struct trial *trial);
-    void (*respond)(struct trial *trial);
+    void (*initiate)(void);
+    void (*respond)(void);
 };
 
-/* An optional module, which only the processes of its own turns load. */
+/* An optional module, which only the processes of its own trials load. */
 struct peer {
     const char *module;
-    const char *advice; /* on how to get it */
+    const char *advice; /* on how to install it */
 };
 
-/* Where the messages of peal's plays arrive. */
+/* Where the messages of peal's drivers arrive. */
 enum receivers {
     CALLER_QUEUE_RESPONDER_HANDLER,
     BOTH_HANDLERS,
@@ -50,15 +46,15 @@ enum receivers {
 struct contender {
     const char *name;
     const struct driver *driver;
-    const struct peer *peer; /* in place of `play`, with the symbol of one in that module */
+    const struct peer *peer; /* in place of `driver`, with the symbol of a driver in that module */
     const char *symbol;
     const char *environment; /* NAME=VALUE words */
 
-    /* Each play heeds those of the rest that it has a use for. */
+    /* Each driver heeds those of the other fields that it has a use for. */
     uint32_t batch;
     uint32_t bytes;         /* for a message, 0 means 8 */
     uint32_t idle_channels; /* to the same peer */
-    uint32_t idle_peers;    /* at each end, each a runtime of its own */
+    uint32_t idle_peers;    /* at each end; each is a separate runtime */
     uint32_t channel_flags;
     enum receivers receivers;
     enum peal_provider provider;
@@ -68,8 +64,8 @@ struct contender {
     bool second_poller; /* direct, with no channel */
     bool polls;         /* reaps with a timeout of 0 */
     bool adaptive;
-    bool deep; /* RING_ENTRIES receive buffers of one cache line, in place of the defaults */
-    const char *test;
+    bool deep;        /* RING_ENTRIES receive buffers of one cache line, in place of the defaults */
+    const char *test; /* ucx_perftest's options */
 };
 
 enum figure {

@@ -1,30 +1,25 @@
 /*
- * The timed loops, which run in a turn's processes. Every contender's step is compiled into the same loop,
- * so each pays for the same clock readings and for nothing else.
+ * What all drivers have in common, in a trial's processes: the numbered messages, and the loops around the
+ * meter. Every contender's step is compiled into the same loop, so each pays for the same clock readings.
  */
 #ifndef PERF_BENCH_TRIAL_LOOPS_H
 #define PERF_BENCH_TRIAL_LOOPS_H
 
 #include "perf/bench/trial/trial.h"
-#include "perf/common/harness/clock.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define ALWAYS_INLINE inline __attribute__((always_inline))
-
 enum {
     BATCH = 16,                  /* of every contender that batches */
-    STEPS_PER_CLOCK_CHECK = 256, /* at the clock, unless a step is a large copy */
+    STEPS_PER_CLOCK_CHECK = 256, /* unless a step copies LARGE_BYTES or more */
     LARGE_BYTES = 4096,
     LINE_BYTES = 64,
     INBOX_BYTES = 8192, /* the longest message, and room to copy it in whole lines */
     OUTBOX_SLOTS = 2 * BATCH,
     BUFFERS_BYTES = INBOX_BYTES + OUTBOX_SLOTS * LARGE_BYTES,
 };
-
-static const double warmup_share = 0.25;
 
 /* What the compared rings carry: a cache line, of which 56 bytes are written and read. */
 struct entry {
@@ -35,7 +30,7 @@ struct entry {
 /* Messages carry their numbers, and every receiver checks each of them. */
 struct sequence {
     uint64_t count;
-    uint64_t wrong;
+    uint64_t wrong; /* not 0 once a number has been out of order */
 };
 
 static ALWAYS_INLINE void sequence_take(struct sequence *sequence, uint64_t number)
@@ -51,16 +46,16 @@ static ALWAYS_INLINE void sequence_take_bytes(struct sequence *sequence, const v
     sequence_take(sequence, number);
 }
 
-/* One side's private memory. A message is sent from here, and copied out to here. It ends in its number. */
+/* One side's private memory, which messages are sent from and copied out to. Each ends in its number. */
 struct buffers {
     size_t bytes; /* of each message */
-    char *inbox;  /* the start of all MAIL_BYTES */
+    char *inbox;  /* the start of all BUFFERS_BYTES */
     char *outbox; /* OUTBOX_SLOTS messages */
 };
 
-static inline struct buffers buffers_open(const struct trial *trial)
+static inline struct buffers buffers_open(void)
 {
-    const size_t bytes = trial->contender->bytes;
+    const size_t bytes = trial.contender->bytes;
     char *memory = allocate(1, BUFFERS_BYTES);
 
     return (struct buffers){bytes ? bytes : sizeof(uint64_t), memory, memory + INBOX_BYTES};
@@ -103,87 +98,49 @@ static ALWAYS_INLINE uint64_t entry_number(const struct entry *entry)
     return words[0] ^ words[1] ^ words[2] ^ words[3] ^ words[4] ^ words[5] ^ words[6];
 }
 
-static inline void sequence_check(const struct trial *trial, const struct sequence *sequence)
+static inline void sequence_check(const struct sequence *sequence)
 {
     if (sequence->wrong)
-        trial_fail(trial, "of %" PRIu64 " messages, some arrived wrong or out of order", sequence->count);
+        die("of %" PRIu64 " messages, some arrived wrong or out of order", sequence->count);
 }
 
-/* Does what it can without waiting for long, and returns how many operations that finished. */
-typedef uint64_t step_function(void *state);
-
-/* `trip` makes one whole round trip. */
-static ALWAYS_INLINE void time_round_trips(const struct trial *trial, void (*trip)(void *state), void *state)
-{
-    struct histogram *histogram = allocate(1, sizeof *histogram);
-    const double trial_ns = trial->setup->trial_s * 1e9;
-
-    trial_begin(trial);
-    trip(state); /* it may have to wait for the responder to wake */
-    for (int is_warm = 0; is_warm <= 1; is_warm++) {
-        memset(histogram, 0, sizeof *histogram);
-        const uint64_t deadline_ticks =
-            clock_ticks_after(clock_ticks(), trial_ns * (is_warm ? 1 : warmup_share));
-
-        for (uint64_t end_ticks = 0; end_ticks < deadline_ticks;) {
-            const uint64_t start_ticks = clock_ticks();
-
-            trip(state);
-            end_ticks = clock_ticks();
-            histogram_record(histogram, clock_ns_between(start_ticks, end_ticks));
-        }
-    }
-    trial->shared->measurement.round_trip = *histogram;
-    free(histogram);
-}
+/* The first round trip comes before the warm-up, since it may have to wait for the responder to wake. */
+#define TIME_ROUND_TRIPS(trip)                           \
+    for (trial_begin(), (trip); trial_next_phase(true);) \
+    METER_ROUND_TRIPS(&trial.meter, trip)
 
 /*
- * Between a sender and its receiver lie a few thousand messages at most, before the turn as after it. So what
- * one sent in the turn, the other took.
+ * `step` does what it can without waiting for long. A sender's rate stands for its receiver's, since no more
+ * than a few thousand messages lie between them, at the start as at the end.
  */
-static ALWAYS_INLINE void time_stream(const struct trial *trial, step_function *step, void *state)
+#define TIME_STREAM(step)                         \
+    for (trial_begin(); trial_next_phase(false);) \
+    METER_STREAM(&trial.meter, trial.contender->bytes >= LARGE_BYTES ? 1 : STEPS_PER_CLOCK_CHECK, step)
+
+/* All that a responder does. `progress` adds to the sequence whatever has come. */
+#define RECEIVE_ALL(sequence, progress)                                                       \
+    do {                                                                                      \
+        struct shared *shared = trial.shared;                                                 \
+        trial_begin();                                                                        \
+        while ((sequence)->count < atomic_load_explicit(&shared->sent, memory_order_relaxed)) \
+            (progress);                                                                       \
+        sequence_check(sequence);                                                             \
+        shared->all_received = true;                                                          \
+    } while (0)
+
+/* Tells the responder how many messages to expect, and says whether it has them all. */
+static inline bool all_received(uint64_t sent)
 {
-    const unsigned steps = trial->contender->bytes >= LARGE_BYTES ? 1 : STEPS_PER_CLOCK_CHECK;
-    const double trial_ns = trial->setup->trial_s * 1e9;
-
-    trial_begin(trial);
-    for (int is_warm = 0; is_warm <= 1; is_warm++) {
-        const uint64_t start_ticks = clock_ticks();
-        const uint64_t deadline_ticks =
-            clock_ticks_after(start_ticks, trial_ns * (is_warm ? 1 : warmup_share));
-        uint64_t ops = 0, end_ticks;
-
-        do {
-            for (unsigned i = 0; i < steps; i++)
-                ops += step(state);
-        } while ((end_ticks = clock_ticks()) < deadline_ticks || ops == 0);
-        trial->shared->measurement.ops_per_s =
-            (double)ops * 1e9 / (double)clock_ns_between(start_ticks, end_ticks);
-    }
+    if (trial.shared->sent != sent)
+        trial.shared->sent = sent;
+    return trial.shared->all_received;
 }
 
-/* Ends the initiator's part, once the responder has all that was sent. `progress` may be NULL. */
-static ALWAYS_INLINE void finish_sending(const struct trial *trial, uint64_t sent,
-                                         void (*progress)(void *state), void *state)
+/* For an initiator that need not make progress while it waits. */
+static inline void finish_sending(uint64_t sent)
 {
-    trial->shared->sent = sent;
-    while (!trial->shared->all_taken) {
-        if (progress)
-            progress(state);
-    }
-}
-
-/* The responder's whole part. `progress` adds to the tally whatever has come. */
-static ALWAYS_INLINE void receive_all(const struct trial *trial, const struct sequence *sequence,
-                                      void (*progress)(void *state), void *state)
-{
-    struct shared *shared = trial->shared;
-
-    trial_begin(trial);
-    while (sequence->count < atomic_load_explicit(&shared->sent, memory_order_relaxed))
-        progress(state);
-    sequence_check(trial, sequence);
-    shared->all_taken = true;
+    while (!all_received(sent))
+        continue;
 }
 
 #endif

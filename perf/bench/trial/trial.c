@@ -1,11 +1,10 @@
-/* Starts a turn's processes and collects their reading, on the main thread; and serves the plays in them. */
+/* Starts a trial's processes and collects their measurement; and in those processes, serves the drivers. */
 #include "perf/bench/trial/trial.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -16,166 +15,147 @@
 
 enum {
     TIMEOUT_S = 120,
-    PARTS = 2,
+    PROCESSES = 2,
 };
 
-/* The first to end the turn has the cause: the other part only fails for want of it. */
-_Noreturn static void end_trial(const struct trial *trial, char *text, const char *format, va_list arguments)
+static const double warmup_share = 0.25; /* of the measured time */
+
+struct trial trial;
+
+/* The first process to end the trial has the cause: the other only fails for want of it. */
+_Noreturn static void end_trial(char report[static REASON_BYTES], const char *why)
 {
-    if (atomic_flag_test_and_set(&trial->shared->has_failed))
+    if (atomic_flag_test_and_set(&trial.shared->has_ended))
         _exit(STATUS_OK);
-    vsnprintf(text, REASON_BYTES, format, arguments);
+    snprintf(report, REASON_BYTES, "%s", why);
     _exit(STATUS_FAILED);
 }
 
-void trial_fail(const struct trial *trial, const char *format, ...)
+static void report_failure(void)
 {
-    va_list arguments;
-
-    va_start(arguments, format);
-    end_trial(trial, trial->shared->failure, format, arguments);
+    end_trial(trial.shared->failure, reason());
 }
 
-void trial_absent(const struct trial *trial, const char *format, ...)
+void trial_absent(const char *why)
 {
-    va_list arguments;
-
-    va_start(arguments, format);
-    end_trial(trial, trial->shared->measurement.absence, format, arguments);
+    end_trial(trial.shared->measurement.absence, why);
 }
 
-void trial_label(const struct trial *trial, const char *format, ...)
+void trial_label(struct text label)
 {
-    va_list arguments;
-
-    va_start(arguments, format);
-    if (!trial->responds)
-        vsnprintf(trial->shared->measurement.label, sizeof trial->shared->measurement.label, format,
-                  arguments);
-    va_end(arguments);
+    if (!trial.responds)
+        snprintf(trial.shared->measurement.label, LABEL_BYTES, "%.*s", LABEL_BYTES - 1, label.text);
 }
 
-size_t trial_exchange(const struct trial *trial, const void *ours, size_t length, void *theirs,
-                      size_t capacity)
+size_t trial_exchange(const void *ours, size_t length, void *theirs, size_t capacity)
 {
-    ssize_t received = -1;
+    const ssize_t received =
+        send(trial.socket, ours, length, MSG_NOSIGNAL) < 0 ? -1 : recv(trial.socket, theirs, capacity, 0);
 
-    if (send(trial->socket, ours, length, MSG_NOSIGNAL) >= 0)
-        received = recv(trial->socket, theirs, capacity, 0);
     if (received <= 0)
-        trial_fail(trial, "one of its processes has gone");
+        die("one of its processes has gone");
     return (size_t)received;
 }
 
-void trial_barrier(const struct trial *trial)
+static void barrier(void)
 {
     char byte = 0;
 
-    if (trial->socket >= 0)
-        trial_exchange(trial, &byte, 1, &byte, 1);
+    if (trial.socket >= 0)
+        trial_exchange(&byte, 1, &byte, 1);
 }
 
-/* Under a real-time policy, two spinning threads would keep a library's own from ever running. */
-static void step_below_helpers(void)
+void trial_begin(void)
 {
     struct sched_param scheduling;
 
+    /* Under a real-time policy, two threads spinning at full priority would starve a library's threads. */
     if (sched_getparam(0, &scheduling) == 0 && scheduling.sched_priority > 1) {
         scheduling.sched_priority--;
         sched_setparam(0, &scheduling);
     }
+    if (cores_pin(&trial.setup->cores, trial.responds))
+        exit_failed();
+    barrier();
 }
 
-void trial_begin(const struct trial *trial)
+bool trial_next_phase(bool times_trips)
 {
-    step_below_helpers();
-    if (cores_pin(&trial->setup->cores, trial->responds))
-        trial_fail(trial, "%s", reason());
-    trial_barrier(trial);
+    struct meter *meter = &trial.meter;
+
+    for (enum phase phase = 0; meter->phases_begun == 0 && phase < PHASES; phase++) {
+        meter->limits[phase] = (struct limit){UINT64_MAX, trial.setup->trial_s * 1e9 *
+                                                              (phase == PHASE_WARMUP ? warmup_share : 1)};
+        meter->histograms[phase] = times_trips ? allocate(1, sizeof(struct histogram)) : NULL;
+    }
+    if (meter_next_phase(meter, clock_ticks()))
+        return true;
+    if (times_trips)
+        trial.shared->measurement.round_trip = *meter->histogram;
+    else
+        trial.shared->measurement.ops_per_s = meter_ops_per_s(meter);
+    return false;
 }
 
-static const struct driver *load_driver(const struct trial *trial)
+static const struct driver *load_driver(const struct peer *peer, const char *symbol)
 {
-    const struct peer *peer = trial->contender->peer;
-    char program[PATH_MAX], path[2 * PATH_MAX];
+    char program[PATH_MAX];
 
     if (!realpath("/proc/self/exe", program))
-        trial_fail(trial, "cannot find the program's own folder: %s", strerror(errno));
-    snprintf(path, sizeof path, "%.*s/peers/%s.so", (int)(strrchr(program, '/') - program), program,
-             peer->module);
-    if (access(path, F_OK) != 0)
-        trial_absent(trial, "%s", peer->advice);
-    void *module = dlopen(path, RTLD_NOW);
+        die("cannot find the program's own folder: %s", strerror(errno));
+    const struct text path =
+        text_of("%.*s/peers/%s.so", (int)(strrchr(program, '/') - program), program, peer->module);
+
+    if (access(path.text, F_OK) != 0)
+        trial_absent(peer->advice);
+    void *module = dlopen(path.text, RTLD_NOW);
 
     if (!module)
-        trial_absent(trial, "%s; %s", dlerror(), peer->advice);
-    const struct driver *driver = dlsym(module, trial->contender->symbol);
+        trial_absent(text_of("%s; %s", dlerror(), peer->advice).text);
+    const struct driver *driver = dlsym(module, symbol);
 
     if (!driver)
-        trial_fail(trial, "%s", dlerror());
+        die("%s", dlerror());
     return driver;
 }
 
-_Noreturn static void run_process(struct trial *trial)
+_Noreturn static void run_process(const struct contender *contender)
 {
-    const struct contender *contender = trial->contender;
-    char settings[REASON_BYTES];
+    struct text variables = text_of("%s", contender->environment ? contender->environment : "");
 
+    exit_hook = report_failure;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(TIMEOUT_S);
-    snprintf(settings, sizeof settings, "%s", contender->environment ? contender->environment : "");
-    for (char *rest = settings; rest && *rest;)
+    for (char *rest = variables.text; rest && *rest;)
         putenv(strsep(&rest, " "));
-    const struct driver *driver = contender->peer ? load_driver(trial) : contender->driver;
+    const struct driver *driver =
+        contender->peer ? load_driver(contender->peer, contender->symbol) : contender->driver;
 
     if (!driver->respond)
-        trial->socket = -1;
-    if (!trial->responds)
-        driver->initiate(trial);
+        trial.socket = -1;
+    if (!trial.responds)
+        driver->initiate();
     else if (driver->respond)
-        driver->respond(trial);
-    trial_barrier(trial); /* or the other might see its peer die */
+        driver->respond();
+    barrier(); /* or the other process might see its peer die */
     _exit(STATUS_OK);
 }
 
-/* A part would spin for good on one that has failed, so the first failure ends both. */
-static int await_processes(pid_t *parts)
+/* A process would spin for good on one that has failed, so the first failure ends both. */
+static int await_processes(pid_t processes[static PROCESSES])
 {
     int first_failure = 0, result;
 
     for (pid_t ended; (ended = wait(&result)) > 0;) {
-        for (size_t i = 0; i < PARTS; i++) {
-            if (parts[i] == ended)
-                parts[i] = -1;
-            else if (parts[i] > 0 && result != 0)
-                kill(parts[i], SIGKILL);
+        for (size_t i = 0; i < PROCESSES; i++) {
+            if (processes[i] == ended)
+                processes[i] = -1;
+            else if (processes[i] > 0 && result != 0)
+                kill(processes[i], SIGKILL);
         }
         first_failure = first_failure ? first_failure : result;
     }
     return first_failure;
-}
-
-static enum status run_processes(struct trial *trial, const int *sockets)
-{
-    pid_t parts[PARTS] = {-1, -1};
-
-    for (size_t i = 0; i < PARTS; i++) {
-        trial->responds = i == 1;
-        trial->socket = sockets[i];
-        if ((parts[i] = fork()) == 0)
-            run_process(trial);
-        if (parts[i] < 0)
-            return fail("cannot start a process: %s", strerror(errno));
-    }
-    const int result = await_processes(parts);
-
-    if (result == 0 || trial->shared->measurement.absence[0])
-        return STATUS_OK;
-    if (WIFSIGNALED(result) && WTERMSIG(result) == SIGALRM)
-        return fail("a turn did not end in %d seconds", TIMEOUT_S);
-    if (WIFSIGNALED(result))
-        return fail("%s", strsignal(WTERMSIG(result)));
-    return fail("%s", trial->shared->failure[0] ? trial->shared->failure : "one of its processes gave up");
 }
 
 enum status trial_run(const struct contender *contender, const struct setup *setup,
@@ -183,21 +163,31 @@ enum status trial_run(const struct contender *contender, const struct setup *set
 {
     struct shared *shared =
         mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    int sockets[PARTS];
-    enum status status;
+    pid_t processes[PROCESSES];
+    int sockets[PROCESSES];
+    enum status status = STATUS_OK;
 
-    if (shared == MAP_FAILED)
-        return fail("cannot map memory for a turn: %s", strerror(errno));
+    if (shared == MAP_FAILED || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) != 0)
+        die("cannot prepare a trial: %s", strerror(errno));
     shared->sent = UINT64_MAX;
     fflush(stdout);
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) == 0) {
-        status = run_processes(&(struct trial){setup, contender, .shared = shared}, sockets);
-        close(sockets[0]);
-        close(sockets[1]);
-    } else {
-        status = fail("cannot make a socket pair: %s", strerror(errno));
+    for (size_t i = 0; i < PROCESSES; i++) {
+        trial = (struct trial){setup, contender, shared, .responds = i == 1, .socket = sockets[i]};
+        if ((processes[i] = fork()) < 0)
+            die("cannot start a process: %s", strerror(errno));
+        if (processes[i] == 0)
+            run_process(contender);
     }
+    const int result = await_processes(processes);
+
+    if (result != 0 && !shared->measurement.absence[0])
+        status = !WIFSIGNALED(result)
+                     ? fail("%s", shared->failure[0] ? shared->failure : "one of its processes gave up")
+                 : WTERMSIG(result) == SIGALRM ? fail("the trial did not end in %d seconds", TIMEOUT_S)
+                                               : fail("%s", strsignal(WTERMSIG(result)));
     *measurement = shared->measurement;
+    close(sockets[0]);
+    close(sockets[1]);
     munmap(shared, sizeof *shared);
     return status;
 }

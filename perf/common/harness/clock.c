@@ -1,4 +1,4 @@
-/* Chooses the clock, and measures its rate, its resolution and its cost. */
+/* Chooses the clock, and measures its rate, resolution and cost. On the main thread, before any other. */
 #include "perf/common/harness/clock.h"
 
 #include <math.h>
@@ -25,7 +25,7 @@ uint64_t clock_monotonic_ns(void)
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-/* NULL if there is none that keeps its rate through frequency changes and sleep states. */
+/* NULL if the processor has no counter that keeps its rate through frequency changes and sleep states. */
 static const char *steady_counter_name(void)
 {
 #if defined(__x86_64__)

@@ -10,7 +10,7 @@ struct clock_facts {
     uint64_t ns_per_tick_q32; /* fixed point, so that converting is one multiplication */
     double ticks_per_ns;
     const char *source;
-    double resolution_ns; /* the step in which it advances, which may be many ticks */
+    double resolution_ns; /* the step in which the clock advances, which may be many ticks */
     double cost_ns;       /* of one reading; every sample includes about one */
 };
 
@@ -18,7 +18,7 @@ struct clock_facts {
 extern struct clock_facts clock_facts;
 
 void clock_calibrate(bool allow_counter);
-/* Measures any counter against the monotonic clock. Its rate has nothing to do with the processor's. */
+/* Measures a counter against CLOCK_MONOTONIC. The counter may be far slower than the processor. */
 double clock_measure_ticks_per_ns(uint64_t (*read_counter)(void));
 uint64_t clock_monotonic_ns(void);
 
@@ -45,7 +45,7 @@ static inline uint64_t clock_ticks(void)
     return __builtin_expect(clock_facts.uses_counter, 1) ? clock_read_counter() : clock_monotonic_ns();
 }
 
-/* Gives 0 if `to` is the earlier, as it can be by a hair when a thread has changed cores. */
+/* Gives 0 if `to` is the earlier, as it can be, slightly, when a thread has changed cores. */
 static inline uint64_t clock_ns_between(uint64_t from_ticks, uint64_t to_ticks)
 {
     const uint64_t ticks = to_ticks > from_ticks ? to_ticks - from_ticks : 0;

@@ -62,7 +62,7 @@ uint64_t histogram_at_rank(const struct histogram *histogram, uint64_t rank)
 
 uint64_t histogram_percentile(const struct histogram *histogram, double percent)
 {
-    /* A hair less, so that rounding cannot push an exact rank up to the next. */
+    /* Slightly less, so that rounding cannot push an exact rank up to the next. */
     const double rank = nextafter(percent, 0) * (double)histogram->total / 100;
 
     return histogram_at_rank(histogram, (uint64_t)ceil(rank));
@@ -123,7 +123,7 @@ void histogram_write_hgrm(const struct histogram *histogram, double scale, FILE 
 
     fprintf(file, "%12s %14s %10s %14s\n\n", "Value", "Percentile", "TotalCount", "1/(1-Percentile)");
     while (histogram_step(histogram, &walk)) {
-        /* Many steps end in a 5 just past the last digit, which the reference always rounds up. */
+        /* Many steps end in a 5 just past the last digit, which HdrHistogram always rounds up. */
         const double share = walk.percent / 100 + 1e-15;
 
         fprintf(file, "%12.3f %2.12f %10" PRIu64, (double)walk.value / scale, share, walk.count);
@@ -135,7 +135,7 @@ void histogram_write_hgrm(const struct histogram *histogram, double scale, FILE 
             deviation(histogram, mean) / scale);
     fprintf(file, "#[Max     = %12.3f, Total count    = %12" PRIu64 "]\n", (double)walk.value / scale,
             histogram->total);
-    /* As the reference counts them, for its signed values. */
+    /* As HdrHistogram counts them, whose values are signed. */
     fprintf(file, "#[Buckets = %12d, SubBuckets     = %12d]\n", 63 - HISTOGRAM_OCTAVE_BITS,
             2 * OCTAVE_BUCKETS);
 }

@@ -8,14 +8,14 @@
 struct schedule schedule_make(enum arrivals arrivals, double per_second, uint64_t burst, uint64_t thread,
                               uint64_t threads)
 {
-    const double turn_ns = 1e9 * (double)burst / per_second;
+    const double interval_ns = 1e9 * (double)burst / per_second;
 
     return (struct schedule){
         .arrivals = arrivals,
         .burst = burst,
-        .gap_ns = turn_ns * (double)threads,
+        .gap_ns = interval_ns * (double)threads,
         .random = scramble(thread),
-        .due_ns = arrivals == ARRIVALS_STEADY ? -turn_ns * (double)(threads - 1 - thread) : 0,
+        .due_ns = arrivals == ARRIVALS_STEADY ? -interval_ns * (double)(threads - 1 - thread) : 0,
     };
 }
 

@@ -1,4 +1,4 @@
-/* When each operation of an open loop is due. Nothing that happens during the run can move it. */
+/* When each operation of an open loop is due. Nothing that happens during the run moves these times. */
 #ifndef PERF_COMMON_HARNESS_SCHEDULE_H
 #define PERF_COMMON_HARNESS_SCHEDULE_H
 
@@ -18,7 +18,7 @@ struct schedule {
     double due_ns;
 };
 
-/* One thread's share. The threads take turns, so that together they keep the pattern at the whole rate. */
+/* One thread's share. The threads are staggered, so that together they keep the pattern at the whole rate. */
 struct schedule schedule_make(enum arrivals arrivals, double per_second, uint64_t burst, uint64_t thread,
                               uint64_t threads);
 

@@ -1,4 +1,4 @@
-/* What happened when, in constant memory: as a run grows, its slots double in width. All zero is empty. */
+/* Operations and latencies over time, in slots that double in width as a run grows. All zero is empty. */
 #ifndef PERF_COMMON_HARNESS_SERIES_H
 #define PERF_COMMON_HARNESS_SERIES_H
 
@@ -39,7 +39,7 @@ static inline void series_slot_add(struct series_slot *into, struct series_slot 
         into->max_ns = from.max_ns;
 }
 
-/* Either one operation with its latency, or any number with none. */
+/* Records one operation with its latency, or any number of operations with a latency of 0. */
 static inline void series_record(struct series *series, uint64_t elapsed_ns, uint64_t ops,
                                  uint64_t latency_ns)
 {

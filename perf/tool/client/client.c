@@ -1,33 +1,29 @@
-/* Makes requests of a server, which may be in another process or in this one. */
+/* Makes requests of a server, which may be in another process or in this one. On the main thread. */
 #include "perf/tool/client/client.h"
 
 #include "perf/common/wake.h"
-#include "perf/tool/setup/configuration.h"
 
 enum status client_open(struct client *client, const struct settings *settings, const char *address)
 {
     *client = (struct client){.address = address, .timeout_s = settings->timeout_s};
     const enum status status = control_open(&client->control, settings, address, 1);
 
-    if (status)
-        return status;
-    const struct peal_channel_options options = control_channel_options(&client->control);
-    const int error = peal_connect(client->control.runtime, address, &options, &client->channel);
-
-    return error < 0 ? configuration_error(error) : STATUS_OK;
+    return status ? status
+                  : status_of_setup(peal_connect(client->control.runtime, address,
+                                                 &client->control.channel_options, &client->channel));
 }
 
 void client_embed_server(struct client *client, const struct settings *settings, struct peal_runtime *runtime)
 {
     control_close(&client->control);
-    client->service = (struct service){settings, client->address, client->control.transport, cores_allowed(),
-                                       .borrowed = runtime};
-    client->session = session_open(&client->service);
+    client->service = (struct service){settings, client->address, &client->control, cores_allowed(),
+                                       .client_runtime = runtime};
+    client->session.service = &client->service;
 }
 
 static enum status lose_server(struct client *client, const struct peal_completion *event)
 {
-    client->gone = true;
+    client->server_lost = true;
     return fail("lost the server at %s: %s", client->address, peal_status_text(event->status));
 }
 
@@ -35,10 +31,10 @@ static enum status exchange(struct client *client, json_object *request, json_ob
 {
     struct peal_completion event;
 
-    if (client->gone || control_send(&client->control, client->channel, 0, request))
+    if (client->server_lost || control_send(&client->control, client->channel, 0, request))
         return fail("lost the server at %s", client->address);
     if (peal_reap(client->control.queue, &event, 1, (int64_t)(client->timeout_s * 1e9)) != 1) {
-        client->gone = true;
+        client->server_lost = true;
         return fail("%s did not answer in %g s", client->address, client->timeout_s);
     }
     if (event.kind != PEAL_MESSAGE)
@@ -52,8 +48,8 @@ enum status client_call(struct client *client, json_object *request, json_object
     enum status status = STATUS_OK;
 
     *reply = NULL;
-    if (client->session)
-        *reply = session_answer(client->session, request);
+    if (client->session.service)
+        *reply = session_answer(&client->session, request);
     else
         status = exchange(client, request, reply);
     json_object_put(request);
@@ -72,7 +68,7 @@ enum status client_sleep(struct client *client, int timeout_ms)
 {
     struct peal_completion event;
 
-    if (client->session || client->gone) {
+    if (client->session.service || client->server_lost) {
         wake_sleep(-1, timeout_ms);
         return STATUS_OK;
     }
@@ -82,11 +78,9 @@ enum status client_sleep(struct client *client, int timeout_ms)
 
 void client_close(struct client *client, struct peal_runtime *runtime)
 {
-    if (client->session)
-        session_stop_accepting(client->session);
-    if (runtime)
+    if (client->session.service)
+        session_close(&client->session);
+    else if (runtime)
         peal_close(runtime);
     control_close(&client->control);
-    if (client->session)
-        session_close(client->session);
 }

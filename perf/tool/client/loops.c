@@ -1,9 +1,6 @@
-/* The measured loops, which run on the workers. Whatever is spent here is charged to the library. */
-#include "perf/tool/client/loops.h"
-
-#include "perf/common/harness/clock.h"
-#include "perf/tool/client/idle_work.h"
+/* What the workers do inside the meter's loop. Any time that is spent here is charged to the library. */
 #include "perf/tool/client/operation.h"
+#include "perf/tool/client/worker.h"
 
 #include <math.h>
 #include <sys/param.h>
@@ -14,6 +11,9 @@ enum {
     CLOCK_CHECK_NS = 100 * PEAL_MICROSECOND,
     /* An open loop's operation is late if it goes this long after it was due. */
     LATE_NS = PEAL_MILLISECOND,
+    EVICT_LINES_PER_STEP = 64,
+    /* --evict stops this long before an operation is due, so that it delays none. */
+    EVICT_MARGIN_NS = 20 * PEAL_MICROSECOND,
 };
 
 static ALWAYS_INLINE struct flow *next_flow(const struct worker *worker, struct flow *flow)
@@ -23,13 +23,12 @@ static ALWAYS_INLINE struct flow *next_flow(const struct worker *worker, struct 
 
 static ALWAYS_INLINE void record(struct worker *worker, uint64_t start_ticks, uint64_t end_ticks)
 {
-    struct samples *samples = worker->samples;
-    const uint64_t latency_ns = clock_ns_between(start_ticks, end_ticks);
+    struct meter *meter = &worker->meter;
+    const uint64_t latency_ns = meter_record(meter, start_ticks, end_ticks);
 
-    histogram_record(&samples->round_trip, latency_ns);
-    series_record(&samples->series, clock_ns_between(worker->origin_ticks, end_ticks), 1, latency_ns);
-    atomic_store_explicit(&worker->progress_ops, samples->round_trip.total, memory_order_relaxed);
-    atomic_store_explicit(&worker->worst_ns, samples->round_trip.max, memory_order_relaxed);
+    series_record(&worker->samples->series, meter_elapsed_ns(meter), 1, latency_ns);
+    atomic_store_explicit(&worker->progress_ops, meter->ops, memory_order_relaxed);
+    atomic_store_explicit(&worker->worst_ns, meter->histogram->max, memory_order_relaxed);
 }
 
 static ALWAYS_INLINE void release(const struct worker *worker, const struct peal_completion *completion)
@@ -43,17 +42,15 @@ static ALWAYS_INLINE uint32_t timed_flags(const struct workload *workload)
     return workload->traced ? PEAL_TRACE : workload->echoes ? PEAL_QUIET : 0;
 }
 
-static ALWAYS_INLINE bool run_closed(struct worker *worker, struct limit limit, enum call call)
+static ALWAYS_INLINE bool run_closed(struct worker *worker, enum call call)
 {
     const uint32_t flags = timed_flags(&worker->workload);
     struct flow *flow = worker->flows;
     struct peal_completion last = {0};
+    struct meter *meter = &worker->meter;
 
-    for (uint64_t end_ticks = 0;
-         limit.ops > 0 && end_ticks < limit.deadline_ticks && !run_is_stopping(worker->run);
-         flow = next_flow(worker, flow)) {
-        const uint64_t count = MIN(worker->workload.batch, limit.ops);
-        const uint64_t start_ticks = clock_ticks();
+    for (; !run_is_stopping(worker->run) && meter_begin_trip(meter); flow = next_flow(worker, flow)) {
+        const uint64_t count = MIN(worker->workload.batch, meter->most_ops - meter->ops);
 
         for (uint64_t i = 0; i < count; i++) {
             if (!operation_submit(worker, call, flow, flow->tag, flags))
@@ -65,48 +62,47 @@ static ALWAYS_INLINE bool run_closed(struct worker *worker, struct limit limit, 
             release(worker, &last);
             if (!operation_await(worker, &last, 1))
                 return false;
-            end_ticks = clock_ticks();
+            const uint64_t end_ticks = clock_ticks();
+
             if (call == CALL_GENERAL && operation_take_trace(worker, &last))
                 continue;
             if (!operation_complete(worker, call, &last))
                 return false;
-            record(worker, start_ticks, end_ticks);
+            record(worker, meter->trip_ticks, end_ticks);
             left--;
         }
-        limit.ops -= count;
     }
     release(worker, &last);
     return true;
 }
 
-bool loop_closed(struct worker *worker, struct limit limit)
+bool loop_closed(struct worker *worker)
 {
     const enum call call = operation_call(&worker->workload);
 
     if (call == CALL_SEND_COPY)
-        return run_closed(worker, limit, CALL_SEND_COPY);
+        return run_closed(worker, CALL_SEND_COPY);
     if (call == CALL_WRITE_COPY)
-        return run_closed(worker, limit, CALL_WRITE_COPY);
-    return run_closed(worker, limit, call);
+        return run_closed(worker, CALL_WRITE_COPY);
+    return run_closed(worker, call);
 }
 
 struct open_loop {
-    struct limit limit;
+    uint64_t unsent; /* operations that may still be sent */
     struct schedule schedule;
     enum call call;
-    bool has_idle_work;
+    bool fills_pauses; /* with --warm or --evict */
     struct flow *flow;
-    uint64_t start_ticks;
     uint64_t due_ticks;
     uint64_t give_up_ticks; /* 0 until the deadline has passed */
     uint64_t outstanding;   /* completions: a traced send has two */
 };
 
-static void draw_next(struct open_loop *loop)
+static void draw_next(const struct worker *worker, struct open_loop *loop)
 {
-    loop->due_ticks = clock_ticks_after(loop->start_ticks, schedule_next_ns(&loop->schedule));
-    if (loop->due_ticks > loop->limit.deadline_ticks)
-        loop->limit.ops = 0;
+    loop->due_ticks = clock_ticks_after(worker->meter.origin_ticks, schedule_next_ns(&loop->schedule));
+    if (loop->due_ticks > worker->meter.deadline_ticks)
+        loop->unsent = 0;
 }
 
 static bool has_room(const struct worker *worker, const struct flow *flow)
@@ -120,20 +116,21 @@ static void give_up(struct worker *worker, struct open_loop *loop, uint64_t unti
 {
     const double bursts = (double)clock_ns_between(loop->due_ticks, until_ticks) / loop->schedule.gap_ns;
 
-    worker->samples->unsent_ops = MIN(loop->limit.ops, (uint64_t)ceil(bursts * (double)loop->schedule.burst));
-    loop->limit.ops = 0;
+    worker->samples->unsent_ops = MIN(loop->unsent, (uint64_t)ceil(bursts * (double)loop->schedule.burst));
+    loop->unsent = 0;
 }
 
 /*
- * What fell due before the deadline is still sent after it, or a stall near the end would hide its own
- * victims. But a rate far beyond reach would take for ever, so catching up gets as long again as the run.
+ * What fell due before the deadline is still sent after it, or a stall near the end would hide the
+ * operations that it delayed. But a rate far beyond reach would take for ever, so catching up gets as long
+ * again as the run.
  */
 static void give_up_if_hopeless(struct worker *worker, struct open_loop *loop, uint64_t now_ticks)
 {
-    const uint64_t deadline_ticks = loop->limit.deadline_ticks;
+    const uint64_t deadline_ticks = worker->meter.deadline_ticks;
 
     if (loop->give_up_ticks == 0)
-        loop->give_up_ticks = now_ticks + (deadline_ticks - worker->origin_ticks);
+        loop->give_up_ticks = now_ticks + (deadline_ticks - worker->meter.origin_ticks);
     if (now_ticks >= loop->give_up_ticks)
         give_up(worker, loop, deadline_ticks);
 }
@@ -141,9 +138,9 @@ static void give_up_if_hopeless(struct worker *worker, struct open_loop *loop, u
 /* Ctrl-C during a stall must not hide the operations that were waiting to go. */
 static void stop_early(struct worker *worker, struct open_loop *loop, uint64_t now_ticks)
 {
-    if (loop->limit.ops > 0 && clock_ns_between(loop->due_ticks, now_ticks) > LATE_NS)
-        give_up(worker, loop, MIN(now_ticks, loop->limit.deadline_ticks));
-    loop->limit.ops = 0;
+    if (loop->unsent > 0 && clock_ns_between(loop->due_ticks, now_ticks) > LATE_NS)
+        give_up(worker, loop, MIN(now_ticks, worker->meter.deadline_ticks));
+    loop->unsent = 0;
 }
 
 static bool send_due(struct worker *worker, struct open_loop *loop, uint64_t now_ticks)
@@ -152,16 +149,16 @@ static bool send_due(struct worker *worker, struct open_loop *loop, uint64_t now
     struct flow *flow = loop->flow;
 
     for (uint64_t i = 0; i < worker->workload.batch; i++) {
-        if (loop->limit.ops == 0 || loop->due_ticks > now_ticks || !has_room(worker, flow))
+        if (loop->unsent == 0 || loop->due_ticks > now_ticks || !has_room(worker, flow))
             break;
         flow->stamps[flow->submitted & worker->stamp_mask] = (struct stamp){loop->due_ticks, now_ticks};
         if (!operation_submit(worker, loop->call, flow, flow->tag, flags))
             return false;
         loop->outstanding += worker->workload.traced && worker->workload.echoes ? 2 : 1;
-        loop->limit.ops--;
+        loop->unsent--;
         if (i + 1 == worker->workload.batch)
             peal_flush(worker->queue); /* before the next draw, which may take a logarithm */
-        draw_next(loop);
+        draw_next(worker, loop);
     }
     loop->flow = next_flow(worker, flow);
     return true;
@@ -189,43 +186,65 @@ static bool take_timed(struct worker *worker, struct open_loop *loop,
     return true;
 }
 
+/* Does a short step of --warm and of --evict. Returns how long the worker may then sleep. */
+static int64_t fill_pause(struct worker *worker, const struct open_loop *loop, uint64_t now_ticks)
+{
+    const struct settings *settings = &worker->run->outcome->settings;
+
+    /* Rehearsals keep their own schedule: a real application does not know when its next message is due. */
+    if (settings->warm_s > 0 && now_ticks >= worker->next_warm_ticks) {
+        operation_warm(worker, loop->flow);
+        worker->next_warm_ticks = clock_ticks_after(now_ticks, settings->warm_s * 1e9);
+    }
+    if (!worker->evict_buffer)
+        return (int64_t)clock_ns_between(now_ticks, worker->next_warm_ticks);
+    if (clock_ns_between(now_ticks, loop->due_ticks) <= EVICT_MARGIN_NS)
+        return 0;
+    for (int i = 0; i < EVICT_LINES_PER_STEP; i++) {
+        worker->evict_buffer[worker->evict_position]++;
+        worker->evict_position += WORKLOAD_LINE_BYTES;
+        if (worker->evict_position >= settings->evict_bytes)
+            worker->evict_position = 0;
+    }
+    return 0;
+}
+
 /* Spends any pause as the options ask, and returns how long the next reap may wait. */
 static int64_t use_spare_time(struct worker *worker, const struct open_loop *loop, uint64_t now_ticks)
 {
     int64_t most_ns = WORKLOAD_WAIT_NS;
 
-    if (loop->limit.ops == 0 || !has_room(worker, loop->flow))
+    if (loop->unsent == 0 || !has_room(worker, loop->flow))
         return most_ns;
-    if (UNLIKELY(loop->has_idle_work) && loop->outstanding == 0) {
-        const int64_t until_next_ns = idle_work_step(worker, loop->flow, now_ticks, loop->due_ticks);
+    if (UNLIKELY(loop->fills_pauses) && loop->outstanding == 0) {
+        const int64_t until_next_ns = fill_pause(worker, loop, now_ticks);
 
         most_ns = MIN(most_ns, until_next_ns);
     }
     return worker->spins ? 0 : MIN(most_ns, (int64_t)clock_ns_between(now_ticks, loop->due_ticks));
 }
 
-bool loop_open(struct worker *worker, struct limit limit)
+bool loop_open(struct worker *worker)
 {
     const struct settings *settings = &worker->run->outcome->settings;
     struct peal_completion completions[REAP_CAPACITY];
     struct open_loop loop = {
-        .limit = limit,
+        .unsent = worker->meter.most_ops,
         .schedule = schedule_make(settings->arrivals, settings->rate, settings->burst, worker->index,
                                   settings->threads),
         .call = operation_call(&worker->workload),
-        .has_idle_work = settings->warm_s > 0 || settings->evict_bytes > 0,
+        .fills_pauses = settings->warm_s > 0 || settings->evict_bytes > 0,
         .flow = worker->flows,
-        .start_ticks = worker->origin_ticks,
     };
 
-    draw_next(&loop);
-    while (loop.limit.ops > 0 || loop.outstanding > 0) {
+    draw_next(worker, &loop);
+    while (loop.unsent > 0 || loop.outstanding > 0) {
         const uint64_t now_ticks = clock_ticks();
 
         if (UNLIKELY(run_is_stopping(worker->run)))
             stop_early(worker, &loop, now_ticks);
-        if (loop.limit.ops > 0 && loop.due_ticks <= now_ticks && has_room(worker, loop.flow)) {
-            if (UNLIKELY(now_ticks > limit.deadline_ticks))
+        if (loop.unsent > 0 && loop.due_ticks <= now_ticks && has_room(worker, loop.flow)) {
+            if (UNLIKELY(now_ticks > worker->meter.deadline_ticks))
                 give_up_if_hopeless(worker, &loop, now_ticks);
             if (!send_due(worker, &loop, now_ticks))
                 return false;
@@ -257,8 +276,8 @@ static ALWAYS_INLINE bool collect(struct worker *worker, enum call call)
 }
 
 /*
- * Reaping and a full queue both flush, so a batch is begun only when all of it has room. Quiet sends tell
- * nothing about room; so a few in each window do complete, each standing for the quiet ones before it.
+ * Reaping and a full queue both flush, so a batch is begun only when all of it has room. A quiet send has no
+ * completion to show that its room is free, so a few sends in each window do, for the quiet ones before them.
  */
 static ALWAYS_INLINE bool submit_batch(struct worker *worker, enum call call, bool sends, struct flow *flow,
                                        uint64_t count)
@@ -295,14 +314,14 @@ static bool drain(struct worker *worker, enum call call)
     return worker->workload.op != OP_SEND || operation_fence(worker);
 }
 
-static ALWAYS_INLINE bool run_rate(struct worker *worker, struct limit limit, enum call call, bool sends)
+static ALWAYS_INLINE bool run_rate(struct worker *worker, enum call call, bool sends)
 {
     const uint64_t batch = worker->workload.batch;
     struct flow *flow = worker->flows;
-    uint64_t done = 0, stretch = batch, then_ticks = clock_ticks();
+    struct meter *meter = &worker->meter;
 
-    while (done < limit.ops && then_ticks < limit.deadline_ticks && !run_is_stopping(worker->run)) {
-        const uint64_t ops = MIN(stretch, limit.ops - done);
+    for (uint64_t stretch = batch; meter_continues(meter) && !run_is_stopping(worker->run);) {
+        const uint64_t ops = MIN(stretch, meter->most_ops - meter->ops), then_ticks = meter->now_ticks;
 
         for (uint64_t left = ops; left > 0; flow = next_flow(worker, flow)) {
             const uint64_t count = MIN(batch, left);
@@ -311,25 +330,22 @@ static ALWAYS_INLINE bool run_rate(struct worker *worker, struct limit limit, en
                 return false;
             left -= count;
         }
-        const uint64_t now_ticks = clock_ticks();
-
-        stretch =
-            clock_ns_between(then_ticks, now_ticks) < CLOCK_CHECK_NS ? 2 * stretch : MAX(batch, stretch / 2);
-        then_ticks = now_ticks;
-        done += ops;
-        series_record(&worker->samples->series, clock_ns_between(worker->origin_ticks, now_ticks), ops, 0);
-        atomic_store_explicit(&worker->progress_ops, done, memory_order_relaxed);
+        meter_count(meter, ops);
+        stretch = clock_ns_between(then_ticks, meter->now_ticks) < CLOCK_CHECK_NS ? 2 * stretch
+                                                                                  : MAX(batch, stretch / 2);
+        series_record(&worker->samples->series, meter_elapsed_ns(meter), ops, 0);
+        atomic_store_explicit(&worker->progress_ops, meter->ops, memory_order_relaxed);
     }
     return drain(worker, call);
 }
 
-bool loop_rate(struct worker *worker, struct limit limit)
+bool loop_rate(struct worker *worker)
 {
     const enum call call = operation_call(&worker->workload);
 
     if (call == CALL_SEND_COPY)
-        return run_rate(worker, limit, CALL_SEND_COPY, true);
+        return run_rate(worker, CALL_SEND_COPY, true);
     if (call == CALL_WRITE_COPY)
-        return run_rate(worker, limit, CALL_WRITE_COPY, false);
-    return run_rate(worker, limit, call, worker->workload.op == OP_SEND);
+        return run_rate(worker, CALL_WRITE_COPY, false);
+    return run_rate(worker, call, worker->workload.op == OP_SEND);
 }

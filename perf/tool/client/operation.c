@@ -1,4 +1,4 @@
-/* The slower side of an operation: checking it, sharing its channel, and failing. Runs on a worker. */
+/* The out-of-line parts of an operation: verifying, tracing, sharing a channel, and failing. On a worker. */
 #include "perf/tool/client/operation.h"
 
 #include "perf/common/harness/scramble.h"
@@ -31,7 +31,7 @@ enum call operation_call(const struct workload *workload)
                : operation_plain_call(workload);
 }
 
-/* Queues are sized for a whole window, so only quiet sends can be in the way, and they need no reaping. */
+/* Queues hold a whole window, so only quiet sends can fill one. Polling frees their room without reaping. */
 bool operation_may_retry(struct worker *worker, int64_t refusal)
 {
     if (refusal != -EAGAIN) {
@@ -172,14 +172,13 @@ static enum status check_result(struct worker *worker, struct flow *flow,
 
 bool operation_take_trace(struct worker *worker, const struct peal_completion *completion)
 {
-    struct histogram *stages = worker->samples->stages;
+    const uint64_t stages_ns[STAGE_COUNT] = {completion->trace.ring_ns, completion->trace.post_ns,
+                                             completion->trace.device_ns, completion->trace.delivery_ns};
 
     if (!(completion->flags & PEAL_HAS_TRACE))
         return false;
-    histogram_record(&stages[STAGE_RING], completion->trace.ring_ns);
-    histogram_record(&stages[STAGE_POST], completion->trace.post_ns);
-    histogram_record(&stages[STAGE_DEVICE], completion->trace.device_ns);
-    histogram_record(&stages[STAGE_DELIVERY], completion->trace.delivery_ns);
+    for (size_t i = 0; i < STAGE_COUNT; i++)
+        histogram_record(&worker->samples->stages[i], stages_ns[i]);
     if (completion->kind != PEAL_SEND)
         return false;
     worker->flows[tag_flow_index(completion->tag)].untraced--;
@@ -189,10 +188,24 @@ bool operation_take_trace(struct worker *worker, const struct peal_completion *c
 void operation_check(struct worker *worker, struct flow *flow, const struct peal_completion *completion)
 {
     if (check_result(worker, flow, completion)) {
-        set_reason("operation %" PRIu64 " of lane %" PRIu64 " came back wrong: %s", flow->completed,
+        set_reason("operation %" PRIu64 " of flow %" PRIu64 " came back wrong: %s", flow->completed,
                    flow->number, reason());
         error_log_add(&worker->run->error_log, 1);
     }
+}
+
+/* A refusal is left for the next real operation to meet and report. */
+void operation_warm(struct worker *worker, const struct flow *flow)
+{
+    const enum call call = operation_plain_call(&worker->workload);
+    const struct offsets at = {0, flow->remote_offset, flow->local_offset};
+
+    if (call == CALL_SEND_COPY) {
+        worker->samples->rehearsals += peal_warm(worker->queue, flow->channel, worker->workload.size) == 0;
+        return;
+    }
+    worker->samples->rehearsals += operation_issue(worker, call, flow, at, flow->tag, PEAL_WARM) >= 0;
+    peal_flush(worker->queue);
 }
 
 bool operation_fence(struct worker *worker)
@@ -203,9 +216,7 @@ bool operation_fence(struct worker *worker)
         if (!send_with_immediate(worker, flow, (struct peal_slice){0}, WORKLOAD_FENCE, flow->tag, 0))
             return false;
     }
-    /*
-     * An answer can overtake the CQEs of the sends before it, so each mark's own completion is awaited too.
-     */
+    /* A reply can overtake the CQEs of earlier sends, so each fence's own completion is awaited too. */
     for (ptrdiff_t left = 2 * (worker->flows_end - worker->flows); left > 0; left--) {
         struct peal_completion reply;
 

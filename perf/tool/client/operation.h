@@ -1,17 +1,13 @@
 /*
- * Submits one operation, and takes one completion. The plain cases are inline, since the measured loops
- * are made of them; checking and sharing are out of line. Those that return bool give false once the run
- * is abandoned.
+ * Submits one operation, and takes one completion, on a worker. The plain cases are inline, since the
+ * measured loops are made of them. Functions that return bool give false once the run is aborted.
  */
 #ifndef PERF_TOOL_CLIENT_OPERATION_H
 #define PERF_TOOL_CLIENT_OPERATION_H
 
-#include "perf/tool/client/worker.h"
+#include "perf/tool/client/state.h"
 
-#define ALWAYS_INLINE __attribute__((always_inline)) inline
-#define UNLIKELY(condition) __builtin_expect((condition), 0)
-
-/* The library call that an operation is. A loop that is given a constant one has no dispatch left in it. */
+/* The library call that submits an operation. A loop compiled for a constant one has no dispatch in it. */
 enum call {
     CALL_SEND_COPY,
     CALL_SEND,
@@ -30,17 +26,19 @@ struct offsets {
 };
 
 enum call operation_call(const struct workload *workload);
-/* Never CALL_CAREFUL. */
+/* Never CALL_GENERAL. */
 enum call operation_plain_call(const struct workload *workload);
 bool operation_submit_general(struct worker *worker, struct flow *flow, uint64_t tag, uint32_t flags);
 void operation_check(struct worker *worker, struct flow *flow, const struct peal_completion *completion);
-/* Records any stages. Returns true for a send's own completion, which is nothing more: its echo ends it. */
+/* Records any stages. Returns true for a send's own completion, since only its echo ends the operation. */
 bool operation_take_trace(struct worker *worker, const struct peal_completion *completion);
-/* After a refusal: true if it was only for want of room, and worth another try. */
+/* After a submit was refused: true if it was only for want of room, and worth another try. */
 __attribute__((cold)) bool operation_may_retry(struct worker *worker, int64_t refusal);
 __attribute__((cold)) bool operation_failed(struct worker *worker, const struct peal_completion *completion);
 /* With no completion outstanding: waits until the target has consumed all that this thread has sent. */
 bool operation_fence(struct worker *worker);
+/* Rehearses the next operation for --warm, without sending it. */
+void operation_warm(struct worker *worker, const struct flow *flow);
 
 static ALWAYS_INLINE int64_t operation_issue(const struct worker *worker, enum call call,
                                              const struct flow *flow, struct offsets at, uint64_t tag,
@@ -87,7 +85,7 @@ static ALWAYS_INLINE bool operation_submit(struct worker *worker, enum call call
     return true;
 }
 
-/* Counts a completion against its lane, and returns that lane; or NULL if it is a failure. */
+/* Counts a completion against its flow, and returns that flow; or NULL if it is a failure. */
 static ALWAYS_INLINE struct flow *operation_complete(struct worker *worker, enum call call,
                                                      const struct peal_completion *completion)
 {
@@ -103,7 +101,7 @@ static ALWAYS_INLINE struct flow *operation_complete(struct worker *worker, enum
     return flow;
 }
 
-/* Waits for at least one completion. Returns how many it took, or 0 once the run is abandoned. */
+/* Waits for at least one completion. Returns how many it took, or 0 once the run is aborted. */
 static ALWAYS_INLINE int operation_await(struct worker *worker, struct peal_completion *completions,
                                          size_t capacity)
 {

@@ -1,22 +1,13 @@
-/* All that one run found, and the conditions that it ran under. */
+/* What one run measured, and under which conditions. */
 #ifndef PERF_TOOL_CLIENT_OUTCOME_H
 #define PERF_TOOL_CLIENT_OUTCOME_H
 
 #include "perf/common/harness/histogram.h"
 #include "perf/common/harness/series.h"
-#include "perf/tool/setup/control.h"
+#include "perf/report/report.h"
 #include "perf/tool/setup/layout.h"
 
 #include <time.h>
-
-/* The parts of a traced operation, in order. */
-enum stage {
-    STAGE_RING,
-    STAGE_POST,
-    STAGE_DEVICE,
-    STAGE_DELIVERY,
-    STAGE_COUNT,
-};
 
 struct samples {
     struct histogram round_trip; /* in an open loop, from when the operation was due */
@@ -29,31 +20,26 @@ struct samples {
     uint64_t max_lag_ns;
 };
 
-struct counters {
-    uint64_t work_requests;
-    uint64_t doorbells;
-    uint64_t cqes;
-    /* Of the client's whole process. */
-    uint64_t preemptions;
-    uint64_t page_faults;
-};
-
-/* What the client's first channel settled on. All zero on shm. */
-struct path {
-    uint32_t port;
-    uint32_t gid_index;
-    uint32_t mtu_bytes;
+/* The first three are of the client's channels, and the others of its whole process. */
+enum counter {
+    COUNTER_WORK_REQUESTS,
+    COUNTER_DOORBELLS,
+    COUNTER_CQES,
+    COUNTER_PREEMPTIONS,
+    COUNTER_PAGE_FAULTS,
+    COUNTERS,
 };
 
 struct outcome {
     struct settings settings;
     struct workload workload;
     struct layout layout;
-    struct transport transport; /* hardware only if both ends' devices are */
-    bool local_copy;            /* one-sided operations were this process's own copies or atomics */
-    json_object *server;        /* what it said of itself */
-    json_object *config;        /* of the client's runtime */
-    struct path path;
+    struct peal_runtime_info runtime;       /* of the client: the provider, the device and the port */
+    struct peal_channel_info first_channel; /* its GID and MTU, which are 0 on shm */
+    bool hardware;                          /* both ends' devices are */
+    bool local_copy;     /* one-sided operations were this process's own copies or atomics */
+    json_object *server; /* its reply to "hello", with its mode and configuration */
+    json_object *config; /* of the client's runtime */
     time_t started;
 
     bool measured; /* the warm-up was passed, so that there is something to show even after a failure */
@@ -62,7 +48,7 @@ struct outcome {
     uint64_t warmup_ops;
     uint64_t errors;
     uint64_t elapsed_ns;
-    struct counters counters;
+    uint64_t counters[COUNTERS];
     struct samples samples;
 };
 

@@ -1,9 +1,7 @@
-/* Takes one initiator thread through a run. In direct mode it is also the poller of its channels. */
+/* Takes one worker through a run, on its own thread. In direct mode it is also the poller of its channels. */
 #include "perf/tool/client/worker.h"
 
-#include "perf/common/harness/clock.h"
 #include "perf/common/wake.h"
-#include "perf/tool/client/loops.h"
 #include "perf/tool/client/operation.h"
 
 #include <errno.h>
@@ -18,91 +16,72 @@ enum {
     WARMUP_NS = 100 * PEAL_MILLISECOND,
 };
 
-bool run_abort(struct run *run)
-{
-    if (!atomic_exchange(&run->aborted, true))
-        error_log_add(&run->error_log, 1);
-    run->stopping = true;
-    return false;
-}
-
-static struct counters read_counters(const struct run *run)
+static void read_counters(const struct run *run, uint64_t counters[static COUNTERS])
 {
     struct rusage usage = {0};
 
     getrusage(RUSAGE_SELF, &usage);
-    struct counters sum = {.preemptions = (uint64_t)usage.ru_nivcsw,
-                           .page_faults = (uint64_t)(usage.ru_minflt + usage.ru_majflt)};
-
+    counters[COUNTER_PREEMPTIONS] += (uint64_t)usage.ru_nivcsw;
+    counters[COUNTER_PAGE_FAULTS] += (uint64_t)(usage.ru_minflt + usage.ru_majflt);
     for (uint64_t i = 0; i < run->outcome->workload.channels; i++) {
         struct peal_channel_info info = {.size = sizeof info};
 
         peal_channel_info(run->runtime, run->connections[i].channel, &info);
-        sum.work_requests += info.work_requests;
-        sum.doorbells += info.doorbells;
-        sum.cqes += info.cqes;
+        counters[COUNTER_WORK_REQUESTS] += info.work_requests;
+        counters[COUNTER_DOORBELLS] += info.doorbells;
+        counters[COUNTER_CQES] += info.cqes;
     }
-    return sum;
 }
 
 void run_count_totals(struct run *run)
 {
-    const struct counters start = run->counters_at_start, end = read_counters(run);
+    const uint64_t *start = run->counters_at_start;
+    uint64_t end[COUNTERS] = {0};
 
-    if (!run->counted && end.work_requests >= start.work_requests)
-        run->outcome->counters = (struct counters){
-            end.work_requests - start.work_requests, end.doorbells - start.doorbells, end.cqes - start.cqes,
-            end.preemptions - start.preemptions, end.page_faults - start.page_faults};
+    read_counters(run, end);
+    /* A channel that has gone reads as zero. */
+    if (!run->counted && end[COUNTER_WORK_REQUESTS] >= start[COUNTER_WORK_REQUESTS]) {
+        for (enum counter counter = 0; counter < COUNTERS; counter++)
+            run->outcome->counters[counter] = end[counter] - start[counter];
+    }
     run->counted = true;
-}
-
-static void note_connected(struct run *run)
-{
-    run->connected = true;
-}
-
-static struct path read_path(const struct run *run)
-{
-    struct peal_runtime_info runtime = {.size = sizeof runtime};
-    struct peal_channel_info channel = {.size = sizeof channel};
-
-    peal_runtime_info(run->runtime, &runtime);
-    peal_channel_info(run->runtime, run->connections[0].channel, &channel);
-    return (struct path){runtime.port, channel.gid_index, channel.mtu};
 }
 
 static void start_measuring(struct run *run)
 {
+    struct outcome *outcome = run->outcome;
     struct peal_remote_info remote = {.size = sizeof remote};
 
-    if (run->outcome->workload.op != OP_SEND &&
+    if (outcome->workload.op != OP_SEND &&
         peal_remote_info(run->runtime, run->connections[0].remote, &remote) == 0)
-        run->outcome->local_copy = remote.flags & PEAL_SHARED;
-    run->outcome->path = read_path(run);
-    run->counters_at_start = read_counters(run);
+        outcome->local_copy = remote.flags & PEAL_SHARED;
+    outcome->runtime.size = sizeof outcome->runtime;
+    outcome->first_channel.size = sizeof outcome->first_channel;
+    peal_runtime_info(run->runtime, &outcome->runtime);
+    peal_channel_info(run->runtime, run->connections[0].channel, &outcome->first_channel);
+    read_counters(run, run->counters_at_start);
     run->start_ticks = clock_ticks();
 }
 
 /*
- * Waits for all threads, of which the last does `action` first. It cannot be a pthread barrier: a direct
- * poller has to go on being stepped, for the others that share its channel.
+ * Waits for all workers, of which the last to arrive first does any `action`. A pthread barrier would not do:
+ * a direct poller has to go on being stepped, for the other workers that share its channel.
  */
 static bool barrier(struct worker *worker, void (*action)(struct run *run))
 {
     struct run *run = worker->run;
-    const uint64_t barriers_passed = run->barriers_passed;
+    const uint64_t passed = run->barriers_passed;
     struct peal_completion completion;
 
-    if (++run->arrivals == (barriers_passed + 1) * worker->workload.threads) {
-        action(run);
+    if (++run->arrivals == (passed + 1) * worker->workload.threads) {
+        if (action)
+            action(run);
         run->barriers_passed++;
     }
-    while (run->barriers_passed == barriers_passed && !run->aborted) {
-        /*
-         * Nothing is outstanding, so a completion is bad news, unless it is a peer leaving after the meeting.
-         */
+    while (run->barriers_passed == passed && !run->aborted) {
+        /* Nothing is outstanding, so an event is a failure, unless a worker has left after the barrier. */
         if (peal_reap(worker->queue, &completion, 1, worker->spins ? 0 : BARRIER_SLEEP_NS) > 0 &&
-            run->barriers_passed == barriers_passed)
+            run->barriers_passed == passed)
             return operation_failed(worker, &completion);
     }
     return !run->aborted;
@@ -115,25 +94,25 @@ static enum status connect_channel(struct worker *worker, const struct flow *flo
     const struct workload *workload = &worker->workload;
     struct connection *connection = &run->connections[flow->number];
     const uint64_t poller = settings->mode == MODE_DIRECT ? worker->index : flow->number % settings->pollers;
-    const struct token token = invitation_token(&run->invitation, flow->number);
-    /* The runtime delivers a channel's messages to one queue, so threads that share one post their own. */
+    const struct text token = test_token(run->test_id, flow->number);
+    /* The runtime delivers a channel's messages to one queue, so workers that share it post receives. */
     const struct peal_channel_options *options =
         PEAL_CHANNEL_OPTIONS(.queue = workload_is_shared(workload) ? NULL : worker->queue, .tag = flow->tag,
                              .poller = (uint32_t)poller + 1,
                              .receive_size = workload->echoes ? 0 : WORKLOAD_LINE_BYTES,
                              .private_data = token.text, .private_length = strlen(token.text));
-    const int error = peal_connect(run->runtime, run->invitation.address, options, &connection->channel);
+    const int error = peal_connect(run->runtime, run->test_address.text, options, &connection->channel);
 
     if (error == -ECONNREFUSED)
         run->refused = true;
     if (error < 0)
         return fail("%s%s", peal_error(),
-                    error == -ETIMEDOUT && !address_is_shm(run->invitation.address)
+                    error == -ETIMEDOUT && !address_is_shm(run->test_address.text)
                         ? "; behind a firewall, give the server --data-port"
                         : "");
     if (workload->op != OP_SEND && peal_import(run->runtime, connection->channel, run->descriptor,
                                                run->descriptor_length, &connection->remote) < 0)
-        return fail("%s", peal_error());
+        return fail_as_peal_did();
     return STATUS_OK;
 }
 
@@ -160,7 +139,7 @@ static void make_flows(struct worker *worker)
     }
 }
 
-/* Pins first, so that its memory comes from its own node. */
+/* Pins the thread first, so that its memory comes from its own NUMA node. */
 static enum status set_up(struct worker *worker)
 {
     struct run *run = worker->run;
@@ -175,17 +154,15 @@ static enum status set_up(struct worker *worker)
     worker->workload = outcome->workload;
     worker->pattern = run->pattern;
     worker->spins = outcome->layout.initiator.spins;
-    worker->idle_work = (struct idle_work){
-        .evict_buffer = outcome->settings.evict_bytes ? allocate(outcome->settings.evict_bytes, 1) : NULL,
-        .evict_bytes = outcome->settings.evict_bytes,
-        .warm_ns = outcome->settings.warm_s * 1e9};
+    worker->evict_buffer = outcome->settings.evict_bytes ? allocate(outcome->settings.evict_bytes, 1) : NULL;
+    worker->phase_samples = allocate(PHASES, sizeof *worker->phase_samples);
     make_flows(worker);
     const uint64_t landing_bytes = (uint64_t)(worker->flows_end - worker->flows) *
                                    worker->workload.local_slots * worker->workload.stride;
 
     if (peal_queue_open(run->runtime, PEAL_QUEUE_OPTIONS(.poller = poller), &worker->queue) < 0 ||
         (landing_bytes && peal_alloc(run->runtime, landing_bytes, 0, &landing, &worker->landing_region) < 0))
-        return fail("%s", peal_error());
+        return fail_as_peal_did();
     worker->landing = landing;
     for (const struct flow *flow = worker->flows; flow < worker->flows_end; flow++) {
         if (flow->number < worker->workload.channels && !run->stopping && connect_channel(worker, flow))
@@ -194,79 +171,61 @@ static enum status set_up(struct worker *worker)
     return run->stopping ? fail("stopped while connecting") : STATUS_OK;
 }
 
-static void join_connections(struct worker *worker)
+static uint64_t share_of(const struct worker *worker, uint64_t total)
 {
-    for (struct flow *flow = worker->flows; flow < worker->flows_end; flow++) {
-        const struct connection *connection =
-            &worker->run->connections[flow->number % worker->workload.channels];
-
-        flow->channel = connection->channel;
-        flow->remote = connection->remote;
-    }
+    return total / worker->workload.threads + (worker->index < total % worker->workload.threads);
 }
 
-static struct limit limit_by_count(const struct worker *worker, uint64_t total)
+static struct meter plan_phases(const struct worker *worker, const struct settings *settings)
 {
-    const uint64_t threads = worker->workload.threads;
+    const uint64_t usual_warmup = settings->count ? MIN(settings->count, WARMUP_OPS) : WARMUP_OPS;
+    const struct limit warmup = settings_given(settings, "warmup")
+                                    ? (struct limit){share_of(worker, settings->warmup), 0}
+                                    : (struct limit){share_of(worker, usual_warmup), WARMUP_NS};
+    const struct limit measured = settings->count ? (struct limit){share_of(worker, settings->count), 0}
+                                                  : (struct limit){UINT64_MAX, settings->duration_s * 1e9};
 
-    return (struct limit){total / threads + (worker->index < total % threads), UINT64_MAX};
+    return (struct meter){.limits = {warmup, measured},
+                          .histograms = {&worker->phase_samples[PHASE_WARMUP].round_trip,
+                                         &worker->phase_samples[PHASE_MEASURED].round_trip}};
 }
 
-static bool drive(struct worker *worker, struct limit limit, bool paced)
+/* An open loop warms up as a closed one. */
+static bool run_phase(struct worker *worker, enum phase phase, uint64_t origin_ticks)
 {
     const struct settings *settings = &worker->run->outcome->settings;
-
-    if (settings->test == TEST_RATE)
-        return loop_rate(worker, limit);
-    return paced ? loop_open(worker, limit) : loop_closed(worker, limit);
-}
-
-/* Its samples go elsewhere, since wiping them afterwards would empty the cache that it has just warmed. */
-static bool warm_up(struct worker *worker, struct samples *scratch)
-{
-    const struct settings *settings = &worker->run->outcome->settings;
-    struct samples *kept = worker->samples;
-    struct limit limit = limit_by_count(worker, settings->warmup);
-
-    worker->origin_ticks = clock_ticks();
-    if (!settings_given(settings, "warmup")) {
-        limit = limit_by_count(worker, settings->count ? MIN(settings->count, WARMUP_OPS) : WARMUP_OPS);
-        limit.deadline_ticks = clock_ticks_after(worker->origin_ticks, WARMUP_NS);
-    }
-    worker->samples = scratch;
-    const bool warmed = drive(worker, limit, false);
-
-    worker->samples = kept;
-    worker->warmup_ops = worker_completed(worker);
-    /* So that a profiler, or a script, can tell the measured part from the warm-up. */
-    pthread_setname_np(pthread_self(), "peal-perf-run");
-    return warmed;
-}
-
-static bool measure(struct worker *worker)
-{
-    const struct settings *settings = &worker->run->outcome->settings;
-    struct limit limit = limit_by_count(worker, settings->count);
 
     worker->progress_ops = worker->worst_ns = 0;
-    worker->origin_ticks = worker->run->start_ticks;
-    if (!settings->count)
-        limit =
-            (struct limit){UINT64_MAX, clock_ticks_after(worker->origin_ticks, settings->duration_s * 1e9)};
-    const bool measured = drive(worker, limit, settings->rate > 0);
+    worker->samples = &worker->phase_samples[phase];
+    meter_next_phase(&worker->meter, origin_ticks);
+    const bool completed = settings->test == TEST_RATE                     ? loop_rate(worker)
+                           : settings->rate > 0 && phase == PHASE_MEASURED ? loop_open(worker)
+                                                                           : loop_closed(worker);
 
     worker->end_ticks = clock_ticks();
-    return measured;
+    return completed;
 }
 
-static bool run_worker(struct worker *worker, struct samples *scratch)
+static bool run_worker(struct worker *worker)
 {
+    struct run *run = worker->run;
+
     if (set_up(worker))
-        return run_abort(worker->run);
-    if (!barrier(worker, note_connected))
+        return run_abort(run);
+    if (!barrier(worker, NULL))
         return false;
-    join_connections(worker);
-    return warm_up(worker, scratch) && barrier(worker, start_measuring) && measure(worker) &&
+    for (struct flow *flow = worker->flows; flow < worker->flows_end; flow++) {
+        flow->channel = run->connections[flow->number % worker->workload.channels].channel;
+        flow->remote = run->connections[flow->number % worker->workload.channels].remote;
+    }
+    worker->meter = plan_phases(worker, &run->outcome->settings);
+    const bool warmed = run_phase(worker, PHASE_WARMUP, clock_ticks());
+
+    worker->warmup_ops = worker_completed(worker);
+    /* So that a profiler, or a script, can tell the measured phase from the warm-up. */
+    pthread_setname_np(pthread_self(), "peal-perf-run");
+    return warmed && barrier(worker, start_measuring) &&
+           run_phase(worker, PHASE_MEASURED, run->start_ticks) &&
            (!worker->workload.announces_writes || operation_fence(worker)) &&
            barrier(worker, run_count_totals);
 }
@@ -274,11 +233,8 @@ static bool run_worker(struct worker *worker, struct samples *scratch)
 void *worker_main(void *argument)
 {
     struct worker *worker = argument;
-    struct samples *scratch = allocate(1, sizeof *scratch);
 
-    worker->samples = allocate(1, sizeof *worker->samples);
-    run_worker(worker, scratch);
-    free(scratch);
+    run_worker(worker);
     if (worker->queue)
         peal_queue_close(worker->queue);
     worker->run->finished_workers++;
@@ -300,6 +256,6 @@ void worker_free(struct worker *worker)
     for (const struct flow *flow = worker->flows; flow < worker->flows_end; flow++)
         free(flow->stamps);
     free(worker->flows);
-    free(worker->samples);
-    free((void *)worker->idle_work.evict_buffer);
+    free(worker->phase_samples);
+    free((void *)worker->evict_buffer);
 }

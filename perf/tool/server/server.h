@@ -1,4 +1,4 @@
-/* The server: a command of its own, or a child process when no address is given. */
+/* The server: a command of its own, or a child process when a test is given no address. */
 #ifndef PERF_TOOL_SERVER_SERVER_H
 #define PERF_TOOL_SERVER_SERVER_H
 
@@ -6,20 +6,13 @@
 
 #include <sys/types.h>
 
-enum {
-    SERVER_ADDRESS_BYTES = 128,
-};
-
-/* Serves at the settings' address until told to stop. */
+/* Serves at the settings' address until a signal stops it. */
 enum status server_run(const struct settings *settings);
 
-struct own_server {
-    pid_t process;
-    char address[SERVER_ADDRESS_BYTES];
-};
-
-/* Forks, so call it before this process has a runtime or a thread. */
-enum status own_server_start(const struct settings *settings, struct own_server *server);
-void own_server_stop(const struct own_server *server);
+/* Forks, so the process must have no runtime or thread yet. Call child_server_stop() even on failure. */
+enum status child_server_start(const struct settings *settings, pid_t *process,
+                               char address[static REASON_BYTES]);
+/* Does nothing unless `process` is above 0. */
+void child_server_stop(pid_t process);
 
 #endif

@@ -1,43 +1,32 @@
-/*
- * What a server does for one client. Each request is a JSON object whose "call" is one of these, and gets
- * one reply. A reply with "refusal" holds the reason for it.
- *
- *   hello     -> the server's host, provider, free cores and way of idling
- *   start     the settings and the seating -> the target's configuration, the descriptor of its region, and
- *             where its channels connect (see acceptor.h)
- *   finish    -> what the target saw; and the test is over
- */
+/* What a server does for one client: it answers the requests that setup/control.h describes. */
 #ifndef PERF_TOOL_SERVER_SESSION_H
 #define PERF_TOOL_SERVER_SESSION_H
 
+#include "perf/tool/server/target.h"
 #include "perf/tool/setup/control.h"
-#include "perf/tool/setup/layout.h"
-
-enum {
-    SESSION_PROTOCOL = 1,
-};
 
 /* What the sessions of one server have in common. */
 struct service {
     const struct settings *settings;
     const char *address; /* of the server */
-    struct transport transport;
+    const struct control *control;
     cpu_set_t cores;
     cpu_set_t busy_cores;
-    FILE *log;                     /* may be NULL */
-    struct peal_runtime *borrowed; /* the initiator's, if its pollers are to serve both ends */
+    FILE *log; /* may be NULL */
+    struct peal_runtime
+        *client_runtime; /* if the server is embedded in the client, whose pollers serve both ends */
 };
 
-struct session;
+/* Begins with only `service` set. */
+struct session {
+    struct service *service;
+    struct target target; /* its runtime is NULL between tests */
+    cpu_set_t claimed_cores;
+};
 
-struct session *session_open(struct service *service);
 /* `request` may be anything, or NULL. The caller owns the reply. */
 json_object *session_answer(struct session *session, json_object *request);
-/* A borrowed runtime must be closed between these two. */
-void session_stop_accepting(struct session *session);
+/* Ends any test. In an embedded server this closes the client's runtime too. */
 void session_close(struct session *session);
-
-/* Starts a request, which the caller owns. */
-json_object *session_request(const char *call);
 
 #endif

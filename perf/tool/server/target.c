@@ -1,197 +1,182 @@
-/* Serves a test's channels. The handlers run on the pollers; the rest on the server's own threads. */
+/* Sets up a test's memory on the main thread, and starts the threads that accept and poll its channels. */
 #include "perf/tool/server/target.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
+#include "perf/tool/setup/control.h"
 
-static bool is_atomic(const struct workload *workload)
-{
-    return workload->op == OP_FETCH_ADD || workload->op == OP_COMPARE_SWAP;
-}
+#include <errno.h>
+#include <inttypes.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <unistd.h>
 
 static _Atomic uint64_t *word_of(const struct target *target, uint64_t flow)
 {
     return (_Atomic uint64_t *)(target->landing + flow * target->workload.stride);
 }
 
-static inline void count_message(struct target_channel *channel)
-{
-    const uint64_t consumed = atomic_load_explicit(&channel->consumed, memory_order_relaxed);
-
-    atomic_store_explicit(&channel->consumed, consumed + 1, memory_order_relaxed);
-}
-
-/* Ending the channel spares the initiator a wait for an answer that will not come. */
-__attribute__((cold)) static void fail_to_answer(struct target_channel *channel,
-                                                 const struct peal_completion *event)
-{
-    set_reason("cannot answer on channel %" PRIu64 ": %s", channel->index, peal_error());
-    error_log_add(&channel->target->error_log, 1);
-    peal_disconnect(channel->target->runtime, event->channel, 0);
-}
-
-static void echo_copy(struct peal_queue *local, const struct peal_completion *event, void *context)
-{
-    if (event->kind != PEAL_MESSAGE)
-        return;
-    count_message(context);
-    if (peal_send_copy(local, event->channel, event->data, event->length, 0, PEAL_QUIET) < 0)
-        fail_to_answer(context, event);
-}
-
-/* The runtime's buffer cannot be sent from, and copying out of it would be timed, so the pattern goes. */
-static void echo_slice(struct peal_queue *local, const struct peal_completion *event, void *context)
-{
-    struct target_channel *channel = context;
-
-    if (event->kind != PEAL_MESSAGE)
-        return;
-    const struct peal_slice payload =
-        peal_slice_of(channel->target->pattern.region, 0, channel->target->workload.size);
-
-    count_message(channel);
-    if (peal_send(local, event->channel, payload, 0, PEAL_QUIET) < 0)
-        fail_to_answer(channel, event);
-}
-
-static inline bool is_fence(const struct peal_completion *message)
-{
-    return (message->flags & PEAL_HAS_IMMEDIATE) && message->immediate == WORKLOAD_FENCE;
-}
-
-static void consume(struct peal_queue *local, const struct peal_completion *event, void *context)
-{
-    if (event->kind != PEAL_MESSAGE)
-        return;
-    if (!is_fence(event))
-        count_message(context);
-    else if (peal_send_copy(local, event->channel, "", 0, 0, PEAL_QUIET) < 0)
-        fail_to_answer(context, event);
-}
-
-/* On a shared channel any thread may get the echo, so it says which payload it carries. */
-static void echo_checked(struct peal_queue *local, struct target_channel *channel,
-                         const struct peal_completion *event, uint32_t offset)
-{
-    const struct target *target = channel->target;
-    const struct peal_slice payload = peal_slice_of(target->pattern.region, offset, target->workload.size);
-    struct peal_op echo = {.kind = PEAL_SEND, .flags = PEAL_QUIET, .channel = event->channel};
-
-    if (workload_is_shared(&target->workload)) {
-        echo.flags |= PEAL_IMMEDIATE;
-        echo.immediate = offset;
-    }
-    pattern_attach(&target->pattern, &payload, &echo);
-    if (peal_submit(local, &echo, 1, NULL) < 0)
-        fail_to_answer(channel, event);
-}
-
-static enum status check_arrival(struct target *target, uint64_t flow, const struct peal_completion *message,
-                                 uint32_t *offset)
+static enum status expose_memory(struct target *target, json_object *reply)
 {
     const struct workload *workload = &target->workload;
-
-    if (flow >= workload->flows)
-        return fail("a message names lane %" PRIu64 ", of %" PRIu64, flow, workload->flows);
-    const uint64_t sequence = target->sequences[flow]++;
-    const bool written = workload->announces_writes;
-    const void *data =
-        written ? target->landing + workload_remote_offset(workload, flow, sequence) : message->data;
-
-    *offset = pattern_offset(workload, flow, sequence);
-    if (pattern_check(&target->pattern, workload, *offset, data, written ? workload->size : message->length))
-        return fail("operation %" PRIu64 " of lane %" PRIu64 " arrived wrong: %s", sequence, flow, reason());
-    return STATUS_OK;
-}
-
-/* On a shared channel, the immediate data says which of its lanes a message is from. */
-static void check(struct peal_queue *local, const struct peal_completion *event, void *context)
-{
-    struct target_channel *channel = context;
-    struct target *target = channel->target;
-    const uint64_t sharer = event->flags & PEAL_HAS_IMMEDIATE ? event->immediate : 0;
-    uint32_t offset = 0;
-
-    if (event->kind == PEAL_MESSAGE && !is_fence(event) &&
-        check_arrival(target, channel->index + sharer * target->workload.channels, event, &offset))
-        error_log_add(&target->error_log, 1);
-    consume(local, event, context);
-    if (event->kind == PEAL_MESSAGE && target->workload.echoes)
-        echo_checked(local, channel, event, offset);
-}
-
-static peal_handler *choose_handler(const struct workload *workload)
-{
-    if (workload->verify)
-        return check;
-    if (!workload->echoes)
-        return consume;
-    return workload->size <= PEAL_COPY_MAX ? echo_copy : echo_slice;
-}
-
-static enum status expose_landing(struct target *target, uint32_t sharing)
-{
-    const struct workload *workload = &target->workload;
-    const uint32_t right = is_atomic(workload) ? PEAL_REMOTE_ATOMIC : PEAL_REMOTE_WRITE;
-    void *memory;
-
-    if (peal_alloc(target->runtime, workload->flows * workload->remote_slots * workload->stride,
-                   right | sharing, &memory, &target->exposed) < 0)
-        return fail("%s", peal_error());
-    target->landing = memory;
-    for (uint64_t flow = 0; is_atomic(workload) && flow < workload->flows; flow++)
-        *word_of(target, flow) = WORKLOAD_FIRST_VALUE;
-    return STATUS_OK;
-}
-
-enum status target_open(struct target *target, struct peal_runtime *runtime, const struct workload *workload)
-{
     const uint32_t sharing = workload->served ? 0 : PEAL_SHARED;
+    const uint32_t right = op_is_atomic(workload->op) ? PEAL_REMOTE_ATOMIC : PEAL_REMOTE_WRITE;
+    uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
+    char hex[2 * PEAL_DESCRIPTOR_MAX + 1];
+    void *landing = NULL;
+    int length;
 
-    *target = (struct target){
-        .runtime = runtime,
-        .workload = *workload,
-        .channels = allocate(workload->channels, sizeof *target->channels),
-        .sequences = allocate(workload->flows, sizeof *target->sequences),
-    };
-    if (pattern_make(runtime, workload, workload->op == OP_READ ? PEAL_REMOTE_READ | sharing : 0,
+    if (pattern_make(target->runtime, workload, workload->op == OP_READ ? PEAL_REMOTE_READ | sharing : 0,
                      &target->pattern))
         return STATUS_FAILED;
-    if (workload->op == OP_READ)
-        target->exposed = target->pattern.region;
-    return workload->remote_slots ? expose_landing(target, sharing) : STATUS_OK;
+    if (workload->op == OP_SEND)
+        return STATUS_OK;
+    struct peal_region exposed = target->pattern.region;
+
+    if ((workload->remote_slots &&
+         peal_alloc(target->runtime, workload->flows * workload->remote_slots * workload->stride,
+                    right | sharing, &landing, &exposed) < 0) ||
+        (length = peal_export(target->runtime, exposed, descriptor, sizeof descriptor)) < 0)
+        return fail_as_peal_did();
+    target->landing = landing;
+    for (uint64_t flow = 0; landing && op_is_atomic(workload->op) && flow < workload->flows; flow++)
+        *word_of(target, flow) = WORKLOAD_FIRST_VALUE;
+    json_add_text(reply, "descriptor", sodium_bin2hex(hex, sizeof hex, descriptor, (size_t)length));
+    return STATUS_OK;
 }
 
-enum status target_accept(struct target *target, struct peal_listener *listener,
-                          const struct peal_request *request, uint64_t index, uint32_t poller)
+/* The main thread waits for `poller_ready`, so `thread_count` is this thread's index until then. */
+static void *step_poller(void *argument)
 {
-    const struct workload *workload = &target->workload;
+    struct target *target = argument;
+    const uint32_t index = target->thread_count;
+    struct peal_queue *queue = NULL;
+    struct peal_completion unused;
+    enum status status = target->placement.fits ? cores_pin(&target->placement.cores, index) : STATUS_OK;
+
+    if (!status && peal_queue_open(target->runtime, PEAL_QUEUE_OPTIONS(.poller = index + 1), &queue) < 0)
+        status = fail_as_peal_did();
+    if (status)
+        error_log_add(&target->error_log, 1);
+    sem_post(&target->poller_ready);
+    if (status)
+        return NULL;
+    while (!atomic_load_explicit(&target->stopping, memory_order_relaxed))
+        peal_reap(queue, &unused, 1, WORKLOAD_WAIT_NS);
+    peal_queue_close(queue);
+    return NULL;
+}
+
+static enum status accept_channel(struct target *target, const struct peal_request *request, uint64_t index)
+{
     struct peal_channel handle;
 
-    if (index >= workload->channels || target->channels[index].target)
+    if (index >= target->workload.channels || target->channels[index].target)
         return fail("channel %" PRIu64 " is taken, or is not one of the test's", index);
-    struct target_channel *channel = &target->channels[index];
     const struct peal_channel_options *options =
-        PEAL_CHANNEL_OPTIONS(.handler = choose_handler(workload), .context = channel, .poller = poller);
+        PEAL_CHANNEL_OPTIONS(.handler = target_handler_for(&target->workload),
+                             .context = &target->channels[index],
+                             .poller = (uint32_t)(1 + index % cores_count(&target->placement.cores)));
 
-    channel->target = target;
-    channel->index = index;
-    return peal_accept(listener, request, options, &handle) < 0 ? fail("%s", peal_error()) : STATUS_OK;
+    target->channels[index].target = target;
+    target->channels[index].index = index;
+    return peal_accept(target->listener, request, options, &handle) < 0 ? fail_as_peal_did() : STATUS_OK;
 }
 
-uint64_t target_tally(const struct target *target)
+/* Returns whether it accepted the channel. A request without the test's token does not count as an error. */
+static bool answer_request(struct target *target, const struct peal_request *request)
 {
-    uint64_t tally = 0;
+    char token[PEAL_PRIVATE_MAX + 1] = "", *rest;
 
-    for (uint64_t i = 0; i < target->workload.channels; i++)
-        tally += target->channels[i].consumed;
-    for (uint64_t flow = 0; is_atomic(&target->workload) && flow < target->workload.flows; flow++)
-        tally += *word_of(target, flow) - WORKLOAD_FIRST_VALUE;
-    return tally;
+    memcpy(token, request->private_data, request->private_length);
+    if (strtoull(token, &rest, 16) == target->test_id) {
+        if (accept_channel(target, request, strtoull(rest, NULL, 10)) == STATUS_OK)
+            return true;
+        error_log_add(&target->error_log, 1);
+    }
+    peal_reject(target->listener, request, NULL, 0);
+    return false;
 }
 
-void target_close(struct target *target)
+/* Channels come in any order, since each client thread connects its own. This ends before the warm-up. */
+static void *accept_all(void *argument)
 {
+    struct target *target = argument;
+
+    for (uint64_t left = target->workload.channels; left > 0 && !target->stopping;) {
+        struct peal_request request = {.size = sizeof request};
+
+        if (peal_next_request(target->listener, &request, WORKLOAD_WAIT_NS) == 0)
+            left -= answer_request(target, &request);
+    }
+    return NULL;
+}
+
+static enum status listen_for_channels(struct target *target, const char *server_address, uint64_t first_port,
+                                       json_object *reply)
+{
+    int error = -EADDRINUSE;
+
+    if (getrandom(&target->test_id, sizeof target->test_id, 0) != sizeof target->test_id)
+        return fail("cannot draw a number for the test: %s", strerror(errno));
+    for (uint64_t i = 0; error == -EADDRINUSE && i < (first_port ? CONTROL_MAX_CLIENTS : 1); i++)
+        error =
+            peal_listen(target->runtime, test_address(server_address, target->test_id, first_port + i).text,
+                        NULL, &target->listener);
+    if (error < 0)
+        return fail_as_peal_did();
+    json_add_count(reply, "test_id", target->test_id);
+    json_add_count(reply, "port",
+                   strtoull(strrchr(peal_listener_address(target->listener), ':') + 1, NULL, 10));
+    return STATUS_OK;
+}
+
+enum status target_start(struct target *target, const char *server_address, uint64_t first_port,
+                         json_object *reply)
+{
+    const size_t direct_pollers = target->direct ? cores_count(&target->placement.cores) : 0;
+
+    target->channels = allocate(target->workload.channels, sizeof *target->channels);
+    target->sequences = allocate(target->workload.flows, sizeof *target->sequences);
+    target->threads = allocate(direct_pollers + 1, sizeof *target->threads);
+    sem_init(&target->poller_ready, 0, 0);
+    if (expose_memory(target, reply))
+        return STATUS_FAILED;
+    for (; target->thread_count < direct_pollers; target->thread_count++) {
+        if (spawn_thread(&target->threads[target->thread_count], step_poller, target))
+            return STATUS_FAILED;
+        TEMP_FAILURE_RETRY(sem_wait(&target->poller_ready));
+    }
+    if (target->error_log.errors)
+        return fail("%s", error_log_first(&target->error_log));
+    if (listen_for_channels(target, server_address, first_port, reply) ||
+        spawn_thread(&target->threads[direct_pollers], accept_all, target))
+        return STATUS_FAILED;
+    target->thread_count++;
+    return STATUS_OK;
+}
+
+void target_stop(struct target *target)
+{
+    target->stopping = true;
+    while (target->thread_count > 0)
+        pthread_join(target->threads[--target->thread_count], NULL);
+}
+
+void target_free(struct target *target)
+{
+    sem_destroy(&target->poller_ready);
+    free(target->threads);
     free(target->channels);
     free(target->sequences);
+}
+
+uint64_t target_count_operations(const struct target *target)
+{
+    uint64_t count = 0;
+
+    for (uint64_t i = 0; i < target->workload.channels; i++)
+        count += target->channels[i].consumed;
+    for (uint64_t flow = 0; op_is_atomic(target->workload.op) && flow < target->workload.flows; flow++)
+        count += *word_of(target, flow) - WORKLOAD_FIRST_VALUE;
+    return count;
 }

@@ -1,4 +1,4 @@
-/* Turns settings into the configuration of each runtime. */
+/* Turns settings into the configuration of each runtime. On the main thread. */
 #include "perf/tool/setup/configuration.h"
 
 #include <errno.h>
@@ -11,15 +11,6 @@ static const int64_t crowded_spin_ns = 2 * PEAL_MICROSECOND;
 /* These follow from the mode, the cores and the size of the test. */
 static const char *const own_keys[] = {"cpus",          "ring_pollers", "direct_pollers",
                                        "receive_depth", "receive_size", "channel_cap"};
-
-enum status configuration_error(int error)
-{
-    const bool misconfigured = error == -EINVAL || error == -ENODEV || error == -EOPNOTSUPP ||
-                               error == -EAFNOSUPPORT || error == -EPROTONOSUPPORT ||
-                               error == -ENAMETOOLONG || error == -ENODATA || error == -ENOENT;
-
-    return misconfigured ? refuse("%s", peal_error()) : fail("%s", peal_error());
-}
 
 static void drop_own_keys(struct settings *settings)
 {
@@ -83,7 +74,7 @@ struct peal_config configuration_for_control(const struct settings *settings, co
 
     config.idle = PEAL_IDLE_ADAPTIVE;
     config.spin_ns = PEAL_MICROSECOND;
-    /* Limits that suit one test may not suit a link to many clients. */
+    /* Limits that suit one test may not suit connections to many clients. */
     config.queue_depth = config.channel_cap = config.max_channels = config.max_regions = 0;
     return config;
 }
@@ -93,20 +84,16 @@ static enum status expose(struct peal_runtime *runtime, const char *name)
 {
     int error = peal_expose(runtime, name);
 
-    for (unsigned number = 2; error == -EADDRINUSE && number < 100; number++) {
-        char numbered[PEAL_EXPOSE_NAME_MAX + 1];
-
-        snprintf(numbered, sizeof numbered, "%.*s-%u", PEAL_EXPOSE_NAME_MAX - 3, name, number);
-        error = peal_expose(runtime, numbered);
-    }
-    return error < 0 ? configuration_error(error) : STATUS_OK;
+    for (unsigned number = 2; error == -EADDRINUSE && number < 100; number++)
+        error = peal_expose(runtime, text_of("%.*s-%u", PEAL_EXPOSE_NAME_MAX - 3, name, number).text);
+    return status_of_setup(error);
 }
 
 enum status configuration_open(const struct settings *settings, const struct workload *workload,
                                const struct placement *placement, uint64_t direct_pollers,
                                json_object *record, struct peal_runtime **runtime)
 {
-    const struct core_list cores = cores_list(&placement->cores);
+    const struct text cores = cores_list(&placement->cores);
     struct peal_config config = apply_options(settings, settings->address);
     struct peal_config_entry entry = {.size = sizeof entry};
 
@@ -121,13 +108,9 @@ enum status configuration_open(const struct settings *settings, const struct wor
     config.receive_size = (uint32_t)(workload->op == OP_SEND ? workload->stride : WORKLOAD_LINE_BYTES);
     for (uint32_t index = 0; peal_config_entry(&config, index, &entry) == 0; index++)
         json_add_text(record, entry.key, entry.value);
-    const int error = peal_open(&config, runtime);
+    enum status status = status_of_setup(peal_open(&config, runtime));
 
-    if (error < 0)
-        return configuration_error(error);
-    const enum status status = settings->expose ? expose(*runtime, settings->expose) : STATUS_OK;
-
-    if (status) {
+    if (!status && settings->expose && (status = expose(*runtime, settings->expose))) {
         peal_close(*runtime);
         *runtime = NULL;
     }

@@ -1,43 +1,38 @@
-/* Opens the control runtime, and sends and takes its JSON messages. */
+/* Opens the control runtime, and sends and takes its JSON messages. On the main thread. */
 #include "perf/tool/setup/control.h"
 
 #include "perf/common/wake.h"
 #include "perf/tool/setup/configuration.h"
 
+#include <inttypes.h>
 #include <string.h>
-
-static int find_transport(struct peal_runtime *runtime, struct transport *transport)
-{
-    struct peal_runtime_info info = {.size = sizeof info};
-    struct peal_capabilities capabilities = {.size = sizeof capabilities};
-    int error = peal_runtime_info(runtime, &info);
-
-    if (!error && info.provider != PEAL_PROVIDER_SHM)
-        error = peal_capabilities(info.device, info.provider, &capabilities);
-    transport->provider = info.provider;
-    memcpy(transport->device, info.device, sizeof transport->device);
-    transport->hardware = capabilities.flags & PEAL_IS_HARDWARE;
-    return error;
-}
 
 enum status control_open(struct control *control, const struct settings *settings, const char *address,
                          size_t peers)
 {
     const struct peal_config config = configuration_for_control(settings, address);
+    struct peal_capabilities capabilities = {.size = sizeof capabilities};
+    struct peal_runtime_info *info = &control->info;
     void *outbox;
 
-    *control = (struct control){0};
-    const int error = peal_open(&config, &control->runtime);
+    *control = (struct control){.info.size = sizeof *info};
+    const enum status status = status_of_setup(peal_open(&config, &control->runtime));
 
-    if (error < 0)
-        return configuration_error(error);
-    if (find_transport(control->runtime, &control->transport) < 0 ||
+    if (status)
+        return status;
+    if (peal_runtime_info(control->runtime, info) < 0 ||
+        (info->provider != PEAL_PROVIDER_SHM &&
+         peal_capabilities(info->device, info->provider, &capabilities) < 0) ||
         peal_queue_open(control->runtime, NULL, &control->queue) < 0 ||
+        (control->descriptor = peal_queue_fd(control->queue)) < 0 ||
         peal_alloc(control->runtime, peers * CONTROL_MESSAGE_BYTES, 0, &outbox, &control->outbox_region) < 0)
-        return fail("%s", peal_error());
+        return fail_as_peal_did();
+    control->hardware = capabilities.flags & PEAL_IS_HARDWARE;
     control->outbox = outbox;
-    control->descriptor = peal_queue_fd(control->queue);
-    return control->descriptor < 0 ? fail("%s", peal_error()) : STATUS_OK;
+    control->channel_options =
+        *PEAL_CHANNEL_OPTIONS(.queue = control->queue, .receive_size = CONTROL_MESSAGE_BYTES,
+                              .receive_depth = 8);
+    return STATUS_OK;
 }
 
 void control_close(struct control *control)
@@ -47,10 +42,13 @@ void control_close(struct control *control)
     control->runtime = NULL;
 }
 
-struct peal_channel_options control_channel_options(const struct control *control)
+json_object *control_request(const char *call)
 {
-    return *PEAL_CHANNEL_OPTIONS(.queue = control->queue, .receive_size = CONTROL_MESSAGE_BYTES,
-                                 .receive_depth = 8);
+    json_object *request = json_object_new_object();
+
+    json_add_count(request, "peal_perf", CONTROL_VERSION);
+    json_add_text(request, "call", call);
+    return request;
 }
 
 enum status control_send(struct control *control, struct peal_channel channel, size_t peer,
@@ -64,7 +62,7 @@ enum status control_send(struct control *control, struct peal_channel channel, s
         return fail("a control message of %zu bytes is too long", strlen(text));
     memcpy(control->outbox + slice.offset, text, slice.length);
     if (peal_send(control->queue, channel, slice, 0, PEAL_QUIET) < 0)
-        return fail("%s", peal_error());
+        return fail_as_peal_did();
     peal_flush(control->queue);
     return STATUS_OK;
 }
@@ -81,4 +79,24 @@ void control_sleep(struct control *control, int timeout_ms)
 {
     if (peal_queue_arm(control->queue) == 0)
         wake_sleep(control->descriptor, timeout_ms);
+}
+
+struct text test_address(const char *server_address, uint64_t test_id, uint64_t port)
+{
+    if (address_is_shm(server_address))
+        return text_of("shm://peal-perf-test-%016" PRIx64, test_id);
+    return text_of("%.*s:%" PRIu64, (int)(strrchr(server_address, ':') - server_address), server_address,
+                   port);
+}
+
+enum status test_find(json_object *reply, const char *server_address, uint64_t *test_id, struct text *address)
+{
+    *test_id = json_count(reply, "test_id");
+    *address = test_address(server_address, *test_id, json_count(reply, "port"));
+    return json_at(reply, "test_id") ? STATUS_OK : fail("the server did not say where its test listens");
+}
+
+struct text test_token(uint64_t test_id, uint64_t channel_index)
+{
+    return text_of("%" PRIx64 " %" PRIu64, test_id, channel_index);
 }

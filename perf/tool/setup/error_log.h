@@ -1,4 +1,4 @@
-/* Counts what goes wrong in a run, from any thread, and keeps the reason for the first. All zero is none. */
+/* Counts a run's errors, from any thread, and keeps the reason for the first. All zero is empty. */
 #ifndef PERF_TOOL_SETUP_ERROR_LOG_H
 #define PERF_TOOL_SETUP_ERROR_LOG_H
 
@@ -15,7 +15,7 @@ struct error_log {
     char first_reason[REASON_BYTES];
 };
 
-/* Takes this thread's reason. */
+/* If these are the first errors, this thread's reason() is kept. */
 static inline void error_log_add(struct error_log *error_log, uint64_t errors)
 {
     if (atomic_fetch_add(&error_log->errors, errors) == 0) {

@@ -1,4 +1,4 @@
-/* Decides which core each busy thread gets, and whether it may spin there. */
+/* Decides which core each busy thread gets, and whether it may spin there. On the main thread. */
 #include "perf/tool/setup/layout.h"
 
 #include <sys/param.h>
@@ -44,7 +44,7 @@ static void place_both(const struct needs *needs, const struct resources *here, 
     if (same_host)
         layout->initiator.fits = layout->target.fits = layout->initiator.fits && layout->target.fits;
 
-    /* Pollers are pinned whatever happens, so keep the two ends' as far apart as can be. */
+    /* Ring pollers are always pinned, so give the two ends' pollers different cores where possible. */
     if (!layout->initiator.fits) {
         layout->thread_cores = none;
         layout->initiator.cores = cores_highest(&here->cores, needs->pollers);
@@ -86,34 +86,31 @@ enum status layout_plan(const struct settings *settings, const struct workload *
     return STATUS_OK;
 }
 
-static void describe_part(FILE *out, const char *part, const cpu_set_t *cores)
+static void describe_part(struct text *text, const char *part, const cpu_set_t *cores)
 {
     if (cores_count(cores) == 0)
-        fprintf(out, "%s unpinned", part);
+        text_add(text, "%s unpinned", part);
     else
-        fprintf(out, "%s on core%s %s", part, cores_count(cores) > 1 ? "s" : "", cores_list(cores).text);
+        text_add(text, "%s on core%s %s", part, cores_count(cores) > 1 ? "s" : "", cores_list(cores).text);
 }
 
-void layout_describe(const struct layout *layout, enum mode mode, char *text, size_t capacity)
+struct text layout_describe(const struct layout *layout, enum mode mode)
 {
     const cpu_set_t none = {0};
     const bool ring = mode == MODE_RING;
-    FILE *out = fmemopen(text, capacity, "w");
+    struct text text = text_of(layout->one_process ? "one process: " : "two processes: ");
 
-    if (!out)
-        return;
-    fputs(layout->one_process ? "one process: " : "two processes: ", out);
-    describe_part(out, "the application", &layout->thread_cores);
+    describe_part(&text, "the application", &layout->thread_cores);
     if (ring)
-        describe_part(out, layout->one_process ? ", a poller serving both ends" : ", its poller",
+        describe_part(&text, layout->one_process ? ", a poller serving both ends" : ", its poller",
                       &layout->initiator.cores);
     if (!layout->one_process)
-        describe_part(out, ", the server", ring || layout->target.fits ? &layout->target.cores : &none);
+        describe_part(&text, ", the server", ring || layout->target.fits ? &layout->target.cores : &none);
     if (layout->initiator.spins == layout->target.spins)
-        fputs(layout->initiator.spins ? "; spinning" : "; adaptive", out);
+        text_add(&text, layout->initiator.spins ? "; spinning" : "; adaptive");
     else
-        fprintf(out, "; only the %s spins", layout->initiator.spins ? "client" : "server");
+        text_add(&text, "; only the %s spins", layout->initiator.spins ? "client" : "server");
     if (!layout->initiator.fits || !layout->target.fits)
-        fputs(", with fewer cores than busy threads", out);
-    fclose(out);
+        text_add(&text, ", with fewer cores than busy threads");
+    return text;
 }

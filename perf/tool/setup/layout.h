@@ -1,4 +1,4 @@
-/* Fits the busy threads of both ends to the cores that they have. */
+/* Fits the busy threads of the client (the initiator) and the server (the target) to their cores. */
 #ifndef PERF_TOOL_SETUP_LAYOUT_H
 #define PERF_TOOL_SETUP_LAYOUT_H
 
@@ -10,18 +10,18 @@ struct resources {
     cpu_set_t cores;
     bool emulated;       /* its device is software, which needs a core of its own */
     bool taken;          /* another test is using those cores */
-    enum peal_idle idle; /* a server's own choice, which overrides its client's */
+    enum peal_idle idle; /* the server's own choice, which overrides the client's */
 };
 
 enum server_place {
     SERVER_ELSEWHERE,
     SERVER_SAME_HOST,
-    SERVER_OWN, /* started by this program, and so free to be folded into it */
+    SERVER_OWN, /* started by this program, and so free to be embedded in it */
 };
 
 /* How one end runs. */
 struct placement {
-    cpu_set_t cores; /* a poller on each; for a direct initiator, unused */
+    cpu_set_t cores; /* one for each poller; unused for an initiator in direct mode */
     bool fits;       /* every busy thread has a core to itself */
     bool spins;
 };
@@ -38,6 +38,6 @@ enum status layout_plan(const struct settings *settings, const struct workload *
                         struct layout *layout);
 
 /* One sentence on how the ends were placed. */
-void layout_describe(const struct layout *layout, enum mode mode, char *text, size_t capacity);
+struct text layout_describe(const struct layout *layout, enum mode mode);
 
 #endif

@@ -1,7 +1,5 @@
-/* The table of options, and the help that is printed from it. */
+/* The table of peal-perf's options. */
 #include "perf/tool/setup/settings.h"
-
-#include <string.h>
 
 #define AT(field) offsetof(struct settings, field)
 
@@ -97,33 +95,4 @@ const struct option_spec option_specs[] = {
 };
 /* clang-format on */
 
-_Static_assert(COUNT_OF(option_specs) <= 64, "`given` has one bit for each option");
-
-const struct option_spec *option_named(const char *name)
-{
-    const struct option_spec *option = option_specs;
-
-    while (option->name && strcmp(option->name, name) != 0)
-        option++;
-    return option;
-}
-
-void options_print_help(FILE *file)
-{
-    enum {
-        HELP_COLUMN = 36,
-    };
-
-    for (const struct option_spec *option = option_specs; option->name; option++) {
-        if (!option->help)
-            continue;
-        int width = option->letter ? fprintf(file, "  -%c, ", option->letter) : fprintf(file, "      ");
-
-        width += fprintf(file, "--%s %s%s", option->name, option->argument ? option->argument : "",
-                         option->traits & OPTION_SWEPT ? "..." : "");
-        fprintf(file, "%*s %s", HELP_COLUMN - width, "", option->help);
-        if (option->initial)
-            fprintf(file, " (%s)", option->initial);
-        fputc('\n', file);
-    }
-}
+_Static_assert(COUNT_OF(option_specs) <= OPTIONS_MAX, "`given` has one bit for each option");

@@ -1,112 +1,23 @@
-/* Sets, checks and encodes settings, as the table of options directs. */
+/* Checks settings against each other, and turns them into JSON and back. On the main thread. */
 #include "perf/tool/setup/settings.h"
 
-#include <math.h>
 #include <string.h>
-
-_Static_assert(sizeof(enum op) == sizeof(unsigned), "a choice is stored as an unsigned");
-
-static void *field_of(struct settings *settings, const struct option_spec *option)
-{
-    settings->given |= UINT64_C(1) << (option - option_specs);
-    return (char *)settings + option->offset;
-}
-
-static const void *value_of(const struct settings *settings, const struct option_spec *option)
-{
-    return (const char *)settings + option->offset;
-}
-
-/* Gives "" past the last. */
-static struct words choice_at(const struct option_spec *option, unsigned index)
-{
-    const char *cursor = option->argument;
-    struct words choice;
-
-    for (; index > 0 && *cursor; cursor++)
-        index -= *cursor == '|';
-    snprintf(choice.text, sizeof choice.text, "%.*s", (int)strcspn(cursor, "|"), cursor);
-    return choice;
-}
-
-static enum status set_choice(struct settings *settings, const struct option_spec *option, const char *text)
-{
-    for (unsigned index = 0; choice_at(option, index).text[0]; index++) {
-        if (strcmp(choice_at(option, index).text, text) == 0) {
-            memcpy(field_of(settings, option), &index, sizeof index);
-            return STATUS_OK;
-        }
-    }
-    return refuse("--%s takes %s, not '%s'", option->name, option->argument, text);
-}
-
-enum status option_parse_number(const struct option_spec *option, const char *text, double *value)
-{
-    const bool whole = option->type == OPTION_WHOLE;
-
-    if (!unit_parse(text, option->unit, value) || *value < option->min || *value > option->max ||
-        (whole && *value != floor(*value)))
-        return refuse("--%s takes a %s from %.10g to %.10g, not '%s'%s", option->name,
-                      whole ? "whole number" : "number", option->min, option->max, text,
-                      unit_advice(text, option->unit));
-    return STATUS_OK;
-}
-
-void settings_set_number(struct settings *settings, const struct option_spec *option, double value)
-{
-    if (option->type == OPTION_WHOLE)
-        *(uint64_t *)field_of(settings, option) = (uint64_t)round(value);
-    else
-        *(double *)field_of(settings, option) = value;
-}
-
-enum status settings_set(struct settings *settings, const struct option_spec *option, const char *text)
-{
-    double number;
-
-    switch (option->type) {
-    case OPTION_FLAG:
-        *(bool *)field_of(settings, option) = true;
-        break;
-    case OPTION_CHOICE:
-        return set_choice(settings, option, text);
-    case OPTION_WHOLE:
-    case OPTION_REAL:
-        if (option_parse_number(option, text, &number))
-            return STATUS_USAGE;
-        settings_set_number(settings, option, number);
-        break;
-    case OPTION_TEXT:
-        *(const char **)field_of(settings, option) = text;
-        break;
-    }
-    return STATUS_OK;
-}
 
 struct settings settings_default(void)
 {
     struct settings settings = {.file = PEAL_CONFIG_INIT};
 
-    for (const struct option_spec *option = option_specs; option->name; option++) {
-        if (option->initial)
-            settings_set(&settings, option, option->initial);
-    }
-    settings.given = 0;
+    options_set_initial(option_specs, &settings);
     return settings;
 }
 
-bool settings_given(const struct settings *settings, const char *name)
+struct text settings_choice(const struct settings *settings, const char *name)
 {
-    return settings->given >> (option_named(name) - option_specs) & 1;
-}
-
-struct words settings_choice(const struct settings *settings, const char *name)
-{
-    const struct option_spec *option = option_named(name);
+    const struct option_spec *option = option_named(option_specs, name);
     unsigned index;
 
-    memcpy(&index, value_of(settings, option), sizeof index);
-    return choice_at(option, index);
+    memcpy(&index, (const char *)settings + option->offset, sizeof index);
+    return option_choice(option, index);
 }
 
 bool address_is_shm(const char *address)
@@ -159,7 +70,7 @@ enum status settings_check(const struct settings *settings)
 {
     if (check_provider(settings) || check_pacing(settings))
         return STATUS_USAGE;
-    if (settings->op >= OP_FETCH_ADD && settings->size != sizeof(uint64_t))
+    if (op_is_atomic(settings->op) && settings->size != sizeof(uint64_t))
         return refuse("--op %s works on 8 bytes; leave the size out", settings_choice(settings, "op").text);
     if (settings->mode == MODE_DIRECT && settings->pollers > 1)
         return refuse("--pollers is for ring mode; in direct mode each of --threads is a poller");
@@ -173,7 +84,7 @@ enum status settings_check(const struct settings *settings)
 void settings_to_json(const struct settings *settings, enum option_traits trait, json_object *into)
 {
     for (const struct option_spec *option = option_specs; option->name; option++) {
-        const void *value = value_of(settings, option);
+        const void *value = (const char *)settings + option->offset;
 
         if (!(option->traits & trait))
             continue;
@@ -204,19 +115,18 @@ enum status settings_from_json(json_object *from, struct settings *settings)
     *settings = settings_default();
     if (!json_object_is_type(from, json_type_object))
         return refuse("the request describes no test");
-    json_object_object_foreach(from, name, value)
-    {
-        const struct option_spec *option = option_named(name);
+    json_object_object_foreach (from, name, value) {
+        const struct option_spec *option = option_named(option_specs, name);
 
         if (!(option->traits & OPTION_SENT) || !value)
             return refuse("this peal-perf takes no such setting as '%.40s'", name);
         if (option->type == OPTION_FLAG && !json_flag(value, ""))
             continue;
         /* With an exponent, a rate of 1.125 cannot be taken for thousands. */
-        char real[32];
-        snprintf(real, sizeof real, "%.9e", json_real(value, ""));
-        if (settings_set(settings, option,
-                         option->type == OPTION_REAL ? real : json_object_get_string(value)))
+        const struct text real = text_of("%.9e", json_real(value, ""));
+
+        if (settings_set(settings, name,
+                         option->type == OPTION_REAL ? real.text : json_object_get_string(value)))
             return STATUS_USAGE;
     }
     return settings_check(settings);

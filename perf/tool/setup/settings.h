@@ -1,14 +1,10 @@
-/* All that a user can set. One table declares it, and drives parsing, checking, help and JSON. */
+/* All that a user of peal-perf can set. The table in options.c declares it, for parsing, help and JSON. */
 #ifndef PERF_TOOL_SETUP_SETTINGS_H
 #define PERF_TOOL_SETUP_SETTINGS_H
 
 #include "perf/common/harness/schedule.h"
 #include "perf/common/json.h"
-#include "perf/common/status.h"
-#include "perf/common/units.h"
-
-#include <peal.h>
-#include <stdio.h>
+#include "perf/common/options.h"
 
 enum test {
     TEST_LATENCY,
@@ -22,6 +18,11 @@ enum op {
     OP_FETCH_ADD,
     OP_COMPARE_SWAP,
 };
+
+static inline bool op_is_atomic(enum op op)
+{
+    return op == OP_FETCH_ADD || op == OP_COMPARE_SWAP;
+}
 
 enum mode {
     MODE_RING,
@@ -45,7 +46,7 @@ struct settings {
     uint64_t threads;
     uint64_t channels; /* 0: one for each thread */
     uint64_t pollers;
-    uint64_t window; /* 0: chosen to suit */
+    uint64_t window; /* 0: chosen from the size and the batch */
     bool verify;
     bool served;
     bool breakdown;
@@ -65,7 +66,7 @@ struct settings {
     uint64_t repeat;
 
     const char *config;
-    struct peal_config file; /* what that path holds */
+    struct peal_config file; /* what the file at `config` holds */
     enum peal_provider provider;
     const char *device;
     uint64_t port;
@@ -86,50 +87,24 @@ struct settings {
     const char *expose;
 };
 
-enum option_type {
-    OPTION_FLAG,   /* bool */
-    OPTION_CHOICE, /* an enum */
-    OPTION_WHOLE,  /* uint64_t */
-    OPTION_REAL,   /* double */
-    OPTION_TEXT,   /* const char * */
-};
-
 enum option_traits {
-    OPTION_SENT = 1 << 0,     /* the server learns it from its client */
-    OPTION_RECORDED = 1 << 1, /* it is saved with each result */
-    OPTION_SWEPT = 1 << 2,    /* it takes a list or a range */
-    OPTION_SERVER = 1 << 3,   /* it means something to `peal-perf server` */
-    OPTION_LATENCY = 1 << 4,  /* it means nothing to `peal-perf rate` */
+    OPTION_SENT = OPTION_OWN_TRAITS,          /* the server learns it from its client */
+    OPTION_RECORDED = OPTION_OWN_TRAITS << 1, /* it is saved with each result */
+    OPTION_SERVER = OPTION_OWN_TRAITS << 2,   /* it means something to `peal-perf server` */
+    OPTION_LATENCY = OPTION_OWN_TRAITS << 3,  /* it means nothing to `peal-perf rate` */
 };
 
-struct option_spec {
-    const char *name;
-    char letter; /* perftest's, where the meaning is the same */
-    enum option_type type;
-    size_t offset;
-    unsigned traits;
-    const char *argument; /* for help; for a choice, its values in the enum's order, with | between */
-    const char *help;     /* NULL if it is not typed as an option */
-    const char *initial;
-    enum unit unit;
-    double min;
-    double max;
-};
-
-/* Ends with a NULL name. */
+/* The letters are perftest's, where the meaning is the same. */
 extern const struct option_spec option_specs[];
 
-const struct option_spec *option_named(const char *name);
-enum status option_parse_number(const struct option_spec *option, const char *text, double *value);
-void options_print_help(FILE *file);
-
 struct settings settings_default(void);
-/* Keeps `text` if the option is text. A flag takes NULL. */
-enum status settings_set(struct settings *settings, const struct option_spec *option, const char *text);
-void settings_set_number(struct settings *settings, const struct option_spec *option, double value);
-bool settings_given(const struct settings *settings, const char *name);
+#define settings_given(settings, name) option_given(option_specs, settings, name)
+#define settings_set(settings, name, text) \
+    option_set(option_specs, option_named(option_specs, name), settings, text)
+#define settings_set_number(settings, name, value) \
+    option_set_number(option_specs, option_named(option_specs, name), settings, value)
 /* The name of a choice's present value. */
-struct words settings_choice(const struct settings *settings, const char *name);
+struct text settings_choice(const struct settings *settings, const char *name);
 
 /* `address` may be NULL. */
 bool address_is_shm(const char *address);
@@ -137,6 +112,7 @@ bool address_is_shm(const char *address);
 /* Refuses settings that contradict each other. */
 enum status settings_check(const struct settings *settings);
 
+/* Adds the options that have the trait and a value. */
 void settings_to_json(const struct settings *settings, enum option_traits trait, json_object *into);
 /* Reads the options that are sent, and checks them as strictly as if they had been typed. */
 enum status settings_from_json(json_object *from, struct settings *settings);

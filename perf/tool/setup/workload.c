@@ -41,7 +41,7 @@ static enum status choose_depths(const struct settings *settings, struct workloa
                                     ? settings->file.send_depth
                                     : clamp(on_channel, MAX(16, 128 / workload->channels), MAX_DEVICE_DEPTH);
     const uint64_t buffers = BUFFER_BUDGET_BYTES / workload->stride / workload->channels;
-    /* An echo may keep its room at the target after it has arrived, for as long as the device has it. */
+    /* An echo keeps its place in the target's queue until its CQE, which may come after it has arrived. */
     const uint64_t in_queue = on_channel + (workload->echoes ? send_depth : 0);
     const uint64_t needed = in_queue * MAX(CHANNEL_SHARES, workload->channels);
 
@@ -95,8 +95,8 @@ enum status workload_make(const struct settings *settings, struct workload *work
     if (workload->op == OP_READ || (workload->echoes && workload_is_shared(workload)))
         workload->local_slots = workload->verify ? workload->window : 1;
     /*
-     * A notice needs a credit, and holds back the writes behind it. So the target is never more than its
-     * receive depth behind, and one more slot keeps a write off any that it has yet to check.
+     * The send that announces a write needs a credit, and holds back later writes. So the target is never
+     * more than its receive depth behind, and one more slot keeps a write off any that it has yet to check.
      */
     if (workload->op != OP_SEND && workload->op != OP_READ)
         workload->remote_slots = workload->announces_writes ? workload->receive_depth + 1 : 1;
@@ -105,7 +105,7 @@ enum status workload_make(const struct settings *settings, struct workload *work
 
 uint64_t workload_remote_offset(const struct workload *workload, uint64_t flow, uint64_t sequence)
 {
-    /* All threads add to one word, which is what tests atomicity. A chain of swaps needs its own. */
+    /* All threads add to one word, which tests atomicity. Compare-swaps need a word for each flow. */
     if (workload->op == OP_FETCH_ADD || workload->remote_slots == 0)
         return 0;
     return (flow * workload->remote_slots + sequence % workload->remote_slots) * workload->stride;
@@ -118,7 +118,7 @@ enum status pattern_make(struct peal_runtime *runtime, const struct workload *wo
     void *memory;
 
     if (peal_alloc(runtime, length, region_flags, &memory, &pattern->region) < 0)
-        return fail("%s", peal_error());
+        return fail_as_peal_did();
     uint8_t *bytes = memory;
 
     for (uint64_t i = 0; i < length; i++)

@@ -1,22 +1,22 @@
 /*
  * A test in exact numbers, which both ends work out alike from the settings.
  *
- * A lane is one thread's use of one channel, and so the unit within which operations keep their order.
- * Lane i is on thread i % threads and on channel i % channels.
+ * A flow is one thread's use of one channel, and so the unit within which operations keep their order.
+ * Flow i is on thread i % threads and on channel i % channels.
  */
 #ifndef PERF_TOOL_SETUP_WORKLOAD_H
 #define PERF_TOOL_SETUP_WORKLOAD_H
 
 #include "perf/tool/setup/settings.h"
 
-/* A send with this immediate data asks for a reply, which shows that all before it have been consumed. */
+/* A fence is an empty send with this immediate data. Its reply shows that all earlier sends were consumed. */
 #define WORKLOAD_FENCE UINT32_MAX
 /* Where each atomic word starts. Its bytes all differ, so that a swapped order shows. */
 #define WORKLOAD_FIRST_VALUE UINT64_C(0x0102030405060708)
 
 enum {
     WORKLOAD_LINE_BYTES = 64,
-    /* How long a thread stays in the library's own wait, which is the tightest, before it looks up. */
+    /* The timeout of a wait in the library, after which a thread checks whether the run has ended. */
     WORKLOAD_WAIT_NS = 10 * PEAL_MILLISECOND,
     WORKLOAD_PATTERN_PERIOD = 4093, /* a prime, so that no ring's wrap lands on the same payload again */
 };
@@ -27,17 +27,17 @@ struct workload {
     bool served;
     bool traced;
     bool echoes;           /* the target answers each message */
-    bool announces_writes; /* a send follows each write, for the target to check it by */
+    bool announces_writes; /* an empty send follows each write, and has the target check it */
     uint64_t size;
-    uint64_t stride; /* the size, in whole cache lines */
+    uint64_t stride; /* the size, rounded up to whole cache lines */
     uint64_t batch;
     uint64_t threads;
     uint64_t channels;
     uint64_t flows;
-    uint64_t sharers;      /* the most lanes on one channel */
-    uint64_t window;       /* the most operations outstanding on one lane */
-    uint64_t local_slots;  /* for each lane, where its reads and its own receives land */
-    uint64_t remote_slots; /* for each lane, where its writes land */
+    uint64_t sharers;      /* the most flows on one channel */
+    uint64_t window;       /* the most operations outstanding on one flow */
+    uint64_t local_slots;  /* buffers for each flow at the client, for reads and posted receives */
+    uint64_t remote_slots; /* buffers for each flow at the target, for writes and atomics */
     uint32_t send_depth;
     uint32_t receive_depth;
     uint32_t queue_depth;
@@ -55,8 +55,9 @@ static inline bool workload_is_shared(const struct workload *workload)
 uint64_t workload_remote_offset(const struct workload *workload, uint64_t flow, uint64_t sequence);
 
 /*
- * Every payload is a window on one fixed run of random bytes, and the window moves with each operation.
- * So either end can check any byte, and no buffer is ever refilled while a device might still read it.
+ * Every payload is a slice of one fixed run of random bytes. With --verify its offset moves with each
+ * operation. So either end can check any byte, and no buffer is ever refilled while a device might still read
+ * it.
  */
 struct pattern {
     const uint8_t *bytes;
@@ -71,9 +72,7 @@ static inline uint32_t pattern_offset(const struct workload *workload, uint64_t 
     return workload->verify ? (uint32_t)((1 + flow * 521 + sequence * 67) % WORKLOAD_PATTERN_PERIOD) : 0;
 }
 
-/*
- * Gives an operation a slice of the pattern, to be copied if it is small. The slice must outlast the submit.
- */
+/* Gives an operation a payload, which is copied if it is small. The slice must outlast the submit. */
 void pattern_attach(const struct pattern *pattern, const struct peal_slice *payload, struct peal_op *op);
 
 /* Fails, naming the first wrong byte, unless `data` is the payload that starts at `offset`. */

@@ -175,36 +175,34 @@ static enum status run_cycle(const struct way *way, struct loopback_shape shape)
     return STATUS_OK;
 }
 
-static enum status open_peal(const struct way *way, struct loopback_shape shape)
+static void open_peal(const struct way *way, struct loopback_shape shape)
 {
     struct peal_channel pair[2];
 
-    if (loopback_open(&loopback, *PEAL_CONFIG(.provider = way->provider), shape))
-        return STATUS_FAILED;
+    loopback = loopback_open(*PEAL_CONFIG(.provider = way->provider), shape);
     poller_queue = loopback.queue;
-    if (way->has_rings &&
-        peal_queue_open(loopback.runtime, PEAL_QUEUE_OPTIONS(.flags = PEAL_WITH_RINGS), &loopback.queue) < 0)
-        return fail("%s", peal_error());
+    if (way->has_rings)
+        must(
+            peal_queue_open(loopback.runtime, PEAL_QUEUE_OPTIONS(.flags = PEAL_WITH_RINGS), &loopback.queue));
     if (!way->sends)
-        return STATUS_OK;
-    if (!loopback_connect(loopback.runtime, PEAL_CHANNEL_OPTIONS(.queue = loopback.queue), pair) || !pass())
-        return fail("%s", peal_error());
+        return;
+    const struct peal_channel_options *options = PEAL_CHANNEL_OPTIONS(.queue = loopback.queue);
+
+    connect_pair(loopback.runtime, options, loopback.runtime, options, pair);
+    if (!pass())
+        die("%s", peal_error());
     sender = pair[0];
-    return STATUS_OK;
 }
 
-static enum status open_way(const struct way *way, struct loopback_shape shape)
+static void open_raw(const struct way *way)
 {
     struct peal_device_choice device = {.size = sizeof device};
 
-    if (way->provider)
-        return open_peal(way, shape);
-    if (peal_device_find(NULL, &device, 1) < 0)
-        return fail("%s", peal_error());
-    return raw_open(&raw, &device,
-                    way->sends         ? RAW_EXTENDED_SENDS
-                    : way->is_extended ? RAW_EXTENDED_WRITES
-                                       : RAW_LISTED_WRITES);
+    must(peal_device_find(NULL, &device, 1));
+    raw_open(&raw, &device,
+             way->sends         ? RAW_EXTENDED_SENDS
+             : way->is_extended ? RAW_EXTENDED_WRITES
+                                : RAW_LISTED_WRITES);
 }
 
 /* Prints the number of operations that were counted. */
@@ -215,7 +213,11 @@ static enum status count(const struct way *way, struct loopback_shape shape)
     uint64_t ops = 0;
 
     nic_control()->pause();
-    if (open_way(way, shape) || run_cycle(way, shape))
+    if (way->provider)
+        open_peal(way, shape);
+    else
+        open_raw(way);
+    if (run_cycle(way, shape))
         return STATUS_FAILED;
     nic_control()->counters(NIC_ALL, &before);
     CALLGRIND_START_INSTRUMENTATION;

@@ -66,7 +66,7 @@ a_missing_peer_is_named_with_the_way_to_get_it() {
 	has '^  ck_ring is missing: run make bench-peers' '^  rte_ring is missing: ' '^ring-alone .* no peer '
 }
 
-a_turn_that_fails_ends_the_run_with_its_cause() {
+a_trial_that_fails_ends_the_run_with_its_cause() {
 	expect 1 "$bench" --rounds 1 --turn 1ms --device no_such_nic verbs-write
 	has '^peal-bench: verbs-write: peal: .*no_such_nic'
 }
@@ -93,7 +93,7 @@ if (($(nproc) < 2)); then
 	exit 77
 fi
 for case in bad_usage_is_refused every_row_is_measured_and_every_round_accounted_for \
-	a_missing_peer_is_named_with_the_way_to_get_it a_turn_that_fails_ends_the_run_with_its_cause costs_are_reported; do
+	a_missing_peer_is_named_with_the_way_to_get_it a_trial_that_fails_ends_the_run_with_its_cause costs_are_reported; do
 	$case
 	echo "ok: $case"
 done

@@ -133,8 +133,7 @@ Test(host_checks, what_cannot_be_read_is_unknown_and_not_fine)
     json_object *report = json_object_new_object();
 
     add_checks(report, "/nonexistent", NULL);
-    json_object_object_foreach(json_at(report, "checks"), name, check)
-    {
+    json_object_object_foreach (json_at(report, "checks"), name, check) {
         check_context = name;
         CHECK_TEXT(json_text(check, "status"), "unknown");
     }

@@ -5,10 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "perf/report/diff.h"
-#include "perf/report/figures.h"
-#include "perf/report/page.h"
-#include "perf/report/saved.h"
+#include "perf/report/report.h"
 #include "tests/unit/fuzz/common/fuzz.h"
 
 static const char *const seeds[] = {"tests/unit/fuzz/seeds/latency.json", "tests/unit/fuzz/seeds/sweep.json"};
@@ -35,11 +32,9 @@ static void draw(json_object *results)
     FILE *out = open_memstream(&text, &length);
 
     plot = (struct plot){0};
-    (void)report_write(results, out);
-    if (figure_alone(results, &plot) == STATUS_OK) {
-        plot.title = "";
+    page_write(results, out);
+    if (figure_alone(results, "", &plot) == STATUS_OK)
         plot_write_alone(&plot, out);
-    }
     REQUIRE(fclose(out) == 0);
     REQUIRE(!strstr(text, "<script"));
     /* Only markup has raw quotes. */

@@ -1,4 +1,4 @@
-/* From a command line to a plan: settings, sweeps, and the seating of threads on cores. */
+/* From a command line to a plan: settings, sweeps, and the placement of threads on cores. */
 #include "perf/tool/arguments.h"
 #include "perf/tool/setup/layout.h"
 
@@ -36,14 +36,14 @@ Test(arguments, a_sweep_visits_every_combination)
 {
     const char *const expected[] = {"size 0, batch 1", "size 0, batch 3", "size 1, batch 1",
                                     "size 1, batch 3", "size 2, batch 1", "size 2, batch 3"};
-    char name[64];
+    struct text name;
 
     cr_assert_eq(parse("rate --size 0..3 --threads 2 --batch 1,3"), STATUS_OK);
     cr_assert_eq(sweep_size(&sweep), 6);
     for (size_t i = 0; i < 6; i++) {
-        const struct settings point = sweep_point(&sweep, i, name, sizeof name);
+        const struct settings point = sweep_point(&sweep, i, &name);
 
-        cr_assert_str_eq(name, expected[i]);
+        cr_assert_str_eq(name.text, expected[i]);
         cr_assert(point.size == i / 2 && point.batch == (i % 2 ? 3 : 1) && point.threads == 2);
     }
 }
@@ -136,13 +136,13 @@ static void expect_layout(const char *command_line, const char *here_list, const
     struct resources here = {.emulated = emulated}, there = {.emulated = emulated};
     struct workload workload;
     struct layout layout;
-    char text[256];
 
     cr_assert(!parse(command_line) && !workload_make(&sweep.base, &workload));
     cr_assert(cores_parse(here_list, &here.cores) && cores_parse(there_list, &there.cores));
     cr_assert_eq(layout_plan(&sweep.base, &workload, &here, &there, place, &layout), STATUS_OK);
-    layout_describe(&layout, sweep.base.mode, text, sizeof text);
-    cr_expect_str_eq(text, expected);
+    const struct text text = layout_describe(&layout, sweep.base.mode);
+
+    cr_expect_str_eq(text.text, expected);
 }
 
 Test(layout, two_cores_hold_either_mode)

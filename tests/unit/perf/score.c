@@ -31,7 +31,7 @@ Test(score, a_round_in_which_the_cores_moved_is_dropped_and_counted)
     cr_assert_not(add_round(75, 300, 200, 600, 0));
     cr_assert_not(add_round(75, 32, 200, 64, 0));
     cr_assert(add_round(72, 78, 200, 150, 0));
-    cr_assert_eq(score.dropped, 2);
+    cr_assert_eq(score.groups[DISTANCE_MOVING].rounds, 2);
     cr_assert_eq(near->tails[0].total, 1);
 }
 
@@ -69,18 +69,18 @@ Test(score, the_rival_with_the_best_median_is_the_one_to_beat)
 Test(score, a_goal_caps_a_time_and_floors_a_rate_on_near_cores_only)
 {
     add_round(300, 300, 100, 900, 900);
-    cr_assert_eq(score_judge(&score, FIGURE_P50, 2), VERDICT_NO_ROUND);
+    cr_assert_eq(score_judge(&score, DISTANCE_NEAR, FIGURE_P50, 2), VERDICT_NO_ROUND);
     add_round(75, 75, 200, 100, 100);
-    cr_assert_eq(score_judge(&score, FIGURE_P50, 2), VERDICT_MET);
-    cr_assert_eq(score_judge(&score, FIGURE_P50, 1.9), VERDICT_MISSED);
-    cr_assert_eq(score_judge(&score, FIGURE_OPS_PER_S, 1.9), VERDICT_MET);
-    cr_assert_eq(score_judge(&score, FIGURE_OPS_PER_S, 2.1), VERDICT_MISSED);
+    cr_assert_eq(score_judge(&score, DISTANCE_NEAR, FIGURE_P50, 2), VERDICT_MET);
+    cr_assert_eq(score_judge(&score, DISTANCE_NEAR, FIGURE_P50, 1.9), VERDICT_MISSED);
+    cr_assert_eq(score_judge(&score, DISTANCE_NEAR, FIGURE_OPS_PER_S, 1.9), VERDICT_MET);
+    cr_assert_eq(score_judge(&score, DISTANCE_NEAR, FIGURE_OPS_PER_S, 2.1), VERDICT_MISSED);
 }
 
 Test(score, no_goal_is_met_while_a_rival_is_missing)
 {
     add_round(75, 75, 200, 100, 0);
     cr_assert_not(score_has_side(&score, 2));
-    cr_assert_eq(score_judge(&score, FIGURE_P50, 3), VERDICT_NO_RIVAL);
-    cr_assert_eq(score_judge(&score, FIGURE_P50, 1), VERDICT_MISSED);
+    cr_assert_eq(score_judge(&score, DISTANCE_NEAR, FIGURE_P50, 3), VERDICT_NO_RIVAL);
+    cr_assert_eq(score_judge(&score, DISTANCE_NEAR, FIGURE_P50, 1), VERDICT_MISSED);
 }

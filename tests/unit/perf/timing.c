@@ -1,5 +1,5 @@
-/* The clock, the open loop's schedule and the time series. */
-#include "perf/common/harness/clock.h"
+/* The clock, the meter, the open loop's schedule and the time series. */
+#include "perf/common/harness/meter.h"
 #include "perf/common/harness/schedule.h"
 #include "perf/common/harness/series.h"
 
@@ -61,7 +61,32 @@ Test(clock, never_runs_backwards)
     cr_assert_eq(clock_ns_between(1000, 999), 0);
 }
 
-Test(schedule, steady_threads_take_even_turns)
+Test(meter, keeps_the_warm_up_out_of_the_measured_samples)
+{
+    static struct histogram warmup, measured;
+    struct meter meter = {.limits = {{3, 0}, {5, 0}}, .histograms = {&warmup, &measured}};
+    int trips = 0;
+
+    clock_calibrate(true);
+    while (meter_next_phase(&meter, clock_ticks()))
+        METER_ROUND_TRIPS(&meter, trips++);
+    cr_assert(trips == 8 && warmup.total == 3 && measured.total == 5);
+    cr_assert(meter.ops == 5 && meter.histogram == &measured);
+}
+
+Test(meter, time_ends_a_phase_only_once_something_has_completed)
+{
+    struct meter meter = {.limits[PHASE_MEASURED] = {UINT64_MAX, 1}};
+    int steps = 0;
+
+    clock_calibrate(true);
+    /* From an origin of 0, the deadline has long passed. */
+    while (meter_next_phase(&meter, 0))
+        METER_STREAM(&meter, 4, ++steps > 10);
+    cr_assert(steps == 12 && meter.ops == 2);
+}
+
+Test(schedule, steady_threads_are_evenly_staggered)
 {
     struct schedule schedules[4];
 

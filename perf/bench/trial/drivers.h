@@ -1,0 +1,15 @@
+/* The drivers that are always there: peal's, and the baselines that need no other software. */
+#ifndef PERF_BENCH_TRIAL_DRIVERS_H
+#define PERF_BENCH_TRIAL_DRIVERS_H
+
+#include "perf/bench/trial/contender.h"
+
+extern const struct driver direct_echo, direct_sends, ring_mode_echo; /* shm/sends.c */
+extern const struct driver ring_mode_writes, large_writes;            /* shm/writes.c */
+extern const struct driver ring_alone;                                /* shm/ring.c */
+extern const struct driver stamped_echo, header_echo;                 /* shm/bare_echo.c */
+extern const struct driver bare_ring, bare_ring_pair, plain_copies;   /* shm/bare.c */
+extern const struct driver nic_peal, nic_post_send, nic_extended;     /* nic/drivers.c */
+extern const struct driver floor_bounce;                              /* floor.c */
+
+#endif
