@@ -60,6 +60,37 @@ case_a_server_has_a_file_of_its_own() {
 	has err access
 }
 
+expect_only_the_secret_to_admit() {
+	local holder
+
+	for holder in ours theirs; do
+		head -c 32 /dev/urandom | base64 >$holder
+		echo "secret_file = $holder" >$holder.ini
+	done
+	start_server --config ours.ini
+	address=$(cut -d' ' -f3 server.out)
+	expect 1 "$perf" latency "$address" --count 20
+	has err secret_file
+	expect 1 "$perf" latency "$address" --count 20 --config theirs.ini
+	has err 'another secret'
+	[[ ! -s server.err ]] || die "the server answered a client without its secret"
+	expect 0 "$perf" latency "$address" --op read --count 20 --config ours.ini --verify --json
+	# The runtime that the measured channels connect to asks for the secret too.
+	holds '.ops == 20 and .server.config.secret_file == "ours"'
+	! grep --quiet --fixed-strings --file ours out || die "the result holds the secret"
+	expect 0 "$perf" latency --count 20 --config ours.ini
+}
+
+case_a_secret_keeps_other_clients_from_a_server_on_shm() {
+	expect_only_the_secret_to_admit
+}
+
+case_a_secret_keeps_other_clients_from_a_server_on_a_nic() {
+	on_nic
+	address=rdma://127.0.0.1:0
+	expect_only_the_secret_to_admit
+}
+
 case_port_gid_and_mtu_reach_the_nic() {
 	on_nic --ports=2
 	expect 0 "$perf" latency --count 20 --json
