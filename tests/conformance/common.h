@@ -3,6 +3,7 @@
 #define PEAL_TESTS_CONFORMANCE_COMMON_H
 
 #include "tests/support/concurrent.h"
+#include "tests/support/device.h"
 #include "tests/support/regions.h"
 #include "tests/support/suite.h"
 
@@ -25,6 +26,12 @@ enum {
     uint32_t sharing = 0;                                              \
     (sharing) <= (test_provider() == PEAL_PROVIDER_SHM) * PEAL_SHARED; \
     (sharing) += PEAL_SHARED
+
+/* The last kind of one-sided operation, up to `kind`, that the device has. */
+static inline uint32_t last_kind_up_to(enum peal_kind kind)
+{
+    return test_has_atomics() ? kind : PEAL_READ;
+}
 
 /* Sends a number, which is also its tag. Gives what peal_send_copy() gives. */
 static inline int64_t send_number(struct end *end, uint64_t number, uint32_t flags)

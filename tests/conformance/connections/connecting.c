@@ -115,7 +115,8 @@ PAIR_TEST(connecting, plain_verbs_endpoints_and_keys_work_on_a_nic_only, .prepar
 
     OK(peal_region_info(b->runtime, target.region, &info));
     OK(peal_import_verbs(a->runtime, a->channel, (uintptr_t)info.address, info.length, info.rkey, &remote));
-    DONE(a, peal_fetch_add(a->queue, remote, 0, 9, 0, 0));
+    DONE(a, test_has_atomics() ? peal_fetch_add(a->queue, remote, 0, 9, 0, 0)
+                               : peal_write_copy(a->queue, remote, 0, &(uint64_t){9}, 8, 0, 0));
     CHECK_EQ(number_at(target.bytes), 9);
 }
 

@@ -55,9 +55,12 @@ static void use_every_operation(struct end *end, const pid_t *server)
         DONE(end, peal_read(end->queue, remotes[i], 0, slice(local, REGION_BYTES, REGION_BYTES), 0, 0));
         CHECK_PATTERN(local.bytes + REGION_BYTES, REGION_BYTES, i);
 
-        const uint64_t word = number_at(local.bytes);
-        CHECK_EQ(DONE(end, peal_fetch_add(end->queue, remotes[i], 0, 1, 0, 0)).value, word);
-        CHECK_EQ(DONE(end, peal_compare_swap(end->queue, remotes[i], 0, word + 1, 0, 0, 0)).value, word + 1);
+        if (test_has_atomics()) {
+            const uint64_t word = number_at(local.bytes);
+            CHECK_EQ(DONE(end, peal_fetch_add(end->queue, remotes[i], 0, 1, 0, 0)).value, word);
+            CHECK_EQ(DONE(end, peal_compare_swap(end->queue, remotes[i], 0, word + 1, 0, 0, 0)).value,
+                     word + 1);
+        }
     }
     for (uint64_t i = 0; i < 200; i++)
         OK(send_number(end, i, PEAL_QUIET));

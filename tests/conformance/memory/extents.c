@@ -106,6 +106,7 @@ PAIR_TEST(extents, a_refused_piece_fails_the_whole_operation_once, .no_events = 
 PAIR_TEST(extents, sends_and_receives_span_as_many_as_they_may_have_slices, .no_events = true,
           .config.max_sge = 3)
 {
+    NEEDS_SLICES(3);
     const struct scattered source = end_scatter(a, 5, 100, 0);
     const struct scattered inbox = end_scatter(b, 5, 90, 0);
 
@@ -123,6 +124,7 @@ PAIR_TEST(extents, sends_and_receives_span_as_many_as_they_may_have_slices, .no_
 
 PAIR_TEST(extents, an_atomic_finds_its_word_in_any)
 {
+    NEEDS_ATOMICS();
     const struct scattered target = end_scatter(b, 3, 32, PEAL_REMOTE_ATOMIC);
     const struct peal_remote remote = end_import(a, target.memory);
 

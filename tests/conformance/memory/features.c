@@ -104,9 +104,10 @@ PAIR_TEST(features, extended_completion_queues_report_all_that_basic_ones_do,
     const struct peal_completion event = EXPECT(b, PEAL_MESSAGE, 0);
     CHECK_EQ(event.flags, PEAL_HAS_IMMEDIATE | PEAL_WRITTEN);
     CHECK(event.immediate == 0x01020304 && event.length == 8);
-    CHECK_EQ(DONE(a, peal_fetch_add(a->queue, remote, 0, 1, 0, 0)).value, 5);
+    if (test_has_atomics())
+        CHECK_EQ(DONE(a, peal_fetch_add(a->queue, remote, 0, 1, 0, 0)).value, 5);
     DONE(a, peal_read(a->queue, remote, 0, whole(local), 0, 0));
-    CHECK_EQ(number_at(local.bytes), 6);
+    CHECK_EQ(number_at(local.bytes), 5 + test_has_atomics());
     for (uint64_t i = 0; i < 100; i++)
         OK(send_number(a, i, PEAL_QUIET));
     for (uint64_t i = 0; i < 100; i++)

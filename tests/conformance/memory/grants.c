@@ -12,17 +12,20 @@ PAIR_TEST(grants, one_opens_exactly_its_slice_of_a_private_region)
     struct peal_remote_info info = {.size = sizeof info};
 
     OK(peal_remote_info(a->runtime, remote, &info));
-    CHECK(info.length == 1000 && info.flags == REMOTE_ALL);
+    CHECK(info.length == 1000 &&
+          info.flags == (test_has_atomics() ? REMOTE_ALL : REMOTE_ALL & ~PEAL_REMOTE_ATOMIC));
     pattern_fill(local.bytes, 1000, 1);
     DONE(a, peal_write(a->queue, remote, 0, slice(local, 0, 1000), 0, 0));
     DONE(a, peal_read(a->queue, remote, 0, slice(local, 1000, 1000), 0, 0));
     CHECK_PATTERN(local.bytes + 1000, 1000, 1);
     CHECK_PATTERN(parent.bytes + 4000, 1000, 1);
-    CHECK_EQ(DONE(a, peal_fetch_add(a->queue, remote, 992, 1, 0, 0)).value, number_at(local.bytes + 992));
+    if (test_has_atomics())
+        CHECK_EQ(DONE(a, peal_fetch_add(a->queue, remote, 992, 1, 0, 0)).value, number_at(local.bytes + 992));
 
     CHECK_REFUSED(peal_write(a->queue, remote, 1, slice(local, 0, 1000), 0, 0), ERANGE, "1000");
     CHECK_EQ(peal_read(a->queue, remote, 1000, slice(local, 0, 1), 0, 0), -ERANGE);
-    CHECK_EQ(peal_fetch_add(a->queue, remote, 1000, 1, 0, 0), -ERANGE);
+    if (test_has_atomics())
+        CHECK_EQ(peal_fetch_add(a->queue, remote, 1000, 1, 0, 0), -ERANGE);
     CHECK_FILLED(parent.bytes, 4000, 0);
     CHECK_FILLED(parent.bytes + 5000, parent.length - 5000, 0);
 }
@@ -32,7 +35,8 @@ PAIR_TEST(grants, one_has_its_own_rights_and_not_its_regions)
     const struct memory parent = end_alloc(b, 64, REMOTE_ALL);
     const struct memory local = end_alloc(a, 8, 0);
 
-    for (uint32_t right = PEAL_REMOTE_READ; right <= PEAL_REMOTE_ATOMIC; right *= 2) {
+    for (uint32_t right = PEAL_REMOTE_READ;
+         right <= (test_has_atomics() ? PEAL_REMOTE_ATOMIC : PEAL_REMOTE_WRITE); right *= 2) {
         const struct peal_remote remote = end_import_grant(a, slice(parent, 8, 8), right).remote;
         const int64_t results[] = {peal_read(a->queue, remote, 0, whole(local), 0, 0),
                                    peal_write_copy(a->queue, remote, 0, "x", 1, 0, 0),
@@ -45,11 +49,12 @@ PAIR_TEST(grants, one_has_its_own_rights_and_not_its_regions)
                 CHECK_EQ(results[i], -EACCES);
         }
     }
-    CHECK_EQ(parent.bytes[8], 'x' + 1);
+    CHECK_EQ(parent.bytes[8], 'x' + test_has_atomics());
 }
 
 PAIR_TEST(grants, an_atomic_is_aligned_by_its_address_and_not_by_its_offset)
 {
+    NEEDS_ATOMICS();
     const struct memory parent = end_alloc(b, 64, 0);
     const struct peal_remote remote = end_import_grant(a, slice(parent, 3, 40), PEAL_REMOTE_ATOMIC).remote;
 
@@ -65,7 +70,7 @@ PAIR_TEST(grants, a_late_operation_fails_and_meets_none_of_the_reused_bytes)
         const struct memory local = end_alloc(a, 64, 0);
         const struct peal_slice all = whole(local);
 
-        for (uint32_t kind = PEAL_WRITE; kind <= PEAL_FETCH_ADD; kind++) {
+        for (uint32_t kind = PEAL_WRITE; kind <= last_kind_up_to(PEAL_FETCH_ADD); kind++) {
             struct end near;
             struct end far;
 

@@ -24,6 +24,7 @@ TestSuite(masked, .init = skip_on_verbs);
 
 PAIR_TEST(masked_refusals, a_bad_one_is_refused_at_submit_and_the_channel_goes_on)
 {
+    NEEDS_ATOMICS();
     const struct memory target = end_alloc(b, 48, PEAL_REMOTE_ATOMIC);
     const struct peal_remote remote = end_import(a, target);
     const struct peal_remote no_right = end_import(a, end_alloc(b, 8, PEAL_REMOTE_WRITE));

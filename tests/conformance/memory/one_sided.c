@@ -160,6 +160,7 @@ PAIR_TEST(one_sided, a_write_with_immediate_data_waits_for_a_receive_and_leaves_
 
 PAIR_TEST(one_sided, atomics_work_in_host_order)
 {
+    NEEDS_ATOMICS();
     const uint64_t start = UINT64_C(0x0102030405060708);
 
     for (each_sharing(sharing)) {
@@ -184,6 +185,7 @@ PAIR_TEST(one_sided, atomics_work_in_host_order)
 
 PAIR_TEST(one_sided, atomics_from_two_channels_never_see_the_same_value)
 {
+    NEEDS_ATOMICS();
     enum {
         EACH = 100
     };

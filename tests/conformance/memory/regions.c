@@ -73,7 +73,7 @@ PAIR_TEST(regions, one_without_remote_rights_is_closed_to_peers)
 
 PAIR_TEST(regions, access_after_deregistration_fails_and_ends_only_that_channel)
 {
-    for (uint32_t kind = PEAL_WRITE; kind <= PEAL_COMPARE_SWAP; kind++) {
+    for (uint32_t kind = PEAL_WRITE; kind <= last_kind_up_to(PEAL_COMPARE_SWAP); kind++) {
         uint64_t word = 0;
         const struct memory target = end_register(b, &word, sizeof word, REMOTE_ALL);
         const struct memory local = end_alloc(a, 8, 0);
@@ -251,6 +251,7 @@ PAIR_TEST(regions, no_write_lands_after_deregistration_returns, .no_events = tru
 
 PAIR_TEST(regions, flushed_operations_outlast_their_remote, .no_events = true)
 {
+    NEEDS_ATOMICS();
     for (each_sharing(sharing)) {
         const struct memory target = end_alloc(b, 8, PEAL_REMOTE_ATOMIC | sharing);
         const struct peal_remote remote = end_import(a, target);

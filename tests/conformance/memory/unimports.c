@@ -43,6 +43,7 @@ PAIR_TEST(unimports, a_write_that_is_flushed_afterwards_lands)
 
 PAIR_TEST(unimports, a_queue_that_is_not_flushed_holds_its_own_remote_and_no_other, .config.max_regions = 2)
 {
+    NEEDS_ATOMICS();
     const struct memory target = end_alloc(b, 24, REMOTE_ALL | PEAL_SHARED);
     const struct memory source = end_alloc(a, 8, 0);
     const struct peal_remote held = end_import(a, target);

@@ -132,6 +132,7 @@ PAIR_TEST(messages, immediate_data_arrives_in_host_order, .b.flags = PEAL_OWN_RE
 /* The two lists cut the bytes differently, and each runs backwards through two regions. */
 PAIR_TEST(messages, a_gathered_send_scatters_into_a_receive, .no_events = true)
 {
+    NEEDS_SLICES(2);
     const uint32_t count = end_info(a).max_slices;
     const struct memory sources[] = {end_alloc(a, 16 * KIB, 0), end_alloc(a, 16 * KIB, 0)};
     const struct memory inboxes[] = {end_alloc(b, 16 * KIB, 0), end_alloc(b, 16 * KIB, 0)};
@@ -171,8 +172,9 @@ PAIR_TEST(messages, empty_sends_and_slices_carry_nothing, .b.flags = PEAL_OWN_RE
     const struct peal_slice nothing = {0};
     const struct memory source = end_alloc(a, 64, 0);
     const struct peal_slice slices[] = {nothing, slice(source, 0, 8)};
+    const uint32_t count = test_max_slices() > 1 ? 2 : 1;
     const struct peal_op send = {
-        .kind = PEAL_SEND, .channel = a->channel, .slices = slices, .slice_count = 2};
+        .kind = PEAL_SEND, .channel = a->channel, .slices = slices + 2 - count, .slice_count = count};
 
     for (int i = 0; i < 3; i++)
         OK(peal_receive(b->queue, b->channel, nothing, 0, 0));

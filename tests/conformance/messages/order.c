@@ -1,6 +1,8 @@
 /* Operations from one queue to one channel take effect and complete in order, and batching never waits. */
 #include "tests/conformance/common.h"
 
+#include <sys/param.h>
+
 /* On shm this mixes operations that finish at once with ones that wait for the peer's poller. */
 PAIR_TEST(order, mixed_operations_complete_as_submitted, .a.send_depth = 8)
 {
@@ -12,7 +14,8 @@ PAIR_TEST(order, mixed_operations_complete_as_submitted, .a.send_depth = 8)
     int64_t tickets[COUNT_OF(ops)];
 
     for (size_t i = 0; i < COUNT_OF(ops); i++) {
-        ops[i] = (struct peal_op){.kind = PEAL_SEND + i * 3 % 5, .tag = i};
+        ops[i] = (struct peal_op){.kind = MIN(PEAL_SEND + i * 3 % 5, last_kind_up_to(PEAL_COMPARE_SWAP)),
+                                  .tag = i};
         if (ops[i].kind == PEAL_SEND)
             ops[i].channel = a->channel;
         else
@@ -39,10 +42,11 @@ PAIR_TEST(order, each_operation_sees_the_writes_before_it)
 
         for (uint64_t value = 1; value <= 20; value++)
             OK(peal_write_copy(a->queue, remote, 0, &value, sizeof value, 0, PEAL_QUIET));
-        const int64_t add = peal_fetch_add(a->queue, remote, 0, 100, 0, 0);
+        const int64_t add = test_has_atomics() ? OK(peal_fetch_add(a->queue, remote, 0, 100, 0, 0)) : -1;
         DONE(a, peal_read(a->queue, remote, 0, whole(local), 0, PEAL_FENCE));
-        CHECK_EQ(DONE(a, add).value, 20);
-        CHECK_EQ(number_at(local.bytes), 120);
+        if (test_has_atomics())
+            CHECK_EQ(DONE(a, add).value, 20);
+        CHECK_EQ(number_at(local.bytes), test_has_atomics() ? 120 : 20);
     }
 }
 
@@ -108,13 +112,15 @@ PAIR_TEST(order, a_write_waits_behind_a_send_that_has_no_credit, .no_events = tr
     const struct peal_remote remote = end_import(a, target);
 
     OK(send_number(a, 1, 0));
-    OK(peal_fetch_add(a->queue, remote, 0, 1, 0, 0));
+    if (test_has_atomics())
+        OK(peal_fetch_add(a->queue, remote, 0, 1, 0, 0));
     OK(peal_write_copy(a->queue, remote, 0, "x", 1, 0, 0));
     EXPECT_NOTHING(a);
     CHECK_EQ(number_at(target.bytes), 0);
     post_number_receives(b, 1);
     EXPECT(a, PEAL_SEND, 0);
-    EXPECT(a, PEAL_FETCH_ADD, 0);
+    if (test_has_atomics())
+        EXPECT(a, PEAL_FETCH_ADD, 0);
     EXPECT(a, PEAL_WRITE, 0);
 }
 

@@ -7,6 +7,13 @@
 
 static const struct pair_options *const pooled = PAIR_OPTIONS(.b.flags = PEAL_SHARED_POOL);
 
+static void needs_pools(void)
+{
+    NEEDS_POOLS();
+}
+
+TestSuite(pool, .init = needs_pools);
+
 PAIR_TEST(pool, channels_take_turns_and_every_byte_arrives, POOLED, .config.pool_buffers = 12)
 {
     enum {

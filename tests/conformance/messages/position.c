@@ -140,7 +140,7 @@ static void receive_until_killed(void *unused)
     struct end end =
         END(.direct_pollers = round & 1, .max_channels = 4, .max_regions = 16, .pool_buffers = 64);
     OK(peal_connect(end.runtime, journal->address,
-                    PEAL_CHANNEL_OPTIONS(.flags = round & 4 ? PEAL_SHARED_POOL : 0,
+                    PEAL_CHANNEL_OPTIONS(.flags = round & 4 && test_has_pools() ? PEAL_SHARED_POOL : 0,
                                          .queue = round & 2 ? NULL : end.queue,
                                          .handler = round & 2 ? write_down : NULL),
                     &end.channel));

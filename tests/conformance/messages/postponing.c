@@ -81,7 +81,7 @@ static void send_until_postponed(struct end *client, const struct server *server
 
 PAIR_TEST(postponing, a_lagging_client_gets_every_echo_in_order, SMALL_QUEUES)
 {
-    for (uint32_t flags = 0; flags <= PEAL_SHARED_POOL; flags += PEAL_SHARED_POOL) {
+    for (uint32_t flags = 0; flags <= test_has_pools() * PEAL_SHARED_POOL; flags += PEAL_SHARED_POOL) {
         struct server server = {0};
         struct end client;
 

@@ -33,8 +33,10 @@ PAIR_TEST(refusals, ranges_out_of_bounds, .a.flags = PEAL_OWN_RECEIVES)
         CHECK_EQ(peal_write_copy(a->queue, narrow, offset, large.bytes, good.length, 0, 0), -ERANGE);
     }
     CHECK_EQ(peal_write(a->queue, wide, 0, slice(small, 2, UINT64_MAX), 0, 0), -ERANGE);
-    CHECK_EQ(peal_fetch_add(a->queue, narrow, 96, 1, 0, 0), -ERANGE);
-    CHECK_EQ(peal_compare_swap(a->queue, narrow, UINT64_MAX - 7, 0, 1, 0, 0), -ERANGE);
+    if (test_has_atomics()) {
+        CHECK_EQ(peal_fetch_add(a->queue, narrow, 96, 1, 0, 0), -ERANGE);
+        CHECK_EQ(peal_compare_swap(a->queue, narrow, UINT64_MAX - 7, 0, 1, 0, 0), -ERANGE);
+    }
     DONE(a, peal_write(a->queue, narrow, 0, whole(small), 0, 0));
     check_unharmed(a);
 }
@@ -44,7 +46,8 @@ PAIR_TEST(refusals, a_remote_without_the_right)
     const struct memory local = end_alloc(a, 8, 0);
 
     for (each_sharing(sharing)) {
-        for (uint32_t right = PEAL_REMOTE_READ; right <= PEAL_REMOTE_ATOMIC; right <<= 1) {
+        for (uint32_t right = PEAL_REMOTE_READ;
+             right <= (test_has_atomics() ? PEAL_REMOTE_ATOMIC : PEAL_REMOTE_WRITE); right <<= 1) {
             const struct peal_remote remote = end_import(a, end_alloc(b, 8, right | sharing));
             const struct {
                 uint32_t needs;
@@ -94,12 +97,13 @@ PAIR_TEST(refusals, too_large_to_copy_or_to_send, .b.receive_size = 128)
     CHECK_EQ(peal_write_copy(a->queue, remote, 0, local.bytes, PEAL_COPY_MAX + 1, 0, 0), -EMSGSIZE);
     CHECK_REFUSED(peal_send_copy(a->queue, a->channel, local.bytes, 129, 0, 0), EMSGSIZE, "128");
     CHECK_EQ(peal_send(a->queue, a->channel, slice(local, 0, 129), 0, 0), -EMSGSIZE);
-    CHECK_EQ(peal_submit(a->queue, &gathered, 1, NULL), -EMSGSIZE);
+    CHECK_EQ(peal_submit(a->queue, &gathered, 1, NULL), test_max_slices() > 1 ? -EMSGSIZE : -EINVAL);
     check_unharmed(a);
 }
 
 PAIR_TEST(refusals, a_misaligned_atomic)
 {
+    NEEDS_ATOMICS();
     const struct memory target = end_alloc(b, 64, REMOTE_ALL);
     const struct peal_remote remote = end_import(a, target);
     struct memory shifted = {.bytes = target.bytes + 4, .length = 32};
@@ -119,6 +123,7 @@ PAIR_TEST(refusals, a_misaligned_atomic)
 
 PAIR_TEST(refusals, atomics_from_the_wrong_kind_of_agent)
 {
+    NEEDS_ATOMICS();
     const struct peal_channel_options local = {.flags = PEAL_SAME_HOST};
     const struct memory for_cpus = end_alloc(b, 8, REMOTE_ALL | PEAL_CPU_ATOMICS);
     const struct memory for_nic = end_alloc(b, 8, REMOTE_ALL);

@@ -91,8 +91,10 @@ static void rehearse_each_kind(struct end *end, struct memory local, struct peal
         rehearse(end, op);
     }
     rehearse(end, (struct peal_op){PEAL_READ, .remote = remote, .slices = &part, .slice_count = 1});
-    rehearse(end, (struct peal_op){PEAL_FETCH_ADD, .remote = remote, .operand = 1});
-    rehearse(end, (struct peal_op){PEAL_COMPARE_SWAP, .remote = remote, .operand = 1});
+    if (test_has_atomics()) {
+        rehearse(end, (struct peal_op){PEAL_FETCH_ADD, .remote = remote, .operand = 1});
+        rehearse(end, (struct peal_op){PEAL_COMPARE_SWAP, .remote = remote, .operand = 1});
+    }
     for (uint32_t kind = PEAL_MASKED_FETCH_ADD; kind <= PEAL_MASKED_COMPARE_SWAP; kind++)
         if (end_info(end).masked_atomic_sizes & 8)
             rehearse(end, (struct peal_op){kind, .remote = remote, .length = 8, .masked = &masked});

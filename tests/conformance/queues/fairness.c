@@ -54,6 +54,7 @@ static void race_long_transfers(struct pair *pair, enum peal_kind kind, uint32_t
         {PEAL_SEND, 0, SHORT_TAG, .channel = a->channel, .data = "short", .length = 5},
         {PEAL_FETCH_ADD, 0, SHORT_TAG, .remote = remote},
     };
+    const size_t kinds = COUNT_OF(short_ops) - !test_has_atomics();
     struct peal_op streams[STREAMS];
 
     for (uint64_t i = 0; i < STREAMS; i++) {
@@ -65,8 +66,8 @@ static void race_long_transfers(struct pair *pair, enum peal_kind kind, uint32_t
     }
     for (size_t i = 0; i < STREAMS; i++)
         submit_all(a, &streams[i], STREAM_WINDOW);
-    for (size_t i = 0; i < 3 * COUNT_OF(short_ops); i++)
-        race(a, streams, &short_ops[i % COUNT_OF(short_ops)], limit);
+    for (size_t i = 0; i < 3 * kinds; i++)
+        race(a, streams, &short_ops[i % kinds], limit);
     for (int i = 0; i < LONG_TRANSFERS; i++)
         EXPECT(a, kind, 0);
 }

@@ -67,6 +67,7 @@ static void serve_if_woken(struct end *end, int epoll)
 /* The target only waits for its descriptor and reaps, and never has a completion of its own. */
 PAIR_TEST(sleeping, an_event_loop_serves_its_peers_reads_and_atomics)
 {
+    NEEDS_ATOMICS();
     if (pair->variant.spin)
         return;
     const int epoll = watch(b);
@@ -168,7 +169,8 @@ PAIR_TEST(sleeping, only_adaptive_pollers_sleep_and_they_wake_to_serve)
 
     for (uint64_t i = 0; i < 3; i++) {
         CHECK_EQ(peal_reap(b->queue, &none, 1, GLANCE_NS), 0);
-        CHECK_EQ(DONE(a, peal_fetch_add(a->queue, remote, 0, 1, 0, 0)).value, i);
+        if (test_has_atomics())
+            CHECK_EQ(DONE(a, peal_fetch_add(a->queue, remote, 0, 1, 0, 0)).value, i);
         CHECK_DELIVERS(a);
     }
     if (pair->variant.spin)

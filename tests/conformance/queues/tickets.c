@@ -96,6 +96,7 @@ PAIR_TEST(tickets, an_abandoned_operation_goes_on_unreported_and_frees_its_place
 
 PAIR_TEST(tickets, quiet_operations_free_their_places_unreported, .config.queue_depth = 16)
 {
+    NEEDS_ATOMICS();
     const struct memory target = end_alloc(b, 8, REMOTE_ALL);
     const struct peal_remote remote = end_import(a, target);
     int64_t ticket = 0;

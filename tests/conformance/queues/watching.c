@@ -103,7 +103,7 @@ PAIR_TEST(watching, every_kind_of_operation_can_be_traced, .config.max_sge = 1)
         {PEAL_FETCH_ADD, PEAL_TRACE, .remote = remote, .operand = 1},
     };
 
-    for (size_t i = 0; i < COUNT_OF(ops); i++) {
+    for (size_t i = 0; i < COUNT_OF(ops) - !test_has_atomics(); i++) {
         const int64_t start_ns = test_now_ns();
         const struct peal_completion done = DONE(a, peal_submit(a->queue, &ops[i], 1, NULL));
         CHECK_EQ(done.flags, PEAL_HAS_TRACE);

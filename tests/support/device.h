@@ -1,0 +1,23 @@
+/* What the device under test has, for tests that need more than every NIC does. shm has all of it. */
+#ifndef PEAL_TESTS_SUPPORT_DEVICE_H
+#define PEAL_TESTS_SUPPORT_DEVICE_H
+
+#include "tests/support/end.h"
+
+bool test_has_atomics(void);
+/* On a NIC, that takes an SRQ. */
+bool test_has_pools(void);
+/* In a send or a receive. */
+uint32_t test_max_slices(void);
+
+/* These skip a Criterion test. The `lacks` tests check that the library refuses what they skip. */
+#define NEEDS_ATOMICS() NEEDS(test_has_atomics(), "the device has no atomics")
+#define NEEDS_POOLS() NEEDS(test_has_pools(), "the device has no shared receive queues")
+#define NEEDS_SLICES(count) NEEDS(test_max_slices() >= (count), "the device takes too few SGEs")
+#define NEEDS(condition, reason)  \
+    do {                          \
+        if (!(condition))         \
+            cr_skip_test(reason); \
+    } while (0)
+
+#endif
