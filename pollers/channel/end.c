@@ -7,7 +7,6 @@
  * deadline) completes the rest    COMMAND_FINISH gets its buffers back CONTROL_RELEASED   frees it
  */
 #include "pollers/channel/finish.h"
-#include "pollers/poller/untaken.h"
 
 enum {
     RECEIVES_PER_POST = 16,

@@ -1,6 +1,8 @@
-/* Searches the handles that submitters note beside their submit rings. Any thread. */
-#include "pollers/poller/untaken.h"
-
+/*
+ * Finds accepted operations that are still in a submit ring, by the handles that their submitters noted. The
+ * poller knows nothing of them yet, so whoever ends a channel, a remote or a region looks here first. Any
+ * thread.
+ */
 #include "pollers/poller/queue_table.h"
 #include "pollers/state/channel.h"
 

@@ -156,6 +156,20 @@ void poller_publish(struct poller *poller);
 /* Tells the queues that wait to hear of a channel's credit. Returns false if one has a full ring. */
 RARE bool poller_tell_of_credit(struct poller *poller);
 
+enum handle_kind {
+    HANDLE_CHANNEL, /* its receives do not count */
+    HANDLE_REMOTE,
+    HANDLE_REGION,
+};
+
+/*
+ * In untaken.c. Under the runtime's lock. Returns a ring pair of the poller's that holds an operation on this
+ * handle, flushed or not, or NULL. It can miss only a submit that is running meanwhile.
+ */
+const struct ring_pair *untaken_find(const struct poller *poller, enum handle_kind kind, uint64_t id);
+/* The same for a channel, on its poller and without the lock. */
+bool untaken_on_channel(struct poller *poller, uint64_t channel_id);
+
 /* In idle.c. Prepares to sleep on `epoll_fd`, and returns false if it found work instead. */
 bool poller_doze(struct poller *poller);
 /* Waits on `epoll_fd`, and consumes the alarms. */

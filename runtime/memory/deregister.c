@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "pollers/poller/untaken.h"
 #include "ring/base/cancel.h"
 #include "ring/base/clock.h"
 #include "runtime/control/state.h"

@@ -1,7 +1,6 @@
 /* Imports peers' regions, on the calling thread, and frees them on the control thread. */
 #include <stdlib.h>
 
-#include "pollers/poller/untaken.h"
 #include "pollers/queue/checks.h"
 #include "ring/base/cancel.h"
 #include "ring/base/clock.h"
