@@ -12,7 +12,7 @@ fuzzed = $(patsubst %.c,$(BUILD)/fuzz/obj/%.o,$(wildcard $(1)))
 FUZZED_LIBRARY := $(filter-out ring/% pollers/%,$(LIBRARY_SOURCES))
 FUZZ_LIBRARY_OBJECTS := $(call fuzzed,$(FUZZED_LIBRARY) tests/unit/fuzz/common/frames.c) \
 	$(filter-out $(call objects_of,$(FUZZED_LIBRARY)),$(LIBRARY_OBJECTS))
-FUZZED_PERF := perf/common/json.c perf/report/*.c
+FUZZED_PERF := $(addprefix perf/common/,host.c json.c text.c) perf/report/*.c
 
 fuzz: ## each parser under libFuzzer; FUZZ_SECONDS=60 for each, TARGETS='config results' picks some
 	@.ci/packages build fuzz
