@@ -4,7 +4,6 @@
  * thread.
  */
 #include "pollers/poller/queue_table.h"
-#include "pollers/state/channel.h"
 
 /*
  * Reads a word that a queue's thread writes with plain stores, which keep its submit short. The value matters
@@ -15,6 +14,16 @@ static OUT_OF_LINE __attribute__((no_sanitize("thread"))) uint32_t peek(const vo
     return *word;
 }
 
+/* Reads as peek() does. Returns the channel of the record's operation, or 0 if the record has none pending.
+ */
+static OUT_OF_LINE __attribute__((no_sanitize("thread"))) uint64_t
+peek_channel(const volatile struct record *record)
+{
+    const uint8_t state = record->state;
+
+    return state == RECORD_FREE || state == RECORD_CACHED ? 0 : record->channel;
+}
+
 static bool names_region(const struct request *request, uint32_t shape, uint32_t slot)
 {
     for (uint32_t i = 1; i < (shape & SHAPE_SLICE_COUNT); i++)
@@ -23,21 +32,19 @@ static bool names_region(const struct request *request, uint32_t shape, uint32_t
     return shape >> SHAPE_REGION_SHIFT == slot;
 }
 
-static bool names(const struct poller_set *set, const struct ring_pair *pair, uint32_t index,
-                  enum handle_kind kind, uint64_t id)
+static bool names(const struct ring_pair *pair, uint32_t index, enum handle_kind kind, uint64_t id)
 {
-    const uint32_t shape = load_relaxed(&pair->handles[index].shape);
+    const uint64_t channel_id = peek_channel(&pair->requests[index].record);
     const uint64_t target = load_relaxed(&pair->handles[index].target);
 
-    if (kind == HANDLE_REGION)
-        return names_region(&pair->requests[index], shape, id_index(id));
-    if (!(shape & SHAPE_ONE_SIDED))
-        return kind == HANDLE_CHANNEL && target == id;
+    /* Positions wrap, so the last entry of a record that has lain idle for 4 GiB seems to be in the ring. */
+    if (channel_id == 0)
+        return false;
+    if (kind == HANDLE_CHANNEL)
+        return channel_id == id && target != 0;
     if (kind == HANDLE_REMOTE)
-        return target == id;
-
-    const struct remote *remote = remote_at(set, target);
-    return load_relaxed(&remote->slot.id) == target && load_relaxed(&remote->channel) == id;
+        return load_relaxed(&pair->handles[index].shape) & SHAPE_ONE_SIDED && target == id;
+    return names_region(&pair->requests[index], load_relaxed(&pair->handles[index].shape), id_index(id));
 }
 
 const struct ring_pair *untaken_find(const struct poller *poller, enum handle_kind kind, uint64_t id)
@@ -53,7 +60,7 @@ const struct ring_pair *untaken_find(const struct poller *poller, enum handle_ki
         for (uint32_t index = 1; untaken_bytes > 0 && index <= pair->record_count; index++)
             /* Pairs with HANDLES in pollers/queue/submit.c. */
             if (load_acquire(&pair->handles[index].end) - taken - 1 < untaken_bytes &&
-                names(poller->set, pair, index, kind, id))
+                names(pair, index, kind, id))
                 return pair;
     }
     return NULL;

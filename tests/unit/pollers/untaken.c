@@ -65,3 +65,25 @@ PAIR_TEST(untaken, a_note_from_before_the_positions_wrapped_holds_nothing)
                   ring_pair_of(&other)->submit_writer.next + RING_LINE_BYTES);
     OK(peal_deregister(a->runtime, source.region, PATIENCE_NS));
 }
+
+/* After 4 GiB, an idle record's last position comes round again, among entries that are not its own. */
+PAIR_TEST(untaken, a_note_that_the_positions_have_lapped_holds_nothing, .listened = true)
+{
+    const struct memory source = end_alloc(a, 8, 0);
+    struct end near, far;
+    struct end other = on_new_queue(a);
+
+    pair_add_channel(pair, PAIR_OPTIONS(.listened = true), &near, &far);
+    const int64_t idle = OK(peal_send(other.queue, near.channel, whole(source), 0, 0));
+    const int64_t reused = OK(peal_send_copy(other.queue, near.channel, "x", 1, 0, 0));
+    DONE(&other, idle);
+    DONE(&other, reused);
+    const int64_t unflushed = OK(peal_send_copy(other.queue, a->channel, "x", 1, 0, 0));
+    CHECK(handles_of(&other, unflushed) != handles_of(&other, idle));
+    store_relaxed(&handles_of(&other, idle)->end, ring_pair_of(&other)->submit_writer.next);
+
+    OK(peal_disconnect(near.runtime, near.channel, 0));
+    EXPECT(&near, PEAL_CLOSED, 0);
+    OK(peal_deregister(a->runtime, source.region, PATIENCE_NS));
+    DONE(&other, unflushed);
+}
