@@ -24,8 +24,8 @@
 
 _Static_assert(BATCH_BUCKETS == PEAL_BATCH_BUCKETS, "one histogram");
 
-/* Also for a runtime that is only partly open. */
-static void destroy(struct peal_runtime *runtime)
+/* Also for a runtime that is only partly open. Returns how many MRs the devices have refused to end. */
+static uint32_t destroy(struct peal_runtime *runtime)
 {
     struct poller_set *set = &runtime->set;
 
@@ -45,12 +45,17 @@ static void destroy(struct peal_runtime *runtime)
     secret_free(runtime->secret);
     table_close(&set->remotes);
     table_close(&set->regions);
-    table_close(&set->channels);
+
+    const uint32_t stuck_mrs = load_relaxed(&set->domains.stuck_mrs);
+    /* The slots hold the credit words. */
+    if (stuck_mrs == 0)
+        table_close(&set->channels);
     domains_close_all(runtime);
     loop_close(&runtime->loop);
     pthread_mutex_destroy(&runtime->lock);
     pthread_mutex_destroy(&runtime->domain_lock);
     pages_free(runtime, sizeof *runtime);
+    return stuck_mrs;
 }
 
 int peal_open(const struct peal_config *given, struct peal_runtime **opened)
@@ -134,7 +139,13 @@ int peal_shutdown(struct peal_runtime *runtime, int64_t drain_ns)
         runtime_pause(runtime, clock_now_ns() - start_ns);
 
     const uint32_t lossy_ends = runtime->lossy_ends;
-    destroy(runtime);
+    const uint32_t stuck_mrs = destroy(runtime);
+    if (stuck_mrs > 0)
+        return refuse(
+            EIO,
+            "a device refused to deregister %u ranges of memory; peal has kept those that are its own, and "
+            "%u of the channels ended with operations unfinished",
+            stuck_mrs, lossy_ends);
     return lossy_ends ? refuse(ECANCELED, "%u of the channels ended with operations unfinished", lossy_ends)
                       : 0;
 }

@@ -77,7 +77,8 @@ struct srq {
     uint32_t key;
     struct ibv_srq *srq;
     struct ibv_mr *mr;
-    void *state; /* the provider's */
+    bool is_stuck; /* once closed: the device can still reach the buffers */
+    void *state;   /* the provider's */
 };
 
 /* A posted buffer's name has its index, and above that 15 bits that providers only hand back. */
@@ -98,6 +99,7 @@ struct connection {
     _Atomic uint32_t gid_index;
     bool blueflame;
     bool has_buffers; /* the runtime posts the receives, and not to an SRQ */
+    bool is_stuck;    /* once closed: the device can still reach the credit words */
 
     /* For a provider whose CPU moves the bytes. */
     struct handed *handed;

@@ -3,6 +3,7 @@
 
 #include "verbs/base/error.h"
 #include "verbs/device/find.h"
+#include "verbs/os/forks.h"
 #include "verbs/provider.h"
 
 enum {
@@ -43,10 +44,11 @@ static int open_device(struct domain *domain, const struct domain_setup *setup)
 {
     struct peal_device_choice choice = {.size = sizeof choice};
     const char *target = setup->pd ? device_name(setup->pd->context) : setup->target;
-    const int result = device_find(target, setup->port, setup->key, &choice);
+    int result = device_find(target, setup->port, setup->key, &choice);
 
-    if (result < 0)
+    if (result < 0 || (result = forks_protect_pinned_pages()) < 0)
         return result;
+    domain->withholds_pinned_pages = result > 0;
     domain->port = (uint8_t)choice.port;
     domain->numa_node = choice.numa_node;
     snprintf(domain->reason, sizeof domain->reason, "%s",

@@ -121,9 +121,12 @@ static void descriptor_fields(struct wire *wire, struct descriptor *descriptor)
         for (uint32_t domain = DOMAIN_SHM + 1; domain < DOMAINS_MAX; domain++)
             if (descriptor->domains & 1U << domain)
                 wire_u32(wire, &extent->keys[domain]);
-        if (extent->length - 1 >= UINT64_C(1) << 57)
+        if (extent->length - 1 >= RANGE_LENGTH_MAX)
             wire->overrun = true;
     }
+    /* Most descriptors end here, as do all of release 0.1. */
+    if (wire->decoding ? wire->position + sizeof(uint32_t) <= wire->end : descriptor->without_atomics != 0)
+        wire_u32(wire, &descriptor->without_atomics);
 }
 
 int descriptor_encode(const struct descriptor *descriptor, void *buffer, size_t capacity)

@@ -67,10 +67,11 @@ struct descriptor {
     uint64_t shm_key;
     uint32_t extent_count;
     struct described_extent {
-        uint64_t address;
+        uint64_t address; /* the iova */
         uint64_t length;
         uint32_t keys[DOMAINS_MAX];
     } extents[EXTENTS_MAX];
+    uint32_t without_atomics; /* a bit for each NIC's domain that takes none, though others do */
 };
 
 const char *fabric_name(uint32_t fabric);

@@ -50,10 +50,10 @@ enum op_flags {
 
 /* Local bytes; never none. */
 struct sge {
-    uint8_t *address;
+    uint8_t *address; /* the CPU's: a NIC is given sge_iova() */
     uint64_t length;
     uint32_t key;
-    uint32_t region; /* the slot that is held for it */
+    uint32_t region; /* the slot that is held for it; or 0 for the runtime's own memory */
 };
 
 /* One extent of a peer's region, as one channel reaches it. A region's extents are an array. */

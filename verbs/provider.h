@@ -57,6 +57,7 @@ struct import {
     uint32_t flags;   /* from enum peal_region_flags */
     uint64_t address; /* where the region starts at the peer; 0 once it is mapped here */
     size_t mapped_bytes;
+    bool is_without_atomics; /* the region takes them only through another of the peer's devices */
 };
 
 /* Functions that return an int give 0, or a negative errno and a message. Those marked optional may be NULL.

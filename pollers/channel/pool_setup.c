@@ -12,7 +12,8 @@ static void pool_close(struct pool *pool)
 {
     if (pool->queue.domain->provider->srq_close)
         pool->queue.domain->provider->srq_close(&pool->queue);
-    pages_free(pool, pool->memory_bytes);
+    if (!pool->queue.is_stuck)
+        pages_free(pool, pool->memory_bytes);
 }
 
 static int count_buffers(const struct poller_set *set, const struct domain *domain)

@@ -193,7 +193,6 @@ void channel_close(struct channel *channel)
         connection->provider->connection_close(connection);
     if (channel->pool)
         pool_leave(channel->pool);
-    if (channel->buffers_mr)
-        ibv_dereg_mr(channel->buffers_mr);
-    pages_free(channel->memory, channel->memory_bytes);
+    if (mr_close(connection->source->domain, channel->buffers_mr))
+        pages_free(channel->memory, channel->memory_bytes);
 }

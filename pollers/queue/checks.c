@@ -28,6 +28,10 @@ int refuse_right(uint32_t rights, uint32_t needed)
     if (needed == PEAL_REMOTE_ATOMIC && rights & WITHHELD_ATOMICS)
         return refuse(EOPNOTSUPP, "this channel cannot do atomics on that region: a device has none, or the "
                                   "region takes them from the other kind of agent (see PEAL_CPU_ATOMICS)");
+    if (needed == PEAL_REMOTE_ATOMIC && rights & WITHHELD_BY_DEVICE)
+        return refuse(EOPNOTSUPP,
+                      "the peer's region takes atomics only through another of its devices: the first "
+                      "that has them, unless all report IBV_ATOMIC_GLOB");
     return refuse(EACCES, "the peer's region%s lacks %s",
                   rights & WITHHELD_BY_ACCESS ? ", or its channel's access," : "",
                   needed == PEAL_REMOTE_READ    ? "PEAL_REMOTE_READ"

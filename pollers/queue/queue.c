@@ -40,6 +40,8 @@ static struct arrays lay_out(struct layout *layout, const struct poller_set *set
     arrays.receipts = layout_take(layout, set->channels.capacity, sizeof *arrays.receipts);
     arrays.requests = layout_take(layout, request_count(depth) + 1, sizeof *arrays.requests);
     arrays.extras = layout_take(layout, request_count(depth), sizeof *arrays.extras);
+    /* On an old kernel a forked child lacks the pages that are registered, and it needs the queue's first. */
+    layout->bytes = round_up(layout->bytes, page_bytes());
     arrays.payloads = layout_take(layout, request_count(depth), PEAL_COPY_MAX);
     return arrays;
 }
@@ -120,9 +122,9 @@ void queue_close(struct peal_queue *queue)
 {
     for (uint32_t i = 0; i < queue->set->poller_count; i++)
         ring_pair_close(load_relaxed(&queue->ring_pairs[i]));
-    registration_close(&queue->payloads);
     sleeper_close(&queue->own_sleeper);
-    pages_free(queue, queue->memory_bytes);
+    if (registration_close(&queue->payloads, &queue->set->domains))
+        pages_free(queue, queue->memory_bytes);
 }
 
 struct ring_pair *ring_pair_open(const struct peal_queue *queue, struct poller *poller)

@@ -137,11 +137,11 @@ static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
                load_relaxed(&region->usable_in) & load_relaxed(&channel->domain_bit) && length > 0 &&
                range_fits(slice->offset, length, load_relaxed(&region->length)) &&
                channel_may_post_now(channel) && find_credit(channel)))
-        posted = provider_post(
-            &channel->connection,
-            &(struct op){OP_SEND, 1, (uint16_t)flags, .length = length,
-                         .local = sge_in(&region->only, slice->offset, length, channel->domain, 0)},
-            true);
+        posted = provider_post(&channel->connection,
+                               &(struct op){OP_SEND, 1, (uint16_t)flags, .length = length,
+                                            .local = sge_in(&region->only, slice->offset, length,
+                                                            channel->domain, id_index(id))},
+                               true);
     if (region && posted != POST_NUMBERED)
         region_drop(&local->local->holds, id_index(id));
     if (unlikely(posted > POST_OVER))

@@ -246,6 +246,7 @@ enum {
     WITHHELD_ATOMICS = 1 << 16,
     WITHHELD_BY_ACCESS = 1 << 17,
     WITHHELD_BY_DEPTH = 1 << 18,
+    WITHHELD_BY_DEVICE = 1 << 19,
 };
 
 INLINE struct channel *channel_at(const struct poller_set *set, uint64_t id)

@@ -81,7 +81,8 @@ static void unreserve(struct channel_control *control, const struct poller *poll
     runtime->load[poller->index]--;
     if (control->queue)
         queue_unrefer(runtime, control->queue);
-    if (control->channel)
+    /* The credit words lie in the slot. */
+    if (control->channel && !control->channel->connection.is_stuck)
         table_return(&runtime->set.channels, &control->channel->slot);
 }
 

@@ -49,6 +49,7 @@ static int add_domain(struct peal_runtime *runtime, const struct domain_setup *s
     int result = hardware_blame(runtime->config.device, domain_open(domain, index, setup));
     if (result < 0)
         return result;
+    domain->stuck_mrs = &domains->stuck_mrs;
     if ((result = check_defaults(runtime, domain)) < 0 || (result = queues_add_domain(runtime, domain)) < 0 ||
         (result = domain->provider->domain_start(domain)) < 0) {
         queues_remove_domain(runtime, domain);

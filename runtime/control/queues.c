@@ -325,7 +325,7 @@ int queues_add_domain(struct peal_runtime *runtime, const struct domain *domain)
 void queues_remove_domain(struct peal_runtime *runtime, const struct domain *domain)
 {
     list_for_each (node, &runtime->queues)
-        registration_remove(&owner_in(node)->queue->payloads, domain->index);
+        registration_remove(&owner_in(node)->queue->payloads, domain);
 }
 
 int queues_open_local(struct peal_runtime *runtime, struct poller *poller)

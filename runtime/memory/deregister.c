@@ -78,8 +78,9 @@ static enum obstacle advance(struct peal_runtime *runtime, struct region *region
     struct region_ending *ending = &region->ending;
 
     runtime_lock(runtime);
-    const enum obstacle obstacle =
-        ending->stage == REGION_CLOSED ? try_to_retire(runtime, region) : OBSTACLE_NONE;
+    const enum obstacle obstacle = region->describers > 0           ? OBSTACLE_POLLER
+                                   : ending->stage == REGION_CLOSED ? try_to_retire(runtime, region)
+                                                                    : OBSTACLE_NONE;
     runtime_unlock(runtime);
     if (obstacle != OBSTACLE_NONE)
         return obstacle;
@@ -148,13 +149,13 @@ static int end_region(struct peal_runtime *runtime, uint64_t id, bool is_grant, 
     struct region *region = region_at(&runtime->set.regions, id);
     if ((result = claim(runtime, region, id, is_grant)) < 0)
         return result;
-    if ((result = await_end(runtime, region, timeout_ns)) < 0) {
+    if ((result = await_end(runtime, region, timeout_ns)) < 0 || (result = region_deregister(region)) < 0) {
         runtime_lock(runtime);
         region->ending.claimed = false;
         runtime_unlock(runtime);
         return result;
     }
-    region_close(region);
+    region_close(region, &runtime->set.domains);
     region_give_slot_back(runtime, region);
     return 0;
 }
@@ -171,12 +172,20 @@ int peal_revoke(struct peal_runtime *runtime, struct peal_grant grant, int64_t t
     return end_region(runtime, grant.id, true, timeout_ns);
 }
 
-void regions_free_all(struct peal_runtime *runtime)
+static void close_all(struct peal_runtime *runtime, bool grants)
 {
     for (uint32_t index = 1; index < runtime->set.regions.used; index++) {
         struct region *region = region_at(&runtime->set.regions, index);
+        if ((region->parent != NULL) != grants)
+            continue;
         if (load_relaxed(&region->slot.open) || region->ending.stage != REGION_IN_USE)
-            region_close(region);
+            region_close(region, &runtime->set.domains);
         free((void *)load_relaxed(&region->ends));
     }
+}
+
+void regions_free_all(struct peal_runtime *runtime)
+{
+    close_all(runtime, true);
+    close_all(runtime, false);
 }

@@ -129,23 +129,34 @@ static int lock_region(struct peal_runtime *runtime, struct peal_region handle, 
 
 int peal_region_info(struct peal_runtime *runtime, struct peal_region handle, struct peal_region_info *given)
 {
+    PUT_OFF_CANCELLATION();
     struct region *region = NULL;
-    const int result = lock_region(runtime, handle, &region);
+    const struct ibv_mr *mr = NULL;
+    int result = lock_region(runtime, handle, &region);
 
     if (result < 0)
         return result;
-
-    const uint32_t nics = region->domains & ~(1U << DOMAIN_SHM);
-    const struct ibv_mr *mr = nics ? region->extents->registration.mrs[__builtin_ctz(nics)] : NULL;
-    const struct peal_region_info info = {.flags = load_relaxed(&region->flags),
-                                          .address = (void *)region->extents->range.address,
-                                          .length = load_relaxed(&region->length),
-                                          .lkey = mr ? mr->lkey : 0,
-                                          .rkey = mr ? mr->rkey : 0,
-                                          .domains = region->domains,
-                                          .extent_count = load_relaxed(&region->extent_count)};
+    region->describers++;
     runtime_unlock(runtime);
-    return sized_write(given, &info, sizeof info, "peal_region_info");
+
+    struct peal_region_info info = {.flags = load_relaxed(&region->flags),
+                                    .address = (void *)region->extents->range.address,
+                                    .length = load_relaxed(&region->length),
+                                    .domains = region->domains,
+                                    .extent_count = load_relaxed(&region->extent_count)};
+    /* The first write checks the size, so that a bad one registers nothing. */
+    result = sized_write(given, &info, sizeof info, "peal_region_info");
+    if (result == 0 && given->size > offsetof(struct peal_region_info, lkey))
+        result = region_plain_mr(region, &runtime->set.domains, &mr);
+    if (mr) {
+        info.lkey = mr->lkey;
+        info.rkey = mr->rkey;
+        result = sized_write(given, &info, sizeof info, "peal_region_info");
+    }
+    runtime_lock(runtime);
+    region->describers--;
+    runtime_unlock(runtime);
+    return result;
 }
 
 static int encode(const struct peal_runtime *runtime, const struct region *region, void *buffer,
@@ -158,9 +169,11 @@ static int encode(const struct peal_runtime *runtime, const struct region *regio
     if (!(descriptor.flags & REMOTE_RIGHTS))
         return refuse(EACCES, "the region has no remote rights: register it with PEAL_REMOTE_READ, _WRITE or "
                               "_ATOMIC, or use peal_grant()");
+    if (region->atomic_nics)
+        descriptor.without_atomics = region->domains & ~region->atomic_nics & ~(1U << DOMAIN_SHM);
     for (uint32_t i = 0; i < descriptor.extent_count; i++) {
         const struct extent *extent = &region->extents[i];
-        descriptor.extents[i].address = extent->range.address;
+        descriptor.extents[i].address = range_iova(&extent->range);
         descriptor.extents[i].length = extent->range.length;
         for (uint32_t domain = 0; domain < DOMAINS_MAX; domain++)
             if (extent->registration.mrs[domain])
@@ -242,7 +255,7 @@ int peal_grant(struct peal_runtime *runtime, struct peal_slice slice, uint32_t r
     /* Nobody has its keys yet, so it can simply be closed. */
     if ((result = encode(runtime, grant, descriptor, capacity)) < 0) {
         region_retire(grant);
-        region_close(grant);
+        region_close(grant, &runtime->set.domains);
         region_give_slot_back(runtime, grant);
         return result;
     }

@@ -117,9 +117,10 @@ static void start_looking(struct mailbox_message *message)
         timer_start(&runtime->loop, &runtime->linger_timer, LINGER_NS, look_again);
 }
 
-static uint32_t rights_over(const struct channel_control *control, uint32_t flags)
+static uint32_t rights_over(const struct channel_control *control, const struct import *import)
 {
     const struct domain *domain = control->channel->connection.source->domain;
+    const uint32_t flags = import->flags;
     const bool by_cpu = flags & PEAL_CPU_ATOMICS;
     uint32_t rights = flags & REMOTE_RIGHTS & control->channel->terms.access;
 
@@ -127,6 +128,8 @@ static uint32_t rights_over(const struct channel_control *control, uint32_t flag
         rights |= WITHHELD_BY_ACCESS;
     if (rights & PEAL_REMOTE_ATOMIC && !(domain->can.atomics && by_cpu == domain->provider->cpu_moves_bytes))
         rights ^= PEAL_REMOTE_ATOMIC | WITHHELD_ATOMICS;
+    if (rights & PEAL_REMOTE_ATOMIC && import->is_without_atomics)
+        rights ^= PEAL_REMOTE_ATOMIC | WITHHELD_BY_DEVICE;
     if (control->channel->terms.read_depth == 0)
         rights = (rights & ~(uint32_t)(PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC)) | WITHHELD_BY_DEPTH;
     return rights;
@@ -142,7 +145,7 @@ static void fill(struct remote *remote, struct channel_control *control, const s
     remote->extents[import->extent_count - 1].is_last = true;
     for (uint32_t i = 0; i < import->extent_count; i++)
         length += import->extents[i].length;
-    store_relaxed(&remote->rights, rights_over(control, import->flags));
+    store_relaxed(&remote->rights, rights_over(control, import));
     store_relaxed(&remote->masked_sizes, control->channel->terms.masked_sizes);
     store_relaxed(&remote->misalignment, (uint32_t)(import->address % RING_LINE_BYTES));
     store_relaxed(&remote->length, length);
@@ -224,6 +227,7 @@ static int import_described(struct pending_remote *pending, const struct descrip
                       import->peer_domain);
     import->extent_count = descriptor->extent_count;
     import->flags = descriptor->flags;
+    import->is_without_atomics = descriptor->without_atomics & 1U << import->peer_domain;
     import->address = descriptor->extents->address;
     if (import->extent_count > 1 &&
         !(import->extents = calloc(import->extent_count, sizeof *import->extents)))

@@ -40,10 +40,11 @@ struct memory end_register(struct end *end, void *bytes, size_t length, uint32_t
 
 struct memory end_open_region(struct end *end, const struct peal_region_options *options)
 {
+    struct peal_region_info info = {.size = offsetof(struct peal_region_info, lkey)};
     struct peal_region region;
 
     OK(peal_region_open(end->runtime, options, &region));
-    const struct peal_region_info info = end_region_info(end, region);
+    OK(peal_region_info(end->runtime, region, &info));
     return (struct memory){info.address, region, info.length};
 }
 

@@ -16,6 +16,13 @@ enum {
     MASKED_ATOMIC_SIZES = 8 | 16 | 32,
 };
 
+/* Vendors whose drivers go by an MR's pointer: vmw_pvrdma always, and hfi1 and qib in an SGE. */
+enum {
+    VENDOR_VMWARE = 0x15ad,
+    VENDOR_QLOGIC = 0x1175,
+    VENDOR_CORNELIS = 0xd0066a,
+};
+
 /* The mlx5 firmware's QUERY_HCA_CAP command, in big-endian words of 32 bits. */
 enum {
     QUERY_HCA_CAP = 0x100,
@@ -149,6 +156,32 @@ static void read_paging(const struct ibv_odp_caps *paging, struct capabilities *
     can->on_demand_atomics = can->on_demand && can->atomics && (reliable & IBV_ODP_SUPPORT_ATOMIC);
 }
 
+static bool takes_iova(uint32_t vendor)
+{
+    return vendor != VENDOR_VMWARE && vendor != VENDOR_QLOGIC && vendor != VENDOR_CORNELIS;
+}
+
+/*
+ * Before Linux 5.6, mlx5 took the iova of a page fault for a pointer. So does rxe, without checking bounds,
+ * which is why no other driver is tried.
+ */
+static bool probe_paging_at_iova(struct probe *probe)
+{
+    static uint8_t byte;
+    const uint64_t iova = (uintptr_t)&byte + (UINT64_C(1) << 62);
+    struct ibv_mr *mr = ibv_reg_mr_iova2(probe->pd, &byte, 1, iova, IBV_ACCESS_ON_DEMAND);
+    const bool works =
+        mr && (errno = ibv_advise_mr(probe->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, IBV_ADVISE_MR_FLAG_FLUSH,
+                                     &(struct ibv_sge){iova, 1, mr->lkey}, 1)) == 0;
+
+    if (!works)
+        note_shortage(probe, "a region that is paged on demand");
+    /* If this fails, nobody can write the byte, and no peer can read it. */
+    if (mr)
+        (void)ibv_dereg_mr(mr);
+    return works;
+}
+
 /* Only a driver that knows dmabuf gets as far as looking at the descriptor. */
 static bool probe_dmabuf(struct probe *probe)
 {
@@ -199,6 +232,7 @@ int capabilities_probe(struct ibv_context *context, struct ibv_pd *pd, struct ca
         .hardware = device_is_hardware(context->device),
         /* The mlx5 driver reports none where replies would be big-endian, so a result is in host order. */
         .atomics = device.orig_attr.atomic_cap != IBV_ATOMIC_NONE,
+        .iova = takes_iova(device.orig_attr.vendor_id),
         .dmabuf = probe_dmabuf(&probe),
         .peer_memory = has_peer_memory(context->device),
         /* There is no query, and a driver that lacks it ignores the flag. */
@@ -208,6 +242,7 @@ int capabilities_probe(struct ibv_context *context, struct ibv_pd *pd, struct ca
     if (mlx5 && capabilities->atomics)
         capabilities->masked_atomic_sizes = probe_masked_atomics(&probe);
     read_paging(&device.odp_caps, capabilities);
+    capabilities->on_demand_iova = mlx5 && capabilities->on_demand && probe_paging_at_iova(&probe);
     capabilities->timestamps = device.completion_timestamp_mask && device.hca_core_clock &&
                                makes_extended_cq(&probe, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP);
     if (capabilities->timestamps)

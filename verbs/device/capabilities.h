@@ -17,6 +17,8 @@ struct capabilities {
     bool on_demand; /* for sends, receives, reads and writes */
     bool on_demand_implicit;
     bool on_demand_atomics;
+    bool iova;           /* work requests can name an MR by another address than its pointer */
+    bool on_demand_iova; /* also one that is paged on demand */
     bool dmabuf;
     bool peer_memory;
     bool relaxed_ordering;

@@ -30,8 +30,10 @@ struct domain {
 
     /* On a NIC. */
     uint8_t port;
-    bool is_borrowed; /* the context and the protection domain are the application's */
+    bool is_borrowed;            /* the context and the protection domain are the application's */
+    bool withholds_pinned_pages; /* from a forked child: see forks_protect_pinned_pages() */
     int32_t numa_node;
+    _Atomic uint32_t *stuck_mrs; /* that of its struct domains */
     struct ibv_context *context;
     struct ibv_pd *pd;
     struct ibv_device_attr device;
@@ -42,6 +44,7 @@ struct domain {
 struct domains {
     struct domain all[DOMAINS_MAX];
     _Atomic uint32_t count;
+    _Atomic uint32_t stuck_mrs; /* that a device refused to end, and whose memory has been kept */
 };
 
 /* DOMAIN: it is built before it is counted. Pairs with domains_count(). */

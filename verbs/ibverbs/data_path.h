@@ -77,7 +77,7 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
     if (is_stored) {
         wr->send_flags = op->flags & OP_COPIED && op->length - 1 < ibverbs->max_inline ? IBV_SEND_INLINE : 0;
         wr->num_sge = op->sge_count;
-        list_sges(sges, op);
+        list_sges(&ibverbs->nic, sges, op);
     } else if (likely(op->length - 1 < ibverbs->max_inline)) {
         wr->send_flags = IBV_SEND_INLINE;
         wr->num_sge = 1;

@@ -57,14 +57,14 @@ INLINE uint64_t request_id(const struct connection *connection, uint32_t counter
 }
 
 /* libirdma and liberdma use the first entry even of an empty list. */
-INLINE void list_sges(struct ibv_sge *list, const struct op *op)
+INLINE void list_sges(const struct nic_qp *nic, struct ibv_sge *list, const struct op *op)
 {
     const struct sge *sges = op_sges(op);
 
     if (unlikely(op->sge_count == 0))
         *list = (struct ibv_sge){0};
     for (uint32_t i = 0; i < op->sge_count; i++)
-        list[i] = (struct ibv_sge){(uintptr_t)sges[i].address, (uint32_t)sges[i].length, sges[i].key};
+        list[i] = (struct ibv_sge){sge_iova(nic, &sges[i]), (uint32_t)sges[i].length, sges[i].key};
 }
 
 /* A QP's work requests go back to its CQ's list. It has at least one. */

@@ -30,7 +30,7 @@ static bool post_receives(struct connection *connection)
                                             .next = i + 1 < count ? &chain[i + 1] : NULL,
                                             .sg_list = sges[i],
                                             .num_sge = op->sge_count};
-            list_sges(sges[i], op);
+            list_sges(nic, sges[i], op);
         }
         struct ibv_recv_wr *refused = NULL;
         if (unlikely(ibv_post_recv(nic->qp, chain, &refused) != 0)) {

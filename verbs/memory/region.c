@@ -4,15 +4,14 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "verbs/base/error.h"
 #include "verbs/os/pages.h"
 #include "verbs/os/random.h"
 
-/* More than any address space, and little enough that sums of lengths cannot overflow. */
-#define LENGTH_MAX (UINT64_C(1) << 57)
-/* A dmabuf has no address, so devices are given this one plus its offset. */
+/* A dmabuf has no address, so it is given this one plus its offset. */
 #define DMABUF_BASE (UINT64_C(1) << 40)
 
 enum {
@@ -35,7 +34,8 @@ _Atomic uint32_t *region_trailer(const struct region *region)
 
 struct range region_dmabuf_range(int fd, uint64_t offset, uint64_t length)
 {
-    return (struct range){DMABUF_BASE + offset, length, fd, offset};
+    return (struct range){
+        .address = DMABUF_BASE + offset, .length = length, .dmabuf_fd = fd, .dmabuf_offset = offset};
 }
 
 static bool has_dmabuf(const struct region_plan *plan)
@@ -77,7 +77,7 @@ static int check_ranges(const struct region_plan *plan)
 
     for (uint32_t i = 0; i < plan->range_count && !(plan->flags & PEAL_IMPLICIT); i++) {
         const struct range *range = &plan->ranges[i];
-        if (range->length == 0 || range->length > LENGTH_MAX - total ||
+        if (range->length == 0 || range->length > RANGE_LENGTH_MAX - total ||
             range->address + range->length < range->address)
             return refuse(range->length && plan->allocates ? ENOMEM : EINVAL,
                           "a region cannot have a piece of %" PRIu64 " bytes", range->length);
@@ -101,6 +101,9 @@ static const char *feature_lacking(const struct region_plan *plan, const struct 
         return "implicit on-demand paging (PEAL_IMPLICIT)";
     if (flags & NOT_PINNED && !can->on_demand)
         return "on-demand paging (PEAL_ON_DEMAND)";
+    if (flags & PEAL_ON_DEMAND && !(flags & PEAL_IMPLICIT) && flags & REMOTE_RIGHTS && !can->on_demand_iova)
+        return "remote rights with on-demand paging (PEAL_ON_DEMAND): its driver cannot give such memory an "
+               "address that peers cannot guess. Pin the memory, or use mlx5 with Linux 5.6 or later";
     if (flags & NOT_PINNED && flags & PEAL_REMOTE_ATOMIC && !(flags & PEAL_CPU_ATOMICS) &&
         !can->on_demand_atomics)
         return "atomics with on-demand paging (PEAL_ON_DEMAND)";
@@ -121,16 +124,53 @@ static int check_features(const struct region_plan *plan, const struct domains *
     return 0;
 }
 
-static bool has_nic_atomics(const struct region_plan *plan, const struct domains *domains)
+/* IBV_ATOMIC_HCA is atomic within one device, so the first gets them all unless each has IBV_ATOMIC_GLOB. */
+static uint32_t choose_atomic_nics(const struct region_plan *plan, const struct domains *domains)
 {
-    for (uint32_t i = DOMAIN_SHM + 1; i < DOMAINS_MAX; i++)
-        if (plan->nics & 1U << i && domains->all[i].can.atomics)
-            return true;
-    return false;
+    const struct domain *first = NULL;
+    uint32_t capable = 0;
+    uint32_t on_first_device = 0;
+    bool are_global = true;
+
+    if (!(plan->flags & PEAL_REMOTE_ATOMIC) || plan->flags & PEAL_CPU_ATOMICS)
+        return 0;
+    for (uint32_t i = DOMAIN_SHM + 1; i < DOMAINS_MAX; i++) {
+        const struct domain *domain = &domains->all[i];
+        if (!(plan->nics & 1U << i) || !domain->can.atomics)
+            continue;
+        first = first ? first : domain;
+        capable |= 1U << i;
+        on_first_device |= strcmp(domain_name(domain), domain_name(first)) == 0 ? 1U << i : 0;
+        are_global &= domain->device.atomic_cap == IBV_ATOMIC_GLOB;
+    }
+    return are_global ? capable : on_first_device;
 }
 
-static int allocate(struct region *region, struct range *range, uint32_t flags)
+static uint32_t flags_in(const struct region *region, uint32_t flags, uint32_t domain)
 {
+    return region->atomic_nics & 1U << domain ? flags : flags & ~(uint32_t)PEAL_REMOTE_ATOMIC;
+}
+
+/* A descriptor has one address for all domains. An implicit MR must start at 0. */
+static uint64_t choose_iova_offset(const struct region_plan *plan, const struct domains *domains)
+{
+    uint64_t longest = 0;
+
+    if (!(plan->flags & REMOTE_RIGHTS) || plan->flags & PEAL_IMPLICIT)
+        return 0;
+    for (uint32_t i = DOMAIN_SHM + 1; i < DOMAINS_MAX; i++)
+        if (plan->nics & 1U << i && !domains->all[i].can.iova)
+            return 0;
+    for (uint32_t i = 0; i < plan->range_count; i++)
+        longest = MAX(longest, plan->ranges[i].length);
+    return random_iova_offset(longest);
+}
+
+static int allocate(struct region *region, struct range *range, const struct region_plan *plan,
+                    const struct domains *domains)
+{
+    const uint32_t flags = plan->flags;
+
     if (flags & PEAL_SHARED) {
         region->mapped_bytes = region_trailer_offset(range->length) + page_bytes();
         region->memfd = pages_share(region->mapped_bytes, flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC),
@@ -138,8 +178,11 @@ static int allocate(struct region *region, struct range *range, uint32_t flags)
         if (region->memfd < 0)
             return region->memfd;
     } else {
-        region->mapping =
-            pages_alloc_for_user(range->length, !(flags & PEAL_ON_DEMAND), &region->mapped_bytes);
+        const bool is_withheld = plan->nics && domains->all[__builtin_ctz(plan->nics)].withholds_pinned_pages;
+        const enum user_pages kind = flags & PEAL_ON_DEMAND ? USER_PAGES_UNTOUCHED
+                                     : is_withheld          ? USER_PAGES_WITHHELD
+                                                            : USER_PAGES_FAULTED;
+        region->mapping = pages_alloc_for_user(range->length, kind, &region->mapped_bytes);
     }
     range->address = (uintptr_t)region->mapping;
     return region->mapping ? 0 : -ENOMEM;
@@ -152,9 +195,9 @@ static int open_extent(struct region *region, struct extent *extent, const struc
     int result = 0;
 
     if (plan->flags & PEAL_IMPLICIT)
-        range->length = LENGTH_MAX;
+        range->length = RANGE_LENGTH_MAX;
     else if (plan->allocates)
-        result = allocate(region, range, plan->flags);
+        result = allocate(region, range, plan, domains);
     /* A grant registers the dmabuf again, perhaps after the caller has closed it. */
     else if (range->dmabuf_fd >= 0 && (range->dmabuf_fd = fcntl(range->dmabuf_fd, F_DUPFD_CLOEXEC, 0)) < 0)
         result = refuse_errno("cannot use the dmabuf's descriptor");
@@ -162,7 +205,8 @@ static int open_extent(struct region *region, struct extent *extent, const struc
         result = pages_prefault((void *)range->address, range->length, !(plan->flags & PEAL_READ_ONLY));
     for (uint32_t i = DOMAIN_SHM + 1; result == 0 && i < DOMAINS_MAX; i++)
         if (plan->nics & 1U << i)
-            result = registration_add(&extent->registration, range, &domains->all[i], plan->flags);
+            result = registration_add(&extent->registration, range, &domains->all[i],
+                                      flags_in(region, plan->flags, i));
     return result;
 }
 
@@ -178,9 +222,11 @@ static int open_extents(struct region *region, const struct region_plan *plan, c
         if (!ends || !region->extents)
             return refuse(ENOMEM, "no memory for a region's extents");
     }
+    region->iova_offset = choose_iova_offset(plan, domains);
     for (uint32_t i = 0; i < plan->range_count; i++) {
         struct extent *extent = &region->extents[i];
         *extent = (struct extent){.start = length, .range = plan->ranges[i]};
+        extent->range.iova_offset = region->iova_offset;
         store_relaxed(&region->extent_count, i + 1);
         const int result = open_extent(region, extent, plan, domains);
         if (result < 0)
@@ -195,17 +241,20 @@ static int open_extents(struct region *region, const struct region_plan *plan, c
 
 int region_open(struct region *region, const struct domains *domains, struct region_plan plan)
 {
-    if (plan.flags & PEAL_REMOTE_ATOMIC && !has_nic_atomics(&plan, domains))
+    region->atomic_nics = choose_atomic_nics(&plan, domains);
+    if (plan.flags & PEAL_REMOTE_ATOMIC && !region->atomic_nics)
         plan.flags |= PEAL_CPU_ATOMICS;
     region->extents = &region->only;
     store_relaxed(&region->extent_count, 0);
     region->mapping = NULL;
     region->memfd = -1;
+    store_relaxed(&region->plain_mr, NULL);
+    store_relaxed(&region->has_stuck_mr, false);
 
     int result = check_flags(&plan);
     if (result < 0 || (result = check_ranges(&plan)) < 0 || (result = check_features(&plan, domains)) < 0 ||
         (result = open_extents(region, &plan, domains)) < 0) {
-        region_close(region);
+        region_close(region, domains);
         return result;
     }
 
@@ -265,15 +314,48 @@ int region_prefetch(const struct region *region, const struct domains *domains, 
         const uint64_t within = offset - extent->start;
         const uint32_t bytes = (uint32_t)MIN(MIN(length, extent->range.length - within), UINT64_C(1) << 30);
         for (uint32_t i = DOMAIN_SHM + 1; i < DOMAINS_MAX; i++) {
-            struct ibv_sge sge = {extent->range.address + within, bytes, extent->registration.keys[i]};
+            struct ibv_sge sge = {range_iova(&extent->range) + within, bytes, extent->registration.keys[i]};
             if (extent->registration.mrs[i] &&
                 (errno = ibv_advise_mr(domains->all[i].pd, advice, IBV_ADVISE_MR_FLAG_FLUSH, &sge, 1)) != 0)
                 return refuse_errno("%s cannot prefetch %u bytes at %#" PRIx64, domain_name(&domains->all[i]),
-                                    bytes, sge.addr);
+                                    bytes, extent->range.address + within);
         }
         offset += bytes;
         length -= bytes;
     }
+    return 0;
+}
+
+/* For a region that has a NIC. */
+static const struct domain *first_nic(const struct region *region, const struct domains *domains)
+{
+    return &domains->all[__builtin_ctz(region->domains & ~(1U << DOMAIN_SHM))];
+}
+
+int region_plain_mr(struct region *region, const struct domains *domains, const struct ibv_mr **mr)
+{
+    *mr = NULL;
+    if (!(region->domains & ~(1U << DOMAIN_SHM)))
+        return 0;
+
+    const struct domain *domain = first_nic(region, domains);
+    /* Pairs with the exchange below, by another thread. */
+    *mr = region->iova_offset ? load_acquire(&region->plain_mr)
+                              : region->extents->registration.mrs[domain->index];
+    if (*mr)
+        return 0;
+
+    struct range range = region->extents->range;
+    struct ibv_mr *earlier = NULL;
+    struct ibv_mr *made = NULL;
+    range.iova_offset = 0;
+    const int result =
+        range_register(&range, domain, flags_in(region, load_relaxed(&region->flags), domain->index), &made);
+    if (result < 0)
+        return result;
+    if (!atomic_compare_exchange_strong(&region->plain_mr, &earlier, made) && !mr_close(domain, made))
+        store_relaxed(&region->has_stuck_mr, true);
+    *mr = earlier ? earlier : made;
     return 0;
 }
 
@@ -283,10 +365,27 @@ void region_retire(struct region *region)
     store_relaxed(&region->shm_key, 0);
 }
 
-void region_close(struct region *region)
+int region_deregister(struct region *region)
 {
+    struct ibv_mr *plain = load_relaxed(&region->plain_mr);
+    int result = mr_deregister(&plain);
+
+    store_relaxed(&region->plain_mr, plain);
+    /* Each that ends is one way fewer to the memory, so a failure stops nothing. */
+    for (uint32_t i = 0; i < load_relaxed(&region->extent_count); i++)
+        for (uint32_t domain = 0; domain < DOMAINS_MAX; domain++)
+            if (mr_deregister(&region->extents[i].registration.mrs[domain]) < 0)
+                result = -EIO;
+    return result;
+}
+
+void region_close(struct region *region, const struct domains *domains)
+{
+    struct ibv_mr *plain = load_relaxed(&region->plain_mr);
+    bool is_stuck = plain && !mr_close(first_nic(region, domains), plain);
+
     for (uint32_t i = 0; i < load_relaxed(&region->extent_count); i++) {
-        registration_close(&region->extents[i].registration);
+        is_stuck |= !registration_close(&region->extents[i].registration, domains);
         if (region->extents[i].range.dmabuf_fd >= 0)
             close(region->extents[i].range.dmabuf_fd);
     }
@@ -296,5 +395,8 @@ void region_close(struct region *region)
         store_relaxed(&region_trailer(region)[TRAILER_ENDED], 1);
         close(region->memfd);
     }
-    pages_free(region->mapping, region->mapped_bytes);
+    if (is_stuck && region->parent)
+        store_relaxed(&region->parent->has_stuck_mr, true);
+    if (!is_stuck && !load_relaxed(&region->has_stuck_mr))
+        pages_free(region->mapping, region->mapped_bytes);
 }

@@ -45,9 +45,13 @@ struct region {
 
     /* What a shm peer presents: random bits above the slot's index. 0 while such peers may do nothing. */
     _Atomic uint64_t shm_key;
+    uint64_t iova_offset; /* that of each of its extents */
     struct extent *extents;
     struct extent only;
     uint32_t domains;
+    uint32_t atomic_nics;              /* a bit for each NIC's domain through which peers may do atomics */
+    _Atomic(struct ibv_mr *) plain_mr; /* see region_plain_mr() */
+    _Atomic bool has_stuck_mr; /* not among those above, such as a grant's; the memory is never freed */
 
     void *mapping; /* if peal allocated it */
     size_t mapped_bytes;
@@ -58,6 +62,7 @@ struct region {
     /* Under the runtime's lock. */
     struct region_ending ending;
     uint32_t grant_count; /* and prefetches: it cannot begin to end while there are any */
+    uint32_t describers;  /* threads in peal_region_info(): it cannot finish ending while there are any */
 };
 
 struct region_plan {
@@ -91,9 +96,18 @@ struct region_plan region_grant_plan(const struct region *region, uint32_t right
                                      uint32_t range_count);
 int region_prefetch(const struct region *region, const struct domains *domains, uint64_t offset,
                     uint64_t length);
+/*
+ * The MR whose keys go with the first extent's address, in the first NIC's domain, or NULL without a NIC. If
+ * the region's own MR has a random iova, the first call makes another. The region cannot end meanwhile.
+ */
+int region_plain_mr(struct region *region, const struct domains *domains, const struct ibv_mr **mr);
 /* No new hold succeeds on a poller that has seen this. */
 void region_retire(struct region *region);
-void region_close(struct region *region);
+/* Ends the MRs of a region that nothing holds. After a failure it may be called again. */
+int region_deregister(struct region *region);
+/* Ends the MRs that are left, and frees the memory unless a device refuses. Grants close before their region.
+ */
+void region_close(struct region *region, const struct domains *domains);
 
 /* The extent that holds a byte; the last, for the region's end. */
 INLINE const struct extent *region_extent_at(const struct region *region, uint64_t offset)

@@ -5,6 +5,22 @@
 #include <stdio.h>
 
 #include "verbs/base/error.h"
+#include "verbs/os/pages.h"
+#include "verbs/os/random.h"
+
+/*
+ * The iova lies above every address, so that it never names an MR that goes by its pointer, and below 2^63.
+ * The offset keeps the low bits, since a driver maps a huge page whole only if the iova is aligned like the
+ * memory. That helps no guesser, who has only to land somewhere in the range.
+ */
+uint64_t random_iova_offset(uint64_t length)
+{
+    const uint64_t lowest = 2 * RANGE_LENGTH_MAX;
+    const uint64_t span = (UINT64_C(1) << 63) - 2 * lowest;
+    const uint64_t alignment = UINT64_C(2) << (63 - __builtin_clzll(length + page_bytes() - 2));
+
+    return (lowest + random_u64() % span) & ~(alignment - 1);
+}
 
 uint32_t verbs_rights(uint32_t rights)
 {
@@ -13,19 +29,16 @@ uint32_t verbs_rights(uint32_t rights)
            (rights & PEAL_REMOTE_ATOMIC ? IBV_ACCESS_REMOTE_ATOMIC : 0U);
 }
 
-static uint32_t access_for(const struct domain *domain, uint32_t flags)
+static uint32_t access_for(uint32_t flags)
 {
-    const bool nic_atomics = !(flags & PEAL_CPU_ATOMICS) && domain->can.atomics;
-
-    return verbs_rights(nic_atomics ? flags : flags & ~(uint32_t)PEAL_REMOTE_ATOMIC) |
-           (flags & PEAL_READ_ONLY ? 0U : IBV_ACCESS_LOCAL_WRITE) |
+    return verbs_rights(flags) | (flags & PEAL_READ_ONLY ? 0U : IBV_ACCESS_LOCAL_WRITE) |
            (flags & PEAL_RELAXED_ORDERING ? IBV_ACCESS_RELAXED_ORDERING : 0U) |
            (flags & (PEAL_ON_DEMAND | PEAL_IMPLICIT) ? IBV_ACCESS_ON_DEMAND : 0U);
 }
 
 int range_register(const struct range *range, const struct domain *domain, uint32_t flags, struct ibv_mr **mr)
 {
-    const uint32_t access = access_for(domain, flags);
+    const uint32_t access = access_for(flags);
     char what[96];
 
     *mr = NULL;
@@ -34,12 +47,43 @@ int range_register(const struct range *range, const struct domain *domain, uint3
     snprintf(what, sizeof what, "a registration of %" PRIu64 " bytes%s", range->length,
              range->dmabuf_fd >= 0 ? " of a dmabuf" : "");
     if (range->dmabuf_fd >= 0)
-        *mr = ibv_reg_dmabuf_mr(domain->pd, range->dmabuf_offset, range->length, range->address,
+        *mr = ibv_reg_dmabuf_mr(domain->pd, range->dmabuf_offset, range->length, range_iova(range),
                                 range->dmabuf_fd, (int)access);
     else
         *mr = ibv_reg_mr_iova2(domain->pd, (void *)range->address,
-                               flags & PEAL_IMPLICIT ? SIZE_MAX : range->length, range->address, access);
+                               flags & PEAL_IMPLICIT ? SIZE_MAX : range->length, range_iova(range), access);
     return *mr ? 0 : domain_refuse(domain, what);
+}
+
+/* Returns 0 or an errno. Once a device is gone the kernel has ended its MRs, and gives EIO for every call. */
+static int end_mr(struct ibv_mr *mr)
+{
+    struct ibv_port_attr port;
+    const int cause = mr ? ibv_dereg_mr(mr) : 0;
+
+    return cause == EIO && ibv_query_port(mr->context, 1, &port) == EIO ? 0 : cause;
+}
+
+int mr_deregister(struct ibv_mr **mr)
+{
+    const int cause = end_mr(*mr);
+
+    if (cause == 0) {
+        *mr = NULL;
+        return 0;
+    }
+    error_format(cause,
+                 "%s cannot deregister %zu bytes, so it can still reach them; keep them, and call again",
+                 device_name((*mr)->context), (*mr)->length);
+    return -EIO;
+}
+
+bool mr_close(const struct domain *domain, struct ibv_mr *mr)
+{
+    if (end_mr(mr) == 0)
+        return true;
+    atomic_fetch_add(domain->stuck_mrs, 1);
+    return false;
 }
 
 int registration_add(struct registration *registration, const struct range *range,
@@ -52,15 +96,17 @@ int registration_add(struct registration *registration, const struct range *rang
     return result;
 }
 
-void registration_remove(struct registration *registration, uint32_t domain)
+void registration_remove(struct registration *registration, const struct domain *domain)
 {
-    if (registration->mrs[domain])
-        ibv_dereg_mr(registration->mrs[domain]);
-    registration->mrs[domain] = NULL;
+    if (!mr_close(domain, registration->mrs[domain->index]))
+        registration->is_stuck = true;
+    registration->mrs[domain->index] = NULL;
 }
 
-void registration_close(struct registration *registration)
+bool registration_close(struct registration *registration, const struct domains *domains)
 {
-    for (uint32_t domain = 0; domain < DOMAINS_MAX; domain++)
-        registration_remove(registration, domain);
+    for (uint32_t i = 0; i < DOMAINS_MAX; i++)
+        if (registration->mrs[i])
+            registration_remove(registration, &domains->all[i]);
+    return !registration->is_stuck;
 }

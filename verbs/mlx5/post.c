@@ -69,8 +69,8 @@ uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op)
     } else {
         /* A request of no bytes has no segment: to the NIC, a length of 0 means 2 GiB. */
         for (uint32_t i = 0; i < op->sge_count; i++)
-            put_pointer(mlx5->send_ring + ((start + UNIT_BYTES * units++) & mlx5->send_mask),
-                        &op_sges(op)[i]);
+            put_pointer(mlx5->send_ring + ((start + UNIT_BYTES * units++) & mlx5->send_mask), &op_sges(op)[i],
+                        sge_iova(&mlx5->nic, &op_sges(op)[i]));
     }
 
     struct mlx5_wqe_ctrl_seg *control = put_control(mlx5, request, opcode_of(op), units);
@@ -84,10 +84,10 @@ uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op)
 }
 
 /* A receive queue has only a record, which the NIC reads when a message comes. */
-INLINE void put_receive(uint8_t *unit, const struct op *op, uint32_t stride)
+INLINE void put_receive(const struct mlx5_qp *mlx5, uint8_t *unit, const struct op *op, uint32_t stride)
 {
     for (uint32_t i = 0; i < op->sge_count; i++)
-        put_pointer(unit + (size_t)i * UNIT_BYTES, &op_sges(op)[i]);
+        put_pointer(unit + (size_t)i * UNIT_BYTES, &op_sges(op)[i], sge_iova(&mlx5->nic, &op_sges(op)[i]));
     if (op->sge_count * UNIT_BYTES < stride)
         put_unit(unit + (size_t)op->sge_count * UNIT_BYTES, MLX5_INVALID_LKEY, 0);
 }
@@ -108,9 +108,9 @@ bool mlx5_post_receives(struct connection *connection)
         const struct op *op = *receive_at(&queue, counter);
         uint8_t *unit = ring + ((counter - COUNTER_ORIGIN) & mask) * stride;
         if (likely(has_one_unit))
-            put_pointer(unit, &op->local);
+            put_pointer(unit, &op->local, (uintptr_t)op->local.address);
         else
-            put_receive(unit, op, stride);
+            put_receive(mlx5, unit, op, stride);
     }
     connection->receives.posted = queue.queued;
     barrier_before_record();
@@ -127,8 +127,8 @@ bool mlx5_srq_post(struct srq *queue, uint32_t buffer)
         return false;
     shared->buffers[shared->first_free] = buffer;
     shared->first_free = be16toh(entry->next_wqe_index);
-    put_pointer((uint8_t *)(entry + 1),
-                &(struct sge){queue->bytes + srq_index(buffer) * queue->stride, queue->size, queue->key, 0});
+    put_pointer((uint8_t *)(entry + 1), &(struct sge){.length = queue->size, .key = queue->key},
+                (uintptr_t)(queue->bytes + srq_index(buffer) * queue->stride));
     barrier_before_record();
     store_release(shared->record, htobe32(++shared->posts));
     return true;

@@ -20,9 +20,9 @@ INLINE void put_unit(uint8_t *unit, uint64_t first, uint64_t second)
     memcpy(unit + sizeof words[0], &words[1], sizeof words[1]);
 }
 
-INLINE void put_pointer(uint8_t *unit, const struct sge *sge)
+INLINE void put_pointer(uint8_t *unit, const struct sge *sge, uint64_t iova)
 {
-    put_unit(unit, sge->length << 32 | sge->key, (uintptr_t)sge->address);
+    put_unit(unit, sge->length << 32 | sge->key, iova);
 }
 
 INLINE void put_remote_address(uint8_t *unit, const struct op *op)

@@ -80,8 +80,8 @@ int nic_qp_describe(struct connection *connection, struct endpoint *local)
 
     local->fabric = port.link_layer == IBV_LINK_LAYER_ETHERNET ? FABRIC_ROCE : FABRIC_INFINIBAND;
     local->features |= FEATURE_SPLIT_LENGTHS;
-    local->nic.credit_key = nic->words_mr->rkey;
-    local->nic.credit_address = (uintptr_t)nic->words_mr->addr + offsetof(struct credit_words, inbound);
+    local->nic.credit_key = nic->inbound_mr->rkey;
+    local->nic.credit_address = nic->inbound_iova;
     local->nic.qp_number = nic->qp->qp_num;
     local->nic.psn = setting_or(transport->send_psn, random_u64() & 0xffffff);
     local->nic.mtu = setting_or(transport->path_mtu, port_mtu_bytes(&port));
@@ -271,7 +271,7 @@ void nic_qp_close(struct connection *connection)
 {
     struct nic_qp *nic = connection->state;
 
-    if (nic->words_mr)
-        ibv_dereg_mr(nic->words_mr);
+    connection->is_stuck = !mr_close(connection->source->domain, nic->outbound_mr);
+    connection->is_stuck |= !mr_close(connection->source->domain, nic->inbound_mr);
     free(nic);
 }

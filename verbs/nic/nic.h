@@ -27,8 +27,11 @@ struct nic_path {
 struct nic_qp {
     struct ibv_qp *qp;
     struct peal_transport transport;
-    struct ibv_mr *words_mr;         /* the channel's credit words */
-    struct remote_extent peer_words; /* the peer's */
+    const struct region *regions; /* the runtime's slots */
+    struct ibv_mr *inbound_mr;    /* the credit words that the peer writes */
+    struct ibv_mr *outbound_mr;   /* those that this end sends */
+    uint64_t inbound_iova;
+    struct remote_extent peer_words; /* the peer's inbound ones */
     union ibv_gid gid;
     struct nic_path path;
     bool has_path; /* rdma_cm has given it, so the two endpoints need not */
@@ -37,6 +40,12 @@ struct nic_qp {
 static inline const struct peal_transport *nic_transport(const struct connection *connection)
 {
     return &((const struct nic_qp *)connection->state)->transport;
+}
+
+/* The address that goes with an SGE's key. The poller holds the region. */
+INLINE uint64_t sge_iova(const struct nic_qp *nic, const struct sge *sge)
+{
+    return (uintptr_t)sge->address + (sge->region ? nic->regions[sge->region].iova_offset : 0);
 }
 
 /* In cq.c. Makes the CQ. Either way, nic_cq_close() may follow. */

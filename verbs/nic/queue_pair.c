@@ -77,13 +77,24 @@ int queue_pair_create(struct connection *connection, const struct connection_set
     return *made ? 0 : refuse_qp(connection->source->domain, attr);
 }
 
-/* The peer gets the key of the credit words, and of nothing else. */
+/*
+ * The peer gets the key of the inbound credit words, and of nothing else. The outbound ones may go inline, so
+ * their MR must go by their pointer.
+ */
 int queue_pair_adopt(struct connection *connection, const struct connection_setup *setup)
 {
     struct nic_qp *nic = connection->state;
-    const struct range words = range_of(setup->words, sizeof *setup->words);
-    const int result = range_register(&words, connection->source->domain, PEAL_REMOTE_WRITE, &nic->words_mr);
+    const struct domain *domain = connection->source->domain;
+    const size_t half = offsetof(struct credit_words, outbound);
+    const struct range outbound = range_of(&setup->words->outbound, sizeof *setup->words - half);
+    struct range inbound = range_of(setup->words, half);
 
+    inbound.iova_offset = domain->can.iova ? random_iova_offset(half) : 0;
+    int result = range_register(&inbound, domain, PEAL_REMOTE_WRITE, &nic->inbound_mr);
+    if (result == 0)
+        result = range_register(&outbound, domain, 0, &nic->outbound_mr);
+    nic->inbound_iova = range_iova(&inbound);
+    nic->regions = region_at(domain->services->regions, 0);
     nic->transport = *setup->transport;
     *setup->credit_op = (struct op){OP_WRITE,
                                     1,
@@ -91,7 +102,7 @@ int queue_pair_adopt(struct connection *connection, const struct connection_setu
                                     .length = sizeof(struct credit_update),
                                     .extent = &nic->peer_words,
                                     .local = {(uint8_t *)&setup->words->outbound,
-                                              sizeof(struct credit_update), local_key(nic->words_mr), 0}};
+                                              sizeof(struct credit_update), local_key(nic->outbound_mr), 0}};
     return result;
 }
 
@@ -121,7 +132,6 @@ void nic_srq_close(struct srq *srq)
 {
     if (srq->srq)
         ibv_destroy_srq(srq->srq);
-    if (srq->mr)
-        ibv_dereg_mr(srq->mr);
+    srq->is_stuck = !mr_close(srq->domain, srq->mr);
     free(srq->state);
 }

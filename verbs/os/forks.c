@@ -1,15 +1,20 @@
 /*
  * Marks descriptors, and closes them in the child of a fork. The kernel keeps the mark with the open file, so
- * it ends when that does, and never passes to a later descriptor of the same number.
+ * it ends when that does, and never passes to a later descriptor of the same number. Also
+ * protects pinned pages on old kernels.
  */
 #include "verbs/os/forks.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <infiniband/verbs.h>
 #include <pthread.h>
+#include <string.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
-#include "ring/base/compiler.h"
+#include "verbs/base/error.h"
+#include "verbs/os/stack.h"
 
 enum {
     /* An F_SETSIG signal that the C library keeps from applications. Without O_ASYNC it is never sent. */
@@ -59,4 +64,34 @@ int forks_release(int fd)
     pthread_mutex_unlock(&lock);
     errno = cause;
     return fd;
+}
+
+/* A distribution's kernel may have the change under an older version, and then says so over netlink. */
+static int protect_unless_backported(void *unused)
+{
+    (void)unused;
+    if (ibv_is_fork_initialized() == IBV_FORK_UNNEEDED)
+        return 0;
+
+    /* ibv_fork_init() is not thread-safe. */
+    pthread_mutex_lock(&lock);
+    const int cause = ibv_fork_init();
+    pthread_mutex_unlock(&lock);
+    if (cause == EINVAL)
+        return refuse(EOPNOTSUPP,
+                      "before Linux 5.12 a fork() parts a process from the memory that its NIC uses, and "
+                      "libibverbs has pinned some already, so it is too late to prevent that; set "
+                      "RDMAV_FORK_SAFE=1, or call ibv_fork_init() first");
+    errno = cause;
+    return cause ? refuse_errno("cannot keep pinned memory from forked children") : 1;
+}
+
+/* The version comes first, since libibverbs takes a sandbox without netlink for an old kernel. */
+int forks_protect_pinned_pages(void)
+{
+    struct utsname names;
+
+    if (uname(&names) == 0 && strverscmp(names.release, "5.12") >= 0)
+        return 0;
+    return on_large_stack(protect_unless_backported, NULL);
 }

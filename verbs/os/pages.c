@@ -105,14 +105,18 @@ void *pages_alloc(size_t length, const char *purpose)
                                                : faulted_in(pages_reserve(length, purpose), length, purpose);
 }
 
-void *pages_alloc_for_messages(size_t length, const char *purpose)
+/* Returns the mapping, which may be NULL; or frees it and returns NULL. */
+static void *withheld(void *address, size_t length)
 {
-    void *address = pages_alloc(length, purpose);
-
     if (!address || withheld_add(address, length) == 0)
         return address;
     pages_free(address, length);
     return NULL;
+}
+
+void *pages_alloc_for_messages(size_t length, const char *purpose)
+{
+    return withheld(pages_alloc(length, purpose), length);
 }
 
 /* Transparent huge pages need an aligned range, which mmap() does not promise: map more, and trim. */
@@ -131,24 +135,30 @@ static void *map_aligned(size_t length)
     return loose + lead;
 }
 
-void *pages_alloc_for_user(size_t length, bool prefault, size_t *mapped_bytes)
+void *pages_alloc_for_user(size_t length, enum user_pages kind, size_t *mapped_bytes)
 {
     const int reserved_pages =
         MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | __builtin_ctz(HUGE_PAGE_BYTES) << MAP_HUGE_SHIFT;
     const bool is_large = length >= HUGE_PAGE_BYTES;
+    const bool prefault = kind != USER_PAGES_UNTOUCHED;
 
     *mapped_bytes = round_up(length, is_large ? HUGE_PAGE_BYTES : page_bytes());
 
-    /* Reserved huge pages are apart from the host's other memory, and once mapped they are certain. */
-    void *address = is_large && prefault ? mmap(NULL, *mapped_bytes, PROT_READ | PROT_WRITE,
-                                                reserved_pages | MAP_POPULATE, -1, 0)
-                                         : MAP_FAILED;
+    /*
+     * Reserved huge pages are apart from the host's other memory, and once mapped they are certain. But
+     * libibverbs cannot withhold part of one, so it could not register a grant there.
+     */
+    void *address = is_large && kind == USER_PAGES_FAULTED ? mmap(NULL, *mapped_bytes, PROT_READ | PROT_WRITE,
+                                                                  reserved_pages | MAP_POPULATE, -1, 0)
+                                                           : MAP_FAILED;
     if (address != MAP_FAILED)
         return address;
     if (prefault && headroom_check(*mapped_bytes, "a region") < 0)
         return NULL;
     address = is_large ? map_aligned(*mapped_bytes) : map_private(*mapped_bytes, 0, "a region");
-    return prefault ? faulted_in(address, *mapped_bytes, "a region") : address;
+    if (prefault)
+        address = faulted_in(address, *mapped_bytes, "a region");
+    return kind == USER_PAGES_WITHHELD ? withheld(address, *mapped_bytes) : address;
 }
 
 void pages_free(void *address, size_t length)

@@ -18,8 +18,15 @@ void *pages_reserve(size_t length, const char *purpose);
 void *pages_alloc(size_t length, const char *purpose);
 /* The same, where the application reads too. Zeroes could pass for a message, so a child faults instead. */
 void *pages_alloc_for_messages(size_t length, const char *purpose);
+
+enum user_pages {
+    USER_PAGES_UNTOUCHED,
+    USER_PAGES_FAULTED,
+    USER_PAGES_WITHHELD, /* faulted in, and a forked child faults on them */
+};
+
 /* Zeroed memory for the application, in huge pages where it can be, which may round the mapping up. */
-void *pages_alloc_for_user(size_t length, bool prefault, size_t *mapped_bytes);
+void *pages_alloc_for_user(size_t length, enum user_pages kind, size_t *mapped_bytes);
 /* For all of the mappings here. `address` may be NULL. */
 void pages_free(void *address, size_t length);
 

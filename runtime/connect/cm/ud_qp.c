@@ -7,6 +7,7 @@
 
 #include "ring/base/clock.h"
 #include "verbs/base/error.h"
+#include "verbs/memory/registration.h"
 #include "verbs/os/pages.h"
 
 enum {
@@ -179,7 +180,6 @@ void ud_qp_close(struct ud_qp *port)
         ibv_destroy_cq(port->cq);
     if (port->events)
         ibv_destroy_comp_channel(port->events);
-    if (port->mr)
-        ibv_dereg_mr(port->mr);
-    pages_free(port->buffers, sizeof *port->buffers);
+    if (mr_close(port->domain, port->mr))
+        pages_free(port->buffers, sizeof *port->buffers);
 }

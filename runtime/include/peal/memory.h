@@ -100,7 +100,7 @@ PEAL_API int peal_grant(struct peal_runtime *runtime, struct peal_slice slice, u
  * Ends a grant, with no help from any peer: one that uses it afterwards gets -EACCES.
  *
  * Returns 0 when no peer can touch the memory through it any more; -ETIME if that is not yet sure after
- * `timeout_ns`, in which case call again; or -ESTALE.
+ * `timeout_ns`, or -EIO if a device refuses, in which cases call again; or -ESTALE.
  *
  * Threads: any but a handler.
  */
@@ -111,8 +111,9 @@ PEAL_API int peal_revoke(struct peal_runtime *runtime, struct peal_grant grant, 
  * waited for, posted receives included.
  *
  * Returns 0 when neither this runtime nor a peer can touch the memory; -ETIME if operations still use it
- * after `timeout_ns`, in which case call again; -EBUSY if it has grants, if another thread is in this call
- * for it, or if after a second an operation on it is still not flushed; or -ESTALE.
+ * after `timeout_ns`, or -EIO if a device refuses, in which cases keep the memory and call again; -EBUSY if
+ * it has grants, if another thread is in this call for it, or if after a second an operation on it is still
+ * not flushed; or -ESTALE.
  *
  * Threads: any but a handler.
  */
@@ -129,7 +130,16 @@ struct peal_region_info {
     uint32_t extent_count;
 };
 
-/** Describes a region. Returns 0, -EINVAL or -ESTALE. Threads: any. */
+/**
+ * Describes a region. Its keys go with `address`, where a descriptor's go with an address that peers cannot
+ * guess. So for a region with remote rights on a NIC, the first call is slow: it registers the first extent
+ * again, which counts against the locked-memory limit and lets in any peer that finds its address and key.
+ * To learn only `flags`, `address` and `length`, set `size` to the offset of `lkey`.
+ *
+ * Returns 0; -EINVAL; -ESTALE; or the error of that registration, such as -ENOMEM.
+ *
+ * Threads: any.
+ */
 PEAL_API int peal_region_info(struct peal_runtime *runtime, struct peal_region region,
                               struct peal_region_info *info);
 

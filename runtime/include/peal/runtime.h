@@ -93,9 +93,10 @@ PEAL_API int peal_open(const struct peal_config *config, struct peal_runtime **r
 PEAL_API void peal_close(struct peal_runtime *runtime);
 
 /**
- * As peal_close(), with `drain_ns` for operations to finish, and a result. Returns 0; or -ECANCELED if a
- * channel ended with operations unfinished, whose peer then sees -ECONNRESET. Either way the runtime is gone.
- * Any other error leaves it as it was.
+ * As peal_close(), with `drain_ns` for operations to finish, and a result. Returns 0; -EIO if a
+ * device refused to end a registration, whose memory must be kept; or else -ECANCELED if a channel ended with
+ * operations unfinished, whose peer then sees -ECONNRESET. In each case the runtime is gone. Any other error
+ * leaves it as it was.
  *
  * Threads: any but a handler, while no other is using the runtime.
  */

@@ -89,6 +89,7 @@ struct nic_settings {
     /* Capabilities, all present by default. Set these too before a device is opened. */
     bool odp;                   /* on-demand paging */
     bool implicit_odp;          /* of the whole address space */
+    bool odp_iova;              /* without it, such an MR is addressed by pointer whatever its iova */
     uint32_t odp_rc_operations; /* IBV_ODP_SUPPORT_ bits; any other use of such memory is an error CQE */
     bool dmabuf;                /* a memfd stands in for the buffer */
     bool timestamps;
@@ -140,9 +141,9 @@ struct nic_settings {
     bool adaptive_routing;
     bool drop_empty_packets; /* a message without payload ends in a retry-exceeded error */
     bool reuse_qp_numbers;   /* a new queue pair takes the number that was freed last */
-    bool reuse_keys;         /* a new MR takes the whole key that an MR of like size freed last */
-    bool silent_srq_errors;  /* the error state flushes no WQE of an SRQ, and raises no LAST_WQE_REACHED */
-    bool record_wqes;        /* keep executed WQEs for take_wqe() */
+    bool reuse_keys;        /* a new MR takes the whole key that an MR of like size freed last; the default */
+    bool silent_srq_errors; /* the error state flushes no WQE of an SRQ, and raises no LAST_WQE_REACHED */
+    bool record_wqes;       /* keep executed WQEs for take_wqe() */
 
     /* A wide fetch-add carries into the previous 64-bit word; by default it carries into the next. */
     bool carry_to_previous_word;

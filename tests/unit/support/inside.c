@@ -97,6 +97,13 @@ const struct ibv_mr *inside_payloads(const struct peal_queue *queue)
     return queue->payloads.mrs[DOMAIN_SHM + 1];
 }
 
+uint32_t inside_region_key(const struct peal_queue *queue, struct peal_region handle)
+{
+    const struct region *region = region_at(&queue->set->regions, handle.id);
+
+    return region->extents->registration.keys[__builtin_ctz(region->domains & ~(1U << DOMAIN_SHM))];
+}
+
 bool inside_step(struct peal_queue *local)
 {
     return poller_step(local->local);

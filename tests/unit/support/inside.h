@@ -27,6 +27,9 @@ bool inside_is_asleep(const struct peal_queue *queue);
 bool inside_next_wr_holds(const struct peal_queue *queue, struct peal_channel channel, const void *bytes,
                           size_t length);
 
+/* The key of a region's first extent in its first domain, as peal's own work requests give it. */
+uint32_t inside_region_key(const struct peal_queue *queue, struct peal_region handle);
+
 uint32_t inside_ring_pairs(const struct peal_queue *queue);
 /* Whether its submit ring to a poller, numbered from 1, has room only for the indices of operations. */
 bool inside_is_crowded(const struct peal_queue *queue, uint32_t poller);

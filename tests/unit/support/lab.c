@@ -123,6 +123,6 @@ struct nic_mr_info mr_info_of(const struct end *end, struct peal_region region)
 {
     struct nic_mr_info info;
 
-    CHECK_EQ(nic->describe_mr(end_region_info(end, region).lkey, &info), 0);
+    CHECK_EQ(nic->describe_mr(inside_region_key(end->queue, region), &info), 0);
     return info;
 }

@@ -227,6 +227,7 @@ NIC_TEST(devices, a_list_becomes_domains_in_its_order_and_a_region_serves_them_a
     const struct variant variants[] = {DIRECT, RING};
 
     CHECK_EQ(setenv("PEAL_TEST_DEVICE", "mlx5_1, nic:mlx5_0", 1), 0);
+    CONFIGURE(global_atomics, true);
     for (size_t i = 0; i < COUNT_OF(variants); i++) {
         struct link links[4];
 
@@ -265,4 +266,62 @@ NIC_TEST(devices, a_feature_is_refused_in_the_name_of_the_one_that_lacks_it)
                                                        .allocate = 8),
                                    &region),
                   EOPNOTSUPP, "mlx5_1 lacks on-demand paging");
+}
+
+/* Opens a region in b's domains 1 and 2, on mlx5_0, and 3, on mlx5_1. Each link leads to one of them. */
+static struct memory open_across_devices(struct pair *pair, struct link links[3])
+{
+    CHECK_EQ(setenv("PEAL_TEST_DEVICE", "mlx5_0", 1), 0);
+    pair_reopen(pair, DIRECT, NULL);
+    CHECK_EQ(peal_domain_open(pair->b.runtime, NULL), 2);
+    CHECK_EQ(peal_domain_open(pair->b.runtime, PEAL_DOMAIN_OPTIONS(.device = "mlx5_1")), 3);
+    for (uint32_t i = 0; i < 3; i++)
+        link_open(&links[i], pair, 1, i + 1);
+    return alloc_in(&pair->b, PEAL_DOMAIN_BIT(1) | PEAL_DOMAIN_BIT(2) | PEAL_DOMAIN_BIT(3));
+}
+
+static size_t count_atomic_mrs(uint32_t device)
+{
+    uint32_t keys[64];
+    size_t count = 0;
+
+    for (size_t left = nic->list_mrs(keys, COUNT_OF(keys)); left > 0; left--) {
+        struct nic_mr_info mr;
+        OK(nic->describe_mr(keys[left - 1], &mr));
+        count += mr.device == device && mr.access & IBV_ACCESS_REMOTE_ATOMIC;
+    }
+    return count;
+}
+
+NIC_TEST(devices, only_one_takes_a_regions_atomics)
+{
+    struct link links[3];
+    const struct memory target = open_across_devices(pair, links);
+    struct end *other = &links[2].near;
+    const struct peal_remote remotes[] = {end_import(other, target),
+                                          end_import_grant(other, whole(target), REMOTE_ALL).remote};
+
+    for (size_t i = 0; i < COUNT_OF(remotes); i++) {
+        CHECK_EQ(DONE(a, peal_fetch_add(a->queue, end_import(&links[i].near, target), 0, 1, 0, 0)).value, i);
+        CHECK_REFUSED(peal_fetch_add(a->queue, remotes[i], 0, 1, 0, 0), EOPNOTSUPP, "IBV_ATOMIC_GLOB");
+        DONE(a, peal_write_copy(a->queue, remotes[i], 8, "x", 1, 0, 0));
+    }
+    /* A peer of release 0.1 does not know, so the device must refuse too. */
+    CHECK_EQ(count_atomic_mrs(1), 0);
+    DONE(a, peal_fetch_add(a->queue, end_import(other, alloc_in(b, PEAL_DOMAIN_BIT(3))), 0, 1, 0, 0));
+}
+
+NIC_TEST(devices, all_take_a_regions_atomics_if_all_are_atomic_against_each_other)
+{
+    struct link links[3];
+
+    CONFIGURE(global_atomics, true);
+    const struct memory target = open_across_devices(pair, links);
+    for (size_t i = 0; i < COUNT_OF(links); i++)
+        CHECK_EQ(DONE(a, peal_fetch_add(a->queue, end_import(&links[i].near, target), 0, 1, 0, 0)).value, i);
+
+    CONFIGURE(global_atomics, false);
+    CHECK_EQ(peal_domain_open(b->runtime, PEAL_DOMAIN_OPTIONS(.device = "mlx5_1")), 4);
+    alloc_in(b, PEAL_DOMAIN_BIT(1) | PEAL_DOMAIN_BIT(4));
+    CHECK_EQ(count_atomic_mrs(1), 1);
 }

@@ -81,7 +81,7 @@ NIC_TEST(registration, the_device_itself_holds_a_peer_to_a_grants_bounds_and_rig
         OK(descriptor_decode(&descriptor, bytes,
                              OK(peal_grant(b->runtime, slice(parent, 100, 100), PEAL_REMOTE_WRITE, bytes,
                                            sizeof bytes, &grant))));
-        OK(peal_import_verbs(a->runtime, a->channel, (uintptr_t)parent.bytes, 300,
+        OK(peal_import_verbs(a->runtime, a->channel, descriptor.extents->address - 100, 300,
                              descriptor.extents->keys[1], &remote));
         DONE(a, peal_write_copy(a->queue, remote, 199, "", 1, 0, 0));
 

@@ -34,6 +34,7 @@ Test(errors, keys_are_checked_for_bounds_rights_and_domain)
 Test(errors, a_key_deregistered_after_posting_is_refused)
 {
     static const unsigned holds[] = {NIC_HOLD_READS, NIC_HOLD_RESPONSES};
+    CONFIGURE(reuse_keys, false);
     for (unsigned local = 0; local < 2; local++) {
         struct end *end = local ? &near : &far;
         connect_pair((struct end_options){0});

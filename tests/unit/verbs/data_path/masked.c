@@ -58,7 +58,7 @@ MLX5_TEST(masked, their_work_requests_have_the_documented_layout)
         CHECK_EQ(wqe.bytes[0], shapes[i].modifier);
         CHECK_EQ(wqe.bytes[3], shapes[i].opcode);
         CHECK_EQ(wqe.length, shapes[i].bytes);
-        CHECK_EQ(word_of(&wqe, 16), (uintptr_t)target.bytes);
+        CHECK_EQ(word_of(&wqe, 16), mr_info_of(b, target.region).address);
         for (size_t at = 0; OPERANDS_OFFSET + at < wqe.length - 16; at += 8)
             CHECK_EQ(word_of(&wqe, OPERANDS_OFFSET + at), shapes[i].first_words[at / size] + at % size / 8);
         CHECK_EQ(word_of(&wqe, wqe.length - 16) >> 32, size);

@@ -52,12 +52,11 @@ static struct run {
 static struct nic_wqe of_libmlx5[WQES_MAX];
 static size_t recorded;
 
-static struct area area_of(const struct end *end, struct memory memory, bool remote)
+static struct area area_of(const struct end *end, struct memory memory)
 {
-    struct peal_region_info info = {.size = sizeof info};
+    const struct nic_mr_info mr = mr_info_of(end, memory.region);
 
-    OK(peal_region_info(end->runtime, memory.region, &info));
-    return (struct area){remote ? info.rkey : info.lkey, (uintptr_t)memory.bytes, memory.length};
+    return (struct area){mr.key, mr.address, memory.length};
 }
 
 static void make_relative(__be32 *key, __be64 *address)
@@ -232,8 +231,8 @@ NIC_TEST(work_requests, their_bytes_equal_libmlx5s_for_every_opcode_and_shape)
     pair_open(pair, DIRECT, PAIR_OPTIONS(.no_events = true, .a.send_depth = 4, .b.receive_depth = 4));
     run = (struct run){a, end_alloc(a, MEMORY_BYTES, 0), .far = end_alloc(b, MEMORY_BYTES, REMOTE_ALL)};
     run.remote = end_import(a, run.far);
-    run.areas[AREA_LOCAL] = area_of(a, run.local, false);
-    run.areas[AREA_REMOTE] = area_of(b, run.far, true);
+    run.areas[AREA_LOCAL] = area_of(a, run.local);
+    run.areas[AREA_REMOTE] = area_of(b, run.far);
 
     const struct ibv_mr *payloads = inside_payloads(a->queue);
     run.areas[AREA_PAYLOADS] = (struct area){payloads->lkey, (uintptr_t)payloads->addr, payloads->length};

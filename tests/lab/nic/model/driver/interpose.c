@@ -15,6 +15,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 /* The launcher's sysfs gives these nodes the device number of /dev/null, which libibverbs checks. */
 #define NODE_DIRECTORY "/dev/infiniband/"
@@ -29,12 +30,13 @@ EXPORTED void *hooked_mmap(void *address, size_t length, int protection, int fla
                            off_t offset) __asm__("mmap");
 EXPORTED int hooked_socket(int domain, int type, int protocol) __asm__("socket");
 EXPORTED int hooked_pthread_sigmask(int how, const sigset_t *set, sigset_t *old) __asm__("pthread_sigmask");
+EXPORTED int hooked_uname(struct utsname *names) __asm__("uname");
 
 /* Looked up at first use, since other libraries' constructors may run before this one's. */
 #define NEXT(name) ((__typeof__(hooked_##name) *)next_definition(&next.name, #name))
 
 static struct {
-    void *stat, *open, *close, *ioctl, *mmap, *socket, *pthread_sigmask;
+    void *stat, *open, *close, *ioctl, *mmap, *socket, *pthread_sigmask, *uname;
 } next;
 
 static void *next_definition(void **cache, const char *name)
@@ -133,4 +135,12 @@ int hooked_pthread_sigmask(int how, const sigset_t *set, sigset_t *old)
     sigset_t lenient = *set;
     sigdelset(&lenient, SIGSEGV);
     return NEXT(pthread_sigmask)(how, &lenient, old);
+}
+
+int hooked_uname(struct utsname *names)
+{
+    int result = NEXT(uname)(names);
+    if (result == 0 && !nic.settings.copy_on_fork)
+        strcpy(names->release, "5.11.0");
+    return result;
 }

@@ -102,6 +102,8 @@ int mr_create(const struct command *command)
     if (error)
         return error;
 
+    if (request.access_flags & IBV_ACCESS_ON_DEMAND && !nic.settings.odp_iova)
+        request.hca_va = request.start;
     struct mr *mr = add_region(pd, request.access_flags, request.hca_va, request.length);
     mr->memory = request.start;
     mr->locked_bytes = locked_bytes;
