@@ -42,8 +42,9 @@ void mailbox_run_chain(struct mailbox_message *chain)
 }
 
 /*
- * The sender that finds no bits posts the message. Both sides acquire and release: the reader must see what
- * came before each bit, and that sender must see that the message has left the mailbox.
+ * Only the sender that finds no bits set posts the message. Pairs with mailbox_flags_read(), and both acquire
+ * and release: the reader must see what was written before each bit, and the posting sender must see that the
+ * message has left the mailbox.
  */
 void mailbox_flags_send(struct mailbox *mailbox, struct mailbox_flags *flags, uint32_t bits)
 {

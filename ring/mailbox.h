@@ -1,13 +1,14 @@
 /*
- * Control messages, from any thread to a mailbox's owner. A message lives in the object that it is about, so
- * posting cannot fail. An owner with no mail pays one load; operations never travel this way.
+ * Carries control work from any thread to the one thread that owns a mailbox. A mailbox message is embedded
+ * in the object that it concerns, so posting cannot fail. An empty mailbox costs its owner one load.
+ * Operations never travel this way.
  */
 #ifndef PEAL_RING_MAILBOX_H
 #define PEAL_RING_MAILBOX_H
 
 #include "ring/wake.h"
 
-/* It may be posted again once `run` has started. */
+/* The mailbox owns a posted message until `run` starts. From then on the message may be posted again. */
 struct mailbox_message {
     struct mailbox_message *next;
     void (*run)(struct mailbox_message *message);
@@ -15,12 +16,12 @@ struct mailbox_message {
 
 struct mailbox {
     _Atomic(struct mailbox_message *) newest;
-    struct sleeper *owner; /* NULL if the sender has another way to call attention to it */
+    struct sleeper *owner; /* woken by each post; NULL if the sender alerts the owner some other way */
 };
 
 void mailbox_post(struct mailbox *mailbox, struct mailbox_message *message);
 
-/* Returns the chain of messages that are there now, oldest first. */
+/* Empties the mailbox, and returns its messages as a chain, oldest first. On the owner's thread. */
 struct mailbox_message *mailbox_take(struct mailbox *mailbox);
 void mailbox_run_chain(struct mailbox_message *chain);
 
@@ -34,7 +35,10 @@ INLINE bool mailbox_has_mail(const struct mailbox *mailbox)
     return load_relaxed(&mailbox->newest) != NULL;
 }
 
-/* A message that carries bits. Bits sent before it has run are merged, so it can be sent at any time. */
+/*
+ * A mailbox message that carries bits. Bits sent before it runs are merged, so any thread may send at any
+ * time.
+ */
 struct mailbox_flags {
     struct mailbox_message message;
     _Atomic uint32_t bits;
@@ -42,7 +46,7 @@ struct mailbox_flags {
 
 void mailbox_flags_send(struct mailbox *mailbox, struct mailbox_flags *flags, uint32_t bits);
 
-/* The first thing that the message's `run` does. */
+/* Returns the bits and clears them. The message's `run` must call this first. */
 uint32_t mailbox_flags_read(struct mailbox_flags *flags);
 
 #endif

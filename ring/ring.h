@@ -18,42 +18,45 @@
 enum {
     RING_LINE_BYTES = 64,
     RING_ALIGNMENT = 8, /* of every entry's size */
-    /* A line that is taken much sooner than it is written is lost again to the reader's prefetcher. */
+    /* A line fetched for writing much further ahead is lost again to the reader's prefetcher. */
     RING_WRITE_AHEAD_BYTES = 6 * RING_LINE_BYTES,
-    RING_SHORT_BYTES = 5 * RING_LINE_BYTES, /* both sides fetch the lines of so short an entry together */
+    RING_SHORT_BYTES = 5 * RING_LINE_BYTES, /* up to here, an entry's lines are all fetched together */
     RING_READ_AHEAD_BYTES = 66 * RING_LINE_BYTES,
 };
 
 /* Where positions start, for the reason that COUNTER_ORIGIN gives. */
 #define RING_ORIGIN (0U - 64 * RING_LINE_BYTES)
 
-/* An entry type begins with this. It means something only in the first entry of a batch. */
+/* The first member of every entry type. Only the mark of a batch's first entry has a meaning. */
 struct ring_mark {
     _Atomic uint32_t batch_end;
 };
 
+/* The shared memory. The reader writes `consumed`, and the writer writes `bytes`. */
 struct ring {
     CACHE_ALIGNED _Atomic uint32_t consumed;
     CACHE_ALIGNED uint8_t bytes[];
 };
 
+/* Private to the writing thread. */
 struct ring_writer {
     struct ring *ring;
     uint32_t mask;
     uint32_t next;
     uint32_t published;
     uint32_t limit;      /* entries may end here, by the reader's position as last seen */
-    uint32_t last_bytes; /* of its last batch */
+    uint32_t last_bytes; /* size of the last batch published */
 };
 
+/* Private to the reading thread. */
 struct ring_reader {
     struct ring *ring;
     uint32_t mask;
     uint32_t next;
     uint32_t batch_end;
-    uint32_t consumed;       /* as last told */
-    uint32_t expected_bytes; /* of the next batch: as many as the last had, if that was short */
-    bool in_stream;          /* its last look found something */
+    uint32_t consumed;       /* as last stored in the ring for the writer */
+    uint32_t expected_bytes; /* guess at the next batch's size: the last one's, if that was short */
+    bool in_stream;          /* the last ring_peek() found an entry */
 };
 
 /*
@@ -80,7 +83,7 @@ INLINE struct ring_mark *ring_mark_at(struct ring *ring, uint32_t mask, uint32_t
     return (struct ring_mark *)(void *)&ring->bytes[position & mask];
 }
 
-/* Whether a mark at `position` stands for a batch. One from an earlier lap never does. */
+/* Whether a mark at `position` stands for a published batch. A mark from an earlier lap never does. */
 INLINE bool ring_is_batch(uint32_t mask, uint32_t position, uint32_t batch_end)
 {
     return batch_end - position - 1 <= mask;
@@ -92,7 +95,7 @@ INLINE uint32_t ring_limit(uint32_t mask, uint32_t consumed)
     return (consumed + mask) & ~(uint32_t)(RING_LINE_BYTES - 1);
 }
 
-/* Empties the ring. The reader must not look at it before this returns. */
+/* Empties the ring. The reader must not use the ring before this returns. */
 static inline struct ring_writer ring_open_writer(struct ring *ring, uint32_t capacity)
 {
     const uint32_t mask = capacity - 1;
@@ -107,19 +110,22 @@ static inline struct ring_reader ring_open_reader(struct ring *ring, uint32_t ca
     return (struct ring_reader){ring, capacity - 1, RING_ORIGIN, RING_ORIGIN, RING_ORIGIN, 0, false};
 }
 
-/* For any thread: whether a published batch starts at a position that the reader has not gone past. */
+/*
+ * Any thread. Whether a published batch starts at `position`, which the reader must not have passed. Pairs
+ * with BATCH in ring_publish().
+ */
 static inline bool ring_has_batch_at(struct ring *ring, uint32_t mask, uint32_t position)
 {
     return ring_is_batch(mask, position, load_acquire(&ring_mark_at(ring, mask, position)->batch_end));
 }
 
-/* Whether there is room for so many bytes, as far as the writer knows already. */
+/* Whether `bytes` fit, going by the reader's position as last seen. Touches no shared line. */
 INLINE bool ring_fits(const struct ring_writer *writer, uint32_t bytes)
 {
     return (int32_t)(writer->limit - writer->next) >= (int32_t)bytes;
 }
 
-/* The same, but it looks at the reader's line if there seems to be none. */
+/* Like ring_fits(), but reloads the reader's position before it says no. */
 INLINE bool ring_has_room(struct ring_writer *writer, uint32_t bytes)
 {
     if (likely(ring_fits(writer, bytes)))
@@ -134,7 +140,7 @@ INLINE bool ring_has_unpublished(const struct ring_writer *writer)
     return writer->next != writer->published;
 }
 
-/* Past the ring's end these are wasted, and harmless. */
+/* Prefetches past the ring's end are wasted, but harmless. */
 INLINE void ring_write_ahead(const void *entry, uint32_t offset)
 {
     prefetch_for_write((const void *)((uintptr_t)entry + offset));
@@ -142,8 +148,8 @@ INLINE void ring_write_ahead(const void *entry, uint32_t offset)
 }
 
 /*
- * Takes the lines for a short batch like the last from the reader, while that batch is being worked out. It
- * must follow within about one cache miss, or a spinning reader takes them back.
+ * Prefetches for writing the lines of a short batch like the last one, while the caller prepares that batch.
+ * The writes must follow within about one cache miss, or a spinning reader takes the lines back.
  */
 INLINE void ring_expect_batch(const struct ring_writer *writer)
 {
@@ -156,8 +162,8 @@ INLINE void ring_expect_batch(const struct ring_writer *writer)
 }
 
 /*
- * Returns the next entry to fill, which the caller knows to fit. Fill it from its end: the reader is spinning
- * on a batch's first line, and takes that back between any two stores that do not come together.
+ * Returns the next entry to fill; the caller has checked for room. Fill the entry from its end: the reader
+ * spins on a batch's first line, and takes the line back between any two stores that are not back to back.
  */
 INLINE void *ring_claim(struct ring_writer *writer, uint32_t bytes)
 {
@@ -174,8 +180,8 @@ INLINE void *ring_claim(struct ring_writer *writer, uint32_t bytes)
 }
 
 /*
- * Copies up to COPY_SHORT_MAX bytes to behind an entry's header, which is shorter than a line. The part in
- * its first line goes last and by itself.
+ * Copies up to COPY_SHORT_MAX bytes in behind an entry's header, which must be shorter than a line. The bytes
+ * that share the header's line are written last.
  */
 INLINE void ring_fill(void *entry, uint32_t header_bytes, const uint8_t *bytes, size_t length)
 {
@@ -191,8 +197,8 @@ INLINE void ring_fill(void *entry, uint32_t header_bytes, const uint8_t *bytes, 
 }
 
 /*
- * Makes the claimed entries visible, and says whether there were any. It touches the mark last. After a batch
- * of some length it starts taking the lines for another, since in a stream the writer would wait for those.
+ * Makes the claimed entries visible, and returns whether there were any. After a batch of medium length it
+ * prefetches the lines for another, since a streaming writer would otherwise wait for them.
  */
 INLINE bool ring_publish(struct ring_writer *writer)
 {
@@ -219,14 +225,14 @@ INLINE bool ring_publish(struct ring_writer *writer)
     return true;
 }
 
-/* Starts fetching an entry's lines but the first, so that the misses overlap. */
+/* Prefetches all of an entry's lines but the first, so that the misses overlap. */
 INLINE void ring_read_ahead(const void *entry, uint32_t bytes)
 {
     for (uint32_t offset = RING_LINE_BYTES; offset < bytes; offset += RING_LINE_BYTES)
         __builtin_prefetch((const void *)((uintptr_t)entry + offset));
 }
 
-/* Returns the next entry, or NULL, and leaves it there. */
+/* Returns the next entry without consuming it, or NULL. */
 INLINE const void *ring_peek(struct ring_reader *reader)
 {
     const uint32_t position = reader->next;
@@ -238,7 +244,7 @@ INLINE const void *ring_peek(struct ring_reader *reader)
     /* Pairs with BATCH in ring_publish(). */
     const uint32_t end = load_acquire(&entry->batch_end);
     if (!ring_is_batch(reader->mask, position, end)) {
-        /* A reader that waits does so for all the lines that it expects, and not for one after another. */
+        /* Prefetch every line expected of the next batch, so as not to miss on one after another. */
         ring_read_ahead(entry, reader->expected_bytes);
         reader->in_stream = false;
         return NULL;
@@ -249,7 +255,7 @@ INLINE const void *ring_peek(struct ring_reader *reader)
     return entry;
 }
 
-/* Moves past the entry that was peeked at. It stays valid until ring_return_room(). */
+/* Moves past the entry from ring_peek(). The entry's bytes stay valid until ring_return_room(). */
 INLINE void ring_skip(struct ring_reader *reader, uint32_t bytes)
 {
     reader->next += bytes;
@@ -264,8 +270,8 @@ INLINE bool ring_in_batch(const struct ring_reader *reader)
 }
 
 /*
- * After an entry: the next, if it is worth a look. A batch that comes out of the blue is most likely alone,
- * and a look behind it could be a cache miss that all its work would wait for. That is left for next time.
+ * ring_peek(), for use after an entry. The first batch after a quiet spell is most likely alone, and looking
+ * behind it could cost a cache miss that delays its work. So in that case this returns NULL without looking.
  */
 INLINE const void *ring_peek_more(struct ring_reader *reader)
 {
@@ -275,7 +281,7 @@ INLINE const void *ring_peek_more(struct ring_reader *reader)
     return NULL;
 }
 
-/* Tells the writer of the entries taken, once they are over a quarter of the ring, and says if it did. */
+/* Gives consumed bytes back to the writer once they exceed a quarter of the ring. Returns whether it did. */
 INLINE bool ring_return_room(struct ring_reader *reader)
 {
     if (likely(reader->next - reader->consumed <= reader->mask / 4))

@@ -25,7 +25,7 @@ void sleeper_close(struct sleeper *sleeper)
 void sleeper_signal(struct sleeper *sleeper)
 {
     PUT_OFF_CANCELLATION();
-    /* It fails only when the count is full, and then the descriptor is readable already. */
+    /* The write fails only when the count is full, and then the descriptor is readable already. */
     (void)eventfd_write(sleeper->fd, 1);
 }
 

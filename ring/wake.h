@@ -19,7 +19,7 @@
 #pragma GCC diagnostic ignored "-Wtsan"
 #endif
 
-/* SLEEP: pairs with WAKE. Afterwards, look for work once more. */
+/* SLEEP: pairs with WAKE. The caller must look for work once more before sleeping. */
 INLINE void sleep_flag_raise(_Atomic uint32_t *asleep)
 {
     store_relaxed(asleep, 1);
@@ -31,17 +31,17 @@ INLINE void sleep_flag_lower(_Atomic uint32_t *asleep)
     store_relaxed(asleep, 0);
 }
 
-/* WAKE: pairs with SLEEP. Call it after publishing; true means that this caller must send the signal. */
+/* WAKE: pairs with SLEEP. Call after publishing work. True means that this caller must send the signal. */
 INLINE bool sleep_flag_claim(_Atomic uint32_t *asleep)
 {
     atomic_thread_fence(memory_order_seq_cst);
     return load_relaxed(asleep) && atomic_exchange_explicit(asleep, 0, memory_order_relaxed);
 }
 
-/* A thread of this process that sleeps on an eventfd. It has a line to itself, since wakers read it. */
+/* A thread of this process that sleeps on an eventfd. Wakers read this struct, so it has its own line. */
 struct sleeper {
     CACHE_ALIGNED _Atomic uint32_t asleep;
-    int fd; /* -1 if it spins */
+    int fd; /* -1 if the thread never sleeps */
 };
 
 /* Returns 0, or a negative errno. Either way, sleeper_close() may follow. */

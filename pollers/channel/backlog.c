@@ -5,8 +5,8 @@
 #include "pollers/channel/split.h"
 
 /*
- * The provider has written a warming operation, if it could, and dropped it. A credit update goes the rest of
- * the way in its place, and is seen by no application. A plain verbs peer would not understand one.
+ * The provider has written the warming operation, if it could, and dropped it. A credit update, which no
+ * application sees, warms the rest of the path. A plain verbs peer would not understand one, and gets none.
  */
 void channel_finish_warming(struct channel *channel, struct request *request)
 {
@@ -24,7 +24,9 @@ bool channel_prepare_head(struct channel *channel, struct request *request)
     }
     if (request->op.kind != OP_SEND)
         return split_next_piece(channel, request);
-    /* It was submitted before the handshake had said how much the peer takes. Those before it go first. */
+    /*
+     * This send is too long, but came before the handshake gave the peer's limit. Earlier ones finish first.
+     */
     if (channel->connection.sends.retired == channel->connection.sends.queued) {
         request_doom(request, -EMSGSIZE);
         channel_fail(channel, -EMSGSIZE);

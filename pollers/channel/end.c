@@ -1,10 +1,13 @@
 /*
  * A channel's start and end, on its poller. The slow steps are the control thread's:
  *
- *     poller                                  control thread
- *     stops posting         CONTROL_STOPPED    sets the error state
- *     takes the flush       CONTROL_DRAINED    destroys the queue pair      (or COMMAND_GIVE_UP at a
- * deadline) completes the rest    COMMAND_FINISH gets its buffers back CONTROL_RELEASED   frees it
+ *     poller                                       control thread
+ *     stops posting          CONTROL_STOPPED  ->   puts the QP in the error state
+ *     takes flushed CQEs     CONTROL_DRAINED  ->   destroys the connection
+ *     completes the rest  <- COMMAND_FINISH
+ *     gets its buffers back  CONTROL_RELEASED ->   frees the channel
+ *
+ * If the device has not flushed by a deadline, COMMAND_GIVE_UP ends the second step.
  */
 #include "pollers/channel/finish.h"
 
@@ -45,7 +48,7 @@ static void start(struct channel *channel)
     channel_learn_credits(channel, limit);
     channel->credit_cost = terms->has_credits;
     channel->gives_credits = terms->has_credits;
-    /* A peer that counts credits cannot use a buffer before it is told of it, and that posts them all. */
+    /* A peer that counts credits uses no buffer before a credit update, and an update posts them all. */
     channel->unposted_limit = terms->has_credits ? RECEIVES_PER_POST - 1 : 0;
     channel->max_message = terms->max_message;
     channel->send_limit = load_relaxed(&channel->max_send);
@@ -80,7 +83,7 @@ static bool has_unflushed(const struct channel *channel)
     return untaken_on_channel(channel->poller, load_relaxed(&channel->slot.id));
 }
 
-/* Of the application's, other than receives. */
+/* Counts only the application's operations, and no receives. */
 static bool has_unfinished_operations(const struct channel *channel)
 {
     for (struct fifo_node *node = channel->backlog.first; node; node = node->next)
@@ -127,7 +130,7 @@ static void drain(struct channel *channel)
 
 void channel_fail(struct channel *channel, int cause)
 {
-    /* A flush says only that the queue pair has failed. The reason may be in a CQE that is still to come. */
+    /* A flushed CQE says only that the QP has failed. The reason may be in a CQE that is still to come. */
     if (channel->phase < PHASE_STOPPED)
         stop(channel, cause == -ECANCELED ? -ECONNABORTED : cause);
     else if (cause != -ECANCELED && load_relaxed(&channel->cause) == -ECONNABORTED)
@@ -135,7 +138,7 @@ void channel_fail(struct channel *channel, int cause)
     channel_advance(channel);
 }
 
-/* A send on shm succeeds once it is published, so one that crossed the peer's close shows only here. */
+/* Where a send succeeds once published, as on shm, one that crossed the peer's close shows only here. */
 void channel_take_end(struct channel *channel, const struct event *event)
 {
     const uint32_t used = load_relaxed(&channel->credits_used);
@@ -171,7 +174,7 @@ void channel_send_failed(struct channel *channel, uint32_t counter, int16_t stat
     struct send_queue *sends = &channel->connection.sends;
 
     channel_count_cqe(channel);
-    /* The requests before one that failed have succeeded, if silently. A flush does not promise that. */
+    /* Unsignalled requests before a failed one have succeeded. Those before a flushed one may not have. */
     while (sends->retired != counter) {
         if (status == -ECANCELED)
             fail_send(channel, status, true);
@@ -187,7 +190,7 @@ static void cancel_receive(struct channel *channel, struct request *request)
     request_fail(channel, request, (struct outcome){.status = -ECANCELED});
 }
 
-/* The queue pair is gone, so every buffer is free, whatever the device did or did not report. */
+/* The connection is destroyed, so every buffer is free, whatever the device did or did not report. */
 static void finish(struct channel *channel)
 {
     struct connection *connection = &channel->connection;
@@ -280,8 +283,8 @@ void channel_marker_passed(struct channel *channel, struct request *marker)
 }
 
 /*
- * Repeats the count of credits, which fails if the peer's queue pair is gone. It would also fail if the peer
- * had yet to make its handshake, so one that has shown no sign of that is given its time.
+ * Repeats the credit update, which fails if the peer's QP is gone. It would also fail if the peer had yet to
+ * make its handshake, so a peer that has not been heard from gets until `peer_due_ns`.
  */
 static void probe(struct channel *channel)
 {
@@ -304,7 +307,7 @@ void channel_take_commands(struct mailbox_message *message)
 
     if (commands & COMMAND_START && channel->phase == PHASE_PREPARED)
         start(channel);
-    /* Its peer may have closed it already, but that peer was told that it had connected. */
+    /* Announce even a channel that the peer has closed already: the peer was told that it had connected. */
     if (commands & COMMAND_START && channel->is_unannounced)
         channel_announce(channel);
     if (commands & COMMAND_START && channel->has_events && !channel->is_muted && !channel->postponed.first)
@@ -320,13 +323,13 @@ void channel_take_commands(struct mailbox_message *message)
         channel->credit_is_due = true;
         channel_activate(channel->poller, channel);
     }
-    /* What was flushed before an order counts as having come first. */
+    /* Operations that were flushed before a command count as having come first. */
     if (commands & COMMAND_UNIMPORT) {
         struct mailbox_message *unimports = mailbox_take(&channel->unimports);
         poller_drain_rings(channel->poller);
         mailbox_run_chain(unimports);
     }
-    /* So does what has arrived: the peer may have been told that those sends succeeded. */
+    /* So do messages that have arrived: the peer may have been told that those sends succeeded. */
     if (commands & (COMMAND_DRAIN | COMMAND_STOP)) {
         poller_drain_rings(channel->poller);
         poller_drain_source(channel->connection.source);
@@ -342,7 +345,7 @@ void channel_take_commands(struct mailbox_message *message)
         stop(channel, 0);
     if (commands & COMMAND_PROBE && channel->phase == PHASE_RUNNING)
         probe(channel);
-    /* Destroying a queue pair may erase its CQEs: its messages, and all trace of the shared buffers taken. */
+    /* Destroying a QP may erase its CQEs: its messages, and all trace of the SRQ buffers that it took. */
     if (commands & (COMMAND_GIVE_UP | COMMAND_LAST_WQE))
         poller_drain_source(channel->connection.source);
     if (commands & COMMAND_LAST_WQE && channel->phase < PHASE_DRAINED)

@@ -1,10 +1,10 @@
-/* What surrounds a handler's call. That comes only between events, when no channel is amid a change. */
+/* Brackets a handler's call, on the poller. Handlers run only between events, when no channel is changing. */
 #ifndef PEAL_POLLERS_CHANNEL_HANDLER_H
 #define PEAL_POLLERS_CHANNEL_HANDLER_H
 
 #include "pollers/state/queue.h"
 
-/* The control thread reads it too. The poller's own reads stay plain, and so fold into other instructions. */
+/* The control thread reads the mask too. The poller's reads stay plain, to fold into other instructions. */
 INLINE _Atomic uint16_t *shared_handler_mask(const struct poller *poller)
 {
     return (_Atomic uint16_t *)&poller->local->handler_mask;

@@ -6,7 +6,7 @@
  */
 #include "pollers/channel/split.h"
 
-/* The channel's earlier requests have all completed, so this one is in order. */
+/* The channel is gone and its earlier requests have all completed, so failing this one now keeps order. */
 static RARE void fail_without_channel(struct poller *poller, struct request *request)
 {
     if (request->route == ROUTE_HANDLER)
@@ -17,7 +17,7 @@ static RARE void fail_without_channel(struct poller *poller, struct request *req
                                      .flags = request->op.kind == OP_RECEIVE ? 0 : PEAL_NEVER_SENT});
 }
 
-/* If the channel went on, a later send could tell the peer of a write that was never made. */
+/* A stale handle ends the channel. Otherwise a later send could announce a write that was never made. */
 static RARE void fail_stale(struct channel *channel, struct request *request)
 {
     if (request->op.flags & OP_WARM) {
@@ -82,7 +82,7 @@ static OUT_OF_LINE bool hold_list(struct channel *channel, struct request *reque
 
 /*
  * Points an operation at its local bytes, holding their regions. Returns false if one has gone. The bounds
- * were checked at submit, against this same generation.
+ * were checked at submit, against the same generation of each region.
  */
 INLINE bool hold_bytes(struct channel *channel, struct request *request)
 {

@@ -4,9 +4,9 @@
 #include <errno.h>
 
 enum {
-    /* A channel may borrow while it has less than this fraction of what is still spare. */
+    /* A channel may borrow while it has borrowed less than 1/SPARE_FRACTION of what is still spare. */
     SPARE_FRACTION = 4,
-    /* One that uses up its credits faster than this could use more. A slower one does with fewer. */
+    /* A channel that uses up its window faster than this has it doubled. A slower channel has it halved. */
     BUSY_LAP_NS = 2000000,
 };
 
@@ -170,7 +170,7 @@ void pool_reclaim(struct channel *channel, uint32_t count)
         fifo_push(&channel->pool_share.idle, &request->node);
     }
     channel->pool_share.lap_start = channel->connection.receives.retired;
-    /* Those that it has yet to be told of are forfeited the next time. */
+    /* Credits that the peer has yet to hear of are forfeited the next time. */
     if (channel->phase < PHASE_STOPPED)
         channel_activate(channel->poller, channel);
 }

@@ -66,7 +66,7 @@ static int pool_open(struct poller *poller, const struct domain *domain)
         pool_close(pool);
         return result;
     }
-    /* POOL: it is built before the poller can find it. */
+    /* POOL: the pool is built before the poller can find it. Pairs with pool_restore(). */
     store_release(&poller->pools[domain->index], pool);
     return 0;
 }

@@ -20,7 +20,7 @@ int peal_postpone(struct peal_queue *local, const struct peal_completion *messag
     struct channel *channel = channel_at(local->set, record->channel);
     local->local->handling = NULL;
     if (channel->refusal.handed != (uint32_t)load_relaxed(&channel->handed.count))
-        channel->refusal.channel = 0; /* that was for an earlier message */
+        channel->refusal.channel = 0; /* that refusal was for an earlier message */
     request->outcome = (struct outcome){message->length, message->immediate, 0, message->flags};
     fifo_push(&channel->postponed, &request->node);
     channel->straight_route = ROUTE_RING;
@@ -36,7 +36,7 @@ bool channel_resume(struct channel *channel)
     if (channel->refusal.channel && !queue_would_accept(poller->local, &channel->refusal))
         return false;
     channel->refusal.channel = 0;
-    /* Ahead of any later event of this channel that has yet to be put behind them. */
+    /* They go first in `calls`, which may hold later events of this channel. */
     postponed->last->next = poller->calls.first;
     if (!poller->calls.first)
         poller->calls.last = postponed->last;

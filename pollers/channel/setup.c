@@ -25,6 +25,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
 
     /* All but the atomic fields, which submitters with stale handles may be reading. */
     memset(&channel->connection, 0, sizeof *channel - offsetof(struct channel, connection));
+    /* OWNER: a submitter that reads these two new values also sees that its old handle has closed. */
     store_release(&channel->poller_index, setup->poller->index);
     store_release(&channel->place, setup->poller->index << 8 | domain->provider->kind);
     store_relaxed(&channel->domain_bit, 1U << domain->index);
@@ -116,8 +117,10 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
         else
             receive_push(&channel->connection.receives, &request->op);
     }
-    /* In an SRQ the first buffer is only a count, so it needs no word with the poller. Otherwise its credit
-     * follows. */
+    /*
+     * With an SRQ the reserved buffer is only a count, so it is taken here. Without one, the poller lends it
+     * later.
+     */
     if (channel->pool && channel->pool->queue.srq) {
         receive_push(&channel->connection.receives, &request_in(fifo_pop(&channel->pool_share.idle))->op);
         channel->pool_share.taken = 1;

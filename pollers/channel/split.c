@@ -3,8 +3,8 @@
  * device takes, or across a remote's extents. Runs on the poller. A channel has one piece in flight at a
  * time.
  *
- * On a NIC, one with immediate data starts by writing its length beside the peer's credit word. There is room
- * for one length, so the peer says when it has used it.
+ * With `takes_split_lengths`, a split write with immediate data first writes its whole length to the peer's
+ * credit words. They have room for one length, so the peer says when it has used the last.
  */
 #include "pollers/channel/split.h"
 
@@ -85,7 +85,10 @@ uint64_t split_whole_length(struct channel *channel, uint64_t last_piece_bytes)
 
     const uint64_t length = le64toh(load_relaxed(&told->length));
     store_relaxed(&told->receive, 0);
-    /* Last: an update that is posted already may carry this, and the peer then writes its next length. */
+    /*
+     * Stored last: a credit update that is posted already may carry this word to the peer, which then
+     * overwrites `told` with its next length.
+     */
     store_release(&channel->words.outbound.length_taken, receive);
     channel->credit_is_due = true;
     channel_activate(channel->poller, channel);
@@ -112,7 +115,7 @@ static void describe_piece(struct channel *channel, struct request *whole, struc
     }
 }
 
-/* The whole request stays in the backlog, behind its piece, until that is the last. */
+/* The whole request stays in the backlog, behind its current piece, until the last piece is made. */
 bool split_next_piece(struct channel *channel, struct request *whole)
 {
     channel->length_taken = load_relaxed(&channel->words.inbound.length_taken);

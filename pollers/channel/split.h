@@ -18,11 +18,10 @@ void split_gather(const struct channel *channel, const struct request *whole, ui
 /* Moves an operation's remote extent on to the one that its offset lies in. */
 void split_locate(struct op *op);
 
-/* Puts the next piece of the request at the head of the backlog before it, unless the last is unfinished. */
+/* Puts the next piece of `whole` at the head of the backlog. Returns false if that has to wait. */
 bool split_next_piece(struct channel *channel, struct request *whole);
 
-/* Whether it cannot begin until a NIC peer has used the last length that it was told. No event tells of that.
- */
+/* Whether a split write must wait until the peer has used the previous length. That raises no event. */
 bool split_awaits_peer(const struct channel *channel, const struct op *whole);
 /* The length of the write with immediate data whose receive has just been retired. */
 uint64_t split_whole_length(struct channel *channel, uint64_t last_piece_bytes);

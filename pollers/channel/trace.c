@@ -1,7 +1,7 @@
-/* The stamps of traced operations, and the durations that they become. */
+/* Timestamps operations with PEAL_TRACE, and turns the stamps into durations. trace.h has the threads. */
 #include "pollers/channel/trace.h"
 
-/* Those that the last doorbells rang for have their stamps already. */
+/* Requests that earlier doorbells rang for have their stamps already. */
 void trace_posted(struct channel *channel)
 {
     const struct send_queue *sends = &channel->connection.sends;

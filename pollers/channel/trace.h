@@ -19,7 +19,7 @@ INLINE void trace_taken(struct channel *channel, struct request *request)
 
 /* After a doorbell. */
 void trace_posted(struct channel *channel);
-/* Returns the flag for its completion, if it is to have one. */
+/* Returns PEAL_HAS_TRACE if the operation has succeeded, or else 0. */
 uint16_t trace_finished(struct channel *channel, struct request *request, int16_t status);
 struct peal_trace trace_of(const struct poller_set *set, const struct record *record);
 

@@ -1,5 +1,4 @@
-/* What a channel that has gone quiet still owes its peer. The control thread asks at each heartbeat, and
- * the poller acts. */
+/* What an idle channel still owes its peer. The control thread checks at each heartbeat; the poller acts. */
 #include "pollers/state/pool.h"
 
 uint32_t channel_upkeep(struct channel *channel)

@@ -50,7 +50,7 @@ void poller_idle_close(struct poller *poller)
     sleeper_close(&poller->sleeper);
 }
 
-/* On a NIC a credit is a write, which raises no event. A shm peer wakes us, if it is ours. */
+/* Whether a stalled channel waits for something that wakes nobody, such as a credit sent by RDMA write. */
 static bool waits_for_silent_credit(const struct poller *poller)
 {
     for (const struct fifo_node *node = poller->stalled.first; node; node = node->next) {
@@ -73,7 +73,7 @@ static void rise(struct poller *poller)
 
 bool poller_doze(struct poller *poller)
 {
-    /* A new source or link comes with a message, which makes the pass below report work. */
+    /* A new source or link comes with a mailbox message, which makes the pass below report work. */
     sleep_flag_raise(&poller->sleeper.asleep);
     for (struct completion_source *source = poller_sources(poller); source; source = source->next)
         source->provider->arm(source);

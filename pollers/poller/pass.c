@@ -19,7 +19,7 @@ bool flush_channels(struct poller *poller)
     return moved;
 }
 
-/* An event goes back to its channel unless the handler keeps it. */
+/* A message or an event goes back to its channel afterwards, unless the handler keeps it. */
 static void call_handler(struct poller *poller, struct request *request)
 {
     struct record *record = &request->record;
@@ -83,7 +83,7 @@ INLINE bool begin_pass(struct poller *poller, uint32_t turns)
     return moved;
 }
 
-/* A source that fills a reaping thread's array ends the round, and starts the next, but only so often. */
+/* A source that fills the reaper's array ends the round. It is polled first again, FILLS_PER_TURN times. */
 INLINE bool poll_sources(struct poller *poller, enum poll_reach reach, struct sink *sink)
 {
     const struct peal_completion *start = sink->next;
@@ -116,8 +116,8 @@ INLINE bool answer(struct poller *poller, struct sink *sink)
 }
 
 /*
- * A thread that is reaping is not kept for a reading of the clock, unless a handler has run. On a poller's
- * own thread, the end of a pass is the start of the next.
+ * Updates `longest_pass_ticks`. A reaping thread is not delayed by a read of the clock, unless a handler has
+ * run. On a ring poller, the end of one pass is the start of the next.
  */
 INLINE void time_pass(struct poller *poller, bool is_timed)
 {
@@ -138,7 +138,10 @@ bool poller_end_pass(struct poller *poller, bool moved, struct sink *sink)
         moved |= answer(poller, sink);
 
     const bool has_called = poller->has_called;
-    /* A handler may have answered a channel of this poller, for a queue that is owed completions too. */
+    /*
+     * A handler may have sent to another channel of this poller. Poll again, so that its queue gets that
+     * message in the same batch as its completions.
+     */
     if (has_called && poller->unpublished.first && poll_sources(poller, POLL_LIKELY, sink))
         answer(poller, sink);
     poller->has_called = false;
@@ -177,12 +180,14 @@ bool poller_step(struct poller *poller)
 
 void poller_flush(struct poller *poller)
 {
-    /* A newly connected channel may be waiting for its start. A handler may be amid a source's events. */
+    /*
+     * A new channel may be waiting for COMMAND_START. But a handler may be inside a poll, so not from there.
+     */
     if (unlikely(mailbox_has_mail(&poller->mailbox)) && !poller->local->handler_mask)
         mailbox_run(&poller->mailbox);
     poller->lacked_wrs = false;
     flush_channels(poller);
-    /* A channel may have lacked work requests, which those behind it have now posted and given back. */
+    /* A channel may have lacked work requests, which later channels have now posted and given back. */
     if (unlikely(poller->lacked_wrs))
         flush_channels(poller);
     if (unlikely(poller->unpublished.first))

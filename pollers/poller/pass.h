@@ -8,12 +8,12 @@
 #include "pollers/state/queue.h"
 
 enum {
-    TURNS_PER_PASS = 128, /* of waiting for work; the clock is read only between passes */
+    TURNS_PER_PASS = 128, /* spins while waiting for work; the clock is read only between passes */
     LONGEST_TURN_NS = 128,
     STALLED_PER_LOOK = 2, /* so that many stalled channels cost a busy one no more than a few do */
 };
 
-/* Whether it has work other than submissions. Each source of work is asked with a load or two. */
+/* Whether the poller has work other than submissions. Each source of work costs a load or two. */
 INLINE bool poller_is_ready(struct poller *poller)
 {
     for (struct completion_source *source = poller_sources(poller); source; source = source->next)
@@ -23,7 +23,7 @@ INLINE bool poller_is_ready(struct poller *poller)
            (unlikely(poller->stalled.first) && poller_look_at_stalled(poller, STALLED_PER_LOOK));
 }
 
-/* Between two looks for work. The clock costs nothing while there is none, so this pass is timed. */
+/* Between two checks for work. Reading the clock costs nothing while idle, so this pass gets timed. */
 INLINE void poller_relax(struct poller *poller, bool is_first)
 {
     if (is_first)
@@ -35,7 +35,7 @@ INLINE void poller_relax(struct poller *poller, bool is_first)
 /* In pass.c. Each channel that is active has one turn. */
 bool flush_channels(struct poller *poller);
 
-/* So that a wait ends on time. A negative time has no end. */
+/* How many turns a pass may spin without overrunning `time_ns`. A negative time has no end. */
 INLINE uint32_t turns_within(int64_t time_ns)
 {
     return time_ns == 0 ? 0 : (uint32_t)MIN((uint64_t)time_ns / LONGEST_TURN_NS, TURNS_PER_PASS);
@@ -53,17 +53,17 @@ INLINE bool pass_has_work(const struct poller *poller)
            (uintptr_t)poller->stalled.first;
 }
 
-/* Likewise, whether a poll has left anything to do. */
+/* Whether a poll has left anything for poller_end_pass() to do, in one branch. */
 INLINE bool pass_has_results(const struct poller *poller)
 {
     return (uintptr_t)poller->active.first | (uintptr_t)poller->calls.first |
            (uintptr_t)poller->unpublished.first | poller->pass_ticks;
 }
 
-/* In pass.c. The stages that follow the poll. It is told, and returns, whether anything has moved. */
+/* In pass.c. The stages that follow the poll. Returns whether anything moved, in them or before. */
 bool poller_end_pass(struct poller *poller, bool moved, struct sink *sink);
 
-/* For a loop that has found nothing to do. `*idle_since_ns` is 0 if it had work the last time. */
+/* Whether an idle loop should sleep now. The caller zeroes `*idle_since_ns` whenever it finds work. */
 INLINE bool has_spun_enough(const struct poller_set *set, int64_t *idle_since_ns, int64_t now_ns)
 {
     if (*idle_since_ns == 0)

@@ -1,4 +1,4 @@
-/* A poller's life, and the loop of one that has a thread of its own. */
+/* Opens, starts, stops and closes a poller, on other threads; and the loop of a ring poller's thread. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -27,7 +27,7 @@ static void take_sync(struct mailbox_message *message)
     struct poller *poller = container_of(message, struct poller, sync.message);
 
     mailbox_flags_read(&poller->sync);
-    /* SYNC: pairs with the asker's load. */
+    /* SYNC: pairs with have_all_passed() in runtime/control/grace.c. */
     store_release(&poller->syncs_done, load_acquire(&poller->syncs_asked));
 }
 
@@ -64,7 +64,7 @@ int poller_open(struct poller *poller, struct poller_set *set, int32_t cpu)
     return poller->holds.counts ? 0 : -ENOMEM;
 }
 
-/* Every channel has ended by now, and its handler has yet to hear so. */
+/* Every channel has ended by now, but handlers may have yet to get PEAL_CLOSED. */
 static void finish_work(struct poller *poller)
 {
     poller->stopping = true;
@@ -140,7 +140,7 @@ void poller_close(struct poller *poller)
     poller_idle_close(poller);
 }
 
-/* A completion queue is never resized. When one is spoken for, the poller gets another of twice the size. */
+/* A CQ is never resized. When all its entries are reserved, the poller gets another of twice the size. */
 static int reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
                    struct completion_source **source)
 {
@@ -184,7 +184,7 @@ static int reserve(struct poller *poller, const struct domain *domain, uint32_t 
     (*source)->report = poller_take_event;
     (*source)->next = load_relaxed(&poller->sources);
     sanitizer_order();
-    /* SOURCE: it is built before the poller can find it. Pairs with poller_sources(). */
+    /* SOURCE: the source is built before the poller can find it. Pairs with poller_sources(). */
     store_release(&poller->sources, *source);
     return 0;
 }
@@ -203,7 +203,10 @@ void poller_find_lone_source(struct poller *poller)
     struct completion_source *source = load_relaxed(&poller->sources);
     const bool has_rings = load_relaxed(&poller->queue_table) || load_relaxed(&poller->local->newest_pair);
 
-    /* As SOURCE. A reap of a lone source tells ThreadSanitizer nothing. */
+    /*
+     * Pairs with the loads in peal_reap() and poller_pass(). The lone source's reap has no ThreadSanitizer
+     * annotations, so it is not used under the sanitizer.
+     */
     store_release(&poller->local->lone_source,
                   source && !source->next && !has_rings && !sanitizer_is_outside() ? source : NULL);
 }

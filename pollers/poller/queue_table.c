@@ -71,8 +71,8 @@ void queue_table_register_thread(void)
 }
 
 /*
- * READER: say so first, load the table second. The thread that frees a table pays for the ordering, as in
- * HOLD in region.h, so here only the compiler needs restraining.
+ * READER: enter the read section first, and load the table second. The thread that frees a table pays for the
+ * ordering with membarrier(), as for HOLD in region.h, so here only the compiler needs restraining.
  */
 void queue_table_enter(struct poller *poller)
 {
@@ -101,7 +101,7 @@ void queue_table_leave(struct poller *poller)
         store_relaxed(&poller->unregistered_depth, depth - 1);
 }
 
-/* liburcu keeps a reader's place mapped after its thread has ended. It writes there without C11's atomics. */
+/* liburcu keeps a reader's state mapped after the thread has ended, and writes it without C11's atomics. */
 __attribute__((no_sanitize("thread"))) bool queue_table_is_entered(const struct poller *poller)
 {
     const struct urcu_bp_reader *reader = load_relaxed(&poller->reader);
@@ -131,7 +131,9 @@ static int replace(struct poller *poller, struct ring_pair *added, const struct 
         free(fresh);
         fresh = NULL;
     }
-    /* TABLE: it and its ring pairs are built before the poller can find them. Pairs with ring_pairs.c. */
+    /*
+     * TABLE: a table and its pairs are built before they can be found. Pairs with ring_pairs.c and untaken.c.
+     */
     store_release(&poller->queue_table, fresh);
     poller_find_lone_source(poller);
     if (old)

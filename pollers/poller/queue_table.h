@@ -2,7 +2,7 @@
  * The table of ring pairs that a poller serves. It is replaced whole and published with liburcu, so a queue
  * can come or go without a word with any poller, even one that nobody is stepping.
  *
- * Only pollers read it without the runtime's lock. No handler or message is run from inside a read section.
+ * Only pollers read the table without the runtime's lock. A read section runs no handler or mailbox message.
  */
 #ifndef PEAL_POLLERS_POLLER_QUEUE_TABLE_H
 #define PEAL_POLLERS_POLLER_QUEUE_TABLE_H
@@ -15,10 +15,10 @@ struct queue_table {
     struct ring_pair *pairs[];
 };
 
-/* For a thread that will step a poller. It is not required, and does nothing where it would be unsafe. */
+/* Registers a thread that will step a poller with liburcu. Optional, and skipped where it is unsafe. */
 void queue_table_register_thread(void);
 
-/* Between these, the table and every ring pair that has been on it stay allocated. They may nest. */
+/* A read section, in which the table and every ring pair that has been on it stay allocated. May nest. */
 void queue_table_enter(struct poller *poller);
 void queue_table_leave(struct poller *poller);
 /* For another thread, between two calls of interrupt_everyone(). Pairs with READER in queue_table.c. */

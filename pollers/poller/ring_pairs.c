@@ -4,7 +4,7 @@
 #include "pollers/poller/queue_table.h"
 
 enum {
-    SUBMISSIONS_PER_PASS = 64, /* from one ring, so that its thread can reap these while it sends the next */
+    SUBMISSIONS_PER_PASS = 64, /* from one ring, so that its thread can reap while it submits more */
 };
 
 /* A plain copy is posted from the ring, if its handles are still live and it needs no splitting. */
@@ -77,6 +77,7 @@ static OUT_OF_LINE void take_submissions(struct poller *poller, struct ring_pair
     while (--left > 0 && (entry = all ? ring_peek(reader) : ring_peek_more(reader)));
     if (poller->has_news)
         ring_expect_batch(&pair->completion_writer);
+    /* TAKEN: the entries hold their regions, and count as waiting, before other threads see them as taken. */
     store_release(&pair->taken, (uint64_t)ring_in_batch(reader) << 32 | reader->next);
     ring_return_room(reader);
 }
@@ -108,7 +109,7 @@ INLINE const struct queue_table *enter_table(struct poller *poller)
     return load_acquire(&poller->queue_table);
 }
 
-/* Entering the table costs more than a look at every ring, so the wait is inside it. */
+/* A read section costs more than a check of every ring, so the spinning happens inside one. */
 bool poller_take_in(struct poller *poller, uint32_t turns)
 {
     const struct queue_table *table = enter_table(poller);
@@ -127,7 +128,7 @@ void poller_drain_rings(struct poller *poller)
     queue_table_leave(poller);
 }
 
-/* A closed queue does not wait for these entries, so they are published before the table is left. */
+/* A closed queue can be freed with PEAL_ROOM outstanding, so that is published inside the read section. */
 bool poller_tell_of_credit(struct poller *poller)
 {
     const struct queue_table *table = enter_table(poller);

@@ -1,4 +1,4 @@
-/* The rarer checks of an operation, and the words of its refusal. Runs on the queue's thread. */
+/* The rarer checks of an operation, and the error text of each refusal. Runs on the queue's thread. */
 #include "pollers/queue/checks.h"
 
 void explain_channel(const struct channel *channel, uint64_t id)

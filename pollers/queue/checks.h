@@ -10,7 +10,7 @@
 #include "pollers/state/queue.h"
 #include "verbs/base/error.h"
 
-/* These take no pointer to the operation, which can then live in registers. */
+/* These set the error text. They take no pointer to the operation, so that it can stay in registers. */
 RARE void explain_channel(const struct channel *channel, uint64_t id);
 RARE void explain_remote(uint64_t id);
 RARE void explain_range(const char *what, uint64_t offset, uint64_t length, uint64_t size);
@@ -19,7 +19,7 @@ RARE int refuse_right(uint32_t rights, uint32_t needed);
 #define refuse_remote(...) (explain_remote(__VA_ARGS__), -ESTALE)
 #define refuse_range(...) (explain_range(__VA_ARGS__), -ERANGE)
 
-/* How many of a region's extents some bytes lie in. */
+/* How many of a region's extents the given range touches. */
 uint32_t count_extents(const struct region *region, uint64_t offset, uint64_t length);
 
 /* Checks the fields that only peal_submit() lets a caller get wrong. */
@@ -151,7 +151,7 @@ struct checked {
     uint64_t length;
 };
 
-/* The tables of a forked child's queue have no slots. */
+/* A forked child's queue has tables of no slots, so every handle is refused there. */
 INLINE int check_op(const struct peal_queue *queue, const struct peal_op *op, struct checked *checked)
 {
     uint64_t id = op->channel.id;
@@ -160,7 +160,10 @@ INLINE int check_op(const struct peal_queue *queue, const struct peal_op *op, st
         if (unlikely(id_index(op->remote.id) >= queue->remote_slots))
             return queue->set ? refuse_remote(op->remote.id) : refuse_in_child();
         checked->remote = &queue->remotes[id_index(op->remote.id)];
-        /* Read, then checked: a stale remote must not bring down the channel of the slot's next remote. */
+        /*
+         * Read first and checked second, so that a stale remote cannot end the channel of its slot's next
+         * user. Pairs with REMOTE in runtime/memory/remotes.c.
+         */
         id = load_acquire(&checked->remote->channel);
         if (unlikely(!slot_is_open(&checked->remote->slot, op->remote.id)))
             return refuse_remote(op->remote.id);
@@ -170,7 +173,10 @@ INLINE int check_op(const struct peal_queue *queue, const struct peal_op *op, st
 
     struct channel *channel = checked->channel = &queue->channels[id_index(id)];
     checked->channel_id = id;
-    /* Likewise. Only its own poller can end a channel, so on that thread an open handle stays good. */
+    /*
+     * Also read first. Pairs with OWNER in setup.c. Only a channel's poller can end the channel, so on that
+     * thread an open handle stays good.
+     */
     checked->poller_index = load_acquire(&channel->poller_index);
     if (unlikely(!slot_is_open(&channel->slot, id)))
         return is_one_sided(op->kind) ? refuse_remote(op->remote.id) : refuse_channel(channel, id);

@@ -1,4 +1,4 @@
-/* Calls on many channels or tickets at once, made of those on one. Runs on the queue's thread. */
+/* Calls on many channels or tickets at once, built from the single ones. Runs on the queue's thread. */
 #include "pollers/queue/reap.h"
 #include "ring/base/clock.h"
 #include "verbs/base/error.h"

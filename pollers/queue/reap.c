@@ -46,7 +46,7 @@ void queue_cache(struct peal_queue *queue, struct request *request, struct outco
     list_append(&queue->cache, &record->node);
 }
 
-/* An operation has been handed out. */
+/* Frees the record of an operation whose completion the application has been handed. */
 INLINE void retire_operation(struct peal_queue *queue, struct record *record, int16_t status)
 {
     if (record->kind == PEAL_RECEIVE && status == 0) {
@@ -132,7 +132,10 @@ static RARE void retire_event(struct peal_queue *queue, struct request *request)
     request->record.state = RECORD_FREE;
     if (request == &queue->room)
         return;
-    /* The event may be the last thing that its channel waits for, so it goes back now. */
+    /*
+     * The event's request may be the last that its channel waits for, so return it without waiting for a
+     * flush.
+     */
     queue_discard(queue, request);
     queue_publish(queue);
 }
@@ -151,7 +154,7 @@ INLINE void take_cached(struct peal_queue *queue, struct request *request, struc
         retire_event(queue, request);
 }
 
-/* A call that will not wait polls every source. One that will leaves the unlikely sources to its wait. */
+/* A call that will not wait polls every source. A call that will wait leaves the unlikely ones till then. */
 INLINE void flush_and_step(struct peal_queue *queue, int64_t timeout_ns, struct sink *sink)
 {
     queue_publish(queue);

@@ -5,8 +5,8 @@
 #include "pollers/poller/pass.h"
 
 /*
- * Brings completions in, having waited up to `turns` for any work, and says whether anything moved. A handler
- * is inside a pass already.
+ * Spins up to `turns` for any work, brings completions in, and returns whether anything moved. In a handler
+ * it starts no pass, since the poller is inside one already.
  */
 INLINE bool queue_advance(struct peal_queue *queue, uint32_t turns, struct sink *sink)
 {
@@ -21,7 +21,7 @@ INLINE bool queue_advance(struct peal_queue *queue, uint32_t turns, struct sink 
     return queue_collect(queue, sink);
 }
 
-/* A ticket; or if `record` is NULL, any completion, which may go to the sink. */
+/* What a wait is for: a ticket; or if `record` is NULL any completion, which may go to the sink. */
 struct awaited {
     const struct record *record;
     int64_t ticket;
@@ -31,7 +31,7 @@ struct awaited {
 /* In wait.c. Waits for the completion, in the cache or the sink. Returns 0, -ETIME, -ENOENT or -EDEADLK. */
 int queue_await(struct peal_queue *queue, struct awaited *awaited, int64_t timeout_ns);
 
-/* Whether peal_reap() may be handed completions. A forked child's cache does not look empty. */
+/* Whether completions may go straight to peal_reap()'s array. A forked child's cache never looks empty. */
 INLINE bool queue_may_hand_out(const struct peal_queue *queue, const struct peal_completion *completions,
                                size_t capacity)
 {
@@ -42,7 +42,7 @@ INLINE bool queue_may_hand_out(const struct peal_queue *queue, const struct peal
     return completions;
 }
 
-/* In reap.c. Any peal_reap(); and the rest of one whose poll has filled its array up to `next`. */
+/* In reap.c. peal_reap() in general; and the rest of a call whose poll has filled the array up to `next`. */
 int reap_by_pass(struct peal_queue *queue, struct peal_completion *completions, size_t capacity,
                  int64_t timeout_ns);
 int reap_after_poll(struct peal_queue *local, struct peal_completion *completions, size_t capacity,

@@ -3,7 +3,7 @@
 #include "verbs/base/error.h"
 
 enum {
-    BUFFER_INDEX_MASK = 0xffff, /* a buffer's name is a count of its deliveries above its index */
+    BUFFER_INDEX_MASK = 0xffff, /* a completion's `buffer` is a count of deliveries above this index */
 };
 
 /* Runs on the poller. */
@@ -14,7 +14,7 @@ static void take_back_by_mail(struct mailbox_message *message)
     channel_take_back(request->home->poller, request->home, request);
 }
 
-/* A release must reach the poller even if this thread never calls again. */
+/* For a crowded submit ring: a release must reach the poller even if this thread never calls again. */
 static RARE void return_by_mail(struct channel *channel, struct request *request)
 {
     request->message.run = take_back_by_mail;
@@ -22,7 +22,7 @@ static RARE void return_by_mail(struct channel *channel, struct request *request
     mailbox_post(&channel->poller->mailbox, &request->message);
 }
 
-/* Gives a buffer or an event back to its channel, which lasts until they are all back. Returns 0. */
+/* Gives a buffer or an event back to its channel, which is not freed until all are back. Returns 0. */
 static OUT_OF_LINE int give_back(struct peal_queue *queue, struct channel *channel, struct request *request)
 {
     const uint32_t poller_index = load_relaxed(&channel->poller_index);
@@ -53,7 +53,7 @@ struct record *queue_handled(const struct peal_queue *local, const struct peal_c
                : NULL;
 }
 
-/* A channel that has lent the queue a buffer is sure to be there. */
+/* A channel stays allocated while the queue holds one of its buffers. */
 void queue_count_held(struct peal_queue *queue)
 {
     /* A handler may be inside a reap whose messages the application has yet to see. */
@@ -80,7 +80,7 @@ int peal_keep(struct peal_queue *local, const struct peal_completion *message)
     return 0;
 }
 
-/* A handler may release the message that it has not kept. */
+/* A handler may release the message that it is called with, without having kept it. */
 static RARE int release_unheld(struct peal_queue *queue, const struct peal_completion *message)
 {
     struct record *handled = queue_handled(queue, message);
@@ -107,7 +107,7 @@ int peal_release(struct peal_queue *queue, const struct peal_completion *message
     const uint32_t buffer = message->buffer;
     struct share *share = &queue->shares[id_index(id)];
     struct channel *channel = &queue->channels[id_index(id)];
-    /* Only a channel that has lent this queue a buffer is sure to be there. */
+    /* The channel may be read only if this queue holds one of its buffers, which keeps it allocated. */
     if (unlikely(message->kind != PEAL_MESSAGE) || unlikely(share->held == 0) ||
         unlikely((buffer & BUFFER_INDEX_MASK) >= load_relaxed(&channel->buffer_count)))
         return release_unheld(queue, message);

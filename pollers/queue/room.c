@@ -21,7 +21,7 @@ static uint32_t count_waiting(const struct peal_queue *queue)
     return count;
 }
 
-/* Nobody knows yet how many of the operations that a poller has still to take in will wait. */
+/* Operations that a poller has yet to take in may turn out to wait, but are not in count_waiting(). */
 static bool has_untaken(const struct peal_queue *queue)
 {
     for (const struct ring_pair *pair = load_acquire(&queue->newest_pair); pair; pair = pair->older)
@@ -52,7 +52,7 @@ static bool borrow(struct peal_queue *queue, struct share *share, uint32_t kind,
     return true;
 }
 
-/* Nobody need ever reap a ring poller's own queue, and PEAL_CLOSED has told of these failures too. */
+/* A ring poller's local queue may never be reaped, and PEAL_CLOSED has reported these failures too. */
 static void drop_quiet_failures(struct peal_queue *queue)
 {
     list_for_each (node, &queue->cache) {
@@ -64,7 +64,7 @@ static void drop_quiet_failures(struct peal_queue *queue)
     }
 }
 
-/* Other operations take no credit, and show that the peer keeps up only by finishing. */
+/* Only sends take credits. Other operations show that the peer keeps up only by finishing. */
 static uint32_t credits_for(const struct channel *channel, uint32_t kind)
 {
     return kind == PEAL_SEND ? channel_credits(channel) : 1;
@@ -152,7 +152,7 @@ bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kin
         return true;
     if (queue->local && !poller_is_direct(queue->local))
         drop_quiet_failures(queue);
-    /* Quiet operations may have finished unseen. This calls no handler, since the caller may hold a lock. */
+    /* Collect quiet operations that have finished. No handler is called, since the caller may hold a lock. */
     if (queue->local && load_acquire(&channel->poller_index) == queue->local_index &&
         slot_is_live(&channel->slot, channel_id))
         channel_activate(queue->local, channel_at(queue->set, channel_id));

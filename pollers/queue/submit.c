@@ -7,7 +7,7 @@
 #include "ring/base/clock.h"
 #include "verbs/base/error.h"
 
-/* Checks an operation, and says whether it can be accepted as things are. Returns 1, 0 or a refusal. */
+/* Checks an operation. Returns 1 if the queue can take it now, 0 if it lacks room or rings, or an errno. */
 INLINE int admit(const struct peal_queue *queue, const struct peal_op *op, uint32_t allowed_flags,
                  struct checked *checked)
 {
@@ -36,7 +36,7 @@ INLINE struct record *take_record(struct peal_queue *queue, const struct peal_op
     return record;
 }
 
-/* Nobody knows whether a NIC carries from word to word, so none is given the chance. */
+/* Whether a NIC carries from one 64-bit word to the next is undocumented, so every word ends a field. */
 INLINE void copy_operands(const struct record *record, const struct peal_op *op)
 {
     struct masked_operands *operands = (void *)(record->payload + MASKED_OPERANDS_OFFSET);
@@ -60,7 +60,7 @@ INLINE void describe(struct op *to, const struct peal_op *op, const struct recor
     to->length = record->length;
 }
 
-/* The same, with whatever does not fit there in the request's extras. */
+/* Like describe(), and adds the local bytes. What does not fit in `to` goes in the request's extras. */
 INLINE void describe_whole(const struct peal_queue *queue, struct op *to, const struct peal_op *op,
                            const struct record *record)
 {
@@ -88,8 +88,7 @@ INLINE void describe_whole(const struct peal_queue *queue, struct op *to, const 
     }
 }
 
-/* Keeps the operation's channel, remote and regions from ending until the poller takes it in.
- */
+/* Keeps the operation's channel, remote and regions from ending until the poller has taken it in. */
 INLINE void note_handles(struct ring_pair *pair, const struct peal_op *op, const struct record *record)
 {
     struct entry_handles *handles = &pair->handles[record->index];
@@ -103,7 +102,7 @@ INLINE void note_handles(struct ring_pair *pair, const struct peal_op *op, const
                                     : op->kind == PEAL_SEND ? op->channel.id
                                                             : 0);
     store_relaxed(&handles->shape, shape);
-    /* HANDLES: an old entry's handles are never seen with a new one's place. Pairs with untaken.c. */
+    /* HANDLES: whoever sees the new `end` sees the new handles too. Pairs with untaken.c. */
     store_release(&handles->end, pair->submit_writer.next);
 }
 
@@ -284,8 +283,10 @@ int64_t peal_masked_compare_swap(struct peal_queue *queue, struct peal_remote re
                        1, NULL);
 }
 
-/* Whether an operation that found no room would find none with only those before it in the queue. A
- * handler that postpones must wait for room for those too. */
+/*
+ * Whether a refused operation would be refused even if the queue held only `taken`, the earlier operations of
+ * the same call. Otherwise adds those to the refusal, since a handler that postpones needs room for them too.
+ */
 static bool never_fits(const struct peal_queue *queue, const struct peal_op *op, const struct record *taken)
 {
     struct refusal *refusal = queue_refusal(queue);
@@ -312,7 +313,7 @@ static RARE int give_back(struct peal_queue *queue, const struct peal_op *op, st
         result = refuse(
             E2BIG, "these operations can never fit together: the queue's depth is %u, and its channel_cap %u",
             queue->depth, queue->channel_cap);
-    queue->wants_room = false; /* this is not the room that anyone is waiting for */
+    queue->wants_room = false; /* freeing these records must not raise PEAL_ROOM */
     for (struct record *below; taken; taken = below) {
         below = record_below(taken);
         record_free(queue, taken);
@@ -322,7 +323,7 @@ static RARE int give_back(struct peal_queue *queue, const struct peal_op *op, st
     return result;
 }
 
-/* Gives an operation a record, having made the room or the rings that it lacks if that can be done. */
+/* Gives an operation a record, first making room or a ring pair if the queue lacks one. */
 INLINE int accept_op(struct peal_queue *queue, const struct peal_op *op, struct record **accepted)
 {
     const uint32_t immediate = op->kind == PEAL_SEND || op->kind == PEAL_WRITE ? PEAL_IMMEDIATE : 0;

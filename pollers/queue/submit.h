@@ -1,7 +1,7 @@
 /*
- * Submitting a send, or a copied write, on its channel's own poller: from the caller's bytes into the
+ * Submitting a send, or a copied write, on the channel's own poller: from the caller's bytes into the
  * provider's work request, with no call between. This is compiled once for each provider, and a queue calls
- * the one that it last needed. Any other channel, a refusal and a full queue are for submit.c.
+ * the version that it last needed. Other pollers' channels, refusals and a full queue go to submit.c.
  */
 #ifndef PEAL_POLLERS_QUEUE_SUBMIT_H
 #define PEAL_POLLERS_QUEUE_SUBMIT_H
@@ -63,7 +63,7 @@ static OUT_OF_LINE int64_t store_write(struct peal_queue *local, const struct re
     return record_renew_ticket(&request->record);
 }
 
-/* The provider has written the work request. A quiet operation that is then over needs no record. */
+/* The provider has written the work request. A quiet operation that is thereby finished needs no record. */
 INLINE int64_t accept_posted(struct peal_queue *local, struct channel *channel, struct share *share,
                              enum op_kind kind, size_t length, uint64_t tag, uint32_t flags,
                              enum posted posted)
@@ -78,7 +78,10 @@ INLINE int64_t accept_posted(struct peal_queue *local, struct channel *channel, 
     return record_renew_ticket(&request->record);
 }
 
-/* The place is read, then the handle checked. Only its own poller can end a channel, so both stay good. */
+/*
+ * `place` is read before the handle is checked: pairs with OWNER in setup.c. Only the channel's poller, which
+ * is this thread, can end the channel, so both stay good.
+ */
 INLINE bool may_send(const struct peal_queue *local, struct peal_channel handle, size_t length,
                      struct channel **channel)
 {
@@ -105,7 +108,7 @@ static OUT_OF_LINE int64_t send_with_record(struct peal_queue *local, struct cha
                ? store_send(local, channel, data, length, tag, flags)
                : accept_posted(local, channel, share, OP_SEND, length, tag, flags, posted);
 }
-/* A quiet send that is over once it is written takes no record, so it needs no room in the queue. */
+/* A quiet send that is finished once written takes no record, so it needs no room in the queue. */
 static int64_t send_copy(struct peal_queue *local, struct peal_channel handle, const void *data,
                          size_t length, uint64_t tag, uint32_t flags)
 {

@@ -7,7 +7,7 @@ enum {
     DOZE_NS = 200000,
 };
 
-/* Returns whether it is safe to sleep. */
+/* Raises the sleep flag, and looks for completions once more. Returns true if there were none. */
 static bool doze(struct peal_queue *queue)
 {
     sleep_flag_raise(&queue->sleeper->asleep);
@@ -83,7 +83,7 @@ int queue_await(struct peal_queue *queue, struct awaited *awaited, int64_t timeo
                 return MIN(result, 0);
         }
     }
-    /* A wait looks only where work is likely, and a sleep nowhere. */
+    /* The loop polled only where work is likely, so poll everything before timing out. */
     queue_advance(queue, 0, &awaited->sink);
     result = is_over(queue, awaited, first);
     return result == 0 ? time_out() : MIN(result, 0);
@@ -110,7 +110,7 @@ int peal_queue_arm(struct peal_queue *queue)
     if (!list_is_empty(&queue->cache))
         return 1;
 
-    /* Signals from before this call are stale: what they told of is found now. */
+    /* Discard older wake-ups: the work that they announced is found below. */
     if (queue->local)
         poller_await(queue->local, 0);
     else

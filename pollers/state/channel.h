@@ -1,6 +1,6 @@
 /*
- * A channel: one connection's work queues, backlogs and credits. Its poller owns it. Other threads read its
- * first line, and send it orders.
+ * A channel: one connection's work queues, backlogs and credits. The channel's poller owns it. Other threads
+ * read only the fields that say so, and send the poller commands.
  */
 #ifndef PEAL_POLLERS_STATE_CHANNEL_H
 #define PEAL_POLLERS_STATE_CHANNEL_H
@@ -10,31 +10,31 @@
 enum phase {
     PHASE_PREPARED,
     PHASE_RUNNING,
-    PHASE_DRAINING, /* closed here, and still posting what it has */
+    PHASE_DRAINING, /* closed at this end, and still posting accepted operations */
     PHASE_STOPPED,  /* posting no more; the device may still hold buffers */
-    PHASE_DRAINED,  /* waiting for the control thread to destroy the queue pair */
-    PHASE_FINISHED, /* all has completed; waiting for its buffers to be released */
+    PHASE_DRAINED,  /* waiting for the control thread to destroy the connection */
+    PHASE_FINISHED, /* all has completed; waiting for the application to release buffers */
 };
 
-/* To the poller. Those that arrive together are carried out in this order. */
+/* From other threads to the poller. channel_take_commands() sets the order of those that arrive together. */
 enum command {
     COMMAND_START = 1 << 0,    /* `terms` are filled in */
-    COMMAND_SETTLED = 1 << 1,  /* the delay before its first transmission is over */
+    COMMAND_SETTLED = 1 << 1,  /* the delay before the first transmission is over */
     COMMAND_UNIMPORT = 1 << 2, /* see `unimports` */
     COMMAND_DRAIN = 1 << 3,
     COMMAND_FAIL = 1 << 4, /* with `commanded_cause`, once what the peer has sent is delivered */
     COMMAND_STOP = 1 << 5,
     COMMAND_GIVE_UP = 1 << 6,  /* wait no longer for the device to flush */
-    COMMAND_LAST_WQE = 1 << 7, /* the failed queue pair will take no more from the SRQ */
-    COMMAND_TELL = 1 << 8,     /* send its credits now, for the sake of the position that goes with them */
-    COMMAND_FORFEIT = 1 << 9,  /* give all its credits but one back to the peer's pool */
-    COMMAND_RECLAIM = 1 << 10, /* a NIC peer has done that */
-    COMMAND_PROBE = 1 << 11,   /* find out whether the peer's queue pair is still there */
-    COMMAND_SEARCH = 1 << 12,  /* for buffers that its pool has lost */
-    COMMAND_FINISH = 1 << 13,  /* the queue pair is destroyed. No order may follow this */
+    COMMAND_LAST_WQE = 1 << 7, /* the failed QP will take no more from the SRQ */
+    COMMAND_TELL = 1 << 8,     /* send a credit update now, for the position that goes with it */
+    COMMAND_FORFEIT = 1 << 9,  /* give all credits but one back to the peer's pool */
+    COMMAND_RECLAIM = 1 << 10, /* the peer has written that it forfeits credits */
+    COMMAND_PROBE = 1 << 11,   /* find out whether the peer's QP is still there */
+    COMMAND_SEARCH = 1 << 12,  /* search the SRQ for lost buffers */
+    COMMAND_FINISH = 1 << 13,  /* the connection is destroyed. No command may follow this */
 };
 
-/* To the control thread, likewise. */
+/* From the poller to the control thread, in channel_control_take_events(). */
 enum control_event {
     CONTROL_UNIMPORTED = 1 << 0, /* see `unimported` */
     CONTROL_DRAINING = 1 << 1,
@@ -42,10 +42,10 @@ enum control_event {
     CONTROL_DRAINED = 1 << 3,
     CONTROL_RELEASED = 1 << 4, /* no poller or queue will touch the channel again */
     CONTROL_SETTLING = 1 << 5,
-    CONTROL_AGAIN = 1 << 6, /* from the runtime to itself: look at the reports that were put off */
+    CONTROL_AGAIN = 1 << 6, /* from the runtime to itself: handle the events that were put off */
 };
 
-/* Why a channel is among its poller's active ones. */
+/* Why a channel is in its poller's `active` list. */
 enum activity {
     ACTIVE_NOT,
     ACTIVE_FOR_DOORBELL, /* requests are written, and there is nothing else to do */
@@ -54,13 +54,13 @@ enum activity {
 
 /* What a stalled channel waits for. */
 enum stall {
-    STALL_CREDIT = 1 << 0,  /* that will come as a write, which raises no event */
-    STALL_BUFFER = 1 << 1,  /* from its pool */
-    STALL_WATCHED = 1 << 2, /* a queue waits to hear that it has credit */
-    STALL_ROOM = 1 << 3,    /* its handler has postponed a message */
+    STALL_CREDIT = 1 << 0,  /* a credit that comes as an RDMA write, which raises no event */
+    STALL_BUFFER = 1 << 1,  /* a buffer from the shared pool */
+    STALL_WATCHED = 1 << 2, /* any credit, which a queue has asked to be told of */
+    STALL_ROOM = 1 << 3,    /* room in the local queue: the handler has postponed a message */
 };
 
-/* What the handshake settled. */
+/* What the handshake agreed. Written before COMMAND_START, and constant afterwards. */
 struct terms {
     bool has_credits;
     bool takes_split_lengths;
@@ -76,31 +76,31 @@ struct terms {
     int64_t peer_due_ns; /* when a prepared channel's peer must have made its handshake */
 };
 
-/* After the buffers, in a channel's arrays of requests and records. */
+/* Indexes into a channel's `requests`, counted from the end of its buffers. */
 enum {
     EVENT_OPENING_SLOT,
     EVENT_CLOSED_SLOT,
     EVENT_SLOTS,
 };
 
-/* A channel's part in a shared pool. */
+/* A channel's part in a shared pool. The poller's. */
 struct pool_share {
-    struct fifo idle; /* its requests that have no buffer */
+    struct fifo idle; /* the channel's receive requests that have no buffer */
     uint32_t taken;
-    uint32_t window;    /* the credits that it should have out */
-    uint32_t lap_start; /* its count of messages when the window was last sized */
+    uint32_t window;    /* how many credits the peer should hold */
+    uint32_t lap_start; /* `receives.retired` when the window was last sized */
     int64_t lap_start_ns;
-    uint32_t reclaimed; /* of the credits that a NIC peer has forfeited */
-    bool is_over;       /* its queue pair will take no more from the SRQ */
+    uint32_t reclaimed; /* the peer's written count of forfeits, as last acted on */
+    bool is_over;       /* the QP will take no more from the SRQ */
 };
 
-/* Operations that were refused together with -EAGAIN. */
+/* Operations that a handler submitted together, and that were refused with -EAGAIN. */
 struct refusal {
-    uint64_t channel; /* of the one that found no room; 0 if there is none */
+    uint64_t channel; /* of the operation that found no room; 0 if there is none */
     uint32_t kind;
-    uint32_t alike; /* how many of them count against the same share */
+    uint32_t alike; /* how many of the operations count against that channel's cap */
     uint32_t all;
-    uint32_t handed; /* messages that the handler had been through */
+    uint32_t handed; /* `handed.count` at the time, which identifies the message */
 };
 
 struct channel_counters {
@@ -113,16 +113,18 @@ struct channel {
     /* Read by submitting threads without a lock. The slot can be reused meanwhile, so they check the id. */
     struct slot slot;
     _Atomic uint32_t poller_index;
-    _Atomic uint32_t place; /* stands for its poller and its provider together */
+    _Atomic uint32_t place; /* poller index and provider, for one comparison */
     _Atomic uint32_t domain_bit;
     _Atomic uint16_t max_slices[2]; /* of a send, and of a receive */
-    _Atomic uint32_t buffer_count;  /* that the runtime posts; 0 if the application posts the receives */
+    _Atomic uint32_t buffer_count;  /* buffers that the runtime posts; 0 if the application does */
     _Atomic uint64_t max_send;
-    struct request *requests; /* its buffers, then its events; their records are their taker's */
+    struct request *requests; /* buffers, then events; the queue that takes them owns their records */
 
-    /* These are read too by a submitter whose queue is full: see channel_credits(). */
+    /*
+     * The poller writes these, and the peer's NIC the inbound words. Any thread reads: see channel_credits().
+     */
     CACHE_ALIGNED struct credit_words words;
-    CACHE_ALIGNED _Atomic uint32_t send_room; /* send queue depth; 0 while it cannot post, or has a backlog */
+    CACHE_ALIGNED _Atomic uint32_t send_room; /* send queue depth; 0 if backlogged or unable to post */
     _Atomic uint32_t credit_limit; /* receives that the peer is known to have posted, from COUNTER_ORIGIN */
     _Atomic uint32_t credits_used;
 
@@ -130,56 +132,56 @@ struct channel {
     struct fifo_node *oldest_send; /* a list of the requests from `sends.retired` to `sends.queued` */
     struct fifo_node **send_link;  /* where the next one goes */
     uint32_t send_end;             /* `send_room` past `sends.retired`, or less */
-    struct share *local_share;     /* of its poller's own queue */
+    struct share *local_share;     /* in the poller's local queue */
     struct poller *poller;
     const struct path *path;
     uint32_t credit_cost; /* 1; or 0 if the peer sends no credits */
     uint8_t phase;
     uint8_t activity;
-    uint8_t stalls;          /* not 0 while it is among its poller's stalled channels */
-    uint16_t handlers_route; /* of what a handler submits to it */
-    /* Where its messages may go straight from a poll: ROUTE_LOCAL, ROUTE_HANDLER, or else ROUTE_RING. */
+    uint8_t stalls;          /* enum stall; not 0 while in the poller's `stalled` list */
+    uint16_t handlers_route; /* for operations that a handler submits to this channel */
+    /* Where a poll may hand messages directly: ROUTE_LOCAL or ROUTE_HANDLER. ROUTE_RING if to neither. */
     uint8_t straight_route;
     bool may_post;
     bool credit_in_flight;
-    bool credit_is_due; /* an update waits for room, or for the last one to finish */
+    bool credit_is_due; /* a credit update waits for room, or for the previous one to finish */
     bool is_unannounced;
     bool gives_credits;
-    uint32_t unposted_limit; /* buffers that may wait to be posted to a NIC together */
+    uint32_t unposted_limit; /* released buffers that may wait, to be posted in one batch */
     uint32_t domain;
     uint32_t max_sges;
     uint32_t traced; /* unfinished requests with DUTY_TRACE */
     uint64_t max_message;
-    uint64_t send_limit; /* `max_send`, which sends submitted before the handshake were not held to */
+    uint64_t send_limit; /* `max_send`, again: sends from before the handshake were not checked */
     struct fifo backlog;
     struct fifo receive_backlog;
     struct fifo_node active_node;
     struct channel_counters counters;
     peal_handler *handler;
     void *context;
-    struct pool *pool; /* NULL if it has buffers of its own, or none */
+    struct pool *pool; /* NULL unless the channel uses a shared pool */
 
     struct pool_share pool_share;
     uint32_t send_depth;
     uint32_t receive_depth;
     struct fifo_node stalled_node;
     bool has_events;
-    bool is_muted; /* its poller's own queue, which took them, was closed */
+    bool is_muted; /* the poller's local queue, which took the events, was closed */
     bool is_tentative;
     bool has_opening;
-    bool starts_itself;    /* its handshake is under way without the application */
-    bool drain_waits;      /* for its start */
-    bool drops_operations; /* it stopped with some unfinished */
-    uint32_t returned;     /* how many of those are back for good */
+    bool starts_itself;    /* the control thread makes the handshake, not the application */
+    bool drain_waits;      /* told to drain before COMMAND_START */
+    bool drops_operations; /* operations were unfinished when the channel stopped */
+    uint32_t returned;     /* how many of `requests` are back for good */
     struct request credit;
 
-    /* Credits that it has given back to its peer's pool. They count as used. */
+    /* Credits given back to the peer's pool. They count as used. */
     bool forfeit_is_due;
     uint32_t forfeited;
     uint32_t used_before_forfeits; /* `credits_used` around the last run of forfeits with no send between */
     uint32_t used_after_forfeits;
 
-    /* Events that wait behind a message that its handler has postponed, and what was last refused to that. */
+    /* A message that the handler has postponed, the events behind it, and the handler's last refusal. */
     struct fifo postponed;
     struct refusal refusal;
 
@@ -188,13 +190,13 @@ struct channel {
     uint64_t split_bytes;
     bool has_piece;
     bool has_told_length;
-    uint64_t length_taken; /* as last read: a channel must not miss the change between two looks */
+    uint64_t length_taken; /* the inbound word as last read, so that no change is missed between checks */
     struct sge *piece_sges;
     struct request piece;
 
     CACHE_ALIGNED struct handed handed;
 
-    /* Control work. */
+    /* Shared with the control thread. */
     CACHE_ALIGNED struct mailbox_flags commands;
     struct mailbox_flags control_events;
     struct mailbox unimports;
@@ -203,19 +205,19 @@ struct channel {
     _Atomic int32_t commanded_cause;
     _Atomic int32_t cause;
     _Atomic uint32_t vendor_syndrome; /* of the CQE that gave the cause */
-    _Atomic uint64_t position;        /* the highest that has been read */
+    _Atomic uint64_t position;        /* the highest that any thread has read */
     struct look {
         uint64_t told;
         uint64_t forfeits;
         uint32_t used;
-    } last_look; /* of channel_upkeep() */
+    } last_look; /* what channel_upkeep() saw at the last heartbeat */
     void *owner; /* the runtime's */
     void *memory;
     size_t memory_bytes;
     struct ibv_mr *buffers_mr;
 };
 
-/* An imported region. Its channel's poller owns it. */
+/* An imported region. The poller of its channel owns it, but for the fields that say otherwise. */
 struct remote {
     /* Read by submitting threads, as a channel's first fields are. */
     struct slot slot;
@@ -224,24 +226,24 @@ struct remote {
     _Atomic uint64_t length;
     _Atomic uint64_t channel;
     _Atomic uint32_t masked_sizes;
-    _Atomic uint32_t place; /* its channel's, until that has begun to end; then 0 */
+    _Atomic uint32_t place; /* the channel's, until the channel begins to end; then 0 */
 
-    uint64_t copy_limit; /* past its length, if any copy that fits takes one work request; else 0 */
+    uint64_t copy_limit; /* `length` + 1 if every copied write takes one work request; else 0 */
     struct channel *home;
     struct remote_extent *extents;
     struct remote_extent only;
     struct mailbox_message message; /* to `unimports`, and then to `unimported` */
     void (*when_unused)(struct mailbox_message *message);
 
-    /* The runtime's. */
+    /* Under the runtime's lock. */
     struct list node;
     size_t mapped_bytes;
-    bool lingers; /* it is unimported, and its poller is not told while a submit ring names it */
+    bool lingers; /* unimported, but the poller is not told while a submit ring names the remote */
 
     struct request marker;
 };
 
-/* Beside a remote's rights: why it lacks some that its region has. */
+/* Further bits of a remote's `rights`: why it lacks rights that the peer's region has. */
 enum {
     WITHHELD_ATOMICS = 1 << 16,
     WITHHELD_BY_ACCESS = 1 << 17,
@@ -269,12 +271,12 @@ INLINE uint32_t address_of(uint64_t id)
 struct channel_setup {
     struct poller *poller;
     struct completion_source *source;
-    struct peal_queue *queue; /* takes its events, unless a handler does */
+    struct peal_queue *queue; /* takes the channel's events, unless a handler does */
     peal_handler *handler;
     void *context;
     uint64_t tag;
-    bool tentative;         /* the application hears nothing of it unless it starts, or has a message */
-    enum peal_kind opening; /* its first event: PEAL_ACCEPTED, PEAL_CONNECTED, or 0 for none */
+    bool tentative;         /* no events unless the channel starts, or gets a message */
+    enum peal_kind opening; /* the first event: PEAL_ACCEPTED, PEAL_CONNECTED, or 0 for none */
     uint32_t send_depth;
     uint32_t receive_depth;
     uint32_t receive_size; /* 0 if the application posts the receives */
@@ -282,13 +284,13 @@ struct channel_setup {
     const struct peal_transport *transport;
 };
 
-/* Builds a channel in a slot that is not yet published. Either way, channel_close() may follow. */
+/* Builds a channel in a slot that is not yet published. channel_close() may follow, even after a failure. */
 int channel_open(struct channel *channel, const struct channel_setup *setup);
-/* Posts its buffers, once the queue pair can take them. */
+/* Posts the channel's first receives, once the connection can take them. */
 int channel_post_buffers(struct channel *channel);
-/* Hands it to its poller and to submitters. */
+/* Hands the channel to its poller and to submitters. */
 void channel_publish(struct channel *channel);
-/* Frees it, destroying the queue pair if that has not been done. No poller may be using it. */
+/* Frees the channel, and destroys its connection if that is still there. No poller may be using it. */
 void channel_close(struct channel *channel);
 
 static inline void channel_command(struct channel *channel, uint32_t commands)
@@ -317,16 +319,15 @@ RARE void channel_advance(struct channel *channel);
  */
 void channel_take(struct poller *poller, uint64_t id, struct request *request);
 
-/* In position.c. Until it has been made final, the caller must keep the channel from being freed. */
+/* In position.c, on any thread. Until the position is final, the caller must keep the channel allocated. */
 uint64_t channel_position(struct channel *channel, bool is_final);
 
-/* In upkeep.c, under the runtime's lock. Returns the orders that a channel needs for having been idle. */
+/* In upkeep.c, under the runtime's lock. Returns the commands that a channel needs for having been idle. */
 uint32_t channel_upkeep(struct channel *channel);
-/* On the poller. Gives up all its credits but one, in the update that is about to be posted. */
+/* On the poller. Gives up all credits but one, in the credit update that is about to be posted. */
 RARE void channel_forfeit(struct channel *channel);
 
-/* In postpone.c, on the poller. Has postponed events delivered again, and says so, if there is room by now.
- */
+/* In postpone.c, on the poller. Queues postponed events for the handler again. False if room still lacks. */
 bool channel_resume(struct channel *channel);
 
 /* In events.c, on the poller. These are a source's `report` and `connection_at`. */
@@ -334,15 +335,15 @@ void poller_take_event(struct completion_source *source, struct connection *conn
                        const struct event *event);
 struct connection *poller_find_connection(const struct completion_source *source, uint32_t address);
 
-/* In backlog.c, on the poller. An operation with OP_WARM is over, whether or not it was written. */
+/* In backlog.c, on the poller. Finishes an operation with OP_WARM, whether or not it was written. */
 RARE void channel_finish_warming(struct channel *channel, struct request *request);
-/* Deals with the head of the backlog if that is not a plain work request. Returns false if it has to wait. */
+/* Handles a backlog's head that is not a plain work request. Returns false if the head has to wait. */
 bool channel_prepare_head(struct channel *channel, struct request *request);
 /* Arranges for a channel to go on, after a flush that ended with `posted`. */
 void channel_after_turn(struct channel *channel, enum posted posted);
 /* Arranges for poller_tell_of_credit() when the channel could post a send, or has ended. */
 RARE void channel_watch(struct poller *poller, uint64_t id);
-/* Looks at up to `limit` of a poller's stalled channels, each once, and says whether any can go on. */
+/* Checks up to `limit` of a poller's stalled channels, each once, and returns whether any can go on. */
 bool poller_look_at_stalled(struct poller *poller, uint32_t limit);
 
 INLINE void channel_activate(struct poller *poller, struct channel *channel)
@@ -359,7 +360,7 @@ INLINE void channel_add_stalls(struct channel *channel, uint8_t stalls)
     channel->stalls |= stalls;
 }
 
-/* After a change to `may_post` or the phase, or to whether it has a backlog. */
+/* Call after a change to `may_post` or the phase, or to whether the backlog is empty. */
 INLINE void channel_update_room(struct channel *channel)
 {
     const uint32_t room = channel->may_post && channel->phase == PHASE_RUNNING && !channel->backlog.first
@@ -387,7 +388,7 @@ INLINE void channel_count_cqe(struct channel *channel)
     counter_add(&channel->poller->counters.cqes, 1);
 }
 
-/* Gives a request its number. */
+/* Appends a request to the send queue, which gives it its work-request number. */
 INLINE void channel_push_send(struct channel *channel, struct request *request)
 {
     *channel->send_link = &request->node;
@@ -455,7 +456,7 @@ INLINE void point_at_payload(const struct channel *channel, struct request *requ
     op->local = (struct sge){extras->payload, op->length, extras->keys[channel->domain], 0};
 }
 
-/* Whether it is a stored operation that the provider cannot be given as it is. */
+/* Whether a stored operation must be split, or is a send that is too long. */
 INLINE bool op_is_irregular(const struct channel *channel, const struct op *op)
 {
     if (op->kind == OP_SEND)
@@ -464,7 +465,7 @@ INLINE bool op_is_irregular(const struct channel *channel, const struct op *op)
            (op->flags & OP_SPREAD || op->length > channel->max_message || op->sge_count > channel->max_sges);
 }
 
-/* Whether the peer can use at most three times as many receives as it has yet to hear of. */
+/* Whether unadvertised receives number at least a third of the credits that the peer still has. */
 INLINE bool channel_runs_short(const struct channel *channel)
 {
     const struct connection *connection = &channel->connection;
@@ -479,7 +480,7 @@ INLINE bool channel_owes_credit(const struct channel *channel)
            channel->connection.receives.queued != channel->connection.advertised && channel->gives_credits;
 }
 
-/* Counts a request among those of its queue that wait for a peer, or with -1 takes it out again. */
+/* Adds `change`, 1 or -1, to the count of waiting operations of the request's queue. */
 INLINE void request_count_waiting(struct poller *poller, const struct request *request, int change)
 {
     _Atomic uint32_t *waiting =

@@ -1,4 +1,4 @@
-/* Carves one mapping into arrays. Run the same calls twice: to measure it, and then to place them. */
+/* Carves one mapping into arrays. Make the same calls twice: to size the mapping, and then to place them. */
 #ifndef PEAL_POLLERS_STATE_LAYOUT_H
 #define PEAL_POLLERS_STATE_LAYOUT_H
 

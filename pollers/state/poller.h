@@ -19,15 +19,15 @@ struct poller_set {
     struct domains domains;
     struct poller *pollers;
     uint32_t poller_count;
-    uint32_t first_direct; /* the pollers from here on have no thread of ours */
+    uint32_t first_direct; /* the pollers from this index on are direct */
     bool may_sleep;
     int64_t spin_ns;
-    uint32_t pool_buffers; /* 0 for the default, and so is the next */
+    uint32_t pool_buffers; /* this and the next are 0 for the default */
     uint32_t pool_channels;
     uint32_t pool_buffer_size;
     uint32_t cq_entries;     /* 0 to let them grow */
-    struct mailbox *control; /* takes the channels' reports */
-    /* Gives a queue its rings to a poller, unless it has them. It takes the runtime's lock. */
+    struct mailbox *control; /* the control thread's, for enum control_event */
+    /* Gives a queue its ring pair to a poller, unless it has one. Takes the runtime's lock. */
     int (*join)(struct peal_queue *queue, struct poller *poller);
 };
 
@@ -45,13 +45,13 @@ struct submit_calls {
 /* The poller's code for one provider: see pollers/providers/. */
 struct path {
     struct submit_calls calls;
-    /* These post an operation or backlog it: the two copies from a submit ring, and any that is stored. */
+    /* These post an operation or backlog it: a copied send or write from a submit ring, or any stored op. */
     void (*take_send_copy)(struct channel *channel, struct request *request, const void *bytes,
                            uint32_t length, uint32_t flags);
     void (*take_write_copy)(const struct remote *remote, struct request *request, const void *bytes,
                             uint32_t length, uint32_t flags, uint64_t offset);
     void (*post)(struct channel *channel, struct request *request);
-    /* These say whether anything moved. `turns` are as for poller_pass(). */
+    /* `flush` and `poll` return whether anything moved. `turns` is as for poller_pass(). */
     bool (*flush)(struct channel *channel);
     bool (*poll)(struct completion_source *source, uint32_t turns, enum poll_reach reach, struct sink *sink);
     bool (*is_ready)(struct completion_source *source);
@@ -62,7 +62,7 @@ struct path {
 #define DECLARE_PATH(kind, name) extern const struct path name##_path;
 FOR_EACH_PROVIDER(DECLARE_PATH)
 
-/* As in struct peal_poller_info. */
+/* As in struct peal_poller_info. Written by the poller, and read by any thread. */
 struct poller_counters {
     _Atomic uint64_t operations;
     _Atomic uint64_t bytes;
@@ -79,7 +79,7 @@ struct poller_counters {
     _Atomic uint64_t sleeps;
 };
 
-/* Kept for the readers of its counters, under the runtime's lock. */
+/* Owned by the threads that read a poller's counters, under the runtime's lock. */
 struct poller_tally {
     uint64_t refusals; /* of the queues that are gone */
     uint64_t longest_pass_ticks;
@@ -91,42 +91,42 @@ struct poller {
     struct sleeper sleeper;
     struct mailbox mailbox;
     _Atomic(struct queue_table *) queue_table;   /* NULL while no queue has rings to it */
-    _Atomic(struct completion_source *) sources; /* newest first; none leaves before the end */
-    _Atomic uintptr_t owner;                     /* the thread that steps it, or 0 */
+    _Atomic(struct completion_source *) sources; /* newest first; none is removed until the poller closes */
+    _Atomic uintptr_t owner;                     /* the thread that steps the poller, or 0 */
     struct poller_set *set;
     struct peal_queue *local;
     struct region_holds holds;
     uint32_t index;
     int32_t cpu;
-    int epoll_fd; /* all that ends its sleep; -1 if it spins */
+    int epoll_fd; /* watches all that can wake the poller; -1 if it spins */
     struct epoch epoch;
     struct mailbox_flags sync;
     _Atomic uint64_t syncs_asked;
     _Atomic uint64_t syncs_done;
 
-    /* Only its own thread writes these. */
+    /* Only the poller's thread writes these. */
     CACHE_ALIGNED struct fifo active;       /* channels to flush, in the order of their turns */
-    struct fifo stalled;                    /* channels that wait for something of which no event tells */
-    struct fifo calls;                      /* requests for handlers */
-    struct fifo unpublished;                /* ring pairs */
-    struct request *handling;               /* the message that will be released when its handler returns */
+    struct fifo stalled;                    /* channels that wait for something that raises no event */
+    struct fifo calls;                      /* finished requests whose handler is yet to be called */
+    struct fifo unpublished;                /* ring pairs with completions to publish */
+    struct request *handling;               /* the message to release when its handler returns */
     uint64_t pass_ticks;                    /* when this pass began, or 0 if it is not being timed */
     struct completion_source *first_source; /* of the next pass; NULL for the newest */
-    uint32_t fills;                         /* passes that a full array has ended */
-    _Atomic uint32_t waiting;               /* as in struct ring_pair, for its own queue */
-    bool is_draining; /* a source, for a message: no handler may be called, and no poll should end early */
-    bool has_called;  /* a handler, in this round of the pass */
-    bool has_news;    /* an unpublished completion that is not a quiet success */
-    bool lacked_wrs;  /* a channel did, in this flush */
+    uint32_t fills;                         /* passes that ended because the reaper's array was full */
+    _Atomic uint32_t waiting;               /* as in struct ring_pair, for the local queue */
+    bool is_draining; /* inside poller_drain_source(): call no handler, and end no poll early */
+    bool has_called;  /* a handler has run in this round of the pass */
+    bool has_news;    /* an unpublished completion is not a quiet success */
+    bool lacked_wrs;  /* a channel ran out of work requests in this flush */
     bool stopping;
     struct poller_counters counters;
-    /* Its read sections: see queue_table.c. */
+    /* The poller's RCU read sections: see queue_table.c. */
     _Atomic(const struct urcu_bp_reader *) reader;
     _Atomic uint32_t unregistered_depth;
     struct alarm wake_alarm;
     struct alarm nap_alarm;
 
-    /* Its thread, if it has one. */
+    /* For other threads: to start and stop the poller, read its counters and make its sources and pools. */
     CACHE_ALIGNED pthread_t thread;
     bool has_thread;
     struct mailbox_message stop;
@@ -136,19 +136,19 @@ struct poller {
     _Atomic(struct pool *) pools[DOMAINS_MAX];
 };
 
-/* In pass.c. A pass that looks everywhere, and does not wait. Returns whether anything moved. */
+/* In pass.c. One pass that polls everything, and does not wait. Returns whether anything moved. */
 bool poller_step(struct poller *poller);
 /*
- * Waits up to `turns` for work, and then does what there is. With 0 it looks in every place, and otherwise
- * only in the likeliest and the next few.
+ * Spins up to `turns` times until there is work, and then makes one pass. With 0 turns it polls everything,
+ * and otherwise only the likeliest connections and the next few.
  */
 bool poller_pass(struct poller *poller, uint32_t turns, struct sink *sink);
-/* Rings the doorbells, and publishes what that finished. It calls no handler. */
+/* Rings the doorbells, and publishes the completions that result. Calls no handler. */
 void poller_flush(struct poller *poller);
 /* Takes every event that a source had before this call. */
 void poller_drain_source(struct completion_source *source);
 
-/* In ring_pairs.c. Takes in submissions, having waited up to `turns` for any work. False if none came. */
+/* In ring_pairs.c. Spins up to `turns` for any work, and takes in submissions. False if none came. */
 bool poller_take_in(struct poller *poller, uint32_t turns);
 /* Takes in every operation that was flushed before this call. */
 void poller_drain_rings(struct poller *poller);
@@ -157,24 +157,24 @@ void poller_publish(struct poller *poller);
 RARE bool poller_tell_of_credit(struct poller *poller);
 
 enum handle_kind {
-    HANDLE_CHANNEL, /* its receives do not count */
+    HANDLE_CHANNEL, /* the channel's receives do not count */
     HANDLE_REMOTE,
     HANDLE_REGION,
 };
 
 /*
- * In untaken.c. Under the runtime's lock. Returns a ring pair of the poller's that holds an operation on this
- * handle, flushed or not, or NULL. It can miss only a submit that is running meanwhile.
+ * In untaken.c, under the runtime's lock. Returns one of the poller's ring pairs whose submit ring holds an
+ * operation on this handle, flushed or not; or NULL. Only a submit that runs at the same time can be missed.
  */
 const struct ring_pair *untaken_find(const struct poller *poller, enum handle_kind kind, uint64_t id);
-/* The same for a channel, on its poller and without the lock. */
+/* Whether there is such a ring pair for a channel. On the channel's poller, without the lock. */
 bool untaken_on_channel(struct poller *poller, uint64_t channel_id);
 
 /* In idle.c. Prepares to sleep on `epoll_fd`, and returns false if it found work instead. */
 bool poller_doze(struct poller *poller);
 /* Waits on `epoll_fd`, and consumes the alarms. */
 void poller_await(struct poller *poller, int64_t timeout_ns);
-/* Both of those. Returns whether it slept. */
+/* poller_doze(), then poller_await(). Returns whether the poller slept. */
 bool poller_sleep(struct poller *poller, int64_t timeout_ns);
 int poller_idle_open(struct poller *poller, bool may_sleep);
 void poller_idle_close(struct poller *poller);
@@ -182,25 +182,25 @@ void poller_idle_close(struct poller *poller);
 /* In poller.c, for other threads. `cpu` is -1 for a direct poller. Either way, poller_close() may follow. */
 int poller_open(struct poller *poller, struct poller_set *set, int32_t cpu);
 int poller_start(struct poller *poller);
-/* Ends its thread. A direct poller, which nobody else may be stepping, finishes its work on this one. */
+/* Ends the poller's thread. A direct poller, which nobody else may be stepping, finishes on the caller's. */
 void poller_stop(struct poller *poller);
 void poller_close(struct poller *poller);
-/* Finds or makes a source with room for `completions` more. That is slow, so not under the runtime's lock. */
+/* Finds or makes a source with room for `completions` more. Slow: do not hold the runtime's lock. */
 int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
                    struct completion_source **source);
-/* Under the runtime's lock, after that or a change to its table of queues. */
+/* Updates `lone_source`. Under the runtime's lock, after poller_reserve() or a change of queue table. */
 void poller_find_lone_source(struct poller *poller);
 
 /* Once `syncs_done` has reached the number returned, the poller has seen all that this thread wrote. */
 uint64_t poller_ask_sync(struct poller *poller);
 
-/* The newest. Pairs with SOURCE in poller.c. */
+/* Returns the newest source. Pairs with SOURCE in poller.c. */
 INLINE struct completion_source *poller_sources(const struct poller *poller)
 {
     return load_acquire(&poller->sources);
 }
 
-/* For a doorbell of at least one request. */
+/* The index in `batches` for a doorbell that rang for at least one request. */
 INLINE size_t batch_bucket(uint32_t requests)
 {
     return likely(requests == 1) ? 0 : MIN(31 ^ (size_t)__builtin_clz(requests), BATCH_BUCKETS - 1);

@@ -1,4 +1,4 @@
-/* A queue: one thread's requests, rings to the pollers, and completions. Runs on that thread. */
+/* A queue: one thread's requests, rings to the pollers, and completions. That thread owns all of it. */
 #ifndef PEAL_POLLERS_STATE_QUEUE_H
 #define PEAL_POLLERS_STATE_QUEUE_H
 
@@ -9,15 +9,15 @@
 enum {
     TICKET_INDEX_BITS = 21, /* a ticket is a generation above its request's index, which is never 0 */
     QUEUE_DEPTH_MAX = 1 << 20,
-    TICKET_OF_NOTHING = 1 << TICKET_INDEX_BITS, /* for a quiet operation that is over already */
+    TICKET_OF_NOTHING = 1 << TICKET_INDEX_BITS, /* for a quiet operation that finished inside its submit */
     NO_POLLER = INT32_MAX,
 };
 
-/* One channel's part of a queue. */
+/* How much of a queue one channel is using. */
 struct share {
-    uint32_t used[2];        /* sends, and receives */
-    uint32_t asked_in_round; /* 1 more than the `room_round` in which the poller was asked for credit */
-    uint16_t held;           /* buffers: while there are any, the channel cannot be freed */
+    uint32_t used[2];        /* records in use: for anything but receives, and for receives */
+    uint32_t asked_in_round; /* 1 + the `room_round` in which the poller was last asked for credit */
+    uint16_t held;           /* buffers not yet released; the channel cannot be freed before them */
     bool is_holder;          /* the slot is on the queue's `holders` stack */
     bool refused : 1;
     bool keeps_up : 1; /* entered the reserve with credits in hand, and has not been refused since */
@@ -36,7 +36,7 @@ struct receipt {
 
 struct peal_queue {
     struct poller_set *set; /* NULL in a forked child, which sees zeroes here */
-    /* Copies of the set's tables, which save a load. */
+    /* Copied from the set's tables, to save a load. */
     struct channel *channels;
     const struct remote *remotes;
     uint32_t channel_slots;
@@ -49,7 +49,7 @@ struct peal_queue {
     /* The local poller's only source, while there are no rings. See poller_find_lone_source(). */
     _Atomic(struct completion_source *) lone_source;
     struct submit_calls calls; /* for the provider of the last local channel submitted to */
-    uint32_t place;            /* that channel's poller and provider: see struct channel */
+    uint32_t place;            /* that channel's, to compare with the next one's */
 
     struct list cache;
     struct fifo unflushed; /* ring pairs */
@@ -58,10 +58,10 @@ struct peal_queue {
     _Atomic(struct ring_pair *) *ring_pairs; /* by poller */
     struct request *requests;
     uint32_t calls_unstepped;
-    uint16_t handler_mask; /* all ones while a handler runs, to be and-ed with a route */
-    uint16_t is_tight;     /* freeing a record takes more than a push: one of the next two holds */
+    uint16_t handler_mask; /* all ones while a handler runs, else 0; and-ed with a route */
+    uint16_t is_tight;     /* `wants_room` or `borrowed` is set, so records go by queue_take_back() */
     bool wants_room;       /* a submission was refused, and the application asked to be told of room */
-    uint32_t borrowed;     /* from the reserve */
+    uint32_t borrowed;     /* records taken from `reserve` */
 
     struct receipt *receipts; /* by channel slot */
     uint32_t holders;         /* the top of a stack of slots whose held messages may not be counted yet */
@@ -72,7 +72,7 @@ struct peal_queue {
     bool notifies_room;
     bool may_step_pollers;      /* the queue's thread may own a direct poller that the rings lead to */
     struct sleeper *sleeper;    /* `own_sleeper`, or the local poller's */
-    _Atomic uint64_t *refusals; /* with -EAGAIN, by the poller of the channel */
+    _Atomic uint64_t *refusals; /* counts of -EAGAIN, by the poller of the channel */
     struct request room;
 
     struct sleeper own_sleeper;
@@ -86,17 +86,18 @@ struct peal_queue {
 int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, bool may_sleep,
                struct peal_queue **opened);
 void queue_close(struct peal_queue *queue);
-/* These three are for any thread. The caller puts the pair in the poller's table, and then adds it. */
+/* These three are for any thread. The caller puts a new pair in the poller's table before the queue's. */
 struct ring_pair *ring_pair_open(const struct peal_queue *queue, struct poller *poller);
 void ring_pair_close(struct ring_pair *pair);
 void queue_add_ring_pair(struct peal_queue *queue, const struct poller *poller, struct ring_pair *pair);
-/* The request of a ticket that is owed a completion, or NULL with the message set. */
+/* The request of a ticket that is owed a completion, or NULL with the error text set. */
 struct request *queue_find(const struct peal_queue *queue, int64_t ticket);
 /* These drop completions, cached or yet to come: of all operations, and of one channel's events. */
 void queue_abandon_all(struct peal_queue *queue);
 void queue_mute(struct peal_queue *queue, struct channel *channel);
-/* Releases what a handler has kept. */
+/* Releases the channel's messages that its handler has kept. */
 void queue_release_kept(struct peal_queue *local, const struct channel *channel);
+/* Whether every record is free, so that no poller or device is using the queue's memory. */
 bool queue_is_settled(const struct peal_queue *queue);
 RARE void explain_child(void);
 #define refuse_in_child() (explain_child(), -ECHILD)
@@ -108,15 +109,17 @@ int64_t submit_send(struct peal_queue *queue, struct peal_channel channel, const
                     uint64_t tag, uint32_t flags);
 __typeof__(peal_write_copy) submit_write_copy;
 
-/* In room.c. Finds an operation on this channel a record, or sets the message and returns false. */
+/* In room.c. Makes a free record available to the channel, or sets the error text and returns false. */
 RARE bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind);
-/* What a handler's message was last refused, or NULL if none is being handled. */
+/*
+ * Where to keep a refusal for the channel whose message is being handled; NULL if there is no such message.
+ */
 struct refusal *queue_refusal(const struct peal_queue *queue);
 /* Whether the refused operation would now get any answer but -EAGAIN. */
 bool queue_would_accept(struct peal_queue *queue, const struct refusal *refusal);
-/* record_free(), for a queue that is tight. */
+/* The rest of record_free(), when `is_tight` is set. */
 RARE void queue_take_back(struct peal_queue *queue, struct record *record);
-/* Some channel that was refused for lack of credit has one now, or has ended. */
+/* A channel that was refused for lack of credit has credit now, or has ended. */
 RARE void queue_credit_came(struct peal_queue *queue);
 
 /* In reap.c. Takes what the completion rings hold, and returns whether there was anything. */
@@ -142,13 +145,13 @@ static inline uint32_t queue_reserve_size(uint32_t depth)
     return (depth + 1) / 2;
 }
 
-/* NULL for the local poller, and for one not needed yet. Pairs with RING PAIR in queue.c. */
+/* NULL for the local poller, and for a poller not needed yet. Pairs with RING PAIR in queue.c. */
 INLINE struct ring_pair *queue_ring_pair(const struct peal_queue *queue, uint32_t poller_index)
 {
     return load_acquire(&queue->ring_pairs[poller_index]);
 }
 
-/* Whether an entry may be longer than a line, or need not be in the ring at all. See struct ring_pair. */
+/* Whether `bytes` fit outside the submit ring's reserved half. See struct ring_pair. */
 INLINE bool ring_pair_is_roomy(struct ring_pair *pair, uint32_t bytes)
 {
     return ring_has_room(&pair->submit_writer, pair->submit_writer.mask / 2 + 2 * RING_LINE_BYTES + bytes);
@@ -161,7 +164,7 @@ INLINE struct submission *claim_submission(struct peal_queue *queue, struct ring
     return ring_claim(&pair->submit_writer, bytes);
 }
 
-/* Gives a poller a request that is no operation. Returns false if the submit ring is crowded. */
+/* Writes an entry that is not an operation. Returns false if only the ring's reserved half is left. */
 INLINE bool queue_hand_over(struct peal_queue *queue, uint32_t poller_index, enum submission_form form,
                             uint64_t channel_id, struct request *request)
 {
@@ -189,7 +192,7 @@ INLINE void queue_publish(struct peal_queue *queue)
     }
 }
 
-/* Completions go straight to a thread's array only if they overtake none, and the queue is not tight. */
+/* Closes the sink if its completions would overtake cached ones, or if the queue is tight. */
 INLINE void sink_keep_order(const struct peal_queue *queue, struct sink *sink)
 {
     if (!list_is_empty(&queue->cache) || queue->is_tight)
@@ -244,7 +247,7 @@ INLINE void record_describe(struct record *record, uint32_t kind, uint64_t chann
     memcpy(&record->kind, &kind_and_flags, sizeof kind_and_flags);
 }
 
-/* Takes that record. `used` is its channel's count, which has room. */
+/* Takes the first free record. `used` is the channel's count of records, which must be under the cap. */
 INLINE void record_take(struct peal_queue *queue, struct record *record, uint32_t *used, uint32_t flags)
 {
     queue->free = record_below(record);

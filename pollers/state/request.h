@@ -1,6 +1,7 @@
 /*
- * An operation or a receive buffer, as each side sees it, and the entries that carry it between them. The two
- * halves of a request share no cache line, so only the rings' lines pass between a queue and a poller.
+ * A request stands for an operation, a receive buffer or an event. One half belongs to a queue's thread and
+ * the other to a poller. The halves share no cache line, so only the ring entries defined here pass between
+ * the two.
  */
 #ifndef PEAL_POLLERS_STATE_REQUEST_H
 #define PEAL_POLLERS_STATE_REQUEST_H
@@ -29,7 +30,7 @@ _Static_assert(sizeof(struct masked_operands) == sizeof(struct peal_masked) &&
                    MASKED_OPERANDS_OFFSET + sizeof(struct peal_masked) <= PEAL_COPY_MAX,
                "masked operands are copied to the payload");
 
-/* Beside the completion flags. */
+/* Private flags of struct outcome, beside the public completion flags. */
 enum {
     OUTCOME_POSITION = 1 << 13, /* the value is a closed channel's position */
     OUTCOME_CARRIED = 1 << 14,  /* the message is in its completion entry, and not yet in its buffer */
@@ -46,16 +47,16 @@ struct outcome {
 
 enum record_state {
     RECORD_PENDING,
-    RECORD_QUIET, /* pending, and freed unseen if it succeeds */
+    RECORD_QUIET, /* pending, and freed without a completion if it succeeds */
     RECORD_FREE,
-    RECORD_ABANDONED, /* pending, and freed unseen */
+    RECORD_ABANDONED, /* pending, and freed without a completion */
     RECORD_CACHED,
-    RECORD_HELD, /* a buffer that the application has */
+    RECORD_HELD, /* a buffer that the application has yet to release */
 };
 
 /* The half of a request that belongs to the thread of the queue on which it completes. */
 struct record {
-    /* The start of a struct peal_completion, as a plain success has it. */
+    /* Laid out as the start of a struct peal_completion, ready to be copied out for a plain success. */
     uint64_t tag;
     int64_t ticket;
     uint64_t channel;
@@ -68,12 +69,12 @@ struct record {
 
     uint8_t state;
     bool was_quiet;        /* while it is cached */
-    uint16_t poller_index; /* between the two steps of peal_submit() */
+    uint16_t poller_index; /* of the channel; kept between the two loops of peal_submit() */
     uint32_t index;
     struct list node;       /* in the cache; or only `next`, in a stack */
     struct outcome outcome; /* while it is cached */
     struct extras *extras;
-    uint8_t *payload; /* as in `extras`, whose first line the poller reads */
+    uint8_t *payload; /* a copy of `extras->payload`, whose line the poller reads */
 };
 
 #define RECORD_COMPLETION_BYTES offsetof(struct record, state)
@@ -89,10 +90,13 @@ union gather_entry {
 };
 _Static_assert(sizeof(union gather_entry) == sizeof(struct sge), "a list of entries is one of SGEs");
 
-/* What few operations need. It belongs to whichever side has the request. */
+/*
+ * The rarely used parts of a request. They belong to the queue's thread, but to the poller while it has the
+ * request.
+ */
 struct extras {
     uint8_t *payload;     /* PEAL_COPY_MAX registered bytes: a copy that has to wait, or an atomic's result */
-    const uint32_t *keys; /* of those, by domain; each is set before its domain has a channel */
+    const uint32_t *keys; /* the payload's lkeys, by domain; each is set before its domain has a channel */
     /* For PEAL_TRACE. */
     uint64_t submitted_ticks;
     uint64_t taken_ticks;
@@ -111,17 +115,17 @@ enum route {
     /* The channel's own requests. */
     ROUTE_CREDIT,
     ROUTE_PIECE,
-    ROUTE_MARKER, /* never posted: it finds out when all before it have been */
+    ROUTE_MARKER, /* never posted: it shows when every request ahead of it has been */
 };
 
-/* What must be done when it finishes. */
+/* What request_finish() must do, beyond delivering the outcome. */
 enum duty {
-    DUTY_REGIONS = 1 << 0,    /* its SGEs hold regions */
-    DUTY_RESULT = 1 << 1,     /* its payload will be an atomic's result */
-    DUTY_DOOMED = 1 << 2,     /* `outcome` says how it fails, when its turn comes */
-    DUTY_UNRESOLVED = 1 << 3, /* its SGEs have offsets in their regions, in place of addresses */
+    DUTY_REGIONS = 1 << 0,    /* drop the regions that the SGEs hold */
+    DUTY_RESULT = 1 << 1,     /* read an atomic's result from the payload */
+    DUTY_DOOMED = 1 << 2,     /* fail with `outcome` in place of -ECANCELED */
+    DUTY_UNRESOLVED = 1 << 3, /* the SGEs have offsets in their regions, in place of addresses */
     DUTY_TRACE = 1 << 4,
-    DUTY_AWAITS_PEER = 1 << 5, /* it counts among its queue's waiting operations */
+    DUTY_AWAITS_PEER = 1 << 5, /* stop counting it among its queue's waiting operations */
 };
 
 struct request {
@@ -130,26 +134,26 @@ struct request {
     /* The half that belongs to the poller of its channel. */
     CACHE_ALIGNED uint8_t route;
     uint8_t duties;
-    uint32_t index;              /* in its queue; 0 for a channel's own */
+    uint32_t index;              /* in its queue's `requests`; 0 if the request is a channel's */
     struct ring_pair *ring_pair; /* with ROUTE_RING */
-    struct op op;                /* an inline copy that is posted at once is never stored here */
+    struct op op;                /* unused by an inline copy that is posted at once */
     union {
         struct {
             /* In a backlog, behind a full completion ring, or among the handler calls. */
             struct fifo_node node;
             struct outcome outcome;
         };
-        struct { /* a buffer that is released by mail */
+        struct { /* for a buffer that is released through the poller's mailbox */
             struct mailbox_message message;
             struct channel *home;
         };
     };
     struct extras *extras;
-    uint64_t timestamp_ns; /* the queue's thread reads it, if the outcome says so */
+    uint64_t timestamp_ns; /* read by the queue's thread, with PEAL_HAS_TIMESTAMP */
 };
 _Static_assert(sizeof(struct request) == 2 * CACHE_LINE_BYTES, "each half is one line");
 
-/* As it starts out, with no duties. One store does both. */
+/* Sets a new request's route and clears the byte after it, with one store. */
 INLINE void request_route(struct request *request, uint16_t route)
 {
     const uint16_t both = htole16(route);
@@ -169,14 +173,14 @@ INLINE struct request *request_in(struct fifo_node *node)
 
 enum submission_form {
     SUBMISSION_RETURN,  /* a buffer or an event goes back to its channel */
-    SUBMISSION_WATCH,   /* `returned` is to come back when the channel has credit: see room.c */
+    SUBMISSION_WATCH,   /* `returned` is to complete when the channel has credit: see room.c */
     SUBMISSION_SEND,    /* `op` as far as its length, and then the bytes of a plain copy */
     SUBMISSION_WRITE,   /* `op` as far as its offset, likewise */
     SUBMISSION_OP,      /* all of `op`; any bytes or slices are in the request's extras */
     SUBMISSION_REQUEST, /* nothing more: the ring is crowded, so the operation is in its request */
 };
 
-/* An entry of a submit ring. Its form says how much of it is there. */
+/* An entry of a submit ring. The form says how much of this struct the entry has. */
 struct submission {
     struct ring_mark mark;
     uint32_t index_and_form; /* the form is the low byte */

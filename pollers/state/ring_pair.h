@@ -1,4 +1,4 @@
-/* The two rings between one queue and one poller. */
+/* The submit ring and the completion ring between one queue and one poller. */
 #ifndef PEAL_POLLERS_STATE_RING_PAIR_H
 #define PEAL_POLLERS_STATE_RING_PAIR_H
 
@@ -8,36 +8,37 @@
 enum {
     SHAPE_SLICE_COUNT = 0x1f,
     SHAPE_ONE_SIDED = 0x20,
-    SHAPE_REGION_SHIFT =
-        6, /* of the first slice's region slot; the request's payload has those of the others */
+    SHAPE_REGION_SHIFT = 6, /* above it, the first slice's region slot */
 };
 
-/* The handles that an entry of the submit ring names, for threads that end one. See untaken.c. */
+/*
+ * The handles that an entry of the submit ring names. Written by the queue's thread, and read by any thread
+ * that ends a handle: see untaken.c. The region slots of further slices are in the request's payload.
+ */
 struct entry_handles {
-    _Atomic uint64_t
-        target; /* the remote of a one-sided operation, the channel of a send, or 0 for a receive */
+    _Atomic uint64_t target; /* a one-sided operation's remote, a send's channel, or else 0 */
     _Atomic uint32_t shape;
     _Atomic uint32_t end; /* the ring position behind the entry */
 };
 
 /*
- * Half of the submit ring is kept for a line for each of the queue's requests, so an accepted operation
- * always has a place: the poller gives room back before it publishes the completions that free requests.
- * Longer entries, and releases, must fit in the other half. Finished requests wait in a list while
- * the completion ring is full, so a thread that has stopped reaping holds up nobody else.
+ * Half of the submit ring is reserved, a line for each of the queue's requests, so an accepted operation
+ * always fits: the poller gives room back before it publishes the completions that free requests. Longer
+ * entries, and releases, must fit in the other half. Finished requests wait in a list while the completion
+ * ring is full, so a thread that has stopped reaping holds up nobody else.
  */
 struct ring_pair {
-    /* The queue's thread. */
+    /* The queue's thread's. */
     CACHE_ALIGNED struct ring_writer submit_writer;
     struct ring_reader completion_reader;
     struct sleeper *poller_sleeper; /* NULL if the poller spins */
     struct fifo_node unflushed_node;
     struct ring_pair *older; /* of the same queue; constant */
     size_t memory_bytes;
-    struct entry_handles *handles; /* by record: of the last entry that used the record */
+    struct entry_handles *handles; /* by record index, for the last entry that used the record */
     uint32_t record_count;
 
-    /* The poller. */
+    /* The poller's. Other threads read `taken`, `waiting` and the constants. */
     CACHE_ALIGNED struct ring_reader submit_reader;
     struct ring_writer completion_writer;
     struct sleeper *queue_sleeper; /* NULL if the queue's thread spins */
@@ -46,11 +47,11 @@ struct ring_pair {
     struct request *room; /* the queue's PEAL_ROOM event, while it awaits a channel's credit */
     struct fifo finished; /* requests whose entries are yet to be written */
     bool is_unpublished;
-    _Atomic uint64_t taken;   /* the reader's position; bit 32 says that this is inside a batch */
+    _Atomic uint64_t taken;   /* the submit reader's position; bit 32 is set inside a batch */
     _Atomic uint32_t waiting; /* operations that are in a backlog, or wait for a peer's poller */
 };
 
-/* Writes an entry for each finished request that the completion ring has room for. True if that was all. */
+/* Writes an entry for each finished request that the completion ring has room for. True if none is left. */
 bool ring_pair_write_finished(struct ring_pair *pair);
 
 /* Returns false if the ring is full. `bytes` are those of a message with OUTCOME_CARRIED, or else NULL. */
@@ -71,12 +72,12 @@ INLINE bool write_completion(struct ring_writer *writer, struct request *request
     return true;
 }
 
-/* For any thread: whether the poller has yet to take in something that was flushed. */
+/* Any thread. Whether the poller has yet to take in a flushed entry. Pairs with TAKEN in ring_pairs.c. */
 static inline bool ring_pair_has_untaken(const struct ring_pair *pair)
 {
     const uint64_t taken = load_acquire(&pair->taken);
 
-    /* If the poller has moved meanwhile, the line that was looked at may have been reused. */
+    /* If the poller has moved on meanwhile, the mark that was read may have been overwritten. */
     return taken >> 32 ||
            ring_has_batch_at(pair->submit_reader.ring, pair->submit_reader.mask, (uint32_t)taken) ||
            load_relaxed(&pair->taken) != taken;

@@ -18,8 +18,8 @@ static inline void cancellation_restore(const int *state)
 }
 
 /*
- * Until the end of the block. Each public call that may reach a cancellation point begins with it. On the
- * data path, where it would cost an atomic operation, only the system calls do.
+ * Disables cancellation until the end of the block. Each public call that may reach a cancellation point
+ * begins with this. It costs an atomic operation, so on the data path only system calls are wrapped in it.
  */
 #define PUT_OFF_CANCELLATION() \
     const int cancel_state __attribute__((cleanup(cancellation_restore), unused)) = cancellation_put_off()

@@ -16,7 +16,7 @@ static inline int64_t clock_now_ns(void)
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-/* The processor's counter. It is far cheaper than the clock, and is not ordered with what is around it. */
+/* The CPU's cycle counter. Far cheaper than the clock, and not ordered with the instructions around it. */
 INLINE uint64_t ticks_now(void)
 {
 #if defined(__x86_64__)
@@ -29,7 +29,10 @@ INLINE uint64_t ticks_now(void)
 #endif
 }
 
-/* One moment by both. The time since then gives the counter's rate, so nothing waits for a calibration. */
+/*
+ * One moment, by the clock and by the cycle counter. The time since an epoch gives the counter's rate, so
+ * nothing waits for a calibration.
+ */
 struct epoch {
     int64_t ns;
     uint64_t ticks;
@@ -39,7 +42,7 @@ static inline struct epoch epoch_now(void)
 {
     struct epoch epoch;
 
-    /* A thread that was interrupted between the two tries again. */
+    /* A thread that was interrupted between the two readings tries again. */
     for (uint32_t tries = 0;; tries++) {
         epoch.ns = clock_now_ns();
         epoch.ticks = ticks_now();
@@ -55,7 +58,7 @@ static inline double ns_per_tick_since(struct epoch start)
     return now.ticks > start.ticks ? (double)(now.ns - start.ns) / (double)(now.ticks - start.ticks) : 0;
 }
 
-/* A negative timeout has no end. */
+/* A negative timeout gives NEVER. */
 static inline int64_t deadline_from(int64_t now_ns, int64_t timeout_ns)
 {
     return timeout_ns < 0 || timeout_ns > NEVER - now_ns ? NEVER : now_ns + timeout_ns;
@@ -66,7 +69,7 @@ static inline int64_t deadline_after(int64_t timeout_ns)
     return deadline_from(clock_now_ns(), timeout_ns);
 }
 
-/* For epoll_wait(): rounded up, so that it never returns early. */
+/* Rounds up, so that epoll_wait() never returns early. */
 static inline int timeout_ms(int64_t timeout_ns)
 {
     return timeout_ns < 0 ? -1 : (int)MIN(timeout_ns / 1000000 + (timeout_ns % 1000000 != 0), INT32_MAX);

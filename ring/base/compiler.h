@@ -35,7 +35,7 @@
  */
 #define COUNTER_ORIGIN UINT32_C(0xffffff38)
 
-/* Between looks at a line that another core will write. Without it, that write costs us a pipeline flush. */
+/* For spinning on a line that another core will write. Without a pause, that write flushes the pipeline. */
 INLINE void cpu_relax(void)
 {
 #if defined(__x86_64__)
@@ -45,7 +45,7 @@ INLINE void cpu_relax(void)
 #endif
 }
 
-/* Starts taking a line from other cores. x86-64 processors that lack the instruction ignore it. */
+/* Prefetches a line in the exclusive state. x86-64 processors that lack the instruction ignore it. */
 INLINE void prefetch_for_write(const void *address)
 {
 #if defined(__x86_64__)
@@ -59,7 +59,7 @@ INLINE void prefetch_for_write(const void *address)
 INLINE void counter_add(_Atomic uint64_t *counter, uint64_t amount)
 {
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)
-    /* gcc would make three instructions of it. There is no lock prefix. */
+    /* gcc would emit a load, an add and a store. There is no lock prefix. */
     __asm__("addq %1, %0" : "+m"(*(uint64_t *)(void *)counter) : "er"(amount) : "cc");
 #else
     store_relaxed(counter, load_relaxed(counter) + amount);

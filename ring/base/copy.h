@@ -1,4 +1,4 @@
-/* Copies the few bytes of a typical message without a call, last line first, as ring_claim() wants. */
+/* Copies short payloads without a call, last line first, as ring_claim() asks. Any thread. */
 #ifndef PEAL_RING_BASE_COPY_H
 #define PEAL_RING_BASE_COPY_H
 

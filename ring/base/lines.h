@@ -7,7 +7,7 @@
 
 #include "ring/base/compiler.h"
 
-/* Zeroed, and so faulted in. Returns NULL if there is none. It goes back with free(). */
+/* Returns memory that is zeroed, and so faulted in, or NULL. Release it with free(). */
 static inline void *lines_alloc(size_t bytes)
 {
     const size_t whole_bytes = round_up(bytes, CACHE_LINE_BYTES);

@@ -4,7 +4,7 @@
 
 #include "ring/base/compiler.h"
 
-/* First in, first out. All zeroes is an empty one. */
+/* First in, first out. A zeroed struct fifo is empty. */
 struct fifo_node {
     struct fifo_node *next;
 };
@@ -41,7 +41,7 @@ INLINE struct fifo_node *fifo_pop(struct fifo *fifo)
     return node;
 }
 
-/* Empties it, and returns the chain of what it held. */
+/* Empties the FIFO, and returns its nodes as a chain. */
 INLINE struct fifo_node *fifo_take_all(struct fifo *fifo)
 {
     struct fifo_node *first = fifo->first;
@@ -50,13 +50,13 @@ INLINE struct fifo_node *fifo_take_all(struct fifo *fifo)
     return first;
 }
 
-/* Empties it if that is its one node, and says so. */
+/* Empties the FIFO if `node` is its only node, and returns whether it did. */
 INLINE bool fifo_take_if_only(struct fifo *fifo, const struct fifo_node *node)
 {
     return fifo->first == node && !node->next && fifo_take_all(fifo);
 }
 
-/* Circular, with removal from the middle. A list is a node that stands for both of its ends. */
+/* Circular and doubly linked. The list's head is a node that stands for both ends. */
 struct list {
     struct list *next;
     struct list *previous;
@@ -73,7 +73,7 @@ INLINE bool list_is_empty(const struct list *list)
     return list->next == list;
 }
 
-/* Puts `node` just before `position`: at the end, if that is the list itself. */
+/* Puts `node` just before `position`: at the end of the list, if `position` is the head. */
 INLINE void list_append(struct list *position, struct list *node)
 {
     node->next = position;

@@ -13,7 +13,7 @@ void sanitizer_pass_token(void)
     AnnotateHappensBefore(__FILE__, __LINE__, &token);
 }
 
-/* To ignore writes is to ignore reads too. */
+/* Ignoring writes makes ThreadSanitizer ignore reads too. */
 void sanitizer_hide_thread(bool is_hidden)
 {
     if (sanitizer_is_outside())

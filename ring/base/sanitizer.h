@@ -1,7 +1,8 @@
 /*
- * Tells ThreadSanitizer what it cannot see, in a program that it watches and that links a library which it
- * did not compile. It then sees the program's accesses and our calls of libc, but none of our atomics. In any
- * other program each of these is a branch that is never taken; in an instrumented library, nothing.
+ * Annotations for a program that is built with ThreadSanitizer and links an uninstrumented libpeal. The
+ * sanitizer then sees the program's accesses and peal's calls of libc, but none of peal's atomics. In any
+ * other program each annotation is a branch that is never taken; in an instrumented libpeal it compiles to
+ * nothing.
  */
 #ifndef PEAL_RING_BASE_SANITIZER_H
 #define PEAL_RING_BASE_SANITIZER_H
@@ -17,7 +18,7 @@
 #endif
 #endif
 
-/* Only ThreadSanitizer's runtime defines it. */
+/* Null unless ThreadSanitizer's runtime is linked. */
 __attribute__((weak)) void AnnotateIgnoreWritesBegin(const char *file, int line);
 
 INLINE bool sanitizer_is_outside(void)
@@ -32,9 +33,9 @@ INLINE bool sanitizer_is_outside(void)
 RARE void sanitizer_pass_token(void);
 
 /*
- * Orders what this thread does next after what any thread did before it came by here. It goes before work or
- * a result is published, and before the application sees one. All share one token, since cause and effect can
- * be joined by a NIC, or by another process.
+ * Tells the sanitizer that what this thread does next happens after all that any thread did before an earlier
+ * call. Call it before publishing work or a result, and before the application sees one. All calls share one
+ * token, since cause and effect can be joined by a NIC, or by another process.
  */
 INLINE void sanitizer_order(void)
 {
@@ -42,7 +43,7 @@ INLINE void sanitizer_order(void)
         sanitizer_pass_token();
 }
 
-/* For a thread that runs none of the application's code. It must be seen again before it ends. */
+/* Hides a thread that runs none of the application's code. The thread must be unhidden before it exits. */
 void sanitizer_hide_thread(bool is_hidden);
 
 #endif

@@ -153,7 +153,7 @@ static void fill(struct remote *remote, struct channel_control *control, const s
                               load_relaxed(&remote->rights) & PEAL_REMOTE_WRITE &&
                               control->channel->terms.max_message >= PEAL_COPY_MAX;
     remote->copy_limit = takes_copies ? length + 1 : 0;
-    /* These two pair with the checks of a submit. */
+    /* REMOTE: a submitter that reads these new values sees its old handle closed. Pairs with check_op(). */
     store_release(&remote->place, load_relaxed(&control->channel->place));
     store_release(&remote->channel, control->handle.id);
     remote->mapped_bytes = import->mapped_bytes;
