@@ -267,13 +267,18 @@ static void retire_unused(struct timer *timer)
 static bool has_beaten(struct peer *peer)
 {
     struct link_entry *link = container_of(peer, struct link_entry, peer);
-    const uint32_t before = link->beats_heard;
 
+    /* Only this thread accepts a link that is watched, so a round of beats does not wait for each new link.
+     */
+    if (link->accepted) {
+        const uint32_t before = link->beats_heard;
+        link->beats_heard = load_relaxed(&link->transport.in_area->beats);
+        return link->beats_heard != before;
+    }
     pthread_mutex_lock(&link->table->lock);
-    const bool is_in_handshake = !link->accepted && link->references > 1 && !link->has_prepared_channel;
-    link->beats_heard = link->accepted ? load_relaxed(&link->transport.in_area->beats) : 0;
+    const bool is_in_handshake = link->references > 1 && !link->has_prepared_channel;
     pthread_mutex_unlock(&link->table->lock);
-    return is_in_handshake || link->beats_heard != before;
+    return is_in_handshake;
 }
 
 static void beat(struct peer *peer)
@@ -291,6 +296,13 @@ static void give_up(struct peer *peer)
     end(link);
 }
 
+/* On the control thread, under the table's lock. */
+static void start_heartbeats(struct link_entry *link)
+{
+    if (!link->ended && list_is_empty(&link->peer.node))
+        link->table->services->watch_peer(link->source->domain, &link->peer);
+}
+
 /* On the control thread. */
 static void take_changes(struct mailbox_message *message)
 {
@@ -301,8 +313,7 @@ static void take_changes(struct mailbox_message *message)
     pthread_mutex_lock(&table->lock);
     list_for_each (node, &table->links) {
         struct link_entry *link = container_of(node, struct link_entry, node);
-        if (!link->ended && list_is_empty(&link->peer.node))
-            table->services->watch_peer(table->listener.domain, &link->peer);
+        start_heartbeats(link);
         has_unused |= is_unused(link);
     }
     pthread_mutex_unlock(&table->lock);
@@ -450,6 +461,8 @@ static bool take_inbound(struct link_table *table, const struct link_offer *offe
     if (result == 0)
         result = shm_link_accept(&link->transport, memfd, socket_fd, shm_source_of(source)->epoll_fd);
     if (result == 0) {
+        /* The peer awaits beats from now on, and take_changes() may be far back in the mailbox. */
+        start_heartbeats(link);
         hand_to_poller(link);
         retire_if_unused(link);
         return true;
