@@ -200,7 +200,7 @@ int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t 
 
 void poller_find_lone_source(struct poller *poller)
 {
-    struct completion_source *source = load_relaxed(&poller->sources);
+    struct completion_source *source = poller_sources(poller);
     const bool has_rings = load_relaxed(&poller->queue_table) || load_relaxed(&poller->local->newest_pair);
 
     /*
