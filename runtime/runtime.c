@@ -36,6 +36,9 @@ static uint32_t destroy(struct peal_runtime *runtime)
     control_sockets_close_all(runtime);
     cm_close(runtime);
     channel_controls_free_all(runtime);
+    /* Heartbeats have ended, and freeing the regions can take longer than a peer's peer_timeout. */
+    for (uint32_t i = 0; i < domains_count(&set->domains); i++)
+        domain_stop(&set->domains.all[i]);
     queues_free_all(runtime);
     regions_free_all(runtime);
     for (uint32_t i = 0; i < runtime->pollers_opened; i++)

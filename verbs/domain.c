@@ -115,10 +115,16 @@ int domain_open(struct domain *domain, uint32_t index, const struct domain_setup
     return result;
 }
 
-void domain_close(struct domain *domain)
+void domain_stop(struct domain *domain)
 {
     if (domain->state)
         domain->provider->domain_stop(domain);
+    domain->state = NULL;
+}
+
+void domain_close(struct domain *domain)
+{
+    domain_stop(domain);
     if (domain->pd && !domain->is_borrowed)
         ibv_dealloc_pd(domain->pd);
     if (domain->context && !domain->is_borrowed)

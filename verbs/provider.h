@@ -123,6 +123,8 @@ FOR_EACH_PROVIDER(DECLARE_PROVIDER)
 /* In domain.c, on the calling thread. The first fails with -ENODEV or -ENETDOWN if no such NIC is active. */
 int domain_open(struct domain *domain, uint32_t index, const struct domain_setup *setup);
 void domain_open_shm(struct domain *domain, const struct domain_setup *setup);
+/* Once no channel is left: lets the domain's peers go. domain_close() does so too. */
+void domain_stop(struct domain *domain);
 void domain_close(struct domain *domain);
 /* These refuse, with the key, the value and the range, what the domain cannot do. */
 int domain_check_transport(const struct domain *domain, const struct peal_transport *transport);

@@ -155,3 +155,31 @@ Test(slow_work, making_a_cq_delays_no_disconnect)
     worker_join(&preparer, NULL);
     pair_close(&pair);
 }
+
+static void close_runtime(void *runtime)
+{
+    peal_close(runtime);
+}
+
+Test(slow_work, a_closing_runtime_turns_shm_peers_away_before_it_frees_its_regions)
+{
+    uint8_t endpoint[PEAL_ENDPOINT_MAX];
+    struct peal_region region;
+    struct worker closer;
+    struct pair pair;
+    void *bytes;
+
+    if (test_provider() != PEAL_PROVIDER_SHM)
+        cr_skip_test("only shm dials its peer's runtime");
+    pair_open(&pair, (struct variant){0}, PAIR_OPTIONS(.prepared = true));
+    OK(peal_alloc(pair.b.runtime, (size_t)BUFFERS * BUFFER_BYTES, 0, &bytes, &region));
+
+    const size_t length = OK(peal_endpoint(pair.b.runtime, pair.b.channel, endpoint, sizeof endpoint));
+    unmapping.is_on = true;
+    worker_start(&closer, close_runtime, pair.b.runtime);
+    AWAIT(unmapping.has_caller, continue);
+    CHECK_EQ(peal_handshake(pair.a.runtime, pair.a.channel, endpoint, length), -ECONNREFUSED);
+    unmapping.is_on = false;
+    worker_join(&closer, NULL);
+    peal_close(pair.a.runtime);
+}
