@@ -8,12 +8,14 @@
 #include "ring/base/clock.h"
 #include "runtime/config/hardware.h"
 #include "runtime/connect/cm/cm.h"
+#include "runtime/connect/listen.h"
 #include "runtime/connect/socket/control_socket.h"
 #include "runtime/control/attachment.h"
 #include "runtime/control/channel_control.h"
 #include "runtime/control/heartbeat.h"
 #include "runtime/control/queues.h"
 #include "runtime/cpus.h"
+#include "runtime/memory/deregister.h"
 #include "runtime/pollers.h"
 #include "verbs/base/error.h"
 #include "verbs/base/handlers.h"
@@ -83,7 +85,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     pthread_mutex_init(&runtime->domain_lock, NULL);
     heartbeat_init(&runtime->heartbeat);
     list_init(&runtime->channels);
-    list_init(&runtime->listeners);
+    listeners_init(runtime);
     list_init(&runtime->attachments);
     list_init(&runtime->control_sockets);
     list_init(&runtime->jobs);

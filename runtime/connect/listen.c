@@ -1,4 +1,6 @@
 /* Opens and closes listeners. The calling thread waits while the control thread does it. */
+#include "runtime/connect/listen.h"
+
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -8,17 +10,6 @@
 #include "runtime/connect/socket/socket.h"
 #include "runtime/control/queues.h"
 #include "verbs/base/error.h"
-
-void listener_stop(struct peal_listener *listener, int cause)
-{
-    connect_requests_dismiss_all(listener);
-    if (listener->backend)
-        listener->backend->close(listener->backend);
-    listener->backend = NULL;
-    atomic_store(&listener->status, cause);
-    if (listener->ready_fd >= 0)
-        (void)eventfd_write(listener->ready_fd, 1);
-}
 
 /* On the control thread. The listener stays allocated until its owner closes it. */
 static void retire(void *argument)
@@ -163,7 +154,8 @@ static void take_queue_closed(struct mailbox_message *message)
     retire(container_of(message, struct peal_listener, queue_closed));
 }
 
-void listeners_stop_for(struct peal_runtime *runtime, const struct peal_queue *queue)
+/* They accept nothing more, and the control thread frees their addresses soon. */
+static void stop_listeners_of(struct peal_runtime *runtime, const struct peal_queue *queue)
 {
     list_for_each (node, &runtime->listeners) {
         struct peal_listener *listener = container_of(node, struct peal_listener, node);
@@ -173,6 +165,12 @@ void listeners_stop_for(struct peal_runtime *runtime, const struct peal_queue *q
         listener->queue_closed.run = take_queue_closed;
         mailbox_post(&runtime->loop.mailbox, &listener->queue_closed);
     }
+}
+
+void listeners_init(struct peal_runtime *runtime)
+{
+    list_init(&runtime->listeners);
+    runtime->stop_listeners_of = stop_listeners_of;
 }
 
 void listeners_close_all(struct peal_runtime *runtime)

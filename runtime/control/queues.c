@@ -430,7 +430,7 @@ void peal_queue_close(struct peal_queue *queue)
     queue_abandon_all(queue);
 
     runtime_lock(runtime);
-    listeners_stop_for(runtime, queue);
+    runtime->stop_listeners_of(runtime, queue);
     list_for_each (node, &runtime->channels) {
         struct channel_control *control = container_of(node, struct channel_control, node);
         if (control->queue == queue) {

@@ -69,6 +69,9 @@ struct peal_runtime {
     pthread_mutex_t lock;
     struct list channels;
     struct list listeners;
+    /* Set by connect/listen.c, and called under the lock. Stops the listeners that report to a closing queue.
+     */
+    void (*stop_listeners_of)(struct peal_runtime *runtime, const struct peal_queue *queue);
     struct list attachments;
     struct list queues;
     struct fifo replaced_queue_tables;
@@ -123,15 +126,5 @@ int domains_open_configured(struct peal_runtime *runtime);
 void domains_close_all(struct peal_runtime *runtime);
 /* Finds a NIC's domain by its number. */
 int runtime_domain(const struct peal_runtime *runtime, uint32_t number, const struct domain **domain);
-
-/* In listen.c. */
-/* Under the lock. They accept nothing more, and the control thread frees their addresses soon. */
-void listeners_stop_for(struct peal_runtime *runtime, const struct peal_queue *queue);
-void listeners_close_all(struct peal_runtime *runtime);
-
-/* In deregister.c. */
-RARE int refuse_region(uint64_t id, bool is_grant);
-void region_give_slot_back(struct peal_runtime *runtime, struct region *region);
-void regions_free_all(struct peal_runtime *runtime);
 
 #endif

@@ -1,10 +1,11 @@
 /* Ends regions and grants, on the calling thread, without stopping a poller. See enum region_stage. */
+#include "runtime/memory/deregister.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "ring/base/cancel.h"
 #include "ring/base/clock.h"
-#include "runtime/control/state.h"
 #include "verbs/base/error.h"
 
 /* The longest wait for a flush, whatever the timeout: the unflushed queue may be the caller's own. */

@@ -1,7 +1,7 @@
 /* Makes and describes regions and grants, on the calling thread. No lock is held while a device registers. */
 #include "pollers/queue/checks.h"
 #include "ring/base/cancel.h"
-#include "runtime/control/state.h"
+#include "runtime/memory/deregister.h"
 
 _Static_assert(PEAL_EXTENTS_MAX == EXTENTS_MAX, "one limit");
 

@@ -53,15 +53,12 @@ struct connect_request {
     struct slow_accept *slow_accept; /* makes its channel, if its listener accepts all; or NULL */
 };
 
-/* In listen.c. Ends all that it has under way, and frees its address. It stays until its owner closes it. */
-void listener_stop(struct peal_listener *listener, int cause);
-
 /* In requests.c. Accepts, holds or refuses a new caller. */
 void connect_request_arrive(struct connect_request *caller);
 /* Refuses one that is held, with this thread's message. */
 void connect_request_dismiss(struct connect_request *caller, int cause);
-/* Ends all that a listener has under way. */
-void connect_requests_dismiss_all(struct peal_listener *listener);
+/* Ends a listener's requests and handshakes, and frees its address. It stays until its owner closes it. */
+void listener_stop(struct peal_listener *listener, int cause);
 
 /* A listener's carrier. It fills in `address` and `backend`, or refuses. */
 typedef int backend_opener(struct peal_listener *listener);

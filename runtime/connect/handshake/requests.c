@@ -201,7 +201,7 @@ void connect_request_arrive(struct connect_request *caller)
     }
 }
 
-void connect_requests_dismiss_all(struct peal_listener *listener)
+void listener_stop(struct peal_listener *listener, int cause)
 {
     while (listener->handshake_count > 0)
         handshake_cut_short(oldest_handshake(listener));
@@ -209,6 +209,12 @@ void connect_requests_dismiss_all(struct peal_listener *listener)
         connect_request_dismiss(request_in_list(node), refuse(ESHUTDOWN, "it has closed"));
     list_for_each (node, &listener->taken)
         connect_request_dismiss(request_in_list(node), refuse(ESHUTDOWN, "it has closed"));
+    if (listener->backend)
+        listener->backend->close(listener->backend);
+    listener->backend = NULL;
+    atomic_store(&listener->status, cause);
+    if (listener->ready_fd >= 0)
+        (void)eventfd_write(listener->ready_fd, 1);
 }
 
 static int check_holds_requests(const struct peal_listener *listener)
