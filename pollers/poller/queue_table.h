@@ -21,7 +21,7 @@ void queue_table_register_thread(void);
 /* A read section, in which the table and every ring pair that has been on it stay allocated. May nest. */
 void queue_table_enter(struct poller *poller);
 void queue_table_leave(struct poller *poller);
-/* For another thread, between two calls of interrupt_everyone(). Pairs with READER in queue_table.c. */
+/* For another thread, between two calls of membarrier_all_threads(). Pairs with READER in queue_table.c. */
 bool queue_table_is_entered(const struct poller *poller);
 
 /*

@@ -12,7 +12,7 @@
 #include "verbs/base/error.h"
 
 /* On the control thread. The listener stays allocated until its owner closes it. */
-static void retire(void *argument)
+static void stop_and_leave_queue(void *argument)
 {
     struct peal_listener *listener = argument;
     struct peal_runtime *runtime = listener->params.runtime;
@@ -34,7 +34,7 @@ static void listener_free(struct peal_listener *listener)
     list_remove(&listener->node);
     atomic_store(&listener->status, -ESHUTDOWN);
     runtime_unlock(runtime);
-    loop_call(&runtime->loop, retire, listener);
+    loop_call(&runtime->loop, stop_and_leave_queue, listener);
     if (listener->ready_fd >= 0)
         close(listener->ready_fd);
     free(listener);
@@ -81,7 +81,7 @@ static int listener_make(const struct connect_params *params, struct peal_listen
     *listener =
         (struct peal_listener){.params = *params, .preferred = runtime_my_poller(runtime), .ready_fd = -1};
     list_init(&listener->handshakes);
-    list_init(&listener->fresh);
+    list_init(&listener->pending);
     list_init(&listener->taken);
 
     runtime_lock(runtime);
@@ -151,7 +151,7 @@ void peal_listener_close(struct peal_listener *listener)
 
 static void take_queue_closed(struct mailbox_message *message)
 {
-    retire(container_of(message, struct peal_listener, queue_closed));
+    stop_and_leave_queue(container_of(message, struct peal_listener, queue_closed));
 }
 
 /* They accept nothing more, and the control thread frees their addresses soon. */

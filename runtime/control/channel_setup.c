@@ -55,7 +55,7 @@ static struct channel_setup setup_of(const struct channel_request *request)
 {
     const struct peal_channel_options *options = request->options;
     const uint32_t max_depth = request->domain->max_depth;
-    const bool has_pool = (options->queue || options->handler) && !(options->flags & PEAL_OWN_RECEIVES);
+    const bool has_buffers = (options->queue || options->handler) && !(options->flags & PEAL_OWN_RECEIVES);
 
     return (struct channel_setup){
         .queue = options->queue,
@@ -68,7 +68,7 @@ static struct channel_setup setup_of(const struct channel_request *request)
         .send_depth = options->send_depth ? options->send_depth : MIN(DEFAULT_SEND_DEPTH, max_depth),
         .receive_depth =
             options->receive_depth ? options->receive_depth : MIN(DEFAULT_RECEIVE_DEPTH, max_depth),
-        .receive_size = has_pool ? options->receive_size : 0,
+        .receive_size = has_buffers ? options->receive_size : 0,
         .transport = &options->transport,
     };
 }

@@ -43,9 +43,9 @@ bool grace_is_over(const struct poller_set *set, pthread_mutex_t *lock, struct g
 {
     if (have_all_passed(set, lock, grace.sync, false))
         return true;
-    if (clock_now_ns() - grace.began_ns < ANSWER_NS || !interrupt_everyone())
+    if (clock_now_ns() - grace.began_ns < ANSWER_NS || !membarrier_all_threads())
         return false;
     /* That interruption shows who is inside a table. The second completes the reads of those who have left.
      */
-    return goal == GRACE_SEEN || (have_all_passed(set, lock, grace.sync, true) && interrupt_everyone());
+    return goal == GRACE_SEEN || (have_all_passed(set, lock, grace.sync, true) && membarrier_all_threads());
 }

@@ -81,7 +81,7 @@ int thread_start(pthread_t *thread, const char *name, const cpu_set_t *cpus, voi
     return 0;
 }
 
-bool interrupt_everyone(void)
+bool membarrier_all_threads(void)
 {
     return syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0 &&
            syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0;

@@ -15,6 +15,6 @@ int thread_start(pthread_t *thread, const char *name, const cpu_set_t *cpus, voi
                  void *argument);
 
 /* Orders the accesses of every running thread of the process against ours. False if the kernel refuses. */
-bool interrupt_everyone(void);
+bool membarrier_all_threads(void);
 
 #endif

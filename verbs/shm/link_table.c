@@ -167,7 +167,7 @@ static void accepted_hung_up(struct watch *watch)
 }
 
 /* Positive on the side that leads, negative on the other, and 0 on a poller's link to itself. */
-static int seniority(const struct link_entry *link)
+static int compare_sides(const struct link_entry *link)
 {
     const int order = memcmp(&link->table->services->id, &link->peer.id, sizeof link->peer.id);
 
@@ -179,7 +179,7 @@ static int seniority(const struct link_entry *link)
 /* Of an accepted link. */
 static _Atomic uint32_t *retirement(const struct link_entry *link)
 {
-    return &(seniority(link) > 0 ? link->transport.out_area : link->transport.in_area)->retirement;
+    return &(compare_sides(link) > 0 ? link->transport.out_area : link->transport.in_area)->retirement;
 }
 
 static bool is_retired(const struct link_entry *link)
@@ -191,8 +191,8 @@ static bool is_retired(const struct link_entry *link)
 static uint32_t next_step(const struct link_entry *link, uint32_t word)
 {
     if ((word & (PROPOSED | AGREED)) == PROPOSED)
-        return seniority(link) <= 0 ? AGREED : 0;
-    return seniority(link) < 0 ? 0 : word & AGREED ? RETIRED : PROPOSED;
+        return compare_sides(link) <= 0 ? AGREED : 0;
+    return compare_sides(link) < 0 ? 0 : word & AGREED ? RETIRED : PROPOSED;
 }
 
 /* On the poller. The exchange fails if either side has bound a channel since the word was seen. */

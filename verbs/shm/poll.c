@@ -154,16 +154,16 @@ static enum close_reason how_it_ended(const struct shm_source *source, uint32_t 
                                                                                  : CLOSE_FAILED;
 }
 
-static void take_hello(struct shm_qp *shm, struct shm_link *link, uint32_t caller, enum close_reason reason)
+static void take_hello(struct shm_qp *shm, struct shm_link *link, uint32_t sender, enum close_reason reason)
 {
-    if (!shm || shm->stopped_unknown) {
-        shm_say_goodbye(link, (struct goodbye){caller, COUNTER_ORIGIN, reason, 0});
+    if (!shm || shm->stopped_untold) {
+        shm_say_goodbye(link, (struct goodbye){sender, COUNTER_ORIGIN, reason, 0});
     } else if (!qp_may_use(shm, link)) {
         /* It is on an earlier link to this peer, which has ended and taken its goodbye along. */
-        shm_say_goodbye(link, (struct goodbye){caller, COUNTER_ORIGIN, CLOSE_FAILED, 0});
+        shm_say_goodbye(link, (struct goodbye){sender, COUNTER_ORIGIN, CLOSE_FAILED, 0});
     } else {
-        shm->caller_link = link->number;
-        shm->caller_address = caller;
+        shm->hello_link = link->number;
+        shm->hello_address = sender;
         shm_share_position(shm);
     }
 }

@@ -87,7 +87,7 @@ static enum posted post_send(struct shm_qp *shm, const struct op *op)
         return posted;
     last->details.immediate = op->immediate;
     last->flags = op->flags & OP_IMMEDIATE ? RECORD_IMMEDIATE : 0;
-    return shm->peer_has_pool ? POST_NUMBERED : want_ack(shm, op, last);
+    return shm->peer_has_buffers ? POST_NUMBERED : want_ack(shm, op, last);
 }
 
 static enum posted post_notify(struct shm_qp *shm, const struct op *op)

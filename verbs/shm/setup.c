@@ -76,12 +76,12 @@ static uint64_t position(const struct connection *connection)
 }
 
 void shm_qp_bind(struct connection *connection, struct shm_link *link, uint32_t peer_address,
-                 bool peer_has_pool)
+                 bool peer_has_buffers)
 {
     struct shm_qp *shm = connection->state;
 
     shm->peer_address = peer_address;
-    shm->peer_has_pool = peer_has_pool;
+    shm->peer_has_buffers = peer_has_buffers;
     if (link)
         store_relaxed(position_word(connection, link), 0);
     /* BOUND: the channel may stop at any moment, and then tells its peer. Pairs with stop(). */
@@ -138,7 +138,7 @@ void shm_share_position(const struct shm_qp *shm)
 {
     const struct shm_link *link = shm->has_started ? load_relaxed(&shm->link) : NULL;
 
-    if (!link || shm->ended || shm->caller_link == 0 || shm->caller_link != link->number ||
+    if (!link || shm->ended || shm->hello_link == 0 || shm->hello_link != link->number ||
         load_relaxed(&shm->connection->handed->shared_word))
         return;
 
@@ -155,7 +155,7 @@ static void start(struct connection *connection)
 
     shm->has_started = true;
     shm_share_position(shm);
-    shm->messages_out = shm->peer_has_pool ? link : NULL;
+    shm->messages_out = shm->peer_has_buffers ? link : NULL;
     shm->messages_in = shm->receive_size > 0 && connection->receives.placed_bytes == 0 ? link : NULL;
     /* Ahead of its first requests, if there is room. */
     shm->owes_hello = true;
@@ -191,7 +191,7 @@ static void stop(struct connection *connection, int cause)
         (void)shm_answer(shm, link);
     }
 
-    struct goodbye goodbye = {link ? shm->peer_address : shm->caller_address, shm->acks_owed, shm->reason,
+    struct goodbye goodbye = {link ? shm->peer_address : shm->hello_address, shm->acks_owed, shm->reason,
                               connection->receives.retired - COUNTER_ORIGIN};
     if (shm->responder.reply_count > 0) {
         /* The next unfinished request is then an innocent one. */
@@ -201,8 +201,8 @@ static void stop(struct connection *connection, int cause)
     if (!goodbye.reason)
         goodbye.reason = cause == 0 ? CLOSE_ORDERLY : CLOSE_FAILED;
     if (!link)
-        link = link_numbered(shm_source_of(connection->source), shm->caller_link);
-    shm->stopped_unknown = !link;
+        link = link_numbered(shm_source_of(connection->source), shm->hello_link);
+    shm->stopped_untold = !link;
     shm->reason = goodbye.reason;
     if (goodbye.reason == CLOSE_ORDERLY)
         shm_source_of(connection->source)->closed_in_order[shm->address & SHM_ADDRESS_MASK] = shm->address;
@@ -217,7 +217,7 @@ static void forget(struct connection *connection)
     struct shm_link *link = load_relaxed(&shm->link);
 
     /* Its handshake overtook its end. The peer's HELLO would be answered, but only in some later pass. */
-    if (shm->stopped_unknown && link)
+    if (shm->stopped_untold && link)
         shm_say_goodbye(link, (struct goodbye){shm->peer_address, COUNTER_ORIGIN, shm->reason, 0});
     store_relaxed(entry_of(connection), NULL);
 }

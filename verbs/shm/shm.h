@@ -32,7 +32,7 @@ struct shm_qp {
     uint32_t address;
     uint32_t peer_address;
     uint32_t receive_size; /* of the runtime's buffers; 0 if the application posts the receives */
-    bool peer_has_pool;
+    bool peer_has_buffers;
     bool has_started;
     bool owes_hello;
     bool ended; /* records are ignored from here on */
@@ -51,9 +51,9 @@ struct shm_qp {
     bool has_turn;
 
     /* Whom to tell if it ends before its own handshake: see RECORD_HELLO. */
-    uint64_t caller_link;
-    uint32_t caller_address;
-    bool stopped_unknown; /* it has ended, and knew of nobody to tell */
+    uint64_t hello_link;
+    uint32_t hello_address;
+    bool stopped_untold; /* it has ended, and knew of nobody to tell */
 
     /* As the target. */
     uint32_t acks_owed;
@@ -166,7 +166,7 @@ void shm_link_fail_qps(struct completion_source *source, const struct shm_link *
 
 /* In setup.c. Off the poller, before the channel starts. */
 void shm_qp_bind(struct connection *connection, struct shm_link *link, uint32_t peer_address,
-                 bool peer_has_pool);
+                 bool peer_has_buffers);
 /* Has the count of messages handed out kept in the peer's memory, once that is possible. */
 void shm_share_position(const struct shm_qp *shm);
 

@@ -72,10 +72,10 @@ void shm_link_attach(struct completion_source *source, struct shm_link *link)
 void shm_link_detach(struct completion_source *source, struct shm_link *link)
 {
     struct shm_source *shm = shm_source_of(source);
-    struct shm_link *heir = --shm->link_count > 0 ? shm_link_after(link) : NULL;
+    struct shm_link *successor = --shm->link_count > 0 ? shm_link_after(link) : NULL;
 
-    shm->likeliest = shm->likeliest == link ? heir : shm->likeliest;
-    shm->cursor = shm->cursor == link ? heir : shm->cursor;
+    shm->likeliest = shm->likeliest == link ? successor : shm->likeliest;
+    shm->cursor = shm->cursor == link ? successor : shm->cursor;
     list_remove(&link->node);
     link->number = 0;
     if (shm->epoll_fd >= 0)

@@ -26,8 +26,8 @@ struct peal_listener {
     uint32_t handshake_count;
 
     /* If it holds requests. The lists are under the runtime's lock. */
-    int ready_fd; /* readable while there are `fresh` callers; -1 if it accepts all */
-    struct list fresh;
+    int ready_fd; /* readable while there are `pending` callers; -1 if it accepts all */
+    struct list pending;
     struct list taken;
     uint32_t request_count;
     uint64_t last_id;
@@ -37,10 +37,10 @@ struct peal_listener {
 struct connect_request {
     /* Set by its carrier. Both functions are the last use of it. */
     /* Begins a handshake for the connection; or refuses, the client too. */
-    int (*accept)(struct connect_request *caller, struct channel_control *control,
+    int (*accept)(struct connect_request *request, struct channel_control *control,
                   const struct connect_params *params);
     /* Passes on this thread's message. `data` may be NULL. */
-    void (*reject)(struct connect_request *caller, int cause, const struct private_data *data);
+    void (*reject)(struct connect_request *request, int cause, const struct private_data *data);
     struct peal_listener *listener;
     struct private_data private_data;
     char peer[PEAL_PEER_BYTES];
@@ -49,14 +49,14 @@ struct connect_request {
 
     uint64_t id; /* 0 unless it is held */
     struct list node;
-    struct timer lapse;
+    struct timer deadline;
     struct slow_accept *slow_accept; /* makes its channel, if its listener accepts all; or NULL */
 };
 
 /* In requests.c. Accepts, holds or refuses a new caller. */
-void connect_request_arrive(struct connect_request *caller);
+void connect_request_arrive(struct connect_request *request);
 /* Refuses one that is held, with this thread's message. */
-void connect_request_dismiss(struct connect_request *caller, int cause);
+void connect_request_dismiss(struct connect_request *request, int cause);
 /* Ends a listener's requests and handshakes, and frees its address. It stays until its owner closes it. */
 void listener_stop(struct peal_listener *listener, int cause);
 

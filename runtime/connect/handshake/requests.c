@@ -35,14 +35,14 @@ static int open_for_request(const struct connect_params *params, struct poller *
     return channel_control_open(params->runtime, &request, control);
 }
 
-/* `caller` is NULL if it has gone. Afterwards the connection has a handshake, or is ending. */
-static int hand_over(struct connect_request *caller, struct channel_control *control,
+/* `request` is NULL if it has gone. Afterwards the connection has a handshake, or is ending. */
+static int hand_over(struct connect_request *request, struct channel_control *control,
                      const struct connect_params *params)
 {
-    if (caller)
-        private_data_keep(control, &caller->private_data);
+    if (request)
+        private_data_keep(control, &request->private_data);
 
-    const int result = caller ? caller->accept(caller, control, params) : -ECONNABORTED;
+    const int result = request ? request->accept(request, control, params) : -ECONNABORTED;
     if (result < 0) {
         runtime_lock(params->runtime);
         channel_control_end(control, 0);
@@ -51,19 +51,19 @@ static int hand_over(struct connect_request *caller, struct channel_control *con
     return result;
 }
 
-/* For a listener that accepts all. The connection is pinned, and `caller` is NULL if it has gone. */
-static void begin_handshake(struct peal_listener *listener, struct connect_request *caller,
+/* For a listener that accepts all. The connection is pinned, and `request` is NULL if it has gone. */
+static void begin_handshake(struct peal_listener *listener, struct connect_request *request,
                             struct channel_control *control, const struct connect_params *params)
 {
     /* Its queue may have closed before the channel was listed, and so not have ended it. */
-    if (caller && atomic_load(&listener->status) != 0) {
-        caller->reject(caller, refuse(ESHUTDOWN, "it has closed"), NULL);
-        caller = NULL;
+    if (request && atomic_load(&listener->status) != 0) {
+        request->reject(request, refuse(ESHUTDOWN, "it has closed"), NULL);
+        request = NULL;
     }
     /* An honest client is done in moments, so the oldest is the least likely to be one. */
-    if (caller && listener->handshake_count == HANDSHAKES_MAX)
+    if (request && listener->handshake_count == HANDSHAKES_MAX)
         handshake_cut_short(oldest_handshake(listener));
-    if (hand_over(caller, control, params) == 0 && caller) {
+    if (hand_over(request, control, params) == 0 && request) {
         list_append(&listener->handshakes, &control->handshake->node);
         control->handshake->listed = &listener->handshake_count;
         listener->handshake_count++;
@@ -71,21 +71,21 @@ static void begin_handshake(struct peal_listener *listener, struct connect_reque
     channel_control_unpin(control);
 }
 
-static void accept_at_once(struct peal_listener *listener, struct connect_request *caller)
+static void accept_at_once(struct peal_listener *listener, struct connect_request *request)
 {
     struct channel_control *control = NULL;
     const int result = open_for_request(&listener->params, listener->preferred, &control);
 
     if (result < 0)
-        caller->reject(caller, result, NULL);
+        request->reject(request, result, NULL);
     else
-        begin_handshake(listener, caller, control, &listener->params);
+        begin_handshake(listener, request, control, &listener->params);
 }
 
 /* A large channel, which a job opens while its caller is held. The listener may close meanwhile. */
 struct slow_accept {
     struct job job;
-    struct connect_request *caller; /* NULL once it has gone */
+    struct connect_request *request; /* NULL once it has gone */
     struct connect_params params;
     struct poller *preferred;
     struct channel_control *control;
@@ -93,37 +93,37 @@ struct slow_accept {
 };
 
 /* Under the lock. */
-static void unlist(struct connect_request *caller)
+static void unlist(struct connect_request *request)
 {
     eventfd_t count;
 
-    list_remove(&caller->node);
-    if (caller->listener->ready_fd >= 0 && list_is_empty(&caller->listener->fresh))
-        (void)eventfd_read(caller->listener->ready_fd, &count);
+    list_remove(&request->node);
+    if (request->listener->ready_fd >= 0 && list_is_empty(&request->listener->pending))
+        (void)eventfd_read(request->listener->ready_fd, &count);
 }
 
-static void let_go(struct connect_request *caller)
+static void release(struct connect_request *request)
 {
-    struct peal_listener *listener = caller->listener;
+    struct peal_listener *listener = request->listener;
 
-    timer_cancel(&caller->lapse);
-    if (caller->slow_accept)
-        caller->slow_accept->caller = NULL;
+    timer_cancel(&request->deadline);
+    if (request->slow_accept)
+        request->slow_accept->request = NULL;
     listener->request_count--;
     runtime_lock(listener->params.runtime);
-    unlist(caller);
+    unlist(request);
     runtime_unlock(listener->params.runtime);
 }
 
-void connect_request_dismiss(struct connect_request *caller, int cause)
+void connect_request_dismiss(struct connect_request *request, int cause)
 {
-    let_go(caller);
-    caller->reject(caller, cause, NULL);
+    release(request);
+    request->reject(request, cause, NULL);
 }
 
-static void lapse(struct timer *timer)
+static void time_out(struct timer *timer)
 {
-    connect_request_dismiss(container_of(timer, struct connect_request, lapse),
+    connect_request_dismiss(container_of(timer, struct connect_request, deadline),
                             refuse(ETIMEDOUT, "its application did not answer in time"));
 }
 
@@ -137,15 +137,15 @@ static void open_slowly(struct job *job)
 static void finish_slow_accept(struct job *job)
 {
     struct slow_accept *slow = container_of(job, struct slow_accept, job);
-    struct connect_request *caller = slow->caller;
+    struct connect_request *request = slow->request;
     const int result = async_result_await(&slow->outcome, job->runtime);
 
-    if (caller)
-        let_go(caller);
+    if (request)
+        release(request);
     if (result == 0)
-        begin_handshake(caller ? caller->listener : NULL, caller, slow->control, &slow->params);
-    else if (caller)
-        caller->reject(caller, result, NULL);
+        begin_handshake(request ? request->listener : NULL, request, slow->control, &slow->params);
+    else if (request)
+        request->reject(request, result, NULL);
     runtime_lock(job->runtime);
     if (slow->params.options.queue)
         queue_unrefer(job->runtime, slow->params.options.queue);
@@ -153,49 +153,49 @@ static void finish_slow_accept(struct job *job)
     free(slow);
 }
 
-static void accept_slowly(struct peal_listener *listener, struct connect_request *caller)
+static void accept_slowly(struct peal_listener *listener, struct connect_request *request)
 {
     struct peal_runtime *runtime = listener->params.runtime;
     struct slow_accept *slow = listener->request_count < HANDSHAKES_MAX ? malloc(sizeof *slow) : NULL;
 
     if (!slow) {
-        caller->reject(caller, refuse(EBUSY, "it has no room for another request just now"), NULL);
+        request->reject(request, refuse(EBUSY, "it has no room for another request just now"), NULL);
         return;
     }
     *slow = (struct slow_accept){.job = {.work = open_slowly, .finish = finish_slow_accept},
-                                 .caller = caller,
+                                 .request = request,
                                  .params = listener->params,
                                  .preferred = listener->preferred};
     async_result_init(&slow->outcome);
     listener->request_count++;
-    caller->id = ++listener->last_id;
-    caller->slow_accept = slow;
+    request->id = ++listener->last_id;
+    request->slow_accept = slow;
     runtime_lock(runtime);
-    list_append(&listener->taken, &caller->node);
+    list_append(&listener->taken, &request->node);
     if (slow->params.options.queue)
         (void)queue_refer(runtime, slow->params.options.queue);
     runtime_unlock(runtime);
     job_start(runtime, &slow->job);
 }
 
-void connect_request_arrive(struct connect_request *caller)
+void connect_request_arrive(struct connect_request *request)
 {
-    struct peal_listener *listener = caller->listener;
+    struct peal_listener *listener = request->listener;
     struct peal_runtime *runtime = listener->params.runtime;
 
     if (listener->ready_fd < 0) {
-        const struct channel_request request = {&listener->params.options, listener->params.domain,
+        const struct channel_request channel = {&listener->params.options, listener->params.domain,
                                                 .preferred = listener->preferred};
-        (channel_control_is_slow_to_open(runtime, &request) ? accept_slowly : accept_at_once)(listener,
-                                                                                              caller);
+        (channel_control_is_slow_to_open(runtime, &channel) ? accept_slowly : accept_at_once)(listener,
+                                                                                              request);
     } else if (listener->request_count == REQUESTS_MAX) {
-        caller->reject(caller, refuse(EBUSY, "%d requests are waiting there already", REQUESTS_MAX), NULL);
+        request->reject(request, refuse(EBUSY, "%d requests are waiting there already", REQUESTS_MAX), NULL);
     } else {
         listener->request_count++;
-        caller->id = ++listener->last_id;
-        timer_start(&runtime->loop, &caller->lapse, listener->params.options.timeout_ns, lapse);
+        request->id = ++listener->last_id;
+        timer_start(&runtime->loop, &request->deadline, listener->params.options.timeout_ns, time_out);
         runtime_lock(runtime);
-        list_append(&listener->fresh, &caller->node);
+        list_append(&listener->pending, &request->node);
         (void)eventfd_write(listener->ready_fd, 1);
         runtime_unlock(runtime);
     }
@@ -205,7 +205,7 @@ void listener_stop(struct peal_listener *listener, int cause)
 {
     while (listener->handshake_count > 0)
         handshake_cut_short(oldest_handshake(listener));
-    list_for_each (node, &listener->fresh)
+    list_for_each (node, &listener->pending)
         connect_request_dismiss(request_in_list(node), refuse(ESHUTDOWN, "it has closed"));
     list_for_each (node, &listener->taken)
         connect_request_dismiss(request_in_list(node), refuse(ESHUTDOWN, "it has closed"));
@@ -233,25 +233,25 @@ int peal_listener_fd(const struct peal_listener *listener)
     return result < 0 ? result : listener->ready_fd;
 }
 
-static bool take_fresh(struct peal_listener *listener, struct peal_request *request)
+static bool take_pending(struct peal_listener *listener, struct peal_request *info)
 {
     PUT_OFF_CANCELLATION();
     runtime_lock(listener->params.runtime);
-    const bool any = !list_is_empty(&listener->fresh);
+    const bool any = !list_is_empty(&listener->pending);
     if (any) {
-        struct connect_request *caller = request_in_list(listener->fresh.next);
-        unlist(caller);
-        list_append(&listener->taken, &caller->node);
-        request->id = caller->id;
-        request->private_length = MIN(caller->private_data.length, (uint32_t)PEAL_PRIVATE_MAX);
+        struct connect_request *request = request_in_list(listener->pending.next);
+        unlist(request);
+        list_append(&listener->taken, &request->node);
+        info->id = request->id;
+        info->private_length = MIN(request->private_data.length, (uint32_t)PEAL_PRIVATE_MAX);
         if (listener->params.options.flags & PEAL_PLAIN_PEER)
-            request->plain_length = MIN(caller->private_data.length, (uint32_t)sizeof request->plain_data);
-        memcpy(request->plain_data, caller->private_data.bytes, request->plain_length);
-        request->uid = caller->process ? caller->process->uid : PEAL_NO_ID;
-        request->gid = caller->process ? caller->process->gid : PEAL_NO_ID;
-        request->pid = caller->process ? caller->process->pid : 0;
-        memcpy(request->peer, caller->peer, sizeof request->peer);
-        memcpy(request->private_data, caller->private_data.bytes, sizeof request->private_data);
+            info->plain_length = MIN(request->private_data.length, (uint32_t)sizeof info->plain_data);
+        memcpy(info->plain_data, request->private_data.bytes, info->plain_length);
+        info->uid = request->process ? request->process->uid : PEAL_NO_ID;
+        info->gid = request->process ? request->process->gid : PEAL_NO_ID;
+        info->pid = request->process ? request->process->pid : 0;
+        memcpy(info->peer, request->peer, sizeof info->peer);
+        memcpy(info->private_data, request->private_data.bytes, sizeof info->private_data);
     }
     runtime_unlock(listener->params.runtime);
     return any;
@@ -268,7 +268,7 @@ int peal_next_request(struct peal_listener *listener, struct peal_request *given
     /* A struct that cannot be filled in must not cost a request. */
     if (result < 0 || (result = sized_write(given, &request, sizeof request, "peal_request")) < 0)
         return result;
-    while (!take_fresh(listener, &request)) {
+    while (!take_pending(listener, &request)) {
         if ((result = peal_listener_status(listener)) < 0)
             return result;
         if (runtime_await(listener->params.runtime, listener->ready_fd, POLLIN, deadline_ns) < 0)
@@ -304,20 +304,20 @@ static void deliver(struct mailbox_message *message)
     struct channel_control *control = answer->control;
 
     runtime_lock(answer->params.runtime);
-    struct connect_request *caller = find_taken(answer);
+    struct connect_request *request = find_taken(answer);
     runtime_unlock(answer->params.runtime);
 
-    int result = caller ? 0 : -ECONNABORTED;
-    if (caller)
-        let_go(caller);
+    int result = request ? 0 : -ECONNABORTED;
+    if (request)
+        release(request);
     if (control) {
-        result = hand_over(caller, control, &answer->params);
+        result = hand_over(request, control, &answer->params);
         /* The poller looks at this only as it finishes the channel, which the pin puts off. */
         control->channel->is_tentative = result < 0;
         channel_control_unpin(control);
-    } else if (caller) {
-        caller->reject(caller, refuse(ECONNREFUSED, "its application rejected the request"),
-                       &answer->params.private_data);
+    } else if (request) {
+        request->reject(request, refuse(ECONNREFUSED, "its application rejected the request"),
+                        &answer->params.private_data);
     }
     async_result_set(&answer->outcome, result);
 }
@@ -325,20 +325,20 @@ static void deliver(struct mailbox_message *message)
 static int answer_prepare(struct answer *answer, struct peal_listener *listener,
                           const struct peal_request *given)
 {
-    struct peal_request request;
+    struct peal_request info;
     int result = check_holds_requests(listener);
 
     if (result < 0 || (result = runtime_check_may_block(listener->params.runtime)) < 0 ||
-        (result = sized_read(&request, sizeof request, given, "peal_request")) < 0)
+        (result = sized_read(&info, sizeof info, given, "peal_request")) < 0)
         return result;
     *answer = (struct answer){
-        .message.run = deliver, .listener = listener, .id = request.id, .params = listener->params};
+        .message.run = deliver, .listener = listener, .id = info.id, .params = listener->params};
     runtime_lock(listener->params.runtime);
-    const struct connect_request *caller = find_taken(answer);
-    if (caller)
-        answer->route = caller->route;
+    const struct connect_request *request = find_taken(answer);
+    if (request)
+        answer->route = request->route;
     runtime_unlock(listener->params.runtime);
-    return caller ? 0 : -ECONNABORTED;
+    return request ? 0 : -ECONNABORTED;
 }
 
 static int answer_send(struct answer *answer)

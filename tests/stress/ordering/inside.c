@@ -153,7 +153,7 @@ void inside_unbind(struct peal_queue *local, struct peal_channel channel)
 
 void inside_bind(void)
 {
-    shm_qp_bind(connection, load_relaxed(&before.link), before.peer_address, before.peer_has_pool);
+    shm_qp_bind(connection, load_relaxed(&before.link), before.peer_address, before.peer_has_buffers);
 }
 
 uint64_t inside_position(void)
