@@ -1,4 +1,4 @@
-/* Takes any event of a provider's, one at a time. Runs on the poller, and calls no handler. */
+/* Takes, one at a time, the provider events that events.h does not. On the poller; calls no handler. */
 #include "pollers/channel/split.h"
 
 static void retire_stamped(struct channel *channel, uint32_t end, uint64_t timestamp_ns)
@@ -46,7 +46,7 @@ static bool take_shared(struct channel *channel, uint32_t buffer)
     return true;
 }
 
-/* Call it before channel_fail(), which keeps the first cause by the same rule. */
+/* Call before channel_fail(), which keeps the first cause by the same rule. */
 static RARE void note_syndrome(struct channel *channel, const struct event *event)
 {
     if (event->status != -ECANCELED &&
@@ -109,7 +109,7 @@ static void take_received(struct channel *channel, const struct event *event)
         channel_advance(channel);
 }
 
-/* A channel that is published after this fails as it starts. */
+/* A channel that is published after this scan fails as it starts. */
 static RARE void fail_source(struct completion_source *source, int cause)
 {
     const struct poller_set *set = source->poller->set;
@@ -120,7 +120,7 @@ static RARE void fail_source(struct completion_source *source, int cause)
     for (uint32_t i = 1; i < set->channels.capacity; i++) {
         struct channel *channel = channel_at(set, i);
         const uint64_t id = load_acquire(&channel->slot.live);
-        /* As a submitter reads it. Only its own poller can end a channel, so one of ours stays good. */
+        /* Pairs with OWNER in setup.c. No other thread can end this poller's channels. */
         if (id != 0 && load_acquire(&channel->poller_index) == source->poller_index &&
             slot_is_live(&channel->slot, id) && channel->connection.source == source)
             channel_fail(channel, cause);

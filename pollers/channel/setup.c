@@ -25,7 +25,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
 
     /* All but the atomic fields, which submitters with stale handles may be reading. */
     memset(&channel->connection, 0, sizeof *channel - offsetof(struct channel, connection));
-    /* OWNER: a submitter that reads these two new values also sees that its old handle has closed. */
+    /* OWNER: a submitter that reads these new values sees its old handle closed. Pairs with check_op(). */
     store_release(&channel->poller_index, setup->poller->index);
     store_release(&channel->place, setup->poller->index << 8 | domain->provider->kind);
     store_relaxed(&channel->domain_bit, 1U << domain->index);

@@ -1,7 +1,7 @@
 /*
- * Finds accepted operations that are still in a submit ring, by the handles that their submitters noted. The
- * poller knows nothing of them yet, so whoever ends a channel, a remote or a region looks here first. Any
- * thread.
+ * Finds accepted operations that are still in a submit ring, by the handles that their submitters saved. The
+ * poller knows nothing of those operations yet, so whoever ends a channel, a remote or a region looks here
+ * first. Any thread.
  */
 #include "pollers/poller/queue_table.h"
 
@@ -54,6 +54,7 @@ const struct ring_pair *untaken_find(const struct poller *poller, enum handle_ki
 
     for (uint32_t i = 0; table && i < table->count; i++) {
         const struct ring_pair *pair = table->pairs[i];
+        /* Pairs with TAKEN in ring_pairs.c. */
         const uint32_t taken = (uint32_t)load_acquire(&pair->taken);
         const uint32_t untaken_bytes = peek(&pair->submit_writer.next) - taken;
 

@@ -41,6 +41,7 @@ int refuse_right(uint32_t rights, uint32_t needed)
 
 uint32_t count_extents(const struct region *region, uint64_t offset, uint64_t length)
 {
+    /* Pairs with the store in verbs/memory/region.c. */
     const _Atomic uint64_t *ends = load_acquire(&region->ends);
     uint32_t count = 1;
 

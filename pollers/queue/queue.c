@@ -167,7 +167,7 @@ void ring_pair_close(struct ring_pair *pair)
 void queue_add_ring_pair(struct peal_queue *queue, const struct poller *poller, struct ring_pair *pair)
 {
     pair->older = load_relaxed(&queue->newest_pair);
-    /* RING PAIR: the pair is built before either pointer shows it. Pairs with the loads in state/queue.h. */
+    /* RING PAIR: the pair is built before either pointer shows it. Pairs with each load_acquire(). */
     store_release(&queue->newest_pair, pair);
     store_release(&queue->ring_pairs[poller->index], pair);
     store_relaxed(&queue->lone_source, NULL);

@@ -168,6 +168,7 @@ static int64_t write_copy(struct peal_queue *local, struct peal_remote handle, u
     if (likely(id_index(handle.id) < local->remote_slots)) {
         const struct remote *remote = &local->remotes[id_index(handle.id)];
         uint64_t end;
+        /* As in may_send(). Pairs with REMOTE in runtime/memory/remotes.c. */
         if (likely(load_acquire(&remote->place) == local->place) &&
             likely(slot_is_open(&remote->slot, handle.id)) &&
             likely(!__builtin_add_overflow(offset, length, &end)) && likely(end < remote->copy_limit) &&

@@ -65,7 +65,7 @@ struct terms {
     bool has_credits;
     bool takes_split_lengths;
     bool has_pool; /* the peer lends its credits, and takes idle ones back */
-    bool settles;
+    bool settles;  /* posting waits for COMMAND_SETTLED */
     uint32_t masked_sizes;
     uint32_t access; /* the rights that the peer lets this channel use */
     uint32_t credits;
@@ -85,8 +85,8 @@ enum {
 
 /* A channel's part in a shared pool. The poller's. */
 struct pool_share {
-    struct fifo idle; /* the channel's receive requests that have no buffer */
-    uint32_t taken;
+    struct fifo idle;   /* the channel's receive requests that have no buffer */
+    uint32_t taken;     /* buffers: see pool.h */
     uint32_t window;    /* how many credits the peer should hold */
     uint32_t lap_start; /* `receives.retired` when the window was last sized */
     int64_t lap_start_ns;
@@ -144,8 +144,8 @@ struct channel {
     uint8_t straight_route;
     bool may_post;
     bool credit_in_flight;
-    bool credit_is_due; /* a credit update waits for room, or for the previous one to finish */
-    bool is_unannounced;
+    bool credit_is_due;  /* a credit update waits for room, or for the previous one to finish */
+    bool is_unannounced; /* the application has yet to be told of the channel */
     bool gives_credits;
     uint32_t unposted_limit; /* released buffers that may wait, to be posted in one batch */
     uint32_t domain;
@@ -165,15 +165,15 @@ struct channel {
     uint32_t send_depth;
     uint32_t receive_depth;
     struct fifo_node stalled_node;
-    bool has_events;
-    bool is_muted; /* the poller's local queue, which took the events, was closed */
-    bool is_tentative;
-    bool has_opening;
+    bool has_events;       /* a queue or a handler takes its messages and events */
+    bool is_muted;         /* the poller's local queue, which took the events, was closed */
+    bool is_tentative;     /* see struct channel_setup */
+    bool has_opening;      /* PEAL_ACCEPTED or PEAL_CONNECTED is to be its first event */
     bool starts_itself;    /* the control thread makes the handshake, not the application */
     bool drain_waits;      /* told to drain before COMMAND_START */
     bool drops_operations; /* operations were unfinished when the channel stopped */
     uint32_t returned;     /* how many of `requests` are back for good */
-    struct request credit;
+    struct request credit; /* for credit updates, of which one is in flight at most */
 
     /* Credits given back to the peer's pool. They count as used. */
     bool forfeit_is_due;
@@ -240,7 +240,7 @@ struct remote {
     size_t mapped_bytes;
     bool lingers; /* unimported, but the poller is not told while a submit ring names the remote */
 
-    struct request marker;
+    struct request marker; /* goes through the backlog when the remote is unimported */
 };
 
 /* Further bits of a remote's `rights`: why it lacks rights that the peer's region has. */
@@ -301,6 +301,7 @@ static inline void channel_command(struct channel *channel, uint32_t commands)
 /* In end.c, on the poller. */
 void channel_take_commands(struct mailbox_message *message);
 void channel_take_unimport(struct mailbox_message *message);
+/* Every operation that preceded an unimport has been posted, so the remote can be freed. */
 void channel_marker_passed(struct channel *channel, struct request *marker);
 RARE void channel_fail(struct channel *channel, int cause);
 RARE void channel_take_end(struct channel *channel, const struct event *event);
@@ -309,6 +310,7 @@ RARE void channel_post_failed(struct channel *channel, bool is_receive);
 RARE void channel_send_failed(struct channel *channel, uint32_t counter, int16_t status);
 /* The operation that the provider has half sent gets its number, since the peer may have seen some of it. */
 RARE void channel_number_midway(struct channel *channel);
+/* Delivers the channel's first event, if it has one. */
 RARE void channel_announce(struct channel *channel);
 /* Moves an ending channel on, if it can. The channel may be gone when this returns. */
 RARE void channel_advance(struct channel *channel);
@@ -425,7 +427,7 @@ INLINE void channel_learn_credits(struct channel *channel, uint32_t limit)
         store_relaxed(&channel->credit_limit, limit);
 }
 
-/* For any thread. */
+/* For any thread: the newer of the count that the poller knows, and the count that the peer has written. */
 INLINE uint32_t channel_credit_limit(const struct channel *channel)
 {
     return newer_count(load_relaxed(&channel->words.inbound.credits), load_relaxed(&channel->credit_limit));

@@ -86,6 +86,7 @@ struct poller_tally {
     uint64_t longest_pass_ns;
 };
 
+/* Owned by one thread at a time: a ring poller's own, or whichever has a direct poller's queue open. */
 struct poller {
     /* Other threads read these, and write them only for control work. */
     struct sleeper sleeper;

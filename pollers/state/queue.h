@@ -23,13 +23,13 @@ struct share {
     bool keeps_up : 1; /* entered the reserve with credits in hand, and has not been refused since */
 };
 
-/* The part of a channel's position that the queue counts. */
+/* What a queue counts towards one channel's position. */
 struct receipt {
     /* Counts of the receives that the application posts, which it may reap in any order or abandon. */
     uint16_t submitted;
     uint16_t reaped;
     uint16_t reaped_end;  /* one past the newest receive that was reaped */
-    uint16_t reported;    /* to the poller */
+    uint16_t reported;    /* `reaped`, as last passed on to the poller */
     uint16_t generation;  /* of the channel that these counts are for */
     uint16_t next_holder; /* a slot, or 0 */
 };
@@ -41,7 +41,7 @@ struct peal_queue {
     const struct remote *remotes;
     uint32_t channel_slots;
     uint32_t remote_slots;
-    struct record *free;
+    struct record *free;  /* a stack */
     struct share *shares; /* by channel slot */
     uint32_t channel_cap;
     uint32_t local_index; /* of `local`, or NO_POLLER */
@@ -51,29 +51,29 @@ struct peal_queue {
     struct submit_calls calls; /* for the provider of the last local channel submitted to */
     uint32_t place;            /* that channel's, to compare with the next one's */
 
-    struct list cache;
+    struct list cache;     /* completions that nobody has asked for yet, oldest first */
     struct fifo unflushed; /* ring pairs */
     /* Any thread may add a ring pair, under the runtime's lock, and none leaves. */
     _Atomic(struct ring_pair *) newest_pair;
     _Atomic(struct ring_pair *) *ring_pairs; /* by poller */
     struct request *requests;
-    uint32_t calls_unstepped;
-    uint16_t handler_mask; /* all ones while a handler runs, else 0; and-ed with a route */
-    uint16_t is_tight;     /* `wants_room` or `borrowed` is set, so records go by queue_take_back() */
-    bool wants_room;       /* a submission was refused, and the application asked to be told of room */
-    uint32_t borrowed;     /* records taken from `reserve` */
+    uint32_t calls_unstepped; /* reaps and waits that the cache has answered */
+    uint16_t handler_mask;    /* all ones while a handler runs, else 0; and-ed with a route */
+    uint16_t is_tight;        /* `wants_room` or `borrowed` is set, so records go by queue_take_back() */
+    bool wants_room;          /* a submission was refused, and the application asked to be told of room */
+    uint32_t borrowed;        /* records taken from `reserve` */
 
     struct receipt *receipts; /* by channel slot */
     uint32_t holders;         /* the top of a stack of slots whose held messages may not be counted yet */
     struct record *reserve;   /* see room.c */
     uint32_t depth;
     uint32_t room_round; /* grows with each PEAL_ROOM, and each time that a poller tells of credit */
-    bool table_refused;
+    bool table_refused;  /* a refusal was for a full queue, and not for a channel's cap */
     bool notifies_room;
     bool may_step_pollers;      /* the queue's thread may own a direct poller that the rings lead to */
     struct sleeper *sleeper;    /* `own_sleeper`, or the local poller's */
     _Atomic uint64_t *refusals; /* counts of -EAGAIN, by the poller of the channel */
-    struct request room;
+    struct request room;        /* the PEAL_ROOM event */
 
     struct sleeper own_sleeper;
     struct registration payloads;
