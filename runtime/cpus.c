@@ -19,7 +19,7 @@ enum {
     BYTES_PER_CPU = 256,
     CLAIM_BYTES = CPU_SETSIZE * BYTES_PER_CPU,
     PICKING_BYTE = CLAIM_BYTES, /* locked from the count to the claim */
-    SPINNER_BYTES = 4,          /* a poller that may sleep locks one, so a core is rather shared with those */
+    SPINNER_BYTES = 4,          /* a poller that may sleep locks one, so its core is the first to be shared */
     PICKING_PAUSE_NS = 200000,
     PICKING_WAIT_NS = 250000000,
 };
@@ -66,7 +66,7 @@ void cpus_claim(int eventfd, bool spins, const int32_t *cpus, uint32_t count)
                 break;
 }
 
-/* Runtimes that open together take turns. One that is stopped amid its turn is not waited for long. */
+/* Runtimes that open together take turns. A process that is stopped amid its turn is not waited for long. */
 static void await_turn(int fd)
 {
     const int64_t deadline_ns = deadline_after(PICKING_WAIT_NS);
@@ -86,7 +86,7 @@ int cpus_pick(int eventfd, bool spins, int32_t numa_node, int32_t *cpus, uint32_
 
     const int here = sched_getcpu();
     cpu_set_t allowed;
-    /* The caller counts as half a poller. */
+    /* The calling thread counts as half a poller. */
     if (here >= 0 && here < CPU_SETSIZE)
         load[here] = LOAD_OF_A_POLLER / 2;
     cpus_allowed(&allowed);

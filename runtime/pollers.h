@@ -1,11 +1,12 @@
-/* A runtime's pollers, as it opens. */
+/* Makes a runtime's pollers, on the thread that opens the runtime. */
 #ifndef PEAL_RUNTIME_POLLERS_H
 #define PEAL_RUNTIME_POLLERS_H
 
 #include "runtime/control/state.h"
 
-/* The first chooses their CPUs; the second starts their threads, and the control thread on other CPUs. */
+/* Chooses the pollers' CPUs, and makes their state. */
 int pollers_open(struct peal_runtime *runtime);
+/* Starts the ring pollers' threads, and the control thread on other CPUs if there are any. */
 int pollers_start(struct peal_runtime *runtime);
 
 #endif

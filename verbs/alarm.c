@@ -1,4 +1,4 @@
-/* The descriptors that end a poller's sleep. */
+/* Adds and removes the descriptors that end a poller's sleep. Any thread. */
 #include <sys/epoll.h>
 
 #include "verbs/base/error.h"

@@ -1,6 +1,6 @@
 /*
- * A connection: one way to a channel's peer, such as a QP or a share of a shm link. Its provider makes it,
- * and the channel's poller owns it from then on.
+ * A connection: one way to a channel's peer, such as a QP or a share of a shm link. A provider makes the
+ * connection, and the channel's poller owns it and its queues from then on.
  *
  * The channel numbers its work requests, and the provider later reports (connection, direction, number).
  */
@@ -24,8 +24,8 @@ struct send_queue {
 };
 
 /*
- * Likewise. Where any buffer will do for the next message, they are a stack: the one that was given back last
- * is still in the cache.
+ * Counts as struct send_queue does. Where any buffer will do for the next message, the receives are a stack,
+ * because the buffer that was given back last is still in the CPU's cache.
  */
 struct receive_queue {
     uint32_t queued;
@@ -37,13 +37,13 @@ struct receive_queue {
     uint64_t placed_bytes; /* in the next receive, by a provider that copies a message in parts */
 };
 
-/* In a queue that is not a stack. */
+/* Only for a queue that is not a stack. */
 INLINE struct op **receive_at(const struct receive_queue *queue, uint32_t counter)
 {
     return &queue->ops[counter & queue->mask];
 }
 
-/* The one that the next message goes to. There is one. */
+/* The receive that the next message goes to. The queue must not be empty. */
 INLINE struct op *receive_next(const struct receive_queue *queue)
 {
     return queue->is_stack ? queue->ops[queue->queued - queue->retired - 1]
@@ -67,7 +67,7 @@ INLINE void receive_push(struct receive_queue *queue, struct op *op)
     }
 }
 
-/* A pool's buffers, which are named by their index, and its SRQ if the provider has those. */
+/* A pool's buffers, named by index, and its SRQ if the provider has SRQs. The pool's poller owns it. */
 struct srq {
     const struct domain *domain;
     uint8_t *bytes;
@@ -81,7 +81,7 @@ struct srq {
     void *state;   /* the provider's */
 };
 
-/* A posted buffer's name has its index, and above that 15 bits that providers only hand back. */
+/* A posted buffer is named by its index, below 15 more bits that a provider hands back unchanged. */
 INLINE uint32_t srq_index(uint32_t buffer)
 {
     return buffer & UINT16_MAX;
@@ -98,7 +98,7 @@ struct connection {
     uint32_t max_inline;
     _Atomic uint32_t gid_index;
     bool blueflame;
-    bool has_buffers; /* the runtime posts the receives, and not to an SRQ */
+    bool has_buffers; /* the runtime posts its own buffers to this connection, not to an SRQ */
     bool is_stuck;    /* once closed: the device can still reach the credit words */
 
     /* For a provider whose CPU moves the bytes. */
@@ -106,16 +106,16 @@ struct connection {
     bool is_midway;        /* the peer may have seen part of the operation that is next to be numbered */
     int16_t fault;         /* with POST_FAULT; on any provider, of a refused doorbell or receive */
     uint32_t budget_bytes; /* that may still be copied before other channels have their turn */
-    uid_t peer_user;       /* the peer's, if that is on this host; this process's own until the handshake */
+    uid_t peer_user;       /* of a peer on this host; this process's user until the handshake */
 };
 
 /* What became of an operation that a provider was given. */
 enum posted {
-    /* It is written, and goes out with the next doorbell. */
+    /* The operation is written, and goes out with the next doorbell. */
     POST_NUMBERED,    /* its number is `sends.queued` */
-    POST_AWAITS_PEER, /* so is this one's, and it is over only when the peer's poller has answered */
+    POST_AWAITS_PEER, /* numbered too, but over only when the peer's poller has answered */
     POST_OVER,        /* nothing can go wrong, and it is quiet or done, so it needs no number */
-    /* It is not, or only in part. Post it again, stored and with OP_RINGING. */
+    /* The operation is unwritten, or written in part. Post it again, stored and with OP_RINGING. */
     POST_LATER,     /* when the doorbell is about to ring, or once it has */
     POST_NEXT_TURN, /* in the next pass: `budget_bytes` are spent */
     POST_BLOCKED,   /* after EVENT_ROOM or EVENT_SENT */

@@ -9,18 +9,18 @@
 
 #include "ring/base/compiler.h"
 
-/* In little-endian order. Each count is beside its complement. */
+/* Written by the peer's NIC, little-endian. Each count is beside its complement, so a torn read shows. */
 struct credit_update {
     _Atomic uint64_t credits;
     _Atomic uint64_t position;
     _Atomic uint64_t not_position;
-    _Atomic uint64_t length_taken; /* the `receive` of the last struct split_length that it has used */
-    _Atomic uint64_t forfeits;     /* how many of our credits it has given back, as a word of credits; or 0 */
+    _Atomic uint64_t length_taken; /* the `receive` of the last struct split_length that the writer used */
+    _Atomic uint64_t forfeits;     /* credits that the writer has given back, as by credit_word_of(); or 0 */
 };
 
 /* Goes before a split write with immediate data, whose CQE will have only the last piece's length. */
 struct split_length {
-    _Atomic uint64_t receive; /* how many receives that write will make it, as a word of credits */
+    _Atomic uint64_t receive; /* the count of receives used after that write, as by credit_word_of() */
     _Atomic uint64_t length;
 };
 

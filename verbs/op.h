@@ -40,15 +40,15 @@ enum op_flags {
     OP_TRACE = 1 << 3,
     OP_WARM = 1 << 4,
 
-    OP_FLUSHED = 1 << 5, /* its queue has flushed it, so it may take effect at once */
-    OP_RINGING = 1 << 6, /* so has this, and its doorbell follows before anything else is done */
+    OP_FLUSHED = 1 << 5, /* flushed by its queue, so it may take effect at once */
+    OP_RINGING = 1 << 6, /* flushed, and the doorbell follows before anything else is done */
     OP_COPIED = 1 << 7,  /* at most PEAL_COPY_MAX bytes, which may go inline */
     OP_LISTED = 1 << 8,  /* its SGEs are in `list` */
-    OP_SPREAD = 1 << 9,  /* over extents: providers get it only in pieces */
+    OP_SPREAD = 1 << 9,  /* over several extents, so providers get it only in pieces */
     OP_PIECE = 1 << 10,
 };
 
-/* Local bytes; never none. */
+/* A scatter/gather element: local bytes, never empty. */
 struct sge {
     uint8_t *address; /* the CPU's: a NIC is given sge_iova() */
     uint64_t length;
@@ -67,8 +67,8 @@ struct remote_extent {
 };
 
 /*
- * A submitter fills in the first of each pair of fields, a handle, and the poller turns it into the second.
- * An atomic has one SGE, for its result; a masked one's operands follow that.
+ * Each union with a handle is filled in by the submitting thread, and the poller replaces the handle with
+ * what it names. An atomic has one SGE, for its result; a masked atomic's operands follow the result.
  */
 struct op {
     uint8_t kind;
@@ -108,7 +108,7 @@ INLINE bool op_is_masked(uint32_t kind)
     return kind == OP_MASKED_FETCH_ADD || kind == OP_MASKED_COMPARE_SWAP;
 }
 
-/* Whether the peer answers it with data. */
+/* Whether the peer answers this kind of operation with data. */
 INLINE bool op_has_response(uint32_t kind)
 {
     return kind >= OP_READ && kind <= OP_MASKED_COMPARE_SWAP;

@@ -1,6 +1,7 @@
 /*
- * A channel's position: how many of its messages the peer's application has certainly been handed. This is
- * the receiver's count of them, which on shm it keeps in the sender's memory, where it outlasts a crash.
+ * A channel's position: how many of its messages the peer's application has certainly been handed. The
+ * receiver keeps the count. On shm the count lies in the sender's memory, so that it outlasts the receiver's
+ * crash.
  */
 #ifndef PEAL_VERBS_POSITION_H
 #define PEAL_VERBS_POSITION_H
@@ -14,12 +15,12 @@ enum {
 /* The counts are written by the thread that takes the channel's messages, and the rest by its poller. */
 struct handed {
     _Atomic uint64_t count;
-    uint64_t released;                       /* of those that it has held */
+    uint64_t released;                       /* messages that the application held, and has released */
     _Atomic(_Atomic uint64_t *) shared_word; /* NULL on a NIC, and once the channel has stopped */
     uint64_t tag;
 };
 
-/* A word may still be written for the last channel in its slot. */
+/* Tells a channel's count from a late write for the previous channel in the same slot. */
 INLINE uint64_t position_tag(uint32_t sender_address)
 {
     return (uint64_t)(sender_address >> 16) << POSITION_BITS;
@@ -36,7 +37,7 @@ INLINE void handed_share(struct handed *handed, _Atomic uint64_t *word, uint32_t
 {
     handed->tag = position_tag(sender_address);
     store_relaxed(word, handed->tag | load_relaxed(&handed->count));
-    /* TAG: pairs with handed_show(). */
+    /* TAG: `tag` is set before the shared word can be found. Pairs with handed_show(). */
     store_release(&handed->shared_word, word);
 }
 
@@ -55,7 +56,7 @@ INLINE void handed_add(struct handed *handed, uint32_t count)
     handed_show(handed, load_relaxed(&handed->count) + count);
 }
 
-/* For a count that may have been reached already. */
+/* Raises the count to `count`, unless it is there already. */
 INLINE void handed_reach(struct handed *handed, uint64_t count)
 {
     if (likely(count > load_relaxed(&handed->count)))

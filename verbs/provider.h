@@ -60,12 +60,14 @@ struct import {
     bool is_without_atomics; /* the region takes them only through another of the peer's devices */
 };
 
-/* Functions that return an int give 0, or a negative errno and a message. Those marked optional may be NULL.
+/*
+ * Functions that return an int give 0, or a negative errno with the error text set. Those marked optional may
+ * be NULL.
  */
 struct provider {
     enum peal_provider kind;
 
-    /* What it has natively. Code above verbs/ asks these, and never which provider it is. */
+    /* Traits. Code above verbs/ tests these, and never `kind`, to learn what the provider can do. */
     bool cpu_moves_bytes; /* so memory needs no MR, any receive will do, and atomics are the CPU's */
     bool is_verbs;        /* a connection is an RC QP, which rdma_cm and plain verbs peers can reach */
     bool writes_credits;  /* into the peer's credit words, which raises no event there */
@@ -73,7 +75,7 @@ struct provider {
     bool flushes;         /* after connection_halt(), what was posted is reported as cancelled */
     bool wide_results_big_endian; /* word by word, for masked atomics of more than one word */
 
-    /* Domains. Starting is the last step of opening one. If it sets `state`, domain_close() stops it. */
+    /* The last step of opening a domain. domain_stop() follows if domain_start() has set `state`. */
     int (*domain_start)(struct domain *domain);
     void (*domain_stop)(struct domain *domain);
     int (*check_transport)(const struct peal_transport *transport,
@@ -85,7 +87,7 @@ struct provider {
     int (*srq_open)(struct srq *srq); /* posts every buffer; either way, srq_close() follows */
     void (*srq_close)(struct srq *srq);
 
-    /* A connection's life off the poller, in order. Once connection_open() has set `state`, close follows. */
+    /* A connection's life off the poller, in order. connection_close() follows once `state` is set. */
     int (*connection_open)(struct connection *connection, const struct connection_setup *setup);
     int (*describe)(struct connection *connection, struct endpoint *local);
     void (*connection_publish)(struct connection *connection); /* optional: the channel is built */
@@ -96,16 +98,16 @@ struct provider {
                    struct connection_limits *limits);
     /* Optional. Takes the peer's whole endpoint, which rdma_cm may bring only after connect(). */
     void (*agree)(struct connection *connection, const struct endpoint *peer);
-    /* May wait for the peer, while the connection ends. */
+    /* May wait for the peer. The connection can end meanwhile, so it is not passed. */
     int (*import)(const struct domain *domain, const struct descriptor *descriptor, struct import *import);
     uint64_t (*position)(const struct connection *connection); /* NULL with `writes_credits` */
     void (*connection_halt)(struct connection *connection);    /* optional: sets the error state */
     void (*connection_destroy)(struct connection *connection); /* optional: the device lets go of buffers */
     void (*connection_close)(struct connection *connection);
 
-    /* On the poller. The first two return false if the device refuses. */
+    /* On the poller. Posting returns false if the device refuses. */
     bool (*srq_post)(struct srq *srq, uint32_t buffer);
-    bool (*post_receives)(struct connection *connection); /* optional: posts those that are queued */
+    bool (*post_receives)(struct connection *connection); /* optional: posts the queued receives */
     /* Asks for an alarm at the next event. The caller polls once more before it sleeps. */
     void (*arm)(struct completion_source *source);
     /* The rest are optional. */
@@ -113,14 +115,14 @@ struct provider {
     void (*start)(struct connection *connection); /* the handshake is done */
     void (*wake_peer)(const struct connection *connection);
     void (*stop)(struct connection *connection, int cause); /* no doorbell will follow: `posted` is final */
-    void (*drained)(struct connection *connection);         /* its last event has been taken */
-    void (*forget)(struct connection *connection);          /* it is destroyed, and its source is drained */
+    void (*drained)(struct connection *connection);         /* the last event has been taken */
+    void (*forget)(struct connection *connection);          /* after connection_destroy() and a drain */
 };
 
 #define DECLARE_PROVIDER(kind, name) extern const struct provider name##_provider;
 FOR_EACH_PROVIDER(DECLARE_PROVIDER)
 
-/* In domain.c, on the calling thread. The first fails with -ENODEV or -ENETDOWN if no such NIC is active. */
+/* In domain.c, on the calling thread. domain_open() gives -ENODEV or -ENETDOWN if no such NIC is active. */
 int domain_open(struct domain *domain, uint32_t index, const struct domain_setup *setup);
 void domain_open_shm(struct domain *domain, const struct domain_setup *setup);
 /* Once no channel is left: lets the domain's peers go. domain_close() does so too. */

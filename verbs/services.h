@@ -10,14 +10,15 @@
 
 /*
  * Another runtime, as one carrier of heartbeats reaches it: a shm link, a control socket or a UD QP. The
- * carrier embeds this, and the control thread calls it once for each period. Removing `node` ends the calls.
+ * carrier embeds this struct. The control thread owns it, and calls its functions once in each period.
+ * Removing `node` ends the calls.
  */
 struct peer {
-    bool (*has_beaten)(struct peer *peer); /* since the last call */
-    void (*beat)(struct peer *peer);       /* this and the next may remove the peer */
-    void (*give_up)(struct peer *peer);    /* it has been silent for peer_timeout */
+    bool (*has_beaten)(struct peer *peer); /* whether a beat has come since the last call */
+    void (*beat)(struct peer *peer);       /* sends a beat; may remove `node` */
+    void (*give_up)(struct peer *peer);    /* after a silence of peer_timeout; may remove `node` */
     struct runtime_id id;
-    uint32_t poller; /* the one that the beats speak for; or PEER_ON_ANY_POLLER, for those of `channels` */
+    uint32_t poller; /* that the beats vouch for; or PEER_ON_ANY_POLLER, for the pollers of `channels` */
 
     struct list node;
     struct list channels;
@@ -48,17 +49,20 @@ struct runtime_services {
     int64_t connect_timeout_ns;
     int64_t peer_timeout_ns;
     uint32_t max_channels;
-    bool may_sleep; /* the pollers */
+    bool may_sleep; /* whether idle pollers sleep */
 
-    /* Any thread. Finds or makes a poller's source in the domain, and refuses a poller that there is not. */
+    /* Any thread. Finds or makes a poller's source in the domain. Refuses an index that is out of range. */
     int (*find_source)(const struct domain *domain, uint32_t poller, struct completion_source **source);
-    /* An application's thread. Waits to read, and steps that thread's direct pollers meanwhile. */
+    /* An application's thread. Waits until `fd` is readable, stepping the thread's direct pollers. */
     int (*await)(const struct domain *domain, int fd, int64_t deadline_ns);
 
-    /* The rest are for the control thread. The second tells each connection what `visit` returns for it. */
+    /*
+     * The rest are for the control thread. tell_each() calls `visit` under the runtime's lock for each of the
+     * domain's connections, and acts on the event that it returns.
+     */
     void (*tell)(const struct connection *connection, struct async_event event);
     void (*tell_each)(const struct domain *domain, connection_visitor *visit, void *argument);
-    /* Starts heartbeats with a peer that has its functions, `id` and `poller`. */
+    /* Starts heartbeats with a peer whose functions, `id` and `poller` are set. */
     void (*watch_peer)(const struct domain *domain, struct peer *peer);
     /* Makes the beats frequent enough for a peer with this peer_timeout. */
     void (*keep_up_with)(const struct domain *domain, uint64_t peer_timeout_ns);

@@ -13,9 +13,9 @@ enum event_kind {
     EVENT_CREDIT,   /* `counter` is how many receives the peer has posted */
     EVENT_FORFEIT,  /* the peer will never use `counter` of its credits */
     EVENT_ROOM,     /* an operation that got POST_BLOCKED may now go on */
-    EVENT_ENDED,    /* the connection is of no more use, through no fault of one request */
-    /* If its status is -ESHUTDOWN, `counter` is how many receives the peer had used when it closed. */
-    EVENT_SOURCE_FAILED, /* with no connection: all of the source's are of no more use, and nor is it */
+    /* With -ESHUTDOWN the peer has closed, and `counter` is how many receives it had used. */
+    EVENT_ENDED,         /* the connection is over, through no fault of one request */
+    EVENT_SOURCE_FAILED, /* names no connection: the source has failed, and all its connections */
 };
 
 /* As in enum peal_completion_flags. */
@@ -48,8 +48,8 @@ enum {
 
 /* Where a poll looks, if a source has many places. */
 enum poll_reach {
-    POLL_LIKELY,    /* it looks where provider_is_ready() does */
-    POLL_ANYTHING,  /* and everywhere else, if that gave nothing */
+    POLL_LIKELY,    /* where provider_is_ready() looks */
+    POLL_ANYTHING,  /* there, and then everywhere else if that gave nothing */
     POLL_EVERYTHING /* everywhere */
 };
 
@@ -66,8 +66,7 @@ struct completion_source {
     const struct provider *provider;
     const struct domain *domain;
 
-    /* The poller fills these in. `report` takes any event and calls no handler. A connection that is gone is
-     * NULL. */
+    /* Set by poller_reserve(). `report` calls no handler. A connection that is gone is NULL in both. */
     void (*report)(struct completion_source *source, struct connection *connection,
                    const struct event *event);
     struct connection *(*connection_at)(const struct completion_source *source, uint32_t address);
@@ -76,11 +75,11 @@ struct completion_source {
     uint32_t poller_index;
     struct poller *poller;
     const struct path *path;
-    struct completion_source *next; /* its next older one */
+    struct completion_source *next; /* the poller's next older source */
 
-    uint32_t drain_polls;      /* this many polls see all that was there before the first */
+    uint32_t drain_polls;      /* enough polls to take every event that was there before they began */
     uint32_t capacity;         /* completions that it has room for */
-    _Atomic uint32_t reserved; /* by its connections, so that it cannot overrun */
+    _Atomic uint32_t reserved; /* by its connections, so that a CQ cannot overrun; any thread */
     _Atomic int32_t cause;     /* of its EVENT_SOURCE_FAILED, or 0 */
 };
 

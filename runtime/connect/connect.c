@@ -27,7 +27,7 @@ static void begin(void *argument)
     channel_control_unpin(control);
 }
 
-/* With no `outcome`, the channel's first event tells how it went. */
+/* With no `outcome`, the channel's first event tells the handshake's result. */
 static int launch(struct peal_runtime *runtime, const char *text, const struct peal_channel_options *given,
                   struct async_result *outcome, struct peal_channel *handle)
 {

@@ -1,4 +1,4 @@
-/* Opens and closes listeners. The calling thread waits while the control thread does it. */
+/* Opens and closes listeners. The calling thread waits while the control thread handles the address. */
 #include "runtime/connect/listen.h"
 
 #include <stdlib.h>
@@ -29,7 +29,7 @@ static void listener_free(struct peal_listener *listener)
 {
     struct peal_runtime *runtime = listener->params.runtime;
 
-    /* A queue that closes from now on posts no message, so the call below is the listener's last. */
+    /* A queue that closes from now on posts no message, so the call below is the listener's last use. */
     runtime_lock(runtime);
     list_remove(&listener->node);
     atomic_store(&listener->status, -ESHUTDOWN);
@@ -154,7 +154,7 @@ static void take_queue_closed(struct mailbox_message *message)
     stop_and_leave_queue(container_of(message, struct peal_listener, queue_closed));
 }
 
-/* They accept nothing more, and the control thread frees their addresses soon. */
+/* The queue's listeners accept nothing more, and the control thread frees their addresses soon. */
 static void stop_listeners_of(struct peal_runtime *runtime, const struct peal_queue *queue)
 {
     list_for_each (node, &runtime->listeners) {

@@ -7,8 +7,8 @@
 #include "ring/base/list.h"
 
 struct attachment {
-    struct list node;
-    void (*close)(struct attachment *attachment); /* it must detach */
+    struct list node;                             /* under the runtime's lock */
+    void (*close)(struct attachment *attachment); /* must call runtime_detach() */
 };
 
 void runtime_attach(struct peal_runtime *runtime, struct attachment *attachment);

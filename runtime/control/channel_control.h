@@ -11,9 +11,9 @@ struct private_data {
     uint8_t bytes[PEAL_PLAIN_ACCEPT_MAX]; /* only a plain peer has more than PEAL_PRIVATE_MAX */
 };
 
-/* What brings word of a channel's end, for a provider that does not: a control socket, or rdma_cm. */
+/* Carries goodbyes for a provider without `watches_peers`: a control socket, or rdma_cm. Control thread. */
 struct carrier {
-    void (*catch_up)(struct channel_control *control);  /* takes what the peer has said so far */
+    void (*catch_up)(struct channel_control *control);  /* reads what the peer has sent so far */
     void (*hang_up)(struct channel_control *control);   /* tells the peer how the stopped channel has ended */
     void (*establish)(struct channel_control *control); /* optional: for ASYNC_ESTABLISHED */
 };
@@ -24,15 +24,15 @@ struct channel_control {
     struct peal_runtime *runtime;
     struct channel *channel;
     struct peal_channel handle;
-    struct peal_queue *queue; /* takes its events */
+    struct peal_queue *queue; /* gets the channel's events; may be NULL */
     struct endpoint local;
 
-    bool has_address; /* the control thread makes its handshake */
-    bool handshaking;
-    bool joined;
-    bool connected;
+    bool has_address; /* not a prepared channel: the control thread makes the handshake */
+    bool handshaking; /* a handshake has begun, so no other may */
+    bool joined;      /* the terms are agreed, and the channel can receive */
+    bool connected;   /* the poller has been told to start */
     bool has_peal_peer;
-    bool destroyed; /* its connection is; no command may be sent from now on */
+    bool destroyed; /* the connection is destroyed; no command may be sent from now on */
     struct runtime_id peer;
     uint32_t peer_domain;
     uint32_t peer_address;
@@ -42,12 +42,12 @@ struct channel_control {
     int64_t timeout_ns;       /* for the handshake */
     uint64_t peer_timeout_ns; /* the peer's */
 
-    /* While it is pinned, its connection is left alone and the poller's events are put off. */
+    /* A pinned channel's connection is left alone, and its poller's events wait in `postponed`. */
     uint32_t pins;
     uint32_t postponed;
     /* The control thread's. */
-    struct handshake *handshake;                                  /* while that is under way */
-    void (*cut_handshake_short)(struct channel_control *control); /* set with it */
+    struct handshake *handshake;                                  /* NULL unless under way */
+    void (*cut_handshake_short)(struct channel_control *control); /* set with `handshake` */
     const struct carrier *carrier;                                /* until either end has closed */
     void *carrier_state;
     struct list among_peers; /* in the carrier's struct peer */
@@ -63,17 +63,17 @@ struct channel_control {
 };
 
 struct channel_request {
-    const struct peal_channel_options *options; /* read already */
+    const struct peal_channel_options *options; /* as channel_options_read() gives them */
     const struct domain *domain;
     struct poller *preferred; /* may be NULL */
-    bool tentative;           /* the application hears nothing of it unless it starts */
-    enum peal_kind opening;   /* its first event: PEAL_ACCEPTED, PEAL_CONNECTED, or 0 for none */
+    bool tentative;           /* the application hears nothing of the channel unless it starts */
+    enum peal_kind opening;   /* the channel's first event: PEAL_ACCEPTED, PEAL_CONNECTED, or 0 for none */
 };
 
 /* In channel_setup.c. The new channel is pinned. */
 int channel_control_open(struct peal_runtime *runtime, const struct channel_request *request,
                          struct channel_control **opened);
-/* Whether that would map so much memory that the control thread must leave it to a job. */
+/* Whether opening would map so much memory that the control thread must leave it to a job. */
 bool channel_control_is_slow_to_open(struct peal_runtime *runtime, const struct channel_request *request);
 /* Refuses options that no channel in this domain could have. */
 int channel_control_check_options(const struct peal_runtime *runtime,
@@ -83,10 +83,10 @@ int channel_control_domain(const struct peal_runtime *runtime, const struct peal
                            bool on_shm, const struct domain **domain);
 /* Frees all that channel_control_open() made. No poller may be using the channel. */
 void channel_control_free(struct channel_control *control);
-/* The same on the control thread, which leaves a large channel to a job. */
+/* As channel_control_free(), on the control thread. Leaves a large channel to a job. */
 void channel_control_free_soon(struct channel_control *control);
 
-/* In channel_control.c. Under the lock. NULL, with the message set, once the channel has begun to end. */
+/* In channel_control.c. Under the lock. NULL, with the error text set, once the channel has begun to end. */
 struct channel_control *channel_control_find(struct peal_runtime *runtime, struct peal_channel handle);
 /* On the control thread. The channel that a peer names, whatever its state, or NULL. */
 struct channel_control *channel_control_at(struct peal_runtime *runtime, uint32_t address);
@@ -94,23 +94,23 @@ int channel_control_pin(struct peal_runtime *runtime, struct peal_channel handle
                         struct channel_control **control);
 void channel_control_unpin(struct channel_control *control);
 
-/* In private_data.c. The first refuses too many bytes. */
+/* In private_data.c. Copies the application's bytes, and refuses more than `limit`. */
 int private_data_read(struct private_data *data, const void *bytes, size_t length, size_t limit);
 /* Keeps what the peer sent until the channel's slot is reused. */
 void private_data_keep(const struct channel_control *control, const struct private_data *data);
 
-/* In teardown.c. The first five are under the lock. */
+/* In teardown.c. These, as far as channel_control_cut_short(), are called under the lock. */
 void channel_control_command(struct channel_control *control, uint32_t commands);
-/* At once, though its poller may not be stepped for a long time. The caller sees to it that it ends. */
+/* Refuses submits at once, though the poller may not be stepped soon. The caller must end the channel. */
 void channel_control_refuse_operations(struct channel_control *control);
 void channel_control_fail(struct channel_control *control, int cause);
-/* Returns false if it was ending already. */
+/* Begins an orderly close. Returns false if the channel was ending already. */
 bool channel_control_end(struct channel_control *control, int64_t drain_ns);
-/* The same, and it shortens a longer drain that has begun. */
+/* As channel_control_end(), and also shortens a longer drain that has begun. */
 void channel_control_cut_short(struct channel_control *control, int64_t drain_ns);
-/* On the control thread, which takes the lock. A `cause` of -ESHUTDOWN is the peer's goodbye. */
+/* On the control thread, not under the lock. A `cause` of -ESHUTDOWN is the peer's goodbye. */
 void channel_control_lose_peer(struct channel_control *control, int cause);
-/* Likewise. Ends a channel whose poller is stuck, and tells the peer without waiting for that poller. */
+/* On the control thread. Ends a channel whose poller is stuck, and tells the peer without that poller. */
 void channel_control_abandon(struct channel_control *control);
 void channel_control_take_events(struct mailbox_message *message);
 void channel_controls_free_all(struct peal_runtime *runtime);

@@ -1,5 +1,4 @@
-/* Places, builds and frees channels, on the calling thread or, for a listener that accepts all, the control
- * thread. */
+/* Places, builds and frees channels: on the calling thread, on the control thread, or in a job. */
 #include <stdlib.h>
 
 #include "runtime/control/channel_control.h"
@@ -24,7 +23,7 @@ static struct poller *place(const struct peal_runtime *runtime, const struct cha
         return options->queue->local;
     if (request->preferred)
         return request->preferred;
-    /* Nobody may be stepping a direct poller, so one is chosen only when there is no other kind. */
+    /* A direct poller may have no thread stepping it, so it is chosen only if there is no ring poller. */
     for (uint32_t i = 1; i < (set->first_direct ? set->first_direct : set->poller_count); i++)
         if (runtime->load[i] < runtime->load[best])
             best = i;

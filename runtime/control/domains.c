@@ -77,7 +77,7 @@ static int open_default(struct peal_runtime *runtime, bool needs_nic)
     const struct domain_setup setup = setup_from(runtime);
     const int result = add_domain(runtime, &setup);
 
-    /* A host whose NICs are absent or down still has shm. A NIC that is up and fails is worth knowing of. */
+    /* A host whose NICs are absent or down still has shm. Any other failure of a NIC is reported. */
     if (result != -ENODEV && result != -ENETDOWN)
         return MIN(result, 0);
     if (runtime->config.provider != PEAL_PROVIDER_AUTO)

@@ -1,4 +1,4 @@
-/* Beats, and listens for the peers' beats, on the control thread. */
+/* Sends heartbeats, and gives up on peers that send none. Runs on the control thread. */
 #include "runtime/control/heartbeat.h"
 
 #include "pollers/channel/handler.h"
@@ -24,7 +24,7 @@ static void look_at_pollers(struct peal_runtime *runtime)
     }
 }
 
-/* The beat that follows a hold-up can be a period late, so the first period of one is not held against it. */
+/* The beat that follows a stall can be a period late, so a stall's first period does not count. */
 static bool is_stuck(const struct heartbeat *heartbeat, uint32_t poller)
 {
     return heartbeat->progress[poller].stuck_ns > heartbeat->period_ns;
@@ -42,8 +42,7 @@ static bool must_withhold(const struct heartbeat *heartbeat, const struct peer *
     return !list_is_empty(&peer->channels);
 }
 
-/* Periods are counted and not timed, so that a process which was frozen does not blame its peers as it thaws.
- */
+/* Periods are counted, not timed, so that a process that was frozen does not blame its peers as it thaws. */
 static void beat_to(const struct peal_runtime *runtime, struct peer *peer)
 {
     peer->silent_ns = peer->has_beaten(peer) ? 0 : peer->silent_ns + runtime->heartbeat.period_ns;
@@ -56,7 +55,7 @@ static void beat_to(const struct peal_runtime *runtime, struct peer *peer)
             container_of(node, struct channel_control, among_peers)->beat_was_withheld = true;
 }
 
-/* Under the lock. Nothing but its own traffic tells a prepared channel of its peer. */
+/* Under the lock. A prepared channel has no heartbeats, so only traffic shows that its peer lives. */
 static void probe_if_idle(struct channel_control *control)
 {
     const uint64_t cqes = load_relaxed(&control->channel->counters.cqes);
@@ -67,7 +66,7 @@ static void probe_if_idle(struct channel_control *control)
     control->cqes_at_beat = cqes;
 }
 
-/* Does for each channel what the beats cannot, since those speak for all of a peer's channels at once. */
+/* Does for each channel what the beats cannot, since a beat speaks for all of a peer's channels at once. */
 static void look_at_channels(struct peal_runtime *runtime)
 {
     struct channel_control *stuck = NULL;

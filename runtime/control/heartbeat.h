@@ -16,7 +16,8 @@ void heartbeat_init(struct heartbeat *heartbeat);
 /* Any thread. Makes the beats frequent enough for a peer with this peer_timeout. */
 void heartbeat_keep_up_with(struct peal_runtime *runtime, uint64_t peer_timeout_ns);
 
-/* On the control thread. The peer has its functions, `id` and `poller`, and stays until its node is removed.
+/*
+ * On the control thread. The peer's functions, `id` and `poller` are set. Removing its node ends the watch.
  */
 void heartbeat_watch(struct peal_runtime *runtime, struct peer *peer);
 

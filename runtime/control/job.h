@@ -1,5 +1,4 @@
-/* Work that is too slow for the control thread, which must go on beating. Each job has a short-lived thread.
- */
+/* Work that is too slow for the control thread, which must keep up heartbeats. Each job gets a thread. */
 #ifndef PEAL_RUNTIME_CONTROL_JOB_H
 #define PEAL_RUNTIME_CONTROL_JOB_H
 

@@ -42,7 +42,7 @@ static void tell(const struct connection *connection, struct async_event event)
     if (control)
         take(control, event);
     runtime_unlock(runtime);
-    /* Only this thread frees a channel that has an owner. */
+    /* Only the control thread frees a channel that has an owner. */
     if (control && event.kind == ASYNC_ESTABLISHED && control->carrier && control->carrier->establish)
         control->carrier->establish(control);
 }

@@ -27,11 +27,12 @@ struct heartbeat {
     int64_t period_ns; /* of the timer that is running */
     struct list peers;
     struct poller_progress progress[POLLERS_MAX];
-    /* Under the runtime's lock: that this runtime or any peer has asked for; 0 before there is a peer. */
+    /* Under the runtime's lock. The least peer_timeout of this runtime and its peers; 0 before any peer. */
     int64_t shortest_timeout_ns;
 };
 
 struct peal_runtime {
+    /* Set as the runtime opens. */
     struct poller_set set;
     struct peal_config config; /* without its strings */
     struct runtime_id id;
@@ -51,7 +52,7 @@ struct peal_runtime {
     struct timer sweep_timer;
     int64_t sweep_ns;
     struct mailbox_flags sweep;
-    struct grace grace; /* after which these two can be freed */
+    struct grace grace; /* after which the two lists below can be freed */
     struct fifo condemned_queue_tables;
     struct list condemned_queues;
 
@@ -59,7 +60,7 @@ struct peal_runtime {
     _Atomic int32_t freeable_queues; /* closed, and not known to wait for an operation or a channel */
     _Atomic bool sweep_is_stuck;     /* a wait for the sweep ran out, and no queue has been freed since */
 
-    /* Taken first, to add a domain or to change `queues`: every queue is registered in every domain. */
+    /* Taken before `lock`, to add a domain or change `queues`: each queue is registered in each domain. */
     pthread_mutex_t domain_lock;
 
     /*
@@ -69,7 +70,8 @@ struct peal_runtime {
     pthread_mutex_t lock;
     struct list channels;
     struct list listeners;
-    /* Set by connect/listen.c, and called under the lock. Stops the listeners that report to a closing queue.
+    /*
+     * Set by connect/listen.c, and called under the lock. Stops the listeners that report to a closing queue.
      */
     void (*stop_listeners_of)(struct peal_runtime *runtime, const struct peal_queue *queue);
     struct list attachments;
@@ -91,7 +93,7 @@ static inline void runtime_unlock(struct peal_runtime *runtime)
     pthread_mutex_unlock(&runtime->lock);
 }
 
-/* That of rdma:// and prepared channels: the configuration's first NIC's, or shm if it has none. */
+/* The domain of rdma:// and prepared channels: the first configured NIC's, or shm if there is none. */
 static inline const struct domain *runtime_default_domain(const struct peal_runtime *runtime)
 {
     return &runtime->set.domains.all[runtime->configured_nics != 0];
@@ -108,12 +110,13 @@ int runtime_reserve_source(struct peal_runtime *runtime, struct poller *poller, 
 /* In services.c. Fills in `services`, before any domain is opened. */
 void services_init(struct peal_runtime *runtime);
 
-/* In blocking.c. Refuses a NULL runtime, and a forked child; the second refuses a handler too. */
+/* In blocking.c. Refuses a NULL runtime, and a forked child. */
 int runtime_check(const struct peal_runtime *runtime);
+/* Also refuses a call from a handler. */
 int runtime_check_may_wait(const struct peal_runtime *runtime);
-/* As the second, for a slow call: it also makes it safe to open descriptors. */
+/* As runtime_check_may_wait(), and also makes it safe to open descriptors. */
 int runtime_check_may_block(const struct peal_runtime *runtime);
-/* These wait, and meanwhile step this thread's direct pollers. The second returns 0 or -ETIMEDOUT. */
+/* These wait, and meanwhile step this thread's direct pollers. runtime_await() returns 0 or -ETIMEDOUT. */
 void runtime_pause(struct peal_runtime *runtime, int64_t waited_ns);
 int runtime_await(struct peal_runtime *runtime, int fd, short events, int64_t deadline_ns);
 void runtime_await_post(struct peal_runtime *runtime, sem_t *semaphore);

@@ -11,7 +11,7 @@ void channel_control_command(struct channel_control *control, uint32_t commands)
         channel_command(control->channel, commands);
 }
 
-/* A submit that names one of its remotes is refused from here on. */
+/* A submit that names one of the channel's remotes is refused from here on. */
 static void remotes_disown(const struct channel_control *control)
 {
     list_for_each (node, &control->remotes)

@@ -1,4 +1,4 @@
-/* Error text: the calling thread's message, and the meaning of each status. */
+/* The calling thread's error text, and the meaning of each status. Any thread. */
 #include "verbs/base/error.h"
 
 #include <peal/base.h>
@@ -16,7 +16,7 @@ static _Thread_local char formatted[MESSAGE_BYTES];
 void error_format(int append_errno, const char *format, ...)
 {
     const int saved_errno = errno;
-    char text[MESSAGE_BYTES]; /* the current message may be among the arguments */
+    char text[MESSAGE_BYTES]; /* the current text may be among the arguments */
     va_list arguments;
 
     va_start(arguments, format);

@@ -1,4 +1,4 @@
-/* The per-thread error message. */
+/* The per-thread error text, which peal_error() returns. Any thread. */
 #ifndef PEAL_VERBS_BASE_ERROR_H
 #define PEAL_VERBS_BASE_ERROR_H
 
@@ -13,15 +13,15 @@ enum {
 
 RARE void error_format(int append_errno, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* Sets a message that needs no formatting, for refusals that are part of normal running. */
+/* Sets error text that needs no formatting, for refusals that are part of normal running. */
 void error_set(const char *static_text);
 
-/* In a library that was loaded late, a thread's first use of the message may allocate. This is that use. */
+/* After dlopen(), a thread's first use of its error text may allocate. This gets that done in advance. */
 void error_prepare(void);
 
-/* Each sets the message and yields the negative errno to return. */
+/* Sets the error text, and yields the negative errno to return. */
 #define refuse(code, ...) (error_format(0, __VA_ARGS__), -(code))
-/* This one adds the system's text for `errno`. */
+/* As refuse(), with the code and the system's text taken from `errno`. */
 #define refuse_errno(...) (error_format(errno ? errno : EIO, __VA_ARGS__), error_last_errno())
 
 /* A call that fails for one of these says nothing about what the host or its device has. */

@@ -4,7 +4,7 @@
 
 #include "ring/base/list.h"
 
-/* Points at state that a poller keeps anyway, so that calling a handler costs no more. */
+/* Points at state that a poller keeps anyway, so that calling a handler costs nothing extra. */
 struct handler_probe {
     struct list node;
     const _Atomic uintptr_t *thread; /* the pthread_t that steps the poller, or 0 */
@@ -14,7 +14,7 @@ struct handler_probe {
 void handler_probe_add(struct handler_probe *probe);
 void handler_probe_remove(struct handler_probe *probe);
 
-/* Returns 0, or in a handler -EDEADLK with the message set. It takes a lock of the process. */
+/* Returns 0, or in a handler -EDEADLK with the error text set. Takes a process-wide lock. */
 int check_outside_handler(void);
 
 #endif

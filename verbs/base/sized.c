@@ -1,4 +1,4 @@
-/* Copies structs whose size differs between releases. */
+/* Copies structs whose size differs between releases. Any thread. */
 #include "verbs/base/sized.h"
 
 #include <peal/base.h>

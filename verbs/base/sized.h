@@ -1,4 +1,4 @@
-/* Size-prefixed structs, on their way in and out. Calls that fail set the message. */
+/* Copies the public API's size-prefixed structs in and out. Calls that fail set the error text. */
 #ifndef PEAL_VERBS_BASE_SIZED_H
 #define PEAL_VERBS_BASE_SIZED_H
 

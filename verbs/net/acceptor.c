@@ -1,4 +1,4 @@
-/* Accepts connections, and ends those that outstay their time. Runs on the control thread. */
+/* Accepts sockets, and closes those that stay pending too long. Runs on the control thread. */
 #include "verbs/net/acceptor.h"
 
 #include <errno.h>
@@ -67,7 +67,7 @@ static void greet(struct acceptor *acceptor, struct pending_socket *pending, int
         free(pending);
         return;
     }
-    /* An honest pending socket is done in moments, so the oldest is the least likely to be one. */
+    /* A real client speaks at once, so the oldest pending socket is the least likely to be one. */
     if (acceptor->pending_count == PENDING_MAX)
         pending_socket_close(pending_in(acceptor->pending_sockets.next));
     pending->watch = (struct watch){fd, hear};
@@ -86,7 +86,7 @@ static void resume(struct timer *timer)
         timer_start(acceptor->loop, timer, PAUSE_NS, resume);
 }
 
-/* A shortage is waited out, since a caller who is dropped cannot be told why. */
+/* A shortage is waited out, since a client that is dropped cannot be told why. */
 static bool accept_one(struct acceptor *acceptor)
 {
     struct pending_socket *pending = calloc(1, acceptor->pending_bytes);
@@ -99,7 +99,7 @@ static bool accept_one(struct acceptor *acceptor)
         return true;
     }
     if (!pending || error_is_shortage(errno)) {
-        /* The caller stays in the backlog, and would keep this thread spinning. */
+        /* The client stays in the listen backlog, and would keep this thread spinning. */
         loop_unwatch(acceptor->loop, &acceptor->watch);
         timer_start(acceptor->loop, &acceptor->pause, PAUSE_NS, resume);
     }

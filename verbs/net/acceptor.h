@@ -1,6 +1,7 @@
 /*
- * A listening socket and its pending sockets, on the control thread. Pending sockets are bounded in number
- * and in time, and served side by side, so a silent or foreign one harms nobody.
+ * A listening socket, and the accepted sockets that have yet to send a whole request. The control thread owns
+ * both. These pending sockets are bounded in number and in time, and served side by side, so a silent or
+ * foreign client delays nobody.
  */
 #ifndef PEAL_VERBS_NET_ACCEPTOR_H
 #define PEAL_VERBS_NET_ACCEPTOR_H
@@ -11,7 +12,7 @@
 struct pending_socket {
     struct watch watch;
     struct timer timer;
-    struct timer pause; /* while it cannot be watched */
+    struct timer pause; /* retries loop_watch() after a shortage */
     struct list node;
     struct acceptor *acceptor;
 };
@@ -31,13 +32,13 @@ struct acceptor {
     uint32_t pending_count;
 };
 
-/* Any thread. It owns the socket whether or not it succeeds. */
+/* Any thread. Takes `listening_fd`, even on failure. */
 int acceptor_open(struct acceptor *acceptor, int listening_fd);
 void acceptor_close(struct acceptor *acceptor);
-/* Hears everyone who has called so far. */
+/* Accepts and reads from every client that has connected so far. */
 void acceptor_catch_up(struct acceptor *acceptor);
 
-/* Each frees the pending socket. The second returns its socket. */
+/* Both free `pending`. pending_socket_take() leaves the descriptor open, and returns it. */
 void pending_socket_close(struct pending_socket *pending);
 int pending_socket_take(struct pending_socket *pending);
 

@@ -1,4 +1,4 @@
-/* The control thread's loop: messages, timers and descriptors. */
+/* The control thread's loop: mailbox messages, timers and descriptors. */
 #include "verbs/net/event_loop.h"
 
 #include <semaphore.h>
@@ -52,7 +52,7 @@ void timer_start(struct event_loop *loop, struct timer *timer, int64_t timeout_n
     list_append(after, &timer->node);
 }
 
-/* Returns the time until the next one. */
+/* Returns the time until the next timer is due, or -1 if none is running. */
 static int64_t expire_timers(struct event_loop *loop)
 {
     const int64_t now_ns = clock_now_ns();
@@ -79,7 +79,7 @@ static struct mailbox_message *run_one_message(struct event_loop *loop, struct m
     return rest;
 }
 
-/* Notes, timers and descriptors take turns, so that heartbeats go on while thousands of channels close. */
+/* Messages, timers and descriptors take turns, so that heartbeats go on while thousands of channels close. */
 static void *run(void *argument)
 {
     struct event_loop *loop = argument;
@@ -90,7 +90,7 @@ static void *run(void *argument)
         struct epoll_event event;
         sleep_flag_raise(&loop->sleeper.asleep);
         const bool has_mail = taken || mailbox_has_mail(&loop->mailbox);
-        /* One at a time, since handling one may free the watch of another. */
+        /* One event at a time, since handling an event may free another descriptor's watch. */
         const int count = epoll_wait(loop->epoll_fd, &event, 1, has_mail ? 0 : timeout_ms(timeout_ns));
         sleep_flag_lower(&loop->sleeper.asleep);
         if (count == 1) {
@@ -122,7 +122,7 @@ int loop_start(struct event_loop *loop, const cpu_set_t *cpus)
 {
     int result = thread_start(&loop->thread, "peal-control", cpus, run, loop);
 
-    /* A filter may forbid setting an affinity, and this one is only a wish. */
+    /* A seccomp filter may forbid setting an affinity, and this thread can do without one. */
     if (cpus && (result == -EPERM || result == -ENOSYS || result == -EINVAL))
         result = thread_start(&loop->thread, "peal-control", NULL, run, loop);
     loop->has_thread = result == 0;

@@ -1,4 +1,4 @@
-/* The control thread: an event loop for all that is too slow for a poller. */
+/* The control thread: an event loop for all that is too slow for a poller. It owns every watch and timer. */
 #ifndef PEAL_VERBS_NET_EVENT_LOOP_H
 #define PEAL_VERBS_NET_EVENT_LOOP_H
 
@@ -13,7 +13,7 @@ struct watch {
     void (*ready)(struct watch *watch);
 };
 
-/* All zeroes is one that is not running. */
+/* A timer of all zeroes is not running. */
 struct timer {
     struct list node;
     int64_t deadline_ns;
@@ -31,7 +31,7 @@ struct event_loop {
     bool stopping;
 };
 
-/* Either way, loop_close() may follow. */
+/* loop_close() may follow even if this fails. */
 int loop_open(struct event_loop *loop);
 int loop_start(struct event_loop *loop, const cpu_set_t *cpus);
 /* Afterwards the caller stands in for the control thread. */
@@ -43,7 +43,7 @@ int loop_watch(struct event_loop *loop, struct watch *watch, uint32_t events);
 /* Runs a function on the control thread, and waits for it. */
 void loop_call(struct event_loop *loop, void (*function)(void *argument), void *argument);
 
-/* The control thread. Each is harmless if there is nothing to undo. */
+/* On the control thread. Unwatching or cancelling twice is harmless, and starting a timer again moves it. */
 void loop_unwatch(struct event_loop *loop, const struct watch *watch);
 void timer_cancel(struct timer *timer);
 void timer_start(struct event_loop *loop, struct timer *timer, int64_t timeout_ns,

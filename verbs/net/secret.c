@@ -23,7 +23,7 @@ struct secret {
     uint8_t key[SECRET_KEY_BYTES];
 };
 
-/* What is derived from the secret. No two of these give the same bytes. */
+/* What is derived from the secret. No two purposes give the same bytes. */
 enum purpose {
     LISTENER_PROOF = 1,
     CLIENT_KEY,
@@ -31,7 +31,7 @@ enum purpose {
     SIGNATURE,
 };
 
-/* libsodium's own source of randomness aborts the process where this one fails. */
+/* libsodium's own source of randomness would abort the process where getrandom() fails. */
 static int make_nonce(uint8_t nonce[SECRET_NONCE_BYTES])
 {
     return TEMP_FAILURE_RETRY(getrandom(nonce, SECRET_NONCE_BYTES, 0)) == SECRET_NONCE_BYTES
@@ -174,7 +174,7 @@ int session_challenge(struct session *session, struct wire *wire)
     return result;
 }
 
-/* The client gets this message, and the next, after "the listener refused". */
+/* The client shows this text, and that of session_answer(), after "the listener refused". */
 int refuse_challenge(void)
 {
     return refuse(EACCES, "the client has a secret_file, and the listener has none");
@@ -219,7 +219,7 @@ struct box_nonce {
     uint32_t words[crypto_secretbox_NONCEBYTES / sizeof(uint32_t)];
 };
 
-/* A key serves one direction of one session, so this need only differ among that end's few boxes. */
+/* A key serves one direction of one session, so a nonce need only differ among that end's few boxes. */
 static struct box_nonce box_nonce(uint32_t number, enum wire_type type)
 {
     return (struct box_nonce){{htobe32(number), htobe32(type)}};

@@ -1,14 +1,14 @@
 /*
- * A runtime's secret, and the exchange by which two ends prove that they hold the same. Any thread but a
- * poller. Calls that fail set the message.
+ * A runtime's secret, and the exchange by which two ends prove that they share it. Any thread but a poller.
+ * Calls that fail set the error text.
  *
  *     client    CHALLENGE  a nonce
  *     listener  CHALLENGE  a nonce, and its proof
- *     client    SEALED     a frame's fields, encrypted and authenticated: that is its proof
- *     listener  SEALED     the same
+ *     client    SEALED     a frame's fields, encrypted and authenticated, which is the client's proof
+ *     listener  SEALED     the reply's fields, sealed alike
  *
- * The proof and a key for each direction are derived from the secret, both nonces and the place where the two
- * meet. So nothing that was recorded is good a second time, in the other direction, or at another place.
+ * The proof and a key for each direction are derived from the secret, both nonces and a struct binding. So a
+ * recording cannot be replayed: not later, not in the other direction, and not under another binding.
  */
 #ifndef PEAL_VERBS_NET_SECRET_H
 #define PEAL_VERBS_NET_SECRET_H
@@ -23,7 +23,7 @@ enum {
 
 struct secret;
 
-/* Leaves NULL if `path` is. */
+/* Sets `*secret` to NULL if `path` is NULL. */
 int secret_load(struct secret **secret, const char *path);
 void secret_free(struct secret *secret);
 
@@ -33,37 +33,38 @@ struct binding {
     size_t length;
 };
 
-/* For a lone packet, which can have no challenge: the last field, a tag over the others and the place. */
+/* For a lone packet, which can have no challenge. Its last field is a tag over the rest and the binding. */
 void secret_sign(const struct secret *secret, struct binding binding, struct wire *wire);
 bool secret_verify(const struct secret *secret, struct binding binding, struct wire *wire);
 
-/* One end of one exchange. All zeroes has not begun. */
+/* One end of one exchange, owned by the thread that runs the exchange. It starts as zeroes. */
 struct session {
-    bool is_open; /* it has keys */
+    bool is_open; /* the keys are derived */
     uint32_t sealed_frames;
     uint8_t client_nonce[SECRET_NONCE_BYTES];
     uint8_t send_key[SECRET_KEY_BYTES];
     uint8_t receive_key[SECRET_KEY_BYTES];
 };
 
-/* The client's first step. It leaves `wire` encoded. */
+/* The client's first step: encodes a CHALLENGE in `wire`. */
 int session_challenge(struct session *session, struct wire *wire);
-/* The listener's step. It decodes any frame in `wire`, and encodes the answer there. */
+/* The listener's step: decodes the frame in `wire`, refusing all but a CHALLENGE, and encodes the answer. */
 int session_answer(struct session *session, const struct secret *secret, struct binding binding,
                    struct wire *wire);
-/* What a listener without a secret does in its place. */
+/* What a listener without a secret does instead of session_answer(). */
 int refuse_challenge(void);
 /* The client's second step, on a CHALLENGE. A listener with another secret gives -EACCES. */
 int session_check_answer(struct session *session, const struct secret *secret, struct binding binding,
                          struct wire *wire);
 
-/* Makes an encoded frame a SEALED one, and back. The second refuses any other frame. */
+/* Makes an encoded frame a SEALED one, and back. Unsealing refuses a frame that is not SEALED. */
 void session_seal(struct session *session, struct wire *wire);
 int session_unseal(const struct session *session, enum wire_type type, struct wire *wire);
 
 /*
- * The same with no frame around, where room is short. The box is the fields, padded, and a tag. An end may
- * use each `number` once. The first refuses fields that do not fit; the second leaves `wire` ready to decode.
+ * Sealing without a frame around the result, where room is short. A box is the fields, padded, and a tag. An
+ * end may use each `number` once. Boxing refuses fields that do not fit; unboxing leaves `wire` ready to
+ * decode.
  */
 int session_box(const struct session *session, uint32_t number, const struct wire *wire, uint8_t *box,
                 size_t box_bytes);

@@ -21,8 +21,9 @@ enum {
 };
 
 /*
- * The kernel reports every ID that this user namespace does not map as one overflow ID. Each of these is that
- * ID, or NO_ID if all are mapped. A process cannot change its namespace while it has a runtime's threads.
+ * The kernel reports every ID that this user namespace does not map as one overflow ID. Each variable below
+ * is that ID, or NO_ID if all are mapped. A process cannot change its namespace while it has a runtime's
+ * threads.
  */
 static _Atomic uint32_t unmapped_user = USUAL_OVERFLOW_ID;
 static _Atomic uint32_t unmapped_group = USUAL_OVERFLOW_ID;
@@ -106,7 +107,7 @@ int user_outer_id(uid_t user, uid_t *outer)
     return result;
 }
 
-/* Each returns 0 and sets `id` if there is such a name; or 0; or an errno. */
+/* Returns 0 or an errno. `id` is set only if there is such a name. */
 typedef int id_finder(const char *name, char *entry, size_t capacity, uint32_t *id);
 
 static int find_user(const char *name, char *entry, size_t capacity, uint32_t *id)
@@ -202,7 +203,7 @@ int peer_identify(int fd, struct ucred *peer)
 
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &length) != 0)
         return refuse_errno("cannot tell whose process the peer is");
-    /* A listener sends this message to its client, so it must read true at both ends. */
+    /* A listener sends this text to its client, so it must read true at both ends. */
     if (peer->uid == atomic_load(&unmapped_user) && peer->pid != getpid())
         return refuse(
             EACCES,
@@ -241,7 +242,7 @@ static int has_admitted_supplementary_group(int fd, const struct admission *admi
     socklen_t length = 0;
     bool found = false;
 
-    /* With no room, it gives the length that it needs. */
+    /* Given no room, the kernel tells the length that it needs. */
     if (admission->groups.count == 0 || getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, NULL, &length) == 0 ||
         errno != ERANGE)
         return 0;

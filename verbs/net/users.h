@@ -1,4 +1,4 @@
-/* Whose process is at the far end of a local socket, and who may be. Calls that fail set the message. */
+/* Whose process is at the far end of a local socket, and who may be. Calls that fail set the error text. */
 #ifndef PEAL_VERBS_NET_USERS_H
 #define PEAL_VERBS_NET_USERS_H
 
@@ -14,13 +14,13 @@ struct id_list {
     uint32_t ids[ADMITTED_MAX];
 };
 
-/* Whom a shm listener takes besides its own user. */
+/* Whom a shm:// listener admits besides its own user. Constant once read. */
 struct admission {
     struct id_list users;
     struct id_list groups;
 };
 
-/* Learns which IDs stand for "unmapped" in this process's user namespace. It comes before any check. */
+/* Learns which IDs stand for "unmapped" in this process's user namespace. Call it before any check. */
 int users_survey_namespace(void);
 /* A user's ID one user namespace further out, which tells apart the root users of two containers. */
 int user_outer_id(uid_t user, uid_t *outer);

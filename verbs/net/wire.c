@@ -1,4 +1,4 @@
-/* Encodes and checks frames. */
+/* Encodes and checks frames. Any thread. */
 #include "verbs/net/wire.h"
 
 #include <endian.h>

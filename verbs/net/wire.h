@@ -17,14 +17,14 @@ enum {
 };
 
 enum wire_type {
-    WIRE_ANY, /* for decoding: any type will do, and the wire then has the one that came */
+    WIRE_ANY, /* for decoding: any type will do, and `type` is then set to the frame's */
     WIRE_ENDPOINT,
     WIRE_DESCRIPTOR,
     WIRE_HELLO,    /* client to listener: an endpoint */
     WIRE_WELCOME,  /* listener to client: a status, then an endpoint or a reason */
-    WIRE_READY,    /* client to listener: whether it has a control socket there already */
-    WIRE_LINK,     /* to a shm shm listener: here is my ring to one of your pollers */
-    WIRE_MAP,      /* to a shm shm listener, and back with the memfd of a shared region */
+    WIRE_READY,    /* client to listener: whether the client has a control socket there already */
+    WIRE_LINK,     /* to a runtime's shm socket: offers half of a link */
+    WIRE_MAP,      /* to a runtime's shm socket, and back with the memfd of a shared region */
     WIRE_CM_HELLO, /* client to listener: as much of a HELLO as an rdma_cm request holds */
     WIRE_DATAGRAM, /* between the control threads of cm:// peers */
     /* Between runtimes with a secret. */
@@ -47,12 +47,12 @@ struct wire {
 };
 
 void wire_start_encoding(struct wire *wire, enum wire_type type);
-/* Seals the frame in `bytes`, and returns its length. */
+/* Adds the header and the checksum to the frame in `bytes`, and returns the frame's length. */
 size_t wire_finish_encoding(struct wire *wire);
-/* Seals it and copies it out. Returns its length, also for no buffer of no capacity; or -ENOSPC. */
+/* Finishes the frame and copies it out. Returns its length, or -ENOSPC. NULL and 0 just ask the length. */
 int wire_finish_into(struct wire *wire, void *buffer, size_t capacity);
 
-/* Each returns 0, or -EBADMSG or -EPROTONOSUPPORT with the message set. `frame` may be `bytes`. */
+/* Each returns 0, or -EBADMSG or -EPROTONOSUPPORT with the error text set. `frame` may be `bytes`. */
 int wire_start_decoding(struct wire *wire, enum wire_type type, const void *frame, size_t length);
 int wire_finish_decoding(const struct wire *wire);
 
@@ -63,8 +63,8 @@ int wire_check_type(const struct wire *wire, enum wire_type type);
 int wire_frame_length(const uint8_t header[WIRE_HEADER_BYTES], enum wire_type type);
 
 /*
- * Fields without a frame, for a record whose carrier gives its length. Once the fields are through, they are
- * the first `position` of `bytes`. After decoding, `overrun` says that the record was too short for them.
+ * Fields without a frame, for a record whose carrier gives its length. After encoding, the record is the
+ * first `position` of `bytes`. After decoding, `overrun` says that the record was too short for its fields.
  */
 void wire_start_encoding_bare(struct wire *wire);
 void wire_start_decoding_bare(struct wire *wire, const void *record, size_t length);
@@ -74,7 +74,7 @@ void wire_u16(struct wire *wire, uint16_t *value);
 void wire_u32(struct wire *wire, uint32_t *value);
 void wire_u64(struct wire *wire, uint64_t *value);
 void wire_bytes(struct wire *wire, void *bytes, size_t length);
-/* Bytes behind their count. */
+/* A 32-bit length, and then that many bytes. */
 void wire_blob(struct wire *wire, void *bytes, uint32_t *length, size_t capacity);
 
 #endif

@@ -16,8 +16,8 @@ int forks_release(int fd);
  * original. That holds for CQs and work queues too. There, this has libibverbs leave such pages out of every
  * child, which it can do only if nothing has been pinned yet.
  *
- * Returns 0 if the kernel needs no help; 1 if the pages are left out; or a negative errno, with the message
- * set.
+ * Returns 0 if the kernel needs no help; 1 if the pages are left out; or a negative errno, with the error
+ * text set.
  */
 int forks_protect_pinned_pages(void);
 

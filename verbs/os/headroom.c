@@ -75,8 +75,7 @@ static int64_t room_in_cgroup(const struct controller *files, const char *direct
     return MAX(unused + cache + MIN(MAX(swap, 0), free_swap), 0);
 }
 
-/* Every ancestor's limit binds too. In a container only the root may exist, and is then the container's own.
- */
+/* Every ancestor's limit binds too. A container may show only a root cgroup, which is then its own. */
 static int check_cgroup(const struct controller *files, const char *path, int64_t bytes, int64_t free_swap,
                         const char *purpose)
 {

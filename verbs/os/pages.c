@@ -59,8 +59,7 @@ static void *map_private(size_t length, int flags, const char *purpose)
     return NULL;
 }
 
-/* Faults in a new mapping for which there was room. Others may take that room meanwhile, so it looks again.
- */
+/* Faults in a new mapping. Other processes may take the room for it meanwhile, so each step checks again. */
 static int fault_in(void *address, size_t length, const char *purpose)
 {
     const size_t page = page_bytes();

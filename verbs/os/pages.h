@@ -1,6 +1,6 @@
 /*
  * Memory from the kernel: private, or shared through a sealed memfd. Nothing is faulted in unless the host
- * and the process's cgroups have room for all of it. Calls that fail set the message, and name the limit.
+ * and the process's cgroups have room for all of it. Calls that fail set the error text, and name the limit.
  */
 #ifndef PEAL_VERBS_OS_PAGES_H
 #define PEAL_VERBS_OS_PAGES_H
@@ -14,9 +14,9 @@ size_t page_bytes(void);
  * to hurt its parent, and the parent takes no copy-on-write fault.
  */
 void *pages_reserve(size_t length, const char *purpose);
-/* The same, pre-faulted. */
+/* As pages_reserve(), pre-faulted. */
 void *pages_alloc(size_t length, const char *purpose);
-/* The same, where the application reads too. Zeroes could pass for a message, so a child faults instead. */
+/* As pages_alloc(), for receive buffers. Zeroes could pass for a message, so a child faults instead. */
 void *pages_alloc_for_messages(size_t length, const char *purpose);
 
 enum user_pages {
@@ -30,11 +30,10 @@ void *pages_alloc_for_user(size_t length, enum user_pages kind, size_t *mapped_b
 /* For all of the mappings here. `address` may be NULL. */
 void pages_free(void *address, size_t length);
 
-/* Faults a range in, and so checks that it is mapped with the rights needed. Returns 0, -EFAULT or -ENOMEM.
- */
+/* Faults a range in, which checks that it is mapped with the rights needed. Gives 0, -EFAULT or -ENOMEM. */
 int pages_prefault(void *address, size_t length, bool writable);
 
-/* A forked child faults on the mappings of these two. */
+/* A forked child faults on the mappings of the two functions below. */
 
 /* Makes and maps a memfd whose size can never change. Returns the descriptor, or a negative errno. */
 int pages_share(size_t length, bool peer_may_write, void **address);

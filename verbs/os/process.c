@@ -1,4 +1,4 @@
-/* Asks the kernel how the host has set its process up. */
+/* Checks how the application has set its process up. Any thread. */
 #include "verbs/os/process.h"
 
 #include <fcntl.h>
@@ -18,7 +18,7 @@ int process_check_counter(void)
     return 0;
 }
 
-/* An epoll set needs no file system. Another thread may have filled the gap meanwhile. */
+/* The filler is an epoll set, which needs no file system. Another thread may fill the gap first. */
 void process_fill_standard_descriptors(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {

@@ -26,7 +26,7 @@ uint64_t random_u64(void)
 
     if (getrandom(&value, sizeof value, 0) == (ssize_t)sizeof value || read_device(&value))
         return value;
-    /* With neither, the numbers must at least differ, even if the clock stands still. */
+    /* With no source of randomness, the numbers must at least differ, even if the clock stands still. */
     clock_gettime(CLOCK_REALTIME, &now);
     value = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec + atomic_fetch_add(&draws, 1);
     value = (value ^ (uintptr_t)&now ^ (uint64_t)getpid() << 40) * UINT64_C(0x9e3779b97f4a7c15);

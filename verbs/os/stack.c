@@ -29,7 +29,7 @@ static void run(struct call *call)
     call->has_run = true;
 }
 
-/* As swapcontext(), at which a host's AddressSanitizer would print a warning. */
+/* As swapcontext(), at which an application's AddressSanitizer would print a warning. */
 static OUT_OF_LINE void switch_and_return(struct call *call)
 {
     getcontext(&call->caller);

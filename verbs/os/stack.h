@@ -7,7 +7,7 @@
 
 /*
  * Calls a function on this thread, on a stack that is mapped for the call. Returns its result and leaves its
- * errno; or returns -ENOMEM, with errno and the message set.
+ * errno; or returns -ENOMEM, with errno and the error text set.
  */
 int on_large_stack(int (*function)(void *argument), void *argument);
 

@@ -1,4 +1,4 @@
-/* What peal asks of the kernel about threads. Runs on any of them. */
+/* What peal asks of the kernel about threads. Any thread. */
 #include "verbs/os/thread.h"
 
 #include <link.h>
@@ -22,7 +22,7 @@ static int add_thread_locals(struct dl_phdr_info *object, size_t size, void *byt
     return 0;
 }
 
-/* The host's default may be tiny, and glibc takes the program's thread-local variables out of it. */
+/* The default stack may be tiny, and glibc takes the program's thread-local variables out of it. */
 static int size_stack(pthread_attr_t *attributes)
 {
     size_t least_bytes = STACK_BYTES_MIN;
@@ -33,7 +33,7 @@ static int size_stack(pthread_attr_t *attributes)
     return pthread_attr_setstacksize(attributes, MAX(default_bytes, least_bytes));
 }
 
-/* A fault whose signal is blocked ends the process, past the host's handler. */
+/* A fault whose signal is blocked ends the process, bypassing the application's signal handler. */
 static void fill_with_all_but_faults(sigset_t *signals)
 {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};

@@ -8,13 +8,13 @@
 #include "ring/base/compiler.h"
 
 /*
- * The thread is named, and blocks every signal but those of its own faults. With `cpus`, it runs on exactly
- * those or is not started.
+ * The new thread blocks every signal but those of its own faults. With `cpus`, it runs on exactly those CPUs
+ * or is not started.
  */
 int thread_start(pthread_t *thread, const char *name, const cpu_set_t *cpus, void *(*run)(void *),
                  void *argument);
 
-/* Orders the accesses of every running thread of the process against ours. False if the kernel refuses. */
+/* Runs a full memory barrier on every running thread of the process. False if the kernel refuses. */
 bool membarrier_all_threads(void);
 
 #endif

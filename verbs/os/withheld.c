@@ -53,7 +53,7 @@ static void start_child(void)
     errno = saved_errno;
 }
 
-/* As the library loads, so that in a child this runs before the application's handlers can map anything. */
+/* At load time, so that start_child() runs before the application's fork handlers can map anything. */
 __attribute__((constructor)) static void watch_forks(void)
 {
     (void)pthread_atfork(lock_mappings, unlock_mappings, start_child);

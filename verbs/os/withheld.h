@@ -7,9 +7,9 @@
 
 #include <stddef.h>
 
-/* Returns 0, or -ENOMEM with the message set. */
+/* Returns 0, or -ENOMEM with the error text set. */
 int withheld_add(void *address, size_t length);
-/* Before a mapping is unmapped. It does nothing for one that was not added. */
+/* Before a mapping is unmapped. Does nothing for a mapping that was never added. */
 void withheld_remove(void *address);
 
 #endif

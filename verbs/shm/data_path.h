@@ -14,7 +14,7 @@ enum {
     SHM_LINKS_PER_LOOK = 4,
 };
 
-/* Whether one that is finished when its doorbell rings must still be retired, behind those before it. */
+/* Whether an operation that finishes at its doorbell must still be retired, behind earlier ones. */
 INLINE bool shm_needs_number(const struct connection *connection, uint32_t flags)
 {
     return (flags & (OP_QUIET | OP_TRACE)) != OP_QUIET ||
@@ -77,7 +77,7 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
                !ring_has_unpublished(&load_relaxed(&shm->link)->out))) {
         cpu_follow_earlier_writes();
         copy_short(op->extent->mapping + op->offset, op->local.address, op->length);
-        /* It is done, so one from a submit ring can be reported without waiting for the doorbell. */
+        /* The copy is done, so a write from a submit ring can be reported before the doorbell. */
         return shm_finished_when_rung(shm,
                                       shm_needs_number(connection, op->flags | (is_stored ? 0 : OP_QUIET)));
     }
@@ -111,7 +111,7 @@ INLINE struct doorbell provider_ring(struct connection *connection, bool lacks_c
     const uint32_t unnumbered = shm->unnumbered;
     const uint32_t requests = connection->sends.queued - connection->sends.posted + unnumbered;
 
-    /* Each update of credits has a line, and the peer sends one for each quarter of its receives. */
+    /* Each credit update takes a cache line, and the peer may have sent several. */
     for (uint32_t i = 0; unlikely(lacks_credit) && i < 3 && link->number > 0; i++)
         __builtin_prefetch(ring_mark_at(link->in.ring, link->in.mask, link->in.next + i * RING_LINE_BYTES));
     shm->unnumbered = 0;
@@ -144,14 +144,14 @@ INLINE uint32_t provider_take_credits(struct connection *connection, uint32_t kn
     return known;
 }
 
-/* Gives its next record, or NULL. */
+/* Whether a link has work. Sets `record` to the link's next record, or to NULL. */
 INLINE bool shm_link_is_ready(struct shm_link *link, const struct shm_record **record)
 {
     return ((*record = ring_peek(&link->in)) || shm_has_turns_to_give(link)) &&
            likely(!load_relaxed(&link->broken));
 }
 
-/* Looks at the next `looks` links other than the likeliest. The first that has work becomes that. */
+/* Looks at the next `looks` links other than the likeliest. The first with work becomes the likeliest. */
 static OUT_OF_LINE bool shm_find_ready(struct shm_source *source, uint32_t looks)
 {
     const struct shm_record *record;
@@ -218,7 +218,7 @@ INLINE struct connection *provider_last_heard(struct completion_source *base)
     return shm->connection;
 }
 
-/* `record` is its next, or NULL. Returns false if the poll should end. */
+/* `record` is the link's next record, or NULL. Returns false if the poll should end. */
 INLINE bool shm_serve_link(struct shm_source *source, struct shm_link *link, const struct shm_record *record,
                            enum poll_reach reach, struct sink *sink)
 {
@@ -237,7 +237,7 @@ INLINE bool shm_serve_link(struct shm_source *source, struct shm_link *link, con
             goes_on = take_messages(shm->connection, sink);
         }
         if (likely(link->in.next != position)) {
-            /* The run has looked behind itself already, if that was worth it. */
+            /* take_messages() has looked for a next batch already, where that pays. */
             if (reach != POLL_EVERYTHING && (!goes_on || !ring_in_batch(&link->in)))
                 break;
         } else {
@@ -256,7 +256,7 @@ INLINE bool shm_serve_link(struct shm_source *source, struct shm_link *link, con
     return goes_on;
 }
 
-/* A link that has been served looks for the next one that has work, so that none waits for a busier one. */
+/* After serving a link, looks for the next that has work, so that no link waits for a busier one. */
 INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach, struct sink *sink)
 {
     struct shm_source *source = shm_source_of(base);

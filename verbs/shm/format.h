@@ -18,7 +18,7 @@ enum {
 enum record_type {
     /* Requests. `count` is the number of receives that the sender has posted. */
     RECORD_MESSAGE = 1, /* a whole send into one of the runtime's buffers; it has no `details` */
-    RECORD_CREDIT,      /* nor has this */
+    RECORD_CREDIT,      /* only `count`; no `details` either */
     RECORD_SEND,        /* any other send, or a chunk of one */
     RECORD_WRITE,
     RECORD_NOTIFY, /* the immediate data of the write before it; `size` is that write's length */
@@ -32,7 +32,7 @@ enum record_type {
     RECORD_ACK,
     RECORD_DATA,  /* for the next such request, which the last chunk finishes */
     RECORD_CLOSE, /* `immediate` is an enum close_reason, and `size` the messages that the sender took */
-    /* A channel has started, and `immediate` is its address: if ours has ended, or ever does, say so. */
+    /* A channel has started, at address `immediate`. It is owed a CLOSE once the reader's end stops. */
     RECORD_HELLO,
 };
 
@@ -71,7 +71,7 @@ struct shm_record {
     } details;
 };
 
-/* The ring follows it, and then a line of positions for every eight of the writer's channel slots. */
+/* The start of a memfd. The ring follows, then a line of positions for every eight of the writer's slots. */
 struct shm_area {
     CACHE_ALIGNED _Atomic uint32_t reader_asleep;
     CACHE_ALIGNED _Atomic uint32_t beats; /* of the writer's control thread */
@@ -83,7 +83,9 @@ static inline size_t shm_area_bytes(void)
     return sizeof(struct shm_area) + ring_bytes(SHM_RING_BYTES, RING_LINE_BYTES + SHM_CHUNK_BYTES);
 }
 
-/* Its reader keeps a channel's position there. Neighbouring slots, which may be two threads', share no line.
+/*
+ * Where the area's reader keeps a channel's position. Neighbouring slots, which two threads may write, share
+ * no cache line.
  */
 static inline _Atomic uint64_t *shm_area_position(struct shm_area *area, uint32_t lines, uint32_t slot)
 {

@@ -1,4 +1,4 @@
-/* Sets links up, and wakes their far ends. */
+/* Maps and unmaps a link's halves, off the poller. Breaking a link and waking its peer run on the poller. */
 #include "verbs/shm/link.h"
 
 #include <errno.h>
@@ -27,7 +27,8 @@ int shm_link_make_outbound(struct shm_link *link, uint32_t max_channels)
 
     /*
      * A peer that reads nothing frees no channel, so it can be owed a goodbye for each address that it has,
-     * however few channels this side has at once. One that has closed may still be asked after by a HELLO.
+     * however few channels this side has at once. Each HELLO in the ring may need one more, for a channel
+     * that has closed.
      */
     link->goodbye_capacity = SHM_ADDRESS_MASK + max_channels + SHM_RING_BYTES / sizeof(struct shm_record);
     link->goodbyes = pages_reserve(link->goodbye_capacity * sizeof *link->goodbyes, "a link");
@@ -108,7 +109,7 @@ void shm_link_close(struct shm_link *link)
     pages_free(link->out_area, area_bytes(link->out_position_lines));
 }
 
-/* Only while it is attached is the link sure to outlast the message. */
+/* Only an attached link is sure to outlast its mailbox message; shm_link_attach() posts for any other. */
 void shm_link_break(struct shm_link *link)
 {
     if (load_relaxed(&link->broken))

@@ -2,8 +2,8 @@
  * A link joins two pollers, and carries all the channels between them.
  *
  * Each side makes the area that it writes, and hands it over on a socket that it dials, so neither waits for
- * the other. A side that is dialed first dials back. Afterwards a socket carries only wake-ups, and
- * its end says that the peer is gone. A poller's link to itself is one area and no socket.
+ * the other. A side that is dialed first dials back. Afterwards a socket carries only wake-ups, and a hang-up
+ * means that the peer is gone. A poller's link to itself is one area and no socket.
  */
 #ifndef PEAL_VERBS_SHM_LINK_H
 #define PEAL_VERBS_SHM_LINK_H
@@ -13,23 +13,23 @@
 #include "verbs/provider.h"
 #include "verbs/shm/format.h"
 
-/* A RECORD_CLOSE that found the ring full. It outlives its channel, whose close cannot wait for the peer. */
+/* A RECORD_CLOSE that found the ring full. The link keeps it, since a close cannot wait for the peer. */
 struct goodbye {
     uint32_t address;
     uint32_t acks;
     uint32_t reason;
-    uint32_t messages; /* that its channel took */
+    uint32_t messages; /* how many the closed channel received */
 };
 
 struct shm_link {
     /* The inbound half: the poller's, once attached. */
     struct ring_reader in;
-    uint32_t last_heard; /* the address of the QP that had its last plain message */
+    uint32_t last_heard; /* the address of the QP that had the link's last RECORD_MESSAGE */
     struct list node;    /* in a circle of its source's links, which has no head */
     struct list turns;   /* QPs that wait for room in `out` */
     struct shm_area *in_area;
     uint32_t in_position_lines;
-    uint64_t number;    /* among its source's, from 1; 0 unless it is attached */
+    uint64_t number;    /* unique in its source, from 1; 0 unless the link is attached */
     struct alarm alarm; /* on the accepted socket */
 
     /* The outbound half. It is made first, and is then the poller's. */
@@ -46,7 +46,7 @@ struct shm_link {
     uint32_t goodbye_count;
 
     _Atomic bool broken;   /* the poller has given up on the peer */
-    struct mailbox *owner; /* gets `breakage` then */
+    struct mailbox *owner; /* the control thread's; gets `breakage` once the link is broken */
     struct mailbox_message breakage;
 };
 
@@ -54,11 +54,11 @@ struct shm_link {
 void shm_link_init(struct shm_link *link);
 /* Makes the outbound half, and returns its area's memfd or a negative errno. */
 int shm_link_make_outbound(struct shm_link *link, uint32_t max_channels);
-/* Makes the inbound half from a peer's memfd. On success it owns the socket. */
+/* Makes the inbound half from a peer's memfd. On success the link owns the socket. */
 int shm_link_accept(struct shm_link *link, int memfd, int socket_fd, int epoll_fd);
-/* Makes the inbound half from the outbound one. */
+/* Makes the inbound half from the outbound half, for a poller's link to itself. */
 void shm_link_loop_back(struct shm_link *link);
-/* Tells the peer that it has ended, even if a forked child holds the sockets too. */
+/* Tells the peer that the link has ended, even if a forked child holds the sockets too. */
 void shm_link_hang_up(const struct shm_link *link);
 void shm_link_close(struct shm_link *link);
 
@@ -66,7 +66,7 @@ void shm_link_close(struct shm_link *link);
 RARE void shm_link_break(struct shm_link *link);
 RARE void shm_link_signal(const struct shm_link *link);
 
-/* Whether its inbound half is attached, and still trusted. */
+/* Whether the link's inbound half is attached, and still trusted. */
 INLINE bool shm_link_is_read(const struct shm_link *link)
 {
     return link->number > 0 && !load_relaxed(&link->broken);

@@ -9,7 +9,8 @@
  *     leader   RETIRED    after reading all that the other's channels wrote
  *
  * Binding a channel undoes the first two steps. RETIRED is final: both sides then put channels on a new link.
- * The reading is for a prepared channel, whose peer may have sent and closed before its own handshake.
+ * Each side reads first because a prepared channel's peer may have sent and closed before that channel's
+ * handshake.
  */
 #include "verbs/shm/link_table.h"
 
@@ -27,20 +28,20 @@ enum {
     AGREED = 1 << 1,
     RETIRED = 1 << 2,
     ONE_BIND = 1 << 3,
-    /* Between a side's steps, and so the least that an unused link waits for another channel. */
+    /* Between a side's steps, and so the least time that an unused link waits for another channel. */
     RETIRE_STEP_NS = 100000000,
 };
 
-/* Under the table's lock, but for the transport and what is atomic. */
+/* Under the table's lock, but for `transport`, which is the poller's, and for what is atomic or marked. */
 struct link_entry {
     struct shm_link transport;
     struct list node;
     struct link_table *table;
     struct completion_source *source;
-    struct peer peer; /* the control thread's, but for its ID */
+    struct peer peer; /* the control thread's, as are `is_silent` and `beats_heard` */
     uint32_t peer_poller;
-    uid_t peer_user;     /* part of its name, so that no user can pose as the runtime of another */
-    uint32_t references; /* its channels, and one more until it has ended and the poller has let go */
+    uid_t peer_user;     /* part of the link's key, so that no user can pose as the runtime of another */
+    uint32_t references; /* one for each channel, and one until the link has ended and is detached */
     bool accepted;
     bool ended;
     bool is_silent;
@@ -109,7 +110,7 @@ static void detached(struct mailbox_message *message)
     link_release(container_of(message, struct link_entry, detach));
 }
 
-/* These two run on the poller. */
+/* attach() and detach() run on the poller. */
 static void attach(struct mailbox_message *message)
 {
     struct link_entry *link = container_of(message, struct link_entry, attach);
@@ -128,13 +129,14 @@ static void detach(struct mailbox_message *message)
     mailbox_post(&link->table->services->loop->mailbox, message);
 }
 
+/* On the control thread. It may free the link. */
 static void end(struct link_entry *link)
 {
     struct link_table *table = link->table;
 
     if (link->ended)
         return;
-    /* The peer may have dialed, sent and left before we answered. What it sent is still to be delivered. */
+    /* The peer may have dialed, sent and left before we answered. Its messages must still arrive. */
     if (!link->accepted)
         acceptor_catch_up(&table->listener.acceptor);
     pthread_mutex_lock(&table->lock);
@@ -176,7 +178,7 @@ static int compare_sides(const struct link_entry *link)
                        (link->source->poller_index < link->peer_poller);
 }
 
-/* Of an accepted link. */
+/* The word in the leader's area. The link must be accepted. */
 static _Atomic uint32_t *retirement(const struct link_entry *link)
 {
     return &(compare_sides(link) > 0 ? link->transport.out_area : link->transport.in_area)->retirement;
@@ -261,14 +263,15 @@ static void retire_unused(struct timer *timer)
 
 /*
  * A peer cannot beat before its half of the link is here, and one that is making many links takes its time:
- * each is a megabyte to fault in. Until then its handshakes' own deadlines judge it. When one of those
- * succeeds, that half is waiting at the listener.
+ * each is a megabyte to fault in. Until then the handshakes' own deadlines judge the peer. By the time a
+ * handshake succeeds, the peer's half is waiting at the shm socket.
  */
 static bool has_beaten(struct peer *peer)
 {
     struct link_entry *link = container_of(peer, struct link_entry, peer);
 
-    /* Only this thread accepts a link that is watched, so a round of beats does not wait for each new link.
+    /*
+     * Only this thread accepts a link that is watched, so a round of beats does not wait for each new link.
      */
     if (link->accepted) {
         const uint32_t before = link->beats_heard;
@@ -321,7 +324,7 @@ static void take_changes(struct mailbox_message *message)
         timer_start(table->services->loop, &table->retire_timer, RETIRE_STEP_NS, retire_unused);
 }
 
-/* One that has met a shortage is about to end, and would pass that on to channels which come after it. */
+/* Skips a link that has met a shortage: it is about to end, and would take new channels with it. */
 static struct link_entry *find(const struct link_table *table, const struct completion_source *source,
                                const struct link_offer *peer)
 {
@@ -365,9 +368,9 @@ static int dial(struct link_entry *link, int memfd)
 }
 
 /*
- * Makes a link with its outbound half. One that the peer has begun, on `their_fd`, is wanted even if that
- * peer has left. It is then not dialed: a peer that lives would take that for a new link, and dial back in
- * turn.
+ * Makes a link with its outbound half. A link that the peer has begun, on `their_fd`, is wanted even if the
+ * peer has hung up since. The peer is then not dialed: if it lives, it would take that for a new link, and
+ * dial back in turn.
  */
 static int make(struct link_table *table, struct completion_source *source, const struct link_offer *peer,
                 int their_fd, struct link_entry **made)
@@ -471,7 +474,7 @@ static bool take_inbound(struct link_table *table, const struct link_offer *offe
         link->shortage = result;
     loop_unwatch(table->services->loop, &link->accepted_watch);
     link->accepted_watch.fd = -1;
-    /* The link then ends as it would had the peer died just now. */
+    /* The link then ends as if the peer had died just now. */
     if (link->dialed_watch.fd >= 0)
         shutdown(link->dialed_watch.fd, SHUT_RDWR);
     else if (link->references == 1)

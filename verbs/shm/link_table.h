@@ -1,17 +1,17 @@
-/* Which links a runtime has. One lasts until its peer ends, or neither side has a channel on it. */
+/* Which links a runtime has. A link lasts until its peer ends, or neither side has a channel on it. */
 #ifndef PEAL_VERBS_SHM_LINK_TABLE_H
 #define PEAL_VERBS_SHM_LINK_TABLE_H
 
 #include "verbs/shm/listener.h"
 #include "verbs/shm/shm.h"
 
-/* The shm domain's state. */
+/* The shm domain's state. `lock` guards `links`; the listener and the timer are the control thread's. */
 struct link_table {
     struct shm_listener listener;
     const struct runtime_services *services;
     struct mailbox_flags changed; /* a link is new, or unused */
     struct timer retire_timer;
-    pthread_mutex_t lock; /* never taken under the runtime's: making a link maps memory */
+    pthread_mutex_t lock; /* never taken under the runtime's lock: making a link maps memory */
     struct list links;
 };
 
@@ -23,8 +23,7 @@ static inline struct link_table *link_table_of(const struct domain *domain)
 int link_table_open(struct domain *domain);
 void link_table_close(struct domain *domain);
 
-/* Off the poller. Puts a connection on the link between its poller and its peer's, dialing if there is none.
- */
+/* Off the poller. Puts a connection on the link between its poller and the peer's, making one if need be. */
 int link_bind(struct connection *connection, const struct connection_ends *ends, struct link_entry **bound);
 void link_release(struct link_entry *link);
 

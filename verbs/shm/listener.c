@@ -63,7 +63,7 @@ static struct binding binding_of(int fd, enum side side, int memfd, struct shm_b
     return (struct binding){bytes, sizeof bytes->memfd_inode + sizeof bytes->address};
 }
 
-/* Takes a packet that is a frame of any type. There may be a `memfd` even if it fails. */
+/* Takes a packet that is a frame of any type. `memfd` may be set even on failure. */
 static int read_frame(int fd, struct wire *wire, int *memfd)
 {
     const int length = packet_read(fd, wire->bytes, memfd);
@@ -103,7 +103,7 @@ static void hand_over_region(const struct runtime_services *services, struct shm
     pthread_mutex_unlock(services->regions_lock);
 }
 
-/* It owns the socket. */
+/* Closes `fd`, or passes it on. */
 static void take_offer(struct shm_listener *listener, int fd, struct wire *wire, int memfd)
 {
     const struct secret *secret = listener->domain->services->secret;
@@ -122,7 +122,7 @@ static void take_offer(struct shm_listener *listener, int fd, struct wire *wire,
     listener->take_offer(listener, &offer, memfd, fd);
 }
 
-/* Returns whether the client is to stay, as it does after its challenge. */
+/* Returns whether the client is to stay, which it does once its challenge is answered. */
 static bool take_request(const struct runtime_services *services, struct shm_client *client,
                          struct wire *wire)
 {

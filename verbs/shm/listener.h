@@ -24,9 +24,9 @@ struct link_offer {
     uid_t user;               /* not sent: the kernel tells it */
 };
 
+/* The control thread's. */
 struct shm_listener {
-    /* Set by its owner. `take_offer` owns the socket; `memfd` is a negative errno if it was lost on the way.
-     */
+    /* Set by the link table. `take_offer` takes the socket. A `memfd` that was lost is a negative errno. */
     const struct domain *domain;
     void (*take_offer)(struct shm_listener *listener, const struct link_offer *offer, int memfd,
                        int socket_fd);
@@ -35,10 +35,10 @@ struct shm_listener {
 };
 
 int shm_listener_open(struct shm_listener *listener);
-/* Makes the socket that of the process's present user, who may have changed since. Any thread. */
+/* Any thread. Makes clients see the process's present user, who may have changed since the socket opened. */
 int shm_listener_follow_user(const struct shm_listener *listener);
 
-/* Returns a socket to a peer's listener, which must be that user's. */
+/* Returns a socket to a peer's listener, which must belong to `user`. */
 int shm_listener_dial(const struct runtime_id *peer, uid_t user);
 /* `secret` may be NULL. */
 int shm_listener_offer(int fd, const struct secret *secret, const struct link_offer *offer, int memfd);

@@ -2,7 +2,7 @@
  * Takes any record of a peer's, on the poller. The peer can change its area at any moment, so a header is
  * copied out before any of it is checked or used. Only payloads are read in place.
  *
- * Reporting an event may stop the QP, so nothing that follows one may count on its going on.
+ * Reporting an event may stop the QP, so no code after a report may assume that the QP still runs.
  */
 #include <errno.h>
 
@@ -145,7 +145,7 @@ static int take_answer(struct shm_qp *shm, const struct shm_record *record, cons
     return record->type == RECORD_CLOSE ? take_close(shm, record->details.immediate) : status;
 }
 
-/* Of a QP that has ended, and may be long gone. */
+/* The close reason of a QP that has ended, and may have been freed long ago. */
 static enum close_reason how_it_ended(const struct shm_source *source, uint32_t address)
 {
     const uint32_t slot = address & SHM_ADDRESS_MASK;
@@ -159,7 +159,7 @@ static void take_hello(struct shm_qp *shm, struct shm_link *link, uint32_t sende
     if (!shm || shm->stopped_untold) {
         shm_say_goodbye(link, (struct goodbye){sender, COUNTER_ORIGIN, reason, 0});
     } else if (!qp_may_use(shm, link)) {
-        /* It is on an earlier link to this peer, which has ended and taken its goodbye along. */
+        /* The QP is on an earlier link to this peer, which has ended and taken its goodbye along. */
         shm_say_goodbye(link, (struct goodbye){sender, COUNTER_ORIGIN, CLOSE_FAILED, 0});
     } else {
         shm->hello_link = link->number;

@@ -23,7 +23,7 @@ struct shm_record *shm_claim(struct shm_link *link, uint32_t type, uint32_t leng
     return record;
 }
 
-/* Without room, the QP joins the queue for it. A turn is good for one long record. */
+/* Without room, the QP joins the link's queue of turns. A turn is good for one long record. */
 static struct shm_record *claim_request(struct shm_qp *shm, uint32_t type, uint32_t length)
 {
     struct shm_record *record = shm_claim(load_relaxed(&shm->link), type, length, shm->has_turn);
@@ -55,7 +55,7 @@ static bool advance(struct shm_qp *shm, const struct op *op, uint64_t length)
     return shm->bytes_posted == op->length;
 }
 
-/* Posts the rest of a send's or a write's bytes. With POST_NUMBERED, it gives the last record. */
+/* Posts the rest of a send's or a write's bytes. With POST_NUMBERED, sets `last` to the last record. */
 static enum posted post_chunks(struct shm_qp *shm, const struct op *op, uint32_t type,
                                struct shm_record **last)
 {
@@ -143,7 +143,7 @@ static enum posted post_mapped(struct shm_qp *shm, const struct op *op)
         shm->connection->fault = -EACCES;
         return POST_FAULT;
     }
-    /* Sends before it must be there for a peer that sees its effect. */
+    /* A peer that sees this operation's effect must find the earlier sends in the ring. */
     shm_link_publish(load_relaxed(&shm->link));
     if (op_is_masked(op->kind)) {
         masked_apply(target, 1, op->kind == OP_MASKED_FETCH_ADD, op_operands(op),
@@ -161,7 +161,7 @@ static enum posted post_mapped(struct shm_qp *shm, const struct op *op)
 
     const uint64_t length =
         MIN(op->length - shm->bytes_posted, MAX(shm->connection->budget_bytes, SHM_SHORT_BYTES));
-    /* Others may be using the memory itself, so each operation must follow the last: a read even a write. */
+    /* Other threads use this memory too, so no operation may overtake another, not even a read a write. */
     if (op->kind == OP_READ)
         atomic_thread_fence(memory_order_seq_cst);
     else
@@ -174,7 +174,7 @@ static enum posted post_mapped(struct shm_qp *shm, const struct op *op)
 
 static enum posted post_rest(struct shm_qp *shm, const struct op *op)
 {
-    /* Atomics may need a lock, and no peer may hold one of the target's. */
+    /* An atomic that may need the target process's lock is left to the target's poller. */
     const bool mapped =
         op->kind != OP_SEND && op->extent->mapping &&
         !(op_is_atomic(op->kind) &&
@@ -205,7 +205,7 @@ enum posted shm_post(struct connection *connection, const struct op *op)
     if (posted <= POST_OVER)
         shm->bytes_posted = 0;
     else if (shm->bytes_posted > 0)
-        shm_link_publish(load_relaxed(&shm->link)); /* no doorbell will be rung for its sake */
+        shm_link_publish(load_relaxed(&shm->link)); /* a half-posted operation gets no doorbell */
     connection->is_midway = shm->bytes_posted > 0;
     return posted;
 }

@@ -1,5 +1,4 @@
-/* Passes a shm peer's one-sided requests to the responder, and writes what the peer is owed. On the poller.
- */
+/* Passes a shm peer's one-sided requests to the responder, and writes the answers. Runs on the poller. */
 #include <errno.h>
 
 #include "verbs/shm/shm.h"
@@ -92,7 +91,7 @@ int shm_answer(struct shm_qp *shm, struct shm_link *link)
         if (result == -EAGAIN)
             return 0;
         if (result < 0) {
-            /* Its region has gone since it arrived. It is the request at fault, whatever came later. */
+            /* The oldest read's region has gone meanwhile. That read is at fault, whatever came later. */
             shm->acks_owed = responder_oldest(&shm->responder)->sequence;
             shm->responder.reply_count = 0;
             shm->reason = CLOSE_ACCESS;

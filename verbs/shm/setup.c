@@ -1,4 +1,4 @@
-/* The shm provider's table, and the life of its QPs. Starting and stopping one run on the poller. */
+/* The shm provider's table, and the life of its QPs. verbs/provider.h says where each function runs. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -94,7 +94,7 @@ static int connect_to(struct connection *connection, const struct connection_end
     const struct endpoint *peer = ends->peer;
     struct shm_qp *shm = connection->state;
 
-    /* A listener sends this message to its client, so it must read true at both ends. */
+    /* A listener sends this text to its client, so it must read true at both ends. */
     if (peer->shm.format != SHM_FORMAT)
         return refuse(EPROTONOSUPPORT,
                       "one end has shm link format %u and the other format %u; run the same release of peal "
@@ -104,7 +104,7 @@ static int connect_to(struct connection *connection, const struct connection_end
     return link_bind(connection, ends, &shm->entry);
 }
 
-/* A shared region of one extent is mapped here. The peer's poller serves any other. */
+/* A shared region of one extent is mapped here. The peer's poller serves any other region. */
 static int import_region(const struct domain *domain, const struct descriptor *descriptor,
                          struct import *import)
 {
@@ -132,8 +132,7 @@ static int import_region(const struct domain *domain, const struct descriptor *d
     return 0;
 }
 
-/* Only a channel that has started keeps its link mapped, and the hello shows that the peer's half is there.
- */
+/* Only a started channel keeps its link mapped, and only a HELLO shows that the peer's half is attached. */
 void shm_share_position(const struct shm_qp *shm)
 {
     const struct shm_link *link = shm->has_started ? load_relaxed(&shm->link) : NULL;
@@ -157,7 +156,7 @@ static void start(struct connection *connection)
     shm_share_position(shm);
     shm->messages_out = shm->peer_has_buffers ? link : NULL;
     shm->messages_in = shm->receive_size > 0 && connection->receives.placed_bytes == 0 ? link : NULL;
-    /* Ahead of its first requests, if there is room. */
+    /* The HELLO goes ahead of the QP's first requests, if there is room. */
     shm->owes_hello = true;
     if (shm_send_hello(shm, link))
         shm_link_publish(link);
@@ -186,7 +185,7 @@ static void stop(struct connection *connection, int cause)
     shm->owes_hello = false;
     shm_leave_turns(shm);
     if (link) {
-        /* The rest of the batch goes out with the goodbye: it is other channels', or is over already. */
+        /* The rest of the batch goes out with the goodbye: those records are other channels', or finished. */
         connection->sends.posted = connection->sends.queued - shm_withdraw(shm, link);
         (void)shm_answer(shm, link);
     }
@@ -194,7 +193,7 @@ static void stop(struct connection *connection, int cause)
     struct goodbye goodbye = {link ? shm->peer_address : shm->hello_address, shm->acks_owed, shm->reason,
                               connection->receives.retired - COUNTER_ORIGIN};
     if (shm->responder.reply_count > 0) {
-        /* The next unfinished request is then an innocent one. */
+        /* The next unfinished request is then not the one that was refused. */
         goodbye.acks = responder_oldest(&shm->responder)->sequence;
         goodbye.reason = 0;
     }
@@ -216,7 +215,7 @@ static void forget(struct connection *connection)
     /* The command to finish comes after any handshake. */
     struct shm_link *link = load_relaxed(&shm->link);
 
-    /* Its handshake overtook its end. The peer's HELLO would be answered, but only in some later pass. */
+    /* The QP was bound after it stopped. The peer's HELLO would be answered, but only in a later pass. */
     if (shm->stopped_untold && link)
         shm_say_goodbye(link, (struct goodbye){shm->peer_address, COUNTER_ORIGIN, shm->reason, 0});
     store_relaxed(entry_of(connection), NULL);

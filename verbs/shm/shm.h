@@ -1,11 +1,11 @@
 /*
- * The shm provider's state, and what its files share. All of it runs on the poller.
+ * The shm provider's state, and what its files share. The poller owns all of it.
  *
  * A send into the runtime's buffers is finished once it is published: a credit has reserved its buffer, and
  * its size was checked at submit. So is an operation on a mapped region, which is this poller's own copy.
  * Everything else is served by the peer's poller, and finished when that acknowledges it.
  *
- * The QPs of a link share its ring. One that finds no room, or that owes the peer answers, joins the link's
+ * The QPs of a link share its ring. A QP that finds no room, or that owes the peer answers, joins the link's
  * queue of turns, and may write one chunk each way when it reaches the front.
  */
 #ifndef PEAL_VERBS_SHM_SHM_H
@@ -38,22 +38,22 @@ struct shm_qp {
     bool ended; /* records are ignored from here on */
 
     /* As the initiator. */
-    uint32_t unnumbered; /* requests since its last doorbell */
+    uint32_t unnumbered; /* requests that got POST_OVER since the last doorbell */
     uint32_t acks_wanted;
     uint32_t acks_received;
     uint32_t reads_open;
     uint64_t bytes_posted; /* of the operation that is midway */
     uint64_t bytes_filled; /* of the oldest unanswered read */
 
-    struct link_entry *entry; /* `link`, in its domain's table */
-    struct list turn;         /* in its link's queue */
-    bool wants_room;          /* it is there for a request's sake */
+    struct link_entry *entry; /* holds `link`; used only off the poller */
+    struct list turn;         /* in the link's `turns` */
+    bool wants_room;          /* a request waits for that turn, and not only answers */
     bool has_turn;
 
-    /* Whom to tell if it ends before its own handshake: see RECORD_HELLO. */
+    /* Where the peer's HELLO came from: whom to tell if the QP ends before its own handshake. */
     uint64_t hello_link;
     uint32_t hello_address;
-    bool stopped_untold; /* it has ended, and knew of nobody to tell */
+    bool stopped_untold; /* the QP has stopped, and knew of no peer to tell */
 
     /* As the target. */
     uint32_t acks_owed;
@@ -65,14 +65,14 @@ struct shm_qp {
     struct awaited_send {
         const struct op *op;
         uint32_t number;
-    } awaited[]; /* by the ack that each wants; as long as the send queue */
+    } awaited[]; /* indexed by ack count; as long as the send queue */
 };
 
 /* A poller's links. */
 struct shm_source {
     struct completion_source source;
-    struct shm_link *likeliest; /* to have work; NULL without links, and so is the next */
-    struct shm_link *cursor;    /* the last of the others that was looked at */
+    struct shm_link *likeliest; /* to have work; NULL without links, as is `cursor` */
+    struct shm_link *cursor;    /* the last link but `likeliest` that was looked at */
     uint32_t link_count;
     uint64_t links_attached;
     int epoll_fd;
@@ -109,7 +109,7 @@ INLINE uint32_t shm_settled(const struct shm_qp *shm)
                : shm->awaited[shm->acks_received & shm->awaited_mask].number;
 }
 
-/* While others wait for their turns, no new room is looked for: it is theirs. */
+/* While QPs wait for their turns, room that the reader has newly given back is left to them. */
 INLINE bool shm_has_room(struct shm_link *link, uint32_t bytes, bool has_turn)
 {
     return likely(ring_fits(&link->out, bytes)) ||
@@ -138,7 +138,7 @@ INLINE void shm_report(const struct shm_qp *shm, struct event event)
 enum posted shm_post(struct connection *connection, const struct op *op);
 /* Returns a record with its type and length set, or NULL if it has to wait for its turn. */
 struct shm_record *shm_claim(struct shm_link *link, uint32_t type, uint32_t length, bool has_turn);
-/* Takes the QP's messages that have a number out of the unpublished batch. Returns how many. */
+/* Takes the QP's numbered messages out of the unpublished batch. Returns how many. */
 uint32_t shm_withdraw(const struct shm_qp *shm, struct shm_link *link);
 
 /* In poll.c. Takes any record, which ring_peek() has given. */
@@ -146,7 +146,7 @@ void shm_take_record(struct shm_source *source, struct shm_link *link, const str
 /* Ends the QP, and reports that. */
 RARE void shm_fail(struct shm_qp *shm, int status);
 
-/* In serve.c. These two return 0, or the status with which the QP must end. */
+/* In serve.c. shm_serve() and shm_answer() return 0, or the status with which the QP must end. */
 int shm_serve(struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload);
 /* Sends what the peer is owed, but no more than one chunk of a read. */
 int shm_answer(struct shm_qp *shm, struct shm_link *link);
@@ -154,20 +154,20 @@ bool shm_send_hello(struct shm_qp *shm, struct shm_link *link);
 void shm_say_goodbye(struct shm_link *link, struct goodbye goodbye);
 void shm_send_goodbyes(struct shm_link *link);
 
-/* In source.c. The first two are off the poller. */
+/* In source.c. Opening and closing run off the poller. */
 int shm_source_open(const struct source_setup *setup, struct completion_source **opened);
 void shm_source_close(struct completion_source *base);
 void shm_source_arm(struct completion_source *base);
 void shm_source_disarm(struct completion_source *base);
 void shm_link_attach(struct completion_source *source, struct shm_link *link);
 void shm_link_detach(struct completion_source *source, struct shm_link *link);
-/* Ends the QPs that are on it. */
+/* Ends the QPs that are bound to the link. */
 void shm_link_fail_qps(struct completion_source *source, const struct shm_link *link, int cause);
 
 /* In setup.c. Off the poller, before the channel starts. */
 void shm_qp_bind(struct connection *connection, struct shm_link *link, uint32_t peer_address,
                  bool peer_has_buffers);
-/* Has the count of messages handed out kept in the peer's memory, once that is possible. */
+/* On the poller. Starts keeping the channel's position in the peer's area, once that is mapped. */
 void shm_share_position(const struct shm_qp *shm);
 
 /* In turns.c. */
@@ -187,7 +187,7 @@ INLINE bool shm_has_turns_to_give(struct shm_link *link)
            ring_has_room(&link->out, SHM_TURN_BYTES + SHM_HEADROOM_BYTES);
 }
 
-/* From here on it takes no record, and writes no request. */
+/* From here on the QP takes no record, and writes no request. */
 INLINE void shm_end(struct shm_qp *shm)
 {
     shm->ended = true;

@@ -1,11 +1,14 @@
-/* A poller's set of links: attaches and detaches them, and tells their peers when the poller sleeps. */
+/*
+ * A poller's set of links: attaches and detaches them, and tells their peers when the poller sleeps. All but
+ * opening and closing runs on the poller.
+ */
 #include <errno.h>
 
 #include "verbs/os/pages.h"
 #include "verbs/shm/shm.h"
 
 enum {
-    /* The first may stop after one batch. */
+    /* One more than a full ring takes, since the first poll may stop after one batch. */
     DRAIN_POLLS = SHM_RING_BYTES / SHM_BYTES_PER_POLL + 1,
 };
 

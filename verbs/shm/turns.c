@@ -1,7 +1,7 @@
 /* Shares the room in a link's ring among the QPs that wait for it, in order. Runs on the poller. */
 #include "verbs/shm/shm.h"
 
-/* One that has not started has no link yet, and joins when it does. */
+/* A QP that has not started has no link yet, and joins when it does. */
 void shm_await_turn(struct shm_qp *shm)
 {
     if (shm->has_started && list_is_empty(&shm->turn))

@@ -5,7 +5,7 @@
 #include "ring/base/copy.h"
 #include "verbs/op.h"
 
-/* Copies between flat bytes and an operation's SGEs, starting `offset` into those. */
+/* Copies between flat bytes and an operation's SGEs, starting `offset` into the SGEs. */
 INLINE void cpu_copy_sges(const struct op *op, uint64_t offset, uint8_t *bytes, uint64_t length, bool into_op)
 {
     for (const struct sge *sge = op_sges(op); length > 0; sge++) {
@@ -34,7 +34,7 @@ INLINE void cpu_scatter(const struct op *op, uint64_t offset, const uint8_t *fro
     cpu_copy_sges(op, offset, (uint8_t *)from, length, true);
 }
 
-/* Before a write to a region whose owner may be watching the memory itself. */
+/* Before a write to a region whose owner may be polling the memory. Pairs with that owner's acquire load. */
 INLINE void cpu_follow_earlier_writes(void)
 {
     atomic_thread_fence(memory_order_release);

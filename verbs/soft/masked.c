@@ -22,7 +22,7 @@ union pair {
     uint64_t words[2];
 };
 
-/* They belong to the process, since several runtimes may register the same bytes. */
+/* The locks belong to the process, since several runtimes may register the same bytes. */
 static struct {
     CACHE_ALIGNED _Atomic uint32_t in_use;
     struct {
@@ -30,7 +30,7 @@ static struct {
     } stripes[STRIPES];
 } locks;
 
-/* A forked child has none of the threads that held them. */
+/* A forked child has none of the threads that held the locks. */
 static void release_all(void)
 {
     for (size_t i = 0; i < STRIPES; i++)
@@ -127,7 +127,9 @@ static unsigned __int128 updated_pair(union pair value, bool add, const struct m
     return value.whole;
 }
 
-/* Updates one 16-byte half of a target, and says whether it did. `held` goes from an earlier reading to that.
+/*
+ * Updates one 16-byte half of a target, and returns whether it did. `held` comes in as an earlier reading of
+ * the half, and goes out as what the half held when it was updated or found not to match.
  */
 static bool update_half(union pair *halves, uint32_t half, bool add, const struct masked_operands *operands,
                         union pair *held)

@@ -38,7 +38,7 @@ int responder_write(const struct responder *responder, uint64_t key, uint64_t of
     return 0;
 }
 
-/* The region is held. */
+/* The caller holds the region. */
 static int apply_atomic(const struct responder *responder, const struct read_request *request,
                         uint8_t *target, struct reply *reply)
 {
@@ -79,7 +79,7 @@ int responder_read(struct responder *responder, const struct read_request *reque
     if (responder->reply_count == RESPONDER_DEPTH ||
         (masked && reply.left != 8 && reply.left != 16 && reply.left != 32))
         return -EPROTO;
-    /* A read must not overtake the writes before it. */
+    /* A read must not overtake the writes before it. Pairs with a like fence of the region's other users. */
     if (!reply.is_value)
         atomic_thread_fence(memory_order_seq_cst);
     if (reply.left > 0) {

@@ -17,7 +17,7 @@ enum {
 /* A read or an atomic, as the peer sent it. */
 struct read_request {
     uint32_t kind;     /* an enum op_kind */
-    uint32_t sequence; /* the provider's, for its reply */
+    uint32_t sequence; /* the provider's number for the request, copied to the reply */
     uint64_t key;
     uint64_t offset;
     uint64_t length; /* of a read, or of a masked atomic's target */
@@ -26,6 +26,7 @@ struct read_request {
     const uint8_t *operands; /* a masked atomic's struct masked_operands */
 };
 
+/* What the peer is still owed for a read or an atomic. */
 struct reply {
     uint32_t sequence;
     bool is_value; /* an atomic's, and so in `values` */
@@ -35,7 +36,7 @@ struct reply {
     uint64_t left;
 };
 
-/* One connection's. It starts with its first two fields, and zeroes. */
+/* One connection's, owned by its poller. Set `holds` and `access`, and zero the rest. */
 struct responder {
     const struct region_holds *holds;
     uint32_t access; /* the rights that the peer may use */
@@ -49,15 +50,15 @@ int responder_write(const struct responder *responder, uint64_t key, uint64_t of
                     uint32_t length);
 int responder_read(struct responder *responder, const struct read_request *request);
 
-/* There is one. */
+/* `reply_count` must not be 0. */
 INLINE struct reply *responder_oldest(struct responder *responder)
 {
     return &responder->replies[responder->first_reply % RESPONDER_DEPTH];
 }
 
-/* Gives the next bytes of the oldest reply, or NULL if their region has gone. */
+/* Returns the next bytes of the oldest reply with their region held, or NULL if the region has gone. */
 const uint8_t *responder_hold_chunk(struct responder *responder, uint32_t length);
-/* Lets go of them. Returns whether the reply is now wholly sent, and gone. */
+/* Drops that hold. Returns whether the reply is now wholly sent, and so removed. */
 bool responder_drop_chunk(struct responder *responder, uint32_t length, bool is_sent);
 
 /* For the peer's side: addresses a region as a responder expects. */

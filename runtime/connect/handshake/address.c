@@ -1,4 +1,4 @@
-/* The text form of addresses. */
+/* Parses, resolves and prints addresses. Any thread but a poller. */
 #include "runtime/connect/handshake/address.h"
 
 #include <netdb.h>
@@ -125,7 +125,7 @@ static void describe(enum scheme scheme, const char *host, const struct sockaddr
     const bool brackets = strchr(host, ':') != NULL;
     in_port_t port;
 
-    /* It is at the same place for IPv6. */
+    /* The port is at the same offset for IPv6. */
     memcpy(&port, (const uint8_t *)with_port + offsetof(struct sockaddr_in, sin_port), sizeof port);
     snprintf(text, capacity, "%s%s%s%s:%u", prefixes[scheme], brackets ? "[" : "", host, brackets ? "]" : "",
              ntohs(port));

@@ -1,4 +1,4 @@
-/* Reads and resolves addresses, on the calling thread. Calls that fail set the message. */
+/* Reads and resolves addresses, on the calling thread. Calls that fail set the error text. */
 #ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_ADDRESS_H
 #define PEAL_RUNTIME_CONNECT_HANDSHAKE_ADDRESS_H
 
@@ -19,17 +19,17 @@ enum scheme {
 
 struct address {
     enum scheme scheme;
-    char name[256]; /* or host */
+    char name[256]; /* a shm:// name, or a host */
     uint16_t port;
-    uid_t user; /* shm: each has names of its own. Parsing gives this process's. */
+    uid_t user; /* shm: whose names to look among; this process's user after parsing */
     uint32_t choice_count;
     struct socket_address choices[ADDRESS_CHOICES_MAX];
 };
 
 int address_parse(struct address *address, const char *text);
-/* Fills in the choices. It may wait for the name service. */
+/* Fills in the choices. May wait for the name service. */
 int address_resolve(struct address *address);
-/* Writes it as text. `bound` gives the port. */
+/* Writes the address as text. `bound` gives the port. */
 void address_describe(const struct address *address, const struct sockaddr *bound,
                       char text[ADDRESS_TEXT_MAX]);
 /* Writes an IP address and port as an address of this scheme. */

@@ -1,4 +1,4 @@
-/* Encodes and decodes the frames of connecting. */
+/* Encodes and decodes the frames of a handshake. Runs on the control thread. */
 #include "runtime/connect/handshake/greeting.h"
 
 #include <ctype.h>
@@ -68,7 +68,7 @@ int greeting_decode(struct wire *wire, struct endpoint *endpoint, struct private
     if (greeting.refusal == 0)
         return endpoint ? endpoint_decode(endpoint, greeting.body, greeting.length) : 0;
 
-    /* The text is a stranger's, and may end up on a terminal. */
+    /* The text comes from an unproven peer, and may end up on a terminal. */
     for (uint32_t i = 0; i < greeting.length; i++)
         if (!isprint((unsigned char)greeting.body[i]))
             greeting.body[i] = '?';

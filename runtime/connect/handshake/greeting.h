@@ -2,7 +2,7 @@
  * What a client and a listener say to each other:
  *
  *     client    HELLO      its endpoint and private data
- *     listener  WELCOME    the same, once it can receive; or a refusal, its reason and private data
+ *     listener  WELCOME    its own, once it can receive; or a refusal, a reason and private data
  *     client    READY      once it can receive too; and whether this socket is to be their control socket
  *
  * With a secret, the challenges of secret.h come first, and the HELLO and the WELCOME are sealed.
@@ -14,13 +14,12 @@
 #include "verbs/net/secret.h"
 #include "verbs/net/socket.h"
 
-/* A frame that is ready to seal. A READY has no `endpoint` and no `data`. */
+/* Encodes a frame's fields. A READY has no `endpoint` and no `data`. */
 void greeting_encode(struct wire *wire, enum wire_type type, const struct endpoint *endpoint,
                      const struct private_data *data);
-/* A WELCOME that passes on as much of this thread's message as a frame of `capacity` holds. */
+/* A WELCOME that passes on as much of this thread's error text as a frame of `capacity` holds. */
 void greeting_encode_refusal(struct wire *wire, int cause, const struct private_data *data, size_t capacity);
-/* Returns 0, or a negative errno: a refusal gives its data, and -ECONNREFUSED, -EACCES or -EPROTONOSUPPORT.
- */
+/* Returns 0 or a negative errno. A refusal sets `data`, and is -ECONNREFUSED, -EACCES or -EPROTONOSUPPORT. */
 int greeting_decode(struct wire *wire, struct endpoint *endpoint, struct private_data *data);
 
 /* Takes a WELCOME that should have been sealed, and so can only be a refusal. Returns a negative errno. */
@@ -29,8 +28,7 @@ int greeting_take_open_refusal(struct wire *wire);
 int greeting_check_answer(struct session *session, const struct secret *secret, struct binding binding,
                           struct wire *wire);
 
-/* The same on a socket, sealed if `session` is open. It may be NULL. Reading gives -EAGAIN until the frame is
- * whole. */
+/* A greeting on a socket, sealed if there is an open `session`. Reading gives -EAGAIN until it is whole. */
 int greeting_send(int fd, struct session *session, enum wire_type type, const struct endpoint *endpoint,
                   const struct private_data *data);
 int greeting_read(int fd, const struct session *session, struct frame_reader *reader, enum wire_type type,
@@ -39,7 +37,7 @@ int greeting_read(int fd, const struct session *session, struct frame_reader *re
 /* A socket can be forwarded, so its two ends have no address in common. What is relayed stays sealed. */
 #define SOCKET_BINDING ((struct binding){"socket", sizeof "socket"})
 
-/* An empty greeting, and one more field. */
+/* A READY is an empty greeting, and one more field. */
 int ready_send(int fd, bool has_control_socket);
 int ready_read(int fd, struct frame_reader *reader, bool *has_control_socket);
 

@@ -1,6 +1,6 @@
 /*
- * A channel's handshake through an address, from when the channel exists until it starts or
- * fails. The control thread runs it. What carries it, a socket or rdma_cm, embeds it.
+ * A channel's handshake through an address, from when the channel exists until it starts or fails. The
+ * control thread owns the handshake. Its carrier, a socket or rdma_cm, embeds the struct.
  */
 #ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_HANDSHAKE_H
 #define PEAL_RUNTIME_CONNECT_HANDSHAKE_HANDSHAKE_H
@@ -8,7 +8,7 @@
 #include "runtime/connect/handshake/join.h"
 #include "runtime/connect/handshake/params.h"
 
-/* A result that the control thread hands to a waiting thread, with its message. */
+/* A result that the control thread hands to a waiting thread, with its error text. */
 struct async_result {
     sem_t given;
     int result;
@@ -17,13 +17,13 @@ struct async_result {
 
 void async_result_init(struct async_result *outcome);
 void async_result_set(struct async_result *outcome, int result);
-/* Returns the result, and makes its message this thread's. */
+/* Returns the result, and copies its error text to this thread. */
 int async_result_await(struct async_result *outcome, struct peal_runtime *runtime);
 
 struct handshake {
     /* Set by its carrier. */
-    void (*catch_up)(struct handshake *handshake);          /* hears what has come so far; may be NULL */
-    void (*leave)(struct handshake *handshake, int result); /* it is over, and the carrier's to free */
+    void (*catch_up)(struct handshake *handshake);          /* reads what has come so far; may be NULL */
+    void (*leave)(struct handshake *handshake, int result); /* at the end; may free the handshake */
     bool awaits_control_socket;                             /* a client may end it from a control socket */
 
     struct channel_control *control;
@@ -34,12 +34,12 @@ struct handshake {
 };
 
 void handshake_begin(struct handshake *handshake, struct channel_control *control, int64_t timeout_ns);
-/* Starts the channel, or fails it with `result`, whose message is set. */
+/* Starts the channel, or fails it with `result`, whose error text is set. */
 void handshake_end(struct handshake *handshake, int result);
-/* Ends a channel's handshake, if it has one: well if the peer has said enough by now. */
+/* Ends a channel's handshake, if it has one. That succeeds if the peer's last frame has come by now. */
 void handshake_cut_short(struct channel_control *control);
 
-/* A client's carrier. It begins a handshake for the channel, or refuses. */
+/* Begins a client's handshake on one kind of carrier, or refuses. */
 typedef int dialer(const struct connect_params *params, struct channel_control *control,
                    struct async_result *outcome);
 

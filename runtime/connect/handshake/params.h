@@ -22,11 +22,11 @@ enum role {
 /* Reads the options, for the address that is in `params` already. */
 int connect_params_read_options(struct connect_params *params, enum role role,
                                 const struct peal_channel_options *given);
-/* Reads both, and resolves the address. */
+/* Reads the address and the options, and resolves the address. */
 int connect_params_read(struct connect_params *params, struct peal_runtime *runtime, enum role role,
                         const char *text, const struct peal_channel_options *given);
 
-/* The port by which rdma_cm reaches a peer. It goes by name, since librdmacm has a context of its own. */
+/* The port by which rdma_cm reaches a peer. Named, since librdmacm opens a device context of its own. */
 struct cm_route {
     char device[IBV_SYSFS_NAME_MAX]; /* empty for any other carrier */
     uint8_t port;
@@ -34,7 +34,7 @@ struct cm_route {
 
 /* Refuses a domain that is off the route. */
 int route_check(struct cm_route route, const struct domain *domain);
-/* Moves `params` to the first domain on the route, unless the options name one. Then checks it. */
+/* Moves `params` to the first domain on the route, unless the options name a domain, and checks it. */
 int connect_params_follow_route(struct connect_params *params, struct cm_route route);
 
 #endif

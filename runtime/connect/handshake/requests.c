@@ -1,4 +1,4 @@
-/* Answers a listener's callers, at once or when the application decides. The control thread replies. */
+/* Answers connect requests, at once or when the application decides. The control thread sends the reply. */
 #include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -35,7 +35,7 @@ static int open_for_request(const struct connect_params *params, struct poller *
     return channel_control_open(params->runtime, &request, control);
 }
 
-/* `request` is NULL if it has gone. Afterwards the connection has a handshake, or is ending. */
+/* `request` is NULL if its client has gone. Afterwards the channel has a handshake, or is ending. */
 static int hand_over(struct connect_request *request, struct channel_control *control,
                      const struct connect_params *params)
 {
@@ -51,16 +51,16 @@ static int hand_over(struct connect_request *request, struct channel_control *co
     return result;
 }
 
-/* For a listener that accepts all. The connection is pinned, and `request` is NULL if it has gone. */
+/* For a listener that accepts all. The channel is pinned, and `request` is NULL if its client has gone. */
 static void begin_handshake(struct peal_listener *listener, struct connect_request *request,
                             struct channel_control *control, const struct connect_params *params)
 {
-    /* Its queue may have closed before the channel was listed, and so not have ended it. */
+    /* The listener's queue may have closed before the channel was listed, and so have missed the channel. */
     if (request && atomic_load(&listener->status) != 0) {
         request->reject(request, refuse(ESHUTDOWN, "it has closed"), NULL);
         request = NULL;
     }
-    /* An honest client is done in moments, so the oldest is the least likely to be one. */
+    /* A real client is done in moments, so the oldest handshake is the least likely to be one. */
     if (request && listener->handshake_count == HANDSHAKES_MAX)
         handshake_cut_short(oldest_handshake(listener));
     if (hand_over(request, control, params) == 0 && request) {
@@ -82,10 +82,10 @@ static void accept_at_once(struct peal_listener *listener, struct connect_reques
         begin_handshake(listener, request, control, &listener->params);
 }
 
-/* A large channel, which a job opens while its caller is held. The listener may close meanwhile. */
+/* A large channel, which a job opens while its request is held. The listener may close meanwhile. */
 struct slow_accept {
     struct job job;
-    struct connect_request *request; /* NULL once it has gone */
+    struct connect_request *request; /* NULL once dismissed */
     struct connect_params params;
     struct poller *preferred;
     struct channel_control *control;
@@ -277,7 +277,7 @@ int peal_next_request(struct peal_listener *listener, struct peal_request *given
     return sized_write(given, &request, sizeof request, "peal_request");
 }
 
-/* What the application has decided. */
+/* What the application has decided. Its thread waits while the control thread has this. */
 struct answer {
     struct mailbox_message message;
     struct peal_listener *listener;
@@ -312,7 +312,7 @@ static void deliver(struct mailbox_message *message)
         release(request);
     if (control) {
         result = hand_over(request, control, &answer->params);
-        /* The poller looks at this only as it finishes the channel, which the pin puts off. */
+        /* The poller reads `is_tentative` only as it finishes the channel, which the pin puts off. */
         control->channel->is_tentative = result < 0;
         channel_control_unpin(control);
     } else if (request) {
