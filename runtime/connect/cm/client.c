@@ -125,7 +125,7 @@ static void say_ready(struct timer *timer)
 {
     struct cm_connection *cm = container_of(timer, struct cm_connection, repeat);
 
-    ud_peer_tell(cm->ud_peer, cm->control, UD_READY);
+    cm_peer_tell(cm->cm_peer, cm->control, CM_READY);
     timer_start(&cm->control->runtime->loop, timer, REPEAT_NS, say_ready);
 }
 

@@ -24,7 +24,7 @@ static void catch_up(struct channel_control *control)
     const struct cm_connection *cm = control->carrier_state;
 
     if (cm->service)
-        ud_service_catch_up(cm->service);
+        cm_service_catch_up(cm->service);
 }
 
 /* The client's confirmation may be lost. This fails if it has come after all. */
@@ -39,10 +39,10 @@ static void hang_up(struct channel_control *control)
 {
     struct cm_connection *cm = control->carrier_state;
 
-    if (cm->ud_peer) {
+    if (cm->cm_peer) {
         if (control->connected && load_relaxed(&control->channel->cause) == 0)
-            ud_peer_tell(cm->ud_peer, control, UD_GOODBYE);
-        ud_peer_leave(control);
+            cm_peer_tell(cm->cm_peer, control, CM_GOODBYE);
+        cm_peer_leave(control);
     }
     if (control->connected)
         (void)rdma_disconnect(cm->cm_id.id);
@@ -91,24 +91,24 @@ static void hear_ready(struct cm_connection *cm, const struct endpoint *peer)
         if (result < 0)
             return;
     }
-    ud_peer_tell(cm->ud_peer, control, UD_STARTED);
+    cm_peer_tell(cm->cm_peer, control, CM_STARTED);
 }
 
-static void hear_message(struct channel_control *control, const struct ud_message *message)
+static void hear_message(struct channel_control *control, const struct cm_message *message)
 {
     struct cm_connection *cm = control->carrier_state;
 
     if (control->carrier != &carrier)
         return;
-    if (message->kind == UD_READY && cm->service)
+    if (message->kind == CM_READY && cm->service)
         hear_ready(cm, &message->endpoint);
-    if ((message->kind != UD_STARTED && message->kind != UD_GOODBYE) || !cm->ud_peer ||
+    if ((message->kind != CM_STARTED && message->kind != CM_GOODBYE) || !cm->cm_peer ||
         !runtime_id_equal(&message->from, &control->peer) || message->from_address != control->peer_address)
         return;
     /* Only a channel that has started says goodbye. */
     if (control->handshake)
         handshake_end(control->handshake, 0);
-    if (message->kind == UD_GOODBYE)
+    if (message->kind == CM_GOODBYE)
         channel_control_lose_peer(control, -ESHUTDOWN);
 }
 
@@ -190,7 +190,7 @@ int cm_connection_wire(struct cm_connection *cm, struct channel_control *control
     cm->peer.mtu = cm->is_plain ? mtu : MIN(cm->peer.mtu, mtu);
     if (!cm->is_plain)
         result =
-            ud_service_take(&control->runtime->cm->services, control, &cm->path, hear_message, &cm->service);
+            cm_service_take(&control->runtime->cm->services, control, &cm->path, hear_message, &cm->service);
     if (result < 0)
         return result;
     nic_qp_take_path(&control->channel->connection, &cm->path);
@@ -201,7 +201,7 @@ int cm_connection_agree(struct cm_connection *cm, struct channel_control *contro
                         const struct endpoint *peer)
 {
     const struct endpoint plain = channel_plain_peer(control);
-    const int result = peer ? ud_peer_join(cm->service, control, &cm->path, peer, &cm->ud_peer) : 0;
+    const int result = peer ? cm_peer_join(cm->service, control, &cm->path, peer, &cm->cm_peer) : 0;
     if (result == 0)
         channel_agree(control, peer ? peer : &plain, peer != NULL);
     return result;

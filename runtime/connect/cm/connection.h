@@ -5,7 +5,7 @@
 #include "runtime/connect/cm/cm.h"
 #include "runtime/connect/cm/context.h"
 #include "runtime/connect/cm/proof.h"
-#include "runtime/connect/cm/ud_service.h"
+#include "runtime/connect/cm/service.h"
 #include "verbs/net/wire.h"
 
 struct cm_connection {
@@ -23,8 +23,8 @@ struct cm_connection {
     struct nic_endpoint peer; /* what rdma_cm and the request tell */
     uint32_t peer_asks;
     struct nic_path path;
-    struct ud_service *service; /* NULL with a plain peer */
-    struct ud_peer *ud_peer;    /* NULL until the peer's endpoint is known */
+    struct cm_service *service; /* NULL with a plain peer */
+    struct cm_peer *cm_peer;    /* NULL until the peer's endpoint is known */
     struct timer repeat;        /* of a client's READY */
     struct timer grace;         /* for a goodbye that the disconnection overtook */
 };

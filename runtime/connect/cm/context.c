@@ -8,7 +8,7 @@
 #include <sys/epoll.h>
 
 #include "runtime/connect/cm/cm.h"
-#include "runtime/connect/cm/ud_service.h"
+#include "runtime/connect/cm/service.h"
 #include "verbs/base/error.h"
 #include "verbs/os/forks.h"
 
@@ -70,7 +70,7 @@ void cm_close(struct peal_runtime *runtime)
 
     if (!cm)
         return;
-    ud_services_close_all(&cm->services);
+    cm_services_close_all(&cm->services);
     if (cm->events)
         rdma_destroy_event_channel(cm->events);
     free(cm);

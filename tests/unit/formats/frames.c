@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "runtime/connect/cm/connection.h"
-#include "runtime/connect/cm/ud_qp.h"
+#include "runtime/connect/cm/control_qp.h"
 #include "runtime/connect/handshake/greeting.h"
 #include "verbs/base/error.h"
 #include "verbs/shm/listener.h"
@@ -223,7 +223,7 @@ Test(frames, cm_reply)
     CHECK(read_frame_sample(SAMPLES "cm-reply.hex").length <= PEAL_PLAIN_ACCEPT_MAX);
 }
 
-static void check_datagram(const char *path, enum ud_message_kind kind)
+static void check_datagram(const char *path, enum cm_message_kind kind)
 {
     const struct datagram datagram = {
         .to = {RUNTIME_ID},
@@ -243,8 +243,8 @@ static void check_datagram(const char *path, enum ud_message_kind kind)
 
 Test(frames, cm_datagrams)
 {
-    check_datagram(SAMPLES "cm-beat.hex", UD_BEAT);
-    check_datagram(SAMPLES "cm-ready.hex", UD_READY);
-    check_datagram(SAMPLES "cm-started.hex", UD_STARTED);
-    check_datagram(SAMPLES "cm-goodbye.hex", UD_GOODBYE);
+    check_datagram(SAMPLES "cm-beat.hex", CM_BEAT);
+    check_datagram(SAMPLES "cm-ready.hex", CM_READY);
+    check_datagram(SAMPLES "cm-started.hex", CM_STARTED);
+    check_datagram(SAMPLES "cm-goodbye.hex", CM_GOODBYE);
 }

@@ -1,5 +1,5 @@
 /* Encodes and decodes the datagrams of cm:// peers. Any thread. */
-#include "runtime/connect/cm/ud_message.h"
+#include "runtime/connect/cm/message.h"
 
 #include <peal.h>
 
@@ -26,7 +26,7 @@ size_t datagram_encode(struct wire *wire, const struct datagram *datagram)
     struct datagram fields = *datagram;
     struct encoded_endpoint endpoint = {0};
 
-    if (fields.message.kind == UD_READY)
+    if (fields.message.kind == CM_READY)
         endpoint.length =
             (uint32_t)endpoint_encode(&fields.message.endpoint, endpoint.bytes, sizeof endpoint.bytes);
     wire_start_encoding(wire, WIRE_DATAGRAM);
@@ -43,6 +43,6 @@ bool datagram_decode(struct datagram *datagram, const uint8_t *bytes, size_t len
         return false;
     datagram_fields(&wire, datagram, &endpoint);
     return wire_finish_decoding(&wire) == 0 &&
-           (datagram->message.kind != UD_READY ||
+           (datagram->message.kind != CM_READY ||
             endpoint_decode(&datagram->message.endpoint, endpoint.bytes, endpoint.length) == 0);
 }

@@ -1,5 +1,5 @@
 /* Sends and receives datagrams with plain verbs, whatever the provider. Runs on the control thread. */
-#include "runtime/connect/cm/ud_qp.h"
+#include "runtime/connect/cm/control_qp.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -26,7 +26,7 @@ struct datagram_buffers {
 /* A receive's work request ID is its buffer's index. */
 static const uint64_t send_id = RECEIVES;
 
-static bool post_receive(struct ud_qp *port, uint64_t index)
+static bool post_receive(struct control_qp *port, uint64_t index)
 {
     struct ibv_sge buffer = {(uintptr_t)port->buffers->in[index], sizeof port->buffers->in[index],
                              port->mr->lkey};
@@ -36,7 +36,7 @@ static bool post_receive(struct ud_qp *port, uint64_t index)
     return (errno = ibv_post_recv(port->qp, &request, &refused)) == 0;
 }
 
-static bool move_to(struct ud_qp *port, enum ibv_qp_state state, int mask)
+static bool move_to(struct control_qp *port, enum ibv_qp_state state, int mask)
 {
     struct ibv_qp_attr attr = {.qp_state = state,
                                .qkey = QKEY,
@@ -46,7 +46,7 @@ static bool move_to(struct ud_qp *port, enum ibv_qp_state state, int mask)
     return (errno = ibv_modify_qp(port->qp, &attr, IBV_QP_STATE | mask)) == 0;
 }
 
-static bool bring_up(struct ud_qp *port)
+static bool bring_up(struct control_qp *port)
 {
     bool ok = move_to(port, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
 
@@ -56,7 +56,7 @@ static bool bring_up(struct ud_qp *port)
 }
 
 /* A send on a link that is down can end the queue pair. Peers know its number, so it is reset and kept. */
-static void revive(struct ud_qp *port)
+static void revive(struct control_qp *port)
 {
     struct ibv_wc stale;
 
@@ -68,7 +68,7 @@ static void revive(struct ud_qp *port)
     port->is_broken = !bring_up(port);
 }
 
-static void take(struct ud_qp *port, const struct ibv_wc *completion)
+static void take(struct control_qp *port, const struct ibv_wc *completion)
 {
     if (completion->status != IBV_WC_SUCCESS)
         port->is_broken = true;
@@ -82,7 +82,7 @@ static void take(struct ud_qp *port, const struct ibv_wc *completion)
     }
 }
 
-void ud_qp_poll(struct ud_qp *port)
+void control_qp_poll(struct control_qp *port)
 {
     struct ibv_wc completions[POLL_BATCH];
     int count = POLL_BATCH;
@@ -99,7 +99,7 @@ void ud_qp_poll(struct ud_qp *port)
 
 static void wake(struct watch *watch)
 {
-    struct ud_qp *port = container_of(watch, struct ud_qp, watch);
+    struct control_qp *port = container_of(watch, struct control_qp, watch);
     struct ibv_cq *cq;
     void *context;
 
@@ -111,11 +111,11 @@ static void wake(struct watch *watch)
     }
     ibv_ack_cq_events(cq, 1);
     (void)ibv_req_notify_cq(cq, 0);
-    ud_qp_poll(port);
+    control_qp_poll(port);
 }
 
-void ud_qp_send(struct ud_qp *port, struct ibv_ah *to, uint32_t qp_number, const uint8_t *bytes,
-                size_t length)
+void control_qp_send(struct control_qp *port, struct ibv_ah *to, uint32_t qp_number, const uint8_t *bytes,
+                     size_t length)
 {
     if (port->posted - port->sent == SENDS)
         return;
@@ -135,7 +135,7 @@ void ud_qp_send(struct ud_qp *port, struct ibv_ah *to, uint32_t qp_number, const
         port->is_broken = true;
 }
 
-static bool make_queues(struct ud_qp *port)
+static bool make_queues(struct control_qp *port)
 {
     const struct domain *domain = port->domain;
 
@@ -154,7 +154,7 @@ static bool make_queues(struct ud_qp *port)
     return port->qp && (errno = ibv_req_notify_cq(port->cq, 0)) == 0;
 }
 
-int ud_qp_open(struct ud_qp *port)
+int control_qp_open(struct control_qp *port)
 {
     port->watch = (struct watch){-1, wake};
     port->buffers = pages_alloc(sizeof *port->buffers, "heartbeats");
@@ -166,13 +166,13 @@ int ud_qp_open(struct ud_qp *port)
     return loop_watch(port->loop, &port->watch, EPOLLIN);
 }
 
-void ud_qp_close(struct ud_qp *port)
+void control_qp_close(struct control_qp *port)
 {
     const int64_t deadline_ns = deadline_after(LINGER_NS);
 
     port->hear = NULL;
-    for (; !ud_qp_is_idle(port) && clock_now_ns() < deadline_ns; sched_yield())
-        ud_qp_poll(port);
+    for (; !control_qp_is_idle(port) && clock_now_ns() < deadline_ns; sched_yield())
+        control_qp_poll(port);
     loop_unwatch(port->loop, &port->watch);
     if (port->qp)
         ibv_destroy_qp(port->qp);

@@ -1,30 +1,30 @@
 /* What the control threads of cm:// peers tell each other in datagrams. */
-#ifndef PEAL_RUNTIME_CONNECT_CM_UD_MESSAGE_H
-#define PEAL_RUNTIME_CONNECT_CM_UD_MESSAGE_H
+#ifndef PEAL_RUNTIME_CONNECT_CM_MESSAGE_H
+#define PEAL_RUNTIME_CONNECT_CM_MESSAGE_H
 
 #include "verbs/endpoint.h"
 #include "verbs/net/wire.h"
 
-enum ud_message_kind {
-    UD_BEAT = 1,
-    UD_READY,
-    UD_STARTED,
-    UD_GOODBYE,
+enum cm_message_kind {
+    CM_BEAT = 1,
+    CM_READY,
+    CM_STARTED,
+    CM_GOODBYE,
 };
 
 /* A datagram about one channel. */
-struct ud_message {
-    uint32_t kind; /* an enum ud_message_kind */
+struct cm_message {
+    uint32_t kind; /* an enum cm_message_kind */
     struct runtime_id from;
     uint32_t from_address;
-    struct endpoint endpoint; /* with UD_READY */
+    struct endpoint endpoint; /* with CM_READY */
 };
 
 struct datagram {
     struct runtime_id to; /* a queue pair's number may be given to another runtime */
     uint32_t to_address;
     uint32_t from_qp;
-    struct ud_message message;
+    struct cm_message message;
 };
 
 /* Seals the frame in `wire`, and returns its length. */

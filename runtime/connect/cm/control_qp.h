@@ -1,6 +1,6 @@
 /* The control thread's unreliable-datagram queue pair, so that no poller has a part in a heartbeat. */
-#ifndef PEAL_RUNTIME_CONNECT_CM_UD_QP_H
-#define PEAL_RUNTIME_CONNECT_CM_UD_QP_H
+#ifndef PEAL_RUNTIME_CONNECT_CM_CONTROL_QP_H
+#define PEAL_RUNTIME_CONNECT_CM_CONTROL_QP_H
 
 #include "verbs/device/domain.h"
 #include "verbs/net/event_loop.h"
@@ -9,12 +9,12 @@ enum {
     DATAGRAM_BYTES = 256, /* the smallest MTU */
 };
 
-struct ud_qp {
+struct control_qp {
     /* Set by its owner. The rest starts as zeroes. */
     struct event_loop *loop;
     const struct domain *domain;
     uint32_t pkey_index;
-    void (*hear)(struct ud_qp *port, const uint8_t *bytes, size_t length);
+    void (*hear)(struct control_qp *port, const uint8_t *bytes, size_t length);
 
     struct ibv_comp_channel *events;
     struct watch watch;
@@ -27,18 +27,18 @@ struct ud_qp {
     bool is_broken;
 };
 
-/* Either way, ud_qp_close() may follow. That waits a moment for sends to leave. */
-int ud_qp_open(struct ud_qp *port);
-void ud_qp_close(struct ud_qp *port);
+/* Either way, control_qp_close() may follow. That waits a moment for sends to leave. */
+int control_qp_open(struct control_qp *port);
+void control_qp_close(struct control_qp *port);
 
 /* Hears what has come so far. */
-void ud_qp_poll(struct ud_qp *port);
+void control_qp_poll(struct control_qp *port);
 
 /* It may be lost. The address handle must last until the port is idle. */
-void ud_qp_send(struct ud_qp *port, struct ibv_ah *to, uint32_t qp_number, const uint8_t *bytes,
-                size_t length);
+void control_qp_send(struct control_qp *port, struct ibv_ah *to, uint32_t qp_number, const uint8_t *bytes,
+                     size_t length);
 
-static inline bool ud_qp_is_idle(const struct ud_qp *port)
+static inline bool control_qp_is_idle(const struct control_qp *port)
 {
     return port->sent == port->posted;
 }
