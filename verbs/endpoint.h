@@ -23,6 +23,7 @@ enum fabric {
 enum feature {
     FEATURE_SPLIT_LENGTHS = 1 << 0, /* it can be told the whole length of a split write: see split.c */
     FEATURE_POOL = 1 << 1,          /* it lends credits from a shared pool, and takes idle ones back */
+    FEATURE_RC_CONTROL = 1 << 3, /* cm://: `datagram_qp` is an RC QP, connected to the one in the request */
 };
 
 struct endpoint {
@@ -56,7 +57,7 @@ struct endpoint {
         uint32_t chosen_receive_psn;
         uint32_t chosen_service_level;
         uint32_t chosen_traffic_class;
-        uint32_t datagram_qp; /* cm://: where this end's control thread takes datagrams */
+        uint32_t datagram_qp; /* cm://: where this end's control thread takes messages */
     } nic;
 };
 

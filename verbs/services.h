@@ -9,7 +9,7 @@
 #define PEER_ON_ANY_POLLER UINT32_MAX
 
 /*
- * Another runtime, as one carrier of heartbeats reaches it: a shm link, a control socket or a UD QP. The
+ * Another runtime, as one carrier of heartbeats reaches it: a shm link, a control socket or a control QP. The
  * carrier embeds this struct. The control thread owns it, and calls its functions once in each period.
  * Removing `node` ends the calls.
  */

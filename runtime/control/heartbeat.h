@@ -1,7 +1,7 @@
 /*
  * Finds peers that have frozen. A stopped process's NIC still acknowledges and its sockets stay open, so the
  * sign of life must come from its control thread: a count in each shm link, a record on an rdma:// peer's
- * control socket, and a datagram to a cm:// peer, however many channels that peer has.
+ * control socket, and a message to a cm:// peer, however many channels that peer has.
  *
  * The control thread does not vouch for a poller that is stuck in a handler. It withholds the beats that
  * speak only for such pollers, and ends their other channels itself.

@@ -69,8 +69,10 @@ static int request(struct cm_connection *cm)
     struct rdma_conn_param parameters = cm_connection_parameters(control);
     size_t length = PEAL_PLAIN_REQUEST_MAX;
     struct wire wire;
-    int result = 0;
+    int result = cm->is_plain || awaits_proof(cm) ? 0 : cm_connection_offer_control(cm, control);
 
+    if (result < 0)
+        return result;
     if (cm->is_plain) {
         length = cm->private_data.length;
         memcpy(wire.bytes, cm->private_data.bytes, length);
@@ -79,10 +81,12 @@ static int request(struct cm_connection *cm)
                                       &parameters.qp_num)) == 0)
             length = wire_finish_encoding(&wire);
     } else if (cm->proof.session.is_open) {
-        result = proof_box_request(&cm->proof, control->local.nic.mtu, &cm->private_data, wire.bytes);
+        result = proof_box_request(&cm->proof, control->local.nic.mtu, &cm->private_data,
+                                   control->local.nic.datagram_qp, wire.bytes);
     } else {
         wire_start_encoding(&wire, WIRE_CM_HELLO);
-        cm_connection_hello_fields(&wire, &control->local.nic.mtu, &cm->private_data);
+        cm_connection_hello_fields(&wire, &control->local.nic.mtu, &cm->private_data,
+                                   &control->local.nic.datagram_qp);
         length = wire_finish_encoding(&wire);
     }
     parameters.private_data = wire.bytes;
@@ -121,12 +125,19 @@ static int read_welcome(const struct cm_connection *cm, const struct cm_event *e
     return result;
 }
 
-static void say_ready(struct timer *timer)
+/* The listener may have given up a control QP that this end still has, so repeats go by the fresh one. */
+static void repeat_ready(struct timer *timer)
 {
     struct cm_connection *cm = container_of(timer, struct cm_connection, repeat);
 
+    cm_peer_tell(cm->fresh_peer ? cm->fresh_peer : cm->cm_peer, cm->control, CM_READY);
+    timer_start(&cm->control->runtime->loop, timer, REPEAT_NS, repeat_ready);
+}
+
+static void say_ready(struct cm_connection *cm)
+{
     cm_peer_tell(cm->cm_peer, cm->control, CM_READY);
-    timer_start(&cm->control->runtime->loop, timer, REPEAT_NS, say_ready);
+    timer_start(&cm->control->runtime->loop, &cm->repeat, REPEAT_NS, repeat_ready);
 }
 
 static void take_reply(struct cm_connection *cm, const struct cm_event *event)
@@ -136,9 +147,12 @@ static void take_reply(struct cm_connection *cm, const struct cm_event *event)
 
     if (result == 0 && !cm->is_plain)
         result = nic_endpoint_check(&peer);
+    cm->peer_control_qp = peer.features & FEATURE_RC_CONTROL ? peer.nic.datagram_qp : 0;
     cm->peer = (struct nic_endpoint){.mtu = peer.nic.mtu, .read_depth = event->peer_serves};
     if (result == 0)
         result = cm_connection_wire(cm, cm->control);
+    if (result == 0)
+        result = cm_connection_reach_control(cm, cm->control);
     if (result == 0)
         result = cm_connection_agree(cm, cm->control, cm->is_plain ? NULL : &peer);
     if (result == 0 && rdma_establish(cm->cm_id.id) != 0)
@@ -147,7 +161,7 @@ static void take_reply(struct cm_connection *cm, const struct cm_event *event)
     if (result < 0 || cm->is_plain)
         handshake_end(&cm->handshake, result);
     else
-        say_ready(&cm->repeat);
+        say_ready(cm);
 }
 
 static void take_rejection(struct cm_connection *cm, const struct cm_event *event)

@@ -3,14 +3,17 @@
  *
  * peal makes the queue pair in its own domain, and takes only the path and the first PSNs from librdmacm.
  * With a plain peer that is all. Between peal peers a request is too small for an endpoint, so the client's
- * follows in a datagram:
+ * follows in a message between the control threads. Each end makes an RC control QP for that, since some
+ * devices have no UD:
  *
- *     client    request    CM_HELLO: its MTU and private data
- *     listener  reply      WELCOME, as on a socket; or the same refusal in a rejection
- *     client    datagram   READY: its endpoint, again and again until
- *     listener  datagram   STARTED
+ *     client    request    CM_HELLO: its MTU, private data and control QP
+ *     listener  reply      WELCOME, as on a socket, with its control QP; or the same refusal in a rejection
+ *     client    message    READY: its endpoint, again and again until
+ *     listener  message    STARTED
  *
- * Heartbeats and goodbyes are datagrams too. With a secret, proof.h gives the request and the reply.
+ * Heartbeats and goodbyes are such messages too. A client that already has a control QP to that runtime sends
+ * READY on that one, and both ends then destroy the new pair. Release 0.1 names no control QP, and the same
+ * messages then go by UD. With a secret, proof.h gives the request and the reply.
  */
 #ifndef PEAL_RUNTIME_CONNECT_CM_CM_H
 #define PEAL_RUNTIME_CONNECT_CM_CM_H

@@ -1,4 +1,4 @@
-/* What both ends of an rdma_cm connection do, on the control thread: connect the QP, take datagrams, hang up.
+/* What both ends of an rdma_cm connection do, on the control thread: connect the QP, take messages, hang up.
  */
 #include "runtime/connect/cm/connection.h"
 
@@ -9,10 +9,20 @@
 enum {
     GRACE_NS = 200000000,
     RNR_RETRY_FOREVER = 7,
+    CONTROL_TRIES = 8,
+    CONTROL_ACK_TIMEOUT_MIN_NS = 67000000,
 };
+
+static void drop_fresh_peer(struct cm_connection *cm)
+{
+    if (cm->fresh_peer)
+        cm_peer_drop(cm->fresh_peer);
+    cm->fresh_peer = NULL;
+}
 
 void cm_connection_free(struct cm_connection *cm)
 {
+    drop_fresh_peer(cm);
     timer_cancel(&cm->grace);
     cm_id_close(&cm->cm_id);
     proof_forget(&cm->proof);
@@ -35,18 +45,42 @@ static void establish(struct channel_control *control)
     (void)rdma_notify(cm->cm_id.id, IBV_EVENT_COMM_EST);
 }
 
+static void part(struct cm_sequel *sequel)
+{
+    struct cm_connection *cm = container_of(sequel, struct cm_connection, parting);
+
+    list_remove(&sequel->node);
+    (void)rdma_disconnect(cm->cm_id.id);
+    cm_connection_free(cm);
+}
+
+static void hear_while_parting(struct cm_id *cm_id, const struct cm_event *event)
+{
+    if (event->type != RDMA_CM_EVENT_ESTABLISHED)
+        part(&container_of(cm_id, struct cm_connection, cm_id)->parting);
+}
+
+/* A disconnection without a goodbye stands for a failure, so it waits until the peer's device has that. */
 static void hang_up(struct channel_control *control)
 {
     struct cm_connection *cm = control->carrier_state;
+    const bool says_goodbye =
+        cm->cm_peer && control->connected && load_relaxed(&control->channel->cause) == 0;
 
-    if (cm->cm_peer) {
-        if (control->connected && load_relaxed(&control->channel->cause) == 0)
-            cm_peer_tell(cm->cm_peer, control, CM_GOODBYE);
+    control->carrier = control->carrier_state = NULL;
+    if (says_goodbye)
+        cm_peer_tell(cm->cm_peer, control, CM_GOODBYE);
+    if (cm->cm_peer)
         cm_peer_leave(control);
+    if (says_goodbye && cm_peer_await(cm->cm_peer, &cm->parting)) {
+        timer_cancel(&cm->grace);
+        cm->control = NULL;
+        cm->parting.run = part;
+        cm->cm_id.hear = hear_while_parting;
+        return;
     }
     if (control->connected)
         (void)rdma_disconnect(cm->cm_id.id);
-    control->carrier = control->carrier_state = NULL;
     cm_connection_free(cm);
 }
 
@@ -62,6 +96,7 @@ static void leave(struct handshake *handshake, int result)
     struct cm_connection *cm = container_of(handshake, struct cm_connection, handshake);
 
     timer_cancel(&cm->repeat);
+    drop_fresh_peer(cm);
     free(cm->address);
     cm->address = NULL;
     /* Its direct poller may not stop the channel for a while, and no later event may revive the handshake. */
@@ -79,13 +114,16 @@ void cm_connection_begin(struct cm_connection *cm, struct channel_control *contr
     handshake_begin(&cm->handshake, control, timeout_ns);
 }
 
-static void hear_ready(struct cm_connection *cm, const struct endpoint *peer)
+static void hear_ready(struct cm_connection *cm, const struct endpoint *peer, struct cm_peer *from)
 {
     struct channel_control *control = cm->control;
 
     if (cm->is_client || peer->nic.qp_number != cm->peer.qp_number)
         return;
     if (control->handshake) {
+        if (from != cm->fresh_peer && !(from && cm->fresh_peer && cm_peer_is(from, &peer->runtime)))
+            return;
+        cm->cm_peer = from;
         const int result = cm_connection_agree(cm, control, peer);
         handshake_end(control->handshake, result);
         if (result < 0)
@@ -94,17 +132,23 @@ static void hear_ready(struct cm_connection *cm, const struct endpoint *peer)
     cm_peer_tell(cm->cm_peer, control, CM_STARTED);
 }
 
-static void hear_message(struct channel_control *control, const struct cm_message *message)
+static void hear_message(struct channel_control *control, const struct cm_message *message,
+                         struct cm_peer *from)
 {
     struct cm_connection *cm = control->carrier_state;
 
     if (control->carrier != &carrier)
         return;
     if (message->kind == CM_READY && cm->service)
-        hear_ready(cm, &message->endpoint);
+        hear_ready(cm, &message->endpoint, from);
     if ((message->kind != CM_STARTED && message->kind != CM_GOODBYE) || !cm->cm_peer ||
         !runtime_id_equal(&message->from, &control->peer) || message->from_address != control->peer_address)
         return;
+    /* The listener no longer had the control QP that this end tried first. */
+    if (from && from == cm->fresh_peer && from != cm->cm_peer) {
+        cm_peer_leave(control);
+        cm_peer_join(cm->cm_peer = from, control, &control->peer);
+    }
     /* Only a channel that has started says goodbye. */
     if (control->handshake)
         handshake_end(control->handshake, 0);
@@ -188,23 +232,61 @@ int cm_connection_wire(struct cm_connection *cm, struct channel_control *control
         return refuse(EINVAL, "a plain peer uses the path's MTU of %u, and this end's path_mtu is %u", mtu,
                       control->local.nic.mtu);
     cm->peer.mtu = cm->is_plain ? mtu : MIN(cm->peer.mtu, mtu);
-    if (!cm->is_plain)
-        result =
-            cm_service_take(&control->runtime->cm->services, control, &cm->path, hear_message, &cm->service);
-    if (result < 0)
-        return result;
+    cm->path_mtu = mtu;
     nic_qp_take_path(&control->channel->connection, &cm->path);
     return channel_connect(control, &(struct endpoint){.nic = cm->peer}, !cm->is_plain);
 }
 
+static int take_service(struct cm_connection *cm, const struct channel_control *control)
+{
+    return cm_service_take(&control->runtime->cm->services, control, hear_message, &cm->service);
+}
+
+int cm_connection_offer_control(struct cm_connection *cm, struct channel_control *control)
+{
+    const int result = take_service(cm, control);
+
+    return result < 0 || cm->fresh_peer ? result : cm_peer_open(cm->service, control, &cm->fresh_peer);
+}
+
+int cm_connection_reach_control(struct cm_connection *cm, struct channel_control *control)
+{
+    /* Its retries outlast peer_timeout, so that it survives whatever its channels do. */
+    const int64_t ack_timeout_ns =
+        MAX(control->runtime->config.peer_timeout_ns / CONTROL_TRIES, CONTROL_ACK_TIMEOUT_MIN_NS);
+    const struct control_target target = {&cm->path, cm->path_mtu, cm->peer_control_qp,
+                                          ack_timeout_code(ack_timeout_ns)};
+    int result = 0;
+
+    if (cm->is_plain)
+        return 0;
+    if (cm->peer_control_qp >> 24)
+        return refuse(EINVAL, "the peer's control queue pair %#x is out of range", cm->peer_control_qp);
+    if (cm->peer_control_qp)
+        return (result = cm_connection_offer_control(cm, control)) < 0
+                   ? result
+                   : cm_peer_connect(cm->fresh_peer, &target);
+    drop_fresh_peer(cm);
+    return (result = take_service(cm, control)) < 0 ? result
+                                                    : cm_service_use_ud(cm->service, control, &cm->path);
+}
+
+/* A client chooses the control QP, and a listener follows the one that its READY came by. */
 int cm_connection_agree(struct cm_connection *cm, struct channel_control *control,
                         const struct endpoint *peer)
 {
     const struct endpoint plain = channel_plain_peer(control);
-    const int result = peer ? cm_peer_join(cm->service, control, &cm->path, peer, &cm->cm_peer) : 0;
-    if (result == 0)
-        channel_agree(control, peer ? peer : &plain, peer != NULL);
-    return result;
+    const int result =
+        peer && !cm->fresh_peer ? cm_peer_by_ud(cm->service, &cm->path, peer, &cm->cm_peer) : 0;
+
+    if (result < 0)
+        return result;
+    if (peer && !cm->cm_peer)
+        cm->cm_peer = cm_peer_prefer_known(cm->fresh_peer, &peer->runtime);
+    if (peer)
+        cm_peer_join(cm->cm_peer, control, &peer->runtime);
+    channel_agree(control, peer ? peer : &plain, peer != NULL);
+    return 0;
 }
 
 struct rdma_conn_param cm_connection_parameters(const struct channel_control *control)
@@ -228,12 +310,15 @@ struct private_data cm_connection_plain_data(const struct cm_event *event)
     return data;
 }
 
-void cm_connection_hello_fields(struct wire *wire, uint32_t *mtu, struct private_data *data)
+void cm_connection_hello_fields(struct wire *wire, uint32_t *mtu, struct private_data *data,
+                                uint32_t *control_qp)
 {
-    _Static_assert(WIRE_HEADER_BYTES + 3 * sizeof(uint32_t) + PEAL_PRIVATE_MAX <= PEAL_PLAIN_REQUEST_MAX,
+    _Static_assert(WIRE_HEADER_BYTES + 4 * sizeof(uint32_t) + PEAL_PRIVATE_MAX <= PEAL_PLAIN_REQUEST_MAX,
                    "it fits");
     wire_u32(wire, mtu);
     wire_blob(wire, data->bytes, &data->length, PEAL_PRIVATE_MAX);
+    if (wire->decoding ? wire->position != wire->end : *control_qp != 0)
+        wire_u32(wire, control_qp);
 }
 
 static void had_no_goodbye(struct timer *timer)

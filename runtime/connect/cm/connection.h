@@ -23,10 +23,15 @@ struct cm_connection {
     struct nic_endpoint peer; /* what rdma_cm and the request tell */
     uint32_t peer_asks;
     struct nic_path path;
+    uint32_t path_mtu;
     struct cm_service *service; /* NULL with a plain peer */
-    struct cm_peer *cm_peer;    /* NULL until the peer's endpoint is known */
-    struct timer repeat;        /* of a client's READY */
-    struct timer grace;         /* for a goodbye that the disconnection overtook */
+    uint32_t peer_control_qp;   /* the peer's RC one; 0 from release 0.1 */
+    struct cm_peer *fresh_peer; /* has this end's RC one, until the handshake is over */
+    struct cm_peer
+        *cm_peer; /* the one that the channel has joined; NULL until the peer's endpoint is known */
+    struct cm_sequel parting; /* after a goodbye */
+    struct timer repeat;      /* of a client's READY */
+    struct timer grace;       /* for a goodbye that the disconnection overtook */
 };
 
 /* Makes it the channel's carrier, which frees it as it hangs up. */
@@ -35,6 +40,10 @@ void cm_connection_free(struct cm_connection *cm);
 
 /* Connects the queue pair along rdma_cm's path. `peer` has a peal peer's MTU, and the read depth. */
 int cm_connection_wire(struct cm_connection *cm, struct channel_control *control);
+/* Makes the control QP that this end offers a peal peer, unless it has one. */
+int cm_connection_offer_control(struct cm_connection *cm, struct channel_control *control);
+/* Once the channel's QP is connected: connects that one too, or turns to UD if the peer has offered none. */
+int cm_connection_reach_control(struct cm_connection *cm, struct channel_control *control);
 /* Takes the peer's endpoint; NULL for a plain peer. */
 int cm_connection_agree(struct cm_connection *cm, struct channel_control *control,
                         const struct endpoint *peer);
@@ -43,8 +52,10 @@ int cm_connection_agree(struct cm_connection *cm, struct channel_control *contro
 struct rdma_conn_param cm_connection_parameters(const struct channel_control *control);
 /* What a plain peer sent, with rdma_cm's padding. */
 struct private_data cm_connection_plain_data(const struct cm_event *event);
-/* Describes a WIRE_CM_HELLO in both directions. */
-void cm_connection_hello_fields(struct wire *wire, uint32_t *mtu, struct private_data *data);
+/* Describes a WIRE_CM_HELLO in both directions. That of release 0.1 ends before `control_qp`, which is then
+ * 0. */
+void cm_connection_hello_fields(struct wire *wire, uint32_t *mtu, struct private_data *data,
+                                uint32_t *control_qp);
 
 /* Takes an event that has no part in setting up: each ends the channel, or means nothing. */
 void cm_connection_hear_end(struct cm_connection *cm, const struct cm_event *event);

@@ -1,185 +1,234 @@
-/* Sends and receives datagrams with plain verbs, whatever the provider. Runs on the control thread. */
+/* Sends and receives control messages with plain verbs, whatever the provider. Runs on the control thread. */
 #include "runtime/connect/cm/control_qp.h"
 
-#include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
 
-#include "ring/base/clock.h"
 #include "verbs/base/error.h"
 #include "verbs/memory/registration.h"
 #include "verbs/os/pages.h"
 
 enum {
-    SENDS = 256,
-    RECEIVES = 512,
+    RC_SENDS = 32,
+    UD_SENDS = 256, /* for all its peers */
     POLL_BATCH = 32,
     QKEY = 0x7065616c,
-    LINGER_NS = 100000000,
+    RETRIES = 7, /* after RNR, this means for ever */
+    RNR_TIMER_NS = 640000,
 };
 
-struct datagram_buffers {
-    uint8_t out[SENDS][DATAGRAM_BYTES];
-    uint8_t in[RECEIVES][sizeof(struct ibv_grh) + DATAGRAM_BYTES];
+/* The receives' come first, and a work request's ID is its buffer's index. */
+struct control_buffer {
+    uint8_t bytes[sizeof(struct ibv_grh) + DATAGRAM_BYTES];
 };
 
-/* A receive's work request ID is its buffer's index. */
-static const uint64_t send_id = RECEIVES;
+struct waiting_message {
+    struct fifo_node node;
+    size_t length;
+    uint8_t bytes[];
+};
 
-static bool post_receive(struct control_qp *port, uint64_t index)
+static uint32_t send_depth(const struct control_qp *control_qp)
 {
-    struct ibv_sge buffer = {(uintptr_t)port->buffers->in[index], sizeof port->buffers->in[index],
-                             port->mr->lkey};
-    struct ibv_recv_wr request = {.wr_id = index, .sg_list = &buffer, .num_sge = 1};
+    return control_qp->type == IBV_QPT_UD ? UD_SENDS : RC_SENDS;
+}
+
+static uint32_t receive_depth(const struct control_qp *control_qp)
+{
+    return 2 * send_depth(control_qp);
+}
+
+static uint32_t buffer_count(const struct control_qp *control_qp)
+{
+    return send_depth(control_qp) + receive_depth(control_qp);
+}
+
+static bool post_receive(const struct control_qp *control_qp, uint64_t index)
+{
+    struct ibv_sge sge = {(uintptr_t)&control_qp->buffers[index], sizeof *control_qp->buffers,
+                          control_qp->mr->lkey};
+    struct ibv_recv_wr wr = {.wr_id = index, .sg_list = &sge, .num_sge = 1};
     struct ibv_recv_wr *refused;
 
-    return (errno = ibv_post_recv(port->qp, &request, &refused)) == 0;
+    return (errno = ibv_post_recv(control_qp->qp, &wr, &refused)) == 0;
 }
 
-static bool move_to(struct control_qp *port, enum ibv_qp_state state, int mask)
+static bool move_to(const struct control_qp *control_qp, enum ibv_qp_state state, struct ibv_qp_attr *attr,
+                    int mask)
 {
-    struct ibv_qp_attr attr = {.qp_state = state,
-                               .qkey = QKEY,
-                               .pkey_index = (uint16_t)port->pkey_index,
-                               .port_num = port->domain->port};
-
-    return (errno = ibv_modify_qp(port->qp, &attr, IBV_QP_STATE | mask)) == 0;
+    attr->qp_state = state;
+    return (errno = ibv_modify_qp(control_qp->qp, attr, IBV_QP_STATE | mask)) == 0;
 }
 
-static bool bring_up(struct control_qp *port)
+static bool bring_up(const struct control_qp *control_qp, const struct control_target *target)
 {
-    bool ok = move_to(port, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+    struct ibv_qp_attr attr = {
+        .qkey = QKEY, .pkey_index = (uint16_t)control_qp->pkey_index, .port_num = control_qp->domain->port};
+    bool ok = move_to(control_qp, IBV_QPS_INIT, &attr,
+                      IBV_QP_PKEY_INDEX | IBV_QP_PORT | (target ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY));
 
-    for (uint64_t i = 0; ok && i < RECEIVES; i++)
-        ok = post_receive(port, i);
-    return ok && move_to(port, IBV_QPS_RTR, 0) && move_to(port, IBV_QPS_RTS, IBV_QP_SQ_PSN);
+    for (uint64_t i = 0; ok && i < receive_depth(control_qp); i++)
+        ok = post_receive(control_qp, i);
+    if (!target)
+        return ok && move_to(control_qp, IBV_QPS_RTR, &attr, 0) &&
+               move_to(control_qp, IBV_QPS_RTS, &attr, IBV_QP_SQ_PSN);
+
+    attr = (struct ibv_qp_attr){.ah_attr = target->path->address,
+                                .path_mtu = (enum ibv_mtu)(__builtin_ctz(target->mtu) - 7),
+                                .dest_qp_num = target->qp_number,
+                                .rq_psn = target->path->receive_psn,
+                                .max_dest_rd_atomic = 1,
+                                .min_rnr_timer = rnr_timer_code(RNR_TIMER_NS),
+                                .sq_psn = target->path->send_psn,
+                                .max_rd_atomic = 1,
+                                .timeout = target->ack_timeout_code,
+                                .retry_cnt = RETRIES,
+                                .rnr_retry = RETRIES};
+    return ok &&
+           move_to(control_qp, IBV_QPS_RTR, &attr,
+                   IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+                       IBV_QP_MIN_RNR_TIMER) &&
+           move_to(control_qp, IBV_QPS_RTS, &attr,
+                   IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                       IBV_QP_RNR_RETRY);
 }
 
-/* A send on a link that is down can end the queue pair. Peers know its number, so it is reset and kept. */
-static void revive(struct control_qp *port)
+/* A send on a link that is down can end a UD QP. Peers know its number, so it is reset and kept. */
+static void revive(struct control_qp *control_qp)
 {
     struct ibv_wc stale;
 
-    if (!move_to(port, IBV_QPS_RESET, 0))
+    if (!move_to(control_qp, IBV_QPS_RESET, &(struct ibv_qp_attr){0}, 0))
         return;
-    while (ibv_poll_cq(port->cq, 1, &stale) > 0)
+    while (ibv_poll_cq(control_qp->cq, 1, &stale) > 0)
         continue;
-    port->sent = port->posted;
-    port->is_broken = !bring_up(port);
+    control_qp->sent = control_qp->posted;
+    control_qp->is_broken = !bring_up(control_qp, NULL);
 }
 
-static void take(struct control_qp *port, const struct ibv_wc *completion)
+static bool is_full(const struct control_qp *control_qp)
 {
-    if (completion->status != IBV_WC_SUCCESS)
-        port->is_broken = true;
-    if (completion->wr_id == send_id) {
-        port->sent++;
-    } else if (completion->status == IBV_WC_SUCCESS) {
-        if (port->hear && completion->byte_len > sizeof(struct ibv_grh))
-            port->hear(port, port->buffers->in[completion->wr_id] + sizeof(struct ibv_grh),
-                       completion->byte_len - sizeof(struct ibv_grh));
-        port->is_broken |= !post_receive(port, completion->wr_id);
+    return control_qp->posted - control_qp->sent == send_depth(control_qp);
+}
+
+static void post_send(struct control_qp *control_qp, struct ibv_ah *to, uint32_t qp_number,
+                      const uint8_t *bytes, size_t length)
+{
+    const uint32_t index = receive_depth(control_qp) + control_qp->posted % send_depth(control_qp);
+    struct ibv_sge sge = {(uintptr_t)memcpy(&control_qp->buffers[index], bytes, length), (uint32_t)length,
+                          control_qp->mr->lkey};
+    struct ibv_send_wr wr = {.wr_id = index,
+                             .sg_list = &sge,
+                             .num_sge = 1,
+                             .opcode = IBV_WR_SEND,
+                             .send_flags = IBV_SEND_SIGNALED,
+                             .wr.ud = {to, qp_number, QKEY}};
+    struct ibv_send_wr *refused;
+
+    if (ibv_post_send(control_qp->qp, &wr, &refused) == 0)
+        control_qp->posted++;
+    else
+        control_qp->is_broken = true;
+}
+
+void control_qp_send(struct control_qp *control_qp, struct ibv_ah *to, uint32_t qp_number,
+                     const uint8_t *bytes, size_t length)
+{
+    struct waiting_message *waiting = NULL;
+
+    if (!is_full(control_qp)) {
+        post_send(control_qp, to, qp_number, bytes, length);
+    } else if (control_qp->type == IBV_QPT_RC && (waiting = malloc(sizeof *waiting + length))) {
+        waiting->length = length;
+        memcpy(waiting->bytes, bytes, length);
+        fifo_push(&control_qp->backlog, &waiting->node);
     }
 }
 
-void control_qp_poll(struct control_qp *port)
+static void take_sent(struct control_qp *control_qp)
 {
-    struct ibv_wc completions[POLL_BATCH];
+    struct fifo_node *node = fifo_pop(&control_qp->backlog);
+
+    control_qp->sent++;
+    if (node) {
+        struct waiting_message *waiting = container_of(node, struct waiting_message, node);
+        post_send(control_qp, NULL, 0, waiting->bytes, waiting->length);
+        free(waiting);
+    }
+}
+
+static void take(struct control_qp *control_qp, const struct ibv_wc *cqe)
+{
+    const size_t header = control_qp->type == IBV_QPT_UD ? sizeof(struct ibv_grh) : 0;
+
+    control_qp->is_broken |= cqe->status != IBV_WC_SUCCESS;
+    if (cqe->wr_id >= receive_depth(control_qp)) {
+        take_sent(control_qp);
+    } else if (cqe->status == IBV_WC_SUCCESS) {
+        if (control_qp->hear && cqe->byte_len > header)
+            control_qp->hear(control_qp, control_qp->buffers[cqe->wr_id].bytes + header,
+                             cqe->byte_len - header);
+        control_qp->is_broken |= !post_receive(control_qp, cqe->wr_id);
+    }
+}
+
+void control_qp_poll(struct control_qp *control_qp)
+{
+    struct ibv_wc cqes[POLL_BATCH];
     int count = POLL_BATCH;
 
-    /* This sees all that was there when the queue was armed, and whatever came later raises an event. */
-    for (int left = SENDS + RECEIVES; left > 0 && count == POLL_BATCH; left -= POLL_BATCH) {
-        count = ibv_poll_cq(port->cq, POLL_BATCH, completions);
+    /* This sees all that was there when the CQ was armed, and whatever came later raises an event. */
+    for (int left = (int)buffer_count(control_qp); left > 0 && count == POLL_BATCH; left -= POLL_BATCH) {
+        count = ibv_poll_cq(control_qp->cq, POLL_BATCH, cqes);
         for (int i = 0; i < count; i++)
-            take(port, &completions[i]);
+            take(control_qp, &cqes[i]);
     }
-    if (port->is_broken)
-        revive(port);
+    control_qp->is_broken |= count < 0;
+    if (control_qp->is_broken && control_qp->type == IBV_QPT_UD)
+        revive(control_qp);
 }
 
-static void wake(struct watch *watch)
+static int refuse_qp(const struct control_qp *control_qp)
 {
-    struct control_qp *port = container_of(watch, struct control_qp, watch);
-    struct ibv_cq *cq;
-    void *context;
-
-    if (ibv_get_cq_event(port->events, &cq, &context) != 0) {
-        /* The descriptor of a device that has gone would stay readable. */
-        if (errno != EAGAIN && errno != EINTR)
-            loop_unwatch(port->loop, watch);
-        return;
-    }
-    ibv_ack_cq_events(cq, 1);
-    (void)ibv_req_notify_cq(cq, 0);
-    control_qp_poll(port);
+    return domain_refuse(control_qp->domain,
+                         control_qp->type == IBV_QPT_UD
+                             ? "the UD queue pair that a cm:// peer of release 0.1 needs (upgrade that peer)"
+                             : "a queue pair for heartbeats");
 }
 
-void control_qp_send(struct control_qp *port, struct ibv_ah *to, uint32_t qp_number, const uint8_t *bytes,
-                     size_t length)
+int control_qp_open(struct control_qp *control_qp, struct ibv_comp_channel *events)
 {
-    if (port->posted - port->sent == SENDS)
-        return;
+    const struct domain *domain = control_qp->domain;
+    const size_t bytes = buffer_count(control_qp) * sizeof *control_qp->buffers;
 
-    struct ibv_sge buffer = {(uintptr_t)memcpy(port->buffers->out[port->posted % SENDS], bytes, length),
-                             (uint32_t)length, port->mr->lkey};
-    struct ibv_send_wr request = {.wr_id = send_id,
-                                  .sg_list = &buffer,
-                                  .num_sge = 1,
-                                  .opcode = IBV_WR_SEND,
-                                  .send_flags = IBV_SEND_SIGNALED,
-                                  .wr.ud = {to, qp_number, QKEY}};
-    struct ibv_send_wr *refused;
-    if (ibv_post_send(port->qp, &request, &refused) == 0)
-        port->posted++;
-    else
-        port->is_broken = true;
-}
-
-static bool make_queues(struct control_qp *port)
-{
-    const struct domain *domain = port->domain;
-
-    if (!(port->mr = ibv_reg_mr(domain->pd, port->buffers, sizeof *port->buffers, IBV_ACCESS_LOCAL_WRITE)) ||
-        !(port->events = ibv_create_comp_channel(domain->context)) ||
-        fcntl(port->events->fd, F_SETFL, O_NONBLOCK) != 0 ||
-        !(port->cq = ibv_create_cq(domain->context, SENDS + RECEIVES, NULL, port->events, 0)))
-        return false;
-
-    struct ibv_qp_init_attr attr = {
-        .send_cq = port->cq,
-        .recv_cq = port->cq,
-        .cap = {.max_send_wr = SENDS, .max_recv_wr = RECEIVES, .max_send_sge = 1, .max_recv_sge = 1},
-        .qp_type = IBV_QPT_UD};
-    port->qp = ibv_create_qp(domain->pd, &attr);
-    return port->qp && (errno = ibv_req_notify_cq(port->cq, 0)) == 0;
-}
-
-int control_qp_open(struct control_qp *port)
-{
-    port->watch = (struct watch){-1, wake};
-    port->buffers = pages_alloc(sizeof *port->buffers, "heartbeats");
-    if (!port->buffers)
+    if (!(control_qp->buffers = pages_alloc(bytes, "heartbeats")))
         return -ENOMEM;
-    if (!make_queues(port) || !bring_up(port))
-        return domain_refuse(port->domain, "a datagram queue pair for heartbeats");
-    port->watch.fd = port->events->fd;
-    return loop_watch(port->loop, &port->watch, EPOLLIN);
+    if (!(control_qp->mr = ibv_reg_mr(domain->pd, control_qp->buffers, bytes, IBV_ACCESS_LOCAL_WRITE)) ||
+        !(control_qp->cq =
+              ibv_create_cq(domain->context, (int)buffer_count(control_qp), control_qp, events, 0)))
+        return refuse_qp(control_qp);
+
+    struct ibv_qp_init_attr attr = {.send_cq = control_qp->cq,
+                                    .recv_cq = control_qp->cq,
+                                    .cap = {send_depth(control_qp), receive_depth(control_qp), 1, 1, 0},
+                                    .qp_type = control_qp->type};
+    control_qp->qp = ibv_create_qp(domain->pd, &attr);
+    return control_qp->qp && (errno = ibv_req_notify_cq(control_qp->cq, 0)) == 0 ? 0 : refuse_qp(control_qp);
 }
 
-void control_qp_close(struct control_qp *port)
+int control_qp_start(struct control_qp *control_qp, const struct control_target *target)
 {
-    const int64_t deadline_ns = deadline_after(LINGER_NS);
+    return bring_up(control_qp, target) ? 0 : refuse_qp(control_qp);
+}
 
-    port->hear = NULL;
-    for (; !control_qp_is_idle(port) && clock_now_ns() < deadline_ns; sched_yield())
-        control_qp_poll(port);
-    loop_unwatch(port->loop, &port->watch);
-    if (port->qp)
-        ibv_destroy_qp(port->qp);
-    if (port->cq)
-        ibv_destroy_cq(port->cq);
-    if (port->events)
-        ibv_destroy_comp_channel(port->events);
-    if (mr_close(port->domain, port->mr))
-        pages_free(port->buffers, sizeof *port->buffers);
+void control_qp_close(struct control_qp *control_qp)
+{
+    for (struct fifo_node *node; (node = fifo_pop(&control_qp->backlog));)
+        free(container_of(node, struct waiting_message, node));
+    if (control_qp->qp)
+        ibv_destroy_qp(control_qp->qp);
+    if (control_qp->cq)
+        ibv_destroy_cq(control_qp->cq);
+    if (mr_close(control_qp->domain, control_qp->mr))
+        pages_free(control_qp->buffers, buffer_count(control_qp) * sizeof *control_qp->buffers);
 }

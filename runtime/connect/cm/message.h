@@ -1,4 +1,4 @@
-/* What the control threads of cm:// peers tell each other in datagrams. */
+/* What the control threads of cm:// peers tell each other. */
 #ifndef PEAL_RUNTIME_CONNECT_CM_MESSAGE_H
 #define PEAL_RUNTIME_CONNECT_CM_MESSAGE_H
 
@@ -12,7 +12,7 @@ enum cm_message_kind {
     CM_GOODBYE,
 };
 
-/* A datagram about one channel. */
+/* A message about one channel. */
 struct cm_message {
     uint32_t kind; /* an enum cm_message_kind */
     struct runtime_id from;

@@ -90,25 +90,29 @@ int proof_check_answer(struct cm_proof *proof, const struct secret *secret, cons
     return result;
 }
 
-static void request_fields(struct wire *wire, uint32_t *mtu, struct private_data *data)
+/* The box has one word beside the private data. The MTU and the data's length share its last byte. */
+static void request_fields(struct wire *wire, uint32_t *mtu, struct private_data *data, uint32_t *control_qp)
 {
-    uint32_t packed = *mtu << 8 | data->length;
+    const uint32_t lengths = PEAL_PRIVATE_MAX + 1;
+    uint32_t packed =
+        *control_qp << 8 | (((uint32_t)__builtin_ctz(MAX(*mtu, 256U)) - 8) * lengths + data->length);
 
     wire_u32(wire, &packed);
     wire_bytes(wire, data->bytes, PEAL_PRIVATE_MAX);
-    *mtu = packed >> 8;
-    data->length = MIN(packed & UINT8_MAX, (uint32_t)PEAL_PRIVATE_MAX);
+    *control_qp = packed >> 8;
+    *mtu = 256U << (packed & UINT8_MAX) / lengths;
+    data->length = (packed & UINT8_MAX) % lengths;
 }
 
 int proof_box_request(const struct cm_proof *proof, uint32_t mtu, const struct private_data *data,
-                      uint8_t request[PEAL_PLAIN_REQUEST_MAX])
+                      uint32_t control_qp, uint8_t request[PEAL_PLAIN_REQUEST_MAX])
 {
     const uint32_t ticket = htobe32(proof->ticket);
     struct private_data fields = *data;
     struct wire wire;
 
     wire_start_encoding(&wire, WIRE_CM_HELLO);
-    request_fields(&wire, &mtu, &fields);
+    request_fields(&wire, &mtu, &fields, &control_qp);
     memcpy(request, &ticket, sizeof ticket);
     return session_box(&proof->session, 0, &wire, request + sizeof ticket, REQUEST_BOX_BYTES);
 }
@@ -160,7 +164,7 @@ int proof_answer(struct cm_tickets *tickets, const struct secret *secret, struct
 }
 
 int proof_unbox_request(struct cm_proof *proof, struct cm_tickets *tickets, const struct cm_event *event,
-                        uint32_t *mtu, struct private_data *data)
+                        uint32_t *mtu, struct private_data *data, uint32_t *control_qp)
 {
     uint32_t number;
     struct wire wire;
@@ -179,6 +183,6 @@ int proof_unbox_request(struct cm_proof *proof, struct cm_tickets *tickets, cons
         return result;
     proof->session = ticket->session;
     *ticket = (struct ticket){0};
-    request_fields(&wire, mtu, data);
+    request_fields(&wire, mtu, data, control_qp);
     return 0;
 }

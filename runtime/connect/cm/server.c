@@ -54,13 +54,15 @@ static void reject(struct connect_request *caller, int cause, const struct priva
     cm_connection_free(cm);
 }
 
-static int reply(const struct cm_connection *cm, const struct channel_control *control,
-                 const struct private_data *data)
+static int reply(struct cm_connection *cm, struct channel_control *control, const struct private_data *data)
 {
     struct rdma_conn_param parameters = cm_connection_parameters(control);
     struct cm_answer answer;
     struct wire wire;
+    const int reached = cm_connection_reach_control(cm, control);
 
+    if (reached < 0)
+        return reached;
     /* A plain client sets its queue pair by these, so they may not exceed what it offered. */
     parameters.responder_resources = (uint8_t)MIN(parameters.responder_resources, cm->peer_asks);
     parameters.initiator_depth = (uint8_t)MIN(parameters.initiator_depth, cm->peer.read_depth);
@@ -135,11 +137,12 @@ static int read_hello(struct cm_backend *backend, struct cm_connection *cm, cons
         return result < 0 ? result : -EAGAIN;
     }
     if (secret) {
-        result = proof_unbox_request(&cm->proof, backend->tickets, event, &cm->peer.mtu, data);
+        result = proof_unbox_request(&cm->proof, backend->tickets, event, &cm->peer.mtu, data,
+                                     &cm->peer_control_qp);
     } else if (result == 0 && wire->type == WIRE_CHALLENGE) {
         result = refuse_challenge();
     } else if (result == 0 && (result = wire_check_type(wire, WIRE_CM_HELLO)) == 0) {
-        cm_connection_hello_fields(wire, &cm->peer.mtu, data);
+        cm_connection_hello_fields(wire, &cm->peer.mtu, data, &cm->peer_control_qp);
         result = wire_finish_decoding(wire);
     }
     return result < 0 ? result

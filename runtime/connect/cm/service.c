@@ -1,138 +1,326 @@
-/* Addresses and sorts a UD service's datagrams, and beats to its UD peers. Runs on the control thread. */
+/* Addresses and sorts a service's messages, and beats to its peers. Runs on the control thread. */
 #include "runtime/connect/cm/service.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 
-#include "runtime/connect/cm/control_qp.h"
 #include "runtime/control/heartbeat.h"
 #include "verbs/base/error.h"
 
+enum {
+    LINGER_NS = 100000000, /* at the close, since a message last left */
+};
+
 struct cm_service {
-    struct control_qp port;
     struct list node;
     struct peal_runtime *runtime;
+    const struct domain *domain;
     cm_receiver *hear;
-    struct list cm_peers;
+    struct ibv_comp_channel *events; /* of all its CQs */
+    struct watch watch;
+    struct list qps;
+    struct list peers;
+};
+
+/* A control QP of a service: an RC one for each peer, and a UD one for each partition that needs one. */
+struct service_qp {
+    struct control_qp control;
+    struct list node;
+    struct cm_service *service;
+    struct cm_peer *peer; /* NULL on UD */
+    struct list sequels;
 };
 
 struct cm_peer {
     struct peer peer;
     struct list node;
-    struct cm_service *service;
-    struct ibv_ah *address;
+    struct service_qp *qp;
+    struct ibv_ah *address; /* these two are for UD */
     uint32_t qp_number;
-    bool was_heard; /* since the last beat */
+    bool is_watched; /* a channel has joined it, so `peer.id` is set and the heartbeat frees it */
+    bool was_heard;  /* since the last beat */
+    struct timer freeing;
 };
 
-static void send_to(const struct cm_peer *cm_peer, struct datagram *datagram)
+static void run_sequels(struct service_qp *qp)
 {
-    struct cm_service *service = cm_peer->service;
-    struct wire wire;
-
-    datagram->to = cm_peer->peer.id;
-    datagram->message.from = service->runtime->id;
-    datagram->from_qp = service->port.qp->qp_num;
-
-    const size_t length = datagram_encode(&wire, datagram);
-    control_qp_send(&service->port, cm_peer->address, cm_peer->qp_number, wire.bytes,
-                    MIN(length, DATAGRAM_BYTES));
+    list_for_each (node, &qp->sequels) {
+        struct cm_sequel *sequel = container_of(node, struct cm_sequel, node);
+        sequel->run(sequel);
+    }
 }
 
-void cm_peer_tell(struct cm_peer *cm_peer, const struct channel_control *control, enum cm_message_kind kind)
+static void qp_poll(struct service_qp *qp)
 {
-    struct datagram datagram = {.to_address = control->peer_address,
-                                .message = {kind, .from_address = control->local.address}};
-
-    if (kind == CM_READY)
-        datagram.message.endpoint = control->local;
-    send_to(cm_peer, &datagram);
+    control_qp_poll(&qp->control);
+    if (control_qp_is_idle(&qp->control))
+        run_sequels(qp);
 }
 
-static struct cm_peer *cm_peer_find(const struct cm_service *service, const struct runtime_id *id,
-                                    uint32_t qp_number)
+static void qp_close(struct service_qp *qp)
 {
-    list_for_each (node, &service->cm_peers) {
-        struct cm_peer *cm_peer = container_of(node, struct cm_peer, node);
-        if (cm_peer->qp_number == qp_number && runtime_id_equal(&cm_peer->peer.id, id))
-            return cm_peer;
+    run_sequels(qp);
+    list_remove(&qp->node);
+    control_qp_close(&qp->control);
+    free(qp);
+}
+
+static struct cm_peer *find_by_ud(const struct service_qp *qp, const struct runtime_id *id,
+                                  uint32_t qp_number)
+{
+    list_for_each (node, &qp->service->peers) {
+        struct cm_peer *peer = container_of(node, struct cm_peer, node);
+        if (peer->qp == qp && peer->qp_number == qp_number && cm_peer_is(peer, id))
+            return peer;
     }
     return NULL;
 }
 
-static void cm_peer_free(struct cm_peer *cm_peer)
+static void hear(struct control_qp *control_qp, const uint8_t *bytes, size_t length)
 {
-    list_remove(&cm_peer->node);
-    list_remove(&cm_peer->peer.node);
-    ibv_destroy_ah(cm_peer->address);
-    free(cm_peer);
+    const struct service_qp *qp = container_of(control_qp, struct service_qp, control);
+    struct cm_service *service = qp->service;
+    struct datagram datagram = {0};
+
+    if (!datagram_decode(&datagram, bytes, length) || !runtime_id_equal(&datagram.to, &service->runtime->id))
+        return;
+
+    struct cm_peer *peer = qp->peer ? qp->peer : find_by_ud(qp, &datagram.message.from, datagram.from_qp);
+    if (peer)
+        peer->was_heard = true;
+
+    struct channel_control *control =
+        datagram.message.kind == CM_BEAT ? NULL : channel_control_at(service->runtime, datagram.to_address);
+    if (control)
+        service->hear(control, &datagram.message, qp->peer);
 }
 
-static bool has_beaten(struct peer *peer)
+/* NULL sets `*result`. */
+static struct service_qp *qp_open(struct cm_service *service, enum ibv_qp_type type, int *result)
 {
-    struct cm_peer *cm_peer = container_of(peer, struct cm_peer, peer);
+    struct service_qp *qp = malloc(sizeof *qp);
 
-    /* This also makes room for the next send, however many peers there are. */
-    cm_service_catch_up(cm_peer->service);
+    if (!qp) {
+        *result = refuse(ENOMEM, "no memory for heartbeats");
+        return NULL;
+    }
+    *qp = (struct service_qp){.control = {service->domain, type, .hear = hear}, .service = service};
+    list_init(&qp->sequels);
+    list_append(&service->qps, &qp->node);
+    if ((*result = control_qp_open(&qp->control, service->events)) == 0)
+        return qp;
+    qp_close(qp);
+    return NULL;
+}
 
-    const bool was_heard = cm_peer->was_heard;
-    cm_peer->was_heard = false;
+static void send_to(const struct cm_peer *peer, struct datagram *datagram)
+{
+    struct service_qp *qp = peer->qp;
+    struct wire wire;
+
+    datagram->message.from = qp->service->runtime->id;
+    datagram->from_qp = qp->control.qp->qp_num;
+
+    const size_t length = datagram_encode(&wire, datagram);
+    control_qp_send(&qp->control, peer->address, peer->qp_number, wire.bytes, MIN(length, DATAGRAM_BYTES));
+}
+
+void cm_peer_tell(struct cm_peer *peer, const struct channel_control *control, enum cm_message_kind kind)
+{
+    struct datagram datagram = {.to = control->peer,
+                                .to_address = control->peer_address,
+                                .message = {kind, .from_address = control->local.address}};
+
+    if (kind == CM_READY)
+        datagram.message.endpoint = control->local;
+    send_to(peer, &datagram);
+}
+
+bool cm_peer_await(struct cm_peer *peer, struct cm_sequel *sequel)
+{
+    const bool waits = peer->qp->peer && !control_qp_is_idle(&peer->qp->control);
+
+    if (waits)
+        list_append(&peer->qp->sequels, &sequel->node);
+    return waits;
+}
+
+static void peer_free(struct cm_peer *peer)
+{
+    timer_cancel(&peer->freeing);
+    list_remove(&peer->node);
+    if (peer->is_watched)
+        list_remove(&peer->peer.node);
+    if (peer->address)
+        ibv_destroy_ah(peer->address);
+    if (peer->qp->peer)
+        qp_close(peer->qp);
+    free(peer);
+}
+
+static bool has_beaten(struct peer *base)
+{
+    struct cm_peer *peer = container_of(base, struct cm_peer, peer);
+
+    /* On UD this also makes room for the next send, however many peers there are. */
+    qp_poll(peer->qp);
+
+    const bool was_heard = peer->was_heard;
+    peer->was_heard = false;
     return was_heard;
 }
 
-/* A peer without channels is freed once no send can still need its address handle. */
-static void beat(struct peer *peer)
+/* A peer without channels is freed once no send can still need its QP or its address handle. */
+static void beat(struct peer *base)
 {
-    struct cm_peer *cm_peer = container_of(peer, struct cm_peer, peer);
+    struct cm_peer *peer = container_of(base, struct cm_peer, peer);
 
-    if (!list_is_empty(&peer->channels))
-        send_to(cm_peer, &(struct datagram){.message.kind = CM_BEAT});
-    else if (control_qp_is_idle(&cm_peer->service->port))
-        cm_peer_free(cm_peer);
+    if (!list_is_empty(&base->channels))
+        send_to(peer, &(struct datagram){.to = base->id, .message.kind = CM_BEAT});
+    else if (control_qp_is_idle(&peer->qp->control))
+        peer_free(peer);
 }
 
-static void give_up(struct peer *peer)
+static void give_up(struct peer *base)
 {
-    list_for_each (node, &peer->channels)
+    list_for_each (node, &base->channels)
         channel_control_lose_peer(container_of(node, struct channel_control, among_peers), -EHOSTDOWN);
-    if (list_is_empty(&peer->channels))
-        cm_peer_free(container_of(peer, struct cm_peer, peer));
+    if (list_is_empty(&base->channels))
+        peer_free(container_of(base, struct cm_peer, peer));
 }
 
-static int cm_peer_make(struct cm_service *service, const struct nic_path *path, const struct endpoint *peer,
-                        struct cm_peer **made)
+/* NULL sets the message. */
+static struct cm_peer *peer_make(struct service_qp *qp)
 {
-    struct ibv_ah_attr address = path->address;
-    struct cm_peer *cm_peer = malloc(sizeof *cm_peer);
+    struct cm_peer *peer = malloc(sizeof *peer);
 
-    if (!cm_peer)
-        return refuse(ENOMEM, "no memory to keep track of a peer");
-    *cm_peer =
-        (struct cm_peer){.peer = {has_beaten, beat, give_up, peer->runtime, .poller = PEER_ON_ANY_POLLER},
-                         .service = service,
-                         .address = ibv_create_ah(service->port.domain->pd, &address),
-                         .qp_number = peer->nic.datagram_qp};
-    if (!cm_peer->address) {
-        free(cm_peer);
-        return domain_refuse(service->port.domain, "an address handle");
+    if (!peer) {
+        (void)refuse(ENOMEM, "no memory to keep track of a peer");
+        return NULL;
     }
-    list_append(&service->cm_peers, &cm_peer->node);
-    heartbeat_watch(service->runtime, &cm_peer->peer);
-    *made = cm_peer;
+    *peer = (struct cm_peer){.peer = {has_beaten, beat, give_up, .poller = PEER_ON_ANY_POLLER}, .qp = qp};
+    list_append(&qp->service->peers, &peer->node);
+    return peer;
+}
+
+int cm_peer_open(struct cm_service *service, struct channel_control *control, struct cm_peer **opened)
+{
+    int result = 0;
+    struct service_qp *qp = qp_open(service, IBV_QPT_RC, &result);
+
+    if (!qp)
+        return result;
+    if (!(*opened = qp->peer = peer_make(qp))) {
+        qp_close(qp);
+        return -ENOMEM;
+    }
+    control->local.nic.datagram_qp = qp->control.qp->qp_num;
+    control->local.features |= FEATURE_RC_CONTROL;
     return 0;
 }
 
-int cm_peer_join(struct cm_service *service, struct channel_control *control, const struct nic_path *path,
-                 const struct endpoint *peer, struct cm_peer **joined)
+int cm_peer_connect(struct cm_peer *peer, const struct control_target *target)
 {
-    struct cm_peer *cm_peer = cm_peer_find(service, &peer->runtime, peer->nic.datagram_qp);
-    const int result = cm_peer ? 0 : cm_peer_make(service, path, peer, &cm_peer);
+    peer->qp->control.pkey_index = target->path->pkey_index;
+    return control_qp_start(&peer->qp->control, target);
+}
 
-    if (!cm_peer)
-        return result;
-    cm_peer->was_heard = true;
-    list_append(&cm_peer->peer.channels, &control->among_peers);
-    *joined = cm_peer;
+static void free_unless_joined(struct timer *timer)
+{
+    struct cm_peer *peer = container_of(timer, struct cm_peer, freeing);
+
+    if (!peer->is_watched)
+        peer_free(peer);
+}
+
+/* Not at once, since the caller may be hearing one of the peer's messages. */
+void cm_peer_drop(struct cm_peer *peer)
+{
+    timer_start(&peer->qp->service->runtime->loop, &peer->freeing, 0, free_unless_joined);
+}
+
+bool cm_peer_is(const struct cm_peer *peer, const struct runtime_id *id)
+{
+    return peer->is_watched && runtime_id_equal(&peer->peer.id, id);
+}
+
+struct cm_peer *cm_peer_prefer_known(struct cm_peer *fresh, const struct runtime_id *id)
+{
+    struct cm_peer *chosen = fresh;
+
+    list_for_each (node, &fresh->qp->service->peers) {
+        struct cm_peer *peer = container_of(node, struct cm_peer, node);
+        const struct control_qp *known = &peer->qp->control;
+        if (cm_peer_is(peer, id) && known->type == IBV_QPT_RC && !known->is_broken &&
+            known->pkey_index == fresh->qp->control.pkey_index)
+            chosen = peer;
+    }
+    return chosen;
+}
+
+static struct service_qp *find_ud_qp(const struct cm_service *service, const struct nic_path *path)
+{
+    list_for_each (node, &service->qps) {
+        struct service_qp *qp = container_of(node, struct service_qp, node);
+        if (qp->control.type == IBV_QPT_UD && qp->control.pkey_index == path->pkey_index)
+            return qp;
+    }
+    return NULL;
+}
+
+int cm_service_use_ud(struct cm_service *service, struct channel_control *control,
+                      const struct nic_path *path)
+{
+    struct service_qp *qp = find_ud_qp(service, path);
+    int result = 0;
+
+    if (!qp) {
+        if (!(qp = qp_open(service, IBV_QPT_UD, &result)))
+            return result;
+        qp->control.pkey_index = path->pkey_index;
+        if ((result = control_qp_start(&qp->control, NULL)) < 0) {
+            qp_close(qp);
+            return result;
+        }
+    }
+    control->local.nic.datagram_qp = qp->control.qp->qp_num;
+    control->local.features &= ~(uint32_t)FEATURE_RC_CONTROL;
     return 0;
+}
+
+int cm_peer_by_ud(struct cm_service *service, const struct nic_path *path, const struct endpoint *endpoint,
+                  struct cm_peer **found)
+{
+    struct service_qp *qp = find_ud_qp(service, path);
+    struct ibv_ah_attr address = path->address;
+    struct cm_peer *peer = find_by_ud(qp, &endpoint->runtime, endpoint->nic.datagram_qp);
+
+    if (!peer) {
+        if (!(peer = peer_make(qp)))
+            return -ENOMEM;
+        peer->qp_number = endpoint->nic.datagram_qp;
+        if (!(peer->address = ibv_create_ah(service->domain->pd, &address))) {
+            const int result = domain_refuse(
+                service->domain,
+                "the address handle that a cm:// peer of release 0.1 needs (upgrade that peer)");
+            peer_free(peer);
+            return result;
+        }
+    }
+    *found = peer;
+    return 0;
+}
+
+void cm_peer_join(struct cm_peer *peer, struct channel_control *control, const struct runtime_id *id)
+{
+    if (!peer->is_watched) {
+        peer->is_watched = true;
+        peer->peer.id = *id;
+        heartbeat_watch(control->runtime, &peer->peer);
+    }
+    peer->was_heard = true;
+    list_append(&peer->peer.channels, &control->among_peers);
 }
 
 void cm_peer_leave(struct channel_control *control)
@@ -140,84 +328,115 @@ void cm_peer_leave(struct channel_control *control)
     list_remove(&control->among_peers);
 }
 
-static void hear(struct control_qp *port, const uint8_t *bytes, size_t length)
+static void wake(struct watch *watch)
 {
-    struct cm_service *service = container_of(port, struct cm_service, port);
-    struct datagram datagram = {0};
+    struct cm_service *service = container_of(watch, struct cm_service, watch);
+    struct ibv_cq *cq;
+    void *context;
 
-    if (!datagram_decode(&datagram, bytes, length) || !runtime_id_equal(&datagram.to, &service->runtime->id))
+    if (ibv_get_cq_event(service->events, &cq, &context) != 0) {
+        /* The descriptor of a device that has gone would stay readable. */
+        if (errno != EAGAIN && errno != EINTR)
+            loop_unwatch(&service->runtime->loop, watch);
         return;
-
-    struct cm_peer *cm_peer = cm_peer_find(service, &datagram.message.from, datagram.from_qp);
-    if (cm_peer)
-        cm_peer->was_heard = true;
-
-    struct channel_control *control =
-        datagram.message.kind == CM_BEAT ? NULL : channel_control_at(service->runtime, datagram.to_address);
-    if (control)
-        service->hear(control, &datagram.message);
-}
-
-static struct cm_service *cm_service_find(const struct list *services, const struct control_qp *like)
-{
-    list_for_each (node, services) {
-        struct cm_service *service = container_of(node, struct cm_service, node);
-        if (service->port.domain == like->domain && service->port.pkey_index == like->pkey_index)
-            return service;
     }
-    return NULL;
+
+    struct service_qp *qp = container_of(context, struct service_qp, control);
+    ibv_ack_cq_events(cq, 1);
+    qp->control.is_broken |= ibv_req_notify_cq(cq, 0) != 0;
+    qp_poll(qp);
 }
 
-static int cm_service_open(const struct cm_service *model, struct list *services, struct cm_service **opened)
+/* Returns how many messages have left so far, and whether more are still to leave. */
+static uint32_t poll_all(struct cm_service *service, bool *is_busy)
 {
-    struct cm_service *service = malloc(sizeof *service);
+    uint32_t sent = 0;
 
-    if (!service)
-        return refuse(ENOMEM, "no memory for heartbeats");
-    *service = *model;
-    list_init(&service->cm_peers);
-
-    const int result = control_qp_open(&service->port);
-    if (result < 0) {
-        control_qp_close(&service->port);
-        free(service);
-        return result;
+    *is_busy = false;
+    list_for_each (node, &service->qps) {
+        struct service_qp *qp = container_of(node, struct service_qp, node);
+        qp_poll(qp);
+        sent += qp->control.sent;
+        *is_busy |= !control_qp_is_idle(&qp->control);
     }
-    list_append(services, &service->node);
-    *opened = service;
-    return 0;
-}
-
-int cm_service_take(struct list *services, struct channel_control *control, const struct nic_path *path,
-                    cm_receiver *receiver, struct cm_service **taken)
-{
-    struct peal_runtime *runtime = control->runtime;
-    const struct cm_service model = {
-        .port = {&runtime->loop, control->channel->connection.source->domain, path->pkey_index, .hear = hear},
-        .runtime = runtime,
-        .hear = receiver};
-    struct cm_service *service = cm_service_find(services, &model.port);
-    const int result = service ? 0 : cm_service_open(&model, services, &service);
-
-    if (result < 0)
-        return result;
-    control->local.nic.datagram_qp = service->port.qp->qp_num;
-    *taken = service;
-    return 0;
+    return sent;
 }
 
 void cm_service_catch_up(struct cm_service *service)
 {
-    control_qp_poll(&service->port);
+    (void)poll_all(service, &(bool){false});
+}
+
+static void linger(struct cm_service *service)
+{
+    int64_t deadline_ns = deadline_after(LINGER_NS);
+    bool is_busy = true;
+
+    list_for_each (node, &service->qps)
+        container_of(node, struct service_qp, node)->control.hear = NULL;
+    for (uint32_t before = 0; is_busy && clock_now_ns() < deadline_ns; sched_yield()) {
+        const uint32_t sent = poll_all(service, &is_busy);
+        if (sent != before)
+            deadline_ns = deadline_after(LINGER_NS);
+        before = sent;
+    }
+}
+
+static void service_close(struct cm_service *service)
+{
+    loop_unwatch(&service->runtime->loop, &service->watch);
+    list_for_each (node, &service->peers)
+        peer_free(container_of(node, struct cm_peer, node));
+    list_for_each (node, &service->qps)
+        qp_close(container_of(node, struct service_qp, node));
+    if (service->events)
+        ibv_destroy_comp_channel(service->events);
+    free(service);
+}
+
+static int watch_events(struct cm_service *service)
+{
+    service->events = ibv_create_comp_channel(service->domain->context);
+    if (!service->events || fcntl(service->events->fd, F_SETFL, O_NONBLOCK) != 0)
+        return domain_refuse(service->domain, "a completion channel for heartbeats");
+    service->watch.fd = service->events->fd;
+    return loop_watch(&service->runtime->loop, &service->watch, EPOLLIN);
+}
+
+int cm_service_take(struct list *services, const struct channel_control *control, cm_receiver *receiver,
+                    struct cm_service **taken)
+{
+    const struct domain *domain = control->channel->connection.source->domain;
+
+    list_for_each (node, services) {
+        if (container_of(node, struct cm_service, node)->domain == domain) {
+            *taken = container_of(node, struct cm_service, node);
+            return 0;
+        }
+    }
+
+    struct cm_service *service = malloc(sizeof *service);
+    if (!service)
+        return refuse(ENOMEM, "no memory for heartbeats");
+    *service = (struct cm_service){
+        .runtime = control->runtime, .domain = domain, .hear = receiver, .watch = {-1, wake}};
+    list_init(&service->qps);
+    list_init(&service->peers);
+
+    const int result = watch_events(service);
+    if (result < 0) {
+        service_close(service);
+        return result;
+    }
+    list_append(services, &service->node);
+    *taken = service;
+    return 0;
 }
 
 void cm_services_close_all(struct list *services)
 {
     list_for_each (node, services) {
-        struct cm_service *service = container_of(node, struct cm_service, node);
-        control_qp_close(&service->port);
-        list_for_each (each, &service->cm_peers)
-            cm_peer_free(container_of(each, struct cm_peer, node));
-        free(service);
+        linger(container_of(node, struct cm_service, node));
+        service_close(container_of(node, struct cm_service, node));
     }
 }

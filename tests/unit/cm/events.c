@@ -2,6 +2,7 @@
 #include "runtime/control/channel_control.h"
 #include "tests/conformance/listening.h"
 #include "tests/support/secret.h"
+#include "tests/unit/cm/control.h"
 #include "verbs/nic/nic.h"
 
 #include <rdma/rdma_cma.h>
@@ -59,6 +60,7 @@ int __wrap_rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *parameter
         parameters->private_data = last_request;
     else if (parameters->private_data_len == sizeof last_request)
         memcpy(last_request, parameters->private_data, sizeof last_request);
+    age_request(parameters);
     last_qp_number = parameters->qp_num;
     requests++;
     return __real_rdma_connect(id, parameters);

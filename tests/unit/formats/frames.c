@@ -199,19 +199,32 @@ Test(frames, cm_request)
 {
     struct private_data data = password;
     uint32_t mtu = 1024;
+    uint32_t control_qp = 0;
     struct wire wire;
 
     wire_start_encoding(&wire, WIRE_CM_HELLO);
-    cm_connection_hello_fields(&wire, &mtu, &data);
+    cm_connection_hello_fields(&wire, &mtu, &data, &control_qp);
     check_sealed(SAMPLES "cm-request.hex", &wire);
 
     mtu = 0;
     data = (struct private_data){0};
     start_reading(SAMPLES "cm-request.hex", WIRE_CM_HELLO, &wire);
-    cm_connection_hello_fields(&wire, &mtu, &data);
+    cm_connection_hello_fields(&wire, &mtu, &data, &control_qp);
     OK(wire_finish_decoding(&wire));
     CHECK_EQ(mtu, 1024);
     CHECK(memcmp(&data, &password, sizeof data) == 0);
+    CHECK_EQ(control_qp, 0);
+
+    control_qp = 0x717273;
+    wire_start_encoding(&wire, WIRE_CM_HELLO);
+    cm_connection_hello_fields(&wire, &mtu, &data, &control_qp);
+    check_sealed(SAMPLES "cm-request-control.hex", &wire);
+
+    control_qp = 0;
+    start_reading(SAMPLES "cm-request-control.hex", WIRE_CM_HELLO, &wire);
+    cm_connection_hello_fields(&wire, &mtu, &data, &control_qp);
+    OK(wire_finish_decoding(&wire));
+    CHECK_EQ(control_qp, 0x717273);
 }
 
 /* With the most private data there can be, so that a field which would overflow a reply shows. */
