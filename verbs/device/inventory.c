@@ -256,7 +256,9 @@ int device_refuse(const struct ibv_context *context, const char *what)
     const int cause = errno;
     struct rlimit limit;
 
-    if (cause == ENOMEM && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+    /* The kernel gives EPERM where the limit is 0. */
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
+        (cause == ENOMEM ? limit.rlim_cur != RLIM_INFINITY : cause == EPERM && limit.rlim_cur == 0))
         return refuse(ENOMEM,
                       "%s has no memory for %s; the locked-memory limit is %llu KiB: raise it with "
                       "`ulimit -l` or LimitMEMLOCK",

@@ -36,23 +36,45 @@ static uint32_t access_for(uint32_t flags)
            (flags & (PEAL_ON_DEMAND | PEAL_IMPLICIT) ? IBV_ACCESS_ON_DEMAND : 0U);
 }
 
+/* Explains the errno of a registration that has just failed. */
+static int refuse_registration(const struct range *range, const struct domain *domain, uint32_t flags)
+{
+    const int cause = errno;
+    const bool is_pinned_memory = range->dmabuf_fd < 0 && !(flags & (PEAL_ON_DEMAND | PEAL_IMPLICIT));
+    char what[96];
+
+    if (!(flags & PEAL_IMPLICIT) && domain->device.max_mr_size && range->length > domain->device.max_mr_size)
+        return refuse(EINVAL,
+                      "%s registers at most %" PRIu64 " bytes in one piece, and this has %" PRIu64
+                      "; make the region of several extents",
+                      domain_name(domain), domain->device.max_mr_size, range->length);
+    /* The pages were mapped and had the rights when they were faulted in. */
+    if (cause == EFAULT && is_pinned_memory && !(flags & PEAL_GPU_MEMORY))
+        return refuse(EFAULT,
+                      "%s cannot pin the %" PRIu64 " bytes at %#" PRIxPTR
+                      ": the kernel refuses a writable shared "
+                      "mapping of a file on disk; use PEAL_READ_ONLY, PEAL_ON_DEMAND or other memory",
+                      domain_name(domain), range->length, range->address);
+    snprintf(what, sizeof what, "a registration of %" PRIu64 " bytes%s", range->length,
+             range->dmabuf_fd >= 0 ? " of a dmabuf" : "");
+    errno = cause;
+    return domain_refuse(domain, what);
+}
+
 int range_register(const struct range *range, const struct domain *domain, uint32_t flags, struct ibv_mr **mr)
 {
     const uint32_t access = access_for(flags);
-    char what[96];
 
     *mr = NULL;
     if (!domain->pd)
         return 0;
-    snprintf(what, sizeof what, "a registration of %" PRIu64 " bytes%s", range->length,
-             range->dmabuf_fd >= 0 ? " of a dmabuf" : "");
     if (range->dmabuf_fd >= 0)
         *mr = ibv_reg_dmabuf_mr(domain->pd, range->dmabuf_offset, range->length, range_iova(range),
                                 range->dmabuf_fd, (int)access);
     else
         *mr = ibv_reg_mr_iova2(domain->pd, (void *)range->address,
                                flags & PEAL_IMPLICIT ? SIZE_MAX : range->length, range_iova(range), access);
-    return *mr ? 0 : domain_refuse(domain, what);
+    return *mr ? 0 : refuse_registration(range, domain, flags);
 }
 
 /* Returns 0 or an errno. Once a device is gone the kernel has ended its MRs, and gives EIO for every call. */

@@ -70,7 +70,8 @@ struct nic_settings {
     uint32_t max_qp_wr;
     uint32_t max_send_wqebb; /* 64-byte blocks in one send queue */
     uint32_t max_cqe;
-    uint32_t max_srq; /* 0 for a device without shared receive queues */
+    uint32_t max_mr_size; /* 0, the default, for no limit */
+    uint32_t max_srq;     /* 0 for a device without shared receive queues */
     uint32_t max_srq_wr;
     uint32_t max_srq_sge;
     uint32_t max_qp_rd_atom;      /* reads and atomics in flight, as the responder */
@@ -175,6 +176,7 @@ enum nic_hold {
 
 /* Calls that fail_calls() can fail. A failed call has no other effect. */
 enum nic_call {
+    NIC_CALL_REG_MR, /* of memory to pin */
     NIC_CALL_DEREG_MR,
     NIC_CALL_REQ_NOTIFY_CQ,
     /* ibv_poll_cq() gives the error negated. ibv_start_poll() gives it too, on the CQs that exist already. */

@@ -233,6 +233,26 @@ NIC_TEST(registration, a_refusal_to_pin_names_the_limit_its_value_and_the_remedy
     CHECK_DELIVERS(a);
 }
 
+NIC_TEST(registration, a_drivers_bare_errno_is_explained)
+{
+    struct rlimit original;
+
+    CONFIGURE(max_mr_size, 4 * BYTES);
+    pair_open(pair, DIRECT, NULL);
+    CHECK_REFUSED(peal_region_open(a->runtime, PEAL_REGION_OPTIONS(.allocate = 4 * BYTES + 1),
+                                   &(struct peal_region){0}),
+                  EINVAL, "at most 1048576 bytes");
+
+    nic->fail_calls(NIC_CALL_REG_MR, 1, EFAULT);
+    CHECK_REFUSED(try_register(a, 0), EFAULT, "shared mapping of a file");
+
+    CHECK_EQ(getrlimit(RLIMIT_MEMLOCK, &original), 0);
+    CHECK_EQ(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){0, original.rlim_max}), 0);
+    nic->fail_calls(NIC_CALL_REG_MR, 1, EPERM);
+    CHECK_REFUSED(try_register(a, 0), ENOMEM, "locked-memory limit is 0 KiB");
+    CHECK_EQ(setrlimit(RLIMIT_MEMLOCK, &original), 0);
+}
+
 static void allocate_a_region(void *end)
 {
     end_alloc(end, BYTES, REMOTE_ALL);

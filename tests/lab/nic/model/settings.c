@@ -47,6 +47,7 @@ static const struct option {
     {NUMBER(max_qp_wr, 1 << 15, 1, 1 << 15)},
     {POWER_OF_TWO(max_send_wqebb, 1 << 15, 1, 1 << 15)},
     {NUMBER(max_cqe, (1 << 22) - 1, 1, (1 << 22) - 1)},
+    {NUMBER(max_mr_size, 0, 0, UINT32_MAX)},
     {NUMBER(max_srq, 1 << 20, 0, 1 << 20)},
     {NUMBER(max_srq_wr, (1 << 15) - 1, 1, (1 << 15) - 1)},
     {NUMBER(max_srq_sge, 31, 1, 31)},

@@ -66,7 +66,7 @@ int device_query(const struct command *command)
         .vendor_id = settings->vendor_id,
         .vendor_part_id = settings->vendor_part_id,
         .device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_PORT_ACTIVE_EVENT,
-        .max_mr_size = UINT64_MAX,
+        .max_mr_size = settings->max_mr_size ? settings->max_mr_size : UINT64_MAX,
         .page_size_cap = ~UINT64_C(0xfff),
         .max_qp = QPS_PER_NODE,
         .max_cq = 1 << 20,

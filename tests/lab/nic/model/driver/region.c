@@ -79,6 +79,12 @@ static int check_paging(const struct ib_uverbs_reg_mr *request)
 
 static int check_pinning(const struct ib_uverbs_reg_mr *request, uint64_t *locked_bytes)
 {
+    int error = provider_take_fault(NIC_CALL_REG_MR);
+    if (error)
+        return error;
+    if (nic.settings.max_mr_size && request->length > nic.settings.max_mr_size)
+        return EINVAL;
+
     uint32_t limit = nic.settings.max_locked_bytes;
     *locked_bytes = roundup(into_page(request->start) + request->length, (unsigned)getpagesize());
     if (limit && nic.counters.locked_bytes + *locked_bytes > limit)
