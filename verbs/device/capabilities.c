@@ -26,9 +26,16 @@ enum {
 /* The mlx5 firmware's QUERY_HCA_CAP command, in big-endian words of 32 bits. */
 enum {
     QUERY_HCA_CAP = 0x100,
+    CURRENT_GENERAL_PAGE = 0 << 1 | 1,
     CURRENT_ATOMIC_PAGE = 3 << 1 | 1,
     HEADER_WORDS = 4,
-    PAGE_WORDS = 1024,
+    REPLY_WORDS = HEADER_WORDS + 1024,
+    /* In the general page: dp_ordering_ooo_rw_rc and dp_ordering_ooo_all_rc. */
+    OOO_RW_WORD = HEADER_WORDS + 14,
+    OOO_RW_RC = 1 << 21,
+    OOO_ALL_WORD = HEADER_WORDS + 25,
+    OOO_ALL_RC = 1 << 11,
+    /* In the atomic page. */
     OPERATIONS_WORD = HEADER_WORDS + 4,
     SIZES_WORD = HEADER_WORDS + 5, /* bit n stands for 2^n bytes */
     MASKED_OPERATIONS = 1 << 2 | 1 << 3,
@@ -44,6 +51,7 @@ const struct capabilities shm_capabilities = {
 struct probe {
     struct ibv_pd *pd;
     struct ibv_cq *cq;
+    struct capabilities *can;
     int result;
 };
 
@@ -115,34 +123,45 @@ static int probe_limits(struct probe *probe, const struct ibv_device_attr *devic
     return probe->result;
 }
 
-static int query_masked_atomics(void *argument)
+static bool query_page(struct probe *probe, struct ibv_context *context, uint32_t page,
+                       uint32_t reply[static REPLY_WORDS])
+{
+    const uint32_t command[HEADER_WORDS] = {htobe32(QUERY_HCA_CAP << 16), htobe32(page)};
+
+    if (context && (errno = mlx5dv_devx_general_cmd(context, command, sizeof command, reply,
+                                                    REPLY_WORDS * sizeof *reply)) == 0)
+        return true;
+    note_shortage(probe, "a query of its firmware");
+    return false;
+}
+
+/* Whether adaptive routing is in use cannot be asked, only whether the device has it. */
+static int query_firmware(void *argument)
 {
     struct probe *probe = argument;
-    const uint32_t command[HEADER_WORDS] = {htobe32(QUERY_HCA_CAP << 16), htobe32(CURRENT_ATOMIC_PAGE)};
-    uint32_t reply[HEADER_WORDS + PAGE_WORDS] = {0};
+    struct capabilities *can = probe->can;
+    uint32_t reply[REPLY_WORDS] = {0};
 
     errno = 0;
     struct ibv_context *context = mlx5dv_open_device(
         probe->pd->context->device, &(struct mlx5dv_context_attr){.flags = MLX5DV_CONTEXT_FLAGS_DEVX});
-    const bool answered = context && (errno = mlx5dv_devx_general_cmd(context, command, sizeof command, reply,
-                                                                      sizeof reply)) == 0;
 
-    if (!answered)
-        note_shortage(probe, "a query of its firmware");
+    can->passes_writes = !query_page(probe, context, CURRENT_GENERAL_PAGE, reply) ||
+                         be32toh(reply[OOO_RW_WORD]) & OOO_RW_RC || be32toh(reply[OOO_ALL_WORD]) & OOO_ALL_RC;
+    if (can->atomics && query_page(probe, context, CURRENT_ATOMIC_PAGE, reply) &&
+        (be32toh(reply[OPERATIONS_WORD]) & MASKED_OPERATIONS) == MASKED_OPERATIONS)
+        can->masked_atomic_sizes = be32toh(reply[SIZES_WORD]) & MASKED_ATOMIC_SIZES;
     if (context)
         ibv_close_device(context);
-    if (!answered || (be32toh(reply[OPERATIONS_WORD]) & MASKED_OPERATIONS) != MASKED_OPERATIONS)
-        return 0;
-    return (int)(be32toh(reply[SIZES_WORD]) & MASKED_ATOMIC_SIZES);
+    return 0;
 }
 
-static uint32_t probe_masked_atomics(struct probe *probe)
+static void probe_firmware(struct probe *probe)
 {
-    const int sizes = on_large_stack(query_masked_atomics, probe);
+    const int result = on_large_stack(query_firmware, probe);
 
-    if (sizes < 0 && probe->result == 0)
-        probe->result = sizes;
-    return (uint32_t)MAX(sizes, 0);
+    if (probe->result == 0)
+        probe->result = result;
 }
 
 static void read_paging(const struct ibv_odp_caps *paging, struct capabilities *can)
@@ -222,7 +241,7 @@ static bool makes_extended_cq(struct probe *probe, uint64_t fields)
 int capabilities_probe(struct ibv_context *context, struct ibv_pd *pd, struct capabilities *capabilities)
 {
     const bool mlx5 = mlx5dv_is_supported(context->device);
-    struct probe probe = {.pd = pd};
+    struct probe probe = {.pd = pd, .can = capabilities};
     struct ibv_device_attr_ex device;
 
     errno = ibv_query_device_ex(context, NULL, &device);
@@ -239,8 +258,8 @@ int capabilities_probe(struct ibv_context *context, struct ibv_pd *pd, struct ca
         .relaxed_ordering = mlx5,
         .extended_cq = makes_extended_cq(&probe, 0),
     };
-    if (mlx5 && capabilities->atomics)
-        capabilities->masked_atomic_sizes = probe_masked_atomics(&probe);
+    if (mlx5)
+        probe_firmware(&probe);
     read_paging(&device.odp_caps, capabilities);
     capabilities->on_demand_iova = mlx5 && capabilities->on_demand && probe_paging_at_iova(&probe);
     capabilities->timestamps = device.completion_timestamp_mask && device.hca_core_clock &&

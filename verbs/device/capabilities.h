@@ -22,6 +22,7 @@ struct capabilities {
     bool dmabuf;
     bool peer_memory;
     bool relaxed_ordering;
+    bool passes_writes; /* under adaptive routing, a one-sided request may overtake an earlier write */
     bool extended_cq;
     bool timestamps;
     uint32_t masked_atomic_sizes; /* of 8 | 16 | 32 */

@@ -2,6 +2,11 @@
 #include "verbs/mlx5/barrier.h"
 #include "verbs/mlx5/wqe.h"
 
+enum {
+    /* A fence mode, in place of MLX5_WQE_CTRL_FENCE: the request also waits for earlier writes. */
+    STRONG_ORDERING = 3 << 5,
+};
+
 static uint8_t opcode_of(const struct op *op)
 {
     const bool immediate = op->flags & OP_IMMEDIATE;
@@ -77,7 +82,7 @@ uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op)
     if (op_is_masked(op->kind))
         request[0] = (uint8_t)(8 | (__builtin_ctzll(op->length) - 2)); /* the modifier has its size */
     if (op->flags & OP_FENCE)
-        control->fm_ce_se |= MLX5_WQE_CTRL_FENCE;
+        control->fm_ce_se |= fence_is_too_weak(mlx5->connection, op) ? STRONG_ORDERING : MLX5_WQE_CTRL_FENCE;
     if (op->flags & OP_IMMEDIATE)
         control->imm = htobe32(op->immediate);
     return units;

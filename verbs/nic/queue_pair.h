@@ -16,6 +16,12 @@ int queue_pair_adopt(struct connection *connection, const struct connection_setu
 int srq_create(struct srq *srq);
 int srq_fill(struct srq *srq);
 
+/* Whether a fenced request could pass an earlier write, if it had only the fence that verbs defines. */
+INLINE bool fence_is_too_weak(const struct connection *connection, const struct op *op)
+{
+    return op->kind != OP_SEND && connection->source->domain->can.passes_writes;
+}
+
 /* The post_receives() of a QP whose receives are only counted. */
 INLINE bool count_receives(struct connection *connection)
 {

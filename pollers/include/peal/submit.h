@@ -31,7 +31,10 @@
 enum peal_op_flags {
     /** Complete only on failure. Not for receives. */
     PEAL_QUIET = 1 << 0,
-    /** Start only when the channel's earlier reads and atomics have finished. Not for receives. */
+    /**
+     * Start only when the channel's earlier reads and atomics have finished, and pass no earlier write even
+     * under adaptive routing. Not for receives.
+     */
     PEAL_FENCE = 1 << 1,
     /** For peal_submit(): a send or write carries `immediate`. A write then uses up a receive. */
     PEAL_IMMEDIATE = 1 << 2,

@@ -156,6 +156,66 @@ NIC_TEST(reordering, only_a_fence_keeps_a_write_from_overtaking_a_read)
     }
 }
 
+/* Writes data and then a flag, and says whether the flag was ever in the peer's memory without the data. */
+static bool flag_passes_data(struct end *a, uint32_t flags)
+{
+    const struct memory far = end_alloc(a->peer, 2, PEAL_REMOTE_WRITE);
+    const struct peal_remote remote = end_import(a, far);
+    bool has_passed = false;
+
+    end_settle(a);
+    OK(peal_write_copy(a->queue, remote, 0, "d", 1, 0, PEAL_QUIET));
+    const int64_t ticket = OK(peal_write_copy(a->queue, remote, 1, "f", 1, 0, flags));
+    AWAIT(far.bytes[0] && far.bytes[1],
+          (end_step(a), nic->step(1), has_passed |= far.bytes[1] && !far.bytes[0]));
+    end_settle(a);
+    DONE(a, ticket);
+    return has_passed;
+}
+
+NIC_TEST(reordering, only_a_fence_keeps_a_write_behind_a_write_under_adaptive_routing)
+{
+    CONFIGURE(adaptive_routing, true);
+    pair_open(pair, DIRECT, NULL);
+    nic->pause();
+    CHECK(flag_passes_data(a, 0));
+    CHECK(!flag_passes_data(a, PEAL_FENCE));
+}
+
+static void post_fenced(struct end *a)
+{
+    const struct memory local = end_alloc(a, 8, 0);
+    const struct peal_remote remote = end_import(a, end_alloc(a->peer, 8, REMOTE_ALL));
+
+    OK(peal_write(a->queue, remote, 0, whole(local), 0, PEAL_QUIET));
+    OK(peal_write(a->queue, remote, 0, whole(local), 0, PEAL_QUIET | PEAL_FENCE));
+    OK(peal_read(a->queue, remote, 0, whole(local), 0, PEAL_QUIET | PEAL_FENCE));
+    OK(peal_fetch_add(a->queue, remote, 0, 1, 0, PEAL_QUIET | PEAL_FENCE));
+    DONE(a, peal_send(a->queue, a->channel, whole(local), 0, PEAL_FENCE));
+    CHECK_EQ(nic_counters_of(qp_of(a)).fenced_requests, 4);
+}
+
+/* The mlx5 provider asks the device for that order. verbs cannot, so it waits for a CQE before each. */
+NIC_TEST(reordering, fenced_one_sided_requests_wait_for_writes_only_where_the_device_may_reorder_or_cannot_say)
+{
+    static const struct {
+        bool adaptive_routing, devx;
+        uint64_t ordered;
+    } devices[] = {{false, true, 0}, {true, true, 3}, {false, false, 3}};
+
+    for (size_t i = 0; i < COUNT_OF(devices); i++) {
+        CONFIGURE(adaptive_routing, devices[i].adaptive_routing);
+        CONFIGURE(devx, devices[i].devx);
+        pair_reopen(pair, DIRECT, NULL);
+        post_fenced(a);
+
+        const struct nic_counters seen = nic_counters_of(qp_of(a));
+        const bool is_direct = test_provider() == PEAL_PROVIDER_MLX5;
+        CHECK_EQ(seen.strongly_ordered_requests, is_direct ? devices[i].ordered : 0);
+        CHECK_EQ(seen.send_cqes, is_direct ? 1 : 1 + devices[i].ordered);
+    }
+}
+
 NIC_TEST(reordering, empty_operations_post_no_data_segment_and_complete)
 {
     CONFIGURE(record_wqes, true);

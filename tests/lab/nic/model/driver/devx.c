@@ -10,6 +10,7 @@ enum {
     CURRENT_VALUES = 1, /* the low bit of op_mod; without it, the most that firmware could be set to */
     HOST_ORDER_MODE = 1 << 6,
     HOST_ORDER_SUPPORTED = 1 << 1,
+    OUT_OF_ORDER_RC = 1 << 5,
 };
 
 struct query {
@@ -19,7 +20,13 @@ struct query {
     __be32 function[2];
 };
 
-/* As far as the last field that is not zero. */
+/* These two go as far as their last field that is not zero. */
+struct general_page {
+    uint8_t status[16];
+    uint8_t reserved_at_0[57];
+    uint8_t ordering;
+};
+
 struct atomic_page {
     uint8_t status[16];
     uint8_t reserved_at_0[8];
@@ -56,8 +63,11 @@ int devx_command(const struct command *command)
 
     uint16_t op_mod = be16toh(query.op_mod);
     switch (op_mod >> 1) {
-    case PAGE_GENERAL: /* all zero, so libmlx5 uses no optional feature and asks for no further page */
-        break;
+    case PAGE_GENERAL: { /* otherwise zero, so libmlx5 uses no optional feature and asks for no further page */
+        struct general_page general = {.ordering = nic.settings.adaptive_routing ? OUT_OF_ORDER_RC : 0};
+        COMMAND_WRITE(command, MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT, general);
+        return 0;
+    }
     case PAGE_ATOMIC:
         answer = atomic_page(op_mod & CURRENT_VALUES);
         nic.counters.capability_queries++;
