@@ -98,6 +98,7 @@ struct connection {
     uint32_t max_inline;
     _Atomic uint32_t gid_index;
     bool blueflame;
+    bool scatters_to_cqe;
     bool has_buffers; /* the runtime posts its own buffers to this connection, not to an SRQ */
     bool is_stuck;    /* once closed: the device can still reach the credit words */
 

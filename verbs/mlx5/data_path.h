@@ -4,6 +4,7 @@
 
 #include "verbs/data_path.h"
 #include "verbs/mlx5/barrier.h"
+#include "verbs/mlx5/blueflame.h"
 #include "verbs/mlx5/wqe.h"
 
 /* The ring has room for a full send queue of the largest requests, so only its end is in the way. */
@@ -38,16 +39,6 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
     return POST_NUMBERED;
 }
 
-/* Volatile, lest the compiler turn a block into a call of memmove(), which may store out of order. */
-INLINE void store_block(uint8_t *to, const uint8_t *from)
-{
-    typedef uint64_t unit __attribute__((vector_size(UNIT_BYTES), may_alias));
-
-#pragma GCC unroll 4
-    for (size_t i = 0; i < BLOCK_BYTES / sizeof(unit); i++)
-        ((volatile unit *)(void *)to)[i] = ((const unit *)(const void *)from)[i];
-}
-
 /*
  * Only the last request asks for a CQE. BlueFlame hands the NIC a lone request whole, which saves it a fetch
  * over the bus. Otherwise the doorbell is the start of the last request, and the NIC fetches up to the
@@ -70,9 +61,9 @@ INLINE struct doorbell provider_ring(struct connection *connection, bool lacks_c
 
     const size_t bytes = (size_t)last[UNITS_BYTE] * UNIT_BYTES;
     if (likely(requests == 1 && bytes <= mlx5->blueflame_bytes)) {
-        store_block(target, last);
+        blueflame_store_block(target, last);
         for (size_t done = BLOCK_BYTES; done < bytes; done += BLOCK_BYTES)
-            store_block(target + done,
+            blueflame_store_block(target + done,
                         mlx5->send_ring + (((size_t)(last - mlx5->send_ring) + done) & mlx5->send_mask));
     } else {
         uint64_t word;
@@ -176,6 +167,8 @@ INLINE bool provider_next_message(struct connection *connection, struct message 
     if ((cqe->sop_drop_qpn & htobe32(QP_NUMBER_MASK)) != cq->last_number)
         return false;
     message->length = be32toh(cqe->byte_cnt);
+    if (mlx5_is_scattered(cqe))
+        mlx5_copy_scattered((*receive_at(&connection->receives, connection->receives.retired))->local.address, cqe);
     mlx5_consume(cq);
     return true;
 }

@@ -5,6 +5,7 @@
 #include <endian.h>
 #include <infiniband/mlx5dv.h>
 
+#include "ring/base/copy.h"
 #include "verbs/nic/queue_pair.h"
 
 enum {
@@ -108,6 +109,19 @@ INLINE struct mlx5_cq *mlx5_cq_of(struct completion_source *source)
 INLINE uint32_t mlx5_send_counter(const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cqe)
 {
     return mlx5->counters[be16toh(cqe->wqe_counter) & mlx5->block_mask];
+}
+
+INLINE bool mlx5_is_scattered(const struct mlx5_cqe64 *cqe)
+{
+    return cqe->op_own & (MLX5_INLINE_SCATTER_32 | MLX5_INLINE_SCATTER_64);
+}
+
+/* Copies a message out of the start of its CQE, or the half before that. The buffer takes 64 bytes. */
+INLINE void mlx5_copy_scattered(void *buffer, const struct mlx5_cqe64 *cqe)
+{
+    const bool is_in_first_half = cqe->op_own & MLX5_INLINE_SCATTER_64;
+
+    copy_short(buffer, cqe - is_in_first_half, MIN(be32toh(cqe->byte_cnt), sizeof *cqe));
 }
 
 /* In post.c. Writes any stored operation at `next_block`, wrapping at the ring's end. Returns its units. */

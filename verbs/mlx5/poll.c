@@ -39,6 +39,30 @@ INLINE void take_shared_entry(struct mlx5_shared *shared, uint16_t index, struct
     event->counter = shared->buffers[index];
 }
 
+/* Where a message would have landed, had it not come in its CQE. NULL if no such receive is posted. */
+static void *buffer_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cqe)
+{
+    const struct receive_queue *receives = &mlx5->connection->receives;
+    const uint16_t index = be16toh(cqe->wqe_counter);
+
+    if (!mlx5->srq)
+        return receive_is_posted(receives) ? receive_next(receives)->local.address : NULL;
+    if (index >= mlx5->srq->entry_count)
+        return NULL;
+
+    const struct mlx5_wqe_data_seg *segment = (const void *)(mlx5_shared_entry(mlx5->srq, index) + 1);
+    return (void *)(uintptr_t)be64toh(segment->addr);
+}
+
+static void take_message(const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cqe, struct event *event)
+{
+    void *buffer = mlx5_is_scattered(cqe) ? buffer_of(mlx5, cqe) : NULL;
+
+    event->length = be32toh(cqe->byte_cnt);
+    if (buffer)
+        mlx5_copy_scattered(buffer, cqe);
+}
+
 static struct event event_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cqe)
 {
     const uint32_t opcode = cqe->op_own >> 4;
@@ -50,9 +74,9 @@ static struct event event_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64
         if (unlikely(opcode == MLX5_CQE_REQ_ERR))
             event.status = status_of(cqe);
     } else if (likely(opcode == MLX5_CQE_RESP_SEND)) {
-        event.length = be32toh(cqe->byte_cnt);
+        take_message(mlx5, cqe, &event);
     } else if (opcode == MLX5_CQE_RESP_SEND_IMM || opcode == MLX5_CQE_RESP_WR_IMM) {
-        event.length = be32toh(cqe->byte_cnt);
+        take_message(mlx5, cqe, &event);
         event.immediate = be32toh(cqe->imm_inval_pkey);
         event.flags = EVENT_IMMEDIATE | (opcode == MLX5_CQE_RESP_WR_IMM ? EVENT_WRITTEN : 0);
     } else if (opcode == MLX5_CQE_RESP_ERR) {

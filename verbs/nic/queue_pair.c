@@ -8,19 +8,27 @@
 #include "verbs/base/error.h"
 
 enum {
+    SCATTERED_BYTES_MAX = 64,
     SPARE_SRQ_ENTRIES = 64, /* a buffer that no CQE reports comes back, but its entry may not */
 };
 
 /*
- * With scatter-to-CQE, small messages land in the CQE. The mlx5 provider would never copy them out, and
- * libmlx5 would have the CPU do so even to a dmabuf or a GPU's address.
+ * With scatter-to-CQE a short message lands in its CQE, and the CPU copies it to the address in the receive's
+ * SGE. Only the runtime's own buffers are sure to be at that address: an application's may be a dmabuf, on a
+ * GPU, or under another iova. With sq_sig_all, the kernel has responses to reads and atomics scattered too.
  */
+static bool may_scatter_to_cqe(const struct connection_setup *setup)
+{
+    return setup->receive_size >= SCATTERED_BYTES_MAX && setup->transport->signal != PEAL_SIGNAL_ALL;
+}
+
 static struct ibv_qp *create(void *argument)
 {
     struct ibv_qp_init_attr_ex attr = *(const struct ibv_qp_init_attr_ex *)argument;
     struct ibv_context *context = attr.pd->context;
+    const struct connection *connection = attr.qp_context;
     struct mlx5dv_qp_init_attr direct = {.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
-                                         .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
+                                         .create_flags = connection->scatters_to_cqe ? 0 : MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
 
     return mlx5dv_is_supported(context->device) ? mlx5dv_create_qp(context, &attr, &direct)
                                                 : ibv_create_qp_ex(context, &attr);
@@ -73,6 +81,7 @@ int queue_pair_create(struct connection *connection, const struct connection_set
         attr.srq = setup->srq->srq;
         attr.cap.max_recv_wr = attr.cap.max_recv_sge = 0;
     }
+    connection->scatters_to_cqe = may_scatter_to_cqe(setup);
     *made = directory ? directory_create_qp(directory, create, &attr) : create(&attr);
     return *made ? 0 : refuse_qp(connection->source->domain, attr);
 }
