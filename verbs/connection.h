@@ -99,6 +99,7 @@ struct connection {
     _Atomic uint32_t gid_index;
     bool blueflame;
     bool scatters_to_cqe;
+    bool may_spare_cqes; /* its provider has a NOP, and a request has no CQE unless it asks */
     bool has_buffers; /* the runtime posts its own buffers to this connection, not to an SRQ */
     bool is_stuck;    /* once closed: the device can still reach the credit words */
 

@@ -36,9 +36,13 @@ struct doorbell {
 INLINE void provider_expect_send(const struct connection *connection);
 
 INLINE bool provider_has_unrung(const struct connection *connection);
-/* Rings for all that has been written, which is something. `lacks_credit` hints at provider_take_credits().
+/* Whether it takes OP_NOP, which needs nothing of the peer and so can follow requests that asked for no CQE. */
+INLINE bool provider_has_nop(void);
+/*
+ * Rings for all that has been written, which is something. `signals` asks for the last request's CQE, and is
+ * true unless provider_has_nop(). `lacks_credit` hints at provider_take_credits().
  */
-INLINE struct doorbell provider_ring(struct connection *connection, bool lacks_credit);
+INLINE struct doorbell provider_ring(struct connection *connection, bool signals, bool lacks_credit);
 
 /* Returns the peer's count of receives: `known`, unless a newer one can be had without polling. */
 INLINE uint32_t provider_take_credits(struct connection *connection, uint32_t known);

@@ -19,7 +19,7 @@ struct masked_operands {
     uint64_t compare_mask[MASKED_WORDS_MAX];
 };
 
-/* All but the last are those of enum peal_kind. */
+/* All but the last two are those of enum peal_kind. */
 enum op_kind {
     OP_SEND = 1,
     OP_WRITE,
@@ -29,6 +29,7 @@ enum op_kind {
     OP_MASKED_FETCH_ADD,
     OP_MASKED_COMPARE_SWAP,
     OP_RECEIVE = 32,
+    OP_NOP,    /* only for its CQE: see provider_has_nop() */
     OP_CREDIT, /* without `writes_credits`: carries the count of receives, and forfeits `immediate` credits */
 };
 

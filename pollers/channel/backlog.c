@@ -30,6 +30,8 @@ bool channel_prepare_head(struct channel *channel, struct request *request)
     if (channel->connection.sends.retired == channel->connection.sends.queued) {
         request_doom(request, -EMSGSIZE);
         channel_fail(channel, -EMSGSIZE);
+    } else {
+        channel_ask_for_cqe(channel);
     }
     return false;
 }

@@ -50,6 +50,11 @@ static void start(struct channel *channel)
     channel->gives_credits = terms->has_credits;
     /* A peer that counts credits uses no buffer before a credit update, and an update posts them all. */
     channel->unposted_limit = terms->has_credits ? RECEIVES_PER_POST - 1 : 0;
+    /* Only a peal peer's channel has the heartbeat that gets an idle one its CQE. */
+    if (channel->connection.may_spare_cqes && terms->has_credits)
+        channel->unsignalled_max = MIN(channel->send_depth / 2, REQUESTS_PER_CQE_MAX);
+    channel->unsignalled_limit = channel->unsignalled_max;
+    channel->unrung_flags = OP_QUIET;
     channel->max_message = terms->max_message;
     channel->send_limit = load_relaxed(&channel->max_send);
     if (channel->pool)
@@ -93,10 +98,29 @@ static bool has_unfinished_operations(const struct channel *channel)
            has_unflushed(channel);
 }
 
+static bool is_quiet_copy(const struct request *request)
+{
+    return request->route <= ROUTE_RING && !(request->duties & ~DUTY_TRACE) &&
+           (request->route == ROUTE_RING ? request->op.flags & OP_QUIET : request->record.state != RECORD_PENDING);
+}
+
+/* Whether all that is unfinished may have succeeded long ago, and lack only a CQE. */
+static bool lacks_only_cqe(const struct channel *channel)
+{
+    const struct send_queue *sends = &channel->connection.sends;
+    struct fifo_node *node = channel->oldest_send;
+
+    for (uint32_t counter = sends->retired; counter != sends->posted; counter++, node = node->next)
+        if (request_in(node)->route != ROUTE_CREDIT && !is_quiet_copy(request_in(node)))
+            return false;
+    return channel->unsignalled_max > 0 && sends->posted - sends->retired > channel->credit_in_flight &&
+           sends->posted == sends->queued && !channel->backlog.first && !has_unflushed(channel);
+}
+
 /* The peer is told of an orderly end only if the cause stays 0. */
 static void stop(struct channel *channel, int cause)
 {
-    channel->drops_operations = has_unfinished_operations(channel);
+    channel->drops_operations = has_unfinished_operations(channel) && (cause == 0 || !lacks_only_cqe(channel));
     if (cause == 0 && channel->drops_operations)
         cause = -ECANCELED;
     store_relaxed(&channel->cause, cause);
@@ -109,10 +133,12 @@ static void stop(struct channel *channel, int cause)
         channel->activity = ACTIVE_FOR_ANYTHING;
     if (channel->connection.provider->stop)
         channel->connection.provider->stop(&channel->connection, cause);
+    if (load_relaxed(&channel->unsignalled) > 0)
+        channel_signal_last(channel);
     tell_control(channel, CONTROL_STOPPED);
 }
 
-static void drain(struct channel *channel)
+static void drain(struct channel *channel, enum control_event timer)
 {
     if (channel->phase != PHASE_PREPARED)
         channel->phase = PHASE_DRAINING;
@@ -124,8 +150,9 @@ static void drain(struct channel *channel)
         stop(channel, 0);
         return;
     }
+    channel_ask_for_cqe(channel);
     channel_update_room(channel);
-    tell_control(channel, CONTROL_DRAINING);
+    tell_control(channel, timer);
 }
 
 void channel_fail(struct channel *channel, int cause)
@@ -166,7 +193,12 @@ void channel_post_failed(struct channel *channel, bool is_receive)
 
 static void fail_send(struct channel *channel, int16_t status, bool posted)
 {
-    request_fail(channel, channel_pop_send(channel), outcome_of_failure(status, posted));
+    struct request *request = channel_pop_send(channel);
+
+    if (channel->phase == PHASE_STOPPED && request->route != ROUTE_CREDIT)
+        channel->drops_operations = true;
+    channel->has_failed_send = true;
+    request_fail(channel, request, outcome_of_failure(status, posted));
 }
 
 void channel_send_failed(struct channel *channel, uint32_t counter, int16_t status)
@@ -174,9 +206,13 @@ void channel_send_failed(struct channel *channel, uint32_t counter, int16_t stat
     struct send_queue *sends = &channel->connection.sends;
 
     channel_count_cqe(channel);
-    /* Unsignalled requests before a failed one have succeeded. Those before a flushed one may not have. */
+    /*
+     * Unsignalled requests before a failed one have succeeded. Those before a flushed one may not have. On
+     * mlx5 every flushed request has a CQE, which is relied on only for quiet copies, since they may be old.
+     */
     while (sends->retired != counter) {
-        if (status == -ECANCELED)
+        if (status == -ECANCELED && (channel->unsignalled_max == 0 || channel->has_failed_send ||
+                                     !is_quiet_copy(request_in(channel->oldest_send))))
             fail_send(channel, status, true);
         else
             request_finish(channel, channel_pop_send(channel), (struct outcome){0});
@@ -335,14 +371,18 @@ void channel_take_commands(struct mailbox_message *message)
         poller_drain_source(channel->connection.source);
     }
     if (commands & COMMAND_DRAIN && channel->phase < PHASE_STOPPED)
-        drain(channel);
+        drain(channel, CONTROL_DRAINING);
     if (commands & COMMAND_FAIL && channel->phase < PHASE_STOPPED) {
         poller_drain_source(channel->connection.source);
         if (channel->phase < PHASE_STOPPED)
             stop(channel, load_relaxed(&channel->commanded_cause));
     }
-    if (commands & COMMAND_STOP && channel->phase < PHASE_STOPPED)
+    if (commands & COMMAND_STOP && channel->phase == PHASE_RUNNING && lacks_only_cqe(channel))
+        drain(channel, CONTROL_CONFIRMING);
+    else if (commands & COMMAND_STOP && channel->phase < PHASE_STOPPED)
         stop(channel, 0);
+    if (commands & COMMAND_SIGNAL && channel->phase == PHASE_RUNNING)
+        channel_ask_for_cqe(channel);
     if (commands & COMMAND_PROBE && channel->phase == PHASE_RUNNING)
         probe(channel);
     /* Destroying a QP may erase its CQEs: its messages, and all trace of the SRQ buffers that it took. */
@@ -351,6 +391,7 @@ void channel_take_commands(struct mailbox_message *message)
     if (commands & COMMAND_LAST_WQE && channel->phase < PHASE_DRAINED)
         channel->pool_share.is_over = true;
     if (commands & COMMAND_GIVE_UP && channel->phase == PHASE_STOPPED) {
+        channel->drops_operations |= has_unfinished_operations(channel);
         channel->phase = PHASE_DRAINED;
         tell_control(channel, CONTROL_DRAINED);
     }

@@ -41,7 +41,8 @@ void request_finish(struct channel *channel, struct request *request, struct out
     struct poller *poller = channel->poller;
 
     if (request->route == ROUTE_CREDIT) {
-        channel->credit_in_flight = false;
+        poller->nops -= channel->credit_is_nop;
+        channel->credit_in_flight = channel->credit_is_nop = false;
         return;
     }
     if (unlikely(request->duties & DUTY_DOOMED) && outcome.status == -ECANCELED) {

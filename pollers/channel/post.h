@@ -33,12 +33,22 @@ INLINE void note_posted(struct poller *poller, struct channel *channel, struct r
 {
     number(channel, request, uses_receive, posted);
     poller_count_operation(poller, length);
+    if (provider_has_nop())
+        channel->unrung_flags &= flags;
     if (channel->activity == ACTIVE_NOT) {
         channel->activity = ACTIVE_FOR_DOORBELL;
         fifo_push(&poller->active, &channel->active_node);
     }
     if (unlikely(flags & OP_TRACE))
         trace_taken(channel, request);
+}
+
+/* A quiet copy keeps its record until a later CQE, which a small queue cannot wait long for. */
+INLINE void heed_ring_queue(struct channel *channel, const struct request *request, uint32_t flags)
+{
+    if (provider_has_nop() && flags & OP_QUIET)
+        channel->unsignalled_limit =
+            MIN(channel->unsignalled_limit, load_relaxed(request->ring_pair->unsignalled_limit));
 }
 
 /* Credits that have come are looked for only when those that are known have been used. */
@@ -98,6 +108,10 @@ static void post(struct channel *channel, struct request *request)
         return;
     }
     note_posted(channel->poller, channel, request, op_uses_receive(op), op->length, op->flags, posted);
+    if (!(op->flags & OP_COPIED))
+        channel_signal_next(channel);
+    else if (request->route == ROUTE_RING)
+        heed_ring_queue(channel, request, op->flags);
     if (posted == POST_OVER)
         request_finish_quietly(channel, request);
 }
@@ -132,6 +146,9 @@ INLINE bool take_copy(struct channel *channel, struct request *request, const st
     if (unlikely(posted > POST_OVER))
         return false;
     note_posted(channel->poller, channel, request, kind == OP_SEND, length, flags, posted);
+    heed_ring_queue(channel, request, flags);
+    if (provider_has_nop())
+        request->op.flags = (uint16_t)flags; /* should the channel fail, it asks whether this was quiet */
     if (posted == POST_OVER)
         deliver_by_ring(channel->poller, request, (struct outcome){0}, !(flags & OP_QUIET));
     return true;
@@ -165,13 +182,24 @@ static OUT_OF_LINE bool after_doorbell(struct channel *channel, uint32_t finishe
     return true;
 }
 
+INLINE bool needs_cqe(struct channel *channel)
+{
+    if (!provider_has_nop())
+        return true;
+
+    const bool needs = !((channel->unrung_flags & OP_QUIET) | load_relaxed(&channel->unsignalled)) ||
+                       !channel_spares_cqe(channel);
+    channel->unrung_flags = OP_QUIET;
+    return needs;
+}
+
 /* Returns true, for its caller to return that something moved. */
 INLINE bool ring_doorbell(struct channel *channel)
 {
     sanitizer_order();
 
     const struct doorbell doorbell =
-        provider_ring(&channel->connection, provider_leaves_copy() && !channel_has_credit(channel));
+        provider_ring(&channel->connection, needs_cqe(channel), provider_leaves_copy() && !channel_has_credit(channel));
     struct poller_counters *counters = &channel->poller->counters;
 
     if (likely(!(doorbell.flags & DOORBELL_FAILED)) || doorbell.requests > 0) {
@@ -186,6 +214,26 @@ INLINE bool ring_doorbell(struct channel *channel)
         (doorbell.flags & DOORBELL_FINISHES && doorbell.finished != channel->connection.sends.retired))
         return after_doorbell(channel, doorbell.finished, doorbell.flags);
     return true;
+}
+
+/* Gets a CQE for the unsignalled requests, if one is wanted and no other request is about to bring it. */
+INLINE void post_nop(struct channel *channel)
+{
+    if (load_relaxed(&channel->unsignalled) == 0 || channel->unrung_flags & OP_QUIET ||
+        provider_has_unrung(&channel->connection))
+        return;
+    channel->credit_in_flight = channel->credit_is_nop = true;
+    channel->poller->nops++;
+    number(channel, &channel->credit, false,
+           provider_post(&channel->connection, &(const struct op){.kind = OP_NOP}, true));
+}
+
+static RARE void ring_nop(struct channel *channel)
+{
+    if (provider_has_nop()) {
+        post_nop(channel);
+        ring_doorbell(channel);
+    }
 }
 
 /* It goes ahead of the backlog, which may be waiting for the very traffic that this credit allows. */
@@ -212,6 +260,7 @@ INLINE void post_credit(struct channel *channel)
     channel->credit_is_due = false;
     channel->credit.op.immediate = 0;
     channel->credit_in_flight = posted != POST_OVER;
+    channel_signal_next(channel);
     connection->advertised = connection->receives.queued;
     number(channel, &channel->credit, false, posted);
 }
@@ -236,6 +285,7 @@ INLINE enum posted post_backlog(struct channel *channel)
         const enum posted posted = provider_post(connection, op, true);
         if (unlikely(posted > POST_OVER))
             return posted;
+        channel_signal_next(channel);
         number(channel, channel_pop_backlog(channel), op_uses_receive(op), posted);
         if (posted == POST_OVER)
             request_finish_quietly(channel, request);
@@ -261,6 +311,8 @@ static OUT_OF_LINE bool flush_anything(struct channel *channel)
         channel_post_failed(channel, true);
         return true;
     }
+    if (provider_has_nop())
+        post_nop(channel);
     if (channel->may_post && unlikely(channel->credit_is_due || channel_owes_credit(channel)))
         post_credit(channel);
     connection->budget_bytes = TURN_BYTES;

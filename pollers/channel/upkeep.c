@@ -6,6 +6,7 @@ uint32_t channel_upkeep(struct channel *channel)
     const uint64_t told = le64toh(load_relaxed(&channel->words.outbound.position));
     const uint32_t used = load_relaxed(&channel->credits_used);
     const uint64_t forfeits = load_relaxed(&channel->words.inbound.forfeits);
+    const uint64_t doorbells = load_relaxed(&channel->counters.doorbells);
     uint32_t commands = 0;
 
     /* A busy channel's position goes with its credits. */
@@ -18,7 +19,9 @@ uint32_t channel_upkeep(struct channel *channel)
         commands |= COMMAND_RECLAIM;
     if (channel->pool && clock_now_ns() >= load_relaxed(&channel->pool->search_due_ns))
         commands |= COMMAND_SEARCH;
-    channel->last_look = (struct look){told, forfeits, used};
+    if (load_relaxed(&channel->unsignalled) > 0 && doorbells == channel->last_look.doorbells)
+        commands |= COMMAND_SIGNAL;
+    channel->last_look = (struct look){told, forfeits, doorbells, used};
     return commands;
 }
 

@@ -53,6 +53,7 @@ int poller_open(struct poller *poller, struct poller_set *set, int32_t cpu)
     poller->mailbox.owner = &poller->sleeper;
     poller->sync.message.run = take_sync;
     poller->stop.run = take_stop;
+    list_init(&poller->unsignalled_channels);
     pthread_mutex_init(&poller->source_lock, NULL);
     pthread_mutex_init(&poller->pool_lock, NULL);
 

@@ -40,6 +40,8 @@ INLINE uint32_t take_submission(struct poller *poller, struct ring_pair *pair, c
     if (form <= SUBMISSION_WATCH) {
         if (likely(form == SUBMISSION_RETURN)) {
             channel_take_back(poller, channel_at(poller->set, entry->channel), entry->returned);
+        } else if (form == SUBMISSION_SIGNAL) {
+            poller_ask_for_cqes(poller);
         } else {
             pair->room = entry->returned;
             channel_watch(poller, entry->channel);

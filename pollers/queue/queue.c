@@ -88,7 +88,6 @@ int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, boo
         .remote_slots = set->remotes.capacity,
         .shares = arrays.shares,
         .receipts = arrays.receipts,
-        .channel_cap = default_channel_cap(depth),
         .local_index = local ? local->index : NO_POLLER,
         .local = local,
         .calls = {submit_send_copy, submit_send, submit_write_copy},
@@ -103,6 +102,7 @@ int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, boo
         .memory_bytes = layout.bytes,
     };
     list_init(&queue->cache);
+    queue_set_channel_cap(queue, 0);
 
     int result = sleeper_open(&queue->own_sleeper, may_sleep && !local) < 0
                      ? refuse_errno("cannot make a queue's eventfd")
@@ -116,6 +116,12 @@ int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, boo
     open_requests(queue, &arrays);
     *opened = queue;
     return 0;
+}
+
+void queue_set_channel_cap(struct peal_queue *queue, uint32_t channel_cap)
+{
+    queue->channel_cap = channel_cap ? channel_cap : (queue->depth + 3) / 4;
+    store_relaxed(&queue->unsignalled_limit, MIN(queue->channel_cap, queue->depth / queue->set->poller_count) / 4);
 }
 
 void queue_close(struct peal_queue *queue)
@@ -153,6 +159,8 @@ struct ring_pair *ring_pair_open(const struct peal_queue *queue, struct poller *
         .completion_writer = ring_open_writer(completions, COMPLETION_RING_BYTES),
         .queue_sleeper = sleeper_may_sleep(queue->sleeper) ? queue->sleeper : NULL,
         .requests = queue->requests,
+        .unsignalled_limit = &queue->unsignalled_limit,
+        .asked_for_cqes_at = RING_ORIGIN,
         .taken = RING_ORIGIN,
     };
     return pair;

@@ -143,6 +143,21 @@ static void ask_for_credit(struct peal_queue *queue, uint64_t channel_id, struct
         tell_of_room(queue);
 }
 
+/* A poller is asked again only after another entry. If its ring is crowded, the next heartbeat asks. */
+void queue_ask_for_cqes(struct peal_queue *queue)
+{
+    const bool has_nic = domains_count(&queue->set->domains) > DOMAIN_SHM + 1;
+
+    if (has_nic && queue->local)
+        poller_ask_for_cqes(queue->local);
+    for (uint32_t i = 0; has_nic && i < queue->set->poller_count; i++) {
+        struct ring_pair *pair = queue_ring_pair(queue, i);
+        if (pair && pair->asked_for_cqes_at != pair->submit_writer.next &&
+            queue_hand_over(queue, i, SUBMISSION_SIGNAL, 0, NULL))
+            pair->asked_for_cqes_at = pair->submit_writer.next;
+    }
+}
+
 bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind)
 {
     const struct channel *channel = channel_at(queue->set, channel_id);
@@ -156,6 +171,7 @@ bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kin
     if (queue->local && load_acquire(&channel->poller_index) == queue->local_index &&
         slot_is_live(&channel->slot, channel_id))
         channel_activate(queue->local, channel_at(queue->set, channel_id));
+    queue_ask_for_cqes(queue);
     peal_flush(queue);
     queue_collect(queue, &(struct sink){0});
 

@@ -154,6 +154,7 @@ static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
     const int64_t ticket =
         accept_posted(local, channel, channel->local_share, OP_SEND, length, tag, flags, posted);
     if (posted == POST_NUMBERED) {
+        channel_signal_next(channel);
         request->duties |= DUTY_REGIONS;
         request->op.flags = 0;
         request->op.sge_count = 1;

@@ -31,7 +31,8 @@ enum command {
     COMMAND_RECLAIM = 1 << 10, /* the peer has written that it forfeits credits */
     COMMAND_PROBE = 1 << 11,   /* find out whether the peer's QP is still there */
     COMMAND_SEARCH = 1 << 12,  /* search the SRQ for lost buffers */
-    COMMAND_FINISH = 1 << 13,  /* the connection is destroyed. No command may follow this */
+    COMMAND_SIGNAL = 1 << 13, /* get a CQE for the requests that asked for none */
+    COMMAND_FINISH = 1 << 14,  /* the connection is destroyed. No command may follow this */
 };
 
 /* From the poller to the control thread, in channel_control_take_events(). */
@@ -42,7 +43,8 @@ enum control_event {
     CONTROL_DRAINED = 1 << 3,
     CONTROL_RELEASED = 1 << 4, /* no poller or queue will touch the channel again */
     CONTROL_SETTLING = 1 << 5,
-    CONTROL_AGAIN = 1 << 6, /* from the runtime to itself: handle the events that were put off */
+    CONTROL_CONFIRMING = 1 << 6, /* told to stop, the channel drains briefly for want of a CQE */
+    CONTROL_AGAIN = 1 << 7, /* from the runtime to itself: handle the events that were put off */
 };
 
 /* Why a channel is in its poller's `active` list. */
@@ -142,6 +144,9 @@ struct channel {
     uint16_t handlers_route; /* for operations that a handler submits to this channel */
     /* Where a poll may hand messages directly: ROUTE_LOCAL or ROUTE_HANDLER. ROUTE_RING if to neither. */
     uint8_t straight_route;
+    /* See signals.c. */
+    uint32_t unrung_flags;        /* has OP_QUIET only if the next doorbell needs no CQE */
+    _Atomic uint32_t unsignalled; /* requests rung since the last signalled one */
     bool may_post;
     bool credit_in_flight;
     bool credit_is_due;  /* a credit update waits for room, or for the previous one to finish */
@@ -174,6 +179,13 @@ struct channel {
     bool drops_operations; /* operations were unfinished when the channel stopped */
     uint32_t returned;     /* how many of `requests` are back for good */
     struct request credit; /* for credit updates, of which one is in flight at most */
+
+    /* The poller's unsignalled requests must number less than a limit, for this channel to add to them. */
+    uint32_t unsignalled_max;
+    uint32_t unsignalled_limit; /* lowered by each small queue that has a request among them */
+    struct list unsignalled_node;
+    bool credit_is_nop; /* `credit` is in flight, and stands for a NOP */
+    bool has_failed_send;
 
     /* Credits given back to the peer's pool. They count as used. */
     bool forfeit_is_due;
@@ -209,6 +221,7 @@ struct channel {
     struct look {
         uint64_t told;
         uint64_t forfeits;
+        uint64_t doorbells;
         uint32_t used;
     } last_look; /* what channel_upkeep() saw at the last heartbeat */
     void *owner; /* the runtime's */
@@ -321,6 +334,13 @@ RARE void channel_advance(struct channel *channel);
  */
 void channel_take(struct poller *poller, uint64_t id, struct request *request);
 
+/* In signals.c, on the poller. Before a doorbell: returns true if it need ask for no CQE. */
+bool channel_spares_cqe(struct channel *channel);
+/* For a channel that has just stopped with unsignalled requests: rings a NOP, whose CQE will settle them. */
+RARE void channel_signal_last(struct channel *channel);
+/* As poller_ask_for_cqes(), for one channel that has not stopped. */
+RARE void channel_ask_for_cqe(struct channel *channel);
+
 /* In position.c, on any thread. Until the position is final, the caller must keep the channel allocated. */
 uint64_t channel_position(struct channel *channel, bool is_final);
 
@@ -382,6 +402,12 @@ INLINE bool channel_may_post_now(const struct channel *channel)
 INLINE bool channel_is_full(const struct channel *channel)
 {
     return channel->connection.sends.queued - channel->connection.sends.retired == channel->send_depth;
+}
+
+/* The channel's next doorbell will ask for a CQE. */
+INLINE void channel_signal_next(struct channel *channel)
+{
+    channel->unrung_flags = 0;
 }
 
 INLINE void channel_count_cqe(struct channel *channel)

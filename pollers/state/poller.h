@@ -9,6 +9,8 @@
 
 enum {
     BATCH_BUCKETS = 8,
+    REQUESTS_PER_CQE_MAX = 64,
+    NOP_PATIENCE_NS = 100000000, /* a NOP takes microseconds, unless a request before it is unanswered */
 };
 
 /* What a runtime's pollers and queues share. Constant once the runtime is open, but for the tables' slots. */
@@ -51,6 +53,7 @@ struct path {
     void (*take_write_copy)(const struct remote *remote, struct request *request, const void *bytes,
                             uint32_t length, uint32_t flags, uint64_t offset);
     void (*post)(struct channel *channel, struct request *request);
+    void (*ring_nop)(struct channel *channel); /* behind the unsignalled requests */
     /* `flush` and `poll` return whether anything moved. `turns` is as for poller_pass(). */
     bool (*flush)(struct channel *channel);
     bool (*poll)(struct completion_source *source, uint32_t turns, enum poll_reach reach, struct sink *sink);
@@ -115,6 +118,9 @@ struct poller {
     struct completion_source *first_source; /* of the next pass; NULL for the newest */
     uint32_t fills;                         /* passes that ended because the reaper's array was full */
     _Atomic uint32_t waiting;               /* as in struct ring_pair, for the local queue */
+    struct list unsignalled_channels;
+    uint32_t unsignalled; /* requests, on all of `unsignalled_channels` */
+    uint32_t nops;        /* in flight */
     bool is_draining; /* inside poller_drain_source(): call no handler, and end no poll early */
     bool has_called;  /* a handler has run in this round of the pass */
     bool has_news;    /* an unpublished completion is not a quiet success */
@@ -170,6 +176,9 @@ enum handle_kind {
 const struct ring_pair *untaken_find(const struct poller *poller, enum handle_kind kind, uint64_t id);
 /* Whether there is such a ring pair for a channel. On the channel's poller, without the lock. */
 bool untaken_on_channel(struct poller *poller, uint64_t channel_id);
+
+/* In signals.c. Has every request that is written by now end in a CQE, from the next flush on. */
+RARE void poller_ask_for_cqes(struct poller *poller);
 
 /* In idle.c. Prepares to sleep on `epoll_fd`, and returns false if it found work instead. */
 bool poller_doze(struct poller *poller);

@@ -79,6 +79,7 @@ struct peal_queue {
     struct registration payloads;
     struct range payload_range;
     size_t memory_bytes;
+    _Atomic uint32_t unsignalled_limit; /* keeps unsignalled requests to a quarter of the room */
     void *owner; /* the runtime's */
 };
 
@@ -86,6 +87,8 @@ struct peal_queue {
 int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, bool may_sleep,
                struct peal_queue **opened);
 void queue_close(struct peal_queue *queue);
+/* 0 is the default. */
+void queue_set_channel_cap(struct peal_queue *queue, uint32_t channel_cap);
 /* These three are for any thread. The caller puts a new pair in the poller's table before the queue's. */
 struct ring_pair *ring_pair_open(const struct peal_queue *queue, struct poller *poller);
 void ring_pair_close(struct ring_pair *pair);
@@ -117,6 +120,8 @@ RARE bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_
 struct refusal *queue_refusal(const struct peal_queue *queue);
 /* Whether the refused operation would now get any answer but -EAGAIN. */
 bool queue_would_accept(struct peal_queue *queue, const struct refusal *refusal);
+/* Has the pollers ask for the CQEs that will free quiet operations' records. The caller flushes. */
+void queue_ask_for_cqes(struct peal_queue *queue);
 /* The rest of record_free(), when `is_tight` is set. */
 RARE void queue_take_back(struct peal_queue *queue, struct record *record);
 /* A channel that was refused for lack of credit has credit now, or has ended. */
@@ -134,11 +139,6 @@ void queue_discard(struct peal_queue *queue, struct request *request);
 struct record *queue_handled(const struct peal_queue *local, const struct peal_completion *message);
 /* Counts the messages that the application holds towards their channels' positions. */
 void queue_count_held(struct peal_queue *queue);
-
-static inline uint32_t default_channel_cap(uint32_t depth)
-{
-    return (depth + 3) / 4;
-}
 
 static inline uint32_t queue_reserve_size(uint32_t depth)
 {

@@ -37,12 +37,14 @@ struct ring_pair {
     size_t memory_bytes;
     struct entry_handles *handles; /* by record index, for the last entry that used the record */
     uint32_t record_count;
+    uint32_t asked_for_cqes_at; /* the writer's position behind the last SUBMISSION_SIGNAL */
 
     /* The poller's. Other threads read `taken`, `waiting` and the constants. */
     CACHE_ALIGNED struct ring_reader submit_reader;
     struct ring_writer completion_writer;
     struct sleeper *queue_sleeper; /* NULL if the queue's thread spins */
     struct request *requests;      /* the queue's; only their second halves are the poller's to use */
+    const _Atomic uint32_t *unsignalled_limit; /* the queue's */
     struct fifo_node unpublished_node;
     struct request *room; /* the queue's PEAL_ROOM event, while it awaits a channel's credit */
     struct fifo finished; /* requests whose entries are yet to be written */

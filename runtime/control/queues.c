@@ -341,8 +341,7 @@ int queues_open_local(struct peal_runtime *runtime, struct poller *poller)
     const int result = open_queue(runtime, poller, config->queue_depth, false, &poller->local);
     if (result < 0)
         return result;
-    if (config->channel_cap)
-        poller->local->channel_cap = config->channel_cap;
+    queue_set_channel_cap(poller->local, config->channel_cap);
 
     struct queue_owner *owner = poller->local->owner;
     owner->probe =
@@ -413,9 +412,21 @@ int peal_queue_open(struct peal_runtime *runtime, const struct peal_queue_option
         return result;
     }
     error_prepare();
-    (*opened)->channel_cap = options.channel_cap ? options.channel_cap : default_channel_cap(options.depth);
+    queue_set_channel_cap(*opened, options.channel_cap);
     (*opened)->notifies_room = options.flags & PEAL_NOTIFY_ROOM;
     return 0;
+}
+
+/* A channel ends only once its quiet operations are known to be over, and nobody may poll for that later. */
+static void await_nops(struct poller *poller)
+{
+    const int64_t deadline_ns = clock_now_ns() + NOP_PATIENCE_NS;
+
+    while (poller->nops > 0 && clock_now_ns() < deadline_ns) {
+        nanosleep(&(struct timespec){.tv_nsec = SHORTEST_PAUSE_NS}, NULL);
+        for (struct completion_source *source = poller_sources(poller); source; source = source->next)
+            poller_drain_source(source);
+    }
 }
 
 void peal_queue_close(struct peal_queue *queue)
@@ -426,7 +437,10 @@ void peal_queue_close(struct peal_queue *queue)
 
     struct queue_owner *owner = queue->owner;
     struct peal_runtime *runtime = owner->runtime;
+    queue_ask_for_cqes(queue);
     peal_flush(queue);
+    if (queue->local)
+        await_nops(queue->local);
     queue_abandon_all(queue);
 
     runtime_lock(runtime);

@@ -178,6 +178,8 @@ void channel_control_take_events(struct mailbox_message *message)
         timer_start(&runtime->loop, &control->settle_timer, control->settle_ns, settled);
     if (events & CONTROL_DRAINING)
         timer_start(&runtime->loop, &control->timer, drain_ns, drain_expired);
+    if (events & CONTROL_CONFIRMING)
+        timer_start(&runtime->loop, &control->timer, NOP_PATIENCE_NS, drain_expired);
     if (events & CONTROL_STOPPED)
         halt(control);
     if (events & CONTROL_DRAINED)

@@ -118,6 +118,12 @@ INLINE void provider_expect_send(const struct connection *connection)
     (void)connection;
 }
 
+/* libibverbs has none, and an empty write fails once the peer has closed. */
+INLINE bool provider_has_nop(void)
+{
+    return false;
+}
+
 INLINE bool provider_has_unrung(const struct connection *connection)
 {
     return connection->sends.queued != connection->sends.posted;
@@ -131,13 +137,13 @@ static RARE __attribute__((unused)) int post_to_rxe(const struct ibverbs_qp *ibv
     return ibv_post_send(ibverbs->nic.qp, ibverbs->first, refused);
 }
 
-INLINE struct doorbell provider_ring(struct connection *connection, bool lacks_credit)
+INLINE struct doorbell provider_ring(struct connection *connection, bool signals, bool lacks_credit)
 {
     const struct ibverbs_qp *ibverbs = connection->state;
     struct doorbell doorbell = {.requests = connection->sends.queued - connection->sends.posted};
     struct ibv_send_wr *refused = NULL;
 
-    (void)lacks_credit;
+    (void)signals, (void)lacks_credit;
     ibverbs->last->send_flags |= IBV_SEND_SIGNALED;
     ibverbs->last->next = NULL;
     if (unlikely((ibverbs->is_rxe ? post_to_rxe(ibverbs, &refused)

@@ -40,11 +40,11 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
 }
 
 /*
- * Only the last request asks for a CQE. BlueFlame hands the NIC a lone request whole, which saves it a fetch
+ * At most the last request asks for a CQE. BlueFlame hands the NIC a lone request whole, which saves it a fetch
  * over the bus. Otherwise the doorbell is the start of the last request, and the NIC fetches up to the
  * record.
  */
-INLINE struct doorbell provider_ring(struct connection *connection, bool lacks_credit)
+INLINE struct doorbell provider_ring(struct connection *connection, bool signals, bool lacks_credit)
 {
     struct mlx5_qp *mlx5 = connection->state;
     const uint32_t requests = connection->sends.queued - connection->sends.posted;
@@ -54,7 +54,8 @@ INLINE struct doorbell provider_ring(struct connection *connection, bool lacks_c
     (void)lacks_credit;
     connection->sends.posted = connection->sends.queued;
     mlx5->shared->half ^= mlx5->half_bytes;
-    last[offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se)] |= MLX5_WQE_CTRL_CQ_UPDATE;
+    if (signals)
+        last[offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se)] |= MLX5_WQE_CTRL_CQ_UPDATE;
     barrier_before_record();
     store_release(&mlx5->records[MLX5_SND_DBR], htobe32(mlx5->next_block & 0xffff));
     barrier_around_register();
@@ -83,6 +84,11 @@ INLINE bool provider_may_spare_number(const struct connection *connection)
 INLINE void provider_expect_send(const struct connection *connection)
 {
     (void)connection;
+}
+
+INLINE bool provider_has_nop(void)
+{
+    return true;
 }
 
 INLINE bool provider_has_unrung(const struct connection *connection)

@@ -18,6 +18,8 @@ static uint8_t opcode_of(const struct op *op)
         return immediate ? MLX5_OPCODE_RDMA_WRITE_IMM : MLX5_OPCODE_RDMA_WRITE;
     case OP_READ:
         return MLX5_OPCODE_RDMA_READ;
+    case OP_NOP:
+        return MLX5_OPCODE_NOP;
     case OP_FETCH_ADD:
         return MLX5_OPCODE_ATOMIC_FA;
     case OP_COMPARE_SWAP:
@@ -55,7 +57,7 @@ uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op)
     uint32_t units = 1;
 
     /* The first three units lie in the first block. */
-    if (op->kind != OP_SEND)
+    if (op->kind != OP_SEND && op->kind != OP_NOP)
         put_remote_address(request + UNIT_BYTES * units++, op);
     if (op_is_masked(op->kind))
         units += put_masked_operands(mlx5, op, start + UNIT_BYTES * units);

@@ -169,6 +169,7 @@ static int take_over_qp(struct connection *connection, struct ibv_qp *made,
         .receive_stride = layout.rq.stride,
     };
     connection->state = mlx5;
+    connection->may_spare_cqes = setup->transport->signal != PEAL_SIGNAL_ALL;
     connection->blueflame = mlx5->blueflame_bytes > 0;
     directory_file(&source->directory, made->qp_num, mlx5);
     return 0;
@@ -184,6 +185,15 @@ static int connection_open(struct connection *connection, const struct connectio
     if (result == 0 && (result = take_over_qp(connection, made, setup)) < 0)
         ibv_destroy_qp(made);
     return result < 0 ? result : queue_pair_adopt(connection, setup);
+}
+
+/* What was written and not rung is dropped, so that a NOP may take its place. */
+static void stop(struct connection *connection, int cause)
+{
+    struct mlx5_qp *mlx5 = connection->state;
+
+    (void)cause;
+    mlx5->next_block = be32toh(load_relaxed(&mlx5->records[MLX5_SND_DBR]));
 }
 
 static void forget(struct connection *connection)
@@ -208,6 +218,7 @@ const struct provider mlx5_provider = {
     .post_receives = mlx5_post_receives,
     .srq_post = mlx5_srq_post,
     .arm = mlx5_arm,
+    .stop = stop,
     .drained = drained,
     .forget = forget,
     .source_open = source_open,

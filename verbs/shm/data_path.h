@@ -97,13 +97,18 @@ INLINE void provider_expect_send(const struct connection *connection)
         ring_expect_batch(&link->out);
 }
 
+INLINE bool provider_has_nop(void)
+{
+    return false;
+}
+
 INLINE bool provider_has_unrung(const struct connection *connection)
 {
     return connection->sends.queued != connection->sends.posted ||
            ((const struct shm_qp *)connection->state)->unnumbered > 0;
 }
 
-INLINE struct doorbell provider_ring(struct connection *connection, bool lacks_credit)
+INLINE struct doorbell provider_ring(struct connection *connection, bool signals, bool lacks_credit)
 {
     struct shm_qp *shm = connection->state;
     struct shm_link *link = load_relaxed(&shm->link);
@@ -111,6 +116,7 @@ INLINE struct doorbell provider_ring(struct connection *connection, bool lacks_c
     const uint32_t unnumbered = shm->unnumbered;
     const uint32_t requests = connection->sends.queued - connection->sends.posted + unnumbered;
 
+    (void)signals;
     /* Each credit update takes a cache line, and the peer may have sent several. */
     for (uint32_t i = 0; unlikely(lacks_credit) && i < 3 && link->number > 0; i++)
         __builtin_prefetch(ring_mark_at(link->in.ring, link->in.mask, link->in.next + i * RING_LINE_BYTES));

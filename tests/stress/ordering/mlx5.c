@@ -177,7 +177,7 @@ static void post(void)
     for (int i = 0; i < REQUESTS; i++) {
         CHECK_EQ(provider_post(&connection, i == 0 ? &inline_op : &op, i > 0), POST_NUMBERED);
         connection.sends.queued++;
-        CHECK_EQ(provider_ring(&connection, false).requests, 1);
+        CHECK_EQ(provider_ring(&connection, true, false).requests, 1);
     }
 }
 

@@ -33,6 +33,11 @@ uint32_t inside_credits_out(const struct peal_queue *queue, struct peal_channel 
     return receives->queued - receives->retired;
 }
 
+uint32_t inside_records_out(const struct peal_queue *queue, struct peal_channel channel)
+{
+    return queue->shares[id_index(channel.id)].used[0];
+}
+
 bool inside_has_stopped(const struct peal_queue *queue, struct peal_channel channel)
 {
     return channel_at(queue->set, channel.id)->phase >= PHASE_STOPPED;

@@ -18,6 +18,8 @@ struct ibv_qp *inside_qp(const struct peal_queue *queue, struct peal_channel cha
 uint32_t inside_next_send_id(const struct peal_queue *queue, struct peal_channel channel);
 /* Receives that are posted for the peer to fill. */
 uint32_t inside_credits_out(const struct peal_queue *queue, struct peal_channel channel);
+/* Records that a queue's sends, writes, reads and atomics on that channel hold. */
+uint32_t inside_records_out(const struct peal_queue *queue, struct peal_channel channel);
 bool inside_has_stopped(const struct peal_queue *queue, struct peal_channel channel);
 /* Whether a timer is set to end the sleep of the runtime's first poller. */
 bool inside_has_timer(const struct peal_queue *queue);
