@@ -61,7 +61,7 @@ BENCH_OPTIONS = $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(QUICK),--seconds 2) $(
 
 # One after another, whatever -j says: each needs the cores to itself.
 bench: bench-programs bench-count-programs ## peal against its peers; ROWS='direct-*' picks timed rows; QUICK=1, ROUNDS=200
-	@for part in times $(if $(ROWS),,counts costs); do $(MAKE) --no-print-directory bench-$$part && echo || exit; done
+	@for part in times $(if $(ROWS),,counts bus costs); do $(MAKE) --no-print-directory bench-$$part && echo || exit; done
 
 bench-times: bench-programs
 	@$(PEAL_BENCH) $(BENCH_OPTIONS) $(BENCH_ROWS)

@@ -110,7 +110,9 @@ static void connect_to_itself(struct ibv_qp *qp, const struct peal_device_choice
     };
     struct ibv_qp_attr attributes = {
         .port_num = (uint8_t)device->port,
-        .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
+        .qp_access_flags = RAW_ACCESS,
+        .max_rd_atomic = 1,
+        .max_dest_rd_atomic = 1,
         .dest_qp_num = qp->qp_num,
         .timeout = 14, /* 67 ms, as peal's */
         .retry_cnt = 6,

@@ -11,6 +11,7 @@
 
 enum {
     NIC_WINDOW = 128, /* writes outstanding, for peal too */
+    RAW_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
 };
 
 enum raw_kind {

@@ -1,0 +1,286 @@
+/*
+ * Counts what crosses the bus for each kind of operation, on the software NIC, for peal and for hand-written
+ * libmlx5. The NIC is paused and stepped on this thread, and traps doorbells, so every run is the same.
+ */
+#include "perf/bench/nic/raw.h"
+#include "perf/bench/trial/connect.h"
+#include "tests/lab/nic/nic.h"
+
+#include <errno.h>
+
+enum {
+    OPS = 1024,
+    LONG_BYTES = 4096,
+    MESSAGES_PER_CREDIT_UPDATE = 16, /* a quarter of the default receive_depth */
+    CANNOT_RUN = 77,
+};
+
+enum column {
+    DOORBELLS,
+    WQE_FETCHES,
+    PAYLOAD_READS,
+    CQE_WRITES,
+    PAYLOAD_WRITES,
+    COLUMNS,
+};
+
+struct traffic {
+    uint64_t counts[COLUMNS];
+};
+
+/* Sends and writes of up to a cache line are copied. Hand-written verbs have one CQE for each doorbell. */
+static const struct work {
+    const char *name;
+    enum peal_kind kind;
+    uint32_t bytes;
+    uint32_t batch;
+    bool is_quiet;
+} works[] = {
+    {"write 8 B", PEAL_WRITE, 8, 1, false},
+    {"write 8 B, 16 to a flush", PEAL_WRITE, 8, BATCH, false},
+    {"write 8 B, quiet", PEAL_WRITE, 8, 1, true},
+    {"write 8 B, quiet, 16 to a flush", PEAL_WRITE, 8, BATCH, true},
+    {"write 4 KiB", PEAL_WRITE, LONG_BYTES, 1, false},
+    {"read 8 B", PEAL_READ, 8, 1, false},
+    {"read 4 KiB", PEAL_READ, LONG_BYTES, 1, false},
+    {"fetch-add", PEAL_FETCH_ADD, 8, 1, false},
+    {"send 8 B", PEAL_SEND, 8, 1, false},
+    {"send 8 B, quiet", PEAL_SEND, 8, 1, true},
+    {"send 64 B", PEAL_SEND, LINE_BYTES, 1, false},
+    {"send 64 B, 16 to a flush", PEAL_SEND, LINE_BYTES, BATCH, false},
+    {"send 4 KiB", PEAL_SEND, LONG_BYTES, 1, false},
+};
+
+static struct nic_counters counters_of(uint32_t qp_number)
+{
+    struct nic_counters counters;
+
+    if (nic_control()->counters(qp_number, &counters) < 0)
+        die("the NIC has no queue pair %#x", qp_number);
+    return counters;
+}
+
+static struct traffic all_traffic(void)
+{
+    const struct nic_counters all = counters_of(NIC_ALL);
+
+    return (struct traffic){{all.doorbells, all.wqe_fetches + all.receive_wqe_fetches, all.payload_reads,
+                             all.cqe_writes, all.payload_writes}};
+}
+
+/* A receiver posts nothing but credit updates, each an inline write. */
+static struct traffic credit_traffic(uint32_t receiver_qp)
+{
+    const struct nic_counters own = counters_of(receiver_qp);
+
+    return (struct traffic){{own.doorbells, own.wqe_fetches, 0, own.send_cqes, own.work_requests}};
+}
+
+static struct traffic less(struct traffic traffic, struct traffic other)
+{
+    for (int i = 0; i < COLUMNS; i++)
+        traffic.counts[i] -= other.counts[i];
+    return traffic;
+}
+
+static void post_by_hand(struct raw *raw, const struct ibv_mr *mr, const struct work *work)
+{
+    struct ibv_sge local = {(uintptr_t)mr->addr, work->bytes, mr->lkey};
+    struct ibv_sge far = {local.addr + LONG_BYTES, LONG_BYTES, mr->lkey};
+    const bool is_inline = work->kind <= PEAL_WRITE && work->bytes <= LINE_BYTES;
+    struct ibv_send_wr wrs[BATCH], *refused;
+
+    for (uint32_t i = 0; i < work->batch; i++) {
+        struct ibv_recv_wr receive = {.sg_list = &far, .num_sge = 1}, *refused_receive;
+        const bool is_last = i + 1 == work->batch;
+        wrs[i] = (struct ibv_send_wr){
+            .next = is_last ? NULL : &wrs[i + 1],
+            .sg_list = &local,
+            .num_sge = 1,
+            .opcode = work->kind == PEAL_SEND    ? IBV_WR_SEND
+                      : work->kind == PEAL_WRITE ? IBV_WR_RDMA_WRITE
+                      : work->kind == PEAL_READ  ? IBV_WR_RDMA_READ
+                                                : IBV_WR_ATOMIC_FETCH_AND_ADD,
+            .send_flags = (is_inline ? IBV_SEND_INLINE : 0) | (is_last ? IBV_SEND_SIGNALED : 0),
+            .wr.rdma = {far.addr, mr->rkey}};
+        if (work->kind == PEAL_FETCH_ADD) {
+            wrs[i].wr.atomic.compare_add = 1;
+            wrs[i].wr.atomic.rkey = mr->rkey;
+        }
+        if (work->kind == PEAL_SEND && ibv_post_recv(raw->qp, &receive, &refused_receive))
+            die("a hand-written receive was refused");
+    }
+    if (ibv_post_send(raw->qp, wrs, &refused))
+        die("a hand-written request was refused");
+}
+
+static struct traffic count_by_hand(struct raw *raw, const struct ibv_mr *mr, const struct work *work)
+{
+    const struct traffic before = all_traffic();
+
+    for (uint32_t done = 0; done < OPS; done += work->batch) {
+        post_by_hand(raw, mr, work);
+        nic_control()->settle();
+        for (uint32_t left = work->kind == PEAL_SEND ? work->batch + 1 : 1; left > 0; left--)
+            if (raw_poll_extended(raw) != 1)
+                die("a hand-written request did not complete");
+    }
+    return less(all_traffic(), before);
+}
+
+struct ends {
+    struct peal_queue *queue;
+    struct peal_channel channels[2];
+    struct peal_remote remote;
+    struct peal_region region;
+};
+
+/* Returns how many completions and messages there were. */
+static uint32_t settle_and_reap(struct peal_queue *queue)
+{
+    struct peal_completion completion;
+    uint32_t count = 0;
+
+    peal_flush(queue);
+    nic_control()->settle();
+    for (; must(peal_reap(queue, &completion, 1, 0)) > 0; count++) {
+        if (completion.status != 0)
+            die("an operation failed: %s", peal_status_text(completion.status));
+        if (completion.kind == PEAL_MESSAGE)
+            must(peal_release(queue, &completion));
+    }
+    return count;
+}
+
+static void submit(const struct ends *peal, const struct work *work)
+{
+    static const uint8_t bytes[LINE_BYTES];
+    const struct peal_slice slice = peal_slice_of(peal->region, 0, work->bytes);
+    const uint32_t flags = work->is_quiet ? PEAL_QUIET : 0;
+    const bool is_copied = work->bytes <= sizeof bytes;
+
+    if (work->kind == PEAL_SEND)
+        must(is_copied ? peal_send_copy(peal->queue, peal->channels[0], bytes, work->bytes, 0, flags)
+                       : peal_send(peal->queue, peal->channels[0], slice, 0, flags));
+    else if (work->kind == PEAL_WRITE)
+        must(is_copied ? peal_write_copy(peal->queue, peal->remote, 0, bytes, work->bytes, 0, flags)
+                       : peal_write(peal->queue, peal->remote, 0, slice, 0, flags));
+    else if (work->kind == PEAL_READ)
+        must(peal_read(peal->queue, peal->remote, 0, slice, 0, flags));
+    else
+        must(peal_fetch_add(peal->queue, peal->remote, 0, 1, 0, flags));
+}
+
+/* What the receiver's credit updates cost is left out, and put in `credits`. */
+static struct traffic count_peal(const struct work *work, enum peal_provider provider, struct traffic *credits)
+{
+    struct peal_verbs_endpoint receiver = {.size = sizeof receiver};
+    struct peal_runtime *runtime;
+    struct ends peal;
+    void *memory;
+    uint32_t reaped = 0;
+
+    /* No heartbeat comes meanwhile. */
+    must(peal_open(PEAL_CONFIG(.provider = provider, .direct_pollers = 1, .idle = PEAL_IDLE_SPIN,
+                               .peer_timeout_ns = 3600 * PEAL_SECOND),
+                   &runtime));
+    must(peal_queue_open(runtime, NULL, &peal.queue));
+    must(peal_alloc(runtime, LONG_BYTES, 0, &memory, &peal.region));
+
+    const struct peal_channel_options *options = PEAL_CHANNEL_OPTIONS(.queue = peal.queue);
+    const struct exposed far = expose(runtime, LONG_BYTES, PEAL_REMOTE_READ | PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC);
+    connect_pair(runtime, options, runtime, options, peal.channels);
+    peal.remote = import(runtime, peal.channels[0], &far);
+    must(peal_endpoint_verbs(runtime, peal.channels[1], &receiver));
+    settle_and_reap(peal.queue);
+
+    const struct traffic before = all_traffic();
+    for (uint32_t done = 0; done < OPS; done += work->batch) {
+        for (uint32_t i = 0; i < work->batch; i++)
+            submit(&peal, work);
+        reaped += settle_and_reap(peal.queue);
+        /* The credits for those go out now, and not with the next batch. */
+        reaped += settle_and_reap(peal.queue);
+    }
+    if (reaped != (work->is_quiet ? 0U : OPS) + (work->kind == PEAL_SEND ? OPS : 0))
+        die("%s gave %u completions and messages", work->name, reaped);
+    *credits = credit_traffic(receiver.qp_number);
+
+    const struct traffic traffic = less(less(all_traffic(), before), *credits);
+    nic_control()->resume();
+    peal_close(runtime);
+    nic_control()->pause();
+    return traffic;
+}
+
+static void print_line(const char *name, const char *who, struct traffic traffic)
+{
+    printf("%-33s %-13s", name, who);
+    for (int i = 0; i < COLUMNS; i++)
+        printf(" %9.3f", (double)traffic.counts[i] / OPS);
+    putchar('\n');
+}
+
+static bool is_within(struct traffic traffic, struct traffic limit)
+{
+    for (int i = 0; i < COLUMNS; i++)
+        if (traffic.counts[i] > limit.counts[i])
+            return false;
+    return true;
+}
+
+/* Prints a work, and says whether peal keeps to its limits in it. */
+static bool report(struct raw *raw, const struct ibv_mr *mr, const struct work *work)
+{
+    const uint64_t updates = OPS / MESSAGES_PER_CREDIT_UPDATE;
+    const struct traffic by_hand = count_by_hand(raw, mr, work);
+    bool holds = by_hand.counts[DOORBELLS] == OPS / work->batch;
+    struct traffic credits;
+
+    print_line(work->name, "hand-written", by_hand);
+    for (enum peal_provider provider = PEAL_PROVIDER_VERBS; provider <= PEAL_PROVIDER_MLX5; provider++) {
+        const struct traffic traffic = count_peal(work, provider, &credits);
+        print_line("", peal_provider_name(provider), traffic);
+        holds &= is_within(traffic, by_hand) && is_within(credits, (struct traffic){{updates, 0, 0, updates, updates}});
+        if (work->is_quiet && provider == PEAL_PROVIDER_MLX5)
+            holds &= traffic.counts[CQE_WRITES] < by_hand.counts[CQE_WRITES];
+    }
+    if (work->kind == PEAL_SEND)
+        print_line("", "its credits", credits);
+    return holds;
+}
+
+int main(int argc, char **argv)
+{
+    const bool guards = argc == 2 && strcmp(argv[1], "--guard") == 0;
+    struct peal_device_choice device = {.size = sizeof device};
+    struct nic_settings settings;
+    static struct raw raw;
+    bool holds = true;
+
+    if (argc != 1 + guards || !nic_control())
+        return conclude("peal-bus", refuse("usage: tests/lab/nic/run peal-bus [--guard]"));
+    nic_control()->get_settings(&settings);
+    settings.trap = true;
+    if (nic_control()->set_settings(&settings) < 0) {
+        puts("bus counts are missing: the software NIC cannot trap doorbells on this architecture");
+        return CANNOT_RUN;
+    }
+    nic_control()->pause();
+    must(peal_device_find(NULL, &device, 1));
+    raw_open(&raw, &device, RAW_EXTENDED_SENDS);
+
+    const struct ibv_mr *mr = ibv_reg_mr(raw.qp->pd, allocate(2, LONG_BYTES), (size_t)2 * LONG_BYTES, RAW_ACCESS);
+    if (!mr)
+        die("ibv_reg_mr(): %s", strerror(errno));
+    printf("%-47s %9s %9s %9s %9s %9s\n", "", "", "WQE", "payload", "CQE", "payload");
+    printf("%-47s %9s %9s %9s %9s %9s\n", "bus traffic per operation, at both ends", "doorbells", "fetches", "reads",
+           "writes", "writes");
+    for (size_t i = 0; i < COUNT_OF(works); i++) {
+        const bool work_holds = report(&raw, mr, &works[i]);
+        if (guards || !work_holds)
+            printf("%s %s\n", work_holds ? "ok:" : guards ? "[FAIL]" : "MISSED:", works[i].name);
+        holds &= work_holds;
+    }
+    return guards && !holds;
+}
