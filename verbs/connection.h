@@ -100,8 +100,8 @@ struct connection {
     bool blueflame;
     bool scatters_to_cqe;
     bool may_spare_cqes; /* its provider has a NOP, and a request has no CQE unless it asks */
-    bool has_buffers; /* the runtime posts its own buffers to this connection, not to an SRQ */
-    bool is_stuck;    /* once closed: the device can still reach the credit words */
+    bool has_buffers;    /* the runtime posts its own buffers to this connection, not to an SRQ */
+    bool is_stuck;       /* once closed: the device can still reach the credit words */
 
     /* For a provider whose CPU moves the bytes. */
     struct handed *handed;

@@ -36,7 +36,8 @@ struct doorbell {
 INLINE void provider_expect_send(const struct connection *connection);
 
 INLINE bool provider_has_unrung(const struct connection *connection);
-/* Whether it takes OP_NOP, which needs nothing of the peer and so can follow requests that asked for no CQE. */
+/* Whether it takes OP_NOP, which needs nothing of the peer and so can follow requests that asked for no CQE.
+ */
 INLINE bool provider_has_nop(void);
 /*
  * Rings for all that has been written, which is something. `signals` asks for the last request's CQE, and is

@@ -101,7 +101,8 @@ static bool has_unfinished_operations(const struct channel *channel)
 static bool is_quiet_copy(const struct request *request)
 {
     return request->route <= ROUTE_RING && !(request->duties & ~DUTY_TRACE) &&
-           (request->route == ROUTE_RING ? request->op.flags & OP_QUIET : request->record.state != RECORD_PENDING);
+           (request->route == ROUTE_RING ? request->op.flags & OP_QUIET
+                                         : request->record.state != RECORD_PENDING);
 }
 
 /* Whether all that is unfinished may have succeeded long ago, and lack only a CQE. */
@@ -120,7 +121,8 @@ static bool lacks_only_cqe(const struct channel *channel)
 /* The peer is told of an orderly end only if the cause stays 0. */
 static void stop(struct channel *channel, int cause)
 {
-    channel->drops_operations = has_unfinished_operations(channel) && (cause == 0 || !lacks_only_cqe(channel));
+    channel->drops_operations =
+        has_unfinished_operations(channel) && (cause == 0 || !lacks_only_cqe(channel));
     if (cause == 0 && channel->drops_operations)
         cause = -ECANCELED;
     store_relaxed(&channel->cause, cause);

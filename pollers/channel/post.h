@@ -198,8 +198,8 @@ INLINE bool ring_doorbell(struct channel *channel)
 {
     sanitizer_order();
 
-    const struct doorbell doorbell =
-        provider_ring(&channel->connection, needs_cqe(channel), provider_leaves_copy() && !channel_has_credit(channel));
+    const struct doorbell doorbell = provider_ring(&channel->connection, needs_cqe(channel),
+                                                   provider_leaves_copy() && !channel_has_credit(channel));
     struct poller_counters *counters = &channel->poller->counters;
 
     if (likely(!(doorbell.flags & DOORBELL_FAILED)) || doorbell.requests > 0) {

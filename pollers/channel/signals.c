@@ -30,7 +30,8 @@ bool channel_spares_cqe(struct channel *channel)
     return true;
 }
 
-/* Requests that are written and not rung go back to the head of the backlog. The provider has dropped them. */
+/* Requests that are written and not rung go back to the head of the backlog. The provider has dropped them.
+ */
 static void take_back_unrung(struct channel *channel)
 {
     struct send_queue *sends = &channel->connection.sends;
@@ -41,7 +42,8 @@ static void take_back_unrung(struct channel *channel)
         link = &(*link)->next;
     channel->send_link = link;
     fifo_take_all(&channel->backlog);
-    for (struct fifo_node *node = *link, *next; sends->queued != sends->posted; sends->queued--, node = next) {
+    for (struct fifo_node *node = *link, *next; sends->queued != sends->posted;
+         sends->queued--, node = next) {
         next = node->next;
         request_count_waiting(channel->poller, request_in(node), 1);
         fifo_push(&channel->backlog, node);

@@ -121,7 +121,8 @@ int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, boo
 void queue_set_channel_cap(struct peal_queue *queue, uint32_t channel_cap)
 {
     queue->channel_cap = channel_cap ? channel_cap : (queue->depth + 3) / 4;
-    store_relaxed(&queue->unsignalled_limit, MIN(queue->channel_cap, queue->depth / queue->set->poller_count) / 4);
+    store_relaxed(&queue->unsignalled_limit,
+                  MIN(queue->channel_cap, queue->depth / queue->set->poller_count) / 4);
 }
 
 void queue_close(struct peal_queue *queue)

@@ -31,7 +31,7 @@ enum command {
     COMMAND_RECLAIM = 1 << 10, /* the peer has written that it forfeits credits */
     COMMAND_PROBE = 1 << 11,   /* find out whether the peer's QP is still there */
     COMMAND_SEARCH = 1 << 12,  /* search the SRQ for lost buffers */
-    COMMAND_SIGNAL = 1 << 13, /* get a CQE for the requests that asked for none */
+    COMMAND_SIGNAL = 1 << 13,  /* get a CQE for the requests that asked for none */
     COMMAND_FINISH = 1 << 14,  /* the connection is destroyed. No command may follow this */
 };
 
@@ -44,7 +44,7 @@ enum control_event {
     CONTROL_RELEASED = 1 << 4, /* no poller or queue will touch the channel again */
     CONTROL_SETTLING = 1 << 5,
     CONTROL_CONFIRMING = 1 << 6, /* told to stop, the channel drains briefly for want of a CQE */
-    CONTROL_AGAIN = 1 << 7, /* from the runtime to itself: handle the events that were put off */
+    CONTROL_AGAIN = 1 << 7,      /* from the runtime to itself: handle the events that were put off */
 };
 
 /* Why a channel is in its poller's `active` list. */

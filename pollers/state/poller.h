@@ -121,10 +121,10 @@ struct poller {
     struct list unsignalled_channels;
     uint32_t unsignalled; /* requests, on all of `unsignalled_channels` */
     uint32_t nops;        /* in flight */
-    bool is_draining; /* inside poller_drain_source(): call no handler, and end no poll early */
-    bool has_called;  /* a handler has run in this round of the pass */
-    bool has_news;    /* an unpublished completion is not a quiet success */
-    bool lacked_wrs;  /* a channel ran out of work requests in this flush */
+    bool is_draining;     /* inside poller_drain_source(): call no handler, and end no poll early */
+    bool has_called;      /* a handler has run in this round of the pass */
+    bool has_news;        /* an unpublished completion is not a quiet success */
+    bool lacked_wrs;      /* a channel ran out of work requests in this flush */
     bool stopping;
     struct poller_counters counters;
     /* The poller's RCU read sections: see queue_table.c. */

@@ -80,7 +80,7 @@ struct peal_queue {
     struct range payload_range;
     size_t memory_bytes;
     _Atomic uint32_t unsignalled_limit; /* keeps unsignalled requests to a quarter of the room */
-    void *owner; /* the runtime's */
+    void *owner;                        /* the runtime's */
 };
 
 /* In queue.c. `local` is NULL for a queue that reaches every poller by rings, which are added later. */

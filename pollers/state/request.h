@@ -173,7 +173,7 @@ INLINE struct request *request_in(struct fifo_node *node)
 
 enum submission_form {
     SUBMISSION_RETURN,  /* a buffer or an event goes back to its channel */
-    SUBMISSION_SIGNAL, /* the queue needs its records back: see poller_ask_for_cqes() */
+    SUBMISSION_SIGNAL,  /* the queue needs its records back: see poller_ask_for_cqes() */
     SUBMISSION_WATCH,   /* `returned` is to complete when the channel has credit: see room.c */
     SUBMISSION_SEND,    /* `op` as far as its length, and then the bytes of a plain copy */
     SUBMISSION_WRITE,   /* `op` as far as its offset, likewise */

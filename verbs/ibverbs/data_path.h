@@ -72,7 +72,8 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
 
     if (op_has_response(op->kind) && unlikely(must_wait(connection, ibverbs, op)))
         return POST_BLOCKED;
-    /* libibverbs has no flag for strong ordering, so the request waits here until those before it are over. */
+    /* libibverbs has no flag for strong ordering, so the request waits here until those before it are over.
+     */
     if (is_stored && unlikely(op->flags & OP_FENCE) && fence_is_too_weak(connection, op) &&
         connection->sends.queued != connection->sends.retired)
         return POST_BLOCKED;

@@ -40,8 +40,8 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
 }
 
 /*
- * At most the last request asks for a CQE. BlueFlame hands the NIC a lone request whole, which saves it a fetch
- * over the bus. Otherwise the doorbell is the start of the last request, and the NIC fetches up to the
+ * At most the last request asks for a CQE. BlueFlame hands the NIC a lone request whole, which saves it a
+ * fetch over the bus. Otherwise the doorbell is the start of the last request, and the NIC fetches up to the
  * record.
  */
 INLINE struct doorbell provider_ring(struct connection *connection, bool signals, bool lacks_credit)
@@ -65,7 +65,8 @@ INLINE struct doorbell provider_ring(struct connection *connection, bool signals
         blueflame_store_block(target, last);
         for (size_t done = BLOCK_BYTES; done < bytes; done += BLOCK_BYTES)
             blueflame_store_block(target + done,
-                        mlx5->send_ring + (((size_t)(last - mlx5->send_ring) + done) & mlx5->send_mask));
+                                  mlx5->send_ring +
+                                      (((size_t)(last - mlx5->send_ring) + done) & mlx5->send_mask));
     } else {
         uint64_t word;
         memcpy(&word, last, sizeof word);
@@ -174,7 +175,8 @@ INLINE bool provider_next_message(struct connection *connection, struct message 
         return false;
     message->length = be32toh(cqe->byte_cnt);
     if (mlx5_is_scattered(cqe))
-        mlx5_copy_scattered((*receive_at(&connection->receives, connection->receives.retired))->local.address, cqe);
+        mlx5_copy_scattered((*receive_at(&connection->receives, connection->receives.retired))->local.address,
+                            cqe);
     mlx5_consume(cq);
     return true;
 }

@@ -27,8 +27,9 @@ static struct ibv_qp *create(void *argument)
     struct ibv_qp_init_attr_ex attr = *(const struct ibv_qp_init_attr_ex *)argument;
     struct ibv_context *context = attr.pd->context;
     const struct connection *connection = attr.qp_context;
-    struct mlx5dv_qp_init_attr direct = {.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
-                                         .create_flags = connection->scatters_to_cqe ? 0 : MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
+    struct mlx5dv_qp_init_attr direct = {
+        .comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
+        .create_flags = connection->scatters_to_cqe ? 0 : MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
 
     return mlx5dv_is_supported(context->device) ? mlx5dv_create_qp(context, &attr, &direct)
                                                 : ibv_create_qp_ex(context, &attr);

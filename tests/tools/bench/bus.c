@@ -93,16 +93,16 @@ static void post_by_hand(struct raw *raw, const struct ibv_mr *mr, const struct 
     for (uint32_t i = 0; i < work->batch; i++) {
         struct ibv_recv_wr receive = {.sg_list = &far, .num_sge = 1}, *refused_receive;
         const bool is_last = i + 1 == work->batch;
-        wrs[i] = (struct ibv_send_wr){
-            .next = is_last ? NULL : &wrs[i + 1],
-            .sg_list = &local,
-            .num_sge = 1,
-            .opcode = work->kind == PEAL_SEND    ? IBV_WR_SEND
-                      : work->kind == PEAL_WRITE ? IBV_WR_RDMA_WRITE
-                      : work->kind == PEAL_READ  ? IBV_WR_RDMA_READ
-                                                : IBV_WR_ATOMIC_FETCH_AND_ADD,
-            .send_flags = (is_inline ? IBV_SEND_INLINE : 0) | (is_last ? IBV_SEND_SIGNALED : 0),
-            .wr.rdma = {far.addr, mr->rkey}};
+        wrs[i] = (struct ibv_send_wr){.next = is_last ? NULL : &wrs[i + 1],
+                                      .sg_list = &local,
+                                      .num_sge = 1,
+                                      .opcode = work->kind == PEAL_SEND    ? IBV_WR_SEND
+                                                : work->kind == PEAL_WRITE ? IBV_WR_RDMA_WRITE
+                                                : work->kind == PEAL_READ  ? IBV_WR_RDMA_READ
+                                                                           : IBV_WR_ATOMIC_FETCH_AND_ADD,
+                                      .send_flags = (is_inline ? IBV_SEND_INLINE : 0) |
+                                                    (is_last ? IBV_SEND_SIGNALED : 0),
+                                      .wr.rdma = {far.addr, mr->rkey}};
         if (work->kind == PEAL_FETCH_ADD) {
             wrs[i].wr.atomic.compare_add = 1;
             wrs[i].wr.atomic.rkey = mr->rkey;
@@ -172,7 +172,8 @@ static void submit(const struct ends *peal, const struct work *work)
 }
 
 /* What the receiver's credit updates cost is left out, and put in `credits`. */
-static struct traffic count_peal(const struct work *work, enum peal_provider provider, struct traffic *credits)
+static struct traffic count_peal(const struct work *work, enum peal_provider provider,
+                                 struct traffic *credits)
 {
     struct peal_verbs_endpoint receiver = {.size = sizeof receiver};
     struct peal_runtime *runtime;
@@ -188,7 +189,8 @@ static struct traffic count_peal(const struct work *work, enum peal_provider pro
     must(peal_alloc(runtime, LONG_BYTES, 0, &memory, &peal.region));
 
     const struct peal_channel_options *options = PEAL_CHANNEL_OPTIONS(.queue = peal.queue);
-    const struct exposed far = expose(runtime, LONG_BYTES, PEAL_REMOTE_READ | PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC);
+    const struct exposed far =
+        expose(runtime, LONG_BYTES, PEAL_REMOTE_READ | PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC);
     connect_pair(runtime, options, runtime, options, peal.channels);
     peal.remote = import(runtime, peal.channels[0], &far);
     must(peal_endpoint_verbs(runtime, peal.channels[1], &receiver));
@@ -241,7 +243,8 @@ static bool report(struct raw *raw, const struct ibv_mr *mr, const struct work *
     for (enum peal_provider provider = PEAL_PROVIDER_VERBS; provider <= PEAL_PROVIDER_MLX5; provider++) {
         const struct traffic traffic = count_peal(work, provider, &credits);
         print_line("", peal_provider_name(provider), traffic);
-        holds &= is_within(traffic, by_hand) && is_within(credits, (struct traffic){{updates, 0, 0, updates, updates}});
+        holds &= is_within(traffic, by_hand) &&
+                 is_within(credits, (struct traffic){{updates, 0, 0, updates, updates}});
         if (work->is_quiet && provider == PEAL_PROVIDER_MLX5)
             holds &= traffic.counts[CQE_WRITES] < by_hand.counts[CQE_WRITES];
     }
@@ -270,12 +273,13 @@ int main(int argc, char **argv)
     must(peal_device_find(NULL, &device, 1));
     raw_open(&raw, &device, RAW_EXTENDED_SENDS);
 
-    const struct ibv_mr *mr = ibv_reg_mr(raw.qp->pd, allocate(2, LONG_BYTES), (size_t)2 * LONG_BYTES, RAW_ACCESS);
+    const struct ibv_mr *mr =
+        ibv_reg_mr(raw.qp->pd, allocate(2, LONG_BYTES), (size_t)2 * LONG_BYTES, RAW_ACCESS);
     if (!mr)
         die("ibv_reg_mr(): %s", strerror(errno));
     printf("%-47s %9s %9s %9s %9s %9s\n", "", "", "WQE", "payload", "CQE", "payload");
-    printf("%-47s %9s %9s %9s %9s %9s\n", "bus traffic per operation, at both ends", "doorbells", "fetches", "reads",
-           "writes", "writes");
+    printf("%-47s %9s %9s %9s %9s %9s\n", "bus traffic per operation, at both ends", "doorbells", "fetches",
+           "reads", "writes", "writes");
     for (size_t i = 0; i < COUNT_OF(works); i++) {
         const bool work_holds = report(&raw, mr, &works[i]);
         if (guards || !work_holds)

@@ -30,7 +30,8 @@ static bool overwrite_what_is_being_read(const struct scene *scene, bool is_care
     struct peal_queue *queue = scene->end->queue;
 
     OK(peal_read(queue, scene->remote, 0, whole(scene->local), 0, PEAL_QUIET));
-    finish(scene->end, OK(peal_write_copy(queue, scene->remote, 0, "later..", BYTES, 0, is_careful ? PEAL_FENCE : 0)));
+    finish(scene->end,
+           OK(peal_write_copy(queue, scene->remote, 0, "later..", BYTES, 0, is_careful ? PEAL_FENCE : 0)));
     return memcmp(scene->local.bytes, "far....", BYTES) == 0;
 }
 
@@ -39,7 +40,8 @@ static bool write_what_is_being_fetched(const struct scene *scene, bool is_caref
     struct peal_queue *queue = scene->end->queue;
 
     OK(peal_read(queue, scene->remote, 0, whole(scene->local), 0, PEAL_QUIET));
-    finish(scene->end, OK(peal_write(queue, scene->remote, BYTES, whole(scene->local), 0, is_careful ? PEAL_FENCE : 0)));
+    finish(scene->end,
+           OK(peal_write(queue, scene->remote, BYTES, whole(scene->local), 0, is_careful ? PEAL_FENCE : 0)));
     return memcmp(scene->far.bytes + BYTES, "far....", BYTES) == 0;
 }
 
@@ -72,7 +74,8 @@ static void check_is_exposed(struct pair *pair, steps *run)
     uint32_t exposures = 0;
 
     pair_open(pair, DIRECT, NULL);
-    struct scene scene = {&pair->a, end_alloc(&pair->a, BYTES, 0), .far = end_alloc(&pair->b, 2 * BYTES, REMOTE_ALL)};
+    struct scene scene = {&pair->a, end_alloc(&pair->a, BYTES, 0),
+                          .far = end_alloc(&pair->b, 2 * BYTES, REMOTE_ALL)};
     scene.remote = end_import(&pair->a, scene.far);
     end_settle(&pair->a);
     nic->pause();

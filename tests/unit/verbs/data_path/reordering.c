@@ -196,7 +196,8 @@ static void post_fenced(struct end *a)
 }
 
 /* The mlx5 provider asks the device for that order. verbs cannot, so it waits for a CQE before each. */
-NIC_TEST(reordering, fenced_one_sided_requests_wait_for_writes_only_where_the_device_may_reorder_or_cannot_say)
+NIC_TEST(reordering,
+         fenced_one_sided_requests_wait_for_writes_only_where_the_device_may_reorder_or_cannot_say)
 {
     static const struct {
         bool adaptive_routing, devx;

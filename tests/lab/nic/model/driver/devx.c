@@ -63,7 +63,8 @@ int devx_command(const struct command *command)
 
     uint16_t op_mod = be16toh(query.op_mod);
     switch (op_mod >> 1) {
-    case PAGE_GENERAL: { /* otherwise zero, so libmlx5 uses no optional feature and asks for no further page */
+    case PAGE_GENERAL: { /* otherwise zero, so libmlx5 uses no optional feature and asks for no further page
+                          */
         struct general_page general = {.ordering = nic.settings.adaptive_routing ? OUT_OF_ORDER_RC : 0};
         COMMAND_WRITE(command, MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT, general);
         return 0;
