@@ -187,7 +187,7 @@ INLINE bool needs_cqe(struct channel *channel)
     if (!provider_has_nop())
         return true;
 
-    const bool needs = !((channel->unrung_flags & OP_QUIET) | load_relaxed(&channel->unsignalled)) ||
+    const bool needs = !(channel->unrung_flags | load_relaxed(&channel->unsignalled)) ||
                        !channel_spares_cqe(channel);
     channel->unrung_flags = OP_QUIET;
     return needs;
@@ -219,7 +219,7 @@ INLINE bool ring_doorbell(struct channel *channel)
 /* Gets a CQE for the unsignalled requests, if one is wanted and no other request is about to bring it. */
 INLINE void post_nop(struct channel *channel)
 {
-    if (load_relaxed(&channel->unsignalled) == 0 || channel->unrung_flags & OP_QUIET ||
+    if (load_relaxed(&channel->unsignalled) == 0 || channel->unrung_flags ||
         provider_has_unrung(&channel->connection))
         return;
     channel->credit_in_flight = channel->credit_is_nop = true;

@@ -145,7 +145,7 @@ struct channel {
     /* Where a poll may hand messages directly: ROUTE_LOCAL or ROUTE_HANDLER. ROUTE_RING if to neither. */
     uint8_t straight_route;
     /* See signals.c. */
-    uint32_t unrung_flags;        /* has OP_QUIET only if the next doorbell needs no CQE */
+    uint32_t unrung_flags;        /* OP_QUIET, or 0 if the next doorbell needs a CQE */
     _Atomic uint32_t unsignalled; /* requests rung since the last signalled one */
     bool may_post;
     bool credit_in_flight;

@@ -60,10 +60,10 @@ INLINE struct doorbell provider_ring(struct connection *connection, bool signals
     store_release(&mlx5->records[MLX5_SND_DBR], htobe32(mlx5->next_block & 0xffff));
     barrier_around_register();
 
-    const size_t bytes = (size_t)last[UNITS_BYTE] * UNIT_BYTES;
-    if (likely(requests == 1 && bytes <= mlx5->blueflame_bytes)) {
+    const uint8_t units = last[UNITS_BYTE];
+    if (likely(requests == 1 && units <= mlx5->blueflame_units)) {
         blueflame_store_block(target, last);
-        for (size_t done = BLOCK_BYTES; done < bytes; done += BLOCK_BYTES)
+        for (size_t done = BLOCK_BYTES; done / UNIT_BYTES < units; done += BLOCK_BYTES)
             blueflame_store_block(target + done,
                                   mlx5->send_ring +
                                       (((size_t)(last - mlx5->send_ring) + done) & mlx5->send_mask));
@@ -175,8 +175,7 @@ INLINE bool provider_next_message(struct connection *connection, struct message 
         return false;
     message->length = be32toh(cqe->byte_cnt);
     if (mlx5_is_scattered(cqe))
-        mlx5_copy_scattered((*receive_at(&connection->receives, connection->receives.retired))->local.address,
-                            cqe);
+        mlx5_copy_scattered((*receive_at(&connection->receives, connection->receives.retired))->local.address, cqe, message->length);
     mlx5_consume(cq);
     return true;
 }

@@ -57,7 +57,7 @@ struct mlx5_qp {
     uint64_t short_inline; /* the longest inline copy whose length fits in a byte */
     uint32_t number;
     struct mlx5_wqe_ctrl_seg control; /* what every control segment starts from */
-    uint32_t blueflame_bytes;         /* the longest request to copy to the register; 0 for none */
+    uint8_t blueflame_units;         /* the longest request to copy to the register; 0 for none */
     uint32_t half_bytes;
     uint8_t *doorbell;
     struct mlx5_register *shared;
@@ -117,11 +117,11 @@ INLINE bool mlx5_is_scattered(const struct mlx5_cqe64 *cqe)
 }
 
 /* Copies a message out of the start of its CQE, or the half before that. The buffer takes 64 bytes. */
-INLINE void mlx5_copy_scattered(void *buffer, const struct mlx5_cqe64 *cqe)
+INLINE void mlx5_copy_scattered(void *buffer, const struct mlx5_cqe64 *cqe, uint32_t length)
 {
     const bool is_in_first_half = cqe->op_own & MLX5_INLINE_SCATTER_64;
 
-    copy_short(buffer, cqe - is_in_first_half, MIN(be32toh(cqe->byte_cnt), sizeof *cqe));
+    copy_short(buffer, cqe - is_in_first_half, MIN(length, sizeof *cqe));
 }
 
 /* In post.c. Writes any stored operation at `next_block`, wrapping at the ring's end. Returns its units. */

@@ -60,7 +60,7 @@ static void take_message(const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cq
 
     event->length = be32toh(cqe->byte_cnt);
     if (buffer)
-        mlx5_copy_scattered(buffer, cqe);
+        mlx5_copy_scattered(buffer, cqe, (uint32_t)event->length);
 }
 
 static struct event event_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cqe)

@@ -107,17 +107,18 @@ bool mlx5_post_receives(struct connection *connection)
     uint8_t *ring = mlx5->receive_ring;
     const uint32_t mask = mlx5->receive_mask;
     const uint32_t stride = mlx5->receive_stride;
-    const bool has_one_unit = connection->has_buffers && stride == UNIT_BYTES;
 
     if (mlx5->srq)
         return count_receives(connection);
-    for (uint32_t counter = queue.posted; counter != queue.queued; counter++) {
-        const struct op *op = *receive_at(&queue, counter);
-        uint8_t *unit = ring + ((counter - COUNTER_ORIGIN) & mask) * stride;
-        if (likely(has_one_unit))
-            put_pointer(unit, &op->local, (uintptr_t)op->local.address);
-        else
-            put_receive(mlx5, unit, op, stride);
+    if (likely(connection->has_buffers && stride == UNIT_BYTES && queue.posted != queue.queued)) {
+        /* The runtime's buffers differ only in their addresses. */
+        const struct sge first = (*receive_at(&queue, queue.posted))->local;
+        for (uint32_t counter = queue.posted; counter != queue.queued; counter++)
+            put_pointer(ring + (size_t)((counter - COUNTER_ORIGIN) & mask) * UNIT_BYTES, &first,
+                        (uintptr_t)(*receive_at(&queue, counter))->local.address);
+    } else {
+        for (uint32_t counter = queue.posted; counter != queue.queued; counter++)
+            put_receive(mlx5, ring + (size_t)((counter - COUNTER_ORIGIN) & mask) * stride, *receive_at(&queue, counter), stride);
     }
     connection->receives.posted = queue.queued;
     barrier_before_record();

@@ -156,8 +156,8 @@ static int take_over_qp(struct connection *connection, struct ibv_qp *made,
         .block_mask = layout.sq.wqe_cnt - 1,
         .control = {.qpn_ds = htobe32(made->qp_num << 8),
                     .fm_ce_se = setup->transport->signal == PEAL_SIGNAL_ALL ? MLX5_WQE_CTRL_CQ_UPDATE : 0},
-        .blueflame_bytes =
-            domain->blueflame_allowed && !blueflame_shut_up() ? half_bytes & ~(BLOCK_BYTES - 1U) : 0,
+        .blueflame_units =
+            domain->blueflame_allowed && !blueflame_shut_up() ? (uint8_t)MIN(half_bytes / BLOCK_BYTES * UNITS_PER_BLOCK, UINT8_MAX) : 0,
         .half_bytes = half_bytes,
         .doorbell = layout.bf.reg,
         .shared = source->shared,
@@ -170,7 +170,7 @@ static int take_over_qp(struct connection *connection, struct ibv_qp *made,
     };
     connection->state = mlx5;
     connection->may_spare_cqes = setup->transport->signal != PEAL_SIGNAL_ALL;
-    connection->blueflame = mlx5->blueflame_bytes > 0;
+    connection->blueflame = mlx5->blueflame_units > 0;
     directory_file(&source->directory, made->qp_num, mlx5);
     return 0;
 }
