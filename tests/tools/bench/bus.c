@@ -171,6 +171,19 @@ static void submit(const struct ends *peal, const struct work *work)
         must(peal_fetch_add(peal->queue, peal->remote, 0, 1, 0, flags));
 }
 
+/* Connecting starts the heartbeat, with a beat that may post requests. A close queues up behind that beat. */
+static void await_first_beat(struct peal_runtime *runtime, struct peal_queue *queue)
+{
+    const struct peal_channel spare = prepare(runtime, PEAL_CHANNEL_OPTIONS(.queue = queue)).channel;
+    struct peal_completion closed;
+
+    must(peal_disconnect(runtime, spare, 0));
+    nic_control()->resume();
+    if (must(peal_reap(queue, &closed, 1, 20 * PEAL_SECOND)) == 0 || closed.kind != PEAL_CLOSED)
+        die("a spare channel did not close");
+    nic_control()->pause();
+}
+
 /* What the receiver's credit updates cost is left out, and put in `credits`. */
 static struct traffic count_peal(const struct work *work, enum peal_provider provider,
                                  struct traffic *credits)
@@ -181,7 +194,7 @@ static struct traffic count_peal(const struct work *work, enum peal_provider pro
     void *memory;
     uint32_t reaped = 0;
 
-    /* No heartbeat comes meanwhile. */
+    /* No second heartbeat comes. */
     must(peal_open(PEAL_CONFIG(.provider = provider, .direct_pollers = 1, .idle = PEAL_IDLE_SPIN,
                                .peer_timeout_ns = 3600 * PEAL_SECOND),
                    &runtime));
@@ -194,6 +207,7 @@ static struct traffic count_peal(const struct work *work, enum peal_provider pro
     connect_pair(runtime, options, runtime, options, peal.channels);
     peal.remote = import(runtime, peal.channels[0], &far);
     must(peal_endpoint_verbs(runtime, peal.channels[1], &receiver));
+    await_first_beat(runtime, peal.queue);
     settle_and_reap(peal.queue);
 
     const struct traffic before = all_traffic();
