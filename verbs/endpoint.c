@@ -58,6 +58,15 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     wire_u32(wire, &nic->chosen_traffic_class);
     wire_u32(wire, &endpoint->address);
     wire_u32(wire, &nic->datagram_qp);
+
+    /* An endpoint without offers ends here, and so fits an rdma_cm reply. */
+    struct nic_offers *offers = &nic->offers;
+    if (wire->decoding ? wire->position == wire->end : offers->ece_options == 0 && offers->pkeys[0] == 0)
+        return;
+    wire_u32(wire, &offers->ece_vendor);
+    wire_u32(wire, &offers->ece_options);
+    wire_u16(wire, &offers->pkeys[0]);
+    wire_u16(wire, &offers->pkeys[1]);
 }
 
 int endpoint_encode(const struct endpoint *endpoint, void *buffer, size_t capacity)

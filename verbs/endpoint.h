@@ -23,6 +23,7 @@ enum fabric {
 enum feature {
     FEATURE_SPLIT_LENGTHS = 1 << 0, /* it can be told the whole length of a split write: see split.c */
     FEATURE_POOL = 1 << 1,          /* it lends credits from a shared pool, and takes idle ones back */
+    FEATURE_NEEDS_GRH = 1 << 2,     /* its InfiniBand port takes no packet without a GRH */
     FEATURE_RC_CONTROL = 1 << 3, /* cm://: `datagram_qp` is an RC QP, connected to the one in the request */
 };
 
@@ -58,6 +59,12 @@ struct endpoint {
         uint32_t chosen_service_level;
         uint32_t chosen_traffic_class;
         uint32_t datagram_qp; /* cm://: where this end's control thread takes messages */
+        /* All zeroes from release 0.1 and a plain peer, and on cm://, where rdma_cm settles these. */
+        struct nic_offers {
+            uint32_t ece_vendor;
+            uint32_t ece_options;
+            uint16_t pkeys[2]; /* InfiniBand: the P_Key that it would rather use, and another or the same */
+        } offers;
     } nic;
 };
 

@@ -80,6 +80,7 @@ struct provider {
     void (*domain_stop)(struct domain *domain);
     int (*check_transport)(const struct peal_transport *transport,
                            const struct domain *domain); /* optional */
+    bool (*is_down)(const struct domain *domain);        /* optional: its port is, at this moment */
 
     /* Sources and SRQs, off the poller. Without srq_open(), a pool needs no help from the provider. */
     int (*source_open)(const struct source_setup *setup, struct completion_source **source);
@@ -93,7 +94,12 @@ struct provider {
     void (*connection_publish)(struct connection *connection); /* optional: the channel is built */
     /* Optional, on the control thread. `route` is this host's address on the way to the peer. */
     int (*take_route)(struct connection *connection, const struct in6_addr *route, struct endpoint *local);
-    /* Never waits for the peer. Afterwards the connection can receive. */
+    /* Optional. Refuses at once a peer that connect() would refuse. */
+    int (*check_peer)(const struct endpoint *local, const struct endpoint *peer);
+    /*
+     * Never waits for the peer's process. Afterwards the connection can receive. On RoCE it can wait a second
+     * for the peer's MAC address, and then gives -EAGAIN.
+     */
     int (*connect)(struct connection *connection, const struct connection_ends *ends,
                    struct connection_limits *limits);
     /* Optional. Takes the peer's whole endpoint, which rdma_cm may bring only after connect(). */

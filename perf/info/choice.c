@@ -74,10 +74,33 @@ static int add_gid_choice(json_object *into, const struct peal_domain_info *doma
     return 0;
 }
 
-static int add_domain(json_object *into, struct peal_runtime *runtime, uint32_t number, uint32_t gid_index)
+static int add_traffic_class(json_object *into, const struct peal_domain_info *domain, uint32_t configured)
+{
+    static const char *const sources[] = {
+        [PEAL_CLASS_UNSET] = "none is set in the configuration, on the port or for rdma_cm",
+        [PEAL_CLASS_OF_PORT] = "it is set on the port",
+        [PEAL_CLASS_OF_RDMA_CM] = "it is rdma_cm's default_roce_tos for the port",
+    };
+    struct peal_port_attributes port = {.size = sizeof port};
+    const int result = peal_port_attributes(domain->device, domain->port, &port);
+    char reason[128];
+
+    if (result < 0)
+        return result;
+
+    const uint32_t class = configured == PEAL_ZERO ? 0 : configured ? configured : port.traffic_class;
+    snprintf(reason, sizeof reason, "traffic class %u: %s", class,
+             configured ? "traffic_class asks for it" : sources[port.traffic_class_source]);
+    json_add_count(into, "traffic_class", class);
+    json_add_text(into, "traffic_class_reason", reason);
+    return 0;
+}
+
+static int add_domain(json_object *into, struct peal_runtime *runtime, uint32_t number,
+                      const struct peal_transport *transport)
 {
     struct peal_domain_info domain = {.size = sizeof domain};
-    const int result = peal_domain_info(runtime, number, &domain);
+    int result = peal_domain_info(runtime, number, &domain);
 
     if (result < 0)
         return result;
@@ -86,7 +109,8 @@ static int add_domain(json_object *into, struct peal_runtime *runtime, uint32_t 
     json_add_text(into, "provider", peal_provider_name(domain.provider));
     add_node(into, domain.numa_node);
     json_add_text(into, "reason", domain.reason);
-    return add_gid_choice(into, &domain, gid_index);
+    result = add_gid_choice(into, &domain, transport->gid_index);
+    return result < 0 ? result : add_traffic_class(into, &domain, transport->traffic_class);
 }
 
 static const char *why_shm(const struct peal_config *config)
@@ -109,7 +133,7 @@ static int describe_runtime(json_object *into, struct peal_runtime *runtime, con
         json_add_text(into, "reason", why_shm(config));
     json_object *domains = json_add_array(into, "domains");
     for (uint32_t number = 1; result == 0 && number <= info.domains; number++)
-        result = add_domain(json_add_object(domains, NULL), runtime, number, config->transport.gid_index);
+        result = add_domain(json_add_object(domains, NULL), runtime, number, &config->transport);
     return result;
 }
 

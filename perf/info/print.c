@@ -174,6 +174,7 @@ static void print_choice(json_object *choice)
         row(text_of("domain %zu", domain_index + 1).text, facts.text);
         row_if_there("  because", domain, "reason");
         row_if_there("  address", domain, "gid_reason");
+        row_if_there("  class", domain, "traffic_class_reason");
     }
     row_if_there("error", choice, "error");
 }

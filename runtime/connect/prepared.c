@@ -76,7 +76,7 @@ int peal_handshake(struct peal_runtime *runtime, struct peal_channel handle, con
     if (result < 0 || (result = endpoint_decode(&peer, endpoint, length)) < 0 ||
         (result = pin_prepared(runtime, handle, &control)) < 0)
         return result;
-    return finish_handshake(control, channel_join(control, &peer));
+    return finish_handshake(control, channel_join(control, &peer, true));
 }
 
 static int check_on_nic(const struct channel_control *control)
@@ -129,9 +129,6 @@ int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_channel handl
     peer.nic.lid = plain.lid;
     memcpy(peer.nic.gid, plain.gid, sizeof plain.gid);
     if ((result = check_on_nic(control)) == 0 && (result = nic_endpoint_check(&peer)) == 0)
-        result =
-            control->channel->pool ? refuse_pool_for_plain_peer() : channel_connect(control, &peer, false);
-    if (result == 0)
-        channel_agree(control, &peer, false);
+        result = control->channel->pool ? refuse_pool_for_plain_peer() : channel_join(control, &peer, false);
     return finish_handshake(control, result);
 }

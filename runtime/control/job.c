@@ -17,7 +17,8 @@ static void join(struct mailbox_message *message)
     struct job *job = container_of(message, struct job, done);
     struct peal_runtime *runtime = job->runtime;
 
-    pthread_join(job->thread, NULL);
+    if (job->has_thread)
+        pthread_join(job->thread, NULL);
     list_remove(&job->node);
     job->finish(job);
     runtime_lock(runtime);
@@ -29,11 +30,9 @@ void job_start(struct peal_runtime *runtime, struct job *job)
 {
     job->runtime = runtime;
     job->done.run = join;
-    if (thread_start(&job->thread, "peal-job", NULL, run, job) < 0) {
-        job->work(job);
-        job->finish(job);
-        return;
-    }
+    job->has_thread = thread_start(&job->thread, "peal-job", NULL, run, job) == 0;
+    if (!job->has_thread)
+        run(job);
     list_append(&runtime->jobs, &job->node);
     runtime_lock(runtime);
     runtime->standing++;

@@ -15,11 +15,15 @@ struct job {
 
     struct peal_runtime *runtime;
     pthread_t thread;
+    bool has_thread;
     struct mailbox_message done;
     struct list node;
 };
 
-/* On the control thread, which does the work itself if no thread can be had. peal_close() waits for it. */
+/*
+ * On the control thread, which does the work itself if no thread can be had. Even then `finish` runs only
+ * after this has returned. peal_close() waits for the job.
+ */
 void job_start(struct peal_runtime *runtime, struct job *job);
 /* Once the control thread has stopped. */
 void jobs_finish_all(struct peal_runtime *runtime);

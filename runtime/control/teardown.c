@@ -95,14 +95,18 @@ static void flush_expired(struct timer *timer)
     command_at_deadline(container_of(timer, struct channel_control, timer), COMMAND_GIVE_UP);
 }
 
-/* A request can time out on the peer's closed queue pair before we have heard that it closed. */
-static void look_for_goodbye(struct channel_control *control)
+/* A request times out on a port that is down, and on a closed QP whose goodbye has yet to be heard. */
+static void explain_timeout(struct channel_control *control)
 {
+    const struct domain *domain = control->channel->connection.source->domain;
+
     if (control->carrier)
         control->carrier->catch_up(control);
     if (control->heard_goodbye) {
         store_relaxed(&control->channel->cause, -ESHUTDOWN);
         store_relaxed(&control->channel->vendor_syndrome, 0);
+    } else if (domain->provider->is_down && domain->provider->is_down(domain)) {
+        store_relaxed(&control->channel->cause, -ENETDOWN);
     }
 }
 
@@ -134,7 +138,7 @@ static void halt(struct channel_control *control)
     if (control->handshake)
         control->cut_handshake_short(control);
     if (load_relaxed(&control->channel->cause) == -ETIMEDOUT)
-        look_for_goodbye(control);
+        explain_timeout(control);
     hang_up(control);
     timer_start(&runtime->loop, &control->timer, runtime->config.close_timeout_ns, flush_expired);
 }

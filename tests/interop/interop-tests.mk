@@ -7,4 +7,5 @@ $(eval $(call test_program,cm,interop/cm unit/cm,$(call objects_of,$(CM_CONFORMA
 $(eval $(call test_program,cm-devices,interop/cm-devices,$(SUPPORT_OBJECTS),-lcriterion))
 $(BUILD)/tests/cm: TEST_LDFLAGS := -Wl,--wrap=rdma_get_cm_event,--wrap=rdma_establish,--wrap=rdma_connect \
 	-Wl,--wrap=ibv_get_async_event,--wrap=ibv_ack_async_event \
-	-Wl,--wrap=ibv_create_qp,--wrap=ibv_destroy_qp,--wrap=ibv_create_ah
+	-Wl,--wrap=ibv_create_qp,--wrap=ibv_destroy_qp,--wrap=ibv_create_ah \
+	-Wl,--wrap=ibv_modify_qp,--wrap=ibv_query_ece,--wrap=ibv_set_ece

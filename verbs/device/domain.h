@@ -30,6 +30,7 @@ struct domain {
 
     /* On a NIC. */
     uint8_t port;
+    uint8_t traffic_class;       /* that the port's administrator had set when the domain opened */
     bool is_borrowed;            /* the context and the protection domain are the application's */
     bool withholds_pinned_pages; /* from a forked child: see forks_protect_pinned_pages() */
     int32_t numa_node;

@@ -2,7 +2,9 @@
 #include "verbs/device/gid.h"
 
 #include <arpa/inet.h>
+#include <net/if.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "verbs/base/error.h"
 #include "verbs/device/inventory.h"
@@ -73,6 +75,57 @@ static enum rank rank_of(const struct ibv_gid_entry *entry, const struct in6_add
     return gid_is_ipv4(entry->gid.raw) ? RANK_IPV4 : RANK_IPV6;
 }
 
+/* Binds a socket to the GID's address on its interface. Returns 0 or an errno. */
+static int try_to_bind(const struct ibv_gid_entry *entry, const char *interface)
+{
+    const bool is_ipv4 = gid_is_ipv4(entry->gid.raw);
+    struct sockaddr_in ipv4 = {.sin_family = AF_INET};
+    struct sockaddr_in6 ipv6 = {.sin6_family = AF_INET6};
+    const int fd = socket(is_ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return errno;
+    memcpy(&ipv4.sin_addr, &entry->gid.raw[12], sizeof ipv4.sin_addr);
+    memcpy(&ipv6.sin6_addr, entry->gid.raw, sizeof ipv6.sin6_addr);
+
+    const bool is_bound =
+        setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, (socklen_t)strlen(interface)) == 0 &&
+        (is_ipv4 ? bind(fd, (struct sockaddr *)&ipv4, sizeof ipv4)
+                 : bind(fd, (struct sockaddr *)&ipv6, sizeof ipv6)) == 0;
+    const int cause = is_bound ? 0 : errno;
+    close(fd);
+    return cause;
+}
+
+/*
+ * The table has the GIDs of every network namespace, and each numbers its interfaces for itself. So both the
+ * interface and the address must be here. If the kernel will not say, the GID counts as this namespace's.
+ */
+static bool is_foreign(const struct ibv_gid_entry *entry)
+{
+    char interface[IF_NAMESIZE];
+
+    if (entry->ndev_ifindex == 0 || entry->gid_type == IBV_GID_TYPE_IB)
+        return false;
+    if (!if_indextoname(entry->ndev_ifindex, interface))
+        return errno == ENXIO;
+
+    const int cause = try_to_bind(entry, interface);
+    return cause == EADDRNOTAVAIL || cause == EAFNOSUPPORT;
+}
+
+/* The first of the highest rank, among all entries or those of this namespace. NULL if there is none. */
+static const struct ibv_gid_entry *find_best(const struct gid_table *table, const struct in6_addr *route,
+                                             bool may_be_foreign)
+{
+    for (int rank = RANK_INFINIBAND; rank >= RANK_ROCE_V1; rank--)
+        for (const struct ibv_gid_entry *entry = table->entries; entry < table->entries + table->count;
+             entry++)
+            if ((int)rank_of(entry, route) == rank && (may_be_foreign || !is_foreign(entry)))
+                return entry;
+    return NULL;
+}
+
 static void explain(struct gid_choice *choice, const char *why)
 {
     static const char *const types[] = {[IBV_GID_TYPE_IB] = "InfiniBand",
@@ -102,13 +155,15 @@ static void take_best(const struct gid_table *table, const struct in6_addr *rout
         [RANK_ROUTE] = "is the address by which this host routes to the peer",
         [RANK_INFINIBAND] = "is the port's own; within a subnet, InfiniBand goes by LID",
     };
-    const struct ibv_gid_entry *best = table->entries;
+    const struct ibv_gid_entry *any = find_best(table, route, true);
+    const struct ibv_gid_entry *own = find_best(table, route, false);
 
-    for (size_t i = 1; i < table->count; i++)
-        if (rank_of(&table->entries[i], route) > rank_of(best, route))
-            best = &table->entries[i];
-    choice->entry = *best;
-    explain(choice, reasons[rank_of(best, route)]);
+    /* A foreign one can still work, since the kernel routes in the GID's namespace. */
+    choice->entry = own ? *own : *any;
+    explain(choice, reasons[rank_of(&choice->entry, route)]);
+    if (own && own != any)
+        text_append(choice->reason, sizeof choice->reason,
+                    "; those of other network namespaces are left out");
 }
 
 static int take_forced(struct ibv_context *context, uint8_t port, const struct gid_table *table,

@@ -179,6 +179,28 @@ uint32_t device_speed_mbps(const char *sysfs_path, uint32_t port, uint32_t lanes
     return MAX(lanes * decode(active_speed, lane_mbps), (uint32_t)MAX(gbps, 0) * 1000);
 }
 
+/* Only NVIDIA's own driver has the first file. The second is there while its folder in configfs is kept. */
+static void read_traffic_class(const struct ibv_device *device, struct peal_port_attributes *port)
+{
+    static const char prefix[] = "Global tclass=";
+    const char *class = strstr(device->ibdev_path, "/class/infiniband/");
+    char line[64];
+    long value = -1;
+
+    if (sysfs_read(line, sizeof line, "%s/tc/%u/traffic_class", device->ibdev_path, port->port) &&
+        strncmp(line, prefix, strlen(prefix)) == 0)
+        value = strtol(line + strlen(prefix), NULL, 10);
+    if (value >= 0 && value <= UINT8_MAX) {
+        port->traffic_class = (uint32_t)value;
+        port->traffic_class_source = PEAL_CLASS_OF_PORT;
+    } else if (class) {
+        port->traffic_class = (uint8_t)sysfs_number(
+            0, "%.*s/kernel/config/rdma_cm/%s/ports/%u/default_roce_tos", (int)(class - device->ibdev_path),
+            device->ibdev_path, device->name, port->port);
+        port->traffic_class_source = port->traffic_class ? PEAL_CLASS_OF_RDMA_CM : PEAL_CLASS_UNSET;
+    }
+}
+
 static int query_port(struct ibv_context *context, uint32_t number, struct peal_port_attributes *attributes)
 {
     static const uint32_t lanes[8] = {1, 4, 8, 12, 2};
@@ -206,6 +228,8 @@ static int query_port(struct ibv_context *context, uint32_t number, struct peal_
         .sm_lid = port.sm_lid,
         .lmc = port.lmc,
     };
+    if (attributes->link_layer == PEAL_LINK_ETHERNET)
+        read_traffic_class(context->device, attributes);
     return 0;
 }
 

@@ -11,6 +11,7 @@
 struct nic_domain {
     struct watch watch;
     const struct domain *domain;
+    struct timer outage; /* from when the port last went down */
 };
 
 /* An event, with what the port looks like after it. */
@@ -38,8 +39,6 @@ static int cause_for(const struct device_event *heard, const struct connection *
     switch (event->event_type) {
     case IBV_EVENT_DEVICE_FATAL:
         return -ENODEV;
-    case IBV_EVENT_PORT_ERR:
-        return event->element.port_num == connection->source->domain->port ? -ENETDOWN : 0;
     case IBV_EVENT_GID_CHANGE:
         return has_lost_gid(&heard->gids, connection) ? -EADDRNOTAVAIL : 0;
     case IBV_EVENT_SRQ_ERR:
@@ -75,9 +74,25 @@ static struct async_event event_for_its_qp(enum ibv_event_type type)
     }
 }
 
+static struct async_event port_has_stayed_down(const struct connection *connection, void *unused)
+{
+    (void)connection;
+    (void)unused;
+    return (struct async_event){ASYNC_FAILED, -ENETDOWN};
+}
+
+static void give_up_on_port(struct timer *timer)
+{
+    const struct domain *domain = container_of(timer, struct nic_domain, outage)->domain;
+
+    if (domain_port_is_down(domain))
+        domain->services->tell_each(domain, port_has_stayed_down, NULL);
+}
+
 static void hear(struct watch *watch)
 {
-    const struct domain *domain = container_of(watch, struct nic_domain, watch)->domain;
+    struct nic_domain *nic = container_of(watch, struct nic_domain, watch);
+    const struct domain *domain = nic->domain;
     struct device_event heard = {0};
 
     if (ibv_get_async_event(domain->context, &heard.event) != 0) {
@@ -86,6 +101,9 @@ static void hear(struct watch *watch)
             loop_unwatch(domain->services->loop, watch);
         return;
     }
+    /* A QP outlives a link that flaps, and its device sends again what was lost. */
+    if (heard.event.event_type == IBV_EVENT_PORT_ERR && heard.event.element.port_num == domain->port)
+        timer_start(domain->services->loop, &nic->outage, domain->services->peer_timeout_ns, give_up_on_port);
     if (heard.event.event_type == IBV_EVENT_GID_CHANGE && heard.event.element.port_num == domain->port)
         (void)gid_read_table(domain->context, domain->port, &heard.gids);
 
@@ -101,6 +119,12 @@ static void hear(struct watch *watch)
 
 int nic_domain_start(struct domain *domain)
 {
+    struct peal_port_attributes port;
+    const int result = device_query_port(domain->context, domain->port, &port);
+
+    if (result < 0)
+        return result;
+    domain->traffic_class = (uint8_t)port.traffic_class;
     /* The events of the application's own context are the application's to take. */
     if (domain->is_borrowed)
         return 0;
@@ -108,7 +132,7 @@ int nic_domain_start(struct domain *domain)
     struct nic_domain *nic = malloc(sizeof *nic);
     if (!nic)
         return refuse(ENOMEM, "no memory to watch the events of %s", domain_name(domain));
-    *nic = (struct nic_domain){{domain->context->async_fd, hear}, domain};
+    *nic = (struct nic_domain){{domain->context->async_fd, hear}, .domain = domain};
     domain->state = nic;
     if (fcntl(nic->watch.fd, F_SETFL, O_NONBLOCK) != 0)
         return refuse_errno("cannot watch the events of %s", domain_name(domain));
@@ -117,5 +141,8 @@ int nic_domain_start(struct domain *domain)
 
 void nic_domain_stop(struct domain *domain)
 {
-    free(domain->state);
+    struct nic_domain *nic = domain->state;
+
+    timer_cancel(&nic->outage);
+    free(nic);
 }

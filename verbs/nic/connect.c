@@ -8,10 +8,9 @@
 #include "verbs/os/random.h"
 
 enum {
-    RNR_RETRIES = 6,
-    RNR_RETRY_FOREVER = 7,
     READ_DEPTH = 16, /* deeper costs the responder memory, and seldom gains anything */
     HOP_LIMIT = 64,
+    ECE_VERSION_SHIFT = 28, /* the other bits of the options each stand for a feature */
 };
 
 static int modify(const struct connection *connection, struct ibv_qp_attr *attr, int mask,
@@ -67,6 +66,21 @@ int nic_qp_take_route(struct connection *connection, const struct in6_addr *rout
     return result;
 }
 
+static int make_offers(struct connection *connection, struct endpoint *local)
+{
+    struct nic_qp *nic = connection->state;
+    struct nic_offers *offers = &local->nic.offers;
+
+    if (ibv_query_ece(nic->qp, &nic->offered_ece) != 0 || nic->offered_ece.options == 0)
+        nic->offered_ece = (struct ibv_ece){0};
+    offers->ece_vendor = nic->offered_ece.vendor_id;
+    offers->ece_options = nic->offered_ece.options;
+    nic->pkey_indexes[0] = (uint16_t)setting_or(nic->transport.pkey_index, 0);
+    return local->fabric == FABRIC_INFINIBAND
+               ? find_pkeys(&nic->transport, connection->source->domain, nic->pkey_indexes, offers->pkeys)
+               : 0;
+}
+
 int nic_qp_describe(struct connection *connection, struct endpoint *local)
 {
     const struct domain *domain = connection->source->domain;
@@ -79,7 +93,7 @@ int nic_qp_describe(struct connection *connection, struct endpoint *local)
         return result;
 
     local->fabric = port.link_layer == IBV_LINK_LAYER_ETHERNET ? FABRIC_ROCE : FABRIC_INFINIBAND;
-    local->features |= FEATURE_SPLIT_LENGTHS;
+    local->features |= FEATURE_SPLIT_LENGTHS | (port.flags & IBV_QPF_GRH_REQUIRED ? FEATURE_NEEDS_GRH : 0U);
     local->nic.credit_key = nic->inbound_mr->rkey;
     local->nic.credit_address = nic->inbound_iova;
     local->nic.qp_number = nic->qp->qp_num;
@@ -92,11 +106,13 @@ int nic_qp_describe(struct connection *connection, struct endpoint *local)
     local->nic.chosen_receive_psn = transport->receive_psn;
     local->nic.chosen_service_level = transport->service_level;
     local->nic.chosen_traffic_class = transport->traffic_class;
+    if ((result = make_offers(connection, local)) < 0)
+        return result;
 
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_INIT,
         .port_num = domain->port,
-        .pkey_index = (uint16_t)setting_or(transport->pkey_index, 0),
+        .pkey_index = nic->pkey_indexes[0],
         .qp_access_flags = qp_rights(domain, local->access),
     };
     return modify(connection, &attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "take receives");
@@ -108,10 +124,45 @@ static uint32_t first_psn(const struct nic_endpoint *from, const struct nic_endp
     return setting_or(to->chosen_receive_psn, from->psn);
 }
 
-/* Refuses a peer that this end cannot talk to. */
-static int check_peer(const struct endpoint *local, const struct nic_endpoint *peer)
+/*
+ * Which of this end's two P_Keys to use, or -1 if none reaches the peer. Two limited members of a partition
+ * cannot talk. Both ends take the pair that needs the fewest second choices, and then the lower partition.
+ */
+static int choose_pkey(const uint16_t own[2], const uint16_t peers[2])
 {
+    int chosen = own[0] && peers[0] ? -1 : 0;
+    int least = INT32_MAX;
+
+    for (int i = 0; i < 2; i++) {
+        for (int j = 0; j < 2; j++) {
+            const int partition = own[i] & PKEY_PARTITION;
+            const int cost = (i + j) << 16 | partition;
+
+            if (partition == (peers[j] & PKEY_PARTITION) && ((own[i] | peers[j]) & PKEY_FULL_MEMBER) &&
+                cost < least) {
+                chosen = i;
+                least = cost;
+            }
+        }
+    }
+    return chosen;
+}
+
+/* Within an InfiniBand subnet the LID is enough, but only a GRH has a traffic class. Both ends must agree. */
+static bool needs_grh(const struct endpoint *local, const struct endpoint *peer)
+{
+    static const uint8_t no_prefix[8];
+
+    return local->fabric == FABRIC_ROCE || ((local->features | peer->features) & FEATURE_NEEDS_GRH) ||
+           setting_or(local->nic.chosen_traffic_class, 0) || setting_or(peer->nic.chosen_traffic_class, 0) ||
+           (memcmp(peer->nic.gid, local->nic.gid, 8) != 0 && memcmp(peer->nic.gid, no_prefix, 8) != 0);
+}
+
+int nic_check_peer(const struct endpoint *local, const struct endpoint *peer_end)
+{
+    static const uint8_t no_gid[16];
     const struct nic_endpoint *own = &local->nic;
+    const struct nic_endpoint *peer = &peer_end->nic;
 
     if (own->chosen_send_psn && first_psn(own, peer) != own->psn)
         return refuse(EINVAL, "send_psn is %u, and the peer's receive_psn is %u", own->psn,
@@ -119,43 +170,44 @@ static int check_peer(const struct endpoint *local, const struct nic_endpoint *p
     if (peer->chosen_send_psn && first_psn(peer, own) != peer->psn)
         return refuse(EINVAL, "receive_psn is %u, and the peer's send_psn is %u", first_psn(peer, own),
                       peer->psn);
+    if (needs_grh(local, peer_end) && memcmp(peer->gid, no_gid, sizeof no_gid) == 0)
+        return refuse(EINVAL, "the peer gave no GID, and this port or traffic_class needs a global route");
     if (local->fabric == FABRIC_ROCE && gid_is_ipv4(own->gid) != gid_is_ipv4(peer->gid))
         return refuse(EINVAL, "one end has an IPv4 GID and the other an IPv6 one; set gid_index, or give "
                               "both ports an address of one kind");
+    if (choose_pkey(own->offers.pkeys, peer->offers.pkeys) < 0)
+        return refuse(EINVAL,
+                      "the two ends have the P_Keys %#x and %#x, and need a partition of which one is a full "
+                      "member; set pkey_index at both",
+                      own->offers.pkeys[1], peer->offers.pkeys[1]);
     return 0;
 }
 
-static struct ibv_ah_attr path_to(const struct connection *connection, const struct endpoint *local,
-                                  const struct nic_endpoint *peer)
-{
-    static const uint8_t no_prefix[8];
-    const uint32_t traffic_class =
-        setting_or(local->nic.chosen_traffic_class, setting_or(peer->chosen_traffic_class, 0));
-    struct ibv_ah_attr path = {
-        .dlid = (uint16_t)peer->lid,
-        .sl = (uint8_t)setting_or(local->nic.chosen_service_level, setting_or(peer->chosen_service_level, 0)),
-        .port_num = connection->source->domain->port};
-
-    /* Within an InfiniBand subnet the LID is enough, but only a global header has a traffic class. */
-    const bool other_subnet =
-        memcmp(peer->gid, local->nic.gid, 8) != 0 && memcmp(peer->gid, no_prefix, 8) != 0;
-    if (local->fabric == FABRIC_ROCE || other_subnet || traffic_class != 0) {
-        path.is_global = 1;
-        path.grh.sgid_index = (uint8_t)load_relaxed(&connection->gid_index);
-        path.grh.hop_limit = HOP_LIMIT;
-        path.grh.traffic_class = (uint8_t)traffic_class;
-        memcpy(path.grh.dgid.raw, peer->gid, sizeof peer->gid);
-    }
-    return path;
-}
-
 static struct nic_path path_between(const struct connection *connection, const struct endpoint *local,
-                                    const struct nic_endpoint *peer)
+                                    const struct endpoint *peer_end)
 {
-    return (struct nic_path){.address = path_to(connection, local, peer),
-                             .pkey_index = setting_or(nic_transport(connection)->pkey_index, 0),
-                             .send_psn = first_psn(&local->nic, peer),
-                             .receive_psn = first_psn(peer, &local->nic)};
+    const struct domain *domain = connection->source->domain;
+    const struct nic_qp *nic = connection->state;
+    const struct nic_endpoint *own = &local->nic;
+    const struct nic_endpoint *peer = &peer_end->nic;
+    struct ibv_ah_attr address = {
+        .dlid = (uint16_t)peer->lid,
+        .sl = (uint8_t)setting_or(own->chosen_service_level, setting_or(peer->chosen_service_level, 0)),
+        .port_num = domain->port};
+
+    if (needs_grh(local, peer_end)) {
+        address.is_global = 1;
+        address.grh.sgid_index = (uint8_t)load_relaxed(&connection->gid_index);
+        address.grh.hop_limit = HOP_LIMIT;
+        address.grh.traffic_class = (uint8_t)setting_or(
+            own->chosen_traffic_class, setting_or(peer->chosen_traffic_class, domain->traffic_class));
+        memcpy(address.grh.dgid.raw, peer->gid, sizeof peer->gid);
+    }
+    return (struct nic_path){.address = address,
+                             .pkey_index =
+                                 nic->pkey_indexes[choose_pkey(own->offers.pkeys, peer->offers.pkeys) > 0],
+                             .send_psn = first_psn(own, peer),
+                             .receive_psn = first_psn(peer, own)};
 }
 
 void nic_qp_take_path(struct connection *connection, const struct nic_path *path)
@@ -170,6 +222,35 @@ uint32_t nic_initiator_depth(const struct connection *connection)
 {
     return read_depth_within(nic_transport(connection)->read_depth,
                              connection->source->domain->device.max_qp_init_rd_atom);
+}
+
+/* mlx5 rounds the depth up to a power of two, which a responder of another make may have no room for. */
+static uint8_t depth_for_device(uint32_t depth, uint32_t served)
+{
+    const uint32_t rounded = depth > 0 ? power_of_two_from(depth) : 0;
+
+    return (uint8_t)(rounded > served ? rounded / 2 : depth);
+}
+
+/* Asks for the ECE options that both ends offer. The next change of state takes them. */
+static int agree_on_ece(const struct connection *connection, const struct nic_offers *peer)
+{
+    struct nic_qp *nic = connection->state;
+    const uint32_t features = (UINT32_C(1) << ECE_VERSION_SHIFT) - 1;
+    const uint32_t own = nic->offered_ece.options;
+
+    nic->agreed_ece = (struct ibv_ece){0};
+    if (own == 0 || peer->ece_options == 0 || nic->offered_ece.vendor_id != peer->ece_vendor)
+        return 0;
+    nic->agreed_ece.vendor_id = peer->ece_vendor;
+    nic->agreed_ece.options =
+        (MIN(own, peer->ece_options) & ~features) | (own & peer->ece_options & features);
+
+    struct ibv_ece ece = nic->agreed_ece;
+    errno = ibv_set_ece(nic->qp, &ece);
+    return errno ? refuse_errno("%s refuses the ECE options %#x", domain_name(connection->source->domain),
+                                ece.options)
+                 : 0;
 }
 
 /* RTR, then RTS. */
@@ -195,18 +276,20 @@ static int make_ready(struct connection *connection, const struct endpoint *loca
         .qp_access_flags = qp_rights(domain, local->access | (has_credits ? PEAL_REMOTE_WRITE : 0U)),
 
         .sq_psn = path->send_psn,
-        .max_rd_atomic = (uint8_t)limits->read_depth,
-        .timeout = ack_timeout_code(transport->ack_timeout_ns),
+        .max_rd_atomic = depth_for_device(limits->read_depth, peer->read_depth),
+        .timeout = transport->ack_timeout_ns ? ack_timeout_code(transport->ack_timeout_ns)
+                                             : default_ack_timeout_code(domain->services->peer_timeout_ns),
         .retry_cnt = (uint8_t)setting_or(transport->retry_count, 0),
-        /* Without credits, retrying is the only way for an early message to wait. */
-        .rnr_retry =
-            (uint8_t)setting_or(transport->rnr_retry_count, has_credits ? RNR_RETRIES : RNR_RETRY_FOREVER),
+        .rnr_retry = (uint8_t)setting_or(transport->rnr_retry_count, 0),
     };
     const int result =
         modify(connection, &attr,
                IBV_QP_AV | IBV_QP_PKEY_INDEX | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                    IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | IBV_QP_ACCESS_FLAGS,
                "reach the peer's address (is there a route between the two GIDs?)");
+    /* The kernel gives up on the peer's MAC address before the driver hears of the change. */
+    if (result == -ETIMEDOUT && local->fabric == FABRIC_ROCE)
+        return -EAGAIN;
     if (result < 0)
         return result;
     attr.qp_state = IBV_QPS_RTS;
@@ -220,15 +303,15 @@ int nic_qp_connect(struct connection *connection, const struct connection_ends *
                    struct connection_limits *limits)
 {
     struct nic_qp *nic = connection->state;
-    int result = nic->has_path ? 0 : check_peer(ends->local, &ends->peer->nic);
+    int result = nic->has_path ? 0 : nic_check_peer(ends->local, ends->peer);
 
-    if (result < 0)
+    if (result < 0 || (result = agree_on_ece(connection, &ends->peer->nic.offers)) < 0)
         return result;
     if (!nic->has_path)
-        nic->path = path_between(connection, ends->local, &ends->peer->nic);
+        nic->path = path_between(connection, ends->local, ends->peer);
     result = make_ready(connection, ends->local, &ends->peer->nic, &nic->path, ends->is_peal, limits);
     /* The QP may be half-way between two states. */
-    limits->is_spoilt = result < 0;
+    limits->is_spoilt = result < 0 && result != -EAGAIN;
     return result;
 }
 

@@ -33,6 +33,9 @@ struct nic_qp {
     uint64_t inbound_iova;
     struct remote_extent peer_words; /* the peer's inbound ones */
     union ibv_gid gid;
+    uint16_t pkey_indexes[2];   /* of the P_Keys that its endpoint offers */
+    struct ibv_ece offered_ece; /* all zeroes for none */
+    struct ibv_ece agreed_ece;  /* likewise */
     struct nic_path path;
     bool has_path; /* rdma_cm has given it, so the two endpoints need not */
 };
@@ -67,6 +70,7 @@ void nic_domain_stop(struct domain *domain);
 void nic_srq_close(struct srq *srq);
 int nic_qp_describe(struct connection *connection, struct endpoint *local);
 int nic_qp_take_route(struct connection *connection, const struct in6_addr *route, struct endpoint *local);
+int nic_check_peer(const struct endpoint *local, const struct endpoint *peer);
 int nic_qp_connect(struct connection *connection, const struct connection_ends *ends,
                    struct connection_limits *limits);
 void nic_qp_agree(struct connection *connection, const struct endpoint *peer);
@@ -76,12 +80,12 @@ void nic_qp_destroy(struct connection *connection);
 void nic_qp_close(struct connection *connection);
 
 /* Begins the initializer of a NIC provider's struct provider. */
-#define NIC_PROVIDER                                                                                    \
-    .is_verbs = true, .writes_credits = true, .flushes = true, .domain_start = nic_domain_start,        \
-    .domain_stop = nic_domain_stop, .check_transport = nic_check_transport, .srq_close = nic_srq_close, \
-    .describe = nic_qp_describe, .take_route = nic_qp_take_route, .connect = nic_qp_connect,            \
-    .agree = nic_qp_agree, .import = nic_import, .connection_halt = nic_qp_halt,                        \
-    .connection_destroy = nic_qp_destroy, .connection_close = nic_qp_close
+#define NIC_PROVIDER                                                                                        \
+    .is_verbs = true, .writes_credits = true, .flushes = true, .domain_start = nic_domain_start,            \
+    .domain_stop = nic_domain_stop, .check_transport = nic_check_transport, .srq_close = nic_srq_close,     \
+    .describe = nic_qp_describe, .take_route = nic_qp_take_route, .check_peer = nic_check_peer,             \
+    .is_down = domain_port_is_down, .connect = nic_qp_connect, .agree = nic_qp_agree, .import = nic_import, \
+    .connection_halt = nic_qp_halt, .connection_destroy = nic_qp_destroy, .connection_close = nic_qp_close
 
 INLINE void event_stamp(struct event *event, const struct domain *domain, uint64_t ticks)
 {

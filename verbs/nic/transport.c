@@ -6,6 +6,11 @@
 
 enum {
     TIMER_CODES = 32,
+    /* The bounds of the default ack timeout. A lost packet that no other follows stalls its channel so long.
+     */
+    ACK_CODE_LEAST = 14, /* 67 ms */
+    ACK_CODE_MOST = 20,  /* 4.3 s */
+    TRIES = 7,           /* with the default retry_count */
 };
 
 int domain_query_port(const struct domain *domain, struct ibv_port_attr *port)
@@ -18,15 +23,54 @@ int domain_query_port(const struct domain *domain, struct ibv_port_attr *port)
                : refuse(ENETDOWN, "port %u of %s is down", domain->port, domain_name(domain));
 }
 
-/* An empty entry would be taken, and would show only as a timeout. */
-static int check_pkey(uint32_t index, const struct domain *domain)
+bool domain_port_is_down(const struct domain *domain)
+{
+    struct ibv_port_attr port;
+
+    return ibv_query_port(domain->context, domain->port, &port) == 0 && port.state != IBV_PORT_ACTIVE;
+}
+
+/* Returns the P_Key, or a negative errno. An entry that is empty, or past the table's end, gives 0. */
+static int read_pkey(const struct domain *domain, uint32_t index)
 {
     __be16 pkey = 0;
 
-    if (ibv_query_pkey(domain->context, domain->port, (int)index, &pkey) == 0 &&
-        (be16toh(pkey) & 0x7fff) == 0)
+    errno = 0;
+    if (ibv_query_pkey(domain->context, domain->port, (int)index, &pkey) != 0)
+        return error_is_shortage(errno) ? refuse_errno("cannot read the P_Keys of %s", domain_name(domain))
+                                        : 0;
+    return be16toh(pkey) & PKEY_PARTITION ? be16toh(pkey) : 0;
+}
+
+/* An empty entry would be taken, and would show only as a timeout. */
+static int check_pkey(uint32_t index, const struct domain *domain)
+{
+    if (read_pkey(domain, index) == 0)
         return refuse(EINVAL, "pkey_index is %u, and that entry of port %u of %s is empty", index,
                       domain->port, domain_name(domain));
+    return 0;
+}
+
+int find_pkeys(const struct peal_transport *transport, const struct domain *domain, uint16_t indexes[2],
+               uint16_t pkeys[2])
+{
+    const uint32_t first = setting_or(transport->pkey_index, 0);
+    const uint32_t end = transport->pkey_index ? first + 1 : domain->device.max_pkeys;
+
+    pkeys[0] = pkeys[1] = 0;
+    for (uint32_t index = first; index < end && !(pkeys[1] & PKEY_FULL_MEMBER); index++) {
+        const int pkey = read_pkey(domain, index);
+
+        if (pkey < 0)
+            return pkey;
+        if (pkey != 0 && (pkeys[0] == 0 || pkey == (pkeys[0] | PKEY_FULL_MEMBER))) {
+            indexes[0] = indexes[1] = (uint16_t)index;
+            pkeys[0] = pkeys[1] = (uint16_t)pkey;
+        } else if (pkey & PKEY_FULL_MEMBER) {
+            indexes[1] = (uint16_t)index;
+            pkeys[1] = (uint16_t)pkey;
+        }
+    }
     return 0;
 }
 
@@ -71,6 +115,15 @@ uint8_t ack_timeout_code(int64_t timeout_ns)
 
     while (code < TIMER_CODES - 1 && INT64_C(4096) << code < timeout_ns)
         code++;
+    return code;
+}
+
+uint8_t default_ack_timeout_code(int64_t peer_timeout_ns)
+{
+    uint8_t code = ACK_CODE_MOST;
+
+    while (code > ACK_CODE_LEAST && (INT64_C(4096) << code) * TRIES > peer_timeout_ns)
+        code--;
     return code;
 }
 

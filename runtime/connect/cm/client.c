@@ -47,13 +47,15 @@ static void try_next(struct cm_connection *cm, int result)
 static int resolve_route(struct cm_connection *cm)
 {
     const struct connection *connection = &cm->control->channel->connection;
-    uint8_t service = (uint8_t)setting_or(nic_transport(connection)->traffic_class, 0);
+    const uint32_t chosen = nic_transport(connection)->traffic_class;
+    uint8_t service = (uint8_t)setting_or(chosen, connection->source->domain->traffic_class);
     const int result = route_check(cm_route_of(cm->cm_id.id), connection->source->domain);
 
     if (result < 0)
         return result;
-    /* The request carries it, so that the listener follows. */
-    if (service != 0 && rdma_set_option(cm->cm_id.id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, 1) != 0)
+    /* The request carries it, so that the listener follows. If none is set, rdma_cm takes its default. */
+    if ((chosen || service) &&
+        rdma_set_option(cm->cm_id.id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service, 1) != 0)
         return refuse_errno("rdma_cm refuses traffic_class %u", service);
     return rdma_resolve_route(cm->cm_id.id, RESOLVE_MS) == 0 ? 0 : refuse_route(errno);
 }
@@ -89,6 +91,7 @@ static int request(struct cm_connection *cm)
                                    &control->local.nic.datagram_qp);
         length = wire_finish_encoding(&wire);
     }
+    cm_connection_tell_ece(cm, control);
     parameters.private_data = wire.bytes;
     parameters.private_data_len = (uint8_t)length;
     if (result == 0 && rdma_connect(cm->cm_id.id, &parameters) != 0)
@@ -140,21 +143,14 @@ static void say_ready(struct cm_connection *cm)
     timer_start(&cm->control->runtime->loop, &cm->repeat, REPEAT_NS, repeat_ready);
 }
 
-static void take_reply(struct cm_connection *cm, const struct cm_event *event)
+static void confirm(struct handshake *handshake, int result)
 {
-    struct endpoint peer = {0};
-    int result = read_welcome(cm, event, &peer);
+    struct cm_connection *cm = container_of(handshake, struct cm_connection, handshake);
 
-    if (result == 0 && !cm->is_plain)
-        result = nic_endpoint_check(&peer);
-    cm->peer_control_qp = peer.features & FEATURE_RC_CONTROL ? peer.nic.datagram_qp : 0;
-    cm->peer = (struct nic_endpoint){.mtu = peer.nic.mtu, .read_depth = event->peer_serves};
-    if (result == 0)
-        result = cm_connection_wire(cm, cm->control);
     if (result == 0)
         result = cm_connection_reach_control(cm, cm->control);
     if (result == 0)
-        result = cm_connection_agree(cm, cm->control, cm->is_plain ? NULL : &peer);
+        result = cm_connection_agree(cm, cm->control, cm->is_plain ? NULL : &cm->welcome);
     if (result == 0 && rdma_establish(cm->cm_id.id) != 0)
         result = error_is_shortage(errno) ? refuse_errno("rdma_cm cannot confirm the connection")
                                           : refuse(ECONNRESET, "the listener hung up during the handshake");
@@ -162,6 +158,20 @@ static void take_reply(struct cm_connection *cm, const struct cm_event *event)
         handshake_end(&cm->handshake, result);
     else
         say_ready(cm);
+}
+
+static void take_reply(struct cm_connection *cm, const struct cm_event *event)
+{
+    int result = read_welcome(cm, event, &cm->welcome);
+
+    if (result == 0 && !cm->is_plain)
+        result = nic_endpoint_check(&cm->welcome);
+    cm->peer_control_qp = cm->welcome.features & FEATURE_RC_CONTROL ? cm->welcome.nic.datagram_qp : 0;
+    cm->peer = (struct nic_endpoint){.mtu = cm->welcome.nic.mtu, .read_depth = event->peer_serves};
+    if (result == 0)
+        result = cm_connection_wire(cm, cm->control, confirm);
+    if (result != -EINPROGRESS)
+        confirm(&cm->handshake, result);
 }
 
 static void take_rejection(struct cm_connection *cm, const struct cm_event *event)
@@ -222,7 +232,7 @@ static void hear(struct cm_id *cm_id, const struct cm_event *event)
 {
     struct cm_connection *cm = container_of(cm_id, struct cm_connection, cm_id);
 
-    if (cm->control->joined)
+    if (cm->handshake.slow_connect || cm->control->joined)
         cm_connection_hear_end(cm, event);
     else
         hear_before_reply(cm, event);

@@ -118,7 +118,7 @@ static void hear_ready(struct cm_connection *cm, const struct endpoint *peer, st
 {
     struct channel_control *control = cm->control;
 
-    if (cm->is_client || peer->nic.qp_number != cm->peer.qp_number)
+    if (cm->is_client || cm->handshake.slow_connect || peer->nic.qp_number != cm->peer.qp_number)
         return;
     if (control->handshake) {
         if (from != cm->fresh_peer && !(from && cm->fresh_peer && cm_peer_is(from, &peer->runtime)))
@@ -216,7 +216,17 @@ static int take_gid(struct channel_control *control, uint32_t index)
     return 0;
 }
 
-int cm_connection_wire(struct cm_connection *cm, struct channel_control *control)
+void cm_connection_tell_ece(const struct cm_connection *cm, const struct channel_control *control)
+{
+    const struct nic_qp *nic = control->channel->connection.state;
+    struct ibv_ece ece = cm->is_client ? nic->offered_ece : nic->agreed_ece;
+
+    /* It refuses only a vendor of 0, which stands for no ECE. */
+    (void)rdma_set_local_ece(cm->cm_id.id, &ece);
+}
+
+int cm_connection_wire(struct cm_connection *cm, struct channel_control *control,
+                       void (*then)(struct handshake *handshake, int result))
 {
     const struct connection *connection = &control->channel->connection;
     const struct peal_transport *transport = nic_transport(connection);
@@ -234,7 +244,13 @@ int cm_connection_wire(struct cm_connection *cm, struct channel_control *control
     cm->peer.mtu = cm->is_plain ? mtu : MIN(cm->peer.mtu, mtu);
     cm->path_mtu = mtu;
     nic_qp_take_path(&control->channel->connection, &cm->path);
-    return channel_connect(control, &(struct endpoint){.nic = cm->peer}, !cm->is_plain);
+
+    struct ibv_ece ece = {0};
+    (void)rdma_get_remote_ece(cm->cm_id.id, &ece);
+    cm->peer.offers = (struct nic_offers){.ece_vendor = ece.vendor_id, .ece_options = ece.options};
+    control->local.nic.offers = (struct nic_offers){0};
+    return handshake_connect(&cm->handshake, control, &(struct endpoint){.nic = cm->peer}, !cm->is_plain,
+                             then);
 }
 
 static int take_service(struct cm_connection *cm, const struct channel_control *control)

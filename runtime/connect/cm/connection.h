@@ -14,13 +14,14 @@ struct cm_connection {
     struct handshake handshake;
     bool is_plain;
     bool is_client;
-    struct private_data private_data; /* a client's */
-    struct address *address;          /* likewise, until the handshake is over */
+    struct private_data private_data; /* for the peer */
+    struct address *address;          /* a client's, until the handshake is over */
     uint32_t choice;
     struct connect_request caller; /* a listener's */
     struct cm_proof proof;
 
     struct nic_endpoint peer; /* what rdma_cm and the request tell */
+    struct endpoint welcome;  /* a client's: the endpoint in a peal listener's reply */
     uint32_t peer_asks;
     struct nic_path path;
     uint32_t path_mtu;
@@ -38,8 +39,14 @@ struct cm_connection {
 void cm_connection_begin(struct cm_connection *cm, struct channel_control *control, int64_t timeout_ns);
 void cm_connection_free(struct cm_connection *cm);
 
-/* Connects the queue pair along rdma_cm's path. `peer` has a peal peer's MTU, and the read depth. */
-int cm_connection_wire(struct cm_connection *cm, struct channel_control *control);
+/*
+ * Connects the queue pair along rdma_cm's path, as handshake_connect() does. `peer` has a peal peer's MTU,
+ * and the read depth.
+ */
+int cm_connection_wire(struct cm_connection *cm, struct channel_control *control,
+                       void (*then)(struct handshake *handshake, int result));
+/* Has rdma_cm carry the QP's ECE: in a request the options that it offers, and in a reply those agreed. */
+void cm_connection_tell_ece(const struct cm_connection *cm, const struct channel_control *control);
 /* Makes the control QP that this end offers a peal peer, unless it has one. */
 int cm_connection_offer_control(struct cm_connection *cm, struct channel_control *control);
 /* Once the channel's QP is connected: connects that one too, or turns to UD if the peer has offered none. */

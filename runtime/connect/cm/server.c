@@ -41,9 +41,8 @@ static int fill_answer(struct cm_answer *answer, const struct cm_connection *cm,
     return MIN(result, 0);
 }
 
-static void reject(struct connect_request *caller, int cause, const struct private_data *data)
+static void send_rejection(const struct cm_connection *cm, int cause, const struct private_data *data)
 {
-    struct cm_connection *cm = container_of(caller, struct cm_connection, caller);
     struct cm_answer answer;
     struct wire wire;
 
@@ -51,11 +50,20 @@ static void reject(struct connect_request *caller, int cause, const struct priva
                             PEAL_PLAIN_REJECT_MAX - (cm->proof.session.is_open ? SECRET_TAG_BYTES : 0));
     (void)fill_answer(&answer, cm, &wire, data, PEAL_PLAIN_REJECT_MAX);
     (void)rdma_reject(cm->cm_id.id, answer.bytes, answer.length);
+}
+
+static void reject(struct connect_request *caller, int cause, const struct private_data *data)
+{
+    struct cm_connection *cm = container_of(caller, struct cm_connection, caller);
+
+    send_rejection(cm, cause, data);
     cm_connection_free(cm);
 }
 
-static int reply(struct cm_connection *cm, struct channel_control *control, const struct private_data *data)
+/* Once the QP is connected. */
+static int reply(struct cm_connection *cm, struct channel_control *control)
 {
+    const struct private_data *data = &cm->private_data;
     struct rdma_conn_param parameters = cm_connection_parameters(control);
     struct cm_answer answer;
     struct wire wire;
@@ -68,9 +76,10 @@ static int reply(struct cm_connection *cm, struct channel_control *control, cons
     parameters.initiator_depth = (uint8_t)MIN(parameters.initiator_depth, cm->peer.read_depth);
     greeting_encode(&wire, WIRE_WELCOME, &control->local, data);
 
-    const int result = fill_answer(&answer, cm, &wire, data, PEAL_PLAIN_ACCEPT_MAX);
-    if (result < 0)
+    int result = fill_answer(&answer, cm, &wire, data, PEAL_PLAIN_ACCEPT_MAX);
+    if (result < 0 || (cm->is_plain && (result = cm_connection_agree(cm, control, NULL)) < 0))
         return result;
+    cm_connection_tell_ece(cm, control);
     parameters.private_data = answer.bytes;
     parameters.private_data_len = answer.length;
     if (rdma_accept(cm->cm_id.id, &parameters) != 0)
@@ -80,16 +89,27 @@ static int reply(struct cm_connection *cm, struct channel_control *control, cons
     return 0;
 }
 
+static void connected(struct handshake *handshake, int result)
+{
+    struct cm_connection *cm = container_of(handshake, struct cm_connection, handshake);
+
+    if (result < 0 || (result = reply(cm, cm->control)) < 0) {
+        send_rejection(cm, result, NULL);
+        handshake_end(handshake, result);
+    }
+}
+
 static int welcome(struct connect_request *caller, struct channel_control *control,
                    const struct connect_params *params)
 {
     struct cm_connection *cm = container_of(caller, struct cm_connection, caller);
-    int result = cm_connection_wire(cm, control);
+    int result = cm_connection_wire(cm, control, connected);
 
-    if (result == 0 && cm->is_plain)
-        result = cm_connection_agree(cm, control, NULL);
+    cm->private_data = params->private_data;
     if (result == 0)
-        result = reply(cm, control, &params->private_data);
+        result = reply(cm, control);
+    else if (result == -EINPROGRESS)
+        result = 0;
     if (result < 0)
         reject(caller, result, NULL);
     else

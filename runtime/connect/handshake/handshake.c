@@ -1,9 +1,27 @@
-/* The deadline and the end of a handshake, whatever carries it. Runs on the control thread. */
+/* A handshake's deadline, slow step and end, whatever carries it. Runs on the control thread. */
 #include "runtime/connect/handshake/handshake.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "verbs/base/error.h"
+
+enum {
+    RECONNECT_NS = 10000000,
+};
+
+/* Connects a QP on RoCE, with a job for each try. The channel is pinned while one runs. */
+struct slow_connect {
+    struct job job;
+    struct timer pause;
+    bool is_running;
+    struct handshake *handshake; /* NULL once that has ended */
+    void (*then)(struct handshake *handshake, int result);
+    struct channel_control *control;
+    struct endpoint peer;
+    bool is_peal;
+    struct async_result outcome;
+};
 
 void async_result_init(struct async_result *outcome)
 {
@@ -25,10 +43,85 @@ int async_result_await(struct async_result *outcome, struct peal_runtime *runtim
     return outcome->result < 0 ? refuse(-outcome->result, "%s", outcome->message) : 0;
 }
 
+static void connect_slowly(struct job *job)
+{
+    struct slow_connect *slow = container_of(job, struct slow_connect, job);
+
+    async_result_set(&slow->outcome, channel_connect(slow->control, &slow->peer, slow->is_peal));
+}
+
+static void try_to_connect(struct timer *timer)
+{
+    struct slow_connect *slow = container_of(timer, struct slow_connect, pause);
+    struct peal_runtime *runtime = slow->control->runtime;
+
+    runtime_lock(runtime);
+    slow->control->pins++;
+    runtime_unlock(runtime);
+    slow->is_running = true;
+    async_result_init(&slow->outcome);
+    job_start(runtime, &slow->job);
+}
+
+static void finish_try(struct job *job)
+{
+    struct slow_connect *slow = container_of(job, struct slow_connect, job);
+    struct channel_control *control = slow->control;
+    struct handshake *handshake = slow->handshake;
+    const int result = async_result_await(&slow->outcome, job->runtime);
+
+    slow->is_running = false;
+    if (handshake && result == -EAGAIN) {
+        /* The pause lets a channel that has begun to end go on with that. */
+        timer_start(&job->runtime->loop, &slow->pause, RECONNECT_NS, try_to_connect);
+    } else {
+        if (handshake) {
+            handshake->slow_connect = NULL;
+            slow->then(handshake, result);
+        }
+        free(slow);
+    }
+    channel_control_unpin(control);
+}
+
+int handshake_connect(struct handshake *handshake, struct channel_control *control,
+                      const struct endpoint *peer, bool is_peal,
+                      void (*then)(struct handshake *handshake, int result))
+{
+    if (control->local.fabric != FABRIC_ROCE)
+        return channel_connect(control, peer, is_peal);
+
+    struct slow_connect *slow = malloc(sizeof *slow);
+    if (!slow)
+        return refuse(ENOMEM, "no memory for a handshake");
+    *slow = (struct slow_connect){.job = {.work = connect_slowly, .finish = finish_try},
+                                  .handshake = handshake,
+                                  .then = then,
+                                  .control = control,
+                                  .peer = *peer,
+                                  .is_peal = is_peal};
+    handshake->slow_connect = slow;
+    try_to_connect(&slow->pause);
+    return -EINPROGRESS;
+}
+
+static void abandon(struct slow_connect *slow)
+{
+    slow->handshake = NULL;
+    timer_cancel(&slow->pause);
+    if (!slow->is_running)
+        free(slow);
+}
+
 static void expire(struct timer *timer)
 {
-    handshake_end(container_of(timer, struct handshake, deadline),
-                  refuse(ETIMEDOUT, "the peer did not answer within timeout_ns, or connect_timeout_ns"));
+    struct handshake *handshake = container_of(timer, struct handshake, deadline);
+
+    handshake_end(
+        handshake,
+        handshake->slow_connect
+            ? refuse_unanswered_neighbour()
+            : refuse(ETIMEDOUT, "the peer did not answer within timeout_ns, or connect_timeout_ns"));
 }
 
 void handshake_begin(struct handshake *handshake, struct channel_control *control, int64_t timeout_ns)
@@ -45,6 +138,9 @@ void handshake_end(struct handshake *handshake, int result)
     struct async_result *outcome = handshake->outcome;
 
     timer_cancel(&handshake->deadline);
+    if (handshake->slow_connect)
+        abandon(handshake->slow_connect);
+    handshake->slow_connect = NULL;
     if (handshake->listed) {
         list_remove(&handshake->node);
         --*handshake->listed;

@@ -29,11 +29,19 @@ struct handshake {
     struct channel_control *control;
     struct async_result *outcome; /* may be NULL */
     struct timer deadline;
-    struct list node; /* among those of a listener that accepts all */
-    uint32_t *listed; /* counts those; else NULL */
+    struct slow_connect *slow_connect; /* while a job connects its QP */
+    struct list node;                  /* among those of a listener that accepts all */
+    uint32_t *listed;                  /* counts those; else NULL */
 };
 
 void handshake_begin(struct handshake *handshake, struct channel_control *control, int64_t timeout_ns);
+/*
+ * As channel_connect(), without blocking. If it gives -EINPROGRESS, the handshake must have begun by the time
+ * the caller returns to the event loop. `then` later gets the result, unless the handshake has ended first.
+ */
+int handshake_connect(struct handshake *handshake, struct channel_control *control,
+                      const struct endpoint *peer, bool is_peal,
+                      void (*then)(struct handshake *handshake, int result));
 /* Starts the channel, or fails it with `result`, whose error text is set. */
 void handshake_end(struct handshake *handshake, int result);
 /* Ends a channel's handshake, if it has one. That succeeds if the peer's last frame has come by now. */

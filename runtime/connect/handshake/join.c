@@ -1,6 +1,7 @@
 /* Has the provider connect a channel, and settles the terms that its poller will keep to. */
 #include "runtime/connect/handshake/join.h"
 
+#include "ring/base/clock.h"
 #include "runtime/control/heartbeat.h"
 #include "verbs/base/error.h"
 
@@ -81,8 +82,9 @@ struct endpoint channel_plain_peer(const struct channel_control *control)
                              .nic.mtu = control->local.nic.mtu};
 }
 
-int channel_join(struct channel_control *control, const struct endpoint *peer)
+int channel_check_peer(const struct channel_control *control, const struct endpoint *peer)
 {
+    const struct provider *provider = control->channel->connection.provider;
     const struct endpoint *local = &control->local;
 
     if (peer->fabric != local->fabric)
@@ -90,10 +92,30 @@ int channel_join(struct channel_control *control, const struct endpoint *peer)
                       fabric_name(local->fabric));
     if (runtime_id_equal(&local->runtime, &peer->runtime) && local->address == peer->address)
         return refuse(EINVAL, "this is the channel's own endpoint, and not its peer's");
+    return provider->check_peer ? provider->check_peer(local, peer) : 0;
+}
 
-    const int result = channel_connect(control, peer, true);
+int refuse_unanswered_neighbour(void)
+{
+    return refuse(ETIMEDOUT, "the other end's GID answered no ARP or neighbour discovery within timeout_ns; "
+                             "check that the two RoCE interfaces can ping each other");
+}
+
+int channel_join(struct channel_control *control, const struct endpoint *peer, bool is_peal)
+{
+    const int64_t deadline_ns = deadline_after(control->timeout_ns);
+    int result = is_peal ? channel_check_peer(control, peer) : 0;
+
+    if (result < 0)
+        return result;
+    while ((result = channel_connect(control, peer, is_peal)) == -EAGAIN) {
+        if (!slot_is_open(&control->channel->slot, control->handle.id))
+            return refuse(ENOTCONN, "the channel ended during its handshake");
+        if (clock_now_ns() >= deadline_ns)
+            return refuse_unanswered_neighbour();
+    }
     if (result == 0)
-        channel_agree(control, peer, true);
+        channel_agree(control, peer, is_peal);
     return result;
 }
 

@@ -23,6 +23,7 @@ struct dial {
     struct timer retry;
     struct session session;
     struct frame_reader reader;
+    struct endpoint peer;
 };
 
 static void hang_up(struct dial *dial)
@@ -64,23 +65,33 @@ static void say_ready(struct timer *timer)
     handshake_end(&dial->handshake, result);
 }
 
+static void connected(struct handshake *handshake, int result)
+{
+    struct dial *dial = container_of(handshake, struct dial, handshake);
+
+    if (result < 0) {
+        handshake_end(handshake, result);
+        return;
+    }
+    channel_agree(handshake->control, &dial->peer, true);
+    say_ready(&dial->retry);
+}
+
 static void hear_welcome(struct watch *watch)
 {
     struct dial *dial = container_of(watch, struct dial, watch);
     struct channel_control *control = dial->handshake.control;
     struct private_data data;
-    struct endpoint peer;
-    int result = greeting_read(watch->fd, &dial->session, &dial->reader, WIRE_WELCOME, &peer, &data);
+    int result = greeting_read(watch->fd, &dial->session, &dial->reader, WIRE_WELCOME, &dial->peer, &data);
 
     if (result == -EAGAIN)
         return;
     private_data_keep(control, &data);
-    if (result == 0)
-        result = channel_join(control, &peer);
-    if (result == 0)
-        say_ready(&dial->retry);
-    else
-        handshake_end(&dial->handshake, result);
+    loop_unwatch(dial->loop, watch);
+    if (result == 0 && (result = channel_check_peer(control, &dial->peer)) == 0)
+        result = handshake_connect(&dial->handshake, control, &dial->peer, true, connected);
+    if (result != -EINPROGRESS)
+        connected(&dial->handshake, result);
 }
 
 /* `sent` is how sending went. A listener that has hung up may have said why, so it is still heard. */

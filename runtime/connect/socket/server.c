@@ -31,6 +31,8 @@ struct client {
     struct watch watch;
     struct ucred process;
     struct endpoint endpoint;
+    struct private_data reply;
+    bool is_welcome; /* it has been sent its WELCOME */
     struct session session;
     struct frame_reader reader;
 };
@@ -72,6 +74,8 @@ static void leave(struct handshake *handshake, int result)
 {
     struct client *client = container_of(handshake, struct client, handshake);
 
+    if (!client->is_welcome)
+        send_refusal(client->watch.fd, &client->session, result, NULL);
     /* The client may think by now that this socket is their control socket. */
     if (result == -ECANCELED && handshake->awaits_control_socket && client->watch.fd >= 0)
         control_socket_decline(handshake->control, client->watch.fd);
@@ -111,6 +115,35 @@ static void catch_up(struct handshake *handshake)
         control_socket_hear(control_socket);
 }
 
+/* Once the QP is connected. */
+static int send_welcome(struct client *client, struct channel_control *control)
+{
+    channel_agree(control, &client->endpoint, true);
+
+    const int result =
+        greeting_send(client->watch.fd, &client->session, WIRE_WELCOME, &control->local, &client->reply);
+    if (result < 0)
+        return result;
+    client->is_welcome = true;
+    client->watch.ready = hear_ready;
+    client->handshake.catch_up = catch_up;
+    client->handshake.awaits_control_socket = !control->channel->connection.provider->watches_peers;
+    return 0;
+}
+
+static void connected(struct handshake *handshake, int result)
+{
+    if (result < 0 ||
+        (result = send_welcome(container_of(handshake, struct client, handshake), handshake->control)) < 0)
+        handshake_end(handshake, result);
+}
+
+static void left_unwelcomed(struct watch *watch)
+{
+    handshake_end(&container_of(watch, struct client, watch)->handshake,
+                  refuse(ECONNRESET, "the client hung up, or spoke out of turn"));
+}
+
 static int welcome(struct connect_request *caller, struct channel_control *control,
                    const struct connect_params *params)
 {
@@ -120,18 +153,17 @@ static int welcome(struct connect_request *caller, struct channel_control *contr
 
     if (caller->process)
         control->channel->connection.peer_user = caller->process->uid;
+    client->reply = params->private_data;
+    client->watch.ready = left_unwelcomed;
+    client->handshake = (struct handshake){.leave = leave};
+    if (result == 0 && (result = channel_check_peer(control, &client->endpoint)) == 0)
+        result = handshake_connect(&client->handshake, control, &client->endpoint, true, connected);
     if (result == 0)
-        result = channel_join(control, &client->endpoint);
-    if (result == 0)
-        result = greeting_send(client->watch.fd, &client->session, WIRE_WELCOME, &control->local,
-                               &params->private_data);
-    if (result < 0) {
+        result = send_welcome(client, control);
+    if (result < 0 && result != -EINPROGRESS) {
         reject(caller, result, NULL);
         return result;
     }
-    client->watch.ready = hear_ready;
-    client->handshake = (struct handshake){
-        catch_up, leave, .awaits_control_socket = !control->channel->connection.provider->watches_peers};
     handshake_begin(&client->handshake, control, params->options.timeout_ns);
     return 0;
 }

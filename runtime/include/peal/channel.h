@@ -70,8 +70,9 @@ PEAL_API int peal_endpoint(struct peal_runtime *runtime, struct peal_channel cha
                            size_t capacity);
 
 /**
- * Connects a prepared channel to the peer's endpoint. A NIC gives up on a peer that is not ready after
- * about half a second, so let both ends return from this call before either flushes work.
+ * Connects a prepared channel to the peer's endpoint. A NIC retries a peer that is not ready a second
+ * later, and soon gives up, so let both ends return from this call before either flushes work. On RoCE the
+ * call waits for the peer's MAC address, and gives -ETIMEDOUT after the channel's `timeout_ns`.
  *
  * On a NIC, the channel probes its peer whenever it has been idle for a quarter of `peer_timeout_ns`, and
  * ends with -ETIMEDOUT if the peer has closed or died. A peer that has yet to be heard from is first given

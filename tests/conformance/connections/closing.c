@@ -203,7 +203,8 @@ PAIR_TEST(closing, a_channel_closes_while_another_thread_submits)
 }
 
 /* Two-step channels on a NIC have no socket to say it on. */
-PAIR_TEST(closing, any_channel_learns_of_its_peers_close_by_its_next_send)
+PAIR_TEST(closing, any_channel_learns_of_its_peers_close_by_its_next_send,
+          .b.transport.ack_timeout_ns = 64 * PEAL_MILLISECOND)
 {
     OK(peal_disconnect(a->runtime, a->channel, 0));
     EXPECT(a, PEAL_CLOSED, 0);

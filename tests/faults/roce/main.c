@@ -186,16 +186,14 @@ static void acknowledgements_are_cut_off(void)
     CHECK(verdict.never_sent > 0 && verdict.arrived > 0);
 }
 
-static void take_port_down(enum host host, struct peal_transport transport)
+static void take_port_down(enum host host)
 {
-    start_playing(transport);
+    start_playing(prompt);
     const uint64_t before = hosts_count(host, "link_downed");
-    /* Only a request finds that the far port is down, and in mid-round there may be none left to send. */
-    if (host == THERE)
-        stop_playing();
+    /* Only a request gives up on a port so soon, and in mid-round there may be none left to send. */
+    stop_playing();
     hosts_run(host, "ip link set lab0 down");
-    if (host == THERE)
-        resume_playing();
+    resume_playing();
     await_failure();
     hosts_run(host, "ip link set lab0 up");
     CHECK(hosts_count(host, "link_downed") > before);
@@ -204,12 +202,28 @@ static void take_port_down(enum host host, struct peal_transport transport)
 
 static void the_port_goes_down(void)
 {
-    take_port_down(HERE, patient);
+    take_port_down(HERE);
 }
 
 static void the_peers_port_goes_down(void)
 {
-    take_port_down(THERE, prompt);
+    take_port_down(THERE);
+}
+
+/* Between rounds, since Soft-RoCE ends a queue pair that sends on a link that is down. */
+static void the_port_flaps(void)
+{
+    start_playing(patient);
+    stop_playing();
+    const uint64_t before = hosts_count(HERE, "link_downed");
+    hosts_run(HERE, "ip link set lab0 down");
+    hosts_run(HERE, "ip link set lab0 up");
+    CHECK(hosts_count(HERE, "link_downed") > before);
+    UNTIL(peal_device_find(NULL, NULL, 0) > 0, test_sleep(GLANCE_NS));
+    resume_playing();
+    await_rounds(4);
+    stop_playing();
+    expect_survival();
 }
 
 static void the_peer_is_killed(void)
@@ -245,6 +259,7 @@ static const struct {
     {"a link is briefly down", a_link_is_briefly_down},
     {"requests are cut off", requests_are_cut_off},
     {"acknowledgements are cut off", acknowledgements_are_cut_off},
+    {"the port flaps", the_port_flaps},
     {"the port goes down", the_port_goes_down},
     {"the peer's port goes down", the_peers_port_goes_down},
     {"the peer is killed", the_peer_is_killed},

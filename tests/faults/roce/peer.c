@@ -96,7 +96,9 @@ static void be_target(void *argument)
     struct flow_queue flows;
 
     /* It never gives up, so that each fault is the initiator's to find. */
-    flow_queue_open(&flows, RUNTIME(.peer_timeout_ns = PEER_TIMEOUT_NS, .transport.retry_count = 7),
+    flow_queue_open(&flows,
+                    RUNTIME(.peer_timeout_ns = PEER_TIMEOUT_NS,
+                            .transport = {.retry_count = 7, .ack_timeout_ns = 64 * PEAL_MILLISECOND}),
                     LONGEST_OPERATION);
     flows.ledger = &shared->ledger;
     flow_queue_listen(&flows, PEER_ADDRESS);

@@ -13,6 +13,10 @@ static uint8_t last_request[PEAL_PLAIN_REQUEST_MAX];
 static _Atomic uint32_t last_qp_number;
 static atomic_int requests;
 static _Atomic(struct ibv_qp *) established;
+static _Atomic uint32_t unresolved_qp_number;
+static atomic_int neighbour_timeouts;
+static _Atomic uint32_t offered_ece, set_ece[2];
+static atomic_uint set_ece_calls;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker chooses the names. */
 __typeof__(rdma_get_cm_event) __real_rdma_get_cm_event, __wrap_rdma_get_cm_event;
@@ -20,6 +24,33 @@ __typeof__(rdma_establish) __real_rdma_establish, __wrap_rdma_establish;
 __typeof__(rdma_connect) __real_rdma_connect, __wrap_rdma_connect;
 __typeof__(ibv_get_async_event) __real_ibv_get_async_event, __wrap_ibv_get_async_event;
 __typeof__(ibv_ack_async_event) __real_ibv_ack_async_event, __wrap_ibv_ack_async_event;
+__typeof__(ibv_modify_qp) __real_ibv_modify_qp, __wrap_ibv_modify_qp;
+__typeof__(ibv_query_ece) __wrap_ibv_query_ece;
+__typeof__(ibv_set_ece) __wrap_ibv_set_ece;
+
+/* UINT32_MAX stands for every QP. */
+int __wrap_ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+    if (!(mask & IBV_QP_AV) || (unresolved_qp_number != qp->qp_num && unresolved_qp_number != UINT32_MAX))
+        return __real_ibv_modify_qp(qp, attr, mask);
+    neighbour_timeouts++;
+    return ETIMEDOUT;
+}
+
+/* Soft-RoCE has no ECE, but its rdma_cm carries the options. */
+int __wrap_ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+    (void)qp;
+    *ece = (struct ibv_ece){.vendor_id = 0x15b3, .options = offered_ece};
+    return 0;
+}
+
+int __wrap_ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+    (void)qp;
+    set_ece[set_ece_calls++ % 2] = ece->options;
+    return 0;
+}
 
 int __wrap_ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
@@ -74,6 +105,51 @@ PAIR_TEST(events, a_status_of_minus_one_has_its_cause_in_errno, .prepared = true
     fails_to_query = true;
     CHECK_REFUSED(peal_connect(a->runtime, peal_listener_address(listener), NULL, &a->channel), ENOMEM,
                   "route");
+}
+
+static void await_neighbour_timeouts(void)
+{
+    neighbour_timeouts = 0;
+    AWAIT(neighbour_timeouts >= 3, test_sleep(PEAL_MILLISECOND));
+}
+
+PAIR_TEST(events, each_end_tries_again_until_its_neighbour_answers, .prepared = true)
+{
+    struct peal_listener *listener = LISTEN(b, .tag = 0);
+    struct peal_verbs_endpoint client = {.size = sizeof client};
+
+    DIAL(a, listener, .tag = 0);
+    OK(peal_endpoint_verbs(a->runtime, a->channel, &client));
+    const struct peal_request request = next_request(listener);
+    unresolved_qp_number = UINT32_MAX;
+    ACCEPT(b, listener, &request, .tag = 0);
+    await_neighbour_timeouts();
+    unresolved_qp_number = client.qp_number;
+    await_neighbour_timeouts();
+    unresolved_qp_number = 0;
+    EXPECT(a, PEAL_CONNECTED, 0);
+    EXPECT(b, PEAL_ACCEPTED, 0);
+    CHECK_DELIVERS(a);
+}
+
+/* A sealed reply with all its private data has no room for ECE. */
+Test(events, rdma_cm_carries_the_ece_options)
+{
+    static const uint8_t full[PEAL_PRIVATE_MAX];
+    struct end server = end_with_secret(SECRET);
+    struct end client = end_with_secret(SECRET);
+    struct peal_listener *listener = LISTEN(&server, .tag = 0);
+
+    offered_ece = 0x10000003;
+    DIAL(&client, listener, .tag = 0);
+    const struct peal_request request = next_request(listener);
+    offered_ece = 0x10000006;
+    ACCEPT(&server, listener, &request, .private_data = full, .private_length = sizeof full);
+    EXPECT(&client, PEAL_CONNECTED, 0);
+    EXPECT(&server, PEAL_ACCEPTED, 0);
+    CHECK(set_ece_calls == 2 && set_ece[0] == 0x10000002 && set_ece[1] == 0x10000002);
+    peal_close(client.runtime);
+    peal_close(server.runtime);
 }
 
 /* On the control thread. Soft-RoCE raises no IBV_EVENT_COMM_EST, so the test does. */

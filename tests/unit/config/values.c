@@ -39,7 +39,8 @@ Test(values, every_spelling_is_printed_as_the_plain_one)
                           ".025min"}},
         {"spin", "10us", {"10 usec", "10\xc2\xb5s", "10\xc2\xa0\xce\xbcs", "0.01ms", "\"10 us\""}},
         {"spin", "9223372036.854775807s", {"9223372036854775807ns"}},
-        {"ack_timeout", "67.108864ms", {"auto", "67108864ns"}},
+        {"ack_timeout", "67.108864ms", {"67108864ns"}},
+        {"min_rnr_timer", "640us", {"auto"}},
         {"settle", "0", {"0", "0ms", "0.0 s", "none", "OFF"}},
         {"timestamps", "on", {"ON", "yes", "True", "1", "enabled", "\xe2\x80\x9con\xe2\x80\x9d"}},
         {"blueflame", "off", {"Off", "no", "FALSE", "0"}},
@@ -123,10 +124,9 @@ Test(values, one_that_could_be_misread_is_refused_with_the_cause)
 Test(values, the_defaults_are_safe_and_those_of_the_device_are_auto)
 {
     static const char *const defaults[][2] = {
-        {"retry_count", "6"}, {"min_rnr_timer", "640us"}, {"ack_timeout", "67.108864ms"},
-        {"signal", "batch"},  {"access", "all"},          {"receive_size", "4096"},
-        {"settle", "0"},      {"blueflame", "on"},        {"path_mtu", "auto"},
-        {"send_psn", "auto"}, {"read_depth", "auto"},     {"cq_entries", "auto"},
+        {"retry_count", "6"}, {"min_rnr_timer", "640us"}, {"ack_timeout", "auto"}, {"signal", "batch"},
+        {"access", "all"},    {"receive_size", "4096"},   {"settle", "0"},         {"blueflame", "on"},
+        {"path_mtu", "auto"}, {"send_psn", "auto"},       {"read_depth", "auto"},  {"cq_entries", "auto"},
     };
 
     for (size_t i = 0; i < COUNT_OF(defaults); i++)

@@ -128,7 +128,7 @@ Test(nic_gids, the_one_routable_entry_of_a_table_with_holes_is_chosen_with_the_r
 
 Test(nic_gids, the_entry_that_routes_to_the_peer_wins)
 {
-    set_shifted_table("::ffff:192.0.2.7");
+    set_shifted_table("::ffff:127.0.0.7");
     check_chooses("127.0.0.9", 11, "first routable");
     set_gid(24, IBV_GID_TYPE_ROCE_V1, "::ffff:127.0.0.1");
     set_gid(25, IBV_GID_TYPE_ROCE_V2, "::ffff:127.0.0.1");

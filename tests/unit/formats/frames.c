@@ -61,6 +61,10 @@ Test(frames, endpoints)
     check_endpoint(SAMPLES "endpoint-shm-later.hex", &on_later_shm);
     check_endpoint(SAMPLES "endpoint-roce.hex", &on_roce);
     check_endpoint(SAMPLES "endpoint-infiniband.hex", &on_infiniband);
+
+    struct endpoint offering = on_infiniband;
+    offering.nic.offers = (struct nic_offers){0x15b3, 0x10000003, {0x7fff, 0x8001}};
+    check_endpoint(SAMPLES "endpoint-offers.hex", &offering);
 }
 
 static void check_descriptor_written(const struct descriptor *descriptor)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "tests/support/regions.h"
-#include "tests/unit/support/lab.h"
+#include "tests/unit/support/endpoints.h"
 #include "verbs/device/gid.h"
 #include "verbs/provider.h"
 
@@ -85,27 +85,6 @@ NIC_TEST(addressing, gids_rank_by_route_then_ipv4_ipv6_link_local_and_v1)
     CHECK_REFUSED(gid_select(domain.context, domain.port, GID_INDEX_ANY, NULL, &choice), EADDRNOTAVAIL,
                   "no GID");
     domain_close(&domain);
-}
-
-static void prepare(struct end *end)
-{
-    OK(peal_prepare(end->runtime, PEAL_CHANNEL_OPTIONS(.queue = end->queue), &end->channel));
-}
-
-static struct endpoint endpoint_of(const struct end *end)
-{
-    uint8_t bytes[PEAL_ENDPOINT_MAX];
-    struct endpoint endpoint;
-
-    OK(endpoint_decode(&endpoint, bytes, OK(peal_endpoint(end->runtime, end->channel, bytes, sizeof bytes))));
-    return endpoint;
-}
-
-static int handshake_with(const struct end *end, struct endpoint peer)
-{
-    uint8_t bytes[PEAL_ENDPOINT_MAX];
-
-    return peal_handshake(end->runtime, end->channel, bytes, OK(endpoint_encode(&peer, bytes, sizeof bytes)));
 }
 
 /* Such a peer would never say that it had used a length. */

@@ -3,21 +3,59 @@
 
 #include <stdlib.h>
 
+#define TIMEOUT_NS (400 * PEAL_MILLISECOND)
+
 /* A channel on shm beside the one on the NIC, which no event of the device may touch. */
 static void add_bystander(struct pair *pair, struct end *a, struct end *b)
 {
     pair_add_channel(pair, PAIR_OPTIONS(.a.flags = PEAL_SAME_HOST, .b.flags = PEAL_SAME_HOST), a, b);
 }
 
-NIC_TEST(device_events, a_port_that_goes_down_ends_its_idle_channels_and_serves_new_ones_when_it_returns)
+NIC_TEST(device_events, by_default_a_request_outlasts_a_link_that_is_down_for_a_second)
+{
+    pair_open(pair, RING, PAIR_OPTIONS(.listened = true));
+    CHECK_EQ(nic->raise_event(NIC_ALL, IBV_EVENT_PORT_ERR), 0);
+
+    const int64_t ticket = OK(peal_send_copy(a->queue, a->channel, "late", 4, 0, 0));
+    AWAIT(nic_counters_of(NIC_ALL).timeouts > 0, end_step(a));
+    end_idle(a, 800 * PEAL_MILLISECOND);
+    CHECK_EQ(nic->raise_event(NIC_ALL, IBV_EVENT_PORT_ACTIVE), 0);
+    DONE(a, ticket);
+    CHECK_EQ(EXPECT(b, PEAL_MESSAGE, 0).length, 4);
+    CHECK_DELIVERS(b);
+}
+
+NIC_TEST(device_events, a_flap_that_is_over_ends_no_channel_later)
+{
+    pair_open(pair, RING, PAIR_OPTIONS(.config.peer_timeout_ns = TIMEOUT_NS));
+    CHECK_EQ(nic->raise_event(NIC_ALL, IBV_EVENT_PORT_ERR), 0);
+    CHECK_EQ(nic->raise_event(NIC_ALL, IBV_EVENT_PORT_ACTIVE), 0);
+    end_idle(a, 2 * TIMEOUT_NS);
+    CHECK_DELIVERS(a);
+}
+
+NIC_TEST(device_events, retries_that_run_out_while_the_port_is_down_blame_the_port)
+{
+    pair_open(pair, RING, PAIR_OPTIONS(.a.transport.ack_timeout_ns = PEAL_MILLISECOND));
+    CHECK_EQ(nic->raise_event(NIC_ALL, IBV_EVENT_PORT_ERR), 0);
+    CHECK_EQ(WAIT(a, peal_send_copy(a->queue, a->channel, "lost", 4, 0, 0)).status, -ETIMEDOUT);
+    EXPECT(a, PEAL_CLOSED, -ENETDOWN);
+}
+
+NIC_TEST(device_events, a_port_that_stays_down_ends_its_idle_channels_and_serves_new_ones_when_it_returns)
 {
     struct end near;
     struct end far;
 
-    pair_open(pair, RING, NULL);
+    /* No probe is sent to a peer that has never been heard from. */
+    pair_open(pair, RING,
+              PAIR_OPTIONS(.config = {.peer_timeout_ns = TIMEOUT_NS, .connect_timeout_ns = 2 * PATIENCE_NS}));
     add_bystander(pair, &near, &far);
+
+    const int64_t down_ns = test_now_ns();
     CHECK_EQ(nic->raise_event(NIC_ALL, IBV_EVENT_PORT_ERR), 0);
     EXPECT(a, PEAL_CLOSED, -ENETDOWN);
+    CHECK(test_now_ns() - down_ns >= TIMEOUT_NS);
     EXPECT(b, PEAL_CLOSED, -ENETDOWN);
     CHECK_DELIVERS(&near);
     CHECK_REFUSED(peal_prepare(a->runtime, NULL, &near.channel), ENETDOWN, "is down");
@@ -27,11 +65,13 @@ NIC_TEST(device_events, a_port_that_goes_down_ends_its_idle_channels_and_serves_
     CHECK_DELIVERS(&near);
 }
 
-/* Events come in order, so the channel would have had the port's as its first cause. */
 NIC_TEST(device_events, another_ports_failure_is_not_taken_for_its_own)
 {
-    pair_open(pair, RING, PAIR_OPTIONS(.config.port = 2, .a.flags = PEAL_OWN_RECEIVES));
+    pair_open(
+        pair, RING,
+        PAIR_OPTIONS(.config = {.port = 2, .peer_timeout_ns = TIMEOUT_NS}, .a.flags = PEAL_OWN_RECEIVES));
     CHECK_EQ(nic->raise_event(NIC_ALL, IBV_EVENT_PORT_ERR), 0);
+    end_idle(a, 2 * TIMEOUT_NS);
     CHECK_EQ(nic->raise_event(qp_of(a), IBV_EVENT_QP_FATAL), 0);
     EXPECT(a, PEAL_CLOSED, -ECONNABORTED);
     CHECK_EQ(nic->raise_event(NIC_ALL, IBV_EVENT_PORT_ACTIVE), 0);

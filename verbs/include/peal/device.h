@@ -97,6 +97,13 @@ struct peal_device_attributes {
 /** Reads a device's identity and limits. Returns 0, or a negative errno. Threads: any but a handler. */
 PEAL_API int peal_device_attributes(const char *device, struct peal_device_attributes *attributes);
 
+/** Who set the traffic class that a RoCE port's channels take by default. */
+enum peal_class_source {
+    PEAL_CLASS_UNSET,
+    PEAL_CLASS_OF_PORT,    /**< `tc/PORT/traffic_class` in the device's sysfs folder. */
+    PEAL_CLASS_OF_RDMA_CM, /**< rdma_cm's `default_roce_tos` in configfs. */
+};
+
 /** A port's state and limits. A field with the name of one in struct ibv_port_attr is that one. */
 struct peal_port_attributes {
     uint32_t size;
@@ -115,6 +122,8 @@ struct peal_port_attributes {
     uint32_t lid;
     uint32_t sm_lid;
     uint32_t lmc;
+    uint32_t traffic_class; /**< That the host's administrator has set, or 0. */
+    enum peal_class_source traffic_class_source;
 };
 
 /**

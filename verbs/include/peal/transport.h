@@ -34,17 +34,18 @@ struct peal_transport {
     uint32_t access;
     uint32_t path_mtu;    /**< 256 to 4,096 bytes (the port's active MTU). The smaller end's is used. */
     uint32_t retry_count; /**< 0 to 7 (6). On some devices 7 never gives up. */
-    /** 0 to 7, which is endless (6; 7 to a plain verbs peer, which has no credits). */
+    /** 0 to 7, which is endless (7). A page fault at the peer takes retries too. */
     uint32_t rnr_retry_count;
     /** Reads and atomics in flight, if the peer serves as many (the device's, up to 16). */
     uint32_t read_depth;
     uint32_t responder_depth; /**< Reads and atomics served at once (likewise). */
-    uint32_t pkey_index;      /**< (0) */
+    uint32_t pkey_index;      /**< (0; or a full member's entry, if only that reaches the peer.) */
     uint32_t send_psn;        /**< The first packet's number (random, or the peer's `receive_psn`). */
     uint32_t receive_psn;     /**< The number of the first packet expected (the peer's). */
     uint32_t service_level;   /**< 0 to 15 (the peer's, or 0). */
-    uint32_t traffic_class;   /**< 0 to 255: DSCP times 4 (the peer's, or 0). */
-    int64_t ack_timeout_ns;   /**< Rounded up to 4,096 times a power of two (67 ms). */
+    uint32_t traffic_class;   /**< 0 to 255: DSCP times 4 (the peer's, or else the host's). */
+    /** Rounded up to 4,096 times a power of two (the longest of which 7 fit `peer_timeout_ns`: 1.07 s). */
+    int64_t ack_timeout_ns;
     int64_t min_rnr_timer_ns; /**< Rounded up to a step from 10 us to 655.36 ms (640 us). */
     int64_t settle_ns; /**< A wait between the handshake and the first transmission (none; -1 is none). */
     uint64_t reserved[8];

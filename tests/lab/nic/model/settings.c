@@ -97,7 +97,7 @@ static const struct option {
     {FLAG(record_wqes, false)},
     {FLAG(carry_to_previous_word, false)},
     {NUMBER(max_locked_bytes, 0, 0, UINT32_MAX)},
-    {NUMBER(page_fault_rnrs, 0, 0, UINT32_MAX)},
+    {NUMBER(page_fault_rnrs, 8, 0, UINT32_MAX)},
     {NUMBER(neighbour_timeout_ms, 1000, 0, UINT32_MAX)},
     {NUMBER(vendor_syndrome, 0x81, 0, UINT8_MAX)},
 };

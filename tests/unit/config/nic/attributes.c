@@ -79,7 +79,7 @@ NIC_TEST(attributes, each_reaches_both_queue_pairs_as_a_default_and_as_an_overri
     }
 }
 
-NIC_TEST(attributes, the_defaults_follow_the_device_and_every_retry_ends)
+NIC_TEST(attributes, the_defaults_follow_the_device_and_retries_after_a_loss_end)
 {
     uint32_t psns[4];
 
@@ -94,13 +94,29 @@ NIC_TEST(attributes, the_defaults_follow_the_device_and_every_retry_ends)
         CHECK_EQ(attr.max_rd_atomic, 8);
         CHECK_EQ(attr.max_dest_rd_atomic, 8);
         CHECK_EQ(attr.retry_cnt, 6);
-        CHECK_EQ(attr.rnr_retry, 6);
-        CHECK_EQ(attr.timeout, 14);
+        CHECK_EQ(attr.rnr_retry, 7);
+        CHECK_EQ(attr.timeout, 18);
         CHECK_EQ(attr.min_rnr_timer, 12);
         CHECK_EQ(attr.pkey_index | attr.ah_attr.sl | attr.ah_attr.grh.traffic_class, 0);
         psns[i] = attr.sq_psn;
     }
     CHECK(psns[0] != psns[1] || psns[2] != psns[3]);
+}
+
+NIC_TEST(attributes, by_default_seven_ack_timeouts_fit_peer_timeout_within_bounds)
+{
+    static const struct {
+        int64_t peer_timeout_ns;
+        uint8_t code;
+    } cases[] = {{100 * PEAL_MILLISECOND, 14},
+                 {(INT64_C(7 * 4096) << 17) - 1, 16},
+                 {INT64_C(7 * 4096) << 17, 17},
+                 {INT64_MAX, 20}};
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        pair_reopen(pair, DIRECT, PAIR_OPTIONS(.config.peer_timeout_ns = cases[i].peer_timeout_ns));
+        CHECK_EQ(qp_info_of(a).attr.timeout, cases[i].code);
+    }
 }
 
 NIC_TEST(attributes, a_traffic_class_set_at_one_end_reaches_both_and_two_channels_may_differ)

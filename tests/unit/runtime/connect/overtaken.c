@@ -38,7 +38,7 @@ Test(overtaken, the_peer_hears_of_the_close_though_the_poller_is_never_stepped_a
 
     OK(peal_disconnect(near.runtime, near.channel, 0));
     AWAIT(near.pinned->channel->phase >= PHASE_STOPPED, OK(peal_reap(near.queue, NULL, 0, 0)));
-    OK(channel_join(near.pinned, &far.pinned->local));
+    OK(channel_join(near.pinned, &far.pinned->local, true));
     channel_control_unpin(near.pinned);
     channel_control_unpin(far.pinned);
     expect_closed(&near, 0);
