@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "tests/support/concurrent.h"
+#include "tests/support/process/sanitizer.h"
 #include "tests/unit/support/lab.h"
 
 enum {
@@ -14,6 +15,12 @@ enum {
 static bool is_mapped(uintptr_t address)
 {
     return msync((void *)(address - address % sysconf(_SC_PAGESIZE)), 1, MS_ASYNC) == 0;
+}
+
+static void skip_if_leaks_are_checked(void)
+{
+    if (ADDRESS_SANITIZED)
+        cr_skip_test("libibverbs never frees its record of an MR that the driver has refused to end");
 }
 
 NIC_TEST(deregistration, a_region_stays_until_a_later_call_succeeds)
@@ -91,6 +98,7 @@ NIC_TEST(deregistration, a_channel_whose_credit_words_stay_open_keeps_its_slot)
 {
     struct peal_channel channel;
 
+    skip_if_leaks_are_checked();
     pair_open(pair, DIRECT, PAIR_OPTIONS(.no_events = true, .config.max_channels = 2));
     OK(peal_prepare(b->runtime, NULL, &channel));
     const uint64_t failed = nic_counters_of(NIC_ALL).failed_calls;
@@ -108,6 +116,7 @@ NIC_TEST(deregistration, a_runtime_that_closes_keeps_all_such_memory_and_says_so
     uint32_t keys[MRS_MAX];
     size_t count = 0;
 
+    skip_if_leaks_are_checked();
     pair_open(pair, RING, PAIR_OPTIONS(.b.flags = PEAL_SHARED_POOL));
     end_alloc(a, 8, 0);
     for (size_t left = nic->list_mrs(keys, MRS_MAX); left > 0; left--) {
@@ -129,6 +138,7 @@ NIC_TEST(deregistration, a_runtime_that_closes_keeps_all_such_memory_and_says_so
 
 NIC_TEST(deregistration, a_grant_that_outlasts_its_runtime_keeps_its_regions_memory)
 {
+    skip_if_leaks_are_checked();
     pair_open(pair, RING, NULL);
     struct end owner = END();
     const struct memory memory = end_alloc(&owner, 8, 0);
@@ -146,6 +156,7 @@ NIC_TEST(deregistration, a_grant_that_outlasts_its_runtime_keeps_its_regions_mem
 /* The kernel has then ended every MR itself, and refuses every command. */
 Test(deregistration, a_device_that_is_gone_holds_no_memory)
 {
+    skip_if_leaks_are_checked();
     CHECK_EQ(setenv("PEAL_TEST_PROVIDER", "verbs", 1), 0);
     struct end end = END();
     const struct memory memory = end_alloc(&end, 8, PEAL_REMOTE_WRITE);
