@@ -1,25 +1,16 @@
 /* Sets up the hand-written verbs, on the thread that will use them. The process's end tears them down. */
 #include "perf/bench/nic/raw.h"
 
-#include <errno.h>
+#include <endian.h>
+#include <sys/param.h>
 
-/* Pass on what a verbs call returned, or die with its error. */
-#define CREATED(call) created(call, #call)
-#define SUCCEEDS(call) succeeds(call, #call)
+enum {
+    FULL_MEMBER = 0x8000, /* in a P_Key */
+    READ_DEPTH = 16,
+    ACK_TIMEOUT = 14, /* 67 ms, as peal's */
+};
 
-static void succeeds(int error, const char *call)
-{
-    if (error)
-        die("%.*s(): %s", (int)strcspn(call, "("), call, strerror(error < 0 ? errno : error));
-}
-
-static void *created(void *object, const char *call)
-{
-    succeeds(object ? 0 : -1, call);
-    return object;
-}
-
-static struct ibv_context *open_device(const char *name)
+struct ibv_context *raw_open_device(const char *name)
 {
     struct ibv_device **devices = CREATED(ibv_get_device_list(NULL));
 
@@ -78,6 +69,18 @@ static void make_extended_queues(struct raw *raw, struct ibv_pd *pd, bool sends)
     raw->extended_qp = ibv_qp_to_qp_ex(raw->qp);
 }
 
+/* A limited member of a partition cannot talk to itself. */
+static uint16_t find_full_member(struct ibv_context *context, uint8_t port, uint16_t entries)
+{
+    __be16 pkey;
+
+    for (uint16_t i = 0; i < entries && ibv_query_pkey(context, port, i, &pkey) == 0; i++) {
+        if (be16toh(pkey) > FULL_MEMBER)
+            return i;
+    }
+    return 0;
+}
+
 static void find_own_address(struct ibv_context *context, const struct peal_device_choice *device,
                              struct ibv_qp_attr *attributes)
 {
@@ -88,7 +91,8 @@ static void find_own_address(struct ibv_context *context, const struct peal_devi
     SUCCEEDS(ibv_query_port(context, attributes->port_num, &port));
     attributes->path_mtu = port.active_mtu;
     *address = (struct ibv_ah_attr){.dlid = port.lid, .port_num = attributes->port_num};
-    if (port.link_layer != IBV_LINK_LAYER_ETHERNET)
+    attributes->pkey_index = find_full_member(context, attributes->port_num, port.pkey_tbl_len);
+    if (port.link_layer != IBV_LINK_LAYER_ETHERNET && !(port.flags & IBV_QPF_GRH_REQUIRED))
         return;
     must(peal_gid_choose(device->name, device->port, NULL, &gid));
     address->is_global = 1;
@@ -96,7 +100,8 @@ static void find_own_address(struct ibv_context *context, const struct peal_devi
     SUCCEEDS(ibv_query_gid(context, address->port_num, address->grh.sgid_index, &address->grh.dgid));
 }
 
-static void connect_to_itself(struct ibv_qp *qp, const struct peal_device_choice *device)
+void raw_connect_to_itself(struct ibv_qp *qp, const struct peal_device_choice *device, unsigned access,
+                           uint8_t ack_timeout)
 {
     static const struct {
         enum ibv_qp_state state;
@@ -108,13 +113,18 @@ static void connect_to_itself(struct ibv_qp *qp, const struct peal_device_choice
         {IBV_QPS_RTS,
          IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC},
     };
+    struct ibv_device_attr limits;
+
+    SUCCEEDS(ibv_query_device(qp->context, &limits));
+    const uint8_t read_depth =
+        (uint8_t)MIN(READ_DEPTH, MIN(limits.max_qp_rd_atom, limits.max_qp_init_rd_atom));
     struct ibv_qp_attr attributes = {
         .port_num = (uint8_t)device->port,
-        .qp_access_flags = RAW_ACCESS,
-        .max_rd_atomic = 1,
-        .max_dest_rd_atomic = 1,
+        .qp_access_flags = access,
+        .max_rd_atomic = read_depth,
+        .max_dest_rd_atomic = read_depth,
         .dest_qp_num = qp->qp_num,
-        .timeout = 14, /* 67 ms, as peal's */
+        .timeout = ack_timeout,
         .retry_cnt = 6,
     };
 
@@ -127,7 +137,11 @@ static void connect_to_itself(struct ibv_qp *qp, const struct peal_device_choice
 
 static void link_requests(struct raw *raw, uint32_t lkey)
 {
-    raw->source = (struct ibv_sge){.addr = (uintptr_t)&raw->word, .length = sizeof raw->word};
+    /* Some drivers ignore the inline flag, so the source is registered too. */
+    uint64_t *source = raw->landing + LINE_BYTES / sizeof *source;
+
+    *source = raw->word;
+    raw->source = (struct ibv_sge){(uintptr_t)source, sizeof *source, lkey};
     for (size_t i = 0; i < BATCH; i++) {
         raw->requests[i] = (struct ibv_send_wr){
             .next = i + 1 < BATCH ? &raw->requests[i + 1] : NULL,
@@ -145,7 +159,11 @@ static void link_requests(struct raw *raw, uint32_t lkey)
 
 void raw_open(struct raw *raw, const struct peal_device_choice *device, enum raw_kind kind)
 {
-    struct ibv_pd *pd = CREATED(ibv_alloc_pd(open_device(device->name)));
+    struct ibv_pd *pd = CREATED(ibv_alloc_pd(raw_open_device(device->name)));
+    struct ibv_device_attr limits;
+
+    SUCCEEDS(ibv_query_device(pd->context, &limits));
+    const unsigned access = limits.atomic_cap ? RAW_ACCESS : RAW_ACCESS & ~IBV_ACCESS_REMOTE_ATOMIC;
 
     *raw = (struct raw){.word = UINT64_MAX, .landing = allocate(BATCH, LINE_BYTES)};
     const struct ibv_mr *region = CREATED(
@@ -157,5 +175,5 @@ void raw_open(struct raw *raw, const struct peal_device_choice *device, enum raw
         make_queues(raw, pd);
     else
         make_extended_queues(raw, pd, kind == RAW_EXTENDED_SENDS);
-    connect_to_itself(raw->qp, device);
+    raw_connect_to_itself(raw->qp, device, access, ACK_TIMEOUT);
 }

@@ -7,6 +7,7 @@
 
 #include "perf/bench/trial/loops.h"
 
+#include <errno.h>
 #include <infiniband/verbs.h>
 
 enum {
@@ -35,8 +36,27 @@ struct raw {
     struct ibv_recv_wr receives[BATCH]; /* likewise a list; each wr_id is the buffer's address */
 };
 
-/* Dies on failure. */
+/* Pass on what a verbs call returned, or die with its error. */
+#define CREATED(call) created(call, #call)
+#define SUCCEEDS(call) succeeds(call, #call)
+
+static inline void succeeds(int error, const char *call)
+{
+    if (error)
+        die("%.*s(): %s", (int)strcspn(call, "("), call, strerror(error < 0 ? errno : error));
+}
+
+static inline void *created(void *object, const char *call)
+{
+    succeeds(object ? 0 : -1, call);
+    return object;
+}
+
+/* These die on failure. `access` and `ack_timeout` are as in struct ibv_qp_attr. */
 void raw_open(struct raw *raw, const struct peal_device_choice *device, enum raw_kind kind);
+struct ibv_context *raw_open_device(const char *name);
+void raw_connect_to_itself(struct ibv_qp *qp, const struct peal_device_choice *device, unsigned access,
+                           uint8_t ack_timeout);
 
 /* Both ways of posting return 0, or an errno. */
 static ALWAYS_INLINE int raw_post(struct raw *raw, unsigned batch)
