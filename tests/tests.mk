@@ -54,11 +54,10 @@ check: ## the quick part of make test, on every provider: about a minute once bu
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent test-programs
 	@PEAL_BUILD=$(BUILD) tests/run --set quick $(STEP_PATTERNS)
 
-test: ## every suite on every provider; STEPS='conformance-*' picks some, DEVICE=mlx5_0 uses a real NIC
+test: ## every suite on every provider; STEPS='conformance-*' picks some, DEVICE=mlx5_0 reports on a real NIC
 	@.ci/packages test
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent test-programs
-	@PEAL_BUILD=$(BUILD) $(if $(DEVICE),PEAL_TEST_DEVICE=$(DEVICE)) \
-		tests/run $(if $(DEVICE),--set device) $(STEP_PATTERNS)
+	@PEAL_BUILD=$(BUILD) $(if $(DEVICE),tests/device/run '$(DEVICE)',tests/run) $(STEP_PATTERNS)
 
 # $(call sanitized,SET,SANITIZERS,TARGETS). A report's stack trace needs no more than -g1, and forced inlining
 # would have the data path instrumented many times over.

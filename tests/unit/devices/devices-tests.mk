@@ -9,4 +9,4 @@ $(BUILD)/tests/devices: TEST_LDFLAGS := -Wl,--wrap=hwloc_topology_init,--wrap=sy
 $(BUILD)/obj/tests/unit/devices/cuda/mock.o: OBJECT_CFLAGS := -fPIC
 $(BUILD)/tests/cuda/libcuda.so.1: $(BUILD)/obj/tests/unit/devices/cuda/mock.o
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,libcuda.so.1 $< -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,libcuda.so.1 $^ -o $@

@@ -27,8 +27,8 @@ int cuPointerGetAttribute(void *value, int attribute, unsigned long long address
 
 int cuDeviceGet(int *device, int ordinal)
 {
-    *device = HANDLE;
-    return ordinal == ORDINAL ? 0 : INVALID_VALUE;
+    *device = HANDLE - ORDINAL + ordinal;
+    return ordinal >= 0 && ordinal <= ORDINAL ? 0 : INVALID_VALUE;
 }
 
 int cuDeviceGetPCIBusId(char *text, int capacity, int device)
