@@ -53,7 +53,7 @@ struct channel_control {
     struct list among_peers; /* in the carrier's struct peer */
     struct timer timer;
     struct timer settle_timer;
-    bool heard_goodbye;
+    int told_cause; /* -ESHUTDOWN or -ECONNRESET, once the carrier has told how the peer ended; else 0 */
     bool has_halted;
     bool beat_was_withheld;
     bool has_seen_beat;

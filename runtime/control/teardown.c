@@ -67,7 +67,8 @@ int peal_disconnect(struct peal_runtime *runtime, struct peal_channel handle, in
 
 void channel_control_lose_peer(struct channel_control *control, int cause)
 {
-    control->heard_goodbye |= cause == -ESHUTDOWN;
+    if (cause == -ESHUTDOWN || (cause == -ECONNRESET && !control->told_cause))
+        control->told_cause = cause;
     runtime_lock(control->runtime);
     channel_control_fail(control, cause);
     runtime_unlock(control->runtime);
@@ -102,11 +103,11 @@ static void explain_timeout(struct channel_control *control)
 
     if (control->carrier)
         control->carrier->catch_up(control);
-    if (control->heard_goodbye) {
-        store_relaxed(&control->channel->cause, -ESHUTDOWN);
-        store_relaxed(&control->channel->vendor_syndrome, 0);
-    } else if (domain->provider->is_down && domain->provider->is_down(domain)) {
+    if (control->told_cause != -ESHUTDOWN && domain->provider->is_down && domain->provider->is_down(domain)) {
         store_relaxed(&control->channel->cause, -ENETDOWN);
+    } else if (control->told_cause) {
+        store_relaxed(&control->channel->cause, control->told_cause);
+        store_relaxed(&control->channel->vendor_syndrome, 0);
     }
 }
 
