@@ -83,11 +83,11 @@ INLINE bool channel_retire(struct channel *channel, uint32_t count, struct sink 
             struct request *request = request_in(node);
             if (unlikely(request->route != ROUTE_LOCAL || request->duties != 0))
                 break;
-            node = node->next;
             if (likely(request->record.state == RECORD_PENDING))
                 memcpy(sink->next++, &request->record, RECORD_COMPLETION_BYTES);
             request->record.state = RECORD_FREE;
             record_push(&free, &request->record);
+            node = node->next;
         } while (--left > 0 && sink->next != sink->end);
         queue->free = free;
         channel_drop_sends(channel, end - left, node);

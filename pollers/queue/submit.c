@@ -30,7 +30,8 @@ INLINE struct record *take_record(struct peal_queue *queue, const struct peal_op
 {
     struct record *record = queue->free;
 
-    record_describe(record, op->kind, checked->channel_id, checked->length, op->tag);
+    record->tag = op->tag;
+    record_describe(record, op->kind, checked->channel_id, checked->length);
     record_take(queue, record, &queue->shares[id_index(checked->channel_id)].used[op->kind == PEAL_RECEIVE],
                 op->flags);
     return record;
@@ -187,8 +188,9 @@ OUT_OF_LINE int64_t submit_send_copy(struct peal_queue *queue, struct peal_chann
 int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data, size_t length,
                        uint64_t tag, uint32_t flags)
 {
-    return (queue->calls.send_copy ? queue->calls.send_copy : submit_send_copy)(queue, channel, data, length,
-                                                                                tag, flags);
+    if (unlikely(!queue->calls.send_copy))
+        return submit_send_copy(queue, channel, data, length, tag, flags);
+    return queue->calls.send_copy(queue, channel, data, length, tag, flags);
 }
 
 int peal_warm(struct peal_queue *queue, struct peal_channel channel, size_t length)
@@ -234,6 +236,7 @@ int64_t peal_write_copy(struct peal_queue *queue, struct peal_remote remote, uin
 {
     return (queue->calls.write_copy ? queue->calls.write_copy : submit_write_copy)(queue, remote, offset,
                                                                                    data, length, tag, flags);
+    return queue->calls.write_copy(queue, remote, offset, data, length, tag, flags);
 }
 
 int64_t peal_write(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,

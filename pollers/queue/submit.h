@@ -17,14 +17,14 @@ INLINE bool may_accept(const struct peal_queue *local, const struct channel *cha
     return likely(!(flags & ~flags_for(PEAL_SEND))) && likely(local->free);
 }
 
-/* Gives the operation the queue's first free record, and its ticket. */
+/* Takes the queue's first free record. The caller has put the tag there already, which frees a register. */
 INLINE struct request *take_request(struct peal_queue *local, struct channel *channel, struct share *share,
-                                    enum op_kind kind, size_t length, uint64_t tag, uint32_t flags)
+                                    enum op_kind kind, size_t length, uint32_t flags)
 {
     struct record *record = local->free;
 
     request_route(request_with(record), local->handler_mask & channel->handlers_route);
-    record_describe(record, kind, load_relaxed(&channel->slot.id), length, tag);
+    record_describe(record, kind, load_relaxed(&channel->slot.id), length);
     record_take(local, record, &share->used[0], flags);
     return request_with(record);
 }
@@ -39,41 +39,40 @@ INLINE bool may_wait(const struct channel *channel, size_t length)
 }
 
 static OUT_OF_LINE int64_t store_send(struct peal_queue *local, struct channel *channel, const void *data,
-                                      size_t length, uint64_t tag, uint32_t flags)
+                                      size_t length, uint32_t flags)
 {
     if (!may_wait(channel, length))
         return submit_send_copy(local, (struct peal_channel){load_relaxed(&channel->slot.id)}, data, length,
-                                tag, flags);
+                                local->free->tag, flags);
 
-    struct request *request = take_request(local, channel, channel->local_share, OP_SEND, length, tag, flags);
+    struct request *request = take_request(local, channel, channel->local_share, OP_SEND, length, flags);
     store_copy(channel, request, NULL, 0, data, length, flags, OP_SEND);
     return record_renew_ticket(&request->record);
 }
 
 static OUT_OF_LINE int64_t store_write(struct peal_queue *local, const struct remote *remote, uint64_t offset,
-                                       const void *data, size_t length, uint64_t tag, uint32_t flags)
+                                       const void *data, size_t length, uint32_t flags)
 {
     if (!may_wait(remote->home, length))
         return submit_write_copy(local, (struct peal_remote){load_relaxed(&remote->slot.id)}, offset, data,
-                                 length, tag, flags);
+                                 length, local->free->tag, flags);
 
     struct request *request =
-        take_request(local, remote->home, remote->home->local_share, OP_WRITE, length, tag, flags);
+        take_request(local, remote->home, remote->home->local_share, OP_WRITE, length, flags);
     store_copy(remote->home, request, remote, offset, data, length, flags, OP_WRITE);
     return record_renew_ticket(&request->record);
 }
 
 /* The provider has written the work request. A quiet operation that is thereby finished needs no record. */
 INLINE int64_t accept_posted(struct peal_queue *local, struct channel *channel, struct share *share,
-                             enum op_kind kind, size_t length, uint64_t tag, uint32_t flags,
-                             enum posted posted)
+                             enum op_kind kind, size_t length, uint32_t flags, enum posted posted)
 {
     if (posted == POST_OVER) {
         note_posted(local->local, channel, NULL, kind == OP_SEND, length, 0, posted);
         return TICKET_OF_NOTHING;
     }
 
-    struct request *request = take_request(local, channel, share, kind, length, tag, flags & PEAL_QUIET);
+    struct request *request = take_request(local, channel, share, kind, length, flags & PEAL_QUIET);
     note_posted(local->local, channel, request, kind == OP_SEND, length, flags, posted);
     return record_renew_ticket(&request->record);
 }
@@ -102,11 +101,13 @@ static OUT_OF_LINE int64_t send_with_record(struct peal_queue *local, struct cha
         return submit_send_copy(local, (struct peal_channel){load_relaxed(&channel->slot.id)}, data, length,
                                 tag, flags);
 
+    local->free->tag = tag;
+
     const enum posted posted =
         try_write_copy(channel, request_with(local->free), NULL, 0, data, length, flags, OP_SEND);
     return unlikely(posted > POST_OVER)
-               ? store_send(local, channel, data, length, tag, flags)
-               : accept_posted(local, channel, share, OP_SEND, length, tag, flags, posted);
+               ? store_send(local, channel, data, length, flags)
+               : accept_posted(local, channel, share, OP_SEND, length, flags, posted);
 }
 /* A quiet send that is finished once written takes no record, so it needs no room in the queue. */
 static int64_t send_copy(struct peal_queue *local, struct peal_channel handle, const void *data,
@@ -119,7 +120,7 @@ static int64_t send_copy(struct peal_queue *local, struct peal_channel handle, c
     if ((flags & ~(uint32_t)PEAL_WARM) == PEAL_QUIET && provider_may_spare_number(&channel->connection) &&
         likely(try_write_copy(channel, NULL, NULL, 0, data, length, PEAL_QUIET | (flags & PEAL_WARM),
                               OP_SEND) == POST_OVER))
-        return accept_posted(local, channel, NULL, OP_SEND, length, 0, 0, POST_OVER);
+        return accept_posted(local, channel, NULL, OP_SEND, length, 0, POST_OVER);
     return send_with_record(local, channel, data, length, tag, flags);
 }
 
@@ -151,8 +152,9 @@ static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
         return submit_send(local, handle, slice, tag, flags);
 
     struct request *request = request_with(local->free);
+    request->record.tag = tag;
     const int64_t ticket =
-        accept_posted(local, channel, channel->local_share, OP_SEND, length, tag, flags, posted);
+        accept_posted(local, channel, channel->local_share, OP_SEND, length, flags, posted);
     if (posted == POST_NUMBERED) {
         channel_signal_next(channel);
         request->duties |= DUTY_REGIONS;
@@ -175,12 +177,12 @@ static int64_t write_copy(struct peal_queue *local, struct peal_remote handle, u
             likely(!__builtin_add_overflow(offset, length, &end)) && likely(end < remote->copy_limit) &&
             likely(data) && may_accept(local, remote->home, flags)) {
             struct channel *channel = remote->home;
-            struct share *share = channel->local_share;
+            local->free->tag = tag;
             const enum posted posted = try_write_copy(channel, request_with(local->free), remote, offset,
                                                       data, length, flags, OP_WRITE);
             return unlikely(posted > POST_OVER)
-                       ? store_write(local, remote, offset, data, length, tag, flags)
-                       : accept_posted(local, channel, share, OP_WRITE, length, tag, flags, posted);
+                       ? store_write(local, remote, offset, data, length, flags)
+                       : accept_posted(local, channel, channel->local_share, OP_WRITE, length, flags, posted);
         }
     }
     return submit_write_copy(local, handle, offset, data, length, tag, flags);

@@ -235,13 +235,11 @@ INLINE struct record *record_below(const struct record *record)
     return (struct record *)(void *)record->node.next;
 }
 
-/* Describes an operation in the queue's first free record, which is not yet taken. */
-INLINE void record_describe(struct record *record, uint32_t kind, uint64_t channel_id, uint64_t length,
-                            uint64_t tag)
+/* Describes an operation, but for its tag, in the queue's first free record, which is not yet taken. */
+INLINE void record_describe(struct record *record, uint32_t kind, uint64_t channel_id, uint64_t length)
 {
     const uint32_t kind_and_flags = htole32(kind);
 
-    record->tag = tag;
     record->channel = channel_id;
     record->length = length;
     memcpy(&record->kind, &kind_and_flags, sizeof kind_and_flags);

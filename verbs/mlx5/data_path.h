@@ -14,28 +14,28 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
     const size_t block = mlx5->next_block & mlx5->block_mask;
     const size_t header_bytes = (op->kind == OP_SEND ? 1 : 2) * UNIT_BYTES + INLINE_HEADER_BYTES;
     uint8_t *request = mlx5->send_ring + block * BLOCK_BYTES;
-    size_t units = (header_bytes + op->length + UNIT_BYTES - 1) / UNIT_BYTES;
+    size_t bytes = header_bytes + op->length;
 
     mlx5->counters[block] = (uint16_t)connection->sends.queued;
     if ((!is_stored || (op->flags & (OP_COPIED | OP_IMMEDIATE | OP_FENCE)) == OP_COPIED) &&
         likely(op->length - 1 < mlx5->short_inline) &&
         likely((uintptr_t)request + header_bytes + op->length <= mlx5->send_ring_end)) {
         put_control(mlx5, request, op->kind == OP_SEND ? MLX5_OPCODE_SEND : MLX5_OPCODE_RDMA_WRITE,
-                    (uint32_t)units);
+                    (uint32_t)((bytes + UNIT_BYTES - 1) / UNIT_BYTES));
         if (op->kind != OP_SEND)
             put_remote_address(request + UNIT_BYTES, op);
         put_inline_header(request + header_bytes - INLINE_HEADER_BYTES, 0);
         request[header_bytes - 1] = (uint8_t)op->length;
         copy_short(request + header_bytes, op->local.address, op->length);
     } else if (is_stored) {
-        units = mlx5_put_request(mlx5, op);
+        bytes = (size_t)mlx5_put_request(mlx5, op) * UNIT_BYTES;
     } else {
         return POST_LATER;
     }
     if (unlikely(op->flags & (is_stored ? OP_WARM : OP_WARM | OP_FENCE)))
         return POST_LATER;
     mlx5->last_request = request;
-    mlx5->next_block += (uint32_t)((units + UNITS_PER_BLOCK - 1) / UNITS_PER_BLOCK);
+    mlx5->next_block += (uint32_t)((bytes + BLOCK_BYTES - 1) / BLOCK_BYTES);
     return POST_NUMBERED;
 }
 
@@ -175,7 +175,8 @@ INLINE bool provider_next_message(struct connection *connection, struct message 
         return false;
     message->length = be32toh(cqe->byte_cnt);
     if (mlx5_is_scattered(cqe))
-        mlx5_copy_scattered((*receive_at(&connection->receives, connection->receives.retired))->local.address, cqe, message->length);
+        mlx5_copy_scattered((*receive_at(&connection->receives, connection->receives.retired))->local.address,
+                            cqe, message->length);
     mlx5_consume(cq);
     return true;
 }
