@@ -11,7 +11,7 @@
 
 enum peal_signal {
     PEAL_SIGNAL_DEFAULT,
-    PEAL_SIGNAL_BATCH, /**< One CQE for each doorbell. */
+    PEAL_SIGNAL_BATCH, /**< At most one CQE for each doorbell. */
     PEAL_SIGNAL_ALL,   /**< One for each request: slower, but each then has its own timestamp. */
 };
 

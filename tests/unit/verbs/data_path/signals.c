@@ -7,8 +7,8 @@ enum {
     SHARE = 256, /* of a default queue, for one channel */
 };
 
-/* No heartbeat comes during a test, unless the test is of that. */
-#define NO_BEATS .config.peer_timeout_ns = 3600 * PEAL_SECOND
+/* As a peer_timeout, so that no heartbeat gets a CQE in place of what is being tested. */
+#define HOUR_NS (3600 * PEAL_SECOND)
 
 static struct peal_remote open_paused(struct pair *pair, const struct pair_options *options)
 {
@@ -43,7 +43,7 @@ static uint64_t send_cqes(const struct end *end)
 
 MLX5_TEST(signals, a_quiet_stream_has_one_cqe_in_64_from_either_kind_of_queue)
 {
-    const struct peal_remote remote = open_paused(pair, PAIR_OPTIONS(NO_BEATS));
+    const struct peal_remote remote = open_paused(pair, PAIR_OPTIONS(.config.peer_timeout_ns = HOUR_NS));
     struct end with_rings = end_with_rings(a);
 
     stream(a, a, remote, 5 * PER_CQE);
@@ -55,7 +55,7 @@ MLX5_TEST(signals, a_quiet_stream_has_one_cqe_in_64_from_either_kind_of_queue)
 
 MLX5_TEST(signals, a_doorbell_with_anything_that_is_awaited_or_holds_a_region_has_its_cqe)
 {
-    const struct peal_remote remote = open_paused(pair, PAIR_OPTIONS(NO_BEATS));
+    const struct peal_remote remote = open_paused(pair, PAIR_OPTIONS(.config.peer_timeout_ns = HOUR_NS));
     const struct memory local = end_alloc(a, 8, 0);
 
     for (uint64_t kind = 0; kind < 3; kind++) {
@@ -72,7 +72,8 @@ MLX5_TEST(signals, a_doorbell_with_anything_that_is_awaited_or_holds_a_region_ha
 
 MLX5_TEST(signals, a_small_queue_or_send_queue_is_never_full_of_what_is_over)
 {
-    const struct peal_remote remote = open_paused(pair, PAIR_OPTIONS(NO_BEATS, .a.send_depth = 32));
+    const struct peal_remote remote =
+        open_paused(pair, PAIR_OPTIONS(.config.peer_timeout_ns = HOUR_NS, .a.send_depth = 32));
     struct end small = *a;
 
     stream(a, a, remote, 2 * PER_CQE);
@@ -86,7 +87,7 @@ MLX5_TEST(signals, many_idle_channels_hold_no_more_together_than_one)
     struct end near[8], far;
     struct peal_remote remotes[COUNT_OF(near)];
 
-    pair_open(pair, DIRECT, PAIR_OPTIONS(NO_BEATS, .config.queue_depth = 128));
+    pair_open(pair, DIRECT, PAIR_OPTIONS(.config.peer_timeout_ns = HOUR_NS, .config.queue_depth = 128));
     const struct memory target = end_alloc(b, 8, PEAL_REMOTE_WRITE);
     for (size_t i = 0; i < COUNT_OF(near); i++) {
         pair_add_channel(pair, NULL, &near[i], &far);
@@ -115,7 +116,7 @@ MLX5_TEST(signals, a_refusal_brings_the_records_back_and_wakes_a_sleeping_poller
 {
     for (int is_direct = 0; is_direct <= 1; is_direct++) {
         pair_reopen(pair, is_direct ? DIRECT_ADAPTIVE : RING,
-                    PAIR_OPTIONS(NO_BEATS, .queue.flags = PEAL_NOTIFY_ROOM));
+                    PAIR_OPTIONS(.config.peer_timeout_ns = HOUR_NS, .queue.flags = PEAL_NOTIFY_ROOM));
         const struct memory target = end_alloc(b, 8, PEAL_REMOTE_WRITE);
         const struct peal_remote remote = end_import(a, target);
 
@@ -142,7 +143,7 @@ MLX5_TEST(signals, a_heartbeat_brings_them_back_from_an_idle_channel)
 
 MLX5_TEST(signals, a_closed_queue_is_freed)
 {
-    const struct peal_remote remote = open_paused(pair, PAIR_OPTIONS(NO_BEATS));
+    const struct peal_remote remote = open_paused(pair, PAIR_OPTIONS(.config.peer_timeout_ns = HOUR_NS));
     const uint64_t registrations = nic_counters_of(NIC_ALL).live_mrs;
     struct end with_rings = end_with_rings(a);
 
@@ -154,7 +155,7 @@ MLX5_TEST(signals, a_closed_queue_is_freed)
 
 MLX5_TEST(signals, one_that_fails_is_reported_and_those_before_it_are_not)
 {
-    const struct peal_remote remote = open_paused(pair, PAIR_OPTIONS(NO_BEATS));
+    const struct peal_remote remote = open_paused(pair, PAIR_OPTIONS(.config.peer_timeout_ns = HOUR_NS));
 
     stream(a, a, remote, FEW);
     OK(nic->fail_request(qp_of(a), 1, MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR));
@@ -168,8 +169,8 @@ MLX5_TEST(signals, one_that_fails_is_reported_and_those_before_it_are_not)
 MLX5_TEST(signals, a_queue_pair_that_fails_later_fails_only_what_was_unfinished)
 {
     for (int unfinished = 0; unfinished <= 2; unfinished++) {
-        const struct peal_remote remote =
-            open_paused(pair, PAIR_OPTIONS(NO_BEATS, .config.close_timeout_ns = 3600 * PEAL_SECOND));
+        const struct peal_remote remote = open_paused(
+            pair, PAIR_OPTIONS(.config.peer_timeout_ns = HOUR_NS, .config.close_timeout_ns = HOUR_NS));
 
         stream(a, a, remote, FEW);
         OK(nic->hold(qp_of(a), NIC_HOLD_WORK));
@@ -192,7 +193,7 @@ MLX5_TEST(signals, a_queue_pair_that_fails_later_fails_only_what_was_unfinished)
 
 static void leave_unsignalled(struct pair *pair)
 {
-    pair_reopen(pair, DIRECT, PAIR_OPTIONS(NO_BEATS, .listened = true));
+    pair_reopen(pair, DIRECT, PAIR_OPTIONS(.config.peer_timeout_ns = HOUR_NS, .listened = true));
     stream(&pair->a, &pair->a, end_import(&pair->a, end_alloc(&pair->b, 8, PEAL_REMOTE_WRITE)), FEW);
     nic->settle();
     CHECK_EQ(inside_records_out(pair->a.queue, pair->a.channel), FEW);
@@ -213,7 +214,7 @@ MLX5_TEST(signals, an_orderly_close_from_either_end_fails_none_of_them_even_with
 
 MLX5_TEST(signals, one_that_is_really_unanswered_fails_in_such_a_close)
 {
-    const struct peal_remote remote = open_paused(pair, PAIR_OPTIONS(NO_BEATS));
+    const struct peal_remote remote = open_paused(pair, PAIR_OPTIONS(.config.peer_timeout_ns = HOUR_NS));
 
     OK(nic->hold(qp_of(a), NIC_HOLD_WORK));
     stream(a, a, remote, 1);
