@@ -46,7 +46,7 @@ static int open_device(struct domain *domain, const struct domain_setup *setup)
     const char *target = setup->pd ? device_name(setup->pd->context) : setup->target;
     int result = device_find(target, setup->port, setup->key, &choice);
 
-    if (result < 0 || (result = forks_protect_pinned_pages()) < 0)
+    if (result < 0 || (result = forks_check_pinned_pages()) < 0)
         return result;
     domain->withholds_pinned_pages = result > 0;
     domain->port = (uint8_t)choice.port;

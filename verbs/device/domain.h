@@ -32,7 +32,7 @@ struct domain {
     uint8_t port;
     uint8_t traffic_class;       /* that the port's administrator had set when the domain opened */
     bool is_borrowed;            /* the context and the protection domain are the application's */
-    bool withholds_pinned_pages; /* from a forked child: see forks_protect_pinned_pages() */
+    bool withholds_pinned_pages; /* from a forked child: see forks_check_pinned_pages() */
     int32_t numa_node;
     _Atomic uint32_t *stuck_mrs; /* that of its struct domains */
     struct ibv_context *context;

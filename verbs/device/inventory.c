@@ -14,7 +14,6 @@
 #include "verbs/device/host/sysfs.h"
 #include "verbs/device/host/target.h"
 #include "verbs/device/text.h"
-#include "verbs/os/forks.h"
 #include "verbs/os/stack.h"
 
 static int by_name(const void *left, const void *right)
@@ -128,8 +127,6 @@ static int open_context(void *argument)
 int device_open(struct ibv_device *device, struct ibv_context **context)
 {
     *context = NULL;
-    /* Even a query pins queues. Only a domain needs this to succeed, and it asks again. */
-    (void)forks_protect_pinned_pages();
     return on_large_stack(open_context, &(struct opening){device, context});
 }
 

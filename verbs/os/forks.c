@@ -1,7 +1,7 @@
 /*
  * Marks descriptors, and closes them in the child of a fork. The kernel keeps the mark with the open file, so
- * it ends when that does, and never passes to a later descriptor of the same number. Also
- * protects pinned pages on old kernels.
+ * it ends when that does, and never passes to a later descriptor of the same number. Also checks that a
+ * fork cannot take pinned pages from a NIC.
  */
 #include "verbs/os/forks.h"
 
@@ -67,31 +67,23 @@ int forks_release(int fd)
 }
 
 /* A distribution's kernel may have the change under an older version, and then says so over netlink. */
-static int protect_unless_backported(void *unused)
+static int ask_libibverbs(void *unused)
 {
-    (void)unused;
-    if (ibv_is_fork_initialized() == IBV_FORK_UNNEEDED)
-        return 0;
+    const enum ibv_fork_status status = ibv_is_fork_initialized();
 
-    /* ibv_fork_init() is not thread-safe. */
-    pthread_mutex_lock(&lock);
-    const int cause = ibv_fork_init();
-    pthread_mutex_unlock(&lock);
-    if (cause == EINVAL)
-        return refuse(EOPNOTSUPP,
-                      "before Linux 5.12 a fork() parts a process from the memory that its NIC uses, and "
-                      "libibverbs has pinned some already, so it is too late to prevent that; set "
-                      "RDMAV_FORK_SAFE=1, or call ibv_fork_init() first");
-    errno = cause;
-    return cause ? refuse_errno("cannot keep pinned memory from forked children") : 1;
+    (void)unused;
+    if (status == IBV_FORK_DISABLED)
+        return refuse(EOPNOTSUPP, "before Linux 5.12 a fork() parts a process from the memory that its NIC "
+                                  "uses; set RDMAV_FORK_SAFE=1, or call ibv_fork_init() first");
+    return status == IBV_FORK_ENABLED;
 }
 
 /* The version comes first, since libibverbs takes a sandbox without netlink for an old kernel. */
-int forks_protect_pinned_pages(void)
+int forks_check_pinned_pages(void)
 {
     struct utsname names;
 
     if (uname(&names) == 0 && strverscmp(names.release, "5.12") >= 0)
         return 0;
-    return on_large_stack(protect_unless_backported, NULL);
+    return on_large_stack(ask_libibverbs, NULL);
 }

@@ -13,12 +13,12 @@ int forks_release(int fd);
 
 /*
  * Before Linux 5.12, a process that writes a pinned page after a fork can get a copy, and its NIC keeps the
- * original. That holds for CQs and work queues too. There, this has libibverbs leave such pages out of every
- * child, which it can do only if nothing has been pinned yet.
+ * original. That holds for CQs and work queues too. libibverbs can leave such pages out of every child,
+ * but that changes the whole process, so it is for the application to ask.
  *
  * Returns 0 if the kernel needs no help; 1 if the pages are left out; or a negative errno, with the error
  * text set.
  */
-int forks_protect_pinned_pages(void);
+int forks_check_pinned_pages(void);
 
 #endif

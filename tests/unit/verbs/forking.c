@@ -40,16 +40,12 @@ static void submit_in_child(void *argument)
 
 NIC_TEST(forking, an_old_kernel_gives_the_child_no_pinned_page)
 {
-    struct peal_capabilities can = {.size = sizeof can};
-
     CONFIGURE(copy_on_fork, false);
-    /* A query makes queues, after which libibverbs could no longer protect any. */
-    OK(peal_capabilities("mlx5_0", PEAL_PROVIDER_AUTO, &can));
+    CHECK_EQ(ibv_fork_init(), 0);
     pair_open(pair, DIRECT, PAIR_OPTIONS(.config.max_channels = 1, .config.queue_depth = 4));
     const struct memory registered = end_register(b, test_map(8), 8, PEAL_REMOTE_WRITE);
     const struct memory allocated = end_alloc(b, LARGE_BYTES, 0);
 
-    CHECK_EQ(ibv_is_fork_initialized(), IBV_FORK_ENABLED);
     CHECK(!is_shared_with_child(registered.bytes));
     CHECK_EQ(child_join(child_start(map_and_read, allocated.bytes)), -SIGSEGV);
     CHECK(is_shared_with_child(end_alloc(b, 8, PEAL_ON_DEMAND).bytes));
@@ -68,19 +64,14 @@ NIC_TEST(forking, a_newer_kernel_needs_no_protection)
     CHECK(is_shared_with_child(end_register(b, test_map(8), 8, PEAL_REMOTE_WRITE).bytes));
 }
 
-Test(forking, a_nic_is_refused_once_it_is_too_late_to_protect_it)
+Test(forking, an_old_kernel_gets_no_nic_until_the_application_protects_it)
 {
-    struct ibv_device **devices = ibv_get_device_list(NULL);
-    struct ibv_context *context = ibv_open_device(devices[0]);
     struct peal_runtime *runtime;
 
     CONFIGURE(copy_on_fork, false);
-    struct ibv_cq *cq = ibv_create_cq(context, 1, NULL, NULL, 0);
-    CHECK(cq);
     CHECK_REFUSED(peal_open(PEAL_CONFIG(.provider = PEAL_PROVIDER_VERBS), &runtime), EOPNOTSUPP,
                   "RDMAV_FORK_SAFE=1");
+    CHECK_EQ(ibv_is_fork_initialized(), IBV_FORK_DISABLED);
     OK(peal_open(PEAL_CONFIG(.provider = PEAL_PROVIDER_SHM), &runtime));
     peal_close(runtime);
-    CHECK(ibv_destroy_cq(cq) == 0 && ibv_close_device(context) == 0);
-    ibv_free_device_list(devices);
 }
