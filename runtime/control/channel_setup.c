@@ -102,7 +102,7 @@ static int reserve(struct channel_control *control, const struct channel_request
     result = runtime_reserve_source(runtime, setup->poller, request->domain, completions, &setup->source);
 
     runtime_lock(runtime);
-    if (result == 0 && !(control->channel = table_take(&runtime->set.channels))) {
+    if (result >= 0 && !(control->channel = table_take(&runtime->set.channels))) {
         atomic_fetch_sub(&setup->source->reserved, completions);
         result = refuse(ENOSPC,
                         "this runtime has its %u channels, counting those that are closing or whose buffers "
