@@ -275,7 +275,9 @@ bool system_poll(int fd)
 
 WRAP(int, socket, int family, int type, int protocol)
 {
-    REQUIRE(family == AF_UNIX, "simulator: a network would not replay");
+    /* Choosing a GID binds a datagram socket, which carries nothing. */
+    REQUIRE(family == AF_UNIX || (type & ~SOCK_CLOEXEC) == SOCK_DGRAM,
+            "simulator: a network would not replay");
     return remember(__real_socket(family, type, protocol), true);
 }
 
