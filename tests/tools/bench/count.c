@@ -179,7 +179,9 @@ static void open_peal(const struct way *way, struct loopback_shape shape)
 {
     struct peal_channel pair[2];
 
-    loopback = loopback_open(*PEAL_CONFIG(.provider = way->provider), shape);
+    /* No heartbeat is to fall among the instructions that are counted. */
+    loopback =
+        loopback_open(*PEAL_CONFIG(.provider = way->provider, .peer_timeout_ns = 3600 * PEAL_SECOND), shape);
     poller_queue = loopback.queue;
     if (way->has_rings)
         must(
