@@ -219,7 +219,10 @@ static void the_port_flaps(void)
     hosts_run(HERE, "ip link set lab0 down");
     hosts_run(HERE, "ip link set lab0 up");
     CHECK(hosts_count(HERE, "link_downed") > before);
-    UNTIL(peal_device_find(NULL, NULL, 0) > 0, test_sleep(GLANCE_NS));
+    /* The port is active before the interface takes packets. The peer's refusal shows that it does. */
+    UNTIL(peal_connect(flows.end.runtime, PEER_UNUSED_ADDRESS, NULL, &(struct peal_channel){0}) ==
+              -ECONNREFUSED,
+          test_sleep(GLANCE_NS));
     resume_playing();
     await_rounds(4);
     stop_playing();
