@@ -62,9 +62,11 @@ struct peal_trace {
  *   -ECONNRESET  the peer went away without closing it, or closed it with its own operations unfinished
  *   -EHOSTDOWN   the peer's process or poller showed no life for the runtime's `peer_timeout_ns`
  *   -ECONNABORTED  the device ended the queue pair, as it does after refusing a peer's request
- *   -ENETDOWN, -EADDRNOTAVAIL, -ENODEV   the port stayed down, or lost the channel's GID, or the device
- * failed -EPROTO      the peer broke the protocol -ENOBUFS, -EFAULT, -EIO   the device failed it;
- * peal_status_text() says more
+ *   -ENETDOWN    the port stayed down
+ *   -EADDRNOTAVAIL  the port lost the channel's GID
+ *   -ENODEV      the device failed
+ *   -EPROTO      the peer broke the protocol
+ *   -ENOBUFS, -EFAULT, -EIO   the device failed the request; peal_status_text() says more
  */
 struct peal_completion {
     uint64_t tag;   /**< As submitted. */
