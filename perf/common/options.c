@@ -40,6 +40,18 @@ struct text option_choice(const struct option_spec *option, unsigned index)
     return text_of("%.*s", (int)strcspn(cursor, "|"), cursor);
 }
 
+enum status option_check_list(const char *name, const char *list)
+{
+    if (strlen(list) >= REASON_BYTES)
+        return refuse("the list for --%s is too long", name);
+    for (const char *comma = strstr(list, ",0"); comma; comma = strstr(comma + 1, ",0")) {
+        if (strspn(comma + 1, "0123456789") == 3)
+            return refuse("--%s is '%s', where a comma parts the values: write thousands without one", name,
+                          list);
+    }
+    return STATUS_OK;
+}
+
 enum status option_parse_number(const struct option_spec *option, const char *text, double *value)
 {
     const bool whole = option->type == OPTION_WHOLE;

@@ -54,6 +54,8 @@ void options_print_help(const struct option_spec *table);
 /* Returns the empty last row if there is no such option. */
 const struct option_spec *option_named(const struct option_spec *table, const char *name);
 bool option_given(const struct option_spec *table, const void *values, const char *name);
+/* Refuses a list that is too long, or in which a comma seems to mark thousands. */
+enum status option_check_list(const char *name, const char *list);
 enum status option_parse_number(const struct option_spec *option, const char *text, double *value);
 void option_set_number(const struct option_spec *table, const struct option_spec *option, void *values,
                        double value);

@@ -49,31 +49,72 @@ enum status budget_parse(const char *text, bool timed, struct budget *budget)
     return STATUS_OK;
 }
 
-enum status budget_check(const struct budget *budget, json_object *result)
+/* Why no limit on the run can count as met, or NULL. A CI job that is timed out is interrupted too. */
+static const char *disqualification(json_object *result)
 {
-    /* A CI job that is timed out gets a signal too, and must not pass on part of its run. */
-    if (json_flag(result, "interrupted"))
-        return fail("the run was interrupted, so it has not met its budget");
-    for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
-        const char *name = percentiles[i].name;
+    if (json_at(result, "failure"))
+        return "the run failed";
+    return json_flag(result, "interrupted") ? "the run was interrupted" : NULL;
+}
 
-        if (budget->most_ns[i] == 0)
-            continue;
-        if (json_count(result, "ops") == 0)
-            return fail("over budget: there is no sample to take %s from", name);
-        if (json_count(result, "unsent_ops") > 0)
-            return fail("over budget: the rate was so far out of reach that %s leaves operations out", name);
-        if (result_round_trip_ns(result, name) > budget->most_ns[i])
-            return fail("over budget: %s is %s, above %s (%s)", name,
-                        format_duration(result_round_trip_ns(result, name)).text,
-                        format_duration(budget->most_ns[i]).text, result_title(result).text);
-        if (result_is_sparse(result, name))
-            fprintf(stderr, "peal-perf: %s is within budget, but fewer than %d samples lie beyond it\n", name,
-                    SAMPLES_BEYOND_PERCENTILE);
+static const char *miss_of_percentile(json_object *result, const char *name, double most_ns)
+{
+    if (json_count(result, "unsent_ops") > 0)
+        return "the rate was so far out of reach that operations were left out";
+    if (result_round_trip_ns(result, name) > most_ns)
+        return "too slow";
+    if (json_count(result, "ops") == 0 || result_is_sparse(result, name))
+        return "too few samples support it; run for longer";
+    return NULL;
+}
+
+static void add_limit(json_object *result, const char *figure, double limit, const char *miss)
+{
+    json_object *row = json_add_object(json_at(result, "budget"), NULL);
+
+    if (disqualification(result))
+        miss = disqualification(result);
+    json_add_text(row, "figure", figure);
+    json_add_real(row, "limit", limit);
+    json_add_text(row, "miss", miss);
+    if (miss)
+        json_add_flag(result, "budget_met", false);
+}
+
+void budget_apply(const struct budget *budget, json_object *result)
+{
+    json_add_array(result, "budget");
+    json_add_flag(result, "budget_met", true);
+    for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
+        if (budget->most_ns[i] > 0)
+            add_limit(result, percentiles[i].name, budget->most_ns[i],
+                      miss_of_percentile(result, percentiles[i].name, budget->most_ns[i]));
     }
-    if (json_real(result, "ops_per_s") < budget->least_ops_per_s)
-        return fail("over budget: ops_per_s is %s, below %s (%s)",
-                    format_count(json_real(result, "ops_per_s")).text,
-                    format_count(budget->least_ops_per_s).text, result_title(result).text);
+    if (budget->least_ops_per_s > 0)
+        add_limit(result, "ops_per_s", budget->least_ops_per_s,
+                  json_real(result, "ops_per_s") < budget->least_ops_per_s ? "too slow" : NULL);
+}
+
+struct text budget_describe(json_object *result, json_object *row)
+{
+    const char *figure = json_text(row, "figure");
+    const bool is_rate = strcmp(figure, "ops_per_s") == 0;
+    struct text (*format)(double value) = is_rate ? format_count : format_duration;
+
+    return text_of("%s is %s, and must be at %s %s: %s", figure,
+                   format(is_rate ? json_real(result, figure) : result_round_trip_ns(result, figure)).text,
+                   is_rate ? "least" : "most", format(json_real(row, "limit")).text,
+                   json_at(row, "miss") ? json_text(row, "miss") : "met");
+}
+
+enum status budget_verdict(json_object *results)
+{
+    json_for_each (result, results) {
+        json_for_each (row, json_at(result, "budget")) {
+            if (json_at(row, "miss"))
+                return fail("over budget: %s (%s)", budget_describe(result, row).text,
+                            text_plain(result_title(result).text, ' ').text);
+        }
+    }
     return STATUS_OK;
 }

@@ -73,13 +73,15 @@ static struct estimate estimate_repeats(json_object *repeats, const char *percen
     return all;
 }
 
+static const char worse[] = "WORSE";
+
 static const char *verdict(struct estimate before, struct estimate after, bool more_is_better)
 {
     if (before.sparse || after.sparse)
         return "too few samples";
     if (after.low <= before.high && before.low <= after.high)
         return "within the spread";
-    return (after.middle > before.middle) == more_is_better ? "better" : "WORSE";
+    return (after.middle > before.middle) == more_is_better ? "better" : worse;
 }
 
 static void print_estimate(struct estimate estimate, struct text (*format)(double value), FILE *out)
@@ -89,18 +91,28 @@ static void print_estimate(struct estimate estimate, struct text (*format)(doubl
     fprintf(out, " %9s %-21s", format(estimate.middle).text, estimate.low < estimate.high ? range.text : "");
 }
 
-static void print_figure(json_object *before_runs, json_object *after_runs, const char *percentile, FILE *out)
+static void note_regression(struct text *regression, json_object *run, const char *what)
 {
+    if (!*regression->text)
+        *regression = text_of("%s (%s)", what, text_plain(result_title(run).text, ' ').text);
+}
+
+static void print_figure(json_object *before_runs, json_object *after_runs, const char *percentile, FILE *out,
+                         struct text *regression)
+{
+    const char *name = percentile ? percentile : "ops/s";
     const struct estimate before = estimate_repeats(before_runs, percentile);
     const struct estimate after = estimate_repeats(after_runs, percentile);
 
-    fprintf(out, "  %-8s", percentile ? percentile : "ops/s");
+    fprintf(out, "  %-8s", name);
     print_estimate(before, percentile ? format_duration : format_count, out);
     print_estimate(after, percentile ? format_duration : format_count, out);
     if (before.middle > 0)
         fprintf(out, " %+8.1f%%  %s", 100 * (after.middle / before.middle - 1),
                 verdict(before, after, !percentile));
     fputc('\n', out);
+    if (verdict(before, after, !percentile) == worse)
+        note_regression(regression, json_item(after_runs, 0), text_of("%s is worse", name).text);
 }
 
 static void print_difference(const char *what, const char *before, const char *after, FILE *out)
@@ -127,7 +139,7 @@ static void print_caveats(json_object *runs, const char *when, FILE *out)
     }
 }
 
-static void compare(json_object *before_runs, json_object *after_runs, FILE *out)
+static void compare(json_object *before_runs, json_object *after_runs, FILE *out, struct text *regression)
 {
     static const char *const conditions[] = {"label",       "host/name",      "host/processor",
                                              "host/kernel", "layout/summary", "clock/source"};
@@ -145,9 +157,9 @@ static void compare(json_object *before_runs, json_object *after_runs, FILE *out
     print_caveats(after_runs, "after", out);
     fprintf(out, "  %-8s %9s %-21s %9s %-21s %9s\n", "", "before", "", "after", "", "change");
     for (size_t i = 1; result_is_latency(before) && i < PERCENTILE_COUNT; i++)
-        print_figure(before_runs, after_runs, percentiles[i].name, out);
+        print_figure(before_runs, after_runs, percentiles[i].name, out, regression);
     if (!result_is_open_loop(before))
-        print_figure(before_runs, after_runs, NULL, out);
+        print_figure(before_runs, after_runs, NULL, out, regression);
     if (json_length(before_runs) == 1 || json_length(after_runs) == 1)
         fputs("  One run shows only its own scatter, and runs differ by more. Save several with --repeat.\n",
               out);
@@ -172,7 +184,8 @@ static void print_unpaired(json_object *groups, json_object *others, const char 
     }
 }
 
-static enum status compare_groups(json_object *before_groups, json_object *after_groups, FILE *out)
+static enum status compare_groups(json_object *before_groups, json_object *after_groups, FILE *out,
+                                  struct text *regression)
 {
     size_t pairs = 0;
 
@@ -180,8 +193,10 @@ static enum status compare_groups(json_object *before_groups, json_object *after
         json_object *after_runs = json_object_object_get(after_groups, title);
 
         if (after_runs) {
-            compare(before_runs, after_runs, out);
+            compare(before_runs, after_runs, out, regression);
             pairs++;
+        } else {
+            note_regression(regression, json_item(before_runs, 0), "a test is missing");
         }
     }
     if (pairs == 0)
@@ -191,7 +206,7 @@ static enum status compare_groups(json_object *before_groups, json_object *after
     return STATUS_OK;
 }
 
-enum status diff_print(json_object *before, json_object *after, FILE *out)
+enum status diff_print(json_object *before, json_object *after, FILE *out, struct text *regression)
 {
     json_object *before_groups = group_repeats(before), *after_groups = group_repeats(after);
     enum status status = STATUS_OK;
@@ -199,9 +214,13 @@ enum status diff_print(json_object *before, json_object *after, FILE *out)
     /* With one test in each file, the user wants to see the effect of whatever differs between the two. */
     if (json_object_object_length(before_groups) == 1 && json_object_object_length(after_groups) == 1 &&
         result_is_latency(json_item(before, 0)) == result_is_latency(json_item(after, 0)))
-        compare(before, after, out);
+        compare(before, after, out, regression);
     else
-        status = compare_groups(before_groups, after_groups, out);
+        status = compare_groups(before_groups, after_groups, out, regression);
+    json_for_each (run, after) {
+        if (json_at(run, "failure") || json_flag(run, "interrupted"))
+            note_regression(regression, run, "a run did not finish");
+    }
     json_object_put(before_groups);
     json_object_put(after_groups);
     return status;

@@ -43,6 +43,8 @@ static void write_run_row(json_object *result, size_t number, FILE *out)
     html_write("", label, *label ? "<br>" : "", out);
     html_write("", result_title(result).text, "<br>", out);
     html_write("<small>", result_transport(result).text, "</small>", out);
+    if (json_at(result, "budget_met") && !json_flag(result, "budget_met"))
+        fputs(" <b>over budget</b>", out);
     fprintf(out, " <b>%s</b><td class='n'>%s<td class='n'>%s", result_caveat(result),
             format_count(json_real(result, "ops")).text, format_count(json_real(result, "ops_per_s")).text);
     write_percentiles(result, timings.rows[0].percentiles, out);
@@ -64,6 +66,26 @@ static void write_runs(json_object *results, FILE *out)
     json_for_each (result, results)
         write_run_row(result, result_index + 1, out);
     fputs("</table></div>\n", out);
+}
+
+static void write_budgets(json_object *results, FILE *out)
+{
+    bool is_begun = false;
+
+    json_for_each (result, results) {
+        json_for_each (row, json_at(result, "budget")) {
+            const bool is_missed = json_at(row, "miss");
+
+            if (!is_begun)
+                fputs("<h2>Budgets</h2><div class='scroll'><table>\n", out);
+            is_begun = true;
+            fprintf(out, "<tr><td class='n'>%zu<td>%s", result_index + 1,
+                    is_missed ? "<b>missed</b>" : "met");
+            html_write("<td>", budget_describe(result, row).text, "\n", out);
+        }
+    }
+    if (is_begun)
+        fputs("</table></div>\n", out);
 }
 
 static void write_conditions(json_object *results, FILE *out)
@@ -88,6 +110,7 @@ void page_write(json_object *results, FILE *out)
 {
     fputs(head, out);
     write_runs(results, out);
+    write_budgets(results, out);
     figures_write(results, out);
     write_conditions(results, out);
     fputs("</html>\n", out);

@@ -13,8 +13,12 @@ struct budget {
 
 /* `text` is a list such as "p99.9=20us,ops_per_s=1M", or NULL. Percentiles need a run that is `timed`. */
 enum status budget_parse(const char *text, bool timed, struct budget *budget);
-/* Fails, naming the first limit that was missed. */
-enum status budget_check(const struct budget *budget, json_object *result);
+/* Sets the result's "budget_met", and its "budget", which has a row for each limit. */
+void budget_apply(const struct budget *budget, json_object *result);
+/* One such row, in words. */
+struct text budget_describe(json_object *result, json_object *row);
+/* Fails, naming the first limit that any of an array of results has missed. */
+enum status budget_verdict(json_object *results);
 
 /* terminal.c: one run in full, or one row of a sweep, where `point` says what was swept. */
 void terminal_print(json_object *result);
@@ -30,8 +34,11 @@ enum status saved_load(const char *path, json_object *results);
 
 /* The rest take arrays that saved_load() has filled. */
 
-/* diff.c: says whether each change is more than the spread. Refuses arrays that have no test in common. */
-enum status diff_print(json_object *before, json_object *after, FILE *out);
+/*
+ * diff.c: says whether each change is more than the spread, and sets `regression` to the first for the worse.
+ * Refuses arrays that have no test in common.
+ */
+enum status diff_print(json_object *before, json_object *after, FILE *out, struct text *regression);
 
 /* page.c: one HTML page, which has no script and fetches nothing. */
 void page_write(json_object *results, FILE *out);

@@ -86,7 +86,9 @@ struct text result_title_without(json_object *result, const char *setting)
     const uint64_t usual_channels = strcmp(setting, "threads") == 0 ? 0 : json_count(settings, "threads");
     struct text title = text_of("%s: %s", json_text(result, "test"), json_text(result, "op"));
 
-    if (strcmp(setting, "size") != 0)
+    if (json_at(settings, "mix"))
+        text_add_item(&title, "sizes %s", json_text(settings, "mix"));
+    else if (strcmp(setting, "size") != 0)
         text_add_item(&title, "%s", format_size(json_count(result, "size")).text);
     text_add_item(&title, "%s mode", json_text(result, "mode"));
     for (const char *const *name = swept_settings + 1; name < swept_settings + SWEPT_SETTINGS; name++) {

@@ -47,15 +47,11 @@ static enum status set_option(const struct option_spec *table, const struct opti
     struct axis *axis = axis_for(sweep, option);
     struct text copy = text_of("%s", list);
 
-    if (strlen(list) >= REASON_BYTES)
-        return refuse("the list for --%s is too long", option->name);
+    if (option_check_list(option->name, list))
+        return STATUS_USAGE;
     for (char *rest = copy.text; rest;) {
         if (add_values(axis, strsep(&rest, ",")))
             return STATUS_USAGE;
-        if (rest && rest[0] == '0' && strspn(rest, "0123456789") == 3)
-            return refuse(
-                "--%s is '%s', where a comma parts the values of a sweep: write thousands without one",
-                option->name, list);
     }
     option_set_number(table, option, sweep, axis->values[0]);
     return STATUS_OK;
@@ -69,8 +65,8 @@ static enum status check_test(struct sweep *sweep)
 
     if (base->data_port)
         return refuse("--data-port is for the server, which tells its clients");
-    if (base->all_sizes && settings_given(base, "size"))
-        return refuse("give --all or --size, not both");
+    if (base->all_sizes + settings_given(base, "size") + settings_given(base, "mix") > 1)
+        return refuse("give only one of --size, --all and --mix");
     if (base->all_sizes && set_option(option_specs, option_named(option_specs, "size"), sweep, "2..8M"))
         return STATUS_USAGE;
     if (!json_is_utf8(base->label))

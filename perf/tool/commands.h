@@ -7,6 +7,7 @@
 enum status command_test(int argc, char **argv);
 enum status command_server(int argc, char **argv);
 enum status command_draw(int argc, char **argv);
+enum status command_check(int argc, char **argv);
 enum status command_diff(int argc, char **argv);
 
 /* `failure` is NULL if the run succeeded. */

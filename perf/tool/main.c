@@ -12,9 +12,11 @@ static const struct command {
     {"latency", "[ADDRESS]", "time round trips, one at a time; an open loop with --rate", command_test},
     {"rate", "[ADDRESS]", "count operations, as fast as they go", command_test},
     {"server", "ADDRESS", "serve clients until signalled", command_server},
-    {"report", "[-o PAGE] FILE...", "plot runs saved by --json as one HTML page", command_draw},
+    {"report", "[-o PAGE] FILE...", "plot runs saved by --json as one HTML page; takes --budget",
+     command_draw},
     {"plot", "[-o SVG] FILE...", "draw their percentile curves as one SVG; takes --title TEXT", command_draw},
-    {"diff", "BEFORE AFTER", "compare runs saved by --json", command_diff},
+    {"check", "FILE...", "fail if a saved run misses --budget LIMITS", command_check},
+    {"diff", "BEFORE AFTER", "compare saved runs; takes --fail-on-regression", command_diff},
 };
 
 static void print_help(void)
@@ -25,7 +27,7 @@ static void print_help(void)
     puts("\nAn ADDRESS is shm://NAME, rdma://HOST:PORT or cm://HOST:PORT. Without one, both ends run here.\n"
          "Options marked ... take a list or a doubling range, as in 8,64 or 8..4K, and sweep it.\n");
     options_print_help(option_specs);
-    puts("\nExit status: 0 for success, 1 for a failed run, 2 for bad usage or configuration.");
+    puts("\nExit status: 0 for success, 1 for a failed run or gate, 2 for bad usage or configuration.");
 }
 
 static enum status dispatch(int argc, char **argv)
@@ -37,7 +39,7 @@ static enum status dispatch(int argc, char **argv)
         }
     }
     if (argc < 2)
-        return refuse("give a command: latency, rate, server, report, plot or diff; see --help");
+        return refuse("give a command: latency, rate, server, report, plot, check or diff; see --help");
     if (strcmp(argv[1], "--version") == 0) {
         puts("peal-perf " PEAL_VERSION);
         return STATUS_OK;

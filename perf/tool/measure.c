@@ -25,7 +25,6 @@ struct invocation {
     FILE *save;
     bool several; /* there may be more than one run */
     json_object *results;
-    struct text overrun; /* the first missed budget, which fails the command but does not stop it */
 };
 
 /* Opens before the run, so that a wrong path does not lose the results. The file's contents stay for now. */
@@ -74,13 +73,8 @@ static void publish(struct invocation *invocation, const struct outcome *outcome
     const bool first = json_length(invocation->results) == 0;
     json_object *result = json_add(invocation->results, NULL, result_make(outcome, failure));
 
-    if (settings->budget && !failure) {
-        const bool met = budget_check(&invocation->budget, result) == STATUS_OK;
-
-        json_add_flag(result, "budget_met", met);
-        if (!met && !invocation->overrun.text[0])
-            invocation->overrun = text_of("%s", reason());
-    }
+    if (settings->budget)
+        budget_apply(&invocation->budget, result);
     if (invocation->hgrm)
         write_hgrm(invocation, outcome, result);
     if (settings->csv)
@@ -184,8 +178,8 @@ static enum status finish_output(struct invocation *invocation, enum status stat
         status = close_output(invocation->hgrm, settings->hgrm);
     if (invocation->save && !status)
         status = close_output(invocation->save, settings->save);
-    if (!status && invocation->overrun.text[0])
-        status = fail("%s", invocation->overrun.text);
+    if (!status)
+        status = budget_verdict(invocation->results);
     if (!status && settings->budget && wake_stop_requested())
         status = fail("the sweep was interrupted, so it has not met its budget");
     return status;

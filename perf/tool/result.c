@@ -23,7 +23,7 @@ static void add_identity(json_object *result, const struct outcome *outcome)
     json_add_flag(result, "local_copy", outcome->local_copy);
     json_add_text(result, "mode", settings_choice(settings, "mode").text);
     json_add_text(result, "op", settings_choice(settings, "op").text);
-    json_add_count(result, "size", settings->size);
+    json_add_count(result, "size", outcome->workload.size);
     json_add_count(result, "batch", settings->batch);
     json_add_count(result, "threads", settings->threads);
     json_add_count(result, "channels", outcome->workload.channels);
@@ -42,7 +42,7 @@ static void add_totals(json_object *result, const struct outcome *outcome, const
     json_add_flag(result, "interrupted", outcome->interrupted);
     json_add_real(result, "elapsed_s", (double)outcome->elapsed_ns / 1e9);
     json_add_real(result, "ops_per_s", outcome_ops_per_s(outcome));
-    json_add_real(result, "bytes_per_s", outcome_ops_per_s(outcome) * (double)outcome->settings.size);
+    json_add_real(result, "bytes_per_s", outcome_ops_per_s(outcome) * mix_mean(&outcome->workload.mix));
     for (enum counter counter = 0; counter < COUNTERS; counter++)
         json_add_count(result, counters[counter], outcome->counters[counter]);
 }

@@ -6,9 +6,9 @@
 #include <errno.h>
 #include <inttypes.h>
 
-enum call operation_plain_call(const struct workload *workload)
+enum call operation_plain_call(const struct workload *workload, uint64_t size)
 {
-    const bool copies = workload->size <= PEAL_COPY_MAX;
+    const bool copies = size <= PEAL_COPY_MAX;
 
     switch (workload->op) {
     case OP_SEND:
@@ -26,9 +26,10 @@ enum call operation_plain_call(const struct workload *workload)
 
 enum call operation_call(const struct workload *workload)
 {
-    return workload->verify || workload->traced || (workload->echoes && workload_is_shared(workload))
+    return workload->verify || workload->traced || workload->mix.count > 1 ||
+                   (workload->echoes && workload_is_shared(workload))
                ? CALL_GENERAL
-               : operation_plain_call(workload);
+               : operation_plain_call(workload, workload->size);
 }
 
 /* Queues hold a whole window, so only quiet sends can fill one. Polling frees their room without reaping. */
@@ -104,8 +105,10 @@ bool operation_submit_general(struct worker *worker, struct flow *flow, uint64_t
     const struct workload *workload = &worker->workload;
     const bool shared = workload_is_shared(workload);
     const uint32_t sharer = (uint32_t)(flow->number / workload->channels);
+    const uint32_t draw = workload_draw(flow->number, flow->submitted);
     const struct offsets at = {
-        .payload = pattern_offset(workload, flow->number, flow->submitted),
+        .size = mix_size(&workload->mix, draw),
+        .payload = workload->verify ? draw : 0,
         .remote = workload_remote_offset(workload, flow->number, flow->submitted),
         .local = local_offset(workload, flow, flow->submitted),
     };
@@ -114,12 +117,13 @@ bool operation_submit_general(struct worker *worker, struct flow *flow, uint64_t
     if (workload->echoes && shared && !post_receive(worker, flow, at.local, workload->size))
         return false;
     if (workload->op == OP_SEND && shared && workload->verify) {
-        const struct peal_slice payload = peal_slice_of(worker->pattern.region, at.payload, workload->size);
+        const struct peal_slice payload = peal_slice_of(worker->pattern.region, at.payload, at.size);
 
         if (!send_with_immediate(worker, flow, payload, sharer, tag, flags))
             return false;
     } else {
-        while ((ticket = operation_issue(worker, operation_plain_call(workload), flow, at, tag, flags)) < 0) {
+        while ((ticket = operation_issue(worker, operation_plain_call(workload, at.size), flow, at, tag,
+                                         flags)) < 0) {
             if (!operation_may_retry(worker, ticket))
                 return false;
         }
@@ -150,7 +154,7 @@ static enum status check_result(struct worker *worker, struct flow *flow,
                                 const struct peal_completion *completion)
 {
     const struct workload *workload = &worker->workload;
-    const uint64_t payload = pattern_offset(workload, flow->number, flow->completed);
+    const uint64_t payload = workload_draw(flow->number, flow->completed);
     const uint64_t local = local_offset(workload, flow, flow->completed);
 
     switch (completion->kind) {
@@ -197,11 +201,12 @@ void operation_check(struct worker *worker, struct flow *flow, const struct peal
 /* A refusal is left for the next real operation to meet and report. */
 void operation_warm(struct worker *worker, const struct flow *flow)
 {
-    const enum call call = operation_plain_call(&worker->workload);
-    const struct offsets at = {0, flow->remote_offset, flow->local_offset};
+    const uint64_t size = mix_size(&worker->workload.mix, workload_draw(flow->number, flow->submitted));
+    const enum call call = operation_plain_call(&worker->workload, size);
+    const struct offsets at = {size, 0, flow->remote_offset, flow->local_offset};
 
     if (call == CALL_SEND_COPY) {
-        worker->samples->rehearsals += peal_warm(worker->queue, flow->channel, worker->workload.size) == 0;
+        worker->samples->rehearsals += peal_warm(worker->queue, flow->channel, size) == 0;
         return;
     }
     worker->samples->rehearsals += operation_issue(worker, call, flow, at, flow->tag, PEAL_WARM) >= 0;

@@ -16,10 +16,12 @@ enum call {
     CALL_READ,
     CALL_FETCH_ADD,
     CALL_COMPARE_SWAP,
-    CALL_GENERAL, /* any of those, with what --verify, --breakdown or a shared echo needs besides */
+    CALL_GENERAL, /* any of those, with what --verify, --breakdown, --mix or a shared echo needs besides */
 };
 
+/* Where an operation's bytes lie, and how many they are. */
 struct offsets {
+    uint64_t size;
     uint64_t payload;
     uint64_t remote;
     uint64_t local;
@@ -27,7 +29,7 @@ struct offsets {
 
 enum call operation_call(const struct workload *workload);
 /* Never CALL_GENERAL. */
-enum call operation_plain_call(const struct workload *workload);
+enum call operation_plain_call(const struct workload *workload, uint64_t size);
 bool operation_submit_general(struct worker *worker, struct flow *flow, uint64_t tag, uint32_t flags);
 void operation_check(struct worker *worker, struct flow *flow, const struct peal_completion *completion);
 /* Records any stages. Returns true for a send's own completion, since only its echo ends the operation. */
@@ -45,7 +47,7 @@ static ALWAYS_INLINE int64_t operation_issue(const struct worker *worker, enum c
                                              uint32_t flags)
 {
     struct peal_queue *queue = worker->queue;
-    const uint64_t size = worker->workload.size;
+    const uint64_t size = at.size;
     const struct peal_slice source = peal_slice_of(worker->pattern.region, at.payload, size);
     const uint64_t expected = WORKLOAD_FIRST_VALUE + flow->submitted;
 
@@ -72,7 +74,7 @@ static ALWAYS_INLINE int64_t operation_issue(const struct worker *worker, enum c
 static ALWAYS_INLINE bool operation_submit(struct worker *worker, enum call call, struct flow *flow,
                                            uint64_t tag, uint32_t flags)
 {
-    const struct offsets at = {0, flow->remote_offset, flow->local_offset};
+    const struct offsets at = {worker->workload.size, 0, flow->remote_offset, flow->local_offset};
     int64_t ticket;
 
     if (call == CALL_GENERAL)

@@ -19,27 +19,19 @@ __attribute__((cold)) static void fail_to_answer(struct target_channel *channel,
     peal_disconnect(channel->target->runtime, event->channel, 0);
 }
 
-static void echo_copy(struct peal_queue *local, const struct peal_completion *event, void *context)
-{
-    if (event->kind != PEAL_MESSAGE)
-        return;
-    count_message(context);
-    if (peal_send_copy(local, event->channel, event->data, event->length, 0, PEAL_QUIET) < 0)
-        fail_to_answer(context, event);
-}
-
-/* A receive buffer cannot be sent from, and copying out of it would be timed, so this sends the pattern. */
-static void echo_slice(struct peal_queue *local, const struct peal_completion *event, void *context)
+/* A receive buffer cannot be sent from, and copying would be timed, so a long answer is the pattern. */
+static void echo(struct peal_queue *local, const struct peal_completion *event, void *context)
 {
     struct target_channel *channel = context;
 
     if (event->kind != PEAL_MESSAGE)
         return;
-    const struct peal_slice payload =
-        peal_slice_of(channel->target->pattern.region, 0, channel->target->workload.size);
+    const struct peal_slice payload = peal_slice_of(channel->target->pattern.region, 0, event->length);
 
     count_message(channel);
-    if (peal_send(local, event->channel, payload, 0, PEAL_QUIET) < 0)
+    if ((event->length <= PEAL_COPY_MAX
+             ? peal_send_copy(local, event->channel, event->data, event->length, 0, PEAL_QUIET)
+             : peal_send(local, event->channel, payload, 0, PEAL_QUIET)) < 0)
         fail_to_answer(channel, event);
 }
 
@@ -63,15 +55,16 @@ static void echo_checked(struct peal_queue *local, struct target_channel *channe
                          const struct peal_completion *event, uint32_t offset)
 {
     const struct target *target = channel->target;
-    const struct peal_slice payload = peal_slice_of(target->pattern.region, offset, target->workload.size);
-    struct peal_op echo = {.kind = PEAL_SEND, .flags = PEAL_QUIET, .channel = event->channel};
+    const struct peal_slice payload =
+        peal_slice_of(target->pattern.region, offset, mix_size(&target->workload.mix, offset));
+    struct peal_op answer = {.kind = PEAL_SEND, .flags = PEAL_QUIET, .channel = event->channel};
 
     if (workload_is_shared(&target->workload)) {
-        echo.flags |= PEAL_IMMEDIATE;
-        echo.immediate = offset;
+        answer.flags |= PEAL_IMMEDIATE;
+        answer.immediate = offset;
     }
-    pattern_attach(&target->pattern, &payload, &echo);
-    if (peal_submit(local, &echo, 1, NULL) < 0)
+    pattern_attach(&target->pattern, &payload, &answer);
+    if (peal_submit(local, &answer, 1, NULL) < 0)
         fail_to_answer(channel, event);
 }
 
@@ -87,8 +80,9 @@ static enum status check_arrival(struct target *target, uint64_t flow, const str
     const void *data =
         written ? target->landing + workload_remote_offset(workload, flow, sequence) : message->data;
 
-    *offset = pattern_offset(workload, flow, sequence);
-    if (pattern_check(&target->pattern, workload, *offset, data, written ? workload->size : message->length))
+    *offset = workload_draw(flow, sequence);
+    if (pattern_check(&target->pattern, workload, *offset, data,
+                      written ? mix_size(&workload->mix, *offset) : message->length))
         return fail("operation %" PRIu64 " of flow %" PRIu64 " arrived wrong: %s", sequence, flow, reason());
     return STATUS_OK;
 }
@@ -113,7 +107,5 @@ peal_handler *target_handler_for(const struct workload *workload)
 {
     if (workload->verify)
         return check;
-    if (!workload->echoes)
-        return consume;
-    return workload->size <= PEAL_COPY_MAX ? echo_copy : echo_slice;
+    return workload->echoes ? echo : consume;
 }

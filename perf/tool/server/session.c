@@ -77,7 +77,7 @@ static enum status answer_start(struct session *session, json_object *request, j
     json_add_text(reply, "mode", settings_choice(&settings, "mode").text);
     if (service->log)
         fprintf(service->log, "serving %s: %s of %s, %s mode\n", settings_choice(&settings, "test").text,
-                settings_choice(&settings, "op").text, format_bytes((double)settings.size).text,
+                settings_choice(&settings, "op").text, format_bytes((double)target->workload.size).text,
                 json_text(reply, "mode"));
     return STATUS_OK;
 }

@@ -16,6 +16,8 @@ const struct option_spec option_specs[] = {
      "the operation", .initial = "send"},
     {"size", 's', OPTION_WHOLE, AT(size), SHAPING | OPTION_SWEPT, "BYTES",
      "of each operation, as in 64, 4K or 8M", "8", UNIT_BYTES, 0, 0x1p30},
+    {"mix", 0, OPTION_TEXT, AT(mix), SHAPING, "LIST",
+     .help = "mix sizes in one run, by weight, as in 64:7,256:2,4K:1"},
     {"all", 'a', OPTION_FLAG, AT(all_sizes), .help = "sweep the sizes from 2 to 8M"},
     {"mode", 0, OPTION_CHOICE, AT(mode), SHAPING | OPTION_SERVER, "ring|direct",
      "through a poller's rings, or stepping the poller", .initial = "ring"},

@@ -70,7 +70,7 @@ enum status settings_check(const struct settings *settings)
 {
     if (check_provider(settings) || check_pacing(settings))
         return STATUS_USAGE;
-    if (op_is_atomic(settings->op) && settings->size != sizeof(uint64_t))
+    if (op_is_atomic(settings->op) && (settings->size != sizeof(uint64_t) || settings->mix))
         return refuse("--op %s works on 8 bytes; leave the size out", settings_choice(settings, "op").text);
     if (settings->mode == MODE_DIRECT && settings->pollers > 1)
         return refuse("--pollers is for ring mode; in direct mode each of --threads is a poller");

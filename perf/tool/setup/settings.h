@@ -42,6 +42,7 @@ struct settings {
     enum op op;
     enum mode mode;
     uint64_t size;
+    const char *mix; /* in place of `size` */
     uint64_t batch;
     uint64_t threads;
     uint64_t channels; /* 0: one for each thread */

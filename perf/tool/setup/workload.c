@@ -73,7 +73,10 @@ static enum status check_memory(const struct workload *workload, uint64_t evict_
 enum status workload_make(const struct settings *settings, struct workload *workload)
 {
     const uint64_t channels = settings->channels ? settings->channels : settings->threads;
+    struct mix mix = mix_of_one(settings->size);
 
+    if (settings->mix && mix_parse(settings->mix, &mix))
+        return STATUS_USAGE;
     *workload = (struct workload){
         .op = settings->op,
         .verify = settings->verify,
@@ -81,8 +84,9 @@ enum status workload_make(const struct settings *settings, struct workload *work
         .traced = settings->breakdown,
         .echoes = settings->op == OP_SEND && settings->test == TEST_LATENCY,
         .announces_writes = settings->op == OP_WRITE && settings->verify,
-        .size = settings->size,
-        .stride = howmany(MAX(settings->size, 1), WORKLOAD_LINE_BYTES) * WORKLOAD_LINE_BYTES,
+        .mix = mix,
+        .size = mix_largest(&mix),
+        .stride = howmany(MAX(mix_largest(&mix), 1), WORKLOAD_LINE_BYTES) * WORKLOAD_LINE_BYTES,
         .batch = settings->batch,
         .threads = settings->threads,
         .channels = channels,
@@ -114,7 +118,7 @@ uint64_t workload_remote_offset(const struct workload *workload, uint64_t flow, 
 enum status pattern_make(struct peal_runtime *runtime, const struct workload *workload, uint32_t region_flags,
                          struct pattern *pattern)
 {
-    const uint64_t length = workload->stride + WORKLOAD_PATTERN_PERIOD;
+    const uint64_t length = workload->stride + MIX_PERIOD;
     void *memory;
 
     if (peal_alloc(runtime, length, region_flags, &memory, &pattern->region) < 0)
@@ -141,10 +145,11 @@ void pattern_attach(const struct pattern *pattern, const struct peal_slice *payl
 enum status pattern_check(const struct pattern *pattern, const struct workload *workload, uint64_t offset,
                           const void *data, uint64_t length)
 {
-    if (length != workload->size)
-        return fail("%" PRIu64 " bytes arrived in place of %" PRIu64, length, workload->size);
-    if (offset >= WORKLOAD_PATTERN_PERIOD)
+    if (offset >= MIX_PERIOD)
         return fail("no payload starts at %" PRIu64, offset);
+    if (length != mix_size(&workload->mix, offset))
+        return fail("%" PRIu64 " bytes arrived in place of %" PRIu64, length,
+                    mix_size(&workload->mix, offset));
     const uint8_t *expected = pattern->bytes + offset, *found = data;
     uint64_t wrong = 0;
 

@@ -7,6 +7,7 @@
 #ifndef PERF_TOOL_SETUP_WORKLOAD_H
 #define PERF_TOOL_SETUP_WORKLOAD_H
 
+#include "perf/tool/setup/mix.h"
 #include "perf/tool/setup/settings.h"
 
 /* A fence is an empty send with this immediate data. Its reply shows that all earlier sends were consumed. */
@@ -18,7 +19,6 @@ enum {
     WORKLOAD_LINE_BYTES = 64,
     /* The timeout of a wait in the library, after which a thread checks whether the run has ended. */
     WORKLOAD_WAIT_NS = 10 * PEAL_MILLISECOND,
-    WORKLOAD_PATTERN_PERIOD = 4093, /* a prime, so that no ring's wrap lands on the same payload again */
 };
 
 struct workload {
@@ -28,7 +28,8 @@ struct workload {
     bool traced;
     bool echoes;           /* the target answers each message */
     bool announces_writes; /* an empty send follows each write, and has the target check it */
-    uint64_t size;
+    struct mix mix;
+    uint64_t size;   /* the largest */
     uint64_t stride; /* the size, rounded up to whole cache lines */
     uint64_t batch;
     uint64_t threads;
@@ -67,9 +68,10 @@ struct pattern {
 enum status pattern_make(struct peal_runtime *runtime, const struct workload *workload, uint32_t region_flags,
                          struct pattern *pattern);
 
-static inline uint32_t pattern_offset(const struct workload *workload, uint64_t flow, uint64_t sequence)
+/* Picks an operation's size from the mix, and with --verify is the offset of its payload too. */
+static inline uint32_t workload_draw(uint64_t flow, uint64_t sequence)
 {
-    return workload->verify ? (uint32_t)((1 + flow * 521 + sequence * 67) % WORKLOAD_PATTERN_PERIOD) : 0;
+    return (uint32_t)((1 + flow * 521 + sequence * 67) % MIX_PERIOD);
 }
 
 /* Gives an operation a payload, which is copied if it is small. The slice must outlast the submit. */

@@ -127,6 +127,14 @@ case_bad_usage_gets_status_2_and_its_cause() {
 		not a time|latency --budget p99=20
 		p42|latency --budget p42=1us
 		times nothing|rate --budget p99=1us
+		needs --budget|check file
+		only one of|rate --mix 8,64 --size 8
+		works on 8 bytes|rate --mix 8 --op fadd
+		sizes and weights|rate --mix 64,,256
+		not a number above 0|rate --mix 64:0
+		too small a share|rate --mix 64:1M,256
+		at most 16|rate --mix 1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17
+		thousands|rate --mix 64,1,024
 	END
 	expect 2 "$perf" latency --label $'\xff'
 	has err UTF-8
@@ -306,6 +314,19 @@ case_a_terminal_gets_a_progress_line() {
 	grep --quiet --extended-regexp '[0-9] s: .* operations' out || die "no progress line"
 }
 
+# With --verify, each end checks every operation's length against its own draw.
+case_sizes_can_be_mixed() {
+	local options
+
+	for options in latency 'latency --threads 2 --channels 1' rate 'rate --op write' 'latency --op read'; do
+		# shellcheck disable=SC2086 # A list of words.
+		expect 0 "$perf" $options --provider shm --idle adaptive --mix 0,64:6,300:2,8K --count 300 --verify --json
+		holds '.errors == 0 and .size == 8192 and (.bytes_per_s / .ops_per_s | . > 915 and . < 920)'
+	done
+	expect 0 "$perf" latency --provider shm --mix 64:3,4K --count 300
+	has out 'sizes 64:3,4K'
+}
+
 case_a_missed_budget_fails_the_run() {
 	expect 0 "$perf" latency --provider shm --count 100 --budget p50=100s,ops_per_s=0.01 --json
 	holds '.budget_met'
@@ -313,8 +334,10 @@ case_a_missed_budget_fails_the_run() {
 	holds '.budget_met == false and .errors == 0'
 	has err 'over budget: p99.9'
 	expect 1 "$perf" rate --provider shm --count 100 --budget ops_per_s=1000G
-	expect 0 "$perf" latency --provider shm --count 100 --budget p99=100s
-	has err 'p99 is within budget, but fewer than 10'
+	expect 1 "$perf" latency --provider shm --count 999 --budget p50=100s,p99=100s --json
+	has err 'too few samples'
+	holds '[.budget[] | [.figure, .limit, .miss != null]] == [["p50", 1e11, false], ["p99", 1e11, true]]'
+	expect 0 "$perf" latency --provider shm --count 1000 --budget p99=100s
 	start_client latency --provider shm --duration 1000 --budget p50=100s
 	kill -TERM $client
 	expect_exit 1 $client

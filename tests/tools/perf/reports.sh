@@ -102,7 +102,16 @@ case_diff_tells_a_change_from_the_spread() {
 	grep --quiet 'p99.99 .*too few samples' out || die "judged a sparse percentile"
 	expect 0 "$perf" diff before.json slower.json
 	grep --quiet 'p99 .*WORSE' out || die "missed a loss"
-	expect 0 "$perf" diff slower.json before.json
+	expect 1 "$perf" diff --fail-on-regression before.json slower.json
+	has err 'p50 is worse'
+	expect 0 "$perf" diff --fail-on-regression before.json before.json
+	jq '.runs[1].failure = "lost"' before.json >failed.json
+	expect 1 "$perf" diff before.json failed.json --fail-on-regression
+	has err 'did not finish'
+	jq '.runs[1].size = 16' before.json >two.json
+	expect 1 "$perf" diff --fail-on-regression two.json before.json
+	has err 'a test is missing'
+	expect 0 "$perf" diff --fail-on-regression slower.json before.json
 	grep --quiet 'p99 .*better' out || die "missed a gain"
 	"$perf" rate --provider shm --count 100 --json >rate.json
 	expect 2 "$perf" diff before.json rate.json
@@ -112,6 +121,28 @@ case_diff_tells_a_change_from_the_spread() {
 	jq '.ops_per_s /= 2 | .series.ops[] /= 2' fast.json >slow.json
 	expect 0 "$perf" diff fast.json slow.json
 	grep --quiet 'ops/s .*WORSE' out || die "short stalls hid a loss"
+}
+
+case_a_saved_run_is_held_to_a_budget() {
+	expect 1 "$perf" latency --provider shm --count 200 --budget p50=1ns,p90=100s --save run.json
+	expect 0 "$perf" report run.json
+	grep --quiet '<b>missed</b><td>p50 is .* at most 1 ns' out || die "the report hides a miss"
+	grep --quiet '<td>met<td>p90 is' out || die "the report hides a limit that was met"
+	expect 0 "$perf" report --budget p50=100s run.json
+	! grep --quiet 'missed\|over budget' out || die "the saved budget was not replaced"
+
+	expect 0 "$perf" check --budget p50=100s,ops_per_s=0.01 run.json
+	[[ $(grep --count ': met$' out) == 2 ]] || die "not a line for each limit"
+	expect 1 "$perf" check --budget p50=100s,ops_per_s=1000G run.json
+	has err 'over budget: ops_per_s'
+	expect 1 "$perf" check --budget p99=100s run.json
+	has err 'too few samples'
+	jq '.failure = "lost"' run.json >failed.json
+	expect 1 "$perf" check --budget p50=100s run.json failed.json
+	has err 'the run failed'
+	jq '.budget[0].miss = "<script>"' run.json >odd.json
+	expect 0 "$perf" report odd.json
+	has out '&lt;script&gt;'
 }
 
 case_damaged_and_foreign_files_are_named() {

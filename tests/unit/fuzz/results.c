@@ -52,9 +52,9 @@ static void compare(json_object *results)
     size_t length;
     FILE *out = open_memstream(&text, &length);
 
-    (void)diff_print(known, results, out);
-    (void)diff_print(results, known, out);
-    REQUIRE(diff_print(results, results, out) == STATUS_OK);
+    (void)diff_print(known, results, out, &(struct text){""});
+    (void)diff_print(results, known, out, &(struct text){""});
+    REQUIRE(diff_print(results, results, out, &(struct text){""}) == STATUS_OK);
     REQUIRE(fclose(out) == 0);
     free(text);
 }
