@@ -81,17 +81,18 @@ sanitize-address sanitize-thread: sanitize-%: %-programs
 
 CODE_FOLDERS := $(LAYERS) perf docs tests
 C_FILES = $(sort $(shell find $(CODE_FOLDERS) -name '*.[ch]'))
+CPP_FILES = $(sort $(shell find $(CODE_FOLDERS) -name '*.[ch]pp'))
 SHELL_FILES = $(shell grep -rlE '^#(!.*sh$$| shellcheck shell=)' $(CODE_FOLDERS) .ci)
 LINTED_SOURCES = $(filter-out $(LINT_LEFT_OUT),$(filter %.c,$(C_FILES)))
 TYPED_SOURCES = $(filter-out tests/%,$(LINTED_SOURCES))
 
 lint: ## formatting, clang-tidy, shellcheck, the type check, and the rules for includes and folders
 	@$(MAKE) $(SUBMAKE_FLAGS) --keep-going lint-format lint-shell lint-layers lint-types \
-		$(addprefix tidy/,$(LINTED_SOURCES))
+		$(addprefix tidy/,$(LINTED_SOURCES) $(filter %.cpp,$(CPP_FILES)))
 	@echo "lint passed"
 
 lint-format:
-	@clang-format --dry-run --Werror $(C_FILES)
+	@clang-format --dry-run --Werror $(C_FILES) $(CPP_FILES)
 lint-shell:
 	@shellcheck --external-sources $(SHELL_FILES)
 lint-layers:
@@ -104,3 +105,5 @@ lint-types:
 # Without carets, clang does not count the warnings that it hid in system headers.
 tidy/%.c:
 	@clang-tidy --quiet $*.c -- $(PEAL_CFLAGS) $(LINT_CFLAGS) -fno-caret-diagnostics
+tidy/%.cpp:
+	@clang-tidy --quiet $*.cpp -- -std=c++17 $(PUBLIC_INCLUDES) -fno-caret-diagnostics

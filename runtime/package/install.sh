@@ -72,7 +72,7 @@ trap 'rm -rf "$scratch"' EXIT
 	put 755 "$PREFIX/bin" $TOOLS
 	put 644 "$PREFIX/include/peal" $HEADERS
 }
-put 644 "$PREFIX/include" runtime/include/peal.h
+put 644 "$PREFIX/include" runtime/include/peal.h runtime/include/peal.hpp
 put_library peal
 put_filled "$LIBDIR/pkgconfig" peal.pc.in peal.pc
 for name in $COMPANIONS; do

@@ -3,7 +3,7 @@
  *
  * In option structs zero means the default, and so does a NULL pointer to one. Option and result structs
  * begin with their size, so that they can grow: set it to sizeof the struct, as the macros here do. The
- * macros are for C: in C++, zero the struct and set its size.
+ * macros are for C: in C++, use <peal.hpp>, or zero the struct and set its size.
  */
 #ifndef PEAL_RUNTIME_H
 #define PEAL_RUNTIME_H
