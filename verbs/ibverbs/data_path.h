@@ -68,7 +68,6 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
     struct ibverbs_qp *ibverbs = connection->state;
     struct ibverbs_cq *cq = ibverbs_cq_of(connection->source);
     struct ibv_send_wr *wr = cq->free;
-    struct ibv_sge *sges = container_of(wr, struct unposted_wr, wr)->sges;
 
     if (op_has_response(op->kind) && unlikely(must_wait(connection, ibverbs, op)))
         return POST_BLOCKED;
@@ -79,6 +78,8 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
         return POST_BLOCKED;
     if (unlikely(!wr))
         return POST_LATER;
+
+    struct ibv_sge *sges = container_of(wr, struct unposted_wr, wr)->sges;
     if (is_stored) {
         wr->send_flags = op->flags & OP_COPIED && op->length - 1 < ibverbs->max_inline ? IBV_SEND_INLINE : 0;
         wr->num_sge = op->sge_count;
