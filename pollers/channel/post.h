@@ -187,8 +187,8 @@ INLINE bool needs_cqe(struct channel *channel)
     if (!provider_has_nop())
         return true;
 
-    const bool needs = !(channel->unrung_flags | load_relaxed(&channel->unsignalled)) ||
-                       !channel_spares_cqe(channel);
+    const bool needs =
+        !(channel->unrung_flags | load_relaxed(&channel->unsignalled)) || !channel_spares_cqe(channel);
     channel->unrung_flags = OP_QUIET;
     return needs;
 }

@@ -14,8 +14,8 @@ bool channel_spares_cqe(struct channel *channel)
     const uint32_t limit = MIN(channel->unsignalled_limit, load_relaxed(&poller->local->unsignalled_limit));
 
     /* The NOP will need a place in the send queue, and the request that credit updates use. */
-    if (!channel->unrung_flags || poller->unsignalled + requests >= limit ||
-        channel->credit_in_flight || channel_is_full(channel)) {
+    if (!channel->unrung_flags || poller->unsignalled + requests >= limit || channel->credit_in_flight ||
+        channel_is_full(channel)) {
         if (unsignalled > 0)
             list_remove(&channel->unsignalled_node);
         poller->unsignalled -= unsignalled;

@@ -57,7 +57,7 @@ struct mlx5_qp {
     uint64_t short_inline; /* the longest inline copy whose length fits in a byte */
     uint32_t number;
     struct mlx5_wqe_ctrl_seg control; /* what every control segment starts from */
-    uint8_t blueflame_units;         /* the longest request to copy to the register; 0 for none */
+    uint8_t blueflame_units;          /* the longest request to copy to the register; 0 for none */
     uint32_t half_bytes;
     uint8_t *doorbell;
     struct mlx5_register *shared;

@@ -118,7 +118,8 @@ bool mlx5_post_receives(struct connection *connection)
                         (uintptr_t)(*receive_at(&queue, counter))->local.address);
     } else {
         for (uint32_t counter = queue.posted; counter != queue.queued; counter++)
-            put_receive(mlx5, ring + (size_t)((counter - COUNTER_ORIGIN) & mask) * stride, *receive_at(&queue, counter), stride);
+            put_receive(mlx5, ring + (size_t)((counter - COUNTER_ORIGIN) & mask) * stride,
+                        *receive_at(&queue, counter), stride);
     }
     connection->receives.posted = queue.queued;
     barrier_before_record();

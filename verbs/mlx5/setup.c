@@ -156,8 +156,9 @@ static int take_over_qp(struct connection *connection, struct ibv_qp *made,
         .block_mask = layout.sq.wqe_cnt - 1,
         .control = {.qpn_ds = htobe32(made->qp_num << 8),
                     .fm_ce_se = setup->transport->signal == PEAL_SIGNAL_ALL ? MLX5_WQE_CTRL_CQ_UPDATE : 0},
-        .blueflame_units =
-            domain->blueflame_allowed && !blueflame_shut_up() ? (uint8_t)MIN(half_bytes / BLOCK_BYTES * UNITS_PER_BLOCK, UINT8_MAX) : 0,
+        .blueflame_units = domain->blueflame_allowed && !blueflame_shut_up()
+                               ? (uint8_t)MIN(half_bytes / BLOCK_BYTES * UNITS_PER_BLOCK, UINT8_MAX)
+                               : 0,
         .half_bytes = half_bytes,
         .doorbell = layout.bf.reg,
         .shared = source->shared,
