@@ -144,9 +144,6 @@ struct channel {
     uint16_t handlers_route; /* for operations that a handler submits to this channel */
     /* Where a poll may hand messages directly: ROUTE_LOCAL or ROUTE_HANDLER. ROUTE_RING if to neither. */
     uint8_t straight_route;
-    /* See signals.c. */
-    uint32_t unrung_flags;        /* OP_QUIET, or 0 if the next doorbell needs a CQE */
-    _Atomic uint32_t unsignalled; /* requests rung since the last signalled one */
     bool may_post;
     bool credit_in_flight;
     bool credit_is_due;  /* a credit update waits for room, or for the previous one to finish */
@@ -180,6 +177,9 @@ struct channel {
     uint32_t returned;     /* how many of `requests` are back for good */
     struct request credit; /* for credit updates, of which one is in flight at most */
 
+    /* See signals.c. */
+    uint32_t unrung_flags;        /* OP_QUIET, or 0 if the next doorbell needs a CQE */
+    _Atomic uint32_t unsignalled; /* requests rung since the last signalled one */
     /* The poller's unsignalled requests must number less than a limit, for this channel to add to them. */
     uint32_t unsignalled_max;
     uint32_t unsignalled_limit; /* lowered by each small queue that has a request among them */
