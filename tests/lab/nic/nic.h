@@ -74,6 +74,11 @@ struct nic_settings {
     uint32_t max_srq;     /* 0 for a device without shared receive queues */
     uint32_t max_srq_wr;
     uint32_t max_srq_sge;
+    uint32_t max_mw;          /* 0 for a device without memory windows */
+    uint32_t window_flags;    /* of device_cap_flags; by default IBV_DEVICE_MEM_WINDOW and its _TYPE_2B */
+    bool refuse_windows;      /* ibv_alloc_mw() gives EOPNOTSUPP, whatever the device claims */
+    uint32_t max_klm_entries; /* in an indirect key: a power of two, or 0 for a device without such keys */
+    bool indirect_atomics; /* without it, the device says that such a key takes no atomics, and it does not */
     uint32_t max_qp_rd_atom;      /* reads and atomics in flight, as the responder */
     uint32_t max_qp_init_rd_atom; /* and as the requester */
     uint32_t vendor_id;
@@ -99,7 +104,7 @@ struct nic_settings {
     bool scatter_to_cqe;        /* without it, a queue pair that asks for it gets none */
     bool copy_on_fork;          /* the kernel has it, so ibv_is_fork_initialized() gives IBV_FORK_UNNEEDED */
     uint32_t ece_options;       /* what a new queue pair offers; 0 for a device without ECE */
-    bool devx;                  /* a context may have it, and then answers QUERY_HCA_CAP */
+    bool devx;                  /* a context may have it, and then takes QUERY_HCA_CAP and CREATE_MKEY */
     uint32_t atomic_operations; /* enum nic_atomic_operation */
     uint32_t atomic_sizes;      /* bit n stands for 2^n bytes, so 4 | 8 | 16 | 32 is written 0x3c */
 
@@ -181,6 +186,10 @@ enum nic_call {
     NIC_CALL_REQ_NOTIFY_CQ,
     /* ibv_poll_cq() gives the error negated. ibv_start_poll() gives it too, on the CQs that exist already. */
     NIC_CALL_POLL_CQ,
+    NIC_CALL_ALLOC_MW,
+    NIC_CALL_DEALLOC_MW,
+    NIC_CALL_CREATE_MKEY, /* an indirect key, through DEVX */
+    NIC_CALL_DESTROY_MKEY,
     NIC_CALLS,
 };
 
@@ -201,6 +210,9 @@ struct nic_counters {
     uint64_t stale_packets;  /* requests and replies that were dropped for their PSN */
     uint64_t timeouts;       /* transmissions that got no answer, and that a retry could help */
     uint64_t page_faults;    /* those answered with RNR, counted at the responder */
+    uint64_t binds;          /* UMRs that made a window or an indirect key valid */
+    uint64_t local_invalidations;
+    uint64_t remote_invalidations; /* counted at the responder */
 
     /*
      * With the doorbells and the CQEs above, these are what crosses the bus. Each is one WQE or one SGE,
@@ -228,6 +240,9 @@ struct nic_counters {
     uint64_t live_cqs;
     uint64_t live_qps;
     uint64_t live_srqs;
+    uint64_t live_windows;
+    uint64_t bound_windows;
+    uint64_t live_indirect_keys;
     uint64_t resting_qps;        /* idle for so long that passes leave them out */
     uint64_t locked_bytes;       /* whole pages, counted again for each registration that pins them */
     uint64_t prefetches;         /* successful calls of ibv_advise_mr() */

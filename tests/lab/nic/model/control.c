@@ -84,6 +84,8 @@ static int counters(uint32_t qp_number, struct nic_counters *counters)
     nic.counters.live_cqs = nic.live[OBJECT_CQ];
     nic.counters.live_qps = nic.live[OBJECT_QP];
     nic.counters.live_srqs = nic.live[OBJECT_SRQ];
+    nic.counters.live_windows = nic.live[OBJECT_WINDOW];
+    nic.counters.live_indirect_keys = nic.live[OBJECT_MKEY];
     if (!error) {
         *counters = qp ? qp->counters : nic.counters;
         /* A doorbell shows itself to be a copy only with its second store, before or after the WQE is taken.

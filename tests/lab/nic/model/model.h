@@ -68,9 +68,21 @@ void provider_fail_calls(enum nic_call call, unsigned count, int error);
 int provider_take_fault(enum nic_call call);
 
 /* key.c */
-uint32_t key_take(struct mr *mr);
-void key_give_back(const struct mr *mr);
+uint32_t key_take(struct object *owner);
+void key_give_back(const struct object *owner, uint32_t value);
 struct mr *mr_find(uint32_t key);
+struct indirect *indirect_at_index(uint32_t key);
+struct indirect *indirect_find(uint32_t key);
+
+/* indirect.c */
+unsigned indirect_rights(uint8_t access_flags);
+void indirect_invalidate(struct indirect *indirect);
+void indirect_detach(struct indirect *indirect);
+
+/* umr.c */
+const char *umr_fault(const struct work *work);
+uint8_t umr_execute(struct qp *qp, const struct work *work);
+bool umr_invalidate_for_peer(struct qp *qp, uint32_t key);
 
 /* region.c */
 void mr_detach(struct mr *mr);
@@ -89,9 +101,11 @@ void atomic_execute(const struct packet *request, void *target, uint8_t old[MAX_
 void atomic_order_reply(uint8_t *reply, uint32_t bytes);
 
 /* memory.c */
-uint8_t *memory_translate(const struct object *pd, uint32_t key, uint64_t address, uint64_t bytes,
-                          struct use use);
-void memory_place(uint8_t *target, const uint8_t *source, size_t bytes);
+struct run memory_run(uint32_t key, uint64_t address, uint64_t bytes);
+bool memory_allows(const struct object *pd, uint32_t key, uint64_t address, uint64_t bytes, struct use use);
+bool memory_admits(const struct qp *qp, const struct packet *request);
+void memory_write(uint32_t key, uint64_t address, const uint8_t *source, uint64_t bytes);
+void memory_read(uint32_t key, uint64_t address, uint8_t *target, uint64_t bytes);
 void memory_scatter(struct qp *qp, const struct spans *spans, const uint8_t *source, size_t bytes);
 void memory_gather(struct qp *qp, const struct spans *spans, uint8_t *target);
 
@@ -153,14 +167,16 @@ void requester_reset(struct qp *qp);
 /* responder.c */
 bool responder_run(struct qp *qp);
 void responder_take_request(const struct packet *request, const uint8_t *payload);
+void responder_fail(struct qp *qp, const struct packet *request, uint8_t syndrome);
 void responder_give_up(struct qp *qp);
 void responder_reset(struct qp *qp);
 
 /* deferral.c */
-void deferral_write(struct qp *qp, const struct packet *request, uint8_t *target, const uint8_t *payload);
-void deferral_respond(struct qp *qp, const struct packet *request, uint8_t *memory);
+void deferral_write(struct qp *qp, const struct packet *request, const uint8_t *payload);
+void deferral_respond(struct qp *qp, const struct packet *request);
 void deferral_complete(struct qp *qp, const struct completion *completion);
 void deferral_make_way(struct qp *qp, const struct packet *request);
+void deferral_place_writes(const struct object *pd);
 bool deferral_run(struct qp *qp);
 bool deferral_catch_up(struct qp *qp);
 bool deferral_is_pending(const struct qp *qp);

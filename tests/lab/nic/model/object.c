@@ -93,6 +93,10 @@ void object_release(struct object *object)
     case OBJECT_CQ:
         cq_detach((struct cq *)object);
         break;
+    case OBJECT_WINDOW:
+    case OBJECT_MKEY:
+        indirect_detach((struct indirect *)object);
+        break;
     case OBJECT_MR:
         mr_detach((struct mr *)object);
         break;

@@ -9,6 +9,7 @@
 #define EXPORTED __attribute__((visibility("default")))
 #define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 #define SYNDROME(name) MLX5_CQE_SYNDROME_##name
+#define MAX_KLM_BYTES (UINT32_C(1) << 31) /* in one entry of an indirect key */
 #define COUNT(qp, counter) ((qp)->counters.counter++, nic.counters.counter++)
 
 enum {
@@ -23,8 +24,10 @@ enum {
     DOORBELL_BYTES = 8,
     CQ_ARM_RECORD = 1,
     FIRST_PORT = 1,
-    FENCE_MODE = 7 << 5,  /* of a WQE's flags: a number, and no set of bits */
-    PLAIN_FENCE = 2 << 5, /* MLX5_WQE_CTRL_FENCE is this and the small fence together */
+    FENCE_MODE = 7 << 5,   /* of a WQE's flags: a number, and no set of bits */
+    PLAIN_FENCE = 2 << 5,  /* MLX5_WQE_CTRL_FENCE is this and the small fence together */
+    ANY_QP = MASK_24_BITS, /* in a key's context: it is tied to no queue pair */
+    MAX_INDIRECTION = 4,
     MAX_ATOMIC_BYTES = 32,
     MAX_ATOMIC_OPERANDS = 4,
     JUNK = 0xa5, /* read as an opcode or a counter, this is none that a test would hit upon */
@@ -36,6 +39,8 @@ enum object_kind {
     OBJECT_QP,
     OBJECT_SRQ,
     OBJECT_CQ,
+    OBJECT_WINDOW,
+    OBJECT_MKEY,
     OBJECT_MR,
     OBJECT_PD,
     OBJECT_UAR,
@@ -85,6 +90,23 @@ struct mr {
     bool dmabuf; /* `memory` is then in a mapping of the NIC's own */
     uint64_t dmabuf_offset;
     void *known_pages; /* a tsearch() tree of the on-demand pages that need no fault */
+};
+
+/* A memory window, or an indirect key that DEVX made. To the device, each is a list of other keys' ranges. */
+struct indirect {
+    struct object object;
+    struct object *pd;
+    uint32_t key;
+    bool is_free;
+    bool takes_umr;
+    bool takes_remote_invalidation;
+    uint32_t qp_number; /* through which alone it can be used, or ANY_QP */
+    unsigned access;
+    uint64_t address;
+    uint64_t bytes;
+    struct object *bound_to; /* what a valid window keeps from being destroyed */
+    uint32_t capacity;
+    struct mlx5_wqe_umr_klm_seg entries[]; /* the list ends at the first that is empty */
 };
 
 struct blueflame_register {
@@ -164,6 +186,7 @@ struct send_queue {
     uint16_t fetched;
     uint16_t reported; /* no CQE has yet told software that blocks from here on are free */
     bool overflowed;
+    bool owes_small_fence; /* a UMR has been fetched, and no WQE that waits for it */
 
     /* One list, in posting order: finished, then in flight from `unfinished`, then waiting from `unsent`. */
     struct work *oldest, *unfinished, *unsent, *newest;
@@ -284,6 +307,7 @@ struct completion {
 struct use {
     unsigned access;           /* the IBV_ACCESS_ flags that it needs */
     unsigned paging_operation; /* and the IBV_ODP_SUPPORT_ bit, if the memory is paged on demand */
+    uint32_t responder;        /* the queue pair through which a peer asks, or 0 for local use */
 };
 
 struct link_speed {
@@ -296,10 +320,18 @@ struct spans {
     unsigned count;
     uint64_t bytes;
     struct span {
-        uint8_t *start;
+        const uint8_t *inline_data;
+        uint32_t key;
         uint32_t bytes;
-        bool is_inline;
+        uint64_t address;
     } at[MAX_SEGMENTS];
+};
+
+/* Bytes that lie in one MR. */
+struct run {
+    struct mr *mr;
+    uint64_t address;
+    uint64_t bytes;
 };
 
 struct store {
@@ -356,7 +388,13 @@ static inline bool has_response(uint8_t opcode)
 
 static inline bool is_send(uint8_t opcode)
 {
-    return opcode == MLX5_OPCODE_SEND || opcode == MLX5_OPCODE_SEND_IMM;
+    return opcode == MLX5_OPCODE_SEND || opcode == MLX5_OPCODE_SEND_IMM || opcode == MLX5_OPCODE_SEND_INVAL;
+}
+
+/* Whether a WQE has no data segments, and sends nothing. */
+static inline bool is_local(uint8_t opcode)
+{
+    return opcode == MLX5_OPCODE_NOP || opcode == MLX5_OPCODE_UMR;
 }
 
 static inline bool is_strongly_ordered(const struct work *work)
@@ -374,9 +412,19 @@ static inline bool is_implicit(const struct mr *mr)
     return mr->access & IBV_ACCESS_ON_DEMAND && mr->bytes == UINT64_MAX;
 }
 
+static inline bool lies_within(uint64_t address, uint64_t bytes, uint64_t start, uint64_t length)
+{
+    return address >= start && bytes <= length && address - start <= length - bytes;
+}
+
 static inline bool mr_contains(const struct mr *mr, uint64_t address, uint64_t bytes)
 {
-    return address >= mr->address && bytes <= mr->bytes && address - mr->address <= mr->bytes - bytes;
+    return lies_within(address, bytes, mr->address, mr->bytes);
+}
+
+static inline bool indirect_serves(const struct indirect *indirect, uint32_t qp_number)
+{
+    return indirect->qp_number == ANY_QP || indirect->qp_number == qp_number;
 }
 
 static inline uint8_t *mr_memory_at(const struct mr *mr, uint64_t address)

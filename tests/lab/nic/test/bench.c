@@ -110,6 +110,12 @@ void open_end(struct end *end, struct end_options options)
                         : options.scatters_responses ? MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE
                                                      : 0,
     };
+    if (options.lists_keys) {
+        qp.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+        qp.send_ops_flags = IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_LOCAL_INV;
+        mlx5_qp.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS;
+        mlx5_qp.send_ops_flags = MLX5DV_QP_EX_WITH_MR_LIST;
+    }
     end->qp = mlx5dv_create_qp(domain->context, &qp, &mlx5_qp);
     cr_assert(end->qp);
 }

@@ -51,6 +51,7 @@ struct end_options {
     bool no_scatter;
     bool scatters_responses; /* although not every request is signalled */
     bool timestamps;
+    bool lists_keys; /* the QP takes mlx5dv_wr_mr_list() */
 };
 
 /* From `near` to `far`. The offsets are into their memory. */

@@ -46,6 +46,7 @@ if command -v ibv_devinfo >/dev/null; then
     expect 0 '0x8086.*max_sge:.{1,4}13.*ATOMIC_NONE.*max_srq:.{1,4}0.*0x7fffffff' --profile=irdma ibv_devinfo -v
     expect 0 '0x14e4.*max_sge:.{1,4}6.*ATOMIC_GLOB.*0x40000000' --profile=bnxt_re ibv_devinfo -v
     expect 0 '0x1414.*ATOMIC_NONE.*max_msg_sz:.{1,4}0x0' --profile=mana ibv_devinfo -v
+    expect 0 'max_mw:.{1,4}0' --profile=mana ibv_devinfo -v
     expect 0 '0x1ded.*max_sge:.{1,4}2.*0xffffffff' --max-sge=2 --profile=erdma ibv_devinfo -v
 fi
 echo "ok: the launcher"

@@ -88,6 +88,8 @@ static int dispatch_write_command(const struct command *command)
         return pd_create(command);
     case IB_USER_VERBS_CMD_REG_MR:
         return mr_create(command);
+    case IB_USER_VERBS_CMD_ALLOC_MW:
+        return window_create(command);
     case IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL:
         return event_create_channel(command);
     case IB_USER_VERBS_CMD_MODIFY_QP:
@@ -114,6 +116,7 @@ static const struct method {
     {UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR, mr_create_dmabuf},
     {UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, paging_prefetch},
     {UVERBS_OBJECT_MR, UVERBS_METHOD_MR_DESTROY, mr_destroy},
+    {UVERBS_OBJECT_MW, UVERBS_METHOD_MW_DESTROY, window_destroy},
     {UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_CREATE, cq_create},
     {UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_DESTROY, cq_destroy},
     {UVERBS_OBJECT_SRQ, UVERBS_METHOD_SRQ_CREATE, srq_create},
@@ -123,6 +126,8 @@ static const struct method {
     {MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC, uar_create},
     {MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY, uar_destroy},
     {MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER, devx_command},
+    {MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE, mkey_create},
+    {MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY, mkey_destroy},
 };
 
 int command_dispatch(const struct command *command)

@@ -35,6 +35,7 @@ void command_return_handle(const struct command *command, uint16_t id, uint64_t 
 command_handler device_get_context, device_query, device_query_port, device_query_gid, device_query_gid_table;
 command_handler event_create_async_queue, event_create_channel;
 command_handler pd_create, pd_destroy, mr_create, mr_create_dmabuf, mr_destroy;
+command_handler window_create, window_destroy, mkey_create, mkey_destroy;
 command_handler paging_prefetch;
 command_handler devx_command;
 command_handler uar_create, uar_destroy;

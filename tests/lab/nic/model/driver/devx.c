@@ -1,4 +1,4 @@
-/* The one firmware command that a DEVX context may send, QUERY_HCA_CAP, on the thread that sends it. */
+/* The one query that a DEVX context may send to the firmware, QUERY_HCA_CAP, on the thread that sends it. */
 #include "tests/lab/nic/model/driver/command.h"
 
 #include <errno.h>
@@ -11,6 +11,7 @@ enum {
     HOST_ORDER_MODE = 1 << 6,
     HOST_ORDER_SUPPORTED = 1 << 1,
     OUT_OF_ORDER_RC = 1 << 5,
+    UMR_MODIFY_ATOMIC_DISABLED = 1 << 7,
 };
 
 struct query {
@@ -23,8 +24,14 @@ struct query {
 /* These two go as far as their last field that is not zero. */
 struct general_page {
     uint8_t status[16];
-    uint8_t reserved_at_0[57];
+    uint8_t reserved_at_0[32];
+    uint8_t max_indirection;
+    uint8_t reserved_at_108[2];
+    uint8_t log_max_klm_list_size;
+    uint8_t reserved_at_120[21];
     uint8_t ordering;
+    uint8_t reserved_at_1d0[7];
+    uint8_t umr_limits;
 };
 
 struct atomic_page {
@@ -65,7 +72,13 @@ int devx_command(const struct command *command)
     switch (op_mod >> 1) {
     case PAGE_GENERAL: { /* otherwise zero, so libmlx5 uses no optional feature and asks for no further page
                           */
-        struct general_page general = {.ordering = nic.settings.adaptive_routing ? OUT_OF_ORDER_RC : 0};
+        struct general_page general = {.ordering = nic.settings.adaptive_routing ? OUT_OF_ORDER_RC : 0,
+                                       .umr_limits =
+                                           nic.settings.indirect_atomics ? 0 : UMR_MODIFY_ATOMIC_DISABLED};
+        if (nic.settings.max_klm_entries) {
+            general.max_indirection = MAX_INDIRECTION;
+            general.log_max_klm_list_size = (uint8_t)__builtin_ctz(nic.settings.max_klm_entries);
+        }
         COMMAND_WRITE(command, MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT, general);
         return 0;
     }

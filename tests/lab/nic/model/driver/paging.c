@@ -61,12 +61,14 @@ bool paging_fault_in(struct mr *mr, uint64_t address, uint64_t bytes, bool for_w
 
 bool paging_would_fault(uint32_t key, uint64_t address, uint64_t bytes)
 {
-    const struct mr *mr = mr_find(key);
-    if (!bytes || !mr || !(mr->access & IBV_ACCESS_ON_DEMAND) || !mr_contains(mr, address, bytes))
-        return false;
-    for (uintptr_t page = page_of(address); page <= page_of(address + bytes - 1); page++)
-        if (!tfind((void *)page, &mr->known_pages, compare_pages))
-            return true;
+    for (struct run run; bytes && (run = memory_run(key, address, bytes)).mr; bytes -= run.bytes) {
+        address += run.bytes;
+        if (!(run.mr->access & IBV_ACCESS_ON_DEMAND))
+            continue;
+        for (uintptr_t page = page_of(run.address); page <= page_of(run.address + run.bytes - 1); page++)
+            if (!tfind((void *)page, &run.mr->known_pages, compare_pages))
+                return true;
+    }
     return false;
 }
 

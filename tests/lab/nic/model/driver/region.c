@@ -65,7 +65,7 @@ static struct mr *add_region(struct object *pd, unsigned access, uint64_t addres
     mr->access = access;
     mr->address = address;
     mr->bytes = bytes;
-    mr->key = key_take(mr);
+    mr->key = key_take(&mr->object);
     pd->users++;
     return mr;
 }
@@ -171,7 +171,7 @@ int mr_destroy(const struct command *command)
     struct mr *mr = command_object(command, UVERBS_ATTR_DESTROY_MR_HANDLE, OBJECT_MR);
     if (!mr)
         return EINVAL;
-    int error = provider_take_fault(NIC_CALL_DEREG_MR);
+    int error = mr->object.users ? EBUSY : provider_take_fault(NIC_CALL_DEREG_MR);
     if (error)
         return error;
 
@@ -190,6 +190,6 @@ void mr_detach(struct mr *mr)
         munmap((void *)(mr->memory - lead), lead + mr->bytes);
     nic.counters.locked_bytes -= mr->locked_bytes;
     mr->pd->users--;
-    key_give_back(mr);
+    key_give_back(&mr->object, mr->key);
     paging_forget(mr);
 }

@@ -12,7 +12,8 @@ enum {
 
 /* The first part of a write that has been acknowledged already. */
 struct late_write {
-    uint8_t *target;
+    uint32_t key;
+    uint64_t address;
     size_t length;
     uint8_t bytes[];
 };
@@ -25,7 +26,6 @@ struct deferred {
         struct packet request;
         struct completion completion;
     };
-    uint8_t *memory;
     uint8_t payload[];
 };
 
@@ -72,21 +72,22 @@ static bool place_late_write(struct receive_queue *queue)
     struct late_write *write = queue->late_write;
     if (!write)
         return false;
-    memory_place(write->target, write->bytes, write->length);
+    memory_write(write->key, write->address, write->bytes, write->length);
     queue->late_write = NULL;
     free(write);
     return true;
 }
 
 /* The split falls between aligned words, which a device writes whole. */
-static void place_end_first(struct qp *qp, uint8_t *target, const uint8_t *payload, size_t length)
+static void place_end_first(struct qp *qp, const struct packet *request, const uint8_t *payload)
 {
-    uintptr_t middle = roundup((uintptr_t)target + (length + 1) / 2, sizeof(uint64_t));
-    size_t late = MIN(length, middle - (uintptr_t)target);
-    memory_place(target + late, payload + late, length - late);
+    uint64_t address = request->remote_address, length = request->length;
+    size_t late = MIN(length, roundup(address + (length + 1) / 2, sizeof(uint64_t)) - address);
+    memory_write(request->rkey, address + late, payload + late, length - late);
 
     struct late_write *write = allocate(sizeof *write + late);
-    write->target = target;
+    write->key = request->rkey;
+    write->address = address;
     write->length = late;
     memcpy(write->bytes, payload, late);
     qp->receive.late_write = write;
@@ -95,7 +96,7 @@ static void place_end_first(struct qp *qp, uint8_t *target, const uint8_t *paylo
 static void place_write(struct qp *qp, const struct deferred *write)
 {
     (void)qp;
-    memory_place(write->memory, write->payload, write->request.length);
+    memory_write(write->request.rkey, write->request.remote_address, write->payload, write->request.length);
     fabric_acknowledge(&write->request, NULL);
 }
 
@@ -119,7 +120,7 @@ static uint64_t arrival_turn(struct qp *qp)
     return disorder_turn_after(qp->receive.writes ? 0 : DETOUR_TURNS);
 }
 
-void deferral_write(struct qp *qp, const struct packet *request, uint8_t *target, const uint8_t *payload)
+void deferral_write(struct qp *qp, const struct packet *request, const uint8_t *payload)
 {
     bool is_silent = request->opcode == MLX5_OPCODE_RDMA_WRITE && request->length;
     uint64_t due_turn = is_silent && nic.settings.adaptive_routing ? arrival_turn(qp) : 0;
@@ -128,43 +129,53 @@ void deferral_write(struct qp *qp, const struct packet *request, uint8_t *target
     if (!disorder_is_due(due_turn)) {
         struct deferred *write = insert(&qp->receive.writes, due_turn, payload, request->length);
         write->request = *request;
-        write->memory = target;
         return;
     }
 
     if (is_silent && nic.settings.late_placement)
-        place_end_first(qp, target, payload, request->length);
+        place_end_first(qp, request, payload);
     else
-        memory_place(target, payload, request->length);
+        memory_write(request->rkey, request->remote_address, payload, request->length);
     fabric_acknowledge(request, NULL);
 }
 
-static void respond(struct qp *qp, const struct deferred *deferred)
+static void respond(struct qp *qp, const struct packet *request)
 {
-    const struct packet *request = &deferred->request;
-    uint8_t old[MAX_ATOMIC_BYTES];
+    uint8_t *response = allocate(MAX(request->length, MAX_ATOMIC_BYTES));
     if (request->length)
         COUNT(qp, payload_reads);
     if (is_atomic(request->opcode)) {
-        atomic_execute(request, deferred->memory, old);
+        struct run run = memory_run(request->rkey, request->remote_address, request->length);
+        atomic_execute(request, mr_memory_at(run.mr, run.address), response);
         COUNT(qp, payload_writes);
+    } else {
+        memory_read(request->rkey, request->remote_address, response, request->length);
     }
-    fabric_acknowledge(request, is_atomic(request->opcode) ? old : deferred->memory);
+    fabric_acknowledge(request, response);
+    free(response);
+}
+
+/* An invalidation waits for no read or atomic, so the key may have ended meanwhile. */
+static void respond_late(struct qp *qp, const struct deferred *deferred)
+{
+    if (memory_admits(qp, &deferred->request))
+        respond(qp, &deferred->request);
+    else
+        responder_fail(qp, &deferred->request, SYNDROME(REMOTE_ACCESS_ERR));
 }
 
 /* A read never passes an earlier read or atomic. An atomic that is not put off passes all that are. */
-void deferral_respond(struct qp *qp, const struct packet *request, uint8_t *memory)
+void deferral_respond(struct qp *qp, const struct packet *request)
 {
     bool waits = is_atomic(request->opcode)
                      ? !nic.settings.prompt_atomics && disorder_tosses_heads(qp)
                      : nic.settings.overtake_reads || nic.settings.disorder || qp->receive.responses;
     if (!waits) {
-        respond(qp, &(struct deferred){.request = *request, .memory = memory});
+        respond(qp, request);
         return;
     }
     struct deferred *response = insert(end_of(&qp->receive.responses), disorder_draw_turn(qp), NULL, 0);
     response->request = *request;
-    response->memory = memory;
 }
 
 static void write_cqe(struct qp *qp, const struct deferred *cqe)
@@ -194,10 +205,18 @@ void deferral_make_way(struct qp *qp, const struct packet *request)
         place_writes(qp, true);
 }
 
+/* For when a key is about to end: a write that has been admitted through it must not land afterwards. */
+void deferral_place_writes(const struct object *pd)
+{
+    for (struct qp *qp = TAILQ_FIRST(&nic.qps); qp; qp = TAILQ_NEXT(qp, link))
+        if (qp->pd == pd)
+            place_writes(qp, true);
+}
+
 static bool run(struct qp *qp, bool hurry)
 {
     bool moved = place_writes(qp, hurry);
-    moved |= run_in_order(qp, &qp->receive.responses, respond, hurry);
+    moved |= run_in_order(qp, &qp->receive.responses, respond_late, hurry);
     moved |= run_in_order(qp, &qp->receive.cqes, write_cqe, hurry);
     return moved;
 }

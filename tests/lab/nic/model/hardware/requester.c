@@ -160,8 +160,11 @@ static bool send_requests(struct qp *qp, struct pass *pass)
         if (!work->attempted) {
             note_first_attempt(qp, work);
             moved = true;
+            /* A UMR waits for no acknowledgement, so one that is flushed may have taken effect. */
+            if (!work->syndrome && work->opcode == MLX5_OPCODE_UMR)
+                work->syndrome = umr_execute(qp, work);
         }
-        if (!work->syndrome && work->opcode != MLX5_OPCODE_NOP)
+        if (!work->syndrome && !is_local(work->opcode))
             work->syndrome = wqe_local_memory(qp, work, &local);
         if (work->syndrome) {
             work->answered = true;
@@ -172,7 +175,7 @@ static bool send_requests(struct qp *qp, struct pass *pass)
         queue->unsent = work->next;
         queue->in_flight++;
         queue->responses_in_flight += has_response(work->opcode);
-        if (work->opcode == MLX5_OPCODE_NOP)
+        if (is_local(work->opcode))
             work->answered = true;
         else
             transmit(qp, work, &local);

@@ -18,10 +18,12 @@ static void refuse(const struct packet *request, uint8_t syndrome)
 }
 
 /* With no receive WQE to report it on, the responder's side of an error is an asynchronous event. */
-static void refuse_and_fail(struct qp *qp, const struct packet *request, uint8_t syndrome)
+void responder_fail(struct qp *qp, const struct packet *request, uint8_t syndrome)
 {
+    if (qp->attr.qp_state != IBV_QPS_ERR)
+        qp_raise(qp,
+                 syndrome == SYNDROME(REMOTE_ACCESS_ERR) ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
     qp->attr.qp_state = IBV_QPS_ERR;
-    qp_raise(qp, syndrome == SYNDROME(REMOTE_ACCESS_ERR) ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
     refuse(request, syndrome);
 }
 
@@ -46,6 +48,14 @@ static bool is_scattered(const struct qp *qp, const struct packet *send)
     return qp->scatters_receives && cq_can_scatter(qp->receive_cq, send->length);
 }
 
+/* What the sender is told of a receive that has failed. */
+static uint8_t syndrome_for_sender(uint8_t syndrome)
+{
+    if (syndrome == SYNDROME(REMOTE_INVAL_REQ_ERR))
+        return SYNDROME(REMOTE_ACCESS_ERR);
+    return syndrome == SYNDROME(LOCAL_LENGTH_ERR) ? SYNDROME(REMOTE_INVAL_REQ_ERR) : SYNDROME(REMOTE_OP_ERR);
+}
+
 static void execute_send(struct qp *qp, const struct packet *request, const uint8_t *payload)
 {
     struct completion completion = {.counter = wqe_next_receive(qp)};
@@ -53,32 +63,34 @@ static void execute_send(struct qp *qp, const struct packet *request, const uint
     completion.syndrome = wqe_consume_receive(qp, &target);
     if (!completion.syndrome && target.bytes < request->length)
         completion.syndrome = SYNDROME(LOCAL_LENGTH_ERR);
+    if (!completion.syndrome && !is_scattered(qp, request))
+        memory_scatter(qp, &target, payload, request->length);
+    bool invalidates = request->opcode == MLX5_OPCODE_SEND_INVAL;
+    if (!completion.syndrome && invalidates && !umr_invalidate_for_peer(qp, be32toh(request->immediate)))
+        completion.syndrome = SYNDROME(REMOTE_INVAL_REQ_ERR);
     if (completion.syndrome) {
         qp->attr.qp_state = IBV_QPS_ERR;
         completion.kind = MLX5_CQE_RESP_ERR;
-        refuse(request, completion.syndrome == SYNDROME(LOCAL_LENGTH_ERR) ? SYNDROME(REMOTE_INVAL_REQ_ERR)
-                                                                          : SYNDROME(REMOTE_OP_ERR));
+        refuse(request, syndrome_for_sender(completion.syndrome));
         deferral_complete(qp, &completion);
         return;
     }
 
     bool has_immediate = request->opcode == MLX5_OPCODE_SEND_IMM;
-    completion.kind = has_immediate ? MLX5_CQE_RESP_SEND_IMM : MLX5_CQE_RESP_SEND;
-    completion.immediate = has_immediate ? request->immediate : 0;
+    completion.kind = invalidates     ? MLX5_CQE_RESP_SEND_INV
+                      : has_immediate ? MLX5_CQE_RESP_SEND_IMM
+                                      : MLX5_CQE_RESP_SEND;
+    completion.immediate = has_immediate || invalidates ? request->immediate : 0;
     completion.length = request->length;
     completion.solicited = request->solicited;
-    if (is_scattered(qp, request))
-        completion.scattered = payload;
-    else
-        memory_scatter(qp, &target, payload, request->length);
+    completion.scattered = is_scattered(qp, request) ? payload : NULL;
     fabric_acknowledge(request, NULL);
     deferral_complete(qp, &completion);
 }
 
-static void execute_write(struct qp *qp, const struct packet *request, uint8_t *target,
-                          const uint8_t *payload)
+static void execute_write(struct qp *qp, const struct packet *request, const uint8_t *payload)
 {
-    deferral_write(qp, request, target, payload);
+    deferral_write(qp, request, payload);
     if (request->opcode != MLX5_OPCODE_RDMA_WRITE_IMM)
         return;
 
@@ -91,23 +103,6 @@ static void execute_write(struct qp *qp, const struct packet *request, uint8_t *
     };
     wqe_skip_receive(qp);
     deferral_complete(qp, &completion);
-}
-
-static void execute_one_sided(struct qp *qp, const struct packet *request, const uint8_t *payload)
-{
-    unsigned access = is_atomic(request->opcode)      ? IBV_ACCESS_REMOTE_ATOMIC
-                      : has_response(request->opcode) ? IBV_ACCESS_REMOTE_READ
-                                                      : IBV_ACCESS_REMOTE_WRITE;
-    struct use use = {access, paging_operation(request->opcode)};
-    uint8_t *memory = memory_translate(qp->pd, request->rkey, request->remote_address, request->length, use);
-
-    /* The key of an empty request is not checked. */
-    if (!(qp->attr.qp_access_flags & access) || (!memory && request->length))
-        refuse_and_fail(qp, request, SYNDROME(REMOTE_ACCESS_ERR));
-    else if (has_response(request->opcode))
-        deferral_respond(qp, request, memory);
-    else
-        execute_write(qp, request, memory, payload);
 }
 
 static bool is_valid(const struct qp *qp, const struct packet *request)
@@ -201,11 +196,15 @@ void responder_take_request(const struct packet *request, const uint8_t *payload
     qp->receive.psn = psn_after(request);
     deferral_make_way(qp, request);
     if (!is_valid(qp, request))
-        refuse_and_fail(qp, request, SYNDROME(REMOTE_INVAL_REQ_ERR));
+        responder_fail(qp, request, SYNDROME(REMOTE_INVAL_REQ_ERR));
     else if (is_send(request->opcode))
         execute_send(qp, request, payload);
+    else if (!memory_admits(qp, request))
+        responder_fail(qp, request, SYNDROME(REMOTE_ACCESS_ERR));
+    else if (has_response(request->opcode))
+        deferral_respond(qp, request);
     else
-        execute_one_sided(qp, request, payload);
+        execute_write(qp, request, payload);
 }
 
 static bool resume_stalled(struct qp *qp)

@@ -49,7 +49,11 @@ static uint32_t header_bytes(const struct work *work)
     case MLX5_OPCODE_NOP:
     case MLX5_OPCODE_SEND:
     case MLX5_OPCODE_SEND_IMM:
+    case MLX5_OPCODE_SEND_INVAL:
         return SEGMENT_BYTES;
+    case MLX5_OPCODE_UMR:
+        return SEGMENT_BYTES + sizeof(struct mlx5_wqe_umr_ctrl_seg) +
+               sizeof(struct mlx5_wqe_mkey_context_seg);
     case MLX5_OPCODE_RDMA_WRITE:
     case MLX5_OPCODE_RDMA_WRITE_IMM:
     case MLX5_OPCODE_RDMA_READ:
@@ -124,7 +128,26 @@ static uint8_t check_control(const struct qp *qp, const struct work *work,
         return malformed(qp, work, "is too short for its opcode");
     if (work->wqe_bytes > nic.settings.max_wqe_bytes)
         return malformed(qp, work, "is larger than the device allows");
+    const char *fault = work->opcode == MLX5_OPCODE_UMR ? umr_fault(work) : NULL;
+    if (fault)
+        return malformed(qp, work, fault);
     return is_atomic(work->opcode) ? check_atomic(qp, work) : 0;
+}
+
+/*
+ * Hardware would let a WQE without the small fence pass the UMR before it, now and then. A test could not
+ * count on provoking that, so here it is a violation, unless a CQE has told of the UMR's end.
+ */
+static uint8_t check_small_fence(struct qp *qp, const struct work *work)
+{
+    struct send_queue *queue = &qp->send;
+    unsigned mode = work->flags & FENCE_MODE;
+    bool could_pass = queue->owes_small_fence && queue->reported != work->index &&
+                      qp->attr.qp_state == IBV_QPS_RTS && (!mode || mode == PLAIN_FENCE);
+    queue->owes_small_fence = could_pass || work->opcode == MLX5_OPCODE_UMR;
+    if (could_pass && work->opcode != MLX5_OPCODE_NOP)
+        return malformed(qp, work, "follows a UMR without the small fence");
+    return 0;
 }
 
 static uint8_t measure_data(struct qp *qp, struct work *work)
@@ -178,7 +201,9 @@ struct work *wqe_fetch(struct qp *qp)
     } else {
         work->syndrome = check_control(qp, work, &control);
     }
-    if (!work->syndrome && work->opcode != MLX5_OPCODE_NOP)
+    if (!work->syndrome)
+        work->syndrome = check_small_fence(qp, work);
+    if (!work->syndrome && !is_local(work->opcode))
         work->syndrome = measure_data(qp, work);
 
     qp->send.fetched += work->blocks;
@@ -202,32 +227,32 @@ void wqe_describe(const struct work *work, struct packet *request)
         memcpy(request->operands, remote + 1, atomic_operand_bytes(work->opcode, work->atomic_bytes));
 }
 
-static bool add_span(struct spans *spans, uint8_t *start, uint32_t bytes, bool is_inline)
+static void add_span(struct spans *spans, struct span span)
 {
-    spans->at[spans->count++] = (struct span){start, bytes, is_inline};
-    spans->bytes += bytes;
-    return start;
+    spans->at[spans->count++] = span;
+    spans->bytes += span.bytes;
 }
 
 static bool add_segment(struct spans *spans, const struct object *pd, const struct mlx5_wqe_data_seg *segment,
                         struct use use)
 {
-    uint32_t bytes = be32toh(segment->byte_count);
-    return add_span(spans, memory_translate(pd, be32toh(segment->lkey), be64toh(segment->addr), bytes, use),
-                    bytes, false);
+    struct span span = {NULL, be32toh(segment->lkey), be32toh(segment->byte_count), be64toh(segment->addr)};
+    add_span(spans, span);
+    return memory_allows(pd, span.key, span.address, span.bytes, use);
 }
 
 /* Keys are checked at each use and never remembered, since a region may be deregistered at any time. */
 uint8_t wqe_local_memory(const struct qp *qp, struct work *work, struct spans *spans)
 {
-    struct use use = {has_response(work->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0,
-                      paging_operation(work->opcode)};
+    struct use use = {.access = has_response(work->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0,
+                      .paging_operation = paging_operation(work->opcode)};
     spans->count = 0;
     spans->bytes = 0;
     for (uint32_t offset = work->data_offset; offset < work->wqe_bytes;) {
         uint32_t byte_count = be32toh(segment_at(work, offset)->byte_count);
         if (byte_count & MLX5_INLINE_SEG)
-            add_span(spans, work->wqe + offset + INLINE_HEADER_BYTES, byte_count & ~MLX5_INLINE_SEG, true);
+            add_span(spans, (struct span){.inline_data = work->wqe + offset + INLINE_HEADER_BYTES,
+                                          .bytes = byte_count & ~MLX5_INLINE_SEG});
         else if (!add_segment(spans, qp->pd, segment_at(work, offset), use))
             return SYNDROME(LOCAL_PROT_ERR);
         offset += segment_size(byte_count);
@@ -303,8 +328,9 @@ uint8_t wqe_consume_receive(struct qp *qp, struct spans *spans)
     for (uint32_t i = 0; i < wqe.count; i++) {
         if (!wqe.segments[i].byte_count)
             return zero_length_segment(qp);
-        if (!add_segment(spans, qp->srq ? qp->srq->pd : qp->pd, &wqe.segments[i],
-                         (struct use){IBV_ACCESS_LOCAL_WRITE, IBV_ODP_SUPPORT_RECV}))
+        if (!add_segment(
+                spans, qp->srq ? qp->srq->pd : qp->pd, &wqe.segments[i],
+                (struct use){.access = IBV_ACCESS_LOCAL_WRITE, .paging_operation = IBV_ODP_SUPPORT_RECV}))
             return SYNDROME(LOCAL_PROT_ERR);
     }
     return 0;
