@@ -168,3 +168,17 @@ int descriptor_decode(struct descriptor *descriptor, const void *buffer, size_t 
     descriptor_fields(&wire, descriptor);
     return wire_finish_decoding(&wire);
 }
+
+void descriptor_join_extents(struct descriptor *descriptor, uint32_t domain)
+{
+    struct described_extent *first = descriptor->extents;
+    uint64_t length = 0;
+
+    for (const struct described_extent *extent = first; extent < first + descriptor->extent_count; extent++) {
+        if (extent->keys[domain] != first->keys[domain] || extent->address != first->address + length)
+            return;
+        length += extent->length;
+    }
+    first->length = length;
+    descriptor->extent_count = 1;
+}

@@ -89,6 +89,8 @@ int endpoint_encode(const struct endpoint *endpoint, void *buffer, size_t capaci
 int endpoint_decode(struct endpoint *endpoint, const void *buffer, size_t length);
 int descriptor_encode(const struct descriptor *descriptor, void *buffer, size_t capacity);
 int descriptor_decode(struct descriptor *descriptor, const void *buffer, size_t length);
+/* Makes one extent of them all, if in that NIC's domain they lie end to end under one key. */
+void descriptor_join_extents(struct descriptor *descriptor, uint32_t domain);
 
 /* Refuses values that no queue pair can have. */
 int nic_endpoint_check(const struct endpoint *endpoint);

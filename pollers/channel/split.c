@@ -16,9 +16,16 @@ static struct sge run_at(const struct channel *channel, const struct request *wh
         return (struct sge){sge.address + skip, sge.length - skip, sge.key, sge.region};
 
     const uint64_t offset = (uintptr_t)sge.address + skip;
-    const struct extent *extent =
-        region_extent_at(region_at(&channel->poller->set->regions, sge.region), offset);
+    const struct region *region = region_at(&channel->poller->set->regions, sge.region);
+    const struct extent *extent = region_extent_at(region, offset);
     const uint64_t within = offset - extent->start;
+    const uint32_t indirect_key = indirect_key_in(region->indirect, channel->domain);
+
+    /* Such an address is no pointer, so it is kept from sends and receives, which are never split anyway. */
+    if (indirect_key && (whole->op.kind == OP_WRITE || whole->op.kind == OP_READ) &&
+        sge.length - skip > extent->range.length - within)
+        return (struct sge){(uint8_t *)(region->extents->range.address + offset), sge.length - skip,
+                            indirect_key, sge.region};
     return sge_in(extent, within, MIN(sge.length - skip, extent->range.length - within), channel->domain,
                   sge.region);
 }

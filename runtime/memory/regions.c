@@ -1,4 +1,6 @@
 /* Makes and describes regions and grants, on the calling thread. No lock is held while a device registers. */
+#include <string.h>
+
 #include "pollers/queue/checks.h"
 #include "ring/base/cancel.h"
 #include "runtime/memory/deregister.h"
@@ -131,7 +133,7 @@ int peal_region_info(struct peal_runtime *runtime, struct peal_region handle, st
 {
     PUT_OFF_CANCELLATION();
     struct region *region = NULL;
-    const struct ibv_mr *mr = NULL;
+    struct plain_keys keys = {0};
     int result = lock_region(runtime, handle, &region);
 
     if (result < 0)
@@ -147,10 +149,11 @@ int peal_region_info(struct peal_runtime *runtime, struct peal_region handle, st
     /* The first write checks the size, so that a bad one registers nothing. */
     result = sized_write(given, &info, sizeof info, "peal_region_info");
     if (result == 0 && given->size > offsetof(struct peal_region_info, lkey))
-        result = region_plain_mr(region, &runtime->set.domains, &mr);
-    if (mr) {
-        info.lkey = mr->lkey;
-        info.rkey = mr->rkey;
+        result = region_plain_keys(region, &runtime->set.domains, &keys);
+    if (result == 0) {
+        info.lkey = keys.lkey;
+        info.rkey = keys.rkey;
+        info.keyed_length = keys.length;
         result = sized_write(given, &info, sizeof info, "peal_region_info");
     }
     runtime_lock(runtime);
@@ -178,6 +181,11 @@ static int encode(const struct peal_runtime *runtime, const struct region *regio
         for (uint32_t domain = 0; domain < DOMAINS_MAX; domain++)
             if (extent->registration.mrs[domain])
                 descriptor.extents[i].keys[domain] = extent->registration.mrs[domain]->rkey;
+        /* The extents stay listed, for shm peers. Others join them again: see descriptor_join_extents(). */
+        if (region->indirect) {
+            descriptor.extents[i].address = range_iova(&region->extents->range) + extent->start;
+            memcpy(descriptor.extents[i].keys, region->indirect->keys, sizeof region->indirect->keys);
+        }
     }
     return descriptor_encode(&descriptor, buffer, capacity);
 }

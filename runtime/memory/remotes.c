@@ -215,7 +215,7 @@ static int add_remote(struct peal_runtime *runtime, struct peal_channel handle, 
     return result == -EAGAIN ? -ENOSPC : result;
 }
 
-static int import_described(struct pending_remote *pending, const struct descriptor *descriptor)
+static int import_described(struct pending_remote *pending, struct descriptor *descriptor)
 {
     struct import *import = &pending->import;
 
@@ -225,6 +225,8 @@ static int import_described(struct pending_remote *pending, const struct descrip
         return refuse(EXDEV,
                       "the region is not registered in the domain of the peer's channel, %u (0 is shm)",
                       import->peer_domain);
+    if (pending->domain->provider->is_verbs)
+        descriptor_join_extents(descriptor, import->peer_domain);
     import->extent_count = descriptor->extent_count;
     import->flags = descriptor->flags;
     import->is_without_atomics = descriptor->without_atomics & 1U << import->peer_domain;

@@ -35,6 +35,12 @@ enum {
     OOO_RW_RC = 1 << 21,
     OOO_ALL_WORD = HEADER_WORDS + 25,
     OOO_ALL_RC = 1 << 11,
+    /* max_indirection in the top byte and log_max_klm_list_size in the low bits; umr_modify_atomic_disabled.
+     */
+    INDIRECTION_WORD = HEADER_WORDS + 8,
+    LOG_ENTRIES_MASK = 0x3f,
+    UMR_LIMITS_WORD = HEADER_WORDS + 16,
+    NO_INDIRECT_ATOMICS = 1 << 23,
     /* In the atomic page. */
     OPERATIONS_WORD = HEADER_WORDS + 4,
     SIZES_WORD = HEADER_WORDS + 5, /* bit n stands for 2^n bytes */
@@ -135,6 +141,15 @@ static bool query_page(struct probe *probe, struct ibv_context *context, uint32_
     return false;
 }
 
+static void read_indirection(const uint32_t general_page[static REPLY_WORDS], struct capabilities *can)
+{
+    const uint32_t indirection = be32toh(general_page[INDIRECTION_WORD]);
+
+    if (indirection >> 24)
+        can->max_indirect_entries = 1U << MIN(indirection & LOG_ENTRIES_MASK, 31);
+    can->indirect_atomics = !(be32toh(general_page[UMR_LIMITS_WORD]) & NO_INDIRECT_ATOMICS);
+}
+
 /* Whether adaptive routing is in use cannot be asked, only whether the device has it. */
 static int query_firmware(void *argument)
 {
@@ -148,6 +163,7 @@ static int query_firmware(void *argument)
 
     can->passes_writes = !query_page(probe, context, CURRENT_GENERAL_PAGE, reply) ||
                          be32toh(reply[OOO_RW_WORD]) & OOO_RW_RC || be32toh(reply[OOO_ALL_WORD]) & OOO_ALL_RC;
+    read_indirection(reply, can);
     if (can->atomics && query_page(probe, context, CURRENT_ATOMIC_PAGE, reply) &&
         (be32toh(reply[OPERATIONS_WORD]) & MASKED_OPERATIONS) == MASKED_OPERATIONS)
         can->masked_atomic_sizes = be32toh(reply[SIZES_WORD]) & MASKED_ATOMIC_SIZES;
@@ -271,7 +287,9 @@ int capabilities_probe(struct ibv_context *context, struct ibv_pd *pd, struct ca
 
 void capabilities_narrow(struct capabilities *capabilities, enum peal_provider provider)
 {
-    /* libibverbs has no opcode for them. */
-    if (provider == PEAL_PROVIDER_VERBS)
+    /* libibverbs has no opcode for masked atomics, and no indirect keys. */
+    if (provider == PEAL_PROVIDER_VERBS) {
         capabilities->masked_atomic_sizes = 0;
+        capabilities->max_indirect_entries = 0;
+    }
 }

@@ -23,11 +23,13 @@ struct capabilities {
     bool peer_memory;
     bool relaxed_ordering;
     bool passes_writes; /* under adaptive routing, a one-sided request may overtake an earlier write */
+    bool indirect_atomics;
     bool extended_cq;
     bool timestamps;
     uint32_t masked_atomic_sizes; /* of 8 | 16 | 32 */
     uint32_t max_inline;
     uint32_t max_sges;
+    uint32_t max_indirect_entries; /* in the list of an indirect key; 0 without such keys */
     uint64_t clock_khz;
 };
 

@@ -210,6 +210,12 @@ static int open_extent(struct region *region, struct extent *extent, const struc
     return result;
 }
 
+static struct indirect_plan indirect_plan_of(const struct region *region, uint32_t flags, uint32_t nics)
+{
+    return (struct indirect_plan){region->extents, load_relaxed(&region->extent_count), flags, nics,
+                                  region->atomic_nics};
+}
+
 static int open_extents(struct region *region, const struct region_plan *plan, const struct domains *domains)
 {
     _Atomic uint64_t *ends = load_relaxed(&region->ends);
@@ -236,7 +242,7 @@ static int open_extents(struct region *region, const struct region_plan *plan, c
             store_relaxed(&ends[i], length);
     }
     store_relaxed(&region->length, length);
-    return 0;
+    return indirect_keys_open(&region->indirect, domains, indirect_plan_of(region, plan->flags, plan->nics));
 }
 
 int region_open(struct region *region, const struct domains *domains, struct region_plan plan)
@@ -246,6 +252,7 @@ int region_open(struct region *region, const struct domains *domains, struct reg
         plan.flags |= PEAL_CPU_ATOMICS;
     region->extents = &region->only;
     store_relaxed(&region->extent_count, 0);
+    region->indirect = NULL;
     region->mapping = NULL;
     region->memfd = -1;
     store_relaxed(&region->plain_mr, NULL);
@@ -332,12 +339,8 @@ static const struct domain *first_nic(const struct region *region, const struct 
     return &domains->all[__builtin_ctz(region->domains & ~(1U << DOMAIN_SHM))];
 }
 
-int region_plain_mr(struct region *region, const struct domains *domains, const struct ibv_mr **mr)
+static int plain_mr(struct region *region, const struct domains *domains, const struct ibv_mr **mr)
 {
-    *mr = NULL;
-    if (!(region->domains & ~(1U << DOMAIN_SHM)))
-        return 0;
-
     const struct domain *domain = first_nic(region, domains);
     /* Pairs with the exchange below, by another thread. */
     *mr = region->iova_offset ? load_acquire(&region->plain_mr)
@@ -359,6 +362,24 @@ int region_plain_mr(struct region *region, const struct domains *domains, const 
     return 0;
 }
 
+int region_plain_keys(struct region *region, const struct domains *domains, struct plain_keys *keys)
+{
+    const uint32_t nics = region->domains & ~(1U << DOMAIN_SHM);
+    const struct ibv_mr *mr = NULL;
+    uint32_t key = 0;
+    int result = 0;
+
+    *keys = (struct plain_keys){0};
+    if (region->indirect) {
+        result = indirect_plain_key(region->indirect, domains,
+                                    indirect_plan_of(region, load_relaxed(&region->flags), nics), &key);
+        *keys = (struct plain_keys){key, key, load_relaxed(&region->length)};
+    } else if (nics && (result = plain_mr(region, domains, &mr)) == 0) {
+        *keys = (struct plain_keys){mr->lkey, mr->rkey, region->extents->range.length};
+    }
+    return result;
+}
+
 void region_retire(struct region *region)
 {
     store_relaxed(&region->slot.live, 0);
@@ -371,6 +392,7 @@ int region_deregister(struct region *region)
     int result = mr_deregister(&plain);
 
     store_relaxed(&region->plain_mr, plain);
+    indirect_keys_end(region->indirect);
     /* Each that ends is one way fewer to the memory, so a failure stops nothing. */
     for (uint32_t i = 0; i < load_relaxed(&region->extent_count); i++)
         for (uint32_t domain = 0; domain < DOMAINS_MAX; domain++)
@@ -384,6 +406,8 @@ void region_close(struct region *region, const struct domains *domains)
     struct ibv_mr *plain = load_relaxed(&region->plain_mr);
     bool is_stuck = plain && !mr_close(first_nic(region, domains), plain);
 
+    indirect_keys_end(region->indirect);
+    free(region->indirect);
     for (uint32_t i = 0; i < load_relaxed(&region->extent_count); i++) {
         is_stuck |= !registration_close(&region->extents[i].registration, domains);
         if (region->extents[i].range.dmabuf_fd >= 0)

@@ -2,19 +2,12 @@
 #ifndef PEAL_VERBS_MEMORY_REGION_H
 #define PEAL_VERBS_MEMORY_REGION_H
 
-#include "verbs/memory/registration.h"
+#include "verbs/memory/indirect.h"
 #include "verbs/memory/table.h"
 
 enum {
     EXTENTS_MAX = 64,
     WIDE_ATOMIC_BYTES = 32, /* the longest masked atomic */
-};
-
-/* One contiguous piece of a region. */
-struct extent {
-    uint64_t start; /* within the region */
-    struct range range;
-    struct registration registration;
 };
 
 enum region_stage {
@@ -48,9 +41,10 @@ struct region {
     uint64_t iova_offset; /* that of each of its extents */
     struct extent *extents;
     struct extent only;
+    struct indirect_keys *indirect; /* NULL unless one key covers several extents */
     uint32_t domains;
     uint32_t atomic_nics;              /* a bit for each NIC's domain through which peers may do atomics */
-    _Atomic(struct ibv_mr *) plain_mr; /* see region_plain_mr() */
+    _Atomic(struct ibv_mr *) plain_mr; /* see region_plain_keys() */
     _Atomic bool has_stuck_mr; /* not among those above, such as a grant's; the memory is never freed */
 
     void *mapping; /* if peal allocated it */
@@ -96,11 +90,19 @@ struct region_plan region_grant_plan(const struct region *region, uint32_t right
                                      uint32_t range_count);
 int region_prefetch(const struct region *region, const struct domains *domains, uint64_t offset,
                     uint64_t length);
+
+struct plain_keys {
+    uint32_t lkey;
+    uint32_t rkey;
+    uint64_t length; /* of the region with an indirect key, and otherwise of its first extent */
+};
+
 /*
- * The MR whose keys go with the first extent's address, in the first NIC's domain, or NULL without a NIC. If
- * the region's own MR has a random iova, the first call makes another. The region cannot end meanwhile.
+ * The keys that go with the first extent's pointer, in the first NIC's domain, or zeroes without a NIC. If
+ * the region has a random iova, the first call makes another MR or indirect key. The region cannot end
+ * meanwhile.
  */
-int region_plain_mr(struct region *region, const struct domains *domains, const struct ibv_mr **mr);
+int region_plain_keys(struct region *region, const struct domains *domains, struct plain_keys *keys);
 /* No new hold succeeds on a poller that has seen this. */
 void region_retire(struct region *region);
 /* Ends the MRs of a region that nothing holds. After a failure it may be called again. */

@@ -64,6 +64,13 @@ struct registration {
     bool is_stuck; /* mr_close() has failed for an MR that is no longer listed */
 };
 
+/* One contiguous piece of a region. */
+struct extent {
+    uint64_t start; /* within the region */
+    struct range range;
+    struct registration registration;
+};
+
 int registration_add(struct registration *registration, const struct range *range,
                      const struct domain *domain, uint32_t flags);
 void registration_remove(struct registration *registration, const struct domain *domain);

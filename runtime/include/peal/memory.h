@@ -124,17 +124,21 @@ struct peal_region_info {
     uint32_t flags;
     void *address; /**< Of its first extent. */
     uint64_t length;
-    uint32_t lkey;    /**< Of that extent, in the region's first domain; 0 without one. */
+    uint32_t lkey;    /**< In the region's first domain; 0 without one. */
     uint32_t rkey;    /**< With `address`, what a plain verbs peer needs. */
     uint32_t domains; /**< A sum of PEAL_DOMAIN_BIT(); bit 0 is shm. */
     uint32_t extent_count;
+    /** How many bytes from `address` on the keys reach: the first extent's, or on mlx5 usually `length`. */
+    uint64_t keyed_length;
 };
 
 /**
  * Describes a region. Its keys go with `address`, where a descriptor's go with an address that peers cannot
  * guess. So for a region with remote rights on a NIC, the first call is slow: it registers the first extent
  * again, which counts against the locked-memory limit and lets in any peer that finds its address and key.
- * To learn only `flags`, `address` and `length`, set `size` to the offset of `lkey`.
+ * On mlx5 a region of several extents gets an indirect key instead, which locks no memory and reaches them
+ * all, as if they followed the first. To learn only `flags`, `address` and `length`, set `size` to the offset
+ * of `lkey`.
  *
  * Returns 0; -EINVAL; -ESTALE; or the error of that registration, such as -ENOMEM.
  *

@@ -5,6 +5,12 @@ enum {
     READ_WRITE = PEAL_REMOTE_READ | PEAL_REMOTE_WRITE
 };
 
+/* Under an indirect key, an operation across extents is one work request. */
+static bool is_split(const struct end *end, const struct scattered *scattered)
+{
+    return end_region_info(end, scattered->memory.region).keyed_length < scattered->memory.length;
+}
+
 /* Writes some bytes and reads them back, between regions whose extents end in different places. */
 static void check_round_trips(struct end *a)
 {
@@ -73,7 +79,8 @@ PAIR_TEST(extents, more_than_the_sge_limit_are_split_and_notify_once_when_whole,
     const struct peal_completion written = EXPECT(a, PEAL_WRITE, 0);
     CHECK(written.tag == 7 && written.length == 640);
     EXPECT(a, PEAL_SEND, 0);
-    CHECK(end_info(a).work_requests > PEAL_EXTENTS_MAX / 2);
+    if (is_split(a, &source))
+        CHECK(end_info(a).work_requests > PEAL_EXTENTS_MAX / 2);
 }
 
 PAIR_TEST(extents, a_copied_write_crosses_them)
@@ -97,7 +104,8 @@ PAIR_TEST(extents, a_refused_piece_fails_the_whole_operation_once, .no_events = 
     OK(peal_write(a->queue, remote, 0, whole(source.memory), 0, 0));
     OK(peal_write(a->queue, remote, 0, whole(source.memory), 1, 0));
     CHECK_EQ(EXPECT(a, PEAL_WRITE, -EACCES).tag, 0);
-    CHECK_EQ(EXPECT(a, PEAL_WRITE, -ECANCELED).flags, PEAL_NEVER_SENT);
+    const uint16_t flags = EXPECT(a, PEAL_WRITE, -ECANCELED).flags;
+    CHECK(flags == PEAL_NEVER_SENT || (flags == PEAL_MAY_ARRIVE && !is_split(a, &source)));
     EXPECT_NOTHING(a);
     CHECK_SCATTERED(&target, 0, 0, 0);
     end_deregister(a, source.memory.region);

@@ -146,6 +146,9 @@ FAILS(ssize_t, _ibv_query_gid_table, ENOMEM, -ENOMEM,
       (struct ibv_context * context, struct ibv_gid_entry *entries, size_t capacity, uint32_t flags,
        size_t size),
       (context, entries, capacity, flags, size))
+MAKES(struct mlx5dv_devx_obj *, mlx5dv_devx_obj_create, HELD_OBJECTS, ENOMEM,
+      (struct ibv_context * context, const void *in, size_t in_length, void *out, size_t out_length),
+      (context, in, in_length, out, out_length))
 FAILS(int, mlx5dv_init_obj, ENOMEM, ENOMEM, (struct mlx5dv_obj * objects, uint64_t kinds), (objects, kinds))
 FAILS(int, mlx5dv_devx_general_cmd, ENOMEM, ENOMEM,
       (struct ibv_context * context, const void *in, size_t in_length, void *out, size_t out_length),
@@ -159,6 +162,7 @@ RELEASES(struct ibv_qp *, ibv_destroy_qp)
 RELEASES(struct ibv_srq *, ibv_destroy_srq)
 RELEASES(struct ibv_ah *, ibv_destroy_ah)
 RELEASES(struct ibv_mr *, ibv_dereg_mr)
+RELEASES(struct mlx5dv_devx_obj *, mlx5dv_devx_obj_destroy)
 
 WRAP(void, ibv_free_device_list, (struct ibv_device * *list))
 {

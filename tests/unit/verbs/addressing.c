@@ -90,6 +90,7 @@ NIC_TEST(addressing, gids_rank_by_route_then_ipv4_ipv6_link_local_and_v1)
 /* Such a peer would never say that it had used a length. */
 NIC_TEST(addressing, a_peer_of_release_0_1_is_told_no_lengths_of_split_writes)
 {
+    CONFIGURE(max_klm_entries, 0); /* so that the extents split each write */
     pair_open(pair, DIRECT, PAIR_OPTIONS(.prepared = true));
 
     struct endpoint released = endpoint_of(b);

@@ -192,6 +192,7 @@ NIC_TEST(failures, cqes_left_by_a_destroyed_queue_pair_never_reach_one_made_at_o
 
 NIC_TEST(failures, a_piece_that_fails_among_extents_ends_the_operation_there_with_one_completion)
 {
+    CONFIGURE(max_klm_entries, 0);
     pair_open(pair, DIRECT, PAIR_OPTIONS(.no_events = true, .config.max_sge = 2));
     const struct scattered source = end_scatter(a, 20, 10, 0);
     const struct scattered target = end_scatter(b, 5, 40, PEAL_REMOTE_WRITE);
