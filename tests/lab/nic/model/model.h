@@ -104,6 +104,7 @@ void atomic_order_reply(uint8_t *reply, uint32_t bytes);
 struct run memory_run(uint32_t key, uint64_t address, uint64_t bytes);
 bool memory_allows(const struct object *pd, uint32_t key, uint64_t address, uint64_t bytes, struct use use);
 bool memory_admits(const struct qp *qp, const struct packet *request);
+uint8_t *memory_at(uint32_t key, uint64_t address, uint64_t *bytes);
 void memory_write(uint32_t key, uint64_t address, const uint8_t *source, uint64_t bytes);
 void memory_read(uint32_t key, uint64_t address, uint8_t *target, uint64_t bytes);
 void memory_scatter(struct qp *qp, const struct spans *spans, const uint8_t *source, size_t bytes);

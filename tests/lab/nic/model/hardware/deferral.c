@@ -145,8 +145,8 @@ static void respond(struct qp *qp, const struct packet *request)
     if (request->length)
         COUNT(qp, payload_reads);
     if (is_atomic(request->opcode)) {
-        struct run run = memory_run(request->rkey, request->remote_address, request->length);
-        atomic_execute(request, mr_memory_at(run.mr, run.address), response);
+        uint64_t bytes = request->length;
+        atomic_execute(request, memory_at(request->rkey, request->remote_address, &bytes), response);
         COUNT(qp, payload_writes);
     } else {
         memory_read(request->rkey, request->remote_address, response, request->length);

@@ -1,6 +1,7 @@
 /* The NIC's reads and writes of registered memory. Any thread. */
 #include "tests/lab/nic/model/model.h"
 
+#include <assert.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -72,7 +73,7 @@ bool memory_admits(const struct qp *qp, const struct packet *request)
 
     struct run run = memory_run(request->rkey, request->remote_address, request->length);
     return (nic.settings.indirect_atomics || mr_find(request->rkey)) && run.bytes == request->length &&
-           run.address % request->length == 0;
+           !(run.address & (request->length - 1));
 }
 
 /* Programs poll on the end of a write. It comes last, and in one piece if it is an aligned word. */
@@ -90,20 +91,28 @@ static void place(uint8_t *target, const uint8_t *source, size_t bytes)
     }
 }
 
-/* These two take a range that has been allowed. */
+/* For a range that has been allowed: its first byte. `*bytes` is cut to as many as follow that in memory. */
+uint8_t *memory_at(uint32_t key, uint64_t address, uint64_t *bytes)
+{
+    struct run run = memory_run(key, address, *bytes);
+    assert(run.mr);
+    *bytes = run.bytes;
+    return mr_memory_at(run.mr, run.address);
+}
+
 void memory_write(uint32_t key, uint64_t address, const uint8_t *source, uint64_t bytes)
 {
-    for (struct run run; bytes; address += run.bytes, source += run.bytes, bytes -= run.bytes) {
-        run = memory_run(key, address, bytes);
-        place(mr_memory_at(run.mr, run.address), source, run.bytes);
+    for (uint64_t part; (part = bytes); address += part, source += part, bytes -= part) {
+        uint8_t *target = memory_at(key, address, &part);
+        place(target, source, part);
     }
 }
 
 void memory_read(uint32_t key, uint64_t address, uint8_t *target, uint64_t bytes)
 {
-    for (struct run run; bytes; address += run.bytes, target += run.bytes, bytes -= run.bytes) {
-        run = memory_run(key, address, bytes);
-        memcpy(target, mr_memory_at(run.mr, run.address), run.bytes);
+    for (uint64_t part; (part = bytes); address += part, target += part, bytes -= part) {
+        const uint8_t *source = memory_at(key, address, &part);
+        memcpy(target, source, part);
     }
 }
 
