@@ -40,6 +40,7 @@ static int open_poller_set(struct peal_runtime *runtime, const int32_t *cpus, ui
     set->first_direct = ring_count;
     set->may_sleep = config->idle == PEAL_IDLE_ADAPTIVE;
     set->spin_ns = config->spin_ns;
+    set->max_tasks = config->max_tasks;
     set->cq_entries = config->cq_entries;
     set->pool_buffers = config->pool_buffers;
     set->pool_channels = config->pool_channels;

@@ -3,6 +3,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "pollers/poller/tasks.h"
 #include "pollers/state/queue.h"
 #include "ring/base/cancel.h"
 #include "ring/base/clock.h"
@@ -63,6 +64,21 @@ static bool waits_for_silent_credit(const struct poller *poller)
     return false;
 }
 
+static void set_nap_alarm(const struct poller *poller)
+{
+    const int64_t due_ns = tasks_next_due_ns(poller);
+    int64_t nap_ns = due_ns == NEVER ? NEVER : due_ns - clock_now_ns();
+
+    if (waits_for_silent_credit(poller))
+        nap_ns = MIN(nap_ns, NAP_NS);
+    if (nap_ns == NEVER)
+        return;
+    /* A time of 0 would turn the alarm off. */
+    nap_ns = MAX(nap_ns, 1);
+    timerfd_settime(poller->nap_alarm.fd, 0,
+                    &(struct itimerspec){.it_value = {nap_ns / PEAL_SECOND, nap_ns % PEAL_SECOND}}, NULL);
+}
+
 static void rise(struct poller *poller)
 {
     sleep_flag_lower(&poller->sleeper.asleep);
@@ -82,8 +98,7 @@ bool poller_doze(struct poller *poller)
         rise(poller);
         return false;
     }
-    if (waits_for_silent_credit(poller))
-        timerfd_settime(poller->nap_alarm.fd, 0, &(struct itimerspec){.it_value.tv_nsec = NAP_NS}, NULL);
+    set_nap_alarm(poller);
     return true;
 }
 

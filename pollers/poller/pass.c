@@ -2,6 +2,7 @@
 #include "pollers/poller/pass.h"
 
 #include "pollers/channel/handler.h"
+#include "pollers/poller/tasks.h"
 
 enum {
     FILLS_PER_TURN = 8,
@@ -70,7 +71,7 @@ INLINE bool begin_pass(struct poller *poller, uint32_t turns)
     }
     if (unlikely(poller->stalled.first))
         moved |= poller_look_at_stalled(poller, STALLED_PER_LOOK);
-    if (moved || poller->active.first || poller->calls.first)
+    if (moved || poller->active.first || (uintptr_t)poller->calls.first | poller->pass_task_count)
         turns = 0;
     if (load_relaxed(&poller->queue_table))
         moved |= poller_take_in(poller, turns);
@@ -156,6 +157,15 @@ bool poller_end_pass(struct poller *poller, bool moved, struct sink *sink)
     return moved;
 }
 
+/* Handlers are called first, so that a task finds what they have begun, and does not delay their answers. */
+static OUT_OF_LINE bool end_pass_with_tasks(struct poller *poller, bool moved, struct sink *sink)
+{
+    moved |= answer(poller, sink);
+    if (tasks_call(poller))
+        moved = poller->has_called = true;
+    return poller_end_pass(poller, moved, sink);
+}
+
 bool poller_pass(struct poller *poller, uint32_t turns, struct sink *sink)
 {
     struct completion_source *lone = load_acquire(&poller->local->lone_source);
@@ -169,6 +179,8 @@ bool poller_pass(struct poller *poller, uint32_t turns, struct sink *sink)
     bool moved = begin_pass(poller, turns);
     sink_keep_order(poller->local, sink);
     moved |= poll_sources(poller, pass_reach(turns), sink);
+    if (unlikely(poller->task_count))
+        return end_pass_with_tasks(poller, moved, sink);
     return poller_end_pass(poller, moved, sink);
 }
 

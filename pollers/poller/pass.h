@@ -1,6 +1,6 @@
 /*
- * The pass, on the poller: take submissions in, ring one doorbell for each channel that has work, poll, post
- * what the handlers submitted, and publish the completions. Every stage is bounded.
+ * The pass, on the poller: take submissions in, ring one doorbell for each channel that has work, poll, call
+ * the tasks, post what handlers and tasks submitted, and publish the completions. Every stage is bounded.
  */
 #ifndef PEAL_POLLERS_POLLER_PASS_H
 #define PEAL_POLLERS_POLLER_PASS_H
@@ -46,11 +46,11 @@ INLINE enum poll_reach pass_reach(uint32_t turns)
     return turns > 0 ? POLL_LIKELY : POLL_ANYTHING;
 }
 
-/* Whether a pass has anything to do before it polls a lone source, in one branch. */
+/* Whether a pass has anything to do besides polling a lone source, in one branch. */
 INLINE bool pass_has_work(const struct poller *poller)
 {
     return (uintptr_t)load_relaxed(&poller->mailbox.newest) | (uintptr_t)poller->active.first |
-           (uintptr_t)poller->stalled.first;
+           (uintptr_t)poller->stalled.first | poller->task_count;
 }
 
 /* Whether a poll has left anything for poller_end_pass() to do, in one branch. */

@@ -4,6 +4,7 @@
 
 #include "pollers/poller/pass.h"
 #include "pollers/poller/queue_table.h"
+#include "pollers/poller/tasks.h"
 #include "pollers/state/queue.h"
 #include "verbs/base/error.h"
 #include "verbs/os/pages.h"
@@ -134,6 +135,7 @@ void poller_close(struct poller *poller)
         source->provider->source_close(source);
     }
     pools_close(poller);
+    tasks_close(poller);
     pthread_mutex_destroy(&poller->source_lock);
     pthread_mutex_destroy(&poller->pool_lock);
     free(load_relaxed(&poller->queue_table));

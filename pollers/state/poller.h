@@ -27,6 +27,7 @@ struct poller_set {
     uint32_t pool_buffers; /* this and the next are 0 for the default */
     uint32_t pool_channels;
     uint32_t pool_buffer_size;
+    uint32_t max_tasks;
     uint32_t cq_entries;     /* 0 to let them grow */
     struct mailbox *control; /* the control thread's, for enum control_event */
     /* Gives a queue its ring pair to a poller, unless it has one. Takes the runtime's lock. */
@@ -97,6 +98,7 @@ struct poller {
     _Atomic(struct queue_table *) queue_table;   /* NULL while no queue has rings to it */
     _Atomic(struct completion_source *) sources; /* newest first; none is removed until the poller closes */
     _Atomic uintptr_t owner;                     /* the thread that steps the poller, or 0 */
+    _Atomic(struct tasks *) tasks;               /* NULL until its first task: see tasks.c */
     struct poller_set *set;
     struct peal_queue *local;
     struct region_holds holds;
@@ -111,6 +113,8 @@ struct poller {
     /* Only the poller's thread writes these. */
     CACHE_ALIGNED struct fifo active;       /* channels to flush, in the order of their turns */
     struct fifo stalled;                    /* channels that wait for something that raises no event */
+    uintptr_t task_count;                   /* as wide as a pointer, to be or-ed with some */
+    uintptr_t pass_task_count;              /* of those, the ones that the next pass calls in any case */
     struct fifo calls;                      /* finished requests whose handler is yet to be called */
     struct fifo unpublished;                /* ring pairs with completions to publish */
     struct request *handling;               /* the message to release when its handler returns */

@@ -68,6 +68,8 @@ int config_read(struct peal_config *config, const struct peal_config *given)
         known_flags |= setting->bit;
     if (config->flags & ~known_flags)
         return refuse(EINVAL, "flags is %#x, and must have no bit outside %#x", config->flags, known_flags);
+    if (config->reserved != 0)
+        return refuse(EINVAL, "reserved is %u, and must be 0", config->reserved);
     if (config->flags & PEAL_TIMESTAMPS)
         config->flags |= PEAL_EXTENDED_CQ;
     return check_reserved(&config->transport);

@@ -3,6 +3,7 @@
 
 #include <peal.h>
 
+#include "pollers/poller/tasks.h"
 #include "pollers/state/queue.h"
 #include "runtime/config/hardware.h"
 
@@ -93,6 +94,8 @@ const struct setting config_settings[] = {
      .help = "Channels open at once."},
     {RUNTIME(max_regions), NUMBER(16384, 1, 1 << 24),
      .help = "Regions and grants at once, and as many remotes."},
+    {RUNTIME(max_tasks), NUMBER(16384, 1, TASKS_MAX),
+     .help = "Tasks of each poller at once, with its timers and the calls that wait for it."},
     {RUNTIME(pool_buffers), NUMBER(AUTOMATIC, 1, UINT16_MAX),
      .help = "Buffers in each poller's shared pool. auto: the device's limit, up to 4096."},
     {RUNTIME(pool_channels), NUMBER(AUTOMATIC, 1, UINT16_MAX),

@@ -14,6 +14,7 @@
 #include <peal/memory.h>
 #include <peal/runtime.h>
 #include <peal/submit.h>
+#include <peal/task.h>
 #include <peal/transport.h>
 
 #endif

@@ -69,6 +69,8 @@ struct peal_config {
 
     /** A file with a secret that every peer must prove it holds before it learns a queue pair or a key. */
     const char *secret_file;
+    uint32_t max_tasks; /**< Of each poller (16,384). */
+    uint32_t reserved;  /**< Zero. */
 };
 
 /* clang-format off */

@@ -110,6 +110,31 @@ Test(stacks, querying_devices)
     on_a_fibre(query_devices);
 }
 
+static int note_call(struct peal_queue *local, void *has_run)
+{
+    (void)local;
+    *(atomic_bool *)has_run = true;
+    return 0;
+}
+
+static void run_a_task(void)
+{
+    static atomic_bool has_run;
+    struct peal_task task;
+
+    has_run = false;
+    OK(peal_task_start(a->runtime,
+                       PEAL_TASK_OPTIONS(.function = note_call, .context = &has_run, .period_ns = GLANCE_NS),
+                       &task));
+    AWAIT(has_run, end_step(a));
+    OK(peal_task_stop(a->runtime, task, PATIENCE_NS));
+}
+
+Test(stacks, running_a_task)
+{
+    with_pairs(run_a_task, NULL);
+}
+
 static struct peal_config runtime_config;
 
 static void open_and_close(void)

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <threads.h>
 #include <unistd.h>
 
@@ -121,6 +122,41 @@ Test(modes, the_event_loop_wakes_for_a_message)
 #include "modes-3.h"
     thrd_join(sender, NULL);
     pair_close(&pair);
+}
+
+struct source {
+    int fd;
+    _Atomic uint64_t taken;
+};
+
+static uint64_t take_completions(struct source *source, struct peal_queue *local)
+{
+    eventfd_t count = 0;
+
+    CHECK(local);
+    eventfd_read(source->fd, &count);
+    source->taken += count;
+    return count;
+}
+
+static void run_until_done(struct source *source)
+{
+    test_sleep(GLANCE_NS);
+    CHECK_EQ(eventfd_write(source->fd, 3), 0);
+    AWAIT(source->taken == 3, continue);
+}
+
+#include "modes-4.h"
+
+Test(modes, a_task_wakes_for_its_source)
+{
+    struct source *source = &(struct source){.fd = eventfd(0, EFD_NONBLOCK)};
+    struct peal_runtime *runtime = open_end((struct peal_config){0}).runtime;
+    struct peal_task task;
+
+#include "modes-5.h"
+    CHECK_EQ(peal_task_stop(runtime, task, 0), -ESTALE);
+    peal_close(runtime);
 }
 
 Test(configuration, every_ini_block_loads)

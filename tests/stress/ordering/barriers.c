@@ -11,6 +11,7 @@ const char *const checked_files[] = {"ring/",
                                      "pollers/state/queue.h",
                                      "pollers/queue/queue.",
                                      "pollers/queue/reap.",
+                                     "pollers/poller/tasks.",
                                      NULL};
 
 const struct excuse excuses[] = {

@@ -13,6 +13,7 @@ static const struct {
     {"channels close while threads submit", race_close_against_submit},
     {"regions come and go under traffic", race_registration_against_traffic},
     {"domains and grants are made under traffic", race_domains_and_grants_against_traffic},
+    {"threads start and stop tasks", race_tasks_against_their_poller},
 };
 
 /* Adaptive, since there are more threads than most test hosts have cores; that races the wake-ups too. */

@@ -53,7 +53,7 @@ Test(keys, every_byte_of_the_struct_belongs_to_one_key_or_is_reserved)
     const struct setting *first_switch = NULL;
 
     memset(&unowned, 1, sizeof unowned);
-    unowned.size = 0;
+    unowned.size = unowned.reserved = 0;
     memset(unowned.transport.reserved, 0, sizeof unowned.transport.reserved);
     for (each_setting(setting, config_settings)) {
         check_context = setting->key;
@@ -178,6 +178,7 @@ Test(keys, a_field_out_of_range_is_refused_in_a_runtime_and_in_a_channel)
     CHECK_REFUSED(peal_open(PEAL_CONFIG(.transport.reserved[7] = 1), &refused), EINVAL, "reserved[7]");
     CHECK_REFUSED(peal_open(PEAL_CONFIG(.transport.path_mtu = 1500), &refused), EINVAL, "power of two");
     CHECK_REFUSED(peal_open(PEAL_CONFIG(.transport.ack_timeout_ns = 14), &refused), EINVAL, "is 14ns");
+    CHECK_REFUSED(peal_open(PEAL_CONFIG(.reserved = 1), &refused), EINVAL, "reserved");
     CHECK_REFUSED(peal_prepare(runtime, PEAL_CHANNEL_OPTIONS(.reserved = 1), &channel), EINVAL, "reserved");
     CHECK_REFUSED(peal_prepare(runtime, PEAL_CHANNEL_OPTIONS(.transport.reserved[0] = 1), &channel), EINVAL,
                   "reserved[0]");

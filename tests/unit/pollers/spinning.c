@@ -68,6 +68,26 @@ static void use_one_sided(struct peal_remote remote, const struct peal_slice lis
     take_message(b);
 }
 
+static int send_from_task(struct peal_queue *queue, void *context)
+{
+    (void)context;
+    return OK(peal_send_copy(queue, a->channel, "task", 4, 0, PEAL_QUIET)) > 0;
+}
+
+static void use_tasks(void)
+{
+    struct peal_task cancelled;
+
+    OK(peal_task_start(a->runtime, PEAL_TASK_OPTIONS(.function = send_from_task, .delay_ns = PATIENCE_NS),
+                       &cancelled));
+    OK(peal_task_stop(a->runtime, cancelled, 0));
+    for (int64_t delay_ns = 0; delay_ns <= 1; delay_ns++) {
+        OK(peal_task_start(a->runtime, PEAL_TASK_OPTIONS(.function = send_from_task, .delay_ns = delay_ns),
+                           NULL));
+        take_message(b);
+    }
+}
+
 static void use_every_kind(void)
 {
     const struct peal_slice list[] = {slice(local, 0, 10), slice(local, 100, 300), slice(local, 1000, 1)};
@@ -96,6 +116,7 @@ static void use_every_kind(void)
 
     OK(peal_send_copy(a->queue, caller.channel, "echo", 4, 0, PEAL_QUIET));
     take_message(a);
+    use_tasks();
     CHECK_EQ(peal_fetch_add(a->queue, remotes[0], 1, 1, 0, 0), -EINVAL);
 }
 
