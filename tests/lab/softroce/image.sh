@@ -2,13 +2,18 @@
 # Turns a Debian kernel package into a cached kernel and initrd. Nothing is installed on the host.
 
 # Loaded in every guest, with their dependencies. The host's /lib/modules belongs to another
-# kernel, so a module that is not listed here is not available.
+# kernel, so a module that is in neither of these lists is not available.
 readonly GUEST_MODULES=(
 	virtio_pci 9pnet_virtio 9p overlay # the host's files
 	virtio_net dummy veth              # links
 	sch_netem                          # loss, delay and reordering
 	crc32_generic                      # rxe's checksum; found by name, so not a listed dependency
 	rdma_rxe rdma_ucm                  # verbs and rdma_cm
+)
+# Loaded by a command that needs them, with lab-modprobe.
+readonly OPTIONAL_MODULES=(
+	nvme-rdma nvmet-rdma # the initiator and the target of NVMe over Fabrics
+	brd                  # disks in memory
 )
 
 # resolve_kernel METAPACKAGE: prints PACKAGE=VERSION of the kernel it stands for.
@@ -49,6 +54,21 @@ copy_modules() {
 	done <<<"$plan"
 }
 
+# copy_optional_modules UNPACKED RELEASE FOLDER: makes FOLDER a root for modprobe, after copy_modules.
+copy_optional_modules() {
+	local plan action path
+
+	plan=$(modprobe --config /dev/null --dirname "$1" --set-version "$2" --show-depends \
+		--all "${OPTIONAL_MODULES[@]}") || quit 125 "kernel $2 lacks a module that the lab needs"
+	mkdir -p "$3/lib/modules/$2"
+	cp "$1/lib/modules/$2"/modules.{order,builtin*} "$3/lib/modules/$2"
+	while read -r action path; do
+		[[ $action != insmod ]] ||
+			xz --decompress --stdout --force "$path" >"$3/lib/modules/$2/$(basename "$path" .xz)"
+	done <<<"$plan"
+	depmod --basedir "$3" "$2"
+}
+
 # copy_kernel VMLINUZ OUTPUT: an x86 kernel is unpacked here, once, since an emulated guest takes seconds
 # to do it. QEMU enters the result by its PVH entry point.
 copy_kernel() {
@@ -71,6 +91,7 @@ build_image() {
 	kernels=("$unpacked"/boot/vmlinuz-*)
 	mkdir -p "$root"/{bin,modules} "$3"
 	copy_modules "$unpacked" "${kernels[0]##*/vmlinuz-}" "$root/modules"
+	copy_optional_modules "$unpacked" "${kernels[0]##*/vmlinuz-}" "$3"
 	install -m 755 "$(command -v busybox)" "$root/bin/busybox"
 	install -m 755 "${lab_dir:?}/guest/init" "$root/init"
 
@@ -79,7 +100,7 @@ build_image() {
 	rm -rf "$2"
 }
 
-# prepare_image METAPACKAGE WORKSPACE: sets `image` to a folder that holds `kernel` and `initrd`.
+# prepare_image METAPACKAGE WORKSPACE: sets `image` to a folder that holds `kernel`, `initrd` and `lib`.
 prepare_image() {
 	local cache package recipe lock
 
