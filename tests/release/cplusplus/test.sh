@@ -10,9 +10,10 @@ export LD_LIBRARY_PATH=$scratch/lib
 
 # instructions PATTERN: of the functions whose names match, without padding or what only an exception runs.
 instructions() {
-	objdump --disassemble --no-show-raw-insn "$scratch/hot_path.o" | awk -v name="$1" '
+	objdump --disassemble --reloc --no-show-raw-insn "$scratch/hot_path.o" | awk -v name="$1" '
 		/^[0-9a-f]+ <.*>:$/ { inside = $2 ~ name && $2 !~ /cold/ }
 		inside && /^ +[0-9a-f]+:/ && !/nop|xchg +%ax,%ax/ { count++ }
+		inside && /__clang_call_terminate/ { count -= 2 }
 		END { print count + 0 }'
 }
 

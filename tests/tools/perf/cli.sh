@@ -297,7 +297,7 @@ case_an_interrupt_prints_what_was_measured() {
 case_an_interrupted_sweep_keeps_its_runs_and_misses_its_budget() {
 	local budget status=0
 
-	for budget in '' --budget=p50=100s; do
+	for budget in '' --budget=max=100s; do
 		rm out
 		"$perf" latency --provider shm --idle adaptive --rate 1k,0.01 --count 2 --save runs.json $budget >out 2>err &
 		eventually grep --quiet --no-messages 'rate 1000 ' out

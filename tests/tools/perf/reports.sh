@@ -142,7 +142,7 @@ case_a_saved_run_is_held_to_a_budget() {
 	has err 'the run failed'
 	jq '.budget[0].miss = "<script>"' run.json >odd.json
 	expect 0 "$perf" report odd.json
-	has out '&lt;script&gt;'
+	has out '&#60;script&#62;'
 }
 
 case_damaged_and_foreign_files_are_named() {
