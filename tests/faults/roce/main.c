@@ -210,6 +210,18 @@ static void the_peers_port_goes_down(void)
     take_port_down(THERE);
 }
 
+/* Debian's Linux 6.12 puts every QP in the error state when its interface goes down, even the kernel's own.
+ */
+static bool device_has_failed_every_qp(void)
+{
+    FILE *listing = popen("rdma resource show qp type GSI state ERR", "re"); /* NOLINT(cert-env33-c) */
+
+    CHECK(listing);
+    const bool is_listed = fgetc(listing) != EOF;
+    CHECK_EQ(pclose(listing), 0);
+    return is_listed;
+}
+
 /* Between rounds, since Soft-RoCE ends a queue pair that sends on a link that is down. */
 static void the_port_flaps(void)
 {
@@ -217,8 +229,16 @@ static void the_port_flaps(void)
     stop_playing();
     const uint64_t before = hosts_count(HERE, "link_downed");
     hosts_run(HERE, "ip link set lab0 down");
+    const bool has_failed = device_has_failed_every_qp();
     hosts_run(HERE, "ip link set lab0 up");
     CHECK(hosts_count(HERE, "link_downed") > before);
+    if (has_failed) {
+        resume_playing();
+        await_failure();
+        CHECK_EQ(stream.cause, -ECONNABORTED);
+        judge_failure();
+        return;
+    }
     /* The port is active before the interface takes packets. The peer's refusal shows that it does. */
     UNTIL(peal_connect(flows.end.runtime, PEER_UNUSED_ADDRESS, NULL, &(struct peal_channel){0}) ==
               -ECONNREFUSED,
