@@ -190,6 +190,12 @@ public:
     }
 
 protected:
+    const RuntimeSlot &runtime() const
+    {
+        return runtime_;
+    }
+
+private:
     void swap(Owner &other) noexcept
     {
         std::swap(handle_, other.handle_);
@@ -345,7 +351,7 @@ public:
     {
         ChannelOptions options;
 
-        options.queue = handle_;
+        options.queue = get();
         return options;
     }
 };
@@ -371,7 +377,7 @@ public:
     }
     peal_slice slice(uint64_t offset, uint64_t length) const
     {
-        return {handle_, offset, length};
+        return {get(), offset, length};
     }
 
 private:
@@ -385,26 +391,26 @@ public:
     using Owner::Owner;
     const char *address() const
     {
-        return peal_listener_address(handle_);
+        return peal_listener_address(get());
     }
 
     Result<Request> next_request(Timeout timeout) const
     {
         Request request;
-        const Status status = peal_next_request(handle_, &request, timeout.ns());
+        const Status status = peal_next_request(get(), &request, timeout.ns());
 
         return {status, request};
     }
     Result<Channel> accept(const peal_request &request, const peal_channel_options &options) const
     {
         peal_channel channel{};
-        const Status status = peal_accept(handle_, &request, &options, &channel);
+        const Status status = peal_accept(get(), &request, &options, &channel);
 
-        return {status, status ? Channel(runtime_, channel, detail::patience) : Channel()};
+        return {status, status ? Channel(runtime(), channel, detail::patience) : Channel()};
     }
     Status reject(const peal_request &request, std::string_view reason = {}) const
     {
-        return peal_reject(handle_, &request, reason.data(), reason.size());
+        return peal_reject(get(), &request, reason.data(), reason.size());
     }
 };
 
@@ -416,7 +422,7 @@ public:
     {
         Runtime runtime;
 
-        runtime.state_ = std::make_unique<State>();
+        runtime.state_ = std::unique_ptr<State, Closer>(new State);
         const Status status = peal_open(&config, runtime.state_->slot.get());
         return {status, status ? std::move(runtime) : Runtime()};
     }
@@ -517,24 +523,21 @@ public:
 
 private:
     struct State {
-        ~State()
-        {
-            if (*slot)
-                peal_close(*slot);
-            *slot = nullptr;
-        }
-        void keep_exception()
-        {
-            const std::lock_guard<std::mutex> guard(lock);
-
-            if (!exception)
-                exception = std::current_exception();
-        }
-
         detail::RuntimeSlot slot = std::make_shared<peal_runtime *>();
         std::mutex lock; /* over the rest */
         std::vector<std::shared_ptr<void>> functions;
         std::exception_ptr exception;
+    };
+
+    /* The pollers stop before the functions that they call are destroyed. */
+    struct Closer {
+        void operator()(State *state) const
+        {
+            if (*state->slot)
+                peal_close(*state->slot);
+            *state->slot = nullptr;
+            delete state;
+        }
     };
 
     template <class Function> struct Handler {
@@ -545,7 +548,10 @@ private:
             try {
                 self.function(Local(local), *event);
             } catch (...) {
-                self.state.keep_exception();
+                const std::lock_guard<std::mutex> guard(self.state.lock);
+
+                if (!self.state.exception)
+                    self.state.exception = std::current_exception();
                 peal_disconnect(*self.state.slot, event->channel, 0);
             }
 #else
@@ -562,7 +568,7 @@ private:
         return status ? Object(state_->slot, handle, detail::patience) : Object();
     }
 
-    std::unique_ptr<State> state_;
+    std::unique_ptr<State, Closer> state_;
 };
 
 } // namespace peal
