@@ -139,5 +139,7 @@ enum status command_diff(int argc, char **argv)
 
     json_object_put(before);
     json_object_put(after);
-    return !status && review.fails_on_regression && *regression.text ? fail("%s", regression.text) : status;
+    if (!status && review.fails_on_regression && *regression.text)
+        return fail("%s", regression.text);
+    return status;
 }
