@@ -10,8 +10,8 @@
 #include <sys/types.h>
 
 #include "verbs/credits.h"
-#include "verbs/op.h"
 #include "verbs/position.h"
+#include "verbs/window.h"
 
 /*
  * retired <= posted <= queued, modulo 2^32. Work requests before `queued` are written, and the doorbell has
@@ -109,7 +109,15 @@ struct connection {
     int16_t fault;         /* with POST_FAULT; on any provider, of a refused doorbell or receive */
     uint32_t budget_bytes; /* that may still be copied before other channels have their turn */
     uid_t peer_user;       /* of a peer on this host; this process's user until the handshake */
+
+    _Atomic(struct windows *) windows; /* NULL until the application allocates them */
 };
+
+/* Pairs with WINDOWS in runtime/memory/keys.c. */
+INLINE struct windows *connection_windows(const struct connection *connection)
+{
+    return load_acquire(&connection->windows);
+}
 
 /* What became of an operation that a provider was given. */
 enum posted {

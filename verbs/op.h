@@ -28,6 +28,8 @@ enum op_kind {
     OP_COMPARE_SWAP,
     OP_MASKED_FETCH_ADD,
     OP_MASKED_COMPARE_SWAP,
+    OP_OPEN_WINDOW,
+    OP_CLOSE_WINDOW,
     OP_RECEIVE = 32,
     OP_NOP,    /* only for its CQE: see provider_has_nop() */
     OP_CREDIT, /* without `writes_credits`: carries the count of receives, and forfeits `immediate` credits */
@@ -40,13 +42,17 @@ enum op_flags {
     OP_IMMEDIATE = 1 << 2,
     OP_TRACE = 1 << 3,
     OP_WARM = 1 << 4,
+    OP_INVALIDATE = 1 << 5,
 
-    OP_FLUSHED = 1 << 5, /* flushed by its queue, so it may take effect at once */
     OP_RINGING = 1 << 6, /* flushed, and the doorbell follows before anything else is done */
     OP_COPIED = 1 << 7,  /* at most PEAL_COPY_MAX bytes, which may go inline */
     OP_LISTED = 1 << 8,  /* its SGEs are in `list` */
     OP_SPREAD = 1 << 9,  /* over several extents, so providers get it only in pieces */
     OP_PIECE = 1 << 10,
+    OP_FLUSHED = 1 << 11, /* flushed by its queue, so it may take effect at once */
+    OP_PART = 1 << 12,    /* of an operation with more slices than one request holds */
+    OP_LAST = 1 << 13,    /* the last piece, or the last part */
+    OP_UNREADY = 1 << 14, /* of a window whose state has yet to be brought in line with it */
 };
 
 /* A scatter/gather element: local bytes, never empty. */
@@ -80,8 +86,9 @@ struct op {
     union {
         uint64_t remote;
         const struct remote_extent *extent; /* needed only until it is posted */
+        struct window *window;              /* found by the key in `immediate` */
     };
-    uint64_t offset;
+    uint64_t offset; /* for OP_OPEN_WINDOW, the rights */
     union {
         struct peal_slice slice;
         struct sge local;
@@ -107,6 +114,11 @@ INLINE bool op_is_atomic(uint32_t kind)
 INLINE bool op_is_masked(uint32_t kind)
 {
     return kind == OP_MASKED_FETCH_ADD || kind == OP_MASKED_COMPARE_SWAP;
+}
+
+INLINE bool op_is_window(uint32_t kind)
+{
+    return kind == OP_OPEN_WINDOW || kind == OP_CLOSE_WINDOW;
 }
 
 /* Whether the peer answers this kind of operation with data. */

@@ -106,6 +106,9 @@ struct provider {
     void (*agree)(struct connection *connection, const struct endpoint *peer);
     /* May wait for the peer. The connection can end meanwhile, so it is not passed. */
     int (*import)(const struct domain *domain, const struct descriptor *descriptor, struct import *import);
+    /* Gives `count` zeroed windows their keys, in order, and sets `turn_mask`. A failure leaves none. */
+    int (*windows_open)(const struct domain *domain, struct windows *windows);
+    void (*windows_close)(struct windows *windows); /* optional; connection_destroy() does this too */
     uint64_t (*position)(const struct connection *connection); /* NULL with `writes_credits` */
     void (*connection_halt)(struct connection *connection);    /* optional: sets the error state */
     void (*connection_destroy)(struct connection *connection); /* optional: the device lets go of buffers */

@@ -23,6 +23,7 @@ enum event_flags {
     EVENT_IMMEDIATE = 1 << 0,
     EVENT_WRITTEN = 1 << 1,
     EVENT_STAMPED = 1 << 4,
+    EVENT_INVALIDATED = 1 << 6,
 };
 
 struct event {

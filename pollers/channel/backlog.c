@@ -1,6 +1,6 @@
 /*
- * Operations that have to wait: for room, for a credit, or to be split. A channel that waits is not tried
- * again until what it waits for has come. Runs on the poller.
+ * Operations that have to wait: for room, for a credit, to be split, or for their turn at a window. A channel
+ * that waits is not tried again until what it waits for has come. Runs on the poller.
  */
 #include "pollers/channel/split.h"
 
@@ -16,12 +16,78 @@ void channel_finish_warming(struct channel *channel, struct request *request)
     request_finish_quietly(channel, request);
 }
 
+void channel_drop_window(struct channel *channel, struct window *window)
+{
+    if (window && window->rights) {
+        window->rights = 0;
+        region_drop(&channel->poller->holds, window->bytes.region);
+    }
+}
+
+void channel_drop_windows(struct channel *channel)
+{
+    struct windows *windows = connection_windows(&channel->connection);
+
+    for (uint32_t i = 0; windows && i < windows->count; i++)
+        channel_drop_window(channel, &windows->all[i]);
+    for (uint32_t i = 0; windows && i < windows->unclosed_count; i++)
+        region_drop(&channel->poller->holds, windows->unclosed[i]);
+}
+
+/* The request takes over the window's hold, since a NIC can reach the bytes until the request is over. */
+static void close_window(struct window *window, struct request *request)
+{
+    request->op = (struct op){OP_CLOSE_WINDOW, 1, request->op.flags & OP_QUIET, .window = window,
+                              .local = window->bytes};
+    request->duties |= DUTY_REGIONS | DUTY_CLOSES;
+    window->rights = 0;
+}
+
+static void open_window(struct channel *channel, struct window *window, struct op *op)
+{
+    window->previous_key = window->key;
+    window->key = op->immediate;
+    window->rights = (uint32_t)op->offset;
+    window->bytes = *op_sges(op);
+    region_hold_again(&channel->poller->holds, window->bytes.region);
+    op->flags &= (uint16_t) ~(OP_UNREADY | OP_FENCE);
+}
+
+/* The peer can close a window at any time, so what to post is decided only at the head of the backlog. */
+static bool prepare_window(struct channel *channel, struct request *request)
+{
+    const struct send_queue *sends = &channel->connection.sends;
+    struct op *op = &request->op;
+    struct window *window = op->window;
+    const bool is_done = op->kind == OP_CLOSE_WINDOW && !window->rights;
+
+    if ((is_done || op->flags & OP_FENCE) && sends->queued - sends->retired > channel->credit_in_flight) {
+        channel_ask_for_cqe(channel);
+        return false;
+    }
+    if (is_done) {
+        request_finish(channel, channel_pop_backlog(channel), (struct outcome){0});
+    } else if (op->kind == OP_CLOSE_WINDOW) {
+        close_window(window, request);
+    } else if (!window->rights) {
+        open_window(channel, window, op);
+    } else if (split_has_piece(channel)) {
+        close_window(window, split_push_piece(channel, request, &(struct op){0}));
+        op->flags &= (uint16_t)~OP_FENCE;
+    } else {
+        return false;
+    }
+    return true;
+}
+
 bool channel_prepare_head(struct channel *channel, struct request *request)
 {
     if (request->route == ROUTE_MARKER) {
         channel_marker_passed(channel, channel_pop_backlog(channel));
         return true;
     }
+    if (op_is_window(request->op.kind))
+        return prepare_window(channel, request);
     if (request->op.kind != OP_SEND)
         return split_next_piece(channel, request);
     /*

@@ -241,6 +241,7 @@ static void finish(struct channel *channel)
         connection->provider->forget(connection);
     store_relaxed(&channel->slot.live, 0);
     channel->phase = PHASE_FINISHED;
+    channel_drop_windows(channel);
 
     for (uint32_t posted = connection->sends.posted - connection->sends.retired;
          connection->sends.retired != connection->sends.queued;) {

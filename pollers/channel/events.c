@@ -95,6 +95,9 @@ static void take_received(struct channel *channel, const struct event *event)
         return;
     }
     request->timestamp_ns = event->timestamp_ns;
+    if (event->flags & EVENT_INVALIDATED)
+        channel_drop_window(channel,
+                            window_find_open(connection_windows(&channel->connection), event->immediate));
     if (unlikely(channel->is_unannounced))
         channel_announce(channel);
 

@@ -16,23 +16,59 @@ static void take_result(const struct channel *channel, const struct op *op, stru
     outcome->value = words[0];
 }
 
-/* A piece of a split operation is over. Returns the whole request if that is now over too, with `outcome`
- * made right for it. */
-static struct request *finish_piece(struct channel *channel, struct outcome *outcome)
+/* An outcome, given that what came before it has failed, or would fail, with `earlier`. */
+static struct outcome outcome_after(struct outcome earlier, struct outcome outcome)
 {
-    struct request *whole = channel->splitting;
+    if (outcome.status == -ECANCELED)
+        outcome.status = earlier.status;
+    if (outcome.status < 0 && earlier.flags & PEAL_MAY_ARRIVE)
+        outcome.flags = PEAL_MAY_ARRIVE;
+    return outcome;
+}
 
-    channel->has_piece = false;
-    whole->timestamp_ns = channel->piece.timestamp_ns;
-    if (outcome->status < 0 && channel->split_bytes > channel->piece.op.length)
-        outcome->flags = PEAL_MAY_ARRIVE;
-    if (channel->split_bytes == whole->op.length) {
-        channel->split_bytes = 0;
+static struct outcome heed_doom(const struct request *request, struct outcome outcome)
+{
+    return unlikely(request->duties & DUTY_DOOMED) ? outcome_after(request->outcome, outcome) : outcome;
+}
+
+/* How an operation fails if its channel ends after a piece or a part that had this outcome. */
+static struct outcome outcome_if_cut_short(struct outcome outcome)
+{
+    return outcome.status < 0 ? outcome : outcome_of_failure(-ECANCELED, true);
+}
+
+struct outcome outcome_of_part(const struct request *part, struct outcome outcome)
+{
+    struct outcome *earlier = &part->extras->last_part->earlier_parts;
+
+    if (part->op.flags & OP_LAST)
+        return outcome_after(*earlier, outcome);
+    *earlier = outcome_after(*earlier, outcome_if_cut_short(outcome));
+    return (struct outcome){0};
+}
+
+INLINE void drop_regions(const struct poller *poller, const struct request *request)
+{
+    if (request->duties & DUTY_REGIONS)
+        for (uint32_t i = 0; i < request->op.sge_count; i++)
+            region_drop(&poller->holds, op_sges(&request->op)[i].region);
+}
+
+/* A piece is over. Returns the whole request if that is now over too, with `outcome` made right for it. */
+static struct request *finish_piece(struct channel *channel, const struct request *piece,
+                                    struct outcome *outcome)
+{
+    struct request *whole = piece->whole;
+
+    channel->pieces_over++;
+    drop_regions(channel->poller, piece);
+    whole->timestamp_ns = piece->timestamp_ns;
+    if (piece->op.flags & OP_LAST) {
+        *outcome = heed_doom(whole, *outcome);
         return whole;
     }
-    /* Should the channel end before the next piece, this is how the whole request fails. */
+    whole->outcome = heed_doom(whole, outcome_if_cut_short(*outcome));
     whole->duties |= DUTY_DOOMED;
-    whole->outcome = outcome->status < 0 ? *outcome : outcome_of_failure(-ECANCELED, true);
     return NULL;
 }
 
@@ -45,17 +81,13 @@ void request_finish(struct channel *channel, struct request *request, struct out
         channel->credit_in_flight = channel->credit_is_nop = false;
         return;
     }
-    if (unlikely(request->duties & DUTY_DOOMED) && outcome.status == -ECANCELED) {
-        outcome.status = request->outcome.status;
-        if (request->outcome.flags & PEAL_MAY_ARRIVE)
-            outcome.flags = PEAL_MAY_ARRIVE;
-    }
-    if (request->route == ROUTE_PIECE && !(request = finish_piece(channel, &outcome)))
+    outcome = heed_doom(request, outcome);
+    if (request->route == ROUTE_PIECE && !(request = finish_piece(channel, request, &outcome)))
         return;
 
-    if (request->duties & DUTY_REGIONS)
-        for (uint32_t i = 0; i < request->op.sge_count; i++)
-            region_drop(&poller->holds, op_sges(&request->op)[i].region);
+    drop_regions(poller, request);
+    if (unlikely(request->duties & DUTY_PART))
+        outcome = outcome_of_part(request, outcome);
     if (request->duties & DUTY_RESULT && outcome.status == 0)
         take_result(channel, &request->op, &outcome);
     if (request->duties & DUTY_AWAITS_PEER)
@@ -67,10 +99,14 @@ void request_finish(struct channel *channel, struct request *request, struct out
 
 void request_fail(struct channel *channel, struct request *request, struct outcome outcome)
 {
-    const bool ends_operation = request->route == ROUTE_PIECE
-                                    ? channel->split_bytes == channel->splitting->op.length
-                                    : request->route != ROUTE_CREDIT;
+    const bool ends_operation =
+        request->route == ROUTE_PIECE ? request->op.flags & OP_LAST : request->route != ROUTE_CREDIT;
 
+    if (request->duties & DUTY_CLOSES && channel->phase < PHASE_FINISHED) {
+        struct windows *windows = connection_windows(&channel->connection);
+        windows->unclosed[windows->unclosed_count++] = request->op.local.region;
+        request->duties &= (uint8_t)~DUTY_REGIONS;
+    }
     counter_add(&channel->poller->counters.errors, ends_operation);
     request_finish(channel, request, outcome);
 }

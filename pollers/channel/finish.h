@@ -53,6 +53,8 @@ INLINE void request_deliver(struct poller *poller, struct request *request, stru
 /* In finish.c. For any request, with its duties. */
 void request_finish(struct channel *channel, struct request *request, struct outcome outcome);
 RARE void request_fail(struct channel *channel, struct request *request, struct outcome outcome);
+/* What to deliver for a request with OP_PART. All but the last succeed quietly, and the last tells of all. */
+struct outcome outcome_of_part(const struct request *part, struct outcome outcome);
 /* Finishes the sends before `end`, which have all succeeded, and does what follows from that. */
 void channel_retire_any(struct channel *channel, uint32_t end);
 

@@ -9,12 +9,14 @@
 /* The channel is gone and its earlier requests have all completed, so failing this one now keeps order. */
 static RARE void fail_without_channel(struct poller *poller, struct request *request)
 {
+    const struct outcome outcome = {.status = -ECANCELED,
+                                    .flags = request->op.kind == OP_RECEIVE ? 0 : PEAL_NEVER_SENT};
+
     if (request->route == ROUTE_HANDLER)
         request->route = ROUTE_LOCAL;
     counter_add(&poller->counters.errors, 1);
     request_deliver(poller, request,
-                    (struct outcome){.status = -ECANCELED,
-                                     .flags = request->op.kind == OP_RECEIVE ? 0 : PEAL_NEVER_SENT});
+                    request->op.flags & OP_PART ? outcome_of_part(request, outcome) : outcome);
 }
 
 /* A stale handle ends the channel. Otherwise a later send could announce a write that was never made. */
@@ -71,6 +73,12 @@ static OUT_OF_LINE bool hold_list(struct channel *channel, struct request *reque
         const struct peal_slice slice = list[i].slice;
         if (slice.length == 0)
             continue;
+        if (slice.region.id == 0) {
+            region_hold_again(&channel->poller->holds, 0);
+            list[op->sge_count++].sge = (struct sge){request->extras->payload, slice.length,
+                                                     request->extras->keys[channel->domain], 0};
+            continue;
+        }
         if (!region_hold(&channel->poller->holds, slice.region.id))
             return false;
         list[op->sge_count++].sge =
@@ -109,14 +117,36 @@ INLINE bool hold_bytes(struct channel *channel, struct request *request)
     return hold_list(channel, request);
 }
 
-INLINE void locate(struct op *op, const struct remote *remote)
+static OUT_OF_LINE bool find_window(const struct channel *channel, struct op *op)
 {
+    op->window = window_find(connection_windows(&channel->connection), op->immediate);
+    op->flags |= OP_UNREADY;
+    op->length = 0; /* no bytes move */
+    return op->window;
+}
+
+/* Points an operation at its remote extent or its window. Returns false if there is none. */
+INLINE bool find_target(const struct channel *channel, struct request *request)
+{
+    struct op *op = &request->op;
+
+    if (unlikely(op_is_window(op->kind)))
+        return find_window(channel, op);
+    if (remote_is_keyed(op->remote)) {
+        op->extent = request_take_key(request, op->remote);
+        return true;
+    }
+
+    const struct remote *remote = remote_at(channel->poller->set, op->remote);
+    if (unlikely(!slot_is_live(&remote->slot, op->remote)))
+        return false;
     op->extent = remote->extents;
     if (likely(remote->extents == &remote->only))
-        return;
+        return true;
     split_locate(op);
     if (op->length > op->extent->length - op->offset)
         op->flags |= OP_SPREAD;
+    return true;
 }
 
 static void take_receive(struct channel *channel, struct request *request)
@@ -136,19 +166,20 @@ void channel_take(struct poller *poller, uint64_t id, struct request *request)
 {
     struct channel *channel = channel_at(poller->set, id);
     struct op *op = &request->op;
-    const bool is_one_sided = op->kind != OP_SEND && op->kind != OP_RECEIVE;
 
     if (unlikely(!slot_is_live(&channel->slot, id))) {
         fail_without_channel(poller, request);
-    } else if (unlikely(
-                   !hold_bytes(channel, request) ||
-                   (is_one_sided && !slot_is_live(&remote_at(poller->set, op->remote)->slot, op->remote)))) {
-        fail_stale(channel, request);
-    } else if (op->kind == OP_RECEIVE) {
-        take_receive(channel, request);
-    } else {
-        if (is_one_sided)
-            locate(op, remote_at(poller->set, op->remote));
-        channel->path->post(channel, request);
+        return;
     }
+
+    const bool is_held = hold_bytes(channel, request);
+    if (unlikely(op->flags & OP_PART))
+        request->duties |= DUTY_PART;
+    if (unlikely(!is_held ||
+                 (op->kind != OP_SEND && op->kind != OP_RECEIVE && !find_target(channel, request))))
+        fail_stale(channel, request);
+    else if (op->kind == OP_RECEIVE)
+        take_receive(channel, request);
+    else
+        channel->path->post(channel, request);
 }

@@ -60,9 +60,9 @@ INLINE bool find_credit(struct channel *channel)
     return channel_has_credit(channel);
 }
 
-/* Has the provider write a copy from the submitter's bytes, if it can go now. A send has no `remote`. */
+/* Has the provider write a copy from the submitter's bytes, if it can go now. A send has no `extent`. */
 INLINE enum posted try_write_copy(struct channel *channel, const struct request *request,
-                                  const struct remote *remote, uint64_t offset, const void *bytes,
+                                  const struct remote_extent *extent, uint64_t offset, const void *bytes,
                                   uint64_t length, uint32_t flags, enum op_kind kind)
 {
     struct op op;
@@ -73,7 +73,7 @@ INLINE enum posted try_write_copy(struct channel *channel, const struct request 
     op.kind = (uint8_t)kind;
     op.flags = (uint16_t)flags;
     op.length = length;
-    op.extent = kind == OP_WRITE ? &remote->only : NULL;
+    op.extent = extent;
     op.offset = offset;
     op.local.address = (uint8_t *)bytes;
     if (!provider_leaves_copy()) {
@@ -117,7 +117,7 @@ static void post(struct channel *channel, struct request *request)
 }
 
 /* For a copy that could not be posted as it was: stores it and its bytes, and posts that. */
-INLINE void store_copy(struct channel *channel, struct request *request, const struct remote *remote,
+INLINE void store_copy(struct channel *channel, struct request *request, const struct remote_extent *extent,
                        uint64_t offset, const void *bytes, size_t length, uint32_t flags, enum op_kind kind)
 {
     struct op *op = &request->op;
@@ -126,7 +126,7 @@ INLINE void store_copy(struct channel *channel, struct request *request, const s
     op->flags = (uint16_t)(flags | OP_COPIED);
     op->length = length;
     if (kind == OP_WRITE) {
-        op->extent = &remote->only;
+        op->extent = extent;
         op->offset = offset;
     }
     point_at_payload(channel, request);
@@ -138,10 +138,10 @@ INLINE void store_copy(struct channel *channel, struct request *request, const s
 }
 
 /* As try_write_copy(), for an entry of a submit ring. Returns false if it cannot go now. */
-INLINE bool take_copy(struct channel *channel, struct request *request, const struct remote *remote,
+INLINE bool take_copy(struct channel *channel, struct request *request, const struct remote_extent *extent,
                       uint64_t offset, const void *bytes, uint32_t length, uint32_t flags, enum op_kind kind)
 {
-    const enum posted posted = try_write_copy(channel, request, remote, offset, bytes, length, flags, kind);
+    const enum posted posted = try_write_copy(channel, request, extent, offset, bytes, length, flags, kind);
 
     if (unlikely(posted > POST_OVER))
         return false;
@@ -165,8 +165,18 @@ static void take_send_copy(struct channel *channel, struct request *request, con
 static void take_write_copy(const struct remote *remote, struct request *request, const void *bytes,
                             uint32_t length, uint32_t flags, uint64_t offset)
 {
-    if (unlikely(!take_copy(remote->home, request, remote, offset, bytes, length, flags, OP_WRITE)))
-        store_copy(remote->home, request, remote, offset, bytes, length, flags, OP_WRITE);
+    if (unlikely(!take_copy(remote->home, request, &remote->only, offset, bytes, length, flags, OP_WRITE)))
+        store_copy(remote->home, request, &remote->only, offset, bytes, length, flags, OP_WRITE);
+}
+
+/* The request has taken the key. */
+static void take_keyed_copy(struct channel *channel, struct request *request, const void *bytes,
+                            uint32_t length, uint32_t flags, uint64_t offset)
+{
+    const struct remote_extent *extent = &request->extras->keyed;
+
+    if (unlikely(!take_copy(channel, request, extent, offset, bytes, length, flags, OP_WRITE)))
+        store_copy(channel, request, extent, offset, bytes, length, flags, OP_WRITE);
 }
 
 static OUT_OF_LINE bool after_doorbell(struct channel *channel, uint32_t finished, uint32_t flags)

@@ -1,4 +1,5 @@
 /* Builds and frees a channel, off its poller: all its memory is mapped, faulted in and registered here. */
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -15,7 +16,8 @@ static uint8_t *lay_out(struct channel *channel, const struct channel_setup *set
 
     connection->receives.ops = layout_take(layout, connection->receives.mask + 1, sizeof(void *));
     channel->requests = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct request));
-    channel->piece_sges = layout_take(layout, SGES_MAX, sizeof(struct sge));
+    channel->pieces = layout_take(layout, PIECES_MAX, sizeof(struct request));
+    channel->piece_sges = layout_take(layout, (size_t)PIECES_MAX * channel->max_sges, sizeof(struct sge));
     return layout_take(layout, channel->pool ? 0 : buffers, buffer_stride(setup->receive_size));
 }
 
@@ -36,6 +38,9 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
         (uint16_t)setting_or(setup->transport->receive_sge, setup->receive_size ? 1 : domain->can.max_sges));
     store_relaxed(&channel->buffer_count, setup->receive_size ? setup->receive_depth : 0);
     store_relaxed(&channel->max_send, UINT32_MAX);
+    store_relaxed(&channel->key_rights, 0);
+    store_relaxed(&channel->copy_remote_bits, 0);
+    store_relaxed(&channel->window_turn_mask, 0);
     channel->connection = (struct connection){
         .sends = {COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN},
         .receives = {COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN,
@@ -75,7 +80,6 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->receive_depth = setup->receive_depth;
     channel->has_events = setup->handler || setup->queue;
     channel->credit.route = ROUTE_CREDIT;
-    channel->piece.route = ROUTE_PIECE;
     channel->pool_share = (struct pool_share){.window = 1, .lap_start = COUNTER_ORIGIN};
     channel->commands.message.run = channel_take_commands;
 }
@@ -194,6 +198,7 @@ void channel_close(struct channel *channel)
     }
     if (connection->state)
         connection->provider->connection_close(connection);
+    free(connection_windows(connection));
     if (channel->pool)
         pool_leave(channel->pool);
     if (mr_close(connection->source->domain, channel->buffers_mr))

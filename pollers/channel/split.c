@@ -1,7 +1,7 @@
 /*
  * Writes and reads that no one work request can carry: longer than the port allows, of more SGEs than the
- * device takes, or across a remote's extents. Runs on the poller. A channel has one piece in flight at a
- * time.
+ * device takes, or across a remote's extents. Runs on the poller. A channel has up to PIECES_MAX pieces in
+ * flight.
  *
  * With `takes_split_lengths`, a split write with immediate data first writes its whole length to the peer's
  * credit words. They have room for one length, so the peer says when it has used the last.
@@ -12,7 +12,7 @@
 static struct sge run_at(const struct channel *channel, const struct request *whole, struct sge sge,
                          uint64_t skip)
 {
-    if (!(whole->duties & DUTY_UNRESOLVED))
+    if (!(whole->duties & DUTY_UNRESOLVED) || sge.region == 0)
         return (struct sge){sge.address + skip, sge.length - skip, sge.key, sge.region};
 
     const uint64_t offset = (uintptr_t)sge.address + skip;
@@ -66,12 +66,18 @@ bool split_awaits_peer(const struct channel *channel, const struct op *whole)
            channel->length_taken != load_relaxed(&channel->words.outbound_length.receive);
 }
 
-static void describe_length(struct channel *channel, const struct op *whole, struct op *piece)
+/* The bytes of the application's operation that earlier parts have carried. */
+static uint64_t bytes_in_earlier_parts(const struct request *whole)
+{
+    return whole->op.flags & OP_LAST ? whole->extras->bytes_before : 0;
+}
+
+static void describe_length(struct channel *channel, const struct request *whole, struct op *piece)
 {
     struct split_length *told = &channel->words.outbound_length;
 
     store_relaxed(&told->receive, credit_word_of(load_relaxed(&channel->credits_used) + 1));
-    store_relaxed(&told->length, htole64(whole->length));
+    store_relaxed(&told->length, htole64(bytes_in_earlier_parts(whole) + whole->op.length));
     *piece = channel->credit.op;
     piece->offset = offsetof(struct credit_words, inbound_length);
     piece->local.address = (uint8_t *)told;
@@ -102,40 +108,53 @@ uint64_t split_whole_length(struct channel *channel, uint64_t last_piece_bytes)
     return length;
 }
 
+/* Only the first piece needs the fence: the others cannot start before it. */
 static void describe_piece(struct channel *channel, struct request *whole, struct op *piece)
 {
-    *piece = (struct op){.kind = whole->op.kind,
-                         .flags = (whole->op.flags & OP_FENCE) | OP_LISTED | OP_PIECE,
-                         .extent = whole->op.extent,
-                         .offset = whole->op.offset + channel->split_bytes,
-                         .list = channel->piece_sges,
-                         .bytes_before = channel->split_bytes};
+    *piece = (struct op){
+        .kind = whole->op.kind,
+        .flags = (channel->split_bytes == 0 ? whole->op.flags & OP_FENCE : 0) | OP_LISTED | OP_PIECE,
+        .extent = whole->op.extent,
+        .offset = whole->op.offset + channel->split_bytes,
+        .list = channel->piece_sges + (size_t)(channel->pieces_made % PIECES_MAX) * channel->max_sges,
+        .bytes_before = bytes_in_earlier_parts(whole) + channel->split_bytes};
     split_locate(piece);
     split_gather(channel, whole, channel->split_bytes,
                  MIN(channel->max_message, piece->extent->length - piece->offset), channel->max_sges, piece);
     channel->split_bytes += piece->length;
     if (channel->split_bytes == whole->op.length) {
-        piece->flags |= whole->op.flags & OP_IMMEDIATE;
+        piece->flags |= (whole->op.flags & OP_IMMEDIATE) | OP_LAST;
         piece->immediate = whole->op.immediate;
         channel->has_told_length = false;
+        channel->split_bytes = 0;
         channel_pop_backlog(channel);
     }
 }
 
-/* The whole request stays in the backlog, behind its current piece, until the last piece is made. */
+struct request *split_push_piece(struct channel *channel, struct request *whole, const struct op *op)
+{
+    struct request *piece = &channel->pieces[channel->pieces_made++ % PIECES_MAX];
+
+    request_route(piece, ROUTE_PIECE);
+    piece->whole = whole;
+    piece->op = *op;
+    fifo_push_first(&channel->backlog, &piece->node);
+    channel_update_room(channel);
+    return piece;
+}
+
+/* The whole request stays in the backlog, behind its newest piece, until the last piece is made. */
 bool split_next_piece(struct channel *channel, struct request *whole)
 {
+    struct op op;
+
     channel->length_taken = load_relaxed(&channel->words.inbound.length_taken);
-    if (channel->has_piece || split_awaits_peer(channel, &whole->op))
+    if (!split_has_piece(channel) || split_awaits_peer(channel, &whole->op))
         return false;
     if (owes_length(channel, &whole->op))
-        describe_length(channel, &whole->op, &channel->piece.op);
+        describe_length(channel, whole, &op);
     else
-        describe_piece(channel, whole, &channel->piece.op);
-    channel->splitting = whole;
-    channel->has_piece = true;
-    channel->piece.duties = 0;
-    fifo_push_first(&channel->backlog, &channel->piece.node);
-    channel_update_room(channel);
+        describe_piece(channel, whole, &op);
+    (void)split_push_piece(channel, whole, &op);
     return true;
 }

@@ -18,6 +18,14 @@ void split_gather(const struct channel *channel, const struct request *whole, ui
 /* Moves an operation's remote extent on to the one that its offset lies in. */
 void split_locate(struct op *op);
 
+INLINE bool split_has_piece(const struct channel *channel)
+{
+    return channel->pieces_made - channel->pieces_over < PIECES_MAX;
+}
+
+/* Puts a piece with this operation at the head of the backlog, and returns it. The channel has one free. */
+struct request *split_push_piece(struct channel *channel, struct request *whole, const struct op *op);
+
 /* Puts the next piece of `whole` at the head of the backlog. Returns false if that has to wait. */
 bool split_next_piece(struct channel *channel, struct request *whole);
 

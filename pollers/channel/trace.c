@@ -12,7 +12,7 @@ void trace_posted(struct channel *channel)
         const struct request *request = request_in(node);
         /* A split operation counts as posted with its first piece. */
         if (request->route == ROUTE_PIECE)
-            request = channel->splitting;
+            request = request->whole;
         if (request->duties & DUTY_TRACE && request->extras->posted_ticks == 0)
             request->extras->posted_ticks = now;
     }

@@ -20,13 +20,17 @@ INLINE void take_copy(struct poller *poller, const struct submission *entry, str
     const uint32_t flags = entry->op.flags | OP_FLUSHED;
 
     if (unlikely(!slot_is_live(&channel->slot, entry->channel) ||
-                 (remote && (!slot_is_live(&remote->slot, entry->op.remote) || remote->copy_limit == 0)))) {
+                 (remote && (!slot_is_live(&remote->slot, entry->op.remote) || remote->copy_limit == 0)) ||
+                 (form == SUBMISSION_KEYED && !load_relaxed(&channel->copy_remote_bits)))) {
         memcpy(&request->op, &entry->op, submission_header_bytes(form) - offsetof(struct submission, op));
         request->op.flags |= OP_FLUSHED;
         memcpy(request->extras->payload, bytes, length);
         channel_take(poller, entry->channel, request);
     } else if (remote) {
         channel->path->take_write_copy(remote, request, bytes, length, flags, entry->op.offset);
+    } else if (form == SUBMISSION_KEYED) {
+        (void)request_take_key(request, entry->op.remote);
+        channel->path->take_keyed_copy(channel, request, bytes, length, flags, entry->op.offset);
     } else {
         channel->path->take_send_copy(channel, request, bytes, length, flags);
     }
@@ -59,6 +63,10 @@ INLINE uint32_t take_submission(struct poller *poller, struct ring_pair *pair, c
     if (form == SUBMISSION_WRITE) {
         take_copy(poller, entry, request, SUBMISSION_WRITE);
         return submission_bytes(SUBMISSION_WRITE, entry->op.length);
+    }
+    if (form == SUBMISSION_KEYED) {
+        take_copy(poller, entry, request, SUBMISSION_KEYED);
+        return submission_bytes(SUBMISSION_KEYED, entry->op.length);
     }
     if (form == SUBMISSION_OP)
         request->op = entry->op;

@@ -27,7 +27,7 @@ peek_channel(const volatile struct record *record)
 static bool names_region(const struct request *request, uint32_t shape, uint32_t slot)
 {
     for (uint32_t i = 1; i < (shape & SHAPE_SLICE_COUNT); i++)
-        if (peek((const uint32_t *)(const void *)request->extras->payload + i) == slot)
+        if (peek(&request->extras->region_slots[i]) == slot)
             return true;
     return shape >> SHAPE_REGION_SHIFT == slot;
 }

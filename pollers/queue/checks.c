@@ -55,6 +55,7 @@ uint32_t count_extents(const struct region *region, uint64_t offset, uint64_t le
 int check_shape(const struct peal_op *op)
 {
     const bool masked = op_is_masked(op->kind);
+    const uint32_t max_slices = is_one_sided(op->kind) ? PEAL_TRANSFER_SLICES_MAX : PEAL_SLICES_MAX;
     uint64_t reserved = 0;
 
     for (size_t i = 0; i < ARRAY_LENGTH(op->reserved); i++)
@@ -63,16 +64,40 @@ int check_shape(const struct peal_op *op)
         reserved != 0)
         return refuse(EINVAL, "the operation's kind (%u) is unknown, or its reserved fields are not zero",
                       op->kind);
-    if (op->slice_count > PEAL_SLICES_MAX || (op->slice_count > 0 && !op->slices))
-        return refuse(EINVAL, "slice_count is %u: the most is %d, and slices may not be NULL",
-                      op->slice_count, PEAL_SLICES_MAX);
+    if (op->slice_count > max_slices || (op->slice_count > 0 && !op->slices))
+        return refuse(EINVAL, "slice_count is %u: the most is %u, and slices may not be NULL",
+                      op->slice_count, max_slices);
+    if (op->flags & PEAL_INVALIDATE && op->flags & PEAL_IMMEDIATE)
+        return refuse(EINVAL, "a send takes PEAL_IMMEDIATE or PEAL_INVALIDATE, and not both");
     if (masked != (op->masked != NULL) || (masked && op->length != 8 && op->length != 16 && op->length != 32))
         return refuse(
             EINVAL,
             "a masked atomic, and nothing else, takes masked operands; its length must be 8, 16 or 32");
-    if ((!is_copy(op) && (op->data || (op->length > 0 && !masked))) ||
+    if ((!is_copy(op) && op->kind != PEAL_SEND && (op->data || (op->length > 0 && !masked))) ||
         (op_is_atomic(op->kind) && op->slice_count > 0))
-        return refuse(EINVAL, "a send or a write takes data or slices, a read or a receive takes slices, and "
-                              "an atomic neither");
+        return refuse(
+            EINVAL, "a write takes data or slices, a read or a receive takes slices, and an atomic neither");
+    return 0;
+}
+
+int check_window(const struct poller_set *set, const struct channel *channel, const struct peal_op *op)
+{
+    if (load_relaxed(&channel->window_turn_mask) == 0)
+        return refuse(EINVAL, "this channel has no windows; get them from peal_window_alloc()");
+    if (op->kind == PEAL_CLOSE_WINDOW)
+        return 0;
+
+    const struct peal_slice slice = *op->slices;
+    const struct region *region = region_at(&set->regions, slice.region.id);
+    if (op->offset == 0 || op->offset & ~(uint64_t)(PEAL_REMOTE_READ | PEAL_REMOTE_WRITE) ||
+        slice.length == 0)
+        return refuse(EINVAL, "a window needs at least one byte, and rights of PEAL_REMOTE_READ and _WRITE");
+    if (slice.length > WINDOW_BYTES_MAX)
+        return refuse(EMSGSIZE, "a window of %" PRIu64 " bytes is too large: the most is 2 GiB",
+                      slice.length);
+    if (!(load_relaxed(&region->flags) & PEAL_WINDOWS))
+        return refuse(EACCES, "the region lacks PEAL_WINDOWS");
+    if (count_extents(region, slice.offset, slice.length) > 1)
+        return refuse(EINVAL, "a window must lie in one extent of its region");
     return 0;
 }

@@ -24,10 +24,23 @@ uint32_t count_extents(const struct region *region, uint64_t offset, uint64_t le
 
 /* Checks the fields that only peal_submit() lets a caller get wrong. */
 int check_shape(const struct peal_op *op);
+/* The checks of a window's opening or closing, beyond those of check_op(). The rights are in `offset`. */
+int check_window(const struct poller_set *set, const struct channel *channel, const struct peal_op *op);
 
 INLINE bool is_one_sided(uint32_t kind)
 {
-    return kind != PEAL_SEND && kind != PEAL_RECEIVE;
+    return kind >= PEAL_WRITE && kind <= PEAL_MASKED_COMPARE_SWAP;
+}
+
+INLINE bool is_keyed(const struct peal_op *op)
+{
+    return is_one_sided(op->kind) && remote_is_keyed(op->remote.id);
+}
+
+/* For an operation that has slices: whether copied bytes go ahead of them. */
+INLINE bool has_header(const struct peal_op *op)
+{
+    return op->kind == PEAL_SEND && op->length > 0;
 }
 
 INLINE bool is_copy(const struct peal_op *op)
@@ -71,8 +84,8 @@ INLINE int64_t check_slices(const struct poller_set *set, const struct channel *
                             const struct peal_op *op)
 {
     const uint32_t max_sges = load_relaxed(&channel->max_slices[op->kind == PEAL_RECEIVE]);
-    uint32_t sges = 0;
-    uint64_t length = 0;
+    uint32_t sges = has_header(op);
+    uint64_t length = op->length;
 
     for (uint32_t i = 0; i < op->slice_count; i++) {
         const int result = check_slice(set, channel, op->slices[i], op->kind);
@@ -81,8 +94,9 @@ INLINE int64_t check_slices(const struct poller_set *set, const struct channel *
         sges += (uint32_t)result;
         length += op->slices[i].length;
     }
-    if (!is_one_sided(op->kind) && unlikely(sges > 1 && sges > max_sges))
-        return refuse(EINVAL, "%u slices or extents are too many: this channel's %s takes %u", sges,
+    if ((op->kind == PEAL_SEND || op->kind == PEAL_RECEIVE) && unlikely(sges > 1 && sges > max_sges))
+        return refuse(EINVAL, "%u slices or extents%s are too many: this channel's %s takes %u", sges,
+                      has_header(op) ? ", with the header as one," : "",
                       op->kind == PEAL_SEND ? "send (send_sge)" : "receive (receive_sge)", max_sges);
     return (int64_t)length;
 }
@@ -92,33 +106,41 @@ INLINE int64_t check_bytes(const struct poller_set *set, const struct channel *c
 {
     if (op_is_atomic(op->kind))
         return op_is_masked(op->kind) ? (int64_t)op->length : (int64_t)sizeof(uint64_t);
-    if (!is_copy(op))
+    if (!is_copy(op) && !has_header(op))
         return check_slices(set, channel, op);
     if (unlikely(op->length > PEAL_COPY_MAX))
         return refuse(EMSGSIZE, "%zu bytes are too many to copy: the most is %d; use a slice of a region",
                       op->length, PEAL_COPY_MAX);
     if (unlikely(!op->data && op->length > 0))
         return refuse(EINVAL, "the data to copy is NULL");
-    return (int64_t)op->length;
+    return is_copy(op) ? (int64_t)op->length : check_slices(set, channel, op);
 }
 
-INLINE int check_one_sided(const struct remote *remote, const struct peal_op *op, uint64_t length)
+/* With a key there is no `remote`: the channel has the limits, and the peer checks the range. */
+INLINE int check_one_sided(const struct remote *remote, const struct channel *channel,
+                           const struct peal_op *op, uint64_t length, bool has_key)
 {
     const uint32_t needed = op->kind == PEAL_WRITE  ? PEAL_REMOTE_WRITE
                             : op->kind == PEAL_READ ? PEAL_REMOTE_READ
                                                     : PEAL_REMOTE_ATOMIC;
+    const _Atomic uint32_t *rights = has_key ? &channel->key_rights : &remote->rights;
 
-    if (unlikely(!(load_relaxed(&remote->rights) & needed)))
-        return refuse_right(load_relaxed(&remote->rights), needed);
-    if (op_is_masked(op->kind) && !(load_relaxed(&remote->masked_sizes) & length))
+    if (unlikely(!(load_relaxed(rights) & needed)))
+        return has_key && load_relaxed(rights) == 0
+                   ? refuse(ENOTCONN, "a channel can use a key only after its handshake")
+                   : refuse_right(load_relaxed(rights), needed);
+    if (op_is_masked(op->kind) &&
+        !(load_relaxed(has_key ? &channel->masked_sizes : &remote->masked_sizes) & length))
         return refuse(EOPNOTSUPP,
                       "this channel has no masked atomics of %" PRIu64
                       " bytes: they need shm, or the mlx5 provider and two devices that have that size",
                       length);
-    if (unlikely(!range_fits(op->offset, length, load_relaxed(&remote->length))))
+    if (has_key && unlikely(!range_fits(op->offset, length, UINT64_MAX)))
+        return refuse_range("the address space", op->offset, length, UINT64_MAX);
+    if (!has_key && unlikely(!range_fits(op->offset, length, load_relaxed(&remote->length))))
         return refuse_range("the peer's region", op->offset, length, load_relaxed(&remote->length));
     if (unlikely(op_is_atomic(op->kind) &&
-                 ((op->offset + load_relaxed(&remote->misalignment)) & (length - 1))))
+                 ((op->offset + (has_key ? 0 : load_relaxed(&remote->misalignment))) & (length - 1))))
         return refuse(
             EINVAL, "an atomic's target must be aligned to %" PRIu64 " bytes, and offset %" PRIu64 " is not",
             length, op->offset);
@@ -151,12 +173,20 @@ struct checked {
     uint64_t length;
 };
 
-/* A forked child's queue has tables of no slots, so every handle is refused there. */
-INLINE int check_op(const struct peal_queue *queue, const struct peal_op *op, struct checked *checked)
+/* A forked child's queue has tables of no slots, so every handle is refused there. `has_key` is is_keyed().
+ */
+INLINE int check_op(const struct peal_queue *queue, const struct peal_op *op, bool has_key,
+                    struct checked *checked)
 {
     uint64_t id = op->channel.id;
 
-    if (is_one_sided(op->kind)) {
+    if (has_key) {
+        if (unlikely(keyed_remote_slot(op->remote.id) >= queue->channel_slots))
+            return queue->set ? refuse_remote(op->remote.id) : refuse_in_child();
+        id = load_relaxed(&queue->channels[keyed_remote_slot(op->remote.id)].slot.open);
+        if (unlikely(keyed_remote_bits(id) != id_index(op->remote.id)))
+            return refuse_remote(op->remote.id);
+    } else if (is_one_sided(op->kind)) {
         if (unlikely(id_index(op->remote.id) >= queue->remote_slots))
             return queue->set ? refuse_remote(op->remote.id) : refuse_in_child();
         checked->remote = &queue->remotes[id_index(op->remote.id)];
@@ -185,7 +215,7 @@ INLINE int check_op(const struct peal_queue *queue, const struct peal_op *op, st
     if (unlikely(length < 0))
         return (int)length;
     checked->length = (uint64_t)length;
-    return is_one_sided(op->kind) ? check_one_sided(checked->remote, op, checked->length)
+    return is_one_sided(op->kind) ? check_one_sided(checked->remote, channel, op, checked->length, has_key)
                                   : check_two_sided(channel, op, checked->length);
 }
 

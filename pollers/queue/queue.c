@@ -57,6 +57,7 @@ static void open_requests(struct peal_queue *queue, const struct arrays *arrays)
         struct extras *extras = &arrays->extras[index - 1];
         extras->payload = arrays->payloads + (size_t)(index - 1) * PEAL_COPY_MAX;
         extras->keys = queue->payloads.keys;
+        extras->keyed = (struct remote_extent){.length = UINT64_MAX, .is_last = true};
         request->record = (struct record){.ticket = generation | index,
                                           .state = RECORD_FREE,
                                           .index = index,

@@ -9,12 +9,12 @@
 
 /* Checks an operation. Returns 1 if the queue can take it now, 0 if it lacks room or rings, or an errno. */
 INLINE int admit(const struct peal_queue *queue, const struct peal_op *op, uint32_t allowed_flags,
-                 struct checked *checked)
+                 bool has_key, struct checked *checked)
 {
     if (unlikely(op->flags & ~allowed_flags))
         return refuse(EINVAL, "the flags %#x are not for this operation", op->flags & ~allowed_flags);
 
-    const int result = check_op(queue, op, checked);
+    const int result = check_op(queue, op, has_key, checked);
     if (unlikely(result < 0))
         return result;
     checked->pair = queue_ring_pair(queue, checked->poller_index);
@@ -50,7 +50,7 @@ INLINE void copy_operands(const struct record *record, const struct peal_op *op)
 /* Fills in as much of `to` as the operation's kind uses, but for its local bytes. */
 INLINE void describe(struct op *to, const struct peal_op *op, const struct record *record)
 {
-    if (is_one_sided(op->kind)) {
+    if (op->kind != PEAL_SEND && op->kind != PEAL_RECEIVE) {
         to->remote = op->remote.id;
         to->offset = op->offset;
     }
@@ -72,13 +72,18 @@ INLINE void describe_whole(const struct peal_queue *queue, struct op *to, const 
     } else if (op_is_atomic(op->kind)) {
         to->operand = op->operand;
         to->expected = op->expected;
-    } else if (op->slice_count == 1) {
+    } else if (op->slice_count == 1 && !has_header(op)) {
         to->slice = *op->slices;
     } else {
         for (uint32_t i = 0; i < op->slice_count; i++)
-            record->extras->list[i].slice = op->slices[i];
+            record->extras->list[has_header(op) + i].slice = op->slices[i];
     }
     describe(to, op, record);
+    if (!is_copy(op) && has_header(op)) {
+        copy_short(record->payload, op->data, op->length);
+        record->extras->list->slice = (struct peal_slice){.length = op->length};
+        to->sge_count++;
+    }
     /* A receive tells its poller how many of the earlier ones have been reaped, with no gap among them. */
     if (op->kind == PEAL_RECEIVE) {
         struct receipt *receipt = queue_receipt(queue, record->channel);
@@ -98,10 +103,10 @@ INLINE void note_handles(struct ring_pair *pair, const struct peal_op *op, const
     if (op->slice_count > 0)
         shape |= id_index(op->slices->region.id) << SHAPE_REGION_SHIFT;
     for (uint32_t i = 1; i < op->slice_count; i++)
-        ((uint32_t *)(void *)record->payload)[i] = id_index(op->slices[i].region.id);
-    store_relaxed(&handles->target, is_one_sided(op->kind)  ? op->remote.id
-                                    : op->kind == PEAL_SEND ? op->channel.id
-                                                            : 0);
+        record->extras->region_slots[i] = id_index(op->slices[i].region.id);
+    store_relaxed(&handles->target, is_one_sided(op->kind)     ? op->remote.id
+                                    : op->kind != PEAL_RECEIVE ? op->channel.id
+                                                               : 0);
     store_relaxed(&handles->shape, shape);
     /* HANDLES: whoever sees the new `end` sees the new handles too. Pairs with untaken.c. */
     store_release(&handles->end, pair->submit_writer.next);
@@ -113,7 +118,7 @@ INLINE void write_submission(struct peal_queue *queue, struct ring_pair *pair, c
 {
     struct submission *entry = claim_submission(queue, pair, submission_bytes(form, op->length));
 
-    if (form == SUBMISSION_SEND || form == SUBMISSION_WRITE) {
+    if (submission_has_bytes(form)) {
         ring_fill(entry, submission_header_bytes(form), op->data, op->length);
         describe(&entry->op, op, record);
     } else {
@@ -123,10 +128,11 @@ INLINE void write_submission(struct peal_queue *queue, struct ring_pair *pair, c
     note_handles(pair, op, record);
 }
 
-INLINE enum submission_form form_of(const struct peal_op *op, bool has_immediate)
+INLINE enum submission_form form_of(const struct peal_op *op, bool has_immediate, bool has_key)
 {
     return !is_copy(op) || has_immediate ? SUBMISSION_OP
            : op->kind == PEAL_SEND       ? SUBMISSION_SEND
+           : has_key                     ? SUBMISSION_KEYED
                                          : SUBMISSION_WRITE;
 }
 
@@ -153,11 +159,11 @@ INLINE int64_t dispatch(struct peal_queue *queue, const struct peal_op *op, stru
     return ticket;
 }
 
-INLINE int64_t submit_one(struct peal_queue *queue, const struct peal_op *op)
+INLINE int64_t submit_as(struct peal_queue *queue, const struct peal_op *op, bool has_key)
 {
-    const enum submission_form form = form_of(op, false);
+    const enum submission_form form = form_of(op, false, has_key);
     struct checked checked = {0};
-    const int result = admit(queue, op, flags_for(op->kind), &checked);
+    const int result = admit(queue, op, flags_for(op->kind), has_key, &checked);
 
     if (unlikely(result < 0))
         return result;
@@ -175,6 +181,19 @@ INLINE int64_t submit_one(struct peal_queue *queue, const struct peal_op *op)
         return peal_submit(queue, &again, 1, NULL);
     }
     return dispatch(queue, op, take_record(queue, op, &checked), pair, form);
+}
+
+/* The first test is one that check_op() makes anyway, so an imported remote pays nothing for keys. */
+INLINE int64_t submit_one(struct peal_queue *queue, const struct peal_op *op)
+{
+    if (is_one_sided(op->kind) && id_index(op->remote.id) >= queue->remote_slots)
+        return submit_as(queue, op, true);
+    return submit_as(queue, op, false);
+}
+
+struct peal_remote peal_remote_of(struct peal_channel channel, uint32_t key)
+{
+    return (struct peal_remote){(uint64_t)key << 32 | keyed_remote_bits(channel.id)};
 }
 
 OUT_OF_LINE int64_t submit_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data,
@@ -236,7 +255,6 @@ int64_t peal_write_copy(struct peal_queue *queue, struct peal_remote remote, uin
 {
     return (queue->calls.write_copy ? queue->calls.write_copy : submit_write_copy)(queue, remote, offset,
                                                                                    data, length, tag, flags);
-    return queue->calls.write_copy(queue, remote, offset, data, length, tag, flags);
 }
 
 int64_t peal_write(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
@@ -293,8 +311,10 @@ int64_t peal_masked_compare_swap(struct peal_queue *queue, struct peal_remote re
 static bool never_fits(const struct peal_queue *queue, const struct peal_op *op, const struct record *taken)
 {
     struct refusal *refusal = queue_refusal(queue);
-    const uint64_t id = is_one_sided(op->kind) ? load_relaxed(&remote_at(queue->set, op->remote.id)->channel)
-                                               : op->channel.id;
+    const uint64_t id =
+        is_keyed(op) ? load_relaxed(&channel_at(queue->set, keyed_remote_slot(op->remote.id))->slot.id)
+        : is_one_sided(op->kind) ? load_relaxed(&remote_at(queue->set, op->remote.id)->channel)
+                                 : op->channel.id;
     uint32_t all = 0;
     uint32_t alike = 0;
 
@@ -326,26 +346,94 @@ static RARE int give_back(struct peal_queue *queue, const struct peal_op *op, st
     return result;
 }
 
-/* Gives an operation a record, first making room or a ring pair if the queue lacks one. */
-INLINE int accept_op(struct peal_queue *queue, const struct peal_op *op, struct record **accepted)
+/* Pushes a record for a checked operation, first making room or a ring pair unless admit() found both. */
+INLINE int give_record(struct peal_queue *queue, const struct peal_op *op, const struct checked *checked,
+                       bool is_admitted, struct record **taken)
 {
-    const uint32_t immediate = op->kind == PEAL_SEND || op->kind == PEAL_WRITE ? PEAL_IMMEDIATE : 0;
+    if (unlikely(!is_admitted)) {
+        int result;
+        if (checked->poller_index != queue->local_index && !queue_ring_pair(queue, checked->poller_index) &&
+            (result = queue->set->join(queue, &queue->set->pollers[checked->poller_index])) < 0)
+            return result;
+        if (!queue_make_room(queue, checked->channel_id, op->kind))
+            return -EAGAIN;
+    }
+    record_push(taken, take_record(queue, op, checked));
+    (*taken)->poller_index = (uint16_t)checked->poller_index;
+    return 0;
+}
+
+/* An operation takes a record for each PEAL_SLICES_MAX of its slices. */
+INLINE int accept_op(struct peal_queue *queue, const struct peal_op *op, struct record **taken)
+{
+    const uint32_t more_flags = op->kind == PEAL_SEND    ? PEAL_IMMEDIATE | PEAL_INVALIDATE
+                                : op->kind == PEAL_WRITE ? PEAL_IMMEDIATE
+                                                         : 0;
     struct checked checked = {0};
     int result = check_shape(op);
 
     if (unlikely(result < 0) ||
-        unlikely((result = admit(queue, op, flags_for(op->kind) | immediate, &checked)) < 0))
+        unlikely((result = admit(queue, op, flags_for(op->kind) | more_flags, is_keyed(op), &checked)) < 0))
         return result;
-    if (unlikely(result == 0)) {
-        if (checked.poller_index != queue->local_index && !queue_ring_pair(queue, checked.poller_index) &&
-            (result = queue->set->join(queue, &queue->set->pollers[checked.poller_index])) < 0)
-            return result;
-        if (!queue_make_room(queue, checked.channel_id, op->kind))
-            return -EAGAIN;
+    result = give_record(queue, op, &checked, result > 0, taken);
+    for (uint32_t left = op->slice_count; unlikely(left > PEAL_SLICES_MAX) && result == 0;
+         left -= PEAL_SLICES_MAX)
+        result = give_record(queue, op, &checked, false, taken);
+    return result;
+}
+
+/* Dispatches an operation with the first of the records that give_record() has taken. */
+static int64_t dispatch_next(struct peal_queue *queue, const struct peal_op *op, struct record **in_order)
+{
+    struct record *record = *in_order;
+    struct ring_pair *pair = queue_ring_pair(queue, record->poller_index);
+    const enum submission_form form =
+        form_of(op, op->flags & (PEAL_IMMEDIATE | PEAL_INVALIDATE), is_keyed(op));
+    const bool is_crowded = pair && !ring_pair_is_roomy(pair, submission_bytes(form, op->length));
+
+    *in_order = record_below(record);
+    return dispatch(queue, op, record, pair, is_crowded ? SUBMISSION_REQUEST : form);
+}
+
+/*
+ * A write or a read with more slices than one request holds goes as several parts. The last has the ticket
+ * and any immediate data. It is then marked for splitting, which tells the peer the whole length.
+ */
+static OUT_OF_LINE int64_t dispatch_parts(struct peal_queue *queue, const struct peal_op *op,
+                                          struct record **in_order)
+{
+    struct peal_op part = *op;
+    struct record *last = *in_order;
+
+    for (uint32_t left = op->slice_count; left > PEAL_SLICES_MAX; left -= PEAL_SLICES_MAX)
+        last = record_below(last);
+    last->extras->earlier_parts = (struct outcome){.status = -ECANCELED};
+    part.flags = OP_PART | PEAL_QUIET | (op->flags & (PEAL_FENCE | PEAL_WARM));
+    part.slice_count = PEAL_SLICES_MAX;
+    while (*in_order != last) {
+        struct record *record = *in_order;
+        uint64_t length = 0;
+        for (uint32_t i = 0; i < PEAL_SLICES_MAX; i++)
+            length += part.slices[i].length;
+        record->state = RECORD_QUIET;
+        record->length = length;
+        record->extras->last_part = last->extras;
+        (void)dispatch_next(queue, &part, in_order);
+        part.flags &= ~(uint32_t)PEAL_FENCE;
+        part.slices += PEAL_SLICES_MAX;
+        part.offset += length;
     }
-    *accepted = take_record(queue, op, &checked);
-    (*accepted)->poller_index = (uint16_t)checked.poller_index;
-    return 0;
+
+    const uint64_t bytes_before = last->extras->bytes_before = part.offset - op->offset;
+    part.flags = OP_PART | OP_LAST | (op->flags & ~(uint32_t)PEAL_FENCE) |
+                 (op->flags & PEAL_IMMEDIATE ? OP_SPREAD : 0U);
+    part.slice_count = op->slice_count - (uint32_t)(part.slices - op->slices);
+    last->extras->last_part = last->extras;
+    last->length -= bytes_before;
+
+    const int64_t ticket = dispatch_next(queue, &part, in_order);
+    last->length += bytes_before;
+    return ticket;
 }
 
 int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops, size_t count, int64_t *tickets)
@@ -357,27 +445,64 @@ int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops, size_t 
     if (unlikely(count == 0 || !ops))
         return refuse(EINVAL, "there are no operations to submit");
     for (size_t i = 0; i < count; i++) {
-        struct record *record = NULL;
-        const int result = accept_op(queue, &ops[i], &record);
+        const int result = accept_op(queue, &ops[i], &taken);
         if (unlikely(result < 0))
             return give_back(queue, &ops[i], taken, result);
-        record_push(&taken, record);
     }
     for (struct record *below; taken; taken = below) {
         below = record_below(taken);
         record_push(&in_order, taken);
     }
     for (size_t i = 0; in_order; i++) {
-        struct record *record = in_order;
-        in_order = record_below(record);
-        struct ring_pair *pair = queue_ring_pair(queue, record->poller_index);
-        const enum submission_form form = form_of(&ops[i], ops[i].flags & PEAL_IMMEDIATE);
-        const bool is_crowded = pair && !ring_pair_is_roomy(pair, submission_bytes(form, ops[i].length));
-        ticket = dispatch(queue, &ops[i], record, pair, is_crowded ? SUBMISSION_REQUEST : form);
+        ticket = likely(ops[i].slice_count <= PEAL_SLICES_MAX) ? dispatch_next(queue, &ops[i], &in_order)
+                                                               : dispatch_parts(queue, &ops[i], &in_order);
         if (tickets)
             tickets[i] = ticket;
     }
     return ticket;
+}
+
+/* The window's key is in `immediate`, where an opening leaves the next one. */
+static int64_t submit_window(struct peal_queue *queue, struct peal_op *op)
+{
+    struct checked checked = {0};
+    struct record *record = NULL;
+    const int admitted = admit(queue, op, PEAL_QUIET | PEAL_FENCE, false, &checked);
+    int result = admitted < 0 ? admitted : check_window(queue->set, checked.channel, op);
+
+    if (result < 0 || (result = give_record(queue, op, &checked, admitted > 0, &record)) < 0)
+        return result;
+    if (op->kind == PEAL_OPEN_WINDOW)
+        op->immediate = window_next_key(op->immediate, load_relaxed(&checked.channel->window_turn_mask));
+    return dispatch_next(queue, op, &record);
+}
+
+int64_t peal_window_open(struct peal_queue *queue, struct peal_window *window, struct peal_slice slice,
+                         uint32_t rights, uint64_t tag, uint32_t flags)
+{
+    if (unlikely(!window))
+        return refuse(EINVAL, "the window is NULL");
+
+    struct peal_op op = {PEAL_OPEN_WINDOW,
+                         flags,
+                         tag,
+                         window->channel,
+                         .offset = rights,
+                         .slices = &slice,
+                         .slice_count = 1,
+                         .immediate = window->token.key};
+    const int64_t ticket = submit_window(queue, &op);
+    window->token.key = op.immediate;
+    return ticket;
+}
+
+int64_t peal_window_close(struct peal_queue *queue, const struct peal_window *window, uint64_t tag,
+                          uint32_t flags)
+{
+    if (unlikely(!window))
+        return refuse(EINVAL, "the window is NULL");
+    return submit_window(queue, &(struct peal_op){PEAL_CLOSE_WINDOW, flags, tag, window->channel,
+                                                  .immediate = window->token.key});
 }
 
 static OUT_OF_LINE void flush_all(struct peal_queue *queue)

@@ -59,7 +59,7 @@ static OUT_OF_LINE int64_t store_write(struct peal_queue *local, const struct re
 
     struct request *request =
         take_request(local, remote->home, remote->home->local_share, OP_WRITE, length, flags);
-    store_copy(remote->home, request, remote, offset, data, length, flags, OP_WRITE);
+    store_copy(remote->home, request, &remote->only, offset, data, length, flags, OP_WRITE);
     return record_renew_ticket(&request->record);
 }
 
@@ -165,6 +165,46 @@ static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
     return ticket;
 }
 
+/* The queue's first free record has the tag and the key. */
+static OUT_OF_LINE int64_t store_keyed(struct peal_queue *local, struct channel *channel, uint64_t offset,
+                                       const void *data, size_t length, uint32_t flags)
+{
+    const struct remote_extent *extent = &local->free->extras->keyed;
+    const struct peal_channel handle = {load_relaxed(&channel->slot.id)};
+
+    if (!may_wait(channel, length))
+        return submit_write_copy(local, peal_remote_of(handle, (uint32_t)extent->key), offset, data, length,
+                                 local->free->tag, flags);
+
+    struct request *request = take_request(local, channel, channel->local_share, OP_WRITE, length, flags);
+    store_copy(channel, request, extent, offset, data, length, flags, OP_WRITE);
+    return record_renew_ticket(&request->record);
+}
+
+/* For a remote that has no slot. As in may_send(), `place` is read before the handle is checked. */
+INLINE int64_t write_keyed_copy(struct peal_queue *local, struct peal_remote handle, uint64_t offset,
+                                const void *data, size_t length, uint64_t tag, uint32_t flags)
+{
+    if (likely(keyed_remote_slot(handle.id) < local->channel_slots)) {
+        struct channel *channel = &local->channels[keyed_remote_slot(handle.id)];
+        uint64_t end;
+        if (likely(load_acquire(&channel->place) == local->place) &&
+            likely(load_acquire(&channel->copy_remote_bits) == id_index(handle.id)) &&
+            likely(!__builtin_add_overflow(offset, length, &end)) && likely(data) &&
+            may_accept(local, channel, flags)) {
+            local->free->tag = tag;
+            const enum posted posted = try_write_copy(channel, request_with(local->free),
+                                                      &(struct remote_extent){.key = handle.id >> 32}, offset,
+                                                      data, length, flags, OP_WRITE);
+            if (likely(posted <= POST_OVER))
+                return accept_posted(local, channel, channel->local_share, OP_WRITE, length, flags, posted);
+            (void)request_take_key(request_with(local->free), handle.id);
+            return store_keyed(local, channel, offset, data, length, flags);
+        }
+    }
+    return submit_write_copy(local, handle, offset, data, length, tag, flags);
+}
+
 static int64_t write_copy(struct peal_queue *local, struct peal_remote handle, uint64_t offset,
                           const void *data, size_t length, uint64_t tag, uint32_t flags)
 {
@@ -178,14 +218,15 @@ static int64_t write_copy(struct peal_queue *local, struct peal_remote handle, u
             likely(data) && may_accept(local, remote->home, flags)) {
             struct channel *channel = remote->home;
             local->free->tag = tag;
-            const enum posted posted = try_write_copy(channel, request_with(local->free), remote, offset,
-                                                      data, length, flags, OP_WRITE);
+            const enum posted posted = try_write_copy(channel, request_with(local->free), &remote->only,
+                                                      offset, data, length, flags, OP_WRITE);
             return unlikely(posted > POST_OVER)
                        ? store_write(local, remote, offset, data, length, flags)
                        : accept_posted(local, channel, channel->local_share, OP_WRITE, length, flags, posted);
         }
+        return submit_write_copy(local, handle, offset, data, length, tag, flags);
     }
-    return submit_write_copy(local, handle, offset, data, length, tag, flags);
+    return write_keyed_copy(local, handle, offset, data, length, tag, flags);
 }
 
 #endif

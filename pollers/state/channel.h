@@ -78,6 +78,10 @@ struct terms {
     int64_t peer_due_ns; /* when a prepared channel's peer must have made its handshake */
 };
 
+enum {
+    PIECES_MAX = 8, /* of split operations, that a channel has in flight */
+};
+
 /* Indexes into a channel's `requests`, counted from the end of its buffers. */
 enum {
     EVENT_OPENING_SLOT,
@@ -119,7 +123,12 @@ struct channel {
     _Atomic uint32_t domain_bit;
     _Atomic uint16_t max_slices[2]; /* of a send, and of a receive */
     _Atomic uint32_t buffer_count;  /* buffers that the runtime posts; 0 if the application does */
+    _Atomic uint32_t key_rights;    /* as a remote's `rights`, for peal_remote_of(); 0 until the handshake */
     _Atomic uint64_t max_send;
+    /* Its keyed_remote_bits() if every copied write takes one work request, until it begins to end; or 0. */
+    _Atomic uint32_t copy_remote_bits;
+    _Atomic uint32_t masked_sizes;
+    _Atomic uint32_t window_turn_mask; /* 0 without windows */
     struct request *requests; /* buffers, then events; the queue that takes them owns their records */
 
     /*
@@ -197,14 +206,14 @@ struct channel {
     struct fifo postponed;
     struct refusal refusal;
 
-    /* The operation that is being split, one piece at a time. */
-    struct request *splitting;
-    uint64_t split_bytes;
-    bool has_piece;
+    /* Splitting. The pieces are a ring, and are over in the order in which they were made. */
+    uint64_t split_bytes; /* of the backlog's first operation, that are in pieces already */
+    uint32_t pieces_made;
+    uint32_t pieces_over;
     bool has_told_length;
-    uint64_t length_taken; /* the inbound word as last read, so that no change is missed between checks */
-    struct sge *piece_sges;
-    struct request piece;
+    uint64_t length_taken;  /* the inbound word as last read, so that no change is missed between checks */
+    struct sge *piece_sges; /* `max_sges` for each piece */
+    struct request *pieces;
 
     CACHE_ALIGNED struct handed handed;
 
@@ -278,6 +287,18 @@ INLINE struct remote *remote_at(const struct poller_set *set, uint64_t id)
 INLINE uint32_t address_of(uint64_t id)
 {
     return (uint32_t)(id >> 32 << 16) | id_index(id);
+}
+
+/* The low half of the id of every remote that peal_remote_of() makes for a channel. */
+INLINE uint32_t keyed_remote_bits(uint64_t channel_id)
+{
+    return (uint32_t)(channel_id >> 16 | channel_id) | KEYED_REMOTE_BIT;
+}
+
+/* The slot of such a remote's channel. */
+INLINE uint32_t keyed_remote_slot(uint64_t remote_id)
+{
+    return (uint16_t)remote_id;
 }
 
 /* In setup.c, off the poller. */
@@ -361,6 +382,10 @@ struct connection *poller_find_connection(const struct completion_source *source
 RARE void channel_finish_warming(struct channel *channel, struct request *request);
 /* Handles a backlog's head that is not a plain work request. Returns false if the head has to wait. */
 bool channel_prepare_head(struct channel *channel, struct request *request);
+/* Closes a window that the peer has invalidated. It may be NULL. */
+void channel_drop_window(struct channel *channel, struct window *window);
+/* The connection is destroyed, and its windows with it. */
+RARE void channel_drop_windows(struct channel *channel);
 /* Arranges for a channel to go on, after a flush that ended with `posted`. */
 void channel_after_turn(struct channel *channel, enum posted posted);
 /* Arranges for poller_tell_of_credit() when the channel could post a send, or has ended. */
@@ -484,13 +509,14 @@ INLINE void point_at_payload(const struct channel *channel, struct request *requ
     op->local = (struct sge){extras->payload, op->length, extras->keys[channel->domain], 0};
 }
 
-/* Whether a stored operation must be split, or is a send that is too long. */
+/* Whether a stored operation must be split, is a send that is too long, or has a window to see to. */
 INLINE bool op_is_irregular(const struct channel *channel, const struct op *op)
 {
     if (op->kind == OP_SEND)
         return op->length > channel->send_limit;
     return !op_is_atomic(op->kind) &&
-           (op->flags & OP_SPREAD || op->length > channel->max_message || op->sge_count > channel->max_sges);
+           (op->flags & (OP_SPREAD | OP_UNREADY) || op->length > channel->max_message ||
+            op->sge_count > channel->max_sges);
 }
 
 /* Whether unadvertised receives number at least a third of the credits that the peer still has. */

@@ -53,6 +53,8 @@ struct path {
                            uint32_t length, uint32_t flags);
     void (*take_write_copy)(const struct remote *remote, struct request *request, const void *bytes,
                             uint32_t length, uint32_t flags, uint64_t offset);
+    void (*take_keyed_copy)(struct channel *channel, struct request *request, const void *bytes,
+                            uint32_t length, uint32_t flags, uint64_t offset);
     void (*post)(struct channel *channel, struct request *request);
     void (*ring_nop)(struct channel *channel); /* behind the unsignalled requests */
     /* `flush` and `poll` return whether anything moved. `turns` is as for poller_pass(). */

@@ -18,12 +18,15 @@
 _Static_assert((int)OP_SEND == PEAL_SEND && (int)OP_WRITE == PEAL_WRITE && (int)OP_READ == PEAL_READ &&
                    (int)OP_FETCH_ADD == PEAL_FETCH_ADD && (int)OP_COMPARE_SWAP == PEAL_COMPARE_SWAP &&
                    (int)OP_MASKED_FETCH_ADD == PEAL_MASKED_FETCH_ADD &&
-                   (int)OP_MASKED_COMPARE_SWAP == PEAL_MASKED_COMPARE_SWAP && (int)OP_RECEIVE == PEAL_RECEIVE,
+                   (int)OP_MASKED_COMPARE_SWAP == PEAL_MASKED_COMPARE_SWAP &&
+                   (int)OP_RECEIVE == PEAL_RECEIVE && (int)OP_OPEN_WINDOW == PEAL_OPEN_WINDOW &&
+                   (int)OP_CLOSE_WINDOW == PEAL_CLOSE_WINDOW,
                "kinds pass through unchanged");
 _Static_assert((int)OP_QUIET == PEAL_QUIET && (int)OP_FENCE == PEAL_FENCE &&
                    (int)OP_IMMEDIATE == PEAL_IMMEDIATE && (int)OP_TRACE == PEAL_TRACE &&
                    (int)OP_WARM == PEAL_WARM && (int)EVENT_IMMEDIATE == PEAL_HAS_IMMEDIATE &&
-                   (int)EVENT_WRITTEN == PEAL_WRITTEN && (int)EVENT_STAMPED == PEAL_HAS_TIMESTAMP,
+                   (int)EVENT_WRITTEN == PEAL_WRITTEN && (int)EVENT_STAMPED == PEAL_HAS_TIMESTAMP &&
+                   (int)OP_INVALIDATE == PEAL_INVALIDATE && (int)EVENT_INVALIDATED == PEAL_INVALIDATED,
                "flags pass through unchanged");
 _Static_assert(SGES_MAX == PEAL_SLICES_MAX && COPY_SHORT_MAX == PEAL_COPY_MAX, "the limits agree");
 _Static_assert(sizeof(struct masked_operands) == sizeof(struct peal_masked) &&
@@ -83,7 +86,10 @@ _Static_assert(RECORD_COMPLETION_BYTES == offsetof(struct peal_completion, value
                    offsetof(struct record, length) == offsetof(struct peal_completion, length),
                "a record begins as a completion does");
 
-/* Several slices: the submitter writes them, and the poller turns each into an SGE in place. */
+/*
+ * Several slices: the submitter writes them, and the poller turns each into an SGE in place. A send's copied
+ * header is a slice of region 0, and lies in the payload.
+ */
 union gather_entry {
     struct peal_slice slice;
     struct sge sge;
@@ -103,7 +109,13 @@ struct extras {
     uint64_t posted_ticks;
     uint64_t finished_ticks;
     uint64_t cached_ticks;
-    uint16_t receive_number; /* see struct receipt */
+    struct remote_extent keyed; /* every address, under the key of a remote from peal_remote_of() */
+    /* With OP_PART. The last part's completion stands for all, and the other two fields are in its extras. */
+    struct extras *last_part;
+    struct outcome earlier_parts;
+    uint64_t bytes_before;
+    uint16_t receive_number;         /* see struct receipt */
+    uint32_t region_slots[SGES_MAX]; /* of the slices, for untaken.c */
     union gather_entry list[SGES_MAX];
 };
 
@@ -126,6 +138,8 @@ enum duty {
     DUTY_UNRESOLVED = 1 << 3, /* the SGEs have offsets in their regions, in place of addresses */
     DUTY_TRACE = 1 << 4,
     DUTY_AWAITS_PEER = 1 << 5, /* stop counting it among its queue's waiting operations */
+    DUTY_PART = 1 << 6,        /* pass the outcome through outcome_of_part() */
+    DUTY_CLOSES = 1 << 7,      /* its SGE is a window's, whose region stays held if the request fails */
 };
 
 struct request {
@@ -134,9 +148,12 @@ struct request {
     /* The half that belongs to the poller of its channel. */
     CACHE_ALIGNED uint8_t route;
     uint8_t duties;
-    uint32_t index;              /* in its queue's `requests`; 0 if the request is a channel's */
-    struct ring_pair *ring_pair; /* with ROUTE_RING */
-    struct op op;                /* unused by an inline copy that is posted at once */
+    uint32_t index; /* in its queue's `requests`; 0 if the request is a channel's */
+    union {
+        struct ring_pair *ring_pair; /* with ROUTE_RING */
+        struct request *whole;       /* with ROUTE_PIECE */
+    };
+    struct op op; /* unused by an inline copy that is posted at once */
     union {
         struct {
             /* In a backlog, behind a full completion ring, or among the handler calls. */
@@ -171,12 +188,27 @@ INLINE struct request *request_in(struct fifo_node *node)
     return container_of(node, struct request, node);
 }
 
+/* A remote from peal_remote_of() has no slot. Its id is the key, this bit, and 31 bits of address_of(). */
+#define KEYED_REMOTE_BIT (UINT32_C(1) << 31)
+
+INLINE bool remote_is_keyed(uint64_t id)
+{
+    return id & KEYED_REMOTE_BIT;
+}
+
+INLINE const struct remote_extent *request_take_key(const struct request *request, uint64_t remote_id)
+{
+    request->extras->keyed.key = remote_id >> 32;
+    return &request->extras->keyed;
+}
+
 enum submission_form {
     SUBMISSION_RETURN,  /* a buffer or an event goes back to its channel */
     SUBMISSION_SIGNAL,  /* the queue needs its records back: see poller_ask_for_cqes() */
     SUBMISSION_WATCH,   /* `returned` is to complete when the channel has credit: see room.c */
     SUBMISSION_SEND,    /* `op` as far as its length, and then the bytes of a plain copy */
     SUBMISSION_WRITE,   /* `op` as far as its offset, likewise */
+    SUBMISSION_KEYED,   /* the same, for a remote from peal_remote_of() */
     SUBMISSION_OP,      /* all of `op`; any bytes or slices are in the request's extras */
     SUBMISSION_REQUEST, /* nothing more: the ring is crowded, so the operation is in its request */
 };
@@ -203,15 +235,19 @@ INLINE uint32_t submission_header_bytes(enum submission_form form)
 {
     return offsetof(struct submission, op) + (form <= SUBMISSION_WATCH   ? sizeof(struct request *)
                                               : form == SUBMISSION_SEND  ? offsetof(struct op, remote)
-                                              : form == SUBMISSION_WRITE ? offsetof(struct op, local)
+                                              : form <= SUBMISSION_KEYED ? offsetof(struct op, local)
                                               : form == SUBMISSION_OP    ? sizeof(struct op)
                                                                          : 0);
 }
 
+INLINE bool submission_has_bytes(enum submission_form form)
+{
+    return form >= SUBMISSION_SEND && form <= SUBMISSION_KEYED;
+}
+
 INLINE uint32_t submission_bytes(enum submission_form form, uint64_t length)
 {
-    return submission_header_bytes(form) +
-           (form == SUBMISSION_SEND || form == SUBMISSION_WRITE ? ring_entry_bytes(length) : 0);
+    return submission_header_bytes(form) + (submission_has_bytes(form) ? ring_entry_bytes(length) : 0);
 }
 
 /* An entry of a completion ring. A plain success, of which a cache line holds eight, ends after `index`. */

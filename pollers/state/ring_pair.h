@@ -13,10 +13,10 @@ enum {
 
 /*
  * The handles that an entry of the submit ring names. Written by the queue's thread, and read by any thread
- * that ends a handle: see untaken.c. The region slots of further slices are in the request's payload.
+ * that ends a handle: see untaken.c. The region slots of further slices are in the request's extras.
  */
 struct entry_handles {
-    _Atomic uint64_t target; /* a one-sided operation's remote, a send's channel, or else 0 */
+    _Atomic uint64_t target; /* a one-sided operation's remote, 0 for a receive, or else the channel */
     _Atomic uint32_t shape;
     _Atomic uint32_t end; /* the ring position behind the entry */
 };

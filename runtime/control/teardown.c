@@ -14,6 +14,7 @@ void channel_control_command(struct channel_control *control, uint32_t commands)
 /* A submit that names one of the channel's remotes is refused from here on. */
 static void remotes_disown(const struct channel_control *control)
 {
+    store_relaxed(&control->channel->copy_remote_bits, 0);
     list_for_each (node, &control->remotes)
         store_relaxed(&container_of(node, struct remote, node)->place, 0);
 }

@@ -36,6 +36,12 @@ bool test_has_atomics(void)
     return can.flags & PEAL_CAN_ATOMICS;
 }
 
+bool test_has_windows(void)
+{
+    ask_once();
+    return can.flags & PEAL_CAN_WINDOWS;
+}
+
 bool test_has_pools(void)
 {
     ask_once();

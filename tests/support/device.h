@@ -5,6 +5,7 @@
 #include "tests/support/end.h"
 
 bool test_has_atomics(void);
+bool test_has_windows(void);
 /* On a NIC, that takes an SRQ. */
 bool test_has_pools(void);
 /* In a send or a receive. */
@@ -12,6 +13,7 @@ uint32_t test_max_slices(void);
 
 /* These skip a Criterion test. The `lacks` tests check that the library refuses what they skip. */
 #define NEEDS_ATOMICS() NEEDS(test_has_atomics(), "the device has no atomics")
+#define NEEDS_WINDOWS() NEEDS(test_has_windows(), "the device has no memory windows")
 #define NEEDS_POOLS() NEEDS(test_has_pools(), "the device has no shared receive queues")
 #define NEEDS_SLICES(count) NEEDS(test_max_slices() >= (count), "the device takes too few SGEs")
 #define NEEDS(condition, reason)  \

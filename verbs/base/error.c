@@ -56,13 +56,14 @@ const char *peal_status_text(int status)
     case -ECANCELED:
         return "the channel ended before the operation finished";
     case -EACCES:
-        return "a one-sided operation was refused: the region is gone, or lacks the right or the range";
+        return "a key was refused: the region or window is gone, or lacks the right or the range";
     case -EMSGSIZE:
         return "a message was larger than the receive posted for it";
     case -EREMOTEIO:
         return "the peer could not carry the request out; its receive may have been too small";
     case -EOPNOTSUPP:
-        return "this end's device refused a request of the peer's, such as a send with invalidate";
+        return "this end's device refused a request of the peer's, such as a send with invalidate whose "
+               "key is no open window's";
     case -ETIMEDOUT:
         return "the peer did not answer: its device is down or unreachable, its queue pair is not ready, "
                "or the handshake ran out of time";

@@ -49,6 +49,7 @@ enum {
 
 const struct capabilities shm_capabilities = {
     .atomics = true,
+    .windows = true,
     .masked_atomic_sizes = MASKED_ATOMIC_SIZES,
     .max_sges = SGES_MAX,
 };
@@ -227,6 +228,19 @@ static bool probe_dmabuf(struct probe *probe)
     return false;
 }
 
+/* The device's flags are no guide: bnxt_re claims windows that it lacks, and irdma has unclaimed ones. */
+static bool probe_windows(struct probe *probe)
+{
+    errno = 0;
+    struct ibv_mw *mw = ibv_alloc_mw(probe->pd, IBV_MW_TYPE_2);
+
+    if (mw)
+        (void)ibv_dealloc_mw(mw);
+    else
+        note_shortage(probe, "a memory window");
+    return mw != NULL;
+}
+
 static bool has_peer_memory(const struct ibv_device *device)
 {
     static const char *const signs[] = {"module/nvidia_peermem", "module/nv_peer_mem",
@@ -267,6 +281,7 @@ int capabilities_probe(struct ibv_context *context, struct ibv_pd *pd, struct ca
         .hardware = device_is_hardware(context->device),
         /* The mlx5 driver reports none where replies would be big-endian, so a result is in host order. */
         .atomics = device.orig_attr.atomic_cap != IBV_ATOMIC_NONE,
+        .windows = device.orig_attr.max_mw > 0 && probe_windows(&probe),
         .iova = takes_iova(device.orig_attr.vendor_id),
         .dmabuf = probe_dmabuf(&probe),
         .peer_memory = has_peer_memory(context->device),

@@ -14,6 +14,7 @@ enum {
 struct capabilities {
     bool hardware;
     bool atomics;
+    bool windows;
     bool on_demand; /* for sends, receives, reads and writes */
     bool on_demand_implicit;
     bool on_demand_atomics;

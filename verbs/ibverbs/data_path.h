@@ -14,7 +14,10 @@ INLINE void describe_send(struct ibv_send_wr *wr, const struct op *op, bool is_s
         wr->send_flags |= IBV_SEND_FENCE;
     if (immediate)
         wr->imm_data = htobe32(op->immediate);
-    if (op->kind == OP_SEND) {
+    if (op->kind == OP_SEND && is_stored && op->flags & OP_INVALIDATE) {
+        wr->opcode = IBV_WR_SEND_WITH_INV;
+        wr->invalidate_rkey = op->immediate;
+    } else if (op->kind == OP_SEND) {
         wr->opcode = immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
     } else if (likely(!op_is_atomic(op->kind))) {
         wr->opcode = op->kind == OP_READ ? IBV_WR_RDMA_READ
@@ -93,7 +96,10 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
         return POST_LATER;
     }
     wr->wr_id = request_id(connection, connection->sends.queued, 0);
-    describe_send(wr, op, is_stored);
+    if (likely(!op_is_window(op->kind)))
+        describe_send(wr, op, is_stored);
+    else if (!ibverbs_describe_window(connection, op->kind, op->window, wr))
+        return POST_LATER;
     if (unlikely(op->flags & (is_stored ? OP_WARM : OP_WARM | OP_FENCE)))
         return POST_LATER;
     if (op_has_response(op->kind)) {
@@ -186,7 +192,7 @@ INLINE bool provider_next_message(struct connection *connection, struct message 
     const struct ibv_wc *cqe = cq->next_cqe;
 
     if (cqe == cq->end_cqe || cqe->wr_id >> 32 != connection->address || !(cqe->wr_id & ID_RECEIVE) ||
-        cqe->status != IBV_WC_SUCCESS || cqe->wc_flags & IBV_WC_WITH_IMM)
+        cqe->status != IBV_WC_SUCCESS || cqe->wc_flags & WC_WITH_WORD)
         return false;
     message->length = cqe->byte_len;
     cq->next_cqe++;
@@ -230,7 +236,7 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
         if (likely(connection) && !(cqe->wr_id & ID_RECEIVE)) {
             (void)take_sends(connection, (uint32_t)cqe->wr_id >> 1, sink);
         } else if (likely(connection) && connection->has_buffers &&
-                   likely(!(cqe->wc_flags & IBV_WC_WITH_IMM) && receive_is_posted(&connection->receives))) {
+                   likely(!(cqe->wc_flags & WC_WITH_WORD) && receive_is_posted(&connection->receives))) {
             cq->next_cqe = cqe;
             cq->end_cqe = end;
             (void)take_messages(connection, sink);

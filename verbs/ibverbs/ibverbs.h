@@ -15,6 +15,10 @@ enum {
     /* An ID keeps 31 bits of the counter, far more than a work queue is deep, and then the direction. */
     ID_RECEIVE = 1,
     MANA_READ_QUEUE_BYTES = 4096,
+    VENDOR_RXE = 0xffffff,
+    RXE_WC_WITH_INV = 1 << 2, /* the kernel's own flag, which rxe passes on in place of IBV_WC_WITH_INV */
+    /* With one of these, a receive's CQE may have immediate data or an invalidated key. */
+    WC_WITH_WORD = IBV_WC_WITH_IMM | IBV_WC_WITH_INV | RXE_WC_WITH_INV,
 };
 
 /* A work request, from being written until ibv_post_send() has read it. */
@@ -76,6 +80,10 @@ INLINE void free_wrs(struct connection *connection)
     ibverbs->last->next = cq->free;
     cq->free = ibverbs->first;
 }
+
+/* In post.c. Describes the opening or closing of a window. False if that must wait for the next doorbell. */
+bool ibverbs_describe_window(const struct connection *connection, enum op_kind kind, struct window *window,
+                             struct ibv_send_wr *wr);
 
 /* In poll.c. Reports the CQEs of an extended CQ, and says whether there were any. */
 bool ibverbs_poll_extended(struct ibverbs_cq *cq);

@@ -21,7 +21,7 @@ bool ibverbs_poll_extended(struct ibverbs_cq *cq)
             cqe.opcode = ibv_wc_read_opcode(extended);
             cqe.byte_len = ibv_wc_read_byte_len(extended);
             cqe.wc_flags = ibv_wc_read_wc_flags(extended);
-            cqe.imm_data = cqe.wc_flags & IBV_WC_WITH_IMM ? ibv_wc_read_imm_data(extended) : 0;
+            cqe.imm_data = cqe.wc_flags & WC_WITH_WORD ? ibv_wc_read_imm_data(extended) : 0;
         }
         const bool is_stamped = cq->nic.source.domain->ns_per_tick && cqe.status == IBV_WC_SUCCESS;
         const uint64_t ticks = is_stamped ? ibv_wc_read_completion_ts(extended) : 0;
@@ -57,6 +57,10 @@ void ibverbs_report(struct ibverbs_cq *cq, const struct ibv_wc *cqe, uint64_t ti
         if (cqe->wc_flags & IBV_WC_WITH_IMM) {
             event.immediate = be32toh(cqe->imm_data);
             event.flags = EVENT_IMMEDIATE | (cqe->opcode == IBV_WC_RECV_RDMA_WITH_IMM ? EVENT_WRITTEN : 0);
+        } else if (cqe->wc_flags & IBV_WC_WITH_INV ||
+                   (cqe->wc_flags & RXE_WC_WITH_INV && source->domain->device.vendor_id == VENDOR_RXE)) {
+            event.immediate = cqe->invalidated_rkey;
+            event.flags = EVENT_INVALIDATED;
         }
     }
     if (cq->nic.extended && source->domain->ns_per_tick && event.status == 0)

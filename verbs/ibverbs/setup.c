@@ -7,7 +7,6 @@
 
 enum {
     RECEIVES_PER_POST = 16,
-    VENDOR_RXE = 0xffffff,
     VENDOR_MICROSOFT = 0x1414,
 };
 

@@ -15,7 +15,7 @@
 #define DMABUF_BASE (UINT64_C(1) << 40)
 
 enum {
-    KNOWN_FLAGS = 2 * PEAL_GPU_MEMORY - 1,
+    KNOWN_FLAGS = (2 * PEAL_GPU_MEMORY - 1) | PEAL_WINDOWS,
     NOT_PINNED = PEAL_ON_DEMAND | PEAL_IMPLICIT,
     NIC_FEATURES = NOT_PINNED | PEAL_RELAXED_ORDERING | PEAL_GPU_MEMORY,
 };
@@ -60,6 +60,8 @@ static int check_flags(const struct region_plan *plan)
         return refuse(EINVAL, "PEAL_READ_ONLY is for existing memory that peers do not write");
     if (flags & PEAL_GPU_MEMORY && (plan->allocates || flags & NOT_PINNED))
         return refuse(EINVAL, "PEAL_GPU_MEMORY is for existing memory, and cannot be paged on demand");
+    if (flags & PEAL_WINDOWS && (flags & PEAL_READ_ONLY || has_dmabuf(plan)))
+        return refuse(EINVAL, "Linux binds no window to PEAL_READ_ONLY memory or a dmabuf; use peal_grant()");
     if (flags & NOT_PINNED && has_dmabuf(plan))
         return refuse(EINVAL, "a dmabuf cannot be PEAL_ON_DEMAND");
     if (flags & PEAL_IMPLICIT &&
@@ -97,6 +99,8 @@ static const char *feature_lacking(const struct region_plan *plan, const struct 
 
     if (flags & PEAL_RELAXED_ORDERING && !can->relaxed_ordering)
         return "relaxed ordering (PEAL_RELAXED_ORDERING)";
+    if (flags & PEAL_WINDOWS && !can->windows)
+        return "memory windows of type 2 (PEAL_WINDOWS)";
     if (flags & PEAL_IMPLICIT && !can->on_demand_implicit)
         return "implicit on-demand paging (PEAL_IMPLICIT)";
     if (flags & NOT_PINNED && !can->on_demand)
@@ -272,7 +276,8 @@ int region_open(struct region *region, const struct domains *domains, struct reg
     store_relaxed(&region->flags, plan.flags);
     /* Pairs with the load in region_hold_if(). */
     if (plan.flags & REMOTE_RIGHTS && cpu_can_reach)
-        store_release(&region->shm_key, random_u64() << 32 | id_index(load_relaxed(&region->slot.id)));
+        store_release(&region->shm_key,
+                      (random_u64() % UINT32_MAX + 1) << 32 | id_index(load_relaxed(&region->slot.id)));
     return 0;
 }
 

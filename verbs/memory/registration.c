@@ -32,6 +32,7 @@ uint32_t verbs_rights(uint32_t rights)
 static uint32_t access_for(uint32_t flags)
 {
     return verbs_rights(flags) | (flags & PEAL_READ_ONLY ? 0U : IBV_ACCESS_LOCAL_WRITE) |
+           (flags & PEAL_WINDOWS ? IBV_ACCESS_MW_BIND : 0U) |
            (flags & PEAL_RELAXED_ORDERING ? IBV_ACCESS_RELAXED_ORDERING : 0U) |
            (flags & (PEAL_ON_DEMAND | PEAL_IMPLICIT) ? IBV_ACCESS_ON_DEMAND : 0U);
 }

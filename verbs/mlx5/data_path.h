@@ -17,7 +17,7 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
     size_t bytes = header_bytes + op->length;
 
     mlx5->counters[block] = (uint16_t)connection->sends.queued;
-    if ((!is_stored || (op->flags & (OP_COPIED | OP_IMMEDIATE | OP_FENCE)) == OP_COPIED) &&
+    if ((!is_stored || (op->flags & (OP_COPIED | OP_IMMEDIATE | OP_INVALIDATE | OP_FENCE)) == OP_COPIED) &&
         likely(op->length - 1 < mlx5->short_inline) &&
         likely((uintptr_t)request + header_bytes + op->length <= mlx5->send_ring_end)) {
         put_control(mlx5, request, op->kind == OP_SEND ? MLX5_OPCODE_SEND : MLX5_OPCODE_RDMA_WRITE,

@@ -13,6 +13,7 @@ enum {
     UNIT_BYTES = 16,                /* a work request is made of segments of this size */
     UNITS_PER_BLOCK = BLOCK_BYTES / UNIT_BYTES,
     INLINE_HEADER_BYTES = 4,
+    BIND_BYTES = 3 * BLOCK_BYTES, /* the request that binds a window */
     /* A completion queue's doorbell records. */
     CONSUMER_RECORD = 0,
     ARM_RECORD = 1,
@@ -54,10 +55,11 @@ struct mlx5_qp {
     uint32_t block_mask;
     uint32_t next_block;   /* counted from the start, as the NIC does */
     uint8_t *last_request; /* that was written */
-    uint64_t short_inline; /* the longest inline copy whose length fits in a byte */
+    uint64_t short_inline; /* the longest inline copy whose length fits in a byte; 0 with `follows_umr` */
     uint32_t number;
     struct mlx5_wqe_ctrl_seg control; /* what every control segment starts from */
     uint8_t blueflame_units;          /* the longest request to copy to the register; 0 for none */
+    bool follows_umr; /* the next request needs a fence, which only mlx5_put_request() gives */
     uint32_t half_bytes;
     uint8_t *doorbell;
     struct mlx5_register *shared;
@@ -125,7 +127,7 @@ INLINE void mlx5_copy_scattered(void *buffer, const struct mlx5_cqe64 *cqe, uint
 }
 
 /* In post.c. Writes any stored operation at `next_block`, wrapping at the ring's end. Returns its units. */
-uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op);
+uint32_t mlx5_put_request(struct mlx5_qp *mlx5, const struct op *op);
 bool mlx5_post_receives(struct connection *connection);
 bool mlx5_srq_post(struct srq *queue, uint32_t buffer);
 

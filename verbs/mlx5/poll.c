@@ -79,6 +79,10 @@ static struct event event_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64
         take_message(mlx5, cqe, &event);
         event.immediate = be32toh(cqe->imm_inval_pkey);
         event.flags = EVENT_IMMEDIATE | (opcode == MLX5_CQE_RESP_WR_IMM ? EVENT_WRITTEN : 0);
+    } else if (opcode == MLX5_CQE_RESP_SEND_INV) {
+        take_message(mlx5, cqe, &event);
+        event.immediate = be32toh(cqe->imm_inval_pkey);
+        event.flags = EVENT_INVALIDATED;
     } else if (opcode == MLX5_CQE_RESP_ERR) {
         event.status = status_of(cqe);
     } else {

@@ -13,7 +13,9 @@ static uint8_t opcode_of(const struct op *op)
 
     switch (op->kind) {
     case OP_SEND:
-        return immediate ? MLX5_OPCODE_SEND_IMM : MLX5_OPCODE_SEND;
+        return immediate                   ? MLX5_OPCODE_SEND_IMM
+               : op->flags & OP_INVALIDATE ? MLX5_OPCODE_SEND_INVAL
+                                           : MLX5_OPCODE_SEND;
     case OP_WRITE:
         return immediate ? MLX5_OPCODE_RDMA_WRITE_IMM : MLX5_OPCODE_RDMA_WRITE;
     case OP_READ:
@@ -50,9 +52,52 @@ static uint32_t put_masked_operands(const struct mlx5_qp *mlx5, const struct op 
     return bytes / UNIT_BYTES;
 }
 
-uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op)
+static void *cleared_block(const struct mlx5_qp *mlx5, uint32_t offset)
 {
-    const uint32_t start = mlx5->next_block * BLOCK_BYTES & mlx5->send_mask;
+    return memset(mlx5->send_ring + (offset & mlx5->send_mask), 0, BLOCK_BYTES);
+}
+
+/*
+ * Binds or invalidates a window with a UMR. Its blocks are the two control segments, the key's new context,
+ * and for a bind the one entry that the key translates to. The context's start is 0.
+ */
+static OUT_OF_LINE uint32_t put_umr(const struct mlx5_qp *mlx5, const struct op *op, uint32_t start)
+{
+    const struct window *window = op->window;
+    const bool binds = op->kind == OP_OPEN_WINDOW;
+    const uint32_t units = (binds ? BIND_BYTES : 2 * BLOCK_BYTES) / UNIT_BYTES;
+    struct mlx5_wqe_ctrl_seg *control = put_control(mlx5, cleared_block(mlx5, start), MLX5_OPCODE_UMR, units);
+    struct mlx5_wqe_umr_ctrl_seg *umr = (void *)(control + 1);
+    struct mlx5_wqe_mkey_context_seg *context = cleared_block(mlx5, start + BLOCK_BYTES);
+    uint64_t changes =
+        MLX5_WQE_UMR_CTRL_MKEY_MASK_FREE | MLX5_WQE_UMR_CTRL_MKEY_MASK_MKEY | MLX5_WQE_UMR_CTRL_MKEY_MASK_QPN;
+
+    control->imm = htobe32(binds ? window->previous_key : window->key);
+    umr->flags = MLX5_WQE_UMR_CTRL_FLAG_INLINE | MLX5_WQE_UMR_CTRL_FLAG_TRNSLATION_OFFSET |
+                 (binds ? MLX5_WQE_UMR_CTRL_FLAG_CHECK_FREE : MLX5_WQE_UMR_CTRL_FLAG_CHECK_QPN);
+    if (binds) {
+        changes |=
+            MLX5_WQE_UMR_CTRL_MKEY_MASK_LEN | MLX5_WQE_UMR_CTRL_MKEY_MASK_START_ADDR |
+            MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_LOCAL_WRITE | MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_REMOTE_READ |
+            MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_REMOTE_WRITE | MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_ATOMIC;
+        umr->klm_octowords = htobe16(UNITS_PER_BLOCK);
+        context->access_flags =
+            (window->rights & PEAL_REMOTE_READ ? MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_READ : 0) |
+            (window->rights & PEAL_REMOTE_WRITE ? MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_WRITE : 0);
+        context->qpn_mkey = htobe32(mlx5->number << 8 | (window->key & UINT8_MAX));
+        context->len = htobe64(window->bytes.length);
+        put_pointer(cleared_block(mlx5, start + 2 * BLOCK_BYTES), &window->bytes,
+                    sge_iova(&mlx5->nic, &window->bytes));
+    } else {
+        context->free = MLX5_WQE_MKEY_CONTEXT_FREE;
+        context->qpn_mkey = htobe32((uint32_t)QP_NUMBER_MASK << 8);
+    }
+    umr->mkey_mask = htobe64(changes);
+    return units;
+}
+
+static uint32_t put_transfer(const struct mlx5_qp *mlx5, const struct op *op, uint32_t start)
+{
     uint8_t *request = mlx5->send_ring + start;
     uint32_t units = 1;
 
@@ -85,8 +130,30 @@ uint32_t mlx5_put_request(const struct mlx5_qp *mlx5, const struct op *op)
         request[0] = (uint8_t)(8 | (__builtin_ctzll(op->length) - 2)); /* the modifier has its size */
     if (op->flags & OP_FENCE)
         control->fm_ce_se |= fence_is_too_weak(mlx5->connection, op) ? STRONG_ORDERING : MLX5_WQE_CTRL_FENCE;
-    if (op->flags & OP_IMMEDIATE)
+    if (op->flags & (OP_IMMEDIATE | OP_INVALIDATE))
         control->imm = htobe32(op->immediate);
+    return units;
+}
+
+/* The NIC goes on while a UMR is at work, unless the next request has a fence. Any kind of fence will do. */
+static OUT_OF_LINE void fence_after_umr(struct mlx5_qp *mlx5, const struct op *op, uint8_t *request)
+{
+    if (mlx5->follows_umr && !(op->flags & OP_FENCE))
+        request[offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se)] |= MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE;
+    if (!(op->flags & OP_WARM)) {
+        mlx5->follows_umr = op_is_window(op->kind);
+        mlx5->short_inline = mlx5->follows_umr ? 0 : MIN(mlx5->connection->max_inline, UINT8_MAX);
+    }
+}
+
+uint32_t mlx5_put_request(struct mlx5_qp *mlx5, const struct op *op)
+{
+    const uint32_t start = mlx5->next_block * BLOCK_BYTES & mlx5->send_mask;
+    const bool is_umr = op_is_window(op->kind);
+    const uint32_t units = unlikely(is_umr) ? put_umr(mlx5, op, start) : put_transfer(mlx5, op, start);
+
+    if (unlikely(is_umr || mlx5->follows_umr))
+        fence_after_umr(mlx5, op, mlx5->send_ring + start);
     return units;
 }
 

@@ -120,7 +120,7 @@ static bool rings_suffice(const struct mlx5dv_qp *layout, const struct connectio
         (connection->source->domain->can.masked_atomic_sizes ? sizeof(struct masked_operands) : UNIT_BYTES);
     const size_t body =
         MAX(MAX(setup->send_sges * UNIT_BYTES, connection->max_inline + sizeof(uint32_t)), atomic);
-    const size_t largest = round_up((size_t)2 * UNIT_BYTES + body, BLOCK_BYTES);
+    const size_t largest = MAX(round_up((size_t)2 * UNIT_BYTES + body, BLOCK_BYTES), BIND_BYTES);
 
     return layout->sq.stride == BLOCK_BYTES &&
            (size_t)layout->sq.wqe_cnt * BLOCK_BYTES >= setup->send_depth * largest &&

@@ -345,6 +345,8 @@ void nic_qp_destroy(struct connection *connection)
 {
     struct nic_qp *nic = connection->state;
 
+    /* A bound window holds on to its QP. */
+    nic_windows_close(connection_windows(connection));
     if (nic->qp)
         ibv_destroy_qp(nic->qp);
     nic->qp = NULL;

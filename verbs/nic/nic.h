@@ -64,10 +64,12 @@ void nic_qp_take_path(struct connection *connection, const struct nic_path *path
 /* The reads and atomics that the QP would have in flight, if its peer served as many. */
 uint32_t nic_initiator_depth(const struct connection *connection);
 
-/* These are the functions of struct provider: in async_events.c, queue_pair.c and connect.c. */
+/* These are the functions of struct provider: in async_events.c, queue_pair.c, windows.c and connect.c. */
 int nic_domain_start(struct domain *domain);
 void nic_domain_stop(struct domain *domain);
 void nic_srq_close(struct srq *srq);
+int nic_windows_open(const struct domain *domain, struct windows *windows);
+void nic_windows_close(struct windows *windows);
 int nic_qp_describe(struct connection *connection, struct endpoint *local);
 int nic_qp_take_route(struct connection *connection, const struct in6_addr *route, struct endpoint *local);
 int nic_check_peer(const struct endpoint *local, const struct endpoint *peer);
@@ -85,7 +87,8 @@ void nic_qp_close(struct connection *connection);
     .domain_stop = nic_domain_stop, .check_transport = nic_check_transport, .srq_close = nic_srq_close,     \
     .describe = nic_qp_describe, .take_route = nic_qp_take_route, .check_peer = nic_check_peer,             \
     .is_down = domain_port_is_down, .connect = nic_qp_connect, .agree = nic_qp_agree, .import = nic_import, \
-    .connection_halt = nic_qp_halt, .connection_destroy = nic_qp_destroy, .connection_close = nic_qp_close
+    .windows_open = nic_windows_open, .windows_close = nic_windows_close, .connection_halt = nic_qp_halt,   \
+    .connection_destroy = nic_qp_destroy, .connection_close = nic_qp_close
 
 INLINE void event_stamp(struct event *event, const struct domain *domain, uint64_t ticks)
 {

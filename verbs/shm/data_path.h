@@ -32,7 +32,7 @@ INLINE enum posted shm_finished_when_rung(struct shm_qp *shm, bool needs_number)
 /* Whether an operation's bytes lie together, and are few enough to need no turn. */
 INLINE bool shm_is_short(const struct op *op)
 {
-    return !(op->flags & (OP_IMMEDIATE | OP_LISTED)) && op->length <= SHM_SHORT_BYTES;
+    return !(op->flags & (OP_IMMEDIATE | OP_INVALIDATE | OP_LISTED)) && op->length <= SHM_SHORT_BYTES;
 }
 
 INLINE bool provider_may_spare_number(const struct connection *connection)

@@ -20,8 +20,8 @@ enum record_type {
     RECORD_MESSAGE = 1, /* a whole send into one of the runtime's buffers; it has no `details` */
     RECORD_CREDIT,      /* only `count`; no `details` either */
     RECORD_SEND,        /* any other send, or a chunk of one */
-    RECORD_WRITE,
-    RECORD_NOTIFY, /* the immediate data of the write before it; `size` is that write's length */
+    RECORD_WRITE,       /* with a key of 32 bits, `size` is what is left of the write, this chunk included */
+    RECORD_NOTIFY,      /* the immediate data of the write before it; `size` is that write's length */
     RECORD_READ,
     RECORD_FETCH_ADD,
     RECORD_COMPARE_SWAP,
@@ -41,6 +41,7 @@ enum record_flags {
     RECORD_MORE = 1 << 1,     /* another chunk follows */
     RECORD_IMMEDIATE = 1 << 2,
     RECORD_WANTS_ACK = 1 << 3,
+    RECORD_INVALIDATE = 1 << 4, /* of a send's last chunk: `immediate` is the key of a window to close */
 };
 
 enum close_reason {

@@ -50,6 +50,10 @@ static int take_message(struct shm_qp *shm, const struct shm_record *record, con
         shm->reason = CLOSE_TOO_LONG;
         shm_report(shm, (struct event){EVENT_RECEIVED, .status = -EMSGSIZE});
         return -EMSGSIZE;
+    } else if (record->flags & RECORD_INVALIDATE &&
+               !window_find_open(connection_windows(connection), event.immediate)) {
+        shm->reason = CLOSE_ACCESS;
+        return -EACCES;
     } else {
         cpu_scatter(receive, connection->receives.placed_bytes, payload, record->length);
         connection->receives.placed_bytes += record->length;
@@ -57,7 +61,9 @@ static int take_message(struct shm_qp *shm, const struct shm_record *record, con
             shm->messages_in = NULL;
             return 0;
         }
-        if (!(record->flags & RECORD_IMMEDIATE))
+        if (record->flags & RECORD_INVALIDATE)
+            event.flags = EVENT_INVALIDATED;
+        else if (!(record->flags & RECORD_IMMEDIATE))
             event = (struct event){.kind = EVENT_RECEIVED};
         event.length = connection->receives.placed_bytes;
     }

@@ -67,6 +67,7 @@ static enum posted post_chunks(struct shm_qp *shm, const struct op *op, uint32_t
         if (type == RECORD_WRITE) {
             record->details.key = op->extent->key;
             record->details.offset = op->extent->address + op->offset + shm->bytes_posted;
+            record->details.size = op->length - shm->bytes_posted;
         }
         cpu_gather(shm_payload(record, type), op, shm->bytes_posted, length);
         if (advance(shm, op, length))
@@ -86,8 +87,10 @@ static enum posted post_send(struct shm_qp *shm, const struct op *op)
     if (posted != POST_NUMBERED)
         return posted;
     last->details.immediate = op->immediate;
-    last->flags = op->flags & OP_IMMEDIATE ? RECORD_IMMEDIATE : 0;
-    return shm->peer_has_buffers ? POST_NUMBERED : want_ack(shm, op, last);
+    last->flags = op->flags & OP_IMMEDIATE    ? RECORD_IMMEDIATE
+                  : op->flags & OP_INVALIDATE ? RECORD_INVALIDATE
+                                              : 0;
+    return shm->peer_has_buffers && !(op->flags & OP_INVALIDATE) ? POST_NUMBERED : want_ack(shm, op, last);
 }
 
 static enum posted post_notify(struct shm_qp *shm, const struct op *op)
@@ -200,6 +203,9 @@ enum posted shm_post(struct connection *connection, const struct op *op)
             record->details.size = op->immediate;
         return record ? POST_NUMBERED : POST_BLOCKED;
     }
+    /* The table of windows is all that there is to change, and the channel has done that. */
+    if (op_is_window(op->kind))
+        return POST_NUMBERED;
 
     const enum posted posted = post_rest(shm, op);
     if (posted <= POST_OVER)

@@ -24,7 +24,7 @@ int shm_serve(struct shm_qp *shm, const struct shm_record *record, const uint8_t
 {
     const int status = record->type == RECORD_WRITE
                            ? responder_write(&shm->responder, record->details.key, record->details.offset,
-                                             payload, record->length)
+                                             payload, record->length, record->details.size)
                            : serve_read(shm, record, payload);
 
     if (status == -EACCES)

@@ -1,4 +1,4 @@
-/* Serves a peer's writes, reads and atomics with the CPU. Runs on the poller, but for responder_import(). */
+/* Serves a peer's writes, reads and atomics with the CPU. Runs on the poller, unless responder.h says not. */
 #include "verbs/soft/responder.h"
 
 #include <errno.h>
@@ -6,35 +6,86 @@
 #include "verbs/soft/cpu.h"
 #include "verbs/soft/masked.h"
 
+#define WINDOW_KEY_BIT (UINT32_C(1) << 31)
+
+/* A token's address for a region's start. It is aligned like the memory, for the checks of atomics. */
+static uint64_t token_origin(const struct region *region, uint64_t shm_key)
+{
+    const uint64_t scattered = (shm_key >> 32) * UINT64_C(0x9e3779b97f4a7c15) >> 7;
+
+    return scattered * WIDE_ATOMIC_BYTES + region->extents->range.address % WIDE_ATOMIC_BYTES;
+}
+
+struct peal_token responder_token(const struct region *region, uint64_t offset)
+{
+    const uint64_t shm_key = load_relaxed(&region->shm_key);
+
+    return (struct peal_token){token_origin(region, shm_key) + offset, id_index(shm_key), 0};
+}
+
+int responder_windows_open(const struct domain *domain, struct windows *windows)
+{
+    const uint32_t turns = WINDOW_KEY_BIT / power_of_two_from(windows->count);
+
+    (void)domain;
+    windows->turn_mask = turns - 1;
+    for (uint32_t i = 0; i < windows->count; i++)
+        windows->all[i].key = WINDOW_KEY_BIT | i * turns;
+    return 0;
+}
+
+static uint8_t *hold_window(struct responder *responder, uint32_t key, uint64_t offset, uint64_t length,
+                            uint32_t rights)
+{
+    const struct window *window = window_find_open(connection_windows(responder->connection), key);
+
+    if (!window || (window->rights & responder->access & rights) != rights ||
+        !range_fits(offset, length, window->bytes.length))
+        return NULL;
+    region_hold_again(responder->holds, responder->held = window->bytes.region);
+    return window->bytes.address + offset;
+}
+
 /* Returns the bytes with their region held, or NULL if the peer may not do this. */
-static uint8_t *hold(const struct responder *responder, uint64_t key, uint64_t offset, uint64_t length,
+static uint8_t *hold(struct responder *responder, uint64_t key, uint64_t offset, uint64_t length,
                      uint32_t rights)
 {
-    const struct region *region = region_hold_for_peer(responder->holds, key);
+    const bool is_token = key <= UINT32_MAX;
 
+    if (is_token && key & WINDOW_KEY_BIT)
+        return hold_window(responder, (uint32_t)key, offset, length, rights);
+    if (is_token)
+        key = load_relaxed(&region_at(responder->holds->regions, key)->shm_key);
+
+    const struct region *region = region_hold_for_peer(responder->holds, key);
     if (!region)
         return NULL;
+    responder->held = id_index(key);
+    if (is_token)
+        offset -= token_origin(region, key);
 
     const struct extent *extent = region_extent_at(region, offset);
     if ((load_relaxed(&region->flags) & (responder->access | PEAL_CPU_ATOMICS) & rights) == rights &&
         range_fits(offset - extent->start, length, extent->range.length))
         return (uint8_t *)(extent->range.address + (offset - extent->start));
-    region_drop(responder->holds, id_index(key));
+    region_drop(responder->holds, responder->held);
     return NULL;
 }
 
-int responder_write(const struct responder *responder, uint64_t key, uint64_t offset, const uint8_t *bytes,
-                    uint32_t length)
+/* Only a descriptor tells its user the bounds. Any other write is refused before its first chunk lands. */
+int responder_write(struct responder *responder, uint64_t key, uint64_t offset, const uint8_t *bytes,
+                    uint32_t length, uint64_t rest)
 {
     if (length == 0)
         return 0;
 
-    uint8_t *target = hold(responder, key, offset, length, PEAL_REMOTE_WRITE);
+    uint8_t *target =
+        hold(responder, key, offset, key <= UINT32_MAX ? MAX(rest, length) : length, PEAL_REMOTE_WRITE);
     if (!target)
         return -EACCES;
     cpu_follow_earlier_writes();
     copy_bytes(target, bytes, length);
-    region_drop(responder->holds, id_index(key));
+    region_drop(responder->holds, responder->held);
     return 0;
 }
 
@@ -47,7 +98,7 @@ static int apply_atomic(const struct responder *responder, const struct read_req
     if ((uintptr_t)target % reply->left != 0)
         return -EACCES;
     if (reply->left == WIDE_ATOMIC_BYTES) {
-        _Atomic uint32_t *trailer = region_trailer(region_at(responder->holds->regions, reply->key));
+        _Atomic uint32_t *trailer = region_trailer(region_at(responder->holds->regions, responder->held));
         if (trailer)
             masked_announce_wide(&trailer[TRAILER_SERVES_ATOMICS]);
     }
@@ -88,7 +139,7 @@ int responder_read(struct responder *responder, const struct read_request *reque
         if (!target)
             return -EACCES;
         const int result = reply.is_value ? apply_atomic(responder, request, target, &reply) : 0;
-        region_drop(responder->holds, id_index(reply.key));
+        region_drop(responder->holds, responder->held);
         if (result < 0)
             return result;
     }
@@ -110,7 +161,7 @@ bool responder_drop_chunk(struct responder *responder, uint32_t length, bool is_
     struct reply *reply = responder_oldest(responder);
 
     if (!reply->is_value && length > 0)
-        region_drop(responder->holds, id_index(reply->key));
+        region_drop(responder->holds, responder->held);
     if (!is_sent)
         return false;
     reply->offset += length;

@@ -3,7 +3,11 @@
  * until the provider has room to send them. Runs on the poller. A region is looked up again for every chunk,
  * so a slow peer can never hold one.
  *
- * A request names memory by the descriptor's `shm_key` and an offset into the region.
+ * A request names memory in one of three ways:
+ *
+ *     a descriptor   the region's `shm_key`, which has more than 32 bits, and an offset
+ *     a token        the region's slot, and an offset from an address that only `shm_key` tells
+ *     a window       a key with WINDOW_KEY_BIT, and an offset into the window
  */
 #ifndef PEAL_VERBS_SOFT_RESPONDER_H
 #define PEAL_VERBS_SOFT_RESPONDER_H
@@ -36,18 +40,20 @@ struct reply {
     uint64_t left;
 };
 
-/* One connection's, owned by its poller. Set `holds` and `access`, and zero the rest. */
+/* One connection's, owned by its poller. Set the first three fields, and zero the rest. */
 struct responder {
     const struct region_holds *holds;
+    const struct connection *connection;
     uint32_t access; /* the rights that the peer may use */
+    uint32_t held;   /* the slot of the region that is in use */
     uint32_t first_reply;
     uint32_t reply_count;
     struct reply replies[RESPONDER_DEPTH];
 };
 
 /* These return 0, or the status with which the connection must end: -EACCES if the peer may not do that. */
-int responder_write(const struct responder *responder, uint64_t key, uint64_t offset, const uint8_t *bytes,
-                    uint32_t length);
+int responder_write(struct responder *responder, uint64_t key, uint64_t offset, const uint8_t *bytes,
+                    uint32_t length, uint64_t rest /* of the write, from `offset` on */);
 int responder_read(struct responder *responder, const struct read_request *request);
 
 /* `reply_count` must not be 0. */
@@ -60,6 +66,11 @@ INLINE struct reply *responder_oldest(struct responder *responder)
 const uint8_t *responder_hold_chunk(struct responder *responder, uint32_t length);
 /* Drops that hold. Returns whether the reply is now wholly sent, and so removed. */
 bool responder_drop_chunk(struct responder *responder, uint32_t length, bool is_sent);
+
+/* The token of a byte of a region that has a `shm_key`. Any thread, while the region cannot end. */
+struct peal_token responder_token(const struct region *region, uint64_t offset);
+/* The `windows_open` of a provider that has a responder. */
+int responder_windows_open(const struct domain *domain, struct windows *windows);
 
 /* For the peer's side: addresses a region as a responder expects. */
 void responder_import(const struct descriptor *descriptor, struct import *import);

@@ -16,6 +16,8 @@ enum peal_kind {
     PEAL_COMPARE_SWAP,
     PEAL_MASKED_FETCH_ADD,
     PEAL_MASKED_COMPARE_SWAP,
+    PEAL_OPEN_WINDOW,  /**< From peal_window_open(), and not for peal_submit(). */
+    PEAL_CLOSE_WINDOW, /**< From peal_window_close(), likewise. */
     PEAL_RECEIVE = 32, /**< A receive that the application posted. */
 
     /* Events. They have no ticket, and their tag is the channel's. */
@@ -37,6 +39,7 @@ enum peal_completion_flags {
     PEAL_MAY_ARRIVE = 1 << 3,    /**< It failed later: the peer may have seen all, part or none of it. */
     PEAL_HAS_TIMESTAMP = 1 << 4, /**< `timestamp_ns` is valid. */
     PEAL_HAS_TRACE = 1 << 5,     /**< `trace` is valid. */
+    PEAL_INVALIDATED = 1 << 6,   /**< The message closed the window whose key is in `immediate`. */
 };
 
 /** Where the time of an operation with PEAL_TRACE went. A stage of over four seconds reads UINT32_MAX. */
@@ -51,10 +54,10 @@ struct peal_trace {
  * The result of an operation, or an event. A failure ends its channel. The statuses are:
  *
  *   -ECANCELED   the channel ended first; PEAL_CLOSED and peal_channel_info() have the cause
- *   -EACCES      the peer refused a one-sided operation: its region is gone, or lacks the right
+ *   -EACCES      the peer refused a key: its region or window is gone, or lacks the right or the range
  *   -EMSGSIZE    a message was larger than the receive posted for it
  *   -EREMOTEIO   the peer could not carry the request out, as when its receive was too small
- *   -EOPNOTSUPP  the device refused a plain peer's request, such as a send with invalidate
+ *   -EOPNOTSUPP  the device refused the peer's request, such as to invalidate a key that is no window's
  *   -ETIMEDOUT   the peer's device did not answer
  *   -ESTALE      a region or remote was given up during the submit
  *   -ESHUTDOWN   the peer closed the channel

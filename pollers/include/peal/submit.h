@@ -25,8 +25,10 @@
 
 /** The most that a copying send or write takes, on every device. */
 #define PEAL_COPY_MAX 256
-/** The most slices in one operation. A device may allow sends and receives fewer. */
+/** The most slices in a send or a receive. A device may allow fewer. */
 #define PEAL_SLICES_MAX 16
+/** The most in a write or a read, which takes one place in its queue for each PEAL_SLICES_MAX of them. */
+#define PEAL_TRANSFER_SLICES_MAX 256
 
 enum peal_op_flags {
     /** Complete only on failure. Not for receives. */
@@ -42,7 +44,18 @@ enum peal_op_flags {
     PEAL_TRACE = 1 << 3,
     /** Only rehearse it: see peal_warm(). It is quiet, and the peer's application sees nothing. */
     PEAL_WARM = 1 << 4,
+    /** For peal_submit(): a send closes the peer's window, or a plain peer's MR, whose key is `immediate`. */
+    PEAL_INVALIDATE = 1 << 5,
 };
+
+/**
+ * Names the memory behind a key of a channel's peer: a token's key, or a plain peer's rkey. The result is a
+ * remote whose offsets are addresses. It is only a value, so there is nothing to import or to end. The peer
+ * checks the key, the range and the right, and an operation that it refuses fails with -EACCES.
+ *
+ * Threads: any.
+ */
+PEAL_API struct peal_remote peal_remote_of(struct peal_channel channel, uint32_t key);
 
 /**
  * Sends bytes. They are copied, so `data` needs no registration and is free on return.
@@ -125,17 +138,17 @@ PEAL_API int64_t peal_masked_compare_swap(struct peal_queue *queue, struct peal_
 
 /** Any operation, for peal_submit(). Leave the fields that its kind does not use at zero. */
 struct peal_op {
-    uint32_t kind;  /**< An enum peal_kind that is not an event. */
+    uint32_t kind;  /**< An enum peal_kind, but not that of an event or a window. */
     uint32_t flags; /**< From enum peal_op_flags. */
     uint64_t tag;
-    struct peal_channel channel;     /**< Sends and receives. */
-    struct peal_remote remote;       /**< Writes, reads and atomics. */
-    uint64_t offset;                 /**< Within `remote`. */
-    const void *data;                /**< Sends and writes without slices: bytes to copy. */
-    size_t length;                   /**< Of `data`, or of a masked atomic's target. */
+    struct peal_channel channel; /**< Sends and receives. */
+    struct peal_remote remote;   /**< Writes, reads and atomics. */
+    uint64_t offset;             /**< Within `remote`. */
+    const void *data; /**< To copy: for a send, ahead of any slices; for a write, in their place. */
+    size_t length;    /**< Of `data`, or of a masked atomic's target. */
     const struct peal_slice *slices; /**< To gather or scatter. The array is free on return. */
     uint32_t slice_count;
-    uint32_t immediate; /**< With PEAL_IMMEDIATE, in host order. */
+    uint32_t immediate; /**< With PEAL_IMMEDIATE or PEAL_INVALIDATE, in host order. */
     uint64_t operand;   /**< The addend, or the desired value. */
     uint64_t expected;  /**< PEAL_COMPARE_SWAP. */
     const struct peal_masked *masked;
@@ -173,6 +186,27 @@ PEAL_API int peal_submit_each(struct peal_queue *queue, const struct peal_op *op
  */
 PEAL_API int peal_multicast(struct peal_queue *queue, const struct peal_op *send,
                             const struct peal_channel *channels, size_t count, int64_t *results);
+
+/**
+ * Opens a slice to the peer of the window's channel, and to no other, with `rights` of PEAL_REMOTE_READ and
+ * _WRITE. The slice has 1 byte to 2 GiB, in one extent of a PEAL_WINDOWS region. The window's `token` is new
+ * on return, and the channel's next send may carry it. If the window is still open, it is closed first.
+ *
+ * An open window keeps peal_deregister() waiting. `flags` may have PEAL_QUIET and PEAL_FENCE.
+ *
+ * Threads: the queue's.
+ */
+PEAL_API int64_t peal_window_open(struct peal_queue *queue, struct peal_window *window,
+                                  struct peal_slice slice, uint32_t rights, uint64_t tag, uint32_t flags);
+
+/**
+ * Closes a window, unless it is closed already. Once this succeeds, the peer cannot touch the slice. A
+ * message with PEAL_INVALIDATED has done the same, and so has the channel's end.
+ *
+ * Threads: the queue's.
+ */
+PEAL_API int64_t peal_window_close(struct peal_queue *queue, const struct peal_window *window, uint64_t tag,
+                                   uint32_t flags);
 
 /**
  * Rehearses a copying send of `length` bytes and flushes, so that a rare real one finds its code and data in

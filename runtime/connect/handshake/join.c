@@ -38,6 +38,20 @@ int channel_connect(struct channel_control *control, const struct endpoint *peer
     return result;
 }
 
+/* Which kind of agent a region takes its atomics from is the peer's to check. */
+static uint32_t rights_of_keys(const struct terms *terms, const struct domain *domain)
+{
+    uint32_t rights = terms->access & REMOTE_RIGHTS;
+
+    if (rights != REMOTE_RIGHTS)
+        rights |= WITHHELD_BY_ACCESS;
+    if (rights & PEAL_REMOTE_ATOMIC && !domain->can.atomics)
+        rights ^= PEAL_REMOTE_ATOMIC | WITHHELD_ATOMICS;
+    if (terms->read_depth == 0)
+        rights = (rights & ~(uint32_t)(PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC)) | WITHHELD_BY_DEPTH;
+    return rights;
+}
+
 void channel_agree(struct channel_control *control, const struct endpoint *peer, bool is_peal)
 {
     struct channel *channel = control->channel;
@@ -64,6 +78,11 @@ void channel_agree(struct channel_control *control, const struct endpoint *peer,
 
     const uint64_t max_send = MIN(load_relaxed(&channel->max_send), terms->max_message);
     store_relaxed(&channel->max_send, peer->receive_size ? MIN(max_send, peer->receive_size) : max_send);
+    store_relaxed(&channel->masked_sizes, terms->masked_sizes);
+    store_relaxed(&channel->key_rights, rights_of_keys(terms, channel->connection.source->domain));
+    if (terms->access & PEAL_REMOTE_WRITE && terms->max_message >= PEAL_COPY_MAX &&
+        load_relaxed(&channel->slot.open))
+        store_release(&channel->copy_remote_bits, keyed_remote_bits(control->handle.id));
     control->joined = true;
     control->has_peal_peer = is_peal;
     control->peer = peer->runtime;

@@ -14,6 +14,9 @@
 /** The most extents in one region. */
 #define PEAL_EXTENTS_MAX 64
 
+/** The most windows of one channel. */
+#define PEAL_WINDOWS_MAX 4096
+
 /** Builds a slice. Threads: any. */
 static inline struct peal_slice peal_slice_of(struct peal_region region, uint64_t offset, uint64_t length)
 {
@@ -157,6 +160,29 @@ PEAL_API int peal_region_info(struct peal_runtime *runtime, struct peal_region r
  */
 PEAL_API int peal_export(struct peal_runtime *runtime, struct peal_region region, void *descriptor,
                          size_t capacity);
+
+/**
+ * Gives the token by which a channel's peer, peal or plain, can reach a slice with no import. The slice lies
+ * in one extent of a region with remote rights. The token is good for all of that extent until the region
+ * ends, so get it once, and add each offset to its `address`. To open no more than a slice, use a window.
+ *
+ * Returns 0; -EACCES if the region has no remote rights; -EINVAL, -ENOTCONN, -ERANGE, -ESTALE or -EXDEV.
+ *
+ * Threads: any.
+ */
+PEAL_API int peal_export_token(struct peal_runtime *runtime, struct peal_channel channel,
+                               struct peal_slice slice, struct peal_token *token);
+
+/**
+ * Gives a channel its `count` windows, closed, for peal_window_open(). They end with the channel.
+ *
+ * Returns 0; -EOPNOTSUPP if the device has no windows; -EEXIST if the channel has its windows already; or
+ * another negative errno.
+ *
+ * Threads: any but a handler.
+ */
+PEAL_API int peal_window_alloc(struct peal_runtime *runtime, struct peal_channel channel,
+                               struct peal_window *windows, size_t count);
 
 /**
  * Makes a peer's region usable on a channel to that peer, until peal_unimport() or the channel's end. It

@@ -32,6 +32,23 @@ PAIR_TEST(lacks, a_shared_pool_works_or_is_refused_by_name, .config.pool_buffers
     CHECK_DELIVERS(a);
 }
 
+PAIR_TEST(lacks, windows_work_or_are_refused_by_name)
+{
+    struct peal_window window;
+    struct peal_region region;
+    void *address;
+
+    if (test_has_windows()) {
+        OK(peal_window_alloc(a->runtime, a->channel, &window, 1));
+        OK(peal_alloc(a->runtime, 8, PEAL_WINDOWS, &address, &region));
+    } else {
+        CHECK_REFUSED(peal_window_alloc(a->runtime, a->channel, &window, 1), EOPNOTSUPP, "memory windows");
+        CHECK_REFUSED(peal_alloc(a->runtime, 8, PEAL_WINDOWS, &address, &region), EOPNOTSUPP,
+                      "memory windows");
+    }
+    CHECK_DELIVERS(a);
+}
+
 PAIR_TEST(lacks, a_send_has_as_many_slices_as_the_device_takes_and_more_are_refused_by_name)
 {
     const struct memory source = end_alloc(a, PEAL_SLICES_MAX + 1, 0);

@@ -145,21 +145,25 @@ PAIR_TEST(refusals, malformed_operations, .a.flags = PEAL_OWN_RECEIVES)
     const struct peal_channel channel = a->channel;
     const struct peal_remote remote = end_import(a, end_alloc(b, 64, REMOTE_ALL));
     const struct memory local = end_alloc(a, 64, 0);
-    struct peal_slice slices[PEAL_SLICES_MAX + 1];
+    struct peal_slice slices[PEAL_TRANSFER_SLICES_MAX + 1];
 
     for (size_t i = 0; i < COUNT_OF(slices); i++)
-        slices[i] = slice(local, i, 1);
+        slices[i] = slice(local, i % local.length, 1);
     const struct peal_op ops[] = {
         {.kind = 0, .channel = channel},
         {.kind = PEAL_RECEIVE + 1, .channel = channel},
         {.kind = PEAL_MESSAGE, .channel = channel},
-        {.kind = PEAL_SEND, .channel = channel, .flags = PEAL_WARM << 1},
+        {.kind = PEAL_SEND, .channel = channel, .flags = PEAL_INVALIDATE << 1},
         {.kind = PEAL_SEND, .channel = channel, .length = 1},
         {.kind = PEAL_SEND, .channel = channel, .slice_count = 1},
         {.kind = PEAL_SEND, .channel = channel, .reserved[0] = 1},
-        {.kind = PEAL_SEND, .channel = channel, .data = "x", .length = 1, .slices = slices, .slice_count = 1},
+        {.kind = PEAL_OPEN_WINDOW, .channel = channel, .slices = slices, .slice_count = 1},
+        {.kind = PEAL_SEND, .channel = channel, .flags = PEAL_IMMEDIATE | PEAL_INVALIDATE},
+        {.kind = PEAL_WRITE, .remote = remote, .flags = PEAL_INVALIDATE},
+        {.kind = PEAL_SEND, .channel = channel, .length = 1, .slices = slices, .slice_count = 1},
+        {.kind = PEAL_WRITE, .remote = remote, .data = "x", .length = 1, .slices = slices, .slice_count = 1},
         {.kind = PEAL_SEND, .channel = channel, .slices = slices, .slice_count = end_info(a).max_slices + 1},
-        {.kind = PEAL_WRITE, .remote = remote, .slices = slices, .slice_count = PEAL_SLICES_MAX + 1},
+        {.kind = PEAL_WRITE, .remote = remote, .slices = slices, .slice_count = COUNT_OF(slices)},
         {.kind = PEAL_READ, .remote = remote, .data = "x", .length = 1},
         {.kind = PEAL_READ, .remote = remote, .flags = PEAL_IMMEDIATE},
         {.kind = PEAL_FETCH_ADD, .remote = remote, .flags = PEAL_IMMEDIATE},

@@ -90,6 +90,7 @@ static void try_calls_on(const struct objects *on)
     REFUSED(peal_region_open(on->runtime, PEAL_REGION_OPTIONS(.flags = 0), &region));
     REFUSED(peal_prefetch(on->runtime, slice));
     REFUSED(peal_grant(on->runtime, slice, PEAL_REMOTE_READ, bytes, sizeof bytes, &grant));
+    REFUSED(peal_window_alloc(on->runtime, on->channel, &(struct peal_window){0}, 1));
     REFUSED(peal_revoke(on->runtime, grant, 0));
     REFUSED(peal_deregister(on->runtime, on->region, 0));
     REFUSED(peal_import(on->runtime, on->channel, bytes, sizeof bytes, &remote));

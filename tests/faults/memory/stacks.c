@@ -280,6 +280,19 @@ Test(stacks, proving_a_secret)
     close(fd);
 }
 
+static void use_keys(struct memory target)
+{
+    const struct peal_slice local = whole(end_alloc(a, 8, PEAL_WINDOWS));
+    struct peal_window window;
+    struct peal_token token;
+
+    OK(peal_export_token(b->runtime, b->channel, whole(target), &token));
+    OK(peal_write(a->queue, peal_remote_of(a->channel, token.key), token.address, local, 0, PEAL_QUIET));
+    OK(peal_window_alloc(a->runtime, a->channel, &window, 1));
+    OK(peal_window_open(a->queue, &window, local, PEAL_REMOTE_READ, 0, PEAL_QUIET));
+    OK(peal_window_close(a->queue, &window, 0, PEAL_QUIET));
+}
+
 static void operate(void)
 {
     static const struct peal_masked ones = {.operand = {1, 1, 1, 1}};
@@ -294,6 +307,7 @@ static void operate(void)
     OK(peal_import(a->runtime, a->channel, bytes,
                    OK(peal_export(b->runtime, target.region, bytes, sizeof bytes)), &remote));
     OK(peal_warm(a->queue, a->channel, 8));
+    use_keys(target);
     CHECK_EQ(peal_receive(a->queue, a->channel, local, 0, 0), -EINVAL);
     OK(peal_abandon(a->queue, OK(peal_send_copy(a->queue, a->channel, "x", 1, 0, 0))));
     OK(peal_send(a->queue, a->channel, local, 0, PEAL_QUIET));

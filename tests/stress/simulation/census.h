@@ -14,6 +14,13 @@
     X(stale_handles, false)       \
     X(refused_accesses, false)    \
     X(fenced_overwrites, false)   \
+    X(writes_by_token, false)     \
+    X(writes_by_window, false)    \
+    X(invalidations, false)       \
+    X(reopened_windows, false)    \
+    X(bad_keys, false)            \
+    X(headers, false)             \
+    X(many_slices, false)         \
     X(deregistrations, false)     \
     X(revocations, false)         \
     X(closed_queues, false)       \

@@ -6,8 +6,8 @@
 void op_resolve(struct op *op, enum fate fate)
 {
     op->stream->awaited -= is_awaited(op);
-    op->stream->open--;
-    op->stream->queue->open--;
+    op->stream->open -= op->places;
+    op->stream->queue->open -= op->places;
     op->fate = fate;
     buffer_poison(op);
     census->successes += fate == FATE_SUCCEEDED;
@@ -86,9 +86,11 @@ static const struct op *take_message(struct end *end, const struct peal_completi
     REQUIRE(op, "exactly once: end %u got more messages than were sent", end->id);
     TRACE("op %u arrives at end %u", op->id, end->id);
 
-    const uint32_t flags =
-        (op->flags & PEAL_IMMEDIATE ? PEAL_HAS_IMMEDIATE : 0U) | (op->kind == PEAL_WRITE ? PEAL_WRITTEN : 0U);
-    REQUIRE(message->flags == flags && (!flags || message->immediate == op->id) &&
+    const uint32_t flags = (op->flags & PEAL_IMMEDIATE ? PEAL_HAS_IMMEDIATE : 0U) |
+                           (op->kind == PEAL_WRITE ? PEAL_WRITTEN : 0U) |
+                           (op->flags & PEAL_INVALIDATE ? PEAL_INVALIDATED : 0U);
+    REQUIRE(message->flags == flags &&
+                (!flags || message->immediate == (flags == PEAL_INVALIDATED ? op->token.key : op->id)) &&
                 message->length == op->length,
             "order: end %u was due op %u, and got %" PRIu64 " bytes with flags %#x and immediate data %u",
             end->id, op->id, message->length, message->flags, message->immediate);
@@ -101,6 +103,7 @@ static const struct op *take_message(struct end *end, const struct peal_completi
         world.actions_left = 0;
     census->counter_wraps += end->arrivals == STEPS_TO_WRAP + 1;
     census->messages++;
+    census->invalidations += flags == PEAL_INVALIDATED;
     census->pooled_messages += end->shares_pool;
     return op;
 }

@@ -30,6 +30,11 @@ static bool give_buffer(struct op *op, uint32_t max_slices)
     op->arena = arena;
     op->buffer = arena->stage < STAGE_REFUSING ? take_from(arena, op->length) : 0;
     op->rotation = max_slices > 1 && one_in(4) ? below(op->length) : 0;
+    if (op->kind == PEAL_SEND && max_slices > 1 && !op->rotation && one_in(3))
+        op->header = below(MIN(op->length, PEAL_COPY_MAX + 1));
+    if (is_one_sided(op) && one_in(8))
+        op->cuts = below(MIN(max_slices, PEAL_SLICES_MAX * (world.channel_cap + 1)) - 1);
+    op->places = (op->cuts + (op->rotation > 0)) / PEAL_SLICES_MAX + 1;
     return true;
 }
 
@@ -57,7 +62,7 @@ static void compose_write(struct op *op, struct memory *window)
 
     op->length = peek ? peek->length : any_length(room_in(window));
     op->flags |= (one_in(4) ? PEAL_IMMEDIATE : 0U) | (peek ? PEAL_FENCE : 0U);
-    give_source(op, PEAL_SLICES_MAX);
+    give_source(op, PEAL_TRANSFER_SLICES_MAX);
     op->offset = peek ? peek->offset : take_from(window, op->length);
     op->stream->peek = NULL;
     census->fenced_overwrites += peek != NULL;
@@ -70,7 +75,7 @@ static void compose_read(struct op *op, struct memory *window)
 
     op->length = write ? write->length : any_length(room_in(window));
     op->contents = write ? write->contents : contents_blank();
-    if (!give_buffer(op, PEAL_SLICES_MAX))
+    if (!give_buffer(op, PEAL_TRANSFER_SLICES_MAX))
         op->length = 0;
     op->offset = write ? write->offset : take_from(window, op->length);
     if (!write)
@@ -109,7 +114,109 @@ static void compose_streamed(struct op *op)
     op->contents = contents_for(op);
 }
 
-static void compose_any(struct op *op, const struct end *end)
+static bool counts(const struct op *op)
+{
+    return op && op->fate != FATE_REFUSED;
+}
+
+static struct op *opening_of(struct end *end)
+{
+    while (end->opening && !counts(end->opening))
+        end->opening = end->opening->earlier_opening;
+    return end->opening;
+}
+
+/* Whether the model is sure that an operation has taken effect: a later message of its stream has arrived. */
+static bool has_acted(const struct op *op)
+{
+    return op->fate == FATE_SUCCEEDED || (op->fate == FATE_PENDING && op->stream->last_arrived->id >= op->id);
+}
+
+/* Whether the peer is done with an opening, so that the end may close the lens or open it anew. */
+static bool is_finished(const struct op *opening)
+{
+    if (counts(opening->closer))
+        return has_acted(counts(opening->second_closer) ? opening->second_closer : opening->closer);
+    return has_acted(opening) && (!counts(opening->writer) || has_acted(opening->writer));
+}
+
+static bool compose_for_own_lens(struct op *op, struct end *end)
+{
+    struct op *opening = opening_of(end);
+
+    if (!end->lens.channel.id || room_in(end->window) == 0 || (opening && !is_finished(opening)))
+        return false;
+    if (opening && !counts(opening->second_closer) && one_in(3)) {
+        op->kind = PEAL_CLOSE_WINDOW;
+        op->token = opening->token;
+        *(counts(opening->closer) ? &opening->second_closer : &opening->closer) = op;
+        return true;
+    }
+    op->kind = PEAL_OPEN_WINDOW;
+    op->length = 1 + any_length(room_in(end->window) - 1);
+    op->offset = take_from(end->window, op->length);
+    op->token = opening ? opening->token : end->lens.token;
+    op->earlier_opening = opening;
+    end->opening = op;
+    census->reopened_windows += opening && !counts(opening->closer);
+    return true;
+}
+
+static void doom(struct op *op)
+{
+    op->doomed = true;
+    op->stream->end->peer->excuses |= EXCUSE_REVOKED;
+    census->bad_keys++;
+}
+
+/* The peer's lens gets one write, now and then after it has closed, and then a send that closes it. */
+static bool compose_for_peers_lens(struct op *op, const struct end *end)
+{
+    struct op *opening = opening_of(end->peer);
+
+    if (!opening || opening->fate == FATE_SUBMITTING || !has_acted(opening))
+        return false;
+    op->token = opening->token;
+    if (!counts(opening->writer) &&
+        (!counts(opening->closer) || (has_acted(opening->closer) && one_in(world.fault_odds / 10)))) {
+        op->kind = PEAL_WRITE;
+        op->has_token = true;
+        op->offset = opening->offset;
+        op->length = opening->length;
+        give_source(op, PEAL_TRANSFER_SLICES_MAX);
+        if (opening->writer)
+            opening->writer->length =
+                0; /* it was refused, and the audit must not take these bytes for its own */
+        opening->writer = op;
+        census->writes_by_window++;
+        if (counts(opening->closer))
+            doom(op);
+        return true;
+    }
+    if (counts(opening->closer) || opening->writer->stream != op->stream ||
+        opening->writer->fate == FATE_SUBMITTING)
+        return false;
+    op->kind = PEAL_SEND;
+    op->flags = (op->flags & PEAL_QUIET) | PEAL_INVALIDATE;
+    op->length = 1 + any_length(end->peer->receive_size - 1);
+    give_source(op, end->info.max_slices);
+    opening->closer = op;
+    return true;
+}
+
+static void use_token(struct op *op, const struct memory *window)
+{
+    op->has_token = true;
+    op->token = window->token;
+    op->token.address += op->offset;
+    census->writes_by_token += op->kind == PEAL_WRITE;
+    if (op->kind == PEAL_WRITE && op->length > 0 && one_in(world.fault_odds)) {
+        op->token.address ^= UINT64_C(1) << 50;
+        doom(op);
+    }
+}
+
+static void compose_any(struct op *op, struct end *end, bool is_lone)
 {
     if (world.stream_length > 0 && !one_in(8)) {
         compose_streamed(op);
@@ -122,6 +229,10 @@ static void compose_any(struct op *op, const struct end *end)
     op->flags = one_in(world.quiet_odds) ? PEAL_QUIET : 0;
     op->flags |= one_in(32) ? PEAL_FENCE : 0U;
 
+    if (world.kinds & 1U << PEAL_OPEN_WINDOW && is_lone && one_in(3) &&
+        (one_in(3) ? compose_for_own_lens(op, end) : compose_for_peers_lens(op, end)))
+        return;
+    op->token = (struct peal_token){0};
     if (op->kind == PEAL_SEND)
         compose_send(op, end);
     else if (op->kind == PEAL_WRITE)
@@ -132,6 +243,8 @@ static void compose_any(struct op *op, const struct end *end)
         compose_atomic(op, end);
     op->is_bad = is_one_sided(op) && one_in(200);
     op->doomed = is_one_sided(op) && op->length > 0 && end->peer->window->stage == STAGE_ENDED;
+    if (is_one_sided(op) && !op->is_bad && !end->peer->window->grant.id && one_in(3))
+        use_token(op, end->peer->window);
 }
 
 static void describe_atomic(const struct op *op, struct peal_op *request, struct peal_masked *masked)
@@ -150,23 +263,43 @@ static void describe_atomic(const struct op *op, struct peal_op *request, struct
     request->length = op->length;
 }
 
-static void describe(const struct op *op, struct peal_op *request, struct peal_slice slices[2])
+/* The first part of the buffer is cut evenly, which in a short one leaves empty slices. */
+static uint32_t describe_buffer(const struct op *op, struct peal_slice *slices)
+{
+    const uint64_t length = op->length - op->rotation - op->header;
+    const uint32_t count = op->cuts + 1;
+
+    for (uint32_t i = 0; i < count; i++)
+        slices[i] =
+            peal_slice_of(op->arena->region, op->buffer + op->rotation + op->header + length * i / count,
+                          length * (i + 1) / count - length * i / count);
+    if (op->rotation)
+        slices[count] = peal_slice_of(op->arena->region, op->buffer, op->rotation);
+    return count + (op->rotation > 0);
+}
+
+static void describe(const struct op *op, struct peal_op *request, struct peal_slice *slices)
 {
     const struct end *end = op->stream->end;
 
     *request =
         (struct peal_op){op->kind, op->flags, op->id, .immediate = op->flags & PEAL_IMMEDIATE ? op->id : 0};
-    if (is_one_sided(op)) {
+    if (op->flags & PEAL_INVALIDATE)
+        request->immediate = op->token.key;
+    if (op->has_token) {
+        request->remote = peal_remote_of(end->channel, op->token.key);
+        request->offset = op->token.address;
+    } else if (is_one_sided(op)) {
         request->remote = end->remote;
         request->offset = op->is_bad ? end->peer->window->size - op->length + 1 : op->offset;
     } else {
         request->channel = end->channel;
     }
     if (op->arena) {
-        slices[0] = peal_slice_of(op->arena->region, op->buffer + op->rotation, op->length - op->rotation);
-        slices[1] = peal_slice_of(op->arena->region, op->buffer, op->rotation);
         request->slices = slices;
-        request->slice_count = op->rotation ? 2 : 1;
+        request->slice_count = describe_buffer(op, slices);
+        request->data = op->header ? op->contents : NULL;
+        request->length = op->header;
     } else if (op->kind == PEAL_READ) {
         slices[0] = (struct peal_slice){0};
         request->slices = slices;
@@ -177,16 +310,16 @@ static void describe(const struct op *op, struct peal_op *request, struct peal_s
     }
 }
 
-struct op *compose(struct stream *stream, struct peal_op *request, struct peal_slice slices[2],
+struct op *compose(struct stream *stream, bool is_lone, struct peal_op *request, struct peal_slice *slices,
                    struct peal_masked *masked)
 {
     struct end *end = stream->end;
     struct op *op = &world.ops[world.op_count];
 
     REQUIRE(world.op_count + 1 < OPS_MAX, "simulator: too many operations");
-    *op = (struct op){.id = world.op_count, .kind = PEAL_RECEIVE, .stream = stream};
+    *op = (struct op){.id = world.op_count, .kind = PEAL_RECEIVE, .stream = stream, .places = 1};
     if (stream != &end->streams[RECEIVE_STREAM])
-        compose_any(op, end);
+        compose_any(op, end, is_lone);
     else if (!compose_receive(op, end))
         return NULL;
     world.op_count++;

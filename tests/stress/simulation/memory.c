@@ -36,7 +36,7 @@ struct memory *window_open(struct end *end, void *descriptor, int *length)
 
     if (kind == 0) {
         void *address;
-        MUST(peal_alloc(runtime, window.size, RIGHTS | PEAL_SHARED, &address, &window.region));
+        MUST(peal_alloc(runtime, window.size, RIGHTS | PEAL_SHARED | PEAL_WINDOWS, &address, &window.region));
         /* A second mapping of the same pages, which outlasts the region. */
         window.bytes = mremap(address, 0, window.size, MREMAP_MAYMOVE);
         REQUIRE(window.bytes != MAP_FAILED, "simulator: cannot map a shared region again");
@@ -44,12 +44,18 @@ struct memory *window_open(struct end *end, void *descriptor, int *length)
     } else {
         uint8_t *whole = zeroed(window.size + 2 * GUARD_BYTES);
         window.bytes = whole + GUARD_BYTES;
-        MUST(kind == 1 ? peal_register(runtime, window.bytes, window.size, RIGHTS, &window.region)
-                       : peal_register(runtime, whole, window.size + 2 * GUARD_BYTES, 0, &window.region));
+        MUST(kind == 1
+                 ? peal_register(runtime, window.bytes, window.size, RIGHTS | PEAL_WINDOWS, &window.region)
+                 : peal_register(runtime, whole, window.size + 2 * GUARD_BYTES, 0, &window.region));
     }
     MUST(*length = kind == 2 ? peal_grant(runtime, peal_slice_of(window.region, GUARD_BYTES, window.size),
                                           RIGHTS, descriptor, PEAL_DESCRIPTOR_MAX, &window.grant)
                              : peal_export(runtime, window.region, descriptor, PEAL_DESCRIPTOR_MAX));
+    if (kind != 2) {
+        MUST(peal_export_token(runtime, end->channel, peal_slice_of(window.region, 0, window.size),
+                               &window.token));
+        MUST(peal_window_alloc(runtime, end->channel, &end->lens, 1));
+    }
     TRACE("end %u has a window that is %s", end->id,
           kind == 0   ? "shared"
           : kind == 1 ? "a region"
@@ -75,9 +81,8 @@ void arena_renew(struct node *node)
 static void note_beginning(struct memory *memory)
 {
     advance(&memory->stage, STAGE_ENDING);
-    if (!memory->owner)
-        note_races(memory->node, memory, NULL, false);
-    else if (memory->owner->stage != STAGE_ENDED || memory->owner->peer->stage != STAGE_ENDED)
+    note_races(memory->node, memory, NULL, false);
+    if (memory->owner && (memory->owner->stage != STAGE_ENDED || memory->owner->peer->stage != STAGE_ENDED))
         memory->owner->excuses |= EXCUSE_REVOKED;
 }
 

@@ -5,6 +5,9 @@
  *
  * No byte of a buffer or a window is ever used twice. So each has one right value, and a late or repeated
  * access is still there to be found at the end.
+ *
+ * An end's `window` is all the memory that it opens to its peer. Its `lens` is a window in the API's sense,
+ * which it opens on a few fresh bytes of that memory at a time.
  */
 #ifndef PEAL_TESTS_STRESS_SIMULATION_MODEL_H
 #define PEAL_TESTS_STRESS_SIMULATION_MODEL_H
@@ -64,6 +67,7 @@ struct memory {
     struct end *owner; /* NULL for an arena */
     struct peal_region region;
     struct peal_grant grant;
+    struct peal_token token; /* of a window that is no grant */
     bool is_shared;
     uint8_t *bytes;
     uint32_t size, used;
@@ -92,9 +96,10 @@ struct op {
     int64_t ticket;
     bool abandoned;
     bool arrived;
-    bool raced;  /* something that it names began to end during its submit */
-    bool doomed; /* its window had ended before it was submitted */
-    bool is_bad; /* its range is out of bounds */
+    bool raced;      /* something that it names began to end during its submit */
+    bool doomed;     /* its window had ended before it was submitted */
+    bool is_bad;     /* its range is out of bounds */
+    uint32_t places; /* that it takes in its queue */
 
     struct memory *arena; /* NULL if it has no buffer */
     uint32_t buffer;
@@ -102,6 +107,14 @@ struct op {
     uint32_t offset;         /* in the window */
     const uint8_t *contents; /* what it carries, or must read */
     uint64_t value;          /* what an atomic must find */
+    uint32_t header;         /* of a send with a buffer: its first bytes, which are copied */
+    uint32_t cuts;           /* further slices that a write's or a read's buffer is cut into */
+
+    bool has_token;
+    struct peal_token token; /* that it uses, invalidates or makes */
+    /* Of an opening of the lens. Those that were refused count for nothing. */
+    struct op *earlier_opening;
+    struct op *writer, *closer, *second_closer;
 };
 
 /* One queue's operations on one channel, in the order submitted. */
@@ -153,6 +166,8 @@ struct end {
     uint32_t disconnects;
     uint32_t arrivals;
     struct memory *window;
+    struct peal_window lens;
+    struct op *opening;        /* the latest, of the lens */
     struct peal_remote remote; /* the peer's window */
     enum stage remote_stage;
     struct stream streams[STREAMS];
@@ -235,7 +250,7 @@ static inline bool is_atomic(const struct op *op)
 
 static inline bool is_one_sided(const struct op *op)
 {
-    return op->kind != PEAL_SEND && op->kind != PEAL_RECEIVE;
+    return op->kind >= PEAL_WRITE && op->kind <= PEAL_MASKED_COMPARE_SWAP;
 }
 
 static inline bool notifies(const struct op *op)
@@ -285,8 +300,8 @@ struct memory *window_open(struct end *end, void *descriptor, int *length);
 void arena_renew(struct node *node);
 void memory_end(struct memory *memory, int64_t timeout_ns);
 
-/* compose.c. Returns NULL if there is no memory for a receive. */
-struct op *compose(struct stream *stream, struct peal_op *request, struct peal_slice slices[2],
+/* compose.c. Returns NULL if there is no memory for a receive. Only a lone operation may work the lens. */
+struct op *compose(struct stream *stream, bool is_lone, struct peal_op *request, struct peal_slice *slices,
                    struct peal_masked *masked);
 
 /* submit.c */

@@ -7,10 +7,10 @@ enum {
 
 struct batch {
     struct stream *stream;
-    uint32_t count;
+    uint32_t count, places;
     struct op *ops[BATCH_MAX];
     struct peal_op requests[BATCH_MAX];
-    struct peal_slice slices[BATCH_MAX][2];
+    struct peal_slice slices[BATCH_MAX][PEAL_TRANSFER_SLICES_MAX];
     struct peal_masked masked[BATCH_MAX];
     int64_t tickets[BATCH_MAX];
     bool must_be_refused;
@@ -28,11 +28,17 @@ struct stream *stream_of(struct end *end, uint32_t index, struct queue *queue)
     return stream->queue == queue ? stream : NULL;
 }
 
+/* The region that an operation names a slice of, if any. */
+static const struct memory *memory_of(const struct op *op)
+{
+    return op->kind == PEAL_OPEN_WINDOW ? op->stream->end->window : op->arena;
+}
+
 /* The furthest that any region or remote of the operation has come. */
 static enum stage stage_of_handles(const struct op *op)
 {
-    return MAX(op->arena ? op->arena->stage : STAGE_LIVE,
-               is_one_sided(op) ? op->stream->end->remote_stage : STAGE_LIVE);
+    return MAX(memory_of(op) ? memory_of(op)->stage : STAGE_LIVE,
+               is_one_sided(op) && !op->has_token ? op->stream->end->remote_stage : STAGE_LIVE);
 }
 
 static void mark_race(struct op *op, bool ends_channel)
@@ -46,7 +52,7 @@ static void note_races_in(const struct queue *queue, const struct memory *arena,
 {
     for (struct op *op = queue ? queue->unflushed : NULL; op; op = op->next_unflushed)
         if (op->fate < FATE_PENDING &&
-            (arena ? op->arena == arena : op->stream->end == end && (!remote_only || is_one_sided(op))))
+            (arena ? memory_of(op) == arena : op->stream->end == end && (!remote_only || is_one_sided(op))))
             mark_race(op, arena || remote_only);
 }
 
@@ -70,6 +76,7 @@ static void announce(struct batch *batch, struct op *op)
     const enum stage stage = MAX(stage_of_handles(op), stream->end->stage);
 
     batch->ops[batch->count++] = op;
+    batch->places += op->places;
     batch->must_be_refused |= stage >= STAGE_REFUSING || op->is_bad;
     if (stage == STAGE_ENDING)
         mark_race(op, stage_of_handles(op) == STAGE_ENDING);
@@ -81,11 +88,29 @@ static void announce(struct batch *batch, struct op *op)
           op->kind, op->flags, op->length, op->offset, op->arena ? op->arena - world.memories : -1);
 }
 
+/* The window is the operation's own copy, so that a call that is refused leaves nothing behind. */
+static int64_t call_for_lens(struct peal_queue *queue, struct op *op)
+{
+    const struct end *end = op->stream->end;
+    struct peal_window window = {end->channel, op->token};
+    const int64_t result =
+        op->kind == PEAL_CLOSE_WINDOW
+            ? peal_window_close(queue, &window, op->id, op->flags)
+            : peal_window_open(queue, &window, peal_slice_of(end->window->region, op->offset, op->length),
+                               PEAL_REMOTE_WRITE, op->id, op->flags);
+
+    op->token = window.token;
+    return result;
+}
+
 /* The short calls have paths of their own. */
 static int64_t call_for_one(struct peal_queue *queue, const struct peal_op *op)
 {
-    const bool is_short = !(op->flags & PEAL_IMMEDIATE) && op->slice_count < 2 && !one_in(4);
+    const bool is_short = !(op->flags & (PEAL_IMMEDIATE | PEAL_INVALIDATE)) &&
+                          op->slice_count + (op->data != NULL) < 2 && !one_in(4);
 
+    if (op->kind == PEAL_OPEN_WINDOW || op->kind == PEAL_CLOSE_WINDOW)
+        return call_for_lens(queue, &world.ops[op->tag]);
     switch (is_short ? op->kind : 0) {
     case PEAL_SEND:
         return op->slices ? peal_send(queue, op->channel, *op->slices, op->tag, op->flags)
@@ -141,10 +166,10 @@ static bool is_justified(const struct batch *batch, int64_t refusal)
     switch (refusal) {
     case -EAGAIN:
         return (batch->count > 1 || !batch->must_be_refused) &&
-               (queue->open + batch->count > queue->depth ||
-                share_taken(batch->stream) + batch->count > queue->cap);
+               (queue->open + batch->places > queue->depth ||
+                share_taken(batch->stream) + batch->places > queue->cap);
     case -E2BIG:
-        return batch->count > queue->cap;
+        return batch->places > queue->cap;
     case -ENOTCONN:
         return excuses_of(end);
     case -ESTALE:
@@ -199,8 +224,10 @@ static void take_acceptance(const struct batch *batch)
         op->fate = FATE_PENDING;
         op->ticket = batch->tickets[i];
         REQUIRE(op->ticket > 0, "exactly once: op %u has no ticket", op->id);
-        stream->open++;
-        stream->queue->open++;
+        stream->open += op->places;
+        stream->queue->open += op->places;
+        census->headers += op->header > 0;
+        census->many_slices += op->places > 1;
         stream->awaited += is_awaited(op);
         if (op->kind == PEAL_WRITE)
             stream->last_write = op;
@@ -220,7 +247,7 @@ bool submit(struct stream *stream, uint32_t count)
     struct batch batch = {.stream = stream};
 
     for (uint32_t i = 0; i < MIN(count, BATCH_MAX); i++) {
-        struct op *op = compose(stream, &batch.requests[i], batch.slices[i], &batch.masked[i]);
+        struct op *op = compose(stream, count == 1, &batch.requests[i], batch.slices[i], &batch.masked[i]);
         if (!op)
             break;
         announce(&batch, op);

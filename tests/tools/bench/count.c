@@ -20,6 +20,10 @@ static struct peal_remote remote;
 static struct peal_channel sender;
 static struct peal_queue *poller_queue; /* in ring mode, where loopback.queue has rings */
 
+/* For the ways that write by a token, or from a slice. */
+static struct peal_token token;
+static struct peal_slice source;
+
 static _Alignas(LINE_BYTES) char inbox[LINE_BYTES], outbox[LINE_BYTES];
 static const struct buffers buffers = {LINE_BYTES, inbox, outbox};
 static uint64_t sent;
@@ -30,6 +34,22 @@ static struct sequence sequence;
 static ALWAYS_INLINE bool pass(void)
 {
     return peal_reap(poller_queue, NULL, 0, 0) == 0;
+}
+
+/* With `has_key`, each write makes its remote anew, as it would for a key that came in a message. */
+static ALWAYS_INLINE bool write_batch(unsigned batch, bool has_key, bool has_slice)
+{
+    struct peal_queue *queue = loopback.queue;
+
+    for (unsigned left = batch; left > 0; left--) {
+        const struct peal_remote to = has_key ? peal_remote_of(sender, token.key) : remote;
+        const uint64_t offset = has_key ? token.address : 0;
+        if ((has_slice ? peal_write(queue, to, offset, source, 0, 0)
+                       : peal_write_copy(queue, to, offset, &loopback.word, sizeof loopback.word, 0, 0)) < 0)
+            return false;
+    }
+    peal_flush(queue);
+    return true;
 }
 
 /* Both ways of sending have one completion for each batch. */
@@ -118,6 +138,11 @@ COUNTED(ring_1, loopback_post(&loopback, remote, 1, 0) && pass(), pass() ? loopb
 COUNTED(ring_16, loopback_post(&loopback, remote, BATCH, 0) && pass(), pass() ? loopback_poll(&loopback, BATCH) : -1)
 COUNTED(ring_send_1, send_batch(1) && pass(), pass() ? receive_batch(1) : -1)
 COUNTED(ring_send_16, send_batch(BATCH) && pass(), pass() ? receive_batch(BATCH) : -1)
+COUNTED(key_1, write_batch(1, true, false), loopback_poll(&loopback, 1))
+COUNTED(key_16, write_batch(BATCH, true, false), loopback_poll(&loopback, BATCH))
+COUNTED(slice_16, write_batch(BATCH, false, true), loopback_poll(&loopback, BATCH))
+COUNTED(slice_key_16, write_batch(BATCH, true, true), loopback_poll(&loopback, BATCH))
+COUNTED(ring_key_16, write_batch(BATCH, true, false) && pass(), pass() ? loopback_poll(&loopback, BATCH) : -1)
 #define CALLS(name) counted_post_##name, counted_poll_##name
 
 static const struct way {
@@ -130,6 +155,8 @@ static const struct way {
     bool is_extended;
     bool sends;
     bool has_rings;
+    bool has_key;
+    bool has_slice;
 } ways[] = {
     {"mlx5", 1, CALLS(peal_1), PEAL_PROVIDER_MLX5, .completes_each = true},
     {"mlx5", BATCH, CALLS(peal_16), PEAL_PROVIDER_MLX5, .completes_each = true},
@@ -148,6 +175,12 @@ static const struct way {
     {"ring", BATCH, CALLS(ring_16), PEAL_PROVIDER_MLX5, .completes_each = true, .has_rings = true},
     {"ring-send", 1, CALLS(ring_send_1), PEAL_PROVIDER_MLX5, .sends = true, .has_rings = true},
     {"ring-send", BATCH, CALLS(ring_send_16), PEAL_PROVIDER_MLX5, .sends = true, .has_rings = true},
+    {"mlx5-key", 1, CALLS(key_1), PEAL_PROVIDER_MLX5, .completes_each = true, .has_key = true},
+    {"mlx5-key", BATCH, CALLS(key_16), PEAL_PROVIDER_MLX5, .completes_each = true, .has_key = true},
+    {"verbs-key", BATCH, CALLS(key_16), PEAL_PROVIDER_VERBS, .completes_each = true, .has_key = true},
+    {"mlx5-slice", BATCH, CALLS(slice_16), PEAL_PROVIDER_MLX5, .completes_each = true, .has_slice = true},
+    {"mlx5-slice-key", BATCH, CALLS(slice_key_16), PEAL_PROVIDER_MLX5, .completes_each = true, .has_key = true, .has_slice = true},
+    {"ring-key", BATCH, CALLS(ring_key_16), PEAL_PROVIDER_MLX5, .completes_each = true, .has_rings = true, .has_key = true},
 };
 /* clang-format on */
 
@@ -175,6 +208,27 @@ static enum status run_cycle(const struct way *way, struct loopback_shape shape)
     return STATUS_OK;
 }
 
+static struct peal_slice allocate_word(uint32_t flags, uint64_t **word)
+{
+    struct peal_region region;
+    void *address;
+
+    must(peal_alloc(loopback.runtime, sizeof **word, flags, &address, &region));
+    *word = address;
+    return peal_slice_of(region, 0, sizeof **word);
+}
+
+/* Both ends are in one domain, so a token that was made for either works on both. */
+static void open_key(void)
+{
+    struct peal_remote_info info = {.size = sizeof info};
+
+    must(peal_remote_info(loopback.runtime, *loopback.remotes, &info));
+    sender = info.channel;
+    must(peal_export_token(loopback.runtime, sender, allocate_word(PEAL_REMOTE_WRITE, &loopback.landing),
+                           &token));
+}
+
 static void open_peal(const struct way *way, struct loopback_shape shape)
 {
     struct peal_channel pair[2];
@@ -186,6 +240,13 @@ static void open_peal(const struct way *way, struct loopback_shape shape)
     if (way->has_rings)
         must(
             peal_queue_open(loopback.runtime, PEAL_QUEUE_OPTIONS(.flags = PEAL_WITH_RINGS), &loopback.queue));
+    if (way->has_key)
+        open_key();
+    if (way->has_slice) {
+        uint64_t *word;
+        source = allocate_word(0, &word);
+        *word = loopback.word;
+    }
     if (!way->sends)
         return;
     const struct peal_channel_options *options = PEAL_CHANNEL_OPTIONS(.queue = loopback.queue);

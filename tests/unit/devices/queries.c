@@ -203,6 +203,8 @@ Test(nic_capabilities, each_flag_follows_the_device)
     CHECK_LOSES(timestamps, false, PEAL_CAN_TIMESTAMPS);
     CHECK_EQ(can(PEAL_PROVIDER_MLX5).clock_khz, 0);
     CHECK_LOSES(dmabuf, false, PEAL_CAN_DMABUF);
+    CHECK_LOSES(window_flags, 0, 0);
+    CHECK_LOSES(refuse_windows, true, PEAL_CAN_WINDOWS);
     CHECK_LOSES(implicit_odp, false, PEAL_CAN_ON_DEMAND_IMPLICIT);
     CHECK_LOSES(odp_rc_operations, IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_WRITE,
                 PEAL_CAN_ON_DEMAND);

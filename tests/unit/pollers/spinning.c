@@ -25,6 +25,7 @@ static struct end *const b = &pair.b;
 static struct end poster, receiver, caller, echoer;
 static struct memory local, far;
 static struct peal_remote remotes[2]; /* on shm the peer serves one, and the other is mapped */
+static struct peal_window window;
 static struct watch of_application, of_poller;
 
 static struct peal_completion next_of(struct end *end, enum peal_kind kind)
@@ -88,6 +89,29 @@ static void use_tasks(void)
     }
 }
 
+/* One window is closed by the peer, one by being opened again, and one by its owner. */
+static void use_keys(void)
+{
+    struct peal_slice slices[PEAL_TRANSFER_SLICES_MAX];
+
+    for (size_t i = 0; i < COUNT_OF(slices); i++)
+        slices[i] = slice(local, 2 * i, 1);
+    wait_for(b, peal_window_open(b->queue, &window, whole(far), PEAL_REMOTE_WRITE, 0, 0));
+
+    const struct peal_remote remote = peal_remote_of(a->channel, window.token.key);
+    const struct peal_op ops[] = {
+        {PEAL_WRITE, PEAL_QUIET, .remote = remote, .slices = slices, .slice_count = COUNT_OF(slices)},
+        {PEAL_SEND, PEAL_INVALIDATE, .channel = a->channel, .data = "header", .length = 6, .slices = slices,
+         .slice_count = 1, .immediate = window.token.key},
+    };
+    OK(peal_write_copy(a->queue, remote, window.token.address, local.bytes, 8, 0, PEAL_QUIET));
+    wait_for(a, peal_submit(a->queue, ops, COUNT_OF(ops), NULL));
+    take_message(b);
+    for (int i = 0; i < 2; i++)
+        OK(peal_window_open(b->queue, &window, whole(far), PEAL_REMOTE_READ, 0, PEAL_QUIET));
+    wait_for(b, peal_window_close(b->queue, &window, 0, 0));
+}
+
 static void use_every_kind(void)
 {
     const struct peal_slice list[] = {slice(local, 0, 10), slice(local, 100, 300), slice(local, 1000, 1)};
@@ -108,6 +132,7 @@ static void use_every_kind(void)
 
     for (size_t i = 0; i < COUNT_OF(remotes); i++)
         use_one_sided(remotes[i], list);
+    use_keys();
 
     OK(peal_receive(b->queue, receiver.channel, whole(far), 0, 0));
     peal_flush(b->queue);
@@ -147,7 +172,8 @@ static void check_spinning_path(bool direct)
     pair_add_channel(&pair, PAIR_OPTIONS(.no_events = true), &poster, &receiver);
     pair_add_channel(&pair, PAIR_OPTIONS(.b.handler = echo), &caller, &echoer);
     local = end_alloc(a, MEMORY_BYTES, 0);
-    far = end_alloc(b, MEMORY_BYTES, REMOTE_ALL);
+    far = end_alloc(b, MEMORY_BYTES, REMOTE_ALL | PEAL_WINDOWS);
+    OK(peal_window_alloc(b->runtime, b->channel, &window, 1));
     remotes[0] = end_import(a, far);
     remotes[1] = end_import(a, end_alloc(b, MEMORY_BYTES, REMOTE_ALL | PEAL_SHARED));
 

@@ -36,6 +36,12 @@ static void submit_in_child(void *argument)
 
     CHECK_EQ(peal_send_copy(end->queue, end->channel, "x", 1, 0, 0), -ECHILD);
     CHECK_EQ(peal_disconnect(end->runtime, end->channel, 0), -ECHILD);
+
+    struct peal_window window = {.channel = end->channel};
+    CHECK_EQ(peal_write_copy(end->queue, peal_remote_of(end->channel, 1), 0, "x", 1, 0, 0), -ECHILD);
+    CHECK_EQ(peal_export_token(end->runtime, end->channel, (struct peal_slice){0}, &window.token), -ECHILD);
+    CHECK_EQ(peal_window_alloc(end->runtime, end->channel, &window, 1), -ECHILD);
+    CHECK_EQ(peal_window_close(end->queue, &window, 0, 0), -ECHILD);
 }
 
 NIC_TEST(forking, an_old_kernel_gives_the_child_no_pinned_page)

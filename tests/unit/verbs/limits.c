@@ -8,6 +8,7 @@ enum {
     LARGEST = 4096,
     MEMORY_BYTES = 10 * LARGEST + 123,
     PIECES = 11,
+    BYTES_IN_FLIGHT = 8 * LARGEST,
 };
 
 struct transfer {
@@ -106,8 +107,8 @@ NIC_TEST(limits, a_close_between_two_pieces_says_that_part_may_have_arrived)
 
     CHECK_EQ(EXPECT(a, PEAL_WRITE, -ECANCELED).flags, PEAL_MAY_ARRIVE);
     EXPECT(a, PEAL_CLOSED, -ECANCELED);
-    CHECK(memcmp(t.far.bytes, t.local.bytes, LARGEST) == 0);
-    CHECK_FILLED(t.far.bytes + LARGEST, MEMORY_BYTES - LARGEST, 0);
+    CHECK(memcmp(t.far.bytes, t.local.bytes, BYTES_IN_FLIGHT) == 0);
+    CHECK_FILLED(t.far.bytes + BYTES_IN_FLIGHT, MEMORY_BYTES - BYTES_IN_FLIGHT, 0);
 }
 
 NIC_TEST(limits, a_send_above_the_largest_message_is_refused)

@@ -62,6 +62,19 @@ struct peal_slice {
     uint64_t length;
 };
 
+/** Where a peer finds some bytes, in host order: see peal_remote_of(). On a NIC, an iova and an rkey. */
+struct peal_token {
+    uint64_t address;
+    uint32_t key;
+    uint32_t reserved; /**< Zero. */
+};
+
+/** A window from peal_window_alloc(). The application keeps this struct, and one thread uses it at a time. */
+struct peal_window {
+    struct peal_channel channel;
+    struct peal_token token; /**< Of the latest opening. Its address is 0: the slice's first byte. */
+};
+
 /** What peers may do with a region, and how it is set up. By default peers may do nothing. */
 enum peal_region_flags {
     PEAL_REMOTE_READ = 1 << 0,
@@ -95,6 +108,8 @@ enum peal_region_flags {
     PEAL_EXPOSE_ADDRESS_SPACE = 1 << 9,
     /** The address is a GPU's, which the CPU cannot use. It needs PEAL_GPU_DIRECT. Not for shm channels. */
     PEAL_GPU_MEMORY = 1 << 10,
+    /** Its slices can be opened by peal_window_open(). Not with PEAL_READ_ONLY, nor for a dmabuf. */
+    PEAL_WINDOWS = 1 << 12,
 };
 
 /**

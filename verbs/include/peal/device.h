@@ -209,6 +209,7 @@ enum peal_capability_flags {
     PEAL_CAN_EXTENDED_CQ = 1 << 6,
     PEAL_CAN_TIMESTAMPS = 1 << 7,
     PEAL_IS_HARDWARE = 1 << 8, /**< A real NIC: not shm, nor an emulation such as Soft-RoCE. */
+    PEAL_CAN_WINDOWS = 1 << 9, /**< On a NIC, memory windows of type 2. */
 };
 
 /** What one provider can do on one device. */
