@@ -280,6 +280,50 @@ Test(memory, a_write_reaches_the_exported_region)
     pair_close(&pair);
 }
 
+Test(memory, a_read_needs_only_a_token)
+{
+    const uint64_t length = 64, tag = 7;
+    struct peal_token token;
+    struct pair pair;
+
+    pair_open(&pair, (struct variant){.one_runtime = true}, NULL);
+    const struct memory source = end_alloc(&pair.b, length, PEAL_REMOTE_READ);
+    const struct memory copy = end_alloc(&pair.a, length, 0);
+    struct peal_runtime *runtime = pair.a.runtime;
+    struct peal_queue *queue = pair.a.queue;
+    const struct peal_channel channel = pair.a.channel;
+    const struct peal_region region = source.region;
+    const struct peal_slice slice = whole(copy);
+    pattern_fill(source.bytes, length, 1);
+#include "memory-2.h"
+    CHECK_EQ(next_of(queue, PEAL_READ).tag, tag);
+    CHECK_PATTERN(copy.bytes, length, 1);
+    pair_close(&pair);
+}
+
+Test(memory, a_window_is_opened_for_a_request_and_closed_after_a_plain_answer)
+{
+    const uint64_t length = 64, tag = 7, id = 5;
+    const struct peal_completion answer = {0};
+    struct peal_window windows[128];
+    struct peal_region region;
+    struct pair pair;
+    void *address;
+    struct {
+        struct peal_token token;
+    } request;
+
+    pair_open(&pair, (struct variant){0}, NULL);
+    struct peal_runtime *runtime = pair.a.runtime;
+    struct peal_queue *queue = pair.a.queue;
+    const struct peal_channel channel = pair.a.channel;
+    const struct peal_slice slice = whole(end_alloc(&pair.a, length, PEAL_WINDOWS));
+#include "memory-3.h"
+    CHECK_EQ(next_of(queue, PEAL_CLOSE_WINDOW).tag, tag);
+    CHECK(memcmp(EXPECT(&pair.b, PEAL_MESSAGE, 0).data, &windows[id].token, sizeof request) == 0);
+    pair_close(&pair);
+}
+
 Test(monitoring, the_runtime_takes_its_name)
 {
     const struct end end = open_end((struct peal_config){0});
