@@ -1,5 +1,4 @@
 /* Makes and frees pools, and hands their reservations out. Runs on the threads that make and end channels. */
-#include "pollers/state/layout.h"
 #include "pollers/state/pool.h"
 #include "verbs/base/error.h"
 #include "verbs/os/pages.h"
@@ -37,7 +36,7 @@ static int pool_open(struct poller *poller, const struct domain *domain)
         return result;
 
     const uint32_t count = (uint32_t)result;
-    const uint32_t size = poller->set->pool_buffer_size;
+    const struct buffer_shape shape = poller->set->pool_shape;
     const uint32_t reservations = poller->set->pool_channels ? poller->set->pool_channels : (count + 1) / 2;
     if (reservations > count)
         return refuse(EINVAL, "pool_channels is %u, and must be at most pool_buffers, %u", reservations,
@@ -45,14 +44,15 @@ static int pool_open(struct poller *poller, const struct domain *domain)
 
     const size_t postings = round_up(sizeof(struct pool) + count * sizeof(uint16_t), CACHE_LINE_BYTES);
     const uint32_t posted = domain->provider->srq_open ? count : 0;
-    const size_t start = round_up(postings + posted * sizeof(struct posting), page_bytes());
-    const size_t memory_bytes = start + count * buffer_stride(size);
+    struct layout layout = {.bytes = round_up(postings + posted * sizeof(struct posting), page_bytes())};
+    const uintptr_t start = (uintptr_t)layout_take_buffers(&layout, count, shape);
+    const size_t memory_bytes = layout.bytes;
     struct pool *pool =
         pages_alloc_for_messages(memory_bytes, "a shared pool (pool_buffers times receive_size)");
     if (!pool)
         return -ENOMEM;
     *pool =
-        (struct pool){.queue = {domain, (uint8_t *)pool + start, buffer_stride(size), size, .count = count},
+        (struct pool){.queue = {domain, (uint8_t *)pool + start, buffer_stride(shape), shape.size, .count = count},
                       .memory_bytes = memory_bytes,
                       .reservations = reservations,
                       .search_due_ns = NEVER,
@@ -71,13 +71,20 @@ static int pool_open(struct poller *poller, const struct domain *domain)
     return 0;
 }
 
-int pool_join(struct poller *poller, const struct domain *domain, uint32_t receive_size, struct pool **joined)
+int pool_join(struct poller *poller, const struct domain *domain, struct buffer_shape wanted, struct pool **joined)
 {
-    if (receive_size == 0)
+    const struct buffer_shape shape = poller->set->pool_shape;
+
+    if (wanted.size == 0)
         return refuse(EINVAL, "PEAL_SHARED_POOL needs a queue or a handler, and excludes PEAL_OWN_RECEIVES");
-    if (receive_size > poller->set->pool_buffer_size)
+    if (wanted.size > shape.size)
         return refuse(EINVAL, "receive_size is %u, and a shared pool's buffers have the runtime's, %u",
-                      receive_size, poller->set->pool_buffer_size);
+                      wanted.size, shape.size);
+    if (wanted.alignment != shape.alignment || wanted.header != shape.header)
+        return refuse(EINVAL,
+                      "receive_alignment is %u and receive_header %u, and a shared pool's buffers have the "
+                      "runtime's, %u and %u",
+                      wanted.alignment, wanted.header, shape.alignment, shape.header);
 
     pthread_mutex_lock(&poller->pool_lock);
     int result = load_relaxed(&poller->pools[domain->index]) ? 0 : pool_open(poller, domain);

@@ -3,7 +3,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "pollers/state/layout.h"
 #include "pollers/state/pool.h"
 #include "pollers/state/queue.h"
 #include "verbs/base/error.h"
@@ -18,7 +17,7 @@ static uint8_t *lay_out(struct channel *channel, const struct channel_setup *set
     channel->requests = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct request));
     channel->pieces = layout_take(layout, PIECES_MAX, sizeof(struct request));
     channel->piece_sges = layout_take(layout, (size_t)PIECES_MAX * channel->max_sges, sizeof(struct sge));
-    return layout_take(layout, channel->pool ? 0 : buffers, buffer_stride(setup->receive_size));
+    return layout_take_buffers(layout, channel->pool ? 0 : buffers, setup->buffers);
 }
 
 static void reset(struct channel *channel, const struct channel_setup *setup)
@@ -35,8 +34,8 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
                   (uint16_t)setting_or(setup->transport->send_sge, domain->can.max_sges));
     store_relaxed(
         &channel->max_slices[1],
-        (uint16_t)setting_or(setup->transport->receive_sge, setup->receive_size ? 1 : domain->can.max_sges));
-    store_relaxed(&channel->buffer_count, setup->receive_size ? setup->receive_depth : 0);
+        (uint16_t)setting_or(setup->transport->receive_sge, setup->buffers.size ? 1 : domain->can.max_sges));
+    store_relaxed(&channel->buffer_count, setup->buffers.size ? setup->receive_depth : 0);
     store_relaxed(&channel->max_send, UINT32_MAX);
     store_relaxed(&channel->key_rights, 0);
     store_relaxed(&channel->copy_remote_bits, 0);
@@ -45,8 +44,8 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
         .sends = {COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN},
         .receives = {COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN,
                      power_of_two_from(setup->receive_depth) - 1,
-                     .is_stack = domain->provider->cpu_moves_bytes && setup->receive_size > 0},
-        .has_buffers = setup->receive_size > 0 && !(setup->shares_pool && domain->provider->srq_open),
+                     .is_stack = domain->provider->cpu_moves_bytes && setup->buffers.size > 0},
+        .has_buffers = setup->buffers.size > 0 && !(setup->shares_pool && domain->provider->srq_open),
         .provider = domain->provider,
         .handed = &channel->handed,
         .source = setup->source,
@@ -102,7 +101,7 @@ static struct request *make_event(struct channel *channel, const struct channel_
 static int open_buffers(struct channel *channel, const struct channel_setup *setup, uint8_t *bytes)
 {
     const uint32_t count = load_relaxed(&channel->buffer_count);
-    const size_t stride = buffer_stride(setup->receive_size);
+    const size_t stride = buffer_stride(setup->buffers);
 
     if (count > 0 && !channel->pool) {
         const struct range buffers = range_of(bytes, count * stride);
@@ -114,8 +113,8 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
         struct request *request = make_event(channel, setup, i, PEAL_MESSAGE);
         request->record.data = bytes;
         request->record.buffer = i;
-        request->op = (struct op){OP_RECEIVE, 1, .length = setup->receive_size,
-                                  .local = {bytes, setup->receive_size, local_key(channel->buffers_mr), 0}};
+        request->op = (struct op){OP_RECEIVE, 1, .length = setup->buffers.size,
+                                  .local = {bytes, setup->buffers.size, local_key(channel->buffers_mr), 0}};
         if (channel->pool)
             fifo_push(&channel->pool_share.idle, &request->node);
         else
@@ -144,7 +143,7 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
     reset(channel, setup);
     int result = setup->queue ? setup->poller->set->join(setup->queue, setup->poller) : 0;
     if (result == 0 && setup->shares_pool)
-        result = pool_join(setup->poller, domain, setup->receive_size, &channel->pool);
+        result = pool_join(setup->poller, domain, setup->buffers, &channel->pool);
     if (result < 0)
         return result;
     lay_out(channel, setup, &layout);
@@ -161,7 +160,7 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
         .receive_depth = setup->receive_depth,
         .send_sges = channel->max_sges,
         .receive_sges = load_relaxed(&channel->max_slices[1]),
-        .receive_size = setup->receive_size,
+        .receive_size = setup->buffers.size,
         .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
         .transport = setup->transport,
         .srq = channel->pool && channel->pool->queue.srq ? &channel->pool->queue : NULL,

@@ -313,7 +313,7 @@ struct channel_setup {
     enum peal_kind opening; /* the first event: PEAL_ACCEPTED, PEAL_CONNECTED, or 0 for none */
     uint32_t send_depth;
     uint32_t receive_depth;
-    uint32_t receive_size; /* 0 if the application posts the receives */
+    struct buffer_shape buffers; /* of size 0 if the application posts the receives */
     bool shares_pool;
     const struct peal_transport *transport;
 };

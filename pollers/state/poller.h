@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "pollers/state/layout.h"
 #include "pollers/state/ring_pair.h"
 #include "ring/base/clock.h"
 
@@ -26,8 +27,8 @@ struct poller_set {
     int64_t spin_ns;
     uint32_t pool_buffers; /* this and the next are 0 for the default */
     uint32_t pool_channels;
-    uint32_t pool_buffer_size;
     uint32_t max_tasks;
+    struct buffer_shape pool_shape;
     uint32_t cq_entries;     /* 0 to let them grow */
     struct mailbox *control; /* the control thread's, for enum control_event */
     /* Gives a queue its ring pair to a poller, unless it has one. Takes the runtime's lock. */

@@ -43,7 +43,7 @@ struct pool {
 };
 
 /* In pool_setup.c, off the poller. Takes a reservation. The first channel to join makes the pool. */
-int pool_join(struct poller *poller, const struct domain *domain, uint32_t receive_size,
+int pool_join(struct poller *poller, const struct domain *domain, struct buffer_shape wanted,
               struct pool **joined);
 void pool_leave(struct pool *pool);
 void pools_close(struct poller *poller);

@@ -67,7 +67,8 @@ static struct channel_setup setup_of(const struct channel_request *request)
         .send_depth = options->send_depth ? options->send_depth : MIN(DEFAULT_SEND_DEPTH, max_depth),
         .receive_depth =
             options->receive_depth ? options->receive_depth : MIN(DEFAULT_RECEIVE_DEPTH, max_depth),
-        .receive_size = has_buffers ? options->receive_size : 0,
+        .buffers = {has_buffers ? options->receive_size : 0, options->receive_alignment,
+                    setting_or(options->receive_header, 0)},
         .transport = &options->transport,
     };
 }
@@ -126,7 +127,7 @@ static int describe_local_end(struct channel_control *control, const struct chan
                                        .domain = channel->domain,
                                        .address = channel->connection.address,
                                        .credits = channel->connection.advertised - COUNTER_ORIGIN,
-                                       .receive_size = setup->receive_size,
+                                       .receive_size = setup->buffers.size,
                                        .features = channel->pool ? FEATURE_POOL : 0,
                                        .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
                                        .masked_sizes = setup->source->domain->served_masked_sizes};
@@ -201,7 +202,7 @@ bool channel_control_is_slow_to_open(struct peal_runtime *runtime, const struct 
     const struct channel_setup setup = setup_of(request);
 
     if (!setup.shares_pool)
-        return (uint64_t)setup.receive_depth * setup.receive_size >= JOB_MIN_BYTES;
+        return setup.receive_depth * round_up(setup.buffers.size, setup.buffers.alignment) >= JOB_MIN_BYTES;
     runtime_lock(runtime);
     const struct poller *poller = place(runtime, request);
     runtime_unlock(runtime);

@@ -75,7 +75,7 @@ struct peal_completion {
     uint64_t tag;   /**< As submitted. */
     int64_t ticket; /**< As returned by the submitting call. */
     struct peal_channel channel;
-    void *data;         /**< PEAL_MESSAGE: the bytes, aligned to 64; or NULL, as for other kinds. */
+    void *data;         /**< PEAL_MESSAGE: the bytes, by default aligned to 64; or NULL, as for other kinds. */
     uint64_t length;    /**< Bytes received; for other operations, bytes submitted. */
     uint32_t immediate; /**< In host order. */
     int32_t status;     /**< 0, or a negative errno. */

@@ -23,7 +23,7 @@ enum peal_channel_flags {
 /**
  * Name a queue or a handler, and the channel's events go there: the runtime then posts its receives, and
  * messages arrive as PEAL_MESSAGE. With neither it has no events, and the application posts the receives.
- * The depths, `receive_size` and `transport` default to the runtime's, and those to the values shown.
+ * The depths, the buffers and `transport` default to the runtime's, and those to the values shown.
  */
 struct peal_channel_options {
     uint32_t size;
@@ -51,6 +51,12 @@ struct peal_channel_options {
     const char *admit_groups;
     /** For connecting to shm://: whose listener is meant, by name or number (this process's user). */
     const char *listener_user;
+    /**
+     * In each of the runtime's buffers, the byte at `receive_header` (0) is aligned to `receive_alignment`
+     * (64): a power of two up to 4,096. So the data behind a message's header can go to O_DIRECT I/O.
+     */
+    uint32_t receive_alignment;
+    uint32_t receive_header;
 };
 
 #define PEAL_CHANNEL_OPTIONS(...) \

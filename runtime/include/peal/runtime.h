@@ -71,6 +71,10 @@ struct peal_config {
     const char *secret_file;
     uint32_t max_tasks; /**< Of each poller (16,384). */
     uint32_t reserved;  /**< Zero. */
+
+    /* More defaults of its channels. */
+    uint32_t receive_alignment;
+    uint32_t receive_header;
 };
 
 /* clang-format off */

@@ -194,7 +194,8 @@ Test(keys, a_channel_inherits_what_it_leaves_unset_and_overrides_the_rest)
         check_context = setting->key;
         CHECK_EQ(entry_of(NULL, setting->key).per_channel,
                  setting->offset >= offsetof(struct peal_config, send_depth) &&
-                     setting->offset < offsetof(struct peal_config, secret_file));
+                     (setting->offset < offsetof(struct peal_config, secret_file) ||
+                      setting->offset >= offsetof(struct peal_config, receive_alignment)));
         if (!setting->channel_offset)
             continue;
         OK(peal_config_set(&given, setting->key, text_of(setting, setting->maximum)));
