@@ -74,6 +74,7 @@ struct srq {
     size_t stride;
     uint32_t size; /* of each buffer */
     uint32_t count;
+    uint32_t first_name; /* srq_open() posts each buffer under this plus its index */
     uint32_t key;
     struct ibv_srq *srq;
     struct ibv_mr *mr;

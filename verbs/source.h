@@ -81,6 +81,7 @@ struct completion_source {
     uint32_t drain_polls;      /* enough polls to take every event that was there before they began */
     uint32_t capacity;         /* completions that it has room for */
     _Atomic uint32_t reserved; /* by its connections, so that a CQ cannot overrun; any thread */
+    uint32_t pooled;           /* of those, for the pool of plain peers; under the poller's source lock */
     _Atomic int32_t cause;     /* of its EVENT_SOURCE_FAILED, or 0 */
 };
 

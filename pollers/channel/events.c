@@ -32,7 +32,7 @@ static bool take_shared(struct channel *channel, uint32_t buffer)
 
     if (unlikely(receives->retired == receives->queued)) {
         pool_restore(channel->poller, channel->pool->queue.domain, buffer);
-        channel_fail(channel, -EPROTO);
+        channel_fail(channel, channel->pool->kind == POOL_PLAIN ? -EOVERFLOW : -EPROTO);
         return false;
     }
     if (unlikely(!pool_note_reported(channel->pool, buffer))) {

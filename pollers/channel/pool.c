@@ -19,7 +19,7 @@ void pool_attach(const struct pool *pool, struct request *request, uint32_t inde
 
 static uint32_t name_of(const struct pool *pool, uint32_t index)
 {
-    return (pool->postings[index].generation & INT16_MAX) << 16 | index;
+    return ((pool->postings[index].generation * POOL_KINDS + pool->kind) & INT16_MAX) << 16 | index;
 }
 
 static bool put_back(struct pool *pool, uint32_t index)
@@ -48,7 +48,7 @@ bool pool_note_reported(struct pool *pool, uint32_t buffer)
 
 void pool_restore(struct poller *poller, const struct domain *domain, uint32_t buffer)
 {
-    struct pool *pool = load_acquire(&poller->pools[domain->index]);
+    struct pool *pool = load_acquire(&poller->pools[domain->index][(buffer >> 16) % POOL_KINDS]);
 
     if (pool && pool_note_reported(pool, buffer))
         (void)put_back(pool, srq_index(buffer));
@@ -86,7 +86,7 @@ static void size_window(struct channel *channel)
     struct pool_share *pool_share = &channel->pool_share;
     const uint32_t received = channel->connection.receives.retired;
 
-    if (received - pool_share->lap_start < pool_share->window)
+    if (received - pool_share->lap_start < pool_share->window || channel->pool->kind == POOL_PLAIN)
         return;
 
     const int64_t now_ns = clock_now_ns();
@@ -99,7 +99,7 @@ static void size_window(struct channel *channel)
 
 static bool may_borrow(const struct pool *pool, const struct pool_share *pool_share)
 {
-    return pool_share->taken == 0 || (pool_share->taken - 1) * SPARE_FRACTION < pool->spare;
+    return pool_share->taken == 0 || (pool_share->taken - 1) * SPARE_FRACTION < pool->spare || pool->kind == POOL_PLAIN;
 }
 
 bool pool_starves(const struct channel *channel)

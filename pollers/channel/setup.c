@@ -79,7 +79,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->receive_depth = setup->receive_depth;
     channel->has_events = setup->handler || setup->queue;
     channel->credit.route = ROUTE_CREDIT;
-    channel->pool_share = (struct pool_share){.window = 1, .lap_start = COUNTER_ORIGIN};
+    channel->pool_share = (struct pool_share){.window = setup->pool_kind == POOL_PLAIN ? setup->receive_depth : 1, .lap_start = COUNTER_ORIGIN};
     channel->commands.message.run = channel_take_commands;
 }
 
@@ -102,6 +102,7 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
 {
     const uint32_t count = load_relaxed(&channel->buffer_count);
     const size_t stride = buffer_stride(setup->buffers);
+    struct pool_share *share = &channel->pool_share;
 
     if (count > 0 && !channel->pool) {
         const struct range buffers = range_of(bytes, count * stride);
@@ -116,18 +117,16 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
         request->op = (struct op){OP_RECEIVE, 1, .length = setup->buffers.size,
                                   .local = {bytes, setup->buffers.size, local_key(channel->buffers_mr), 0}};
         if (channel->pool)
-            fifo_push(&channel->pool_share.idle, &request->node);
+            fifo_push(&share->idle, &request->node);
         else
             receive_push(&channel->connection.receives, &request->op);
     }
     /*
-     * With an SRQ the reserved buffer is only a count, so it is taken here. Without one, the poller lends it
-     * later.
+     * With an SRQ the first window is only a count, so it is taken here. Without one, the poller lends its
+     * buffer later.
      */
-    if (channel->pool && channel->pool->queue.srq) {
-        receive_push(&channel->connection.receives, &request_in(fifo_pop(&channel->pool_share.idle))->op);
-        channel->pool_share.taken = 1;
-    }
+    for (; channel->pool && channel->pool->queue.srq && share->taken < share->window; share->taken++)
+        receive_push(&channel->connection.receives, &request_in(fifo_pop(&share->idle))->op);
     /* The endpoint carries this first count. */
     channel->connection.advertised = channel->connection.receives.queued;
     make_event(channel, setup, count + EVENT_OPENING_SLOT, setup->opening);
@@ -142,8 +141,10 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
 
     reset(channel, setup);
     int result = setup->queue ? setup->poller->set->join(setup->queue, setup->poller) : 0;
+    if (result == 0 && setup->shares_pool && setup->buffers.size == 0)
+        return refuse(EINVAL, "PEAL_SHARED_POOL needs a queue or a handler, and excludes PEAL_OWN_RECEIVES");
     if (result == 0 && setup->shares_pool)
-        result = pool_join(setup->poller, domain, setup->buffers, &channel->pool);
+        result = pool_join(setup->poller, domain, setup->pool_kind, &channel->pool);
     if (result < 0)
         return result;
     lay_out(channel, setup, &layout);

@@ -9,6 +9,10 @@ uint32_t channel_upkeep(struct channel *channel)
     const uint64_t doorbells = load_relaxed(&channel->counters.doorbells);
     uint32_t commands = 0;
 
+    if (channel->pool && clock_now_ns() >= load_relaxed(&channel->pool->search_due_ns))
+        commands |= COMMAND_SEARCH;
+    if (!channel->terms.has_credits)
+        return commands;
     /* A busy channel's position goes with its credits. */
     if (channel->connection.provider->writes_credits && told == channel->last_look.told &&
         told != load_relaxed(&channel->handed.count))
@@ -17,8 +21,6 @@ uint32_t channel_upkeep(struct channel *channel)
         commands |= COMMAND_FORFEIT;
     if (forfeits != channel->last_look.forfeits)
         commands |= COMMAND_RECLAIM;
-    if (channel->pool && clock_now_ns() >= load_relaxed(&channel->pool->search_due_ns))
-        commands |= COMMAND_SEARCH;
     if (load_relaxed(&channel->unsignalled) > 0 && doorbells == channel->last_look.doorbells)
         commands |= COMMAND_SIGNAL;
     channel->last_look = (struct look){told, forfeits, doorbells, used};

@@ -134,8 +134,8 @@ void poller_close(struct poller *poller)
         older = source->next;
         source->provider->source_close(source);
     }
-    pools_close(poller);
     tasks_close(poller);
+    pools_close(poller, UINT32_MAX);
     pthread_mutex_destroy(&poller->source_lock);
     pthread_mutex_destroy(&poller->pool_lock);
     free(load_relaxed(&poller->queue_table));
@@ -144,9 +144,10 @@ void poller_close(struct poller *poller)
 }
 
 /* A CQ is never resized. When all its entries are reserved, the poller gets another of twice the size. */
-static int reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
+static int reserve(struct poller *poller, const struct domain *domain, struct cq_demand demand,
                    struct completion_source **source)
 {
+    const uint32_t completions = demand.own + demand.pooled;
     struct source_setup setup = {
         domain,           NULL,           FIRST_CQ_ENTRIES, poller->set->channels.capacity - 1,
         poller->epoll_fd, &poller->holds, poller->index};
@@ -154,9 +155,11 @@ static int reserve(struct poller *poller, const struct domain *domain, uint32_t 
     for (*source = load_relaxed(&poller->sources); *source; *source = (*source)->next) {
         if ((*source)->domain != domain)
             continue;
+        const uint32_t more = (*source)->pooled ? demand.own : completions;
         if (load_relaxed(&(*source)->cause) == 0 &&
-            completions <= (*source)->capacity - load_relaxed(&(*source)->reserved)) {
-            atomic_fetch_add(&(*source)->reserved, completions);
+            more <= (*source)->capacity - load_relaxed(&(*source)->reserved)) {
+            atomic_fetch_add(&(*source)->reserved, more);
+            (*source)->pooled += more - demand.own;
             return 0;
         }
         setup.sibling = *source;
@@ -170,14 +173,15 @@ static int reserve(struct poller *poller, const struct domain *domain, uint32_t 
             poller->set->cq_entries ? poller->set->cq_entries : MIN(setup.capacity, domain->max_cq_entries);
     if (setup.capacity < completions)
         return refuse(EINVAL,
-                      "send_depth and receive_depth add up to %u, and a completion queue of %s holds %u; see "
-                      "cq_entries",
-                      completions, domain_name(domain), setup.capacity);
+                      "%ssend_depth and receive_depth add up to %u, and a completion queue of %s holds %u; "
+                      "see cq_entries",
+                      demand.pooled ? "pool_buffers, " : "", completions, domain_name(domain), setup.capacity);
 
     const int result = domain->provider->source_open(&setup, source);
     if (result < 0)
         return result;
     store_relaxed(&(*source)->reserved, completions);
+    (*source)->pooled = demand.pooled;
     (*source)->poller = poller;
     (*source)->poller_index = poller->index;
     (*source)->mailbox = &poller->mailbox;
@@ -192,11 +196,11 @@ static int reserve(struct poller *poller, const struct domain *domain, uint32_t 
     return 0;
 }
 
-int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
+int poller_reserve(struct poller *poller, const struct domain *domain, struct cq_demand demand,
                    struct completion_source **source)
 {
     pthread_mutex_lock(&poller->source_lock);
-    const int result = reserve(poller, domain, completions, source);
+    const int result = reserve(poller, domain, demand, source);
     pthread_mutex_unlock(&poller->source_lock);
     return result;
 }

@@ -315,6 +315,7 @@ struct channel_setup {
     uint32_t receive_depth;
     struct buffer_shape buffers; /* of size 0 if the application posts the receives */
     bool shares_pool;
+    enum pool_kind pool_kind;
     const struct peal_transport *transport;
 };
 

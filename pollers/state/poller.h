@@ -14,6 +14,13 @@ enum {
     NOP_PATIENCE_NS = 100000000, /* a NOP takes microseconds, unless a request before it is unanswered */
 };
 
+/* A poller can have a pool of each kind in each domain. */
+enum pool_kind {
+    POOL_CREDITED, /* for peal peers */
+    POOL_PLAIN,
+    POOL_KINDS,
+};
+
 /* What a runtime's pollers and queues share. Constant once the runtime is open, but for the tables' slots. */
 struct poller_set {
     struct table channels;
@@ -147,7 +154,7 @@ struct poller {
     struct poller_tally tally;
     pthread_mutex_t source_lock; /* to make a source, or take room in one */
     pthread_mutex_t pool_lock;   /* to make a pool, or take a reservation in one */
-    _Atomic(struct pool *) pools[DOMAINS_MAX];
+    _Atomic(struct pool *) pools[DOMAINS_MAX][POOL_KINDS];
 };
 
 /* In pass.c. One pass that polls everything, and does not wait. Returns whether anything moved. */
@@ -202,8 +209,14 @@ int poller_start(struct poller *poller);
 /* Ends the poller's thread. A direct poller, which nobody else may be stepping, finishes on the caller's. */
 void poller_stop(struct poller *poller);
 void poller_close(struct poller *poller);
-/* Finds or makes a source with room for `completions` more. Slow: do not hold the runtime's lock. */
-int poller_reserve(struct poller *poller, const struct domain *domain, uint32_t completions,
+/* The CQEs that a channel needs room for. */
+struct cq_demand {
+    uint32_t own;
+    uint32_t pooled; /* once for all the plain peers of a source, since any of them can fill their pool */
+};
+
+/* Finds or makes a source with room for `demand`. Slow: do not hold the runtime's lock. */
+int poller_reserve(struct poller *poller, const struct domain *domain, struct cq_demand demand,
                    struct completion_source **source);
 /* Updates `lone_source`. Under the runtime's lock, after poller_reserve() or a change of queue table. */
 void poller_find_lone_source(struct poller *poller);

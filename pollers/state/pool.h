@@ -5,6 +5,9 @@
  * holds. So credits never outnumber buffers. Each channel has one buffer reserved, whatever the other
  * channels do. The rest are *spare*, and are lent to channels while they are busy.
  *
+ * Plain peers have no credits, and take from an SRQ as they please. So they have another pool, which lends
+ * nothing: a channel's receives only count its unreleased messages, and one too many ends the channel.
+ *
  * A QP that is destroyed before its last-WQE event may have taken buffers from the SRQ that no CQE reports. A
  * device takes buffers in the order posted, so a lost buffer shows once a later one has had its CQE. The
  * buffer of a message that is still arriving on another QP looks the same, so lost buffers are posted again
@@ -25,6 +28,7 @@ struct posting {
 struct pool {
     /* Constant. */
     struct srq queue; /* without an SRQ, this describes only the buffers */
+    enum pool_kind kind;
     size_t memory_bytes;
     uint32_t reservations;
     _Atomic uint32_t reservations_taken;
@@ -32,7 +36,7 @@ struct pool {
     struct posting *postings;      /* by buffer index */
 
     /* The poller's. */
-    CACHE_ALIGNED uint32_t spare;
+    CACHE_ALIGNED uint32_t spare; /* means nothing with POOL_PLAIN */
     uint64_t newest_posted; /* these four are sequence numbers, as in struct posting */
     uint64_t newest_reported;
     uint64_t newest_doubted; /* no later posting can be lost */
@@ -42,11 +46,14 @@ struct pool {
     uint16_t stack[];
 };
 
-/* In pool_setup.c, off the poller. Takes a reservation. The first channel to join makes the pool. */
-int pool_join(struct poller *poller, const struct domain *domain, struct buffer_shape wanted,
-              struct pool **joined);
+/* In pool_setup.c, off the poller. Refuses a channel that no pool in the domain could take. */
+int pool_check(const struct poller_set *set, const struct domain *domain, const struct channel_setup *setup);
+uint32_t pool_buffer_count(const struct poller_set *set, const struct domain *domain);
+/* Takes a reservation, after pool_check(). The first channel to join makes the pool. */
+int pool_join(struct poller *poller, const struct domain *domain, enum pool_kind kind, struct pool **joined);
 void pool_leave(struct pool *pool);
-void pools_close(struct poller *poller);
+/* `domains` has a bit for each. Their sources are closed. */
+void pools_close(struct poller *poller, uint32_t domains);
 
 /* In pool.c, on the poller. Gives a channel the credits that it should have, as far as the pool allows. */
 void pool_lend(struct channel *channel);

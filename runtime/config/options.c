@@ -91,13 +91,6 @@ static int inherit(const struct setting *setting, struct peal_channel_options *o
     return 0;
 }
 
-int refuse_pool_for_plain_peer(void)
-{
-    return refuse(
-        EINVAL,
-        "PEAL_SHARED_POOL needs a peal peer: a plain one has no credits, and could take every buffer");
-}
-
 int channel_options_read(struct peal_channel_options *options, const struct peal_channel_options *given,
                          const struct peal_config *defaults)
 {
@@ -111,8 +104,6 @@ int channel_options_read(struct peal_channel_options *options, const struct peal
     if (options->flags & ~(uint32_t)CHANNEL_FLAGS)
         return refuse(EINVAL, "flags is %#x, and must have no bit outside %#x", options->flags,
                       CHANNEL_FLAGS);
-    if (options->flags & PEAL_SHARED_POOL && options->flags & PEAL_PLAIN_PEER)
-        return refuse_pool_for_plain_peer();
     if (options->timeout_ns == 0)
         options->timeout_ns = defaults->connect_timeout_ns;
     if (options->queue && options->handler)

@@ -18,7 +18,5 @@ int queue_options_read(struct peal_queue_options *options, const struct peal_que
 int channel_options_read(struct peal_channel_options *options, const struct peal_channel_options *given,
                          const struct peal_config *defaults);
 
-/* For a channel with PEAL_SHARED_POOL whose peer is not peal. */
-int refuse_pool_for_plain_peer(void);
 
 #endif

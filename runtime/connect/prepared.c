@@ -129,6 +129,6 @@ int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_channel handl
     peer.nic.lid = plain.lid;
     memcpy(peer.nic.gid, plain.gid, sizeof plain.gid);
     if ((result = check_on_nic(control)) == 0 && (result = nic_endpoint_check(&peer)) == 0)
-        result = control->channel->pool ? refuse_pool_for_plain_peer() : channel_join(control, &peer, false);
+        result = channel_join(control, &peer, false);
     return finish_handshake(control, result);
 }

@@ -1,6 +1,7 @@
 /* Places, builds and frees channels: on the calling thread, on the control thread, or in a job. */
 #include <stdlib.h>
 
+#include "pollers/state/pool.h"
 #include "runtime/control/channel_control.h"
 #include "runtime/control/queues.h"
 #include "verbs/base/error.h"
@@ -30,26 +31,6 @@ static struct poller *place(const struct peal_runtime *runtime, const struct cha
     return &set->pollers[best];
 }
 
-int channel_control_check_options(const struct peal_runtime *runtime,
-                                  const struct peal_channel_options *options, const struct domain *domain)
-{
-    struct poller *named;
-
-    if (MAX(options->send_depth, options->receive_depth) > domain->max_depth)
-        return refuse(EINVAL, "send_depth is %u and receive_depth %u, and %s allows each at most %u",
-                      options->send_depth, options->receive_depth, domain_name(domain), domain->max_depth);
-
-    const int result = options->poller ? runtime_poller(runtime, options->poller, &named) : 0;
-    return result < 0 ? result : domain_check_transport(domain, &options->transport);
-}
-
-int channel_control_domain(const struct peal_runtime *runtime, const struct peal_channel_options *options,
-                           bool on_shm, const struct domain **domain)
-{
-    *domain = on_shm ? &runtime->set.domains.all[DOMAIN_SHM] : runtime_default_domain(runtime);
-    return options->domain && !on_shm ? runtime_domain(runtime, options->domain, domain) : 0;
-}
-
 static struct channel_setup setup_of(const struct channel_request *request)
 {
     const struct peal_channel_options *options = request->options;
@@ -64,6 +45,7 @@ static struct channel_setup setup_of(const struct channel_request *request)
         .tentative = request->tentative,
         .opening = request->opening,
         .shares_pool = options->flags & PEAL_SHARED_POOL,
+        .pool_kind = options->flags & PEAL_PLAIN_PEER ? POOL_PLAIN : POOL_CREDITED,
         .send_depth = options->send_depth ? options->send_depth : MIN(DEFAULT_SEND_DEPTH, max_depth),
         .receive_depth =
             options->receive_depth ? options->receive_depth : MIN(DEFAULT_RECEIVE_DEPTH, max_depth),
@@ -71,6 +53,29 @@ static struct channel_setup setup_of(const struct channel_request *request)
                     setting_or(options->receive_header, 0)},
         .transport = &options->transport,
     };
+}
+
+int channel_control_check_options(const struct peal_runtime *runtime,
+                                  const struct peal_channel_options *options, const struct domain *domain)
+{
+    const struct channel_setup setup = setup_of(&(struct channel_request){options, .domain = domain});
+    struct poller *named;
+
+    if (MAX(options->send_depth, options->receive_depth) > domain->max_depth)
+        return refuse(EINVAL, "send_depth is %u and receive_depth %u, and %s allows each at most %u",
+                      options->send_depth, options->receive_depth, domain_name(domain), domain->max_depth);
+
+    int result = options->poller ? runtime_poller(runtime, options->poller, &named) : 0;
+    if (result == 0 && setup.shares_pool)
+        result = pool_check(&runtime->set, domain, &setup);
+    return result < 0 ? result : domain_check_transport(domain, &options->transport);
+}
+
+int channel_control_domain(const struct peal_runtime *runtime, const struct peal_channel_options *options,
+                           bool on_shm, const struct domain **domain)
+{
+    *domain = on_shm ? &runtime->set.domains.all[DOMAIN_SHM] : runtime_default_domain(runtime);
+    return options->domain && !on_shm ? runtime_domain(runtime, options->domain, domain) : 0;
 }
 
 /* Under the lock. Undoes reserve(), but for the room in the source. */
@@ -91,7 +96,9 @@ static int reserve(struct channel_control *control, const struct channel_request
                    struct channel_setup *setup)
 {
     struct peal_runtime *runtime = control->runtime;
-    const uint32_t completions = setup->send_depth + setup->receive_depth;
+    const bool has_plain_pool = setup->shares_pool && setup->pool_kind == POOL_PLAIN;
+    const struct cq_demand demand = {setup->send_depth + setup->receive_depth,
+                                     has_plain_pool ? pool_buffer_count(&runtime->set, request->domain) : 0};
 
     runtime_lock(runtime);
     int result = setup->queue ? queue_refer(runtime, setup->queue) : 0;
@@ -100,11 +107,11 @@ static int reserve(struct channel_control *control, const struct channel_request
     runtime_unlock(runtime);
     if (result < 0)
         return result;
-    result = runtime_reserve_source(runtime, setup->poller, request->domain, completions, &setup->source);
+    result = runtime_reserve_source(runtime, setup->poller, request->domain, demand, &setup->source);
 
     runtime_lock(runtime);
     if (result >= 0 && !(control->channel = table_take(&runtime->set.channels))) {
-        atomic_fetch_sub(&setup->source->reserved, completions);
+        atomic_fetch_sub(&setup->source->reserved, demand.own);
         result = refuse(ENOSPC,
                         "this runtime has its %u channels, counting those that are closing or whose buffers "
                         "are held; raise max_channels",
@@ -206,7 +213,7 @@ bool channel_control_is_slow_to_open(struct peal_runtime *runtime, const struct 
     runtime_lock(runtime);
     const struct poller *poller = place(runtime, request);
     runtime_unlock(runtime);
-    return !load_relaxed(&poller->pools[request->domain->index]);
+    return !load_relaxed(&poller->pools[request->domain->index][setup.pool_kind]);
 }
 
 static void unlist(struct channel_control *control)

@@ -76,7 +76,7 @@ static void look_at_channels(struct peal_runtime *runtime)
         struct channel_control *control = container_of(node, struct channel_control, node);
         const struct channel *channel = control->channel;
         const bool peer_can_tell = control->beat_was_withheld;
-        const uint32_t commands = control->has_peal_peer ? channel_upkeep(control->channel) : 0;
+        const uint32_t commands = control->joined ? channel_upkeep(control->channel) : 0;
 
         if (commands)
             channel_control_command(control, commands);

@@ -20,9 +20,9 @@ struct poller *runtime_my_poller(const struct peal_runtime *runtime)
 }
 
 int runtime_reserve_source(struct peal_runtime *runtime, struct poller *poller, const struct domain *domain,
-                           uint32_t completions, struct completion_source **source)
+                           struct cq_demand demand, struct completion_source **source)
 {
-    const int result = poller_reserve(poller, domain, completions, source);
+    const int result = poller_reserve(poller, domain, demand, source);
 
     runtime_lock(runtime);
     poller_find_lone_source(poller);

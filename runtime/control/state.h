@@ -103,9 +103,9 @@ static inline const struct domain *runtime_default_domain(const struct peal_runt
 int runtime_poller(const struct peal_runtime *runtime, uint32_t number, struct poller **poller);
 /* The direct poller that this thread steps, or NULL. */
 struct poller *runtime_my_poller(const struct peal_runtime *runtime);
-/* Finds or makes a poller's source with room for `completions` more. Not under the lock. */
+/* Finds or makes a poller's source with room for `demand`. Not under the lock. */
 int runtime_reserve_source(struct peal_runtime *runtime, struct poller *poller, const struct domain *domain,
-                           uint32_t completions, struct completion_source **source);
+                           struct cq_demand demand, struct completion_source **source);
 
 /* In services.c. Fills in `services`, before any domain is opened. */
 void services_init(struct peal_runtime *runtime);

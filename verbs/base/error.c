@@ -101,6 +101,8 @@ const char *peal_status_text(int status)
         return "the device had a fatal error, or was removed";
     case -EPROTO:
         return "the peer broke the protocol";
+    case -EOVERFLOW:
+        return "a plain peer on a shared pool had more than receive_depth messages unreleased";
     case -ENOBUFS:
         return "the peer had no receive posted";
     case -EFAULT:

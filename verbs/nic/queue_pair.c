@@ -133,7 +133,7 @@ int srq_create(struct srq *srq)
 int srq_fill(struct srq *srq)
 {
     for (uint32_t i = 0; i < srq->count; i++)
-        if (!srq->domain->provider->srq_post(srq, i))
+        if (!srq->domain->provider->srq_post(srq, srq->first_name + i))
             return refuse(EIO, "%s refused the buffers of a shared receive queue", domain_name(srq->domain));
     return 0;
 }

@@ -69,6 +69,7 @@ struct peal_trace {
  *   -EADDRNOTAVAIL  the port lost the channel's GID
  *   -ENODEV      the device failed
  *   -EPROTO      the peer broke the protocol
+ *   -EOVERFLOW   a plain peer on a shared pool had more than `receive_depth` messages unreleased
  *   -ENOBUFS, -EFAULT, -EIO   the device failed the request; peal_status_text() says more
  */
 struct peal_completion {

@@ -1,6 +1,7 @@
 /* Has the provider connect a channel, and settles the terms that its poller will keep to. */
 #include "runtime/connect/handshake/join.h"
 
+#include "pollers/state/pool.h"
 #include "ring/base/clock.h"
 #include "runtime/control/heartbeat.h"
 #include "verbs/base/error.h"
@@ -59,8 +60,9 @@ void channel_agree(struct channel_control *control, const struct endpoint *peer,
 
     if (channel->connection.provider->agree)
         channel->connection.provider->agree(&channel->connection, peer);
-    if (is_peal)
-        heartbeat_keep_up_with(control->runtime, peer->peer_timeout_ns);
+    /* A pool's search for lost buffers goes by the heartbeat's timer. */
+    if (is_peal || channel->pool)
+        heartbeat_keep_up_with(control->runtime, is_peal ? peer->peer_timeout_ns : UINT64_MAX);
     runtime_lock(control->runtime);
     terms->has_credits = is_peal;
     terms->takes_split_lengths = peer->features & FEATURE_SPLIT_LENGTHS;
@@ -123,10 +125,14 @@ int refuse_unanswered_neighbour(void)
 int channel_join(struct channel_control *control, const struct endpoint *peer, bool is_peal)
 {
     const int64_t deadline_ns = deadline_after(control->timeout_ns);
+    const struct pool *pool = control->channel->pool;
     int result = is_peal ? channel_check_peer(control, peer) : 0;
 
     if (result < 0)
         return result;
+    if (pool && (pool->kind == POOL_PLAIN) == is_peal)
+        return refuse(EINVAL, "plain peers have a pool of their own, so a channel with PEAL_SHARED_POOL needs "
+                              "PEAL_PLAIN_PEER if its peer is plain, and only then");
     while ((result = channel_connect(control, peer, is_peal)) == -EAGAIN) {
         if (!slot_is_open(&control->channel->slot, control->handle.id))
             return refuse(ENOTCONN, "the channel ended during its handshake");

@@ -14,9 +14,16 @@ enum peal_channel_flags {
     PEAL_OWN_RECEIVES = 1 << 0,
     /** For peal_prepare(): use shm although the runtime has a NIC. */
     PEAL_SAME_HOST = 1 << 1,
-    /** Its messages arrive in the buffers that its poller's channels share: see `pool_buffers`. */
+    /**
+     * Its messages arrive in the buffers that its poller's channels share: see `pool_buffers`. Plain peers
+     * have a pool of their own. Nothing can slow one of them alone, so a message that finds `receive_depth`
+     * of its channel's messages unreleased ends that channel with -EOVERFLOW.
+     */
     PEAL_SHARED_POOL = 1 << 2,
-    /** For cm://: the peer is a plain rdma_cm program, so no credits, no heartbeat and no framing. */
+    /**
+     * For cm://: the peer is a plain rdma_cm program, so no credits, no heartbeat and no framing. For
+     * peal_prepare() with PEAL_SHARED_POOL: peal_handshake_verbs() will follow.
+     */
     PEAL_PLAIN_PEER = 1 << 3,
 };
 

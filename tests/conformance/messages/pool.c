@@ -195,23 +195,6 @@ PAIR_TEST(pool, what_it_cannot_do_is_refused_by_name, POOLED, .config.pool_buffe
     peal_close(other);
 }
 
-PAIR_TEST(pool, a_plain_peer_is_refused_by_name_and_the_channel_can_still_meet_peal, POOLED, .prepared = true)
-{
-    const struct peal_channel_options *plain =
-        PEAL_CHANNEL_OPTIONS(.flags = PEAL_SHARED_POOL | PEAL_PLAIN_PEER, .queue = b->queue);
-    struct peal_verbs_endpoint endpoint = {.size = sizeof endpoint};
-    struct peal_channel channel;
-
-    CHECK_REFUSED(peal_listen(b->runtime, "cm://127.0.0.1:0", plain, NULL), EINVAL, "PEAL_SHARED_POOL");
-    CHECK_REFUSED(peal_prepare(b->runtime, plain, &channel), EINVAL, "PEAL_SHARED_POOL");
-    if (test_provider() != PEAL_PROVIDER_SHM) {
-        OK(peal_endpoint_verbs(a->runtime, a->channel, &endpoint));
-        CHECK_REFUSED(peal_handshake_verbs(b->runtime, b->channel, &endpoint), EINVAL, "PEAL_SHARED_POOL");
-    }
-    end_handshake(a, b);
-    CHECK_DELIVERS(a);
-}
-
 /* With no spare buffers, each of the last channels gets a message only if each reservation has its buffer. */
 Test(pool, closes_with_messages_in_flight_leave_it_whole)
 {
