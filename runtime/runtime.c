@@ -16,6 +16,7 @@
 #include "runtime/control/queues.h"
 #include "runtime/cpus.h"
 #include "runtime/memory/deregister.h"
+#include "runtime/memory/remotes.h"
 #include "runtime/pollers.h"
 #include "verbs/base/error.h"
 #include "verbs/base/handlers.h"
@@ -43,6 +44,7 @@ static uint32_t destroy(struct peal_runtime *runtime)
         domain_stop(&set->domains.all[i]);
     queues_free_all(runtime);
     regions_free_all(runtime);
+    remotes_unmap_all(runtime);
     for (uint32_t i = 0; i < runtime->pollers_opened; i++)
         poller_close(&set->pollers[i]);
     pages_free(set->pollers, set->poller_count * sizeof *set->pollers);
@@ -87,6 +89,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     list_init(&runtime->channels);
     listeners_init(runtime);
     list_init(&runtime->attachments);
+    list_init(&runtime->pointed_mappings);
     list_init(&runtime->control_sockets);
     list_init(&runtime->jobs);
     list_init(&runtime->queues);

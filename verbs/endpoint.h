@@ -68,9 +68,13 @@ struct endpoint {
     } nic;
 };
 
+enum {
+    DESCRIPTOR_TRAILER_APART = 1 << 30, /* a shared region's trailer has a memfd of its own */
+};
+
 struct descriptor {
     struct runtime_id runtime;
-    uint32_t flags;   /* from enum peal_region_flags */
+    uint32_t flags;   /* from enum peal_region_flags, and the one above */
     uint32_t domains; /* a bit for each; only those of NICs have keys */
     uint64_t shm_key;
     uint32_t extent_count;

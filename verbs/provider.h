@@ -7,6 +7,7 @@
 
 #include <netinet/in.h>
 
+#include "verbs/memory/mapping.h"
 #include "verbs/services.h"
 
 /* One line for each provider: its constant in enum peal_provider, and its folder. */
@@ -56,7 +57,7 @@ struct import {
     uint32_t extent_count;
     uint32_t flags;   /* from enum peal_region_flags */
     uint64_t address; /* where the region starts at the peer; 0 once it is mapped here */
-    size_t mapped_bytes;
+    struct peer_mapping *mapping; /* NULL unless the region is shared; the caller frees it either way */
     bool is_without_atomics; /* the region takes them only through another of the peer's devices */
 };
 

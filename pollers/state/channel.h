@@ -259,7 +259,7 @@ struct remote {
 
     /* Under the runtime's lock. */
     struct list node;
-    size_t mapped_bytes;
+    struct peer_mapping *mapping; /* NULL unless the region is shared */
     bool lingers; /* unimported, but the poller is not told while a submit ring names the remote */
 
     struct request marker; /* goes through the backlog when the remote is unimported */

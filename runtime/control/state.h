@@ -75,6 +75,7 @@ struct peal_runtime {
      */
     void (*stop_listeners_of)(struct peal_runtime *runtime, const struct peal_queue *queue);
     struct list attachments;
+    struct list pointed_mappings; /* peers' regions that the application has pointers to */
     struct list queues;
     struct fifo replaced_queue_tables;
     struct kept_data *private_data; /* what peers sent, by channel slot */

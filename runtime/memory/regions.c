@@ -30,6 +30,9 @@ static int add_region(struct peal_runtime *runtime, struct region_plan plan, str
 
 static int read_extents(const struct peal_region_options *options, struct range ranges[EXTENTS_MAX])
 {
+    if (options->reserved || (options->file_fd && (options->allocate || options->extents)))
+        return refuse(EINVAL, "a region with a file_fd takes neither extents nor bytes to allocate, and its "
+                              "reserved field must be zero");
     if (options->extent_count == 0 && !options->extents) {
         ranges[0] = range_of(NULL, options->allocate);
         return 1;
@@ -73,7 +76,8 @@ static int open_region(struct peal_runtime *runtime, const struct peal_region_op
                                                               : runtime->configured_nics,
                                      .ranges = ranges,
                                      .range_count = (uint32_t)result,
-                                     .allocates = !options->extents};
+                                     .allocates = !options->extents && !options->file_fd,
+                                     .file_fd = options->file_fd};
     if ((result = add_region(runtime, plan, NULL, &region)) < 0)
         return result;
     if (address)
@@ -172,6 +176,8 @@ static int encode(const struct peal_runtime *runtime, const struct region *regio
     if (!(descriptor.flags & REMOTE_RIGHTS))
         return refuse(EACCES, "the region has no remote rights: register it with PEAL_REMOTE_READ, _WRITE or "
                               "_ATOMIC, or use peal_grant()");
+    if (region->trailer_fd >= 0)
+        descriptor.flags |= DESCRIPTOR_TRAILER_APART;
     if (region->atomic_nics)
         descriptor.without_atomics = region->domains & ~region->atomic_nics & ~(1U << DOMAIN_SHM);
     for (uint32_t i = 0; i < descriptor.extent_count; i++) {

@@ -1,4 +1,6 @@
 /* Imports peers' regions, on the calling thread, and frees them on the control thread. */
+#include "runtime/memory/remotes.h"
+
 #include <stdlib.h>
 
 #include "pollers/queue/checks.h"
@@ -6,7 +8,6 @@
 #include "ring/base/clock.h"
 #include "runtime/control/channel_control.h"
 #include "verbs/base/error.h"
-#include "verbs/os/pages.h"
 
 enum {
     LINGER_NS = 10000000, /* between looks at whether a queue has been flushed */
@@ -46,14 +47,20 @@ static int look_up(struct peal_runtime *runtime, struct peal_channel handle, con
 
 static void remote_free(struct peal_runtime *runtime, struct remote *remote)
 {
-    pages_free(remote->extents->mapping, remote->mapped_bytes);
+    struct peer_mapping *mapping = remote->mapping;
+
     if (remote->extents != &remote->only)
         free(remote->extents);
     runtime_lock(runtime);
+    const bool has_pointers = mapping && mapping->pointers > 0;
+    if (mapping)
+        mapping->has_remote = false;
     remote->lingers = false;
     list_remove(&remote->node);
     table_return(&runtime->set.remotes, &remote->slot);
     runtime_unlock(runtime);
+    if (!has_pointers)
+        peer_mapping_free(mapping);
 }
 
 static void when_unused(struct mailbox_message *message)
@@ -156,7 +163,7 @@ static void fill(struct remote *remote, struct channel_control *control, const s
     /* REMOTE: a submitter that reads these new values sees its old handle closed. Pairs with check_op(). */
     store_release(&remote->place, load_relaxed(&control->channel->place));
     store_release(&remote->channel, control->handle.id);
-    remote->mapped_bytes = import->mapped_bytes;
+    remote->mapping = import->mapping;
     remote->home = control->channel;
     remote->message.run = channel_take_unimport;
     remote->when_unused = when_unused;
@@ -209,7 +216,7 @@ static int add_remote(struct peal_runtime *runtime, struct peal_channel handle, 
     }
     if (result == 0)
         return 0;
-    pages_free(import->extents->mapping, import->mapped_bytes);
+    peer_mapping_free(import->mapping);
     if (import->extent_count > 1)
         free(import->extents);
     return result == -EAGAIN ? -ENOSPC : result;
@@ -238,6 +245,8 @@ static int import_described(struct pending_remote *pending, struct descriptor *d
         import->extents[i].length = descriptor->extents[i].length;
 
     const int result = pending->domain->provider->import(pending->domain, descriptor, import);
+    if (result < 0)
+        peer_mapping_free(import->mapping);
     if (result < 0 && import->extent_count > 1)
         free(import->extents);
     return result;
@@ -326,9 +335,91 @@ int peal_remote_info(struct peal_runtime *runtime, struct peal_remote handle, st
         return result;
 
     const struct peal_remote_info info = {.flags = (load_relaxed(&remote->rights) & REMOTE_RIGHTS) |
-                                                   (remote->extents->mapping ? PEAL_SHARED : 0U),
+                                                   (remote->extents->mapping ? PEAL_SHARED
+ : remote->mapping ? PEAL_UNSEALED : 0U),
                                           .length = load_relaxed(&remote->length),
                                           .channel = {load_relaxed(&remote->channel)}};
     runtime_unlock(runtime);
     return sized_write(given, &info, sizeof info, "peal_remote_info");
+}
+
+/* Under the lock. */
+static int check_pointer(const struct remote *remote, uint32_t flags)
+{
+    const struct connection *connection = &remote->home->connection;
+
+    if (!connection->provider->cpu_moves_bytes)
+        return refuse(EOPNOTSUPP, "only shm can map a peer's memory, and this remote's channel is on %s",
+                      domain_name(connection->source->domain));
+    if (!remote->mapping)
+        return refuse(EINVAL, "only a PEAL_SHARED region can be mapped, and this is another kind or a grant");
+    if (flags & REMOTE_RIGHTS & ~load_relaxed(&remote->rights))
+        return refuse(EACCES, "the remote lacks a right that was asked for");
+    if (remote->mapping->is_unsealed && !(flags & PEAL_UNSEALED))
+        return refuse(EPERM, "the peer can take this region's pages away, and touching them would then raise "
+                             "SIGBUS; give PEAL_UNSEALED if only system calls will use the pointer");
+    return 0;
+}
+
+int peal_map(struct peal_runtime *runtime, struct peal_remote handle, uint32_t flags, void **address,
+             size_t *length)
+{
+    const uint32_t rights = flags & ~(uint32_t)PEAL_UNSEALED;
+    struct remote *remote = NULL;
+
+    if (!address || !length)
+        return refuse(EINVAL, "the place for the address or for the length is NULL");
+    if (!rights || rights & ~(uint32_t)(PEAL_REMOTE_READ | PEAL_REMOTE_WRITE))
+        return refuse(EINVAL,
+                      "flags is %#x, and must have PEAL_REMOTE_READ, _WRITE or both, and else only "
+                      "PEAL_UNSEALED",
+                      flags);
+
+    int result = lock_remote(runtime, handle, &remote);
+    if (result < 0)
+        return result;
+    if ((result = check_pointer(remote, flags)) == 0) {
+        if (remote->mapping->pointers++ == 0)
+            list_append(&runtime->pointed_mappings, &remote->mapping->node);
+        *address = remote->mapping->bytes;
+        *length = load_relaxed(&remote->length);
+    }
+    runtime_unlock(runtime);
+    return result;
+}
+
+/* Under the lock. */
+static struct peer_mapping *mapping_at(struct peal_runtime *runtime, const void *address)
+{
+    list_for_each (node, &runtime->pointed_mappings)
+        if (container_of(node, struct peer_mapping, node)->bytes == address)
+            return container_of(node, struct peer_mapping, node);
+    return NULL;
+}
+
+int peal_unmap(struct peal_runtime *runtime, void *address)
+{
+    const int result = runtime_check_may_wait(runtime);
+    bool is_unused = false;
+
+    if (result < 0)
+        return result;
+    runtime_lock(runtime);
+    struct peer_mapping *mapping = mapping_at(runtime, address);
+    if (mapping && --mapping->pointers == 0) {
+        list_remove(&mapping->node);
+        is_unused = !mapping->has_remote;
+    }
+    runtime_unlock(runtime);
+    if (!mapping)
+        return refuse(EINVAL, "%p is not a pointer that peal_map() gave, or is unmapped already", address);
+    if (is_unused)
+        peer_mapping_free(mapping);
+    return 0;
+}
+
+void remotes_unmap_all(struct peal_runtime *runtime)
+{
+    list_for_each (node, &runtime->pointed_mappings)
+        peer_mapping_free(container_of(node, struct peer_mapping, node));
 }

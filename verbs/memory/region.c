@@ -15,7 +15,7 @@
 #define DMABUF_BASE (UINT64_C(1) << 40)
 
 enum {
-    KNOWN_FLAGS = (2 * PEAL_GPU_MEMORY - 1) | PEAL_WINDOWS,
+    KNOWN_FLAGS = 2 * PEAL_WINDOWS - 1,
     NOT_PINNED = PEAL_ON_DEMAND | PEAL_IMPLICIT,
     NIC_FEATURES = NOT_PINNED | PEAL_RELAXED_ORDERING | PEAL_GPU_MEMORY,
 };
@@ -27,9 +27,7 @@ size_t region_trailer_offset(uint64_t length)
 
 _Atomic uint32_t *region_trailer(const struct region *region)
 {
-    const struct region *owner = region->parent ? region->parent : region;
-
-    return owner->memfd < 0 ? NULL : (void *)((uint8_t *)owner->mapping + owner->mapped_bytes - page_bytes());
+    return (region->parent ? region->parent : region)->trailer;
 }
 
 struct range region_dmabuf_range(int fd, uint64_t offset, uint64_t length)
@@ -52,8 +50,12 @@ static int check_flags(const struct region_plan *plan)
 
     if (flags & ~(uint32_t)KNOWN_FLAGS)
         return refuse(EINVAL, "unknown region flags %#x", flags & ~(uint32_t)KNOWN_FLAGS);
-    if (flags & PEAL_SHARED && !plan->allocates)
-        return refuse(EINVAL, "only memory from peal_alloc() can be PEAL_SHARED");
+    if (flags & PEAL_SHARED && !plan->allocates && !plan->file_fd)
+        return refuse(EINVAL, "only memory from peal_alloc(), or a file_fd, can be PEAL_SHARED");
+    if (plan->file_fd && (!(flags & PEAL_SHARED) || flags & (NOT_PINNED | PEAL_GPU_MEMORY)))
+        return refuse(EINVAL, "a file_fd needs PEAL_SHARED, and is neither paged on demand nor a GPU's");
+    if (flags & PEAL_UNSEALED && !plan->file_fd)
+        return refuse(EINVAL, "PEAL_UNSEALED is for a file_fd");
     if (flags & PEAL_SHARED && !(flags & REMOTE_RIGHTS))
         return refuse(EINVAL, "a PEAL_SHARED region needs a remote right");
     if (flags & PEAL_READ_ONLY && (plan->allocates || flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC)))
@@ -77,7 +79,7 @@ static int check_ranges(const struct region_plan *plan)
 {
     uint64_t total = 0;
 
-    for (uint32_t i = 0; i < plan->range_count && !(plan->flags & PEAL_IMPLICIT); i++) {
+    for (uint32_t i = 0; i < plan->range_count && !(plan->flags & PEAL_IMPLICIT) && !plan->file_fd; i++) {
         const struct range *range = &plan->ranges[i];
         if (range->length == 0 || range->length > RANGE_LENGTH_MAX - total ||
             range->address + range->length < range->address)
@@ -181,6 +183,7 @@ static int allocate(struct region *region, struct range *range, const struct reg
                                     &region->mapping);
         if (region->memfd < 0)
             return region->memfd;
+        region->trailer = (void *)((uint8_t *)region->mapping + region_trailer_offset(range->length));
     } else {
         const bool is_withheld = plan->nics && domains->all[__builtin_ctz(plan->nics)].withholds_pinned_pages;
         const enum user_pages kind = flags & PEAL_ON_DEMAND ? USER_PAGES_UNTOUCHED
@@ -190,6 +193,21 @@ static int allocate(struct region *region, struct range *range, const struct reg
     }
     range->address = (uintptr_t)region->mapping;
     return region->mapping ? 0 : -ENOMEM;
+}
+
+static int map_file(struct region *region, struct range *range, const struct region_plan *plan)
+{
+    const struct file_terms terms = {.writable = !(plan->flags & PEAL_READ_ONLY),
+                                     .peer_may_write = plan->flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC),
+                                     .is_unsealed = plan->flags & PEAL_UNSEALED};
+    void *trailer = NULL;
+
+    if (!terms.is_unsealed && (region->trailer_fd = pages_share(page_bytes(), false, &trailer)) < 0)
+        return region->trailer_fd;
+    region->trailer = trailer;
+    region->memfd = pages_share_file(plan->file_fd, terms, &region->mapping, &region->mapped_bytes);
+    *range = range_of(region->mapping, region->mapped_bytes);
+    return MIN(region->memfd, 0);
 }
 
 static int open_extent(struct region *region, struct extent *extent, const struct region_plan *plan,
@@ -205,7 +223,8 @@ static int open_extent(struct region *region, struct extent *extent, const struc
     /* A grant registers the dmabuf again, perhaps after the caller has closed it. */
     else if (range->dmabuf_fd >= 0 && (range->dmabuf_fd = fcntl(range->dmabuf_fd, F_DUPFD_CLOEXEC, 0)) < 0)
         result = refuse_errno("cannot use the dmabuf's descriptor");
-    else if (range->dmabuf_fd < 0 && !(plan->flags & (PEAL_ON_DEMAND | PEAL_GPU_MEMORY)) && !plan->is_grant)
+    else if (range->dmabuf_fd < 0 && !(plan->flags & (PEAL_ON_DEMAND | PEAL_GPU_MEMORY | PEAL_SHARED)) &&
+             !plan->is_grant)
         result = pages_prefault((void *)range->address, range->length, !(plan->flags & PEAL_READ_ONLY));
     for (uint32_t i = DOMAIN_SHM + 1; result == 0 && i < DOMAINS_MAX; i++)
         if (plan->nics & 1U << i)
@@ -251,6 +270,8 @@ static int open_extents(struct region *region, const struct region_plan *plan, c
 
 int region_open(struct region *region, const struct domains *domains, struct region_plan plan)
 {
+    struct range file;
+
     region->atomic_nics = choose_atomic_nics(&plan, domains);
     if (plan.flags & PEAL_REMOTE_ATOMIC && !region->atomic_nics)
         plan.flags |= PEAL_CPU_ATOMICS;
@@ -258,13 +279,17 @@ int region_open(struct region *region, const struct domains *domains, struct reg
     store_relaxed(&region->extent_count, 0);
     region->indirect = NULL;
     region->mapping = NULL;
-    region->memfd = -1;
+    region->memfd = region->trailer_fd = -1;
+    region->trailer = NULL;
     store_relaxed(&region->plain_mr, NULL);
     store_relaxed(&region->has_stuck_mr, false);
 
     int result = check_flags(&plan);
-    if (result < 0 || (result = check_ranges(&plan)) < 0 || (result = check_features(&plan, domains)) < 0 ||
-        (result = open_extents(region, &plan, domains)) < 0) {
+    if (result == 0 && (result = check_ranges(&plan)) == 0)
+        result = check_features(&plan, domains);
+    if (result == 0 && plan.file_fd && (result = map_file(region, &file, &plan)) == 0)
+        plan.ranges = &file;
+    if (result < 0 || (result = open_extents(region, &plan, domains)) < 0) {
         region_close(region, domains);
         return result;
     }
@@ -420,9 +445,13 @@ void region_close(struct region *region, const struct domains *domains)
     }
     if (region->extents != &region->only)
         free(region->extents);
-    if (region->memfd >= 0) {
-        store_relaxed(&region_trailer(region)[TRAILER_ENDED], 1);
+    if (region->trailer)
+        store_relaxed(&region->trailer[TRAILER_ENDED], 1);
+    if (region->memfd >= 0)
         close(region->memfd);
+    if (region->trailer_fd >= 0) {
+        close(region->trailer_fd);
+        pages_free((void *)region->trailer, page_bytes());
     }
     if (is_stuck && region->parent)
         store_relaxed(&region->parent->has_stuck_mr, true);

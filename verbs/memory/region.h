@@ -47,9 +47,11 @@ struct region {
     _Atomic(struct ibv_mr *) plain_mr; /* see region_plain_keys() */
     _Atomic bool has_stuck_mr; /* not among those above, such as a grant's; the memory is never freed */
 
-    void *mapping; /* if peal allocated it */
+    void *mapping; /* if peal allocated or mapped it */
     size_t mapped_bytes;
-    int memfd; /* if it is shared, else -1 */
+    int memfd;                 /* if it is shared, else -1 */
+    int trailer_fd;            /* if the trailer is in a memfd of its own, else -1 */
+    _Atomic uint32_t *trailer; /* NULL unless peers' operations are their own copies */
 
     struct region *parent; /* of a grant */
 
@@ -65,18 +67,22 @@ struct region_plan {
     const struct range *ranges;
     uint32_t range_count;
     bool allocates; /* as much as its one range is long */
+    int file_fd;    /* the application's, in place of the one range's memory; or 0 */
     bool is_grant;
     bool not_for_shm;
 };
 
-/* A shared region's memfd has one more page, which begins with these 32-bit flags. Its owner sets them. */
+/*
+ * A shared region has one more page, which begins with these 32-bit flags. Its owner sets them. The page ends
+ * the region's memfd; or has a memfd of its own, if the region is the application's file.
+ */
 enum trailer_word {
     TRAILER_ENDED,          /* a peer that still maps the pages gets an error, as it would from a NIC */
     TRAILER_SERVES_ATOMICS, /* it has had a wide atomic, so peers leave all atomics to the owner's pollers */
 };
 
 size_t region_trailer_offset(uint64_t length);
-/* NULL unless the region is shared, or is a grant of one that is. */
+/* NULL unless the region has a trailer, or is a grant of one that has. */
 _Atomic uint32_t *region_trailer(const struct region *region);
 
 struct range region_dmabuf_range(int fd, uint64_t offset, uint64_t length);

@@ -3,9 +3,11 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "verbs/base/error.h"
@@ -16,6 +18,7 @@ enum {
     HUGE_PAGE_BYTES = 2 << 20,
     FAULT_STEP_BYTES = 64 << 20,
     MADVISE_COLLAPSE = 25, /* newer than the C library's headers */
+    WRITE_SEALS = F_SEAL_WRITE | F_SEAL_FUTURE_WRITE,
 };
 
 size_t page_bytes(void)
@@ -245,15 +248,118 @@ int pages_share(size_t length, bool peer_may_write, void **address)
     return fd;
 }
 
-int pages_map_shared(int fd, size_t length, bool writable, void **address)
+/* A file in memory: on tmpfs, as a memfd is by default, or on hugetlbfs. */
+struct memory_file {
+    int seals;
+    size_t length;
+    size_t resident_bytes;
+    size_t huge_page_bytes; /* 0 on tmpfs */
+};
+
+/* Only such files have seals, so this asks no other file system anything, which might never answer. */
+static bool examine(int fd, struct memory_file *file)
 {
     const int seals = fcntl(fd, F_GET_SEALS);
+    struct statfs system;
     struct stat status;
 
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) != 0 || (size_t)status.st_size < length)
-        return refuse(EPROTO, "the peer's shared memory is not a sealed memfd of %zu bytes", length);
-    /* Pages that the peer has left out would be ours to pay for. */
-    if (headroom_check(length - MIN(length, (size_t)status.st_blocks * S_BLKSIZE), "shared memory") < 0)
+    if (seals < 0 || fstat(fd, &status) != 0 || fstatfs(fd, &system) != 0)
+        return false;
+    *file = (struct memory_file){seals, (size_t)status.st_size, (size_t)status.st_blocks * S_BLKSIZE,
+                                 (uint32_t)system.f_type == HUGETLBFS_MAGIC ? (size_t)system.f_bsize : 0};
+    return true;
+}
+
+/*
+ * A hole that is punched in a tmpfs file fills with zeroes at the next fault. On hugetlbfs that fault raises
+ * SIGBUS if no huge page is free, and only a seal against writing forbids holes.
+ */
+static bool keeps_its_pages(const struct memory_file *file)
+{
+    return file->seals & F_SEAL_SHRINK && (file->huge_page_bytes == 0 || file->seals & WRITE_SEALS);
+}
+
+static int map_file(int fd, const struct memory_file *file, size_t length, bool writable, void **address)
+{
+    /* Pages that the file lacks would be ours to pay for. Huge pages are apart from the host's others. */
+    if (file->huge_page_bytes == 0 &&
+        headroom_check(length - MIN(length, file->resident_bytes), "shared memory") < 0)
         return -ENOMEM;
     return map_memfd(fd, length, writable, false, address);
+}
+
+static int check_own_file(int fd, const struct memory_file *file, struct file_terms terms, int new_seals)
+{
+    if (file->length == 0)
+        return refuse(EINVAL, "the file is empty; give it its size with ftruncate() first");
+    if (terms.writable && (file->seals & WRITE_SEALS || (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDWR))
+        return refuse(EACCES, "the file is read-only or sealed against writing, so it needs PEAL_READ_ONLY");
+    if (!terms.is_unsealed && terms.peer_may_write && file->huge_page_bytes > 0)
+        return refuse(EPERM, "no seal keeps a peer that may write a hugetlbfs file from punching holes in it, "
+                             "which could crash this process; use an ordinary memfd, or PEAL_UNSEALED for "
+                             "peers that are trusted");
+    if (new_seals && file->seals & F_SEAL_SEAL)
+        return refuse(EPERM, "the file takes no seals, so a peer could shrink it and crash this process; use a "
+                             "memfd made with MFD_ALLOW_SEALING, or PEAL_UNSEALED for peers that are trusted");
+    return 0;
+}
+
+static int add_seals(int fd, int seals)
+{
+    return seals == 0 || fcntl(fd, F_ADD_SEALS, seals) == 0 ? 0 : refuse_errno("cannot seal the file");
+}
+
+int pages_share_file(int fd, struct file_terms terms, void **address, size_t *length)
+{
+    struct memory_file file;
+    void *mapping = NULL;
+
+    if (!examine(fd, &file))
+        return refuse(EINVAL, "file_fd is %d, and must be an open memfd, or a file on tmpfs or hugetlbfs", fd);
+
+    const int write_seal = terms.peer_may_write || file.seals & WRITE_SEALS ? 0 : F_SEAL_FUTURE_WRITE;
+    const int new_seals = terms.is_unsealed ? 0 : (F_SEAL_SHRINK | write_seal) & ~file.seals;
+    const size_t bytes = file.length;
+    int result = check_own_file(fd, &file, terms, new_seals);
+    if (result < 0)
+        return result;
+
+    const int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return refuse_errno("cannot keep the file's descriptor");
+    if ((result = map_file(fd, &file, bytes, terms.writable, &mapping)) == 0)
+        result = add_seals(fd, new_seals);
+    if (result == 0 && (!examine(fd, &file) || file.length < bytes))
+        result = refuse(EINVAL, "the file shrank while it was being mapped");
+    if (result < 0) {
+        pages_free(mapping, bytes);
+        close(copy);
+        return result;
+    }
+    *address = mapping;
+    *length = bytes;
+    return copy;
+}
+
+static bool has_length(const struct memory_file *file, size_t length)
+{
+    return file->length >= length && (file->huge_page_bytes == 0 || length % file->huge_page_bytes == 0);
+}
+
+int pages_map_shared(int fd, size_t length, bool writable, void **address)
+{
+    struct memory_file file;
+
+    if (!examine(fd, &file) || !keeps_its_pages(&file) || !has_length(&file, length))
+        return refuse(EPROTO, "the peer's shared memory is not a sealed memfd of %zu bytes", length);
+    return map_file(fd, &file, length, writable, address);
+}
+
+int pages_map_unsealed(int fd, size_t length, bool writable, void **address)
+{
+    struct memory_file file;
+
+    if (!examine(fd, &file) || !has_length(&file, length))
+        return refuse(EPROTO, "the peer's file is not in memory, or has shrunk to under %zu bytes", length);
+    return map_file(fd, &file, length, writable, address);
 }

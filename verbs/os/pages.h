@@ -33,11 +33,22 @@ void pages_free(void *address, size_t length);
 /* Faults a range in, which checks that it is mapped with the rights needed. Gives 0, -EFAULT or -ENOMEM. */
 int pages_prefault(void *address, size_t length, bool writable);
 
-/* A forked child faults on the mappings of the two functions below. */
+/* A forked child faults on the mappings of the functions below. */
 
 /* Makes and maps a memfd whose size can never change. Returns the descriptor, or a negative errno. */
 int pages_share(size_t length, bool peer_may_write, void **address);
+
+struct file_terms {
+    bool writable; /* by this process */
+    bool peer_may_write;
+    bool is_unsealed;
+};
+
+/* Maps the whole of an application's file, and seals it. Returns a copy of `fd`, or a negative errno. */
+int pages_share_file(int fd, struct file_terms terms, void **address, size_t *length);
 /* Maps a peer's memfd, if it is sealed so that no access to the range can raise SIGBUS. */
 int pages_map_shared(int fd, size_t length, bool writable, void **address);
+/* Maps a peer's file that may lose its pages. Only the kernel may touch the range. */
+int pages_map_unsealed(int fd, size_t length, bool writable, void **address);
 
 #endif

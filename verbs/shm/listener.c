@@ -71,10 +71,23 @@ static int read_frame(int fd, struct wire *wire, int *memfd)
     return length < 0 ? length : wire_start_decoding(wire, WIRE_ANY, wire->bytes, (size_t)length);
 }
 
-static int send_key(int fd, struct wire *wire, struct session *session, uint64_t shm_key, int memfd)
+/* A request for a region, which its answer repeats. */
+struct region_key {
+    uint64_t shm_key;
+    uint32_t part;
+};
+
+static void key_fields(struct wire *wire, struct region_key *key)
+{
+    wire_u64(wire, &key->shm_key);
+    if (wire->decoding ? wire->position < wire->end : key->part != PART_BYTES)
+        wire_u32(wire, &key->part);
+}
+
+static int send_key(int fd, struct wire *wire, struct session *session, struct region_key key, int memfd)
 {
     wire_start_encoding(wire, WIRE_MAP);
-    wire_u64(wire, &shm_key);
+    key_fields(wire, &key);
     if (session->is_open)
         session_seal(session, wire);
     return frame_send(fd, wire, memfd);
@@ -89,17 +102,18 @@ static int open_key(const struct session *session, struct wire *wire)
 static void hand_over_region(const struct runtime_services *services, struct shm_client *client,
                              struct wire *wire)
 {
-    uint64_t shm_key = 0;
+    struct region_key key = {0};
 
     if (open_key(&client->session, wire) < 0)
         return;
-    wire_u64(wire, &shm_key);
+    key_fields(wire, &key);
 
-    const struct region *region = region_at(services->regions, shm_key);
+    const struct region *region = region_at(services->regions, key.shm_key);
     pthread_mutex_lock(services->regions_lock);
     const bool matches =
-        shm_key != 0 && load_acquire(&region->shm_key) == shm_key && load_relaxed(&region->slot.open);
-    (void)send_key(client->pending.watch.fd, wire, &client->session, shm_key, matches ? region->memfd : -1);
+        key.shm_key != 0 && load_acquire(&region->shm_key) == key.shm_key && load_relaxed(&region->slot.open);
+    const int memfd = !matches ? -1 : key.part == PART_TRAILER ? region->trailer_fd : region->memfd;
+    (void)send_key(client->pending.watch.fd, wire, &client->session, key, memfd);
     pthread_mutex_unlock(services->regions_lock);
 }
 
@@ -267,12 +281,12 @@ static int prove_secret(struct fetch *fetch, struct wire *wire)
                                 binding_of(fetch->fd, DIALING, -1, &bytes), wire);
 }
 
-static int ask_for_region(struct fetch *fetch, uint64_t shm_key)
+static int ask_for_region(struct fetch *fetch, struct region_key key)
 {
     struct wire wire;
     int result = fetch->domain->services->secret ? prove_secret(fetch, &wire) : 0;
 
-    if (result < 0 || (result = send_key(fetch->fd, &wire, &fetch->session, shm_key, -1)) < 0 ||
+    if (result < 0 || (result = send_key(fetch->fd, &wire, &fetch->session, key, -1)) < 0 ||
         (result = await_frame(fetch, &wire)) < 0 || (result = open_key(&fetch->session, &wire)) < 0)
         return result;
     if (fetch->memfd == -EMFILE) {
@@ -283,7 +297,7 @@ static int ask_for_region(struct fetch *fetch, uint64_t shm_key)
 }
 
 int shm_listener_fetch_region(const struct domain *domain, const struct runtime_id *peer, uid_t user,
-                              uint64_t shm_key)
+                              uint64_t shm_key, enum region_part part)
 {
     struct fetch fetch = {domain, shm_listener_dial(peer, user),
                           deadline_after(domain->services->connect_timeout_ns), .memfd = -1};
@@ -291,7 +305,7 @@ int shm_listener_fetch_region(const struct domain *domain, const struct runtime_
     if (fetch.fd < 0)
         return fetch.fd;
 
-    const int result = ask_for_region(&fetch, shm_key);
+    const int result = ask_for_region(&fetch, (struct region_key){shm_key, part});
     socket_close(fetch.fd);
     if (result < 0 && fetch.memfd >= 0)
         close(fetch.memfd);

@@ -43,8 +43,13 @@ int shm_listener_dial(const struct runtime_id *peer, uid_t user);
 /* `secret` may be NULL. */
 int shm_listener_offer(int fd, const struct secret *secret, const struct link_offer *offer, int memfd);
 
-/* Waits for a peer to hand over the memfd of a shared region, and returns it. */
+enum region_part {
+    PART_BYTES,
+    PART_TRAILER, /* with DESCRIPTOR_TRAILER_APART */
+};
+
+/* Waits for a peer to hand over a memfd of a shared region, and returns it. */
 int shm_listener_fetch_region(const struct domain *domain, const struct runtime_id *peer, uid_t user,
-                              uint64_t shm_key);
+                              uint64_t shm_key, enum region_part part);
 
 #endif

@@ -104,30 +104,51 @@ static int connect_to(struct connection *connection, const struct connection_end
     return link_bind(connection, ends, &shm->entry);
 }
 
-/* A shared region of one extent is mapped here. The peer's poller serves any other region. */
+static int map_part(const struct domain *domain, const struct import *import, enum region_part part)
+{
+    const int fd =
+        shm_listener_fetch_region(domain, &import->peer, import->peer_user, import->extents->key, part);
+    const bool writable = import->flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC);
+    struct peer_mapping *mapping = import->mapping;
+
+    if (fd < 0)
+        return fd;
+
+    const int result = part == PART_TRAILER ? pages_map_shared(fd, page_bytes(), false, &mapping->trailer_apart)
+                       : mapping->is_unsealed ? pages_map_unsealed(fd, mapping->length, writable, &mapping->bytes)
+                                              : pages_map_shared(fd, mapping->length, writable, &mapping->bytes);
+    close(fd);
+    return result;
+}
+
+/*
+ * A shared region of one extent is mapped here, and operations use the mapping unless the region is unsealed.
+ * The peer's poller serves all others.
+ */
 static int import_region(const struct domain *domain, const struct descriptor *descriptor,
                          struct import *import)
 {
     struct remote_extent *only = import->extents;
-    void *mapping = NULL;
+    const bool is_unsealed = import->flags & PEAL_UNSEALED;
+    const bool is_apart = import->flags & DESCRIPTOR_TRAILER_APART;
 
     responder_import(descriptor, import);
     if (!(import->flags & PEAL_SHARED) || import->extent_count > 1)
         return 0;
 
     const size_t trailer = region_trailer_offset(only->length);
-    const int memfd = shm_listener_fetch_region(domain, &import->peer, import->peer_user, only->key);
-    if (memfd < 0)
-        return memfd;
-    import->mapped_bytes = trailer + page_bytes();
+    struct peer_mapping *mapping = import->mapping = malloc(sizeof *mapping);
+    if (!mapping)
+        return refuse(ENOMEM, "no memory to keep track of a peer's shared region");
+    *mapping = (struct peer_mapping){.length = is_unsealed || is_apart ? only->length : trailer + page_bytes(),
+                                     .is_unsealed = is_unsealed,
+                                     .has_remote = true};
 
-    const int result = pages_map_shared(memfd, import->mapped_bytes,
-                                        import->flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC), &mapping);
-    close(memfd);
-    if (result < 0)
+    int result = map_part(domain, import, PART_BYTES);
+    if (result < 0 || is_unsealed || (is_apart && (result = map_part(domain, import, PART_TRAILER)) < 0))
         return result;
-    only->mapping = mapping;
-    only->ended = (const void *)(only->mapping + trailer);
+    only->mapping = mapping->bytes;
+    only->ended = is_apart ? mapping->trailer_apart : only->mapping + trailer;
     import->address = 0;
     return 0;
 }

@@ -61,18 +61,27 @@ struct peal_region_options {
     uint32_t extent_count;
     const struct peal_extent *extents; /**< Offsets in the region run through these, end to end. */
     uint64_t allocate;                 /**< In place of extents: bytes to allocate, as peal_alloc() does. */
+    /**
+     * In place of either, with PEAL_SHARED: a memfd, or a file on tmpfs or hugetlbfs; 0 for none. The whole
+     * file becomes the region, and keeps its contents. The caller may close the descriptor on return.
+     */
+    int32_t file_fd;
+    uint32_t reserved; /**< Zero. */
 };
 
 #define PEAL_REGION_OPTIONS(...) \
     (&(const struct peal_region_options){.size = sizeof(struct peal_region_options), __VA_ARGS__})
 
 /**
- * Makes any region: in chosen domains, from a dmabuf, or of several extents. A write or a read may span any
- * number of extents, on either side; a send or a receive as many as it may have slices. With
+ * Makes any region: in chosen domains, from a dmabuf or a file, or of several extents. A write or a read may
+ * span any number of extents, on either side; a send or a receive as many as it may have slices. With
  * PEAL_REMOTE_ATOMIC, several extents must each have an address and a length that are multiples of 32. shm
  * channels can use a region if the CPU can reach all of it.
  *
- * Returns 0, or a negative errno.
+ * Unless it is PEAL_UNSEALED, a file is sealed for good against shrinking; and if peers may only read it,
+ * against new writable mappings too. So make a memfd with MFD_ALLOW_SEALING.
+ *
+ * Returns 0; -EPERM for a file that cannot be sealed so; or another negative errno.
  *
  * Threads: any but a handler.
  */
@@ -215,7 +224,8 @@ PEAL_API int peal_unimport(struct peal_runtime *runtime, struct peal_remote remo
 
 struct peal_remote_info {
     uint32_t size;
-    uint32_t flags; /**< The rights usable here; and PEAL_SHARED if operations are local copies. */
+    /** The rights usable here; PEAL_SHARED if operations are local copies; and PEAL_UNSEALED if it is so. */
+    uint32_t flags;
     uint64_t length;
     struct peal_channel channel;
 };
@@ -223,5 +233,30 @@ struct peal_remote_info {
 /** Describes a remote. Returns 0, -EINVAL or -ESTALE. Threads: any. */
 PEAL_API int peal_remote_info(struct peal_runtime *runtime, struct peal_remote remote,
                               struct peal_remote_info *info);
+
+/**
+ * Gives a pointer to all the bytes of a shm peer's PEAL_SHARED region, so that a disk can read or write them
+ * with no copy. It is aligned to a page. The memory stays mapped until peal_unmap(), even if the remote, its
+ * channel or the peer ends first. The peer can change the bytes at any time.
+ *
+ * `flags` are the rights needed, PEAL_REMOTE_READ and _WRITE. A peer can take away the pages of a
+ * PEAL_UNSEALED region: a system call then gives EFAULT, but a load or a store raises SIGBUS. So such a
+ * region is refused unless `flags` has PEAL_UNSEALED, which says that only the kernel will use the pointer.
+ *
+ * Returns 0; -EOPNOTSUPP on a NIC; -EINVAL if the region is not shared; -EACCES if it lacks a right; -EPERM
+ * if it is unsealed; or -ESTALE.
+ *
+ * Threads: any.
+ */
+PEAL_API int peal_map(struct peal_runtime *runtime, struct peal_remote remote, uint32_t flags, void **address,
+                      size_t *length);
+
+/**
+ * Gives up a pointer that peal_map() gave, once for each such call. No I/O may still be using it. Returns 0,
+ * or -EINVAL.
+ *
+ * Threads: any but a handler.
+ */
+PEAL_API int peal_unmap(struct peal_runtime *runtime, void *address);
 
 #endif

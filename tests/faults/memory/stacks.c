@@ -257,7 +257,15 @@ static void manage_memory(void)
     CHECK_EQ(peal_import(a->runtime, a->channel, bytes, length - 1, &remote), -EBADMSG);
     OK(peal_import(a->runtime, a->channel, bytes, length, &remote));
     OK(peal_remote_info(a->runtime, remote, &remote_info));
+    if (peal_map(a->runtime, remote, PEAL_REMOTE_READ, &address, &(size_t){0}) != -EOPNOTSUPP)
+        OK(peal_unmap(a->runtime, address));
     OK(peal_unimport(a->runtime, remote));
+
+    const int file = memfd_create("file", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    CHECK_EQ(ftruncate(file, 8), 0);
+    OK(peal_region_open(b->runtime, PEAL_REGION_OPTIONS(.flags = REMOTE_ALL | PEAL_SHARED, .file_fd = file),
+                        &region));
+    close(file);
 }
 
 Test(stacks, managing_memory)

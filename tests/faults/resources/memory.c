@@ -34,6 +34,9 @@ static int import_and_use(const void *descriptor, size_t length, uint32_t flags)
     OK(peal_remote_info(stage.runtime, remote, &info));
     CHECK_EQ(info.flags & PEAL_SHARED, flags & PEAL_SHARED);
     stage_write_and_read(remote, local);
+    /* This takes nothing, and leaves the mapping for the runtime's close to free. */
+    if (flags & PEAL_SHARED)
+        OK(peal_map(stage.runtime, remote, PEAL_REMOTE_READ, &(void *){NULL}, &(size_t){0}));
     return 0;
 }
 
@@ -97,6 +100,25 @@ static void strike_dmabuf(void)
     close(dmabuf_fd);
 }
 
+static int file_fd;
+
+static void set_file(void)
+{
+    set_channel();
+    file_fd = (int)OK(memfd_create("file", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    CHECK_EQ(ftruncate(file_fd, LENGTH), 0);
+}
+
+static int share_file(void)
+{
+    return open_and_use(PEAL_REGION_OPTIONS(.flags = REMOTE_ALL | PEAL_SHARED, .file_fd = file_fd));
+}
+
+static void strike_file(void)
+{
+    close(file_fd);
+}
+
 static int grant_and_revoke(void)
 {
     uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
@@ -121,6 +143,7 @@ const struct scene memory_scenes[] = {
     {"page on demand", set_channel, page_on_demand, .on_nic = "ibv_advise_mr"},
     {"register a dmabuf", set_dmabuf, register_dmabuf, .on_nic = "ibv_reg_dmabuf_mr",
      .strike = strike_dmabuf},
+    {"share a file", set_file, share_file, .on_shm = "fcntl", .strike = strike_file},
     {"grant", set_channel, grant_and_revoke, .on_shm = "mmap", .on_nic = "ibv_reg_mr_iova2"},
     {0},
 };

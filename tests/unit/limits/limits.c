@@ -132,6 +132,20 @@ Test(limits, a_peers_memory_must_be_long_enough_and_unable_to_shrink)
     close(fd);
 }
 
+/* A hole in such a file raises SIGBUS once the host has no free huge page. */
+Test(limits, a_peers_huge_pages_must_be_sealed_against_holes)
+{
+    const int fd = memfd_create("peer", MFD_CLOEXEC | MFD_ALLOW_SEALING | MFD_HUGETLB);
+    const size_t length = 1 << 30;
+    void *address;
+
+    if (fd < 0 || ftruncate(fd, (off_t)length) != 0)
+        cr_skip_test("the kernel has no hugetlbfs");
+    CHECK_EQ(fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK), 0);
+    CHECK_REFUSED(pages_map_shared(fd, length, true, &address), EPROTO, "sealed");
+    close(fd);
+}
+
 static bool is_dropped(int fd, int timeout_ms)
 {
     return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, timeout_ms) == 1;

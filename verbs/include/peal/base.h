@@ -81,8 +81,9 @@ enum peal_region_flags {
     PEAL_REMOTE_WRITE = 1 << 1,
     PEAL_REMOTE_ATOMIC = 1 << 2,
     /**
-     * For peal_alloc(): a shm peer maps the whole region, so that its operations are its own copies and
-     * need nothing of this process. That peer's process can then read the pages whatever the rights.
+     * For peal_alloc(), or a file: a shm peer maps the whole region, so that its operations are its own
+     * copies and need nothing of this process. That peer's process can then read the pages whatever the
+     * rights.
      */
     PEAL_SHARED = 1 << 3,
     /** For peal_register(): the memory is never written, so it may be a read-only mapping. */
@@ -92,6 +93,13 @@ enum peal_region_flags {
      * runtime with a NIC, that is the NIC's; this flag gives them to shm channels instead.
      */
     PEAL_CPU_ATOMICS = 1 << 5,
+
+    /**
+     * For a file that cannot be sealed, such as one on hugetlbfs. Its owner trusts every peer that imports
+     * it, since any of them could take its pages away and so crash the owner. They need not trust the owner:
+     * their operations are served and never touch the pages. See also peal_map().
+     */
+    PEAL_UNSEALED = 1 << 11,
 
     /* Each of the rest is refused, by name, unless every domain of the region has it. */
 

@@ -1,0 +1,311 @@
+/* The application's file as a shared region, pointers to a peer's region, and files that lose their pages. */
+#include "tests/conformance/common.h"
+
+#include "tests/support/process/census.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+    LENGTH = 64 * KIB,
+    HUGE_PAGE_BYTES = 2 * MIB,
+    READ_WRITE = PEAL_REMOTE_READ | PEAL_REMOTE_WRITE,
+    PUNCH = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+};
+
+/* A runtime with a NIC has shm channels too. */
+#define ON_SHM .a.flags = PEAL_SAME_HOST, .b.flags = PEAL_SAME_HOST
+
+static int file_of(size_t length, unsigned flags)
+{
+    const int fd = (int)OK(memfd_create("application", MFD_CLOEXEC | flags));
+
+    CHECK_EQ(ftruncate(fd, (off_t)length), 0);
+    return fd;
+}
+
+static int try_share(const struct end *end, int fd, uint32_t flags)
+{
+    struct peal_region region;
+
+    return peal_region_open(end->runtime, PEAL_REGION_OPTIONS(.flags = flags, .file_fd = fd), &region);
+}
+
+/* `bytes` is the application's own mapping, which holds the pattern 1 before the region is made. */
+static struct memory share(struct end *end, int fd, uint32_t flags)
+{
+    struct memory memory = {.length = (size_t)lseek(fd, 0, SEEK_END)};
+
+    memory.bytes = mmap(NULL, memory.length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    CHECK(memory.bytes != MAP_FAILED);
+    pattern_fill(memory.bytes, MIN(memory.length, LENGTH), 1);
+    OK(peal_region_open(end->runtime, PEAL_REGION_OPTIONS(.flags = flags | PEAL_SHARED, .file_fd = fd),
+                        &memory.region));
+    return memory;
+}
+
+static uint32_t flags_of(const struct end *end, struct peal_remote remote)
+{
+    struct peal_remote_info info = {.size = sizeof info};
+
+    OK(peal_remote_info(end->runtime, remote, &info));
+    return info.flags;
+}
+
+static int try_map(const struct end *end, struct peal_remote remote, uint32_t flags)
+{
+    return peal_map(end->runtime, remote, flags, &(void *){NULL}, &(size_t){0});
+}
+
+static uint8_t *map(const struct end *end, struct peal_remote remote, uint32_t flags, size_t length)
+{
+    void *address;
+    size_t mapped;
+
+    OK(peal_map(end->runtime, remote, flags, &address, &mapped));
+    CHECK_EQ(mapped, length);
+    return address;
+}
+
+/* Has the kernel fill `to` with a pattern, as a read from a disk does. Gives the length or a negative errno. */
+static int64_t read_from_disk(void *to, uint64_t seed)
+{
+    static uint8_t block[LENGTH];
+    const int disk = file_of(0, 0);
+
+    pattern_fill(block, sizeof block, seed);
+    CHECK_EQ(write(disk, block, sizeof block), sizeof block);
+    const int64_t result = pread(disk, to, sizeof block, 0) < 0 ? -errno : (int64_t)sizeof block;
+    close(disk);
+    return result;
+}
+
+PAIR_TEST(files, a_memfd_keeps_its_bytes_and_both_ends_operate_on_them)
+{
+    const size_t length = LENGTH - 3;
+    const int fd = file_of(length, MFD_ALLOW_SEALING);
+    const struct memory file = share(b, fd, READ_WRITE);
+    const struct memory local = end_alloc(a, length, 0);
+
+    close(fd);
+    const struct peal_remote remote = end_import(a, file);
+    CHECK_EQ(flags_of(a, remote), READ_WRITE | (test_provider() == PEAL_PROVIDER_SHM ? PEAL_SHARED : 0));
+    DONE(a, peal_read(a->queue, remote, 0, whole(local), 0, 0));
+    CHECK_PATTERN(local.bytes, length, 1);
+    pattern_fill(local.bytes, length, 2);
+    DONE(a, peal_write(a->queue, remote, 0, whole(local), 0, 0));
+    CHECK_PATTERN(file.bytes, length, 2);
+    CHECK_EQ(peal_write_copy(a->queue, remote, length, "x", 1, 0, 0), -ERANGE);
+    DONE(b, peal_send(b->queue, b->channel, slice(file, 0, KIB), 0, 0));
+    CHECK_PATTERN(EXPECT(a, PEAL_MESSAGE, 0).data, KIB, 2);
+
+    end_deregister(b, file.region);
+    CHECK_EQ(WAIT(a, peal_write_copy(a->queue, remote, 0, "stale", 5, 0, 0)).status, -EACCES);
+    CHECK_PATTERN(file.bytes, length, 2);
+}
+
+PAIR_TEST(files, nobody_can_shrink_a_shared_memfd_and_a_hole_harms_neither_end, ON_SHM)
+{
+    const int fd = file_of(LENGTH, MFD_ALLOW_SEALING);
+    const struct memory file = share(b, fd, READ_WRITE);
+    const struct peal_remote remote = end_import(a, file);
+    const uint8_t *pointer = map(a, remote, READ_WRITE, LENGTH);
+
+    CHECK(ftruncate(fd, 0) != 0 && errno == EPERM);
+    CHECK_EQ(fallocate(fd, PUNCH, 0, LENGTH), 0);
+    DONE(a, peal_write_copy(a->queue, remote, 0, "x", 1, 0, 0));
+    CHECK_FILLED(pointer + 1, LENGTH - 1, 0);
+    CHECK_EQ(file.bytes[0], 'x');
+}
+
+PAIR_TEST(files, one_that_peers_may_only_read_cannot_be_written_through_its_descriptor, ON_SHM)
+{
+    const int fd = file_of(LENGTH, MFD_ALLOW_SEALING);
+    const struct memory file = share(b, fd, PEAL_REMOTE_READ);
+    const struct peal_remote remote = end_import(a, file);
+
+    CHECK(mmap(NULL, LENGTH, PROT_WRITE, MAP_SHARED, fd, 0) == MAP_FAILED);
+    CHECK_REFUSED(try_map(a, remote, READ_WRITE), EACCES, "right");
+    pattern_fill(file.bytes, LENGTH, 2);
+    CHECK_PATTERN(map(a, remote, PEAL_REMOTE_READ, LENGTH), LENGTH, 2);
+    CHECK_REFUSED(try_share(b, fd, PEAL_SHARED | PEAL_REMOTE_READ), EACCES, "PEAL_READ_ONLY");
+    OK(try_share(b, fd, PEAL_SHARED | PEAL_REMOTE_READ | PEAL_READ_ONLY));
+}
+
+PAIR_TEST(files, a_disk_reads_straight_into_the_peers_memory, ON_SHM)
+{
+    const struct memory regions[] = {share(b, file_of(LENGTH, MFD_ALLOW_SEALING), READ_WRITE),
+                                     share(b, file_of(LENGTH, 0), READ_WRITE | PEAL_UNSEALED),
+                                     end_alloc(b, LENGTH, READ_WRITE | PEAL_SHARED)};
+
+    for (uint64_t i = 0; i < COUNT_OF(regions); i++) {
+        uint8_t *pointer = map(a, end_import(a, regions[i]), PEAL_REMOTE_WRITE | PEAL_UNSEALED, LENGTH);
+        CHECK_EQ(read_from_disk(pointer, 2 + i), LENGTH);
+        OK(send_number(a, i, PEAL_QUIET));
+        EXPECT_NUMBER(b, i);
+        CHECK_PATTERN(regions[i].bytes, LENGTH, 2 + i);
+        OK(peal_unmap(a->runtime, pointer));
+    }
+}
+
+static bool is_mapped(void *address)
+{
+    return msync(address, 1, MS_ASYNC) == 0;
+}
+
+PAIR_TEST(files, a_pointer_outlives_its_remote_its_channel_and_the_peers_region, ON_SHM,
+          .config.max_channels = 2)
+{
+    const struct memory target = end_alloc(b, LENGTH, READ_WRITE | PEAL_SHARED);
+    const struct peal_remote remotes[] = {end_import(a, target), end_import(a, target)};
+    uint8_t *unimported = map(a, remotes[0], READ_WRITE, LENGTH);
+    uint8_t *orphaned = map(a, remotes[1], READ_WRITE, LENGTH);
+    struct peal_channel channel;
+
+    CHECK(map(a, remotes[1], READ_WRITE, LENGTH) == orphaned);
+    OK(peal_unimport(a->runtime, remotes[0]));
+    end_deregister(b, target.region);
+    OK(peal_disconnect(b->runtime, b->channel, 0));
+    EXPECT(a, PEAL_CLOSED, -ESHUTDOWN);
+    CHECK_EQ(try_map(a, remotes[1], READ_WRITE), -ESTALE);
+    /* The second slot is free only once the channel is, and its remotes with it. */
+    for (size_t i = 0; i < 2; i++)
+        AWAIT(peal_prepare(a->runtime, NULL, &channel) == 0, end_step(a));
+
+    pattern_fill(unimported, LENGTH, 2);
+    OK(peal_unmap(a->runtime, unimported));
+    CHECK(!is_mapped(unimported));
+    OK(peal_unmap(a->runtime, orphaned));
+    CHECK_PATTERN(orphaned, LENGTH, 2);
+    OK(peal_unmap(a->runtime, orphaned));
+    CHECK(!is_mapped(orphaned));
+    CHECK_REFUSED(peal_unmap(a->runtime, orphaned), EINVAL, "unmapped already");
+}
+
+/* The owner's poller would be hit, so it is not stepped again until its region has gone. */
+static void check_importer_survives_shrinking(struct end *importer, int fd)
+{
+    const struct memory file = share(importer->peer, fd, READ_WRITE | PEAL_UNSEALED);
+    const struct peal_remote remote = end_import(importer, file);
+    struct end unaided = alone(importer);
+
+    CHECK_EQ(flags_of(importer, remote), READ_WRITE | PEAL_UNSEALED);
+    CHECK_REFUSED(try_map(importer, remote, READ_WRITE), EPERM, "PEAL_UNSEALED");
+    uint8_t *pointer = map(importer, remote, READ_WRITE | PEAL_UNSEALED, file.length);
+    CHECK_EQ(read_from_disk(pointer, 2), LENGTH);
+    CHECK_PATTERN(file.bytes, LENGTH, 2);
+    DONE(importer, peal_write_copy(importer->queue, remote, 0, "x", 1, 0, 0));
+    CHECK_EQ(file.bytes[0], 'x');
+
+    CHECK_EQ(fallocate(fd, PUNCH, 0, (off_t)file.length), 0);
+    CHECK_EQ(ftruncate(fd, 0), 0);
+    CHECK_EQ(read_from_disk(pointer, 3), -EFAULT);
+    const int64_t ticket = OK(peal_write_copy(importer->queue, remote, 0, "y", 1, 0, 0));
+    EXPECT_NOTHING(&unaided);
+    uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
+    const size_t length = OK(peal_export(importer->peer->runtime, file.region, descriptor, sizeof descriptor));
+    CHECK_REFUSED(peal_import(importer->runtime, importer->channel, descriptor, length, &(struct peal_remote){0}),
+                  EPROTO, "shrunk");
+    peal_queue_close(importer->peer->queue);
+    OK(peal_deregister(importer->peer->runtime, file.region, PATIENCE_NS));
+    OK(peal_queue_open(importer->peer->runtime, NULL, &importer->peer->queue));
+    CHECK(WAIT(importer, ticket).status < 0);
+    OK(peal_unmap(importer->runtime, pointer));
+}
+
+static void with_direct_pair(void (*body)(struct end *importer, int fd), int fd)
+{
+    struct pair pair;
+
+    pair_open(&pair, (struct variant){"direct", .direct = true}, PAIR_OPTIONS(ON_SHM, .no_events = true));
+    body(&pair.a, fd);
+    pair_close(&pair);
+    close(fd);
+}
+
+Test(files, an_owner_that_shrinks_an_unsealed_file_cannot_crash_the_importer)
+{
+    with_direct_pair(check_importer_survives_shrinking, file_of(LENGTH, 0));
+}
+
+static void check_read_only_huge_pages(struct end *importer, int fd)
+{
+    CHECK_REFUSED(try_share(importer->peer, fd, PEAL_SHARED | READ_WRITE), EPERM, "holes");
+
+    const struct peal_remote remote = end_import(importer, share(importer->peer, fd, PEAL_REMOTE_READ));
+    CHECK_EQ(flags_of(importer, remote), PEAL_REMOTE_READ | PEAL_SHARED);
+    CHECK(fallocate(fd, PUNCH, 0, HUGE_PAGE_BYTES) != 0 && errno == EPERM);
+    CHECK_PATTERN(map(importer, remote, PEAL_REMOTE_READ, HUGE_PAGE_BYTES), LENGTH, 1);
+}
+
+/* A lab's guest is the test's own, so there it may have huge pages made on demand. */
+static void allow_huge_pages_in_guest(const char *count)
+{
+    const int setting = getenv("LAB_GUEST") ? open("/proc/sys/vm/nr_overcommit_hugepages", O_WRONLY) : -1;
+
+    if (setting >= 0) {
+        CHECK_EQ(write(setting, count, strlen(count)), strlen(count));
+        close(setting);
+    }
+}
+
+static int huge_file(unsigned flags)
+{
+    const int fd = memfd_create("huge", MFD_CLOEXEC | MFD_HUGETLB | flags);
+
+    NEEDS(fd >= 0 && fallocate(fd, 0, 0, HUGE_PAGE_BYTES) == 0 && lseek(fd, 0, SEEK_END) == HUGE_PAGE_BYTES,
+          "the host has no huge pages of 2 MiB to spare");
+    return fd;
+}
+
+/* A hugetlb memfd without MFD_ALLOW_SEALING is as a named file on hugetlbfs. */
+Test(files, huge_pages_are_sealed_against_holes_or_are_never_touched_by_the_importer)
+{
+    allow_huge_pages_in_guest("64");
+    const int files[] = {huge_file(MFD_ALLOW_SEALING), huge_file(0)};
+    allow_huge_pages_in_guest("0");
+    with_direct_pair(check_read_only_huge_pages, files[0]);
+    with_direct_pair(check_importer_survives_shrinking, files[1]);
+}
+
+PAIR_TEST(files, one_that_cannot_be_shared_safely_is_refused_by_name_and_left_as_it_was)
+{
+    const uint32_t usual = PEAL_SHARED | READ_WRITE;
+    const int good = file_of(LENGTH, MFD_ALLOW_SEALING);
+    const int unsealable = file_of(LENGTH, 0);
+    const int empty = file_of(0, MFD_ALLOW_SEALING);
+    const int other = (int)OK(open("/dev/null", O_RDWR | O_CLOEXEC));
+    const int64_t descriptors = census_descriptors();
+    struct peal_region region;
+
+    CHECK_REFUSED(try_share(b, unsealable, usual), EPERM, "MFD_ALLOW_SEALING");
+    CHECK_REFUSED(try_share(b, empty, usual), EINVAL, "empty");
+    CHECK_REFUSED(try_share(b, other, usual), EINVAL, "memfd");
+    CHECK_REFUSED(try_share(b, -1, usual), EINVAL, "file_fd is -1");
+    CHECK_REFUSED(try_share(b, good, READ_WRITE), EINVAL, "PEAL_SHARED");
+    CHECK_REFUSED(peal_region_open(b->runtime,
+                                   PEAL_REGION_OPTIONS(.flags = usual, .file_fd = good, .allocate = 8), &region),
+                  EINVAL, "file_fd");
+    CHECK_REFUSED(peal_alloc(b->runtime, 8, usual | PEAL_UNSEALED, &(void *){NULL}, &region), EINVAL,
+                  "PEAL_UNSEALED");
+    CHECK_EQ(fcntl(good, F_GET_SEALS) & F_SEAL_SHRINK, 0);
+    CHECK(test_provider() == PEAL_PROVIDER_SHM || census_descriptors() == descriptors);
+}
+
+PAIR_TEST(files, only_a_shared_region_on_shm_has_a_pointer)
+{
+    const struct memory shared = end_alloc(b, LENGTH, READ_WRITE | PEAL_SHARED);
+    const struct peal_remote remote = end_import(a, shared);
+
+    CHECK_REFUSED(try_map(a, remote, 0), EINVAL, "flags");
+    CHECK_REFUSED(peal_map(a->runtime, remote, READ_WRITE, NULL, NULL), EINVAL, "NULL");
+    if (test_provider() != PEAL_PROVIDER_SHM) {
+        CHECK_REFUSED(try_map(a, remote, READ_WRITE), EOPNOTSUPP, "only shm");
+        return;
+    }
+    CHECK_REFUSED(try_map(a, end_import(a, end_alloc(b, 8, READ_WRITE)), READ_WRITE), EINVAL, "PEAL_SHARED");
+    CHECK_REFUSED(try_map(a, end_import_grant(a, whole(shared), READ_WRITE).remote, READ_WRITE), EINVAL,
+                  "grant");
+}
