@@ -30,6 +30,7 @@ static void take_sync(struct mailbox_message *message)
     mailbox_flags_read(&poller->sync);
     /* SYNC: pairs with have_all_passed() in runtime/control/grace.c. */
     store_release(&poller->syncs_done, load_acquire(&poller->syncs_asked));
+    event_count_announce(&poller->set->progress);
 }
 
 uint64_t poller_ask_sync(struct poller *poller)
@@ -61,8 +62,9 @@ int poller_open(struct poller *poller, struct poller_set *set, int32_t cpu)
     const int result = poller_idle_open(poller, set->may_sleep);
     if (result < 0)
         return result;
-    poller->holds =
-        (struct region_holds){&set->regions, pages_alloc(holds_bytes(poller), "a poller's region counts")};
+    poller->holds.regions = &set->regions;
+    poller->holds.progress = &set->progress;
+    poller->holds.counts = pages_alloc(holds_bytes(poller), "a poller's region counts");
     return poller->holds.counts ? 0 : -ENOMEM;
 }
 

@@ -75,6 +75,12 @@ INLINE uint32_t take_submission(struct poller *poller, struct ring_pair *pair, c
     return submission_header_bytes(form);
 }
 
+static RARE void announce_taken(struct poller *poller, struct ring_pair *pair)
+{
+    store_relaxed(&pair->is_awaited, false);
+    event_count_announce(&poller->set->progress);
+}
+
 static OUT_OF_LINE void take_submissions(struct poller *poller, struct ring_pair *pair,
                                          const struct submission *entry, bool all)
 {
@@ -90,6 +96,8 @@ static OUT_OF_LINE void take_submissions(struct poller *poller, struct ring_pair
     /* TAKEN: the entries hold their regions, and count as waiting, before other threads see them as taken. */
     store_release(&pair->taken, (uint64_t)ring_in_batch(reader) << 32 | reader->next);
     ring_return_room(reader);
+    if (unlikely(load_relaxed(&pair->is_awaited)))
+        announce_taken(poller, pair);
 }
 
 INLINE bool serve_rings(struct poller *poller, const struct queue_table *table, bool all)

@@ -47,13 +47,13 @@ static bool names(const struct ring_pair *pair, uint32_t index, enum handle_kind
     return names_region(&pair->requests[index], load_relaxed(&pair->handles[index].shape), id_index(id));
 }
 
-const struct ring_pair *untaken_find(const struct poller *poller, enum handle_kind kind, uint64_t id)
+struct ring_pair *untaken_find(const struct poller *poller, enum handle_kind kind, uint64_t id)
 {
     /* Pairs with TABLE in queue_table.c. */
     const struct queue_table *table = load_acquire(&poller->queue_table);
 
     for (uint32_t i = 0; table && i < table->count; i++) {
-        const struct ring_pair *pair = table->pairs[i];
+        struct ring_pair *pair = table->pairs[i];
         /* Pairs with TAKEN in ring_pairs.c. */
         const uint32_t taken = (uint32_t)load_acquire(&pair->taken);
         const uint32_t untaken_bytes = peek(&pair->submit_writer.next) - taken;

@@ -40,6 +40,9 @@ struct poller_set {
     struct mailbox *control; /* the control thread's, for enum control_event */
     /* Gives a queue its ring pair to a poller, unless it has one. Takes the runtime's lock. */
     int (*join)(struct peal_queue *queue, struct poller *poller);
+
+    /* Changes whenever the end of a region may have come nearer. */
+    CACHE_ALIGNED struct event_count progress;
 };
 
 struct channel;
@@ -187,7 +190,7 @@ enum handle_kind {
  * In untaken.c, under the runtime's lock. Returns one of the poller's ring pairs whose submit ring holds an
  * operation on this handle, flushed or not; or NULL. Only a submit that runs at the same time can be missed.
  */
-const struct ring_pair *untaken_find(const struct poller *poller, enum handle_kind kind, uint64_t id);
+struct ring_pair *untaken_find(const struct poller *poller, enum handle_kind kind, uint64_t id);
 /* Whether there is such a ring pair for a channel. On the channel's poller, without the lock. */
 bool untaken_on_channel(struct poller *poller, uint64_t channel_id);
 

@@ -49,6 +49,7 @@ struct ring_pair {
     struct request *room; /* the queue's PEAL_ROOM event, while it awaits a channel's credit */
     struct fifo finished; /* requests whose entries are yet to be written */
     bool is_unpublished;
+    _Atomic bool is_awaited;  /* set by a deregistering thread, to hear when `taken` next changes */
     _Atomic uint64_t taken;   /* the submit reader's position; bit 32 is set inside a batch */
     _Atomic uint32_t waiting; /* operations that are in a backlog, or wait for a peer's poller */
 };

@@ -44,6 +44,13 @@ void runtime_pause(struct peal_runtime *runtime, int64_t waited_ns)
     nanosleep(&(struct timespec){.tv_nsec = MIN(MAX(waited_ns / 8, SHORTEST_PAUSE_NS), longest_ns)}, NULL);
 }
 
+void runtime_await_progress(struct peal_runtime *runtime, uint32_t seen, int64_t deadline_ns)
+{
+    if (poller_set_step_mine(&runtime->set, NULL))
+        deadline_ns = MIN(deadline_ns, deadline_after(STEP_INTERVAL_NS));
+    event_count_await(&runtime->set.progress, seen, deadline_ns);
+}
+
 int runtime_await(struct peal_runtime *runtime, int fd, short events, int64_t deadline_ns)
 {
     struct pollfd watched = {.fd = fd, .events = events};

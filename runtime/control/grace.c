@@ -4,11 +4,6 @@
 #include "pollers/poller/queue_table.h"
 #include "verbs/os/thread.h"
 
-enum {
-    /* For the pollers to answer, before every core of the process is interrupted. */
-    ANSWER_NS = 1000000,
-};
-
 struct grace grace_begin(struct poller_set *set)
 {
     struct grace grace = {.began_ns = clock_now_ns()};
@@ -43,7 +38,7 @@ bool grace_is_over(const struct poller_set *set, pthread_mutex_t *lock, struct g
 {
     if (have_all_passed(set, lock, grace.sync, false))
         return true;
-    if (clock_now_ns() - grace.began_ns < ANSWER_NS || !membarrier_all_threads())
+    if (clock_now_ns() - grace.began_ns < GRACE_ANSWER_NS || !membarrier_all_threads())
         return false;
     /* That interruption shows who is inside a table. The second completes the reads of those who have left.
      */

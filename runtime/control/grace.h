@@ -3,12 +3,18 @@
  * runtime's lock. Any thread but a poller's.
  *
  * A poller that answers a message has seen the change. One whose thread is busy elsewhere is interrupted with
- * membarrier() instead. Where that call is refused, only answers count.
+ * membarrier() instead. Where that call is refused, only answers count. Each answer is announced on the
+ * poller set's `progress`.
  */
 #ifndef PEAL_RUNTIME_CONTROL_GRACE_H
 #define PEAL_RUNTIME_CONTROL_GRACE_H
 
 #include "pollers/state/poller.h"
+
+enum {
+    /* For the pollers to answer, before every core of the process is interrupted. */
+    GRACE_ANSWER_NS = 1000000,
+};
 
 enum grace_goal {
     GRACE_SEEN,       /* each poller's later loads see the change, and its earlier stores are visible */

@@ -467,6 +467,8 @@ void peal_queue_close(struct peal_queue *queue)
     peal_flush(queue);
     runtime_lock(runtime);
     store_relaxed(&local->owner, 0);
+    /* A grace period does not wait for a poller that nobody holds. */
+    event_count_announce(&runtime->set.progress);
     runtime_unlock(runtime);
 }
 

@@ -119,6 +119,7 @@ int runtime_check_may_wait(const struct peal_runtime *runtime);
 int runtime_check_may_block(const struct peal_runtime *runtime);
 /* These wait, and meanwhile step this thread's direct pollers. runtime_await() returns 0 or -ETIMEDOUT. */
 void runtime_pause(struct peal_runtime *runtime, int64_t waited_ns);
+void runtime_await_progress(struct peal_runtime *runtime, uint32_t seen, int64_t deadline_ns);
 int runtime_await(struct peal_runtime *runtime, int fd, short events, int64_t deadline_ns);
 void runtime_await_post(struct peal_runtime *runtime, sem_t *semaphore);
 

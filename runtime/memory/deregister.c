@@ -1,4 +1,7 @@
-/* Ends regions and grants, on the calling thread, without stopping a poller. See enum region_stage. */
+/*
+ * Ends regions and grants, on the calling thread, without stopping a poller. See enum region_stage. The thread
+ * sleeps on the poller set's `progress`, where each step that it waits for is announced.
+ */
 #include "runtime/memory/deregister.h"
 
 #include <inttypes.h>
@@ -24,9 +27,18 @@ int refuse_region(uint64_t id, bool is_grant)
                   id, is_grant ? "revoked" : "deregistered");
 }
 
+/* Under the lock. */
+static void count_retired(const struct poller_set *set, int change)
+{
+    for (uint32_t i = 0; i < set->poller_count; i++)
+        atomic_fetch_add(&set->pollers[i].holds.retired, (uint32_t)change);
+}
+
 void region_give_slot_back(struct peal_runtime *runtime, struct region *region)
 {
     runtime_lock(runtime);
+    if (region->ending.stage >= REGION_RETIRED)
+        count_retired(&runtime->set, -1);
     if (region->parent)
         region->parent->grant_count--;
     region->parent = NULL;
@@ -39,11 +51,23 @@ void region_give_slot_back(struct peal_runtime *runtime, struct region *region)
 static void retire(struct peal_runtime *runtime, struct region *region)
 {
     region_retire(region);
+    count_retired(&runtime->set, 1);
 
     const struct grace grace = grace_begin(&runtime->set);
     region->ending.stage = REGION_RETIRED;
     region->ending.sync = grace.sync;
     region->ending.since_ns = grace.began_ns;
+}
+
+/*
+ * Under the lock. The poller makes no fence between taking entries and reading the flag, so it can miss a flag
+ * that has just been set. await_end() looks once more for that case, as it does for a grace period.
+ */
+static void await_pair(struct region_ending *ending, struct ring_pair *pair)
+{
+    if (!atomic_exchange(&pair->is_awaited, true) || pair != ending->awaited_pair)
+        ending->since_ns = clock_now_ns();
+    ending->awaited_pair = pair;
 }
 
 /* Under the lock. Retires a closed region, unless a submit ring holds an operation on it. */
@@ -53,12 +77,13 @@ static enum obstacle try_to_retire(struct peal_runtime *runtime, struct region *
 
     for (uint32_t i = 0; i < runtime->set.poller_count; i++) {
         const struct poller *poller = &runtime->set.pollers[i];
-        const struct ring_pair *pair = untaken_find(poller, HANDLE_REGION, id);
+        struct ring_pair *pair = untaken_find(poller, HANDLE_REGION, id);
+        if (!pair)
+            continue;
+        await_pair(&region->ending, pair);
         /* The operation is unflushed if it is still there once the poller has taken all that was flushed. */
-        if (pair)
-            return ring_pair_has_untaken(pair) || untaken_find(poller, HANDLE_REGION, id) != pair
-                       ? OBSTACLE_POLLER
-                       : OBSTACLE_FLUSH;
+        return ring_pair_has_untaken(pair) || untaken_find(poller, HANDLE_REGION, id) != pair ? OBSTACLE_POLLER
+                                                                                              : OBSTACLE_FLUSH;
     }
     retire(runtime, region);
     return OBSTACLE_NONE;
@@ -122,12 +147,17 @@ static int claim(struct peal_runtime *runtime, struct region *region, uint64_t i
 static int await_end(struct peal_runtime *runtime, struct region *region, int64_t timeout_ns)
 {
     const int64_t start_ns = clock_now_ns();
+    const int64_t deadline_ns = deadline_from(start_ns, timeout_ns);
 
     poller_set_step_mine(&runtime->set, NULL);
-    for (enum obstacle obstacle; (obstacle = advance(runtime, region)) != OBSTACLE_NONE;) {
+    for (;;) {
+        const uint32_t seen = event_count_read(&runtime->set.progress);
         const int64_t now_ns = clock_now_ns();
-        const bool is_late = now_ns >= deadline_from(start_ns, timeout_ns);
+        const enum obstacle obstacle = advance(runtime, region);
+        const bool is_late = now_ns >= deadline_ns;
 
+        if (obstacle == OBSTACLE_NONE)
+            return 0;
         if (obstacle == OBSTACLE_FLUSH && (is_late || now_ns - start_ns >= FLUSH_WAIT_NS))
             return refuse(is_late ? ETIME : EBUSY,
                           "an operation on the region has not been flushed; flush its queue, and call again");
@@ -135,9 +165,13 @@ static int await_end(struct peal_runtime *runtime, struct region *region, int64_
             return refuse(ETIME,
                           "operations still use the region, or a direct poller that has some is not being "
                           "stepped; call again");
-        runtime_pause(runtime, now_ns - start_ns);
+
+        const int64_t answer_ns = region->ending.since_ns + GRACE_ANSWER_NS;
+        const int64_t look_ns = now_ns < answer_ns           ? answer_ns
+                                : obstacle == OBSTACLE_FLUSH ? start_ns + FLUSH_WAIT_NS
+                                                             : NEVER;
+        runtime_await_progress(runtime, seen, MIN(look_ns, deadline_ns));
     }
-    return 0;
 }
 
 static int end_region(struct peal_runtime *runtime, uint64_t id, bool is_grant, int64_t timeout_ns)

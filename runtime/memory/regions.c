@@ -161,7 +161,8 @@ int peal_region_info(struct peal_runtime *runtime, struct peal_region handle, st
         result = sized_write(given, &info, sizeof info, "peal_region_info");
     }
     runtime_lock(runtime);
-    region->describers--;
+    if (--region->describers == 0 && region->ending.claimed)
+        event_count_announce(&runtime->set.progress);
     runtime_unlock(runtime);
     return result;
 }

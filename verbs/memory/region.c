@@ -416,6 +416,12 @@ void region_retire(struct region *region)
     store_relaxed(&region->shm_key, 0);
 }
 
+void region_announce_drop(const struct region_holds *holds, uint32_t index)
+{
+    if (load_relaxed(&holds->counts[index]) == 0 && !load_relaxed(&region_at(holds->regions, index)->slot.live))
+        event_count_announce(holds->progress);
+}
+
 int region_deregister(struct region *region)
 {
     struct ibv_mr *plain = load_relaxed(&region->plain_mr);

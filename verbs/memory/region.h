@@ -4,6 +4,7 @@
 
 #include "verbs/memory/indirect.h"
 #include "verbs/memory/table.h"
+#include "verbs/os/event_count.h"
 
 enum {
     EXTENTS_MAX = 64,
@@ -22,7 +23,8 @@ struct region_ending {
     enum region_stage stage;
     bool claimed; /* a thread is at it */
     uint64_t sync;
-    int64_t since_ns;
+    int64_t since_ns;         /* when the pollers were last asked for something */
+    const void *awaited_pair; /* the ring pair that was asked to announce its progress */
 };
 
 /* A region, or a grant. Written by the thread that registers it, and constant while it is live. */
@@ -130,8 +132,13 @@ INLINE const struct extent *region_extent_at(const struct region *region, uint64
 /* One poller's count of the operations that use each region. Only that poller writes it. */
 struct region_holds {
     const struct table *regions;
-    _Atomic uint32_t *counts; /* by slot */
+    _Atomic uint32_t *counts;     /* by slot */
+    struct event_count *progress; /* on which deregistering threads sleep */
+    _Atomic uint32_t retired;     /* regions that wait for their holds; written under the runtime's lock */
 };
+
+/* Wakes the deregistering threads if that was a retired region's last hold. */
+RARE void region_announce_drop(const struct region_holds *holds, uint32_t index);
 
 INLINE struct region *region_at(const struct table *regions, uint64_t id)
 {
@@ -142,6 +149,10 @@ INLINE void region_drop(const struct region_holds *holds, uint32_t index)
 {
     /* DROP: the memory is left alone before the count says so. Pairs with the deregistering thread's load. */
     store_release(&holds->counts[index], load_relaxed(&holds->counts[index]) - 1);
+    /* As in HOLD, the deregistering thread sees the count, or this poller sees `retired`. */
+    atomic_signal_fence(memory_order_seq_cst);
+    if (unlikely(load_relaxed(&holds->retired)))
+        region_announce_drop(holds, index);
 }
 
 /* One more hold on a region that is held already. */

@@ -3,6 +3,7 @@
  * Descriptors are real, but are only ever polled, so the kernel makes no choice that a run could depend on.
  */
 #include <errno.h>
+#include <linux/futex.h>
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -160,6 +161,17 @@ WRAP(void, queue_table_register_thread, void)
 {
 }
 
+/* A waiter watches the word, so there is nobody to wake. */
+static long futex(const _Atomic uint32_t *word, int operation, uint32_t seen, const struct timespec *timeout)
+{
+    const int64_t start_ns = clock_ns;
+
+    while (operation == FUTEX_WAIT_PRIVATE && *word == seen &&
+           (!timeout || clock_ns - start_ns < nanoseconds(timeout)))
+        fiber_yield();
+    return 0;
+}
+
 /* Fibers see each other's stores at once, so a barrier has nothing to do. */
 WRAP(long, syscall, long number, ...)
 {
@@ -172,6 +184,8 @@ WRAP(long, syscall, long number, ...)
     for (size_t i = 0; i < ARRAY_LENGTH(words); i++)
         words[i] = va_arg(arguments, long);
     va_end(arguments);
+    if (number == SYS_futex)
+        return futex((void *)words[0], (int)words[1], (uint32_t)words[2], (void *)words[3]);
     return __real_syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 }
 
