@@ -40,7 +40,7 @@ static uint32_t destroy(struct peal_runtime *runtime)
     cm_close(runtime);
     channel_controls_free_all(runtime);
     /* Heartbeats have ended, and freeing the regions can take longer than a peer's peer_timeout. */
-    for (uint32_t i = 0; i < domains_count(&set->domains); i++)
+    for (uint32_t i = 0; i < DOMAINS_MAX; i++)
         domain_stop(&set->domains.all[i]);
     queues_free_all(runtime);
     regions_free_all(runtime);

@@ -55,10 +55,10 @@ struct import {
     /* The provider gives each extent its address and key, and may map a lone one. */
     struct remote_extent *extents;
     uint32_t extent_count;
-    uint32_t flags;   /* from enum peal_region_flags */
-    uint64_t address; /* where the region starts at the peer; 0 once it is mapped here */
+    uint32_t flags;               /* from enum peal_region_flags */
+    uint64_t address;             /* where the region starts at the peer; 0 once it is mapped here */
     struct peer_mapping *mapping; /* NULL unless the region is shared; the caller frees it either way */
-    bool is_without_atomics; /* the region takes them only through another of the peer's devices */
+    bool is_without_atomics;      /* the region takes them only through another of the peer's devices */
 };
 
 /*
@@ -76,7 +76,10 @@ struct provider {
     bool flushes;         /* after connection_halt(), what was posted is reported as cancelled */
     bool wide_results_big_endian; /* word by word, for masked atomics of more than one word */
 
-    /* The last step of opening a domain. domain_stop() follows if domain_start() has set `state`. */
+    /*
+     * The last step of opening a domain. domain_stop() follows if domain_start() has set `state`: on the
+     * control thread, while that runs and the domain has been open.
+     */
     int (*domain_start)(struct domain *domain);
     void (*domain_stop)(struct domain *domain);
     int (*check_transport)(const struct peal_transport *transport,

@@ -99,7 +99,8 @@ static void size_window(struct channel *channel)
 
 static bool may_borrow(const struct pool *pool, const struct pool_share *pool_share)
 {
-    return pool_share->taken == 0 || (pool_share->taken - 1) * SPARE_FRACTION < pool->spare || pool->kind == POOL_PLAIN;
+    return pool_share->taken == 0 || (pool_share->taken - 1) * SPARE_FRACTION < pool->spare ||
+           pool->kind == POOL_PLAIN;
 }
 
 bool pool_starves(const struct channel *channel)

@@ -33,9 +33,9 @@ static int check_for_plain_peer(const struct poller_set *set, const struct domai
         return refuse(EINVAL, "receive_size is %u, and a plain peer can fill a pool's buffer, which has %u",
                       setup->buffers.size, set->pool_shape.size);
     if (setup->receive_depth > count / PLAIN_FRACTION)
-        return refuse(EINVAL,
-                      "receive_depth is %u, and one plain peer may hold at most a quarter of pool_buffers, %u",
-                      setup->receive_depth, count);
+        return refuse(
+            EINVAL, "receive_depth is %u, and one plain peer may hold at most a quarter of pool_buffers, %u",
+            setup->receive_depth, count);
     return 0;
 }
 

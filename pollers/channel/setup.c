@@ -79,7 +79,8 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->receive_depth = setup->receive_depth;
     channel->has_events = setup->handler || setup->queue;
     channel->credit.route = ROUTE_CREDIT;
-    channel->pool_share = (struct pool_share){.window = setup->pool_kind == POOL_PLAIN ? setup->receive_depth : 1, .lap_start = COUNTER_ORIGIN};
+    channel->pool_share = (struct pool_share){
+        .window = setup->pool_kind == POOL_PLAIN ? setup->receive_depth : 1, .lap_start = COUNTER_ORIGIN};
     channel->commands.message.run = channel_take_commands;
 }
 

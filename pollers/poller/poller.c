@@ -130,12 +130,41 @@ void poller_stop(struct poller *poller)
     }
 }
 
-void poller_close(struct poller *poller)
+void sources_close(struct completion_source *newest)
 {
-    for (struct completion_source *source = load_relaxed(&poller->sources), *older; source; source = older) {
+    for (struct completion_source *source = newest, *older; source; source = older) {
         older = source->next;
         source->provider->source_close(source);
     }
+}
+
+void poller_shed_sources(struct poller *poller)
+{
+    const uint32_t open = open_domains(&poller->set->domains);
+    struct completion_source *kept = NULL;
+    struct completion_source **kept_end = &kept;
+    struct completion_source **shed_end = &poller->shed_sources;
+
+    while (*shed_end)
+        shed_end = &(*shed_end)->next;
+    for (struct completion_source *source = poller_sources(poller); source; source = source->next) {
+        const bool stays = open & 1U << source->domain->index;
+        struct completion_source ***end = stays ? &kept_end : &shed_end;
+        **end = source;
+        *end = &source->next;
+        if (!stays && source->alarm)
+            alarm_unwatch(poller->epoll_fd, source->alarm);
+    }
+    *kept_end = *shed_end = NULL;
+    store_release(&poller->sources, kept);
+    poller->first_source = NULL;
+    poller_find_lone_source(poller);
+}
+
+void poller_close(struct poller *poller)
+{
+    sources_close(load_relaxed(&poller->sources));
+    sources_close(poller->shed_sources);
     tasks_close(poller);
     pools_close(poller, UINT32_MAX);
     pthread_mutex_destroy(&poller->source_lock);
@@ -177,7 +206,8 @@ static int reserve(struct poller *poller, const struct domain *domain, struct cq
         return refuse(EINVAL,
                       "%ssend_depth and receive_depth add up to %u, and a completion queue of %s holds %u; "
                       "see cq_entries",
-                      demand.pooled ? "pool_buffers, " : "", completions, domain_name(domain), setup.capacity);
+                      demand.pooled ? "pool_buffers, " : "", completions, domain_name(domain),
+                      setup.capacity);
 
     const int result = domain->provider->source_open(&setup, source);
     if (result < 0)

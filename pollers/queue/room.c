@@ -146,7 +146,7 @@ static void ask_for_credit(struct peal_queue *queue, uint64_t channel_id, struct
 /* A poller is asked again only after another entry. If its ring is crowded, the next heartbeat asks. */
 void queue_ask_for_cqes(struct peal_queue *queue)
 {
-    const bool has_nic = domains_count(&queue->set->domains) > DOMAIN_SHM + 1;
+    const bool has_nic = open_domains(&queue->set->domains) > 1U << DOMAIN_SHM;
 
     if (has_nic && queue->local)
         poller_ask_for_cqes(queue->local);

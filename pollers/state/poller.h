@@ -109,7 +109,7 @@ struct poller {
     struct sleeper sleeper;
     struct mailbox mailbox;
     _Atomic(struct queue_table *) queue_table;   /* NULL while no queue has rings to it */
-    _Atomic(struct completion_source *) sources; /* newest first; none is removed until the poller closes */
+    _Atomic(struct completion_source *) sources; /* newest first; only its own thread removes one */
     _Atomic uintptr_t owner;                     /* the thread that steps the poller, or 0 */
     _Atomic(struct tasks *) tasks;               /* NULL until its first task: see tasks.c */
     struct poller_set *set;
@@ -156,7 +156,10 @@ struct poller {
     struct mailbox_message stop;
     struct poller_tally tally;
     pthread_mutex_t source_lock; /* to make a source, or take room in one */
-    pthread_mutex_t pool_lock;   /* to make a pool, or take a reservation in one */
+    struct completion_source
+        *shed_sources;         /* under that lock: removed from `sources`, and yet to be closed */
+    struct mailbox_flags shed; /* the runtime's message that asks for that */
+    pthread_mutex_t pool_lock; /* to make a pool, or take a reservation in one */
     _Atomic(struct pool *) pools[DOMAINS_MAX][POOL_KINDS];
 };
 
@@ -221,6 +224,13 @@ struct cq_demand {
 /* Finds or makes a source with room for `demand`. Slow: do not hold the runtime's lock. */
 int poller_reserve(struct poller *poller, const struct domain *domain, struct cq_demand demand,
                    struct completion_source **source);
+/*
+ * Between two passes, under the source lock and the runtime's. Moves the sources of domains that are no
+ * longer open to `shed_sources`.
+ */
+void poller_shed_sources(struct poller *poller);
+/* Closes a list of sources. */
+void sources_close(struct completion_source *newest);
 /* Updates `lone_source`. Under the runtime's lock, after poller_reserve() or a change of queue table. */
 void poller_find_lone_source(struct poller *poller);
 

@@ -37,7 +37,7 @@ struct pool {
 
     /* The poller's. */
     CACHE_ALIGNED uint32_t spare; /* means nothing with POOL_PLAIN */
-    uint64_t newest_posted; /* these four are sequence numbers, as in struct posting */
+    uint64_t newest_posted;       /* these four are sequence numbers, as in struct posting */
     uint64_t newest_reported;
     uint64_t newest_doubted; /* no later posting can be lost */
     uint64_t newest_overdue; /* the device had taken this posting by the last search */

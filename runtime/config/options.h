@@ -18,5 +18,4 @@ int queue_options_read(struct peal_queue_options *options, const struct peal_que
 int channel_options_read(struct peal_channel_options *options, const struct peal_channel_options *given,
                          const struct peal_config *defaults);
 
-
 #endif

@@ -31,6 +31,7 @@ static void begin(void *argument)
 static int launch(struct peal_runtime *runtime, const char *text, const struct peal_channel_options *given,
                   struct async_result *outcome, struct peal_channel *handle)
 {
+    KEEP_DOMAINS(runtime);
     struct connect_params params;
     struct channel_control *control = NULL;
     int result = handle ? connect_params_read(&params, runtime, ROLE_CLIENT, text, given)

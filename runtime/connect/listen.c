@@ -100,6 +100,7 @@ int peal_listen(struct peal_runtime *runtime, const char *text, const struct pea
                 struct peal_listener **opened)
 {
     PUT_OFF_CANCELLATION();
+    KEEP_DOMAINS(runtime);
     struct connect_params params;
     struct peal_listener *listener = NULL;
     int result = connect_params_read(&params, runtime, ROLE_LISTENER, text, given);

@@ -9,6 +9,7 @@ int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options
                  struct peal_channel *handle)
 {
     PUT_OFF_CANCELLATION();
+    KEEP_DOMAINS(runtime);
     struct peal_channel_options options;
     struct channel_control *control = NULL;
     int result =

@@ -17,7 +17,7 @@ int runtime_check(const struct peal_runtime *runtime)
 {
     if (!runtime)
         return refuse(EINVAL, "the runtime is NULL");
-    return domains_count(&runtime->set.domains) > 0 ? 0 : refuse_in_child();
+    return open_domains(&runtime->set.domains) ? 0 : refuse_in_child();
 }
 
 int runtime_check_may_wait(const struct peal_runtime *runtime)

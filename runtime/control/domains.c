@@ -40,8 +40,10 @@ static int check_defaults(const struct peal_runtime *runtime, const struct domai
 static int add_domain(struct peal_runtime *runtime, const struct domain_setup *setup)
 {
     struct domains *domains = &runtime->set.domains;
-    const uint32_t index = domains_count(domains);
+    uint32_t index = DOMAIN_SHM + 1;
 
+    while (index < DOMAINS_MAX && domains->all[index].provider)
+        index++;
     if (index == DOMAINS_MAX)
         return refuse(ENOSPC, "a runtime can have %d domains", PEAL_DOMAINS_MAX);
 
@@ -56,7 +58,7 @@ static int add_domain(struct peal_runtime *runtime, const struct domain_setup *s
         domain_close(domain);
         return result;
     }
-    domains_publish(domains);
+    domains_publish(domains, index);
     return (int)index;
 }
 
@@ -95,7 +97,7 @@ int domains_open_configured(struct peal_runtime *runtime)
     struct domain *shm = &domains->all[DOMAIN_SHM];
 
     domain_open_shm(shm, &setup);
-    domains_publish(domains);
+    domains_publish(domains, DOMAIN_SHM);
     if (config->provider == PEAL_PROVIDER_SHM && config->device)
         return hardware_blame(
             config->device,
@@ -108,13 +110,13 @@ int domains_open_configured(struct peal_runtime *runtime)
         result = shm->provider->domain_start(shm);
     if (result == 0 && config->provider != PEAL_PROVIDER_SHM)
         result = config->device ? open_listed(runtime, config->device) : open_default(runtime, needs_nic);
-    runtime->configured_nics = (1U << domains_count(domains)) - 2;
+    store_relaxed(&runtime->configured_nics, open_domains(domains) & ~(1U << DOMAIN_SHM));
     return result;
 }
 
 void domains_close_all(struct peal_runtime *runtime)
 {
-    for (uint32_t count = domains_count(&runtime->set.domains); count > 0; count--)
+    for (uint32_t count = DOMAINS_MAX; count > 0; count--)
         domain_close(&runtime->set.domains.all[count - 1]);
 }
 
@@ -150,6 +152,22 @@ int peal_domain_open(struct peal_runtime *runtime, const struct peal_domain_opti
     return result;
 }
 
+struct peal_runtime *domains_keep(struct peal_runtime *runtime)
+{
+    /* Waits for the outcome. */
+    if (runtime && atomic_fetch_add(&runtime->domain_keepers, 1) & DOMAINS_CHANGING) {
+        runtime_lock(runtime);
+        runtime_unlock(runtime);
+    }
+    return runtime;
+}
+
+void domains_let_go(struct peal_runtime *const *runtime)
+{
+    if (*runtime)
+        atomic_fetch_sub(&(*runtime)->domain_keepers, 1);
+}
+
 int runtime_domain(const struct peal_runtime *runtime, uint32_t number, const struct domain **domain)
 {
     const int result = runtime_check(runtime);
@@ -157,15 +175,17 @@ int runtime_domain(const struct peal_runtime *runtime, uint32_t number, const st
     if (result < 0)
         return result;
 
-    const uint32_t count = domains_count(&runtime->set.domains);
-    if (number == DOMAIN_SHM || number >= count)
-        return refuse(EINVAL, "domain is %u, and this runtime has %u, numbered from 1", number, count - 1);
+    const uint32_t nics = open_domains(&runtime->set.domains) & ~(1U << DOMAIN_SHM);
+    if (number >= DOMAINS_MAX || !(nics & 1U << number))
+        return refuse(EINVAL, "domain %u is not open; this runtime has %d, numbered from 1", number,
+                      __builtin_popcount(nics));
     *domain = &runtime->set.domains.all[number];
     return 0;
 }
 
 int peal_domain_info(struct peal_runtime *runtime, uint32_t number, struct peal_domain_info *given)
 {
+    KEEP_DOMAINS(runtime);
     const struct domain *domain = NULL;
     const int result = runtime_domain(runtime, number, &domain);
 
@@ -207,6 +227,7 @@ int peal_domain_regions(struct peal_runtime *runtime, uint32_t number, struct pe
 int peal_domain_clock(struct peal_runtime *runtime, uint32_t number, uint64_t *now_ns)
 {
     PUT_OFF_CANCELLATION();
+    KEEP_DOMAINS(runtime);
     struct ibv_values_ex values = {.comp_mask = IBV_VALUES_MASK_RAW_CLOCK};
     const struct domain *domain = NULL;
     const int result =

@@ -328,6 +328,12 @@ void queues_remove_domain(struct peal_runtime *runtime, const struct domain *dom
         registration_remove(&owner_in(node)->queue->payloads, domain);
 }
 
+void queues_remove_domain_from_condemned(struct peal_runtime *runtime, const struct domain *domain)
+{
+    list_for_each (node, &runtime->condemned_queues)
+        registration_remove(&owner_in(node)->queue->payloads, domain);
+}
+
 int queues_open_local(struct peal_runtime *runtime, struct poller *poller)
 {
     const struct peal_config *config = &runtime->config;

@@ -11,6 +11,8 @@ void queues_free_all(struct peal_runtime *runtime);
 /* Under the domain lock. Every queue's payloads are registered in every domain. */
 int queues_add_domain(struct peal_runtime *runtime, const struct domain *domain);
 void queues_remove_domain(struct peal_runtime *runtime, const struct domain *domain);
+/* On the control thread, after that. The same for the closed queues that only await their grace period. */
+void queues_remove_domain_from_condemned(struct peal_runtime *runtime, const struct domain *domain);
 
 /* Not under the lock. Gives each application queue a ring pair to a poller that is getting a channel. */
 int queues_join_all(struct peal_runtime *runtime, struct poller *poller);

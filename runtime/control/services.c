@@ -14,7 +14,9 @@ static int find_source(const struct domain *domain, uint32_t index, struct compl
     struct poller *poller = NULL;
     const int result = runtime_poller(runtime_of(domain), index + 1, &poller);
 
-    return result < 0 ? result : runtime_reserve_source(runtime_of(domain), poller, domain, (struct cq_demand){0}, source);
+    return result < 0
+               ? result
+               : runtime_reserve_source(runtime_of(domain), poller, domain, (struct cq_demand){0}, source);
 }
 
 static int await(const struct domain *domain, int fd, int64_t deadline_ns)

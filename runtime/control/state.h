@@ -38,7 +38,8 @@ struct peal_runtime {
     struct runtime_id id;
     struct secret *secret; /* NULL without a secret_file */
     uint32_t pollers_opened;
-    uint32_t configured_nics; /* a bit for each domain that the configuration names */
+    _Atomic uint32_t
+        configured_nics; /* a bit for each domain that the configuration names, until it closes */
     struct event_loop loop;
     struct heartbeat heartbeat;
     struct runtime_services services;
@@ -60,8 +61,9 @@ struct peal_runtime {
     _Atomic int32_t freeable_queues; /* closed, and not known to wait for an operation or a channel */
     _Atomic bool sweep_is_stuck;     /* a wait for the sweep ran out, and no queue has been freed since */
 
-    /* Taken before `lock`, to add a domain or change `queues`: each queue is registered in each domain. */
+    /* Taken before `lock`, to change the domains or `queues`: each queue is registered in each domain. */
     pthread_mutex_t domain_lock;
+    _Atomic uint32_t domain_keepers; /* calls inside KEEP_DOMAINS(); and DOMAINS_CHANGING */
 
     /*
      * Guards what follows, the tables' free slots, and the control side of every object. No operation takes
@@ -75,6 +77,7 @@ struct peal_runtime {
      */
     void (*stop_listeners_of)(struct peal_runtime *runtime, const struct peal_queue *queue);
     struct list attachments;
+    uint32_t closing_domains;     /* a bit for each that a thread is in peal_domain_close() for */
     struct list pointed_mappings; /* peers' regions that the application has pointers to */
     struct list queues;
     struct fifo replaced_queue_tables;
@@ -97,7 +100,7 @@ static inline void runtime_unlock(struct peal_runtime *runtime)
 /* The domain of rdma:// and prepared channels: the first configured NIC's, or shm if there is none. */
 static inline const struct domain *runtime_default_domain(const struct peal_runtime *runtime)
 {
-    return &runtime->set.domains.all[runtime->configured_nics != 0];
+    return &runtime->set.domains.all[load_relaxed(&runtime->configured_nics) != 0];
 }
 
 /* In lookup.c. Finds a poller by the number that users know it by. */
@@ -129,7 +132,22 @@ int private_data_open(struct peal_runtime *runtime);
 /* In domains.c. */
 int domains_open_configured(struct peal_runtime *runtime);
 void domains_close_all(struct peal_runtime *runtime);
-/* Finds a NIC's domain by its number. */
+/* Finds a NIC's open domain by its number. */
 int runtime_domain(const struct peal_runtime *runtime, uint32_t number, const struct domain **domain);
+
+/* Set only under the runtime's lock, and only in place of 0, while a domain may be closed to new users. */
+#define DOMAINS_CHANGING (UINT32_C(1) << 31)
+
+struct peal_runtime *domains_keep(struct peal_runtime *runtime);
+void domains_let_go(struct peal_runtime *const *runtime);
+
+/*
+ * No open domain closes until the end of the block. An application's call needs this from when it picks a
+ * domain until a listed channel, a listener or a region stands for its use. Not under the lock. `runtime` may
+ * be NULL.
+ */
+#define KEEP_DOMAINS(runtime)                                                                  \
+    struct peal_runtime *const kept_runtime __attribute__((cleanup(domains_let_go), unused)) = \
+        domains_keep(runtime)
 
 #endif

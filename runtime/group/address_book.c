@@ -231,7 +231,7 @@ int address_book_open(struct address_book *book, struct peal_runtime *runtime,
     *book = (struct address_book){.key = digest_text(DIGEST_START, options->name ? options->name : ""),
                                   .timeout_ns = options->timeout_ns,
                                   .wire = wire,
-                                  .has_nic = runtime->configured_nics != 0,
+                                  .has_nic = load_relaxed(&runtime->configured_nics) != 0,
                                   .prefers_shm = asked == PEAL_PROVIDER_AUTO || asked == PEAL_PROVIDER_SHM};
 
     int result = book->prefers_shm ? identify_host(&book->host) : 0;

@@ -1,6 +1,6 @@
 /*
- * Ends regions and grants, on the calling thread, without stopping a poller. See enum region_stage. The thread
- * sleeps on the poller set's `progress`, where each step that it waits for is announced.
+ * Ends regions and grants, on the calling thread, without stopping a poller. See enum region_stage. The
+ * thread sleeps on the poller set's `progress`, where each step that it waits for is announced.
  */
 #include "runtime/memory/deregister.h"
 
@@ -60,8 +60,8 @@ static void retire(struct peal_runtime *runtime, struct region *region)
 }
 
 /*
- * Under the lock. The poller makes no fence between taking entries and reading the flag, so it can miss a flag
- * that has just been set. await_end() looks once more for that case, as it does for a grace period.
+ * Under the lock. The poller makes no fence between taking entries and reading the flag, so it can miss a
+ * flag that has just been set. await_end() looks once more for that case, as it does for a grace period.
  */
 static void await_pair(struct region_ending *ending, struct ring_pair *pair)
 {
@@ -82,8 +82,9 @@ static enum obstacle try_to_retire(struct peal_runtime *runtime, struct region *
             continue;
         await_pair(&region->ending, pair);
         /* The operation is unflushed if it is still there once the poller has taken all that was flushed. */
-        return ring_pair_has_untaken(pair) || untaken_find(poller, HANDLE_REGION, id) != pair ? OBSTACLE_POLLER
-                                                                                              : OBSTACLE_FLUSH;
+        return ring_pair_has_untaken(pair) || untaken_find(poller, HANDLE_REGION, id) != pair
+                   ? OBSTACLE_POLLER
+                   : OBSTACLE_FLUSH;
     }
     retire(runtime, region);
     return OBSTACLE_NONE;

@@ -64,16 +64,17 @@ static int open_region(struct peal_runtime *runtime, const struct peal_region_op
     if (result < 0 || (result = read_extents(options, ranges)) < 0)
         return result;
 
-    const uint32_t count = domains_count(&runtime->set.domains);
-    if (options->domains >> count)
-        return refuse(EINVAL, "domains is %#x, and this runtime has %u, numbered from 1", options->domains,
-                      count - 1);
+    KEEP_DOMAINS(runtime);
+    const uint32_t open = open_domains(&runtime->set.domains);
+    if (options->domains & ~open)
+        return refuse(EINVAL, "domains is %#x, and those that this runtime has open are %#x",
+                      options->domains, open & ~(1U << DOMAIN_SHM));
     if (options->flags & PEAL_GPU_MEMORY && !(runtime->config.flags & PEAL_GPU_DIRECT))
         return refuse(EINVAL, "PEAL_GPU_MEMORY needs a runtime that was opened with PEAL_GPU_DIRECT");
 
     const struct region_plan plan = {.flags = options->flags,
                                      .nics = options->domains ? options->domains & ~(1U << DOMAIN_SHM)
-                                                              : runtime->configured_nics,
+                                                              : load_relaxed(&runtime->configured_nics),
                                      .ranges = ranges,
                                      .range_count = (uint32_t)result,
                                      .allocates = !options->extents && !options->file_fd,

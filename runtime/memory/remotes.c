@@ -256,6 +256,7 @@ int peal_import(struct peal_runtime *runtime, struct peal_channel handle, const 
                 struct peal_remote *remote)
 {
     PUT_OFF_CANCELLATION();
+    KEEP_DOMAINS(runtime);
     struct pending_remote pending;
     int result = look_up(runtime, handle, remote, &pending);
 
@@ -276,6 +277,7 @@ int peal_import_verbs(struct peal_runtime *runtime, struct peal_channel handle, 
                       uint64_t length, uint32_t rkey, struct peal_remote *remote)
 {
     PUT_OFF_CANCELLATION();
+    KEEP_DOMAINS(runtime);
     struct pending_remote pending;
     const int result = look_up(runtime, handle, remote, &pending);
 
@@ -336,7 +338,8 @@ int peal_remote_info(struct peal_runtime *runtime, struct peal_remote handle, st
 
     const struct peal_remote_info info = {.flags = (load_relaxed(&remote->rights) & REMOTE_RIGHTS) |
                                                    (remote->extents->mapping ? PEAL_SHARED
- : remote->mapping ? PEAL_UNSEALED : 0U),
+                                                    : remote->mapping        ? PEAL_UNSEALED
+                                                                             : 0U),
                                           .length = load_relaxed(&remote->length),
                                           .channel = {load_relaxed(&remote->channel)}};
     runtime_unlock(runtime);

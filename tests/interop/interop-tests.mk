@@ -1,5 +1,5 @@
 # peal's side of rping; and the tests of cm://, with those of the conformance suite that connect through an address.
-CM_CONFORMANCE := tests/conformance/scene.c \
+CM_CONFORMANCE := tests/conformance/scene.c tests/conformance/memory/domains.c \
 	$(patsubst %,tests/conformance/connections/%.c,deaths early_close heartbeats liveness losses handshakes orphans requests secrets)
 
 $(eval $(call test_program,rping,interop/rping,$(PLAIN_SUPPORT_OBJECTS)))

@@ -13,7 +13,7 @@ enum {
     DOMAINS_MAX = 17,
 };
 
-/* Constant once it is open, so any thread may use it. */
+/* Constant while it is open, so any thread may use it. All zeroes while its number is free. */
 struct domain {
     const struct provider *provider;
     const struct runtime_services *services;
@@ -41,22 +41,30 @@ struct domain {
     char reason[PEAL_REASON_BYTES];
 };
 
-/* One is added at a time, and none is removed before the end. */
+/* One is added or removed at a time. */
 struct domains {
     struct domain all[DOMAINS_MAX];
-    _Atomic uint32_t count;
+    _Atomic uint32_t open;      /* a bit for each that may get new users */
     _Atomic uint32_t stuck_mrs; /* that a device refused to end, and whose memory has been kept */
 };
 
-/* DOMAIN: it is built before it is counted. Pairs with domains_count(). */
-static inline void domains_publish(struct domains *domains)
+/* DOMAIN: it is built before its bit is set. Pairs with open_domains(). */
+static inline void domains_publish(struct domains *domains, uint32_t index)
 {
-    store_release(&domains->count, load_relaxed(&domains->count) + 1);
+    atomic_fetch_or(&domains->open, 1U << index);
 }
 
+static inline uint32_t open_domains(const struct domains *domains)
+{
+    return load_acquire(&domains->open);
+}
+
+/* One more than the highest number that is open; or 0 in a forked child. Lower numbers may be closed. */
 static inline uint32_t domains_count(const struct domains *domains)
 {
-    return load_acquire(&domains->count);
+    const uint32_t open = open_domains(domains);
+
+    return open ? 32 - (uint32_t)__builtin_clz(open) : 0;
 }
 
 struct domain_setup {

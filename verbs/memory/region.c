@@ -418,7 +418,8 @@ void region_retire(struct region *region)
 
 void region_announce_drop(const struct region_holds *holds, uint32_t index)
 {
-    if (load_relaxed(&holds->counts[index]) == 0 && !load_relaxed(&region_at(holds->regions, index)->slot.live))
+    if (load_relaxed(&holds->counts[index]) == 0 &&
+        !load_relaxed(&region_at(holds->regions, index)->slot.live))
         event_count_announce(holds->progress);
 }
 

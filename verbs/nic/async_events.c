@@ -143,6 +143,7 @@ void nic_domain_stop(struct domain *domain)
 {
     struct nic_domain *nic = domain->state;
 
+    loop_unwatch(domain->services->loop, &nic->watch);
     timer_cancel(&nic->outage);
     free(nic);
 }

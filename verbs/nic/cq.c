@@ -68,6 +68,7 @@ int nic_cq_watch(struct nic_cq *nic, const struct source_setup *setup)
     if (!nic->events)
         return 0;
     nic->alarm = (struct alarm){nic->events->fd, take_cq_events};
+    nic->source.alarm = &nic->alarm;
     return alarm_watch(setup->epoll_fd, &nic->alarm);
 }
 

@@ -295,12 +295,14 @@ static int check_own_file(int fd, const struct memory_file *file, struct file_te
     if (terms.writable && (file->seals & WRITE_SEALS || (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDWR))
         return refuse(EACCES, "the file is read-only or sealed against writing, so it needs PEAL_READ_ONLY");
     if (!terms.is_unsealed && terms.peer_may_write && file->huge_page_bytes > 0)
-        return refuse(EPERM, "no seal keeps a peer that may write a hugetlbfs file from punching holes in it, "
-                             "which could crash this process; use an ordinary memfd, or PEAL_UNSEALED for "
-                             "peers that are trusted");
+        return refuse(EPERM,
+                      "no seal keeps a peer that may write a hugetlbfs file from punching holes in it, "
+                      "which could crash this process; use an ordinary memfd, or PEAL_UNSEALED for "
+                      "peers that are trusted");
     if (new_seals && file->seals & F_SEAL_SEAL)
-        return refuse(EPERM, "the file takes no seals, so a peer could shrink it and crash this process; use a "
-                             "memfd made with MFD_ALLOW_SEALING, or PEAL_UNSEALED for peers that are trusted");
+        return refuse(EPERM,
+                      "the file takes no seals, so a peer could shrink it and crash this process; use a "
+                      "memfd made with MFD_ALLOW_SEALING, or PEAL_UNSEALED for peers that are trusted");
     return 0;
 }
 
@@ -315,7 +317,8 @@ int pages_share_file(int fd, struct file_terms terms, void **address, size_t *le
     void *mapping = NULL;
 
     if (!examine(fd, &file))
-        return refuse(EINVAL, "file_fd is %d, and must be an open memfd, or a file on tmpfs or hugetlbfs", fd);
+        return refuse(EINVAL, "file_fd is %d, and must be an open memfd, or a file on tmpfs or hugetlbfs",
+                      fd);
 
     const int write_seal = terms.peer_may_write || file.seals & WRITE_SEALS ? 0 : F_SEAL_FUTURE_WRITE;
     const int new_seals = terms.is_unsealed ? 0 : (F_SEAL_SHRINK | write_seal) & ~file.seals;

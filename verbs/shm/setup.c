@@ -114,9 +114,10 @@ static int map_part(const struct domain *domain, const struct import *import, en
     if (fd < 0)
         return fd;
 
-    const int result = part == PART_TRAILER ? pages_map_shared(fd, page_bytes(), false, &mapping->trailer_apart)
-                       : mapping->is_unsealed ? pages_map_unsealed(fd, mapping->length, writable, &mapping->bytes)
-                                              : pages_map_shared(fd, mapping->length, writable, &mapping->bytes);
+    const int result =
+        part == PART_TRAILER   ? pages_map_shared(fd, page_bytes(), false, &mapping->trailer_apart)
+        : mapping->is_unsealed ? pages_map_unsealed(fd, mapping->length, writable, &mapping->bytes)
+                               : pages_map_shared(fd, mapping->length, writable, &mapping->bytes);
     close(fd);
     return result;
 }
@@ -140,9 +141,10 @@ static int import_region(const struct domain *domain, const struct descriptor *d
     struct peer_mapping *mapping = import->mapping = malloc(sizeof *mapping);
     if (!mapping)
         return refuse(ENOMEM, "no memory to keep track of a peer's shared region");
-    *mapping = (struct peer_mapping){.length = is_unsealed || is_apart ? only->length : trailer + page_bytes(),
-                                     .is_unsealed = is_unsealed,
-                                     .has_remote = true};
+    *mapping =
+        (struct peer_mapping){.length = is_unsealed || is_apart ? only->length : trailer + page_bytes(),
+                              .is_unsealed = is_unsealed,
+                              .has_remote = true};
 
     int result = map_part(domain, import, PART_BYTES);
     if (result < 0 || is_unsealed || (is_apart && (result = map_part(domain, import, PART_TRAILER)) < 0))

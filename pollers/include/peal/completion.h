@@ -76,8 +76,8 @@ struct peal_completion {
     uint64_t tag;   /**< As submitted. */
     int64_t ticket; /**< As returned by the submitting call. */
     struct peal_channel channel;
-    void *data;         /**< PEAL_MESSAGE: the bytes, by default aligned to 64; or NULL, as for other kinds. */
-    uint64_t length;    /**< Bytes received; for other operations, bytes submitted. */
+    void *data;      /**< PEAL_MESSAGE: the bytes, by default aligned to 64; or NULL, as for other kinds. */
+    uint64_t length; /**< Bytes received; for other operations, bytes submitted. */
     uint32_t immediate; /**< In host order. */
     int32_t status;     /**< 0, or a negative errno. */
     uint16_t kind;      /**< An enum peal_kind. */

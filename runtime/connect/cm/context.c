@@ -70,7 +70,7 @@ void cm_close(struct peal_runtime *runtime)
 
     if (!cm)
         return;
-    cm_services_close_all(&cm->services);
+    cm_services_close(&cm->services, NULL);
     if (cm->events)
         rdma_destroy_event_channel(cm->events);
     free(cm);

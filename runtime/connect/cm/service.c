@@ -433,10 +433,31 @@ int cm_service_take(struct list *services, const struct channel_control *control
     return 0;
 }
 
-void cm_services_close_all(struct list *services)
+uint32_t cm_services_count_channels(const struct list *services, const struct domain *domain)
+{
+    uint32_t count = 0;
+
+    list_for_each (node, services) {
+        const struct cm_service *service = container_of(node, struct cm_service, node);
+        list_for_each (peer_node, &service->peers) {
+            const struct cm_peer *peer = container_of(peer_node, struct cm_peer, node);
+            if (service->domain == domain && peer->is_watched)
+                list_for_each (channel, &peer->peer.channels)
+                    count += container_of(channel, struct channel_control, among_peers)->channel->domain !=
+                             domain->index;
+        }
+    }
+    return count;
+}
+
+void cm_services_close(struct list *services, const struct domain *domain)
 {
     list_for_each (node, services) {
-        linger(container_of(node, struct cm_service, node));
-        service_close(container_of(node, struct cm_service, node));
+        struct cm_service *service = container_of(node, struct cm_service, node);
+        if (domain && service->domain != domain)
+            continue;
+        linger(service);
+        list_remove(node);
+        service_close(service);
     }
 }

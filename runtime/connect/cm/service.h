@@ -22,8 +22,10 @@ typedef void cm_receiver(struct channel_control *control, const struct cm_messag
 int cm_service_take(struct list *services, const struct channel_control *control, cm_receiver *receiver,
                     struct cm_service **taken);
 void cm_service_catch_up(struct cm_service *service);
-/* Waits a moment for messages to leave. */
-void cm_services_close_all(struct list *services);
+/* Counts the channels of other domains whose heartbeats go through this domain's service. */
+uint32_t cm_services_count_channels(const struct list *services, const struct domain *domain);
+/* Closes a domain's service, or with NULL all. Waits a moment for messages to leave. */
+void cm_services_close(struct list *services, const struct domain *domain);
 
 /* Makes a peer with an RC QP of its own, and names that in the channel's endpoint. cm_peer_drop() follows. */
 int cm_peer_open(struct cm_service *service, struct channel_control *control, struct cm_peer **opened);

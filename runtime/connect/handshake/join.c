@@ -131,8 +131,9 @@ int channel_join(struct channel_control *control, const struct endpoint *peer, b
     if (result < 0)
         return result;
     if (pool && (pool->kind == POOL_PLAIN) == is_peal)
-        return refuse(EINVAL, "plain peers have a pool of their own, so a channel with PEAL_SHARED_POOL needs "
-                              "PEAL_PLAIN_PEER if its peer is plain, and only then");
+        return refuse(EINVAL,
+                      "plain peers have a pool of their own, so a channel with PEAL_SHARED_POOL needs "
+                      "PEAL_PLAIN_PEER if its peer is plain, and only then");
     while ((result = channel_connect(control, peer, is_peal)) == -EAGAIN) {
         if (!slot_is_open(&control->channel->slot, control->handle.id))
             return refuse(ENOTCONN, "the channel ended during its handshake");

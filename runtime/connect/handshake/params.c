@@ -93,8 +93,8 @@ int connect_params_follow_route(struct connect_params *params, struct cm_route r
     const struct domains *domains = &params->runtime->set.domains;
 
     if (*route.device && params->options.domain == 0)
-        for (uint32_t i = domains_count(domains) - 1; i > DOMAIN_SHM; i--)
-            if (is_on_route(&route, &domains->all[i]))
+        for (uint32_t i = DOMAINS_MAX - 1; i > DOMAIN_SHM; i--)
+            if (open_domains(domains) & 1U << i && is_on_route(&route, &domains->all[i]))
                 params->domain = &domains->all[i];
     return route_check(route, params->domain);
 }

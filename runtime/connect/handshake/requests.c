@@ -368,6 +368,7 @@ int peal_accept(struct peal_listener *listener, const struct peal_request *reque
                 const struct peal_channel_options *given, struct peal_channel *handle)
 {
     PUT_OFF_CANCELLATION();
+    KEEP_DOMAINS(listener ? listener->params.runtime : NULL);
     struct answer answer;
     int result = handle ? answer_prepare(&answer, listener, request)
                         : refuse(EINVAL, "the place for the channel is NULL");

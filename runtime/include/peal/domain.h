@@ -3,7 +3,7 @@
  *
  * A runtime opens one for each device in its configuration, numbered from 1, and may open more, on the same
  * devices or others. A region is usable on a NIC channel, and by its peer, only if it is registered in that
- * channel's domain. Domains last as long as their runtime.
+ * channel's domain.
  */
 #ifndef PEAL_DOMAIN_H
 #define PEAL_DOMAIN_H
@@ -23,7 +23,7 @@ struct peal_domain_options {
     uint32_t port;      /**< Default: the first that is active. */
     const char *device; /**< A target, as in struct peal_config. Default: domain 1's device and port. */
     /**
-     * In place of `device`: the application's own, which must outlast the runtime, and whose asynchronous
+     * In place of `device`: the application's own, which must outlast the domain, and whose asynchronous
      * events peal leaves alone.
      */
     struct ibv_pd *pd;
@@ -34,8 +34,26 @@ struct peal_domain_options {
 #define PEAL_DOMAIN_OPTIONS(...) \
     (&(const struct peal_domain_options){.size = sizeof(struct peal_domain_options), __VA_ARGS__})
 
-/** Opens another domain. Returns its number, or a negative errno. Threads: any but a handler. */
+/**
+ * Opens another domain. Returns its number, the lowest that is free; or a negative errno.
+ *
+ * Threads: any but a handler.
+ */
 PEAL_API int peal_domain_open(struct peal_runtime *runtime, const struct peal_domain_options *options);
+
+/**
+ * Closes a domain that no channel, listener or region uses, and frees all that the runtime has in it. The
+ * application must first free its own verbs objects there, unless it gave the `pd`. The call waits for
+ * channels that are ending, for other threads' calls that make channels and regions, and for each poller that
+ * has had a channel in the domain to make a pass.
+ *
+ * Returns 0, after which the number can be used again; -EBUSY if the domain is in use, or is the first of the
+ * runtime's configuration; -EINVAL; or -ETIME after `timeout_ns`, in which case the domain may already refuse
+ * new users: call again.
+ *
+ * Threads: any but a handler.
+ */
+PEAL_API int peal_domain_close(struct peal_runtime *runtime, uint32_t domain, int64_t timeout_ns);
 
 struct peal_domain_info {
     uint32_t size;

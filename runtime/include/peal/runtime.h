@@ -161,7 +161,7 @@ struct peal_runtime_info {
     uint32_t size;
     enum peal_provider provider; /**< Of rdma:// and prepared channels; PEAL_PROVIDER_SHM without a NIC. */
     uint32_t pollers;
-    uint32_t domains; /**< See <peal/domain.h>. 0 without a NIC. */
+    uint32_t domains; /**< The highest number of an open domain: see <peal/domain.h>. 0 without a NIC. */
     uint32_t port;
     char device[64]; /**< Domain 1's; empty without a NIC. */
 };

@@ -40,7 +40,7 @@ static struct memory share(struct end *end, int fd, uint32_t flags)
 
     memory.bytes = mmap(NULL, memory.length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     CHECK(memory.bytes != MAP_FAILED);
-    pattern_fill(memory.bytes, MIN(memory.length, LENGTH), 1);
+    pattern_fill(memory.bytes, memory.length < LENGTH ? memory.length : LENGTH, 1);
     OK(peal_region_open(end->runtime, PEAL_REGION_OPTIONS(.flags = flags | PEAL_SHARED, .file_fd = fd),
                         &memory.region));
     return memory;
@@ -69,7 +69,8 @@ static uint8_t *map(const struct end *end, struct peal_remote remote, uint32_t f
     return address;
 }
 
-/* Has the kernel fill `to` with a pattern, as a read from a disk does. Gives the length or a negative errno. */
+/* Has the kernel fill `to` with a pattern, as a read from a disk does. Gives the length or a negative errno.
+ */
 static int64_t read_from_disk(void *to, uint64_t seed)
 {
     static uint8_t block[LENGTH];
@@ -168,6 +169,7 @@ PAIR_TEST(files, a_pointer_outlives_its_remote_its_channel_and_the_peers_region,
     OK(peal_unimport(a->runtime, remotes[0]));
     end_deregister(b, target.region);
     OK(peal_disconnect(b->runtime, b->channel, 0));
+    EXPECT(b, PEAL_CLOSED, 0);
     EXPECT(a, PEAL_CLOSED, -ESHUTDOWN);
     CHECK_EQ(try_map(a, remotes[1], READ_WRITE), -ESTALE);
     /* The second slot is free only once the channel is, and its remotes with it. */
@@ -205,9 +207,11 @@ static void check_importer_survives_shrinking(struct end *importer, int fd)
     const int64_t ticket = OK(peal_write_copy(importer->queue, remote, 0, "y", 1, 0, 0));
     EXPECT_NOTHING(&unaided);
     uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
-    const size_t length = OK(peal_export(importer->peer->runtime, file.region, descriptor, sizeof descriptor));
-    CHECK_REFUSED(peal_import(importer->runtime, importer->channel, descriptor, length, &(struct peal_remote){0}),
-                  EPROTO, "shrunk");
+    const size_t length =
+        OK(peal_export(importer->peer->runtime, file.region, descriptor, sizeof descriptor));
+    CHECK_REFUSED(
+        peal_import(importer->runtime, importer->channel, descriptor, length, &(struct peal_remote){0}),
+        EPROTO, "shrunk");
     peal_queue_close(importer->peer->queue);
     OK(peal_deregister(importer->peer->runtime, file.region, PATIENCE_NS));
     OK(peal_queue_open(importer->peer->runtime, NULL, &importer->peer->queue));
@@ -286,7 +290,8 @@ PAIR_TEST(files, one_that_cannot_be_shared_safely_is_refused_by_name_and_left_as
     CHECK_REFUSED(try_share(b, -1, usual), EINVAL, "file_fd is -1");
     CHECK_REFUSED(try_share(b, good, READ_WRITE), EINVAL, "PEAL_SHARED");
     CHECK_REFUSED(peal_region_open(b->runtime,
-                                   PEAL_REGION_OPTIONS(.flags = usual, .file_fd = good, .allocate = 8), &region),
+                                   PEAL_REGION_OPTIONS(.flags = usual, .file_fd = good, .allocate = 8),
+                                   &region),
                   EINVAL, "file_fd");
     CHECK_REFUSED(peal_alloc(b->runtime, 8, usual | PEAL_UNSEALED, &(void *){NULL}, &region), EINVAL,
                   "PEAL_UNSEALED");

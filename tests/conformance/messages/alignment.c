@@ -64,11 +64,11 @@ PAIR_TEST(alignment, the_runtimes_is_the_default_and_holds_for_its_pool,
         return;
     pair_add_channel(pair, PAIR_OPTIONS(.b.flags = PEAL_SHARED_POOL), &near, &far);
     check_buffers(&near, HEADER_BYTES + BLOCK_BYTES, BLOCK_BYTES, HEADER_BYTES);
-    CHECK_REFUSED(peal_prepare(b->runtime,
-                               PEAL_CHANNEL_OPTIONS(.flags = PEAL_SHARED_POOL, .queue = b->queue,
-                                                    .receive_header = 8),
-                               &far.channel),
-                  EINVAL, "receive_header 8");
+    CHECK_REFUSED(
+        peal_prepare(b->runtime,
+                     PEAL_CHANNEL_OPTIONS(.flags = PEAL_SHARED_POOL, .queue = b->queue, .receive_header = 8),
+                     &far.channel),
+        EINVAL, "receive_header 8");
 }
 
 PAIR_TEST(alignment, one_that_cannot_be_had_is_refused_by_name)

@@ -75,6 +75,7 @@ static void try_calls_on(const struct objects *on)
 
     REFUSED(peal_queue_open(on->runtime, NULL, &queue));
     REFUSED(peal_domain_open(on->runtime, NULL));
+    REFUSED(peal_domain_close(on->runtime, 2, 0));
     REFUSED(peal_expose(on->runtime, "never"));
     REFUSED(peal_prepare(on->runtime, NULL, &channel));
     REFUSED(peal_handshake(on->runtime, on->channel, bytes, sizeof bytes));

@@ -158,6 +158,7 @@ static void open_and_close(void)
         OK(peal_domain_info(runtime, domain, &domain_info));
         OK(peal_domain_regions(runtime, domain, NULL, 0));
         CHECK_EQ(peal_domain_clock(runtime, domain, &now_ns), -EOPNOTSUPP);
+        OK(peal_domain_close(runtime, domain, PATIENCE_NS));
     }
     peal_queue_close(queue);
     peal_close(runtime);

@@ -45,6 +45,27 @@ static int open_domain(void)
     return domain < 0 ? domain : 0;
 }
 
+static void set_used_domain(void)
+{
+    struct peal_channel channel;
+
+    stage_open();
+    OK(peal_prepare(stage.runtime, PEAL_CHANNEL_OPTIONS(.domain = OK(peal_domain_open(stage.runtime, NULL))),
+                    &channel));
+    OK(peal_disconnect(stage.runtime, channel, 0));
+    OK(peal_domain_close(stage.runtime, 2, PATIENCE_NS));
+}
+
+/* Closing takes nothing, so it succeeds whatever is short. */
+static int reopen_domain(void)
+{
+    const int result = open_domain();
+
+    if (result == 0)
+        OK(peal_domain_close(stage.runtime, 2, PATIENCE_NS));
+    return result;
+}
+
 static int open_queue(void)
 {
     struct peal_queue *queue;
@@ -113,6 +134,7 @@ const struct scene opening_scenes[] = {
     {"open", set_nothing, open_runtime, .on_shm = "pthread_create", .on_nic = "ibv_alloc_pd"},
     {"open with any provider", set_nothing, open_automatic, .on_nic = "ibv_get_device_list"},
     {"open a domain", stage_open, open_domain, .on_nic = "ibv_alloc_pd"},
+    {"reopen and close a domain", set_used_domain, reopen_domain, .on_nic = "ibv_alloc_pd"},
     {"open a queue", stage_open, open_queue, .on_shm = "eventfd", .on_nic = "ibv_reg_mr_iova2"},
     {"open a queue with rings", set_busy_poller, open_queue, .on_shm = "malloc", .on_nic = "malloc"},
     {"close a queue", set_busy_poller, close_queue, .on_shm = "malloc", .on_nic = "malloc"},

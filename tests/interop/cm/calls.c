@@ -38,6 +38,39 @@ PAIR_TEST(calls, plain_peers_have_bare_private_data_and_no_credits, .prepared = 
     EXPECT(b, PEAL_CLOSED, -ESHUTDOWN);
 }
 
+PAIR_TEST(calls, plain_peers_share_a_pool, .prepared = true, .config.pool_buffers = 8,
+          .config.receive_depth = 2)
+{
+    struct peal_listener *listener = listen_at(
+        b, GUEST ":0", PEAL_CHANNEL_OPTIONS(.flags = PEAL_PLAIN_PEER | PEAL_SHARED_POOL, .queue = b->queue));
+
+    for (int peer = 0; peer < 2; peer++) {
+        DIAL(a, listener, .flags = PEAL_PLAIN_PEER);
+        EXPECT(a, PEAL_CONNECTED, 0);
+        b->channel = EXPECT(b, PEAL_ACCEPTED, 0).channel;
+        for (int i = 0; i < 10; i++)
+            CHECK_DELIVERS(a);
+    }
+}
+
+/* The client sends a later handshake over the control QP that it has, whatever the listener's domain. */
+PAIR_TEST(calls, a_domain_that_carries_the_heartbeats_of_another_stays_open, .prepared = true)
+{
+    const uint32_t domain = OK(peal_domain_open(b->runtime, NULL));
+    struct end near[2], far[2];
+
+    pair_add_channel(pair, PAIR_OPTIONS(.listened = true, .b.domain = domain), &near[0], &far[0]);
+    pair_add_channel(pair, PAIR_OPTIONS(.listened = true), &near[1], &far[1]);
+    for (size_t i = 0; i < COUNT_OF(near); i++) {
+        CHECK_REFUSED(peal_domain_close(b->runtime, domain, PATIENCE_NS), EBUSY, "heartbeats of 1 channels");
+        CHECK_DELIVERS(&near[1]);
+        OK(peal_disconnect(a->runtime, near[i].channel, 0));
+        EXPECT(a, PEAL_CLOSED, 0);
+        EXPECT(b, PEAL_CLOSED, -ESHUTDOWN);
+    }
+    OK(peal_domain_close(b->runtime, domain, PATIENCE_NS));
+}
+
 static void check_heard_all(const struct end *end, const uint8_t *sent, size_t length)
 {
     uint8_t heard[PEAL_PLAIN_ACCEPT_MAX];

@@ -265,3 +265,82 @@ void race_domains_and_grants_against_traffic(struct variant variant, uint64_t co
         pair_close(&pair);
     }
 }
+
+struct tenant {
+    struct worker worker;
+    struct peal_runtime *runtime;
+    uint64_t rounds;
+    atomic_bool stop;
+};
+
+static bool finds_domain(int result)
+{
+    CHECK(result == 0 || result == -EINVAL);
+    return result == 0;
+}
+
+/* Domain 2 may be closed at any moment, but never under a channel or a region. */
+static void use_second_domain(void *argument)
+{
+    struct tenant *self = argument;
+    const struct peal_channel_options *options = PEAL_CHANNEL_OPTIONS(.domain = 2);
+    struct end near = {.runtime = self->runtime};
+    struct end far = {.runtime = self->runtime};
+    struct peal_domain_info info = {.size = sizeof info};
+
+    near.peer = &far;
+    OK(peal_queue_open(near.runtime, NULL, &near.queue));
+    for (; !self->stop; test_sleep(2 * PEAL_MILLISECOND)) {
+        CHECK(!finds_domain(peal_domain_info(near.runtime, 2, &info)) || info.pd);
+        if (!finds_domain(peal_prepare(near.runtime, options, &near.channel)))
+            continue;
+        OK(peal_prepare(far.runtime, options, &far.channel));
+        end_handshake(&near, &far);
+
+        const struct memory target = end_open_region(
+            &far, PEAL_REGION_OPTIONS(.flags = REMOTE_ALL, .domains = PEAL_DOMAIN_BIT(2), .allocate = 8));
+        DONE(&near, peal_write_copy(near.queue, end_import(&near, target), 0, "x", 1, 0, 0));
+        OK(peal_disconnect(near.runtime, near.channel, 0));
+        (void)peal_disconnect(far.runtime, far.channel, 0);
+        OK(peal_deregister(far.runtime, target.region, PATIENCE_NS));
+        /* Leaves the closing thread a gap. */
+        AWAIT(end_info(&near).state == PEAL_CHANNEL_CLOSED && end_info(&far).state == PEAL_CHANNEL_CLOSED,
+              end_step(&near));
+    }
+    peal_queue_close(near.queue);
+}
+
+static void reopen_second_domain(void *argument)
+{
+    struct tenant *self = argument;
+
+    for (uint64_t round = 0; round < self->rounds; round++) {
+        int result;
+
+        CHECK_EQ(peal_domain_open(self->runtime, NULL), 2);
+        test_sleep((int64_t)(round % 4) * PEAL_MILLISECOND);
+        AWAIT((result = peal_domain_close(self->runtime, 2, PEAL_MILLISECOND)) == 0,
+              CHECK(result == -EBUSY || result == -ETIME));
+    }
+}
+
+void race_domain_close_against_users(struct variant variant, uint64_t count)
+{
+    struct traffic traffic;
+    struct pair pair;
+
+    pair_open(&pair, variant, NULL);
+    traffic_start_steady(&traffic, &pair);
+
+    struct tenant user = {.runtime = pair.a.runtime};
+    struct tenant closer = {.runtime = pair.a.runtime, .rounds = rounds_for(count) / 2};
+    worker_start(&user.worker, use_second_domain, &user);
+    worker_start(&closer.worker, reopen_second_domain, &closer);
+    while (!closer.worker.finished)
+        traffic_await_progress(&traffic, &pair.a);
+    user.stop = true;
+    worker_join(&closer.worker, NULL);
+    worker_join(&user.worker, &pair.a);
+    traffic_stop(&traffic, &pair.a);
+    pair_close(&pair);
+}

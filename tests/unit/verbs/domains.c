@@ -210,6 +210,38 @@ NIC_TEST(domains, the_applications_protection_domain_is_used_and_left_open)
     CHECK_EQ(ibv_close_device(context), 0);
 }
 
+static void link_close(struct link *link)
+{
+    OK(peal_disconnect(link->near.runtime, link->near.channel, 0));
+    EXPECT(&link->near, PEAL_CLOSED, 0);
+    EXPECT(&link->far, PEAL_CLOSED, -ESHUTDOWN);
+}
+
+/* The NIC lets neither go while anything made in them is left. */
+NIC_TEST(domains, closing_one_gives_the_application_its_protection_domain_back_empty)
+{
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    struct ibv_context *context = ibv_open_device(devices[0]);
+    struct ibv_pd *pd = ibv_alloc_pd(context);
+    struct link links[3];
+
+    ibv_free_device_list(devices);
+    /* Each channel takes a CQ of its own. */
+    pair_open(pair, RING, PAIR_OPTIONS(.config.cq_entries = 255));
+    const uint64_t locked_bytes = nic_counters_of(NIC_ALL).locked_bytes;
+    CHECK_EQ(peal_domain_open(b->runtime, PEAL_DOMAIN_OPTIONS(.pd = pd)), 2);
+    CHECK(nic_counters_of(NIC_ALL).locked_bytes > locked_bytes);
+    for (size_t i = 0; i < COUNT_OF(links); i++)
+        pair_add_channel(pair, PAIR_OPTIONS(.listened = true, .b = {.domain = 2, .flags = PEAL_SHARED_POOL}),
+                         &links[i].near, &links[i].far);
+    for (size_t i = 0; i < COUNT_OF(links); i++)
+        link_close(&links[i]);
+    OK(peal_domain_close(b->runtime, 2, PATIENCE_NS));
+    CHECK_EQ(ibv_dealloc_pd(pd), 0);
+    CHECK_EQ(ibv_close_device(context), 0);
+    CHECK_DELIVERS(a);
+}
+
 static void need_two_devices(void)
 {
     struct nic_settings settings;
@@ -247,6 +279,18 @@ NIC_TEST(devices, a_list_becomes_domains_in_its_order_and_a_region_serves_them_a
             check_every_operation(&links[j].near, local, target);
         }
     }
+}
+
+NIC_TEST(devices, a_listed_one_that_is_closed_is_left_out_of_later_regions_even_if_its_number_returns)
+{
+    CHECK_EQ(setenv("PEAL_TEST_DEVICE", "mlx5_0,mlx5_1", 1), 0);
+    pair_open(pair, DIRECT, NULL);
+    const uint64_t contexts = nic_counters_of(NIC_ALL).live_contexts;
+
+    OK(peal_domain_close(a->runtime, 2, 0));
+    CHECK_EQ(nic_counters_of(NIC_ALL).live_contexts, contexts - 1);
+    CHECK_EQ(peal_domain_open(a->runtime, NULL), 2);
+    CHECK_EQ(end_region_info(a, end_alloc(a, 8, 0).region).domains, PEAL_DOMAIN_BIT(0) | PEAL_DOMAIN_BIT(1));
 }
 
 NIC_TEST(devices, a_feature_is_refused_in_the_name_of_the_one_that_lacks_it)

@@ -246,9 +246,9 @@ Test(proofs, a_listener_hands_a_region_only_to_a_holder_of_the_secret)
                          OK(peal_export(owner.runtime, memory.region, bytes, sizeof bytes))));
     for (size_t i = 0; i < COUNT_OF(clients); i++) {
         struct end client = end_with_secret(clients[i].secret);
-        const int memfd = shm_listener_fetch_region(&client.runtime->set.domains.all[DOMAIN_SHM],
-                                                    &descriptor.runtime, geteuid(), descriptor.shm_key,
-                                                    PART_BYTES);
+        const int memfd =
+            shm_listener_fetch_region(&client.runtime->set.domains.all[DOMAIN_SHM], &descriptor.runtime,
+                                      geteuid(), descriptor.shm_key, PART_BYTES);
 
         CHECK_EQ(MIN(memfd, 0), clients[i].error);
         if (memfd >= 0)

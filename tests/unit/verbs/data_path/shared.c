@@ -169,6 +169,77 @@ NIC_TEST(shared, a_message_that_ends_after_its_buffer_was_given_up_for_lost_ends
     CHECK_EQ(qp_info_of(b).srq_posted, 8);
 }
 
+static const struct pair_options *const for_plain_peer =
+    PAIR_OPTIONS(.b = {.flags = PEAL_SHARED_POOL | PEAL_PLAIN_PEER, .send_depth = 2, .receive_depth = 2},
+                 .prepared = true);
+
+static void join_as_plain_peers(struct pair *pair, struct end *near, struct end *far)
+{
+    struct peal_verbs_endpoint ends[] = {{.size = sizeof *ends}, {.size = sizeof *ends}};
+
+    pair_add_channel(pair, for_plain_peer, near, far);
+    OK(peal_endpoint_verbs(near->runtime, near->channel, &ends[0]));
+    OK(peal_endpoint_verbs(far->runtime, far->channel, &ends[1]));
+    OK(peal_handshake_verbs(near->runtime, near->channel, &ends[1]));
+    OK(peal_handshake_verbs(far->runtime, far->channel, &ends[0]));
+}
+
+NIC_TEST(shared, a_plain_peer_that_takes_the_whole_pool_unpolled_overruns_no_cq)
+{
+    enum {
+        BUFFERS = 48
+    };
+    struct end near[12], far[12];
+
+    /* Without the pool's entries, these channels would share one CQ and reserve all of it. */
+    pair_open(pair, DIRECT,
+              PAIR_OPTIONS(.config = {.pool_buffers = BUFFERS,
+                                      .cq_entries = 63,
+                                      .send_depth = 8,
+                                      .receive_depth = 7,
+                                      .close_timeout_ns = GLANCE_NS}));
+    for (size_t i = 0; i < COUNT_OF(near); i++)
+        join_as_plain_peers(pair, &near[i], &far[i]);
+
+    const uint32_t cq = qp_info_of(&far[0]).send_cq_number;
+    size_t sharers = 0;
+    for (size_t i = 0; i < COUNT_OF(far); i++)
+        sharers += qp_info_of(&far[i]).send_cq_number == cq;
+    CHECK(sharers * 4 + BUFFERS <= 63);
+
+    struct end flooder = near[0];
+    flooder.peer = NULL;
+    for (int i = 0; i < BUFFERS; i++)
+        DONE(&flooder, peal_send_copy(a->queue, flooder.channel, "x", 1, 0, 0));
+    CHECK_EQ(qp_info_of(&far[1]).srq_posted, 0);
+    end_drop_until_closed(b, 1);
+    CHECK_EQ(end_info(&far[0]).status, -EOVERFLOW);
+    CHECK_EQ(qp_info_of(&far[1]).srq_posted, BUFFERS);
+    CHECK_DELIVERS(&near[1]);
+}
+
+NIC_TEST(shared, a_lost_buffer_comes_back_in_a_runtime_that_has_only_plain_peers)
+{
+    struct end near[2], far[2];
+
+    CONFIGURE(silent_srq_errors, true);
+    pair_open(pair, DIRECT, PAIR_OPTIONS(.config = impatient->config, .prepared = true));
+    for (size_t i = 0; i < COUNT_OF(near); i++)
+        join_as_plain_peers(pair, &near[i], &far[i]);
+    OK(nic->hold(qp_of(&far[0]), NIC_HOLD_ARRIVAL));
+    OK(peal_send_copy(a->queue, near[0].channel, "x", 1, 0, PEAL_QUIET));
+    end_settle(a);
+    OK(peal_disconnect(b->runtime, far[0].channel, 0));
+    EXPECT(b, PEAL_CLOSED, 0);
+    peal_disconnect(a->runtime, near[0].channel, 0);
+    end_drop_until_closed(a, 1);
+    CHECK_EQ(qp_info_of(&far[1]).srq_posted, 7);
+
+    CHECK_DELIVERS(&near[1]);
+    AWAIT(qp_info_of(&far[1]).srq_posted == 8, end_idle(b, GLANCE_NS));
+    CHECK_EQ(end_info(&far[1]).work_requests, 0);
+}
+
 NIC_TEST(shared, a_device_without_one_or_with_a_small_one_says_so)
 {
     struct peal_channel channel;
