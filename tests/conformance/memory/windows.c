@@ -185,13 +185,12 @@ enum bar {
     BARS
 };
 
-/* Soft-RoCE checks only the bounds of the region, so there the last case is left out. */
-static bool checks_bounds(const struct end *end)
+static bool is_on_soft_roce(const struct end *end)
 {
     struct peal_domain_info info = {.size = sizeof info};
 
-    return peal_domain_info(end->runtime, end_info(end).domain, &info) < 0 ||
-           strncmp(info.device, "rxe", 3) != 0;
+    return peal_domain_info(end->runtime, end_info(end).domain, &info) == 0 &&
+           strncmp(info.device, "rxe", 3) == 0;
 }
 
 PAIR_TEST(windows, a_key_that_is_stale_or_misused_fails_and_touches_nothing)
@@ -202,7 +201,8 @@ PAIR_TEST(windows, a_key_that_is_stale_or_misused_fails_and_touches_nothing)
     const struct memory local = end_alloc(a, opened.length, 0);
 
     memset(local.bytes, 1, local.length);
-    for (enum bar bar = 0; bar < (checks_bounds(b) ? BARS : PAST_THE_END); bar++) {
+    /* Soft-RoCE checks only the bounds of the region. */
+    for (enum bar bar = 0; bar < (is_on_soft_roce(b) ? PAST_THE_END : BARS); bar++) {
         struct end near;
         struct end far;
 
@@ -227,7 +227,7 @@ PAIR_TEST(windows, a_key_that_is_stale_or_misused_fails_and_touches_nothing)
     }
 }
 
-/* A NIC's own choice of error varies, so only shm promises which. */
+/* Soft-RoCE acknowledges such a send, and fails only the receiver. */
 PAIR_TEST(windows, invalidating_a_key_that_is_not_open_delivers_nothing_and_ends_the_channel)
 {
     NEEDS_WINDOWS();
@@ -237,7 +237,9 @@ PAIR_TEST(windows, invalidating_a_key_that_is_not_open_delivers_nothing_and_ends
 
     DONE(b, peal_window_open(b->queue, &window, whole(buffer), READ_WRITE, 0, 0));
     const int status = WAIT(a, invalidate(a, stale)).status;
-    CHECK(test_provider() == PEAL_PROVIDER_SHM ? status == -EACCES : status < 0);
+    CHECK(is_on_soft_roce(a)
+              ? status == 0
+              : status == -EACCES || (status == -EREMOTEIO && test_provider() != PEAL_PROVIDER_SHM));
     CHECK_EQ(NEXT(b).kind, PEAL_CLOSED);
 }
 
