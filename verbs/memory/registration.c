@@ -50,6 +50,11 @@ static int refuse_registration(const struct range *range, const struct domain *d
                       "; make the region of several extents",
                       domain_name(domain), domain->device.max_mr_size, range->length);
     /* The pages were mapped and had the rights when they were faulted in. */
+    if (cause == EFAULT && is_pinned_memory && flags & PEAL_READ_ONLY && flags & PEAL_SHARED)
+        return refuse(EFAULT,
+                      "%s cannot pin a file that is mapped read-only, as on Linux 6.1; share it without "
+                      "PEAL_READ_ONLY, or only on shm, with PEAL_DOMAIN_BIT(0)",
+                      domain_name(domain));
     if (cause == EFAULT && is_pinned_memory && !(flags & PEAL_GPU_MEMORY))
         return refuse(EFAULT,
                       "%s cannot pin the %" PRIu64 " bytes at %#" PRIxPTR

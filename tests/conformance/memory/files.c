@@ -132,7 +132,16 @@ PAIR_TEST(files, one_that_peers_may_only_read_cannot_be_written_through_its_desc
     pattern_fill(file.bytes, LENGTH, 2);
     CHECK_PATTERN(map(a, remote, PEAL_REMOTE_READ, LENGTH), LENGTH, 2);
     CHECK_REFUSED(try_share(b, fd, PEAL_SHARED | PEAL_REMOTE_READ), EACCES, "PEAL_READ_ONLY");
-    OK(try_share(b, fd, PEAL_SHARED | PEAL_REMOTE_READ | PEAL_READ_ONLY));
+
+    const uint32_t read_only = PEAL_SHARED | PEAL_REMOTE_READ | PEAL_READ_ONLY;
+    const int result = try_share(b, fd, read_only);
+    if (result < 0 && test_provider() != PEAL_PROVIDER_SHM)
+        CHECK_REFUSED(result, EFAULT, "PEAL_DOMAIN_BIT(0)");
+    else
+        OK(result);
+    const struct memory again = end_open_region(
+        b, PEAL_REGION_OPTIONS(.flags = read_only, .domains = PEAL_DOMAIN_BIT(0), .file_fd = fd));
+    CHECK_PATTERN(map(a, end_import(a, again), PEAL_REMOTE_READ, LENGTH), LENGTH, 2);
 }
 
 PAIR_TEST(files, a_disk_reads_straight_into_the_peers_memory, ON_SHM)
