@@ -19,6 +19,7 @@ PEAL_LIBS := -libverbs -lmlx5 -lrdmacm -lurcu-bp -lhwloc -linih -lsodium -pthrea
 LIBRARY_SOURCES := $(filter-out runtime/pmix/%,$(wildcard $(LAYERS:%=%/*.c) $(LAYERS:%=%/*/*.c) $(LAYERS:%=%/*/*/*.c)))
 LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o)
 EXAMPLE_SOURCES := $(wildcard docs/examples/*.c docs/examples/*/*.c)
+include docs/examples/nvme/nvme.mk
 example_of = $(addprefix $(BUILD)/examples/,$(notdir $(1:.c=)))
 EXAMPLES := $(call example_of,$(EXAMPLE_SOURCES))
 # How a program in a subfolder of $(BUILD) links with the shared library, there or once installed.
@@ -63,7 +64,7 @@ $(BUILD)/lib/libpeal.a: $(LIBRARY_OBJECTS)
 $(foreach source,$(EXAMPLE_SOURCES),$(eval $(call example_of,$(source)): $(BUILD)/obj/$(source:.c=.o)))
 $(EXAMPLES): $(BUILD)/lib/libpeal.so
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(LINK_PEAL) -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(LINK_PEAL) $(EXAMPLE_LIBS) -o $@
 
 # An optional part may add to these:
 #   COMPANIONS         NAME, to install $(BUILD)/lib/libNAME.so* and libNAME.a

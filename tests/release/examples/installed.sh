@@ -8,7 +8,9 @@ cp -r docs/examples "$private"
 cd "$private/examples"
 read -ra flags < <(PKG_CONFIG_LIBDIR=$private/lib/pkgconfig pkg-config --cflags --libs peal)
 for source in *.c */*.c; do
-	"${CC:-cc}" -Wall -Wextra -Werror "$source" "${flags[@]}" -o "$private/bin/$(basename "$source" .c)"
+	libraries=()
+	[[ $source != nvme/* ]] || libraries=(-luring)
+	"${CC:-cc}" -Wall -Wextra -Werror "$source" "${flags[@]}" "${libraries[@]}" -o "$private/bin/$(basename "$source" .c)"
 done
 export EXAMPLES=$private/bin LD_LIBRARY_PATH=$private/lib
 
