@@ -30,10 +30,11 @@ static struct peal_task start(const struct end *end, const struct peal_task_opti
 static int count(struct peal_queue *local, void *context)
 {
     struct probe *probe = context;
+    const bool is_busy = probe->is_busy; /* once the call is counted, its test may end */
 
     (void)local;
     probe->calls++;
-    return probe->is_busy;
+    return is_busy;
 }
 
 static void check_no_more_calls(struct end *end, const struct probe *probe)
