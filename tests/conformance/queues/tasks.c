@@ -516,6 +516,17 @@ static void try_in_child(void *context)
     CHECK_REFUSED(peal_task_stop(end.runtime, probe->task, 0), ECHILD, "child");
 }
 
+Test(tasks, a_forked_child_can_neither_start_nor_stop_one)
+{
+    struct end end = END();
+    struct probe probe = {.end = &end};
+
+    probe.task = START(&end, .function = count, .context = &probe, .delay_ns = HOUR_NS);
+    CHECK_EQ(child_join(child_start(try_in_child, &probe)), 0);
+    CHECK_EQ(peal_task_stop(end.runtime, probe.task, 0), 0);
+    peal_close(end.runtime);
+}
+
 Test(tasks, a_bad_start_is_refused_and_takes_no_slot)
 {
     struct end end = END(.max_tasks = 2);
@@ -533,7 +544,6 @@ Test(tasks, a_bad_start_is_refused_and_takes_no_slot)
     REFUSED(EBADF, "descriptor -1", .function = count, .flags = PEAL_WHEN_READABLE, .fd = -1);
     probe.task = START(&end, .function = count, .flags = PEAL_WHEN_READABLE, .fd = probe.fd);
     REFUSED(EEXIST, "no other task", .function = count, .flags = PEAL_WHEN_READABLE, .fd = probe.fd);
-    CHECK_EQ(child_join(child_start(try_in_child, &probe)), 0);
     START(&end, .function = count, .context = &probe);
     AWAIT(probe.calls == 1, continue);
     CHECK_EQ(peal_task_stop(end.runtime, probe.task, 0), 0);
