@@ -129,7 +129,10 @@ static struct op *opening_of(struct end *end)
 /* Whether the model is sure that an operation has taken effect: a later message of its stream has arrived. */
 static bool has_acted(const struct op *op)
 {
-    return op->fate == FATE_SUCCEEDED || (op->fate == FATE_PENDING && op->stream->last_arrived->id >= op->id);
+    const struct op *newest = op->stream->last_arrived;
+
+    return op->fate == FATE_SUCCEEDED ||
+           (op->fate == FATE_PENDING && newest->arrived && newest->id >= op->id);
 }
 
 /* Whether the peer is done with an opening, so that the end may close the lens or open it anew. */
