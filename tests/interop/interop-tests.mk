@@ -3,6 +3,7 @@ CM_CONFORMANCE := tests/conformance/scene.c tests/conformance/memory/domains.c \
 	$(patsubst %,tests/conformance/connections/%.c,deaths early_close heartbeats liveness losses handshakes orphans requests secrets)
 
 $(eval $(call test_program,rping,interop/rping,$(PLAIN_SUPPORT_OBJECTS)))
+$(eval $(call test_program,nvme-initiator,interop/nvme-initiator,$(PLAIN_SUPPORT_OBJECTS)))
 $(eval $(call test_program,cm,interop/cm unit/cm,$(call objects_of,$(CM_CONFORMANCE)) $(SUPPORT_OBJECTS),-lcriterion))
 $(eval $(call test_program,cm-devices,interop/cm-devices,$(SUPPORT_OBJECTS),-lcriterion))
 $(eval $(call test_program,nvme-target,interop/nvme-target,$(PLAIN_SUPPORT_OBJECTS)))

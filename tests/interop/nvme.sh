@@ -5,7 +5,7 @@ set -euo pipefail
 
 build=${PEAL_BUILD:-build}
 parts=("${@:2}")
-((${#parts[@]})) || parts=("$build/tests/nvme-target")
+((${#parts[@]})) || parts=("$build/tests/nvme-target" tests/interop/nvme-initiator/kernel-target.sh)
 
 if [[ ! ${LAB_GUEST-} ]]; then
 	kernel=()
