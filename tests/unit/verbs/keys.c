@@ -39,16 +39,18 @@ static void check_stale_descriptor_is_dead(struct pair *pair, const struct peal_
                                            const uint8_t *view)
 {
     struct end *b = &pair->b;
-    const struct memory first = end_open_region(b, options);
-    const struct described_extent stale = described(b, first, 0);
+    struct memory second = end_open_region(b, options);
+    struct described_extent stale = {0};
 
-    end_deregister(b, first.region);
-    const struct memory second = end_open_region(b, options);
-    bool is_reused = false;
-
-    for (uint32_t i = 0; i < options->extent_count; i++)
-        is_reused |= described(b, second, i).keys[1] == stale.keys[1];
-    CHECK(is_reused);
+    /* A channel that is ending meanwhile frees keys too, and the device may give one of those. */
+    for (int tries = 0, is_reused = false; !is_reused; tries++) {
+        CHECK(tries < 100);
+        stale = described(b, second, 0);
+        end_deregister(b, second.region);
+        second = end_open_region(b, options);
+        for (uint32_t i = 0; i < options->extent_count; i++)
+            is_reused |= described(b, second, i).keys[1] == stale.keys[1];
+    }
     CHECK_EQ(write_by_key(pair, stale.address, stale.keys[1]), -EACCES);
     CHECK_EQ(*view, 0);
     const struct described_extent fresh = described(b, second, 0);

@@ -85,8 +85,8 @@ NIC_TEST(failures, a_close_ends_without_a_flush_and_buffers_return_only_once_the
 
         CHECK_DELIVERS(a);
         OK(nic->hold(qp, NIC_HOLD_WORK | NIC_HOLD_FLUSH));
-        /* The peer may hear of the close before the NIC's error CQEs are counted. */
-        OK(nic->hold(qp_of(b), NIC_HOLD_FLUSH));
+        /* Neither the peer's flush nor a failed credit update of the peer's is to be counted. */
+        OK(nic->hold(qp_of(b), NIC_HOLD_WORK | NIC_HOLD_FLUSH));
         OK(peal_send(a->queue, a->channel, whole(local), 0, 0));
         OK(peal_receive(a->queue, a->channel, whole(local), 0, 0));
         AWAIT(nic_counters_of(qp).work_requests >= 2, end_step(a));
