@@ -150,10 +150,8 @@ PAIR_TEST(windows, a_receive_and_a_pool_hear_of_an_invalidation_too, .b.flags = 
     CHECK_EQ(memcmp(got.data, "finished", 8), 0);
 }
 
-PAIR_TEST(windows, a_plain_peer_uses_one_and_invalidates_it, .prepared = true)
+static void use_as_plain_peer(__attribute__((unused)) struct pair *pair, struct end *a, struct end *b)
 {
-    NEEDS_WINDOWS();
-    NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm has no plain peers");
     struct peal_verbs_endpoint of_a = {.size = sizeof of_a};
     struct peal_verbs_endpoint of_b = of_a;
     const struct memory buffer = end_alloc(b, 64, PEAL_WINDOWS);
@@ -172,6 +170,13 @@ PAIR_TEST(windows, a_plain_peer_uses_one_and_invalidates_it, .prepared = true)
     DONE(a, invalidate(a, window.token));
     CHECK_EQ(EXPECT(b, PEAL_MESSAGE, 0).flags, PEAL_INVALIDATED);
     CHECK_EQ(memcmp(buffer.bytes + 8, "\0xy", 4), 0);
+}
+
+Test(windows, a_plain_peer_uses_one_and_invalidates_it)
+{
+    NEEDS_WINDOWS();
+    NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm has no plain peers");
+    run_on_each_variant(use_as_plain_peer, PAIR_OPTIONS(.prepared = true));
 }
 
 enum bar {
