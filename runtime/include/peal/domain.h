@@ -44,8 +44,8 @@ PEAL_API int peal_domain_open(struct peal_runtime *runtime, const struct peal_do
 /**
  * Closes a domain that no channel, listener or region uses, and frees all that the runtime has in it. The
  * application must first free its own verbs objects there, unless it gave the `pd`. The call waits for
- * channels that are ending, for other threads' calls that make channels and regions, and for each poller that
- * has had a channel in the domain to make a pass.
+ * channels that are ending, for other threads' calls that make channels, regions or remotes, and for each
+ * poller that has had a channel in the domain to make a pass.
  *
  * Returns 0, after which the number can be used again; -EBUSY if the domain is in use, or is the first of the
  * runtime's configuration; -EINVAL; or -ETIME after `timeout_ns`, in which case the domain may already refuse

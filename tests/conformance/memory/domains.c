@@ -120,7 +120,7 @@ PAIR_TEST(domains, a_closed_one_leaves_nothing_behind_and_its_number_serves_agai
         CHECK_EQ(highest_domain(b), SECOND + 1);
         CHECK_EQ(peal_domain_open(b->runtime, NULL), SECOND);
     }
-    OK(peal_domain_close(b->runtime, SECOND + 1, 0));
+    OK(peal_domain_close(b->runtime, SECOND + 1, PATIENCE_NS));
     CHECK_EQ(highest_domain(b), SECOND);
 }
 

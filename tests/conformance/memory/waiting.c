@@ -28,8 +28,13 @@ static void deregister(void *argument)
 {
     struct ending *ending = argument;
     const long before = sleeps_so_far();
+    int result;
 
-    OK(peal_deregister(ending->runtime, ending->region, PEAL_FOREVER));
+    /* A stalled host can outlast the wait for a flush. */
+    do
+        result = peal_deregister(ending->runtime, ending->region, PEAL_FOREVER);
+    while (result == -EBUSY);
+    OK(result);
     ending->sleeps = sleeps_so_far() - before;
 }
 
