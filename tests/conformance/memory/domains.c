@@ -7,8 +7,14 @@ enum {
     SECOND = 2,
 };
 
-#define NEEDS_DOMAINS() NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm has no domains")
 #define BRISK .config.close_timeout_ns = GLANCE_NS, .config.pool_buffers = 8
+
+static void needs_domains(void)
+{
+    NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm has no domains");
+}
+
+TestSuite(domains, .init = needs_domains);
 
 static struct memory alloc_in_second(struct end *end)
 {
@@ -40,7 +46,7 @@ static uint32_t highest_domain(const struct end *end)
     return info.domains;
 }
 
-PAIR_TEST(domains, a_number_that_cannot_be_closed_is_refused_by_name)
+PAIR_TEST(lacks, a_domain_that_cannot_be_closed_is_refused_by_name)
 {
     CHECK_REFUSED(peal_domain_close(a->runtime, 0, 0), EINVAL, "not open");
     CHECK_REFUSED(peal_domain_close(a->runtime, SECOND, 0), EINVAL, "not open");
@@ -57,7 +63,6 @@ PAIR_TEST(domains, one_in_use_is_refused_with_what_uses_it_and_goes_on_working, 
     struct peal_listener *listener;
     struct end near, far;
 
-    NEEDS_DOMAINS();
     CHECK_EQ(peal_domain_open(b->runtime, NULL), SECOND);
     const struct memory memory = alloc_in_second(b);
     CHECK_REFUSED(peal_domain_close(b->runtime, SECOND, PEAL_FOREVER), EBUSY, "and 1 regions");
@@ -90,7 +95,6 @@ PAIR_TEST(domains, a_closed_one_leaves_nothing_behind_and_its_number_serves_agai
     uint8_t bytes[PEAL_COPY_MAX];
     int64_t descriptors = 0;
 
-    NEEDS_DOMAINS();
     CHECK_EQ(peal_domain_open(b->runtime, NULL), SECOND);
     CHECK_EQ(peal_domain_open(b->runtime, NULL), SECOND + 1);
     for (uint64_t round = 0; round < 3; round++) {
@@ -134,7 +138,6 @@ PAIR_TEST(domains, stale_handles_and_descriptors_reach_nothing_in_the_next_of_it
     struct peal_remote remote;
     struct end near, far;
 
-    NEEDS_DOMAINS();
     OK(peal_domain_open(b->runtime, NULL));
     connect_to_second(pair, &near, &far);
     const struct memory old = end_open_region(b, options);
@@ -187,7 +190,6 @@ static bool has_second(const struct end *end)
 
 Test(domains, another_threads_direct_poller_must_make_a_pass_or_be_given_up)
 {
-    NEEDS_DOMAINS();
     for (int way = 0; way < 3; way++) {
         struct end near, far;
         struct pair pair;

@@ -82,21 +82,28 @@ PAIR_TEST(alignment, one_that_cannot_be_had_is_refused_by_name)
             EINVAL, "receive_alignment");
 }
 
-PAIR_TEST(alignment, a_message_goes_to_a_file_with_o_direct,
+static int direct_file;
+
+static void open_direct_file(void)
+{
+    direct_file = open(P_tmpdir, O_TMPFILE | O_RDWR | O_DIRECT | O_CLOEXEC, 0600);
+    NEEDS(direct_file >= 0, "the temporary folder has no O_DIRECT");
+}
+
+TestSuite(o_direct, .init = open_direct_file);
+
+PAIR_TEST(o_direct, a_message_goes_to_a_file_with_no_copy,
           .b = {.receive_size = HEADER_BYTES + BLOCK_BYTES,
                 .receive_alignment = BLOCK_BYTES,
                 .receive_header = HEADER_BYTES})
 {
-    const int fd = open(P_tmpdir, O_TMPFILE | O_RDWR | O_DIRECT, 0600);
     const struct memory source = end_alloc(a, HEADER_BYTES + BLOCK_BYTES, 0);
     const struct memory stored = end_alloc(b, BLOCK_BYTES, 0);
 
-    NEEDS(fd >= 0, "the temporary folder has no O_DIRECT");
     pattern_fill(source.bytes + HEADER_BYTES, BLOCK_BYTES, 5);
     DONE(a, peal_send(a->queue, a->channel, whole(source), 0, 0));
     const uint8_t *message = EXPECT(b, PEAL_MESSAGE, 0).data;
-    CHECK_EQ(pwrite(fd, message + HEADER_BYTES, BLOCK_BYTES, 0), BLOCK_BYTES);
-    CHECK_EQ(pread(fd, stored.bytes, BLOCK_BYTES, 0), BLOCK_BYTES);
+    CHECK_EQ(pwrite(direct_file, message + HEADER_BYTES, BLOCK_BYTES, 0), BLOCK_BYTES);
+    CHECK_EQ(pread(direct_file, stored.bytes, BLOCK_BYTES, 0), BLOCK_BYTES);
     CHECK_PATTERN(stored.bytes, BLOCK_BYTES, 5);
-    close(fd);
 }
