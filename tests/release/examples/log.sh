@@ -68,7 +68,7 @@ all_hold "a second leader goes on from what the first committed" "$log"
 echo stale >&3
 says leader1 'deposed: .* of term 2'
 ends leader1 3
-says leader1 '^lost .*: a one-sided operation was refused'
+says leader1 '^lost .*: a key was refused'
 expect "the deposed leader commits no more" 100 "$(grep -c ^committed "$shared/leader1.out")"
 all_hold "its write, which would have replaced entry 101, changed nothing" "$log"
 
