@@ -15,6 +15,7 @@
 #include "runtime/control/heartbeat.h"
 #include "runtime/control/queues.h"
 #include "runtime/cpus.h"
+#include "runtime/feed/feeds.h"
 #include "runtime/memory/deregister.h"
 #include "runtime/memory/remotes.h"
 #include "runtime/pollers.h"
@@ -36,6 +37,8 @@ static uint32_t destroy(struct peal_runtime *runtime)
         poller_stop(&set->pollers[i]);
     cpus_release(runtime->loop.sleeper.fd);
     loop_stop(&runtime->loop);
+    feeds_close_all(runtime);
+    subscriptions_free_all(runtime);
     control_sockets_close_all(runtime);
     cm_close(runtime);
     channel_controls_free_all(runtime);
@@ -92,6 +95,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     list_init(&runtime->pointed_mappings);
     list_init(&runtime->control_sockets);
     list_init(&runtime->jobs);
+    list_init(&runtime->feeds);
     list_init(&runtime->queues);
     list_init(&runtime->condemned_queues);
 

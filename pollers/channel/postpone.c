@@ -4,12 +4,15 @@
  */
 #include "pollers/channel/finish.h"
 #include "pollers/channel/handler.h"
+#include "pollers/state/subscription.h"
 #include "verbs/base/error.h"
 
 int peal_postpone(struct peal_queue *local, const struct peal_completion *message)
 {
     struct record *record = queue_handled(local, message);
 
+    if (unlikely(!record) && subscription_postpone(local, message))
+        return 0;
     if (unlikely(!record))
         return refuse(EINVAL, "only the message that a handler is being called with can be postponed, and "
                               "not once it is kept or released");

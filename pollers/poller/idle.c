@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "pollers/poller/tasks.h"
-#include "pollers/state/queue.h"
+#include "pollers/state/subscription.h"
 #include "ring/base/cancel.h"
 #include "ring/base/clock.h"
 #include "verbs/base/error.h"
@@ -69,7 +69,7 @@ static void set_nap_alarm(const struct poller *poller)
     const int64_t due_ns = tasks_next_due_ns(poller);
     int64_t nap_ns = due_ns == NEVER ? NEVER : due_ns - clock_now_ns();
 
-    if (waits_for_silent_credit(poller))
+    if (waits_for_silent_credit(poller) || subscriptions_need_nap(poller))
         nap_ns = MIN(nap_ns, NAP_NS);
     if (nap_ns == NEVER)
         return;

@@ -3,6 +3,7 @@
 
 #include "pollers/channel/handler.h"
 #include "pollers/poller/tasks.h"
+#include "pollers/state/subscription.h"
 
 enum {
     FILLS_PER_TURN = 8,
@@ -160,8 +161,9 @@ bool poller_end_pass(struct poller *poller, bool moved, struct sink *sink)
 /* Handlers are called first, so that a task finds what they have begun, and does not delay their answers. */
 static OUT_OF_LINE bool end_pass_with_tasks(struct poller *poller, bool moved, struct sink *sink)
 {
+    moved |= poller->subscriptions && subscriptions_poll(poller);
     moved |= answer(poller, sink);
-    if (tasks_call(poller))
+    if (poller->task_count > poller->subscription_count && tasks_call(poller))
         moved = poller->has_called = true;
     return poller_end_pass(poller, moved, sink);
 }

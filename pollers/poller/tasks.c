@@ -372,7 +372,7 @@ bool tasks_call(struct poller *poller)
 
 int64_t tasks_next_due_ns(const struct poller *poller)
 {
-    const struct tasks *tasks = poller->task_count > 0 ? own_table(poller) : NULL;
+    const struct tasks *tasks = poller->task_count > poller->subscription_count ? own_table(poller) : NULL;
 
     return tasks && tasks->timer_count > 0 ? tasks->timers[1]->due_ns : NEVER;
 }

@@ -2,6 +2,7 @@
 #include "pollers/queue/reap.h"
 
 #include "pollers/channel/trace.h"
+#include "pollers/state/subscription.h"
 #include "verbs/base/error.h"
 
 enum {
@@ -30,8 +31,11 @@ void queue_cache(struct peal_queue *queue, struct request *request, struct outco
 {
     struct record *record = &request->record;
 
-    if (unlikely(record->state == RECORD_ABANDONED)) {
-        queue_discard(queue, request);
+    if (unlikely(record->state >= RECORD_ABANDONED)) {
+        if (record->state == RECORD_OF_FEED)
+            subscription_cache(queue, request, outcome);
+        else
+            queue_discard(queue, request);
         return;
     }
     if (unlikely(request == &queue->room)) {
@@ -150,6 +154,8 @@ INLINE void take_cached(struct peal_queue *queue, struct request *request, struc
         retire_operation(queue, record, record->outcome.status);
     else if (likely(record->kind == PEAL_MESSAGE))
         record_hold(queue, record);
+    else if (record->kind == KIND_OF_FEED)
+        subscription_hand_out(queue, request, completion);
     else
         retire_event(queue, request);
 }

@@ -1,5 +1,5 @@
 /* Keeps messages, and gives buffers and events back to their channels. Runs on the queue's thread. */
-#include "pollers/state/queue.h"
+#include "pollers/state/subscription.h"
 #include "verbs/base/error.h"
 
 enum {
@@ -71,6 +71,8 @@ int peal_keep(struct peal_queue *local, const struct peal_completion *message)
 {
     struct record *record = queue_handled(local, message);
 
+    if (unlikely(!record) && subscription_keep(local, message))
+        return 0;
     if (unlikely(!record))
         return refuse(EINVAL,
                       "only the message that a handler is being called with can be kept, and only once");
@@ -87,6 +89,8 @@ static RARE int release_unheld(struct peal_queue *queue, const struct peal_compl
 
     if (!queue->set)
         return refuse_in_child();
+    if (!handled && subscription_release(queue, message))
+        return 0;
     if (!handled)
         return refuse(EINVAL, "this queue does not hold that buffer: it is released already, or is not a "
                               "PEAL_MESSAGE of this queue");

@@ -40,6 +40,7 @@ struct poller_set {
     struct mailbox *control; /* the control thread's, for enum control_event */
     /* Gives a queue its ring pair to a poller, unless it has one. Takes the runtime's lock. */
     int (*join)(struct peal_queue *queue, struct poller *poller);
+    _Atomic(struct subscription_slot *) subscriptions; /* NULL until the first: see subscription.h */
 
     /* Changes whenever the end of a region may have come nearer. */
     CACHE_ALIGNED struct event_count progress;
@@ -149,6 +150,8 @@ struct poller {
     _Atomic uint32_t unregistered_depth;
     struct alarm wake_alarm;
     struct alarm nap_alarm;
+    struct subscription *subscriptions;
+    uint32_t subscription_count; /* each also counts as a task of every pass */
 
     /* For other threads: to start and stop the poller, read its counters and make its sources and pools. */
     CACHE_ALIGNED pthread_t thread;

@@ -52,9 +52,11 @@ enum record_state {
     RECORD_PENDING,
     RECORD_QUIET, /* pending, and freed without a completion if it succeeds */
     RECORD_FREE,
-    RECORD_ABANDONED, /* pending, and freed without a completion */
     RECORD_CACHED,
     RECORD_HELD, /* a buffer that the application has yet to release */
+    /* These come last: see queue_cache(). */
+    RECORD_ABANDONED, /* pending, and freed without a completion */
+    RECORD_OF_FEED,   /* pending, and a subscription's */
 };
 
 /* The half of a request that belongs to the thread of the queue on which it completes. */
@@ -76,7 +78,10 @@ struct record {
     uint32_t index;
     struct list node;       /* in the cache; or only `next`, in a stack */
     struct outcome outcome; /* while it is cached */
-    struct extras *extras;
+    union {
+        struct extras *extras;
+        struct subscription *subscription; /* for the messages of a feed */
+    };
     uint8_t *payload; /* a copy of `extras->payload`, whose line the poller reads */
 };
 

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #include "pollers/poller/queue_table.h"
+#include "pollers/state/subscription.h"
 #include "ring/base/cancel.h"
 #include "runtime/control/channel_control.h"
 #include "verbs/base/error.h"
@@ -448,6 +449,7 @@ void peal_queue_close(struct peal_queue *queue)
     if (queue->local)
         await_nops(queue->local);
     queue_abandon_all(queue);
+    subscriptions_leave_queue(queue);
 
     runtime_lock(runtime);
     runtime->stop_listeners_of(runtime, queue);

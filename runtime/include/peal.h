@@ -10,6 +10,7 @@
 #include <peal/device.h>
 #include <peal/domain.h>
 #include <peal/expose.h>
+#include <peal/feed.h>
 #include <peal/group.h>
 #include <peal/memory.h>
 #include <peal/runtime.h>

@@ -31,6 +31,9 @@ enum wire_type {
     WIRE_CHALLENGE,
     WIRE_SEALED,
     WIRE_SIGNED_LINK, /* a LINK, and a tag */
+    /* Joining a feed. */
+    WIRE_SUBSCRIBE,
+    WIRE_FEED,
 };
 
 /*

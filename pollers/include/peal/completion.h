@@ -26,6 +26,7 @@ enum peal_kind {
     PEAL_CLOSED,       /**< The channel's last event. Its status is the first cause: see peal_disconnect(). */
     PEAL_ROOM,         /**< An operation refused with -EAGAIN may now fit. See PEAL_NOTIFY_ROOM. */
     PEAL_CONNECTED,    /**< A connection made in the background is ready. It is the channel's first event. */
+    PEAL_MISSED,       /**< A subscriber will not get `length` messages of its feed, from `number` on. */
 };
 
 enum peal_completion_flags {
@@ -39,6 +40,7 @@ enum peal_completion_flags {
     PEAL_MAY_ARRIVE = 1 << 3,    /**< It failed later: the peer may have seen all, part or none of it. */
     PEAL_HAS_TIMESTAMP = 1 << 4, /**< `timestamp_ns` is valid. */
     PEAL_HAS_TRACE = 1 << 5,     /**< `trace` is valid. */
+    PEAL_HAS_NUMBER = 1 << 6,    /**< `number` is valid. */
     PEAL_INVALIDATED = 1 << 6,   /**< The message closed the window whose key is in `immediate`. */
 };
 
@@ -88,6 +90,7 @@ struct peal_completion {
         uint64_t value;
         uint64_t values[4];
         uint64_t position;    /**< PEAL_CLOSED: the channel's final one. See struct peal_channel_info. */
+        uint64_t number;      /**< A message's in its feed, or the first of those that were missed. */
         uint64_t reserved[4]; /**< Other kinds: undefined. New fields go here, each with a flag. */
     };
     /** With PEAL_TIMESTAMPS: when the NIC wrote the CQE that covered it, by peal_domain_clock(). */

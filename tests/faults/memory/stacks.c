@@ -1,5 +1,6 @@
 /* Every public call runs on a fibre's stack of 16 KiB. stacks.sh checks that none is left out here. */
 #include "tests/support/concurrent.h"
+#include "tests/support/secret.h"
 #include "tests/support/suite.h"
 
 #include <peal/config.h>
@@ -128,6 +129,32 @@ static void run_a_task(void)
                        &task));
     AWAIT(has_run, end_step(a));
     OK(peal_task_stop(a->runtime, task, PATIENCE_NS));
+}
+
+static void follow_a_feed(void)
+{
+    static char address[32];
+    struct peal_channel subscription;
+    struct peal_feed *feed;
+
+    snprintf(address, sizeof address, "shm://stacks-%d", getpid());
+    CHECK_REFUSED(
+        peal_subscribe(b->runtime, address, PEAL_SUBSCRIPTION_OPTIONS(.queue = b->queue), &subscription),
+        ECONNREFUSED, "nobody");
+    OK(peal_feed_open(a->runtime, address, PEAL_FEED_OPTIONS(.admit_users = "root"), &feed));
+    OK(peal_subscribe(b->runtime, address, PEAL_SUBSCRIPTION_OPTIONS(.queue = b->queue), &subscription));
+    CHECK_EQ(peal_feed_subscribers(feed), 1);
+    OK(peal_publish(feed, "x", 1));
+    OK(peal_skip(b->queue, subscription));
+    EXPECT(b, PEAL_MESSAGE, 0);
+    OK(peal_unsubscribe(b->runtime, subscription));
+    peal_feed_close(feed);
+}
+
+Test(stacks, following_a_feed)
+{
+    with_pairs(follow_a_feed, NULL);
+    with_pairs(follow_a_feed, PAIR_OPTIONS(.config.secret_file = secret_file_with(SECRET)));
 }
 
 Test(stacks, running_a_task)

@@ -153,8 +153,8 @@ static bool is_chosen(const struct scene *scene, char **names)
 
 int main(int argc, char **argv)
 {
-    const struct scene *const lists[] = {opening_scenes, connecting_scenes, memory_scenes,
-                                         group_scenes,   ring_pair_scenes,  task_scenes};
+    const struct scene *const lists[] = {opening_scenes,   connecting_scenes, memory_scenes, group_scenes,
+                                         ring_pair_scenes, task_scenes,       feed_scenes};
     int played = 0;
 
     setlinebuf(stdout);

@@ -22,6 +22,6 @@ struct scene {
 };
 
 extern const struct scene opening_scenes[], connecting_scenes[], memory_scenes[], group_scenes[],
-    ring_pair_scenes[], task_scenes[];
+    ring_pair_scenes[], task_scenes[], feed_scenes[];
 
 #endif

@@ -62,6 +62,42 @@ Test(readme, the_first_program_gets_its_echo)
     peal_close(runtime);
 }
 
+static struct peal_feed *ticks;
+static uint64_t last_tick;
+
+static void take_tick(const void *data, uint64_t number)
+{
+    CHECK_EQ(*(const uint64_t *)data, number);
+    last_tick = number;
+    /* The first message makes the subscriber fall behind. */
+    for (uint64_t next = 2; number == 1 && next <= 2000; next++)
+        OK(peal_publish(ticks, &next, sizeof next));
+    if (number == 2000)
+        peal_feed_close(ticks);
+}
+
+Test(feeds, a_subscriber_counts_what_it_lost)
+{
+    const struct end end = open_end((struct peal_config){.direct_pollers = 1});
+    struct peal_runtime *runtime = end.runtime;
+    struct peal_queue *queue = end.queue;
+    struct peal_completion event;
+    struct peal_channel prices;
+    struct peal_feed *feed;
+    const uint64_t tick = 1;
+    uint64_t lost = 0;
+    int64_t number;
+    char here[32];
+
+    snprintf(here, sizeof here, "shm://manual-%d", getpid());
+#include "feeds-1.h"
+    CHECK_EQ(number, 1);
+    ticks = feed;
+#include "feeds-2.h"
+    CHECK(event.status == -ESHUTDOWN && last_tick == 2000 && lost == 2000 - 1024 - 1);
+    peal_close(runtime);
+}
+
 Test(modes, each_sends_an_order_from_its_kind_of_poller)
 {
     struct end server = open_end((struct peal_config){0});

@@ -17,6 +17,7 @@ static const struct {
     {"a domain closes while another thread uses it", .run = race_domain_close_against_users,
      .needs_nic = true},
     {"threads start and stop tasks", .run = race_tasks_against_their_poller},
+    {"subscribers come and go under a publisher", race_subscribers_against_their_publisher, false},
 };
 
 /* Adaptive, since there are more threads than most test hosts have cores; that races the wake-ups too. */

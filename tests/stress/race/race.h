@@ -18,6 +18,7 @@ void race_registration_against_traffic(struct variant variant, uint64_t count);
 void race_domains_and_grants_against_traffic(struct variant variant, uint64_t count);
 void race_tasks_against_their_poller(struct variant variant, uint64_t count);
 void race_domain_close_against_users(struct variant variant, uint64_t count);
+void race_subscribers_against_their_publisher(struct variant variant, uint64_t count);
 
 /* Reaps a batch, waiting for at least one completion. */
 size_t reap_batch(struct end *end, struct peal_completion batch[BATCH]);

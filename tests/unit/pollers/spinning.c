@@ -2,6 +2,7 @@
  * Where all parties spin, no kind of operation makes a system call, allocates or faults, on the application's
  * thread or on the poller's. The fixture's waits yield, so they are not used here.
  */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -112,6 +113,26 @@ static void use_keys(void)
     wait_for(b, peal_window_close(b->queue, &window, 0, 0));
 }
 
+static struct peal_feed *feed;
+static struct peal_channel subscription;
+
+/* More messages than are kept, so that there is a gap. */
+static void use_the_feed(void)
+{
+    struct peal_completion event = {0};
+    uint64_t newest = 0;
+
+    for (int i = 0; i < 10; i++)
+        newest = OK(peal_publish(feed, local.bytes, 64));
+    OK(peal_skip(a->queue, subscription));
+    while (event.kind != PEAL_MESSAGE) {
+        event.kind = 0;
+        OK(peal_reap(a->queue, &event, 1, 0));
+    }
+    CHECK_EQ(event.number, newest);
+    OK(peal_release(a->queue, &event));
+}
+
 static void use_every_kind(void)
 {
     const struct peal_slice list[] = {slice(local, 0, 10), slice(local, 100, 300), slice(local, 1000, 1)};
@@ -142,6 +163,7 @@ static void use_every_kind(void)
     OK(peal_send_copy(a->queue, caller.channel, "echo", 4, 0, PEAL_QUIET));
     take_message(a);
     use_tasks();
+    use_the_feed();
     CHECK_EQ(peal_fetch_add(a->queue, remotes[0], 1, 1, 0, 0), -EINVAL);
 }
 
@@ -176,6 +198,10 @@ static void check_spinning_path(bool direct)
     OK(peal_window_alloc(b->runtime, b->channel, &window, 1));
     remotes[0] = end_import(a, far);
     remotes[1] = end_import(a, end_alloc(b, MEMORY_BYTES, REMOTE_ALL | PEAL_SHARED));
+    char address[32];
+    snprintf(address, sizeof address, "shm://spinning-%d", getpid());
+    OK(peal_feed_open(b->runtime, address, PEAL_FEED_OPTIONS(.history = 8), &feed));
+    OK(peal_subscribe(a->runtime, address, PEAL_SUBSCRIPTION_OPTIONS(.queue = a->queue), &subscription));
 
     watch_this_thread(&of_application);
     for (int round = 0; round < WARMING_ROUNDS; round++)

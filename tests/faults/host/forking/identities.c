@@ -284,3 +284,59 @@ Test(identities, a_client_tells_nothing_to_another_user_than_it_expects)
     CLIENT(.user = BOB, .options.listener_user = "61001", .error = EACCES, .cause = "runs as user 61003");
     CHECK_EQ(child_join(holder), 0);
 }
+
+static void publish(void *argument)
+{
+    const struct actor *actor = argument;
+    struct peal_feed *feed;
+
+    OK(peal_feed_open(open_end(actor).runtime, address,
+                      PEAL_FEED_OPTIONS(.admit_users = actor->options.admit_users,
+                                        .admit_groups = actor->options.admit_groups),
+                      &feed));
+    OK(peal_publish(feed, &actor->user, sizeof actor->user));
+    if (actor->listens_as_root)
+        become(actor);
+    board->listening++;
+    pause();
+}
+
+static void subscribe(void *argument)
+{
+    const struct actor *actor = argument;
+    struct end end = open_end(actor);
+    const int result =
+        peal_subscribe(end.runtime, address,
+                       PEAL_SUBSCRIPTION_OPTIONS(.flags = PEAL_FROM_OLDEST, .queue = end.queue,
+                                                 .publisher_user = actor->options.listener_user),
+                       &end.channel);
+
+    if (actor->error) {
+        CHECK_REFUSED(result, actor->error, actor->cause);
+        return;
+    }
+    OK(result);
+    CHECK(memcmp(EXPECT(&end, PEAL_MESSAGE, 0).data, &actor->server, sizeof actor->server) == 0);
+}
+
+#define PUBLISHER(...) start(publish, &(struct actor){__VA_ARGS__})
+#define SUBSCRIBER(...) CHECK_EQ(child_join(child_start(subscribe, &(struct actor){__VA_ARGS__})), 0)
+
+Test(identities, feeds_have_the_rules_of_listeners)
+{
+    const pid_t publishers[] = {
+        PUBLISHER(.user = ALICE),
+        PUBLISHER(.user = BOB, .options = {.admit_users = "61001", .admit_groups = "61100"}),
+        PUBLISHER(.user = CAROL, .opens_as_root = true, .listens_as_root = true)};
+
+    SUBSCRIBER(.user = ALICE, .server = ALICE);
+    SUBSCRIBER(.user = BOB, .server = BOB);
+    SUBSCRIBER(.user = CAROL, .error = ECONNREFUSED, .cause = "as user 61003");
+    SUBSCRIBER(.user = BOB, .options.listener_user = "61001", .error = EACCES, .cause = "61002");
+    SUBSCRIBER(.user = ALICE, .options.listener_user = "61002", .server = BOB);
+    SUBSCRIBER(.user = CAROL, .options.listener_user = "61002", .error = EACCES, .cause = "61003");
+    SUBSCRIBER(.user = CAROL, .extra_group = TRADERS, .options.listener_user = "61002", .server = BOB);
+    SUBSCRIBER(.user = CAROL, .options.listener_user = "0", .error = EACCES, .cause = "must open it again");
+    for (size_t i = 0; i < COUNT_OF(publishers); i++)
+        stop(publishers[i]);
+}

@@ -1,0 +1,202 @@
+/* Reads feeds into their subscriptions' buffers. Runs on the poller, but for starting and ending. */
+#include <sys/socket.h>
+
+#include "pollers/channel/finish.h"
+#include "pollers/channel/handler.h"
+#include "pollers/state/subscription.h"
+
+enum {
+    MESSAGES_PER_PASS = 32, /* of one subscription */
+    PACKETS_PER_WAKE = 64,
+};
+
+/* The control thread sees a hang-up too, and says what it means. Here it must only not prevent sleep. */
+static void take_wake_ups(struct alarm *alarm)
+{
+    ssize_t count = 1;
+    uint8_t byte;
+
+    for (int left = PACKETS_PER_WAKE; left > 0 && count > 0; left--)
+        count = recv(alarm->fd, &byte, sizeof byte, MSG_DONTWAIT);
+    if (count == 0)
+        alarm_unwatch(container_of(alarm, struct subscription, alarm)->poller->epoll_fd, alarm);
+}
+
+/* A subscription counts as a task of every pass, so a poller that has none pays nothing for feeds. */
+static void take_start(struct mailbox_message *message)
+{
+    struct subscription *subscription = container_of(message, struct subscription, start);
+    struct poller *poller = subscription->poller;
+
+    subscription->next = poller->subscriptions;
+    poller->subscriptions = subscription;
+    poller->subscription_count++;
+    poller->task_count++;
+    poller->pass_task_count++;
+}
+
+void subscription_start(struct subscription *subscription)
+{
+    subscription->start.run = take_start;
+    mailbox_post(&subscription->poller->mailbox, &subscription->start);
+}
+
+int subscription_watch(struct subscription *subscription)
+{
+    const int epoll_fd = subscription->poller->epoll_fd;
+
+    subscription->alarm.clear = take_wake_ups;
+    return epoll_fd < 0 ? 0 : alarm_watch(epoll_fd, &subscription->alarm);
+}
+
+bool subscription_leave(struct subscription *subscription)
+{
+    struct sleeper *sleeper = &subscription->poller->sleeper;
+    const bool was_leaving = atomic_exchange_explicit(&subscription->is_leaving, true, memory_order_relaxed);
+
+    sleeper_wake(sleeper);
+    return !was_leaving;
+}
+
+void subscription_lose_publisher(struct subscription *subscription, int cause)
+{
+    /* A publisher may have died between a stamp and `newest`. One that was only frozen may go on. */
+    subscription->last_number = broadcast_newest(subscription->ring) + 1;
+    /* CAUSE: the publisher's last message can be seen. Pairs with read_some(). */
+    store_release(&subscription->cause, cause);
+    sleeper_wake(&subscription->poller->sleeper);
+}
+
+INLINE bool has_buffer(struct subscription *subscription)
+{
+    /* Pairs with FREED in deliver.c. */
+    return likely(subscription->taken != subscription->known_freed) ||
+           subscription->taken != (subscription->known_freed = load_acquire(&subscription->freed));
+}
+
+static RARE bool ask_for_buffer(struct subscription *subscription)
+{
+    if (!sleeper_may_sleep(&subscription->poller->sleeper))
+        return false;
+    sleep_flag_raise(&subscription->is_starved);
+    return has_buffer(subscription);
+}
+
+INLINE void pass_on(struct subscription *subscription, struct request *request, struct outcome outcome)
+{
+    struct poller *poller = subscription->poller;
+
+    if (subscription->handler) {
+        request->outcome = outcome;
+        poller->has_called = true;
+        begin_handling(poller);
+        subscription_handle(subscription, request);
+        end_handling(poller);
+    } else if (request->route == ROUTE_LOCAL) {
+        subscription_cache(poller->local, request, outcome);
+    } else {
+        request_deliver(poller, request, outcome);
+    }
+}
+
+/* Whether the next message is one that the poller is still to read, and has been published. */
+INLINE bool has_more(const struct subscription *subscription)
+{
+    return subscription->reader.next <= subscription->last_number &&
+           broadcast_has_next(&subscription->reader);
+}
+
+/* Returns 0, or why the subscription is over. */
+INLINE int read_some(struct subscription *subscription, bool *moved)
+{
+    struct broadcast_cursor *reader = &subscription->reader;
+    struct poller_counters *counters = &subscription->poller->counters;
+    /* Pairs with CAUSE. */
+    const int cause = load_acquire(&subscription->cause);
+    /* A look at the next stamp is a cache miss, for which a lone message should not wait. */
+    const uint32_t most = subscription->is_caught_up ? 1 : MESSAGES_PER_PASS;
+
+    subscription->is_caught_up = false;
+    for (uint32_t left = most; left > 0 && !subscription->unhandled; left--) {
+        broadcast_seek(reader, load_relaxed(&subscription->skip_to));
+        if (unlikely(cause < 0) ? !has_more(subscription) : !broadcast_has_next(reader)) {
+            subscription->is_caught_up = true;
+            return cause;
+        }
+        if (unlikely(!has_buffer(subscription)) && !ask_for_buffer(subscription))
+            return 0;
+
+        const uint32_t index = subscription->free_indexes[subscription->taken & subscription->free_mask];
+        uint32_t length = 0;
+        const enum broadcast_result result =
+            broadcast_take(reader, subscription->buffers + index * subscription->buffer_bytes, &length);
+        *moved = true;
+        if (unlikely(result != BROADCAST_TAKEN))
+            return result == BROADCAST_DAMAGED ? -EPROTO : 0;
+        subscription->taken++;
+        counter_add(&counters->messages, 1);
+        counter_add(&counters->message_bytes, length);
+        pass_on(subscription, &subscription->requests[index],
+                (struct outcome){.value = reader->next - 1, .immediate = length});
+        if (unlikely(load_relaxed(&subscription->is_leaving)))
+            break;
+    }
+    return 0;
+}
+
+static RARE void retry(struct subscription *subscription, bool *moved)
+{
+    struct request *request = subscription->unhandled;
+
+    subscription->unhandled = NULL;
+    pass_on(subscription, request, request->outcome);
+    /* Whatever the handler did with the message, the poller must not sleep on what it has submitted. */
+    *moved |= !subscription->unhandled || subscription->poller->active.first;
+}
+
+/* The subscription has left the poller's list, and may be freed as soon as this returns. */
+static RARE void end(struct subscription *subscription, int cause)
+{
+    struct poller *poller = subscription->poller;
+
+    poller->subscription_count--;
+    poller->task_count--;
+    poller->pass_task_count--;
+    if (poller->epoll_fd >= 0)
+        alarm_unwatch(poller->epoll_fd, &subscription->alarm);
+    pass_on(subscription, subscription->closing, (struct outcome){.status = (int16_t)cause});
+}
+
+bool subscriptions_poll(struct poller *poller)
+{
+    bool moved = false;
+
+    for (struct subscription **link = &poller->subscriptions, *subscription; (subscription = *link);) {
+        const bool is_leaving = load_relaxed(&subscription->is_leaving) || poller->stopping;
+        if (unlikely(subscription->unhandled) && !is_leaving)
+            retry(subscription, &moved);
+
+        const int cause = unlikely(is_leaving) ? 0 : read_some(subscription, &moved);
+        if (likely(!is_leaving && cause == 0)) {
+            link = &subscription->next;
+            continue;
+        }
+        *link = subscription->next;
+        end(subscription, cause);
+        moved = true;
+    }
+    return moved;
+}
+
+bool subscriptions_need_nap(const struct poller *poller)
+{
+    for (const struct subscription *one = poller->subscriptions; one; one = one->next) {
+        const bool will_be_woken =
+            broadcast_has_next(&one->reader)
+                ? one->taken == load_relaxed(&one->freed) && load_relaxed(&one->is_starved)
+                : load_relaxed(&one->header->wakes_at) == one->reader.next;
+        if (one->unhandled || !will_be_woken)
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,12 @@
+/* What closing a runtime asks of its feeds, once the pollers and the control thread have stopped. */
+#ifndef PEAL_RUNTIME_FEED_FEEDS_H
+#define PEAL_RUNTIME_FEED_FEEDS_H
+
+#include "runtime/control/state.h"
+
+/* In publish.c. */
+void feeds_close_all(struct peal_runtime *runtime);
+/* In subscribe.c. */
+void subscriptions_free_all(struct peal_runtime *runtime);
+
+#endif

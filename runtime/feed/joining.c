@@ -1,0 +1,79 @@
+/* A feed's address, and the frames by which a subscriber joins it. Any thread but a poller. */
+#include "runtime/feed/joining.h"
+
+#include <stdio.h>
+
+#include "runtime/connect/handshake/address.h"
+#include "verbs/base/error.h"
+#include "verbs/net/users.h"
+
+static bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+int feed_address_read(const char *text, const char *user, struct socket_address *address, uid_t *uid)
+{
+    char kind[sizeof "feed/4294967295"];
+    struct address parsed;
+    uid_t owner;
+
+    if (text && starts_with(text, "mcast://"))
+        return refuse(EPROTONOSUPPORT, "this release has no feeds on mcast://; on one host, use shm://NAME");
+    if (text && !starts_with(text, "shm://"))
+        return refuse(EINVAL, "\"%.200s\" is not a feed's address: use shm://NAME", text);
+
+    int result = address_parse(&parsed, text);
+    if (result < 0 || (user && (result = user_look_up(user, &parsed.user)) < 0) ||
+        (result = user_outer_id(parsed.user, &owner)) < 0)
+        return result;
+    snprintf(kind, sizeof kind, "feed/%u", owner);
+    *address = socket_local_address(kind, parsed.name);
+    *uid = parsed.user;
+    return 0;
+}
+
+struct binding feed_binding(const struct socket_address *address)
+{
+    return (struct binding){&address->storage, address->length};
+}
+
+void join_request_fields(struct wire *wire, struct join_request *request)
+{
+    wire_u32(wire, &request->format);
+    wire_u32(wire, &request->may_sleep);
+    wire_u64(wire, &request->peer_timeout_ns);
+}
+
+void feed_shape_fields(struct wire *wire, struct feed_shape *shape)
+{
+    wire_u32(wire, &shape->history);
+    wire_u32(wire, &shape->message_size);
+}
+
+int feed_shape_check(struct feed_shape shape)
+{
+    if (shape.history < 1 || shape.history > FEED_HISTORY_MAX)
+        return refuse(EINVAL, "history is %u, and must be from 1 to %d", shape.history, FEED_HISTORY_MAX);
+    if (shape.message_size < 1 || shape.message_size > FEED_MESSAGE_MAX)
+        return refuse(EINVAL, "message_size is %u, and must be from 1 to %d", shape.message_size,
+                      FEED_MESSAGE_MAX);
+    return 0;
+}
+
+int feed_frame_send(int fd, struct session *session, struct wire *wire, int passed_fd)
+{
+    if (session->is_open)
+        session_seal(session, wire);
+    return frame_send(fd, wire, passed_fd);
+}
+
+int feed_frame_read(int fd, struct wire *wire, int *passed_fd)
+{
+    int length = packet_read(fd, wire->bytes, passed_fd);
+
+    /* A peer that closes with a packet unread causes one error, which comes ahead of its own last packet. */
+    if (length == -ECONNRESET)
+        length = packet_read(fd, wire->bytes, passed_fd);
+    return length < 0 ? length : wire_start_decoding(wire, WIRE_ANY, wire->bytes, (size_t)length);
+}

@@ -1,0 +1,186 @@
+/* Feeds against a peer that breaks the rules. The tests play that peer, on a socket or a ring of their own.
+ */
+#include "tests/support/concurrent.h"
+#include "tests/support/suite.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "runtime/connect/handshake/greeting.h"
+#include "runtime/feed/joining.h"
+#include "verbs/os/pages.h"
+
+static char text[32];
+static struct socket_address address;
+static struct end end;
+static struct wire wire;
+
+static void set_up(void)
+{
+    uid_t user;
+
+    end = END(.direct_pollers = 1);
+    snprintf(text, sizeof text, "shm://unit-feed-%d", getpid());
+    OK(feed_address_read(text, NULL, &address, &user));
+}
+
+static void tear_down(void)
+{
+    peal_close(end.runtime);
+}
+
+TestSuite(feeds, .init = set_up, .fini = tear_down);
+
+static void await_readable(int fd)
+{
+    CHECK_EQ(poll(&(struct pollfd){fd, POLLIN, 0}, 1, PATIENCE_NS / PEAL_MILLISECOND), 1);
+}
+
+/* Leaves the answer in `wire`. */
+static int ask(enum wire_type type, uint32_t format, int *memfd)
+{
+    const int fd = OK(socket_dial(&address, SOCK_SEQPACKET));
+
+    wire_start_encoding(&wire, type);
+    if (format)
+        join_request_fields(&wire, &(struct join_request){format, .may_sleep = 1});
+    OK(frame_send(fd, &wire, -1));
+    await_readable(fd);
+    OK(feed_frame_read(fd, &wire, memfd));
+    return fd;
+}
+
+Test(feeds, a_bad_request_gets_a_reason_and_no_ring)
+{
+    static const struct {
+        enum wire_type type;
+        uint32_t format;
+        int error;
+        const char *cause;
+    } cases[] = {{WIRE_SUBSCRIBE, FEED_FORMAT + 1, EPROTONOSUPPORT, "format 2"},
+                 {WIRE_SUBSCRIBE, 0, ECONNREFUSED, "damaged"},
+                 {WIRE_HELLO, FEED_FORMAT, ECONNREFUSED, "not a peal"}};
+    struct private_data none;
+    struct peal_feed *feed;
+    int memfd;
+
+    OK(peal_feed_open(end.runtime, text, NULL, &feed));
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        close(ask(cases[i].type, cases[i].format, &memfd));
+        CHECK(wire.type == WIRE_WELCOME && memfd == -1);
+        CHECK_REFUSED(greeting_decode(&wire, NULL, &none), cases[i].error, cases[i].cause);
+    }
+    CHECK_EQ(peal_feed_subscribers(feed), 0);
+}
+
+Test(feeds, a_subscriber_cannot_change_the_ring_and_is_dropped_if_it_speaks)
+{
+    struct peal_feed *feed;
+    int memfd;
+
+    OK(peal_feed_open(end.runtime, text, NULL, &feed));
+    const int fd = ask(WIRE_SUBSCRIBE, FEED_FORMAT, &memfd);
+    CHECK(wire.type == WIRE_FEED && memfd >= 0);
+    CHECK(mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0) == MAP_FAILED);
+    CHECK(write(memfd, "x", 1) == -1 && ftruncate(memfd, 0) == -1);
+    CHECK_EQ(peal_feed_subscribers(feed), 1);
+    CHECK_EQ(send(fd, "x", 1, 0), 1);
+    AWAIT(peal_feed_subscribers(feed) == 0, continue);
+    close(fd);
+    close(memfd);
+}
+
+/* A publisher whose ring the test writes. */
+static struct {
+    int listening_fd, fd, memfd;
+    int hang_ups; /* on so many subscribers, before it answers one */
+    struct feed_shape shape;
+    struct broadcast_cursor writer;
+} mock;
+
+static void answer(void *unused)
+{
+    struct wire reply;
+
+    (void)unused;
+    for (;; socket_close(mock.fd)) {
+        await_readable(mock.listening_fd);
+        mock.fd = OK(socket_accept(mock.listening_fd));
+        if (mock.hang_ups-- == 0)
+            break;
+    }
+    wire_start_encoding(&reply, WIRE_FEED);
+    feed_shape_fields(&reply, &mock.shape);
+    OK(frame_send(mock.fd, &reply, mock.memfd));
+}
+
+/* The ring is made for four messages of eight bytes, whatever shape is claimed. */
+static int subscribe_to_mock(struct feed_shape claimed, int hang_ups)
+{
+    const struct feed_shape shape = {4, 8};
+    struct worker worker;
+    void *memory;
+
+    mock.shape = claimed;
+    mock.hang_ups = hang_ups;
+    mock.memfd = OK(pages_share(feed_bytes(shape), false, &memory));
+    mock.writer = feed_cursor(memory, shape);
+    mock.listening_fd = OK(socket_listen(&address, SOCK_SEQPACKET));
+    worker_start(&worker, answer, NULL);
+
+    const int result = peal_subscribe(
+        end.runtime, text, PEAL_SUBSCRIPTION_OPTIONS(.flags = PEAL_AWAIT_PUBLISHER, .queue = end.queue),
+        &end.channel);
+    worker_join(&worker, NULL);
+    socket_close(mock.listening_fd);
+    return result;
+}
+
+Test(feeds, a_shape_that_the_memory_lacks_is_refused)
+{
+    CHECK_REFUSED(subscribe_to_mock((struct feed_shape){0, 8}, 0), EPROTO, "describes no feed");
+    CHECK_REFUSED(subscribe_to_mock((struct feed_shape){4, UINT32_MAX}, 0), EPROTO, "describes no feed");
+    CHECK_REFUSED(subscribe_to_mock((struct feed_shape){4000, 8}, 0), EPROTO, "sealed memfd");
+}
+
+Test(feeds, a_length_beyond_the_message_size_ends_the_subscription)
+{
+    OK(subscribe_to_mock((struct feed_shape){4, 8}, 0));
+    broadcast_write(&mock.writer, "one", 3);
+
+    struct broadcast_slot *slot = broadcast_slot(&mock.writer);
+    broadcast_write(&mock.writer, "two", 3);
+    store_relaxed(&slot->length, UINT64_C(1) << 32);
+    EXPECT(&end, PEAL_MESSAGE, 0);
+    CHECK_EQ(EXPECT(&end, PEAL_CLOSED, -EPROTO).position, 1);
+}
+
+Test(feeds, a_death_delivers_what_was_stamped_and_nothing_half_written)
+{
+    OK(subscribe_to_mock((struct feed_shape){4, 8}, 0));
+    broadcast_write(&mock.writer, "one", 3);
+    store_relaxed(&mock.writer.ring->newest, 0);
+    store_relaxed(&broadcast_slot(&mock.writer)->length, 3);
+    socket_close(mock.fd);
+    test_sleep(GLANCE_NS);
+    CHECK_EQ(EXPECT(&end, PEAL_MESSAGE, 0).number, 1);
+    CHECK_EQ(EXPECT(&end, PEAL_CLOSED, -ECONNRESET).position, 1);
+}
+
+Test(feeds, stamps_that_lap_for_ever_do_not_hide_a_death)
+{
+    OK(subscribe_to_mock((struct feed_shape){4, 8}, 0));
+    for (int i = 0; i < 5; i++, broadcast_advance(&mock.writer))
+        store_relaxed(&broadcast_slot(&mock.writer)->stamp, UINT64_MAX);
+    socket_close(mock.fd);
+    CHECK_EQ(EXPECT(&end, PEAL_CLOSED, -ECONNRESET).position, 0);
+}
+
+Test(feeds, waiting_for_a_publisher_outlasts_one_that_is_dying)
+{
+    OK(subscribe_to_mock((struct feed_shape){4, 8}, 2));
+    broadcast_write(&mock.writer, "one", 3);
+    EXPECT(&end, PEAL_MESSAGE, 0);
+}
