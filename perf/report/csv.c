@@ -18,7 +18,7 @@ static const char *const columns[] = {
     PERCENTILES("breakdown_ns/delivery"),
     "started", "host/name", "host/processor", "host/cores", "host/kernel", "server/address", "layout/summary",
     "clock/source", "clock/resolution_ns", "clock/cost_ns", "settings",
-    "path/port", "path/gid_index", "path/mtu", "config", "server/config",
+    "path/port", "path/gid_index", "path/mtu", "config", "server/config", "subscribers", "lost",
 };
 /* clang-format on */
 

@@ -14,7 +14,7 @@ const struct stage_name stage_names[STAGE_COUNT] = {
     {"ring", "ring wait"}, {"post", "post"}, {"device", "device"}, {"delivery", "delivery"}};
 
 const char *const swept_settings[SWEPT_SETTINGS] = {"size",    "batch",  "threads", "channels",
-                                                    "pollers", "window", "burst"};
+                                                    "pollers", "window", "burst",   "subscribers"};
 
 bool result_is_latency(json_object *result)
 {

@@ -17,7 +17,7 @@ enum {
     SAMPLES_BEYOND_PERCENTILE = 10,
     STAGE_COUNT = 4,
     TIMINGS_MAX = 2 + STAGE_COUNT,
-    SWEPT_SETTINGS = 7,
+    SWEPT_SETTINGS = 8,
 };
 
 /* From "min" to "max". */

@@ -86,8 +86,13 @@ void terminal_print(json_object *result)
                 json_flag(result, "interrupted") ? "; interrupted" : "");
     print_field("rate", "%s operations/s, %s/s", format_count(json_real(result, "ops_per_s")).text,
                 format_bytes(json_real(result, "bytes_per_s")).text);
-    print_field("batching", "%.2f requests per doorbell, %.2f per CQE", requests_per(result, "doorbells"),
-                requests_per(result, "cqes"));
+    if (json_at(result, "subscribers"))
+        print_field("lost", "%" PRIu64 " of the %" PRIu64 " messages that its subscribers were due",
+                    json_count(result, "lost"),
+                    json_count(result, "ops") * json_count(result, "subscribers"));
+    else
+        print_field("batching", "%.2f requests per doorbell, %.2f per CQE", requests_per(result, "doorbells"),
+                    requests_per(result, "cqes"));
     if (json_at(result, "settings/warm"))
         print_field("rehearsals", "%" PRIu64, json_count(result, "rehearsals"));
     print_field("kernel", "%s", result_interference(result).text);
@@ -116,6 +121,8 @@ void terminal_print_row(json_object *result, const char *point, bool first)
     else
         printf("%11s %13.2f %9.2f", format_bytes(json_real(result, "bytes_per_s")).text,
                requests_per(result, "doorbells"), requests_per(result, "cqes"));
+    if (json_count(result, "lost") > 0)
+        printf(" lost %s", format_count(json_real(result, "lost")).text);
     printf("%s%s\n", json_flag(result, "layout/fits") ? "" : " ~",
            json_flag(result, "interrupted") ? " interrupted" : "");
     for (size_t i = 1; i < timings.count; i++) {

@@ -5,7 +5,7 @@
 #include "perf/tool/setup/settings.h"
 
 enum {
-    SWEEP_MAX_AXES = 8,
+    SWEEP_MAX_AXES = 9,
     SWEEP_MAX_VALUES = 64,
     SWEEP_MAX_POINTS = 10000,
 };

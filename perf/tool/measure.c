@@ -220,6 +220,8 @@ enum status command_test(int argc, char **argv)
     invocation.several = sweep_size(&invocation.sweep) > 1 || settings->repeat > 1 || settings->load_curve;
     if (invocation.several && settings->hgrm)
         return refuse("--hgrm holds one run, and this is a sweep; --json holds each run's curve");
+    if (settings->op == OP_PUBLISH)
+        invocation.sweep.base.provider = PEAL_PROVIDER_SHM;
     invocation.address = settings->address ? settings->address : child_address;
     enum status status = prepare_process(settings);
 

@@ -28,6 +28,8 @@ static void add_identity(json_object *result, const struct outcome *outcome)
     json_add_count(result, "threads", settings->threads);
     json_add_count(result, "channels", outcome->workload.channels);
     json_add_count(result, "window", outcome->workload.window);
+    if (settings->op == OP_PUBLISH)
+        json_add_count(result, "subscribers", outcome->workload.subscribers);
 }
 
 static void add_totals(json_object *result, const struct outcome *outcome, const char *failure)
@@ -37,6 +39,8 @@ static void add_totals(json_object *result, const struct outcome *outcome, const
 
     json_add_count(result, "ops", outcome->ops);
     json_add_count(result, "warmup_ops", outcome->warmup_ops);
+    if (outcome->settings.op == OP_PUBLISH)
+        json_add_count(result, "lost", outcome->lost);
     json_add_count(result, "errors", outcome->errors);
     json_add_text(result, "failure", failure);
     json_add_flag(result, "interrupted", outcome->interrupted);

@@ -84,6 +84,8 @@ bool loop_closed(struct worker *worker)
         return run_closed(worker, CALL_SEND_COPY);
     if (call == CALL_WRITE_COPY)
         return run_closed(worker, CALL_WRITE_COPY);
+    if (call == CALL_PUBLISH)
+        return run_closed(worker, CALL_PUBLISH);
     return run_closed(worker, call);
 }
 
@@ -284,6 +286,9 @@ static ALWAYS_INLINE bool submit_batch(struct worker *worker, enum call call, bo
 {
     const uint64_t window = worker->workload.window;
 
+    /* A publish has no completion, and never waits for room. */
+    if (call == CALL_PUBLISH || (call == CALL_GENERAL && worker->workload.op == OP_PUBLISH))
+        flow->completed += count;
     while (flow->submitted + count - flow->completed > window) {
         if (!collect(worker, call))
             return false;
@@ -347,5 +352,7 @@ bool loop_rate(struct worker *worker)
         return run_rate(worker, CALL_SEND_COPY, true);
     if (call == CALL_WRITE_COPY)
         return run_rate(worker, CALL_WRITE_COPY, false);
+    if (call == CALL_PUBLISH)
+        return run_rate(worker, CALL_PUBLISH, false);
     return run_rate(worker, call, worker->workload.op == OP_SEND);
 }

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <string.h>
 
 enum call operation_plain_call(const struct workload *workload, uint64_t size)
 {
@@ -17,6 +18,8 @@ enum call operation_plain_call(const struct workload *workload, uint64_t size)
         return copies ? CALL_WRITE_COPY : CALL_WRITE;
     case OP_READ:
         return CALL_READ;
+    case OP_PUBLISH:
+        return CALL_PUBLISH;
     case OP_FETCH_ADD:
         return CALL_FETCH_ADD;
     default:
@@ -238,5 +241,21 @@ bool operation_fence(struct worker *worker)
         flow->completed = flow->submitted;
         flow->unreported = 0;
     }
+    return true;
+}
+
+bool operation_fence_feed(struct worker *worker)
+{
+    const int64_t number = peal_publish(worker->feed, worker->pattern.bytes, worker->workload.size + 1);
+    struct peal_completion reply;
+
+    if (number < 0)
+        return operation_may_retry(worker, number);
+    if (!operation_await(worker, &reply, 1))
+        return false;
+    if (reply.kind != PEAL_MESSAGE || reply.length != sizeof(uint64_t))
+        return operation_failed(worker, &reply);
+    memcpy(&worker->run->outcome->lost, reply.data, reply.length);
+    peal_release(worker->queue, &reply);
     return true;
 }

@@ -16,6 +16,7 @@ enum call {
     CALL_READ,
     CALL_FETCH_ADD,
     CALL_COMPARE_SWAP,
+    CALL_PUBLISH,
     CALL_GENERAL, /* any of those, with what --verify, --breakdown, --mix or a shared echo needs besides */
 };
 
@@ -39,6 +40,8 @@ __attribute__((cold)) bool operation_may_retry(struct worker *worker, int64_t re
 __attribute__((cold)) bool operation_failed(struct worker *worker, const struct peal_completion *completion);
 /* With no completion outstanding: waits until the target has consumed all that this thread has sent. */
 bool operation_fence(struct worker *worker);
+/* The same for a feed: waits until each subscriber has had or lost every message. */
+bool operation_fence_feed(struct worker *worker);
 /* Rehearses the next operation for --warm, without sending it. */
 void operation_warm(struct worker *worker, const struct flow *flow);
 
@@ -64,6 +67,8 @@ static ALWAYS_INLINE int64_t operation_issue(const struct worker *worker, enum c
     case CALL_READ:
         return peal_read(queue, flow->remote, at.payload,
                          peal_slice_of(worker->landing_region, at.local, size), tag, flags);
+    case CALL_PUBLISH:
+        return peal_publish(worker->feed, worker->pattern.bytes + at.payload, size);
     case CALL_FETCH_ADD:
         return peal_fetch_add(queue, flow->remote, at.remote, 1, tag, flags);
     default:

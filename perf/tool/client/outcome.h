@@ -46,6 +46,7 @@ struct outcome {
     bool interrupted;
     uint64_t ops;
     uint64_t warmup_ops;
+    uint64_t lost; /* of a feed's measured messages, added up over its subscribers */
     uint64_t errors;
     uint64_t elapsed_ns;
     uint64_t counters[COUNTERS];

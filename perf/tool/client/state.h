@@ -83,6 +83,7 @@ static inline uint64_t tag_ops(uint64_t tag)
 struct worker {
     _Alignas(2 * WORKLOAD_LINE_BYTES) struct run *run;
     struct peal_queue *queue;
+    struct peal_feed *feed; /* with --op publish */
     bool spins;
     struct flow *flows;
     struct flow *flows_end;

@@ -52,7 +52,7 @@ static void start_measuring(struct run *run)
     struct outcome *outcome = run->outcome;
     struct peal_remote_info remote = {.size = sizeof remote};
 
-    if (outcome->workload.op != OP_SEND &&
+    if (op_is_one_sided(outcome->workload.op) &&
         peal_remote_info(run->runtime, run->connections[0].remote, &remote) == 0)
         outcome->local_copy = remote.flags & PEAL_SHARED;
     outcome->runtime.size = sizeof outcome->runtime;
@@ -110,8 +110,13 @@ static enum status connect_channel(struct worker *worker, const struct flow *flo
                     error == -ETIMEDOUT && !address_is_shm(run->test_address.text)
                         ? "; behind a firewall, give the server --data-port"
                         : "");
-    if (workload->op != OP_SEND && peal_import(run->runtime, connection->channel, run->descriptor,
-                                               run->descriptor_length, &connection->remote) < 0)
+    if (op_is_one_sided(workload->op) && peal_import(run->runtime, connection->channel, run->descriptor,
+                                                     run->descriptor_length, &connection->remote) < 0)
+        return fail_as_peal_did();
+    if (workload->op == OP_PUBLISH &&
+        peal_subscribe(run->runtime, workload_feed_address(run->test_id, true).text,
+                       PEAL_SUBSCRIPTION_OPTIONS(.queue = worker->queue, .tag = flow->tag),
+                       &(struct peal_channel){0}) < 0)
         return fail_as_peal_did();
     return STATUS_OK;
 }
@@ -164,6 +169,10 @@ static enum status set_up(struct worker *worker)
         (landing_bytes && peal_alloc(run->runtime, landing_bytes, 0, &landing, &worker->landing_region) < 0))
         return fail_as_peal_did();
     worker->landing = landing;
+    /* The server subscribes, and opens its own feed, before it accepts the channel. */
+    if (worker->workload.op == OP_PUBLISH &&
+        workload_open_feed(&worker->workload, run->runtime, run->test_id, false, &worker->feed))
+        return STATUS_FAILED;
     for (const struct flow *flow = worker->flows; flow < worker->flows_end; flow++) {
         if (flow->number < worker->workload.channels && !run->stopping && connect_channel(worker, flow))
             return STATUS_FAILED;
@@ -203,7 +212,7 @@ static bool run_phase(struct worker *worker, enum phase phase, uint64_t origin_t
                                                                            : loop_closed(worker);
 
     worker->end_ticks = clock_ticks();
-    return completed;
+    return completed && (!worker->feed || operation_fence_feed(worker));
 }
 
 static bool run_worker(struct worker *worker)

@@ -103,6 +103,42 @@ static void check(struct peal_queue *local, const struct peal_completion *event,
         echo_checked(local, channel, event, offset);
 }
 
+/* The last subscriber to reach a fence answers it. The one that echoes has nothing left to publish by then.
+ */
+static void take_feed_fence(struct target *target)
+{
+    if (++target->fences % target->workload.subscribers != 0)
+        return;
+    const uint64_t lost = atomic_exchange(&target->lost, 0);
+
+    peal_publish(target->replies, &lost, sizeof lost);
+}
+
+void target_follow_feed(struct peal_queue *local, const struct peal_completion *event, void *context)
+{
+    struct target_channel *subscriber = context;
+    struct target *target = subscriber->target;
+    const struct workload *workload = &target->workload;
+    const uint64_t sequence = atomic_load_explicit(&subscriber->consumed, memory_order_relaxed);
+
+    (void)local;
+    if (event->kind == PEAL_MISSED) {
+        atomic_store_explicit(&subscriber->consumed, sequence + event->length, memory_order_relaxed);
+        target->lost += event->length;
+    } else if (event->kind == PEAL_MESSAGE && event->length > workload->size) {
+        take_feed_fence(target);
+    } else if (event->kind == PEAL_MESSAGE) {
+        if (workload->echoes && subscriber->index == 0)
+            peal_publish(target->replies, event->data, event->length);
+        count_message(subscriber);
+        if (workload->verify && pattern_check(&target->pattern, workload, workload_draw(0, sequence),
+                                              event->data, event->length)) {
+            set_reason("message %" PRIu64 " arrived wrong: %s", event->number, reason());
+            error_log_add(&target->error_log, 1);
+        }
+    }
+}
+
 peal_handler *target_handler_for(const struct workload *workload)
 {
     if (workload->verify)

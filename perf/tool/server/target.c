@@ -28,7 +28,7 @@ static enum status expose_memory(struct target *target, json_object *reply)
     if (pattern_make(target->runtime, workload, workload->op == OP_READ ? PEAL_REMOTE_READ | sharing : 0,
                      &target->pattern))
         return STATUS_FAILED;
-    if (workload->op == OP_SEND)
+    if (!op_is_one_sided(workload->op))
         return STATUS_OK;
     struct peal_region exposed = target->pattern.region;
 
@@ -66,12 +66,34 @@ static void *step_poller(void *argument)
     return NULL;
 }
 
+static enum status subscribe_all(struct target *target)
+{
+    const struct text address = workload_feed_address(target->test_id, false);
+
+    if (workload_open_feed(&target->workload, target->runtime, target->test_id, true, &target->replies))
+        return STATUS_FAILED;
+    for (uint64_t i = 0; i < target->workload.subscribers; i++) {
+        const struct peal_subscription_options *options =
+            PEAL_SUBSCRIPTION_OPTIONS(.handler = target_follow_feed, .context = &target->subscribers[i],
+                                      .poller = (uint32_t)(1 + i % cores_count(&target->placement.cores)),
+                                      .receive_depth = 1);
+
+        target->subscribers[i].target = target;
+        target->subscribers[i].index = i;
+        if (peal_subscribe(target->runtime, address.text, options, &(struct peal_channel){0}) < 0)
+            return fail_as_peal_did();
+    }
+    return STATUS_OK;
+}
+
 static enum status accept_channel(struct target *target, const struct peal_request *request, uint64_t index)
 {
     struct peal_channel handle;
 
     if (index >= target->workload.channels || target->channels[index].target)
         return fail("channel %" PRIu64 " is taken, or is not one of the test's", index);
+    if (target->workload.op == OP_PUBLISH && subscribe_all(target))
+        return STATUS_FAILED;
     const struct peal_channel_options *options =
         PEAL_CHANNEL_OPTIONS(.handler = target_handler_for(&target->workload),
                              .context = &target->channels[index],
@@ -136,6 +158,7 @@ enum status target_start(struct target *target, const char *server_address, uint
     const size_t direct_pollers = target->direct ? cores_count(&target->placement.cores) : 0;
 
     target->channels = allocate(target->workload.channels, sizeof *target->channels);
+    target->subscribers = allocate(target->workload.subscribers + 1, sizeof *target->subscribers);
     target->sequences = allocate(target->workload.flows, sizeof *target->sequences);
     target->threads = allocate(direct_pollers + 1, sizeof *target->threads);
     sem_init(&target->poller_ready, 0, 0);
@@ -167,6 +190,7 @@ void target_free(struct target *target)
     sem_destroy(&target->poller_ready);
     free(target->threads);
     free(target->channels);
+    free(target->subscribers);
     free(target->sequences);
 }
 
@@ -176,6 +200,11 @@ uint64_t target_count_operations(const struct target *target)
 
     for (uint64_t i = 0; i < target->workload.channels; i++)
         count += target->channels[i].consumed;
+    /* All subscribers should agree. One that does not is the one to report. */
+    for (uint64_t i = 0; i < target->workload.subscribers; i++) {
+        if (i == 0 || target->subscribers[i].consumed != target->subscribers[0].consumed)
+            count = target->subscribers[i].consumed;
+    }
     for (uint64_t flow = 0; op_is_atomic(target->workload.op) && flow < target->workload.flows; flow++)
         count += *word_of(target, flow) - WORKLOAD_FIRST_VALUE;
     return count;

@@ -8,6 +8,7 @@
 
 #include <semaphore.h>
 
+/* Or a subscription, whose `consumed` includes what it lost. */
 struct target_channel {
     _Alignas(2 * WORKLOAD_LINE_BYTES) struct target *target;
     uint64_t index;
@@ -26,6 +27,12 @@ struct target {
     struct target_channel *channels;
     uint64_t *sequences; /* for each flow, the number of the next operation to check */
     struct error_log error_log;
+
+    /* With --op publish. */
+    struct target_channel *subscribers;
+    struct peal_feed *replies;
+    _Atomic uint64_t lost;   /* since the last fence */
+    _Atomic uint64_t fences; /* that the subscribers have had, between them */
 
     uint64_t test_id;
     struct peal_listener *listener;
@@ -48,5 +55,6 @@ uint64_t target_count_operations(const struct target *target);
 
 /* In handlers.c. The handler's context is a target_channel. */
 peal_handler *target_handler_for(const struct workload *workload);
+peal_handler target_follow_feed;
 
 #endif

@@ -12,7 +12,7 @@ enum {
 /* clang-format off */
 const struct option_spec option_specs[] = {
     {"test", 0, OPTION_CHOICE, AT(test), SHAPING, .argument = "latency|rate"},
-    {"op", 0, OPTION_CHOICE, AT(op), SHAPING, "send|write|read|fadd|cas",
+    {"op", 0, OPTION_CHOICE, AT(op), SHAPING, "send|write|read|fadd|cas|publish",
      "the operation", .initial = "send"},
     {"size", 's', OPTION_WHOLE, AT(size), SHAPING | OPTION_SWEPT, "BYTES",
      "of each operation, as in 64, 4K or 8M", "8", UNIT_BYTES, 0, 0x1p30},
@@ -31,6 +31,8 @@ const struct option_spec option_specs[] = {
      "at each end, in ring mode", "1", UNIT_COUNT, 1, 256},
     {"window", 0, OPTION_WHOLE, AT(window), SHAPING | OPTION_SWEPT, "N",
      "most operations that a thread has outstanding on a channel", NULL, UNIT_COUNT, 1, 65536},
+    {"subscribers", 0, OPTION_WHOLE, AT(subscribers), SHAPING | OPTION_SWEPT, "N",
+     "to the feed of --op publish (1)", NULL, UNIT_COUNT, 1, 1000},
     {"served", 0, OPTION_FLAG, AT(served), SHAPING,
      .help = "shm: have the target serve one-sided operations, not map its region"},
     {"verify", 0, OPTION_FLAG, AT(verify), SHAPING, .help = "check every byte and value, which costs time"},

@@ -66,9 +66,23 @@ static enum status check_pacing(const struct settings *settings)
     return STATUS_OK;
 }
 
+static enum status check_publishing(const struct settings *settings)
+{
+    if (settings->op != OP_PUBLISH)
+        return settings->subscribers ? refuse("--subscribers is for --op publish") : STATUS_OK;
+    if (settings->device || (settings->address && !address_is_shm(settings->address)) ||
+        (settings->provider != PEAL_PROVIDER_AUTO && settings->provider != PEAL_PROVIDER_SHM))
+        return refuse("--op publish works only on shm");
+    if (settings->threads > 1 || settings->channels > 1)
+        return refuse("a feed has one publisher, so --op publish takes no more --threads or --channels");
+    if (settings->breakdown || settings->served || settings->warm_s > 0)
+        return refuse("--breakdown, --served and --warm are for channels, not for --op publish");
+    return STATUS_OK;
+}
+
 enum status settings_check(const struct settings *settings)
 {
-    if (check_provider(settings) || check_pacing(settings))
+    if (check_publishing(settings) || check_provider(settings) || check_pacing(settings))
         return STATUS_USAGE;
     if (op_is_atomic(settings->op) && (settings->size != sizeof(uint64_t) || settings->mix))
         return refuse("--op %s works on 8 bytes; leave the size out", settings_choice(settings, "op").text);

@@ -17,7 +17,13 @@ enum op {
     OP_READ,
     OP_FETCH_ADD,
     OP_COMPARE_SWAP,
+    OP_PUBLISH,
 };
+
+static inline bool op_is_one_sided(enum op op)
+{
+    return op != OP_SEND && op != OP_PUBLISH;
+}
 
 static inline bool op_is_atomic(enum op op)
 {
@@ -47,7 +53,8 @@ struct settings {
     uint64_t threads;
     uint64_t channels; /* 0: one for each thread */
     uint64_t pollers;
-    uint64_t window; /* 0: chosen from the size and the batch */
+    uint64_t window;      /* 0: chosen from the size and the batch */
+    uint64_t subscribers; /* 0: one, with --op publish */
     bool verify;
     bool served;
     bool breakdown;

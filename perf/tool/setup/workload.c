@@ -14,7 +14,9 @@ enum {
     MAX_DEVICE_DEPTH = 1024,
     MIN_QUEUE_DEPTH = 1024,
     MAX_OUTSTANDING = 1 << 20,
-    CHANNEL_SHARES = 4, /* a channel may fill a quarter of a queue */
+    FEED_HISTORY = 4096,
+    FEED_MESSAGE_BYTES = 1 << 20, /* the library's limit */
+    CHANNEL_SHARES = 4,           /* a channel may fill a quarter of a queue */
 };
 
 static uint64_t clamp(uint64_t value, uint64_t least, uint64_t most)
@@ -82,7 +84,7 @@ enum status workload_make(const struct settings *settings, struct workload *work
         .verify = settings->verify,
         .served = settings->served,
         .traced = settings->breakdown,
-        .echoes = settings->op == OP_SEND && settings->test == TEST_LATENCY,
+        .echoes = !op_is_one_sided(settings->op) && settings->test == TEST_LATENCY,
         .announces_writes = settings->op == OP_WRITE && settings->verify,
         .mix = mix,
         .size = mix_largest(&mix),
@@ -92,7 +94,10 @@ enum status workload_make(const struct settings *settings, struct workload *work
         .channels = channels,
         .flows = MAX(settings->threads, channels),
         .sharers = howmany(settings->threads, channels),
+        .subscribers = settings->op == OP_PUBLISH ? MAX(settings->subscribers, 1) : 0,
     };
+    if (workload->op == OP_PUBLISH && workload->size >= FEED_MESSAGE_BYTES)
+        return refuse("--op publish takes sizes below 1M");
     workload->window = choose_window(settings, workload);
     if (choose_depths(settings, workload))
         return STATUS_USAGE;
@@ -102,9 +107,29 @@ enum status workload_make(const struct settings *settings, struct workload *work
      * The send that announces a write needs a credit, and holds back later writes. So the target is never
      * more than its receive depth behind, and one more slot keeps a write off any that it has yet to check.
      */
-    if (workload->op != OP_SEND && workload->op != OP_READ)
+    if (op_is_one_sided(workload->op) && workload->op != OP_READ)
         workload->remote_slots = workload->announces_writes ? workload->receive_depth + 1 : 1;
     return check_memory(workload, settings->evict_bytes);
+}
+
+struct text workload_feed_address(uint64_t test_id, bool is_reply)
+{
+    return text_of("shm://peal-perf-%s-%016" PRIx64, is_reply ? "replies" : "feed", test_id);
+}
+
+/* The history holds a window and a fence, so that no message which awaits an echo is lost. */
+enum status workload_open_feed(const struct workload *workload, struct peal_runtime *runtime,
+                               uint64_t test_id, bool is_reply, struct peal_feed **feed)
+{
+    const uint64_t history =
+        MAX(MIN(BUFFER_BUDGET_BYTES / workload->stride, FEED_HISTORY), workload->window + 1);
+    const struct peal_feed_options *options =
+        PEAL_FEED_OPTIONS(.history = (uint32_t)history,
+                          .message_size = (uint32_t)MAX(workload->size + 1, sizeof(uint64_t)));
+
+    return peal_feed_open(runtime, workload_feed_address(test_id, is_reply).text, options, feed) < 0
+               ? fail_as_peal_did()
+               : STATUS_OK;
 }
 
 uint64_t workload_remote_offset(const struct workload *workload, uint64_t flow, uint64_t sequence)

@@ -39,6 +39,7 @@ struct workload {
     uint64_t window;       /* the most operations outstanding on one flow */
     uint64_t local_slots;  /* buffers for each flow at the client, for reads and posted receives */
     uint64_t remote_slots; /* buffers for each flow at the target, for writes and atomics */
+    uint64_t subscribers;  /* 0 unless it publishes */
     uint32_t send_depth;
     uint32_t receive_depth;
     uint32_t queue_depth;
@@ -51,6 +52,15 @@ static inline bool workload_is_shared(const struct workload *workload)
 {
     return workload->sharers > 1;
 }
+
+/*
+ * A test that publishes has a feed each way, beside its one channel. On a feed, a fence is a message that is
+ * longer than any other. Its reply holds the count of messages that the subscribers have lost since the last
+ * fence.
+ */
+struct text workload_feed_address(uint64_t test_id, bool is_reply);
+enum status workload_open_feed(const struct workload *workload, struct peal_runtime *runtime,
+                               uint64_t test_id, bool is_reply, struct peal_feed **feed);
 
 /* Where an operation lands in the target's region. Reads take the pattern instead. */
 uint64_t workload_remote_offset(const struct workload *workload, uint64_t flow, uint64_t sequence);

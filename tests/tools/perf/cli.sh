@@ -103,6 +103,11 @@ case_bad_usage_gets_status_2_and_its_cause() {
 		--threads|rate --threads 0
 		--count or --duration|rate --count 5 --duration 1
 		8 bytes|rate --op fadd --size 16
+		is for --op publish|rate --subscribers 2
+		only on shm|rate --op publish --provider verbs
+		one publisher|rate --op publish --threads 2
+		are for channels|latency --op publish --breakdown
+		below 1M|rate --op publish --size 1M
 		--rate is for|rate --rate 100
 		give --rate too|latency --burst 4
 		give --cold or --rate|latency --warm 1ms
@@ -177,7 +182,7 @@ case_verify_notices_one_spoiled_operation() {
 	local op
 
 	export ASAN_OPTIONS=verify_asan_link_order=0
-	for op in send write read fadd cas; do
+	for op in send write read fadd cas publish; do
 		LD_PRELOAD=$build/tests/libspoil.so expect 1 "$perf" rate --provider shm --op $op --count 300 --verify --json
 		holds '.errors > 0'
 		has err ' wrong: '

@@ -36,6 +36,10 @@ for mode in ring direct; do
 	run latency $mode read 20 --size 4099 --rate 1000 --arrivals poisson
 	[[ $provider == shm ]] || continue
 
+	run latency $mode publish 50 --size 0,64,5000 --subscribers 1,3
+	run latency $mode publish 20 --rate 2000 --burst 4 --mix 8:1,300:1
+	run rate $mode publish 3000 --subscribers 4 --batch 7
+	run rate $mode publish 100000 --size 64
 	for op in write read fadd cas; do
 		run rate $mode $op 20000 --served --threads 2 --channels 1
 	done
@@ -48,9 +52,12 @@ done
 jq --exit-status --raw-output --slurp '
 	def sound($asked):
 		[.test, .provider, .mode, .op, .ops] == $asked and .errors == 0 and .ops_per_s > 0
-		and .work_requests >= .ops and .doorbells > 0 and .doorbells <= .work_requests and .cqes > 0
+		and (if .op == "publish"
+			then .subscribers == (.settings.subscribers // 1) and .lost >= 0
+				and .lost <= ([0, .ops - 4095] | max) * .subscribers
+			else .work_requests >= .ops and .doorbells > 0 and .doorbells <= .work_requests and .cqes > 0 end)
 		and (.device == null) == (.provider == "shm") and (.hardware | not)
-		and .local_copy == (.provider == "shm" and .op != "send" and (.settings.served | not))
+		and .local_copy == (.provider == "shm" and .op != "send" and .op != "publish" and (.settings.served | not))
 		and .traced_ops == (if .settings.breakdown then .ops else null end)
 		and (.test == "rate" or (.round_trip_ns
 			| [.min, .p50, .p90, .p99, .["p99.9"], .["p99.99"], .["p99.999"], .max] | .[0] > 0 and . == sort));

@@ -31,6 +31,11 @@ int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel channel, co
     return REAL(peal_send_copy)(queue, channel, spoil_last_bit(data, length), length, tag, flags);
 }
 
+int64_t peal_publish(struct peal_feed *feed, const void *data, size_t length)
+{
+    return REAL(peal_publish)(feed, spoil_last_bit(data, length), length);
+}
+
 int64_t peal_write_copy(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
                         const void *data, size_t length, uint64_t tag, uint32_t flags)
 {
