@@ -4,7 +4,6 @@
  */
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +15,6 @@
 
 enum {
     JOURNAL_ORDERS = 16384,
-    MAX_SUBSCRIBERS = 8,
     MAX_TRADERS = 8, /* That may all lag at once, and leave room for the rest. */
     MAX_LAG = 512,   /* Messages that may wait here for one client. */
 };
@@ -25,34 +23,9 @@ struct gateway {
     struct peal_runtime *runtime;
     struct order *journal;
     uint64_t crash_at;
-    struct tick last; /* Its sequence counts the orders. */
-    struct peal_channel subscribers[MAX_SUBSCRIBERS];
-    size_t subscriber_count;
+    uint64_t order_count;
+    struct peal_feed *prices;
 };
-
-static void unsubscribe(struct gateway *gateway, struct peal_channel channel)
-{
-    for (size_t i = 0; i < gateway->subscriber_count; i++)
-        if (gateway->subscribers[i].id == channel.id)
-            gateway->subscribers[i] = gateway->subscribers[--gateway->subscriber_count];
-}
-
-/* A subscriber that has stalled is refused with -EAGAIN, and delays nobody. This gateway drops it. */
-static void publish(struct gateway *gateway, struct peal_queue *local)
-{
-    const struct peal_op send = {
-        .kind = PEAL_SEND, .flags = PEAL_QUIET, .data = &gateway->last, .length = sizeof gateway->last};
-    int64_t results[MAX_SUBSCRIBERS];
-
-    check(peal_multicast(local, &send, gateway->subscribers, gateway->subscriber_count, results));
-    for (size_t i = gateway->subscriber_count; i-- > 0;) {
-        if (results[i] == -EAGAIN) {
-            printf("dropped a stalled subscriber at tick %" PRIu64 "\n", gateway->last.sequence);
-            peal_disconnect(gateway->runtime, gateway->subscribers[i], 0);
-            unsubscribe(gateway, gateway->subscribers[i]);
-        }
-    }
-}
 
 static void on_order(struct peal_queue *local, const struct peal_completion *event, void *context)
 {
@@ -61,7 +34,7 @@ static void on_order(struct peal_queue *local, const struct peal_completion *eve
 
     if (event->kind != PEAL_MESSAGE)
         return;
-    if (!order || event->length != sizeof *order || gateway->last.sequence == JOURNAL_ORDERS) {
+    if (!order || event->length != sizeof *order || gateway->order_count == JOURNAL_ORDERS) {
         peal_disconnect(gateway->runtime, event->channel, PEAL_SECOND);
         return;
     }
@@ -73,26 +46,13 @@ static void on_order(struct peal_queue *local, const struct peal_completion *eve
         return;
     }
 
-    gateway->journal[gateway->last.sequence++] = *order;
-    gateway->last.price = order->price;
-    if (gateway->last.sequence == gateway->crash_at)
+    gateway->journal[gateway->order_count++] = *order;
+    if (gateway->order_count == gateway->crash_at)
         raise(SIGKILL); /* At the worst moment: the order stands, and its trader does not know. */
-    publish(gateway, local);
-}
 
-static void on_subscriber(struct peal_queue *local, const struct peal_completion *event, void *context)
-{
-    struct gateway *gateway = context;
-
-    if (event->kind == PEAL_CLOSED) {
-        unsubscribe(gateway, event->channel);
-    } else if (event->kind == PEAL_ACCEPTED) {
-        if (gateway->subscriber_count < MAX_SUBSCRIBERS &&
-            peal_send_copy(local, event->channel, &gateway->last, sizeof gateway->last, 0, PEAL_QUIET) > 0)
-            gateway->subscribers[gateway->subscriber_count++] = event->channel;
-        else
-            peal_disconnect(gateway->runtime, event->channel, 0);
-    }
+    /* One write, however many subscribe, and none of them can hold it up. */
+    const struct tick tick = {order->price, order->quantity};
+    check(peal_publish(gateway->prices, &tick, sizeof tick));
 }
 
 /* A mapped file outlives its process, and takes no system call to write. */
@@ -120,11 +80,11 @@ int main(int argc, char **argv)
     setlinebuf(stdout);
     /* peal pins the poller near the NIC; PEAL_CPUS=3 would choose the core. */
     gateway.runtime = open_runtime(PEAL_CONFIG(.receive_size = MESSAGE_BYTES, .channel_cap = MAX_LAG,
-                                               .queue_depth = (MAX_SUBSCRIBERS + MAX_TRADERS) * MAX_LAG));
+                                               .queue_depth = 2 * MAX_TRADERS * MAX_LAG));
+    check(peal_feed_open(gateway.runtime, argv[2], PEAL_FEED_OPTIONS(.message_size = sizeof(struct tick)),
+                         &gateway.prices));
     check(peal_listen(gateway.runtime, argv[1],
                       PEAL_CHANNEL_OPTIONS(.handler = on_order, .context = &gateway), NULL));
-    check(peal_listen(gateway.runtime, argv[2],
-                      PEAL_CHANNEL_OPTIONS(.handler = on_subscriber, .context = &gateway), NULL));
     puts("listening");
     pause();
 }

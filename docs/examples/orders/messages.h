@@ -20,10 +20,10 @@ struct answer {
     uint64_t order_id;
 };
 
-/* Market data: the last trade. */
+/* Market data: the last trade. Its feed numbers it. */
 struct tick {
-    uint64_t sequence;
     int64_t price;
+    int64_t quantity;
 };
 
 #endif

@@ -1,5 +1,6 @@
-/* A subscriber: follows the market data until its channel ends. Told to stall, it gives no buffer back. */
+/* A subscriber: follows the prices until their feed ends. Told to stall, it does so until SIGUSR1. */
 #include <inttypes.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,34 +11,43 @@
 int main(int argc, char **argv)
 {
     const bool stalls = argc == 3 && strcmp(argv[2], "stall") == 0;
-    struct peal_runtime *runtime;
     struct peal_queue *queue;
-    struct peal_channel feed;
+    struct peal_channel prices;
     struct peal_completion event;
-    uint64_t first = 0;
+    struct tick last = {0};
     uint64_t count = 0;
+    sigset_t resume;
 
     if (argc != 2 && !stalls)
         errx(2, "usage: subscriber FEED_ADDRESS [stall]");
     setlinebuf(stdout);
-    /* Buffers absorb a burst. One that is to stall has few, so that it shows soon. */
-    runtime = open_runtime(PEAL_CONFIG(.receive_size = MESSAGE_BYTES, .receive_depth = stalls ? 16 : 2048));
+    sigemptyset(&resume);
+    sigaddset(&resume, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &resume, NULL);
+
+    struct peal_runtime *runtime = open_runtime(NULL);
     check(peal_queue_open(runtime, NULL, &queue));
-    check(peal_connect(runtime, argv[1], PEAL_CHANNEL_OPTIONS(.queue = queue), &feed));
-
-    while (check(peal_reap(queue, &event, 1, PEAL_FOREVER)) && event.kind == PEAL_MESSAGE) {
-        const struct tick *tick = event.data;
-
-        if (count == 0) {
-            first = tick->sequence;
-            printf("subscribed at tick %" PRIu64 "\n", first);
-        }
-        if (tick->sequence != first + count++)
-            errx(1, "tick %" PRIu64 " is out of order", tick->sequence);
-        if (!stalls)
-            check(peal_release(queue, &event));
+    check(peal_subscribe(runtime, argv[1], PEAL_SUBSCRIPTION_OPTIONS(.queue = queue), &prices));
+    puts("subscribed");
+    if (stalls) {
+        sigwait(&resume, &(int){0});
+        check(peal_skip(queue, prices)); /* Old prices are worth nothing. */
     }
-    printf("%" PRIu64 " ticks without a gap, then: %s\n", count, peal_status_text(event.status));
+
+    while (check(peal_reap(queue, &event, 1, PEAL_FOREVER)) && event.kind != PEAL_CLOSED) {
+        if (event.kind == PEAL_MISSED) {
+            printf("missed ticks %" PRIu64 " to %" PRIu64 "\n", event.number,
+                   event.number + event.length - 1);
+            continue;
+        }
+        if (event.length != sizeof last)
+            errx(1, "message %" PRIu64 " is not a tick", event.number);
+        memcpy(&last, event.data, sizeof last);
+        count++;
+        check(peal_release(queue, &event));
+    }
+    printf("got %" PRIu64 " of %" PRIu64 " ticks, the last at %" PRId64 ", then: %s\n", count, event.position,
+           last.price, peal_status_text(event.status));
     peal_close(runtime);
     return 0;
 }

@@ -17,7 +17,7 @@ export EXAMPLES=$private/bin LD_LIBRARY_PATH=$private/lib
 expect "hello greets itself" "hello, peal" "$("$EXAMPLES/hello" "$(address here 1)")"
 
 orders/demo >"$shared/orders.out" 2>&1 || fail "orders/demo"
-for line in ': answered$' ': never sent$' ': unknown$' '^gateway: dropped' '^stalled subscriber: 16 ticks'; do
+for line in ': answered$' ': never sent$' ': unknown$' '^subscriber 2: got 1499 of' '^stalled subscriber: missed ticks 1 to 1498'; do
 	has_said orders "$line" || fail "orders/demo never said: $line"
 done
 echo "ok: orders/demo shows all three fates, and the stalled subscriber"
