@@ -10,6 +10,7 @@
 #include <sys/types.h>
 
 #include "verbs/credits.h"
+#include "verbs/destinations.h"
 #include "verbs/position.h"
 #include "verbs/window.h"
 
@@ -88,6 +89,12 @@ INLINE uint32_t srq_index(uint32_t buffer)
     return buffer & UINT16_MAX;
 }
 
+enum connection_type {
+    CONNECTION_RC, /* or as reliable */
+    CONNECTION_UC,
+    CONNECTION_UD,
+};
+
 struct connection {
     struct send_queue sends;
     struct receive_queue receives;
@@ -98,11 +105,12 @@ struct connection {
     uint32_t advertised; /* how many receives the peer has been told of, from COUNTER_ORIGIN */
     uint32_t max_inline;
     _Atomic uint32_t gid_index;
+    uint8_t type; /* an enum connection_type */
     bool blueflame;
     bool scatters_to_cqe;
     bool may_spare_cqes; /* its provider has a NOP, and a request has no CQE unless it asks */
-    bool has_buffers;    /* the runtime posts its own buffers to this connection, not to an SRQ */
-    bool is_stuck;       /* once closed: the device can still reach the credit words */
+    bool has_buffers; /* the runtime posts its own buffers here, and they take plain messages: no SRQ or UD */
+    bool is_stuck;    /* once closed: the device can still reach the credit words */
 
     /* For a provider whose CPU moves the bytes. */
     struct handed *handed;
@@ -112,6 +120,7 @@ struct connection {
     uid_t peer_user;       /* of a peer on this host; this process's user until the handshake */
 
     _Atomic(struct windows *) windows; /* NULL until the application allocates them */
+    struct destinations *destinations; /* NULL unless it is UD */
 };
 
 /* Pairs with WINDOWS in runtime/memory/keys.c. */

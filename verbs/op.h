@@ -19,7 +19,7 @@ struct masked_operands {
     uint64_t compare_mask[MASKED_WORDS_MAX];
 };
 
-/* All but the last two are those of enum peal_kind. */
+/* Those without a comment are as in enum peal_kind. */
 enum op_kind {
     OP_SEND = 1,
     OP_WRITE,
@@ -30,6 +30,7 @@ enum op_kind {
     OP_MASKED_COMPARE_SWAP,
     OP_OPEN_WINDOW,
     OP_CLOSE_WINDOW,
+    OP_DATAGRAM, /* a send on a UD QP, once it has its `destination` */
     OP_RECEIVE = 32,
     OP_NOP,    /* only for its CQE: see provider_has_nop() */
     OP_CREDIT, /* without `writes_credits`: carries the count of receives, and forfeits `immediate` credits */
@@ -73,6 +74,11 @@ struct remote_extent {
     const _Atomic uint32_t *ended; /* with a mapping: set once the peer has deregistered it */
 };
 
+struct datagram_target {
+    uint32_t qp_number;
+    uint32_t qkey;
+};
+
 /*
  * Each union with a handle is filled in by the submitting thread, and the poller replaces the handle with
  * what it names. An atomic has one SGE, for its result; a masked atomic's operands follow the result.
@@ -87,8 +93,12 @@ struct op {
         uint64_t remote;
         const struct remote_extent *extent; /* needed only until it is posted */
         struct window *window;              /* found by the key in `immediate` */
+        const struct destination *destination;
     };
-    uint64_t offset; /* for OP_OPEN_WINDOW, the rights */
+    union {
+        uint64_t offset; /* for OP_OPEN_WINDOW, the rights */
+        struct datagram_target datagram;
+    };
     union {
         struct peal_slice slice;
         struct sge local;
@@ -119,6 +129,12 @@ INLINE bool op_is_masked(uint32_t kind)
 INLINE bool op_is_window(uint32_t kind)
 {
     return kind == OP_OPEN_WINDOW || kind == OP_CLOSE_WINDOW;
+}
+
+/* The rarer work requests, which one comparison tells from the rest. */
+INLINE bool op_is_window_or_datagram(uint32_t kind)
+{
+    return kind >= OP_OPEN_WINDOW && kind <= OP_DATAGRAM;
 }
 
 /* Whether the peer answers this kind of operation with data. */

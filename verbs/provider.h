@@ -26,6 +26,7 @@ struct connection_setup {
     uint32_t receive_sges;
     uint32_t receive_size;      /* of the buffers that the runtime posts; 0 if the application posts them */
     uint32_t access;            /* the rights that the peer may use */
+    uint32_t qkey;              /* for UD */
     const struct srq *srq;      /* if set, the connection's own receives are only counted */
     struct credit_words *words; /* the channel's */
     struct op *credit_op;       /* the provider sets this to the operation that sends the peer its credits */
@@ -70,7 +71,7 @@ struct provider {
 
     /* Traits. Code above verbs/ tests these, and never `kind`, to learn what the provider can do. */
     bool cpu_moves_bytes; /* so memory needs no MR, any receive will do, and atomics are the CPU's */
-    bool is_verbs;        /* a connection is an RC QP, which rdma_cm and plain verbs peers can reach */
+    bool is_verbs;        /* a connection is a QP, which plain verbs peers can reach; it may be UC or UD */
     bool writes_credits;  /* into the peer's credit words, which raises no event there */
     bool watches_peers;   /* it carries heartbeats and goodbyes, and needs no control socket */
     bool flushes;         /* after connection_halt(), what was posted is reported as cancelled */
@@ -108,6 +109,9 @@ struct provider {
                    struct connection_limits *limits);
     /* Optional. Takes the peer's whole endpoint, which rdma_cm may bring only after connect(). */
     void (*agree)(struct connection *connection, const struct endpoint *peer);
+    /* For UD. Replaces the destination's address handle, or leaves it none. May wait as connect() does. */
+    void (*resolve)(const struct connection *connection, const struct endpoint *local,
+                    struct destination *destination);
     /* May wait for the peer. The connection can end meanwhile, so it is not passed. */
     int (*import)(const struct domain *domain, const struct descriptor *descriptor, struct import *import);
     /* Gives `count` zeroed windows their keys, in order, and sets `turn_mask`. A failure leaves none. */

@@ -1,8 +1,13 @@
 /*
- * Operations that have to wait: for room, for a credit, to be split, or for their turn at a window. A channel
- * that waits is not tried again until what it waits for has come. Runs on the poller.
+ * Operations that have to wait: for room, for a credit, to be split, for their turn at a window, or for a
+ * datagram's address handle. A channel is not tried again until that has come. Runs on the poller.
  */
 #include "pollers/channel/split.h"
+#include "ring/base/clock.h"
+
+enum {
+    RESOLVE_AGAIN_NS = 1000000000, /* after a failure */
+};
 
 /*
  * The provider has written the warming operation, if it could, and dropped it. A credit update, which no
@@ -80,6 +85,55 @@ static bool prepare_window(struct channel *channel, struct request *request)
     return true;
 }
 
+/* Has a handle made for `place`. No request in flight may be using the one that it has. */
+static void seek(struct channel *channel, struct destination *place, const struct peal_datagram_address *to)
+{
+    struct destinations *cache = channel->connection.destinations;
+
+    cache->place = place;
+    cache->sought = (struct destination){.lid = to->lid, .is_used = true, .ah = place->ah};
+    memcpy(cache->sought.gid, to->gid, sizeof to->gid);
+    if (place->ah)
+        *place = (struct destination){0};
+    mailbox_flags_send(channel->poller->set->control, &channel->control_events, CONTROL_RESOLVE);
+}
+
+void channel_take_resolved(struct channel *channel)
+{
+    struct destinations *cache = channel->connection.destinations;
+
+    cache->sought.retry_ns = clock_now_ns() + RESOLVE_AGAIN_NS;
+    *cache->place = cache->sought;
+    cache->place = NULL;
+    cache->sought.ah = NULL;
+    channel_activate(channel->poller, channel);
+}
+
+/* Only the first send to a port waits for its handle. If there is none, later ones fail while it is retried.
+ */
+static bool prepare_datagram(struct channel *channel, struct request *request)
+{
+    struct destinations *cache = channel->connection.destinations;
+    const struct peal_datagram_address *to = &request->extras->to;
+    struct destination *known = destination_find(cache, to);
+    struct op *op = &request->op;
+
+    if (likely(known && known->ah)) {
+        op->kind = OP_DATAGRAM;
+        op->flags &= (uint16_t)~OP_FENCE;
+        op->destination = known;
+        op->datagram = (struct datagram_target){to->qp_number, to->qkey ? to->qkey : cache->qkey};
+        return true;
+    }
+    if (channel->connection.sends.retired != channel->connection.sends.queued)
+        return false;
+    if (!cache->place && (!known || clock_now_ns() >= known->retry_ns))
+        seek(channel, known ? known : destination_victim(cache, to), to);
+    if (known)
+        request_fail(channel, channel_pop_backlog(channel), outcome_of_failure(-EHOSTUNREACH, false));
+    return known;
+}
+
 bool channel_prepare_head(struct channel *channel, struct request *request)
 {
     if (request->route == ROUTE_MARKER) {
@@ -90,6 +144,8 @@ bool channel_prepare_head(struct channel *channel, struct request *request)
         return prepare_window(channel, request);
     if (request->op.kind != OP_SEND)
         return split_next_piece(channel, request);
+    if (channel->connection.type == CONNECTION_UD)
+        return prepare_datagram(channel, request);
     /*
      * This send is too long, but came before the handshake gave the peer's limit. Earlier ones finish first.
      */

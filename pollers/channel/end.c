@@ -56,7 +56,7 @@ static void start(struct channel *channel)
     channel->unsignalled_limit = channel->unsignalled_max;
     channel->unrung_flags = OP_QUIET;
     channel->max_message = terms->max_message;
-    channel->send_limit = load_relaxed(&channel->max_send);
+    channel->send_limit = (int64_t)load_relaxed(&channel->max_send);
     if (channel->pool)
         channel->pool->patience_ns = MAX(channel->pool->patience_ns, terms->patience_ns);
 
@@ -353,6 +353,8 @@ void channel_take_commands(struct mailbox_message *message)
         channel->straight_route = channel->requests->route;
     if (commands & COMMAND_SETTLED && channel->phase < PHASE_STOPPED)
         begin_posting(channel);
+    if (commands & COMMAND_RESOLVED)
+        channel_take_resolved(channel);
     if (commands & COMMAND_RECLAIM)
         pool_reclaim_written(channel);
     if (commands & COMMAND_SEARCH)

@@ -95,6 +95,10 @@ static void take_received(struct channel *channel, const struct event *event)
         return;
     }
     request->timestamp_ns = event->timestamp_ns;
+
+    uint16_t flags = event->flags;
+    if (unlikely(flags & EVENT_DATAGRAM))
+        flags ^= EVENT_DATAGRAM | PEAL_HAS_SOURCE;
     if (event->flags & EVENT_INVALIDATED)
         channel_drop_window(channel,
                             window_find_open(connection_windows(&channel->connection), event->immediate));
@@ -105,7 +109,7 @@ static void take_received(struct channel *channel, const struct event *event)
         event->flags & EVENT_WRITTEN ? split_whole_length(channel, event->length) : event->length;
     counter_add(&poller->counters.messages, 1);
     counter_add(&poller->counters.message_bytes, length);
-    request_finish(channel, request, (struct outcome){length, event->immediate, 0, event->flags});
+    request_finish(channel, request, (struct outcome){length, event->immediate, 0, flags});
     if (unlikely(channel_runs_short(channel)))
         channel_activate(poller, channel);
     if (unlikely(channel->phase > PHASE_RUNNING))

@@ -28,7 +28,9 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     memset(&channel->connection, 0, sizeof *channel - offsetof(struct channel, connection));
     /* OWNER: a submitter that reads these new values sees its old handle closed. Pairs with check_op(). */
     store_release(&channel->poller_index, setup->poller->index);
-    store_release(&channel->place, setup->poller->index << 8 | domain->provider->kind);
+    store_release(&channel->place, setup->poller->index << 8 |
+                                       (setup->type == CONNECTION_RC ? 0U : PLACE_UNRELIABLE) |
+                                       domain->provider->kind);
     store_relaxed(&channel->domain_bit, 1U << domain->index);
     store_relaxed(&channel->max_slices[0],
                   (uint16_t)setting_or(setup->transport->send_sge, domain->can.max_sges));
@@ -37,6 +39,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
         (uint16_t)setting_or(setup->transport->receive_sge, setup->buffers.size ? 1 : domain->can.max_sges));
     store_relaxed(&channel->buffer_count, setup->buffers.size ? setup->receive_depth : 0);
     store_relaxed(&channel->max_send, UINT32_MAX);
+    store_relaxed(&channel->max_datagram, 0);
     store_relaxed(&channel->key_rights, 0);
     store_relaxed(&channel->copy_remote_bits, 0);
     store_relaxed(&channel->window_turn_mask, 0);
@@ -45,7 +48,9 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
         .receives = {COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN,
                      power_of_two_from(setup->receive_depth) - 1,
                      .is_stack = domain->provider->cpu_moves_bytes && setup->buffers.size > 0},
-        .has_buffers = setup->buffers.size > 0 && !(setup->shares_pool && domain->provider->srq_open),
+        .type = (uint8_t)setup->type,
+        .has_buffers = setup->buffers.size > 0 && setup->type != CONNECTION_UD &&
+                       !(setup->shares_pool && domain->provider->srq_open),
         .provider = domain->provider,
         .handed = &channel->handed,
         .source = setup->source,
@@ -113,7 +118,7 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
     }
     for (uint32_t i = 0; i < count; i++, bytes += channel->pool ? 0 : stride) {
         struct request *request = make_event(channel, setup, i, PEAL_MESSAGE);
-        request->record.data = bytes;
+        request->record.data = bytes + (setup->type == CONNECTION_UD ? GRH_BYTES : 0);
         request->record.buffer = i;
         request->op = (struct op){OP_RECEIVE, 1, .length = setup->buffers.size,
                                   .local = {bytes, setup->buffers.size, local_key(channel->buffers_mr), 0}};
@@ -165,6 +170,7 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
         .receive_size = setup->buffers.size,
         .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
         .transport = setup->transport,
+        .qkey = setup->qkey,
         .srq = channel->pool && channel->pool->queue.srq ? &channel->pool->queue : NULL,
         .words = &channel->words,
         .credit_op = &channel->credit.op};

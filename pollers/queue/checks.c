@@ -20,8 +20,28 @@ void explain_range(const char *what, uint64_t offset, uint64_t length, uint64_t 
                  offset, what, size);
 }
 
+void explain_send(const struct channel *channel, uint64_t length, bool has_address)
+{
+    if (load_relaxed(&channel->max_datagram) == 0)
+        error_format(0,
+                     "a send of %" PRIu64
+                     " bytes is too large: the peer's receive_size and the port allow %" PRIu64,
+                     length, load_relaxed(&channel->max_send));
+    else if (has_address)
+        error_format(0, "a datagram of %" PRIu64 " bytes is too large: the MTU is %u", length,
+                     load_relaxed(&channel->max_datagram));
+    else
+        error_format(0,
+                     "a send on a channel with PEAL_DATAGRAMS needs an address: give peal_submit() its `to`");
+}
+
 int refuse_right(uint32_t rights, uint32_t needed)
 {
+    if (rights & WITHHELD_BY_UD)
+        return refuse(EOPNOTSUPP, "a channel with PEAL_DATAGRAMS has no writes, reads or atomics");
+    if (needed != PEAL_REMOTE_WRITE && rights & WITHHELD_BY_UC)
+        return refuse(EOPNOTSUPP, "a channel with PEAL_UNRELIABLE has no %s",
+                      needed == PEAL_REMOTE_READ ? "reads" : "atomics");
     if (needed != PEAL_REMOTE_WRITE && rights & WITHHELD_BY_DEPTH)
         return refuse(EACCES,
                       "the peer serves no reads or atomics on this channel: the agreed read_depth is 0");
@@ -77,6 +97,24 @@ int check_shape(const struct peal_op *op)
         (op_is_atomic(op->kind) && op->slice_count > 0))
         return refuse(
             EINVAL, "a write takes data or slices, a read or a receive takes slices, and an atomic neither");
+    return 0;
+}
+
+int check_against_type(const struct channel *channel, const struct peal_op *op)
+{
+    const struct peal_datagram_address *to = op->to;
+
+    if (op->flags & PEAL_INVALIDATE && load_relaxed(&channel->place) & PLACE_UNRELIABLE)
+        return refuse(EOPNOTSUPP, "a channel with PEAL_UNRELIABLE or PEAL_DATAGRAMS has no PEAL_INVALIDATE");
+    if (to && (op->kind != PEAL_SEND || load_relaxed(&channel->max_datagram) == 0))
+        return refuse(EINVAL, "`to` is only for a send on a channel with PEAL_DATAGRAMS");
+    if (to && (to->qp_number == 0 || to->qp_number >> 24 || to->lid > UINT16_MAX || to->qkey > INT32_MAX ||
+               to->reserved))
+        return refuse(
+            EINVAL,
+            "`to` has the qp_number %#x, the lid %#x and the qkey %#x: they take 24, 16 and 31 bits, "
+            "the first is never 0, and `reserved` always is",
+            to->qp_number, to->lid, to->qkey);
     return 0;
 }
 

@@ -15,6 +15,7 @@ RARE void explain_channel(const struct channel *channel, uint64_t id);
 RARE void explain_remote(uint64_t id);
 RARE void explain_range(const char *what, uint64_t offset, uint64_t length, uint64_t size);
 RARE int refuse_right(uint32_t rights, uint32_t needed);
+RARE void explain_send(const struct channel *channel, uint64_t length, bool has_address);
 #define refuse_channel(...) (explain_channel(__VA_ARGS__), -ENOTCONN)
 #define refuse_remote(...) (explain_remote(__VA_ARGS__), -ESTALE)
 #define refuse_range(...) (explain_range(__VA_ARGS__), -ERANGE)
@@ -24,6 +25,8 @@ uint32_t count_extents(const struct region *region, uint64_t offset, uint64_t le
 
 /* Checks the fields that only peal_submit() lets a caller get wrong. */
 int check_shape(const struct peal_op *op);
+/* For a send that check_op() has passed, and that has `to` or PEAL_INVALIDATE. */
+int check_against_type(const struct channel *channel, const struct peal_op *op);
 /* The checks of a window's opening or closing, beyond those of check_op(). The rights are in `offset`. */
 int check_window(const struct poller_set *set, const struct channel *channel, const struct peal_op *op);
 
@@ -149,11 +152,11 @@ INLINE int check_one_sided(const struct remote *remote, const struct channel *ch
 
 INLINE int check_two_sided(const struct channel *channel, const struct peal_op *op, uint64_t length)
 {
-    if (op->kind == PEAL_SEND && unlikely(length > load_relaxed(&channel->max_send)))
-        return refuse(EMSGSIZE,
-                      "a send of %" PRIu64
-                      " bytes is too large: the peer's receive_size and the port allow %" PRIu64,
-                      length, load_relaxed(&channel->max_send));
+    if (op->kind == PEAL_SEND && unlikely((int64_t)length > (int64_t)load_relaxed(&channel->max_send)) &&
+        (!op->to || length > load_relaxed(&channel->max_datagram))) {
+        explain_send(channel, length, op->to);
+        return !op->to && load_relaxed(&channel->max_datagram) ? -EDESTADDRREQ : -EMSGSIZE;
+    }
     if (op->kind == PEAL_RECEIVE && unlikely(load_relaxed(&channel->buffer_count) > 0))
         return refuse(EINVAL, "the runtime posts this channel's receives; connect with PEAL_OWN_RECEIVES to "
                               "post them yourself");

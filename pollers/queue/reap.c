@@ -18,6 +18,8 @@ void completion_fill_extras(const struct peal_queue *queue, struct peal_completi
         completion->timestamp_ns = request->timestamp_ns;
     if (completion->flags & OUTCOME_WIDE)
         memcpy(completion->values, request->record.payload, completion->length);
+    if (completion->flags & PEAL_HAS_SOURCE)
+        memcpy(&completion->source, datagram_source(completion->data), sizeof completion->source);
     if (completion->flags & PEAL_WRITTEN)
         completion->data = NULL;
     if (completion->flags & OUTCOME_POSITION) {

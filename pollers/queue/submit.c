@@ -375,7 +375,14 @@ INLINE int accept_op(struct peal_queue *queue, const struct peal_op *op, struct 
     if (unlikely(result < 0) ||
         unlikely((result = admit(queue, op, flags_for(op->kind) | more_flags, is_keyed(op), &checked)) < 0))
         return result;
-    result = give_record(queue, op, &checked, result > 0, taken);
+
+    const bool is_admitted = result > 0;
+    if (unlikely((uintptr_t)op->to | (op->flags & PEAL_INVALIDATE)) &&
+        (result = check_against_type(checked.channel, op)) < 0)
+        return result;
+    result = give_record(queue, op, &checked, is_admitted, taken);
+    if (unlikely(op->to) && result == 0)
+        (*taken)->extras->to = *op->to;
     for (uint32_t left = op->slice_count; unlikely(left > PEAL_SLICES_MAX) && result == 0;
          left -= PEAL_SLICES_MAX)
         result = give_record(queue, op, &checked, false, taken);

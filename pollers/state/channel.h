@@ -24,15 +24,16 @@ enum command {
     COMMAND_DRAIN = 1 << 3,
     COMMAND_FAIL = 1 << 4, /* with `commanded_cause`, once what the peer has sent is delivered */
     COMMAND_STOP = 1 << 5,
-    COMMAND_GIVE_UP = 1 << 6,  /* wait no longer for the device to flush */
-    COMMAND_LAST_WQE = 1 << 7, /* the failed QP will take no more from the SRQ */
-    COMMAND_TELL = 1 << 8,     /* send a credit update now, for the position that goes with it */
-    COMMAND_FORFEIT = 1 << 9,  /* give all credits but one back to the peer's pool */
-    COMMAND_RECLAIM = 1 << 10, /* the peer has written that it forfeits credits */
-    COMMAND_PROBE = 1 << 11,   /* find out whether the peer's QP is still there */
-    COMMAND_SEARCH = 1 << 12,  /* search the SRQ for lost buffers */
-    COMMAND_SIGNAL = 1 << 13,  /* get a CQE for the requests that asked for none */
-    COMMAND_FINISH = 1 << 14,  /* the connection is destroyed. No command may follow this */
+    COMMAND_GIVE_UP = 1 << 6,   /* wait no longer for the device to flush */
+    COMMAND_LAST_WQE = 1 << 7,  /* the failed QP will take no more from the SRQ */
+    COMMAND_TELL = 1 << 8,      /* send a credit update now, for the position that goes with it */
+    COMMAND_FORFEIT = 1 << 9,   /* give all credits but one back to the peer's pool */
+    COMMAND_RECLAIM = 1 << 10,  /* the peer has written that it forfeits credits */
+    COMMAND_PROBE = 1 << 11,    /* find out whether the peer's QP is still there */
+    COMMAND_SEARCH = 1 << 12,   /* search the SRQ for lost buffers */
+    COMMAND_SIGNAL = 1 << 13,   /* get a CQE for the requests that asked for none */
+    COMMAND_RESOLVED = 1 << 14, /* the address that was sought is back */
+    COMMAND_FINISH = 1 << 15,   /* the connection is destroyed. No command may follow this */
 };
 
 /* From the poller to the control thread, in channel_control_take_events(). */
@@ -44,7 +45,8 @@ enum control_event {
     CONTROL_RELEASED = 1 << 4, /* no poller or queue will touch the channel again */
     CONTROL_SETTLING = 1 << 5,
     CONTROL_CONFIRMING = 1 << 6, /* told to stop, the channel drains briefly for want of a CQE */
-    CONTROL_AGAIN = 1 << 7,      /* from the runtime to itself: handle the events that were put off */
+    CONTROL_RESOLVE = 1 << 7,    /* make an address handle: see destinations.h */
+    CONTROL_AGAIN = 1 << 8,      /* from the runtime to itself: handle the events that were put off */
 };
 
 /* Why a channel is in its poller's `active` list. */
@@ -64,6 +66,7 @@ enum stall {
 
 /* What the handshake agreed. Written before COMMAND_START, and constant afterwards. */
 struct terms {
+    uint8_t type; /* the connection's */
     bool has_credits;
     bool takes_split_lengths;
     bool has_pool; /* the peer lends its credits, and takes idle ones back */
@@ -115,11 +118,16 @@ struct channel_counters {
     _Atomic uint64_t cqes;
 };
 
+/* A UD channel's `max_send`. Taken as signed, it turns every send off the usual path at no cost to others. */
+#define SENDS_NEED_ADDRESS UINT64_MAX
+/* In the `place` of a UC or UD channel. No queue has it with UD, since the calls that set it are refused. */
+#define PLACE_UNRELIABLE (UINT32_C(1) << 7)
+
 struct channel {
     /* Read by submitting threads without a lock. The slot can be reused meanwhile, so they check the id. */
     struct slot slot;
     _Atomic uint32_t poller_index;
-    _Atomic uint32_t place; /* poller index and provider, for one comparison */
+    _Atomic uint32_t place; /* poller index, provider and PLACE_UNRELIABLE, for one comparison */
     _Atomic uint32_t domain_bit;
     _Atomic uint16_t max_slices[2]; /* of a send, and of a receive */
     _Atomic uint32_t buffer_count;  /* buffers that the runtime posts; 0 if the application does */
@@ -129,6 +137,7 @@ struct channel {
     _Atomic uint32_t copy_remote_bits;
     _Atomic uint32_t masked_sizes;
     _Atomic uint32_t window_turn_mask; /* 0 without windows */
+    _Atomic uint32_t max_datagram;     /* 0 unless the channel is UD */
     struct request *requests; /* buffers, then events; the queue that takes them owns their records */
 
     /*
@@ -163,7 +172,7 @@ struct channel {
     uint32_t max_sges;
     uint32_t traced; /* unfinished requests with DUTY_TRACE */
     uint64_t max_message;
-    uint64_t send_limit; /* `max_send`, again: sends from before the handshake were not checked */
+    int64_t send_limit; /* `max_send`, again: sends from before the handshake were not checked */
     struct fifo backlog;
     struct fifo receive_backlog;
     struct fifo_node active_node;
@@ -271,7 +280,20 @@ enum {
     WITHHELD_BY_ACCESS = 1 << 17,
     WITHHELD_BY_DEPTH = 1 << 18,
     WITHHELD_BY_DEVICE = 1 << 19,
+    WITHHELD_BY_UC = 1 << 20,
+    WITHHELD_BY_UD = 1 << 21,
 };
+
+/* What is left of a remote's rights on a QP of this type and read depth. */
+static inline uint32_t terms_allow(const struct terms *terms, uint32_t rights)
+{
+    if (terms->type == CONNECTION_UD)
+        return WITHHELD_BY_UD;
+    if (terms->read_depth > 0)
+        return rights;
+    return (rights & ~(uint32_t)(PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC)) |
+           (terms->type == CONNECTION_UC ? WITHHELD_BY_UC : WITHHELD_BY_DEPTH);
+}
 
 INLINE struct channel *channel_at(const struct poller_set *set, uint64_t id)
 {
@@ -314,6 +336,8 @@ struct channel_setup {
     uint32_t send_depth;
     uint32_t receive_depth;
     struct buffer_shape buffers; /* of size 0 if the application posts the receives */
+    enum connection_type type;
+    uint32_t qkey;
     bool shares_pool;
     enum pool_kind pool_kind;
     const struct peal_transport *transport;
@@ -383,6 +407,8 @@ struct connection *poller_find_connection(const struct completion_source *source
 RARE void channel_finish_warming(struct channel *channel, struct request *request);
 /* Handles a backlog's head that is not a plain work request. Returns false if the head has to wait. */
 bool channel_prepare_head(struct channel *channel, struct request *request);
+/* Caches the address that was sought. */
+RARE void channel_take_resolved(struct channel *channel);
 /* Closes a window that the peer has invalidated. It may be NULL. */
 void channel_drop_window(struct channel *channel, struct window *window);
 /* The connection is destroyed, and its windows with it. */
@@ -510,11 +536,11 @@ INLINE void point_at_payload(const struct channel *channel, struct request *requ
     op->local = (struct sge){extras->payload, op->length, extras->keys[channel->domain], 0};
 }
 
-/* Whether a stored operation must be split, is a send that is too long, or has a window to see to. */
+/* Whether a stored operation must be split, is a datagram or too long a send, or has a window to see to. */
 INLINE bool op_is_irregular(const struct channel *channel, const struct op *op)
 {
     if (op->kind == OP_SEND)
-        return op->length > channel->send_limit;
+        return (int64_t)op->length > channel->send_limit;
     return !op_is_atomic(op->kind) &&
            (op->flags & (OP_SPREAD | OP_UNREADY) || op->length > channel->max_message ||
             op->sge_count > channel->max_sges);

@@ -306,8 +306,8 @@ INLINE void completion_fill(const struct peal_queue *queue, struct peal_completi
     completion->immediate = outcome.immediate;
     completion->status = outcome.status;
     completion->flags = outcome.flags;
-    if (unlikely(outcome.flags &
-                 (PEAL_WRITTEN | PEAL_HAS_TIMESTAMP | PEAL_HAS_TRACE | OUTCOME_POSITION | OUTCOME_WIDE)))
+    if (unlikely(outcome.flags & (PEAL_WRITTEN | PEAL_HAS_TIMESTAMP | PEAL_HAS_TRACE | PEAL_HAS_SOURCE |
+                                  OUTCOME_POSITION | OUTCOME_WIDE)))
         completion_fill_extras(queue, completion, request);
 }
 

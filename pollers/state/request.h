@@ -115,10 +115,15 @@ struct extras {
     uint64_t finished_ticks;
     uint64_t cached_ticks;
     struct remote_extent keyed; /* every address, under the key of a remote from peal_remote_of() */
-    /* With OP_PART. The last part's completion stands for all, and the other two fields are in its extras. */
-    struct extras *last_part;
-    struct outcome earlier_parts;
-    uint64_t bytes_before;
+    union {
+        /* With OP_PART. The last part's completion stands for all, and its extras have the other two. */
+        struct {
+            struct extras *last_part;
+            struct outcome earlier_parts;
+            uint64_t bytes_before;
+        };
+        struct peal_datagram_address to;
+    };
     uint16_t receive_number;         /* see struct receipt */
     uint32_t region_slots[SGES_MAX]; /* of the slices, for untaken.c */
     union gather_entry list[SGES_MAX];

@@ -6,9 +6,11 @@
 #include "runtime/config/table.h"
 #include "runtime/config/value.h"
 #include "verbs/base/error.h"
+#include "verbs/device/domain.h"
 
 enum {
-    CHANNEL_FLAGS = PEAL_OWN_RECEIVES | PEAL_SAME_HOST | PEAL_SHARED_POOL | PEAL_PLAIN_PEER,
+    CHANNEL_FLAGS = PEAL_OWN_RECEIVES | PEAL_SAME_HOST | PEAL_SHARED_POOL | PEAL_PLAIN_PEER |
+                    PEAL_UNRELIABLE | PEAL_DATAGRAMS,
 };
 
 static int copy_in(void *options, size_t size, const void *given, const char *type)
@@ -108,7 +110,10 @@ int channel_options_read(struct peal_channel_options *options, const struct peal
         options->timeout_ns = defaults->connect_timeout_ns;
     if (options->queue && options->handler)
         return refuse(EINVAL, "a channel's events go to a queue or to a handler, and both are named");
-    if (options->reserved != 0)
-        return refuse(EINVAL, "reserved is %u, and must be 0", options->reserved);
+    if (options->reserved != 0 || options->reserved_end != 0)
+        return refuse(EINVAL, "reserved is %u, and must be 0", options->reserved | options->reserved_end);
+    if (options->qkey != 0 &&
+        (!(options->flags & PEAL_DATAGRAMS) || setting_or(options->qkey, 0) > INT32_MAX))
+        return refuse(EINVAL, "qkey is %#x: it needs PEAL_DATAGRAMS, and must be under 2^31", options->qkey);
     return check_reserved(&options->transport);
 }

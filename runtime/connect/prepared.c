@@ -5,6 +5,38 @@
 #include "runtime/connect/handshake/join.h"
 #include "verbs/base/error.h"
 
+static int check_unreliable(const struct peal_channel_options *options, const struct domain *domain)
+{
+    const uint32_t flags = options->flags;
+    const char *name = flags & PEAL_DATAGRAMS ? "PEAL_DATAGRAMS" : "PEAL_UNRELIABLE";
+
+    if (!(flags & (PEAL_UNRELIABLE | PEAL_DATAGRAMS)))
+        return 0;
+    if (flags & PEAL_UNRELIABLE && flags & PEAL_DATAGRAMS)
+        return refuse(EINVAL, "a channel takes PEAL_UNRELIABLE or PEAL_DATAGRAMS, and not both");
+    if (!domain->provider->is_verbs)
+        return refuse(EOPNOTSUPP, "%s needs a NIC, and this channel would be on %s", name,
+                      domain_name(domain));
+    if (flags & PEAL_SHARED_POOL)
+        return refuse(EINVAL, "%s excludes PEAL_SHARED_POOL", name);
+    if (flags & PEAL_DATAGRAMS && (flags & PEAL_OWN_RECEIVES || !(options->queue || options->handler)))
+        return refuse(EINVAL, "PEAL_DATAGRAMS needs a queue or a handler, and excludes PEAL_OWN_RECEIVES");
+    return 0;
+}
+
+/* A UD QP is ready once it is made, and any plain peer may be at the other end. */
+static void start_datagrams(struct channel_control *control)
+{
+    const struct endpoint anybody = channel_plain_peer(control);
+
+    runtime_lock(control->runtime);
+    control->handshaking = true;
+    control->channel->terms.mtu = control->local.nic.mtu;
+    runtime_unlock(control->runtime);
+    channel_agree(control, &anybody, false);
+    channel_start(control);
+}
+
 int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options *given,
                  struct peal_channel *handle)
 {
@@ -22,7 +54,8 @@ int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options
         return refuse(EINVAL, "a prepared channel carries no private_data: send it beside the endpoint");
 
     const struct domain *domain = NULL;
-    if ((result = channel_control_domain(runtime, &options, options.flags & PEAL_SAME_HOST, &domain)) < 0)
+    if ((result = channel_control_domain(runtime, &options, options.flags & PEAL_SAME_HOST, &domain)) < 0 ||
+        (result = check_unreliable(&options, domain)) < 0)
         return result;
     result = channel_control_open(
         runtime, &(struct channel_request){&options, domain, .preferred = runtime_my_poller(runtime)},
@@ -30,26 +63,37 @@ int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options
     if (result < 0)
         return result;
     *handle = control->handle;
+    if (options.flags & PEAL_DATAGRAMS)
+        start_datagrams(control);
     channel_control_unpin(control);
     return 0;
 }
 
 /* Pins a channel whose handshake is the application's to make. */
-static int pin_prepared(struct peal_runtime *runtime, struct peal_channel handle,
+static int pin_prepared(struct peal_runtime *runtime, struct peal_channel handle, bool is_peal,
                         struct channel_control **control)
 {
-    const int result = channel_control_pin(runtime, handle, control);
+    int result = channel_control_pin(runtime, handle, control);
 
-    if (result < 0 || !(*control)->has_address)
+    if (result < 0)
         return result;
-    channel_control_unpin(*control);
-    return refuse(EISCONN, "this channel is connected through an address, and not by peal_prepare()");
+    if ((*control)->has_address)
+        result = refuse(EISCONN, "this channel is connected through an address, and not by peal_prepare()");
+    else if ((*control)->channel->connection.type == CONNECTION_UD)
+        result = refuse(
+            EINVAL, "a channel with PEAL_DATAGRAMS has no handshake; peal_endpoint_verbs() has its address");
+    else if ((*control)->channel->connection.type == CONNECTION_UC && is_peal)
+        result = refuse(EINVAL, "a channel with PEAL_UNRELIABLE has a plain peer: use peal_endpoint_verbs() "
+                                "and peal_handshake_verbs()");
+    if (result < 0)
+        channel_control_unpin(*control);
+    return result;
 }
 
 int peal_endpoint(struct peal_runtime *runtime, struct peal_channel handle, void *endpoint, size_t capacity)
 {
     struct channel_control *control = NULL;
-    int result = pin_prepared(runtime, handle, &control);
+    int result = pin_prepared(runtime, handle, true, &control);
 
     if (result < 0)
         return result;
@@ -75,7 +119,7 @@ int peal_handshake(struct peal_runtime *runtime, struct peal_channel handle, con
     int result = runtime_check_may_block(runtime);
 
     if (result < 0 || (result = endpoint_decode(&peer, endpoint, length)) < 0 ||
-        (result = pin_prepared(runtime, handle, &control)) < 0)
+        (result = pin_prepared(runtime, handle, true, &control)) < 0)
         return result;
     return finish_handshake(control, channel_join(control, &peer, true));
 }
@@ -119,7 +163,7 @@ int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_channel handl
     int result = runtime_check_may_block(runtime);
 
     if (result < 0 || (result = sized_read(&plain, sizeof plain, given, "peal_verbs_endpoint")) < 0 ||
-        (result = pin_prepared(runtime, handle, &control)) < 0)
+        (result = pin_prepared(runtime, handle, false, &control)) < 0)
         return result;
 
     struct endpoint peer = channel_plain_peer(control);

@@ -59,6 +59,7 @@ struct channel_control {
     bool has_seen_beat;
     uint64_t cqes_at_beat;
     struct channel_control *next_stuck; /* during a beat */
+    struct job resolving;               /* pins the channel */
     struct job freeing;
 };
 

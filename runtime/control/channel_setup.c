@@ -10,6 +10,7 @@
 enum {
     DEFAULT_SEND_DEPTH = 128,
     DEFAULT_RECEIVE_DEPTH = 64,
+    DEFAULT_QKEY = 0x01234567,
 };
 
 static struct poller *place(const struct peal_runtime *runtime, const struct channel_request *request)
@@ -36,8 +37,19 @@ static struct channel_setup setup_of(const struct channel_request *request)
     const struct peal_channel_options *options = request->options;
     const uint32_t max_depth = request->domain->max_depth;
     const bool has_buffers = (options->queue || options->handler) && !(options->flags & PEAL_OWN_RECEIVES);
+    struct buffer_shape buffers = {has_buffers ? options->receive_size : 0, options->receive_alignment,
+                                   setting_or(options->receive_header, 0)};
 
+    /* A datagram that overran its buffer would end the QP, and anybody may send one. */
+    if (options->flags & PEAL_DATAGRAMS) {
+        buffers.size = MAX(buffers.size, DATAGRAM_BYTES_MAX) + GRH_BYTES;
+        buffers.header += GRH_BYTES;
+    }
     return (struct channel_setup){
+        .type = options->flags & PEAL_DATAGRAMS    ? CONNECTION_UD
+                : options->flags & PEAL_UNRELIABLE ? CONNECTION_UC
+                                                   : CONNECTION_RC,
+        .qkey = setting_or(options->qkey, DEFAULT_QKEY),
         .queue = options->queue,
         .handler = options->handler,
         .context = options->context,
@@ -49,8 +61,7 @@ static struct channel_setup setup_of(const struct channel_request *request)
         .send_depth = options->send_depth ? options->send_depth : MIN(DEFAULT_SEND_DEPTH, max_depth),
         .receive_depth =
             options->receive_depth ? options->receive_depth : MIN(DEFAULT_RECEIVE_DEPTH, max_depth),
-        .buffers = {has_buffers ? options->receive_size : 0, options->receive_alignment,
-                    setting_or(options->receive_header, 0)},
+        .buffers = buffers,
         .transport = &options->transport,
     };
 }

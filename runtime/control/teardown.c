@@ -162,6 +162,34 @@ static void destroy(struct channel_control *control)
     runtime_unlock(control->runtime);
 }
 
+static void resolve(struct job *job)
+{
+    const struct channel_control *control = container_of(job, struct channel_control, resolving);
+    const struct connection *connection = &control->channel->connection;
+
+    connection->provider->resolve(connection, &control->local, &connection->destinations->sought);
+}
+
+static void resolved(struct job *job)
+{
+    struct channel_control *control = container_of(job, struct channel_control, resolving);
+
+    runtime_lock(control->runtime);
+    channel_control_command(control, COMMAND_RESOLVED);
+    runtime_unlock(control->runtime);
+    channel_control_unpin(control);
+}
+
+/* On RoCE the kernel can wait a second for the MAC address. */
+static void start_resolving(struct channel_control *control)
+{
+    runtime_lock(control->runtime);
+    control->pins++;
+    runtime_unlock(control->runtime);
+    control->resolving = (struct job){.work = resolve, .finish = resolved};
+    job_start(control->runtime, &control->resolving);
+}
+
 void channel_control_take_events(struct mailbox_message *message)
 {
     struct channel *channel = container_of(message, struct channel, control_events.message);
@@ -188,6 +216,8 @@ void channel_control_take_events(struct mailbox_message *message)
         timer_start(&runtime->loop, &control->timer, NOP_PATIENCE_NS, drain_expired);
     if (events & CONTROL_STOPPED)
         halt(control);
+    else if (events & CONTROL_RESOLVE)
+        start_resolving(control);
     if (events & CONTROL_DRAINED)
         destroy(control);
     if (events & CONTROL_RELEASED)

@@ -51,6 +51,8 @@ static int add_windows(struct channel *channel, struct peal_window *given, uint3
     const struct domain *domain = connection->source->domain;
     struct windows *earlier = NULL;
 
+    if (connection->type != CONNECTION_RC)
+        return refuse(EOPNOTSUPP, "a channel with PEAL_UNRELIABLE or PEAL_DATAGRAMS has no windows");
     if (!domain->can.windows)
         return refuse(EOPNOTSUPP, "%s lacks memory windows of type 2; use peal_grant()", domain_name(domain));
 

@@ -137,9 +137,7 @@ static uint32_t rights_over(const struct channel_control *control, const struct 
         rights ^= PEAL_REMOTE_ATOMIC | WITHHELD_ATOMICS;
     if (rights & PEAL_REMOTE_ATOMIC && import->is_without_atomics)
         rights ^= PEAL_REMOTE_ATOMIC | WITHHELD_BY_DEVICE;
-    if (control->channel->terms.read_depth == 0)
-        rights = (rights & ~(uint32_t)(PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC)) | WITHHELD_BY_DEPTH;
-    return rights;
+    return terms_allow(&control->channel->terms, rights);
 }
 
 /* Under the lock. */

@@ -1,5 +1,5 @@
 /*
- * Plays either side of the stock ibv_rc_pingpong, with its default size and MTU. That program sends from the
+ * Plays either side of the stock ibv_rc_pingpong, ibv_uc_pingpong or ibv_ud_pingpong. Each sends from the
  * buffer that it receives into, so each message from it must equal the last one that it was sent.
  */
 #include "tests/support/pair.h"
@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 enum {
-    MESSAGE_BYTES = 4096,
+    STOCK_QKEY = 0x11111111,
     MTU_BYTES = 1024,
     /* Its endpoint is text: LID, queue pair, PSN and GID in hexadecimal, with colons between and a NUL. */
     QP_NUMBER_AT = 5,
@@ -21,6 +21,10 @@ enum {
     GID_AT = 19,
     ENDPOINT_BYTES = GID_AT + 32 + 1,
 };
+
+static bool is_ud;
+/* With UD: from the side channel at first, and then from each message. */
+static struct peal_datagram_address peer;
 
 static void send_endpoint(int side_channel, const struct end *end)
 {
@@ -55,7 +59,10 @@ static void receive_endpoint(int side_channel, const struct end *end)
     theirs.psn = hexadecimal(text + PSN_AT, 6);
     for (size_t i = 0; i < sizeof theirs.gid; i++)
         theirs.gid[i] = hexadecimal(text + GID_AT + 2 * i, 2);
-    OK(peal_handshake_verbs(end->runtime, end->channel, &theirs));
+    peer = (struct peal_datagram_address){.qp_number = theirs.qp_number, .lid = theirs.lid};
+    memcpy(peer.gid, theirs.gid, sizeof peer.gid);
+    if (!is_ud)
+        OK(peal_handshake_verbs(end->runtime, end->channel, &theirs));
 }
 
 static void meet_server(const struct end *end, const struct addrinfo *address, int side_channel)
@@ -90,7 +97,11 @@ static void serve_ball(struct end *end, struct memory ball, long round)
 {
     pattern_fill(ball.bytes, ball.length, round);
     ball.bytes[0] = 0; /* what its -c looks for at the start of each page */
-    DONE(end, peal_send(end->queue, end->channel, whole(ball), 0, 0));
+
+    const struct peal_slice bytes = whole(ball);
+    const struct peal_op send = {PEAL_SEND, .channel = end->channel, .slices = &bytes, .slice_count = 1,
+                                 .to = is_ud ? &peer : NULL};
+    DONE(end, peal_submit(end->queue, &send, 1, NULL));
 }
 
 static void check_return(struct end *end, struct memory ball)
@@ -99,6 +110,11 @@ static void check_return(struct end *end, struct memory ball)
 
     CHECK_EQ(message.length, ball.length);
     CHECK(memcmp(message.data, ball.bytes, ball.length) == 0);
+    if (is_ud) {
+        CHECK_EQ(message.source.qp_number, peer.qp_number);
+        CHECK(memcmp(message.source.gid, peer.gid, sizeof peer.gid) == 0);
+        peer = message.source;
+    }
     OK(peal_release(end->queue, &message));
 }
 
@@ -106,13 +122,13 @@ int main(int argc, char **argv)
 {
     const struct addrinfo numeric = {
         .ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
-    const bool is_server = argc == 5 && strcmp(argv[1], "server") == 0;
-    const bool is_client = argc == 5 && strcmp(argv[1], "client") == 0;
-    const long rounds = argc == 5 ? strtol(argv[4], NULL, 10) : 0;
+    const bool is_server = argc == 7 && strcmp(argv[1], "server") == 0;
+    const bool is_client = argc == 7 && strcmp(argv[1], "client") == 0;
+    const long rounds = argc == 7 ? strtol(argv[4], NULL, 10) : 0;
     struct addrinfo *address;
 
     if (!(is_server || is_client) || rounds < 1 || getaddrinfo(argv[2], argv[3], &numeric, &address) != 0) {
-        fprintf(stderr, "usage: %s server|client IPV4_ADDRESS PORT ROUNDS\n", argv[0]);
+        fprintf(stderr, "usage: %s server|client IPV4_ADDRESS PORT ROUNDS rc|uc|ud BYTES\n", argv[0]);
         return 2;
     }
     struct peal_config config = test_config((struct peal_config){0});
@@ -122,8 +138,13 @@ int main(int argc, char **argv)
     OK(peal_config_load_env(&config));
     OK(peal_open(&config, &end.runtime));
     OK(peal_queue_open(end.runtime, NULL, &end.queue));
-    OK(peal_prepare(end.runtime, PEAL_CHANNEL_OPTIONS(.queue = end.queue), &end.channel));
-    const struct memory ball = end_alloc(&end, MESSAGE_BYTES, 0);
+    is_ud = strcmp(argv[5], "ud") == 0;
+
+    const uint32_t flags = is_ud ? PEAL_DATAGRAMS : strcmp(argv[5], "uc") == 0 ? PEAL_UNRELIABLE : 0;
+    OK(peal_prepare(end.runtime,
+                    PEAL_CHANNEL_OPTIONS(.flags = flags, .queue = end.queue, .qkey = is_ud ? STOCK_QKEY : 0),
+                    &end.channel));
+    const struct memory ball = end_alloc(&end, strtoul(argv[6], NULL, 10), 0);
     (is_server ? meet_client : meet_server)(&end, address, side_channel);
     freeaddrinfo(address);
     close(side_channel);

@@ -35,6 +35,15 @@ INLINE void describe_send(struct ibv_send_wr *wr, const struct op *op, bool is_s
     }
 }
 
+INLINE void describe_datagram(struct ibv_send_wr *wr, const struct op *op)
+{
+    wr->opcode = op->flags & OP_IMMEDIATE ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+    wr->imm_data = htobe32(op->immediate);
+    wr->wr.ud.ah = op->destination->ah;
+    wr->wr.ud.remote_qpn = op->datagram.qp_number;
+    wr->wr.ud.remote_qkey = op->datagram.qkey;
+}
+
 /* What a read takes of the queue in which libmana keeps their SGEs until they complete. */
 INLINE uint32_t mana_read_bytes(const struct op *op)
 {
@@ -96,8 +105,10 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
         return POST_LATER;
     }
     wr->wr_id = request_id(connection, connection->sends.queued, 0);
-    if (likely(!op_is_window(op->kind)))
+    if (likely(!op_is_window_or_datagram(op->kind)))
         describe_send(wr, op, is_stored);
+    else if (op->kind == OP_DATAGRAM)
+        describe_datagram(wr, op);
     else if (!ibverbs_describe_window(connection, op->kind, op->window, wr))
         return POST_LATER;
     if (unlikely(op->flags & (is_stored ? OP_WARM : OP_WARM | OP_FENCE)))

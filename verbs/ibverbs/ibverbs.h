@@ -34,7 +34,8 @@ struct ibverbs_cq {
     const struct ibv_wc *end_cqe;
     struct ibv_wc cqes[CQES_PER_POLL];
     struct unposted_wr wrs[UNPOSTED_WRS];
-    struct directory sharers; /* of an SRQ */
+    struct directory sharers;   /* of an SRQ */
+    _Atomic bool has_datagrams; /* set by the thread that makes its first UD QP */
 };
 
 struct ibverbs_qp {

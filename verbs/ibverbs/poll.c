@@ -22,6 +22,10 @@ bool ibverbs_poll_extended(struct ibverbs_cq *cq)
             cqe.byte_len = ibv_wc_read_byte_len(extended);
             cqe.wc_flags = ibv_wc_read_wc_flags(extended);
             cqe.imm_data = cqe.wc_flags & WC_WITH_WORD ? ibv_wc_read_imm_data(extended) : 0;
+            if (unlikely(load_relaxed(&cq->has_datagrams))) {
+                cqe.src_qp = ibv_wc_read_src_qp(extended);
+                cqe.slid = extended->read_slid ? (uint16_t)ibv_wc_read_slid(extended) : 0;
+            }
         }
         const bool is_stamped = cq->nic.source.domain->ns_per_tick && cqe.status == IBV_WC_SUCCESS;
         const uint64_t ticks = is_stamped ? ibv_wc_read_completion_ts(extended) : 0;
@@ -62,6 +66,8 @@ void ibverbs_report(struct ibverbs_cq *cq, const struct ibv_wc *cqe, uint64_t ti
             event.immediate = cqe->invalidated_rkey;
             event.flags = EVENT_INVALIDATED;
         }
+        if (connection && unlikely(connection->type == CONNECTION_UD))
+            nic_take_datagram(connection, &event, cqe->src_qp, cqe->slid, cqe->wc_flags & IBV_WC_GRH);
     }
     if (cq->nic.extended && source->domain->ns_per_tick && event.status == 0)
         event_stamp(&event, source->domain, ticks);

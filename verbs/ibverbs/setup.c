@@ -121,6 +121,8 @@ static int connection_open(struct connection *connection, const struct connectio
     ibverbs->max_inline = MIN(connection->max_inline, COPY_SHORT_MAX);
     ibverbs->is_rxe = domain->device.vendor_id == VENDOR_RXE;
     ibverbs->is_mana = domain->device.vendor_id == VENDOR_MICROSOFT;
+    if (connection->type == CONNECTION_UD)
+        store_relaxed(&ibverbs_cq_of(connection->source)->has_datagrams, true);
 
     const int result = queue_pair_create(connection, setup, domain->pd,
                                          setup->srq ? sharers_of(connection) : NULL, &ibverbs->nic.qp);

@@ -55,7 +55,8 @@ struct mlx5_qp {
     uint32_t block_mask;
     uint32_t next_block;   /* counted from the start, as the NIC does */
     uint8_t *last_request; /* that was written */
-    uint64_t short_inline; /* the longest inline copy whose length fits in a byte; 0 with `follows_umr` */
+    uint64_t
+        short_inline; /* the longest inline copy whose length fits in a byte; 0 with `follows_umr`, or UD */
     uint32_t number;
     struct mlx5_wqe_ctrl_seg control; /* what every control segment starts from */
     uint8_t blueflame_units;          /* the longest request to copy to the register; 0 for none */

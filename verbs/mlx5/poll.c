@@ -5,6 +5,10 @@
 #include "verbs/mlx5/barrier.h"
 #include "verbs/mlx5/mlx5.h"
 
+enum {
+    CQE_HAS_GRH = 3 << 28, /* of `flags_rqpn` */
+};
+
 static RARE int16_t status_of(const struct mlx5_cqe64 *cqe)
 {
     static const uint8_t statuses[] = {
@@ -61,6 +65,9 @@ static void take_message(const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cq
     event->length = be32toh(cqe->byte_cnt);
     if (buffer)
         mlx5_copy_scattered(buffer, cqe, (uint32_t)event->length);
+    if (unlikely(mlx5->connection->type == CONNECTION_UD))
+        nic_take_datagram(mlx5->connection, event, be32toh(cqe->flags_rqpn) & QP_NUMBER_MASK,
+                          be16toh(cqe->slid), be32toh(cqe->flags_rqpn) & CQE_HAS_GRH);
 }
 
 static struct event event_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cqe)
@@ -78,7 +85,7 @@ static struct event event_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64
     } else if (opcode == MLX5_CQE_RESP_SEND_IMM || opcode == MLX5_CQE_RESP_WR_IMM) {
         take_message(mlx5, cqe, &event);
         event.immediate = be32toh(cqe->imm_inval_pkey);
-        event.flags = EVENT_IMMEDIATE | (opcode == MLX5_CQE_RESP_WR_IMM ? EVENT_WRITTEN : 0);
+        event.flags |= EVENT_IMMEDIATE | (opcode == MLX5_CQE_RESP_WR_IMM ? EVENT_WRITTEN : 0);
     } else if (opcode == MLX5_CQE_RESP_SEND_INV) {
         take_message(mlx5, cqe, &event);
         event.immediate = be32toh(cqe->imm_inval_pkey);

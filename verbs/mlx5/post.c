@@ -96,6 +96,43 @@ static OUT_OF_LINE uint32_t put_umr(const struct mlx5_qp *mlx5, const struct op 
     return units;
 }
 
+/* Follows `units` from `start`, and returns the new total. If the data is inline, those end inside the ring.
+ */
+INLINE uint32_t put_data(const struct mlx5_qp *mlx5, const struct op *op, uint32_t start, uint32_t units)
+{
+    if (op->flags & OP_COPIED && op->length - 1 < mlx5->connection->max_inline) {
+        const uint32_t length = (uint32_t)op->length;
+        const uint32_t data = start + UNIT_BYTES * units + INLINE_HEADER_BYTES;
+        const uint32_t before_end = MIN(length, mlx5->send_mask + 1 - data);
+        put_inline_header(mlx5->send_ring + start + UNIT_BYTES * units, length);
+        copy_bytes(mlx5->send_ring + data, op->local.address, before_end);
+        if (unlikely(before_end < length))
+            copy_long(mlx5->send_ring, op->local.address + before_end, length - before_end);
+        units += inline_units(length);
+    } else {
+        /* A request of no bytes has no segment: to the NIC, a length of 0 means 2 GiB. */
+        for (uint32_t i = 0; i < op->sge_count; i++)
+            put_pointer(mlx5->send_ring + ((start + UNIT_BYTES * units++) & mlx5->send_mask), &op_sges(op)[i],
+                        sge_iova(&mlx5->nic, &op_sges(op)[i]));
+    }
+    return units;
+}
+
+/* The control segment and the address vector fill the first block, so the ring may wrap before the data. */
+static OUT_OF_LINE uint32_t put_datagram(const struct mlx5_qp *mlx5, const struct op *op, uint32_t start)
+{
+    const uint32_t units = UNITS_PER_BLOCK + put_data(mlx5, op, (start + BLOCK_BYTES) & mlx5->send_mask, 0);
+    const bool immediate = op->flags & OP_IMMEDIATE;
+    struct mlx5_wqe_ctrl_seg *control = put_control(
+        mlx5, mlx5->send_ring + start, immediate ? MLX5_OPCODE_SEND_IMM : MLX5_OPCODE_SEND, units);
+    struct mlx5_wqe_av *vector = memcpy(control + 1, op->destination->vector, sizeof *vector);
+
+    control->imm = immediate ? htobe32(op->immediate) : 0;
+    vector->key.qkey.qkey = htobe32(op->datagram.qkey);
+    vector->dqp_dct = htobe32(op->datagram.qp_number | MLX5_EXTENDED_UD_AV);
+    return units;
+}
+
 static uint32_t put_transfer(const struct mlx5_qp *mlx5, const struct op *op, uint32_t start)
 {
     uint8_t *request = mlx5->send_ring + start;
@@ -109,21 +146,7 @@ static uint32_t put_transfer(const struct mlx5_qp *mlx5, const struct op *op, ui
     else if (op_is_atomic(op->kind))
         put_unit(request + UNIT_BYTES * units++, op->operand, op->kind == OP_COMPARE_SWAP ? op->expected : 0);
 
-    if (op->flags & OP_COPIED && op->length - 1 < mlx5->connection->max_inline) {
-        const uint32_t length = (uint32_t)op->length;
-        const uint32_t data = start + UNIT_BYTES * units + INLINE_HEADER_BYTES;
-        const uint32_t before_end = MIN(length, mlx5->send_mask + 1 - data);
-        put_inline_header(request + UNIT_BYTES * units, length);
-        copy_bytes(mlx5->send_ring + data, op->local.address, before_end);
-        if (unlikely(before_end < length))
-            copy_long(mlx5->send_ring, op->local.address + before_end, length - before_end);
-        units += inline_units(length);
-    } else {
-        /* A request of no bytes has no segment: to the NIC, a length of 0 means 2 GiB. */
-        for (uint32_t i = 0; i < op->sge_count; i++)
-            put_pointer(mlx5->send_ring + ((start + UNIT_BYTES * units++) & mlx5->send_mask), &op_sges(op)[i],
-                        sge_iova(&mlx5->nic, &op_sges(op)[i]));
-    }
+    units = put_data(mlx5, op, start, units);
 
     struct mlx5_wqe_ctrl_seg *control = put_control(mlx5, request, opcode_of(op), units);
     if (op_is_masked(op->kind))
@@ -149,10 +172,14 @@ static OUT_OF_LINE void fence_after_umr(struct mlx5_qp *mlx5, const struct op *o
 uint32_t mlx5_put_request(struct mlx5_qp *mlx5, const struct op *op)
 {
     const uint32_t start = mlx5->next_block * BLOCK_BYTES & mlx5->send_mask;
-    const bool is_umr = op_is_window(op->kind);
-    const uint32_t units = unlikely(is_umr) ? put_umr(mlx5, op, start) : put_transfer(mlx5, op, start);
+    const bool is_rare = op_is_window_or_datagram(op->kind);
 
-    if (unlikely(is_umr || mlx5->follows_umr))
+    if (unlikely(is_rare) && op->kind == OP_DATAGRAM)
+        return put_datagram(mlx5, op, start);
+
+    const uint32_t units = unlikely(is_rare) ? put_umr(mlx5, op, start) : put_transfer(mlx5, op, start);
+
+    if (unlikely(is_rare || mlx5->follows_umr))
         fence_after_umr(mlx5, op, mlx5->send_ring + start);
     return units;
 }

@@ -118,9 +118,11 @@ static bool rings_suffice(const struct mlx5dv_qp *layout, const struct connectio
     const size_t atomic =
         UNIT_BYTES +
         (connection->source->domain->can.masked_atomic_sizes ? sizeof(struct masked_operands) : UNIT_BYTES);
-    const size_t body =
-        MAX(MAX(setup->send_sges * UNIT_BYTES, connection->max_inline + sizeof(uint32_t)), atomic);
-    const size_t largest = MAX(round_up((size_t)2 * UNIT_BYTES + body, BLOCK_BYTES), BIND_BYTES);
+    const size_t data = MAX(setup->send_sges * UNIT_BYTES, connection->max_inline + sizeof(uint32_t));
+    const size_t largest =
+        connection->type == CONNECTION_UD
+            ? round_up(BLOCK_BYTES + data, BLOCK_BYTES)
+            : MAX(round_up((size_t)2 * UNIT_BYTES + MAX(data, atomic), BLOCK_BYTES), BIND_BYTES);
 
     return layout->sq.stride == BLOCK_BYTES &&
            (size_t)layout->sq.wqe_cnt * BLOCK_BYTES >= setup->send_depth * largest &&
@@ -152,7 +154,7 @@ static int take_over_qp(struct connection *connection, struct ibv_qp *made,
         .send_ring_end = (uintptr_t)layout.sq.buf + (size_t)layout.sq.wqe_cnt * BLOCK_BYTES,
         .send_mask = layout.sq.wqe_cnt * BLOCK_BYTES - 1,
         .number = made->qp_num,
-        .short_inline = MIN(connection->max_inline, UINT8_MAX),
+        .short_inline = connection->type == CONNECTION_UD ? 0 : MIN(connection->max_inline, UINT8_MAX),
         .block_mask = layout.sq.wqe_cnt - 1,
         .control = {.qpn_ds = htobe32(made->qp_num << 8),
                     .fm_ce_se = setup->transport->signal == PEAL_SIGNAL_ALL ? MLX5_WQE_CTRL_CQ_UPDATE : 0},

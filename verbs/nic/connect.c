@@ -29,9 +29,12 @@ static uint32_t read_depth_within(uint32_t setting, int limit)
     return setting_or(setting, (uint32_t)MIN(limit, READ_DEPTH));
 }
 
-static uint32_t qp_rights(const struct domain *domain, uint32_t rights)
+static uint32_t qp_rights(const struct connection *connection, uint32_t rights)
 {
-    return verbs_rights(domain->can.atomics ? rights : rights & ~(uint32_t)PEAL_REMOTE_ATOMIC);
+    if (connection->type == CONNECTION_UC)
+        rights &= PEAL_REMOTE_WRITE;
+    return verbs_rights(connection->source->domain->can.atomics ? rights
+                                                                : rights & ~(uint32_t)PEAL_REMOTE_ATOMIC);
 }
 
 static int choose_gid(const struct connection *connection, const struct in6_addr *route,
@@ -81,10 +84,25 @@ static int make_offers(struct connection *connection, struct endpoint *local)
                : 0;
 }
 
+/* A UD QP has no peer to wait for, so it goes through all its states at once. */
+static int make_ready_for_datagrams(const struct connection *connection, struct ibv_qp_attr attr,
+                                    uint32_t psn)
+{
+    attr.qkey = connection->destinations->qkey;
+    attr.sq_psn = psn;
+
+    int result = modify(connection, &attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY, "take receives");
+    attr.qp_state = IBV_QPS_RTR;
+    if (result < 0 || (result = modify(connection, &attr, 0, "ready to receive")) < 0)
+        return result;
+    attr.qp_state = IBV_QPS_RTS;
+    return modify(connection, &attr, IBV_QP_SQ_PSN, "ready to send");
+}
+
 int nic_qp_describe(struct connection *connection, struct endpoint *local)
 {
     const struct domain *domain = connection->source->domain;
-    const struct nic_qp *nic = connection->state;
+    struct nic_qp *nic = connection->state;
     const struct peal_transport *transport = &nic->transport;
     struct ibv_port_attr port;
     int result = domain_query_port(domain, &port);
@@ -92,15 +110,19 @@ int nic_qp_describe(struct connection *connection, struct endpoint *local)
     if (result < 0 || (result = nic_qp_take_route(connection, NULL, local)) < 0)
         return result;
 
-    local->fabric = port.link_layer == IBV_LINK_LAYER_ETHERNET ? FABRIC_ROCE : FABRIC_INFINIBAND;
+    nic->is_roce = port.link_layer == IBV_LINK_LAYER_ETHERNET;
+    local->fabric = nic->is_roce ? FABRIC_ROCE : FABRIC_INFINIBAND;
     local->features |= FEATURE_SPLIT_LENGTHS | (port.flags & IBV_QPF_GRH_REQUIRED ? FEATURE_NEEDS_GRH : 0U);
     local->nic.credit_key = nic->inbound_mr->rkey;
     local->nic.credit_address = nic->inbound_iova;
     local->nic.qp_number = nic->qp->qp_num;
     local->nic.psn = setting_or(transport->send_psn, random_u64() & 0xffffff);
     local->nic.mtu = setting_or(transport->path_mtu, port_mtu_bytes(&port));
-    local->nic.read_depth = read_depth_within(transport->responder_depth, domain->device.max_qp_rd_atom);
+    if (connection->type == CONNECTION_RC)
+        local->nic.read_depth = read_depth_within(transport->responder_depth, domain->device.max_qp_rd_atom);
     local->max_message = MIN(port.max_msg_sz - 1, (UINT32_C(1) << 30) - 1) + 1; /* MANA leaves it 0 */
+    if (connection->type == CONNECTION_UD)
+        local->max_message = local->nic.mtu;
     local->nic.lid = port.lid;
     local->nic.chosen_send_psn = transport->send_psn;
     local->nic.chosen_receive_psn = transport->receive_psn;
@@ -113,8 +135,10 @@ int nic_qp_describe(struct connection *connection, struct endpoint *local)
         .qp_state = IBV_QPS_INIT,
         .port_num = domain->port,
         .pkey_index = nic->pkey_indexes[0],
-        .qp_access_flags = qp_rights(domain, local->access),
+        .qp_access_flags = qp_rights(connection, local->access),
     };
+    if (connection->type == CONNECTION_UD)
+        return make_ready_for_datagrams(connection, attr, local->nic.psn);
     return modify(connection, &attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "take receives");
 }
 
@@ -183,8 +207,8 @@ int nic_check_peer(const struct endpoint *local, const struct endpoint *peer_end
     return 0;
 }
 
-static struct nic_path path_between(const struct connection *connection, const struct endpoint *local,
-                                    const struct endpoint *peer_end)
+struct nic_path nic_path_between(const struct connection *connection, const struct endpoint *local,
+                                 const struct endpoint *peer_end)
 {
     const struct domain *domain = connection->source->domain;
     const struct nic_qp *nic = connection->state;
@@ -260,9 +284,10 @@ static int make_ready(struct connection *connection, const struct endpoint *loca
 {
     const struct domain *domain = connection->source->domain;
     const struct peal_transport *transport = nic_transport(connection);
+    const bool is_reliable = connection->type == CONNECTION_RC;
 
     limits->mtu = MIN(local->nic.mtu, peer->mtu);
-    limits->read_depth = MIN(nic_initiator_depth(connection), peer->read_depth);
+    limits->read_depth = is_reliable ? MIN(nic_initiator_depth(connection), peer->read_depth) : 0;
 
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_RTR,
@@ -273,7 +298,7 @@ static int make_ready(struct connection *connection, const struct endpoint *loca
         .rq_psn = path->receive_psn,
         .max_dest_rd_atomic = (uint8_t)local->nic.read_depth,
         .min_rnr_timer = rnr_timer_code(transport->min_rnr_timer_ns),
-        .qp_access_flags = qp_rights(domain, local->access | (has_credits ? PEAL_REMOTE_WRITE : 0U)),
+        .qp_access_flags = qp_rights(connection, local->access | (has_credits ? PEAL_REMOTE_WRITE : 0U)),
 
         .sq_psn = path->send_psn,
         .max_rd_atomic = depth_for_device(limits->read_depth, peer->read_depth),
@@ -285,7 +310,7 @@ static int make_ready(struct connection *connection, const struct endpoint *loca
     const int result =
         modify(connection, &attr,
                IBV_QP_AV | IBV_QP_PKEY_INDEX | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | IBV_QP_ACCESS_FLAGS,
+                   IBV_QP_ACCESS_FLAGS | (is_reliable ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0),
                "reach the peer's address (is there a route between the two GIDs?)");
     /* The kernel gives up on the peer's MAC address before the driver hears of the change. */
     if (result == -ETIMEDOUT && local->fabric == FABRIC_ROCE)
@@ -294,8 +319,9 @@ static int make_ready(struct connection *connection, const struct endpoint *loca
         return result;
     attr.qp_state = IBV_QPS_RTS;
     return modify(connection, &attr,
-                  IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-                      IBV_QP_RNR_RETRY,
+                  IBV_QP_SQ_PSN | (is_reliable ? IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                                                     IBV_QP_RNR_RETRY
+                                               : 0),
                   "ready to send");
 }
 
@@ -308,7 +334,7 @@ int nic_qp_connect(struct connection *connection, const struct connection_ends *
     if (result < 0 || (result = agree_on_ece(connection, &ends->peer->nic.offers)) < 0)
         return result;
     if (!nic->has_path)
-        nic->path = path_between(connection, ends->local, ends->peer);
+        nic->path = nic_path_between(connection, ends->local, ends->peer);
     result = make_ready(connection, ends->local, &ends->peer->nic, &nic->path, ends->is_peal, limits);
     /* The QP may be half-way between two states. */
     limits->is_spoilt = result < 0 && result != -EAGAIN;
@@ -358,5 +384,6 @@ void nic_qp_close(struct connection *connection)
 
     connection->is_stuck = !mr_close(connection->source->domain, nic->outbound_mr);
     connection->is_stuck |= !mr_close(connection->source->domain, nic->inbound_mr);
+    nic_destinations_close(connection->destinations);
     free(nic);
 }

@@ -52,6 +52,7 @@ int nic_cq_open(struct nic_cq *nic, const struct source_setup *setup)
             .channel = nic->events,
             .comp_vector = vector_of(setup),
             .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM |
+                        IBV_WC_EX_WITH_SRC_QP | IBV_WC_EX_WITH_SLID |
                         (domain->ns_per_tick ? IBV_WC_EX_WITH_COMPLETION_TIMESTAMP : 0U),
         };
         nic->extended = ibv_create_cq_ex(domain->context, &attr);

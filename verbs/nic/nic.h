@@ -37,6 +37,7 @@ struct nic_qp {
     struct ibv_ece offered_ece; /* all zeroes for none */
     struct ibv_ece agreed_ece;  /* likewise */
     struct nic_path path;
+    bool is_roce;
     bool has_path; /* rdma_cm has given it, so the two endpoints need not */
 };
 
@@ -61,10 +62,18 @@ void nic_cq_close(struct nic_cq *nic);
 void nic_qp_take_gid(struct connection *connection, const struct ibv_gid_entry *gid, struct endpoint *local);
 /* Has the QP connected along a path that rdma_cm gave. */
 void nic_qp_take_path(struct connection *connection, const struct nic_path *path);
+struct nic_path nic_path_between(const struct connection *connection, const struct endpoint *local,
+                                 const struct endpoint *peer_end);
 /* The reads and atomics that the QP would have in flight, if its peer served as many. */
 uint32_t nic_initiator_depth(const struct connection *connection);
 
-/* These are the functions of struct provider: in async_events.c, queue_pair.c, windows.c and connect.c. */
+/* In datagram.c. Makes the event of a UD QP's next receive, which has succeeded, tell of the datagram alone.
+ */
+void nic_take_datagram(const struct connection *connection, struct event *event, uint32_t qp_number,
+                       uint16_t lid, bool has_grh);
+void nic_destinations_close(struct destinations *cache); /* it may be NULL */
+
+/* These are the functions of struct provider, from the other files of this folder. */
 int nic_domain_start(struct domain *domain);
 void nic_domain_stop(struct domain *domain);
 void nic_srq_close(struct srq *srq);
@@ -76,6 +85,8 @@ int nic_check_peer(const struct endpoint *local, const struct endpoint *peer);
 int nic_qp_connect(struct connection *connection, const struct connection_ends *ends,
                    struct connection_limits *limits);
 void nic_qp_agree(struct connection *connection, const struct endpoint *peer);
+void nic_resolve(const struct connection *connection, const struct endpoint *local,
+                 struct destination *destination);
 int nic_import(const struct domain *domain, const struct descriptor *descriptor, struct import *import);
 void nic_qp_halt(struct connection *connection);
 void nic_qp_destroy(struct connection *connection);
@@ -88,7 +99,7 @@ void nic_qp_close(struct connection *connection);
     .describe = nic_qp_describe, .take_route = nic_qp_take_route, .check_peer = nic_check_peer,             \
     .is_down = domain_port_is_down, .connect = nic_qp_connect, .agree = nic_qp_agree, .import = nic_import, \
     .windows_open = nic_windows_open, .windows_close = nic_windows_close, .connection_halt = nic_qp_halt,   \
-    .connection_destroy = nic_qp_destroy, .connection_close = nic_qp_close
+    .connection_destroy = nic_qp_destroy, .connection_close = nic_qp_close, .resolve = nic_resolve
 
 INLINE void event_stamp(struct event *event, const struct domain *domain, uint64_t ticks)
 {

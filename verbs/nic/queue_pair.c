@@ -5,6 +5,7 @@
 #include <infiniband/mlx5dv.h>
 #include <stdlib.h>
 
+#include "ring/base/lines.h"
 #include "verbs/base/error.h"
 
 enum {
@@ -42,6 +43,7 @@ static struct ibv_qp *create(void *argument)
 static int refuse_qp(const struct domain *domain, struct ibv_qp_init_attr_ex attr)
 {
     const uint32_t asked = attr.cap.max_send_wr;
+    const int error = errno;
     uint32_t good = 0;
 
     for (uint32_t bad = asked; errno == EINVAL && bad - good > 1;) {
@@ -53,6 +55,10 @@ static int refuse_qp(const struct domain *domain, struct ibv_qp_init_attr_ex att
             errno = EINVAL;
         }
     }
+    if (good == 0 && attr.qp_type != IBV_QPT_RC && (error == EOPNOTSUPP || error == EINVAL))
+        return refuse(EOPNOTSUPP, "%s makes no %s", domain_name(domain),
+                      attr.qp_type == IBV_QPT_UD ? "UD queue pair, which PEAL_DATAGRAMS needs"
+                                                 : "UC queue pair, which PEAL_UNRELIABLE needs");
     if (good == 0 || errno != EINVAL)
         return domain_refuse(domain, "a queue pair");
     return refuse(EINVAL,
@@ -64,6 +70,8 @@ static int refuse_qp(const struct domain *domain, struct ibv_qp_init_attr_ex att
 int queue_pair_create(struct connection *connection, const struct connection_setup *setup, struct ibv_pd *pd,
                       struct directory *directory, struct ibv_qp **made)
 {
+    static const enum ibv_qp_type types[] = {
+        [CONNECTION_RC] = IBV_QPT_RC, [CONNECTION_UC] = IBV_QPT_UC, [CONNECTION_UD] = IBV_QPT_UD};
     struct ibv_cq *cq = container_of(connection->source, struct nic_cq, source)->cq;
     struct ibv_qp_init_attr_ex attr = {.qp_context = connection,
                                        .send_cq = cq,
@@ -73,7 +81,7 @@ int queue_pair_create(struct connection *connection, const struct connection_set
                                                .max_send_sge = setup->send_sges,
                                                .max_recv_sge = setup->receive_sges,
                                                .max_inline_data = connection->max_inline},
-                                       .qp_type = IBV_QPT_RC,
+                                       .qp_type = types[connection->type],
                                        .sq_sig_all = setup->transport->signal == PEAL_SIGNAL_ALL,
                                        .comp_mask = IBV_QP_INIT_ATTR_PD,
                                        .pd = pd};
@@ -82,7 +90,7 @@ int queue_pair_create(struct connection *connection, const struct connection_set
         attr.srq = setup->srq->srq;
         attr.cap.max_recv_wr = attr.cap.max_recv_sge = 0;
     }
-    connection->scatters_to_cqe = may_scatter_to_cqe(setup);
+    connection->scatters_to_cqe = connection->type != CONNECTION_UD && may_scatter_to_cqe(setup);
     *made = directory ? directory_create_qp(directory, create, &attr) : create(&attr);
     return *made ? 0 : refuse_qp(connection->source->domain, attr);
 }
@@ -99,6 +107,11 @@ int queue_pair_adopt(struct connection *connection, const struct connection_setu
     const struct range outbound = range_of(&setup->words->outbound, sizeof *setup->words - half);
     struct range inbound = range_of(setup->words, half);
 
+    if (connection->type == CONNECTION_UD) {
+        if (!(connection->destinations = lines_alloc(sizeof *connection->destinations)))
+            return refuse(ENOMEM, "no memory for a queue pair's address handles");
+        connection->destinations->qkey = setup->qkey;
+    }
     inbound.iova_offset = domain->can.iova ? random_iova_offset(half) : 0;
     int result = range_register(&inbound, domain, PEAL_REMOTE_WRITE, &nic->inbound_mr);
     if (result == 0)

@@ -2,7 +2,7 @@
 #ifndef PEAL_COMPLETION_H
 #define PEAL_COMPLETION_H
 
-#include <peal/base.h>
+#include <peal/transport.h>
 
 /** One thread's way to the pollers, and its cache of completions. One thread uses it at a time. */
 struct peal_queue;
@@ -42,6 +42,7 @@ enum peal_completion_flags {
     PEAL_HAS_TRACE = 1 << 5,     /**< `trace` is valid. */
     PEAL_HAS_NUMBER = 1 << 6,    /**< `number` is valid. */
     PEAL_INVALIDATED = 1 << 6,   /**< The message closed the window whose key is in `immediate`. */
+    PEAL_HAS_SOURCE = 1 << 8,    /**< The message is a datagram, and `source` is valid. */
 };
 
 /** Where the time of an operation with PEAL_TRACE went. A stage of over four seconds reads UINT32_MAX. */
@@ -67,6 +68,7 @@ struct peal_trace {
  *   -ECONNRESET  the peer went away without closing it, or closed it with its own operations unfinished
  *   -EHOSTDOWN   the peer's process or poller showed no life for the runtime's `peer_timeout_ns`
  *   -ECONNABORTED  the device ended the queue pair, as it does after refusing a peer's request
+ *   -EHOSTUNREACH  no path to a datagram's address was found; only this failure ends no channel
  *   -ENETDOWN    the port stayed down
  *   -EADDRNOTAVAIL  the port lost the channel's GID
  *   -ENODEV      the device failed
@@ -89,8 +91,9 @@ struct peal_completion {
     union {
         uint64_t value;
         uint64_t values[4];
-        uint64_t position;    /**< PEAL_CLOSED: the channel's final one. See struct peal_channel_info. */
-        uint64_t number;      /**< A message's in its feed, or the first of those that were missed. */
+        uint64_t position; /**< PEAL_CLOSED: the channel's final one. See struct peal_channel_info. */
+        uint64_t number;   /**< A message's in its feed, or the first of those that were missed. */
+        struct peal_datagram_address source; /**< Of a datagram. A reply may go `to` it. */
         uint64_t reserved[4]; /**< Other kinds: undefined. New fields go here, each with a flag. */
     };
     /** With PEAL_TIMESTAMPS: when the NIC wrote the CQE that covered it, by peal_domain_clock(). */

@@ -11,7 +11,8 @@
  *   -ERANGE      a slice or a remote range is out of bounds
  *   -EACCES      the region or remote lacks the right
  *   -EMSGSIZE    too large to copy, or to send; peal_channel_info() has the limits
- *   -EOPNOTSUPP  the channel has no such atomic, or the region takes them from another kind of agent
+ *   -EOPNOTSUPP  the channel has no such operation, or the region takes atomics from another kind of agent
+ *   -EDESTADDRREQ  a send on a channel with PEAL_DATAGRAMS lacks `to`, which only peal_submit() takes
  *   -ENOMEM      a poller's local queue could not make its rings to the channel's poller, on first use
  *   -EINVAL      any other bad argument, such as a misaligned atomic
  *
@@ -152,7 +153,9 @@ struct peal_op {
     uint64_t operand;   /**< The addend, or the desired value. */
     uint64_t expected;  /**< PEAL_COMPARE_SWAP. */
     const struct peal_masked *masked;
-    uint64_t reserved[4];
+    /** Where a send goes, on a channel with PEAL_DATAGRAMS and on no other. It is free on return. */
+    const struct peal_datagram_address *to;
+    uint64_t reserved[3];
 };
 
 /**

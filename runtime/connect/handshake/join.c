@@ -48,9 +48,7 @@ static uint32_t rights_of_keys(const struct terms *terms, const struct domain *d
         rights |= WITHHELD_BY_ACCESS;
     if (rights & PEAL_REMOTE_ATOMIC && !domain->can.atomics)
         rights ^= PEAL_REMOTE_ATOMIC | WITHHELD_ATOMICS;
-    if (terms->read_depth == 0)
-        rights = (rights & ~(uint32_t)(PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC)) | WITHHELD_BY_DEPTH;
-    return rights;
+    return terms_allow(terms, rights);
 }
 
 void channel_agree(struct channel_control *control, const struct endpoint *peer, bool is_peal)
@@ -64,6 +62,7 @@ void channel_agree(struct channel_control *control, const struct endpoint *peer,
     if (is_peal || channel->pool)
         heartbeat_keep_up_with(control->runtime, is_peal ? peer->peer_timeout_ns : UINT64_MAX);
     runtime_lock(control->runtime);
+    terms->type = channel->connection.type;
     terms->has_credits = is_peal;
     terms->takes_split_lengths = peer->features & FEATURE_SPLIT_LENGTHS;
     terms->has_pool = peer->features & FEATURE_POOL;
@@ -80,6 +79,10 @@ void channel_agree(struct channel_control *control, const struct endpoint *peer,
 
     const uint64_t max_send = MIN(load_relaxed(&channel->max_send), terms->max_message);
     store_relaxed(&channel->max_send, peer->receive_size ? MIN(max_send, peer->receive_size) : max_send);
+    if (terms->type == CONNECTION_UD) {
+        store_relaxed(&channel->max_datagram, (uint32_t)max_send);
+        store_relaxed(&channel->max_send, SENDS_NEED_ADDRESS);
+    }
     store_relaxed(&channel->masked_sizes, terms->masked_sizes);
     store_relaxed(&channel->key_rights, rights_of_keys(terms, channel->connection.source->domain));
     if (terms->access & PEAL_REMOTE_WRITE && terms->max_message >= PEAL_COPY_MAX &&
@@ -97,7 +100,7 @@ void channel_agree(struct channel_control *control, const struct endpoint *peer,
 struct endpoint channel_plain_peer(const struct channel_control *control)
 {
     /* Its own device is the judge of what it allows. */
-    return (struct endpoint){.access = REMOTE_RIGHTS,
+    return (struct endpoint){.access = control->channel->connection.type == CONNECTION_UD ? 0 : REMOTE_RIGHTS,
                              .masked_sizes = UINT32_MAX,
                              .max_message = control->local.max_message,
                              .nic.mtu = control->local.nic.mtu};

@@ -41,6 +41,9 @@ int connect_params_read_options(struct connect_params *params, enum role role,
         (result = check_user_options(options, role, on_shm)) < 0 ||
         (result = channel_control_domain(runtime, options, on_shm, &params->domain)) < 0)
         return result;
+    if (options->flags & (PEAL_UNRELIABLE | PEAL_DATAGRAMS))
+        return refuse(EINVAL,
+                      "PEAL_UNRELIABLE and PEAL_DATAGRAMS are for peal_prepare(), and take no address");
     if (!on_shm && !params->domain->provider->is_verbs)
         return refuse(ENODEV, "rdma:// and cm:// need an RDMA device, and this runtime has none: %s",
                       runtime->config.provider == PEAL_PROVIDER_SHM

@@ -25,6 +25,17 @@ enum peal_channel_flags {
      * peal_prepare() with PEAL_SHARED_POOL: peal_handshake_verbs() will follow.
      */
     PEAL_PLAIN_PEER = 1 << 3,
+    /**
+     * For peal_prepare() on a NIC: a UC queue pair, for peal_handshake_verbs(). It has sends and writes, and
+     * nobody is told if one is lost.
+     */
+    PEAL_UNRELIABLE = 1 << 4,
+    /**
+     * For peal_prepare() on a NIC: a UD queue pair, which is ready at once and has no handshake. It has only
+     * sends, of up to the MTU: each names its peer in `to`, and nobody is told if one is lost. It needs a
+     * queue or a handler, whose messages have a `source`. Its buffers hold at least 4,096 bytes.
+     */
+    PEAL_DATAGRAMS = 1 << 5,
 };
 
 /**
@@ -64,6 +75,9 @@ struct peal_channel_options {
      */
     uint32_t receive_alignment;
     uint32_t receive_header;
+    /** With PEAL_DATAGRAMS: only datagrams with this Q_Key arrive. Under 2^31 (0x01234567, rdma_cm's). */
+    uint32_t qkey;
+    uint32_t reserved_end; /**< Zero. */
 };
 
 #define PEAL_CHANNEL_OPTIONS(...) \

@@ -77,6 +77,7 @@ struct nic_settings {
     uint32_t max_mw;          /* 0 for a device without memory windows */
     uint32_t window_flags;    /* of device_cap_flags; by default IBV_DEVICE_MEM_WINDOW and its _TYPE_2B */
     bool refuse_windows;      /* ibv_alloc_mw() gives EOPNOTSUPP, whatever the device claims */
+    bool ud, uc;              /* it has QPs of these types; with `ud`, address handles too */
     uint32_t max_klm_entries; /* in an indirect key: a power of two, or 0 for a device without such keys */
     bool indirect_atomics; /* without it, the device says that such a key takes no atomics, and it does not */
     uint32_t max_qp_rd_atom;      /* reads and atomics in flight, as the responder */
@@ -233,7 +234,8 @@ struct nic_counters {
     uint64_t held_registrations; /* calls blocked at this moment */
     uint64_t held_neighbours;    /* moves to RTR that are blocked at this moment */
     uint64_t neighbour_timeouts;
-    uint64_t failed_calls; /* by fail_calls() */
+    uint64_t address_handles; /* that the driver has made, which it does only on Ethernet */
+    uint64_t failed_calls;    /* by fail_calls() */
     uint64_t live_contexts;
     uint64_t live_pds;
     uint64_t live_mrs;

@@ -1,9 +1,11 @@
 #!/bin/bash
-# Runs the stock ibv_rc_pingpong between two processes on the software NIC, checking the data that arrives.
+# Runs the stock pingpong programs between two processes on the software NIC, checking the data that arrives.
 set -euo pipefail
 
 here=$(realpath "$(dirname "${BASH_SOURCE[0]}")")
 build=$(realpath -m "${PEAL_BUILD:-$here/../../../build}")
+
+export program=${program:-ibv_rc_pingpong}
 
 # Prints the port on which a process listens, once it does.
 listening_port() {
@@ -25,11 +27,11 @@ listening_port() {
 # Port 0 has the kernel choose a free one, so the client can reach no server but this one.
 exchange() {
     local port
-    LD_PRELOAD=$LD_PRELOAD:$build/lab/libpeal-loopback.so ibv_rc_pingpong -c -n 200 -p 0 "$@" &
+    LD_PRELOAD=$LD_PRELOAD:$build/lab/libpeal-loopback.so "$program" -c -n 200 -p 0 "$@" &
     server=$!
     trap 'kill "$server" 2>/dev/null || true' EXIT
     port=$(listening_port "$server")
-    ibv_rc_pingpong -c -n 200 -p "$port" "$@" 127.0.0.1
+    "$program" -c -n 200 -p "$port" "$@" 127.0.0.1
     wait "$server"
     trap - EXIT
 }
@@ -54,7 +56,7 @@ check() {
     if grep invalid <<<"$output" >&2; then
         exit 1
     fi
-    echo "ok: ibv_rc_pingpong -c $* ($setting)"
+    echo "ok: $program -c $* ($setting)"
 }
 
 check --trap=0 -g 1
@@ -63,3 +65,7 @@ check --trap=0 -g 1 -N -s 65536
 check --trap=1 -g 1 -s 16
 check --trap=1 -g 1 -e
 check --infiniband -e
+for program in ibv_uc_pingpong ibv_ud_pingpong; do
+    check --trap=0 -g 1
+    check --infiniband -e
+done

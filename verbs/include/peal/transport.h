@@ -51,4 +51,13 @@ struct peal_transport {
     uint64_t reserved[8];
 };
 
+/** A UD queue pair, to which a datagram goes or from which it came. It is only a value. */
+struct peal_datagram_address {
+    uint8_t gid[16]; /**< On InfiniBand, zeroes will do within a subnet that needs no GRH. */
+    uint32_t qp_number;
+    uint32_t qkey;     /**< The Q_Key that it takes; 0 for the same as the sending channel's. */
+    uint32_t lid;      /**< InfiniBand; 0 on RoCE. */
+    uint32_t reserved; /**< Zero. */
+};
+
 #endif

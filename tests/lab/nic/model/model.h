@@ -159,6 +159,10 @@ struct nic_gid port_gid(uint32_t device, uint32_t port, uint32_t index);
 bool port_carries(const struct qp *qp, const struct packet *request);
 bool port_connects(const struct qp *responder, const struct packet *request);
 
+/* datagram.c */
+void datagram_address(const struct qp *qp, const struct work *work, struct packet *request);
+void datagram_put_grh(const struct packet *request, uint8_t grh[GRH_BYTES]);
+
 /* requester.c */
 bool requester_run(struct qp *qp, struct pass *pass);
 void requester_take_answer(const struct packet *answer, const uint8_t *payload);

@@ -90,6 +90,9 @@ void object_release(struct object *object)
     case OBJECT_SRQ:
         ((struct srq *)object)->pd->users--;
         break;
+    case OBJECT_AH:
+        ((struct ah *)object)->pd->users--;
+        break;
     case OBJECT_CQ:
         cq_detach((struct cq *)object);
         break;

@@ -54,6 +54,8 @@ static const struct option {
     {NUMBER(max_mw, 1 << 20, 0, 1 << 20)},
     {NUMBER(window_flags, IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B, 0, UINT32_MAX)},
     {FLAG(refuse_windows, false)},
+    {FLAG(ud, true)},
+    {FLAG(uc, true)},
     {POWER_OF_TWO(max_klm_entries, 1 << 16, 0, 1 << 16)},
     {FLAG(indirect_atomics, true)},
     {NUMBER(max_qp_rd_atom, 16, 0, UINT8_MAX)},

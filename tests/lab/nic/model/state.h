@@ -22,6 +22,7 @@ enum {
     MAX_BLUEFLAME_BYTES = 256,
     REGISTERS_PER_UAR = 2,
     DOORBELL_BYTES = 8,
+    GRH_BYTES = 40,
     CQ_ARM_RECORD = 1,
     FIRST_PORT = 1,
     FENCE_MODE = 7 << 5,   /* of a WQE's flags: a number, and no set of bits */
@@ -42,6 +43,7 @@ enum object_kind {
     OBJECT_WINDOW,
     OBJECT_MKEY,
     OBJECT_MR,
+    OBJECT_AH,
     OBJECT_PD,
     OBJECT_UAR,
     OBJECT_KEY, /* belongs to no context, since a key can outlive its MR */
@@ -107,6 +109,11 @@ struct indirect {
     struct object *bound_to; /* what a valid window keeps from being destroyed */
     uint32_t capacity;
     struct mlx5_wqe_umr_klm_seg entries[]; /* the list ends at the first that is empty */
+};
+
+struct ah {
+    struct object object;
+    struct object *pd;
 };
 
 struct blueflame_register {
@@ -233,6 +240,7 @@ struct qp {
     struct object object;
     TAILQ_ENTRY(qp) link;
     TAILQ_ENTRY(qp) awake_link;
+    enum ibv_qp_type type;
     uint32_t number;
     uint32_t user_index; /* libmlx5 finds the queue pair of a CQE by this */
     uint64_t user_handle;
@@ -275,12 +283,14 @@ struct packet {
     bool may_retry; /* the syndrome holds only once the requester's retries are used up */
     uint8_t rnr_timer;
 
+    uint8_t type; /* of the QP that sent it */
     uint8_t opcode;
     bool solicited;
     bool global;
     uint8_t read_depth;
     uint16_t source_lid, destination_lid;
     uint16_t pkey;
+    uint32_t qkey;
     uint32_t mtu_bytes;
     uint32_t psn;
     uint32_t length;
@@ -300,6 +310,9 @@ struct completion {
     uint16_t counter;
     uint32_t length;
     __be32 immediate;
+    uint32_t source_qp; /* these three: of a datagram */
+    uint16_t source_lid;
+    bool has_grh;
     const uint8_t *scattered; /* the payload, if it travels in the CQE */
 };
 
@@ -369,6 +382,11 @@ extern struct nic {
 static inline bool is_held(const struct qp *qp, enum nic_hold hold)
 {
     return (qp->holds | nic.holds) & hold;
+}
+
+static inline bool is_unreliable(unsigned type)
+{
+    return type == IBV_QPT_UC || type == IBV_QPT_UD;
 }
 
 static inline bool is_masked_atomic(uint8_t opcode)

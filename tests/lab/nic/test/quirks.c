@@ -83,11 +83,14 @@ static bool can_create(enum ibv_qp_type type, struct ibv_qp_cap cap)
     return qp && ibv_destroy_qp(qp) == 0;
 }
 
-Test(quirks, there_are_no_datagrams_or_address_handles)
+Test(quirks, a_device_may_lack_ud_uc_and_address_handles)
 {
+    CONFIGURE(ud, false);
+    CONFIGURE(uc, false);
     struct ibv_ah_attr address = path_to(0).ah_attr;
     open_pair((struct end_options){0});
     cr_assert(!can_create(IBV_QPT_UD, (struct ibv_qp_cap){.max_send_wr = 1}) && errno == EOPNOTSUPP);
+    cr_assert(!can_create(IBV_QPT_UC, (struct ibv_qp_cap){.max_send_wr = 1}) && errno == EOPNOTSUPP);
     cr_assert(!ibv_create_ah(pd, &address) && errno == EOPNOTSUPP);
 }
 

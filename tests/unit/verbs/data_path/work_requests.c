@@ -45,6 +45,7 @@ static struct run {
     struct peal_remote remote;
     struct area areas[AREA_COUNT];
     size_t compared;
+    const struct peal_datagram_address *to; /* on UD */
     uint32_t opcodes;
     uint32_t wrapped_inline, wrapped_lists;
 } run;
@@ -104,6 +105,13 @@ static void normalise_send(struct nic_wqe *wqe)
 
     run.opcodes |= 1U << opcode;
     control->qpn_ds ^= htobe32(wqe->qp_number << 8);
+    if (run.to) {
+        struct mlx5_wqe_av *vector = (void *)&wqe->bytes[offset];
+        vector->dqp_dct ^= htobe32(run.to->qp_number);
+        CHECK(vector->rlid != 0);
+        vector->rlid = 0; /* on RoCE v2, a UDP port that libmlx5 draws for each handle */
+        offset += sizeof *vector;
+    }
     if (opcode != MLX5_OPCODE_SEND && opcode != MLX5_OPCODE_SEND_IMM) {
         struct mlx5_wqe_raddr_seg *remote = (void *)&wqe->bytes[offset];
         make_relative(&remote->rkey, &remote->raddr);
@@ -155,7 +163,7 @@ static void take_wqes(struct shape shape)
     }
     /* The far end's own requests are its credits. */
     while (nic->take_wqe(qp_of(run.a->peer), wqe)) {
-        if (wqe->receive) {
+        if (wqe->receive && !run.to) {
             normalise_data(wqe, 0);
             record_or_compare(wqe, shape);
         }
@@ -192,11 +200,12 @@ static void perform(struct shape shape, uint32_t batch)
         .immediate = shape.flags & PEAL_IMMEDIATE ? 0x11223344 : 0,
         .operand = atomic ? 0x0102030405060708 : 0,
         .expected = shape.kind == PEAL_COMPARE_SWAP ? 0x1112131415161718 : 0,
+        .to = run.to,
     };
 
     cut(sources, run.local, SLICE_BYTES);
     cut(destinations, run.far, shape.copied ? shape.copied : SLICE_BYTES);
-    for (uint32_t i = 0; i < receives; i++)
+    for (uint32_t i = 0; i < receives && !run.to; i++)
         OK(peal_submit(b->queue, &receive, 1, NULL));
     end_settle(a);
     for (uint32_t i = 0; i < batch; i++)
@@ -204,18 +213,20 @@ static void perform(struct shape shape, uint32_t batch)
     end_settle(a);
     for (uint32_t i = 0; i < batch; i++)
         EXPECT(a, shape.kind, 0);
-    for (uint32_t i = 0; i < receives; i++)
-        EXPECT(b, PEAL_RECEIVE, 0);
+    for (uint32_t i = 0; i < receives; i++) {
+        const struct peal_completion received = EXPECT(b, run.to ? PEAL_MESSAGE : PEAL_RECEIVE, 0);
+        if (run.to)
+            OK(peal_release(b->queue, &received));
+    }
     take_wqes(shape);
 }
 
-static void perform_every_shape(uint32_t flags, uint32_t batch)
+static void perform_every_shape(enum peal_kind last, uint32_t flags, uint32_t batch)
 {
     /* Either side of each block's end for sends and for writes, and of the inline limit. */
     static const uint32_t lengths[] = {1,  8,  12,  13,  28,  29,  44,           45,
                                        92, 93, 108, 109, 220, 221, PEAL_COPY_MAX};
     static const uint32_t counts[] = {0, 1, 2, 3, 4, 7, 15, PEAL_SLICES_MAX};
-    const enum peal_kind last = flags & PEAL_IMMEDIATE ? PEAL_WRITE : PEAL_COMPARE_SWAP;
 
     for (enum peal_kind kind = PEAL_SEND; kind <= last; kind++) {
         for (size_t i = 0; kind <= PEAL_WRITE && i < COUNT_OF(lengths); i++)
@@ -225,27 +236,81 @@ static void perform_every_shape(uint32_t flags, uint32_t batch)
     }
 }
 
-NIC_TEST(work_requests, their_bytes_equal_libmlx5s_for_every_opcode_and_shape)
+static void begin_run(struct end *a, struct end *b)
 {
-    CONFIGURE(record_wqes, true);
-    pair_open(pair, DIRECT, PAIR_OPTIONS(.no_events = true, .a.send_depth = 4, .b.receive_depth = 4));
     run = (struct run){a, end_alloc(a, MEMORY_BYTES, 0), .far = end_alloc(b, MEMORY_BYTES, REMOTE_ALL)};
-    run.remote = end_import(a, run.far);
     run.areas[AREA_LOCAL] = area_of(a, run.local);
     run.areas[AREA_REMOTE] = area_of(b, run.far);
 
     const struct ibv_mr *payloads = inside_payloads(a->queue);
     run.areas[AREA_PAYLOADS] = (struct area){payloads->lkey, (uintptr_t)payloads->addr, payloads->length};
     pattern_fill(run.local.bytes, MEMORY_BYTES, 1);
+}
 
+static void compare_up_to(enum peal_kind last, int opcodes)
+{
     nic->pause();
     for (uint32_t lap = 0; lap < LAPS; lap++)
         for (uint32_t flags = 0; flags <= (PEAL_FENCE | PEAL_IMMEDIATE); flags += PEAL_FENCE)
-            perform_every_shape(flags, 1 + lap % 2);
+            perform_every_shape(flags & PEAL_IMMEDIATE ? MIN(last, PEAL_WRITE) : last, flags, 1 + lap % 2);
 
-    CHECK_EQ(__builtin_popcount(run.opcodes), 7);
+    CHECK_EQ(__builtin_popcount(run.opcodes), opcodes);
     if (test_provider() == PEAL_PROVIDER_MLX5) {
         CHECK_EQ(run.compared, recorded);
         CHECK(run.wrapped_inline > 0 && run.wrapped_lists > 0);
     }
+}
+
+NIC_TEST(work_requests, their_bytes_equal_libmlx5s_for_every_opcode_and_shape)
+{
+    CONFIGURE(record_wqes, true);
+    pair_open(pair, DIRECT, PAIR_OPTIONS(.no_events = true, .a.send_depth = 4, .b.receive_depth = 4));
+    begin_run(a, b);
+    run.remote = end_import(a, run.far);
+    compare_up_to(PEAL_COMPARE_SWAP, 7);
+}
+
+static struct peal_verbs_endpoint prepare(struct end *end, uint32_t flags)
+{
+    struct peal_verbs_endpoint endpoint = {.size = sizeof endpoint};
+
+    OK(peal_prepare(end->runtime,
+                    PEAL_CHANNEL_OPTIONS(.flags = flags, .send_depth = 4,
+                                         .queue = flags & PEAL_DATAGRAMS ? end->queue : NULL),
+                    &end->channel));
+    OK(peal_endpoint_verbs(end->runtime, end->channel, &endpoint));
+    return endpoint;
+}
+
+NIC_TEST(work_requests, so_do_those_of_uc)
+{
+    CONFIGURE(record_wqes, true);
+    pair_open(pair, DIRECT, NULL);
+
+    const struct peal_verbs_endpoint of_a = prepare(a, PEAL_UNRELIABLE);
+    const struct peal_verbs_endpoint of_b = prepare(b, PEAL_UNRELIABLE);
+    OK(peal_handshake_verbs(a->runtime, a->channel, &of_b));
+    OK(peal_handshake_verbs(b->runtime, b->channel, &of_a));
+    begin_run(a, b);
+    OK(peal_import_verbs(a->runtime, a->channel, run.areas[AREA_REMOTE].start, MEMORY_BYTES,
+                         run.areas[AREA_REMOTE].key, &run.remote));
+    compare_up_to(PEAL_WRITE, 4);
+}
+
+NIC_TEST(work_requests, so_do_those_of_ud)
+{
+    CONFIGURE(record_wqes, true);
+    pair_open(pair, DIRECT, NULL);
+    (void)prepare(a, PEAL_DATAGRAMS);
+
+    const struct peal_verbs_endpoint of_b = prepare(b, PEAL_DATAGRAMS);
+    struct peal_datagram_address to = {.qp_number = of_b.qp_number};
+    memcpy(to.gid, of_b.gid, sizeof to.gid);
+    begin_run(a, b);
+    run.to = &to;
+
+    /* The first send waits for its address handle, which another thread makes. */
+    DONE(a, peal_submit(a->queue, &(struct peal_op){PEAL_SEND, .channel = a->channel, .to = &to}, 1, NULL));
+    EXPECT(b, PEAL_MESSAGE, 0);
+    compare_up_to(PEAL_SEND, 2);
 }

@@ -92,6 +92,8 @@ static int dispatch_write_command(const struct command *command)
         return window_create(command);
     case IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL:
         return event_create_channel(command);
+    case IB_USER_VERBS_CMD_CREATE_AH:
+        return ah_create(command);
     case IB_USER_VERBS_CMD_MODIFY_QP:
         return qp_modify(command);
     case IB_USER_VERBS_CMD_QUERY_QP:
@@ -123,6 +125,7 @@ static const struct method {
     {UVERBS_OBJECT_SRQ, UVERBS_METHOD_SRQ_DESTROY, srq_destroy},
     {UVERBS_OBJECT_QP, UVERBS_METHOD_QP_CREATE, qp_create},
     {UVERBS_OBJECT_QP, UVERBS_METHOD_QP_DESTROY, qp_destroy},
+    {UVERBS_OBJECT_AH, UVERBS_METHOD_AH_DESTROY, ah_destroy},
     {MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC, uar_create},
     {MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY, uar_destroy},
     {MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER, devx_command},

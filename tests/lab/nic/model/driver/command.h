@@ -42,5 +42,6 @@ command_handler uar_create, uar_destroy;
 command_handler cq_create, cq_destroy;
 command_handler srq_create, srq_destroy;
 command_handler qp_create, qp_modify, qp_query, qp_destroy;
+command_handler ah_create, ah_destroy;
 
 #endif

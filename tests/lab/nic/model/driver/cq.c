@@ -199,8 +199,10 @@ static void describe_success(struct mlx5_cqe64 *cqe, const struct qp *qp, const 
     cqe->wqe_counter = htobe16(completion->counter);
     cqe->byte_cnt = has_length ? htobe32(completion->length) : JUNK * 0x01010101U;
     cqe->imm_inval_pkey = completion->immediate;
-    cqe->flags_rqpn = htobe32(qp->attr.dest_qp_num);
-    cqe->slid = htobe16(qp->attr.ah_attr.dlid);
+    bool is_datagram = qp->type == IBV_QPT_UD;
+    cqe->flags_rqpn = htobe32(is_datagram ? (uint32_t)completion->has_grh << 28 | completion->source_qp
+                                          : qp->attr.dest_qp_num);
+    cqe->slid = htobe16(is_datagram ? completion->source_lid : qp->attr.ah_attr.dlid);
     cqe->timestamp = nic.settings.timestamps ? htobe64(clock_publish()) : 0;
 }
 

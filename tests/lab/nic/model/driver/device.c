@@ -39,7 +39,7 @@ int device_get_context(const struct command *command)
         .comp_mask = (nic.settings.timestamps ? MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET : 0) |
                      (nic.settings.ece_options ? MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_ECE : 0),
         .cqe_version = 1,
-        /* So on Ethernet libmlx5 asks the driver for an address handle, and is refused. */
+        /* So on Ethernet libmlx5 asks the driver for each address handle. */
         .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
     };
     COMMAND_WRITE(command, UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS, completion_vectors);

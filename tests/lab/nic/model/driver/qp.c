@@ -1,4 +1,4 @@
-/* Queue pairs: their numbers, their creation and the rules of their states, on the thread that asks. */
+/* Makes queue pairs and address handles, and keeps the rules of a QP's states. On the thread that asks. */
 #include "tests/lab/nic/model/driver/command.h"
 
 #include <errno.h>
@@ -6,11 +6,14 @@
 #include <sys/param.h>
 
 enum {
-    TO_INIT = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+    TO_INIT = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY,
     TO_RTR = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
              IBV_QP_MIN_RNR_TIMER,
     TO_RTS = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
-    WHILE_READY = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER,
+    WHILE_READY = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_QKEY,
+    /* Attributes that only some types of QP have. */
+    OF_RC = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | (TO_RTS & ~IBV_QP_SQ_PSN),
+    OF_CONNECTIONS = IBV_QP_ACCESS_FLAGS | TO_RTR,
 };
 
 /* Beside these, any state may go to RESET, and any but RESET to ERR, with no attributes. */
@@ -20,7 +23,7 @@ static const struct transition {
 } transitions[] = {
     {IBV_QPS_RESET, IBV_QPS_INIT, TO_INIT, 0},
     {IBV_QPS_INIT, IBV_QPS_INIT, 0, TO_INIT},
-    {IBV_QPS_INIT, IBV_QPS_RTR, TO_RTR, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX},
+    {IBV_QPS_INIT, IBV_QPS_RTR, TO_RTR, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
     {IBV_QPS_RTR, IBV_QPS_RTS, TO_RTS, WHILE_READY},
     {IBV_QPS_RTS, IBV_QPS_RTS, 0, WHILE_READY},
 };
@@ -77,7 +80,9 @@ int qp_create(const struct command *command)
     /* Asked for neither gather entries nor inline data, libmlx5 works out an inline size of -4. */
     if (cap.max_inline_data > INT32_MAX)
         cap.max_inline_data = 0;
-    if (command_number(command, UVERBS_ATTR_CREATE_QP_TYPE) != IBV_QPT_RC ||
+    uint64_t type = command_number(command, UVERBS_ATTR_CREATE_QP_TYPE);
+    if (!(type == IBV_QPT_RC || (type == IBV_QPT_UC && nic.settings.uc) ||
+          (type == IBV_QPT_UD && nic.settings.ud)) ||
         driver.flags & MLX5_QP_FLAG_SIGNATURE)
         return EOPNOTSUPP;
 
@@ -94,6 +99,7 @@ int qp_create(const struct command *command)
     cap.max_inline_data = MIN(cap.max_inline_data, nic.settings.max_inline);
 
     struct qp *qp = object_create(command->context, OBJECT_QP, sizeof *qp);
+    qp->type = (enum ibv_qp_type)type;
     qp->user_index = driver.uidx;
     qp->user_handle = command_number(command, UVERBS_ATTR_CREATE_QP_USER_HANDLE);
     qp->pd = pd;
@@ -168,15 +174,18 @@ void qp_raise(struct qp *qp, enum ibv_event_type event)
     event_raise(qp->object.context, event, qp->user_handle);
 }
 
-static bool transition_is_allowed(enum ibv_qp_state from, enum ibv_qp_state to, uint32_t mask)
+static bool transition_is_allowed(const struct qp *qp, enum ibv_qp_state to, uint32_t mask)
 {
+    enum ibv_qp_state from = qp->attr.qp_state;
+    uint32_t foreign =
+        qp->type == IBV_QPT_UD ? OF_RC | OF_CONNECTIONS : IBV_QP_QKEY | (qp->type == IBV_QPT_UC ? OF_RC : 0);
     mask &= ~(uint32_t)IBV_QP_STATE;
     if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
         return !mask && (to == IBV_QPS_RESET || from != IBV_QPS_RESET);
 
     for (const struct transition *rule = transitions; rule < transitions + ARRAY_LENGTH(transitions); rule++)
         if (rule->from == from && rule->to == to)
-            return (mask & ~rule->optional) == rule->required;
+            return !(mask & foreign) && (mask & ~rule->optional) == (rule->required & ~foreign);
     return false;
 }
 
@@ -245,6 +254,7 @@ static struct ib_uverbs_qp_dest address_for_kernel(const struct ibv_ah_attr *fro
     X(IBV_QP_STATE, qp_state)                        \
     X(IBV_QP_ACCESS_FLAGS, qp_access_flags)          \
     X(IBV_QP_PKEY_INDEX, pkey_index)                 \
+    X(IBV_QP_QKEY, qkey)                             \
     X(IBV_QP_PORT, port_num)                         \
     X(IBV_QP_PATH_MTU, path_mtu)                     \
     X(IBV_QP_DEST_QPN, dest_qp_num)                  \
@@ -257,18 +267,18 @@ static struct ib_uverbs_qp_dest address_for_kernel(const struct ibv_ah_attr *fro
     X(IBV_QP_RETRY_CNT, retry_cnt)                   \
     X(IBV_QP_RNR_RETRY, rnr_retry)
 
-/* On Ethernet the kernel finds the peer's MAC address before the driver sees the change of state. */
-static int resolve_neighbour(const struct command *command, const struct ib_uverbs_modify_qp *request)
+/* On Ethernet the kernel finds the peer's MAC address before the driver sees a QP's or a handle's path. */
+static int resolve_neighbour(const struct command *command, uint8_t index, const uint32_t *qp_handle)
 {
-    uint8_t index = request->dest.sgid_index;
-    if (nic.settings.infiniband || !(request->attr_mask & IBV_QP_AV) || index >= NIC_GID_TABLE_LENGTH)
+    if (nic.settings.infiniband || index >= NIC_GID_TABLE_LENGTH)
         return 0;
     if (nic.settings.gids[index].foreign_interface)
         return ENETUNREACH;
 
     uint64_t deadline_ns = clock_now_ns() + nic.settings.neighbour_timeout_ms * UINT64_C(1000000);
-    for (const struct qp *qp; (qp = object_find(command->context, OBJECT_QP, request->qp_handle)) &&
-                              is_held(qp, NIC_HOLD_NEIGHBOUR);) {
+    for (const struct qp *qp; qp_handle ? (qp = object_find(command->context, OBJECT_QP, *qp_handle)) &&
+                                              is_held(qp, NIC_HOLD_NEIGHBOUR)
+                                        : nic.holds & NIC_HOLD_NEIGHBOUR;) {
         if (clock_now_ns() >= deadline_ns) {
             nic.counters.neighbour_timeouts++;
             return ETIMEDOUT;
@@ -277,6 +287,41 @@ static int resolve_neighbour(const struct command *command, const struct ib_uver
         nic_nap();
         nic.counters.held_neighbours--;
     }
+    return 0;
+}
+
+/* libmlx5 asks only on Ethernet. The fabric goes by QP numbers, so any MAC address will do. */
+int ah_create(const struct command *command)
+{
+    struct ib_uverbs_create_ah request;
+    COMMAND_READ(command, UVERBS_ATTR_CORE_IN, request);
+    int error = nic.settings.ud ? resolve_neighbour(command, request.attr.grh.sgid_index, NULL) : EOPNOTSUPP;
+    if (error)
+        return error;
+    struct object *pd = object_find(command->context, OBJECT_PD, request.pd_handle);
+    struct ib_uverbs_qp_dest path = {.is_global = request.attr.is_global,
+                                     .sgid_index = request.attr.grh.sgid_index};
+    if (!pd || !port_exists(request.attr.port_num) || !address_is_valid(&path, 0))
+        return EINVAL;
+
+    struct ah *ah = object_create(command->context, OBJECT_AH, sizeof *ah);
+    ah->pd = pd;
+    pd->users++;
+    nic.counters.address_handles++;
+
+    struct ib_uverbs_create_ah_resp response = {.ah_handle = ah->object.handle};
+    struct mlx5_ib_create_ah_resp driver = {.response_length = sizeof driver, .dmac = {2, 0, 0, 0, 0, 1}};
+    COMMAND_WRITE(command, UVERBS_ATTR_CORE_OUT, response);
+    COMMAND_WRITE(command, UVERBS_ATTR_UHW_OUT, driver);
+    return 0;
+}
+
+int ah_destroy(const struct command *command)
+{
+    struct object *ah = command_object(command, UVERBS_ATTR_DESTROY_AH_HANDLE, OBJECT_AH);
+    if (!ah)
+        return EINVAL;
+    object_release(ah);
     return 0;
 }
 
@@ -297,7 +342,9 @@ int qp_modify(const struct command *command)
 {
     struct ib_uverbs_modify_qp request;
     COMMAND_READ(command, UVERBS_ATTR_CORE_IN, request);
-    int error = resolve_neighbour(command, &request);
+    int error = request.attr_mask & IBV_QP_AV
+                    ? resolve_neighbour(command, request.dest.sgid_index, &request.qp_handle)
+                    : 0;
     if (error)
         return error;
     struct qp *qp = object_find(command->context, OBJECT_QP, request.qp_handle);
@@ -309,7 +356,7 @@ int qp_modify(const struct command *command)
 #define TAKE(bit, field) attr.field = mask & (bit) ? request.field : attr.field;
     PLAIN_ATTRIBUTES(TAKE)
 #undef TAKE
-    if (!transition_is_allowed(qp->attr.qp_state, attr.qp_state, mask) || !values_are_valid(&attr, mask) ||
+    if (!transition_is_allowed(qp, attr.qp_state, mask) || !values_are_valid(&attr, mask) ||
         (mask & IBV_QP_AV && !address_is_valid(&request.dest, attr.port_num)))
         return EINVAL;
 

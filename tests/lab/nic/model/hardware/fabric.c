@@ -190,6 +190,8 @@ bool fabric_send(const struct packet *packet, const uint8_t *payload)
 
 void fabric_answer(const struct packet *request, struct packet reply, const void *payload)
 {
+    if (is_unreliable(request->type))
+        return;
     reply.is_answer = true;
     reply.serial = request->serial;
     reply.source_qp = request->destination_qp;

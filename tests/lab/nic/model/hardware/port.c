@@ -110,12 +110,21 @@ static bool pkeys_match(uint32_t a, uint32_t b)
 bool port_connects(const struct qp *responder, const struct packet *request)
 {
     const struct ibv_ah_attr *back = &responder->attr.ah_attr;
+    const uint32_t device = responder->object.context->device;
+    if (is_unreliable(request->type) ? request->type != responder->type : is_unreliable(responder->type))
+        return false;
+    if (responder->type == IBV_QPT_UD)
+        return request->qkey == responder->attr.qkey &&
+               pkeys_match(nic.settings.pkeys[responder->attr.pkey_index], request->pkey) &&
+               (!nic.settings.infiniband ||
+                request->destination_lid == port_lid(device, responder->attr.port_num)) &&
+               (request->global ? port_has_gid(responder, &request->destination_gid, request->source_gid.type)
+                                : !nic.settings.grh_required);
     if (responder->attr.dest_qp_num != request->source_qp || back->is_global != request->global ||
         !pkeys_match(nic.settings.pkeys[responder->attr.pkey_index], request->pkey))
         return false;
     if (nic.settings.infiniband) {
-        if (request->destination_lid !=
-                port_lid(responder->object.context->device, responder->attr.port_num) ||
+        if (request->destination_lid != port_lid(device, responder->attr.port_num) ||
             back->dlid != request->source_lid)
             return false;
     } else if (responder->source_gid.type != request->source_gid.type) {

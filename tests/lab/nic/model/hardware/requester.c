@@ -110,6 +110,7 @@ static void transmit(struct qp *qp, struct work *work, const struct spans *sourc
     const struct ibv_ah_attr *peer = &qp->attr.ah_attr;
     struct packet request = {
         .serial = ++transmissions,
+        .type = (uint8_t)qp->type,
         .source_qp = qp->number,
         .destination_qp = qp->attr.dest_qp_num,
         .payload_bytes = has_response(work->opcode) ? 0 : work->length,
@@ -124,6 +125,8 @@ static void transmit(struct qp *qp, struct work *work, const struct spans *sourc
         .psn = work->psn,
     };
     wqe_describe(work, &request);
+    if (qp->type == IBV_QPT_UD)
+        datagram_address(qp, work, &request);
     work->serial = request.serial;
     qp->send.psn = psn_after(&request);
 
@@ -131,7 +134,10 @@ static void transmit(struct qp *qp, struct work *work, const struct spans *sourc
     if (request.payload_bytes)
         memory_gather(qp, source, payload);
     /* A peer in this process answers before fabric_send() returns. */
-    if (!port_carries(qp, &request) || !fabric_send(&request, payload)) {
+    bool has_left = port_carries(qp, &request) && fabric_send(&request, payload);
+    if (is_unreliable(qp->type)) {
+        work->answered = true;
+    } else if (!has_left) {
         struct packet silence = {
             .serial = request.serial,
             .destination_qp = qp->number,

@@ -20,6 +20,8 @@ static void refuse(const struct packet *request, uint8_t syndrome)
 /* With no receive WQE to report it on, the responder's side of an error is an asynchronous event. */
 void responder_fail(struct qp *qp, const struct packet *request, uint8_t syndrome)
 {
+    if (is_unreliable(qp->type)) /* it drops the request, and goes on */
+        return;
     if (qp->attr.qp_state != IBV_QPS_ERR)
         qp_raise(qp,
                  syndrome == SYNDROME(REMOTE_ACCESS_ERR) ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
@@ -58,7 +60,10 @@ static uint8_t syndrome_for_sender(uint8_t syndrome)
 
 static void execute_send(struct qp *qp, const struct packet *request, const uint8_t *payload)
 {
-    struct completion completion = {.counter = wqe_next_receive(qp)};
+    struct completion completion = {.counter = wqe_next_receive(qp),
+                                    .source_qp = request->source_qp,
+                                    .source_lid = nic.settings.infiniband ? request->source_lid : JUNK,
+                                    .has_grh = request->global};
     struct spans target;
     completion.syndrome = wqe_consume_receive(qp, &target);
     if (!completion.syndrome && target.bytes < request->length)
@@ -86,6 +91,18 @@ static void execute_send(struct qp *qp, const struct packet *request, const uint
     completion.scattered = is_scattered(qp, request) ? payload : NULL;
     fabric_acknowledge(request, NULL);
     deferral_complete(qp, &completion);
+}
+
+/* A datagram lands behind room for a GRH, which its length includes. */
+static void execute_datagram(struct qp *qp, const struct packet *request, const uint8_t *payload)
+{
+    struct packet whole = *request;
+    uint8_t *bytes = allocate(whole.length += GRH_BYTES);
+    datagram_put_grh(request, bytes);
+    if (request->length)
+        memcpy(bytes + GRH_BYTES, payload, request->length);
+    execute_send(qp, &whole, bytes);
+    free(bytes);
 }
 
 static void execute_write(struct qp *qp, const struct packet *request, const uint8_t *payload)
@@ -147,7 +164,7 @@ static bool admit(struct qp *qp, const struct packet *request)
         fabric_answer(request, silence, NULL);
         return false;
     }
-    if (request->psn != qp->receive.psn) {
+    if (request->psn != qp->receive.psn && !is_unreliable(qp->type)) {
         COUNT(qp, stale_packets);
         fabric_answer(request, silence, NULL);
         return false;
@@ -195,7 +212,9 @@ void responder_take_request(const struct packet *request, const uint8_t *payload
 
     qp->receive.psn = psn_after(request);
     deferral_make_way(qp, request);
-    if (!is_valid(qp, request))
+    if (qp->type == IBV_QPT_UD)
+        execute_datagram(qp, request, payload);
+    else if (!is_valid(qp, request))
         responder_fail(qp, request, SYNDROME(REMOTE_INVAL_REQ_ERR));
     else if (is_send(request->opcode))
         execute_send(qp, request, payload);

@@ -42,9 +42,15 @@ static uint8_t atomic_bytes(uint8_t opcode, uint32_t modifier)
     return (uint8_t)(sizeof(uint32_t) << (modifier - SMALLEST_MASKED_MODIFIER));
 }
 
-/* How much comes before an opcode's data segments, or 0 if the device does not know the opcode. */
-static uint32_t header_bytes(const struct work *work)
+/* How much comes before an opcode's data segments, or 0 if the QP has no such opcode. */
+static uint32_t header_bytes(const struct qp *qp, const struct work *work)
 {
+    if (qp->type == IBV_QPT_UD && work->opcode != MLX5_OPCODE_NOP)
+        return work->opcode == MLX5_OPCODE_SEND || work->opcode == MLX5_OPCODE_SEND_IMM
+                   ? SEGMENT_BYTES + sizeof(struct mlx5_wqe_datagram_seg)
+                   : 0;
+    if (qp->type == IBV_QPT_UC && has_response(work->opcode))
+        return 0;
     switch (work->opcode) {
     case MLX5_OPCODE_NOP:
     case MLX5_OPCODE_SEND:
@@ -128,6 +134,10 @@ static uint8_t check_control(const struct qp *qp, const struct work *work,
         return malformed(qp, work, "is too short for its opcode");
     if (work->wqe_bytes > nic.settings.max_wqe_bytes)
         return malformed(qp, work, "is larger than the device allows");
+    if (qp->type == IBV_QPT_UD && is_send(work->opcode) &&
+        !(be32toh(((const struct mlx5_wqe_av *)(const void *)(work->wqe + SEGMENT_BYTES))->dqp_dct) &
+          MLX5_EXTENDED_UD_AV))
+        return malformed(qp, work, "has an address vector that is not marked as the long kind");
     const char *fault = work->opcode == MLX5_OPCODE_UMR ? umr_fault(work) : NULL;
     if (fault)
         return malformed(qp, work, fault);
@@ -170,7 +180,8 @@ static uint8_t measure_data(struct qp *qp, struct work *work)
 
     if (inline_length > qp->attr.cap.max_inline_data)
         return malformed(qp, work, "has more inline data than its queue pair was granted");
-    if (length > nic.settings.max_msg_sz || (is_atomic(work->opcode) && length != work->atomic_bytes))
+    if (length > (qp->type == IBV_QPT_UD ? nic.settings.mtu_bytes : nic.settings.max_msg_sz) ||
+        (is_atomic(work->opcode) && length != work->atomic_bytes))
         return SYNDROME(LOCAL_LENGTH_ERR);
     work->length = (uint32_t)length;
     return 0;
@@ -192,7 +203,7 @@ struct work *wqe_fetch(struct qp *qp)
     work->opcode = (uint8_t)be32toh(control.opmod_idx_opcode);
     work->flags = control.fm_ce_se;
     work->atomic_bytes = atomic_bytes(work->opcode, be32toh(control.opmod_idx_opcode) >> MODIFIER_SHIFT);
-    work->data_offset = header_bytes(work);
+    work->data_offset = header_bytes(qp, work);
 
     uint16_t posted_blocks = qp->send.posted - qp->send.fetched;
     if (work->blocks > posted_blocks) {
