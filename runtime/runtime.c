@@ -39,6 +39,7 @@ static uint32_t destroy(struct peal_runtime *runtime)
     loop_stop(&runtime->loop);
     feeds_close_all(runtime);
     subscriptions_free_all(runtime);
+    senders_free_all(runtime);
     control_sockets_close_all(runtime);
     cm_close(runtime);
     channel_controls_free_all(runtime);
@@ -96,6 +97,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     list_init(&runtime->control_sockets);
     list_init(&runtime->jobs);
     list_init(&runtime->feeds);
+    list_init(&runtime->senders);
     list_init(&runtime->queues);
     list_init(&runtime->condemned_queues);
 

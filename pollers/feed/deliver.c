@@ -1,4 +1,5 @@
 /* Hands a subscription's messages out, reports the gaps, and takes buffers back. On the queue's thread. */
+#include "pollers/feed/receiver.h"
 #include "pollers/state/subscription.h"
 
 enum {
@@ -78,7 +79,7 @@ INLINE bool describe(struct subscription *subscription, struct request *request,
     struct record *record = &request->record;
 
     *completion = (struct peal_completion){.tag = record->tag, .channel = {record->channel}};
-    if (unlikely(request == subscription->closing)) {
+    if (unlikely(request == subscription->closing) && outcome.value <= subscription->expected) {
         completion->kind = PEAL_CLOSED;
         completion->status = outcome.status;
         completion->position = subscription->expected - 1;
@@ -212,6 +213,11 @@ bool subscription_skip(struct peal_queue *queue, uint64_t id)
 
     if (!subscription || load_relaxed(&subscription->has_closed))
         return false;
+    if (subscription->receiver) {
+        receiver_skip(subscription->receiver,
+                      queue->local == subscription->poller || poller_is_mine(subscription->poller));
+        sleeper_wake(&subscription->poller->sleeper);
+    }
     store_relaxed(&subscription->skip_to, broadcast_newest(subscription->ring));
     drop_unwanted_from_cache(subscription);
     return true;

@@ -3,6 +3,7 @@
 
 #include "pollers/channel/finish.h"
 #include "pollers/channel/handler.h"
+#include "pollers/feed/receiver.h"
 #include "pollers/state/subscription.h"
 
 enum {
@@ -20,6 +21,11 @@ static void take_wake_ups(struct alarm *alarm)
         count = recv(alarm->fd, &byte, sizeof byte, MSG_DONTWAIT);
     if (count == 0)
         alarm_unwatch(container_of(alarm, struct subscription, alarm)->poller->epoll_fd, alarm);
+}
+
+static void take_cq_event(struct alarm *alarm)
+{
+    ud_rearm(container_of(alarm, struct subscription, alarm)->receiver->ud);
 }
 
 /* A subscription counts as a task of every pass, so a poller that has none pays nothing for feeds. */
@@ -45,7 +51,7 @@ int subscription_watch(struct subscription *subscription)
 {
     const int epoll_fd = subscription->poller->epoll_fd;
 
-    subscription->alarm.clear = take_wake_ups;
+    subscription->alarm.clear = subscription->receiver ? take_cq_event : take_wake_ups;
     return epoll_fd < 0 ? 0 : alarm_watch(epoll_fd, &subscription->alarm);
 }
 
@@ -144,6 +150,24 @@ INLINE int read_some(struct subscription *subscription, bool *moved)
     return 0;
 }
 
+/* As read_some(), one message at a time, since the receiver decides where the reader goes after each. */
+static OUT_OF_LINE int receive_some(struct subscription *subscription, bool *moved)
+{
+    struct receiver *receiver = subscription->receiver;
+    bool has_read = true;
+
+    *moved |= receiver_poll(receiver);
+    for (uint32_t left = MESSAGES_PER_PASS;
+         left > 0 && has_read && receiver_place_reader(receiver) && !load_relaxed(&subscription->is_leaving);
+         left--) {
+        has_read = false;
+        subscription->is_caught_up = true;
+        (void)read_some(subscription, &has_read);
+        *moved |= has_read;
+    }
+    return subscription->reader.next > receiver->newest && !subscription->unhandled ? receiver->cause : 0;
+}
+
 static RARE void retry(struct subscription *subscription, bool *moved)
 {
     struct request *request = subscription->unhandled;
@@ -164,7 +188,9 @@ static RARE void end(struct subscription *subscription, int cause)
     poller->pass_task_count--;
     if (poller->epoll_fd >= 0)
         alarm_unwatch(poller->epoll_fd, &subscription->alarm);
-    pass_on(subscription, subscription->closing, (struct outcome){.status = (int16_t)cause});
+    /* Unlike a ring in shared memory, a fabric can lose a feed's last messages for good. */
+    const uint64_t behind_last = subscription->receiver && cause < 0 ? subscription->reader.next : 0;
+    pass_on(subscription, subscription->closing, (struct outcome){behind_last, .status = (int16_t)cause});
 }
 
 bool subscriptions_poll(struct poller *poller)
@@ -176,7 +202,9 @@ bool subscriptions_poll(struct poller *poller)
         if (unlikely(subscription->unhandled) && !is_leaving)
             retry(subscription, &moved);
 
-        const int cause = unlikely(is_leaving) ? 0 : read_some(subscription, &moved);
+        const int cause = unlikely(is_leaving)     ? 0
+                          : subscription->receiver ? receive_some(subscription, &moved)
+                                                   : read_some(subscription, &moved);
         if (likely(!is_leaving && cause == 0)) {
             link = &subscription->next;
             continue;
@@ -194,8 +222,8 @@ bool subscriptions_need_nap(const struct poller *poller)
         const bool will_be_woken =
             broadcast_has_next(&one->reader)
                 ? one->taken == load_relaxed(&one->freed) && load_relaxed(&one->is_starved)
-                : load_relaxed(&one->header->wakes_at) == one->reader.next;
-        if (one->unhandled || !will_be_woken)
+                : one->receiver || load_relaxed(&one->header->wakes_at) == one->reader.next;
+        if (one->unhandled || !will_be_woken || (one->receiver && receiver_awaits_answer(one->receiver)))
             return true;
     }
     return false;

@@ -36,7 +36,8 @@ struct subscription {
     struct peal_queue *queue;
     peal_handler *handler;
     void *context;
-    struct feed_header *header; /* mapped read-only */
+    struct feed_header *header; /* mapped read-only; NULL on mcast:// */
+    struct receiver *receiver;  /* NULL on shm */
     const struct broadcast *ring;
     struct request *requests; /* one for each buffer. An outcome's `value` is a message's number, and its
                                  `immediate` the length */
@@ -45,7 +46,7 @@ struct subscription {
     size_t buffer_bytes;
     uint32_t *free_indexes; /* a ring of buffers' indexes, from the queue's thread to the poller */
     uint32_t free_mask;
-    struct alarm alarm; /* the socket to the publisher */
+    struct alarm alarm; /* the socket to the publisher, or the events of the receiver's CQ */
     struct mailbox_message start;
     struct mailbox_message finished;
 

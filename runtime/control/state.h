@@ -78,6 +78,7 @@ struct peal_runtime {
      */
     void (*stop_listeners_of)(struct peal_runtime *runtime, const struct peal_queue *queue);
     struct list attachments;
+    struct list senders;          /* of feeds on mcast://, open or lingering */
     uint32_t closing_domains;     /* a bit for each that a thread is in peal_domain_close() for */
     struct list pointed_mappings; /* peers' regions that the application has pointers to */
     struct list queues;

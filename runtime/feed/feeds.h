@@ -8,5 +8,7 @@
 void feeds_close_all(struct peal_runtime *runtime);
 /* In subscribe.c. */
 void subscriptions_free_all(struct peal_runtime *runtime);
+/* In sender.c, after those. Waits for the feeds on mcast:// that linger for their subscribers. */
+void senders_free_all(struct peal_runtime *runtime);
 
 #endif

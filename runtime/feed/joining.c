@@ -18,10 +18,9 @@ int feed_address_read(const char *text, const char *user, struct socket_address 
     struct address parsed;
     uid_t owner;
 
-    if (text && starts_with(text, "mcast://"))
-        return refuse(EPROTONOSUPPORT, "this release has no feeds on mcast://; on one host, use shm://NAME");
     if (text && !starts_with(text, "shm://"))
-        return refuse(EINVAL, "\"%.200s\" is not a feed's address: use shm://NAME", text);
+        return refuse(EINVAL, "\"%.200s\" is not a feed's address: use shm://NAME or mcast://GROUP:PORT",
+                      text);
 
     int result = address_parse(&parsed, text);
     if (result < 0 || (user && (result = user_look_up(user, &parsed.user)) < 0) ||

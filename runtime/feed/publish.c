@@ -20,6 +20,7 @@
 #include "runtime/control/heartbeat.h"
 #include "runtime/feed/feeds.h"
 #include "runtime/feed/joining.h"
+#include "runtime/feed/mcast.h"
 #include "verbs/base/error.h"
 #include "verbs/base/handlers.h"
 #include "verbs/base/sized.h"
@@ -37,7 +38,8 @@ struct peal_feed {
     /* The publishing thread's. */
     struct broadcast_cursor writer;
     size_t too_long;           /* message_size + 1 */
-    _Atomic uint32_t is_armed; /* raised by the control thread */
+    _Atomic uint32_t is_armed; /* raised by the control thread; always up on mcast:// */
+    struct sender *sender;     /* NULL on shm */
 
     /* Constant once it is open. */
     CACHE_ALIGNED struct peal_runtime *runtime;
@@ -93,6 +95,14 @@ static RARE int64_t tell_control_thread(struct peal_feed *feed, int64_t number)
     return number;
 }
 
+static OUT_OF_LINE int64_t pass_on(struct peal_feed *feed, int64_t number)
+{
+    if (!feed->sender)
+        return tell_control_thread(feed, number);
+    sender_send(feed->sender, (uint64_t)number);
+    return number;
+}
+
 int64_t peal_publish(struct peal_feed *feed, const void *data, size_t length)
 {
     if (unlikely(!feed) || unlikely(length >= feed->too_long) || (unlikely(!data) && length > 0))
@@ -102,7 +112,7 @@ int64_t peal_publish(struct peal_feed *feed, const void *data, size_t length)
     const int64_t number = (int64_t)broadcast_write(&feed->writer, data, length);
     /* Only the compiler is kept from reading the flag first: see the top of this file. */
     atomic_signal_fence(memory_order_seq_cst);
-    return unlikely(load_relaxed(&feed->is_armed)) ? tell_control_thread(feed, number) : number;
+    return unlikely(load_relaxed(&feed->is_armed)) ? pass_on(feed, number) : number;
 }
 
 static struct subscriber *subscriber_in(struct list *node)
@@ -314,8 +324,24 @@ static void stop_serving(void *argument)
     list_remove(&feed->node);
 }
 
+static void list_feed(void *argument)
+{
+    struct peal_feed *feed = argument;
+
+    list_append(&feed->runtime->feeds, &feed->node);
+}
+
+static void unlist_feed(void *argument)
+{
+    list_remove(&((struct peal_feed *)argument)->node);
+}
+
 static void feed_free(struct peal_feed *feed)
 {
+    if (feed->sender) {
+        loop_call(&feed->runtime->loop, unlist_feed, feed);
+        sender_end(feed->sender);
+    }
     if (feed->header) {
         loop_call(&feed->runtime->loop, stop_serving, feed);
         pages_free(feed->header, feed_bytes(feed->shape));
@@ -351,6 +377,21 @@ static int start(struct peal_feed *feed)
     return acceptor_open(&feed->acceptor, fd);
 }
 
+static int start_on_fabric(struct peal_feed *feed, const char *text, const struct peal_feed_options *options)
+{
+    const int result =
+        options->admit_users || options->admit_groups
+            ? refuse(EINVAL, "admit_users and admit_groups are for shm://, as a fabric has no users")
+            : sender_open(&feed->sender, feed->runtime, text, feed->shape, &feed->writer);
+
+    if (result < 0)
+        return refuse(-result, "cannot open a feed at %s: %s", text, peal_error());
+    feed->too_long = (size_t)feed->shape.message_size + 1;
+    store_relaxed(&feed->is_armed, 1);
+    loop_call(&feed->runtime->loop, list_feed, feed);
+    return 0;
+}
+
 int peal_feed_open(struct peal_runtime *runtime, const char *text, const struct peal_feed_options *given,
                    struct peal_feed **opened)
 {
@@ -372,10 +413,11 @@ int peal_feed_open(struct peal_runtime *runtime, const char *text, const struct 
     feed->runtime = runtime;
     feed->shape = (struct feed_shape){options.history ? options.history : DEFAULT_HISTORY,
                                       options.message_size ? options.message_size : PEAL_COPY_MAX};
-    if ((result = feed_shape_check(feed->shape)) == 0 &&
-        (result = feed_address_read(text, NULL, &feed->address, &feed->user)) == 0 &&
-        (result = admission_read(&feed->admission, options.admit_users, options.admit_groups)) == 0 &&
-        (result = start(feed)) < 0)
+    if ((result = feed_shape_check(feed->shape)) == 0 && is_mcast_address(text))
+        result = start_on_fabric(feed, text, &options);
+    else if (result == 0 && (result = feed_address_read(text, NULL, &feed->address, &feed->user)) == 0 &&
+             (result = admission_read(&feed->admission, options.admit_users, options.admit_groups)) == 0 &&
+             (result = start(feed)) < 0)
         result = refuse(-result, "cannot open a feed at %s: %s", text, peal_error());
     if (result < 0)
         feed_free(feed);
@@ -388,6 +430,8 @@ int peal_feed_subscribers(const struct peal_feed *feed)
 {
     if (!feed)
         return refuse(EINVAL, "the feed is NULL");
+    if (feed->sender)
+        return (int)sender_count_subscribers(feed->sender);
     return feed->runtime ? (int)atomic_load(&feed->subscriber_count) : refuse_in_child();
 }
 

@@ -17,6 +17,7 @@
 #include "runtime/control/queues.h"
 #include "runtime/feed/feeds.h"
 #include "runtime/feed/joining.h"
+#include "runtime/feed/mcast.h"
 #include "verbs/base/error.h"
 #include "verbs/base/sized.h"
 #include "verbs/net/users.h"
@@ -178,6 +179,8 @@ static void subscription_free(struct subscription_control *control)
     if (subscription->queue)
         queue_unrefer(runtime, subscription->queue);
     runtime_unlock(runtime);
+    if (subscription->receiver)
+        member_free(subscription);
     socket_close(control->watch.fd);
     pages_free(subscription->header, feed_bytes(control->shape));
     pages_free(subscription->buffers, control->all_buffers_bytes);
@@ -289,6 +292,21 @@ static void open_requests(struct subscription *subscription, uint32_t depth, uin
     store_relaxed(&subscription->freed, depth);
 }
 
+static int open_buffers(struct subscription_control *control, const struct peal_subscription_options *options)
+{
+    struct subscription *subscription = &control->subscription;
+
+    subscription->ring = subscription->reader.ring;
+    subscription->buffer_bytes =
+        buffer_stride((struct buffer_shape){subscription->reader.longest, BUFFER_ALIGNMENT, 0});
+    control->all_buffers_bytes = options->receive_depth * subscription->buffer_bytes;
+    subscription->buffers = pages_alloc_for_messages(control->all_buffers_bytes, "a subscription's buffers");
+    if (!subscription->buffers)
+        return -ENOMEM;
+    open_requests(subscription, options->receive_depth, options->tag);
+    return 0;
+}
+
 static int map_ring(struct subscription_control *control, int memfd,
                     const struct peal_subscription_options *options)
 {
@@ -299,15 +317,7 @@ static int map_ring(struct subscription_control *control, int memfd,
     if (result < 0)
         return result;
     subscription->header = memory;
-    subscription->buffer_bytes =
-        buffer_stride((struct buffer_shape){control->shape.message_size, BUFFER_ALIGNMENT, 0});
-    control->all_buffers_bytes = options->receive_depth * subscription->buffer_bytes;
-    subscription->buffers = pages_alloc_for_messages(control->all_buffers_bytes, "a subscription's buffers");
-    if (!subscription->buffers)
-        return -ENOMEM;
-    open_requests(subscription, options->receive_depth, options->tag);
     subscription->reader = feed_cursor(subscription->header, control->shape);
-    subscription->ring = subscription->reader.ring;
     broadcast_catch_up(&subscription->reader, options->flags & PEAL_FROM_OLDEST ? control->shape.history : 0);
     subscription->expected = subscription->reader.next;
     return 0;
@@ -341,11 +351,9 @@ struct start {
     struct async_result outcome;
 };
 
-/* On the control thread. Nothing may fail once the poller's epoll set has the socket. */
-static void start(struct mailbox_message *message)
+/* On the control thread. Nothing may fail once the poller's epoll set has the alarm. */
+static int start_watching(struct subscription_control *control)
 {
-    struct start *call = container_of(message, struct start, message);
-    struct subscription_control *control = call->control;
     struct subscription *subscription = &control->subscription;
     int result = loop_watch(&control->runtime->loop, &control->watch, EPOLLRDHUP);
 
@@ -355,6 +363,17 @@ static void start(struct mailbox_message *message)
         control->is_watching = true;
         heartbeat_watch(control->runtime, &control->publisher);
         heartbeat_keep_up_with(control->runtime, (uint64_t)control->runtime->config.peer_timeout_ns);
+    }
+    return result;
+}
+
+static void start(struct mailbox_message *message)
+{
+    struct start *call = container_of(message, struct start, message);
+    struct subscription *subscription = &call->control->subscription;
+    const int result = subscription->receiver ? member_start(subscription) : start_watching(call->control);
+
+    if (result == 0) {
         call->handle->id = subscription->id;
         /* SLOT: the subscription is built before its queue's thread finds it. Pairs with deliver.c. */
         store_release(&subscription->slot->queue, subscription->queue);
@@ -394,7 +413,8 @@ int peal_subscribe(struct peal_runtime *runtime, const char *text,
     int result = runtime_check_may_block(runtime);
 
     if (result < 0 || (result = options_read(&options, runtime, given)) < 0 ||
-        (result = feed_address_read(text, options.publisher_user, &join.address, &join.user)) < 0)
+        (!is_mcast_address(text) &&
+         (result = feed_address_read(text, options.publisher_user, &join.address, &join.user)) < 0))
         return result;
     if (!handle)
         return refuse(EINVAL, "the place for the subscription is NULL");
@@ -404,7 +424,9 @@ int peal_subscribe(struct peal_runtime *runtime, const char *text,
     if (!call.control)
         return -ENOMEM;
     if ((result = take_place(call.control, &options)) == 0 &&
-        (result = join_feed(call.control, &join, &options)) == 0) {
+        (result = is_mcast_address(text) ? member_join(&call.control->subscription, runtime, text, &options)
+                                         : join_feed(call.control, &join, &options)) == 0 &&
+        (result = open_buffers(call.control, &options)) == 0) {
         async_result_init(&call.outcome);
         mailbox_post(&runtime->loop.mailbox, &call.message);
         result = async_result_await(&call.outcome, runtime);

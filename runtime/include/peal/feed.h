@@ -1,7 +1,8 @@
 /*
  * Feeds: one publisher, any number of subscribers, and one write for each message. Include <peal.h>.
  *
- *     shm://NAME   between processes on one host; each user has names of its own, apart from its listeners'
+ *     shm://NAME          on one host; each user has names of its own, apart from its listeners'
+ *     mcast://GROUP:PORT  on a fabric, by UD multicast to an IPv4 group, through the runtime's first NIC
  *
  * The publisher never waits. Its messages are numbered from 1, and it keeps the newest `history` of them. A
  * subscriber gets each message whole and in order, or a PEAL_MISSED that says which it has not got.
@@ -18,8 +19,8 @@ struct peal_feed_options {
     uint32_t size;
     uint32_t flags;        /**< Zero. */
     uint32_t history;      /**< Messages that are kept for slow and late subscribers (4,096). */
-    uint32_t message_size; /**< Of the longest message (256; at most 1 MiB). */
-    /** Who may subscribe besides the publisher's user. Names or numbers, with commas. */
+    uint32_t message_size; /**< Of the longest message (256; at most 1 MiB, or the MTU less 24). */
+    /** On shm, who may subscribe besides the publisher's user. Names or numbers, with commas. */
     const char *admit_users;
     const char *admit_groups;
 };
@@ -30,8 +31,9 @@ struct peal_feed_options {
 /**
  * Opens a feed, and admits subscribers in the background. With a `secret_file`, each must prove the secret.
  *
- * Returns 0, or a negative errno: -EADDRINUSE if the address has a publisher, or -EPROTONOSUPPORT for
- * mcast://, which this release lacks.
+ * Returns 0, or a negative errno: -EADDRINUSE if the address has a publisher on this host. On mcast://, also
+ * -EMSGSIZE if `message_size` does not fit the MTU; -ENODEV without a NIC; or -EOPNOTSUPP with a
+ * `secret_file`, since anybody can join a group.
  *
  * Threads: any but a handler.
  */
@@ -53,7 +55,8 @@ PEAL_API int peal_feed_subscribers(const struct peal_feed *feed);
 /**
  * Ends a feed and frees its address, without waiting for subscribers. They can still read all that was kept.
  * peal_close() does this too, after the last handler has run. In a handler it does nothing, and peal_error()
- * says so.
+ * says so. On mcast://, losses are repaired for up to `close_timeout_ns` more, and peal_close() waits for
+ * that.
  *
  * Threads: any but a handler, while no other call is using the feed.
  */
@@ -76,7 +79,7 @@ struct peal_subscription_options {
     uint32_t poller;
     uint32_t receive_depth;     /**< Messages that may be delivered and not yet released (64). */
     int64_t timeout_ns;         /**< For joining (the runtime's `connect_timeout_ns`). */
-    const char *publisher_user; /**< Whose feed is meant, by name or number (this process's user). */
+    const char *publisher_user; /**< On shm, whose feed: a name or number (this process's user). */
 };
 
 #define PEAL_SUBSCRIPTION_OPTIONS(...) \
@@ -91,14 +94,15 @@ struct peal_subscription_options {
  *
  *   0            after peal_unsubscribe() or peal_close()
  *   -ESHUTDOWN   the publisher closed the feed
- *   -ECONNRESET  the publisher died
+ *   -ECONNRESET  the publisher died; on mcast://, another has also taken its address
  *   -EHOSTDOWN   the publisher's process showed no life for the runtime's `peer_timeout_ns`
  *   -EPROTO      the feed's memory is damaged
  *
  * A publisher that restarts has a new feed, numbered from 1 again, which needs a new subscription.
  *
  * Returns 0, or a negative errno and no event: -ECONNREFUSED if the address has no publisher; -EACCES if the
- * two do not have the same `secret_file`, or one does not accept the other's user.
+ * two do not have the same `secret_file`, or one does not accept the other's user. On mcast://, also the
+ * errors that peal_feed_open() has there.
  *
  * Threads: any but a handler.
  */

@@ -524,8 +524,11 @@ Test(feeds, bad_arguments_are_refused_by_name)
 #define OPEN(text, ...) peal_feed_open(end.runtime, (text), PEAL_FEED_OPTIONS(__VA_ARGS__), &feed)
 #define JOIN(text, ...) \
     peal_subscribe(end.runtime, (text), PEAL_SUBSCRIPTION_OPTIONS(__VA_ARGS__), &end.channel)
-    CHECK_REFUSED(OPEN("mcast://233.252.0.1:7000", .history = 1), EPROTONOSUPPORT, "mcast://");
-    CHECK_REFUSED(JOIN("mcast://233.252.0.1:7000", .queue = end.queue), EPROTONOSUPPORT, "mcast://");
+    if (test_provider() == PEAL_PROVIDER_SHM) {
+        CHECK_REFUSED(OPEN("mcast://233.252.0.1:7000", .history = 1), ENODEV, "needs a runtime with a NIC");
+        CHECK_REFUSED(JOIN("mcast://233.252.0.1:7000", .queue = end.queue), ENODEV,
+                      "needs a runtime with a NIC");
+    }
     CHECK_REFUSED(OPEN("rdma://127.0.0.1:0", .history = 1), EINVAL, "not a feed's address");
     CHECK_REFUSED(OPEN("shm://", .history = 1), EINVAL, "name");
     CHECK_REFUSED(OPEN(NULL, .history = 1), EINVAL, "NULL");

@@ -1,0 +1,236 @@
+/* Puts a multicast feed's datagrams in order, and asks for those that were lost. Runs on the poller. */
+#include "pollers/feed/receiver.h"
+
+#include <errno.h>
+
+#include "ring/base/clock.h"
+
+enum {
+    DATAGRAMS_PER_PASS = 32,
+    SHORTEST_RETRY_NS = 2000000,
+    GOODBYES = 3, /* as any may be lost */
+};
+
+static struct broadcast_cursor cursor_at(const struct receiver *receiver, uint64_t number)
+{
+    struct broadcast_cursor cursor = *receiver->reader;
+
+    broadcast_seek(&cursor, number);
+    return cursor;
+}
+
+/* The oldest message that can still come. */
+static uint64_t oldest_kept(const struct receiver *receiver)
+{
+    return receiver->newest + 1 - (receiver->cause ? 0 : MIN(receiver->newest, receiver->feed.history));
+}
+
+/* The reader is kept within a lap of the newest, so no slot that it has yet to read is overwritten. */
+static void hear_of(struct receiver *receiver, uint64_t number)
+{
+    if (number <= receiver->newest)
+        return;
+    receiver->newest = number;
+    store_relaxed(&receiver->reader->ring->newest, number);
+    broadcast_catch_up(receiver->reader, receiver->reader->history);
+}
+
+static void take_message(struct receiver *receiver, const struct packet *packet)
+{
+    hear_of(receiver, packet->number);
+    if (packet->number < receiver->reader->next)
+        return;
+
+    const struct broadcast_cursor cursor = cursor_at(receiver, packet->number);
+    struct broadcast_slot *slot = broadcast_slot(&cursor);
+    memcpy((void *)slot->words, packet->message, packet->length);
+    store_relaxed(&slot->length, packet->length);
+    store_relaxed(&slot->stamp, 2 * packet->number);
+}
+
+static void take_answer(struct receiver *receiver, uint32_t serial)
+{
+    receiver->was_answered = true;
+    receiver->is_stale &= (int32_t)(serial - receiver->fresh_serial) < 0;
+    if (!receiver->is_asking || serial != receiver->serial)
+        return;
+    receiver->is_asking = false;
+    receiver->retry_ns =
+        MIN(MAX(2 * (clock_now_ns() - receiver->asked_ns), SHORTEST_RETRY_NS), MCAST_BEAT_NS);
+}
+
+/* Every member of the group knows the run, so it is the source that shows a packet to be the publisher's. */
+static bool is_from_publisher(const struct receiver *receiver, const struct ud_source *source)
+{
+    return ud_is_same_port(source, &receiver->publisher.source) &&
+           (source->qp_number == receiver->feed.data_qp ||
+            source->qp_number == receiver->publisher.source.qp_number);
+}
+
+static void take(struct receiver *receiver, const struct ud_datagram *datagram)
+{
+    struct packet packet;
+
+    if (!packet_decode(&packet, datagram->bytes, datagram->length) || packet.port != receiver->feed.port)
+        return;
+    if (unlikely(packet.run != receiver->feed.run)) {
+        receiver->has_rival |= packet.kind == PACKET_BEAT && !(packet.flags & PACKET_HAS_ENDED);
+        return;
+    }
+    if (!is_from_publisher(receiver, &datagram->source))
+        return;
+    receiver->silent_ticks = 0;
+    receiver->has_rival = false;
+    if (likely(packet.kind == PACKET_MESSAGE)) {
+        if (packet.length <= receiver->feed.message_size)
+            take_message(receiver, &packet);
+    } else if (packet.kind == PACKET_BEAT || packet.kind == PACKET_ANSWER) {
+        hear_of(receiver, packet.number);
+        receiver->has_ended |= packet.flags & PACKET_HAS_ENDED;
+        if (packet.kind == PACKET_ANSWER)
+            take_answer(receiver, packet.serial);
+    }
+}
+
+/* An answer that is on its way says nothing of what has been dropped since its request. */
+static void doubt_newest(struct receiver *receiver)
+{
+    receiver->is_stale = true;
+    receiver->is_asking = false;
+    receiver->fresh_serial = receiver->serial + 1;
+}
+
+static bool take_some(struct receiver *receiver, uint32_t most)
+{
+    struct ud_datagram datagram;
+    uint32_t count = 0;
+
+    for (; count < most && receiver->cause == 0 && ud_receive(receiver->ud, &datagram); count++)
+        take(receiver, &datagram);
+    receiver->burst += count;
+    if (count == most)
+        return true;
+    if (unlikely(receiver->burst >= RECEIVER_DEPTH / 2))
+        doubt_newest(receiver);
+    receiver->burst = 0;
+    return count > 0;
+}
+
+static void find_hole(struct receiver *receiver)
+{
+    broadcast_seek(&receiver->hole, MAX(receiver->reader->next, oldest_kept(receiver)));
+    while (receiver->hole.next <= receiver->newest && broadcast_has_next(&receiver->hole))
+        broadcast_advance(&receiver->hole);
+}
+
+static void send_to_publisher(struct receiver *receiver, struct packet *packet)
+{
+    uint8_t *buffer = ud_send_buffer(receiver->ud);
+
+    packet->port = receiver->feed.port;
+    packet->run = receiver->feed.run;
+    if (buffer)
+        ud_send(receiver->ud, &receiver->publisher, packet_encode(packet, buffer));
+}
+
+/* A request for nothing shows life, and gets the newest number. */
+static void ask(struct receiver *receiver)
+{
+    struct broadcast_cursor cursor = receiver->hole;
+    struct packet request = {PACKET_REQUEST, .number = cursor.next, .serial = ++receiver->serial};
+
+    for (uint32_t i = 0; i < PACKET_WANTED_MAX && cursor.next <= receiver->newest; i++) {
+        if (!broadcast_has_next(&cursor))
+            request.wanted[i / 8] |= (uint8_t)(1U << i % 8);
+        broadcast_advance(&cursor);
+    }
+    receiver->is_asking = true;
+    receiver->asked_ns = clock_now_ns();
+    send_to_publisher(receiver, &request);
+}
+
+void receiver_say_goodbye(struct receiver *receiver)
+{
+    for (int i = 0; i < GOODBYES; i++)
+        send_to_publisher(receiver, &(struct packet){.kind = PACKET_LEAVE});
+}
+
+/* Ticks are counted as they are seen, so a poller that stood still does not blame the publisher. */
+static RARE void take_tick(struct receiver *receiver, uint32_t ticks)
+{
+    receiver->seen_ticks = ticks;
+    if (++receiver->silent_ticks > (receiver->has_rival ? MCAST_QUIET_BEATS : receiver->patience))
+        receiver->cause = receiver->has_ended ? -ESHUTDOWN : receiver->has_rival ? -ECONNRESET : -EHOSTDOWN;
+    else if (!receiver_awaits_answer(receiver))
+        ask(receiver);
+}
+
+static void ask_if_due(struct receiver *receiver)
+{
+    if (receiver->is_asking) {
+        if (clock_now_ns() - receiver->asked_ns < receiver->retry_ns)
+            return;
+        receiver->retry_ns = MIN(2 * receiver->retry_ns, MCAST_BEAT_NS);
+    }
+    ask(receiver);
+}
+
+bool receiver_poll(struct receiver *receiver)
+{
+    if (unlikely(receiver->cause))
+        return false;
+
+    const bool moved = take_some(receiver, DATAGRAMS_PER_PASS);
+    const uint32_t ticks = load_relaxed(&receiver->ticks);
+    find_hole(receiver);
+    if (unlikely(receiver->has_ended) && receiver->hole.next > receiver->newest) {
+        receiver->cause = -ESHUTDOWN;
+        receiver_say_goodbye(receiver);
+        return true;
+    }
+    if (unlikely(ticks != receiver->seen_ticks))
+        take_tick(receiver, ticks);
+    if (unlikely(receiver_awaits_answer(receiver)))
+        ask_if_due(receiver);
+    return moved || receiver->cause;
+}
+
+void receiver_skip(struct receiver *receiver, bool is_on_poller)
+{
+    if (is_on_poller) {
+        (void)take_some(receiver, 2 * RECEIVER_DEPTH);
+        receiver->holds_for_skip |= receiver->is_stale;
+    }
+    if (!is_on_poller || receiver->holds_for_skip)
+        store_relaxed(&receiver->is_skipping, true);
+}
+
+bool receiver_place_reader(struct receiver *receiver)
+{
+    struct broadcast_cursor *reader = receiver->reader;
+
+    if (unlikely(load_relaxed(&receiver->is_skipping))) {
+        /* A CQ that stays full for a whole queue's worth is being filled as fast as it is read. */
+        const bool must_hold =
+            receiver->cause == 0 &&
+            (receiver->is_stale || (receiver->burst > 0 && receiver->burst < 2 * RECEIVER_DEPTH));
+        if (receiver->holds_for_skip)
+            broadcast_catch_up(reader, 1);
+        receiver->holds_for_skip = must_hold;
+        if (must_hold)
+            return false;
+        store_relaxed(&receiver->is_skipping, false);
+    }
+    while (unlikely(reader->next < oldest_kept(receiver)) && !broadcast_has_next(reader))
+        broadcast_advance(reader);
+    return true;
+}
+
+void receiver_start(struct receiver *receiver)
+{
+    receiver->has_started = true;
+    receiver->newest = receiver->feed.number;
+    receiver->hole = *receiver->reader;
+    receiver->retry_ns = SHORTEST_RETRY_NS;
+    doubt_newest(receiver);
+}

@@ -1,0 +1,180 @@
+/* Feeds on mcast:// between two Soft-RoCE guests. Both run each scene: `main` publishes, and `peer`
+ * subscribes. */
+#include "tests/support/concurrent.h"
+#include "tests/support/rig/ticks.h"
+
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define ADDRESS "mcast://233.252.0.1:7000"
+#define NETEM(settings) "tc qdisc change dev lab0 root netem limit 100000 " settings
+
+enum {
+    LONGEST = 4096 - 24,
+    SHORT = 64,
+};
+
+static bool is_publisher;
+static struct end end;
+static struct peal_feed *feed;
+
+static int run(char *const *words)
+{
+    pid_t child;
+
+    CHECK_EQ(posix_spawnp(&child, words[0], NULL, NULL, words, environ), 0);
+    return child_join(child);
+}
+
+static void shell(const char *command)
+{
+    if (run((char *const[]){"sh", "-c", (char *)command, NULL}) != 0)
+        FAIL("this failed: %s", command);
+}
+
+static void meet(void)
+{
+    shell("lab-meet mcast");
+}
+
+static void open_feed(uint32_t history, uint32_t longest)
+{
+    OK(peal_feed_open(end.runtime, ADDRESS, PEAL_FEED_OPTIONS(.history = history, .message_size = longest),
+                      &feed));
+}
+
+static void subscribe(struct end *subscriber, uint32_t flags)
+{
+    OK(peal_subscribe(
+        subscriber->runtime, ADDRESS,
+        PEAL_SUBSCRIPTION_OPTIONS(.flags = PEAL_AWAIT_PUBLISHER | flags, .queue = subscriber->queue),
+        &subscriber->channel));
+}
+
+static void start(uint32_t history, uint32_t longest)
+{
+    if (is_publisher)
+        open_feed(history, longest);
+    else
+        subscribe(&end, 0);
+    meet();
+}
+
+static void finish(uint64_t last, const char *what)
+{
+    if (is_publisher)
+        peal_feed_close(feed);
+    else
+        CHECK_EQ(EXPECT(&end, PEAL_CLOSED, -ESHUTDOWN).position, last);
+    meet();
+    printf("ok: mcast: %s\n", what);
+}
+
+/* The peer can send nothing meanwhile, so only the multicast itself can have brought its messages. */
+static void multicast_reaches_both_hosts(void)
+{
+    if (is_publisher)
+        CHECK_REFUSED(
+            peal_feed_open(end.runtime, ADDRESS, PEAL_FEED_OPTIONS(.message_size = LONGEST + 1), &feed),
+            EMSGSIZE, "MTU of 4096");
+    start(16, LONGEST);
+    if (is_publisher) {
+        subscribe(&end, 0);
+        CHECK_EQ(peal_feed_subscribers(feed), 2);
+    } else {
+        shell(NETEM("loss 100%"));
+    }
+    meet();
+    if (is_publisher)
+        ticks_publish(feed, LONGEST, 1, 5);
+    ticks_expect(&end, LONGEST, 1, 5);
+    shell(NETEM("loss 0%"));
+    finish(5, "one send reaches both hosts");
+    if (is_publisher)
+        EXPECT(&end, PEAL_CLOSED, -ESHUTDOWN);
+}
+
+static void a_bad_network_does_not_show(void)
+{
+    const uint64_t count = 1000;
+
+    shell(NETEM("loss 10% duplicate 10% delay 3ms reorder 25%"));
+    start(count, SHORT);
+    if (is_publisher) {
+        ticks_publish(feed, SHORT, 1, count);
+        shell("tc -s qdisc show dev lab0 | grep -q 'dropped [1-9]'");
+    } else {
+        struct end late = END(.direct_pollers = 1);
+        ticks_expect(&end, SHORT, 1, count);
+        subscribe(&late, PEAL_FROM_OLDEST);
+        ticks_expect(&late, SHORT, 1, count);
+        peal_close(late.runtime);
+    }
+    meet();
+    finish(count, "loss, reordering and duplication do not show, to a late joiner either");
+    shell(NETEM("loss 0% duplicate 0% delay 0ms reorder 0%"));
+}
+
+/* Nothing is published behind the outage, so only a beat can show the loss. */
+static void an_outage_is_repaired_within_the_history(const char *begin, const char *cease, const char *what)
+{
+    start(16, SHORT);
+    if (is_publisher) {
+        shell(begin);
+        ticks_publish(feed, SHORT, 1, 100);
+        shell(cease);
+    } else {
+        ticks_expect_missed(&end, 1, 84);
+        ticks_expect(&end, SHORT, 85, 100);
+    }
+    meet();
+    finish(100, what);
+}
+
+static void publish_and_die(void)
+{
+    open_feed(16, SHORT);
+    meet();
+    ticks_publish(feed, SHORT, 1, 5);
+    meet();
+    raise(SIGKILL);
+}
+
+static void a_restart_is_heard(char *program)
+{
+    if (is_publisher) {
+        CHECK_EQ(run((char *const[]){program, "victim", NULL}), -SIGKILL);
+        open_feed(16, SHORT);
+        ticks_publish(feed, SHORT, 1, 8);
+    } else {
+        start(0, 0);
+        ticks_expect(&end, SHORT, 1, 5);
+        meet();
+        CHECK_EQ(EXPECT(&end, PEAL_CLOSED, -ECONNRESET).position, 5);
+        subscribe(&end, PEAL_FROM_OLDEST);
+        ticks_expect(&end, SHORT, 1, 8);
+    }
+    meet();
+    finish(8, "a publisher that is killed and restarted is heard of, and followed");
+}
+
+int main(int count, char **words)
+{
+    CHECK_EQ(count, 2);
+    is_publisher = strcmp(words[1], "peer") != 0;
+    end = END(.close_timeout_ns = PATIENCE_NS);
+    if (strcmp(words[1], "victim") == 0)
+        publish_and_die();
+    multicast_reaches_both_hosts();
+    a_bad_network_does_not_show();
+    an_outage_is_repaired_within_the_history(NETEM("loss 100%"), NETEM("loss 0%"),
+                                             "lost last messages are found, and those not kept are named");
+    an_outage_is_repaired_within_the_history("ip link set lab0 down", "ip link set lab0 up",
+                                             "the feed outlives its link going down");
+    a_restart_is_heard(words[0]);
+    peal_close(end.runtime);
+    return 0;
+}
