@@ -195,11 +195,16 @@ static int allocate(struct region *region, struct range *range, const struct reg
     return region->mapping ? 0 : -ENOMEM;
 }
 
+static struct file_terms file_terms_of(const struct region_plan *plan)
+{
+    return (struct file_terms){.writable = !(plan->flags & PEAL_READ_ONLY),
+                               .peer_may_write = plan->flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC),
+                               .is_unsealed = plan->flags & PEAL_UNSEALED};
+}
+
 static int map_file(struct region *region, struct range *range, const struct region_plan *plan)
 {
-    const struct file_terms terms = {.writable = !(plan->flags & PEAL_READ_ONLY),
-                                     .peer_may_write = plan->flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC),
-                                     .is_unsealed = plan->flags & PEAL_UNSEALED};
+    const struct file_terms terms = file_terms_of(plan);
     void *trailer = NULL;
 
     if (!terms.is_unsealed && (region->trailer_fd = pages_share(page_bytes(), false, &trailer)) < 0)
@@ -289,7 +294,9 @@ int region_open(struct region *region, const struct domains *domains, struct reg
         result = check_features(&plan, domains);
     if (result == 0 && plan.file_fd && (result = map_file(region, &file, &plan)) == 0)
         plan.ranges = &file;
-    if (result < 0 || (result = open_extents(region, &plan, domains)) < 0) {
+    if (result == 0 && (result = open_extents(region, &plan, domains)) == 0 && plan.file_fd)
+        result = pages_seal_file(region->memfd, file_terms_of(&plan), region->mapped_bytes);
+    if (result < 0) {
         region_close(region, domains);
         return result;
     }

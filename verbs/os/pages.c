@@ -288,7 +288,14 @@ static int map_file(int fd, const struct memory_file *file, size_t length, bool 
     return map_memfd(fd, length, writable, false, address);
 }
 
-static int check_own_file(int fd, const struct memory_file *file, struct file_terms terms, int new_seals)
+static int seals_lacking(const struct memory_file *file, struct file_terms terms)
+{
+    const int write_seal = terms.peer_may_write || file->seals & WRITE_SEALS ? 0 : F_SEAL_FUTURE_WRITE;
+
+    return terms.is_unsealed ? 0 : (F_SEAL_SHRINK | write_seal) & ~file->seals;
+}
+
+static int check_own_file(int fd, const struct memory_file *file, struct file_terms terms)
 {
     if (file->length == 0)
         return refuse(EINVAL, "the file is empty; give it its size with ftruncate() first");
@@ -299,49 +306,46 @@ static int check_own_file(int fd, const struct memory_file *file, struct file_te
                       "no seal keeps a peer that may write a hugetlbfs file from punching holes in it, "
                       "which could crash this process; use an ordinary memfd, or PEAL_UNSEALED for "
                       "peers that are trusted");
-    if (new_seals && file->seals & F_SEAL_SEAL)
+    if (seals_lacking(file, terms) && file->seals & F_SEAL_SEAL)
         return refuse(EPERM,
                       "the file takes no seals, so a peer could shrink it and crash this process; use a "
                       "memfd made with MFD_ALLOW_SEALING, or PEAL_UNSEALED for peers that are trusted");
     return 0;
 }
 
-static int add_seals(int fd, int seals)
-{
-    return seals == 0 || fcntl(fd, F_ADD_SEALS, seals) == 0 ? 0 : refuse_errno("cannot seal the file");
-}
-
 int pages_share_file(int fd, struct file_terms terms, void **address, size_t *length)
 {
     struct memory_file file;
-    void *mapping = NULL;
 
     if (!examine(fd, &file))
         return refuse(EINVAL, "file_fd is %d, and must be an open memfd, or a file on tmpfs or hugetlbfs",
                       fd);
 
-    const int write_seal = terms.peer_may_write || file.seals & WRITE_SEALS ? 0 : F_SEAL_FUTURE_WRITE;
-    const int new_seals = terms.is_unsealed ? 0 : (F_SEAL_SHRINK | write_seal) & ~file.seals;
-    const size_t bytes = file.length;
-    int result = check_own_file(fd, &file, terms, new_seals);
+    int result = check_own_file(fd, &file, terms);
     if (result < 0)
         return result;
 
     const int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
         return refuse_errno("cannot keep the file's descriptor");
-    if ((result = map_file(fd, &file, bytes, terms.writable, &mapping)) == 0)
-        result = add_seals(fd, new_seals);
-    if (result == 0 && (!examine(fd, &file) || file.length < bytes))
-        result = refuse(EINVAL, "the file shrank while it was being mapped");
-    if (result < 0) {
-        pages_free(mapping, bytes);
+    if ((result = map_file(fd, &file, file.length, terms.writable, address)) < 0) {
         close(copy);
         return result;
     }
-    *address = mapping;
-    *length = bytes;
+    *length = file.length;
     return copy;
+}
+
+int pages_seal_file(int fd, struct file_terms terms, size_t length)
+{
+    struct memory_file file;
+
+    if (!examine(fd, &file) ||
+        (seals_lacking(&file, terms) && fcntl(fd, F_ADD_SEALS, seals_lacking(&file, terms)) != 0))
+        return refuse_errno("cannot seal the file");
+    if (!examine(fd, &file) || file.length < length)
+        return refuse(EINVAL, "the file shrank while it was being mapped");
+    return 0;
 }
 
 static bool has_length(const struct memory_file *file, size_t length)

@@ -44,8 +44,12 @@ struct file_terms {
     bool is_unsealed;
 };
 
-/* Maps the whole of an application's file, and seals it. Returns a copy of `fd`, or a negative errno. */
+/* Maps the whole of an application's file, if it can be sealed. Returns a copy of `fd`, or a negative errno.
+ */
 int pages_share_file(int fd, struct file_terms terms, void **address, size_t *length);
+/* Seals that file before any peer gets it. No seal can be taken off, so call this after all else that can
+ * fail. */
+int pages_seal_file(int fd, struct file_terms terms, size_t length);
 /* Maps a peer's memfd, if it is sealed so that no access to the range can raise SIGBUS. */
 int pages_map_shared(int fd, size_t length, bool writable, void **address);
 /* Maps a peer's file that may lose its pages. Only the kernel may touch the range. */

@@ -1,4 +1,6 @@
 /* What reaches the device when memory is registered, pinned or paged on demand. */
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -251,6 +253,26 @@ NIC_TEST(registration, a_drivers_bare_errno_is_explained)
     nic->fail_calls(NIC_CALL_REG_MR, 1, EPERM);
     CHECK_REFUSED(try_register(a, 0), ENOMEM, "locked-memory limit is 0 KiB");
     CHECK_EQ(setrlimit(RLIMIT_MEMLOCK, &original), 0);
+}
+
+NIC_TEST(registration, a_file_that_the_device_refuses_is_not_sealed_and_can_be_shared_as_advised)
+{
+    const int fd = (int)OK(memfd_create("application", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    const uint32_t flags = PEAL_SHARED | PEAL_REMOTE_READ;
+    const int seals = fcntl(fd, F_GET_SEALS);
+    struct peal_region region;
+
+    CHECK_EQ(ftruncate(fd, BYTES), 0);
+    pair_open(pair, DIRECT, NULL);
+    nic->fail_calls(NIC_CALL_REG_MR, 1, EFAULT);
+    CHECK_REFUSED(peal_region_open(a->runtime,
+                                   PEAL_REGION_OPTIONS(.flags = flags | PEAL_READ_ONLY, .file_fd = fd),
+                                   &region),
+                  EFAULT, "without PEAL_READ_ONLY");
+    CHECK_EQ(fcntl(fd, F_GET_SEALS), seals);
+    OK(peal_region_open(a->runtime, PEAL_REGION_OPTIONS(.flags = flags, .file_fd = fd), &region));
+    CHECK_EQ(fcntl(fd, F_GET_SEALS), seals | F_SEAL_SHRINK | F_SEAL_FUTURE_WRITE);
+    close(fd);
 }
 
 static void allocate_a_region(void *end)
