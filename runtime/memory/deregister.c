@@ -164,8 +164,8 @@ static int await_end(struct peal_runtime *runtime, struct region *region, int64_
                           "an operation on the region has not been flushed; flush its queue, and call again");
         if (is_late)
             return refuse(ETIME,
-                          "operations still use the region, or a direct poller that has some is not being "
-                          "stepped; call again");
+                          "operations or open windows still use the region, or a direct poller that has some "
+                          "is not being stepped; call again");
 
         const int64_t answer_ns = region->ending.since_ns + GRACE_ANSWER_NS;
         const int64_t look_ns = now_ns < answer_ns           ? answer_ns

@@ -120,7 +120,7 @@ PEAL_API int peal_revoke(struct peal_runtime *runtime, struct peal_grant grant, 
 
 /**
  * Ends a region. New operations on it are refused at once. Those already submitted finish normally and are
- * waited for, posted receives included.
+ * waited for, posted receives and open windows included.
  *
  * Returns 0 when neither this runtime nor a peer can touch the memory; -ETIME if operations still use it
  * after `timeout_ns`, or -EIO if a device refuses, in which cases keep the memory and call again; -EBUSY if
