@@ -160,6 +160,47 @@ PAIR_TEST(domains, stale_handles_and_descriptors_reach_nothing_in_the_next_of_it
     CHECK_FILLED(bytes, KIB, 0);
 }
 
+static int count_pass(struct peal_queue *local, void *passes)
+{
+    (void)local;
+    ++*(_Atomic uint64_t *)passes;
+    return 0;
+}
+
+PAIR_TEST(domains, one_closes_after_an_open_window_and_an_indirect_key_while_a_task_goes_on, BRISK)
+{
+    NEEDS_WINDOWS();
+    static _Atomic uint64_t passes;
+    const struct peal_extent extents[] = {{.address = test_map(KIB), .length = KIB},
+                                          {.address = test_map(KIB), .length = KIB}};
+    struct peal_window window;
+    struct peal_task task;
+    struct end near, far;
+
+    OK(peal_task_start(b->runtime,
+                       PEAL_TASK_OPTIONS(.function = count_pass, .context = &passes, .flags = PEAL_EVERY_PASS,
+                                         .period_ns = PEAL_MILLISECOND),
+                       &task));
+    OK(peal_domain_open(b->runtime, NULL));
+    connect_to_second(pair, &near, &far);
+    const struct memory memory = end_open_region(
+        b, PEAL_REGION_OPTIONS(.flags = PEAL_REMOTE_READ | PEAL_WINDOWS, .domains = PEAL_DOMAIN_BIT(SECOND),
+                               .extent_count = COUNT_OF(extents), .extents = extents));
+    CHECK(end_region_info(b, memory.region).keyed_length >= KIB);
+    OK(peal_window_alloc(b->runtime, far.channel, &window, 1));
+    DONE(&far, peal_window_open(b->queue, &window, slice(memory, KIB, KIB), PEAL_REMOTE_WRITE, 0, 0));
+    CHECK_EQ(peal_deregister(b->runtime, memory.region, 0), -ETIME);
+    CHECK_REFUSED(peal_domain_close(b->runtime, SECOND, 0), EBUSY, "and 1 regions");
+    disconnect(&near, &far);
+    end_deregister(b, memory.region);
+    OK(peal_domain_close(b->runtime, SECOND, PATIENCE_NS));
+
+    const uint64_t before = passes;
+    AWAIT(passes > before, end_step(b));
+    OK(peal_task_stop(b->runtime, task, PATIENCE_NS));
+    CHECK_DELIVERS(a);
+}
+
 struct attempt {
     struct peal_runtime *runtime;
     int64_t timeout_ns;

@@ -107,6 +107,25 @@ PAIR_TEST(files, a_memfd_keeps_its_bytes_and_both_ends_operate_on_them)
     CHECK_PATTERN(file.bytes, length, 2);
 }
 
+PAIR_TEST(files, a_window_lets_one_peer_write_part_of_one_that_peers_may_only_read)
+{
+    NEEDS_WINDOWS();
+    const int fd = file_of(LENGTH, MFD_ALLOW_SEALING);
+    const struct memory file = share(b, fd, PEAL_REMOTE_READ | PEAL_WINDOWS);
+    struct peal_window window;
+
+    close(fd);
+    OK(peal_window_alloc(b->runtime, b->channel, &window, 1));
+    DONE(b, peal_window_open(b->queue, &window, slice(file, LENGTH - 1, 1), PEAL_REMOTE_WRITE, 0, 0));
+    file.bytes[LENGTH - 1] = 0;
+    DONE(a, peal_write_copy(a->queue, peal_remote_of(a->channel, window.token.key), window.token.address, "x",
+                            1, 0, 0));
+    CHECK_PATTERN(file.bytes, LENGTH - 1, 1);
+    CHECK_EQ(file.bytes[LENGTH - 1], 'x');
+    DONE(b, peal_window_close(b->queue, &window, 0, 0));
+    end_deregister(b, file.region);
+}
+
 PAIR_TEST(files, nobody_can_shrink_a_shared_memfd_and_a_hole_harms_neither_end, ON_SHM)
 {
     const int fd = file_of(LENGTH, MFD_ALLOW_SEALING);

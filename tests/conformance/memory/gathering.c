@@ -118,6 +118,28 @@ PAIR_TEST(gathering, one_that_is_refused_midway_fails_once_with_the_cause, .no_e
     list_close(&list, a);
 }
 
+PAIR_TEST(gathering, a_channel_that_ends_with_pieces_in_flight_completes_each_once_and_holds_nothing,
+          .a.transport.send_sge = 1, .config.close_timeout_ns = GLANCE_NS, .no_events = true)
+{
+    const struct peal_remote remote = end_import(a, end_alloc(b, MOST * STRIDE, REMOTE_ALL));
+    struct list lists[2];
+    int64_t tickets[2];
+
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        list_open(&lists[i], a, i ? PEAL_READ : PEAL_WRITE, remote, MOST);
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        tickets[i] = OK(peal_submit(a->queue, &lists[i].op, 1, NULL));
+    peal_flush(a->queue);
+    OK(peal_disconnect(a->runtime, a->channel, 0));
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        const struct peal_completion over = NEXT(a);
+        CHECK(over.ticket == tickets[i] && over.length == lists[i].length);
+        CHECK(over.status == 0 || over.status == -ECANCELED);
+        list_close(&lists[i], a);
+    }
+    EXPECT_NOTHING(a);
+}
+
 PAIR_TEST(gathering, each_sixteen_slices_take_a_place_in_the_queue, .queue.channel_cap = 4)
 {
     const struct memory target = end_alloc(b, MOST * STRIDE, REMOTE_ALL);

@@ -305,7 +305,7 @@ PAIR_TEST(windows, an_open_one_holds_its_region_until_it_or_its_channel_is_close
     for (int ends_channel = 0; ends_channel < 2; ends_channel++) {
         const struct memory buffer = end_alloc(b, 8, PEAL_WINDOWS);
         DONE(b, peal_window_open(b->queue, &window, whole(buffer), READ_WRITE, 0, 0));
-        CHECK_EQ(peal_deregister(b->runtime, buffer.region, GLANCE_NS), -ETIME);
+        CHECK_REFUSED(peal_deregister(b->runtime, buffer.region, GLANCE_NS), ETIME, "open windows");
         DONE(a, peal_write_copy(a->queue, peal_remote_of(a->channel, window.token.key), window.token.address,
                                 "x", 1, 0, 0));
         CHECK_EQ(buffer.bytes[0], 'x');
@@ -329,6 +329,28 @@ PAIR_TEST(windows, one_lies_in_any_one_extent)
     DONE(b, peal_window_open(b->queue, &window, slice(scattered.memory, 9000, 100), READ_WRITE, 0, 0));
     DONE(a, write_through(a, window.token, whole(local)));
     CHECK_SCATTERED(&scattered, 9000, 100, 2);
+}
+
+/* On mlx5 such a region has a random iova and an indirect key, and a window is bound to neither. */
+PAIR_TEST(windows, one_in_an_exported_region_of_extents_outlasts_a_grant_and_gives_only_its_own_rights)
+{
+    NEEDS_WINDOWS();
+    const struct scattered scattered = end_scatter(b, 3, 4 * KIB, PEAL_WINDOWS | PEAL_REMOTE_READ);
+    const struct granted granted = end_import_grant(a, whole(scattered.memory), PEAL_REMOTE_READ);
+    const struct memory local = end_alloc(a, 100, 0);
+    struct peal_window window = window_of(b);
+
+    pattern_fill(local.bytes, 100, 2);
+    DONE(b, peal_window_open(b->queue, &window, slice(scattered.memory, 9000, 100), PEAL_REMOTE_WRITE, 0, 0));
+    end_revoke(b, granted.grant);
+    DONE(a, write_through(a, window.token, whole(local)));
+    CHECK_SCATTERED(&scattered, 9000, 100, 2);
+    CHECK_EQ(WAIT(a, peal_read(a->queue, peal_remote_of(a->channel, window.token.key), window.token.address,
+                               whole(local), 0, 0))
+                 .status,
+             -EACCES);
+    (void)peal_disconnect(b->runtime, b->channel, 0);
+    end_deregister(b, scattered.memory.region);
 }
 
 PAIR_TEST(windows, what_cannot_work_is_refused_and_the_channel_goes_on)

@@ -31,20 +31,26 @@ static struct peal_verbs_endpoint endpoint_of(const struct end *end)
 }
 
 /* The sender's channel has no events. The ends point at each other, so `plain` must not move. */
-static void plain_open(struct plain *plain, const struct pair *pair, uint32_t receive_depth)
+static void plain_open_in(struct plain *plain, const struct pair *pair, uint32_t receive_depth,
+                          uint32_t domain)
 {
     *plain = (struct plain){pair->a, pair->b};
     plain->sender.peer = &plain->receiver;
     plain->receiver.peer = &plain->sender;
     OK(peal_prepare(pair->a.runtime, NULL, &plain->sender.channel));
-    OK(peal_prepare(
-        pair->b.runtime,
-        PEAL_CHANNEL_OPTIONS(.flags = PLAIN_POOL, .queue = pair->b.queue, .receive_depth = receive_depth),
-        &plain->receiver.channel));
+    OK(peal_prepare(pair->b.runtime,
+                    PEAL_CHANNEL_OPTIONS(.flags = PLAIN_POOL, .queue = pair->b.queue,
+                                         .receive_depth = receive_depth, .domain = domain),
+                    &plain->receiver.channel));
 
     const struct peal_verbs_endpoint ends[] = {endpoint_of(&plain->sender), endpoint_of(&plain->receiver)};
     OK(peal_handshake_verbs(pair->a.runtime, plain->sender.channel, &ends[1]));
     OK(peal_handshake_verbs(pair->b.runtime, plain->receiver.channel, &ends[0]));
+}
+
+static void plain_open(struct plain *plain, const struct pair *pair, uint32_t receive_depth)
+{
+    plain_open_in(plain, pair, receive_depth, 0);
 }
 
 /* Sends as many messages as the channel may have unreleased, and takes them. */
@@ -120,6 +126,23 @@ PAIR_TEST(plain_pool, when_it_is_empty_plain_peers_wait_and_peal_peers_go_on, SM
     EXPECT_NOTHING(b);
     OK(peal_release(b->queue, &held[0]));
     EXPECT_NUMBER(&late.receiver, 7);
+}
+
+PAIR_TEST(plain_pool, it_ends_with_its_domain_and_the_next_of_that_number_gets_a_new_one, SMALL_POOL)
+{
+    struct peal_completion held[DEPTH];
+    struct plain plain;
+
+    for (int round = 0; round < 2; round++) {
+        const uint32_t domain = (uint32_t)OK(peal_domain_open(b->runtime, NULL));
+        CHECK_EQ(domain, 2);
+        plain_open_in(&plain, pair, DEPTH, domain);
+        hold_all(&plain, held);
+        release_all(&plain, held);
+        OK(peal_disconnect(b->runtime, plain.receiver.channel, 0));
+        CHECK_EQ(NEXT(&plain.receiver).kind, PEAL_CLOSED);
+        OK(peal_domain_close(b->runtime, domain, PATIENCE_NS));
+    }
 }
 
 PAIR_TEST(plain_pool, a_channel_meets_only_the_kind_of_peer_that_its_pool_is_for, SMALL_POOL,
