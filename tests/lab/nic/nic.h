@@ -12,6 +12,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 enum {
     NIC_ALL = 0, /* in place of a queue-pair number: the whole NIC, with all its devices */
@@ -317,6 +319,7 @@ typedef void nic_arm_hook(void *argument, uint32_t cq_number, bool armed);
 
 /* A call that returns int gives 0, or -ENOENT if there is no such queue pair, unless it says otherwise. */
 struct nic_control {
+    size_t layout; /* NIC_LAYOUT */
     void (*get_settings)(struct nic_settings *settings);
     /*
      * -EINVAL for a value out of range, or a change to what sysfs shows. -ENOTSUP if this host cannot trap;
@@ -379,9 +382,21 @@ struct nic_control {
     void (*fail_calls)(enum nic_call call, unsigned count, int error);
 };
 
+/* Nothing links a program to the NIC, so either can be left over from another version of this file. */
+#define NIC_LAYOUT \
+    (sizeof(struct nic_settings) << 16 | (sizeof(struct nic_counters) + sizeof(struct nic_control)))
+
 static inline const struct nic_control *nic_control(void)
 {
-    return dlsym(RTLD_DEFAULT, "peal_nic_control");
+    const struct nic_control *control = dlsym(RTLD_DEFAULT, "peal_nic_control");
+
+    if (control && control->layout != NIC_LAYOUT) {
+        fputs("This program and the software NIC were built from different versions of nic.h. Build both "
+              "again.\n",
+              stderr);
+        _Exit(2);
+    }
+    return control;
 }
 
 #endif

@@ -313,6 +313,7 @@ static void fail_calls(enum nic_call call, unsigned count, int error)
 }
 
 EXPORTED const struct nic_control peal_nic_control = {
+    .layout = NIC_LAYOUT,
     .get_settings = get_settings,
     .set_settings = set_settings,
     .pause = pause_engine,

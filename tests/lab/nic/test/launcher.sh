@@ -37,6 +37,12 @@ expect 0 'Passing: 1' --pkeys=0x7fff,0xffff "$self_test" --color=never --filter 
 TMPDIR=/nonexistent expect 77 'temporary directory' true
 LEAVE_VIOLATION=1 expect 1 'Failing: 0.*overrun' \
     "$self_test" --color=never --filter 'errors/a_full_cq_overruns'
+# A program with other offsets in its settings would set the wrong ones.
+stale=$(mktemp)
+trap 'rm -f "$stale"' EXIT
+sed 's/^struct nic_settings {/& char added[16];/; $a int main(void) { return !nic_control(); }' "$here/../nic.h" |
+    cc -D_GNU_SOURCE -x c - -o "$stale"
+expect 2 'different versions of nic.h' "$stale"
 if command -v ibv_devinfo >/dev/null; then
     ASAN_OPTIONS=detect_leaks=0 expect 0 'active_mtu:.*1024.*GID\[ 11\]:.*2001:db8::1, RoCE v2' \
         --mtu-bytes=1024 --gids=3/v1/fe80::1,11/v2/2001:db8::1 ibv_devinfo -v
