@@ -54,6 +54,9 @@ enum peal_op_flags {
  * remote whose offsets are addresses. It is only a value, so there is nothing to import or to end. The peer
  * checks the key, the range and the right, and an operation that it refuses fails with -EACCES.
  *
+ * Do not keep it beyond its channel. Only 15 bits of the channel's generation are checked, so it gives
+ * -ESTALE for all but one in 32,768 of the later channels in the same slot.
+ *
  * Threads: any.
  */
 PEAL_API struct peal_remote peal_remote_of(struct peal_channel channel, uint32_t key);

@@ -2,8 +2,9 @@
  * The application's own work on a poller. Include <peal.h>.
  *
  * A task is a function that one poller calls: once, on a timer, in every pass, or when a descriptor is
- * readable. Starting and stopping one takes no lock, so both can be done for each I/O. Only a poller's first
- * task maps memory, and only a task with a descriptor makes system calls.
+ * readable. Starting one takes no lock, nor does stopping one on its own poller or with a timeout of 0, so
+ * both can be done for each I/O. Only a poller's first task maps memory, and only a task with a descriptor
+ * makes system calls.
  */
 #ifndef PEAL_TASK_H
 #define PEAL_TASK_H
