@@ -40,8 +40,8 @@ enum peal_completion_flags {
     PEAL_MAY_ARRIVE = 1 << 3,    /**< It failed later: the peer may have seen all, part or none of it. */
     PEAL_HAS_TIMESTAMP = 1 << 4, /**< `timestamp_ns` is valid. */
     PEAL_HAS_TRACE = 1 << 5,     /**< `trace` is valid. */
-    PEAL_HAS_NUMBER = 1 << 6,    /**< `number` is valid. */
     PEAL_INVALIDATED = 1 << 6,   /**< The message closed the window whose key is in `immediate`. */
+    PEAL_HAS_NUMBER = 1 << 7,    /**< `number` is valid. */
     PEAL_HAS_SOURCE = 1 << 8,    /**< The message is a datagram, and `source` is valid. */
 };
 
