@@ -73,11 +73,27 @@ INLINE void broadcast_advance(struct broadcast_cursor *cursor)
     cursor->slot = cursor->slot == cursor->last_slot ? cursor->ring->slots : cursor->slot + cursor->stride;
 }
 
+/* Publishes what has been written to the reserved slot, and returns the message's number. */
+INLINE uint64_t broadcast_commit(struct broadcast_cursor *writer, size_t length)
+{
+    struct broadcast_slot *slot = broadcast_slot(writer);
+    const uint64_t number = writer->next;
+
+    store_relaxed(&slot->length, length);
+    /* STAMP: the message is whole before its stamp says so. Pairs with the first load in broadcast_read(). */
+    store_release(&slot->stamp, 2 * number);
+    store_relaxed(&writer->ring->newest, number);
+    broadcast_advance(writer);
+    store_relaxed(&broadcast_slot(writer)->stamp, 2 * number + 1);
+    /* RESERVE: a reader that sees any word of the next message sees this stamp. Pairs with RECHECK. */
+    atomic_thread_fence(memory_order_release);
+    return number;
+}
+
 /* Returns the message's number. The stamp's line is written last, since readers are spinning on it. */
 INLINE uint64_t broadcast_write(struct broadcast_cursor *writer, const void *bytes, size_t length)
 {
     struct broadcast_slot *slot = broadcast_slot(writer);
-    const uint64_t number = writer->next;
     size_t index = length / BROADCAST_WORD_BYTES;
     uint64_t word = 0;
 
@@ -89,15 +105,7 @@ INLINE uint64_t broadcast_write(struct broadcast_cursor *writer, const void *byt
         memcpy(&word, (const uint8_t *)bytes + index * sizeof word, sizeof word);
         store_relaxed(&slot->words[index], word);
     }
-    store_relaxed(&slot->length, length);
-    /* STAMP: the message is whole before its stamp says so. Pairs with the first load in broadcast_read(). */
-    store_release(&slot->stamp, 2 * number);
-    store_relaxed(&writer->ring->newest, number);
-    broadcast_advance(writer);
-    store_relaxed(&broadcast_slot(writer)->stamp, 2 * number + 1);
-    /* RESERVE: a reader that sees any word of the next message sees this stamp. Pairs with RECHECK. */
-    atomic_thread_fence(memory_order_release);
-    return number;
+    return broadcast_commit(writer, length);
 }
 
 /* 0 before the first message. It may be one behind the stamps. */

@@ -24,6 +24,7 @@ void domain_open_shm(struct domain *domain, const struct domain_setup *setup)
                               .services = setup->services,
                               .can = shm_capabilities,
                               .served_masked_sizes = shm_capabilities.masked_atomic_sizes,
+                              .ns_per_tick = setup->timestamps ? UINT64_C(1) << 32 : 0,
                               .max_depth = DEPTH_MAX,
                               .max_pool_buffers = UINT32_MAX,
                               .numa_node = -1};

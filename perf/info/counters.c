@@ -6,6 +6,7 @@
 
 enum {
     COLUMNS = 5,
+    CHANNEL_ROWS = 8,
 };
 
 /* A poller's counters now and at the last frame. With no last frame, `then` is NULL and `seconds` is 1. */
@@ -103,6 +104,24 @@ static void print_columns(json_object *pollers, json_object *earlier, size_t fir
     }
 }
 
+/* The snapshot has the worst first. */
+static void print_channels(json_object *channels)
+{
+    static const char *const keys[] = {"poller", "lag", "backlog", "credits"};
+
+    for (size_t row = 0; row < CHANNEL_ROWS && row < json_length(channels); row++) {
+        json_object *channel = json_item(channels, row);
+
+        if (row == 0)
+            printf("\n  %-21s %9s %9s %9s %9s  tag\n", "slowest channels", keys[0], keys[1], keys[2],
+                   keys[3]);
+        printf("  %-21s", text_plain(json_text(channel, "channel"), '?').text);
+        for (size_t i = 0; i < COUNT_OF(keys); i++)
+            printf(" %9s", format_count(json_real(channel, keys[i])).text);
+        printf("  %s\n", text_plain(json_text(channel, "tag"), '?').text);
+    }
+}
+
 void counters_print(json_object *snapshot, json_object *earlier)
 {
     const double span_ns = json_real(snapshot, "now_ns") - json_real(earlier, "now_ns");
@@ -116,4 +135,5 @@ void counters_print(json_object *snapshot, json_object *earlier)
         fputs(first ? "\n" : "", stdout);
         print_columns(pollers, json_at(earlier, "pollers"), first, earlier ? fmax(span_ns, 1) / 1e9 : 1);
     }
+    print_channels(json_at(snapshot, "channels"));
 }

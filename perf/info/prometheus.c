@@ -44,6 +44,14 @@ static void print_seconds(const struct metric *metric, json_object *snapshot, js
     printf("} %.9f\n", json_real(poller, metric->key) / 1e9);
 }
 
+static void print_of_channel(const struct metric *metric, json_object *snapshot, json_object *channel)
+{
+    start_sample(metric->name, "", snapshot, channel);
+    print_label(",", "channel", json_text(channel, "channel"));
+    print_label(",", "tag", json_text(channel, "tag"));
+    printf("} %" PRIu64 "\n", json_count(channel, metric->key));
+}
+
 static void print_histogram(const struct metric *metric, json_object *snapshot, json_object *poller)
 {
     json_object *buckets = json_at(poller, metric->key);
@@ -83,6 +91,9 @@ static const struct metric metrics[] = {
     COUNTER("idle_passes", "Passes that found none."),
     COUNTER("sleeps", "Times that the poller went to sleep."),
     {"longest_pass_seconds", "gauge", "longest_pass_ns", print_seconds, "The longest pass so far."},
+    {"channel_lag", "gauge", "lag", print_of_channel, "Messages sent that the peer has yet to be handed."},
+    {"channel_backlog", "gauge", "backlog", print_of_channel, "Operations that wait for a credit or room."},
+    {"channel_credits", "gauge", "credits", print_of_channel, "Messages that the peer has buffers for."},
 };
 /* clang-format on */
 
@@ -115,11 +126,13 @@ void prometheus_print(json_object *snapshots)
 {
     print_runtimes(snapshots);
     for (const struct metric *metric = metrics; metric < metrics + COUNT_OF(metrics); metric++) {
+        const char *list = metric->print == print_of_channel ? "channels" : "pollers";
+
         print_heading(metric->name, metric->type, metric->help);
         json_for_each (snapshot, snapshots) {
-            json_for_each (poller, json_at(snapshot, "pollers")) {
-                if (json_at(poller, metric->key))
-                    metric->print(metric, snapshot, poller);
+            json_for_each (item, json_at(snapshot, list)) {
+                if (json_at(item, metric->key))
+                    metric->print(metric, snapshot, item);
             }
         }
     }

@@ -56,13 +56,20 @@ static void resolve_list(struct channel *channel, struct request *request)
     request->duties = DUTY_REGIONS;
 }
 
-/* For several slices, or a region of several extents. Returns false if a region has gone. */
+/* For several slices, a region of several extents, or the copy space. Returns false if a region has gone. */
 static OUT_OF_LINE bool hold_list(struct channel *channel, struct request *request)
 {
     union gather_entry *list = request->extras->list;
     struct op *op = &request->op;
     const uint32_t count = op->sge_count;
 
+    if (count == 1 && op->slice.region.id == 0) {
+        const uint64_t offset = op->slice.offset;
+        point_at_payload(channel, request);
+        op->local.address += offset;
+        request->duties = 0;
+        return true;
+    }
     if (count == 1)
         list->slice = op->slice;
     request->duties = DUTY_REGIONS | DUTY_UNRESOLVED;

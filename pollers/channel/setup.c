@@ -197,6 +197,7 @@ void channel_close(struct channel *channel)
 {
     struct connection *connection = &channel->connection;
 
+    channel_await_flow_readers(channel);
     if (connection->state && channel->phase != PHASE_FINISHED) {
         if (connection->provider->connection_destroy)
             connection->provider->connection_destroy(connection);

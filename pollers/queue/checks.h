@@ -51,6 +51,12 @@ INLINE bool is_copy(const struct peal_op *op)
     return (op->kind == PEAL_SEND || op->kind == PEAL_WRITE) && op->slice_count == 0;
 }
 
+/* Whether its bytes go by the queue's copy space. */
+INLINE bool is_long_copy(const struct peal_op *op)
+{
+    return op->kind == PEAL_SEND && op->slice_count == 0 && op->length > PEAL_COPY_MAX;
+}
+
 INLINE uint32_t flags_for(uint32_t kind)
 {
     return kind == PEAL_RECEIVE ? 0 : PEAL_QUIET | PEAL_FENCE | PEAL_TRACE | PEAL_WARM;
@@ -104,14 +110,21 @@ INLINE int64_t check_slices(const struct poller_set *set, const struct channel *
     return (int64_t)length;
 }
 
-INLINE int64_t check_bytes(const struct poller_set *set, const struct channel *channel,
+INLINE int64_t check_bytes(const struct peal_queue *queue, const struct channel *channel,
                            const struct peal_op *op)
 {
+    const struct poller_set *set = queue->set;
+
     if (op_is_atomic(op->kind))
         return op_is_masked(op->kind) ? (int64_t)op->length : (int64_t)sizeof(uint64_t);
     if (!is_copy(op) && !has_header(op))
         return check_slices(set, channel, op);
-    if (unlikely(op->length > PEAL_COPY_MAX))
+    if (unlikely(is_long_copy(op)) && op->length > copy_space_longest(&queue->copy_space))
+        return refuse(EMSGSIZE,
+                      "%zu bytes are too many to copy or claim: the most is %zu, half of this queue's copy "
+                      "space; raise the queue's depth, or use a slice of a region",
+                      op->length, copy_space_longest(&queue->copy_space));
+    if (unlikely(op->length > PEAL_COPY_MAX) && !is_long_copy(op))
         return refuse(EMSGSIZE, "%zu bytes are too many to copy: the most is %d; use a slice of a region",
                       op->length, PEAL_COPY_MAX);
     if (unlikely(!op->data && op->length > 0))
@@ -214,7 +227,7 @@ INLINE int check_op(const struct peal_queue *queue, const struct peal_op *op, bo
     if (unlikely(!slot_is_open(&channel->slot, id)))
         return is_one_sided(op->kind) ? refuse_remote(op->remote.id) : refuse_channel(channel, id);
 
-    const int64_t length = check_bytes(queue->set, channel, op);
+    const int64_t length = check_bytes(queue, channel, op);
     if (unlikely(length < 0))
         return (int)length;
     checked->length = (uint64_t)length;

@@ -9,6 +9,9 @@
 enum {
     SUBMIT_RING_MIN_BYTES = 32 << 10,
     COMPLETION_RING_BYTES = 32 << 10,
+    COPY_BYTES_PER_PLACE = 128,
+    COPY_SPACE_MIN_BYTES = 16 << 10,
+    COPY_RECEIVE_MAX_BYTES = 1 << 20, /* a larger receive_size does not enlarge the copy space */
     LONGEST_ENTRY_BYTES = sizeof(struct submission) + PEAL_COPY_MAX,
 };
 
@@ -21,6 +24,7 @@ struct arrays {
     struct request *requests;
     struct extras *extras;
     uint8_t *payloads;
+    struct copy_space copy_space;
 };
 
 /* A queue's requests are numbered from 1, so that no ticket is 0. */
@@ -29,9 +33,19 @@ static uint32_t request_count(uint32_t depth)
     return depth + queue_reserve_size(depth);
 }
 
+/* Peers tend to be configured alike, so this runtime's receive_size stands for theirs. */
+static uint32_t copy_block_count(const struct poller_set *set, uint32_t depth)
+{
+    const uint32_t bytes =
+        MAX(depth * COPY_BYTES_PER_PLACE, 4 * MIN(set->pool_shape.size, COPY_RECEIVE_MAX_BYTES));
+
+    return (MAX(bytes, COPY_SPACE_MIN_BYTES) + COPY_BLOCK_BYTES - 1) / COPY_BLOCK_BYTES;
+}
+
 static struct arrays lay_out(struct layout *layout, const struct poller_set *set, uint32_t depth)
 {
-    struct arrays arrays;
+    struct arrays arrays = {.copy_space.blocks = copy_block_count(set, depth)};
+    struct copy_space *space = &arrays.copy_space;
 
     arrays.queue = layout_take(layout, 1, sizeof *arrays.queue);
     arrays.ring_pairs = layout_take(layout, set->poller_count, sizeof *arrays.ring_pairs);
@@ -40,9 +54,12 @@ static struct arrays lay_out(struct layout *layout, const struct poller_set *set
     arrays.receipts = layout_take(layout, set->channels.capacity, sizeof *arrays.receipts);
     arrays.requests = layout_take(layout, request_count(depth) + 1, sizeof *arrays.requests);
     arrays.extras = layout_take(layout, request_count(depth), sizeof *arrays.extras);
+    space->spans = layout_take(layout, space->blocks, sizeof *space->spans);
+    space->held = layout_take(layout, set->channels.capacity, sizeof *space->held);
     /* On an old kernel a forked child lacks the pages that are registered, and it needs the queue's first. */
     layout->bytes = round_up(layout->bytes, page_bytes());
     arrays.payloads = layout_take(layout, request_count(depth), PEAL_COPY_MAX);
+    space->bytes = layout_take(layout, space->blocks, COPY_BLOCK_BYTES);
     return arrays;
 }
 
@@ -99,7 +116,8 @@ int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, boo
         .sleeper = local ? &local->sleeper : &queue->own_sleeper,
         .refusals = arrays.refusals,
         .room.record = {.kind = PEAL_ROOM, .state = RECORD_FREE},
-        .payload_range = range_of(arrays.payloads, (size_t)request_count(depth) * PEAL_COPY_MAX),
+        .copy_space = arrays.copy_space,
+        .payload_range = range_of(arrays.payloads, layout.base + layout.bytes - (uintptr_t)arrays.payloads),
         .memory_bytes = layout.bytes,
     };
     list_init(&queue->cache);
@@ -195,14 +213,27 @@ static void abandon(struct peal_queue *queue, struct request *request)
         list_remove(&record->node);
     if (state == RECORD_HELD)
         queue->shares[id_index(record->channel)].held--;
-    if (state == RECORD_CACHED || state == RECORD_HELD)
+    if (state == RECORD_CACHED || state == RECORD_HELD || state == RECORD_CLAIMED)
         queue_discard(queue, request);
+}
+
+INLINE struct request *request_of_ticket(const struct peal_queue *queue, int64_t ticket)
+{
+    const uint32_t index = (uint32_t)ticket & ((UINT32_C(1) << TICKET_INDEX_BITS) - 1);
+
+    return &queue->requests[index <= request_count(queue->depth) ? index : 0];
+}
+
+struct record *queue_find_claim(const struct peal_queue *queue, int64_t claim)
+{
+    struct record *record = &request_of_ticket(queue, claim)->record;
+
+    return record->ticket == claim && record->state == RECORD_CLAIMED ? record : NULL;
 }
 
 struct request *queue_find(const struct peal_queue *queue, int64_t ticket)
 {
-    const uint32_t index = (uint32_t)ticket & ((UINT32_C(1) << TICKET_INDEX_BITS) - 1);
-    struct request *request = &queue->requests[index <= request_count(queue->depth) ? index : 0];
+    struct request *request = request_of_ticket(queue, ticket);
     const struct record *record = &request->record;
 
     if (likely(record->ticket == ticket &&
@@ -218,7 +249,8 @@ int peal_abandon(struct peal_queue *queue, int64_t ticket)
     if (unlikely(!queue->set))
         return refuse_in_child();
 
-    struct request *request = queue_find(queue, ticket);
+    struct record *claimed = queue_find_claim(queue, ticket);
+    struct request *request = claimed ? request_with(claimed) : queue_find(queue, ticket);
     if (!request)
         return -ENOENT;
     abandon(queue, request);

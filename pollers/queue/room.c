@@ -1,5 +1,5 @@
 /*
- * What a queue does when it has no record for an operation. Runs on the queue's thread.
+ * What a queue does when it has no record for an operation, or no copy space. Runs on the queue's thread.
  *
  * Stalled channels can hold all of a queue's records for as long as they like. So there is a reserve, which
  * stands in for records whose operations wait for a peer. A channel may take as many records from the reserve
@@ -106,7 +106,8 @@ bool queue_would_accept(struct peal_queue *queue, const struct refusal *refusal)
     while (!has_free(queue, refusal->all))
         if (!borrow(queue, share, refusal->kind, credits_for(channel, refusal->kind)))
             return false;
-    return true;
+    return refusal->copy_bytes == 0 || copy_space_find(&queue->copy_space, id_index(refusal->channel),
+                                                       refusal->copy_bytes, channel_credits(channel) > 0);
 }
 
 static void tell_of_room(struct peal_queue *queue)
@@ -158,6 +159,42 @@ void queue_ask_for_cqes(struct peal_queue *queue)
     }
 }
 
+/* Collects quiet operations that have finished. No handler is called, since the caller may hold a lock. */
+static void collect_finished(struct peal_queue *queue, uint64_t channel_id)
+{
+    struct channel *channel = channel_at(queue->set, channel_id);
+
+    if (queue->local && !poller_is_direct(queue->local))
+        drop_quiet_failures(queue);
+    if (queue->local && load_acquire(&channel->poller_index) == queue->local_index &&
+        slot_is_live(&channel->slot, channel_id))
+        channel_activate(queue->local, channel);
+    queue_ask_for_cqes(queue);
+    peal_flush(queue);
+    queue_collect(queue, &(struct sink){0});
+}
+
+/* Counts an -EAGAIN, and arranges for PEAL_ROOM, or for a postponed message to come again. */
+static void note_refusal(struct peal_queue *queue, struct refusal refused, bool is_capped, bool needs_credit)
+{
+    const struct channel *channel = channel_at(queue->set, refused.channel);
+    struct share *share = &queue->shares[id_index(refused.channel)];
+    struct refusal *refusal = queue_refusal(queue);
+
+    if (refusal) {
+        *refusal = refused;
+        refusal->handed =
+            (uint32_t)load_relaxed(&container_of(refusal, struct channel, refusal)->handed.count);
+    }
+    counter_add(&queue->refusals[load_relaxed(&channel->poller_index)], 1);
+    queue->wants_room = queue->notifies_room;
+    queue->is_tight |= queue->wants_room;
+    share->refused |= is_capped;
+    queue->table_refused |= !is_capped;
+    if (queue->wants_room && needs_credit)
+        ask_for_credit(queue, refused.channel, share);
+}
+
 bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind)
 {
     const struct channel *channel = channel_at(queue->set, channel_id);
@@ -165,35 +202,42 @@ bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kin
 
     if (find_room(queue, share, kind, credits_for(channel, kind)))
         return true;
-    if (queue->local && !poller_is_direct(queue->local))
-        drop_quiet_failures(queue);
-    /* Collect quiet operations that have finished. No handler is called, since the caller may hold a lock. */
-    if (queue->local && load_acquire(&channel->poller_index) == queue->local_index &&
-        slot_is_live(&channel->slot, channel_id))
-        channel_activate(queue->local, channel_at(queue->set, channel_id));
-    queue_ask_for_cqes(queue);
-    peal_flush(queue);
-    queue_collect(queue, &(struct sink){0});
+    collect_finished(queue, channel_id);
 
     const uint32_t credits = credits_for(channel, kind);
     if (find_room(queue, share, kind, credits))
         return true;
 
     const bool is_capped = share->used[kind == PEAL_RECEIVE] >= queue->channel_cap;
-    struct refusal *refusal = queue_refusal(queue);
-    if (refusal)
-        *refusal = (struct refusal){
-            channel_id, kind, 1, 1,
-            (uint32_t)load_relaxed(&container_of(refusal, struct channel, refusal)->handed.count)};
-    counter_add(&queue->refusals[load_relaxed(&channel->poller_index)], 1);
-    queue->wants_room = queue->notifies_room;
-    queue->is_tight |= queue->wants_room;
-    share->refused |= is_capped;
-    queue->table_refused |= !is_capped;
-    if (queue->wants_room && queue->reserve && credits == 0 && share->used[0] == 0)
-        ask_for_credit(queue, channel_id, share);
+    note_refusal(queue, (struct refusal){channel_id, kind, .alike = 1, .all = 1}, is_capped,
+                 queue->reserve && credits == 0 && share->used[0] == 0);
     error_set(is_capped ? "the channel has its whole share of the queue: reap, or raise channel_cap"
                         : "the queue is full: reap, or raise its depth");
+    return false;
+}
+
+bool queue_stage(struct peal_queue *queue, struct record *record)
+{
+    const struct channel *channel = channel_at(queue->set, record->channel);
+    struct copy_space *space = &queue->copy_space;
+    const uint32_t slot = id_index(record->channel);
+    bool has_credit = channel_credits(channel) > 0;
+    uint8_t *bytes = copy_space_find(space, slot, record->length, has_credit);
+
+    if (unlikely(!bytes)) {
+        collect_finished(queue, record->channel);
+        has_credit = channel_credits(channel) > 0;
+        bytes = copy_space_find(space, slot, record->length, has_credit);
+    }
+    if (likely(bytes)) {
+        copy_space_take(space, record->extras->staged = bytes, record);
+        return true;
+    }
+    note_refusal(queue,
+                 (struct refusal){record->channel, PEAL_SEND, .alike = 1, .all = 1,
+                                  .copy_bytes = (uint32_t)record->length},
+                 false, !has_credit);
+    error_set("the channel has its whole share of the queue's copy space: reap, or raise the queue's depth");
     return false;
 }
 

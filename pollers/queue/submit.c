@@ -66,7 +66,8 @@ INLINE void describe_whole(const struct peal_queue *queue, struct op *to, const 
                            const struct record *record)
 {
     if (is_copy(op)) {
-        copy_short(record->payload, op->data, op->length);
+        if (op->data != record->payload) /* a claim is written there already */
+            copy_short(record->payload, op->data, op->length);
     } else if (op_is_masked(op->kind)) {
         copy_operands(record, op);
     } else if (op_is_atomic(op->kind)) {
@@ -174,7 +175,7 @@ INLINE int64_t submit_as(struct peal_queue *queue, const struct peal_op *op, boo
         queue->calls = checked.channel->path->calls;
         queue->place = load_relaxed(&checked.channel->place);
     }
-    if (unlikely(result == 0 ||
+    if (unlikely(is_long_copy(op) || result == 0 ||
                  (pair ? !ring_pair_is_roomy(pair, submission_bytes(form, op->length)) : is_copy(op)))) {
         /* A copy, so that the operation itself can live in registers. */
         const struct peal_op again = *op;
@@ -212,10 +213,23 @@ int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel channel, co
     return queue->calls.send_copy(queue, channel, data, length, tag, flags);
 }
 
+/* The bytes are zeroed, since a shm peer can see those of a rehearsal. */
+static int64_t warm_long(struct peal_queue *queue, struct peal_channel channel, size_t length)
+{
+    void *data = NULL;
+    const int64_t claim = peal_claim(queue, channel, length, &data);
+
+    if (data)
+        memset(data, 0, length);
+    return peal_commit(queue, claim, length, 0, PEAL_WARM | PEAL_QUIET);
+}
+
 int peal_warm(struct peal_queue *queue, struct peal_channel channel, size_t length)
 {
     static const uint8_t nothing[PEAL_COPY_MAX];
-    const int64_t result = peal_send_copy(queue, channel, nothing, length, 0, PEAL_WARM | PEAL_QUIET);
+    const int64_t result = length > PEAL_COPY_MAX
+                               ? warm_long(queue, channel, length)
+                               : peal_send_copy(queue, channel, nothing, length, 0, PEAL_WARM | PEAL_QUIET);
 
     if (result < 0)
         return (int)result;
@@ -327,10 +341,12 @@ static bool never_fits(const struct peal_queue *queue, const struct peal_op *op,
     return all >= queue->depth || alike >= queue->channel_cap;
 }
 
+/* Frees the records that a refused call has taken. A `result` of -ENOBUFS stands for lack of copy space. */
 static RARE int give_back(struct peal_queue *queue, const struct peal_op *op, struct record *taken,
                           int result)
 {
     const bool wants_room = queue->wants_room;
+    const bool lacks_space = result == -ENOBUFS;
 
     if (result == -EAGAIN && never_fits(queue, op, taken))
         result = refuse(
@@ -343,7 +359,10 @@ static RARE int give_back(struct peal_queue *queue, const struct peal_op *op, st
     }
     queue->wants_room = wants_room;
     queue->is_tight |= wants_room;
-    return result;
+    if (lacks_space && copy_space_sweep(&queue->copy_space))
+        return refuse(E2BIG, "these sends can never fit together in the queue's copy space of %zu bytes",
+                      2 * copy_space_longest(&queue->copy_space));
+    return lacks_space ? -EAGAIN : result;
 }
 
 /* Pushes a record for a checked operation, first making room or a ring pair unless admit() found both. */
@@ -360,6 +379,7 @@ INLINE int give_record(struct peal_queue *queue, const struct peal_op *op, const
     }
     record_push(taken, take_record(queue, op, checked));
     (*taken)->poller_index = (uint16_t)checked->poller_index;
+    (void)record_renew_ticket(*taken); /* which ends any span of the copy space that the record had */
     return 0;
 }
 
@@ -386,7 +406,7 @@ INLINE int accept_op(struct peal_queue *queue, const struct peal_op *op, struct 
     for (uint32_t left = op->slice_count; unlikely(left > PEAL_SLICES_MAX) && result == 0;
          left -= PEAL_SLICES_MAX)
         result = give_record(queue, op, &checked, false, taken);
-    return result;
+    return unlikely(is_long_copy(op)) && result == 0 && !queue_stage(queue, *taken) ? -ENOBUFS : result;
 }
 
 /* Dispatches an operation with the first of the records that give_record() has taken. */
@@ -400,6 +420,25 @@ static int64_t dispatch_next(struct peal_queue *queue, const struct peal_op *op,
 
     *in_order = record_below(record);
     return dispatch(queue, op, record, pair, is_crowded ? SUBMISSION_REQUEST : form);
+}
+
+/* Dispatches a send whose bytes are in the copy space, which lies behind the payloads in their MR. */
+static int64_t dispatch_staged(struct peal_queue *queue, const struct peal_op *op, struct record **in_order)
+{
+    const struct record *record = *in_order;
+    const uint8_t *staged = record->extras->staged;
+    const struct peal_slice slice = {.offset = (uint64_t)(staged - record->payload), .length = op->length};
+    const struct peal_op send = {PEAL_SEND,        op->flags,        .channel = op->channel,
+                                 .slices = &slice, .slice_count = 1, .immediate = op->immediate};
+
+    return copy_span_at(&queue->copy_space, staged)->ticket = dispatch_next(queue, &send, in_order);
+}
+
+static OUT_OF_LINE int64_t dispatch_long_copy(struct peal_queue *queue, const struct peal_op *op,
+                                              struct record **in_order)
+{
+    memcpy((*in_order)->extras->staged, op->data, op->length);
+    return dispatch_staged(queue, op, in_order);
 }
 
 /*
@@ -461,12 +500,76 @@ int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops, size_t 
         record_push(&in_order, taken);
     }
     for (size_t i = 0; in_order; i++) {
-        ticket = likely(ops[i].slice_count <= PEAL_SLICES_MAX) ? dispatch_next(queue, &ops[i], &in_order)
-                                                               : dispatch_parts(queue, &ops[i], &in_order);
+        ticket = unlikely(is_long_copy(&ops[i])) ? dispatch_long_copy(queue, &ops[i], &in_order)
+                 : likely(ops[i].slice_count <= PEAL_SLICES_MAX) ? dispatch_next(queue, &ops[i], &in_order)
+                                                                 : dispatch_parts(queue, &ops[i], &in_order);
         if (tickets)
             tickets[i] = ticket;
     }
     return ticket;
+}
+
+int64_t peal_claim(struct peal_queue *queue, struct peal_channel channel, size_t length, void **data)
+{
+    if (unlikely(!data))
+        return refuse(EINVAL, "the place for the claim's address is NULL");
+
+    /* The checks only ask of `data` that it is not NULL. */
+    const struct peal_op op = {PEAL_SEND, .channel = channel, .data = data, .length = length};
+    struct checked checked = {0};
+    struct record *record = NULL;
+    int result = admit(queue, &op, 0, false, &checked);
+
+    *data = NULL;
+    if (unlikely(result < 0) ||
+        unlikely((result = give_record(queue, &op, &checked, result > 0, &record)) < 0))
+        return result;
+    if (!is_long_copy(&op))
+        record->extras->staged = record->payload;
+    else if (unlikely(!queue_stage(queue, record)))
+        return give_back(queue, &(struct peal_op){PEAL_SEND, .channel = channel}, record, -ENOBUFS);
+    record->state = RECORD_CLAIMED;
+    *data = record->extras->staged;
+    return record->ticket;
+}
+
+INLINE int check_commit(const struct peal_queue *queue, const struct record *record, const struct peal_op *op)
+{
+    const struct channel *channel = &queue->channels[id_index(record->channel)];
+
+    if (unlikely(op->flags & ~flags_for(PEAL_SEND)))
+        return refuse(EINVAL, "the flags %#x are not for a commit", op->flags & ~flags_for(PEAL_SEND));
+    if (unlikely(op->length > record->length))
+        return refuse(EMSGSIZE, "%zu bytes are too many to commit: the claim was for %" PRIu64, op->length,
+                      record->length);
+    if (unlikely(!slot_is_open(&channel->slot, record->channel)))
+        return refuse_channel(channel, record->channel);
+    return check_two_sided(channel, op, op->length);
+}
+
+int64_t peal_commit(struct peal_queue *queue, int64_t claim, size_t length, uint64_t tag, uint32_t flags)
+{
+    if (unlikely(!queue->set))
+        return refuse_in_child();
+    if (unlikely(claim < 0 && claim >= -ERRNO_MAX))
+        return claim;
+
+    struct record *record = queue_find_claim(queue, claim);
+    if (unlikely(!record))
+        return refuse(ENOENT, "this queue has no such claim: it is committed, abandoned, or another queue's");
+
+    const struct peal_op op = {PEAL_SEND, flags, .channel = {record->channel}, .data = record->extras->staged,
+                               .length = length};
+    const int result = check_commit(queue, record, &op);
+    if (unlikely(result < 0)) {
+        record_free(queue, record);
+        return result;
+    }
+    record->tag = tag;
+    record->length = length;
+    record->state = flags & (PEAL_QUIET | PEAL_WARM) ? RECORD_QUIET : RECORD_PENDING;
+    return op.data == record->payload ? dispatch_next(queue, &op, &record)
+                                      : dispatch_staged(queue, &op, &record);
 }
 
 /* The window's key is in `immediate`, where an opening leaves the next one. */

@@ -29,6 +29,20 @@ INLINE struct request *take_request(struct peal_queue *local, struct channel *ch
     return request_with(record);
 }
 
+/* The provider has written the work request. A quiet operation that is thereby finished needs no record. */
+INLINE int64_t accept_posted(struct peal_queue *local, struct channel *channel, struct share *share,
+                             enum op_kind kind, size_t length, uint32_t flags, enum posted posted)
+{
+    if (posted == POST_OVER) {
+        note_posted(local->local, channel, NULL, kind == OP_SEND, length, 0, posted);
+        return TICKET_OF_NOTHING;
+    }
+
+    struct request *request = take_request(local, channel, share, kind, length, flags & PEAL_QUIET);
+    note_posted(local->local, channel, request, kind == OP_SEND, length, flags, posted);
+    return record_renew_ticket(&request->record);
+}
+
 /*
  * For a copy that could not be posted. The fast path did not check whether the copy is too long or its
  * channel has just ended, since posting fails in both cases.
@@ -41,6 +55,17 @@ INLINE bool may_wait(const struct channel *channel, size_t length)
 static OUT_OF_LINE int64_t store_send(struct peal_queue *local, struct channel *channel, const void *data,
                                       size_t length, uint32_t flags)
 {
+    /* Where posting is the copy, a longer send that can go now needs no copy space. */
+    if (provider_leaves_copy() && length > PEAL_COPY_MAX && channel_may_post_now(channel) &&
+        find_credit(channel)) {
+        const enum posted posted =
+            provider_post(&channel->connection,
+                          &(struct op){OP_SEND, 1, (uint16_t)(flags & flags_for(PEAL_SEND)), .length = length,
+                                       .local = {(uint8_t *)data, length, 0, 0}},
+                          true);
+        if (posted <= POST_OVER)
+            return accept_posted(local, channel, channel->local_share, OP_SEND, length, flags, posted);
+    }
     if (!may_wait(channel, length))
         return submit_send_copy(local, (struct peal_channel){load_relaxed(&channel->slot.id)}, data, length,
                                 local->free->tag, flags);
@@ -60,20 +85,6 @@ static OUT_OF_LINE int64_t store_write(struct peal_queue *local, const struct re
     struct request *request =
         take_request(local, remote->home, remote->home->local_share, OP_WRITE, length, flags);
     store_copy(remote->home, request, &remote->only, offset, data, length, flags, OP_WRITE);
-    return record_renew_ticket(&request->record);
-}
-
-/* The provider has written the work request. A quiet operation that is thereby finished needs no record. */
-INLINE int64_t accept_posted(struct peal_queue *local, struct channel *channel, struct share *share,
-                             enum op_kind kind, size_t length, uint32_t flags, enum posted posted)
-{
-    if (posted == POST_OVER) {
-        note_posted(local->local, channel, NULL, kind == OP_SEND, length, 0, posted);
-        return TICKET_OF_NOTHING;
-    }
-
-    struct request *request = take_request(local, channel, share, kind, length, flags & PEAL_QUIET);
-    note_posted(local->local, channel, request, kind == OP_SEND, length, flags, posted);
     return record_renew_ticket(&request->record);
 }
 
@@ -141,11 +152,12 @@ static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
                load_relaxed(&region->usable_in) & load_relaxed(&channel->domain_bit) && length > 0 &&
                range_fits(slice->offset, length, load_relaxed(&region->length)) &&
                channel_may_post_now(channel) && find_credit(channel)))
-        posted = provider_post(&channel->connection,
-                               &(struct op){OP_SEND, 1, (uint16_t)flags, .length = length,
-                                            .local = sge_in(&region->only, slice->offset, length,
-                                                            channel->domain, id_index(id))},
-                               true);
+        posted =
+            provider_post(&channel->connection,
+                          &(struct op){OP_SEND, 1, (uint16_t)(flags & flags_for(PEAL_SEND)), .length = length,
+                                       .local = sge_in(&region->only, slice->offset, length, channel->domain,
+                                                       id_index(id))},
+                          true);
     if (region && posted != POST_NUMBERED)
         region_drop(&local->local->holds, id_index(id));
     if (unlikely(posted > POST_OVER))

@@ -109,7 +109,8 @@ struct refusal {
     uint32_t kind;
     uint32_t alike; /* how many of the operations count against that channel's cap */
     uint32_t all;
-    uint32_t handed; /* `handed.count` at the time, which identifies the message */
+    uint32_t handed;     /* `handed.count` at the time, which identifies the message */
+    uint32_t copy_bytes; /* that the operation lacked in the copy space; or 0 */
 };
 
 struct channel_counters {
@@ -147,6 +148,7 @@ struct channel {
     CACHE_ALIGNED _Atomic uint32_t send_room; /* send queue depth; 0 if backlogged or unable to post */
     _Atomic uint32_t credit_limit; /* receives that the peer is known to have posted, from COUNTER_ORIGIN */
     _Atomic uint32_t credits_used;
+    _Atomic uint32_t flow_readers; /* threads inside channel_read_flow(), which write it; never reset */
 
     struct connection connection;
     struct fifo_node *oldest_send; /* a list of the requests from `sends.retired` to `sends.queued` */
@@ -170,7 +172,8 @@ struct channel {
     uint32_t unposted_limit; /* released buffers that may wait, to be posted in one batch */
     uint32_t domain;
     uint32_t max_sges;
-    uint32_t traced; /* unfinished requests with DUTY_TRACE */
+    _Atomic uint32_t backlog_count; /* of the application's operations; any thread reads it */
+    uint32_t traced;                /* unfinished requests with DUTY_TRACE */
     uint64_t max_message;
     int64_t send_limit; /* `max_send`, again: sends from before the handshake were not checked */
     struct fifo backlog;
@@ -389,6 +392,10 @@ RARE void channel_ask_for_cqe(struct channel *channel);
 
 /* In position.c, on any thread. Until the position is final, the caller must keep the channel allocated. */
 uint64_t channel_position(struct channel *channel, bool is_final);
+/* Needs no such care. Returns false unless the channel is open under `id`. */
+bool channel_read_flow(struct channel *channel, uint64_t id, struct peal_flow *flow);
+/* Before a channel that is no longer open is freed. */
+void channel_await_flow_readers(struct channel *channel);
 
 /* In upkeep.c, under the runtime's lock. Returns the commands that a channel needs for having been idle. */
 uint32_t channel_upkeep(struct channel *channel);
@@ -561,14 +568,25 @@ INLINE bool channel_owes_credit(const struct channel *channel)
            channel->connection.receives.queued != channel->connection.advertised && channel->gives_credits;
 }
 
-/* Adds `change`, 1 or -1, to the count of waiting operations of the request's queue. */
-INLINE void request_count_waiting(struct poller *poller, const struct request *request, int change)
+/* Adds `change`, 1 or -1, to the count of waiting operations of the request's queue. False if it has none. */
+INLINE bool request_count_waiting(struct poller *poller, const struct request *request, int change)
 {
-    _Atomic uint32_t *waiting =
-        request->route == ROUTE_RING ? &request->ring_pair->waiting : &poller->waiting;
+    _Atomic uint32_t *waiting;
 
-    if (likely(request->route <= ROUTE_RING))
-        store_relaxed(waiting, load_relaxed(waiting) + (uint32_t)change);
+    if (likely(request->route < ROUTE_RING))
+        waiting = &poller->waiting;
+    else if (likely(request->route == ROUTE_RING))
+        waiting = &request->ring_pair->waiting;
+    else
+        return false;
+    store_relaxed(waiting, load_relaxed(waiting) + (uint32_t)change);
+    return true;
+}
+
+INLINE void channel_count_backlog(struct channel *channel, const struct request *request, int change)
+{
+    if (request_count_waiting(channel->poller, request, change))
+        store_relaxed(&channel->backlog_count, load_relaxed(&channel->backlog_count) + (uint32_t)change);
 }
 
 /* A backlog that waits for room is woken by the completion that makes it. */
@@ -576,7 +594,7 @@ INLINE void channel_push_backlog(struct channel *channel, struct request *reques
 {
     const bool is_first = !channel->backlog.first;
 
-    request_count_waiting(channel->poller, request, 1);
+    channel_count_backlog(channel, request, 1);
     if (is_first || !channel_is_full(channel))
         channel_activate(channel->poller, channel);
     fifo_push(&channel->backlog, &request->node);
@@ -588,7 +606,7 @@ INLINE struct request *channel_pop_backlog(struct channel *channel)
 {
     struct request *request = request_in(fifo_pop(&channel->backlog));
 
-    request_count_waiting(channel->poller, request, -1);
+    channel_count_backlog(channel, request, -1);
     if (!channel->backlog.first)
         channel_update_room(channel);
     return request;

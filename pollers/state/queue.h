@@ -4,6 +4,7 @@
 
 #include <errno.h>
 
+#include "pollers/state/copy_space.h"
 #include "pollers/state/pool.h"
 
 enum {
@@ -76,7 +77,8 @@ struct peal_queue {
     struct request room;        /* the PEAL_ROOM event */
 
     struct sleeper own_sleeper;
-    struct registration payloads;
+    struct copy_space copy_space;
+    struct registration payloads; /* and the copy space, which follows them */
     struct range payload_range;
     size_t memory_bytes;
     _Atomic uint32_t unsignalled_limit; /* keeps unsignalled requests to a quarter of the room */
@@ -95,6 +97,8 @@ void ring_pair_close(struct ring_pair *pair);
 void queue_add_ring_pair(struct peal_queue *queue, const struct poller *poller, struct ring_pair *pair);
 /* The request of a ticket that is owed a completion, or NULL with the error text set. */
 struct request *queue_find(const struct peal_queue *queue, int64_t ticket);
+/* The record of an open claim, or NULL. */
+struct record *queue_find_claim(const struct peal_queue *queue, int64_t claim);
 /* These drop completions, cached or yet to come: of all operations, and of one channel's events. */
 void queue_abandon_all(struct peal_queue *queue);
 void queue_mute(struct peal_queue *queue, struct channel *channel);
@@ -114,6 +118,8 @@ __typeof__(peal_write_copy) submit_write_copy;
 
 /* In room.c. Makes a free record available to the channel, or sets the error text and returns false. */
 RARE bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind);
+/* Gives a send's record room in the copy space, or sets the error text and returns false. */
+bool queue_stage(struct peal_queue *queue, struct record *record);
 /*
  * Where to keep a refusal for the channel whose message is being handled; NULL if there is no such message.
  */

@@ -53,7 +53,8 @@ enum record_state {
     RECORD_QUIET, /* pending, and freed without a completion if it succeeds */
     RECORD_FREE,
     RECORD_CACHED,
-    RECORD_HELD, /* a buffer that the application has yet to release */
+    RECORD_HELD,    /* a buffer that the application has yet to release */
+    RECORD_CLAIMED, /* a send that the application is writing in place */
     /* These come last: see queue_cache(). */
     RECORD_ABANDONED, /* pending, and freed without a completion */
     RECORD_OF_FEED,   /* pending, and a subscription's */
@@ -93,7 +94,8 @@ _Static_assert(RECORD_COMPLETION_BYTES == offsetof(struct peal_completion, value
 
 /*
  * Several slices: the submitter writes them, and the poller turns each into an SGE in place. A send's copied
- * header is a slice of region 0, and lies in the payload.
+ * header is a slice of region 0, and lies in the payload. A send from the copy space is one such slice, whose
+ * offset is from the payload too.
  */
 union gather_entry {
     struct peal_slice slice;
@@ -108,6 +110,7 @@ _Static_assert(sizeof(union gather_entry) == sizeof(struct sge), "a list of entr
 struct extras {
     uint8_t *payload;     /* PEAL_COPY_MAX registered bytes: a copy that has to wait, or an atomic's result */
     const uint32_t *keys; /* the payload's lkeys, by domain; each is set before its domain has a channel */
+    uint8_t *staged;      /* where a claim or a long copy is written: the payload, or in the copy space */
     /* For PEAL_TRACE. */
     uint64_t submitted_ticks;
     uint64_t taken_ticks;

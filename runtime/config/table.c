@@ -72,7 +72,7 @@ const struct setting config_settings[] = {
     {RUNTIME_FLAG(extended_cq), SWITCH(false, PEAL_EXTENDED_CQ),
      .help = "Use extended completion queues."},
     {RUNTIME_FLAG(timestamps), SWITCH(false, PEAL_TIMESTAMPS),
-     .help = "Put the device's time on completions. It turns extended_cq on."},
+     .help = "Put the device's time on completions; on shm, the host's on messages. It turns extended_cq on."},
     {RUNTIME_FLAG(gpu_direct), SWITCH(false, PEAL_GPU_DIRECT),
      .help = "Allow GPU memory, and refuse to open a device that cannot reach it."},
 

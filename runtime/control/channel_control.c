@@ -104,3 +104,13 @@ int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
     runtime_unlock(runtime);
     return info.state ? sized_write(given, &info, sizeof info, "peal_channel_info") : refuse_unknown(handle);
 }
+
+int peal_channel_flow(struct peal_runtime *runtime, struct peal_channel handle, struct peal_flow *flow)
+{
+    const int result = flow ? runtime_check(runtime) : refuse(EINVAL, "the place for the flow is NULL");
+
+    if (result < 0)
+        return result;
+    return channel_read_flow(channel_at(&runtime->set, handle.id), handle.id, flow) ? 0
+                                                                                    : refuse_unknown(handle);
+}

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ring/base/cancel.h"
+#include "ring/base/clock.h"
 #include "runtime/config/hardware.h"
 #include "runtime/control/channel_control.h"
 #include "runtime/control/queues.h"
@@ -85,13 +86,13 @@ static int open_default(struct peal_runtime *runtime, bool needs_nic)
     if (runtime->config.provider != PEAL_PROVIDER_AUTO)
         return refuse(-result, "the provider %s needs a NIC: %s",
                       peal_provider_name(runtime->config.provider), peal_error());
-    return needs_nic ? refuse(-result, "port, timestamps and gpu_direct need a NIC: %s", peal_error()) : 0;
+    return needs_nic ? refuse(-result, "port and gpu_direct need a NIC: %s", peal_error()) : 0;
 }
 
 int domains_open_configured(struct peal_runtime *runtime)
 {
     const struct peal_config *config = &runtime->config;
-    const bool needs_nic = config->port || config->flags & (PEAL_TIMESTAMPS | PEAL_GPU_DIRECT);
+    const bool needs_nic = config->port || config->flags & PEAL_GPU_DIRECT;
     const struct domain_setup setup = setup_from(runtime);
     struct domains *domains = &runtime->set.domains;
     struct domain *shm = &domains->all[DOMAIN_SHM];
@@ -103,7 +104,7 @@ int domains_open_configured(struct peal_runtime *runtime)
             config->device,
             refuse(EINVAL, "the shm provider uses no device, yet %s is named", config->device));
     if (config->provider == PEAL_PROVIDER_SHM && needs_nic)
-        return refuse(EOPNOTSUPP, "the shm provider has no port, timestamps or gpu_direct");
+        return refuse(EOPNOTSUPP, "the shm provider has no port or gpu_direct");
 
     int result = check_defaults(runtime, shm);
     if (result == 0)
@@ -230,13 +231,16 @@ int peal_domain_clock(struct peal_runtime *runtime, uint32_t number, uint64_t *n
     KEEP_DOMAINS(runtime);
     struct ibv_values_ex values = {.comp_mask = IBV_VALUES_MASK_RAW_CLOCK};
     const struct domain *domain = NULL;
-    const int result =
-        now_ns ? runtime_domain(runtime, number, &domain) : refuse(EINVAL, "the place for the time is NULL");
+    int result = now_ns ? runtime_check(runtime) : refuse(EINVAL, "the place for the time is NULL");
 
-    if (result < 0)
+    if (result < 0 || (number != DOMAIN_SHM && (result = runtime_domain(runtime, number, &domain)) < 0))
         return result;
-    if (!domain->ns_per_tick)
+    if (!(runtime->config.flags & PEAL_TIMESTAMPS))
         return refuse(EOPNOTSUPP, "the runtime was opened without PEAL_TIMESTAMPS");
+    if (!domain) {
+        *now_ns = (uint64_t)clock_now_ns();
+        return 0;
+    }
     if (ibv_query_rt_values_ex(domain->context, &values) != 0)
         return refuse(EOPNOTSUPP, "%s does not let its clock be read", domain_name(domain));
     /* The fields of a timespec, holding a count of ticks. */

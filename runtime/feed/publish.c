@@ -40,6 +40,8 @@ struct peal_feed {
     size_t too_long;           /* message_size + 1 */
     _Atomic uint32_t is_armed; /* raised by the control thread; always up on mcast:// */
     struct sender *sender;     /* NULL on shm */
+    uint64_t claimed_number;   /* a claim is open while this is the writer's next */
+    size_t claimed_length;
 
     /* Constant once it is open. */
     CACHE_ALIGNED struct peal_runtime *runtime;
@@ -103,6 +105,13 @@ static OUT_OF_LINE int64_t pass_on(struct peal_feed *feed, int64_t number)
     return number;
 }
 
+INLINE int64_t announce(struct peal_feed *feed, int64_t number)
+{
+    /* Only the compiler is kept from reading the flag first: see the top of this file. */
+    atomic_signal_fence(memory_order_seq_cst);
+    return unlikely(load_relaxed(&feed->is_armed)) ? pass_on(feed, number) : number;
+}
+
 int64_t peal_publish(struct peal_feed *feed, const void *data, size_t length)
 {
     if (unlikely(!feed) || unlikely(length >= feed->too_long) || (unlikely(!data) && length > 0))
@@ -110,9 +119,30 @@ int64_t peal_publish(struct peal_feed *feed, const void *data, size_t length)
     sanitizer_order();
 
     const int64_t number = (int64_t)broadcast_write(&feed->writer, data, length);
-    /* Only the compiler is kept from reading the flag first: see the top of this file. */
-    atomic_signal_fence(memory_order_seq_cst);
-    return unlikely(load_relaxed(&feed->is_armed)) ? pass_on(feed, number) : number;
+    return announce(feed, number);
+}
+
+int peal_feed_claim(struct peal_feed *feed, size_t length, void **data)
+{
+    if (unlikely(!feed) || unlikely(length >= feed->too_long) || unlikely(!data))
+        return (int)refuse_message(feed, length);
+    feed->claimed_number = feed->writer.next;
+    feed->claimed_length = length;
+    *data = (void *)broadcast_slot(&feed->writer)->words;
+    return 0;
+}
+
+int64_t peal_feed_commit(struct peal_feed *feed, size_t length)
+{
+    if (unlikely(!feed) || unlikely(length >= feed->too_long))
+        return refuse_message(feed, length);
+    if (unlikely(feed->claimed_number != feed->writer.next))
+        return refuse(ENOENT, "the feed has no open claim: call peal_feed_claim() for each message");
+    if (unlikely(length > feed->claimed_length))
+        return refuse(EMSGSIZE, "%zu bytes are too many to commit: the claim was for %zu", length,
+                      feed->claimed_length);
+    sanitizer_order();
+    return announce(feed, (int64_t)broadcast_commit(&feed->writer, length));
 }
 
 static struct subscriber *subscriber_in(struct list *node)

@@ -245,6 +245,19 @@ public:
         static_assert(std::is_trivially_copyable_v<Object> && !std::is_pointer_v<Object>);
         return peal_send_copy(queue(), channel, &object, sizeof object, tag, flags);
     }
+    /** Gives the claim, for commit() or abandon(). */
+    [[nodiscard]] Ticket claim(peal_channel channel, size_t length, void *&data) const
+    {
+        return peal_claim(queue(), channel, length, &data);
+    }
+    [[nodiscard]] Ticket commit(Ticket claim, size_t length, uint64_t tag = 0, uint32_t flags = 0) const
+    {
+        return peal_commit(queue(), *claim, length, tag, flags);
+    }
+    Status abandon(Ticket ticket) const
+    {
+        return peal_abandon(queue(), *ticket);
+    }
     [[nodiscard]] Ticket send(peal_channel channel, peal_slice source, uint64_t tag = 0,
                               uint32_t flags = 0) const
     {
@@ -439,6 +452,11 @@ public:
         if (state_ && (status || *status == -EIO || *status == -ECANCELED))
             *state_->slot = nullptr;
         return status;
+    }
+
+    [[nodiscard]] Status channel_flow(peal_channel channel, peal_flow &flow) const
+    {
+        return peal_channel_flow(*this, channel, &flow);
     }
 
     Result<Queue> queue_open(const peal_queue_options &options = QueueOptions()) const

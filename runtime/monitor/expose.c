@@ -12,11 +12,22 @@
 #include "ring/base/cancel.h"
 #include "ring/base/clock.h"
 #include "runtime/control/attachment.h"
-#include "runtime/control/state.h"
+#include "runtime/control/channel_control.h"
 #include "runtime/text/text.h"
 #include "verbs/base/error.h"
 #include "verbs/net/acceptor.h"
 #include "verbs/net/socket.h"
+
+enum {
+    CHANNELS_SHOWN = 32,
+};
+
+struct shown_channel {
+    uint64_t id;
+    uint64_t tag;
+    uint32_t poller;
+    struct peal_flow flow;
+};
 
 struct exposure {
     struct acceptor acceptor;
@@ -78,6 +89,50 @@ static void put_poller(FILE *out, struct peal_runtime *runtime, uint32_t number)
     fputs("]}", out);
 }
 
+static uint64_t how_far_behind(const struct shown_channel *channel)
+{
+    return (uint64_t)channel->flow.lag + channel->flow.backlog;
+}
+
+/* Fills `shown` with the channels that are furthest behind, worst first, and returns how many it has. */
+static size_t find_slowest(struct peal_runtime *runtime, struct shown_channel shown[CHANNELS_SHOWN + 1])
+{
+    size_t count = 0;
+
+    runtime_lock(runtime);
+    list_for_each (node, &runtime->channels) {
+        const struct channel_control *control = container_of(node, struct channel_control, node);
+        struct channel *channel = control->channel;
+        struct shown_channel next = {.id = control->handle.id};
+        size_t place = count;
+
+        if (!control->connected || !channel_read_flow(channel, next.id, &next.flow))
+            continue;
+        next.tag = channel->requests[load_relaxed(&channel->buffer_count) + EVENT_CLOSED_SLOT].record.tag;
+        next.poller = channel->poller->index + 1;
+        for (; place > 0 && how_far_behind(&shown[place - 1]) < how_far_behind(&next); place--)
+            shown[place] = shown[place - 1];
+        shown[place] = next;
+        count += count < CHANNELS_SHOWN;
+    }
+    runtime_unlock(runtime);
+    return count;
+}
+
+static void put_channels(FILE *out, struct peal_runtime *runtime)
+{
+    struct shown_channel shown[CHANNELS_SHOWN + 1];
+    const size_t count = find_slowest(runtime, shown);
+
+    for (size_t i = 0; i < count; i++)
+        fprintf(out,
+                "%s{\"channel\":\"%#" PRIx64 "\",\"tag\":\"%" PRIu64
+                "\",\"poller\":%u,\"lag\":%u,\"backlog\":%u,\"credits\":%u}",
+                i ? "," : ",\"channels\":[", shown[i].id, shown[i].tag, shown[i].poller, shown[i].flow.lag,
+                shown[i].flow.backlog, shown[i].flow.credits);
+    fputs(count ? "]" : "", out);
+}
+
 static void put_snapshot(FILE *out, const struct exposure *exposure)
 {
     struct peal_runtime_info info = {.size = sizeof info};
@@ -95,7 +150,9 @@ static void put_snapshot(FILE *out, const struct exposure *exposure)
         fputs(number > 1 ? "," : "", out);
         put_poller(out, exposure->runtime, number);
     }
-    fputs("]}\n", out);
+    fputc(']', out);
+    put_channels(out, exposure->runtime);
+    fputs("}\n", out);
 }
 
 /* The socket's buffer takes the whole snapshot, so a watcher that never reads costs nothing. */

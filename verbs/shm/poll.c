@@ -6,6 +6,7 @@
  */
 #include <errno.h>
 
+#include "ring/base/clock.h"
 #include "verbs/shm/shm.h"
 
 /* Keeps the compiler from going back to the shared original of a copy. */
@@ -70,6 +71,10 @@ static int take_message(struct shm_qp *shm, const struct shm_record *record, con
     connection->receives.placed_bytes = 0;
     if (shm->has_started && shm->receive_size > 0)
         shm->messages_in = load_relaxed(&shm->link);
+    if (shm->stamps) {
+        event.flags |= EVENT_STAMPED;
+        event.timestamp_ns = (uint64_t)clock_now_ns();
+    }
     owe_ack(shm, record);
     shm_report(shm, event);
     return 0;

@@ -15,6 +15,7 @@ static _Atomic(struct shm_qp *) *entry_of(const struct connection *connection)
 static int connection_open(struct connection *connection, const struct connection_setup *setup)
 {
     const uint32_t depth = power_of_two_from(setup->send_depth);
+    const bool stamps = connection->source->domain->ns_per_tick != 0;
     struct shm_qp *shm = lines_alloc(sizeof *shm + depth * sizeof shm->awaited[0]);
 
     if (!shm)
@@ -24,7 +25,8 @@ static int connection_open(struct connection *connection, const struct connectio
         .address = connection->address,
         .acks_wanted = COUNTER_ORIGIN,
         .acks_received = COUNTER_ORIGIN,
-        .receive_size = MIN(setup->receive_size, SHM_SHORT_BYTES),
+        .receive_size = stamps ? 0 : MIN(setup->receive_size, SHM_SHORT_BYTES),
+        .stamps = stamps,
         .responder = {shm_source_of(connection->source)->holds, connection, .access = setup->access},
         .acks_owed = COUNTER_ORIGIN,
         .acks_sent = COUNTER_ORIGIN,

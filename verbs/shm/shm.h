@@ -31,7 +31,9 @@ struct shm_qp {
     struct shm_link *messages_in;    /* `link`, while such records can be taken as they are */
     uint32_t address;
     uint32_t peer_address;
-    uint32_t receive_size; /* of the runtime's buffers; 0 if the application posts the receives */
+    uint32_t
+        receive_size; /* of the runtime's buffers; 0 if the application posts the receives, or `stamps` */
+    bool stamps;      /* each message is reported alone, with its time */
     bool peer_has_buffers;
     bool has_started;
     bool owes_hello;

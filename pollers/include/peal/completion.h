@@ -96,7 +96,10 @@ struct peal_completion {
         struct peal_datagram_address source; /**< Of a datagram. A reply may go `to` it. */
         uint64_t reserved[4]; /**< Other kinds: undefined. New fields go here, each with a flag. */
     };
-    /** With PEAL_TIMESTAMPS: when the NIC wrote the CQE that covered it, by peal_domain_clock(). */
+    /**
+     * With PEAL_TIMESTAMPS: when the NIC wrote the CQE that covered it, by peal_domain_clock(). On shm only
+     * what a channel receives has one: when its poller had taken the message from the link.
+     */
     uint64_t timestamp_ns;
     struct peal_trace trace;
 };
@@ -146,7 +149,8 @@ PEAL_API int peal_wait_all(struct peal_queue *queue, const int64_t *tickets, siz
 
 /**
  * Gives up a ticket. The operation goes on, and its completion is dropped, so only peal_deregister() can
- * tell when its buffers are free. Returns 0, or -ENOENT.
+ * tell when its buffers are free. Or gives up a claim from peal_claim(), and nothing is sent. Returns 0, or
+ * -ENOENT.
  *
  * Threads: the queue's.
  */

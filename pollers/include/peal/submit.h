@@ -4,7 +4,7 @@
  * No call here waits for a peer or a poller. Each returns a positive ticket, or refuses the operation and
  * leaves the channel as it was:
  *
- *   -EAGAIN      the queue, or the channel's share of it, is full: reap, then try again
+ *   -EAGAIN      the queue, its copy space, or the channel's share of either is full: reap, then try again
  *   -ENOTCONN    the channel has ended
  *   -ESTALE      the region or remote is gone; a remote ends with its channel
  *   -EXDEV       the region is not registered in the channel's domain
@@ -24,7 +24,7 @@
 
 #include <peal/completion.h>
 
-/** The most that a copying send or write takes, on every device. */
+/** The most that a copying write takes, or a send's header. A longer copying send uses the copy space. */
 #define PEAL_COPY_MAX 256
 /** The most slices in a send or a receive. A device may allow fewer. */
 #define PEAL_SLICES_MAX 16
@@ -64,10 +64,39 @@ PEAL_API struct peal_remote peal_remote_of(struct peal_channel channel, uint32_t
 /**
  * Sends bytes. They are copied, so `data` needs no registration and is free on return.
  *
+ * More than PEAL_COPY_MAX go by the queue's copy space, and may be half as long as that is: 64 KiB by
+ * default. The space has 128 bytes for each of the queue's `depth`; but at least 16 KiB, and at least four
+ * times the runtime's `receive_size`, counted up to 1 MiB.
+ *
  * Threads: the queue's.
  */
 PEAL_API int64_t peal_send_copy(struct peal_queue *queue, struct peal_channel channel, const void *data,
                                 size_t length, uint64_t tag, uint32_t flags);
+
+/**
+ * Reserves a send of up to `length` bytes, and sets `data` to where it is to be written, aligned to 64. The
+ * bytes there are left from earlier operations. The limits and refusals are those of peal_send_copy().
+ *
+ * Returns the claim, which is positive. It keeps its place in the queue until peal_commit(), peal_abandon()
+ * or the queue's close. Several may be open at once, and they hold up no other operation.
+ *
+ * Threads: the queue's.
+ */
+PEAL_API int64_t peal_claim(struct peal_queue *queue, struct peal_channel channel, size_t length,
+                            void **data);
+
+/**
+ * Submits the first `length` bytes of a claim as a send, which takes its turn from this call. The claim and
+ * its bytes are no longer the caller's, even after a refusal.
+ *
+ * Returns the send's ticket, and never -EAGAIN; -ENOTCONN if the channel has ended since the claim; -EMSGSIZE
+ * for more than was claimed; or -ENOENT if the claim is not open. A refusal in place of a claim is returned
+ * as it is.
+ *
+ * Threads: the queue's.
+ */
+PEAL_API int64_t peal_commit(struct peal_queue *queue, int64_t claim, size_t length, uint64_t tag,
+                             uint32_t flags);
 
 /** Sends a slice, which must not change until the operation completes. Threads: the queue's. */
 PEAL_API int64_t peal_send(struct peal_queue *queue, struct peal_channel channel, struct peal_slice source,
@@ -82,7 +111,7 @@ PEAL_API int64_t peal_receive(struct peal_queue *queue, struct peal_channel chan
                               struct peal_slice destination, uint64_t tag, uint32_t flags);
 
 /**
- * Writes bytes at `offset` in a peer's region. They are copied, as by peal_send_copy().
+ * Writes bytes at `offset` in a peer's region. They are copied, and are at most PEAL_COPY_MAX.
  *
  * Threads: the queue's.
  */
@@ -222,6 +251,18 @@ PEAL_API int64_t peal_window_close(struct peal_queue *queue, const struct peal_w
  * Threads: the queue's.
  */
 PEAL_API int peal_warm(struct peal_queue *queue, struct peal_channel channel, size_t length);
+
+/** How far a channel's peer is behind. Operations that the poller has yet to take are in no count. */
+struct peal_flow {
+    /**
+     * Messages sent that the peer's application is not known to have been handed: see `position` in struct
+     * peal_channel_info. 0 with a plain peer.
+     */
+    uint32_t lag;
+    uint32_t backlog;  /**< Operations of all queues that wait for a credit, or for room to be posted. */
+    uint32_t credits;  /**< Messages that the peer has buffers for. 1 with a plain peer, which gives none. */
+    uint32_t reserved; /**< Zero. */
+};
 
 /**
  * Hands everything submitted or released so far to the pollers. On a direct poller, rings the doorbells.

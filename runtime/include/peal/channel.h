@@ -3,6 +3,7 @@
 #define PEAL_CHANNEL_H
 
 #include <peal/runtime.h>
+#include <peal/submit.h>
 
 /** No encoded endpoint is longer. */
 #define PEAL_ENDPOINT_MAX 256
@@ -194,5 +195,14 @@ struct peal_channel_info {
  */
 PEAL_API int peal_channel_info(struct peal_runtime *runtime, struct peal_channel channel,
                                struct peal_channel_info *info);
+
+/**
+ * Reads a channel's lag, backlog and credits, with no lock and no system call. They are read one after
+ * another, so they may be a few operations apart. Returns 0; -EINVAL; or -ENOTCONN once it has begun to end.
+ *
+ * Threads: any.
+ */
+PEAL_API int peal_channel_flow(struct peal_runtime *runtime, struct peal_channel channel,
+                               struct peal_flow *flow);
 
 #endif

@@ -77,7 +77,12 @@ PEAL_API int peal_domain_info(struct peal_runtime *runtime, uint32_t domain, str
 PEAL_API int peal_domain_regions(struct peal_runtime *runtime, uint32_t domain, struct peal_region *regions,
                                  size_t capacity);
 
-/** Reads the clock that stamps a domain's completions. Returns 0, -EINVAL or -EOPNOTSUPP. Threads: any. */
+/**
+ * Reads the clock that stamps a domain's completions. For domain 0, which is shm, that is CLOCK_MONOTONIC.
+ * Returns 0, -EINVAL or -EOPNOTSUPP.
+ *
+ * Threads: any.
+ */
 PEAL_API int peal_domain_clock(struct peal_runtime *runtime, uint32_t domain, uint64_t *now_ns);
 
 #endif

@@ -49,6 +49,25 @@ PEAL_API int peal_feed_open(struct peal_runtime *runtime, const char *address,
  */
 PEAL_API int64_t peal_publish(struct peal_feed *feed, const void *data, size_t length);
 
+/**
+ * Sets `data` to where the next message, of up to `length` bytes, is to be written in place, aligned to 16.
+ * To abandon the claim, do not commit it: the next claim or peal_publish() takes its place.
+ *
+ * Returns 0; or -EMSGSIZE if `length` is over `message_size`, or -EINVAL.
+ *
+ * Threads: any, but one at a time for each feed.
+ */
+PEAL_API int peal_feed_claim(struct peal_feed *feed, size_t length, void **data);
+
+/**
+ * Publishes the first `length` bytes of the claim, as peal_publish() would. They must not be written again.
+ *
+ * Returns the message's number; -EMSGSIZE for more than was claimed; -ENOENT if no claim is open; or -EINVAL.
+ *
+ * Threads: any, but one at a time for each feed.
+ */
+PEAL_API int64_t peal_feed_commit(struct peal_feed *feed, size_t length);
+
 /** Counts a feed's subscribers. Returns the count, or -EINVAL. Threads: any. */
 PEAL_API int peal_feed_subscribers(const struct peal_feed *feed);
 

@@ -24,7 +24,7 @@ enum peal_idle {
 enum peal_config_flags {
     PEAL_NO_BLUEFLAME = 1 << 0, /**< mlx5: ring the plain doorbell for a lone request too. */
     PEAL_EXTENDED_CQ = 1 << 1,  /**< Use extended completion queues. */
-    PEAL_TIMESTAMPS = 1 << 2,   /**< Put the device's time on completions. It implies PEAL_EXTENDED_CQ. */
+    PEAL_TIMESTAMPS = 1 << 2,   /**< Give completions a `timestamp_ns`. It implies PEAL_EXTENDED_CQ. */
     PEAL_GPU_DIRECT = 1 << 3, /**< Allow PEAL_GPU_MEMORY, and refuse to open a device that cannot reach it. */
 };
 

@@ -76,6 +76,30 @@ static struct peal_poller_info poller_info(const struct end *end)
     return info;
 }
 
+PAIR_TEST(feeds, a_claim_is_seen_only_once_it_is_committed)
+{
+    struct peal_feed *feed = FEED(a, .history = 2, .message_size = 64);
+    void *data;
+
+    SUBSCRIBE(b, .queue = b->queue);
+    CHECK_REFUSED(peal_feed_claim(feed, 65, &data), EMSGSIZE, "message_size");
+    CHECK_REFUSED(peal_feed_claim(feed, 8, NULL), EINVAL, "NULL");
+    for (uint64_t number = 1; number < 9; number += 2) {
+        CHECK_REFUSED(peal_feed_commit(feed, 8), ENOENT, "claim");
+        OK(peal_feed_claim(feed, 32, &data));
+        memcpy(data, &number, sizeof number);
+        if (number == 5)
+            EXPECT_NOTHING(b);
+        CHECK_REFUSED(peal_feed_commit(feed, 33), EMSGSIZE, "claim was for 32");
+        CHECK_EQ(peal_feed_commit(feed, sizeof number), number);
+        OK(peal_feed_claim(feed, 64, &data));
+        memset(data, 0xff, 64);
+        expect_run(b, number, number);
+        publish(feed, number + 1, number + 1);
+        expect_run(b, number + 1, number + 1);
+    }
+}
+
 PAIR_TEST(feeds, messages_of_every_size_arrive_whole_and_numbered)
 {
     static uint8_t bytes[8 * KIB + 2];

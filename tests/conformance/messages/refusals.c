@@ -92,9 +92,10 @@ PAIR_TEST(refusals, too_large_to_copy_or_to_send, .b.receive_size = 128)
         .kind = PEAL_SEND, .channel = a->channel, .slices = halves, .slice_count = 2};
 
     CHECK_EQ(end_info(a).max_send, 128);
-    CHECK_REFUSED(peal_send_copy(b->queue, b->channel, local.bytes, PEAL_COPY_MAX + 1, 0, 0), EMSGSIZE,
+    CHECK_REFUSED(peal_send_copy(a->queue, a->channel, local.bytes, PEAL_COPY_MAX + 1, 0, 0), EMSGSIZE,
+                  "128");
+    CHECK_REFUSED(peal_write_copy(a->queue, remote, 0, local.bytes, PEAL_COPY_MAX + 1, 0, 0), EMSGSIZE,
                   "256");
-    CHECK_EQ(peal_write_copy(a->queue, remote, 0, local.bytes, PEAL_COPY_MAX + 1, 0, 0), -EMSGSIZE);
     CHECK_REFUSED(peal_send_copy(a->queue, a->channel, local.bytes, 129, 0, 0), EMSGSIZE, "128");
     CHECK_EQ(peal_send(a->queue, a->channel, slice(local, 0, 129), 0, 0), -EMSGSIZE);
     CHECK_EQ(peal_submit(a->queue, &gathered, 1, NULL), test_max_slices() > 1 ? -EMSGSIZE : -EINVAL);
@@ -223,7 +224,7 @@ PAIR_TEST(refusals, several_operations_go_all_or_none, .config.queue_depth = 64,
     CHECK_EQ(peal_submit(a->queue, ops, 18, NULL), -E2BIG);
 
     ops[5].data = ops;
-    ops[5].length = PEAL_COPY_MAX + 1;
+    ops[5].length = MIB;
     CHECK_EQ(peal_submit(a->queue, ops, 8, NULL), -EMSGSIZE);
     ops[5].length = 0;
 

@@ -34,9 +34,8 @@ static void send_lengths(struct end *end, struct memory outbox, uint32_t first, 
         const uint32_t flags = i + 1 < count ? PEAL_QUIET : 0;
 
         fill_like_marks(outbox.bytes + offset, first + i);
-        OK(copies && length <= PEAL_COPY_MAX
-               ? peal_send_copy(end->queue, end->channel, outbox.bytes + offset, length, 0, flags)
-               : peal_send(end->queue, end->channel, slice(outbox, offset, length), 0, flags));
+        OK(copies ? peal_send_copy(end->queue, end->channel, outbox.bytes + offset, length, 0, flags)
+                  : peal_send(end->queue, end->channel, slice(outbox, offset, length), 0, flags));
     }
     EXPECT(end, PEAL_SEND, 0);
     for (uint32_t number = first; number < first + count; number++) {

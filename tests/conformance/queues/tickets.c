@@ -55,7 +55,7 @@ PAIR_TEST(tickets, a_reaped_ticket_stays_unknown_when_its_place_is_reused, .conf
 
 PAIR_TEST(tickets, a_wait_for_a_refusal_returns_it_with_its_reason)
 {
-    static const char too_long[PEAL_COPY_MAX + 1];
+    static const char too_long[64 * KIB + 1];
     const int64_t refusal = peal_send_copy(a->queue, a->channel, too_long, sizeof too_long, 0, 0);
 
     CHECK_EQ(peal_wait(a->queue, refusal, NULL, PEAL_FOREVER), -EMSGSIZE);

@@ -144,6 +144,8 @@ static void follow_a_feed(void)
     OK(peal_feed_open(a->runtime, address, PEAL_FEED_OPTIONS(.admit_users = "root"), &feed));
     OK(peal_subscribe(b->runtime, address, PEAL_SUBSCRIPTION_OPTIONS(.queue = b->queue), &subscription));
     CHECK_EQ(peal_feed_subscribers(feed), 1);
+    OK(peal_feed_claim(feed, 1, &(void *){NULL}));
+    CHECK_EQ(peal_feed_commit(feed, 2), -EMSGSIZE);
     OK(peal_publish(feed, "x", 1));
     OK(peal_skip(b->queue, subscription));
     EXPECT(b, PEAL_MESSAGE, 0);
@@ -343,6 +345,8 @@ static void operate(void)
     OK(peal_import(a->runtime, a->channel, bytes,
                    OK(peal_export(b->runtime, target.region, bytes, sizeof bytes)), &remote));
     OK(peal_warm(a->queue, a->channel, 8));
+    OK(peal_commit(a->queue, peal_claim(a->queue, a->channel, 300, &(void *){NULL}), 300, 0, PEAL_WARM));
+    OK(peal_channel_flow(a->runtime, a->channel, &(struct peal_flow){0}));
     use_keys(target);
     CHECK_EQ(peal_receive(a->queue, a->channel, local, 0, 0), -EINVAL);
     OK(peal_abandon(a->queue, OK(peal_send_copy(a->queue, a->channel, "x", 1, 0, 0))));

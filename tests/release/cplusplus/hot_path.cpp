@@ -39,6 +39,26 @@ bool cpp_send(const cpp_end &end, const order &order)
     return static_cast<bool>(ticket);
 }
 
+int64_t c_claim(const c_end &end, uint64_t price)
+{
+    void *data;
+    const int64_t claim = peal_claim(end.queue, end.channel, sizeof(order), &data);
+
+    if (claim >= 0)
+        static_cast<order *>(data)->words[0] = price;
+    return peal_commit(end.queue, claim, sizeof price, 0, PEAL_QUIET);
+}
+
+int64_t cpp_claim(const cpp_end &end, uint64_t price)
+{
+    void *data;
+    const peal::Ticket claim = end.queue.claim(end.channel, sizeof(order), data);
+
+    if (claim)
+        static_cast<order *>(data)->words[0] = price;
+    return *end.queue.commit(claim, sizeof price, 0, PEAL_QUIET);
+}
+
 int c_read(const c_end &end, uint64_t offset)
 {
     const int64_t ticket = peal_read(end.queue, end.remote, offset, peal_slice_of(end.region, 0, 64), 7, 0);

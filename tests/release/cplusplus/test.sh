@@ -21,7 +21,7 @@ adds_no_instruction() {
 	local pair in_c in_cplusplus
 
 	"$1" "${strict[@]}" -O2 -c "$here/hot_path.cpp" -o "$scratch/hot_path.o"
-	for pair in send:'<cpp_send>' read:'<cpp_read>' reap:'<cpp_reap>' handle:'Handler.*4call'; do
+	for pair in send:'<cpp_send>' claim:'<cpp_claim>' read:'<cpp_read>' reap:'<cpp_reap>' handle:'Handler.*4call'; do
 		in_c=$(instructions "<c_${pair%%:*}>")
 		in_cplusplus=$(instructions "${pair#*:}")
 		echo "${pair%%:*}: $in_c instructions in C, $in_cplusplus in C++"

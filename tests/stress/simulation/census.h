@@ -21,6 +21,8 @@
     X(bad_keys, false)            \
     X(headers, false)             \
     X(many_slices, false)         \
+    X(claims, false)              \
+    X(long_copies, false)         \
     X(deregistrations, false)     \
     X(revocations, false)         \
     X(closed_queues, false)       \

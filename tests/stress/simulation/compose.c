@@ -40,9 +40,12 @@ static bool give_buffer(struct op *op, uint32_t max_slices)
 
 static void give_source(struct op *op, uint32_t max_slices)
 {
+    /* The smallest copy space takes a send of 8 KiB. */
+    const uint32_t longest_copy = op->kind == PEAL_SEND ? 8 << 10 : PEAL_COPY_MAX;
+
     op->contents = contents_for(op);
-    if ((op->length <= PEAL_COPY_MAX && one_in(2)) || !give_buffer(op, max_slices))
-        op->length = MIN(op->length, PEAL_COPY_MAX);
+    if ((op->length <= longest_copy && one_in(2)) || !give_buffer(op, max_slices))
+        op->length = MIN(op->length, longest_copy);
     else if (op->arena->stage < STAGE_REFUSING)
         buffer_fill(op);
 }

@@ -1,6 +1,8 @@
 /* Submits operations, and judges each acceptance and refusal. On a worker or in a handler. */
 #include "tests/stress/simulation/model.h"
 
+#include <string.h>
+
 enum {
     BATCH_MAX = 4,
 };
@@ -103,6 +105,17 @@ static int64_t call_for_lens(struct peal_queue *queue, struct op *op)
     return result;
 }
 
+static int64_t send_in_place(struct peal_queue *queue, const struct peal_op *op)
+{
+    void *data = NULL;
+    const int64_t claim = peal_claim(queue, op->channel, op->length, &data);
+
+    if (claim > 0 && op->length > 0)
+        memcpy(data, op->data, op->length);
+    census->claims += claim > 0;
+    return peal_commit(queue, claim, op->length, op->tag, op->flags);
+}
+
 /* The short calls have paths of their own. */
 static int64_t call_for_one(struct peal_queue *queue, const struct peal_op *op)
 {
@@ -113,8 +126,9 @@ static int64_t call_for_one(struct peal_queue *queue, const struct peal_op *op)
         return call_for_lens(queue, &world.ops[op->tag]);
     switch (is_short ? op->kind : 0) {
     case PEAL_SEND:
-        return op->slices ? peal_send(queue, op->channel, *op->slices, op->tag, op->flags)
-                          : peal_send_copy(queue, op->channel, op->data, op->length, op->tag, op->flags);
+        return op->slices  ? peal_send(queue, op->channel, *op->slices, op->tag, op->flags)
+               : one_in(3) ? send_in_place(queue, op)
+                           : peal_send_copy(queue, op->channel, op->data, op->length, op->tag, op->flags);
     case PEAL_WRITE:
         return op->slices
                    ? peal_write(queue, op->remote, op->offset, *op->slices, op->tag, op->flags)
@@ -149,6 +163,16 @@ static uint32_t share_taken(const struct stream *stream)
     return taken;
 }
 
+static uint32_t count_long_copies(const struct batch *batch)
+{
+    uint32_t count = 0;
+
+    for (uint32_t i = 0; i < batch->count; i++)
+        count += batch->requests[i].kind == PEAL_SEND && batch->requests[i].slice_count == 0 &&
+                 batch->requests[i].length > PEAL_COPY_MAX;
+    return count;
+}
+
 static bool is_justified(const struct batch *batch, int64_t refusal)
 {
     const struct queue *queue = batch->stream->queue;
@@ -167,9 +191,10 @@ static bool is_justified(const struct batch *batch, int64_t refusal)
     case -EAGAIN:
         return (batch->count > 1 || !batch->must_be_refused) &&
                (queue->open + batch->places > queue->depth ||
+                (count_long_copies(batch) > 0 && queue->open > 0) ||
                 share_taken(batch->stream) + batch->places > queue->cap);
     case -E2BIG:
-        return batch->places > queue->cap;
+        return batch->places > queue->cap || count_long_copies(batch) > 1;
     case -ENOTCONN:
         return excuses_of(end);
     case -ESTALE:
@@ -219,6 +244,7 @@ static void take_acceptance(const struct batch *batch)
 
     REQUIRE(!batch->must_be_refused, "stale handles: op %u was accepted, with a bad range or an ended handle",
             batch->ops[0]->id);
+    census->long_copies += count_long_copies(batch);
     for (uint32_t i = 0; i < batch->count; i++) {
         struct op *op = batch->ops[i];
         op->fate = FATE_PENDING;

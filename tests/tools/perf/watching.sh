@@ -42,11 +42,14 @@ case_an_exposed_run_can_be_watched() {
 	expect 0 "$info" --watch "$exposed" --json
 	holds '.runtimes[0].pollers | map([.poller, .cpu, .channels]) == [[1, -1, 1], [2, -1, 1]]'
 	holds '.runtimes[0].pollers | all(.doorbells == (.batches | add) and .operations > 0 and .errors == 0)'
+	holds '.runtimes[0].channels | (map(.poller) | sort) == [1, 2] and all(.backlog == 0 and .lag + .credits > 0)'
 	expect 0 "$info" --watch "$exposed" --count 2 --interval 50ms
 	has out '; totals'
+	has out 'slowest channels'
 	grep --quiet --extended-regexp '^  doorbells/s +[0-9]' out || die "no rates"
 	expect 0 "$info" --watch "$exposed" --prometheus
 	has out "peal_up{$labels} 1"
+	has out "peal_channel_lag{$labels,poller=\"2\",channel=\"0x"
 	has out "peal_batch_requests_bucket{$labels,poller=\"2\",le=\"+Inf\"} "
 	[[ $(grep --count '^# TYPE' out) == $(grep --only-matching '^peal_\w*' out | grep -Ev '_(sum|count)$' | uniq | wc -l) ]] ||
 		die "a metric has no samples"

@@ -103,6 +103,45 @@ Test(expose, names_are_checked_and_have_a_default)
     peal_close(runtime);
 }
 
+/* Returns a channel to another of the same runtime, which posts no receive. */
+static struct peal_channel stalled_channel(struct peal_runtime *runtime, uint64_t tag)
+{
+    struct peal_channel ends[2];
+    char endpoint[PEAL_ENDPOINT_MAX];
+
+    for (int i = 0; i < 2; i++)
+        cr_assert_eq(peal_prepare(runtime, PEAL_CHANNEL_OPTIONS(.tag = tag), &ends[i]), 0);
+    for (int i = 0; i < 2; i++) {
+        const int length = peal_endpoint(runtime, ends[!i], endpoint, sizeof endpoint);
+        cr_assert_eq(peal_handshake(runtime, ends[i], endpoint, (size_t)length), 0, "%s", peal_error());
+    }
+    return ends[0];
+}
+
+Test(expose, the_slowest_channels_are_shown_worst_first)
+{
+    struct peal_runtime *runtime = open_runtime(1);
+    struct peal_queue *queue;
+
+    cr_assert_eq(peal_expose(runtime, name), 0);
+    cr_assert_eq(peal_queue_open(runtime, NULL, &queue), 0);
+    for (uint64_t tag = 0; tag < 20; tag++) {
+        const struct peal_channel channel = stalled_channel(runtime, tag);
+
+        for (int sends = tag == 19 ? 3 : tag == 5; sends > 0; sends--)
+            cr_assert_gt(peal_send_copy(queue, channel, "x", 1, 0, 0), 0);
+    }
+    json_object *snapshot = exposed_read(name), *channels = json_at(snapshot, "channels");
+
+    cr_assert_eq(json_length(channels), 32, "%s", json_line(snapshot));
+    cr_assert_str_eq(json_text(json_item(channels, 0), "tag"), "19");
+    cr_assert_eq(json_count(json_item(channels, 0), "backlog"), 3);
+    cr_assert_str_eq(json_text(json_item(channels, 1), "tag"), "5");
+    cr_assert_eq(json_count(json_item(channels, 2), "backlog"), 0);
+    json_object_put(snapshot);
+    cr_assert_eq(peal_shutdown(runtime, 0), -ECANCELED);
+}
+
 Test(expose, the_largest_snapshot_arrives_whole)
 {
     struct peal_runtime *runtime = open_runtime(256);

@@ -136,18 +136,22 @@ static void use_the_feed(void)
 static void use_every_kind(void)
 {
     const struct peal_slice list[] = {slice(local, 0, 10), slice(local, 100, 300), slice(local, 1000, 1)};
-    const size_t lengths[] = {0, 8, 60, PEAL_COPY_MAX};
+    const size_t lengths[] = {0, 8, 60, PEAL_COPY_MAX, 4096};
+    struct peal_flow flow;
+    void *data;
 
     /* These outnumber the peer's buffers, so some wait for credits. */
     for (size_t i = 0; i < COUNT_OF(lengths); i++)
         OK(peal_send_copy(a->queue, a->channel, local.bytes, lengths[i], 0, PEAL_QUIET));
     OK(peal_send(a->queue, a->channel, slice(local, 0, 4096), 0, PEAL_QUIET));
+    OK(peal_commit(a->queue, peal_claim(a->queue, a->channel, 1000, &data), 1000, 0, PEAL_QUIET));
+    OK(peal_channel_flow(a->runtime, a->channel, &flow));
     const int64_t last = peal_submit(
         a->queue,
         &(struct peal_op){PEAL_SEND, PEAL_IMMEDIATE, .channel = a->channel, .slices = list, .slice_count = 3},
         1, NULL);
     peal_flush(a->queue);
-    for (size_t i = 0; i < COUNT_OF(lengths) + 2; i++)
+    for (size_t i = 0; i < COUNT_OF(lengths) + 3; i++)
         take_message(b);
     wait_for(a, last);
 

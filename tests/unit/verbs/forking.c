@@ -35,6 +35,9 @@ static void submit_in_child(void *argument)
     const struct end *end = argument;
 
     CHECK_EQ(peal_send_copy(end->queue, end->channel, "x", 1, 0, 0), -ECHILD);
+    CHECK_EQ(peal_claim(end->queue, end->channel, 1000, &(void *){NULL}), -ECHILD);
+    CHECK_EQ(peal_commit(end->queue, 1, 1, 0, 0), -ECHILD);
+    CHECK_EQ(peal_channel_flow(end->runtime, end->channel, &(struct peal_flow){0}), -ECHILD);
     CHECK_EQ(peal_disconnect(end->runtime, end->channel, 0), -ECHILD);
 
     struct peal_window window = {.channel = end->channel};

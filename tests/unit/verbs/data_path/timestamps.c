@@ -99,7 +99,7 @@ NIC_TEST(timestamps, a_batch_shares_one_unless_every_request_is_signalled)
     }
 }
 
-NIC_TEST(timestamps, failures_and_shm_channels_have_none)
+NIC_TEST(timestamps, failures_have_none_and_on_shm_only_messages_have_one)
 {
     struct end near;
     struct end far;
@@ -110,7 +110,7 @@ NIC_TEST(timestamps, failures_and_shm_channels_have_none)
     for (int i = 0; i < 32; i++)
         CHECK_DELIVERS(a);
     CHECK_EQ(DONE(&near, peal_send_copy(a->queue, near.channel, "x", 1, 0, 0)).flags, 0);
-    CHECK_EQ(EXPECT(&far, PEAL_MESSAGE, 0).flags, 0);
+    CHECK_EQ(EXPECT(&far, PEAL_MESSAGE, 0).flags, PEAL_HAS_TIMESTAMP);
 
     const struct memory target = end_alloc(b, 8, PEAL_REMOTE_WRITE);
     const struct peal_remote remote = end_import(a, target);
