@@ -110,7 +110,7 @@ static int64_t send_in_place(struct peal_queue *queue, const struct peal_op *op)
     void *data = NULL;
     const int64_t claim = peal_claim(queue, op->channel, op->length, &data);
 
-    if (claim > 0 && op->length > 0)
+    if (data && op->data)
         memcpy(data, op->data, op->length);
     census->claims += claim > 0;
     return peal_commit(queue, claim, op->length, op->tag, op->flags);
