@@ -31,6 +31,9 @@ else
 ucx_FOUND := $(shell pkg-config --modversion ucx 2>/dev/null)
 endif
 ck_FOUND := $(shell pkg-config --modversion ck 2>/dev/null)
+iceoryx_FOUND := $(lastword $(wildcard /usr/include/iceoryx/v2*/iceoryx_binding_c))
+iceoryx_CFLAGS := -isystem $(dir $(iceoryx_FOUND)) \
+	-DICEORYX_VERSION='"$(patsubst /usr/include/iceoryx/v%/iceoryx_binding_c,%,$(iceoryx_FOUND))"'
 dpdk_FOUND := $(shell pkg-config --modversion libdpdk 2>/dev/null)
 dpdk_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I libdpdk 2>/dev/null))
 
@@ -55,6 +58,7 @@ endef
 $(eval $(call bench_peer,ucx,-lucp -luct -lucs))
 $(eval $(call bench_peer,ck,))
 $(eval $(call bench_peer,dpdk,-lrte_ring))
+$(eval $(call bench_peer,iceoryx,-liceoryx_binding_c))
 
 BENCH_ROWS = $(patsubst %,'%',$(ROWS))
 BENCH_OPTIONS = $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(QUICK),--seconds 2) $(if $(DEVICE),--device $(DEVICE))
@@ -64,7 +68,7 @@ bench: bench-programs bench-count-programs ## peal against its peers; ROWS='dire
 	@for part in times $(if $(ROWS),,counts bus costs); do $(MAKE) --no-print-directory bench-$$part && echo || exit; done
 
 bench-times: bench-programs
-	@$(PEAL_BENCH) $(BENCH_OPTIONS) $(BENCH_ROWS)
+	@$(if $(iceoryx_FOUND),perf/bench/peers/with-roudi.sh) $(PEAL_BENCH) $(BENCH_OPTIONS) $(BENCH_ROWS)
 
 bench-costs: bench-programs $(BUILD)/lab/libpeal-nic.so ## only memory for each channel, idling, and the sweep over pollers
 	@echo "On $(or $(DEVICE),the software NIC):"
@@ -74,7 +78,7 @@ bench-costs: bench-programs $(BUILD)/lab/libpeal-nic.so ## only memory for each 
 bench-billion: bench-programs ## whether memory stays flat over a billion operations
 	@$(BENCH)/peal-cost flat
 
-bench-peers: ## install UCX (from conda-forge if there is micromamba), Concurrency Kit, DPDK and valgrind
+bench-peers: ## install UCX (from conda-forge if there is micromamba), Concurrency Kit, DPDK, iceoryx and valgrind
 	@.ci/packages bench
 	@if command -v micromamba >/dev/null; then \
 		test -d $(BUILD)/ucx/include/ucp || \

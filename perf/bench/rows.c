@@ -5,12 +5,14 @@
 static const struct peer ucx = {"ucx", "run make bench-peers, or set UCX_PREFIX to where UCX is"};
 static const struct peer ck = {"ck", "run make bench-peers, or install libck-dev"};
 static const struct peer dpdk = {"dpdk", "run make bench-peers, or install libdpdk-dev"};
+static const struct peer iceoryx = {"iceoryx", "run make bench-peers"};
 
 /* clang-format off */
 #define SIDE(...) (&(const struct contender){__VA_ARGS__})
 #define PEAL(...) SIDE("peal", .driver = __VA_ARGS__)
 #define FLOOR SIDE("floor", .driver = &floor_bounce)
 #define MEMCPY(size) SIDE("memcpy", .driver = &plain_copies, .bytes = (size))
+#define ICEORYX(count) SIDE("iceoryx", .peer = &iceoryx, .symbol = "iceoryx_messages", .bytes = 64, .batch = (count))
 #define RTE_RING(count) SIDE("rte_ring", .peer = &dpdk, .symbol = "dpdk_stream", .batch = (count))
 
 /* Shared memory only, so that UCX opens no device; and no memory hooks, which take long to install. */
@@ -115,6 +117,12 @@ const struct row rows[] = {
     {"ring-write-rate-16", "8-byte writes per second, each with a completion, ring mode, batch 16",
      {PEAL(&ring_mode_writes, .batch = BATCH), SIDE("bare ring pair", .driver = &bare_ring_pair, .batch = BATCH)},
      .goals[FIGURE_OPS_PER_S] = {0.4, 0.6}},
+    {"feed-echo", "64-byte round trip over two feeds, direct mode",
+     {PEAL(&feed_messages, .bytes = 64), FLOOR}, .goals[FIGURE_P50] = {1.5, 0}},
+    {"feed-echo-iceoryx", "64-byte round trip over two feeds, direct mode, against iceoryx",
+     {PEAL(&feed_messages, .bytes = 64), ICEORYX(0)}, .goals[FIGURE_P50] = {1, 0}},
+    {"feed-rate", "64-byte messages per second that a subscriber gets, direct mode, against iceoryx",
+     {PEAL(&feed_messages, .bytes = 64, .batch = 1), ICEORYX(1)}, .goals[FIGURE_OPS_PER_S] = {1, 0}},
     LARGE("mapped-64k", 64 << 10, "64 KiB mapped", false, 0.9, 1),
     LARGE("mapped-1m", 1 << 20, "1 MiB mapped", false, 0.9, 1),
     LARGE("served-64k", 64 << 10, "64 KiB served", true, 0.4, 0.7),

@@ -6,6 +6,7 @@
 
 extern const struct driver direct_echo, direct_sends, ring_mode_echo; /* shm/sends.c */
 extern const struct driver ring_mode_writes, large_writes;            /* shm/writes.c */
+extern const struct driver feed_messages;                             /* shm/feeds.c */
 extern const struct driver ring_alone;                                /* shm/ring.c */
 extern const struct driver stamped_echo, header_echo;                 /* shm/bare_echo.c */
 extern const struct driver bare_ring, bare_ring_pair, plain_copies;   /* shm/bare.c */

@@ -7,6 +7,7 @@
 #include "perf/bench/nic/raw.h"
 #include "tests/lab/nic/nic.h"
 
+#include <unistd.h>
 #include <valgrind/callgrind.h>
 
 enum {
@@ -298,6 +299,42 @@ static enum status count(const struct way *way, struct loopback_shape shape)
     return STATUS_OK;
 }
 
+static __attribute__((noinline)) bool counted_publish(struct peal_feed *feed)
+{
+    return peal_publish(feed, buffers_write(&buffers, 0, sent++), buffers.bytes) > 0;
+}
+
+/* The subscribers spin, and read only afterwards. */
+static enum status count_publishing(uint32_t subscribers)
+{
+    char address[64];
+    struct peal_runtime *runtime;
+    struct peal_queue *queue;
+    struct peal_feed *feed;
+    struct peal_completion event;
+
+    snprintf(address, sizeof address, "shm://peal-count-%d", getpid());
+    must(peal_open(PEAL_CONFIG(.provider = PEAL_PROVIDER_SHM, .direct_pollers = 1, .idle = PEAL_IDLE_SPIN),
+                   &runtime));
+    must(peal_queue_open(runtime, NULL, &queue));
+    must(peal_feed_open(runtime, address, NULL, &feed));
+    for (uint32_t i = 0; i < subscribers; i++)
+        must(peal_subscribe(runtime, address, PEAL_SUBSCRIPTION_OPTIONS(.queue = queue), &sender));
+    CALLGRIND_START_INSTRUMENTATION;
+    while (sent < LEAST_OPS) {
+        if (!counted_publish(feed))
+            return fail_as_peal_did();
+    }
+    CALLGRIND_STOP_INSTRUMENTATION;
+    for (uint64_t left = sent * subscribers; left > 0; left--) {
+        if (peal_reap(queue, &event, 1, 20 * PEAL_SECOND) != 1 || event.kind != PEAL_MESSAGE)
+            return fail("%" PRIu64 " messages did not reach their subscribers", left);
+        peal_release(queue, &event);
+    }
+    printf("%" PRIu64 "\n", sent);
+    return STATUS_OK;
+}
+
 static uint32_t number_in(const char *word)
 {
     return (uint32_t)strtoul(word, NULL, 10);
@@ -313,6 +350,8 @@ static enum status run(int argc, char **argv)
 
     if (batch < 1 || shape.busy_channels < 1 || shape.outstanding < 1 || shape.outstanding % batch != 0)
         return refuse("whole batches must be outstanding, on at least one channel");
+    if (strcmp(argv[1], "publish") == 0)
+        return count_publishing(shape.busy_channels);
     for (size_t i = 0; i < COUNT_OF(ways); i++) {
         if (strcmp(ways[i].name, argv[1]) == 0 && ways[i].batch == batch)
             return count(&ways[i], shape);
