@@ -127,6 +127,8 @@ template <class Struct> struct Sized : Struct {
 using Config = Sized<peal_config>;
 using QueueOptions = Sized<peal_queue_options>;
 using ChannelOptions = Sized<peal_channel_options>;
+using FeedOptions = Sized<peal_feed_options>;
+using SubscriptionOptions = Sized<peal_subscription_options>;
 using Request = Sized<peal_request>;
 using Completion = peal_completion;
 
@@ -211,6 +213,17 @@ private:
 inline int end_remote(peal_runtime *runtime, peal_remote remote, int64_t)
 {
     return peal_unimport(runtime, remote);
+}
+
+inline int end_feed(peal_runtime *, peal_feed *feed, int64_t)
+{
+    peal_feed_close(feed);
+    return 0;
+}
+
+inline int end_subscription(peal_runtime *runtime, peal_channel subscription, int64_t)
+{
+    return peal_unsubscribe(runtime, subscription);
 }
 
 inline int end_queue(peal_runtime *, peal_queue *queue, int64_t)
@@ -326,6 +339,7 @@ private:
 
 /** Destroying it disconnects, with a second to drain. It does not wait. */
 using Channel = detail::Owner<peal_channel, peal_disconnect>;
+using Subscription = detail::Owner<peal_channel, detail::end_subscription>;
 using Remote = detail::Owner<peal_remote, detail::end_remote>;
 
 /** The queue that a handler is given. It owns nothing. */
@@ -396,6 +410,17 @@ public:
 private:
     void *data_ = nullptr;
     size_t size_ = 0;
+};
+
+class Feed : public detail::Owner<peal_feed *, detail::end_feed>
+{
+public:
+    using Owner::Owner;
+    /** Gives the message's number. */
+    [[nodiscard]] Outcome<int64_t> publish(std::string_view bytes) const
+    {
+        return peal_publish(get(), bytes.data(), bytes.size());
+    }
 };
 
 class Listener : public detail::Owner<peal_listener *, detail::end_listener>
@@ -479,6 +504,25 @@ public:
         const Status status = peal_connect(*this, address, &options, &channel);
 
         return {status, own<Channel>(status, channel)};
+    }
+    Result<Feed> feed_open(const char *address, const peal_feed_options &options = FeedOptions()) const
+    {
+        peal_feed *feed = nullptr;
+        const Status status = peal_feed_open(*this, address, &options, &feed);
+
+        return {status, own<Feed>(status, feed)};
+    }
+    /** Its events go where those of `receiver` would, which is from Queue::options() or handled_by(). */
+    Result<Subscription> subscribe(const char *address, const peal_channel_options &receiver,
+                                   peal_subscription_options options = SubscriptionOptions()) const
+    {
+        peal_channel subscription{};
+
+        options.queue = receiver.queue;
+        options.handler = receiver.handler;
+        options.context = receiver.context;
+        const Status status = peal_subscribe(*this, address, &options, &subscription);
+        return {status, own<Subscription>(status, subscription)};
     }
     Result<Region> alloc(size_t size, uint32_t flags = 0) const
     {
@@ -570,7 +614,8 @@ private:
 
                 if (!self.state.exception)
                     self.state.exception = std::current_exception();
-                peal_disconnect(*self.state.slot, event->channel, 0);
+                if (peal_disconnect(*self.state.slot, event->channel, 0) < 0)
+                    peal_unsubscribe(*self.state.slot, event->channel);
             }
 #else
             self.function(Local(local), *event);

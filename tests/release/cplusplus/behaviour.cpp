@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <future>
 #include <unistd.h>
 
 using namespace std::chrono_literals;
@@ -144,6 +145,28 @@ static void an_exception_ends_only_its_channel()
     }
 }
 
+static void an_exception_ends_only_its_subscription()
+{
+    std::promise<void> closed;
+    const peal::Runtime runtime = open_runtime();
+    const peal::Queue queue = runtime.queue_open().value();
+    peal::Feed feed = runtime.feed_open(own_address().c_str()).value();
+    const auto throwing = runtime.handled_by([&closed](peal::Local, const peal::Completion &event) {
+        if (event.kind != PEAL_CLOSED)
+            throw std::domain_error("a bad tick");
+        closed.set_value();
+    });
+    const peal::Subscription bad = runtime.subscribe(own_address().c_str(), throwing).value();
+    const peal::Subscription good = runtime.subscribe(own_address().c_str(), queue.options()).value();
+
+    CHECK(*feed.publish("first") == 1);
+    CHECK(closed.get_future().wait_for(20s) == std::future_status::ready && runtime.exception());
+    CHECK(*feed.publish("second") == 2);
+    feed = peal::Feed();
+    CHECK(peal::bytes(expect(queue, PEAL_MESSAGE)) == "first" && expect(queue, PEAL_MESSAGE).number == 2);
+    CHECK(expect(queue, PEAL_CLOSED).status == -ESHUTDOWN);
+}
+
 #define RUN(test) (test(), std::puts("ok: " #test))
 
 int main()
@@ -153,6 +176,7 @@ try {
     RUN(requests_are_accepted_and_rejected);
     RUN(objects_may_outlive_their_runtime);
     RUN(an_exception_ends_only_its_channel);
+    RUN(an_exception_ends_only_its_subscription);
 } catch (const std::exception &error) {
     std::printf("[FAIL] %s\n", error.what());
     return 1;
