@@ -12,7 +12,8 @@
 #ifndef PEAL_RING_BROADCAST_H
 #define PEAL_RING_BROADCAST_H
 
-#include "ring/base/copy.h"
+#include <string.h>
+
 #include "ring/wake.h"
 
 enum {
@@ -98,7 +99,7 @@ INLINE uint64_t broadcast_write(struct broadcast_cursor *writer, const void *byt
     uint64_t word = 0;
 
     if (length % BROADCAST_WORD_BYTES) {
-        copy_short(&word, (const uint8_t *)bytes + index * sizeof word, length % BROADCAST_WORD_BYTES);
+        memcpy(&word, (const uint8_t *)bytes + index * sizeof word, length % BROADCAST_WORD_BYTES);
         store_relaxed(&slot->words[index], word);
     }
     while (index-- > 0) {
