@@ -59,7 +59,7 @@ struct ring_pair *untaken_find(const struct poller *poller, enum handle_kind kin
         const uint32_t untaken_bytes = peek(&pair->submit_writer.next) - taken;
 
         for (uint32_t index = 1; untaken_bytes > 0 && index <= pair->record_count; index++)
-            /* Pairs with HANDLES in pollers/queue/submit.c. */
+            /* Pairs with HANDLES in pollers/queue/accept.h. */
             if (load_acquire(&pair->handles[index].end) - taken - 1 < untaken_bytes &&
                 names(pair, index, kind, id))
                 return pair;
