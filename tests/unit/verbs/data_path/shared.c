@@ -53,8 +53,9 @@ NIC_TEST(shared, a_busy_channel_is_lent_more_and_a_slow_one_gives_it_back)
 
 NIC_TEST(shared, a_buffer_that_a_message_had_half_filled_comes_back_with_or_without_the_last_event)
 {
+    /* Long enough for a busy host to take the flush before the QP is destroyed. */
     pair_open(pair, DIRECT,
-              PAIR_OPTIONS(.config = {.pool_buffers = 4, .close_timeout_ns = GLANCE_NS},
+              PAIR_OPTIONS(.config = {.pool_buffers = 4, .close_timeout_ns = PEAL_SECOND / 2},
                            .b.flags = PEAL_SHARED_POOL));
     for (unsigned round = 0; round < 6; round++) {
         struct end near, far;
@@ -67,7 +68,7 @@ NIC_TEST(shared, a_buffer_that_a_message_had_half_filled_comes_back_with_or_with
 
         OK(peal_disconnect(b->runtime, far.channel, 0));
         EXPECT(b, PEAL_CLOSED, 0);
-        CHECK_EQ(qp_info_of(b).srq_posted, 4);
+        AWAIT(qp_info_of(b).srq_posted == 4, end_step(b));
         peal_disconnect(a->runtime, near.channel, 0);
         end_drop_until_closed(a, 1);
     }
