@@ -55,7 +55,8 @@ INLINE uint32_t mana_read_bytes(const struct op *op)
  *
  * rxe answers a repeated send or write by acknowledging the last request that it ran. If that is a read or an
  * atomic whose response was lost, the requester reports success without the data. So these wait until no send
- * or write before them can be repeated.
+ * or write before them can be repeated. The pieces of a split read go one at a time there, so that a long
+ * response does not use up the next one's timeout.
  *
  * libmana refuses a read for which its queue has no room, however deep the send queue is.
  */
@@ -65,7 +66,7 @@ INLINE bool must_wait(const struct connection *connection, struct ibverbs_qp *ib
     const uint32_t since_response = connection->sends.queued - ibverbs->after_response;
 
     if (ibverbs->is_rxe)
-        return in_flight > 0 && since_response > 0;
+        return in_flight > 0 && (since_response > 0 || op->flags & OP_PIECE);
     if (since_response >= in_flight)
         ibverbs->read_bytes = 0;
     return ibverbs->is_mana && ibverbs->read_bytes + mana_read_bytes(op) > MANA_READ_QUEUE_BYTES;
