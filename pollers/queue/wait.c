@@ -1,6 +1,7 @@
 /* How a queue's thread waits: spinning, sleeping, or in the application's own epoll loop. */
 #include "pollers/queue/reap.h"
 #include "verbs/base/error.h"
+#include "verbs/base/handlers.h"
 
 enum {
     /* The longest sleep of a thread that also steps direct pollers, which cannot wake it. */
@@ -58,12 +59,13 @@ int queue_await(struct peal_queue *queue, struct awaited *awaited, int64_t timeo
     if (result != 0 || timeout_ns == 0)
         return result == 0 ? time_out() : MIN(result, 0);
     if (poller_set_in_handler(set))
-        return refuse(EDEADLK, "a handler may not wait: its poller would stand still");
+        return check_outside_handler();
 
     sink_keep_order(queue, &awaited->sink);
 
     int64_t now_ns = clock_now_ns();
     int64_t idle_since_ns = now_ns;
+    bool is_first_round = true;
     for (const int64_t deadline_ns = deadline_from(now_ns, timeout_ns); now_ns < deadline_ns;
          now_ns = clock_now_ns()) {
         const bool steps_others = poller_set_step_mine(set, queue->local);
@@ -73,6 +75,10 @@ int queue_await(struct peal_queue *queue, struct awaited *awaited, int64_t timeo
         if ((result = is_over(queue, awaited, first)) != 0)
             return MIN(result, 0);
         queue_publish(queue);
+        /* Only now, since looking at other runtimes' pollers would slow the waits that end at once. */
+        if (is_first_round && handler_probe_count() > set->poller_count && check_outside_handler() < 0)
+            return -EDEADLK;
+        is_first_round = false;
         if (moved) {
             idle_since_ns = 0;
         } else if (may_sleep && has_spun_enough(set, &idle_since_ns, now_ns)) {
@@ -93,8 +99,8 @@ int peal_queue_fd(struct peal_queue *queue)
 {
     if (!queue->set)
         return refuse_in_child();
-    if (poller_set_in_handler(queue->set))
-        return refuse(EDEADLK, "a handler may not prepare to sleep");
+    if (check_outside_handler() < 0)
+        return -EDEADLK;
     if (!sleeper_may_sleep(queue->sleeper))
         return refuse(EINVAL, "a queue that spins has no descriptor: open it with PEAL_IDLE_ADAPTIVE");
     return queue->local ? queue->local->epoll_fd : queue->sleeper->fd;

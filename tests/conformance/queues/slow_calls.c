@@ -135,6 +135,7 @@ static void try_everything(struct peal_queue *local, const struct peal_completio
     try_calls_on(&trial->other);
     try_to_wait(local, trial->own.channel);
     try_to_wait(trial->own.queue, trial->own.channel);
+    try_to_wait(trial->other.queue, trial->other.channel);
     trial->is_done = true;
 }
 
