@@ -59,6 +59,13 @@ struct nic_settings {
     uint32_t devices;                      /* mlx5_0, mlx5_1 and so on; 1 by default */
     uint32_t ports;                        /* of each device; 1 by default */
     uint32_t pkeys[NIC_PKEY_TABLE_LENGTH]; /* by default 0xffff, 0x8001, 0x8002 and an empty entry */
+    bool efa; /* the devices are efa_0 and so on, under libefa; --profile=efa sets this and their limits */
+
+    /* An EFA. Set these before one is opened. */
+    bool efa_reads, efa_writes; /* it has these RDMA operations, and MRs may have their rights */
+    bool efa_events;            /* a CQ may have a completion channel */
+    uint32_t efa_rdma_bytes;    /* the longest read or write */
+    uint32_t efa_timeout_ms;    /* after which a silent peer is unresponsive; 10,000 by default */
 
     /* Every device. Set these before one is opened. */
     bool trap;                /* work starts only on a doorbell, and every doorbell is checked */
@@ -163,6 +170,24 @@ struct nic_settings {
     uint32_t vendor_syndrome;      /* of a failure, 0x81 by default; a flush has NIC_FLUSH_VENDOR_SYNDROME */
 };
 
+/* An EFA's statuses, which libefa gives as `vendor_err`. fail_request() takes them as syndromes. */
+enum nic_efa_status {
+    NIC_EFA_OK = 0,
+    NIC_EFA_FLUSHED = 1,
+    NIC_EFA_UNSUPPORTED = 3,
+    NIC_EFA_BAD_AH = 4,
+    NIC_EFA_BAD_LKEY = 5,
+    NIC_EFA_TOO_LONG = 6,
+    NIC_EFA_BAD_RKEY = 7,
+    NIC_EFA_BAD_QP = 9,
+    NIC_EFA_RNR = 10,
+    NIC_EFA_RECEIVE_TOO_SHORT = 11,
+    NIC_EFA_BAD_RESPONSE = 12,
+    NIC_EFA_UNRESPONSIVE = 13,
+    NIC_EFA_UNKNOWN_PEER = 14, /* the target of a read or a write has no address handle for the requester */
+    NIC_EFA_UNREACHABLE = 15,  /* it has never answered */
+};
+
 /* Ways to delay work. A queue pair obeys its own holds and those of NIC_ALL. */
 enum nic_hold {
     NIC_HOLD_WORK = 1 << 0,         /* requests are fetched and counted, but not executed */
@@ -230,6 +255,8 @@ struct nic_counters {
     uint64_t cqe_writes;     /* send_cqes and receive_cqes together */
 
     /* For NIC_ALL only. */
+    uint64_t efa_reads, efa_writes; /* counted at the responder */
+    uint64_t efa_overtakes;         /* requests that started before an earlier one of their QP */
     uint64_t arms;
     uint64_t arms_behind; /* arms that fired at once, because their index was behind the producer's */
     uint64_t completion_events;

@@ -20,7 +20,7 @@ static bool agrees_with_sysfs(const struct nic_settings *settings)
     struct nic_settings current;
     get_settings(&current);
     return settings->devices == current.devices && settings->ports == current.ports &&
-           memcmp(settings->pkeys, current.pkeys, sizeof current.pkeys) == 0;
+           settings->efa == current.efa && memcmp(settings->pkeys, current.pkeys, sizeof current.pkeys) == 0;
 }
 
 static int set_settings(const struct nic_settings *settings)

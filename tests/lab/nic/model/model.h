@@ -190,6 +190,7 @@ void deferral_discard(struct qp *qp);
 /* disorder.c */
 void disorder_begin_pass(const struct pass *pass);
 bool disorder_is_waiting(void);
+uint64_t disorder_draw(uint32_t sequence, uint64_t *draws);
 bool disorder_tosses_heads(struct qp *qp);
 uint64_t disorder_turn_after(uint64_t turns);
 uint64_t disorder_draw_turn(struct qp *qp);
@@ -213,6 +214,13 @@ struct uar *uar_at(const void *address);
 void uar_store(struct uar *uar, size_t offset, const uint8_t bytes[DOORBELL_BYTES]);
 void doorbell_check_last_copy(const struct qp *qp);
 void doorbell_forget_qp(struct qp *qp);
+
+/* efa/ */
+void *efa_map(const struct context *context, size_t length, uint64_t offset);
+void efa_detach(struct object *object);
+bool efa_pass(struct pass *pass);
+void efa_deliver(const struct packet *packet, const uint8_t *payload);
+void efa_lose_node(uint32_t node);
 
 /* store.c */
 extern const bool store_can_be_taken;

@@ -80,8 +80,7 @@ void *object_next(enum object_kind kind, const struct object *previous)
     return object;
 }
 
-/* Touches none of the application's memory, which may be gone by the time that a context closes. */
-void object_release(struct object *object)
+static void detach(struct object *object)
 {
     switch (object->kind) {
     case OBJECT_QP:
@@ -109,6 +108,12 @@ void object_release(struct object *object)
     default:
         break;
     }
+}
+
+/* Touches none of the application's memory, which may be gone by the time that a context closes. */
+void object_release(struct object *object)
+{
+    (nic.settings.efa ? efa_detach : detach)(object);
     table[object->handle] = NULL;
     occupied--;
     nic.live[object->kind]--;

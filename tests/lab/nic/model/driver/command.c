@@ -74,6 +74,11 @@ void command_return_handle(const struct command *command, uint16_t id, uint64_t 
         attribute->data = handle;
 }
 
+static int run(command_handler *handler, const struct command *command)
+{
+    return (nic.settings.efa ? efa_handler(handler) : handler)(command);
+}
+
 /* Commands older than the ioctl interface travel inside one of its methods. */
 static int dispatch_write_command(const struct command *command)
 {
@@ -83,21 +88,21 @@ static int dispatch_write_command(const struct command *command)
 
     switch (command_number(command, UVERBS_ATTR_WRITE_CMD) & ~(uint64_t)IB_USER_VERBS_CMD_FLAG_EXTENDED) {
     case IB_USER_VERBS_CMD_QUERY_DEVICE:
-        return device_query(command);
+        return run(device_query, command);
     case IB_USER_VERBS_CMD_ALLOC_PD:
-        return pd_create(command);
+        return run(pd_create, command);
     case IB_USER_VERBS_CMD_REG_MR:
-        return mr_create(command);
+        return run(mr_create, command);
     case IB_USER_VERBS_CMD_ALLOC_MW:
-        return window_create(command);
+        return run(window_create, command);
     case IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL:
-        return event_create_channel(command);
+        return run(event_create_channel, command);
     case IB_USER_VERBS_CMD_CREATE_AH:
-        return ah_create(command);
+        return run(ah_create, command);
     case IB_USER_VERBS_CMD_MODIFY_QP:
-        return qp_modify(command);
+        return run(qp_modify, command);
     case IB_USER_VERBS_CMD_QUERY_QP:
-        return qp_query(command);
+        return run(qp_query, command);
     default:
         return EOPNOTSUPP;
     }
@@ -141,6 +146,6 @@ int command_dispatch(const struct command *command)
     for (const struct method *method = methods; method < methods + ARRAY_LENGTH(methods); method++)
         if (method->object_id == command->header->object_id &&
             method->method_id == command->header->method_id)
-            return method->handler(command);
+            return run(method->handler, command);
     return EPROTONOSUPPORT;
 }

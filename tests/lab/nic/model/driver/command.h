@@ -44,4 +44,7 @@ command_handler srq_create, srq_destroy;
 command_handler qp_create, qp_modify, qp_query, qp_destroy;
 command_handler ah_create, ah_destroy;
 
+/* What the efa driver has in place of one of the above, or else the same. */
+command_handler *efa_handler(command_handler *mlx5s);
+
 #endif

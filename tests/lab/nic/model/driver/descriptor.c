@@ -66,7 +66,7 @@ static int device_of_node(const char *name)
     bool was_read = read(fd, device_name, sizeof device_name - 1) > 0;
     close(fd);
 
-    unsigned long device = strtoul(device_name + strlen("mlx5_"), NULL, 10);
+    unsigned long device = strtoul(device_name + strcspn(device_name, "_") + 1, NULL, 10);
     return was_read && device < NIC_MAX_DEVICES ? (int)device : -ENODEV;
 }
 
@@ -134,7 +134,10 @@ void *descriptor_map(int fd, size_t length, uint64_t offset)
     nic_lock();
     struct context *context = find_context(fd);
     struct uar *uar = context ? object_find(context, OBJECT_UAR, offset / (unsigned)getpagesize()) : NULL;
-    if (uar) {
+    if (context && nic.settings.efa) {
+        page = efa_map(context, length, offset);
+        error = errno;
+    } else if (uar) {
         int protection = context->trapping ? PROT_READ : PROT_READ | PROT_WRITE;
         /* Populated, because a device's page never faults and tests count the faults of a posting thread. */
         page = mmap(NULL, length, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);

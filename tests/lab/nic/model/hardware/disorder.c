@@ -28,13 +28,18 @@ bool disorder_is_waiting(void)
 }
 
 /* SplitMix64. Each queue pair has a sequence of its own, which traffic on the others does not disturb. */
-static uint64_t draw(struct qp *qp)
+uint64_t disorder_draw(uint32_t sequence, uint64_t *draws)
 {
-    uint64_t bits = ((uint64_t)nic.settings.disorder << 32 | qp->object.handle) +
-                    ++qp->draws * UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t bits =
+        ((uint64_t)nic.settings.disorder << 32 | sequence) + ++*draws * UINT64_C(0x9e3779b97f4a7c15);
     bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
     bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
     return bits ^ bits >> 31;
+}
+
+static uint64_t draw(struct qp *qp)
+{
+    return disorder_draw(qp->object.handle, &qp->draws);
 }
 
 bool disorder_tosses_heads(struct qp *qp)

@@ -109,6 +109,7 @@ bool engine_pass(struct pass pass)
     for (struct qp *qp = TAILQ_FIRST(&nic.awake); qp; qp = TAILQ_NEXT(qp, awake_link))
         if (!qp->object.context->dead)
             moved |= requester_run(qp, &pass);
+    moved |= nic.settings.efa && efa_pass(&pass);
     moved |= fabric_flush();
     /* A step brings what is put off nearer. The NIC's own thread may as well sleep until then. */
     return moved || (pass.expires_timers && disorder_is_waiting());

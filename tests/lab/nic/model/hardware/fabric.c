@@ -162,7 +162,9 @@ static uint8_t *make_room(struct link *link, size_t bytes)
 
 static void deliver(const struct packet *packet, const uint8_t *payload)
 {
-    if (packet->is_answer)
+    if (nic.settings.efa)
+        efa_deliver(packet, payload);
+    else if (packet->is_answer)
         requester_take_answer(packet, payload);
     else
         responder_take_request(packet, payload);
@@ -261,7 +263,7 @@ static void bury_broken_links(void)
             continue;
         }
         if (link->node)
-            requester_lose_node(link->node);
+            (nic.settings.efa ? efa_lose_node : requester_lose_node)(link->node);
         /* Closing is not enough while a child that is between fork and exec shares the socket. */
         epoll_ctl(epoll_fd, EPOLL_CTL_DEL, link->fd, NULL);
         remove_link(position);

@@ -1,0 +1,1 @@
+$(eval $(call test_program,lab-efa,lab/efa,,-lcriterion -lefa))
