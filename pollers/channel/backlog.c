@@ -211,8 +211,9 @@ bool poller_look_at_stalled(struct poller *poller, uint32_t limit)
         const bool has_told = channel->stalls & STALL_WATCHED &&
                               (channel_credits(channel) > 0 || channel->phase >= PHASE_STOPPED) &&
                               poller_tell_of_credit(poller);
-        const uint8_t over = (has_told ? STALL_WATCHED : 0) |
-                             (channel->stalls & STALL_ROOM && channel_resume(channel) ? STALL_ROOM : 0);
+        const uint8_t over =
+            (has_told ? STALL_WATCHED : 0) |
+            (channel->stalls & STALL_ROOM && channel_end_postponing(channel) ? STALL_ROOM : 0);
         if (!over && stalls_of(channel) == channel->stalls) {
             fifo_push(&poller->stalled, node);
             continue;

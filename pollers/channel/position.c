@@ -4,7 +4,7 @@
  */
 #include <sched.h>
 
-#include "pollers/state/channel.h"
+#include "pollers/state/work.h"
 
 #define POSITION_IS_FINAL (UINT64_C(1) << 63)
 

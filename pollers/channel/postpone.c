@@ -31,7 +31,7 @@ int peal_postpone(struct peal_queue *local, const struct peal_completion *messag
     return 0;
 }
 
-bool channel_resume(struct channel *channel)
+bool channel_end_postponing(struct channel *channel)
 {
     struct poller *poller = channel->poller;
     struct fifo *postponed = &channel->postponed;

@@ -2,7 +2,7 @@
 #ifndef PEAL_POLLERS_CHANNEL_TRACE_H
 #define PEAL_POLLERS_CHANNEL_TRACE_H
 
-#include "pollers/state/channel.h"
+#include "pollers/state/work.h"
 
 /* A poller's own queue has no ring to wait in. */
 INLINE void trace_taken(struct channel *channel, struct request *request)

@@ -17,7 +17,7 @@
 #ifndef PEAL_POLLERS_STATE_POOL_H
 #define PEAL_POLLERS_STATE_POOL_H
 
-#include "pollers/state/channel.h"
+#include "pollers/state/work.h"
 
 /* The state of one buffer in an SRQ. The poller's. */
 struct posting {

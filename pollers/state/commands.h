@@ -1,0 +1,40 @@
+/* What a channel's poller and other threads tell each other, as bits in each other's mailboxes. */
+#ifndef PEAL_POLLERS_STATE_COMMANDS_H
+#define PEAL_POLLERS_STATE_COMMANDS_H
+
+#include "ring/base/compiler.h"
+
+/* From other threads to the poller. channel_take_commands() sets the order of those that arrive together. */
+enum command {
+    COMMAND_START = 1 << 0,    /* `terms` are filled in */
+    COMMAND_SETTLED = 1 << 1,  /* the delay before the first transmission is over */
+    COMMAND_UNIMPORT = 1 << 2, /* see `unimports` */
+    COMMAND_DRAIN = 1 << 3,
+    COMMAND_FAIL = 1 << 4, /* with `commanded_cause`, once what the peer has sent is delivered */
+    COMMAND_STOP = 1 << 5,
+    COMMAND_GIVE_UP = 1 << 6,   /* wait no longer for the device to flush */
+    COMMAND_LAST_WQE = 1 << 7,  /* the failed QP will take no more from the SRQ */
+    COMMAND_TELL = 1 << 8,      /* send a credit update now, for the position that goes with it */
+    COMMAND_FORFEIT = 1 << 9,   /* give all credits but one back to the peer's pool */
+    COMMAND_RECLAIM = 1 << 10,  /* the peer has written that it forfeits credits */
+    COMMAND_PROBE = 1 << 11,    /* find out whether the peer's QP is still there */
+    COMMAND_SEARCH = 1 << 12,   /* search the SRQ for lost buffers */
+    COMMAND_SIGNAL = 1 << 13,   /* get a CQE for the requests that asked for none */
+    COMMAND_RESOLVED = 1 << 14, /* the address that was sought is back */
+    COMMAND_FINISH = 1 << 15,   /* the connection is destroyed. No command may follow this */
+};
+
+/* From the poller to the control thread, in channel_control_take_events(). */
+enum control_event {
+    CONTROL_UNIMPORTED = 1 << 0, /* see `unimported` */
+    CONTROL_DRAINING = 1 << 1,
+    CONTROL_STOPPED = 1 << 2,
+    CONTROL_DRAINED = 1 << 3,
+    CONTROL_RELEASED = 1 << 4, /* no poller or queue will touch the channel again */
+    CONTROL_SETTLING = 1 << 5,
+    CONTROL_CONFIRMING = 1 << 6, /* told to stop, the channel drains briefly for want of a CQE */
+    CONTROL_RESOLVE = 1 << 7,    /* make an address handle: see destinations.h */
+    CONTROL_AGAIN = 1 << 8,      /* from the runtime to itself: handle the events that were put off */
+};
+
+#endif
