@@ -1,7 +1,7 @@
 /* What follows a handshake, outside any frame: a control socket's records, and the credit word of a NIC. */
 #include "tests/unit/formats/sample.h"
 
-#include "pollers/state/remote.h"
+#include "pollers/state/work.h"
 #include "runtime/connect/socket/control_record.h"
 
 Test(unframed, control_socket_records)
