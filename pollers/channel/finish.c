@@ -118,7 +118,7 @@ void channel_retire_any(struct channel *channel, uint32_t end)
 
     while (sends->retired != end) {
         struct request *request = channel_pop_send(channel);
-        if (likely(request->duties == 0 && request->route <= ROUTE_RING))
+        if (likely(request->route <= ROUTE_RING && request_settle(poller, request)))
             request_deliver(poller, request, (struct outcome){0});
         else
             request_finish(channel, request, (struct outcome){0});

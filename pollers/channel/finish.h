@@ -50,6 +50,17 @@ INLINE void request_deliver(struct poller *poller, struct request *request, stru
     }
 }
 
+/* Lets go of a request's region if that is its only duty. Returns false if it needs request_finish(). */
+INLINE bool request_settle(const struct poller *poller, const struct request *request)
+{
+    if (likely(request->duties == 0))
+        return true;
+    if (request->duties != DUTY_REGIONS || request->op.flags & OP_LISTED)
+        return false;
+    region_drop(&poller->holds, request->op.local.region);
+    return true;
+}
+
 /* In finish.c. For any request, with its duties. */
 void request_finish(struct channel *channel, struct request *request, struct outcome outcome);
 RARE void request_fail(struct channel *channel, struct request *request, struct outcome outcome);
@@ -83,7 +94,8 @@ INLINE bool channel_retire(struct channel *channel, uint32_t count, struct sink 
         uint32_t left = count;
         do {
             struct request *request = request_in(node);
-            if (unlikely(request->route != ROUTE_LOCAL || request->duties != 0))
+            if (unlikely(request->route != ROUTE_LOCAL || request->duties != 0) &&
+                (request->route != ROUTE_LOCAL || !request_settle(channel->poller, request)))
                 break;
             if (likely(request->record.state == RECORD_PENDING))
                 memcpy(sink->next++, &request->record, RECORD_COMPLETION_BYTES);

@@ -96,7 +96,7 @@ INLINE void defer(struct channel *channel, struct request *request, uint32_t fla
     channel_push_backlog(channel, request);
 }
 
-static void post(struct channel *channel, struct request *request)
+INLINE void post_stored(struct channel *channel, struct request *request)
 {
     const struct op *op = &request->op;
     const bool may_go = channel_may_post_now(channel) && likely(!op_is_irregular(channel, op)) &&
@@ -114,6 +114,11 @@ static void post(struct channel *channel, struct request *request)
         heed_ring_queue(channel, request, op->flags);
     if (posted == POST_OVER)
         request_finish_quietly(channel, request);
+}
+
+static void post(struct channel *channel, struct request *request)
+{
+    post_stored(channel, request);
 }
 
 /* For a copy that could not be posted as it was: stores it and its bytes, and posts that. */

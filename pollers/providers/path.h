@@ -40,7 +40,7 @@ static bool is_ready(struct completion_source *source)
 }
 
 /* clang-format off */
-#define PATH {{send_copy, send_slice, write_copy}, take_send_copy, take_write_copy, take_keyed_copy, post, ring_nop, flush, poll_source, is_ready, reap}
+#define PATH {{send_copy, send_slice, write_copy, write_slice, read_slice}, take_send_copy, take_write_copy, take_keyed_copy, post, ring_nop, flush, poll_source, is_ready, reap}
 /* clang-format on */
 
 #endif

@@ -108,7 +108,7 @@ int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, boo
         .receipts = arrays.receipts,
         .local_index = local ? local->index : NO_POLLER,
         .local = local,
-        .calls = {submit_send_copy, submit_send, submit_write_copy},
+        .calls = {submit_send_copy, submit_send, submit_write_copy, submit_write, submit_read},
         .ring_pairs = arrays.ring_pairs,
         .requests = arrays.requests,
         .depth = depth,

@@ -15,7 +15,7 @@ INLINE int64_t submit_as(struct peal_queue *queue, const struct peal_op *op, boo
 
     struct ring_pair *pair = checked.pair;
     /* The next operation is likely to be for the same provider. */
-    if (checked.poller_index == queue->local_index && (is_copy(op) || op->kind == PEAL_SEND)) {
+    if (checked.poller_index == queue->local_index && op->kind <= PEAL_READ) {
         queue->calls = checked.channel->path->calls;
         queue->place = load_relaxed(&checked.channel->place);
     }
@@ -115,18 +115,32 @@ int64_t peal_write_copy(struct peal_queue *queue, struct peal_remote remote, uin
                                                                                    data, length, tag, flags);
 }
 
+OUT_OF_LINE int64_t submit_write(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
+                                 const struct peal_slice *source, uint64_t tag, uint32_t flags)
+{
+    return submit_one(queue, &(struct peal_op){PEAL_WRITE, flags, tag, .remote = remote, .offset = offset,
+                                               .slices = source, .slice_count = 1});
+}
+
 int64_t peal_write(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
                    struct peal_slice source, uint64_t tag, uint32_t flags)
 {
-    return submit_one(queue, &(struct peal_op){PEAL_WRITE, flags, tag, .remote = remote, .offset = offset,
-                                               .slices = &source, .slice_count = 1});
+    return (queue->calls.write ? queue->calls.write : submit_write)(queue, remote, offset, &source, tag,
+                                                                    flags);
+}
+
+OUT_OF_LINE int64_t submit_read(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
+                                const struct peal_slice *destination, uint64_t tag, uint32_t flags)
+{
+    return submit_one(queue, &(struct peal_op){PEAL_READ, flags, tag, .remote = remote, .offset = offset,
+                                               .slices = destination, .slice_count = 1});
 }
 
 int64_t peal_read(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
                   struct peal_slice destination, uint64_t tag, uint32_t flags)
 {
-    return submit_one(queue, &(struct peal_op){PEAL_READ, flags, tag, .remote = remote, .offset = offset,
-                                               .slices = &destination, .slice_count = 1});
+    return (queue->calls.read ? queue->calls.read : submit_read)(queue, remote, offset, &destination, tag,
+                                                                 flags);
 }
 
 int64_t peal_fetch_add(struct peal_queue *queue, struct peal_remote remote, uint64_t offset, uint64_t addend,

@@ -1,5 +1,5 @@
 /*
- * Submitting a send, or a copied write, on the channel's own poller: from the caller's bytes into the
+ * Submitting a send, a write or a read on the channel's own poller: from the caller's arguments into the
  * provider's work request, with no call between. This is compiled once for each provider, and a queue calls
  * the version that it last needed. Other pollers' channels, refusals and a full queue go to submit.c.
  */
@@ -135,6 +135,24 @@ static int64_t send_copy(struct peal_queue *local, struct peal_channel handle, c
     return send_with_record(local, channel, data, length, tag, flags);
 }
 
+/* Holds a slice's region and returns it, if the operation may use the slice and one SGE can carry it. */
+INLINE const struct region *hold_slice(const struct channel *channel, const struct peal_slice *slice,
+                                       enum op_kind kind)
+{
+    const uint64_t id = slice->region.id;
+    const struct region *region = region_hold(&channel->poller->holds, id);
+
+    if (unlikely(!region))
+        return NULL;
+    if (likely(slot_is_open(&region->slot, id) && region->extents == &region->only &&
+               load_relaxed(&region->usable_in) & load_relaxed(&channel->domain_bit) && slice->length > 0 &&
+               range_fits(slice->offset, slice->length, load_relaxed(&region->length)) &&
+               !(kind == OP_READ && load_relaxed(&region->flags) & PEAL_READ_ONLY)))
+        return region;
+    region_drop(&channel->poller->holds, id_index(id));
+    return NULL;
+}
+
 /* The request keeps nothing of the send but the region that it holds. */
 static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
                           const struct peal_slice *slice, uint64_t tag, uint32_t flags)
@@ -144,14 +162,11 @@ static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
     struct channel *channel = NULL;
     const struct region *region =
         likely(may_send(local, handle, length, &channel) && may_accept(local, channel, flags))
-            ? region_hold(&local->local->holds, id)
+            ? hold_slice(channel, slice, OP_SEND)
             : NULL;
     enum posted posted = POST_LATER;
 
-    if (likely(region && slot_is_open(&region->slot, id) && region->extents == &region->only &&
-               load_relaxed(&region->usable_in) & load_relaxed(&channel->domain_bit) && length > 0 &&
-               range_fits(slice->offset, length, load_relaxed(&region->length)) &&
-               channel_may_post_now(channel) && find_credit(channel)))
+    if (likely(region && channel_may_post_now(channel) && find_credit(channel)))
         posted =
             provider_post(&channel->connection,
                           &(struct op){OP_SEND, 1, (uint16_t)(flags & flags_for(PEAL_SEND)), .length = length,
@@ -239,6 +254,77 @@ static int64_t write_copy(struct peal_queue *local, struct peal_remote handle, u
         return submit_write_copy(local, handle, offset, data, length, tag, flags);
     }
     return write_keyed_copy(local, handle, offset, data, length, tag, flags);
+}
+
+/*
+ * The channel of a remote that this poller reaches, up to `end` and with that right; or NULL. For an imported
+ * remote the bytes must lie in the first extent, which is put in `extent`. `place` is read before the handle.
+ */
+INLINE struct channel *channel_reaching(const struct peal_queue *local, struct peal_remote handle,
+                                        uint64_t end, uint32_t right, const struct remote_extent **extent)
+{
+    if (id_index(handle.id) < local->remote_slots) {
+        const struct remote *remote = &local->remotes[id_index(handle.id)];
+        *extent = &remote->only;
+        return likely(load_acquire(&remote->place) == local->place &&
+                      slot_is_open(&remote->slot, handle.id) && load_relaxed(&remote->rights) & right &&
+                      end <= remote->only.length && load_relaxed(&remote->home->slot.open))
+                   ? remote->home
+                   : NULL;
+    }
+    if (unlikely(keyed_remote_slot(handle.id) >= local->channel_slots))
+        return NULL;
+
+    struct channel *channel = &local->channels[keyed_remote_slot(handle.id)];
+    return likely(load_acquire(&channel->place) == local->place &&
+                  keyed_remote_bits(load_acquire(&channel->slot.open)) == id_index(handle.id) &&
+                  load_relaxed(&channel->key_rights) & right)
+               ? channel
+               : NULL;
+}
+
+INLINE int64_t transfer(struct peal_queue *local, struct peal_remote handle, uint64_t offset,
+                        const struct peal_slice *slice, uint64_t tag, uint32_t flags, enum op_kind kind)
+{
+    const uint32_t right = kind == OP_WRITE ? PEAL_REMOTE_WRITE : PEAL_REMOTE_READ;
+    const struct remote_extent *extent = NULL;
+    uint64_t end;
+    struct channel *channel = likely(!__builtin_add_overflow(offset, slice->length, &end))
+                                  ? channel_reaching(local, handle, end, right, &extent)
+                                  : NULL;
+    const struct region *region =
+        likely(channel && may_accept(local, channel, flags)) ? hold_slice(channel, slice, kind) : NULL;
+
+    if (unlikely(!region))
+        return (kind == OP_WRITE ? submit_write : submit_read)(local, handle, offset, slice, tag, flags);
+    local->free->tag = tag;
+
+    struct request *request = take_request(local, channel, channel->local_share, kind, slice->length, flags);
+    const int64_t ticket = record_renew_ticket(&request->record);
+    struct op *op = &request->op;
+    request->duties = DUTY_REGIONS;
+    op->extent = extent ? extent : request_take_key(request, handle.id);
+    op->offset = offset;
+    op->local =
+        sge_in(&region->only, slice->offset, slice->length, channel->domain, id_index(slice->region.id));
+    op->length = slice->length;
+    op->kind = (uint8_t)kind;
+    op->sge_count = 1;
+    op->flags = (uint16_t)(flags & flags_for(kind));
+    post_stored(channel, request);
+    return ticket;
+}
+
+static int64_t write_slice(struct peal_queue *local, struct peal_remote handle, uint64_t offset,
+                           const struct peal_slice *source, uint64_t tag, uint32_t flags)
+{
+    return transfer(local, handle, offset, source, tag, flags, OP_WRITE);
+}
+
+static int64_t read_slice(struct peal_queue *local, struct peal_remote handle, uint64_t offset,
+                          const struct peal_slice *destination, uint64_t tag, uint32_t flags)
+{
+    return transfer(local, handle, offset, destination, tag, flags, OP_READ);
 }
 
 #endif

@@ -49,12 +49,18 @@ struct poller_set {
 struct channel;
 struct remote;
 
+/* peal_write() or peal_read(). */
+typedef int64_t transfer_call(struct peal_queue *queue, struct peal_remote remote, uint64_t offset,
+                              const struct peal_slice *slice, uint64_t tag, uint32_t flags);
+
 /* The public calls that are compiled for each provider, in pollers/queue/submit.h. */
 struct submit_calls {
     __typeof__(peal_send_copy) *send_copy;
     int64_t (*send)(struct peal_queue *queue, struct peal_channel channel, const struct peal_slice *source,
                     uint64_t tag, uint32_t flags);
     __typeof__(peal_write_copy) *write_copy;
+    transfer_call *write;
+    transfer_call *read;
 };
 
 /* The poller's code for one provider: see pollers/providers/. */

@@ -115,6 +115,7 @@ __typeof__(peal_send_copy) submit_send_copy;
 int64_t submit_send(struct peal_queue *queue, struct peal_channel channel, const struct peal_slice *source,
                     uint64_t tag, uint32_t flags);
 __typeof__(peal_write_copy) submit_write_copy;
+transfer_call submit_write, submit_read;
 
 /* In room.c. Makes a free record available to the channel, or sets the error text and returns false. */
 RARE bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind);

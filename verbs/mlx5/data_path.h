@@ -7,6 +7,30 @@
 #include "verbs/mlx5/blueflame.h"
 #include "verbs/mlx5/wqe.h"
 
+/* Whether the operation is a plain send, write or read of one slice. */
+INLINE bool mlx5_has_one_pointer(const struct mlx5_qp *mlx5, const struct op *op)
+{
+    return !(op->flags & (OP_COPIED | OP_IMMEDIATE | OP_INVALIDATE | OP_FENCE | OP_LISTED)) &&
+           op->kind <= OP_READ && op->sge_count == 1 && !mlx5->follows_umr;
+}
+
+/* Returns the WQE's length, which is less than a block. */
+INLINE size_t mlx5_put_one_pointer(const struct mlx5_qp *mlx5, uint8_t *request, const struct op *op)
+{
+    const uint8_t kind = op->kind;
+    const uint32_t units = kind == OP_SEND ? 2 : 3;
+
+    if (kind != OP_SEND)
+        put_remote_address(request + UNIT_BYTES, op);
+    put_pointer(request + (size_t)(units - 1) * UNIT_BYTES, &op->local, sge_iova(&mlx5->nic, &op->local));
+    put_control(mlx5, request,
+                kind == OP_SEND    ? MLX5_OPCODE_SEND
+                : kind == OP_WRITE ? MLX5_OPCODE_RDMA_WRITE
+                                   : MLX5_OPCODE_RDMA_READ,
+                units);
+    return (size_t)units * UNIT_BYTES;
+}
+
 /* The ring has room for a full send queue of the largest requests, so only its end is in the way. */
 INLINE enum posted provider_post(struct connection *connection, const struct op *op, bool is_stored)
 {
@@ -27,6 +51,8 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
         put_inline_header(request + header_bytes - INLINE_HEADER_BYTES, 0);
         request[header_bytes - 1] = (uint8_t)op->length;
         copy_short(request + header_bytes, op->local.address, op->length);
+    } else if (is_stored && likely(mlx5_has_one_pointer(mlx5, op))) {
+        bytes = mlx5_put_one_pointer(mlx5, request, op);
     } else if (is_stored) {
         bytes = (size_t)mlx5_put_request(mlx5, op) * UNIT_BYTES;
     } else {

@@ -241,3 +241,35 @@ PAIR_TEST(one_sided, both_ends_read_each_other_at_once)
     CHECK_PATTERN(of_a.bytes + MIB, MIB, 2);
     CHECK_PATTERN(of_b.bytes + MIB, MIB, 1);
 }
+
+/* A queue's first operation on its own poller takes other code than those that follow. */
+PAIR_TEST(one_sided, a_slice_is_checked_as_strictly_after_earlier_transfers)
+{
+    static uint8_t constant[64];
+    const struct memory local = end_alloc(a, 64, 0);
+    const struct memory gone = end_alloc(a, 64, 0);
+    const struct memory read_only = end_register(a, constant, sizeof constant, PEAL_READ_ONLY);
+    const struct peal_remote readable = end_import(a, end_alloc(b, 64, PEAL_REMOTE_READ));
+    const struct peal_remote writable = end_import(a, end_alloc(b, 64, PEAL_REMOTE_WRITE));
+    const struct peal_remote keyed = peal_remote_of(a->channel, 1);
+
+    end_deregister(a, gone.region);
+    DONE(a, peal_write(a->queue, writable, 0, whole(read_only), 0, 0));
+    DONE(a, peal_read(a->queue, readable, 0, whole(local), 0, 0));
+    CHECK_EQ(peal_read(a->queue, readable, 0, whole(read_only), 0, 0), -EACCES);
+    CHECK_EQ(peal_read(a->queue, writable, 0, whole(local), 0, 0), -EACCES);
+    CHECK_EQ(peal_write(a->queue, readable, 0, whole(local), 0, 0), -EACCES);
+    CHECK_EQ(peal_write(a->queue, writable, 1, whole(local), 0, 0), -ERANGE);
+    CHECK_EQ(peal_write(a->queue, writable, UINT64_MAX, whole(local), 0, 0), -ERANGE);
+    CHECK_EQ(peal_write(a->queue, keyed, UINT64_MAX, whole(local), 0, 0), -ERANGE);
+    CHECK_EQ(peal_write(a->queue, writable, 0, slice(local, 1, 64), 0, 0), -ERANGE);
+    CHECK_EQ(peal_write(a->queue, writable, 0, whole(gone), 0, 0), -ESTALE);
+    CHECK_EQ(peal_write(a->queue, writable, 0, whole(local), 0, 1U << 20), -EINVAL);
+    OK(peal_unimport(a->runtime, writable));
+    CHECK_EQ(peal_write(a->queue, writable, 0, whole(local), 0, 0), -ESTALE);
+    OK(peal_disconnect(a->runtime, a->channel, 0));
+    CHECK_EQ(peal_read(a->queue, readable, 0, whole(local), 0, 0), -ESTALE);
+    CHECK_EQ(peal_read(a->queue, keyed, 0, whole(local), 0, 0), -ESTALE);
+    end_deregister(a, local.region);
+    end_deregister(a, read_only.region);
+}
