@@ -12,8 +12,7 @@
 #ifndef PEAL_RING_BROADCAST_H
 #define PEAL_RING_BROADCAST_H
 
-#include <string.h>
-
+#include "ring/base/copy.h"
 #include "ring/wake.h"
 
 enum {
@@ -74,6 +73,36 @@ INLINE void broadcast_advance(struct broadcast_cursor *cursor)
     cursor->slot = cursor->slot == cursor->last_slot ? cursor->ring->slots : cursor->slot + cursor->stride;
 }
 
+/*
+ * A copy may race with the writer, as under any seqlock. It lies between fences, and a torn one is discarded,
+ * so its accesses may have any width and order. ThreadSanitizer and the model checker are told so with
+ * relaxed words.
+ */
+INLINE void broadcast_copy_in(struct broadcast_slot *slot, const uint8_t *bytes, size_t length)
+{
+#ifdef __SANITIZE_THREAD__
+    for (size_t done = 0; done < length; done += BROADCAST_WORD_BYTES) {
+        uint64_t word = 0;
+        memcpy(&word, bytes + done, MIN(length - done, sizeof word));
+        store_relaxed(&slot->words[done / sizeof word], word);
+    }
+#else
+    copy_bytes((void *)slot->words, bytes, length);
+#endif
+}
+
+INLINE void broadcast_copy_out(uint8_t *buffer, const struct broadcast_slot *slot, size_t length)
+{
+#ifdef __SANITIZE_THREAD__
+    for (size_t done = 0; done < length; done += BROADCAST_WORD_BYTES) {
+        const uint64_t word = load_relaxed(&slot->words[done / sizeof word]);
+        memcpy(buffer + done, &word, MIN(length - done, sizeof word));
+    }
+#else
+    copy_bytes(buffer, (const void *)slot->words, length);
+#endif
+}
+
 /* Publishes what has been written to the reserved slot, and returns the message's number. */
 INLINE uint64_t broadcast_commit(struct broadcast_cursor *writer, size_t length)
 {
@@ -91,21 +120,15 @@ INLINE uint64_t broadcast_commit(struct broadcast_cursor *writer, size_t length)
     return number;
 }
 
-/* Returns the message's number. The stamp's line is written last, since readers are spinning on it. */
+/* Returns the message's number. */
 INLINE uint64_t broadcast_write(struct broadcast_cursor *writer, const void *bytes, size_t length)
 {
     struct broadcast_slot *slot = broadcast_slot(writer);
-    size_t index = length / BROADCAST_WORD_BYTES;
-    uint64_t word = 0;
 
-    if (length % BROADCAST_WORD_BYTES) {
-        memcpy(&word, (const uint8_t *)bytes + index * sizeof word, length % BROADCAST_WORD_BYTES);
-        store_relaxed(&slot->words[index], word);
-    }
-    while (index-- > 0) {
-        memcpy(&word, (const uint8_t *)bytes + index * sizeof word, sizeof word);
-        store_relaxed(&slot->words[index], word);
-    }
+    /* Readers hold both lines that they spin on, so ask for both at once. */
+    prefetch_for_write(slot);
+    prefetch_for_write(writer->slot + BROADCAST_LINE_BYTES);
+    broadcast_copy_in(slot, bytes, length);
     return broadcast_commit(writer, length);
 }
 
@@ -147,7 +170,7 @@ enum broadcast_result {
     BROADCAST_DAMAGED, /* its length is one that no writer gives */
 };
 
-/* `buffer` has room for the longest message, rounded up to a word. */
+/* `buffer` has room for the longest message. */
 INLINE enum broadcast_result broadcast_read(struct broadcast_cursor *reader, void *buffer, uint32_t *length)
 {
     const struct broadcast_slot *slot = broadcast_slot(reader);
@@ -159,10 +182,7 @@ INLINE enum broadcast_result broadcast_read(struct broadcast_cursor *reader, voi
 
     const uint64_t claimed = load_relaxed(&slot->length);
     *length = (uint32_t)MIN(claimed, reader->longest);
-    for (size_t index = 0, end = *length; index * BROADCAST_WORD_BYTES < end; index++) {
-        const uint64_t word = load_relaxed(&slot->words[index]);
-        memcpy((uint8_t *)buffer + index * sizeof word, &word, sizeof word);
-    }
+    broadcast_copy_out(buffer, slot, *length);
     /* RECHECK: pairs with RESERVE. Stamps only grow, so one that is right now was right before the copy. */
     atomic_thread_fence(memory_order_acquire);
 

@@ -78,7 +78,10 @@ INLINE bool describe(struct subscription *subscription, struct request *request,
 {
     struct record *record = &request->record;
 
-    *completion = (struct peal_completion){.tag = record->tag, .channel = {record->channel}};
+    /* Clearing the whole struct would take a string instruction, which is slow to start. */
+    memset(completion, 0, offsetof(struct peal_completion, number));
+    completion->tag = record->tag;
+    completion->channel.id = record->channel;
     if (unlikely(request == subscription->closing) && outcome.value <= subscription->expected) {
         completion->kind = PEAL_CLOSED;
         completion->status = outcome.status;
@@ -113,6 +116,20 @@ void subscription_hand_out(struct peal_queue *queue, struct request *request,
         finish_if_done(record->subscription);
     else
         list_append(queue->cache.next, &record->node);
+}
+
+void subscription_take(struct peal_queue *queue, struct request *request, struct outcome outcome,
+                       struct sink *sink)
+{
+    struct subscription *subscription = request->record.subscription;
+
+    sink_keep_order(queue, sink);
+    if (sink->next != sink->end &&
+        likely(request != subscription->closing && outcome.value == subscription->expected &&
+               !is_unwanted(subscription, request, outcome.value)))
+        describe(subscription, request, outcome, sink->next++);
+    else
+        subscription_cache(queue, request, outcome);
 }
 
 INLINE void release(struct subscription *subscription, struct request *request)

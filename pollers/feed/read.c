@@ -28,7 +28,7 @@ static void take_cq_event(struct alarm *alarm)
     ud_rearm(container_of(alarm, struct subscription, alarm)->receiver->ud);
 }
 
-/* A subscription counts as a task of every pass, so a poller that has none pays nothing for feeds. */
+/* A subscription counts as a task, so a poller that has none pays nothing for feeds. */
 static void take_start(struct mailbox_message *message)
 {
     struct subscription *subscription = container_of(message, struct subscription, start);
@@ -38,7 +38,6 @@ static void take_start(struct mailbox_message *message)
     poller->subscriptions = subscription;
     poller->subscription_count++;
     poller->task_count++;
-    poller->pass_task_count++;
 }
 
 void subscription_start(struct subscription *subscription)
@@ -88,7 +87,8 @@ static RARE bool ask_for_buffer(struct subscription *subscription)
     return has_buffer(subscription);
 }
 
-INLINE void pass_on(struct subscription *subscription, struct request *request, struct outcome outcome)
+INLINE void pass_on(struct subscription *subscription, struct request *request, struct outcome outcome,
+                    struct sink *sink)
 {
     struct poller *poller = subscription->poller;
 
@@ -99,7 +99,7 @@ INLINE void pass_on(struct subscription *subscription, struct request *request, 
         subscription_handle(subscription, request);
         end_handling(poller);
     } else if (request->route == ROUTE_LOCAL) {
-        subscription_cache(poller->local, request, outcome);
+        subscription_take(poller->local, request, outcome, sink);
     } else {
         request_deliver(poller, request, outcome);
     }
@@ -113,7 +113,7 @@ INLINE bool has_more(const struct subscription *subscription)
 }
 
 /* Returns 0, or why the subscription is over. */
-INLINE int read_some(struct subscription *subscription, bool *moved)
+INLINE int read_some(struct subscription *subscription, bool *moved, struct sink *sink)
 {
     struct broadcast_cursor *reader = &subscription->reader;
     struct poller_counters *counters = &subscription->poller->counters;
@@ -143,7 +143,7 @@ INLINE int read_some(struct subscription *subscription, bool *moved)
         counter_add(&counters->messages, 1);
         counter_add(&counters->message_bytes, length);
         pass_on(subscription, &subscription->requests[index],
-                (struct outcome){.value = reader->next - 1, .immediate = length});
+                (struct outcome){.value = reader->next - 1, .immediate = length}, sink);
         if (unlikely(load_relaxed(&subscription->is_leaving)))
             break;
     }
@@ -151,7 +151,7 @@ INLINE int read_some(struct subscription *subscription, bool *moved)
 }
 
 /* As read_some(), one message at a time, since the receiver decides where the reader goes after each. */
-static OUT_OF_LINE int receive_some(struct subscription *subscription, bool *moved)
+static OUT_OF_LINE int receive_some(struct subscription *subscription, bool *moved, struct sink *sink)
 {
     struct receiver *receiver = subscription->receiver;
     bool has_read = true;
@@ -162,55 +162,55 @@ static OUT_OF_LINE int receive_some(struct subscription *subscription, bool *mov
          left--) {
         has_read = false;
         subscription->is_caught_up = true;
-        (void)read_some(subscription, &has_read);
+        (void)read_some(subscription, &has_read, sink);
         *moved |= has_read;
     }
     return subscription->reader.next > receiver->newest && !subscription->unhandled ? receiver->cause : 0;
 }
 
-static RARE void retry(struct subscription *subscription, bool *moved)
+static RARE void retry(struct subscription *subscription, bool *moved, struct sink *sink)
 {
     struct request *request = subscription->unhandled;
 
     subscription->unhandled = NULL;
-    pass_on(subscription, request, request->outcome);
+    pass_on(subscription, request, request->outcome, sink);
     /* Whatever the handler did with the message, the poller must not sleep on what it has submitted. */
     *moved |= !subscription->unhandled || subscription->poller->active.first;
 }
 
 /* The subscription has left the poller's list, and may be freed as soon as this returns. */
-static RARE void end(struct subscription *subscription, int cause)
+static RARE void end(struct subscription *subscription, int cause, struct sink *sink)
 {
     struct poller *poller = subscription->poller;
 
     poller->subscription_count--;
     poller->task_count--;
-    poller->pass_task_count--;
     if (poller->epoll_fd >= 0)
         alarm_unwatch(poller->epoll_fd, &subscription->alarm);
     /* Unlike a ring in shared memory, a fabric can lose a feed's last messages for good. */
     const uint64_t behind_last = subscription->receiver && cause < 0 ? subscription->reader.next : 0;
-    pass_on(subscription, subscription->closing, (struct outcome){behind_last, .status = (int16_t)cause});
+    pass_on(subscription, subscription->closing, (struct outcome){behind_last, .status = (int16_t)cause},
+            sink);
 }
 
-bool subscriptions_poll(struct poller *poller)
+bool subscriptions_poll(struct poller *poller, struct sink *sink)
 {
     bool moved = false;
 
     for (struct subscription **link = &poller->subscriptions, *subscription; (subscription = *link);) {
         const bool is_leaving = load_relaxed(&subscription->is_leaving) || poller->stopping;
         if (unlikely(subscription->unhandled) && !is_leaving)
-            retry(subscription, &moved);
+            retry(subscription, &moved, sink);
 
         const int cause = unlikely(is_leaving)     ? 0
-                          : subscription->receiver ? receive_some(subscription, &moved)
-                                                   : read_some(subscription, &moved);
+                          : subscription->receiver ? receive_some(subscription, &moved, sink)
+                                                   : read_some(subscription, &moved, sink);
         if (likely(!is_leaving && cause == 0)) {
             link = &subscription->next;
             continue;
         }
         *link = subscription->next;
-        end(subscription, cause);
+        end(subscription, cause, sink);
         moved = true;
     }
     return moved;

@@ -3,7 +3,6 @@
 
 #include "pollers/channel/handler.h"
 #include "pollers/poller/tasks.h"
-#include "pollers/state/subscription.h"
 
 enum {
     FILLS_PER_TURN = 8,
@@ -161,9 +160,8 @@ bool poller_end_pass(struct poller *poller, bool moved, struct sink *sink)
 /* Handlers are called first, so that a task finds what they have begun, and does not delay their answers. */
 static OUT_OF_LINE bool end_pass_with_tasks(struct poller *poller, bool moved, struct sink *sink)
 {
-    moved |= poller->subscriptions && subscriptions_poll(poller);
     moved |= answer(poller, sink);
-    if (poller->task_count > poller->subscription_count && tasks_call(poller))
+    if (tasks_call(poller))
         moved = poller->has_called = true;
     return poller_end_pass(poller, moved, sink);
 }
@@ -181,8 +179,11 @@ bool poller_pass(struct poller *poller, uint32_t turns, struct sink *sink)
     bool moved = begin_pass(poller, turns);
     sink_keep_order(poller->local, sink);
     moved |= poll_sources(poller, pass_reach(turns), sink);
-    if (unlikely(poller->task_count))
-        return end_pass_with_tasks(poller, moved, sink);
+    if (unlikely(poller->task_count)) {
+        moved |= poller->subscriptions && subscriptions_poll(poller, sink);
+        if (poller->task_count > poller->subscription_count)
+            return end_pass_with_tasks(poller, moved, sink);
+    }
     return poller_end_pass(poller, moved, sink);
 }
 

@@ -5,7 +5,7 @@
 #ifndef PEAL_POLLERS_POLLER_PASS_H
 #define PEAL_POLLERS_POLLER_PASS_H
 
-#include "pollers/state/queue.h"
+#include "pollers/state/subscription.h"
 
 enum {
     TURNS_PER_PASS = 128, /* spins while waiting for work; the clock is read only between passes */
@@ -20,6 +20,7 @@ INLINE bool poller_is_ready(struct poller *poller)
         if (source->path->is_ready(source))
             return true;
     return mailbox_has_mail(&poller->mailbox) || queue_has_entries(poller->local) ||
+           subscriptions_are_ready(poller) ||
            (unlikely(poller->stalled.first) && poller_look_at_stalled(poller, STALLED_PER_LOOK));
 }
 

@@ -157,7 +157,7 @@ struct poller {
     struct alarm wake_alarm;
     struct alarm nap_alarm;
     struct subscription *subscriptions;
-    uint32_t subscription_count; /* each also counts as a task of every pass */
+    uint32_t subscription_count; /* each also counts as a task */
 
     /* For other threads: to start and stop the poller, read its counters and make its sources and pools. */
     CACHE_ALIGNED pthread_t thread;

@@ -63,7 +63,7 @@ struct subscription {
     struct subscription *next; /* of the same poller */
     uint32_t taken;            /* from `free_indexes` */
     uint32_t known_freed;
-    bool is_caught_up;         /* the last pass found nothing more */
+    bool is_caught_up;         /* the last look found nothing more */
     struct request *unhandled; /* a message that the handler has postponed */
 
     /* The queue's thread's. The poller reads `freed`. */
@@ -87,6 +87,17 @@ INLINE struct subscription_slot *subscription_slot(const struct poller_set *set,
     return slots && is_subscription(id) ? &slots[id_index(id) - SUBSCRIPTION_INDEX_BASE] : NULL;
 }
 
+/* On the poller, while it spins. Whether a subscription may have a message; its end can wait for the pass. */
+INLINE bool subscriptions_are_ready(const struct poller *poller)
+{
+    for (struct subscription *one = poller->subscriptions; one; one = one->next) {
+        if (one->receiver || one->unhandled || broadcast_has_next(&one->reader))
+            return true;
+        one->is_caught_up = true;
+    }
+    return false;
+}
+
 /* In feed/read.c, for any thread. These have the socket end the poller's sleep, and then start the reading.
  */
 int subscription_watch(struct subscription *subscription);
@@ -96,12 +107,15 @@ bool subscription_leave(struct subscription *subscription);
 /* On the control thread, at most once. The poller first reads what is left. */
 void subscription_lose_publisher(struct subscription *subscription, int cause);
 /* On the poller. Returns whether anything moved. */
-bool subscriptions_poll(struct poller *poller);
+bool subscriptions_poll(struct poller *poller, struct sink *sink);
 /* Whether a poller that is about to sleep has a subscription for which nobody would wake it. */
 bool subscriptions_need_nap(const struct poller *poller);
 
 /* In feed/deliver.c, on the queue's thread. Puts a request that the poller has passed on in the cache. */
 void subscription_cache(struct peal_queue *queue, struct request *request, struct outcome outcome);
+/* The same, but the request goes straight to the sink if that has room and no gap comes first. */
+void subscription_take(struct peal_queue *queue, struct request *request, struct outcome outcome,
+                       struct sink *sink);
 /* For a request that has just been taken from the cache. A message stays there behind its PEAL_MISSED. */
 void subscription_hand_out(struct peal_queue *queue, struct request *request,
                            struct peal_completion *completion);
