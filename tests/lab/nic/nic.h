@@ -87,6 +87,8 @@ struct nic_settings {
     uint32_t window_flags;    /* of device_cap_flags; by default IBV_DEVICE_MEM_WINDOW and its _TYPE_2B */
     bool refuse_windows;      /* ibv_alloc_mw() gives EOPNOTSUPP, whatever the device claims */
     bool ud, uc;              /* it has QPs of these types; with `ud`, address handles too */
+    bool dc;                  /* it has DC initiators and targets */
+    uint32_t dc_atomic_sizes; /* those of atomic_sizes that a DC target serves */
     uint32_t max_klm_entries; /* in an indirect key: a power of two, or 0 for a device without such keys */
     bool indirect_atomics; /* without it, the device says that such a key takes no atomics, and it does not */
     uint32_t max_qp_rd_atom;      /* reads and atomics in flight, as the responder */
@@ -205,6 +207,9 @@ enum nic_hold {
     /* On Ethernet, moving to RTR blocks. After neighbour_timeout_ms it fails with ETIMEDOUT, still in INIT.
      */
     NIC_HOLD_NEIGHBOUR = 1 << 8,
+    /* Requests to this queue pair get no answer, as from a dead host. Their senders wait out their retries.
+     */
+    NIC_HOLD_ANSWERS = 1 << 9,
 };
 
 /* Calls that fail_calls() can fail. A failed call has no other effect. */
@@ -218,6 +223,7 @@ enum nic_call {
     NIC_CALL_DEALLOC_MW,
     NIC_CALL_CREATE_MKEY, /* an indirect key, through DEVX */
     NIC_CALL_DESTROY_MKEY,
+    NIC_CALL_MODIFY_QP,
     NIC_CALLS,
 };
 
@@ -241,6 +247,8 @@ struct nic_counters {
     uint64_t binds;          /* UMRs that made a window or an indirect key valid */
     uint64_t local_invalidations;
     uint64_t remote_invalidations; /* counted at the responder */
+    uint64_t wrong_dc_keys;        /* likewise */
+    uint64_t resets;               /* moves to the reset state */
 
     /*
      * With the doorbells and the CQEs above, these are what crosses the bus. Each is one WQE or one SGE,
@@ -289,6 +297,8 @@ struct nic_qp_info {
     uint32_t uar_page;
     bool scatter_to_cqe;
     bool sq_sig_all;
+    bool is_dci, is_dct;
+    uint64_t dc_key;
     uint32_t device;        /* 1 for mlx5_1 */
     uint32_t pd_handle;     /* as in struct ibv_pd */
     uint32_t srq_number;    /* 0 if it has a receive queue of its own */

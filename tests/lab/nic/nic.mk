@@ -10,7 +10,7 @@ NIC_SELF_TEST := $(BUILD)/tests/lab-nic
 
 nic_model := tests/lab/nic/model
 nic_model_objects := $(patsubst tests/lab/nic/%.c,$(BUILD)/lab/%.o,$(wildcard $(nic_model)/*.c $(nic_model)/*/*.c))
-nic_test_objects := $(patsubst tests/lab/nic/%.c,$(BUILD)/lab/%.o,$(wildcard tests/lab/nic/test/*.c))
+nic_test_objects := $(patsubst tests/lab/nic/%.c,$(BUILD)/lab/%.o,$(wildcard tests/lab/nic/test/*.c tests/lab/nic/test/*/*.c))
 nic_flags := -std=c11 -D_GNU_SOURCE -I. -pthread $(WARNINGS)
 
 # A device is invisible to ThreadSanitizer. clang keeps every sanitizer's runtime in the executable, where a

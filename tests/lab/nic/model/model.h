@@ -142,7 +142,7 @@ void stale_deliver(struct qp *qp, enum nic_stale_packet kind, uint32_t psn);
 /* wqe.c */
 uint32_t wqe_copy(const struct qp *qp, uint16_t index, uint8_t wqe[NIC_MAX_WQE_BYTES]);
 struct work *wqe_fetch(struct qp *qp);
-void wqe_describe(const struct work *work, struct packet *request);
+void wqe_describe(const struct qp *qp, const struct work *work, struct packet *request);
 uint8_t wqe_local_memory(const struct qp *qp, struct work *work, struct spans *spans);
 uint16_t wqe_next_receive(struct qp *qp);
 bool wqe_receive_would_fault(const struct qp *qp, uint32_t bytes);
@@ -162,6 +162,13 @@ bool port_connects(const struct qp *responder, const struct packet *request);
 /* datagram.c */
 void datagram_address(const struct qp *qp, const struct work *work, struct packet *request);
 void datagram_put_grh(const struct packet *request, uint8_t grh[GRH_BYTES]);
+
+/* dc.c */
+bool dc_must_wait(const struct qp *qp, const struct work *work);
+void dc_address(struct qp *qp, const struct work *work, struct packet *request);
+uint32_t *dc_expected_psn(struct qp *qp, const struct packet *request);
+void dc_fail_responder(struct qp *qp, const struct packet *request);
+void dc_forget_streams(struct qp *qp);
 
 /* requester.c */
 bool requester_run(struct qp *qp, struct pass *pass);

@@ -62,6 +62,8 @@ static const struct option {
     {FLAG(refuse_windows, false)},
     {FLAG(ud, true)},
     {FLAG(uc, true)},
+    {FLAG(dc, true)},
+    {NUMBER(dc_atomic_sizes, 0x3c, 0, 0x3c)},
     {POWER_OF_TWO(max_klm_entries, 1 << 16, 0, 1 << 16)},
     {FLAG(indirect_atomics, true)},
     {NUMBER(max_qp_rd_atom, 16, 0, UINT8_MAX)},

@@ -49,6 +49,7 @@ static void deliver_send(const struct qp *qp, uint32_t psn)
     static const uint8_t payload[8] = {'o', 'u', 't', 'd', 'a', 't', 'e', 'd'};
     const struct ibv_ah_attr *peer = &qp->attr.ah_attr;
     struct packet request = {
+        .type = IBV_QPT_RC,
         .source_qp = qp->attr.dest_qp_num,
         .destination_qp = qp->number,
         .payload_bytes = sizeof payload,

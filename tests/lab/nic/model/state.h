@@ -228,6 +228,7 @@ struct receive_queue {
     uint32_t fault_rnrs; /* answers given so far for the page fault in hand */
     struct late_write *late_write;
     struct deferred *responses, *writes, *cqes;
+    struct dc_stream *streams; /* a DCT's, in place of `psn` */
 
     /* With a shared receive queue. */
     bool has_claim; /* a message has taken the WQE at `claim`, and has no CQE yet */
@@ -241,6 +242,12 @@ struct qp {
     TAILQ_ENTRY(qp) link;
     TAILQ_ENTRY(qp) awake_link;
     enum ibv_qp_type type;
+    enum {
+        ROLE_NONE,
+        ROLE_DCI,
+        ROLE_DCT, /* it has no queues of its own, and no `uar` */
+    } role;       /* with IBV_QPT_DRIVER */
+    uint64_t dc_key;
     uint32_t number;
     uint32_t user_index; /* libmlx5 finds the queue pair of a CQE by this */
     uint64_t user_handle;
@@ -291,6 +298,8 @@ struct packet {
     uint16_t source_lid, destination_lid;
     uint16_t pkey;
     uint32_t qkey;
+    uint64_t dc_key;
+    bool connects; /* its DCI has nothing else in flight */
     uint32_t mtu_bytes;
     uint32_t psn;
     uint32_t length;

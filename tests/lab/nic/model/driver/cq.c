@@ -203,6 +203,11 @@ static void describe_success(struct mlx5_cqe64 *cqe, const struct qp *qp, const 
     cqe->flags_rqpn = htobe32(is_datagram ? (uint32_t)completion->has_grh << 28 | completion->source_qp
                                           : qp->attr.dest_qp_num);
     cqe->slid = htobe16(is_datagram ? completion->source_lid : qp->attr.ah_attr.dlid);
+    /* Nothing vouches for what a DCT's CQE says of the sender. */
+    if (qp->role == ROLE_DCT) {
+        cqe->flags_rqpn = htobe32(JUNK * 0x010101U);
+        cqe->slid = JUNK * 0x0101U;
+    }
     cqe->timestamp = nic.settings.timestamps ? htobe64(clock_publish()) : 0;
 }
 

@@ -42,6 +42,8 @@ struct atomic_page {
     __be16 operations;
     __be16 reserved_at_a0;
     __be16 size_qp;
+    __be16 reserved_at_c0;
+    __be16 size_dc;
 };
 
 static struct atomic_page atomic_page(bool current)
@@ -55,6 +57,7 @@ static struct atomic_page atomic_page(bool current)
         page.endianness = HOST_ORDER_SUPPORTED | (current ? HOST_ORDER_MODE : 0);
     page.operations = htobe16((uint16_t)settings->atomic_operations);
     page.size_qp = htobe16((uint16_t)settings->atomic_sizes);
+    page.size_dc = htobe16((uint16_t)(settings->atomic_sizes & settings->dc_atomic_sizes));
     return page;
 }
 

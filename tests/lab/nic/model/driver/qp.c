@@ -16,16 +16,24 @@ enum {
     OF_CONNECTIONS = IBV_QP_ACCESS_FLAGS | TO_RTR,
 };
 
-/* Beside these, any state may go to RESET, and any but RESET to ERR, with no attributes. */
+/* Beside these, a QP that is no DCT may go to RESET, and from any other state to ERR, with no attributes. */
 static const struct transition {
     enum ibv_qp_state from, to;
     uint32_t required, optional;
+    unsigned role;
 } transitions[] = {
-    {IBV_QPS_RESET, IBV_QPS_INIT, TO_INIT, 0},
-    {IBV_QPS_INIT, IBV_QPS_INIT, 0, TO_INIT},
-    {IBV_QPS_INIT, IBV_QPS_RTR, TO_RTR, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
-    {IBV_QPS_RTR, IBV_QPS_RTS, TO_RTS, WHILE_READY},
-    {IBV_QPS_RTS, IBV_QPS_RTS, 0, WHILE_READY},
+    {IBV_QPS_RESET, IBV_QPS_INIT, TO_INIT, 0, ROLE_NONE},
+    {IBV_QPS_INIT, IBV_QPS_INIT, 0, TO_INIT, ROLE_NONE},
+    {IBV_QPS_INIT, IBV_QPS_RTR, TO_RTR, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_QKEY, ROLE_NONE},
+    {IBV_QPS_RTR, IBV_QPS_RTS, TO_RTS, WHILE_READY, ROLE_NONE},
+    {IBV_QPS_RTS, IBV_QPS_RTS, 0, WHILE_READY, ROLE_NONE},
+    {IBV_QPS_RESET, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT, 0, ROLE_DCI},
+    {IBV_QPS_INIT, IBV_QPS_INIT, 0, IBV_QP_PKEY_INDEX | IBV_QP_PORT, ROLE_DCI},
+    {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QP_PATH_MTU, IBV_QP_PKEY_INDEX | IBV_QP_AV, ROLE_DCI},
+    {IBV_QPS_RTR, IBV_QPS_RTS, TO_RTS, IBV_QP_MIN_RNR_TIMER, ROLE_DCI},
+    {IBV_QPS_RTS, IBV_QPS_RTS, 0, IBV_QP_MIN_RNR_TIMER, ROLE_DCI},
+    {IBV_QPS_RESET, IBV_QPS_INIT, TO_INIT, 0, ROLE_DCT},
+    {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QP_MIN_RNR_TIMER | IBV_QP_AV | IBV_QP_PATH_MTU, 0, ROLE_DCT},
 };
 
 static struct qp *by_number[QPS_PER_NODE];
@@ -63,7 +71,11 @@ static bool capacities_fit(const struct ibv_qp_cap *cap)
 /* The receive queue comes first in the buffer, and the send queue straight after it. */
 static void locate_queues(struct qp *qp, const struct mlx5_ib_create_qp *driver)
 {
-    qp->record = (uint32_t *)(uintptr_t)driver->db_addr;
+    static uint32_t no_record[2];
+
+    qp->record = qp->role == ROLE_DCT ? no_record : (uint32_t *)(uintptr_t)driver->db_addr;
+    if (qp->role == ROLE_DCT)
+        return;
     qp->receive.entries = (uint8_t *)(uintptr_t)driver->buf_addr;
     qp->receive.entry_count = driver->rq_wqe_count;
     qp->receive.entry_bytes = 1U << driver->rq_wqe_shift;
@@ -81,17 +93,20 @@ int qp_create(const struct command *command)
     if (cap.max_inline_data > INT32_MAX)
         cap.max_inline_data = 0;
     uint64_t type = command_number(command, UVERBS_ATTR_CREATE_QP_TYPE);
-    if (!(type == IBV_QPT_RC || (type == IBV_QPT_UC && nic.settings.uc) ||
-          (type == IBV_QPT_UD && nic.settings.ud)) ||
+    bool is_dci = type == IBV_QPT_DRIVER && driver.flags & MLX5_QP_FLAG_TYPE_DCI;
+    bool is_dct = type == IBV_QPT_DRIVER && driver.flags & MLX5_QP_FLAG_TYPE_DCT;
+    if (!(type == IBV_QPT_RC || (is_dci != is_dct && nic.settings.dc) ||
+          (type == IBV_QPT_UC && nic.settings.uc) || (type == IBV_QPT_UD && nic.settings.ud)) ||
         driver.flags & MLX5_QP_FLAG_SIGNATURE)
         return EOPNOTSUPP;
 
     struct object *pd = command_object(command, UVERBS_ATTR_CREATE_QP_PD_HANDLE, OBJECT_PD);
     struct cq *send_cq = command_object(command, UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE, OBJECT_CQ);
     struct cq *receive_cq = command_object(command, UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE, OBJECT_CQ);
-    struct uar *uar = object_find(command->context, OBJECT_UAR, driver.bfreg_index);
+    struct uar *uar = is_dct ? NULL : object_find(command->context, OBJECT_UAR, driver.bfreg_index);
     struct srq *srq = command_object(command, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE, OBJECT_SRQ);
-    if (!pd || !send_cq || !receive_cq || !uar ||
+    if (!pd || !send_cq || !receive_cq || (is_dct ? !srq : !uar) ||
+        (is_dci && (srq || driver.rq_wqe_count)) ||
         (!srq && command_has(command, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE)) || !capacities_fit(&cap))
         return EINVAL;
     if (nic.live[OBJECT_QP] == QPS_PER_NODE)
@@ -100,6 +115,8 @@ int qp_create(const struct command *command)
 
     struct qp *qp = object_create(command->context, OBJECT_QP, sizeof *qp);
     qp->type = (enum ibv_qp_type)type;
+    qp->role = is_dci ? ROLE_DCI : is_dct ? ROLE_DCT : ROLE_NONE;
+    qp->dc_key = is_dct ? driver.access_key : 0;
     qp->user_index = driver.uidx;
     qp->user_handle = command_number(command, UVERBS_ATTR_CREATE_QP_USER_HANDLE);
     qp->pd = pd;
@@ -117,16 +134,18 @@ int qp_create(const struct command *command)
     pd->users++;
     send_cq->object.users++;
     receive_cq->object.users++;
-    uar->object.users++;
+    if (uar)
+        uar->object.users++;
     if (srq)
         srq->object.users++;
     TAILQ_INSERT_TAIL(&nic.qps, qp, link);
     rest_admit(qp);
 
     struct mlx5_ib_create_qp_resp response = {.ece_options = nic.settings.ece_options};
+    uint32_t number = is_dct ? 0 : qp->number; /* a DCT's is told when it is ready to receive */
     command_return_handle(command, UVERBS_ATTR_CREATE_QP_HANDLE, qp->object.handle);
     COMMAND_WRITE(command, UVERBS_ATTR_CREATE_QP_RESP_CAP, cap);
-    COMMAND_WRITE(command, UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, qp->number);
+    COMMAND_WRITE(command, UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, number);
     COMMAND_WRITE(command, UVERBS_ATTR_UHW_OUT, response);
     return 0;
 }
@@ -157,7 +176,8 @@ void qp_detach(struct qp *qp)
     qp->pd->users--;
     qp->send_cq->object.users--;
     qp->receive_cq->object.users--;
-    qp->uar->object.users--;
+    if (qp->uar)
+        qp->uar->object.users--;
     if (qp->srq)
         qp->srq->object.users--;
     stale_remember(qp);
@@ -181,10 +201,10 @@ static bool transition_is_allowed(const struct qp *qp, enum ibv_qp_state to, uin
         qp->type == IBV_QPT_UD ? OF_RC | OF_CONNECTIONS : IBV_QP_QKEY | (qp->type == IBV_QPT_UC ? OF_RC : 0);
     mask &= ~(uint32_t)IBV_QP_STATE;
     if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
-        return !mask && (to == IBV_QPS_RESET || from != IBV_QPS_RESET);
+        return !mask && qp->role != ROLE_DCT && (to == IBV_QPS_RESET || from != IBV_QPS_RESET);
 
     for (const struct transition *rule = transitions; rule < transitions + ARRAY_LENGTH(transitions); rule++)
-        if (rule->from == from && rule->to == to)
+        if (rule->from == from && rule->to == to && rule->role == qp->role)
             return !(mask & foreign) && (mask & ~rule->optional) == (rule->required & ~foreign);
     return false;
 }
@@ -342,7 +362,8 @@ int qp_modify(const struct command *command)
 {
     struct ib_uverbs_modify_qp request;
     COMMAND_READ(command, UVERBS_ATTR_CORE_IN, request);
-    int error = request.attr_mask & IBV_QP_AV
+    const struct qp *named = object_find(command->context, OBJECT_QP, request.qp_handle);
+    int error = request.attr_mask & IBV_QP_AV && named && !named->role
                     ? resolve_neighbour(command, request.dest.sgid_index, &request.qp_handle)
                     : 0;
     if (error)
@@ -360,6 +381,9 @@ int qp_modify(const struct command *command)
         (mask & IBV_QP_AV && !address_is_valid(&request.dest, attr.port_num)))
         return EINVAL;
 
+    if ((error = provider_take_fault(NIC_CALL_MODIFY_QP)))
+        return error;
+
     rest_wake(qp);
     deferral_catch_up(qp);
     if (mask & IBV_QP_AV) {
@@ -373,6 +397,7 @@ int qp_modify(const struct command *command)
     if (mask & IBV_QP_SQ_PSN)
         qp->send.psn = attr.sq_psn & MASK_24_BITS;
     if (attr.qp_state == IBV_QPS_RESET) {
+        COUNT(qp, resets);
         requester_reset(qp);
         responder_give_up(qp);
         responder_reset(qp);
@@ -380,6 +405,10 @@ int qp_modify(const struct command *command)
         qp->ece_requested = qp->ece_options = 0;
     }
     negotiate_ece(command, qp);
+    if (qp->role == ROLE_DCT && attr.qp_state == IBV_QPS_RTR) {
+        struct mlx5_ib_modify_qp_resp response = {.response_length = sizeof response, .dctn = qp->number};
+        COMMAND_WRITE(command, UVERBS_ATTR_UHW_OUT, response);
+    }
     qp->attr = attr;
     return 0;
 }

@@ -111,10 +111,15 @@ bool port_connects(const struct qp *responder, const struct packet *request)
 {
     const struct ibv_ah_attr *back = &responder->attr.ah_attr;
     const uint32_t device = responder->object.context->device;
-    if (is_unreliable(request->type) ? request->type != responder->type : is_unreliable(responder->type))
+    if (request->type != responder->type || responder->role == ROLE_DCI)
         return false;
-    if (responder->type == IBV_QPT_UD)
-        return request->qkey == responder->attr.qkey &&
+    /* A DCT answers from the one GID that it was given. */
+    if (responder->role == ROLE_DCT && !nic.settings.infiniband &&
+        (responder->source_gid.type != request->source_gid.type ||
+         !gids_equal(&responder->source_gid.gid, &request->destination_gid)))
+        return false;
+    if (responder->type == IBV_QPT_UD || responder->role == ROLE_DCT)
+        return (responder->role == ROLE_DCT || request->qkey == responder->attr.qkey) &&
                pkeys_match(nic.settings.pkeys[responder->attr.pkey_index], request->pkey) &&
                (!nic.settings.infiniband ||
                 request->destination_lid == port_lid(device, responder->attr.port_num)) &&

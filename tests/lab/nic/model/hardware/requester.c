@@ -74,6 +74,8 @@ static bool must_wait(const struct qp *qp, const struct work *work)
     bool is_read = work->opcode == MLX5_OPCODE_RDMA_READ;
     if (is_held(qp, NIC_HOLD_WORK) || (is_read && is_held(qp, NIC_HOLD_READS)) || queue->in_flight == WINDOW)
         return true;
+    if (dc_must_wait(qp, work))
+        return true;
     if (has_response(work->opcode) && queue->responses_in_flight >= MAX(1U, qp->attr.max_rd_atomic))
         return true;
     if (!disorder_is_due(work->due_turn) || (is_strongly_ordered(work) && queue->in_flight))
@@ -124,9 +126,11 @@ static void transmit(struct qp *qp, struct work *work, const struct spans *sourc
         .mtu_bytes = mtu_in_bytes(qp->attr.path_mtu),
         .psn = work->psn,
     };
-    wqe_describe(work, &request);
+    wqe_describe(qp, work, &request);
     if (qp->type == IBV_QPT_UD)
         datagram_address(qp, work, &request);
+    if (qp->role == ROLE_DCI)
+        dc_address(qp, work, &request);
     work->serial = request.serial;
     qp->send.psn = psn_after(&request);
 

@@ -22,10 +22,10 @@ void responder_fail(struct qp *qp, const struct packet *request, uint8_t syndrom
 {
     if (is_unreliable(qp->type)) /* it drops the request, and goes on */
         return;
-    if (qp->attr.qp_state != IBV_QPS_ERR)
+    if (qp->attr.qp_state != IBV_QPS_ERR && qp->role != ROLE_DCT)
         qp_raise(qp,
                  syndrome == SYNDROME(REMOTE_ACCESS_ERR) ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
-    qp->attr.qp_state = IBV_QPS_ERR;
+    dc_fail_responder(qp, request);
     refuse(request, syndrome);
 }
 
@@ -74,7 +74,7 @@ static void execute_send(struct qp *qp, const struct packet *request, const uint
     if (!completion.syndrome && invalidates && !umr_invalidate_for_peer(qp, be32toh(request->immediate)))
         completion.syndrome = SYNDROME(REMOTE_INVAL_REQ_ERR);
     if (completion.syndrome) {
-        qp->attr.qp_state = IBV_QPS_ERR;
+        dc_fail_responder(qp, request);
         completion.kind = MLX5_CQE_RESP_ERR;
         refuse(request, syndrome_for_sender(completion.syndrome));
         deferral_complete(qp, &completion);
@@ -129,7 +129,11 @@ static bool is_valid(const struct qp *qp, const struct packet *request)
     if (mtu_bytes != request->mtu_bytes && request->length > MIN(mtu_bytes, request->mtu_bytes))
         return false;
     /* Hardware fails only once too many are in flight, which a test could not count on provoking. */
-    if (has_response(request->opcode) && MAX(1, request->read_depth) > qp->attr.max_dest_rd_atomic)
+    if (has_response(request->opcode) && qp->role != ROLE_DCT &&
+        MAX(1, request->read_depth) > qp->attr.max_dest_rd_atomic)
+        return false;
+    if (qp->role == ROLE_DCT && is_atomic(request->opcode) &&
+        !(nic.settings.dc_atomic_sizes & request->length))
         return false;
     return !is_atomic(request->opcode) || (atomic_is_supported(request->opcode, request->length) &&
                                            request->remote_address % request->length == 0);
@@ -159,12 +163,18 @@ static bool admit(struct qp *qp, const struct packet *request)
 {
     struct packet silence = {.syndrome = SYNDROME(TRANSPORT_RETRY_EXC_ERR)};
     bool is_alive = qp && !qp->object.context->dead && qp->attr.qp_state != IBV_QPS_ERR;
-    silence.may_retry = is_alive && (qp->attr.qp_state < IBV_QPS_RTR || qp_link_is_down(qp));
+    silence.may_retry =
+        is_alive && (qp->attr.qp_state < IBV_QPS_RTR || qp_link_is_down(qp) || is_held(qp, NIC_HOLD_ANSWERS));
     if (!is_alive || silence.may_retry || !port_carries(qp, request) || !port_connects(qp, request)) {
         fabric_answer(request, silence, NULL);
         return false;
     }
-    if (request->psn != qp->receive.psn && !is_unreliable(qp->type)) {
+    if (qp->role == ROLE_DCT && request->dc_key != qp->dc_key) {
+        COUNT(qp, wrong_dc_keys);
+        refuse(request, SYNDROME(REMOTE_ACCESS_ERR));
+        return false;
+    }
+    if (request->psn != *dc_expected_psn(qp, request) && !is_unreliable(qp->type)) {
         COUNT(qp, stale_packets);
         fabric_answer(request, silence, NULL);
         return false;
@@ -210,7 +220,7 @@ void responder_take_request(const struct packet *request, const uint8_t *payload
         return;
     }
 
-    qp->receive.psn = psn_after(request);
+    *dc_expected_psn(qp, request) = psn_after(request);
     deferral_make_way(qp, request);
     if (qp->type == IBV_QPT_UD)
         execute_datagram(qp, request, payload);
@@ -288,6 +298,7 @@ void responder_reset(struct qp *qp)
 {
     struct receive_queue *queue = &qp->receive;
     deferral_discard(qp);
+    dc_forget_streams(qp);
     for (struct stalled_request *stalled = queue->stalled, *next; stalled; stalled = next) {
         next = stalled->next;
         free(stalled);

@@ -42,14 +42,21 @@ static uint8_t atomic_bytes(uint8_t opcode, uint32_t modifier)
     return (uint8_t)(sizeof(uint32_t) << (modifier - SMALLEST_MASKED_MODIFIER));
 }
 
-/* How much comes before an opcode's data segments, or 0 if the QP has no such opcode. */
+/* An address vector follows the control segment. */
+static uint32_t vector_bytes(const struct qp *qp, const struct work *work)
+{
+    return (qp->type == IBV_QPT_UD || qp->role == ROLE_DCI) && !is_local(work->opcode)
+               ? sizeof(struct mlx5_wqe_datagram_seg)
+               : 0;
+}
+
+/* What else comes before an opcode's data segments, or 0 if the QP has no such opcode. */
 static uint32_t header_bytes(const struct qp *qp, const struct work *work)
 {
     if (qp->type == IBV_QPT_UD && work->opcode != MLX5_OPCODE_NOP)
-        return work->opcode == MLX5_OPCODE_SEND || work->opcode == MLX5_OPCODE_SEND_IMM
-                   ? SEGMENT_BYTES + sizeof(struct mlx5_wqe_datagram_seg)
-                   : 0;
-    if (qp->type == IBV_QPT_UC && has_response(work->opcode))
+        return work->opcode == MLX5_OPCODE_SEND || work->opcode == MLX5_OPCODE_SEND_IMM ? SEGMENT_BYTES : 0;
+    if ((qp->type == IBV_QPT_UC && has_response(work->opcode)) ||
+        (qp->role == ROLE_DCI && work->opcode == MLX5_OPCODE_UMR))
         return 0;
     switch (work->opcode) {
     case MLX5_OPCODE_NOP:
@@ -134,7 +141,7 @@ static uint8_t check_control(const struct qp *qp, const struct work *work,
         return malformed(qp, work, "is too short for its opcode");
     if (work->wqe_bytes > nic.settings.max_wqe_bytes)
         return malformed(qp, work, "is larger than the device allows");
-    if (qp->type == IBV_QPT_UD && is_send(work->opcode) &&
+    if (vector_bytes(qp, work) &&
         !(be32toh(((const struct mlx5_wqe_av *)(const void *)(work->wqe + SEGMENT_BYTES))->dqp_dct) &
           MLX5_EXTENDED_UD_AV))
         return malformed(qp, work, "has an address vector that is not marked as the long kind");
@@ -204,6 +211,8 @@ struct work *wqe_fetch(struct qp *qp)
     work->flags = control.fm_ce_se;
     work->atomic_bytes = atomic_bytes(work->opcode, be32toh(control.opmod_idx_opcode) >> MODIFIER_SHIFT);
     work->data_offset = header_bytes(qp, work);
+    if (work->data_offset)
+        work->data_offset += vector_bytes(qp, work);
 
     uint16_t posted_blocks = qp->send.posted - qp->send.fetched;
     if (work->blocks > posted_blocks) {
@@ -221,7 +230,7 @@ struct work *wqe_fetch(struct qp *qp)
     return work;
 }
 
-void wqe_describe(const struct work *work, struct packet *request)
+void wqe_describe(const struct qp *qp, const struct work *work, struct packet *request)
 {
     const struct mlx5_wqe_ctrl_seg *control = (const void *)work->wqe;
     request->opcode = work->opcode;
@@ -231,7 +240,8 @@ void wqe_describe(const struct work *work, struct packet *request)
     if (is_send(work->opcode))
         return;
 
-    const struct mlx5_wqe_raddr_seg *remote = (const void *)(work->wqe + SEGMENT_BYTES);
+    const struct mlx5_wqe_raddr_seg *remote =
+        (const void *)(work->wqe + SEGMENT_BYTES + vector_bytes(qp, work));
     request->remote_address = be64toh(remote->raddr);
     request->rkey = be32toh(remote->rkey);
     if (is_atomic(work->opcode))
