@@ -21,6 +21,14 @@
     X(bad_keys, false)            \
     X(headers, false)             \
     X(many_slices, false)         \
+    X(file_regions, false)        \
+    X(joined_extents, false)      \
+    X(aligned_messages, false)    \
+    X(single_calls, false)        \
+    X(timer_calls, false)         \
+    X(descriptor_calls, false)    \
+    X(submits_by_tasks, false)    \
+    X(contested_stops, false)     \
     X(claims, false)              \
     X(long_copies, false)         \
     X(deregistrations, false)     \

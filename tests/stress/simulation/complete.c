@@ -131,6 +131,10 @@ static const struct op *take_event(const struct queue *queue, const struct peal_
             "data: an event of end %u went astray", end->id);
     if (event->kind == PEAL_MESSAGE) {
         REQUIRE(event->status == 0, "data: end %u got a message with status %d", end->id, event->status);
+        REQUIRE(!end->alignment || !event->data ||
+                    ((uintptr_t)event->data + end->header) % end->alignment == 0,
+                "buffers: a message of end %u is not aligned", end->id);
+        census->aligned_messages += end->alignment && event->data;
         return take_message(end, event, event->data);
     }
 
@@ -274,6 +278,8 @@ void handle(struct peal_queue *local, const struct peal_completion *completion, 
         submit(stream_of(end, HANDLER_STREAM, queue), ONE_OF(1, 1, 1, 2));
         queue->unflushed = unflushed;
     }
+    if (world.seed % 2 == 1 && one_in(16))
+        tasks_act(end->node, true);
     if (one_in(8))
         peal_flush(local);
 }

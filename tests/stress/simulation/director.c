@@ -205,6 +205,7 @@ static void *direct(void *unused)
     TRACE("the faults are healed");
     heal_around_frozen_worker();
     demand(all_are_settled, "progress: work is stuck, though every fault is healed");
+    demand(tasks_are_over, "progress: a task is not called, or cannot be stopped");
     close_all();
     audit();
     if (world.seed % CROWD_EVERY == 0)

@@ -1,6 +1,8 @@
 /* Makes and ends arenas and windows, on a worker or the director. */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "tests/stress/simulation/model.h"
 
@@ -26,6 +28,36 @@ static struct memory *add(struct memory memory)
     return &world.memories[world.memory_count++];
 }
 
+/* Peers copy to a file that takes seals, and are served any other. */
+static void share_file(struct memory *window)
+{
+    const int fd = memfd_create("window", one_in(2) ? MFD_ALLOW_SEALING : 0);
+    const size_t page = (size_t)getpagesize();
+    uint8_t *guarded = zeroed(window->size + 2 * page);
+
+    REQUIRE(fd >= 0 && ftruncate(fd, window->size) == 0, "simulator: cannot make a file");
+    window->bytes = mmap(guarded + page, window->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0);
+    REQUIRE(window->bytes != MAP_FAILED, "simulator: cannot map a file");
+    MUST(peal_region_open(window->node->runtime,
+                          PEAL_REGION_OPTIONS(.flags = RIGHTS | PEAL_SHARED | PEAL_WINDOWS, .file_fd = fd),
+                          &window->region));
+    window->is_shared = !(fcntl(fd, F_GET_SEALS) & F_SEAL_SEAL);
+    close(fd);
+    census->file_regions++;
+}
+
+/* Operations that cross from one extent to the next are split, or on mlx5 take an indirect key. */
+static int register_in_extents(struct memory *window, uint8_t *bytes, uint32_t length)
+{
+    const uint32_t first = GUARD_BYTES + COUNTER_BYTES * between(1, 64);
+    const struct peal_extent extents[] = {{.address = bytes, .length = first},
+                                          {.address = bytes + first, .length = length - first}};
+
+    census->joined_extents++;
+    return peal_region_open(window->node->runtime, PEAL_REGION_OPTIONS(.extents = extents, .extent_count = 2),
+                            &window->region);
+}
+
 struct memory *window_open(struct end *end, void *descriptor, int *length)
 {
     struct peal_runtime *runtime = end->node->runtime;
@@ -34,7 +66,9 @@ struct memory *window_open(struct end *end, void *descriptor, int *length)
                             .used = STREAMS * COUNTER_BYTES};
     const uint32_t kind = below(3);
 
-    if (kind == 0) {
+    if (kind == 0 && one_in(2)) {
+        share_file(&window);
+    } else if (kind == 0) {
         void *address;
         MUST(peal_alloc(runtime, window.size, RIGHTS | PEAL_SHARED | PEAL_WINDOWS, &address, &window.region));
         /* A second mapping of the same pages, which outlasts the region. */
@@ -46,7 +80,8 @@ struct memory *window_open(struct end *end, void *descriptor, int *length)
         window.bytes = whole + GUARD_BYTES;
         MUST(kind == 1
                  ? peal_register(runtime, window.bytes, window.size, RIGHTS | PEAL_WINDOWS, &window.region)
-                 : peal_register(runtime, whole, window.size + 2 * GUARD_BYTES, 0, &window.region));
+             : one_in(2) ? register_in_extents(&window, whole, window.size + 2 * GUARD_BYTES)
+                         : peal_register(runtime, whole, window.size + 2 * GUARD_BYTES, 0, &window.region));
     }
     MUST(*length = kind == 2 ? peal_grant(runtime, peal_slice_of(window.region, GUARD_BYTES, window.size),
                                           RIGHTS, descriptor, PEAL_DESCRIPTOR_MAX, &window.grant)

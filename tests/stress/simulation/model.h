@@ -156,6 +156,7 @@ struct end {
     bool shares_pool;
     struct worker *receiver; /* NULL with a handler */
     uint32_t receive_size, receive_depth;
+    uint32_t alignment, header; /* of its buffers, if it asked for any */
     struct peal_channel_info info;
 
     bool is_ready; /* the workers may use it */
@@ -330,6 +331,11 @@ void fault_from_within(struct worker *worker);
 void fault_from_without(void);
 void faults_heal(void);
 void *nic_run(void *unused);
+
+/* tasks.c */
+void tasks_act(struct node *node, bool is_in_handler);
+/* Stops each task that is owed no call. */
+bool tasks_are_over(void);
 
 /* crowd.c. It leaves its runtimes open, so it comes last in a run. */
 void crowd_run(void);

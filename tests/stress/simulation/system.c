@@ -259,6 +259,12 @@ static void wait_between_polls(void)
     }
 }
 
+WRAP(int, epoll_ctl, int fd, int operation, int watched, struct epoll_event *event)
+{
+    fiber_yield();
+    return __real_epoll_ctl(fd, operation, watched, event);
+}
+
 WRAP(int, epoll_wait, int fd, struct epoll_event *events, int capacity, int timeout_ms)
 {
     const int64_t deadline_ns = timeout_ms < 0 ? INT64_MAX : clock_ns + timeout_ms * INT64_C(1000000);

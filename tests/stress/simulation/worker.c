@@ -189,6 +189,8 @@ void *worker_run(void *argument)
         }
         if (one_in(world.fault_odds))
             fault_from_within(worker);
+        else if (world.seed % 2 == 1 && one_in(8))
+            tasks_act(worker->node, false);
         else
             act(worker);
         world.actions_left -= world.actions_left > 0;

@@ -154,6 +154,10 @@ static struct peal_channel_options draw_options(struct end *end)
     }
     end->shares_pool =
         end->delivery != TO_OWN_RECEIVES && end->receive_size <= POOL_BUFFER_BYTES && one_in(world.pool_odds);
+    if (end->delivery != TO_OWN_RECEIVES && !end->shares_pool && one_in(4)) {
+        options.receive_alignment = end->alignment = ONE_OF(512, 4096);
+        options.receive_header = end->header = ONE_OF(0, 16);
+    }
     options.flags |= end->shares_pool ? PEAL_SHARED_POOL : 0U;
     TRACE("end %u: node %d, poller %u, delivery %d to worker %u, depths %u and %u, size %u%s", end->id,
           end->node->index, end->poller, end->delivery, worker->index, options.send_depth, end->receive_depth,
