@@ -70,11 +70,14 @@ struct endpoint {
 
 enum {
     DESCRIPTOR_TRAILER_APART = 1 << 30, /* a shared region's trailer has a memfd of its own */
+    /* A shared file whose owner serves every operation. Peers can map it only for reading, or not at all. */
+    DESCRIPTOR_MAPPED_TO_READ = 1 << 29,
+    DESCRIPTOR_UNMAPPED = 1 << 28,
 };
 
 struct descriptor {
     struct runtime_id runtime;
-    uint32_t flags;   /* from enum peal_region_flags, and the one above */
+    uint32_t flags;   /* from enum peal_region_flags, and those above */
     uint32_t domains; /* a bit for each; only those of NICs have keys */
     uint64_t shm_key;
     uint32_t extent_count;

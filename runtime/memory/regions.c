@@ -180,6 +180,8 @@ static int encode(const struct peal_runtime *runtime, const struct region *regio
                               "_ATOMIC, or use peal_grant()");
     if (region->trailer_fd >= 0)
         descriptor.flags |= DESCRIPTOR_TRAILER_APART;
+    if (descriptor.flags & PEAL_SHARED && !region->trailer)
+        descriptor.flags |= region->memfd >= 0 ? DESCRIPTOR_MAPPED_TO_READ : DESCRIPTOR_UNMAPPED;
     if (region->atomic_nics)
         descriptor.without_atomics = region->domains & ~region->atomic_nics & ~(1U << DOMAIN_SHM);
     for (uint32_t i = 0; i < descriptor.extent_count; i++) {

@@ -335,9 +335,7 @@ int peal_remote_info(struct peal_runtime *runtime, struct peal_remote handle, st
         return result;
 
     const struct peal_remote_info info = {.flags = (load_relaxed(&remote->rights) & REMOTE_RIGHTS) |
-                                                   (remote->extents->mapping ? PEAL_SHARED
-                                                    : remote->mapping        ? PEAL_UNSEALED
-                                                                             : 0U),
+                                                   (remote->extents->mapping ? PEAL_SHARED : 0U),
                                           .length = load_relaxed(&remote->length),
                                           .channel = {load_relaxed(&remote->channel)}};
     runtime_unlock(runtime);
@@ -354,27 +352,27 @@ static int check_pointer(const struct remote *remote, uint32_t flags)
                       domain_name(connection->source->domain));
     if (!remote->mapping)
         return refuse(EINVAL, "only a PEAL_SHARED region can be mapped, and this is another kind or a grant");
-    if (flags & REMOTE_RIGHTS & ~load_relaxed(&remote->rights))
+    if (flags & ~load_relaxed(&remote->rights))
         return refuse(EACCES, "the remote lacks a right that was asked for");
-    if (remote->mapping->is_unsealed && !(flags & PEAL_UNSEALED))
-        return refuse(EPERM, "the peer can take this region's pages away, and touching them would then raise "
-                             "SIGBUS; give PEAL_UNSEALED if only system calls will use the pointer");
+    if (!remote->mapping->bytes)
+        return refuse(EPERM, "the peer's file cannot be sealed, so either end could shrink it and crash the "
+                             "other; to be mapped, it must be a memfd made with MFD_ALLOW_SEALING");
+    if (flags & PEAL_REMOTE_WRITE && !remote->mapping->is_writable)
+        return refuse(EPERM,
+                      "the peer's file is in huge pages, where a writer could punch holes and crash the "
+                      "peer; map it only for reading, and write with peal_write()");
     return 0;
 }
 
 int peal_map(struct peal_runtime *runtime, struct peal_remote handle, uint32_t flags, void **address,
              size_t *length)
 {
-    const uint32_t rights = flags & ~(uint32_t)PEAL_UNSEALED;
     struct remote *remote = NULL;
 
     if (!address || !length)
         return refuse(EINVAL, "the place for the address or for the length is NULL");
-    if (!rights || rights & ~(uint32_t)(PEAL_REMOTE_READ | PEAL_REMOTE_WRITE))
-        return refuse(EINVAL,
-                      "flags is %#x, and must have PEAL_REMOTE_READ, _WRITE or both, and else only "
-                      "PEAL_UNSEALED",
-                      flags);
+    if (!flags || flags & ~(uint32_t)(PEAL_REMOTE_READ | PEAL_REMOTE_WRITE))
+        return refuse(EINVAL, "flags is %#x, and must be PEAL_REMOTE_READ, _WRITE or both", flags);
 
     int result = lock_remote(runtime, handle, &remote);
     if (result < 0)

@@ -8,10 +8,10 @@
 #include "verbs/os/pages.h"
 
 struct peer_mapping {
-    void *bytes;
+    void *bytes;         /* NULL for a file that cannot be sealed */
     size_t length;       /* with the trailer, if that is in the same memfd */
     void *trailer_apart; /* a page, or NULL */
-    bool is_unsealed;    /* touching the bytes could raise SIGBUS, so peal never does */
+    bool is_writable;
 
     /* Under the runtime's lock. The mapping lasts while it has a remote or a pointer. */
     bool has_remote;

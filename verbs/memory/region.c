@@ -54,8 +54,6 @@ static int check_flags(const struct region_plan *plan)
         return refuse(EINVAL, "only memory from peal_alloc(), or a file_fd, can be PEAL_SHARED");
     if (plan->file_fd && (!(flags & PEAL_SHARED) || flags & (NOT_PINNED | PEAL_GPU_MEMORY)))
         return refuse(EINVAL, "a file_fd needs PEAL_SHARED, and is neither paged on demand nor a GPU's");
-    if (flags & PEAL_UNSEALED && !plan->file_fd)
-        return refuse(EINVAL, "PEAL_UNSEALED is for a file_fd");
     if (flags & PEAL_SHARED && !(flags & REMOTE_RIGHTS))
         return refuse(EINVAL, "a PEAL_SHARED region needs a remote right");
     if (flags & PEAL_READ_ONLY && (plan->allocates || flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC)))
@@ -198,21 +196,24 @@ static int allocate(struct region *region, struct range *range, const struct reg
 static struct file_terms file_terms_of(const struct region_plan *plan)
 {
     return (struct file_terms){.writable = !(plan->flags & PEAL_READ_ONLY),
-                               .peer_may_write = plan->flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC),
-                               .is_unsealed = plan->flags & PEAL_UNSEALED};
+                               .peer_may_write = plan->flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC)};
 }
 
 static int map_file(struct region *region, struct range *range, const struct region_plan *plan)
 {
-    const struct file_terms terms = file_terms_of(plan);
+    const int sharing =
+        pages_map_file(plan->file_fd, file_terms_of(plan), &region->mapping, &region->mapped_bytes);
     void *trailer = NULL;
 
-    if (!terms.is_unsealed && (region->trailer_fd = pages_share(page_bytes(), false, &trailer)) < 0)
+    if (sharing < 0)
+        return sharing;
+    *range = range_of(region->mapping, region->mapped_bytes);
+    if (sharing != FILE_UNMAPPED && (region->memfd = fcntl(plan->file_fd, F_DUPFD_CLOEXEC, 0)) < 0)
+        return refuse_errno("cannot keep the file's descriptor");
+    if (sharing == FILE_MAPPED && (region->trailer_fd = pages_share(page_bytes(), false, &trailer)) < 0)
         return region->trailer_fd;
     region->trailer = trailer;
-    region->memfd = pages_share_file(plan->file_fd, terms, &region->mapping, &region->mapped_bytes);
-    *range = range_of(region->mapping, region->mapped_bytes);
-    return MIN(region->memfd, 0);
+    return 0;
 }
 
 static int open_extent(struct region *region, struct extent *extent, const struct region_plan *plan,
@@ -294,7 +295,8 @@ int region_open(struct region *region, const struct domains *domains, struct reg
         result = check_features(&plan, domains);
     if (result == 0 && plan.file_fd && (result = map_file(region, &file, &plan)) == 0)
         plan.ranges = &file;
-    if (result == 0 && (result = open_extents(region, &plan, domains)) == 0 && plan.file_fd)
+    if (result == 0 && (result = open_extents(region, &plan, domains)) == 0 && plan.file_fd &&
+        region->memfd >= 0)
         result = pages_seal_file(region->memfd, file_terms_of(&plan), region->mapped_bytes);
     if (result < 0) {
         region_close(region, domains);

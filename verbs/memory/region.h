@@ -51,7 +51,7 @@ struct region {
 
     void *mapping; /* if peal allocated or mapped it */
     size_t mapped_bytes;
-    int memfd;                 /* if it is shared, else -1 */
+    int memfd;                 /* if peers may map it, else -1 */
     int trailer_fd;            /* if the trailer is in a memfd of its own, else -1 */
     _Atomic uint32_t *trailer; /* NULL unless peers' operations are their own copies */
 

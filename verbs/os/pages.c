@@ -288,52 +288,41 @@ static int map_file(int fd, const struct memory_file *file, size_t length, bool 
     return map_memfd(fd, length, writable, false, address);
 }
 
+/* Any writable mapping lets a peer punch holes, with MADV_REMOVE. So none may have one of huge pages. */
 static int seals_lacking(const struct memory_file *file, struct file_terms terms)
 {
-    const int write_seal = terms.peer_may_write || file->seals & WRITE_SEALS ? 0 : F_SEAL_FUTURE_WRITE;
+    const bool stays_writable = terms.peer_may_write && file->huge_page_bytes == 0;
+    const int write_seal = stays_writable || file->seals & WRITE_SEALS ? 0 : F_SEAL_FUTURE_WRITE;
 
-    return terms.is_unsealed ? 0 : (F_SEAL_SHRINK | write_seal) & ~file->seals;
+    return (F_SEAL_SHRINK | write_seal) & ~file->seals;
 }
 
-static int check_own_file(int fd, const struct memory_file *file, struct file_terms terms)
+/* A read-only descriptor would be no substitute for seals: /proc/self/fd can open it again for writing. */
+static enum file_sharing sharing_of(const struct memory_file *file, struct file_terms terms, bool can_seal)
 {
-    if (file->length == 0)
-        return refuse(EINVAL, "the file is empty; give it its size with ftruncate() first");
-    if (terms.writable && (file->seals & WRITE_SEALS || (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDWR))
-        return refuse(EACCES, "the file is read-only or sealed against writing, so it needs PEAL_READ_ONLY");
-    if (!terms.is_unsealed && terms.peer_may_write && file->huge_page_bytes > 0)
-        return refuse(EPERM,
-                      "no seal keeps a peer that may write a hugetlbfs file from punching holes in it, "
-                      "which could crash this process; use an ordinary memfd, or PEAL_UNSEALED for "
-                      "peers that are trusted");
-    if (seals_lacking(file, terms) && file->seals & F_SEAL_SEAL)
-        return refuse(EPERM,
-                      "the file takes no seals, so a peer could shrink it and crash this process; use a "
-                      "memfd made with MFD_ALLOW_SEALING, or PEAL_UNSEALED for peers that are trusted");
-    return 0;
+    if (seals_lacking(file, terms) && (!can_seal || file->seals & F_SEAL_SEAL))
+        return FILE_UNMAPPED;
+    return terms.peer_may_write && file->huge_page_bytes > 0 ? FILE_MAPPED_TO_READ : FILE_MAPPED;
 }
 
-int pages_share_file(int fd, struct file_terms terms, void **address, size_t *length)
+int pages_map_file(int fd, struct file_terms terms, void **address, size_t *length)
 {
+    const bool is_open_to_write = (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR;
     struct memory_file file;
 
     if (!examine(fd, &file))
         return refuse(EINVAL, "file_fd is %d, and must be an open memfd, or a file on tmpfs or hugetlbfs",
                       fd);
+    if (file.length == 0)
+        return refuse(EINVAL, "the file is empty; give it its size with ftruncate() first");
+    if (terms.writable && (file.seals & WRITE_SEALS || !is_open_to_write))
+        return refuse(EACCES, "the file is read-only or sealed against writing, so it needs PEAL_READ_ONLY");
 
-    int result = check_own_file(fd, &file, terms);
+    const int result = map_file(fd, &file, file.length, terms.writable, address);
     if (result < 0)
         return result;
-
-    const int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    if (copy < 0)
-        return refuse_errno("cannot keep the file's descriptor");
-    if ((result = map_file(fd, &file, file.length, terms.writable, address)) < 0) {
-        close(copy);
-        return result;
-    }
     *length = file.length;
-    return copy;
+    return (int)sharing_of(&file, terms, is_open_to_write);
 }
 
 int pages_seal_file(int fd, struct file_terms terms, size_t length)
@@ -359,14 +348,5 @@ int pages_map_shared(int fd, size_t length, bool writable, void **address)
 
     if (!examine(fd, &file) || !keeps_its_pages(&file) || !has_length(&file, length))
         return refuse(EPROTO, "the peer's shared memory is not a sealed memfd of %zu bytes", length);
-    return map_file(fd, &file, length, writable, address);
-}
-
-int pages_map_unsealed(int fd, size_t length, bool writable, void **address)
-{
-    struct memory_file file;
-
-    if (!examine(fd, &file) || !has_length(&file, length))
-        return refuse(EPROTO, "the peer's file is not in memory, or has shrunk to under %zu bytes", length);
     return map_file(fd, &file, length, writable, address);
 }

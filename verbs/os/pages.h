@@ -41,18 +41,20 @@ int pages_share(size_t length, bool peer_may_write, void **address);
 struct file_terms {
     bool writable; /* by this process */
     bool peer_may_write;
-    bool is_unsealed;
 };
 
-/* Maps the whole of an application's file, if it can be sealed. Returns a copy of `fd`, or a negative errno.
- */
-int pages_share_file(int fd, struct file_terms terms, void **address, size_t *length);
-/* Seals that file before any peer gets it. No seal can be taken off, so call this after all else that can
- * fail. */
+/* What peers can be given of a file, and still be unable to take its pages away. */
+enum file_sharing {
+    FILE_MAPPED,
+    FILE_MAPPED_TO_READ, /* though they have the right to write */
+    FILE_UNMAPPED,       /* no descriptor at all */
+};
+
+/* Maps the whole of an application's file. Returns an enum file_sharing, or a negative errno. */
+int pages_map_file(int fd, struct file_terms terms, void **address, size_t *length);
+/* Seals that file before a peer gets it. No seal comes off, so call this after all else that can fail. */
 int pages_seal_file(int fd, struct file_terms terms, size_t length);
 /* Maps a peer's memfd, if it is sealed so that no access to the range can raise SIGBUS. */
 int pages_map_shared(int fd, size_t length, bool writable, void **address);
-/* Maps a peer's file that may lose its pages. Only the kernel may touch the range. */
-int pages_map_unsealed(int fd, size_t length, bool writable, void **address);
 
 #endif

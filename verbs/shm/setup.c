@@ -110,29 +110,27 @@ static int map_part(const struct domain *domain, const struct import *import, en
 {
     const int fd =
         shm_listener_fetch_region(domain, &import->peer, import->peer_user, import->extents->key, part);
-    const bool writable = import->flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC);
     struct peer_mapping *mapping = import->mapping;
 
     if (fd < 0)
         return fd;
 
-    const int result =
-        part == PART_TRAILER   ? pages_map_shared(fd, page_bytes(), false, &mapping->trailer_apart)
-        : mapping->is_unsealed ? pages_map_unsealed(fd, mapping->length, writable, &mapping->bytes)
-                               : pages_map_shared(fd, mapping->length, writable, &mapping->bytes);
+    const int result = part == PART_TRAILER
+                           ? pages_map_shared(fd, page_bytes(), false, &mapping->trailer_apart)
+                           : pages_map_shared(fd, mapping->length, mapping->is_writable, &mapping->bytes);
     close(fd);
     return result;
 }
 
 /*
- * A shared region of one extent is mapped here, and operations use the mapping unless the region is unsealed.
- * The peer's poller serves all others.
+ * A shared region of one extent is mapped here, and operations use the mapping. The peer's poller serves all
+ * others, and those on a file that this process may not map with all its rights.
  */
 static int import_region(const struct domain *domain, const struct descriptor *descriptor,
                          struct import *import)
 {
     struct remote_extent *only = import->extents;
-    const bool is_unsealed = import->flags & PEAL_UNSEALED;
+    const bool is_served = import->flags & (DESCRIPTOR_MAPPED_TO_READ | DESCRIPTOR_UNMAPPED);
     const bool is_apart = import->flags & DESCRIPTOR_TRAILER_APART;
 
     responder_import(descriptor, import);
@@ -143,13 +141,13 @@ static int import_region(const struct domain *domain, const struct descriptor *d
     struct peer_mapping *mapping = import->mapping = malloc(sizeof *mapping);
     if (!mapping)
         return refuse(ENOMEM, "no memory to keep track of a peer's shared region");
-    *mapping =
-        (struct peer_mapping){.length = is_unsealed || is_apart ? only->length : trailer + page_bytes(),
-                              .is_unsealed = is_unsealed,
-                              .has_remote = true};
+    *mapping = (struct peer_mapping){.length = is_served || is_apart ? only->length : trailer + page_bytes(),
+                                     .is_writable = !is_served &&
+                                                    import->flags & (PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC),
+                                     .has_remote = true};
 
-    int result = map_part(domain, import, PART_BYTES);
-    if (result < 0 || is_unsealed || (is_apart && (result = map_part(domain, import, PART_TRAILER)) < 0))
+    int result = import->flags & DESCRIPTOR_UNMAPPED ? 0 : map_part(domain, import, PART_BYTES);
+    if (result < 0 || is_served || (is_apart && (result = map_part(domain, import, PART_TRAILER)) < 0))
         return result;
     only->mapping = mapping->bytes;
     only->ended = is_apart ? mapping->trailer_apart : only->mapping + trailer;

@@ -78,10 +78,11 @@ struct peal_region_options {
  * PEAL_REMOTE_ATOMIC, several extents must each have an address and a length that are multiples of 32. shm
  * channels can use a region if the CPU can reach all of it.
  *
- * Unless it is PEAL_UNSEALED, a file is sealed for good against shrinking; and if peers may only read it,
- * against new writable mappings too. So make a memfd with MFD_ALLOW_SEALING.
+ * A memfd that was made with MFD_ALLOW_SEALING is sealed for good against shrinking; and if peers may only
+ * read it, or it has huge pages, against new writable mappings too. No peer is handed any other file, so this
+ * runtime's pollers serve it. Do not shrink such a file while it is a region.
  *
- * Returns 0; -EPERM for a file that cannot be sealed so; or another negative errno.
+ * Returns 0, or a negative errno.
  *
  * Threads: any but a handler.
  */
@@ -224,7 +225,7 @@ PEAL_API int peal_unimport(struct peal_runtime *runtime, struct peal_remote remo
 
 struct peal_remote_info {
     uint32_t size;
-    /** The rights usable here; PEAL_SHARED if operations are local copies; and PEAL_UNSEALED if it is so. */
+    /** The rights usable here, and PEAL_SHARED if operations are local copies. */
     uint32_t flags;
     uint64_t length;
     struct peal_channel channel;
@@ -239,12 +240,11 @@ PEAL_API int peal_remote_info(struct peal_runtime *runtime, struct peal_remote r
  * with no copy. It is aligned to a page. The memory stays mapped until peal_unmap(), even if the remote, its
  * channel or the peer ends first. The peer can change the bytes at any time.
  *
- * `flags` are the rights needed, PEAL_REMOTE_READ and _WRITE. A peer can take away the pages of a
- * PEAL_UNSEALED region: a system call then gives EFAULT, but a load or a store raises SIGBUS. So such a
- * region is refused unless `flags` has PEAL_UNSEALED, which says that only the kernel will use the pointer.
+ * `flags` are the rights needed, PEAL_REMOTE_READ and _WRITE.
  *
  * Returns 0; -EOPNOTSUPP on a NIC; -EINVAL if the region is not shared; -EACCES if it lacks a right; -EPERM
- * if it is unsealed; or -ESTALE.
+ * for a file that cannot be sealed, or to write huge pages, since one end could then crash the other; or
+ * -ESTALE.
  *
  * Threads: any.
  */

@@ -6,6 +6,8 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -166,11 +168,10 @@ PAIR_TEST(files, one_that_peers_may_only_read_cannot_be_written_through_its_desc
 PAIR_TEST(files, a_disk_reads_straight_into_the_peers_memory, ON_SHM)
 {
     const struct memory regions[] = {share(b, file_of(LENGTH, MFD_ALLOW_SEALING), READ_WRITE),
-                                     share(b, file_of(LENGTH, 0), READ_WRITE | PEAL_UNSEALED),
                                      end_alloc(b, LENGTH, READ_WRITE | PEAL_SHARED)};
 
     for (uint64_t i = 0; i < COUNT_OF(regions); i++) {
-        uint8_t *pointer = map(a, end_import(a, regions[i]), PEAL_REMOTE_WRITE | PEAL_UNSEALED, LENGTH);
+        uint8_t *pointer = map(a, end_import(a, regions[i]), PEAL_REMOTE_WRITE, LENGTH);
         CHECK_EQ(read_from_disk(pointer, 2 + i), LENGTH);
         OK(send_number(a, i, PEAL_QUIET));
         EXPECT_NUMBER(b, i);
@@ -214,37 +215,49 @@ PAIR_TEST(files, a_pointer_outlives_its_remote_its_channel_and_the_peers_region,
     CHECK_REFUSED(peal_unmap(a->runtime, orphaned), EINVAL, "unmapped already");
 }
 
-/* The owner's poller would be hit, so it is not stepped again until its region has gone. */
-static void check_importer_survives_shrinking(struct end *importer, int fd)
+static int count_descriptors_of(int fd)
 {
-    const struct memory file = share(importer->peer, fd, READ_WRITE | PEAL_UNSEALED);
+    struct stat file, other;
+    int count = 0;
+
+    CHECK_EQ(fstat(fd, &file), 0);
+    for (int i = 0; i < FD_SETSIZE; i++)
+        count += fstat(i, &other) == 0 && other.st_dev == file.st_dev && other.st_ino == file.st_ino;
+    return count;
+}
+
+static void check_operations_are_served(struct end *importer, struct peal_remote remote, struct memory file)
+{
+    const struct memory local = end_alloc(importer, LENGTH, 0);
+
+    CHECK_EQ(flags_of(importer, remote), READ_WRITE);
+    DONE(importer, peal_read(importer->queue, remote, 0, whole(local), 0, 0));
+    CHECK_PATTERN(local.bytes, LENGTH, 1);
+    pattern_fill(local.bytes, LENGTH, 2);
+    DONE(importer, peal_write(importer->queue, remote, file.length - LENGTH, whole(local), 0, 0));
+    CHECK_PATTERN(file.bytes + file.length - LENGTH, LENGTH, 2);
+}
+
+/* The owner's poller would be hit by the shrinking, so it is not stepped again until its region has gone. */
+static void check_unsealable(struct end *importer, int fd)
+{
+    const struct memory file = share(importer->peer, fd, READ_WRITE);
     const struct peal_remote remote = end_import(importer, file);
     struct end unaided = alone(importer);
 
-    CHECK_EQ(flags_of(importer, remote), READ_WRITE | PEAL_UNSEALED);
-    CHECK_REFUSED(try_map(importer, remote, READ_WRITE), EPERM, "PEAL_UNSEALED");
-    uint8_t *pointer = map(importer, remote, READ_WRITE | PEAL_UNSEALED, file.length);
-    CHECK_EQ(read_from_disk(pointer, 2), LENGTH);
-    CHECK_PATTERN(file.bytes, LENGTH, 2);
-    DONE(importer, peal_write_copy(importer->queue, remote, 0, "x", 1, 0, 0));
-    CHECK_EQ(file.bytes[0], 'x');
+    /* The owner's runtime has none that a peer could ask for. */
+    CHECK_EQ(count_descriptors_of(fd), 1);
+    CHECK_REFUSED(try_map(importer, remote, PEAL_REMOTE_READ), EPERM, "MFD_ALLOW_SEALING");
+    check_operations_are_served(importer, remote, file);
 
     CHECK_EQ(fallocate(fd, PUNCH, 0, (off_t)file.length), 0);
     CHECK_EQ(ftruncate(fd, 0), 0);
-    CHECK_EQ(read_from_disk(pointer, 3), -EFAULT);
     const int64_t ticket = OK(peal_write_copy(importer->queue, remote, 0, "y", 1, 0, 0));
     EXPECT_NOTHING(&unaided);
-    uint8_t descriptor[PEAL_DESCRIPTOR_MAX];
-    const size_t length =
-        OK(peal_export(importer->peer->runtime, file.region, descriptor, sizeof descriptor));
-    CHECK_REFUSED(
-        peal_import(importer->runtime, importer->channel, descriptor, length, &(struct peal_remote){0}),
-        EPROTO, "shrunk");
     peal_queue_close(importer->peer->queue);
     OK(peal_deregister(importer->peer->runtime, file.region, PATIENCE_NS));
     OK(peal_queue_open(importer->peer->runtime, NULL, &importer->peer->queue));
     CHECK(WAIT(importer, ticket).status < 0);
-    OK(peal_unmap(importer->runtime, pointer));
 }
 
 static void with_direct_pair(void (*body)(struct end *importer, int fd), int fd)
@@ -257,19 +270,39 @@ static void with_direct_pair(void (*body)(struct end *importer, int fd), int fd)
     close(fd);
 }
 
-Test(files, an_owner_that_shrinks_an_unsealed_file_cannot_crash_the_importer)
+Test(files, one_that_takes_no_seals_is_served_and_no_peer_is_handed_it)
 {
-    with_direct_pair(check_importer_survives_shrinking, file_of(LENGTH, 0));
+    with_direct_pair(check_unsealable, file_of(LENGTH, 0));
+}
+
+/* `fd` is all that a peer is handed. */
+static void check_keeps_its_huge_pages(int fd, const uint8_t *pointer)
+{
+    CHECK(ftruncate(fd, 0) != 0 && errno == EPERM);
+    CHECK(fallocate(fd, PUNCH, 0, HUGE_PAGE_BYTES) != 0 && errno == EPERM);
+    CHECK(mmap(NULL, HUGE_PAGE_BYTES, PROT_WRITE, MAP_SHARED, fd, 0) == MAP_FAILED);
+    CHECK(madvise((void *)pointer, HUGE_PAGE_BYTES, MADV_REMOVE) != 0);
+    CHECK_PATTERN(pointer, LENGTH, 1);
 }
 
 static void check_read_only_huge_pages(struct end *importer, int fd)
 {
-    CHECK_REFUSED(try_share(importer->peer, fd, PEAL_SHARED | READ_WRITE), EPERM, "holes");
-
     const struct peal_remote remote = end_import(importer, share(importer->peer, fd, PEAL_REMOTE_READ));
+
     CHECK_EQ(flags_of(importer, remote), PEAL_REMOTE_READ | PEAL_SHARED);
-    CHECK(fallocate(fd, PUNCH, 0, HUGE_PAGE_BYTES) != 0 && errno == EPERM);
-    CHECK_PATTERN(map(importer, remote, PEAL_REMOTE_READ, HUGE_PAGE_BYTES), LENGTH, 1);
+    check_keeps_its_huge_pages(fd, map(importer, remote, PEAL_REMOTE_READ, HUGE_PAGE_BYTES));
+}
+
+static void check_writable_huge_pages(struct end *importer, int fd)
+{
+    const struct memory file = share(importer->peer, fd, READ_WRITE);
+    const struct peal_remote remote = end_import(importer, file);
+    const uint8_t *pointer = map(importer, remote, PEAL_REMOTE_READ, HUGE_PAGE_BYTES);
+
+    CHECK_REFUSED(try_map(importer, remote, READ_WRITE), EPERM, "holes");
+    check_keeps_its_huge_pages(fd, pointer);
+    check_operations_are_served(importer, remote, file);
+    CHECK_PATTERN(pointer + HUGE_PAGE_BYTES - LENGTH, LENGTH, 2);
 }
 
 /* A lab's guest is the test's own, so there it may have huge pages made on demand. */
@@ -283,36 +316,49 @@ static void allow_huge_pages_in_guest(const char *count)
     }
 }
 
-static int huge_file(unsigned flags)
+static int with_huge_page(int fd)
 {
-    const int fd = memfd_create("huge", MFD_CLOEXEC | MFD_HUGETLB | flags);
-
     NEEDS(fd >= 0 && fallocate(fd, 0, 0, HUGE_PAGE_BYTES) == 0 && lseek(fd, 0, SEEK_END) == HUGE_PAGE_BYTES,
           "the host has no huge pages of 2 MiB to spare");
     return fd;
 }
 
-/* A hugetlb memfd without MFD_ALLOW_SEALING is as a named file on hugetlbfs. */
-Test(files, huge_pages_are_sealed_against_holes_or_are_never_touched_by_the_importer)
+static int huge_memfd(void)
 {
-    allow_huge_pages_in_guest("64");
-    const int files[] = {huge_file(MFD_ALLOW_SEALING), huge_file(0)};
-    allow_huge_pages_in_guest("0");
-    with_direct_pair(check_read_only_huge_pages, files[0]);
-    with_direct_pair(check_importer_survives_shrinking, files[1]);
+    return with_huge_page(memfd_create("huge", MFD_CLOEXEC | MFD_HUGETLB | MFD_ALLOW_SEALING));
 }
 
-PAIR_TEST(files, one_that_cannot_be_shared_safely_is_refused_by_name_and_left_as_it_was)
+/* Its mount is attached nowhere, and ends with the process. */
+static int named_huge_file(void)
+{
+    const int system = fsopen("hugetlbfs", FSOPEN_CLOEXEC);
+
+    NEEDS(system >= 0 || getenv("LAB_GUEST"), "this user may not mount hugetlbfs");
+    CHECK_EQ(fsconfig(system, FSCONFIG_CMD_CREATE, NULL, NULL, 0), 0);
+
+    const int root = (int)OK(fsmount(system, FSMOUNT_CLOEXEC, 0));
+    return with_huge_page((int)OK(openat(root, "buffers", O_CREAT | O_RDWR | O_CLOEXEC, 0600)));
+}
+
+Test(files, huge_pages_are_sealed_against_holes_or_are_never_handed_to_a_peer)
+{
+    allow_huge_pages_in_guest("64");
+    const int files[] = {huge_memfd(), huge_memfd(), named_huge_file()};
+    allow_huge_pages_in_guest("0");
+    with_direct_pair(check_read_only_huge_pages, files[0]);
+    with_direct_pair(check_writable_huge_pages, files[1]);
+    with_direct_pair(check_unsealable, files[2]);
+}
+
+PAIR_TEST(files, one_that_cannot_be_shared_is_refused_by_name_and_left_as_it_was)
 {
     const uint32_t usual = PEAL_SHARED | READ_WRITE;
     const int good = file_of(LENGTH, MFD_ALLOW_SEALING);
-    const int unsealable = file_of(LENGTH, 0);
     const int empty = file_of(0, MFD_ALLOW_SEALING);
     const int other = (int)OK(open("/dev/null", O_RDWR | O_CLOEXEC));
     const int64_t descriptors = census_descriptors();
     struct peal_region region;
 
-    CHECK_REFUSED(try_share(b, unsealable, usual), EPERM, "MFD_ALLOW_SEALING");
     CHECK_REFUSED(try_share(b, empty, usual), EINVAL, "empty");
     CHECK_REFUSED(try_share(b, other, usual), EINVAL, "memfd");
     CHECK_REFUSED(try_share(b, -1, usual), EINVAL, "file_fd is -1");
@@ -321,8 +367,6 @@ PAIR_TEST(files, one_that_cannot_be_shared_safely_is_refused_by_name_and_left_as
                                    PEAL_REGION_OPTIONS(.flags = usual, .file_fd = good, .allocate = 8),
                                    &region),
                   EINVAL, "file_fd");
-    CHECK_REFUSED(peal_alloc(b->runtime, 8, usual | PEAL_UNSEALED, &(void *){NULL}, &region), EINVAL,
-                  "PEAL_UNSEALED");
     CHECK_EQ(fcntl(good, F_GET_SEALS) & F_SEAL_SHRINK, 0);
     CHECK(test_provider() == PEAL_PROVIDER_SHM || census_descriptors() == descriptors);
 }

@@ -94,13 +94,6 @@ enum peal_region_flags {
      */
     PEAL_CPU_ATOMICS = 1 << 5,
 
-    /**
-     * For a file that cannot be sealed, such as one on hugetlbfs. Its owner trusts every peer that imports
-     * it, since any of them could take its pages away and so crash the owner. They need not trust the owner:
-     * their operations are served and never touch the pages. See also peal_map().
-     */
-    PEAL_UNSEALED = 1 << 11,
-
     /* Each of the rest is refused, by name, unless every domain of the region has it. */
 
     /** The NIC's writes may reach the memory in any order. A completion still means that all have. */
@@ -117,7 +110,7 @@ enum peal_region_flags {
     /** The address is a GPU's, which the CPU cannot use. It needs PEAL_GPU_DIRECT. Not for shm channels. */
     PEAL_GPU_MEMORY = 1 << 10,
     /** Its slices can be opened by peal_window_open(). Not with PEAL_READ_ONLY, nor for a dmabuf. */
-    PEAL_WINDOWS = 1 << 12,
+    PEAL_WINDOWS = 1 << 11,
 };
 
 /**
