@@ -129,6 +129,7 @@ using QueueOptions = Sized<peal_queue_options>;
 using ChannelOptions = Sized<peal_channel_options>;
 using FeedOptions = Sized<peal_feed_options>;
 using SubscriptionOptions = Sized<peal_subscription_options>;
+using TaskOptions = Sized<peal_task_options>;
 using Request = Sized<peal_request>;
 using Completion = peal_completion;
 
@@ -143,6 +144,28 @@ namespace detail
 
 /* Null once the runtime has closed, so that its objects may be destroyed before it or after it. */
 using RuntimeSlot = std::shared_ptr<peal_runtime *>;
+
+/* What a runtime's owner keeps beside it. */
+struct State {
+    RuntimeSlot slot = std::make_shared<peal_runtime *>();
+    std::mutex lock; /* over the rest */
+    std::vector<std::shared_ptr<void>> functions;
+    std::exception_ptr exception;
+
+    void keep(std::shared_ptr<void> function)
+    {
+        const std::lock_guard<std::mutex> guard(lock);
+
+        functions.push_back(std::move(function));
+    }
+    void note_exception()
+    {
+        const std::lock_guard<std::mutex> guard(lock);
+
+        if (!exception)
+            exception = std::current_exception();
+    }
+};
 
 template <class Handle, int (*end)(peal_runtime *, Handle, int64_t)> class Owner
 {
@@ -452,6 +475,87 @@ public:
     }
 };
 
+/**
+ * A task and its function. Destroying it stops the task, and waits for a call on another thread to return. A
+ * handler of another poller cannot wait, so there a function that is still running lasts as long as the
+ * runtime.
+ */
+class Task
+{
+public:
+    Task() = default;
+    Task(Task &&) noexcept = default;
+    Task &operator=(Task &&other) noexcept
+    {
+        Task taken(std::move(other));
+
+        body_.swap(taken.body_);
+        return *this;
+    }
+    ~Task()
+    {
+        if (!close(forever) && !close(no_wait))
+            body_->state->keep(body_);
+    }
+    operator peal_task() const
+    {
+        return body_ ? body_->handle : peal_task{};
+    }
+    /** Stops the task, unless it has ended, and destroys the function. After an error it is still owned. */
+    Status close(Timeout timeout)
+    {
+        const int result =
+            body_ && *body_->runtime ? peal_task_stop(*body_->runtime, *this, timeout.ns()) : 0;
+
+        if (result < 0 && result != -ESTALE)
+            return result;
+        body_.reset();
+        return 0;
+    }
+
+private:
+    friend class Runtime;
+
+    struct Body : std::enable_shared_from_this<Body> {
+        detail::RuntimeSlot runtime;
+        detail::State *state = nullptr;
+        peal_task handle{};
+    };
+
+    template <class Function> struct BodyWith : Body {
+        explicit BodyWith(Function given) : function(std::move(given))
+        {
+        }
+        int run(Local local)
+        {
+            if constexpr (std::is_void_v<std::invoke_result_t<Function &, Local>>)
+                return function(local), 0;
+            else
+                return static_cast<bool>(function(local));
+        }
+        static int call(peal_queue *local, void *context)
+        {
+            BodyWith &self = *static_cast<BodyWith *>(context);
+            const std::shared_ptr<Body> kept = self.shared_from_this(); /* it may destroy its own Task */
+#ifdef __cpp_exceptions
+            try {
+                return self.run(Local(local));
+            } catch (...) {
+                self.state->note_exception();
+                peal_task_stop(*self.runtime, self.handle, 0);
+                return 0;
+            }
+#else
+            return self.run(Local(local));
+#endif
+        }
+
+        Function function;
+    };
+
+    std::shared_ptr<Body> body_;
+};
+
 class Runtime
 {
 public:
@@ -567,15 +671,33 @@ public:
     template <class Function> ChannelOptions handled_by(Function function) const
     {
         auto handler = std::make_shared<Handler<Function>>(Handler<Function>{std::move(function), *state_});
-        const std::lock_guard<std::mutex> guard(state_->lock);
         ChannelOptions options;
 
         options.handler = Handler<Function>::call;
         options.context = handler.get();
-        state_->functions.push_back(std::move(handler));
+        state_->keep(std::move(handler));
         return options;
     }
-    /** The first exception that has left a handler since the last call; or null. */
+    /**
+     * Starts a task that calls `function(Local)`, which may return whether it was busy. By default it is
+     * called once. An exception that leaves the function stops the task. See exception().
+     */
+    template <class Function>
+    Result<Task> task_start(Function function, peal_task_options options = TaskOptions()) const
+    {
+        const auto body = std::make_shared<Task::BodyWith<Function>>(std::move(function));
+        Task task;
+
+        body->runtime = state_ ? state_->slot : nullptr;
+        body->state = state_.get();
+        options.function = Task::BodyWith<Function>::call;
+        options.context = body.get();
+        const Status status = peal_task_start(*this, &options, &body->handle);
+        if (status)
+            task.body_ = body;
+        return {status, std::move(task)};
+    }
+    /** The first exception that has left a handler or a task since the last call; or null. */
     std::exception_ptr exception() const
     {
         const std::lock_guard<std::mutex> guard(state_->lock);
@@ -584,12 +706,7 @@ public:
     }
 
 private:
-    struct State {
-        detail::RuntimeSlot slot = std::make_shared<peal_runtime *>();
-        std::mutex lock; /* over the rest */
-        std::vector<std::shared_ptr<void>> functions;
-        std::exception_ptr exception;
-    };
+    using State = detail::State;
 
     /* The pollers stop before the functions that they call are destroyed. */
     struct Closer {
@@ -610,10 +727,7 @@ private:
             try {
                 self.function(Local(local), *event);
             } catch (...) {
-                const std::lock_guard<std::mutex> guard(self.state.lock);
-
-                if (!self.state.exception)
-                    self.state.exception = std::current_exception();
+                self.state.note_exception();
                 if (peal_disconnect(*self.state.slot, event->channel, 0) < 0)
                     peal_unsubscribe(*self.state.slot, event->channel);
             }

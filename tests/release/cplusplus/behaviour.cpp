@@ -1,10 +1,12 @@
 /* What <peal.hpp> adds to the C API: ownership, errors, timeouts, and exceptions that leave a handler. */
 #include <peal.hpp>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <future>
+#include <thread>
 #include <unistd.h>
 
 using namespace std::chrono_literals;
@@ -167,16 +169,116 @@ static void an_exception_ends_only_its_subscription()
     CHECK(expect(queue, PEAL_CLOSED).status == -ESHUTDOWN);
 }
 
+template <class Condition> static void await(Condition condition)
+{
+    const auto deadline = std::chrono::steady_clock::now() + 20s;
+
+    for (; !condition(); std::this_thread::sleep_for(100us))
+        CHECK(std::chrono::steady_clock::now() < deadline);
+}
+
+static peal::TaskOptions every(std::chrono::microseconds period)
+{
+    peal::TaskOptions options;
+
+    options.period_ns = peal::Timeout(period).ns();
+    return options;
+}
+
+static void a_task_and_its_function_end_with_their_owner()
+{
+    const auto calls = std::make_shared<std::atomic<int>>();
+    const auto count = [&calls] { return [calls](peal::Local) { return ++*calls < 3; }; };
+    peal::Task outliving;
+    const peal::Runtime runtime = open_runtime();
+    peal::Task task = runtime.task_start(count()).value();
+
+    await([&] { return *calls == 1; });
+    task = runtime.task_start(count(), every(100us)).value();
+    await([&] { return *calls > 5; });
+    CHECK(calls.use_count() == 2);
+
+    const peal_task handle = task;
+    task = peal::Task();
+    CHECK(calls.use_count() == 1 && peal_task_stop(runtime, handle, 0) == -ESTALE);
+
+    peal::TaskOptions bad;
+    bad.poller = 99;
+    CHECK(runtime.task_start(count(), bad).error() == std::errc::invalid_argument);
+    CHECK(calls.use_count() == 1);
+    outliving = runtime.task_start(count(), every(100us)).value();
+}
+
+static void a_task_may_destroy_itself_or_throw()
+{
+    const auto captured = std::make_shared<int>();
+    const peal::Runtime runtime = open_runtime();
+    std::atomic<bool> is_owned = false;
+    peal::Task task;
+    const auto destroy = [&] {
+        return [&, captured](peal::Local) {
+            if (!is_owned)
+                return;
+            task = peal::Task();
+            CHECK(captured.use_count() == 2);
+        };
+    };
+
+    task = runtime.task_start(destroy(), every(100us)).value();
+    is_owned = true;
+    await([&] { return captured.use_count() == 1; });
+
+    const peal::Task thrower =
+        runtime.task_start([](peal::Local) { throw std::domain_error("a bad disk"); }, every(100us)).value();
+    await([&] { return runtime.exception() != nullptr; });
+    std::atomic<bool> went_on = false;
+    const peal::Task next = runtime.task_start([&](peal::Local) { went_on = true; }).value();
+    await([&] { return went_on.load(); });
+    CHECK(peal_task_stop(runtime, thrower, PEAL_FOREVER) == -ESTALE);
+}
+
+/* The second runtime's poller destroys the task while the first's is inside its function. */
+static void a_handler_that_cannot_wait_leaves_a_running_function_to_the_runtime()
+{
+    const auto stage = std::make_shared<std::atomic<int>>();
+    {
+        const peal::Runtime first = open_runtime(), second = open_runtime();
+        peal::Task slow = first
+                              .task_start([stage](peal::Local) {
+                                  *stage = 1;
+                                  await([&] { return *stage == 3; });
+                              })
+                              .value();
+
+        await([&] { return *stage == 1; });
+        const peal::Task destroyer = second
+                                         .task_start([&](peal::Local) {
+                                             slow = peal::Task();
+                                             *stage = 2;
+                                         })
+                                         .value();
+        await([&] { return *stage == 2; });
+        CHECK(stage.use_count() == 2);
+        *stage = 3;
+    }
+    CHECK(stage.use_count() == 1);
+}
+
 #define RUN(test) (test(), std::puts("ok: " #test))
 
 int main()
 try {
+    /* A failed check leaves a runtime open, and the leak checker then exits without flushing. */
+    std::setvbuf(stdout, nullptr, _IOLBF, 0);
     RUN(errors_are_values_until_asked_to_throw);
     RUN(objects_end_with_their_last_owner);
     RUN(requests_are_accepted_and_rejected);
     RUN(objects_may_outlive_their_runtime);
     RUN(an_exception_ends_only_its_channel);
     RUN(an_exception_ends_only_its_subscription);
+    RUN(a_task_and_its_function_end_with_their_owner);
+    RUN(a_task_may_destroy_itself_or_throw);
+    RUN(a_handler_that_cannot_wait_leaves_a_running_function_to_the_runtime);
 } catch (const std::exception &error) {
     std::printf("[FAIL] %s\n", error.what());
     return 1;
