@@ -1,6 +1,7 @@
 /* Starts and stops tasks on any thread, and calls them on their poller. */
 #include "pollers/poller/tasks.h"
 
+#include <fcntl.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -28,7 +29,7 @@ struct task {
     void *context;
     int64_t period_ns;
     int64_t due_ns; /* NEVER without a timer. The poller moves it on. */
-    int32_t fd;
+    int32_t fd; /* with PEAL_WHEN_READABLE: a copy of the application's, closed by whoever ends the task */
     uint8_t flags;
     struct mailbox_message start;
     struct mailbox_message stop;
@@ -130,8 +131,15 @@ static RARE int table_make(struct poller *poller)
 
 void tasks_close(struct poller *poller)
 {
-    if (own_table(poller))
-        table_free(own_table(poller));
+    struct tasks *tasks = own_table(poller);
+
+    if (!tasks)
+        return;
+    /* Slots are first used in order. */
+    for (uint32_t i = 1; i <= tasks->last_index && tasks->slots[i].id != 0; i++)
+        if (load_relaxed(&tasks->slots[i].open) && tasks->slots[i].flags & PEAL_WHEN_READABLE)
+            close(tasks->slots[i].fd);
+    table_free(tasks);
 }
 
 static struct task *slot_take(struct tasks *tasks)
@@ -226,6 +234,34 @@ static void take_stop(struct mailbox_message *message)
     retire(container_of(message, struct task, stop));
 }
 
+/*
+ * Watches a copy of the descriptor. Of two threads that stop a task, the one that has nothing to do returns
+ * first, and may close the application's descriptor and reuse its number before the other has unwatched it.
+ */
+static OUT_OF_LINE int watch(const struct tasks *tasks, struct task *task, int fd)
+{
+    PUT_OFF_CANCELLATION();
+    struct epoll_event event = {.events = EPOLLIN, .data.u32 = index_of(task->id)};
+
+    task->fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (task->fd >= 0 && epoll_ctl(tasks->descriptors.fd, EPOLL_CTL_ADD, task->fd, &event) == 0)
+        return 0;
+
+    const int result =
+        refuse_errno("cannot watch descriptor %d, which must be open and of a kind that epoll takes", fd);
+    if (task->fd >= 0)
+        close(task->fd);
+    return result;
+}
+
+static OUT_OF_LINE void unwatch(const struct tasks *tasks, const struct task *task)
+{
+    PUT_OFF_CANCELLATION();
+
+    alarm_unwatch(tasks->descriptors.fd, &(struct alarm){.fd = task->fd});
+    close(task->fd);
+}
+
 int task_start(struct poller *poller, const struct peal_task_options *options, struct peal_task *handle)
 {
     int result = 0;
@@ -240,12 +276,7 @@ int task_start(struct poller *poller, const struct peal_task_options *options, s
         error_set("the poller has max_tasks already; a stopped task counts until the poller's next pass");
         return -EAGAIN;
     }
-    if (options->flags & PEAL_WHEN_READABLE &&
-        epoll_ctl(tasks->descriptors.fd, EPOLL_CTL_ADD, options->fd,
-                  &(struct epoll_event){.events = EPOLLIN, .data.u32 = index_of(task->id)}) != 0) {
-        result = refuse_errno("cannot watch descriptor %d, which must be open, of a kind that epoll takes, "
-                              "and in no other task of the poller",
-                              options->fd);
+    if (options->flags & PEAL_WHEN_READABLE && (result = watch(tasks, task, options->fd)) < 0) {
         slot_put_back(tasks, task);
         return result;
     }
@@ -256,7 +287,6 @@ int task_start(struct poller *poller, const struct peal_task_options *options, s
     task->context = options->context;
     task->period_ns = options->period_ns;
     task->due_ns = delay_ns ? MIN(deadline_after(delay_ns), NEVER - 1) : NEVER;
-    task->fd = options->fd;
     task->flags = (uint8_t)options->flags;
     task->start.run = take_start;
     task->stop.run = take_stop;
@@ -283,7 +313,7 @@ enum task_end task_stop(const struct poller *poller, uint64_t id)
     struct task *task = &tasks->slots[index_of(id)];
     const enum task_end end = is_once(task) ? TASK_CANCELLED : TASK_STOPPED;
     if (task->flags & PEAL_WHEN_READABLE)
-        alarm_unwatch(tasks->descriptors.fd, &(struct alarm){.fd = task->fd});
+        unwatch(tasks, task);
     mailbox_post(&task->poller->mailbox, &task->stop);
     return end;
 }

@@ -45,7 +45,7 @@ struct peal_task_options {
     peal_task_function *function;
     void *context;
     uint32_t poller;   /**< Default: the one that this thread steps, else the first. */
-    int32_t fd;        /**< With PEAL_WHEN_READABLE. Keep it open until the task is stopped. */
+    int32_t fd;        /**< With PEAL_WHEN_READABLE. The task holds a copy of it until it is stopped. */
     int64_t delay_ns;  /**< From now until its timer is first due (`period_ns`). */
     int64_t period_ns; /**< Between later times. A poller that is late makes one call for all it missed. */
 };

@@ -1,6 +1,9 @@
 /* The application's own work on a poller: single calls, functions in every pass, timers and descriptors. */
 #include "tests/conformance/common.h"
 
+#include "tests/support/process/census.h"
+
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -543,10 +546,31 @@ Test(tasks, a_bad_start_is_refused_and_takes_no_slot)
     REFUSED(EINVAL, "period_ns", .function = count, .flags = PEAL_EVERY_PASS, .delay_ns = 1);
     REFUSED(EBADF, "descriptor -1", .function = count, .flags = PEAL_WHEN_READABLE, .fd = -1);
     probe.task = START(&end, .function = count, .flags = PEAL_WHEN_READABLE, .fd = probe.fd);
-    REFUSED(EEXIST, "no other task", .function = count, .flags = PEAL_WHEN_READABLE, .fd = probe.fd);
+    const int plain = (int)OK(open("/dev/null", O_RDONLY | O_CLOEXEC));
+    REFUSED(EPERM, "epoll", .function = count, .flags = PEAL_WHEN_READABLE, .fd = plain);
+    close(plain);
     START(&end, .function = count, .context = &probe);
     AWAIT(probe.calls == 1, continue);
     CHECK_EQ(peal_task_stop(end.runtime, probe.task, 0), 0);
     peal_close(end.runtime);
     close(probe.fd);
+}
+
+Test(tasks, two_may_watch_one_descriptor_and_neither_leaves_its_copy_behind)
+{
+    peal_close(END().runtime);
+
+    const int fd = eventfd(1, 0);
+    const int64_t descriptors = census_descriptors();
+    struct end end = END();
+    struct probe probes[] = {{.end = &end}, {.end = &end}};
+
+    for (size_t i = 0; i < COUNT_OF(probes); i++)
+        probes[i].task =
+            START(&end, .function = count, .context = &probes[i], .flags = PEAL_WHEN_READABLE, .fd = fd);
+    AWAIT(probes[0].calls > 0 && probes[1].calls > 0, continue);
+    OK(peal_task_stop(end.runtime, probes[0].task, PATIENCE_NS));
+    peal_close(end.runtime);
+    CHECK_EQ(census_descriptors(), descriptors);
+    close(fd);
 }
