@@ -52,6 +52,7 @@ struct ring_pair {
     _Atomic bool is_awaited;  /* set by a deregistering thread, to hear when `taken` next changes */
     _Atomic uint64_t taken;   /* the submit reader's position; bit 32 is set inside a batch */
     _Atomic uint32_t waiting; /* operations that are in a backlog, or wait for a peer's poller */
+    int64_t awaited_ns;       /* when `is_awaited` was last set; under the runtime's lock */
 };
 
 /* Writes an entry for each finished request that the completion ring has room for. True if none is left. */

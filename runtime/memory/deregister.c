@@ -61,13 +61,14 @@ static void retire(struct peal_runtime *runtime, struct region *region)
 
 /*
  * Under the lock. The poller makes no fence between taking entries and reading the flag, so it can miss a
- * flag that has just been set. await_end() looks once more for that case, as it does for a grace period.
+ * flag that has just been set, by this thread or another. await_end() looks once more for that case, as it
+ * does for a grace period.
  */
 static void await_pair(struct region_ending *ending, struct ring_pair *pair)
 {
-    if (!atomic_exchange(&pair->is_awaited, true) || pair != ending->awaited_pair)
-        ending->since_ns = clock_now_ns();
-    ending->awaited_pair = pair;
+    if (!atomic_exchange(&pair->is_awaited, true))
+        pair->awaited_ns = clock_now_ns();
+    ending->since_ns = pair->awaited_ns;
 }
 
 /* Under the lock. Retires a closed region, unless a submit ring holds an operation on it. */

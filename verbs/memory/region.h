@@ -23,8 +23,7 @@ struct region_ending {
     enum region_stage stage;
     bool claimed; /* a thread is at it */
     uint64_t sync;
-    int64_t since_ns;         /* when the pollers were last asked for something */
-    const void *awaited_pair; /* the ring pair that was asked to announce its progress */
+    int64_t since_ns; /* when the pollers were last asked for something */
 };
 
 /* A region, or a grant. Written by the thread that registers it, and constant while it is live. */

@@ -1,5 +1,6 @@
 /* A submit that races with a deregistration, and one from a whole lap of the ring's positions ago. */
 #include "pollers/state/queue.h"
+#include "ring/base/clock.h"
 #include "tests/support/suite.h"
 
 static struct end on_new_queue(const struct end *end)
@@ -86,4 +87,25 @@ PAIR_TEST(untaken, a_note_that_the_positions_have_lapped_holds_nothing, .listene
     EXPECT(&near, PEAL_CLOSED, 0);
     OK(peal_deregister(a->runtime, source.region, PATIENCE_NS));
     DONE(&other, unflushed);
+}
+
+/* The poller can miss a flag that has just been set, whichever thread set it. Each must then look again. */
+PAIR_TEST(untaken, a_deregistration_looks_again_when_another_has_just_asked_the_same_ring)
+{
+    const struct memory first = end_alloc(a, 8, 0);
+    const struct memory second = end_alloc(a, 8, 0);
+    const struct region *waiting = region_at(&a->queue->set->regions, first.region.id);
+    struct end other = on_new_queue(a);
+
+    OK(peal_send(other.queue, a->channel, whole(first), 0, PEAL_QUIET));
+    const int64_t ticket = OK(peal_send(other.queue, a->channel, whole(second), 0, 0));
+    CHECK_EQ(peal_deregister(a->runtime, first.region, PEAL_MILLISECOND), -ETIME);
+    /* As the poller does when it takes some earlier entry. */
+    store_relaxed(&ring_pair_of(&other)->is_awaited, false);
+
+    const int64_t asked_ns = clock_now_ns();
+    CHECK_EQ(peal_deregister(a->runtime, second.region, 0), -ETIME);
+    CHECK_EQ(peal_deregister(a->runtime, first.region, 0), -ETIME);
+    CHECK(waiting->ending.since_ns >= asked_ns);
+    DONE(&other, ticket);
 }
