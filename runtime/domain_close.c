@@ -1,6 +1,7 @@
 /*
  * Closes a domain, on the calling thread. The control thread finds that nothing uses the domain, and closes
- * it to new users. Each poller then sheds its CQs there, and the caller frees the rest.
+ * it to new users. Each poller then sheds its CQs there, and the caller frees the rest. The caller sleeps on
+ * the poller set's `progress`, where the end of each channel, job and KEEP_DOMAINS() block is announced.
  */
 #include "pollers/state/pool.h"
 #include "ring/base/cancel.h"
@@ -91,9 +92,9 @@ static int shut(struct domain_closing *closing, int64_t deadline_ns)
 {
     const struct domain_uses *uses = &closing->uses;
     const uint32_t number = closing->domain->index;
-    const int64_t start_ns = clock_now_ns();
 
-    for (int64_t busy_ns = start_ns;;) {
+    for (int64_t released_by_ns = NEVER;;) {
+        const uint32_t seen = event_count_read(&closing->runtime->set.progress);
         const int64_t now_ns = clock_now_ns();
         loop_call(&closing->runtime->loop, try_to_shut, closing);
         if (!is_open(closing))
@@ -105,8 +106,10 @@ static int shut(struct domain_closing *closing, int64_t deadline_ns)
                 "%u channels of other domains; end them first",
                 number, uses->channels, uses->listeners, uses->regions, uses->guests);
         if (uses->ending_channels > 0 || uses->ended_channels == 0)
-            busy_ns = now_ns;
-        if (now_ns - busy_ns >= RELEASE_WAIT_NS)
+            released_by_ns = NEVER;
+        else if (released_by_ns == NEVER)
+            released_by_ns = now_ns + RELEASE_WAIT_NS;
+        if (now_ns >= released_by_ns)
             return refuse(
                 EBUSY,
                 "domain %u has %u ended channels that are not yet free; reap their PEAL_CLOSED, release "
@@ -118,7 +121,7 @@ static int shut(struct domain_closing *closing, int64_t deadline_ns)
                 "domain %u has %u channels that are ending, or another thread is making a channel or a "
                 "region; call again",
                 number, uses->ending_channels + uses->ended_channels);
-        runtime_pause(closing->runtime, now_ns - start_ns);
+        runtime_await_progress(closing->runtime, seen, MIN(released_by_ns, deadline_ns));
     }
 }
 
@@ -129,13 +132,14 @@ static void take_shed(struct mailbox_message *message)
     struct peal_runtime *runtime = container_of(poller->set, struct peal_runtime, set);
 
     (void)mailbox_flags_read(&poller->shed);
-    if (pthread_mutex_trylock(&poller->source_lock) != 0)
-        return;
-    if (pthread_mutex_trylock(&runtime->lock) == 0) {
-        poller_shed_sources(poller);
-        runtime_unlock(runtime);
+    if (pthread_mutex_trylock(&poller->source_lock) == 0) {
+        if (pthread_mutex_trylock(&runtime->lock) == 0) {
+            poller_shed_sources(poller);
+            runtime_unlock(runtime);
+        }
+        pthread_mutex_unlock(&poller->source_lock);
     }
-    pthread_mutex_unlock(&poller->source_lock);
+    event_count_announce(&runtime->set.progress);
 }
 
 /* Closes what the poller has shed. Returns false, and asks the poller, if it still has a source in the
@@ -167,7 +171,8 @@ static int close_all_sources(const struct domain_closing *closing, int64_t deadl
 {
     struct peal_runtime *runtime = closing->runtime;
 
-    for (const int64_t start_ns = clock_now_ns();;) {
+    for (;;) {
+        const uint32_t seen = event_count_read(&runtime->set.progress);
         const int64_t now_ns = clock_now_ns();
         uint32_t slow_poller = 0;
         for (uint32_t i = 0; i < runtime->set.poller_count; i++)
@@ -179,7 +184,7 @@ static int close_all_sources(const struct domain_closing *closing, int64_t deadl
             return refuse(ETIME,
                           "poller %u has yet to make a pass and give up its CQs in domain %u; call again",
                           slow_poller, closing->domain->index);
-        runtime_pause(runtime, now_ns - start_ns);
+        runtime_await_progress(runtime, seen, deadline_ns);
     }
 }
 

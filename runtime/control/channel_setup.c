@@ -237,6 +237,7 @@ static void unlist(struct channel_control *control)
     list_remove(&control->node);
     control->channel->owner = NULL;
     runtime_unlock(control->runtime);
+    event_count_announce(&control->runtime->set.progress);
 }
 
 static void close_channel(struct job *job)

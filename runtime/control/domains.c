@@ -165,8 +165,8 @@ struct peal_runtime *domains_keep(struct peal_runtime *runtime)
 
 void domains_let_go(struct peal_runtime *const *runtime)
 {
-    if (*runtime)
-        atomic_fetch_sub(&(*runtime)->domain_keepers, 1);
+    if (*runtime && (atomic_fetch_sub(&(*runtime)->domain_keepers, 1) & ~DOMAINS_CHANGING) == 1)
+        event_count_announce(&(*runtime)->set.progress);
 }
 
 int runtime_domain(const struct peal_runtime *runtime, uint32_t number, const struct domain **domain)

@@ -24,6 +24,7 @@ static void join(struct mailbox_message *message)
     runtime_lock(runtime);
     runtime->standing--;
     runtime_unlock(runtime);
+    event_count_announce(&runtime->set.progress);
 }
 
 void job_start(struct peal_runtime *runtime, struct job *job)

@@ -160,6 +160,7 @@ static void destroy(struct channel_control *control)
     control->runtime->standing--;
     control->runtime->lossy_ends += control->channel->drops_operations;
     runtime_unlock(control->runtime);
+    event_count_announce(&control->runtime->set.progress);
 }
 
 static void resolve(struct job *job)

@@ -1,4 +1,4 @@
-/* A thread that ends a region sleeps until the pollers have let go, and is then woken. */
+/* A thread that ends a region or a domain sleeps until the pollers have let go, and is then woken. */
 #include "tests/conformance/common.h"
 
 #include <sys/resource.h>
@@ -93,4 +93,46 @@ PAIR_TEST(waiting, the_poller_wakes_it_on_taking_an_operation_that_will_never_ho
     CHECK(!ending.worker.finished);
     CHECK_EQ(WAIT(&other, ticket).status, -ECANCELED);
     ending_join(&ending);
+}
+
+static void close_second_domain(void *argument)
+{
+    struct ending *ending = argument;
+    const long before = sleeps_so_far();
+    int result;
+
+    /* A stalled host can outlast the wait for a release. */
+    do
+        result = peal_domain_close(ending->runtime, 2, PEAL_FOREVER);
+    while (result == -EBUSY);
+    OK(result);
+    ending->sleeps = sleeps_so_far() - before;
+}
+
+/* It waits for a message to be released, and then for the poller, which makes no pass meanwhile if direct. */
+PAIR_TEST(waiting, a_closing_domain_is_woken_by_its_last_channel_and_by_its_poller)
+{
+    NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm has no domains");
+    struct ending ending = {.runtime = b->runtime};
+    struct end near, far;
+
+    CHECK_EQ(peal_domain_open(b->runtime, NULL), 2);
+    pair_add_channel(pair, PAIR_OPTIONS(.listened = true, .b.domain = 2), &near, &far);
+    OK(send_number(&near, 7, PEAL_QUIET));
+    const struct peal_completion held = EXPECT(&far, PEAL_MESSAGE, 0);
+    OK(peal_disconnect(near.runtime, near.channel, PATIENCE_NS));
+    CHECK_EQ(NEXT(&near).kind, PEAL_CLOSED);
+    CHECK_EQ(NEXT(&far).kind, PEAL_CLOSED);
+
+    worker_start(&ending.worker, close_second_domain, &ending);
+    test_sleep(HOLD_NS);
+    CHECK(!ending.worker.finished);
+    OK(peal_release(b->queue, &held));
+    AWAIT(peal_domain_regions(b->runtime, 2, NULL, 0) < 0, end_step(b));
+    test_sleep(HOLD_NS);
+    AWAIT(ending.worker.finished, end_step(b));
+    worker_join(&ending.worker, NULL);
+    /* Each look asks the control thread, and may wait for a lock. */
+    if (ending.sleeps > 3 * SLEEPS_MAX)
+        FAIL("it slept %ld times", ending.sleeps);
 }
