@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "tests/stress/simulation/census.h"
-#include "tests/stress/simulation/chance.h"
-#include "tests/stress/simulation/fibers.h"
+#include "tests/stress/simulation/machine/chance.h"
+#include "tests/stress/simulation/machine/fibers.h"
 
 enum {
     RUN_LIMIT_SECONDS = 300, /* for a loop that never lets another fiber run */

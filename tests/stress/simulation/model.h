@@ -18,8 +18,8 @@
 
 #include "tests/lab/nic/nic.h"
 #include "tests/stress/simulation/census.h"
-#include "tests/stress/simulation/chance.h"
-#include "tests/stress/simulation/fibers.h"
+#include "tests/stress/simulation/machine/chance.h"
+#include "tests/stress/simulation/machine/fibers.h"
 
 enum {
     NODES = 2,

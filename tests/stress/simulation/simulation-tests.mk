@@ -5,14 +5,14 @@ DURATION ?= 60
 
 preempted_sources := $(filter ring/% pollers/% $(SHM_DATA_PATH) verbs/memory/region.c runtime/memory/deregister.c,$(LIBRARY_SOURCES))
 preempted_objects := $(preempted_sources:%.c=$(BUILD)/obj/preempted/%.o)
-wrapped_names := $(shell sed -n 's/^WRAP.[a-z_]*, \([a-z_0-9]*\),.*/\1/p' tests/stress/simulation/system.c)
+wrapped_names := $(shell sed -n 's/^WRAP.[a-z_]*, \([a-z_0-9]*\),.*/\1/p' tests/stress/simulation/machine/system.c)
 
 $(preempted_objects): $(BUILD)/obj/preempted/%.o: %.c
 	@mkdir -p $(@D)
-	$(CC) $(PEAL_CFLAGS) $(CPPFLAGS) $(CFLAGS) -Og -g1 -include tests/stress/simulation/preempt.h -MMD -MP -c $< -o $@
+	$(CC) $(PEAL_CFLAGS) $(CPPFLAGS) $(CFLAGS) -Og -g1 -include tests/stress/simulation/machine/preempt.h -MMD -MP -c $< -o $@
 
 TEST_PROGRAMS += $(SIMULATION)
-$(SIMULATION): $(call objects_of,tests/stress/simulation/*.c) $(preempted_objects) \
+$(SIMULATION): $(call objects_of,tests/stress/simulation/*.c tests/stress/simulation/machine/*.c) $(preempted_objects) \
 		$(filter-out $(preempted_sources:%.c=$(BUILD)/obj/%.o),$(LIBRARY_OBJECTS))
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) $(wrapped_names:%=-Wl,--wrap=%) $^ $(PEAL_LIBS) -o $@

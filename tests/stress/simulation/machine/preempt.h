@@ -2,8 +2,8 @@
  * Is put before the library's own source, so that a simulated thread can lose the processor at any access to
  * memory that it shares.
  */
-#ifndef PEAL_TESTS_STRESS_SIMULATION_PREEMPT_H
-#define PEAL_TESTS_STRESS_SIMULATION_PREEMPT_H
+#ifndef PEAL_TESTS_STRESS_SIMULATION_MACHINE_PREEMPT_H
+#define PEAL_TESTS_STRESS_SIMULATION_MACHINE_PREEMPT_H
 
 #include "ring/base/clock.h"
 

@@ -1,5 +1,5 @@
 /* Random numbers from the seed, and the record of what they led to. Any fiber. */
-#include "tests/stress/simulation/chance.h"
+#include "tests/stress/simulation/machine/chance.h"
 
 #define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
 

@@ -17,8 +17,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "tests/stress/simulation/chance.h"
-#include "tests/stress/simulation/fibers.h"
+#include "tests/stress/simulation/machine/chance.h"
+#include "tests/stress/simulation/machine/fibers.h"
 
 /* The makefile finds the names to wrap by this macro. */
 #define WRAP(type, name, ...)        \

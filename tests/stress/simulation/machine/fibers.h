@@ -1,6 +1,6 @@
 /* Simulated threads and simulated time. One real thread runs them all, in an order that the seed chooses. */
-#ifndef PEAL_TESTS_STRESS_SIMULATION_FIBERS_H
-#define PEAL_TESTS_STRESS_SIMULATION_FIBERS_H
+#ifndef PEAL_TESTS_STRESS_SIMULATION_MACHINE_FIBERS_H
+#define PEAL_TESTS_STRESS_SIMULATION_MACHINE_FIBERS_H
 
 #include <sched.h>
 #include <setjmp.h>

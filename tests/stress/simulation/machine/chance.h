@@ -1,6 +1,6 @@
 /* The one source of chance in a run, and the hash of what it led to. */
-#ifndef PEAL_TESTS_STRESS_SIMULATION_CHANCE_H
-#define PEAL_TESTS_STRESS_SIMULATION_CHANCE_H
+#ifndef PEAL_TESTS_STRESS_SIMULATION_MACHINE_CHANCE_H
+#define PEAL_TESTS_STRESS_SIMULATION_MACHINE_CHANCE_H
 
 #include "ring/base/compiler.h"
 

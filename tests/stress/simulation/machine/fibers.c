@@ -1,6 +1,6 @@
 /* The scheduler. It runs on whichever fiber is giving way. */
 #undef _FORTIFY_SOURCE /* its longjmp() refuses to change stacks */
-#include "tests/stress/simulation/fibers.h"
+#include "tests/stress/simulation/machine/fibers.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -10,7 +10,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include "tests/stress/simulation/chance.h"
+#include "tests/stress/simulation/machine/chance.h"
 
 enum {
     STACK_BYTES = 1 << 20,
