@@ -12,6 +12,8 @@
 
 enum {
     GRH_BYTES = 40, /* that a NIC keeps at the start of a datagram's receive */
+    GRH_SOURCE_AT = 8,
+    GRH_IPV4_SOURCE_AT = 32,
     DATAGRAM_BYTES_MAX = 4096,
     DESTINATION_BITS = 10,
     DESTINATIONS = 1 << DESTINATION_BITS,
@@ -69,6 +71,19 @@ static inline struct destination *destination_victim(struct destinations *cache,
         if (!way->is_used)
             return way;
     return &ways[cache->evictions++ % DESTINATION_WAYS];
+}
+
+/* The sender's GID. RoCE v2 over IPv4 puts an IPv4 header at the end of the GRH's room. */
+static inline void grh_read_source(const uint8_t *grh, bool is_ipv4, uint8_t gid[16])
+{
+    static const uint8_t ipv4_prefix[12] = {[10] = 0xff, 0xff};
+
+    if (is_ipv4) {
+        memcpy(gid, ipv4_prefix, sizeof ipv4_prefix);
+        memcpy(gid + sizeof ipv4_prefix, grh + GRH_IPV4_SOURCE_AT, 4);
+    } else {
+        memcpy(gid, grh + GRH_SOURCE_AT, 16);
+    }
 }
 
 /* The GRH's room, just before a received datagram's bytes, is reused for its source. */

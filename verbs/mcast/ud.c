@@ -5,6 +5,7 @@
 
 #include "ring/base/clock.h"
 #include "verbs/base/error.h"
+#include "verbs/destinations.h"
 #include "verbs/device/inventory.h"
 #include "verbs/mcast/packet.h"
 #include "verbs/os/pages.h"
@@ -16,7 +17,6 @@ enum {
     LINE_BYTES = 64,
     /* A datagram that does not fit its buffer can end the QP, so each has room for the largest. */
     RECEIVE_STRIDE = PACKET_MAX_BYTES + LINE_BYTES,
-    IPV4_SOURCE_AT = 32, /* on RoCE v2, an IPv4 header takes the end of the GRH's place */
     RESET_PAUSE_NS = 100000000,
 };
 
@@ -139,21 +139,6 @@ void ud_send(struct ud *ud, const struct ud_peer *to, size_t length)
     take_sent(ud);
 }
 
-static struct ud_source source_of(const struct ud *ud, const struct ibv_wc *cqe, const uint8_t *header)
-{
-    const union ibv_gid *group = &ud->membership->path.grh.dgid;
-    struct ud_source source = {.qp_number = cqe->src_qp, .lid = cqe->slid};
-
-    if (group->raw[0] == 0xff) {
-        memcpy(source.gid, header + offsetof(struct ibv_grh, sgid), sizeof source.gid);
-    } else {
-        memcpy(source.gid, group->raw, sizeof source.gid - sizeof(in_addr_t));
-        memcpy(source.gid + sizeof source.gid - sizeof(in_addr_t), header + IPV4_SOURCE_AT,
-               sizeof(in_addr_t));
-    }
-    return source;
-}
-
 static bool poll_receives(struct ud *ud)
 {
     for (int i = 0; i < ud->polled && !ud->is_broken; i++)
@@ -177,11 +162,12 @@ bool ud_receive(struct ud *ud, struct ud_datagram *datagram)
     ud->is_broken |= cqe->status != IBV_WC_SUCCESS;
     /* What cannot be read, or names no source, is given as empty. */
     *datagram = (struct ud_datagram){0};
-    if (cqe->status == IBV_WC_SUCCESS && cqe->wc_flags & IBV_WC_GRH &&
-        cqe->byte_len >= sizeof(struct ibv_grh)) {
-        const uint8_t *header = receive_buffer(ud, cqe->wr_id);
-        *datagram = (struct ud_datagram){source_of(ud, cqe, header), header + sizeof(struct ibv_grh),
-                                         cqe->byte_len - sizeof(struct ibv_grh)};
+    if (cqe->status == IBV_WC_SUCCESS && cqe->wc_flags & IBV_WC_GRH && cqe->byte_len >= GRH_BYTES) {
+        const uint8_t *grh = receive_buffer(ud, cqe->wr_id);
+        *datagram = (struct ud_datagram){
+            {.qp_number = cqe->src_qp, .lid = cqe->slid}, grh + GRH_BYTES, cqe->byte_len - GRH_BYTES};
+        /* A group's GID starts with 0xff, unless it stands for an IPv4 address. */
+        grh_read_source(grh, ud->membership->path.grh.dgid.raw[0] != 0xff, datagram->source.gid);
     }
     return true;
 }
@@ -257,7 +243,7 @@ int ud_open(struct ud **opened, const struct membership *membership, struct ud_s
         return -ENOMEM;
     ud->membership = membership;
     ud->shape = shape;
-    ud->send_stride = round_up(shape.send_bytes + sizeof(uint64_t), LINE_BYTES);
+    ud->send_stride = round_up(shape.send_bytes, LINE_BYTES);
     ud->all_buffers_bytes = (size_t)shape.receive_depth * RECEIVE_STRIDE + shape.send_depth * ud->send_stride;
     if (!(ud->buffers = pages_alloc(ud->all_buffers_bytes, "a feed's packets")))
         return -ENOMEM;

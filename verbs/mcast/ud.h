@@ -52,7 +52,7 @@ uint32_t ud_number(const struct ud *ud);
 int ud_peer_open(const struct ud *ud, struct ud_peer *peer);
 void ud_peer_close(struct ud_peer *peer);
 
-/* The buffer of the next send, with a word to spare; or NULL while the send queue is full or broken. */
+/* The buffer of the next send; or NULL while the send queue is full or broken. */
 uint8_t *ud_send_buffer(struct ud *ud);
 /* Sends that buffer to a peer, or to the group if that is NULL. */
 void ud_send(struct ud *ud, const struct ud_peer *to, size_t length);

@@ -8,8 +8,6 @@
 enum {
     IPV4_HEADER_BYTES = 20, /* RoCE v2 over IPv4 puts it at the end of the GRH's room */
     IPV4_FIRST_BYTE = 0x45,
-    IPV4_SOURCE_OFFSET = 12,
-    IPV4_IN_GID = 12,
 };
 
 static void close_handle(struct destination *destination)
@@ -73,12 +71,8 @@ void nic_take_datagram(const struct connection *connection, struct event *event,
         return;
 
     uint8_t *grh = receive_next(&connection->receives)->local.address;
-    if (nic->is_roce && has_ipv4_header(grh)) {
-        memset(&source.gid[IPV4_IN_GID - 2], 0xff, 2);
-        memcpy(&source.gid[IPV4_IN_GID], grh + GRH_BYTES - IPV4_HEADER_BYTES + IPV4_SOURCE_OFFSET, 4);
-    } else if (nic->is_roce || has_grh) {
-        memcpy(source.gid, grh + offsetof(struct ibv_grh, sgid), sizeof source.gid);
-    }
+    if (nic->is_roce || has_grh)
+        grh_read_source(grh, nic->is_roce && has_ipv4_header(grh), source.gid);
     memcpy(datagram_source(grh + GRH_BYTES), &source, sizeof source);
     event->length -= MIN(event->length, GRH_BYTES);
     event->flags |= EVENT_DATAGRAM;
