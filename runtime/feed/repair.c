@@ -74,22 +74,27 @@ static struct asker *find(struct repairer *repairer, const struct ud_source *sou
     return NULL;
 }
 
-/* A subscriber that cannot be taken now will ask again. */
+/*
+ * Returns a new subscriber, as one that has left. Finding that a host cannot be reached may take a second, so
+ * those that are enrolled then have this thread to themselves for as long again.
+ */
 static struct asker *enrol(struct repairer *repairer, const struct ud_source *source)
 {
-    struct asker *asker = is_full(repairer) ? NULL : calloc(1, sizeof *asker);
+    const int64_t start_ns = clock_now_ns();
+    struct asker *asker = start_ns < repairer->enrols_from_ns ? NULL : calloc(1, sizeof *asker);
 
     if (!asker)
         return NULL;
     asker->peer.source = *source;
     if (ud_peer_open(repairer->ud, &asker->peer) < 0) {
+        repairer->enrols_from_ns = 2 * clock_now_ns() - start_ns;
         free(asker);
         return NULL;
     }
+    asker->has_left = true;
     list_init(&asker->in_turn);
     list_append(bucket_of(repairer, source), &asker->in_bucket);
     repairer->asker_count++;
-    count(repairer, 1);
     return asker;
 }
 
@@ -105,16 +110,16 @@ static void take(struct repairer *repairer, const struct ud_datagram *datagram)
         dismiss(repairer, asker);
     if (packet.kind != PACKET_REQUEST)
         return;
-    /* A request that its goodbye overtook is ignored. One with a far serial is from a new QP of that number.
-     */
-    if (asker && asker->has_left) {
-        if (packet.serial - asker->request.serial + NEAR_SERIALS < 2 * NEAR_SERIALS)
-            return;
-        asker_free(repairer, asker);
-        asker = NULL;
-    }
-    if (!asker && !(asker = enrol(repairer, &datagram->source)))
+    /* A request that its goodbye overtook is ignored. A far serial is from a new QP of that number. */
+    if (asker && asker->has_left && packet.serial - asker->request.serial + NEAR_SERIALS < 2 * NEAR_SERIALS)
         return;
+    if (!asker || asker->has_left) {
+        /* A subscriber that cannot be taken now will ask again. */
+        if (is_full(repairer) || (!asker && !(asker = enrol(repairer, &datagram->source))))
+            return;
+        asker->has_left = false;
+        count(repairer, 1);
+    }
     asker->request = packet;
     asker->next_bit = 0;
     asker->silent_beats = 0;

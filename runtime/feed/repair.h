@@ -41,6 +41,7 @@ struct repairer {
     int64_t beat_ns;
     int64_t beat_pause_ns;
     int64_t sweep_ns;
+    int64_t enrols_from_ns;
 };
 
 /* Returns once the feed has ended, and its subscribers have left or `linger_ns` has passed. */

@@ -1,6 +1,7 @@
 /* Stands in for verbs/mcast/ud.c and membership.c. Like a NIC, it drops what finds no receive posted. */
 #include "tests/unit/mcast/fabric.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -43,6 +44,7 @@ struct ud {
 
 struct fabric_counts fabric_counts;
 _Atomic bool fabric_holds_repairs, fabric_is_holding, fabric_is_congested;
+_Atomic uint32_t fabric_unreachable_qp;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list qps = {&qps, &qps};
@@ -71,7 +73,7 @@ int fake_ud_open(struct ud **opened, const struct membership *membership, struct
     *ud = (struct ud){.shape = shape,
                       .fd = OK(eventfd(0, EFD_NONBLOCK)),
                       .is_armed = true,
-                      .buffer = malloc(shape.send_bytes + sizeof(uint64_t))};
+                      .buffer = malloc(shape.send_bytes)};
     pthread_mutex_lock(&lock);
     ud->number = ++last_number;
     list_append(&qps, &ud->node);
@@ -104,8 +106,11 @@ uint32_t fake_ud_number(const struct ud *ud)
 int fake_ud_peer_open(const struct ud *ud, struct ud_peer *peer)
 {
     (void)ud;
-    (void)peer;
-    return 0;
+    fabric_counts.handles++;
+    if (peer->source.qp_number != fabric_unreachable_qp)
+        return 0;
+    test_sleep(20 * PEAL_MILLISECOND);
+    return -ETIMEDOUT;
 }
 
 uint8_t *fake_ud_send_buffer(struct ud *ud)

@@ -26,6 +26,7 @@ struct fabric_counts {
     _Atomic uint64_t first_sends; /* of messages, to the group */
     _Atomic uint64_t repairs;
     _Atomic uint64_t answers;
+    _Atomic uint64_t handles; /* attempts to make an address handle */
     _Atomic int64_t open_qps;
 };
 
@@ -35,6 +36,8 @@ extern _Atomic bool fabric_holds_repairs;
 extern _Atomic bool fabric_is_holding;
 /* While it is set, every send queue is full. */
 extern _Atomic bool fabric_is_congested;
+/* An address handle for this QP fails, after a wait, as for a host that does not answer ARP. */
+extern _Atomic uint32_t fabric_unreachable_qp;
 
 /* For a test that plays a member of the group. These are the calls that the library makes. */
 struct ud *fabric_open(bool hears_group);

@@ -437,6 +437,77 @@ Test(mcast, a_storm_of_requests_is_rationed_and_starves_nobody)
     fabric_close(mock.ud);
 }
 
+Test(mcast, a_subscriber_that_cannot_be_reached_does_not_keep_repairs_from_others)
+{
+    const uint64_t requests = 100;
+    struct ud_source source;
+
+    start(64);
+
+    const struct packet request = {PACKET_REQUEST, .port = 7000, .run = overhear_beat(0, &source).run,
+                                   .number = 1};
+    const uint64_t before = fabric_counts.handles;
+    struct ud *member = fabric_open(false);
+    fabric_unreachable_qp = ud_number(member);
+    for (uint64_t i = 0; i < requests; i++)
+        fabric_send(member, &source, &request);
+    fabric_follow(lose_first_sends);
+    publish(1, 5);
+    all_expect(1, 5);
+    CHECK(fabric_counts.handles > before && fabric_counts.handles < before + requests / 2);
+    fabric_close(member);
+}
+
+/* A send through an address handle that has been destroyed would fail the QP that repairs for all. */
+Test(mcast, a_subscriber_that_leaves_and_returns_keeps_its_address_handle)
+{
+    struct ud_source source;
+
+    open_feed(64);
+
+    struct packet packet = {.port = 7000, .run = overhear_beat(0, &source).run, .number = 1};
+    struct ud *member = fabric_open(false);
+    for (int i = 0; i < 2; i++) {
+        packet.kind = PACKET_REQUEST;
+        packet.serial += 1 << 20;
+        fabric_send(member, &source, &packet);
+        packet.kind = PACKET_LEAVE;
+        fabric_send(member, &source, &packet);
+    }
+    packet.kind = PACKET_REQUEST;
+    packet.serial += 1 << 20;
+    fabric_send(member, &source, &packet);
+    for (struct packet answer = {0}; answer.serial != packet.serial;)
+        AWAIT(fabric_receive(member, &answer, &(struct ud_source){0}), continue);
+    CHECK_EQ(fabric_counts.handles, 1);
+    CHECK_EQ(peal_feed_subscribers(feed), 1);
+    packet.kind = PACKET_LEAVE;
+    fabric_send(member, &source, &packet);
+    fabric_close(member);
+}
+
+Test(mcast, a_claim_is_sent_and_repaired_only_once_it_is_committed)
+{
+    uint8_t *bytes;
+
+    start(4);
+    for (uint64_t number = 1; number <= 10; number++) {
+        const size_t length = tick_length(number, LONGEST);
+        fabric_follow(number % 2 ? lose_repairs : lose_first_sends);
+        OK(peal_feed_claim(feed, LONGEST, (void **)&bytes));
+        memset(bytes, 0xee, LONGEST);
+        OK(peal_feed_claim(feed, LONGEST, (void **)&bytes));
+        for (size_t i = 0; i < length; i++)
+            bytes[i] = tick_byte(number, i);
+        CHECK_EQ(fabric_counts.first_sends, number - 1);
+        CHECK_EQ(peal_feed_commit(feed, length), number);
+        all_expect(number, number);
+    }
+    OK(peal_feed_claim(feed, LONGEST, (void **)&bytes));
+    peal_feed_close(feed);
+    all_expect_closed(-ESHUTDOWN, 10);
+}
+
 static void take_tick(struct peal_queue *local, const struct peal_completion *event, void *context)
 {
     _Atomic uint64_t *taken = context;
