@@ -220,7 +220,9 @@ enum status command_test(int argc, char **argv)
     invocation.several = sweep_size(&invocation.sweep) > 1 || settings->repeat > 1 || settings->load_curve;
     if (invocation.several && settings->hgrm)
         return refuse("--hgrm holds one run, and this is a sweep; --json holds each run's curve");
-    if (settings->op == OP_PUBLISH)
+    /* Nothing is multicast unless a NIC has been asked for. */
+    if (settings->op == OP_PUBLISH && settings->provider == PEAL_PROVIDER_AUTO && !settings->address &&
+        !settings->device)
         invocation.sweep.base.provider = PEAL_PROVIDER_SHM;
     invocation.address = settings->address ? settings->address : child_address;
     enum status status = prepare_process(settings);

@@ -114,7 +114,7 @@ static enum status connect_channel(struct worker *worker, const struct flow *flo
                                                      run->descriptor_length, &connection->remote) < 0)
         return fail_as_peal_did();
     if (workload->op == OP_PUBLISH &&
-        peal_subscribe(run->runtime, workload_feed_address(run->test_id, true).text,
+        peal_subscribe(run->runtime, workload_feed_address(run->runtime, run->test_id, true).text,
                        PEAL_SUBSCRIPTION_OPTIONS(.queue = worker->queue, .tag = flow->tag),
                        &(struct peal_channel){0}) < 0)
         return fail_as_peal_did();

@@ -68,7 +68,7 @@ static void *step_poller(void *argument)
 
 static enum status subscribe_all(struct target *target)
 {
-    const struct text address = workload_feed_address(target->test_id, false);
+    const struct text address = workload_feed_address(target->runtime, target->test_id, false);
 
     if (workload_open_feed(&target->workload, target->runtime, target->test_id, true, &target->replies))
         return STATUS_FAILED;

@@ -70,9 +70,6 @@ static enum status check_publishing(const struct settings *settings)
 {
     if (settings->op != OP_PUBLISH)
         return settings->subscribers ? refuse("--subscribers is for --op publish") : STATUS_OK;
-    if (settings->device || (settings->address && !address_is_shm(settings->address)) ||
-        (settings->provider != PEAL_PROVIDER_AUTO && settings->provider != PEAL_PROVIDER_SHM))
-        return refuse("--op publish works only on shm");
     if (settings->threads > 1 || settings->channels > 1)
         return refuse("a feed has one publisher, so --op publish takes no more --threads or --channels");
     if (settings->breakdown || settings->served || settings->warm_s > 0)

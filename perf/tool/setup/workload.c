@@ -112,8 +112,14 @@ enum status workload_make(const struct settings *settings, struct workload *work
     return check_memory(workload, settings->evict_bytes);
 }
 
-struct text workload_feed_address(uint64_t test_id, bool is_reply)
+struct text workload_feed_address(struct peal_runtime *runtime, uint64_t test_id, bool is_reply)
 {
+    struct peal_runtime_info info = {.size = sizeof info};
+
+    /* The groups are of RFC 2365's local scope. */
+    if (peal_runtime_info(runtime, &info) == 0 && info.provider != PEAL_PROVIDER_SHM)
+        return text_of("mcast://239.255.%d.%u:%u", 76 + is_reply, (uint8_t)test_id,
+                       (uint16_t)(test_id >> 8) | 1U);
     return text_of("shm://peal-perf-%s-%016" PRIx64, is_reply ? "replies" : "feed", test_id);
 }
 
@@ -127,7 +133,7 @@ enum status workload_open_feed(const struct workload *workload, struct peal_runt
         PEAL_FEED_OPTIONS(.history = (uint32_t)history,
                           .message_size = (uint32_t)MAX(workload->size + 1, sizeof(uint64_t)));
 
-    return peal_feed_open(runtime, workload_feed_address(test_id, is_reply).text, options, feed) < 0
+    return peal_feed_open(runtime, workload_feed_address(runtime, test_id, is_reply).text, options, feed) < 0
                ? fail_as_peal_did()
                : STATUS_OK;
 }

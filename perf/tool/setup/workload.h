@@ -58,7 +58,7 @@ static inline bool workload_is_shared(const struct workload *workload)
  * longer than any other. Its reply holds the count of messages that the subscribers have lost since the last
  * fence.
  */
-struct text workload_feed_address(uint64_t test_id, bool is_reply);
+struct text workload_feed_address(struct peal_runtime *runtime, uint64_t test_id, bool is_reply);
 enum status workload_open_feed(const struct workload *workload, struct peal_runtime *runtime,
                                uint64_t test_id, bool is_reply, struct peal_feed **feed);
 

@@ -104,7 +104,6 @@ case_bad_usage_gets_status_2_and_its_cause() {
 		--count or --duration|rate --count 5 --duration 1
 		8 bytes|rate --op fadd --size 16
 		is for --op publish|rate --subscribers 2
-		only on shm|rate --op publish --provider verbs
 		one publisher|rate --op publish --threads 2
 		are for channels|latency --op publish --breakdown
 		below 1M|rate --op publish --size 1M

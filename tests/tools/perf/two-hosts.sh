@@ -50,11 +50,13 @@ in_main() {
 	if [[ $1 == cm ]]; then
 		run rate write ring --threads 2
 		run latency read direct --size 5000
+		run rate publish direct --subscribers 2
 	else
 		run latency send ring --breakdown
 		run rate fadd direct --channels 3
+		run latency publish ring
 	fi >/tmp/runs.json
-	jq --exit-status --slurp 'length == 2 and all(.provider == "verbs" and .ops == 100 and .errors == 0)' \
+	jq --exit-status --slurp 'length == 3 and all(.provider == "verbs" and .ops == 100 and .errors == 0)' \
 		/tmp/runs.json >/dev/null || die "a run over $address is wrong"
 	echo "ok: peal-perf runs and verifies over $1://"
 
