@@ -6,3 +6,4 @@ set -euo pipefail
 tc qdisc add dev lab0 root netem limit 100000
 PEAL_TEST_PROVIDER=verbs "${PEAL_BUILD:-build}/tests/faults-mcast" "$LAB_GUEST"
 tc qdisc delete dev lab0 root
+[[ $LAB_GUEST != main ]] || PEAL_TEST_PROVIDER=verbs "${PEAL_BUILD:-build}/tests/resources" 'open a multicast feed'

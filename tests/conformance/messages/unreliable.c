@@ -87,7 +87,7 @@ PAIR_TEST(datagrams, every_size_up_to_the_mtu_arrives_bare_and_can_be_answered)
         const size_t size = boundary % (mtu + 1);
         const struct peal_slice source = slice(bytes, 0, size);
         const bool has_immediate = size % 3 == 1;
-        const bool is_copied = size <= PEAL_COPY_MAX && size % 5 != 0;
+        const bool is_copied = size % 5 != 0;
         pattern_fill(bytes.bytes, size, size);
         CHECK_EQ(DONE(a, SEND_TO(a, address_of(b), .flags = has_immediate ? PEAL_IMMEDIATE : 0,
                                  .immediate = has_immediate ? 0x01020304 : 0,
@@ -117,6 +117,34 @@ static void echo(struct peal_queue *local, const struct peal_completion *event, 
                        &(struct peal_op){PEAL_SEND, PEAL_QUIET, .channel = event->channel,
                                          .data = event->data, .length = event->length, .to = &event->source},
                        1, NULL));
+}
+
+/* The first waits for an address handle, by when the caller has reused its bytes and its address. */
+PAIR_TEST(datagrams, long_copies_keep_their_bytes_and_their_addresses)
+{
+    struct end peers[] = {*a, *b};
+    struct end sender = *a;
+    uint8_t bytes[4096 + 1];
+    void *claimed;
+
+    if (!OPEN_UD(&sender) || !OPEN_UD(&peers[0], .handler = echo) || !OPEN_UD(&peers[1], .handler = echo))
+        return;
+
+    const uint32_t mtu = end_info(&sender).mtu;
+    CHECK_REFUSED(SEND_TO(&sender, address_of(&peers[0]), .data = bytes, .length = mtu + 1), EMSGSIZE, "MTU");
+    CHECK_EQ(peal_claim(sender.queue, sender.channel, mtu, &claimed), -EDESTADDRREQ);
+    for (size_t i = 0; i < COUNT_OF(peers); i++) {
+        pattern_fill(bytes, mtu - i, i);
+        OK(SEND_TO(&sender, address_of(&peers[i]), .flags = PEAL_QUIET, .data = bytes, .length = mtu - i));
+    }
+    for (size_t left = COUNT_OF(peers); left > 0; left--) {
+        const struct peal_completion message = EXPECT(&sender, PEAL_MESSAGE, 0);
+        const size_t i = mtu - message.length;
+        CHECK(i < COUNT_OF(peers) && message.source.qp_number == address_of(&peers[i]).qp_number);
+        pattern_fill(bytes, message.length, i);
+        CHECK(memcmp(message.data, bytes, message.length) == 0);
+        OK(peal_release(sender.queue, &message));
+    }
 }
 
 PAIR_TEST(datagrams, a_handler_answers_each_of_its_peers, .config.flags = PEAL_EXTENDED_CQ)

@@ -1,6 +1,7 @@
 /* Feeds on mcast:// between two Soft-RoCE guests. Both run each scene: `main` publishes, and `peer`
  * subscribes. */
 #include "tests/support/concurrent.h"
+#include "tests/support/process/fibre.h"
 #include "tests/support/rig/ticks.h"
 
 #include <signal.h>
@@ -161,6 +162,34 @@ static void a_restart_is_heard(char *program)
     finish(8, "a publisher that is killed and restarted is heard of, and followed");
 }
 
+static void follow_own_feed(void)
+{
+    static struct peal_completion message;
+    void *bytes;
+
+    open_feed(16, SHORT);
+    subscribe(&end, 0);
+    OK(peal_feed_claim(feed, 1, &bytes));
+    *(char *)bytes = 'x';
+    CHECK_EQ(peal_feed_commit(feed, 1), 1);
+    message = EXPECT(&end, PEAL_MESSAGE, 0);
+    CHECK(message.length == 1 && *(char *)message.data == 'x');
+    CHECK_EQ(peal_publish(feed, "y", 1), 2);
+    OK(peal_skip(end.queue, end.channel));
+    CHECK_EQ(EXPECT(&end, PEAL_MESSAGE, 0).number, 2);
+    peal_feed_close(feed);
+    EXPECT(&end, PEAL_CLOSED, -ESHUTDOWN);
+}
+
+/* A direct poller works on its caller's stack. */
+static void every_call_fits_a_small_stack(void)
+{
+    end = END(.direct_pollers = 1);
+    on_a_fibre(follow_own_feed);
+    peal_close(end.runtime);
+    printf("ok: mcast: a feed is published and followed on a stack of 16 KiB\n");
+}
+
 int main(int count, char **words)
 {
     CHECK_EQ(count, 2);
@@ -176,5 +205,7 @@ int main(int count, char **words)
                                              "the feed outlives its link going down");
     a_restart_is_heard(words[0]);
     peal_close(end.runtime);
+    if (is_publisher)
+        every_call_fits_a_small_stack();
     return 0;
 }

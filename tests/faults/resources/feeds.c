@@ -10,6 +10,8 @@ static const char *address(void)
 {
     static char text[32];
 
+    if (test_provider() != PEAL_PROVIDER_SHM)
+        return "mcast://233.252.0.1:7000";
     snprintf(text, sizeof text, "shm://resources-%d", getpid());
     return text;
 }
@@ -48,5 +50,7 @@ static int subscribe(void)
 const struct scene feed_scenes[] = {
     {"open a feed", stage_open, open_feed, .on_shm = "memfd_create"},
     {"subscribe", open_peers_feed, subscribe, .on_shm = "mmap"},
+    {"open a multicast feed", stage_open, open_feed, .on_nic = "ibv_reg_mr", .needs_rdma_cm = true},
+    {"subscribe to a group", open_peers_feed, subscribe, .on_nic = "ibv_attach_mcast", .needs_rdma_cm = true},
     {0},
 };

@@ -148,7 +148,7 @@ static bool is_chosen(const struct scene *scene, char **names)
     for (char **name = names; *name; name++)
         if (strcmp(*name, scene->name) == 0)
             return true;
-    return !*names;
+    return !*names && !scene->needs_rdma_cm;
 }
 
 int main(int argc, char **argv)

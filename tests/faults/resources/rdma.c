@@ -172,6 +172,10 @@ WRAP(void, ibv_free_device_list, (struct ibv_device * *list))
 
 MAKES(struct rdma_event_channel *, rdma_create_event_channel, HELD_OBJECTS, EMFILE, (void), ())
 FAILS(int, rdma_bind_addr, ENOMEM, -1, (struct rdma_cm_id * id, struct sockaddr *address), (id, address))
+FAILS(int, rdma_join_multicast, ENOMEM, -1, (struct rdma_cm_id * id, struct sockaddr *group, void *context),
+      (id, group, context))
+FAILS(int, ibv_attach_mcast, ENOMEM, ENOMEM, (struct ibv_qp * qp, const union ibv_gid *gid, uint16_t lid),
+      (qp, gid, lid))
 FAILS(int, rdma_listen, ENOMEM, -1, (struct rdma_cm_id * id, int backlog), (id, backlog))
 FAILS(int, rdma_resolve_addr, ENOMEM, -1,
       (struct rdma_cm_id * id, struct sockaddr *from, struct sockaddr *to, int timeout_ms),

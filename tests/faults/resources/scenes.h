@@ -17,6 +17,7 @@ struct scene {
     void (*strike)(void); /* before the stage is closed; may be NULL */
     /* Its peer offers us a shm link before we have one, so that we have nowhere to keep why we dropped it. */
     bool is_called_first;
+    bool needs_rdma_cm; /* which only a guest has, so it is played only when it is named */
     /* Heap blocks that a failed attempt may leave with a slot of a table, for that slot's next user. */
     int64_t spare_blocks;
 };
