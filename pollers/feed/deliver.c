@@ -101,6 +101,10 @@ INLINE bool describe(struct subscription *subscription, struct request *request,
     completion->data = record->data;
     completion->length = outcome.immediate;
     completion->buffer = record->buffer;
+    if (unlikely(subscription->has_timestamps)) {
+        completion->flags |= PEAL_HAS_TIMESTAMP;
+        completion->timestamp_ns = request->timestamp_ns;
+    }
     record->state = RECORD_HELD;
     subscription->held++;
     subscription->expected++;

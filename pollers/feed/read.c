@@ -5,6 +5,7 @@
 #include "pollers/channel/handler.h"
 #include "pollers/feed/receiver.h"
 #include "pollers/state/subscription.h"
+#include "ring/base/clock.h"
 
 enum {
     MESSAGES_PER_PASS = 32, /* of one subscription */
@@ -139,6 +140,8 @@ INLINE int read_some(struct subscription *subscription, bool *moved, struct sink
         *moved = true;
         if (unlikely(result != BROADCAST_TAKEN))
             return result == BROADCAST_DAMAGED ? -EPROTO : 0;
+        if (unlikely(subscription->has_timestamps))
+            subscription->requests[index].timestamp_ns = (uint64_t)clock_now_ns();
         subscription->taken++;
         counter_add(&counters->messages, 1);
         counter_add(&counters->message_bytes, length);

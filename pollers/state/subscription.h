@@ -46,6 +46,7 @@ struct subscription {
     size_t buffer_bytes;
     uint32_t *free_indexes; /* a ring of buffers' indexes, from the queue's thread to the poller */
     uint32_t free_mask;
+    bool has_timestamps;
     struct alarm alarm; /* the socket to the publisher, or the events of the receiver's CQ */
     struct mailbox_message start;
     struct mailbox_message finished;

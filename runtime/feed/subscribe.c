@@ -213,6 +213,7 @@ static struct subscription_control *control_make(struct peal_runtime *runtime, u
     subscription->closing = subscription->requests + depth;
     subscription->free_indexes = (void *)((uint8_t *)control + indexes_at);
     subscription->free_mask = free_capacity - 1;
+    subscription->has_timestamps = runtime->config.flags & PEAL_TIMESTAMPS;
     subscription->finished.run = take_finished;
     return control;
 }

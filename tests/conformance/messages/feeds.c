@@ -125,6 +125,30 @@ PAIR_TEST(feeds, messages_of_every_size_arrive_whole_and_numbered)
     CHECK_DELIVERS(b);
 }
 
+static void check_timestamps(struct pair *pair, struct end *a, struct end *b)
+{
+    struct peal_feed *feed = FEED(a, .history = 4);
+
+    (void)pair;
+    SUBSCRIBE(b, .queue = b->queue, .receive_depth = 1);
+    for (uint64_t number = 1; number <= 2; number++) {
+        const uint64_t before_ns = (uint64_t)test_now_ns();
+        publish(feed, number, number);
+
+        const struct peal_completion message = EXPECT(b, PEAL_MESSAGE, 0);
+        CHECK_EQ(message.flags, PEAL_HAS_NUMBER | PEAL_HAS_TIMESTAMP);
+        CHECK(message.timestamp_ns >= before_ns && message.timestamp_ns <= (uint64_t)test_now_ns());
+        OK(peal_release(b->queue, &message));
+    }
+}
+
+Test(feeds, a_message_has_the_time_at_which_it_was_read)
+{
+    if (test_provider() != PEAL_PROVIDER_SHM)
+        cr_skip_test("not every NIC has timestamps, and a feed uses no provider");
+    run_on_each_variant(check_timestamps, PAIR_OPTIONS(.config.flags = PEAL_TIMESTAMPS));
+}
+
 PAIR_TEST(feeds, each_subscriber_gets_every_message_whatever_the_others_do)
 {
     struct peal_feed *feed = FEED(a, .history = 16);
