@@ -151,21 +151,22 @@ struct State {
     std::mutex lock; /* over the rest */
     std::vector<std::shared_ptr<void>> functions;
     std::exception_ptr exception;
-
-    void keep(std::shared_ptr<void> function)
-    {
-        const std::lock_guard<std::mutex> guard(lock);
-
-        functions.push_back(std::move(function));
-    }
-    void note_exception()
-    {
-        const std::lock_guard<std::mutex> guard(lock);
-
-        if (!exception)
-            exception = std::current_exception();
-    }
 };
+
+inline void keep_function(State &state, std::shared_ptr<void> function)
+{
+    const std::lock_guard<std::mutex> guard(state.lock);
+
+    state.functions.push_back(std::move(function));
+}
+
+inline void note_exception(State &state)
+{
+    const std::lock_guard<std::mutex> guard(state.lock);
+
+    if (!state.exception)
+        state.exception = std::current_exception();
+}
 
 template <class Handle, int (*end)(peal_runtime *, Handle, int64_t)> class Owner
 {
@@ -495,7 +496,7 @@ public:
     ~Task()
     {
         if (!close(forever) && !close(no_wait))
-            body_->state->keep(body_);
+            detail::keep_function(*body_->state, body_);
     }
     operator peal_task() const
     {
@@ -523,15 +524,15 @@ private:
     };
 
     template <class Function> struct BodyWith : Body {
-        explicit BodyWith(Function given) : function(std::move(given))
+        explicit BodyWith(Function given) : function_(std::move(given))
         {
         }
         int run(Local local)
         {
             if constexpr (std::is_void_v<std::invoke_result_t<Function &, Local>>)
-                return function(local), 0;
+                return function_(local), 0;
             else
-                return static_cast<bool>(function(local));
+                return static_cast<bool>(function_(local));
         }
         static int call(peal_queue *local, void *context)
         {
@@ -541,7 +542,7 @@ private:
             try {
                 return self.run(Local(local));
             } catch (...) {
-                self.state->note_exception();
+                detail::note_exception(*self.state);
                 peal_task_stop(*self.runtime, self.handle, 0);
                 return 0;
             }
@@ -550,7 +551,8 @@ private:
 #endif
         }
 
-        Function function;
+    private:
+        Function function_;
     };
 
     std::shared_ptr<Body> body_;
@@ -675,7 +677,7 @@ public:
 
         options.handler = Handler<Function>::call;
         options.context = handler.get();
-        state_->keep(std::move(handler));
+        detail::keep_function(*state_, std::move(handler));
         return options;
     }
     /**
@@ -727,7 +729,7 @@ private:
             try {
                 self.function(Local(local), *event);
             } catch (...) {
-                self.state.note_exception();
+                detail::note_exception(self.state);
                 if (peal_disconnect(*self.state.slot, event->channel, 0) < 0)
                     peal_unsubscribe(*self.state.slot, event->channel);
             }
