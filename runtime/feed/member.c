@@ -160,6 +160,7 @@ static void tick(struct timer *timer)
 
     atomic_fetch_add(&member->receiver.ticks, 1);
     sleeper_wake(&member->subscription->poller->sleeper);
+    membership_renew(&member->membership);
     timer_start(&member->runtime->loop, timer, MCAST_BEAT_NS, tick);
 }
 

@@ -223,6 +223,7 @@ static void run_round(struct repairer *repairer)
     if (start_ns - repairer->sweep_ns >= MCAST_BEAT_NS) {
         repairer->sweep_ns = start_ns;
         sweep(repairer, false);
+        membership_renew(repairer->membership);
     }
     for (;;) {
         serve(repairer);

@@ -21,6 +21,7 @@ enum {
 struct repairer {
     /* Set before it runs. */
     struct ud *ud;
+    struct membership *membership;
     struct broadcast_cursor start; /* of the ring */
     struct packet feed;            /* what every beat says */
     uint32_t max_subscribers;

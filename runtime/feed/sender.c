@@ -134,6 +134,7 @@ static int open_parts(struct sender *sender, const struct membership_terms *term
                                                     .history = shape.history,
                                                     .message_size = shape.message_size,
                                                     .data_qp = ud_number(sender->data)};
+    repairer->membership = &sender->membership;
     repairer->max_subscribers = config->max_channels;
     repairer->patience = mcast_patience(config->peer_timeout_ns);
     repairer->linger_ns = config->close_timeout_ns;

@@ -1,8 +1,10 @@
 /* Finds an address on a NIC's port, and joins a group from it. Any thread but a poller. */
 #include "verbs/mcast/membership.h"
 
+#include <fcntl.h>
 #include <ifaddrs.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -99,6 +101,28 @@ static int await_join(struct membership *membership, int64_t deadline_ns)
     return has_joined ? 0 : refuse_errno("the fabric refuses to join the group");
 }
 
+/* Has sends to the group go to this LID. Sets errno if it fails. */
+static bool take_lid(struct membership *membership, uint16_t lid)
+{
+    struct group_handle *older = load_relaxed(&membership->handle);
+    struct ibv_ah_attr path = membership->path;
+
+    if (older && older->lid == lid)
+        return true;
+
+    struct group_handle *handle = malloc(sizeof *handle);
+    path.dlid = lid;
+    if (!handle || !(handle->ah = ibv_create_ah(membership->pd, &path))) {
+        free(handle);
+        return false;
+    }
+    handle->lid = lid;
+    handle->older = older;
+    /* HANDLE: it is built before a sender can find it. Pairs with ud_send(). */
+    store_release(&membership->handle, handle);
+    return true;
+}
+
 static int open_path(struct membership *membership, uint8_t traffic_class)
 {
     struct ibv_context *context = membership->id->verbs;
@@ -117,8 +141,9 @@ static int open_path(struct membership *membership, uint8_t traffic_class)
         membership->mtu = MIN(membership->mtu, INFINIBAND_GROUP_MTU);
     if (!(membership->pd = ibv_alloc_pd(context)))
         return device_refuse(context, "a protection domain");
-    membership->ah = ibv_create_ah(membership->pd, &membership->path);
-    return membership->ah ? 0 : device_refuse(context, "an address handle for the group");
+    return take_lid(membership, membership->path.dlid)
+               ? 0
+               : device_refuse(context, "an address handle for the group");
 }
 
 /* A publisher is a full member too, as not every subnet manager has others. It attaches no QP. */
@@ -126,9 +151,9 @@ static int join(void *argument)
 {
     const struct joining *joining = argument;
     struct membership *membership = joining->membership;
-    struct sockaddr_in group = joining->terms->group;
     int result;
 
+    membership->group = joining->terms->group;
     forks_hold();
     membership->events = rdma_create_event_channel();
     forks_release(membership->events ? membership->events->fd : -1);
@@ -136,9 +161,11 @@ static int join(void *argument)
         return errno == ENOENT || errno == ENODEV
                    ? refuse(ENODEV, "this host has no rdma_cm device: load the module rdma_ucm")
                    : refuse_errno("cannot open rdma_cm");
+    if (fcntl(membership->events->fd, F_SETFL, O_NONBLOCK) != 0)
+        return refuse_errno("cannot open rdma_cm");
     if ((result = bind_to_port(joining)) < 0)
         return result;
-    if (rdma_join_multicast(membership->id, (struct sockaddr *)&group, NULL) != 0)
+    if (rdma_join_multicast(membership->id, (struct sockaddr *)&membership->group, NULL) != 0)
         return refuse_errno("%s cannot join a multicast group", joining->terms->device);
     result = await_join(membership, joining->terms->deadline_ns);
     return result < 0 ? result : open_path(membership, joining->terms->traffic_class);
@@ -151,10 +178,38 @@ int membership_join(struct membership *membership, const struct membership_terms
     return on_large_stack(join, &(struct joining){membership, terms});
 }
 
+/*
+ * On InfiniBand the kernel drops every membership when the link goes down or the subnet manager restarts, and
+ * the group may then get another LID. A join that fails is reported in the same way, and so is tried again.
+ */
+void membership_renew(struct membership *membership)
+{
+    struct sockaddr *group = (struct sockaddr *)&membership->group;
+    struct rdma_cm_event *event;
+
+    if (rdma_get_cm_event(membership->events, &event) == 0) {
+        const enum rdma_cm_event_type type = event->event;
+        const uint16_t lid = event->param.ud.ah_attr.dlid;
+
+        /* Leaving waits for this. */
+        rdma_ack_cm_event(event);
+        if (type == RDMA_CM_EVENT_MULTICAST_ERROR ||
+            (type == RDMA_CM_EVENT_MULTICAST_JOIN && !take_lid(membership, lid))) {
+            (void)rdma_leave_multicast(membership->id, group);
+            membership->has_lapsed = true;
+        }
+    }
+    if (membership->has_lapsed)
+        membership->has_lapsed = rdma_join_multicast(membership->id, group, NULL) != 0;
+}
+
 void membership_leave(struct membership *membership)
 {
-    if (membership->ah)
-        ibv_destroy_ah(membership->ah);
+    for (struct group_handle *handle = load_relaxed(&membership->handle), *older; handle; handle = older) {
+        older = handle->older;
+        ibv_destroy_ah(handle->ah);
+        free(handle);
+    }
     if (membership->pd)
         ibv_dealloc_pd(membership->pd);
     if (membership->id)

@@ -15,13 +15,25 @@ struct membership_terms {
     int64_t deadline_ns;
 };
 
-/* It starts as zeroes, and is constant once joined. Its PD is its own, so it keeps no domain open. */
+/* An address handle for the group. It lasts as long as its membership, since a sender may still hold it. */
+struct group_handle {
+    struct ibv_ah *ah;
+    uint16_t lid;
+    struct group_handle *older;
+};
+
+/*
+ * It starts as zeroes. Once it has joined, only membership_renew() changes it. Its PD is its own, so it keeps
+ * no domain open.
+ */
 struct membership {
     struct rdma_event_channel *events;
     struct rdma_cm_id *id;
     struct ibv_pd *pd;
-    struct ibv_ah_attr path; /* to the group */
-    struct ibv_ah *ah;
+    struct sockaddr_in group;
+    bool has_lapsed;         /* and no new join is under way */
+    struct ibv_ah_attr path; /* to the group, as first joined */
+    _Atomic(struct group_handle *) handle;
     uint32_t qp_number;
     uint32_t qkey;
     uint16_t pkey_index;
@@ -30,6 +42,9 @@ struct membership {
 
 /* Sets the error text if it fails. Either way, membership_leave() may follow. */
 int membership_join(struct membership *membership, const struct membership_terms *terms);
+/* Joins again if the kernel has dropped the membership. One thread calls it now and then. It does not wait.
+ */
+void membership_renew(struct membership *membership);
 void membership_leave(struct membership *membership);
 
 #endif

@@ -127,7 +127,7 @@ void ud_send(struct ud *ud, const struct ud_peer *to, size_t length)
                              .sg_list = &sge,
                              .num_sge = 1,
                              .opcode = IBV_WR_SEND,
-                             .wr.ud = {to ? to->ah : membership->ah,
+                             .wr.ud = {to ? to->ah : load_acquire(&membership->handle)->ah,
                                        to ? to->source.qp_number : membership->qp_number, membership->qkey}};
     struct ibv_send_wr *refused;
 
