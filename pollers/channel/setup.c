@@ -30,8 +30,10 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     store_release(&channel->poller_index, setup->poller->index);
     store_release(&channel->place, setup->poller->index << 8 |
                                        (setup->type == CONNECTION_RC ? 0U : PLACE_UNRELIABLE) |
+                                       (domain->can.lacks_send_with_invalidate ? PLACE_NO_INVALIDATE : 0U) |
                                        domain->provider->kind);
-    store_relaxed(&channel->domain_bit, 1U << domain->index);
+    store_relaxed(&channel->domain_bit,
+                  UINT64_C(1) << (domain->index + (setup->type == CONNECTION_UC ? PINNED_SHIFT : 0)));
     store_relaxed(&channel->max_slices[0],
                   (uint16_t)setting_or(setup->transport->send_sge, domain->can.max_sges));
     store_relaxed(

@@ -20,6 +20,23 @@ void explain_range(const char *what, uint64_t offset, uint64_t length, uint64_t 
                  offset, what, size);
 }
 
+void explain_domain(const struct channel *channel, const struct region *region, uint64_t id)
+{
+    const int domain = __builtin_ctzll(load_relaxed(&channel->domain_bit)) % PINNED_SHIFT;
+
+    if (load_relaxed(&region->usable_in) >> domain & 1)
+        error_format(
+            0,
+            "region %#" PRIx64
+            " has PEAL_ON_DEMAND or PEAL_IMPLICIT, and a channel with PEAL_UNRELIABLE needs pinned memory",
+            id);
+    else
+        error_format(0,
+                     "region %#" PRIx64 " is not registered in this channel's domain, %d (0 is shm, which "
+                     "needs memory that the CPU can reach)",
+                     id, domain);
+}
+
 void explain_send(const struct channel *channel, uint64_t length, bool has_address)
 {
     if (load_relaxed(&channel->max_datagram) == 0)
@@ -106,6 +123,9 @@ int check_against_type(const struct channel *channel, const struct peal_op *op)
 
     if (op->flags & PEAL_INVALIDATE && load_relaxed(&channel->place) & PLACE_UNRELIABLE)
         return refuse(EOPNOTSUPP, "a channel with PEAL_UNRELIABLE or PEAL_DATAGRAMS has no PEAL_INVALIDATE");
+    if (op->flags & PEAL_INVALIDATE && load_relaxed(&channel->place) & PLACE_NO_INVALIDATE)
+        return refuse(EOPNOTSUPP, "the driver of this channel's NIC cannot send with PEAL_INVALIDATE; send "
+                                  "without it, and let the peer close its window");
     if (to && (op->kind != PEAL_SEND || load_relaxed(&channel->max_datagram) == 0))
         return refuse(EINVAL, "`to` is only for a send on a channel with PEAL_DATAGRAMS");
     if (to && (to->qp_number == 0 || to->qp_number >> 24 || to->lid > UINT16_MAX || to->qkey > INT32_MAX ||

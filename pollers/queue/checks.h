@@ -14,10 +14,12 @@
 RARE void explain_channel(const struct channel *channel, uint64_t id);
 RARE void explain_remote(uint64_t id);
 RARE void explain_range(const char *what, uint64_t offset, uint64_t length, uint64_t size);
+RARE void explain_domain(const struct channel *channel, const struct region *region, uint64_t id);
 RARE int refuse_right(uint32_t rights, uint32_t needed);
 RARE void explain_send(const struct channel *channel, uint64_t length, bool has_address);
 #define refuse_channel(...) (explain_channel(__VA_ARGS__), -ENOTCONN)
 #define refuse_remote(...) (explain_remote(__VA_ARGS__), -ESTALE)
+#define refuse_domain(...) (explain_domain(__VA_ARGS__), -EXDEV)
 #define refuse_range(...) (explain_range(__VA_ARGS__), -ERANGE)
 
 /* How many of a region's extents the given range touches. */
@@ -74,10 +76,7 @@ INLINE int check_slice(const struct poller_set *set, const struct channel *chann
         return refuse(ESTALE, "region %#" PRIx64 " is deregistered, or is not of this queue's runtime",
                       slice.region.id);
     if (unlikely(!(load_relaxed(&region->usable_in) & load_relaxed(&channel->domain_bit))))
-        return refuse(EXDEV,
-                      "region %#" PRIx64 " is not registered in this channel's domain, %d (0 is shm, which "
-                      "needs memory that the CPU can reach)",
-                      slice.region.id, __builtin_ctz(load_relaxed(&channel->domain_bit)));
+        return refuse_domain(channel, region, slice.region.id);
     if (unlikely(!range_fits(slice.offset, slice.length, load_relaxed(&region->length))))
         return refuse_range("the region", slice.offset, slice.length, load_relaxed(&region->length));
     if (unlikely((kind == PEAL_READ || kind == PEAL_RECEIVE) &&

@@ -91,13 +91,15 @@ struct channel_counters {
 #define SENDS_NEED_ADDRESS UINT64_MAX
 /* In the `place` of a UC or UD channel. No queue has it with UD, since the calls that set it are refused. */
 #define PLACE_UNRELIABLE (UINT32_C(1) << 7)
+/* In the `place` of a channel whose device has no send with invalidate. */
+#define PLACE_NO_INVALIDATE (UINT32_C(1) << 6)
 
 struct channel {
     /* Read by submitting threads without a lock. The slot can be reused meanwhile, so they check the id. */
     struct slot slot;
     _Atomic uint32_t poller_index;
-    _Atomic uint32_t place; /* poller index, provider and PLACE_UNRELIABLE, for one comparison */
-    _Atomic uint32_t domain_bit;
+    _Atomic uint32_t place;         /* poller index, provider and the bits above, for one comparison */
+    _Atomic uint64_t domain_bit;    /* of a region's `usable_in` */
     _Atomic uint16_t max_slices[2]; /* of a send, and of a receive */
     _Atomic uint32_t buffer_count;  /* buffers that the runtime posts; 0 if the application does */
     _Atomic uint32_t key_rights;    /* as a remote's `rights`, for peal_remote_of(); 0 until the handshake */

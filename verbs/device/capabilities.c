@@ -23,6 +23,12 @@ enum {
     VENDOR_CORNELIS = 0xd0066a,
 };
 
+/* Vendors without send with invalidate: libmana refuses it, and libbnxt_re gives it an invalid opcode. */
+enum {
+    VENDOR_BROADCOM = 0x14e4,
+    VENDOR_MICROSOFT = 0x1414,
+};
+
 /* The mlx5 firmware's QUERY_HCA_CAP command, in big-endian words of 32 bits. */
 enum {
     QUERY_HCA_CAP = 0x100,
@@ -282,6 +288,8 @@ int capabilities_probe(struct ibv_context *context, struct ibv_pd *pd, struct ca
         /* The mlx5 driver reports none where replies would be big-endian, so a result is in host order. */
         .atomics = device.orig_attr.atomic_cap != IBV_ATOMIC_NONE,
         .windows = device.orig_attr.max_mw > 0 && probe_windows(&probe),
+        .lacks_send_with_invalidate =
+            device.orig_attr.vendor_id == VENDOR_BROADCOM || device.orig_attr.vendor_id == VENDOR_MICROSOFT,
         .iova = takes_iova(device.orig_attr.vendor_id),
         .dmabuf = probe_dmabuf(&probe),
         .peer_memory = has_peer_memory(context->device),

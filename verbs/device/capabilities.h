@@ -15,6 +15,7 @@ struct capabilities {
     bool hardware;
     bool atomics;
     bool windows;
+    bool lacks_send_with_invalidate;
     bool on_demand; /* for sends, receives, reads and writes */
     bool on_demand_implicit;
     bool on_demand_atomics;

@@ -24,7 +24,7 @@ bool ibverbs_poll_extended(struct ibverbs_cq *cq)
             cqe.imm_data = cqe.wc_flags & WC_WITH_WORD ? ibv_wc_read_imm_data(extended) : 0;
             if (unlikely(load_relaxed(&cq->has_datagrams))) {
                 cqe.src_qp = ibv_wc_read_src_qp(extended);
-                cqe.slid = extended->read_slid ? (uint16_t)ibv_wc_read_slid(extended) : 0;
+                cqe.slid = cq->nic.has_lids && extended->read_slid ? (uint16_t)ibv_wc_read_slid(extended) : 0;
             }
         }
         const bool is_stamped = cq->nic.source.domain->ns_per_tick && cqe.status == IBV_WC_SUCCESS;

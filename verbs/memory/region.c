@@ -306,7 +306,10 @@ int region_open(struct region *region, const struct domains *domains, struct reg
     const bool cpu_can_reach =
         !(plan.flags & (PEAL_IMPLICIT | PEAL_GPU_MEMORY)) && !has_dmabuf(&plan) && !plan.not_for_shm;
     region->domains = plan.nics | (cpu_can_reach ? 1U << DOMAIN_SHM : 0);
-    store_relaxed(&region->usable_in, plan.is_grant ? 0 : region->domains);
+
+    const uint64_t usable_in = plan.is_grant ? 0 : region->domains;
+    store_relaxed(&region->usable_in,
+                  plan.flags & NOT_PINNED ? usable_in : usable_in | usable_in << PINNED_SHIFT);
     store_relaxed(&region->flags, plan.flags);
     /* Pairs with the load in region_hold_if(). */
     if (plan.flags & REMOTE_RIGHTS && cpu_can_reach)

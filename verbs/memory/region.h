@@ -26,14 +26,17 @@ struct region_ending {
     int64_t since_ns; /* when the pollers were last asked for something */
 };
 
+/* A pinned region's `usable_in` has its bits again, this much higher, for UC: no driver pages for that. */
+#define PINNED_SHIFT 32
+
 /* A region, or a grant. Written by the thread that registers it, and constant while it is live. */
 struct region {
     /* For submitters, under whom the slot may be reused. */
     struct slot slot;
     _Atomic uint64_t length;
     _Atomic uint32_t flags;
-    _Atomic uint32_t usable_in; /* a bit for each domain; none for a grant, which is only for peers */
     _Atomic uint32_t extent_count;
+    _Atomic uint64_t usable_in; /* a bit for each domain; none for a grant, which is only for peers */
     /* Where each of several extents ends. The array stays with the slot, so reading it is always safe. */
     _Atomic(_Atomic uint64_t *) ends;
 

@@ -56,6 +56,12 @@ int nic_cq_open(struct nic_cq *nic, const struct source_setup *setup)
                         (domain->ns_per_tick ? IBV_WC_EX_WITH_COMPLETION_TIMESTAMP : 0U),
         };
         nic->extended = ibv_create_cq_ex(domain->context, &attr);
+        nic->has_lids = nic->extended || errno != EOPNOTSUPP;
+        /* On mlx4 a timestamp takes the LID's place in a CQE. */
+        if (!nic->has_lids) {
+            attr.wc_flags &= ~(uint64_t)IBV_WC_EX_WITH_SLID;
+            nic->extended = ibv_create_cq_ex(domain->context, &attr);
+        }
         nic->cq = ibv_cq_ex_to_cq(nic->extended);
     } else {
         nic->cq =

@@ -13,6 +13,7 @@ struct nic_cq {
     struct alarm alarm;
     uint32_t events_taken;
     bool armed;
+    bool has_lids; /* `extended` gives the LID of a datagram's source */
 };
 
 /* The way to a peer, and the numbers of the first packets on it. */

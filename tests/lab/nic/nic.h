@@ -103,6 +103,8 @@ struct nic_settings {
     bool ignore_inline;  /* IBV_SEND_INLINE has no effect: the key is checked, and the buffer read later */
     bool read_first_sge; /* a write, a read or a receive with num_sge 0 uses sg_list[0] all the same */
     bool refuse_posts_in_error; /* posting fails with EINVAL once ibv_modify_qp() has set the error state */
+    bool send_with_invalidate;  /* without it, posting IBV_WR_SEND_WITH_INV fails with EINVAL */
+    bool timestamps_hide_lids;  /* a CQ cannot have both timestamps and IBV_WC_EX_WITH_SLID */
 
     /* Capabilities, all present by default. Set these too before a device is opened. */
     bool odp;                   /* on-demand paging */

@@ -206,3 +206,39 @@ NIC_TEST(vendors, pollers_have_interrupt_vectors_in_turn)
         peal_close(end.runtime);
     }
 }
+
+VERBS_TEST(vendors, a_send_with_invalidate_is_refused_where_the_driver_has_none)
+{
+    const uint32_t broadcom_and_microsoft[] = {0x14e4, 0x1414};
+
+    CONFIGURE(send_with_invalidate, false);
+    for (size_t i = 0; i < COUNT_OF(broadcom_and_microsoft); i++) {
+        CONFIGURE(vendor_id, broadcom_and_microsoft[i]);
+        pair_reopen(pair, DIRECT, NULL);
+        CHECK_REFUSED(peal_submit(a->queue,
+                                  &(struct peal_op){PEAL_SEND, PEAL_INVALIDATE, .channel = a->channel}, 1,
+                                  NULL),
+                      EOPNOTSUPP, "PEAL_INVALIDATE");
+        DONE(a, peal_send_copy(a->queue, a->channel, "x", 1, 0, 0));
+    }
+}
+
+NIC_TEST(vendors, uc_refuses_memory_that_is_paged_on_demand)
+{
+    struct peal_verbs_endpoint own = {.size = sizeof own};
+    struct peal_token token;
+
+    pair_open(pair, DIRECT, NULL);
+    const struct memory paged = end_alloc(a, 8, PEAL_ON_DEMAND | PEAL_REMOTE_WRITE);
+    DONE(a, peal_send(a->queue, a->channel, whole(paged), 0, 0));
+    OK(peal_prepare(a->runtime,
+                    PEAL_CHANNEL_OPTIONS(.flags = PEAL_UNRELIABLE | PEAL_OWN_RECEIVES, .queue = a->queue),
+                    &a->channel));
+    OK(peal_endpoint_verbs(a->runtime, a->channel, &own));
+    OK(peal_handshake_verbs(a->runtime, a->channel, &own));
+    /* The second send takes the short way, which the first has opened. */
+    DONE(a, peal_send(a->queue, a->channel, whole(end_alloc(a, 8, 0)), 0, 0));
+    CHECK_REFUSED(peal_send(a->queue, a->channel, whole(paged), 0, 0), EXDEV, "PEAL_ON_DEMAND");
+    CHECK_REFUSED(peal_receive(a->queue, a->channel, whole(paged), 0, 0), EXDEV, "PEAL_ON_DEMAND");
+    CHECK_REFUSED(peal_export_token(a->runtime, a->channel, whole(paged), &token), EXDEV, "PEAL_ON_DEMAND");
+}

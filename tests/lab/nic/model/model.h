@@ -88,7 +88,7 @@ bool umr_invalidate_for_peer(struct qp *qp, uint32_t key);
 void mr_detach(struct mr *mr);
 
 /* paging.c */
-unsigned paging_operation(uint8_t opcode);
+unsigned paging_operation(const struct qp *qp, uint8_t opcode);
 bool paging_is_mapped(uint64_t start, uint64_t bytes);
 bool paging_fault_in(struct mr *mr, uint64_t address, uint64_t bytes, bool for_writing);
 bool paging_would_fault(uint32_t key, uint64_t address, uint64_t bytes);

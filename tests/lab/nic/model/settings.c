@@ -76,6 +76,8 @@ static const struct option {
     {FLAG(ignore_inline, false)},
     {FLAG(read_first_sge, false)},
     {FLAG(refuse_posts_in_error, false)},
+    {FLAG(send_with_invalidate, true)},
+    {FLAG(timestamps_hide_lids, false)},
     {FLAG(odp, true)},
     {FLAG(implicit_odp, true)},
     {FLAG(odp_iova, true)},

@@ -140,3 +140,11 @@ NIC_TEST(timestamps, they_are_opt_in_and_refused_by_name_where_the_device_has_no
     CONFIGURE(timestamps, false);
     CHECK_REFUSED(peal_open(&config, &runtime), EOPNOTSUPP, "timestamps");
 }
+
+VERBS_TEST(timestamps, a_device_may_put_them_in_the_place_of_the_lid)
+{
+    CONFIGURE(timestamps_hide_lids, true);
+    pair_open(pair, DIRECT, PAIR_OPTIONS(.config.flags = PEAL_TIMESTAMPS));
+    CHECK(stamp_of(DONE(a, peal_send_copy(a->queue, a->channel, "x", 1, 0, 0))) > 0);
+    CHECK(stamp_of(EXPECT(b, PEAL_MESSAGE, 0)) > 0);
+}

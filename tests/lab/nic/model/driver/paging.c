@@ -7,8 +7,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-unsigned paging_operation(uint8_t opcode)
+/* 0 if the QP takes no page faults. */
+unsigned paging_operation(const struct qp *qp, uint8_t opcode)
 {
+    if (qp->type == IBV_QPT_UC)
+        return 0;
     if (is_atomic(opcode))
         return IBV_ODP_SUPPORT_ATOMIC;
     if (is_send(opcode))

@@ -11,6 +11,7 @@ EXPORTED bool hooked_is_supported(struct ibv_device *device) __asm__("mlx5dv_is_
 EXPORTED enum ibv_fork_status hooked_is_fork_initialized(void) __asm__("ibv_is_fork_initialized");
 
 static struct ibv_context_ops libmlx5;
+static struct ibv_cq_ex *(*libmlx5_create_cq_ex)(struct ibv_context *, struct ibv_cq_init_attr_ex *);
 
 /* Every device that the launcher's sysfs lists is libmlx5's. */
 bool hooked_is_supported(struct ibv_device *device)
@@ -75,6 +76,15 @@ static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
     return error ? error : libmlx5.req_notify_cq(cq, solicited_only);
 }
 
+static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+    if (attr->wc_flags & IBV_WC_EX_WITH_SLID && attr->wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) {
+        errno = EOPNOTSUPP;
+        return NULL;
+    }
+    return libmlx5_create_cq_ex(context, attr);
+}
+
 static bool refuses_posts(const struct ibv_qp *qp)
 {
     return nic.settings.refuse_posts_in_error && qp->state == IBV_QPS_ERR;
@@ -83,7 +93,7 @@ static bool refuses_posts(const struct ibv_qp *qp)
 static int post_one_send(struct ibv_qp *qp, struct ibv_send_wr wr)
 {
     struct ibv_send_wr *refused;
-    if (refuses_posts(qp))
+    if (refuses_posts(qp) || (wr.opcode == IBV_WR_SEND_WITH_INV && !nic.settings.send_with_invalidate))
         return EINVAL;
     if (nic.settings.ignore_inline)
         wr.send_flags &= ~(unsigned)IBV_SEND_INLINE;
@@ -153,7 +163,10 @@ void provider_adopt(const struct cq *cq)
 {
     const struct nic_settings *settings = &nic.settings;
     struct ibv_context_ops *ops = &in_user_space(cq)->context->ops;
-    if (settings->ignore_inline || settings->read_first_sge || settings->refuse_posts_in_error) {
+    if (settings->timestamps_hide_lids)
+        WRAP(verbs_get_ctx(in_user_space(cq)->context)->create_cq_ex, libmlx5_create_cq_ex, create_cq_ex);
+    if (settings->ignore_inline || settings->read_first_sge || settings->refuse_posts_in_error ||
+        !settings->send_with_invalidate) {
         WRAP(ops->post_send, libmlx5.post_send, post_send);
         WRAP(ops->post_recv, libmlx5.post_recv, post_recv);
     }

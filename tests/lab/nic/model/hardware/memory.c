@@ -63,7 +63,7 @@ bool memory_admits(const struct qp *qp, const struct packet *request)
     unsigned access = is_atomic(request->opcode)      ? IBV_ACCESS_REMOTE_ATOMIC
                       : has_response(request->opcode) ? IBV_ACCESS_REMOTE_READ
                                                       : IBV_ACCESS_REMOTE_WRITE;
-    struct use use = {access, paging_operation(request->opcode), qp->number};
+    struct use use = {access, paging_operation(qp, request->opcode), qp->number};
     if (!(qp->attr.qp_access_flags & access) ||
         (request->length &&
          !memory_allows(qp->pd, request->rkey, request->remote_address, request->length, use)))

@@ -266,7 +266,7 @@ static bool add_segment(struct spans *spans, const struct object *pd, const stru
 uint8_t wqe_local_memory(const struct qp *qp, struct work *work, struct spans *spans)
 {
     struct use use = {.access = has_response(work->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0,
-                      .paging_operation = paging_operation(work->opcode)};
+                      .paging_operation = paging_operation(qp, work->opcode)};
     spans->count = 0;
     spans->bytes = 0;
     for (uint32_t offset = work->data_offset; offset < work->wqe_bytes;) {
@@ -349,9 +349,9 @@ uint8_t wqe_consume_receive(struct qp *qp, struct spans *spans)
     for (uint32_t i = 0; i < wqe.count; i++) {
         if (!wqe.segments[i].byte_count)
             return zero_length_segment(qp);
-        if (!add_segment(
-                spans, qp->srq ? qp->srq->pd : qp->pd, &wqe.segments[i],
-                (struct use){.access = IBV_ACCESS_LOCAL_WRITE, .paging_operation = IBV_ODP_SUPPORT_RECV}))
+        if (!add_segment(spans, qp->srq ? qp->srq->pd : qp->pd, &wqe.segments[i],
+                         (struct use){.access = IBV_ACCESS_LOCAL_WRITE,
+                                      .paging_operation = qp->type == IBV_QPT_UC ? 0 : IBV_ODP_SUPPORT_RECV}))
             return SYNDROME(LOCAL_PROT_ERR);
     }
     return 0;
