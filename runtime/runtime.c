@@ -46,6 +46,7 @@ static uint32_t destroy(struct peal_runtime *runtime)
     /* Heartbeats have ended, and freeing the regions can take longer than a peer's peer_timeout. */
     for (uint32_t i = 0; i < DOMAINS_MAX; i++)
         domain_stop(&set->domains.all[i]);
+    domain_stop(&set->domains.tcp);
     queues_free_all(runtime);
     regions_free_all(runtime);
     remotes_unmap_all(runtime);

@@ -105,7 +105,8 @@ struct connection {
     uint32_t advertised; /* how many receives the peer has been told of, from COUNTER_ORIGIN */
     uint32_t max_inline;
     _Atomic uint32_t gid_index;
-    uint8_t type; /* an enum connection_type */
+    uint8_t type;     /* an enum connection_type */
+    bool is_prepared; /* the application carries its endpoint */
     bool blueflame;
     bool scatters_to_cqe;
     bool may_spare_cqes; /* its provider has a NOP, and a request has no CQE unless it asks */

@@ -45,6 +45,12 @@ INLINE bool provider_has_nop(void);
  */
 INLINE struct doorbell provider_ring(struct connection *connection, bool signals, bool lacks_credit);
 
+/*
+ * Whether what is rung goes out only with the provider's transmit(), once for all the channels of a flush. It
+ * reads no payload before that.
+ */
+INLINE bool provider_gathers_doorbells(void);
+
 /* Returns the peer's count of receives: `known`, unless a newer one can be had without polling. */
 INLINE uint32_t provider_take_credits(struct connection *connection, uint32_t known);
 

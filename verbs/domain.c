@@ -18,9 +18,10 @@ static void cap_sges(struct domain *domain, uint32_t max_sges)
     domain->can.max_sges = MIN(domain->can.max_sges, max_sges ? max_sges : SGES_MAX);
 }
 
-void domain_open_shm(struct domain *domain, const struct domain_setup *setup)
+void domain_open_deviceless(struct domain *domain, enum peal_provider kind, const struct domain_setup *setup)
 {
-    *domain = (struct domain){.provider = providers[PEAL_PROVIDER_SHM],
+    *domain = (struct domain){.provider = providers[kind],
+                              .kind = kind,
                               .services = setup->services,
                               .can = shm_capabilities,
                               .served_masked_sizes = shm_capabilities.masked_atomic_sizes,
@@ -28,6 +29,7 @@ void domain_open_shm(struct domain *domain, const struct domain_setup *setup)
                               .max_depth = DEPTH_MAX,
                               .max_pool_buffers = UINT32_MAX,
                               .numa_node = -1};
+    snprintf(domain->interface, sizeof domain->interface, "%s", setup->target ? setup->target : "");
     cap_sges(domain, setup->max_sges);
 }
 

@@ -8,7 +8,22 @@
 
 const char *fabric_name(uint32_t fabric)
 {
-    return fabric == FABRIC_SHM ? "shm" : fabric == FABRIC_ROCE ? "RoCE" : "InfiniBand";
+    static const char *const names[] = {"no fabric", "shm", "InfiniBand", "RoCE", "tcp"};
+
+    return names[fabric < ARRAY_LENGTH(names) ? fabric : 0];
+}
+
+static void tcp_fields(struct wire *wire, struct endpoint *endpoint)
+{
+    struct tcp_endpoint *tcp = &endpoint->tcp;
+
+    endpoint->max_message = UINT64_MAX;
+    wire_u32(wire, &tcp->format);
+    wire_u32(wire, &tcp->poller);
+    wire_u32(wire, &endpoint->address);
+    wire_bytes(wire, tcp->ticket, sizeof tcp->ticket);
+    wire_bytes(wire, tcp->place.ip, sizeof tcp->place.ip);
+    wire_u16(wire, &tcp->place.port);
 }
 
 static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
@@ -27,6 +42,10 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     endpoint->masked_sizes = sizes_and_features & UINT16_MAX;
     endpoint->features = sizes_and_features >> 16;
     wire_u64(wire, &endpoint->peer_timeout_ns);
+    if (endpoint->fabric == FABRIC_TCP) {
+        tcp_fields(wire, endpoint);
+        return;
+    }
     if (endpoint->fabric == FABRIC_SHM) {
         endpoint->max_message = UINT64_MAX;
         wire_u32(wire, &endpoint->shm.poller);
@@ -107,10 +126,12 @@ int endpoint_decode(struct endpoint *endpoint, const void *buffer, size_t length
     endpoint_fields(&wire, endpoint);
     if (endpoint->domain >= DOMAINS_MAX)
         wire.overrun = true;
-    if (endpoint->fabric < FABRIC_SHM || endpoint->fabric > FABRIC_ROCE)
+    if (endpoint->fabric < FABRIC_SHM || endpoint->fabric > FABRIC_TCP)
         return refuse(EPROTONOSUPPORT, "the endpoint is on an unknown kind of fabric (%u)", endpoint->fabric);
     result = wire_finish_decoding(&wire);
-    return result < 0 || endpoint->fabric == FABRIC_SHM ? result : nic_endpoint_check(endpoint);
+    return result < 0 || endpoint->fabric == FABRIC_SHM || endpoint->fabric == FABRIC_TCP
+               ? result
+               : nic_endpoint_check(endpoint);
 }
 
 static void descriptor_fields(struct wire *wire, struct descriptor *descriptor)

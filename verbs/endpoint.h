@@ -18,6 +18,11 @@ enum fabric {
     FABRIC_SHM = 1,
     FABRIC_INFINIBAND,
     FABRIC_ROCE,
+    FABRIC_TCP,
+};
+
+enum {
+    TCP_KEY_BYTES = 16,
 };
 
 enum feature {
@@ -44,6 +49,15 @@ struct endpoint {
         uint32_t may_sleep;
         uint32_t format; /* of this end's links */
     } shm;
+    struct tcp_endpoint {
+        uint32_t format; /* of this end's streams */
+        uint32_t poller;
+        uint8_t ticket[TCP_KEY_BYTES]; /* that the peer shows in order to join the channel */
+        struct tcp_place {
+            uint8_t ip[16]; /* as a RoCE GID */
+            uint16_t port;
+        } place; /* where a prepared channel's runtime listens; else zeroes */
+    } tcp;
     struct nic_endpoint {
         uint32_t qp_number;
         uint32_t psn;

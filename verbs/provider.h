@@ -8,6 +8,7 @@
 #include <netinet/in.h>
 
 #include "verbs/memory/mapping.h"
+#include "verbs/net/secret.h"
 #include "verbs/services.h"
 
 /* One line for each provider: its constant in enum peal_provider, and its folder. */
@@ -15,7 +16,8 @@
 #define FOR_EACH_PROVIDER(X)        \
     X(PEAL_PROVIDER_SHM, shm)       \
     X(PEAL_PROVIDER_VERBS, ibverbs) \
-    X(PEAL_PROVIDER_MLX5, mlx5)
+    X(PEAL_PROVIDER_MLX5, mlx5)     \
+    X(PEAL_PROVIDER_TCP, tcp)
 /* clang-format on */
 
 struct connection_setup {
@@ -36,8 +38,22 @@ struct connection_setup {
 struct connection_ends {
     const struct endpoint *local;
     const struct endpoint *peer;
-    bool is_peal;      /* a plain verbs peer neither sends nor understands credits */
-    bool has_deadline; /* the handshake ends by itself if the peer stays silent */
+    bool is_peal;       /* a plain verbs peer neither sends nor understands credits */
+    int64_t timeout_ns; /* the channel's; the handshake of a prepared channel has no deadline of its own */
+};
+
+/* The socket of a handshake whose endpoints are exchanged, for a provider that goes on with it. */
+struct taken_socket {
+    int fd;
+    bool is_dialer;
+    const struct session *session; /* open if the ends have proved a secret */
+    /* Ends the handshake, never from inside take_socket(). The error text of a failure is set. */
+    void (*done)(struct taken_socket *taken, int result);
+
+    /* Set by the provider. `state` is NULL again by the time of `done`. */
+    void *state;
+    void (*catch_up)(struct taken_socket *taken);           /* reads what has come so far */
+    void (*abandon)(struct taken_socket *taken, int cause); /* the handshake has ended first */
 };
 
 /* What both ends can do. */
@@ -71,6 +87,7 @@ struct provider {
 
     /* Traits. Code above verbs/ tests these, and never `kind`, to learn what the provider can do. */
     bool cpu_moves_bytes; /* so memory needs no MR, any receive will do, and atomics are the CPU's */
+    bool maps_regions;    /* import() maps a shared region of the peer's */
     bool is_verbs;        /* a connection is a QP, which plain verbs peers can reach; it may be UC or UD */
     bool writes_credits;  /* into the peer's credit words, which raises no event there */
     bool watches_peers;   /* it carries heartbeats and goodbyes, and needs no control socket */
@@ -109,6 +126,9 @@ struct provider {
                    struct connection_limits *limits);
     /* Optional. Takes the peer's whole endpoint, which rdma_cm may bring only after connect(). */
     void (*agree)(struct connection *connection, const struct endpoint *peer);
+    /* Optional, on the control thread, after a handshake over a socket. It owns the socket if it succeeds. */
+    int (*take_socket)(struct connection *connection, const struct endpoint *peer,
+                       struct taken_socket *taken);
     /* For UD. Replaces the destination's address handle, or leaves it none. May wait as connect() does. */
     void (*resolve)(const struct connection *connection, const struct endpoint *local,
                     struct destination *destination);
@@ -117,7 +137,7 @@ struct provider {
     /* Gives `count` zeroed windows their keys, in order, and sets `turn_mask`. A failure leaves none. */
     int (*windows_open)(const struct domain *domain, struct windows *windows);
     void (*windows_close)(struct windows *windows); /* optional; connection_destroy() does this too */
-    uint64_t (*position)(const struct connection *connection); /* NULL with `writes_credits` */
+    uint64_t (*position)(const struct connection *connection); /* NULL if the credit words have it */
     void (*connection_halt)(struct connection *connection);    /* optional: sets the error state */
     void (*connection_destroy)(struct connection *connection); /* optional: the device lets go of buffers */
     void (*connection_close)(struct connection *connection);
@@ -128,6 +148,7 @@ struct provider {
     /* Asks for an alarm at the next event. The caller polls once more before it sleeps. */
     void (*arm)(struct completion_source *source);
     /* The rest are optional. */
+    void (*transmit)(struct completion_source *source); /* see provider_gathers_doorbells() */
     void (*disarm)(struct completion_source *source);
     void (*start)(struct connection *connection); /* the handshake is done */
     void (*wake_peer)(const struct connection *connection);
@@ -141,7 +162,8 @@ FOR_EACH_PROVIDER(DECLARE_PROVIDER)
 
 /* In domain.c, on the calling thread. domain_open() gives -ENODEV or -ENETDOWN if no such NIC is active. */
 int domain_open(struct domain *domain, uint32_t index, const struct domain_setup *setup);
-void domain_open_shm(struct domain *domain, const struct domain_setup *setup);
+/* For a provider that needs no device. Its domain has the number DOMAIN_SHM. */
+void domain_open_deviceless(struct domain *domain, enum peal_provider kind, const struct domain_setup *setup);
 /* Once no channel is left: lets the domain's peers go. domain_close() does so too. */
 void domain_stop(struct domain *domain);
 void domain_close(struct domain *domain);

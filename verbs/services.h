@@ -48,6 +48,7 @@ struct runtime_services {
     pthread_mutex_t *regions_lock; /* keeps a region that is open from closing */
     int64_t connect_timeout_ns;
     int64_t peer_timeout_ns;
+    int64_t close_timeout_ns;
     uint32_t max_channels;
     bool may_sleep; /* whether idle pollers sleep */
 

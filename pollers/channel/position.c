@@ -8,7 +8,7 @@
 
 #define POSITION_IS_FINAL (UINT64_C(1) << 63)
 
-/* With `writes_credits`, the peer writes the position and its complement in each update. 0 if torn. */
+/* Without a provider's `position`, the credit words have it, beside its complement. 0 if torn. */
 static uint64_t position_told(const struct channel *channel)
 {
     const uint64_t word = load_relaxed(&channel->words.inbound.position);

@@ -340,12 +340,27 @@ static OUT_OF_LINE bool flush_anything(struct channel *channel)
     return moved || connection->budget_bytes != TURN_BYTES;
 }
 
+/* Whether no later channel of this flush has the same source. */
+INLINE bool is_last_of_its_source(const struct channel *channel)
+{
+    for (const struct fifo_node *node = channel->active_node.next; node; node = node->next)
+        if (container_of(node, struct channel, active_node)->connection.source == channel->connection.source)
+            return false;
+    return true;
+}
+
 INLINE bool flush(struct channel *channel)
 {
     const bool only_rings = channel->activity == ACTIVE_FOR_DOORBELL;
+    struct completion_source *gatherer =
+        provider_gathers_doorbells() && is_last_of_its_source(channel) ? channel->connection.source : NULL;
 
     channel->activity = ACTIVE_NOT;
-    return likely(only_rings) ? ring_doorbell(channel) : flush_anything(channel);
+
+    const bool moved = likely(only_rings) ? ring_doorbell(channel) : flush_anything(channel);
+    if (gatherer)
+        gatherer->provider->transmit(gatherer);
+    return moved;
 }
 
 #endif

@@ -51,6 +51,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
                      power_of_two_from(setup->receive_depth) - 1,
                      .is_stack = domain->provider->cpu_moves_bytes && setup->buffers.size > 0},
         .type = (uint8_t)setup->type,
+        .is_prepared = !setup->tentative && !setup->opening,
         .has_buffers = setup->buffers.size > 0 && setup->type != CONNECTION_UD &&
                        !(setup->shares_pool && domain->provider->srq_open),
         .provider = domain->provider,

@@ -14,7 +14,7 @@ uint32_t channel_upkeep(struct channel *channel)
     if (!channel->terms.has_credits)
         return commands;
     /* A busy channel's position goes with its credits. */
-    if (channel->connection.provider->writes_credits && told == channel->last_look.told &&
+    if (!channel->connection.provider->position && told == channel->last_look.told &&
         told != load_relaxed(&channel->handed.count))
         commands |= COMMAND_TELL;
     if (channel->terms.has_pool && used == channel->last_look.used && channel_credits(channel) > 1)

@@ -56,8 +56,8 @@ static OUT_OF_LINE int64_t store_send(struct peal_queue *local, struct channel *
                                       size_t length, uint32_t flags)
 {
     /* Where posting is the copy, a longer send that can go now needs no copy space. */
-    if (provider_leaves_copy() && length > PEAL_COPY_MAX && channel_may_post_now(channel) &&
-        find_credit(channel)) {
+    if (provider_leaves_copy() && !provider_gathers_doorbells() && length > PEAL_COPY_MAX &&
+        channel_may_post_now(channel) && find_credit(channel)) {
         const enum posted posted =
             provider_post(&channel->connection,
                           &(struct op){OP_SEND, 1, (uint16_t)(flags & flags_for(PEAL_SEND)), .length = length,
@@ -173,7 +173,7 @@ static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
                                        .local = sge_in(&region->only, slice->offset, length, channel->domain,
                                                        id_index(id))},
                           true);
-    if (region && posted != POST_NUMBERED)
+    if (region && posted > POST_AWAITS_PEER)
         region_drop(&local->local->holds, id_index(id));
     if (unlikely(posted > POST_OVER))
         return submit_send(local, handle, slice, tag, flags);
@@ -182,7 +182,7 @@ static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
     request->record.tag = tag;
     const int64_t ticket =
         accept_posted(local, channel, channel->local_share, OP_SEND, length, flags, posted);
-    if (posted == POST_NUMBERED) {
+    if (posted != POST_OVER) {
         channel_signal_next(channel);
         request->duties |= DUTY_REGIONS;
         request->op.flags = 0;

@@ -93,23 +93,29 @@ int domains_open_configured(struct peal_runtime *runtime)
 {
     const struct peal_config *config = &runtime->config;
     const bool needs_nic = config->port || config->flags & PEAL_GPU_DIRECT;
-    const struct domain_setup setup = setup_from(runtime);
+    const bool wants_nic = !provider_is_deviceless(config->provider);
+    struct domain_setup setup = setup_from(runtime);
     struct domains *domains = &runtime->set.domains;
     struct domain *shm = &domains->all[DOMAIN_SHM];
 
-    domain_open_shm(shm, &setup);
+    domain_open_deviceless(shm, PEAL_PROVIDER_SHM, &setup);
+    setup.target = config->provider == PEAL_PROVIDER_TCP ? config->device : NULL;
+    domain_open_deviceless(&domains->tcp, PEAL_PROVIDER_TCP, &setup);
     domains_publish(domains, DOMAIN_SHM);
     if (config->provider == PEAL_PROVIDER_SHM && config->device)
         return hardware_blame(
             config->device,
             refuse(EINVAL, "the shm provider uses no device, yet %s is named", config->device));
-    if (config->provider == PEAL_PROVIDER_SHM && needs_nic)
-        return refuse(EOPNOTSUPP, "the shm provider has no port or gpu_direct");
+    if (!wants_nic && needs_nic)
+        return refuse(EOPNOTSUPP, "the %s provider has no port or gpu_direct",
+                      peal_provider_name(config->provider));
 
     int result = check_defaults(runtime, shm);
     if (result == 0)
         result = shm->provider->domain_start(shm);
-    if (result == 0 && config->provider != PEAL_PROVIDER_SHM)
+    if (result == 0)
+        result = hardware_blame(setup.target, domains->tcp.provider->domain_start(&domains->tcp));
+    if (result == 0 && wants_nic)
         result = config->device ? open_listed(runtime, config->device) : open_default(runtime, needs_nic);
     store_relaxed(&runtime->configured_nics, open_domains(domains) & ~(1U << DOMAIN_SHM));
     return result;
@@ -119,6 +125,7 @@ void domains_close_all(struct peal_runtime *runtime)
 {
     for (uint32_t count = DOMAINS_MAX; count > 0; count--)
         domain_close(&runtime->set.domains.all[count - 1]);
+    domain_close(&runtime->set.domains.tcp);
 }
 
 int peal_domain_open(struct peal_runtime *runtime, const struct peal_domain_options *given)
@@ -132,14 +139,14 @@ int peal_domain_open(struct peal_runtime *runtime, const struct peal_domain_opti
         return result;
     if (options.pd && options.device)
         return refuse(EINVAL, "a domain takes a device or a protection domain, and both are given");
-    if (options.reserved || options.provider == PEAL_PROVIDER_SHM ||
+    if (options.reserved || provider_is_deviceless(options.provider) ||
         (uint32_t)options.provider > PEAL_PROVIDER_MLX5)
         return refuse(EINVAL, "a domain's provider must be auto, verbs or mlx5, and its reserved field zero");
 
     const struct domain *first = runtime_default_domain(runtime);
     struct domain_setup setup = setup_from(runtime);
     setup.provider =
-        options.provider || setup.provider == PEAL_PROVIDER_SHM ? options.provider : setup.provider;
+        options.provider || provider_is_deviceless(setup.provider) ? options.provider : setup.provider;
     setup.target = options.device;
     setup.pd = options.pd;
     setup.port = options.port;

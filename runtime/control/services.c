@@ -56,7 +56,7 @@ static void tell_each(const struct domain *domain, connection_visitor *visit, vo
     runtime_lock(runtime);
     list_for_each (node, &runtime->channels) {
         struct channel_control *control = container_of(node, struct channel_control, node);
-        if (control->channel->domain == domain->index)
+        if (control->channel->connection.source->domain == domain)
             take(control, visit(&control->channel->connection, argument));
     }
     runtime_unlock(runtime);
@@ -81,6 +81,7 @@ void services_init(struct peal_runtime *runtime)
                                                   .regions_lock = &runtime->lock,
                                                   .connect_timeout_ns = runtime->config.connect_timeout_ns,
                                                   .peer_timeout_ns = runtime->config.peer_timeout_ns,
+                                                  .close_timeout_ns = runtime->config.close_timeout_ns,
                                                   .max_channels = runtime->config.max_channels,
                                                   .may_sleep = runtime->config.idle == PEAL_IDLE_ADAPTIVE,
                                                   .find_source = find_source,

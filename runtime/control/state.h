@@ -99,9 +99,11 @@ static inline void runtime_unlock(struct peal_runtime *runtime)
     pthread_mutex_unlock(&runtime->lock);
 }
 
-/* The domain of rdma:// and prepared channels: the first configured NIC's, or shm if there is none. */
+/* The domain of rdma:// and prepared channels: tcp by name, the first configured NIC's, or else shm. */
 static inline const struct domain *runtime_default_domain(const struct peal_runtime *runtime)
 {
+    if (runtime->config.provider == PEAL_PROVIDER_TCP)
+        return &runtime->set.domains.tcp;
     return &runtime->set.domains.all[load_relaxed(&runtime->configured_nics) != 0];
 }
 

@@ -46,6 +46,11 @@ static bool is_shm(const char *address)
     return strncmp(address, "shm://", strlen("shm://")) == 0;
 }
 
+static bool is_reached_by_network(const struct address_book *book, const char *address)
+{
+    return !is_shm(address) && (book->has_nic || strncmp(address, "tcp://", strlen("tcp://")) == 0);
+}
+
 bool address_book_look_up(const struct address_book *book, uint32_t rank, enum way way,
                           char address[ADDRESS_TEXT_MAX])
 {
@@ -55,7 +60,7 @@ bool address_book_look_up(const struct address_book *book, uint32_t rank, enum w
     if (is_shm(listed))
         return way == WAY_SHM;
     if (way == WAY_NIC)
-        return book->has_nic;
+        return is_reached_by_network(book, listed);
     snprintf(address, ADDRESS_TEXT_MAX, "shm://group-%016" PRIx64, digest_text(DIGEST_START, listed));
     return book->prefers_shm;
 }
@@ -74,10 +79,10 @@ static int listen_as(struct address_book *book, struct peal_runtime *runtime, ui
                       : 0;
 }
 
-static int read_address(char address[ADDRESS_TEXT_MAX], const char *text, size_t length,
-                        struct address *parsed)
+static int read_address(const struct address_book *book, char address[ADDRESS_TEXT_MAX], const char *text,
+                        size_t length, struct address *parsed)
 {
-    const char *scheme = memmem(text, length, "://", strlen("://")) ? "" : "rdma://";
+    const char *scheme = memmem(text, length, "://", strlen("://")) ? "" : book->scheme;
 
     if (strlen(scheme) + length >= ADDRESS_TEXT_MAX)
         return refuse(EINVAL, "\"%.40s...\" is too long for an address", text);
@@ -101,7 +106,7 @@ static int read_hosts(struct address_book *book, const char *hosts)
 
         hosts += strspn(hosts, SEPARATORS);
         const size_t length = strcspn(hosts, SEPARATORS);
-        const int result = read_address(book->addresses[rank], hosts, length, &parsed);
+        const int result = read_address(book, book->addresses[rank], hosts, length, &parsed);
         if (result < 0)
             return refuse(-result, "hosts is wrong for rank %u: %s", rank, peal_error());
         if (!is_shm(book->addresses[rank]) && parsed.port == 0)
@@ -136,9 +141,9 @@ static int listen_anywhere(struct address_book *book, struct peal_runtime *runti
     int result = 0;
 
     if (options->address)
-        result = read_address(own, options->address, strlen(options->address), &parsed);
+        result = read_address(book, own, options->address, strlen(options->address), &parsed);
     else if (book->has_nic && gethostname(host, sizeof host - 1) == 0)
-        snprintf(own, ADDRESS_TEXT_MAX, "rdma://%s:0", host);
+        snprintf(own, ADDRESS_TEXT_MAX, "%s%s:0", book->scheme, host);
     if (result < 0 || (*own && (result = listen_as(book, runtime, options->rank, WAY_NIC)) < 0))
         return result;
     if (book->listeners[WAY_NIC])
@@ -159,7 +164,7 @@ static int read_card(struct address_book *book, const struct card_bytes *encoded
                       card.ranks, rank, book->ranks);
     if (!*card.address)
         return refuse(ECONNREFUSED, "rank %u cannot listen; its own error says why", rank);
-    if (card.host && book->host && card.host != book->host && (is_shm(card.address) || !book->has_nic))
+    if (card.host && book->host && card.host != book->host && !is_reached_by_network(book, card.address))
         return refuse(ENODEV, "rank %u is on another host, and %s has no NIC to use", rank,
                       book->has_nic ? "it" : "this rank");
     memcpy(book->addresses[rank], card.address, ADDRESS_TEXT_MAX);
@@ -231,7 +236,9 @@ int address_book_open(struct address_book *book, struct peal_runtime *runtime,
     *book = (struct address_book){.key = digest_text(DIGEST_START, options->name ? options->name : ""),
                                   .timeout_ns = options->timeout_ns,
                                   .wire = wire,
-                                  .has_nic = load_relaxed(&runtime->configured_nics) != 0,
+                                  .scheme = asked == PEAL_PROVIDER_TCP ? "tcp://" : "rdma://",
+                                  .has_nic = load_relaxed(&runtime->configured_nics) != 0 ||
+                                             asked == PEAL_PROVIDER_TCP,
                                   .prefers_shm = asked == PEAL_PROVIDER_AUTO || asked == PEAL_PROVIDER_SHM};
 
     int result = book->prefers_shm ? identify_host(&book->host) : 0;

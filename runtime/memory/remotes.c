@@ -347,7 +347,7 @@ static int check_pointer(const struct remote *remote, uint32_t flags)
 {
     const struct connection *connection = &remote->home->connection;
 
-    if (!connection->provider->cpu_moves_bytes)
+    if (!connection->provider->maps_regions)
         return refuse(EOPNOTSUPP, "only shm can map a peer's memory, and this remote's channel is on %s",
                       domain_name(connection->source->domain));
     if (!remote->mapping)

@@ -13,8 +13,8 @@ static void ask(void)
     struct peal_device_attributes attributes = {.size = sizeof attributes};
     struct peal_device_choice choice = {.size = sizeof choice};
 
-    if (test_provider() == PEAL_PROVIDER_SHM) {
-        OK(peal_capabilities(NULL, PEAL_PROVIDER_SHM, &can));
+    if (!test_on_nic()) {
+        OK(peal_capabilities(NULL, test_provider(), &can));
         return;
     }
     CHECK(OK(peal_device_find(&query, &choice, 1)) > 0);

@@ -12,10 +12,15 @@ enum peal_provider test_provider(void)
 
     if (!name)
         return PEAL_PROVIDER_SHM;
-    for (enum peal_provider provider = PEAL_PROVIDER_SHM; provider <= PEAL_PROVIDER_MLX5; provider++)
+    for (enum peal_provider provider = PEAL_PROVIDER_SHM; provider <= PEAL_PROVIDER_TCP; provider++)
         if (strcmp(name, peal_provider_name(provider)) == 0)
             return provider;
-    FAIL("PEAL_TEST_PROVIDER is \"%s\"; it must be shm, verbs or mlx5", name);
+    FAIL("PEAL_TEST_PROVIDER is \"%s\"; it must be shm, verbs, mlx5 or tcp", name);
+}
+
+bool test_on_nic(void)
+{
+    return test_provider() != PEAL_PROVIDER_SHM && test_provider() != PEAL_PROVIDER_TCP;
 }
 
 struct peal_config test_config(struct peal_config config)
@@ -24,6 +29,8 @@ struct peal_config test_config(struct peal_config config)
     config.provider = test_provider();
     if (config.provider != PEAL_PROVIDER_SHM)
         config.device = getenv("PEAL_TEST_DEVICE");
+    if (config.provider == PEAL_PROVIDER_TCP && !config.device)
+        config.device = "lo";
     return config;
 }
 
@@ -34,7 +41,7 @@ const char *test_address(void)
     if (getenv("PEAL_TEST_ADDRESS"))
         return getenv("PEAL_TEST_ADDRESS");
     if (test_provider() != PEAL_PROVIDER_SHM)
-        return "rdma://127.0.0.1:0";
+        return test_on_nic() ? "rdma://127.0.0.1:0" : "tcp://127.0.0.1:0";
     snprintf(address, sizeof address, "shm://peal-test-%d", (int)getpid());
     return address;
 }

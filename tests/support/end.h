@@ -1,7 +1,7 @@
 /*
  * One end of a channel: a runtime and a queue, with memory and patient waits, on the calling thread.
  *
- * PEAL_TEST_PROVIDER (shm, verbs or mlx5; default shm) and PEAL_TEST_DEVICE choose what carries it.
+ * PEAL_TEST_PROVIDER (shm, verbs, mlx5 or tcp; default shm) and PEAL_TEST_DEVICE choose what carries it.
  */
 #ifndef PEAL_TESTS_SUPPORT_END_H
 #define PEAL_TESTS_SUPPORT_END_H
@@ -32,6 +32,8 @@ struct memory {
 };
 
 enum peal_provider test_provider(void);
+/* Whether a device serves the channels, and not the peers' pollers. */
+bool test_on_nic(void);
 /* Adds the size, and the provider and device under test. */
 struct peal_config test_config(struct peal_config config);
 /* To listen on: PEAL_TEST_ADDRESS, a shm name that no other process has, or any free port on loopback. */

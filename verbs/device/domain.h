@@ -9,7 +9,7 @@
 #include "verbs/device/inventory.h"
 
 enum {
-    DOMAIN_SHM = 0, /* every runtime has this one; those of NICs follow */
+    DOMAIN_SHM = 0, /* the CPU's, which shm and tcp share; those of NICs follow */
     DOMAINS_MAX = 17,
 };
 
@@ -27,6 +27,10 @@ struct domain {
     bool blueflame_allowed;
     bool extended_cq;
     uint64_t ns_per_tick; /* with 32 bits of fraction; 0 unless completions are stamped */
+
+    /* Without a device. */
+    enum peal_provider kind;
+    char interface[PEAL_DEVICE_NAME_BYTES]; /* of the network, if one is named */
 
     /* On a NIC. */
     uint8_t port;
@@ -46,6 +50,7 @@ struct domains {
     struct domain all[DOMAINS_MAX];
     _Atomic uint32_t open;      /* a bit for each that may get new users */
     _Atomic uint32_t stuck_mrs; /* that a device refused to end, and whose memory has been kept */
+    struct domain tcp;          /* it has the number of shm, and so its regions, keys and pools */
 };
 
 /* DOMAIN: it is built before its bit is set. Pairs with open_domains(). */
@@ -81,9 +86,14 @@ struct domain_setup {
     bool gpu_direct;
 };
 
+static inline bool provider_is_deviceless(enum peal_provider provider)
+{
+    return provider == PEAL_PROVIDER_SHM || provider == PEAL_PROVIDER_TCP;
+}
+
 static inline const char *domain_name(const struct domain *domain)
 {
-    return domain->context ? device_name(domain->context) : "shm";
+    return domain->context ? device_name(domain->context) : peal_provider_name(domain->kind);
 }
 
 /* Refuses with the reason why making `what` on the device has just failed. */

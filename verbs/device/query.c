@@ -169,10 +169,11 @@ int peal_capabilities(const char *device, enum peal_provider provider, struct pe
     struct ibv_context *context;
     struct capabilities can = {0};
 
-    if ((uint32_t)provider > PEAL_PROVIDER_MLX5)
+    if ((uint32_t)provider > PEAL_PROVIDER_TCP)
         return refuse(EINVAL, "the provider %u is not from enum peal_provider", (uint32_t)provider);
-    if (provider == PEAL_PROVIDER_SHM)
-        return device ? refuse(EINVAL, "the shm provider uses no device, yet %s is named", device)
+    if (provider == PEAL_PROVIDER_SHM || provider == PEAL_PROVIDER_TCP)
+        return device ? refuse(EINVAL, "the %s provider uses no device, yet %s is named",
+                               peal_provider_name(provider), device)
                       : write_capabilities(shm_capabilities, provider, capabilities);
 
     int result = device_open_named(device, &context);

@@ -139,6 +139,11 @@ INLINE void provider_expect_send(const struct connection *connection)
 }
 
 /* libibverbs has none, and an empty write fails once the peer has closed. */
+INLINE bool provider_gathers_doorbells(void)
+{
+    return false;
+}
+
 INLINE bool provider_has_nop(void)
 {
     return false;

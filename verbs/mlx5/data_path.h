@@ -113,6 +113,11 @@ INLINE void provider_expect_send(const struct connection *connection)
     (void)connection;
 }
 
+INLINE bool provider_gathers_doorbells(void)
+{
+    return false;
+}
+
 INLINE bool provider_has_nop(void)
 {
     return true;

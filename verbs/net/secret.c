@@ -138,6 +138,17 @@ bool secret_verify(const struct secret *secret, struct binding binding, struct w
     return crypto_verify_16(tag, expected) == 0;
 }
 
+void secret_prove(const uint8_t key[SECRET_TAG_BYTES], const void *bytes, size_t length,
+                  uint8_t proof[SECRET_TAG_BYTES])
+{
+    crypto_generichash(proof, SECRET_TAG_BYTES, bytes, length, key, SECRET_TAG_BYTES);
+}
+
+bool secret_proofs_equal(const uint8_t a[SECRET_TAG_BYTES], const uint8_t b[SECRET_TAG_BYTES])
+{
+    return crypto_verify_16(a, b) == 0;
+}
+
 struct answer {
     uint8_t nonce[SECRET_NONCE_BYTES];
     uint8_t proof[SECRET_TAG_BYTES];

@@ -37,6 +37,12 @@ struct binding {
 void secret_sign(const struct secret *secret, struct binding binding, struct wire *wire);
 bool secret_verify(const struct secret *secret, struct binding binding, struct wire *wire);
 
+/* Shows that whoever made `proof` for these bytes has the key. It needs no secret_file. */
+void secret_prove(const uint8_t key[SECRET_TAG_BYTES], const void *bytes, size_t length,
+                  uint8_t proof[SECRET_TAG_BYTES]);
+/* In constant time. */
+bool secret_proofs_equal(const uint8_t a[SECRET_TAG_BYTES], const uint8_t b[SECRET_TAG_BYTES]);
+
 /* One end of one exchange, owned by the thread that runs the exchange. It starts as zeroes. */
 struct session {
     bool is_open; /* the keys are derived */

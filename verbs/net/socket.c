@@ -115,6 +115,29 @@ bool socket_route(int fd, struct in6_addr *route)
     return socket_address_as_gid((const struct sockaddr *)&name, route);
 }
 
+struct socket_address socket_address_of_gid(const uint8_t gid[16], uint16_t port)
+{
+    struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = htons(port)};
+
+    memcpy(&six.sin6_addr, gid, sizeof six.sin6_addr);
+    memcpy(&four.sin_addr, gid + 12, sizeof four.sin_addr);
+
+    const bool is_four = IN6_IS_ADDR_V4MAPPED(&six.sin6_addr);
+    struct socket_address address = {.length = is_four ? sizeof four : sizeof six};
+    memcpy(&address.storage, is_four ? (const void *)&four : &six, address.length);
+    return address;
+}
+
+uint16_t socket_address_port(const struct sockaddr *address)
+{
+    in_port_t port;
+
+    /* The port is at the same offset for IPv6. */
+    memcpy(&port, (const uint8_t *)address + offsetof(struct sockaddr_in, sin_port), sizeof port);
+    return ntohs(port);
+}
+
 static int refuse_hang_up(void)
 {
     return refuse(ECONNRESET, "the peer hung up during the handshake");

@@ -27,6 +27,8 @@ bool socket_has_hung_up(int fd);
 /* An IP address as a RoCE GID; socket_route() uses the socket's own address. False for a Unix socket. */
 bool socket_address_as_gid(const struct sockaddr *address, struct in6_addr *gid);
 bool socket_route(int fd, struct in6_addr *route);
+struct socket_address socket_address_of_gid(const uint8_t gid[16], uint16_t port);
+uint16_t socket_address_port(const struct sockaddr *address);
 
 /* Finishes and sends a frame, with `passed_fd` unless that is -1. A frame is small enough to go at once. */
 int frame_send(int fd, struct wire *wire, int passed_fd);

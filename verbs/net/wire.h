@@ -34,6 +34,9 @@ enum wire_type {
     /* Joining a feed. */
     WIRE_SUBSCRIBE,
     WIRE_FEED,
+    /* Putting a tcp channel on a link. */
+    WIRE_JOIN,
+    WIRE_JOINED,
 };
 
 /*

@@ -97,6 +97,11 @@ INLINE void provider_expect_send(const struct connection *connection)
         ring_expect_batch(&link->out);
 }
 
+INLINE bool provider_gathers_doorbells(void)
+{
+    return false;
+}
+
 INLINE bool provider_has_nop(void)
 {
     return false;

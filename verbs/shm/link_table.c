@@ -437,7 +437,7 @@ int link_bind(struct connection *connection, const struct connection_ends *ends,
     const int result = link && !is_retired(link) ? 0 : make(table, connection->source, &far_end, -1, &link);
     if (result == 0) {
         link->references++;
-        link->has_prepared_channel |= !ends->has_deadline;
+        link->has_prepared_channel |= connection->is_prepared;
         shm_qp_bind(connection, &link->transport, peer->address, peer->receive_size > 0);
         *bound = link;
     }

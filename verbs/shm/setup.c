@@ -252,6 +252,7 @@ static void wake_peer(const struct connection *connection)
 const struct provider shm_provider = {
     .kind = PEAL_PROVIDER_SHM,
     .cpu_moves_bytes = true,
+    .maps_regions = true,
     .watches_peers = true,
     .domain_start = link_table_open,
     .domain_stop = link_table_close,

@@ -6,8 +6,6 @@
 #include "verbs/soft/cpu.h"
 #include "verbs/soft/masked.h"
 
-#define WINDOW_KEY_BIT (UINT32_C(1) << 31)
-
 /* A token's address for a region's start. It is aligned like the memory, for the checks of atomics. */
 static uint64_t token_origin(const struct region *region, uint64_t shm_key)
 {
@@ -70,6 +68,11 @@ static uint8_t *hold(struct responder *responder, uint64_t key, uint64_t offset,
         return (uint8_t *)(extent->range.address + (offset - extent->start));
     region_drop(responder->holds, responder->held);
     return NULL;
+}
+
+uint8_t *responder_hold_target(struct responder *responder, uint64_t key, uint64_t offset, uint64_t length)
+{
+    return hold(responder, key, offset, length, PEAL_REMOTE_WRITE);
 }
 
 /* Only a descriptor tells its user the bounds. Any other write is refused before its first chunk lands. */

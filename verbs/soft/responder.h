@@ -14,6 +14,8 @@
 
 #include "verbs/provider.h"
 
+#define WINDOW_KEY_BIT (UINT32_C(1) << 31)
+
 enum {
     RESPONDER_DEPTH = 16, /* reads and atomics that a peer may have unanswered; peers must agree on it */
 };
@@ -55,6 +57,9 @@ struct responder {
 int responder_write(struct responder *responder, uint64_t key, uint64_t offset, const uint8_t *bytes,
                     uint32_t length, uint64_t rest /* of the write, from `offset` on */);
 int responder_read(struct responder *responder, const struct read_request *request);
+
+/* For a write whose bytes the caller places. Returns NULL, or the target with the region `held`. */
+uint8_t *responder_hold_target(struct responder *responder, uint64_t key, uint64_t offset, uint64_t length);
 
 /* `reply_count` must not be 0. */
 INLINE struct reply *responder_oldest(struct responder *responder)

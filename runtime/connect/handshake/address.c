@@ -16,7 +16,7 @@ enum {
 };
 
 static const char *const prefixes[] = {
-    [SCHEME_SHM] = "shm://", [SCHEME_RDMA] = "rdma://", [SCHEME_CM] = "cm://"};
+    [SCHEME_SHM] = "shm://", [SCHEME_RDMA] = "rdma://", [SCHEME_CM] = "cm://", [SCHEME_TCP] = "tcp://"};
 
 static const char *after_prefix(const char *text, const char *prefix)
 {
@@ -68,8 +68,10 @@ int address_parse(struct address *address, const char *text)
         address->scheme = (enum scheme)i;
     }
     if (!rest)
-        return refuse(
-            EINVAL, "\"%.200s\" is not an address: use shm://NAME, rdma://HOST:PORT or cm://HOST:PORT", text);
+        return refuse(EINVAL,
+                      "\"%.200s\" is not an address: use shm://NAME, rdma://HOST:PORT, cm://HOST:PORT or "
+                      "tcp://HOST:PORT",
+                      text);
     if (address->scheme != SCHEME_SHM)
         return parse_host_and_port(address, text, rest);
     if (!take_name(address, rest, strlen(rest), SHM_NAME_MAX))
@@ -123,12 +125,9 @@ static void describe(enum scheme scheme, const char *host, const struct sockaddr
                      size_t capacity)
 {
     const bool brackets = strchr(host, ':') != NULL;
-    in_port_t port;
 
-    /* The port is at the same offset for IPv6. */
-    memcpy(&port, (const uint8_t *)with_port + offsetof(struct sockaddr_in, sin_port), sizeof port);
     snprintf(text, capacity, "%s%s%s%s:%u", prefixes[scheme], brackets ? "[" : "", host, brackets ? "]" : "",
-             ntohs(port));
+             socket_address_port(with_port));
 }
 
 void address_describe(const struct address *address, const struct sockaddr *bound,

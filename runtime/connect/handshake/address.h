@@ -15,6 +15,7 @@ enum scheme {
     SCHEME_SHM,
     SCHEME_RDMA,
     SCHEME_CM,
+    SCHEME_TCP,
 };
 
 struct address {

@@ -5,6 +5,8 @@
  *     listener  WELCOME    its own, once it can receive; or a refusal, a reason and private data
  *     client    READY      once it can receive too; and whether this socket is to be their control socket
  *
+ * A provider with `take_socket` has its own frames in place of READY.
+ *
  * With a secret, the challenges of secret.h come first, and the HELLO and the WELCOME are sealed.
  */
 #ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_GREETING_H

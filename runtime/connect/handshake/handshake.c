@@ -105,6 +105,31 @@ int handshake_connect(struct handshake *handshake, struct channel_control *contr
     return -EINPROGRESS;
 }
 
+static void provider_is_done(struct taken_socket *taken, int result)
+{
+    handshake_end(container_of(taken, struct handshake, taken), result);
+}
+
+static void catch_up_with_provider(struct handshake *handshake)
+{
+    handshake->taken.catch_up(&handshake->taken);
+}
+
+int handshake_hand_over(struct handshake *handshake, struct channel_control *control,
+                        const struct endpoint *peer, int *fd, const struct session *session, bool is_dialer)
+{
+    struct connection *connection = &control->channel->connection;
+
+    handshake->taken = (struct taken_socket){*fd, is_dialer, session, .done = provider_is_done};
+
+    const int result = connection->provider->take_socket(connection, peer, &handshake->taken);
+    if (result == 0) {
+        handshake->catch_up = catch_up_with_provider;
+        *fd = -1;
+    }
+    return result;
+}
+
 static void abandon(struct slow_connect *slow)
 {
     slow->handshake = NULL;
@@ -141,6 +166,8 @@ void handshake_end(struct handshake *handshake, int result)
     if (handshake->slow_connect)
         abandon(handshake->slow_connect);
     handshake->slow_connect = NULL;
+    if (handshake->taken.state)
+        handshake->taken.abandon(&handshake->taken, result);
     if (handshake->listed) {
         list_remove(&handshake->node);
         --*handshake->listed;

@@ -30,6 +30,7 @@ struct handshake {
     struct async_result *outcome; /* may be NULL */
     struct timer deadline;
     struct slow_connect *slow_connect; /* while a job connects its QP */
+    struct taken_socket taken;         /* its `state` is set while the provider has the socket */
     struct list node;                  /* among those of a listener that accepts all */
     uint32_t *listed;                  /* counts those; else NULL */
 };
@@ -42,6 +43,12 @@ void handshake_begin(struct handshake *handshake, struct channel_control *contro
 int handshake_connect(struct handshake *handshake, struct channel_control *control,
                       const struct endpoint *peer, bool is_peal,
                       void (*then)(struct handshake *handshake, int result));
+/*
+ * Once the endpoints are exchanged, gives the socket to a provider that has `take_socket`. The handshake ends
+ * when the provider is done. If this succeeds, it takes `fd` and leaves -1.
+ */
+int handshake_hand_over(struct handshake *handshake, struct channel_control *control,
+                        const struct endpoint *peer, int *fd, const struct session *session, bool is_dialer);
 /* Starts the channel, or fails it with `result`, whose error text is set. */
 void handshake_end(struct handshake *handshake, int result);
 /* Ends a channel's handshake, if it has one. That succeeds if the peer's last frame has come by now. */

@@ -17,7 +17,7 @@ int channel_take_route(struct channel_control *control, const struct in6_addr *r
 
 int channel_connect(struct channel_control *control, const struct endpoint *peer, bool is_peal)
 {
-    const struct connection_ends ends = {&control->local, peer, is_peal, control->has_address};
+    const struct connection_ends ends = {&control->local, peer, is_peal, control->timeout_ns};
     struct channel *channel = control->channel;
     struct connection_limits limits = {0};
 

@@ -33,24 +33,31 @@ int connect_params_read_options(struct connect_params *params, enum role role,
     const struct peal_runtime *runtime = params->runtime;
     const struct peal_channel_options *options = &params->options;
     const bool on_shm = params->address.scheme == SCHEME_SHM;
+    const bool on_tcp = params->address.scheme == SCHEME_TCP;
     int result = channel_options_read(&params->options, given, &runtime->config);
 
     if (result < 0 ||
         (result = private_data_read(&params->private_data, options->private_data, options->private_length,
                                     private_data_limit(options, role))) < 0 ||
         (result = check_user_options(options, role, on_shm)) < 0 ||
-        (result = channel_control_domain(runtime, options, on_shm, &params->domain)) < 0)
+        (result = channel_control_domain(runtime, options, on_shm || on_tcp, &params->domain)) < 0)
         return result;
+    if (on_tcp)
+        params->domain = &runtime->set.domains.tcp;
     if (options->flags & (PEAL_UNRELIABLE | PEAL_DATAGRAMS))
         return refuse(EINVAL,
                       "PEAL_UNRELIABLE and PEAL_DATAGRAMS are for peal_prepare(), and take no address");
-    if (!on_shm && !params->domain->provider->is_verbs)
-        return refuse(ENODEV, "rdma:// and cm:// need an RDMA device, and this runtime has none: %s",
-                      runtime->config.provider == PEAL_PROVIDER_SHM
-                          ? "its provider is shm"
-                          : "no device had an active port; on one host, use shm://NAME");
+    if (!on_shm && !on_tcp && !params->domain->provider->is_verbs)
+        return provider_is_deviceless(runtime->config.provider)
+                   ? refuse(ENODEV,
+                            "rdma:// and cm:// need an RDMA device, and this runtime has none: its provider "
+                            "is %s",
+                            peal_provider_name(runtime->config.provider))
+                   : refuse(ENODEV,
+                            "rdma:// and cm:// need an RDMA device, and this runtime has none: no device had "
+                            "an active port; on one host, use shm://NAME, and between hosts tcp://HOST:PORT");
     if (!on_shm && options->flags & PEAL_SAME_HOST)
-        return refuse(EINVAL, "PEAL_SAME_HOST asks for shm, and the address for a NIC");
+        return refuse(EINVAL, "PEAL_SAME_HOST asks for shm, and the address for a network");
     if (params->address.scheme != SCHEME_CM && options->flags & PEAL_PLAIN_PEER)
         return refuse(EINVAL, "PEAL_PLAIN_PEER needs a cm:// address");
     if (runtime->secret && options->flags & PEAL_PLAIN_PEER)

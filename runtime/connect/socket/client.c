@@ -1,4 +1,4 @@
-/* The client's side of a handshake over a socket, for shm:// and rdma://. Runs on the control thread. */
+/* The client's side of a handshake over a socket, for all but cm://. Runs on the control thread. */
 #include <stdlib.h>
 #include <sys/epoll.h>
 
@@ -74,7 +74,11 @@ static void connected(struct handshake *handshake, int result)
         return;
     }
     channel_agree(handshake->control, &dial->peer, true);
-    say_ready(&dial->retry);
+    if (!handshake->control->channel->connection.provider->take_socket)
+        say_ready(&dial->retry);
+    else if ((result = handshake_hand_over(handshake, handshake->control, &dial->peer, &dial->watch.fd,
+                                           &dial->session, true)) < 0)
+        handshake_end(handshake, result);
 }
 
 static void hear_welcome(struct watch *watch)

@@ -1,4 +1,4 @@
-/* The listener's side of a handshake over a socket, for shm:// and rdma://. Runs on the control thread. */
+/* The listener's side of a handshake over a socket, for all but cm://. Runs on the control thread. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -125,6 +125,11 @@ static int send_welcome(struct client *client, struct channel_control *control)
     if (result < 0)
         return result;
     client->is_welcome = true;
+    if (control->channel->connection.provider->take_socket) {
+        loop_unwatch(client->loop, &client->watch);
+        return handshake_hand_over(&client->handshake, control, &client->endpoint, &client->watch.fd,
+                                   &client->session, false);
+    }
     client->watch.ready = hear_ready;
     client->handshake.catch_up = catch_up;
     client->handshake.awaits_control_socket = !control->channel->connection.provider->watches_peers;
@@ -183,7 +188,8 @@ static int describe_client(struct client *client)
 
     if (caller->listener->params.address.scheme != SCHEME_SHM) {
         (void)getpeername(client->watch.fd, (struct sockaddr *)&peer, &length);
-        address_describe_peer(SCHEME_RDMA, (const struct sockaddr *)&peer, caller->peer);
+        address_describe_peer(caller->listener->params.address.scheme, (const struct sockaddr *)&peer,
+                              caller->peer);
         return 0;
     }
 

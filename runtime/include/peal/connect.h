@@ -4,8 +4,9 @@
  *     shm://NAME         between processes on one host; each user has names of its own
  *     rdma://HOST:PORT   on a NIC, set up over TCP
  *     cm://HOST:PORT     on a NIC, set up by rdma_cm
+ *     tcp://HOST:PORT    over sockets, on any network
  *
- * HOST is a name, an IPv4 address, or an IPv6 address in brackets. Neither of the last two falls back to shm.
+ * HOST is a name, an IPv4 address, or an IPv6 address in brackets. No kind falls back to another.
  */
 #ifndef PEAL_CONNECT_H
 #define PEAL_CONNECT_H

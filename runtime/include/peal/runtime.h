@@ -35,11 +35,12 @@ enum peal_config_flags {
 struct peal_config {
     uint32_t size;
     uint32_t flags;              /**< From enum peal_config_flags. */
-    enum peal_provider provider; /**< For rdma:// and prepared channels. PEAL_PROVIDER_SHM opens no NIC. */
+    enum peal_provider provider; /**< For rdma:// and prepared channels. shm and tcp open no NIC. */
     enum peal_idle idle;
     /**
      * A name or pattern, nic:NAME, cpu:NUMA_NODE, gpu:ORDINAL or a PCI address; or several, with commas
      * between, which become domains 1, 2 and so on. Default: an active NIC nearest to the calling thread.
+     * With PEAL_PROVIDER_TCP, the network interface on which prepared channels are reached.
      */
     const char *device;
     const char *device_key; /**< Spreads processes among equally near NICs: one key always picks the same. */

@@ -69,7 +69,7 @@ PAIR_TEST(connecting, the_ends_agree_on_their_limits, .a.receive_size = 1000, .b
     CHECK_EQ(far.max_send, 1000);
     CHECK(near.max_send >= MIB);
     CHECK_EQ(near.mtu, far.mtu);
-    CHECK_EQ(near.mtu == 0, test_provider() == PEAL_PROVIDER_SHM);
+    CHECK_EQ(near.mtu == 0, !test_on_nic());
     CHECK_EQ(near.status, 0);
     CHECK(!near.blueflame || test_provider() == PEAL_PROVIDER_MLX5);
 }
@@ -99,8 +99,9 @@ PAIR_TEST(connecting, plain_verbs_endpoints_and_keys_work_on_a_nic_only, .prepar
     struct peal_region_info info = {.size = sizeof info};
     struct peal_remote remote;
 
-    if (test_provider() == PEAL_PROVIDER_SHM) {
-        CHECK_REFUSED(peal_endpoint_verbs(a->runtime, a->channel, &of_a), EINVAL, "shm");
+    if (!test_on_nic()) {
+        CHECK_REFUSED(peal_endpoint_verbs(a->runtime, a->channel, &of_a), EINVAL,
+                      peal_provider_name(test_provider()));
         CHECK_EQ(peal_handshake_verbs(a->runtime, a->channel, &of_b), -EINVAL);
         return;
     }

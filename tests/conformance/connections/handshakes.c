@@ -6,7 +6,7 @@ PAIR_TEST(handshakes, the_ends_agree_on_the_mtu_and_each_read_depth, .prepared =
 {
     struct peal_listener *listener =
         LISTEN(b, .queue = b->queue, .transport = {.read_depth = 8, .responder_depth = 2});
-    const bool on_nic = test_provider() != PEAL_PROVIDER_SHM;
+    const bool on_nic = test_on_nic();
 
     DIAL(a, listener, .transport = {.path_mtu = 512, .read_depth = 4, .responder_depth = 4});
     EXPECT(a, PEAL_CONNECTED, 0);

@@ -53,7 +53,7 @@ Test(liveness, a_prepared_channel_that_only_receives_learns_of_its_peers_death)
     EXPECT_NUMBER(&end, 1);
     CHECK_EQ(peal_reap(end.queue, &nothing, 1, 2 * TIMEOUT_NS), 0);
     CHECK_EQ(kill(child, SIGKILL), 0);
-    EXPECT(&end, PEAL_CLOSED, test_provider() == PEAL_PROVIDER_SHM ? -ECONNRESET : -ETIMEDOUT);
+    EXPECT(&end, PEAL_CLOSED, !test_on_nic() ? -ECONNRESET : -ETIMEDOUT);
     CHECK_EQ(child_join(child), -SIGKILL);
     peal_close(end.runtime);
 }
@@ -152,7 +152,7 @@ Test(liveness, so_are_those_of_a_direct_poller)
     struct end far = alone(&pair.b);
     worker_start(&stepper, step_until_released, &far);
     OK(send_number(&near, 1, 0));
-    CHECK_EQ(AWAIT_CLOSED(&near), test_provider() == PEAL_PROVIDER_SHM ? -EHOSTDOWN : -ETIMEDOUT);
+    CHECK_EQ(AWAIT_CLOSED(&near), !test_on_nic() ? -EHOSTDOWN : -ETIMEDOUT);
     may_return = true;
     worker_join(&stepper, NULL);
     pair_close(&pair);
@@ -166,8 +166,7 @@ Test(liveness, a_blocked_poller_does_not_end_the_channels_of_another)
     pair_open(&pair, direct,
               PAIR_OPTIONS(.listened = true, .config = {.ring_pollers = 1, .peer_timeout_ns = TIMEOUT_NS}));
     /* On a NIC both channels share one heartbeat, so this one is ended by its own runtime. */
-    CHECK_EQ(block_poller(&pair, &may_return),
-             test_provider() == PEAL_PROVIDER_SHM ? -EHOSTDOWN : -ECONNRESET);
+    CHECK_EQ(block_poller(&pair, &may_return), !test_on_nic() ? -EHOSTDOWN : -ECONNRESET);
     test_sleep(2 * TIMEOUT_NS);
     CHECK_DELIVERS(&pair.a);
     may_return = true;

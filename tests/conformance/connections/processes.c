@@ -110,8 +110,7 @@ static void kill_under_load(struct end *end, const pid_t *server)
     /*
      * A NIC may notice first: by silence, or because the dying process's region went before its queue pair.
      */
-    CHECK(cause == -ECONNRESET ||
-          (test_provider() != PEAL_PROVIDER_SHM && (cause == -ETIMEDOUT || cause == -EACCES)));
+    CHECK(cause == -ECONNRESET || (test_on_nic() && (cause == -ETIMEDOUT || cause == -EACCES)));
     CHECK_EQ(send_number(end, 0, 0), -ENOTCONN);
     EXPECT_NOTHING(end);
 }

@@ -21,7 +21,7 @@ static void await_the_others(struct rank *rank)
 /* A NIC may give up on a signal to a dead rank before its socket's end is noticed. */
 static int as_noticed(int result)
 {
-    return result == -ETIMEDOUT && test_provider() != PEAL_PROVIDER_SHM ? -ECONNRESET : result;
+    return result == -ETIMEDOUT && test_on_nic() ? -ECONNRESET : result;
 }
 
 static void check_blames_victim(struct rank *rank, int result, int error)

@@ -139,15 +139,21 @@ Test(starting, a_handler_knows_the_rank_by_the_tag)
     world_run((struct world){3, .before = name_a_handler, .body = greet_handlers});
 }
 
+static const char *network_scheme(void)
+{
+    return test_provider() == PEAL_PROVIDER_TCP ? "tcp" : "rdma";
+}
+
 static void miss_the_other(struct rank *rank)
 {
     struct peal_completion event;
+    char missed[64];
 
+    snprintf(missed, sizeof missed, "rank %u, at %s://127.0.0.1", 1 - rank->number, network_scheme());
     /* They take turns, and so never meet. */
     board_await(&rank->board->step, rank->number);
     rank->options.timeout_ns = 10 * GLANCE_NS;
-    CHECK_REFUSED(peal_group_open(rank->runtime, &rank->options, &rank->group), ETIMEDOUT,
-                  rank->number == 0 ? "rank 1, at rdma://127.0.0.1" : "rank 0, at rdma://127.0.0.1");
+    CHECK_REFUSED(peal_group_open(rank->runtime, &rank->options, &rank->group), ETIMEDOUT, missed);
     CHECK_EQ(peal_reap(rank->queue, &event, 1, GLANCE_NS), 0);
     rank->board->step++;
 }
@@ -175,7 +181,7 @@ static void call_under_false_names(struct rank *rank)
     }
     if (rank->number == 1 && test_provider() != PEAL_PROVIDER_SHM) {
         struct peal_channel channel;
-        snprintf(hosts, sizeof hosts, "rdma://%.*s", (int)strcspn(rank->options.hosts, ","),
+        snprintf(hosts, sizeof hosts, "%s://%.*s", network_scheme(), (int)strcspn(rank->options.hosts, ","),
                  rank->options.hosts);
         CHECK_REFUSED(peal_connect(rank->runtime, hosts, NULL, &channel), ECONNREFUSED, "rejected");
     }

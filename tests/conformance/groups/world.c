@@ -72,8 +72,10 @@ static _Noreturn void play(const struct world *world, uint32_t number, struct bo
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     snprintf(context, sizeof context, "rank %u of %u, %s", number, world->ranks, direct ? "direct" : "ring");
     check_context = context;
-    if (world->automatic)
+    if (world->automatic) {
         config.provider = PEAL_PROVIDER_AUTO;
+        config.device = test_on_nic() ? config.device : NULL;
+    }
     OK(peal_open(&config, &rank.runtime));
     OK(peal_queue_open(rank.runtime, NULL, &rank.queue));
     rank.channel = *PEAL_CHANNEL_OPTIONS(.queue = rank.queue, .tag = TAG_BASE, .send_depth = 8,

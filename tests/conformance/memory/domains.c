@@ -11,7 +11,7 @@ enum {
 
 static void needs_domains(void)
 {
-    NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm has no domains");
+    NEEDS(test_on_nic(), "only a NIC has domains");
 }
 
 TestSuite(domains, .init = needs_domains);
@@ -51,7 +51,7 @@ PAIR_TEST(lacks, a_domain_that_cannot_be_closed_is_refused_by_name)
     CHECK_REFUSED(peal_domain_close(a->runtime, 0, 0), EINVAL, "not open");
     CHECK_REFUSED(peal_domain_close(a->runtime, SECOND, 0), EINVAL, "not open");
     CHECK_REFUSED(peal_domain_close(a->runtime, UINT32_MAX, 0), EINVAL, "not open");
-    if (test_provider() == PEAL_PROVIDER_SHM)
+    if (!test_on_nic())
         CHECK_REFUSED(peal_domain_close(a->runtime, 1, 0), EINVAL, "has 0");
     else
         CHECK_REFUSED(peal_domain_close(a->runtime, 1, 0), EBUSY, "default");

@@ -156,7 +156,7 @@ PAIR_TEST(files, one_that_peers_may_only_read_cannot_be_written_through_its_desc
 
     const uint32_t read_only = PEAL_SHARED | PEAL_REMOTE_READ | PEAL_READ_ONLY;
     const int result = try_share(b, fd, read_only);
-    if (result < 0 && test_provider() != PEAL_PROVIDER_SHM)
+    if (result < 0 && test_on_nic())
         CHECK_REFUSED(result, EFAULT, "PEAL_DOMAIN_BIT(0)");
     else
         OK(result);
@@ -368,7 +368,7 @@ PAIR_TEST(files, one_that_cannot_be_shared_is_refused_by_name_and_left_as_it_was
                                    &region),
                   EINVAL, "file_fd");
     CHECK_EQ(fcntl(good, F_GET_SEALS) & F_SEAL_SHRINK, 0);
-    CHECK(test_provider() == PEAL_PROVIDER_SHM || census_descriptors() == descriptors);
+    CHECK(!test_on_nic() || census_descriptors() == descriptors);
 }
 
 PAIR_TEST(files, only_a_shared_region_on_shm_has_a_pointer)

@@ -24,13 +24,13 @@ struct adder {
     atomic_bool stop;
 };
 
-static void skip_unless_shm(void)
+static void skip_on_a_nic(void)
 {
-    if (test_provider() != PEAL_PROVIDER_SHM)
+    if (test_on_nic())
         cr_skip_test("on a NIC, it is the device that keeps atomics apart");
 }
 
-TestSuite(mixed_atomics, .init = skip_unless_shm);
+TestSuite(mixed_atomics, .init = skip_on_a_nic);
 
 static void add_remotely(void *argument)
 {
@@ -146,6 +146,8 @@ Test(mixed_atomics, mapped_adds_go_to_the_owner_only_once_a_region_has_had_one_o
     const struct peal_masked ones = {.operand = {1, 1, 1, 1}};
     struct pair pair;
 
+    if (test_provider() != PEAL_PROVIDER_SHM)
+        cr_skip_test("only shm maps a region");
     pair_open(&pair, (struct variant){.direct = true}, NULL);
     struct end *a = &pair.a;
     struct end unaided = alone(a);

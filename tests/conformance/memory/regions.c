@@ -20,7 +20,7 @@ PAIR_TEST(regions, they_describe_themselves)
         CHECK(region.address == memory.bytes);
         CHECK_EQ(region.length, 5000);
         CHECK_EQ(region.flags & ~PEAL_CPU_ATOMICS, PEAL_REMOTE_READ | sharing);
-        CHECK_EQ(region.lkey == 0, on_shm);
+        CHECK_EQ(region.lkey == 0, !test_on_nic());
 
         OK(peal_remote_info(a->runtime, end_import(a, memory), &remote));
         CHECK_EQ(remote.flags, PEAL_REMOTE_READ | (on_shm ? sharing : 0));
@@ -65,7 +65,7 @@ PAIR_TEST(regions, one_without_remote_rights_is_closed_to_peers)
     OK(peal_region_info(b->runtime, secret.region, &info));
     const int imported =
         peal_import_verbs(a->runtime, a->channel, (uintptr_t)info.address, 64, info.rkey, &remote);
-    CHECK_EQ(imported < 0, test_provider() == PEAL_PROVIDER_SHM);
+    CHECK_EQ(imported < 0, !test_on_nic());
     if (imported == 0)
         CHECK_EQ(WAIT(a, peal_read(a->queue, remote, 0, whole(local), 0, 0)).status, -EACCES);
     CHECK_FILLED(local.bytes, local.length, 0);

@@ -112,7 +112,7 @@ static void close_second_domain(void *argument)
 /* It waits for a message to be released, and then for the poller, which makes no pass meanwhile if direct. */
 PAIR_TEST(waiting, a_closing_domain_is_woken_by_its_last_channel_and_by_its_poller)
 {
-    NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm has no domains");
+    NEEDS(test_on_nic(), "only a NIC has domains");
     struct ending ending = {.runtime = b->runtime};
     struct end near, far;
 

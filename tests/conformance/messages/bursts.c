@@ -91,6 +91,7 @@ PAIR_TEST(bursts, of_writes_complete_in_order_through_an_array_of_any_size)
 {
     const struct memory target = end_alloc(b, sizeof(uint64_t), PEAL_REMOTE_WRITE | PEAL_SHARED);
     const struct peal_remote remote = end_import(a, target);
+    const bool must_step_target = test_provider() == PEAL_PROVIDER_TCP && pair->variant.direct;
     struct peal_completion completions[12];
 
     for (size_t capacity = 1; capacity < COUNT_OF(completions); capacity++) {
@@ -106,9 +107,13 @@ PAIR_TEST(bursts, of_writes_complete_in_order_through_an_array_of_any_size)
         peal_flush(a->queue);
         AWAIT(end_poller_info(a).operations == capacity * 33, sched_yield());
         while (expected < 33) {
+            int count = 0;
+
             completions[capacity].tag = UINT64_MAX;
-            const int count = (int)OK(peal_reap(a->queue, completions, capacity, PATIENCE_NS));
-            CHECK(count > 0 && completions[capacity].tag == UINT64_MAX);
+            AWAIT((count = (int)OK(
+                       peal_reap(a->queue, completions, capacity, must_step_target ? 0 : PATIENCE_NS))) > 0,
+                  OK(peal_reap(b->queue, NULL, 0, 0)));
+            CHECK(completions[capacity].tag == UINT64_MAX);
             for (int i = 0; i < count; i++, expected += expected % 5 == 3 ? 2 : 1) {
                 CHECK_EQ(completions[i].tag, expected);
                 CHECK(completions[i].kind == PEAL_WRITE && completions[i].status == 0);

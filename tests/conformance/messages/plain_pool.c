@@ -13,7 +13,7 @@ enum {
 static void needs_plain_peers(void)
 {
     NEEDS_POOLS();
-    NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm has no plain peers");
+    NEEDS(test_on_nic(), "only a NIC has plain peers");
 }
 
 TestSuite(plain_pool, .init = needs_plain_peers);

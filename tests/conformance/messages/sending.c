@@ -51,7 +51,7 @@ static void send_lengths(struct end *end, struct memory outbox, uint32_t first, 
 /* On shm, each of the four ways of sending goes more than once round a ring of 512 KiB. */
 PAIR_TEST(sending, every_length_arrives_whole_lap_after_lap)
 {
-    const uint32_t sweeps = test_provider() == PEAL_PROVIDER_SHM ? 9 : 1;
+    const uint32_t sweeps = !test_on_nic() ? 9 : 1;
     const uint32_t messages = sweeps * (SHORT_LENGTHS + COUNT_OF(longer_lengths));
     const struct memory outbox = end_alloc(a, (size_t)BATCH * DEFAULT_RECEIVE_SIZE, 0);
     uint32_t number = 0;

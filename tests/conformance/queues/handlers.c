@@ -303,7 +303,7 @@ Test(handlers, every_message_of_a_run_brings_its_credit)
     struct pair pair;
 
     if (test_provider() != PEAL_PROVIDER_SHM)
-        cr_skip_test("a NIC's messages carry no credits");
+        cr_skip_test("elsewhere a quiet send keeps its record until it has gone out");
     pair_open(&pair, (struct variant){"direct", .direct = true, .spin = true},
               PAIR_OPTIONS(.config = {.receive_depth = WINDOW, .channel_cap = 4}, .b.handler = echo_quietly));
     end_idle(&pair.a, GLANCE_NS);

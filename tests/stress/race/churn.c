@@ -216,8 +216,7 @@ static void found_and_use_domains(void *argument)
     for (uint64_t round = 0; round < DOMAINS_EACH; round++) {
         struct end near = {.runtime = self->runtime};
         struct end far = {.runtime = self->runtime};
-        const uint32_t domain =
-            test_provider() == PEAL_PROVIDER_SHM ? 0 : OK(peal_domain_open(near.runtime, NULL));
+        const uint32_t domain = !test_on_nic() ? 0 : OK(peal_domain_open(near.runtime, NULL));
 
         self->domains |= PEAL_DOMAIN_BIT(domain);
         near.peer = &far;
@@ -259,7 +258,7 @@ void race_domains_and_grants_against_traffic(struct variant variant, uint64_t co
                 traffic_await_progress(&traffic, &pair.a);
             worker_join(&founders[i].worker, NULL);
         }
-        if (test_provider() != PEAL_PROVIDER_SHM)
+        if (test_on_nic())
             CHECK_EQ(__builtin_popcount(founders[0].domains | founders[1].domains), USERS * DOMAINS_EACH);
         traffic_stop(&traffic, &pair.a);
         pair_close(&pair);

@@ -45,7 +45,7 @@ int main(int argc, char **argv)
         return 2;
     }
     for (size_t i = 0; i < COUNT_OF(races); i++) {
-        if (races[i].needs_nic && test_provider() == PEAL_PROVIDER_SHM)
+        if (races[i].needs_nic && !test_on_nic())
             continue;
         for (size_t j = 0; j < COUNT_OF(variants); j++) {
             char context[100];

@@ -28,6 +28,7 @@ enum peal_provider {
     PEAL_PROVIDER_SHM,   /**< Shared memory, between the processes of one host. */
     PEAL_PROVIDER_VERBS, /**< libibverbs, on any device with reliable connections. */
     PEAL_PROVIDER_MLX5,  /**< peal's own work requests and CQE parsing, on ConnectX devices. */
+    PEAL_PROVIDER_TCP,   /**< Sockets, on any network. Only by name, or by a tcp:// address. */
 };
 
 /*
@@ -124,7 +125,7 @@ PEAL_API const char *peal_error(void);
 /** Explains the status of a completion or a channel. The text is static. Threads: any. */
 PEAL_API const char *peal_status_text(int status);
 
-/** Names a provider: "auto", "shm", "verbs" or "mlx5". Threads: any. */
+/** Names a provider: "auto", "shm", "verbs", "mlx5" or "tcp". Threads: any. */
 PEAL_API const char *peal_provider_name(enum peal_provider provider);
 
 #endif

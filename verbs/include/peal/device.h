@@ -224,7 +224,7 @@ struct peal_capabilities {
 };
 
 /**
- * Tries out what a provider can do on a device. For shm, `device` is NULL.
+ * Tries out what a provider can do on a device. For shm and tcp, `device` is NULL.
  *
  * Returns 0; -EOPNOTSUPP if the provider cannot drive the device; or another negative errno.
  *

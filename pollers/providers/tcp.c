@@ -1,0 +1,5 @@
+/* The poller's code for each operation, compiled for the tcp provider. */
+#include "pollers/providers/path.h"
+#include "verbs/tcp/data_path.h"
+
+const struct path tcp_path = PATH;

@@ -1,0 +1,598 @@
+/*
+ * Puts both ends of a channel on one link, over a socket of their own. Runs on the control thread, but where
+ * marked. That socket is the handshake's; or for prepared channels, one that the greater end dials.
+ *
+ *     dialer     JOIN     the other end's ticket, a new key, and the proof of a link that the pollers have
+ *     acceptor   JOINED   its own proof of that link; or none, and the socket becomes a link with the new key
+ *
+ * With a secret, both are sealed. An end is bound to a link before it lets the other end send there.
+ */
+#include "verbs/tcp/join.h"
+
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+#include "verbs/base/error.h"
+#include "verbs/net/socket.h"
+#include "verbs/os/random.h"
+
+enum {
+    DIALS_PER_PEER = 16, /* at a time, so that many prepared channels do not flood the peer's listener */
+};
+
+#define JOIN_BINDING ((struct binding){"tcp join", sizeof "tcp join"})
+
+enum proof_kind {
+    PROOF_TICKET = 1,
+    PROOF_OF_JOIN,
+    PROOF_OF_JOINED,
+};
+
+enum role {
+    ROLE_DIALER,
+    ROLE_ACCEPTOR, /* on a handshake's socket */
+    ROLE_WAITER,   /* for the dial of a prepared channel's peer, which comes to the listener */
+};
+
+struct join {
+    struct list node;
+    struct mailbox_message message;
+    struct timer deadline;
+    int64_t timeout_ns;
+    enum role role;
+    struct completion_source *source;
+    struct tcp_end peer;
+    struct tcp_place place; /* of a prepared channel's peer */
+    struct tcp_request request;
+    struct taken_socket *taken; /* NULL for a prepared channel, and once the handshake has ended */
+    struct watch watch;
+    struct session session;
+    struct frame_reader *reader; /* NULL until the join has begun */
+    bool has_asked;
+    struct tcp_link *offered;
+    struct tcp_binding *tentative;
+    struct tcp_binding *final;
+};
+
+/* A client of the listener for prepared channels. */
+struct caller {
+    struct pending_socket pending;
+    struct session session;
+    struct frame_reader reader;
+};
+
+void tcp_request_fields(struct wire *wire, struct tcp_request *request)
+{
+    wire_bytes(wire, request->ticket, sizeof request->ticket);
+    wire_u32(wire, &request->to_poller);
+    wire_u32(wire, &request->to_address);
+    wire_u64(wire, &request->from.channel.runtime.words[0]);
+    wire_u64(wire, &request->from.channel.runtime.words[1]);
+    wire_u32(wire, &request->from.poller);
+    wire_u32(wire, &request->from.channel.address);
+    wire_u64(wire, &request->peer_timeout_ns);
+    wire_bytes(wire, request->key, sizeof request->key);
+    wire_bytes(wire, request->proof, sizeof request->proof);
+}
+
+void tcp_answer_fields(struct wire *wire, struct tcp_answer *answer)
+{
+    wire_u8(wire, &answer->has_link);
+    wire_bytes(wire, answer->proof, sizeof answer->proof);
+}
+
+void tcp_ticket(const struct tcp_domain *tcp, uint32_t poller, uint32_t address,
+                uint8_t ticket[TCP_KEY_BYTES])
+{
+    const uint32_t fields[] = {PROOF_TICKET, poller, address};
+
+    secret_prove(tcp->key, fields, sizeof fields, ticket);
+}
+
+/* A proof is good for one channel, one step and one direction. It does not give the link's key away. */
+static void prove(const struct tcp_link *link, enum proof_kind kind, bool by_its_dialer,
+                  const struct tcp_request *request, uint8_t proof[TCP_KEY_BYTES])
+{
+    uint32_t fields[4 + TCP_KEY_BYTES / sizeof(uint32_t)] = {htobe32(kind), htobe32(by_its_dialer),
+                                                             htobe32(request->to_address),
+                                                             htobe32(request->from.channel.address)};
+
+    memcpy(&fields[4], request->ticket, TCP_KEY_BYTES);
+    secret_prove(link->key, fields, sizeof fields, proof);
+}
+
+static bool is_proved(const struct tcp_link *link, enum proof_kind kind, const struct tcp_request *request,
+                      const uint8_t proof[TCP_KEY_BYTES])
+{
+    uint8_t expected[TCP_KEY_BYTES];
+
+    prove(link, kind, !link->was_dialed, request, expected);
+    return secret_proofs_equal(expected, proof);
+}
+
+void tcp_make_key(uint8_t key[TCP_KEY_BYTES])
+{
+    const uint64_t words[] = {random_u64(), random_u64()};
+
+    memcpy(key, words, TCP_KEY_BYTES);
+}
+
+static int send_frame(int fd, struct session *session, struct wire *wire)
+{
+    if (session->is_open)
+        session_seal(session, wire);
+    return frame_send(fd, wire, -1);
+}
+
+static int read_frame(int fd, const struct session *session, struct frame_reader *reader, enum wire_type type,
+                      struct wire *wire)
+{
+    const int result = frame_read(fd, reader, session->is_open ? WIRE_SEALED : type, wire);
+
+    return result == 0 && session->is_open ? session_unseal(session, type, wire) : result;
+}
+
+static struct tcp_domain *domain_of(const struct join *join)
+{
+    return join->source->domain->state;
+}
+
+static struct event_loop *loop_of(const struct join *join)
+{
+    return join->source->domain->services->loop;
+}
+
+static struct join *join_in(struct list *node)
+{
+    return container_of(node, struct join, node);
+}
+
+static void join_free(struct join *join)
+{
+    list_remove(&join->node);
+    timer_cancel(&join->deadline);
+    loop_unwatch(loop_of(join), &join->watch);
+    socket_close(join->watch.fd);
+    if (join->offered)
+        tcp_link_release(join->offered);
+    free(join->tentative);
+    free(join->final);
+    free(join->reader);
+    free(join);
+}
+
+static void begin_next(struct completion_source *source, const struct tcp_end *peer);
+
+/* The error text of a failure is set. */
+static void finish(struct join *join, int result)
+{
+    struct completion_source *source = join->source;
+    struct taken_socket *taken = join->taken;
+    const struct tcp_end peer = join->peer;
+    const bool was_dialing = join->role == ROLE_DIALER && join->reader;
+    struct tcp_binding *failure = result < 0 ? join->final : NULL;
+    struct tcp_link *offered = join->offered;
+
+    join->final = failure ? NULL : join->final;
+    join->offered = NULL;
+    /* First, so that a peer which reads the request late sees that it was given up. */
+    join_free(join);
+    if (failure)
+        tcp_binding_send(failure, offered, &peer.channel, (struct tcp_verdict){.cause = result});
+    if (offered)
+        tcp_link_release(offered);
+    if (taken) {
+        taken->state = NULL;
+        taken->done(taken, result);
+    }
+    if (was_dialing)
+        begin_next(source, &peer);
+}
+
+static void time_out(struct timer *timer)
+{
+    finish(container_of(timer, struct join, deadline), -ETIMEDOUT);
+}
+
+static int await(struct join *join, uint32_t events, void (*ready)(struct watch *watch))
+{
+    loop_unwatch(loop_of(join), &join->watch);
+    join->watch.ready = ready;
+    return loop_watch(loop_of(join), &join->watch, events);
+}
+
+static int take_answer(struct join *join, const struct tcp_answer *answer)
+{
+    struct tcp_link *link = join->offered;
+
+    if (answer->has_link && !(link && is_proved(link, PROOF_OF_JOINED, &join->request, answer->proof)))
+        return refuse(EACCES, "the peer has not proved that it is at the other end of the connection in use");
+    if (!answer->has_link) {
+        loop_unwatch(loop_of(join), &join->watch);
+
+        const int result =
+            tcp_link_open(join->source, &join->peer, join->watch.fd, join->request.key, true, &link);
+        if (result < 0)
+            return result;
+        join->watch.fd = -1;
+    }
+    tcp_binding_send(join->final, link, &join->peer.channel, (struct tcp_verdict){.is_joined = true});
+    join->final = NULL;
+    return 0;
+}
+
+static void hear_answer(struct watch *watch)
+{
+    struct join *join = container_of(watch, struct join, watch);
+    struct tcp_answer answer = {0};
+    struct wire wire;
+    int result = read_frame(watch->fd, &join->session, join->reader, WIRE_JOINED, &wire);
+
+    if (result == 0)
+        tcp_answer_fields(&wire, &answer);
+    if (result == 0 && (result = wire_finish_decoding(&wire)) == 0)
+        result = take_answer(join, &answer);
+    if (result != -EAGAIN)
+        finish(join, result);
+}
+
+static int ask(struct join *join)
+{
+    struct tcp_link *link = join->offered = tcp_link_next(join->source, &join->peer, NULL);
+    struct wire wire;
+
+    tcp_make_key(join->request.key);
+    if (link) {
+        link->references++;
+        prove(link, PROOF_OF_JOIN, link->was_dialed, &join->request, join->request.proof);
+        tcp_binding_send(join->tentative, link, &join->peer.channel, (struct tcp_verdict){0});
+        join->tentative = NULL;
+    }
+    join->has_asked = true;
+    wire_start_encoding(&wire, WIRE_JOIN);
+    tcp_request_fields(&wire, &join->request);
+
+    const int result = send_frame(join->watch.fd, &join->session, &wire);
+    return result < 0 ? result : await(join, EPOLLIN, hear_answer);
+}
+
+static void hear_proof(struct watch *watch)
+{
+    struct join *join = container_of(watch, struct join, watch);
+    const struct secret *secret = join->source->domain->services->secret;
+    struct wire wire;
+    int result = frame_read(watch->fd, join->reader, WIRE_CHALLENGE, &wire);
+
+    if (result == 0 && (result = session_check_answer(&join->session, secret, JOIN_BINDING, &wire)) == 0)
+        result = ask(join);
+    if (result < 0 && result != -EAGAIN)
+        finish(join, result);
+}
+
+static int challenge(struct join *join)
+{
+    struct wire wire;
+    int result = session_challenge(&join->session, &wire);
+
+    if (result == 0)
+        result = frame_send(join->watch.fd, &wire, -1);
+    return result < 0 ? result : await(join, EPOLLIN, hear_proof);
+}
+
+/* The listener lasts as long as the peer's runtime. */
+static int cause_of_unreached(int result)
+{
+    return result == -ECONNREFUSED ? -ECONNRESET : result;
+}
+
+static void reached(struct watch *watch)
+{
+    struct join *join = container_of(watch, struct join, watch);
+    const int result = join->source->domain->services->secret ? challenge(join) : ask(join);
+
+    if (result < 0)
+        finish(join, cause_of_unreached(result));
+}
+
+static int begin(struct join *join)
+{
+    if (!(join->reader = calloc(1, sizeof *join->reader)))
+        return refuse(ENOMEM, "no memory for a handshake");
+    if (join->watch.fd >= 0)
+        return ask(join);
+
+    const struct socket_address address = socket_address_of_gid(join->place.ip, join->place.port);
+    const int fd = socket_dial(&address, SOCK_STREAM);
+    if (fd < 0)
+        return cause_of_unreached(fd);
+    join->watch.fd = fd;
+    return await(join, EPOLLOUT, reached);
+}
+
+/* The first join to a peer makes the link, and the others wait to be able to offer that. */
+static struct join *next_due(struct completion_source *source, const struct tcp_end *peer)
+{
+    const struct tcp_domain *tcp = source->domain->state;
+    uint32_t room = tcp_link_next(source, peer, NULL) ? DIALS_PER_PEER : 1;
+
+    list_for_each (node, &tcp->joins) {
+        struct join *join = join_in(node);
+        if (join->role != ROLE_DIALER || join->source != source || join->peer.poller != peer->poller ||
+            !runtime_id_equal(&join->peer.channel.runtime, &peer->channel.runtime))
+            continue;
+        if (!join->reader)
+            return join;
+        if (--room == 0)
+            break;
+    }
+    return NULL;
+}
+
+/* A join that fails at once begins no other, so that thousands of them do not nest. */
+static void begin_next(struct completion_source *source, const struct tcp_end *peer)
+{
+    for (struct join *join; (join = next_due(source, peer));) {
+        const int result = begin(join);
+        if (result < 0) {
+            free(join->reader);
+            join->reader = NULL;
+            finish(join, result);
+        }
+    }
+}
+
+static int read_request(int fd, const struct session *session, struct frame_reader *reader,
+                        const struct tcp_domain *tcp, struct tcp_request *request)
+{
+    uint8_t ticket[TCP_KEY_BYTES];
+    struct wire wire;
+    int result = read_frame(fd, session, reader, WIRE_JOIN, &wire);
+
+    *request = (struct tcp_request){0};
+    if (result == 0)
+        tcp_request_fields(&wire, request);
+    if (result < 0 || (result = wire_finish_decoding(&wire)) < 0)
+        return result;
+    tcp_ticket(tcp, request->to_poller, request->to_address, ticket);
+    if (!secret_proofs_equal(ticket, request->ticket))
+        return refuse(EACCES, "the peer has no ticket for the channel that it names");
+    return socket_has_hung_up(fd) ? refuse(ECONNRESET, "the peer hung up during the handshake") : 0;
+}
+
+/* Takes `fd`, even on failure. */
+static int answer(struct completion_source *source, int fd, struct session *session,
+                  const struct tcp_request *request)
+{
+    struct tcp_binding *binding = tcp_binding_make(source, request->to_address);
+    const struct tcp_verdict joined = {.is_joined = true};
+    struct tcp_answer answer = {0};
+    struct tcp_link *link = NULL;
+    struct wire wire;
+    int result = binding ? 0 : refuse(ENOMEM, "no memory for a handshake");
+
+    while ((link = tcp_link_next(source, &request->from, link)) &&
+           !is_proved(link, PROOF_OF_JOIN, request, request->proof))
+        continue;
+    answer.has_link = link != NULL;
+    if (result < 0 ||
+        (!link && (result = tcp_link_open(source, &request->from, fd, request->key, false, &link)) < 0)) {
+        free(binding);
+        socket_close(fd);
+        return result;
+    }
+    source->domain->services->keep_up_with(source->domain, request->peer_timeout_ns);
+    if (answer.has_link) {
+        prove(link, PROOF_OF_JOINED, link->was_dialed, request, answer.proof);
+        tcp_binding_send(binding, link, &request->from.channel, joined);
+    }
+    wire_start_encoding(&wire, WIRE_JOINED);
+    tcp_answer_fields(&wire, &answer);
+    result = send_frame(fd, session, &wire);
+    /* The poller begins to use a new link's socket with its first binding. */
+    if (answer.has_link)
+        socket_close(fd);
+    else
+        tcp_binding_send(binding, link, &request->from.channel, joined);
+    return result;
+}
+
+static void hear_request(struct watch *watch)
+{
+    struct join *join = container_of(watch, struct join, watch);
+    struct tcp_request request;
+    const int fd = watch->fd;
+    int result = read_request(fd, &join->session, join->reader, domain_of(join), &request);
+
+    if (result == -EAGAIN)
+        return;
+    if (result == 0 && request.to_address != join->request.from.channel.address)
+        result = refuse(EPROTO, "the client names another channel than the one that it was given");
+    if (result == 0) {
+        loop_unwatch(loop_of(join), watch);
+        watch->fd = -1;
+        result = answer(join->source, fd, &join->session, &request);
+    }
+    finish(join, result);
+}
+
+static int answer_challenge(struct caller *caller, const struct secret *secret)
+{
+    const int fd = caller->pending.watch.fd;
+    struct wire wire;
+    int result = frame_read(fd, &caller->reader, WIRE_ANY, &wire);
+
+    if (result == 0 && (result = session_answer(&caller->session, secret, JOIN_BINDING, &wire)) == 0)
+        result = frame_send(fd, &wire, -1);
+    return result < 0 ? result : -EAGAIN;
+}
+
+static void hear_caller(struct pending_socket *pending)
+{
+    struct caller *caller = container_of(pending, struct caller, pending);
+    const struct tcp_domain *tcp = container_of(pending->acceptor, struct tcp_domain, acceptor);
+    const struct runtime_services *services = tcp->domain->services;
+    struct session session = caller->session;
+    struct completion_source *source = NULL;
+    struct tcp_request request = {0};
+    const int result = services->secret && !session.is_open
+                           ? answer_challenge(caller, services->secret)
+                           : read_request(pending->watch.fd, &session, &caller->reader, tcp, &request);
+
+    if (result == -EAGAIN)
+        return;
+    if (result < 0 || services->find_source(tcp->domain, request.to_poller, &source) < 0) {
+        pending_socket_close(pending);
+        return;
+    }
+    if (answer(source, pending_socket_take(pending), &session, &request) < 0)
+        return;
+    list_for_each (node, &tcp->joins)
+        if (join_in(node)->role == ROLE_WAITER &&
+            join_in(node)->request.from.channel.address == request.to_address)
+            join_free(join_in(node));
+}
+
+static bool admits(struct acceptor *acceptor, int fd)
+{
+    (void)acceptor;
+    (void)fd;
+    return true;
+}
+
+int tcp_joins_listen(struct tcp_domain *tcp, int fd)
+{
+    const struct runtime_services *services = tcp->domain->services;
+
+    tcp->acceptor = (struct acceptor){services->loop, services->connect_timeout_ns, sizeof(struct caller),
+                                      .hear = hear_caller, .admits = admits};
+    return acceptor_open(&tcp->acceptor, fd);
+}
+
+/* Any thread. */
+static int join_make(const struct connection *connection, const struct endpoint *peer, enum role role,
+                     struct join **made)
+{
+    struct completion_source *source = connection->source;
+    const struct runtime_services *services = source->domain->services;
+    struct join *join = *made = malloc(sizeof *join);
+
+    if (!join)
+        return refuse(ENOMEM, "no memory for a handshake");
+    *join = (struct join){.role = role,
+                          .source = source,
+                          .peer = {{peer->runtime, peer->address}, peer->tcp.poller},
+                          .place = peer->tcp.place,
+                          .request = {.to_poller = peer->tcp.poller,
+                                      .to_address = peer->address,
+                                      .from = {{services->id, connection->address}, source->poller_index},
+                                      .peer_timeout_ns = (uint64_t)services->peer_timeout_ns},
+                          .watch.fd = -1,
+                          .tentative = tcp_binding_make(source, connection->address),
+                          .final = tcp_binding_make(source, connection->address)};
+    memcpy(join->request.ticket, peer->tcp.ticket, TCP_KEY_BYTES);
+    list_init(&join->node);
+    if (join->tentative && join->final)
+        return 0;
+    join_free(join);
+    return refuse(ENOMEM, "no memory for a handshake");
+}
+
+/* Joins begin in order, and no caller is told of a failure before it has returned. */
+static void take_turn(struct timer *timer)
+{
+    struct join *join = container_of(timer, struct join, deadline);
+    const struct tcp_end peer = join->peer;
+
+    timer_start(loop_of(join), timer, join->timeout_ns, time_out);
+    list_append(&domain_of(join)->joins, &join->node);
+    if (join->role == ROLE_DIALER)
+        begin_next(join->source, &peer);
+}
+
+static void take_prepared(struct mailbox_message *message)
+{
+    take_turn(&container_of(message, struct join, message)->deadline);
+}
+
+static bool is_greater(const struct endpoint *a, const struct endpoint *b)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(a->runtime.words); i++)
+        if (a->runtime.words[i] != b->runtime.words[i])
+            return a->runtime.words[i] > b->runtime.words[i];
+    return a->address > b->address;
+}
+
+int tcp_join_prepared(struct connection *connection, const struct connection_ends *ends)
+{
+    const enum role role = is_greater(ends->local, ends->peer) ? ROLE_DIALER : ROLE_WAITER;
+    struct join *join = NULL;
+
+    if (role == ROLE_WAITER && ends->timeout_ns < 0)
+        return 0;
+
+    const int result = join_make(connection, ends->peer, role, &join);
+    if (result < 0)
+        return result;
+    join->timeout_ns = ends->timeout_ns;
+    join->message.run = take_prepared;
+    mailbox_post(&loop_of(join)->mailbox, &join->message);
+    return 0;
+}
+
+static void catch_up(struct taken_socket *taken)
+{
+    struct join *join = taken->state;
+
+    if (join->reader)
+        join->watch.ready(&join->watch);
+}
+
+/* A peer that has its channel, or is about to, is still to hear how this end has closed. */
+static void abandon(struct taken_socket *taken, int cause)
+{
+    struct join *join = taken->state;
+
+    join->taken = NULL;
+    if (join->role == ROLE_DIALER ? join->has_asked : cause == -ECANCELED)
+        timer_start(loop_of(join), &join->deadline, join->source->domain->services->connect_timeout_ns,
+                    time_out);
+    else
+        join_free(join);
+}
+
+int tcp_take_socket(struct connection *connection, const struct endpoint *peer, struct taken_socket *taken)
+{
+    struct join *join = NULL;
+    int result = join_make(connection, peer, taken->is_dialer ? ROLE_DIALER : ROLE_ACCEPTOR, &join);
+
+    if (result < 0)
+        return result;
+    join->watch.fd = taken->fd;
+    if (!taken->is_dialer)
+        result = (join->reader = calloc(1, sizeof *join->reader))
+                     ? await(join, EPOLLIN, hear_request)
+                     : refuse(ENOMEM, "no memory for a handshake");
+    if (result < 0) {
+        join->watch.fd = -1;
+        join_free(join);
+        return result;
+    }
+    join->session = *taken->session;
+    join->taken = taken;
+    join->timeout_ns = -1; /* the handshake has its own deadline */
+    taken->state = join;
+    taken->catch_up = catch_up;
+    taken->abandon = abandon;
+    if (taken->is_dialer)
+        timer_start(loop_of(join), &join->deadline, 0, take_turn);
+    else
+        list_append(&domain_of(join)->joins, &join->node);
+    return 0;
+}
+
+void tcp_joins_close(struct tcp_domain *tcp)
+{
+    acceptor_close(&tcp->acceptor);
+    list_for_each (node, &tcp->joins)
+        join_free(join_in(node));
+}

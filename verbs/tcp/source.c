@@ -1,0 +1,166 @@
+/*
+ * A poller's sockets, and every system call that it makes on them. All but opening and closing runs on the
+ * poller. The calls are made directly, since the C library's are cancellation points.
+ */
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "ring/base/clock.h"
+#include "ring/base/lines.h"
+#include "verbs/base/error.h"
+#include "verbs/tcp/tcp.h"
+
+enum {
+    LOOK_NS = 2000, /* between two looks that find nothing */
+    EVENTS_PER_LOOK = 64,
+    DRAIN_POLLS = 128, /* of a chunk each: more than Linux keeps for a socket */
+};
+
+static int fd_of(struct stream *stream)
+{
+    return tcp_link_of(stream)->watch.fd;
+}
+
+static struct tcp_source *source_of(const struct stream *stream)
+{
+    return tcp_source_of(&stream->set->source);
+}
+
+static ssize_t result_of_failure(void)
+{
+    if (errno == EAGAIN || errno == EINTR || error_is_shortage(errno))
+        return 0;
+    return errno == ECONNRESET || errno == EPIPE ? -ECONNRESET : errno == EFAULT ? -EFAULT : -ETIMEDOUT;
+}
+
+/* The control thread's heartbeats come here too. */
+static ssize_t send_bytes(struct stream *stream, const struct iovec *iovs, uint32_t count)
+{
+    const struct msghdr message = {.msg_iov = (struct iovec *)iovs, .msg_iovlen = count};
+    const long sent =
+        count == 1 ? syscall(SYS_sendto, fd_of(stream), iovs->iov_base, iovs->iov_len, MSG_NOSIGNAL, NULL, 0)
+                   : syscall(SYS_sendmsg, fd_of(stream), &message, MSG_NOSIGNAL);
+
+    return likely(sent >= 0) ? sent : result_of_failure();
+}
+
+static ssize_t receive_bytes(struct stream *stream, const struct iovec *iovs, uint32_t count)
+{
+    struct msghdr message = {.msg_iov = (struct iovec *)iovs, .msg_iovlen = count};
+    const long received =
+        count == 1 ? syscall(SYS_recvfrom, fd_of(stream), iovs->iov_base, iovs->iov_len, 0, NULL, NULL)
+                   : syscall(SYS_recvmsg, fd_of(stream), &message, 0);
+
+    /* The peer may have hung up only because this end has given it up. */
+    if (received == 0)
+        return tcp_link_of(stream)->cause ? tcp_link_of(stream)->cause : -ECONNRESET;
+    if (received < 0)
+        return result_of_failure();
+    store_relaxed(&tcp_link_of(stream)->has_heard, true);
+    return received;
+}
+
+static int watch(struct tcp_link *link, int operation, bool awaits_room)
+{
+    struct epoll_event event = {.events = awaits_room ? EPOLLIN | EPOLLOUT : EPOLLIN, .data.ptr = link};
+
+    link->awaits_room = awaits_room;
+    return epoll_ctl(source_of(&link->stream)->alarm.fd, operation, link->watch.fd, &event);
+}
+
+/* The watch stays until it has told of room that nobody needs, so a long transfer sets it only once. */
+static void await_room(struct stream *stream)
+{
+    if (!tcp_link_of(stream)->awaits_room)
+        (void)watch(tcp_link_of(stream), EPOLL_CTL_MOD, true);
+}
+
+static void failed(struct stream *stream)
+{
+    struct tcp_source *source = source_of(stream);
+    struct tcp_link *link = tcp_link_of(stream);
+
+    (void)watch(link, EPOLL_CTL_DEL, false);
+    source->link_count--;
+    if (source->hot == link)
+        source->hot = NULL;
+    mailbox_post(&stream->set->source.domain->services->loop->mailbox, &link->failure);
+}
+
+const struct stream_carrier tcp_carrier = {send_bytes, receive_bytes, await_room, failed};
+
+void tcp_source_attach(struct tcp_link *link)
+{
+    link->is_attached = true;
+    source_of(&link->stream)->link_count++;
+    stream_attach(&link->stream);
+    if (watch(link, EPOLL_CTL_ADD, false) != 0)
+        stream_fail(&link->stream, -ENOMEM);
+    stream_has_input(&link->stream);
+}
+
+void tcp_source_look(struct tcp_source *source)
+{
+    struct epoll_event events[EVENTS_PER_LOOK];
+    const long count = syscall(SYS_epoll_pwait, source->alarm.fd, events, EVENTS_PER_LOOK, 0, NULL, 0);
+    bool has_found = false;
+
+    for (long i = 0; i < count; i++) {
+        struct tcp_link *link = events[i].data.ptr;
+        if (events[i].events & ~(uint32_t)EPOLLOUT)
+            stream_has_input(&link->stream);
+        if (events[i].events & EPOLLOUT && link->stream.lacks_room)
+            stream_has_room(&link->stream);
+        else if (events[i].events & EPOLLOUT && list_is_empty(&link->stream.sender))
+            (void)watch(link, EPOLL_CTL_MOD, false);
+        has_found |= link != source->hot;
+    }
+    source->look_ns = has_found ? 0 : clock_now_ns() + LOOK_NS;
+}
+
+void tcp_source_look_soon(struct completion_source *base)
+{
+    struct tcp_source *source = tcp_source_of(base);
+
+    source->look_ns = 0;
+    source->hot = NULL;
+}
+
+static void wake(struct alarm *alarm)
+{
+    tcp_source_look_soon(&container_of(alarm, struct tcp_source, alarm)->streams.source);
+}
+
+void tcp_source_close(struct completion_source *base)
+{
+    struct tcp_source *source = tcp_source_of(base);
+
+    if (source->alarm.fd >= 0)
+        close(source->alarm.fd);
+    streams_close(&source->streams);
+    free(source);
+}
+
+int tcp_source_open(const struct source_setup *setup, struct completion_source **opened)
+{
+    struct tcp_source *source = lines_alloc(sizeof *source);
+
+    if (!source)
+        return refuse(ENOMEM, "no memory for a poller's tcp links");
+    *source = (struct tcp_source){.streams.source.drain_polls = DRAIN_POLLS, .alarm = {-1, wake}};
+
+    int result = streams_open(&source->streams, setup);
+    if (result == 0 && (source->alarm.fd = epoll_create1(EPOLL_CLOEXEC)) < 0)
+        result = refuse_errno("cannot make an epoll set for a poller's tcp links");
+    if (result == 0 && setup->epoll_fd >= 0)
+        result = alarm_watch(setup->epoll_fd, &source->alarm);
+    if (result < 0) {
+        tcp_source_close(&source->streams.source);
+        return result;
+    }
+    *opened = &source->streams.source;
+    return 0;
+}
