@@ -6,7 +6,7 @@
 
 Test(listeners, a_malformed_address_is_refused)
 {
-    static const char *const addresses[] = {"", "hello", "shm:/x", "shm://", "tcp://x", NULL};
+    static const char *const addresses[] = {"", "hello", "shm:/x", "shm://", "udp://x", NULL};
     static const char *const network_addresses[] = {"rdma://",
                                                     "rdma://127.0.0.1",
                                                     "rdma://127.0.0.1:",
@@ -14,6 +14,7 @@ Test(listeners, a_malformed_address_is_refused)
                                                     "rdma://127.0.0.1:65536",
                                                     "rdma://[::1:0",
                                                     "cm://",
+                                                    "tcp://x",
                                                     "cm://127.0.0.1"};
     struct server server = start_server(0);
     struct peal_runtime *runtime = server.end.runtime;
