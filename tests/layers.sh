@@ -56,7 +56,7 @@ done
 forbid "ring/ must know nothing of RDMA" ring/ '<infiniband/'
 
 # The benchmark sets the ring alone against other rings.
-exempt='perf/bench/shm/ring\.c ring/ring\.h'
+exempt='perf/bench/peal/ring\.c ring/ring\.h'
 # The tools link their own copies of the files that read numbers, lists of CPUs and UTF-8.
 exempt+='|perf/common/[a-z]+\.c runtime/text/\S+'
 forbid "the tools and examples use the library as any application would" 'perf/|docs/' "$library/" "\S+ $public|$exempt"

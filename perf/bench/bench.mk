@@ -2,7 +2,7 @@
 BENCH := $(BUILD)/bench
 # Outside bin/, because it is not installed.
 PEAL_BENCH := $(BENCH)/peal-bench
-BENCH_OBJECTS := $(call perf_objects,bench/*.c bench/trial/*.c bench/shm/*.c bench/nic/*.c)
+BENCH_OBJECTS := $(call perf_objects,bench/*.c bench/trial/*.c bench/peal/*.c bench/bare/*.c bench/nic/*.c)
 
 .PHONY: bench bench-programs bench-times bench-costs bench-billion bench-peers
 

@@ -1,5 +1,5 @@
 /* Opens the runtimes and channels of peal's drivers, in a trial's processes. */
-#include "perf/bench/shm/end.h"
+#include "perf/bench/peal/end.h"
 
 #include "perf/common/host.h"
 

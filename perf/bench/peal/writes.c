@@ -1,5 +1,5 @@
 /* peal's drivers with writes on shm, each of which has a completion. They run on a trial's threads. */
-#include "perf/bench/shm/end.h"
+#include "perf/bench/peal/end.h"
 
 enum {
     LARGE_WINDOW = 8,

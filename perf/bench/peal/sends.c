@@ -1,5 +1,5 @@
 /* peal's drivers with sends on shm. The handlers run on the poller, and the rest on a trial's threads. */
-#include "perf/bench/shm/end.h"
+#include "perf/bench/peal/end.h"
 
 #include <errno.h>
 

@@ -1,6 +1,6 @@
 /* One end of a peal channel on shm, set up through the public API in a trial's process. */
-#ifndef PERF_BENCH_SHM_END_H
-#define PERF_BENCH_SHM_END_H
+#ifndef PERF_BENCH_PEAL_END_H
+#define PERF_BENCH_PEAL_END_H
 
 #include "perf/bench/trial/connect.h"
 #include "perf/bench/trial/drivers.h"
