@@ -8,9 +8,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "tests/support/calls/watch.h"
 #include "tests/support/concurrent.h"
 #include "tests/support/process/sanitizer.h"
-#include "tests/unit/pollers/watch.h"
 #include "tests/unit/support/lab.h"
 
 enum {

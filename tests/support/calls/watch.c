@@ -2,7 +2,7 @@
  * A seccomp filter has the kernel report each system call to a supervising thread, which counts it and lets
  * it through. The allocator's entry points are replaced for the whole process.
  */
-#include "tests/unit/pollers/watch.h"
+#include "tests/support/calls/watch.h"
 
 #include <errno.h>
 #include <linux/filter.h>

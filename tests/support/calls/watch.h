@@ -1,6 +1,6 @@
 /* Counts a thread's system calls, allocations and page faults, whichever library makes them. */
-#ifndef PEAL_TESTS_UNIT_POLLERS_WATCH_H
-#define PEAL_TESTS_UNIT_POLLERS_WATCH_H
+#ifndef PEAL_TESTS_SUPPORT_CALLS_WATCH_H
+#define PEAL_TESTS_SUPPORT_CALLS_WATCH_H
 
 #include <pthread.h>
 #include <stdatomic.h>
