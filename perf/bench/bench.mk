@@ -78,7 +78,7 @@ bench-costs: bench-programs $(BUILD)/lab/libpeal-nic.so ## only memory for each 
 bench-billion: bench-programs ## whether memory stays flat over a billion operations
 	@$(BENCH)/peal-cost flat
 
-bench-peers: ## install UCX (from conda-forge if there is micromamba), Concurrency Kit, DPDK, iceoryx and valgrind
+bench-peers: ## install UCX (from conda-forge if there is micromamba), Concurrency Kit, DPDK, iceoryx, sockperf and valgrind
 	@.ci/packages bench
 	@if command -v micromamba >/dev/null; then \
 		test -d $(BUILD)/ucx/include/ucp || \

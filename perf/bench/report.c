@@ -33,7 +33,7 @@ static struct text format_ratio(const struct group *group, enum figure figure)
                : text_of("-");
 }
 
-/* Of round trips, ucx_perftest gives only the median. */
+/* Of round trips, a foreign benchmark gives only the median. */
 static bool has_figure(const struct score *score, enum figure figure)
 {
     if (!score->is_timed || figure == FIGURE_OPS_PER_S)

@@ -61,6 +61,15 @@ static const struct peer iceoryx = {"iceoryx", "run make bench-peers"};
      {PEAL(&large_writes, .bytes = (size), .served = (is_served)), MEMCPY(size)}, \
      .goals[FIGURE_OPS_PER_S] = {must, aim}}
 
+#define PEAL_ON_TCP(...) PEAL(__VA_ARGS__, .provider = PEAL_PROVIDER_TCP)
+#define SOCKET_ECHO SIDE("spinning socket", .driver = &socket_echo, .bytes = 64)
+#define SOCKPERF SIDE("sockperf", .driver = &sockperf, .bytes = 64, .test = "--tcp -i 127.0.0.1 --nonblocked")
+/* Of two values of a variable, the later one holds. */
+#define OVER_TCP "UCX_TLS=tcp UCX_NET_DEVICES=lo "
+#define NAGLE "UCX_TCP_NODELAY=n "
+#define TCP_PERFTEST(options) \
+    SIDE("ucx_perftest", .peer = &ucx, .symbol = "perftest", .environment = UCX_PLAIN OVER_TCP, .bytes = 64, .test = (options))
+
 #define ON_VERBS(count) \
     {PEAL(&nic_peal, .provider = PEAL_PROVIDER_VERBS, .batch = (count)), \
      SIDE("ibv_post_send", .driver = &nic_post_send, .provider = PEAL_PROVIDER_VERBS, .batch = (count))}
@@ -136,6 +145,24 @@ const struct row rows[] = {
      {PEAL(&direct_echo, .idle_channels = 5000), SIDE("peal, with none", .driver = &direct_echo)},
      .goals[FIGURE_MIDDLE_MEAN] = {1.05, 0}},
 
+    {"tcp-send-socket", "64-byte send round trip on tcp, direct mode, against a spinning socket",
+     {PEAL_ON_TCP(&direct_echo, .bytes = 64), SOCKET_ECHO}, .goals[FIGURE_P50] = {1.15, 0}},
+    {"tcp-send-ucp", "64-byte send round trip on tcp, direct mode, against UCX over TCP",
+     {PEAL_ON_TCP(&direct_echo, .bytes = 64), UCP("", OVER_TCP, .bytes = 64),
+      UCP(", tuned", OVER_TCP "UCX_TCP_MAX_POLL=1", .bytes = 64)}, .goals[FIGURE_P50] = {1, 0}},
+    {"tcp-rate-16", "64-byte sends per second on tcp, direct mode, batch 16, against UCX over TCP",
+     {PEAL_ON_TCP(&direct_sends, .bytes = 64, .batch = BATCH), UCP("", OVER_TCP, .bytes = 64, .batch = 1),
+      UCP(", Nagle", OVER_TCP NAGLE, .bytes = 64, .batch = 1)}, .goals[FIGURE_OPS_PER_S] = {2, 0}},
+    {"tcp-write-1m", "1 MiB writes per second on tcp, direct mode, against a bare socket",
+     {PEAL_ON_TCP(&large_writes, .bytes = 1 << 20, .served = true),
+      SIDE("spinning socket", .driver = &socket_stream, .bytes = 1 << 20),
+      SIDE("blocking socket", .driver = &socket_stream, .bytes = 1 << 20, .blocks = true)},
+     .goals[FIGURE_OPS_PER_S] = {0.9, 0}},
+    {"tcp-idle-peers", "64-byte send round trip on tcp, direct mode, beside 100 idle peers at each end",
+     {PEAL_ON_TCP(&direct_echo, .bytes = 64, .idle_peers = 100),
+      SIDE("peal, with none", .driver = &direct_echo, .bytes = 64, .provider = PEAL_PROVIDER_TCP)},
+     .goals[FIGURE_MIDDLE_MEAN] = {1.1, 0}},
+
     {"verbs-write", "8-byte write on verbs, submit to completion, direct mode", .sides = ON_VERBS(1)},
     {"verbs-write-rate-16", "8-byte writes per second on verbs, direct mode, batch 16", .sides = ON_VERBS(BATCH)},
     {"mlx5-write", "8-byte write on mlx5, submit to completion, direct mode", .sides = ON_MLX5(1)},
@@ -160,6 +187,16 @@ const struct row rows[] = {
     {"check-ucp-active-rate", "the rate of UCX's active messages here, against its own benchmark's",
      {UCX("UCP active", "active_messages", "", .batch = 1), PERFTEST("-t ucp_am_bw -n 1000000")},
      .goals[FIGURE_OPS_PER_S] = {0.9, 0}, .on_request = true},
+    {"check-ucp-tcp", "the round trip of UCX's tagged messages over TCP here, against its own benchmark's",
+     {UCX("UCP tagged", "tagged_messages", OVER_TCP, .bytes = 64), TCP_PERFTEST("-t tag_lat -w 2000 -n 10000")},
+     .goals[FIGURE_P50] = {1.1, 0}, .on_request = true},
+    {"check-ucp-tcp-rate", "the rate of UCX's tagged messages over TCP here, against its own benchmark's",
+     {UCX("UCP tagged", "tagged_messages", OVER_TCP, .bytes = 64, .batch = 1), TCP_PERFTEST("-t tag_bw -w 2000 -n 20000")},
+     .goals[FIGURE_OPS_PER_S] = {0.9, 0}, .on_request = true},
+    {"check-sockperf", "the round trip of the spinning socket here, against sockperf's",
+     {SOCKET_ECHO, SOCKPERF}, .goals[FIGURE_P50] = {1.05, 0}, .on_request = true},
+    {"check-sockperf-peal", "64-byte send round trip on tcp, direct mode, against sockperf itself",
+     {PEAL_ON_TCP(&direct_echo, .bytes = 64), SOCKPERF}, .goals[FIGURE_P50] = {1.15, 0}, .on_request = true},
     {"check-bare", "the bare ring pair against one bare ring",
      {SIDE("bare ring pair", .driver = &bare_ring_pair, .batch = 1), SIDE("bare ring", .driver = &bare_ring, .batch = 1)},
      .on_request = true},

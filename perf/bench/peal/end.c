@@ -10,7 +10,8 @@ enum {
 static void open_runtime(struct end *end, struct peal_config config)
 {
     *end = (struct end){0};
-    config.provider = PEAL_PROVIDER_SHM;
+    config.provider = trial.contender->provider ? trial.contender->provider : PEAL_PROVIDER_SHM;
+    config.device = config.provider == PEAL_PROVIDER_TCP ? "lo" : NULL;
     config.idle = trial.contender->adaptive ? PEAL_IDLE_ADAPTIVE : PEAL_IDLE_SPIN;
     must(peal_open(&config, &end->runtime));
     must(peal_queue_open(end->runtime, NULL, &end->queue));

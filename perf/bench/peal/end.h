@@ -1,4 +1,4 @@
-/* One end of a peal channel on shm, set up through the public API in a trial's process. */
+/* One end of a peal channel on shm or tcp, set up through the public API in a trial's process. */
 #ifndef PERF_BENCH_PEAL_END_H
 #define PERF_BENCH_PEAL_END_H
 

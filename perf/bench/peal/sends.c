@@ -1,4 +1,4 @@
-/* peal's drivers with sends on shm. The handlers run on the poller, and the rest on a trial's threads. */
+/* peal's drivers with sends. The handlers run on the poller, and the rest on a trial's threads. */
 #include "perf/bench/peal/end.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* peal's drivers with writes on shm, each of which has a completion. They run on a trial's threads. */
+/* peal's drivers with writes, each of which has a completion. They run on a trial's threads. */
 #include "perf/bench/peal/end.h"
 
 enum {

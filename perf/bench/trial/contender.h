@@ -64,8 +64,9 @@ struct contender {
     bool second_poller; /* direct, with no channel */
     bool polls;         /* reaps with a timeout of 0 */
     bool adaptive;
+    bool blocks;      /* a bare socket does, and so does not spin */
     bool deep;        /* RING_ENTRIES receive buffers of one cache line, in place of the defaults */
-    const char *test; /* ucx_perftest's options */
+    const char *test; /* the options of a foreign benchmark */
 };
 
 enum figure {

@@ -10,6 +10,7 @@ extern const struct driver feed_messages;                             /* peal/fe
 extern const struct driver ring_alone;                                /* peal/ring.c */
 extern const struct driver stamped_echo, header_echo;                 /* bare/echo.c */
 extern const struct driver bare_ring, bare_ring_pair, plain_copies;   /* bare/rings.c */
+extern const struct driver socket_echo, socket_stream, sockperf;      /* bare/socket.c */
 extern const struct driver nic_peal, nic_post_send, nic_extended;     /* nic/drivers.c */
 extern const struct driver floor_bounce;                              /* floor.c */
 

@@ -45,7 +45,7 @@ bad_usage_is_refused() {
 every_row_is_measured_and_every_round_accounted_for() {
 	local rows row module
 
-	mapfile -t rows < <("$bench" --help | awk '/^  [a-z]/ && $1 !~ /^check-u/ { print $1 }')
+	mapfile -t rows < <("$bench" --help | awk '/^  [a-z]/ && $1 !~ /^check-[su]/ { print $1 }')
 	((${#rows[@]} > 10)) || die "--help lists too few rows"
 	expect 0 "$bench" --rounds 1 --turn 1ms --verbose "${rows[@]}"
 	for row in "${rows[@]}"; do
