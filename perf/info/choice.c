@@ -113,9 +113,9 @@ static int add_domain(json_object *into, struct peal_runtime *runtime, uint32_t 
     return result < 0 ? result : add_traffic_class(into, &domain, transport->traffic_class);
 }
 
-static const char *why_shm(const struct peal_config *config)
+static const char *why_no_nic(const struct peal_config *config)
 {
-    if (config->provider == PEAL_PROVIDER_SHM)
+    if (config->provider == PEAL_PROVIDER_SHM || config->provider == PEAL_PROVIDER_TCP)
         return "the configuration asks for it";
     return peal_device_find(PEAL_DEVICE_QUERY(.port = config->port), NULL, 0) < 0 ? peal_error()
                                                                                   : "no NIC could be used";
@@ -130,7 +130,7 @@ static int describe_runtime(json_object *into, struct peal_runtime *runtime, con
         return result;
     json_add_text(into, "provider", peal_provider_name(info.provider));
     if (info.domains == 0)
-        json_add_text(into, "reason", why_shm(config));
+        json_add_text(into, "reason", why_no_nic(config));
     json_object *domains = json_add_array(into, "domains");
     for (uint32_t number = 1; result == 0 && number <= info.domains; number++)
         result = add_domain(json_add_object(domains, NULL), runtime, number, &config->transport);

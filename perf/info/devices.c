@@ -181,7 +181,15 @@ enum status add_devices(json_object *report)
     return status;
 }
 
-void add_shm(json_object *report)
+void add_deviceless(json_object *report, const struct peal_config *config)
 {
+    const bool is_asked_for = config->provider == PEAL_PROVIDER_TCP;
+
     add_provider(report, NULL, PEAL_PROVIDER_SHM);
+    add_provider(report, NULL, PEAL_PROVIDER_TCP);
+    json_add_text(json_at(report, "tcp"), "use",
+                  is_asked_for
+                      ? "for tcp:// addresses; and for prepared channels and groups, as provider = tcp asks"
+                      : "only for tcp:// addresses: it is never a fallback, so prepared channels and "
+                        "groups take it only with provider = tcp");
 }

@@ -73,7 +73,7 @@ static enum status describe_host(const struct arguments *arguments)
     json_object *report = json_object_new_object();
     json_add_text(report, "version", PEAL_VERSION);
     const enum status devices = add_devices(report);
-    add_shm(report);
+    add_deviceless(report, &config);
     add_topology(report);
     const enum status choice = add_choice(report, &config);
     add_configuration(report, &config);

@@ -214,6 +214,9 @@ void print_report(json_object *report)
         print_device(device);
     puts("\nShared memory");
     print_provider("shm", json_at(report, "shm"));
+    puts("\nSockets");
+    print_provider("tcp", json_at(report, "tcp"));
+    row_if_there("  used", report, "tcp/use");
     puts("\nTopology");
     print_places(json_at(report, "topology/nodes"));
     print_places(json_at(report, "topology/gpus"));

@@ -6,7 +6,7 @@
 
 /* Each adds the member that it is named after. A part that cannot be queried gets an "error" instead. */
 enum status add_devices(json_object *report);
-void add_shm(json_object *report);
+void add_deviceless(json_object *report, const struct peal_config *config); /* shm and tcp */
 void add_topology(json_object *report);
 enum status add_choice(json_object *report, const struct peal_config *config);
 void add_configuration(json_object *report, const struct peal_config *config);

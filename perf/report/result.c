@@ -129,7 +129,8 @@ struct text result_transport(json_object *result)
     if (json_flag(result, "local_copy"))
         return text_of("%s, local copies: the region is mapped, so the server takes no part (see --served)",
                        provider);
-    return text_of("%s (shared memory, no NIC)", provider);
+    return text_of("%s (%s)", provider,
+                   strcmp(provider, "tcp") == 0 ? "the kernel's sockets, no RDMA" : "shared memory, no NIC");
 }
 
 struct text result_host(json_object *result)

@@ -98,7 +98,8 @@ enum status arguments_parse(int argc, char **argv, struct sweep *sweep)
     if (!serves)
         return check_test(sweep);
     if (!sweep->base.address)
-        return refuse("server needs an address, such as shm://NAME or rdma://0.0.0.0:PORT");
+        return refuse(
+            "server needs an address, such as shm://NAME, tcp://0.0.0.0:PORT or rdma://0.0.0.0:PORT");
     return settings_check(&sweep->base);
 }
 

@@ -24,7 +24,8 @@ static void print_help(void)
     puts("Measures peal's latency and message rate.\n");
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         printf("  peal-perf %-7s %-18s %s\n", commands[i].name, commands[i].arguments, commands[i].help);
-    puts("\nAn ADDRESS is shm://NAME, rdma://HOST:PORT or cm://HOST:PORT. Without one, both ends run here.\n"
+    puts("\nAn ADDRESS is shm://NAME, or HOST:PORT after tcp://, rdma:// or cm://. Without one, both ends "
+         "run here.\n"
          "Options marked ... take a list or a doubling range, as in 8,64 or 8..4K, and sweep it.\n");
     options_print_help(option_specs);
     puts("\nExit status: 0 for success, 1 for a failed run or gate, 2 for bad usage or configuration.");

@@ -21,7 +21,7 @@ enum {
 static enum status plan(struct run *run, struct outcome *outcome)
 {
     const struct control *control = &run->client.control;
-    const bool has_device = control->info.provider != PEAL_PROVIDER_SHM;
+    const bool has_device = !provider_is_nicless(control->info.provider);
     struct settings theirs = {0};
 
     if (client_call(&run->client, control_request("hello"), &outcome->server))

@@ -80,7 +80,7 @@ static enum status open_server(struct server *server, const struct settings *set
     const struct text local =
         server->settings.provider == PEAL_PROVIDER_SHM
             ? text_of("shm://peal-perf-%d-%" PRIx64, (int)getpid(), clock_monotonic_ns())
-            : text_of("rdma://127.0.0.1:0");
+            : text_of("%s://127.0.0.1:0", server->settings.provider == PEAL_PROVIDER_TCP ? "tcp" : "rdma");
 
     if (status || (status = status_of_setup(peal_listen(server->control.runtime,
                                                         settings->address ? settings->address : local.text,

@@ -39,17 +39,18 @@ enum status configuration_load(struct settings *settings)
     return STATUS_OK;
 }
 
-/* An option also wins over keys that contradict it, so that one file serves both shm and a NIC. */
+/* An option also wins over keys that contradict it, so that one file serves every provider. */
 static struct peal_config apply_options(const struct settings *settings, const char *address)
 {
-    const enum peal_provider provider = address_is_shm(address) ? PEAL_PROVIDER_SHM : settings->provider;
+    const enum peal_provider provider =
+        address_provider(address) ? address_provider(address) : settings->provider;
     struct peal_config config = settings->file;
 
     if (provider != PEAL_PROVIDER_AUTO || settings_given(settings, "provider"))
         config.provider = provider;
-    else if (config.provider == PEAL_PROVIDER_SHM && (address || settings->device || settings->port))
+    else if (provider_is_nicless(config.provider) && (address || settings->device || settings->port))
         config.provider = PEAL_PROVIDER_AUTO;
-    if (provider == PEAL_PROVIDER_SHM) {
+    if (provider_is_nicless(provider)) {
         config.device = NULL;
         config.port = 0;
         config.flags &= ~(uint32_t)(PEAL_TIMESTAMPS | PEAL_GPU_DIRECT);

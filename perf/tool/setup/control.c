@@ -21,7 +21,7 @@ enum status control_open(struct control *control, const struct settings *setting
     if (status)
         return status;
     if (peal_runtime_info(control->runtime, info) < 0 ||
-        (info->provider != PEAL_PROVIDER_SHM &&
+        (!provider_is_nicless(info->provider) &&
          peal_capabilities(info->device, info->provider, &capabilities) < 0) ||
         peal_queue_open(control->runtime, NULL, &control->queue) < 0 ||
         (control->descriptor = peal_queue_fd(control->queue)) < 0 ||

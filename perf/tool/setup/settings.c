@@ -25,23 +25,32 @@ bool address_is_shm(const char *address)
     return address && strncmp(address, "shm://", strlen("shm://")) == 0;
 }
 
+enum peal_provider address_provider(const char *address)
+{
+    return address_is_shm(address)                                        ? PEAL_PROVIDER_SHM
+           : address && strncmp(address, "tcp://", strlen("tcp://")) == 0 ? PEAL_PROVIDER_TCP
+                                                                          : PEAL_PROVIDER_AUTO;
+}
+
 static enum status check_provider(const struct settings *settings)
 {
-    const bool wants_nic = settings->device || (settings->provider != PEAL_PROVIDER_AUTO &&
-                                                settings->provider != PEAL_PROVIDER_SHM);
-    const char *address = settings->address;
+    const enum peal_provider provider = settings->provider, implied = address_provider(settings->address);
+    const bool is_nicless = provider_is_nicless(provider);
+    const char *address = settings->address, *name = peal_provider_name(provider);
 
-    if (settings->device && settings->provider == PEAL_PROVIDER_SHM)
-        return refuse("--provider shm uses no device, so it cannot use %s", settings->device);
+    if (settings->device && is_nicless)
+        return refuse("--provider %s uses no device, so it cannot use %s", name, settings->device);
     if (!address)
         return STATUS_OK;
     if (!strstr(address, "://"))
-        return refuse("'%s' is not an address such as shm://NAME, rdma://HOST:PORT or cm://HOST:PORT",
-                      address);
-    if (address_is_shm(address) && wants_nic)
+        return refuse(
+            "'%s' is not an address such as shm://NAME, tcp://HOST:PORT, rdma://HOST:PORT or cm://HOST:PORT",
+            address);
+    if (is_nicless && implied != provider)
+        return refuse("--provider %s cannot reach %s; use %s://%s", name, address, name,
+                      provider == PEAL_PROVIDER_SHM ? "NAME" : "HOST:PORT");
+    if (implied && !is_nicless && (provider || settings->device))
         return refuse("%s does not go through a NIC; use rdma://HOST:PORT", address);
-    if (!address_is_shm(address) && settings->provider == PEAL_PROVIDER_SHM)
-        return refuse("--provider shm cannot reach %s; use shm://NAME", address);
     return STATUS_OK;
 }
 

@@ -116,6 +116,14 @@ struct text settings_choice(const struct settings *settings, const char *name);
 
 /* `address` may be NULL. */
 bool address_is_shm(const char *address);
+/* shm or tcp, if the address is one of theirs; otherwise PEAL_PROVIDER_AUTO. */
+enum peal_provider address_provider(const char *address);
+
+/* Whether it runs without an RDMA device. */
+static inline bool provider_is_nicless(enum peal_provider provider)
+{
+    return provider == PEAL_PROVIDER_SHM || provider == PEAL_PROVIDER_TCP;
+}
 
 /* Refuses settings that contradict each other. */
 enum status settings_check(const struct settings *settings);

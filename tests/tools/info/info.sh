@@ -54,7 +54,16 @@ expect 0 "${nics[@]}" --port-down "$info" --json
 holds '.choice | .provider == "shm" and .domains == [] and (.reason | contains("mlx5_1 port 1 is down"))'
 holds '.shm.masked_atomic_sizes == [8, 16, 32] and (.checks | length) == 7'
 holds '[.checks[] | (.status == "warning") == (.remedy != null)] | all'
-echo "ok: without an active port it says why shm is chosen"
+holds '.tcp.atomics and (.tcp.use | contains("never a fallback"))'
+echo "ok: without an active port it says why shm is chosen, and not tcp"
+
+expect 0 "${nics[@]}" env PEAL_PROVIDER=tcp "$info"
+has "$out" '^  provider +tcp$'
+has "$out" '^    because +the configuration asks for it$'
+has "$out" '^    used +for tcp:// addresses; and for prepared channels'
+expect 2 env PEAL_PROVIDER=tcp PEAL_DEVICE=nowhere0 "$info" --json
+holds '.choice.error | contains("no interface \"nowhere0\"")'
+echo "ok: tcp is chosen by name, beside an active NIC"
 
 expect 0 "${nics[@]}" --speed-gbps=25,100 "$info"
 has "$out" '^Device mlx5_1$'

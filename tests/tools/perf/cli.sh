@@ -116,6 +116,10 @@ case_bad_usage_gets_status_2_and_its_cause() {
 		needs an address|server
 		does not go through a NIC|latency shm://x --provider verbs
 		cannot reach|latency rdma://127.0.0.1:1 --provider shm
+		use tcp://HOST:PORT|latency rdma://127.0.0.1:1 --provider tcp
+		use shm://NAME|latency tcp://127.0.0.1:1 --provider shm
+		does not go through a NIC|latency tcp://127.0.0.1:1 --provider verbs
+		uses no device|latency --provider tcp -d mlx5_0
 		no-such-device|latency --device no-such-device
 		--ib-port takes|latency -i 0
 		--gid-index takes|latency -x 256

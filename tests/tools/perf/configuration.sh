@@ -91,6 +91,23 @@ case_a_secret_keeps_other_clients_from_a_server_on_a_nic() {
 	expect_only_the_secret_to_admit
 }
 
+case_a_secret_keeps_other_clients_from_a_server_on_tcp() {
+	address=tcp://127.0.0.1:0
+	expect_only_the_secret_to_admit
+}
+
+case_a_tcp_address_sets_a_files_nic_aside() {
+	local address=tcp://127.0.0.1:0
+
+	printf '%s\n' 'provider = mlx5' 'device = mlx5_0' >nic.ini
+	start_server --config nic.ini
+	has server.out ' with tcp'
+	expect 0 "$perf" rate "$(cut -d' ' -f3 server.out)" --config nic.ini --op write --count 100 --verify --json
+	holds '[.provider, .server.provider, .device, .path, .local_copy] == ["tcp", "tcp", null, null, false]'
+	expect 0 "$perf" latency --provider tcp --count 20
+	has out "tcp (the kernel's sockets, no RDMA)"
+}
+
 case_port_gid_and_mtu_reach_the_nic() {
 	on_nic --ports=2
 	expect 0 "$perf" latency --count 20 --json

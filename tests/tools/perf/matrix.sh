@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # usage: tests/tools/perf/matrix.sh PROVIDER
 # Runs each operation in each mode through peal-perf with --verify, and checks the JSON. It is for
-# shm and the labs, so it also checks that no result claims to come from hardware.
+# shm, tcp and the labs, so it also checks that no result claims to come from hardware.
 set -euo pipefail
 
-provider=${1:?usage: $0 shm|verbs|mlx5}
+provider=${1:?usage: $0 shm|tcp|verbs|mlx5}
 perf=${PEAL_BUILD:-build}/bin/peal-perf
 results=$(mktemp)
 trap 'rm -f "$results"' EXIT
@@ -34,6 +34,7 @@ for mode in ring direct; do
 	run rate $mode send 40 --size 5000 --channels 3
 	run rate $mode write 6 --size 300K
 	run latency $mode read 20 --size 4099 --rate 1000 --arrivals poisson
+	[[ $provider != tcp ]] || for op in send write read; do run rate $mode $op 8 --size 0,3M; done
 	[[ $provider == shm ]] || continue
 
 	run latency $mode publish 50 --size 0,64,5000 --subscribers 1,3
@@ -56,7 +57,7 @@ jq --exit-status --raw-output --slurp '
 			then .subscribers == (.settings.subscribers // 1) and .lost >= 0
 				and .lost <= ([0, .ops - 4095] | max) * .subscribers
 			else .work_requests >= .ops and .doorbells > 0 and .doorbells <= .work_requests and .cqes > 0 end)
-		and (.device == null) == (.provider == "shm") and (.hardware | not)
+		and (.device == null) == (.provider == "shm" or .provider == "tcp") and (.hardware | not)
 		and .local_copy == (.provider == "shm" and .op != "send" and .op != "publish" and (.settings.served | not))
 		and .traced_ops == (if .settings.breakdown then .ops else null end)
 		and (.test == "rate" or (.round_trip_ns
