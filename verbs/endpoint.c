@@ -21,6 +21,7 @@ static void tcp_fields(struct wire *wire, struct endpoint *endpoint)
     wire_u32(wire, &tcp->format);
     wire_u32(wire, &tcp->poller);
     wire_u32(wire, &endpoint->address);
+    wire_u8(wire, &tcp->has_secret);
     wire_bytes(wire, tcp->ticket, sizeof tcp->ticket);
     wire_bytes(wire, tcp->place.ip, sizeof tcp->place.ip);
     wire_u16(wire, &tcp->place.port);

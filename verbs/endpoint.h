@@ -52,6 +52,7 @@ struct endpoint {
     struct tcp_endpoint {
         uint32_t format; /* of this end's streams */
         uint32_t poller;
+        uint8_t has_secret;
         uint8_t ticket[TCP_KEY_BYTES]; /* that the peer shows in order to join the channel */
         struct tcp_place {
             uint8_t ip[16]; /* as a RoCE GID */

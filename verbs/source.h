@@ -80,6 +80,7 @@ struct completion_source {
     struct completion_source *next; /* the poller's next older source */
 
     const struct alarm *alarm; /* a CQ's, in the poller's epoll set; or NULL */
+    int64_t due_ns;            /* when it must be polled though no alarm has gone off; or 0 */
     uint32_t drain_polls;      /* enough polls to take every event that was there before they began */
     uint32_t capacity;         /* completions that it has room for */
     _Atomic uint32_t reserved; /* by its connections, so that a CQ cannot overrun; any thread */

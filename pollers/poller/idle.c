@@ -66,9 +66,12 @@ static bool waits_for_silent_credit(const struct poller *poller)
 
 static void set_nap_alarm(const struct poller *poller)
 {
-    const int64_t due_ns = tasks_next_due_ns(poller);
-    int64_t nap_ns = due_ns == NEVER ? NEVER : due_ns - clock_now_ns();
+    int64_t due_ns = tasks_next_due_ns(poller);
 
+    for (const struct completion_source *source = poller_sources(poller); source; source = source->next)
+        due_ns = source->due_ns ? MIN(due_ns, source->due_ns) : due_ns;
+
+    int64_t nap_ns = due_ns == NEVER ? NEVER : due_ns - clock_now_ns();
     if (waits_for_silent_credit(poller) || subscriptions_need_nap(poller))
         nap_ns = MIN(nap_ns, NAP_NS);
     if (nap_ns == NEVER)

@@ -28,7 +28,7 @@ enum stream_type {
     STREAM_BEAT,
     STREAM_STATUS, /* only the counts; and `immediate` credits are forfeited */
     STREAM_SEND,
-    /* One-sided requests, in the order of enum op_kind. The last record of each is acknowledged. */
+    /* One-sided requests, in the order of enum op_kind. */
     STREAM_WRITE, /* `size` is what is left of the write, this record included */
     STREAM_READ,
     STREAM_FETCH_ADD,
@@ -43,7 +43,6 @@ enum stream_flags {
     STREAM_MORE = 1 << 0, /* another record of this send, write or data follows; it excludes the rest */
     STREAM_IMMEDIATE = 1 << 1,
     STREAM_INVALIDATE = 1 << 2, /* of a send: `immediate` is the key of a window to close */
-    STREAM_WANTS_ACK = 1 << 3,  /* of a send */
 };
 
 enum stream_close {
@@ -61,7 +60,7 @@ struct stream_record {
     uint32_t address; /* of the channel at the reader */
     /* The writer's counts for the channel, modulo 2^32. The first two start at COUNTER_ORIGIN. */
     uint32_t credits;  /* receives that it has posted */
-    uint32_t acks;     /* requests that wanted an acknowledgement, and are finished */
+    uint32_t acks;     /* sends and one-sided requests that it has finished */
     uint32_t position; /* messages that its application has been handed */
     uint32_t immediate;
 
@@ -133,8 +132,7 @@ INLINE bool stream_record_is_valid(const struct stream_record *record)
         return false;
     switch (record->type) {
     case STREAM_SEND:
-        return has_more || (flags & ~(uint32_t)(STREAM_IMMEDIATE | STREAM_WANTS_ACK)) == 0 ||
-               flags == (STREAM_INVALIDATE | STREAM_WANTS_ACK);
+        return has_more || flags == 0 || flags == STREAM_IMMEDIATE || flags == STREAM_INVALIDATE;
     case STREAM_WRITE:
         return has_more ? record->length < record->size
                         : record->length == record->size && (flags == 0 || flags == STREAM_IMMEDIATE);

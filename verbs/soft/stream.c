@@ -16,6 +16,8 @@ int streams_open(struct streams *set, const struct source_setup *setup)
     list_init(&set->senders);
     list_init(&set->readers);
     list_init(&set->settling);
+    list_init(&set->delayed);
+    list_init(&set->unconfirmed);
     set->holds = setup->holds;
     set->slot_count = setup->max_channels + 1;
     set->slots = pages_reserve(set->slot_count * sizeof *set->slots, "a poller's channels");
@@ -60,8 +62,9 @@ static void quiesce(struct stream_qp *qp)
     if (!list_is_empty(&qp->batched))
         stream_spill(qp->stream);
     stream_unlist(&qp->batched);
-    if ((int32_t)(qp->acked - qp->sent) > 0)
-        qp->sent = qp->acked;
+    stream_unlist(&qp->unconfirmed);
+    stream_unlist(&qp->delayed);
+    qp->sent = qp->built;
 }
 
 void stream_qp_end(struct stream_qp *qp)
@@ -100,6 +103,8 @@ void stream_fail(struct stream *stream, int cause)
     stream_spill(stream);
     while (!list_is_empty(&stream->qps)) {
         struct stream_qp *qp = container_of(stream->qps.next, struct stream_qp, node);
+        if (!list_is_empty(&qp->unconfirmed))
+            stream_qp_confirm(qp);
         if (load_relaxed(&qp->joined_to))
             stream_qp_fail(qp, cause);
         unbind(qp);
@@ -193,7 +198,7 @@ int stream_connection_open(struct connection *connection, const struct connectio
         .settled = connection->sends.posted,
         .sent = connection->sends.posted,
         .built = connection->sends.posted,
-        .acked = connection->sends.posted,
+        .delivered = connection->sends.posted,
         .acks_wanted = COUNTER_ORIGIN,
         .acks_received = COUNTER_ORIGIN,
         .acks_owed = COUNTER_ORIGIN,
@@ -205,6 +210,8 @@ int stream_connection_open(struct connection *connection, const struct connectio
     list_init(&qp->turn);
     list_init(&qp->batched);
     list_init(&qp->settling);
+    list_init(&qp->unconfirmed);
+    list_init(&qp->delayed);
     connection->state = qp;
     *setup->credit_op = (struct op){.kind = OP_CREDIT};
     return 0;

@@ -4,8 +4,8 @@
  *
  * Posting only queues an operation on its QP. Once the doorbells have rung, the QPs with work take turns to
  * add records to a batch, which the carrier is given in one call. Short payloads are copied into the batch,
- * and long ones stay where they are. A send into the runtime's buffers is finished once the carrier has taken
- * its batch. Everything else is finished when the peer's poller acknowledges it.
+ * and long ones stay where they are. A request is finished when the peer's poller acknowledges it. A send
+ * into the runtime's buffers cannot be refused, so it is also finished once the carrier has delivered it.
  *
  * Sending never reports an event, so it can be done from anywhere. What it finishes waits for the next poll.
  */
@@ -25,7 +25,8 @@ enum {
     STREAM_BATCH_IOVS = 256,
     STREAM_BUFFERED_BYTES = 8 << 10, /* a payload up to this long is received into the stream's buffer */
     STREAM_AHEAD_BYTES = 64 << 10,   /* the most that is received without knowing where it goes */
-    STREAM_SLOT_MASK = 0xffff,       /* the part of an address that is a channel's slot */
+    LONG_AGO_NS = 1,
+    STREAM_SLOT_MASK = 0xffff, /* the part of an address that is a channel's slot */
 };
 
 struct stream;
@@ -39,6 +40,8 @@ struct stream_carrier {
     void (*await_room)(struct stream *stream);
     /* The stream has failed, and so have its QPs. It is not used again. */
     void (*failed)(struct stream *stream);
+    /* Optional. Whether the peer's host has all that send() took, whatever its poller has done. */
+    bool (*has_delivered)(struct stream *stream);
 };
 
 /* Records on their way to the carrier. Under the stream's `is_sending`. */
@@ -94,9 +97,17 @@ struct stream {
     uint8_t spill[STREAM_BATCH_BYTES + STREAM_HEADER_MAX + STREAM_CHUNK_BYTES];
 };
 
+/* What finishes a request, once it is sent and those before it are finished. */
+enum stream_awaits {
+    AWAITS_NOTHING,  /* it has no record */
+    AWAITS_DELIVERY, /* or else its acknowledgement */
+    AWAITS_ACK,
+};
+
 struct stream_wqe {
     struct op op; /* with the peer's key in `remote`, and its address in `offset` */
-    bool wants_ack;
+    enum stream_awaits awaits;
+    uint32_t sequence; /* `acks_wanted`, when it was built */
 };
 
 /* The other end of a QP. */
@@ -115,6 +126,8 @@ struct stream_qp {
     struct list turn;                   /* in its `turns` or `short_turns` */
     struct list batched;                /* in its `batched` */
     struct list settling;               /* in the set's `settling` */
+    struct list unconfirmed;            /* in its `unconfirmed` */
+    struct list delayed;                /* in its `delayed` */
     struct stream_peer peer;            /* as it was bound */
     struct stream_peer expected;        /* from the handshake; read only once the QP has started */
     uint32_t receive_size;              /* of the runtime's buffers; 0 if the application posts them */
@@ -129,17 +142,20 @@ struct stream_qp {
     uint32_t settled;
     uint32_t sent;
     uint32_t built;
-    uint32_t acked; /* no request before it awaits an acknowledgement */
+    uint32_t delivered; /* the carrier has delivered the requests before it */
     uint32_t acks_wanted;
     uint32_t acks_received;
     uint32_t reads_open;
-    uint32_t unnumbered;   /* credit updates since the last doorbell */
-    uint64_t bytes_built;  /* of the request at `built` */
-    uint64_t bytes_filled; /* of the oldest unanswered read */
+    uint32_t first_read;
+    uint32_t reads[RESPONDER_DEPTH]; /* the numbers of the reads and atomics that are open */
+    uint32_t unnumbered;             /* credit updates since the last doorbell */
+    uint64_t bytes_built;            /* of the request at `built` */
+    uint64_t bytes_filled;           /* of the oldest unanswered read */
     uint64_t position;
 
     /* As the target. */
     bool owes_status;
+    bool has_asked;    /* it has sent a request since it last took a message */
     bool answers_next; /* replies and requests alternate */
     uint32_t forfeits;
     uint32_t acks_owed;
@@ -155,9 +171,14 @@ struct stream_qp {
 struct streams {
     struct completion_source source;
     struct list all;
-    struct list senders;   /* streams with something to send, and perhaps the room */
-    struct list readers;   /* streams that may have something to take */
-    struct list settling;  /* QPs that may have requests to finish, or a `fault` */
+    struct list senders;     /* streams with something to send, and perhaps the room */
+    struct list readers;     /* streams that may have something to take */
+    struct list settling;    /* QPs that may have requests to finish, or a `fault` */
+    struct list delayed;     /* QPs whose acknowledgements wait for an answer to ride on, until `ack_ns` */
+    struct list unconfirmed; /* QPs with sends that the carrier is asked about at `confirm_ns` */
+    int64_t ack_ns;          /* each is 0 until a poll has set it */
+    int64_t confirm_ns;
+    int64_t confirm_period_ns;
     struct stream *active; /* the last that sent or took a record; the carrier may clear it */
     bool is_urgent;        /* what the poll has taken calls for more than acknowledgements */
     uint32_t holders;      /* streams whose batches hold regions */
@@ -208,14 +229,27 @@ INLINE void stream_qp_will_settle(struct stream_qp *qp)
     stream_enlist(&streams_of(qp->connection->source)->settling, &qp->settling);
 }
 
+/* Whether the request at `settled` is finished. */
+INLINE bool stream_qp_may_settle(struct stream_qp *qp)
+{
+    const struct stream_wqe *wqe = stream_wqe_at(qp, qp->settled);
+
+    return qp->settled != qp->sent &&
+           ((int32_t)(qp->acks_received - wqe->sequence) > 0 || wqe->awaits == AWAITS_NOTHING ||
+            (wqe->awaits == AWAITS_DELIVERY && (int32_t)(qp->delivered - qp->settled) > 0));
+}
+
 /* Moves `settled` past the requests that are finished, and returns whether there were any. */
 INLINE bool stream_qp_settle(struct stream_qp *qp)
 {
     const uint32_t before = qp->settled;
 
-    while (qp->settled != qp->sent &&
-           (!stream_wqe_at(qp, qp->settled)->wants_ack || (int32_t)(qp->acked - qp->settled) > 0))
+    while (stream_qp_may_settle(qp))
         qp->settled++;
+    if ((int32_t)(qp->delivered - qp->settled) < 0)
+        qp->delivered = qp->settled;
+    if (qp->settled == qp->sent)
+        stream_unlist(&qp->unconfirmed);
     return qp->settled != before;
 }
 
@@ -234,12 +268,26 @@ INLINE void stream_qp_learn_position(struct stream_qp *qp, uint32_t position)
     store_relaxed(&qp->words->inbound.not_position, ~htole64(qp->position));
 }
 
-/* Whether a record is a plain message for the runtime's buffers, that finishes no request. */
+/* On a channel with traffic both ways, the acknowledgement is given time to ride on an answer. */
+INLINE void stream_qp_took_message(struct stream_qp *qp)
+{
+    struct streams *set = streams_of(qp->connection->source);
+
+    qp->acks_owed++;
+    if (!list_is_empty(&qp->delayed))
+        return;
+    if (!qp->has_asked || list_is_empty(&set->delayed))
+        set->ack_ns = qp->has_asked ? 0 : LONG_AGO_NS;
+    qp->has_asked = false;
+    list_append(&set->delayed, &qp->delayed);
+}
+
+/* Whether a record is a plain message for the runtime's buffers. */
 INLINE bool stream_is_plain(const struct stream_qp *qp, const struct stream_record *record)
 {
     return record->type == STREAM_SEND && record->flags == 0 && record->length <= qp->receive_size &&
-           record->acks == qp->acks_received && qp->receive_size > 0 && qp->has_started && !qp->has_ended &&
-           !qp->stamps && qp->connection->receives.placed_bytes == 0;
+           qp->receive_size > 0 && qp->has_started && !qp->has_ended && !qp->stamps &&
+           qp->connection->receives.placed_bytes == 0;
 }
 
 /* Lists where `length` of an operation's bytes are, from `offset` on. Returns the count of `iovs`. */
@@ -310,6 +358,10 @@ void stream_connection_close(struct connection *connection);
 
 /* In stream_send.c. Gives the QP a turn, if it is joined and has anything that can be sent. */
 void stream_qp_await_turn(struct stream_qp *qp);
+/* Asks the carrier whether the QP's sends are delivered. */
+void stream_qp_confirm(struct stream_qp *qp);
+/* Does what is due for the set's `delayed` and `unconfirmed`, or else all of it, and sets `due_ns`. */
+void streams_keep_time(struct streams *set, bool does_all);
 /* Gives the carrier what is left of the batch, or else a new batch. Returns whether it took anything. */
 bool stream_transmit(struct stream *stream);
 /* The same, once for each of the `senders`. */

@@ -34,15 +34,18 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
 
     struct stream_wqe *wqe = stream_wqe_at(qp, connection->sends.queued);
     wqe->op = *op;
-    if (op->kind == OP_SEND || op_is_window(op->kind)) {
-        wqe->wants_ack = op->kind == OP_SEND && (!qp->peer_has_buffers || op->flags & OP_INVALIDATE);
+    wqe->awaits = AWAITS_ACK;
+    if (op->kind == OP_SEND) {
+        if (qp->peer_has_buffers && !(op->flags & OP_INVALIDATE))
+            wqe->awaits = AWAITS_DELIVERY;
+    } else if (op_is_window(op->kind)) {
+        wqe->awaits = AWAITS_NOTHING;
     } else {
         wqe->op.remote = op->extent->key;
         wqe->op.offset = op->extent->address + op->offset;
-        wqe->wants_ack = true;
     }
-    return wqe->wants_ack || unlikely(!qp->stream || qp->stream->lacks_room) ? POST_AWAITS_PEER
-                                                                             : POST_NUMBERED;
+    return wqe->awaits == AWAITS_ACK || unlikely(!qp->stream || qp->stream->lacks_room) ? POST_AWAITS_PEER
+                                                                                        : POST_NUMBERED;
 }
 
 INLINE void provider_expect_send(const struct connection *connection)
@@ -104,8 +107,9 @@ INLINE bool provider_next_message(struct connection *connection, struct message 
     const uint32_t buffered = stream->end - stream->start;
     if (stream_record_decode(&record, bytes, buffered) != STREAM_HEADER_BYTES ||
         record.address != connection->address || record.length > buffered - STREAM_HEADER_BYTES ||
-        !stream_is_plain(qp, &record))
+        !stream_is_plain(qp, &record) || record.acks != qp->acks_received)
         return false;
+    stream_qp_took_message(qp);
     stream_qp_learn_position(qp, record.position);
     *message = (struct message){record.length, record.credits, bytes + STREAM_HEADER_BYTES};
     stream->start += STREAM_HEADER_BYTES + record.length;
@@ -175,9 +179,15 @@ INLINE bool streams_take_mail(struct streams *set, struct sink *sink)
  * Sends what is owed, finishes requests, and gives each stream that has input a turn. A mere acknowledgement
  * is left for the next poll, so that it can go with the application's answer.
  */
-INLINE bool streams_poll(struct streams *set, struct sink *sink)
+INLINE bool streams_poll(struct streams *set, enum poll_reach reach, struct sink *sink)
 {
     const struct stream *served = NULL;
+
+    if (!list_is_empty(&set->delayed) || !list_is_empty(&set->unconfirmed))
+        streams_keep_time(set, reach == POLL_EVERYTHING);
+    else
+        set->source.due_ns = 0;
+
     bool moved = !list_is_empty(&set->senders) && streams_transmit(set);
 
     if (unlikely(set->holders > 0) && load_relaxed(&set->holds->retired))

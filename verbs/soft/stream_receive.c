@@ -17,39 +17,34 @@ static struct stream_qp *taker_of(const struct stream *stream, const struct stre
     return likely(qp && qp->stream == stream && !qp->has_ended) ? qp : NULL;
 }
 
-/* The number of the oldest request that awaits an acknowledgement; or else `built`. */
-static uint32_t oldest_unacked(struct stream_qp *qp)
+/* `reads_open` must not be 0. */
+static const struct stream_wqe *oldest_read(struct stream_qp *qp)
 {
-    uint32_t number = (int32_t)(qp->acked - qp->settled) > 0 ? qp->acked : qp->settled;
-
-    while (number != qp->built && !stream_wqe_at(qp, number)->wants_ack)
-        number++;
-    return number;
-}
-
-static const struct op *oldest_unacked_op(struct stream_qp *qp)
-{
-    return &stream_wqe_at(qp, oldest_unacked(qp))->op;
-}
-
-static void take_ack(struct stream_qp *qp)
-{
-    qp->acked = oldest_unacked(qp) + 1;
-    qp->acks_received++;
-    stream_qp_will_settle(qp);
+    return stream_wqe_at(qp, qp->reads[qp->first_read % RESPONDER_DEPTH]);
 }
 
 /* Only its data acknowledges a read. */
 static int take_acks(struct stream_qp *qp, uint32_t acks)
 {
-    if (acks - qp->acks_received > qp->acks_wanted - qp->acks_received)
+    const uint32_t limit = qp->reads_open > 0 ? oldest_read(qp)->sequence : qp->acks_wanted;
+
+    if (acks - qp->acks_received > limit - qp->acks_received)
         return -EPROTO;
-    while (qp->acks_received != acks) {
-        if (op_has_response(oldest_unacked_op(qp)->kind))
-            return -EPROTO;
-        take_ack(qp);
-    }
+    if (acks != qp->acks_received)
+        stream_qp_will_settle(qp);
+    qp->acks_received = acks;
     return 0;
+}
+
+/* Finds the oldest request that is not acknowledged, if the peer may have seen it and it is not finished. */
+static bool find_unacked(struct stream_qp *qp, uint32_t *number)
+{
+    for (*number = qp->settled; *number != qp->built + (qp->bytes_built > 0); ++*number) {
+        const struct stream_wqe *wqe = stream_wqe_at(qp, *number);
+        if (wqe->sequence == qp->acks_received && wqe->awaits != AWAITS_NOTHING)
+            return wqe->awaits == AWAITS_ACK;
+    }
+    return false;
 }
 
 static void take_close(struct stream_qp *qp, const struct stream_record *record)
@@ -59,12 +54,10 @@ static void take_close(struct stream_qp *qp, const struct stream_record *record)
     /* A peer that had forgotten the channel has no count to give. */
     (void)take_acks(qp, record->acks);
 
-    const uint32_t refused = oldest_unacked(qp);
-    const bool has_unacked =
-        refused != qp->built || (qp->bytes_built > 0 && stream_wqe_at(qp, refused)->wants_ack);
+    uint32_t refused = 0;
     struct event event = {EVENT_ENDED, .status = reason == STREAM_CLOSE_ORDERLY ? -ESHUTDOWN : -ECONNRESET,
                           .counter = record->credits};
-    if ((reason == STREAM_CLOSE_ACCESS || reason == STREAM_CLOSE_TOO_LONG) && has_unacked)
+    if ((reason == STREAM_CLOSE_ACCESS || reason == STREAM_CLOSE_TOO_LONG) && find_unacked(qp, &refused))
         event = (struct event){EVENT_SENT, .status = reason == STREAM_CLOSE_ACCESS ? -EACCES : -EREMOTEIO,
                                .counter = refused};
     stream_qp_end(qp);
@@ -123,13 +116,13 @@ static int check_send(struct stream_qp *qp, const struct stream_record *record)
 
 static int check_data(struct stream_qp *qp, const struct stream_record *record)
 {
-    if (qp->acks_wanted == qp->acks_received)
+    if (qp->reads_open == 0 || oldest_read(qp)->sequence != qp->acks_received)
         return -EPROTO;
 
-    const struct op *op = oldest_unacked_op(qp);
+    const struct op *op = &oldest_read(qp)->op;
     const uint64_t left = op->length - qp->bytes_filled;
     const bool fits = record->flags & STREAM_MORE ? record->length < left : record->length == left;
-    return op_has_response(op->kind) && fits ? 0 : -EPROTO;
+    return fits ? 0 : -EPROTO;
 }
 
 /* Does all that needs only a header, or a short payload. These return 0, or why the QP must end. */
@@ -178,13 +171,15 @@ static void deliver(struct stream_qp *qp, const struct stream_record *record, ui
 
 static void finish_read(struct stream_qp *qp)
 {
-    const struct op *op = oldest_unacked_op(qp);
+    const struct op *op = &oldest_read(qp)->op;
 
     if (op_is_atomic(op->kind))
         stream_order_words(op->local.address, op->length);
     qp->bytes_filled = 0;
     qp->reads_open--;
-    take_ack(qp);
+    qp->first_read++;
+    qp->acks_received++;
+    stream_qp_will_settle(qp);
     stream_qp_await_turn(qp);
 }
 
@@ -198,8 +193,10 @@ static int finish(struct stream_qp *qp, const struct stream_record *record)
     if (record->flags & STREAM_INVALIDATE &&
         !window_find_open(connection_windows(connection), record->immediate))
         return refuse_access(qp);
-    if (record->type == STREAM_WRITE || record->flags & STREAM_WANTS_ACK)
+    if (record->type == STREAM_WRITE)
         owe_ack(qp);
+    if (record->type == STREAM_SEND)
+        stream_qp_took_message(qp);
     if (record->type == STREAM_DATA)
         finish_read(qp);
     else if (record->type == STREAM_SEND)
@@ -221,7 +218,7 @@ static uint32_t hold_place(struct stream_qp *qp, const struct stream_record *rec
     if (record->type == STREAM_SEND)
         return stream_list_sges(receive_next(receives), receives->placed_bytes, length, iovs);
     if (record->type == STREAM_DATA)
-        return stream_list_sges(oldest_unacked_op(qp), qp->bytes_filled, length, iovs);
+        return stream_list_sges(&oldest_read(qp)->op, qp->bytes_filled, length, iovs);
     *iovs = (struct iovec){responder_hold_target(&qp->responder, record->key, record->offset, record->size),
                            length};
     cpu_follow_earlier_writes();
@@ -371,7 +368,10 @@ enum stream_step stream_step(struct stream *stream, struct stream_qp **heard)
         mailbox_run(&stream->set->mail);
         return STEP_TOOK;
     }
-    if (qp && is_short && stream_is_plain(qp, record) && likely(receive_is_posted(&qp->connection->receives)))
-        return STEP_MESSAGES;
+    if (qp && is_short && stream_is_plain(qp, record) &&
+        likely(receive_is_posted(&qp->connection->receives))) {
+        /* What it acknowledges is finished first, and then it is looked at again. */
+        return record->acks == qp->acks_received ? STEP_MESSAGES : end_if(qp, take_acks(qp, record->acks));
+    }
     return take_header(stream, qp, header_bytes);
 }

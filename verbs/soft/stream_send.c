@@ -3,10 +3,15 @@
 #include <time.h>
 
 #include "ring/base/cancel.h"
+#include "ring/base/clock.h"
 #include "verbs/soft/cpu.h"
 #include "verbs/soft/stream.h"
 
 enum {
+    ACK_DELAY_NS = 50000,
+    /* The carrier is asked only about a peer whose poller is slow to acknowledge, and ever more seldom. */
+    CONFIRM_FIRST_NS = 1000000,
+    CONFIRM_LAST_NS = 64000000,
     LOCK_SPINS = 1024,
     LOCK_NAP_NS = 10000,
     GOODBYES_MAX = 4 * (STREAM_SLOT_MASK + 1), /* more than a peer that reads nothing can rightly be owed */
@@ -80,6 +85,7 @@ INLINE void add_header(struct stream_qp *qp, struct stream_record record)
     if (likely(qp->has_started && !qp->has_ended))
         connection->advertised = connection->receives.queued;
     qp->owes_status = false;
+    stream_unlist(&qp->delayed);
     qp->acks_sent =
         qp->responder.reply_count > 0 ? responder_oldest(&qp->responder)->sequence : qp->acks_owed;
     record.address = qp->peer.address;
@@ -122,7 +128,7 @@ static void add_read(struct stream_qp *qp, const struct stream_wqe *wqe)
                                           .expected = has_size ? 0 : op->expected});
     if (is_masked)
         stream_order_words(memcpy(stage(qp->stream, length), op_operands(op), length), length);
-    qp->reads_open++;
+    qp->reads[(qp->first_read + qp->reads_open++) % RESPONDER_DEPTH] = qp->built;
 }
 
 /* Whether the QP has a request that was rung, and need not wait for an earlier read. */
@@ -140,15 +146,14 @@ static bool may_build(struct stream_qp *qp)
 /* A window's request has no record: its table is all that there is to change, and the channel did that. */
 static void build_request(struct stream_qp *qp)
 {
-    const struct stream_wqe *wqe = stream_wqe_at(qp, qp->built);
+    struct stream_wqe *wqe = stream_wqe_at(qp, qp->built);
     const struct op *op = &wqe->op;
     const uint8_t immediate = op->flags & OP_IMMEDIATE ? STREAM_IMMEDIATE : 0;
     bool is_whole = true;
 
     if (op->kind == OP_SEND) {
-        const int flags = immediate | (op->flags & OP_INVALIDATE ? STREAM_INVALIDATE : 0) |
-                          (wqe->wants_ack ? STREAM_WANTS_ACK : 0);
-        is_whole = add_chunk(qp, op, (struct stream_record){STREAM_SEND, .flags = (uint8_t)flags});
+        const uint8_t flags = op->flags & OP_INVALIDATE ? STREAM_INVALIDATE : immediate;
+        is_whole = add_chunk(qp, op, (struct stream_record){STREAM_SEND, .flags = flags});
     } else if (op->kind == OP_WRITE) {
         const uint64_t whole = op->length + (op->flags & OP_PIECE ? op->bytes_before : 0);
         is_whole = add_chunk(qp, op,
@@ -160,7 +165,9 @@ static void build_request(struct stream_qp *qp)
         add_read(qp, wqe);
     }
     qp->built += is_whole;
-    qp->acks_wanted += is_whole && wqe->wants_ack;
+    wqe->sequence = qp->acks_wanted;
+    qp->acks_wanted += is_whole && wqe->awaits != AWAITS_NOTHING;
+    qp->has_asked = true;
     stream_enlist(&qp->stream->batched, &qp->batched);
 }
 
@@ -255,6 +262,38 @@ void stream_qp_await_turn(struct stream_qp *qp)
         stream_has_room(stream);
 }
 
+void stream_qp_confirm(struct stream_qp *qp)
+{
+    if (!qp->stream->carrier->has_delivered(qp->stream))
+        return;
+    qp->delivered = qp->sent;
+    stream_unlist(&qp->unconfirmed);
+    stream_qp_will_settle(qp);
+}
+
+void streams_keep_time(struct streams *set, bool does_all)
+{
+    const int64_t now_ns = clock_now_ns();
+
+    if (set->ack_ns == 0)
+        set->ack_ns = now_ns + ACK_DELAY_NS;
+    while ((now_ns >= set->ack_ns || does_all) && !list_is_empty(&set->delayed)) {
+        struct stream_qp *qp = container_of(set->delayed.next, struct stream_qp, delayed);
+        stream_unlist(&qp->delayed);
+        stream_qp_await_turn(qp);
+    }
+    if (set->confirm_ns == 0)
+        set->confirm_ns = now_ns + (set->confirm_period_ns = CONFIRM_FIRST_NS);
+    if (now_ns >= set->confirm_ns || does_all) {
+        list_for_each (node, &set->unconfirmed)
+            stream_qp_confirm(container_of(node, struct stream_qp, unconfirmed));
+        set->confirm_period_ns = MIN(2 * set->confirm_period_ns, CONFIRM_LAST_NS);
+        set->confirm_ns = now_ns + set->confirm_period_ns;
+    }
+    set->source.due_ns = MIN(list_is_empty(&set->delayed) ? NEVER : set->ack_ns,
+                             list_is_empty(&set->unconfirmed) ? NEVER : set->confirm_ns);
+}
+
 static void give_turns(struct stream *stream, struct list *turns)
 {
     while (!list_is_empty(turns) && has_room(&stream->batch)) {
@@ -317,9 +356,12 @@ static void finish_batch(struct stream *stream)
         struct stream_qp *qp = container_of(stream->batched.next, struct stream_qp, batched);
         stream_unlist(&qp->batched);
         qp->sent = qp->built;
-        if (qp->settled != qp->sent &&
-            (!stream_wqe_at(qp, qp->settled)->wants_ack || (int32_t)(qp->acked - qp->settled) > 0))
+        if (stream_qp_may_settle(qp))
             stream_qp_will_settle(qp);
+        if (list_is_empty(&stream->set->unconfirmed))
+            stream->set->confirm_ns = 0;
+        if (qp->peer_has_buffers && stream->carrier->has_delivered && qp->settled != qp->sent)
+            stream_enlist(&stream->set->unconfirmed, &qp->unconfirmed);
     }
 }
 

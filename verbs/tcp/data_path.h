@@ -50,7 +50,7 @@ INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach,
 
     if (source->link_count > 0)
         tcp_find_work(source, reach);
-    return streams_poll(&source->streams, sink) || had_mail;
+    return streams_poll(&source->streams, reach, sink) || had_mail;
 }
 
 #endif

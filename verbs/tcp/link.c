@@ -84,6 +84,12 @@ static struct async_event end_of_link(const struct connection *connection, void 
     return (struct async_event){is_on_link ? ASYNC_DOOMED : ASYNC_NONE, link->cause};
 }
 
+static void shut(struct tcp_link *link)
+{
+    if (shutdown(link->watch.fd, SHUT_WR) == 0)
+        atomic_store(&link->is_shut, true);
+}
+
 static void end(struct tcp_link *link, int cause)
 {
     const struct domain *domain = source_of(link)->domain;
@@ -94,7 +100,7 @@ static void end(struct tcp_link *link, int cause)
     link->cause = cause;
     list_remove(&link->peer.node);
     loop_unwatch(domain->services->loop, &link->watch);
-    (void)shutdown(link->watch.fd, SHUT_WR);
+    shut(link);
     domain->services->tell_each(domain, end_of_link, link);
     mailbox_post(source_of(link)->mailbox, &link->detach);
 }
@@ -130,7 +136,7 @@ static void beat(struct peer *peer)
     /* A binding keeps its reference until the poller has had it, and has set `is_unused`. */
     link->is_retiring = link->references == 1 && load_relaxed(&link->stream.is_unused);
     if (link->is_retiring)
-        (void)shutdown(link->watch.fd, SHUT_WR);
+        shut(link);
     else
         stream_beat(&link->stream);
 }
@@ -190,10 +196,9 @@ struct tcp_link *tcp_link_next(struct completion_source *source, const struct tc
  * A socket that is closed answers whatever comes with a reset, and drops what it has yet to deliver. Returns
  * whether there is nothing of that kind, or nobody to deliver it to.
  */
-static bool has_delivered(struct tcp_link *link)
+static bool may_close(struct tcp_link *link)
 {
     struct stream *stream = &link->stream;
-    int unacknowledged = 0;
 
     if (link->cause || stream->cause || stream->batch.refusal || socket_has_hung_up(link->watch.fd))
         return true;
@@ -202,9 +207,8 @@ static bool has_delivered(struct tcp_link *link)
     (void)stream_transmit(stream);
     if (stream->lacks_room || stream->goodbye_count > 0)
         return false;
-    (void)shutdown(link->watch.fd, SHUT_WR);
-    /* The end of the stream counts as a byte. */
-    return ioctl(link->watch.fd, SIOCOUTQ, &unacknowledged) != 0 || unacknowledged <= 1;
+    shut(link);
+    return tcp_carrier.has_delivered(stream);
 }
 
 void tcp_links_close(struct tcp_domain *tcp)
@@ -214,7 +218,7 @@ void tcp_links_close(struct tcp_domain *tcp)
     for (bool is_waiting = true; is_waiting && clock_now_ns() <= deadline_ns;) {
         is_waiting = false;
         list_for_each (node, &tcp->links)
-            is_waiting |= !has_delivered(container_of(node, struct tcp_link, node));
+            is_waiting |= !may_close(container_of(node, struct tcp_link, node));
         if (is_waiting)
             (void)ppoll(NULL, 0, &(struct timespec){.tv_nsec = LINGER_STEP_NS}, NULL);
     }

@@ -96,7 +96,9 @@ static int describe(struct connection *connection, struct endpoint *local)
 
     local->fabric = FABRIC_TCP;
     local->max_message = UINT64_MAX;
-    local->tcp = (struct tcp_endpoint){.format = STREAM_FORMAT, .poller = connection->source->poller_index};
+    local->tcp = (struct tcp_endpoint){.format = STREAM_FORMAT,
+                                       .poller = connection->source->poller_index,
+                                       .has_secret = tcp->domain->services->secret != NULL};
     tcp_ticket(tcp, local->tcp.poller, connection->address, local->tcp.ticket);
     if (!connection->is_prepared)
         return 0;
@@ -117,6 +119,8 @@ static int check_peer(const struct endpoint *local, const struct endpoint *peer)
             "one end has tcp stream format %u and the other format %u; run the same release of peal "
             "at both ends",
             MIN(local->tcp.format, peer->tcp.format), MAX(local->tcp.format, peer->tcp.format));
+    if (peer->tcp.has_secret != local->tcp.has_secret)
+        return refuse(EACCES, "one end has a secret_file, and the other has none");
     return 0;
 }
 

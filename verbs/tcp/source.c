@@ -2,8 +2,10 @@
  * A poller's sockets, and every system call that it makes on them. All but opening and closing runs on the
  * poller. The calls are made directly, since the C library's are cancellation points.
  */
+#include <linux/sockios.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -90,7 +92,16 @@ static void failed(struct stream *stream)
     mailbox_post(&stream->set->source.domain->services->loop->mailbox, &link->failure);
 }
 
-const struct stream_carrier tcp_carrier = {send_bytes, receive_bytes, await_room, failed};
+static bool has_delivered(struct stream *stream)
+{
+    /* The end of the stream counts as a byte. */
+    const int ends = atomic_load(&tcp_link_of(stream)->is_shut);
+    int unacknowledged = 0;
+
+    return ioctl(fd_of(stream), SIOCOUTQ, &unacknowledged) == 0 && unacknowledged <= ends;
+}
+
+const struct stream_carrier tcp_carrier = {send_bytes, receive_bytes, await_room, failed, has_delivered};
 
 void tcp_source_attach(struct tcp_link *link)
 {

@@ -228,6 +228,8 @@ PAIR_TEST(handlers, their_queue_has_the_runtimes_channel_cap, .config.channel_ca
         OK(peal_release(near->queue, &reply));
     }
     AWAIT(state.messages == 1, end_step(near));
+    /* The replies' acknowledgements may be on their way. */
+    OK(peal_disconnect(b->runtime, state.end.channel, PATIENCE_NS));
     detach(&state);
 }
 
