@@ -107,7 +107,7 @@ struct connection {
     _Atomic uint32_t gid_index;
     uint8_t type;     /* an enum connection_type */
     bool is_prepared; /* the application carries its endpoint */
-    bool blueflame;
+    _Atomic bool blueflame;
     bool scatters_to_cqe;
     bool may_spare_cqes; /* its provider has a NOP, and a request has no CQE unless it asks */
     bool has_buffers; /* the runtime posts its own buffers here, and they take plain messages: no SRQ or UD */

@@ -10,6 +10,7 @@
 #include "verbs/memory/mapping.h"
 #include "verbs/net/secret.h"
 #include "verbs/services.h"
+#include "verbs/tally.h"
 
 /* One line for each provider: its constant in enum peal_provider, and its folder. */
 /* clang-format off */
@@ -31,7 +32,9 @@ struct connection_setup {
     uint32_t qkey;              /* for UD */
     const struct srq *srq;      /* if set, the connection's own receives are only counted */
     struct credit_words *words; /* the channel's */
-    struct op *credit_op;       /* the provider sets this to the operation that sends the peer its credits */
+    /* NULL unless the channel can resume. Then a send is over only once the peer's end has taken it. */
+    struct tally *tally;
+    struct op *credit_op; /* the provider sets this to the operation that sends the peer its credits */
 };
 
 /* The two ends of a connection that is being made. */
@@ -47,6 +50,7 @@ struct taken_socket {
     int fd;
     bool is_dialer;
     const struct session *session; /* open if the ends have proved a secret */
+    bool is_for_resuming; /* if the handshake is abandoned, another connection may take this one's address */
     /* Ends the handshake, never from inside take_socket(). The error text of a failure is set. */
     void (*done)(struct taken_socket *taken, int result);
 
@@ -152,6 +156,7 @@ struct provider {
     void (*disarm)(struct completion_source *source);
     void (*start)(struct connection *connection); /* the handshake is done */
     void (*wake_peer)(const struct connection *connection);
+    /* A `cause` of -ENOLINK says that the channel will resume, so the peer is told nothing. */
     void (*stop)(struct connection *connection, int cause); /* no doorbell will follow: `posted` is final */
     void (*drained)(struct connection *connection);         /* the last event has been taken */
     void (*forget)(struct connection *connection);          /* after connection_destroy() and a drain */

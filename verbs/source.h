@@ -24,6 +24,7 @@ enum event_flags {
     EVENT_WRITTEN = 1 << 1,
     EVENT_STAMPED = 1 << 4,
     EVENT_INVALIDATED = 1 << 6,
+    EVENT_GOODBYE = 1 << 5,  /* only with EVENT_ENDED: the peer has said so, and so will not resume */
     EVENT_DATAGRAM = 1 << 7, /* stands for PEAL_HAS_SOURCE: see datagram_source() */
 };
 

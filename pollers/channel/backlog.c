@@ -61,12 +61,11 @@ static void open_window(struct channel *channel, struct window *window, struct o
 /* The peer can close a window at any time, so what to post is decided only at the head of the backlog. */
 static bool prepare_window(struct channel *channel, struct request *request)
 {
-    const struct send_queue *sends = &channel->connection.sends;
     struct op *op = &request->op;
     struct window *window = op->window;
     const bool is_done = op->kind == OP_CLOSE_WINDOW && !window->rights;
 
-    if ((is_done || op->flags & OP_FENCE) && sends->queued - sends->retired > channel->credit_in_flight) {
+    if ((is_done || op->flags & OP_FENCE) && channel_has_in_flight(channel)) {
         channel_ask_for_cqe(channel);
         return false;
     }
@@ -95,7 +94,7 @@ static void seek(struct channel *channel, struct destination *place, const struc
     memcpy(cache->sought.gid, to->gid, sizeof to->gid);
     if (place->ah)
         *place = (struct destination){0};
-    mailbox_flags_send(channel->poller->set->control, &channel->control_events, CONTROL_RESOLVE);
+    channel_tell_control(channel, CONTROL_RESOLVE);
 }
 
 void channel_take_resolved(struct channel *channel)
@@ -136,8 +135,15 @@ static bool prepare_datagram(struct channel *channel, struct request *request)
 
 bool channel_prepare_head(struct channel *channel, struct request *request)
 {
-    if (request->route == ROUTE_MARKER) {
-        channel_marker_passed(channel, channel_pop_backlog(channel));
+    if (request->route == ROUTE_MARKER || request->op.kind == OP_NOP) {
+        /* An operation that may be posted again still needs its remote, and completes before a skipped one.
+         */
+        if (channel->outage && channel_has_in_flight(channel))
+            return false;
+        if (request->route == ROUTE_MARKER)
+            channel_marker_passed(channel, channel_pop_backlog(channel));
+        else
+            replay_finish_skipped(channel);
         return true;
     }
     if (op_is_window(request->op.kind))
@@ -186,7 +192,7 @@ void channel_after_turn(struct channel *channel, enum posted posted)
 
     if (posted == POST_FAULT && channel->may_post) {
         request_doom(request_in(channel->backlog.first), channel->connection.fault);
-        channel_fail(channel, channel->connection.fault);
+        channel_lose_connection(channel, channel->connection.fault);
         return;
     }
     poller->lacked_wrs |= posted == POST_LATER;

@@ -15,21 +15,11 @@ enum {
     RECEIVES_PER_POST = 16,
 };
 
-static void tell_control(struct channel *channel, uint32_t control_events)
-{
-    mailbox_flags_send(channel->poller->set->control, &channel->control_events, control_events);
-}
-
-static struct request *event_request(const struct channel *channel, uint32_t slot)
-{
-    return &channel->requests[load_relaxed(&channel->buffer_count) + slot];
-}
-
 void channel_announce(struct channel *channel)
 {
     channel->is_unannounced = false;
     if (channel->has_opening)
-        request_deliver(channel->poller, event_request(channel, EVENT_OPENING_SLOT), (struct outcome){0});
+        request_deliver(channel->poller, channel_event(channel, EVENT_OPENING_SLOT), (struct outcome){0});
 }
 
 static void begin_posting(struct channel *channel)
@@ -37,6 +27,21 @@ static void begin_posting(struct channel *channel)
     channel->may_post = true;
     channel_update_room(channel);
     channel_activate(channel->poller, channel);
+}
+
+/* The handshake of the channel's first connection is done, or that of a later one. */
+static void start_connection(struct channel *channel)
+{
+    channel->phase = channel->drain_waits ? PHASE_DRAINING : PHASE_RUNNING;
+    if (channel->connection.provider->start)
+        channel->connection.provider->start(&channel->connection);
+    if (channel->terms.settles)
+        channel_tell_control(channel, CONTROL_SETTLING);
+    else
+        begin_posting(channel);
+    channel_activate(channel->poller, channel);
+    if (load_relaxed(&channel->connection.source->cause) != 0)
+        channel_fail(channel, load_relaxed(&channel->connection.source->cause));
 }
 
 static void start(struct channel *channel)
@@ -51,7 +56,7 @@ static void start(struct channel *channel)
     /* A peer that counts credits uses no buffer before a credit update, and an update posts them all. */
     channel->unposted_limit = terms->has_credits ? RECEIVES_PER_POST - 1 : 0;
     /* Only a peal peer's channel has the heartbeat that gets an idle one its CQE. */
-    if (channel->connection.may_spare_cqes && terms->has_credits)
+    if (channel->connection.may_spare_cqes && terms->has_credits && !channel->outage)
         channel->unsignalled_max = MIN(channel->send_depth / 2, REQUESTS_PER_CQE_MAX);
     channel->unsignalled_limit = channel->unsignalled_max;
     channel->unrung_flags = OP_QUIET;
@@ -59,17 +64,7 @@ static void start(struct channel *channel)
     channel->send_limit = (int64_t)load_relaxed(&channel->max_send);
     if (channel->pool)
         channel->pool->patience_ns = MAX(channel->pool->patience_ns, terms->patience_ns);
-
-    channel->phase = channel->drain_waits ? PHASE_DRAINING : PHASE_RUNNING;
-    if (channel->connection.provider->start)
-        channel->connection.provider->start(&channel->connection);
-    if (terms->settles)
-        tell_control(channel, CONTROL_SETTLING);
-    else
-        begin_posting(channel);
-    channel_activate(channel->poller, channel);
-    if (load_relaxed(&channel->connection.source->cause) != 0)
-        channel_fail(channel, load_relaxed(&channel->connection.source->cause));
+    start_connection(channel);
 }
 
 void channel_number_midway(struct channel *channel)
@@ -94,8 +89,7 @@ static bool has_unfinished_operations(const struct channel *channel)
     for (struct fifo_node *node = channel->backlog.first; node; node = node->next)
         if (request_in(node)->route != ROUTE_MARKER)
             return true;
-    return channel->connection.sends.queued - channel->connection.sends.retired > channel->credit_in_flight ||
-           has_unflushed(channel);
+    return channel_has_in_flight(channel) || has_unflushed(channel);
 }
 
 static bool is_quiet_copy(const struct request *request)
@@ -118,34 +112,41 @@ static bool lacks_only_cqe(const struct channel *channel)
            sends->posted == sends->queued && !channel->backlog.first && !has_unflushed(channel);
 }
 
+void channel_stop_posting(struct channel *channel, enum phase phase)
+{
+    channel->phase = (uint8_t)phase;
+    channel->may_post = false;
+    channel_update_room(channel);
+    if (channel->activity != ACTIVE_NOT)
+        channel->activity = ACTIVE_FOR_ANYTHING;
+}
+
 /* The peer is told of an orderly end only if the cause stays 0. */
 static void stop(struct channel *channel, int cause)
 {
+    const bool was_interrupted = channel->phase == PHASE_INTERRUPTED;
+
     channel->drops_operations =
         has_unfinished_operations(channel) && (cause == 0 || !lacks_only_cqe(channel));
     if (cause == 0 && channel->drops_operations)
         cause = -ECANCELED;
     store_relaxed(&channel->cause, cause);
     store_relaxed(&channel->slot.open, 0);
-    channel->phase = PHASE_STOPPED;
-    channel->may_post = false;
     channel_number_midway(channel);
-    channel_update_room(channel);
-    if (channel->activity != ACTIVE_NOT)
-        channel->activity = ACTIVE_FOR_ANYTHING;
-    if (channel->connection.provider->stop)
+    channel_stop_posting(channel, PHASE_STOPPED);
+    if (channel->connection.provider->stop && !was_interrupted)
         channel->connection.provider->stop(&channel->connection, cause);
     if (load_relaxed(&channel->unsignalled) > 0)
         channel_signal_last(channel);
-    tell_control(channel, CONTROL_STOPPED);
+    channel_tell_control(channel, CONTROL_STOPPED);
 }
 
 static void drain(struct channel *channel, enum control_event timer)
 {
-    if (channel->phase != PHASE_PREPARED)
+    if (channel->phase != PHASE_PREPARED && channel->phase != PHASE_INTERRUPTED)
         channel->phase = PHASE_DRAINING;
     /* An accepted channel can be announced by its first message, a moment before it starts. */
-    else if ((channel->has_opening && !channel->is_unannounced) ||
+    else if (channel->phase == PHASE_INTERRUPTED || (channel->has_opening && !channel->is_unannounced) ||
              (channel->starts_itself && (channel->backlog.first || has_unflushed(channel))))
         channel->drain_waits = true;
     else {
@@ -154,7 +155,7 @@ static void drain(struct channel *channel, enum control_event timer)
     }
     channel_ask_for_cqe(channel);
     channel_update_room(channel);
-    tell_control(channel, timer);
+    channel_tell_control(channel, timer);
 }
 
 void channel_fail(struct channel *channel, int cause)
@@ -167,6 +168,14 @@ void channel_fail(struct channel *channel, int cause)
     channel_advance(channel);
 }
 
+void channel_lose_connection(struct channel *channel, int cause)
+{
+    if (channel_outlives(channel, cause))
+        outage_begin(channel, cause);
+    else
+        channel_fail(channel, cause);
+}
+
 /* Where a send succeeds once published, as on shm, one that crossed the peer's close shows only here. */
 void channel_take_end(struct channel *channel, const struct event *event)
 {
@@ -174,7 +183,10 @@ void channel_take_end(struct channel *channel, const struct event *event)
     const uint32_t sent = used == channel->used_after_forfeits ? channel->used_before_forfeits : used;
     const bool has_lost_sends = event->status == -ESHUTDOWN && (int32_t)(event->counter - sent) < 0;
 
-    channel_fail(channel, has_lost_sends ? -EPIPE : event->status);
+    if (has_lost_sends || event->flags & EVENT_GOODBYE)
+        channel_fail(channel, has_lost_sends ? -EPIPE : event->status);
+    else
+        channel_lose_connection(channel, event->status);
 }
 
 void channel_post_failed(struct channel *channel, bool is_receive)
@@ -190,7 +202,7 @@ void channel_post_failed(struct channel *channel, bool is_receive)
             node = node->next;
         request_doom(request_in(node), status);
     }
-    channel_fail(channel, status);
+    channel_lose_connection(channel, status);
 }
 
 static void fail_send(struct channel *channel, int16_t status, bool posted)
@@ -207,15 +219,20 @@ void channel_send_failed(struct channel *channel, uint32_t counter, int16_t stat
 {
     struct send_queue *sends = &channel->connection.sends;
 
+    if (channel_outlives(channel, status)) {
+        outage_take_failed_send(channel, counter, status);
+        return;
+    }
     channel_count_cqe(channel);
     /*
      * Unsignalled requests before a failed one have succeeded. Those before a flushed one may not have. On
      * mlx5 every flushed request has a CQE, which is relied on only for quiet copies, since they may be old.
      */
     while (sends->retired != counter) {
-        if (status == -ECANCELED && (channel->unsignalled_max == 0 || channel->has_failed_send ||
-                                     !is_quiet_copy(request_in(channel->oldest_send))))
-            fail_send(channel, status, true);
+        if (channel->has_failed_send ||
+            (status == -ECANCELED &&
+             (channel->unsignalled_max == 0 || !is_quiet_copy(request_in(channel->oldest_send)))))
+            fail_send(channel, -ECANCELED, true);
         else
             request_finish(channel, channel_pop_send(channel), (struct outcome){0});
     }
@@ -228,6 +245,16 @@ static void cancel_receive(struct channel *channel, struct request *request)
     request_fail(channel, request, (struct outcome){.status = -ECANCELED});
 }
 
+void channel_forget_connection(struct channel *channel)
+{
+    struct connection *connection = &channel->connection;
+
+    if (connection->state && connection->provider->drained)
+        connection->provider->drained(connection);
+    if (connection->state && connection->provider->forget)
+        connection->provider->forget(connection);
+}
+
 /* The connection is destroyed, so every buffer is free, whatever the device did or did not report. */
 static void finish(struct channel *channel)
 {
@@ -235,10 +262,7 @@ static void finish(struct channel *channel)
 
     poller_drain_source(connection->source);
     const uint64_t position = channel_position(channel, true);
-    if (connection->provider->drained)
-        connection->provider->drained(connection);
-    if (connection->provider->forget)
-        connection->provider->forget(connection);
+    channel_forget_connection(channel);
     store_relaxed(&channel->slot.live, 0);
     channel->phase = PHASE_FINISHED;
     channel_drop_windows(channel);
@@ -271,7 +295,7 @@ static void finish(struct channel *channel)
     if (channel->has_events && !(channel->is_tentative && channel->is_unannounced)) {
         const struct outcome outcome = {position, 0, (int16_t)load_relaxed(&channel->cause),
                                         OUTCOME_POSITION};
-        request_deliver(channel->poller, event_request(channel, EVENT_CLOSED_SLOT), outcome);
+        request_deliver(channel->poller, channel_event(channel, EVENT_CLOSED_SLOT), outcome);
     } else {
         channel->returned++;
         channel_advance(channel);
@@ -281,26 +305,50 @@ static void finish(struct channel *channel)
 static bool is_flushed(const struct channel *channel)
 {
     const struct connection *connection = &channel->connection;
+    const struct outage *outage = channel->outage;
 
-    return connection->sends.retired == connection->sends.posted &&
+    if (!connection->provider->flushes || (outage && outage->stage >= OUTAGE_FLUSHED))
+        return true;
+    return (connection->sends.retired == connection->sends.posted ||
+            (outage && outage->stage == OUTAGE_FLUSHING && channel->has_failed_send &&
+             outage->flushed_sends_end == connection->sends.posted)) &&
            (channel->pool ? channel->pool_share.is_over
-                          : connection->receives.retired == connection->receives.posted);
+                          : connection->receives.retired + (outage ? outage->flushed_receives : 0) ==
+                                connection->receives.posted);
+}
+
+static bool is_flushing_to_resume(const struct channel *channel)
+{
+    return channel->phase == PHASE_INTERRUPTED && channel->outage &&
+           channel->outage->stage == OUTAGE_FLUSHING;
 }
 
 void channel_advance(struct channel *channel)
 {
     const struct connection *connection = &channel->connection;
+    const bool drains =
+        channel->phase == PHASE_DRAINING || (channel->phase == PHASE_INTERRUPTED && channel->drain_waits);
 
-    if (channel->phase == PHASE_DRAINING && !channel->backlog.first &&
-        connection->sends.retired == connection->sends.queued && !has_unflushed(channel))
+    if (drains && !channel->backlog.first && connection->sends.retired == connection->sends.queued &&
+        !has_unflushed(channel))
         stop(channel, 0);
-    if (channel->phase == PHASE_STOPPED && (!connection->provider->flushes || is_flushed(channel))) {
+    if (is_flushing_to_resume(channel) && is_flushed(channel))
+        outage_end_flush(channel);
+    if (channel->phase == PHASE_STOPPED && is_flushed(channel)) {
         channel->phase = PHASE_DRAINED;
-        tell_control(channel, CONTROL_DRAINED);
+        channel_tell_control(channel, CONTROL_DRAINED);
     }
     if (channel->phase == PHASE_FINISHED && channel->activity == ACTIVE_NOT && !channel->stalls &&
         channel->returned == load_relaxed(&channel->buffer_count) + EVENT_SLOTS)
-        tell_control(channel, CONTROL_RELEASED);
+        channel_tell_control(channel, CONTROL_RELEASED);
+}
+
+void channel_count_returned(struct channel *channel, const struct request *request)
+{
+    channel->returned++;
+    if (channel->outage)
+        outage_take_back(channel, request);
+    channel_advance(channel);
 }
 
 void channel_take_unimport(struct mailbox_message *message)
@@ -318,7 +366,7 @@ void channel_marker_passed(struct channel *channel, struct request *marker)
 
     remote->message.run = remote->when_unused;
     mailbox_post(&channel->unimported, &remote->message);
-    tell_control(channel, CONTROL_UNIMPORTED);
+    channel_tell_control(channel, CONTROL_UNIMPORTED);
 }
 
 /*
@@ -339,6 +387,27 @@ static void probe(struct channel *channel)
     }
 }
 
+static void take_outage_commands(struct channel *channel, uint32_t commands)
+{
+    if (commands & COMMAND_START && channel_outlives(channel, load_relaxed(&channel->outage->cause)))
+        outage_begin(channel, load_relaxed(&channel->outage->cause));
+    if (commands & COMMAND_GIVE_UP && is_flushing_to_resume(channel))
+        outage_end_flush(channel);
+    if (commands & COMMAND_DETACH && channel->phase == PHASE_INTERRUPTED)
+        outage_detach(channel);
+    if (commands & COMMAND_RESUME && channel->phase == PHASE_INTERRUPTED) {
+        if (outage_attach(channel))
+            start_connection(channel);
+        else
+            stop(channel, -EPROTO);
+        if (channel->outage->early_end.kind == EVENT_ENDED)
+            channel_take_end(channel, &channel->outage->early_end);
+    }
+    if (commands & COMMAND_INTERRUPT &&
+        channel_outlives(channel, load_relaxed(&channel->outage->commanded_cause)))
+        outage_begin(channel, load_relaxed(&channel->outage->commanded_cause));
+}
+
 void channel_take_commands(struct mailbox_message *message)
 {
     struct channel *channel = container_of(message, struct channel, commands.message);
@@ -351,7 +420,7 @@ void channel_take_commands(struct mailbox_message *message)
         channel_announce(channel);
     if (commands & COMMAND_START && channel->has_events && !channel->is_muted && !channel->postponed.first)
         channel->straight_route = channel->requests->route;
-    if (commands & COMMAND_SETTLED && channel->phase < PHASE_STOPPED)
+    if (commands & COMMAND_SETTLED && channel->phase < PHASE_INTERRUPTED)
         begin_posting(channel);
     if (commands & COMMAND_RESOLVED)
         channel_take_resolved(channel);
@@ -395,10 +464,12 @@ void channel_take_commands(struct mailbox_message *message)
         poller_drain_source(channel->connection.source);
     if (commands & COMMAND_LAST_WQE && channel->phase < PHASE_DRAINED)
         channel->pool_share.is_over = true;
+    if (channel->outage)
+        take_outage_commands(channel, commands);
     if (commands & COMMAND_GIVE_UP && channel->phase == PHASE_STOPPED) {
         channel->drops_operations |= has_unfinished_operations(channel);
         channel->phase = PHASE_DRAINED;
-        tell_control(channel, CONTROL_DRAINED);
+        channel_tell_control(channel, CONTROL_DRAINED);
     }
     if (commands & COMMAND_FINISH)
         finish(channel);

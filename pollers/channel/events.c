@@ -49,7 +49,7 @@ static bool take_shared(struct channel *channel, uint32_t buffer)
 /* Call before channel_fail(), which keeps the first cause by the same rule. */
 static RARE void note_syndrome(struct channel *channel, const struct event *event)
 {
-    if (event->status != -ECANCELED &&
+    if (event->status != -ECANCELED && !channel_outlives(channel, event->status) &&
         (channel->phase < PHASE_STOPPED || load_relaxed(&channel->cause) == -ECONNABORTED))
         store_relaxed(&channel->vendor_syndrome, event->vendor_syndrome);
 }
@@ -59,7 +59,7 @@ static void take_sent(struct channel *channel, const struct event *event)
     const struct send_queue *sends = &channel->connection.sends;
     const uint32_t ahead = (uint16_t)(event->counter - sends->retired);
 
-    if (unlikely(event->status < 0))
+    if (unlikely(event->status < 0) && !channel_outlives(channel, event->status))
         channel_number_midway(channel);
     if (unlikely(ahead >= sends->posted - sends->retired)) {
         counter_add(&channel->poller->counters.stale_events, 1);
@@ -116,6 +116,27 @@ static void take_received(struct channel *channel, const struct event *event)
         channel_advance(channel);
 }
 
+/* The receive stays queued, for the next connection. */
+static RARE void take_flushed_receive(struct channel *channel, const struct event *event)
+{
+    if (event->kind == EVENT_TOOK)
+        pool_restore(channel->poller, channel->pool->queue.domain, event->counter);
+    else
+        channel->outage->flushed_receives++;
+    outage_begin(channel, event->status);
+}
+
+/* The peer has resumed first. It has no credit yet, so a message is not taken. */
+static RARE void take_early(struct channel *channel, const struct event *event)
+{
+    if (event->kind == EVENT_CREDIT)
+        channel->outage->early_credit = *event;
+    if (event->kind == EVENT_ENDED && channel->outage->early_end.kind != EVENT_ENDED)
+        channel->outage->early_end = *event;
+    if (event->kind == EVENT_TOOK)
+        pool_restore(channel->poller, channel->pool->queue.domain, event->counter);
+}
+
 /* A channel that is published after this scan fails as it starts. */
 static RARE void fail_source(struct completion_source *source, int cause)
 {
@@ -150,9 +171,17 @@ void poller_take_event(struct completion_source *source, struct connection *conn
             pool_restore(source->poller, source->domain, event->counter);
         return;
     }
+    if (unlikely(channel->outage) && channel->outage->stage == OUTAGE_DETACHED) {
+        take_early(channel, event);
+        return;
+    }
     if (event->kind == EVENT_SENT)
         take_sent(channel, event);
-    if (event->kind == EVENT_RECEIVED || (event->kind == EVENT_TOOK && take_shared(channel, event->counter)))
+    if ((event->kind == EVENT_RECEIVED || event->kind == EVENT_TOOK) && unlikely(event->status < 0) &&
+        channel_outlives(channel, event->status))
+        take_flushed_receive(channel, event);
+    else if (event->kind == EVENT_RECEIVED ||
+             (event->kind == EVENT_TOOK && take_shared(channel, event->counter)))
         take_received(channel, event);
     if (event->kind == EVENT_CREDIT)
         channel_learn_credits(channel, event->counter);

@@ -147,8 +147,12 @@ static OUT_OF_LINE uint32_t handle_messages(struct channel *channel, uint32_t tu
         }
     }
     /* A lone message that opens a pass is answered before any bookkeeping. Later answers share doorbells. */
-    if (run.count == 1 && !poller->has_called && fifo_take_if_only(&poller->active, &channel->active_node))
-        flush(channel);
+    if (run.count == 1 && !poller->has_called && fifo_take_if_only(&poller->active, &channel->active_node)) {
+        if (likely(channel->activity == ACTIVE_FOR_DOORBELL))
+            flush(channel);
+        else
+            channel->path->flush(channel);
+    }
     end_handling(poller);
     if (unlikely(run.count == 0))
         return 0;

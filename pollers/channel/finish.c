@@ -79,6 +79,8 @@ void request_finish(struct channel *channel, struct request *request, struct out
     if (request->route == ROUTE_CREDIT) {
         poller->nops -= channel->credit_is_nop;
         channel->credit_in_flight = channel->credit_is_nop = false;
+        if (unlikely(channel->outage) && outcome.status == 0)
+            outage_take_proof(channel);
         return;
     }
     outcome = heed_doom(request, outcome);

@@ -126,8 +126,9 @@ INLINE struct outcome outcome_of_failure(int16_t status, bool posted)
 /* Marks a request that is not posted to fail with `status`, and not with -ECANCELED. */
 INLINE void request_doom(struct request *request, int16_t status)
 {
+    request->outcome = (struct outcome){.status = status,
+                                        .flags = request->duties & DUTY_DOOMED ? request->outcome.flags : 0};
     request->duties |= DUTY_DOOMED;
-    request->outcome = (struct outcome){.status = status};
 }
 
 #endif

@@ -168,6 +168,7 @@ void pool_reclaim(struct channel *channel, uint32_t count)
         if (!pool->queue.srq)
             (void)put_back(pool, request->op.local.key);
         repay(pool, &channel->pool_share);
+        channel->pool_share.voided++;
         fifo_push(&channel->pool_share.idle, &request->node);
     }
     channel->pool_share.lap_start = channel->connection.receives.retired;
@@ -181,6 +182,8 @@ void pool_reclaim_written(struct channel *channel)
     struct pool_share *pool_share = &channel->pool_share;
     const uint32_t before = pool_share->reclaimed;
 
+    if (channel->outage && channel->outage->stage == OUTAGE_DETACHED)
+        return;
     pool_share->reclaimed = newer_count(load_relaxed(&channel->words.inbound.forfeits), before);
     if (pool_share->reclaimed != before)
         pool_reclaim(channel, pool_share->reclaimed - before);

@@ -37,9 +37,11 @@ uint64_t channel_position(struct channel *channel, bool is_final)
 static struct peal_flow flow_of(struct channel *channel)
 {
     const uint32_t handed = (uint32_t)channel_position(channel, false);
+    /* Pairs with EARLIER in pollers/resume/outage.c. */
+    const uint32_t earlier = channel->outage ? load_acquire(&channel->outage->earlier_messages) : 0;
     const uint32_t forfeited = (uint32_t)le64toh(load_relaxed(&channel->words.outbound.forfeits));
     const uint32_t used = load_relaxed(&channel->credits_used);
-    const int32_t lag = (int32_t)(used - COUNTER_ORIGIN - forfeited - handed);
+    const int32_t lag = (int32_t)(earlier + used - COUNTER_ORIGIN - forfeited - handed);
     const int32_t credits = (int32_t)(channel_credit_limit(channel) - used);
 
     return (struct peal_flow){.lag = (uint32_t)MAX(lag, 0),

@@ -10,6 +10,11 @@
 #include "pollers/channel/trace.h"
 #include "verbs/data_path.h"
 
+/* Whether each request keeps its operation, to be posted again. Other channels have code that does not. */
+#ifndef KEEPS_OPERATIONS
+#define KEEPS_OPERATIONS false
+#endif
+
 enum {
     TURN_BYTES = 256 << 10, /* that a channel may have the poller copy before the next has its turn */
 };
@@ -33,7 +38,7 @@ INLINE void note_posted(struct poller *poller, struct channel *channel, struct r
 {
     number(channel, request, uses_receive, posted);
     poller_count_operation(poller, length);
-    if (provider_has_nop())
+    if (provider_has_nop() && !KEEPS_OPERATIONS)
         channel->unrung_flags &= flags;
     if (channel->activity == ACTIVE_NOT) {
         channel->activity = ACTIVE_FOR_DOORBELL;
@@ -46,7 +51,7 @@ INLINE void note_posted(struct poller *poller, struct channel *channel, struct r
 /* A quiet copy keeps its record until a later CQE, which a small queue cannot wait long for. */
 INLINE void heed_ring_queue(struct channel *channel, const struct request *request, uint32_t flags)
 {
-    if (provider_has_nop() && flags & OP_QUIET)
+    if (provider_has_nop() && !KEEPS_OPERATIONS && flags & OP_QUIET)
         channel->unsignalled_limit =
             MIN(channel->unsignalled_limit, load_relaxed(request->ring_pair->unsignalled_limit));
 }
@@ -60,15 +65,43 @@ INLINE bool find_credit(struct channel *channel)
     return channel_has_credit(channel);
 }
 
+/* A device's own fence does not outlast its connection: a repeated read must not see a later write. */
+INLINE bool awaits_fence(const struct channel *channel, uint32_t flags)
+{
+    return KEEPS_OPERATIONS && unlikely(flags & OP_FENCE) && channel_has_in_flight(channel);
+}
+
+/* For a stored operation that has just been written. */
+INLINE void count_atomic(struct channel *channel, const struct op *op)
+{
+    if (KEEPS_OPERATIONS && op_is_atomic(op->kind))
+        channel->outage->atomics_sent += channel->connection.provider->cpu_moves_bytes;
+}
+
+/* Keeps a copy that is written from the submitter's bytes. replay_gather() gives it its SGE. */
+INLINE void keep_copy(struct request *request, const struct op *op)
+{
+    request->op.kind = op->kind;
+    request->op.flags = op->flags | OP_COPIED;
+    request->op.length = op->length;
+    if (op->kind == OP_WRITE) {
+        request->op.extent = op->extent;
+        request->op.offset = op->offset;
+    }
+    copy_short(request->extras->payload, op->local.address, op->length);
+}
+
 /* Has the provider write a copy from the submitter's bytes, if it can go now. A send has no `extent`. */
-INLINE enum posted try_write_copy(struct channel *channel, const struct request *request,
+INLINE enum posted try_write_copy(struct channel *channel, struct request *request,
                                   const struct remote_extent *extent, uint64_t offset, const void *bytes,
                                   uint64_t length, uint32_t flags, enum op_kind kind)
 {
     struct op op;
 
     if (unlikely(!channel_may_post_now(channel)) ||
-        (kind == OP_SEND && unlikely(!channel_has_credit(channel))))
+        (kind == OP_SEND && unlikely(!channel_has_credit(channel))) ||
+        (KEEPS_OPERATIONS &&
+         (provider_leaves_copy() || unlikely(flags & OP_FENCE || length > PEAL_COPY_MAX))))
         return POST_LATER;
     op.kind = (uint8_t)kind;
     op.flags = (uint16_t)flags;
@@ -80,6 +113,8 @@ INLINE enum posted try_write_copy(struct channel *channel, const struct request 
         op.payload = request->extras->payload;
         op.local.key = request->extras->keys[channel->domain];
     }
+    if (KEEPS_OPERATIONS)
+        keep_copy(request, &op);
     return provider_post(&channel->connection, &op, false);
 }
 
@@ -100,6 +135,7 @@ INLINE void post_stored(struct channel *channel, struct request *request)
 {
     const struct op *op = &request->op;
     const bool may_go = channel_may_post_now(channel) && likely(!op_is_irregular(channel, op)) &&
+                        !awaits_fence(channel, op->flags) &&
                         (!op_uses_receive(op) || likely(find_credit(channel)));
     const enum posted posted = may_go ? provider_post(&channel->connection, op, true) : POST_LATER;
 
@@ -108,6 +144,7 @@ INLINE void post_stored(struct channel *channel, struct request *request)
         return;
     }
     note_posted(channel->poller, channel, request, op_uses_receive(op), op->length, op->flags, posted);
+    count_atomic(channel, op);
     if (!(op->flags & OP_COPIED))
         channel_signal_next(channel);
     else if (request->route == ROUTE_RING)
@@ -152,7 +189,7 @@ INLINE bool take_copy(struct channel *channel, struct request *request, const st
         return false;
     note_posted(channel->poller, channel, request, kind == OP_SEND, length, flags, posted);
     heed_ring_queue(channel, request, flags);
-    if (provider_has_nop())
+    if (provider_has_nop() && !KEEPS_OPERATIONS)
         request->op.flags = (uint16_t)flags; /* should the channel fail, it asks whether this was quiet */
     if (posted == POST_OVER)
         deliver_by_ring(channel->poller, request, (struct outcome){0}, !(flags & OP_QUIET));
@@ -199,7 +236,7 @@ static OUT_OF_LINE bool after_doorbell(struct channel *channel, uint32_t finishe
 
 INLINE bool needs_cqe(struct channel *channel)
 {
-    if (!provider_has_nop())
+    if (!provider_has_nop() || KEEPS_OPERATIONS)
         return true;
 
     const bool needs =
@@ -293,7 +330,8 @@ INLINE enum posted post_backlog(struct channel *channel)
                 return POST_BLOCKED;
             continue;
         }
-        if (channel_is_full(channel) || (op_uses_receive(op) && !find_credit(channel)))
+        if (channel_is_full(channel) || awaits_fence(channel, op->flags) ||
+            (op_uses_receive(op) && !find_credit(channel)))
             return POST_BLOCKED;
 
         op->flags |= OP_FLUSHED | OP_RINGING;
@@ -301,6 +339,7 @@ INLINE enum posted post_backlog(struct channel *channel)
         if (unlikely(posted > POST_OVER))
             return posted;
         channel_signal_next(channel);
+        count_atomic(channel, op);
         number(channel, channel_pop_backlog(channel), op_uses_receive(op), posted);
         if (posted == POST_OVER)
             request_finish_quietly(channel, request);
@@ -315,7 +354,7 @@ static OUT_OF_LINE bool flush_anything(struct channel *channel)
     enum posted posted = POST_OVER;
     bool moved = false;
 
-    if (unlikely(channel->phase >= PHASE_STOPPED)) {
+    if (unlikely(channel->phase >= PHASE_INTERRUPTED)) {
         channel_advance(channel);
         return false;
     }

@@ -8,6 +8,15 @@
 #include "verbs/base/error.h"
 #include "verbs/os/pages.h"
 
+#define LIST_PATH(kind, name) [kind] = &name##_path,
+
+const struct path *resumable_path_of(const struct provider *provider)
+{
+    static const struct path *const paths[] = {FOR_EACH_RESUMABLE(LIST_PATH)};
+
+    return provider->kind < ARRAY_LENGTH(paths) ? paths[provider->kind] : NULL;
+}
+
 static uint8_t *lay_out(struct channel *channel, const struct channel_setup *setup, struct layout *layout)
 {
     const uint32_t buffers = load_relaxed(&channel->buffer_count);
@@ -17,6 +26,7 @@ static uint8_t *lay_out(struct channel *channel, const struct channel_setup *set
     channel->requests = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct request));
     channel->pieces = layout_take(layout, PIECES_MAX, sizeof(struct request));
     channel->piece_sges = layout_take(layout, (size_t)PIECES_MAX * channel->max_sges, sizeof(struct sge));
+    channel->outage = setup->resumes ? layout_take(layout, 1, sizeof *channel->outage) : NULL;
     return layout_take_buffers(layout, channel->pool ? 0 : buffers, setup->buffers);
 }
 
@@ -31,7 +41,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     store_release(&channel->place, setup->poller->index << 8 |
                                        (setup->type == CONNECTION_RC ? 0U : PLACE_UNRELIABLE) |
                                        (domain->can.lacks_send_with_invalidate ? PLACE_NO_INVALIDATE : 0U) |
-                                       domain->provider->kind);
+                                       (setup->resumes ? PLACE_RESUMABLE : 0U) | domain->provider->kind);
     store_relaxed(&channel->domain_bit,
                   UINT64_C(1) << (domain->index + (setup->type == CONNECTION_UC ? PINNED_SHIFT : 0)));
     store_relaxed(&channel->max_slices[0],
@@ -67,7 +77,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->send_end = channel->used_before_forfeits = channel->used_after_forfeits = COUNTER_ORIGIN;
     channel->local_share = &setup->poller->local->shares[id_index(load_relaxed(&channel->slot.id))];
     channel->straight_route = ROUTE_RING;
-    channel->path = setup->source->path;
+    channel->path = setup->resumes ? resumable_path_of(domain->provider) : setup->source->path;
     store_relaxed(&channel->words.inbound.credits, 0);
     memset(&channel->words.inbound.position, 0,
            sizeof channel->words - offsetof(struct credit_words, inbound.position));
@@ -78,7 +88,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->starts_itself = setup->opening != 0;
     channel->has_opening = setup->opening && (setup->handler || setup->queue);
     channel->is_unannounced = setup->tentative || channel->has_opening;
-    channel->returned = !channel->has_opening;
+    channel->returned = !channel->has_opening + (uint32_t)(EVENT_SLOTS - EVENT_INTERRUPTED_SLOT);
     channel->max_sges = load_relaxed(&channel->max_slices[0]);
     channel->handler = setup->handler;
     channel->context = setup->context;
@@ -140,6 +150,8 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
     channel->connection.advertised = channel->connection.receives.queued;
     make_event(channel, setup, count + EVENT_OPENING_SLOT, setup->opening);
     make_event(channel, setup, count + EVENT_CLOSED_SLOT, PEAL_CLOSED);
+    make_event(channel, setup, count + EVENT_INTERRUPTED_SLOT, PEAL_INTERRUPTED);
+    make_event(channel, setup, count + EVENT_RESUMED_SLOT, PEAL_RESUMED);
     return 0;
 }
 
@@ -176,8 +188,36 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
         .qkey = setup->qkey,
         .srq = channel->pool && channel->pool->queue.srq ? &channel->pool->queue : NULL,
         .words = &channel->words,
+        .tally = channel->outage ? &channel->outage->own : NULL,
         .credit_op = &channel->credit.op};
+    if (channel->outage) {
+        channel->outage->transport = *setup->transport;
+        channel->outage->setup = connection;
+        channel->outage->setup.transport = &channel->outage->transport;
+    }
     return result < 0 ? result : domain->provider->connection_open(&channel->connection, &connection);
+}
+
+bool channel_close_connection(struct channel *channel)
+{
+    struct connection *connection = &channel->connection;
+
+    if (connection->state)
+        connection->provider->connection_close(connection);
+    connection->state = NULL;
+    return !connection->is_stuck;
+}
+
+/* An attempt that has failed may have left the peer's counts in the credit words. */
+int channel_reopen_connection(struct channel *channel)
+{
+    struct credit_words *words = &channel->words;
+
+    store_relaxed(&words->inbound.credits, 0);
+    store_relaxed(&words->inbound.length_taken, 0);
+    store_relaxed(&words->inbound.forfeits, 0);
+    store_relaxed(&words->inbound_length.receive, 0);
+    return channel->connection.provider->connection_open(&channel->connection, &channel->outage->setup);
 }
 
 int channel_post_buffers(struct channel *channel)
@@ -207,8 +247,7 @@ void channel_close(struct channel *channel)
         if (connection->provider->forget)
             connection->provider->forget(connection);
     }
-    if (connection->state)
-        connection->provider->connection_close(connection);
+    (void)channel_close_connection(channel);
     free(connection_windows(connection));
     if (channel->pool)
         pool_leave(channel->pool);

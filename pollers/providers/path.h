@@ -2,10 +2,8 @@
 #ifndef PEAL_POLLERS_PROVIDERS_PATH_H
 #define PEAL_POLLERS_PROVIDERS_PATH_H
 
-#include "pollers/channel/events.h"
-#include "pollers/channel/post.h"
+#include "pollers/providers/channel_path.h"
 #include "pollers/queue/reap.h"
-#include "pollers/queue/submit.h"
 
 static bool poll_source(struct completion_source *source, uint32_t turns, enum poll_reach reach,
                         struct sink *given)
@@ -40,7 +38,7 @@ static bool is_ready(struct completion_source *source)
 }
 
 /* clang-format off */
-#define PATH {{send_copy, send_slice, write_copy, write_slice, read_slice}, take_send_copy, take_write_copy, take_keyed_copy, post, ring_nop, flush, poll_source, is_ready, reap}
+#define PATH {CHANNEL_PATH, poll_source, is_ready, reap}
 /* clang-format on */
 
 #endif

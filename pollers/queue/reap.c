@@ -135,7 +135,8 @@ bool queue_collect(struct peal_queue *queue, struct sink *given)
 
 static RARE void retire_event(struct peal_queue *queue, struct request *request)
 {
-    request->record.state = RECORD_FREE;
+    /* A channel may use its event again. */
+    request->record.state = request == &queue->room ? RECORD_FREE : RECORD_PENDING;
     if (request == &queue->room)
         return;
     /*

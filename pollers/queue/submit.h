@@ -56,8 +56,8 @@ static OUT_OF_LINE int64_t store_send(struct peal_queue *local, struct channel *
                                       size_t length, uint32_t flags)
 {
     /* Where posting is the copy, a longer send that can go now needs no copy space. */
-    if (provider_leaves_copy() && !provider_gathers_doorbells() && length > PEAL_COPY_MAX &&
-        channel_may_post_now(channel) && find_credit(channel)) {
+    if (provider_leaves_copy() && !provider_gathers_doorbells() && !KEEPS_OPERATIONS &&
+        length > PEAL_COPY_MAX && channel_may_post_now(channel) && find_credit(channel)) {
         const enum posted posted =
             provider_post(&channel->connection,
                           &(struct op){OP_SEND, 1, (uint16_t)(flags & flags_for(PEAL_SEND)), .length = length,
@@ -128,7 +128,8 @@ static int64_t send_copy(struct peal_queue *local, struct peal_channel handle, c
 
     if (unlikely(!may_send(local, handle, length, &channel)) || unlikely(!data))
         return submit_send_copy(local, handle, data, length, tag, flags);
-    if ((flags & ~(uint32_t)PEAL_WARM) == PEAL_QUIET && provider_may_spare_number(&channel->connection) &&
+    if (!KEEPS_OPERATIONS && (flags & ~(uint32_t)PEAL_WARM) == PEAL_QUIET &&
+        provider_may_spare_number(&channel->connection) &&
         likely(try_write_copy(channel, NULL, NULL, 0, data, length, PEAL_QUIET | (flags & PEAL_WARM),
                               OP_SEND) == POST_OVER))
         return accept_posted(local, channel, NULL, OP_SEND, length, 0, POST_OVER);
@@ -153,7 +154,7 @@ INLINE const struct region *hold_slice(const struct channel *channel, const stru
     return NULL;
 }
 
-/* The request keeps nothing of the send but the region that it holds. */
+/* Unless it KEEPS_OPERATIONS, the request keeps nothing of the send but the region that it holds. */
 static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
                           const struct peal_slice *slice, uint64_t tag, uint32_t flags)
 {
@@ -166,7 +167,8 @@ static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
             : NULL;
     enum posted posted = POST_LATER;
 
-    if (likely(region && channel_may_post_now(channel) && find_credit(channel)))
+    if (likely(region && channel_may_post_now(channel) && !awaits_fence(channel, flags) &&
+               find_credit(channel)))
         posted =
             provider_post(&channel->connection,
                           &(struct op){OP_SEND, 1, (uint16_t)(flags & flags_for(PEAL_SEND)), .length = length,
@@ -189,6 +191,10 @@ static int64_t send_slice(struct peal_queue *local, struct peal_channel handle,
         request->op.sge_count = 1;
         request->op.local.region = id_index(id);
     }
+    if (KEEPS_OPERATIONS)
+        request->op =
+            (struct op){OP_SEND, 1, (uint16_t)flags, .length = length,
+                        .local = sge_in(&region->only, slice->offset, length, channel->domain, id_index(id))};
     return ticket;
 }
 
@@ -220,9 +226,11 @@ INLINE int64_t write_keyed_copy(struct peal_queue *local, struct peal_remote han
             likely(!__builtin_add_overflow(offset, length, &end)) && likely(data) &&
             may_accept(local, channel, flags)) {
             local->free->tag = tag;
-            const enum posted posted = try_write_copy(channel, request_with(local->free),
-                                                      &(struct remote_extent){.key = handle.id >> 32}, offset,
-                                                      data, length, flags, OP_WRITE);
+            const enum posted posted =
+                try_write_copy(channel, request_with(local->free),
+                               KEEPS_OPERATIONS ? request_take_key(request_with(local->free), handle.id)
+                                                : &(struct remote_extent){.key = handle.id >> 32},
+                               offset, data, length, flags, OP_WRITE);
             if (likely(posted <= POST_OVER))
                 return accept_posted(local, channel, channel->local_share, OP_WRITE, length, flags, posted);
             (void)request_take_key(request_with(local->free), handle.id);

@@ -11,10 +11,11 @@
 enum phase {
     PHASE_PREPARED,
     PHASE_RUNNING,
-    PHASE_DRAINING, /* closed at this end, and still posting accepted operations */
-    PHASE_STOPPED,  /* posting no more; the device may still hold buffers */
-    PHASE_DRAINED,  /* waiting for the control thread to destroy the connection */
-    PHASE_FINISHED, /* all has completed; waiting for the application to release buffers */
+    PHASE_DRAINING,    /* closed at this end, and still posting accepted operations */
+    PHASE_INTERRUPTED, /* accepting operations, while its connection is replaced */
+    PHASE_STOPPED,     /* posting no more; the device may still hold buffers */
+    PHASE_DRAINED,     /* waiting for the control thread to destroy the connection */
+    PHASE_FINISHED,    /* all has completed; waiting for the application to release buffers */
 };
 
 /* Why a channel is in its poller's `active` list. */
@@ -57,6 +58,8 @@ enum {
 enum {
     EVENT_OPENING_SLOT,
     EVENT_CLOSED_SLOT,
+    EVENT_INTERRUPTED_SLOT,
+    EVENT_RESUMED_SLOT,
     EVENT_SLOTS,
 };
 
@@ -68,6 +71,7 @@ struct pool_share {
     uint32_t lap_start; /* `receives.retired` when the window was last sized */
     int64_t lap_start_ns;
     uint32_t reclaimed; /* the peer's written count of forfeits, as last acted on */
+    uint32_t voided;    /* receives that were retired for a forfeit, and not for a message */
     bool is_over;       /* the QP will take no more from the SRQ */
 };
 
@@ -93,6 +97,8 @@ struct channel_counters {
 #define PLACE_UNRELIABLE (UINT32_C(1) << 7)
 /* In the `place` of a channel whose device has no send with invalidate. */
 #define PLACE_NO_INVALIDATE (UINT32_C(1) << 6)
+/* In that of a channel with an `outage`, whose calls are not those of its provider's other channels. */
+#define PLACE_RESUMABLE (UINT32_C(1) << 5)
 
 struct channel {
     /* Read by submitting threads without a lock. The slot can be reused meanwhile, so they check the id. */
@@ -163,7 +169,7 @@ struct channel {
     bool is_tentative;     /* see struct channel_setup */
     bool has_opening;      /* PEAL_ACCEPTED or PEAL_CONNECTED is to be its first event */
     bool starts_itself;    /* the control thread makes the handshake, not the application */
-    bool drain_waits;      /* told to drain before COMMAND_START */
+    bool drain_waits;      /* told to drain before COMMAND_START, or while interrupted */
     bool drops_operations; /* operations were unfinished when the channel stopped */
     uint32_t returned;     /* how many of `requests` are back for good */
     struct request credit; /* for credit updates, of which one is in flight at most */
@@ -197,6 +203,8 @@ struct channel {
     struct sge *piece_sges; /* `max_sges` for each piece */
     struct request *pieces;
 
+    struct outage *outage; /* NULL without a resume_timeout; constant */
+
     CACHE_ALIGNED struct handed handed;
 
     /* Shared with the control thread. */
@@ -208,7 +216,8 @@ struct channel {
     _Atomic int32_t commanded_cause;
     _Atomic int32_t cause;
     _Atomic uint32_t vendor_syndrome; /* of the CQE that gave the cause */
-    _Atomic uint64_t position;        /* the highest that any thread has read */
+    _Atomic uint32_t resumes;
+    _Atomic uint64_t position; /* the highest that any thread has read */
     struct look {
         uint64_t told;
         uint64_t forfeits;
@@ -224,6 +233,11 @@ struct channel {
 INLINE struct channel *channel_at(const struct poller_set *set, uint64_t id)
 {
     return table_at(&set->channels, id, sizeof(struct channel));
+}
+
+INLINE struct request *channel_event(const struct channel *channel, uint32_t slot)
+{
+    return &channel->requests[load_relaxed(&channel->buffer_count) + slot];
 }
 
 /* The name by which providers know a channel: 16 bits of its generation above its slot. */

@@ -21,7 +21,10 @@ enum command {
     COMMAND_SEARCH = 1 << 12,   /* search the SRQ for lost buffers */
     COMMAND_SIGNAL = 1 << 13,   /* get a CQE for the requests that asked for none */
     COMMAND_RESOLVED = 1 << 14, /* the address that was sought is back */
-    COMMAND_FINISH = 1 << 15,   /* the connection is destroyed. No command may follow this */
+    COMMAND_DETACH = 1 << 15,   /* the lost connection is destroyed: see pollers/resume/outage.c */
+    COMMAND_RESUME = 1 << 16,
+    COMMAND_INTERRUPT = 1 << 17,
+    COMMAND_FINISH = 1 << 18, /* the connection is destroyed. No command may follow this */
 };
 
 /* From the poller to the control thread, in channel_control_take_events(). */
@@ -34,7 +37,11 @@ enum control_event {
     CONTROL_SETTLING = 1 << 5,
     CONTROL_CONFIRMING = 1 << 6, /* told to stop, the channel drains briefly for want of a CQE */
     CONTROL_RESOLVE = 1 << 7,    /* make an address handle: see destinations.h */
-    CONTROL_AGAIN = 1 << 8,      /* from the runtime to itself: handle the events that were put off */
+    CONTROL_RESUMED = 1 << 8,
+    CONTROL_INTERRUPTED = 1 << 9,
+    CONTROL_FLUSHED = 1 << 10,
+    CONTROL_DETACHED = 1 << 11,
+    CONTROL_AGAIN = 1 << 12, /* from the runtime to itself: handle the events that were put off */
 };
 
 #endif

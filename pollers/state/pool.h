@@ -101,8 +101,7 @@ INLINE void channel_take_back(struct poller *poller, struct channel *channel, st
     } else if (request->op.kind == OP_RECEIVE && channel->pool) {
         pool_take_back(channel, request);
     } else {
-        channel->returned++;
-        channel_advance(channel);
+        channel_count_returned(channel, request);
     }
 }
 

@@ -2,6 +2,7 @@
 #ifndef PEAL_POLLERS_STATE_STEPS_H
 #define PEAL_POLLERS_STATE_STEPS_H
 
+#include "pollers/state/outage.h"
 #include "pollers/state/remote.h"
 
 /* In setup.c, off the poller. */
@@ -21,6 +22,7 @@ struct channel_setup {
     uint32_t qkey;
     bool shares_pool;
     enum pool_kind pool_kind;
+    bool resumes; /* only if the provider has a resumable_path_of() */
     const struct peal_transport *transport;
 };
 
@@ -32,10 +34,20 @@ int channel_post_buffers(struct channel *channel);
 void channel_publish(struct channel *channel);
 /* Frees the channel, and destroys its connection if that is still there. No poller may be using it. */
 void channel_close(struct channel *channel);
+/* While the channel is detached. Closing returns false if the device can still reach the credit words. */
+bool channel_close_connection(struct channel *channel);
+int channel_reopen_connection(struct channel *channel);
+/* NULL if the provider's channels cannot resume. */
+const struct path *resumable_path_of(const struct provider *provider);
 
 static inline void channel_command(struct channel *channel, uint32_t commands)
 {
     mailbox_flags_send(&channel->poller->mailbox, &channel->commands, commands);
+}
+
+static inline void channel_tell_control(struct channel *channel, uint32_t control_events)
+{
+    mailbox_flags_send(channel->poller->set->control, &channel->control_events, control_events);
 }
 
 /* In end.c, on the poller. */
@@ -44,6 +56,13 @@ void channel_take_unimport(struct mailbox_message *message);
 /* Every operation that preceded an unimport has been posted, so the remote can be freed. */
 void channel_marker_passed(struct channel *channel, struct request *marker);
 RARE void channel_fail(struct channel *channel, int cause);
+/* As channel_fail(), but a channel that outlives the cause is only interrupted. */
+RARE void channel_lose_connection(struct channel *channel, int cause);
+RARE void channel_stop_posting(struct channel *channel, enum phase phase);
+/* The connection is destroyed, and its source drained. */
+RARE void channel_forget_connection(struct channel *channel);
+/* An event has come back, or a buffer that will not be posted again. The channel may be gone afterwards. */
+RARE void channel_count_returned(struct channel *channel, const struct request *request);
 RARE void channel_take_end(struct channel *channel, const struct event *event);
 /* The device has refused the first request that is not posted, if there is one. */
 RARE void channel_post_failed(struct channel *channel, bool is_receive);

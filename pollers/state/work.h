@@ -40,6 +40,12 @@ INLINE bool channel_is_full(const struct channel *channel)
     return channel->connection.sends.queued - channel->connection.sends.retired == channel->send_depth;
 }
 
+/* Whether any of the application's operations is in the send queue. */
+INLINE bool channel_has_in_flight(const struct channel *channel)
+{
+    return channel->connection.sends.queued - channel->connection.sends.retired > channel->credit_in_flight;
+}
+
 /* The channel's next doorbell will ask for a CQE. */
 INLINE void channel_signal_next(struct channel *channel)
 {

@@ -159,6 +159,8 @@ const struct setting config_settings[] = {
      .help = "The path's traffic class: on RoCE, DSCP times 4. auto: the peer's, or else the host's."},
     {TRANSPORT_TIMER(settle), DURATION(0, 0, INT64_MAX), .zero = -1,
      .help = "A wait between the handshake and a channel's first transmission."},
+    {TRANSPORT_TIMER(resume_timeout), DURATION(0, 0, INT64_MAX), .zero = -1,
+     .help = "How long a channel may take to replace a lost connection. With 0 the channel ends instead."},
     {0},
 };
 

@@ -64,6 +64,8 @@ static enum peal_channel_state state_of(const struct channel *channel)
         return PEAL_CHANNEL_CLOSED;
     if (!load_relaxed(&channel->slot.open))
         return PEAL_CHANNEL_CLOSING;
+    if (control->is_interrupted)
+        return PEAL_CHANNEL_INTERRUPTED;
     return control->connected ? PEAL_CHANNEL_CONNECTED : PEAL_CHANNEL_PREPARED;
 }
 
@@ -84,7 +86,7 @@ int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
             .status = load_relaxed(&channel->cause),
             .provider = channel->connection.provider->kind,
             .poller = channel->poller->index + 1,
-            .blueflame = channel->connection.blueflame,
+            .blueflame = load_relaxed(&channel->connection.blueflame),
             .mtu = channel->terms.mtu,
             .read_depth = channel->terms.read_depth,
             .max_inline = channel->connection.max_inline,
@@ -100,6 +102,7 @@ int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
             .cqes = load_relaxed(&channel->counters.cqes),
             .position = channel_position(channel, false),
             .vendor_syndrome = load_relaxed(&channel->vendor_syndrome),
+            .resumes = load_relaxed(&channel->resumes),
         };
     runtime_unlock(runtime);
     return info.state ? sized_write(given, &info, sizeof info, "peal_channel_info") : refuse_unknown(handle);

@@ -16,6 +16,14 @@ struct carrier {
     void (*catch_up)(struct channel_control *control);  /* reads what the peer has sent so far */
     void (*hang_up)(struct channel_control *control);   /* tells the peer how the stopped channel has ended */
     void (*establish)(struct channel_control *control); /* optional: for ASYNC_ESTABLISHED */
+    void (*call_back)(struct channel_control *control); /* with a resumer: asks the peer to dial again */
+};
+
+/* Replaces the connection of a channel with a resume_timeout: see runtime/connect/resume/. Control thread. */
+struct resumer {
+    void (*take_events)(struct channel_control *control, uint32_t events);
+    void (*interrupt)(struct channel_control *control, int cause);    /* under the runtime's lock */
+    void (*end_attempt)(struct channel_control *control, int result); /* a later handshake has ended */
 };
 
 /* Under the runtime's lock, but for what is constant or marked as the control thread's. */
@@ -32,6 +40,7 @@ struct channel_control {
     bool joined;      /* the terms are agreed, and the channel can receive */
     bool connected;   /* the poller has been told to start */
     bool has_peal_peer;
+    bool is_interrupted;
     bool destroyed; /* the connection is destroyed; no command may be sent from now on */
     struct runtime_id peer;
     uint32_t peer_domain;
@@ -51,6 +60,9 @@ struct channel_control {
     const struct carrier *carrier;                                /* until either end has closed */
     void *carrier_state;
     struct list among_peers; /* in the carrier's struct peer */
+    struct resumer *resumer; /* allocated, or NULL */
+    int64_t interrupted_ns;  /* when it last was, or 0 */
+    bool lacks_connection;   /* the last is destroyed */
     struct timer timer;
     struct timer settle_timer;
     int told_cause; /* -ESHUTDOWN or -ECONNRESET, once the carrier has told how the peer ended; else 0 */
@@ -70,6 +82,13 @@ struct channel_request {
     bool tentative;           /* the application hears nothing of the channel unless it starts */
     enum peal_kind opening;   /* the channel's first event: PEAL_ACCEPTED, PEAL_CONNECTED, or 0 for none */
 };
+
+/* A shm link is lost only with its peer, so there the setting means nothing. */
+static inline bool options_ask_to_resume(const struct peal_channel_options *options,
+                                         const struct domain *domain)
+{
+    return options->transport.resume_timeout_ns > 0 && domain->provider != &shm_provider;
+}
 
 /* In channel_setup.c. The new channel is pinned. */
 int channel_control_open(struct peal_runtime *runtime, const struct channel_request *request,
@@ -105,12 +124,18 @@ void channel_control_command(struct channel_control *control, uint32_t commands)
 /* Refuses submits at once, though the poller may not be stepped soon. The caller must end the channel. */
 void channel_control_refuse_operations(struct channel_control *control);
 void channel_control_fail(struct channel_control *control, int cause);
+/* On the control thread. Interrupts a channel that can outlive `cause`; or else returns false. */
+bool channel_control_interrupt(struct channel_control *control, int cause);
 /* Begins an orderly close. Returns false if the channel was ending already. */
 bool channel_control_end(struct channel_control *control, int64_t drain_ns);
 /* As channel_control_end(), and also shortens a longer drain that has begun. */
 void channel_control_cut_short(struct channel_control *control, int64_t drain_ns);
 /* On the control thread, not under the lock. A `cause` of -ESHUTDOWN is the peer's goodbye. */
 void channel_control_lose_peer(struct channel_control *control, int cause);
+/* The same, if nothing is known but that the way to the peer is lost. */
+void channel_control_lose_carrier(struct channel_control *control, int cause);
+/* On the control thread, unless that is done already. */
+void channel_control_destroy_connection(struct channel_control *control);
 /* On the control thread. Ends a channel whose poller is stuck, and tells the peer without that poller. */
 void channel_control_abandon(struct channel_control *control);
 void channel_control_take_events(struct mailbox_message *message);

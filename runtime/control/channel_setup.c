@@ -63,6 +63,7 @@ static struct channel_setup setup_of(const struct channel_request *request)
             options->receive_depth ? options->receive_depth : MIN(DEFAULT_RECEIVE_DEPTH, max_depth),
         .buffers = buffers,
         .transport = &options->transport,
+        .resumes = options_ask_to_resume(options, request->domain),
     };
 }
 
@@ -75,6 +76,13 @@ int channel_control_check_options(const struct peal_runtime *runtime,
     if (MAX(options->send_depth, options->receive_depth) > domain->max_depth)
         return refuse(EINVAL, "send_depth is %u and receive_depth %u, and %s allows each at most %u",
                       options->send_depth, options->receive_depth, domain_name(domain), domain->max_depth);
+
+    if (setup.resumes && !resumable_path_of(domain->provider))
+        return refuse(EOPNOTSUPP, "resume_timeout is set, and a channel of the %s provider cannot resume",
+                      peal_provider_name(domain->provider->kind));
+    if (setup.resumes && (options->transport.send_psn || options->transport.receive_psn))
+        return refuse(EINVAL, "resume_timeout excludes send_psn and receive_psn, with which a new QP could "
+                              "take a late packet of the old");
 
     int result = options->poller ? runtime_poller(runtime, options->poller, &named) : 0;
     if (result == 0 && setup.shares_pool)
@@ -254,6 +262,7 @@ static void give_back(struct job *job)
     runtime_lock(control->runtime);
     unreserve(control, channel->poller);
     runtime_unlock(control->runtime);
+    free(control->resumer);
     free(control);
 }
 

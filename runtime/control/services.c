@@ -27,9 +27,9 @@ static int await(const struct domain *domain, int fd, int64_t deadline_ns)
 /* Under the lock. */
 static void take(struct channel_control *control, struct async_event event)
 {
-    if (event.kind == ASYNC_FAILED)
+    if (event.kind == ASYNC_FAILED && !channel_control_interrupt(control, event.cause))
         channel_control_fail(control, event.cause);
-    if (event.kind == ASYNC_DOOMED)
+    if (event.kind == ASYNC_DOOMED && !control->resumer)
         channel_control_refuse_operations(control);
     if (event.kind == ASYNC_LAST_WQE)
         channel_control_command(control, COMMAND_LAST_WQE);
@@ -56,7 +56,7 @@ static void tell_each(const struct domain *domain, connection_visitor *visit, vo
     runtime_lock(runtime);
     list_for_each (node, &runtime->channels) {
         struct channel_control *control = container_of(node, struct channel_control, node);
-        if (control->channel->connection.source->domain == domain)
+        if (control->channel->connection.source->domain == domain && control->channel->connection.state)
             take(control, visit(&control->channel->connection, argument));
     }
     runtime_unlock(runtime);

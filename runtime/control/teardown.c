@@ -33,6 +33,15 @@ void channel_control_fail(struct channel_control *control, int cause)
     channel_control_command(control, COMMAND_FAIL);
 }
 
+bool channel_control_interrupt(struct channel_control *control, int cause)
+{
+    const bool outlives = control->resumer && control->connected && cause_is_of_link(cause);
+
+    if (outlives)
+        control->resumer->interrupt(control, cause);
+    return outlives;
+}
+
 bool channel_control_end(struct channel_control *control, int64_t drain_ns)
 {
     if (!slot_is_open(&control->channel->slot, control->handle.id))
@@ -73,6 +82,15 @@ void channel_control_lose_peer(struct channel_control *control, int cause)
     runtime_lock(control->runtime);
     channel_control_fail(control, cause);
     runtime_unlock(control->runtime);
+}
+
+void channel_control_lose_carrier(struct channel_control *control, int cause)
+{
+    runtime_lock(control->runtime);
+    const bool is_interrupted = channel_control_interrupt(control, cause);
+    runtime_unlock(control->runtime);
+    if (!is_interrupted)
+        channel_control_lose_peer(control, cause);
 }
 
 static void command_at_deadline(struct channel_control *control, uint32_t commands)
@@ -119,7 +137,7 @@ static void hang_up(struct channel_control *control)
     control->has_halted = true;
     if (control->carrier)
         control->carrier->hang_up(control);
-    if (connection->provider->connection_halt)
+    if (connection->provider->connection_halt && !control->lacks_connection)
         connection->provider->connection_halt(connection);
 }
 
@@ -145,14 +163,20 @@ static void halt(struct channel_control *control)
     timer_start(&runtime->loop, &control->timer, runtime->config.close_timeout_ns, flush_expired);
 }
 
-static void destroy(struct channel_control *control)
+void channel_control_destroy_connection(struct channel_control *control)
 {
     struct connection *connection = &control->channel->connection;
 
+    if (connection->provider->connection_destroy && !control->lacks_connection)
+        connection->provider->connection_destroy(connection);
+    control->lacks_connection = true;
+}
+
+static void destroy(struct channel_control *control)
+{
     timer_cancel(&control->timer);
     timer_cancel(&control->settle_timer);
-    if (connection->provider->connection_destroy)
-        connection->provider->connection_destroy(connection);
+    channel_control_destroy_connection(control);
     runtime_lock(control->runtime);
     remotes_disown(control);
     channel_control_command(control, COMMAND_FINISH);
@@ -215,6 +239,8 @@ void channel_control_take_events(struct mailbox_message *message)
         timer_start(&runtime->loop, &control->timer, drain_ns, drain_expired);
     if (events & CONTROL_CONFIRMING)
         timer_start(&runtime->loop, &control->timer, NOP_PATIENCE_NS, drain_expired);
+    if (control->resumer)
+        control->resumer->take_events(control, events);
     if (events & CONTROL_STOPPED)
         halt(control);
     else if (events & CONTROL_RESOLVE)

@@ -53,6 +53,9 @@ static int add_windows(struct channel *channel, struct peal_window *given, uint3
 
     if (connection->type != CONNECTION_RC)
         return refuse(EOPNOTSUPP, "a channel with PEAL_UNRELIABLE or PEAL_DATAGRAMS has no windows");
+    if (channel->outage)
+        return refuse(EOPNOTSUPP, "a window ends with its connection, so a channel with a resume_timeout has "
+                                  "none; use peal_grant()");
     if (!domain->can.windows)
         return refuse(EOPNOTSUPP, "%s lacks memory windows of type 2; use peal_grant()", domain_name(domain));
 

@@ -57,6 +57,8 @@ const char *peal_status_text(int status)
         return "the channel ended before the operation finished";
     case -EACCES:
         return "a key was refused: the region or window is gone, or lacks the right or the range";
+    case -ENOLINK:
+        return "the connection was lost with this atomic in flight, so it may or may not have been applied";
     case -EMSGSIZE:
         return "a message was larger than the receive posted for it";
     case -EREMOTEIO:

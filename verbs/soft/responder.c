@@ -146,6 +146,9 @@ int responder_read(struct responder *responder, const struct read_request *reque
         if (result < 0)
             return result;
     }
+    if (unlikely(responder->tally) && reply.is_value)
+        memcpy(responder->tally->results[responder->tally->atomics++ % RESULTS_KEPT], reply.values,
+               sizeof reply.values);
     responder->replies[(responder->first_reply + responder->reply_count++) % RESPONDER_DEPTH] = reply;
     return 0;
 }

@@ -20,6 +20,8 @@ enum {
     RESPONDER_DEPTH = 16, /* reads and atomics that a peer may have unanswered; peers must agree on it */
 };
 
+_Static_assert((int)RESPONDER_DEPTH <= RESULTS_KEPT, "a tally has the result of every unanswered atomic");
+
 /* A read or an atomic, as the peer sent it. */
 struct read_request {
     uint32_t kind;     /* an enum op_kind */
@@ -42,12 +44,13 @@ struct reply {
     uint64_t left;
 };
 
-/* One connection's, owned by its poller. Set the first three fields, and zero the rest. */
+/* One connection's, owned by its poller. Set the first four fields, and zero the rest. */
 struct responder {
     const struct region_holds *holds;
     const struct connection *connection;
-    uint32_t access; /* the rights that the peer may use */
-    uint32_t held;   /* the slot of the region that is in use */
+    uint32_t access;     /* the rights that the peer may use */
+    struct tally *tally; /* keeps the results of atomics, if the channel can resume; or NULL */
+    uint32_t held;       /* the slot of the region that is in use */
     uint32_t first_reply;
     uint32_t reply_count;
     struct reply replies[RESPONDER_DEPTH];

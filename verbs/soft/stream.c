@@ -199,11 +199,13 @@ int stream_connection_open(struct connection *connection, const struct connectio
         .sent = connection->sends.posted,
         .built = connection->sends.posted,
         .delivered = connection->sends.posted,
+        .position = le64toh(load_relaxed(&setup->words->inbound.position)),
         .acks_wanted = COUNTER_ORIGIN,
         .acks_received = COUNTER_ORIGIN,
         .acks_owed = COUNTER_ORIGIN,
         .acks_sent = COUNTER_ORIGIN,
-        .responder = {streams_of(connection->source)->holds, connection, .access = setup->access},
+        .responder = {streams_of(connection->source)->holds, connection, .access = setup->access,
+                      .tally = setup->tally},
         .mask = depth - 1,
     };
     list_init(&qp->node);
@@ -229,7 +231,7 @@ void stream_connect(struct connection *connection, const struct endpoint *peer,
     struct stream_qp *qp = connection->state;
 
     qp->expected = (struct stream_peer){peer->runtime, peer->address};
-    qp->peer_has_buffers = peer->receive_size > 0;
+    qp->peer_has_buffers = peer->receive_size > 0 && !stream_qp_may_resume(qp);
     limits->read_depth = RESPONDER_DEPTH;
 }
 
@@ -256,7 +258,7 @@ void stream_start(struct connection *connection)
 void stream_stop(struct connection *connection, int cause)
 {
     struct stream_qp *qp = connection->state;
-    struct stream *stream = load_relaxed(&qp->joined_to);
+    struct stream *stream = cause == -ENOLINK ? NULL : load_relaxed(&qp->joined_to);
 
     quiesce(qp);
     stream_qp_will_settle(qp);
@@ -279,6 +281,13 @@ void stream_stop(struct connection *connection, int cause)
     if (stream)
         stream_say_goodbye(stream, goodbye_of(qp, qp->peer.address));
     unbind(qp);
+}
+
+/* The QP of an attempt to resume that has failed was never started, and never stopped. */
+void stream_drained(struct connection *connection)
+{
+    if (!((struct stream_qp *)connection->state)->has_stopped)
+        stream_stop(connection, -ENOLINK);
 }
 
 void stream_forget(struct connection *connection)

@@ -131,8 +131,8 @@ struct stream_qp {
     struct stream_peer peer;            /* as it was bound */
     struct stream_peer expected;        /* from the handshake; read only once the QP has started */
     uint32_t receive_size;              /* of the runtime's buffers; 0 if the application posts them */
-    bool peer_has_buffers;
-    bool stamps; /* each message is reported alone, with its time */
+    bool peer_has_buffers;              /* and a send into those needs no acknowledgement */
+    bool stamps;                        /* each message is reported alone, with its time */
     bool has_started;
     bool has_ended; /* it takes no record, and sends no request */
     bool has_stopped;
@@ -204,6 +204,12 @@ INLINE struct stream_qp *streams_find(const struct streams *set, uint32_t addres
     struct stream_qp *qp = likely(slot < set->slot_count) ? load_acquire(&set->slots[slot].qp) : NULL;
 
     return likely(qp && qp->connection->address == address) ? qp : NULL;
+}
+
+/* Such a QP has a stream to itself, so that no record for its predecessor can reach it. */
+INLINE bool stream_qp_may_resume(const struct stream_qp *qp)
+{
+    return qp->responder.tally;
 }
 
 /* The nodes of the lists here are empty lists while they are in none. */
@@ -353,6 +359,7 @@ void stream_connect(struct connection *connection, const struct endpoint *peer,
 int stream_import(const struct domain *domain, const struct descriptor *descriptor, struct import *import);
 void stream_start(struct connection *connection);
 void stream_stop(struct connection *connection, int cause);
+void stream_drained(struct connection *connection);
 void stream_forget(struct connection *connection);
 void stream_connection_close(struct connection *connection);
 

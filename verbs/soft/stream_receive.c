@@ -55,11 +55,15 @@ static void take_close(struct stream_qp *qp, const struct stream_record *record)
     (void)take_acks(qp, record->acks);
 
     uint32_t refused = 0;
-    struct event event = {EVENT_ENDED, .status = reason == STREAM_CLOSE_ORDERLY ? -ESHUTDOWN : -ECONNRESET,
+    struct event event = {EVENT_ENDED, EVENT_GOODBYE,
+                          .status = reason == STREAM_CLOSE_ORDERLY ? -ESHUTDOWN : -ECONNRESET,
                           .counter = record->credits};
     if ((reason == STREAM_CLOSE_ACCESS || reason == STREAM_CLOSE_TOO_LONG) && find_unacked(qp, &refused))
         event = (struct event){EVENT_SENT, .status = reason == STREAM_CLOSE_ACCESS ? -EACCES : -EREMOTEIO,
                                .counter = refused};
+    /* A stream that is the QP's alone has no further use, and need not wait for a heartbeat to be closed. */
+    if (stream_qp_may_resume(qp))
+        qp->stream->doom = -ESHUTDOWN;
     stream_qp_end(qp);
     stream_qp_report(qp, event);
 }

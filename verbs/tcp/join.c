@@ -49,6 +49,7 @@ struct join {
     struct session session;
     struct frame_reader *reader; /* NULL until the join has begun */
     bool has_asked;
+    bool is_private; /* its socket is to be a link of its own */
     struct tcp_link *offered;
     struct tcp_binding *tentative;
     struct tcp_binding *final;
@@ -215,6 +216,7 @@ static int take_answer(struct join *join, const struct tcp_answer *answer)
         if (result < 0)
             return result;
         join->watch.fd = -1;
+        link->is_private = join->is_private;
     }
     tcp_binding_send(join->final, link, &join->peer.channel, (struct tcp_verdict){.is_joined = true});
     join->final = NULL;
@@ -238,7 +240,8 @@ static void hear_answer(struct watch *watch)
 
 static int ask(struct join *join)
 {
-    struct tcp_link *link = join->offered = tcp_link_next(join->source, &join->peer, NULL);
+    struct tcp_link *link = join->offered =
+        join->is_private ? NULL : tcp_link_next(join->source, &join->peer, NULL);
     struct wire wire;
 
     tcp_make_key(join->request.key);
@@ -309,7 +312,7 @@ static int begin(struct join *join)
     return await(join, EPOLLOUT, reached);
 }
 
-/* The first join to a peer makes the link, and the others wait to be able to offer that. */
+/* The first join to a peer makes the link, and the others wait to be able to offer that, unless private. */
 static struct join *next_due(struct completion_source *source, const struct tcp_end *peer)
 {
     const struct tcp_domain *tcp = source->domain->state;
@@ -320,10 +323,9 @@ static struct join *next_due(struct completion_source *source, const struct tcp_
         if (join->role != ROLE_DIALER || join->source != source || join->peer.poller != peer->poller ||
             !runtime_id_equal(&join->peer.channel.runtime, &peer->channel.runtime))
             continue;
-        if (!join->reader)
+        if (!join->reader && (room > 0 || join->is_private))
             return join;
-        if (--room == 0)
-            break;
+        room -= room > 0 && !join->is_private;
     }
     return NULL;
 }
@@ -361,7 +363,7 @@ static int read_request(int fd, const struct session *session, struct frame_read
 
 /* Takes `fd`, even on failure. */
 static int answer(struct completion_source *source, int fd, struct session *session,
-                  const struct tcp_request *request)
+                  const struct tcp_request *request, bool is_private)
 {
     struct tcp_binding *binding = tcp_binding_make(source, request->to_address);
     const struct tcp_verdict joined = {.is_joined = true};
@@ -370,7 +372,7 @@ static int answer(struct completion_source *source, int fd, struct session *sess
     struct wire wire;
     int result = binding ? 0 : refuse(ENOMEM, "no memory for a handshake");
 
-    while ((link = tcp_link_next(source, &request->from, link)) &&
+    while (!is_private && (link = tcp_link_next(source, &request->from, link)) &&
            !is_proved(link, PROOF_OF_JOIN, request, request->proof))
         continue;
     answer.has_link = link != NULL;
@@ -380,6 +382,7 @@ static int answer(struct completion_source *source, int fd, struct session *sess
         socket_close(fd);
         return result;
     }
+    link->is_private = is_private;
     source->domain->services->keep_up_with(source->domain, request->peer_timeout_ns);
     if (answer.has_link) {
         prove(link, PROOF_OF_JOINED, link->was_dialed, request, answer.proof);
@@ -410,7 +413,7 @@ static void hear_request(struct watch *watch)
     if (result == 0) {
         loop_unwatch(loop_of(join), watch);
         watch->fd = -1;
-        result = answer(join->source, fd, &join->session, &request);
+        result = answer(join->source, fd, &join->session, &request, join->is_private);
     }
     finish(join, result);
 }
@@ -444,7 +447,7 @@ static void hear_caller(struct pending_socket *pending)
         pending_socket_close(pending);
         return;
     }
-    if (answer(source, pending_socket_take(pending), &session, &request) < 0)
+    if (answer(source, pending_socket_take(pending), &session, &request, false) < 0)
         return;
     list_for_each (node, &tcp->joins)
         if (join_in(node)->role == ROLE_WAITER &&
@@ -482,6 +485,7 @@ static int join_make(const struct connection *connection, const struct endpoint 
                           .source = source,
                           .peer = {{peer->runtime, peer->address}, peer->tcp.poller},
                           .place = peer->tcp.place,
+                          .is_private = stream_qp_may_resume(connection->state),
                           .request = {.to_poller = peer->tcp.poller,
                                       .to_address = peer->address,
                                       .from = {{services->id, connection->address}, source->poller_index},
@@ -553,7 +557,7 @@ static void abandon(struct taken_socket *taken, int cause)
     struct join *join = taken->state;
 
     join->taken = NULL;
-    if (join->role == ROLE_DIALER ? join->has_asked : cause == -ECANCELED)
+    if (!taken->is_for_resuming && (join->role == ROLE_DIALER ? join->has_asked : cause == -ECANCELED))
         timer_start(loop_of(join), &join->deadline, join->source->domain->services->connect_timeout_ns,
                     time_out);
     else

@@ -185,8 +185,8 @@ struct tcp_link *tcp_link_next(struct completion_source *source, const struct tc
 
     for (struct list *node = link ? link->node.next : links->next; node != links; node = node->next) {
         struct tcp_link *next = container_of(node, struct tcp_link, node);
-        if (!next->is_retiring && source_of(next) == source && next->peer_poller == peer->poller &&
-            runtime_id_equal(&next->peer.id, &peer->channel.runtime))
+        if (!next->is_retiring && !next->is_private && source_of(next) == source &&
+            next->peer_poller == peer->poller && runtime_id_equal(&next->peer.id, &peer->channel.runtime))
             return next;
     }
     return NULL;

@@ -152,5 +152,6 @@ const struct provider tcp_provider = {
     .transmit = streams_ring,
     .start = stream_start,
     .stop = stream_stop,
+    .drained = stream_drained,
     .forget = stream_forget,
 };

@@ -18,6 +18,7 @@ struct tcp_link {
     uint32_t peer_poller;
     uint8_t key[TCP_KEY_BYTES]; /* random, and known only to the two ends */
     bool was_dialed;
+    bool is_private;      /* to one channel, which can resume */
     bool is_retiring;     /* it takes no further channel */
     _Atomic int cause;    /* why it has ended, or 0; the poller reads it */
     _Atomic bool is_shut; /* this end has closed its half; the poller reads it */

@@ -209,6 +209,10 @@ static void make_progress(void)
             replicas[event.tag].state = READ;
         else if (event.kind == PEAL_CLOSED)
             on_closed(&replicas[event.tag], event.status);
+        /* With a resume_timeout, a lost link needs nothing of us: what was sent meanwhile arrives, once. */
+        else if (event.kind == PEAL_INTERRUPTED || event.kind == PEAL_RESUMED)
+            printf("%s %s\n", event.kind == PEAL_RESUMED ? "resumed" : "waiting for",
+                   replicas[event.tag].address);
     }
     if (!leading)
         take_over();

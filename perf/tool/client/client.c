@@ -27,13 +27,21 @@ static enum status lose_server(struct client *client, const struct peal_completi
     return fail("lost the server at %s: %s", client->address, peal_status_text(event->status));
 }
 
+static bool take_event(struct client *client, struct peal_completion *event, int64_t timeout_ns)
+{
+    while (peal_reap(client->control.queue, event, 1, timeout_ns) == 1)
+        if (control_drop_outages("the control link", event, 1) == 1)
+            return true;
+    return false;
+}
+
 static enum status exchange(struct client *client, json_object *request, json_object **reply)
 {
     struct peal_completion event;
 
     if (client->server_lost || control_send(&client->control, client->channel, 0, request))
         return fail("lost the server at %s", client->address);
-    if (peal_reap(client->control.queue, &event, 1, (int64_t)(client->timeout_s * 1e9)) != 1) {
+    if (!take_event(client, &event, (int64_t)(client->timeout_s * 1e9))) {
         client->server_lost = true;
         return fail("%s did not answer in %g s", client->address, client->timeout_s);
     }
@@ -73,7 +81,7 @@ enum status client_sleep(struct client *client, int timeout_ms)
         return STATUS_OK;
     }
     control_sleep(&client->control, timeout_ms);
-    return peal_reap(client->control.queue, &event, 1, 0) == 1 ? lose_server(client, &event) : STATUS_OK;
+    return take_event(client, &event, 0) ? lose_server(client, &event) : STATUS_OK;
 }
 
 void client_close(struct client *client, struct peal_runtime *runtime)

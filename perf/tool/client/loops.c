@@ -252,7 +252,7 @@ bool loop_open(struct worker *worker)
                 return false;
         }
         const int count =
-            peal_reap(worker->queue, completions, REAP_CAPACITY, use_spare_time(worker, &loop, now_ticks));
+            operation_reap(worker, completions, REAP_CAPACITY, use_spare_time(worker, &loop, now_ticks));
         const uint64_t end_ticks = count > 0 ? clock_ticks() : 0;
 
         for (int i = 0; i < count; i++) {

@@ -108,13 +108,23 @@ static ALWAYS_INLINE struct flow *operation_complete(struct worker *worker, enum
     return flow;
 }
 
+/* As peal_reap(), without the events of an outage. */
+static ALWAYS_INLINE int operation_reap(const struct worker *worker, struct peal_completion *completions,
+                                        size_t capacity, int64_t timeout_ns)
+{
+    const int count = peal_reap(worker->queue, completions, capacity, timeout_ns);
+
+    return UNLIKELY(worker->may_resume) ? control_drop_outages("a measured channel", completions, count)
+                                        : count;
+}
+
 /* Waits for at least one completion. Returns how many it took, or 0 once the run is aborted. */
 static ALWAYS_INLINE int operation_await(struct worker *worker, struct peal_completion *completions,
                                          size_t capacity)
 {
     int count;
 
-    while ((count = peal_reap(worker->queue, completions, capacity, WORKLOAD_WAIT_NS)) <= 0) {
+    while ((count = operation_reap(worker, completions, capacity, WORKLOAD_WAIT_NS)) <= 0) {
         if (UNLIKELY(count < 0 ? !operation_may_retry(worker, count) : run_is_aborted(worker->run)))
             return 0;
     }

@@ -80,7 +80,7 @@ static bool barrier(struct worker *worker, void (*action)(struct run *run))
     }
     while (run->barriers_passed == passed && !run->aborted) {
         /* Nothing is outstanding, so an event is a failure, unless a worker has left after the barrier. */
-        if (peal_reap(worker->queue, &completion, 1, worker->spins ? 0 : BARRIER_SLEEP_NS) > 0 &&
+        if (operation_reap(worker, &completion, 1, worker->spins ? 0 : BARRIER_SLEEP_NS) > 0 &&
             run->barriers_passed == passed)
             return operation_failed(worker, &completion);
     }
@@ -159,6 +159,7 @@ static enum status set_up(struct worker *worker)
     worker->workload = outcome->workload;
     worker->pattern = run->pattern;
     worker->spins = outcome->layout.initiator.spins;
+    worker->may_resume = outcome->settings.file.transport.resume_timeout_ns > 0;
     worker->evict_buffer = outcome->settings.evict_bytes ? allocate(outcome->settings.evict_bytes, 1) : NULL;
     worker->phase_samples = allocate(PHASES, sizeof *worker->phase_samples);
     make_flows(worker);

@@ -75,6 +75,21 @@ json_object *control_take(struct control *control, const struct peal_completion 
     return parsed;
 }
 
+int control_drop_outages(const char *link, struct peal_completion *events, int count)
+{
+    int kept = count < 0 ? count : 0;
+
+    for (int i = 0; i < count; i++) {
+        if (events[i].kind == PEAL_INTERRUPTED)
+            fprintf(stderr, "peal-perf: %s was interrupted: %s\n", link, peal_status_text(events[i].status));
+        else if (events[i].kind == PEAL_RESUMED)
+            fprintf(stderr, "peal-perf: %s has resumed\n", link);
+        else
+            events[kept++] = events[i];
+    }
+    return kept;
+}
+
 void control_sleep(struct control *control, int timeout_ms)
 {
     if (peal_queue_arm(control->queue) == 0)

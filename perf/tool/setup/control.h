@@ -42,6 +42,8 @@ enum status control_send(struct control *control, struct peal_channel channel, s
                          json_object *message);
 /* Parses a PEAL_MESSAGE and releases it. Returns NULL if it is not JSON. */
 json_object *control_take(struct control *control, const struct peal_completion *message);
+/* Any thread. Reports PEAL_INTERRUPTED and PEAL_RESUMED among what was reaped, and returns what is left. */
+int control_drop_outages(const char *link, struct peal_completion *events, int count);
 /* As wake_sleep(), but an event on the control queue ends the sleep too. */
 void control_sleep(struct control *control, int timeout_ms);
 

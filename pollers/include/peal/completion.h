@@ -27,6 +27,9 @@ enum peal_kind {
     PEAL_ROOM,         /**< An operation refused with -EAGAIN may now fit. See PEAL_NOTIFY_ROOM. */
     PEAL_CONNECTED,    /**< A connection made in the background is ready. It is the channel's first event. */
     PEAL_MISSED,       /**< A subscriber will not get `length` messages of its feed, from `number` on. */
+    /** With `resume_timeout_ns`: the connection is lost, for the cause in `status`. Submitting goes on. */
+    PEAL_INTERRUPTED,
+    PEAL_RESUMED, /**< An interrupted channel has a new connection. These two events come by turns. */
 };
 
 enum peal_completion_flags {
@@ -54,7 +57,7 @@ struct peal_trace {
 };
 
 /**
- * The result of an operation, or an event. A failure ends its channel. The statuses are:
+ * The result of an operation, or an event. A failure ends its channel, but where marked. The statuses are:
  *
  *   -ECANCELED   the channel ended first; PEAL_CLOSED and peal_channel_info() have the cause
  *   -EACCES      the peer refused a key: its region or window is gone, or lacks the right or the range
@@ -68,13 +71,12 @@ struct peal_trace {
  *   -ECONNRESET  the peer went away without closing it, or closed it with its own operations unfinished
  *   -EHOSTDOWN   the peer's process or poller showed no life for the runtime's `peer_timeout_ns`
  *   -ECONNABORTED  the device ended the queue pair, as it does after refusing a peer's request
- *   -EHOSTUNREACH  no path to a datagram's address was found; only this failure ends no channel
- *   -ENETDOWN    the port stayed down
- *   -EADDRNOTAVAIL  the port lost the channel's GID
- *   -ENODEV      the device failed
- *   -EPROTO      the peer broke the protocol
- *   -EOVERFLOW   a plain peer on a shared pool had more than `receive_depth` messages unreleased
- *   -ENOBUFS, -EFAULT, -EIO   the device failed the request; peal_status_text() says more
+ *   -EHOSTUNREACH  no path to a datagram's address was found; the channel goes on
+ *   -ENOLINK     a NIC may or may not have applied this atomic before its channel resumed; the channel goes
+ * on -ENETDOWN    the port stayed down -EADDRNOTAVAIL  the port lost the channel's GID -ENODEV      the
+ * device failed -EPROTO      the peer broke the protocol -EOVERFLOW   a plain peer on a shared pool had more
+ * than `receive_depth` messages unreleased -ENOBUFS, -EFAULT, -EIO   the device failed the request;
+ * peal_status_text() says more
  */
 struct peal_completion {
     uint64_t tag;   /**< As submitted. */

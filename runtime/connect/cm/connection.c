@@ -84,7 +84,7 @@ static void hang_up(struct channel_control *control)
     cm_connection_free(cm);
 }
 
-static const struct carrier carrier = {catch_up, hang_up, establish};
+static const struct carrier carrier = {catch_up, hang_up, .establish = establish};
 
 static void catch_up_on_handshake(struct handshake *handshake)
 {

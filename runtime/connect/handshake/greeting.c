@@ -25,6 +25,21 @@ static void greeting_fields(struct wire *wire, struct greeting *greeting)
     wire_blob(wire, greeting->data.bytes, &greeting->data.length, PEAL_PRIVATE_MAX);
 }
 
+static void resume_fields(struct wire *wire, struct resume_greeting *resume)
+{
+    struct tally *tally = &resume->tally;
+
+    wire_u64(wire, &resume->token[0]);
+    wire_u64(wire, &resume->token[1]);
+    wire_u32(wire, &resume->attempt);
+    wire_u32(wire, &resume->to);
+    wire_u32(wire, &tally->messages);
+    wire_u32(wire, &tally->atomics);
+    for (size_t i = 0; i < RESULTS_KEPT; i++)
+        for (size_t word = 0; word < MASKED_WORDS_MAX; word++)
+            wire_u64(wire, &tally->results[i][word]);
+}
+
 static void encode(struct wire *wire, enum wire_type type, struct greeting *greeting,
                    const struct private_data *data)
 {
@@ -73,7 +88,8 @@ int greeting_decode(struct wire *wire, struct endpoint *endpoint, struct private
         if (!isprint((unsigned char)greeting.body[i]))
             greeting.body[i] = '?';
 
-    const bool is_passed_on = greeting.refusal == EPROTONOSUPPORT || greeting.refusal == EACCES;
+    const bool is_passed_on =
+        greeting.refusal == EPROTONOSUPPORT || greeting.refusal == EACCES || greeting.refusal == ESTALE;
     return refuse(is_passed_on ? (int)greeting.refusal : ECONNREFUSED, "the listener refused: %.*s",
                   (int)greeting.length, greeting.body);
 }
@@ -102,23 +118,27 @@ int greeting_check_answer(struct session *session, const struct secret *secret, 
 }
 
 int greeting_send(int fd, struct session *session, enum wire_type type, const struct endpoint *endpoint,
-                  const struct private_data *data)
+                  const struct private_data *data, const struct resume_greeting *resume)
 {
+    struct resume_greeting fields = resume ? *resume : (struct resume_greeting){0};
     struct wire wire;
 
     greeting_encode(&wire, type, endpoint, data);
+    if (fields.token[0] != 0)
+        resume_fields(&wire, &fields);
     if (session && session->is_open)
         session_seal(session, &wire);
     return frame_send(fd, &wire, -1);
 }
 
 int greeting_read(int fd, const struct session *session, struct frame_reader *reader, enum wire_type type,
-                  struct endpoint *endpoint, struct private_data *data)
+                  struct endpoint *endpoint, struct private_data *data, struct resume_greeting *resume)
 {
     struct wire wire;
     int result = frame_read(fd, reader, WIRE_ANY, &wire);
 
     *data = (struct private_data){0};
+    *resume = (struct resume_greeting){0};
     if (result < 0)
         return result;
     if (!session || !session->is_open)
@@ -128,7 +148,10 @@ int greeting_read(int fd, const struct session *session, struct frame_reader *re
         return greeting_take_open_refusal(&wire);
     else
         result = session_unseal(session, type, &wire);
-    return result < 0 ? result : greeting_decode(&wire, endpoint, data);
+    if (result < 0 || (result = greeting_decode(&wire, endpoint, data)) < 0 || wire.position == wire.end)
+        return result;
+    resume_fields(&wire, resume);
+    return wire_finish_decoding(&wire);
 }
 
 int ready_send(int fd, bool has_control_socket)

@@ -8,6 +8,7 @@
  * A provider with `take_socket` has its own frames in place of READY.
  *
  * With a secret, the challenges of secret.h come first, and the HELLO and the WELCOME are sealed.
+ * Between ends with a resume_timeout, those two also have a struct resume_greeting.
  */
 #ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_GREETING_H
 #define PEAL_RUNTIME_CONNECT_HANDSHAKE_GREETING_H
@@ -16,12 +17,21 @@
 #include "verbs/net/secret.h"
 #include "verbs/net/socket.h"
 
+/* All zeroes from an end that cannot resume. */
+struct resume_greeting {
+    uint64_t token[2]; /* random, and the same in each greeting of one end; the first word is not 0 */
+    uint32_t attempt;  /* counts the client's attempts to resume; 0 in the first handshake */
+    uint32_t to;       /* the address of the other end's channel, once that is known */
+    struct tally tally;
+};
+
 /* Encodes a frame's fields. A READY has no `endpoint` and no `data`. */
 void greeting_encode(struct wire *wire, enum wire_type type, const struct endpoint *endpoint,
                      const struct private_data *data);
 /* A WELCOME that passes on as much of this thread's error text as a frame of `capacity` holds. */
 void greeting_encode_refusal(struct wire *wire, int cause, const struct private_data *data, size_t capacity);
-/* Returns 0 or a negative errno. A refusal sets `data`, and is -ECONNREFUSED, -EACCES or -EPROTONOSUPPORT. */
+/* Returns 0 or a negative errno. A refusal sets `data`, and is -ECONNREFUSED, -EACCES, -EPROTONOSUPPORT or
+ * -ESTALE. */
 int greeting_decode(struct wire *wire, struct endpoint *endpoint, struct private_data *data);
 
 /* Takes a WELCOME that should have been sealed, and so can only be a refusal. Returns a negative errno. */
@@ -32,9 +42,9 @@ int greeting_check_answer(struct session *session, const struct secret *secret, 
 
 /* A greeting on a socket, sealed if there is an open `session`. Reading gives -EAGAIN until it is whole. */
 int greeting_send(int fd, struct session *session, enum wire_type type, const struct endpoint *endpoint,
-                  const struct private_data *data);
+                  const struct private_data *data, const struct resume_greeting *resume);
 int greeting_read(int fd, const struct session *session, struct frame_reader *reader, enum wire_type type,
-                  struct endpoint *endpoint, struct private_data *data);
+                  struct endpoint *endpoint, struct private_data *data, struct resume_greeting *resume);
 
 /* A socket can be forwarded, so its two ends have no address in common. What is relayed stays sealed. */
 #define SOCKET_BINDING ((struct binding){"socket", sizeof "socket"})

@@ -120,7 +120,8 @@ int handshake_hand_over(struct handshake *handshake, struct channel_control *con
 {
     struct connection *connection = &control->channel->connection;
 
-    handshake->taken = (struct taken_socket){*fd, is_dialer, session, .done = provider_is_done};
+    handshake->taken = (struct taken_socket){*fd, is_dialer, session, .is_for_resuming = control->connected,
+                                             .done = provider_is_done};
 
     const int result = connection->provider->take_socket(connection, peer, &handshake->taken);
     if (result == 0) {
@@ -173,7 +174,9 @@ void handshake_end(struct handshake *handshake, int result)
         --*handshake->listed;
     }
     control->handshake = NULL;
-    if (result == 0) {
+    if (control->connected) {
+        control->resumer->end_attempt(control, result);
+    } else if (result == 0) {
         channel_start(control);
     } else {
         runtime_lock(control->runtime);

@@ -30,10 +30,12 @@ int channel_connect(struct channel_control *control, const struct endpoint *peer
 
     const int result = channel->connection.provider->connect(&channel->connection, &ends, &limits);
     runtime_lock(control->runtime);
-    channel->terms.mtu = limits.mtu;
-    channel->terms.read_depth = limits.read_depth;
+    if (result == 0 || !control->connected) {
+        channel->terms.mtu = limits.mtu;
+        channel->terms.read_depth = limits.read_depth;
+    }
     control->handshaking = result == 0 || limits.is_spoilt;
-    if (limits.is_spoilt)
+    if (limits.is_spoilt && !control->connected)
         channel_control_fail(control, error_is_shortage(-result) ? result : -EIO);
     runtime_unlock(control->runtime);
     return result;
@@ -58,6 +60,9 @@ void channel_agree(struct channel_control *control, const struct endpoint *peer,
 
     if (channel->connection.provider->agree)
         channel->connection.provider->agree(&channel->connection, peer);
+    /* A channel that resumes keeps its terms. */
+    if (control->resumer && control->connected)
+        return;
     /* A pool's search for lost buffers goes by the heartbeat's timer. */
     if (is_peal || channel->pool)
         heartbeat_keep_up_with(control->runtime, is_peal ? peer->peer_timeout_ns : UINT64_MAX);

@@ -67,6 +67,10 @@ int connect_params_read_options(struct connect_params *params, enum role role,
         (options->transport.send_psn || options->transport.receive_psn))
         return refuse(EINVAL,
                       "rdma_cm chooses the PSNs: leave send_psn and receive_psn unset, or use rdma://");
+    if (params->address.scheme == SCHEME_CM && options->transport.resume_timeout_ns > 0)
+        return refuse(EINVAL, "resume_timeout is set, and %s; use rdma://, or a resume_timeout_ns of -1",
+                      options->flags & PEAL_PLAIN_PEER ? "a PEAL_PLAIN_PEER cannot resume"
+                                                       : "a cm:// address cannot be dialed again");
     return channel_control_check_options(runtime, options, params->domain);
 }
 

@@ -3,7 +3,7 @@
 #include <sys/epoll.h>
 
 #include "ring/base/clock.h"
-#include "runtime/connect/handshake/greeting.h"
+#include "runtime/connect/resume/resumption.h"
 #include "runtime/connect/socket/control_socket.h"
 #include "runtime/connect/socket/socket.h"
 #include "verbs/base/error.h"
@@ -11,6 +11,7 @@
 
 enum {
     RETRY_NS = 1000000,
+    REDIAL_NS = 1000000000, /* TCP itself would wait ever longer, and miss the link's return */
 };
 
 struct dial {
@@ -86,13 +87,17 @@ static void hear_welcome(struct watch *watch)
     struct dial *dial = container_of(watch, struct dial, watch);
     struct channel_control *control = dial->handshake.control;
     struct private_data data;
-    int result = greeting_read(watch->fd, &dial->session, &dial->reader, WIRE_WELCOME, &dial->peer, &data);
+    struct resume_greeting resume;
+    int result =
+        greeting_read(watch->fd, &dial->session, &dial->reader, WIRE_WELCOME, &dial->peer, &data, &resume);
 
     if (result == -EAGAIN)
         return;
-    private_data_keep(control, &data);
+    if (!control->connected)
+        private_data_keep(control, &data);
     loop_unwatch(dial->loop, watch);
-    if (result == 0 && (result = channel_check_peer(control, &dial->peer)) == 0)
+    if (result == 0 && (result = resumption_agree(control, &dial->peer, &resume)) == 0 &&
+        (result = channel_check_peer(control, &dial->peer)) == 0)
         result = handshake_connect(&dial->handshake, control, &dial->peer, true, connected);
     if (result != -EINPROGRESS)
         connected(&dial->handshake, result);
@@ -108,9 +113,13 @@ static int await_reply(struct dial *dial, int sent, void (*hear)(struct watch *w
 
 static int say_hello(struct dial *dial)
 {
-    const int sent = greeting_send(dial->watch.fd, &dial->session, WIRE_HELLO,
-                                   &dial->handshake.control->local, &dial->private_data);
+    const struct channel_control *control = dial->handshake.control;
+    struct resume_greeting resume;
 
+    resumption_describe(control, &resume);
+
+    const int sent = greeting_send(dial->watch.fd, &dial->session, WIRE_HELLO, &control->local,
+                                   &dial->private_data, &resume);
     return await_reply(dial, sent, hear_welcome);
 }
 
@@ -141,7 +150,8 @@ static int begin_greeting(struct dial *dial)
     struct channel_control *control = dial->handshake.control;
     const int fd = dial->watch.fd;
     struct in6_addr route;
-    int result = dial->address.scheme == SCHEME_SHM ? peer_check_user(fd, dial->address.user) : 0;
+    int result = dial->address.scheme == SCHEME_SHM ? peer_check_user(fd, dial->address.user)
+                                                    : resumption_renew(control);
 
     if (result == 0 && socket_route(fd, &route))
         result = channel_take_route(control, &route);
@@ -192,7 +202,9 @@ static void limit_choice(struct dial *dial)
     const uint32_t choices_left = dial->address.choice_count - dial->choice;
     const int64_t left_ns = MAX(dial->handshake.deadline.deadline_ns - clock_now_ns(), 0);
 
-    if (choices_left > 1)
+    if (dial->handshake.control->connected)
+        timer_start(dial->loop, &dial->retry, REDIAL_NS, pass_over);
+    else if (choices_left > 1)
         timer_start(dial->loop, &dial->retry, left_ns / choices_left, pass_over);
 }
 
@@ -236,8 +248,12 @@ static void try_choices(struct dial *dial, int cause)
 int dial_socket(const struct connect_params *params, struct channel_control *control,
                 struct async_result *outcome)
 {
-    struct dial *dial = malloc(sizeof *dial);
+    const int result = resumption_open(control, params, dial_socket);
 
+    if (result < 0)
+        return result;
+
+    struct dial *dial = malloc(sizeof *dial);
     if (!dial)
         return refuse(ENOMEM, "no memory for a handshake");
     *dial = (struct dial){.handshake = {.leave = leave, .outcome = outcome},
@@ -245,7 +261,8 @@ int dial_socket(const struct connect_params *params, struct channel_control *con
                           .address = params->address,
                           .private_data = params->private_data,
                           .watch.fd = -1};
-    control->channel->connection.peer_user = params->address.user;
+    if (!control->connected)
+        control->channel->connection.peer_user = params->address.user;
     handshake_begin(&dial->handshake, control, params->options.timeout_ns);
     try_choices(dial, EHOSTUNREACH);
     return 0;

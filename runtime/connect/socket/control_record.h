@@ -11,6 +11,7 @@ enum control_record_kind {
     CONTROL_RECORD_JOIN,
     CONTROL_RECORD_GOODBYE,
     CONTROL_RECORD_FAILED,
+    CONTROL_RECORD_CALL_BACK, /* the listener's end has lost its connection, and waits to resume */
 };
 
 /* Channels are named by their endpoints' addresses. */

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 
+#include "ring/base/clock.h"
 #include "runtime/connect/handshake/handshake.h"
 #include "runtime/connect/socket/control_record.h"
 #include "runtime/control/heartbeat.h"
@@ -22,6 +23,7 @@ struct control_socket {
     struct list node;
     struct peal_runtime *runtime;
     enum control_socket_side side;
+    int64_t opened_ns;
     bool is_confirmed;
     bool has_read; /* a record, since the last beat */
     struct watch watch;
@@ -36,15 +38,7 @@ struct control_socket {
 
 static void catch_up(struct channel_control *control);
 static void hang_up(struct channel_control *control);
-
-static void attach(struct control_socket *socket, struct channel_control *control)
-{
-    static const struct carrier carrier = {.catch_up = catch_up, .hang_up = hang_up};
-
-    control->carrier = &carrier;
-    control->carrier_state = socket;
-    list_append(&socket->peer.channels, &control->among_peers);
-}
+static void call_back(struct channel_control *control);
 
 static void detach(struct channel_control *control)
 {
@@ -57,7 +51,7 @@ static void end(struct control_socket *socket, int cause)
     list_for_each (node, &socket->peer.channels) {
         struct channel_control *control = container_of(node, struct channel_control, among_peers);
         detach(control);
-        channel_control_lose_peer(control, cause);
+        channel_control_lose_carrier(control, cause);
     }
     timer_cancel(&socket->flush);
     list_remove(&socket->peer.node);
@@ -74,6 +68,21 @@ static void end_if_unused(struct control_socket *socket)
 {
     if (socket->side == SIDE_DIALED && list_is_empty(&socket->peer.channels) && socket->unsent_bytes == 0)
         end(socket, 0);
+}
+
+/* A channel that resumes leaves the control socket that it had. */
+static void attach(struct control_socket *socket, struct channel_control *control)
+{
+    static const struct carrier carrier = {.catch_up = catch_up, .hang_up = hang_up, .call_back = call_back};
+    struct control_socket *old = control->carrier_state;
+
+    if (old)
+        detach(control);
+    control->carrier = &carrier;
+    control->carrier_state = socket;
+    list_append(&socket->peer.channels, &control->among_peers);
+    if (old)
+        end_if_unused(old);
 }
 
 static void flush_again(struct timer *timer);
@@ -174,6 +183,8 @@ static void take_join(struct control_socket *socket, uint32_t to, uint32_t from)
     if (is_theirs && control->handshake && control->handshake->awaits_control_socket) {
         attach(socket, control);
         handshake_end(control->handshake, 0);
+    } else if (is_theirs && control->resumer && control->connected && !control->has_halted) {
+        say(socket, control_record_encode(CONTROL_RECORD_CALL_BACK, from, to));
     } else {
         /* It ended while the JOIN was on its way. */
         say(socket, is_theirs ? goodbye_of(control) : control_record_encode(CONTROL_RECORD_FAILED, from, to));
@@ -190,6 +201,14 @@ static void take_goodbye(const struct control_socket *socket, uint32_t to, uint3
     }
 }
 
+static void take_call_back(const struct control_socket *socket, uint32_t to, uint32_t from)
+{
+    struct channel_control *control = channel_control_at(socket->runtime, to);
+
+    if (control && control->carrier_state == socket && control->peer_address == from)
+        channel_control_lose_carrier(control, -ECONNABORTED);
+}
+
 /* Kinds that a later release adds are skipped. */
 static void take(struct control_socket *socket, struct control_record record)
 {
@@ -198,6 +217,8 @@ static void take(struct control_socket *socket, struct control_record record)
         socket->is_confirmed = true;
     else if (record.kind == CONTROL_RECORD_JOIN)
         take_join(socket, record.to, record.from);
+    else if (record.kind == CONTROL_RECORD_CALL_BACK)
+        take_call_back(socket, record.to, record.from);
     else if (record.kind == CONTROL_RECORD_GOODBYE || record.kind == CONTROL_RECORD_FAILED)
         take_goodbye(socket, record.to, record.from,
                      record.kind == CONTROL_RECORD_GOODBYE ? -ESHUTDOWN : -ECONNRESET);
@@ -244,7 +265,8 @@ struct control_socket *control_socket_find(const struct channel_control *control
 {
     list_for_each (node, &control->runtime->control_sockets) {
         struct control_socket *socket = container_of(node, struct control_socket, node);
-        if (socket->side == side && runtime_id_equal(&socket->peer.id, &control->peer))
+        if (socket->side == side && runtime_id_equal(&socket->peer.id, &control->peer) &&
+            (side == SIDE_ACCEPTED || socket->opened_ns >= control->interrupted_ns))
             return socket;
     }
     return NULL;
@@ -267,6 +289,7 @@ int control_socket_open(struct channel_control *control, int *fd, enum control_s
         .has_read = true,
         .runtime = runtime,
         .side = side,
+        .opened_ns = clock_now_ns(),
         .watch = {*fd, hear}};
 
     const int result = loop_watch(&runtime->loop, &socket->watch, EPOLLIN);
@@ -300,6 +323,12 @@ static void hang_up(struct channel_control *control)
     say(socket, goodbye_of(control));
     detach(control);
     end_if_unused(socket);
+}
+
+static void call_back(struct channel_control *control)
+{
+    say(control->carrier_state,
+        control_record_encode(CONTROL_RECORD_CALL_BACK, control->peer_address, control->local.address));
 }
 
 void control_socket_decline(const struct channel_control *control, int fd)

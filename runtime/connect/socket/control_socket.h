@@ -17,7 +17,8 @@ enum control_socket_side {
     SIDE_ACCEPTED,
 };
 
-/* The newest to a joined channel's peer, or NULL. */
+/* The newest to a joined channel's peer, or NULL. One from before an interruption may be stalled, so it is
+ * not. */
 struct control_socket *control_socket_find(const struct channel_control *control,
                                            enum control_socket_side side);
 bool control_socket_is_confirmed(const struct control_socket *socket);

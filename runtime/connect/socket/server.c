@@ -4,7 +4,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "runtime/connect/handshake/greeting.h"
+#include "runtime/connect/resume/resumption.h"
 #include "runtime/connect/socket/control_socket.h"
 #include "runtime/connect/socket/socket.h"
 #include "verbs/base/error.h"
@@ -31,6 +31,7 @@ struct client {
     struct watch watch;
     struct ucred process;
     struct endpoint endpoint;
+    struct resume_greeting resume;
     struct private_data reply;
     bool is_welcome; /* it has been sent its WELCOME */
     struct session session;
@@ -118,10 +119,13 @@ static void catch_up(struct handshake *handshake)
 /* Once the QP is connected. */
 static int send_welcome(struct client *client, struct channel_control *control)
 {
-    channel_agree(control, &client->endpoint, true);
+    struct resume_greeting resume;
 
-    const int result =
-        greeting_send(client->watch.fd, &client->session, WIRE_WELCOME, &control->local, &client->reply);
+    channel_agree(control, &client->endpoint, true);
+    resumption_describe(control, &resume);
+
+    const int result = greeting_send(client->watch.fd, &client->session, WIRE_WELCOME, &control->local,
+                                     &client->reply, &resume);
     if (result < 0)
         return result;
     client->is_welcome = true;
@@ -149,27 +153,62 @@ static void left_unwelcomed(struct watch *watch)
                   refuse(ECONNRESET, "the client hung up, or spoke out of turn"));
 }
 
+/* With -EINPROGRESS, the WELCOME follows from connected(). */
+static int connect_and_welcome(struct client *client, struct channel_control *control)
+{
+    struct in6_addr route;
+    int result = resumption_agree(control, &client->endpoint, &client->resume);
+
+    if (result == 0 && socket_route(client->watch.fd, &route))
+        result = channel_take_route(control, &route);
+    if (result == 0 && (result = channel_check_peer(control, &client->endpoint)) == 0)
+        result = handshake_connect(&client->handshake, control, &client->endpoint, true, connected);
+    return result == 0 ? send_welcome(client, control) : result;
+}
+
 static int welcome(struct connect_request *caller, struct channel_control *control,
                    const struct connect_params *params)
 {
     struct client *client = container_of(caller, struct client, caller);
-    struct in6_addr route;
-    int result = socket_route(client->watch.fd, &route) ? channel_take_route(control, &route) : 0;
+    int result = resumption_open(control, params, NULL);
 
     if (caller->process)
         control->channel->connection.peer_user = caller->process->uid;
     client->reply = params->private_data;
     client->watch.ready = left_unwelcomed;
     client->handshake = (struct handshake){.leave = leave};
-    if (result == 0 && (result = channel_check_peer(control, &client->endpoint)) == 0)
-        result = handshake_connect(&client->handshake, control, &client->endpoint, true, connected);
     if (result == 0)
-        result = send_welcome(client, control);
+        result = connect_and_welcome(client, control);
     if (result < 0 && result != -EINPROGRESS) {
         reject(caller, result, NULL);
         return result;
     }
     handshake_begin(&client->handshake, control, params->options.timeout_ns);
+    return 0;
+}
+
+static void welcome_back(struct handshake *handshake)
+{
+    int result = resumption_renew(handshake->control);
+
+    if (result == 0)
+        result = connect_and_welcome(container_of(handshake, struct client, handshake), handshake->control);
+    if (result < 0 && result != -EINPROGRESS)
+        handshake_end(handshake, result);
+}
+
+/* The application is not asked about a client that resumes, and the handshake outlasts the listener. */
+static int admit_again(struct client *client, const struct connect_params *params)
+{
+    struct channel_control *control = NULL;
+    const int result = resumption_admit(params->runtime, &client->endpoint, &client->resume, &control);
+
+    if (result < 0)
+        return result;
+    client->watch.ready = left_unwelcomed;
+    client->handshake = (struct handshake){.leave = leave};
+    handshake_begin(&client->handshake, control, control->timeout_ns);
+    resumption_await(control, welcome_back);
     return 0;
 }
 
@@ -200,7 +239,8 @@ static int describe_client(struct client *client)
 }
 
 static void introduce(struct peal_listener *listener, int fd, struct session session,
-                      const struct endpoint *endpoint, const struct private_data *data)
+                      const struct endpoint *endpoint, const struct private_data *data,
+                      const struct resume_greeting *resume)
 {
     struct client *client = malloc(sizeof *client);
 
@@ -213,14 +253,17 @@ static void introduce(struct peal_listener *listener, int fd, struct session ses
                               .loop = &listener->params.runtime->loop,
                               .watch = {fd, gave_up},
                               .endpoint = *endpoint,
+                              .resume = *resume,
                               .session = session};
 
     int result = describe_client(client);
     if (result == 0)
         result = loop_watch(client->loop, &client->watch, EPOLLIN);
+    if (result == 0 && resume->attempt > 0)
+        result = admit_again(client, &listener->params);
     if (result < 0)
         reject(&client->caller, result, NULL);
-    else
+    else if (resume->attempt == 0)
         connect_request_arrive(&client->caller);
 }
 
@@ -246,13 +289,14 @@ static void hear_hello(struct pending_socket *pending)
     const struct session session = new_client->session;
     struct private_data data;
     struct endpoint endpoint;
-    const int result =
-        secret && !session.is_open
-            ? answer_challenge(new_client, secret)
-            : greeting_read(pending->watch.fd, &session, &new_client->reader, WIRE_HELLO, &endpoint, &data);
+    struct resume_greeting resume;
+    const int result = secret && !session.is_open
+                           ? answer_challenge(new_client, secret)
+                           : greeting_read(pending->watch.fd, &session, &new_client->reader, WIRE_HELLO,
+                                           &endpoint, &data, &resume);
 
     if (result == 0) {
-        introduce(listener, pending_socket_take(pending), session, &endpoint, &data);
+        introduce(listener, pending_socket_take(pending), session, &endpoint, &data, &resume);
     } else if (result != -EAGAIN) {
         send_refusal(pending->watch.fd, NULL, result, NULL);
         pending_socket_close(pending);

@@ -154,7 +154,8 @@ enum peal_channel_state {
     PEAL_CHANNEL_PREPARED = 1,
     PEAL_CHANNEL_CONNECTED,
     PEAL_CHANNEL_CLOSING,
-    PEAL_CHANNEL_CLOSED, /**< Its queue pair is gone, and the device holds none of its buffers. */
+    PEAL_CHANNEL_CLOSED,      /**< Its queue pair is gone, and the device holds none of its buffers. */
+    PEAL_CHANNEL_INTERRUPTED, /**< It is replacing its connection: see `resume_timeout_ns`. */
 };
 
 struct peal_channel_info {
@@ -184,7 +185,7 @@ struct peal_channel_info {
     uint64_t position;
     /** The device's own code for the cause in `status`, which its vendor's support asks for; or 0. */
     uint32_t vendor_syndrome;
-    uint32_t reserved; /**< Zero. */
+    uint32_t resumes; /**< How often it has resumed. */
 };
 
 /**

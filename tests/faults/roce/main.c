@@ -4,6 +4,7 @@
  * death.
  */
 #include "tests/faults/roce/peer.h"
+#include "tests/support/process/cut.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -60,9 +61,11 @@ static void resume_playing(void)
 
 static void start_playing(struct peal_transport transport)
 {
+    const char *address = transport.resume_timeout_ns ? PEER_RESUMING_ADDRESS : PEER_ADDRESS;
+
     flows.options.transport = transport;
     /* A port that has come back takes a moment to get its addresses. */
-    UNTIL(flow_queue_connect(&flows, PEER_ADDRESS, &stream) == 0, test_sleep(GLANCE_NS));
+    UNTIL(flow_queue_connect(&flows, address, &stream) == 0, test_sleep(GLANCE_NS));
     player.rounds = 0;
     resume_playing();
     await_rounds(3);
@@ -249,6 +252,31 @@ static void the_port_flaps(void)
     expect_survival();
 }
 
+/* Each end's port goes down in mid-traffic, and stays so until the QP has failed. */
+static void ports_go_down_and_the_channel_resumes(void)
+{
+    start_playing((struct peal_transport){.ack_timeout_ns = 250 * PEAL_MILLISECOND,
+                                          .resume_timeout_ns = PEER_TIMEOUT_NS});
+    for (enum host host = HERE; host <= THERE; host++) {
+        stop_playing();
+        const uint64_t before = stream.resumes;
+        resume_playing();
+        hosts_run(host, "ip link set lab0 down");
+        /* An initiator that awaits only an answer sends nothing, and would not notice. */
+        for (int64_t until_ns = test_now_ns() + 3 * PEAL_SECOND; stream.interruptions == before;
+             test_sleep(GLANCE_NS))
+            if (test_now_ns() > until_ns)
+                cut_connections_to(PEER_RESUMING_ADDRESS);
+        hosts_run(host, "ip link set lab0 up");
+        await_rounds(2 * WINDOW / ROUND);
+    }
+    stop_playing();
+    CHECK(stream.resumes >= 2);
+    expect_survival();
+    printf("; %" PRIu64 " resumes, and %" PRIu64 " atomics unknown", stream.resumes,
+           stream.account.unknown_atomics);
+}
+
 static void the_peer_is_killed(void)
 {
     /* Now and then it dies between two windows. */
@@ -285,6 +313,7 @@ static const struct {
     {"the port flaps", the_port_flaps},
     {"the port goes down", the_port_goes_down},
     {"the peer's port goes down", the_peers_port_goes_down},
+    {"ports go down and the channel resumes", ports_go_down_and_the_channel_resumes},
     {"the peer is killed", the_peer_is_killed},
     {"a new peer is reached", a_new_peer_is_reached},
 };

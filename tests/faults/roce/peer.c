@@ -102,6 +102,8 @@ static void be_target(void *argument)
                     LONGEST_OPERATION);
     flows.ledger = &shared->ledger;
     flow_queue_listen(&flows, PEER_ADDRESS);
+    flows.options.transport.resume_timeout_ns = PEER_TIMEOUT_NS;
+    flow_queue_listen(&flows, PEER_RESUMING_ADDRESS);
     shared->listening = true;
     for (uint64_t ended = 0;; ended = flows.ended) {
         flow_queue_step(&flows, PEAL_FOREVER);

@@ -8,6 +8,7 @@
 #include "tests/support/rig/flow_queue.h"
 
 #define PEER_ADDRESS "rdma://192.0.2.2:18515"
+#define PEER_RESUMING_ADDRESS "rdma://192.0.2.2:18514"
 #define PEER_UNUSED_ADDRESS "rdma://192.0.2.2:18516"
 /* Heartbeats are to end no channel here. */
 #define PEER_TIMEOUT_NS (10 * PATIENCE_NS)

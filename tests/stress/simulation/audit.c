@@ -30,6 +30,13 @@ static void audit_op(const struct op *op)
         REQUIRE(!notifies(op) || op->arrived || !is_lossless(op->stream->end),
                 "exactly once: op %u succeeded, and never arrived", op->id);
     }
+    if (op->has_own_word) {
+        uint64_t word;
+        memcpy(&word, op->stream->end->peer->window->bytes + op->offset, sizeof word);
+        REQUIRE(word >= (op->fate == FATE_SUCCEEDED) &&
+                    word <= (op->fate != FATE_REFUSED && op->fate != FATE_NEVER_SENT),
+                "exactly once: the atomic op %u was applied %" PRIu64 " times", op->id, word);
+    }
     if (op->arena && op->fate >= FATE_SUCCEEDED)
         REQUIRE(is_all(op->arena->bytes + op->buffer, op->length, POISON),
                 "not early: the buffer of op %u was written after it completed", op->id);
@@ -40,8 +47,9 @@ static void audit_counter(const struct stream *stream)
     uint64_t least = 0, most = 0, counter;
 
     for (const struct op *op = stream->head.next; op; op = op->next) {
-        least += is_atomic(op) && op->fate == FATE_SUCCEEDED;
-        most += is_atomic(op) && op->fate != FATE_REFUSED && op->fate != FATE_NEVER_SENT && !op->doomed;
+        least += is_atomic(op) && !op->has_own_word && op->fate == FATE_SUCCEEDED;
+        most += is_atomic(op) && !op->has_own_word && op->fate != FATE_REFUSED &&
+                op->fate != FATE_NEVER_SENT && !op->doomed;
     }
     memcpy(&counter, stream->end->peer->window->bytes + (stream - stream->end->streams) * COUNTER_BYTES,
            sizeof counter);

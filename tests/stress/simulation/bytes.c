@@ -69,5 +69,7 @@ void buffer_poison(const struct op *op)
 
 bool write_is_whole(const struct op *op)
 {
-    return memcmp(op->stream->end->peer->window->bytes + op->offset, op->contents, op->length) == 0;
+    const uint8_t *bytes = op->stream->end->peer->window->bytes + op->offset;
+
+    return op->is_consumed ? is_all(bytes, op->length, POISON) : memcmp(bytes, op->contents, op->length) == 0;
 }

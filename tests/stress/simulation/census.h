@@ -3,52 +3,66 @@
 #define PEAL_TESTS_STRESS_SIMULATION_CENSUS_H
 
 #include <peal.h>
+#include <stdbool.h>
 
-/* The name of each, and whether only a NIC can reach it. */
-#define SIGHTS(X)                 \
-    X(successes, false)           \
-    X(messages, false)            \
-    X(never_sent, false)          \
-    X(may_arrive, false)          \
-    X(full_queues, false)         \
-    X(stale_handles, false)       \
-    X(refused_accesses, false)    \
-    X(fenced_overwrites, false)   \
-    X(writes_by_token, false)     \
-    X(writes_by_window, false)    \
-    X(invalidations, false)       \
-    X(reopened_windows, false)    \
-    X(bad_keys, false)            \
-    X(headers, false)             \
-    X(many_slices, false)         \
-    X(file_regions, false)        \
-    X(joined_extents, false)      \
-    X(aligned_messages, false)    \
-    X(single_calls, false)        \
-    X(timer_calls, false)         \
-    X(descriptor_calls, false)    \
-    X(submits_by_tasks, false)    \
-    X(contested_stops, false)     \
-    X(claims, false)              \
-    X(long_copies, false)         \
-    X(deregistrations, false)     \
-    X(revocations, false)         \
-    X(closed_queues, false)       \
-    X(deaths, false)              \
-    X(frozen_threads, false)      \
-    X(pooled_messages, false)     \
-    X(counter_wraps, false)       \
-    X(stalled_sends, false)       \
-    X(turns_among_streams, false) \
-    X(bursts, false)              \
-    X(rooms_by_credit, false)     \
-    X(error_cqes, true)           \
-    X(reused_qp_numbers, true)    \
-    X(stale_packets, true)
+/* What a run needs in order to reach a kind of event. */
+enum {
+    ANY_RUN = 0,
+    A_NIC = 1 << 0,
+    CUTS = 1 << 1,
+    NO_CUTS = 1 << 2, /* such runs have no windows, no crowd, and no other faults of the NIC */
+};
+
+#define SIGHTS(X)                         \
+    X(successes, ANY_RUN)                 \
+    X(messages, ANY_RUN)                  \
+    X(never_sent, ANY_RUN)                \
+    X(may_arrive, ANY_RUN)                \
+    X(full_queues, ANY_RUN)               \
+    X(stale_handles, ANY_RUN)             \
+    X(refused_accesses, ANY_RUN)          \
+    X(fenced_overwrites, ANY_RUN)         \
+    X(writes_by_token, ANY_RUN)           \
+    X(writes_by_window, NO_CUTS)          \
+    X(invalidations, NO_CUTS)             \
+    X(reopened_windows, NO_CUTS)          \
+    X(bad_keys, ANY_RUN)                  \
+    X(headers, ANY_RUN)                   \
+    X(many_slices, ANY_RUN)               \
+    X(claims, ANY_RUN)                    \
+    X(long_copies, ANY_RUN)               \
+    X(deregistrations, ANY_RUN)           \
+    X(revocations, ANY_RUN)               \
+    X(closed_queues, ANY_RUN)             \
+    X(deaths, ANY_RUN)                    \
+    X(frozen_threads, ANY_RUN)            \
+    X(pooled_messages, ANY_RUN)           \
+    X(counter_wraps, ANY_RUN)             \
+    X(stalled_sends, NO_CUTS)             \
+    X(turns_among_streams, NO_CUTS)       \
+    X(bursts, NO_CUTS)                    \
+    X(rooms_by_credit, NO_CUTS)           \
+    X(file_regions, ANY_RUN)              \
+    X(joined_extents, ANY_RUN)            \
+    X(aligned_messages, ANY_RUN)          \
+    X(single_calls, ANY_RUN)              \
+    X(timer_calls, ANY_RUN)               \
+    X(descriptor_calls, ANY_RUN)          \
+    X(submits_by_tasks, ANY_RUN)          \
+    X(contested_stops, ANY_RUN)           \
+    X(error_cqes, A_NIC)                  \
+    X(reused_qp_numbers, A_NIC | NO_CUTS) \
+    X(stale_packets, A_NIC | NO_CUTS)     \
+    X(resumes, CUTS)                      \
+    X(cut_sockets, CUTS)                  \
+    X(cuts_while_resuming, CUTS)          \
+    X(consumed_writes, CUTS)              \
+    X(cuts_at_both_ends, A_NIC | CUTS)    \
+    X(unknown_atomics, A_NIC | CUTS)
 
 /* It is shared with the parent of each run. */
 extern struct census {
-#define FIELD(name, needs_nic) uint64_t name;
+#define FIELD(name, needs) uint64_t name;
     SIGHTS(FIELD)
 #undef FIELD
     uint64_t switches;
@@ -56,6 +70,6 @@ extern struct census {
 } * census;
 
 /* In director.c. One whole run, in a process of its own, whose exit status says how it went. */
-_Noreturn void simulate(enum peal_provider provider, uint64_t seed);
+_Noreturn void simulate(enum peal_provider provider, uint64_t seed, bool has_cuts);
 
 #endif

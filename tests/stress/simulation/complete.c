@@ -43,6 +43,8 @@ static bool status_is_excused(const struct end *end, int status)
         return end->excuses & EXCUSE_SHORT_RECEIVE;
     case -EREMOTEIO:
         return end->peer->excuses & EXCUSE_SHORT_RECEIVE || end->excuses & EXCUSE_INJECTED;
+    case -ECONNREFUSED:
+        return end->excuses & EXCUSE_REJECTED;
     case -EHOSTDOWN:
         return excuses & EXCUSE_DEATH;
     case -EIO:
@@ -80,9 +82,11 @@ static const struct op *take_message(struct end *end, const struct peal_completi
 
     struct stream *stream = stream_of_message(end, message, bytes);
     struct op *op = stream->last_arrived->next;
-    for (; op && (op->fate == FATE_REFUSED || !notifies(op)); op = op->next)
+    for (; op && (op->fate == FATE_REFUSED || !notifies(op)); op = op->next) {
         REQUIRE(op->fate == FATE_REFUSED || op->kind != PEAL_WRITE || write_is_whole(op),
                 "order: end %u was notified before the write of op %u was whole", end->id, op->id);
+        cuts_consume(op);
+    }
     REQUIRE(op, "exactly once: end %u got more messages than were sent", end->id);
     TRACE("op %u arrives at end %u", op->id, end->id);
 
@@ -96,6 +100,7 @@ static const struct op *take_message(struct end *end, const struct peal_completi
             end->id, op->id, message->length, message->flags, message->immediate);
     REQUIRE(op->kind == PEAL_WRITE ? write_is_whole(op) : memcmp(bytes, op->contents, op->length) == 0,
             "data: op %u arrived with the wrong bytes", op->id);
+    cuts_consume(op);
     op->arrived = true;
     stream->last_arrived = op;
     stream->unarrived--;
@@ -137,6 +142,11 @@ static const struct op *take_event(const struct queue *queue, const struct peal_
         census->aligned_messages += end->alignment && event->data;
         return take_message(end, event, event->data);
     }
+
+    if (event->kind == PEAL_INTERRUPTED || event->kind == PEAL_RESUMED)
+        cuts_take_event(end, event);
+    if (world.has_cuts && event->kind != PEAL_CLOSED)
+        return NULL;
 
     TRACE("end %u is closed with %d", end->id, event->status);
     REQUIRE(event->kind == PEAL_CLOSED, "data: end %u has an event of kind %u", end->id, event->kind);
@@ -184,6 +194,10 @@ static enum fate check_failure(const struct op *op, const struct peal_completion
     const bool had_time =
         excuses_of(end) == EXCUSE_DRAINING && !end->peer->excuses && clock_ns < end->drain_deadline_ns;
 
+    if (completion->status == -ENOLINK && op->has_own_word && completion->flags == PEAL_MAY_ARRIVE) {
+        census->unknown_atomics++;
+        return FATE_UNKNOWN;
+    }
     REQUIRE(status_is_excused(end, completion->status) && (completion->status != -ESTALE || op->raced),
             "isolation: op %u failed with %d, and had no cause to", op->id, completion->status);
     REQUIRE(!had_time || op->raced || op->kind == PEAL_RECEIVE,

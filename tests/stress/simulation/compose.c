@@ -74,8 +74,12 @@ static void compose_write(struct op *op, struct memory *window)
 /* It reads the stream's latest write, or else fresh bytes. */
 static void compose_read(struct op *op, struct memory *window)
 {
-    const struct op *write = one_in(3) ? NULL : op->stream->last_write;
+    struct op *write = one_in(3) ? NULL : op->stream->last_write;
 
+    if (write && write->is_consumed)
+        write = NULL;
+    else if (write)
+        write->is_read = true;
     op->length = write ? write->length : any_length(room_in(window));
     op->contents = write ? write->contents : contents_blank();
     if (!give_buffer(op, PEAL_TRANSFER_SLICES_MAX))
@@ -85,7 +89,10 @@ static void compose_read(struct op *op, struct memory *window)
         op->stream->peek = op;
 }
 
-/* Every kind adds one to the stream's own counter, so each result shows how many went before. */
+/*
+ * Every kind adds one to the stream's own counter, so each result shows how many went before. Where a cut can
+ * leave that unknown, each has a fresh word.
+ */
 static void compose_atomic(struct op *op, const struct end *end)
 {
     const bool masked = op->kind >= PEAL_MASKED_FETCH_ADD;
@@ -94,6 +101,12 @@ static void compose_atomic(struct op *op, const struct end *end)
     if (masked && !(end->info.masked_atomic_sizes & op->length)) {
         op->kind = PEAL_FETCH_ADD;
         op->length = 8;
+    }
+    op->has_own_word = world.has_cuts && world.nic;
+    if (op->has_own_word) {
+        take_from(end->peer->window, -end->peer->window->used % COUNTER_BYTES);
+        op->offset = take_from(end->peer->window, COUNTER_BYTES);
+        return;
     }
     op->offset = (uint32_t)(op->stream - end->streams) * COUNTER_BYTES;
     op->value = op->stream->atomics++;
@@ -239,6 +252,8 @@ static void compose_any(struct op *op, struct end *end, bool is_lone)
         (one_in(3) ? compose_for_own_lens(op, end) : compose_for_peers_lens(op, end)))
         return;
     op->token = (struct peal_token){0};
+    if (is_atomic(op) && world.has_cuts && room_in(end->peer->window) < COUNTER_BYTES)
+        op->kind = PEAL_SEND;
     if (op->kind == PEAL_SEND)
         compose_send(op, end);
     else if (op->kind == PEAL_WRITE)

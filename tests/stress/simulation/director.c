@@ -155,6 +155,11 @@ static void heal_around_frozen_worker(void)
         return;
     TRACE("worker %u of node %d freezes", worker->index, node->index);
     frozen = worker;
+    /* It stays frozen until the dead peer's channels have timed out, and its own may time out too. */
+    for (EACH_END(end))
+        if (world.has_cuts && world.nodes[!node->index].is_dead && end->node == node &&
+            end->poller == worker->poller)
+            end->excuses |= EXCUSE_DEATH;
     worker->fiber->frozen = true;
     demand(all_are_settled, "isolation: a frozen thread holds up work that is not its own");
     worker->fiber->frozen = false;
@@ -172,7 +177,9 @@ static bool all_slots_are_free(void)
 
     for (const struct node *node = world.nodes; node < world.nodes + NODES; node++)
         for (; taken[node->index] < CHANNELS_MAX && !node->is_dead; taken[node->index]++)
-            if (peal_prepare(node->runtime, PEAL_CHANNEL_OPTIONS(.send_depth = 1, .receive_depth = 1),
+            if (peal_prepare(node->runtime,
+                             PEAL_CHANNEL_OPTIONS(.send_depth = 1, .receive_depth = 1,
+                                                  .transport.resume_timeout_ns = -1),
                              &channel) < 0)
                 return false;
     return true;
@@ -208,7 +215,7 @@ static void *direct(void *unused)
     demand(tasks_are_over, "progress: a task is not called, or cannot be stopped");
     close_all();
     audit();
-    if (world.seed % CROWD_EVERY == 0)
+    if (world.seed % CROWD_EVERY == 0 && !world.has_cuts)
         crowd_run();
     census->switches += switches;
     census->trace_hash = trace_hash();
@@ -216,10 +223,11 @@ static void *direct(void *unused)
     return unused;
 }
 
-void simulate(enum peal_provider provider, uint64_t seed)
+void simulate(enum peal_provider provider, uint64_t seed, bool has_cuts)
 {
     chance_seed(seed);
     world.seed = seed;
+    world.has_cuts = has_cuts;
     world.provider = provider;
     schedule.tick_ns = ONE_OF(200, 1000, 4000);
     schedule.slice = ONE_OF(12, 60, 60, 400, 10000);

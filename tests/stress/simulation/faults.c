@@ -181,7 +181,7 @@ void fault_from_without(void)
         return;
     if (one_in(20))
         kill_node(&world.nodes[below(NODES)]);
-    else if (world.nic && end)
+    else if (world.nic && end && end->qp_number)
         fault_in_nic(end);
 }
 

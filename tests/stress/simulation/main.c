@@ -20,17 +20,19 @@ enum {
 };
 
 static const char usage[] =
-    "usage: simulation shm|verbs|mlx5 [--seed N] [--count N | --seconds N] [--trace] [--thorough]\n"
+    "usage: simulation shm|verbs|mlx5 [--seed N] [--count N | --seconds N | --operations N] [--cuts] "
+    "[--trace] [--thorough]\n"
     "\n"
-    "Runs seeds from N (1) on: one, unless a count or a time is given. verbs and mlx5 need "
+    "Runs seeds from N (1) on: one, unless a limit is given. verbs and mlx5 need "
     "tests/lab/nic/run.\n"
+    "  --cuts      breaks connections again and again, under channels that resume; not on shm\n"
     "  --trace     prints each step, and each run's hash\n"
     "  --thorough  fails unless every eighth seed replays exactly, and every kind of event was reached\n";
 
 struct plan {
     enum peal_provider provider;
-    uint64_t seed, count, seconds;
-    bool thorough;
+    uint64_t seed, count, seconds, operations;
+    bool thorough, has_cuts;
 };
 
 struct census *census;
@@ -45,24 +47,27 @@ static bool read_number(const char *text, uint64_t *number)
 
 static bool read_plan(int argc, char **argv, struct plan *plan)
 {
-    static const struct option options[] = {{"seed", 1, NULL, 's'},     {"count", 1, NULL, 'c'},
-                                            {"seconds", 1, NULL, 'd'},  {"trace", 0, NULL, 't'},
-                                            {"thorough", 0, NULL, 'T'}, {0}};
+    static const struct option options[] = {{"seed", 1, NULL, 's'},       {"count", 1, NULL, 'c'},
+                                            {"seconds", 1, NULL, 'd'},    {"trace", 0, NULL, 't'},
+                                            {"operations", 1, NULL, 'o'}, {"cuts", 0, NULL, 'C'},
+                                            {"thorough", 0, NULL, 'T'},   {0}};
 
     for (int letter; (letter = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         uint64_t *number = letter == 's'   ? &plan->seed
                            : letter == 'c' ? &plan->count
                            : letter == 'd' ? &plan->seconds
+                           : letter == 'o' ? &plan->operations
                                            : NULL;
         if (letter == '?' || (number && !read_number(optarg, number)))
             return false;
+        plan->has_cuts |= letter == 'C';
         is_tracing |= letter == 't';
         plan->thorough |= letter == 'T';
     }
     for (plan->provider = PEAL_PROVIDER_SHM; optind + 1 == argc && plan->provider <= PEAL_PROVIDER_MLX5;
          plan->provider++)
         if (strcmp(argv[optind], peal_provider_name(plan->provider)) == 0)
-            return true;
+            return !plan->has_cuts || plan->provider != PEAL_PROVIDER_SHM;
     return false;
 }
 
@@ -74,7 +79,7 @@ static bool passes(const struct plan *plan, uint64_t seed)
     const pid_t child = fork();
     if (child == 0) {
         alarm(RUN_LIMIT_SECONDS);
-        simulate(plan->provider, seed);
+        simulate(plan->provider, seed, plan->has_cuts);
     }
     if (child < 0 || waitpid(child, &status, 0) < 0)
         perror("simulation");
@@ -99,12 +104,13 @@ static bool replays(const struct plan *plan, uint64_t seed)
 /* Returns whether all were reached. */
 static bool report_census(const struct plan *plan)
 {
+    const int has = (plan->provider != PEAL_PROVIDER_SHM ? A_NIC : 0) | (plan->has_cuts ? CUTS : NO_CUTS);
     bool complete = true;
 
-#define REPORT(name, needs_nic)                                \
-    if (!(needs_nic) || plan->provider != PEAL_PROVIDER_SHM) { \
-        printf("%14" PRIu64 " %s\n", census->name, #name);     \
-        complete &= census->name > 0;                          \
+#define REPORT(name, needs)                                \
+    if (!((needs) & ~has)) {                               \
+        printf("%14" PRIu64 " %s\n", census->name, #name); \
+        complete &= census->name > 0;                      \
     }
     SIGHTS(REPORT)
 #undef REPORT
@@ -128,16 +134,17 @@ int main(int argc, char **argv)
     }
 
     for (const time_t start = time(NULL);
-         failures < FAILURES_MAX &&
-         (plan.seconds ? (uint64_t)(time(NULL) - start) < plan.seconds : runs < plan.count);
+         failures < FAILURES_MAX && (plan.seconds      ? (uint64_t)(time(NULL) - start) < plan.seconds
+                                     : plan.operations ? census->successes < plan.operations
+                                                       : runs < plan.count);
          runs++) {
         const uint64_t seed = plan.seed + runs;
         if (passes(&plan, seed) && (!plan.thorough || seed % REPLAY_EVERY != 0 || replays(&plan, seed)))
             continue;
         failures++;
-        printf("to replay: %s%s %s --seed %" PRIu64 " --trace\n",
+        printf("to replay: %s%s %s --seed %" PRIu64 " --trace%s\n",
                plan.provider == PEAL_PROVIDER_SHM ? "" : "tests/lab/nic/run ", argv[0],
-               peal_provider_name(plan.provider), seed);
+               peal_provider_name(plan.provider), seed, plan.has_cuts ? " --cuts" : "");
     }
 
     const bool complete = report_census(&plan) || !plan.thorough;

@@ -89,8 +89,9 @@ struct memory *window_open(struct end *end, void *descriptor, int *length)
     if (kind != 2) {
         MUST(peal_export_token(runtime, end->channel, peal_slice_of(window.region, 0, window.size),
                                &window.token));
-        MUST(peal_window_alloc(runtime, end->channel, &end->lens, 1));
     }
+    if (kind != 2 && !world.has_cuts)
+        MUST(peal_window_alloc(runtime, end->channel, &end->lens, 1));
     TRACE("end %u has a window that is %s", end->id,
           kind == 0   ? "shared"
           : kind == 1 ? "a region"

@@ -51,6 +51,7 @@ enum excuse {
     EXCUSE_SHORT_RECEIVE = 1 << 5,
     EXCUSE_INJECTED = 1 << 6,
     EXCUSE_DEATH = 1 << 7,
+    EXCUSE_REJECTED = 1 << 8,
 };
 
 /* How far something has come towards its end, as far as the model can be sure. */
@@ -84,7 +85,7 @@ enum fate {
     FATE_SUCCEEDED,
     FATE_MAY_ARRIVE,
     FATE_NEVER_SENT,
-    FATE_UNKNOWN, /* abandoned, and over */
+    FATE_UNKNOWN, /* abandoned, and over; or an atomic that got -ENOLINK */
 };
 
 struct op {
@@ -96,10 +97,13 @@ struct op {
     int64_t ticket;
     bool abandoned;
     bool arrived;
-    bool raced;      /* something that it names began to end during its submit */
-    bool doomed;     /* its window had ended before it was submitted */
-    bool is_bad;     /* its range is out of bounds */
-    uint32_t places; /* that it takes in its queue */
+    bool is_read;      /* a write whose bytes a later read must find */
+    bool is_consumed;  /* a write that its receiver was notified of, and has overwritten with POISON */
+    bool has_own_word; /* an atomic, in place of its stream's counter */
+    bool raced;        /* something that it names began to end during its submit */
+    bool doomed;       /* its window had ended before it was submitted */
+    bool is_bad;       /* its range is out of bounds */
+    uint32_t places;   /* that it takes in its queue */
 
     struct memory *arena; /* NULL if it has no buffer */
     uint32_t buffer;
@@ -127,7 +131,7 @@ struct stream {
     uint32_t awaited;   /* are owed a completion */
     uint32_t unarrived; /* are owed to the peer */
     uint64_t atomics;
-    const struct op *last_write;
+    struct op *last_write;
     const struct op *peek; /* a read of fresh bytes, which the next write will overwrite behind a fence */
 };
 
@@ -160,6 +164,7 @@ struct end {
     struct peal_channel_info info;
 
     bool is_ready; /* the workers may use it */
+    bool is_interrupted;
     bool is_muted; /* its queue was closed */
     enum stage stage;
     unsigned excuses;
@@ -195,6 +200,7 @@ struct node {
     int index;
     struct peal_runtime *runtime;
     struct peal_config config;
+    struct peal_listener *listener; /* with cuts */
     bool is_dead;
     uint32_t ring_pollers, pollers, worker_count;
     struct queue locals[POLLERS + 1]; /* by poller */
@@ -213,6 +219,7 @@ extern struct world {
     enum peal_provider provider;
     const struct nic_control *nic; /* NULL on shm */
     struct nic_settings nic_settings;
+    bool has_cuts;
     enum phase phase;
     uint32_t actions_left;
     uint32_t arrivals_wanted; /* at one end, after which a long run may stop */
@@ -336,6 +343,13 @@ void *nic_run(void *unused);
 void tasks_act(struct node *node, bool is_in_handler);
 /* Stops each task that is owed no call. */
 bool tasks_are_over(void);
+
+/* cuts.c. Connecting returns false if there was no room for both ends. */
+bool cuts_connect(struct end ends[2], const struct peal_channel_options options[2]);
+void cuts_take_event(struct end *end, const struct peal_completion *event);
+/* For each operation up to a message that has arrived. A write that is repeated later will show. */
+void cuts_consume(struct op *write);
+void *cuts_run(void *unused);
 
 /* crowd.c. It leaves its runtimes open, so it comes last in a run. */
 void crowd_run(void);

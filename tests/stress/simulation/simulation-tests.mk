@@ -17,8 +17,13 @@ $(SIMULATION): $(call objects_of,tests/stress/simulation/*.c tests/stress/simula
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) $(wrapped_names:%=-Wl,--wrap=%) $^ $(PEAL_LIBS) -o $@
 
-.PHONY: simulate simulate-shm simulate-verbs simulate-mlx5
+.PHONY: simulate simulate-cuts simulate-shm simulate-verbs simulate-mlx5
 simulate: simulate-shm simulate-verbs simulate-mlx5 ## fresh seeds of the simulation, for DURATION seconds on each provider
 simulate-shm simulate-verbs simulate-mlx5: simulate-%: $(SIMULATION) $(NIC_LIBRARY)
 	PEAL_BUILD=$(BUILD) $(if $(filter shm,$*),,tests/lab/nic/run) \
 		$(SIMULATION) $* --thorough --seconds $(DURATION) --seed $$(date +%s)000000
+
+OPERATIONS ?= 100000000
+simulate-cuts: $(SIMULATION) $(NIC_LIBRARY) ## fresh seeds with cuts, until OPERATIONS have succeeded on PROVIDER (mlx5)
+	PEAL_BUILD=$(BUILD) tests/lab/nic/run \
+		$(SIMULATION) $(or $(PROVIDER),mlx5) --cuts --thorough --operations $(OPERATIONS) --seed $$(date +%s)000000

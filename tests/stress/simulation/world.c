@@ -46,6 +46,8 @@ static void draw_temper(void)
     world.is_roomy = !one_in(3);
     world.queue_depth = world.channel_cap * (world.is_roomy ? 2 * CHANNELS_MAX : between(1, 3));
     world.queue_depth = MAX(world.queue_depth, 4);
+    if (world.has_cuts)
+        world.kinds &= ~(1U << PEAL_OPEN_WINDOW);
     if (world.seed % STREAM_EVERY == 0)
         world.stream_length = ONE_OF(1, 8, 8, 13, 20);
     if (world.seed % LONG_RUN_EVERY == 0)
@@ -92,6 +94,7 @@ static void open_node(struct node *node)
                                         .peer_timeout_ns = 4 * PEAL_SECOND};
     node->config.idle = one_in(2) ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE;
     node->config.close_timeout_ns = ONE_OF(100, 5000) * schedule.tick_ns;
+    node->config.transport.resume_timeout_ns = world.has_cuts ? 10 * PEAL_SECOND : 0;
     node->config.receive_size = POOL_BUFFER_BYTES;
     node->config.pool_channels = ONE_OF(2, CHANNELS_MAX);
     node->config.pool_buffers = node->config.pool_channels + ONE_OF(0, 1, 6, 40);
@@ -129,6 +132,8 @@ void world_open(void)
         world.nodes[i].index = i;
         open_node(&world.nodes[i]);
     }
+    if (world.has_cuts)
+        fiber_spawn("cuts", cuts_run, NULL);
 }
 
 static struct peal_channel_options draw_options(struct end *end)
@@ -230,6 +235,10 @@ static void join(struct end ends[2])
         note_qp_number(&ends[i]);
     for (int i = 0; i < 2; i++)
         introduce(&ends[i]);
+}
+
+static void share_windows(struct end ends[2])
+{
     for (int i = 0; i < 2; i++)
         share_window(&ends[i]);
     ends[0].is_ready = ends[1].is_ready = true;
@@ -245,10 +254,18 @@ void world_connect(void)
     ends[0] = (struct end){world.end_count, living(first), &ends[1], .stage = STAGE_ENDED};
     ends[1] = (struct end){world.end_count + 1, living(second), &ends[0], .stage = STAGE_ENDED};
     world.end_count += 2;
-    if (prepare(&ends[0]) && prepare(&ends[1]))
+    if (world.has_cuts) {
+        struct peal_channel_options options[2];
+        for (int i = 0; i < 2; i++)
+            options[i] = draw_options(&ends[i]);
+        if (cuts_connect(ends, options))
+            share_windows(ends);
+    } else if (prepare(&ends[0]) && prepare(&ends[1])) {
         join(ends);
-    else if (ends[0].stage == STAGE_LIVE)
+        share_windows(ends);
+    } else if (ends[0].stage == STAGE_LIVE) {
         end_disconnect(&ends[0], EXCUSE_CLOSED);
+    }
     for (int i = 0; i < 2; i++)
         if (ends[i].receiver)
             ends[i].receiver->is_being_named = false;

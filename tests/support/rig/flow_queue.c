@@ -110,6 +110,7 @@ static void target_open(struct flow_queue *flows, struct peal_channel channel)
     flows->targets = target;
     const size_t length = target_expose(flows, target, descriptor);
     ledger_reset(target->ledger, flows->longest);
+    target->ledger->may_lack_atomics = flows->options.transport.resume_timeout_ns > 0;
     flows->accepted++;
     target_send(flows, target, descriptor, length);
 }
@@ -135,6 +136,8 @@ static void target_take(struct flow_queue *flows, struct target *target,
         return;
     }
     CHECK(!target->closed);
+    if (completion->kind == PEAL_INTERRUPTED || completion->kind == PEAL_RESUMED)
+        return;
     if (completion->kind == PEAL_CLOSED) {
         target->closed = true;
         flows->last_cause = completion->status;

@@ -102,7 +102,8 @@ void ledger_check(const struct ledger *ledger)
 
     for (uint64_t number = ledger->heard; number < round * ROUND + WINDOW; number++)
         (void)effect_of(ledger, number);
-    CHECK(ledger->added <= round + WINDOW / ROUND && ledger->swapped <= ledger->added);
+    CHECK(ledger->added <= round + WINDOW / ROUND &&
+          (ledger->swapped <= ledger->added || ledger->may_lack_atomics));
 }
 
 /* How many of the first `count` operations are this act. */
@@ -121,6 +122,9 @@ struct verdict ledger_judge(const struct ledger *ledger, const struct account *a
     for (uint64_t number = count > WINDOW ? count - WINDOW : 0; number < count; number++) {
         const enum act act = act_of(number);
         const enum effect effect = effect_of(ledger, number);
+
+        if ((act == FETCH_ADD || act == COMPARE_SWAP) && account->unknown_atomics > 0)
+            continue;
         const enum outcome_kind outcome = account->outcomes[number % WINDOW];
 
         if (outcome == NEVER_SENT && effect != NONE)

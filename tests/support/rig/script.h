@@ -37,6 +37,7 @@ enum outcome_kind {
 struct account {
     uint64_t submitted;
     uint8_t outcomes[WINDOW];
+    uint64_t unknown_atomics; /* in all: they got -ENOLINK, and so may have been applied or not */
 };
 
 /* The target's region. In shared memory, it outlives a target that is killed. */
@@ -45,6 +46,7 @@ struct ledger {
     uint64_t swapped;
     _Atomic uint64_t heard; /* operations up to the last message, all checked */
     _Atomic bool closed;
+    bool may_lack_atomics; /* its channel can resume */
     uint32_t longest;
     uint8_t slots[WINDOW][SLOT_BYTES];
 };

@@ -10,6 +10,7 @@ static void serve(void *argument)
 
     flow_queue_open_on(&flows, server->runtime, LONGEST_OPERATION, server->poller);
     flows.options.flags = server->channel_flags;
+    flows.options.transport.resume_timeout_ns = server->resume_timeout_ns;
     struct peal_listener *listener = flow_queue_listen(&flows, server->address);
     snprintf(server->address, sizeof server->address, "%s", peal_listener_address(listener));
     for (server->listening = true; !server->stop;)

@@ -9,6 +9,7 @@ struct server {
     struct peal_runtime *runtime;
     uint32_t poller; /* a direct one for it to step, or 0 */
     uint32_t channel_flags;
+    int64_t resume_timeout_ns;
 
     char address[128];
     struct worker worker;

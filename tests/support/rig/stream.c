@@ -115,7 +115,10 @@ static void complete(struct stream *stream, const struct peal_completion *comple
     const uint64_t number = stream->completed++;
     const enum act act = act_of(number);
     const size_t length = script_length(number, stream->longest);
-    const enum outcome_kind outcome = outcome_of(completion);
+    const bool is_atomic = act == FETCH_ADD || act == COMPARE_SWAP;
+    const bool is_unknown = is_atomic && completion->status == -ENOLINK;
+    const enum outcome_kind outcome = is_unknown ? stream->worst : outcome_of(completion);
+    const uint64_t unknown = stream->account.unknown_atomics += is_unknown;
 
     CHECK(number < stream->account.submitted);
     CHECK_EQ(completion->tag, number);
@@ -126,8 +129,10 @@ static void complete(struct stream *stream, const struct peal_completion *comple
 
     if (outcome == SUCCEEDED)
         CHECK_EQ(completion->length, length);
-    if (outcome == SUCCEEDED && (act == FETCH_ADD || act == COMPARE_SWAP))
-        CHECK_EQ(completion->value, number / ROUND);
+    /* Once a compare-and-swap has been lost, no later one finds what it expects. */
+    if (outcome == SUCCEEDED && is_atomic && !is_unknown)
+        CHECK(completion->value <= number / ROUND &&
+              (completion->value + unknown >= number / ROUND || (act == COMPARE_SWAP && unknown > 0)));
     if (outcome == SUCCEEDED && act == LONG_READ)
         CHECK_PATTERN(buffer_of(stream, number), length, number % WINDOW);
     if (outcome == NEVER_SENT && act == LONG_READ)
@@ -171,6 +176,10 @@ void stream_take(struct stream *stream, const struct peal_completion *completion
         CHECK(!stream->closed);
         stream->closed = true;
         stream->cause = completion->status;
+    } else if (completion->kind == PEAL_INTERRUPTED) {
+        CHECK_EQ(stream->interruptions++, stream->resumes);
+    } else if (completion->kind == PEAL_RESUMED) {
+        CHECK_EQ(++stream->resumes, stream->interruptions);
     } else if (completion->kind != PEAL_CONNECTED) {
         complete(stream, completion);
     }

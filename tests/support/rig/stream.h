@@ -19,6 +19,8 @@ struct stream {
     uint64_t completed;
     uint64_t answered;
     enum outcome_kind worst; /* no outcome is better than one before it */
+    _Atomic uint64_t interruptions;
+    uint64_t resumes;
     bool closed;
     int cause;
     struct stream *next; /* of its flow queue */

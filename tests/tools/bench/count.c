@@ -158,6 +158,7 @@ static const struct way {
     bool has_rings;
     bool has_key;
     bool has_slice;
+    bool resumes;
 } ways[] = {
     {"mlx5", 1, CALLS(peal_1), PEAL_PROVIDER_MLX5, .completes_each = true},
     {"mlx5", BATCH, CALLS(peal_16), PEAL_PROVIDER_MLX5, .completes_each = true},
@@ -170,6 +171,11 @@ static const struct way {
     {"ibv_wr", BATCH, CALLS(extended_16), .is_extended = true},
     {"mlx5-send", 1, CALLS(send_1), PEAL_PROVIDER_MLX5, .sends = true},
     {"mlx5-send", BATCH, CALLS(send_16), PEAL_PROVIDER_MLX5, .sends = true},
+    {"mlx5-resume", 1, CALLS(send_1), PEAL_PROVIDER_MLX5, .sends = true, .resumes = true},
+    {"mlx5-resume", BATCH, CALLS(send_16), PEAL_PROVIDER_MLX5, .sends = true, .resumes = true},
+    {"verbs-send", BATCH, CALLS(send_16), PEAL_PROVIDER_VERBS, .sends = true},
+    {"verbs-resume", BATCH, CALLS(send_16), PEAL_PROVIDER_VERBS, .sends = true, .resumes = true},
+    {"ring-resume", BATCH, CALLS(ring_send_16), PEAL_PROVIDER_MLX5, .sends = true, .has_rings = true, .resumes = true},
     {"ibv_wr-send", 1, CALLS(raw_send_1), .sends = true},
     {"ibv_wr-send", BATCH, CALLS(raw_send_16), .sends = true},
     {"ring", 1, CALLS(ring_1), PEAL_PROVIDER_MLX5, .completes_each = true, .has_rings = true},
@@ -230,6 +236,21 @@ static void open_key(void)
                            &token));
 }
 
+/* Only a channel with an address can resume. Its two opening events are taken here. */
+static void connect_resumably(struct peal_channel *channel)
+{
+    const struct peal_channel_options *options =
+        PEAL_CHANNEL_OPTIONS(.queue = loopback.queue, .transport.resume_timeout_ns = PEAL_SECOND);
+    struct peal_listener *listener;
+    struct peal_completion event;
+
+    must(peal_listen(loopback.runtime, "rdma://127.0.0.1:0", options, &listener));
+    must(peal_connect_async(loopback.runtime, peal_listener_address(listener), options, channel));
+    for (int left = 2; left > 0 && pass();
+         left -= (int)must(peal_reap(loopback.queue, &event, 1, PEAL_MILLISECOND)))
+        continue;
+}
+
 static void open_peal(const struct way *way, struct loopback_shape shape)
 {
     struct peal_channel pair[2];
@@ -252,7 +273,10 @@ static void open_peal(const struct way *way, struct loopback_shape shape)
         return;
     const struct peal_channel_options *options = PEAL_CHANNEL_OPTIONS(.queue = loopback.queue);
 
-    connect_pair(loopback.runtime, options, loopback.runtime, options, pair);
+    if (way->resumes)
+        connect_resumably(pair);
+    else
+        connect_pair(loopback.runtime, options, loopback.runtime, options, pair);
     if (!pass())
         die("%s", peal_error());
     sender = pair[0];

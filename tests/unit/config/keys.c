@@ -175,7 +175,7 @@ Test(keys, a_field_out_of_range_is_refused_in_a_runtime_and_in_a_channel)
         check_refusal(setting, peal_prepare(runtime, &options, &channel), text_of(setting, number));
     }
     check_context = NULL;
-    CHECK_REFUSED(peal_open(PEAL_CONFIG(.transport.reserved[7] = 1), &refused), EINVAL, "reserved[7]");
+    CHECK_REFUSED(peal_open(PEAL_CONFIG(.transport.reserved[1] = 1), &refused), EINVAL, "reserved[1]");
     CHECK_REFUSED(peal_open(PEAL_CONFIG(.transport.path_mtu = 1500), &refused), EINVAL, "power of two");
     CHECK_REFUSED(peal_open(PEAL_CONFIG(.transport.ack_timeout_ns = 14), &refused), EINVAL, "is 14ns");
     CHECK_REFUSED(peal_open(PEAL_CONFIG(.reserved = 1), &refused), EINVAL, "reserved");

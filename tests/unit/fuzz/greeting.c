@@ -45,10 +45,12 @@ static int receive(const uint8_t *bytes, size_t length, struct endpoint *endpoin
     REQUIRE(write(sockets[0], bytes, cut) == (ssize_t)cut);
     error_set("");
 
-    int result = greeting_read(sockets[1], NULL, &reader, WIRE_WELCOME, endpoint, data);
+    int result =
+        greeting_read(sockets[1], NULL, &reader, WIRE_WELCOME, endpoint, data, &(struct resume_greeting){0});
     REQUIRE(write(sockets[0], bytes + cut, length - cut) == (ssize_t)(length - cut));
     if (result == -EAGAIN)
-        result = greeting_read(sockets[1], NULL, &reader, WIRE_WELCOME, endpoint, data);
+        result = greeting_read(sockets[1], NULL, &reader, WIRE_WELCOME, endpoint, data,
+                               &(struct resume_greeting){0});
     while (read(sockets[1], rest, sizeof rest) > 0)
         continue;
     REQUIRE(data->length <= PEAL_PRIVATE_MAX);

@@ -48,7 +48,12 @@ struct peal_transport {
     int64_t ack_timeout_ns;
     int64_t min_rnr_timer_ns; /**< Rounded up to a step from 10 us to 655.36 ms (640 us). */
     int64_t settle_ns; /**< A wait between the handshake and the first transmission (none; -1 is none). */
-    uint64_t reserved[8];
+    /**
+     * How long a channel may take to replace a connection that it has lost (none: it ends; -1 is none). Both
+     * ends need one, and an rdma:// or tcp:// address whose listener stays open. The channel has no windows.
+     */
+    int64_t resume_timeout_ns;
+    uint64_t reserved[7];
 };
 
 /** A UD queue pair, to which a datagram goes or from which it came. It is only a value. */

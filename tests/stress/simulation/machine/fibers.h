@@ -70,5 +70,7 @@ __attribute__((format(printf, 1, 2))) _Noreturn void fail(const char *format, ..
 bool system_poll(int fd);
 /* What the kernel does for a process that has died. */
 void system_hang_up(int process);
+/* Breaks a connection that stands in for TCP. Returns false if there is none. */
+bool system_cut_socket(void);
 
 #endif

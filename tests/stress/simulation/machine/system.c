@@ -4,6 +4,7 @@
  */
 #include <errno.h>
 #include <linux/futex.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -35,6 +36,7 @@ struct poller;
 
 static struct descriptor {
     bool is_socket;
+    bool is_network; /* a local socket that stands in for a TCP connection */
     int process;
     int64_t expiry_ns; /* of a timer that is set */
 } descriptors[DESCRIPTORS_MAX];
@@ -220,7 +222,7 @@ static int remember(int fd, bool is_socket)
 {
     REQUIRE(fd < DESCRIPTORS_MAX, "simulator: too many descriptors");
     if (fd >= 0)
-        descriptors[fd] = (struct descriptor){is_socket, running->process, 0};
+        descriptors[fd] = (struct descriptor){is_socket, .process = running->process};
     descriptor_limit = MAX(descriptor_limit, fd + 1);
     return fd;
 }
@@ -295,15 +297,42 @@ bool system_poll(int fd)
 
 WRAP(int, socket, int family, int type, int protocol)
 {
-    /* Choosing a GID binds a datagram socket, which carries nothing. */
-    REQUIRE(family == AF_UNIX || (type & ~SOCK_CLOEXEC) == SOCK_DGRAM,
-            "simulator: a network would not replay");
-    return remember(__real_socket(family, type, protocol), true);
+    /* A network would not replay. Choosing a GID binds a datagram socket, which carries nothing. */
+    const bool is_network = family != AF_UNIX && (type & ~SOCK_CLOEXEC) != SOCK_DGRAM;
+    const int fd = remember(__real_socket(is_network ? AF_UNIX : family, type, protocol), true);
+
+    if (fd >= 0 && is_network) {
+        descriptors[fd].is_network = true;
+        note_progress();
+    }
+    return fd;
 }
 
 WRAP(int, accept4, int fd, struct sockaddr *address, socklen_t *length, int flags)
 {
-    return remember(__real_accept4(fd, address, length, flags), true);
+    const int accepted = remember(__real_accept4(fd, address, length, flags), true);
+
+    if (accepted >= 0 && descriptors[fd].is_network) {
+        descriptors[accepted].is_network = true;
+        note_progress();
+    }
+    return accepted;
+}
+
+bool system_cut_socket(void)
+{
+    int chosen = -1;
+    uint32_t seen = 0;
+
+    for (int fd = 0; fd < descriptor_limit; fd++) {
+        int is_listening = 1;
+        if (descriptors[fd].is_network)
+            getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &is_listening, &(socklen_t){sizeof is_listening});
+        if (!is_listening && one_in(++seen))
+            chosen = fd;
+    }
+    TRACE("the socket %d is cut", chosen);
+    return chosen >= 0 && shutdown(chosen, SHUT_RDWR) == 0;
 }
 
 void system_hang_up(int process)
@@ -320,8 +349,12 @@ static int with_own_name(int (*call)(int, const struct sockaddr *, socklen_t), i
     const char *name = ((const struct sockaddr_un *)address)->sun_path + 1;
     struct sockaddr_un own = {.sun_family = AF_UNIX};
 
-    snprintf(own.sun_path + 1, sizeof own.sun_path - 1, "%d/%.*s", getpid(),
-             (int)(length - offsetof(struct sockaddr_un, sun_path) - 1), name);
+    if (descriptors[fd].is_network)
+        snprintf(own.sun_path + 1, sizeof own.sun_path - 1, "%d/port/%u", getpid(),
+                 ntohs(((const struct sockaddr_in *)address)->sin_port));
+    else
+        snprintf(own.sun_path + 1, sizeof own.sun_path - 1, "%d/%.*s", getpid(),
+                 (int)(length - offsetof(struct sockaddr_un, sun_path) - 1), name);
     return call(fd, (const struct sockaddr *)&own, sizeof own);
 }
 

@@ -14,7 +14,7 @@ int greeter_say_hello(int client, struct peal_runtime *runtime, struct peal_chan
     const size_t length = OK(peal_endpoint(runtime, prepared, bytes, sizeof bytes));
 
     OK(endpoint_decode(&endpoint, bytes, length));
-    OK(greeting_send(client, NULL, WIRE_HELLO, &endpoint, NULL));
+    OK(greeting_send(client, NULL, WIRE_HELLO, &endpoint, NULL, NULL));
     return client;
 }
 
@@ -25,7 +25,8 @@ int greeter_read_answer(int client)
     struct endpoint endpoint;
     int result;
 
-    AWAIT((result = greeting_read(client, NULL, &reader, WIRE_WELCOME, &endpoint, &data)) != -EAGAIN,
+    AWAIT((result = greeting_read(client, NULL, &reader, WIRE_WELCOME, &endpoint, &data,
+                                  &(struct resume_greeting){0})) != -EAGAIN,
           test_sleep(PEAL_MICROSECOND));
     return result;
 }

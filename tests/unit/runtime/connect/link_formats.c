@@ -42,7 +42,7 @@ Test(link_formats, a_listener_tells_its_client_why)
         const struct endpoint endpoint = foreign_endpoint();
         const int client = plain_client(&server);
 
-        OK(greeting_send(client, NULL, WIRE_HELLO, &endpoint, NULL));
+        OK(greeting_send(client, NULL, WIRE_HELLO, &endpoint, NULL, NULL));
         if (!accepts_all) {
             struct peal_request request = {.size = sizeof request};
             struct peal_channel channel;
@@ -65,9 +65,9 @@ static void welcome_anyone(void *argument)
     struct endpoint theirs;
     const int client = accept(*(const int *)argument, NULL, NULL);
 
-    AWAIT(greeting_read(client, NULL, &reader, WIRE_HELLO, &theirs, &data) == 0,
+    AWAIT(greeting_read(client, NULL, &reader, WIRE_HELLO, &theirs, &data, &(struct resume_greeting){0}) == 0,
           test_sleep(PEAL_MICROSECOND));
-    OK(greeting_send(client, NULL, WIRE_WELCOME, &endpoint, NULL));
+    OK(greeting_send(client, NULL, WIRE_WELCOME, &endpoint, NULL, NULL));
     check_dropped(client);
 }
 

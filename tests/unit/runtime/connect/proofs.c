@@ -224,9 +224,9 @@ Test(proofs, a_greeting_that_is_not_sealed_is_refused_after_a_good_challenge)
     (void)pass_on(client, listener);
     (void)pass_on(listener, client);
     (void)record(client);
-    OK(greeting_send(client, NULL, WIRE_WELCOME, &endpoint, NULL));
+    OK(greeting_send(client, NULL, WIRE_WELCOME, &endpoint, NULL, NULL));
     check_client_refuses(&stage, client);
-    OK(greeting_send(listener, NULL, WIRE_HELLO, &endpoint, NULL));
+    OK(greeting_send(listener, NULL, WIRE_HELLO, &endpoint, NULL, NULL));
     check_listener_refuses(&stage, listener, "not sealed");
     stage_close(&stage);
 }

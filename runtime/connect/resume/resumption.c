@@ -1,0 +1,320 @@
+/*
+ * The control thread's half of replacing a channel's connection. The poller's half, and the order of the
+ * steps, are in pollers/resume/outage.c.
+ *
+ * The end that dialed the first time dials again, and makes the usual handshake. Each end destroys its old
+ * connection before it greets, so both tallies are final, and nothing of the old connection can land later.
+ */
+#include "runtime/connect/resume/resumption.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "ring/base/clock.h"
+#include "verbs/base/error.h"
+#include "verbs/os/random.h"
+
+enum {
+    SHORTEST_PAUSE_BETWEEN_NS = 1000000,
+    LONGEST_PAUSE_BETWEEN_NS = 100000000,
+};
+
+enum resumption_state {
+    RESUMPTION_UP,      /* the poller has the connection */
+    RESUMPTION_LEAVING, /* waiting for CONTROL_DETACHED */
+    RESUMPTION_IDLE,    /* there is no connection */
+    RESUMPTION_TRYING,  /* a handshake has a new one */
+    RESUMPTION_ENDED,
+};
+
+struct resumption {
+    struct resumer resumer; /* first, since the channel's control frees it */
+    struct channel_control *control;
+    enum resumption_state state;
+    uint64_t token[2];
+    uint64_t peer_token[2];
+    uint32_t attempt; /* the latest that was dialed, or admitted */
+    struct timer deadline;
+    struct timer step; /* the limit on a flush, or the pause before dialing */
+    int64_t pause_ns;
+    void (*go_on)(struct handshake *handshake); /* of a client that waits */
+    dialer *dial;
+    struct connect_params params;
+};
+
+static struct resumption *resumption_of(const struct channel_control *control)
+{
+    return container_of(control->resumer, struct resumption, resumer);
+}
+
+static void command(struct channel_control *control, uint32_t commands)
+{
+    runtime_lock(control->runtime);
+    channel_control_command(control, commands);
+    runtime_unlock(control->runtime);
+}
+
+static void fail(struct channel_control *control, int cause)
+{
+    runtime_lock(control->runtime);
+    channel_control_fail(control, cause);
+    runtime_unlock(control->runtime);
+}
+
+static void run_out(struct timer *timer)
+{
+    struct channel_control *control = container_of(timer, struct resumption, deadline)->control;
+
+    fail(control, load_relaxed(&control->channel->outage->cause));
+}
+
+static void give_up_flush(struct timer *timer)
+{
+    command(container_of(timer, struct resumption, step)->control, COMMAND_GIVE_UP);
+}
+
+static void dial_again(struct timer *timer);
+
+static void pause_and_dial(struct resumption *resumption)
+{
+    timer_start(&resumption->control->runtime->loop, &resumption->step, resumption->pause_ns, dial_again);
+    resumption->pause_ns =
+        MIN(MAX(2 * resumption->pause_ns, SHORTEST_PAUSE_BETWEEN_NS), LONGEST_PAUSE_BETWEEN_NS);
+}
+
+static void dial_again(struct timer *timer)
+{
+    struct resumption *resumption = container_of(timer, struct resumption, step);
+
+    resumption->attempt++;
+    if (resumption->dial(&resumption->params, resumption->control, NULL) < 0)
+        pause_and_dial(resumption);
+}
+
+/* A connection that is not the poller's yet shows its failure once it is. */
+static void interrupt(struct channel_control *control, int cause)
+{
+    if (resumption_of(control)->state != RESUMPTION_UP)
+        return;
+    store_relaxed(&control->channel->outage->commanded_cause, cause);
+    channel_control_command(control, COMMAND_INTERRUPT);
+}
+
+static void halt(struct resumption *resumption)
+{
+    struct channel_control *control = resumption->control;
+    struct peal_runtime *runtime = control->runtime;
+    struct connection *connection = &control->channel->connection;
+
+    resumption->state = RESUMPTION_LEAVING;
+    control->interrupted_ns = clock_now_ns();
+    timer_cancel(&control->settle_timer);
+    if (connection->provider->connection_halt)
+        connection->provider->connection_halt(connection);
+    timer_start(&runtime->loop, &resumption->step, runtime->config.close_timeout_ns, give_up_flush);
+    if (!resumption->deadline.expire)
+        timer_start(&runtime->loop, &resumption->deadline,
+                    resumption->params.options.transport.resume_timeout_ns, run_out);
+    if (!resumption->dial && !control->handshake && control->carrier)
+        control->carrier->call_back(control);
+}
+
+static void destroy(struct resumption *resumption)
+{
+    timer_cancel(&resumption->step);
+    channel_control_destroy_connection(resumption->control);
+    command(resumption->control, COMMAND_DETACH);
+}
+
+static void let_client_go_on(struct resumption *resumption)
+{
+    void (*go_on)(struct handshake * handshake) = resumption->go_on;
+
+    resumption->go_on = NULL;
+    if (go_on)
+        go_on(resumption->control->handshake);
+}
+
+static void take_detached(struct resumption *resumption)
+{
+    struct channel_control *control = resumption->control;
+
+    if (!channel_close_connection(control->channel)) {
+        fail(control, -EIO);
+        return;
+    }
+    if (resumption->state == RESUMPTION_ENDED)
+        return;
+    resumption->state = RESUMPTION_IDLE;
+    if (resumption->dial)
+        pause_and_dial(resumption);
+    else
+        let_client_go_on(resumption);
+}
+
+/* The events of one batch can have come only in this order, but for CONTROL_STOPPED. */
+static void take_events(struct channel_control *control, uint32_t events)
+{
+    struct resumption *resumption = resumption_of(control);
+
+    runtime_lock(control->runtime);
+    if (events & (CONTROL_RESUMED | CONTROL_INTERRUPTED))
+        control->is_interrupted = events & CONTROL_INTERRUPTED;
+    runtime_unlock(control->runtime);
+    if (events & (CONTROL_RESUMED | CONTROL_STOPPED)) {
+        timer_cancel(&resumption->deadline);
+        resumption->pause_ns = 0;
+    }
+    if (events & CONTROL_STOPPED) {
+        timer_cancel(&resumption->step);
+        resumption->state = RESUMPTION_ENDED;
+    }
+    if (events & CONTROL_INTERRUPTED && resumption->state != RESUMPTION_ENDED)
+        halt(resumption);
+    if (events & CONTROL_FLUSHED && resumption->state != RESUMPTION_ENDED)
+        destroy(resumption);
+    if (events & CONTROL_DETACHED)
+        take_detached(resumption);
+}
+
+/* Whether the process at the address has shown that it does not have the channel. */
+static bool is_final(int result)
+{
+    return result == -ESTALE || result == -EACCES || result == -EPROTONOSUPPORT;
+}
+
+static void end_attempt(struct channel_control *control, int result)
+{
+    struct resumption *resumption = resumption_of(control);
+
+    resumption->go_on = NULL;
+    if (resumption->state == RESUMPTION_ENDED)
+        return;
+    if (result == 0) {
+        resumption->state = RESUMPTION_UP;
+        command(control, COMMAND_RESUME);
+    } else if (resumption->dial && is_final(result)) {
+        fail(control, -ECONNRESET);
+    } else if (resumption->state == RESUMPTION_TRYING) {
+        /* By mail, which waits for any job that is still connecting the QP. */
+        resumption->state = RESUMPTION_LEAVING;
+        mailbox_flags_send(&control->runtime->loop.mailbox, &control->channel->control_events,
+                           CONTROL_FLUSHED);
+    } else if (resumption->dial) {
+        pause_and_dial(resumption);
+    }
+}
+
+int resumption_open(struct channel_control *control, const struct connect_params *params, dialer *dial)
+{
+    if (!control->channel->outage || control->resumer)
+        return 0;
+
+    struct resumption *resumption = malloc(sizeof *resumption);
+    if (!resumption)
+        return refuse(ENOMEM, "no memory for a channel's resume_timeout");
+    *resumption = (struct resumption){{take_events, interrupt, end_attempt},
+                                      control,
+                                      .token = {random_u64() | 1, random_u64()},
+                                      .dial = dial,
+                                      .params = *params};
+    resumption->params.private_data.length = 0;
+    control->resumer = &resumption->resumer;
+    return 0;
+}
+
+void resumption_describe(const struct channel_control *control, struct resume_greeting *greeting)
+{
+    *greeting = (struct resume_greeting){0};
+    if (!control->resumer)
+        return;
+
+    const struct resumption *resumption = resumption_of(control);
+    memcpy(greeting->token, resumption->token, sizeof greeting->token);
+    greeting->attempt = resumption->attempt;
+    greeting->to = control->peer_address;
+    if (resumption->attempt > 0)
+        greeting->tally = control->channel->outage->own;
+}
+
+static bool is_same_peer(const struct channel_control *control, const struct endpoint *peer,
+                         const struct resume_greeting *greeting)
+{
+    return sodium_memcmp(greeting->token, resumption_of(control)->peer_token, sizeof greeting->token) == 0 &&
+           runtime_id_equal(&peer->runtime, &control->peer) && peer->address == control->peer_address;
+}
+
+static int refuse_stranger(void)
+{
+    return refuse(ESTALE, "the channel to resume has ended, or was another process's");
+}
+
+int resumption_agree(struct channel_control *control, const struct endpoint *peer,
+                     const struct resume_greeting *greeting)
+{
+    if (control->connected) {
+        if (!is_same_peer(control, peer, greeting) || greeting->attempt != resumption_of(control)->attempt)
+            return refuse_stranger();
+        control->channel->outage->peers = greeting->tally;
+        return 0;
+    }
+    if (!control->resumer == (greeting->token[0] != 0))
+        return refuse(EPROTONOSUPPORT, "only one end has a resume_timeout: %s",
+                      control->resumer ? "the other has none, or is release 0.1, which cannot resume"
+                                       : "give both one, or neither");
+    if (control->resumer)
+        memcpy(resumption_of(control)->peer_token, greeting->token, sizeof greeting->token);
+    return 0;
+}
+
+int resumption_admit(struct peal_runtime *runtime, const struct endpoint *peer,
+                     const struct resume_greeting *greeting, struct channel_control **admitted)
+{
+    struct channel_control *control = channel_control_at(runtime, greeting->to);
+    struct resumption *resumption = control && control->resumer ? resumption_of(control) : NULL;
+
+    if (!resumption || resumption->dial || resumption->state == RESUMPTION_ENDED ||
+        !is_same_peer(control, peer, greeting))
+        return refuse_stranger();
+    if (!control->connected || greeting->attempt <= resumption->attempt)
+        return refuse(EBUSY, "the attempt to resume is out of turn");
+    if (control->handshake)
+        handshake_end(control->handshake, refuse(ECONNABORTED, "the client has made a later attempt"));
+    resumption->attempt = greeting->attempt;
+    runtime_lock(runtime);
+    interrupt(control, -ECONNABORTED);
+    runtime_unlock(runtime);
+    *admitted = control;
+    return 0;
+}
+
+void resumption_await(struct channel_control *control, void (*go_on)(struct handshake *handshake))
+{
+    struct resumption *resumption = resumption_of(control);
+
+    resumption->go_on = go_on;
+    if (resumption->state == RESUMPTION_IDLE)
+        let_client_go_on(resumption);
+}
+
+int resumption_renew(struct channel_control *control)
+{
+    struct connection *connection = &control->channel->connection;
+
+    if (!control->connected)
+        return 0;
+
+    int result = channel_reopen_connection(control->channel);
+    if (connection->state) {
+        resumption_of(control)->state = RESUMPTION_TRYING;
+        control->lacks_connection = false;
+    }
+    runtime_lock(control->runtime);
+    control->handshaking = false;
+    runtime_unlock(control->runtime);
+    control->local.credits = 0;
+    if (result == 0 && (result = connection->provider->describe(connection, &control->local)) == 0 &&
+        connection->provider->connection_publish)
+        connection->provider->connection_publish(connection);
+    return result;
+}

@@ -1,0 +1,32 @@
+/* What a channel's handshakes ask of its resumption. On the control thread. Refusals set the error text. */
+#ifndef PEAL_RUNTIME_CONNECT_RESUME_RESUMPTION_H
+#define PEAL_RUNTIME_CONNECT_RESUME_RESUMPTION_H
+
+#include "runtime/connect/handshake/greeting.h"
+#include "runtime/connect/handshake/handshake.h"
+
+/* Before the first handshake. Does nothing unless the channel can resume. A listener's has no `dial`. */
+int resumption_open(struct channel_control *control, const struct connect_params *params, dialer *dial);
+
+/* What this end's next greeting says. */
+void resumption_describe(const struct channel_control *control, struct resume_greeting *greeting);
+/*
+ * Takes the peer's greeting. The first is refused unless both ends can resume, or neither. A later one gives
+ * -ESTALE unless it is from the same peer.
+ */
+int resumption_agree(struct channel_control *control, const struct endpoint *peer,
+                     const struct resume_greeting *greeting);
+
+/*
+ * For a client that asks to resume. Finds its channel, interrupts that, and ends any earlier attempt. The
+ * caller then begins a handshake, and calls resumption_await().
+ */
+int resumption_admit(struct peal_runtime *runtime, const struct endpoint *peer,
+                     const struct resume_greeting *greeting, struct channel_control **admitted);
+/* Calls `go_on` once the old connection is gone, which may be at once, unless the handshake ends first. */
+void resumption_await(struct channel_control *control, void (*go_on)(struct handshake *handshake));
+
+/* Gives the channel a new connection to greet with, unless this is its first handshake. */
+int resumption_renew(struct channel_control *control);
+
+#endif

@@ -1,0 +1,170 @@
+/*
+ * For runs with --cuts: channels that can resume, and a thread that breaks their QPs and sockets. It runs
+ * between any two steps of the others, so it also cuts attempts to resume, and both ends at once. No cut is
+ * an excuse for anything but an atomic's -ENOLINK.
+ */
+#include <stdio.h>
+
+#include "tests/stress/simulation/model.h"
+
+enum {
+    QPS_MAX = 4 * CHANNELS_MAX,
+    FIRST_PORT = 7000,
+    /* With these a request takes effect, or half does, and its sender never hears. */
+    HOLDS = NIC_HOLD_WORK | NIC_HOLD_READS | NIC_HOLD_RESPONSES | NIC_HOLD_SEND_CQES,
+};
+
+static bool is_connecting; /* a first handshake does not outlive a cut */
+
+static const char *address_of(const struct node *node)
+{
+    static char addresses[NODES][32];
+
+    snprintf(addresses[node->index], sizeof *addresses, "rdma://127.0.0.1:%d", FIRST_PORT + node->index);
+    return addresses[node->index];
+}
+
+static void await_handshake(struct end *end)
+{
+    end->info.size = sizeof end->info;
+    do {
+        fiber_yield();
+        MUST(peal_channel_info(end->node->runtime, end->channel, &end->info));
+    } while (end->info.state == PEAL_CHANNEL_PREPARED);
+}
+
+/* Returns how many of the two ends have a channel. Closing ones may have all the slots, or a whole pool. */
+static int dial(struct end ends[2], const struct peal_channel_options options[2])
+{
+    struct peal_request request = {.size = sizeof request};
+    struct node *server = ends[1].node;
+    int result;
+
+    running->process = server->index;
+    if (!server->listener)
+        MUST(peal_listen(server->runtime, address_of(server), NULL, &server->listener));
+    running->process = ends[0].node->index;
+    ends[0].stage = STAGE_LIVE;
+    if ((result = peal_connect_async(ends[0].node->runtime, address_of(server), &options[0],
+                                     &ends[0].channel)) == -ENOSPC)
+        return 0;
+    MUST(result);
+    running->process = server->index;
+    MUST(peal_next_request(server->listener, &request, 10 * PEAL_SECOND));
+    ends[1].stage = STAGE_LIVE;
+    if ((result = peal_accept(server->listener, &request, &options[1], &ends[1].channel)) == -ENOSPC) {
+        ends[0].excuses |= EXCUSE_REJECTED;
+        MUST(peal_reject(server->listener, &request, NULL, 0));
+        return 1;
+    }
+    MUST(result);
+    return 2;
+}
+
+bool cuts_connect(struct end ends[2], const struct peal_channel_options options[2])
+{
+    is_connecting = true;
+
+    const int count = dial(ends, options);
+    for (int i = 0; i < 2; i++)
+        if (i >= count)
+            ends[i].stage = STAGE_ENDED;
+        else if (count == 2)
+            await_handshake(&ends[i]);
+    is_connecting = false;
+    return count == 2;
+}
+
+void cuts_take_event(struct end *end, const struct peal_completion *event)
+{
+    const bool is_interruption = event->kind == PEAL_INTERRUPTED;
+
+    TRACE("end %u %s", end->id, is_interruption ? "is interrupted" : "has resumed");
+    REQUIRE(world.has_cuts && end->is_interrupted != is_interruption &&
+                (event->status < 0) == is_interruption,
+            "resuming: end %u has an event of kind %u out of turn, or with the status %d", end->id,
+            event->kind, event->status);
+    end->is_interrupted = is_interruption;
+    census->resumes += !is_interruption;
+}
+
+void cuts_consume(struct op *write)
+{
+    struct memory *window = write->stream->end->peer->window;
+
+    if (!world.has_cuts || write->kind != PEAL_WRITE || write->fate == FATE_REFUSED || write->is_read ||
+        window->stage != STAGE_LIVE)
+        return;
+    memset(window->bytes + write->offset, POISON, write->length);
+    write->is_consumed = true;
+    census->consumed_writes++;
+}
+
+static uint32_t any_qp(void)
+{
+    uint32_t numbers[QPS_MAX];
+    const size_t count = MIN(world.nic->list_qps(numbers, QPS_MAX), QPS_MAX);
+
+    return count > 0 ? numbers[below((uint32_t)count)] : 0;
+}
+
+static bool may_cut(void)
+{
+    return !is_connecting && world.phase == PHASE_CHAOS;
+}
+
+static void break_qp(uint32_t number)
+{
+    struct nic_qp_info info;
+
+    if (number == 0 || !may_cut() || world.nic->describe_qp(number, &info) != 0)
+        return;
+    TRACE("the queue pair %#x is cut", number);
+    if (one_in(2) && info.attr.qp_state == IBV_QPS_RTS) {
+        world.nic->raise_event(info.attr.dest_qp_num, IBV_EVENT_QP_FATAL);
+        census->cuts_at_both_ends++;
+    }
+    world.nic->raise_event(number, IBV_EVENT_QP_FATAL);
+}
+
+static void cut_on_nic(void)
+{
+    const uint32_t number = any_qp();
+    const unsigned holds = one_in(2) ? 0 : HOLDS & 1U << below(4);
+
+    if (number == 0)
+        return;
+    if (one_in(4)) {
+        world.nic->fail_request(number, between(1, 8), MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR);
+        return;
+    }
+    world.nic->hold(number, holds | (one_in(16) ? NIC_HOLD_FLUSH | NIC_HOLD_LAST_WQE : 0U));
+    fiber_sleep(holds ? between(1, 200) * schedule.tick_ns : 0);
+    break_qp(number);
+    world.nic->release(number, holds);
+}
+
+static bool any_is_interrupted(void)
+{
+    for (EACH_END(end))
+        if (end->is_interrupted && end->stage == STAGE_LIVE)
+            return true;
+    return false;
+}
+
+void *cuts_run(void *unused)
+{
+    const uint32_t longest_ticks = ONE_OF(1000, 3000, 10000);
+
+    while (world.phase == PHASE_CHAOS) {
+        fiber_sleep(between(1, one_in(3) ? 300 : longest_ticks) * schedule.tick_ns);
+        if (!may_cut())
+            continue;
+        census->cuts_while_resuming += any_is_interrupted();
+        if (world.nic && !one_in(3))
+            cut_on_nic();
+        else
+            census->cut_sockets += system_cut_socket();
+    }
+    return unused;
+}
