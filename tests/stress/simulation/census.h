@@ -70,6 +70,6 @@ extern struct census {
 } * census;
 
 /* In director.c. One whole run, in a process of its own, whose exit status says how it went. */
-_Noreturn void simulate(enum peal_provider provider, uint64_t seed, bool has_cuts);
+_Noreturn void simulate(enum peal_provider provider, uint64_t seed, bool has_cuts, bool is_dense);
 
 #endif

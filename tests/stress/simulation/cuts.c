@@ -158,7 +158,8 @@ void *cuts_run(void *unused)
 
     while (world.phase == PHASE_CHAOS) {
         fiber_sleep(between(1, one_in(3) ? 300 : longest_ticks) * schedule.tick_ns);
-        if (!may_cut())
+        /* A long run must get somewhere. */
+        if (!may_cut() || (world.arrivals_wanted + world.is_dense > 0 && any_is_interrupted() && !one_in(4)))
             continue;
         census->cuts_while_resuming += any_is_interrupted();
         if (world.nic && !one_in(3))

@@ -223,11 +223,12 @@ static void *direct(void *unused)
     return unused;
 }
 
-void simulate(enum peal_provider provider, uint64_t seed, bool has_cuts)
+void simulate(enum peal_provider provider, uint64_t seed, bool has_cuts, bool is_dense)
 {
     chance_seed(seed);
     world.seed = seed;
     world.has_cuts = has_cuts;
+    world.is_dense = is_dense;
     world.provider = provider;
     schedule.tick_ns = ONE_OF(200, 1000, 4000);
     schedule.slice = ONE_OF(12, 60, 60, 400, 10000);

@@ -25,6 +25,7 @@ static const char usage[] =
     "\n"
     "Runs seeds from N (1) on: one, unless a limit is given. verbs and mlx5 need "
     "tests/lab/nic/run.\n"
+    "  --operations  runs until so many have succeeded, and shapes every other seed for speed\n"
     "  --cuts      breaks connections again and again, under channels that resume; not on shm\n"
     "  --trace     prints each step, and each run's hash\n"
     "  --thorough  fails unless every eighth seed replays exactly, and every kind of event was reached\n";
@@ -79,7 +80,7 @@ static bool passes(const struct plan *plan, uint64_t seed)
     const pid_t child = fork();
     if (child == 0) {
         alarm(RUN_LIMIT_SECONDS);
-        simulate(plan->provider, seed, plan->has_cuts);
+        simulate(plan->provider, seed, plan->has_cuts, plan->operations > 0 && seed % 2 == 1);
     }
     if (child < 0 || waitpid(child, &status, 0) < 0)
         perror("simulation");
@@ -142,9 +143,10 @@ int main(int argc, char **argv)
         if (passes(&plan, seed) && (!plan.thorough || seed % REPLAY_EVERY != 0 || replays(&plan, seed)))
             continue;
         failures++;
-        printf("to replay: %s%s %s --seed %" PRIu64 " --trace%s\n",
+        printf("to replay: %s%s %s --seed %" PRIu64 " --trace%s%s\n",
                plan.provider == PEAL_PROVIDER_SHM ? "" : "tests/lab/nic/run ", argv[0],
-               peal_provider_name(plan.provider), seed, plan.has_cuts ? " --cuts" : "");
+               peal_provider_name(plan.provider), seed, plan.has_cuts ? " --cuts" : "",
+               plan.operations ? " --operations 1" : "");
     }
 
     const bool complete = report_census(&plan) || !plan.thorough;

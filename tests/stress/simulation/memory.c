@@ -62,7 +62,9 @@ struct memory *window_open(struct end *end, void *descriptor, int *length)
 {
     struct peal_runtime *runtime = end->node->runtime;
     struct memory window = {end->node, end,
-                            .size = world.long_odds ? power_of_two_from(2 * world.longest) : 1 << 15,
+                            .size = world.long_odds  ? power_of_two_from(2 * world.longest)
+                                    : world.is_dense ? 1 << 21
+                                                     : 1 << 15,
                             .used = STREAMS * COUNTER_BYTES};
     const uint32_t kind = below(3);
 

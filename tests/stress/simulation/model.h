@@ -220,6 +220,7 @@ extern struct world {
     const struct nic_control *nic; /* NULL on shm */
     struct nic_settings nic_settings;
     bool has_cuts;
+    bool is_dense; /* shaped for many operations in little time */
     enum phase phase;
     uint32_t actions_left;
     uint32_t arrivals_wanted; /* at one end, after which a long run may stop */

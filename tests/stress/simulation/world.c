@@ -30,6 +30,21 @@ static void lengthen(void)
     world.queue_depth = 2 * CHANNELS_MAX * world.channel_cap;
 }
 
+/* Few threads, which seldom idle, and deep queues. The only faults are the cuts. */
+static void condense(void)
+{
+    schedule.slice = ONE_OF(200, 600);
+    schedule.idle_passes = 1;
+    world.actions_left = 100000;
+    world.kinds |= 1U << PEAL_SEND | 1U << PEAL_WRITE;
+    world.submit_share = 50;
+    world.fault_odds = world.long_odds = world.stream_length = world.arrivals_wanted = 0;
+    world.connections = 2;
+    world.channel_cap = 64;
+    world.is_roomy = true;
+    world.queue_depth = 2 * CHANNELS_MAX * world.channel_cap;
+}
+
 /* Leaving things out of a run lets the rest go deeper. */
 static void draw_temper(void)
 {
@@ -52,6 +67,8 @@ static void draw_temper(void)
         world.stream_length = ONE_OF(1, 8, 8, 13, 20);
     if (world.seed % LONG_RUN_EVERY == 0)
         lengthen();
+    if (world.is_dense)
+        condense();
     TRACE("%u actions, %u connections, fault odds %u, queue depth %u, channel cap %u, slice %u",
           world.actions_left, world.connections, world.fault_odds, world.queue_depth, world.channel_cap,
           schedule.slice);
@@ -78,11 +95,11 @@ static void open_nic(void)
 static void open_node(struct node *node)
 {
     static const char *const cpus[] = {NULL, "0", "0-1"};
-    const uint32_t direct_pollers = below(3);
+    const uint32_t direct_pollers = below(world.is_dense ? 2 : 3);
 
-    node->ring_pollers = between(direct_pollers == 0, 2);
+    node->ring_pollers = world.is_dense ? !direct_pollers : between(direct_pollers == 0, 2);
     node->pollers = node->ring_pollers + direct_pollers;
-    node->worker_count = between(MAX(direct_pollers, 1), WORKERS);
+    node->worker_count = world.is_dense ? 1 : between(MAX(direct_pollers, 1), WORKERS);
     node->config = (struct peal_config){sizeof node->config,
                                         .provider = world.provider,
                                         .cpus = cpus[node->ring_pollers],
@@ -143,9 +160,10 @@ static struct peal_channel_options draw_options(struct end *end)
 
     end->delivery = worker->queue ? below(world.is_roomy ? 3 : 2) : TO_HANDLER;
     options.poller = end->poller = between(1, end->node->pollers);
-    options.send_depth = world.arrivals_wanted ? ONE_OF(16, 64) : ONE_OF(1, 2, 5, 16, 64);
-    options.receive_depth = end->receive_depth =
-        world.arrivals_wanted ? ONE_OF(5, 32) : ONE_OF(1, 2, 5, 16, 32);
+    options.send_depth = world.arrivals_wanted || world.is_dense ? ONE_OF(16, 64) : ONE_OF(1, 2, 5, 16, 64);
+    options.receive_depth = end->receive_depth = world.is_dense          ? 32
+                                                 : world.arrivals_wanted ? ONE_OF(5, 32)
+                                                                         : ONE_OF(1, 2, 5, 16, 32);
     options.receive_size = end->receive_size =
         world.long_odds ? ONE_OF(300, 4096, world.nic ? 4096 : 40000) : ONE_OF(32, 300);
     if (end->delivery == TO_HANDLER) {
