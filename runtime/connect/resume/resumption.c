@@ -316,5 +316,8 @@ int resumption_renew(struct channel_control *control)
     if (result == 0 && (result = connection->provider->describe(connection, &control->local)) == 0 &&
         connection->provider->connection_publish)
         connection->provider->connection_publish(connection);
+    /* A connection that is half made cannot be halted. */
+    if (result < 0)
+        channel_control_destroy_connection(control);
     return result;
 }

@@ -16,6 +16,25 @@ struct link {
     char address[128];
 };
 
+/* A loopback address that no other test has, so that none takes the port while its listener is closed. */
+static const char *own_address(void)
+{
+    static char address[64];
+    const char *host = strstr(test_address(), "127.0.0.1:");
+    const int pid = getpid();
+
+    if (!host)
+        return test_address();
+    snprintf(address, sizeof address, "%.*s127.%d.%d.%d:0", (int)(host - test_address()), test_address(),
+             1 + (pid >> 16), pid >> 8 & 255, pid & 255);
+    return address;
+}
+
+static void listen_at(struct end *end, const char *address, struct peal_listener **listener)
+{
+    OK(peal_listen(end->runtime, address, PEAL_CHANNEL_OPTIONS(.queue = end->queue), listener));
+}
+
 static void link_open(struct link *link, const struct variant *variant, struct peal_config config)
 {
     config.idle = variant && variant->spin ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE;
@@ -24,7 +43,7 @@ static void link_open(struct link *link, const struct variant *variant, struct p
     link->a.peer = &link->b;
     link->b.peer = &link->a;
     link->a.poller = link->b.poller = config.direct_pollers;
-    link->listener = LISTEN(&link->b, .queue = link->b.queue);
+    listen_at(&link->b, own_address(), &link->listener);
     snprintf(link->address, sizeof link->address, "%s", peal_listener_address(link->listener));
     connect_through(&link->a, &link->b, link->listener);
 }
@@ -53,11 +72,6 @@ static void link_take_down(struct link *link)
     CHECK(cut_connections_to(link->address) > 0);
     expect_interruption(&link->a);
     expect_interruption(&link->b);
-}
-
-static void listen_again(struct end *end, const char *address, struct peal_listener **listener)
-{
-    OK(peal_listen(end->runtime, address, PEAL_CHANNEL_OPTIONS(.queue = end->queue), listener));
 }
 
 /* It takes no completion, and so leaves the events in the queues. */
@@ -113,7 +127,7 @@ Test(resuming, handles_stay_valid_and_submitting_goes_on)
         const int64_t ticket = OK(send_number(a, 2, 0));
         EXPECT_NOTHING(b);
 
-        listen_again(b, link.address, &link.listener);
+        listen_at(b, link.address, &link.listener);
         DONE(a, ticket);
         EXPECT(a, PEAL_RESUMED, 0);
         expect_number_amid_outages(b, 1);
@@ -190,7 +204,7 @@ Test(resuming, a_new_process_at_the_address_ends_it_at_once)
         link_take_down(&link);
 
         struct end successor = END(RESUMES, .secret_file = secret_file_with(secrets[i][1]));
-        listen_again(&successor, link.address, NULL);
+        listen_at(&successor, link.address, NULL);
         EXPECT(&link.a, PEAL_CLOSED, -ECONNRESET);
         EXPECT_NOTHING(&successor);
         peal_close(successor.runtime);
@@ -222,7 +236,7 @@ Test(resuming, a_drain_outlasts_an_outage)
     link_take_down(&link);
     OK(send_number(&link.a, 7, PEAL_QUIET));
     OK(peal_disconnect(link.a.runtime, link.a.channel, PEAL_FOREVER));
-    listen_again(&link.b, link.address, &link.listener);
+    listen_at(&link.b, link.address, &link.listener);
     expect_number_amid_outages(&link.b, 7);
     CHECK_EQ(next_but_outages(&link.a).status, 0);
     CHECK_EQ(next_but_outages(&link.b).status, -ESHUTDOWN);
@@ -323,6 +337,24 @@ Test(resuming, an_atomic_that_peal_served_keeps_its_result)
         CHECK_EQ(DONE(a, tickets[i]).value, 1 + 10 * i);
     CHECK_EQ(DONE(a, peal_fetch_add(a->queue, remote, 0, 0, 0, 0)).value, 31);
     CHECK_EQ(end_info(a).resumes, 1);
+    link_close(&link);
+}
+
+Test(resuming, an_attempt_that_the_device_refuses_is_made_again)
+{
+    struct nic_counters counters;
+    struct link link;
+
+    NEEDS_MODEL();
+    LINK_OPEN(&link, NULL, RESUMES);
+    nic_control()->fail_calls(NIC_CALL_REG_MR, 3, ENOMEM);
+    OK(nic_control()->raise_event(dialers_qp(), IBV_EVENT_QP_FATAL));
+    OK(send_number(&link.a, 1, PEAL_QUIET));
+    expect_number_amid_outages(&link.b, 1);
+    await_resumes(&link, 1);
+    OK(nic_control()->counters(NIC_ALL, &counters));
+    CHECK_EQ(counters.failed_calls, 3);
+    CHECK_EQ(counters.live_qps, 2);
     link_close(&link);
 }
 
