@@ -42,10 +42,6 @@ static int open_poller_set(struct peal_runtime *runtime, const int32_t *cpus, ui
     set->spin_ns = config->spin_ns;
     set->max_tasks = config->max_tasks;
     set->cq_entries = config->cq_entries;
-    set->pool_buffers = config->pool_buffers;
-    set->pool_channels = config->pool_channels;
-    set->pool_shape = (struct buffer_shape){config->receive_size, config->receive_alignment,
-                                            setting_or(config->receive_header, 0)};
     set->control = &runtime->loop.mailbox;
     set->pollers = pages_alloc(set->poller_count * sizeof *set->pollers, "the pollers");
 

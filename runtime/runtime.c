@@ -88,6 +88,11 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
         return -ENOMEM;
     runtime->config = config;
     runtime->id = (struct runtime_id){{random_u64(), random_u64()}};
+    /* Opening a domain checks the channels' defaults, which may ask for the pool. */
+    runtime->set.pool_buffers = config.pool_buffers;
+    runtime->set.pool_channels = config.pool_channels;
+    runtime->set.pool_shape = (struct buffer_shape){config.receive_size, config.receive_alignment,
+                                                    setting_or(config.receive_header, 0)};
     pthread_mutex_init(&runtime->lock, NULL);
     pthread_mutex_init(&runtime->domain_lock, NULL);
     heartbeat_init(&runtime->heartbeat);

@@ -135,14 +135,29 @@ void domain_close(struct domain *domain)
     *domain = (struct domain){0};
 }
 
+const struct provider *domain_provider_for(const struct domain *domain,
+                                           const struct peal_transport *transport, enum connection_type type)
+{
+    return transport->qp_type == PEAL_QP_DC && type == CONNECTION_RC && domain->can.dc ? &dc_provider
+                                                                                       : domain->provider;
+}
+
 int domain_check_transport(const struct domain *domain, const struct peal_transport *transport)
 {
+    const struct provider *provider = domain_provider_for(domain, transport, CONNECTION_RC);
     int result = domain_check_setting(domain, "send_sge", transport->send_sge, 1, domain->can.max_sges);
 
     if (result == 0)
         result = domain_check_setting(domain, "receive_sge", transport->receive_sge, 1, domain->can.max_sges);
-    if (result == 0 && domain->provider->check_transport)
-        result = domain->provider->check_transport(transport, domain);
+    if (result == 0 && transport->qp_type == PEAL_QP_DC && !domain->can.dc &&
+        domain->provider != &shm_provider)
+        result =
+            domain->provider == &mlx5_provider
+                ? refuse(EOPNOTSUPP, "qp_type is dc, and %s has no DC", domain_name(domain))
+                : refuse(EOPNOTSUPP, "qp_type dc needs the mlx5 provider, and this channel would be on %s",
+                         peal_provider_name(domain->provider->kind));
+    if (result == 0 && provider->check_transport)
+        result = provider->check_transport(transport, domain);
     return result;
 }
 

@@ -6,6 +6,10 @@
 #include "verbs/base/error.h"
 #include "verbs/net/wire.h"
 
+enum {
+    FABRIC_WITH_DC = 1 << 8,
+};
+
 const char *fabric_name(uint32_t fabric)
 {
     static const char *const names[] = {"no fabric", "shm", "InfiniBand", "RoCE", "tcp"};
@@ -31,7 +35,12 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
 {
     wire_u64(wire, &endpoint->runtime.words[0]);
     wire_u64(wire, &endpoint->runtime.words[1]);
-    wire_u32(wire, &endpoint->fabric);
+
+    /* To a release without DC this is an unknown fabric, which it refuses. */
+    uint32_t fabric = endpoint->fabric | (endpoint->is_dc ? FABRIC_WITH_DC : 0U);
+    wire_u32(wire, &fabric);
+    endpoint->fabric = fabric & ~(uint32_t)FABRIC_WITH_DC;
+    endpoint->is_dc = (fabric & FABRIC_WITH_DC) != 0;
     wire_u32(wire, &endpoint->domain);
     wire_u32(wire, &endpoint->credits);
     wire_u32(wire, &endpoint->receive_size);
@@ -78,6 +87,14 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     wire_u32(wire, &nic->chosen_traffic_class);
     wire_u32(wire, &endpoint->address);
     wire_u32(wire, &nic->datagram_qp);
+
+    if (endpoint->is_dc) {
+        wire_u64(wire, &nic->dc.key);
+        wire_u64(wire, &nic->dc.immediates_address);
+        wire_u32(wire, &nic->dc.immediates_key);
+        wire_u32(wire, &nic->dc.immediates_mask);
+        wire_u32(wire, &nic->dc.name);
+    }
 
     /* An endpoint without offers ends here, and so fits an rdma_cm reply. */
     struct nic_offers *offers = &nic->offers;

@@ -37,12 +37,13 @@ struct endpoint {
     uint32_t fabric;          /* an enum fabric */
     uint32_t domain;          /* picks the key from that runtime's descriptors */
     uint32_t credits;         /* receives that are posted already */
-    uint32_t receive_size;    /* of the runtime's buffers; 0 if the application posts them */
+    uint32_t receive_size;    /* of the runtime's buffers; 0 if messages go to none */
     uint32_t access;          /* the rights that the peer may use over this channel */
     uint32_t masked_sizes;    /* that this end serves */
     uint64_t peer_timeout_ns; /* within which this end must hear a heartbeat */
     uint32_t features;        /* from enum feature */
     uint32_t address;         /* the connection's */
+    uint32_t is_dc;           /* on a NIC: `qp_number` is a DC target's, and `dc` is filled in */
     uint64_t max_message;     /* that it can send or receive */
     struct shm_endpoint {
         uint32_t poller;
@@ -80,6 +81,13 @@ struct endpoint {
             uint32_t ece_options;
             uint16_t pkeys[2]; /* InfiniBand: the P_Key that it would rather use, and another or the same */
         } offers;
+        struct dc_endpoint {
+            uint64_t key;
+            uint64_t immediates_address; /* of a ring of 32-bit words, for immediate data */
+            uint32_t immediates_key;
+            uint32_t immediates_mask;
+            uint32_t name; /* that each message to this end must carry */
+        } dc;
     } nic;
 };
 

@@ -12,12 +12,18 @@
 #include "verbs/services.h"
 #include "verbs/tally.h"
 
+/* Variants, which a channel's settings choose in place of its domain's provider. */
+enum {
+    PROVIDER_MLX5_DC = 15, /* a channel's `place` has four bits for it */
+};
+
 /* One line for each provider: its constant in enum peal_provider, and its folder. */
 /* clang-format off */
 #define FOR_EACH_PROVIDER(X)        \
     X(PEAL_PROVIDER_SHM, shm)       \
     X(PEAL_PROVIDER_VERBS, ibverbs) \
     X(PEAL_PROVIDER_MLX5, mlx5)     \
+    X(PROVIDER_MLX5_DC, dc)         \
     X(PEAL_PROVIDER_TCP, tcp)
 /* clang-format on */
 
@@ -34,6 +40,7 @@ struct connection_setup {
     struct credit_words *words; /* the channel's */
     /* NULL unless the channel can resume. Then a send is over only once the peer's end has taken it. */
     struct tally *tally;
+    _Atomic uint32_t *receive_words; /* with `shares_qps`: one for each place in the receive queue */
     struct op *credit_op; /* the provider sets this to the operation that sends the peer its credits */
 };
 
@@ -88,6 +95,7 @@ struct import {
  */
 struct provider {
     enum peal_provider kind;
+    uint32_t variant; /* or 0 */
 
     /* Traits. Code above verbs/ tests these, and never `kind`, to learn what the provider can do. */
     bool cpu_moves_bytes; /* so memory needs no MR, any receive will do, and atomics are the CPU's */
@@ -97,6 +105,12 @@ struct provider {
     bool watches_peers;   /* it carries heartbeats and goodbyes, and needs no control socket */
     bool flushes;         /* after connection_halt(), what was posted is reported as cancelled */
     bool wide_results_big_endian; /* word by word, for masked atomics of more than one word */
+    /*
+     * NULL, or the setting that has made a poller's connections share their QPs. Each is then on the shared
+     * pool, and has no plain peer, rdma_cm or window. A variant has no functions for domains, SRQs or
+     * imports.
+     */
+    const char *shares_qps;
 
     /*
      * The last step of opening a domain. domain_stop() follows if domain_start() has set `state`: on the
@@ -142,7 +156,8 @@ struct provider {
     int (*windows_open)(const struct domain *domain, struct windows *windows);
     void (*windows_close)(struct windows *windows); /* optional; connection_destroy() does this too */
     uint64_t (*position)(const struct connection *connection); /* NULL if the credit words have it */
-    void (*connection_halt)(struct connection *connection);    /* optional: sets the error state */
+    void (*tend)(const struct connection *connection);      /* on the control thread, after EVENT_UNTENDED */
+    void (*connection_halt)(struct connection *connection); /* optional: sets the error state */
     void (*connection_destroy)(struct connection *connection); /* optional: the device lets go of buffers */
     void (*connection_close)(struct connection *connection);
 
@@ -162,6 +177,12 @@ struct provider {
     void (*forget)(struct connection *connection);          /* after connection_destroy() and a drain */
 };
 
+/* Its constant in FOR_EACH_PROVIDER. */
+static inline uint32_t provider_number(const struct provider *provider)
+{
+    return provider->variant ? provider->variant : provider->kind;
+}
+
 #define DECLARE_PROVIDER(kind, name) extern const struct provider name##_provider;
 FOR_EACH_PROVIDER(DECLARE_PROVIDER)
 
@@ -172,6 +193,9 @@ void domain_open_deviceless(struct domain *domain, enum peal_provider kind, cons
 /* Once no channel is left: lets the domain's peers go. domain_close() does so too. */
 void domain_stop(struct domain *domain);
 void domain_close(struct domain *domain);
+/* The domain's provider, or the variant of it that a connection's settings ask for. */
+const struct provider *domain_provider_for(const struct domain *domain,
+                                           const struct peal_transport *transport, enum connection_type type);
 /* These refuse, with the key, the value and the range, what the domain cannot do. */
 int domain_check_transport(const struct domain *domain, const struct peal_transport *transport);
 int domain_check_setting(const struct domain *domain, const char *key, uint32_t setting, uint32_t minimum,

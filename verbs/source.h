@@ -13,6 +13,7 @@ enum event_kind {
     EVENT_CREDIT,   /* `counter` is how many receives the peer has posted */
     EVENT_FORFEIT,  /* the peer will never use `counter` of its credits */
     EVENT_ROOM,     /* an operation that got POST_BLOCKED may now go on */
+    EVENT_UNTENDED, /* the provider has slow work for its tend() */
     /* With -ESHUTDOWN the peer has closed, and `counter` is how many receives it had used. */
     EVENT_ENDED,         /* the connection is over, through no fault of one request */
     EVENT_SOURCE_FAILED, /* names no connection: the source has failed, and all its connections */
@@ -91,12 +92,15 @@ struct completion_source {
 
 struct source_setup {
     const struct domain *domain;
-    struct completion_source *sibling; /* of the same poller and domain, or NULL; it is closed later */
+    struct completion_source
+        *sibling; /* of the same poller, domain and provider, or NULL; it is closed later */
     uint32_t capacity;
     uint32_t max_channels;
     int epoll_fd; /* -1 if the poller spins */
     const struct region_holds *holds;
     uint32_t poller_index;
+    const struct provider *provider; /* the domain's, or a variant */
+    uint32_t pool_buffers;           /* that the poller's shared pool has, or would have */
 };
 
 #endif

@@ -96,6 +96,23 @@ static int add_traffic_class(json_object *into, const struct peal_domain_info *d
     return 0;
 }
 
+/* A runtime that asks for DC and cannot have it does not open, and says why. */
+static int add_qp_type(json_object *into, const struct peal_domain_info *domain, enum peal_qp_type configured)
+{
+    struct peal_capabilities can = {.size = sizeof can};
+    const int result = peal_capabilities(domain->device, domain->provider, &can);
+
+    if (result < 0)
+        return result;
+    json_add_text(into, "qp_type", configured == PEAL_QP_DC ? "dc" : "rc");
+    json_add_text(into, "qp_type_reason",
+                  configured == PEAL_QP_DC                 ? "DC: qp_type asks for it"
+                  : can.flags & PEAL_CAN_DC                ? "no DC, unless qp_type asks for it"
+                  : domain->provider == PEAL_PROVIDER_MLX5 ? "no DC: the device lacks it"
+                                                           : "no DC: it needs the mlx5 provider");
+    return 0;
+}
+
 static int add_domain(json_object *into, struct peal_runtime *runtime, uint32_t number,
                       const struct peal_transport *transport)
 {
@@ -110,7 +127,9 @@ static int add_domain(json_object *into, struct peal_runtime *runtime, uint32_t 
     add_node(into, domain.numa_node);
     json_add_text(into, "reason", domain.reason);
     result = add_gid_choice(into, &domain, transport->gid_index);
-    return result < 0 ? result : add_traffic_class(into, &domain, transport->traffic_class);
+    if (result == 0)
+        result = add_traffic_class(into, &domain, transport->traffic_class);
+    return result < 0 ? result : add_qp_type(into, &domain, transport->qp_type);
 }
 
 static const char *why_no_nic(const struct peal_config *config)

@@ -111,6 +111,7 @@ static int add_provider(json_object *parent, const char *device, enum peal_provi
         {PEAL_IS_HARDWARE, "hardware"},
         {PEAL_CAN_ATOMICS, "atomics"},
         {PEAL_CAN_WINDOWS, "memory_windows"},
+        {PEAL_CAN_DC, "dc"},
         {PEAL_CAN_ON_DEMAND, "on_demand_paging"},
         {PEAL_CAN_ON_DEMAND_IMPLICIT, "implicit_paging"},
         {PEAL_CAN_DMABUF, "dmabuf"},

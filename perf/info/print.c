@@ -175,6 +175,7 @@ static void print_choice(json_object *choice)
         row_if_there("  because", domain, "reason");
         row_if_there("  address", domain, "gid_reason");
         row_if_there("  class", domain, "traffic_class_reason");
+        row_if_there("  QPs", domain, "qp_type_reason");
     }
     row_if_there("error", choice, "error");
 }

@@ -287,7 +287,8 @@ static void finish(struct channel *channel)
         else
             cancel_receive(channel, request_of(receive_next(&connection->receives)));
     }
-    for (struct fifo_node *node; (node = fifo_pop(&channel->receive_backlog));)
+    for (struct fifo_node *node;
+         (node = fifo_pop(&channel->pool_share.idle)) || (node = fifo_pop(&channel->receive_backlog));)
         cancel_receive(channel, request_in(node));
 
     channel->returned += channel->is_unannounced && channel->has_opening;

@@ -21,13 +21,14 @@ static RARE void take_failed_receive(struct channel *channel, struct request *re
     else if (!channel->pool)
         channel->returned++;
     channel_fail(channel, status);
-    if (channel->pool)
+    if (channel->pool && load_relaxed(&channel->buffer_count) > 0)
         pool_take_back(channel, request);
 }
 
 /* Whatever a peer does, the pool must not lose a buffer. */
-static bool take_shared(struct channel *channel, uint32_t buffer)
+static bool take_shared(struct channel *channel, const struct event *event)
 {
+    const uint32_t buffer = event->counter;
     const struct receive_queue *receives = &channel->connection.receives;
 
     if (unlikely(receives->retired == receives->queued)) {
@@ -42,8 +43,16 @@ static bool take_shared(struct channel *channel, uint32_t buffer)
             channel_fail(channel, -ETIMEDOUT);
         return false;
     }
-    pool_attach(channel->pool, request_of(receive_next(receives)), srq_index(buffer));
-    return true;
+    if (likely(load_relaxed(&channel->buffer_count) > 0)) {
+        pool_attach(channel->pool, request_of(receive_next(receives)), srq_index(buffer));
+        return true;
+    }
+    if (pool_copy_out(channel, srq_index(buffer), event->flags & EVENT_WRITTEN ? 0 : event->length))
+        return true;
+    take_failed_receive(channel, channel_pop_receive(channel), -EMSGSIZE);
+    /* The messages behind it must find no receive. */
+    pool_reclaim(channel, UINT32_MAX);
+    return false;
 }
 
 /* Call before channel_fail(), which keeps the first cause by the same rule. */
@@ -180,8 +189,7 @@ void poller_take_event(struct completion_source *source, struct connection *conn
     if ((event->kind == EVENT_RECEIVED || event->kind == EVENT_TOOK) && unlikely(event->status < 0) &&
         channel_outlives(channel, event->status))
         take_flushed_receive(channel, event);
-    else if (event->kind == EVENT_RECEIVED ||
-             (event->kind == EVENT_TOOK && take_shared(channel, event->counter)))
+    else if (event->kind == EVENT_RECEIVED || (event->kind == EVENT_TOOK && take_shared(channel, event)))
         take_received(channel, event);
     if (event->kind == EVENT_CREDIT)
         channel_learn_credits(channel, event->counter);
@@ -189,6 +197,8 @@ void poller_take_event(struct completion_source *source, struct connection *conn
         pool_reclaim(channel, event->counter);
     if (event->kind == EVENT_ROOM || (event->kind == EVENT_CREDIT && channel->backlog.first))
         channel_activate(channel->poller, channel);
+    if (event->kind == EVENT_UNTENDED)
+        mailbox_flags_send(source->poller->set->control, &channel->control_events, CONTROL_TEND);
     if (event->kind == EVENT_ENDED)
         channel_take_end(channel, event);
 }

@@ -161,8 +161,10 @@ static void take_receive(struct channel *channel, struct request *request)
     struct receive_queue *receives = &channel->connection.receives;
 
     handed_add(&channel->handed, request->op.immediate);
-    if (likely(!channel->receive_backlog.first &&
-               receives->queued - receives->retired < channel->receive_depth))
+    if (unlikely(channel->pool))
+        fifo_push(&channel->pool_share.idle, &request->node);
+    else if (likely(!channel->receive_backlog.first &&
+                    receives->queued - receives->retired < channel->receive_depth))
         receive_push(receives, &request->op);
     else
         fifo_push(&channel->receive_backlog, &request->node);

@@ -3,6 +3,8 @@
 
 #include <errno.h>
 
+#include "verbs/soft/cpu.h"
+
 enum {
     /* A channel may borrow while it has borrowed less than 1/SPARE_FRACTION of what is still spare. */
     SPARE_FRACTION = 4,
@@ -158,11 +160,46 @@ void pool_take_back(struct channel *channel, struct request *request)
         channel_activate(channel->poller, channel);
 }
 
+bool pool_copy_out(struct channel *channel, uint32_t index, uint64_t length)
+{
+    struct pool *pool = channel->pool;
+    const struct op *receive = receive_next(&channel->connection.receives);
+    const bool fits = length <= MIN(receive->length, pool->queue.size);
+
+    if (fits)
+        cpu_scatter(receive, 0, pool->queue.bytes + index * pool->queue.stride, length);
+    if (likely(put_back(pool, index)))
+        repay(pool, &channel->pool_share);
+    if (channel->pool_share.idle.first)
+        channel_activate(channel->poller, channel);
+    return fits;
+}
+
+/* The application's receives keep their order, so it is the newest that lose their credits. */
+static void reclaim_newest(struct channel *channel, uint32_t count)
+{
+    struct receive_queue *receives = &channel->connection.receives;
+
+    count = MIN(count, receives->queued - receives->retired);
+    for (uint32_t i = 1; i <= count; i++) {
+        fifo_push_first(&channel->pool_share.idle,
+                        &request_of(*receive_at(receives, receives->queued - i))->node);
+        repay(channel->pool, &channel->pool_share);
+    }
+    receives->retired += count;
+    for (uint32_t counter = receives->queued; counter-- != receives->retired;)
+        *receive_at(receives, counter) = *receive_at(receives, counter - count);
+}
+
 void pool_reclaim(struct channel *channel, uint32_t count)
 {
     struct pool *pool = channel->pool;
 
     channel->pool_share.window = 1;
+    if (pool && load_relaxed(&channel->buffer_count) == 0) {
+        reclaim_newest(channel, count);
+        count = 0;
+    }
     for (; count > 0 && pool && receive_is_posted(&channel->connection.receives); count--) {
         struct request *request = channel_pop_receive(channel);
         if (!pool->queue.srq)
@@ -194,7 +231,7 @@ uint32_t pool_recall(struct channel *channel)
     uint32_t count = 0;
 
     pool_reclaim(channel, UINT32_MAX);
-    while (fifo_pop(&channel->pool_share.idle))
+    while (load_relaxed(&channel->buffer_count) > 0 && fifo_pop(&channel->pool_share.idle))
         count++;
     return count;
 }

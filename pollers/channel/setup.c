@@ -17,12 +17,15 @@ const struct path *resumable_path_of(const struct provider *provider)
     return provider->kind < ARRAY_LENGTH(paths) ? paths[provider->kind] : NULL;
 }
 
-static uint8_t *lay_out(struct channel *channel, const struct channel_setup *setup, struct layout *layout)
+static uint8_t *lay_out(struct channel *channel, const struct channel_setup *setup, struct layout *layout,
+                        _Atomic uint32_t **receive_words)
 {
     const uint32_t buffers = load_relaxed(&channel->buffer_count);
     struct connection *connection = &channel->connection;
 
     connection->receives.ops = layout_take(layout, connection->receives.mask + 1, sizeof(void *));
+    *receive_words = layout_take(layout, connection->provider->shares_qps ? connection->receives.mask + 1 : 0,
+                                 sizeof(uint32_t));
     channel->requests = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct request));
     channel->pieces = layout_take(layout, PIECES_MAX, sizeof(struct request));
     channel->piece_sges = layout_take(layout, (size_t)PIECES_MAX * channel->max_sges, sizeof(struct sge));
@@ -33,15 +36,17 @@ static uint8_t *lay_out(struct channel *channel, const struct channel_setup *set
 static void reset(struct channel *channel, const struct channel_setup *setup)
 {
     const struct domain *domain = setup->source->domain;
+    const struct provider *provider = setup->source->provider;
 
     /* All but the atomic fields, which submitters with stale handles may be reading. */
     memset(&channel->connection, 0, sizeof *channel - offsetof(struct channel, connection));
     /* OWNER: a submitter that reads these new values sees its old handle closed. Pairs with check_op(). */
     store_release(&channel->poller_index, setup->poller->index);
-    store_release(&channel->place, setup->poller->index << 8 |
-                                       (setup->type == CONNECTION_RC ? 0U : PLACE_UNRELIABLE) |
-                                       (domain->can.lacks_send_with_invalidate ? PLACE_NO_INVALIDATE : 0U) |
-                                       (setup->resumes ? PLACE_RESUMABLE : 0U) | domain->provider->kind);
+    store_release(&channel->place,
+                  setup->poller->index << 8 | (setup->type == CONNECTION_RC ? 0U : PLACE_UNRELIABLE) |
+                      (domain->can.lacks_send_with_invalidate ? PLACE_NO_INVALIDATE : 0U) |
+                      (setup->resumes ? PLACE_RESUMABLE : 0U) |
+                      (provider->shares_qps ? PLACE_SHARES_QPS : 0U) | provider_number(provider));
     store_relaxed(&channel->domain_bit,
                   UINT64_C(1) << (domain->index + (setup->type == CONNECTION_UC ? PINNED_SHIFT : 0)));
     store_relaxed(&channel->max_slices[0],
@@ -64,7 +69,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
         .is_prepared = !setup->tentative && !setup->opening,
         .has_buffers = setup->buffers.size > 0 && setup->type != CONNECTION_UD &&
                        !(setup->shares_pool && domain->provider->srq_open),
-        .provider = domain->provider,
+        .provider = provider,
         .handed = &channel->handed,
         .source = setup->source,
         .address = address_of(load_relaxed(&channel->slot.id)),
@@ -144,7 +149,7 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
      * With an SRQ the first window is only a count, so it is taken here. Without one, the poller lends its
      * buffer later.
      */
-    for (; channel->pool && channel->pool->queue.srq && share->taken < share->window; share->taken++)
+    for (; share->idle.first && channel->pool->queue.srq && share->taken < share->window; share->taken++)
         receive_push(&channel->connection.receives, &request_in(fifo_pop(&share->idle))->op);
     /* The endpoint carries this first count. */
     channel->connection.advertised = channel->connection.receives.queued;
@@ -158,24 +163,26 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
 int channel_open(struct channel *channel, const struct channel_setup *setup)
 {
     const struct domain *domain = setup->source->domain;
+    const struct provider *provider = setup->source->provider;
+    _Atomic uint32_t *receive_words;
     struct layout layout = {0};
 
     reset(channel, setup);
     int result = setup->queue ? setup->poller->set->join(setup->queue, setup->poller) : 0;
-    if (result == 0 && setup->shares_pool && setup->buffers.size == 0)
+    if (result == 0 && setup->shares_pool && setup->buffers.size == 0 && !provider->shares_qps)
         return refuse(EINVAL, "PEAL_SHARED_POOL needs a queue or a handler, and excludes PEAL_OWN_RECEIVES");
     if (result == 0 && setup->shares_pool)
         result = pool_join(setup->poller, domain, setup->pool_kind, &channel->pool);
     if (result < 0)
         return result;
-    lay_out(channel, setup, &layout);
+    lay_out(channel, setup, &layout, &receive_words);
     channel->memory_bytes = layout.bytes;
     channel->memory = pages_alloc_for_messages(layout.bytes, "a channel");
     if (!channel->memory)
         return -ENOMEM;
     layout = (struct layout){.base = (uintptr_t)channel->memory};
 
-    result = open_buffers(channel, setup, lay_out(channel, setup, &layout));
+    result = open_buffers(channel, setup, lay_out(channel, setup, &layout, &receive_words));
 
     const struct connection_setup connection = {
         .send_depth = setup->send_depth,
@@ -188,6 +195,7 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
         .qkey = setup->qkey,
         .srq = channel->pool && channel->pool->queue.srq ? &channel->pool->queue : NULL,
         .words = &channel->words,
+        .receive_words = receive_words,
         .tally = channel->outage ? &channel->outage->own : NULL,
         .credit_op = &channel->credit.op};
     if (channel->outage) {
@@ -195,7 +203,7 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
         channel->outage->setup = connection;
         channel->outage->setup.transport = &channel->outage->transport;
     }
-    return result < 0 ? result : domain->provider->connection_open(&channel->connection, &connection);
+    return result < 0 ? result : provider->connection_open(&channel->connection, &connection);
 }
 
 bool channel_close_connection(struct channel *channel)
@@ -251,6 +259,7 @@ void channel_close(struct channel *channel)
     free(connection_windows(connection));
     if (channel->pool)
         pool_leave(channel->pool);
-    if (mr_close(connection->source->domain, channel->buffers_mr))
+    if (mr_close(connection->source->domain, channel->buffers_mr) &&
+        !(connection->is_stuck && connection->provider->shares_qps))
         pages_free(channel->memory, channel->memory_bytes);
 }

@@ -179,12 +179,18 @@ static int reserve(struct poller *poller, const struct domain *domain, struct cq
                    struct completion_source **source)
 {
     const uint32_t completions = demand.own + demand.pooled;
-    struct source_setup setup = {
-        domain,           NULL,           FIRST_CQ_ENTRIES, poller->set->channels.capacity - 1,
-        poller->epoll_fd, &poller->holds, poller->index};
+    const struct provider *provider = demand.provider ? demand.provider : domain->provider;
+    struct source_setup setup = {.domain = domain,
+                                 .capacity = FIRST_CQ_ENTRIES,
+                                 .max_channels = poller->set->channels.capacity - 1,
+                                 .epoll_fd = poller->epoll_fd,
+                                 .holds = &poller->holds,
+                                 .poller_index = poller->index,
+                                 .provider = provider,
+                                 .pool_buffers = pool_buffer_count(poller->set, domain)};
 
     for (*source = load_relaxed(&poller->sources); *source; *source = (*source)->next) {
-        if ((*source)->domain != domain)
+        if ((*source)->domain != domain || (*source)->provider != provider)
             continue;
         const uint32_t more = (*source)->pooled ? demand.own : completions;
         if (load_relaxed(&(*source)->cause) == 0 &&
@@ -209,7 +215,7 @@ static int reserve(struct poller *poller, const struct domain *domain, struct cq
                       demand.pooled ? "pool_buffers, " : "", completions, domain_name(domain),
                       setup.capacity);
 
-    const int result = domain->provider->source_open(&setup, source);
+    const int result = provider->source_open(&setup, source);
     if (result < 0)
         return result;
     store_relaxed(&(*source)->reserved, completions);
@@ -218,7 +224,7 @@ static int reserve(struct poller *poller, const struct domain *domain, struct cq
     (*source)->poller_index = poller->index;
     (*source)->mailbox = &poller->mailbox;
     (*source)->drain = poller_drain_source;
-    (*source)->path = paths[domain->provider->kind];
+    (*source)->path = paths[provider_number(provider)];
     (*source)->connection_at = poller_find_connection;
     (*source)->report = poller_take_event;
     (*source)->next = load_relaxed(&poller->sources);

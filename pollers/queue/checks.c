@@ -121,8 +121,9 @@ int check_against_type(const struct channel *channel, const struct peal_op *op)
 {
     const struct peal_datagram_address *to = op->to;
 
-    if (op->flags & PEAL_INVALIDATE && load_relaxed(&channel->place) & PLACE_UNRELIABLE)
-        return refuse(EOPNOTSUPP, "a channel with PEAL_UNRELIABLE or PEAL_DATAGRAMS has no PEAL_INVALIDATE");
+    if (op->flags & PEAL_INVALIDATE && load_relaxed(&channel->place) & (PLACE_UNRELIABLE | PLACE_SHARES_QPS))
+        return refuse(EOPNOTSUPP,
+                      "a channel with PEAL_UNRELIABLE, PEAL_DATAGRAMS or qp_type dc has no PEAL_INVALIDATE");
     if (op->flags & PEAL_INVALIDATE && load_relaxed(&channel->place) & PLACE_NO_INVALIDATE)
         return refuse(EOPNOTSUPP, "the driver of this channel's NIC cannot send with PEAL_INVALIDATE; send "
                                   "without it, and let the peer close its window");

@@ -82,6 +82,12 @@ INLINE int check_slice(const struct poller_set *set, const struct channel *chann
     if (unlikely((kind == PEAL_READ || kind == PEAL_RECEIVE) &&
                  load_relaxed(&region->flags) & PEAL_READ_ONLY))
         return refuse(EACCES, "a PEAL_READ_ONLY region cannot take a receive or a read");
+    if (kind == PEAL_RECEIVE && unlikely(load_relaxed(&channel->place) & PLACE_SHARES_QPS) &&
+        !(load_relaxed(&region->usable_in) & 1U << DOMAIN_SHM))
+        return refuse(EXDEV,
+                      "with qp_type dc the CPU fills a receive, and region %#" PRIx64
+                      " is registered only for NICs",
+                      slice.region.id);
     if (is_one_sided(kind) || likely(load_relaxed(&region->extent_count) == 1))
         return 1;
     return (int)count_extents(region, slice.offset, slice.length);

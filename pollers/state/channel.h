@@ -99,6 +99,7 @@ struct channel_counters {
 #define PLACE_NO_INVALIDATE (UINT32_C(1) << 6)
 /* In that of a channel with an `outage`, whose calls are not those of its provider's other channels. */
 #define PLACE_RESUMABLE (UINT32_C(1) << 5)
+#define PLACE_SHARES_QPS (UINT32_C(1) << 4) /* as its provider does */
 
 struct channel {
     /* Read by submitting threads without a lock. The slot can be reused meanwhile, so they check the id. */

@@ -42,6 +42,7 @@ enum control_event {
     CONTROL_FLUSHED = 1 << 10,
     CONTROL_DETACHED = 1 << 11,
     CONTROL_AGAIN = 1 << 12, /* from the runtime to itself: handle the events that were put off */
+    CONTROL_TEND = 1 << 13,  /* call the provider's tend() */
 };
 
 #endif

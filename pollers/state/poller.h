@@ -234,6 +234,7 @@ void poller_close(struct poller *poller);
 struct cq_demand {
     uint32_t own;
     uint32_t pooled; /* once for all the plain peers of a source, since any of them can fill their pool */
+    const struct provider *provider; /* a variant of the domain's; or that itself, or NULL */
 };
 
 /* Finds or makes a source with room for `demand`. Slow: do not hold the runtime's lock. */

@@ -8,6 +8,9 @@
  * Plain peers have no credits, and take from an SRQ as they please. So they have another pool, which lends
  * nothing: a channel's receives only count its unreleased messages, and one too many ends the channel.
  *
+ * Where connections share their QPs, the application's own receives are on the pool too. Each gets a credit
+ * only with a buffer, from which its message is copied.
+ *
  * A QP that is destroyed before its last-WQE event may have taken buffers from the SRQ that no CQE reports. A
  * device takes buffers in the order posted, so a lost buffer shows once a later one has had its CQE. The
  * buffer of a message that is still arriving on another QP looks the same, so lost buffers are posted again
@@ -64,8 +67,12 @@ void pool_take_back(struct channel *channel, struct request *request);
 /* The peer has forfeited `count` credits; or as many as it has written to the channel's credit words. */
 void pool_reclaim(struct channel *channel, uint32_t count);
 void pool_reclaim_written(struct channel *channel);
-/* The connection is gone, so its credits are void. Returns how many of the channel's requests are idle. */
+/* The connection is gone, so its credits are void. Returns how many of the channel's buffer requests are
+ * idle. */
 uint32_t pool_recall(struct channel *channel);
+/* Copies a message to the application's next receive, and frees its buffer. False if it is too long for that.
+ */
+bool pool_copy_out(struct channel *channel, uint32_t index, uint64_t length);
 /* Points a receive at a buffer: with an SRQ, the one that the device chose for the message. */
 void pool_attach(const struct pool *pool, struct request *request, uint32_t index);
 /* These four need an SRQ. A CQE has reported `buffer`. Returns false if no such buffer is posted. */

@@ -49,6 +49,7 @@ static const struct word providers[] = {
 };
 static const struct word idles[] = {{"adaptive", PEAL_IDLE_ADAPTIVE}, {"spin", PEAL_IDLE_SPIN}, {0}};
 static const struct word signals[] = {{"batch", PEAL_SIGNAL_BATCH}, {"all", PEAL_SIGNAL_ALL}, {0}};
+static const struct word qp_types[] = {{"rc", PEAL_QP_RC}, {"dc", PEAL_QP_DC}, {0}};
 static const struct word rights[] = {
     {"read", PEAL_REMOTE_READ}, {"write", PEAL_REMOTE_WRITE}, {"atomic", PEAL_REMOTE_ATOMIC},
     {"all", ALL_RIGHTS}, {"none", 0}, {0},
@@ -120,6 +121,8 @@ const struct setting config_settings[] = {
      .help = "What each such buffer is aligned to, as for O_DIRECT."},
     {CHANNEL(receive_header), FROM_ZERO(0, 1 << 30),
      .help = "Bytes of each such buffer that lie ahead of the aligned byte."},
+    {TRANSPORT(qp_type), CHOICE(PEAL_QP_RC, qp_types, PEAL_QP_DC),
+     .help = "A queue pair for each channel; or on mlx5, a few that all of a poller's channels share."},
     {TRANSPORT(gid_index), FROM_ZERO(AUTOMATIC, UINT8_MAX),
      .help = "The source GID. auto: the one most likely to reach the peer."},
     {TRANSPORT(send_sge), NUMBER(AUTOMATIC, 1, PEAL_SLICES_MAX),

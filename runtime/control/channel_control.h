@@ -95,6 +95,9 @@ int channel_control_open(struct peal_runtime *runtime, const struct channel_requ
                          struct channel_control **opened);
 /* Whether opening would map so much memory that the control thread must leave it to a job. */
 bool channel_control_is_slow_to_open(struct peal_runtime *runtime, const struct channel_request *request);
+/* The domain's provider, or the variant of it that the options ask for. */
+const struct provider *channel_control_provider(const struct peal_channel_options *options,
+                                                const struct domain *domain);
 /* Refuses options that no channel in this domain could have. */
 int channel_control_check_options(const struct peal_runtime *runtime,
                                   const struct peal_channel_options *options, const struct domain *domain);

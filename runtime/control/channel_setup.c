@@ -32,6 +32,19 @@ static struct poller *place(const struct peal_runtime *runtime, const struct cha
     return &set->pollers[best];
 }
 
+static enum connection_type type_of(const struct peal_channel_options *options)
+{
+    return options->flags & PEAL_DATAGRAMS    ? CONNECTION_UD
+           : options->flags & PEAL_UNRELIABLE ? CONNECTION_UC
+                                              : CONNECTION_RC;
+}
+
+const struct provider *channel_control_provider(const struct peal_channel_options *options,
+                                                const struct domain *domain)
+{
+    return domain_provider_for(domain, &options->transport, type_of(options));
+}
+
 static struct channel_setup setup_of(const struct channel_request *request)
 {
     const struct peal_channel_options *options = request->options;
@@ -46,9 +59,7 @@ static struct channel_setup setup_of(const struct channel_request *request)
         buffers.header += GRH_BYTES;
     }
     return (struct channel_setup){
-        .type = options->flags & PEAL_DATAGRAMS    ? CONNECTION_UD
-                : options->flags & PEAL_UNRELIABLE ? CONNECTION_UC
-                                                   : CONNECTION_RC,
+        .type = type_of(options),
         .qkey = setting_or(options->qkey, DEFAULT_QKEY),
         .queue = options->queue,
         .handler = options->handler,
@@ -56,7 +67,8 @@ static struct channel_setup setup_of(const struct channel_request *request)
         .tag = options->tag,
         .tentative = request->tentative,
         .opening = request->opening,
-        .shares_pool = options->flags & PEAL_SHARED_POOL,
+        .shares_pool = options->flags & PEAL_SHARED_POOL ||
+                       channel_control_provider(options, request->domain)->shares_qps,
         .pool_kind = options->flags & PEAL_PLAIN_PEER ? POOL_PLAIN : POOL_CREDITED,
         .send_depth = options->send_depth ? options->send_depth : MIN(DEFAULT_SEND_DEPTH, max_depth),
         .receive_depth =
@@ -71,8 +83,11 @@ int channel_control_check_options(const struct peal_runtime *runtime,
                                   const struct peal_channel_options *options, const struct domain *domain)
 {
     const struct channel_setup setup = setup_of(&(struct channel_request){options, .domain = domain});
+    const char *shares_qps = channel_control_provider(options, domain)->shares_qps;
     struct poller *named;
 
+    if (shares_qps && options->flags & PEAL_PLAIN_PEER)
+        return refuse(EINVAL, "%s excludes PEAL_PLAIN_PEER", shares_qps);
     if (MAX(options->send_depth, options->receive_depth) > domain->max_depth)
         return refuse(EINVAL, "send_depth is %u and receive_depth %u, and %s allows each at most %u",
                       options->send_depth, options->receive_depth, domain_name(domain), domain->max_depth);
@@ -117,7 +132,8 @@ static int reserve(struct channel_control *control, const struct channel_request
     struct peal_runtime *runtime = control->runtime;
     const bool has_plain_pool = setup->shares_pool && setup->pool_kind == POOL_PLAIN;
     const struct cq_demand demand = {setup->send_depth + setup->receive_depth,
-                                     has_plain_pool ? pool_buffer_count(&runtime->set, request->domain) : 0};
+                                     has_plain_pool ? pool_buffer_count(&runtime->set, request->domain) : 0,
+                                     channel_control_provider(request->options, request->domain)};
 
     runtime_lock(runtime);
     int result = setup->queue ? queue_refer(runtime, setup->queue) : 0;
@@ -147,13 +163,14 @@ static int reserve(struct channel_control *control, const struct channel_request
 static int describe_local_end(struct channel_control *control, const struct channel_setup *setup)
 {
     struct channel *channel = control->channel;
+    const uint32_t pool_size = channel->pool ? channel->pool->queue.size : 0;
 
     control->local = (struct endpoint){.runtime = control->runtime->id,
                                        .peer_timeout_ns = (uint64_t)control->runtime->config.peer_timeout_ns,
                                        .domain = channel->domain,
                                        .address = channel->connection.address,
                                        .credits = channel->connection.advertised - COUNTER_ORIGIN,
-                                       .receive_size = setup->buffers.size,
+                                       .receive_size = setup->buffers.size ? setup->buffers.size : pool_size,
                                        .features = channel->pool ? FEATURE_POOL : 0,
                                        .access = setting_or(setup->transport->access, REMOTE_RIGHTS),
                                        .masked_sizes = setup->source->domain->served_masked_sizes};

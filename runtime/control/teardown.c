@@ -235,6 +235,8 @@ void channel_control_take_events(struct mailbox_message *message)
         mailbox_run(&channel->unimported);
     if (events & CONTROL_SETTLING)
         timer_start(&runtime->loop, &control->settle_timer, control->settle_ns, settled);
+    if (events & CONTROL_TEND)
+        channel->connection.provider->tend(&channel->connection);
     if (events & CONTROL_DRAINING)
         timer_start(&runtime->loop, &control->timer, drain_ns, drain_expired);
     if (events & CONTROL_CONFIRMING)

@@ -39,7 +39,7 @@ bool test_has_atomics(void)
 bool test_has_windows(void)
 {
     ask_once();
-    return can.flags & PEAL_CAN_WINDOWS;
+    return can.flags & PEAL_CAN_WINDOWS && !test_is_dc();
 }
 
 bool test_has_pools(void)

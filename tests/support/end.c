@@ -23,6 +23,13 @@ bool test_on_nic(void)
     return test_provider() != PEAL_PROVIDER_SHM && test_provider() != PEAL_PROVIDER_TCP;
 }
 
+bool test_is_dc(void)
+{
+    const char *type = getenv("PEAL_TEST_QP_TYPE");
+
+    return type && strcmp(type, "dc") == 0;
+}
+
 struct peal_config test_config(struct peal_config config)
 {
     config.size = sizeof config;
@@ -31,6 +38,13 @@ struct peal_config test_config(struct peal_config config)
         config.device = getenv("PEAL_TEST_DEVICE");
     if (config.provider == PEAL_PROVIDER_TCP && !config.device)
         config.device = "lo";
+    if (test_is_dc())
+        config.transport.qp_type = PEAL_QP_DC;
+    /* Faulting the default pool in would take most of a test's time. */
+    if (test_is_dc() && !config.pool_buffers && !config.pool_channels) {
+        config.pool_buffers = config.receive_size > 1 << 16 ? 64 : 640;
+        config.pool_channels = config.pool_buffers / 4;
+    }
     return config;
 }
 

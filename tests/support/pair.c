@@ -3,6 +3,8 @@
 
 #include "tests/support/concurrent.h"
 
+#include <sys/param.h>
+
 static const struct pair_options defaults;
 
 static struct peal_runtime *open_runtime(struct variant variant, const struct pair_options *options)
@@ -10,6 +12,9 @@ static struct peal_runtime *open_runtime(struct variant variant, const struct pa
     struct peal_config config = options->config;
 
     config.idle = variant.spin ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE;
+    /* A channel with DC has the buffers of its runtime's pool. */
+    if (test_is_dc() && !config.receive_size && MAX(options->a.receive_size, options->b.receive_size) > 4096)
+        config.receive_size = MAX(options->a.receive_size, options->b.receive_size);
     if (variant.direct)
         config.direct_pollers = variant.one_runtime ? 2 : 1;
     return test_runtime(config);

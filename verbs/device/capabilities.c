@@ -50,6 +50,7 @@ enum {
     /* In the atomic page. */
     OPERATIONS_WORD = HEADER_WORDS + 4,
     SIZES_WORD = HEADER_WORDS + 5, /* bit n stands for 2^n bytes */
+    DC_SIZES_WORD = HEADER_WORDS + 6,
     MASKED_OPERATIONS = 1 << 2 | 1 << 3,
 };
 
@@ -110,6 +111,32 @@ static bool takes(struct probe *probe, uint32_t sges, uint32_t inline_bytes)
     return granted >= inline_bytes;
 }
 
+/* DC needs an SRQ, and writes immediate data inline. Only making an initiator shows that the firmware has it.
+ */
+static bool probe_dc(struct probe *probe, const struct ibv_device_attr *device)
+{
+    struct ibv_context *context = probe->pd->context;
+    struct ibv_qp_init_attr_ex attr = {.send_cq = probe->cq,
+                                       .recv_cq = probe->cq,
+                                       .cap = {.max_send_wr = 1, .max_send_sge = 1},
+                                       .qp_type = IBV_QPT_DRIVER,
+                                       .comp_mask = IBV_QP_INIT_ATTR_PD,
+                                       .pd = probe->pd};
+    struct mlx5dv_qp_init_attr direct = {.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC,
+                                         .dc_init_attr.dc_type = MLX5DV_DCTYPE_DCI};
+
+    if (!mlx5dv_is_supported(context->device) || device->max_srq <= 0 ||
+        probe->can->max_inline < sizeof(uint32_t))
+        return false;
+
+    struct ibv_qp *qp = mlx5dv_create_qp(context, &attr, &direct);
+    if (qp)
+        ibv_destroy_qp(qp);
+    else
+        note_shortage(probe, "a DC initiator");
+    return qp != NULL;
+}
+
 /* Verbs has no query for the inline limit, and a gather list that is too long for a send fails alike. */
 static int probe_limits(struct probe *probe, const struct ibv_device_attr *device, struct capabilities *can)
 {
@@ -132,6 +159,7 @@ static int probe_limits(struct probe *probe, const struct ibv_device_attr *devic
         }
         can->max_inline = good;
     }
+    can->dc = probe->result == 0 && probe_dc(probe, device);
     ibv_destroy_cq(probe->cq);
     return probe->result;
 }
@@ -172,8 +200,10 @@ static int query_firmware(void *argument)
                          be32toh(reply[OOO_RW_WORD]) & OOO_RW_RC || be32toh(reply[OOO_ALL_WORD]) & OOO_ALL_RC;
     read_indirection(reply, can);
     if (can->atomics && query_page(probe, context, CURRENT_ATOMIC_PAGE, reply) &&
-        (be32toh(reply[OPERATIONS_WORD]) & MASKED_OPERATIONS) == MASKED_OPERATIONS)
+        (be32toh(reply[OPERATIONS_WORD]) & MASKED_OPERATIONS) == MASKED_OPERATIONS) {
         can->masked_atomic_sizes = be32toh(reply[SIZES_WORD]) & MASKED_ATOMIC_SIZES;
+        can->dc_atomic_sizes = be32toh(reply[DC_SIZES_WORD]) & MASKED_ATOMIC_SIZES;
+    }
     if (context)
         ibv_close_device(context);
     return 0;
@@ -310,9 +340,10 @@ int capabilities_probe(struct ibv_context *context, struct ibv_pd *pd, struct ca
 
 void capabilities_narrow(struct capabilities *capabilities, enum peal_provider provider)
 {
-    /* libibverbs has no opcode for masked atomics, and no indirect keys. */
+    /* libibverbs has no opcode for masked atomics, no indirect keys and no DC. */
     if (provider == PEAL_PROVIDER_VERBS) {
         capabilities->masked_atomic_sizes = 0;
         capabilities->max_indirect_entries = 0;
+        capabilities->dc = false;
     }
 }

@@ -26,9 +26,11 @@ struct capabilities {
     bool relaxed_ordering;
     bool passes_writes; /* under adaptive routing, a one-sided request may overtake an earlier write */
     bool indirect_atomics;
+    bool dc;
     bool extended_cq;
     bool timestamps;
     uint32_t masked_atomic_sizes; /* of 8 | 16 | 32 */
+    uint32_t dc_atomic_sizes;     /* those of them that a DC target serves */
     uint32_t max_inline;
     uint32_t max_sges;
     uint32_t max_indirect_entries; /* in the list of an indirect key; 0 without such keys */

@@ -137,7 +137,8 @@ static int write_capabilities(struct capabilities can, enum peal_provider provid
                  (can.dmabuf ? PEAL_CAN_DMABUF : 0U) | (can.peer_memory ? PEAL_CAN_PEER_MEMORY : 0U) |
                  (can.relaxed_ordering ? PEAL_CAN_RELAXED_ORDERING : 0U) |
                  (can.extended_cq ? PEAL_CAN_EXTENDED_CQ : 0U) | (can.timestamps ? PEAL_CAN_TIMESTAMPS : 0U) |
-                 (can.hardware ? PEAL_IS_HARDWARE : 0U) | (can.windows ? PEAL_CAN_WINDOWS : 0U),
+                 (can.hardware ? PEAL_IS_HARDWARE : 0U) | (can.windows ? PEAL_CAN_WINDOWS : 0U) |
+                 (can.dc ? PEAL_CAN_DC : 0U),
         .masked_atomic_sizes = can.masked_atomic_sizes,
         .max_inline = can.max_inline,
         .max_slices = can.max_sges,

@@ -3,9 +3,7 @@
 #define PEAL_VERBS_MLX5_DATA_PATH_H
 
 #include "verbs/data_path.h"
-#include "verbs/mlx5/barrier.h"
-#include "verbs/mlx5/blueflame.h"
-#include "verbs/mlx5/wqe.h"
+#include "verbs/mlx5/queues.h"
 
 /* Whether the operation is a plain send, write or read of one slice. */
 INLINE bool mlx5_has_one_pointer(const struct mlx5_qp *mlx5, const struct op *op)
@@ -65,40 +63,13 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
     return POST_NUMBERED;
 }
 
-/*
- * At most the last request asks for a CQE. BlueFlame hands the NIC a lone request whole, which saves it a
- * fetch over the bus. Otherwise the doorbell is the start of the last request, and the NIC fetches up to the
- * record.
- */
 INLINE struct doorbell provider_ring(struct connection *connection, bool signals, bool lacks_credit)
 {
-    struct mlx5_qp *mlx5 = connection->state;
     const uint32_t requests = connection->sends.queued - connection->sends.posted;
-    uint8_t *target = mlx5->doorbell + mlx5->shared->half;
-    uint8_t *last = mlx5->last_request;
 
     (void)lacks_credit;
     connection->sends.posted = connection->sends.queued;
-    mlx5->shared->half ^= mlx5->half_bytes;
-    if (signals)
-        last[offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se)] |= MLX5_WQE_CTRL_CQ_UPDATE;
-    barrier_before_record();
-    store_release(&mlx5->records[MLX5_SND_DBR], htobe32(mlx5->next_block & 0xffff));
-    barrier_around_register();
-
-    const uint8_t units = last[UNITS_BYTE];
-    if (likely(requests == 1 && units <= mlx5->blueflame_units)) {
-        blueflame_store_block(target, last);
-        for (size_t done = BLOCK_BYTES; done / UNIT_BYTES < units; done += BLOCK_BYTES)
-            blueflame_store_block(target + done,
-                                  mlx5->send_ring +
-                                      (((size_t)(last - mlx5->send_ring) + done) & mlx5->send_mask));
-    } else {
-        uint64_t word;
-        memcpy(&word, last, sizeof word);
-        *(volatile uint64_t *)(void *)target = word;
-    }
-    barrier_around_register();
+    mlx5_ring(connection->state, signals, requests == 1);
     return (struct doorbell){.requests = requests};
 }
 
@@ -134,42 +105,11 @@ INLINE uint32_t provider_take_credits(struct connection *connection, uint32_t kn
     return known;
 }
 
-INLINE const struct mlx5_cqe64 *mlx5_next_cqe(const struct mlx5_cq *cq)
-{
-    return (const void *)cq->next_cqe;
-}
-
-/* The CQE's opcode, as in `op_own`, with a low bit set unless the NIC wrote it on this lap. */
-INLINE uint32_t mlx5_cqe_state(const struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe)
-{
-    const uint8_t op_own = load_acquire((const _Atomic uint8_t *)&cqe->op_own);
-
-    return (op_own ^ cq->owner) & (0xf0 | MLX5_CQE_OWNER_MASK);
-}
-
-INLINE bool mlx5_is_written(uint32_t state)
-{
-    return !(state & MLX5_CQE_OWNER_MASK) && state != MLX5_CQE_INVALID << 4;
-}
-
 INLINE bool provider_is_ready(struct completion_source *source)
 {
     const struct mlx5_cq *cq = mlx5_cq_of(source);
 
     return mlx5_is_written(mlx5_cqe_state(cq, mlx5_next_cqe(cq)));
-}
-
-/* Before its event is taken, since a handler may then post work that needs the entry. */
-INLINE void mlx5_consume(struct mlx5_cq *cq)
-{
-    const uint32_t consumer = ++cq->consumer;
-
-    if (unlikely((cq->next_cqe += cq->cqe_stride) == cq->cqes_end)) {
-        cq->next_cqe = cq->cqes;
-        cq->owner ^= MLX5_CQE_OWNER_MASK;
-    }
-    barrier_before_consumer();
-    store_release(&cq->records[CONSUMER_RECORD], htobe32(consumer & CONSUMER_MASK));
 }
 
 /* The QP of a CQE that needs no mlx5_event_of(), or NULL. It is most often that of the last CQE. */

@@ -127,13 +127,41 @@ INLINE void mlx5_copy_scattered(void *buffer, const struct mlx5_cqe64 *cqe, uint
     copy_short(buffer, cqe - is_in_first_half, MIN(length, sizeof *cqe));
 }
 
+/* The most that follows the remote address in a WQE. */
+static inline size_t mlx5_largest_data(const struct domain *domain, uint32_t sges, uint32_t max_inline)
+{
+    const size_t atomic =
+        UNIT_BYTES + (domain->can.masked_atomic_sizes ? sizeof(struct masked_operands) : UNIT_BYTES);
+
+    return MAX(MAX(sges * UNIT_BYTES, max_inline + sizeof(uint32_t)), atomic);
+}
+
+/* For QPs that are to ring the poller's own register. */
+static inline struct ibv_pd *mlx5_pd_of(const struct mlx5_cq *cq)
+{
+    return cq->shared->parent ? cq->shared->parent : cq->nic.source.domain->pd;
+}
+
+/* In setup.c, off the poller. Opens a zeroed CQ. Either way, mlx5_cq_close() may follow. */
+int mlx5_cq_open(struct mlx5_cq *cq, const struct source_setup *setup);
+void mlx5_cq_close(struct mlx5_cq *cq);
+/* Fills in all that a QP's own layout decides. */
+void mlx5_qp_lay_out(struct mlx5_qp *mlx5, const struct mlx5_cq *cq, struct ibv_qp *made,
+                     const struct mlx5dv_qp *layout);
+
 /* In post.c. Writes any stored operation at `next_block`, wrapping at the ring's end. Returns its units. */
 uint32_t mlx5_put_request(struct mlx5_qp *mlx5, const struct op *op);
+/* The same, with an address vector after the control segment, for any operation but a window's. */
+uint32_t mlx5_put_addressed(const struct mlx5_qp *mlx5, const struct op *op,
+                            const struct mlx5_wqe_av *vector);
 bool mlx5_post_receives(struct connection *connection);
 bool mlx5_srq_post(struct srq *queue, uint32_t buffer);
 
 /* In poll.c. Describes any CQE, and returns its QP, or NULL if that is gone. */
 struct connection *mlx5_event_of(const struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe, struct event *event);
+/* Parts of that: for a CQE that reports a failure, and for one whose message took an entry of an SRQ. */
+RARE void mlx5_take_error(const struct mlx5_cqe64 *cqe, struct event *event);
+void mlx5_take_shared_entry(struct mlx5_shared *shared, uint16_t index, struct event *event);
 void mlx5_arm(struct completion_source *source);
 
 #endif

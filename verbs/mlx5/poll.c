@@ -9,7 +9,7 @@ enum {
     CQE_HAS_GRH = 3 << 28, /* of `flags_rqpn` */
 };
 
-static RARE int16_t status_of(const struct mlx5_cqe64 *cqe)
+void mlx5_take_error(const struct mlx5_cqe64 *cqe, struct event *event)
 {
     static const uint8_t statuses[] = {
         [MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR] = IBV_WC_LOC_LEN_ERR,
@@ -27,11 +27,12 @@ static RARE int16_t status_of(const struct mlx5_cqe64 *cqe)
     const uint8_t syndrome = ((const uint8_t *)cqe)[offsetof(struct mlx5_err_cqe, syndrome)];
     const bool known = syndrome < ARRAY_LENGTH(statuses) && statuses[syndrome] != IBV_WC_SUCCESS;
 
-    return nic_status(known ? (enum ibv_wc_status)statuses[syndrome] : IBV_WC_GENERAL_ERR);
+    event->status = nic_status(known ? (enum ibv_wc_status)statuses[syndrome] : IBV_WC_GENERAL_ERR);
+    event->vendor_syndrome = ((const uint8_t *)cqe)[offsetof(struct mlx5_err_cqe, vendor_err_synd)];
 }
 
 /* The entry that a message took goes to the end of the list. */
-INLINE void take_shared_entry(struct mlx5_shared *shared, uint16_t index, struct event *event)
+void mlx5_take_shared_entry(struct mlx5_shared *shared, uint16_t index, struct event *event)
 {
     if (unlikely(index >= shared->entry_count)) {
         *event = (struct event){.kind = EVENT_ENDED, .status = -EPROTO};
@@ -78,8 +79,6 @@ static struct event event_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64
     if (opcode == MLX5_CQE_REQ || opcode == MLX5_CQE_REQ_ERR) {
         event.kind = EVENT_SENT;
         event.counter = mlx5_send_counter(mlx5, cqe);
-        if (unlikely(opcode == MLX5_CQE_REQ_ERR))
-            event.status = status_of(cqe);
     } else if (likely(opcode == MLX5_CQE_RESP_SEND)) {
         take_message(mlx5, cqe, &event);
     } else if (opcode == MLX5_CQE_RESP_SEND_IMM || opcode == MLX5_CQE_RESP_WR_IMM) {
@@ -90,16 +89,14 @@ static struct event event_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64
         take_message(mlx5, cqe, &event);
         event.immediate = be32toh(cqe->imm_inval_pkey);
         event.flags = EVENT_INVALIDATED;
-    } else if (opcode == MLX5_CQE_RESP_ERR) {
-        event.status = status_of(cqe);
-    } else {
+    } else if (opcode != MLX5_CQE_RESP_ERR) {
         event.kind = EVENT_ENDED;
         event.status = -EPROTO;
     }
     if (unlikely(opcode == MLX5_CQE_REQ_ERR || opcode == MLX5_CQE_RESP_ERR))
-        event.vendor_syndrome = ((const uint8_t *)cqe)[offsetof(struct mlx5_err_cqe, vendor_err_synd)];
+        mlx5_take_error(cqe, &event);
     if (event.kind == EVENT_RECEIVED && mlx5->srq)
-        take_shared_entry(mlx5->srq, be16toh(cqe->wqe_counter), &event);
+        mlx5_take_shared_entry(mlx5->srq, be16toh(cqe->wqe_counter), &event);
     return event;
 }
 

@@ -133,20 +133,24 @@ static OUT_OF_LINE uint32_t put_datagram(const struct mlx5_qp *mlx5, const struc
     return units;
 }
 
-static uint32_t put_transfer(const struct mlx5_qp *mlx5, const struct op *op, uint32_t start)
+/* An address vector fills the first block, and the rest of the request then starts on the next. */
+INLINE uint32_t put_transfer(const struct mlx5_qp *mlx5, const struct op *op, uint32_t start, bool has_vector)
 {
     uint8_t *request = mlx5->send_ring + start;
-    uint32_t units = 1;
+    uint32_t units = !has_vector;
 
-    /* The first three units lie in the first block. */
+    if (has_vector)
+        start = (start + BLOCK_BYTES) & mlx5->send_mask;
+    /* The first three units lie in one block. */
     if (op->kind != OP_SEND && op->kind != OP_NOP)
-        put_remote_address(request + UNIT_BYTES * units++, op);
+        put_remote_address(mlx5->send_ring + start + UNIT_BYTES * units++, op);
     if (op_is_masked(op->kind))
         units += put_masked_operands(mlx5, op, start + UNIT_BYTES * units);
     else if (op_is_atomic(op->kind))
-        put_unit(request + UNIT_BYTES * units++, op->operand, op->kind == OP_COMPARE_SWAP ? op->expected : 0);
+        put_unit(mlx5->send_ring + start + UNIT_BYTES * units++, op->operand,
+                 op->kind == OP_COMPARE_SWAP ? op->expected : 0);
 
-    units = put_data(mlx5, op, start, units);
+    units = put_data(mlx5, op, start, units) + (has_vector ? UNITS_PER_BLOCK : 0);
 
     struct mlx5_wqe_ctrl_seg *control = put_control(mlx5, request, opcode_of(op), units);
     if (op_is_masked(op->kind))
@@ -177,11 +181,20 @@ uint32_t mlx5_put_request(struct mlx5_qp *mlx5, const struct op *op)
     if (unlikely(is_rare) && op->kind == OP_DATAGRAM)
         return put_datagram(mlx5, op, start);
 
-    const uint32_t units = unlikely(is_rare) ? put_umr(mlx5, op, start) : put_transfer(mlx5, op, start);
+    const uint32_t units =
+        unlikely(is_rare) ? put_umr(mlx5, op, start) : put_transfer(mlx5, op, start, false);
 
     if (unlikely(is_rare || mlx5->follows_umr))
         fence_after_umr(mlx5, op, mlx5->send_ring + start);
     return units;
+}
+
+uint32_t mlx5_put_addressed(const struct mlx5_qp *mlx5, const struct op *op, const struct mlx5_wqe_av *vector)
+{
+    const uint32_t start = mlx5->next_block * BLOCK_BYTES & mlx5->send_mask;
+
+    memcpy(mlx5->send_ring + start + UNIT_BYTES, vector, sizeof *vector);
+    return put_transfer(mlx5, op, start, true);
 }
 
 /* A receive queue has only a record, which the NIC reads when a message comes. */

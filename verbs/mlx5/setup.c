@@ -35,14 +35,17 @@ static void register_open(struct mlx5_register *own, const struct domain *domain
         register_close(own);
 }
 
+void mlx5_cq_close(struct mlx5_cq *cq)
+{
+    nic_cq_close(&cq->nic);
+    register_close(&cq->own);
+    directory_close(&cq->directory);
+}
+
 static void source_close(struct completion_source *base)
 {
-    struct mlx5_cq *source = mlx5_cq_of(base);
-
-    nic_cq_close(&source->nic);
-    register_close(&source->own);
-    directory_close(&source->directory);
-    free(source);
+    mlx5_cq_close(mlx5_cq_of(base));
+    free(mlx5_cq_of(base));
 }
 
 static int take_over_cq(struct mlx5_cq *source, const struct source_setup *setup)
@@ -60,6 +63,21 @@ static int take_over_cq(struct mlx5_cq *source, const struct source_setup *setup
     return 0;
 }
 
+int mlx5_cq_open(struct mlx5_cq *cq, const struct source_setup *setup)
+{
+    int result = nic_cq_open(&cq->nic, setup);
+
+    if (result < 0 || (result = take_over_cq(cq, setup)) < 0 || (result = nic_cq_watch(&cq->nic, setup)) < 0)
+        return result;
+    if (setup->sibling) {
+        cq->shared = mlx5_cq_of(setup->sibling)->shared;
+    } else {
+        cq->shared = &cq->own;
+        register_open(&cq->own, setup->domain);
+    }
+    return 0;
+}
+
 static int source_open(const struct source_setup *setup, struct completion_source **opened)
 {
     struct mlx5_cq *source = lines_alloc(sizeof *source);
@@ -67,23 +85,12 @@ static int source_open(const struct source_setup *setup, struct completion_sourc
     if (!source)
         return refuse(ENOMEM, "no memory for a completion queue's state");
 
-    int result = nic_cq_open(&source->nic, setup);
-    if (result == 0)
-        result = take_over_cq(source, setup);
-    if (result == 0)
-        result = nic_cq_watch(&source->nic, setup);
-    if (result < 0) {
+    const int result = mlx5_cq_open(source, setup);
+    if (result < 0)
         source_close(&source->nic.source);
-        return result;
-    }
-    if (setup->sibling) {
-        source->shared = mlx5_cq_of(setup->sibling)->shared;
-    } else {
-        source->shared = &source->own;
-        register_open(&source->own, setup->domain);
-    }
-    *opened = &source->nic.source;
-    return 0;
+    else
+        *opened = &source->nic.source;
+    return result;
 }
 
 static int srq_open(struct srq *queue)
@@ -115,19 +122,45 @@ static int srq_open(struct srq *queue)
 static bool rings_suffice(const struct mlx5dv_qp *layout, const struct connection *connection,
                           const struct connection_setup *setup)
 {
-    const size_t atomic =
-        UNIT_BYTES +
-        (connection->source->domain->can.masked_atomic_sizes ? sizeof(struct masked_operands) : UNIT_BYTES);
     const size_t data = MAX(setup->send_sges * UNIT_BYTES, connection->max_inline + sizeof(uint32_t));
-    const size_t largest =
-        connection->type == CONNECTION_UD
-            ? round_up(BLOCK_BYTES + data, BLOCK_BYTES)
-            : MAX(round_up((size_t)2 * UNIT_BYTES + MAX(data, atomic), BLOCK_BYTES), BIND_BYTES);
+    const size_t largest = connection->type == CONNECTION_UD
+                               ? round_up(BLOCK_BYTES + data, BLOCK_BYTES)
+                               : MAX(round_up((size_t)2 * UNIT_BYTES +
+                                                  mlx5_largest_data(connection->source->domain,
+                                                                    setup->send_sges, connection->max_inline),
+                                              BLOCK_BYTES),
+                                     BIND_BYTES);
 
     return layout->sq.stride == BLOCK_BYTES &&
            (size_t)layout->sq.wqe_cnt * BLOCK_BYTES >= setup->send_depth * largest &&
            (setup->srq || (layout->rq.wqe_cnt >= setup->receive_depth &&
                            layout->rq.stride >= setup->receive_sges * UNIT_BYTES));
+}
+
+void mlx5_qp_lay_out(struct mlx5_qp *mlx5, const struct mlx5_cq *cq, struct ibv_qp *made,
+                     const struct mlx5dv_qp *layout)
+{
+    const uint32_t half_bytes = cq->shared->parent ? layout->bf.size : 0;
+
+    *mlx5 = (struct mlx5_qp){
+        .nic.qp = made,
+        .send_ring = layout->sq.buf,
+        .send_ring_end = (uintptr_t)layout->sq.buf + (size_t)layout->sq.wqe_cnt * BLOCK_BYTES,
+        .send_mask = layout->sq.wqe_cnt * BLOCK_BYTES - 1,
+        .number = made->qp_num,
+        .block_mask = layout->sq.wqe_cnt - 1,
+        .control.qpn_ds = htobe32(made->qp_num << 8),
+        .blueflame_units = cq->nic.source.domain->blueflame_allowed && !blueflame_shut_up()
+                               ? (uint8_t)MIN(half_bytes / BLOCK_BYTES * UNITS_PER_BLOCK, UINT8_MAX)
+                               : 0,
+        .half_bytes = half_bytes,
+        .doorbell = layout->bf.reg,
+        .shared = cq->shared,
+        .records = (_Atomic uint32_t *)layout->dbrec,
+        .receive_ring = layout->rq.buf,
+        .receive_mask = layout->rq.wqe_cnt - 1,
+        .receive_stride = layout->rq.stride,
+    };
 }
 
 static int take_over_qp(struct connection *connection, struct ibv_qp *made,
@@ -147,30 +180,11 @@ static int take_over_qp(struct connection *connection, struct ibv_qp *made,
     if (!mlx5)
         return refuse(ENOMEM, "no memory for a queue pair's state");
 
-    const uint32_t half_bytes = source->shared->parent ? layout.bf.size : 0;
-    *mlx5 = (struct mlx5_qp){
-        .nic.qp = made,
-        .send_ring = layout.sq.buf,
-        .send_ring_end = (uintptr_t)layout.sq.buf + (size_t)layout.sq.wqe_cnt * BLOCK_BYTES,
-        .send_mask = layout.sq.wqe_cnt * BLOCK_BYTES - 1,
-        .number = made->qp_num,
-        .short_inline = connection->type == CONNECTION_UD ? 0 : MIN(connection->max_inline, UINT8_MAX),
-        .block_mask = layout.sq.wqe_cnt - 1,
-        .control = {.qpn_ds = htobe32(made->qp_num << 8),
-                    .fm_ce_se = setup->transport->signal == PEAL_SIGNAL_ALL ? MLX5_WQE_CTRL_CQ_UPDATE : 0},
-        .blueflame_units = domain->blueflame_allowed && !blueflame_shut_up()
-                               ? (uint8_t)MIN(half_bytes / BLOCK_BYTES * UNITS_PER_BLOCK, UINT8_MAX)
-                               : 0,
-        .half_bytes = half_bytes,
-        .doorbell = layout.bf.reg,
-        .shared = source->shared,
-        .records = (_Atomic uint32_t *)layout.dbrec,
-        .connection = connection,
-        .srq = setup->srq ? setup->srq->state : NULL,
-        .receive_ring = layout.rq.buf,
-        .receive_mask = layout.rq.wqe_cnt - 1,
-        .receive_stride = layout.rq.stride,
-    };
+    mlx5_qp_lay_out(mlx5, source, made, &layout);
+    mlx5->short_inline = connection->type == CONNECTION_UD ? 0 : MIN(connection->max_inline, UINT8_MAX);
+    mlx5->control.fm_ce_se = setup->transport->signal == PEAL_SIGNAL_ALL ? MLX5_WQE_CTRL_CQ_UPDATE : 0;
+    mlx5->connection = connection;
+    mlx5->srq = setup->srq ? setup->srq->state : NULL;
     connection->state = mlx5;
     connection->may_spare_cqes = setup->transport->signal != PEAL_SIGNAL_ALL;
     connection->blueflame = mlx5->blueflame_units > 0;
@@ -181,9 +195,8 @@ static int take_over_qp(struct connection *connection, struct ibv_qp *made,
 static int connection_open(struct connection *connection, const struct connection_setup *setup)
 {
     struct mlx5_cq *source = mlx5_cq_of(connection->source);
-    struct ibv_pd *pd = source->shared->parent ? source->shared->parent : connection->source->domain->pd;
     struct ibv_qp *made = NULL;
-    int result = queue_pair_create(connection, setup, pd, &source->directory, &made);
+    int result = queue_pair_create(connection, setup, mlx5_pd_of(source), &source->directory, &made);
 
     if (result == 0 && (result = take_over_qp(connection, made, setup)) < 0)
         ibv_destroy_qp(made);

@@ -29,7 +29,7 @@ static uint32_t read_depth_within(uint32_t setting, int limit)
     return setting_or(setting, (uint32_t)MIN(limit, READ_DEPTH));
 }
 
-static uint32_t qp_rights(const struct connection *connection, uint32_t rights)
+uint32_t nic_rights(const struct connection *connection, uint32_t rights)
 {
     if (connection->type == CONNECTION_UC)
         rights &= PEAL_REMOTE_WRITE;
@@ -69,21 +69,6 @@ int nic_qp_take_route(struct connection *connection, const struct in6_addr *rout
     return result;
 }
 
-static int make_offers(struct connection *connection, struct endpoint *local)
-{
-    struct nic_qp *nic = connection->state;
-    struct nic_offers *offers = &local->nic.offers;
-
-    if (ibv_query_ece(nic->qp, &nic->offered_ece) != 0 || nic->offered_ece.options == 0)
-        nic->offered_ece = (struct ibv_ece){0};
-    offers->ece_vendor = nic->offered_ece.vendor_id;
-    offers->ece_options = nic->offered_ece.options;
-    nic->pkey_indexes[0] = (uint16_t)setting_or(nic->transport.pkey_index, 0);
-    return local->fabric == FABRIC_INFINIBAND
-               ? find_pkeys(&nic->transport, connection->source->domain, nic->pkey_indexes, offers->pkeys)
-               : 0;
-}
-
 /* A UD QP has no peer to wait for, so it goes through all its states at once. */
 static int make_ready_for_datagrams(const struct connection *connection, struct ibv_qp_attr attr,
                                     uint32_t psn)
@@ -99,7 +84,7 @@ static int make_ready_for_datagrams(const struct connection *connection, struct 
     return modify(connection, &attr, IBV_QP_SQ_PSN, "ready to send");
 }
 
-int nic_qp_describe(struct connection *connection, struct endpoint *local)
+int nic_describe(struct connection *connection, struct endpoint *local)
 {
     const struct domain *domain = connection->source->domain;
     struct nic_qp *nic = connection->state;
@@ -115,7 +100,6 @@ int nic_qp_describe(struct connection *connection, struct endpoint *local)
     local->features |= FEATURE_SPLIT_LENGTHS | (port.flags & IBV_QPF_GRH_REQUIRED ? FEATURE_NEEDS_GRH : 0U);
     local->nic.credit_key = nic->inbound_mr->rkey;
     local->nic.credit_address = nic->inbound_iova;
-    local->nic.qp_number = nic->qp->qp_num;
     local->nic.psn = setting_or(transport->send_psn, random_u64() & 0xffffff);
     local->nic.mtu = setting_or(transport->path_mtu, port_mtu_bytes(&port));
     if (connection->type == CONNECTION_RC)
@@ -128,14 +112,29 @@ int nic_qp_describe(struct connection *connection, struct endpoint *local)
     local->nic.chosen_receive_psn = transport->receive_psn;
     local->nic.chosen_service_level = transport->service_level;
     local->nic.chosen_traffic_class = transport->traffic_class;
-    if ((result = make_offers(connection, local)) < 0)
+    nic->pkey_indexes[0] = nic->pkey_indexes[1] = (uint16_t)setting_or(transport->pkey_index, 0);
+    return nic->is_roce ? 0 : find_pkeys(transport, domain, nic->pkey_indexes, local->nic.offers.pkeys);
+}
+
+int nic_qp_describe(struct connection *connection, struct endpoint *local)
+{
+    const struct domain *domain = connection->source->domain;
+    struct nic_qp *nic = connection->state;
+    const int result = nic_describe(connection, local);
+
+    if (result < 0)
         return result;
+    if (ibv_query_ece(nic->qp, &nic->offered_ece) != 0 || nic->offered_ece.options == 0)
+        nic->offered_ece = (struct ibv_ece){0};
+    local->nic.offers.ece_vendor = nic->offered_ece.vendor_id;
+    local->nic.offers.ece_options = nic->offered_ece.options;
+    local->nic.qp_number = nic->qp->qp_num;
 
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_INIT,
         .port_num = domain->port,
         .pkey_index = nic->pkey_indexes[0],
-        .qp_access_flags = qp_rights(connection, local->access),
+        .qp_access_flags = nic_rights(connection, local->access),
     };
     if (connection->type == CONNECTION_UD)
         return make_ready_for_datagrams(connection, attr, local->nic.psn);
@@ -188,6 +187,8 @@ int nic_check_peer(const struct endpoint *local, const struct endpoint *peer_end
     const struct nic_endpoint *own = &local->nic;
     const struct nic_endpoint *peer = &peer_end->nic;
 
+    if (local->is_dc != peer_end->is_dc)
+        return refuse(EINVAL, "one end's qp_type is dc and the other's is rc; set the same at both");
     if (own->chosen_send_psn && first_psn(own, peer) != own->psn)
         return refuse(EINVAL, "send_psn is %u, and the peer's receive_psn is %u", own->psn,
                       first_psn(own, peer));
@@ -277,36 +278,43 @@ static int agree_on_ece(const struct connection *connection, const struct nic_of
                  : 0;
 }
 
+struct ibv_qp_attr nic_attributes(const struct connection *connection, const struct nic_path *path,
+                                  uint32_t mtu)
+{
+    const struct peal_transport *transport = nic_transport(connection);
+    const int64_t peer_timeout_ns = connection->source->domain->services->peer_timeout_ns;
+
+    return (struct ibv_qp_attr){
+        .ah_attr = path->address,
+        .pkey_index = (uint16_t)path->pkey_index,
+        .path_mtu = (enum ibv_mtu)(__builtin_ctz(mtu) - 7),
+        .rq_psn = path->receive_psn,
+        .sq_psn = path->send_psn,
+        .min_rnr_timer = rnr_timer_code(transport->min_rnr_timer_ns),
+        .timeout = transport->ack_timeout_ns ? ack_timeout_code(transport->ack_timeout_ns)
+                                             : default_ack_timeout_code(peer_timeout_ns),
+        .retry_cnt = (uint8_t)setting_or(transport->retry_count, 0),
+        .rnr_retry = (uint8_t)setting_or(transport->rnr_retry_count, 0),
+    };
+}
+
 /* RTR, then RTS. */
 static int make_ready(struct connection *connection, const struct endpoint *local,
                       const struct nic_endpoint *peer, const struct nic_path *path, bool has_credits,
                       struct connection_limits *limits)
 {
-    const struct domain *domain = connection->source->domain;
-    const struct peal_transport *transport = nic_transport(connection);
     const bool is_reliable = connection->type == CONNECTION_RC;
 
     limits->mtu = MIN(local->nic.mtu, peer->mtu);
     limits->read_depth = is_reliable ? MIN(nic_initiator_depth(connection), peer->read_depth) : 0;
 
-    struct ibv_qp_attr attr = {
-        .qp_state = IBV_QPS_RTR,
-        .ah_attr = path->address,
-        .pkey_index = (uint16_t)path->pkey_index,
-        .path_mtu = (enum ibv_mtu)(__builtin_ctz(limits->mtu) - 7),
-        .dest_qp_num = peer->qp_number,
-        .rq_psn = path->receive_psn,
-        .max_dest_rd_atomic = (uint8_t)local->nic.read_depth,
-        .min_rnr_timer = rnr_timer_code(transport->min_rnr_timer_ns),
-        .qp_access_flags = qp_rights(connection, local->access | (has_credits ? PEAL_REMOTE_WRITE : 0U)),
+    struct ibv_qp_attr attr = nic_attributes(connection, path, limits->mtu);
+    attr.qp_state = IBV_QPS_RTR;
+    attr.dest_qp_num = peer->qp_number;
+    attr.max_dest_rd_atomic = (uint8_t)local->nic.read_depth;
+    attr.max_rd_atomic = depth_for_device(limits->read_depth, peer->read_depth);
+    attr.qp_access_flags = nic_rights(connection, local->access | (has_credits ? PEAL_REMOTE_WRITE : 0U));
 
-        .sq_psn = path->send_psn,
-        .max_rd_atomic = depth_for_device(limits->read_depth, peer->read_depth),
-        .timeout = transport->ack_timeout_ns ? ack_timeout_code(transport->ack_timeout_ns)
-                                             : default_ack_timeout_code(domain->services->peer_timeout_ns),
-        .retry_cnt = (uint8_t)setting_or(transport->retry_count, 0),
-        .rnr_retry = (uint8_t)setting_or(transport->rnr_retry_count, 0),
-    };
     const int result =
         modify(connection, &attr,
                IBV_QP_AV | IBV_QP_PKEY_INDEX | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
@@ -382,7 +390,7 @@ void nic_qp_close(struct connection *connection)
 {
     struct nic_qp *nic = connection->state;
 
-    connection->is_stuck = !mr_close(connection->source->domain, nic->outbound_mr);
+    connection->is_stuck |= !mr_close(connection->source->domain, nic->outbound_mr);
     connection->is_stuck |= !mr_close(connection->source->domain, nic->inbound_mr);
     nic_destinations_close(connection->destinations);
     free(nic);

@@ -42,7 +42,7 @@ int nic_cq_open(struct nic_cq *nic, const struct source_setup *setup)
 
     if (result < 0)
         return result;
-    nic->source.provider = domain->provider;
+    nic->source.provider = setup->provider;
     nic->source.domain = domain;
     nic->source.capacity = setup->capacity;
     nic->source.drain_polls = setup->capacity / CQES_PER_POLL + 1;

@@ -65,6 +65,13 @@ void nic_qp_take_gid(struct connection *connection, const struct ibv_gid_entry *
 void nic_qp_take_path(struct connection *connection, const struct nic_path *path);
 struct nic_path nic_path_between(const struct connection *connection, const struct endpoint *local,
                                  const struct endpoint *peer_end);
+/* Fills in all of an endpoint that needs no QP, and chooses the GID and the P_Keys. */
+int nic_describe(struct connection *connection, struct endpoint *local);
+/* What the path and the connection's settings come to. */
+struct ibv_qp_attr nic_attributes(const struct connection *connection, const struct nic_path *path,
+                                  uint32_t mtu);
+/* The access flags for those of `rights` that the QP can serve. */
+uint32_t nic_rights(const struct connection *connection, uint32_t rights);
 /* The reads and atomics that the QP would have in flight, if its peer served as many. */
 uint32_t nic_initiator_depth(const struct connection *connection);
 

@@ -10,7 +10,6 @@
 
 enum {
     SCATTERED_BYTES_MAX = 64,
-    SPARE_SRQ_ENTRIES = 64, /* a buffer that no CQE reports comes back, but its entry may not */
 };
 
 /*

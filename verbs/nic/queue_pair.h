@@ -5,6 +5,10 @@
 #include "verbs/nic/directory.h"
 #include "verbs/nic/nic.h"
 
+enum {
+    SPARE_SRQ_ENTRIES = 64, /* a buffer that no CQE reports comes back, but its entry may not */
+};
+
 /* Its context is `connection`. With a directory, its number is one that can be filed there. */
 int queue_pair_create(struct connection *connection, const struct connection_setup *setup, struct ibv_pd *pd,
                       struct directory *directory, struct ibv_qp **made);

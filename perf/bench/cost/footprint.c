@@ -20,6 +20,7 @@ struct sample {
     uint32_t channels;
     enum peal_provider provider;
     bool pooled;
+    bool is_dc;
     _Atomic uint32_t accepted;
 };
 
@@ -57,7 +58,8 @@ static void print_sample(const struct sample *sample, const struct census *befor
 {
     const double own_bytes = (after->bytes[OWNER_PEAL] - before->bytes[OWNER_PEAL]) / sample->channels;
 
-    printf("%-8s %-12s", peal_provider_name(sample->provider), sample->pooled ? "shared pool" : "its own");
+    printf("%-8s %-12s", sample->is_dc ? "mlx5, DC" : peal_provider_name(sample->provider),
+           sample->pooled ? "shared pool" : "its own");
     for (enum owner owner = 0; owner < OWNERS; owner++)
         printf(" %7.1f KiB", (after->bytes[owner] - before->bytes[owner]) / sample->channels / 1024);
     printf(" %12.2f", (after->descriptors - before->descriptors) / sample->channels);
@@ -77,6 +79,7 @@ static void measure(struct sample *sample)
     config.device = sample->provider == PEAL_PROVIDER_SHM ? NULL : sample->device;
     config.pool_channels = sample->pooled ? sample->channels : 0;
     config.pool_buffers = sample->pooled ? sample->channels + SPARE_BUFFERS : 0;
+    config.transport.qp_type = sample->is_dc ? PEAL_QP_DC : PEAL_QP_RC;
     must(peal_open(&config, &runtime));
     connect_all(runtime, sample);
     const struct census after = census_take();
@@ -85,14 +88,16 @@ static void measure(struct sample *sample)
     peal_close(runtime);
 }
 
-static bool is_here(enum peal_provider provider, const char *target)
+/* With every capability in `flags`. */
+static bool is_here(enum peal_provider provider, const char *target, uint32_t flags)
 {
     struct peal_device_choice device = {.size = sizeof device};
     struct peal_capabilities capabilities = {.size = sizeof capabilities};
 
     return provider == PEAL_PROVIDER_SHM ||
            (peal_device_find(PEAL_DEVICE_QUERY(.target = target), &device, 1) > 0 &&
-            peal_capabilities(device.name, provider, &capabilities) == 0);
+            peal_capabilities(device.name, provider, &capabilities) == 0 &&
+            (capabilities.flags & flags) == flags);
 }
 
 static enum status run(int argc, char **argv)
@@ -111,12 +116,14 @@ static enum status run(int argc, char **argv)
     printf("%-8s %-12s %11s %11s %11s %12s  %s\n", "provider", "buffers", "peal", "rdma-core", "others",
            "descriptors", "must reach");
     for (enum peal_provider provider = PEAL_PROVIDER_SHM; provider <= PEAL_PROVIDER_MLX5; provider++) {
-        if (!is_here(provider, device))
+        if (!is_here(provider, device, 0))
             printf("%-8s is missing: %s\n", peal_provider_name(provider), peal_error());
         else
             for (int pooled = 0; pooled <= 1; pooled++)
                 measure(&(struct sample){device, even, provider, .pooled = pooled});
     }
+    if (is_here(PEAL_PROVIDER_MLX5, device, PEAL_CAN_DC))
+        measure(&(struct sample){device, even, PEAL_PROVIDER_MLX5, .pooled = true, .is_dc = true});
     return STATUS_OK;
 }
 

@@ -53,6 +53,7 @@ static struct peal_config apply_options(const struct settings *settings, const c
     if (provider_is_nicless(provider)) {
         config.device = NULL;
         config.port = 0;
+        config.transport.qp_type = PEAL_QP_DEFAULT;
         config.flags &= ~(uint32_t)(PEAL_TIMESTAMPS | PEAL_GPU_DIRECT);
     }
     /* A pause is something to measure, so the heartbeat must not end the run before --timeout would. */

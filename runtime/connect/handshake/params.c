@@ -71,6 +71,10 @@ int connect_params_read_options(struct connect_params *params, enum role role,
         return refuse(EINVAL, "resume_timeout is set, and %s; use rdma://, or a resume_timeout_ns of -1",
                       options->flags & PEAL_PLAIN_PEER ? "a PEAL_PLAIN_PEER cannot resume"
                                                        : "a cm:// address cannot be dialed again");
+
+    const char *shares_qps = channel_control_provider(options, params->domain)->shares_qps;
+    if (params->address.scheme == SCHEME_CM && shares_qps)
+        return refuse(EINVAL, "rdma_cm connects one queue pair to another, so %s needs rdma://", shares_qps);
     return channel_control_check_options(runtime, options, params->domain);
 }
 

@@ -4,6 +4,7 @@
 
 PAIR_TEST(handshakes, the_ends_agree_on_the_mtu_and_each_read_depth, .prepared = true)
 {
+    NEEDS_OWN_QP();
     struct peal_listener *listener =
         LISTEN(b, .queue = b->queue, .transport = {.read_depth = 8, .responder_depth = 2});
     const bool on_nic = test_on_nic();

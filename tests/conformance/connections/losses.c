@@ -31,6 +31,7 @@ static void send_ten_and_close(struct end *sender)
 
 Test(losses, closing_a_runtime_sends_what_was_not_flushed)
 {
+    NEEDS_OWN_BUFFERS();
     check_close(send_ten_and_close, 10, -ESHUTDOWN);
 }
 

@@ -9,6 +9,13 @@
 #define NEEDS_MODEL() \
     NEEDS(nic_control() && test_on_nic(), "only the software NIC can lose an acknowledgement on demand")
 
+static void needs_own_qp(void)
+{
+    NEEDS_OWN_QP();
+}
+
+TestSuite(resuming, .init = needs_own_qp);
+
 /* Two runtimes, of which `a` has dialed `b`. */
 struct link {
     struct end a, b;

@@ -34,6 +34,7 @@ PAIR_TEST(lacks, a_shared_pool_works_or_is_refused_by_name, .config.pool_buffers
 
 PAIR_TEST(lacks, windows_work_or_are_refused_by_name)
 {
+    NEEDS_OWN_QP();
     struct peal_window window;
     struct peal_region region;
     void *address;

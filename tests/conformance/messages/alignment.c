@@ -31,6 +31,7 @@ static void check_buffers(struct end *sender, size_t size, size_t alignment, siz
 
 PAIR_TEST(alignment, the_byte_behind_the_header_is_aligned_in_every_buffer)
 {
+    NEEDS_OWN_BUFFERS();
     const struct peal_channel_options shapes[] = {
         {.receive_size = BLOCK_BYTES, .receive_alignment = BLOCK_BYTES},
         {.receive_size = HEADER_BYTES + 512, .receive_alignment = 512, .receive_header = HEADER_BYTES},
@@ -58,7 +59,10 @@ PAIR_TEST(alignment, the_runtimes_is_the_default_and_holds_for_its_pool,
     struct end near, far;
 
     check_buffers(a, HEADER_BYTES + BLOCK_BYTES, BLOCK_BYTES, HEADER_BYTES);
-    pair_add_channel(pair, PAIR_OPTIONS(.b.receive_header = PEAL_ZERO), &near, &far);
+    pair_add_channel(pair,
+                     PAIR_OPTIONS(.a.transport.qp_type = PEAL_QP_RC,
+                                  .b = {.receive_header = PEAL_ZERO, .transport.qp_type = PEAL_QP_RC}),
+                     &near, &far);
     check_buffers(&near, BLOCK_BYTES, BLOCK_BYTES, 0);
     if (!test_has_pools())
         return;
@@ -93,9 +97,9 @@ static void open_direct_file(void)
 TestSuite(o_direct, .init = open_direct_file);
 
 PAIR_TEST(o_direct, a_message_goes_to_a_file_with_no_copy,
-          .b = {.receive_size = HEADER_BYTES + BLOCK_BYTES,
-                .receive_alignment = BLOCK_BYTES,
-                .receive_header = HEADER_BYTES})
+          .config = {.receive_size = HEADER_BYTES + BLOCK_BYTES,
+                     .receive_alignment = BLOCK_BYTES,
+                     .receive_header = HEADER_BYTES})
 {
     const struct memory source = end_alloc(a, HEADER_BYTES + BLOCK_BYTES, 0);
     const struct memory stored = end_alloc(b, BLOCK_BYTES, 0);

@@ -62,6 +62,7 @@ PAIR_TEST(claims, every_size_is_copied_or_written_in_place,
 
 PAIR_TEST(claims, the_limits_are_refused_by_name, .b = {.receive_size = 2 * LONGEST, .receive_depth = 2})
 {
+    NEEDS_OWN_BUFFERS();
     void *data = bytes;
 
     CHECK_REFUSED(copy_pattern(a, LONGEST + 1, 0, 0), EMSGSIZE, "65536, half of this queue's copy space");

@@ -14,6 +14,7 @@ static bool flow_is(const struct end *end, uint32_t lag, uint32_t backlog, uint3
 
 PAIR_TEST(lag, a_slow_peer_shows_before_any_refusal, .b.receive_depth = 4)
 {
+    NEEDS_OWN_BUFFERS();
     struct peal_flow flow;
 
     AWAIT(flow_is(a, 0, 0, 4), end_step(a));

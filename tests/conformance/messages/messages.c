@@ -78,7 +78,8 @@ static void check_posted_receive(struct end *a, struct memory source, struct mem
     CHECK_EQ(inbox.bytes[0] | inbox.bytes[size + 1], 0);
 }
 
-PAIR_TEST(messages, a_posted_receive_gets_exactly_the_bytes_sent, .no_events = true)
+PAIR_TEST(messages, a_posted_receive_gets_exactly_the_bytes_sent, .no_events = true,
+          .config = {.receive_size = 2 * MIB, .pool_buffers = 2})
 {
     const struct memory source = end_alloc(a, 2 * MIB, 0);
     const struct memory inbox = end_alloc(b, 2 * MIB, 0);
@@ -130,7 +131,8 @@ PAIR_TEST(messages, immediate_data_arrives_in_host_order, .b.flags = PEAL_OWN_RE
 }
 
 /* The two lists cut the bytes differently, and each runs backwards through two regions. */
-PAIR_TEST(messages, a_gathered_send_scatters_into_a_receive, .no_events = true)
+PAIR_TEST(messages, a_gathered_send_scatters_into_a_receive, .no_events = true,
+          .config.receive_size = 16 * KIB)
 {
     NEEDS_SLICES(2);
     const uint32_t count = end_info(a).max_slices;
@@ -212,12 +214,13 @@ PAIR_TEST(messages, an_oversized_message_is_named_at_both_ends, .no_events = tru
     pattern_fill(bytes, sizeof bytes, 1);
     const struct peal_completion sent =
         WAIT(a, peal_send_copy(a->queue, a->channel, bytes, sizeof bytes, 0, 0));
-    CHECK_EQ(sent.status, -EREMOTEIO);
-    CHECK_EQ(sent.flags, PEAL_MAY_ARRIVE);
+    /* With DC it has reached the pool, and only the receiver finds it too long. */
+    CHECK_EQ(sent.status, test_is_dc() ? 0 : -EREMOTEIO);
+    CHECK_EQ(sent.flags, test_is_dc() ? 0 : PEAL_MAY_ARRIVE);
     CHECK_EQ(WAIT(b, receive).status, -EMSGSIZE);
     CHECK_EQ(WAIT(b, next).status, -ECANCELED);
     CHECK_FILLED(inbox.bytes + 100, inbox.length - 100, 0);
-    CHECK_EQ(AWAIT_CLOSED(a), -EREMOTEIO);
+    CHECK(test_is_dc() || AWAIT_CLOSED(a) == -EREMOTEIO);
     CHECK_EQ(AWAIT_CLOSED(b), -EMSGSIZE);
 }
 

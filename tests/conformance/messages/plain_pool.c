@@ -14,6 +14,7 @@ static void needs_plain_peers(void)
 {
     NEEDS_POOLS();
     NEEDS(test_on_nic(), "only a NIC has plain peers");
+    NEEDS_OWN_QP();
 }
 
 TestSuite(plain_pool, .init = needs_plain_peers);

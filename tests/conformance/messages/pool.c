@@ -174,6 +174,7 @@ PAIR_TEST(pool, a_write_with_immediate_data_takes_a_buffer_and_returns_it, POOLE
 
 PAIR_TEST(pool, what_it_cannot_do_is_refused_by_name, POOLED, .config.pool_buffers = 2)
 {
+    NEEDS_OWN_QP();
     struct peal_channel channel;
 
     CHECK_REFUSED(peal_prepare(b->runtime, PEAL_CHANNEL_OPTIONS(.flags = PEAL_SHARED_POOL, .queue = b->queue),
@@ -212,7 +213,8 @@ Test(pool, closes_with_messages_in_flight_leave_it_whole)
                                       .receive_size = 64,
                                       .send_depth = 4,
                                       .receive_depth = 4,
-                                      .close_timeout_ns = 100 * PEAL_MILLISECOND}));
+                                      .close_timeout_ns = 100 * PEAL_MILLISECOND},
+                           .a.transport.qp_type = PEAL_QP_RC, .b.transport.qp_type = PEAL_QP_RC));
     for (long left = closes; left > 0; left -= AT_ONCE) {
         for (size_t i = 0; i < AT_ONCE; i++)
             pair_add_channel(&pair, pooled, &near[i], &far[i]);

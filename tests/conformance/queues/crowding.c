@@ -115,12 +115,13 @@ static void publish_beside_stopped_subscribers(struct pair *pair, size_t stopped
     }
 }
 
-PAIR_TEST(crowding, subscribers_lose_nothing_beside_a_few_that_stopped)
+/* With DC the stopped subscribers hold buffers of the pool, which has the default size here. */
+PAIR_TEST(crowding, subscribers_lose_nothing_beside_a_few_that_stopped, .config.pool_channels = 64)
 {
     publish_beside_stopped_subscribers(pair, FEW);
 }
 
-PAIR_TEST(crowding, subscribers_lose_nothing_beside_many_that_stopped)
+PAIR_TEST(crowding, subscribers_lose_nothing_beside_many_that_stopped, .config.pool_channels = 64)
 {
     publish_beside_stopped_subscribers(pair, many());
 }

@@ -266,6 +266,7 @@ static void step_other_queue(struct peal_queue *local, const struct peal_complet
 /* The first completion goes to the queue's cache while a reap of that queue is under way. */
 Test(handlers, one_that_uses_the_queue_being_reaped_keeps_its_order)
 {
+    NEEDS_OWN_BUFFERS();
     static struct peal_queue *queue;
     struct peal_completion done[2];
     struct pair pair;

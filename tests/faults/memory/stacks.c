@@ -199,9 +199,9 @@ static void shake_hands(void)
     OK(peal_disconnect(a->runtime, a->channel, 0));
 
     OK(peal_prepare(a->runtime, &options, &channel));
-    CHECK_EQ(peal_endpoint_verbs(a->runtime, channel, &plain) < 0, on_shm);
-    CHECK_EQ(peal_handshake_verbs(a->runtime, channel, &plain) < 0, on_shm);
-    CHECK_EQ(peal_import_verbs(a->runtime, channel, 4096, 8, 1, &remote) < 0, on_shm);
+    CHECK_EQ(peal_endpoint_verbs(a->runtime, channel, &plain) < 0, on_shm || test_is_dc());
+    CHECK_EQ(peal_handshake_verbs(a->runtime, channel, &plain) < 0, on_shm || test_is_dc());
+    CHECK_EQ(peal_import_verbs(a->runtime, channel, 4096, 8, 1, &remote) < 0, on_shm || test_is_dc());
 }
 
 Test(stacks, shaking_hands)
@@ -306,6 +306,8 @@ static void use_keys(struct memory target)
 
     OK(peal_export_token(b->runtime, b->channel, whole(target), &token));
     OK(peal_write(a->queue, peal_remote_of(a->channel, token.key), token.address, local, 0, PEAL_QUIET));
+    if (test_is_dc())
+        return;
     OK(peal_window_alloc(a->runtime, a->channel, &window, 1));
     OK(peal_window_open(a->queue, &window, local, PEAL_REMOTE_READ, 0, PEAL_QUIET));
     OK(peal_window_close(a->queue, &window, 0, PEAL_QUIET));

@@ -137,7 +137,9 @@ static void sweep(const struct scene *scene, bool lasting, const char *expected,
             FAIL("%s is not a clear error: %s", strerrorname_np(-result), peal_error());
         if (result < 0)
             play_again(scene, lasting);
-        await_at_most(&after_playing, "after the scene");
+        /* A poller keeps the DC initiator that it made for a channel that has failed. */
+        if (!test_is_dc())
+            await_at_most(&after_playing, "after the scene");
         close_stage(scene);
         await_at_most(&after_closing, "after closing");
     }

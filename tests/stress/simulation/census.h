@@ -10,7 +10,8 @@ enum {
     ANY_RUN = 0,
     A_NIC = 1 << 0,
     CUTS = 1 << 1,
-    NO_CUTS = 1 << 2, /* such runs have no windows, no crowd, and no other faults of the NIC */
+    NO_CUTS = 1 << 2, /* runs with cuts or DC have no windows, no crowd, and few faults of the NIC */
+    NO_DC = 1 << 3,
 };
 
 #define SIGHTS(X)                         \
@@ -44,7 +45,7 @@ enum {
     X(rooms_by_credit, NO_CUTS)           \
     X(file_regions, ANY_RUN)              \
     X(joined_extents, ANY_RUN)            \
-    X(aligned_messages, ANY_RUN)          \
+    X(aligned_messages, NO_DC)            \
     X(single_calls, ANY_RUN)              \
     X(timer_calls, ANY_RUN)               \
     X(descriptor_calls, ANY_RUN)          \
@@ -59,6 +60,8 @@ enum {
     X(consumed_writes, CUTS)              \
     X(cuts_at_both_ends, A_NIC | CUTS)    \
     X(unknown_atomics, A_NIC | CUTS)
+
+extern bool is_dc;
 
 /* It is shared with the parent of each run. */
 extern struct census {

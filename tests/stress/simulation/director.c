@@ -179,7 +179,8 @@ static bool all_slots_are_free(void)
         for (; taken[node->index] < CHANNELS_MAX && !node->is_dead; taken[node->index]++)
             if (peal_prepare(node->runtime,
                              PEAL_CHANNEL_OPTIONS(.send_depth = 1, .receive_depth = 1,
-                                                  .transport.resume_timeout_ns = -1),
+                                                  .transport.resume_timeout_ns = -1,
+                                                  .transport.qp_type = PEAL_QP_RC),
                              &channel) < 0)
                 return false;
     return true;
@@ -215,7 +216,7 @@ static void *direct(void *unused)
     demand(tasks_are_over, "progress: a task is not called, or cannot be stopped");
     close_all();
     audit();
-    if (world.seed % CROWD_EVERY == 0 && !world.has_cuts)
+    if (world.seed % CROWD_EVERY == 0 && !world.has_cuts && !is_dc)
         crowd_run();
     census->switches += switches;
     census->trace_hash = trace_hash();

@@ -7,6 +7,7 @@ enum {
     ALL_HOLDS = NIC_HOLD_WORK | NIC_HOLD_READS | NIC_HOLD_RESPONSES | NIC_HOLD_SEND_CQES | NIC_HOLD_FLUSH |
                 NIC_HOLD_LAST_WQE | NIC_HOLD_ARRIVAL,
     LONGEST_STALL_TICKS = 2000,
+    SHARED_QPS_MAX = 64,
 };
 
 /* Of any node, for NULL. */
@@ -169,6 +170,20 @@ static void fault_in_nic(struct end *end)
     }
 }
 
+/* Nothing says which channel an initiator will serve next, so it is only held. Forged keys and deaths fail
+ * it. */
+static void hold_shared_qp(void)
+{
+    uint32_t numbers[SHARED_QPS_MAX];
+    const uint32_t count = (uint32_t)world.nic->list_qps(numbers, SHARED_QPS_MAX);
+    const uint32_t number = numbers[below(count)];
+    const unsigned holds = ALL_HOLDS & 1U << below(8);
+
+    TRACE("a shared queue pair is held by %#x", holds);
+    world.nic->release(number, ALL_HOLDS);
+    world.nic->hold(number, holds);
+}
+
 void fault_from_without(void)
 {
     struct fiber *fiber = &fibers[below(fiber_count)];
@@ -181,6 +196,8 @@ void fault_from_without(void)
         return;
     if (one_in(20))
         kill_node(&world.nodes[below(NODES)]);
+    else if (is_dc && end)
+        hold_shared_qp();
     else if (world.nic && end && end->qp_number)
         fault_in_nic(end);
 }
@@ -190,6 +207,10 @@ void faults_heal(void)
 {
     for (uint32_t i = 0; i < fiber_count; i++)
         fibers[i].wake_ns = 0;
+
+    uint32_t shared[SHARED_QPS_MAX];
+    for (size_t i = is_dc ? world.nic->list_qps(shared, SHARED_QPS_MAX) : 0; i > 0; i--)
+        world.nic->release(shared[i - 1], ALL_HOLDS & ~(unsigned)NIC_HOLD_FLUSH);
     for (EACH_END(end))
         if (world.nic && end->qp_number)
             world.nic->release(end->qp_number, ALL_HOLDS & ~(unsigned)(NIC_HOLD_FLUSH | NIC_HOLD_LAST_WQE));

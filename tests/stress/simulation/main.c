@@ -27,6 +27,7 @@ static const char usage[] =
     "tests/lab/nic/run.\n"
     "  --operations  runs until so many have succeeded, and shapes every other seed for speed\n"
     "  --cuts      breaks connections again and again, under channels that resume; not on shm\n"
+    "  --dc        on mlx5, gives every channel the qp_type dc\n"
     "  --trace     prints each step, and each run's hash\n"
     "  --thorough  fails unless every eighth seed replays exactly, and every kind of event was reached\n";
 
@@ -37,6 +38,7 @@ struct plan {
 };
 
 struct census *census;
+bool is_dc;
 
 static bool read_number(const char *text, uint64_t *number)
 {
@@ -48,10 +50,10 @@ static bool read_number(const char *text, uint64_t *number)
 
 static bool read_plan(int argc, char **argv, struct plan *plan)
 {
-    static const struct option options[] = {{"seed", 1, NULL, 's'},       {"count", 1, NULL, 'c'},
-                                            {"seconds", 1, NULL, 'd'},    {"trace", 0, NULL, 't'},
-                                            {"operations", 1, NULL, 'o'}, {"cuts", 0, NULL, 'C'},
-                                            {"thorough", 0, NULL, 'T'},   {0}};
+    static const struct option options[] = {
+        {"seed", 1, NULL, 's'},     {"count", 1, NULL, 'c'},      {"seconds", 1, NULL, 'd'},
+        {"trace", 0, NULL, 't'},    {"operations", 1, NULL, 'o'}, {"cuts", 0, NULL, 'C'},
+        {"thorough", 0, NULL, 'T'}, {"dc", 0, NULL, 'D'},         {0}};
 
     for (int letter; (letter = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         uint64_t *number = letter == 's'   ? &plan->seed
@@ -62,6 +64,7 @@ static bool read_plan(int argc, char **argv, struct plan *plan)
         if (letter == '?' || (number && !read_number(optarg, number)))
             return false;
         plan->has_cuts |= letter == 'C';
+        is_dc |= letter == 'D';
         is_tracing |= letter == 't';
         plan->thorough |= letter == 'T';
     }
@@ -105,7 +108,11 @@ static bool replays(const struct plan *plan, uint64_t seed)
 /* Returns whether all were reached. */
 static bool report_census(const struct plan *plan)
 {
-    const int has = (plan->provider != PEAL_PROVIDER_SHM ? A_NIC : 0) | (plan->has_cuts ? CUTS : NO_CUTS);
+    const int has = (plan->provider != PEAL_PROVIDER_SHM ? A_NIC : 0) |
+                    (plan->has_cuts ? CUTS
+                     : is_dc        ? 0
+                                    : NO_CUTS) |
+                    (is_dc ? 0 : NO_DC);
     bool complete = true;
 
 #define REPORT(name, needs)                                \
@@ -145,7 +152,10 @@ int main(int argc, char **argv)
         failures++;
         printf("to replay: %s%s %s --seed %" PRIu64 " --trace%s%s\n",
                plan.provider == PEAL_PROVIDER_SHM ? "" : "tests/lab/nic/run ", argv[0],
-               peal_provider_name(plan.provider), seed, plan.has_cuts ? " --cuts" : "",
+               peal_provider_name(plan.provider), seed,
+               plan.has_cuts ? " --cuts"
+               : is_dc       ? " --dc"
+                             : "",
                plan.operations ? " --operations 1" : "");
     }
 

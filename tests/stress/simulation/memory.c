@@ -92,7 +92,7 @@ struct memory *window_open(struct end *end, void *descriptor, int *length)
         MUST(peal_export_token(runtime, end->channel, peal_slice_of(window.region, 0, window.size),
                                &window.token));
     }
-    if (kind != 2 && !world.has_cuts)
+    if (kind != 2 && !world.has_cuts && !is_dc)
         MUST(peal_window_alloc(runtime, end->channel, &end->lens, 1));
     TRACE("end %u has a window that is %s", end->id,
           kind == 0   ? "shared"

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "tests/stress/simulation/model.h"
+#include "verbs/endpoint.h"
 
 enum {
     REGIONS_MAX = 48, /* few, like the channels, so that stale handles meet reused slots */
@@ -115,6 +116,7 @@ static void open_node(struct node *node)
     node->config.receive_size = POOL_BUFFER_BYTES;
     node->config.pool_channels = ONE_OF(2, CHANNELS_MAX);
     node->config.pool_buffers = node->config.pool_channels + ONE_OF(0, 1, 6, 40);
+    node->config.transport.qp_type = is_dc ? PEAL_QP_DC : PEAL_QP_RC;
     node->config.cq_entries = world.nic ? ONE_OF(0, 127) : 0;
     TRACE("node %d: %u ring and %u direct pollers, %u workers, idle %d", node->index, node->ring_pollers,
           direct_pollers, node->worker_count, node->config.idle);
@@ -175,8 +177,8 @@ static struct peal_channel_options draw_options(struct end *end)
         options.queue = worker->queue->handle;
         options.flags = end->delivery == TO_OWN_RECEIVES ? PEAL_OWN_RECEIVES : 0;
     }
-    end->shares_pool =
-        end->delivery != TO_OWN_RECEIVES && end->receive_size <= POOL_BUFFER_BYTES && one_in(world.pool_odds);
+    end->shares_pool = end->delivery != TO_OWN_RECEIVES && end->receive_size <= POOL_BUFFER_BYTES &&
+                       (is_dc || one_in(world.pool_odds));
     if (end->delivery != TO_OWN_RECEIVES && !end->shares_pool && one_in(4)) {
         options.receive_alignment = end->alignment = ONE_OF(512, 4096);
         options.receive_header = end->header = ONE_OF(0, 16);
@@ -186,6 +188,18 @@ static struct peal_channel_options draw_options(struct end *end)
           end->node->index, end->poller, end->delivery, worker->index, options.send_depth, end->receive_depth,
           end->receive_size, end->shares_pool ? ", pooled" : "");
     return options;
+}
+
+/* The end's poller has one target for all its channels. */
+static void note_target(struct end *end)
+{
+    uint8_t bytes[PEAL_ENDPOINT_MAX];
+    struct endpoint endpoint;
+    int length;
+
+    MUST(length = peal_endpoint(end->node->runtime, end->channel, bytes, sizeof bytes));
+    MUST(endpoint_decode(&endpoint, bytes, (size_t)length));
+    end->qp_number = endpoint.nic.qp_number;
 }
 
 static void note_qp_number(struct end *end)
@@ -250,7 +264,7 @@ static struct node *living(uint32_t index)
 static void join(struct end ends[2])
 {
     for (int i = 0; i < 2 && world.nic; i++)
-        note_qp_number(&ends[i]);
+        (is_dc ? note_target : note_qp_number)(&ends[i]);
     for (int i = 0; i < 2; i++)
         introduce(&ends[i]);
 }

@@ -7,12 +7,15 @@
 #include "perf/bench/nic/raw.h"
 #include "tests/lab/nic/nic.h"
 
+#include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 #include <valgrind/callgrind.h>
 
 enum {
     LEAST_CYCLES = 64,
-    LEAST_OPS = 256, /* enough for what happens once in a send queue's length */
+    DC_INITIATORS = 24, /* that a poller uses while its peers answer */
+    LEAST_OPS = 256,    /* enough for what happens once in a send queue's length */
 };
 
 static struct loopback loopback;
@@ -29,6 +32,20 @@ static _Alignas(LINE_BYTES) char inbox[LINE_BYTES], outbox[LINE_BYTES];
 static const struct buffers buffers = {LINE_BYTES, inbox, outbox};
 static uint64_t sent;
 static struct sequence sequence;
+
+/* A pool's credits and DC's initiators go by the clock, which this stops for the library on the counting
+ * thread. */
+static _Thread_local bool is_time_stopped;
+
+__attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *now)
+{
+    static _Thread_local struct timespec last;
+
+    if (!is_time_stopped && syscall(SYS_clock_gettime, clock, &last) != 0)
+        return -1;
+    *now = last;
+    return 0;
+}
 
 /* A pass of the poller, as its own thread would make. Stepping it here keeps the count the same in every run.
  */
@@ -159,6 +176,8 @@ static const struct way {
     bool has_key;
     bool has_slice;
     bool resumes;
+    bool has_pool;
+    bool is_dc;
 } ways[] = {
     {"mlx5", 1, CALLS(peal_1), PEAL_PROVIDER_MLX5, .completes_each = true},
     {"mlx5", BATCH, CALLS(peal_16), PEAL_PROVIDER_MLX5, .completes_each = true},
@@ -188,19 +207,27 @@ static const struct way {
     {"mlx5-slice", BATCH, CALLS(slice_16), PEAL_PROVIDER_MLX5, .completes_each = true, .has_slice = true},
     {"mlx5-slice-key", BATCH, CALLS(slice_key_16), PEAL_PROVIDER_MLX5, .completes_each = true, .has_key = true, .has_slice = true},
     {"ring-key", BATCH, CALLS(ring_key_16), PEAL_PROVIDER_MLX5, .completes_each = true, .has_rings = true, .has_key = true},
+    {"mlx5-pool-send", 1, CALLS(send_1), PEAL_PROVIDER_MLX5, .sends = true, .has_pool = true},
+    {"mlx5-pool-send", BATCH, CALLS(send_16), PEAL_PROVIDER_MLX5, .sends = true, .has_pool = true},
+    {"dc", 1, CALLS(peal_1), PEAL_PROVIDER_MLX5, .completes_each = true, .has_pool = true, .is_dc = true},
+    {"dc", BATCH, CALLS(peal_16), PEAL_PROVIDER_MLX5, .completes_each = true, .has_pool = true, .is_dc = true},
+    {"dc-send", 1, CALLS(send_1), PEAL_PROVIDER_MLX5, .sends = true, .has_pool = true, .is_dc = true},
+    {"dc-send", BATCH, CALLS(send_16), PEAL_PROVIDER_MLX5, .sends = true, .has_pool = true, .is_dc = true},
 };
 /* clang-format on */
 
 /* Submits all that is to be outstanding, a batch to each channel in turn, and then takes every completion. */
 static enum status run_cycle(const struct way *way, struct loopback_shape shape)
 {
-    const bool has_backlog = shape.outstanding > shape.busy_channels * NIC_WINDOW;
+    static uint32_t turn;
+    const bool has_backlog = shape.outstanding > shape.busy_channels * NIC_WINDOW ||
+                             (way->is_dc && shape.outstanding > DC_INITIATORS * way->batch);
     int left = (int)(way->completes_each ? shape.outstanding : shape.outstanding / way->batch);
 
     left += way->sends ? (int)shape.outstanding : 0;
     for (uint32_t i = 0; i < shape.outstanding / way->batch; i++) {
         if (way->provider)
-            remote = loopback.remotes[i % shape.busy_channels];
+            remote = loopback.remotes[turn++ % shape.busy_channels];
         if (!way->post())
             return fail("an operation was refused: %s", peal_error());
     }
@@ -256,8 +283,15 @@ static void open_peal(const struct way *way, struct loopback_shape shape)
     struct peal_channel pair[2];
 
     /* No heartbeat is to fall among the instructions that are counted. */
-    loopback =
-        loopback_open(*PEAL_CONFIG(.provider = way->provider, .peer_timeout_ns = 3600 * PEAL_SECOND), shape);
+    struct peal_config config =
+        *PEAL_CONFIG(.provider = way->provider, .peer_timeout_ns = 3600 * PEAL_SECOND);
+    if (way->has_pool) {
+        config.receive_size = LINE_BYTES;
+        config.pool_buffers = 2 * (shape.busy_channels + shape.idle_channels) + 1024;
+        config.transport.qp_type = way->is_dc ? PEAL_QP_DC : PEAL_QP_RC;
+    }
+    loopback = loopback_open(config, shape);
+    is_time_stopped = way->has_pool;
     poller_queue = loopback.queue;
     if (way->has_rings)
         must(
@@ -271,7 +305,8 @@ static void open_peal(const struct way *way, struct loopback_shape shape)
     }
     if (!way->sends)
         return;
-    const struct peal_channel_options *options = PEAL_CHANNEL_OPTIONS(.queue = loopback.queue);
+    const struct peal_channel_options *options =
+        PEAL_CHANNEL_OPTIONS(.flags = way->has_pool ? PEAL_SHARED_POOL : 0, .queue = loopback.queue);
 
     if (way->resumes)
         connect_resumably(pair);
@@ -280,6 +315,15 @@ static void open_peal(const struct way *way, struct loopback_shape shape)
     if (!pass())
         die("%s", peal_error());
     sender = pair[0];
+    /* A pool lends a channel its credits as it becomes busy. */
+    for (unsigned left = way->has_pool ? LEAST_OPS : 0; left > 0; left--) {
+        if (!send_batch(1))
+            die("%s", peal_error());
+        for (int round = 0; round < 3; round++) {
+            nic_control()->settle();
+            receive_batch(1);
+        }
+    }
 }
 
 static void open_raw(const struct way *way)

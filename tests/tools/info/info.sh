@@ -75,6 +75,17 @@ has "$out" 'address +GID 11 \(RoCE v2, 2001:db8::2\) is the first routable'
 ! grep -E '^.{101}' "$out" || die "a line is too long"
 echo "ok: the text shows the devices, the choice and the reasons"
 
+expect 0 "${nics[@]}" "$info" --json
+holds '.devices[0].providers | .mlx5.dc and (.verbs.dc | not)'
+holds '.choice.domains[0] | .qp_type == "rc" and .qp_type_reason == "no DC, unless qp_type asks for it"'
+expect 0 "${nics[@]}" env PEAL_QP_TYPE=dc "$info"
+has "$out" 'QPs +DC: qp_type asks for it'
+expect 0 "${nics[@]}" --dc=0 "$info"
+has "$out" 'QPs +no DC: the device lacks it'
+expect 2 "${nics[@]}" env PEAL_QP_TYPE=dc PEAL_PROVIDER=verbs "$info" --json
+holds '.choice.error | contains("qp_type dc needs the mlx5 provider")'
+echo "ok: it shows DC, and why it would or would not be used"
+
 printf 'device = mlx5_1,mlx5_0\nprovider = mlx5\ngid_index = 3\n' >"$config"
 expect 0 "${nics[@]}" env PEAL_PROVIDER=verbs "$info" --json --config "$config"
 holds '[.choice.domains[] | [.device, .provider, .gid_index]] == [["mlx5_1", "verbs", 3], ["mlx5_0", "verbs", 3]]'

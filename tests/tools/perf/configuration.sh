@@ -99,13 +99,22 @@ case_a_secret_keeps_other_clients_from_a_server_on_tcp() {
 case_a_tcp_address_sets_a_files_nic_aside() {
 	local address=tcp://127.0.0.1:0
 
-	printf '%s\n' 'provider = mlx5' 'device = mlx5_0' >nic.ini
+	printf '%s\n' 'provider = mlx5' 'device = mlx5_0' 'qp_type = dc' >nic.ini
 	start_server --config nic.ini
 	has server.out ' with tcp'
 	expect 0 "$perf" rate "$(cut -d' ' -f3 server.out)" --config nic.ini --op write --count 100 --verify --json
 	holds '[.provider, .server.provider, .device, .path, .local_copy] == ["tcp", "tcp", null, null, false]'
 	expect 0 "$perf" latency --provider tcp --count 20
 	has out "tcp (the kernel's sockets, no RDMA)"
+}
+
+case_a_file_selects_dc() {
+	on_nic
+	echo 'qp_type = dc' >dc.ini
+	expect 0 "$perf" rate --config dc.ini --count 200 --verify --json
+	holds '.provider == "mlx5" and .server.config.qp_type == "dc"'
+	expect 2 "$perf" latency --config dc.ini --provider verbs --count 20
+	has err 'qp_type dc needs the mlx5 provider'
 }
 
 case_port_gid_and_mtu_reach_the_nic() {

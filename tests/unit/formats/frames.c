@@ -65,6 +65,11 @@ Test(frames, endpoints)
     struct endpoint offering = on_infiniband;
     offering.nic.offers = (struct nic_offers){0x15b3, 0x10000003, {0x7fff, 0x8001}};
     check_endpoint(SAMPLES "endpoint-offers.hex", &offering);
+
+    offering.is_dc = true;
+    offering.nic.dc =
+        (struct dc_endpoint){0x7172737475767778, 0x0102030405060700, 0x81828384, 63, 0x11220005};
+    check_endpoint(SAMPLES "endpoint-dc.hex", &offering);
 }
 
 static void check_descriptor_written(const struct descriptor *descriptor)

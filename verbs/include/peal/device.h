@@ -210,6 +210,7 @@ enum peal_capability_flags {
     PEAL_CAN_TIMESTAMPS = 1 << 7,
     PEAL_IS_HARDWARE = 1 << 8, /**< A real NIC: not shm, nor an emulation such as Soft-RoCE. */
     PEAL_CAN_WINDOWS = 1 << 9, /**< On a NIC, memory windows of type 2. */
+    PEAL_CAN_DC = 1 << 10,     /**< Channels may have the `qp_type` PEAL_QP_DC. */
 };
 
 /** What one provider can do on one device. */

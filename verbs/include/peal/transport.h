@@ -15,6 +15,18 @@ enum peal_signal {
     PEAL_SIGNAL_ALL,   /**< One for each request: slower, but each then has its own timestamp. */
 };
 
+enum peal_qp_type {
+    PEAL_QP_DEFAULT,
+    PEAL_QP_RC, /**< A queue pair for each channel. */
+    /**
+     * On mlx5: a poller's channels share at most 33 queue pairs, and its pool, as with PEAL_SHARED_POOL. Both
+     * ends need it. It excludes plain peers, cm://, resuming, windows and PEAL_INVALIDATE. The settings of
+     * the path and of retries must be those of the poller's first such channel. Only the peer's library
+     * enforces `access`, and closing the channel does not keep the peer's NIC from a region.
+     */
+    PEAL_QP_DC,
+};
+
 /**
  * A runtime has one of these for its channels, and a channel may override any field. A value that the device
  * cannot honour is refused. shm heeds `send_sge`, `receive_sge`, `access` and `settle_ns`, and ignores the
@@ -53,7 +65,8 @@ struct peal_transport {
      * ends need one, and an rdma:// or tcp:// address whose listener stays open. The channel has no windows.
      */
     int64_t resume_timeout_ns;
-    uint64_t reserved[7];
+    enum peal_qp_type qp_type; /**< Of a reliable channel (RC). */
+    uint32_t reserved[13];
 };
 
 /** A UD queue pair, to which a datagram goes or from which it came. It is only a value. */

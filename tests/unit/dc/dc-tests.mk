@@ -1,0 +1,1 @@
+$(eval $(call test_program,dc,unit/dc unit/support,$(SUPPORT_OBJECTS),-lcriterion))
