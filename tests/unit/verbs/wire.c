@@ -115,7 +115,7 @@ Test(wire, an_endpoint_keeps_every_field_and_one_out_of_range_is_refused)
     for (size_t i = 0; i < COUNT_OF(limited); i++) {
         struct endpoint decoded;
         other = endpoint;
-        ++*limited[i];
+        *limited[i] += limited[i] == &other.fabric ? 16 : 1;
         CHECK_EQ(endpoint_decode(&decoded, frame, OK(endpoint_encode(&other, frame, sizeof frame))),
                  limited[i] == &other.fabric ? -EPROTONOSUPPORT : -EINVAL);
     }
