@@ -55,6 +55,10 @@ void ibverbs_report(struct ibverbs_cq *cq, const struct ibv_wc *cqe, uint64_t ti
         /* This is what rxe says of a message that is too large for its receive. */
         const bool too_large = cqe->status == IBV_WC_LOC_QP_OP_ERR && is_receive;
         event.status = nic_status(too_large ? IBV_WC_LOC_LEN_ERR : cqe->status);
+        /* And this is what it says of a packet that its interface would not take, being down. */
+        if (cqe->status == IBV_WC_LOC_QP_OP_ERR && !is_receive &&
+            source->domain->device.vendor_id == VENDOR_RXE)
+            event.status = -ECONNABORTED;
         event.vendor_syndrome = cqe->vendor_err;
     } else if (is_receive) {
         event.length = cqe->byte_len;

@@ -263,10 +263,12 @@ static void ports_go_down_and_the_channel_resumes(void)
         resume_playing();
         hosts_run(host, "ip link set lab0 down");
         /* An initiator that awaits only an answer sends nothing, and would not notice. */
-        for (int64_t until_ns = test_now_ns() + 3 * PEAL_SECOND; stream.interruptions == before;
-             test_sleep(GLANCE_NS))
-            if (test_now_ns() > until_ns)
+        const int64_t notice_ns = test_now_ns() + 3 * PEAL_SECOND;
+        UNTIL(stream.interruptions > before || player.worker.finished, {
+            test_sleep(GLANCE_NS);
+            if (test_now_ns() > notice_ns)
                 cut_connections_to(PEER_RESUMING_ADDRESS);
+        });
         hosts_run(host, "ip link set lab0 up");
         await_rounds(2 * WINDOW / ROUND);
     }
