@@ -2,7 +2,8 @@
  * The records of a stream, and their encoding. Numbers are little-endian. Any change here raises
  * STREAM_FORMAT. These are pure functions, for any thread.
  *
- *     type (1)   flags (1)   zero (2)   length   address   credits   acks   position   immediate   (4 each)
+ *     type (1)   flags (1)   zero (2)
+ *     length   address   credits   acks   position   immediate   zero      (4 each)
  *     key   offset   size or operand   expected or whole                (8 each; only in one-sided requests)
  *     `length` bytes of payload
  *
@@ -19,7 +20,7 @@
 
 enum {
     STREAM_FORMAT = 1,
-    STREAM_HEADER_BYTES = 28,
+    STREAM_HEADER_BYTES = 32,
     STREAM_HEADER_MAX = STREAM_HEADER_BYTES + 32,
     STREAM_LENGTH_MAX = 1 << 20,
 };
@@ -63,6 +64,7 @@ struct stream_record {
     uint32_t acks;     /* sends and one-sided requests that it has finished */
     uint32_t position; /* messages that its application has been handed */
     uint32_t immediate;
+    uint32_t padding; /* 0; the kernel copies a long payload faster if it stays aligned */
 
     uint64_t key;
     uint64_t offset;
@@ -128,7 +130,8 @@ INLINE bool stream_record_is_valid(const struct stream_record *record)
     const uint32_t flags = record->flags;
     const bool has_more = flags == STREAM_MORE;
 
-    if (record->zero != 0 || record->length > STREAM_LENGTH_MAX || (has_more && record->length == 0))
+    if ((record->zero | record->padding) != 0 || record->length > STREAM_LENGTH_MAX ||
+        (has_more && record->length == 0))
         return false;
     switch (record->type) {
     case STREAM_SEND:

@@ -47,7 +47,8 @@ static void unlock(struct stream *stream)
 
 static bool has_room(const struct stream_batch *batch)
 {
-    return batch->bytes < STREAM_BATCH_BYTES && batch->count + 1 + SGES_MAX <= STREAM_BATCH_IOVS &&
+    return batch->bytes < (batch->is_lone ? STREAM_LONE_BATCH_BYTES : STREAM_BATCH_BYTES) &&
+           batch->count + 1 + SGES_MAX <= STREAM_BATCH_IOVS &&
            batch->staged + STREAM_HEADER_MAX + STREAM_COPIED_BYTES <= STREAM_STAGE_BYTES;
 }
 
@@ -310,6 +311,8 @@ static void build_batch(struct stream *stream)
     while (unlikely(stream->goodbye_count > 0) && has_room(&stream->batch))
         (void)stream_record_encode(stream->goodbyes[--stream->goodbye_count],
                                    stage(stream, STREAM_HEADER_BYTES));
+    stream->batch.is_lone &=
+        list_is_empty(&stream->short_turns) && stream->turns.next == stream->turns.previous;
     if (unlikely(stream->turns_go_first))
         give_turns(stream, &stream->turns);
     give_turns(stream, &stream->short_turns);
@@ -402,12 +405,6 @@ void stream_note_use(struct stream *stream)
                   list_is_empty(&stream->qps) && stream->goodbye_count == 0 && stream->batch.bytes == 0);
 }
 
-static void doom(struct stream *stream, int cause)
-{
-    stream->doom = cause;
-    stream_has_input(stream);
-}
-
 /* A reset does not fail the stream here: what the peer sent last is still to be taken, and then the end. */
 bool stream_transmit(struct stream *stream)
 {
@@ -417,12 +414,17 @@ bool stream_transmit(struct stream *stream)
     if (unlikely(stream->cause))
         return false;
     lock(stream);
-    if (likely(batch->bytes == 0 && !batch->refusal))
+
+    const bool is_new = batch->bytes == 0 && !batch->refusal;
+    const bool is_shared = !list_is_empty(&stream->short_turns);
+    if (likely(is_new))
         build_batch(stream);
 
     const bool has_sent = batch->first != batch->count && !batch->refusal && send_batch(stream);
     const bool is_whole = batch->first == batch->count && !batch->refusal;
     const int refusal = batch->refusal;
+    batch->is_lone = batch->bytes >= STREAM_BATCH_BYTES && stream->gains_from_long_batches && is_new &&
+                     is_whole && !is_shared;
     if (likely(is_whole))
         finish_batch(stream);
     else if (batch->borrows_window)
@@ -435,7 +437,7 @@ bool stream_transmit(struct stream *stream)
     }
     stream->lacks_room = !is_whole;
     if (unlikely(refusal) && refusal != -ECONNRESET)
-        doom(stream, refusal);
+        stream_doom(stream, refusal);
     else if (unlikely(!is_whole && !refusal))
         stream->carrier->await_room(stream);
     else if (is_whole && (!list_is_empty(&stream->turns) || !list_is_empty(&stream->short_turns) ||
@@ -471,7 +473,7 @@ static bool make_room_for_goodbye(struct stream *stream)
         capacity <= GOODBYES_MAX ? realloc(stream->goodbyes, capacity * sizeof *goodbyes) : NULL;
 
     if (!goodbyes) {
-        doom(stream, capacity <= GOODBYES_MAX ? -ENOMEM : -EPROTO);
+        stream_doom(stream, capacity <= GOODBYES_MAX ? -ENOMEM : -EPROTO);
         return false;
     }
     stream->goodbyes = goodbyes;

@@ -3,8 +3,8 @@
  * the poller.
  *
  * The socket that last had traffic is read directly, since asking epoll first would cost every message a
- * second system call. All others are looked at through epoll, and so seldom that idle peers cost other work
- * little, however many there are.
+ * second system call. If it stays so, it leaves the epoll set, whose callback delays each packet. All others
+ * are looked at through epoll, and so seldom that idle peers cost other work little, however many there are.
  */
 #ifndef PEAL_VERBS_TCP_DATA_PATH_H
 #define PEAL_VERBS_TCP_DATA_PATH_H
@@ -15,6 +15,7 @@
 
 enum {
     TCP_HOT_NS = 200000,
+    TCP_STREAK_TO_UNWATCH = 64,
 };
 
 INLINE bool provider_is_ready(struct completion_source *base)
@@ -30,16 +31,22 @@ INLINE void tcp_find_work(struct tcp_source *source, enum poll_reach reach)
     const int64_t now_ns = clock_now_ns();
 
     if (source->streams.active) {
-        source->hot = tcp_link_of(source->streams.active);
+        struct tcp_link *link = tcp_link_of(source->streams.active);
+        if (link != source->hot)
+            tcp_source_set_hot(source, link);
+        else if (link->is_watched && ++source->streak == TCP_STREAK_TO_UNWATCH)
+            tcp_source_unwatch(link);
         source->cool_ns = now_ns + TCP_HOT_NS;
         source->streams.active = NULL;
-    } else if (now_ns >= source->cool_ns) {
-        source->hot = NULL;
+    } else if (source->hot && now_ns >= source->cool_ns) {
+        tcp_source_set_hot(source, NULL);
     }
-    if (source->hot)
+    if (source->hot) {
         stream_has_input(&source->hot->stream);
-    if ((now_ns >= source->look_ns || reach == POLL_EVERYTHING) &&
-        (!source->hot || source->link_count > 1 || source->hot->stream.lacks_room))
+        if (unlikely(source->hot->stream.lacks_room))
+            stream_has_room(&source->hot->stream);
+    }
+    if ((now_ns >= source->look_ns || reach == POLL_EVERYTHING) && (!source->hot || source->link_count > 1))
         tcp_source_look(source);
 }
 

@@ -19,7 +19,7 @@
 
 enum {
     /* What the kernel may keep unsent, and so how much of long transfers a short message waits behind. */
-    UNSENT_BYTES = 256 << 10,
+    UNSENT_BYTES = 64 << 10,
     LINGER_STEP_NS = 200000,
 };
 
@@ -146,6 +146,15 @@ static void give_up(struct peer *peer)
     end(container_of(peer, struct tcp_link, peer), -EHOSTDOWN);
 }
 
+/* BBR paces a long burst with timers, and is then slower than when it is given less at a time. */
+static bool is_paced(int fd)
+{
+    char name[16] = "";
+
+    (void)getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &(socklen_t){sizeof name - 1});
+    return strncmp(name, "bbr", strlen("bbr")) == 0;
+}
+
 int tcp_link_open(struct completion_source *source, const struct tcp_end *peer, int fd,
                   const uint8_t key[TCP_KEY_BYTES], bool was_dialed, struct tcp_link **opened)
 {
@@ -172,6 +181,7 @@ int tcp_link_open(struct completion_source *source, const struct tcp_end *peer, 
     link->detach.run = detach;
     link->failure.run = failed;
     stream_init(&link->stream, &tcp_carrier, streams_of(source));
+    link->stream.gains_from_long_batches = !is_paced(fd);
     list_append(&domain_of(source)->links, &link->node);
     services->watch_peer(source->domain, &link->peer);
     *opened = link;

@@ -70,14 +70,31 @@ static int watch(struct tcp_link *link, int operation, bool awaits_room)
     struct epoll_event event = {.events = awaits_room ? EPOLLIN | EPOLLOUT : EPOLLIN, .data.ptr = link};
 
     link->awaits_room = awaits_room;
+    link->is_watched = operation != EPOLL_CTL_DEL;
     return epoll_ctl(source_of(&link->stream)->alarm.fd, operation, link->watch.fd, &event);
 }
 
 /* The watch stays until it has told of room that nobody needs, so a long transfer sets it only once. */
 static void await_room(struct stream *stream)
 {
-    if (!tcp_link_of(stream)->awaits_room)
+    if (tcp_link_of(stream)->is_watched && !tcp_link_of(stream)->awaits_room)
         (void)watch(tcp_link_of(stream), EPOLL_CTL_MOD, true);
+}
+
+void tcp_source_unwatch(struct tcp_link *link)
+{
+    if (link->is_watched)
+        (void)watch(link, EPOLL_CTL_DEL, false);
+}
+
+void tcp_source_set_hot(struct tcp_source *source, struct tcp_link *link)
+{
+    struct tcp_link *old = source->hot;
+
+    source->streak = 0;
+    if (old && !old->is_watched && watch(old, EPOLL_CTL_ADD, old->stream.lacks_room) != 0)
+        stream_doom(&old->stream, -ENOMEM);
+    source->hot = link;
 }
 
 static void failed(struct stream *stream)
@@ -85,7 +102,7 @@ static void failed(struct stream *stream)
     struct tcp_source *source = source_of(stream);
     struct tcp_link *link = tcp_link_of(stream);
 
-    (void)watch(link, EPOLL_CTL_DEL, false);
+    tcp_source_unwatch(link);
     source->link_count--;
     if (source->hot == link)
         source->hot = NULL;
@@ -137,7 +154,7 @@ void tcp_source_look_soon(struct completion_source *base)
     struct tcp_source *source = tcp_source_of(base);
 
     source->look_ns = 0;
-    source->hot = NULL;
+    tcp_source_set_hot(source, NULL);
 }
 
 static void wake(struct alarm *alarm)

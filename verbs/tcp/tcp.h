@@ -29,6 +29,7 @@ struct tcp_link {
     struct mailbox_message failure;
     _Atomic bool has_heard; /* since the control thread last looked */
     bool is_attached;
+    bool is_watched;  /* by epoll; a link that has long been hot is not */
     bool awaits_room; /* epoll is to tell of that */
     struct stream stream;
 };
@@ -40,6 +41,7 @@ struct tcp_source {
     uint32_t link_count;
     struct tcp_link *hot; /* the last that had traffic; until `cool_ns`, every poll reads its socket */
     int64_t cool_ns;
+    uint32_t streak; /* polls in which it, and no other, has had traffic */
     int64_t look_ns; /* when the other sockets are next looked at */
 };
 
@@ -73,6 +75,9 @@ int tcp_source_open(const struct source_setup *setup, struct completion_source *
 void tcp_source_close(struct completion_source *base);
 void tcp_source_look_soon(struct completion_source *base);
 void tcp_source_attach(struct tcp_link *link);
+/* `link` may be NULL. */
+void tcp_source_set_hot(struct tcp_source *source, struct tcp_link *link);
+void tcp_source_unwatch(struct tcp_link *link);
 /* Finds the links that have input or room. */
 void tcp_source_look(struct tcp_source *source);
 
