@@ -162,15 +162,11 @@ static void join_free(struct join *join)
     free(join);
 }
 
-static void begin_next(struct completion_source *source, const struct tcp_end *peer);
-
 /* The error text of a failure is set. */
-static void finish(struct join *join, int result)
+static void conclude(struct join *join, int result)
 {
-    struct completion_source *source = join->source;
     struct taken_socket *taken = join->taken;
     const struct tcp_end peer = join->peer;
-    const bool was_dialing = join->role == ROLE_DIALER && join->reader;
     struct tcp_binding *failure = result < 0 ? join->final : NULL;
     struct tcp_link *offered = join->offered;
 
@@ -186,6 +182,17 @@ static void finish(struct join *join, int result)
         taken->state = NULL;
         taken->done(taken, result);
     }
+}
+
+static void begin_next(struct completion_source *source, const struct tcp_end *peer);
+
+static void finish(struct join *join, int result)
+{
+    struct completion_source *source = join->source;
+    const struct tcp_end peer = join->peer;
+    const bool was_dialing = join->role == ROLE_DIALER && join->reader;
+
+    conclude(join, result);
     if (was_dialing)
         begin_next(source, &peer);
 }
@@ -330,16 +337,12 @@ static struct join *next_due(struct completion_source *source, const struct tcp_
     return NULL;
 }
 
-/* A join that fails at once begins no other, so that thousands of them do not nest. */
 static void begin_next(struct completion_source *source, const struct tcp_end *peer)
 {
     for (struct join *join; (join = next_due(source, peer));) {
         const int result = begin(join);
-        if (result < 0) {
-            free(join->reader);
-            join->reader = NULL;
-            finish(join, result);
-        }
+        if (result < 0)
+            conclude(join, result);
     }
 }
 
