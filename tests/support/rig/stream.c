@@ -176,6 +176,7 @@ void stream_take(struct stream *stream, const struct peal_completion *completion
         CHECK(!stream->closed);
         stream->closed = true;
         stream->cause = completion->status;
+        stream->position = completion->position;
     } else if (completion->kind == PEAL_INTERRUPTED) {
         CHECK_EQ(stream->interruptions++, stream->resumes);
     } else if (completion->kind == PEAL_RESUMED) {

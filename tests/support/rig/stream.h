@@ -23,6 +23,7 @@ struct stream {
     uint64_t resumes;
     bool closed;
     int cause;
+    uint64_t position;   /* the final one */
     struct stream *next; /* of its flow queue */
 };
 
