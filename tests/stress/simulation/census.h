@@ -72,6 +72,11 @@ extern struct census {
     uint64_t trace_hash; /* of the latest run */
 } * census;
 
+static inline bool runs_on_nic(enum peal_provider provider)
+{
+    return provider != PEAL_PROVIDER_SHM && provider != PEAL_PROVIDER_TCP;
+}
+
 /* In director.c. One whole run, in a process of its own, whose exit status says how it went. */
 _Noreturn void simulate(enum peal_provider provider, uint64_t seed, bool has_cuts, bool is_dense);
 

@@ -30,8 +30,10 @@ static bool status_is_excused(const struct end *end, int status)
     case -ECONNRESET:
         return excuses;
     case -ETIMEDOUT:
+        /* On tcp the peer can die before the two ends have found each other. */
+        return world.provider == PEAL_PROVIDER_TCP ? excuses & EXCUSE_DEATH : excuses && world.nic;
     case -ECONNABORTED:
-        return excuses && world.nic;
+        return excuses && (world.nic || world.has_cuts);
     case -EPIPE:
     case -ESHUTDOWN:
         return end->peer->excuses & (EXCUSE_CLOSED | EXCUSE_DRAINING | EXCUSE_BEREAVED);

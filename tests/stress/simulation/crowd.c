@@ -50,10 +50,11 @@ static void open_side(int side)
     void *bytes;
 
     running->process = NODES + side;
-    MUST(peal_open(PEAL_CONFIG(.provider = world.provider, .cpus = is_direct ? NULL : "0",
-                               .direct_pollers = is_direct, .idle = idle, .spin_ns = 1,
-                               .queue_depth = crowd.depth, .max_channels = STALLED_MAX + FLOWS_MAX + 1,
-                               .max_regions = 2 * FLOWS_MAX),
+    MUST(peal_open(PEAL_CONFIG(.provider = world.provider,
+                               .device = world.provider == PEAL_PROVIDER_TCP ? "lo" : NULL,
+                               .cpus = is_direct ? NULL : "0", .direct_pollers = is_direct, .idle = idle,
+                               .spin_ns = 1, .queue_depth = crowd.depth,
+                               .max_channels = STALLED_MAX + FLOWS_MAX + 1, .max_regions = 2 * FLOWS_MAX),
                    &crowd.runtimes[side]));
     MUST(peal_queue_open(crowd.runtimes[side], PEAL_QUEUE_OPTIONS(.flags = PEAL_NOTIFY_ROOM),
                          &crowd.queues[side]));

@@ -20,7 +20,8 @@ static const char *address_of(const struct node *node)
 {
     static char addresses[NODES][32];
 
-    snprintf(addresses[node->index], sizeof *addresses, "rdma://127.0.0.1:%d", FIRST_PORT + node->index);
+    snprintf(addresses[node->index], sizeof *addresses, "%s://127.0.0.1:%d", world.nic ? "rdma" : "tcp",
+             FIRST_PORT + node->index);
     return addresses[node->index];
 }
 

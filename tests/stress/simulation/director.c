@@ -145,6 +145,16 @@ static void demand(bool (*condition)(void), const char *complaint)
     }
 }
 
+/* A peer that dies, or closes while it is cut off, cannot say so. */
+static bool any_waits_in_vain(void)
+{
+    for (EACH_END(end))
+        if (end->peer->node->is_dead ||
+            (end->is_interrupted && end->stage != STAGE_ENDED && end->peer->stage >= STAGE_ENDING))
+            return true;
+    return false;
+}
+
 /* It stops wherever it is, unless that is under the runtime's lock, or where a grace period waits for it. */
 static void heal_around_frozen_worker(void)
 {
@@ -155,10 +165,9 @@ static void heal_around_frozen_worker(void)
         return;
     TRACE("worker %u of node %d freezes", worker->index, node->index);
     frozen = worker;
-    /* It stays frozen until the dead peer's channels have timed out, and its own may time out too. */
+    /* It stays frozen until channels that wait in vain have timed out, and its own may time out too. */
     for (EACH_END(end))
-        if (world.has_cuts && world.nodes[!node->index].is_dead && end->node == node &&
-            end->poller == worker->poller)
+        if (world.has_cuts && end->node == node && end->poller == worker->poller && any_waits_in_vain())
             end->excuses |= EXCUSE_DEATH;
     worker->fiber->frozen = true;
     demand(all_are_settled, "isolation: a frozen thread holds up work that is not its own");
@@ -234,5 +243,9 @@ void simulate(enum peal_provider provider, uint64_t seed, bool has_cuts, bool is
     schedule.tick_ns = ONE_OF(200, 1000, 4000);
     schedule.slice = ONE_OF(12, 60, 60, 400, 10000);
     schedule.idle_passes = ONE_OF(1, 8, 64);
+    if (provider == PEAL_PROVIDER_TCP) {
+        schedule.short_io_odds = ONE_OF(0, 2, 10);
+        schedule.socket_bytes = ONE_OF(4096, 100000);
+    }
     fibers_start("director", direct);
 }

@@ -115,7 +115,8 @@ static void kill_node(struct node *node)
     for (uint32_t i = 0; i < fiber_count; i++)
         fibers[i].frozen |= fibers[i].process == node->index;
     for (EACH_END(end)) {
-        if (end->node != node || end->stage == STAGE_ENDED)
+        /* On tcp the goodbye of an end that has closed may still be waiting for room. */
+        if (end->node != node || (end->stage == STAGE_ENDED && world.provider != PEAL_PROVIDER_TCP))
             continue;
         end->excuses |= EXCUSE_DEATH;
         end->stage = STAGE_ENDED;

@@ -20,7 +20,7 @@ enum {
 };
 
 static const char usage[] =
-    "usage: simulation shm|verbs|mlx5 [--seed N] [--count N | --seconds N | --operations N] [--cuts] "
+    "usage: simulation shm|tcp|verbs|mlx5 [--seed N] [--count N | --seconds N | --operations N] [--cuts] "
     "[--trace] [--thorough]\n"
     "\n"
     "Runs seeds from N (1) on: one, unless a limit is given. verbs and mlx5 need "
@@ -68,7 +68,7 @@ static bool read_plan(int argc, char **argv, struct plan *plan)
         is_tracing |= letter == 't';
         plan->thorough |= letter == 'T';
     }
-    for (plan->provider = PEAL_PROVIDER_SHM; optind + 1 == argc && plan->provider <= PEAL_PROVIDER_MLX5;
+    for (plan->provider = PEAL_PROVIDER_SHM; optind + 1 == argc && plan->provider <= PEAL_PROVIDER_TCP;
          plan->provider++)
         if (strcmp(argv[optind], peal_provider_name(plan->provider)) == 0)
             return !plan->has_cuts || plan->provider != PEAL_PROVIDER_SHM;
@@ -108,7 +108,7 @@ static bool replays(const struct plan *plan, uint64_t seed)
 /* Returns whether all were reached. */
 static bool report_census(const struct plan *plan)
 {
-    const int has = (plan->provider != PEAL_PROVIDER_SHM ? A_NIC : 0) |
+    const int has = (runs_on_nic(plan->provider) ? A_NIC : 0) |
                     (plan->has_cuts ? CUTS
                      : is_dc        ? 0
                                     : NO_CUTS) |
@@ -151,7 +151,7 @@ int main(int argc, char **argv)
             continue;
         failures++;
         printf("to replay: %s%s %s --seed %" PRIu64 " --trace%s%s\n",
-               plan.provider == PEAL_PROVIDER_SHM ? "" : "tests/lab/nic/run ", argv[0],
+               runs_on_nic(plan.provider) ? "tests/lab/nic/run " : "", argv[0],
                peal_provider_name(plan.provider), seed,
                plan.has_cuts ? " --cuts"
                : is_dc       ? " --dc"

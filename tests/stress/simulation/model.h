@@ -217,7 +217,7 @@ enum phase {
 extern struct world {
     uint64_t seed;
     enum peal_provider provider;
-    const struct nic_control *nic; /* NULL on shm */
+    const struct nic_control *nic; /* NULL on shm and tcp */
     struct nic_settings nic_settings;
     bool has_cuts;
     bool is_dense; /* shaped for many operations in little time */

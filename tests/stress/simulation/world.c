@@ -103,6 +103,7 @@ static void open_node(struct node *node)
     node->worker_count = world.is_dense ? 1 : between(MAX(direct_pollers, 1), WORKERS);
     node->config = (struct peal_config){sizeof node->config,
                                         .provider = world.provider,
+                                        .device = world.provider == PEAL_PROVIDER_TCP ? "lo" : NULL,
                                         .cpus = cpus[node->ring_pollers],
                                         .direct_pollers = direct_pollers,
                                         .queue_depth = world.queue_depth,
@@ -144,7 +145,7 @@ void world_open(void)
     REQUIRE(world.ops, "simulator: out of memory");
     draw_temper();
     contents_init();
-    if (world.provider != PEAL_PROVIDER_SHM)
+    if (runs_on_nic(world.provider))
         open_nic();
 
     for (int i = 0; i < NODES; i++) {

@@ -38,9 +38,11 @@ struct fiber {
 };
 
 struct schedule {
-    int64_t tick_ns;      /* what a switch takes, while there is progress */
-    uint32_t slice;       /* the most shared accesses between two switches */
-    uint32_t idle_passes; /* that a poller makes before it gives way */
+    int64_t tick_ns;        /* what a switch takes, while there is progress */
+    uint32_t slice;         /* the most shared accesses between two switches */
+    uint32_t idle_passes;   /* that a poller makes before it gives way */
+    uint32_t short_io_odds; /* these two are 0 but on tcp */
+    int socket_bytes;
 };
 
 extern struct schedule schedule;

@@ -3,6 +3,7 @@
  * Descriptors are real, but are only ever polled, so the kernel makes no choice that a run could depend on.
  */
 #include <errno.h>
+#include <limits.h>
 #include <linux/futex.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -37,6 +38,7 @@ struct poller;
 static struct descriptor {
     bool is_socket;
     bool is_network; /* a local socket that stands in for a TCP connection */
+    in_port_t port;  /* that such a socket was given, when it asked for any */
     int process;
     int64_t expiry_ns; /* of a timer that is set */
 } descriptors[DESCRIPTORS_MAX];
@@ -174,6 +176,29 @@ static long futex(const _Atomic uint32_t *word, int operation, uint32_t seen, co
     return 0;
 }
 
+/* Now and then a socket moves only some of the bytes that it could, or none. */
+static long move_bytes(bool sends, int fd, const struct iovec *iovs, size_t count)
+{
+    struct iovec cut[IOV_MAX];
+    struct msghdr message = {.msg_iov = cut};
+    size_t left = one_in(schedule.short_io_odds) ? below(ONE_OF(2, 30, 100, 10000, 300000)) : SIZE_MAX;
+
+    fiber_may_preempt();
+    for (; message.msg_iovlen < count && left > 0; iovs++) {
+        cut[message.msg_iovlen++] = (struct iovec){iovs->iov_base, MIN(iovs->iov_len, left)};
+        left -= MIN(iovs->iov_len, left);
+    }
+    errno = EAGAIN;
+    if (message.msg_iovlen == 0)
+        return -1;
+
+    const long moved = sends ? sendmsg(fd, &message, MSG_NOSIGNAL) : recvmsg(fd, &message, 0);
+    const int error = errno;
+    fiber_may_preempt();
+    errno = error;
+    return moved;
+}
+
 /* Fibers see each other's stores at once, so a barrier has nothing to do. */
 WRAP(long, syscall, long number, ...)
 {
@@ -188,6 +213,12 @@ WRAP(long, syscall, long number, ...)
     va_end(arguments);
     if (number == SYS_futex)
         return futex((void *)words[0], (int)words[1], (uint32_t)words[2], (void *)words[3]);
+    if (number == SYS_sendto || number == SYS_recvfrom)
+        return move_bytes(number == SYS_sendto, (int)words[0], &(struct iovec){(void *)words[1], words[2]},
+                          1);
+    if (number == SYS_sendmsg || number == SYS_recvmsg)
+        return move_bytes(number == SYS_sendmsg, (int)words[0], ((struct msghdr *)words[1])->msg_iov,
+                          ((struct msghdr *)words[1])->msg_iovlen);
     return __real_syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 }
 
@@ -295,16 +326,23 @@ bool system_poll(int fd)
     return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) == 1;
 }
 
+/* A small buffer keeps a stream waiting for room. */
+static void join_network(int fd)
+{
+    descriptors[fd].is_network = true;
+    if (schedule.socket_bytes)
+        setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &schedule.socket_bytes, sizeof schedule.socket_bytes);
+    note_progress();
+}
+
 WRAP(int, socket, int family, int type, int protocol)
 {
     /* A network would not replay. Choosing a GID binds a datagram socket, which carries nothing. */
     const bool is_network = family != AF_UNIX && (type & ~SOCK_CLOEXEC) != SOCK_DGRAM;
     const int fd = remember(__real_socket(is_network ? AF_UNIX : family, type, protocol), true);
 
-    if (fd >= 0 && is_network) {
-        descriptors[fd].is_network = true;
-        note_progress();
-    }
+    if (fd >= 0 && is_network)
+        join_network(fd);
     return fd;
 }
 
@@ -312,11 +350,19 @@ WRAP(int, accept4, int fd, struct sockaddr *address, socklen_t *length, int flag
 {
     const int accepted = remember(__real_accept4(fd, address, length, flags), true);
 
-    if (accepted >= 0 && descriptors[fd].is_network) {
-        descriptors[accepted].is_network = true;
-        note_progress();
-    }
+    if (accepted >= 0 && descriptors[fd].is_network)
+        join_network(accepted);
     return accepted;
+}
+
+WRAP(int, getsockname, int fd, struct sockaddr *address, socklen_t *length)
+{
+    if (!descriptors[fd].port)
+        return __real_getsockname(fd, address, length);
+    *(struct sockaddr_in *)address =
+        (struct sockaddr_in){AF_INET, descriptors[fd].port, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    *length = sizeof(struct sockaddr_in);
+    return 0;
 }
 
 bool system_cut_socket(void)
@@ -360,7 +406,13 @@ static int with_own_name(int (*call)(int, const struct sockaddr *, socklen_t), i
 
 WRAP(int, bind, int fd, const struct sockaddr *address, socklen_t length)
 {
-    return with_own_name(__real_bind, fd, address, length);
+    static uint16_t ephemeral = 49152;
+    struct sockaddr_in chosen = {.sin_family = AF_INET};
+
+    if (!descriptors[fd].is_network || ((const struct sockaddr_in *)address)->sin_port)
+        return with_own_name(__real_bind, fd, address, length);
+    chosen.sin_port = descriptors[fd].port = htons(ephemeral++);
+    return with_own_name(__real_bind, fd, (const struct sockaddr *)&chosen, sizeof chosen);
 }
 
 WRAP(int, connect, int fd, const struct sockaddr *address, socklen_t length)
