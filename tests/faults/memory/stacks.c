@@ -73,7 +73,7 @@ static void query_devices(void)
     struct peal_gid gid;
 
     OK(peal_gpu_list(&gpu, 1));
-    if (OK(peal_device_list(&device, 1)) == 0 || test_provider() == PEAL_PROVIDER_SHM)
+    if (OK(peal_device_list(&device, 1)) == 0 || !test_on_nic())
         return;
     OK(peal_device_attributes(device.name, &attributes));
     OK(peal_port_attributes(device.name, 1, &port));
@@ -162,7 +162,7 @@ static void open_and_close(void)
     OK(peal_runtime_info(runtime, &runtime_info));
     OK(peal_poller_info(runtime, 1, &poller_info));
     OK(peal_expose(runtime, NULL));
-    if (test_provider() != PEAL_PROVIDER_SHM) {
+    if (test_on_nic()) {
         const uint32_t domain = OK(peal_domain_open(runtime, NULL));
         OK(peal_domain_info(runtime, domain, &domain_info));
         OK(peal_domain_regions(runtime, domain, NULL, 0));
@@ -186,7 +186,6 @@ static void shake_hands(void)
     static struct peal_channel_info info = {.size = sizeof info};
     static struct peal_verbs_endpoint plain = {.size = sizeof plain};
     static const struct peal_channel_options options = {.size = sizeof options};
-    const int on_shm = test_provider() == PEAL_PROVIDER_SHM;
     struct peal_channel channel;
     struct peal_remote remote;
 
@@ -199,9 +198,9 @@ static void shake_hands(void)
     OK(peal_disconnect(a->runtime, a->channel, 0));
 
     OK(peal_prepare(a->runtime, &options, &channel));
-    CHECK_EQ(peal_endpoint_verbs(a->runtime, channel, &plain) < 0, on_shm || test_is_dc());
-    CHECK_EQ(peal_handshake_verbs(a->runtime, channel, &plain) < 0, on_shm || test_is_dc());
-    CHECK_EQ(peal_import_verbs(a->runtime, channel, 4096, 8, 1, &remote) < 0, on_shm || test_is_dc());
+    CHECK_EQ(peal_endpoint_verbs(a->runtime, channel, &plain) < 0, !test_on_nic() || test_is_dc());
+    CHECK_EQ(peal_handshake_verbs(a->runtime, channel, &plain) < 0, !test_on_nic() || test_is_dc());
+    CHECK_EQ(peal_import_verbs(a->runtime, channel, 4096, 8, 1, &remote) < 0, !test_on_nic() || test_is_dc());
 }
 
 Test(stacks, shaking_hands)
@@ -387,8 +386,8 @@ static void take_part(void)
     uint32_t ranks[2];
 
     snprintf(addresses[own_rank], sizeof addresses[0],
-             test_provider() == PEAL_PROVIDER_SHM ? "shm://peal-stacks-%d-%u" : "rdma://127.0.0.1:0",
-             (int)getpid(), own_rank);
+             test_provider() == PEAL_PROVIDER_SHM ? "shm://peal-stacks-%d-%u" : test_address(), (int)getpid(),
+             own_rank);
     options[own_rank] = (struct peal_group_options){
         sizeof options[0],        own_rank, 2, .allgather = allgather, .address = addresses[own_rank],
         .timeout_ns = PATIENCE_NS};

@@ -73,8 +73,7 @@ static bool is_clear(const struct scene *scene, int result, const struct failure
     /* The cause of the peer's trouble may not reach us, and of several failures any may be reported. */
     if (failure->side == PEERS || lasting)
         return true;
-    if (scene->is_called_first && failure->in_background && test_provider() == PEAL_PROVIDER_SHM &&
-        is_hang_up(result))
+    if (scene->is_called_first && failure->in_background && !test_on_nic() && is_hang_up(result))
         return true;
     return result == -failure->error && names_cause(message, failure->error);
 }
@@ -94,7 +93,7 @@ static void play_again(const struct scene *scene, bool lasting)
 {
     int result = scene->play();
 
-    if (lasting && test_provider() == PEAL_PROVIDER_SHM && (result == -EMFILE || result == -ENOMEM))
+    if (lasting && !test_on_nic() && (result == -EMFILE || result == -ENOMEM))
         result = scene->play();
     AWAIT(!is_hang_up(result), result = scene->play());
     OK(result);
@@ -163,7 +162,9 @@ int main(int argc, char **argv)
     check_context = context;
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         for (const struct scene *scene = lists[i]; scene->name; scene++) {
-            const char *expected = test_provider() == PEAL_PROVIDER_SHM ? scene->on_shm : scene->on_nic;
+            const char *expected = test_on_nic()                          ? scene->on_nic
+                                   : test_provider() == PEAL_PROVIDER_SHM ? scene->on_shm
+                                                                          : scene->on_tcp;
             const int64_t start_ns = test_now_ns();
             struct tally once = {0};
             struct tally lasting = {0};

@@ -12,8 +12,8 @@ struct scene {
      * again on the same stage.
      */
     int (*play)(void);
-    /* A call that must have been made to fail, on shm and on a NIC. With NULL, the scene is not for there. */
-    const char *on_shm, *on_nic;
+    /* A call that must have been made to fail, on each fabric. With NULL, the scene is not for there. */
+    const char *on_shm, *on_nic, *on_tcp;
     void (*strike)(void); /* before the stage is closed; may be NULL */
     /* Its peer offers us a shm link before we have one, so that we have nowhere to keep why we dropped it. */
     bool is_called_first;

@@ -1,4 +1,4 @@
-/* Runs each way of harming a shm peer, with the victim in both roles. */
+/* Runs each way of harming a shm peer, with the victim in both roles. `calls` and `traffic` suit tcp too. */
 #include "tests/faults/shm/survivor.h"
 
 #include <signal.h>

@@ -13,12 +13,14 @@ void survivor_open(struct survivor *survivor, struct peal_config config, uint32_
 {
     char address[96];
 
-    snprintf(address, sizeof address, "%s-neighbour", test_address());
+    snprintf(address, sizeof address, "%s%s", test_address(),
+             test_provider() == PEAL_PROVIDER_SHM ? "-neighbour" : "");
     flow_queue_open(&survivor->flows, test_runtime(config), longest);
     flow_queue_open(&survivor->neighbour, RUNTIME(.direct_pollers = 1), longest);
     survivor->listener = flow_queue_listen(&survivor->flows, test_address());
-    flow_queue_listen(&survivor->neighbour, address);
-    OK(flow_queue_connect(&survivor->flows, address, &survivor->to_neighbour));
+    OK(flow_queue_connect(&survivor->flows,
+                          peal_listener_address(flow_queue_listen(&survivor->neighbour, address)),
+                          &survivor->to_neighbour));
     survivor_serve(survivor);
     survivor->at_start = census_take();
 }

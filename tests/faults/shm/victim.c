@@ -32,15 +32,12 @@ static void wait_while(struct board *board, uint32_t phase)
 
 struct victim victim_start(struct plan plan)
 {
-    static int started;
     const int fd = memfd_create("board", 0);
     char number[16];
     char *arguments[] = {"faults-shm", "--victim", number, NULL};
 
     CHECK_EQ(ftruncate(fd, sizeof(struct board)), 0);
     struct victim victim = {.board = map_board(fd)};
-    if (plan.role == TARGET)
-        snprintf(plan.address, sizeof plan.address, "%s-%d", test_address(), ++started);
     victim.board->plan = plan;
     snprintf(number, sizeof number, "%d", fd);
     CHECK_EQ(posix_spawn(&victim.pid, "/proc/self/exe", NULL, NULL, arguments, environ), 0);
@@ -107,7 +104,8 @@ void victim_main(const char *board_fd)
     flows.ledger = plan->shares ? NULL : &board->ledger;
     flows.exposure = SHARED_REGION;
     if (plan->role == TARGET)
-        flow_queue_listen(&flows, plan->address);
+        snprintf(board->plan.address, sizeof plan->address, "%s",
+                 peal_listener_address(flow_queue_listen(&flows, test_address())));
     reach(board, OPEN);
 
     if (plan->role == INITIATOR && flow_queue_connect(&flows, plan->address, &stream) == 0)
