@@ -161,10 +161,12 @@ void stream_bind(struct stream *stream, uint32_t address, const struct stream_pe
             stream_qp_fail(qp, stream->cause);
         return;
     }
-    unbind(qp);
+    /* A QP that stays on its stream may be in the middle of a payload. */
+    if (qp->stream != stream)
+        unbind(qp);
     qp->stream = stream;
     qp->peer = *peer;
-    list_append(&stream->qps, &qp->node);
+    stream_enlist(&stream->qps, &qp->node);
     stream_note_use(stream);
     store_relaxed(&qp->joined_to, is_joined ? stream : NULL);
     stream_qp_await_turn(qp);

@@ -23,6 +23,7 @@ enum {
     PAGE_BYTES = 4096,
     RECEIVE_BYTES = 64,
     OPERATION_BYTES = 40,
+    LONG_BYTES = 1 << 20,
     PADDING = 0x77,
 };
 
@@ -146,6 +147,44 @@ static void each_byte_comes_alone(void)
     }
     CHECK_EQ(flow_queue_heard(&server), stream.limit);
     CHECK(relay.bytes > 50000);
+}
+
+/*
+ * A second channel joins the link that the first made. The listener may send there at once, while its answer
+ * to the join is held up in the relay; so that answer finds the client in the middle of a payload.
+ */
+static void a_long_message_overtakes_the_handshake(void)
+{
+    struct end first = TCP_END(.direct_pollers = 1), server = TCP_END(.direct_pollers = 1), client = first;
+    struct peal_channel_options options =
+        *PEAL_CHANNEL_OPTIONS(.queue = server.queue, .receive_size = LONG_BYTES, .receive_depth = 2);
+    const struct memory message = end_alloc(&server, LONG_BYTES, 0);
+    struct peal_listener *listener;
+    struct peal_completion event;
+
+    tcp_connect(&first, &server, options);
+    OK(peal_listen(server.runtime, SERVER_ADDRESS, &options, &listener));
+    relay_open();
+    options.queue = client.queue;
+    OK(peal_connect_async(client.runtime, RELAY_ADDRESS, &options, &client.channel));
+    /* The client's greeting, the listener's, and the client's join. */
+    for (int i = 0; i < 3; i++) {
+        const uint64_t before = relay.bytes;
+        AWAIT(relay.bytes > before, (relay_pass(i % 2 ? SERVER : CLIENT, CHUNK_BYTES), end_step(&client)));
+    }
+    server.channel = EXPECT(&server, PEAL_ACCEPTED, 0).channel;
+    pattern_fill(message.bytes, LONG_BYTES, 3);
+    OK(peal_send(server.queue, server.channel, whole(message), 0, PEAL_QUIET));
+    peal_flush(server.queue);
+
+    client.peer = NULL;
+    end_idle(&client, GLANCE_NS);
+    AWAIT(peal_reap(client.queue, &event, 1, 0) == 1, relay_pass(SERVER, CHUNK_BYTES));
+    CHECK_EQ(event.kind, PEAL_CONNECTED);
+    client.peer = &server;
+    event = EXPECT(&client, PEAL_MESSAGE, 0);
+    CHECK_EQ(event.length, LONG_BYTES);
+    CHECK_PATTERN(event.data, LONG_BYTES, 3);
 }
 
 /* A field of a record's header gets another value. */
@@ -309,5 +348,6 @@ static void refuse(struct forgery forgery)
 
 FORGERIES(DEFINE_CASE)
 
-const struct test_case relay_cases[] = {CASE(each_byte_comes_alone), FORGERIES(LIST_CASE) {0}};
+const struct test_case relay_cases[] = {
+    CASE(each_byte_comes_alone), CASE(a_long_message_overtakes_the_handshake), FORGERIES(LIST_CASE) {0}};
 /* clang-format on */
