@@ -18,11 +18,13 @@
 #include "verbs/soft/responder.h"
 
 enum {
-    STREAM_CHUNK_BYTES = 256 << 10,    /* the longest payload that is sent, and the size of a QP's turn */
-    STREAM_COPIED_BYTES = 2 << 10,     /* a payload up to this long is copied into its batch */
-    STREAM_STAGE_BYTES = 64 << 10,     /* for a batch's headers and copied payloads */
-    STREAM_BATCH_BYTES = 256 << 10,    /* a batch that has this much takes no further record */
-    STREAM_LONE_BATCH_BYTES = 1 << 20, /* the same, for one that `is_lone` */
+    STREAM_POLL_BYTES = 256 << 10, /* that a poll receives from one stream */
+    STREAM_COPIED_BYTES = 2 << 10, /* a payload up to this long is copied into its batch */
+    STREAM_STAGE_BYTES = 64 << 10, /* for a batch's headers and copied payloads */
+    /* A batch ends on a whole offloaded segment, since a few bytes more would cost as much as another. */
+    STREAM_SEGMENT_BYTES = 65152,
+    STREAM_BATCH_BYTES = 4 * STREAM_SEGMENT_BYTES,      /* which is also the longest turn */
+    STREAM_LONE_BATCH_BYTES = 8 * STREAM_SEGMENT_BYTES, /* for one that `is_lone` */
     STREAM_BATCH_IOVS = 256,
     STREAM_BUFFERED_BYTES = 8 << 10, /* a payload up to this long is received into the stream's buffer */
     STREAM_AHEAD_BYTES = 64 << 10,   /* the most that is received without knowing where it goes */
@@ -51,7 +53,7 @@ struct stream_batch {
     uint32_t count;
     uint32_t staged;
     uint32_t bytes;
-    bool is_lone; /* the last was full, of one QP, and taken in one call: nobody waits for longer ones */
+    bool is_lone; /* the last was long, of one QP, and taken in one call: nobody waits for longer ones */
     bool borrows; /* `iovs` point to memory other than the stream's */
     bool borrows_window;
     int refusal; /* why the carrier has failed to send, for good; or 0 */
@@ -87,7 +89,6 @@ struct stream {
     bool turns_go_first;     /* the last batch was full before it reached them */
     struct list batched;     /* QPs that have requests in `batch` */
     bool lacks_room;
-    bool gains_from_long_batches; /* the carrier may set it, before the stream is attached */
     uint32_t goodbye_count;
     uint32_t goodbye_capacity;
     struct stream_record *goodbyes;
@@ -97,7 +98,7 @@ struct stream {
 
     uint8_t stage[STREAM_STAGE_BYTES];
     uint8_t buffer[STREAM_HEADER_MAX + STREAM_BUFFERED_BYTES + STREAM_AHEAD_BYTES];
-    uint8_t spill[STREAM_LONE_BATCH_BYTES + STREAM_HEADER_MAX + STREAM_CHUNK_BYTES];
+    uint8_t spill[STREAM_LONE_BATCH_BYTES];
 };
 
 /* What finishes a request, once it is sent and those before it are finished. */

@@ -151,7 +151,7 @@ INLINE bool stream_serve(struct stream *stream, struct sink *sink, bool *moved)
     struct streams *set = stream->set;
     struct stream_qp *heard = NULL;
 
-    stream->budget_bytes = STREAM_CHUNK_BYTES;
+    stream->budget_bytes = STREAM_POLL_BYTES;
     for (enum stream_step step; (step = stream_step(stream, &heard)) != STEP_IDLE;) {
         if (step == STEP_WAITED)
             continue;

@@ -45,10 +45,17 @@ static void unlock(struct stream *stream)
     store_release(&stream->is_sending, false);
 }
 
+/* The longest payload that the batch can still take. */
+static int32_t room_in(const struct stream_batch *batch)
+{
+    return (batch->is_lone ? STREAM_LONE_BATCH_BYTES : STREAM_BATCH_BYTES) - STREAM_HEADER_MAX -
+           (int32_t)batch->bytes;
+}
+
+/* For any short record, whole. */
 static bool has_room(const struct stream_batch *batch)
 {
-    return batch->bytes < (batch->is_lone ? STREAM_LONE_BATCH_BYTES : STREAM_BATCH_BYTES) &&
-           batch->count + 1 + SGES_MAX <= STREAM_BATCH_IOVS &&
+    return room_in(batch) >= STREAM_BUFFERED_BYTES && batch->count + 1 + SGES_MAX <= STREAM_BATCH_IOVS &&
            batch->staged + STREAM_HEADER_MAX + STREAM_COPIED_BYTES <= STREAM_STAGE_BYTES;
 }
 
@@ -102,7 +109,7 @@ INLINE bool add_chunk(struct stream_qp *qp, const struct op *op, struct stream_r
     struct stream_batch *batch = &qp->stream->batch;
     const uint64_t left = op->length - qp->bytes_built;
 
-    record.length = (uint32_t)MIN(left, STREAM_CHUNK_BYTES);
+    record.length = (uint32_t)MIN(left, (uint32_t)room_in(batch));
     if (record.length < left)
         record.flags = STREAM_MORE;
     record.immediate = record.flags & (STREAM_IMMEDIATE | STREAM_INVALIDATE) ? op->immediate : 0;
@@ -187,7 +194,7 @@ static void borrow_reply(struct stream_qp *qp, const uint8_t *bytes, uint32_t le
 static void build_reply(struct stream_qp *qp)
 {
     const struct reply *reply = responder_oldest(&qp->responder);
-    const uint32_t length = (uint32_t)MIN(reply->left, STREAM_CHUNK_BYTES);
+    const uint32_t length = (uint32_t)MIN(reply->left, (uint32_t)room_in(&qp->stream->batch));
     const uint8_t *bytes = responder_hold_chunk(&qp->responder, length);
 
     if (unlikely(!bytes)) {
@@ -423,8 +430,7 @@ bool stream_transmit(struct stream *stream)
     const bool has_sent = batch->first != batch->count && !batch->refusal && send_batch(stream);
     const bool is_whole = batch->first == batch->count && !batch->refusal;
     const int refusal = batch->refusal;
-    batch->is_lone = batch->bytes >= STREAM_BATCH_BYTES && stream->gains_from_long_batches && is_new &&
-                     is_whole && !is_shared;
+    batch->is_lone = batch->bytes > STREAM_BATCH_BYTES / 2 && is_new && is_whole && !is_shared;
     if (likely(is_whole))
         finish_batch(stream);
     else if (batch->borrows_window)

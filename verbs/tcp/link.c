@@ -146,15 +146,6 @@ static void give_up(struct peer *peer)
     end(container_of(peer, struct tcp_link, peer), -EHOSTDOWN);
 }
 
-/* BBR paces a long burst with timers, and is then slower than when it is given less at a time. */
-static bool is_paced(int fd)
-{
-    char name[16] = "";
-
-    (void)getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &(socklen_t){sizeof name - 1});
-    return strncmp(name, "bbr", strlen("bbr")) == 0;
-}
-
 int tcp_link_open(struct completion_source *source, const struct tcp_end *peer, int fd,
                   const uint8_t key[TCP_KEY_BYTES], bool was_dialed, struct tcp_link **opened)
 {
@@ -181,7 +172,6 @@ int tcp_link_open(struct completion_source *source, const struct tcp_end *peer, 
     link->detach.run = detach;
     link->failure.run = failed;
     stream_init(&link->stream, &tcp_carrier, streams_of(source));
-    link->stream.gains_from_long_batches = !is_paced(fd);
     list_append(&domain_of(source)->links, &link->node);
     services->watch_peer(source->domain, &link->peer);
     *opened = link;

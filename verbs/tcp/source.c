@@ -18,7 +18,7 @@
 enum {
     LOOK_NS = 2000, /* between two looks that find nothing */
     EVENTS_PER_LOOK = 64,
-    DRAIN_POLLS = 128, /* of a chunk each: more than Linux keeps for a socket */
+    DRAIN_POLLS = 128, /* of STREAM_POLL_BYTES each: more than Linux keeps for a socket */
 };
 
 static int fd_of(struct stream *stream)
