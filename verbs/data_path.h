@@ -65,6 +65,7 @@ struct message {
     uint32_t length;
     uint32_t credit_limit; /* this and the next: only if provider_leaves_copy() */
     const uint8_t *bytes;
+    uint32_t buffer; /* only of an SRQ, as in EVENT_TOOK */
 };
 
 INLINE bool provider_leaves_copy(void);

@@ -225,6 +225,56 @@ INLINE bool take_messages(struct connection *connection, struct sink *sink)
 }
 
 /*
+ * As hand_messages_out(), from the pool's SRQ. A message that cannot go that way is reported instead, and
+ * ends the run.
+ */
+static OUT_OF_LINE __attribute__((unused)) uint32_t
+hand_pooled_out(struct channel *channel, struct peal_completion *next, uint32_t room)
+{
+    struct connection *connection = &channel->connection;
+    struct pool *pool = channel->pool;
+    struct run run = {.most =
+                          channel->straight_route == ROUTE_LOCAL && load_relaxed(&channel->buffer_count) > 0
+                              ? MIN(run_of(channel).most, room)
+                              : 0};
+
+    while (provider_next_message(connection, &run.message)) {
+        if (unlikely(run.most == 0 || !pool_note_reported(pool, run.message.buffer))) {
+            connection->source->report(
+                connection->source, connection,
+                &(struct event){EVENT_TOOK, .counter = run.message.buffer, .length = run.message.length});
+            break;
+        }
+
+        struct request *request = pop_buffer(channel);
+        pool_attach(pool, request, srq_index(run.message.buffer));
+        completion_of_message(next++, &request->record, run.message.length);
+        request->record.state = RECORD_HELD;
+        run.bytes += run.message.length;
+        if (++run.count == run.most)
+            break;
+    }
+    if (likely(run.count > 0)) {
+        queue_hold(channel->poller->local, channel->local_share, (uint16_t)run.count);
+        end_run(channel, &run);
+    }
+    return run.count;
+}
+
+INLINE bool take_pooled(struct connection *connection, struct sink *sink)
+{
+    const struct peal_completion *first = sink->next;
+    const uint32_t count =
+        hand_pooled_out(container_of(connection, struct channel, connection), sink->next,
+                        first == sink->end ? 0 : (uint32_t)MIN(sink->end - first, MESSAGES_PER_TURN));
+
+    if (count > 0)
+        sink->next += count;
+    after_reports(connection->source, sink);
+    return !sink_has_filled(sink, first);
+}
+
+/*
  * Waits up to `turns` for work, and polls. The likeliest work is a message for the channel that had the last,
  * so the wait is made inside that channel's run, where such a message has the least way left to go.
  */

@@ -12,39 +12,15 @@ enum {
     BUSY_LAP_NS = 2000000,
 };
 
-void pool_attach(const struct pool *pool, struct request *request, uint32_t index)
-{
-    request->op.local.address = pool->queue.bytes + index * pool->queue.stride;
-    request->op.local.key = index; /* no provider posts this SGE, so it needs no key */
-    request->record.data = request->op.local.address;
-}
-
-static uint32_t name_of(const struct pool *pool, uint32_t index)
-{
-    return ((pool->postings[index].generation * POOL_KINDS + pool->kind) & INT16_MAX) << 16 | index;
-}
-
-static bool put_back(struct pool *pool, uint32_t index)
+INLINE bool put_back(struct pool *pool, uint32_t index)
 {
     if (!pool->queue.srq) {
         pool->stack[pool->stacked++] = (uint16_t)index;
         return true;
     }
-    if (unlikely(!pool->queue.domain->provider->srq_post(&pool->queue, name_of(pool, index))))
+    if (unlikely(!pool->queue.domain->provider->srq_post(&pool->queue, pool->postings[index].name)))
         return false;
     pool->postings[index].order = ++pool->newest_posted;
-    return true;
-}
-
-bool pool_note_reported(struct pool *pool, uint32_t buffer)
-{
-    const uint32_t index = srq_index(buffer);
-
-    if (unlikely(index >= pool->queue.count || buffer != name_of(pool, index) ||
-                 !pool->postings[index].order))
-        return false;
-    pool->newest_reported = MAX(pool->newest_reported, pool->postings[index].order);
-    pool->postings[index].order = 0;
     return true;
 }
 
@@ -75,7 +51,7 @@ void pool_search(struct pool *pool)
     for (uint32_t i = 0; i < pool->queue.count; i++) {
         struct posting *posting = &pool->postings[i];
         if (posting->order != 0 && posting->order <= pool->newest_overdue) {
-            posting->generation++;
+            posting->name = (posting->name + (POOL_KINDS << 16)) & INT32_MAX;
             is_whole &= put_back(pool, i);
         }
     }
@@ -140,7 +116,7 @@ void pool_lend(struct channel *channel)
     }
 }
 
-void pool_take_back(struct channel *channel, struct request *request)
+static OUT_OF_LINE void take_back_and_lend(struct channel *channel, struct request *request)
 {
     if (likely(put_back(channel->pool, request->op.local.key)))
         repay(channel->pool, &channel->pool_share);
@@ -158,6 +134,29 @@ void pool_take_back(struct channel *channel, struct request *request)
     pool_lend(channel);
     if (channel_owes_credit(channel) || pool_starves(channel))
         channel_activate(channel->poller, channel);
+}
+
+/* Most often the channel would repay a buffer only to borrow one again, so it keeps the loan. */
+void pool_take_back(struct channel *channel, struct request *request)
+{
+    struct receive_queue *receives = &channel->connection.receives;
+    const struct pool_share *share = &channel->pool_share;
+    struct pool *pool = channel->pool;
+
+    if (unlikely(!pool->queue.srq || channel->phase != PHASE_RUNNING) ||
+        receives->queued - receives->retired >= share->window ||
+        receives->retired - share->lap_start >= share->window ||
+        share->taken * SPARE_FRACTION > pool->spare) {
+        take_back_and_lend(channel, request);
+        return;
+    }
+    *receive_at(receives, receives->queued++) = &request->op;
+    if (unlikely(channel_owes_credit(channel)))
+        channel_activate(channel->poller, channel);
+    if (unlikely(!put_back(pool, request->op.local.key))) {
+        pool->spare--; /* the loan will be repaid, and its buffer is lost */
+        channel_fail(channel, -EIO);
+    }
 }
 
 bool pool_copy_out(struct channel *channel, uint32_t index, uint64_t length)

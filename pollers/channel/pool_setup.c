@@ -91,9 +91,9 @@ static int pool_open(struct poller *poller, const struct domain *domain, enum po
         .search_due_ns = NEVER,
         .postings = (void *)((uint8_t *)pool + postings),
         .spare = count - reservations};
-    pool->queue.first_name = (uint32_t)kind << 16; /* as name_of() has it in pool.c */
-    for (; pool->newest_posted < posted; pool->newest_posted++)
-        pool->postings[pool->newest_posted].order = pool->newest_posted + 1;
+    pool->queue.first_name = (uint32_t)kind << 16;
+    for (uint32_t i = 0; i < posted; i++)
+        pool->postings[i] = (struct posting){++pool->newest_posted, pool->queue.first_name + i};
     for (; !domain->provider->srq_open && pool->stacked < count; pool->stacked++)
         pool->stack[pool->stacked] = (uint16_t)pool->stacked;
     if (domain->provider->srq_open && (result = domain->provider->srq_open(&pool->queue)) < 0) {

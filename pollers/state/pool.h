@@ -24,8 +24,8 @@
 
 /* The state of one buffer in an SRQ. The poller's. */
 struct posting {
-    uint64_t order;      /* sequence number of its posting, from 1; 0 once a CQE has reported it */
-    uint32_t generation; /* how often the buffer was given up for lost */
+    uint64_t order; /* sequence number of its posting, from 1; 0 once a CQE has reported it */
+    uint32_t name;  /* its index, below the pool's kind and a generation that counts its losses */
 };
 
 struct pool {
@@ -73,16 +73,33 @@ uint32_t pool_recall(struct channel *channel);
 /* Copies a message to the application's next receive, and frees its buffer. False if it is too long for that.
  */
 bool pool_copy_out(struct channel *channel, uint32_t index, uint64_t length);
-/* Points a receive at a buffer: with an SRQ, the one that the device chose for the message. */
-void pool_attach(const struct pool *pool, struct request *request, uint32_t index);
-/* These four need an SRQ. A CQE has reported `buffer`. Returns false if no such buffer is posted. */
-bool pool_note_reported(struct pool *pool, uint32_t buffer);
-/* A QP is gone, and may have taken buffers with it. Schedules a search. */
+/* These three need an SRQ. A QP is gone, and may have taken buffers with it. Schedules a search. */
 void pool_doubt(struct pool *pool);
 /* Posts lost buffers again, if `search_due_ns` has come. */
 void pool_search(struct pool *pool);
 /* Puts back a buffer that a message took without a credit. */
 RARE void pool_restore(struct poller *poller, const struct domain *domain, uint32_t buffer);
+
+/* Points a receive at a buffer: with an SRQ, the one that the device chose for the message. */
+INLINE void pool_attach(const struct pool *pool, struct request *request, uint32_t index)
+{
+    request->op.local.address = pool->queue.bytes + index * pool->queue.stride;
+    request->op.local.key = index; /* no provider posts this SGE, so it needs no key */
+    request->record.data = request->op.local.address;
+}
+
+/* A CQE has reported `buffer` of the SRQ. Returns false if no such buffer is posted. */
+INLINE bool pool_note_reported(struct pool *pool, uint32_t buffer)
+{
+    const uint32_t index = srq_index(buffer);
+
+    if (unlikely(index >= pool->queue.count || buffer != pool->postings[index].name ||
+                 !pool->postings[index].order))
+        return false;
+    pool->newest_reported = MAX(pool->newest_reported, pool->postings[index].order);
+    pool->postings[index].order = 0;
+    return true;
+}
 
 /* Whether a buffer that comes back is simply posted again. */
 INLINE bool channel_takes_plainly(const struct channel *channel)

@@ -149,7 +149,7 @@ static void connection_publish(struct connection *connection)
 {
     struct dc_connection *dc = connection->state;
 
-    /* NAME: the connection is built before a message can find it. Pairs with find() in requests.c. */
+    /* NAME: the connection is built before a message can find it. Pairs with dc_find(). */
     store_release(&slot_of(dc)->connection, dc);
 }
 

@@ -5,6 +5,9 @@
 #include "verbs/data_path.h"
 #include "verbs/dc/dc.h"
 
+/* The poller's: as take_messages(), for messages in an SRQ. The connection need have no receive. */
+INLINE bool take_pooled(struct connection *connection, struct sink *sink);
+
 /* The control segment and the address vector fill the first block. The rest is as on RC. */
 INLINE enum posted provider_post(struct connection *connection, const struct op *op, bool is_stored)
 {
@@ -102,12 +105,27 @@ INLINE bool provider_leaves_copy(void)
     return false;
 }
 
-/* Every message is in the shared pool, so none is plain. */
+/* For a message whose connection has been found. */
+INLINE bool dc_is_plain(const struct dc_source *source, const struct mlx5_cqe64 *cqe)
+{
+    return be16toh(cqe->wqe_counter) < source->plain_entries;
+}
+
 INLINE bool provider_next_message(struct connection *connection, struct message *message)
 {
-    (void)connection;
-    (void)message;
-    return false;
+    const struct dc_connection *dc = connection->state;
+    struct dc_source *source = dc->source;
+    const struct mlx5_cqe64 *cqe = mlx5_next_cqe(&source->cq);
+
+    if (mlx5_cqe_state(&source->cq, cqe) != MLX5_CQE_RESP_SEND_IMM << 4)
+        return false;
+    barrier_after_owner();
+    if (be32toh(cqe->imm_inval_pkey) != dc->name || unlikely(!dc_is_plain(source, cqe)))
+        return false;
+    message->length = be32toh(cqe->byte_cnt);
+    message->buffer = mlx5_free_shared_entry(load_relaxed(&source->srq), be16toh(cqe->wqe_counter));
+    mlx5_consume(&source->cq);
+    return true;
 }
 
 INLINE struct connection *provider_last_heard(struct completion_source *source)
@@ -129,6 +147,7 @@ INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach,
         const struct mlx5_cqe64 *cqe = mlx5_next_cqe(cq);
         const uint32_t state = mlx5_cqe_state(cq, cqe);
         struct dc_initiator *initiator;
+        const struct dc_connection *dc;
         barrier_after_owner();
         if (state == MLX5_CQE_REQ << 4 && likely(initiator = dc_initiator_of(source, cqe)) &&
             likely(initiator->state == DC_HELD && !cq->nic.extended)) {
@@ -137,6 +156,10 @@ INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach,
             mlx5_consume(cq);
             dc_note_sent(source, initiator, counter);
             goes_on = take_sends(connection, counter, sink);
+        } else if (state == MLX5_CQE_RESP_SEND_IMM << 4 &&
+                   likely(dc = dc_find(source, be32toh(cqe->imm_inval_pkey))) &&
+                   likely(dc_is_plain(source, cqe))) {
+            goes_on = take_pooled(dc->connection, sink);
         } else if (mlx5_is_written(state)) {
             if (state == MLX5_CQE_REQ << 4 || state == MLX5_CQE_REQ_ERR << 4)
                 dc_take_request(source, cqe);

@@ -93,6 +93,7 @@ struct dc_source {
     struct dc_slot *slots;
     uint32_t slot_mask;
     uint32_t depth;
+    uint32_t plain_entries; /* those of the SRQ; or 0 if CQEs have timestamps, so that no message is plain */
     _Atomic(struct mlx5_shared *) srq;
     _Atomic uint32_t initiator_count;
     struct dc_initiator *initiators[DC_INITIATORS];
@@ -120,6 +121,15 @@ INLINE bool dc_has_waiters(const struct dc_source *source)
 INLINE struct dc_initiator *dc_initiator_of(const struct dc_source *source, const struct mlx5_cqe64 *cqe)
 {
     return directory_find(&source->cq.directory, be32toh(cqe->sop_drop_qpn) & QP_NUMBER_MASK);
+}
+
+/* NULL for a name that is stale or forged, or that has DC_HAS_IMMEDIATE. */
+INLINE struct dc_connection *dc_find(const struct dc_source *source, uint32_t name)
+{
+    /* Pairs with NAME in connection.c. */
+    struct dc_connection *dc = load_acquire(&source->slots[name & source->slot_mask].connection);
+
+    return likely(dc && dc->name == name) ? dc : NULL;
 }
 
 INLINE void dc_hold(struct dc_connection *dc, struct connection *connection, struct dc_initiator *initiator)

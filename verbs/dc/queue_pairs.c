@@ -111,6 +111,8 @@ int dc_open_target(struct dc_source *source, const struct srq *srq)
     }
     /* TARGET: the SRQ is built before a CQE can be read of it. Pairs with dc_take_message(). */
     store_release(&source->srq, srq->state);
+    source->plain_entries =
+        source->cq.nic.extended ? 0 : ((const struct mlx5_shared *)srq->state)->entry_count;
     source->target = target;
     return 0;
 }

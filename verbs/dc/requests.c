@@ -71,15 +71,6 @@ static void report(struct dc_source *source, const struct mlx5_cqe64 *cqe, struc
     base->report(base, connection, event);
 }
 
-/* NULL for a name that is stale or forged. */
-static struct dc_connection *find(const struct dc_source *source, uint32_t name)
-{
-    /* Pairs with NAME in connection.c. */
-    struct dc_connection *dc = load_acquire(&source->slots[name & source->slot_mask].connection);
-
-    return likely(dc && dc->name == (name & ~DC_HAS_IMMEDIATE)) ? dc : NULL;
-}
-
 /* A message that has failed, or that names no connection, is reported only for its buffer to be posted again.
  */
 void dc_take_message(struct dc_source *source, const struct mlx5_cqe64 *cqe)
@@ -87,7 +78,7 @@ void dc_take_message(struct dc_source *source, const struct mlx5_cqe64 *cqe)
     const uint32_t opcode = cqe->op_own >> 4;
     const uint32_t name = be32toh(cqe->imm_inval_pkey);
     struct dc_connection *dc = likely(opcode == MLX5_CQE_RESP_SEND_IMM || opcode == MLX5_CQE_RESP_WR_IMM)
-                                   ? find(source, name)
+                                   ? dc_find(source, name & ~DC_HAS_IMMEDIATE)
                                    : NULL;
     struct event event = {.flags = opcode == MLX5_CQE_RESP_WR_IMM ? EVENT_WRITTEN : 0,
                           .length = be32toh(cqe->byte_cnt)};

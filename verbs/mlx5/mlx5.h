@@ -47,6 +47,14 @@ INLINE struct mlx5_wqe_srq_next_seg *mlx5_shared_entry(const struct mlx5_shared 
     return (void *)(shared->entries + (size_t)index * shared->stride);
 }
 
+/* The entry that a message took goes to the end of the list. Returns the buffer that it had. */
+INLINE uint32_t mlx5_free_shared_entry(struct mlx5_shared *shared, uint16_t index)
+{
+    mlx5_shared_entry(shared, shared->last_free)->next_wqe_index = htobe16(index);
+    shared->last_free = index;
+    return shared->buffers[index];
+}
+
 struct mlx5_qp {
     struct nic_qp nic;
     uint8_t *send_ring;

@@ -31,17 +31,14 @@ void mlx5_take_error(const struct mlx5_cqe64 *cqe, struct event *event)
     event->vendor_syndrome = ((const uint8_t *)cqe)[offsetof(struct mlx5_err_cqe, vendor_err_synd)];
 }
 
-/* The entry that a message took goes to the end of the list. */
 void mlx5_take_shared_entry(struct mlx5_shared *shared, uint16_t index, struct event *event)
 {
     if (unlikely(index >= shared->entry_count)) {
         *event = (struct event){.kind = EVENT_ENDED, .status = -EPROTO};
         return;
     }
-    mlx5_shared_entry(shared, shared->last_free)->next_wqe_index = htobe16(index);
-    shared->last_free = index;
     event->kind = EVENT_TOOK;
-    event->counter = shared->buffers[index];
+    event->counter = mlx5_free_shared_entry(shared, index);
 }
 
 /* Where a message would have landed, had it not come in its CQE. NULL if no such receive is posted. */

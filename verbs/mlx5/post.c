@@ -243,8 +243,8 @@ bool mlx5_srq_post(struct srq *queue, uint32_t buffer)
         return false;
     shared->buffers[shared->first_free] = buffer;
     shared->first_free = be16toh(entry->next_wqe_index);
-    put_pointer((uint8_t *)(entry + 1), &(struct sge){.length = queue->size, .key = queue->key},
-                (uintptr_t)(queue->bytes + srq_index(buffer) * queue->stride));
+    ((struct mlx5_wqe_data_seg *)(void *)(entry + 1))->addr =
+        htobe64((uintptr_t)(queue->bytes + srq_index(buffer) * queue->stride));
     barrier_before_record();
     store_release(shared->record, htobe32(++shared->posts));
     return true;

@@ -113,8 +113,11 @@ static int srq_open(struct srq *queue)
         return refuse(ENOMEM, "no memory for a shared receive queue's state");
     *shared = (struct mlx5_shared){layout.buf, (_Atomic uint32_t *)layout.dbrec, layout.stride,
                                    layout.tail + 1, .last_free = (uint16_t)layout.tail};
-    for (uint32_t i = 0; i < shared->entry_count; i++)
+    /* The buffers differ only in their addresses, so a post writes no more than that. */
+    for (uint32_t i = 0; i < shared->entry_count; i++) {
         shared->buffers[i] = UINT16_MAX;
+        mlx5dv_set_data_seg((void *)(mlx5_shared_entry(shared, i) + 1), queue->size, queue->key, 0);
+    }
     queue->state = shared;
     return srq_fill(queue);
 }

@@ -210,8 +210,8 @@ INLINE bool provider_next_message(struct connection *connection, struct message 
     const uint32_t length = shared->length;
     if (unlikely(length > shm->receive_size))
         return false;
-    *message = (struct message){length, shared->count,
-                                (const uint8_t *)shared + shm_payload_offset(RECORD_MESSAGE, length)};
+    *message = (struct message){
+        length, shared->count, .bytes = (const uint8_t *)shared + shm_payload_offset(RECORD_MESSAGE, length)};
     ring_skip(&link->in, shm_record_bytes(RECORD_MESSAGE, length));
     return true;
 }

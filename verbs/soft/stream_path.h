@@ -111,7 +111,7 @@ INLINE bool provider_next_message(struct connection *connection, struct message 
         return false;
     stream_qp_took_message(qp);
     stream_qp_learn_position(qp, record.position);
-    *message = (struct message){record.length, record.credits, bytes + STREAM_HEADER_BYTES};
+    *message = (struct message){record.length, record.credits, .bytes = bytes + STREAM_HEADER_BYTES};
     stream->start += STREAM_HEADER_BYTES + record.length;
     return true;
 }

@@ -176,7 +176,6 @@ static const struct way {
     bool has_key;
     bool has_slice;
     bool resumes;
-    bool has_pool;
     bool is_dc;
 } ways[] = {
     {"mlx5", 1, CALLS(peal_1), PEAL_PROVIDER_MLX5, .completes_each = true},
@@ -207,12 +206,10 @@ static const struct way {
     {"mlx5-slice", BATCH, CALLS(slice_16), PEAL_PROVIDER_MLX5, .completes_each = true, .has_slice = true},
     {"mlx5-slice-key", BATCH, CALLS(slice_key_16), PEAL_PROVIDER_MLX5, .completes_each = true, .has_key = true, .has_slice = true},
     {"ring-key", BATCH, CALLS(ring_key_16), PEAL_PROVIDER_MLX5, .completes_each = true, .has_rings = true, .has_key = true},
-    {"mlx5-pool-send", 1, CALLS(send_1), PEAL_PROVIDER_MLX5, .sends = true, .has_pool = true},
-    {"mlx5-pool-send", BATCH, CALLS(send_16), PEAL_PROVIDER_MLX5, .sends = true, .has_pool = true},
-    {"dc", 1, CALLS(peal_1), PEAL_PROVIDER_MLX5, .completes_each = true, .has_pool = true, .is_dc = true},
-    {"dc", BATCH, CALLS(peal_16), PEAL_PROVIDER_MLX5, .completes_each = true, .has_pool = true, .is_dc = true},
-    {"dc-send", 1, CALLS(send_1), PEAL_PROVIDER_MLX5, .sends = true, .has_pool = true, .is_dc = true},
-    {"dc-send", BATCH, CALLS(send_16), PEAL_PROVIDER_MLX5, .sends = true, .has_pool = true, .is_dc = true},
+    {"dc", 1, CALLS(peal_1), PEAL_PROVIDER_MLX5, .completes_each = true, .is_dc = true},
+    {"dc", BATCH, CALLS(peal_16), PEAL_PROVIDER_MLX5, .completes_each = true, .is_dc = true},
+    {"dc-send", 1, CALLS(send_1), PEAL_PROVIDER_MLX5, .sends = true, .is_dc = true},
+    {"dc-send", BATCH, CALLS(send_16), PEAL_PROVIDER_MLX5, .sends = true, .is_dc = true},
 };
 /* clang-format on */
 
@@ -285,13 +282,13 @@ static void open_peal(const struct way *way, struct loopback_shape shape)
     /* No heartbeat is to fall among the instructions that are counted. */
     struct peal_config config =
         *PEAL_CONFIG(.provider = way->provider, .peer_timeout_ns = 3600 * PEAL_SECOND);
-    if (way->has_pool) {
+    if (way->is_dc) {
         config.receive_size = LINE_BYTES;
         config.pool_buffers = 2 * (shape.busy_channels + shape.idle_channels) + 1024;
-        config.transport.qp_type = way->is_dc ? PEAL_QP_DC : PEAL_QP_RC;
+        config.transport.qp_type = PEAL_QP_DC;
     }
     loopback = loopback_open(config, shape);
-    is_time_stopped = way->has_pool;
+    is_time_stopped = way->is_dc;
     poller_queue = loopback.queue;
     if (way->has_rings)
         must(
@@ -305,8 +302,7 @@ static void open_peal(const struct way *way, struct loopback_shape shape)
     }
     if (!way->sends)
         return;
-    const struct peal_channel_options *options =
-        PEAL_CHANNEL_OPTIONS(.flags = way->has_pool ? PEAL_SHARED_POOL : 0, .queue = loopback.queue);
+    const struct peal_channel_options *options = PEAL_CHANNEL_OPTIONS(.queue = loopback.queue);
 
     if (way->resumes)
         connect_resumably(pair);
@@ -316,7 +312,7 @@ static void open_peal(const struct way *way, struct loopback_shape shape)
         die("%s", peal_error());
     sender = pair[0];
     /* A pool lends a channel its credits as it becomes busy. */
-    for (unsigned left = way->has_pool ? LEAST_OPS : 0; left > 0; left--) {
+    for (unsigned left = way->is_dc ? LEAST_OPS : 0; left > 0; left--) {
         if (!send_batch(1))
             die("%s", peal_error());
         for (int round = 0; round < 3; round++) {
