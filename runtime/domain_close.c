@@ -47,13 +47,18 @@ static struct domain_uses count_uses(const struct peal_runtime *runtime, const s
 
     list_for_each (node, &runtime->channels) {
         const struct channel_control *control = container_of(node, struct channel_control, node);
-        if (control->channel->domain == domain->index)
+        const struct channel *channel = control->channel;
+        if (channel->rails ? domain->index <= channel->rails->count : channel->domain == domain->index)
             ++*(load_relaxed(&control->channel->slot.open) ? &uses.channels
                 : control->destroyed                       ? &uses.ended_channels
                                                            : &uses.ending_channels);
     }
-    list_for_each (node, &runtime->listeners)
-        uses.listeners += container_of(node, struct peal_listener, node)->params.domain == domain;
+    list_for_each (node, &runtime->listeners) {
+        const struct connect_params *params = &container_of(node, struct peal_listener, node)->params;
+        uses.listeners +=
+            params->domain == domain || (params->address.scheme == SCHEME_RDMA &&
+                                         domain->index <= rails_asked(&params->options.transport));
+    }
     for (uint32_t index = 1; index < runtime->set.regions.used; index++) {
         const struct region *region = region_at(&runtime->set.regions, index);
         const bool exists = load_acquire(&region->slot.open) || region->ending.stage != REGION_IN_USE;

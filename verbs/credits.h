@@ -29,6 +29,7 @@ struct credit_words {
     struct split_length inbound_length;
     _Alignas(64) struct credit_update outbound;
     struct split_length outbound_length;
+    uint8_t read_back; /* takes a byte that nobody looks at: see pollers/rails/stripe.c */
 };
 
 INLINE uint64_t credit_word_of(uint32_t count)

@@ -70,9 +70,20 @@ struct remote_extent {
     uint64_t key;
     uint64_t length;
     bool is_last;
-    uint8_t *mapping;              /* shm: where it is mapped here, or NULL if the peer serves it */
-    const _Atomic uint32_t *ended; /* with a mapping: set once the peer has deregistered it */
+    bool takes_no_atomics; /* with rails: under this key, though it does under another rail's */
+    uint8_t rail_stride;   /* with rails, the number of extents; or 0 */
+    uint8_t *mapping;      /* shm: where it is mapped here, or NULL if the peer serves it */
+    union {
+        const _Atomic uint32_t *ended; /* with a mapping: set once the peer has deregistered it */
+        struct remote_extent *on_first_rail;
+    };
 };
+
+/* The same extent, under its key in another of the peer's domains. */
+INLINE const struct remote_extent *extent_on_rail(const struct remote_extent *extent, uint32_t peer_domain)
+{
+    return extent->on_first_rail + (size_t)(peer_domain - 1) * extent->rail_stride;
+}
 
 struct datagram_target {
     uint32_t qp_number;

@@ -30,6 +30,7 @@ struct async_event {
     enum async_event_kind {
         ASYNC_NONE,
         ASYNC_FAILED,      /* with `cause` */
+        ASYNC_PORT_DOWN,   /* its QP may outlive that, but another rail need not wait to find out */
         ASYNC_DOOMED,      /* operations are to be refused now; EVENT_ENDED follows on the poller */
         ASYNC_LAST_WQE,    /* the failed QP will take no more from its SRQ */
         ASYNC_ESTABLISHED, /* the QP has had a packet before its handshake was confirmed */

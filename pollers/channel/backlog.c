@@ -148,6 +148,9 @@ bool channel_prepare_head(struct channel *channel, struct request *request)
     }
     if (op_is_window(request->op.kind))
         return prepare_window(channel, request);
+    if (channel->rails && request->op.kind != OP_SEND &&
+        (op_is_atomic(request->op.kind) || request->op.length > channel->max_message))
+        return rails_take_head(channel, request);
     if (request->op.kind != OP_SEND)
         return split_next_piece(channel, request);
     if (channel->connection.type == CONNECTION_UD)

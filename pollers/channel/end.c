@@ -60,7 +60,7 @@ static void start(struct channel *channel)
         channel->unsignalled_max = MIN(channel->send_depth / 2, REQUESTS_PER_CQE_MAX);
     channel->unsignalled_limit = channel->unsignalled_max;
     channel->unrung_flags = OP_QUIET;
-    channel->max_message = terms->max_message;
+    channel->max_message = MIN(terms->max_message, channel->rails ? STRIPE_MIN_BYTES - 1 : UINT64_MAX);
     channel->send_limit = (int64_t)load_relaxed(&channel->max_send);
     if (channel->pool)
         channel->pool->patience_ns = MAX(channel->pool->patience_ns, terms->patience_ns);
@@ -266,6 +266,8 @@ static void finish(struct channel *channel)
     store_relaxed(&channel->slot.live, 0);
     channel->phase = PHASE_FINISHED;
     channel_drop_windows(channel);
+    if (channel->rail)
+        rail_forget(channel);
 
     for (uint32_t posted = connection->sends.posted - connection->sends.retired;
          connection->sends.retired != connection->sends.queued;) {
@@ -409,6 +411,13 @@ static void take_outage_commands(struct channel *channel, uint32_t commands)
         outage_begin(channel, load_relaxed(&channel->outage->commanded_cause));
 }
 
+/* A channel without a connection has no events, and the control thread may be giving it another source. */
+static void drain_source(const struct channel *channel)
+{
+    if (!channel->outage || channel->outage->stage != OUTAGE_DETACHED)
+        poller_drain_source(channel->connection.source);
+}
+
 void channel_take_commands(struct mailbox_message *message)
 {
     struct channel *channel = container_of(message, struct channel, commands.message);
@@ -425,6 +434,8 @@ void channel_take_commands(struct mailbox_message *message)
         begin_posting(channel);
     if (commands & COMMAND_RESOLVED)
         channel_take_resolved(channel);
+    if (commands & COMMAND_RAILS && channel->phase < PHASE_INTERRUPTED)
+        channel_activate(channel->poller, channel);
     if (commands & COMMAND_RECLAIM)
         pool_reclaim_written(channel);
     if (commands & COMMAND_SEARCH)
@@ -443,12 +454,12 @@ void channel_take_commands(struct mailbox_message *message)
     /* So do messages that have arrived: the peer may have been told that those sends succeeded. */
     if (commands & (COMMAND_DRAIN | COMMAND_STOP)) {
         poller_drain_rings(channel->poller);
-        poller_drain_source(channel->connection.source);
+        drain_source(channel);
     }
     if (commands & COMMAND_DRAIN && channel->phase < PHASE_STOPPED)
         drain(channel, CONTROL_DRAINING);
     if (commands & COMMAND_FAIL && channel->phase < PHASE_STOPPED) {
-        poller_drain_source(channel->connection.source);
+        drain_source(channel);
         if (channel->phase < PHASE_STOPPED)
             stop(channel, load_relaxed(&channel->commanded_cause));
     }
@@ -462,7 +473,7 @@ void channel_take_commands(struct mailbox_message *message)
         probe(channel);
     /* Destroying a QP may erase its CQEs: its messages, and all trace of the SRQ buffers that it took. */
     if (commands & (COMMAND_GIVE_UP | COMMAND_LAST_WQE))
-        poller_drain_source(channel->connection.source);
+        drain_source(channel);
     if (commands & COMMAND_LAST_WQE && channel->phase < PHASE_DRAINED)
         channel->pool_share.is_over = true;
     if (channel->outage)

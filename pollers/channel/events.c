@@ -159,7 +159,9 @@ static RARE void fail_source(struct completion_source *source, int cause)
         const uint64_t id = load_acquire(&channel->slot.live);
         /* Pairs with OWNER in setup.c. No other thread can end this poller's channels. */
         if (id != 0 && load_acquire(&channel->poller_index) == source->poller_index &&
-            slot_is_live(&channel->slot, id) && channel->connection.source == source)
+            slot_is_live(&channel->slot, id) &&
+            !(channel->outage && channel->outage->stage == OUTAGE_DETACHED) &&
+            channel->connection.source == source)
             channel_fail(channel, cause);
     }
 }

@@ -81,11 +81,17 @@ void request_finish(struct channel *channel, struct request *request, struct out
         channel->credit_in_flight = channel->credit_is_nop = false;
         if (unlikely(channel->outage) && outcome.status == 0)
             outage_take_proof(channel);
+        if (unlikely(channel->rail) && outcome.status == 0)
+            rail_take_proof(channel);
         return;
     }
     outcome = heed_doom(request, outcome);
     if (request->route == ROUTE_PIECE && !(request = finish_piece(channel, request, &outcome)))
         return;
+    if (unlikely(request->route == ROUTE_RAIL)) {
+        rail_take_back(channel, outcome.status);
+        return;
+    }
 
     drop_regions(poller, request);
     if (unlikely(request->duties & DUTY_PART))
@@ -109,7 +115,7 @@ void request_fail(struct channel *channel, struct request *request, struct outco
         windows->unclosed[windows->unclosed_count++] = request->op.local.region;
         request->duties &= (uint8_t)~DUTY_REGIONS;
     }
-    counter_add(&channel->poller->counters.errors, ends_operation);
+    counter_add(&channel->poller->counters.errors, ends_operation && !channel->rail);
     request_finish(channel, request, outcome);
 }
 

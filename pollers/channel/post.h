@@ -71,6 +71,13 @@ INLINE bool awaits_fence(const struct channel *channel, uint32_t flags)
     return KEEPS_OPERATIONS && unlikely(flags & OP_FENCE) && channel_has_in_flight(channel);
 }
 
+/* An atomic whose region takes them only through another rail. */
+INLINE bool needs_lane(const struct op *op)
+{
+    return KEEPS_OPERATIONS && op_is_atomic(op->kind) &&
+           unlikely(op->extent->takes_no_atomics || op->flags & OP_UNREADY);
+}
+
 /* For a stored operation that has just been written. */
 INLINE void count_atomic(struct channel *channel, const struct op *op)
 {
@@ -135,7 +142,7 @@ INLINE void post_stored(struct channel *channel, struct request *request)
 {
     const struct op *op = &request->op;
     const bool may_go = channel_may_post_now(channel) && likely(!op_is_irregular(channel, op)) &&
-                        !awaits_fence(channel, op->flags) &&
+                        !awaits_fence(channel, op->flags) && !needs_lane(op) &&
                         (!op_uses_receive(op) || likely(find_credit(channel)));
     const enum posted posted = may_go ? provider_post(&channel->connection, op, true) : POST_LATER;
 
@@ -325,7 +332,7 @@ INLINE enum posted post_backlog(struct channel *channel)
     while (channel->backlog.first) {
         struct request *request = request_in(channel->backlog.first);
         struct op *op = &request->op;
-        if (unlikely(request->route == ROUTE_MARKER || op_is_irregular(channel, op))) {
+        if (unlikely(request->route == ROUTE_MARKER || op_is_irregular(channel, op) || needs_lane(op))) {
             if (!channel_prepare_head(channel, request))
                 return POST_BLOCKED;
             continue;

@@ -30,6 +30,7 @@ static uint8_t *lay_out(struct channel *channel, const struct channel_setup *set
     channel->pieces = layout_take(layout, PIECES_MAX, sizeof(struct request));
     channel->piece_sges = layout_take(layout, (size_t)PIECES_MAX * channel->max_sges, sizeof(struct sge));
     channel->outage = setup->resumes ? layout_take(layout, 1, sizeof *channel->outage) : NULL;
+    channel->rails = setup->rails ? layout_take(layout, 1, sizeof *channel->rails) : NULL;
     return layout_take_buffers(layout, channel->pool ? 0 : buffers, setup->buffers);
 }
 
@@ -48,7 +49,9 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
                       (setup->resumes ? PLACE_RESUMABLE : 0U) |
                       (provider->shares_qps ? PLACE_SHARES_QPS : 0U) | provider_number(provider));
     store_relaxed(&channel->domain_bit,
-                  UINT64_C(1) << (domain->index + (setup->type == CONNECTION_UC ? PINNED_SHIFT : 0)));
+                  setup->rails
+                      ? bit_of_rails(setup->rails)
+                      : UINT64_C(1) << (domain->index + (setup->type == CONNECTION_UC ? PINNED_SHIFT : 0)));
     store_relaxed(&channel->max_slices[0],
                   (uint16_t)setting_or(setup->transport->send_sge, domain->can.max_sges));
     store_relaxed(
@@ -122,6 +125,28 @@ static struct request *make_event(struct channel *channel, const struct channel_
     return request;
 }
 
+static int register_buffers(struct channel *channel, struct range buffers)
+{
+    const struct domains *domains = &channel->poller->set->domains;
+    int result = range_register(&buffers, channel->connection.source->domain, 0, &channel->buffers_mr);
+
+    for (uint32_t i = 1; result == 0 && channel->rails && i <= channel->rails->count; i++)
+        if (i != channel->domain)
+            result = range_register(&buffers, &domains->all[i], 0, &rail_of(channel->rails, i)->buffers_mr);
+    return result;
+}
+
+/* Returns whether the buffers may be freed. */
+static bool deregister_buffers(struct channel *channel)
+{
+    const struct domains *domains = &channel->poller->set->domains;
+    bool are_free = mr_close(channel->connection.source->domain, channel->buffers_mr);
+
+    for (uint32_t i = 1; channel->memory && channel->rails && i <= channel->rails->count; i++)
+        are_free &= mr_close(&domains->all[i], rail_of(channel->rails, i)->buffers_mr);
+    return are_free;
+}
+
 static int open_buffers(struct channel *channel, const struct channel_setup *setup, uint8_t *bytes)
 {
     const uint32_t count = load_relaxed(&channel->buffer_count);
@@ -129,8 +154,7 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
     struct pool_share *share = &channel->pool_share;
 
     if (count > 0 && !channel->pool) {
-        const struct range buffers = range_of(bytes, count * stride);
-        const int result = range_register(&buffers, setup->source->domain, 0, &channel->buffers_mr);
+        const int result = register_buffers(channel, range_of(bytes, count * stride));
         if (result < 0)
             return result;
     }
@@ -182,7 +206,10 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
         return -ENOMEM;
     layout = (struct layout){.base = (uintptr_t)channel->memory};
 
-    result = open_buffers(channel, setup, lay_out(channel, setup, &layout, &receive_words));
+    uint8_t *buffers = lay_out(channel, setup, &layout, &receive_words);
+    if (channel->rails)
+        rails_init(channel->rails, channel, setup->rails);
+    result = open_buffers(channel, setup, buffers);
 
     const struct connection_setup connection = {
         .send_depth = setup->send_depth,
@@ -259,7 +286,6 @@ void channel_close(struct channel *channel)
     free(connection_windows(connection));
     if (channel->pool)
         pool_leave(channel->pool);
-    if (mr_close(connection->source->domain, channel->buffers_mr) &&
-        !(connection->is_stuck && connection->provider->shares_qps))
+    if (deregister_buffers(channel) && !(connection->is_stuck && connection->provider->shares_qps))
         pages_free(channel->memory, channel->memory_bytes);
 }

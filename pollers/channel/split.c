@@ -19,7 +19,7 @@ static struct sge run_at(const struct channel *channel, const struct request *wh
     const struct region *region = region_at(&channel->poller->set->regions, sge.region);
     const struct extent *extent = region_extent_at(region, offset);
     const uint64_t within = offset - extent->start;
-    const uint32_t indirect_key = indirect_key_in(region->indirect, channel->domain);
+    const uint32_t indirect_key = channel->rails ? 0 : indirect_key_in(region->indirect, channel->domain);
 
     /* Such an address is no pointer, so it is kept from sends and receives, which are never split anyway. */
     if (indirect_key && (whole->op.kind == OP_WRITE || whole->op.kind == OP_READ) &&

@@ -24,7 +24,11 @@ void explain_domain(const struct channel *channel, const struct region *region, 
 {
     const int domain = __builtin_ctzll(load_relaxed(&channel->domain_bit)) % PINNED_SHIFT;
 
-    if (load_relaxed(&region->usable_in) >> domain & 1)
+    if (domain >= DOMAINS_MAX)
+        error_format(0,
+                     "region %#" PRIx64 " is not registered in all of this channel's rails, domains 1 to %d",
+                     id, domain - DOMAINS_MAX);
+    else if (load_relaxed(&region->usable_in) >> domain & 1)
         error_format(
             0,
             "region %#" PRIx64
@@ -54,6 +58,9 @@ void explain_send(const struct channel *channel, uint64_t length, bool has_addre
 
 int refuse_right(uint32_t rights, uint32_t needed)
 {
+    if (rights & WITHHELD_BY_RAILS)
+        return refuse(EOPNOTSUPP, "a bare key is of one domain, so a channel with rails takes none; use "
+                                  "peal_export() or peal_grant(), and peal_import()");
     if (rights & WITHHELD_BY_UD)
         return refuse(EOPNOTSUPP, "a channel with PEAL_DATAGRAMS has no writes, reads or atomics");
     if (needed != PEAL_REMOTE_WRITE && rights & WITHHELD_BY_UC)

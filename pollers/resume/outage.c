@@ -158,6 +158,8 @@ bool outage_attach(struct channel *channel)
     if (!replay_heed_tally(channel))
         return false;
     reset_credits(channel);
+    if (channel->rails)
+        rails_take_connection(channel);
     if (outage->early_credit.kind == EVENT_CREDIT)
         channel_learn_credits(channel, outage->early_credit.counter);
     channel->pool_share.is_over = channel->has_failed_send = false;

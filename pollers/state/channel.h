@@ -205,6 +205,8 @@ struct channel {
     struct request *pieces;
 
     struct outage *outage; /* NULL without a resume_timeout; constant */
+    struct rails *rails;   /* NULL without several; constant */
+    struct rail *rail;     /* NULL unless this is the lane of another channel; set before it starts */
 
     CACHE_ALIGNED struct handed handed;
 
@@ -218,6 +220,7 @@ struct channel {
     _Atomic int32_t cause;
     _Atomic uint32_t vendor_syndrome; /* of the CQE that gave the cause */
     _Atomic uint32_t resumes;
+    _Atomic uint32_t rails_up; /* a bit for each domain whose lane has carried a request */
     _Atomic uint64_t position; /* the highest that any thread has read */
     struct look {
         uint64_t told;

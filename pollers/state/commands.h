@@ -24,7 +24,8 @@ enum command {
     COMMAND_DETACH = 1 << 15,   /* the lost connection is destroyed: see pollers/resume/outage.c */
     COMMAND_RESUME = 1 << 16,
     COMMAND_INTERRUPT = 1 << 17,
-    COMMAND_FINISH = 1 << 18, /* the connection is destroyed. No command may follow this */
+    COMMAND_RAILS = 1 << 18,  /* a lane has stopped at both ends, or none is worth waiting for any more */
+    COMMAND_FINISH = 1 << 19, /* the connection is destroyed. No command may follow this */
 };
 
 /* From the poller to the control thread, in channel_control_take_events(). */

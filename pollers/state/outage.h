@@ -54,10 +54,17 @@ static inline bool cause_is_of_link(int cause)
            cause == -EHOSTDOWN || cause == -ENETDOWN || cause == -EADDRNOTAVAIL;
 }
 
+/* With rails, a device's own failure of a request is also left to another rail. */
+static inline bool cause_is_of_rail(int cause)
+{
+    return cause_is_of_link(cause) || cause == -EIO;
+}
+
 /* Whether a failure with this cause interrupts the channel, and does not end it. */
 static inline bool channel_outlives(const struct channel *channel, int cause)
 {
-    return channel->outage && channel->phase < PHASE_STOPPED && cause_is_of_link(cause);
+    return channel->outage && channel->phase < PHASE_STOPPED &&
+           (channel->rails ? cause_is_of_rail(cause) : cause_is_of_link(cause));
 }
 
 /* In outage.c, on the poller. The channel outlives `cause`, and may be interrupted already. */

@@ -39,6 +39,7 @@ enum {
     WITHHELD_BY_DEVICE = 1 << 19,
     WITHHELD_BY_UC = 1 << 20,
     WITHHELD_BY_UD = 1 << 21,
+    WITHHELD_BY_RAILS = 1 << 22,
 };
 
 /* What is left of a remote's rights on a QP of this type and read depth. */

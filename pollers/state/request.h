@@ -140,6 +140,7 @@ enum route {
     /* The channel's own requests. */
     ROUTE_CREDIT,
     ROUTE_PIECE,
+    ROUTE_RAIL,   /* a lane's part in an operation of its channel */
     ROUTE_MARKER, /* never posted: it shows when every request ahead of it has been */
 };
 

@@ -3,7 +3,7 @@
 #define PEAL_POLLERS_STATE_STEPS_H
 
 #include "pollers/state/outage.h"
-#include "pollers/state/remote.h"
+#include "pollers/state/rails.h"
 
 /* In setup.c, off the poller. */
 struct channel_setup {
@@ -22,7 +22,8 @@ struct channel_setup {
     uint32_t qkey;
     bool shares_pool;
     enum pool_kind pool_kind;
-    bool resumes; /* only if the provider has a resumable_path_of() */
+    bool resumes;   /* only if the provider has a resumable_path_of() */
+    uint32_t rails; /* 0, or at least 2 with `resumes` */
     const struct peal_transport *transport;
 };
 

@@ -164,6 +164,8 @@ const struct setting config_settings[] = {
      .help = "A wait between the handshake and a channel's first transmission."},
     {TRANSPORT_TIMER(resume_timeout), DURATION(0, 0, INT64_MAX), .zero = -1,
      .help = "How long a channel may take to replace a lost connection. With 0 the channel ends instead."},
+    {TRANSPORT(rails), NUMBER(1, 1, PEAL_RAILS_MAX),
+     .help = "Over how many of the devices a channel stripes long reads and writes, and can resume."},
     {0},
 };
 

@@ -57,6 +57,9 @@ int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options
     if ((result = channel_control_domain(runtime, &options, options.flags & PEAL_SAME_HOST, &domain)) < 0 ||
         (result = check_unreliable(&options, domain)) < 0)
         return result;
+    if (rails_asked(&options.transport) && domain != &runtime->set.domains.all[DOMAIN_SHM])
+        return refuse(EINVAL,
+                      "rails is set, and needs an rdma:// address; give a prepared channel a rails of 1");
     if (options_ask_to_resume(&options, domain))
         return refuse(EINVAL, "resume_timeout is set, and a prepared channel has no address to dial again; "
                               "give it a resume_timeout_ns of -1");

@@ -92,7 +92,7 @@ int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
             .max_inline = channel->connection.max_inline,
             .max_slices = load_relaxed(&channel->max_slices[0]),
             .max_receive_slices = load_relaxed(&channel->max_slices[1]),
-            .domain = channel->domain,
+            .domain = channel->connection.source->domain->index,
             .gid_index = load_relaxed(&channel->connection.gid_index),
             .masked_atomic_sizes = channel->terms.masked_sizes,
             .max_send = load_relaxed(&channel->max_datagram) ? load_relaxed(&channel->max_datagram)
@@ -103,6 +103,7 @@ int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
             .position = channel_position(channel, false),
             .vendor_syndrome = load_relaxed(&channel->vendor_syndrome),
             .resumes = load_relaxed(&channel->resumes),
+            .rails = load_relaxed(&channel->rails_up),
         };
     runtime_unlock(runtime);
     return info.state ? sized_write(given, &info, sizeof info, "peal_channel_info") : refuse_unknown(handle);

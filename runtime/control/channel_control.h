@@ -17,13 +17,24 @@ struct carrier {
     void (*hang_up)(struct channel_control *control);   /* tells the peer how the stopped channel has ended */
     void (*establish)(struct channel_control *control); /* optional: for ASYNC_ESTABLISHED */
     void (*call_back)(struct channel_control *control); /* with a resumer: asks the peer to dial again */
+    /* With rails: has the peer's rail_keeper hear these bytes, which are whole 32-bit words. */
+    void (*relay)(struct channel_control *control, const uint8_t *bytes, size_t length);
 };
 
 /* Replaces the connection of a channel with a resume_timeout: see runtime/connect/resume/. Control thread. */
 struct resumer {
     void (*take_events)(struct channel_control *control, uint32_t events);
-    void (*interrupt)(struct channel_control *control, int cause);    /* under the runtime's lock */
-    void (*end_attempt)(struct channel_control *control, int result); /* a later handshake has ended */
+    void (*interrupt)(struct channel_control *control, int cause); /* under the runtime's lock */
+    void (*end_attempt)(struct channel_control *control,
+                        int result); /* the first handshake has succeeded, or a later one ended */
+};
+
+/* Looks after a channel with rails, or one of its lanes: see runtime/connect/rails/. Control thread. */
+struct rail_keeper {
+    /* Sees the poller's events first, and again if they are put off. It may pin the channel. */
+    void (*heed)(struct channel_control *control, uint32_t events);
+    void (*forget)(struct channel_control *control); /* the channel is about to be freed */
+    void (*hear)(struct channel_control *control, uint32_t word);
 };
 
 /* Under the runtime's lock, but for what is constant or marked as the control thread's. */
@@ -59,10 +70,11 @@ struct channel_control {
     void (*cut_handshake_short)(struct channel_control *control); /* set with `handshake` */
     const struct carrier *carrier;                                /* until either end has closed */
     void *carrier_state;
-    struct list among_peers; /* in the carrier's struct peer */
-    struct resumer *resumer; /* allocated, or NULL */
-    int64_t interrupted_ns;  /* when it last was, or 0 */
-    bool lacks_connection;   /* the last is destroyed */
+    struct list among_peers;         /* in the carrier's struct peer */
+    struct resumer *resumer;         /* allocated, or NULL */
+    struct rail_keeper *rail_keeper; /* or NULL */
+    int64_t interrupted_ns;          /* when it last was, or 0 */
+    bool lacks_connection;           /* the last is destroyed */
     struct timer timer;
     struct timer settle_timer;
     int told_cause; /* -ESHUTDOWN or -ECONNRESET, once the carrier has told how the peer ended; else 0 */

@@ -76,6 +76,7 @@ static struct channel_setup setup_of(const struct channel_request *request)
         .buffers = buffers,
         .transport = &options->transport,
         .resumes = options_ask_to_resume(options, request->domain),
+        .rails = options_ask_to_resume(options, request->domain) ? rails_asked(&options->transport) : 0,
     };
 }
 
@@ -254,6 +255,8 @@ bool channel_control_is_slow_to_open(struct peal_runtime *runtime, const struct 
 
 static void unlist(struct channel_control *control)
 {
+    if (control->rail_keeper)
+        control->rail_keeper->forget(control);
     list_for_each (node, &control->remotes) {
         struct remote *remote = container_of(node, struct remote, node);
         remote->when_unused(&remote->message);

@@ -75,10 +75,30 @@ static int open_listed(struct peal_runtime *runtime, const char *list)
     return MIN(result, 0);
 }
 
+/* The best ports, one for each rail. */
+static int add_rails(struct peal_runtime *runtime, struct domain_setup setup, uint32_t count)
+{
+    struct peal_device_choice choices[RAILS_MAX] = {0};
+
+    for (uint32_t i = 0; i < count; i++)
+        choices[i].size = sizeof *choices;
+
+    int result = peal_device_find(PEAL_DEVICE_QUERY(.port = setup.port, .key = setup.key), choices, count);
+    if (result >= 0 && (uint32_t)result < count)
+        return refuse(EINVAL, "rails is %u, and this host has %d active ports", count, result);
+    for (uint32_t i = 0; result >= 0 && i < count; i++) {
+        setup.target = choices[i].name;
+        setup.port = choices[i].port;
+        result = add_domain(runtime, &setup);
+    }
+    return result;
+}
+
 static int open_default(struct peal_runtime *runtime, bool needs_nic)
 {
     const struct domain_setup setup = setup_from(runtime);
-    const int result = add_domain(runtime, &setup);
+    const uint32_t rails = rails_asked(&runtime->config.transport);
+    const int result = rails ? add_rails(runtime, setup, rails) : add_domain(runtime, &setup);
 
     /* A host whose NICs are absent or down still has shm. Any other failure of a NIC is reported. */
     if (result != -ENODEV && result != -ENETDOWN)

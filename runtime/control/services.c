@@ -27,6 +27,8 @@ static int await(const struct domain *domain, int fd, int64_t deadline_ns)
 /* Under the lock. */
 static void take(struct channel_control *control, struct async_event event)
 {
+    if (event.kind == ASYNC_PORT_DOWN && control->rail_keeper)
+        event.kind = ASYNC_FAILED;
     if (event.kind == ASYNC_FAILED && !channel_control_interrupt(control, event.cause))
         channel_control_fail(control, event.cause);
     if (event.kind == ASYNC_DOOMED && !control->resumer)

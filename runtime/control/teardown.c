@@ -54,7 +54,8 @@ bool channel_control_end(struct channel_control *control, int64_t drain_ns)
 
 void channel_control_cut_short(struct channel_control *control, int64_t drain_ns)
 {
-    if (channel_control_end(control, drain_ns) || drain_ns < 0 ||
+    /* A lane ends with its channel, which may need it to drain. */
+    if (control->channel->rail || channel_control_end(control, drain_ns) || drain_ns < 0 ||
         (control->drain_ns >= 0 && control->drain_ns <= drain_ns))
         return;
     control->drain_ns = drain_ns;
@@ -182,7 +183,7 @@ static void destroy(struct channel_control *control)
     channel_control_command(control, COMMAND_FINISH);
     control->destroyed = true;
     control->runtime->standing--;
-    control->runtime->lossy_ends += control->channel->drops_operations;
+    control->runtime->lossy_ends += control->channel->drops_operations && !control->channel->rail;
     runtime_unlock(control->runtime);
     event_count_announce(&control->runtime->set.progress);
 }
@@ -222,6 +223,8 @@ void channel_control_take_events(struct mailbox_message *message)
 
     struct channel_control *control = channel->owner;
     struct peal_runtime *runtime = control->runtime;
+    if (control->rail_keeper)
+        control->rail_keeper->heed(control, events | control->postponed);
     runtime_lock(runtime);
     events |= control->postponed;
     control->postponed = control->pins > 0 ? events : 0;

@@ -72,10 +72,10 @@ static int listen_as(struct address_book *book, struct peal_runtime *runtime, ui
     if (!address_book_look_up(book, rank, way, address))
         return 0;
 
-    const int result =
-        peal_listen(runtime, address,
-                    PEAL_CHANNEL_OPTIONS(.timeout_ns = book->timeout_ns, .transport.resume_timeout_ns = -1),
-                    &book->listeners[way]);
+    const int result = peal_listen(runtime, address,
+                                   PEAL_CHANNEL_OPTIONS(.timeout_ns = book->timeout_ns,
+                                                        .transport = {.resume_timeout_ns = -1, .rails = 1}),
+                                   &book->listeners[way]);
     return result < 0 ? refuse(-result, "rank %u cannot take its address, %s: %s", rank,
                                book->addresses[rank], peal_error())
                       : 0;

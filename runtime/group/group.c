@@ -85,6 +85,8 @@ static int read_channel_options(struct peal_runtime *runtime, struct peal_channe
         return refuse(
             EINVAL,
             "ranks that use shm are of one user: leave admit_users, admit_groups and listener_user unset");
+    if (result == 0 && rails_asked(&checked.transport))
+        return refuse(EINVAL, "rails is set, and a group's channels cannot resume; give them a rails of 1");
     if (result == 0 && checked.transport.resume_timeout_ns > 0)
         return refuse(EINVAL, "resume_timeout is set, and a group's listeners close once it has formed; give "
                               "its channels a resume_timeout_ns of -1");

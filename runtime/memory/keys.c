@@ -13,6 +13,8 @@ static int make_token(const struct poller_set *set, const struct channel *channe
     const struct region *region = region_at(&set->regions, slice.region.id);
     const int extents = slice.length > 0 ? check_slice(set, channel, slice, PEAL_SEND) : 0;
 
+    if (channel->rails)
+        return refuse_right(WITHHELD_BY_RAILS, 0);
     if (extents < 0)
         return extents;
     if (extents != 1)
@@ -54,8 +56,8 @@ static int add_windows(struct channel *channel, struct peal_window *given, uint3
     if (connection->type != CONNECTION_RC)
         return refuse(EOPNOTSUPP, "a channel with PEAL_UNRELIABLE or PEAL_DATAGRAMS has no windows");
     if (channel->outage)
-        return refuse(EOPNOTSUPP, "a window ends with its connection, so a channel with a resume_timeout has "
-                                  "none; use peal_grant()");
+        return refuse(EOPNOTSUPP, "a window ends with its connection, so a channel with a resume_timeout or "
+                                  "rails has none; use peal_grant()");
     if (connection->provider->shares_qps)
         return refuse(EOPNOTSUPP, "a channel with %s has no windows; use peal_grant()",
                       connection->provider->shares_qps);

@@ -19,6 +19,8 @@ struct pending_remote {
     struct remote_extent only;
     const struct domain *domain;
     bool is_peal;
+    uint32_t rails;
+    bool lanes_take_atomics;
 };
 
 static int look_up(struct peal_runtime *runtime, struct peal_channel handle, const struct peal_remote *place,
@@ -36,19 +38,28 @@ static int look_up(struct peal_runtime *runtime, struct peal_channel handle, con
     else if (!control->joined)
         result = refuse(ENOTCONN, "a channel can import only after its handshake");
     else
-        *pending = (struct pending_remote){.import = {control->peer, control->peer_domain,
-                                                      control->channel->connection.peer_user, &pending->only,
-                                                      .extent_count = 1},
-                                           .domain = control->channel->connection.source->domain,
-                                           .is_peal = control->has_peal_peer};
+        *pending = (struct pending_remote){
+            .import = {control->peer, control->peer_domain, control->channel->connection.peer_user,
+                       &pending->only, .extent_count = 1},
+            .domain = control->channel->connection.source->domain,
+            .is_peal = control->has_peal_peer,
+            .rails = control->channel->rails ? control->channel->rails->count : 0,
+            .lanes_take_atomics = terms_let_read(&control->channel->terms)};
     runtime_unlock(runtime);
     return result;
+}
+
+static void free_rail_extents(const struct remote_extent *first)
+{
+    if (first->rail_stride)
+        free(first->on_first_rail);
 }
 
 static void remote_free(struct peal_runtime *runtime, struct remote *remote)
 {
     struct peer_mapping *mapping = remote->mapping;
 
+    free_rail_extents(&remote->only);
     if (remote->extents != &remote->only)
         free(remote->extents);
     runtime_lock(runtime);
@@ -148,6 +159,7 @@ static void fill(struct remote *remote, struct channel_control *control, const s
     remote->only = *import->extents;
     remote->extents = import->extent_count > 1 ? import->extents : &remote->only;
     remote->extents[import->extent_count - 1].is_last = true;
+    remote_take_rail(remote, control->peer_domain);
     for (uint32_t i = 0; i < import->extent_count; i++)
         length += import->extents[i].length;
     store_relaxed(&remote->rights, rights_over(control, import));
@@ -215,9 +227,37 @@ static int add_remote(struct peal_runtime *runtime, struct peal_channel handle, 
     if (result == 0)
         return 0;
     peer_mapping_free(import->mapping);
+    free_rail_extents(import->extents);
     if (import->extent_count > 1)
         free(import->extents);
     return result == -EAGAIN ? -ENOSPC : result;
+}
+
+/* Gives each extent its keys in all the peer's rails. */
+static int import_rails(struct pending_remote *pending, const struct descriptor *descriptor)
+{
+    struct import *import = &pending->import;
+    const uint32_t count = import->extent_count;
+    const uint32_t all = domains_of_rails(pending->rails);
+    const uint32_t without_atomics = descriptor->without_atomics & all;
+
+    if (all & ~descriptor->domains)
+        return refuse(EXDEV, "the region is not registered in all the peer's rails, domains 1 to %u",
+                      pending->rails);
+
+    struct remote_extent *on_rails = calloc((size_t)pending->rails * count, sizeof *on_rails);
+    if (!on_rails)
+        return refuse(ENOMEM, "no memory for a remote's extents");
+    for (uint32_t i = 0; i < count; i++) {
+        for (uint32_t domain = 1; domain <= pending->rails; domain++)
+            on_rails[(domain - 1) * count + i] = (struct remote_extent){
+                import->extents[i].address, descriptor->extents[i].keys[domain], import->extents[i].length,
+                .is_last = i + 1 == count, .takes_no_atomics = without_atomics & 1U << domain};
+        import->extents[i].on_first_rail = &on_rails[i];
+        import->extents[i].rail_stride = (uint8_t)count;
+    }
+    import->is_without_atomics = pending->lanes_take_atomics ? without_atomics == all : without_atomics != 0;
+    return 0;
 }
 
 static int import_described(struct pending_remote *pending, struct descriptor *descriptor)
@@ -230,7 +270,7 @@ static int import_described(struct pending_remote *pending, struct descriptor *d
         return refuse(EXDEV,
                       "the region is not registered in the domain of the peer's channel, %u (0 is shm)",
                       import->peer_domain);
-    if (pending->domain->provider->is_verbs)
+    if (pending->domain->provider->is_verbs && !pending->rails)
         descriptor_join_extents(descriptor, import->peer_domain);
     import->extent_count = descriptor->extent_count;
     import->flags = descriptor->flags;
@@ -242,7 +282,9 @@ static int import_described(struct pending_remote *pending, struct descriptor *d
     for (uint32_t i = 0; i < import->extent_count; i++)
         import->extents[i].length = descriptor->extents[i].length;
 
-    const int result = pending->domain->provider->import(pending->domain, descriptor, import);
+    int result = pending->domain->provider->import(pending->domain, descriptor, import);
+    if (result == 0 && pending->rails)
+        result = import_rails(pending, descriptor);
     if (result < 0)
         peer_mapping_free(import->mapping);
     if (result < 0 && import->extent_count > 1)
@@ -284,6 +326,8 @@ int peal_import_verbs(struct peal_runtime *runtime, struct peal_channel handle, 
     if (!pending.domain->provider->is_verbs)
         return refuse(EINVAL, "this channel is on %s, where an rkey means nothing; use peal_import()",
                       domain_name(pending.domain));
+    if (pending.rails)
+        return refuse_right(WITHHELD_BY_RAILS, 0);
     if (length > UINT64_MAX - address)
         return refuse(EINVAL, "the peer's region runs past the end of the address space");
     pending.only = (struct remote_extent){address, rkey, .length = length};

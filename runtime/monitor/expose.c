@@ -106,7 +106,7 @@ static size_t find_slowest(struct peal_runtime *runtime, struct shown_channel sh
         struct shown_channel next = {.id = control->handle.id};
         size_t place = count;
 
-        if (!control->connected || !channel_read_flow(channel, next.id, &next.flow))
+        if (!control->connected || channel->rail || !channel_read_flow(channel, next.id, &next.flow))
             continue;
         next.tag = channel->requests[load_relaxed(&channel->buffer_count) + EVENT_CLOSED_SLOT].record.tag;
         next.poller = channel->poller->index + 1;

@@ -9,5 +9,8 @@ build=${PEAL_BUILD:-build}
 
 kernel=()
 [[ ${1:?name a kernel} == stock ]] || kernel=(--kernel "linux-image-$1-$(dpkg --print-architecture)")
-exec tests/lab/softroce/run "${kernel[@]}" --timeout 850 --env "PEAL_BUILD=$build" \
-	--peer "$(printf %q "$0")" "$0" "${@:2}"
+# tests/faults/rails.sh follows, or runs alone if FAULT is "rails".
+side="$(printf '%q ' "$0" "${@:2}") && lab-meet faults-over"
+[[ ${2-} != rails ]] || side=true
+[[ ${2:-rails} != rails ]] || side+=' && tests/faults/rails.sh'
+exec tests/lab/softroce/run "${kernel[@]}" --timeout 850 --env "PEAL_BUILD=$build" --peer "$side" bash -c "$side"

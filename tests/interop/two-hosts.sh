@@ -6,7 +6,7 @@ set -euo pipefail
 parts=("$@")
 ((${#parts[@]})) ||
 	parts=(tests/interop/pingpong.sh tests/interop/rping.sh tests/tools/perf/two-hosts.sh tests/conformance/groups/two-hosts.sh
-		tests/release/examples/two-hosts.sh tests/faults/mcast.sh tests/faults/roce.sh)
+		tests/release/examples/two-hosts.sh tests/faults/mcast.sh tests/faults/roce.sh tests/faults/rails.sh)
 
 if [[ ! ${LAB_GUEST-} ]]; then
 	exec tests/lab/softroce/run --timeout 800 --env "PEAL_BUILD=${PEAL_BUILD:-build}" \

@@ -1,6 +1,8 @@
 /* Sets a connected pair up and takes it down. */
 #include "tests/support/pair.h"
 
+#include <stdlib.h>
+
 #include "tests/support/concurrent.h"
 
 #include <sys/param.h>
@@ -17,7 +19,14 @@ static struct peal_runtime *open_runtime(struct variant variant, const struct pa
         config.receive_size = MAX(options->a.receive_size, options->b.receive_size);
     if (variant.direct)
         config.direct_pollers = variant.one_runtime ? 2 : 1;
-    return test_runtime(config);
+    if (!getenv("PEAL_TEST_RAILS"))
+        return test_runtime(config);
+
+    struct peal_runtime *runtime;
+    config = test_config(config);
+    config.device = getenv("PEAL_TEST_RAILS");
+    OK(peal_open(&config, &runtime));
+    return runtime;
 }
 
 static void open_queue(struct end *end, struct peal_queue_options options)
@@ -83,6 +92,13 @@ static void connect_through_listener(struct end *a, struct end *b, const struct 
     peal_listener_close(listener);
 }
 
+/* A handler would get a PEAL_ACCEPTED that it does not expect. */
+static bool takes_rails(const struct pair_options *options)
+{
+    return getenv("PEAL_TEST_RAILS") && !options->prepared && !options->no_events && !options->b.handler &&
+           !((options->a.flags | options->b.flags) & ~(uint32_t)PEAL_OWN_RECEIVES);
+}
+
 void pair_add_channel(struct pair *pair, const struct pair_options *options, struct end *a, struct end *b)
 {
     options = options ? options : &defaults;
@@ -90,8 +106,11 @@ void pair_add_channel(struct pair *pair, const struct pair_options *options, str
     *b = pair->b;
     a->peer = b;
     b->peer = a;
-    if (options->listened) {
-        connect_through_listener(a, b, options);
+    if (options->listened || takes_rails(options)) {
+        struct pair_options railed = *options;
+        if (takes_rails(options))
+            railed.a.transport.rails = railed.b.transport.rails = 2;
+        connect_through_listener(a, b, &railed);
         return;
     }
     prepare(a, options->a, options->no_events);

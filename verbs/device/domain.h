@@ -11,6 +11,7 @@
 enum {
     DOMAIN_SHM = 0, /* the CPU's, which shm and tcp share; those of NICs follow */
     DOMAINS_MAX = 17,
+    RAILS_MAX = PEAL_RAILS_MAX,
 };
 
 /* Constant while it is open, so any thread may use it. All zeroes while its number is free. */
@@ -106,6 +107,32 @@ static inline int domain_refuse(const struct domain *domain, const char *what)
 static inline uint32_t setting_or(uint32_t setting, uint32_t fallback)
 {
     return setting == PEAL_ZERO ? 0 : setting ? setting : fallback;
+}
+
+/* The port's speed at this moment, or 0 if it is unknown. */
+static inline uint32_t domain_speed_mbps(const struct domain *domain)
+{
+    struct peal_port_attributes port;
+
+    return device_query_port(domain->context, domain->port, &port) == 0 ? port.speed_mbps : 0;
+}
+
+/* 0 for a single rail. */
+static inline uint32_t rails_asked(const struct peal_transport *transport)
+{
+    return transport->rails > 1 ? transport->rails : 0;
+}
+
+/* The domains of so many rails. */
+static inline uint32_t domains_of_rails(uint32_t count)
+{
+    return ((1U << count) - 1) << 1;
+}
+
+/* Above the domains' own bits, one that stands for all the domains of so many rails. */
+static inline uint32_t bit_of_rails(uint32_t count)
+{
+    return 1U << (DOMAINS_MAX + count);
 }
 
 INLINE uint64_t domain_ticks_to_ns(const struct domain *domain, uint64_t ticks)

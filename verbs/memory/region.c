@@ -274,6 +274,13 @@ static int open_extents(struct region *region, const struct region_plan *plan, c
     return indirect_keys_open(&region->indirect, domains, indirect_plan_of(region, plan->flags, plan->nics));
 }
 
+static uint32_t with_rails(uint32_t domains)
+{
+    for (uint32_t count = 2; count <= RAILS_MAX && !(domains_of_rails(count) & ~domains); count++)
+        domains |= bit_of_rails(count);
+    return domains;
+}
+
 int region_open(struct region *region, const struct domains *domains, struct region_plan plan)
 {
     struct range file;
@@ -307,7 +314,7 @@ int region_open(struct region *region, const struct domains *domains, struct reg
         !(plan.flags & (PEAL_IMPLICIT | PEAL_GPU_MEMORY)) && !has_dmabuf(&plan) && !plan.not_for_shm;
     region->domains = plan.nics | (cpu_can_reach ? 1U << DOMAIN_SHM : 0);
 
-    const uint64_t usable_in = plan.is_grant ? 0 : region->domains;
+    const uint64_t usable_in = plan.is_grant ? 0 : with_rails(region->domains);
     store_relaxed(&region->usable_in,
                   plan.flags & NOT_PINNED ? usable_in : usable_in | usable_in << PINNED_SHIFT);
     store_relaxed(&region->flags, plan.flags);

@@ -36,7 +36,7 @@ struct region {
     _Atomic uint64_t length;
     _Atomic uint32_t flags;
     _Atomic uint32_t extent_count;
-    _Atomic uint64_t usable_in; /* a bit for each domain; none for a grant, which is only for peers */
+    _Atomic uint64_t usable_in; /* a bit for each domain, and bit_of_rails(); none for a grant */
     /* Where each of several extents ends. The array stays with the slot, so reading it is always safe. */
     _Atomic(_Atomic uint64_t *) ends;
 

@@ -37,6 +37,7 @@ enum wire_type {
     /* Putting a tcp channel on a link. */
     WIRE_JOIN,
     WIRE_JOINED,
+    WIRE_LANE, /* only ever in a box: see runtime/connect/rails/lanes.c */
 };
 
 /*

@@ -52,8 +52,12 @@ static int cause_for(const struct device_event *heard, const struct connection *
 
 static struct async_event event_for_any(const struct connection *connection, void *heard)
 {
+    const struct ibv_async_event *event = &((const struct device_event *)heard)->event;
     const int cause = cause_for(heard, connection);
 
+    if (event->event_type == IBV_EVENT_PORT_ERR &&
+        event->element.port_num == connection->source->domain->port)
+        return (struct async_event){ASYNC_PORT_DOWN, -ENETDOWN};
     return (struct async_event){cause < 0 ? ASYNC_FAILED : ASYNC_NONE, cause};
 }
 

@@ -112,7 +112,9 @@ int queue_pair_adopt(struct connection *connection, const struct connection_setu
         connection->destinations->qkey = setup->qkey;
     }
     inbound.iova_offset = domain->can.iova ? random_iova_offset(half) : 0;
-    int result = range_register(&inbound, domain, PEAL_REMOTE_WRITE, &nic->inbound_mr);
+    int result = range_register(&inbound, domain,
+                                PEAL_REMOTE_WRITE | (rails_asked(setup->transport) ? PEAL_REMOTE_READ : 0U),
+                                &nic->inbound_mr);
     if (result == 0)
         result = range_register(&outbound, domain, 0, &nic->outbound_mr);
     nic->inbound_iova = range_iova(&inbound);

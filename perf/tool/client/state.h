@@ -85,7 +85,7 @@ struct worker {
     struct peal_queue *queue;
     struct peal_feed *feed; /* with --op publish */
     bool spins;
-    bool may_resume; /* its channels have a resume_timeout */
+    bool may_resume; /* its channels have a resume_timeout, or rails */
     struct flow *flows;
     struct flow *flows_end;
     struct pattern pattern;

@@ -159,7 +159,8 @@ static enum status set_up(struct worker *worker)
     worker->workload = outcome->workload;
     worker->pattern = run->pattern;
     worker->spins = outcome->layout.initiator.spins;
-    worker->may_resume = outcome->settings.file.transport.resume_timeout_ns > 0;
+    worker->may_resume =
+        outcome->settings.file.transport.resume_timeout_ns > 0 || outcome->settings.file.transport.rails > 1;
     worker->evict_buffer = outcome->settings.evict_bytes ? allocate(outcome->settings.evict_bytes, 1) : NULL;
     worker->phase_samples = allocate(PHASES, sizeof *worker->phase_samples);
     make_flows(worker);

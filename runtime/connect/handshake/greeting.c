@@ -25,6 +25,17 @@ static void greeting_fields(struct wire *wire, struct greeting *greeting)
     wire_blob(wire, greeting->data.bytes, &greeting->data.length, PEAL_PRIVATE_MAX);
 }
 
+static void rails_fields(struct wire *wire, struct rails_greeting *rails)
+{
+    wire_u32(wire, &rails->count);
+    wire_u32(wire, &rails->domain);
+    wire_u16(wire, &rails->port_everywhere);
+    for (uint32_t i = 0; i < MIN(rails->count, (uint32_t)RAILS_MAX); i++) {
+        wire_u32(wire, &rails->ports[i].speed_mbps);
+        wire_bytes(wire, rails->ports[i].gid, sizeof rails->ports[i].gid);
+    }
+}
+
 static void resume_fields(struct wire *wire, struct resume_greeting *resume)
 {
     struct tally *tally = &resume->tally;
@@ -38,6 +49,7 @@ static void resume_fields(struct wire *wire, struct resume_greeting *resume)
     for (size_t i = 0; i < RESULTS_KEPT; i++)
         for (size_t word = 0; word < MASKED_WORDS_MAX; word++)
             wire_u64(wire, &tally->results[i][word]);
+    rails_fields(wire, &resume->rails);
 }
 
 static void encode(struct wire *wire, enum wire_type type, struct greeting *greeting,

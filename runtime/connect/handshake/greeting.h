@@ -17,12 +17,26 @@
 #include "verbs/net/secret.h"
 #include "verbs/net/socket.h"
 
+struct rail_port {
+    uint32_t speed_mbps;
+    uint8_t gid[16];
+};
+
+/* All zeroes from an end with one rail. */
+struct rails_greeting {
+    uint32_t count;
+    uint32_t domain;                   /* from a client that resumes: the listener's rail that it wants */
+    uint16_t port_everywhere;          /* as in struct connect_params */
+    struct rail_port ports[RAILS_MAX]; /* in the first handshake */
+};
+
 /* All zeroes from an end that cannot resume. */
 struct resume_greeting {
     uint64_t token[2]; /* random, and the same in each greeting of one end; the first word is not 0 */
     uint32_t attempt;  /* counts the client's attempts to resume; 0 in the first handshake */
     uint32_t to;       /* the address of the other end's channel, once that is known */
     struct tally tally;
+    struct rails_greeting rails;
 };
 
 /* Encodes a frame's fields. A READY has no `endpoint` and no `data`. */

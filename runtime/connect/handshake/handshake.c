@@ -177,6 +177,8 @@ void handshake_end(struct handshake *handshake, int result)
     if (control->connected) {
         control->resumer->end_attempt(control, result);
     } else if (result == 0) {
+        if (control->resumer)
+            control->resumer->end_attempt(control, 0);
         channel_start(control);
     } else {
         runtime_lock(control->runtime);

@@ -89,8 +89,10 @@ void channel_agree(struct channel_control *control, const struct endpoint *peer,
         store_relaxed(&channel->max_send, SENDS_NEED_ADDRESS);
     }
     store_relaxed(&channel->masked_sizes, terms->masked_sizes);
-    store_relaxed(&channel->key_rights, rights_of_keys(terms, channel->connection.source->domain));
-    if (terms->access & PEAL_REMOTE_WRITE && terms->max_message >= PEAL_COPY_MAX &&
+    store_relaxed(&channel->key_rights, channel->rails
+                                            ? WITHHELD_BY_RAILS
+                                            : rights_of_keys(terms, channel->connection.source->domain));
+    if (terms->access & PEAL_REMOTE_WRITE && terms->max_message >= PEAL_COPY_MAX && !channel->rails &&
         load_relaxed(&channel->slot.open))
         store_release(&channel->copy_remote_bits, keyed_remote_bits(control->handle.id));
     control->joined = true;

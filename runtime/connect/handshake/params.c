@@ -67,6 +67,8 @@ int connect_params_read_options(struct connect_params *params, enum role role,
         (options->transport.send_psn || options->transport.receive_psn))
         return refuse(EINVAL,
                       "rdma_cm chooses the PSNs: leave send_psn and receive_psn unset, or use rdma://");
+    if ((result = connect_params_read_rails(params)) < 0)
+        return result;
     if (params->address.scheme == SCHEME_CM && options->transport.resume_timeout_ns > 0)
         return refuse(EINVAL, "resume_timeout is set, and %s; use rdma://, or a resume_timeout_ns of -1",
                       options->flags & PEAL_PLAIN_PEER ? "a PEAL_PLAIN_PEER cannot resume"
@@ -84,6 +86,7 @@ int connect_params_read(struct connect_params *params, struct peal_runtime *runt
     int result = runtime_check_may_block(runtime);
 
     params->runtime = runtime;
+    params->port_everywhere = 0;
     if (result < 0 || (result = address_parse(&params->address, text)) < 0 ||
         (result = connect_params_read_options(params, role, given)) < 0 ||
         (params->options.listener_user &&

@@ -12,6 +12,7 @@ struct connect_params {
     struct peal_channel_options options;
     struct private_data private_data;
     const struct domain *domain;
+    uint16_t port_everywhere; /* the TCP port of a listener that is on all its host's addresses; or 0 */
 };
 
 enum role {
@@ -22,6 +23,9 @@ enum role {
 /* Reads the options, for the address that is in `params` already. */
 int connect_params_read_options(struct connect_params *params, enum role role,
                                 const struct peal_channel_options *given);
+/* In rail_params.c, as a part of that. Gives a channel with rails its resume_timeout, and its first domain.
+ */
+int connect_params_read_rails(struct connect_params *params);
 /* Reads the address and the options, and resolves the address. */
 int connect_params_read(struct connect_params *params, struct peal_runtime *runtime, enum role role,
                         const char *text, const struct peal_channel_options *given);

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #include "ring/base/clock.h"
+#include "runtime/connect/rails/rails.h"
 #include "verbs/base/error.h"
 #include "verbs/os/random.h"
 
@@ -190,14 +191,19 @@ static void end_attempt(struct channel_control *control, int result)
     resumption->go_on = NULL;
     if (resumption->state == RESUMPTION_ENDED)
         return;
-    if (result == 0) {
+    if (!control->connected) {
+        if (resumption->state == RESUMPTION_UP)
+            rails_start(control, resumption->token, resumption->peer_token, 0);
+    } else if (result == 0) {
         resumption->state = RESUMPTION_UP;
+        rails_start(control, resumption->token, resumption->peer_token, resumption->attempt);
         command(control, COMMAND_RESUME);
     } else if (resumption->dial && is_final(result)) {
         fail(control, -ECONNRESET);
     } else if (resumption->state == RESUMPTION_TRYING) {
         /* By mail, which waits for any job that is still connecting the QP. */
         resumption->state = RESUMPTION_LEAVING;
+        rails_note_failure(control);
         mailbox_flags_send(&control->runtime->loop.mailbox, &control->channel->control_events,
                            CONTROL_FLUSHED);
     } else if (resumption->dial) {
@@ -220,7 +226,7 @@ int resumption_open(struct channel_control *control, const struct connect_params
                                       .params = *params};
     resumption->params.private_data.length = 0;
     control->resumer = &resumption->resumer;
-    return 0;
+    return rails_open(control, &resumption->params, dial);
 }
 
 void resumption_describe(const struct channel_control *control, struct resume_greeting *greeting)
@@ -233,6 +239,7 @@ void resumption_describe(const struct channel_control *control, struct resume_gr
     memcpy(greeting->token, resumption->token, sizeof greeting->token);
     greeting->attempt = resumption->attempt;
     greeting->to = control->peer_address;
+    rails_describe(control, &greeting->rails);
     if (resumption->attempt > 0)
         greeting->tally = control->channel->outage->own;
 }
@@ -256,8 +263,12 @@ int resumption_agree(struct channel_control *control, const struct endpoint *pee
         if (!is_same_peer(control, peer, greeting) || greeting->attempt != resumption_of(control)->attempt)
             return refuse_stranger();
         control->channel->outage->peers = greeting->tally;
-        return 0;
+        return rails_agree(control, peer, &greeting->rails);
     }
+
+    const int result = rails_agree(control, peer, &greeting->rails);
+    if (result < 0)
+        return result;
     if (!control->resumer == (greeting->token[0] != 0))
         return refuse(EPROTONOSUPPORT, "only one end has a resume_timeout: %s",
                       control->resumer ? "the other has none, or is release 0.1, which cannot resume"
@@ -281,6 +292,7 @@ int resumption_admit(struct peal_runtime *runtime, const struct endpoint *peer,
     if (control->handshake)
         handshake_end(control->handshake, refuse(ECONNABORTED, "the client has made a later attempt"));
     resumption->attempt = greeting->attempt;
+    rails_admit(control, &greeting->rails);
     runtime_lock(runtime);
     interrupt(control, -ECONNABORTED);
     runtime_unlock(runtime);
@@ -304,7 +316,9 @@ int resumption_renew(struct channel_control *control)
     if (!control->connected)
         return 0;
 
-    int result = channel_reopen_connection(control->channel);
+    int result = rails_move(control);
+    if (result == 0)
+        result = channel_reopen_connection(control->channel);
     if (connection->state) {
         resumption_of(control)->state = RESUMPTION_TRYING;
         control->lacks_connection = false;

@@ -39,6 +39,7 @@ struct control_socket {
 static void catch_up(struct channel_control *control);
 static void hang_up(struct channel_control *control);
 static void call_back(struct channel_control *control);
+static void relay(struct channel_control *control, const uint8_t *bytes, size_t length);
 
 static void detach(struct channel_control *control)
 {
@@ -73,7 +74,8 @@ static void end_if_unused(struct control_socket *socket)
 /* A channel that resumes leaves the control socket that it had. */
 static void attach(struct control_socket *socket, struct channel_control *control)
 {
-    static const struct carrier carrier = {.catch_up = catch_up, .hang_up = hang_up, .call_back = call_back};
+    static const struct carrier carrier = {
+        .catch_up = catch_up, .hang_up = hang_up, .call_back = call_back, .relay = relay};
     struct control_socket *old = control->carrier_state;
 
     if (old)
@@ -119,11 +121,11 @@ static void flush_again(struct timer *timer)
 }
 
 /* It allocates only behind a full socket, so that a shortage of memory does not end healthy channels. */
-static void say(struct control_socket *socket, struct control_record_bytes record)
+static void say_all(struct control_socket *socket, const struct control_record_bytes *records, size_t count)
 {
     const bool was_empty = socket->unsent_bytes == 0;
-    const size_t done = was_empty ? send_some(socket, &record, sizeof record) : 0;
-    const size_t left = sizeof record - done;
+    const size_t done = was_empty ? send_some(socket, records, count * sizeof *records) : 0;
+    const size_t left = count * sizeof *records - done;
 
     if (left == 0)
         return;
@@ -134,11 +136,16 @@ static void say(struct control_socket *socket, struct control_record_bytes recor
         shutdown(socket->watch.fd, SHUT_RDWR);
         return;
     }
-    memcpy(unsent + socket->unsent_bytes, (const uint8_t *)&record + done, left);
+    memcpy(unsent + socket->unsent_bytes, (const uint8_t *)records + done, left);
     socket->unsent = unsent;
     socket->unsent_bytes += left;
     if (was_empty)
         timer_start(&socket->runtime->loop, &socket->flush, FLUSH_RETRY_NS, flush_again);
+}
+
+static void say(struct control_socket *socket, struct control_record_bytes record)
+{
+    say_all(socket, &record, 1);
 }
 
 static struct control_record_bytes goodbye_of(const struct channel_control *control)
@@ -209,6 +216,14 @@ static void take_call_back(const struct control_socket *socket, uint32_t to, uin
         channel_control_lose_carrier(control, -ECONNABORTED);
 }
 
+static void take_relayed(const struct control_socket *socket, uint32_t to, uint32_t word)
+{
+    struct channel_control *control = channel_control_at(socket->runtime, to);
+
+    if (control && control->carrier_state == socket && control->rail_keeper)
+        control->rail_keeper->hear(control, word);
+}
+
 /* Kinds that a later release adds are skipped. */
 static void take(struct control_socket *socket, struct control_record record)
 {
@@ -217,6 +232,8 @@ static void take(struct control_socket *socket, struct control_record record)
         socket->is_confirmed = true;
     else if (record.kind == CONTROL_RECORD_JOIN)
         take_join(socket, record.to, record.from);
+    else if (record.kind == CONTROL_RECORD_RELAY)
+        take_relayed(socket, record.to, record.from);
     else if (record.kind == CONTROL_RECORD_CALL_BACK)
         take_call_back(socket, record.to, record.from);
     else if (record.kind == CONTROL_RECORD_GOODBYE || record.kind == CONTROL_RECORD_FAILED)
@@ -329,6 +346,23 @@ static void call_back(struct channel_control *control)
 {
     say(control->carrier_state,
         control_record_encode(CONTROL_RECORD_CALL_BACK, control->peer_address, control->local.address));
+}
+
+static void relay(struct channel_control *control, const uint8_t *bytes, size_t length)
+{
+    struct control_record_bytes records[RECORDS_PER_READ];
+
+    for (size_t count = 0; length > 0;) {
+        uint32_t word;
+        memcpy(&word, bytes, sizeof word);
+        records[count++] = control_record_encode(CONTROL_RECORD_RELAY, control->peer_address, be32toh(word));
+        bytes += sizeof word;
+        length -= sizeof word;
+        if (length == 0 || count == RECORDS_PER_READ) {
+            say_all(control->carrier_state, records, count);
+            count = 0;
+        }
+    }
 }
 
 void control_socket_decline(const struct channel_control *control, int fd)

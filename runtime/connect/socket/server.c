@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "runtime/connect/rails/rails.h"
 #include "runtime/connect/resume/resumption.h"
 #include "runtime/connect/socket/control_socket.h"
 #include "runtime/connect/socket/socket.h"
@@ -259,6 +260,10 @@ static void introduce(struct peal_listener *listener, int fd, struct session ses
     int result = describe_client(client);
     if (result == 0)
         result = loop_watch(client->loop, &client->watch, EPOLLIN);
+    if (resume->attempt == 0)
+        client->caller.route = rails_route(&listener->params, endpoint, &resume->rails);
+    if (result == 0 && listener->ready_fd < 0)
+        result = connect_params_follow_route(&listener->params, client->caller.route);
     if (result == 0 && resume->attempt > 0)
         result = admit_again(client, &listener->params);
     if (result < 0)
@@ -332,6 +337,17 @@ static void close_backend(struct listener_backend *base)
     free(backend);
 }
 
+static uint16_t port_if_everywhere(const struct sockaddr_storage *bound)
+{
+    const struct sockaddr_in *ipv4 = (const struct sockaddr_in *)bound;
+    const struct sockaddr_in6 *ipv6 = (const struct sockaddr_in6 *)bound;
+
+    if (bound->ss_family == AF_INET && ipv4->sin_addr.s_addr == htonl(INADDR_ANY))
+        return ntohs(ipv4->sin_port);
+    return bound->ss_family == AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&ipv6->sin6_addr) ? ntohs(ipv6->sin6_port)
+                                                                                     : 0;
+}
+
 static int bind_address(struct peal_listener *listener)
 {
     const struct address *address = &listener->params.address;
@@ -347,6 +363,7 @@ static int bind_address(struct peal_listener *listener)
     }
     (void)getsockname(fd, (struct sockaddr *)&bound, &length);
     address_describe(address, (const struct sockaddr *)&bound, listener->address);
+    listener->params.port_everywhere = port_if_everywhere(&bound);
     return fd;
 }
 

@@ -186,6 +186,10 @@ struct peal_channel_info {
     /** The device's own code for the cause in `status`, which its vendor's support asks for; or 0. */
     uint32_t vendor_syndrome;
     uint32_t resumes; /**< How often it has resumed. */
+    /** With `rails`, the PEAL_DOMAIN_BIT() of each that is up. `domain` is the rail of its short operations.
+     */
+    uint32_t rails;
+    uint32_t reserved;
 };
 
 /**

@@ -5,7 +5,7 @@
 # kernel, so a module that is in neither of these lists is not available.
 readonly GUEST_MODULES=(
 	virtio_pci 9pnet_virtio 9p overlay # the host's files
-	virtio_net dummy veth              # links
+	virtio_net dummy veth macvlan      # links
 	sch_netem                          # loss, delay and reordering
 	crc32_generic                      # rxe's checksum; found by name, so not a listed dependency
 	rdma_rxe rdma_ucm                  # verbs and rdma_cm

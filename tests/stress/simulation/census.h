@@ -12,6 +12,8 @@ enum {
     CUTS = 1 << 1,
     NO_CUTS = 1 << 2, /* runs with cuts or DC have no windows, no crowd, and few faults of the NIC */
     NO_DC = 1 << 3,
+    RAILS = 1 << 4,
+    NO_RAILS = 1 << 5, /* runs with rails have no tokens and no pools */
 };
 
 #define SIGHTS(X)                         \
@@ -23,11 +25,11 @@ enum {
     X(stale_handles, ANY_RUN)             \
     X(refused_accesses, ANY_RUN)          \
     X(fenced_overwrites, ANY_RUN)         \
-    X(writes_by_token, ANY_RUN)           \
+    X(writes_by_token, NO_RAILS)          \
     X(writes_by_window, NO_CUTS)          \
     X(invalidations, NO_CUTS)             \
     X(reopened_windows, NO_CUTS)          \
-    X(bad_keys, ANY_RUN)                  \
+    X(bad_keys, NO_RAILS)                 \
     X(headers, ANY_RUN)                   \
     X(many_slices, ANY_RUN)               \
     X(claims, ANY_RUN)                    \
@@ -37,7 +39,7 @@ enum {
     X(closed_queues, ANY_RUN)             \
     X(deaths, ANY_RUN)                    \
     X(frozen_threads, ANY_RUN)            \
-    X(pooled_messages, ANY_RUN)           \
+    X(pooled_messages, NO_RAILS)          \
     X(counter_wraps, ANY_RUN)             \
     X(stalled_sends, NO_CUTS)             \
     X(turns_among_streams, NO_CUTS)       \
@@ -59,6 +61,9 @@ enum {
     X(cuts_while_resuming, CUTS)          \
     X(consumed_writes, CUTS)              \
     X(cuts_at_both_ends, A_NIC | CUTS)    \
+    X(rails_taken_down, RAILS)            \
+    X(changes_of_rail, RAILS)             \
+    X(long_ops_on_two_rails, RAILS)       \
     X(unknown_atomics, A_NIC | CUTS)
 
 extern bool is_dc;
@@ -76,6 +81,9 @@ static inline bool runs_on_nic(enum peal_provider provider)
 {
     return provider != PEAL_PROVIDER_SHM && provider != PEAL_PROVIDER_TCP;
 }
+
+/* Whether the channels of runs with cuts have two rails. */
+extern bool has_rails;
 
 /* In director.c. One whole run, in a process of its own, whose exit status says how it went. */
 _Noreturn void simulate(enum peal_provider provider, uint64_t seed, bool has_cuts, bool is_dense);

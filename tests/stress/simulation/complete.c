@@ -11,6 +11,8 @@ void op_resolve(struct op *op, enum fate fate)
     op->fate = fate;
     buffer_poison(op);
     census->successes += fate == FATE_SUCCEEDED;
+    if (fate == FATE_SUCCEEDED && world.phase == PHASE_CHAOS)
+        cuts_note_success(op);
     census->may_arrive += fate == FATE_MAY_ARRIVE;
     census->never_sent += fate == FATE_NEVER_SENT;
 }
@@ -196,7 +198,8 @@ static enum fate check_failure(const struct op *op, const struct peal_completion
     const bool had_time =
         excuses_of(end) == EXCUSE_DRAINING && !end->peer->excuses && clock_ns < end->drain_deadline_ns;
 
-    if (completion->status == -ENOLINK && op->has_own_word && completion->flags == PEAL_MAY_ARRIVE) {
+    if (completion->status == -ENOLINK && op->has_own_word &&
+        (completion->flags == PEAL_MAY_ARRIVE || (has_rails && completion->flags == PEAL_NEVER_SENT))) {
         census->unknown_atomics++;
         return FATE_UNKNOWN;
     }

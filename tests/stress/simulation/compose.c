@@ -264,7 +264,7 @@ static void compose_any(struct op *op, struct end *end, bool is_lone)
         compose_atomic(op, end);
     op->is_bad = is_one_sided(op) && one_in(200);
     op->doomed = is_one_sided(op) && op->length > 0 && end->peer->window->stage == STAGE_ENDED;
-    if (is_one_sided(op) && !op->is_bad && !end->peer->window->grant.id && one_in(3))
+    if (is_one_sided(op) && !op->is_bad && !end->peer->window->grant.id && !has_rails && one_in(3))
         use_token(op, end->peer->window);
 }
 

@@ -8,7 +8,7 @@
 #include "tests/stress/simulation/model.h"
 
 enum {
-    QPS_MAX = 4 * CHANNELS_MAX,
+    QPS_MAX = 8 * CHANNELS_MAX,
     FIRST_PORT = 7000,
     /* With these a request takes effect, or half does, and its sender never hears. */
     HOLDS = NIC_HOLD_WORK | NIC_HOLD_READS | NIC_HOLD_RESPONSES | NIC_HOLD_SEND_CQES,
@@ -145,6 +145,44 @@ static void cut_on_nic(void)
     world.nic->release(number, holds);
 }
 
+/* One rail at a time, so that a channel always has somewhere to go. */
+static void take_rail_down(void)
+{
+    const uint32_t device = below(2);
+
+    TRACE("mlx5_%u goes down", device);
+    world.nic_settings.down_ports[device] = 1;
+    REQUIRE(world.nic->set_settings(&world.nic_settings) == 0, "simulator: the NIC refused its settings");
+    for (uint32_t left = between(1, 50); left > 0 && world.phase == PHASE_CHAOS; left--)
+        fiber_sleep(100 * schedule.tick_ns);
+    world.nic_settings.down_ports[device] = 0;
+    REQUIRE(world.nic->set_settings(&world.nic_settings) == 0, "simulator: the NIC refused its settings");
+    census->rails_taken_down++;
+}
+
+void cuts_note_qps(void)
+{
+    static size_t known;
+    const size_t count = world.nic->list_qps(NULL, 0);
+
+    if (count != known)
+        note_progress();
+    known = count;
+}
+
+void cuts_note_success(const struct op *op)
+{
+    struct end *end = op->stream->end;
+    struct peal_channel_info info = {.size = sizeof info};
+
+    if (!has_rails || peal_channel_info(end->node->runtime, end->channel, &info) < 0)
+        return;
+    census->long_ops_on_two_rails +=
+        op->length > world.nic_settings.max_msg_sz && info.rails == (PEAL_DOMAIN_BIT(1) | PEAL_DOMAIN_BIT(2));
+    census->changes_of_rail += info.domain != end->info.domain;
+    end->info.domain = info.domain;
+}
+
 static bool any_is_interrupted(void)
 {
     for (EACH_END(end))
@@ -155,7 +193,7 @@ static bool any_is_interrupted(void)
 
 void *cuts_run(void *unused)
 {
-    const uint32_t longest_ticks = ONE_OF(1000, 3000, 10000);
+    const uint32_t longest_ticks = ONE_OF(1000, 3000, 10000) * (has_rails ? 3 : 1);
 
     while (world.phase == PHASE_CHAOS) {
         fiber_sleep(between(1, one_in(3) ? 300 : longest_ticks) * schedule.tick_ns);
@@ -163,7 +201,9 @@ void *cuts_run(void *unused)
         if (!may_cut() || (world.arrivals_wanted + world.is_dense > 0 && any_is_interrupted() && !one_in(4)))
             continue;
         census->cuts_while_resuming += any_is_interrupted();
-        if (world.nic && !one_in(3))
+        if (has_rails && one_in(4))
+            take_rail_down();
+        else if (world.nic && !one_in(3))
             cut_on_nic();
         else
             census->cut_sockets += system_cut_socket();

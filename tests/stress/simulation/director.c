@@ -185,10 +185,10 @@ static bool all_slots_are_free(void)
     struct peal_channel channel;
 
     for (const struct node *node = world.nodes; node < world.nodes + NODES; node++)
-        for (; taken[node->index] < CHANNELS_MAX && !node->is_dead; taken[node->index]++)
+        for (; taken[node->index] < node->config.max_channels && !node->is_dead; taken[node->index]++)
             if (peal_prepare(node->runtime,
                              PEAL_CHANNEL_OPTIONS(.send_depth = 1, .receive_depth = 1,
-                                                  .transport.resume_timeout_ns = -1,
+                                                  .transport.resume_timeout_ns = -1, .transport.rails = 1,
                                                   .transport.qp_type = PEAL_QP_RC),
                              &channel) < 0)
                 return false;

@@ -224,6 +224,8 @@ void *nic_run(void *unused)
     for (;; fiber_yield()) {
         if (world.nic->step(ONE_OF(1, 1, 4, 64)))
             note_progress();
+        if (has_rails)
+            cuts_note_qps();
         REQUIRE(!world.nic->take_violation(violation), "the device: %s", violation);
     }
     return unused;

@@ -20,7 +20,8 @@ enum {
 };
 
 static const char usage[] =
-    "usage: simulation shm|tcp|verbs|mlx5 [--seed N] [--count N | --seconds N | --operations N] [--cuts] "
+    "usage: simulation shm|tcp|verbs|mlx5 [--seed N] [--count N | --seconds N | --operations N] "
+    "[--cuts | --rails] "
     "[--trace] [--thorough]\n"
     "\n"
     "Runs seeds from N (1) on: one, unless a limit is given. verbs and mlx5 need "
@@ -28,6 +29,7 @@ static const char usage[] =
     "  --operations  runs until so many have succeeded, and shapes every other seed for speed\n"
     "  --cuts      breaks connections again and again, under channels that resume; not on shm\n"
     "  --dc        on mlx5, gives every channel the qp_type dc\n"
+    "  --rails     the same under channels with two rails, which also go down; needs --devices=2\n"
     "  --trace     prints each step, and each run's hash\n"
     "  --thorough  fails unless every eighth seed replays exactly, and every kind of event was reached\n";
 
@@ -39,6 +41,7 @@ struct plan {
 
 struct census *census;
 bool is_dc;
+bool has_rails;
 
 static bool read_number(const char *text, uint64_t *number)
 {
@@ -50,10 +53,11 @@ static bool read_number(const char *text, uint64_t *number)
 
 static bool read_plan(int argc, char **argv, struct plan *plan)
 {
-    static const struct option options[] = {
-        {"seed", 1, NULL, 's'},     {"count", 1, NULL, 'c'},      {"seconds", 1, NULL, 'd'},
-        {"trace", 0, NULL, 't'},    {"operations", 1, NULL, 'o'}, {"cuts", 0, NULL, 'C'},
-        {"thorough", 0, NULL, 'T'}, {"dc", 0, NULL, 'D'},         {0}};
+    static const struct option options[] = {{"seed", 1, NULL, 's'},       {"count", 1, NULL, 'c'},
+                                            {"seconds", 1, NULL, 'd'},    {"trace", 0, NULL, 't'},
+                                            {"operations", 1, NULL, 'o'}, {"cuts", 0, NULL, 'C'},
+                                            {"thorough", 0, NULL, 'T'},   {"dc", 0, NULL, 'D'},
+                                            {"rails", 0, NULL, 'R'},      {0}};
 
     for (int letter; (letter = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         uint64_t *number = letter == 's'   ? &plan->seed
@@ -63,7 +67,8 @@ static bool read_plan(int argc, char **argv, struct plan *plan)
                                            : NULL;
         if (letter == '?' || (number && !read_number(optarg, number)))
             return false;
-        plan->has_cuts |= letter == 'C';
+        plan->has_cuts |= letter == 'C' || letter == 'R';
+        has_rails |= letter == 'R';
         is_dc |= letter == 'D';
         is_tracing |= letter == 't';
         plan->thorough |= letter == 'T';
@@ -112,7 +117,7 @@ static bool report_census(const struct plan *plan)
                     (plan->has_cuts ? CUTS
                      : is_dc        ? 0
                                     : NO_CUTS) |
-                    (is_dc ? 0 : NO_DC);
+                    (is_dc ? 0 : NO_DC) | (has_rails ? RAILS : NO_RAILS);
     bool complete = true;
 
 #define REPORT(name, needs)                                \
@@ -150,12 +155,13 @@ int main(int argc, char **argv)
         if (passes(&plan, seed) && (!plan.thorough || seed % REPLAY_EVERY != 0 || replays(&plan, seed)))
             continue;
         failures++;
-        printf("to replay: %s%s %s --seed %" PRIu64 " --trace%s%s\n",
-               runs_on_nic(plan.provider) ? "tests/lab/nic/run " : "", argv[0],
-               peal_provider_name(plan.provider), seed,
-               plan.has_cuts ? " --cuts"
-               : is_dc       ? " --dc"
-                             : "",
+        printf("to replay: %s%s%s %s --seed %" PRIu64 " --trace%s%s\n",
+               runs_on_nic(plan.provider) ? "tests/lab/nic/run " : "", has_rails ? "--devices=2 " : "",
+               argv[0], peal_provider_name(plan.provider), seed,
+               has_rails       ? " --rails"
+               : plan.has_cuts ? " --cuts"
+               : is_dc         ? " --dc"
+                               : "",
                plan.operations ? " --operations 1" : "");
     }
 

@@ -88,7 +88,7 @@ struct memory *window_open(struct end *end, void *descriptor, int *length)
     MUST(*length = kind == 2 ? peal_grant(runtime, peal_slice_of(window.region, GUARD_BYTES, window.size),
                                           RIGHTS, descriptor, PEAL_DESCRIPTOR_MAX, &window.grant)
                              : peal_export(runtime, window.region, descriptor, PEAL_DESCRIPTOR_MAX));
-    if (kind != 2) {
+    if (kind != 2 && !has_rails) {
         MUST(peal_export_token(runtime, end->channel, peal_slice_of(window.region, 0, window.size),
                                &window.token));
     }

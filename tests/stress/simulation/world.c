@@ -53,9 +53,11 @@ static void draw_temper(void)
     world.connections = between(1, LIVE_CONNECTIONS_MAX);
     world.fault_odds = ONE_OF(0, 20, 60, 60, 200, 1000);
     world.long_odds = ONE_OF(0, 0, 3, 20, 20);
+    if (has_rails && world.long_odds == 0)
+        world.long_odds = 6;
     world.longest = world.long_odds == 3 ? LONGEST_OP : 40000;
     world.quiet_odds = ONE_OF(0, 2, 8);
-    world.pool_odds = ONE_OF(0, 1, 2);
+    world.pool_odds = has_rails ? 0 : ONE_OF(0, 1, 2);
     world.submit_share = ONE_OF(10, 30, 60);
     world.kinds = one_in(2) ? UINT32_MAX : (uint32_t)chance_next() | 1U << between(PEAL_SEND, PEAL_FETCH_ADD);
     world.channel_cap = ONE_OF(1, 3, 8, 32, 64);
@@ -86,7 +88,10 @@ static void open_nic(void)
     settings->reuse_qp_numbers = !one_in(4);
     settings->late_placement = one_in(2);
     settings->overtake_reads = one_in(2);
-    settings->max_msg_sz = ONE_OF(4096, 1 << 30);
+    /* What is longer than the port's limit is striped. */
+    settings->max_msg_sz = has_rails ? 4096 : ONE_OF(4096, 1 << 30);
+    if (has_rails)
+        settings->speed_gbps[below(2)] = ONE_OF(25, 100, 100);
     REQUIRE(world.nic->set_settings(settings) == 0, "simulator: the NIC refused its settings");
     /* libmlx5 prints every error CQE. */
     setenv("MLX5_DEBUG_FILE", "/dev/null", 0);
@@ -114,11 +119,16 @@ static void open_node(struct node *node)
     node->config.idle = one_in(2) ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE;
     node->config.close_timeout_ns = ONE_OF(100, 5000) * schedule.tick_ns;
     node->config.transport.resume_timeout_ns = world.has_cuts ? 10 * PEAL_SECOND : 0;
+    if (has_rails) {
+        node->config.transport.rails = 2;
+        node->config.max_channels = 3 * CHANNELS_MAX;
+        node->config.device = one_in(4) ? "mlx5_1,mlx5_0" : "mlx5_0,mlx5_1";
+    }
     node->config.receive_size = POOL_BUFFER_BYTES;
     node->config.pool_channels = ONE_OF(2, CHANNELS_MAX);
     node->config.pool_buffers = node->config.pool_channels + ONE_OF(0, 1, 6, 40);
     node->config.transport.qp_type = is_dc ? PEAL_QP_DC : PEAL_QP_RC;
-    node->config.cq_entries = world.nic ? ONE_OF(0, 127) : 0;
+    node->config.cq_entries = has_rails ? 127 : world.nic ? ONE_OF(0, 127) : 0;
     TRACE("node %d: %u ring and %u direct pollers, %u workers, idle %d", node->index, node->ring_pollers,
           direct_pollers, node->worker_count, node->config.idle);
 

@@ -9,6 +9,9 @@
 /** For a number that may be 0 and is meant as it stands. */
 #define PEAL_EXACTLY(number) ((number) ? (uint32_t)(number) : PEAL_ZERO)
 
+/** The most rails of a channel. */
+#define PEAL_RAILS_MAX 8
+
 enum peal_signal {
     PEAL_SIGNAL_DEFAULT,
     PEAL_SIGNAL_BATCH, /**< At most one CQE for each doorbell. */
@@ -66,7 +69,13 @@ struct peal_transport {
      */
     int64_t resume_timeout_ns;
     enum peal_qp_type qp_type; /**< Of a reliable channel (RC). */
-    uint32_t reserved[13];
+    /**
+     * With 2 to PEAL_RAILS_MAX, a channel has a connection in each of the domains from 1 to this, and stripes
+     * long reads and writes over them (1). Both ends need the same, and an rdma:// address. The channel
+     * resumes, by default for three times `peer_timeout_ns`. Its regions must be in all those domains.
+     */
+    uint32_t rails;
+    uint32_t reserved[12];
 };
 
 /** A UD queue pair, to which a datagram goes or from which it came. It is only a value. */
