@@ -110,12 +110,12 @@ static void close_second_domain(void *argument)
 }
 
 /* It waits for a message to be released, and then for the poller, which makes no pass meanwhile if direct. */
-PAIR_TEST(waiting, a_closing_domain_is_woken_by_its_last_channel_and_by_its_poller)
+static void close_a_domain_in_use(struct pair *pair, struct end *a, struct end *b)
 {
-    NEEDS(test_on_nic(), "only a NIC has domains");
     struct ending ending = {.runtime = b->runtime};
     struct end near, far;
 
+    (void)a;
     CHECK_EQ(peal_domain_open(b->runtime, NULL), 2);
     pair_add_channel(pair, PAIR_OPTIONS(.listened = true, .b.domain = 2), &near, &far);
     OK(send_number(&near, 7, PEAL_QUIET));
@@ -135,4 +135,10 @@ PAIR_TEST(waiting, a_closing_domain_is_woken_by_its_last_channel_and_by_its_poll
     /* Each look asks the control thread, and may wait for a lock. */
     if (ending.sleeps > 3 * SLEEPS_MAX)
         FAIL("it slept %ld times", ending.sleeps);
+}
+
+Test(waiting, a_closing_domain_is_woken_by_its_last_channel_and_by_its_poller)
+{
+    NEEDS(test_on_nic(), "only a NIC has domains");
+    run_on_each_variant(close_a_domain_in_use, NULL);
 }
