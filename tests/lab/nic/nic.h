@@ -16,7 +16,8 @@
 #include <stdlib.h>
 
 enum {
-    NIC_ALL = 0, /* in place of a queue-pair number: the whole NIC, with all its devices */
+    NIC_ALL = 0,          /* in place of a queue-pair number: the whole NIC, with all its devices */
+    NIC_EFA_QP = 1 << 16, /* added to the number of an EFA's queue pair, which may be 0 */
     NIC_MAX_DEVICES = 8,
     NIC_MAX_PORTS = 2,
     NIC_PKEY_TABLE_LENGTH = 4,

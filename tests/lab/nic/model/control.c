@@ -278,7 +278,9 @@ static int raise_event(uint32_t qp_number, enum ibv_event_type event)
 {
     struct qp *qp;
     int error = lock_and_find(qp_number, &qp);
-    if (qp) {
+    if (error && nic.settings.efa && event == IBV_EVENT_QP_FATAL) {
+        error = efa_fail_qp(qp_number);
+    } else if (qp) {
         if (event == IBV_EVENT_QP_FATAL)
             qp->attr.qp_state = IBV_QPS_ERR;
         rest_wake(qp);

@@ -227,6 +227,7 @@ void *efa_map(const struct context *context, size_t length, uint64_t offset);
 void efa_detach(struct object *object);
 bool efa_pass(struct pass *pass);
 void efa_deliver(const struct packet *packet, const uint8_t *payload);
+int efa_fail_qp(uint32_t number);
 void efa_lose_node(uint32_t node);
 
 /* store.c */

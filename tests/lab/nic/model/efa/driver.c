@@ -172,9 +172,17 @@ void *efa_map(const struct context *context, size_t length, uint64_t offset)
         errno = EINVAL;
         return MAP_FAILED;
     }
+
     void *pages =
-        mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    mapped->pages[key % EFA_PAGES] = pages == MAP_FAILED ? NULL : pages;
+        mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    void *own = pages == MAP_FAILED ? pages : mremap(pages, 0, length, MREMAP_MAYMOVE);
+    if (own == MAP_FAILED) {
+        munmap(pages, length);
+        errno = ENOMEM;
+        return MAP_FAILED;
+    }
+    mapped->pages[key % EFA_PAGES] = own;
+    mapped->lengths[key % EFA_PAGES] = length;
     return pages;
 }
 
@@ -394,6 +402,11 @@ static int create_ah(const struct command *command)
 
 void efa_detach(struct object *object)
 {
+    const struct efa_mapped *mapped = (const struct efa_mapped *)object;
+
+    for (size_t i = 0; (object->kind == OBJECT_QP || object->kind == OBJECT_CQ) && i < EFA_PAGES; i++)
+        if (mapped->pages[i])
+            munmap(mapped->pages[i], mapped->lengths[i]);
     if (object->kind == OBJECT_QP) {
         struct efa_qp *qp = (struct efa_qp *)object;
         efa_forget_requests(qp);

@@ -74,10 +74,11 @@ struct efa_cqe {
 
 _Static_assert(sizeof(struct efa_wqe) == 64 && sizeof(struct efa_receive) == 16, "the device's layouts");
 
-/* The first member of a CQ and of a QP. libefa unmaps the pages once it has destroyed the object. */
+/* The first member of a CQ and of a QP. It maps the pages again, since libefa may unmap its own first. */
 struct efa_mapped {
     struct object object;
     void *pages[EFA_PAGES];
+    size_t lengths[EFA_PAGES];
 };
 
 struct efa_cq {
@@ -88,7 +89,6 @@ struct efa_cq {
     uint32_t entry_count; /* of each sub-CQ */
     uint32_t entry_bytes;
     uint32_t produced[EFA_SUB_CQS];
-    uint16_t consumed;
     uint32_t events;
     bool armed;
 };

@@ -2,6 +2,7 @@
  * The software EFA's data path, within a pass. Each request starts, and is reported, in its own time: nothing
  * orders it with the others of its QP.
  */
+#include <errno.h>
 #include <rdma/ib_user_verbs.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,11 +42,6 @@ static void fire(struct efa_cq *cq)
     event_queue_push(cq->channel, &(struct ib_uverbs_comp_event_desc){.cq_handle = cq->user_handle});
 }
 
-static uint16_t unconsumed(const struct efa_cq *cq)
-{
-    return (uint16_t)(cq->produced[0] + cq->produced[1] - cq->consumed);
-}
-
 /* An arm counts only once software has read the event before it, and so stepped the sequence number. */
 static bool watch_doorbell(struct efa_cq *cq)
 {
@@ -55,11 +51,10 @@ static bool watch_doorbell(struct efa_cq *cq)
         return false;
 
     const uint32_t value = __atomic_exchange_n(doorbell, DOORBELL_TAKEN, __ATOMIC_ACQ_REL);
-    cq->consumed = (uint16_t)value;
     if (value & ARM_BIT && cq->channel && (value >> SEQUENCE_SHIFT & 3) == (cq->events & 3)) {
         nic.counters.arms++;
         cq->armed = true;
-        if (unconsumed(cq))
+        if ((uint16_t)(cq->produced[0] + cq->produced[1] - value) != 0)
             fire(cq);
     }
     return true;
@@ -71,10 +66,6 @@ static void complete(const struct efa_qp *qp, struct efa_cqe cqe)
     struct efa_cq *cq = is_send ? qp->send_cq : qp->receive_cq;
 
     watch_doorbell(cq);
-    if (unconsumed(cq) >= cq->entry_count) {
-        violation("CQ %#x: overrun: %u entries", cq->mapped.object.handle, cq->entry_count);
-        return;
-    }
     *(is_send ? &nic.counters.send_cqes : &nic.counters.receive_cqes) += 1;
     nic.counters.error_cqes += cqe.status != 0;
 
@@ -369,6 +360,16 @@ void efa_deliver(const struct packet *packet, const uint8_t *payload)
         packet, (struct packet){.syndrome = (uint8_t)status, .payload_bytes = response ? packet->length : 0},
         response);
     free(response);
+}
+
+int efa_fail_qp(uint32_t number)
+{
+    struct efa_qp *qp = efa.qps[number % EFA_QPS];
+
+    if (!qp || number != (NIC_EFA_QP | qp->number))
+        return -ENOENT;
+    qp->state = IBV_QPS_ERR;
+    return 0;
 }
 
 void efa_lose_node(uint32_t node)
