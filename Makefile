@@ -14,7 +14,7 @@ PEAL_CFLAGS := -std=c11 -D_GNU_SOURCE -I. $(PUBLIC_INCLUDES) -pthread $(WARNINGS
 # A load that joins two fields which were just stored apart stalls, since the CPU cannot forward both stores.
 # Aligned functions keep the hot path's speed from depending on the length of the code before it.
 LIBRARY_CFLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition -fno-tree-slp-vectorize -falign-functions=64
-PEAL_LIBS := -libverbs -lmlx5 -lrdmacm -lurcu-bp -lhwloc -linih -lsodium -pthread
+PEAL_LIBS := -libverbs -lmlx5 -lefa -lrdmacm -lurcu-bp -lhwloc -linih -lsodium -pthread
 
 LIBRARY_SOURCES := $(filter-out runtime/pmix/%,$(wildcard $(LAYERS:%=%/*.c) $(LAYERS:%=%/*/*.c) $(LAYERS:%=%/*/*/*.c)))
 LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o)

@@ -7,7 +7,7 @@ cd "${1:-$(dirname "${BASH_SOURCE[0]}")/..}"
 
 readonly FOLDER_LIMIT=20
 layers=(ring verbs pollers runtime perf tests)
-providers=(shm ibverbs mlx5 dc)
+providers=(shm ibverbs mlx5 dc efa)
 library='(ring|verbs|pollers|runtime)'
 public='[a-z/]+/include/'
 inside_tests='tests/(unit|stress/simulation|stress/ordering)/'

@@ -96,6 +96,12 @@ static int take_features(struct domain *domain, const struct domain_setup *setup
     domain->max_depth = (uint32_t)MIN(domain->device.max_qp_wr, DEPTH_MAX);
     domain->max_cq_entries = (uint32_t)domain->device.max_cqe;
     domain->max_pool_buffers = domain->device.max_srq > 0 ? (uint32_t)domain->device.max_srq_wr : 0;
+    /* Then a channel's queues and a pool are not the device's. */
+    if (domain->provider->cpu_moves_bytes) {
+        domain->max_depth = DEPTH_MAX;
+        domain->max_cq_entries = 0;
+        domain->max_pool_buffers = UINT32_MAX;
+    }
     cap_sges(domain, setup->max_sges);
     return 0;
 }

@@ -12,7 +12,7 @@ enum {
 
 const char *fabric_name(uint32_t fabric)
 {
-    static const char *const names[] = {"no fabric", "shm", "InfiniBand", "RoCE", "tcp"};
+    static const char *const names[] = {"no fabric", "shm", "InfiniBand", "RoCE", "tcp", "EFA"};
 
     return names[fabric < ARRAY_LENGTH(names) ? fabric : 0];
 }
@@ -29,6 +29,21 @@ static void tcp_fields(struct wire *wire, struct endpoint *endpoint)
     wire_bytes(wire, tcp->ticket, sizeof tcp->ticket);
     wire_bytes(wire, tcp->place.ip, sizeof tcp->place.ip);
     wire_u16(wire, &tcp->place.port);
+}
+
+static void efa_fields(struct wire *wire, struct endpoint *endpoint)
+{
+    struct efa_endpoint *efa = &endpoint->efa;
+
+    endpoint->max_message = UINT64_MAX;
+    wire_u32(wire, &efa->format);
+    wire_u32(wire, &endpoint->address);
+    wire_u32(wire, &efa->qp_number);
+    wire_u32(wire, &efa->qkey);
+    wire_u32(wire, &efa->mtu);
+    wire_u32(wire, &efa->rights);
+    wire_bytes(wire, efa->gid, sizeof efa->gid);
+    wire_u64(wire, &efa->token);
 }
 
 static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
@@ -52,8 +67,8 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     endpoint->masked_sizes = sizes_and_features & UINT16_MAX;
     endpoint->features = sizes_and_features >> 16;
     wire_u64(wire, &endpoint->peer_timeout_ns);
-    if (endpoint->fabric == FABRIC_TCP) {
-        tcp_fields(wire, endpoint);
+    if (endpoint->fabric == FABRIC_TCP || endpoint->fabric == FABRIC_EFA) {
+        (endpoint->fabric == FABRIC_TCP ? tcp_fields : efa_fields)(wire, endpoint);
         return;
     }
     if (endpoint->fabric == FABRIC_SHM) {
@@ -144,10 +159,10 @@ int endpoint_decode(struct endpoint *endpoint, const void *buffer, size_t length
     endpoint_fields(&wire, endpoint);
     if (endpoint->domain >= DOMAINS_MAX)
         wire.overrun = true;
-    if (endpoint->fabric < FABRIC_SHM || endpoint->fabric > FABRIC_TCP)
+    if (endpoint->fabric < FABRIC_SHM || endpoint->fabric > FABRIC_EFA)
         return refuse(EPROTONOSUPPORT, "the endpoint is on an unknown kind of fabric (%u)", endpoint->fabric);
     result = wire_finish_decoding(&wire);
-    return result < 0 || endpoint->fabric == FABRIC_SHM || endpoint->fabric == FABRIC_TCP
+    return result < 0 || (endpoint->fabric != FABRIC_INFINIBAND && endpoint->fabric != FABRIC_ROCE)
                ? result
                : nic_endpoint_check(endpoint);
 }

@@ -19,6 +19,7 @@ enum fabric {
     FABRIC_INFINIBAND,
     FABRIC_ROCE,
     FABRIC_TCP,
+    FABRIC_EFA,
 };
 
 enum {
@@ -60,6 +61,15 @@ struct endpoint {
             uint16_t port;
         } place; /* where a prepared channel's runtime listens; else zeroes */
     } tcp;
+    struct efa_endpoint {
+        uint32_t format; /* of this end's packets, above 16 bits for that of its streams */
+        uint32_t qp_number;
+        uint32_t qkey;
+        uint32_t mtu;
+        uint32_t rights; /* for which its device has an RDMA operation */
+        uint8_t gid[16];
+        uint64_t token; /* that each packet for this channel must show */
+    } efa;
     struct nic_endpoint {
         uint32_t qp_number;
         uint32_t psn;

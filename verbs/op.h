@@ -72,10 +72,12 @@ struct remote_extent {
     bool is_last;
     bool takes_no_atomics; /* with rails: under this key, though it does under another rail's */
     uint8_t rail_stride;   /* with rails, the number of extents; or 0 */
-    uint8_t *mapping;      /* shm: where it is mapped here, or NULL if the peer serves it */
+    uint32_t device_key;
+    uint8_t *mapping; /* shm: where it is mapped here, or NULL if the peer serves it */
     union {
         const _Atomic uint32_t *ended; /* with a mapping: set once the peer has deregistered it */
         struct remote_extent *on_first_rail;
+        uint64_t device_address; /* and `device_key`: for bulk, where the peer's poller serves the rest */
     };
 };
 

@@ -24,7 +24,8 @@ enum {
     X(PEAL_PROVIDER_VERBS, ibverbs) \
     X(PEAL_PROVIDER_MLX5, mlx5)     \
     X(PROVIDER_MLX5_DC, dc)         \
-    X(PEAL_PROVIDER_TCP, tcp)
+    X(PEAL_PROVIDER_TCP, tcp)       \
+    X(PEAL_PROVIDER_EFA, efa)
 /* clang-format on */
 
 struct connection_setup {
@@ -98,7 +99,7 @@ struct provider {
     uint32_t variant; /* or 0 */
 
     /* Traits. Code above verbs/ tests these, and never `kind`, to learn what the provider can do. */
-    bool cpu_moves_bytes; /* so memory needs no MR, any receive will do, and atomics are the CPU's */
+    bool cpu_moves_bytes; /* so any receive will do, and atomics are the CPU's */
     bool maps_regions;    /* import() maps a shared region of the peer's */
     bool is_verbs;        /* a connection is a QP, which plain verbs peers can reach; it may be UC or UD */
     bool writes_credits;  /* into the peer's credit words, which raises no event there */
@@ -173,8 +174,16 @@ struct provider {
     void (*wake_peer)(const struct connection *connection);
     /* A `cause` of -ENOLINK says that the channel will resume, so the peer is told nothing. */
     void (*stop)(struct connection *connection, int cause); /* no doorbell will follow: `posted` is final */
-    void (*drained)(struct connection *connection);         /* the last event has been taken */
-    void (*forget)(struct connection *connection);          /* after connection_destroy() and a drain */
+    /* Asks whether the peer is still there, in place of a credit update. It may be overdue to be heard. */
+    void (*probe)(struct connection *connection, bool is_overdue);
+    /*
+     * After stop(), in place of `flushes`: whether the device has let go of every buffer, and has delivered
+     * the goodbye unless that `is_overdue`. The provider reports an EVENT_ENDED when the answer may have
+     * changed.
+     */
+    bool (*is_flushed)(struct connection *connection, bool is_overdue);
+    void (*drained)(struct connection *connection); /* the last event has been taken */
+    void (*forget)(struct connection *connection);  /* after connection_destroy() and a drain */
 };
 
 /* Its constant in FOR_EACH_PROVIDER. */

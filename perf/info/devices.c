@@ -78,6 +78,7 @@ static int add_port(json_object *ports, const char *device, uint32_t number)
 {
     static const char *const states[] = {"unknown", "down",   "initializing",
                                          "armed",   "active", "active_defer"};
+    static const char *const link_layers[] = {"any", "InfiniBand", "Ethernet", "EFA"};
     struct peal_port_attributes port = {.size = sizeof port};
     const int result = peal_port_attributes(device, number, &port);
 
@@ -86,7 +87,7 @@ static int add_port(json_object *ports, const char *device, uint32_t number)
     json_object *into = json_add_object(ports, NULL);
     ADD_FIELD(into, port, port);
     json_add_text(into, "state", states[port.state < COUNT_OF(states) ? port.state : PEAL_PORT_UNKNOWN]);
-    json_add_text(into, "link_layer", port.link_layer == PEAL_LINK_ETHERNET ? "Ethernet" : "InfiniBand");
+    json_add_text(into, "link_layer", link_layers[port.link_layer]);
     ADD_FIELD(into, port, lanes);
     ADD_FIELD(into, port, speed_mbps);
     ADD_FIELD(into, port, max_mtu_bytes);
@@ -109,6 +110,8 @@ static int add_provider(json_object *parent, const char *device, enum peal_provi
         const char *key;
     } flags[] = {
         {PEAL_IS_HARDWARE, "hardware"},
+        {PEAL_CAN_DEVICE_READS, "device_reads"},
+        {PEAL_CAN_DEVICE_WRITES, "device_writes"},
         {PEAL_CAN_ATOMICS, "atomics"},
         {PEAL_CAN_WINDOWS, "memory_windows"},
         {PEAL_CAN_DC, "dc"},
@@ -140,7 +143,8 @@ static int add_provider(json_object *parent, const char *device, enum peal_provi
 
 static int add_device(json_object *into, const struct peal_device_info *device)
 {
-    static const char *const transports[] = {"other", "InfiniBand", "iWARP"};
+    static const char *const transports[] = {"other", "InfiniBand", "iWARP", "EFA"};
+    static const enum peal_provider drivers[] = {PEAL_PROVIDER_VERBS, PEAL_PROVIDER_MLX5, PEAL_PROVIDER_EFA};
     struct peal_device_attributes attributes = {.size = sizeof attributes};
 
     json_add_text(into, "name", device->name);
@@ -157,8 +161,8 @@ static int add_device(json_object *into, const struct peal_device_info *device)
     for (uint32_t port = 1; result >= 0 && port <= attributes.ports; port++)
         result = add_port(ports, device->name, port);
     json_object *providers = json_add_object(into, "providers");
-    for (enum peal_provider each = PEAL_PROVIDER_VERBS; result >= 0 && each <= PEAL_PROVIDER_MLX5; each++)
-        result = add_provider(providers, device->name, each);
+    for (size_t i = 0; result >= 0 && i < COUNT_OF(drivers); i++)
+        result = add_provider(providers, device->name, drivers[i]);
     return result;
 }
 

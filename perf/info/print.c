@@ -128,7 +128,8 @@ static void print_device(json_object *device)
 
     printf("\nDevice %s\n", json_text(device, "name"));
     add_place(&identity, device);
-    if (json_at(providers, "verbs/hardware") && !json_flag(providers, "verbs/hardware"))
+    const char *hardware = json_at(providers, "efa/hardware") ? "efa/hardware" : "verbs/hardware";
+    if (json_at(providers, hardware) && !json_flag(providers, hardware))
         text_add_item(&identity, "emulated in software");
     row("identity", identity.text);
     if (providers) {

@@ -305,11 +305,13 @@ static void finish(struct channel *channel)
     }
 }
 
-static bool is_flushed(const struct channel *channel)
+static bool is_flushed(struct channel *channel)
 {
-    const struct connection *connection = &channel->connection;
+    struct connection *connection = &channel->connection;
     const struct outage *outage = channel->outage;
 
+    if (connection->provider->is_flushed)
+        return connection->provider->is_flushed(connection, false);
     if (!connection->provider->flushes || (outage && outage->stage >= OUTAGE_FLUSHED))
         return true;
     return (connection->sends.retired == connection->sends.posted ||
@@ -378,13 +380,15 @@ void channel_marker_passed(struct channel *channel, struct request *marker)
  */
 static void probe(struct channel *channel)
 {
-    const struct connection *connection = &channel->connection;
+    struct connection *connection = &channel->connection;
+    const bool is_overdue = clock_now_ns() >= channel->terms.peer_due_ns;
     const bool has_met = connection->receives.retired != COUNTER_ORIGIN ||
                          load_relaxed(&channel->words.inbound.credits) ||
                          load_relaxed(&channel->counters.cqes) > 0;
 
-    if (connection->sends.retired == connection->sends.queued &&
-        (has_met || clock_now_ns() >= channel->terms.peer_due_ns)) {
+    if (connection->provider->probe) {
+        connection->provider->probe(connection, is_overdue);
+    } else if (connection->sends.retired == connection->sends.queued && (has_met || is_overdue)) {
         channel->credit_is_due = true;
         channel_activate(channel->poller, channel);
     }
@@ -478,7 +482,9 @@ void channel_take_commands(struct mailbox_message *message)
         channel->pool_share.is_over = true;
     if (channel->outage)
         take_outage_commands(channel, commands);
-    if (commands & COMMAND_GIVE_UP && channel->phase == PHASE_STOPPED) {
+    if (commands & COMMAND_GIVE_UP && channel->phase == PHASE_STOPPED &&
+        (!channel->connection.provider->is_flushed ||
+         channel->connection.provider->is_flushed(&channel->connection, true))) {
         channel->drops_operations |= has_unfinished_operations(channel);
         channel->phase = PHASE_DRAINED;
         channel_tell_control(channel, CONTROL_DRAINED);

@@ -27,8 +27,10 @@ static int check_for_plain_peer(const struct poller_set *set, const struct domai
     const uint32_t count = pool_buffer_count(set, domain);
 
     if (!domain->provider->is_verbs)
-        return refuse(EOPNOTSUPP, "PEAL_SHARED_POOL with PEAL_PLAIN_PEER needs a NIC: %s has no plain peers",
-                      domain_name(domain));
+        return refuse(
+            EOPNOTSUPP,
+            "PEAL_SHARED_POOL with PEAL_PLAIN_PEER needs an InfiniBand or RoCE NIC: %s has no plain peers",
+            domain_name(domain));
     if (setup->buffers.size != set->pool_shape.size)
         return refuse(EINVAL, "receive_size is %u, and a plain peer can fill a pool's buffer, which has %u",
                       setup->buffers.size, set->pool_shape.size);

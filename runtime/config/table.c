@@ -45,7 +45,7 @@ static const struct word switches[] = {
 };
 static const struct word providers[] = {
     {"shm", PEAL_PROVIDER_SHM}, {"verbs", PEAL_PROVIDER_VERBS}, {"standard", PEAL_PROVIDER_VERBS},
-    {"mlx5", PEAL_PROVIDER_MLX5}, {"tcp", PEAL_PROVIDER_TCP}, {0},
+    {"mlx5", PEAL_PROVIDER_MLX5}, {"tcp", PEAL_PROVIDER_TCP}, {"efa", PEAL_PROVIDER_EFA}, {0},
 };
 static const struct word idles[] = {{"adaptive", PEAL_IDLE_ADAPTIVE}, {"spin", PEAL_IDLE_SPIN}, {0}};
 static const struct word signals[] = {{"batch", PEAL_SIGNAL_BATCH}, {"all", PEAL_SIGNAL_ALL}, {0}};
@@ -56,8 +56,8 @@ static const struct word rights[] = {
 };
 
 const struct setting config_settings[] = {
-    {RUNTIME(provider), CHOICE(AUTOMATIC, providers, PEAL_PROVIDER_TCP),
-     .help = "What carries rdma:// and prepared channels. auto: mlx5 if it can, else verbs, else shm."},
+    {RUNTIME(provider), CHOICE(AUTOMATIC, providers, PEAL_PROVIDER_EFA),
+     .help = "What carries rdma:// and prepared channels. auto: mlx5 or efa if it can, else verbs, else shm."},
     {RUNTIME(device), TEXT, .check = device_check,
      .help = "Names, patterns, nic:NAME, cpu:NODE, gpu:ORDINAL or PCI addresses. auto: the nearest NIC. "
  "For tcp, a network interface."},

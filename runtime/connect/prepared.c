@@ -15,7 +15,7 @@ static int check_unreliable(const struct peal_channel_options *options, const st
     if (flags & PEAL_UNRELIABLE && flags & PEAL_DATAGRAMS)
         return refuse(EINVAL, "a channel takes PEAL_UNRELIABLE or PEAL_DATAGRAMS, and not both");
     if (!domain->provider->is_verbs)
-        return refuse(EOPNOTSUPP, "%s needs a NIC, and this channel would be on %s", name,
+        return refuse(EOPNOTSUPP, "%s needs an InfiniBand or RoCE NIC, and this channel would be on %s", name,
                       domain_name(domain));
     if (flags & PEAL_SHARED_POOL)
         return refuse(EINVAL, "%s excludes PEAL_SHARED_POOL", name);
@@ -137,9 +137,10 @@ static int check_on_nic(const struct channel_control *control)
     if (connection->provider->shares_qps)
         return refuse(EINVAL, "a channel with %s has no queue pair of its own, and so no plain peer",
                       connection->provider->shares_qps);
-    return connection->provider->is_verbs ? 0
-                                          : refuse(EINVAL, "this channel is on %s, and has no queue pair",
-                                                   domain_name(connection->source->domain));
+    return connection->provider->is_verbs
+               ? 0
+               : refuse(EINVAL, "this channel is on %s, and has no queue pair of its own",
+                        domain_name(connection->source->domain));
 }
 
 int peal_endpoint_verbs(struct peal_runtime *runtime, struct peal_channel handle,

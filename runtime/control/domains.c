@@ -160,8 +160,9 @@ int peal_domain_open(struct peal_runtime *runtime, const struct peal_domain_opti
     if (options.pd && options.device)
         return refuse(EINVAL, "a domain takes a device or a protection domain, and both are given");
     if (options.reserved || provider_is_deviceless(options.provider) ||
-        (uint32_t)options.provider > PEAL_PROVIDER_MLX5)
-        return refuse(EINVAL, "a domain's provider must be auto, verbs or mlx5, and its reserved field zero");
+        (uint32_t)options.provider > PEAL_PROVIDER_EFA)
+        return refuse(EINVAL,
+                      "a domain's provider must be auto, verbs, mlx5 or efa, and its reserved field zero");
 
     const struct domain *first = runtime_default_domain(runtime);
     struct domain_setup setup = setup_from(runtime);

@@ -152,6 +152,12 @@ void channel_control_abandon(struct channel_control *control)
     hang_up(control);
 }
 
+/* The carrier's goodbye would overtake the provider's, which tells the peer what became of its requests. */
+static bool says_goodbye_first(const struct channel_control *control)
+{
+    return control->channel->connection.provider->is_flushed != NULL;
+}
+
 static void halt(struct channel_control *control)
 {
     struct peal_runtime *runtime = control->runtime;
@@ -160,7 +166,8 @@ static void halt(struct channel_control *control)
         control->cut_handshake_short(control);
     if (load_relaxed(&control->channel->cause) == -ETIMEDOUT)
         explain_timeout(control);
-    hang_up(control);
+    if (!says_goodbye_first(control))
+        hang_up(control);
     timer_start(&runtime->loop, &control->timer, runtime->config.close_timeout_ns, flush_expired);
 }
 
@@ -177,6 +184,8 @@ static void destroy(struct channel_control *control)
 {
     timer_cancel(&control->timer);
     timer_cancel(&control->settle_timer);
+    if (says_goodbye_first(control))
+        hang_up(control);
     channel_control_destroy_connection(control);
     runtime_lock(control->runtime);
     remotes_disown(control);

@@ -51,7 +51,7 @@ int mcast_terms_read(struct membership_terms *terms, struct peal_runtime *runtim
 
     KEEP_DOMAINS(runtime);
     const struct domain *domain = runtime_default_domain(runtime);
-    if (domain->context)
+    if (domain->provider->is_verbs)
         snprintf(terms->device, sizeof terms->device, "%s", domain_name(domain));
     terms->port = domain->port;
     terms->traffic_class =

@@ -20,7 +20,7 @@ static void ask(void)
     CHECK(OK(peal_device_find(&query, &choice, 1)) > 0);
     OK(peal_capabilities(choice.name, test_provider(), &can));
     OK(peal_device_attributes(choice.name, &attributes));
-    has_pools = attributes.max_srq > 0;
+    has_pools = attributes.max_srq > 0 || !test_on_rc();
 }
 
 static void ask_once(void)

@@ -12,10 +12,10 @@ enum peal_provider test_provider(void)
 
     if (!name)
         return PEAL_PROVIDER_SHM;
-    for (enum peal_provider provider = PEAL_PROVIDER_SHM; provider <= PEAL_PROVIDER_TCP; provider++)
+    for (enum peal_provider provider = PEAL_PROVIDER_SHM; provider <= PEAL_PROVIDER_EFA; provider++)
         if (strcmp(name, peal_provider_name(provider)) == 0)
             return provider;
-    FAIL("PEAL_TEST_PROVIDER is \"%s\"; it must be shm, verbs, mlx5 or tcp", name);
+    FAIL("PEAL_TEST_PROVIDER is \"%s\"; it must be shm, verbs, mlx5, tcp or efa", name);
 }
 
 bool test_on_nic(void)
@@ -28,6 +28,11 @@ bool test_is_dc(void)
     const char *type = getenv("PEAL_TEST_QP_TYPE");
 
     return type && strcmp(type, "dc") == 0;
+}
+
+bool test_on_rc(void)
+{
+    return test_on_nic() && test_provider() != PEAL_PROVIDER_EFA;
 }
 
 struct peal_config test_config(struct peal_config config)

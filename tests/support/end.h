@@ -32,10 +32,12 @@ struct memory {
 };
 
 enum peal_provider test_provider(void);
-/* Whether a device serves the channels, and not the peers' pollers. */
+/* Whether the runtime has a device, and so domains, MRs and rdma:// addresses. */
 bool test_on_nic(void);
 /* Whether PEAL_TEST_QP_TYPE is dc. Every runtime then has that qp_type. */
 bool test_is_dc(void);
+/* Whether each channel is a reliable connection of the device's, which carries out all of its operations. */
+bool test_on_rc(void);
 /* Adds the size, and the provider and device under test. */
 struct peal_config test_config(struct peal_config config);
 /* To listen on: PEAL_TEST_ADDRESS, a shm name that no other process has, or any free port on loopback. */

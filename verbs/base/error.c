@@ -118,7 +118,7 @@ const char *peal_status_text(int status)
 
 const char *peal_provider_name(enum peal_provider provider)
 {
-    static const char *const names[] = {"auto", "shm", "verbs", "mlx5", "tcp"};
+    static const char *const names[] = {"auto", "shm", "verbs", "mlx5", "tcp", "efa"};
 
     return (size_t)provider < ARRAY_LENGTH(names) ? names[provider] : "unknown";
 }

@@ -2,6 +2,7 @@
 #include "verbs/device/capabilities.h"
 
 #include <endian.h>
+#include <infiniband/efadv.h>
 #include <infiniband/mlx5dv.h>
 #include <string.h>
 
@@ -14,6 +15,7 @@ enum {
     /* With a write's two headers, the most that fits in four mlx5 blocks and so in one BlueFlame copy. */
     INLINE_WANTED = 220,
     MASKED_ATOMIC_SIZES = 8 | 16 | 32,
+    EFA_WRITES = 1 << 3, /* EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE, which headers before rdma-core 46 lack */
 };
 
 /* Vendors whose drivers go by an MR's pointer: vmw_pvrdma always, and hfi1 and qib in an SGE. */
@@ -59,6 +61,7 @@ const struct capabilities shm_capabilities = {
     .windows = true,
     .masked_atomic_sizes = MASKED_ATOMIC_SIZES,
     .max_sges = SGES_MAX,
+    .served_flags = PEAL_REMOTE_READ | PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC | PEAL_WINDOWS,
 };
 
 /* What the trials share. A trial that fails for want of a resource must not pass for a missing feature. */
@@ -304,12 +307,34 @@ static bool makes_extended_cq(struct probe *probe, uint64_t fields)
     return cq != NULL;
 }
 
+/* The CPU copies all that is short, so memory that only a device can reach is of no use. */
+static int query_efa(struct ibv_context *context, struct capabilities *can)
+{
+    struct efadv_device_attr efa;
+
+    errno = efadv_query_device(context, &efa, sizeof efa);
+    if (errno)
+        return refuse_errno("cannot query %s as an EFA", device_name(context));
+
+    const uint32_t rights = (efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_READ ? PEAL_REMOTE_READ : 0U) |
+                            (efa.device_caps & EFA_WRITES ? PEAL_REMOTE_WRITE : 0U);
+    *can = shm_capabilities;
+    can->hardware = device_is_hardware(context->device);
+    can->iova = can->extended_cq = true;
+    can->srd = (struct srd_capabilities){efa.max_rdma_size ? rights : 0, efa.max_rdma_size,
+                                         efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RNR_RETRY};
+    can->served_flags &= ~can->srd.rights;
+    return 0;
+}
+
 int capabilities_probe(struct ibv_context *context, struct ibv_pd *pd, struct capabilities *capabilities)
 {
     const bool mlx5 = mlx5dv_is_supported(context->device);
     struct probe probe = {.pd = pd, .can = capabilities};
     struct ibv_device_attr_ex device;
 
+    if (device_is_efa(context->device))
+        return query_efa(context, capabilities);
     errno = ibv_query_device_ex(context, NULL, &device);
     if (errno)
         return refuse_errno("cannot query %s", device_name(context));

@@ -35,6 +35,12 @@ struct capabilities {
     uint32_t max_sges;
     uint32_t max_indirect_entries; /* in the list of an indirect key; 0 without such keys */
     uint64_t clock_khz;
+    uint32_t served_flags; /* from enum peal_region_flags: those that the poller sees to, and no MR has */
+    struct srd_capabilities {
+        uint32_t rights; /* for which both the device and libefa have an RDMA operation */
+        uint32_t max_rdma_bytes;
+        bool limits_rnr; /* a QP can be told to give up on a receiver that is not ready */
+    } srd;
 };
 
 extern const struct capabilities shm_capabilities;

@@ -71,7 +71,9 @@ static int consider_port(struct search *search, const struct candidate *device,
 
     if (query->link_layer != PEAL_LINK_ANY && query->link_layer != port->link_layer) {
         reject(search, PROGRESS_UNFIT, name, port->port,
-               port->link_layer == PEAL_LINK_ETHERNET ? "is Ethernet" : "is InfiniBand");
+               port->link_layer == PEAL_LINK_ETHERNET ? "is Ethernet"
+               : port->link_layer == PEAL_LINK_EFA    ? "is an EFA's"
+                                                      : "is InfiniBand");
     } else if (!active && !(query->flags & PEAL_FIND_INACTIVE)) {
         reject(search, PROGRESS_INACTIVE, name, port->port,
                port->state == PEAL_PORT_INITIALIZING ? "awaits a subnet manager" : "is down");
@@ -120,8 +122,9 @@ static int consider_device(struct search *search, struct ibv_device *device)
     struct ibv_context *context;
 
     device_describe(device, &candidate.device);
-    if (candidate.device.transport != PEAL_TRANSPORT_INFINIBAND) {
-        reject(search, PROGRESS_NOT_INFINIBAND, device->name, 0, "is neither InfiniBand nor RoCE");
+    if (candidate.device.transport != PEAL_TRANSPORT_INFINIBAND && !device_is_efa(device)) {
+        reject(search, PROGRESS_NOT_INFINIBAND, device->name, 0,
+               "is neither InfiniBand nor RoCE, nor an EFA");
         return 0;
     }
     if (!on_wanted_node(&search->query, candidate.device.numa_node)) {
@@ -224,7 +227,7 @@ static int read_query(struct search *search, const struct peal_device_query *giv
     if (query->flags & ~(uint32_t)(PEAL_FIND_ON_NODE | PEAL_FIND_INACTIVE))
         return refuse(EINVAL, "the query's flags, 0x%x, are not all from enum peal_device_query_flags",
                       query->flags);
-    if ((uint32_t)query->link_layer > PEAL_LINK_ETHERNET)
+    if ((uint32_t)query->link_layer > PEAL_LINK_EFA)
         return refuse(EINVAL, "the query's link_layer, %u, is not from enum peal_link_layer",
                       (uint32_t)query->link_layer);
     if (query->numa_node && !(query->flags & PEAL_FIND_ON_NODE))

@@ -91,6 +91,7 @@ void device_describe(struct ibv_device *device, struct peal_device_info *info)
         .size = sizeof *info,
         .transport = device->transport_type == IBV_TRANSPORT_IB      ? PEAL_TRANSPORT_INFINIBAND
                      : device->transport_type == IBV_TRANSPORT_IWARP ? PEAL_TRANSPORT_IWARP
+                     : device_is_efa(device)                         ? PEAL_TRANSPORT_EFA
                                                                      : PEAL_TRANSPORT_OTHER,
         .guid = be64toh(ibv_get_device_guid(device)),
         .numa_node = -1,
@@ -210,7 +211,9 @@ static int query_port(struct ibv_context *context, uint32_t number, struct peal_
         .size = sizeof *attributes,
         .port = number,
         .state = (enum peal_port_state)port.state,
-        .link_layer = port.link_layer == IBV_LINK_LAYER_ETHERNET ? PEAL_LINK_ETHERNET : PEAL_LINK_INFINIBAND,
+        .link_layer = device_is_efa(context->device)               ? PEAL_LINK_EFA
+                      : port.link_layer == IBV_LINK_LAYER_ETHERNET ? PEAL_LINK_ETHERNET
+                                                                   : PEAL_LINK_INFINIBAND,
         .lanes = decode(port.active_width, lanes),
         .speed_mbps = device_speed_mbps(context->device->ibdev_path, number, decode(port.active_width, lanes),
                                         port.active_speed),
@@ -262,8 +265,18 @@ int device_choose_provider(struct ibv_context *context, enum peal_provider *prov
 {
     const char *obstacle = mlx5_obstacle(context);
 
+    if (device_is_efa(context->device)) {
+        if (*provider != PEAL_PROVIDER_AUTO && *provider != PEAL_PROVIDER_EFA)
+            return refuse(EOPNOTSUPP,
+                          "the %s provider cannot drive %s: an EFA has no reliable connections; use efa",
+                          peal_provider_name(*provider), device_name(context));
+        *provider = PEAL_PROVIDER_EFA;
+        return 0;
+    }
     if (context->device->transport_type != IBV_TRANSPORT_IB)
-        return refuse(EOPNOTSUPP, "%s is neither InfiniBand nor RoCE", device_name(context));
+        return refuse(EOPNOTSUPP, "%s is neither InfiniBand nor RoCE, nor an EFA", device_name(context));
+    if (*provider == PEAL_PROVIDER_EFA)
+        return refuse(EOPNOTSUPP, "the efa provider cannot drive %s: it is not an EFA", device_name(context));
     if (*provider == PEAL_PROVIDER_MLX5 && obstacle)
         return refuse(EOPNOTSUPP, "the mlx5 provider cannot drive %s: %s; use verbs", device_name(context),
                       obstacle);

@@ -33,6 +33,12 @@ int device_choose_provider(struct ibv_context *context, enum peal_provider *prov
 /* Refuses with the reason, from errno, why making `what` on the device has just failed. */
 int device_refuse(const struct ibv_context *context, const char *what);
 
+/* No other driver in Linux leaves its transport unspecified. */
+static inline bool device_is_efa(const struct ibv_device *device)
+{
+    return device->transport_type == IBV_TRANSPORT_UNSPECIFIED;
+}
+
 static inline const char *device_name(const struct ibv_context *context)
 {
     return ibv_get_device_name(context->device);

@@ -138,7 +138,9 @@ static int write_capabilities(struct capabilities can, enum peal_provider provid
                  (can.relaxed_ordering ? PEAL_CAN_RELAXED_ORDERING : 0U) |
                  (can.extended_cq ? PEAL_CAN_EXTENDED_CQ : 0U) | (can.timestamps ? PEAL_CAN_TIMESTAMPS : 0U) |
                  (can.hardware ? PEAL_IS_HARDWARE : 0U) | (can.windows ? PEAL_CAN_WINDOWS : 0U) |
-                 (can.dc ? PEAL_CAN_DC : 0U),
+                 (can.dc ? PEAL_CAN_DC : 0U) |
+                 (can.served_flags & PEAL_REMOTE_READ ? 0U : PEAL_CAN_DEVICE_READS) |
+                 (can.served_flags & PEAL_REMOTE_WRITE ? 0U : PEAL_CAN_DEVICE_WRITES),
         .masked_atomic_sizes = can.masked_atomic_sizes,
         .max_inline = can.max_inline,
         .max_slices = can.max_sges,
@@ -170,7 +172,7 @@ int peal_capabilities(const char *device, enum peal_provider provider, struct pe
     struct ibv_context *context;
     struct capabilities can = {0};
 
-    if ((uint32_t)provider > PEAL_PROVIDER_TCP)
+    if ((uint32_t)provider > PEAL_PROVIDER_EFA)
         return refuse(EINVAL, "the provider %u is not from enum peal_provider", (uint32_t)provider);
     if (provider == PEAL_PROVIDER_SHM || provider == PEAL_PROVIDER_TCP)
         return device ? refuse(EINVAL, "the %s provider uses no device, yet %s is named",

@@ -174,7 +174,8 @@ static int join(void *argument)
 int membership_join(struct membership *membership, const struct membership_terms *terms)
 {
     if (!*terms->device)
-        return refuse(ENODEV, "mcast:// needs a runtime with a NIC; on one host, use shm://NAME");
+        return refuse(
+            ENODEV, "mcast:// needs a runtime with a NIC of InfiniBand or RoCE; on one host, use shm://NAME");
     return on_large_stack(join, &(struct joining){membership, terms});
 }
 

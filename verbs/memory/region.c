@@ -140,7 +140,7 @@ static uint32_t choose_atomic_nics(const struct region_plan *plan, const struct 
         return 0;
     for (uint32_t i = DOMAIN_SHM + 1; i < DOMAINS_MAX; i++) {
         const struct domain *domain = &domains->all[i];
-        if (!(plan->nics & 1U << i) || !domain->can.atomics)
+        if (!(plan->nics & 1U << i) || !domain->can.atomics || domain->can.served_flags & PEAL_REMOTE_ATOMIC)
             continue;
         first = first ? first : domain;
         capable |= 1U << i;

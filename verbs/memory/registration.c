@@ -69,7 +69,7 @@ static int refuse_registration(const struct range *range, const struct domain *d
 
 int range_register(const struct range *range, const struct domain *domain, uint32_t flags, struct ibv_mr **mr)
 {
-    const uint32_t access = access_for(flags);
+    const uint32_t access = access_for(flags & ~domain->can.served_flags);
 
     *mr = NULL;
     if (!domain->pd)

@@ -64,6 +64,7 @@ static uint8_t *hold(struct responder *responder, uint64_t key, uint64_t offset,
 
     const struct extent *extent = region_extent_at(region, offset);
     if ((load_relaxed(&region->flags) & (responder->access | PEAL_CPU_ATOMICS) & rights) == rights &&
+        !(responder->nics & ~region->domains) &&
         range_fits(offset - extent->start, length, extent->range.length))
         return (uint8_t *)(extent->range.address + (offset - extent->start));
     region_drop(responder->holds, responder->held);

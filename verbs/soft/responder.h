@@ -50,6 +50,7 @@ struct responder {
     const struct connection *connection;
     uint32_t access;     /* the rights that the peer may use */
     struct tally *tally; /* keeps the results of atomics, if the channel can resume; or NULL */
+    uint32_t nics;       /* the bit of the connection's domain, if it is a NIC's: a region must be in that */
     uint32_t held;       /* the slot of the region that is in use */
     uint32_t first_reply;
     uint32_t reply_count;

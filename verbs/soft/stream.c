@@ -264,7 +264,7 @@ void stream_stop(struct connection *connection, int cause)
 
     quiesce(qp);
     stream_qp_will_settle(qp);
-    connection->sends.posted = qp->built + (qp->bytes_built > 0);
+    connection->sends.posted = qp->built + (qp->bytes_built > 0 || qp->has_bulk);
     if (stream && qp->responder.reply_count > 0) {
         stream_qp_await_turn(qp);
         (void)stream_transmit(stream);

@@ -28,11 +28,13 @@ enum {
     STREAM_BATCH_IOVS = 256,
     STREAM_BUFFERED_BYTES = 8 << 10, /* a payload up to this long is received into the stream's buffer */
     STREAM_AHEAD_BYTES = 64 << 10,   /* the most that is received without knowing where it goes */
+    STREAM_BULK_BYTES = 32 << 10,    /* a read or a write from this length on may be left to a device */
     LONG_AGO_NS = 1,
     STREAM_SLOT_MASK = 0xffff, /* the part of an address that is a channel's slot */
 };
 
 struct stream;
+struct stream_wqe;
 
 /* What moves a stream's bytes. Nothing here may block, or report an event. */
 struct stream_carrier {
@@ -45,6 +47,8 @@ struct stream_carrier {
     void (*failed)(struct stream *stream);
     /* Optional. Whether the peer's host has all that send() took, whatever its poller has done. */
     bool (*has_delivered)(struct stream *stream);
+    /* For a QP with `bulk_kinds`. Has the device move the bytes, and later calls stream_qp_end_bulk(). */
+    void (*start_bulk)(struct stream *stream, const struct stream_wqe *wqe);
 };
 
 /* Records on their way to the carrier. Under the stream's `is_sending`. */
@@ -111,7 +115,10 @@ enum stream_awaits {
 struct stream_wqe {
     struct op op; /* with the peer's key in `remote`, and its address in `offset` */
     enum stream_awaits awaits;
-    uint32_t sequence; /* `acks_wanted`, when it was built */
+    uint32_t sequence;       /* `acks_wanted`, when it was built */
+    uint64_t device_address; /* this and the next: only if `is_bulk` */
+    uint32_t device_key;
+    bool is_bulk; /* for the device, once all before it have finished; and all after it wait */
 };
 
 /* The other end of a QP. */
@@ -142,6 +149,12 @@ struct stream_qp {
     bool has_stopped;
     int16_t fault; /* with which it is to end at the next poll, or 0 */
 
+    /* The carrier's to set. */
+    void *carrier_state;
+    uint32_t bulk_kinds; /* a bit for each enum op_kind that its device can do */
+    bool tells_delivery; /* both carriers move `delivered` on by themselves, so plain messages need no answer
+                          */
+
     /* As the initiator. These number work requests: settled <= sent <= built <= sends.posted. */
     uint32_t settled;
     uint32_t sent;
@@ -150,6 +163,7 @@ struct stream_qp {
     uint32_t acks_wanted;
     uint32_t acks_received;
     uint32_t reads_open;
+    bool has_bulk; /* the device has, or has had, the request at `built` */
     uint32_t first_read;
     uint32_t reads[RESPONDER_DEPTH]; /* the numbers of the reads and atomics that are open */
     uint32_t unnumbered;             /* credit updates since the last doorbell */
@@ -185,6 +199,7 @@ struct streams {
     int64_t confirm_period_ns;
     struct stream *active; /* the last that sent or took a record; the carrier may clear it */
     bool is_urgent;        /* what the poll has taken calls for more than acknowledgements */
+    bool reads_first;      /* the last poll ended before it came to the `readers` */
     uint32_t holders;      /* streams whose batches hold regions */
     /* Any thread may post here. A record that comes after a message was posted finds it run. */
     struct mailbox mail;
@@ -239,6 +254,9 @@ INLINE void stream_qp_will_settle(struct stream_qp *qp)
     stream_enlist(&streams_of(qp->connection->source)->settling, &qp->settling);
 }
 
+/* In stream_send.c. Gives the QP a turn, if it is joined and has anything that can be sent. */
+void stream_qp_await_turn(struct stream_qp *qp);
+
 /* Whether the request at `settled` is finished. */
 INLINE bool stream_qp_may_settle(struct stream_qp *qp)
 {
@@ -260,6 +278,8 @@ INLINE bool stream_qp_settle(struct stream_qp *qp)
         qp->delivered = qp->settled;
     if (qp->settled == qp->sent)
         stream_unlist(&qp->unconfirmed);
+    if (qp->bulk_kinds && qp->settled == qp->built)
+        stream_qp_await_turn(qp);
     return qp->settled != before;
 }
 
@@ -374,12 +394,12 @@ void stream_drained(struct connection *connection);
 void stream_forget(struct connection *connection);
 void stream_connection_close(struct connection *connection);
 
-/* In stream_send.c. Gives the QP a turn, if it is joined and has anything that can be sent. */
-void stream_qp_await_turn(struct stream_qp *qp);
-/* Asks the carrier whether the QP's sends are delivered. */
+/* In stream_send.c. Asks the carrier whether the QP's sends are delivered. */
 void stream_qp_confirm(struct stream_qp *qp);
 /* Does what is due for the set's `delayed` and `unconfirmed`, or else all of it, and sets `due_ns`. */
 void streams_keep_time(struct streams *set, bool does_all);
+/* The device is done with the QP's bulk request. Unless it `has_moved` it, that is served. */
+void stream_qp_end_bulk(struct stream_qp *qp, bool has_moved);
 /* Gives the carrier what is left of the batch, or else a new batch. Returns whether it took anything. */
 bool stream_transmit(struct stream *stream);
 /* The same, once for each of the `senders`. */

@@ -35,6 +35,7 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
     struct stream_wqe *wqe = stream_wqe_at(qp, connection->sends.queued);
     wqe->op = *op;
     wqe->awaits = AWAITS_ACK;
+    wqe->is_bulk = false;
     if (op->kind == OP_SEND) {
         if (qp->peer_has_buffers && !(op->flags & OP_INVALIDATE))
             wqe->awaits = AWAITS_DELIVERY;
@@ -43,6 +44,13 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
     } else {
         wqe->op.remote = op->extent->key;
         wqe->op.offset = op->extent->address + op->offset;
+        /* Only a descriptor, whose key is a long one, has the device's key too. */
+        if (op->length >= STREAM_BULK_BYTES && qp->bulk_kinds & 1U << op->kind &&
+            wqe->op.remote > UINT32_MAX) {
+            wqe->is_bulk = true;
+            wqe->device_address = op->extent->device_address + op->offset;
+            wqe->device_key = op->extent->device_key;
+        }
     }
     return wqe->awaits == AWAITS_ACK || unlikely(!qp->stream || qp->stream->lacks_room) ? POST_AWAITS_PEER
                                                                                         : POST_NUMBERED;
@@ -109,7 +117,10 @@ INLINE bool provider_next_message(struct connection *connection, struct message 
         record.address != connection->address || record.length > buffered - STREAM_HEADER_BYTES ||
         !stream_is_plain(qp, &record) || record.acks != qp->acks_received)
         return false;
-    stream_qp_took_message(qp);
+    if (qp->tells_delivery)
+        qp->acks_owed++;
+    else
+        stream_qp_took_message(qp);
     stream_qp_learn_position(qp, record.position);
     *message = (struct message){record.length, record.credits, .bytes = bytes + STREAM_HEADER_BYTES};
     stream->start += STREAM_HEADER_BYTES + record.length;
@@ -193,7 +204,10 @@ INLINE bool streams_poll(struct streams *set, enum poll_reach reach, struct sink
     if (unlikely(set->holders > 0) && load_relaxed(&set->holds->retired))
         streams_let_go(set);
 
-    bool goes_on = streams_settle(set, sink, &moved);
+    /* A caller that takes one completion at a time could otherwise never come to the readers. */
+    const bool reads_first = set->reads_first;
+    bool goes_on = reads_first || streams_settle(set, sink, &moved);
+    set->reads_first = !goes_on && !list_is_empty(&set->readers);
     for (uint32_t left = STREAMS_PER_POLL; goes_on && left > 0 && !list_is_empty(&set->readers); left--) {
         struct stream *stream = container_of(set->readers.next, struct stream, reader);
         if (stream == served)
@@ -205,6 +219,8 @@ INLINE bool streams_poll(struct streams *set, enum poll_reach reach, struct sink
             served = served ? served : stream;
         }
     }
+    if (reads_first && goes_on)
+        (void)streams_settle(set, sink, &moved);
     if (set->is_urgent)
         (void)streams_transmit(set);
     return moved;

@@ -144,6 +144,8 @@ static bool may_build(struct stream_qp *qp)
 {
     if (qp->built == qp->connection->sends.posted || unlikely(qp->has_ended))
         return false;
+    if (unlikely(stream_wqe_at(qp, qp->built)->is_bulk))
+        return qp->settled == qp->built && !qp->has_bulk;
     if (likely(qp->reads_open == 0))
         return true;
 
@@ -159,6 +161,12 @@ static void build_request(struct stream_qp *qp)
     const uint8_t immediate = op->flags & OP_IMMEDIATE ? STREAM_IMMEDIATE : 0;
     bool is_whole = true;
 
+    if (unlikely(wqe->is_bulk)) {
+        qp->has_bulk = true;
+        qp->stream->carrier->start_bulk(qp->stream, wqe);
+        return;
+    }
+    qp->has_bulk = false;
     if (op->kind == OP_SEND) {
         const uint8_t flags = op->flags & OP_INVALIDATE ? STREAM_INVALIDATE : immediate;
         is_whole = add_chunk(qp, op, (struct stream_record){STREAM_SEND, .flags = flags});
@@ -177,6 +185,25 @@ static void build_request(struct stream_qp *qp)
     qp->acks_wanted += is_whole && wqe->awaits != AWAITS_NOTHING;
     qp->has_asked = true;
     stream_enlist(&qp->stream->batched, &qp->batched);
+}
+
+/* What is left of a write with immediate data is a record without bytes, which tells the peer. */
+void stream_qp_end_bulk(struct stream_qp *qp, bool has_moved)
+{
+    struct stream_wqe *wqe = stream_wqe_at(qp, qp->built);
+
+    if (qp->has_ended)
+        return;
+    wqe->is_bulk = false;
+    if (has_moved && wqe->op.flags & OP_IMMEDIATE) {
+        qp->bytes_built = wqe->op.length;
+    } else if (has_moved) {
+        wqe->awaits = AWAITS_NOTHING;
+        qp->has_bulk = false;
+        qp->sent = ++qp->built;
+        stream_qp_will_settle(qp);
+    }
+    stream_qp_await_turn(qp);
 }
 
 static void borrow_reply(struct stream_qp *qp, const uint8_t *bytes, uint32_t length)

@@ -118,7 +118,8 @@ static bool has_delivered(struct stream *stream)
     return ioctl(fd_of(stream), SIOCOUTQ, &unacknowledged) == 0 && unacknowledged <= ends;
 }
 
-const struct stream_carrier tcp_carrier = {send_bytes, receive_bytes, await_room, failed, has_delivered};
+const struct stream_carrier tcp_carrier = {send_bytes, receive_bytes, await_room, failed,
+                                           .has_delivered = has_delivered};
 
 void tcp_source_attach(struct tcp_link *link)
 {

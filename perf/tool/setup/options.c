@@ -64,7 +64,7 @@ const struct option_spec option_specs[] = {
 
     {"config", 0, OPTION_TEXT, AT(config), PLACING, "FILE",
      .help = "the library's configuration, which these options override"},
-    {"provider", 0, OPTION_CHOICE, AT(provider), PLACING, "auto|shm|verbs|mlx5|tcp",
+    {"provider", 0, OPTION_CHOICE, AT(provider), PLACING, "auto|shm|verbs|mlx5|tcp|efa",
      "what carries the operations", .initial = "auto"},
     {"device", 'd', OPTION_TEXT, AT(device), PLACING, "NAME",
      .help = "the NIC (the first with an active port)"},

@@ -47,7 +47,7 @@ int connect_params_read_options(struct connect_params *params, enum role role,
     if (options->flags & (PEAL_UNRELIABLE | PEAL_DATAGRAMS))
         return refuse(EINVAL,
                       "PEAL_UNRELIABLE and PEAL_DATAGRAMS are for peal_prepare(), and take no address");
-    if (!on_shm && !on_tcp && !params->domain->provider->is_verbs)
+    if (!on_shm && !on_tcp && !params->domain->context)
         return provider_is_deviceless(runtime->config.provider)
                    ? refuse(ENODEV,
                             "rdma:// and cm:// need an RDMA device, and this runtime has none: its provider "
@@ -56,6 +56,9 @@ int connect_params_read_options(struct connect_params *params, enum role role,
                    : refuse(ENODEV,
                             "rdma:// and cm:// need an RDMA device, and this runtime has none: no device had "
                             "an active port; on one host, use shm://NAME, and between hosts tcp://HOST:PORT");
+    if (params->address.scheme == SCHEME_CM && !params->domain->provider->is_verbs)
+        return refuse(EOPNOTSUPP, "cm:// needs reliable connections, and %s has none; use rdma://",
+                      domain_name(params->domain));
     if (!on_shm && options->flags & PEAL_SAME_HOST)
         return refuse(EINVAL, "PEAL_SAME_HOST asks for shm, and the address for a network");
     if (params->address.scheme != SCHEME_CM && options->flags & PEAL_PLAIN_PEER)

@@ -55,7 +55,7 @@ struct peal_group_options {
 
 /**
  * Joins a group, and returns when every rank is connected to every other. Ranks may start in any order. Those
- * on one host use shm, unless the runtime's provider is verbs, mlx5 or tcp.
+ * on one host use shm, unless the runtime's provider names another.
  *
  * Returns 0, or a negative errno: -ETIMEDOUT if a rank is missing, -ECONNREFUSED if one turns this rank away,
  * -EACCES if one does not have the same `secret_file`.

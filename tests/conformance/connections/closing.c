@@ -213,7 +213,7 @@ PAIR_TEST(closing, any_channel_learns_of_its_peers_close_by_its_next_send,
 
     const bool succeeded = ticket > 0 && WAIT(b, ticket).status == 0;
     const int status = AWAIT_CLOSED(b);
-    if (!test_on_nic())
+    if (!test_on_rc())
         CHECK(status == -EPIPE || (status == -ESHUTDOWN && !succeeded));
     else
         CHECK_EQ(status, -ETIMEDOUT);

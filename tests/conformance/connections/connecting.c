@@ -100,7 +100,7 @@ PAIR_TEST(connecting, plain_verbs_endpoints_and_keys_work_on_a_nic_only, .prepar
     struct peal_region_info info = {.size = sizeof info};
     struct peal_remote remote;
 
-    if (!test_on_nic()) {
+    if (!test_on_rc()) {
         CHECK_REFUSED(peal_endpoint_verbs(a->runtime, a->channel, &of_a), EINVAL,
                       peal_provider_name(test_provider()));
         CHECK_EQ(peal_handshake_verbs(a->runtime, a->channel, &of_b), -EINVAL);

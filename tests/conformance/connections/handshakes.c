@@ -14,7 +14,7 @@ PAIR_TEST(handshakes, the_ends_agree_on_the_mtu_and_each_read_depth, .prepared =
     b->channel = EXPECT(b, PEAL_ACCEPTED, 0).channel;
     CHECK_EQ(end_info(a).mtu, on_nic ? 512 : 0);
     CHECK_EQ(end_info(b).mtu, on_nic ? 512 : 0);
-    CHECK(!on_nic || (end_info(a).read_depth == 2 && end_info(b).read_depth == 4));
+    CHECK(!test_on_rc() || (end_info(a).read_depth == 2 && end_info(b).read_depth == 4));
 
     const struct memory near = end_alloc(a, 8 * KIB, REMOTE_ALL);
     const struct memory far = end_alloc(b, 8 * KIB, REMOTE_ALL);

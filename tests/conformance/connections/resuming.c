@@ -5,9 +5,10 @@
 #include "tests/support/secret.h"
 
 #define RESUMES .transport.resume_timeout_ns = (10 * PATIENCE_NS)
-#define NEEDS_NETWORK() NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm has no connection to lose")
+#define NEEDS_NETWORK() \
+    NEEDS(test_on_rc() || test_provider() == PEAL_PROVIDER_TCP, "shm and efa do not resume")
 #define NEEDS_MODEL() \
-    NEEDS(nic_control() && test_on_nic(), "only the software NIC can lose an acknowledgement on demand")
+    NEEDS(nic_control() && test_on_rc(), "only the software NIC can lose an acknowledgement on demand")
 
 static void needs_own_qp(void)
 {

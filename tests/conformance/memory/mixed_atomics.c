@@ -26,7 +26,7 @@ struct adder {
 
 static void skip_on_a_nic(void)
 {
-    if (test_on_nic())
+    if (test_on_rc())
         cr_skip_test("on a NIC, it is the device that keeps atomics apart");
 }
 

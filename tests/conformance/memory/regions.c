@@ -65,7 +65,7 @@ PAIR_TEST(regions, one_without_remote_rights_is_closed_to_peers)
     OK(peal_region_info(b->runtime, secret.region, &info));
     const int imported =
         peal_import_verbs(a->runtime, a->channel, (uintptr_t)info.address, 64, info.rkey, &remote);
-    CHECK_EQ(imported < 0, !test_on_nic());
+    CHECK_EQ(imported < 0, !test_on_rc());
     if (imported == 0)
         CHECK_EQ(WAIT(a, peal_read(a->queue, remote, 0, whole(local), 0, 0)).status, -EACCES);
     CHECK_FILLED(local.bytes, local.length, 0);

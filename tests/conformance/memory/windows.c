@@ -175,7 +175,7 @@ static void use_as_plain_peer(__attribute__((unused)) struct pair *pair, struct 
 Test(windows, a_plain_peer_uses_one_and_invalidates_it)
 {
     NEEDS_WINDOWS();
-    NEEDS(test_on_nic(), "only a NIC has plain peers");
+    NEEDS(test_on_rc(), "only a NIC has plain peers");
     run_on_each_variant(use_as_plain_peer, PAIR_OPTIONS(.prepared = true));
 }
 
@@ -242,7 +242,7 @@ PAIR_TEST(windows, invalidating_a_key_that_is_not_open_delivers_nothing_and_ends
 
     DONE(b, peal_window_open(b->queue, &window, whole(buffer), READ_WRITE, 0, 0));
     const int status = WAIT(a, invalidate(a, stale)).status;
-    CHECK(is_on_soft_roce(a) ? status == 0 : status == -EACCES || (status == -EREMOTEIO && test_on_nic()));
+    CHECK(is_on_soft_roce(a) ? status == 0 : status == -EACCES || (status == -EREMOTEIO && test_on_rc()));
     CHECK_EQ(NEXT(b).kind, PEAL_CLOSED);
 }
 

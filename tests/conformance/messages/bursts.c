@@ -91,7 +91,8 @@ PAIR_TEST(bursts, of_writes_complete_in_order_through_an_array_of_any_size)
 {
     const struct memory target = end_alloc(b, sizeof(uint64_t), PEAL_REMOTE_WRITE | PEAL_SHARED);
     const struct peal_remote remote = end_import(a, target);
-    const bool must_step_target = test_provider() == PEAL_PROVIDER_TCP && pair->variant.direct;
+    const bool must_step_target =
+        test_provider() != PEAL_PROVIDER_SHM && !test_on_rc() && pair->variant.direct;
     struct peal_completion completions[12];
 
     for (size_t capacity = 1; capacity < COUNT_OF(completions); capacity++) {

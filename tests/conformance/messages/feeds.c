@@ -572,7 +572,7 @@ Test(feeds, bad_arguments_are_refused_by_name)
 #define OPEN(text, ...) peal_feed_open(end.runtime, (text), PEAL_FEED_OPTIONS(__VA_ARGS__), &feed)
 #define JOIN(text, ...) \
     peal_subscribe(end.runtime, (text), PEAL_SUBSCRIPTION_OPTIONS(__VA_ARGS__), &end.channel)
-    if (!test_on_nic()) {
+    if (!test_on_rc()) {
         CHECK_REFUSED(OPEN("mcast://233.252.0.1:7000", .history = 1), ENODEV, "needs a runtime with a NIC");
         CHECK_REFUSED(JOIN("mcast://233.252.0.1:7000", .queue = end.queue), ENODEV,
                       "needs a runtime with a NIC");

@@ -13,7 +13,7 @@ enum {
 static void needs_plain_peers(void)
 {
     NEEDS_POOLS();
-    NEEDS(test_on_nic(), "only a NIC has plain peers");
+    NEEDS(test_on_rc(), "only a NIC has plain peers");
     NEEDS_OWN_QP();
 }
 

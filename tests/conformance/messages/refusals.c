@@ -134,7 +134,7 @@ PAIR_TEST(refusals, atomics_from_the_wrong_kind_of_agent)
     pair_add_channel(pair, PAIR_OPTIONS(.a = local, .b = local), &shm_a, &shm_b);
     DONE(&shm_a, peal_fetch_add(a->queue, end_import(&shm_a, for_cpus), 0, 1, 0, 0));
     DONE(a, peal_fetch_add(a->queue, end_import(a, for_nic), 0, 1, 0, 0));
-    if (test_on_nic()) {
+    if (test_on_rc()) {
         CHECK_REFUSED(peal_fetch_add(a->queue, end_import(a, for_cpus), 0, 1, 0, 0), EOPNOTSUPP, "atomic");
         CHECK_EQ(peal_fetch_add(a->queue, end_import(&shm_a, for_nic), 0, 1, 0, 0), -EOPNOTSUPP);
     }

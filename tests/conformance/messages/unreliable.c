@@ -13,7 +13,7 @@ static bool device_has(const struct end *end, uint32_t flag)
 {
     struct peal_domain_info domain = {.size = sizeof domain};
 
-    if (!test_on_nic())
+    if (!test_on_rc())
         return false;
     OK(peal_domain_info(end->runtime, 1, &domain));
 

@@ -92,5 +92,6 @@ echo "ok: the choice is an active port and a routable GID"
 jq --exit-status '.choice.domains[0] as $choice | .devices[] | select(.name == $choice.device) |
 	if .attributes.vendor_id == 713 then $choice.provider == "mlx5"
 	else $choice.provider == "verbs" and (.providers.mlx5.error | contains("not an mlx5 device")) end and
+	(.providers.efa.error | contains("not an EFA")) and
 	(.providers.verbs | .atomics and .extended_cq and (.hardware | not))' <<<"$report" >/dev/null
 echo "ok: the provider suits the device, which is known to be emulated"

@@ -4,7 +4,7 @@
 # shm, tcp and the labs, so it also checks that no result claims to come from hardware.
 set -euo pipefail
 
-provider=${1:?usage: $0 shm|tcp|verbs|mlx5}
+provider=${1:?usage: $0 shm|tcp|verbs|mlx5|efa}
 perf=${PEAL_BUILD:-build}/bin/peal-perf
 results=$(mktemp)
 trap 'rm -f "$results"' EXIT

@@ -24,11 +24,12 @@
 
 /** What carries a channel's operations. */
 enum peal_provider {
-    PEAL_PROVIDER_AUTO,  /**< mlx5 where the device allows it, else verbs; shm if there is no device. */
+    PEAL_PROVIDER_AUTO,  /**< mlx5 or efa where the device allows it, else verbs; shm without a device. */
     PEAL_PROVIDER_SHM,   /**< Shared memory, between the processes of one host. */
     PEAL_PROVIDER_VERBS, /**< libibverbs, on any device with reliable connections. */
     PEAL_PROVIDER_MLX5,  /**< peal's own work requests and CQE parsing, on ConnectX devices. */
     PEAL_PROVIDER_TCP,   /**< Sockets, on any network. Only by name, or by a tcp:// address. */
+    PEAL_PROVIDER_EFA,   /**< SRD, on Amazon's Elastic Fabric Adapter. */
 };
 
 /*
@@ -125,7 +126,7 @@ PEAL_API const char *peal_error(void);
 /** Explains the status of a completion or a channel. The text is static. Threads: any. */
 PEAL_API const char *peal_status_text(int status);
 
-/** Names a provider: "auto", "shm", "verbs", "mlx5" or "tcp". Threads: any. */
+/** Names a provider: "auto", "shm", "verbs", "mlx5", "tcp" or "efa". Threads: any. */
 PEAL_API const char *peal_provider_name(enum peal_provider provider);
 
 #endif

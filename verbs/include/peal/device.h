@@ -19,14 +19,16 @@
 
 enum peal_device_transport {
     PEAL_TRANSPORT_OTHER,
-    PEAL_TRANSPORT_INFINIBAND, /**< RoCE too. The only one that peal can use. */
-    PEAL_TRANSPORT_IWARP,
+    PEAL_TRANSPORT_INFINIBAND, /**< RoCE too. */
+    PEAL_TRANSPORT_IWARP,      /**< peal cannot use it. */
+    PEAL_TRANSPORT_EFA,
 };
 
 enum peal_link_layer {
     PEAL_LINK_ANY, /**< In a query only. */
     PEAL_LINK_INFINIBAND,
     PEAL_LINK_ETHERNET,
+    PEAL_LINK_EFA,
 };
 
 /** The values are those of enum ibv_port_state. */
@@ -211,6 +213,9 @@ enum peal_capability_flags {
     PEAL_IS_HARDWARE = 1 << 8, /**< A real NIC: not shm, nor an emulation such as Soft-RoCE. */
     PEAL_CAN_WINDOWS = 1 << 9, /**< On a NIC, memory windows of type 2. */
     PEAL_CAN_DC = 1 << 10,     /**< Channels may have the `qp_type` PEAL_QP_DC. */
+    /** A device serves reads, on efa the long ones, with no help from a poller. */
+    PEAL_CAN_DEVICE_READS = 1 << 11,
+    PEAL_CAN_DEVICE_WRITES = 1 << 12, /**< And writes. */
 };
 
 /** What one provider can do on one device. */
@@ -281,7 +286,7 @@ struct peal_device_choice {
  *
  * Returns how many fit, at least 1; -EINVAL for a malformed target; -ENOENT if the host has no such node, GPU
  * or PCI device; -ENODEV if no device fits; -ENETDOWN if those that fit are not active; -EOPNOTSUPP if they
- * are neither InfiniBand nor RoCE; or another negative errno.
+ * are none of InfiniBand, RoCE and EFA; or another negative errno.
  *
  * Threads: any but a handler.
  */

@@ -1,0 +1,5 @@
+/* The poller's code for each operation, compiled for the efa provider. */
+#include "pollers/providers/path.h"
+#include "verbs/efa/data_path.h"
+
+const struct path efa_path = PATH;

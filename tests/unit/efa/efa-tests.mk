@@ -1,0 +1,1 @@
+$(eval $(call test_program,efa,unit/efa,$(SUPPORT_OBJECTS),-lcriterion))
