@@ -198,9 +198,9 @@ static void shake_hands(void)
     OK(peal_disconnect(a->runtime, a->channel, 0));
 
     OK(peal_prepare(a->runtime, &options, &channel));
-    CHECK_EQ(peal_endpoint_verbs(a->runtime, channel, &plain) < 0, !test_on_nic() || test_is_dc());
-    CHECK_EQ(peal_handshake_verbs(a->runtime, channel, &plain) < 0, !test_on_nic() || test_is_dc());
-    CHECK_EQ(peal_import_verbs(a->runtime, channel, 4096, 8, 1, &remote) < 0, !test_on_nic() || test_is_dc());
+    CHECK_EQ(peal_endpoint_verbs(a->runtime, channel, &plain) < 0, !test_on_rc() || test_is_dc());
+    CHECK_EQ(peal_handshake_verbs(a->runtime, channel, &plain) < 0, !test_on_rc() || test_is_dc());
+    CHECK_EQ(peal_import_verbs(a->runtime, channel, 4096, 8, 1, &remote) < 0, !test_on_rc() || test_is_dc());
 }
 
 Test(stacks, shaking_hands)

@@ -120,13 +120,14 @@ const struct scene connecting_scenes[] = {
     {"listen", set_peer, listen_for_requests, .on_shm = "listen", .on_nic = "getaddrinfo",
      .on_tcp = "listen"},
     {"connect", stage_listen, connect_and_echo, .on_shm = "recvmsg", .on_nic = "ibv_modify_qp",
-     .on_tcp = "epoll_create1", .is_called_first = true},
+     .on_tcp = "epoll_create1", .is_called_first = true, .on_efa = "efadv_create_qp_ex"},
     {"connect with shared pools", set_pools, connect_and_echo, .on_shm = "mmap", .on_nic = "ibv_create_srq",
      .on_tcp = "mmap", .is_called_first = true},
     {"accept a request", set_requests, connect_and_accept, .on_shm = "accept4", .on_nic = "ibv_modify_qp",
      .on_tcp = "accept4", .is_called_first = true},
     /* Not on tcp, where the end that waits learns only by its timeout that the other could not dial. */
-    {"shake hands", set_peer, connect_in_two_steps, .on_shm = "memfd_create", .on_nic = "ibv_modify_qp"},
+    {"shake hands", set_peer, connect_in_two_steps, .on_shm = "memfd_create", .on_nic = "ibv_modify_qp",
+     .on_efa = "ibv_create_ah"},
     {"close", stage_connect, close_all, .on_nic = "ibv_modify_qp"},
     {0},
 };

@@ -162,7 +162,8 @@ int main(int argc, char **argv)
     check_context = context;
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         for (const struct scene *scene = lists[i]; scene->name; scene++) {
-            const char *expected = test_on_nic()                          ? scene->on_nic
+            const char *expected = test_on_rc()                           ? scene->on_nic
+                                   : test_on_nic()                        ? scene->on_efa
                                    : test_provider() == PEAL_PROVIDER_SHM ? scene->on_shm
                                                                           : scene->on_tcp;
             const int64_t start_ns = test_now_ns();

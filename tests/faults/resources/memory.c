@@ -144,6 +144,7 @@ const struct scene memory_scenes[] = {
     {"register a dmabuf", set_dmabuf, register_dmabuf, .on_nic = "ibv_reg_dmabuf_mr",
      .strike = strike_dmabuf},
     {"share a file", set_file, share_file, .on_shm = "fcntl", .strike = strike_file},
-    {"grant", set_channel, grant_and_revoke, .on_shm = "mmap", .on_nic = "ibv_reg_mr_iova2"},
+    {"grant", set_channel, grant_and_revoke, .on_shm = "mmap", .on_nic = "ibv_reg_mr_iova2",
+     .on_efa = "ibv_reg_mr_iova2"},
     {0},
 };

@@ -14,7 +14,8 @@ static int open_runtime(void)
     struct peal_config config = stage_config();
 
     config.ring_pollers = config.direct_pollers = 1;
-    config.flags = test_provider() == PEAL_PROVIDER_SHM ? 0 : PEAL_TIMESTAMPS;
+    config.flags =
+        test_provider() == PEAL_PROVIDER_SHM || test_provider() == PEAL_PROVIDER_EFA ? 0 : PEAL_TIMESTAMPS;
     return peal_open(&config, &stage.runtime);
 }
 
@@ -131,15 +132,18 @@ static int query_devices(void)
 }
 
 const struct scene opening_scenes[] = {
-    {"open", set_nothing, open_runtime, .on_shm = "pthread_create", .on_nic = "ibv_alloc_pd"},
+    {"open", set_nothing, open_runtime, .on_shm = "pthread_create", .on_nic = "ibv_alloc_pd",
+     .on_efa = "ibv_alloc_pd"},
     {"open with any provider", set_nothing, open_automatic, .on_nic = "ibv_get_device_list"},
     {"open a domain", stage_open, open_domain, .on_nic = "ibv_alloc_pd"},
-    {"reopen and close a domain", set_used_domain, reopen_domain, .on_nic = "ibv_alloc_pd"},
+    {"reopen and close a domain", set_used_domain, reopen_domain, .on_nic = "ibv_alloc_pd",
+     .on_efa = "ibv_alloc_pd"},
     {"open a queue", stage_open, open_queue, .on_shm = "eventfd", .on_nic = "ibv_reg_mr_iova2"},
     {"open a queue with rings", set_busy_poller, open_queue, .on_shm = "malloc", .on_nic = "malloc"},
     {"close a queue", set_busy_poller, close_queue, .on_shm = "malloc", .on_nic = "malloc"},
     {"expose", stage_open, expose, .on_shm = "socket"},
     {"load a configuration", set_nothing, load_configuration, .on_shm = "malloc"},
-    {"query devices", set_nothing, query_devices, .on_nic = "ibv_open_device"},
+    {"query devices", set_nothing, query_devices, .on_nic = "ibv_open_device",
+     .on_efa = "efadv_query_device"},
     {0},
 };

@@ -1,7 +1,8 @@
-/* Wraps the calls of libibverbs, libmlx5 and librdmacm that make, query or change something. */
+/* Wraps the calls of libibverbs, libmlx5, libefa and librdmacm that make, query or change something. */
 #include "tests/faults/resources/ledger.h"
 
 #include <errno.h>
+#include <infiniband/efadv.h>
 #include <infiniband/mlx5dv.h>
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
@@ -119,6 +120,10 @@ MAKES(struct ibv_qp *, ibv_create_qp, HELD_OBJECTS, ENOMEM,
 MAKES(struct ibv_qp *, mlx5dv_create_qp, HELD_OBJECTS, ENOMEM,
       (struct ibv_context * context, struct ibv_qp_init_attr_ex *attributes, struct mlx5dv_qp_init_attr *own),
       (context, attributes, own))
+MAKES(struct ibv_qp *, efadv_create_qp_ex, HELD_OBJECTS, ENOMEM,
+      (struct ibv_context * context, struct ibv_qp_init_attr_ex *attributes, struct efadv_qp_init_attr *own,
+       uint32_t size),
+      (context, attributes, own, size))
 MAKES(struct ibv_srq *, ibv_create_srq, HELD_OBJECTS, ENOMEM,
       (struct ibv_pd * pd, struct ibv_srq_init_attr *attributes), (pd, attributes))
 MAKES(struct ibv_ah *, ibv_create_ah, HELD_OBJECTS, ENOMEM,
@@ -136,6 +141,9 @@ FAILS(int, ibv_modify_qp, ENOMEM, ENOMEM, (struct ibv_qp * qp, struct ibv_qp_att
       (qp, attributes, mask))
 FAILS(int, ibv_query_device, ENOMEM, ENOMEM,
       (struct ibv_context * context, struct ibv_device_attr *attributes), (context, attributes))
+FAILS(int, efadv_query_device, ENOMEM, ENOMEM,
+      (struct ibv_context * context, struct efadv_device_attr *attributes, uint32_t size),
+      (context, attributes, size))
 FAILS(int, ibv_query_pkey, EMFILE, -1, (struct ibv_context * context, uint8_t port, int index, __be16 *key),
       (context, port, index, key))
 FAILS(int, _ibv_query_gid_ex, ENOMEM, ENOMEM,

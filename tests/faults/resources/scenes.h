@@ -13,7 +13,7 @@ struct scene {
      */
     int (*play)(void);
     /* A call that must have been made to fail, on each fabric. With NULL, the scene is not for there. */
-    const char *on_shm, *on_nic, *on_tcp;
+    const char *on_shm, *on_nic, *on_tcp, *on_efa;
     void (*strike)(void); /* before the stage is closed; may be NULL */
     /* Its peer offers us a shm link before we have one, so that we have nowhere to keep why we dropped it. */
     bool is_called_first;

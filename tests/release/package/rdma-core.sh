@@ -43,3 +43,4 @@ ln -s "$newest"/lib/lib{efa,ibverbs,mlx5,rdmacm,nl-3,nl-route-3}.so.* "$scratch/
 for program in lab-efa efa conformance; do
 	check "$program passes on its libefa, with writes" passes_on_efa "$program"
 done
+check "so does the simulation" passes_on_efa simulation efa --count 30 --seed 10001

@@ -185,6 +185,26 @@ static void hold_shared_qp(void)
     world.nic->hold(number, holds);
 }
 
+/* A poller's channels share its QP, so any of them may be struck. RNR harms none. */
+static void fault_in_efa(void)
+{
+    const uint32_t lot = below(8);
+
+    if (lot == 0) {
+        TRACE("a request is to fail");
+        for (EACH_END(end))
+            end->excuses |= end->stage == STAGE_ENDED ? 0U : EXCUSE_INJECTED;
+        world.nic->fail_request(NIC_ALL, between(1, 8),
+                                (uint8_t)ONE_OF(NIC_EFA_UNRESPONSIVE, NIC_EFA_BAD_QP, NIC_EFA_UNKNOWN_PEER,
+                                                NIC_EFA_BAD_LKEY, NIC_EFA_BAD_AH));
+    } else if (lot < 4) {
+        world.nic->fail_request(NIC_ALL, between(1, 8), NIC_EFA_RNR);
+    } else {
+        world.nic->release(NIC_ALL, ALL_HOLDS);
+        world.nic->hold(NIC_ALL, ONE_OF(0, 0, NIC_HOLD_WORK, NIC_HOLD_READS, NIC_HOLD_SEND_CQES));
+    }
+}
+
 void fault_from_without(void)
 {
     struct fiber *fiber = &fibers[below(fiber_count)];
@@ -197,6 +217,8 @@ void fault_from_without(void)
         return;
     if (one_in(20))
         kill_node(&world.nodes[below(NODES)]);
+    else if (world.nic_settings.efa)
+        fault_in_efa();
     else if (is_dc && end)
         hold_shared_qp();
     else if (world.nic && end && end->qp_number)
@@ -212,6 +234,10 @@ void faults_heal(void)
     uint32_t shared[SHARED_QPS_MAX];
     for (size_t i = is_dc ? world.nic->list_qps(shared, SHARED_QPS_MAX) : 0; i > 0; i--)
         world.nic->release(shared[i - 1], ALL_HOLDS & ~(unsigned)NIC_HOLD_FLUSH);
+    if (world.nic_settings.efa) {
+        world.nic->release(NIC_ALL, ALL_HOLDS);
+        world.nic->fail_request(NIC_ALL, 0, 0);
+    }
     for (EACH_END(end))
         if (world.nic && end->qp_number)
             world.nic->release(end->qp_number, ALL_HOLDS & ~(unsigned)(NIC_HOLD_FLUSH | NIC_HOLD_LAST_WQE));

@@ -20,14 +20,14 @@ enum {
 };
 
 static const char usage[] =
-    "usage: simulation shm|tcp|verbs|mlx5 [--seed N] [--count N | --seconds N | --operations N] "
+    "usage: simulation shm|tcp|verbs|mlx5|efa [--seed N] [--count N | --seconds N | --operations N] "
     "[--cuts | --rails] "
     "[--trace] [--thorough]\n"
     "\n"
     "Runs seeds from N (1) on: one, unless a limit is given. verbs and mlx5 need "
-    "tests/lab/nic/run.\n"
+    "tests/lab/nic/run,\nand efa its --profile=efa.\n"
     "  --operations  runs until so many have succeeded, and shapes every other seed for speed\n"
-    "  --cuts      breaks connections again and again, under channels that resume; not on shm\n"
+    "  --cuts      breaks connections again and again, under channels that resume; not on shm or efa\n"
     "  --dc        on mlx5, gives every channel the qp_type dc\n"
     "  --rails     the same under channels with two rails, which also go down; needs --devices=2\n"
     "  --trace     prints each step, and each run's hash\n"
@@ -73,10 +73,11 @@ static bool read_plan(int argc, char **argv, struct plan *plan)
         is_tracing |= letter == 't';
         plan->thorough |= letter == 'T';
     }
-    for (plan->provider = PEAL_PROVIDER_SHM; optind + 1 == argc && plan->provider <= PEAL_PROVIDER_TCP;
+    for (plan->provider = PEAL_PROVIDER_SHM; optind + 1 == argc && plan->provider <= PEAL_PROVIDER_EFA;
          plan->provider++)
         if (strcmp(argv[optind], peal_provider_name(plan->provider)) == 0)
-            return !plan->has_cuts || plan->provider != PEAL_PROVIDER_SHM;
+            return !plan->has_cuts ||
+                   (plan->provider != PEAL_PROVIDER_SHM && plan->provider != PEAL_PROVIDER_EFA);
     return false;
 }
 
@@ -117,7 +118,8 @@ static bool report_census(const struct plan *plan)
                     (plan->has_cuts ? CUTS
                      : is_dc        ? 0
                                     : NO_CUTS) |
-                    (is_dc ? 0 : NO_DC) | (has_rails ? RAILS : NO_RAILS);
+                    (is_dc ? 0 : NO_DC) | (has_rails ? RAILS : NO_RAILS) |
+                    (plan->provider == PEAL_PROVIDER_EFA ? AN_EFA : NO_EFA);
     bool complete = true;
 
 #define REPORT(name, needs)                                \
@@ -156,7 +158,10 @@ int main(int argc, char **argv)
             continue;
         failures++;
         printf("to replay: %s%s%s %s --seed %" PRIu64 " --trace%s%s\n",
-               runs_on_nic(plan.provider) ? "tests/lab/nic/run " : "", has_rails ? "--devices=2 " : "",
+               runs_on_nic(plan.provider) ? "tests/lab/nic/run " : "",
+               has_rails                            ? "--devices=2 "
+               : plan.provider == PEAL_PROVIDER_EFA ? "--profile=efa "
+                                                    : "",
                argv[0], peal_provider_name(plan.provider), seed,
                has_rails       ? " --rails"
                : plan.has_cuts ? " --cuts"

@@ -4,7 +4,7 @@ SIMULATION := $(BUILD)/tests/simulation
 DURATION ?= 60
 
 preempted_sources := $(filter ring/% pollers/% verbs/dc/% $(SHM_DATA_PATH) verbs/soft/stream% verbs/tcp/source.c \
-	verbs/memory/region.c runtime/memory/deregister.c,$(LIBRARY_SOURCES))
+	verbs/efa/receive.c verbs/efa/setup.c verbs/memory/region.c runtime/memory/deregister.c,$(LIBRARY_SOURCES))
 preempted_objects := $(preempted_sources:%.c=$(BUILD)/obj/preempted/%.o)
 wrapped_names := $(shell sed -n 's/^WRAP.[a-z_]*, \([a-z_0-9]*\),.*/\1/p' tests/stress/simulation/machine/system.c)
 
@@ -18,10 +18,10 @@ $(SIMULATION): $(call objects_of,tests/stress/simulation/*.c tests/stress/simula
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) $(wrapped_names:%=-Wl,--wrap=%) $^ $(PEAL_LIBS) -o $@
 
-.PHONY: simulate simulate-cuts simulate-dc simulate-shm simulate-tcp simulate-verbs simulate-mlx5
-simulate: simulate-shm simulate-tcp simulate-verbs simulate-mlx5 simulate-dc ## fresh seeds of the simulation, for DURATION seconds on each provider
-simulate-shm simulate-tcp simulate-verbs simulate-mlx5: simulate-%: $(SIMULATION) $(NIC_LIBRARY)
-	PEAL_BUILD=$(BUILD) $(if $(filter shm tcp,$*),,tests/lab/nic/run) \
+.PHONY: simulate simulate-cuts simulate-dc simulate-shm simulate-tcp simulate-verbs simulate-mlx5 simulate-efa
+simulate: simulate-shm simulate-tcp simulate-verbs simulate-mlx5 simulate-dc simulate-efa ## fresh seeds of the simulation, for DURATION seconds on each provider
+simulate-shm simulate-tcp simulate-verbs simulate-mlx5 simulate-efa: simulate-%: $(SIMULATION) $(NIC_LIBRARY)
+	PEAL_BUILD=$(BUILD) $(if $(filter shm tcp,$*),,tests/lab/nic/run) $(if $(filter efa,$*),--profile=efa) \
 		$(SIMULATION) $* --thorough --seconds $(DURATION) --seed $$(date +%s)000000
 simulate-dc: $(SIMULATION) $(NIC_LIBRARY)
 	PEAL_BUILD=$(BUILD) tests/lab/nic/run $(SIMULATION) mlx5 --dc --thorough --seconds $(DURATION) --seed $$(date +%s)000000

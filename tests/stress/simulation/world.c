@@ -55,7 +55,7 @@ static void draw_temper(void)
     world.long_odds = ONE_OF(0, 0, 3, 20, 20);
     if (has_rails && world.long_odds == 0)
         world.long_odds = 6;
-    world.longest = world.long_odds == 3 ? LONGEST_OP : 40000;
+    world.longest = world.long_odds == 3 ? LONGEST_OP : world.provider == PEAL_PROVIDER_EFA ? 130000 : 40000;
     world.quiet_odds = ONE_OF(0, 2, 8);
     world.pool_odds = has_rails ? 0 : ONE_OF(0, 1, 2);
     world.submit_share = ONE_OF(10, 30, 60);
@@ -92,6 +92,14 @@ static void open_nic(void)
     settings->max_msg_sz = has_rails ? 4096 : ONE_OF(4096, 1 << 30);
     if (has_rails)
         settings->speed_gbps[below(2)] = ONE_OF(25, 100, 100);
+    if (settings->efa) {
+        settings->disorder = one_in(8) ? 0 : between(1, 1000000);
+        settings->efa_reads = !one_in(6);
+        settings->efa_writes = settings->efa_reads && !one_in(6);
+        settings->efa_events = !one_in(6);
+        settings->efa_rdma_bytes = ONE_OF(5000, 1 << 30);
+        settings->efa_timeout_ms = UINT32_MAX;
+    }
     REQUIRE(world.nic->set_settings(settings) == 0, "simulator: the NIC refused its settings");
     /* libmlx5 prints every error CQE. */
     setenv("MLX5_DEBUG_FILE", "/dev/null", 0);
@@ -201,7 +209,7 @@ static struct peal_channel_options draw_options(struct end *end)
     return options;
 }
 
-/* The end's poller has one target for all its channels. */
+/* The end's poller has one DC target, or one SRD QP, for all its channels. */
 static void note_target(struct end *end)
 {
     uint8_t bytes[PEAL_ENDPOINT_MAX];
@@ -210,7 +218,7 @@ static void note_target(struct end *end)
 
     MUST(length = peal_endpoint(end->node->runtime, end->channel, bytes, sizeof bytes));
     MUST(endpoint_decode(&endpoint, bytes, (size_t)length));
-    end->qp_number = endpoint.nic.qp_number;
+    end->qp_number = world.nic_settings.efa ? NIC_EFA_QP + endpoint.efa.qp_number : endpoint.nic.qp_number;
 }
 
 static void note_qp_number(struct end *end)
@@ -275,7 +283,7 @@ static struct node *living(uint32_t index)
 static void join(struct end ends[2])
 {
     for (int i = 0; i < 2 && world.nic; i++)
-        (is_dc ? note_target : note_qp_number)(&ends[i]);
+        (is_dc || world.nic_settings.efa ? note_target : note_qp_number)(&ends[i]);
     for (int i = 0; i < 2; i++)
         introduce(&ends[i]);
 }
@@ -297,6 +305,9 @@ void world_connect(void)
     ends[0] = (struct end){world.end_count, living(first), &ends[1], .stage = STAGE_ENDED};
     ends[1] = (struct end){world.end_count + 1, living(second), &ends[0], .stage = STAGE_ENDED};
     world.end_count += 2;
+    /* The new ends have no excuse for a failure that is still to strike. */
+    if (world.nic_settings.efa)
+        world.nic->fail_request(NIC_ALL, 0, 0);
     if (world.has_cuts) {
         struct peal_channel_options options[2];
         for (int i = 0; i < 2; i++)
@@ -328,6 +339,8 @@ void world_close(void)
         return;
     world.nic->counters(NIC_ALL, &left);
     census->error_cqes += left.error_cqes;
+    census->overtakes += left.efa_overtakes;
+    census->device_reads += left.efa_reads;
     census->stale_packets += left.stale_packets;
     REQUIRE(world.nodes[0].is_dead || world.nodes[1].is_dead || left.live_contexts == 0,
             "closing: a device is still open");
