@@ -156,6 +156,7 @@ const struct row rows[] = {
     {"tcp-write-1m", "1 MiB writes per second on tcp, direct mode, against a bare socket",
      {PEAL_ON_TCP(&large_writes, .bytes = 1 << 20, .served = true),
       SIDE("spinning socket", .driver = &socket_stream, .bytes = 1 << 20),
+      SIDE("spinning, 64K unsent", .driver = &socket_stream, .bytes = 1 << 20, .unsent_bytes = 64 << 10),
       SIDE("blocking socket", .driver = &socket_stream, .bytes = 1 << 20, .blocks = true)},
      .goals[FIGURE_OPS_PER_S] = {0.9, 0}},
     {"tcp-idle-peers", "64-byte send round trip on tcp, direct mode, beside 100 idle peers at each end",

@@ -40,6 +40,7 @@ static struct side open_side(void)
     else
         must_work(connect(fd, (struct sockaddr *)&theirs, sizeof theirs));
     must_work(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
+    must_work(setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &trial.contender->unsent_bytes, sizeof(int)));
     return (struct side){fd, MSG_NOSIGNAL | (trial.contender->blocks ? 0 : MSG_DONTWAIT),
                          .buffers = {bytes, allocate(1, bytes), allocate(1, bytes)}};
 }

@@ -56,6 +56,7 @@ struct contender {
     uint32_t idle_channels; /* to the same peer */
     uint32_t idle_peers;    /* at each end; each is a separate runtime */
     uint32_t channel_flags;
+    uint32_t unsent_bytes; /* a bare socket's TCP_NOTSENT_LOWAT; 0 for the host's */
     enum receivers receivers;
     enum peal_provider provider;
     bool served;
