@@ -77,7 +77,8 @@ INLINE struct connection *provider_last_heard(struct completion_source *source);
 /* The poller defines the rest. The first two return false to end the poll. The second may call handlers. */
 INLINE bool take_sends(struct connection *connection, uint32_t counter,
                        struct sink *sink); /* as EVENT_SENT */
-/* It calls provider_next_message(), and the connection has a receive. */
+/* It calls provider_next_message(), and the connection has a receive. take_pooled() is its like for an SRQ.
+ */
 INLINE bool take_messages(struct connection *connection, struct sink *sink);
 /* To be called after anything that may have called `report`. */
 INLINE void after_reports(const struct completion_source *source, struct sink *sink);

@@ -173,7 +173,8 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
      * With an SRQ the first window is only a count, so it is taken here. Without one, the poller lends its
      * buffer later.
      */
-    for (; share->idle.first && channel->pool->queue.srq && share->taken < share->window; share->taken++)
+    for (; channel->pool && channel->pool->queue.srq && count > 0 && share->taken < share->window;
+         share->taken++)
         receive_push(&channel->connection.receives, &request_in(fifo_pop(&share->idle))->op);
     /* The endpoint carries this first count. */
     channel->connection.advertised = channel->connection.receives.queued;

@@ -5,9 +5,6 @@
 #include "verbs/data_path.h"
 #include "verbs/dc/dc.h"
 
-/* The poller's: as take_messages(), for messages in an SRQ. The connection need have no receive. */
-INLINE bool take_pooled(struct connection *connection, struct sink *sink);
-
 /* The control segment and the address vector fill the first block. The rest is as on RC. */
 INLINE enum posted provider_post(struct connection *connection, const struct op *op, bool is_stored)
 {

@@ -214,7 +214,7 @@ void dc_take_message(struct dc_source *source, const struct mlx5_cqe64 *cqe);
 void dc_take_request(struct dc_source *source, const struct mlx5_cqe64 *cqe);
 
 /* In queue_pairs.c, off the poller. */
-int dc_source_open(const struct source_setup *setup, struct completion_source **opened);
+int dc_source_open(const struct source_setup *given, struct completion_source **opened);
 void dc_source_close(struct completion_source *base);
 /* Under the lock, with `attr` set. */
 int dc_open_target(struct dc_source *source, const struct srq *srq);

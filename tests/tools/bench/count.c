@@ -37,6 +37,7 @@ static struct sequence sequence;
  * thread. */
 static _Thread_local bool is_time_stopped;
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's are reserved. */
 __attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *now)
 {
     static _Thread_local struct timespec last;

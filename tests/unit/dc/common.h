@@ -9,6 +9,7 @@
 
 /* Fields of a struct peal_config. */
 #define DC .transport.qp_type = PEAL_QP_DC
+#define NO_PROBES .peer_timeout_ns = (3600 * PEAL_SECOND)
 #define SMALL_DC DC, .receive_size = 256, .pool_buffers = 512
 
 static inline int64_t send_number(const struct end *end, uint64_t number)

@@ -75,8 +75,7 @@ MLX5_TEST(initiators, four_thousand_channels_need_33_qps_and_one_cq_for_each_pol
 {
     pair_open(pair, DIRECT,
               PAIR_OPTIONS(.config = {DC, .receive_size = 64, .pool_buffers = 2 * THOUSANDS + 2,
-                                      .send_depth = 8, .receive_depth = 4, .queue_depth = 16384,
-                                      .peer_timeout_ns = 3600 * PEAL_SECOND}));
+                                      .send_depth = 8, .receive_depth = 4, .queue_depth = 16384, NO_PROBES}));
     add_channels(pair, THOUSANDS);
     nic->pause();
     stream(pair, THOUSANDS, 3);
@@ -177,8 +176,7 @@ static void check_beside_silent_peer(struct pair *pair, struct variant variant)
     bool has_come[CROWD] = {false};
 
     pair_reopen(pair, variant,
-                PAIR_OPTIONS(.config = {SMALL_DC, .transport.ack_timeout_ns = 100 * PEAL_SECOND,
-                                        .peer_timeout_ns = 3600 * PEAL_SECOND}));
+                PAIR_OPTIONS(.config = {SMALL_DC, .transport.ack_timeout_ns = 100 * PEAL_SECOND, NO_PROBES}));
     const uint64_t resets = nic_counters_of(NIC_ALL).resets;
     struct end silent = connect_to_silent_peer(a);
     for (int i = 0; i < 20; i++)
@@ -210,7 +208,7 @@ MLX5_TEST(initiators, silent_peers_cannot_tie_them_all_up_and_lose_nothing_by_be
     check_beside_silent_peer(pair, RING);
 }
 
-/* With the NIC paused, more writes go out at once than there could be if an initiator had been lost. */
+/* Each atomic holds an initiator until its response lands, so these need most of the pool at once. */
 static void check_pool_is_whole(struct pair *pair)
 {
     const struct memory target = end_alloc(&pair->b, sizeof(uint64_t), REMOTE_ALL);
@@ -219,13 +217,12 @@ static void check_pool_is_whole(struct pair *pair)
     add_channels(pair, COUNT_OF(remotes));
     for (size_t i = 0; i < COUNT_OF(remotes); i++)
         remotes[i] = end_import(&near[i], target);
-    nic->pause();
-    end_settle(&pair->a);
+    CHECK_EQ(nic->hold(NIC_ALL, NIC_HOLD_RESPONSES), 0);
     for (size_t i = 0; i < COUNT_OF(remotes); i++)
         OK(peal_fetch_add(pair->a.queue, remotes[i], 0, 1, 0, 0));
     for (size_t i = 0; i < COUNT_OF(remotes); i++)
         AWAIT(end_info(&near[i]).doorbells > 0, end_step(&pair->a));
-    nic->resume();
+    CHECK_EQ(nic->release(NIC_ALL, NIC_HOLD_RESPONSES), 0);
     for (size_t i = 0; i < COUNT_OF(remotes); i++)
         EXPECT(&pair->a, PEAL_FETCH_ADD, 0);
 }
@@ -247,9 +244,9 @@ static void expect_ends(struct end *a, int status)
 
 MLX5_TEST(initiators, a_dead_peer_ends_only_its_own_channels_and_their_initiators_go_on)
 {
-    pair_open(pair, DIRECT,
-              PAIR_OPTIONS(.config = {SMALL_DC, .transport.ack_timeout_ns = 4 * PEAL_MILLISECOND,
-                                      .peer_timeout_ns = 3600 * PEAL_SECOND}));
+    pair_open(
+        pair, DIRECT,
+        PAIR_OPTIONS(.config = {SMALL_DC, .transport.ack_timeout_ns = 4 * PEAL_MILLISECOND, NO_PROBES}));
     const struct end dead = connect_to_silent_peer(a);
     const uint64_t qps = nic_counters_of(NIC_ALL).live_qps;
 
@@ -264,8 +261,7 @@ MLX5_TEST(initiators, a_dead_peer_ends_only_its_own_channels_and_their_initiator
 MLX5_TEST(initiators, closing_frees_one_that_waits_for_its_peer_even_if_its_reset_fails_at_first)
 {
     pair_open(pair, DIRECT,
-              PAIR_OPTIONS(.config = {SMALL_DC, .transport.ack_timeout_ns = 100 * PEAL_SECOND,
-                                      .peer_timeout_ns = 3600 * PEAL_SECOND,
+              PAIR_OPTIONS(.config = {SMALL_DC, .transport.ack_timeout_ns = 100 * PEAL_SECOND, NO_PROBES,
                                       .close_timeout_ns = 10 * PEAL_MILLISECOND}));
     const struct end dead = connect_to_silent_peer(a);
 

@@ -40,7 +40,8 @@ MLX5_TEST(target, a_late_message_never_reaches_the_next_channel_in_its_slot)
 {
     struct end near, far;
 
-    pair_open(pair, DIRECT, PAIR_OPTIONS(.config = {SMALL_DC, .max_channels = 2}, .prepared = true));
+    pair_open(pair, DIRECT,
+              PAIR_OPTIONS(.config = {SMALL_DC, .max_channels = 2, NO_PROBES}, .prepared = true));
     pair_add_channel(pair, PAIR_OPTIONS(.prepared = true), &near, &far);
     const struct endpoint old = endpoint_of(b);
     connect_misled(a, b, old);
@@ -180,9 +181,9 @@ MLX5_TEST(target, no_message_is_delivered_behind_one_that_is_too_long_for_its_re
 
 MLX5_TEST(target, completions_have_timestamps_and_every_request_may_have_a_cqe)
 {
-    pair_open(
-        pair, DIRECT,
-        PAIR_OPTIONS(.config = {SMALL_DC, .flags = PEAL_TIMESTAMPS}, .a.transport.signal = PEAL_SIGNAL_ALL));
+    pair_open(pair, DIRECT,
+              PAIR_OPTIONS(.config = {SMALL_DC, .flags = PEAL_TIMESTAMPS, NO_PROBES},
+                           .a.transport.signal = PEAL_SIGNAL_ALL));
     const struct peal_remote remote = end_import(a, end_alloc(b, 8, REMOTE_ALL));
     const struct peal_op op = {PEAL_WRITE, PEAL_IMMEDIATE, .remote = remote, .immediate = 7};
 

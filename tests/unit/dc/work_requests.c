@@ -272,8 +272,7 @@ MLX5_TEST(work_requests, equal_libmlx5s_byte_for_byte)
     CONFIGURE(record_wqes, true);
     for (int is_infiniband = 0; is_infiniband <= 1; is_infiniband++) {
         CONFIGURE(infiniband, is_infiniband);
-        pair_reopen(pair, DIRECT,
-                    PAIR_OPTIONS(.config = {DC, .pool_buffers = 64, .peer_timeout_ns = 3600 * PEAL_SECOND}));
+        pair_reopen(pair, DIRECT, PAIR_OPTIONS(.config = {DC, .pool_buffers = 64, NO_PROBES}));
         nic->pause();
 
         const struct memory far = end_alloc(b, MEMORY_BYTES, REMOTE_ALL);
