@@ -76,6 +76,7 @@ struct peal_config configuration_for_control(const struct settings *settings, co
 
     config.idle = PEAL_IDLE_ADAPTIVE;
     config.spin_ns = PEAL_MICROSECOND;
+    config.transport.qp_type = PEAL_QP_DEFAULT;
     /* Limits that suit one test may not suit connections to many clients. */
     config.queue_depth = config.channel_cap = config.max_channels = config.max_regions = 0;
     return config;
@@ -89,6 +90,16 @@ static enum status expose(struct peal_runtime *runtime, const char *name)
     for (unsigned number = 2; error == -EADDRINUSE && number < 100; number++)
         error = peal_expose(runtime, text_of("%.*s-%u", PEAL_EXPOSE_NAME_MAX - 3, name, number).text);
     return status_of_setup(error);
+}
+
+/* A channel may borrow a quarter of what is spare, so this lets each reach its receive depth. */
+static void size_pool(struct peal_config *config, const struct workload *workload)
+{
+    const uint64_t most_buffers = 32767;          /* in an SRQ of mlx5 */
+    const uint64_t ends = 2 * workload->channels; /* a local server may use the client's runtime */
+
+    config->pool_channels = (uint32_t)MIN(ends, most_buffers);
+    config->pool_buffers = (uint32_t)MIN(ends + (ends + 4) * workload->receive_depth, most_buffers);
 }
 
 enum status configuration_open(const struct settings *settings, const struct workload *workload,
@@ -108,6 +119,8 @@ enum status configuration_open(const struct settings *settings, const struct wor
     config.send_depth = workload->send_depth;
     config.receive_depth = workload->receive_depth;
     config.receive_size = (uint32_t)(workload->op == OP_SEND ? workload->stride : WORKLOAD_LINE_BYTES);
+    if (config.transport.qp_type == PEAL_QP_DC && !config.pool_buffers && !config.pool_channels)
+        size_pool(&config, workload);
     for (uint32_t index = 0; peal_config_entry(&config, index, &entry) == 0; index++)
         json_add_text(record, entry.key, entry.value);
     enum status status = status_of_setup(peal_open(&config, runtime));

@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# usage: tests/tools/perf/matrix.sh PROVIDER
+# usage: tests/tools/perf/matrix.sh PROVIDER [OPTION]...
 # Runs each operation in each mode through peal-perf with --verify, and checks the JSON. It is for
 # shm, tcp and the labs, so it also checks that no result claims to come from hardware.
 set -euo pipefail
 
 provider=${1:?usage: $0 shm|tcp|verbs|mlx5|efa}
+options=("${@:2}")
 perf=${PEAL_BUILD:-build}/bin/peal-perf
 results=$(mktemp)
 trap 'rm -f "$results"' EXIT
@@ -13,7 +14,7 @@ trap 'rm -f "$results"' EXIT
 run() {
 	local test=$1 mode=$2 op=$3 count=$4 output
 	shift 4
-	local arguments=("$test" --provider "$provider" --mode "$mode" --op "$op" --count "$count" "$@")
+	local arguments=("$test" --provider "$provider" --mode "$mode" --op "$op" --count "$count" "$@" "${options[@]}")
 
 	if ! output=$("$perf" "${arguments[@]}" --warmup 4 --verify --json); then
 		echo "failed: peal-perf ${arguments[*]}" >&2
