@@ -1,5 +1,6 @@
 /* Opens and describes a runtime's domains, on the calling thread. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "ring/base/cancel.h"
@@ -75,22 +76,25 @@ static int open_listed(struct peal_runtime *runtime, const char *list)
     return MIN(result, 0);
 }
 
-/* The best ports, one for each rail. */
+/* The best ports, one for each rail. Their descriptions are too large for a fibre's stack. */
 static int add_rails(struct peal_runtime *runtime, struct domain_setup setup, uint32_t count)
 {
-    struct peal_device_choice choices[RAILS_MAX] = {0};
+    struct peal_device_choice *choices = calloc(count, sizeof *choices);
 
+    if (!choices)
+        return refuse(ENOMEM, "no memory to choose the rails' ports");
     for (uint32_t i = 0; i < count; i++)
         choices[i].size = sizeof *choices;
 
     int result = peal_device_find(PEAL_DEVICE_QUERY(.port = setup.port, .key = setup.key), choices, count);
     if (result >= 0 && (uint32_t)result < count)
-        return refuse(EINVAL, "rails is %u, and this host has %d active ports", count, result);
+        result = refuse(EINVAL, "rails is %u, and this host has %d active ports", count, result);
     for (uint32_t i = 0; result >= 0 && i < count; i++) {
         setup.target = choices[i].name;
         setup.port = choices[i].port;
         result = add_domain(runtime, &setup);
     }
+    free(choices);
     return result;
 }
 

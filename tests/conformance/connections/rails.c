@@ -165,7 +165,7 @@ static size_t find_lanes(uint32_t device, uint32_t lanes[QPS_MAX])
 
 static uint32_t dialers_lane(uint32_t device)
 {
-    uint32_t lanes[QPS_MAX];
+    uint32_t lanes[QPS_MAX] = {0};
 
     CHECK_EQ(find_lanes(device, lanes), 2);
     return lanes[0];
