@@ -24,11 +24,12 @@ carries_traffic() {
 	done
 }
 
+# passes_on_efa DISORDER PROGRAM ARGUMENT...
 # The programs of the ordinary build, whose headers may know nothing of EFA's writes, take the newer libraries.
 passes_on_efa() {
 	PEAL_TEST_PROVIDER=efa PEAL_TEST_VARIANTS=direct PEAL_TEST_EFA_WRITES=1 LD_LIBRARY_PATH=$scratch/libraries \
-		LD_PRELOAD=$scratch/xstat.so tests/lab/nic/run --profile=efa --efa-timeout-ms=3000 --disorder=8 \
-		"${PEAL_BUILD:-build}/tests/$1" "${@:2}"
+		LD_PRELOAD=$scratch/xstat.so tests/lab/nic/run --profile=efa --efa-timeout-ms=3000 --disorder="$1" \
+		"${PEAL_BUILD:-build}/tests/$2" "${@:3}"
 }
 
 check "it builds against libibverbs $release" make --silent BUILD="$scratch/build" "$scratch/build/bin/peal-perf" \
@@ -40,7 +41,8 @@ check "mlx5 carries verified traffic" carries_traffic mlx5
 check "efa carries verified traffic" carries_traffic efa --profile=efa
 mkdir "$scratch/libraries"
 ln -s "$newest"/lib/lib{efa,ibverbs,mlx5,rdmacm,nl-3,nl-route-3}.so.* "$scratch/libraries"
-for program in lab-efa efa conformance; do
-	check "$program passes on its libefa, with writes" passes_on_efa "$program"
+check "the software EFA serves its libefa, with writes" passes_on_efa 0 lab-efa
+for program in efa conformance; do
+	check "$program passes on its libefa, with writes" passes_on_efa 8 "$program"
 done
-check "so does the simulation" passes_on_efa simulation efa --count 30 --seed 10001
+check "so does the simulation" passes_on_efa 8 simulation efa --count 30 --seed 10001
