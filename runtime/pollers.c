@@ -62,15 +62,14 @@ static int open_poller_set(struct peal_runtime *runtime, const int32_t *cpus, ui
 int pollers_open(struct peal_runtime *runtime)
 {
     const int32_t numa_node = runtime_default_domain(runtime)->numa_node;
-    struct memory_policy policy;
     int32_t cpus[POLLERS_MAX];
     int result = place_pollers(runtime, numa_node, cpus);
 
     if (result < 0)
         return result;
-    placement_prefer(numa_node, &policy);
+    const bool is_preferring = placement_prefer(numa_node);
     result = open_poller_set(runtime, cpus, (uint32_t)result);
-    placement_restore(&policy);
+    placement_restore(is_preferring);
     return result;
 }
 

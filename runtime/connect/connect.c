@@ -18,9 +18,7 @@ static void begin(void *argument)
     const int result = dial(launch->params, control, launch->outcome);
 
     if (result < 0) {
-        runtime_lock(control->runtime);
-        channel_control_fail(control, result);
-        runtime_unlock(control->runtime);
+        channel_control_lock_and_fail(control, result);
         if (launch->outcome)
             async_result_set(launch->outcome, result);
     }

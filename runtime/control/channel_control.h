@@ -145,6 +145,9 @@ bool channel_control_interrupt(struct channel_control *control, int cause);
 bool channel_control_end(struct channel_control *control, int64_t drain_ns);
 /* As channel_control_end(), and also shortens a longer drain that has begun. */
 void channel_control_cut_short(struct channel_control *control, int64_t drain_ns);
+/* For a caller that does not hold the lock. */
+void channel_control_lock_and_command(struct channel_control *control, uint32_t commands);
+void channel_control_lock_and_fail(struct channel_control *control, int cause);
 /* On the control thread, not under the lock. A `cause` of -ESHUTDOWN is the peer's goodbye. */
 void channel_control_lose_peer(struct channel_control *control, int cause);
 /* The same, if nothing is known but that the way to the peer is lost. */

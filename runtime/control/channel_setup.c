@@ -233,11 +233,9 @@ static int build(struct peal_runtime *runtime, const struct channel_request *req
 int channel_control_open(struct peal_runtime *runtime, const struct channel_request *request,
                          struct channel_control **opened)
 {
-    struct memory_policy policy;
-
-    placement_prefer(request->domain->numa_node, &policy);
+    const bool is_preferring = placement_prefer(request->domain->numa_node);
     const int result = build(runtime, request, opened);
-    placement_restore(&policy);
+    placement_restore(is_preferring);
     return result;
 }
 

@@ -33,6 +33,20 @@ void channel_control_fail(struct channel_control *control, int cause)
     channel_control_command(control, COMMAND_FAIL);
 }
 
+void channel_control_lock_and_command(struct channel_control *control, uint32_t commands)
+{
+    runtime_lock(control->runtime);
+    channel_control_command(control, commands);
+    runtime_unlock(control->runtime);
+}
+
+void channel_control_lock_and_fail(struct channel_control *control, int cause)
+{
+    runtime_lock(control->runtime);
+    channel_control_fail(control, cause);
+    runtime_unlock(control->runtime);
+}
+
 bool channel_control_interrupt(struct channel_control *control, int cause)
 {
     const bool outlives = control->resumer && control->connected && cause_is_of_link(cause);
@@ -80,9 +94,7 @@ void channel_control_lose_peer(struct channel_control *control, int cause)
 {
     if (cause == -ESHUTDOWN || (cause == -ECONNRESET && !control->told_cause))
         control->told_cause = cause;
-    runtime_lock(control->runtime);
-    channel_control_fail(control, cause);
-    runtime_unlock(control->runtime);
+    channel_control_lock_and_fail(control, cause);
 }
 
 void channel_control_lose_carrier(struct channel_control *control, int cause)
@@ -94,26 +106,20 @@ void channel_control_lose_carrier(struct channel_control *control, int cause)
         channel_control_lose_peer(control, cause);
 }
 
-static void command_at_deadline(struct channel_control *control, uint32_t commands)
-{
-    runtime_lock(control->runtime);
-    channel_control_command(control, commands);
-    runtime_unlock(control->runtime);
-}
-
 static void settled(struct timer *timer)
 {
-    command_at_deadline(container_of(timer, struct channel_control, settle_timer), COMMAND_SETTLED);
+    channel_control_lock_and_command(container_of(timer, struct channel_control, settle_timer),
+                                     COMMAND_SETTLED);
 }
 
 static void drain_expired(struct timer *timer)
 {
-    command_at_deadline(container_of(timer, struct channel_control, timer), COMMAND_STOP);
+    channel_control_lock_and_command(container_of(timer, struct channel_control, timer), COMMAND_STOP);
 }
 
 static void flush_expired(struct timer *timer)
 {
-    command_at_deadline(container_of(timer, struct channel_control, timer), COMMAND_GIVE_UP);
+    channel_control_lock_and_command(container_of(timer, struct channel_control, timer), COMMAND_GIVE_UP);
 }
 
 /* A request times out on a port that is down, and on a closed QP whose goodbye has yet to be heard. */
@@ -209,9 +215,7 @@ static void resolved(struct job *job)
 {
     struct channel_control *control = container_of(job, struct channel_control, resolving);
 
-    runtime_lock(control->runtime);
-    channel_control_command(control, COMMAND_RESOLVED);
-    runtime_unlock(control->runtime);
+    channel_control_lock_and_command(control, COMMAND_RESOLVED);
     channel_control_unpin(control);
 }
 

@@ -2,8 +2,8 @@
 #ifndef PEAL_VERBS_DC_DATA_PATH_H
 #define PEAL_VERBS_DC_DATA_PATH_H
 
-#include "verbs/data_path.h"
 #include "verbs/dc/dc.h"
+#include "verbs/nic/data_path.h"
 
 /* The control segment and the address vector fill the first block. The rest is as on RC. */
 INLINE enum posted provider_post(struct connection *connection, const struct op *op, bool is_stored)
@@ -57,37 +57,10 @@ INLINE struct doorbell provider_ring(struct connection *connection, bool signals
     return (struct doorbell){.requests = requests};
 }
 
-INLINE bool provider_may_spare_number(const struct connection *connection)
-{
-    (void)connection;
-    return false;
-}
-
-INLINE void provider_expect_send(const struct connection *connection)
-{
-    (void)connection;
-}
-
 /* Every doorbell asks for a CQE, since only that frees the initiator. */
 INLINE bool provider_has_nop(void)
 {
     return false;
-}
-
-INLINE bool provider_gathers_doorbells(void)
-{
-    return false;
-}
-
-INLINE bool provider_has_unrung(const struct connection *connection)
-{
-    return connection->sends.queued != connection->sends.posted;
-}
-
-INLINE uint32_t provider_take_credits(struct connection *connection, uint32_t known)
-{
-    (void)connection;
-    return known;
 }
 
 INLINE bool provider_is_ready(struct completion_source *source)
@@ -95,11 +68,6 @@ INLINE bool provider_is_ready(struct completion_source *source)
     const struct mlx5_cq *cq = mlx5_cq_of(source);
 
     return mlx5_is_written(mlx5_cqe_state(cq, mlx5_next_cqe(cq)));
-}
-
-INLINE bool provider_leaves_copy(void)
-{
-    return false;
 }
 
 /* For a message whose connection has been found. */

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "ring/base/cancel.h"
-#include "verbs/base/handlers.h"
 #include "verbs/device/array.h"
 #include "verbs/device/host/location.h"
 #include "verbs/device/host/placement.h"
@@ -238,9 +237,6 @@ static int read_query(struct search *search, const struct peal_device_query *giv
 int peal_device_find(const struct peal_device_query *query, struct peal_device_choice *choices,
                      size_t capacity)
 {
-    if (check_outside_handler() < 0)
-        return -EDEADLK;
-
     PUT_OFF_CANCELLATION();
     const struct array array = {choices, capacity, "peal_device_choice"};
     struct search search = {0};

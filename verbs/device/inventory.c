@@ -11,6 +11,7 @@
 #include <sys/vfs.h>
 
 #include "verbs/base/error.h"
+#include "verbs/base/handlers.h"
 #include "verbs/device/host/sysfs.h"
 #include "verbs/device/host/target.h"
 #include "verbs/device/text.h"
@@ -25,7 +26,10 @@ int inventory_take(struct inventory *inventory)
 {
     int count = 0;
 
-    *inventory = (struct inventory){.devices = ibv_get_device_list(&count)};
+    *inventory = (struct inventory){0};
+    if (check_outside_handler() < 0)
+        return -EDEADLK;
+    inventory->devices = ibv_get_device_list(&count);
     if (!inventory->devices)
         return error_is_shortage(errno) ? refuse_errno("cannot list the RDMA devices") : 0;
     inventory->count = (size_t)count;

@@ -12,7 +12,7 @@ struct inventory {
     size_t count;
 };
 
-/* A host whose kernel has no RDMA at all has an empty one. */
+/* A host whose kernel has no RDMA at all has an empty one. Refused in a handler, as every query then is. */
 int inventory_take(struct inventory *inventory);
 void inventory_free(struct inventory *inventory);
 /* Refuses with -ENODEV, and names the devices that there are. */

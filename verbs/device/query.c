@@ -12,9 +12,6 @@
 
 int peal_device_list(struct peal_device_info *devices, size_t capacity)
 {
-    if (check_outside_handler() < 0)
-        return -EDEADLK;
-
     PUT_OFF_CANCELLATION();
     const struct array array = {devices, capacity, "peal_device_info"};
     struct inventory inventory;
@@ -92,9 +89,6 @@ static int write_attributes(const struct ibv_context *context, const struct ibv_
 
 int peal_device_attributes(const char *device, struct peal_device_attributes *attributes)
 {
-    if (check_outside_handler() < 0)
-        return -EDEADLK;
-
     PUT_OFF_CANCELLATION();
     struct ibv_context *context;
     struct ibv_device_attr raw;
@@ -111,9 +105,6 @@ int peal_device_attributes(const char *device, struct peal_device_attributes *at
 
 int peal_port_attributes(const char *device, uint32_t port, struct peal_port_attributes *attributes)
 {
-    if (check_outside_handler() < 0)
-        return -EDEADLK;
-
     PUT_OFF_CANCELLATION();
     struct ibv_context *context;
     struct peal_port_attributes ours;
@@ -165,9 +156,6 @@ static int probe(struct ibv_context *context, enum peal_provider *provider, stru
 
 int peal_capabilities(const char *device, enum peal_provider provider, struct peal_capabilities *capabilities)
 {
-    if (check_outside_handler() < 0)
-        return -EDEADLK;
-
     PUT_OFF_CANCELLATION();
     struct ibv_context *context;
     struct capabilities can = {0};

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "ring/base/cancel.h"
-#include "verbs/base/handlers.h"
 #include "verbs/device/array.h"
 #include "verbs/device/gid.h"
 #include "verbs/device/inventory.h"
@@ -57,9 +56,6 @@ static struct peal_gid_entry translate(const struct ibv_gid_entry *raw)
 
 int peal_gid_entry(const char *device, uint32_t port, uint32_t index, struct peal_gid_entry *entry)
 {
-    if (check_outside_handler() < 0)
-        return -EDEADLK;
-
     PUT_OFF_CANCELLATION();
     struct gid_choice choice;
 
@@ -96,9 +92,6 @@ int peal_gid_type(const char *device, uint32_t port, uint32_t index)
 
 int peal_gid_table(const char *device, uint32_t port, struct peal_gid_entry *entries, size_t capacity)
 {
-    if (check_outside_handler() < 0)
-        return -EDEADLK;
-
     PUT_OFF_CANCELLATION();
     const struct array array = {entries, capacity, "peal_gid_entry"};
     struct gid_table table = {0};
@@ -154,9 +147,6 @@ static int find_route(const char *peer, struct in6_addr *route)
 
 int peal_gid_choose(const char *device, uint32_t port, const char *peer, struct peal_gid_choice *choice)
 {
-    if (check_outside_handler() < 0)
-        return -EDEADLK;
-
     PUT_OFF_CANCELLATION();
     struct in6_addr route;
     struct gid_choice chosen;

@@ -3,8 +3,8 @@
 #define PEAL_VERBS_IBVERBS_DATA_PATH_H
 
 #include "ring/base/cancel.h"
-#include "verbs/data_path.h"
 #include "verbs/ibverbs/ibverbs.h"
+#include "verbs/nic/data_path.h"
 
 INLINE void describe_send(struct ibv_send_wr *wr, const struct op *op, bool is_stored)
 {
@@ -127,31 +127,10 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
     return POST_NUMBERED;
 }
 
-INLINE bool provider_may_spare_number(const struct connection *connection)
-{
-    (void)connection;
-    return false;
-}
-
-INLINE void provider_expect_send(const struct connection *connection)
-{
-    (void)connection;
-}
-
 /* libibverbs has none, and an empty write fails once the peer has closed. */
-INLINE bool provider_gathers_doorbells(void)
-{
-    return false;
-}
-
 INLINE bool provider_has_nop(void)
 {
     return false;
-}
-
-INLINE bool provider_has_unrung(const struct connection *connection)
-{
-    return connection->sends.queued != connection->sends.posted;
 }
 
 /* Its doorbell is a write(). */
@@ -185,22 +164,11 @@ INLINE struct doorbell provider_ring(struct connection *connection, bool signals
     return doorbell;
 }
 
-INLINE uint32_t provider_take_credits(struct connection *connection, uint32_t known)
-{
-    (void)connection;
-    return known;
-}
-
 /* libibverbs cannot be asked without taking a CQE. */
 INLINE bool provider_is_ready(struct completion_source *source)
 {
     (void)source;
     return true;
-}
-
-INLINE bool provider_leaves_copy(void)
-{
-    return false;
 }
 
 INLINE bool provider_next_message(struct connection *connection, struct message *message)

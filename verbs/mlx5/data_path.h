@@ -2,8 +2,8 @@
 #ifndef PEAL_VERBS_MLX5_DATA_PATH_H
 #define PEAL_VERBS_MLX5_DATA_PATH_H
 
-#include "verbs/data_path.h"
 #include "verbs/mlx5/queues.h"
+#include "verbs/nic/data_path.h"
 
 /* Whether the operation is a plain send, write or read of one slice. */
 INLINE bool mlx5_has_one_pointer(const struct mlx5_qp *mlx5, const struct op *op)
@@ -73,36 +73,9 @@ INLINE struct doorbell provider_ring(struct connection *connection, bool signals
     return (struct doorbell){.requests = requests};
 }
 
-INLINE bool provider_may_spare_number(const struct connection *connection)
-{
-    (void)connection;
-    return false;
-}
-
-INLINE void provider_expect_send(const struct connection *connection)
-{
-    (void)connection;
-}
-
-INLINE bool provider_gathers_doorbells(void)
-{
-    return false;
-}
-
 INLINE bool provider_has_nop(void)
 {
     return true;
-}
-
-INLINE bool provider_has_unrung(const struct connection *connection)
-{
-    return connection->sends.queued != connection->sends.posted;
-}
-
-INLINE uint32_t provider_take_credits(struct connection *connection, uint32_t known)
-{
-    (void)connection;
-    return known;
 }
 
 INLINE bool provider_is_ready(struct completion_source *source)
@@ -127,11 +100,6 @@ INLINE const struct mlx5_qp *mlx5_plain_qp(struct mlx5_cq *cq, const struct mlx5
         cq->last_qp = mlx5;
     }
     return mlx5;
-}
-
-INLINE bool provider_leaves_copy(void)
-{
-    return false;
 }
 
 INLINE bool provider_next_message(struct connection *connection, struct message *message)

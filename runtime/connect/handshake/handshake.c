@@ -181,9 +181,7 @@ void handshake_end(struct handshake *handshake, int result)
             control->resumer->end_attempt(control, 0);
         channel_start(control);
     } else {
-        runtime_lock(control->runtime);
-        channel_control_fail(control, result);
-        runtime_unlock(control->runtime);
+        channel_control_lock_and_fail(control, result);
     }
     if (outcome)
         async_result_set(outcome, result);

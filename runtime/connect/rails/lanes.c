@@ -54,20 +54,6 @@ static struct rail *rail_under(const struct lane *lane)
     return &lane->railing->control->channel->rails->each[index_of(lane)];
 }
 
-static void command(struct channel_control *control, uint32_t commands)
-{
-    runtime_lock(control->runtime);
-    channel_control_command(control, commands);
-    runtime_unlock(control->runtime);
-}
-
-static void fail(struct channel_control *control, int cause)
-{
-    runtime_lock(control->runtime);
-    channel_control_fail(control, cause);
-    runtime_unlock(control->runtime);
-}
-
 /* Without a control socket the channel is about to be interrupted, or to end. */
 static void say(const struct lane *lane, enum frame_kind kind)
 {
@@ -95,7 +81,7 @@ static void stop_waiting(struct timer *timer)
 
     timer_cancel(timer);
     store_relaxed(&control->channel->rails->joining, JOINING_NONE);
-    command(control, COMMAND_RAILS);
+    channel_control_lock_and_command(control, COMMAND_RAILS);
 }
 
 static void start_waiting(struct railing *railing, enum joining joining)
@@ -162,7 +148,7 @@ static void free_rail_if_stopped(struct lane *lane)
     if (lane->control || !lane->is_stopped_there)
         return;
     count_stop(lane);
-    command(lane->railing->control, COMMAND_RAILS);
+    channel_control_lock_and_command(lane->railing->control, COMMAND_RAILS);
     note_drop(lane->railing, index_of(lane));
 }
 
@@ -227,7 +213,7 @@ static void heed(struct channel_control *control, uint32_t events)
 static void leave(struct handshake *handshake, int result)
 {
     if (result == 0)
-        command(handshake->control, COMMAND_TELL);
+        channel_control_lock_and_command(handshake->control, COMMAND_TELL);
 }
 
 /* The lane has the channel's settings, so its QP grants the peer the same rights. */
@@ -327,7 +313,7 @@ static bool take_frame(struct railing *railing, const struct frame *frame)
     if (frame->kind == FRAME_STOPPED) {
         lane->is_stopped_there = true;
         if (lane->control)
-            fail(lane->control, -ECONNRESET);
+            channel_control_lock_and_fail(lane->control, -ECONNRESET);
         free_rail_if_stopped(lane);
     } else if (!lane->control || !lane->control->handshake) {
         return true;
@@ -363,7 +349,7 @@ void lanes_hear(struct channel_control *control, uint32_t word)
     memcpy(railing->heard + railing->heard_bytes, &bytes, sizeof bytes);
     railing->heard_bytes = (railing->heard_bytes + sizeof bytes) % sizeof railing->heard;
     if (railing->heard_bytes == 0 && !(unseal(railing, &frame) && take_frame(railing, &frame)))
-        fail(control, -EPROTO);
+        channel_control_lock_and_fail(control, -EPROTO);
 }
 
 void lanes_open(struct railing *railing, enum joining joining)

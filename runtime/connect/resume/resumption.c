@@ -48,30 +48,16 @@ static struct resumption *resumption_of(const struct channel_control *control)
     return container_of(control->resumer, struct resumption, resumer);
 }
 
-static void command(struct channel_control *control, uint32_t commands)
-{
-    runtime_lock(control->runtime);
-    channel_control_command(control, commands);
-    runtime_unlock(control->runtime);
-}
-
-static void fail(struct channel_control *control, int cause)
-{
-    runtime_lock(control->runtime);
-    channel_control_fail(control, cause);
-    runtime_unlock(control->runtime);
-}
-
 static void run_out(struct timer *timer)
 {
     struct channel_control *control = container_of(timer, struct resumption, deadline)->control;
 
-    fail(control, load_relaxed(&control->channel->outage->cause));
+    channel_control_lock_and_fail(control, load_relaxed(&control->channel->outage->cause));
 }
 
 static void give_up_flush(struct timer *timer)
 {
-    command(container_of(timer, struct resumption, step)->control, COMMAND_GIVE_UP);
+    channel_control_lock_and_command(container_of(timer, struct resumption, step)->control, COMMAND_GIVE_UP);
 }
 
 static void dial_again(struct timer *timer);
@@ -124,7 +110,7 @@ static void destroy(struct resumption *resumption)
 {
     timer_cancel(&resumption->step);
     channel_control_destroy_connection(resumption->control);
-    command(resumption->control, COMMAND_DETACH);
+    channel_control_lock_and_command(resumption->control, COMMAND_DETACH);
 }
 
 static void let_client_go_on(struct resumption *resumption)
@@ -141,7 +127,7 @@ static void take_detached(struct resumption *resumption)
     struct channel_control *control = resumption->control;
 
     if (!channel_close_connection(control->channel)) {
-        fail(control, -EIO);
+        channel_control_lock_and_fail(control, -EIO);
         return;
     }
     if (resumption->state == RESUMPTION_ENDED)
@@ -197,9 +183,9 @@ static void end_attempt(struct channel_control *control, int result)
     } else if (result == 0) {
         resumption->state = RESUMPTION_UP;
         rails_start(control, resumption->token, resumption->peer_token, resumption->attempt);
-        command(control, COMMAND_RESUME);
+        channel_control_lock_and_command(control, COMMAND_RESUME);
     } else if (resumption->dial && is_final(result)) {
-        fail(control, -ECONNRESET);
+        channel_control_lock_and_fail(control, -ECONNRESET);
     } else if (resumption->state == RESUMPTION_TRYING) {
         /* By mail, which waits for any job that is still connecting the QP. */
         resumption->state = RESUMPTION_LEAVING;

@@ -102,12 +102,11 @@ bool __wrap_sysfs_read(char *text, size_t capacity, const char *path, ...)
 
 static int policy_while_preferring(int32_t node, int *after)
 {
-    struct memory_policy saved;
     int during = -1;
 
-    placement_prefer(node, &saved);
+    const bool is_preferring = placement_prefer(node);
     CHECK_EQ(syscall(SYS_get_mempolicy, &during, NULL, 0UL, NULL, 0UL), 0);
-    placement_restore(&saved);
+    placement_restore(is_preferring);
     CHECK_EQ(syscall(SYS_get_mempolicy, after, NULL, 0UL, NULL, 0UL), 0);
     return during;
 }

@@ -104,27 +104,26 @@ bool placement_has_nodes(void)
     return sysfs_read(list, sizeof list, "/sys/devices/system/node/online") && strpbrk(list, ",-");
 }
 
-void placement_prefer(int32_t numa_node, struct memory_policy *saved)
+bool placement_prefer(int32_t numa_node)
 {
     unsigned long nodes[NODES_MAX / LONG_BITS] = {0};
     int mode = MPOL_DEFAULT;
 
-    saved->changed = false;
     if (numa_node < 0 || numa_node >= NODES_MAX || !placement_has_nodes())
-        return;
+        return false;
     /* A sandbox may deny these calls, and a cpuset the node. Memory is then merely farther away. */
     if (syscall(SYS_get_mempolicy, &mode, NULL, 0UL, NULL, 0UL) != 0 || mode != MPOL_DEFAULT)
-        return;
+        return false;
     nodes[numa_node / LONG_BITS] = 1UL << numa_node % LONG_BITS;
     /* The kernel reads one bit fewer than it is told. */
-    saved->changed = syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes, NODES_MAX + 1UL) == 0;
+    return syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes, NODES_MAX + 1UL) == 0;
 }
 
-void placement_restore(const struct memory_policy *saved)
+void placement_restore(bool is_preferring)
 {
     const int saved_errno = errno;
 
-    if (saved->changed)
+    if (is_preferring)
         syscall(SYS_set_mempolicy, MPOL_DEFAULT, NULL, 0UL);
     errno = saved_errno;
 }

@@ -25,16 +25,12 @@ int placement_pick_in(const char *cpu_folder, const cpu_set_t *allowed, int32_t 
 /* Whether this host has more than one NUMA node. */
 bool placement_has_nodes(void);
 
-struct memory_policy {
-    bool changed; /* from the default, which is the only one that peal changes */
-};
-
 /*
  * Pages that this thread touches first come from that node where it has room, until placement_restore(). A
  * thread that is started meanwhile keeps the preference. Does nothing for -1, on a host with one node, or if
- * the application has set a policy of its own.
+ * the application has set a policy of its own; and then returns false.
  */
-void placement_prefer(int32_t numa_node, struct memory_policy *saved);
-void placement_restore(const struct memory_policy *saved);
+bool placement_prefer(int32_t numa_node);
+void placement_restore(bool is_preferring);
 
 #endif
