@@ -9,8 +9,7 @@
  * A slot is reserved as soon as the message before is written. So there is one more slot than the history
  * needs, and a reader that spins on a stamp loses that cache line once for each message, not twice.
  */
-#ifndef PEAL_RING_BROADCAST_H
-#define PEAL_RING_BROADCAST_H
+#pragma once
 
 #include "ring/base/copy.h"
 #include "ring/wake.h"
@@ -208,5 +207,3 @@ INLINE enum broadcast_result broadcast_take(struct broadcast_cursor *reader, voi
         broadcast_catch_up(reader, tries == 0 ? reader->history : tries == 1 ? (reader->history + 1) / 2 : 1);
     return result;
 }
-
-#endif

@@ -3,8 +3,7 @@
  * in the object that it concerns, so posting cannot fail. An empty mailbox costs its owner one load.
  * Operations never travel this way.
  */
-#ifndef PEAL_RING_MAILBOX_H
-#define PEAL_RING_MAILBOX_H
+#pragma once
 
 #include "ring/wake.h"
 
@@ -48,5 +47,3 @@ void mailbox_flags_send(struct mailbox *mailbox, struct mailbox_flags *flags, ui
 
 /* Returns the bits and clears them. The message's `run` must call this first. */
 uint32_t mailbox_flags_read(struct mailbox_flags *flags);
-
-#endif

@@ -10,8 +10,7 @@
  * Neither side trusts the other: whatever the shared memory holds, every access stays inside the ring.
  * Positions and sizes are in bytes.
  */
-#ifndef PEAL_RING_RING_H
-#define PEAL_RING_RING_H
+#pragma once
 
 #include "ring/base/copy.h"
 
@@ -291,5 +290,3 @@ INLINE bool ring_return_room(struct ring_reader *reader)
     store_release(&reader->ring->consumed, reader->next);
     return true;
 }
-
-#endif

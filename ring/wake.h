@@ -9,8 +9,7 @@
  * With both fences, at least one side sees the other's store. Whether a party may sleep is fixed when it
  * is set up, and one that spins costs its wakers nothing.
  */
-#ifndef PEAL_RING_WAKE_H
-#define PEAL_RING_WAKE_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -64,5 +63,3 @@ INLINE void sleeper_wake(struct sleeper *sleeper)
 
 /* Waits until `fd` is readable, a signal arrives or the time is up. A negative timeout has no end. */
 void sleep_on(int fd, int64_t timeout_ns);
-
-#endif

@@ -1,6 +1,5 @@
 /* Chooses the CPUs of a runtime's pollers, on the thread that opens it. Failures set the error text. */
-#ifndef PEAL_RUNTIME_CPUS_H
-#define PEAL_RUNTIME_CPUS_H
+#pragma once
 
 #include <sched.h>
 
@@ -16,5 +15,3 @@ void cpus_allowed(cpu_set_t *allowed);
 int cpus_pick(int eventfd, bool spins, int32_t numa_node, int32_t *cpus, uint32_t count);
 void cpus_claim(int eventfd, bool spins, const int32_t *cpus, uint32_t count);
 void cpus_release(int eventfd);
-
-#endif

@@ -1,6 +1,5 @@
 /* Makes a runtime's pollers, on the thread that opens the runtime. */
-#ifndef PEAL_RUNTIME_POLLERS_H
-#define PEAL_RUNTIME_POLLERS_H
+#pragma once
 
 #include "runtime/control/state.h"
 
@@ -8,5 +7,3 @@
 int pollers_open(struct peal_runtime *runtime);
 /* Starts the ring pollers' threads, and the control thread on other CPUs if there are any. */
 int pollers_start(struct peal_runtime *runtime);
-
-#endif

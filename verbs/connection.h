@@ -4,8 +4,7 @@
  *
  * The channel numbers its work requests, and the provider later reports (connection, direction, number).
  */
-#ifndef PEAL_VERBS_CONNECTION_H
-#define PEAL_VERBS_CONNECTION_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -142,5 +141,3 @@ enum posted {
     POST_BLOCKED,   /* after EVENT_ROOM or EVENT_SENT */
     POST_FAULT,     /* never: it has failed with `fault` */
 };
-
-#endif

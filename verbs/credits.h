@@ -2,8 +2,7 @@
  * The credit words: where a provider with `writes_credits` leaves a peer's counts, by an RDMA write.
  * Submitting threads read them without a lock, so they lie in the channel's slot, which is never freed.
  */
-#ifndef PEAL_VERBS_CREDITS_H
-#define PEAL_VERBS_CREDITS_H
+#pragma once
 
 #include <endian.h>
 
@@ -44,5 +43,3 @@ INLINE uint32_t newer_count(uint64_t word, uint32_t known)
 
     return word == credit_word_of(count) && (int32_t)(count - known) > 0 ? count : known;
 }
-
-#endif

@@ -4,8 +4,7 @@
  * Each provider's data_path.h defines these functions inline, and the poller's own code is compiled once with
  * each of those, in pollers/providers/. So posting and polling make no call from one layer to the other.
  */
-#ifndef PEAL_VERBS_DATA_PATH_H
-#define PEAL_VERBS_DATA_PATH_H
+#pragma once
 
 #include "verbs/provider.h"
 
@@ -84,5 +83,3 @@ INLINE bool take_messages(struct connection *connection, struct sink *sink);
 INLINE void after_reports(const struct completion_source *source, struct sink *sink);
 /* NULL if it is gone. */
 INLINE struct connection *connection_at_address(const struct completion_source *source, uint32_t address);
-
-#endif

@@ -2,8 +2,7 @@
  * A UD QP's cache of address handles, one for each port that it sends to. The QP's poller owns it. Making a
  * handle can take a second, so the poller lends `sought` to another thread for that.
  */
-#ifndef PEAL_VERBS_DESTINATIONS_H
-#define PEAL_VERBS_DESTINATIONS_H
+#pragma once
 
 #include <peal/transport.h>
 #include <string.h>
@@ -91,5 +90,3 @@ static inline void *datagram_source(void *bytes)
 {
     return (uint8_t *)bytes - GRH_BYTES;
 }
-
-#endif

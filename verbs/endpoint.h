@@ -1,6 +1,5 @@
 /* What peers tell each other: one end of a channel, and a region. */
-#ifndef PEAL_VERBS_ENDPOINT_H
-#define PEAL_VERBS_ENDPOINT_H
+#pragma once
 
 #include "verbs/memory/region.h"
 
@@ -134,5 +133,3 @@ void descriptor_join_extents(struct descriptor *descriptor, uint32_t domain);
 
 /* Refuses values that no queue pair can have. */
 int nic_endpoint_check(const struct endpoint *endpoint);
-
-#endif

@@ -1,6 +1,5 @@
 /* An operation, in the one form that it has in a submit ring, in a backlog, and for a provider to post. */
-#ifndef PEAL_VERBS_OP_H
-#define PEAL_VERBS_OP_H
+#pragma once
 
 #include <peal/base.h>
 
@@ -170,5 +169,3 @@ INLINE const struct masked_operands *op_operands(const struct op *op)
 {
     return (const void *)(op->local.address + MASKED_OPERANDS_OFFSET);
 }
-
-#endif

@@ -3,8 +3,7 @@
  * receiver keeps the count. On shm the count lies in the sender's memory, so that it outlasts the receiver's
  * crash.
  */
-#ifndef PEAL_VERBS_POSITION_H
-#define PEAL_VERBS_POSITION_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -62,5 +61,3 @@ INLINE void handed_reach(struct handed *handed, uint64_t count)
     if (likely(count > load_relaxed(&handed->count)))
         handed_show(handed, count);
 }
-
-#endif

@@ -2,8 +2,7 @@
  * A provider's control plane: opening, describing, connecting, importing and closing. What it does for each
  * operation is in data_path.h. docs/providers.md says how to write one.
  */
-#ifndef PEAL_VERBS_PROVIDER_H
-#define PEAL_VERBS_PROVIDER_H
+#pragma once
 
 #include <netinet/in.h>
 
@@ -209,5 +208,3 @@ const struct provider *domain_provider_for(const struct domain *domain,
 int domain_check_transport(const struct domain *domain, const struct peal_transport *transport);
 int domain_check_setting(const struct domain *domain, const char *key, uint32_t setting, uint32_t minimum,
                          uint32_t maximum);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a runtime does for its providers, which start no thread and know nothing of channels. */
-#ifndef PEAL_VERBS_SERVICES_H
-#define PEAL_VERBS_SERVICES_H
+#pragma once
 
 #include "verbs/endpoint.h"
 #include "verbs/net/event_loop.h"
@@ -69,5 +68,3 @@ struct runtime_services {
     /* Makes the beats frequent enough for a peer with this peer_timeout. */
     void (*keep_up_with)(const struct domain *domain, uint64_t peer_timeout_ns);
 };
-
-#endif

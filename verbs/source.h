@@ -1,6 +1,5 @@
 /* A poller's source of events in one domain: a CQ, or the rings from its shm peers. The poller owns it. */
-#ifndef PEAL_VERBS_SOURCE_H
-#define PEAL_VERBS_SOURCE_H
+#pragma once
 
 #include "ring/mailbox.h"
 #include "verbs/connection.h"
@@ -102,5 +101,3 @@ struct source_setup {
     const struct provider *provider; /* the domain's, or a variant */
     uint32_t pool_buffers;           /* that the poller's shared pool has, or would have */
 };
-
-#endif

@@ -2,8 +2,7 @@
  * What one end of a channel has taken from its peer, over all the channel's connections. The two ends
  * exchange tallies when they resume. The poller owns a tally, but for while its channel has no connection.
  */
-#ifndef PEAL_VERBS_TALLY_H
-#define PEAL_VERBS_TALLY_H
+#pragma once
 
 #include "verbs/op.h"
 
@@ -17,5 +16,3 @@ struct tally {
     uint32_t atomics;  /* that peal itself has applied; those of a NIC cannot be counted */
     uint64_t results[RESULTS_KEPT][MASKED_WORDS_MAX]; /* of the last atomics, by their count */
 };
-
-#endif

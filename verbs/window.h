@@ -2,8 +2,7 @@
  * A connection's memory windows. The thread that allocates them fills in their first keys, and the poller
  * owns them from then on. A provider that serves its peer with the CPU checks requests against this table.
  */
-#ifndef PEAL_VERBS_WINDOW_H
-#define PEAL_VERBS_WINDOW_H
+#pragma once
 
 #include "verbs/op.h"
 
@@ -55,5 +54,3 @@ static inline struct window *window_find_open(struct windows *windows, uint32_t 
 
     return window && window->rights && window->key == key ? window : NULL;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The machine's own limits: the least that a message between two cores can cost, and how often it stalls. */
-#ifndef PERF_BENCH_FLOOR_H
-#define PERF_BENCH_FLOOR_H
+#pragma once
 
 #include "perf/bench/trial/contender.h"
 
@@ -18,5 +17,3 @@ struct jitter {
 
 /* Watches for as long as a trial takes, and adds to `jitter`. */
 void floor_watch_jitter(const struct setup *setup, struct jitter *jitter);
-
-#endif

@@ -2,8 +2,7 @@
  * One row's rounds. A hypervisor may move the two cores nearer or farther apart, which changes every figure
  * by up to ten times. So a ratio is taken only within a round, and rounds are grouped by the cores' distance.
  */
-#ifndef PERF_BENCH_SCORE_H
-#define PERF_BENCH_SCORE_H
+#pragma once
 
 #include "perf/bench/floor.h"
 #include "perf/common/harness/spread.h"
@@ -72,5 +71,3 @@ enum verdict score_judge(const struct score *score, enum distance distance, enum
 /* In report.c. report_all() prints each row at each distance, the host's jitter, and a line for each goal. */
 void report_round(const struct score *score, const struct round *round, bool kept);
 void report_all(const struct score *scores, size_t count, const struct jitter *jitter);
-
-#endif

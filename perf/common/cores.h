@@ -1,6 +1,5 @@
 /* Sets of cores, and lists of them such as "2-3,8". */
-#ifndef PERF_COMMON_CORES_H
-#define PERF_COMMON_CORES_H
+#pragma once
 
 #include "perf/common/text.h"
 
@@ -21,5 +20,3 @@ cpu_set_t cores_highest(const cpu_set_t *cores, size_t count);
 enum status cores_confine(const char *list);
 /* Pins this thread to the set's core at `index`, counted from its lowest. */
 enum status cores_pin(const cpu_set_t *cores, size_t index);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the tools ask of the operating system: files, threads, limits, and facts about the machine. */
-#ifndef PERF_COMMON_HOST_H
-#define PERF_COMMON_HOST_H
+#pragma once
 
 #include "perf/common/json.h"
 #include "perf/common/text.h"
@@ -22,5 +21,3 @@ void allow_all_descriptors(void);
 void host_describe(json_object *into);
 /* The same for all processes under one running kernel, and so on the same cores. */
 struct text host_boot_id(void);
-
-#endif

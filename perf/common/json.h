@@ -1,6 +1,5 @@
 /* Short ways to build and read json-c objects, which carry both the control messages and the results. */
-#ifndef PERF_COMMON_JSON_H
-#define PERF_COMMON_JSON_H
+#pragma once
 
 #include <json-c/json.h>
 #include <stdbool.h>
@@ -45,5 +44,3 @@ json_object *json_parse(const char *text, size_t length);
 bool json_is_utf8(const char *text);
 /* One line of text, which the object owns. */
 const char *json_line(json_object *object);
-
-#endif

@@ -2,8 +2,7 @@
  * Command-line options from a table, which drives parsing, range checks and help. The values go into a struct
  * of the program's, whose first member must be a uint64_t: it gets a bit for each row that was given.
  */
-#ifndef PERF_COMMON_OPTIONS_H
-#define PERF_COMMON_OPTIONS_H
+#pragma once
 
 #include "perf/common/text.h"
 
@@ -61,5 +60,3 @@ void option_set_number(const struct option_spec *table, const struct option_spec
                        double value);
 /* The name of a choice's value; "" past the last. */
 struct text option_choice(const struct option_spec *option, unsigned index);
-
-#endif

@@ -1,6 +1,5 @@
 /* How a step ended, and why. A status is also the exit status, so it travels up to main() unchanged. */
-#ifndef PERF_COMMON_STATUS_H
-#define PERF_COMMON_STATUS_H
+#pragma once
 
 #include <peal.h>
 #include <stdio.h>
@@ -54,5 +53,3 @@ enum status close_output(FILE *file, const char *path);
 
 /* Zeroed memory that shares no cache line and will not fault. Dies if there is none. */
 __attribute__((returns_nonnull, malloc)) void *allocate(size_t count, size_t size);
-
-#endif

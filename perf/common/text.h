@@ -1,6 +1,5 @@
 /* Short texts, and numbers with units as people type and read them. Any thread may use these. */
-#ifndef PERF_COMMON_TEXT_H
-#define PERF_COMMON_TEXT_H
+#pragma once
 
 #include "perf/common/status.h"
 
@@ -34,5 +33,3 @@ enum unit {
 bool unit_parse(const char *text, enum unit unit, double *value);
 /* Why unit_parse() refuses the text, to end a message with; "" if it is only out of range. */
 const char *unit_advice(const char *text, enum unit unit);
-
-#endif

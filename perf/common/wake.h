@@ -2,8 +2,7 @@
  * The main thread's sleep, which a signal, another thread or a descriptor ends. That thread must not poll on
  * a timer, because each wake-up could preempt a thread that is being timed.
  */
-#ifndef PERF_COMMON_WAKE_H
-#define PERF_COMMON_WAKE_H
+#pragma once
 
 #include "perf/common/status.h"
 
@@ -17,5 +16,3 @@ bool wake_stop_requested(void);
 void wake_main_thread(void);
 /* `descriptor` may be -1, and a negative timeout means none. The sleep may end early. */
 void wake_sleep(int descriptor, int timeout_ms);
-
-#endif

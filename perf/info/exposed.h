@@ -1,6 +1,5 @@
 /* Finds the runtimes that this user has exposed, and reads their counters. */
-#ifndef PERF_INFO_EXPOSED_H
-#define PERF_INFO_EXPOSED_H
+#pragma once
 
 #include "perf/common/host.h"
 
@@ -12,5 +11,3 @@ enum status exposed_find(json_object *names);
  * cannot be read gives an object with only "name" and "error".
  */
 json_object *exposed_read(const char *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* peal-info's report is one JSON object. The text is made from it, so the two agree. */
-#ifndef PERF_INFO_REPORT_H
-#define PERF_INFO_REPORT_H
+#pragma once
 
 #include "perf/common/host.h"
 
@@ -39,5 +38,3 @@ static inline int note_error(json_object *parent, int result)
         json_add_text(parent, "error", peal_error());
     return result;
 }
-
-#endif

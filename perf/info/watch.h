@@ -1,6 +1,5 @@
 /* peal-info --watch and --list: the counters of running programs, for people and for Prometheus. */
-#ifndef PERF_INFO_WATCH_H
-#define PERF_INFO_WATCH_H
+#pragma once
 
 #include "perf/info/exposed.h"
 
@@ -26,5 +25,3 @@ void counters_print(json_object *snapshot, json_object *earlier);
 /* The runtime's name, and its program and provider or why it cannot be read. */
 struct text counters_identify(json_object *snapshot);
 void prometheus_print(json_object *snapshots);
-
-#endif

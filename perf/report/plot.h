@@ -1,6 +1,5 @@
 /* Line plots as SVG, inside a page or standing alone. */
-#ifndef PERF_REPORT_PLOT_H
-#define PERF_REPORT_PLOT_H
+#pragma once
 
 #include "perf/common/text.h"
 
@@ -59,5 +58,3 @@ void plot_write_alone(const struct plot *plot, FILE *out);
 
 /* Writes `text`, escaped, between two pieces of markup. */
 void html_write(const char *before, const char *text, const char *after, FILE *out);
-
-#endif

@@ -1,6 +1,5 @@
 /* All that is made from results: budgets, text, CSV, comparisons and pages. On the main thread. */
-#ifndef PERF_REPORT_REPORT_H
-#define PERF_REPORT_REPORT_H
+#pragma once
 
 #include "perf/report/plot.h"
 #include "perf/report/result.h"
@@ -47,5 +46,3 @@ void page_write(json_object *results, FILE *out);
 void figures_write(json_object *results, FILE *out);
 /* Fills a plot with the percentile curves, to stand alone. Refuses runs that one plot cannot show. */
 enum status figure_alone(json_object *results, const char *title, struct plot *plot);
-
-#endif

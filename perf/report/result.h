@@ -2,8 +2,7 @@
  * A result is one run as a JSON object, which tool/result.c makes. Every kind of output is made from that
  * object, so a saved run and a fresh one cannot disagree.
  */
-#ifndef PERF_REPORT_RESULT_H
-#define PERF_REPORT_RESULT_H
+#pragma once
 
 #include "perf/common/json.h"
 #include "perf/common/text.h"
@@ -65,5 +64,3 @@ struct text result_clock(json_object *result);
 struct text result_interference(json_object *result);
 /* The gravest reason not to take the result at face value, or "". */
 const char *result_caveat(json_object *result);
-
-#endif

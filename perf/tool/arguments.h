@@ -1,6 +1,5 @@
 /* The command line of `latency`, `rate` and `server`: settings, and the lists of values to sweep. */
-#ifndef PERF_TOOL_ARGUMENTS_H
-#define PERF_TOOL_ARGUMENTS_H
+#pragma once
 
 #include "perf/tool/setup/settings.h"
 
@@ -29,5 +28,3 @@ enum status arguments_parse(int argc, char **argv, struct sweep *sweep);
 size_t sweep_size(const struct sweep *sweep);
 /* `name` gets what sets the point apart from the others, as in "size 64, batch 16". */
 struct settings sweep_point(const struct sweep *sweep, size_t index, struct text *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* peal-perf's commands, and the JSON that they print. Each command gets its own name as `argv[0]`. */
-#ifndef PERF_TOOL_COMMANDS_H
-#define PERF_TOOL_COMMANDS_H
+#pragma once
 
 #include "perf/tool/client/run.h"
 
@@ -14,5 +13,3 @@ enum status command_diff(int argc, char **argv);
 json_object *result_make(const struct outcome *outcome, const char *failure);
 /* What --json prints: the only result, or if there may be several, an object that holds them as "runs". */
 json_object *result_document(json_object *results, bool several);
-
-#endif

@@ -2,8 +2,7 @@
  * Takes a provider's events, on the poller: retires sends, and delivers messages to a queue or a handler.
  * This is compiled once for each provider, into its poll.
  */
-#ifndef PEAL_POLLERS_CHANNEL_EVENTS_H
-#define PEAL_POLLERS_CHANNEL_EVENTS_H
+#pragma once
 
 #include "pollers/channel/handler.h"
 #include "pollers/channel/post.h"
@@ -301,5 +300,3 @@ INLINE struct connection *connection_at_address(const struct completion_source *
 
     return likely(channel) ? &channel->connection : NULL;
 }
-
-#endif

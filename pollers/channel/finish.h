@@ -1,6 +1,5 @@
 /* Sends a finished request on its way to the application. Runs on the poller, and calls no handler. */
-#ifndef PEAL_POLLERS_CHANNEL_FINISH_H
-#define PEAL_POLLERS_CHANNEL_FINISH_H
+#pragma once
 
 #include <errno.h>
 
@@ -130,5 +129,3 @@ INLINE void request_doom(struct request *request, int16_t status)
                                         .flags = request->duties & DUTY_DOOMED ? request->outcome.flags : 0};
     request->duties |= DUTY_DOOMED;
 }
-
-#endif

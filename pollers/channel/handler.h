@@ -1,6 +1,5 @@
 /* Brackets a handler's call, on the poller. Handlers run only between events, when no channel is changing. */
-#ifndef PEAL_POLLERS_CHANNEL_HANDLER_H
-#define PEAL_POLLERS_CHANNEL_HANDLER_H
+#pragma once
 
 #include "pollers/state/queue.h"
 
@@ -22,5 +21,3 @@ INLINE void end_handling(struct poller *poller)
     store_relaxed(shared_handler_mask(poller), 0);
     poller->handling = NULL;
 }
-
-#endif

@@ -3,8 +3,7 @@
  * An operation is written to the provider at once, and only one that cannot go yet waits in the backlog.
  * Flushing rings the doorbell. This is compiled once for each provider.
  */
-#ifndef PEAL_POLLERS_CHANNEL_POST_H
-#define PEAL_POLLERS_CHANNEL_POST_H
+#pragma once
 
 #include "pollers/channel/finish.h"
 #include "pollers/channel/trace.h"
@@ -408,5 +407,3 @@ INLINE bool flush(struct channel *channel)
         gatherer->provider->transmit(gatherer);
     return moved;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Cuts requests into what one work request can carry. Runs on the poller. */
-#ifndef PEAL_POLLERS_CHANNEL_SPLIT_H
-#define PEAL_POLLERS_CHANNEL_SPLIT_H
+#pragma once
 
 #include "pollers/channel/finish.h"
 
@@ -33,5 +32,3 @@ bool split_next_piece(struct channel *channel, struct request *whole);
 bool split_awaits_peer(const struct channel *channel, const struct op *whole);
 /* The length of the write with immediate data whose receive has just been retired. */
 uint64_t split_whole_length(struct channel *channel, uint64_t last_piece_bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* Notes when an operation with PEAL_TRACE passes each stage. All but the last call run on the poller. */
-#ifndef PEAL_POLLERS_CHANNEL_TRACE_H
-#define PEAL_POLLERS_CHANNEL_TRACE_H
+#pragma once
 
 #include "pollers/state/work.h"
 
@@ -22,5 +21,3 @@ void trace_posted(struct channel *channel);
 /* Returns PEAL_HAS_TRACE if the operation has succeeded, or else 0. */
 uint16_t trace_finished(struct channel *channel, struct request *request, int16_t status);
 struct peal_trace trace_of(const struct poller_set *set, const struct record *record);
-
-#endif

@@ -5,8 +5,7 @@
  * then read as a feed on shm is. The reader stops at a hole. The receiver asks the publisher for holes, and
  * moves the reader past those that the publisher no longer keeps.
  */
-#ifndef PEAL_POLLERS_FEED_RECEIVER_H
-#define PEAL_POLLERS_FEED_RECEIVER_H
+#pragma once
 
 #include "ring/broadcast.h"
 #include "verbs/mcast/packet.h"
@@ -66,5 +65,3 @@ INLINE bool receiver_awaits_answer(const struct receiver *receiver)
 {
     return receiver->cause == 0 && (receiver->hole.next <= receiver->newest || receiver->is_stale);
 }
-
-#endif

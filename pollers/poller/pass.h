@@ -2,8 +2,7 @@
  * The pass, on the poller: take submissions in, ring one doorbell for each channel that has work, poll, call
  * the tasks, post what handlers and tasks submitted, and publish the completions. Every stage is bounded.
  */
-#ifndef PEAL_POLLERS_POLLER_PASS_H
-#define PEAL_POLLERS_POLLER_PASS_H
+#pragma once
 
 #include "pollers/state/subscription.h"
 
@@ -71,5 +70,3 @@ INLINE bool has_spun_enough(const struct poller_set *set, int64_t *idle_since_ns
         *idle_since_ns = now_ns;
     return now_ns - *idle_since_ns >= set->spin_ns;
 }
-
-#endif

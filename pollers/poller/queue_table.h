@@ -4,8 +4,7 @@
  *
  * Only pollers read the table without the runtime's lock. A read section runs no handler or mailbox message.
  */
-#ifndef PEAL_POLLERS_POLLER_QUEUE_TABLE_H
-#define PEAL_POLLERS_POLLER_QUEUE_TABLE_H
+#pragma once
 
 #include "pollers/state/poller.h"
 
@@ -32,5 +31,3 @@ int queue_table_add(struct poller *poller, struct ring_pair *pair, struct fifo *
 int queue_table_remove(struct poller *poller, const struct ring_pair *pair, struct fifo *replaced);
 
 void queue_table_free_all(struct fifo *replaced);
-
-#endif

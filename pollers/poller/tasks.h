@@ -5,8 +5,7 @@
  * clears the task's `open` has ended it: a stopper, who mails it again, or the poller, for a task's only
  * call. The poller puts the slot back. Slots never move, so any thread may check any handle.
  */
-#ifndef PEAL_POLLERS_POLLER_TASKS_H
-#define PEAL_POLLERS_POLLER_TASKS_H
+#pragma once
 
 #include <peal/task.h>
 
@@ -43,5 +42,3 @@ bool tasks_call(struct poller *poller);
 int64_t tasks_next_due_ns(const struct poller *poller);
 
 void tasks_close(struct poller *poller);
-
-#endif

@@ -1,6 +1,5 @@
 /* What each file here compiles, together with one provider's data_path.h. */
-#ifndef PEAL_POLLERS_PROVIDERS_PATH_H
-#define PEAL_POLLERS_PROVIDERS_PATH_H
+#pragma once
 
 #include "pollers/providers/channel_path.h"
 #include "pollers/queue/reap.h"
@@ -40,5 +39,3 @@ static bool is_ready(struct completion_source *source)
 /* clang-format off */
 #define PATH {CHANNEL_PATH, poll_source, is_ready, reap}
 /* clang-format on */
-
-#endif

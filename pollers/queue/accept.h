@@ -2,8 +2,7 @@
  * The steps of accepting an operation, on the queue's thread: check it, take a record for it, and post it if
  * this thread is its channel's poller, or else write it to that poller's submit ring.
  */
-#ifndef PEAL_POLLERS_QUEUE_ACCEPT_H
-#define PEAL_POLLERS_QUEUE_ACCEPT_H
+#pragma once
 
 #include "pollers/queue/checks.h"
 #include "ring/base/clock.h"
@@ -161,5 +160,3 @@ INLINE int64_t dispatch(struct peal_queue *queue, const struct peal_op *op, stru
     channel_take(queue->local, record->channel, request);
     return ticket;
 }
-
-#endif

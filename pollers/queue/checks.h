@@ -2,8 +2,7 @@
  * Whether an operation may be accepted, decided on the queue's thread. A slot can be reused between any two
  * loads here; an operation that gets through that way has a stale handle, which the poller catches.
  */
-#ifndef PEAL_POLLERS_QUEUE_CHECKS_H
-#define PEAL_POLLERS_QUEUE_CHECKS_H
+#pragma once
 
 #include <inttypes.h>
 
@@ -239,5 +238,3 @@ INLINE int check_op(const struct peal_queue *queue, const struct peal_op *op, bo
     return is_one_sided(op->kind) ? check_one_sided(checked->remote, channel, op, checked->length, has_key)
                                   : check_two_sided(channel, op, checked->length);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What reaping and waiting share. Runs on the queue's thread. */
-#ifndef PEAL_POLLERS_QUEUE_REAP_H
-#define PEAL_POLLERS_QUEUE_REAP_H
+#pragma once
 
 #include "pollers/poller/pass.h"
 
@@ -47,5 +46,3 @@ int reap_by_pass(struct peal_queue *queue, struct peal_completion *completions, 
                  int64_t timeout_ns);
 int reap_after_poll(struct peal_queue *local, struct peal_completion *completions, size_t capacity,
                     int64_t timeout_ns, struct peal_completion *next, bool moved);
-
-#endif

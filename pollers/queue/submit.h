@@ -3,8 +3,7 @@
  * provider's work request, with no call between. This is compiled once for each provider, and a queue calls
  * the version that it last needed. Other pollers' channels, refusals and a full queue go to submit.c.
  */
-#ifndef PEAL_POLLERS_QUEUE_SUBMIT_H
-#define PEAL_POLLERS_QUEUE_SUBMIT_H
+#pragma once
 
 #include "pollers/channel/post.h"
 #include "pollers/channel/split.h"
@@ -334,5 +333,3 @@ static int64_t read_slice(struct peal_queue *local, struct peal_remote handle, u
 {
     return transfer(local, handle, offset, destination, tag, flags, OP_READ);
 }
-
-#endif

@@ -2,8 +2,7 @@
  * A channel: one connection's work queues, backlogs and credits. The channel's poller owns it. Other threads
  * read only the fields that say so, and send the poller commands.
  */
-#ifndef PEAL_POLLERS_STATE_CHANNEL_H
-#define PEAL_POLLERS_STATE_CHANNEL_H
+#pragma once
 
 #include "pollers/state/commands.h"
 #include "pollers/state/poller.h"
@@ -249,5 +248,3 @@ INLINE uint32_t address_of(uint64_t id)
 {
     return (uint32_t)(id >> 32 << 16) | id_index(id);
 }
-
-#endif

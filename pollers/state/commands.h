@@ -1,6 +1,5 @@
 /* What a channel's poller and other threads tell each other, as bits in each other's mailboxes. */
-#ifndef PEAL_POLLERS_STATE_COMMANDS_H
-#define PEAL_POLLERS_STATE_COMMANDS_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -45,5 +44,3 @@ enum control_event {
     CONTROL_AGAIN = 1 << 12, /* from the runtime to itself: handle the events that were put off */
     CONTROL_TEND = 1 << 13,  /* call the provider's tend() */
 };
-
-#endif

@@ -2,8 +2,7 @@
  * A queue's copy space: registered memory for the sends that are copied or claimed, and are too long for a
  * request's payload. The queue's thread owns it, and a poller only reads the bytes.
  */
-#ifndef PEAL_POLLERS_STATE_COPY_SPACE_H
-#define PEAL_POLLERS_STATE_COPY_SPACE_H
+#pragma once
 
 #include "pollers/state/request.h"
 
@@ -46,5 +45,3 @@ uint8_t *copy_space_find(struct copy_space *space, uint32_t channel_slot, size_t
 void copy_space_take(struct copy_space *space, const uint8_t *bytes, const struct record *record);
 /* Drops the spans that are over, and returns whether none is left. */
 bool copy_space_sweep(struct copy_space *space);
-
-#endif

@@ -1,6 +1,5 @@
 /* A feed's shared memory, in host byte order. Only the publisher's process can write it. */
-#ifndef PEAL_POLLERS_STATE_FEED_H
-#define PEAL_POLLERS_STATE_FEED_H
+#pragma once
 
 #include "ring/broadcast.h"
 
@@ -32,5 +31,3 @@ static inline struct broadcast_cursor feed_cursor(struct feed_header *header, st
 {
     return broadcast_open((struct broadcast *)(void *)(header + 1), shape.history, shape.message_size);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Carves one mapping into arrays. Make the same calls twice: to size the mapping, and then to place them. */
-#ifndef PEAL_POLLERS_STATE_LAYOUT_H
-#define PEAL_POLLERS_STATE_LAYOUT_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -40,5 +39,3 @@ static inline uint8_t *layout_take_buffers(struct layout *layout, size_t count, 
         layout->bytes = round_up(layout->bytes + shape.header, shape.alignment) - shape.header;
     return layout_take(layout, count, buffer_stride(shape));
 }
-
-#endif

@@ -2,8 +2,7 @@
  * What a channel with a resume_timeout keeps in order to replace its connection. pollers/resume/outage.c has
  * the steps. The poller owns it, but for the fields that say otherwise.
  */
-#ifndef PEAL_POLLERS_STATE_OUTAGE_H
-#define PEAL_POLLERS_STATE_OUTAGE_H
+#pragma once
 
 #include <errno.h>
 
@@ -88,5 +87,3 @@ RARE void replay_gather(struct channel *channel);
 RARE bool replay_heed_tally(struct channel *channel);
 /* Completes a skipped operation at the head of the backlog. The operations before it are over. */
 RARE void replay_finish_skipped(struct channel *channel);
-
-#endif

@@ -1,6 +1,5 @@
 /* A poller: the one thread that posts to its channels and polls its completion sources. */
-#ifndef PEAL_POLLERS_STATE_POLLER_H
-#define PEAL_POLLERS_STATE_POLLER_H
+#pragma once
 
 #include <pthread.h>
 
@@ -289,5 +288,3 @@ static inline bool poller_is_mine(const struct poller *poller)
 bool poller_set_in_handler(const struct poller_set *set);
 /* Steps the direct pollers that this thread owns, other than `except`. Returns whether there are any. */
 bool poller_set_step_mine(const struct poller_set *set, const struct poller *except);
-
-#endif

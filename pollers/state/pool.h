@@ -17,8 +17,7 @@
  * only when any sender would have given up. If such a message completes after all, its CQE has an old
  * generation.
  */
-#ifndef PEAL_POLLERS_STATE_POOL_H
-#define PEAL_POLLERS_STATE_POOL_H
+#pragma once
 
 #include "pollers/state/work.h"
 
@@ -128,5 +127,3 @@ INLINE void channel_take_back(struct poller *poller, struct channel *channel, st
         channel_count_returned(channel, request);
     }
 }
-
-#endif

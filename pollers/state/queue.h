@@ -1,6 +1,5 @@
 /* A queue: one thread's requests, rings to the pollers, and completions. That thread owns all of it. */
-#ifndef PEAL_POLLERS_STATE_QUEUE_H
-#define PEAL_POLLERS_STATE_QUEUE_H
+#pragma once
 
 #include <errno.h>
 
@@ -333,5 +332,3 @@ INLINE void queue_complete(struct peal_queue *queue, struct request *request, st
     else
         queue_cache(queue, request, outcome);
 }
-
-#endif

@@ -4,8 +4,7 @@
  * sees, whose QP carries the rail's share of a long read or write. The poller owns all this, but where
  * marked.
  */
-#ifndef PEAL_POLLERS_STATE_RAILS_H
-#define PEAL_POLLERS_STATE_RAILS_H
+#pragma once
 
 #include "pollers/state/remote.h"
 
@@ -104,5 +103,3 @@ uint32_t rails_local_key(const struct channel *channel, const struct request *re
                          uint32_t to);
 /* The channel has a new connection, perhaps in another domain. */
 RARE void rails_take_connection(struct channel *channel);
-
-#endif

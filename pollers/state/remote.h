@@ -1,7 +1,6 @@
 /* Imported regions, and the remotes that peal_remote_of() makes without a slot. Each field names its owner.
  */
-#ifndef PEAL_POLLERS_STATE_REMOTE_H
-#define PEAL_POLLERS_STATE_REMOTE_H
+#pragma once
 
 #include "pollers/state/channel.h"
 
@@ -69,5 +68,3 @@ INLINE uint32_t keyed_remote_slot(uint64_t remote_id)
 {
     return (uint16_t)remote_id;
 }
-
-#endif

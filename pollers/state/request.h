@@ -3,8 +3,7 @@
  * the other to a poller. The halves share no cache line, so only the ring entries defined here pass between
  * the two.
  */
-#ifndef PEAL_POLLERS_STATE_REQUEST_H
-#define PEAL_POLLERS_STATE_REQUEST_H
+#pragma once
 
 #include <endian.h>
 #include <peal/submit.h>
@@ -274,5 +273,3 @@ struct completion_entry {
 };
 
 #define SUCCESS_ENTRY_BYTES offsetof(struct completion_entry, request)
-
-#endif

@@ -1,6 +1,5 @@
 /* The submit ring and the completion ring between one queue and one poller. */
-#ifndef PEAL_POLLERS_STATE_RING_PAIR_H
-#define PEAL_POLLERS_STATE_RING_PAIR_H
+#pragma once
 
 #include "pollers/state/request.h"
 
@@ -86,5 +85,3 @@ static inline bool ring_pair_has_untaken(const struct ring_pair *pair)
            ring_has_batch_at(pair->submit_reader.ring, pair->submit_reader.mask, (uint32_t)taken) ||
            load_relaxed(&pair->taken) != taken;
 }
-
-#endif

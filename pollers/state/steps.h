@@ -1,6 +1,5 @@
 /* The steps of a channel's life that are not inline. Each group names its file, and its thread. */
-#ifndef PEAL_POLLERS_STATE_STEPS_H
-#define PEAL_POLLERS_STATE_STEPS_H
+#pragma once
 
 #include "pollers/state/outage.h"
 #include "pollers/state/rails.h"
@@ -124,5 +123,3 @@ void channel_after_turn(struct channel *channel, enum posted posted);
 RARE void channel_watch(struct poller *poller, uint64_t id);
 /* Checks up to `limit` of a poller's stalled channels, each once, and returns whether any can go on. */
 bool poller_look_at_stalled(struct poller *poller, uint32_t limit);
-
-#endif

@@ -6,8 +6,7 @@
  * The poller's last act is to pass on the `closing` request. Once that and every buffer are back, the queue's
  * thread posts `finished` to the control thread, which frees the subscription.
  */
-#ifndef PEAL_POLLERS_STATE_SUBSCRIPTION_H
-#define PEAL_POLLERS_STATE_SUBSCRIPTION_H
+#pragma once
 
 #include "pollers/state/feed.h"
 #include "pollers/state/queue.h"
@@ -129,5 +128,3 @@ bool subscription_keep(struct peal_queue *local, const struct peal_completion *m
 bool subscription_postpone(struct peal_queue *local, const struct peal_completion *message);
 /* For a queue that is closing: releases its messages, and ends the subscriptions that have no handler. */
 void subscriptions_leave_queue(struct peal_queue *queue);
-
-#endif

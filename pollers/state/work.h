@@ -1,6 +1,5 @@
 /* Keeps a channel's send list, backlog, credits and receives. On its poller, but where marked. */
-#ifndef PEAL_POLLERS_STATE_WORK_H
-#define PEAL_POLLERS_STATE_WORK_H
+#pragma once
 
 #include "pollers/state/steps.h"
 
@@ -194,5 +193,3 @@ INLINE struct request *channel_pop_backlog(struct channel *channel)
         channel_update_room(channel);
     return request;
 }
-
-#endif

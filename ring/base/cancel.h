@@ -1,6 +1,5 @@
 /* Keeps pthread_cancel() from unwinding a thread out of the middle of peal. */
-#ifndef PEAL_RING_BASE_CANCEL_H
-#define PEAL_RING_BASE_CANCEL_H
+#pragma once
 
 #include <pthread.h>
 
@@ -23,5 +22,3 @@ static inline void cancellation_restore(const int *state)
  */
 #define PUT_OFF_CANCELLATION() \
     const int cancel_state __attribute__((cleanup(cancellation_restore), unused)) = cancellation_put_off()
-
-#endif

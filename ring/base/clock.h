@@ -1,6 +1,5 @@
 /* Time, for deadlines and for deciding when to stop spinning. Any thread. */
-#ifndef PEAL_RING_BASE_CLOCK_H
-#define PEAL_RING_BASE_CLOCK_H
+#pragma once
 
 #include <time.h>
 
@@ -74,5 +73,3 @@ static inline int timeout_ms(int64_t timeout_ns)
 {
     return timeout_ns < 0 ? -1 : (int)MIN(timeout_ns / 1000000 + (timeout_ns % 1000000 != 0), INT32_MAX);
 }
-
-#endif

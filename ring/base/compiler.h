@@ -1,6 +1,5 @@
 /* What peal asks of the compiler beyond C11, and shorthand for single-writer atomics. */
-#ifndef PEAL_RING_BASE_COMPILER_H
-#define PEAL_RING_BASE_COMPILER_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -76,5 +75,3 @@ INLINE uint32_t power_of_two_from(uint32_t value)
 {
     return value <= 1 ? 1 : UINT32_C(2) << (31 - __builtin_clz(value - 1));
 }
-
-#endif

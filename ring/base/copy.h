@@ -1,6 +1,5 @@
 /* Copies short payloads without a call, last line first, as ring_claim() asks. Any thread. */
-#ifndef PEAL_RING_BASE_COPY_H
-#define PEAL_RING_BASE_COPY_H
+#pragma once
 
 #include <string.h>
 
@@ -81,5 +80,3 @@ INLINE void copy_from_peer(void *destination, const void *source, size_t length)
     else
         copy_in_pieces(destination, source, length);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Heap memory that shares no cache line with anything else, for state that one poller writes. */
-#ifndef PEAL_RING_BASE_LINES_H
-#define PEAL_RING_BASE_LINES_H
+#pragma once
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,5 +14,3 @@ static inline void *lines_alloc(size_t bytes)
 
     return memory ? memset(memory, 0, whole_bytes) : NULL;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Intrusive lists, each used by one thread at a time. */
-#ifndef PEAL_RING_BASE_LIST_H
-#define PEAL_RING_BASE_LIST_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -94,5 +93,3 @@ INLINE void list_remove(struct list *node)
     for (struct list *node = (head)->next, *node##_after = node->next; node != (head); \
          node = node##_after, node##_after = node->next)
 /* NOLINTEND(bugprone-macro-parentheses) */
-
-#endif

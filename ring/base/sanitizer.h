@@ -4,8 +4,7 @@
  * other program each annotation is a branch that is never taken; in an instrumented libpeal it compiles to
  * nothing.
  */
-#ifndef PEAL_RING_BASE_SANITIZER_H
-#define PEAL_RING_BASE_SANITIZER_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -45,5 +44,3 @@ INLINE void sanitizer_order(void)
 
 /* Hides a thread that runs none of the application's code. The thread must be unhidden before it exits. */
 void sanitizer_hide_thread(bool is_hidden);
-
-#endif

@@ -1,6 +1,5 @@
 /* Changes to a configuration, which are applied together or not at all. Calls that fail set the message. */
-#ifndef PEAL_RUNTIME_CONFIG_DRAFT_H
-#define PEAL_RUNTIME_CONFIG_DRAFT_H
+#pragma once
 
 #include <peal/runtime.h>
 
@@ -18,5 +17,3 @@ int draft_commit(const struct draft *draft);
 
 /* Notes that `place` sets this key. Returns the place that has already done so, or 0. */
 uint32_t draft_claim(struct draft *draft, const struct setting *setting, uint32_t place);
-
-#endif

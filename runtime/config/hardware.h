@@ -1,6 +1,5 @@
 /* The two options that name hardware, `cpus` and `device`. Calls that fail set the message. */
-#ifndef PEAL_RUNTIME_CONFIG_HARDWARE_H
-#define PEAL_RUNTIME_CONFIG_HARDWARE_H
+#pragma once
 
 #include <stdint.h>
 
@@ -21,5 +20,3 @@ int device_check(const char *list);
 
 /* Returns `result`. A failure other than a shortage gains the line or variable that `value` was read from. */
 int hardware_blame(const char *value, int result);
-
-#endif

@@ -1,6 +1,5 @@
 /* Strings that last as long as the process, so that a struct which points to them has no owner. */
-#ifndef PEAL_RUNTIME_CONFIG_INTERN_H
-#define PEAL_RUNTIME_CONFIG_INTERN_H
+#pragma once
 
 /*
  * `origin` says where the text was read, or is "". Equal pairs share one copy, so reloading a file costs
@@ -9,5 +8,3 @@
 const char *intern(const char *text, const char *origin);
 /* The origin of a pointer that intern() returned; "" for any other. */
 const char *intern_origin(const char *text);
-
-#endif

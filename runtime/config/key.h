@@ -1,6 +1,5 @@
 /* Finds the row of a key, or of the key that was probably meant. */
-#ifndef PEAL_RUNTIME_CONFIG_KEY_H
-#define PEAL_RUNTIME_CONFIG_KEY_H
+#pragma once
 
 #include "runtime/config/setting.h"
 
@@ -10,5 +9,3 @@ const struct setting *key_find(struct span name);
 const struct setting *key_near_miss(struct span name);
 /* As key_find(), but refuses an unknown name, with the nearest. */
 int key_require(struct span name, const struct setting **setting);
-
-#endif

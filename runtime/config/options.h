@@ -1,6 +1,5 @@
 /* Checks option structs, and fills in their defaults. Calls that fail set the message. */
-#ifndef PEAL_RUNTIME_CONFIG_OPTIONS_H
-#define PEAL_RUNTIME_CONFIG_OPTIONS_H
+#pragma once
 
 #include <peal.h>
 
@@ -17,5 +16,3 @@ int queue_options_read(struct peal_queue_options *options, const struct peal_que
 /* `defaults` has been through config_read(), and supplies what the channel leaves at 0. */
 int channel_options_read(struct peal_channel_options *options, const struct peal_channel_options *given,
                          const struct peal_config *defaults);
-
-#endif

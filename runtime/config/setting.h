@@ -1,6 +1,5 @@
 /* One option: where its struct keeps it, its default, and the values that it takes. */
-#ifndef PEAL_RUNTIME_CONFIG_SETTING_H
-#define PEAL_RUNTIME_CONFIG_SETTING_H
+#pragma once
 
 #include "runtime/text/text.h"
 
@@ -49,5 +48,3 @@ bool setting_allows(const struct setting *setting, int64_t number);
 
 const char *setting_text(const void *field);
 void setting_put_text(void *field, const char *text);
-
-#endif

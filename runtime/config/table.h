@@ -1,6 +1,5 @@
 /* The rows of every option struct. Each table ends with a row whose key is NULL. */
-#ifndef PEAL_RUNTIME_CONFIG_TABLE_H
-#define PEAL_RUNTIME_CONFIG_TABLE_H
+#pragma once
 
 #include "runtime/config/setting.h"
 
@@ -18,5 +17,3 @@ extern const struct setting queue_settings[];
     const struct setting *setting = (table); \
     (setting)->key;                          \
     (setting)++
-
-#endif

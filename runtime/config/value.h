@@ -1,6 +1,5 @@
 /* An option's value as text, and the refusal of one that is out of range. Calls that fail set the message. */
-#ifndef PEAL_RUNTIME_CONFIG_VALUE_H
-#define PEAL_RUNTIME_CONFIG_VALUE_H
+#pragma once
 
 #include "runtime/config/setting.h"
 
@@ -21,5 +20,3 @@ void value_write_range(struct writer *writer, const struct setting *setting);
 
 /* Where the quoted string that `text` begins with ends. NULL if there is none, or if it is not closed. */
 const char *value_quoted_end(struct span text);
-
-#endif

@@ -1,10 +1,7 @@
 /* A runtime's listeners, on the thread that opens or closes the runtime. */
-#ifndef PEAL_RUNTIME_CONNECT_LISTEN_H
-#define PEAL_RUNTIME_CONNECT_LISTEN_H
+#pragma once
 
 #include "runtime/control/state.h"
 
 void listeners_init(struct peal_runtime *runtime);
 void listeners_close_all(struct peal_runtime *runtime);
-
-#endif

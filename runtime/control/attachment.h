@@ -1,6 +1,5 @@
 /* Something that is built on a runtime's public calls, and that peal_close() must end before all else. */
-#ifndef PEAL_RUNTIME_CONTROL_ATTACHMENT_H
-#define PEAL_RUNTIME_CONTROL_ATTACHMENT_H
+#pragma once
 
 #include <peal/runtime.h>
 
@@ -15,5 +14,3 @@ void runtime_attach(struct peal_runtime *runtime, struct attachment *attachment)
 void runtime_detach(struct peal_runtime *runtime, struct attachment *attachment);
 /* Newest first, while the runtime still works. */
 void attachments_close_all(struct peal_runtime *runtime);
-
-#endif

@@ -1,6 +1,5 @@
 /* The control side of a channel: who its peer is, and how far its set-up and teardown have come. */
-#ifndef PEAL_RUNTIME_CONTROL_CHANNEL_CONTROL_H
-#define PEAL_RUNTIME_CONTROL_CHANNEL_CONTROL_H
+#pragma once
 
 #include "runtime/control/job.h"
 
@@ -158,5 +157,3 @@ void channel_control_destroy_connection(struct channel_control *control);
 void channel_control_abandon(struct channel_control *control);
 void channel_control_take_events(struct mailbox_message *message);
 void channel_controls_free_all(struct peal_runtime *runtime);
-
-#endif

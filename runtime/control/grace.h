@@ -6,8 +6,7 @@
  * membarrier() instead. Where that call is refused, only answers count. Each answer is announced on the
  * poller set's `progress`.
  */
-#ifndef PEAL_RUNTIME_CONTROL_GRACE_H
-#define PEAL_RUNTIME_CONTROL_GRACE_H
+#pragma once
 
 #include "pollers/state/poller.h"
 
@@ -31,5 +30,3 @@ struct grace grace_begin(struct poller_set *set);
 /* `lock` is the runtime's. This takes it, but never holds it while it interrupts the pollers. */
 bool grace_is_over(const struct poller_set *set, pthread_mutex_t *lock, struct grace grace,
                    enum grace_goal goal);
-
-#endif

@@ -6,8 +6,7 @@
  * The control thread does not vouch for a poller that is stuck in a handler. It withholds the beats that
  * speak only for such pollers, and ends their other channels itself.
  */
-#ifndef PEAL_RUNTIME_CONTROL_HEARTBEAT_H
-#define PEAL_RUNTIME_CONTROL_HEARTBEAT_H
+#pragma once
 
 #include "runtime/control/state.h"
 
@@ -20,5 +19,3 @@ void heartbeat_keep_up_with(struct peal_runtime *runtime, uint64_t peer_timeout_
  * On the control thread. The peer's functions, `id` and `poller` are set. Removing its node ends the watch.
  */
 void heartbeat_watch(struct peal_runtime *runtime, struct peer *peer);
-
-#endif

@@ -1,6 +1,5 @@
 /* Work that is too slow for the control thread, which must keep up heartbeats. Each job gets a thread. */
-#ifndef PEAL_RUNTIME_CONTROL_JOB_H
-#define PEAL_RUNTIME_CONTROL_JOB_H
+#pragma once
 
 #include "runtime/control/state.h"
 
@@ -27,5 +26,3 @@ struct job {
 void job_start(struct peal_runtime *runtime, struct job *job);
 /* Once the control thread has stopped. */
 void jobs_finish_all(struct peal_runtime *runtime);
-
-#endif

@@ -1,6 +1,5 @@
 /* A runtime's state, and what its blocking calls share. */
-#ifndef PEAL_RUNTIME_CONTROL_STATE_H
-#define PEAL_RUNTIME_CONTROL_STATE_H
+#pragma once
 
 #include <semaphore.h>
 
@@ -153,5 +152,3 @@ void domains_let_go(struct peal_runtime *const *runtime);
 #define KEEP_DOMAINS(runtime)                                                                  \
     struct peal_runtime *const kept_runtime __attribute__((cleanup(domains_let_go), unused)) = \
         domains_keep(runtime)
-
-#endif

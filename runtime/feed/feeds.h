@@ -1,6 +1,5 @@
 /* What closing a runtime asks of its feeds, once the pollers and the control thread have stopped. */
-#ifndef PEAL_RUNTIME_FEED_FEEDS_H
-#define PEAL_RUNTIME_FEED_FEEDS_H
+#pragma once
 
 #include "runtime/control/state.h"
 
@@ -10,5 +9,3 @@ void feeds_close_all(struct peal_runtime *runtime);
 void subscriptions_free_all(struct peal_runtime *runtime);
 /* In sender.c, after those. Waits for the feeds on mcast:// that linger for their subscribers. */
 void senders_free_all(struct peal_runtime *runtime);
-
-#endif

@@ -8,8 +8,7 @@
  * that each end learns of the other's going. The subscriber says no more, and the publisher sends only
  * packets of one byte, which end a sleep.
  */
-#ifndef PEAL_RUNTIME_FEED_JOINING_H
-#define PEAL_RUNTIME_FEED_JOINING_H
+#pragma once
 
 #include "pollers/state/feed.h"
 #include "verbs/net/secret.h"
@@ -34,5 +33,3 @@ int feed_shape_check(struct feed_shape shape);
 int feed_frame_send(int fd, struct session *session, struct wire *wire, int passed_fd);
 /* Takes a frame of any type. `passed_fd` is as for packet_read(), and may be set even on failure. */
 int feed_frame_read(int fd, struct wire *wire, int *passed_fd);
-
-#endif

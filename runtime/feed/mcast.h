@@ -1,6 +1,5 @@
 /* What the calls for feeds need of mcast://. Calls that fail set the error text. */
-#ifndef PEAL_RUNTIME_FEED_MCAST_H
-#define PEAL_RUNTIME_FEED_MCAST_H
+#pragma once
 
 #include <peal/feed.h>
 
@@ -33,5 +32,3 @@ int member_join(struct subscription *subscription, struct peal_runtime *runtime,
 /* On the control thread. */
 int member_start(struct subscription *subscription);
 void member_free(struct subscription *subscription);
-
-#endif

@@ -3,8 +3,7 @@
  * thread only reads the ring, as a subscriber on shm does, and has a QP of its own. So the publishing thread
  * neither waits for it nor works for it.
  */
-#ifndef PEAL_RUNTIME_FEED_REPAIR_H
-#define PEAL_RUNTIME_FEED_REPAIR_H
+#pragma once
 
 #include "ring/base/list.h"
 #include "ring/broadcast.h"
@@ -57,5 +56,3 @@ INLINE size_t message_packet_fill(uint8_t *buffer, const struct packet *feed, st
                ? packet_encode(&packet, buffer)
                : 0;
 }
-
-#endif

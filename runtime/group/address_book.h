@@ -1,6 +1,5 @@
 /* Where a group's ranks listen, for as long as it is opening. Calls that fail set the message. */
-#ifndef PEAL_RUNTIME_GROUP_ADDRESS_BOOK_H
-#define PEAL_RUNTIME_GROUP_ADDRESS_BOOK_H
+#pragma once
 
 #include <peal.h>
 
@@ -36,5 +35,3 @@ void address_book_close(struct address_book *book);
 /* Writes the address at which a rank listens in that way. Returns false if this rank cannot go that way. */
 bool address_book_look_up(const struct address_book *book, uint32_t rank, enum way way,
                           char address[ADDRESS_TEXT_MAX]);
-
-#endif

@@ -1,6 +1,5 @@
 /* What barriers and all-gathers share: waiting, the deadline, and failing together. */
-#ifndef PEAL_RUNTIME_GROUP_COLLECTIVE_H
-#define PEAL_RUNTIME_GROUP_COLLECTIVE_H
+#pragma once
 
 #include "runtime/group/signals.h"
 
@@ -19,5 +18,3 @@ struct collective {
 int group_enter(struct peal_group *group);
 /* Enters the next epoch, unless this rank is still inside the last, and runs it. Failure sets the message. */
 int collective_run(const struct collective *collective, int64_t timeout_ns);
-
-#endif

@@ -1,6 +1,5 @@
 /* The hash by which ranks name a group, a host or a set of ranks to each other: 64-bit FNV-1a. */
-#ifndef PEAL_RUNTIME_GROUP_DIGEST_H
-#define PEAL_RUNTIME_GROUP_DIGEST_H
+#pragma once
 
 #include <endian.h>
 #include <stdint.h>
@@ -26,5 +25,3 @@ static inline uint64_t digest_number(uint64_t digest, uint64_t number)
 
     return digest_bytes(digest, &encoded, sizeof encoded);
 }
-
-#endif

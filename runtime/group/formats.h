@@ -1,6 +1,5 @@
 /* The three records that the ranks of a group exchange: cards, hellos and signals. Any thread. */
-#ifndef PEAL_RUNTIME_GROUP_FORMATS_H
-#define PEAL_RUNTIME_GROUP_FORMATS_H
+#pragma once
 
 #include <peal.h>
 
@@ -82,5 +81,3 @@ struct hello_bytes hello_encode(struct wire *wire, struct hello hello);
 bool hello_decode(struct wire *wire, struct hello *hello, const void *bytes, size_t length);
 void signal_encode(struct wire *wire, struct signal signal, uint8_t bytes[SIGNAL_BYTES]);
 bool signal_decode(struct wire *wire, struct signal *signal, const void *bytes, size_t length);
-
-#endif

@@ -1,6 +1,5 @@
 /* Connects a new group's ranks. */
-#ifndef PEAL_RUNTIME_GROUP_MESH_H
-#define PEAL_RUNTIME_GROUP_MESH_H
+#pragma once
 
 #include "runtime/group/address_book.h"
 #include "runtime/group/state.h"
@@ -9,5 +8,3 @@
  * caller to end. */
 int mesh_connect(struct peal_group *group, struct address_book *book,
                  const struct peal_channel_options *options, int64_t deadline_ns);
-
-#endif

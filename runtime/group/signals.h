@@ -1,6 +1,5 @@
 /* What the ranks tell each other on their control channels, and the state that it adds up to. */
-#ifndef PEAL_RUNTIME_GROUP_SIGNALS_H
-#define PEAL_RUNTIME_GROUP_SIGNALS_H
+#pragma once
 
 #include "runtime/group/formats.h"
 #include "runtime/group/state.h"
@@ -49,5 +48,3 @@ bool signal_send(struct peal_group *group, struct series *series, uint32_t rank,
 void signals_take(struct peal_group *group, const struct peal_completion *completion);
 /* Flushes, waits for a first completion, and takes in all that have come. */
 void signals_take_all(struct peal_group *group, int64_t timeout_ns);
-
-#endif

@@ -1,6 +1,5 @@
 /* A group's state. All of it belongs to the thread that is making a call on the group. */
-#ifndef PEAL_RUNTIME_GROUP_STATE_H
-#define PEAL_RUNTIME_GROUP_STATE_H
+#pragma once
 
 #include <peal.h>
 
@@ -47,5 +46,3 @@ struct peal_group {
     struct list series; /* the most recently used last */
     struct wire wire;   /* scratch space for formats.h */
 };
-
-#endif

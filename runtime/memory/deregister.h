@@ -1,6 +1,5 @@
 /* What the rest of the runtime needs from deregistration. Not under the runtime's lock. */
-#ifndef PEAL_RUNTIME_MEMORY_DEREGISTER_H
-#define PEAL_RUNTIME_MEMORY_DEREGISTER_H
+#pragma once
 
 #include "runtime/control/state.h"
 
@@ -9,5 +8,3 @@ RARE int refuse_region(uint64_t id, bool is_grant);
 void region_give_slot_back(struct peal_runtime *runtime, struct region *region);
 /* Once the pollers and the control thread have stopped. */
 void regions_free_all(struct peal_runtime *runtime);
-
-#endif

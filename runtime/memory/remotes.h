@@ -1,10 +1,7 @@
 /* What closing a runtime needs from its remotes. */
-#ifndef PEAL_RUNTIME_MEMORY_REMOTES_H
-#define PEAL_RUNTIME_MEMORY_REMOTES_H
+#pragma once
 
 #include "runtime/control/state.h"
 
 /* Once the channels are freed. Ends the pointers that the application still has from peal_map(). */
 void remotes_unmap_all(struct peal_runtime *runtime);
-
-#endif

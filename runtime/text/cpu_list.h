@@ -1,6 +1,5 @@
 /* Lists of CPUs such as "2-3,8". The tools in perf/ link this too. */
-#ifndef PEAL_RUNTIME_TEXT_CPU_LIST_H
-#define PEAL_RUNTIME_TEXT_CPU_LIST_H
+#pragma once
 
 #include <stdint.h>
 
@@ -9,5 +8,3 @@
  * if it is no such list or names a CPU that a cpu_set_t cannot hold, or -ENOMEM.
  */
 int cpu_list_read(const char *list, int32_t *cpus, uint32_t capacity);
-
-#endif

@@ -1,7 +1,6 @@
 /* Sizes such as 4K and durations such as 1.5 s, read and written exactly. The tools in perf/ link this too.
  */
-#ifndef PEAL_RUNTIME_TEXT_QUANTITY_H
-#define PEAL_RUNTIME_TEXT_QUANTITY_H
+#pragma once
 
 #include "runtime/text/text.h"
 
@@ -30,5 +29,3 @@ enum reading quantity_read(struct span text, const struct word *units, struct qu
 enum reading quantity_read_whole(struct span text, const struct word *units, int64_t *number);
 bool is_unit(struct span text);
 void duration_write(struct writer *writer, int64_t duration_ns);
-
-#endif

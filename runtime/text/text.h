@@ -1,6 +1,5 @@
 /* Pieces of text on their way in, and text that is being written. Nothing here depends on the locale. */
-#ifndef PEAL_RUNTIME_TEXT_TEXT_H
-#define PEAL_RUNTIME_TEXT_TEXT_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -53,5 +52,3 @@ struct writer {
 
 struct writer writer_of(char *buffer, size_t capacity);
 void writer_add(struct writer *writer, const char *format, ...) __attribute__((format(printf, 2, 3)));
-
-#endif

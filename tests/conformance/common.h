@@ -1,6 +1,5 @@
 /* Small steps that the conformance tests share. */
-#ifndef PEAL_TESTS_CONFORMANCE_COMMON_H
-#define PEAL_TESTS_CONFORMANCE_COMMON_H
+#pragma once
 
 #include "tests/support/concurrent.h"
 #include "tests/support/device.h"
@@ -98,5 +97,3 @@ static inline void drop_stuck_sends(const struct end *end)
 {
     OK(peal_disconnect(end->runtime, end->channel, 0));
 }
-
-#endif

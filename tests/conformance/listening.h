@@ -1,6 +1,5 @@
 /* What the tests of connecting through an address share. PEAL_TEST_ADDRESS may name one, with port 0. */
-#ifndef PEAL_TESTS_CONFORMANCE_LISTENING_H
-#define PEAL_TESTS_CONFORMANCE_LISTENING_H
+#pragma once
 
 #include "tests/conformance/common.h"
 
@@ -47,5 +46,3 @@ static inline void connect_through(struct end *client, struct end *server, struc
     EXPECT(client, PEAL_CONNECTED, 0);
     server->channel = EXPECT(server, PEAL_ACCEPTED, 0).channel;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A client and its servers, in each variant. All are forked, so that none inherits a runtime or a device. */
-#ifndef PEAL_TESTS_CONFORMANCE_SCENE_H
-#define PEAL_TESTS_CONFORMANCE_SCENE_H
+#pragma once
 
 #include "tests/conformance/common.h"
 
@@ -19,5 +18,3 @@ struct scene {
 };
 
 void scene_play(struct scene scene);
-
-#endif

@@ -3,8 +3,7 @@
  * so that the answers are the device's and not peal's. Each has a process and its one thread to itself. It
  * prints what it saw, or dies with the reason why it could not look.
  */
-#ifndef PEAL_TESTS_DEVICE_EXPERIMENTS_H
-#define PEAL_TESTS_DEVICE_EXPERIMENTS_H
+#pragma once
 
 #include "perf/bench/nic/raw.h"
 #include "tests/support/check.h"
@@ -32,5 +31,3 @@ void print_sightings(uint32_t seen, uint32_t trials);
 void try_masked_atomics(const char *device, uint32_t bytes);
 void try_fences(const char *device);
 void try_gpu_writes(const char *device);
-
-#endif

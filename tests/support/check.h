@@ -2,8 +2,7 @@
  * Checks and deadlines that work anywhere: in a Criterion test, on a second thread, in a forked child and in
  * a plain program. A failed check does not return.
  */
-#ifndef PEAL_TESTS_SUPPORT_CHECK_H
-#define PEAL_TESTS_SUPPORT_CHECK_H
+#pragma once
 
 #include <peal.h>
 #include <stdbool.h>
@@ -49,5 +48,3 @@ void test_sleep(int64_t duration_ns);
 extern const char *check_context;
 /* Offered each failure first. If it returns, the text is printed and the process ends with status 1. */
 extern void (*check_reporter)(const char *text);
-
-#endif

@@ -1,6 +1,5 @@
 /* Second threads and second processes. A failed check in either fails the test. */
-#ifndef PEAL_TESTS_SUPPORT_CONCURRENT_H
-#define PEAL_TESTS_SUPPORT_CONCURRENT_H
+#pragma once
 
 #include "tests/support/end.h"
 
@@ -23,5 +22,3 @@ void worker_join(struct worker *worker, struct end *end);
 pid_t child_start(void (*run)(void *argument), void *argument);
 /* Waits for a child, and gives its exit status, or minus the signal that ended it. */
 int child_join(pid_t child);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the device under test has, for tests that need more than every NIC does. shm has all of it. */
-#ifndef PEAL_TESTS_SUPPORT_DEVICE_H
-#define PEAL_TESTS_SUPPORT_DEVICE_H
+#pragma once
 
 #include "tests/support/end.h"
 
@@ -23,5 +22,3 @@ uint32_t test_max_slices(void);
         if (!(condition))         \
             cr_skip_test(reason); \
     } while (0)
-
-#endif

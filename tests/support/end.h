@@ -3,8 +3,7 @@
  *
  * PEAL_TEST_PROVIDER (shm, verbs, mlx5 or tcp; default shm) and PEAL_TEST_DEVICE choose what carries it.
  */
-#ifndef PEAL_TESTS_SUPPORT_END_H
-#define PEAL_TESTS_SUPPORT_END_H
+#pragma once
 
 #include "tests/support/check.h"
 #include "tests/support/pattern.h"
@@ -104,5 +103,3 @@ static inline struct peal_slice whole(struct memory memory)
 {
     return slice(memory, 0, memory.length);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Masked atomics worked out one bit at a time, to compare a provider's with. */
-#ifndef PEAL_TESTS_SUPPORT_MASKED_H
-#define PEAL_TESTS_SUPPORT_MASKED_H
+#pragma once
 
 #include "tests/support/pair.h"
 
@@ -12,5 +11,3 @@
     check_masked(__FILE__, __LINE__, (end), (remote), (offset), (target), (length), (count))
 void check_masked(const char *file, int line, struct end *end, struct peal_remote remote, uint64_t offset,
                   void *target, size_t length, size_t count);
-
-#endif

@@ -1,6 +1,5 @@
 /* The fixture: two connected ends, both driven by the calling thread. */
-#ifndef PEAL_TESTS_SUPPORT_PAIR_H
-#define PEAL_TESTS_SUPPORT_PAIR_H
+#pragma once
 
 #include "tests/support/end.h"
 
@@ -40,5 +39,3 @@ void pair_close(struct pair *pair);
 void pair_add_channel(struct pair *pair, const struct pair_options *options, struct end *a, struct end *b);
 /* Gives what peal_connect() gives. It steps both ends meanwhile, since a direct listener may need that. */
 int end_connect(struct end *end, const char *address, struct peal_channel_options options);
-
-#endif

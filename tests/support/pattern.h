@@ -1,6 +1,5 @@
 /* Test data in which a byte that is lost, stale or misplaced shows. */
-#ifndef PEAL_TESTS_SUPPORT_PATTERN_H
-#define PEAL_TESTS_SUPPORT_PATTERN_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -12,5 +11,3 @@
 void pattern_fill(void *data, size_t length, uint64_t seed);
 void check_pattern(const char *file, int line, const void *data, size_t length, uint64_t seed);
 void check_filled(const char *file, int line, const void *data, size_t length, uint8_t byte);
-
-#endif

@@ -1,6 +1,5 @@
 /* The test's own memory as regions and grants, so that it can still be examined when they have ended. */
-#ifndef PEAL_TESTS_SUPPORT_REGIONS_H
-#define PEAL_TESTS_SUPPORT_REGIONS_H
+#pragma once
 
 #include "tests/support/end.h"
 
@@ -40,5 +39,3 @@ void scattered_fill(const struct scattered *scattered, size_t offset, size_t len
     check_scattered(__FILE__, __LINE__, (scattered), (offset), (length), (seed))
 void check_scattered(const char *file, int line, const struct scattered *scattered, size_t offset,
                      size_t length, uint64_t seed);
-
-#endif

@@ -1,6 +1,5 @@
 /* Secret files for tests. */
-#ifndef PEAL_TESTS_SUPPORT_SECRET_H
-#define PEAL_TESTS_SUPPORT_SECRET_H
+#pragma once
 
 #include "tests/support/end.h"
 
@@ -32,5 +31,3 @@ static inline struct end end_with_secret(const char *text)
 {
     return END(.secret_file = secret_file_with(text));
 }
-
-#endif

@@ -2,8 +2,7 @@
  * Joins the fixture to Criterion. Criterion starts a process for each test, which is slow in a guest, so one
  * test runs all its variants. PEAL_TEST_VARIANTS may name fewer: ring, ring-spin, direct, direct-spin.
  */
-#ifndef PEAL_TESTS_SUPPORT_SUITE_H
-#define PEAL_TESTS_SUPPORT_SUITE_H
+#pragma once
 
 #include "tests/support/pair.h"
 
@@ -34,5 +33,3 @@ void run_on_each_variant(pair_test *body, const struct pair_options *options);
     (variant) = next_variant(variant)
 
 const struct variant *next_variant(const struct variant *previous);
-
-#endif

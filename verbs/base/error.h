@@ -1,6 +1,5 @@
 /* The per-thread error text, which peal_error() returns. Any thread. */
-#ifndef PEAL_VERBS_BASE_ERROR_H
-#define PEAL_VERBS_BASE_ERROR_H
+#pragma once
 
 #include <errno.h>
 #include <stdbool.h>
@@ -36,5 +35,3 @@ static inline int error_last_errno(void)
 
     return code > 0 ? -code : -EIO;
 }
-
-#endif

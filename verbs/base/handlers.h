@@ -1,6 +1,5 @@
 /* Tells whether the calling thread is inside a handler, of any runtime in the process. Any thread. */
-#ifndef PEAL_VERBS_BASE_HANDLERS_H
-#define PEAL_VERBS_BASE_HANDLERS_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -19,5 +18,3 @@ uint32_t handler_probe_count(void);
 
 /* Returns 0, or in a handler -EDEADLK with the error text set. Takes no lock. */
 int check_outside_handler(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Copies the public API's size-prefixed structs in and out. Calls that fail set the error text. */
-#ifndef PEAL_VERBS_BASE_SIZED_H
-#define PEAL_VERBS_BASE_SIZED_H
+#pragma once
 
 #include <stddef.h>
 
@@ -8,5 +7,3 @@
 int sized_read(void *ours, size_t size, const void *theirs, const char *type);
 /* Fills in as much as the caller's struct has room for, and zeroes what this release does not know. */
 int sized_write(void *theirs, const void *ours, size_t size, const char *type);
-
-#endif

@@ -1,6 +1,5 @@
 /* The part of DC in every operation: an initiator, the WQE, the doorbell and the CQE. Runs on the poller. */
-#ifndef PEAL_VERBS_DC_DATA_PATH_H
-#define PEAL_VERBS_DC_DATA_PATH_H
+#pragma once
 
 #include "verbs/dc/dc.h"
 #include "verbs/nic/data_path.h"
@@ -137,5 +136,3 @@ INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach,
     } while (goes_on && --left > 0);
     return true;
 }
-
-#endif

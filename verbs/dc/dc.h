@@ -6,8 +6,7 @@
  * A target's CQE does not say who sent a message, so the immediate data holds the connection's *name*. The
  * application's own immediate data is written to a ring at the receiver, just ahead of its message.
  */
-#ifndef PEAL_VERBS_DC_DC_H
-#define PEAL_VERBS_DC_DC_H
+#pragma once
 
 #include <pthread.h>
 
@@ -221,5 +220,3 @@ int dc_open_target(struct dc_source *source, const struct srq *srq);
 int dc_add_initiator(struct dc_source *source);
 /* On the control thread. Afterwards the device has let go of the initiator's requests. */
 void dc_reset(const struct dc_source *source, struct dc_initiator *initiator);
-
-#endif

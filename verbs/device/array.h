@@ -1,6 +1,5 @@
 /* Arrays of size-prefixed structs, on their way out. Calls that fail set the message. */
-#ifndef PEAL_VERBS_DEVICE_ARRAY_H
-#define PEAL_VERBS_DEVICE_ARRAY_H
+#pragma once
 
 #include <string.h>
 
@@ -28,5 +27,3 @@ static inline int array_write(const struct array *array, size_t index, const voi
     }
     return sized_write(element, ours, size, array->type);
 }
-
-#endif

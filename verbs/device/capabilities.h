@@ -1,6 +1,5 @@
 /* What a device can do. Both the library's refusals and its public report come from here. */
-#ifndef PEAL_VERBS_DEVICE_CAPABILITIES_H
-#define PEAL_VERBS_DEVICE_CAPABILITIES_H
+#pragma once
 
 #include <infiniband/verbs.h>
 #include <peal/base.h>
@@ -50,5 +49,3 @@ int capabilities_probe(struct ibv_context *context, struct ibv_pd *pd, struct ca
 
 /* Takes away what the device can do and the provider cannot. */
 void capabilities_narrow(struct capabilities *capabilities, enum peal_provider provider);
-
-#endif

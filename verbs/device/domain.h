@@ -1,6 +1,5 @@
 /* A domain: where a channel's operations run. On a NIC, a device's port and one protection domain. */
-#ifndef PEAL_VERBS_DEVICE_DOMAIN_H
-#define PEAL_VERBS_DEVICE_DOMAIN_H
+#pragma once
 
 #include <peal/device.h>
 #include <peal/transport.h>
@@ -139,5 +138,3 @@ INLINE uint64_t domain_ticks_to_ns(const struct domain *domain, uint64_t ticks)
 {
     return (uint64_t)((unsigned __int128)ticks * domain->ns_per_tick >> 32);
 }
-
-#endif

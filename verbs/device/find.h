@@ -1,6 +1,5 @@
 /* Chooses a device and port. Calls that fail set the message. */
-#ifndef PEAL_VERBS_DEVICE_FIND_H
-#define PEAL_VERBS_DEVICE_FIND_H
+#pragma once
 
 #include <peal/device.h>
 
@@ -9,5 +8,3 @@
  * topology is loaded only if several devices fit, or if the target is a place.
  */
 int device_find(const char *target, uint32_t port, const char *key, struct peal_device_choice *choice);
-
-#endif

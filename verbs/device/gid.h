@@ -1,6 +1,5 @@
 /* Reads a port's GIDs, and chooses the source address of a queue pair. Calls that fail set the message. */
-#ifndef PEAL_VERBS_DEVICE_GID_H
-#define PEAL_VERBS_DEVICE_GID_H
+#pragma once
 
 #include <infiniband/verbs.h>
 #include <netinet/in.h>
@@ -40,5 +39,3 @@ static inline bool gid_is_ipv4(const uint8_t gid[16])
 
     return memcmp(gid, prefix, sizeof prefix) == 0;
 }
-
-#endif

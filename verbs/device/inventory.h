@@ -1,6 +1,5 @@
 /* The host's RDMA devices: listing, locating and opening them. Calls that fail set the message. */
-#ifndef PEAL_VERBS_DEVICE_INVENTORY_H
-#define PEAL_VERBS_DEVICE_INVENTORY_H
+#pragma once
 
 #include <infiniband/verbs.h>
 #include <peal/device.h>
@@ -46,5 +45,3 @@ static inline const char *device_name(const struct ibv_context *context)
 
 /* Of all lanes together, from the speed in struct ibv_port_attr and the device's folder in sysfs. */
 uint32_t device_speed_mbps(const char *sysfs_path, uint32_t port, uint32_t lanes, uint8_t active_speed);
-
-#endif

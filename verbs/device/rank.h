@@ -1,6 +1,5 @@
 /* Orders ports by how well they suit a place. It asks no device, and so works for any host's topology. */
-#ifndef PEAL_VERBS_DEVICE_RANK_H
-#define PEAL_VERBS_DEVICE_RANK_H
+#pragma once
 
 #include "verbs/device/host/topology.h"
 
@@ -23,5 +22,3 @@ struct candidate {
  */
 int rank_candidates(hwloc_topology_t topology, const struct place *place, const char *key,
                     struct candidate *candidates, size_t count);
-
-#endif

@@ -1,6 +1,5 @@
 /* Builds sentences in fixed buffers. */
-#ifndef PEAL_VERBS_DEVICE_TEXT_H
-#define PEAL_VERBS_DEVICE_TEXT_H
+#pragma once
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -19,5 +18,3 @@ __attribute__((format(printf, 3, 4))) static inline void text_append(char *text,
     if (length + (size_t)wanted >= capacity)
         memcpy(text + capacity - sizeof "...", "...", sizeof "...");
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* How the efa provider polls. The rest of its data path is that of any stream. Runs on the poller. */
-#ifndef PEAL_VERBS_EFA_DATA_PATH_H
-#define PEAL_VERBS_EFA_DATA_PATH_H
+#pragma once
 
 #include "verbs/efa/efa.h"
 #include "verbs/soft/stream_path.h"
@@ -27,5 +26,3 @@ INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach,
     }
     return moved || !list_is_empty(&source->failing);
 }
-
-#endif

@@ -5,8 +5,7 @@
  * that QP, with a stream and a window of its own, so that a stalled peer holds nothing that others need. The
  * poller owns everything here, but where marked.
  */
-#ifndef PEAL_VERBS_EFA_EFA_H
-#define PEAL_VERBS_EFA_EFA_H
+#pragma once
 
 #include "verbs/efa/packet.h"
 #include "verbs/soft/stream.h"
@@ -191,5 +190,3 @@ enum efa_work {
     EFA_WORK_LOOSE = 4 << 8,
     EFA_WORK_KIND = 7 << 8,
 };
-
-#endif

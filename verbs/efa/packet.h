@@ -5,8 +5,7 @@
  * A packet without bytes has no number, and only acknowledges. One whose `source_address` is 0 is a reset: it
  * says that there is no channel with the `token` that the reader has been sending.
  */
-#ifndef PEAL_VERBS_EFA_PACKET_H
-#define PEAL_VERBS_EFA_PACKET_H
+#pragma once
 
 #include <endian.h>
 
@@ -41,5 +40,3 @@ INLINE struct efa_header efa_header_order(struct efa_header header)
                                htole32(header.taken),          htole32(header.arrived),
                                htole16(header.number),         htole16(header.offset)};
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The verbs provider's part in every operation: a list for ibv_post_send(), and CQEs. Runs on the poller. */
-#ifndef PEAL_VERBS_IBVERBS_DATA_PATH_H
-#define PEAL_VERBS_IBVERBS_DATA_PATH_H
+#pragma once
 
 #include "ring/base/cancel.h"
 #include "verbs/ibverbs/ibverbs.h"
@@ -233,5 +232,3 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
     }
     return true;
 }
-
-#endif

@@ -4,8 +4,7 @@
  * other field to be understood: those of a failed one are undefined. An SRQ's receive has no address and
  * names its buffer; its QP is found by the QP number, which is always valid.
  */
-#ifndef PEAL_VERBS_IBVERBS_IBVERBS_H
-#define PEAL_VERBS_IBVERBS_IBVERBS_H
+#pragma once
 
 #include "ring/base/copy.h"
 #include "verbs/nic/queue_pair.h"
@@ -94,5 +93,3 @@ void ibverbs_report(struct ibverbs_cq *cq, const struct ibv_wc *cqe, uint64_t ti
 RARE void ibverbs_fail_cq(struct completion_source *source);
 /* A post has failed: sets the connection's `fault`. */
 RARE void ibverbs_note_refusal(struct connection *connection);
-
-#endif

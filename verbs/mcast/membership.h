@@ -1,6 +1,5 @@
 /* A port's membership of a multicast group, through rdma_cm. Any thread but a poller. */
-#ifndef PEAL_VERBS_MCAST_MEMBERSHIP_H
-#define PEAL_VERBS_MCAST_MEMBERSHIP_H
+#pragma once
 
 #include <netinet/in.h>
 #include <rdma/rdma_cma.h>
@@ -46,5 +45,3 @@ int membership_join(struct membership *membership, const struct membership_terms
  */
 void membership_renew(struct membership *membership);
 void membership_leave(struct membership *membership);
-
-#endif

@@ -12,8 +12,7 @@
  * The magic's last character is the version. A later release may add kinds, flags, and fields at the end of
  * any packet but a MESSAGE.
  */
-#ifndef PEAL_VERBS_MCAST_PACKET_H
-#define PEAL_VERBS_MCAST_PACKET_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -70,5 +69,3 @@ static inline int64_t mcast_patience(int64_t peer_timeout_ns)
 {
     return MAX(peer_timeout_ns / MCAST_BEAT_NS, MCAST_QUIET_BEATS);
 }
-
-#endif

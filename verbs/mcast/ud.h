@@ -3,8 +3,7 @@
  * a time. Sending and receiving never wait. A QP that fails, as on a link that is down, is reset in one of
  * those calls, and keeps its number.
  */
-#ifndef PEAL_VERBS_MCAST_UD_H
-#define PEAL_VERBS_MCAST_UD_H
+#pragma once
 
 #include <string.h>
 
@@ -62,5 +61,3 @@ bool ud_receive(struct ud *ud, struct ud_datagram *datagram);
 /* -1 without `has_events`. Once it is readable, call ud_rearm() and then receive all that there is. */
 int ud_fd(const struct ud *ud);
 void ud_rearm(struct ud *ud);
-
-#endif

@@ -1,6 +1,5 @@
 /* mlx5's indirect keys: one key over the MRs of a region's extents, end to end. On the calling thread. */
-#ifndef PEAL_VERBS_MEMORY_INDIRECT_H
-#define PEAL_VERBS_MEMORY_INDIRECT_H
+#pragma once
 
 #include "verbs/memory/registration.h"
 
@@ -40,5 +39,3 @@ INLINE uint32_t indirect_key_in(const struct indirect_keys *keys, uint32_t domai
 {
     return keys ? keys->keys[domain] : 0;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A peer's shared region, as this process maps it. Any thread but a poller's makes and frees one. */
-#ifndef PEAL_VERBS_MEMORY_MAPPING_H
-#define PEAL_VERBS_MEMORY_MAPPING_H
+#pragma once
 
 #include <stdlib.h>
 
@@ -28,5 +27,3 @@ static inline void peer_mapping_free(struct peer_mapping *mapping)
     pages_free(mapping->trailer_apart, page_bytes());
     free(mapping);
 }
-
-#endif

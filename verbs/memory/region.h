@@ -1,6 +1,5 @@
 /* Registered memory, and how a poller keeps it from going away. */
-#ifndef PEAL_VERBS_MEMORY_REGION_H
-#define PEAL_VERBS_MEMORY_REGION_H
+#pragma once
 
 #include "verbs/memory/indirect.h"
 #include "verbs/memory/table.h"
@@ -200,5 +199,3 @@ INLINE bool range_fits(uint64_t offset, uint64_t length, uint64_t size)
 {
     return offset <= size && length <= size - offset;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* One range of memory, registered with some of a runtime's domains. Calls that fail set the message. */
-#ifndef PEAL_VERBS_MEMORY_REGISTRATION_H
-#define PEAL_VERBS_MEMORY_REGISTRATION_H
+#pragma once
 
 #include "verbs/device/domain.h"
 
@@ -77,5 +76,3 @@ void registration_remove(struct registration *registration, const struct domain 
 /* Returns whether the memory may be freed. */
 __attribute__((warn_unused_result)) bool registration_close(struct registration *registration,
                                                             const struct domains *domains);
-
-#endif

@@ -5,8 +5,7 @@
  * A slot can be reused under a submitter, which therefore reads only its atomic fields and leaves the last
  * word to the poller. Taking and returning slots needs the runtime's lock.
  */
-#ifndef PEAL_VERBS_MEMORY_TABLE_H
-#define PEAL_VERBS_MEMORY_TABLE_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -65,5 +64,3 @@ INLINE bool slot_is_live(const struct slot *slot, uint64_t id)
 {
     return load_acquire(&slot->live) == id;
 }
-
-#endif

@@ -2,8 +2,7 @@
  * Ordering against the NIC, which C11 does not cover: its registers are write-combining memory, and on Arm
  * it lies outside the inner shareable domain. No software model can check these.
  */
-#ifndef PEAL_VERBS_MLX5_BARRIER_H
-#define PEAL_VERBS_MLX5_BARRIER_H
+#pragma once
 
 #if defined(__x86_64__)
 #define TO_DEVICE ""
@@ -27,5 +26,3 @@
 #define barrier_after_owner() __asm__ volatile(FROM_DEVICE ::: "memory")
 /* CQEs are read before the consumer index lets the NIC overwrite them. */
 #define barrier_before_consumer() __asm__ volatile(RELEASE_TO_DEVICE ::: "memory")
-
-#endif

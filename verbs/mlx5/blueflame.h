@@ -1,6 +1,5 @@
 /* Copies a WQE to a doorbell register, which is write-combining memory. Runs on the poller. */
-#ifndef PEAL_VERBS_MLX5_BLUEFLAME_H
-#define PEAL_VERBS_MLX5_BLUEFLAME_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -25,5 +24,3 @@ INLINE void blueflame_store_block(uint8_t *to, const uint8_t *from)
         ((volatile unit *)(void *)to)[i] = ((const unit *)(const void *)from)[i];
 #endif
 }
-
-#endif

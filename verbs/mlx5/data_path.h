@@ -1,6 +1,5 @@
 /* The mlx5 provider's part in every operation: the WQE, the doorbell and the CQE. Runs on the poller. */
-#ifndef PEAL_VERBS_MLX5_DATA_PATH_H
-#define PEAL_VERBS_MLX5_DATA_PATH_H
+#pragma once
 
 #include "verbs/mlx5/queues.h"
 #include "verbs/nic/data_path.h"
@@ -158,5 +157,3 @@ INLINE bool provider_poll(struct completion_source *source, enum poll_reach reac
     } while (goes_on && --left > 0);
     return true;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The mlx5 provider's state. libmlx5 makes the queues and then never posts to them or polls them. */
-#ifndef PEAL_VERBS_MLX5_MLX5_H
-#define PEAL_VERBS_MLX5_MLX5_H
+#pragma once
 
 #include <endian.h>
 #include <infiniband/mlx5dv.h>
@@ -171,5 +170,3 @@ struct connection *mlx5_event_of(const struct mlx5_cq *cq, const struct mlx5_cqe
 RARE void mlx5_take_error(const struct mlx5_cqe64 *cqe, struct event *event);
 void mlx5_take_shared_entry(struct mlx5_shared *shared, uint16_t index, struct event *event);
 void mlx5_arm(struct completion_source *source);
-
-#endif

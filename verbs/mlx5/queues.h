@@ -1,6 +1,5 @@
 /* Rings an mlx5 send queue's doorbell, and steps through a CQ. Runs on the poller. */
-#ifndef PEAL_VERBS_MLX5_QUEUES_H
-#define PEAL_VERBS_MLX5_QUEUES_H
+#pragma once
 
 #include "verbs/mlx5/barrier.h"
 #include "verbs/mlx5/blueflame.h"
@@ -68,5 +67,3 @@ INLINE void mlx5_consume(struct mlx5_cq *cq)
     barrier_before_consumer();
     store_release(&cq->records[CONSUMER_RECORD], htobe32(consumer & CONSUMER_MASK));
 }
-
-#endif

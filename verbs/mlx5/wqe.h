@@ -1,6 +1,5 @@
 /* Writes the segments that mlx5 work requests are made of. Runs on the poller. */
-#ifndef PEAL_VERBS_MLX5_WQE_H
-#define PEAL_VERBS_MLX5_WQE_H
+#pragma once
 
 #include <endian.h>
 
@@ -54,5 +53,3 @@ INLINE struct mlx5_wqe_ctrl_seg *put_control(const struct mlx5_qp *mlx5, uint8_t
     unit[UNITS_BYTE] = (uint8_t)units;
     return (struct mlx5_wqe_ctrl_seg *)(void *)unit;
 }
-
-#endif

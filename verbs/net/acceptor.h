@@ -3,8 +3,7 @@
  * both. These pending sockets are bounded in number and in time, and served side by side, so a silent or
  * foreign client delays nobody.
  */
-#ifndef PEAL_VERBS_NET_ACCEPTOR_H
-#define PEAL_VERBS_NET_ACCEPTOR_H
+#pragma once
 
 #include "verbs/net/event_loop.h"
 
@@ -41,5 +40,3 @@ void acceptor_catch_up(struct acceptor *acceptor);
 /* Both free `pending`. pending_socket_take() leaves the descriptor open, and returns it. */
 void pending_socket_close(struct pending_socket *pending);
 int pending_socket_take(struct pending_socket *pending);
-
-#endif

@@ -1,6 +1,5 @@
 /* The control thread: an event loop for all that is too slow for a poller. It owns every watch and timer. */
-#ifndef PEAL_VERBS_NET_EVENT_LOOP_H
-#define PEAL_VERBS_NET_EVENT_LOOP_H
+#pragma once
 
 #include <pthread.h>
 #include <sched.h>
@@ -48,5 +47,3 @@ void loop_unwatch(struct event_loop *loop, const struct watch *watch);
 void timer_cancel(struct timer *timer);
 void timer_start(struct event_loop *loop, struct timer *timer, int64_t timeout_ns,
                  void (*expire)(struct timer *timer));
-
-#endif

@@ -10,8 +10,7 @@
  * The proof and a key for each direction are derived from the secret, both nonces and a struct binding. So a
  * recording cannot be replayed: not later, not in the other direction, and not under another binding.
  */
-#ifndef PEAL_VERBS_NET_SECRET_H
-#define PEAL_VERBS_NET_SECRET_H
+#pragma once
 
 #include "verbs/net/wire.h"
 
@@ -76,5 +75,3 @@ int session_box(const struct session *session, uint32_t number, const struct wir
                 size_t box_bytes);
 int session_unbox(const struct session *session, uint32_t number, enum wire_type type, const uint8_t *box,
                   size_t box_bytes, struct wire *wire);
-
-#endif

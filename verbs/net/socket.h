@@ -1,6 +1,5 @@
 /* Sockets, and the frames that travel on them. Nothing here blocks. Failures set the error text. */
-#ifndef PEAL_VERBS_NET_SOCKET_H
-#define PEAL_VERBS_NET_SOCKET_H
+#pragma once
 
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -47,5 +46,3 @@ int frame_read(int fd, struct frame_reader *reader, enum wire_type type, struct 
  * Returns the packet's length, -EAGAIN, or another negative errno.
  */
 int packet_read(int fd, uint8_t bytes[WIRE_MAX_BYTES], int *passed_fd);
-
-#endif

@@ -1,6 +1,5 @@
 /* Whose process is at the far end of a local socket, and who may be. Calls that fail set the error text. */
-#ifndef PEAL_VERBS_NET_USERS_H
-#define PEAL_VERBS_NET_USERS_H
+#pragma once
 
 #include <stdint.h>
 #include <sys/socket.h>
@@ -34,5 +33,3 @@ int peer_identify(int fd, struct ucred *peer);
 /* Each refuses with -EACCES. */
 int peer_check_user(int fd, uid_t expected);
 int peer_check_admitted(int fd, const struct admission *admission);
-
-#endif

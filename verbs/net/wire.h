@@ -5,8 +5,7 @@
  *
  * A later release may append fields, which earlier readers skip. Any other change raises the version.
  */
-#ifndef PEAL_VERBS_NET_WIRE_H
-#define PEAL_VERBS_NET_WIRE_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -83,5 +82,3 @@ void wire_u64(struct wire *wire, uint64_t *value);
 void wire_bytes(struct wire *wire, void *bytes, size_t length);
 /* A 32-bit length, and then that many bytes. */
 void wire_blob(struct wire *wire, void *bytes, uint32_t *length, size_t capacity);
-
-#endif

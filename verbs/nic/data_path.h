@@ -1,6 +1,5 @@
 /* The part of the data path that is the same wherever a NIC moves the bytes. Runs on the poller. */
-#ifndef PEAL_VERBS_NIC_DATA_PATH_H
-#define PEAL_VERBS_NIC_DATA_PATH_H
+#pragma once
 
 #include "verbs/data_path.h"
 
@@ -35,5 +34,3 @@ INLINE bool provider_leaves_copy(void)
 {
     return false;
 }
-
-#endif

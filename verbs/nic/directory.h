@@ -1,6 +1,5 @@
 /* Finds a provider's state by a queue pair's number, which is all that some CQEs say. One for each CQ. */
-#ifndef PEAL_VERBS_NIC_DIRECTORY_H
-#define PEAL_VERBS_NIC_DIRECTORY_H
+#pragma once
 
 #include <infiniband/verbs.h>
 
@@ -35,5 +34,3 @@ INLINE void *directory_find(const struct directory *directory, uint32_t number)
 
     return likely(leaf) ? load_acquire(&leaf->entries[number & ((1 << DIRECTORY_BITS) - 1)]) : NULL;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What the verbs and mlx5 providers share: all of their control plane but making the queues. */
-#ifndef PEAL_VERBS_NIC_NIC_H
-#define PEAL_VERBS_NIC_NIC_H
+#pragma once
 
 #include "verbs/nic/transport.h"
 
@@ -116,5 +115,3 @@ INLINE void event_stamp(struct event *event, const struct domain *domain, uint64
 }
 
 int16_t nic_status(enum ibv_wc_status status);
-
-#endif

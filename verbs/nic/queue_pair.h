@@ -1,6 +1,5 @@
 /* How both NIC providers ask for a queue pair, and for a shared receive queue. Off the poller. */
-#ifndef PEAL_VERBS_NIC_QUEUE_PAIR_H
-#define PEAL_VERBS_NIC_QUEUE_PAIR_H
+#pragma once
 
 #include "verbs/nic/directory.h"
 #include "verbs/nic/nic.h"
@@ -32,5 +31,3 @@ INLINE bool count_receives(struct connection *connection)
     connection->receives.posted = connection->receives.queued;
     return true;
 }
-
-#endif

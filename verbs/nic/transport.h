@@ -1,6 +1,5 @@
 /* Holds transport settings against a domain, and turns them into the numbers that verbs wants. */
-#ifndef PEAL_VERBS_NIC_TRANSPORT_H
-#define PEAL_VERBS_NIC_TRANSPORT_H
+#pragma once
 
 #include "verbs/provider.h"
 
@@ -32,5 +31,3 @@ uint8_t ack_timeout_code(int64_t timeout_ns);
 uint8_t rnr_timer_code(int64_t timer_ns);
 /* The code of the longest ack timeout with which a request gives up within peer_timeout. */
 uint8_t default_ack_timeout_code(int64_t peer_timeout_ns);
-
-#endif

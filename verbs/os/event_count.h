@@ -3,8 +3,7 @@
  * for another count. Any thread may announce a change: that takes no lock, and a system call only if somebody
  * sleeps. All zeroes is ready for use.
  */
-#ifndef PEAL_VERBS_OS_EVENT_COUNT_H
-#define PEAL_VERBS_OS_EVENT_COUNT_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -21,5 +20,3 @@ static inline uint32_t event_count_read(const struct event_count *events)
 void event_count_announce(struct event_count *events);
 /* Returns once the count is not `seen`, at the deadline, or at a signal. */
 void event_count_await(struct event_count *events, uint32_t seen, int64_t deadline_ns);
-
-#endif

@@ -3,8 +3,7 @@
  * gone. FD_CLOEXEC does that only for a child that executes a program. It also keeps a fork from parting this
  * process and its NICs. Any thread but a poller.
  */
-#ifndef PEAL_VERBS_OS_FORKS_H
-#define PEAL_VERBS_OS_FORKS_H
+#pragma once
 
 /* Makes fork() wait, while the caller opens one descriptor. */
 void forks_hold(void);
@@ -20,5 +19,3 @@ int forks_release(int fd);
  * text set.
  */
 int forks_check_pinned_pages(void);
-
-#endif

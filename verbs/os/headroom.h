@@ -1,6 +1,5 @@
 /* How much more memory this process can fault in before the kernel would kill something to find it. */
-#ifndef PEAL_VERBS_OS_HEADROOM_H
-#define PEAL_VERBS_OS_HEADROOM_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -11,5 +10,3 @@
 int headroom_check(uint64_t bytes, const char *purpose);
 /* As headroom_check(), for the anonymous pages of a page-aligned range that are not resident yet. */
 int headroom_check_range(const void *start, size_t length, const char *purpose);
-
-#endif

@@ -2,8 +2,7 @@
  * Memory from the kernel: private, or shared through a sealed memfd. Nothing is faulted in unless the host
  * and the process's cgroups have room for all of it. Calls that fail set the error text, and name the limit.
  */
-#ifndef PEAL_VERBS_OS_PAGES_H
-#define PEAL_VERBS_OS_PAGES_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -56,5 +55,3 @@ int pages_map_file(int fd, struct file_terms terms, void **address, size_t *leng
 int pages_seal_file(int fd, struct file_terms terms, size_t length);
 /* Maps a peer's memfd, if it is sealed so that no access to the range can raise SIGBUS. */
 int pages_map_shared(int fd, size_t length, bool writable, void **address);
-
-#endif

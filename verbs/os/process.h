@@ -1,6 +1,5 @@
 /* Makes sure of what peal needs from the process around it. Any thread. */
-#ifndef PEAL_VERBS_OS_PROCESS_H
-#define PEAL_VERBS_OS_PROCESS_H
+#pragma once
 
 /* Refuses with -EPERM if this thread, and so those that it starts, may not read the time-stamp counter. */
 int process_check_counter(void);
@@ -11,5 +10,3 @@ int process_check_counter(void);
  * region.
  */
 void process_fill_standard_descriptors(void);
-
-#endif

@@ -1,9 +1,6 @@
 /* Unpredictable numbers, for keys, generations and packet sequence numbers. */
-#ifndef PEAL_VERBS_OS_RANDOM_H
-#define PEAL_VERBS_OS_RANDOM_H
+#pragma once
 
 #include <stdint.h>
 
 uint64_t random_u64(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Starts peal's threads, and orders the memory accesses of all threads. */
-#ifndef PEAL_VERBS_OS_THREAD_H
-#define PEAL_VERBS_OS_THREAD_H
+#pragma once
 
 #include <pthread.h>
 #include <sched.h>
@@ -16,5 +15,3 @@ int thread_start(pthread_t *thread, const char *name, const cpu_set_t *cpus, voi
 
 /* Runs a full memory barrier on every running thread of the process. False if the kernel refuses. */
 bool membarrier_all_threads(void);
-
-#endif

@@ -2,8 +2,7 @@
  * Mappings that a forked child must not read: any access there faults. Leaving them out of the child is not
  * enough, since its next mapping could take their addresses, so the child reserves those as it starts.
  */
-#ifndef PEAL_VERBS_OS_WITHHELD_H
-#define PEAL_VERBS_OS_WITHHELD_H
+#pragma once
 
 #include <stddef.h>
 
@@ -11,5 +10,3 @@
 int withheld_add(void *address, size_t length);
 /* Before a mapping is unmapped. Does nothing for a mapping that was never added. */
 void withheld_remove(void *address);
-
-#endif

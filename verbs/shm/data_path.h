@@ -3,8 +3,7 @@
  * peers' rings. Runs on the poller. What needs the peer's answer, or several records, is in post.c and
  * poll.c.
  */
-#ifndef PEAL_VERBS_SHM_DATA_PATH_H
-#define PEAL_VERBS_SHM_DATA_PATH_H
+#pragma once
 
 #include "verbs/data_path.h"
 #include "verbs/shm/shm.h"
@@ -291,5 +290,3 @@ INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach,
     }
     return moved;
 }
-
-#endif

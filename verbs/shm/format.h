@@ -2,8 +2,7 @@
  * The memory through which one poller writes to another: one ring of records of every size, each a header and
  * then its payload. It is in host byte order. Any change here raises SHM_FORMAT.
  */
-#ifndef PEAL_VERBS_SHM_FORMAT_H
-#define PEAL_VERBS_SHM_FORMAT_H
+#pragma once
 
 #include "ring/ring.h"
 
@@ -120,5 +119,3 @@ INLINE uint32_t shm_record_bytes(uint32_t type, size_t length)
 {
     return ring_entry_bytes(shm_payload_offset(type, length) + length);
 }
-
-#endif

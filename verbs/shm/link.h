@@ -5,8 +5,7 @@
  * the other. A side that is dialed first dials back. Afterwards a socket carries only wake-ups, and a hang-up
  * means that the peer is gone. A poller's link to itself is one area and no socket.
  */
-#ifndef PEAL_VERBS_SHM_LINK_H
-#define PEAL_VERBS_SHM_LINK_H
+#pragma once
 
 #include "ring/base/list.h"
 #include "ring/mailbox.h"
@@ -102,5 +101,3 @@ INLINE void shm_link_publish(struct shm_link *link)
     if (ring_publish(&link->out))
         shm_link_wake_peer(link);
 }
-
-#endif

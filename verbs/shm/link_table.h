@@ -1,6 +1,5 @@
 /* Which links a runtime has. A link lasts until its peer ends, or neither side has a channel on it. */
-#ifndef PEAL_VERBS_SHM_LINK_TABLE_H
-#define PEAL_VERBS_SHM_LINK_TABLE_H
+#pragma once
 
 #include "verbs/shm/listener.h"
 #include "verbs/shm/shm.h"
@@ -26,5 +25,3 @@ void link_table_close(struct domain *domain);
 /* Off the poller. Puts a connection on the link between its poller and the peer's, making one if need be. */
 int link_bind(struct connection *connection, const struct connection_ends *ends, struct link_entry **bound);
 void link_release(struct link_entry *link);
-
-#endif

@@ -6,8 +6,7 @@
  * secret, a region is asked for after the challenges of secret.h. An offer cannot wait for those, since its
  * sender may send and exit. So an offer is signed for this socket and for the memfd that it brings.
  */
-#ifndef PEAL_VERBS_SHM_LISTENER_H
-#define PEAL_VERBS_SHM_LISTENER_H
+#pragma once
 
 #include "verbs/net/acceptor.h"
 #include "verbs/net/secret.h"
@@ -51,5 +50,3 @@ enum region_part {
 /* Waits for a peer to hand over a memfd of a shared region, and returns it. */
 int shm_listener_fetch_region(const struct domain *domain, const struct runtime_id *peer, uid_t user,
                               uint64_t shm_key, enum region_part part);
-
-#endif

@@ -8,8 +8,7 @@
  * The QPs of a link share its ring. A QP that finds no room, or that owes the peer answers, joins the link's
  * queue of turns, and may write one chunk each way when it reaches the front.
  */
-#ifndef PEAL_VERBS_SHM_SHM_H
-#define PEAL_VERBS_SHM_SHM_H
+#pragma once
 
 #include "verbs/shm/link.h"
 #include "verbs/soft/cpu.h"
@@ -195,5 +194,3 @@ INLINE void shm_end(struct shm_qp *shm)
     shm->ended = true;
     shm->messages_in = shm->messages_out = NULL;
 }
-
-#endif

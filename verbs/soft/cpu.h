@@ -1,6 +1,5 @@
 /* What a provider does with the CPU where a NIC would use DMA. Runs on the poller. */
-#ifndef PEAL_VERBS_SOFT_CPU_H
-#define PEAL_VERBS_SOFT_CPU_H
+#pragma once
 
 #include "ring/base/copy.h"
 #include "verbs/op.h"
@@ -50,5 +49,3 @@ INLINE uint64_t cpu_atomic(uint8_t *address, bool add, uint64_t operand, uint64_
     atomic_compare_exchange_strong(word, &expected, operand);
     return expected;
 }
-
-#endif

@@ -5,8 +5,7 @@
  * wide atomic, of 32 bytes, takes two. The pollers of the process that owns the memory keep each other out
  * between the two with a lock, which narrow atomics take too once the process has served a wide one.
  */
-#ifndef PEAL_VERBS_SOFT_MASKED_H
-#define PEAL_VERBS_SOFT_MASKED_H
+#pragma once
 
 #include "verbs/memory/region.h"
 #include "verbs/op.h"
@@ -24,5 +23,3 @@ void masked_unlock(_Atomic bool *lock);
  */
 bool masked_apply(uint8_t *target, uint32_t words, bool add, const struct masked_operands *operands,
                   uint64_t *before);
-
-#endif

@@ -9,8 +9,7 @@
  *
  * A byte of 0 between two records is a heartbeat.
  */
-#ifndef PEAL_VERBS_SOFT_RECORD_H
-#define PEAL_VERBS_SOFT_RECORD_H
+#pragma once
 
 #include <endian.h>
 #include <errno.h>
@@ -173,5 +172,3 @@ INLINE int stream_record_decode(struct stream_record *record, const uint8_t *byt
     }
     return likely(stream_record_is_valid(record)) ? (int)header_bytes : -EPROTO;
 }
-
-#endif

@@ -9,8 +9,7 @@
  *     a token        the region's slot, and an offset from an address that only `shm_key` tells
  *     a window       a key with WINDOW_KEY_BIT, and an offset into the window
  */
-#ifndef PEAL_VERBS_SOFT_RESPONDER_H
-#define PEAL_VERBS_SOFT_RESPONDER_H
+#pragma once
 
 #include "verbs/provider.h"
 
@@ -83,5 +82,3 @@ int responder_windows_open(const struct domain *domain, struct windows *windows)
 
 /* For the peer's side: addresses a region as a responder expects. */
 void responder_import(const struct descriptor *descriptor, struct import *import);
-
-#endif

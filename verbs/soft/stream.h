@@ -9,8 +9,7 @@
  *
  * Sending never reports an event, so it can be done from anywhere. What it finishes waits for the next poll.
  */
-#ifndef PEAL_VERBS_SOFT_STREAM_H
-#define PEAL_VERBS_SOFT_STREAM_H
+#pragma once
 
 #include <sys/uio.h>
 
@@ -425,5 +424,3 @@ enum stream_step {
 
 /* In stream_receive.c. */
 enum stream_step stream_step(struct stream *stream, struct stream_qp **heard);
-
-#endif

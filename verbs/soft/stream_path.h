@@ -3,8 +3,7 @@
  * provider_is_ready() and provider_poll(), which find the streams that have input or room. Runs on the
  * poller.
  */
-#ifndef PEAL_VERBS_SOFT_STREAM_PATH_H
-#define PEAL_VERBS_SOFT_STREAM_PATH_H
+#pragma once
 
 #include "verbs/data_path.h"
 #include "verbs/soft/stream.h"
@@ -225,5 +224,3 @@ INLINE bool streams_poll(struct streams *set, enum poll_reach reach, struct sink
         (void)streams_transmit(set);
     return moved;
 }
-
-#endif

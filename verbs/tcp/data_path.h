@@ -6,8 +6,7 @@
  * second system call. If it stays so, it leaves the epoll set, whose callback delays each packet. All others
  * are looked at through epoll, and so seldom that idle peers cost other work little, however many there are.
  */
-#ifndef PEAL_VERBS_TCP_DATA_PATH_H
-#define PEAL_VERBS_TCP_DATA_PATH_H
+#pragma once
 
 #include "ring/base/clock.h"
 #include "verbs/soft/stream_path.h"
@@ -59,5 +58,3 @@ INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach,
         tcp_find_work(source, reach);
     return streams_poll(&source->streams, reach, sink) || had_mail;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* How the two ends of a tcp channel come to be on one link. join.c has the steps. */
-#ifndef PEAL_VERBS_TCP_JOIN_H
-#define PEAL_VERBS_TCP_JOIN_H
+#pragma once
 
 #include "verbs/net/secret.h"
 #include "verbs/tcp/tcp.h"
@@ -35,5 +34,3 @@ int tcp_joins_listen(struct tcp_domain *tcp, int fd);
 /* On the control thread. The first is the provider's `take_socket`. */
 int tcp_take_socket(struct connection *connection, const struct endpoint *peer, struct taken_socket *taken);
 void tcp_joins_close(struct tcp_domain *tcp);
-
-#endif

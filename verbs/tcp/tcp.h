@@ -4,8 +4,7 @@
  * A link is a TCP connection between two pollers, and carries one stream. The control thread makes it,
  * sends its heartbeats, sees it hang up and frees it. The poller does all else with the socket.
  */
-#ifndef PEAL_VERBS_TCP_TCP_H
-#define PEAL_VERBS_TCP_TCP_H
+#pragma once
 
 #include "verbs/net/acceptor.h"
 #include "verbs/soft/stream.h"
@@ -120,5 +119,3 @@ struct tcp_binding *tcp_binding_make(struct completion_source *source, uint32_t 
 /* On the control thread. */
 void tcp_binding_send(struct tcp_binding *binding, struct tcp_link *link, const struct stream_peer *peer,
                       struct tcp_verdict verdict);
-
-#endif

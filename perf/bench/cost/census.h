@@ -3,8 +3,7 @@
  * Linking census.c is enough to start it. It cannot be used under a sanitizer, which has allocators of its
  * own.
  */
-#ifndef PERF_BENCH_COST_CENSUS_H
-#define PERF_BENCH_COST_CENSUS_H
+#pragma once
 
 enum owner {
     OWNER_PEAL,
@@ -19,5 +18,3 @@ struct census {
 };
 
 struct census census_take(void);
-
-#endif

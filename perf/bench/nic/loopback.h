@@ -1,6 +1,5 @@
 /* What raw.h does, through peal: 8-byte inline writes between channels of one poller, on one thread. */
-#ifndef PERF_BENCH_NIC_LOOPBACK_H
-#define PERF_BENCH_NIC_LOOPBACK_H
+#pragma once
 
 #include "perf/bench/trial/connect.h"
 #include "perf/bench/trial/loops.h"
@@ -52,5 +51,3 @@ static ALWAYS_INLINE int loopback_poll(struct loopback *loopback, unsigned batch
 
     return count < 0 || (count > 0 && completions[count - 1].status != 0) ? -1 : count;
 }
-
-#endif

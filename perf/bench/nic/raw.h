@@ -2,8 +2,7 @@
  * Hand-written verbs at their best: 8-byte inline writes, or 64-byte inline sends, on a queue pair that is
  * connected to itself, with one doorbell and one CQE for each batch. One thread uses it.
  */
-#ifndef PERF_BENCH_NIC_RAW_H
-#define PERF_BENCH_NIC_RAW_H
+#pragma once
 
 #include "perf/bench/trial/loops.h"
 
@@ -99,5 +98,3 @@ static ALWAYS_INLINE int raw_poll_extended(struct raw *raw)
     ibv_end_poll(raw->extended_cq);
     return succeeded ? 1 : -1;
 }
-
-#endif

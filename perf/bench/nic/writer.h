@@ -1,6 +1,5 @@
 /* Posts and polls 8-byte writes through peal or hand-written verbs, on one thread. `api` is a constant. */
-#ifndef PERF_BENCH_NIC_WRITER_H
-#define PERF_BENCH_NIC_WRITER_H
+#pragma once
 
 #include "perf/bench/nic/loopback.h"
 #include "perf/bench/nic/raw.h"
@@ -53,5 +52,3 @@ static ALWAYS_INLINE uint64_t writer_stream(struct writer *writer, enum api api,
     writer_post(writer, api, BATCH);
     return 0;
 }
-
-#endif

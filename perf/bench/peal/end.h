@@ -1,6 +1,5 @@
 /* One end of a peal channel on shm or tcp, set up through the public API in a trial's process. */
-#ifndef PERF_BENCH_PEAL_END_H
-#define PERF_BENCH_PEAL_END_H
+#pragma once
 
 #include "perf/bench/trial/connect.h"
 #include "perf/bench/trial/drivers.h"
@@ -42,5 +41,3 @@ static ALWAYS_INLINE void end_serve(const struct end *end)
 
     must(peal_reap(end->queue, &unused, 1, end->timeout_ns));
 }
-
-#endif

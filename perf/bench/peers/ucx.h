@@ -1,6 +1,5 @@
 /* What the drivers of UCX share. */
-#ifndef PERF_BENCH_PEERS_UCX_H
-#define PERF_BENCH_PEERS_UCX_H
+#pragma once
 
 #include "perf/bench/trial/loops.h"
 
@@ -18,5 +17,3 @@ static inline void ucx_label(void)
 {
     trial_label(text_of("UCX %s", ucp_get_version_string()));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Sets up channels and regions for the benchmark's programs, on any thread. Each dies if peal fails. */
-#ifndef PERF_BENCH_TRIAL_CONNECT_H
-#define PERF_BENCH_TRIAL_CONNECT_H
+#pragma once
 
 #include "perf/common/status.h"
 
@@ -62,5 +61,3 @@ static inline struct peal_remote import(struct peal_runtime *runtime, struct pea
     must(peal_import(runtime, channel, exposed->descriptor, exposed->length, &remote));
     return remote;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What the benchmark compares. To add a peer, write its driver in peers/, and name that in rows.c. */
-#ifndef PERF_BENCH_TRIAL_CONTENDER_H
-#define PERF_BENCH_TRIAL_CONTENDER_H
+#pragma once
 
 #include "perf/common/cores.h"
 #include "perf/common/harness/histogram.h"
@@ -94,5 +93,3 @@ struct row {
 
 /* Ends with a NULL name. */
 extern const struct row rows[];
-
-#endif

@@ -1,6 +1,5 @@
 /* The drivers that are always there: peal's, and the baselines that need no other software. */
-#ifndef PERF_BENCH_TRIAL_DRIVERS_H
-#define PERF_BENCH_TRIAL_DRIVERS_H
+#pragma once
 
 #include "perf/bench/trial/contender.h"
 
@@ -13,5 +12,3 @@ extern const struct driver bare_ring, bare_ring_pair, plain_copies;   /* bare/ri
 extern const struct driver socket_echo, socket_stream, sockperf;      /* bare/socket.c */
 extern const struct driver nic_peal, nic_post_send, nic_extended;     /* nic/drivers.c */
 extern const struct driver floor_bounce;                              /* floor.c */
-
-#endif

@@ -8,8 +8,7 @@
  *
  * A message is given back in the next ends_take(), so after its answer has left, as in the rows with sends.
  */
-#ifndef PERF_BENCH_TRIAL_FEED_H
-#define PERF_BENCH_TRIAL_FEED_H
+#pragma once
 
 #include "perf/bench/trial/loops.h"
 
@@ -69,5 +68,3 @@ static void feed_respond(void)
     else
         RECEIVE_ALL(&sequence, feed_answer(&ends, &sequence));
 }
-
-#endif

@@ -2,8 +2,7 @@
  * What all drivers have in common, in a trial's processes: the numbered messages, and the loops around the
  * meter. Every contender's step is compiled into the same loop, so each pays for the same clock readings.
  */
-#ifndef PERF_BENCH_TRIAL_LOOPS_H
-#define PERF_BENCH_TRIAL_LOOPS_H
+#pragma once
 
 #include "perf/bench/trial/trial.h"
 
@@ -142,5 +141,3 @@ static inline void finish_sending(uint64_t sent)
     while (!all_received(sent))
         continue;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* Runs another project's own benchmark as a trial: its server on the upper core, and its client on the lower.
  */
-#ifndef PERF_BENCH_TRIAL_PROGRAM_H
-#define PERF_BENCH_TRIAL_PROGRAM_H
+#pragma once
 
 #include "perf/common/text.h"
 
@@ -16,5 +15,3 @@ struct program {
  * listen on every address. Returns the line of the result, from the marker on.
  */
 struct text program_run(const struct program *program);
-
-#endif

@@ -3,8 +3,7 @@
  * loads, starts or leaves behind can touch another contender, and a driver needs no cleaning up: it calls
  * die() on any failure, which ends the trial with that reason.
  */
-#ifndef PERF_BENCH_TRIAL_TRIAL_H
-#define PERF_BENCH_TRIAL_TRIAL_H
+#pragma once
 
 #include "perf/bench/trial/contender.h"
 #include "perf/common/harness/meter.h"
@@ -50,5 +49,3 @@ size_t trial_exchange(const void *ours, size_t length, void *theirs, size_t capa
 void trial_begin(void);
 /* Moves the meter to the warm-up, then to the measured phase. Then it keeps the result, and returns false. */
 bool trial_next_phase(bool times_trips);
-
-#endif

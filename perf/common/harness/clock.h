@@ -1,6 +1,5 @@
 /* The clock that times everything: the processor's counter where it is steady, else CLOCK_MONOTONIC. */
-#ifndef PERF_COMMON_HARNESS_CLOCK_H
-#define PERF_COMMON_HARNESS_CLOCK_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -57,5 +56,3 @@ static inline uint64_t clock_ticks_after(uint64_t from_ticks, double ns)
 {
     return from_ticks + (uint64_t)(ns * clock_facts.ticks_per_ns);
 }
-
-#endif

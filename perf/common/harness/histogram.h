@@ -2,8 +2,7 @@
  * A high-dynamic-range histogram: three significant digits over all 64-bit values, in constant memory. Its
  * buckets, its percentiles and its .hgrm text are those of HdrHistogram. All zero is an empty one.
  */
-#ifndef PERF_COMMON_HARNESS_HISTOGRAM_H
-#define PERF_COMMON_HARNESS_HISTOGRAM_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -58,5 +57,3 @@ bool histogram_step(const struct histogram *histogram, struct histogram_walk *wa
 
 /* Values are divided by `scale`: 1,000 turns nanoseconds into microseconds. */
 void histogram_write_hgrm(const struct histogram *histogram, double scale, FILE *file);
-
-#endif

@@ -6,8 +6,7 @@
  *     while (meter_next_phase(&meter, clock_ticks()))
  *         METER_ROUND_TRIPS(&meter, make_one_round_trip());
  */
-#ifndef PERF_COMMON_HARNESS_METER_H
-#define PERF_COMMON_HARNESS_METER_H
+#pragma once
 
 #include "perf/common/harness/clock.h"
 #include "perf/common/harness/histogram.h"
@@ -113,5 +112,3 @@ static ALWAYS_INLINE double meter_ops_per_s(const struct meter *meter)
 {
     return (double)meter->ops * 1e9 / (double)meter_elapsed_ns(meter);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* When each operation of an open loop is due. Nothing that happens during the run moves these times. */
-#ifndef PERF_COMMON_HARNESS_SCHEDULE_H
-#define PERF_COMMON_HARNESS_SCHEDULE_H
+#pragma once
 
 #include <stdint.h>
 
@@ -24,5 +23,3 @@ struct schedule schedule_make(enum arrivals arrivals, double per_second, uint64_
 
 /* When the next operation is due, counted from the start. */
 double schedule_next_ns(struct schedule *schedule);
-
-#endif

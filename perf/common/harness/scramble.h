@@ -1,6 +1,5 @@
 /* Scrambles 64 bits one to one, with SplitMix64's constants. Over a counter it is a random stream. */
-#ifndef PERF_COMMON_HARNESS_SCRAMBLE_H
-#define PERF_COMMON_HARNESS_SCRAMBLE_H
+#pragma once
 
 #include <stdint.h>
 
@@ -11,5 +10,3 @@ static inline uint64_t scramble(uint64_t bits)
     bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
     return bits ^ bits >> 31;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Operations and latencies over time, in slots that double in width as a run grows. All zero is empty. */
-#ifndef PERF_COMMON_HARNESS_SERIES_H
-#define PERF_COMMON_HARNESS_SERIES_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -48,5 +47,3 @@ static inline void series_record(struct series *series, uint64_t elapsed_ns, uin
     series_slot_add(&series->slots[elapsed_ns >> series_width_bits(series)],
                     (struct series_slot){ops, latency_ns, latency_ns});
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The median of a few figures, and how far they scatter. */
-#ifndef PERF_COMMON_HARNESS_SPREAD_H
-#define PERF_COMMON_HARNESS_SPREAD_H
+#pragma once
 
 #include <stddef.h>
 
@@ -14,5 +13,3 @@ struct spread {
 
 /* Sorts the values. With none, all is zero. */
 struct spread spread_of(double *values, size_t count);
-
-#endif

@@ -1,6 +1,5 @@
 /* The client's end of the control connection. Only the main thread uses it. */
-#ifndef PERF_TOOL_CLIENT_CLIENT_H
-#define PERF_TOOL_CLIENT_CLIENT_H
+#pragma once
 
 #include "perf/tool/server/session.h"
 
@@ -30,5 +29,3 @@ enum status client_call(struct client *client, json_object *request, json_object
 
 /* As wake_sleep(), but fails as soon as the server goes away. */
 enum status client_sleep(struct client *client, int timeout_ms);
-
-#endif

@@ -2,8 +2,7 @@
  * Submits one operation, and takes one completion, on a worker. The plain cases are inline, since the
  * measured loops are made of them. Functions that return bool give false once the run is aborted.
  */
-#ifndef PERF_TOOL_CLIENT_OPERATION_H
-#define PERF_TOOL_CLIENT_OPERATION_H
+#pragma once
 
 #include "perf/tool/client/state.h"
 
@@ -130,5 +129,3 @@ static ALWAYS_INLINE int operation_await(struct worker *worker, struct peal_comp
     }
     return count;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What one run measured, and under which conditions. */
-#ifndef PERF_TOOL_CLIENT_OUTCOME_H
-#define PERF_TOOL_CLIENT_OUTCOME_H
+#pragma once
 
 #include "perf/common/harness/histogram.h"
 #include "perf/common/harness/series.h"
@@ -57,5 +56,3 @@ static inline double outcome_ops_per_s(const struct outcome *outcome)
 {
     return outcome->elapsed_ns ? (double)outcome->ops * 1e9 / (double)outcome->elapsed_ns : 0;
 }
-
-#endif

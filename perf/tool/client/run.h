@@ -1,6 +1,5 @@
 /* Runs one test against a server, from connecting to checking the totals. */
-#ifndef PERF_TOOL_CLIENT_RUN_H
-#define PERF_TOOL_CLIENT_RUN_H
+#pragma once
 
 #include "perf/tool/client/outcome.h"
 
@@ -8,5 +7,3 @@
 enum status run_test(const struct settings *settings, const char *address, bool shows_progress,
                      struct outcome **result);
 void outcome_free(struct outcome *outcome);
-
-#endif

@@ -1,6 +1,5 @@
 /* The state of the client's measuring threads, or workers: what they share, and what each has to itself. */
-#ifndef PERF_TOOL_CLIENT_STATE_H
-#define PERF_TOOL_CLIENT_STATE_H
+#pragma once
 
 #include "perf/common/harness/meter.h"
 #include "perf/tool/client/client.h"
@@ -131,5 +130,3 @@ static inline bool run_is_stopping(const struct run *run)
 {
     return atomic_load_explicit(&run->stopping, memory_order_relaxed);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A worker's life, and the measured loops that it runs. */
-#ifndef PERF_TOOL_CLIENT_WORKER_H
-#define PERF_TOOL_CLIENT_WORKER_H
+#pragma once
 
 #include "perf/tool/client/state.h"
 
@@ -19,5 +18,3 @@ void run_count_totals(struct run *run);
 bool loop_closed(struct worker *worker);
 bool loop_open(struct worker *worker);
 bool loop_rate(struct worker *worker);
-
-#endif

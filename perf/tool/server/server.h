@@ -1,6 +1,5 @@
 /* The server: a command of its own, or a child process when a test is given no address. */
-#ifndef PERF_TOOL_SERVER_SERVER_H
-#define PERF_TOOL_SERVER_SERVER_H
+#pragma once
 
 #include "perf/tool/setup/settings.h"
 
@@ -14,5 +13,3 @@ enum status child_server_start(const struct settings *settings, pid_t *process,
                                char address[static REASON_BYTES]);
 /* Does nothing unless `process` is above 0. */
 void child_server_stop(pid_t process);
-
-#endif

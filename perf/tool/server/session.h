@@ -1,6 +1,5 @@
 /* What a server does for one client: it answers the requests that setup/control.h describes. */
-#ifndef PERF_TOOL_SERVER_SESSION_H
-#define PERF_TOOL_SERVER_SESSION_H
+#pragma once
 
 #include "perf/tool/server/target.h"
 #include "perf/tool/setup/control.h"
@@ -28,5 +27,3 @@ struct session {
 json_object *session_answer(struct session *session, json_object *request);
 /* Ends any test. In an embedded server this closes the client's runtime too. */
 void session_close(struct session *session);
-
-#endif

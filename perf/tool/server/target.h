@@ -1,6 +1,5 @@
 /* The server's end of one test: the memory that it exposes, its channels, and the threads that serve them. */
-#ifndef PERF_TOOL_SERVER_TARGET_H
-#define PERF_TOOL_SERVER_TARGET_H
+#pragma once
 
 #include "perf/common/host.h"
 #include "perf/tool/setup/error_log.h"
@@ -56,5 +55,3 @@ uint64_t target_count_operations(const struct target *target);
 /* In handlers.c. The handler's context is a target_channel. */
 peal_handler *target_handler_for(const struct workload *workload);
 peal_handler target_follow_feed;
-
-#endif

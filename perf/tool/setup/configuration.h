@@ -1,6 +1,5 @@
 /* The library's configuration, in layers: the --config file, then the options, then what a test needs. */
-#ifndef PERF_TOOL_SETUP_CONFIGURATION_H
-#define PERF_TOOL_SETUP_CONFIGURATION_H
+#pragma once
 
 #include "perf/tool/setup/layout.h"
 
@@ -17,5 +16,3 @@ struct peal_config configuration_for_control(const struct settings *settings, co
 enum status configuration_open(const struct settings *settings, const struct workload *workload,
                                const struct placement *placement, uint64_t direct_pollers,
                                json_object *record, struct peal_runtime **runtime);
-
-#endif

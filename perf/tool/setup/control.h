@@ -9,8 +9,7 @@
  *             region, and the "test_id" and "port" with which the measured channels connect
  *   finish    -> the target's count of operations and errors; the test is then over
  */
-#ifndef PERF_TOOL_SETUP_CONTROL_H
-#define PERF_TOOL_SETUP_CONTROL_H
+#pragma once
 
 #include "perf/tool/setup/settings.h"
 
@@ -57,5 +56,3 @@ enum status test_find(json_object *reply, const char *server_address, uint64_t *
                       struct text *address);
 /* The private data with which a client connects one of a test's channels. */
 struct text test_token(uint64_t test_id, uint64_t channel_index);
-
-#endif

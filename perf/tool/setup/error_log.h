@@ -1,6 +1,5 @@
 /* Counts a run's errors, from any thread, and keeps the reason for the first. All zero is empty. */
-#ifndef PERF_TOOL_SETUP_ERROR_LOG_H
-#define PERF_TOOL_SETUP_ERROR_LOG_H
+#pragma once
 
 #include "perf/common/status.h"
 
@@ -28,5 +27,3 @@ static inline const char *error_log_first(const struct error_log *error_log)
 {
     return error_log->explained ? error_log->first_reason : "";
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Fits the busy threads of the client (the initiator) and the server (the target) to their cores. */
-#ifndef PERF_TOOL_SETUP_LAYOUT_H
-#define PERF_TOOL_SETUP_LAYOUT_H
+#pragma once
 
 #include "perf/common/cores.h"
 #include "perf/tool/setup/workload.h"
@@ -39,5 +38,3 @@ enum status layout_plan(const struct settings *settings, const struct workload *
 
 /* One sentence on how the ends were placed. */
 struct text layout_describe(const struct layout *layout, enum mode mode);
-
-#endif

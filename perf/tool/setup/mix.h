@@ -1,6 +1,5 @@
 /* A mix of sizes, as --mix gives it, and the draw of one size from it. Both ends of a test draw alike. */
-#ifndef PERF_TOOL_SETUP_MIX_H
-#define PERF_TOOL_SETUP_MIX_H
+#pragma once
 
 #include "perf/common/text.h"
 
@@ -36,5 +35,3 @@ static inline uint64_t mix_size(const struct mix *mix, uint64_t draw)
         i++;
     return mix->sizes[i];
 }
-
-#endif

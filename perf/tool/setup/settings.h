@@ -1,6 +1,5 @@
 /* All that a user of peal-perf can set. The table in options.c declares it, for parsing, help and JSON. */
-#ifndef PERF_TOOL_SETUP_SETTINGS_H
-#define PERF_TOOL_SETUP_SETTINGS_H
+#pragma once
 
 #include "perf/common/harness/schedule.h"
 #include "perf/common/json.h"
@@ -132,5 +131,3 @@ enum status settings_check(const struct settings *settings);
 void settings_to_json(const struct settings *settings, enum option_traits trait, json_object *into);
 /* Reads the options that are sent, and checks them as strictly as if they had been typed. */
 enum status settings_from_json(json_object *from, struct settings *settings);
-
-#endif

@@ -4,8 +4,7 @@
  * A flow is one thread's use of one channel, and so the unit within which operations keep their order.
  * Flow i is on thread i % threads and on channel i % channels.
  */
-#ifndef PERF_TOOL_SETUP_WORKLOAD_H
-#define PERF_TOOL_SETUP_WORKLOAD_H
+#pragma once
 
 #include "perf/tool/setup/mix.h"
 #include "perf/tool/setup/settings.h"
@@ -90,5 +89,3 @@ void pattern_attach(const struct pattern *pattern, const struct peal_slice *payl
 /* Fails, naming the first wrong byte, unless `data` is the payload that starts at `offset`. */
 enum status pattern_check(const struct pattern *pattern, const struct workload *workload, uint64_t offset,
                           const void *data, uint64_t length);
-
-#endif

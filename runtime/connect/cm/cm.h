@@ -15,8 +15,7 @@
  * READY on that one, and both ends then destroy the new pair. Release 0.1 names no control QP, and the same
  * messages then go by UD. With a secret, proof.h gives the request and the reply.
  */
-#ifndef PEAL_RUNTIME_CONNECT_CM_CM_H
-#define PEAL_RUNTIME_CONNECT_CM_CM_H
+#pragma once
 
 #include "runtime/connect/handshake/listener.h"
 
@@ -29,5 +28,3 @@ backend_opener listen_on_cm;
 
 /* In context.c. Harmless if cm:// was never used. No channel or listener may be left. */
 void cm_close(struct peal_runtime *runtime);
-
-#endif

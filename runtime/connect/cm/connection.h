@@ -1,6 +1,5 @@
 /* One rdma_cm connection, from its request until its channel stops. The control thread's. */
-#ifndef PEAL_RUNTIME_CONNECT_CM_CONNECTION_H
-#define PEAL_RUNTIME_CONNECT_CM_CONNECTION_H
+#pragma once
 
 #include "runtime/connect/cm/cm.h"
 #include "runtime/connect/cm/context.h"
@@ -66,5 +65,3 @@ void cm_connection_hello_fields(struct wire *wire, uint32_t *mtu, struct private
 
 /* Takes an event that has no part in setting up: each ends the channel, or means nothing. */
 void cm_connection_hear_end(struct cm_connection *cm, const struct cm_event *event);
-
-#endif

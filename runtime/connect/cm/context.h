@@ -1,6 +1,5 @@
 /* A runtime's one rdma_cm event channel, and who hears each event. The control thread's. */
-#ifndef PEAL_RUNTIME_CONNECT_CM_CONTEXT_H
-#define PEAL_RUNTIME_CONNECT_CM_CONTEXT_H
+#pragma once
 
 #include <rdma/rdma_cma.h>
 
@@ -36,5 +35,3 @@ void cm_id_close(struct cm_id *cm_id);
 
 /* Of an ID that is bound or resolved. One on a wildcard address has no device. */
 struct cm_route cm_route_of(const struct rdma_cm_id *id);
-
-#endif

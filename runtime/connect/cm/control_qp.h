@@ -1,6 +1,5 @@
 /* A QP of the control thread's, for messages to cm:// peers, so that no poller has a part in a heartbeat. */
-#ifndef PEAL_RUNTIME_CONNECT_CM_CONTROL_QP_H
-#define PEAL_RUNTIME_CONNECT_CM_CONTROL_QP_H
+#pragma once
 
 #include "ring/base/list.h"
 #include "verbs/nic/nic.h"
@@ -52,5 +51,3 @@ static inline bool control_qp_is_idle(const struct control_qp *control_qp)
 {
     return control_qp->sent == control_qp->posted || control_qp->is_broken;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What the control threads of cm:// peers tell each other. */
-#ifndef PEAL_RUNTIME_CONNECT_CM_MESSAGE_H
-#define PEAL_RUNTIME_CONNECT_CM_MESSAGE_H
+#pragma once
 
 #include "verbs/endpoint.h"
 #include "verbs/net/wire.h"
@@ -31,5 +30,3 @@ struct datagram {
 size_t datagram_encode(struct wire *wire, const struct datagram *datagram);
 /* Returns false if the bytes are not a datagram of this version. */
 bool datagram_decode(struct datagram *datagram, const uint8_t *bytes, size_t length);
-
-#endif

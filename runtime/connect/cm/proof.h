@@ -9,8 +9,7 @@
  *
  * The place is the listener's address and port, so a proof that is relayed from elsewhere fails.
  */
-#ifndef PEAL_RUNTIME_CONNECT_CM_PROOF_H
-#define PEAL_RUNTIME_CONNECT_CM_PROOF_H
+#pragma once
 
 #include "runtime/connect/cm/context.h"
 #include "runtime/control/channel_control.h"
@@ -46,5 +45,3 @@ int proof_unbox_request(struct cm_proof *proof, struct cm_tickets *tickets, cons
                         uint32_t *mtu, struct private_data *data, uint32_t *control_qp);
 /* Boxes an encoded WELCOME for a reply or a rejection, which `box_bytes` tells apart. */
 int proof_box_welcome(const struct cm_proof *proof, const struct wire *wire, uint8_t *box, size_t box_bytes);
-
-#endif

@@ -3,8 +3,7 @@
  * number of channels. It reaches a peer by an RC control QP, or one of release 0.1 by UD. The control
  * thread's.
  */
-#ifndef PEAL_RUNTIME_CONNECT_CM_SERVICE_H
-#define PEAL_RUNTIME_CONNECT_CM_SERVICE_H
+#pragma once
 
 #include "runtime/connect/cm/control_qp.h"
 #include "runtime/connect/cm/message.h"
@@ -57,5 +56,3 @@ struct cm_sequel {
 
 /* Returns false, and leaves the sequel alone, if there is nothing to wait for. */
 bool cm_peer_await(struct cm_peer *peer, struct cm_sequel *sequel);
-
-#endif

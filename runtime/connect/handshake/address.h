@@ -1,6 +1,5 @@
 /* Reads and resolves addresses, on the calling thread. Calls that fail set the error text. */
-#ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_ADDRESS_H
-#define PEAL_RUNTIME_CONNECT_HANDSHAKE_ADDRESS_H
+#pragma once
 
 #include <peal/connect.h>
 
@@ -35,5 +34,3 @@ void address_describe(const struct address *address, const struct sockaddr *boun
                       char text[ADDRESS_TEXT_MAX]);
 /* Writes an IP address and port as an address of this scheme. */
 void address_describe_peer(enum scheme scheme, const struct sockaddr *peer, char text[PEAL_PEER_BYTES]);
-
-#endif

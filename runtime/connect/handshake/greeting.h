@@ -10,8 +10,7 @@
  * With a secret, the challenges of secret.h come first, and the HELLO and the WELCOME are sealed.
  * Between ends with a resume_timeout, those two also have a struct resume_greeting.
  */
-#ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_GREETING_H
-#define PEAL_RUNTIME_CONNECT_HANDSHAKE_GREETING_H
+#pragma once
 
 #include "runtime/control/channel_control.h"
 #include "verbs/net/secret.h"
@@ -66,5 +65,3 @@ int greeting_read(int fd, const struct session *session, struct frame_reader *re
 /* A READY is an empty greeting, and one more field. */
 int ready_send(int fd, bool has_control_socket);
 int ready_read(int fd, struct frame_reader *reader, bool *has_control_socket);
-
-#endif

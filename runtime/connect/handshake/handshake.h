@@ -2,8 +2,7 @@
  * A channel's handshake through an address, from when the channel exists until it starts or fails. The
  * control thread owns the handshake. Its carrier, a socket or rdma_cm, embeds the struct.
  */
-#ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_HANDSHAKE_H
-#define PEAL_RUNTIME_CONNECT_HANDSHAKE_HANDSHAKE_H
+#pragma once
 
 #include "runtime/connect/handshake/join.h"
 #include "runtime/connect/handshake/params.h"
@@ -57,5 +56,3 @@ void handshake_cut_short(struct channel_control *control);
 /* Begins a client's handshake on one kind of carrier, or refuses. */
 typedef int dialer(const struct connect_params *params, struct channel_control *control,
                    struct async_result *outcome);
-
-#endif

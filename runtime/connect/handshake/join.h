@@ -1,6 +1,5 @@
 /* Joins a channel to its peer's endpoint: on the control thread, or on any other while it is pinned. */
-#ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_JOIN_H
-#define PEAL_RUNTIME_CONNECT_HANDSHAKE_JOIN_H
+#pragma once
 
 #include "runtime/control/channel_control.h"
 
@@ -20,5 +19,3 @@ void channel_agree(struct channel_control *control, const struct endpoint *peer,
 struct endpoint channel_plain_peer(const struct channel_control *control);
 /* Lets a joined channel post. */
 void channel_start(struct channel_control *control);
-
-#endif

@@ -1,6 +1,5 @@
 /* A listener, and the clients that have asked it for a channel. The control thread's, but where marked. */
-#ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_LISTENER_H
-#define PEAL_RUNTIME_CONNECT_HANDSHAKE_LISTENER_H
+#pragma once
 
 #include "runtime/connect/handshake/handshake.h"
 #include "verbs/net/users.h"
@@ -62,5 +61,3 @@ void listener_stop(struct peal_listener *listener, int cause);
 
 /* Starts listening on one kind of carrier. Fills in `address` and `backend`, or refuses. */
 typedef int backend_opener(struct peal_listener *listener);
-
-#endif

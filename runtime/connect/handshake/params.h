@@ -1,6 +1,5 @@
 /* The address and the options of a client or a listener, and the domain that they call for. */
-#ifndef PEAL_RUNTIME_CONNECT_HANDSHAKE_PARAMS_H
-#define PEAL_RUNTIME_CONNECT_HANDSHAKE_PARAMS_H
+#pragma once
 
 #include "runtime/connect/handshake/address.h"
 #include "runtime/control/channel_control.h"
@@ -40,5 +39,3 @@ struct cm_route {
 int route_check(struct cm_route route, const struct domain *domain);
 /* Moves `params` to the first domain on the route, unless the options name a domain, and checks it. */
 int connect_params_follow_route(struct connect_params *params, struct cm_route route);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which of the peer's rails each of this end's is to reach. Rails are counted from 0 here. Any thread. */
-#ifndef PEAL_RUNTIME_CONNECT_RAILS_PAIRING_H
-#define PEAL_RUNTIME_CONNECT_RAILS_PAIRING_H
+#pragma once
 
 #include "runtime/connect/handshake/greeting.h"
 
@@ -14,5 +13,3 @@ void rail_ports_query(const struct peal_runtime *runtime, const struct peal_tran
  */
 void rail_ports_pair(const struct rail_port own[RAILS_MAX], const struct rail_port peers[RAILS_MAX],
                      uint32_t count, uint8_t partners[RAILS_MAX]);
-
-#endif

@@ -1,6 +1,5 @@
 /* The control side of a channel's rails, which rails.c and lanes.c share. The control thread's. */
-#ifndef PEAL_RUNTIME_CONNECT_RAILS_RAILING_H
-#define PEAL_RUNTIME_CONNECT_RAILS_RAILING_H
+#pragma once
 
 #include "runtime/connect/handshake/greeting.h"
 #include "runtime/connect/handshake/handshake.h"
@@ -71,5 +70,3 @@ void lanes_hear(struct channel_control *control, uint32_t word);
 /* A rail has reached its partner, or has not. Once all the unproven have failed, they change partners. */
 void lanes_note_proof(struct railing *railing, uint32_t index);
 void lanes_note_failure(struct railing *railing, uint32_t index);
-
-#endif

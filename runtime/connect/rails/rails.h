@@ -2,8 +2,7 @@
  * What a channel's handshakes ask of its rails. On the control thread. Each does nothing for a channel
  * without rails, and refusals set the error text.
  */
-#ifndef PEAL_RUNTIME_CONNECT_RAILS_RAILS_H
-#define PEAL_RUNTIME_CONNECT_RAILS_RAILS_H
+#pragma once
 
 #include "runtime/connect/handshake/greeting.h"
 #include "runtime/connect/handshake/params.h"
@@ -27,5 +26,3 @@ void rails_note_failure(struct channel_control *control);
 /* A handshake has succeeded. The tokens and the count of attempts are those of its greetings. */
 void rails_start(struct channel_control *control, const uint64_t own_token[2], const uint64_t peer_token[2],
                  uint32_t attempt);
-
-#endif

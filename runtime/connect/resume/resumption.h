@@ -1,6 +1,5 @@
 /* What a channel's handshakes ask of its resumption. On the control thread. Refusals set the error text. */
-#ifndef PEAL_RUNTIME_CONNECT_RESUME_RESUMPTION_H
-#define PEAL_RUNTIME_CONNECT_RESUME_RESUMPTION_H
+#pragma once
 
 #include "runtime/connect/handshake/greeting.h"
 #include "runtime/connect/handshake/handshake.h"
@@ -28,5 +27,3 @@ void resumption_await(struct channel_control *control, void (*go_on)(struct hand
 
 /* Gives the channel a new connection to greet with, unless this is its first handshake. */
 int resumption_renew(struct channel_control *control);
-
-#endif

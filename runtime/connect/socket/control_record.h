@@ -1,6 +1,5 @@
 /* The records on a control socket, which have the version of the frames that came before them. Any thread. */
-#ifndef PEAL_RUNTIME_CONNECT_SOCKET_CONTROL_RECORD_H
-#define PEAL_RUNTIME_CONNECT_SOCKET_CONTROL_RECORD_H
+#pragma once
 
 #include <string.h>
 
@@ -54,5 +53,3 @@ static inline struct control_record control_record_decode(struct control_record_
     control_record_fields(&wire, &record);
     return record;
 }
-
-#endif

@@ -7,8 +7,7 @@
  * A later handshake ends with a JOIN on the control socket, so that its goodbye cannot overtake it. The
  * dialing side closes a control socket that has no channels.
  */
-#ifndef PEAL_RUNTIME_CONNECT_SOCKET_CONTROL_SOCKET_H
-#define PEAL_RUNTIME_CONNECT_SOCKET_CONTROL_SOCKET_H
+#pragma once
 
 #include "runtime/control/channel_control.h"
 
@@ -34,5 +33,3 @@ void control_socket_decline(const struct channel_control *control, int fd);
 void control_socket_hear(struct control_socket *socket);
 
 void control_sockets_close_all(struct peal_runtime *runtime);
-
-#endif

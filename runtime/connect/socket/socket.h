@@ -1,11 +1,8 @@
 /* shm:// and rdma://: channels set up over a Unix or a TCP socket. Runs on the control thread. */
-#ifndef PEAL_RUNTIME_CONNECT_SOCKET_SOCKET_H
-#define PEAL_RUNTIME_CONNECT_SOCKET_SOCKET_H
+#pragma once
 
 #include "runtime/connect/handshake/listener.h"
 
 /* In client.c and server.c. */
 dialer dial_socket;
 backend_opener listen_on_socket;
-
-#endif

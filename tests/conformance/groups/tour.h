@@ -1,6 +1,5 @@
 /* One use of everything that a group has, for every way of starting one. */
-#ifndef PEAL_TESTS_CONFORMANCE_GROUPS_TOUR_H
-#define PEAL_TESTS_CONFORMANCE_GROUPS_TOUR_H
+#pragma once
 
 #include "tests/support/check.h"
 
@@ -8,5 +7,3 @@
 void tour(struct peal_runtime *runtime, struct peal_queue *queue, struct peal_group *group,
           uint64_t tag_base);
 enum peal_provider provider_to(struct peal_runtime *runtime, const struct peal_group *group, uint32_t rank);
-
-#endif

@@ -1,6 +1,5 @@
 /* The fixture: a process for each rank, with memory that they and the test share. */
-#ifndef PEAL_TESTS_CONFORMANCE_GROUPS_WORLD_H
-#define PEAL_TESTS_CONFORMANCE_GROUPS_WORLD_H
+#pragma once
 
 #include "tests/support/pair.h"
 
@@ -62,5 +61,3 @@ void rank_join(struct rank *rank);
 struct peal_completion rank_next(struct rank *rank);
 /* Waits, without calling peal, until a word of the board has reached a value. */
 void board_await(atomic_uint *word, uint32_t value);
-
-#endif

@@ -1,7 +1,6 @@
 /* The calls of the CUDA driver that gpu.c makes, each of which returns 0 on success, and its kernel's view.
  */
-#ifndef PEAL_TESTS_DEVICE_CUDA_API_H
-#define PEAL_TESTS_DEVICE_CUDA_API_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -37,5 +36,3 @@ int cuModuleGetFunction(void **function, void *module, const char *name);
 int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                    unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream, void **parameters,
                    void **extra);
-
-#endif

@@ -1,6 +1,5 @@
 /* Checked traffic in the background, between two runtimes of this process, while a test does its worst. */
-#ifndef PEAL_TESTS_FAULTS_HOST_TRAFFIC_H
-#define PEAL_TESTS_FAULTS_HOST_TRAFFIC_H
+#pragma once
 
 #include "tests/support/process/census.h"
 #include "tests/support/rig/server.h"
@@ -30,5 +29,3 @@ void check_a_new_runtime_works_on(int cpu, const struct traffic *traffic);
 struct peal_runtime *open_with_an_unstepped_poller(struct peal_queue **local);
 /* Such a queue has rings to the poller, and a descriptor until it is freed. */
 void open_and_close_a_ring_queue(struct peal_runtime *runtime);
-
-#endif

@@ -1,6 +1,5 @@
 /* A stand-in for the files in which the kernel tells of the host's memory and the process's cgroups. */
-#ifndef PEAL_TESTS_FAULTS_MEMORY_HOST_H
-#define PEAL_TESTS_FAULTS_MEMORY_HOST_H
+#pragma once
 
 #include <stddef.h>
 
@@ -12,5 +11,3 @@ void host_memory(size_t available, size_t free_swap);
 
 /* If set, it is called whenever the library is about to read the host's memory. */
 extern void (*host_on_look)(void);
-
-#endif

@@ -2,8 +2,7 @@
  * Chooses the call that fails. A failure point is the nth call from one place in the library, so a sweep
  * reaches every point however the threads interleave.
  */
-#ifndef PEAL_TESTS_FAULTS_RESOURCES_INJECT_H
-#define PEAL_TESTS_FAULTS_RESOURCES_INJECT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -51,5 +50,3 @@ uintptr_t inject_place(const void *caller);
     {                                                                                     \
         return inject_strikes(#name, error, CALLER) ? (failed) : __real_##name arguments; \
     }
-
-#endif

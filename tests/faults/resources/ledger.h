@@ -1,6 +1,5 @@
 /* What the library has taken and not given back. */
-#ifndef PEAL_TESTS_FAULTS_RESOURCES_LEDGER_H
-#define PEAL_TESTS_FAULTS_RESOURCES_LEDGER_H
+#pragma once
 
 #include "tests/faults/resources/inject.h"
 
@@ -38,5 +37,3 @@ void ledger_print(void);
             return NULL;                                                      \
         return ledger_enter(account, __real_##name arguments, #name, CALLER); \
     }
-
-#endif

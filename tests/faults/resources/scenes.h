@@ -1,6 +1,5 @@
 /* The calls of the API that are made to fail. */
-#ifndef PEAL_TESTS_FAULTS_RESOURCES_SCENES_H
-#define PEAL_TESTS_FAULTS_RESOURCES_SCENES_H
+#pragma once
 
 #include "tests/faults/resources/stage.h"
 
@@ -24,5 +23,3 @@ struct scene {
 
 extern const struct scene opening_scenes[], connecting_scenes[], memory_scenes[], group_scenes[],
     ring_pair_scenes[], task_scenes[], feed_scenes[];
-
-#endif

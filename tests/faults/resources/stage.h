@@ -1,6 +1,5 @@
 /* Where a scene is played: our runtime, and a peer's that echoes every message. */
-#ifndef PEAL_TESTS_FAULTS_RESOURCES_STAGE_H
-#define PEAL_TESTS_FAULTS_RESOURCES_STAGE_H
+#pragma once
 
 #include "tests/faults/resources/inject.h"
 #include "tests/support/pair.h"
@@ -44,5 +43,3 @@ struct message message_save(void);
 int stage_echo(void);
 /* Writes a pattern to the remote and reads it back, through `local`. */
 void stage_write_and_read(struct peal_remote remote, struct memory local);
-
-#endif

@@ -2,8 +2,7 @@
  * The second guest, as the first commands it. Orders go through the lab's shared folder, which no fault
  * touches.
  */
-#ifndef PEAL_TESTS_FAULTS_ROCE_PEER_H
-#define PEAL_TESTS_FAULTS_ROCE_PEER_H
+#pragma once
 
 #include "tests/support/rig/flow_queue.h"
 
@@ -33,5 +32,3 @@ struct verdict peer_judge(const struct account *account);
 void hosts_run(enum host hosts, const char *command);
 /* Adds up one of rxe0's hardware counters. */
 uint64_t hosts_count(enum host hosts, const char *counter);
-
-#endif

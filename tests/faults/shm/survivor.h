@@ -1,6 +1,5 @@
 /* The process that must come to no harm, and the neighbour that it goes on serving. */
-#ifndef PEAL_TESTS_FAULTS_SHM_SURVIVOR_H
-#define PEAL_TESTS_FAULTS_SHM_SURVIVOR_H
+#pragma once
 
 #include "tests/faults/shm/victim.h"
 #include "tests/support/process/census.h"
@@ -28,5 +27,3 @@ void stop_after_each_instruction(enum role role);
 void kill_after_each_store(enum role role);
 void strike_at_each_system_call(enum role role);
 void strike_under_traffic(enum role role);
-
-#endif

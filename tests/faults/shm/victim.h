@@ -1,6 +1,5 @@
 /* A second process on shm, which a test stops and kills. It is this program, started afresh. */
-#ifndef PEAL_TESTS_FAULTS_SHM_VICTIM_H
-#define PEAL_TESTS_FAULTS_SHM_VICTIM_H
+#pragma once
 
 #include "tests/support/rig/flow_queue.h"
 
@@ -52,5 +51,3 @@ void victim_kill(struct victim victim);
 void victim_forget(struct victim victim);
 /* `board_fd` is the argument that victim_start() passed. */
 _Noreturn void victim_main(const char *board_fd);
-
-#endif

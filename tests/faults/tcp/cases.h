@@ -1,6 +1,5 @@
 /* The cases of this program. Each runs in a process of its own, on the near host of a new network. */
-#ifndef PEAL_TESTS_FAULTS_TCP_CASES_H
-#define PEAL_TESTS_FAULTS_TCP_CASES_H
+#pragma once
 
 #include "tests/support/pair.h"
 
@@ -24,5 +23,3 @@ extern const struct test_case outage_cases[], relay_cases[], cost_cases[];
 struct end tcp_end(struct peal_config config);
 /* Gives two ends a new channel, with `options` at both. */
 void tcp_connect(struct end *a, struct end *b, struct peal_channel_options options);
-
-#endif

@@ -2,8 +2,7 @@
  * Two hosts, which are network namespaces with nothing in them but loopback and one TUN device. The cable is
  * a thread that carries IP packets between the two devices, so its faults need no queueing discipline.
  */
-#ifndef PEAL_TESTS_FAULTS_TCP_NETWORK_H
-#define PEAL_TESTS_FAULTS_TCP_NETWORK_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -42,5 +41,3 @@ void network_enter(enum host host);
 /* Starts the cable's thread. Fork first. */
 void cable_plug(void);
 void cable_set(enum mishap mishap, uint32_t near_percent, uint32_t far_percent);
-
-#endif

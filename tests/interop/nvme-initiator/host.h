@@ -1,6 +1,5 @@
 /* The host's side of an NVMe over Fabrics controller, with a window for each command's data. One thread. */
-#ifndef PEAL_TESTS_INTEROP_NVME_INITIATOR_HOST_H
-#define PEAL_TESTS_INTEROP_NVME_INITIATOR_HOST_H
+#pragma once
 
 #include "docs/examples/nvme/nvme.h"
 #include "tests/support/end.h"
@@ -52,5 +51,3 @@ void host_start(struct host *host, struct slot *slot, uint32_t length, enum nvme
 void host_repeat(struct host *host, struct slot *slot);
 /* Waits for one completion. Returns the slot whose command that has finished, or NULL. */
 struct slot *host_step(struct host *host);
-
-#endif

@@ -1,6 +1,5 @@
 /* The example's NVMe-oF target as a child process, and the hosts that are tried against it. In a guest. */
-#ifndef PEAL_TESTS_INTEROP_NVME_TARGET_TARGET_H
-#define PEAL_TESTS_INTEROP_NVME_TARGET_TARGET_H
+#pragma once
 
 #include "docs/examples/nvme/nvme.h"
 #include "tests/support/concurrent.h"
@@ -22,5 +21,3 @@ void target_kill(void);
 /* Each prints a line for each check. The file is all zeroes for the first, and the target is running. */
 void try_kernel_host(const char *file);
 void try_odd_hosts(void);
-
-#endif

@@ -4,8 +4,7 @@
  *
  * Every process has a NIC of its own, so each call concerns the calling process's queue pairs only.
  */
-#ifndef PEAL_TESTS_LAB_NIC_H
-#define PEAL_TESTS_LAB_NIC_H
+#pragma once
 
 #include <dlfcn.h>
 #include <infiniband/mlx5dv.h>
@@ -438,5 +437,3 @@ static inline const struct nic_control *nic_control(void)
     }
     return control;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What scenarios do to the library's insides, whose headers cannot share a file with the fixture's. */
-#ifndef PEAL_TESTS_STRESS_ORDERING_INSIDE_H
-#define PEAL_TESTS_STRESS_ORDERING_INSIDE_H
+#pragma once
 
 #include <peal.h>
 #include <stdbool.h>
@@ -43,5 +42,3 @@ void inside_stop(void);
 
 /* A timeout that lets a wait spin for so many turns. With a shorter one than a turn, it only polls. */
 int64_t inside_ns_of_turns(uint32_t turns);
-
-#endif

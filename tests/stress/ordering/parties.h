@@ -2,8 +2,7 @@
  * Two runtimes joined by shm, each with a direct poller, for scenarios that use the public API. A party is
  * one queue. It numbers its messages, and checks that each that it gets is the next, and whole.
  */
-#ifndef PEAL_TESTS_STRESS_ORDERING_PARTIES_H
-#define PEAL_TESTS_STRESS_ORDERING_PARTIES_H
+#pragma once
 
 #include "tests/stress/ordering/model/model.h"
 #include "tests/support/pair.h"
@@ -44,5 +43,3 @@ void parties_clear_signals(void);
 #define PARTY_SCENARIO(name, set_up_function, finish_function, ...)                                    \
     SCENARIO(name, .set_up = (set_up_function), .threads = {__VA_ARGS__}, .finish = (finish_function), \
              .tidy = parties_clear_signals, .outcomes = OUTCOMES(0, 1))
-
-#endif

@@ -1,6 +1,5 @@
 /* Threads racing on one runtime. This is a plain program, because Criterion aborts under ThreadSanitizer. */
-#ifndef PEAL_TESTS_STRESS_RACE_RACE_H
-#define PEAL_TESTS_STRESS_RACE_RACE_H
+#pragma once
 
 #include "tests/support/concurrent.h"
 #include "tests/support/pair.h"
@@ -22,5 +21,3 @@ void race_subscribers_against_their_publisher(struct variant variant, uint64_t c
 
 /* Reaps a batch, waiting for at least one completion. */
 size_t reap_batch(struct end *end, struct peal_completion batch[BATCH]);
-
-#endif

@@ -1,6 +1,5 @@
 /* Counts of what runs have reached, so that a simulation that has stopped reaching something fails. */
-#ifndef PEAL_TESTS_STRESS_SIMULATION_CENSUS_H
-#define PEAL_TESTS_STRESS_SIMULATION_CENSUS_H
+#pragma once
 
 #include <peal.h>
 #include <stdbool.h>
@@ -91,5 +90,3 @@ extern bool has_rails;
 
 /* In director.c. One whole run, in a process of its own, whose exit status says how it went. */
 _Noreturn void simulate(enum peal_provider provider, uint64_t seed, bool has_cuts, bool is_dense);
-
-#endif

@@ -9,8 +9,7 @@
  * An end's `window` is all the memory that it opens to its peer. Its `lens` is a window in the API's sense,
  * which it opens on a few fresh bytes of that memory at a time.
  */
-#ifndef PEAL_TESTS_STRESS_SIMULATION_MODEL_H
-#define PEAL_TESTS_STRESS_SIMULATION_MODEL_H
+#pragma once
 
 #include <errno.h>
 #include <peal.h>
@@ -361,5 +360,3 @@ void crowd_run(void);
 
 /* audit.c */
 void audit(void);
-
-#endif

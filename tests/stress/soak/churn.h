@@ -1,6 +1,5 @@
 /* A client thread of the soak: for one epoch, it connects, plays and disconnects. */
-#ifndef PEAL_TESTS_STRESS_SOAK_CHURN_H
-#define PEAL_TESTS_STRESS_SOAK_CHURN_H
+#pragma once
 
 #include "tests/support/rig/server.h"
 
@@ -25,5 +24,3 @@ struct churner {
 
 /* For worker_start(), with a struct churner. It leaves nothing open. */
 void churn(void *argument);
-
-#endif

@@ -1,6 +1,5 @@
 /* Counts a thread's system calls, allocations and page faults, whichever library makes them. */
-#ifndef PEAL_TESTS_SUPPORT_CALLS_WATCH_H
-#define PEAL_TESTS_SUPPORT_CALLS_WATCH_H
+#pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -29,5 +28,3 @@ void watch_this_thread(struct watch *watch);
 /* From any thread, around what is to be measured. A thread's calls of these are not counted against it. */
 struct tally watch_start(const struct watch *watch);
 struct tally watch_stop(const struct watch *watch, struct tally start);
-
-#endif

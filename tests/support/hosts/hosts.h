@@ -1,6 +1,5 @@
 /* Hosts that exist only as files, in a folder that is removed when the test ends. */
-#ifndef PEAL_TESTS_SUPPORT_HOSTS_HOSTS_H
-#define PEAL_TESTS_SUPPORT_HOSTS_HOSTS_H
+#pragma once
 
 #include <criterion/criterion.h>
 #include <string.h>
@@ -30,5 +29,3 @@ void scratch_write(const char *text, const char *path, ...) __attribute__((forma
  *   none     host bridge e0   NIC e1:00.0
  */
 const char *server_xml(void);
-
-#endif

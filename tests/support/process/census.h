@@ -1,6 +1,5 @@
 /* What this process holds, as the kernel and the allocator see it. */
-#ifndef PEAL_TESTS_SUPPORT_PROCESS_CENSUS_H
-#define PEAL_TESTS_SUPPORT_PROCESS_CENSUS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -26,5 +25,3 @@ int64_t census_descriptors(void);
 int64_t census_threads(void);
 /* Of links and shared regions: the mappings of memfds that peal made. */
 int64_t census_peal_mappings(void);
-
-#endif

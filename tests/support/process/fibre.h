@@ -1,6 +1,5 @@
 /* Runs calls on the smallest stack that the library allows. On the calling thread. */
-#ifndef PEAL_TESTS_SUPPORT_PROCESS_FIBRE_H
-#define PEAL_TESTS_SUPPORT_PROCESS_FIBRE_H
+#pragma once
 
 #include "tests/support/check.h"
 
@@ -26,5 +25,3 @@ static inline void on_a_fibre(void (*calls)(void))
     CHECK_EQ(swapcontext(&thread, &fibre), 0);
     munmap(guard, GUARD_BYTES + STACK_BYTES);
 }
-
-#endif

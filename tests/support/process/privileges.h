@@ -1,6 +1,5 @@
 /* Takes privileges and system calls away from this process. There is no way back, so do it in a child. */
-#ifndef PEAL_TESTS_SUPPORT_PROCESS_PRIVILEGES_H
-#define PEAL_TESTS_SUPPORT_PROCESS_PRIVILEGES_H
+#pragma once
 
 #include "tests/support/check.h"
 
@@ -47,5 +46,3 @@ static inline void refuse_call(long number)
     CHECK_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
     CHECK_EQ(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program), 0);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Whether AddressSanitizer is built in, which gcc and clang say in different ways. */
-#ifndef PEAL_TESTS_SUPPORT_PROCESS_SANITIZER_H
-#define PEAL_TESTS_SUPPORT_PROCESS_SANITIZER_H
+#pragma once
 
 #if defined(__SANITIZE_ADDRESS__)
 #define ADDRESS_SANITIZED 1
@@ -8,6 +7,4 @@
 #define ADDRESS_SANITIZED __has_feature(address_sanitizer)
 #else
 #define ADDRESS_SANITIZED 0
-#endif
-
 #endif

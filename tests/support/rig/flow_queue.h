@@ -2,8 +2,7 @@
  * A queue and the checked flows on it. It initiates on channels that it connects, and is the target of the
  * rest.
  */
-#ifndef PEAL_TESTS_SUPPORT_RIG_FLOW_QUEUE_H
-#define PEAL_TESTS_SUPPORT_RIG_FLOW_QUEUE_H
+#pragma once
 
 #include "tests/support/rig/stream.h"
 
@@ -64,5 +63,3 @@ void flow_queue_play(struct flow_queue *flows, struct stream *stream, uint64_t r
 uint64_t flow_queue_heard(const struct flow_queue *flows);
 /* Disconnects the stream at once if it still stands, waits for its end, and closes it. */
 void flow_queue_drop(struct flow_queue *flows, struct stream *stream);
-
-#endif

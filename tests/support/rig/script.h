@@ -2,8 +2,7 @@
  * The operations of a checked flow. Their kinds, lengths and bytes follow from their numbers, so both ends
  * know what to expect, and the target's memory shows afterwards how far each one got.
  */
-#ifndef PEAL_TESTS_SUPPORT_RIG_SCRIPT_H
-#define PEAL_TESTS_SUPPORT_RIG_SCRIPT_H
+#pragma once
 
 #include "tests/support/concurrent.h"
 
@@ -87,5 +86,3 @@ void ledger_check(const struct ledger *ledger);
  * is only with the target's transport, so it must have been heard only if the target `listened` to the end.
  */
 struct verdict ledger_judge(const struct ledger *ledger, const struct account *account, bool listened);
-
-#endif

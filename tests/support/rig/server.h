@@ -1,6 +1,5 @@
 /* A flow queue that listens, on a thread of its own. */
-#ifndef PEAL_TESTS_SUPPORT_RIG_SERVER_H
-#define PEAL_TESTS_SUPPORT_RIG_SERVER_H
+#pragma once
 
 #include "tests/support/rig/flow_queue.h"
 
@@ -20,5 +19,3 @@ struct server {
 /* Its flows are of up to LONGEST_OPERATION. */
 void server_start(struct server *server);
 void server_stop(struct server *server);
-
-#endif

@@ -1,6 +1,5 @@
 /* The initiator of a checked flow: it plays the script on one channel, and checks every completion. */
-#ifndef PEAL_TESTS_SUPPORT_RIG_STREAM_H
-#define PEAL_TESTS_SUPPORT_RIG_STREAM_H
+#pragma once
 
 #include "tests/support/rig/script.h"
 
@@ -46,5 +45,3 @@ static inline bool stream_has_ended(const struct stream *stream)
 {
     return stream->closed && stream->completed == stream->account.submitted;
 }
-
-#endif

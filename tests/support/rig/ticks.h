@@ -1,6 +1,5 @@
 /* A feed's messages, whose length and bytes follow from their numbers. On the calling thread. */
-#ifndef PEAL_TESTS_SUPPORT_RIG_TICKS_H
-#define PEAL_TESTS_SUPPORT_RIG_TICKS_H
+#pragma once
 
 #include "tests/support/end.h"
 
@@ -55,5 +54,3 @@ static inline void ticks_expect_missed(struct end *end, uint64_t first, uint64_t
     CHECK_EQ(missed.number, first);
     CHECK_EQ(missed.length, last + 1 - first);
 }
-
-#endif

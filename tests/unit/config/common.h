@@ -1,6 +1,5 @@
 /* Files in memory, and configurations as text. */
-#ifndef PEAL_TESTS_UNIT_CONFIG_COMMON_H
-#define PEAL_TESTS_UNIT_CONFIG_COMMON_H
+#pragma once
 
 #include "tests/support/suite.h"
 
@@ -26,5 +25,3 @@ bool entry_at(const struct peal_config *config, uint32_t index, struct peal_conf
 /* Compares the values in effect. */
 void check_same_config(const char *file, int line, const struct peal_config *actual,
                        const struct peal_config *expected);
-
-#endif

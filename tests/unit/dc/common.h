@@ -1,6 +1,5 @@
 /* What the tests of DC share. */
-#ifndef PEAL_TESTS_UNIT_DC_COMMON_H
-#define PEAL_TESTS_UNIT_DC_COMMON_H
+#pragma once
 
 #include <string.h>
 
@@ -33,5 +32,3 @@ static inline uint32_t target_of(const struct end *end)
 {
     return endpoint_of(end).nic.qp_number;
 }
-
-#endif

@@ -2,8 +2,7 @@
  * For tests under the software NIC, as tests/run.steps sets it up: four devices of two ports, at the PCI
  * addresses 13:00.0, 18:00.0, 81:00.0 and c1:00.0 of the generated server.
  */
-#ifndef PEAL_TESTS_UNIT_DEVICES_LAB_H
-#define PEAL_TESTS_UNIT_DEVICES_LAB_H
+#pragma once
 
 #include <errno.h>
 
@@ -17,5 +16,3 @@ extern unsigned topology_loads;
 void lab_enter(void);
 /* Whatever was asked, and however it ended, nothing may be left open. */
 void lab_leave(void);
-
-#endif

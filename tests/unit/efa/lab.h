@@ -1,6 +1,5 @@
 /* What the efa provider's tests ask of the software EFA. */
-#ifndef PEAL_TESTS_UNIT_EFA_LAB_H
-#define PEAL_TESTS_UNIT_EFA_LAB_H
+#pragma once
 
 #include "tests/conformance/common.h"
 #include "tests/lab/nic/nic.h"
@@ -40,5 +39,3 @@ static inline int shake_with(const struct end *end, struct endpoint peer)
 
     return peal_handshake(end->runtime, end->channel, bytes, OK(endpoint_encode(&peer, bytes, sizeof bytes)));
 }
-
-#endif

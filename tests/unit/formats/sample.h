@@ -1,7 +1,6 @@
 /* The recorded samples in tests/release/package/samples. With PEAL_TEST_RECORD set, a check rewrites its
  * sample. */
-#ifndef PEAL_TESTS_UNIT_FORMATS_SAMPLE_H
-#define PEAL_TESTS_UNIT_FORMATS_SAMPLE_H
+#pragma once
 
 #include <criterion/criterion.h>
 
@@ -22,5 +21,3 @@ void check_frame_sample(const char *path, const void *bytes, size_t length);
 struct frame read_frame_sample(const char *path);
 /* Checks the bytes, and then replaces them with the sample's, for the caller to decode. */
 void check_round_trip(const char *path, void *bytes, size_t length);
-
-#endif

@@ -1,6 +1,5 @@
 /* A fabric of one group in this process's memory, under the library's feeds. Any thread. */
-#ifndef PEAL_TESTS_UNIT_MCAST_FABRIC_H
-#define PEAL_TESTS_UNIT_MCAST_FABRIC_H
+#pragma once
 
 #include "verbs/mcast/packet.h"
 #include "verbs/mcast/ud.h"
@@ -44,5 +43,3 @@ struct ud *fabric_open(bool hears_group);
 void fabric_close(struct ud *ud);
 bool fabric_receive(struct ud *ud, struct packet *packet, struct ud_source *source);
 void fabric_send(struct ud *ud, const struct ud_source *to, const struct packet *packet);
-
-#endif

@@ -1,6 +1,5 @@
 /* The memory that each poller writes, in cache lines. */
-#ifndef PEAL_TESTS_UNIT_POLLERS_SPANS_H
-#define PEAL_TESTS_UNIT_POLLERS_SPANS_H
+#pragma once
 
 #include <peal.h>
 
@@ -8,5 +7,3 @@
 void spans_add_channel(const struct peal_queue *queue, struct peal_channel handle);
 /* The first and the last channel must have been on different pollers. */
 void spans_check_apart(void);
-
-#endif

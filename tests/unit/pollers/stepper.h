@@ -1,6 +1,5 @@
 /* Runs a function one instruction at a time, to count its instructions or to interrupt it at a chosen one. */
-#ifndef PEAL_TESTS_UNIT_POLLERS_STEPPER_H
-#define PEAL_TESTS_UNIT_POLLERS_STEPPER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -13,5 +12,3 @@ uint64_t count_instructions(void (*run)(void));
  * done all of it at that moment. If `run` ends first, it is called afterwards, and the result is false.
  */
 bool interrupt_after(uint64_t instructions, void (*run)(void), void (*interruption)(void));
-
-#endif

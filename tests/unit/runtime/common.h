@@ -1,6 +1,5 @@
 /* What the runtime's tests share: a view of this process from outside the library. */
-#ifndef PEAL_TESTS_UNIT_RUNTIME_COMMON_H
-#define PEAL_TESTS_UNIT_RUNTIME_COMMON_H
+#pragma once
 
 #include "tests/support/concurrent.h"
 #include "tests/support/suite.h"
@@ -27,5 +26,3 @@ struct ids ids_added(struct ids before, struct ids after);
  * call.
  */
 const char *thread_status(int thread, const char *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* Prepares channels one at a time, and lets a test change an endpoint on its way to the peer. */
-#ifndef PEAL_TESTS_UNIT_SUPPORT_ENDPOINTS_H
-#define PEAL_TESTS_UNIT_SUPPORT_ENDPOINTS_H
+#pragma once
 
 #include "tests/unit/support/lab.h"
 #include "verbs/endpoint.h"
@@ -25,5 +24,3 @@ static inline int handshake_with(const struct end *end, struct endpoint peer)
 
     return peal_handshake(end->runtime, end->channel, bytes, OK(endpoint_encode(&peer, bytes, sizeof bytes)));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What tests see of the library's insides, whose headers cannot share a file with the fixture's. */
-#ifndef PEAL_TESTS_UNIT_SUPPORT_INSIDE_H
-#define PEAL_TESTS_UNIT_SUPPORT_INSIDE_H
+#pragma once
 
 #include <infiniband/verbs.h>
 #include <peal.h>
@@ -56,5 +55,3 @@ uint32_t inside_peer_address(const struct peal_queue *queue, struct peal_channel
 /* The closes that wait for room on such a channel's link. */
 uint32_t inside_goodbyes(const struct peal_queue *queue, struct peal_channel channel);
 uint64_t inside_shm_key(const struct peal_queue *queue, struct peal_region region);
-
-#endif

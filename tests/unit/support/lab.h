@@ -1,6 +1,5 @@
 /* Runs tests on both NIC providers over the software NIC, and asks the NIC about a channel. */
-#ifndef PEAL_TESTS_UNIT_SUPPORT_LAB_H
-#define PEAL_TESTS_UNIT_SUPPORT_LAB_H
+#pragma once
 
 #include "tests/lab/nic/nic.h"
 #include "tests/support/regions.h"
@@ -59,5 +58,3 @@ struct nic_counters nic_counters_of(uint32_t qp_number);
 bool qp_exists(uint32_t qp_number);
 /* The registration of a region's first extent, in its first domain. */
 struct nic_mr_info mr_info_of(const struct end *end, struct peal_region region);
-
-#endif

@@ -1,6 +1,5 @@
 /* Puts pollers and their memory near a NIC. */
-#ifndef PEAL_VERBS_DEVICE_HOST_PLACEMENT_H
-#define PEAL_VERBS_DEVICE_HOST_PLACEMENT_H
+#pragma once
 
 #include <sched.h>
 
@@ -32,5 +31,3 @@ bool placement_has_nodes(void);
  */
 bool placement_prefer(int32_t numa_node);
 void placement_restore(bool is_preferring);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reads the kernel's one-line files. Each path is a format and its arguments. */
-#ifndef PEAL_VERBS_DEVICE_HOST_SYSFS_H
-#define PEAL_VERBS_DEVICE_HOST_SYSFS_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -9,5 +8,3 @@ bool sysfs_exists(const char *path, ...) __attribute__((format(printf, 1, 2)));
 bool sysfs_read(char *text, size_t capacity, const char *path, ...) __attribute__((format(printf, 3, 4)));
 /* The number that the file begins with, or else `fallback`. */
 int32_t sysfs_number(int32_t fallback, const char *path, ...) __attribute__((format(printf, 2, 3)));
-
-#endif

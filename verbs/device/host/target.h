@@ -1,6 +1,5 @@
 /* What a caller names when asking for a device. Calls that fail set the message. */
-#ifndef PEAL_VERBS_DEVICE_HOST_TARGET_H
-#define PEAL_VERBS_DEVICE_HOST_TARGET_H
+#pragma once
 
 #include <peal/device.h>
 
@@ -39,5 +38,3 @@ struct target {
 
 /* NULL and "" ask for nothing in particular. */
 int target_parse(const char *text, struct target *target);
-
-#endif

@@ -1,6 +1,5 @@
 /* How far apart things are in a host, as hwloc sees it. Calls that fail set the message. */
-#ifndef PEAL_VERBS_DEVICE_HOST_TOPOLOGY_H
-#define PEAL_VERBS_DEVICE_HOST_TOPOLOGY_H
+#pragma once
 
 #include <hwloc.h>
 
@@ -35,5 +34,3 @@ struct distance topology_distance(hwloc_topology_t topology, hwloc_obj_t from, h
 
 /* Describes as many GPUs as there is room for, and returns how many there are. */
 size_t topology_list_gpus(hwloc_topology_t topology, struct peal_gpu_info *gpus, size_t capacity);
-
-#endif

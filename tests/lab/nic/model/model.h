@@ -1,6 +1,5 @@
 /* What the software NIC's parts ask of each other. The caller holds the lock, unless a comment differs. */
-#ifndef PEAL_TESTS_LAB_NIC_MODEL_H
-#define PEAL_TESTS_LAB_NIC_MODEL_H
+#pragma once
 
 #include "tests/lab/nic/model/state.h"
 
@@ -237,5 +236,3 @@ bool store_take(void *signal_context, struct store *store);
 /* trap.c */
 void trap_install(void);
 void trap_remove(void);
-
-#endif

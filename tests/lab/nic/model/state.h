@@ -1,6 +1,5 @@
 /* The state that the software NIC's parts share. One lock guards all of it, on whichever thread. */
-#ifndef PEAL_TESTS_LAB_NIC_STATE_H
-#define PEAL_TESTS_LAB_NIC_STATE_H
+#pragma once
 
 #include "tests/lab/nic/nic.h"
 
@@ -475,5 +474,3 @@ static inline uint32_t read_record(const uint32_t *record)
 {
     return be32toh(__atomic_load_n(record, __ATOMIC_ACQUIRE));
 }
-
-#endif

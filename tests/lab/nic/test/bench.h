@@ -1,6 +1,5 @@
 /* What the NIC's own tests share: two connected ends on one device, driven through plain libibverbs. */
-#ifndef PEAL_TESTS_LAB_NIC_BENCH_H
-#define PEAL_TESTS_LAB_NIC_BENCH_H
+#pragma once
 
 #include "tests/lab/nic/nic.h"
 
@@ -102,5 +101,3 @@ void expect_violation(const char *words);
 void expect_event(enum ibv_event_type type);
 bool is_readable(int fd);
 struct nic_counters counters(uint32_t qp_number);
-
-#endif

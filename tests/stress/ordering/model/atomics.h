@@ -1,6 +1,5 @@
 /* How instrumented code calls the checker. Each atomic operation in the source is a site. */
-#ifndef PEAL_TESTS_STRESS_ORDERING_MODEL_ATOMICS_H
-#define PEAL_TESTS_STRESS_ORDERING_MODEL_ATOMICS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -34,5 +33,3 @@ uint64_t model_atomic(struct site *site, const volatile void *object, size_t siz
 bool model_compare_exchange(struct site *site, volatile void *object, size_t size, void *expected,
                             uint64_t desired);
 void model_fence(struct site *site);
-
-#endif

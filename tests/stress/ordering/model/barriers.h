@@ -1,6 +1,5 @@
 /* Which barriers the checker weakens, and which of those no scenario needs. */
-#ifndef PEAL_TESTS_STRESS_ORDERING_MODEL_BARRIERS_H
-#define PEAL_TESTS_STRESS_ORDERING_MODEL_BARRIERS_H
+#pragma once
 
 struct excuse {
     const char *function;
@@ -11,5 +10,3 @@ struct excuse {
 /* Each list ends with zeroes. */
 extern const char *const checked_files[]; /* the beginnings of paths */
 extern const struct excuse excuses[];
-
-#endif

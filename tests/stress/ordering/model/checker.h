@@ -1,6 +1,5 @@
 /* What the checker's own files share. */
-#ifndef PEAL_TESTS_STRESS_ORDERING_MODEL_CHECKER_H
-#define PEAL_TESTS_STRESS_ORDERING_MODEL_CHECKER_H
+#pragma once
 
 #include "tests/stress/ordering/model/atomics.h"
 #include "tests/stress/ordering/model/model.h"
@@ -83,5 +82,3 @@ uintptr_t plain_canonical(const volatile void *address);
 /* Fails if it races. Before a write, saves the bytes. */
 void plain_access(const volatile void *address, size_t length, enum access kind, const void *code);
 void plain_undo(void);
-
-#endif

@@ -2,8 +2,7 @@
  * Forced ahead of each file that the checker drives, which is otherwise unchanged. It sends C11's atomic
  * operations to the checker. Plain accesses get there by -fsanitize=thread: see plain.c.
  */
-#ifndef PEAL_TESTS_STRESS_ORDERING_MODEL_INSTRUMENT_H
-#define PEAL_TESTS_STRESS_ORDERING_MODEL_INSTRUMENT_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -67,5 +66,3 @@
     atomic_compare_exchange_strong_explicit(object, expected, desired, memory_order_seq_cst, \
                                             memory_order_seq_cst)
 #define atomic_compare_exchange_weak atomic_compare_exchange_strong
-
-#endif

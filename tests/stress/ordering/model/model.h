@@ -4,8 +4,7 @@
  * A scenario's threads are coroutines. The checker runs them once for each combination of what their atomic
  * loads may read, and undoes their writes in between. A failed check or a data race fails the scenario.
  */
-#ifndef PEAL_TESTS_STRESS_ORDERING_MODEL_MODEL_H
-#define PEAL_TESTS_STRESS_ORDERING_MODEL_MODEL_H
+#pragma once
 
 #include "tests/support/check.h"
 
@@ -44,5 +43,3 @@ void model_outcome(unsigned number);
 void model_watch(const void *word);
 /* Stands for code that the checker does not see, which has written these bytes. */
 void model_wrote(const void *address, size_t length);
-
-#endif

@@ -1,6 +1,5 @@
 /* The one source of chance in a run, and the hash of what it led to. */
-#ifndef PEAL_TESTS_STRESS_SIMULATION_MACHINE_CHANCE_H
-#define PEAL_TESTS_STRESS_SIMULATION_MACHINE_CHANCE_H
+#pragma once
 
 #include "ring/base/compiler.h"
 
@@ -15,5 +14,3 @@ bool one_in(uint32_t odds);
 /* Two runs with the same hash did the same things at the same times. */
 void trace_mix(uint64_t value);
 uint64_t trace_hash(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Simulated threads and simulated time. One real thread runs them all, in an order that the seed chooses. */
-#ifndef PEAL_TESTS_STRESS_SIMULATION_MACHINE_FIBERS_H
-#define PEAL_TESTS_STRESS_SIMULATION_MACHINE_FIBERS_H
+#pragma once
 
 #include <sched.h>
 #include <setjmp.h>
@@ -74,5 +73,3 @@ bool system_poll(int fd);
 void system_hang_up(int process);
 /* Breaks a connection that stands in for TCP. Returns false if there is none. */
 bool system_cut_socket(void);
-
-#endif

@@ -2,8 +2,7 @@
  * Is put before the library's own source, so that a simulated thread can lose the processor at any access to
  * memory that it shares.
  */
-#ifndef PEAL_TESTS_STRESS_SIMULATION_MACHINE_PREEMPT_H
-#define PEAL_TESTS_STRESS_SIMULATION_MACHINE_PREEMPT_H
+#pragma once
 
 #include "ring/base/clock.h"
 
@@ -24,5 +23,3 @@ void fiber_may_preempt(void);
 #define load_acquire(object) load_in(memory_order_acquire, object)
 #define store_relaxed(object, value) store_in(memory_order_relaxed, object, value)
 #define store_release(object, value) store_in(memory_order_release, object, value)
-
-#endif

@@ -1,6 +1,5 @@
 /* Applies settings, given as text, to the channels of a pair on the software NIC. */
-#ifndef PEAL_TESTS_UNIT_CONFIG_NIC_EFFECTS_H
-#define PEAL_TESTS_UNIT_CONFIG_NIC_EFFECTS_H
+#pragma once
 
 #include "tests/unit/config/common.h"
 #include "tests/unit/support/lab.h"
@@ -20,5 +19,3 @@ struct peal_channel_options channel_options_of(const char *text);
 struct pair_options pair_options_of(enum scope scope, const char *text);
 /* Opens the pair anew, with direct pollers and these settings at both ends. */
 void reopen_with(struct pair *pair, enum scope scope, const char *text);
-
-#endif

@@ -1,6 +1,5 @@
 /* For the library's parsers: how a refusal must look, and frames that get past the checksum. */
-#ifndef PEAL_TESTS_UNIT_FUZZ_COMMON_FRAMES_H
-#define PEAL_TESTS_UNIT_FUZZ_COMMON_FRAMES_H
+#pragma once
 
 #include "tests/unit/fuzz/common/fuzz.h"
 #include "verbs/base/error.h"
@@ -23,5 +22,3 @@ bool is_accepted(int64_t result);
 size_t frame_repair(struct wire *wire, enum wire_type type, const uint8_t *bytes, size_t length);
 
 struct endpoint sample_endpoint(enum fabric fabric);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the fuzz targets share. Each C file in tests/unit/fuzz is one target for libFuzzer. */
-#ifndef PEAL_TESTS_UNIT_FUZZ_COMMON_FUZZ_H
-#define PEAL_TESTS_UNIT_FUZZ_COMMON_FUZZ_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -21,5 +20,3 @@ void fuzz_seed(const void *bytes, size_t length);
 char *fuzz_text(const uint8_t *bytes, size_t length);
 /* The path of a file that holds the bytes, until the next call. */
 const char *fuzz_file(const void *bytes, size_t length);
-
-#endif

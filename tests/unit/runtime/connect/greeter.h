@@ -2,8 +2,7 @@
  * A client's greeting, one step at a time on a plain socket. It keeps the library's inner names from the
  * tests.
  */
-#ifndef PEAL_TESTS_UNIT_RUNTIME_CONNECT_GREETER_H
-#define PEAL_TESTS_UNIT_RUNTIME_CONNECT_GREETER_H
+#pragma once
 
 #include <peal.h>
 
@@ -18,5 +17,3 @@ uint32_t standing_channels(struct peal_runtime *runtime);
 /* Keeps one runtime's control thread busy, from the first call until the second. */
 void control_stall(struct peal_runtime *runtime);
 void control_resume(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* A listener on the provider under test, and plain sockets that reach it. */
-#ifndef PEAL_TESTS_UNIT_RUNTIME_CONNECT_SERVER_H
-#define PEAL_TESTS_UNIT_RUNTIME_CONNECT_SERVER_H
+#pragma once
 
 #include "tests/unit/runtime/common.h"
 
@@ -26,5 +25,3 @@ int plain_client(const struct server *server);
 void check_dropped(int client);
 /* A client from a new runtime connects, sends and closes. */
 void check_serves(struct server *server);
-
-#endif

@@ -1,6 +1,5 @@
 /* The commands that libibverbs sends to the kernel, as their handlers see them. */
-#ifndef PEAL_TESTS_LAB_NIC_COMMAND_H
-#define PEAL_TESTS_LAB_NIC_COMMAND_H
+#pragma once
 
 #include "tests/lab/nic/model/model.h"
 
@@ -46,5 +45,3 @@ command_handler ah_create, ah_destroy;
 
 /* What the efa driver has in place of one of the above, or else the same. */
 command_handler *efa_handler(command_handler *mlx5s);
-
-#endif

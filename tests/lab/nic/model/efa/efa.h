@@ -1,6 +1,5 @@
 /* The software EFA's objects, and the layouts of its queues. The NIC's lock guards all of it. */
-#ifndef PEAL_TESTS_LAB_NIC_EFA_H
-#define PEAL_TESTS_LAB_NIC_EFA_H
+#pragma once
 
 #include "tests/lab/nic/model/model.h"
 
@@ -160,5 +159,3 @@ static inline uint32_t efa_mtu_bytes(void)
 
 /* efa/srd.c */
 void efa_forget_requests(struct efa_qp *qp);
-
-#endif
