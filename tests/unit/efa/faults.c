@@ -169,6 +169,7 @@ Test(faults, a_device_that_goes_ends_its_channels_with_their_requests_in_it)
 {
     struct pair pair;
 
+    setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 1);
     pair_open(&pair, direct, NULL);
     CHECK_DELIVERS(&pair.a);
     OK(nic_control()->hold(NIC_ALL, NIC_HOLD_WORK));

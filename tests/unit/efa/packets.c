@@ -230,10 +230,15 @@ Test(packets, random_ones_from_the_peer_harm_only_their_channel)
         header.arrived = (uint32_t)rand_r(&seed) >> rand_r(&seed) % 32;
         pattern_fill(packet.bytes, PAYLOAD_MAX, seed);
         transmit(header, (size_t)rand_r(&seed) % PAYLOAD_MAX >> rand_r(&seed) % 12);
-        if (end_info(end).status) {
+        ended += end_info(end).status != 0;
+        /* A channel that has taken all twelve numbers ignores them from then on, but must still be listening.
+         */
+        const bool is_last = i % 100 == 99 && !end_info(end).status;
+        if (is_last)
+            transmit(header_of(12 + EFA_WINDOW_PACKETS, 0), 1);
+        if (is_last || end_info(end).status) {
             EXPECT(end, PEAL_CLOSED, -EPROTO);
             connect_anew();
-            ended++;
         }
     }
     CHECK(ended > 20);
