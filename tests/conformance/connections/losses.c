@@ -191,7 +191,12 @@ static void send_to_the_dead(struct end *end, const pid_t *server)
     /* A poller with a thread may be amid a pass that began before the news came. */
     const int status = WAIT(&ringed, unflushed).status;
     CHECK(status < 0 || end_poller_info(end).cpu >= 0);
-    EXPECT(end, PEAL_CLOSED, -ECONNRESET);
+
+    /* With DC a write of credits may be under way, and then the NIC can notice first. */
+    const struct peal_completion closed = NEXT(end);
+    CHECK_EQ(closed.kind, PEAL_CLOSED);
+    if (!test_is_dc() || closed.status != -ETIMEDOUT)
+        CHECK_EQ(closed.status, -ECONNRESET);
 }
 
 Test(losses, no_send_succeeds_once_the_runtime_knows_that_the_peer_is_dead)
