@@ -238,6 +238,8 @@ void simulate(enum peal_provider provider, uint64_t seed, bool has_cuts, bool is
     chance_seed(seed);
     world.seed = seed;
     world.has_cuts = has_cuts;
+    /* An interruption also ends each lane, in steps that no application sees. */
+    schedule.calm_halvings = has_rails ? 3 : 0;
     world.is_dense = is_dense;
     world.provider = provider;
     schedule.tick_ns = ONE_OF(200, 1000, 4000);

@@ -135,7 +135,7 @@ void fiber_yield(void)
         note_progress();
     while (!next) {
         const int64_t calm_ns = clock_ns - progress_ns;
-        clock_ns += MIN(schedule.tick_ns + calm_ns / 64, LONGEST_TICK_NS);
+        clock_ns += MIN(schedule.tick_ns + calm_ns / 64, LONGEST_TICK_NS >> schedule.calm_halvings);
         next = calm_ns > FAIR_AFTER_TICKS * schedule.tick_ns ? next_in_turn() : next_by_chance();
     }
     switches++;

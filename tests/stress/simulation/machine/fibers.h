@@ -37,6 +37,7 @@ struct fiber {
 };
 
 struct schedule {
+    uint32_t calm_halvings; /* of the clock's greatest speed, which it reaches while nothing makes progress */
     int64_t tick_ns;        /* what a switch takes, while there is progress */
     uint32_t slice;         /* the most shared accesses between two switches */
     uint32_t idle_passes;   /* that a poller makes before it gives way */
