@@ -81,6 +81,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     };
     channel->poller = setup->poller;
     channel->domain = domain->index;
+    store_relaxed(&channel->source_domain, domain->index);
     channel->send_link = &channel->oldest_send;
     channel->send_end = channel->used_before_forfeits = channel->used_after_forfeits = COUNTER_ORIGIN;
     channel->local_share = &setup->poller->local->shares[id_index(load_relaxed(&channel->slot.id))];

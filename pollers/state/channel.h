@@ -219,8 +219,9 @@ struct channel {
     _Atomic int32_t cause;
     _Atomic uint32_t vendor_syndrome; /* of the CQE that gave the cause */
     _Atomic uint32_t resumes;
-    _Atomic uint32_t rails_up; /* a bit for each domain whose lane has carried a request */
-    _Atomic uint64_t position; /* the highest that any thread has read */
+    _Atomic uint32_t source_domain; /* outlives the source, which may close before the handle is stale */
+    _Atomic uint32_t rails_up;      /* a bit for each domain whose lane has carried a request */
+    _Atomic uint64_t position;      /* the highest that any thread has read */
     struct look {
         uint64_t told;
         uint64_t forfeits;

@@ -92,7 +92,7 @@ int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
             .max_inline = channel->connection.max_inline,
             .max_slices = load_relaxed(&channel->max_slices[0]),
             .max_receive_slices = load_relaxed(&channel->max_slices[1]),
-            .domain = channel->connection.source->domain->index,
+            .domain = load_relaxed(&channel->source_domain),
             .gid_index = load_relaxed(&channel->connection.gid_index),
             .masked_atomic_sizes = channel->terms.masked_sizes,
             .max_send = load_relaxed(&channel->max_datagram) ? load_relaxed(&channel->max_datagram)

@@ -212,6 +212,7 @@ int rails_move(struct channel_control *control)
     atomic_fetch_sub(&channel->connection.source->reserved, entries);
     runtime_lock(control->runtime);
     channel->connection.source = source;
+    store_relaxed(&channel->source_domain, source->domain->index);
     control->local.domain = number;
     runtime_unlock(control->runtime);
     return 0;
