@@ -47,7 +47,8 @@ static int open_device(struct domain *domain, const struct domain_setup *setup)
 {
     struct peal_device_choice choice = {.size = sizeof choice};
     const char *target = setup->pd ? device_name(setup->pd->context) : setup->target;
-    int result = device_find(target, setup->port, setup->key, &choice);
+    int result = device_find(PEAL_DEVICE_QUERY(.target = target, .port = setup->port, .key = setup->key),
+                             setup->provider, &choice, 1);
 
     if (result < 0 || (result = forks_check_pinned_pages()) < 0)
         return result;

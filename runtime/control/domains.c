@@ -9,6 +9,7 @@
 #include "runtime/control/channel_control.h"
 #include "runtime/control/queues.h"
 #include "verbs/base/error.h"
+#include "verbs/device/find.h"
 
 _Static_assert(PEAL_DOMAINS_MAX + 1 == DOMAINS_MAX, "shm is a domain too, inside");
 
@@ -86,7 +87,8 @@ static int add_rails(struct peal_runtime *runtime, struct domain_setup setup, ui
     for (uint32_t i = 0; i < count; i++)
         choices[i].size = sizeof *choices;
 
-    int result = peal_device_find(PEAL_DEVICE_QUERY(.port = setup.port, .key = setup.key), choices, count);
+    int result =
+        device_find(PEAL_DEVICE_QUERY(.port = setup.port, .key = setup.key), setup.provider, choices, count);
     if (result >= 0 && (uint32_t)result < count)
         result = refuse(EINVAL, "rails is %u, and this host has %d active ports", count, result);
     for (uint32_t i = 0; result >= 0 && i < count; i++) {

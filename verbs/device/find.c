@@ -234,8 +234,8 @@ static int read_query(struct search *search, const struct peal_device_query *giv
     return target_parse(query->target, &search->target);
 }
 
-int peal_device_find(const struct peal_device_query *query, struct peal_device_choice *choices,
-                     size_t capacity)
+int device_find(const struct peal_device_query *query, enum peal_provider provider,
+                struct peal_device_choice *choices, size_t capacity)
 {
     PUT_OFF_CANCELLATION();
     const struct array array = {choices, capacity, "peal_device_choice"};
@@ -244,6 +244,7 @@ int peal_device_find(const struct peal_device_query *query, struct peal_device_c
 
     if (result == 0)
         result = gather(&search);
+    search.count = keep_candidates_for(provider, search.candidates, search.count);
     if (result == 0 && search.count > 0)
         result = rank(&search);
     for (size_t i = 0; result == 0 && i < search.count; i++)
@@ -252,10 +253,8 @@ int peal_device_find(const struct peal_device_query *query, struct peal_device_c
     return result < 0 ? result : (int)search.count;
 }
 
-int device_find(const char *target, uint32_t port, const char *key, struct peal_device_choice *choice)
+int peal_device_find(const struct peal_device_query *query, struct peal_device_choice *choices,
+                     size_t capacity)
 {
-    choice->size = sizeof *choice;
-    const int count =
-        peal_device_find(PEAL_DEVICE_QUERY(.target = target, .port = port, .key = key), choice, 1);
-    return MIN(count, 0);
+    return device_find(query, PEAL_PROVIDER_AUTO, choices, capacity);
 }

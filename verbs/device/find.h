@@ -4,7 +4,8 @@
 #include <peal/device.h>
 
 /*
- * The best answer of peal_device_find(), and its errors. `target` and `key` may be NULL, and `port` 0. The
- * topology is loaded only if several devices fit, or if the target is a place.
+ * As peal_device_find(), but without the ports that keep_candidates_for() drops. The topology is loaded only
+ * if several devices fit, or if the target is a place.
  */
-int device_find(const char *target, uint32_t port, const char *key, struct peal_device_choice *choice);
+int device_find(const struct peal_device_query *query, enum peal_provider provider,
+                struct peal_device_choice *choices, size_t capacity);

@@ -115,6 +115,16 @@ static void explain(struct candidate *candidates, size_t count, size_t index, co
         text_append(reason, PEAL_REASON_BYTES, "; %s", wins[first_difference(self, &candidates[1])]);
 }
 
+size_t keep_candidates_for(enum peal_provider provider, struct candidate *candidates, size_t count)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; provider != PEAL_PROVIDER_AUTO && i < count; i++)
+        if ((candidates[i].device.transport == PEAL_TRANSPORT_EFA) == (provider == PEAL_PROVIDER_EFA))
+            candidates[kept++] = candidates[i];
+    return kept > 0 ? kept : count;
+}
+
 int rank_candidates(hwloc_topology_t topology, const struct place *place, const char *key,
                     struct candidate *candidates, size_t count)
 {

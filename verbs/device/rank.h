@@ -17,6 +17,12 @@ struct candidate {
 };
 
 /*
+ * Only efa drives an EFA, and it drives nothing else. Drops the candidates of the wrong kind, and returns how
+ * many are left. If all are wrong, all stay, for device_choose_provider() to say why.
+ */
+size_t keep_candidates_for(enum peal_provider provider, struct candidate *candidates, size_t count);
+
+/*
  * Sorts the candidates, best first, and fills in each one's `choice`. Without a topology all are equally
  * near. `key` may be NULL. Refuses with -ENOENT if a named place is not in the topology.
  */

@@ -78,7 +78,7 @@ Test(nic_finding, ports_that_are_down_are_passed_over)
     CHECK_FINDS("3:2 3:1", .target = "mlx5_3", .flags = PEAL_FIND_INACTIVE);
     CHECK_REFUSED(FIND(.target = "mlx5_2"), ENETDOWN, "mlx5_2 port 1 is down, mlx5_2 port 2 is down");
     CONFIGURE(port_down, true);
-    CHECK_REFUSED(device_find(NULL, 0, NULL, choices), ENETDOWN, "check the cable");
+    CHECK_REFUSED(device_find(NULL, PEAL_PROVIDER_AUTO, choices, 1), ENETDOWN, "check the cable");
 }
 
 Test(nic_finding, without_a_target_the_thread_or_the_memory_says_where)
@@ -126,14 +126,14 @@ Test(nic_finding, one_usable_device_needs_no_topology)
 {
     struct peal_runtime *runtime;
 
-    OK(device_find("mlx5_1", 0, NULL, choices));
+    OK(device_find(PEAL_DEVICE_QUERY(.target = "mlx5_1"), PEAL_PROVIDER_AUTO, choices, 1));
     for (int i = 0; i < 3; i++)
         CONFIGURE(down_ports[i], 3);
     OK(peal_open(NULL, &runtime));
     peal_close(runtime);
     CHECK_EQ(topology_loads, 0);
     CONFIGURE(down_ports[0], 0);
-    OK(device_find(NULL, 0, NULL, choices));
+    OK(device_find(NULL, PEAL_PROVIDER_AUTO, choices, 1));
     CHECK_EQ(topology_loads, 1);
 }
 

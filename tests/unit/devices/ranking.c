@@ -58,6 +58,24 @@ static const char *order_for(const char *target)
     return order;
 }
 
+/* The first address is an EFA's. */
+static const char *order_with(enum peal_provider provider, const char *addresses)
+{
+    offer(addresses);
+    ports[0].device.transport = PEAL_TRANSPORT_EFA;
+    count = keep_candidates_for(provider, ports, count);
+    return order_for("gpu:0");
+}
+
+Test(ranking, a_provider_that_is_named_gets_its_own_kind_of_device_if_there_is_one)
+{
+    CHECK_TEXT(order_with(PEAL_PROVIDER_AUTO, "13:00.0 18:00.0 17:00.0"), "13:00.0 17:00.0 18:00.0");
+    CHECK_TEXT(order_with(PEAL_PROVIDER_VERBS, "13:00.0 18:00.0 17:00.0"), "17:00.0 18:00.0");
+    CHECK_TEXT(order_with(PEAL_PROVIDER_MLX5, "13:00.0 18:00.0 17:00.0"), "17:00.0 18:00.0");
+    CHECK_TEXT(order_with(PEAL_PROVIDER_EFA, "18:00.0 13:00.0"), "18:00.0");
+    CHECK_TEXT(order_with(PEAL_PROVIDER_VERBS, "13:00.0"), "13:00.0");
+}
+
 Test(ranking, a_gpu_gets_its_switch_then_host_bridge_then_node_then_other_sockets)
 {
     static const char *const relations[] = {
