@@ -209,6 +209,31 @@ static int await(struct join *join, uint32_t events, void (*ready)(struct watch 
     return loop_watch(loop_of(join), &join->watch, events);
 }
 
+static void hear_too_late(struct watch *watch)
+{
+    finish(container_of(watch, struct join, watch), -ETIMEDOUT);
+}
+
+/*
+ * The acceptor may be about to bind its end to the offered link, and would skip a goodbye that came before
+ * that. So only the channel ends now. The goodbye waits until the acceptor has answered or hung up.
+ */
+static void stop_waiting(struct timer *timer)
+{
+    struct join *join = container_of(timer, struct join, deadline);
+    struct tcp_binding *failure =
+        join->offered ? tcp_binding_make(join->source, join->request.from.channel.address) : NULL;
+
+    if (!failure) {
+        time_out(timer);
+        return;
+    }
+    (void)shutdown(join->watch.fd, SHUT_WR);
+    join->watch.ready = hear_too_late;
+    tcp_binding_send(failure, NULL, &join->peer.channel, (struct tcp_verdict){.cause = -ETIMEDOUT});
+    timer_start(loop_of(join), timer, join->source->domain->services->connect_timeout_ns, time_out);
+}
+
 static int take_answer(struct join *join, const struct tcp_answer *answer)
 {
     struct tcp_link *link = join->offered;
@@ -510,7 +535,7 @@ static void take_turn(struct timer *timer)
     struct join *join = container_of(timer, struct join, deadline);
     const struct tcp_end peer = join->peer;
 
-    timer_start(loop_of(join), timer, join->timeout_ns, time_out);
+    timer_start(loop_of(join), timer, join->timeout_ns, stop_waiting);
     list_append(&domain_of(join)->joins, &join->node);
     if (join->role == ROLE_DIALER)
         begin_next(join->source, &peer);

@@ -185,6 +185,82 @@ Test(joins, a_prepared_channel_whose_peer_has_gone_ends_in_either_part)
     }
 }
 
+/* Has `end` dial the test's listener in place of its peer's. Returns the socket, with its request read. */
+static int take_dial(const struct end *end, struct endpoint peer, int listener, struct tcp_request *request)
+{
+    struct socket_address address = {.length = sizeof address.storage};
+    struct frame_reader reader = {0};
+    struct wire wire;
+    int result;
+
+    CHECK_EQ(getsockname(listener, (struct sockaddr *)&address.storage, &address.length), 0);
+    peer.tcp.place.port = socket_address_port((const struct sockaddr *)&address.storage);
+    peer.runtime.words[0] = 0; /* the greater end dials */
+    OK(handshake_with(end, peer));
+    await_socket(listener, POLLIN);
+
+    const int fd = (int)OK(socket_accept(listener));
+    while ((result = frame_read(fd, &reader, WIRE_JOIN, &wire)) == -EAGAIN)
+        await_socket(fd, POLLIN);
+    OK(result);
+    tcp_request_fields(&wire, request);
+    return fd;
+}
+
+static void send_answer(int fd, struct tcp_answer answer)
+{
+    struct wire wire;
+
+    wire_start_encoding(&wire, WIRE_JOINED);
+    tcp_answer_fields(&wire, &answer);
+    OK(frame_send(fd, &wire, -1));
+}
+
+/* Reads a link that carries no payload, up to a goodbye. Returns its address, or 0 if the link is quiet. */
+static uint32_t next_goodbye(int fd, int64_t quiet_ns)
+{
+    uint8_t bytes[STREAM_HEADER_MAX];
+    struct stream_record record = {0};
+
+    for (size_t count = 0; record.type != STREAM_CLOSE || count > 0;) {
+        if (poll(&(struct pollfd){fd, POLLIN, 0}, 1, (int)(quiet_ns / PEAL_MILLISECOND)) == 0)
+            return 0;
+        CHECK_EQ(recv(fd, &bytes[count++], 1, 0), 1);
+        if (OK(stream_record_decode(&record, bytes, count)) > 0)
+            count = 0;
+    }
+    return record.address;
+}
+
+/* An acceptor skips what comes for its channel until it has put that on the link, and only then answers. */
+Test(joins, a_dialer_that_has_timed_out_says_goodbye_to_a_peer_that_was_just_accepting)
+{
+    struct tcp_request first = {0}, second = {0};
+    struct end near, far;
+    struct pair pair;
+
+    pair_open(&pair, ring, PAIR_OPTIONS(.prepared = true, .config.peer_timeout_ns = PATIENCE_NS));
+    pair_add_channel(&pair, PAIR_OPTIONS(.prepared = true, .a.timeout_ns = PEAL_SECOND), &near, &far);
+
+    const struct socket_address address = socket_address_of_gid(endpoint_of(&pair.b).tcp.place.ip, 0);
+    const int listener = (int)OK(socket_listen(&address, SOCK_STREAM));
+    const int link = take_dial(&pair.a, endpoint_of(&pair.b), listener, &first);
+    send_answer(link, (struct tcp_answer){0});
+    send_message(link, first.from.channel.address, 1);
+    EXPECT_NUMBER(&pair.a, 1);
+
+    const int late = take_dial(&near, endpoint_of(&far), listener, &second);
+    CHECK_EQ(EXPECT(&near, PEAL_CLOSED, -ETIMEDOUT).channel.id, near.channel.id);
+    CHECK(socket_has_hung_up(late));
+    (void)next_goodbye(link, GLANCE_NS);
+    send_answer(late, (struct tcp_answer){.has_link = 1});
+    CHECK_EQ(next_goodbye(link, PATIENCE_NS), second.to_address);
+    close(late);
+    close(link);
+    close(listener);
+    pair_close(&pair);
+}
+
 Test(joins, another_format_or_a_secret_at_one_end_is_refused_and_the_channel_stays_prepared)
 {
     struct pair pair;
