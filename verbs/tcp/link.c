@@ -123,6 +123,9 @@ static bool has_beaten(struct peer *peer)
     struct tcp_link *link = container_of(peer, struct tcp_link, peer);
     int unread = 0;
 
+    /* A peer that has been sent the end of the stream is to hang up, and cannot keep the link by talking. */
+    if (link->is_retiring && tcp_carrier.has_delivered(&link->stream))
+        return false;
     return atomic_exchange(&link->has_heard, false) ||
            (ioctl(link->watch.fd, SIOCINQ, &unread) == 0 && unread > 0);
 }

@@ -302,6 +302,24 @@ Test(joins, channels_made_in_any_way_share_a_link_that_is_closed_when_unused_and
     pair_close(&pair);
 }
 
+Test(joins, a_peer_cannot_keep_a_link_that_has_no_channel)
+{
+    const uint8_t beat = STREAM_BEAT;
+    struct tcp_answer answer;
+    struct pair pair;
+    int fd;
+
+    pair_open(&pair, ring, PAIR_OPTIONS(.prepared = true, .config.peer_timeout_ns = PEAL_SECOND));
+
+    const struct endpoint a = endpoint_of(&pair.a), b = endpoint_of(&pair.b);
+    OK(peal_disconnect(pair.b.runtime, pair.b.channel, 0));
+    EXPECT(&pair.b, PEAL_CLOSED, 0);
+    OK(ask(&b, request_between(&a, &b), &fd, &answer));
+    AWAIT(send(fd, &beat, sizeof beat, MSG_NOSIGNAL) < 0 && errno != EAGAIN, end_idle(&pair.b, GLANCE_NS));
+    close(fd);
+    pair_close(&pair);
+}
+
 Test(joins, device_names_an_interface)
 {
     struct peal_runtime *runtime;
