@@ -64,6 +64,17 @@ static void efa_domain_stop(struct domain *domain)
     free(efa);
 }
 
+static int efa_check_transport(const struct peal_transport *transport, const struct domain *domain)
+{
+    if (domain->can.srd.rights & ~setting_or(transport->access, REMOTE_RIGHTS) & PEAL_REMOTE_READ)
+        return refuse(
+            EINVAL,
+            "on %s, access must have read, since an EFA cannot refuse one channel's reads; withhold "
+            "it from the regions instead",
+            domain_name(domain));
+    return 0;
+}
+
 static void stop_sending(struct stream *stream)
 {
     efa_link_fail(efa_link_of(stream), stream->cause);
@@ -271,6 +282,7 @@ static void efa_connection_close(struct connection *connection)
 const struct provider efa_provider = {
     .kind = PEAL_PROVIDER_EFA,
     .cpu_moves_bytes = true,
+    .check_transport = efa_check_transport,
     .domain_start = efa_domain_start,
     .domain_stop = efa_domain_stop,
     .source_open = efa_source_open,

@@ -162,8 +162,24 @@ PAIR_TEST(tokens, a_stale_or_forged_one_fails_and_touches_nothing)
     }
 }
 
-PAIR_TEST(tokens, what_cannot_work_is_refused_and_the_channel_goes_on,
-          .b.transport.access = PEAL_REMOTE_WRITE)
+/* With DC and on efa, a channel's access may not withhold reads. */
+PAIR_TEST(tokens, the_channels_access_holds_and_the_channel_goes_on)
+{
+    const bool must_read = test_is_dc() || test_provider() == PEAL_PROVIDER_EFA;
+    const uint32_t access = must_read ? PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC : PEAL_REMOTE_WRITE;
+    const struct memory target = end_alloc(b, 8, REMOTE_ALL), local = end_alloc(a, 8, 0);
+    struct end near, far;
+
+    pair_add_channel(pair, PAIR_OPTIONS(.b.transport.access = access, .listened = true), &near, &far);
+
+    const struct peal_token token = token_of(&far, whole(target));
+    const struct peal_remote remote = peal_remote_of(near.channel, token.key);
+    CHECK_REFUSED((must_read ? peal_write : peal_read)(a->queue, remote, token.address, whole(local), 0, 0),
+                  EACCES, "access");
+    DONE(&near, (must_read ? peal_read : peal_write)(a->queue, remote, token.address, whole(local), 0, 0));
+}
+
+PAIR_TEST(tokens, what_cannot_work_is_refused_and_the_channel_goes_on)
 {
     const struct memory target = end_alloc(b, 512, REMOTE_ALL);
     const struct memory local = end_alloc(a, 8, 0);
@@ -172,7 +188,6 @@ PAIR_TEST(tokens, what_cannot_work_is_refused_and_the_channel_goes_on,
     struct peal_channel prepared;
 
     DONE(a, peal_write_copy(a->queue, remote, token.address, "x", 1, 0, 0));
-    CHECK_REFUSED(peal_read(a->queue, remote, token.address, whole(local), 0, 0), EACCES, "access");
     CHECK_REFUSED(peal_write_copy(a->queue, remote, UINT64_MAX - 3, "12345678", 8, 0, 0), ERANGE, "address");
     CHECK_REFUSED(peal_write_copy(a->queue, remote, token.address, target.bytes, PEAL_COPY_MAX + 1, 0, 0),
                   EMSGSIZE, "copy");

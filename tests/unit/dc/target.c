@@ -108,8 +108,9 @@ MLX5_TEST(target, its_pool_also_serves_rc_and_each_channel_keeps_its_access)
 
     pair_open(pair, RING, PAIR_OPTIONS(.config = {SMALL_DC}));
     pair_add_channel(pair, PAIR_OPTIONS(.a = rc, .b = rc), &rc_a, &rc_b);
-    pair_add_channel(pair, PAIR_OPTIONS(.b.transport.access = PEAL_REMOTE_READ, .listened = true), &near,
-                     &far);
+    pair_add_channel(
+        pair, PAIR_OPTIONS(.b.transport.access = PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC, .listened = true),
+        &near, &far);
     for (int i = 0; i < 600; i++)
         CHECK_DELIVERS(i % 3 == 0 ? a : i % 3 == 1 ? &rc_a : &near);
     CHECK_EQ(nic_counters_of(NIC_ALL).live_srqs, 2);
@@ -118,7 +119,7 @@ MLX5_TEST(target, its_pool_also_serves_rc_and_each_channel_keeps_its_access)
     const struct memory target = end_alloc(b, 8, REMOTE_ALL);
     DONE(a, peal_fetch_add(a->queue, end_import(a, target), 0, 1, 0, 0));
     DONE(a, peal_read(a->queue, end_import(&near, target), 0, whole(end_alloc(a, 8, 0)), 0, 0));
-    CHECK_REFUSED(peal_fetch_add(a->queue, end_import(&near, target), 0, 1, 0, 0), EACCES, "access");
+    CHECK_REFUSED(peal_write_copy(a->queue, end_import(&near, target), 0, "x", 1, 0, 0), EACCES, "access");
 }
 
 MLX5_TEST(target, the_applications_receives_keep_their_order_when_idle_credits_go_back)

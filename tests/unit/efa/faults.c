@@ -18,6 +18,9 @@ Test(choice, auto_takes_efa_and_what_needs_rc_is_refused_by_name)
     CHECK_REFUSED(peal_listen(runtime, "rdma://127.0.0.1:0",
                               PEAL_CHANNEL_OPTIONS(.transport.resume_timeout_ns = PATIENCE_NS), &listener),
                   EOPNOTSUPP, "efa provider cannot resume");
+    CHECK_REFUSED(peal_listen(runtime, "rdma://127.0.0.1:0",
+                              PEAL_CHANNEL_OPTIONS(.transport.access = PEAL_REMOTE_WRITE), &listener),
+                  EINVAL, "access must have read");
     peal_close(runtime);
 }
 
