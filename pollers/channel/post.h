@@ -70,6 +70,20 @@ INLINE bool awaits_fence(const struct channel *channel, uint32_t flags)
     return KEEPS_OPERATIONS && unlikely(flags & OP_FENCE) && channel_has_in_flight(channel);
 }
 
+/*
+ * No tally shows that a NIC has applied an atomic, so a write before it could be repeated after the peer has
+ * acted on the atomic. Behind a message there is no such write, nor behind an atomic that has waited here.
+ */
+INLINE bool awaits_writes(const struct channel *channel, const struct op *op)
+{
+    if (!KEEPS_OPERATIONS || !op_is_atomic(op->kind) || channel->connection.provider->cpu_moves_bytes ||
+        !channel_has_in_flight(channel))
+        return false;
+
+    const struct op *last = &request_in(container_of(channel->send_link, struct fifo_node, next))->op;
+    return !op_is_atomic(last->kind) && !op_uses_receive(last);
+}
+
 /* An atomic whose region takes them only through another rail. */
 INLINE bool needs_lane(const struct op *op)
 {
@@ -141,7 +155,7 @@ INLINE void post_stored(struct channel *channel, struct request *request)
 {
     const struct op *op = &request->op;
     const bool may_go = channel_may_post_now(channel) && likely(!op_is_irregular(channel, op)) &&
-                        !awaits_fence(channel, op->flags) && !needs_lane(op) &&
+                        !awaits_fence(channel, op->flags) && !awaits_writes(channel, op) && !needs_lane(op) &&
                         (!op_uses_receive(op) || likely(find_credit(channel)));
     const enum posted posted = may_go ? provider_post(&channel->connection, op, true) : POST_LATER;
 
@@ -336,7 +350,7 @@ INLINE enum posted post_backlog(struct channel *channel)
                 return POST_BLOCKED;
             continue;
         }
-        if (channel_is_full(channel) || awaits_fence(channel, op->flags) ||
+        if (channel_is_full(channel) || awaits_fence(channel, op->flags) || awaits_writes(channel, op) ||
             (op_uses_receive(op) && !find_credit(channel)))
             return POST_BLOCKED;
 

@@ -322,6 +322,32 @@ Test(resuming, an_atomic_whose_answer_a_nic_lost_fails_alone)
     link_close(&link);
 }
 
+/* A write that is repeated would land on what the peer has made of its bytes since it saw the atomic. */
+Test(resuming, an_atomic_on_a_nic_waits_for_a_write_that_no_message_has_announced)
+{
+    struct link link;
+    struct end *a = &link.a;
+
+    NEEDS_MODEL();
+    NEEDS_ATOMICS();
+    LINK_OPEN(&link, NULL, RESUMES);
+    const uint32_t qp = dialers_qp();
+    const struct memory target = end_alloc(&link.b, 16, PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC);
+    const struct peal_remote remote = end_import(a, target);
+    _Atomic uint64_t *words = (_Atomic uint64_t *)(void *)target.bytes;
+    OK(nic_control()->hold(qp, NIC_HOLD_SEND_CQES));
+    const int64_t write = OK(peal_write_copy(a->queue, remote, 8, "written", 8, 0, 0));
+    const int64_t atomic = OK(peal_fetch_add(a->queue, remote, 0, 1, 0, 0));
+    AWAIT(atomic_load(&words[1]) != 0, end_step(a));
+    EXPECT_NOTHING(a);
+    CHECK_EQ(atomic_load(&words[0]), 0);
+
+    OK(nic_control()->release(qp, NIC_HOLD_SEND_CQES));
+    DONE(a, write);
+    CHECK_EQ(DONE(a, atomic).value, 0);
+    link_close(&link);
+}
+
 /* Only a direct poller that is not stepped leaves the answers in its socket, where the cut drops them. */
 Test(resuming, an_atomic_that_peal_served_keeps_its_result)
 {
