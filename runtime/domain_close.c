@@ -48,6 +48,9 @@ static struct domain_uses count_uses(const struct peal_runtime *runtime, const s
     list_for_each (node, &runtime->channels) {
         const struct channel_control *control = container_of(node, struct channel_control, node);
         const struct channel *channel = control->channel;
+        /* A lane's channel counts for it, and outlives it. */
+        if (channel->rail)
+            continue;
         if (channel->rails ? domain->index <= channel->rails->count : channel->domain == domain->index)
             ++*(load_relaxed(&control->channel->slot.open) ? &uses.channels
                 : control->destroyed                       ? &uses.ended_channels

@@ -602,7 +602,8 @@ Test(rails, what_cannot_have_rails_is_refused_by_name)
     CHECK_REFUSED(peal_import_verbs(runtime, link.a.channel, 0, 8, 1, &remote), EOPNOTSUPP, "rails");
     CHECK_REFUSED(peal_write_copy(link.a.queue, peal_remote_of(link.a.channel, 1), 0, "x", 1, 0, 0),
                   EOPNOTSUPP, "rails");
-    CHECK_REFUSED(peal_domain_close(runtime, 2, 0), EBUSY, "channels");
+    await_rails(&link, BOTH_RAILS);
+    CHECK_REFUSED(peal_domain_close(runtime, 2, 0), EBUSY, "has 1 channels");
 
     for (struct end *end = &link.a; end; end = end == &link.a ? &link.b : NULL) {
         const struct peal_extent extent = {.address = link.local.bytes, .length = 8};
