@@ -72,11 +72,13 @@ struct peal_trace {
  *   -EHOSTDOWN   the peer's process or poller showed no life for the runtime's `peer_timeout_ns`
  *   -ECONNABORTED  the device ended the queue pair, as it does after refusing a peer's request
  *   -EHOSTUNREACH  no path to a datagram's address was found; the channel goes on
- *   -ENOLINK     a NIC may or may not have applied this atomic before its channel resumed; the channel goes
- * on -ENETDOWN    the port stayed down -EADDRNOTAVAIL  the port lost the channel's GID -ENODEV      the
- * device failed -EPROTO      the peer broke the protocol -EOVERFLOW   a plain peer on a shared pool had more
- * than `receive_depth` messages unreleased -ENOBUFS, -EFAULT, -EIO   the device failed the request;
- * peal_status_text() says more
+ *   -ENOLINK     the connection was lost, and a NIC may have applied this atomic; the channel goes on
+ *   -ENETDOWN    the port stayed down
+ *   -EADDRNOTAVAIL  the port lost the channel's GID
+ *   -ENODEV      the device failed
+ *   -EPROTO      the peer broke the protocol
+ *   -EOVERFLOW   a plain peer on a shared pool had more than `receive_depth` messages unreleased
+ *   -ENOBUFS, -EFAULT, -EIO   the device failed the request; peal_status_text() says more
  */
 struct peal_completion {
     uint64_t tag;   /**< As submitted. */
