@@ -140,7 +140,7 @@ Test(nic_finding, one_usable_device_needs_no_topology)
 Test(nic_finding, a_bad_query_is_refused)
 {
     CHECK_REFUSED(FIND(.flags = 4), EINVAL, "flags");
-    CHECK_REFUSED(FIND(.link_layer = 3), EINVAL, "link_layer");
+    CHECK_REFUSED(FIND(.link_layer = PEAL_LINK_EFA + 1), EINVAL, "link_layer");
     CHECK_REFUSED(FIND(.numa_node = 2), EINVAL, "PEAL_FIND_ON_NODE");
     CHECK_REFUSED(peal_device_find(&(struct peal_device_query){0}, NULL, 0), EINVAL, "size");
     CHECK_REFUSED(peal_device_find(NULL, NULL, 1), EINVAL, "size");
