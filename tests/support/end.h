@@ -1,7 +1,7 @@
 /*
  * One end of a channel: a runtime and a queue, with memory and patient waits, on the calling thread.
  *
- * PEAL_TEST_PROVIDER (shm, verbs, mlx5 or tcp; default shm) and PEAL_TEST_DEVICE choose what carries it.
+ * PEAL_TEST_PROVIDER (shm by default) and PEAL_TEST_DEVICE choose what carries it.
  */
 #pragma once
 

@@ -98,7 +98,7 @@ Test(values, one_that_could_be_misread_is_refused_with_the_cause)
         {"queue_depth", "340282366920938463463374607431768211457", "from 1 to"},
         {"retry_count", "4294967295", "from 0 to 7"},
         {"path_mtu", "1500", "a power of two from 256 to 4096"},
-        {"provider", "ucx", "shm, verbs, mlx5 or tcp"},
+        {"provider", "ucx", "shm, verbs, mlx5, tcp or efa"},
         {"blueflame", "maybe", "on or off"},
         {"access", "read,none", "a list of"},
         {"access", ",", "a list of"},

@@ -210,7 +210,8 @@ Test(nic_capabilities, each_flag_follows_the_device)
                 PEAL_CAN_ON_DEMAND);
     CHECK_LOSES(atomics, false, PEAL_CAN_ATOMICS);
     CHECK_EQ(can(PEAL_PROVIDER_MLX5).masked_atomic_sizes, 0);
-    CHECK_EQ(can(PEAL_PROVIDER_MLX5).flags, PEAL_CAN_RELAXED_ORDERING | PEAL_CAN_EXTENDED_CQ);
+    CHECK_EQ(can(PEAL_PROVIDER_MLX5).flags, PEAL_CAN_RELAXED_ORDERING | PEAL_CAN_EXTENDED_CQ | PEAL_CAN_DC |
+                                                PEAL_CAN_DEVICE_READS | PEAL_CAN_DEVICE_WRITES);
 }
 
 Test(nic_capabilities, masked_atomics_need_both_operations_devx_and_a_provider_that_has_them)
@@ -244,5 +245,5 @@ Test(nic_capabilities, a_provider_that_does_not_suit_is_refused)
     CHECK_EQ(setenv("MLX5_QP_SIGNATURE", "1", 1), 0);
     CHECK_REFUSED(peal_capabilities("mlx5_0", PEAL_PROVIDER_MLX5, NULL), EOPNOTSUPP, "MLX5_QP_SIGNATURE");
     CHECK_REFUSED(peal_capabilities("mlx5_0", PEAL_PROVIDER_SHM, NULL), EINVAL, "uses no device");
-    CHECK_REFUSED(peal_capabilities("mlx5_0", 4, NULL), EINVAL, "enum peal_provider");
+    CHECK_REFUSED(peal_capabilities("mlx5_0", 99, NULL), EINVAL, "enum peal_provider");
 }

@@ -26,7 +26,8 @@ static void decode(const uint8_t *bytes, size_t length)
     if (!ACCEPTS(endpoint_decode(&endpoint, bytes, length)))
         return;
     REQUIRE(endpoint.domain < DOMAINS_MAX);
-    REQUIRE(endpoint.fabric == FABRIC_SHM || (endpoint.nic.qp_number < 1 << 24 && endpoint.nic.mtu >= 256));
+    if (endpoint.fabric == FABRIC_INFINIBAND || endpoint.fabric == FABRIC_ROCE)
+        REQUIRE(endpoint.nic.qp_number < 1 << 24 && endpoint.nic.mtu >= 256);
 
     /* The input may have more fields, which a later release has appended. */
     const int encoded = endpoint_encode(&endpoint, first, sizeof first);
