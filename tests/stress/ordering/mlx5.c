@@ -235,7 +235,7 @@ static void nic_fetches_shared(void)
     const uint32_t posts = be32toh(load_acquire(&shared_record));
 
     for (uint32_t i = 0; i < posts; i++)
-        CHECK_EQ(be32toh(shared_entries[i].data.byte_count), sizeof bytes);
+        CHECK_EQ(be64toh(shared_entries[i].data.addr), (uintptr_t)bytes);
     model_outcome(posts);
 }
 
