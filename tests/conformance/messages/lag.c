@@ -27,9 +27,10 @@ PAIR_TEST(lag, a_slow_peer_shows_before_any_refusal, .b.receive_depth = 4)
     for (uint64_t number = 0; number < 7; number++)
         EXPECT_NUMBER(b, number);
     /* On a NIC, an idle peer's last position comes with a heartbeat. */
-    AWAIT(peal_channel_flow(a->runtime, a->channel, &flow) == 0 && flow.lag == 0 && flow.credits > 0,
+    AWAIT(peal_channel_flow(a->runtime, a->channel, &flow) == 0 && flow.lag == 0 && flow.backlog == 0 &&
+              flow.credits > 0,
           end_step(a));
-    CHECK(flow.backlog == 0 && flow.credits <= 4);
+    CHECK(flow.credits <= 4);
 
     CHECK_REFUSED(peal_channel_flow(a->runtime, a->channel, NULL), EINVAL, "NULL");
     CHECK_EQ(peal_channel_flow(NULL, a->channel, &flow), -EINVAL);
