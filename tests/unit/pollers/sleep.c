@@ -194,6 +194,14 @@ Test(sleep, a_ring_poller_sleeps_with_no_timer_and_each_message_wakes_it)
     pair_close(&pair);
 }
 
+static uint32_t backlog_of(const struct end *end)
+{
+    struct peal_flow flow;
+
+    OK(peal_channel_flow(end->runtime, end->channel, &flow));
+    return flow.backlog;
+}
+
 Test(sleep, a_sender_asleep_for_want_of_credit_is_woken_and_sends_in_its_next_pass)
 {
     struct end *a = sleeper = &pair.a, *b = &pair.b;
@@ -202,7 +210,6 @@ Test(sleep, a_sender_asleep_for_want_of_credit_is_woken_and_sends_in_its_next_pa
     CHECK_DELIVERS(b);
     send_from(a);
     end_settle(a);
-    const uint64_t requests = end_info(a).work_requests;
     AWAIT(OK(peal_queue_arm(a->queue)) == 0, continue);
 
     OK(peal_receive(b->queue, b->channel, whole(end_alloc(b, 8, 0)), 0, 0));
@@ -212,9 +219,9 @@ Test(sleep, a_sender_asleep_for_want_of_credit_is_woken_and_sends_in_its_next_pa
     test_sleep(PEAL_MILLISECOND);
     CHECK(!inside_has_timer(a->queue));
     AWAIT(is_woken(), continue);
-    CHECK_EQ(end_info(a).work_requests, requests);
+    CHECK_EQ(backlog_of(a), 1);
     inside_step(a->queue);
-    CHECK_EQ(end_info(a).work_requests, requests + 1);
+    CHECK_EQ(backlog_of(a), 0);
     EXPECT(b, PEAL_RECEIVE, 0);
     pair_close(&pair);
 }
