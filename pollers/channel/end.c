@@ -403,6 +403,8 @@ static void take_outage_commands(struct channel *channel, uint32_t commands)
     if (commands & COMMAND_DETACH && channel->phase == PHASE_INTERRUPTED)
         outage_detach(channel);
     if (commands & COMMAND_RESUME && channel->phase == PHASE_INTERRUPTED) {
+        /* A tcp connection that is cut before its poller has put it on its socket would say goodbye. */
+        poller_drain_source(channel->connection.source);
         if (outage_attach(channel))
             start_connection(channel);
         else
