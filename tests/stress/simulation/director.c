@@ -169,10 +169,17 @@ static void heal_around_frozen_worker(void)
     for (EACH_END(end))
         if (world.has_cuts && end->node == node && end->poller == worker->poller && any_waits_in_vain())
             end->excuses |= EXCUSE_DEATH;
+    /* A poller that stands in a handler misses its heartbeats, and an idle clock can race that far. */
+    for (EACH_END(end))
+        if (end->node == node && end->poller == worker->poller)
+            end->overdue_ns = clock_ns + node->config.peer_timeout_ns;
     worker->fiber->frozen = true;
     demand(all_are_settled, "isolation: a frozen thread holds up work that is not its own");
     worker->fiber->frozen = false;
     frozen = NULL;
+    for (EACH_END(end))
+        if (clock_ns < end->overdue_ns)
+            end->overdue_ns = 0;
     /* The run is not calm until this thread has had time to catch up. */
     note_progress();
     census->frozen_threads++;

@@ -167,6 +167,7 @@ struct end {
     bool is_muted; /* its queue was closed */
     enum stage stage;
     unsigned excuses;
+    int64_t overdue_ns; /* from when its frozen poller may be taken for dead; or 0 */
     int64_t drain_deadline_ns;
     uint32_t disconnects;
     uint32_t arrivals;
@@ -273,7 +274,10 @@ static inline bool is_awaited(const struct op *op)
 
 static inline unsigned excuses_of(const struct end *end)
 {
-    return end->excuses | end->peer->excuses;
+    const bool is_overdue = (end->overdue_ns && clock_ns >= end->overdue_ns) ||
+                            (end->peer->overdue_ns && clock_ns >= end->peer->overdue_ns);
+
+    return end->excuses | end->peer->excuses | (is_overdue ? EXCUSE_DEATH : 0);
 }
 
 /* Beyond its depth a queue has a reserve, for channels with credit while other operations wait for a peer. */
