@@ -27,8 +27,8 @@ enum op_kind {
     OP_COMPARE_SWAP,
     OP_MASKED_FETCH_ADD,
     OP_MASKED_COMPARE_SWAP,
-    OP_OPEN_WINDOW,
-    OP_CLOSE_WINDOW,
+    OP_WINDOW_OPEN,
+    OP_WINDOW_CLOSE,
     OP_DATAGRAM, /* a send on a UD QP, once it has its `destination` */
     OP_RECEIVE = 32,
     OP_NOP,    /* only for its CQE: see provider_has_nop() */
@@ -108,7 +108,7 @@ struct op {
         const struct destination *destination;
     };
     union {
-        uint64_t offset; /* for OP_OPEN_WINDOW, the rights */
+        uint64_t offset; /* for OP_WINDOW_OPEN, the rights */
         struct datagram_target datagram;
     };
     union {
@@ -140,13 +140,13 @@ INLINE bool op_is_masked(uint32_t kind)
 
 INLINE bool op_is_window(uint32_t kind)
 {
-    return kind == OP_OPEN_WINDOW || kind == OP_CLOSE_WINDOW;
+    return kind == OP_WINDOW_OPEN || kind == OP_WINDOW_CLOSE;
 }
 
 /* The rarer work requests, which one comparison tells from the rest. */
 INLINE bool op_is_window_or_datagram(uint32_t kind)
 {
-    return kind >= OP_OPEN_WINDOW && kind <= OP_DATAGRAM;
+    return kind >= OP_WINDOW_OPEN && kind <= OP_DATAGRAM;
 }
 
 /* Whether the peer answers this kind of operation with data. */

@@ -42,7 +42,7 @@ void channel_drop_windows(struct channel *channel)
 /* The request takes over the window's hold, since a NIC can reach the bytes until the request is over. */
 static void close_window(struct window *window, struct request *request)
 {
-    request->op = (struct op){OP_CLOSE_WINDOW, 1, request->op.flags & OP_QUIET, .window = window,
+    request->op = (struct op){OP_WINDOW_CLOSE, 1, request->op.flags & OP_QUIET, .window = window,
                               .local = window->bytes};
     request->duties |= DUTY_REGIONS | DUTY_CLOSES;
     window->rights = 0;
@@ -63,7 +63,7 @@ static bool prepare_window(struct channel *channel, struct request *request)
 {
     struct op *op = &request->op;
     struct window *window = op->window;
-    const bool is_done = op->kind == OP_CLOSE_WINDOW && !window->rights;
+    const bool is_done = op->kind == OP_WINDOW_CLOSE && !window->rights;
 
     if ((is_done || op->flags & OP_FENCE) && channel_has_in_flight(channel)) {
         channel_ask_for_cqe(channel);
@@ -71,7 +71,7 @@ static bool prepare_window(struct channel *channel, struct request *request)
     }
     if (is_done) {
         request_finish(channel, channel_pop_backlog(channel), (struct outcome){0});
-    } else if (op->kind == OP_CLOSE_WINDOW) {
+    } else if (op->kind == OP_WINDOW_CLOSE) {
         close_window(window, request);
     } else if (!window->rights) {
         open_window(channel, window, op);

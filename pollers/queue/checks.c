@@ -150,7 +150,7 @@ int check_window(const struct poller_set *set, const struct channel *channel, co
 {
     if (load_relaxed(&channel->window_turn_mask) == 0)
         return refuse(EINVAL, "this channel has no windows; get them from peal_window_alloc()");
-    if (op->kind == PEAL_CLOSE_WINDOW)
+    if (op->kind == PEAL_WINDOW_CLOSE)
         return 0;
 
     const struct peal_slice slice = *op->slices;

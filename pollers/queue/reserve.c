@@ -269,7 +269,7 @@ static int64_t submit_window(struct peal_queue *queue, struct peal_op *op)
 
     if (result < 0 || (result = give_record(queue, op, &checked, admitted > 0, &record)) < 0)
         return result;
-    if (op->kind == PEAL_OPEN_WINDOW)
+    if (op->kind == PEAL_WINDOW_OPEN)
         op->immediate = window_next_key(op->immediate, load_relaxed(&checked.channel->window_turn_mask));
     return dispatch_next(queue, op, &record);
 }
@@ -280,7 +280,7 @@ int64_t peal_window_open(struct peal_queue *queue, struct peal_window *window, s
     if (unlikely(!window))
         return refuse(EINVAL, "the window is NULL");
 
-    struct peal_op op = {PEAL_OPEN_WINDOW,
+    struct peal_op op = {PEAL_WINDOW_OPEN,
                          flags,
                          tag,
                          window->channel,
@@ -298,6 +298,6 @@ int64_t peal_window_close(struct peal_queue *queue, const struct peal_window *wi
 {
     if (unlikely(!window))
         return refuse(EINVAL, "the window is NULL");
-    return submit_window(queue, &(struct peal_op){PEAL_CLOSE_WINDOW, flags, tag, window->channel,
+    return submit_window(queue, &(struct peal_op){PEAL_WINDOW_CLOSE, flags, tag, window->channel,
                                                   .immediate = window->token.key});
 }

@@ -18,8 +18,8 @@ _Static_assert((int)OP_SEND == PEAL_SEND && (int)OP_WRITE == PEAL_WRITE && (int)
                    (int)OP_FETCH_ADD == PEAL_FETCH_ADD && (int)OP_COMPARE_SWAP == PEAL_COMPARE_SWAP &&
                    (int)OP_MASKED_FETCH_ADD == PEAL_MASKED_FETCH_ADD &&
                    (int)OP_MASKED_COMPARE_SWAP == PEAL_MASKED_COMPARE_SWAP &&
-                   (int)OP_RECEIVE == PEAL_RECEIVE && (int)OP_OPEN_WINDOW == PEAL_OPEN_WINDOW &&
-                   (int)OP_CLOSE_WINDOW == PEAL_CLOSE_WINDOW,
+                   (int)OP_RECEIVE == PEAL_RECEIVE && (int)OP_WINDOW_OPEN == PEAL_WINDOW_OPEN &&
+                   (int)OP_WINDOW_CLOSE == PEAL_WINDOW_CLOSE,
                "kinds pass through unchanged");
 _Static_assert((int)OP_QUIET == PEAL_QUIET && (int)OP_FENCE == PEAL_FENCE &&
                    (int)OP_IMMEDIATE == PEAL_IMMEDIATE && (int)OP_TRACE == PEAL_TRACE &&

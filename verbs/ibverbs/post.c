@@ -19,7 +19,7 @@ bool ibverbs_describe_window(const struct connection *connection, enum op_kind k
     const struct send_queue *sends = &connection->sends;
 
     wr->num_sge = 0;
-    if (kind == OP_CLOSE_WINDOW) {
+    if (kind == OP_WINDOW_CLOSE) {
         wr->opcode = IBV_WR_LOCAL_INV;
         wr->invalidate_rkey = window->key;
         return true;

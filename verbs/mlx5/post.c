@@ -64,7 +64,7 @@ static void *cleared_block(const struct mlx5_qp *mlx5, uint32_t offset)
 static OUT_OF_LINE uint32_t put_umr(const struct mlx5_qp *mlx5, const struct op *op, uint32_t start)
 {
     const struct window *window = op->window;
-    const bool binds = op->kind == OP_OPEN_WINDOW;
+    const bool binds = op->kind == OP_WINDOW_OPEN;
     const uint32_t units = (binds ? BIND_BYTES : 2 * BLOCK_BYTES) / UNIT_BYTES;
     struct mlx5_wqe_ctrl_seg *control = put_control(mlx5, cleared_block(mlx5, start), MLX5_OPCODE_UMR, units);
     struct mlx5_wqe_umr_ctrl_seg *umr = (void *)(control + 1);

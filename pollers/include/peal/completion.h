@@ -16,8 +16,8 @@ enum peal_kind {
     PEAL_COMPARE_SWAP,
     PEAL_MASKED_FETCH_ADD,
     PEAL_MASKED_COMPARE_SWAP,
-    PEAL_OPEN_WINDOW,  /**< From peal_window_open(), and not for peal_submit(). */
-    PEAL_CLOSE_WINDOW, /**< From peal_window_close(), likewise. */
+    PEAL_WINDOW_OPEN,  /**< From peal_window_open(), and not for peal_submit(). */
+    PEAL_WINDOW_CLOSE, /**< From peal_window_close(), likewise. */
     PEAL_RECEIVE = 32, /**< A receive that the application posted. */
 
     /* Events. They have no ticket, and their tag is the channel's. */

@@ -33,7 +33,7 @@ PAIR_TEST(windows, one_opens_a_slice_of_a_private_region)
 
     const struct peal_completion opened =
         DONE(b, peal_window_open(b->queue, &window, slice(buffer, 4001, 100000), READ_WRITE, 7, 0));
-    CHECK(opened.kind == PEAL_OPEN_WINDOW && opened.tag == 7 && opened.length == 100000);
+    CHECK(opened.kind == PEAL_WINDOW_OPEN && opened.tag == 7 && opened.length == 100000);
     pattern_fill(local.bytes, 100000, 1);
     DONE(a, write_through(a, window.token, slice(local, 0, 100000)));
     DONE(a, peal_read(a->queue, peal_remote_of(a->channel, window.token.key), window.token.address + 10,
@@ -41,7 +41,7 @@ PAIR_TEST(windows, one_opens_a_slice_of_a_private_region)
     CHECK_EQ(memcmp(local.bytes + 100000, local.bytes + 10, 99990), 0);
 
     const struct peal_completion closed = DONE(b, peal_window_close(b->queue, &window, 8, 0));
-    CHECK(closed.kind == PEAL_CLOSE_WINDOW && closed.tag == 8);
+    CHECK(closed.kind == PEAL_WINDOW_CLOSE && closed.tag == 8);
     CHECK_FILLED(buffer.bytes, 4001, 0);
     CHECK_PATTERN(buffer.bytes + 4001, 100000, 1);
     CHECK_FILLED(buffer.bytes + 104001, buffer.length - 104001, 0);
@@ -261,8 +261,8 @@ PAIR_TEST(windows, openings_and_closings_complete_in_order_whatever_its_state, .
     }
     for (size_t i = 0; script[i]; i++)
         CHECK_EQ(EXPECT(a,
-                        script[i] == 'o'   ? PEAL_OPEN_WINDOW
-                        : script[i] == 'c' ? PEAL_CLOSE_WINDOW
+                        script[i] == 'o'   ? PEAL_WINDOW_OPEN
+                        : script[i] == 'c' ? PEAL_WINDOW_CLOSE
                                            : PEAL_SEND,
                         0)
                      .tag,

@@ -158,7 +158,7 @@ PAIR_TEST(refusals, malformed_operations, .a.flags = PEAL_OWN_RECEIVES)
         {.kind = PEAL_SEND, .channel = channel, .length = 1},
         {.kind = PEAL_SEND, .channel = channel, .slice_count = 1},
         {.kind = PEAL_SEND, .channel = channel, .reserved[0] = 1},
-        {.kind = PEAL_OPEN_WINDOW, .channel = channel, .slices = slices, .slice_count = 1},
+        {.kind = PEAL_WINDOW_OPEN, .channel = channel, .slices = slices, .slice_count = 1},
         {.kind = PEAL_SEND, .channel = channel, .flags = PEAL_IMMEDIATE | PEAL_INVALIDATE},
         {.kind = PEAL_WRITE, .remote = remote, .flags = PEAL_INVALIDATE},
         {.kind = PEAL_SEND, .channel = channel, .length = 1, .slices = slices, .slice_count = 1},

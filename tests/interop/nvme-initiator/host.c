@@ -96,7 +96,7 @@ struct slot *host_step(struct host *host)
     } else if (completion.kind == PEAL_CLOSED) {
         host->channels[completion.tag].id = 0;
     } else if (completion.status == 0) { /* a failure ends its channel, so PEAL_CLOSED tells of that */
-        CHECK_EQ(completion.kind, PEAL_CLOSE_WINDOW);
+        CHECK_EQ(completion.kind, PEAL_WINDOW_CLOSE);
         slot = &host->slots[completion.tag];
         CHECK_EQ(completion.channel.id, host->windows[slot->queue][completion.tag].channel.id);
         host->closed_by_host++;

@@ -355,7 +355,7 @@ Test(memory, a_window_is_opened_for_a_request_and_closed_after_a_plain_answer)
     const struct peal_channel channel = pair.a.channel;
     const struct peal_slice slice = whole(end_alloc(&pair.a, length, PEAL_WINDOWS));
 #include "memory-3.h"
-    CHECK_EQ(next_of(queue, PEAL_CLOSE_WINDOW).tag, tag);
+    CHECK_EQ(next_of(queue, PEAL_WINDOW_CLOSE).tag, tag);
     CHECK(memcmp(EXPECT(&pair.b, PEAL_MESSAGE, 0).data, &windows[id].token, sizeof request) == 0);
     pair_close(&pair);
 }

@@ -166,12 +166,12 @@ static bool compose_for_own_lens(struct op *op, struct end *end)
     if (!end->lens.channel.id || room_in(end->window) == 0 || (opening && !is_finished(opening)))
         return false;
     if (opening && !counts(opening->second_closer) && one_in(3)) {
-        op->kind = PEAL_CLOSE_WINDOW;
+        op->kind = PEAL_WINDOW_CLOSE;
         op->token = opening->token;
         *(counts(opening->closer) ? &opening->second_closer : &opening->closer) = op;
         return true;
     }
-    op->kind = PEAL_OPEN_WINDOW;
+    op->kind = PEAL_WINDOW_OPEN;
     op->length = 1 + any_length(room_in(end->window) - 1);
     op->offset = take_from(end->window, op->length);
     op->token = opening ? opening->token : end->lens.token;
@@ -248,7 +248,7 @@ static void compose_any(struct op *op, struct end *end, bool is_lone)
     op->flags = one_in(world.quiet_odds) ? PEAL_QUIET : 0;
     op->flags |= one_in(32) ? PEAL_FENCE : 0U;
 
-    if (world.kinds & 1U << PEAL_OPEN_WINDOW && is_lone && one_in(3) &&
+    if (world.kinds & 1U << PEAL_WINDOW_OPEN && is_lone && one_in(3) &&
         (one_in(3) ? compose_for_own_lens(op, end) : compose_for_peers_lens(op, end)))
         return;
     op->token = (struct peal_token){0};

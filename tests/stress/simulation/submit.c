@@ -33,7 +33,7 @@ struct stream *stream_of(struct end *end, uint32_t index, struct queue *queue)
 /* The region that an operation names a slice of, if any. */
 static const struct memory *memory_of(const struct op *op)
 {
-    return op->kind == PEAL_OPEN_WINDOW ? op->stream->end->window : op->arena;
+    return op->kind == PEAL_WINDOW_OPEN ? op->stream->end->window : op->arena;
 }
 
 /* The furthest that any region or remote of the operation has come. */
@@ -96,7 +96,7 @@ static int64_t call_for_lens(struct peal_queue *queue, struct op *op)
     const struct end *end = op->stream->end;
     struct peal_window window = {end->channel, op->token};
     const int64_t result =
-        op->kind == PEAL_CLOSE_WINDOW
+        op->kind == PEAL_WINDOW_CLOSE
             ? peal_window_close(queue, &window, op->id, op->flags)
             : peal_window_open(queue, &window, peal_slice_of(end->window->region, op->offset, op->length),
                                PEAL_REMOTE_WRITE, op->id, op->flags);
@@ -122,7 +122,7 @@ static int64_t call_for_one(struct peal_queue *queue, const struct peal_op *op)
     const bool is_short = !(op->flags & (PEAL_IMMEDIATE | PEAL_INVALIDATE)) &&
                           op->slice_count + (op->data != NULL) < 2 && !one_in(4);
 
-    if (op->kind == PEAL_OPEN_WINDOW || op->kind == PEAL_CLOSE_WINDOW)
+    if (op->kind == PEAL_WINDOW_OPEN || op->kind == PEAL_WINDOW_CLOSE)
         return call_for_lens(queue, &world.ops[op->tag]);
     switch (is_short ? op->kind : 0) {
     case PEAL_SEND:

@@ -65,7 +65,7 @@ static void draw_temper(void)
     world.queue_depth = world.channel_cap * (world.is_roomy ? 2 * CHANNELS_MAX : between(1, 3));
     world.queue_depth = MAX(world.queue_depth, 4);
     if (world.has_cuts)
-        world.kinds &= ~(1U << PEAL_OPEN_WINDOW);
+        world.kinds &= ~(1U << PEAL_WINDOW_OPEN);
     if (world.seed % STREAM_EVERY == 0)
         world.stream_length = ONE_OF(1, 8, 8, 13, 20);
     if (world.seed % LONG_RUN_EVERY == 0)
