@@ -129,8 +129,8 @@ int member_join(struct subscription *subscription, struct peal_runtime *runtime,
 
     if (result < 0)
         return result;
-    if (options->publisher_user)
-        return refuse(EINVAL, "publisher_user is for shm://, as a fabric has no users");
+    if (options->peer_user)
+        return refuse(EINVAL, "peer_user is for shm://, as a fabric has no users");
 
     struct member *member = pages_alloc(sizeof *member, "a subscription");
     if (!member)

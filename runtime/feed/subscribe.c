@@ -415,7 +415,7 @@ int peal_subscribe(struct peal_runtime *runtime, const char *text,
 
     if (result < 0 || (result = options_read(&options, runtime, given)) < 0 ||
         (!is_mcast_address(text) &&
-         (result = feed_address_read(text, options.publisher_user, &join.address, &join.user)) < 0))
+         (result = feed_address_read(text, options.peer_user, &join.address, &join.user)) < 0))
         return result;
     if (!handle)
         return refuse(EINVAL, "the place for the subscription is NULL");

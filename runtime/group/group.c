@@ -81,10 +81,10 @@ static int read_channel_options(struct peal_runtime *runtime, struct peal_channe
     if (result == 0 && options->private_length != 0)
         return refuse(EINVAL,
                       "a group's channels carry private data of its own, so private_length must be 0");
-    if (result == 0 && (options->admit_users || options->admit_groups || options->listener_user))
+    if (result == 0 && (options->admit_users || options->admit_groups || options->peer_user))
         return refuse(
             EINVAL,
-            "ranks that use shm are of one user: leave admit_users, admit_groups and listener_user unset");
+            "ranks that use shm are of one user: leave admit_users, admit_groups and peer_user unset");
     if (result == 0 && rails_asked(&checked.transport))
         return refuse(EINVAL, "rails is set, and a group's channels cannot resume; give them a rails of 1");
     if (result == 0 && checked.transport.resume_timeout_ns > 0)

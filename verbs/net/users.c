@@ -168,7 +168,7 @@ static int look_up(const char *key, id_finder *find, const char *name, uint32_t 
 
 int user_look_up(const char *name, uid_t *user)
 {
-    return look_up("listener_user", find_user, name, user);
+    return look_up("peer_user", find_user, name, user);
 }
 
 static int read_list(struct id_list *list, const char *key, id_finder *find, const char *text)

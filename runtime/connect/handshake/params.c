@@ -17,13 +17,13 @@ static int check_user_options(const struct peal_channel_options *options, enum r
 {
     const bool admits = options->admit_users || options->admit_groups;
 
-    if (!on_shm && (admits || options->listener_user))
-        return refuse(EINVAL, "admit_users, admit_groups and listener_user need a shm:// address: a network "
+    if (!on_shm && (admits || options->peer_user))
+        return refuse(EINVAL, "admit_users, admit_groups and peer_user need a shm:// address: a network "
                               "tells no user. Use secret_file there");
     if (role == ROLE_CLIENT && admits)
-        return refuse(EINVAL, "admit_users and admit_groups are for a listener; a client has listener_user");
-    if (role == ROLE_LISTENER && options->listener_user)
-        return refuse(EINVAL, "listener_user is for a client; a listener has admit_users and admit_groups");
+        return refuse(EINVAL, "admit_users and admit_groups are for a listener; a client has peer_user");
+    if (role == ROLE_LISTENER && options->peer_user)
+        return refuse(EINVAL, "peer_user is for a client; a listener has admit_users and admit_groups");
     return 0;
 }
 
@@ -92,8 +92,8 @@ int connect_params_read(struct connect_params *params, struct peal_runtime *runt
     params->port_everywhere = 0;
     if (result < 0 || (result = address_parse(&params->address, text)) < 0 ||
         (result = connect_params_read_options(params, role, given)) < 0 ||
-        (params->options.listener_user &&
-         (result = user_look_up(params->options.listener_user, &params->address.user)) < 0))
+        (params->options.peer_user &&
+         (result = user_look_up(params->options.peer_user, &params->address.user)) < 0))
         return result;
     return address_resolve(&params->address);
 }

@@ -69,7 +69,7 @@ struct peal_channel_options {
     const char *admit_users;
     const char *admit_groups;
     /** For connecting to shm://: whose listener is meant, by name or number (this process's user). */
-    const char *listener_user;
+    const char *peer_user;
     /**
      * In each of the runtime's buffers, the byte at `receive_header` (0) is aligned to `receive_alignment`
      * (64): a power of two up to 4,096. So the data behind a message's header can go to O_DIRECT I/O.

@@ -96,9 +96,9 @@ struct peal_subscription_options {
     uint64_t tag;  /**< For the events. */
     /** Which reads the feed. Default: that of a local `queue`, else one that this thread steps, else 1. */
     uint32_t poller;
-    uint32_t receive_depth;     /**< Messages that may be delivered and not yet released (64). */
-    int64_t timeout_ns;         /**< For joining (the runtime's `connect_timeout_ns`). */
-    const char *publisher_user; /**< On shm, whose feed: a name or number (this process's user). */
+    uint32_t receive_depth; /**< Messages that may be delivered and not yet released (64). */
+    int64_t timeout_ns;     /**< For joining (the runtime's `connect_timeout_ns`). */
+    const char *peer_user;  /**< On shm, whose feed: a name or number (this process's user). */
 };
 
 #define PEAL_SUBSCRIPTION_OPTIONS(...) \

@@ -559,7 +559,7 @@ Test(mcast, what_cannot_be_done_is_refused_by_name)
     CHECK_REFUSED(JOIN(secretive, address, .flags = 0), EOPNOTSUPP, "secret_file");
     peal_close(secretive.runtime);
     CHECK_REFUSED(OPEN(publisher, address, .admit_users = "0"), EINVAL, "admit_users");
-    CHECK_REFUSED(JOIN(ends[0], address, .publisher_user = "0"), EINVAL, "publisher_user");
+    CHECK_REFUSED(JOIN(ends[0], address, .peer_user = "0"), EINVAL, "peer_user");
     CHECK_REFUSED(JOIN(ends[0], address, .flags = 0), ECONNREFUSED, "no publisher");
     CHECK_REFUSED(OPEN(publisher, address, .message_size = FABRIC_MTU - 23), EMSGSIZE, "MTU of 1024");
     OK(OPEN(publisher, address, .message_size = FABRIC_MTU - 24));

@@ -205,7 +205,7 @@ Test(identities, an_unmapped_user_id_proves_nothing)
 
     /* The listener's own check: this client can tell who the server is, and the server calls it nobody. */
     server = SERVER(.user = ALICE, .inner_id = "65534");
-    CLIENT(.user = BOB, .options.listener_user = "61001", .error = EACCES, .cause = "does not map");
+    CLIENT(.user = BOB, .options.peer_user = "61001", .error = EACCES, .cause = "does not map");
     stop(server);
 }
 
@@ -232,21 +232,21 @@ Test(identities, a_runtime_that_root_opened_follows_the_process_to_its_new_user)
     stop(server);
 
     server = SERVER(.user = ALICE, .opens_as_root = true, .listens_as_root = true);
-    CLIENT(.user = ALICE, .options.listener_user = "root", .error = EACCES, .cause = "must listen again");
+    CLIENT(.user = ALICE, .options.peer_user = "root", .error = EACCES, .cause = "must listen again");
     stop(server);
 }
 
 Test(identities, a_listener_admits_the_users_that_it_names_and_sees_who_asks)
 {
     const pid_t server = SERVER(.user = ALICE, .options.admit_users = "root, 61002");
-    const pid_t client = CLIENT(.user = BOB, .options.listener_user = "61001", .server = ALICE);
+    const pid_t client = CLIENT(.user = BOB, .options.peer_user = "61001", .server = ALICE);
 
     CHECK_EQ(board->request.uid, BOB);
     CHECK_EQ(board->request.gid, BOB);
     CHECK_EQ(board->request.pid, client);
-    CLIENT(.user = CAROL, .options.listener_user = "61001", .error = EACCES, .cause = "admit_users");
+    CLIENT(.user = CAROL, .options.peer_user = "61001", .error = EACCES, .cause = "admit_users");
     CHECK_EQ(board->request.pid, client);
-    CLIENT(.user = 0, .options.listener_user = "61001", .server = ALICE);
+    CLIENT(.user = 0, .options.peer_user = "61001", .server = ALICE);
     CLIENT(.user = ALICE, .server = ALICE);
     stop(server);
 }
@@ -255,9 +255,9 @@ Test(identities, a_listener_admits_by_primary_or_supplementary_group)
 {
     const pid_t server = SERVER(.user = 0, .options.admit_groups = "61002,61100");
 
-    CLIENT(.user = BOB, .options.listener_user = "root");
-    CLIENT(.user = CAROL, .extra_group = TRADERS, .options.listener_user = "root");
-    CLIENT(.user = CAROL, .extra_group = ALICE, .options.listener_user = "root", .error = EACCES,
+    CLIENT(.user = BOB, .options.peer_user = "root");
+    CLIENT(.user = CAROL, .extra_group = TRADERS, .options.peer_user = "root");
+    CLIENT(.user = CAROL, .extra_group = ALICE, .options.peer_user = "root", .error = EACCES,
            .cause = "admit_groups");
     stop(server);
 }
@@ -281,7 +281,7 @@ Test(identities, a_client_tells_nothing_to_another_user_than_it_expects)
 {
     const pid_t holder = start(hold_the_name_of_alice, &(struct actor){.user = CAROL});
 
-    CLIENT(.user = BOB, .options.listener_user = "61001", .error = EACCES, .cause = "runs as user 61003");
+    CLIENT(.user = BOB, .options.peer_user = "61001", .error = EACCES, .cause = "runs as user 61003");
     CHECK_EQ(child_join(holder), 0);
 }
 
@@ -305,11 +305,10 @@ static void subscribe(void *argument)
 {
     const struct actor *actor = argument;
     struct end end = open_end(actor);
-    const int result =
-        peal_subscribe(end.runtime, address,
-                       PEAL_SUBSCRIPTION_OPTIONS(.flags = PEAL_FROM_OLDEST, .queue = end.queue,
-                                                 .publisher_user = actor->options.listener_user),
-                       &end.channel);
+    const int result = peal_subscribe(end.runtime, address,
+                                      PEAL_SUBSCRIPTION_OPTIONS(.flags = PEAL_FROM_OLDEST, .queue = end.queue,
+                                                                .peer_user = actor->options.peer_user),
+                                      &end.channel);
 
     if (actor->error) {
         CHECK_REFUSED(result, actor->error, actor->cause);
@@ -332,11 +331,11 @@ Test(identities, feeds_have_the_rules_of_listeners)
     SUBSCRIBER(.user = ALICE, .server = ALICE);
     SUBSCRIBER(.user = BOB, .server = BOB);
     SUBSCRIBER(.user = CAROL, .error = ECONNREFUSED, .cause = "as user 61003");
-    SUBSCRIBER(.user = BOB, .options.listener_user = "61001", .error = EACCES, .cause = "61002");
-    SUBSCRIBER(.user = ALICE, .options.listener_user = "61002", .server = BOB);
-    SUBSCRIBER(.user = CAROL, .options.listener_user = "61002", .error = EACCES, .cause = "61003");
-    SUBSCRIBER(.user = CAROL, .extra_group = TRADERS, .options.listener_user = "61002", .server = BOB);
-    SUBSCRIBER(.user = CAROL, .options.listener_user = "0", .error = EACCES, .cause = "must open it again");
+    SUBSCRIBER(.user = BOB, .options.peer_user = "61001", .error = EACCES, .cause = "61002");
+    SUBSCRIBER(.user = ALICE, .options.peer_user = "61002", .server = BOB);
+    SUBSCRIBER(.user = CAROL, .options.peer_user = "61002", .error = EACCES, .cause = "61003");
+    SUBSCRIBER(.user = CAROL, .extra_group = TRADERS, .options.peer_user = "61002", .server = BOB);
+    SUBSCRIBER(.user = CAROL, .options.peer_user = "0", .error = EACCES, .cause = "must open it again");
     for (size_t i = 0; i < COUNT_OF(publishers); i++)
         stop(publishers[i]);
 }

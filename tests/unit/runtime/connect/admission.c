@@ -15,10 +15,10 @@ Test(admission, options_that_cannot_be_honoured_are_refused)
     CHECK_REFUSED(
         peal_listen(runtime, address, PEAL_CHANNEL_OPTIONS(.admit_groups = "4294967296"), &listener), EINVAL,
         "admit_groups names \"4294967296\"");
-    CHECK_REFUSED(peal_listen(runtime, address, PEAL_CHANNEL_OPTIONS(.listener_user = "root"), &listener),
-                  EINVAL, "for a client");
-    CHECK_REFUSED(peal_connect(runtime, address, PEAL_CHANNEL_OPTIONS(.listener_user = ""), &channel), EINVAL,
-                  "listener_user names");
+    CHECK_REFUSED(peal_listen(runtime, address, PEAL_CHANNEL_OPTIONS(.peer_user = "root"), &listener), EINVAL,
+                  "for a client");
+    CHECK_REFUSED(peal_connect(runtime, address, PEAL_CHANNEL_OPTIONS(.peer_user = ""), &channel), EINVAL,
+                  "peer_user names");
     CHECK_REFUSED(peal_connect(runtime, address, PEAL_CHANNEL_OPTIONS(.admit_users = "root"), &channel),
                   EINVAL, "for a listener");
     if (test_provider() != PEAL_PROVIDER_SHM)
