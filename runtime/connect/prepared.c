@@ -52,6 +52,10 @@ int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options
 
     if (options.private_length > 0)
         return refuse(EINVAL, "a prepared channel carries no private_data: send it beside the endpoint");
+    if (options.admit_users || options.admit_groups || options.peer_user)
+        return refuse(
+            EINVAL,
+            "admit_users, admit_groups and peer_user need a shm:// address, and a prepared channel has none");
 
     const struct domain *domain = NULL;
     if ((result = channel_control_domain(runtime, &options, options.flags & PEAL_SAME_HOST, &domain)) < 0 ||

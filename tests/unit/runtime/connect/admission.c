@@ -21,6 +21,8 @@ Test(admission, options_that_cannot_be_honoured_are_refused)
                   "peer_user names");
     CHECK_REFUSED(peal_connect(runtime, address, PEAL_CHANNEL_OPTIONS(.admit_users = "root"), &channel),
                   EINVAL, "for a listener");
+    CHECK_REFUSED(peal_prepare(runtime, PEAL_CHANNEL_OPTIONS(.peer_user = "root"), &channel), EINVAL,
+                  "peer_user");
     if (test_provider() != PEAL_PROVIDER_SHM)
         CHECK_REFUSED(
             peal_listen(runtime, test_address(), PEAL_CHANNEL_OPTIONS(.admit_users = "root"), &listener),
