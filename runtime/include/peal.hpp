@@ -618,7 +618,10 @@ public:
 
         return {status, own<Feed>(status, feed)};
     }
-    /** Its events go where those of `receiver` would, which is from Queue::options() or handled_by(). */
+    /**
+     * Its events go where those of `receiver` would, which is from Queue::options() or handled_by(). They
+     * have that `tag`, `poller` and `receive_depth` too, unless `options` has its own.
+     */
     Result<Subscription> subscribe(const char *address, const peal_channel_options &receiver,
                                    peal_subscription_options options = SubscriptionOptions()) const
     {
@@ -627,6 +630,9 @@ public:
         options.queue = receiver.queue;
         options.handler = receiver.handler;
         options.context = receiver.context;
+        options.tag = options.tag ? options.tag : receiver.tag;
+        options.poller = options.poller ? options.poller : receiver.poller;
+        options.receive_depth = options.receive_depth ? options.receive_depth : receiver.receive_depth;
         const Status status = peal_subscribe(*this, address, &options, &subscription);
         return {status, own<Subscription>(status, subscription)};
     }

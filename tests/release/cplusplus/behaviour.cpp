@@ -185,6 +185,28 @@ static peal::TaskOptions every(std::chrono::microseconds period)
     return options;
 }
 
+static void a_task_publishes_to_a_subscription_with_its_receivers_options()
+{
+    const peal::Runtime runtime = open_runtime();
+    const peal::Queue queue = runtime.queue_open().value();
+    const peal::Feed feed = runtime.feed_open(own_address().c_str()).value();
+    peal::ChannelOptions receiver = queue.options();
+    peal::Completion event;
+
+    receiver.poller = 99;
+    CHECK(runtime.subscribe(own_address().c_str(), receiver).error() == std::errc::invalid_argument);
+    receiver.poller = 1;
+    receiver.tag = 7;
+    receiver.receive_depth = 1;
+    const peal::Subscription subscription = runtime.subscribe(own_address().c_str(), receiver).value();
+    const peal::Task task =
+        runtime.task_start([&feed](peal::Local) { CHECK(feed.publish("first") && feed.publish("second")); })
+            .value();
+    const peal::Completion first = expect(queue, PEAL_MESSAGE);
+    CHECK(first.tag == 7 && *queue.reap(&event, 1, 20ms) == 0 && queue.release(first));
+    CHECK(peal::bytes(expect(queue, PEAL_MESSAGE)) == "second");
+}
+
 static void a_task_and_its_function_end_with_their_owner()
 {
     const auto calls = std::make_shared<std::atomic<int>>();
@@ -276,6 +298,7 @@ try {
     RUN(objects_may_outlive_their_runtime);
     RUN(an_exception_ends_only_its_channel);
     RUN(an_exception_ends_only_its_subscription);
+    RUN(a_task_publishes_to_a_subscription_with_its_receivers_options);
     RUN(a_task_and_its_function_end_with_their_owner);
     RUN(a_task_may_destroy_itself_or_throw);
     RUN(a_handler_that_cannot_wait_leaves_a_running_function_to_the_runtime);
