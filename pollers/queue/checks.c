@@ -36,8 +36,9 @@ void explain_domain(const struct channel *channel, const struct region *region, 
             id);
     else
         error_format(0,
-                     "region %#" PRIx64 " is not registered in this channel's domain, %d (0 is shm, which "
-                     "needs memory that the CPU can reach)",
+                     "region %#" PRIx64
+                     " is not registered in this channel's domain, %d (0 is shm and tcp, which "
+                     "need memory that the CPU can reach)",
                      id, domain);
 }
 

@@ -153,7 +153,7 @@ INLINE int check_one_sided(const struct remote *remote, const struct channel *ch
         !(load_relaxed(has_key ? &channel->masked_sizes : &remote->masked_sizes) & length))
         return refuse(EOPNOTSUPP,
                       "this channel has no masked atomics of %" PRIu64
-                      " bytes: they need shm, or the mlx5 provider and two devices that have that size",
+                      " bytes: the verbs provider has none, and mlx5 needs two devices that have that size",
                       length);
     if (has_key && unlikely(!range_fits(op->offset, length, UINT64_MAX)))
         return refuse_range("the address space", op->offset, length, UINT64_MAX);

@@ -387,7 +387,7 @@ int peal_remote_info(struct peal_runtime *runtime, struct peal_remote handle, st
 }
 
 /* Under the lock. */
-static int check_pointer(const struct remote *remote, uint32_t flags)
+static int check_pointer(const struct remote *remote, uint32_t rights)
 {
     const struct connection *connection = &remote->home->connection;
 
@@ -396,32 +396,32 @@ static int check_pointer(const struct remote *remote, uint32_t flags)
                       domain_name(connection->source->domain));
     if (!remote->mapping)
         return refuse(EINVAL, "only a PEAL_SHARED region can be mapped, and this is another kind or a grant");
-    if (flags & ~load_relaxed(&remote->rights))
+    if (rights & ~load_relaxed(&remote->rights))
         return refuse(EACCES, "the remote lacks a right that was asked for");
     if (!remote->mapping->bytes)
         return refuse(EPERM, "the peer's file cannot be sealed, so either end could shrink it and crash the "
                              "other; to be mapped, it must be a memfd made with MFD_ALLOW_SEALING");
-    if (flags & PEAL_REMOTE_WRITE && !remote->mapping->is_writable)
+    if (rights & PEAL_REMOTE_WRITE && !remote->mapping->is_writable)
         return refuse(EPERM,
                       "the peer's file is in huge pages, where a writer could punch holes and crash the "
                       "peer; map it only for reading, and write with peal_write()");
     return 0;
 }
 
-int peal_map(struct peal_runtime *runtime, struct peal_remote handle, uint32_t flags, void **address,
+int peal_map(struct peal_runtime *runtime, struct peal_remote handle, uint32_t rights, void **address,
              size_t *length)
 {
     struct remote *remote = NULL;
 
     if (!address || !length)
         return refuse(EINVAL, "the place for the address or for the length is NULL");
-    if (!flags || flags & ~(uint32_t)(PEAL_REMOTE_READ | PEAL_REMOTE_WRITE))
-        return refuse(EINVAL, "flags is %#x, and must be PEAL_REMOTE_READ, _WRITE or both", flags);
+    if (!rights || rights & ~(uint32_t)(PEAL_REMOTE_READ | PEAL_REMOTE_WRITE))
+        return refuse(EINVAL, "rights are %#x, and must be PEAL_REMOTE_READ, _WRITE or both", rights);
 
     int result = lock_remote(runtime, handle, &remote);
     if (result < 0)
         return result;
-    if ((result = check_pointer(remote, flags)) == 0) {
+    if ((result = check_pointer(remote, rights)) == 0) {
         if (remote->mapping->pointers++ == 0)
             list_append(&runtime->pointed_mappings, &remote->mapping->node);
         *address = remote->mapping->bytes;

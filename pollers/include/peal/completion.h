@@ -101,8 +101,8 @@ struct peal_completion {
         uint64_t reserved[4]; /**< Other kinds: undefined. New fields go here, each with a flag. */
     };
     /**
-     * With PEAL_TIMESTAMPS: when the NIC wrote the CQE that covered it, by peal_domain_clock(). On shm only
-     * what a channel receives has one: when its poller had taken the message from the link.
+     * With PEAL_TIMESTAMPS: when the NIC wrote the CQE that covered it, by peal_domain_clock(). On shm, tcp
+     * and feeds only what is received has one: when its poller had taken the message.
      */
     uint64_t timestamp_ns;
     struct peal_trace trace;

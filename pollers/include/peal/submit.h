@@ -157,8 +157,9 @@ struct peal_masked {
 };
 
 /**
- * Masked atomics, on a target aligned to `length`: on mlx5 as the devices allow, and on shm. The operands are
- * free on return. The completion's `values` are what the target held. Sizes may be mixed on the same bytes.
+ * Masked atomics, on a target aligned to `length`: on mlx5 as the devices allow, and not on verbs. The
+ * operands are free on return. The completion's `values` are what the target held. Sizes may be mixed on the
+ * same bytes.
  *
  * Threads: the queue's.
  */

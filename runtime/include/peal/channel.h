@@ -64,8 +64,7 @@ struct peal_channel_options {
     size_t private_length; /**< At most PEAL_PRIVATE_MAX; with PEAL_PLAIN_PEER, see connect.h. */
     /** For the handshake, and for a request to wait at a listener (the runtime's `connect_timeout_ns`). */
     int64_t timeout_ns;
-    /** For listening on shm://: who may connect besides the listener's user. Names or numbers, with commas.
-     */
+    /** For listening on shm://: who else may connect. Names or numbers, with commas. */
     const char *admit_users;
     const char *admit_groups;
     /** For connecting to shm://: whose listener is meant, by name or number (this process's user). */
@@ -165,7 +164,7 @@ struct peal_channel_info {
     enum peal_provider provider;
     uint32_t poller;
     uint32_t blueflame;  /**< 1 if a lone request is written straight to the NIC. */
-    uint32_t mtu;        /**< As agreed; 0 on shm. */
+    uint32_t mtu;        /**< As agreed; 0 on shm and tcp. */
     uint32_t read_depth; /**< Reads and atomics in flight at once, as agreed. */
     uint32_t max_inline; /**< Copies up to this size travel inside their work request. */
     uint32_t max_slices; /**< In a send. */
@@ -174,7 +173,7 @@ struct peal_channel_info {
     uint64_t work_requests;
     uint64_t doorbells;
     uint64_t cqes;
-    uint32_t domain; /**< 0 on shm. */
+    uint32_t domain; /**< 0 on shm and tcp. */
     uint32_t gid_index;
     uint32_t max_receive_slices;
     uint32_t masked_atomic_sizes; /**< Those of 8, 16 and 32 bytes that work, or-ed together. */

@@ -15,7 +15,7 @@
 
 /** The size of a request's `peer`, with the terminator. */
 #define PEAL_PEER_BYTES 64
-/** A request's `uid` and `gid` on a NIC, where no user is known. */
+/** A request's `uid` and `gid` on a network, where no user is known. */
 #define PEAL_NO_ID UINT32_MAX
 /** With PEAL_PLAIN_PEER, these take the place of PEAL_PRIVATE_MAX: they are all that rdma_cm carries. */
 #define PEAL_PLAIN_REQUEST_MAX 56
@@ -110,7 +110,7 @@ struct peal_request {
     /** On shm, the kernel's word for the client's effective IDs when it connected. Else PEAL_NO_ID. */
     uint32_t uid;
     uint32_t gid;
-    int32_t pid; /**< 0 on a NIC, or if the client is outside this PID namespace. */
+    int32_t pid; /**< 0 on a network, or if the client is outside this PID namespace. */
     /** With PEAL_PLAIN_PEER, all that the client sent; `private_data` has only its start. Else no bytes. */
     uint32_t plain_length;
     uint8_t plain_data[PEAL_PLAIN_REQUEST_MAX];

@@ -78,8 +78,8 @@ PEAL_API int peal_domain_regions(struct peal_runtime *runtime, uint32_t domain, 
                                  size_t capacity);
 
 /**
- * Reads the clock that stamps a domain's completions. For domain 0, which is shm, that is CLOCK_MONOTONIC.
- * Returns 0, -EINVAL or -EOPNOTSUPP.
+ * Reads the clock that stamps a domain's completions. For domain 0, which is shm and tcp, that is
+ * CLOCK_MONOTONIC. Returns 0, -EINVAL or -EOPNOTSUPP.
  *
  * Threads: any.
  */

@@ -76,7 +76,7 @@ struct peal_region_options {
  * Makes any region: in chosen domains, from a dmabuf or a file, or of several extents. A write or a read may
  * span any number of extents, on either side; a send or a receive as many as it may have slices. With
  * PEAL_REMOTE_ATOMIC, several extents must each have an address and a length that are multiples of 32. shm
- * channels can use a region if the CPU can reach all of it.
+ * and tcp channels can use a region if the CPU can reach all of it.
  *
  * A memfd that was made with MFD_ALLOW_SEALING is sealed for good against shrinking; and if peers may only
  * read it, or it has huge pages, against new writable mappings too. No peer is handed any other file, so this
@@ -139,7 +139,7 @@ struct peal_region_info {
     uint64_t length;
     uint32_t lkey;    /**< In the region's first domain; 0 without one. */
     uint32_t rkey;    /**< With `address`, what a plain verbs peer needs. */
-    uint32_t domains; /**< A sum of PEAL_DOMAIN_BIT(); bit 0 is shm. */
+    uint32_t domains; /**< A sum of PEAL_DOMAIN_BIT(); bit 0 is shm and tcp. */
     uint32_t extent_count;
     /** How many bytes from `address` on the keys reach: the first extent's, or on mlx5 usually `length`. */
     uint64_t keyed_length;
@@ -240,16 +240,16 @@ PEAL_API int peal_remote_info(struct peal_runtime *runtime, struct peal_remote r
  * with no copy. It is aligned to a page. The memory stays mapped until peal_unmap(), even if the remote, its
  * channel or the peer ends first. The peer can change the bytes at any time.
  *
- * `flags` are the rights needed, PEAL_REMOTE_READ and _WRITE.
+ * `rights` are those needed, of PEAL_REMOTE_READ and _WRITE.
  *
- * Returns 0; -EOPNOTSUPP on a NIC; -EINVAL if the region is not shared; -EACCES if it lacks a right; -EPERM
+ * Returns 0; -EOPNOTSUPP off shm; -EINVAL if the region is not shared; -EACCES if it lacks a right; -EPERM
  * for a file that cannot be sealed, or to write huge pages, since one end could then crash the other; or
  * -ESTALE.
  *
  * Threads: any.
  */
-PEAL_API int peal_map(struct peal_runtime *runtime, struct peal_remote remote, uint32_t flags, void **address,
-                      size_t *length);
+PEAL_API int peal_map(struct peal_runtime *runtime, struct peal_remote remote, uint32_t rights,
+                      void **address, size_t *length);
 
 /**
  * Gives up a pointer that peal_map() gave, once for each such call. No I/O may still be using it. Returns 0,

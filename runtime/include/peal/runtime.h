@@ -160,7 +160,7 @@ PEAL_API void peal_queue_close(struct peal_queue *queue);
 /** What a runtime settled on. */
 struct peal_runtime_info {
     uint32_t size;
-    enum peal_provider provider; /**< Of rdma:// and prepared channels; PEAL_PROVIDER_SHM without a NIC. */
+    enum peal_provider provider; /**< Of rdma:// and prepared channels; shm or tcp without a NIC. */
     uint32_t pollers;
     uint32_t domains; /**< The highest number of an open domain: see <peal/domain.h>. 0 without a NIC. */
     uint32_t port;

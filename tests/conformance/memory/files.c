@@ -376,7 +376,7 @@ PAIR_TEST(files, only_a_shared_region_on_shm_has_a_pointer)
     const struct memory shared = end_alloc(b, LENGTH, READ_WRITE | PEAL_SHARED);
     const struct peal_remote remote = end_import(a, shared);
 
-    CHECK_REFUSED(try_map(a, remote, 0), EINVAL, "flags");
+    CHECK_REFUSED(try_map(a, remote, 0), EINVAL, "rights");
     CHECK_REFUSED(peal_map(a->runtime, remote, READ_WRITE, NULL, NULL), EINVAL, "NULL");
     if (test_provider() != PEAL_PROVIDER_SHM) {
         CHECK_REFUSED(try_map(a, remote, READ_WRITE), EOPNOTSUPP, "only shm");

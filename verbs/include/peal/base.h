@@ -37,7 +37,7 @@ enum peal_provider {
  * outlived its object gives an error. No valid handle has the id 0.
  */
 
-/** One reliable connection. */
+/** One reliable connection; or else a channel with PEAL_UNRELIABLE or PEAL_DATAGRAMS, or a subscription. */
 struct peal_channel {
     uint64_t id;
 };
@@ -92,7 +92,7 @@ enum peal_region_flags {
     PEAL_READ_ONLY = 1 << 4,
     /**
      * Atomics by a CPU and by a NIC are not atomic against each other, so a region takes one kind. In a
-     * runtime with a NIC, that is the NIC's; this flag gives them to shm channels instead.
+     * runtime with a NIC, that is the NIC's; this flag gives them to shm, tcp and efa channels instead.
      */
     PEAL_CPU_ATOMICS = 1 << 5,
 
@@ -104,12 +104,12 @@ enum peal_region_flags {
     PEAL_ON_DEMAND = 1 << 7,
     /**
      * For peal_register(), with a NULL address and a length of 0: the whole address space, on demand. A
-     * slice's offset is then an address. Not for shm channels.
+     * slice's offset is then an address. Not for shm or tcp channels.
      */
     PEAL_IMPLICIT = 1 << 8,
     /** Remote rights with PEAL_IMPLICIT open all of the process's memory to peers, so they need this too. */
     PEAL_EXPOSE_ADDRESS_SPACE = 1 << 9,
-    /** The address is a GPU's, which the CPU cannot use. It needs PEAL_GPU_DIRECT. Not for shm channels. */
+    /** The address is a GPU's, which the CPU cannot use, as shm and tcp would. It needs PEAL_GPU_DIRECT. */
     PEAL_GPU_MEMORY = 1 << 10,
     /** Its slices can be opened by peal_window_open(). Not with PEAL_READ_ONLY, nor for a dmabuf. */
     PEAL_WINDOWS = 1 << 11,

@@ -33,7 +33,7 @@ enum peal_qp_type {
 /**
  * A runtime has one of these for its channels, and a channel may override any field. A value that the device
  * cannot honour is refused. shm heeds `send_sge`, `receive_sge`, `access` and `settle_ns`, and ignores the
- * rest, so that one configuration serves both kinds of address.
+ * rest, so that one configuration serves both kinds of address. tcp and efa ignore those that only tune RC.
  */
 struct peal_transport {
     uint32_t gid_index; /**< Default: the GID most likely to reach the peer. */
@@ -68,7 +68,7 @@ struct peal_transport {
      * ends need one, and an rdma:// or tcp:// address whose listener stays open. The channel has no windows.
      */
     int64_t resume_timeout_ns;
-    enum peal_qp_type qp_type; /**< Of a reliable channel (RC). */
+    enum peal_qp_type qp_type; /**< Of a reliable channel (RC). UC and UD promise less, and so are flags. */
     /**
      * With 2 to PEAL_RAILS_MAX, a channel has a connection in each of the domains from 1 to this, and stripes
      * long reads and writes over them (1). Both ends need the same, and an rdma:// address. The channel
