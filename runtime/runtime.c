@@ -97,6 +97,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     pthread_mutex_init(&runtime->domain_lock, NULL);
     heartbeat_init(&runtime->heartbeat);
     list_init(&runtime->channels);
+    list_init(&runtime->hand_overs);
     listeners_init(runtime);
     list_init(&runtime->attachments);
     list_init(&runtime->pointed_mappings);
@@ -151,6 +152,7 @@ int peal_shutdown(struct peal_runtime *runtime, int64_t drain_ns)
         store_relaxed(&runtime->set.pollers[i].owner, this_thread());
     queues_publish_all(runtime);
     runtime->lossy_ends = 0;
+    runtime->is_closing = true;
     list_for_each (node, &runtime->channels)
         channel_control_cut_short(container_of(node, struct channel_control, node), drain_ns);
     runtime_unlock(runtime);

@@ -74,6 +74,13 @@ struct connection_limits {
     bool is_spoilt; /* after a failure: the connection cannot be tried again */
 };
 
+enum move_progress {
+    MOVE_IDLE,    /* there is nothing to do before the next EVENT_PEER_MOVES */
+    MOVE_WAITING, /* call again */
+    MOVE_AT_REST, /* leave() may follow; neither end has a request in flight, or will post one */
+    MOVE_REFUSED, /* the connection cannot get to that source, and goes on where it is */
+};
+
 /* A peer's region, on its way to being a remote. */
 struct import {
     struct runtime_id peer;
@@ -183,6 +190,13 @@ struct provider {
     bool (*is_flushed)(struct connection *connection, bool is_overdue);
     void (*drained)(struct connection *connection); /* the last event has been taken */
     void (*forget)(struct connection *connection);  /* after connection_destroy() and a drain */
+    /*
+     * For a connection that can go to another poller's source as it is. `destination` is NULL if only the
+     * peer moves. leave() runs on the old poller, and arrive() on the new one, once `source` has changed.
+     */
+    enum move_progress (*prepare_move)(struct connection *connection, struct completion_source *destination);
+    void (*leave)(struct connection *connection);
+    void (*arrive)(struct connection *connection);
 };
 
 /* Its constant in FOR_EACH_PROVIDER. */

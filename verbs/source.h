@@ -6,13 +6,14 @@
 #include "verbs/memory/region.h"
 
 enum event_kind {
-    EVENT_SENT,     /* this send is over, and so is every one before it */
-    EVENT_RECEIVED, /* the oldest receive is over */
-    EVENT_TOOK,     /* a receive from the SRQ is over; `counter` is its buffer */
-    EVENT_CREDIT,   /* `counter` is how many receives the peer has posted */
-    EVENT_FORFEIT,  /* the peer will never use `counter` of its credits */
-    EVENT_ROOM,     /* an operation that got POST_BLOCKED may now go on */
-    EVENT_UNTENDED, /* the provider has slow work for its tend() */
+    EVENT_SENT,       /* this send is over, and so is every one before it */
+    EVENT_RECEIVED,   /* the oldest receive is over */
+    EVENT_TOOK,       /* a receive from the SRQ is over; `counter` is its buffer */
+    EVENT_CREDIT,     /* `counter` is how many receives the peer has posted */
+    EVENT_FORFEIT,    /* the peer will never use `counter` of its credits */
+    EVENT_ROOM,       /* an operation that got POST_BLOCKED may now go on */
+    EVENT_UNTENDED,   /* the provider has slow work for its tend() */
+    EVENT_PEER_MOVES, /* the provider has work for its prepare_move() */
     /* With -ESHUTDOWN the peer has closed, and `counter` is how many receives it had used. */
     EVENT_ENDED,         /* the connection is over, through no fault of one request */
     EVENT_SOURCE_FAILED, /* names no connection: the source has failed, and all its connections */

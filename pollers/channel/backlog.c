@@ -6,7 +6,8 @@
 #include "ring/base/clock.h"
 
 enum {
-    RESOLVE_AGAIN_NS = 1000000000, /* after a failure */
+    RESOLVE_AGAIN_NS = 1000000000,                             /* after a failure */
+    LASTING_STALLS = STALL_WATCHED | STALL_ROOM | STALL_PAUSE, /* which a flush does not find again */
 };
 
 /*
@@ -176,14 +177,15 @@ static uint8_t stalls_of(const struct channel *channel)
     const bool lacks_buffer = channel->pool && channel->phase < PHASE_STOPPED && pool_starves(channel);
 
     return (lacks_credit ? STALL_CREDIT : 0) | (lacks_buffer ? STALL_BUFFER : 0) |
-           (channel->stalls & (STALL_WATCHED | STALL_ROOM));
+           (channel->stalls & LASTING_STALLS);
 }
 
 void channel_watch(struct poller *poller, uint64_t id)
 {
     struct channel *channel = channel_at(poller->set, id);
 
-    if (slot_is_live(&channel->slot, id))
+    /* The channel may have moved away. Pairs with LEFT in pollers/move/hand_over.c. */
+    if (load_acquire(&channel->poller_index) == poller->index && slot_is_live(&channel->slot, id))
         channel_add_stalls(channel, STALL_WATCHED);
     else
         (void)poller_tell_of_credit(poller);
@@ -222,12 +224,13 @@ bool poller_look_at_stalled(struct poller *poller, uint32_t limit)
                               poller_tell_of_credit(poller);
         const uint8_t over =
             (has_told ? STALL_WATCHED : 0) |
-            (channel->stalls & STALL_ROOM && channel_end_postponing(channel) ? STALL_ROOM : 0);
+            (channel->stalls & STALL_ROOM && channel_end_postponing(channel) ? STALL_ROOM : 0) |
+            (unlikely(channel->stalls & STALL_PAUSE) && pause_advance(channel) ? STALL_PAUSE : 0);
         if (!over && stalls_of(channel) == channel->stalls) {
             fifo_push(&poller->stalled, node);
             continue;
         }
-        channel->stalls &= (STALL_WATCHED | STALL_ROOM) ^ over;
+        channel->stalls &= LASTING_STALLS ^ over;
         if (channel->stalls)
             fifo_push(&poller->stalled, node);
         channel_activate(poller, channel);

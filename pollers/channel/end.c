@@ -265,6 +265,7 @@ static void finish(struct channel *channel)
     channel_forget_connection(channel);
     store_relaxed(&channel->slot.live, 0);
     channel->phase = PHASE_FINISHED;
+    channel->takes_plainly = false;
     channel_drop_windows(channel);
     if (channel->rail)
         rail_forget(channel);
@@ -484,6 +485,8 @@ void channel_take_commands(struct mailbox_message *message)
         channel->pool_share.is_over = true;
     if (channel->outage)
         take_outage_commands(channel, commands);
+    if (commands & (COMMAND_MOVE | COMMAND_PAUSE))
+        pause_take_commands(channel, commands);
     if (commands & COMMAND_GIVE_UP && channel->phase == PHASE_STOPPED &&
         (!channel->connection.provider->is_flushed ||
          channel->connection.provider->is_flushed(&channel->connection, true))) {

@@ -201,6 +201,8 @@ void poller_take_event(struct completion_source *source, struct connection *conn
         channel_activate(channel->poller, channel);
     if (event->kind == EVENT_UNTENDED)
         mailbox_flags_send(source->poller->set->control, &channel->control_events, CONTROL_TEND);
+    if (event->kind == EVENT_PEER_MOVES)
+        channel_add_stalls(channel, STALL_PAUSE);
     if (event->kind == EVENT_ENDED)
         channel_take_end(channel, event);
 }

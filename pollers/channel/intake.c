@@ -177,7 +177,10 @@ void channel_take(struct poller *poller, uint64_t id, struct request *request)
     struct op *op = &request->op;
 
     if (unlikely(!slot_is_live(&channel->slot, id))) {
-        fail_without_channel(poller, request);
+        if (channel_is_moving(channel, id))
+            move_park(poller, channel, request);
+        else
+            fail_without_channel(poller, request);
         return;
     }
 

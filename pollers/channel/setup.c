@@ -43,11 +43,12 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     memset(&channel->connection, 0, sizeof *channel - offsetof(struct channel, connection));
     /* OWNER: a submitter that reads these new values sees its old handle closed. Pairs with check_op(). */
     store_release(&channel->poller_index, setup->poller->index);
-    store_release(&channel->place,
-                  setup->poller->index << 8 | (setup->type == CONNECTION_RC ? 0U : PLACE_UNRELIABLE) |
-                      (domain->can.lacks_send_with_invalidate ? PLACE_NO_INVALIDATE : 0U) |
-                      (setup->resumes ? PLACE_RESUMABLE : 0U) |
-                      (provider->shares_qps ? PLACE_SHARES_QPS : 0U) | provider_number(provider));
+    store_release(&channel->place, setup->poller->index << PLACE_POLLER_SHIFT |
+                                       (setup->type == CONNECTION_RC ? 0U : PLACE_UNRELIABLE) |
+                                       (domain->can.lacks_send_with_invalidate ? PLACE_NO_INVALIDATE : 0U) |
+                                       (setup->resumes ? PLACE_RESUMABLE : 0U) |
+                                       (provider->shares_qps ? PLACE_SHARES_QPS : 0U) |
+                                       provider_number(provider));
     store_relaxed(&channel->domain_bit,
                   setup->rails
                       ? bit_of_rails(setup->rails)
@@ -93,6 +94,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     store_relaxed(&channel->send_room, 0);
     store_relaxed(&channel->credit_limit, COUNTER_ORIGIN);
     store_relaxed(&channel->credits_used, COUNTER_ORIGIN);
+    channel->takes_plainly = !setup->shares_pool;
     channel->is_tentative = setup->tentative;
     channel->starts_itself = setup->opening != 0;
     channel->has_opening = setup->opening && (setup->handler || setup->queue);

@@ -58,6 +58,7 @@ static bool waits_for_silent_credit(const struct poller *poller)
         const struct channel *channel = container_of(node, struct channel, stalled_node);
         if ((channel->stalls & (STALL_CREDIT | STALL_WATCHED) &&
              channel->connection.provider->writes_credits) ||
+            channel->stalls & STALL_PAUSE ||
             (channel->stalls & STALL_ROOM && (!poller->local->free || channel->refusal.all > 1)))
             return true;
     }

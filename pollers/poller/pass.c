@@ -55,7 +55,10 @@ static void call_handlers(struct poller *poller)
     poller->has_called = true;
     for (struct fifo_node *node = fifo_take_all(&poller->calls), *next; node; node = next) {
         next = node->next;
-        call_handler(poller, request_in(node));
+        if (unlikely(request_in(node)->route == ROUTE_INHERITED))
+            move_call_handler(poller, request_in(node));
+        else
+            call_handler(poller, request_in(node));
     }
     end_handling(poller);
 }

@@ -40,8 +40,8 @@ static bool names(const struct ring_pair *pair, uint32_t index, enum handle_kind
     /* Positions wrap, so the last entry of a record that has lain idle for 4 GiB seems to be in the ring. */
     if (channel_id == 0)
         return false;
-    if (kind == HANDLE_CHANNEL)
-        return channel_id == id && target != 0;
+    if (kind == HANDLE_CHANNEL || kind == HANDLE_CHANNEL_WITH_RECEIVES)
+        return channel_id == id && (target != 0 || kind != HANDLE_CHANNEL);
     if (kind == HANDLE_REMOTE)
         return load_relaxed(&pair->handles[index].shape) & SHAPE_ONE_SIDED && target == id;
     return names_region(&pair->requests[index], load_relaxed(&pair->handles[index].shape), id_index(id));

@@ -116,6 +116,7 @@ int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, boo
         .sleeper = local ? &local->sleeper : &queue->own_sleeper,
         .refusals = arrays.refusals,
         .room.record = {.kind = PEAL_ROOM, .state = RECORD_FREE},
+        .barrier.record.state = RECORD_BARRIER,
         .copy_space = arrays.copy_space,
         .payload_range = range_of(arrays.payloads, layout.base + layout.bytes - (uintptr_t)arrays.payloads),
         .memory_bytes = layout.bytes,
@@ -153,7 +154,7 @@ void queue_close(struct peal_queue *queue)
         pages_free(queue, queue->memory_bytes);
 }
 
-struct ring_pair *ring_pair_open(const struct peal_queue *queue, struct poller *poller)
+struct ring_pair *ring_pair_open(struct peal_queue *queue, struct poller *poller)
 {
     const uint32_t capacity =
         MAX(power_of_two_from(2 * RING_LINE_BYTES * request_count(queue->depth)), SUBMIT_RING_MIN_BYTES);
@@ -182,6 +183,8 @@ struct ring_pair *ring_pair_open(const struct peal_queue *queue, struct poller *
         .unsignalled_limit = &queue->unsignalled_limit,
         .asked_for_cqes_at = RING_ORIGIN,
         .taken = RING_ORIGIN,
+        .queue = queue,
+        .published_at_move = RING_ORIGIN,
     };
     return pair;
 }

@@ -29,17 +29,19 @@ void completion_fill_extras(const struct peal_queue *queue, struct peal_completi
     completion->flags &= (uint16_t) ~(OUTCOME_POSITION | OUTCOME_WIDE);
 }
 
-void queue_cache(struct peal_queue *queue, struct request *request, struct outcome outcome)
+/* For a record that is abandoned, or a subscription's. */
+INLINE void cache_apart(struct peal_queue *queue, struct request *request, struct outcome outcome)
+{
+    if (request->record.state == RECORD_OF_FEED)
+        subscription_cache(queue, request, outcome);
+    else
+        queue_discard(queue, request);
+}
+
+INLINE void cache(struct peal_queue *queue, struct request *request, struct outcome outcome)
 {
     struct record *record = &request->record;
 
-    if (unlikely(record->state >= RECORD_ABANDONED)) {
-        if (record->state == RECORD_OF_FEED)
-            subscription_cache(queue, request, outcome);
-        else
-            queue_discard(queue, request);
-        return;
-    }
     if (unlikely(request == &queue->room)) {
         queue_credit_came(queue);
         return;
@@ -50,6 +52,84 @@ void queue_cache(struct peal_queue *queue, struct request *request, struct outco
     record->was_quiet = record->state == RECORD_QUIET;
     record->state = RECORD_CACHED;
     list_append(&queue->cache, &record->node);
+}
+
+/* Moves past an entry that is not a plain success. */
+INLINE struct outcome read_outcome(struct ring_reader *reader, const struct completion_entry *entry)
+{
+    struct outcome outcome = entry->outcome;
+    size_t carried = 0;
+
+    if (outcome.flags == OUTCOME_CARRIED) {
+        copy_short(entry->request->record.data, entry->bytes, carried = outcome.value);
+        outcome.flags = 0;
+    }
+    ring_skip(reader, ring_entry_bytes(sizeof *entry + carried));
+    return outcome;
+}
+
+/* A poller that found the ring full may have gone to sleep on it. */
+INLINE void return_room(struct ring_pair *pair)
+{
+    if (unlikely(ring_return_room(&pair->completion_reader)) && pair->poller_sleeper)
+        sleeper_wake(pair->poller_sleeper);
+}
+
+/* Returns the ring to read next. One that waits at a later barrier, as that of poller `first` does, is past
+ * the position already. */
+static struct ring_pair *follow_barrier(const struct peal_queue *queue, struct ring_pair *at,
+                                        struct outcome barrier, uint32_t first)
+{
+    struct ring_pair *from = queue_ring_pair(queue, barrier.immediate >> 16);
+
+    if (from->barrier_below || barrier.immediate >> 16 == first)
+        return at;
+    from->barrier_below = at ? at : from;
+    from->barrier_end = (uint32_t)barrier.value;
+    return from;
+}
+
+void queue_take_barrier(struct peal_queue *queue, struct outcome barrier)
+{
+    const uint32_t first = (uint16_t)barrier.immediate;
+
+    for (struct ring_pair *pair = follow_barrier(queue, NULL, barrier, first); pair;) {
+        struct ring_reader *reader = &pair->completion_reader;
+        const struct completion_entry *entry =
+            (int32_t)(pair->barrier_end - reader->next) > 0 ? ring_peek(reader) : NULL;
+        if (!entry) {
+            struct ring_pair *below = pair->barrier_below;
+            return_room(pair);
+            pair->barrier_below = NULL;
+            pair = below == pair ? NULL : below;
+            continue;
+        }
+
+        struct request *request = entry->index > 0 ? &queue->requests[entry->index] : entry->request;
+        struct outcome outcome = {0};
+        if (entry->index > 0)
+            ring_skip(reader, SUCCESS_ENTRY_BYTES);
+        else
+            outcome = read_outcome(reader, entry);
+        if (request == &queue->barrier)
+            pair = follow_barrier(queue, pair, outcome, first);
+        else if (request->record.state >= RECORD_ABANDONED)
+            cache_apart(queue, request, outcome);
+        else if (request->record.state == RECORD_QUIET && outcome.status == 0)
+            record_free(queue, &request->record);
+        else
+            cache(queue, request, outcome);
+    }
+}
+
+void queue_cache(struct peal_queue *queue, struct request *request, struct outcome outcome)
+{
+    if (likely(request->record.state < RECORD_ABANDONED))
+        cache(queue, request, outcome);
+    else if (request == &queue->barrier)
+        queue_take_barrier(queue, outcome);
+    else
+        cache_apart(queue, request, outcome);
 }
 
 /* Frees the record of an operation whose completion the application has been handed. */
@@ -98,13 +178,7 @@ INLINE bool take_entry(struct peal_queue *queue, struct ring_reader *reader,
         return sink->next != sink->end;
     }
 
-    struct outcome outcome = entry->outcome;
-    size_t carried = 0;
-    if (outcome.flags == OUTCOME_CARRIED) {
-        copy_short(entry->request->record.data, entry->bytes, carried = outcome.value);
-        outcome.flags = 0;
-    }
-    ring_skip(reader, ring_entry_bytes(sizeof *entry + carried));
+    const struct outcome outcome = read_outcome(reader, entry);
     return hand_out(queue, entry->request, outcome, sink);
 }
 
@@ -124,9 +198,7 @@ bool queue_collect(struct peal_queue *queue, struct sink *given)
         while (take_entry(queue, &reader, entry, &sink) && (entry = ring_peek_more(&reader)))
             continue;
         pair->completion_reader = reader;
-        /* A poller that found the ring full may have gone to sleep on it. */
-        if (unlikely(ring_return_room(&pair->completion_reader)) && pair->poller_sleeper)
-            sleeper_wake(pair->poller_sleeper);
+        return_room(pair);
         any = true;
     }
     *given = sink;

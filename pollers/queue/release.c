@@ -6,32 +6,31 @@ enum {
     BUFFER_INDEX_MASK = 0xffff, /* a completion's `buffer` is a count of deliveries above this index */
 };
 
-/* Runs on the poller. */
-static void take_back_by_mail(struct mailbox_message *message)
-{
-    struct request *request = container_of(message, struct request, message);
-
-    channel_take_back(request->home->poller, request->home, request);
-}
-
-/* For a crowded submit ring: a release must reach the poller even if this thread never calls again. */
-static RARE void return_by_mail(struct channel *channel, struct request *request)
-{
-    request->message.run = take_back_by_mail;
-    request->home = channel;
-    mailbox_post(&channel->poller->mailbox, &request->message);
-}
-
-/* Gives a buffer or an event back to its channel, which is not freed until all are back. Returns 0. */
+/*
+ * Gives a buffer or an event back to its channel, which is not freed until all are back. Returns 0. It goes
+ * by mail if the submit ring is crowded, since it must reach the poller even if this thread never calls
+ * again.
+ */
 static OUT_OF_LINE int give_back(struct peal_queue *queue, struct channel *channel, struct request *request)
 {
-    const uint32_t poller_index = load_relaxed(&channel->poller_index);
+    /* Pairs with LEFT in pollers/move/hand_over.c. */
+    const uint32_t poller_index = load_acquire(&channel->poller_index);
 
     if (poller_index == queue->local_index)
         channel_take_back(queue->local, channel, request);
     else if (unlikely(
                  !queue_hand_over(queue, poller_index, SUBMISSION_RETURN, request->record.channel, request)))
-        return_by_mail(channel, request);
+        request_return_by_mail(&queue->set->pollers[poller_index], request);
+    return 0;
+}
+
+/* The same, for a buffer that the queue's own poller does not simply post again. */
+static OUT_OF_LINE int give_back_here(struct channel *channel, struct request *request)
+{
+    if (channel->pool)
+        pool_take_back(channel, request);
+    else
+        channel_count_returned(channel, request);
     return 0;
 }
 
@@ -125,9 +124,11 @@ int peal_release(struct peal_queue *queue, const struct peal_completion *message
     handed_reach(&channel->handed, ++channel->handed.released);
     record->state = RECORD_PENDING;
     record->buffer = buffer + BUFFER_INDEX_MASK + 1;
-    if (load_relaxed(&channel->poller_index) != queue->local_index ||
-        unlikely(!channel_takes_plainly(channel)))
+    if (load_acquire(&channel->poller_index) != queue->local_index ||
+        unlikely(request->op.kind != OP_RECEIVE))
         return give_back(queue, channel, request);
+    if (unlikely(!channel_takes_plainly(channel)))
+        return give_back_here(channel, request);
     channel_post_buffer(queue->local, channel, request);
     return 0;
 }

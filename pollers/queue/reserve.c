@@ -177,10 +177,11 @@ int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops, size_t 
 
     if (unlikely(count == 0 || !ops))
         return refuse(EINVAL, "there are no operations to submit");
+    submit_enter(queue);
     for (size_t i = 0; i < count; i++) {
         const int result = accept_op(queue, &ops[i], &taken);
         if (unlikely(result < 0))
-            return give_back(queue, &ops[i], taken, result);
+            return submit_leave(queue, give_back(queue, &ops[i], taken, result));
     }
     for (struct record *below; taken; taken = below) {
         below = record_below(taken);
@@ -193,7 +194,7 @@ int64_t peal_submit(struct peal_queue *queue, const struct peal_op *ops, size_t 
         if (tickets)
             tickets[i] = ticket;
     }
-    return ticket;
+    return submit_leave(queue, ticket);
 }
 
 int64_t peal_claim(struct peal_queue *queue, struct peal_channel channel, size_t length, void **data)
@@ -234,6 +235,13 @@ INLINE int check_commit(const struct peal_queue *queue, const struct record *rec
     return check_two_sided(channel, op, op->length);
 }
 
+/* The channel has moved since the claim. */
+static RARE int follow_channel(struct peal_queue *queue, struct record *record, uint32_t poller_index)
+{
+    record->poller_index = (uint16_t)poller_index;
+    return queue->set->join(queue, &queue->set->pollers[poller_index]);
+}
+
 int64_t peal_commit(struct peal_queue *queue, int64_t claim, size_t length, uint64_t tag, uint32_t flags)
 {
     if (unlikely(!queue->set))
@@ -247,16 +255,21 @@ int64_t peal_commit(struct peal_queue *queue, int64_t claim, size_t length, uint
 
     const struct peal_op op = {PEAL_SEND, flags, .channel = {record->channel}, .data = record->extras->staged,
                                .length = length};
-    const int result = check_commit(queue, record, &op);
-    if (unlikely(result < 0)) {
+    submit_enter(queue);
+
+    /* Read before the handle is checked, as in check_op(). */
+    const uint32_t poller_index = load_acquire(&queue->channels[id_index(record->channel)].poller_index);
+    int result = check_commit(queue, record, &op);
+    if (unlikely(result < 0) || (unlikely(poller_index != record->poller_index) &&
+                                 (result = follow_channel(queue, record, poller_index)) < 0)) {
         record_free(queue, record);
-        return result;
+        return submit_leave(queue, result);
     }
     record->tag = tag;
     record->length = length;
     record->state = flags & (PEAL_QUIET | PEAL_WARM) ? RECORD_QUIET : RECORD_PENDING;
-    return op.data == record->payload ? dispatch_next(queue, &op, &record)
-                                      : dispatch_staged(queue, &op, &record);
+    return submit_leave(queue, op.data == record->payload ? dispatch_next(queue, &op, &record)
+                                                          : dispatch_staged(queue, &op, &record));
 }
 
 /* The window's key is in `immediate`, where an opening leaves the next one. */
@@ -264,14 +277,17 @@ static int64_t submit_window(struct peal_queue *queue, struct peal_op *op)
 {
     struct checked checked = {0};
     struct record *record = NULL;
+
+    submit_enter(queue);
+
     const int admitted = admit(queue, op, PEAL_QUIET | PEAL_FENCE, false, &checked);
     int result = admitted < 0 ? admitted : check_window(queue->set, checked.channel, op);
 
     if (result < 0 || (result = give_record(queue, op, &checked, admitted > 0, &record)) < 0)
-        return result;
+        return submit_leave(queue, result);
     if (op->kind == PEAL_WINDOW_OPEN)
         op->immediate = window_next_key(op->immediate, load_relaxed(&checked.channel->window_turn_mask));
-    return dispatch_next(queue, op, &record);
+    return submit_leave(queue, dispatch_next(queue, op, &record));
 }
 
 int64_t peal_window_open(struct peal_queue *queue, struct peal_window *window, struct peal_slice slice,

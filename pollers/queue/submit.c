@@ -8,14 +8,16 @@ INLINE int64_t submit_as(struct peal_queue *queue, const struct peal_op *op, boo
 {
     const enum submission_form form = form_of(op, false, has_key);
     struct checked checked = {0};
-    const int result = admit(queue, op, flags_for(op->kind), has_key, &checked);
 
+    submit_enter(queue);
+
+    const int result = admit(queue, op, flags_for(op->kind), has_key, &checked);
     if (unlikely(result < 0))
-        return result;
+        return submit_leave(queue, result);
 
     struct ring_pair *pair = checked.pair;
     /* The next operation is likely to be for the same provider. */
-    if (checked.poller_index == queue->local_index && op->kind <= PEAL_READ) {
+    if (!pair && checked.poller_index == queue->local_index && op->kind <= PEAL_READ) {
         queue->calls = checked.channel->path->calls;
         queue->place = load_relaxed(&checked.channel->place);
     }
@@ -25,7 +27,7 @@ INLINE int64_t submit_as(struct peal_queue *queue, const struct peal_op *op, boo
         const struct peal_op again = *op;
         return peal_submit(queue, &again, 1, NULL);
     }
-    return dispatch(queue, op, take_record(queue, op, &checked), pair, form);
+    return submit_leave(queue, dispatch(queue, op, take_record(queue, op, &checked), pair, form));
 }
 
 /* The first test is one that check_op() makes anyway, so an imported remote pays nothing for keys. */

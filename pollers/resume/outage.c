@@ -64,6 +64,8 @@ void outage_begin(struct channel *channel, int cause)
     if (channel->phase != PHASE_INTERRUPTED) {
         channel->drain_waits = channel->phase == PHASE_DRAINING;
         outage->stage = OUTAGE_FLUSHING;
+        outage->peer_would_move = false;
+        channel->pause = PAUSE_NONE;
         channel_stop_posting(channel, PHASE_INTERRUPTED);
         if (connection->provider->stop)
             connection->provider->stop(connection, -ENOLINK);

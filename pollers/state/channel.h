@@ -30,6 +30,13 @@ enum stall {
     STALL_BUFFER = 1 << 1,  /* a buffer from the shared pool */
     STALL_WATCHED = 1 << 2, /* any credit, which a queue has asked to be told of */
     STALL_ROOM = 1 << 3,    /* room in the local queue: the handler has postponed a message */
+    STALL_PAUSE = 1 << 4,   /* its connection to come to rest, since one of its ends is to move */
+};
+
+enum pause {
+    PAUSE_NONE,
+    PAUSE_FINISHING, /* posting no more, with requests in flight */
+    PAUSE_AT_REST,   /* and the control thread has been told so */
 };
 
 /* What the handshake agreed. Written before COMMAND_START, and constant afterwards. */
@@ -99,6 +106,8 @@ struct channel_counters {
 /* In that of a channel with an `outage`, whose calls are not those of its provider's other channels. */
 #define PLACE_RESUMABLE (UINT32_C(1) << 5)
 #define PLACE_SHARES_QPS (UINT32_C(1) << 4) /* as its provider does */
+#define PLACE_POLLER_SHIFT 8
+#define PLACE_BESIDE_POLLER ((UINT32_C(1) << PLACE_POLLER_SHIFT) - 1)
 
 struct channel {
     /* Read by submitting threads without a lock. The slot can be reused meanwhile, so they check the id. */
@@ -145,6 +154,7 @@ struct channel {
     bool credit_is_due;  /* a credit update waits for room, or for the previous one to finish */
     bool is_unannounced; /* the application has yet to be told of the channel */
     bool gives_credits;
+    bool takes_plainly; /* a buffer that comes back is posted again: it has no pool, and has not finished */
     uint32_t unposted_limit; /* released buffers that may wait, to be posted in one batch */
     uint32_t domain;
     uint32_t max_sges;
@@ -207,6 +217,11 @@ struct channel {
     struct rails *rails;   /* NULL without several; constant */
     struct rail *rail;     /* NULL unless this is the lane of another channel; set before it starts */
 
+    /* See pollers/move/. */
+    struct completion_source *destination; /* of the poller that it is to move to, until it leaves; or NULL */
+    struct move *move;                     /* while it is between pollers */
+    uint8_t pause;
+
     CACHE_ALIGNED struct handed handed;
 
     /* Shared with the control thread. */
@@ -215,6 +230,7 @@ struct channel {
     struct mailbox unimports;
     struct mailbox unimported;
     struct terms terms;
+    _Atomic(struct completion_source *) commanded_destination;
     _Atomic int32_t commanded_cause;
     _Atomic int32_t cause;
     _Atomic uint32_t vendor_syndrome; /* of the CQE that gave the cause */

@@ -199,6 +199,7 @@ RARE bool poller_tell_of_credit(struct poller *poller);
 
 enum handle_kind {
     HANDLE_CHANNEL, /* the channel's receives do not count */
+    HANDLE_CHANNEL_WITH_RECEIVES,
     HANDLE_REMOTE,
     HANDLE_REGION,
 };

@@ -103,7 +103,7 @@ INLINE bool pool_note_reported(struct pool *pool, uint32_t buffer)
 /* Whether a buffer that comes back is simply posted again. */
 INLINE bool channel_takes_plainly(const struct channel *channel)
 {
-    return !channel->pool && likely(channel->phase != PHASE_FINISHED);
+    return likely(channel->takes_plainly);
 }
 
 INLINE void channel_post_buffer(struct poller *poller, struct channel *channel, struct request *request)
@@ -124,6 +124,6 @@ INLINE void channel_take_back(struct poller *poller, struct channel *channel, st
     } else if (request->op.kind == OP_RECEIVE && channel->pool) {
         pool_take_back(channel, request);
     } else {
-        channel_count_returned(channel, request);
+        move_take_back(poller, channel, request);
     }
 }

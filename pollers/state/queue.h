@@ -34,6 +34,13 @@ struct receipt {
     uint16_t next_holder; /* a slot, or 0 */
 };
 
+/* Whether a queue's thread may be about to write to the ring of a poller that a channel has just left. */
+enum submit_state {
+    SUBMIT_OUTSIDE,
+    SUBMIT_INSIDE,
+    SUBMIT_MARKED, /* inside, and the control thread is waiting for this very call to end */
+};
+
 struct peal_queue {
     struct poller_set *set; /* NULL in a forked child, which sees zeroes here */
     /* Copied from the set's tables, to save a load. */
@@ -61,6 +68,7 @@ struct peal_queue {
     uint16_t handler_mask;    /* all ones while a handler runs, else 0; and-ed with a route */
     uint16_t is_tight;        /* `wants_room` or `borrowed` is set, so records go by queue_take_back() */
     bool wants_room;          /* a submission was refused, and the application asked to be told of room */
+    _Atomic uint8_t submit;   /* an enum submit_state */
     uint32_t borrowed;        /* records taken from `reserve` */
 
     struct receipt *receipts; /* by channel slot */
@@ -74,6 +82,7 @@ struct peal_queue {
     struct sleeper *sleeper;    /* `own_sleeper`, or the local poller's */
     _Atomic uint64_t *refusals; /* counts of -EAGAIN, by the poller of the channel */
     struct request room;        /* the PEAL_ROOM event */
+    struct request barrier; /* in a completion ring, ahead of the completions of a channel that has moved */
 
     struct sleeper own_sleeper;
     struct copy_space copy_space;
@@ -91,7 +100,7 @@ void queue_close(struct peal_queue *queue);
 /* 0 is the default. */
 void queue_set_channel_cap(struct peal_queue *queue, uint32_t channel_cap);
 /* These three are for any thread. The caller puts a new pair in the poller's table before the queue's. */
-struct ring_pair *ring_pair_open(const struct peal_queue *queue, struct poller *poller);
+struct ring_pair *ring_pair_open(struct peal_queue *queue, struct poller *poller);
 void ring_pair_close(struct ring_pair *pair);
 void queue_add_ring_pair(struct peal_queue *queue, const struct poller *poller, struct ring_pair *pair);
 /* The request of a ticket that is owed a completion, or NULL with the error text set. */
@@ -136,6 +145,11 @@ RARE void queue_credit_came(struct peal_queue *queue);
 /* In reap.c. Takes what the completion rings hold, and returns whether there was anything. */
 bool queue_collect(struct peal_queue *queue, struct sink *sink);
 void queue_cache(struct peal_queue *queue, struct request *request, struct outcome outcome);
+/*
+ * A channel has moved, so this caches its old poller's ring up to the position in `value`, and whatever the
+ * barriers in there ask for. `immediate` has the old poller's index, above the new one's.
+ */
+RARE void queue_take_barrier(struct peal_queue *queue, struct outcome barrier);
 void completion_fill_extras(const struct peal_queue *queue, struct peal_completion *completion,
                             const struct request *request);
 
@@ -155,6 +169,24 @@ static inline uint32_t queue_reserve_size(uint32_t depth)
 INLINE struct ring_pair *queue_ring_pair(const struct peal_queue *queue, uint32_t poller_index)
 {
     return load_acquire(&queue->ring_pairs[poller_index]);
+}
+
+/*
+ * SUBMIT: these enclose the choice of a channel's poller, and the writing of its ring. A move changes the
+ * poller, interrupts every thread with membarrier(), and waits for those that are inside. So here only the
+ * compiler needs restraining. Pairs with queues_mark_submits().
+ */
+INLINE void submit_enter(struct peal_queue *queue)
+{
+    store_relaxed(&queue->submit, SUBMIT_INSIDE);
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
+INLINE int64_t submit_leave(struct peal_queue *queue, int64_t result)
+{
+    atomic_signal_fence(memory_order_seq_cst);
+    store_relaxed(&queue->submit, SUBMIT_OUTSIDE);
+    return result;
 }
 
 /* Whether `bytes` fit outside the submit ring's reserved half. See struct ring_pair. */

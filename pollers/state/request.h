@@ -57,6 +57,7 @@ enum record_state {
     /* These come last: see queue_cache(). */
     RECORD_ABANDONED, /* pending, and freed without a completion */
     RECORD_OF_FEED,   /* pending, and a subscription's */
+    RECORD_BARRIER,   /* a queue's `barrier`, which is never handed out */
 };
 
 /* The half of a request that belongs to the thread of the queue on which it completes. */
@@ -136,6 +137,8 @@ enum route {
     ROUTE_LOCAL,   /* to the poller's own queue */
     ROUTE_HANDLER, /* to its channel's handler */
     ROUTE_RING,    /* over a completion ring */
+    /* To its channel's handler, which has moved away from the poller whose queue the request is of. */
+    ROUTE_INHERITED,
     /* The channel's own requests. */
     ROUTE_CREDIT,
     ROUTE_PIECE,
@@ -165,6 +168,7 @@ struct request {
     union {
         struct ring_pair *ring_pair; /* with ROUTE_RING */
         struct request *whole;       /* with ROUTE_PIECE */
+        struct poller *origin;       /* with ROUTE_INHERITED */
     };
     struct op op; /* unused by an inline copy that is posted at once */
     union {
@@ -175,7 +179,7 @@ struct request {
         };
         struct { /* for a buffer that is released through the poller's mailbox */
             struct mailbox_message message;
-            struct channel *home;
+            struct poller *addressee;
         };
     };
     struct extras *extras;

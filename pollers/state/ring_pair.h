@@ -37,6 +37,9 @@ struct ring_pair {
     struct entry_handles *handles; /* by record index, for the last entry that used the record */
     uint32_t record_count;
     uint32_t asked_for_cqes_at; /* the writer's position behind the last SUBMISSION_SIGNAL */
+    /* While it is read up to `barrier_end`: the ring to go back to, or itself. See queue_take_barrier(). */
+    struct ring_pair *barrier_below;
+    uint32_t barrier_end;
 
     /* The poller's. Other threads read `taken`, `waiting` and the constants. */
     CACHE_ALIGNED struct ring_reader submit_reader;
@@ -52,6 +55,8 @@ struct ring_pair {
     _Atomic uint64_t taken;   /* the submit reader's position; bit 32 is set inside a batch */
     _Atomic uint32_t waiting; /* operations that are in a backlog, or wait for a peer's poller */
     int64_t awaited_ns;       /* when `is_awaited` was last set; under the runtime's lock */
+    struct peal_queue *queue;
+    _Atomic uint32_t published_at_move; /* the completion ring's end, when a channel last left the poller */
 };
 
 /* Writes an entry for each finished request that the completion ring has room for. True if none is left. */

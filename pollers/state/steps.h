@@ -1,6 +1,7 @@
 /* The steps of a channel's life that are not inline. Each group names its file, and its thread. */
 #pragma once
 
+#include "pollers/state/move.h"
 #include "pollers/state/outage.h"
 #include "pollers/state/rails.h"
 

@@ -49,6 +49,16 @@ INLINE struct fifo_node *fifo_take_all(struct fifo *fifo)
     return first;
 }
 
+/* `node` is in the FIFO, which is searched for it. */
+static inline void fifo_remove(struct fifo *fifo, const struct fifo_node *node)
+{
+    for (struct fifo_node *other = fifo_take_all(fifo), *next; other; other = next) {
+        next = other->next;
+        if (other != node)
+            fifo_push(fifo, other);
+    }
+}
+
 /* Empties the FIFO if `node` is its only node, and returns whether it did. */
 INLINE bool fifo_take_if_only(struct fifo *fifo, const struct fifo_node *node)
 {

@@ -69,6 +69,13 @@ static enum peal_channel_state state_of(const struct channel *channel)
     return control->connected ? PEAL_CHANNEL_CONNECTED : PEAL_CHANNEL_PREPARED;
 }
 
+static uint32_t moving_to(const struct channel *channel)
+{
+    const struct channel_control *control = channel->owner;
+
+    return control && control->mover ? control->mover->to + 1 : 0;
+}
+
 int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
                       struct peal_channel_info *given)
 {
@@ -102,6 +109,7 @@ int peal_channel_info(struct peal_runtime *runtime, struct peal_channel handle,
             .cqes = load_relaxed(&channel->counters.cqes),
             .position = channel_position(channel, false),
             .vendor_syndrome = load_relaxed(&channel->vendor_syndrome),
+            .moving_to = moving_to(channel),
             .resumes = load_relaxed(&channel->resumes),
             .rails = load_relaxed(&channel->rails_up),
         };

@@ -16,6 +16,8 @@ struct carrier {
     void (*hang_up)(struct channel_control *control);   /* tells the peer how the stopped channel has ended */
     void (*establish)(struct channel_control *control); /* optional: for ASYNC_ESTABLISHED */
     void (*call_back)(struct channel_control *control); /* with a resumer: asks the peer to dial again */
+    void (*ask_to_pause)(
+        struct channel_control *control); /* with a resumer: has the peer get COMMAND_PAUSE */
     /* With rails: has the peer's rail_keeper hear these bytes, which are whole 32-bit words. */
     void (*relay)(struct channel_control *control, const uint8_t *bytes, size_t length);
 };
@@ -26,6 +28,15 @@ struct resumer {
     void (*interrupt)(struct channel_control *control, int cause); /* under the runtime's lock */
     void (*end_attempt)(struct channel_control *control,
                         int result); /* the first handshake has succeeded, or a later one ended */
+    bool dials;                      /* and is not dialed */
+};
+
+/* Moves a channel to another poller: see runtime/move.c. Control thread. */
+struct mover {
+    void (*take_events)(struct channel_control *control, uint32_t events);
+    /* For a resumer whose channel has no connection. CONTROL_DETACHED comes again afterwards. */
+    void (*hand_over)(struct channel_control *control);
+    uint32_t to; /* the poller's index */
 };
 
 /* Looks after a channel with rails, or one of its lanes: see runtime/connect/rails/. Control thread. */
@@ -64,6 +75,9 @@ struct channel_control {
     /* A pinned channel's connection is left alone, and its poller's events wait in `postponed`. */
     uint32_t pins;
     uint32_t postponed;
+    struct mover *mover;     /* NULL unless it is moving; only the control thread clears this */
+    bool is_between_pollers; /* its commands wait in `held_commands` */
+    uint32_t held_commands;
     /* The control thread's. */
     struct handshake *handshake;                                  /* NULL unless under way */
     void (*cut_handshake_short)(struct channel_control *control); /* set with `handshake` */

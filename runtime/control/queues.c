@@ -234,12 +234,17 @@ static int queue_join(struct peal_queue *queue, struct poller *poller)
     return result;
 }
 
-/* Returns an application's queue that lacks rings to the poller, with a reference taken, or NULL. */
-static struct peal_queue *refer_to_unjoined(struct peal_runtime *runtime, const struct poller *poller)
+/*
+ * Returns a queue that lacks rings to the poller, with a reference taken, or NULL. It is one that `move`
+ * concerns, or without that an application's.
+ */
+static struct peal_queue *refer_to_unjoined(struct peal_runtime *runtime, const struct poller *poller,
+                                            const struct move *move)
 {
     list_for_each (node, &runtime->queues) {
         struct queue_owner *owner = owner_in(node);
-        if (!owner->closed && !owner->queue->local && !queue_ring_pair(owner->queue, poller->index)) {
+        if (owner->queue->local != poller && !queue_ring_pair(owner->queue, poller->index) &&
+            (move ? move_concerns(move, owner->queue) : !owner->closed && !owner->queue->local)) {
             owner->references++;
             return owner->queue;
         }
@@ -247,12 +252,12 @@ static struct peal_queue *refer_to_unjoined(struct peal_runtime *runtime, const 
     return NULL;
 }
 
-int queues_join_all(struct peal_runtime *runtime, struct poller *poller)
+static int join_each(struct peal_runtime *runtime, struct poller *poller, const struct move *move)
 {
     int result = 0;
 
     runtime_lock(runtime);
-    for (struct peal_queue *queue; result == 0 && (queue = refer_to_unjoined(runtime, poller));) {
+    for (struct peal_queue *queue; result == 0 && (queue = refer_to_unjoined(runtime, poller, move));) {
         runtime_unlock(runtime);
         result = queue_join(queue, poller);
         runtime_lock(runtime);
@@ -260,6 +265,38 @@ int queues_join_all(struct peal_runtime *runtime, struct poller *poller)
     }
     runtime_unlock(runtime);
     return result;
+}
+
+int queues_join_all(struct peal_runtime *runtime, struct poller *poller)
+{
+    return join_each(runtime, poller, NULL);
+}
+
+int queues_join_concerned(struct peal_runtime *runtime, const struct move *move)
+{
+    return join_each(runtime, move->to, move);
+}
+
+/* The queue's thread overwrites the mark as its call ends. Pairs with SUBMIT in pollers/state/queue.h. */
+void queues_mark_submits(struct peal_runtime *runtime)
+{
+    runtime_lock(runtime);
+    list_for_each (node, &runtime->queues) {
+        uint8_t inside = SUBMIT_INSIDE;
+        atomic_compare_exchange_strong(&owner_in(node)->queue->submit, &inside, SUBMIT_MARKED);
+    }
+    runtime_unlock(runtime);
+}
+
+bool queues_have_marked_submits(struct peal_runtime *runtime)
+{
+    bool any = false;
+
+    runtime_lock(runtime);
+    list_for_each (node, &runtime->queues)
+        any |= load_relaxed(&owner_in(node)->queue->submit) == SUBMIT_MARKED;
+    runtime_unlock(runtime);
+    return any;
 }
 
 static bool poller_has_channels(struct peal_runtime *runtime, uint32_t poller_index)

@@ -15,6 +15,12 @@ void queues_remove_domain_from_condemned(struct peal_runtime *runtime, const str
 
 /* Not under the lock. Gives each application queue a ring pair to a poller that is getting a channel. */
 int queues_join_all(struct peal_runtime *runtime, struct poller *poller);
+/* The same, for each queue that a channel which is moving has operations of. */
+int queues_join_concerned(struct peal_runtime *runtime, const struct move *move);
+
+/* Not under the lock. Marks the submits that are under way, and tells whether any of those still is. */
+void queues_mark_submits(struct peal_runtime *runtime);
+bool queues_have_marked_submits(struct peal_runtime *runtime);
 
 /* Under the lock. A queue is not freed while a channel or a listener refers to it. */
 int queue_refer(struct peal_runtime *runtime, struct peal_queue *queue);

@@ -71,7 +71,9 @@ struct peal_runtime {
      */
     pthread_mutex_t lock;
     struct list channels;
+    struct list hand_overs; /* a struct move for each channel that is between pollers */
     struct list listeners;
+    bool is_closing;
     /*
      * Set by connect/listen.c, and called under the lock. Stops the listeners that report to a closing queue.
      */

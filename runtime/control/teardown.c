@@ -7,7 +7,9 @@
 
 void channel_control_command(struct channel_control *control, uint32_t commands)
 {
-    if (!control->destroyed)
+    if (control->is_between_pollers)
+        control->held_commands |= commands;
+    else if (!control->destroyed)
         channel_command(control->channel, commands);
 }
 
@@ -243,6 +245,7 @@ void channel_control_take_events(struct mailbox_message *message)
     control->postponed = control->pins > 0 ? events : 0;
     const bool postponed = control->postponed != 0;
     const int64_t drain_ns = control->drain_ns;
+    const struct mover *mover = control->mover;
     runtime_unlock(runtime);
     if (postponed)
         return;
@@ -257,6 +260,8 @@ void channel_control_take_events(struct mailbox_message *message)
         timer_start(&runtime->loop, &control->timer, drain_ns, drain_expired);
     if (events & CONTROL_CONFIRMING)
         timer_start(&runtime->loop, &control->timer, NOP_PATIENCE_NS, drain_expired);
+    if (mover)
+        mover->take_events(control, events);
     if (control->resumer)
         control->resumer->take_events(control, events);
     if (events & CONTROL_STOPPED)

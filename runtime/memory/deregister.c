@@ -71,6 +71,23 @@ static void await_pair(struct region_ending *ending, struct ring_pair *pair)
     ending->since_ns = pair->awaited_ns;
 }
 
+/*
+ * Under the lock, after a look at the rings or the holds. The operations of a channel that is between pollers
+ * are in neither. Pairs with REGION BITS in pollers/move/hand_over.c.
+ */
+static enum obstacle look_at_moves(const struct peal_runtime *runtime, uint32_t index)
+{
+    list_for_each (node, &runtime->hand_overs) {
+        const struct move *move = container_of(node, struct move, node);
+        if (!(atomic_load(&move->region_bits) & region_bit(index)))
+            continue;
+
+        const struct ring_pair *pair = untaken_find(move->from, HANDLE_CHANNEL_WITH_RECEIVES, move->id);
+        return pair && !ring_pair_has_untaken(pair) ? OBSTACLE_FLUSH : OBSTACLE_POLLER;
+    }
+    return OBSTACLE_NONE;
+}
+
 /* Under the lock. Retires a closed region, unless a submit ring holds an operation on it. */
 static enum obstacle try_to_retire(struct peal_runtime *runtime, struct region *region)
 {
@@ -87,8 +104,11 @@ static enum obstacle try_to_retire(struct peal_runtime *runtime, struct region *
                    ? OBSTACLE_POLLER
                    : OBSTACLE_FLUSH;
     }
-    retire(runtime, region);
-    return OBSTACLE_NONE;
+
+    const enum obstacle obstacle = look_at_moves(runtime, id_index(id));
+    if (obstacle == OBSTACLE_NONE)
+        retire(runtime, region);
+    return obstacle;
 }
 
 static bool is_held(const struct poller_set *set, uint32_t index)
@@ -120,7 +140,13 @@ static enum obstacle advance(struct peal_runtime *runtime, struct region *region
         ending->stage = REGION_SEEN;
         runtime_unlock(runtime);
     }
-    return is_held(&runtime->set, id_index(load_relaxed(&region->slot.id))) ? OBSTACLE_POLLER : OBSTACLE_NONE;
+
+    const uint32_t index = id_index(load_relaxed(&region->slot.id));
+    runtime_lock(runtime);
+    const enum obstacle last =
+        is_held(&runtime->set, index) ? OBSTACLE_POLLER : look_at_moves(runtime, index);
+    runtime_unlock(runtime);
+    return last;
 }
 
 static int claim(struct peal_runtime *runtime, struct region *region, uint64_t id, bool is_grant)

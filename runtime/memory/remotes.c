@@ -89,9 +89,13 @@ static void when_unused(struct mailbox_message *message)
 static void hand_to_poller(struct remote *remote)
 {
     const bool is_standing = load_relaxed(&remote->home->slot.open);
+    const uint64_t id = load_relaxed(&remote->slot.id);
+    const struct poller *poller = remote->home->poller;
+    /* These differ while the channel is between pollers. */
+    const struct poller *next = &poller->set->pollers[load_relaxed(&remote->home->poller_index)];
 
-    remote->lingers =
-        is_standing && untaken_find(remote->home->poller, HANDLE_REMOTE, load_relaxed(&remote->slot.id));
+    remote->lingers = is_standing && (untaken_find(poller, HANDLE_REMOTE, id) ||
+                                      (next != poller && untaken_find(next, HANDLE_REMOTE, id)));
     if (is_standing && !remote->lingers) {
         mailbox_post(&remote->home->unimports, &remote->message);
         channel_control_command(remote->home->owner, COMMAND_UNIMPORT);
@@ -171,7 +175,7 @@ static void fill(struct remote *remote, struct channel_control *control, const s
                               control->channel->terms.max_message >= PEAL_COPY_MAX;
     remote->copy_limit = takes_copies ? length + 1 : 0;
     /* REMOTE: a submitter that reads these new values sees its old handle closed. Pairs with check_op(). */
-    store_release(&remote->place, load_relaxed(&control->channel->place));
+    store_release(&remote->place, control->is_between_pollers ? 0 : load_relaxed(&control->channel->place));
     store_release(&remote->channel, control->handle.id);
     remote->mapping = import->mapping;
     remote->home = control->channel;

@@ -33,6 +33,14 @@ enum record_type {
     RECORD_CLOSE, /* `immediate` is an enum close_reason, and `size` the messages that the sender took */
     /* A channel has started, at address `immediate`. It is owed a CLOSE once the reader's end stops. */
     RECORD_HELLO,
+    RECORD_MOVE, /* `immediate` is an enum move_word: see move.c */
+};
+
+enum move_word {
+    MOVE_ASK = 1, /* `size` is the index of the poller that the sender would move to */
+    MOVE_FOLLOW,
+    MOVE_STAY,
+    MOVE_ARRIVE,
 };
 
 enum record_flags {
@@ -41,6 +49,7 @@ enum record_flags {
     RECORD_IMMEDIATE = 1 << 2,
     RECORD_WANTS_ACK = 1 << 3,
     RECORD_INVALIDATE = 1 << 4, /* of a send's last chunk: `immediate` is the key of a window to close */
+    RECORD_EARLY = 1 << 5,      /* of a CLOSE: the reader's end is moving here, and may have yet to arrive */
 };
 
 enum close_reason {

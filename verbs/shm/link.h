@@ -18,6 +18,13 @@ struct goodbye {
     uint32_t acks;
     uint32_t reason;
     uint32_t messages; /* how many the closed channel received */
+    uint32_t flags;    /* enum record_flags */
+};
+
+enum link_state {
+    LINK_HALF, /* the peer's half has yet to come */
+    LINK_WHOLE,
+    LINK_ENDED,
 };
 
 struct shm_link {
@@ -44,8 +51,9 @@ struct shm_link {
     uint32_t first_goodbye;
     uint32_t goodbye_count;
 
-    _Atomic bool broken;   /* the poller has given up on the peer */
-    struct mailbox *owner; /* the control thread's; gets `breakage` once the link is broken */
+    _Atomic(enum link_state) state; /* written under the link table's lock */
+    _Atomic bool broken;            /* the poller has given up on the peer */
+    struct mailbox *owner;          /* the control thread's; gets `breakage` once the link is broken */
     struct mailbox_message breakage;
 };
 

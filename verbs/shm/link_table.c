@@ -141,6 +141,7 @@ static void end(struct link_entry *link)
         acceptor_catch_up(&table->listener.acceptor);
     pthread_mutex_lock(&table->lock);
     link->ended = true;
+    store_relaxed(&link->transport.state, LINK_ENDED);
     list_remove(&link->peer.node);
     loop_unwatch(table->services->loop, &link->dialed_watch);
     loop_unwatch(table->services->loop, &link->accepted_watch);
@@ -343,6 +344,8 @@ static void hand_to_poller(struct link_entry *link)
     link->accepted = true;
     link->peer.silent_ns = 0;
     mailbox_post(link->source->mailbox, &link->attach);
+    /* WHOLE: mail that is sent by one who has seen this comes after the attach. Pairs with move.c. */
+    store_release(&link->transport.state, LINK_WHOLE);
 }
 
 static int dial(struct link_entry *link, int memfd)
@@ -421,6 +424,40 @@ static int make(struct link_table *table, struct completion_source *source, cons
     return 0;
 }
 
+/* Under the lock. */
+static int hold(struct link_table *table, struct completion_source *source, const struct link_offer *far_end,
+                struct link_entry **held)
+{
+    struct link_entry *link = find(table, source, far_end);
+
+    if (link)
+        cancel_retirement(link);
+
+    const int result = link && !is_retired(link) ? 0 : make(table, source, far_end, -1, &link);
+    if (result == 0) {
+        link->references++;
+        *held = link;
+    }
+    return result;
+}
+
+struct shm_link *link_hold_beside(const struct link_entry *other, struct completion_source *source,
+                                  uint32_t peer_poller, struct link_entry **held)
+{
+    const bool is_own = runtime_id_equal(&other->peer.id, &other->table->services->id);
+    const struct link_offer far_end = {.from = other->peer.id,
+                                       .from_poller = peer_poller,
+                                       .may_sleep = is_own ? other->table->services->may_sleep
+                                                           : other->transport.peer_may_sleep,
+                                       .user = other->peer_user};
+
+    *held = NULL;
+    pthread_mutex_lock(&other->table->lock);
+    const int result = hold(other->table, source, &far_end, held);
+    pthread_mutex_unlock(&other->table->lock);
+    return result < 0 ? NULL : &(*held)->transport;
+}
+
 int link_bind(struct connection *connection, const struct connection_ends *ends, struct link_entry **bound)
 {
     struct link_table *table = link_table_of(connection->source->domain);
@@ -431,15 +468,10 @@ int link_bind(struct connection *connection, const struct connection_ends *ends,
                                        .user = connection->peer_user};
 
     pthread_mutex_lock(&table->lock);
-    struct link_entry *link = find(table, connection->source, &far_end);
-    if (link)
-        cancel_retirement(link);
-    const int result = link && !is_retired(link) ? 0 : make(table, connection->source, &far_end, -1, &link);
+    const int result = hold(table, connection->source, &far_end, bound);
     if (result == 0) {
-        link->references++;
-        link->has_prepared_channel |= connection->is_prepared;
-        shm_qp_bind(connection, &link->transport, peer->address, peer->receive_size > 0);
-        *bound = link;
+        (*bound)->has_prepared_channel |= connection->is_prepared;
+        shm_qp_bind(connection, &(*bound)->transport, peer->address, peer->receive_size > 0);
     }
     pthread_mutex_unlock(&table->lock);
     return result;

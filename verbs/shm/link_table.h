@@ -24,4 +24,7 @@ void link_table_close(struct domain *domain);
 
 /* Off the poller. Puts a connection on the link between its poller and the peer's, making one if need be. */
 int link_bind(struct connection *connection, const struct connection_ends *ends, struct link_entry **bound);
+/* Holds the link between two other pollers of the runtimes that `other` joins. NULL if it cannot be made. */
+struct shm_link *link_hold_beside(const struct link_entry *other, struct completion_source *source,
+                                  uint32_t peer_poller, struct link_entry **held);
 void link_release(struct link_entry *link);

@@ -22,7 +22,7 @@ static bool qp_may_use(const struct shm_qp *shm, const struct shm_link *link)
 {
     const struct shm_link *bound = load_relaxed(&shm->link);
 
-    return likely(bound == link) || !bound;
+    return likely(bound == link) || !bound || link == shm->move.previous;
 }
 
 static void owe_ack(struct shm_qp *shm, const struct shm_record *record)
@@ -168,15 +168,43 @@ static enum close_reason how_it_ended(const struct shm_source *source, uint32_t 
 static void take_hello(struct shm_qp *shm, struct shm_link *link, uint32_t sender, enum close_reason reason)
 {
     if (!shm || shm->stopped_untold) {
-        shm_say_goodbye(link, (struct goodbye){sender, COUNTER_ORIGIN, reason, 0});
+        shm_say_goodbye(link, (struct goodbye){sender, COUNTER_ORIGIN, .reason = reason});
     } else if (!qp_may_use(shm, link)) {
         /* The QP is on an earlier link to this peer, which has ended and taken its goodbye along. */
-        shm_say_goodbye(link, (struct goodbye){sender, COUNTER_ORIGIN, CLOSE_FAILED, 0});
+        shm_say_goodbye(link, (struct goodbye){sender, COUNTER_ORIGIN, .reason = CLOSE_FAILED});
     } else {
         shm->hello_link = link->number;
         shm->hello_address = sender;
         shm_share_position(shm);
     }
+}
+
+/* `status` is what has come of taking the record. */
+INLINE void end_if_failed(struct shm_qp *shm, const struct shm_record *record, int status)
+{
+    if (status == -ESHUTDOWN)
+        shm_report(shm, (struct event){EVENT_ENDED, .status = -ESHUTDOWN,
+                                       .counter = COUNTER_ORIGIN + (uint32_t)record->details.size});
+    else if (status < 0)
+        shm_fail(shm, status);
+}
+
+void shm_take_goodbye(struct shm_qp *shm, struct goodbye goodbye)
+{
+    end_if_failed(shm, &(struct shm_record){.details.size = goodbye.messages},
+                  take_close(shm, goodbye.reason));
+}
+
+static RARE void keep_early_goodbye(const struct shm_source *source, const struct shm_link *link,
+                                    const struct shm_record *record)
+{
+    const uint32_t slot = record->address & SHM_ADDRESS_MASK;
+
+    if (slot < source->slot_count)
+        source->early_goodbyes[slot] =
+            (struct early_goodbye){link,
+                                   {record->address, record->count, (uint32_t)record->details.immediate,
+                                    (uint32_t)record->details.size, record->flags}};
 }
 
 void shm_take_record(struct shm_source *source, struct shm_link *link, const struct shm_record *shared)
@@ -185,7 +213,7 @@ void shm_take_record(struct shm_source *source, struct shm_link *link, const str
 
     memcpy(&record.type, &shared->type, offsetof(struct shm_record, details) - sizeof record.mark);
     forget_source();
-    if (record.type < RECORD_MESSAGE || record.type > RECORD_HELLO || record.length > SHM_CHUNK_BYTES) {
+    if (record.type < RECORD_MESSAGE || record.type > RECORD_MOVE || record.length > SHM_CHUNK_BYTES) {
         shm_link_break(link);
         return;
     }
@@ -201,12 +229,11 @@ void shm_take_record(struct shm_source *source, struct shm_link *link, const str
     if (record.type == RECORD_HELLO) {
         take_hello(shm, link, (uint32_t)record.details.immediate, how_it_ended(source, record.address));
     } else if (shm && !shm->ended && qp_may_use(shm, link)) {
-        const int status = record.type < RECORD_ACK ? take_request(shm, &record, payload)
-                                                    : take_answer(shm, &record, payload);
-        if (status == -ESHUTDOWN)
-            shm_report(shm, (struct event){EVENT_ENDED, .status = -ESHUTDOWN,
-                                           .counter = COUNTER_ORIGIN + (uint32_t)record.details.size});
-        else if (status < 0)
-            shm_fail(shm, status);
+        end_if_failed(shm, &record,
+                      record.type < RECORD_ACK     ? take_request(shm, &record, payload)
+                      : record.type != RECORD_MOVE ? take_answer(shm, &record, payload)
+                                                   : shm_take_move(shm, link, &record));
+    } else if (!shm && record.type == RECORD_CLOSE && record.flags & RECORD_EARLY) {
+        keep_early_goodbye(source, link, &record);
     }
 }

@@ -197,6 +197,8 @@ enum posted shm_post(struct connection *connection, const struct op *op)
 {
     struct shm_qp *shm = connection->state;
 
+    if (unlikely(shm->is_paused) && !connection->is_midway)
+        return POST_BLOCKED;
     if (op->kind == OP_CREDIT) {
         struct shm_record *record = claim_request(shm, op->immediate ? RECORD_FORFEIT : RECORD_CREDIT, 0);
         if (record && op->immediate)

@@ -112,6 +112,7 @@ void shm_send_goodbyes(struct shm_link *link)
         struct shm_record *record = claim_answer(link, goodbye->address, RECORD_CLOSE, 0, goodbye->acks);
         if (!record)
             break;
+        record->flags = (uint8_t)goodbye->flags;
         record->details.immediate = goodbye->reason;
         record->details.size = goodbye->messages;
         link->first_goodbye =

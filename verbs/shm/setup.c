@@ -7,11 +7,6 @@
 #include "verbs/os/pages.h"
 #include "verbs/shm/link_table.h"
 
-static _Atomic(struct shm_qp *) *entry_of(const struct connection *connection)
-{
-    return &shm_source_of(connection->source)->qps[connection->address & SHM_ADDRESS_MASK];
-}
-
 static int connection_open(struct connection *connection, const struct connection_setup *setup)
 {
     const uint32_t depth = power_of_two_from(setup->send_depth);
@@ -44,6 +39,9 @@ static void connection_close(struct connection *connection)
 
     if (shm->entry)
         link_release(shm->entry);
+    for (size_t i = 0; i < ARRAY_LENGTH(shm->move.entries); i++)
+        if (shm->move.entries[i])
+            link_release(shm->move.entries[i]);
     free(shm);
 }
 
@@ -61,7 +59,7 @@ static int describe(struct connection *connection, struct endpoint *local)
 /* QP: the channel is built before a record can find it. Pairs with shm_qp_in_slot(). */
 static void connection_publish(struct connection *connection)
 {
-    store_release(entry_of(connection), connection->state);
+    store_release(shm_qp_entry(connection), connection->state);
 }
 
 static _Atomic uint64_t *position_word(const struct connection *connection, const struct shm_link *link)
@@ -72,7 +70,7 @@ static _Atomic uint64_t *position_word(const struct connection *connection, cons
 
 static uint64_t position(const struct connection *connection)
 {
-    const struct shm_link *link = atomic_load(&((const struct shm_qp *)connection->state)->link);
+    const struct shm_link *link = atomic_load(&((const struct shm_qp *)connection->state)->first_link);
 
     return link ? position_in(load_relaxed(position_word(connection, link)), connection->address) : 0;
 }
@@ -86,6 +84,7 @@ void shm_qp_bind(struct connection *connection, struct shm_link *link, uint32_t 
     shm->peer_has_buffers = peer_has_buffers;
     if (link)
         store_relaxed(position_word(connection, link), 0);
+    store_release(&shm->first_link, link);
     /* BOUND: the channel may stop at any moment, and then tells its peer. Pairs with stop(). */
     store_release(&shm->link, link);
 }
@@ -103,6 +102,10 @@ static int connect_to(struct connection *connection, const struct connection_end
                       "at both ends",
                       MIN(SHM_FORMAT, peer->shm.format), MAX(SHM_FORMAT, peer->shm.format));
     limits->read_depth = RESPONDER_DEPTH;
+
+    const int order = memcmp(&ends->local->runtime, &peer->runtime, sizeof peer->runtime);
+    shm->move.leads = order ? order > 0 : shm->address > peer->address;
+    shm->move.peer_poller = peer->shm.poller;
     return link_bind(connection, ends, &shm->entry);
 }
 
@@ -214,7 +217,8 @@ static void stop(struct connection *connection, int cause)
     }
 
     struct goodbye goodbye = {link ? shm->peer_address : shm->hello_address, shm->acks_owed, shm->reason,
-                              connection->receives.retired - COUNTER_ORIGIN};
+                              connection->receives.retired - COUNTER_ORIGIN,
+                              shm->move.previous ? RECORD_EARLY : 0};
     if (shm->responder.reply_count > 0) {
         /* The next unfinished request is then not the one that was refused. */
         goodbye.acks = responder_oldest(&shm->responder)->sequence;
@@ -240,8 +244,8 @@ static void forget(struct connection *connection)
 
     /* The QP was bound after it stopped. The peer's HELLO would be answered, but only in a later pass. */
     if (shm->stopped_untold && link)
-        shm_say_goodbye(link, (struct goodbye){shm->peer_address, COUNTER_ORIGIN, shm->reason, 0});
-    store_relaxed(entry_of(connection), NULL);
+        shm_say_goodbye(link, (struct goodbye){shm->peer_address, COUNTER_ORIGIN, .reason = shm->reason});
+    store_relaxed(shm_qp_entry(connection), NULL);
 }
 
 static void wake_peer(const struct connection *connection)
@@ -272,4 +276,8 @@ const struct provider shm_provider = {
     .wake_peer = wake_peer,
     .stop = stop,
     .forget = forget,
+    .tend = shm_tend,
+    .prepare_move = shm_prepare_move,
+    .leave = shm_leave,
+    .arrive = shm_arrive,
 };

@@ -23,6 +23,37 @@ enum {
     SHM_TURN_BYTES = sizeof(struct shm_record) + SHM_CHUNK_BYTES,
 };
 
+enum move_stage {
+    STAGE_STILL,
+    /* Of the end that moves. */
+    STAGE_ASKING,
+    STAGE_ASKED,
+    STAGE_REFUSED,
+    STAGE_LEAVING,
+    STAGE_ARRIVING,
+    /* Of the other end. */
+    STAGE_FOLLOWING,
+    STAGE_FOLLOWED,
+};
+
+/* See move.c. */
+struct shm_move {
+    enum move_stage stage;
+    bool leads;    /* this end goes first if both ask at once */
+    bool is_asked; /* by the peer, which would move to `asked_poller` */
+    uint32_t asked_poller;
+    uint32_t peer_poller;
+    const struct shm_link *previous; /* where the peer may yet close, until it has arrived */
+
+    /* The control thread has these while `is_sought` is set. */
+    _Atomic bool is_sought;
+    uint32_t sought_poller;
+    struct completion_source *sought_source;
+    struct shm_link *next; /* NULL if it could not be made */
+    struct shm_link *links[2];
+    struct link_entry *entries[2]; /* which hold those links */
+};
+
 struct shm_qp {
     struct connection *connection;
     _Atomic(struct shm_link *) link; /* NULL until the handshake, which the peer may finish first */
@@ -36,7 +67,8 @@ struct shm_qp {
     bool peer_has_buffers;
     bool has_started;
     bool owes_hello;
-    bool ended; /* records are ignored from here on */
+    bool is_paused; /* for a move: no new request is written */
+    bool ended;     /* records are ignored from here on */
 
     /* As the initiator. */
     uint32_t unnumbered; /* requests that got POST_OVER since the last doorbell */
@@ -46,9 +78,10 @@ struct shm_qp {
     uint64_t bytes_posted; /* of the operation that is midway */
     uint64_t bytes_filled; /* of the oldest unanswered read */
 
-    struct link_entry *entry; /* holds `link`; used only off the poller */
-    struct list turn;         /* in the link's `turns` */
-    bool wants_room;          /* a request waits for that turn, and not only answers */
+    _Atomic(struct shm_link *) first_link; /* has the positions, wherever the ends move */
+    struct link_entry *entry;              /* holds `first_link`; used only off the poller */
+    struct list turn;                      /* in the link's `turns` */
+    bool wants_room;                       /* a request waits for that turn, and not only answers */
     bool has_turn;
 
     /* Where the peer's HELLO came from: whom to tell if the QP ends before its own handshake. */
@@ -62,11 +95,19 @@ struct shm_qp {
     uint32_t reason; /* an enum close_reason, if a request was refused */
     struct responder responder;
 
+    struct shm_move move;
+
     uint32_t awaited_mask;
     struct awaited_send {
         const struct op *op;
         uint32_t number;
     } awaited[]; /* indexed by ack count; as long as the send queue */
+};
+
+/* A CLOSE that came before its channel, which was moving to this poller. */
+struct early_goodbye {
+    const struct shm_link *link;
+    struct goodbye goodbye;
 };
 
 /* A poller's links. */
@@ -79,6 +120,7 @@ struct shm_source {
     int epoll_fd;
     const struct region_holds *holds;
     uint32_t *closed_in_order; /* by channel slot: the address of its last QP that ended with nothing lost */
+    struct early_goodbye *early_goodbyes; /* by channel slot */
     uint32_t slot_count;
     _Atomic(struct shm_qp *) qps[]; /* by channel slot */
 };
@@ -92,6 +134,11 @@ INLINE struct shm_source *shm_source_of(struct completion_source *source)
 INLINE struct shm_qp *shm_qp_in_slot(const struct shm_source *source, uint32_t slot)
 {
     return load_acquire(&source->qps[slot]);
+}
+
+static inline _Atomic(struct shm_qp *) *shm_qp_entry(const struct connection *connection)
+{
+    return &shm_source_of(connection->source)->qps[connection->address & SHM_ADDRESS_MASK];
 }
 
 INLINE struct shm_qp *shm_qp_named(const struct shm_source *source, uint32_t address)
@@ -144,6 +191,7 @@ uint32_t shm_withdraw(const struct shm_qp *shm, struct shm_link *link);
 
 /* In poll.c. Takes any record, which ring_peek() has given. */
 void shm_take_record(struct shm_source *source, struct shm_link *link, const struct shm_record *shared);
+RARE void shm_take_goodbye(struct shm_qp *shm, struct goodbye goodbye);
 /* Ends the QP, and reports that. */
 RARE void shm_fail(struct shm_qp *shm, int status);
 
@@ -170,6 +218,13 @@ void shm_qp_bind(struct connection *connection, struct shm_link *link, uint32_t 
                  bool peer_has_buffers);
 /* On the poller. Starts keeping the channel's position in the peer's area, once that is mapped. */
 void shm_share_position(const struct shm_qp *shm);
+
+/* In move.c. The provider's functions of these names; and what takes a RECORD_MOVE, or gives -EPROTO. */
+enum move_progress shm_prepare_move(struct connection *connection, struct completion_source *destination);
+void shm_leave(struct connection *connection);
+void shm_arrive(struct connection *connection);
+void shm_tend(const struct connection *connection);
+int shm_take_move(struct shm_qp *shm, const struct shm_link *link, const struct shm_record *record);
 
 /* In turns.c. */
 void shm_await_turn(struct shm_qp *shm);

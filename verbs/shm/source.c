@@ -14,7 +14,8 @@ enum {
 
 static size_t source_bytes(uint32_t slot_count)
 {
-    return sizeof(struct shm_source) + slot_count * (sizeof(void *) + sizeof(uint32_t));
+    return sizeof(struct shm_source) +
+           slot_count * (sizeof(void *) + sizeof(struct early_goodbye) + sizeof(uint32_t));
 }
 
 int shm_source_open(const struct source_setup *setup, struct completion_source **opened)
@@ -31,7 +32,8 @@ int shm_source_open(const struct source_setup *setup, struct completion_source *
     source->epoll_fd = setup->epoll_fd;
     source->holds = setup->holds;
     source->slot_count = setup->max_channels + 1;
-    source->closed_in_order = (uint32_t *)(void *)&source->qps[source->slot_count];
+    source->early_goodbyes = (struct early_goodbye *)(void *)&source->qps[source->slot_count];
+    source->closed_in_order = (uint32_t *)(void *)&source->early_goodbyes[source->slot_count];
     *opened = &source->source;
     return 0;
 }
@@ -91,7 +93,7 @@ void shm_link_fail_qps(struct completion_source *source, const struct shm_link *
 
     for (uint32_t slot = 0; slot < shm->slot_count; slot++) {
         struct shm_qp *qp = shm_qp_in_slot(shm, slot);
-        if (qp && load_relaxed(&qp->link) == link && !qp->ended)
+        if (qp && (load_relaxed(&qp->link) == link || qp->move.previous == link) && !qp->ended)
             shm_fail(qp, cause);
     }
 }

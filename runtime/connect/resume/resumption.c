@@ -132,6 +132,13 @@ static void take_detached(struct resumption *resumption)
     }
     if (resumption->state == RESUMPTION_ENDED)
         return;
+    runtime_lock(control->runtime);
+    const struct mover *mover = control->mover;
+    runtime_unlock(control->runtime);
+    if (mover) {
+        mover->hand_over(control);
+        return;
+    }
     resumption->state = RESUMPTION_IDLE;
     if (resumption->dial)
         pause_and_dial(resumption);
@@ -205,7 +212,7 @@ int resumption_open(struct channel_control *control, const struct connect_params
     struct resumption *resumption = malloc(sizeof *resumption);
     if (!resumption)
         return refuse(ENOMEM, "no memory for a channel's resume_timeout");
-    *resumption = (struct resumption){{take_events, interrupt, end_attempt},
+    *resumption = (struct resumption){{take_events, interrupt, end_attempt, dial != NULL},
                                       control,
                                       .token = {random_u64() | 1, random_u64()},
                                       .dial = dial,

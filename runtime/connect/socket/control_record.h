@@ -12,6 +12,7 @@ enum control_record_kind {
     CONTROL_RECORD_FAILED,
     CONTROL_RECORD_CALL_BACK, /* the listener's end has lost its connection, and waits to resume */
     CONTROL_RECORD_RELAY,     /* in place of `from`, it has the next four bytes for the channel's rails */
+    CONTROL_RECORD_PAUSE,     /* the sender's end is moving, and has nothing in flight */
 };
 
 /* Channels are named by their endpoints' addresses. */

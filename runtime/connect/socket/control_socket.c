@@ -39,6 +39,7 @@ struct control_socket {
 static void catch_up(struct channel_control *control);
 static void hang_up(struct channel_control *control);
 static void call_back(struct channel_control *control);
+static void ask_to_pause(struct channel_control *control);
 static void relay(struct channel_control *control, const uint8_t *bytes, size_t length);
 
 static void detach(struct channel_control *control)
@@ -74,8 +75,11 @@ static void end_if_unused(struct control_socket *socket)
 /* A channel that resumes leaves the control socket that it had. */
 static void attach(struct control_socket *socket, struct channel_control *control)
 {
-    static const struct carrier carrier = {
-        .catch_up = catch_up, .hang_up = hang_up, .call_back = call_back, .relay = relay};
+    static const struct carrier carrier = {.catch_up = catch_up,
+                                           .hang_up = hang_up,
+                                           .call_back = call_back,
+                                           .ask_to_pause = ask_to_pause,
+                                           .relay = relay};
     struct control_socket *old = control->carrier_state;
 
     if (old)
@@ -216,6 +220,17 @@ static void take_call_back(const struct control_socket *socket, uint32_t to, uin
         channel_control_lose_carrier(control, -ECONNABORTED);
 }
 
+static void take_pause(const struct control_socket *socket, uint32_t to, uint32_t from)
+{
+    struct channel_control *control = channel_control_at(socket->runtime, to);
+
+    if (!control || control->carrier_state != socket || control->peer_address != from || !control->resumer)
+        return;
+    runtime_lock(socket->runtime);
+    channel_control_command(control, COMMAND_PAUSE);
+    runtime_unlock(socket->runtime);
+}
+
 static void take_relayed(const struct control_socket *socket, uint32_t to, uint32_t word)
 {
     struct channel_control *control = channel_control_at(socket->runtime, to);
@@ -234,6 +249,8 @@ static void take(struct control_socket *socket, struct control_record record)
         take_join(socket, record.to, record.from);
     else if (record.kind == CONTROL_RECORD_RELAY)
         take_relayed(socket, record.to, record.from);
+    else if (record.kind == CONTROL_RECORD_PAUSE)
+        take_pause(socket, record.to, record.from);
     else if (record.kind == CONTROL_RECORD_CALL_BACK)
         take_call_back(socket, record.to, record.from);
     else if (record.kind == CONTROL_RECORD_GOODBYE || record.kind == CONTROL_RECORD_FAILED)
@@ -346,6 +363,12 @@ static void call_back(struct channel_control *control)
 {
     say(control->carrier_state,
         control_record_encode(CONTROL_RECORD_CALL_BACK, control->peer_address, control->local.address));
+}
+
+static void ask_to_pause(struct channel_control *control)
+{
+    say(control->carrier_state,
+        control_record_encode(CONTROL_RECORD_PAUSE, control->peer_address, control->local.address));
 }
 
 static void relay(struct channel_control *control, const uint8_t *bytes, size_t length)

@@ -149,6 +149,23 @@ PEAL_API int peal_handshake_verbs(struct peal_runtime *runtime, struct peal_chan
  */
 PEAL_API int peal_disconnect(struct peal_runtime *runtime, struct peal_channel channel, int64_t drain_ns);
 
+/**
+ * Starts moving a channel to another poller, by its number, and does not wait. Any thread may go on
+ * submitting, and nothing is lost or reordered. The channel's events go to the same queue as before, or to
+ * its handler on the new poller. The move is over when peal_channel_info() gives a `moving_to` of 0.
+ *
+ * Except on shm, the channel moves by replacing its connection. So it needs a `resume_timeout_ns` and an open
+ * listener, and both ends get PEAL_INTERRUPTED and PEAL_RESUMED.
+ *
+ * Returns 0, also if the channel is on that poller already. Otherwise the channel goes on where it is:
+ * -EOPNOTSUPP if it cannot move, as with PEAL_SHARED_POOL or `rails`; -EBUSY if it is moving; -EINVAL if
+ * there is no such poller, or a direct one whose queue is not open; -EHOSTUNREACH if its own listener is
+ * closed; -ENOTCONN; or -ENOMEM.
+ *
+ * Threads: any but a handler.
+ */
+PEAL_API int peal_move(struct peal_runtime *runtime, struct peal_channel channel, uint32_t poller);
+
 enum peal_channel_state {
     PEAL_CHANNEL_PREPARED = 1,
     PEAL_CHANNEL_CONNECTED,
@@ -188,7 +205,7 @@ struct peal_channel_info {
     /** With `rails`, the PEAL_DOMAIN_BIT() of each that is up. `domain` is the rail of its short operations.
      */
     uint32_t rails;
-    uint32_t reserved;
+    uint32_t moving_to; /**< The poller that peal_move() has named, until that move is over; or 0. */
 };
 
 /**

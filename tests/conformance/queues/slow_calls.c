@@ -93,6 +93,7 @@ static void try_calls_on(const struct objects *on)
     REFUSED(peal_grant(on->runtime, slice, PEAL_REMOTE_READ, bytes, sizeof bytes, &grant));
     REFUSED(peal_window_alloc(on->runtime, on->channel, &(struct peal_window){0}, 1));
     REFUSED(peal_revoke(on->runtime, grant, 0));
+    REFUSED(peal_move(on->runtime, on->channel, 1));
     REFUSED(peal_unmap(on->runtime, NULL));
     REFUSED(peal_deregister(on->runtime, on->region, 0));
     REFUSED(peal_import(on->runtime, on->channel, bytes, sizeof bytes, &remote));

@@ -208,6 +208,20 @@ Test(stacks, shaking_hands)
     with_pairs(shake_hands, PAIR_OPTIONS(.prepared = true));
 }
 
+static void move_channel(void)
+{
+    const int result = peal_move(a->runtime, a->channel, 2);
+
+    CHECK_EQ(result, test_provider() == PEAL_PROVIDER_SHM ? 0 : -EOPNOTSUPP);
+}
+
+Test(stacks, moving)
+{
+    pair_open(&pair, (struct variant){.direct = true, .one_runtime = true}, NULL);
+    on_a_fibre(move_channel);
+    pair_close(&pair);
+}
+
 static void connect_and_accept(void)
 {
     static struct peal_channel_options dialing, listening;

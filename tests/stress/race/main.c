@@ -8,16 +8,18 @@ static const struct {
     const char *name;
     void (*run)(struct variant variant, uint64_t count);
     bool needs_nic;
+    bool needs_own_connection;
 } races[] = {
     {"four threads share one channel", .run = race_threads_on_one_channel},
     {"one queue feeds two pollers", .run = race_one_queue_on_two_pollers},
+    {"a channel moves while threads submit", .run = race_moves_against_submits, .needs_own_connection = true},
     {"channels close while threads submit", .run = race_close_against_submit},
     {"regions come and go under traffic", .run = race_registration_against_traffic},
     {"domains and grants are made under traffic", .run = race_domains_and_grants_against_traffic},
     {"a domain closes while another thread uses it", .run = race_domain_close_against_users,
      .needs_nic = true},
     {"threads start and stop tasks", .run = race_tasks_against_their_poller},
-    {"subscribers come and go under a publisher", race_subscribers_against_their_publisher, false},
+    {"subscribers come and go under a publisher", .run = race_subscribers_against_their_publisher},
 };
 
 /* Adaptive, since there are more threads than most test hosts have cores; that races the wake-ups too. */
@@ -45,7 +47,8 @@ int main(int argc, char **argv)
         return 2;
     }
     for (size_t i = 0; i < COUNT_OF(races); i++) {
-        if (races[i].needs_nic && !test_on_nic())
+        if ((races[i].needs_nic && !test_on_nic()) ||
+            (races[i].needs_own_connection && (test_is_dc() || test_provider() == PEAL_PROVIDER_EFA)))
             continue;
         for (size_t j = 0; j < COUNT_OF(variants); j++) {
             char context[100];

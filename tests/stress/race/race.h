@@ -12,6 +12,7 @@ enum {
 /* Each runs about `count` operations, or a number of slow rounds in proportion. */
 void race_threads_on_one_channel(struct variant variant, uint64_t count);
 void race_one_queue_on_two_pollers(struct variant variant, uint64_t count);
+void race_moves_against_submits(struct variant variant, uint64_t count);
 void race_close_against_submit(struct variant variant, uint64_t count);
 void race_registration_against_traffic(struct variant variant, uint64_t count);
 void race_domains_and_grants_against_traffic(struct variant variant, uint64_t count);

@@ -15,6 +15,7 @@ enum {
     NO_RAILS = 1 << 5, /* runs with rails have no tokens and no pools */
     AN_EFA = 1 << 6,
     NO_EFA = 1 << 7,
+    MOVES = 1 << 8,
 };
 
 #define SIGHTS(X)                                  \
@@ -67,9 +68,14 @@ enum {
     X(rails_taken_down, RAILS)                     \
     X(changes_of_rail, RAILS)                      \
     X(long_ops_on_two_rails, RAILS)                \
+    X(moves, MOVES)                                \
+    X(moves_at_both_ends, MOVES)                   \
+    X(moves_of_handlers, MOVES)                    \
+    X(moves_of_receives, MOVES)                    \
     X(unknown_atomics, A_NIC | CUTS)
 
 extern bool is_dc;
+extern bool has_moves;
 
 /* It is shared with the parent of each run. */
 extern struct census {

@@ -198,7 +198,7 @@ static enum fate check_failure(const struct op *op, const struct peal_completion
     const bool had_time =
         excuses_of(end) == EXCUSE_DRAINING && !end->peer->excuses && clock_ns < end->drain_deadline_ns;
 
-    if (completion->status == -ENOLINK && op->has_own_word &&
+    if (completion->status == -ENOLINK && op->has_own_word && !world.spares_cuts &&
         (completion->flags == PEAL_MAY_ARRIVE || (has_rails && completion->flags == PEAL_NEVER_SENT))) {
         census->unknown_atomics++;
         return FATE_UNKNOWN;
@@ -271,7 +271,7 @@ const struct op *take_reaped(struct queue *queue, const struct peal_completion *
 void handle(struct peal_queue *local, const struct peal_completion *completion, void *context)
 {
     struct end *end = context;
-    struct queue *queue = &end->node->locals[end->poller];
+    struct queue *queue = moves_follow(end);
 
     queue->handle = local;
     if (completion->kind == PEAL_MESSAGE && world.phase == PHASE_CHAOS && one_in(16) &&

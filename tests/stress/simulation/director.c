@@ -44,6 +44,8 @@ static void keep_house(void)
 {
     for (EACH_END(end))
         look_after(end);
+    if (!frozen)
+        moves_hold_clock();
     for (EACH_MEMORY(memory))
         if (!memory->node->is_dead && is_spent(memory))
             memory_end(memory, 0);
@@ -84,7 +86,8 @@ static void make_chaos(void)
 
 static bool needs_frozen(const struct end *end)
 {
-    return frozen && end->node == frozen->node && (end->receiver == frozen || end->poller == frozen->poller);
+    return frozen && end->node == frozen->node &&
+           (end->receiver == frozen || end->poller == frozen->poller || end->is_moving);
 }
 
 static bool is_settled(const struct end *end)
@@ -167,7 +170,8 @@ static void heal_around_frozen_worker(void)
     frozen = worker;
     /* It stays frozen until channels that wait in vain have timed out, and its own may time out too. */
     for (EACH_END(end))
-        if (world.has_cuts && end->node == node && end->poller == worker->poller && any_waits_in_vain())
+        if (world.has_cuts && end->node == node && (end->poller == worker->poller || end->is_moving) &&
+            any_waits_in_vain())
             end->excuses |= EXCUSE_DEATH;
     /* A poller that stands in a handler misses its heartbeats, and an idle clock can race that far. */
     for (EACH_END(end))
@@ -230,6 +234,7 @@ static void *direct(void *unused)
     heal_around_frozen_worker();
     demand(all_are_settled, "progress: work is stuck, though every fault is healed");
     demand(tasks_are_over, "progress: a task is not called, or cannot be stopped");
+    demand(moves_are_over, "progress: a move does not end");
     close_all();
     audit();
     if (world.seed % CROWD_EVERY == 0 && !world.has_cuts && !is_dc)

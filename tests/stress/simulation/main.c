@@ -21,7 +21,7 @@ enum {
 
 static const char usage[] =
     "usage: simulation shm|tcp|verbs|mlx5|efa [--seed N] [--count N | --seconds N | --operations N] "
-    "[--cuts | --rails] "
+    "[--cuts | --rails | --moves] "
     "[--trace] [--thorough]\n"
     "\n"
     "Runs seeds from N (1) on: one, unless a limit is given. verbs and mlx5 need "
@@ -30,6 +30,7 @@ static const char usage[] =
     "  --cuts      breaks connections again and again, under channels that resume; not on shm or efa\n"
     "  --dc        on mlx5, gives every channel the qp_type dc\n"
     "  --rails     the same under channels with two rails, which also go down; needs --devices=2\n"
+    "  --moves     moves channels between pollers; not on efa. Except on shm, odd seeds have cuts too\n"
     "  --trace     prints each step, and each run's hash\n"
     "  --thorough  fails unless every eighth seed replays exactly, and every kind of event was reached\n";
 
@@ -42,6 +43,7 @@ struct plan {
 struct census *census;
 bool is_dc;
 bool has_rails;
+bool has_moves;
 
 static bool read_number(const char *text, uint64_t *number)
 {
@@ -53,11 +55,17 @@ static bool read_number(const char *text, uint64_t *number)
 
 static bool read_plan(int argc, char **argv, struct plan *plan)
 {
-    static const struct option options[] = {{"seed", 1, NULL, 's'},       {"count", 1, NULL, 'c'},
-                                            {"seconds", 1, NULL, 'd'},    {"trace", 0, NULL, 't'},
-                                            {"operations", 1, NULL, 'o'}, {"cuts", 0, NULL, 'C'},
-                                            {"thorough", 0, NULL, 'T'},   {"dc", 0, NULL, 'D'},
-                                            {"rails", 0, NULL, 'R'},      {0}};
+    static const struct option options[] = {{"seed", 1, NULL, 's'},
+                                            {"count", 1, NULL, 'c'},
+                                            {"seconds", 1, NULL, 'd'},
+                                            {"trace", 0, NULL, 't'},
+                                            {"operations", 1, NULL, 'o'},
+                                            {"cuts", 0, NULL, 'C'},
+                                            {"thorough", 0, NULL, 'T'},
+                                            {"dc", 0, NULL, 'D'},
+                                            {"rails", 0, NULL, 'R'},
+                                            {"moves", 0, NULL, 'M'},
+                                            {0}};
 
     for (int letter; (letter = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         uint64_t *number = letter == 's'   ? &plan->seed
@@ -69,15 +77,18 @@ static bool read_plan(int argc, char **argv, struct plan *plan)
             return false;
         plan->has_cuts |= letter == 'C' || letter == 'R';
         has_rails |= letter == 'R';
+        has_moves |= letter == 'M';
         is_dc |= letter == 'D';
         is_tracing |= letter == 't';
         plan->thorough |= letter == 'T';
     }
     for (plan->provider = PEAL_PROVIDER_SHM; optind + 1 == argc && plan->provider <= PEAL_PROVIDER_EFA;
          plan->provider++)
-        if (strcmp(argv[optind], peal_provider_name(plan->provider)) == 0)
+        if (strcmp(argv[optind], peal_provider_name(plan->provider)) == 0) {
+            plan->has_cuts |= has_moves && plan->provider != PEAL_PROVIDER_SHM;
             return !plan->has_cuts ||
                    (plan->provider != PEAL_PROVIDER_SHM && plan->provider != PEAL_PROVIDER_EFA);
+        }
     return false;
 }
 
@@ -118,7 +129,7 @@ static bool report_census(const struct plan *plan)
                     (plan->has_cuts ? CUTS
                      : is_dc        ? 0
                                     : NO_CUTS) |
-                    (is_dc ? 0 : NO_DC) | (has_rails ? RAILS : NO_RAILS) |
+                    (is_dc ? 0 : NO_DC) | (has_rails ? RAILS : NO_RAILS) | (has_moves ? MOVES : 0) |
                     (plan->provider == PEAL_PROVIDER_EFA ? AN_EFA : NO_EFA);
     bool complete = true;
 
@@ -164,6 +175,7 @@ int main(int argc, char **argv)
                                                     : "",
                argv[0], peal_provider_name(plan.provider), seed,
                has_rails       ? " --rails"
+               : has_moves     ? " --moves"
                : plan.has_cuts ? " --cuts"
                : is_dc         ? " --dc"
                                : "",

@@ -139,6 +139,7 @@ struct queue {
     uint32_t depth, cap;
     uint32_t open;
     bool notifies_room, is_owed_room;
+    bool has_lost_handler; /* whose operations take room here for a little longer than the model knows */
     struct op *unflushed;
 };
 
@@ -154,6 +155,8 @@ struct end {
     struct end *peer;
     struct peal_channel channel;
     uint32_t poller;
+    uint32_t destination, moves; /* of the latest move, and how many were asked for */
+    bool is_moving, is_in_move_call;
     uint32_t qp_number; /* 0 once another end has it */
     enum delivery delivery;
     bool shares_pool;
@@ -220,7 +223,8 @@ extern struct world {
     const struct nic_control *nic; /* NULL on shm and tcp */
     struct nic_settings nic_settings;
     bool has_cuts;
-    bool is_dense; /* shaped for many operations in little time */
+    bool spares_cuts; /* its channels can resume, but only moves make them */
+    bool is_dense;    /* shaped for many operations in little time */
     enum phase phase;
     uint32_t actions_left;
     uint32_t arrivals_wanted; /* at one end, after which a long run may stop */
@@ -230,7 +234,7 @@ extern struct world {
     uint32_t fault_odds, long_odds, quiet_odds, submit_share;
     uint32_t kinds; /* a bit for each enum peal_kind in use */
     uint32_t channel_cap, queue_depth;
-    uint32_t pool_odds;
+    uint32_t pool_odds, move_odds;
     uint32_t longest;
     uint32_t stream_length; /* unless 0, most operations are quiet sends of this many bytes */
     bool is_roomy;          /* no queue can be so full of sends that it has no room for a receive */
@@ -358,6 +362,14 @@ void cuts_note_qps(void);
 void cuts_note_success(const struct op *op);
 void cuts_consume(struct op *write);
 void *cuts_run(void *unused);
+
+/* moves.c */
+void moves_act(struct end *end);
+/* Returns the queue of the poller that an end with a handler is on, and gives it the handler's stream. */
+struct queue *moves_follow(struct end *end);
+/* The steps of a move are progress, or the clock would race. One that never ends runs out of switches. */
+void moves_hold_clock(void);
+bool moves_are_over(void);
 
 /* crowd.c. It leaves its runtimes open, so it comes last in a run. */
 void crowd_run(void);

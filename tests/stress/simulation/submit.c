@@ -190,7 +190,7 @@ static bool is_justified(const struct batch *batch, int64_t refusal)
     switch (refusal) {
     case -EAGAIN:
         return (batch->count > 1 || !batch->must_be_refused) &&
-               (queue->open + batch->places > queue->depth ||
+               (queue->open + batch->places > queue->depth || queue->has_lost_handler ||
                 (count_long_copies(batch) > 0 && queue->open > 0) ||
                 share_taken(batch->stream) + batch->places > queue->cap);
     case -E2BIG:
@@ -232,9 +232,12 @@ static uint32_t awaited_in(const struct queue *queue)
 {
     uint32_t awaited = 0;
 
+    /* What a handler has brought along from another poller takes no room here. */
     for (EACH_END(end))
         for (uint32_t i = 0; i < STREAMS; i++)
-            awaited += end->streams[i].queue == queue ? end->streams[i].awaited : 0;
+            awaited += end->streams[i].queue == queue && (i != HANDLER_STREAM || end->moves == 0)
+                           ? end->streams[i].awaited
+                           : 0;
     return awaited;
 }
 
@@ -258,8 +261,9 @@ static void take_acceptance(const struct batch *batch)
         if (op->kind == PEAL_WRITE)
             stream->last_write = op;
     }
-    REQUIRE(stream->awaited <= stream->queue->cap, "isolation: end %u has more than its share of a queue",
-            stream->end->id);
+    REQUIRE(stream->awaited <= stream->queue->cap ||
+                (stream == &stream->end->streams[HANDLER_STREAM] && stream->end->moves > 0),
+            "isolation: end %u has more than its share of a queue", stream->end->id);
     /* A handler may run inside a reap that has freed room, before the model has seen those completions. */
     REQUIRE(stream == &stream->end->streams[HANDLER_STREAM] ||
                 awaited_in(stream->queue) <= most_in_queue(stream->queue->depth),

@@ -81,9 +81,9 @@ static void submit_from(const struct task *task)
     struct op *unflushed = queue->unflushed;
 
     for (EACH_END(end)) {
-        if (end->node == task->node && end->poller == task->poller && end->delivery == TO_HANDLER &&
-            end->is_ready && end->stage < STAGE_REFUSING && one_in(2)) {
-            census->submits_by_tasks += submit(stream_of(end, HANDLER_STREAM, queue), 1);
+        if (end->node == task->node && end->poller == task->poller && !end->is_moving &&
+            end->delivery == TO_HANDLER && end->is_ready && end->stage < STAGE_REFUSING && one_in(2)) {
+            census->submits_by_tasks += submit(stream_of(end, HANDLER_STREAM, moves_follow(end)), 1);
             break;
         }
     }

@@ -137,6 +137,8 @@ static void act(struct worker *worker)
     struct end *end = any_end(worker->node);
     struct stream *stream = end ? stream_of(end, worker->index, worker->queue) : NULL;
 
+    if (end && has_moves && one_in(world.move_odds))
+        moves_act(end);
     if (stream && below(100) < world.submit_share) {
         keep_arena(worker->node, world.longest);
         for (uint32_t left = ONE_OF(1, 1, 1, 2, 8); left > 0 && submit(stream, ONE_OF(1, 1, 1, 1, 2, 4));)

@@ -66,6 +66,13 @@ static void draw_temper(void)
     world.queue_depth = MAX(world.queue_depth, 4);
     if (world.has_cuts)
         world.kinds &= ~(1U << PEAL_WINDOW_OPEN);
+    if (has_moves) {
+        world.move_odds = ONE_OF(4, 16, 64) * (world.has_cuts ? 4 : 1);
+        world.pool_odds = ONE_OF(0, 0, 4);
+        world.spares_cuts = world.seed % 2 == 0;
+        /* A move searches whole queues, and with short slices the clock would race meanwhile. */
+        schedule.slice = MAX(schedule.slice, world.queue_depth / 8);
+    }
     if (world.seed % STREAM_EVERY == 0)
         world.stream_length = ONE_OF(1, 8, 8, 13, 20);
     if (world.seed % LONG_RUN_EVERY == 0)
@@ -112,6 +119,7 @@ static void open_node(struct node *node)
     const uint32_t direct_pollers = below(world.is_dense ? 2 : 3);
 
     node->ring_pollers = world.is_dense ? !direct_pollers : between(direct_pollers == 0, 2);
+    node->ring_pollers += has_moves && node->ring_pollers + direct_pollers == 1;
     node->pollers = node->ring_pollers + direct_pollers;
     node->worker_count = world.is_dense ? 1 : between(MAX(direct_pollers, 1), WORKERS);
     node->config = (struct peal_config){sizeof node->config,
@@ -170,7 +178,7 @@ void world_open(void)
         world.nodes[i].index = i;
         open_node(&world.nodes[i]);
     }
-    if (world.has_cuts)
+    if (world.has_cuts && !world.spares_cuts)
         fiber_spawn("cuts", cuts_run, NULL);
 }
 

@@ -127,7 +127,7 @@ Test(links, a_message_beyond_its_buffer_or_its_credits_ends_only_its_channel)
 
 Test(links, a_record_longer_than_a_chunk_breaks_the_link)
 {
-    for (int type = RECORD_MESSAGE; type <= RECORD_HELLO; type++) {
+    for (int type = RECORD_MESSAGE; type <= RECORD_MOVE; type++) {
         struct pair pair;
 
         open_on_shm(&pair);
@@ -170,7 +170,7 @@ static struct shm_record plausible_record(unsigned *seed, uint64_t key)
     struct shm_record record;
 
     pattern_fill(&record, sizeof record, (uint64_t)rand_r(seed));
-    record.type = (uint8_t)(RECORD_MESSAGE + rand_r(seed) % RECORD_HELLO);
+    record.type = (uint8_t)(RECORD_MESSAGE + rand_r(seed) % RECORD_MOVE);
     record.flags &= RECORD_NUMBERED | RECORD_MORE | RECORD_IMMEDIATE | RECORD_WANTS_ACK;
     record.length = (uint16_t)edges[rand_r(seed) % (COUNT_OF(edges) - 1)];
     record.count = COUNTER_ORIGIN + (uint32_t)rand_r(seed) % 3;
