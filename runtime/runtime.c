@@ -44,9 +44,8 @@ static uint32_t destroy(struct peal_runtime *runtime)
     cm_close(runtime);
     channel_controls_free_all(runtime);
     /* Heartbeats have ended, and freeing the regions can take longer than a peer's peer_timeout. */
-    for (uint32_t i = 0; i < DOMAINS_MAX; i++)
+    for (uint32_t i = 0; i < DOMAIN_SLOTS; i++)
         domain_stop(&set->domains.all[i]);
-    domain_stop(&set->domains.tcp);
     queues_free_all(runtime);
     regions_free_all(runtime);
     remotes_unmap_all(runtime);

@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # usage: tests/layers.sh [ROOT]
-# Checks which file may include which, that includes form no cycle, and the size of each folder.
+# Checks which file may include which, that includes form no cycle, who may name a provider, and the size of each folder.
 # docs/contributing.md gives the rules, and tests/tools/checks/layers.sh breaks each of them.
 set -euo pipefail
 cd "${1:-$(dirname "${BASH_SOURCE[0]}")/..}"
 
 readonly FOLDER_LIMIT=20
 layers=(ring verbs pollers runtime perf tests)
-providers=(shm ibverbs mlx5 dc efa)
+providers=(shm ibverbs mlx5 dc tcp efa)
 library='(ring|verbs|pollers|runtime)'
 public='[a-z/]+/include/'
 inside_tests='tests/(unit|stress/simulation|stress/ordering)/'
@@ -69,6 +69,13 @@ for provider in "${providers[@]}"; do
 done
 forbid "outside verbs/, only runtime/connect/cm/ and pollers/providers/NAME.c include the headers of verbs/nic/" \
 	'pollers/|runtime/' verbs/nic/ "runtime/connect/cm/|pollers/providers/($(IFS='|' && echo "${providers[*]}"))\.c "
+
+# The settings table and the parser of addresses turn words into constants, and a row X(...) lists a compiled path.
+names="(PEAL_)?PROVIDER_[A-Z0-9_]+|PEAL_QP_DC|SCHEME_TCP|FABRIC_(SHM|TCP|EFA)|($(IFS='|' && echo "${providers[*]}"))_provider"
+complain "above verbs/, code asks for a provider's traits and never for its name" "$(
+	grep -E '^(pollers|runtime)/' <<<"$files" | grep -vE "^($public|runtime/config/table\.c|runtime/connect/handshake/address\.)" |
+		xargs grep -nHoE "(\bX\()?\b($names)\b|provider->(kind|variant) *[=!]=" | grep -vE ':(X\(.*|PEAL_PROVIDER_AUTO)$'
+)"
 
 forbid_cycles "includes must form no cycle between files" '\.[ch]'
 forbid_cycles "includes must form no cycle between folders" '/[^/ ]+'

@@ -1,5 +1,6 @@
 /* Opens a device and learns its limits, on the calling thread. */
 #include <stdio.h>
+#include <string.h>
 
 #include "verbs/base/error.h"
 #include "verbs/device/find.h"
@@ -18,19 +19,52 @@ static void cap_sges(struct domain *domain, uint32_t max_sges)
     domain->can.max_sges = MIN(domain->can.max_sges, max_sges ? max_sges : SGES_MAX);
 }
 
-void domain_open_deviceless(struct domain *domain, enum peal_provider kind, const struct domain_setup *setup)
+const struct provider *provider_of(enum peal_provider kind)
 {
-    *domain = (struct domain){.provider = providers[kind],
-                              .kind = kind,
-                              .services = setup->services,
-                              .can = shm_capabilities,
-                              .served_masked_sizes = shm_capabilities.masked_atomic_sizes,
-                              .ns_per_tick = setup->timestamps ? UINT64_C(1) << 32 : 0,
-                              .max_depth = DEPTH_MAX,
-                              .max_pool_buffers = UINT32_MAX,
-                              .numa_node = -1};
-    snprintf(domain->interface, sizeof domain->interface, "%s", setup->target ? setup->target : "");
-    cap_sges(domain, setup->max_sges);
+    const struct provider *provider = (size_t)kind < ARRAY_LENGTH(providers) ? providers[kind] : NULL;
+    return provider && !provider->variant ? provider : NULL;
+}
+
+bool provider_is_deviceless(enum peal_provider kind)
+{
+    return provider_of(kind) && provider_of(kind)->scheme;
+}
+
+void domains_open_deviceless(struct domains *domains, const struct domain_setup *setup)
+{
+    struct domain *unnumbered = &domains->all[DOMAINS_MAX];
+
+    for (enum peal_provider kind = 0; (size_t)kind < ARRAY_LENGTH(providers); kind++) {
+        if (!provider_is_deviceless(kind))
+            continue;
+        struct domain *domain = providers[kind]->is_local ? &domains->all[DOMAIN_SHM] : unnumbered++;
+        *domain = (struct domain){.provider = providers[kind],
+                                  .kind = kind,
+                                  .services = setup->services,
+                                  .can = shm_capabilities,
+                                  .served_masked_sizes = shm_capabilities.masked_atomic_sizes,
+                                  .ns_per_tick = setup->timestamps ? UINT64_C(1) << 32 : 0,
+                                  .max_depth = DEPTH_MAX,
+                                  .max_pool_buffers = UINT32_MAX,
+                                  .numa_node = -1};
+        cap_sges(domain, setup->max_sges);
+        if (kind == setup->provider) {
+            snprintf(domain->interface, sizeof domain->interface, "%s", setup->target ? setup->target : "");
+            domains->chosen = domain;
+        }
+    }
+}
+
+const struct domain *domains_find_by_scheme(const struct domains *domains, const char *address)
+{
+    /* The slots between are left alone, since another thread may be opening a NIC's domain there. */
+    for (uint32_t i = DOMAIN_SHM; i < DOMAIN_SLOTS; i = MAX(i + 1, DOMAINS_MAX)) {
+        const char *scheme = domains->all[i].provider->scheme;
+
+        if (strncmp(address, scheme, strlen(scheme)) == 0)
+            return &domains->all[i];
+    }
+    return NULL;
 }
 
 static int open_named(struct domain *domain, const char *name)
@@ -156,8 +190,7 @@ int domain_check_transport(const struct domain *domain, const struct peal_transp
 
     if (result == 0)
         result = domain_check_setting(domain, "receive_sge", transport->receive_sge, 1, domain->can.max_sges);
-    if (result == 0 && transport->qp_type == PEAL_QP_DC && !domain->can.dc &&
-        domain->provider != &shm_provider)
+    if (result == 0 && transport->qp_type == PEAL_QP_DC && !domain->can.dc && !domain->provider->is_local)
         result =
             domain->provider == &mlx5_provider
                 ? refuse(EOPNOTSUPP, "qp_type is dc, and %s has no DC", domain_name(domain))

@@ -105,6 +105,8 @@ struct provider {
     uint32_t variant; /* or 0 */
 
     /* Traits. Code above verbs/ tests these, and never `kind`, to learn what the provider can do. */
+    const char *scheme;   /* the prefix of its own addresses, if it needs no device; or NULL */
+    bool is_local;        /* it has one way to a peer on this host, so nothing to resume, stripe or share */
     bool cpu_moves_bytes; /* so any receive will do, and atomics are the CPU's */
     bool maps_regions;    /* import() maps a shared region of the peer's */
     bool is_verbs;        /* a connection is a QP, which plain verbs peers can reach; it may be UC or UD */
@@ -210,8 +212,16 @@ FOR_EACH_PROVIDER(DECLARE_PROVIDER)
 
 /* In domain.c, on the calling thread. domain_open() gives -ENODEV or -ENETDOWN if no such NIC is active. */
 int domain_open(struct domain *domain, uint32_t index, const struct domain_setup *setup);
-/* For a provider that needs no device. Its domain has the number DOMAIN_SHM. */
-void domain_open_deviceless(struct domain *domain, enum peal_provider kind, const struct domain_setup *setup);
+/* NULL for PEAL_PROVIDER_AUTO, and for a value that is not from the enum. */
+const struct provider *provider_of(enum peal_provider kind);
+bool provider_is_deviceless(enum peal_provider kind);
+/*
+ * Opens the domain of each provider that needs no device, all with the number DOMAIN_SHM. If the setup names
+ * one of those providers, its domain gets the target, and is `chosen`.
+ */
+void domains_open_deviceless(struct domains *domains, const struct domain_setup *setup);
+/* The domain whose provider's `scheme` the address begins with, or NULL. */
+const struct domain *domains_find_by_scheme(const struct domains *domains, const char *address);
 /* Once no channel is left: lets the domain's peers go. domain_close() does so too. */
 void domain_stop(struct domain *domain);
 void domain_close(struct domain *domain);

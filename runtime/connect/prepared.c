@@ -61,7 +61,7 @@ int peal_prepare(struct peal_runtime *runtime, const struct peal_channel_options
     if ((result = channel_control_domain(runtime, &options, options.flags & PEAL_SAME_HOST, &domain)) < 0 ||
         (result = check_unreliable(&options, domain)) < 0)
         return result;
-    if (rails_asked(&options.transport) && domain != &runtime->set.domains.all[DOMAIN_SHM])
+    if (rails_asked(&options.transport) && !domain->provider->is_local)
         return refuse(EINVAL,
                       "rails is set, and needs an rdma:// address; give a prepared channel a rails of 1");
     if (options_ask_to_resume(&options, domain))

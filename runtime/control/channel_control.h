@@ -112,7 +112,7 @@ struct channel_request {
 static inline bool options_ask_to_resume(const struct peal_channel_options *options,
                                          const struct domain *domain)
 {
-    return options->transport.resume_timeout_ns > 0 && domain->provider != &shm_provider;
+    return options->transport.resume_timeout_ns > 0 && !domain->provider->is_local;
 }
 
 /* In channel_setup.c. The new channel is pinned. */

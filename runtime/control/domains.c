@@ -122,25 +122,19 @@ int domains_open_configured(struct peal_runtime *runtime)
     const bool wants_nic = !provider_is_deviceless(config->provider);
     struct domain_setup setup = setup_from(runtime);
     struct domains *domains = &runtime->set.domains;
-    struct domain *shm = &domains->all[DOMAIN_SHM];
 
-    domain_open_deviceless(shm, PEAL_PROVIDER_SHM, &setup);
-    setup.target = config->provider == PEAL_PROVIDER_TCP ? config->device : NULL;
-    domain_open_deviceless(&domains->tcp, PEAL_PROVIDER_TCP, &setup);
+    setup.target = config->device;
+    domains_open_deviceless(domains, &setup);
     domains_publish(domains, DOMAIN_SHM);
-    if (config->provider == PEAL_PROVIDER_SHM && config->device)
-        return hardware_blame(
-            config->device,
-            refuse(EINVAL, "the shm provider uses no device, yet %s is named", config->device));
     if (!wants_nic && needs_nic)
         return refuse(EOPNOTSUPP, "the %s provider has no port or gpu_direct",
                       peal_provider_name(config->provider));
 
-    int result = check_defaults(runtime, shm);
-    if (result == 0)
-        result = shm->provider->domain_start(shm);
-    if (result == 0)
-        result = hardware_blame(setup.target, domains->tcp.provider->domain_start(&domains->tcp));
+    int result = check_defaults(runtime, &domains->all[DOMAIN_SHM]);
+    for (struct domain *domain = domains->all; result == 0 && domain < domains->all + DOMAIN_SLOTS; domain++)
+        if (domain->provider)
+            result = hardware_blame(domain == domains->chosen ? config->device : NULL,
+                                    domain->provider->domain_start(domain));
     if (result == 0 && wants_nic)
         result = config->device ? open_listed(runtime, config->device) : open_default(runtime, needs_nic);
     store_relaxed(&runtime->configured_nics, open_domains(domains) & ~(1U << DOMAIN_SHM));
@@ -149,9 +143,8 @@ int domains_open_configured(struct peal_runtime *runtime)
 
 void domains_close_all(struct peal_runtime *runtime)
 {
-    for (uint32_t count = DOMAINS_MAX; count > 0; count--)
+    for (uint32_t count = DOMAIN_SLOTS; count > 0; count--)
         domain_close(&runtime->set.domains.all[count - 1]);
-    domain_close(&runtime->set.domains.tcp);
 }
 
 int peal_domain_open(struct peal_runtime *runtime, const struct peal_domain_options *given)
@@ -166,7 +159,7 @@ int peal_domain_open(struct peal_runtime *runtime, const struct peal_domain_opti
     if (options.pd && options.device)
         return refuse(EINVAL, "a domain takes a device or a protection domain, and both are given");
     if (options.reserved || provider_is_deviceless(options.provider) ||
-        (uint32_t)options.provider > PEAL_PROVIDER_EFA)
+        (options.provider && !provider_of(options.provider)))
         return refuse(EINVAL,
                       "a domain's provider must be auto, verbs, mlx5 or efa, and its reserved field zero");
 

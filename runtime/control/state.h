@@ -100,12 +100,12 @@ static inline void runtime_unlock(struct peal_runtime *runtime)
     pthread_mutex_unlock(&runtime->lock);
 }
 
-/* The domain of rdma:// and prepared channels: tcp by name, the first configured NIC's, or else shm. */
+/* The domain of rdma:// and prepared channels: one chosen by name, the first configured NIC's, or else shm.
+ */
 static inline const struct domain *runtime_default_domain(const struct peal_runtime *runtime)
 {
-    if (runtime->config.provider == PEAL_PROVIDER_TCP)
-        return &runtime->set.domains.tcp;
-    return &runtime->set.domains.all[load_relaxed(&runtime->configured_nics) != 0];
+    const struct domains *domains = &runtime->set.domains;
+    return domains->chosen ? domains->chosen : &domains->all[load_relaxed(&runtime->configured_nics) != 0];
 }
 
 /* In lookup.c. Finds a poller by the number that users know it by. */

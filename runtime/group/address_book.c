@@ -48,7 +48,7 @@ static bool is_shm(const char *address)
 
 static bool is_reached_by_network(const struct address_book *book, const char *address)
 {
-    return !is_shm(address) && (book->has_nic || strncmp(address, "tcp://", strlen("tcp://")) == 0);
+    return !is_shm(address) && (book->has_nic || domains_find_by_scheme(book->domains, address));
 }
 
 bool address_book_look_up(const struct address_book *book, uint32_t rank, enum way way,
@@ -233,15 +233,16 @@ static int count_ranks(const struct peal_group_options *options, uint32_t *count
 int address_book_open(struct address_book *book, struct peal_runtime *runtime,
                       const struct peal_group_options *options, struct wire *wire)
 {
-    const enum peal_provider asked = runtime->config.provider;
+    const struct provider *usual = runtime_default_domain(runtime)->provider;
 
     *book = (struct address_book){.key = digest_text(DIGEST_START, options->name ? options->name : ""),
                                   .timeout_ns = options->timeout_ns,
                                   .wire = wire,
-                                  .scheme = asked == PEAL_PROVIDER_TCP ? "tcp://" : "rdma://",
-                                  .has_nic = load_relaxed(&runtime->configured_nics) != 0 ||
-                                             asked == PEAL_PROVIDER_TCP,
-                                  .prefers_shm = asked == PEAL_PROVIDER_AUTO || asked == PEAL_PROVIDER_SHM};
+                                  .domains = &runtime->set.domains,
+                                  .scheme = usual->scheme && !usual->is_local ? usual->scheme : "rdma://",
+                                  .has_nic = !usual->is_local,
+                                  .prefers_shm =
+                                      usual->is_local || runtime->config.provider == PEAL_PROVIDER_AUTO};
 
     int result = book->prefers_shm ? identify_host(&book->host) : 0;
     if (result < 0 || (result = count_ranks(options, &book->ranks)) < 0)

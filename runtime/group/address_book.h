@@ -19,6 +19,7 @@ struct address_book {
     uint64_t host;      /* equal where shm:// reaches; 0 if this rank keeps off shm, or cannot tell */
     int64_t timeout_ns; /* for each handshake */
     struct wire *wire;  /* scratch space for formats.h */
+    const struct domains *domains;
     const char *scheme; /* of an address that names none */
     bool has_nic;       /* or uses tcp in place of one */
     bool prefers_shm;

@@ -10,6 +10,8 @@
 enum {
     DOMAIN_SHM = 0, /* the CPU's, which shm and tcp share; those of NICs follow */
     DOMAINS_MAX = 17,
+    /* Behind the numbered domains lie those of the other providers that need no device. */
+    DOMAIN_SLOTS = DOMAINS_MAX + 1,
     RAILS_MAX = PEAL_RAILS_MAX,
 };
 
@@ -47,10 +49,10 @@ struct domain {
 
 /* One is added or removed at a time. */
 struct domains {
-    struct domain all[DOMAINS_MAX];
-    _Atomic uint32_t open;      /* a bit for each that may get new users */
-    _Atomic uint32_t stuck_mrs; /* that a device refused to end, and whose memory has been kept */
-    struct domain tcp;          /* it has the number of shm, and so its regions, keys and pools */
+    struct domain all[DOMAIN_SLOTS];
+    _Atomic uint32_t open;       /* a bit for each that may get new users */
+    _Atomic uint32_t stuck_mrs;  /* that a device refused to end, and whose memory has been kept */
+    const struct domain *chosen; /* that of the configured provider, if it needs no device; or NULL */
 };
 
 /* DOMAIN: it is built before its bit is set. Pairs with open_domains(). */
@@ -85,11 +87,6 @@ struct domain_setup {
     bool timestamps;
     bool gpu_direct;
 };
-
-static inline bool provider_is_deviceless(enum peal_provider provider)
-{
-    return provider == PEAL_PROVIDER_SHM || provider == PEAL_PROVIDER_TCP;
-}
 
 static inline const char *domain_name(const struct domain *domain)
 {

@@ -527,6 +527,8 @@ static void take_offer(struct shm_listener *listener, const struct link_offer *o
 
 int link_table_open(struct domain *domain)
 {
+    if (*domain->interface)
+        return refuse(EINVAL, "the shm provider uses no device, yet %s is named", domain->interface);
     struct link_table *table = malloc(sizeof *table);
 
     if (!table)

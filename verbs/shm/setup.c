@@ -255,6 +255,8 @@ static void wake_peer(const struct connection *connection)
 
 const struct provider shm_provider = {
     .kind = PEAL_PROVIDER_SHM,
+    .scheme = "shm://",
+    .is_local = true,
     .cpu_moves_bytes = true,
     .maps_regions = true,
     .watches_peers = true,

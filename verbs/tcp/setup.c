@@ -133,6 +133,7 @@ static int connect_to(struct connection *connection, const struct connection_end
 
 const struct provider tcp_provider = {
     .kind = PEAL_PROVIDER_TCP,
+    .scheme = "tcp://",
     .cpu_moves_bytes = true,
     .watches_peers = true,
     .domain_start = domain_start,

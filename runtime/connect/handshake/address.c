@@ -18,6 +18,11 @@ enum {
 static const char *const prefixes[] = {
     [SCHEME_SHM] = "shm://", [SCHEME_RDMA] = "rdma://", [SCHEME_CM] = "cm://", [SCHEME_TCP] = "tcp://"};
 
+const char *address_prefix(const struct address *address)
+{
+    return prefixes[address->scheme];
+}
+
 static const char *after_prefix(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;

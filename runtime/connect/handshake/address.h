@@ -27,6 +27,8 @@ struct address {
 };
 
 int address_parse(struct address *address, const char *text);
+/* Its scheme as text, such as "rdma://". */
+const char *address_prefix(const struct address *address);
 /* Fills in the choices. May wait for the name service. */
 int address_resolve(struct address *address);
 /* Writes the address as text. `bound` gives the port. */

@@ -33,21 +33,22 @@ int connect_params_read_options(struct connect_params *params, enum role role,
     const struct peal_runtime *runtime = params->runtime;
     const struct peal_channel_options *options = &params->options;
     const bool on_shm = params->address.scheme == SCHEME_SHM;
-    const bool on_tcp = params->address.scheme == SCHEME_TCP;
+    const struct domain *deviceless =
+        domains_find_by_scheme(&runtime->set.domains, address_prefix(&params->address));
     int result = channel_options_read(&params->options, given, &runtime->config);
 
     if (result < 0 ||
         (result = private_data_read(&params->private_data, options->private_data, options->private_length,
                                     private_data_limit(options, role))) < 0 ||
         (result = check_user_options(options, role, on_shm)) < 0 ||
-        (result = channel_control_domain(runtime, options, on_shm || on_tcp, &params->domain)) < 0)
+        (result = channel_control_domain(runtime, options, deviceless != NULL, &params->domain)) < 0)
         return result;
-    if (on_tcp)
-        params->domain = &runtime->set.domains.tcp;
+    if (deviceless)
+        params->domain = deviceless;
     if (options->flags & (PEAL_UNRELIABLE | PEAL_DATAGRAMS))
         return refuse(EINVAL,
                       "PEAL_UNRELIABLE and PEAL_DATAGRAMS are for peal_prepare(), and take no address");
-    if (!on_shm && !on_tcp && !params->domain->context)
+    if (!deviceless && !params->domain->context)
         return provider_is_deviceless(runtime->config.provider)
                    ? refuse(ENODEV,
                             "rdma:// and cm:// need an RDMA device, and this runtime has none: its provider "

@@ -18,11 +18,12 @@ static bool are_alike(const struct domain *a, const struct domain *b)
 static int check_way(const struct connect_params *params)
 {
     const struct peal_channel_options *options = &params->options;
+    const char *shares_qps = channel_control_provider(options, params->domain)->shares_qps;
 
     if (params->address.scheme != SCHEME_RDMA)
         return refuse(EINVAL, "rails is set, and needs an rdma:// address; give this channel a rails of 1");
-    if (options->transport.qp_type == PEAL_QP_DC)
-        return refuse(EINVAL, "rails excludes the qp_type dc, whose channels cannot resume");
+    if (shares_qps)
+        return refuse(EINVAL, "rails excludes the %s, whose channels cannot resume", shares_qps);
     if (options->flags & PEAL_SHARED_POOL)
         return refuse(EINVAL, "rails excludes PEAL_SHARED_POOL, since a pool is in one domain");
     if (options->transport.resume_timeout_ns < 0)
@@ -41,7 +42,7 @@ int connect_params_read_rails(struct connect_params *params)
     const uint32_t count = rails_asked(transport);
     uint32_t best_mbps = 0;
 
-    if (count == 0 || params->address.scheme == SCHEME_SHM)
+    if (count == 0 || params->domain->provider->is_local)
         return 0;
 
     int result = check_way(params);

@@ -590,7 +590,8 @@ Test(rails, what_cannot_have_rails_is_refused_by_name)
     CHECK_NO_CHANNEL(address, EINVAL, "rails", .transport.rails = PEAL_RAILS_MAX + 1);
     CHECK_NO_CHANNEL(address, EINVAL, "a channel with rails resumes", .transport.resume_timeout_ns = -1);
     CHECK_NO_CHANNEL(address, EINVAL, "rails excludes", .queue = link.a.queue, .flags = PEAL_SHARED_POOL);
-    CHECK_NO_CHANNEL(address, EINVAL, "rails excludes", .transport.qp_type = PEAL_QP_DC);
+    CHECK_NO_CHANNEL(address, test_provider() == PEAL_PROVIDER_MLX5 ? EINVAL : EOPNOTSUPP, "qp_type dc",
+                     .transport.qp_type = PEAL_QP_DC);
     CHECK_NO_CHANNEL("cm://127.0.0.1:1", EINVAL, "rails is set", .flags = PEAL_PLAIN_PEER);
     CHECK_NO_CHANNEL("tcp://127.0.0.1:1", EINVAL, "rails is set", .flags = 0);
     CHECK_REFUSED(peal_prepare(runtime, NULL, &channel), EINVAL, "rails is set");

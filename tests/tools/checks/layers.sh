@@ -19,6 +19,12 @@ add() {
 	done
 }
 
+# write FILE LINE
+write() {
+	add "$1"
+	echo "$2" >>"$1"
+}
+
 # fill FOLDER COUNT
 fill() {
 	local number
@@ -46,6 +52,10 @@ make_good_tree() {
 	add tests/stress/simulation/main.c ring/ring.h
 	add tests/stress/ordering/ring.c ring/ring.h
 	fill tests/full 20
+	write runtime/config/table.c '{"tcp", PEAL_PROVIDER_TCP},'
+	write runtime/include/peal.h 'enum peal_provider provider = PEAL_PROVIDER_SHM;'
+	write runtime/open.c 'if (provider == PEAL_PROVIDER_AUTO)'
+	write pollers/paths.h 'X(PEAL_PROVIDER_TCP, tcp_resumable)'
 }
 
 # breaks COMPLAINT COMMAND...
@@ -88,8 +98,13 @@ breaks "see private headers" add tests/faults/a.c tests/unit/inside.h
 breaks "the headers of verbs/shm/" add runtime/a.c verbs/shm/shm.h
 breaks "the headers of verbs/mlx5/" add pollers/providers/shm.c verbs/mlx5/mlx5.h
 breaks "the headers of verbs/ibverbs/" add pollers/a.c verbs/ibverbs/ibverbs.h
+breaks "the headers of verbs/tcp/" add runtime/a.c verbs/tcp/tcp.h
 breaks "the headers of verbs/nic/" add runtime/connect/a.c verbs/nic/nic.h
 breaks "the headers of verbs/nic/" add pollers/providers/path.h verbs/nic/nic.h
+breaks "never for its name" write runtime/a.c 'if (asked == PEAL_PROVIDER_AUTO || asked == PEAL_PROVIDER_TCP)'
+breaks "never for its name" write runtime/a.h 'return provider != &shm_provider;'
+breaks "never for its name" write runtime/a.c 'if (qp_type == PEAL_QP_DC)'
+breaks "never for its name" write pollers/a.c 'if (provider->kind == 1)'
 breaks "no cycle between files" cycle_through_sources
 breaks "no cycle between files" cycle_by_a_short_name
 breaks "no cycle between folders" add verbs/a.c verbs/shm/shm.h
