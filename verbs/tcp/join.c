@@ -13,19 +13,9 @@
 #include <sys/epoll.h>
 
 #include "verbs/base/error.h"
-#include "verbs/net/socket.h"
-#include "verbs/os/random.h"
 
 enum {
     DIALS_PER_PEER = 16, /* at a time, so that many prepared channels do not flood the peer's listener */
-};
-
-#define JOIN_BINDING ((struct binding){"tcp join", sizeof "tcp join"})
-
-enum proof_kind {
-    PROOF_TICKET = 1,
-    PROOF_OF_JOIN,
-    PROOF_OF_JOINED,
 };
 
 enum role {
@@ -54,84 +44,6 @@ struct join {
     struct tcp_binding *tentative;
     struct tcp_binding *final;
 };
-
-/* A client of the listener for prepared channels. */
-struct caller {
-    struct pending_socket pending;
-    struct session session;
-    struct frame_reader reader;
-};
-
-void tcp_request_fields(struct wire *wire, struct tcp_request *request)
-{
-    wire_bytes(wire, request->ticket, sizeof request->ticket);
-    wire_u32(wire, &request->to_poller);
-    wire_u32(wire, &request->to_address);
-    wire_u64(wire, &request->from.channel.runtime.words[0]);
-    wire_u64(wire, &request->from.channel.runtime.words[1]);
-    wire_u32(wire, &request->from.poller);
-    wire_u32(wire, &request->from.channel.address);
-    wire_u64(wire, &request->peer_timeout_ns);
-    wire_bytes(wire, request->key, sizeof request->key);
-    wire_bytes(wire, request->proof, sizeof request->proof);
-}
-
-void tcp_answer_fields(struct wire *wire, struct tcp_answer *answer)
-{
-    wire_u8(wire, &answer->has_link);
-    wire_bytes(wire, answer->proof, sizeof answer->proof);
-}
-
-void tcp_ticket(const struct tcp_domain *tcp, uint32_t poller, uint32_t address,
-                uint8_t ticket[TCP_KEY_BYTES])
-{
-    const uint32_t fields[] = {PROOF_TICKET, poller, address};
-
-    secret_prove(tcp->key, fields, sizeof fields, ticket);
-}
-
-/* A proof is good for one channel, one step and one direction. It does not give the link's key away. */
-static void prove(const struct tcp_link *link, enum proof_kind kind, bool by_its_dialer,
-                  const struct tcp_request *request, uint8_t proof[TCP_KEY_BYTES])
-{
-    uint32_t fields[4 + TCP_KEY_BYTES / sizeof(uint32_t)] = {htobe32(kind), htobe32(by_its_dialer),
-                                                             htobe32(request->to_address),
-                                                             htobe32(request->from.channel.address)};
-
-    memcpy(&fields[4], request->ticket, TCP_KEY_BYTES);
-    secret_prove(link->key, fields, sizeof fields, proof);
-}
-
-static bool is_proved(const struct tcp_link *link, enum proof_kind kind, const struct tcp_request *request,
-                      const uint8_t proof[TCP_KEY_BYTES])
-{
-    uint8_t expected[TCP_KEY_BYTES];
-
-    prove(link, kind, !link->was_dialed, request, expected);
-    return secret_proofs_equal(expected, proof);
-}
-
-void tcp_make_key(uint8_t key[TCP_KEY_BYTES])
-{
-    const uint64_t words[] = {random_u64(), random_u64()};
-
-    memcpy(key, words, TCP_KEY_BYTES);
-}
-
-static int send_frame(int fd, struct session *session, struct wire *wire)
-{
-    if (session->is_open)
-        session_seal(session, wire);
-    return frame_send(fd, wire, -1);
-}
-
-static int read_frame(int fd, const struct session *session, struct frame_reader *reader, enum wire_type type,
-                      struct wire *wire)
-{
-    const int result = frame_read(fd, reader, session->is_open ? WIRE_SEALED : type, wire);
-
-    return result == 0 && session->is_open ? session_unseal(session, type, wire) : result;
-}
 
 static struct tcp_domain *domain_of(const struct join *join)
 {
@@ -238,7 +150,7 @@ static int take_answer(struct join *join, const struct tcp_answer *answer)
 {
     struct tcp_link *link = join->offered;
 
-    if (answer->has_link && !(link && is_proved(link, PROOF_OF_JOINED, &join->request, answer->proof)))
+    if (answer->has_link && !(link && tcp_is_proved(link, PROOF_OF_JOINED, &join->request, answer->proof)))
         return refuse(EACCES, "the peer has not proved that it is at the other end of the connection in use");
     if (!answer->has_link) {
         loop_unwatch(loop_of(join), &join->watch);
@@ -260,7 +172,7 @@ static void hear_answer(struct watch *watch)
     struct join *join = container_of(watch, struct join, watch);
     struct tcp_answer answer = {0};
     struct wire wire;
-    int result = read_frame(watch->fd, &join->session, join->reader, WIRE_JOINED, &wire);
+    int result = tcp_read_frame(watch->fd, &join->session, join->reader, WIRE_JOINED, &wire);
 
     if (result == 0)
         tcp_answer_fields(&wire, &answer);
@@ -279,7 +191,7 @@ static int ask(struct join *join)
     tcp_make_key(join->request.key);
     if (link) {
         link->references++;
-        prove(link, PROOF_OF_JOIN, link->was_dialed, &join->request, join->request.proof);
+        tcp_prove(link, PROOF_OF_JOIN, link->was_dialed, &join->request, join->request.proof);
         tcp_binding_send(join->tentative, link, &join->peer.channel, (struct tcp_verdict){0});
         join->tentative = NULL;
     }
@@ -287,7 +199,7 @@ static int ask(struct join *join)
     wire_start_encoding(&wire, WIRE_JOIN);
     tcp_request_fields(&wire, &join->request);
 
-    const int result = send_frame(join->watch.fd, &join->session, &wire);
+    const int result = tcp_send_frame(join->watch.fd, &join->session, &wire);
     return result < 0 ? result : await(join, EPOLLIN, hear_answer);
 }
 
@@ -371,68 +283,12 @@ static void begin_next(struct completion_source *source, const struct tcp_end *p
     }
 }
 
-static int read_request(int fd, const struct session *session, struct frame_reader *reader,
-                        const struct tcp_domain *tcp, struct tcp_request *request)
-{
-    uint8_t ticket[TCP_KEY_BYTES];
-    struct wire wire;
-    int result = read_frame(fd, session, reader, WIRE_JOIN, &wire);
-
-    *request = (struct tcp_request){0};
-    if (result == 0)
-        tcp_request_fields(&wire, request);
-    if (result < 0 || (result = wire_finish_decoding(&wire)) < 0)
-        return result;
-    tcp_ticket(tcp, request->to_poller, request->to_address, ticket);
-    if (!secret_proofs_equal(ticket, request->ticket))
-        return refuse(EACCES, "the peer has no ticket for the channel that it names");
-    return socket_has_hung_up(fd) ? refuse(ECONNRESET, "the peer hung up during the handshake") : 0;
-}
-
-/* Takes `fd`, even on failure. */
-static int answer(struct completion_source *source, int fd, struct session *session,
-                  const struct tcp_request *request, bool is_private)
-{
-    struct tcp_binding *binding = tcp_binding_make(source, request->to_address);
-    const struct tcp_verdict joined = {.is_joined = true};
-    struct tcp_answer answer = {0};
-    struct tcp_link *link = NULL;
-    struct wire wire;
-    int result = binding ? 0 : refuse(ENOMEM, "no memory for a handshake");
-
-    while (!is_private && (link = tcp_link_next(source, &request->from, link)) &&
-           !is_proved(link, PROOF_OF_JOIN, request, request->proof))
-        continue;
-    answer.has_link = link != NULL;
-    if (result < 0 ||
-        (!link && (result = tcp_link_open(source, &request->from, fd, request->key, false, &link)) < 0)) {
-        free(binding);
-        socket_close(fd);
-        return result;
-    }
-    link->is_private = is_private;
-    source->domain->services->keep_up_with(source->domain, request->peer_timeout_ns);
-    if (answer.has_link) {
-        prove(link, PROOF_OF_JOINED, link->was_dialed, request, answer.proof);
-        tcp_binding_send(binding, link, &request->from.channel, joined);
-    }
-    wire_start_encoding(&wire, WIRE_JOINED);
-    tcp_answer_fields(&wire, &answer);
-    result = send_frame(fd, session, &wire);
-    /* The poller begins to use a new link's socket with its first binding. */
-    if (answer.has_link)
-        socket_close(fd);
-    else
-        tcp_binding_send(binding, link, &request->from.channel, joined);
-    return result;
-}
-
 static void hear_request(struct watch *watch)
 {
     struct join *join = container_of(watch, struct join, watch);
     struct tcp_request request;
     const int fd = watch->fd;
-    int result = read_request(fd, &join->session, join->reader, domain_of(join), &request);
+    int result = tcp_read_request(fd, &join->session, join->reader, domain_of(join), &request);
 
     if (result == -EAGAIN)
         return;
@@ -441,62 +297,9 @@ static void hear_request(struct watch *watch)
     if (result == 0) {
         loop_unwatch(loop_of(join), watch);
         watch->fd = -1;
-        result = answer(join->source, fd, &join->session, &request, join->is_private);
+        result = tcp_answer_request(join->source, fd, &join->session, &request, join->is_private);
     }
     finish(join, result);
-}
-
-static int answer_challenge(struct caller *caller, const struct secret *secret)
-{
-    const int fd = caller->pending.watch.fd;
-    struct wire wire;
-    int result = frame_read(fd, &caller->reader, WIRE_ANY, &wire);
-
-    if (result == 0 && (result = session_answer(&caller->session, secret, JOIN_BINDING, &wire)) == 0)
-        result = frame_send(fd, &wire, -1);
-    return result < 0 ? result : -EAGAIN;
-}
-
-static void hear_caller(struct pending_socket *pending)
-{
-    struct caller *caller = container_of(pending, struct caller, pending);
-    const struct tcp_domain *tcp = container_of(pending->acceptor, struct tcp_domain, acceptor);
-    const struct runtime_services *services = tcp->domain->services;
-    struct session session = caller->session;
-    struct completion_source *source = NULL;
-    struct tcp_request request = {0};
-    const int result = services->secret && !session.is_open
-                           ? answer_challenge(caller, services->secret)
-                           : read_request(pending->watch.fd, &session, &caller->reader, tcp, &request);
-
-    if (result == -EAGAIN)
-        return;
-    if (result < 0 || services->find_source(tcp->domain, request.to_poller, &source) < 0) {
-        pending_socket_close(pending);
-        return;
-    }
-    if (answer(source, pending_socket_take(pending), &session, &request, false) < 0)
-        return;
-    list_for_each (node, &tcp->joins)
-        if (join_in(node)->role == ROLE_WAITER &&
-            join_in(node)->request.from.channel.address == request.to_address)
-            join_free(join_in(node));
-}
-
-static bool admits(struct acceptor *acceptor, int fd)
-{
-    (void)acceptor;
-    (void)fd;
-    return true;
-}
-
-int tcp_joins_listen(struct tcp_domain *tcp, int fd)
-{
-    const struct runtime_services *services = tcp->domain->services;
-
-    tcp->acceptor = (struct acceptor){services->loop, services->connect_timeout_ns, sizeof(struct caller),
-                                      .hear = hear_caller, .admits = admits};
-    return acceptor_open(&tcp->acceptor, fd);
 }
 
 /* Any thread. */
@@ -620,6 +423,13 @@ int tcp_take_socket(struct connection *connection, const struct endpoint *peer, 
     else
         list_append(&domain_of(join)->joins, &join->node);
     return 0;
+}
+
+void tcp_joins_stop_waiting(const struct tcp_domain *tcp, uint32_t address)
+{
+    list_for_each (node, &tcp->joins)
+        if (join_in(node)->role == ROLE_WAITER && join_in(node)->request.from.channel.address == address)
+            join_free(join_in(node));
 }
 
 void tcp_joins_close(struct tcp_domain *tcp)
