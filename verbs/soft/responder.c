@@ -76,6 +76,20 @@ uint8_t *responder_hold_target(struct responder *responder, uint64_t key, uint64
     return hold(responder, key, offset, length, PEAL_REMOTE_WRITE);
 }
 
+/* The write may have come in pieces, and by another connection or a device, so only its ends can be checked.
+ */
+bool responder_may_have_written(struct responder *responder, uint64_t key, uint64_t end, uint64_t length)
+{
+    const uint64_t ends[] = {end - length, end - 1};
+
+    for (size_t i = 0; length > 0 && i < ARRAY_LENGTH(ends); i++) {
+        if (length > end || !hold(responder, key, ends[i], 1, PEAL_REMOTE_WRITE))
+            return false;
+        region_drop(responder->holds, responder->held);
+    }
+    return true;
+}
+
 /* Only a descriptor tells its user the bounds. Any other write is refused before its first chunk lands. */
 int responder_write(struct responder *responder, uint64_t key, uint64_t offset, const uint8_t *bytes,
                     uint32_t length, uint64_t rest)

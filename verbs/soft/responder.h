@@ -64,6 +64,9 @@ int responder_read(struct responder *responder, const struct read_request *reque
 /* For a write whose bytes the caller places. Returns NULL, or the target with the region `held`. */
 uint8_t *responder_hold_target(struct responder *responder, uint64_t key, uint64_t offset, uint64_t length);
 
+/* Whether the peer may write the `length` bytes before the offset `end`, as it says that it has. */
+bool responder_may_have_written(struct responder *responder, uint64_t key, uint64_t end, uint64_t length);
+
 /* `reply_count` must not be 0. */
 INLINE struct reply *responder_oldest(struct responder *responder)
 {

@@ -118,6 +118,17 @@ static int check_send(struct stream_qp *qp, const struct stream_record *record)
     return -EMSGSIZE;
 }
 
+/* The receiver is told `whole`, and will take that many bytes to be in its region. */
+static int check_announced_write(struct stream_qp *qp, const struct stream_record *record)
+{
+    if (!receive_is_posted(&qp->connection->receives) || record->whole < record->size)
+        return -EPROTO;
+    return responder_may_have_written(&qp->responder, record->key, record->offset + record->size,
+                                      record->whole)
+               ? 0
+               : refuse_access(qp);
+}
+
 static int check_data(struct stream_qp *qp, const struct stream_record *record)
 {
     if (qp->reads_open == 0 || oldest_read(qp)->sequence != qp->acks_received)
@@ -154,7 +165,7 @@ static int begin(struct stream_qp *qp, const struct stream_record *record, const
         stream_qp_report(qp, (struct event){EVENT_FORFEIT, .counter = record->immediate});
     else if (record->type != STREAM_WRITE)
         return serve_read(qp, record, payload);
-    return record->flags & STREAM_IMMEDIATE && !receive_is_posted(&qp->connection->receives) ? -EPROTO : 0;
+    return record->flags & STREAM_IMMEDIATE ? check_announced_write(qp, record) : 0;
 }
 
 static void deliver(struct stream_qp *qp, const struct stream_record *record, uint64_t length, uint8_t flags)

@@ -43,6 +43,8 @@ enum {
     AT_ACKS = 16,
     AT_OFFSET = 40,
     AT_SIZE = 48,
+    AT_WHOLE = 56,
+    FLAG_IMMEDIATE = 2,
 };
 
 static struct {
@@ -329,6 +331,12 @@ static void refuse(struct forgery forgery)
       {{AT_LENGTH, 4, PAGE_BYTES + 1}, {AT_SIZE, 8, PAGE_BYTES + 1}}, \
       .padding = PAGE_BYTES + 1 - OPERATION_BYTES, .cause = -EACCES) \
     X(a_writes_range_wraps_around, PEAL_WRITE, SERVER, {{AT_OFFSET, 8, UINT64_MAX - 7}}, .cause = -EACCES) \
+    X(a_write_announces_less_than_it_has, PEAL_WRITE, SERVER, \
+      {{AT_FLAGS, 1, FLAG_IMMEDIATE}, {AT_WHOLE, 8, OPERATION_BYTES - 1}}, .cause = -EPROTO) \
+    X(a_write_announces_bytes_before_its_region, PEAL_WRITE, SERVER, \
+      {{AT_FLAGS, 1, FLAG_IMMEDIATE}, {AT_WHOLE, 8, OPERATION_BYTES + 1}}, .cause = -EACCES) \
+    X(a_write_announces_a_length_that_wraps_around, PEAL_WRITE, SERVER, \
+      {{AT_FLAGS, 1, FLAG_IMMEDIATE}, {AT_WHOLE, 8, UINT64_MAX}}, .cause = -EACCES) \
     X(a_read_is_longer_than_its_region, PEAL_READ, SERVER, {{AT_SIZE, 8, PAGE_BYTES + 1}}, .cause = -EACCES) \
     X(a_reads_range_wraps_around, PEAL_READ, SERVER, {{AT_SIZE, 8, UINT64_MAX}}, .cause = -EACCES) \
     X(a_reply_is_longer_than_its_read, PEAL_READ, CLIENT, {{AT_LENGTH, 4, OPERATION_BYTES + 1}}, .padding = 1, \
