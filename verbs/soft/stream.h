@@ -19,11 +19,11 @@
 enum {
     STREAM_POLL_BYTES = 256 << 10, /* that a poll receives from one stream */
     STREAM_COPIED_BYTES = 2 << 10, /* a payload up to this long is copied into its batch */
-    STREAM_STAGE_BYTES = 64 << 10, /* for a batch's headers and copied payloads */
     /* A batch ends on a whole offloaded segment, since a few bytes more would cost as much as another. */
     STREAM_SEGMENT_BYTES = 65152,
     STREAM_BATCH_BYTES = 4 * STREAM_SEGMENT_BYTES,      /* which is also the longest turn */
     STREAM_LONE_BATCH_BYTES = 8 * STREAM_SEGMENT_BYTES, /* for one that `is_lone` */
+    STREAM_STAGE_BYTES = STREAM_BATCH_BYTES,            /* for a batch's headers and copied payloads */
     STREAM_BATCH_IOVS = 256,
     STREAM_BUFFERED_BYTES = 8 << 10, /* a payload up to this long is received into the stream's buffer */
     STREAM_AHEAD_BYTES = 64 << 10,   /* the most that is received without knowing where it goes */
@@ -95,7 +95,7 @@ struct stream {
     uint32_t goodbye_count;
     uint32_t goodbye_capacity;
     struct stream_record *goodbyes;
-    _Atomic bool is_sending; /* a lock, which another thread takes only in stream_beat() */
+    _Atomic bool is_sending; /* a lock, which another thread takes only for heartbeats */
     _Atomic bool has_sent;   /* since the last stream_beat() */
     struct stream_batch batch;
 
@@ -412,6 +412,10 @@ RARE void streams_let_go(struct streams *set);
 void stream_say_goodbye(struct stream *stream, struct stream_record goodbye);
 /* Sets `is_unused`. */
 void stream_note_use(struct stream *stream);
+/* `is_sending`. The poller waits for it, and any other thread only tries. */
+void stream_lock(struct stream *stream);
+bool stream_try_lock(struct stream *stream);
+void stream_unlock(struct stream *stream);
 /* Any one thread, if the carrier can send from there. Sends something, unless the poller has done so. */
 void stream_beat(struct stream *stream);
 

@@ -20,27 +20,31 @@ enum {
 _Static_assert(STREAM_MASKED_COMPARE_SWAP - STREAM_WRITE == OP_MASKED_COMPARE_SWAP - OP_WRITE,
                "one-sided requests are in one order");
 
-/* The other thread holds the lock for one call that does not block, and only if the poller has been idle. */
+bool stream_try_lock(struct stream *stream)
+{
+    return !atomic_exchange_explicit(&stream->is_sending, true, memory_order_acquire);
+}
+
+/* The other thread holds the lock for calls that do not block, and only if the poller has been idle. */
 static RARE void await_lock(struct stream *stream)
 {
     PUT_OFF_CANCELLATION();
 
     /* Yielding would not let that thread run on the core of a real-time poller. */
-    for (uint32_t spins = 0; atomic_exchange_explicit(&stream->is_sending, true, memory_order_acquire);
-         spins++)
+    for (uint32_t spins = 0; !stream_try_lock(stream); spins++)
         if (spins < LOCK_SPINS)
             cpu_relax();
         else
             (void)nanosleep(&(struct timespec){.tv_nsec = LOCK_NAP_NS}, NULL);
 }
 
-static void lock(struct stream *stream)
+void stream_lock(struct stream *stream)
 {
-    if (unlikely(atomic_exchange_explicit(&stream->is_sending, true, memory_order_acquire)))
+    if (unlikely(!stream_try_lock(stream)))
         await_lock(stream);
 }
 
-static void unlock(struct stream *stream)
+void stream_unlock(struct stream *stream)
 {
     store_release(&stream->is_sending, false);
 }
@@ -421,9 +425,9 @@ static void spill(struct stream *stream)
 
 void stream_spill(struct stream *stream)
 {
-    lock(stream);
+    stream_lock(stream);
     spill(stream);
-    unlock(stream);
+    stream_unlock(stream);
 }
 
 void streams_let_go(struct streams *set)
@@ -447,7 +451,7 @@ bool stream_transmit(struct stream *stream)
     stream_unlist(&stream->sender);
     if (unlikely(stream->cause))
         return false;
-    lock(stream);
+    stream_lock(stream);
 
     const bool is_new = batch->bytes == 0 && !batch->refusal;
     const bool is_shared = !list_is_empty(&stream->short_turns);
@@ -462,7 +466,7 @@ bool stream_transmit(struct stream *stream)
         finish_batch(stream);
     else if (batch->borrows_window)
         spill(stream); /* the window can close at any moment */
-    unlock(stream);
+    stream_unlock(stream);
 
     if (likely(has_sent)) {
         store_relaxed(&stream->has_sent, true);
@@ -520,9 +524,9 @@ void stream_say_goodbye(struct stream *stream, struct stream_record goodbye)
     if (stream->cause)
         return;
     if (stream->batch.bytes == 0) {
-        lock(stream);
+        stream_lock(stream);
         (void)stream_record_encode(goodbye, stage(stream, STREAM_HEADER_BYTES));
-        unlock(stream);
+        stream_unlock(stream);
     } else if (stream->goodbye_count < stream->goodbye_capacity || make_room_for_goodbye(stream)) {
         stream->goodbyes[stream->goodbye_count++] = goodbye;
     }
@@ -535,12 +539,11 @@ void stream_beat(struct stream *stream)
     const struct stream_batch *batch = &stream->batch;
     uint8_t beat = STREAM_BEAT;
 
-    if (atomic_exchange_explicit(&stream->has_sent, false, memory_order_relaxed) ||
-        atomic_exchange_explicit(&stream->is_sending, true, memory_order_acquire))
+    if (atomic_exchange_explicit(&stream->has_sent, false, memory_order_relaxed) || !stream_try_lock(stream))
         return;
     if (!batch->refusal && batch->first != batch->count)
         (void)send_batch(stream);
     else if (!batch->refusal)
         (void)stream->carrier->send(stream, &(struct iovec){&beat, sizeof beat}, 1);
-    unlock(stream);
+    stream_unlock(stream);
 }

@@ -126,7 +126,8 @@ static bool has_beaten(struct peer *peer)
     /* A peer that has been sent the end of the stream is to hang up, and cannot keep the link by talking. */
     if (link->is_retiring && tcp_carrier.has_delivered(&link->stream))
         return false;
-    return atomic_exchange(&link->has_heard, false) ||
+    const bool has_beats = tcp_take_beats(link);
+    return atomic_exchange(&link->has_heard, false) || has_beats ||
            (ioctl(link->watch.fd, SIOCINQ, &unread) == 0 && unread > 0);
 }
 

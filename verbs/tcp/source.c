@@ -49,8 +49,62 @@ static ssize_t send_bytes(struct stream *stream, const struct iovec *iovs, uint3
     return likely(sent >= 0) ? sent : result_of_failure();
 }
 
+static void wake_only_for(struct tcp_link *link, int bytes)
+{
+    (void)setsockopt(link->watch.fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);
+}
+
+static size_t count_beats(const uint8_t *bytes, size_t length)
+{
+    size_t count = 0;
+
+    while (count < length && bytes[count] == STREAM_BEAT)
+        count++;
+    return count;
+}
+
+/* The stream has taken all before `bytes`, which have just come. */
+static RARE void park_if_only_beats(struct stream *stream, const uint8_t *bytes, size_t length)
+{
+    if (count_beats(bytes, length) < length)
+        return;
+    wake_only_for(tcp_link_of(stream), STREAM_HEADER_BYTES);
+    /* PARKED: the poller has finished reading. Pairs with tcp_take_beats(). */
+    store_release(&tcp_link_of(stream)->is_parked, true);
+}
+
+static RARE void unpark(struct tcp_link *link)
+{
+    stream_lock(&link->stream);
+    store_relaxed(&link->is_parked, false);
+    stream_unlock(&link->stream);
+    wake_only_for(link, 1);
+}
+
+bool tcp_take_beats(struct tcp_link *link)
+{
+    uint8_t bytes[STREAM_HEADER_BYTES];
+
+    if (!load_relaxed(&link->is_parked) || !stream_try_lock(&link->stream))
+        return false;
+    /* Pairs with PARKED. */
+    const ssize_t length =
+        load_acquire(&link->is_parked) ? recv(link->watch.fd, bytes, sizeof bytes, MSG_PEEK) : 0;
+    const size_t beats = count_beats(bytes, (size_t)MAX(length, 0));
+
+    if (beats > 0)
+        (void)recv(link->watch.fd, bytes, beats, 0);
+    /* A record has begun. The poller must take that much, or a peer that stops there would seem alive. */
+    if ((ssize_t)beats < length)
+        wake_only_for(link, 1);
+    stream_unlock(&link->stream);
+    return beats > 0;
+}
+
 static ssize_t receive_bytes(struct stream *stream, const struct iovec *iovs, uint32_t count)
 {
+    if (unlikely(load_relaxed(&tcp_link_of(stream)->is_parked)))
+        unpark(tcp_link_of(stream));
     struct msghdr message = {.msg_iov = (struct iovec *)iovs, .msg_iovlen = count};
     const long received =
         count == 1 ? syscall(SYS_recvfrom, fd_of(stream), iovs->iov_base, iovs->iov_len, 0, NULL, NULL)
@@ -62,6 +116,8 @@ static ssize_t receive_bytes(struct stream *stream, const struct iovec *iovs, ui
     if (received < 0)
         return result_of_failure();
     store_relaxed(&tcp_link_of(stream)->has_heard, true);
+    if (unlikely(received < STREAM_HEADER_BYTES) && stream->start == stream->end && stream->left == 0)
+        park_if_only_beats(stream, iovs->iov_base, (size_t)received);
     return received;
 }
 

@@ -27,6 +27,7 @@ struct tcp_link {
     /* The poller's. */
     struct mailbox_message failure;
     _Atomic bool has_heard; /* since the control thread last looked */
+    _Atomic bool is_parked; /* see tcp_take_beats(); it is cleared only under the stream's lock */
     bool is_attached;
     bool is_watched;  /* by epoll; a link that has long been hot is not */
     bool awaits_room; /* epoll is to tell of that */
@@ -77,6 +78,11 @@ void tcp_source_attach(struct tcp_link *link);
 /* `link` may be NULL. */
 void tcp_source_set_hot(struct tcp_source *source, struct tcp_link *link);
 void tcp_source_unwatch(struct tcp_link *link);
+/*
+ * On the control thread. Returns whether there were any. A link on which the poller has found only heartbeats
+ * is parked: epoll tells of no input that is too short for a record, and this reads the heartbeats instead.
+ */
+bool tcp_take_beats(struct tcp_link *link);
 /* Finds the links that have input or room. */
 void tcp_source_look(struct tcp_source *source);
 

@@ -33,6 +33,9 @@ static struct direct_use {
     struct memory memory;
     uint64_t bytes;
 } sent, received;
+/* Of this thread's calls: how many have received anything, and the most that one of a single piece has
+ * offered. */
+static _Thread_local uint64_t receptions, most_offered;
 
 static void count_use(struct direct_use *use, const struct iovec *iovs, long moved)
 {
@@ -58,6 +61,9 @@ __attribute__((visibility("default"), no_sanitize("address"))) long syscall(long
         real = (long (*)(long, ...))dlsym(RTLD_NEXT, "syscall");
 
     const long result = real(sysno, words[0], words[1], words[2], words[3], words[4], words[5]);
+    receptions += (sysno == SYS_recvfrom || sysno == SYS_recvmsg) && result > 0;
+    if (sysno == SYS_sendto)
+        most_offered = MAX(most_offered, (uint64_t)words[2]);
     if (sysno == SYS_sendto || sysno == SYS_recvfrom)
         count_use(sysno == SYS_sendto ? &sent : &received, &(struct iovec){(void *)words[1], words[2]},
                   result);
@@ -119,6 +125,26 @@ static void a_flush_is_one_call_for_each_peer(void)
     }
 }
 
+/* How much of it the kernel takes at once is for the kernel to say. */
+static void a_flush_offers_a_queue_of_short_messages_whole(void)
+{
+    enum {
+        MESSAGES = 200,
+        BYTES = 1000
+    };
+    struct end a = SPINNING_END(), b = SPINNING_END();
+    const struct memory memory = end_alloc(&a, BYTES, 0);
+
+    tcp_connect(&a, &b, (struct peal_channel_options){.send_depth = MESSAGES, .receive_depth = MESSAGES});
+    end_idle(&a, GLANCE_NS);
+    for (int i = 0; i < MESSAGES; i++)
+        OK(peal_send(a.queue, a.channel, whole(memory), 0, PEAL_QUIET));
+    peal_flush(a.queue);
+    CHECK(most_offered >= MESSAGES * BYTES);
+    for (int i = 0; i < MESSAGES; i++)
+        CHECK_EQ(EXPECT(&b, PEAL_MESSAGE, 0).length, BYTES);
+}
+
 static uint64_t calls_in_idle_passes(struct end *end)
 {
     end_idle(end, GLANCE_NS);
@@ -165,6 +191,25 @@ static void idle_peers_let_a_poller_sleep(void)
     const struct tally start = watch_start(&watch);
     CHECK_EQ(peal_reap(hub.queue, &(struct peal_completion){0}, 1, 10 * GLANCE_NS), 0);
     CHECK(watch_stop(&watch, start).system_calls < IDLE_PEERS);
+}
+
+/* The poller hears each peer's first heartbeat. The peers still count as alive, and a message wakes it. */
+static void heartbeats_let_a_poller_sleep(void)
+{
+    const struct end hub = TCP_END(.direct_pollers = 1, .spin_ns = 1, .peer_timeout_ns = 3 * PEAL_SECOND / 2);
+    struct end near[PEERS], far[PEERS];
+
+    for (int i = 0; i < PEERS; i++) {
+        near[i] = hub;
+        far[i] = QUIET_END(.ring_pollers = 1);
+        tcp_connect(&far[i], &near[i], NO_OPTIONS);
+    }
+    end_idle(&near[0], GLANCE_NS);
+    receptions = 0;
+    CHECK_EQ(peal_reap(hub.queue, &(struct peal_completion){0}, 1, 5 * PEAL_SECOND / 2), 0);
+    CHECK(receptions <= 2 * PEERS);
+    for (int i = 0; i < PEERS; i++)
+        CHECK_DELIVERS(&far[i]);
 }
 
 /* Gives the ticket. A send goes to a receive that the peer posts. */
@@ -283,7 +328,9 @@ static void a_prepared_channel_takes_tcp_only_by_name(void)
 
 const struct test_case cost_cases[] = {
     CASE(a_flush_is_one_call_for_each_peer),
+    CASE(a_flush_offers_a_queue_of_short_messages_whole),
     CASE(idle_peers_add_no_call_to_a_pass),
+    CASE(heartbeats_let_a_poller_sleep),
     CASE(idle_peers_let_a_poller_sleep),
     CASE(long_payloads_are_not_copied),
     CASE(a_long_transfer_lets_another_channel_pass),

@@ -203,7 +203,8 @@ struct forgery {
     size_t padding; /* bytes added */
     size_t cut;     /* bytes left off */
     bool hangs_up;
-    int cause; /* with which the victim's channel ends */
+    bool follows_a_beat; /* which the victim has taken alone */
+    int cause;           /* with which the victim's channel ends */
 };
 
 /* A page, between two that nothing may touch. */
@@ -278,6 +279,10 @@ static void forge(const struct forgery *forgery, struct end *client)
     for (const struct edit *edit = forgery->edits; edit < forgery->edits + 2; edit++)
         memcpy(bytes + edit->at, &(uint64_t){htole64(edit->value)}, edit->width);
     memset(bytes + length, PADDING, forgery->padding);
+    if (forgery->follows_a_beat) {
+        relay_give(forgery->victim, (uint8_t[]){TYPE_BEAT}, 1);
+        end_idle(client, GLANCE_NS);
+    }
     relay_give(forgery->victim, bytes, length + forgery->padding - forgery->cut);
     if (forgery->hangs_up)
         shutdown(relay.fds[forgery->victim], SHUT_WR);
@@ -349,6 +354,8 @@ static void refuse(struct forgery forgery)
       .cause = -ECONNRESET) \
     X(the_stream_ends_in_a_message, PEAL_SEND, SERVER, .cut = 1, .hangs_up = true, .cause = -ECONNRESET) \
     X(the_stream_ends_in_a_reply, PEAL_READ, CLIENT, .cut = 1, .hangs_up = true, .cause = -ECONNRESET) \
+    X(an_idle_stream_stalls_in_a_header, PEAL_SEND, SERVER, .cut = OPERATION_BYTES + HEADER_BYTES - 2, \
+      .follows_a_beat = true, .cause = -EHOSTDOWN) \
     X(the_stream_stalls_in_a_write, PEAL_WRITE, SERVER, .cut = 1, .cause = -EHOSTDOWN)
 
 #define DEFINE_CASE(name, ...) static void name(void) { refuse((struct forgery){__VA_ARGS__}); }
