@@ -5,12 +5,12 @@
 #pragma once
 
 #include "ring/ring.h"
+#include "verbs/soft/request.h"
 
 enum {
     SHM_FORMAT = 2,
     SHM_RING_BYTES = 512 << 10,
     SHM_CHUNK_BYTES = 32 << 10, /* the longest payload, so that the two copies of a transfer overlap */
-    SHM_ADDRESS_MASK = 0xffff,  /* the part of an address that is a channel's slot */
     SHM_POSITIONS_PER_LINE = RING_LINE_BYTES / sizeof(uint64_t),
 };
 
@@ -52,13 +52,6 @@ enum record_flags {
     RECORD_EARLY = 1 << 5,      /* of a CLOSE: the reader's end is moving here, and may have yet to arrive */
 };
 
-enum close_reason {
-    CLOSE_ORDERLY = 1,
-    CLOSE_FAILED,
-    CLOSE_ACCESS,   /* the next unfinished request was refused */
-    CLOSE_TOO_LONG, /* the next unfinished request did not fit its receive */
-};
-
 struct shm_record {
     struct ring_mark mark;
     uint8_t type;
@@ -66,18 +59,7 @@ struct shm_record {
     uint16_t length;  /* of the payload */
     uint32_t address; /* of the channel at the reader; 0 if the record was withdrawn */
     uint32_t count;
-    struct shm_details {
-        uint64_t key;
-        uint64_t offset;
-        union {
-            uint64_t size;
-            uint64_t operand;
-        };
-        union {
-            uint64_t immediate;
-            uint64_t expected;
-        };
-    } details;
+    struct request_details details;
 };
 
 /* The start of a memfd. The ring follows, then a line of positions for every eight of the writer's slots. */

@@ -30,7 +30,7 @@ int shm_link_make_outbound(struct shm_link *link, uint32_t max_channels)
      * however few channels this side has at once. Each HELLO in the ring may need one more, for a channel
      * that has closed.
      */
-    link->goodbye_capacity = SHM_ADDRESS_MASK + max_channels + SHM_RING_BYTES / sizeof(struct shm_record);
+    link->goodbye_capacity = ADDRESS_SLOT_MASK + max_channels + SHM_RING_BYTES / sizeof(struct shm_record);
     link->goodbyes = pages_reserve(link->goodbye_capacity * sizeof *link->goodbyes, "a link");
     link->out_position_lines = max_channels / SHM_POSITIONS_PER_LINE + 1;
 
@@ -68,7 +68,7 @@ int shm_link_accept(struct shm_link *link, int memfd, int socket_fd, int epoll_f
 
     const size_t beyond = MAX((size_t)status.st_size, shm_area_bytes()) - shm_area_bytes();
     const uint32_t lines =
-        (uint32_t)MIN(beyond / RING_LINE_BYTES, SHM_ADDRESS_MASK / SHM_POSITIONS_PER_LINE + 1);
+        (uint32_t)MIN(beyond / RING_LINE_BYTES, ADDRESS_SLOT_MASK / SHM_POSITIONS_PER_LINE + 1);
     int result = pages_map_shared(memfd, area_bytes(lines), true, &area);
 
     link->alarm = (struct alarm){socket_fd, discard_signals};

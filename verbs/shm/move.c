@@ -146,7 +146,7 @@ static void announce_arrival(struct shm_qp *shm)
 {
     const struct shm_link *link = load_relaxed(&shm->link);
     struct early_goodbye *early =
-        &shm_source_of(shm->connection->source)->early_goodbyes[shm->address & SHM_ADDRESS_MASK];
+        &shm_source_of(shm->connection->source)->early_goodbyes[shm->address & ADDRESS_SLOT_MASK];
 
     if (early->link == link && early->goodbye.address == shm->address) {
         early->link = NULL;

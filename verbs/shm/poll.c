@@ -159,7 +159,7 @@ static int take_answer(struct shm_qp *shm, const struct shm_record *record, cons
 /* The close reason of a QP that has ended, and may have been freed long ago. */
 static enum close_reason how_it_ended(const struct shm_source *source, uint32_t address)
 {
-    const uint32_t slot = address & SHM_ADDRESS_MASK;
+    const uint32_t slot = address & ADDRESS_SLOT_MASK;
 
     return slot < source->slot_count && source->closed_in_order[slot] == address ? CLOSE_ORDERLY
                                                                                  : CLOSE_FAILED;
@@ -198,7 +198,7 @@ void shm_take_goodbye(struct shm_qp *shm, struct goodbye goodbye)
 static RARE void keep_early_goodbye(const struct shm_source *source, const struct shm_link *link,
                                     const struct shm_record *record)
 {
-    const uint32_t slot = record->address & SHM_ADDRESS_MASK;
+    const uint32_t slot = record->address & ADDRESS_SLOT_MASK;
 
     if (slot < source->slot_count)
         source->early_goodbyes[slot] =

@@ -124,14 +124,7 @@ static enum posted post_served_read(struct shm_qp *shm, const struct op *op)
 
     if (!record)
         return POST_BLOCKED;
-    record->details.key = op->extent->key;
-    record->details.offset = op->extent->address + op->offset;
-    if (type == RECORD_FETCH_ADD || type == RECORD_COMPARE_SWAP) {
-        record->details.operand = op->operand;
-        record->details.expected = op->expected;
-    } else {
-        record->details.size = op->length;
-    }
+    record->details = details_of_read(op, op->extent->key, op->extent->address + op->offset);
     if (length > 0)
         memcpy(shm_payload(record, type), op_operands(op), length);
     shm->reads_open++;

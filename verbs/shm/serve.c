@@ -5,19 +5,12 @@
 
 static int serve_read(struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload)
 {
-    const struct read_request request = {.kind = OP_READ + (record->type - (uint32_t)RECORD_READ),
-                                         .sequence = shm->acks_owed,
-                                         .key = record->details.key,
-                                         .offset = record->details.offset,
-                                         .length = record->details.size,
-                                         .operand = record->details.operand,
-                                         .expected = record->details.expected,
-                                         .operands = payload};
+    const enum op_kind kind = OP_READ + (record->type - (uint32_t)RECORD_READ);
 
     if (!(record->flags & RECORD_WANTS_ACK) ||
-        (op_is_masked(request.kind) && record->length != sizeof(struct masked_operands)))
+        (op_is_masked(kind) && record->length != sizeof(struct masked_operands)))
         return -EPROTO;
-    return responder_read(&shm->responder, &request);
+    return responder_read(&shm->responder, kind, shm->acks_owed, &record->details, payload);
 }
 
 int shm_serve(struct shm_qp *shm, const struct shm_record *record, const uint8_t *payload)

@@ -65,7 +65,7 @@ static void connection_publish(struct connection *connection)
 static _Atomic uint64_t *position_word(const struct connection *connection, const struct shm_link *link)
 {
     return shm_area_position(link->out_area, link->out_position_lines,
-                             connection->address & SHM_ADDRESS_MASK);
+                             connection->address & ADDRESS_SLOT_MASK);
 }
 
 static uint64_t position(const struct connection *connection)
@@ -168,7 +168,7 @@ void shm_share_position(const struct shm_qp *shm)
         return;
 
     _Atomic uint64_t *word =
-        shm_area_position(link->in_area, link->in_position_lines, shm->peer_address & SHM_ADDRESS_MASK);
+        shm_area_position(link->in_area, link->in_position_lines, shm->peer_address & ADDRESS_SLOT_MASK);
     if (word)
         handed_share(shm->connection->handed, word, shm->peer_address);
 }
@@ -231,7 +231,7 @@ static void stop(struct connection *connection, int cause)
     shm->stopped_untold = !link;
     shm->reason = goodbye.reason;
     if (goodbye.reason == CLOSE_ORDERLY)
-        shm_source_of(connection->source)->closed_in_order[shm->address & SHM_ADDRESS_MASK] = shm->address;
+        shm_source_of(connection->source)->closed_in_order[shm->address & ADDRESS_SLOT_MASK] = shm->address;
     if (link)
         shm_say_goodbye(link, goodbye);
 }

@@ -138,12 +138,12 @@ INLINE struct shm_qp *shm_qp_in_slot(const struct shm_source *source, uint32_t s
 
 static inline _Atomic(struct shm_qp *) *shm_qp_entry(const struct connection *connection)
 {
-    return &shm_source_of(connection->source)->qps[connection->address & SHM_ADDRESS_MASK];
+    return &shm_source_of(connection->source)->qps[connection->address & ADDRESS_SLOT_MASK];
 }
 
 INLINE struct shm_qp *shm_qp_named(const struct shm_source *source, uint32_t address)
 {
-    const uint32_t slot = address & SHM_ADDRESS_MASK;
+    const uint32_t slot = address & ADDRESS_SLOT_MASK;
     struct shm_qp *shm = likely(slot < source->slot_count) ? shm_qp_in_slot(source, slot) : NULL;
 
     return likely(shm && shm->address == address) ? shm : NULL;

@@ -15,12 +15,12 @@
 #include <errno.h>
 #include <string.h>
 
-#include "verbs/op.h"
+#include "verbs/soft/request.h"
 
 enum {
     STREAM_FORMAT = 1,
     STREAM_HEADER_BYTES = 32,
-    STREAM_HEADER_MAX = STREAM_HEADER_BYTES + 32,
+    STREAM_HEADER_MAX = STREAM_HEADER_BYTES + sizeof(struct request_details),
     STREAM_LENGTH_MAX = 1 << 20,
 };
 
@@ -36,20 +36,13 @@ enum stream_type {
     STREAM_MASKED_FETCH_ADD, /* `size` is the target's, and the payload is a struct masked_operands */
     STREAM_MASKED_COMPARE_SWAP,
     STREAM_DATA,  /* for the oldest request that is not acknowledged; the last record acknowledges it */
-    STREAM_CLOSE, /* `immediate` is an enum stream_close, and `credits` counts the receives that were used */
+    STREAM_CLOSE, /* `immediate` is an enum close_reason, and `credits` counts the receives that were used */
 };
 
 enum stream_flags {
     STREAM_MORE = 1 << 0, /* another record of this send, write or data follows; it excludes the rest */
     STREAM_IMMEDIATE = 1 << 1,
     STREAM_INVALIDATE = 1 << 2, /* of a send: `immediate` is the key of a window to close */
-};
-
-enum stream_close {
-    STREAM_CLOSE_ORDERLY = 1,
-    STREAM_CLOSE_FAILED,
-    STREAM_CLOSE_ACCESS,   /* the oldest request that is not acknowledged was refused */
-    STREAM_CLOSE_TOO_LONG, /* that request did not fit its receive */
 };
 
 struct stream_record {
@@ -65,20 +58,11 @@ struct stream_record {
     uint32_t immediate;
     uint32_t padding; /* 0; the kernel copies a long payload faster if it stays aligned */
 
-    uint64_t key;
-    uint64_t offset;
-    union {
-        uint64_t size;
-        uint64_t operand;
-    };
-    union {
-        uint64_t expected;
-        uint64_t whole; /* of a write with immediate data: the length that the receiver is told */
-    };
+    struct request_details details;
 };
 
 /* From a QP that has no counts to give. */
-static inline struct stream_record stream_goodbye(uint32_t address, enum stream_close reason)
+static inline struct stream_record stream_goodbye(uint32_t address, enum close_reason reason)
 {
     return (struct stream_record){STREAM_CLOSE, .address = address, .credits = COUNTER_ORIGIN,
                                   .acks = COUNTER_ORIGIN, .immediate = reason};
@@ -118,9 +102,8 @@ INLINE uint32_t stream_record_encode(struct stream_record record, uint8_t *bytes
     memcpy(bytes, &record, STREAM_HEADER_BYTES);
     if (stream_header_bytes(record.type) == STREAM_HEADER_BYTES)
         return STREAM_HEADER_BYTES;
-    memcpy(bytes + STREAM_HEADER_BYTES, (const uint8_t *)&record + offsetof(struct stream_record, key),
-           STREAM_HEADER_MAX - STREAM_HEADER_BYTES);
-    stream_order_words(bytes + STREAM_HEADER_BYTES, STREAM_HEADER_MAX - STREAM_HEADER_BYTES);
+    memcpy(bytes + STREAM_HEADER_BYTES, &record.details, sizeof record.details);
+    stream_order_words(bytes + STREAM_HEADER_BYTES, sizeof record.details);
     return STREAM_HEADER_MAX;
 }
 
@@ -136,8 +119,8 @@ INLINE bool stream_record_is_valid(const struct stream_record *record)
     case STREAM_SEND:
         return has_more || flags == 0 || flags == STREAM_IMMEDIATE || flags == STREAM_INVALIDATE;
     case STREAM_WRITE:
-        return has_more ? record->length < record->size
-                        : record->length == record->size && (flags == 0 || flags == STREAM_IMMEDIATE);
+        return has_more ? record->length < record->details.size
+                        : record->length == record->details.size && (flags == 0 || flags == STREAM_IMMEDIATE);
     case STREAM_DATA:
         return has_more || flags == 0;
     case STREAM_MASKED_FETCH_ADD:
@@ -150,7 +133,7 @@ INLINE bool stream_record_is_valid(const struct stream_record *record)
 
 /*
  * Decodes the header at the start of `length` bytes. Returns the header's length; 0 if more bytes are needed;
- * or -EPROTO. A heartbeat sets only `type`, and only a one-sided request sets the fields from `key` on.
+ * or -EPROTO. A heartbeat sets only `type`, and only a one-sided request sets `details`.
  */
 INLINE int stream_record_decode(struct stream_record *record, const uint8_t *bytes, size_t length)
 {
@@ -166,9 +149,8 @@ INLINE int stream_record_decode(struct stream_record *record, const uint8_t *byt
     memcpy(record, bytes, STREAM_HEADER_BYTES);
     stream_order_header(record);
     if (header_bytes > STREAM_HEADER_BYTES) {
-        uint8_t *details = (uint8_t *)record + offsetof(struct stream_record, key);
-        memcpy(details, bytes + STREAM_HEADER_BYTES, STREAM_HEADER_MAX - STREAM_HEADER_BYTES);
-        stream_order_words(details, STREAM_HEADER_MAX - STREAM_HEADER_BYTES);
+        memcpy(&record->details, bytes + STREAM_HEADER_BYTES, sizeof record->details);
+        stream_order_words(&record->details, sizeof record->details);
     }
     return likely(stream_record_is_valid(record)) ? (int)header_bytes : -EPROTO;
 }

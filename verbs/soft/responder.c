@@ -108,8 +108,9 @@ int responder_write(struct responder *responder, uint64_t key, uint64_t offset, 
 }
 
 /* The caller holds the region. */
-static int apply_atomic(const struct responder *responder, const struct read_request *request,
-                        uint8_t *target, struct reply *reply)
+static int apply_atomic(const struct responder *responder, enum op_kind kind,
+                        const struct request_details *request, const void *masks, uint8_t *target,
+                        struct reply *reply)
 {
     bool is_whole = true;
 
@@ -122,29 +123,27 @@ static int apply_atomic(const struct responder *responder, const struct read_req
     }
 
     _Atomic bool *lock = masked_lock(target, reply->left);
-    if (op_is_masked(request->kind)) {
+    if (op_is_masked(kind)) {
         struct masked_operands operands;
-        memcpy(&operands, request->operands, sizeof operands);
+        memcpy(&operands, masks, sizeof operands);
         is_whole = masked_apply(target, (uint32_t)(reply->left / sizeof(uint64_t)),
-                                request->kind == OP_MASKED_FETCH_ADD, &operands, reply->values);
+                                kind == OP_MASKED_FETCH_ADD, &operands, reply->values);
     } else {
-        reply->values[0] =
-            cpu_atomic(target, request->kind == OP_FETCH_ADD, request->operand, request->expected);
+        reply->values[0] = cpu_atomic(target, kind == OP_FETCH_ADD, request->operand, request->expected);
     }
     masked_unlock(lock);
     return is_whole ? 0 : -EIO;
 }
 
 /* A read is checked now, so that nothing behind a refused one takes effect, and copied when there is room. */
-int responder_read(struct responder *responder, const struct read_request *request)
+int responder_read(struct responder *responder, enum op_kind kind, uint32_t sequence,
+                   const struct request_details *request, const void *operands)
 {
-    const bool masked = op_is_masked(request->kind);
-    struct reply reply = {.sequence = request->sequence,
-                          .is_value = request->kind != OP_READ,
-                          .key = request->key,
+    const bool masked = op_is_masked(kind);
+    struct reply reply = {sequence, .is_value = kind != OP_READ, .key = request->key,
                           .offset = request->offset};
 
-    reply.left = reply.is_value && !masked ? sizeof(uint64_t) : request->length;
+    reply.left = reply.is_value && !masked ? sizeof(uint64_t) : request->size;
     if (responder->reply_count == RESPONDER_DEPTH ||
         (masked && reply.left != 8 && reply.left != 16 && reply.left != 32))
         return -EPROTO;
@@ -156,7 +155,8 @@ int responder_read(struct responder *responder, const struct read_request *reque
                                reply.is_value ? PEAL_REMOTE_ATOMIC | PEAL_CPU_ATOMICS : PEAL_REMOTE_READ);
         if (!target)
             return -EACCES;
-        const int result = reply.is_value ? apply_atomic(responder, request, target, &reply) : 0;
+        const int result =
+            reply.is_value ? apply_atomic(responder, kind, request, operands, target, &reply) : 0;
         region_drop(responder->holds, responder->held);
         if (result < 0)
             return result;

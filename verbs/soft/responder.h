@@ -12,6 +12,7 @@
 #pragma once
 
 #include "verbs/provider.h"
+#include "verbs/soft/request.h"
 
 #define WINDOW_KEY_BIT (UINT32_C(1) << 31)
 
@@ -20,18 +21,6 @@ enum {
 };
 
 _Static_assert((int)RESPONDER_DEPTH <= RESULTS_KEPT, "a tally has the result of every unanswered atomic");
-
-/* A read or an atomic, as the peer sent it. */
-struct read_request {
-    uint32_t kind;     /* an enum op_kind */
-    uint32_t sequence; /* the provider's number for the request, copied to the reply */
-    uint64_t key;
-    uint64_t offset;
-    uint64_t length; /* of a read, or of a masked atomic's target */
-    uint64_t operand;
-    uint64_t expected;
-    const uint8_t *operands; /* a masked atomic's struct masked_operands */
-};
 
 /* What the peer is still owed for a read or an atomic. */
 struct reply {
@@ -59,7 +48,10 @@ struct responder {
 /* These return 0, or the status with which the connection must end: -EACCES if the peer may not do that. */
 int responder_write(struct responder *responder, uint64_t key, uint64_t offset, const uint8_t *bytes,
                     uint32_t length, uint64_t rest /* of the write, from `offset` on */);
-int responder_read(struct responder *responder, const struct read_request *request);
+/* For a read or an atomic. `sequence` goes into its reply, and a masked atomic has a struct masked_operands.
+ */
+int responder_read(struct responder *responder, enum op_kind kind, uint32_t sequence,
+                   const struct request_details *request, const void *operands);
 
 /* For a write whose bytes the caller places. Returns NULL, or the target with the region `held`. */
 uint8_t *responder_hold_target(struct responder *responder, uint64_t key, uint64_t offset, uint64_t length);

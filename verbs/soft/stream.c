@@ -135,12 +135,12 @@ static struct stream_record goodbye_of(const struct stream_qp *qp, uint32_t peer
 }
 
 /* The close reason of a QP that has gone, and may have been freed long ago. */
-static enum stream_close how_it_ended(const struct streams *set, uint32_t address)
+static enum close_reason how_it_ended(const struct streams *set, uint32_t address)
 {
-    const uint32_t slot = address & STREAM_SLOT_MASK;
+    const uint32_t slot = address & ADDRESS_SLOT_MASK;
 
-    return slot < set->slot_count && set->slots[slot].closed_in_order == address ? STREAM_CLOSE_ORDERLY
-                                                                                 : STREAM_CLOSE_FAILED;
+    return slot < set->slot_count && set->slots[slot].closed_in_order == address ? CLOSE_ORDERLY
+                                                                                 : CLOSE_FAILED;
 }
 
 void stream_bind(struct stream *stream, uint32_t address, const struct stream_peer *peer, bool is_joined)
@@ -150,7 +150,7 @@ void stream_bind(struct stream *stream, uint32_t address, const struct stream_pe
         qp && (load_relaxed(&qp->joined_to) || (qp->has_started && !peers_equal(peer, &qp->expected)));
 
     if (!qp || is_foreign || qp->has_stopped) {
-        const enum stream_close reason = qp ? STREAM_CLOSE_FAILED : how_it_ended(stream->set, address);
+        const enum close_reason reason = qp ? CLOSE_FAILED : how_it_ended(stream->set, address);
         if (is_joined)
             stream_say_goodbye(stream, qp && !is_foreign ? goodbye_of(qp, peer->address)
                                                          : stream_goodbye(peer->address, reason));
@@ -182,7 +182,7 @@ void streams_give_up(struct streams *set, uint32_t address, int cause)
 
 static struct stream_slot *slot_of(const struct connection *connection)
 {
-    return &streams_of(connection->source)->slots[connection->address & STREAM_SLOT_MASK];
+    return &streams_of(connection->source)->slots[connection->address & ADDRESS_SLOT_MASK];
 }
 
 int stream_connection_open(struct connection *connection, const struct connection_setup *setup)
@@ -275,8 +275,8 @@ void stream_stop(struct connection *connection, int cause)
         qp->reason = 0;
     }
     if (!qp->reason)
-        qp->reason = cause == 0 ? STREAM_CLOSE_ORDERLY : STREAM_CLOSE_FAILED;
-    if (qp->reason == STREAM_CLOSE_ORDERLY)
+        qp->reason = cause == 0 ? CLOSE_ORDERLY : CLOSE_FAILED;
+    if (qp->reason == CLOSE_ORDERLY)
         slot_of(connection)->closed_in_order = connection->address;
     qp->has_stopped = true;
     stream_unlist(&qp->turn);

@@ -29,7 +29,6 @@ enum {
     STREAM_AHEAD_BYTES = 64 << 10,   /* the most that is received without knowing where it goes */
     STREAM_BULK_BYTES = 32 << 10,    /* a read or a write from this length on may be left to a device */
     LONG_AGO_NS = 1,
-    STREAM_SLOT_MASK = 0xffff, /* the part of an address that is a channel's slot */
 };
 
 struct stream;
@@ -177,7 +176,7 @@ struct stream_qp {
     uint32_t forfeits;
     uint32_t acks_owed;
     uint32_t acks_sent;
-    uint32_t reason; /* an enum stream_close, once a request was refused or the QP has stopped */
+    uint32_t reason; /* an enum close_reason, once a request was refused or the QP has stopped */
     struct responder responder;
 
     uint32_t mask;
@@ -218,7 +217,7 @@ INLINE struct streams *streams_of(struct completion_source *source)
 /* Pairs with QP in stream.c. */
 INLINE struct stream_qp *streams_find(const struct streams *set, uint32_t address)
 {
-    const uint32_t slot = address & STREAM_SLOT_MASK;
+    const uint32_t slot = address & ADDRESS_SLOT_MASK;
     struct stream_qp *qp = likely(slot < set->slot_count) ? load_acquire(&set->slots[slot].qp) : NULL;
 
     return likely(qp && qp->connection->address == address) ? qp : NULL;

@@ -56,10 +56,10 @@ static void take_close(struct stream_qp *qp, const struct stream_record *record)
 
     uint32_t refused = 0;
     struct event event = {EVENT_ENDED, EVENT_GOODBYE,
-                          .status = reason == STREAM_CLOSE_ORDERLY ? -ESHUTDOWN : -ECONNRESET,
+                          .status = reason == CLOSE_ORDERLY ? -ESHUTDOWN : -ECONNRESET,
                           .counter = record->credits};
-    if ((reason == STREAM_CLOSE_ACCESS || reason == STREAM_CLOSE_TOO_LONG) && find_unacked(qp, &refused))
-        event = (struct event){EVENT_SENT, .status = reason == STREAM_CLOSE_ACCESS ? -EACCES : -EREMOTEIO,
+    if ((reason == CLOSE_ACCESS || reason == CLOSE_TOO_LONG) && find_unacked(qp, &refused))
+        event = (struct event){EVENT_SENT, .status = reason == CLOSE_ACCESS ? -EACCES : -EREMOTEIO,
                                .counter = refused};
     /* A stream that is the QP's alone has no further use, and need not wait for a heartbeat to be closed. */
     if (stream_qp_may_resume(qp))
@@ -70,7 +70,7 @@ static void take_close(struct stream_qp *qp, const struct stream_record *record)
 
 static int refuse_access(struct stream_qp *qp)
 {
-    qp->reason = STREAM_CLOSE_ACCESS;
+    qp->reason = CLOSE_ACCESS;
     return -EACCES;
 }
 
@@ -83,18 +83,11 @@ static void owe_ack(struct stream_qp *qp)
 static int serve_read(struct stream_qp *qp, const struct stream_record *record, const uint8_t *payload)
 {
     struct masked_operands operands;
-    const struct read_request request = {.kind = OP_WRITE + (record->type - (uint32_t)STREAM_WRITE),
-                                         .sequence = qp->acks_owed,
-                                         .key = record->key,
-                                         .offset = record->offset,
-                                         .length = record->size,
-                                         .operand = record->operand,
-                                         .expected = record->expected,
-                                         .operands = (const uint8_t *)&operands};
+    const enum op_kind kind = OP_WRITE + (record->type - (uint32_t)STREAM_WRITE);
 
     stream_order_words(memcpy(&operands, payload, record->length), record->length);
 
-    const int status = responder_read(&qp->responder, &request);
+    const int status = responder_read(&qp->responder, kind, qp->acks_owed, &record->details, &operands);
     if (status < 0)
         return status == -EACCES ? refuse_access(qp) : status;
     qp->stream->set->is_urgent = true;
@@ -112,7 +105,7 @@ static int check_send(struct stream_qp *qp, const struct stream_record *record)
     if (record->length <= receive_next(receives)->length - receives->placed_bytes)
         return 0;
     receives->placed_bytes = 0;
-    qp->reason = STREAM_CLOSE_TOO_LONG;
+    qp->reason = CLOSE_TOO_LONG;
     stream_qp_end(qp);
     stream_qp_report(qp, (struct event){EVENT_RECEIVED, .status = -EMSGSIZE});
     return -EMSGSIZE;
@@ -121,10 +114,10 @@ static int check_send(struct stream_qp *qp, const struct stream_record *record)
 /* The receiver is told `whole`, and will take that many bytes to be in its region. */
 static int check_announced_write(struct stream_qp *qp, const struct stream_record *record)
 {
-    if (!receive_is_posted(&qp->connection->receives) || record->whole < record->size)
+    if (!receive_is_posted(&qp->connection->receives) || record->details.whole < record->details.size)
         return -EPROTO;
-    return responder_may_have_written(&qp->responder, record->key, record->offset + record->size,
-                                      record->whole)
+    return responder_may_have_written(&qp->responder, record->details.key,
+                                      record->details.offset + record->details.size, record->details.whole)
                ? 0
                : refuse_access(qp);
 }
@@ -217,7 +210,7 @@ static int finish(struct stream_qp *qp, const struct stream_record *record)
     else if (record->type == STREAM_SEND)
         deliver(qp, record, connection->receives.placed_bytes, 0);
     else if (record->flags & STREAM_IMMEDIATE)
-        deliver(qp, record, record->whole, EVENT_WRITTEN);
+        deliver(qp, record, record->details.whole, EVENT_WRITTEN);
     return 0;
 }
 
@@ -234,7 +227,8 @@ static uint32_t hold_place(struct stream_qp *qp, const struct stream_record *rec
         return stream_list_sges(receive_next(receives), receives->placed_bytes, length, iovs);
     if (record->type == STREAM_DATA)
         return stream_list_sges(&oldest_read(qp)->op, qp->bytes_filled, length, iovs);
-    *iovs = (struct iovec){responder_hold_target(&qp->responder, record->key, record->offset, record->size),
+    *iovs = (struct iovec){responder_hold_target(&qp->responder, record->details.key, record->details.offset,
+                                                 record->details.size),
                            length};
     cpu_follow_earlier_writes();
     return iovs->iov_base != NULL;
@@ -248,8 +242,8 @@ static void leave_place(struct stream_qp *qp, struct stream_record *record, uint
         qp->bytes_filled += placed;
     } else {
         region_drop(qp->responder.holds, qp->responder.held);
-        record->offset += placed;
-        record->size -= placed;
+        record->details.offset += placed;
+        record->details.size -= placed;
     }
 }
 

@@ -14,7 +14,7 @@ enum {
     CONFIRM_LAST_NS = 64000000,
     LOCK_SPINS = 1024,
     LOCK_NAP_NS = 10000,
-    GOODBYES_MAX = 4 * (STREAM_SLOT_MASK + 1), /* more than a peer that reads nothing can rightly be owed */
+    GOODBYES_MAX = 4 * (ADDRESS_SLOT_MASK + 1), /* more than a peer that reads nothing can rightly be owed */
 };
 
 _Static_assert(STREAM_MASKED_COMPARE_SWAP - STREAM_WRITE == OP_MASKED_COMPARE_SWAP - OP_WRITE,
@@ -131,13 +131,10 @@ static void add_read(struct stream_qp *qp, const struct stream_wqe *wqe)
 {
     const struct op *op = &wqe->op;
     const bool is_masked = op_is_masked(op->kind);
-    const bool has_size = is_masked || op->kind == OP_READ;
     const uint32_t length = is_masked ? sizeof(struct masked_operands) : 0;
 
     add_header(qp, (struct stream_record){(uint8_t)(STREAM_WRITE + op->kind - OP_WRITE), .length = length,
-                                          .key = op->remote, .offset = op->offset,
-                                          .size = has_size ? op->length : op->operand,
-                                          .expected = has_size ? 0 : op->expected});
+                                          .details = details_of_read(op, op->remote, op->offset)});
     if (is_masked)
         stream_order_words(memcpy(stage(qp->stream, length), op_operands(op), length), length);
     qp->reads[(qp->first_read + qp->reads_open++) % RESPONDER_DEPTH] = qp->built;
@@ -176,11 +173,10 @@ static void build_request(struct stream_qp *qp)
         is_whole = add_chunk(qp, op, (struct stream_record){STREAM_SEND, .flags = flags});
     } else if (op->kind == OP_WRITE) {
         const uint64_t whole = op->length + (op->flags & OP_PIECE ? op->bytes_before : 0);
-        is_whole = add_chunk(qp, op,
-                             (struct stream_record){STREAM_WRITE, immediate, .key = op->remote,
-                                                    .offset = op->offset + qp->bytes_built,
-                                                    .size = op->length - qp->bytes_built,
-                                                    .whole = immediate ? whole : 0});
+        const struct request_details details = {op->remote, op->offset + qp->bytes_built,
+                                                .size = op->length - qp->bytes_built,
+                                                .whole = immediate ? whole : 0};
+        is_whole = add_chunk(qp, op, (struct stream_record){STREAM_WRITE, immediate, .details = details});
     } else if (op_has_response(op->kind)) {
         add_read(qp, wqe);
     }
@@ -232,7 +228,7 @@ static void build_reply(struct stream_qp *qp)
         /* The read's region has gone meanwhile. That read is at fault, whatever came later. */
         qp->acks_owed = reply->sequence;
         qp->responder.reply_count = 0;
-        qp->reason = STREAM_CLOSE_ACCESS;
+        qp->reason = CLOSE_ACCESS;
         qp->has_ended = true;
         qp->fault = -EACCES;
         stream_qp_will_settle(qp);

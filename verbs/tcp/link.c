@@ -264,7 +264,7 @@ static void take_binding(struct mailbox_message *message)
     else
         streams_give_up(streams_of(binding->source), binding->address, binding->verdict.cause);
     if (stream && binding->verdict.cause != 0)
-        stream_say_goodbye(stream, stream_goodbye(binding->peer.address, STREAM_CLOSE_FAILED));
+        stream_say_goodbye(stream, stream_goodbye(binding->peer.address, CLOSE_FAILED));
     mail_back(binding->source, message, binding_is_done);
 }
 

@@ -50,11 +50,11 @@ Test(tcp, records)
     static const struct stream_record records[] = {
         {STREAM_STATUS, COUNTS, .immediate = 3},
         {STREAM_SEND, STREAM_INVALIDATE, .length = 0x0102, COUNTS, .immediate = 0x61626364},
-        {STREAM_WRITE, STREAM_IMMEDIATE, .length = 5, COUNTS, .key = 0x7172737475767778, .offset = 0x8182,
-         .size = 5, .whole = 0x9192},
-        {STREAM_MASKED_COMPARE_SWAP, .length = sizeof(struct masked_operands), COUNTS, .size = 32},
+        {STREAM_WRITE, STREAM_IMMEDIATE, .length = 5, COUNTS, .details.key = 0x7172737475767778,
+         .details.offset = 0x8182, .details.size = 5, .details.whole = 0x9192},
+        {STREAM_MASKED_COMPARE_SWAP, .length = sizeof(struct masked_operands), COUNTS, .details.size = 32},
         {STREAM_DATA, STREAM_MORE, .length = 6, COUNTS},
-        {STREAM_CLOSE, COUNTS, .immediate = STREAM_CLOSE_TOO_LONG},
+        {STREAM_CLOSE, COUNTS, .immediate = CLOSE_TOO_LONG},
     };
     uint8_t bytes[COUNT_OF(records) * STREAM_HEADER_MAX];
     size_t length = 0;

@@ -138,13 +138,14 @@ void fuzz_start(void)
         {STREAM_SEND, .length = 8, .credits = RECEIVES},
         {STREAM_SEND, STREAM_MORE, .length = 8},
         {STREAM_SEND, STREAM_IMMEDIATE, .length = 8},
-        {STREAM_WRITE, STREAM_MORE, .length = 8, .size = 16},
-        {STREAM_WRITE, STREAM_IMMEDIATE, .length = 8, .offset = 8, .size = 8, .whole = 16},
-        {STREAM_READ, .key = READ_ONLY_REGION, .size = 3000},
-        {STREAM_FETCH_ADD, .operand = 1},
-        {STREAM_COMPARE_SWAP, .offset = 8},
-        {STREAM_MASKED_FETCH_ADD, .length = sizeof(struct masked_operands), .size = 8},
-        {STREAM_WRITE, .length = REGION_BYTES, .size = REGION_BYTES},
+        {STREAM_WRITE, STREAM_MORE, .length = 8, .details.size = 16},
+        {STREAM_WRITE, STREAM_IMMEDIATE, .length = 8, .details.offset = 8, .details.size = 8,
+         .details.whole = 16},
+        {STREAM_READ, .details.key = READ_ONLY_REGION, .details.size = 3000},
+        {STREAM_FETCH_ADD, .details.operand = 1},
+        {STREAM_COMPARE_SWAP, .details.offset = 8},
+        {STREAM_MASKED_FETCH_ADD, .length = sizeof(struct masked_operands), .details.size = 8},
+        {STREAM_WRITE, .length = REGION_BYTES, .details.size = REGION_BYTES},
     };
     static const struct stream_record answers[] = {
         {STREAM_STATUS, .credits = RECEIVES, .acks = 1, .immediate = 1},
@@ -163,7 +164,7 @@ void fuzz_start(void)
         add_seed((struct shape){flags, 0, flags * 7, flags}, requests, ARRAY_LENGTH(requests));
         add_seed((struct shape){flags, UINT8_MAX, flags * 7, 0}, answers, ARRAY_LENGTH(answers));
     }
-    for (uint32_t reason = STREAM_CLOSE_ORDERLY; reason <= STREAM_CLOSE_TOO_LONG; reason++)
+    for (uint32_t reason = CLOSE_ORDERLY; reason <= CLOSE_TOO_LONG; reason++)
         add_seed((struct shape){.requests = UINT8_MAX},
                  &(struct stream_record){STREAM_CLOSE, .immediate = reason}, 1);
 }
@@ -202,8 +203,8 @@ static void translate(uint32_t address, const uint64_t keys[KEY_NAMES])
             record.address ^= address;
             record.credits += COUNTER_ORIGIN;
             record.acks += COUNTER_ORIGIN;
-            if (header_bytes == STREAM_HEADER_MAX && record.key < KEY_NAMES)
-                record.key = keys[record.key];
+            if (header_bytes == STREAM_HEADER_MAX && record.details.key < KEY_NAMES)
+                record.details.key = keys[record.details.key];
             (void)stream_record_encode(record, input.bytes + at);
         }
         at += (size_t)header_bytes + (record.type == STREAM_BEAT ? 0 : record.length);

@@ -156,7 +156,7 @@ Test(joins, a_channel_that_has_its_peer_is_not_taken_over)
     }
     CHECK_EQ(recv(fd, bytes + 1, sizeof bytes - 1, 0), sizeof bytes - 1);
     CHECK_EQ(stream_record_decode(&record, bytes, sizeof bytes), STREAM_HEADER_BYTES);
-    CHECK(record.type == STREAM_CLOSE && record.immediate == STREAM_CLOSE_FAILED);
+    CHECK(record.type == STREAM_CLOSE && record.immediate == CLOSE_FAILED);
     close(fd);
     CHECK_DELIVERS(&pair.a);
     CHECK_DELIVERS(&pair.b);
