@@ -151,11 +151,16 @@ static void work_beside_a_stopped_peer(struct end *end, const pid_t *server)
     EXPECT_NUMBER(end, 0);
 
     CHECK_EQ(kill(*server, SIGSTOP), 0);
-    /* Far more than a shm ring holds. The software NIC stops with its process, as a real one would not. */
-    if (test_provider() == PEAL_PROVIDER_SHM) {
+    /* Far more than a shm ring or a socket holds. The software NIC stops with its process, as a real one
+     * would not. */
+    if (!test_on_nic()) {
         const struct peal_slice source = whole(end_alloc(end, REGION_BYTES, 0));
+        struct peal_remote_info info = {.size = sizeof info};
 
-        DONE(end, peal_write(end->queue, remotes[1], 0, source, 0, 0));
+        /* A write to a region that is mapped here needs no step of its owner's. */
+        OK(peal_remote_info(end->runtime, remotes[1], &info));
+        if (info.flags & PEAL_SHARED)
+            DONE(end, peal_write(end->queue, remotes[1], 0, source, 0, 0));
         for (int i = 0; i < 50; i++)
             OK(peal_write(end->queue, remotes[0], 0, source, 0, PEAL_QUIET));
     }

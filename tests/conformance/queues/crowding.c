@@ -16,7 +16,7 @@ static struct end near[MANY + HEALTHY], far[MANY + HEALTHY];
 
 static size_t many(void)
 {
-    return test_provider() == PEAL_PROVIDER_SHM ? MANY : 20;
+    return test_on_nic() ? 20 : MANY;
 }
 
 static void check_answers(struct end *client)

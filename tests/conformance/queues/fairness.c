@@ -103,7 +103,7 @@ PAIR_TEST(fairness, channels_that_wait_for_credit_cost_another_no_passes_and_all
 {
     static struct end near[1000], far[1000];
     const bool is_shm = test_provider() == PEAL_PROVIDER_SHM;
-    const size_t count = is_shm ? COUNT_OF(near) : 24;
+    const size_t count = test_on_nic() ? 24 : COUNT_OF(near);
     const struct peal_channel_options small = {.send_depth = 2, .receive_depth = 1};
     const struct memory source = end_alloc(a, MIB, 0), target = end_alloc(b, MIB, REMOTE_ALL);
     const struct peal_remote remote = end_import(a, target);
