@@ -56,7 +56,7 @@ static void resolve_list(struct channel *channel, struct request *request)
     request->duties = DUTY_REGIONS;
 }
 
-/* For several slices, a region of several extents, or the copy space. Returns false if a region has gone. */
+/* For several slices, a region of several extents, or staged bytes. Returns false if a region has gone. */
 static OUT_OF_LINE bool hold_list(struct channel *channel, struct request *request)
 {
     union gather_entry *list = request->extras->list;
@@ -64,9 +64,8 @@ static OUT_OF_LINE bool hold_list(struct channel *channel, struct request *reque
     const uint32_t count = op->sge_count;
 
     if (count == 1 && op->slice.region.id == 0) {
-        const uint64_t offset = op->slice.offset;
-        point_at_payload(channel, request);
-        op->local.address += offset;
+        const struct extras *extras = request->extras;
+        op->local = (struct sge){extras->staged, op->length, extras->staged_keys[channel->domain], 0};
         request->duties = 0;
         return true;
     }

@@ -53,8 +53,8 @@ void explain_send(const struct channel *channel, uint64_t length, bool has_addre
         error_format(0, "a datagram of %" PRIu64 " bytes is too large: the MTU is %u", length,
                      load_relaxed(&channel->max_datagram));
     else
-        error_format(0,
-                     "a send on a channel with PEAL_DATAGRAMS needs an address: give peal_submit() its `to`");
+        error_format(0, "a send on a channel with PEAL_DATAGRAMS needs an address: give peal_submit() or "
+                        "peal_commit_to() its `to`");
 }
 
 int refuse_right(uint32_t rights, uint32_t needed)

@@ -52,7 +52,7 @@ INLINE bool is_copy(const struct peal_op *op)
     return (op->kind == PEAL_SEND || op->kind == PEAL_WRITE) && op->slice_count == 0;
 }
 
-/* Whether its bytes go by the queue's copy space. */
+/* Whether its bytes go by the queue's copy space, or a bounce buffer. */
 INLINE bool is_long_copy(const struct peal_op *op)
 {
     return op->kind == PEAL_SEND && op->slice_count == 0 && op->length > PEAL_COPY_MAX;
@@ -123,11 +123,8 @@ INLINE int64_t check_bytes(const struct peal_queue *queue, const struct channel 
         return op_is_masked(op->kind) ? (int64_t)op->length : (int64_t)sizeof(uint64_t);
     if (!is_copy(op) && !has_header(op))
         return check_slices(set, channel, op);
-    if (unlikely(is_long_copy(op)) && op->length > copy_space_longest(&queue->copy_space))
-        return refuse(EMSGSIZE,
-                      "%zu bytes are too many to copy or claim: the most is %zu, half of this queue's copy "
-                      "space; raise the queue's depth, or use a slice of a region",
-                      op->length, copy_space_longest(&queue->copy_space));
+    if (unlikely(is_long_copy(op)) && op->length > UINT32_MAX)
+        return refuse(EMSGSIZE, "a send of %zu bytes is too large: it must be under 4 GiB", op->length);
     if (unlikely(op->length > PEAL_COPY_MAX) && !is_long_copy(op))
         return refuse(EMSGSIZE, "%zu bytes are too many to copy: the most is %d; use a slice of a region",
                       op->length, PEAL_COPY_MAX);

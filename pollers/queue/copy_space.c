@@ -16,7 +16,7 @@ INLINE bool is_in_use(struct copy_space *space, struct copy_span *span)
 {
     if (!span->record)
         return false;
-    if (span->record->ticket == span->ticket && span->record->state != RECORD_FREE)
+    if (copy_span_is_in_use(span))
         return true;
     space->used -= span->blocks;
     space->held[span->channel_slot] -= span->blocks;
@@ -74,10 +74,13 @@ uint8_t *copy_space_find(struct copy_space *space, uint32_t channel_slot, size_t
     return is_within_share(space, channel_slot, wanted, has_credit) ? search(space, wanted) : NULL;
 }
 
-void copy_space_take(struct copy_space *space, const uint8_t *bytes, const struct record *record)
+void copy_space_take(struct copy_space *space, uint8_t *bytes, const struct record *record)
 {
-    struct copy_span *span = copy_span_at(space, bytes);
+    struct copy_span *span = &space->spans[(size_t)(bytes - space->bytes) / COPY_BLOCK_BYTES];
 
+    record->extras->staged = bytes;
+    record->extras->staged_keys = record->extras->keys;
+    record->extras->span = span;
     *span = (struct copy_span){record, record->ticket, blocks_for(record->length), id_index(record->channel)};
     space->used += span->blocks;
     space->held[span->channel_slot] += span->blocks;

@@ -124,11 +124,9 @@ int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, boo
     list_init(&queue->cache);
     queue_set_channel_cap(queue, 0);
 
-    int result = sleeper_open(&queue->own_sleeper, may_sleep && !local) < 0
-                     ? refuse_errno("cannot make a queue's eventfd")
-                     : 0;
-    for (uint32_t i = 0; result == 0 && i < domains_count(&set->domains); i++)
-        result = registration_add(&queue->payloads, &queue->payload_range, &set->domains.all[i], 0);
+    const int result = sleeper_open(&queue->own_sleeper, may_sleep && !local) < 0
+                           ? refuse_errno("cannot make a queue's eventfd")
+                           : registration_add_all(&queue->payloads, &queue->payload_range, &set->domains);
     if (result < 0) {
         queue_close(queue);
         return result;
@@ -145,11 +143,28 @@ void queue_set_channel_cap(struct peal_queue *queue, uint32_t channel_cap)
                   MIN(queue->channel_cap, queue->depth / queue->set->poller_count) / 4);
 }
 
+int queue_add_domain(struct peal_queue *queue, const struct domain *domain)
+{
+    int result = registration_add(&queue->payloads, &queue->payload_range, domain, 0);
+
+    for (struct bounce_buffer *buffer = queue->bounce_buffers; buffer && result == 0; buffer = buffer->next)
+        result = registration_add(&buffer->registration, &buffer->range, domain, 0);
+    return result;
+}
+
+void queue_remove_domain(struct peal_queue *queue, const struct domain *domain)
+{
+    registration_remove(&queue->payloads, domain);
+    for (struct bounce_buffer *buffer = queue->bounce_buffers; buffer; buffer = buffer->next)
+        registration_remove(&buffer->registration, domain);
+}
+
 void queue_close(struct peal_queue *queue)
 {
     for (uint32_t i = 0; i < queue->set->poller_count; i++)
         ring_pair_close(load_relaxed(&queue->ring_pairs[i]));
     sleeper_close(&queue->own_sleeper);
+    bounce_free_all(queue);
     if (registration_close(&queue->payloads, &queue->set->domains))
         pages_free(queue, queue->memory_bytes);
 }

@@ -46,10 +46,17 @@ static RARE int give_back(struct peal_queue *queue, const struct peal_op *op, st
     }
     queue->wants_room = wants_room;
     queue->is_tight |= wants_room;
-    if (lacks_space && copy_space_sweep(&queue->copy_space))
-        return refuse(E2BIG, "these sends can never fit together in the queue's copy space of %zu bytes",
-                      2 * copy_space_longest(&queue->copy_space));
-    return lacks_space ? -EAGAIN : result;
+    if (!lacks_space)
+        return result;
+    if (!copy_space_holds(&queue->copy_space, op->length))
+        return bounce_count_held(queue, op->channel.id) > 0
+                   ? -EAGAIN
+                   : refuse(E2BIG, "these sends can never fit together: a channel has %d bounce buffers",
+                            BOUNCE_BUFFERS_PER_CHANNEL);
+    return !copy_space_sweep(&queue->copy_space)
+               ? -EAGAIN
+               : refuse(E2BIG, "these sends can never fit together in the queue's copy space of %zu bytes",
+                        (size_t)queue->copy_space.blocks * COPY_BLOCK_BYTES);
 }
 
 /* Pushes a record for a checked operation, first making room or a ring pair unless admit() found both. */
@@ -93,7 +100,7 @@ INLINE int accept_op(struct peal_queue *queue, const struct peal_op *op, struct 
     for (uint32_t left = op->slice_count; unlikely(left > PEAL_SLICES_MAX) && result == 0;
          left -= PEAL_SLICES_MAX)
         result = give_record(queue, op, &checked, false, taken);
-    return unlikely(is_long_copy(op)) && result == 0 && !queue_stage(queue, *taken) ? -ENOBUFS : result;
+    return unlikely(is_long_copy(op)) && result == 0 ? queue_stage(queue, *taken) : result;
 }
 
 /* Dispatches an operation with the first of the records that give_record() has taken. */
@@ -109,16 +116,15 @@ static int64_t dispatch_next(struct peal_queue *queue, const struct peal_op *op,
     return dispatch(queue, op, record, pair, is_crowded ? SUBMISSION_REQUEST : form);
 }
 
-/* Dispatches a send whose bytes are in the copy space, which lies behind the payloads in their MR. */
+/* Dispatches a send whose bytes are in the copy space, or in a bounce buffer. */
 static int64_t dispatch_staged(struct peal_queue *queue, const struct peal_op *op, struct record **in_order)
 {
-    const struct record *record = *in_order;
-    const uint8_t *staged = record->extras->staged;
-    const struct peal_slice slice = {.offset = (uint64_t)(staged - record->payload), .length = op->length};
+    struct copy_span *span = (*in_order)->extras->span;
+    const struct peal_slice slice = {.length = op->length};
     const struct peal_op send = {PEAL_SEND,        op->flags,        .channel = op->channel,
                                  .slices = &slice, .slice_count = 1, .immediate = op->immediate};
 
-    return copy_span_at(&queue->copy_space, staged)->ticket = dispatch_next(queue, &send, in_order);
+    return span->ticket = dispatch_next(queue, &send, in_order);
 }
 
 static OUT_OF_LINE int64_t dispatch_long_copy(struct peal_queue *queue, const struct peal_op *op,
@@ -202,8 +208,10 @@ int64_t peal_claim(struct peal_queue *queue, struct peal_channel channel, size_t
     if (unlikely(!data))
         return refuse(EINVAL, "the place for the claim's address is NULL");
 
-    /* The checks only ask of `data` that it is not NULL. */
-    const struct peal_op op = {PEAL_SEND, .channel = channel, .data = data, .length = length};
+    /* The checks only ask of `data` and `to` that they are not NULL. A datagram's address comes later. */
+    static const struct peal_datagram_address anywhere;
+    const struct peal_op op = {PEAL_SEND, .channel = channel, .data = data, .length = length,
+                               .to = &anywhere};
     struct checked checked = {0};
     struct record *record = NULL;
     int result = admit(queue, &op, 0, false, &checked);
@@ -214,8 +222,9 @@ int64_t peal_claim(struct peal_queue *queue, struct peal_channel channel, size_t
         return result;
     if (!is_long_copy(&op))
         record->extras->staged = record->payload;
-    else if (unlikely(!queue_stage(queue, record)))
-        return give_back(queue, &(struct peal_op){PEAL_SEND, .channel = channel}, record, -ENOBUFS);
+    else if (unlikely((result = queue_stage(queue, record)) < 0))
+        return give_back(queue, &(struct peal_op){PEAL_SEND, .channel = channel, .length = length}, record,
+                         result);
     record->state = RECORD_CLAIMED;
     *data = record->extras->staged;
     return record->ticket;
@@ -232,7 +241,9 @@ INLINE int check_commit(const struct peal_queue *queue, const struct record *rec
                       record->length);
     if (unlikely(!slot_is_open(&channel->slot, record->channel)))
         return refuse_channel(channel, record->channel);
-    return check_two_sided(channel, op, op->length);
+
+    const int result = check_two_sided(channel, op, op->length);
+    return op->to && result == 0 ? check_against_type(channel, op) : result;
 }
 
 /* The channel has moved since the claim. */
@@ -242,7 +253,8 @@ static RARE int follow_channel(struct peal_queue *queue, struct record *record, 
     return queue->set->join(queue, &queue->set->pollers[poller_index]);
 }
 
-int64_t peal_commit(struct peal_queue *queue, int64_t claim, size_t length, uint64_t tag, uint32_t flags)
+INLINE int64_t commit(struct peal_queue *queue, int64_t claim, const struct peal_datagram_address *to,
+                      size_t length, uint64_t tag, uint32_t flags)
 {
     if (unlikely(!queue->set))
         return refuse_in_child();
@@ -253,8 +265,9 @@ int64_t peal_commit(struct peal_queue *queue, int64_t claim, size_t length, uint
     if (unlikely(!record))
         return refuse(ENOENT, "this queue has no such claim: it is committed, abandoned, or another queue's");
 
-    const struct peal_op op = {PEAL_SEND, flags, .channel = {record->channel}, .data = record->extras->staged,
-                               .length = length};
+    const struct peal_op op = {
+        PEAL_SEND,        flags,   .channel = {record->channel}, .data = record->extras->staged,
+        .length = length, .to = to};
     submit_enter(queue);
 
     /* Read before the handle is checked, as in check_op(). */
@@ -265,11 +278,24 @@ int64_t peal_commit(struct peal_queue *queue, int64_t claim, size_t length, uint
         record_free(queue, record);
         return submit_leave(queue, result);
     }
+    if (to)
+        record->extras->to = *to;
     record->tag = tag;
     record->length = length;
     record->state = flags & (PEAL_QUIET | PEAL_WARM) ? RECORD_QUIET : RECORD_PENDING;
     return submit_leave(queue, op.data == record->payload ? dispatch_next(queue, &op, &record)
                                                           : dispatch_staged(queue, &op, &record));
+}
+
+int64_t peal_commit(struct peal_queue *queue, int64_t claim, size_t length, uint64_t tag, uint32_t flags)
+{
+    return commit(queue, claim, NULL, length, tag, flags);
+}
+
+int64_t peal_commit_to(struct peal_queue *queue, int64_t claim, const struct peal_datagram_address *to,
+                       size_t length, uint64_t tag, uint32_t flags)
+{
+    return commit(queue, claim, to, length, tag, flags);
 }
 
 /* The window's key is in `immediate`, where an opening leaves the next one. */

@@ -92,6 +92,11 @@ static bool has_free(const struct peal_queue *queue, uint32_t count)
     return count == 0;
 }
 
+static bool has_bounce_buffer(const struct peal_queue *queue, uint64_t channel_id)
+{
+    return bounce_count_held(queue, channel_id) < BOUNCE_BUFFERS_PER_CHANNEL;
+}
+
 bool queue_would_accept(struct peal_queue *queue, const struct refusal *refusal)
 {
     const struct channel *channel = channel_at(queue->set, refusal->channel);
@@ -106,6 +111,8 @@ bool queue_would_accept(struct peal_queue *queue, const struct refusal *refusal)
     while (!has_free(queue, refusal->all))
         if (!borrow(queue, share, refusal->kind, credits_for(channel, refusal->kind)))
             return false;
+    if (!copy_space_holds(&queue->copy_space, refusal->copy_bytes))
+        return has_bounce_buffer(queue, refusal->channel);
     return refusal->copy_bytes == 0 || copy_space_find(&queue->copy_space, id_index(refusal->channel),
                                                        refusal->copy_bytes, channel_credits(channel) > 0);
 }
@@ -216,29 +223,41 @@ bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kin
     return false;
 }
 
-bool queue_stage(struct peal_queue *queue, struct record *record)
+static int try_to_stage(struct peal_queue *queue, struct record *record, bool has_credit)
+{
+    struct copy_space *space = &queue->copy_space;
+
+    if (unlikely(!copy_space_holds(space, record->length)))
+        return has_bounce_buffer(queue, record->channel) ? bounce_stage(queue, record) : -ENOBUFS;
+
+    uint8_t *bytes = copy_space_find(space, id_index(record->channel), record->length, has_credit);
+    if (unlikely(!bytes))
+        return -ENOBUFS;
+    copy_space_take(space, bytes, record);
+    return 0;
+}
+
+int queue_stage(struct peal_queue *queue, struct record *record)
 {
     const struct channel *channel = channel_at(queue->set, record->channel);
-    struct copy_space *space = &queue->copy_space;
-    const uint32_t slot = id_index(record->channel);
-    bool has_credit = channel_credits(channel) > 0;
-    uint8_t *bytes = copy_space_find(space, slot, record->length, has_credit);
+    int result = try_to_stage(queue, record, channel_credits(channel) > 0);
 
-    if (unlikely(!bytes)) {
-        collect_finished(queue, record->channel);
-        has_credit = channel_credits(channel) > 0;
-        bytes = copy_space_find(space, slot, record->length, has_credit);
-    }
-    if (likely(bytes)) {
-        copy_space_take(space, record->extras->staged = bytes, record);
-        return true;
-    }
+    if (likely(result != -ENOBUFS))
+        return result;
+    collect_finished(queue, record->channel);
+
+    const bool has_credit = channel_credits(channel) > 0;
+    if ((result = try_to_stage(queue, record, has_credit)) != -ENOBUFS)
+        return result;
     note_refusal(queue,
                  (struct refusal){record->channel, PEAL_SEND, .alike = 1, .all = 1,
                                   .copy_bytes = (uint32_t)record->length},
                  false, !has_credit);
-    error_set("the channel has its whole share of the queue's copy space: reap, or raise the queue's depth");
-    return false;
+    error_set(
+        copy_space_holds(&queue->copy_space, record->length)
+            ? "the channel has its whole share of the queue's copy space: reap, or raise the queue's depth"
+            : "the channel has its whole share of the queue's bounce buffers: reap");
+    return -ENOBUFS;
 }
 
 void queue_take_back(struct peal_queue *queue, struct record *record)

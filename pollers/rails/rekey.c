@@ -6,7 +6,9 @@ uint32_t rails_local_key(const struct channel *channel, const struct request *re
                          uint32_t to)
 {
     if (sge->region == 0)
-        return request->extras->keys[to];
+        return request->op.kind == OP_SEND && sge->length > 0 && sge->address != request->extras->payload
+                   ? request->extras->staged_keys[to]
+                   : request->extras->keys[to];
     if (request->duties & DUTY_UNRESOLVED)
         return 0;
 

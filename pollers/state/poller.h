@@ -39,6 +39,7 @@ struct poller_set {
     struct mailbox *control; /* the control thread's, for enum control_event */
     /* Gives a queue its ring pair to a poller, unless it has one. Takes the runtime's lock. */
     int (*join)(struct peal_queue *queue, struct poller *poller);
+    pthread_mutex_t *domain_lock; /* the runtime's, under which no domain opens or closes */
     _Atomic(struct subscription_slot *) subscriptions; /* NULL until the first: see subscription.h */
 
     /* Changes whenever the end of a region may have come nearer. */

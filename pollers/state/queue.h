@@ -88,6 +88,7 @@ struct peal_queue {
     struct copy_space copy_space;
     struct registration payloads; /* and the copy space, which follows them */
     struct range payload_range;
+    struct bounce_buffer *bounce_buffers; /* the list changes only under the domain lock */
     size_t memory_bytes;
     _Atomic uint32_t unsignalled_limit; /* keeps unsignalled requests to a quarter of the room */
     void *owner;                        /* the runtime's */
@@ -97,6 +98,9 @@ struct peal_queue {
 int queue_open(struct poller_set *set, struct poller *local, uint32_t depth, bool may_sleep,
                struct peal_queue **opened);
 void queue_close(struct peal_queue *queue);
+/* For any thread, under the domain lock. A queue's memory is registered in every domain. */
+int queue_add_domain(struct peal_queue *queue, const struct domain *domain);
+void queue_remove_domain(struct peal_queue *queue, const struct domain *domain);
 /* 0 is the default. */
 void queue_set_channel_cap(struct peal_queue *queue, uint32_t channel_cap);
 /* These three are for any thread. The caller puts a new pair in the poller's table before the queue's. */
@@ -127,8 +131,8 @@ transfer_call submit_write, submit_read;
 
 /* In room.c. Makes a free record available to the channel, or sets the error text and returns false. */
 RARE bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kind);
-/* Gives a send's record room in the copy space, or sets the error text and returns false. */
-bool queue_stage(struct peal_queue *queue, struct record *record);
+/* Gives a long send's record room for its bytes. Returns 0, -ENOMEM, or -ENOBUFS until some sends finish. */
+int queue_stage(struct peal_queue *queue, struct record *record);
 /*
  * Where to keep a refusal for the channel whose message is being handled; NULL if there is no such message.
  */
@@ -141,6 +145,11 @@ void queue_ask_for_cqes(struct peal_queue *queue);
 RARE void queue_take_back(struct peal_queue *queue, struct record *record);
 /* A channel that was refused for lack of credit has credit now, or has ended. */
 RARE void queue_credit_came(struct peal_queue *queue);
+
+/* In bounce.c. Gives a send's record a bounce buffer. Returns 0 or -ENOMEM. */
+int bounce_stage(struct peal_queue *queue, struct record *record);
+uint32_t bounce_count_held(const struct peal_queue *queue, uint64_t channel_id);
+void bounce_free_all(struct peal_queue *queue);
 
 /* In reap.c. Takes what the completion rings hold, and returns whether there was anything. */
 bool queue_collect(struct peal_queue *queue, struct sink *sink);

@@ -94,8 +94,8 @@ _Static_assert(RECORD_COMPLETION_BYTES == offsetof(struct peal_completion, value
 
 /*
  * Several slices: the submitter writes them, and the poller turns each into an SGE in place. A send's copied
- * header is a slice of region 0, and lies in the payload. A send from the copy space is one such slice, whose
- * offset is from the payload too.
+ * header is a slice of region 0, and lies in the payload. A send whose only slice is of region 0 has its
+ * bytes at `staged`.
  */
 union gather_entry {
     struct peal_slice slice;
@@ -110,7 +110,10 @@ _Static_assert(sizeof(union gather_entry) == sizeof(struct sge), "a list of entr
 struct extras {
     uint8_t *payload;     /* PEAL_COPY_MAX registered bytes: a copy that has to wait, or an atomic's result */
     const uint32_t *keys; /* the payload's lkeys, by domain; each is set before its domain has a channel */
-    uint8_t *staged;      /* where a claim or a long copy is written: the payload, or in the copy space */
+    /* Where a claim or a long copy is written: the payload, the copy space or a bounce buffer. */
+    uint8_t *staged;
+    const uint32_t *staged_keys; /* this and the next are not set for the payload */
+    struct copy_span *span;
     /* For PEAL_TRACE. */
     uint64_t submitted_ticks;
     uint64_t taken_ticks;

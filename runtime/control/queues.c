@@ -352,24 +352,21 @@ int queues_add_domain(struct peal_runtime *runtime, const struct domain *domain)
 {
     int result = 0;
 
-    for (struct list *node = runtime->queues.next; result == 0 && node != &runtime->queues;
-         node = node->next) {
-        struct peal_queue *queue = owner_in(node)->queue;
-        result = registration_add(&queue->payloads, &queue->payload_range, domain, 0);
-    }
+    for (struct list *node = runtime->queues.next; result == 0 && node != &runtime->queues; node = node->next)
+        result = queue_add_domain(owner_in(node)->queue, domain);
     return result;
 }
 
 void queues_remove_domain(struct peal_runtime *runtime, const struct domain *domain)
 {
     list_for_each (node, &runtime->queues)
-        registration_remove(&owner_in(node)->queue->payloads, domain);
+        queue_remove_domain(owner_in(node)->queue, domain);
 }
 
 void queues_remove_domain_from_condemned(struct peal_runtime *runtime, const struct domain *domain)
 {
     list_for_each (node, &runtime->condemned_queues)
-        registration_remove(&owner_in(node)->queue->payloads, domain);
+        queue_remove_domain(owner_in(node)->queue, domain);
 }
 
 int queues_open_local(struct peal_runtime *runtime, struct poller *poller)
@@ -381,6 +378,7 @@ int queues_open_local(struct peal_runtime *runtime, struct poller *poller)
                       config->queue_depth);
     runtime->sweep.message.run = schedule_sweep;
     runtime->set.join = queue_join;
+    runtime->set.domain_lock = &runtime->domain_lock;
 
     const int result = open_queue(runtime, poller, config->queue_depth, false, &poller->local);
     if (result < 0)

@@ -291,6 +291,11 @@ public:
     {
         return peal_commit(queue(), *claim, length, tag, flags);
     }
+    [[nodiscard]] Ticket commit(Ticket claim, const peal_datagram_address &to, size_t length,
+                                uint64_t tag = 0, uint32_t flags = 0) const
+    {
+        return peal_commit_to(queue(), *claim, &to, length, tag, flags);
+    }
     Status abandon(Ticket ticket) const
     {
         return peal_abandon(queue(), *ticket);

@@ -124,6 +124,16 @@ int registration_add(struct registration *registration, const struct range *rang
     return result;
 }
 
+int registration_add_all(struct registration *registration, const struct range *range,
+                         const struct domains *domains)
+{
+    int result = 0;
+
+    for (uint32_t i = 0; result == 0 && i < domains_count(domains); i++)
+        result = registration_add(registration, range, &domains->all[i], 0);
+    return result;
+}
+
 void registration_remove(struct registration *registration, const struct domain *domain)
 {
     if (!mr_close(domain, registration->mrs[domain->index]))

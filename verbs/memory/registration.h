@@ -72,6 +72,9 @@ struct extent {
 
 int registration_add(struct registration *registration, const struct range *range,
                      const struct domain *domain, uint32_t flags);
+/* For local use in every domain that is open. After a failure, registration_close() must follow. */
+int registration_add_all(struct registration *registration, const struct range *range,
+                         const struct domains *domains);
 void registration_remove(struct registration *registration, const struct domain *domain);
 /* Returns whether the memory may be freed. */
 __attribute__((warn_unused_result)) bool registration_close(struct registration *registration,

@@ -12,9 +12,9 @@
  *   -EACCES      the region or remote lacks the right
  *   -EMSGSIZE    too large to copy, or to send; peal_channel_info() has the limits
  *   -EOPNOTSUPP  the channel has no such operation, or the region takes atomics from another kind of agent
- *   -EDESTADDRREQ  a send on a channel with PEAL_DATAGRAMS lacks `to`, which only peal_submit() takes
- *   -ENOMEM      a poller's local queue could not make its rings to the channel's poller, on first use
- *   -EINVAL      any other bad argument, such as a misaligned atomic
+ *   -EDESTADDRREQ  a send on a channel with PEAL_DATAGRAMS lacks `to`, which peal_submit() and
+ * peal_commit_to() take -ENOMEM      no memory for a bounce buffer, or for a local queue's first rings to the
+ * channel's poller -EINVAL      any other bad argument, such as a misaligned atomic
  *
  * Accepted operations wait in the queue for peal_flush(), so that they share a doorbell. Reaping, waiting
  * and finding the queue full flush too. `flags` come from enum peal_op_flags.
@@ -62,11 +62,12 @@ enum peal_op_flags {
 PEAL_API struct peal_remote peal_remote_of(struct peal_channel channel, uint32_t key);
 
 /**
- * Sends bytes. They are copied, so `data` needs no registration and is free on return.
+ * Sends bytes, as many as the peer's buffers hold. They are copied, so `data` needs no registration and is
+ * free on return.
  *
- * More than PEAL_COPY_MAX go by the queue's copy space, and may be half as long as that is: 64 KiB by
- * default. The space has 128 bytes for each of the queue's `depth`; but at least 16 KiB, and at least four
- * times the runtime's `receive_size`, counted up to 1 MiB.
+ * More than PEAL_COPY_MAX go by the queue's copy space, up to half its size: 64 KiB by default. A longer send
+ * takes a bounce buffer, which is mapped and registered if the queue has none to reuse. peal_warm() does that
+ * early.
  *
  * Threads: the queue's.
  */
@@ -97,6 +98,16 @@ PEAL_API int64_t peal_claim(struct peal_queue *queue, struct peal_channel channe
  */
 PEAL_API int64_t peal_commit(struct peal_queue *queue, int64_t claim, size_t length, uint64_t tag,
                              uint32_t flags);
+
+/**
+ * As peal_commit(), for a channel with PEAL_DATAGRAMS. `to` is where the datagram goes, and is free on
+ * return. On any other channel it must be NULL.
+ *
+ * Threads: the queue's.
+ */
+PEAL_API int64_t peal_commit_to(struct peal_queue *queue, int64_t claim,
+                                const struct peal_datagram_address *to, size_t length, uint64_t tag,
+                                uint32_t flags);
 
 /** Sends a slice, which must not change until the operation completes. Threads: the queue's. */
 PEAL_API int64_t peal_send(struct peal_queue *queue, struct peal_channel channel, struct peal_slice source,

@@ -313,6 +313,26 @@ Test(rails, a_lost_share_is_repeated_only_once_the_peer_has_destroyed_its_lane)
     link_close(&link);
 }
 
+Test(rails, a_send_in_a_bounce_buffer_goes_again_on_the_other_rail)
+{
+    static uint8_t bytes[(2 << 20) + 1]; /* over half of the largest copy space */
+    struct link link;
+
+    NEEDS_TWO_DEVICES();
+    LINK_OPEN(&link, &(struct variant){.direct = true}, IMPATIENT, .receive_size = sizeof bytes,
+              .receive_depth = 2);
+    await_rails(&link, BOTH_RAILS);
+    pattern_fill(bytes, sizeof bytes, 1);
+    OK(peal_send_copy(link.a.queue, link.a.channel, bytes, sizeof bytes, 0, PEAL_QUIET));
+    set_link(0, false);
+
+    const struct peal_completion message = next_but_outages(&link.b);
+    CHECK(message.kind == PEAL_MESSAGE && message.length == sizeof bytes);
+    CHECK_PATTERN(message.data, sizeof bytes, 1);
+    await_rails(&link, PEAL_DOMAIN_BIT(2));
+    link_close(&link);
+}
+
 Test(rails, each_rail_is_dropped_and_taken_back)
 {
     NEEDS_TWO_DEVICES();

@@ -87,6 +87,29 @@ PAIR_TEST(domains, one_in_use_is_refused_with_what_uses_it_and_goes_on_working, 
     CHECK_DELIVERS(a);
 }
 
+PAIR_TEST(domains, a_bounce_buffer_is_registered_in_those_that_open_later, BRISK)
+{
+    static uint8_t bytes[65 * KIB];
+    struct pair roomy = *pair;
+
+    roomy.a = END(.receive_size = sizeof bytes, .receive_depth = 2);
+    for (uint64_t round = 0; round < 2; round++) {
+        struct end near, far;
+
+        CHECK_EQ(peal_domain_open(b->runtime, NULL), SECOND);
+        pair_add_channel(&roomy, PAIR_OPTIONS(.listened = true, .b.domain = SECOND), &near, &far);
+        pattern_fill(bytes, sizeof bytes, round);
+        DONE(&far, peal_send_copy(far.queue, far.channel, bytes, sizeof bytes, 0, 0));
+
+        const struct peal_completion message = EXPECT(&near, PEAL_MESSAGE, 0);
+        CHECK_PATTERN(message.data, sizeof bytes, round);
+        OK(peal_release(near.queue, &message));
+        disconnect(&near, &far);
+        OK(peal_domain_close(b->runtime, SECOND, PATIENCE_NS));
+    }
+    peal_close(roomy.a.runtime);
+}
+
 PAIR_TEST(domains, a_closed_one_leaves_nothing_behind_and_its_number_serves_again, BRISK)
 {
     struct peal_domain_info info = {.size = sizeof info};

@@ -3,11 +3,13 @@
 #include "tests/conformance/common.h"
 
 enum {
-    LONGEST = 64 * KIB, /* in a default queue */
+    LONGEST = 64 * KIB, /* in a default queue's copy space */
+    BOUNCED = 5 * LONGEST + 1,
+    BOUNCE_BUFFERS = 4,
     STALLED = 24,
 };
 
-static uint8_t bytes[LONGEST + 1];
+static uint8_t bytes[BOUNCED + 1];
 
 /* The caller's bytes are overwritten at once. */
 static int64_t copy_pattern(struct end *end, size_t length, uint64_t seed, uint32_t flags)
@@ -65,22 +67,89 @@ PAIR_TEST(claims, the_limits_are_refused_by_name, .b = {.receive_size = 2 * LONG
     NEEDS_OWN_BUFFERS();
     void *data = bytes;
 
-    CHECK_REFUSED(copy_pattern(a, LONGEST + 1, 0, 0), EMSGSIZE, "65536, half of this queue's copy space");
-    CHECK_REFUSED(peal_claim(a->queue, a->channel, SIZE_MAX, &data), EMSGSIZE, "copy space");
+    CHECK_REFUSED(copy_pattern(a, 2 * LONGEST + 1, 0, 0), EMSGSIZE, "receive_size");
+    CHECK_REFUSED(peal_claim(a->queue, a->channel, SIZE_MAX, &data), EMSGSIZE, "4 GiB");
     CHECK(!data);
     CHECK_REFUSED(copy_pattern(b, DEFAULT_RECEIVE_SIZE + 1, 0, 0), EMSGSIZE, "receive_size");
     CHECK_REFUSED(claim_pattern(b, DEFAULT_RECEIVE_SIZE + 1, 0), EMSGSIZE, "receive_size");
     CHECK_REFUSED(peal_send_copy(a->queue, a->channel, NULL, KIB, 0, 0), EINVAL, "NULL");
     CHECK_REFUSED(peal_claim(a->queue, a->channel, 8, NULL), EINVAL, "NULL");
-    CHECK_REFUSED(peal_commit(a->queue, claim_pattern(a, LONGEST + 1, 0), 8, 0, 0), EMSGSIZE, "copy space");
+    CHECK_REFUSED(peal_commit(a->queue, claim_pattern(a, BOUNCED, 0), 8, 0, 0), EMSGSIZE, "receive_size");
     CHECK_REFUSED(peal_commit(a->queue, claim_pattern(a, 8, 0), 9, 0, 0), EMSGSIZE, "claim was for 8");
     CHECK_REFUSED(peal_commit(a->queue, claim_pattern(a, KIB, 0), 8, 0, PEAL_IMMEDIATE), EINVAL, "flags");
 
-    const struct peal_op send = {PEAL_SEND, .channel = a->channel, .data = bytes, .length = LONGEST};
+    struct peal_op send = {PEAL_SEND, .channel = a->channel, .data = bytes, .length = LONGEST};
     CHECK_REFUSED(peal_submit(a->queue, (struct peal_op[]){send, send, send}, 3, NULL), E2BIG, "copy space");
+    send.length++;
+    CHECK_REFUSED(peal_submit(a->queue, (struct peal_op[]){send, send, send, send, send}, 5, NULL), E2BIG,
+                  "bounce buffers");
     EXPECT_NOTHING(b);
     OK(copy_pattern(a, LONGEST, 1, PEAL_QUIET));
     expect_pattern(b, LONGEST, 1);
+}
+
+/* End b is of a third runtime, as a runtime's own receive_size enlarges its queues' copy space. */
+static struct pair with_roomy_peer(const struct pair *pair, uint32_t receive_size, uint32_t receive_depth)
+{
+    struct pair roomy = *pair;
+
+    roomy.b = END(.direct_pollers = pair->variant.direct, .receive_size = receive_size,
+                  .receive_depth = receive_depth);
+    roomy.b.poller = pair->variant.direct;
+    return roomy;
+}
+
+PAIR_TEST(claims, the_peers_buffers_may_be_larger_than_the_whole_copy_space)
+{
+    const size_t lengths[] = {LONGEST + 1, 2 * LONGEST + 1, BOUNCED, LONGEST + 1, BOUNCED};
+    struct pair roomy = with_roomy_peer(pair, BOUNCED, 2);
+    struct end near, far;
+
+    pair_add_channel(&roomy, NULL, a = &near, b = &far);
+    for (size_t i = 0; i < COUNT_OF(lengths); i++) {
+        const size_t length = lengths[i];
+        const int64_t claim = OK(claim_pattern(a, BOUNCED, ~i));
+        const int64_t copied = OK(copy_pattern(a, length, i, 0));
+
+        OK(peal_abandon(a->queue, OK(claim_pattern(a, length, 0))));
+        const int64_t committed = OK(peal_commit(a->queue, claim, length - i, 0, 0));
+        expect_pattern(b, length, i);
+        expect_pattern(b, length - i, ~i);
+        CHECK_EQ(DONE(a, copied).length, length);
+        CHECK_EQ(DONE(a, committed).length, length - i);
+    }
+    peal_close(far.runtime);
+}
+
+/* The stalled peer posts no receive. Memory that a finished send leaves is what the next one gets. */
+PAIR_TEST(claims, a_stalled_channel_holds_only_its_own_bounce_buffers, .queue.flags = PEAL_NOTIFY_ROOM,
+          .b = {.receive_size = BOUNCED, .receive_depth = 2})
+{
+    NEEDS_OWN_BUFFERS();
+    const struct memory inbox = end_alloc(b, BOUNCED, 0);
+    struct end near, far;
+    void *first, *second;
+
+    pair_add_channel(pair, PAIR_OPTIONS(.no_events = true), &near, &far);
+    for (uint64_t number = 0; number < BOUNCE_BUFFERS; number++)
+        OK(copy_pattern(&near, BOUNCED, number, PEAL_QUIET));
+    CHECK_REFUSED(copy_pattern(&near, BOUNCED, 0, 0), EAGAIN, "bounce buffers");
+    CHECK_REFUSED(claim_pattern(&near, BOUNCED, 0), EAGAIN, "bounce buffers");
+
+    const int64_t claim = OK(peal_claim(a->queue, a->channel, BOUNCED, &first));
+    pattern_fill(first, BOUNCED, 9);
+    const int64_t ticket = OK(peal_commit(a->queue, claim, BOUNCED, 0, 0));
+    expect_pattern(b, BOUNCED, 9);
+    DONE(a, ticket);
+    OK(peal_abandon(a->queue, OK(peal_claim(a->queue, a->channel, BOUNCED - KIB, &second))));
+    CHECK(second == first);
+    EXPECT(a, PEAL_ROOM, 0);
+
+    for (uint64_t number = 0; number < BOUNCE_BUFFERS; number++) {
+        DONE(b, peal_receive(b->queue, far.channel, whole(inbox), 0, 0));
+        CHECK_PATTERN(inbox.bytes, BOUNCED, number);
+    }
+    AWAIT(claim_pattern(&near, BOUNCED, 0) > 0, end_step(a));
 }
 
 PAIR_TEST(claims, a_small_queue_copies_what_its_runtime_receives,
@@ -215,6 +284,8 @@ PAIR_TEST(claims, a_sender_that_lacks_copy_space_is_told_of_room, .queue.flags =
     expect_pattern(b, KIB, 0);
 }
 
+static size_t answer_bytes;
+
 static void answer_in_place(struct peal_queue *local, const struct peal_completion *event, void *context)
 {
     void *data;
@@ -222,28 +293,40 @@ static void answer_in_place(struct peal_queue *local, const struct peal_completi
     if (event->kind != PEAL_MESSAGE)
         return;
 
-    const int64_t claim = peal_claim(local, event->channel, DEFAULT_RECEIVE_SIZE, &data);
+    const int64_t claim = peal_claim(local, event->channel, answer_bytes, &data);
     if (claim == -EAGAIN) {
         OK(peal_postpone(local, event));
         ++*(atomic_uint *)context;
         return;
     }
-    pattern_fill(data, DEFAULT_RECEIVE_SIZE, number_at(event->data));
-    OK(peal_commit(local, claim, DEFAULT_RECEIVE_SIZE, 0, PEAL_QUIET));
+    pattern_fill(data, answer_bytes, number_at(event->data));
+    OK(peal_commit(local, claim, answer_bytes, 0, PEAL_QUIET));
+}
+
+static void check_answers(struct pair *pair, uint32_t length, uint64_t count)
+{
+    static atomic_uint postponed;
+    struct pair roomy = with_roomy_peer(pair, length, 1);
+    struct end near, far;
+
+    postponed = 0;
+    answer_bytes = length;
+    pair_add_channel(&roomy, PAIR_OPTIONS(.a = {.handler = answer_in_place, .context = &postponed}), &far,
+                     &near);
+    for (uint64_t number = 0; number < count; number++)
+        OK(send_number(&near, number, PEAL_QUIET));
+    AWAIT(postponed > 0, end_step(&near));
+    for (uint64_t number = 0; number < count; number++)
+        expect_pattern(&near, length, number);
+    peal_close(near.runtime);
 }
 
 PAIR_TEST(claims, a_handler_answers_in_place_and_postpones_for_copy_space)
 {
-    static atomic_uint postponed;
-    struct end near, far;
+    check_answers(pair, DEFAULT_RECEIVE_SIZE, 40);
+}
 
-    postponed = 0;
-    pair_add_channel(
-        pair, PAIR_OPTIONS(.a.receive_depth = 1, .b = {.handler = answer_in_place, .context = &postponed}),
-        &near, &far);
-    for (uint64_t number = 0; number < 40; number++)
-        OK(send_number(&near, number, PEAL_QUIET));
-    AWAIT(postponed > 0, end_step(&near));
-    for (uint64_t number = 0; number < 40; number++)
-        expect_pattern(&near, DEFAULT_RECEIVE_SIZE, number);
+PAIR_TEST(claims, a_handler_postpones_for_a_bounce_buffer)
+{
+    check_answers(pair, LONGEST + 1, 3 * BOUNCE_BUFFERS);
 }

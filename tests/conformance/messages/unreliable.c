@@ -125,14 +125,12 @@ PAIR_TEST(datagrams, long_copies_keep_their_bytes_and_their_addresses)
     struct end peers[] = {*a, *b};
     struct end sender = *a;
     uint8_t bytes[4096 + 1];
-    void *claimed;
 
     if (!OPEN_UD(&sender) || !OPEN_UD(&peers[0], .handler = echo) || !OPEN_UD(&peers[1], .handler = echo))
         return;
 
     const uint32_t mtu = end_info(&sender).mtu;
     CHECK_REFUSED(SEND_TO(&sender, address_of(&peers[0]), .data = bytes, .length = mtu + 1), EMSGSIZE, "MTU");
-    CHECK_EQ(peal_claim(sender.queue, sender.channel, mtu, &claimed), -EDESTADDRREQ);
     for (size_t i = 0; i < COUNT_OF(peers); i++) {
         pattern_fill(bytes, mtu - i, i);
         OK(SEND_TO(&sender, address_of(&peers[i]), .flags = PEAL_QUIET, .data = bytes, .length = mtu - i));
@@ -145,6 +143,49 @@ PAIR_TEST(datagrams, long_copies_keep_their_bytes_and_their_addresses)
         CHECK(memcmp(message.data, bytes, message.length) == 0);
         OK(peal_release(sender.queue, &message));
     }
+}
+
+static int64_t claim_pattern(const struct end *end, size_t length, uint64_t seed)
+{
+    void *data = NULL;
+    const int64_t claim = peal_claim(end->queue, end->channel, length, &data);
+
+    if (data)
+        pattern_fill(data, length, seed);
+    return claim;
+}
+
+PAIR_TEST(datagrams, a_claim_is_written_in_place_and_gets_its_address_at_the_commit)
+{
+    struct peal_datagram_address to = {.qp_number = 2};
+
+    CHECK_REFUSED(peal_commit_to(a->queue, claim_pattern(a, 8, 0), &to, 8, 0, 0), EINVAL, "PEAL_DATAGRAMS");
+    if (!OPEN_UD(a) || !OPEN_UD(b))
+        return;
+
+    const uint32_t mtu = end_info(a).mtu;
+    const size_t lengths[] = {0, 8, PEAL_COPY_MAX, PEAL_COPY_MAX + 1, mtu};
+    CHECK_REFUSED(claim_pattern(a, mtu + 1, 0), EMSGSIZE, "MTU");
+    CHECK_REFUSED(peal_commit(a->queue, claim_pattern(a, 8, 0), 8, 0, 0), EDESTADDRREQ, "peal_commit_to");
+    CHECK_REFUSED(
+        peal_commit_to(a->queue, claim_pattern(a, 8, 0), &(struct peal_datagram_address){0}, 8, 0, 0), EINVAL,
+        "qp_number");
+    for (size_t i = 0; i < 2 * COUNT_OF(lengths); i++) {
+        struct end *target = i % 2 ? a : b;
+        const size_t length = lengths[i / 2];
+
+        OK(peal_abandon(a->queue, OK(claim_pattern(a, length, ~i))));
+        to = address_of(target);
+        const int64_t ticket = OK(peal_commit_to(a->queue, claim_pattern(a, length, i), &to, length, i, 0));
+        to = (struct peal_datagram_address){0};
+        CHECK_EQ(DONE(a, ticket).tag, i);
+
+        const struct peal_completion message = EXPECT(target, PEAL_MESSAGE, 0);
+        CHECK(message.length == length && message.source.qp_number == address_of(a).qp_number);
+        CHECK_PATTERN(message.data, length, i);
+        OK(peal_release(target->queue, &message));
+    }
+    EXPECT_NOTHING(b);
 }
 
 PAIR_TEST(datagrams, a_handler_answers_each_of_its_peers, .config.flags = PEAL_EXTENDED_CQ)

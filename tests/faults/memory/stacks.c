@@ -198,6 +198,7 @@ static void shake_hands(void)
     OK(peal_disconnect(a->runtime, a->channel, 0));
 
     OK(peal_prepare(a->runtime, &options, &channel));
+    OK(peal_abandon(a->queue, OK(peal_claim(a->queue, channel, 1 << 17, &(void *){NULL}))));
     CHECK_EQ(peal_endpoint_verbs(a->runtime, channel, &plain) < 0, !test_on_rc() || test_is_dc());
     CHECK_EQ(peal_handshake_verbs(a->runtime, channel, &plain) < 0, !test_on_rc() || test_is_dc());
     CHECK_EQ(peal_import_verbs(a->runtime, channel, 4096, 8, 1, &remote) < 0, !test_on_rc() || test_is_dc());
@@ -341,6 +342,7 @@ static void operate(void)
                    OK(peal_export(b->runtime, target.region, bytes, sizeof bytes)), &remote));
     OK(peal_warm(a->queue, a->channel, 8));
     OK(peal_commit(a->queue, peal_claim(a->queue, a->channel, 300, &(void *){NULL}), 300, 0, PEAL_WARM));
+    OK(peal_commit_to(a->queue, peal_claim(a->queue, a->channel, 8, &(void *){NULL}), NULL, 8, 0, PEAL_WARM));
     OK(peal_channel_flow(a->runtime, a->channel, &(struct peal_flow){0}));
     use_keys(target);
     CHECK_EQ(peal_receive(a->queue, a->channel, local, 0, 0), -EINVAL);

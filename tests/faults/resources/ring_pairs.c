@@ -1,4 +1,4 @@
-/* Scenes of a poller's own queue that sends by another poller, and so makes its rings to that one. */
+/* Scenes of a submit that makes what its queue lacks: rings to another poller, or a bounce buffer. */
 #include "tests/faults/resources/scenes.h"
 
 #include <stdatomic.h>
@@ -6,6 +6,7 @@
 
 enum {
     PENDING = 1,
+    BOUNCED_BYTES = 16 << 10,
 };
 
 static struct peal_queue *local;
@@ -81,7 +82,34 @@ static int send_from_handler(void)
     return 0;
 }
 
+static void set_roomy_peer(void)
+{
+    struct peal_channel_options options = stage_peer_options();
+
+    stage_open_peer(PEERS);
+    options.receive_size = BOUNCED_BYTES;
+    OK(peal_listen(stage.peer, test_address(), &options, &stage.listener));
+    options = stage_our_options();
+    OK(peal_connect(stage.runtime, peal_listener_address(stage.listener), &options, &stage.channel));
+    OK(stage_echo());
+}
+
+static int claim_a_bounce_buffer(void)
+{
+    void *data = NULL;
+    const int64_t claim = peal_claim(stage.queue, stage.channel, BOUNCED_BYTES, &data);
+
+    if (claim < 0)
+        return (int)claim;
+    memcpy(data, "hi", 2);
+    OK(peal_wait(stage.queue, OK(peal_commit(stage.queue, claim, 2, 0, 0)), NULL, PATIENCE_NS));
+    await_echo();
+    return 0;
+}
+
 const struct scene ring_pair_scenes[] = {
+    {"claim a bounce buffer", set_roomy_peer, claim_a_bounce_buffer, .on_shm = "mmap",
+     .on_nic = "ibv_reg_mr_iova2"},
     {"send by another poller", set_direct_poller, send_from_direct_poller, .on_shm = "mmap",
      .on_nic = "mmap"},
     {"send by another poller from a handler", set_relay, send_from_handler, .on_shm = "mmap",
