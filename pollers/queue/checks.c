@@ -1,11 +1,13 @@
 /* The rarer checks of an operation, and the error text of each refusal. Runs on the queue's thread. */
 #include "pollers/queue/checks.h"
 
+#include "pollers/state/subscription.h"
+
 void explain_channel(const struct channel *channel, uint64_t id)
 {
-    error_format(0, "channel %#" PRIx64 " has ended%s", id,
-                 load_relaxed(&channel->slot.id) == id ? "; peal_channel_info() has the cause"
-                                                       : ", or is not of this queue's runtime");
+    error_format(0, "channel %#" PRIx64 " %s", id,
+                 load_relaxed(&channel->slot.id) == id ? "has ended; peal_channel_info() has the cause"
+                                                       : why_no_channel(id));
 }
 
 void explain_remote(uint64_t id)

@@ -79,6 +79,13 @@ INLINE bool is_subscription(uint64_t id)
     return id_index(id) - SUBSCRIPTION_INDEX_BASE < SUBSCRIPTIONS_MAX;
 }
 
+/* Ends the refusal of a handle that names no channel. */
+INLINE const char *why_no_channel(uint64_t id)
+{
+    return is_subscription(id) ? "is a subscription, which the calls for channels refuse"
+                               : "has ended, or is not this runtime's";
+}
+
 /* NULL for an id that no subscription can have. Pairs with SLOTS in runtime/feed/subscribe.c. */
 INLINE struct subscription_slot *subscription_slot(const struct poller_set *set, uint64_t id)
 {

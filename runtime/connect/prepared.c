@@ -143,7 +143,7 @@ static int check_on_nic(const struct channel_control *control)
                       connection->provider->shares_qps);
     return connection->provider->is_verbs
                ? 0
-               : refuse(EINVAL, "this channel is on %s, and has no queue pair of its own",
+               : refuse(EINVAL, "this channel is on %s, and has no queue pair of its own for a plain peer",
                         domain_name(connection->source->domain));
 }
 

@@ -3,11 +3,12 @@
 
 #include <inttypes.h>
 
+#include "pollers/state/subscription.h"
 #include "verbs/base/error.h"
 
 static int refuse_unknown(struct peal_channel handle)
 {
-    return refuse(ENOTCONN, "channel %#" PRIx64 " has ended, or is not this runtime's", handle.id);
+    return refuse(ENOTCONN, "channel %#" PRIx64 " %s", handle.id, why_no_channel(handle.id));
 }
 
 struct channel_control *channel_control_find(struct peal_runtime *runtime, struct peal_channel handle)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "pollers/state/subscription.h"
 #include "runtime/control/channel_control.h"
 #include "verbs/base/error.h"
 
@@ -53,7 +54,7 @@ int peal_private_data(struct peal_runtime *runtime, struct peal_channel handle, 
     runtime_unlock(runtime);
 
     if (!is_known)
-        return refuse(ENOTCONN, "channel %#" PRIx64 " is long gone, or is not this runtime's", handle.id);
+        return refuse(ENOTCONN, "channel %#" PRIx64 " %s", handle.id, why_no_channel(handle.id));
     if (!buffer && capacity == 0)
         return (int)data.length;
     if (!buffer)
