@@ -1,0 +1,1 @@
+$(eval $(call test_program,combinations,conformance/combinations,$(SUPPORT_OBJECTS),-lcriterion))
