@@ -12,9 +12,9 @@
  *   -EACCES      the region or remote lacks the right
  *   -EMSGSIZE    too large to copy, or to send; peal_channel_info() has the limits
  *   -EOPNOTSUPP  the channel has no such operation, or the region takes atomics from another kind of agent
- *   -EDESTADDRREQ  a send on a channel with PEAL_DATAGRAMS lacks `to`, which peal_submit() and
- * peal_commit_to() take -ENOMEM      no memory for a bounce buffer, or for a local queue's first rings to the
- * channel's poller -EINVAL      any other bad argument, such as a misaligned atomic
+ *   -EDESTADDRREQ  a datagram lacks `to`, which only peal_submit() and peal_commit_to() take
+ *   -ENOMEM      no memory for a bounce buffer, or for a local queue's first rings to the channel's poller
+ *   -EINVAL      any other bad argument, such as a misaligned atomic
  *
  * Accepted operations wait in the queue for peal_flush(), so that they share a doorbell. Reaping, waiting
  * and finding the queue full flush too. `flags` come from enum peal_op_flags.

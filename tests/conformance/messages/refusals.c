@@ -223,10 +223,10 @@ PAIR_TEST(refusals, several_operations_go_all_or_none, .config.queue_depth = 64,
     CHECK_EQ(peal_submit(a->queue, ops, 65, NULL), -E2BIG);
     CHECK_EQ(peal_submit(a->queue, ops, 18, NULL), -E2BIG);
 
-    ops[5].data = ops;
-    ops[5].length = MIB;
+    ops[4].data = ops;
+    ops[4].length = DEFAULT_RECEIVE_SIZE + 1;
     CHECK_EQ(peal_submit(a->queue, ops, 8, NULL), -EMSGSIZE);
-    ops[5].length = 0;
+    ops[4].length = 0;
 
     /* One send that has no credit leaves its channel room for seven more. */
     OK(send_number(&other_a, 0, 0));

@@ -59,7 +59,7 @@ PAIR_TEST(tickets, a_wait_for_a_refusal_returns_it_with_its_reason)
     const int64_t refusal = peal_send_copy(a->queue, a->channel, too_long, sizeof too_long, 0, 0);
 
     CHECK_EQ(peal_wait(a->queue, refusal, NULL, PEAL_FOREVER), -EMSGSIZE);
-    CHECK(strstr(peal_error(), "copy"));
+    CHECK(strstr(peal_error(), "receive_size"));
     CHECK_EQ(peal_abandon(a->queue, refusal), -ENOENT);
 }
 

@@ -133,5 +133,5 @@ PAIR_TEST(watching, warming_runs_the_send_path_and_delivers_nothing, .b.receive_
     CHECK_EQ(number_at(target.bytes), 0);
     CHECK_EQ(end_poller_info(a).operations, 1);
     CHECK_DELIVERS(a);
-    CHECK_REFUSED(peal_warm(a->queue, a->channel, MIB), EMSGSIZE, "copy");
+    CHECK_REFUSED(peal_warm(a->queue, a->channel, MIB), EMSGSIZE, "receive_size");
 }
