@@ -57,7 +57,7 @@ static const struct word rights[] = {
 
 const struct setting config_settings[] = {
     {RUNTIME(provider), CHOICE(AUTOMATIC, providers, PEAL_PROVIDER_EFA),
-     .help = "What carries rdma:// and prepared channels. auto: mlx5 or efa if it can, else verbs, else shm."},
+     .help = "What carries rdma:// and prepared channels. auto: the first of mlx5, verbs, efa and shm."},
     {RUNTIME(device), TEXT, .check = device_check,
      .help = "Names, patterns, nic:NAME, cpu:NODE, gpu:ORDINAL or PCI addresses. auto: the nearest NIC. "
  "For tcp, a network interface."},

@@ -1,4 +1,5 @@
-/* Orders ports by state, kind, distance and speed, breaks ties by a key, and puts the result into words. */
+/* Orders ports by state, transport, kind, distance and speed, breaks ties by a key, and puts the result into
+ * words. */
 #include "verbs/device/rank.h"
 
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 /* In order of weight. */
 enum merit {
     MERIT_STATE,
+    MERIT_TRANSPORT, /* an EFA can do less, and release 0.1 passed it over */
     MERIT_KIND,
     MERIT_PROXIMITY,
     MERIT_STEPS,
@@ -21,6 +23,7 @@ static uint64_t cost(const struct candidate *candidate, enum merit merit)
 {
     const uint64_t costs[MERITS] = {
         [MERIT_STATE] = !candidate->active,
+        [MERIT_TRANSPORT] = candidate->device.transport == PEAL_TRANSPORT_EFA,
         [MERIT_KIND] = !candidate->hardware,
         [MERIT_PROXIMITY] = candidate->distance.proximity,
         [MERIT_STEPS] = candidate->distance.steps,
@@ -88,10 +91,12 @@ static void explain(struct candidate *candidates, size_t count, size_t index, co
         [PROXIMITY_UNKNOWN] = "at an unknown distance from",
         [PROXIMITY_REMOTE] = "a socket or more away from",
     };
-    static const char *const wins[MERITS] = {"the others are not active", "the others are emulated",
-                                             "the others are farther", "the others are farther",
-                                             "those as near are slower"};
-    static const char *const losses[MERITS] = {"active", "hardware", "nearer", "nearer", "faster"};
+    static const char *const wins[MERITS] = {
+        "the others are not active", "an EFA is chosen only by name or for want of another",
+        "the others are emulated",   "the others are farther",
+        "the others are farther",    "those as near are slower"};
+    static const char *const losses[MERITS] = {"active", "not an EFA", "hardware",
+                                               "nearer", "nearer",     "faster"};
     struct candidate *self = &candidates[index];
     char *reason = self->choice.reason;
     size_t ties = 0;

@@ -69,11 +69,23 @@ static const char *order_with(enum peal_provider provider, const char *addresses
 
 Test(ranking, a_provider_that_is_named_gets_its_own_kind_of_device_if_there_is_one)
 {
-    CHECK_TEXT(order_with(PEAL_PROVIDER_AUTO, "13:00.0 18:00.0 17:00.0"), "13:00.0 17:00.0 18:00.0");
     CHECK_TEXT(order_with(PEAL_PROVIDER_VERBS, "13:00.0 18:00.0 17:00.0"), "17:00.0 18:00.0");
     CHECK_TEXT(order_with(PEAL_PROVIDER_MLX5, "13:00.0 18:00.0 17:00.0"), "17:00.0 18:00.0");
     CHECK_TEXT(order_with(PEAL_PROVIDER_EFA, "18:00.0 13:00.0"), "18:00.0");
     CHECK_TEXT(order_with(PEAL_PROVIDER_VERBS, "13:00.0"), "13:00.0");
+}
+
+Test(ranking, an_efa_comes_after_every_active_rc_nic_however_near_it_is)
+{
+    CHECK_TEXT(order_with(PEAL_PROVIDER_AUTO, "13:00.0 18:00.0 17:00.0"), "17:00.0 18:00.0 13:00.0");
+    CHECK(strstr(ports[2].choice.reason, "is not an EFA"));
+
+    CHECK_TEXT(order_with(PEAL_PROVIDER_AUTO, "13:00.0 18:00.0"), "18:00.0 13:00.0");
+    CHECK(strstr(ports[0].choice.reason, "an EFA is chosen only"));
+    ports[0].hardware = false;
+    CHECK_TEXT(order_for("gpu:0"), "18:00.0 13:00.0");
+    ports[0].active = false;
+    CHECK_TEXT(order_for("gpu:0"), "13:00.0 18:00.0");
 }
 
 Test(ranking, a_gpu_gets_its_switch_then_host_bridge_then_node_then_other_sockets)

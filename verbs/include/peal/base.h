@@ -24,7 +24,7 @@
 
 /** What carries a channel's operations. */
 enum peal_provider {
-    PEAL_PROVIDER_AUTO,  /**< mlx5 or efa where the device allows it, else verbs; shm without a device. */
+    PEAL_PROVIDER_AUTO,  /**< mlx5 if the device allows it, else verbs; without such a NIC, efa or shm. */
     PEAL_PROVIDER_SHM,   /**< Shared memory, between the processes of one host. */
     PEAL_PROVIDER_VERBS, /**< libibverbs, on any device with reliable connections. */
     PEAL_PROVIDER_MLX5,  /**< peal's own work requests and CQE parsing, on ConnectX devices. */
