@@ -7,6 +7,9 @@
 #include "verbs/os/forks.h"
 #include "verbs/provider.h"
 
+/* Where the CPU moves the bytes, it stamps them with its own clock. */
+#define CPU_NS_PER_TICK (UINT64_C(1) << 32)
+
 enum {
     DEPTH_MAX = 32768, /* an event has 16 bits of a request's counter */
 };
@@ -43,7 +46,7 @@ void domains_open_deviceless(struct domains *domains, const struct domain_setup 
                                   .services = setup->services,
                                   .can = shm_capabilities,
                                   .served_masked_sizes = shm_capabilities.masked_atomic_sizes,
-                                  .ns_per_tick = setup->timestamps ? UINT64_C(1) << 32 : 0,
+                                  .ns_per_tick = setup->timestamps ? CPU_NS_PER_TICK : 0,
                                   .max_depth = DEPTH_MAX,
                                   .max_pool_buffers = UINT32_MAX,
                                   .numa_node = -1};
@@ -115,7 +118,7 @@ static int take_features(struct domain *domain, const struct domain_setup *setup
 {
     const struct capabilities *can = &domain->can;
 
-    if (setup->timestamps && !can->timestamps)
+    if (setup->timestamps && !can->timestamps && !domain->provider->cpu_moves_bytes)
         return refuse(EOPNOTSUPP, "timestamps were asked for, and %s has none", domain_name(domain));
     if (setup->extended_cq && !can->extended_cq)
         return refuse(EOPNOTSUPP, "extended_cq was asked for, and %s has no extended completion queues",
@@ -126,7 +129,8 @@ static int take_features(struct domain *domain, const struct domain_setup *setup
                       "module such as nvidia-peermem loaded",
                       domain_name(domain));
     domain->extended_cq = setup->extended_cq || setup->timestamps;
-    domain->ns_per_tick = setup->timestamps ? (UINT64_C(1000000) << 32) / can->clock_khz : 0;
+    if (setup->timestamps)
+        domain->ns_per_tick = can->timestamps ? (UINT64_C(1000000) << 32) / can->clock_khz : CPU_NS_PER_TICK;
     domain->blueflame_allowed = !setup->no_blueflame;
     domain->max_depth = (uint32_t)MIN(domain->device.max_qp_wr, DEPTH_MAX);
     domain->max_cq_entries = (uint32_t)domain->device.max_cqe;

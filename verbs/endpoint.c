@@ -44,6 +44,8 @@ static void efa_fields(struct wire *wire, struct endpoint *endpoint)
     wire_u32(wire, &efa->rights);
     wire_bytes(wire, efa->gid, sizeof efa->gid);
     wire_u64(wire, &efa->token);
+    wire_u32(wire, &efa->beats.qp_number);
+    wire_u32(wire, &efa->beats.qkey);
 }
 
 static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)

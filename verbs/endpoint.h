@@ -68,6 +68,10 @@ struct endpoint {
         uint32_t rights; /* for which its device has an RDMA operation */
         uint8_t gid[16];
         uint64_t token; /* that each packet for this channel must show */
+        struct efa_beats_endpoint {
+            uint32_t qp_number;
+            uint32_t qkey;
+        } beats; /* where a prepared channel's runtime takes heartbeats; else zeroes */
     } efa;
     struct nic_endpoint {
         uint32_t qp_number;

@@ -165,6 +165,11 @@ struct provider {
     int (*windows_open)(const struct domain *domain, struct windows *windows);
     void (*windows_close)(struct windows *windows); /* optional; connection_destroy() does this too */
     uint64_t (*position)(const struct connection *connection); /* NULL if the credit words have it */
+    /*
+     * Optional, on the control thread, once in each period for a prepared channel. Sends the peer a
+     * heartbeat, and returns whether one has come since the last call.
+     */
+    bool (*beat)(const struct connection *connection);
     void (*tend)(const struct connection *connection);      /* on the control thread, after EVENT_UNTENDED */
     void (*connection_halt)(struct connection *connection); /* optional: sets the error state */
     void (*connection_destroy)(struct connection *connection); /* optional: the device lets go of buffers */
@@ -185,11 +190,10 @@ struct provider {
     /* Asks whether the peer is still there, in place of a credit update. It may be overdue to be heard. */
     void (*probe)(struct connection *connection, bool is_overdue);
     /*
-     * After stop(), in place of `flushes`: whether the device has let go of every buffer, and has delivered
-     * the goodbye unless that `is_overdue`. The provider reports an EVENT_ENDED when the answer may have
-     * changed.
+     * After stop(), in place of `flushes`: whether the goodbye is delivered, or never will be. The provider
+     * reports an EVENT_ENDED when the answer may have changed.
      */
-    bool (*is_flushed)(struct connection *connection, bool is_overdue);
+    bool (*is_flushed)(struct connection *connection);
     void (*drained)(struct connection *connection); /* the last event has been taken */
     void (*forget)(struct connection *connection);  /* after connection_destroy() and a drain */
     /*

@@ -311,10 +311,10 @@ static bool is_flushed(struct channel *channel)
     struct connection *connection = &channel->connection;
     const struct outage *outage = channel->outage;
 
-    if (connection->provider->is_flushed)
-        return connection->provider->is_flushed(connection, false);
-    if (!connection->provider->flushes || (outage && outage->stage >= OUTAGE_FLUSHED))
+    if (outage && outage->stage >= OUTAGE_FLUSHED)
         return true;
+    if (!connection->provider->flushes)
+        return !connection->provider->is_flushed || connection->provider->is_flushed(connection);
     return (connection->sends.retired == connection->sends.posted ||
             (outage && outage->stage == OUTAGE_FLUSHING && channel->has_failed_send &&
              outage->flushed_sends_end == connection->sends.posted)) &&
@@ -487,9 +487,7 @@ void channel_take_commands(struct mailbox_message *message)
         take_outage_commands(channel, commands);
     if (commands & (COMMAND_MOVE | COMMAND_PAUSE))
         pause_take_commands(channel, commands);
-    if (commands & COMMAND_GIVE_UP && channel->phase == PHASE_STOPPED &&
-        (!channel->connection.provider->is_flushed ||
-         channel->connection.provider->is_flushed(&channel->connection, true))) {
+    if (commands & COMMAND_GIVE_UP && channel->phase == PHASE_STOPPED) {
         channel->drops_operations |= has_unfinished_operations(channel);
         channel->phase = PHASE_DRAINED;
         channel_tell_control(channel, CONTROL_DRAINED);

@@ -89,7 +89,8 @@ FOR_EACH_PROVIDER(DECLARE_PATH)
 /* The providers whose channels can resume. Their second paths have nothing for a source. */
 #define FOR_EACH_RESUMABLE(X)                 \
     X(PEAL_PROVIDER_VERBS, ibverbs_resumable) \
-    X(PEAL_PROVIDER_MLX5, mlx5_resumable) X(PEAL_PROVIDER_TCP, tcp_resumable)
+    X(PEAL_PROVIDER_MLX5, mlx5_resumable)     \
+    X(PEAL_PROVIDER_TCP, tcp_resumable) X(PEAL_PROVIDER_EFA, efa_resumable)
 FOR_EACH_RESUMABLE(DECLARE_PATH)
 
 /* As in struct peal_poller_info. Written by the poller, and read by any thread. */

@@ -95,6 +95,7 @@ struct channel_control {
     bool beat_was_withheld;
     bool has_seen_beat;
     uint64_t cqes_at_beat;
+    int64_t silent_ns;                  /* of the peer, by the provider's beat() */
     struct channel_control *next_stuck; /* during a beat */
     struct job resolving;               /* pins the channel */
     struct job freeing;

@@ -264,7 +264,7 @@ int peal_domain_clock(struct peal_runtime *runtime, uint32_t number, uint64_t *n
         return result;
     if (!(runtime->config.flags & PEAL_TIMESTAMPS))
         return refuse(EOPNOTSUPP, "the runtime was opened without PEAL_TIMESTAMPS");
-    if (!domain) {
+    if (!domain || domain->provider->cpu_moves_bytes) {
         *now_ns = (uint64_t)clock_now_ns();
         return 0;
     }

@@ -55,7 +55,8 @@ static void beat_to(const struct peal_runtime *runtime, struct peer *peer)
             container_of(node, struct channel_control, among_peers)->beat_was_withheld = true;
 }
 
-/* Under the lock. A prepared channel has no heartbeats, so only traffic shows that its peer lives. */
+/* Under the lock. A prepared channel has no control socket, so only traffic shows that its other end is still
+ * there. */
 static void probe_if_idle(struct channel_control *control)
 {
     const uint64_t cqes = load_relaxed(&control->channel->counters.cqes);
@@ -64,6 +65,17 @@ static void probe_if_idle(struct channel_control *control)
         channel_control_command(control, COMMAND_PROBE);
     control->has_seen_beat = true;
     control->cqes_at_beat = cqes;
+}
+
+/* Under the lock. For a prepared channel whose provider has heartbeats for it. */
+static void beat_alone(const struct peal_runtime *runtime, struct channel_control *control)
+{
+    const struct connection *connection = &control->channel->connection;
+
+    control->silent_ns =
+        connection->provider->beat(connection) ? 0 : control->silent_ns + runtime->heartbeat.period_ns;
+    if (control->silent_ns > runtime->config.peer_timeout_ns)
+        channel_control_fail(control, -EHOSTDOWN);
 }
 
 /* Does for each channel what the beats cannot, since a beat speaks for all of a peer's channels at once. */
@@ -81,6 +93,9 @@ static void look_at_channels(struct peal_runtime *runtime)
         if (commands)
             channel_control_command(control, commands);
         control->beat_was_withheld = false;
+        if (!control->has_address && control->connected && !control->destroyed &&
+            channel->connection.provider->beat)
+            beat_alone(runtime, control);
         if (channel->connection.provider->watches_peers || !control->connected || !control->has_peal_peer ||
             control->pins > 0 || load_relaxed(&channel->cause) != 0)
             continue;

@@ -14,15 +14,15 @@ INLINE bool provider_is_ready(struct completion_source *source)
 INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach, struct sink *sink)
 {
     struct efa_source *source = efa_source_of(base);
-    bool moved = efa_poll(source);
+    bool moved = streams_take_mail(&source->streams, sink);
 
-    if (moved)
+    if (efa_poll(source)) {
+        moved = true;
         after_reports(base, sink);
-    moved |= streams_poll(&source->streams, reach, sink);
-    while (source->room > 0 && !list_is_empty(&source->posters)) {
-        struct efa_link *link = container_of(source->posters.next, struct efa_link, poster);
-        stream_unlist(&link->poster);
-        efa_post(link);
     }
+    moved |= !list_is_empty(&source->movers) && efa_bulk_poll(source);
+    moved |= streams_poll(&source->streams, reach, sink);
+    if (!list_is_empty(&source->posters))
+        efa_post_waiting(source);
     return moved || !list_is_empty(&source->failing);
 }

@@ -2,8 +2,8 @@
  * What the efa provider sends in one SRD message: this header, and then some bytes of a channel's stream.
  * Numbers are little-endian. Any change here raises EFA_FORMAT. Any thread.
  *
- * A packet without bytes has no number, and only acknowledges. One whose `source_address` is 0 is a reset: it
- * says that there is no channel with the `token` that the reader has been sending.
+ * A packet without bytes has no number, and its `offset` is an enum efa_notice. One whose `source_address` is
+ * 0 is a reset: it says that there is no channel with the `token` that the reader has been sending.
  */
 #pragma once
 
@@ -16,6 +16,14 @@ enum {
     /* How far a writer may be ahead of `taken` and of `arrived`. */
     EFA_WINDOW_BYTES = 64 << 10,
     EFA_WINDOW_PACKETS = 256,
+};
+
+/* Each also acknowledges. A bulk QP's Q_Key is efa_qkey_from() the `token` of its end. */
+enum efa_notice {
+    EFA_ACK,
+    EFA_ASK,     /* for the reader's bulk QP. Exactly one of the next two answers it */
+    EFA_OFFER,   /* `number` is that QP's */
+    EFA_DECLINE, /* there is none to be had for now */
 };
 
 struct efa_header {

@@ -10,30 +10,11 @@ enum {
     ACKS_PER_WINDOW = 4,
 };
 
-_Static_assert(EFA_RECEIVES <= EFA_WORK_NUMBER + 1, "a receive's id holds its index");
-
-int efa_post_receives(struct efa_source *source, const uint32_t *indexes, uint32_t count)
-{
-    struct ibv_recv_wr wrs[CQES_PER_POLL], *refused;
-    struct ibv_sge sges[CQES_PER_POLL];
-
-    for (uint32_t i = 0; i < count; i++) {
-        sges[i] = (struct ibv_sge){(uintptr_t)source->receives + (size_t)indexes[i] * source->mtu,
-                                   source->mtu, source->receives_mr->lkey};
-        wrs[i] = (struct ibv_recv_wr){EFA_WORK_RECEIVE | indexes[i], i + 1 < count ? &wrs[i + 1] : NULL,
-                                      &sges[i], 1};
-    }
-    return count > 0 ? ibv_post_recv(&source->qp->qp_base, wrs, &refused) : 0;
-}
-
-/* The acknowledgement waits for the poll's end, and so may ride on a packet. */
 static void consider_ack(struct efa_link *link)
 {
     if (link->is_open && (link->taken - link->told_taken >= EFA_WINDOW_BYTES / ACKS_PER_WINDOW ||
-                          link->arrived - link->told_arrived >= EFA_WINDOW_PACKETS / ACKS_PER_WINDOW)) {
-        link->owes_ack = true;
-        stream_enlist(&link->source->posters, &link->poster);
-    }
+                          link->arrived - link->told_arrived >= EFA_WINDOW_PACKETS / ACKS_PER_WINDOW))
+        efa_link_owe(link, EFA_ACK);
 }
 
 ssize_t efa_receive(struct stream *stream, const struct iovec *iovs, uint32_t count)
@@ -110,11 +91,11 @@ static bool is_from_peer(const struct efa_link *link, const struct efa_header *h
 
 static void take_packet(struct efa_source *source, const struct ibv_wc *wc)
 {
-    const uint8_t *bytes = source->receives + (wc->wr_id & EFA_WORK_NUMBER) * source->mtu;
+    const uint8_t *bytes = source->srd.receives + wc->wr_id * source->srd.receive_bytes;
     struct efa_header header;
 
     if (unlikely(wc->status != IBV_WC_SUCCESS || wc->opcode != IBV_WC_RECV || wc->byte_len < sizeof header ||
-                 wc->byte_len > source->mtu))
+                 wc->byte_len > source->srd.receive_bytes))
         return;
     memcpy(&header, bytes, sizeof header);
     header = efa_header_order(header);
@@ -132,8 +113,10 @@ static void take_packet(struct efa_source *source, const struct ibv_wc *wc)
         return;
     }
     link->caller = efa_sender(header.source_qkey, header.source_address);
-    link->has_heard = true;
+    store_relaxed(&link->has_heard, true);
     efa_take_acks(link, &header);
+    if (length == 0 && unlikely(header.offset != EFA_ACK))
+        efa_bulk_take_notice(link, &header);
     if (length > 0 && unlikely(!place(link, &header, bytes + sizeof header, length)))
         efa_link_fail(link, -EPROTO);
     if (link->is_open && link->ordered != link->taken)
@@ -162,30 +145,6 @@ void efa_source_fail(struct efa_source *source)
                                   &(struct event){EVENT_SOURCE_FAILED, .status = -EIO});
 }
 
-/* Returns how many CQEs it has copied out, or -1. They are acted on only once libefa's lock is free again. */
-static int read_cqes(struct ibv_cq_ex *cq, struct ibv_wc wcs[static CQES_PER_POLL])
-{
-    int count = 0;
-    int error = ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0});
-
-    while (error == 0) {
-        struct ibv_wc *wc = &wcs[count++];
-        *wc = (struct ibv_wc){cq->wr_id, .status = cq->status};
-        if (unlikely(wc->status != IBV_WC_SUCCESS)) {
-            wc->vendor_err = ibv_wc_read_vendor_err(cq);
-        } else if ((wc->wr_id & EFA_WORK_KIND) == EFA_WORK_RECEIVE) {
-            wc->opcode = ibv_wc_read_opcode(cq);
-            wc->byte_len = ibv_wc_read_byte_len(cq);
-            wc->src_qp = ibv_wc_read_src_qp(cq);
-            wc->slid = (uint16_t)ibv_wc_read_slid(cq);
-        }
-        error = count < CQES_PER_POLL ? ibv_next_poll(cq) : ENOENT;
-    }
-    if (count > 0)
-        ibv_end_poll(cq);
-    return error == ENOENT ? count : -1;
-}
-
 bool efa_poll(struct efa_source *source)
 {
     struct ibv_wc wcs[CQES_PER_POLL];
@@ -194,18 +153,18 @@ bool efa_poll(struct efa_source *source)
     if (unlikely(source->is_broken))
         return false;
 
-    const int count = read_cqes(source->cq, wcs);
+    const int count = efa_read_cqes(&source->srd, wcs);
     bool has_failed = count < 0;
     for (int i = 0; i < count; i++) {
         has_failed |= wcs[i].status == IBV_WC_WR_FLUSH_ERR;
-        if ((wcs[i].wr_id & EFA_WORK_KIND) != EFA_WORK_RECEIVE) {
+        if (wcs[i].wr_id & EFA_ID_SEND) {
             efa_take_completion(source, &wcs[i]);
             continue;
         }
         take_packet(source, &wcs[i]);
-        used[used_count++] = wcs[i].wr_id & EFA_WORK_NUMBER;
+        used[used_count++] = (uint32_t)wcs[i].wr_id;
     }
-    if (unlikely(has_failed || efa_post_receives(source, used, used_count) != 0))
+    if (unlikely(has_failed || efa_post_receives(&source->srd, used, used_count) != 0))
         efa_source_fail(source);
     else if (unlikely(!list_is_empty(&source->failing)) && count < CQES_PER_POLL)
         ripen_failures(source);

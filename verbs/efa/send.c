@@ -1,23 +1,12 @@
 /*
- * Cuts a link's stream into packets, posts them and its bulk reads and writes, and takes their CQEs, which
+ * Cuts a link's stream into packets, posts them, and takes their CQEs, which
  * come in any order. Runs on the poller, unless efa.h says not.
  */
 #include "verbs/efa/efa.h"
 #include "verbs/soft/cpu.h"
 
-/* The device's own, from `vendor_err`. Releases of libefa differ in which status of verbs they give each. */
-enum efa_status {
-    EFA_STATUS_OK = 0,
-    EFA_STATUS_BAD_LKEY = 5,
-    EFA_STATUS_BAD_RKEY = 7,
-    EFA_STATUS_ABORTED = 8,
-    EFA_STATUS_BAD_QP = 9,
-    EFA_STATUS_RNR = 10,
-    EFA_STATUS_RECEIVE_TOO_SHORT = 11,
-    EFA_STATUS_BAD_RESPONSE = 12,
-    EFA_STATUS_UNRESPONSIVE = 13,
-    EFA_STATUS_UNKNOWN_PEER = 14, /* the peer has no address handle for this host yet */
-    EFA_STATUS_UNREACHABLE = 15,
+enum {
+    LOOSE_ID = EFA_SEND_DEPTH,
 };
 
 _Static_assert(EFA_LINK_DEPTH == 64, "a word has a bit for each packet");
@@ -27,7 +16,6 @@ void efa_link_fail(struct efa_link *link, int error)
     if (link->error)
         return;
     link->error = error;
-    link->bulk.has_failed = true;
     stream_unlist(&link->poster);
     stream_enlist(&link->source->failing, &link->failure);
 }
@@ -38,10 +26,17 @@ void efa_link_nudge(const struct efa_link *link)
         stream_qp_report(link->qp, (struct event){EVENT_ENDED, .status = -ECANCELED});
 }
 
+void efa_link_disown_requests(const struct efa_link *link)
+{
+    for (uint32_t i = 0; link->in_device > 0 && i < EFA_SEND_DEPTH; i++)
+        if (link->source->requests[i].link == link)
+            link->source->requests[i].link = NULL;
+}
+
 struct efa_header efa_greeting(const struct efa_link *link)
 {
     return (struct efa_header){link->peer_token, link->peer_address, link->qp->connection->address,
-                               .source_qkey = link->source->qkey};
+                               .source_qkey = link->source->srd.qkey};
 }
 
 static struct efa_header acknowledge(struct efa_link *link)
@@ -50,19 +45,30 @@ static struct efa_header acknowledge(struct efa_link *link)
 
     header.taken = link->told_taken = link->taken;
     header.arrived = link->told_arrived = link->arrived;
-    link->owes_ack = false;
+    link->owed &= ~(1U << EFA_ACK);
     return header;
 }
 
-static void begin(struct ibv_qp_ex *qp, const struct efa_link *link, uint32_t work)
+static void begin(struct efa_link *link, bool has_bytes, uint32_t number)
 {
-    qp->wr_id = (uintptr_t)link | work;
-    qp->wr_flags = IBV_SEND_SIGNALED;
+    struct efa_source *source = link->source;
+    const uint32_t index = source->free_requests[--source->room];
+
+    source->requests[index] = (struct efa_request){link, link->host, has_bytes, (uint8_t)number};
+    link->host->in_device++;
+    link->in_device++;
+    efa_begin(source->srd.qp, index);
 }
 
-static void aim(struct ibv_qp_ex *qp, struct efa_route route)
+static struct efa_request end(struct efa_source *source, uint16_t index)
 {
-    ibv_wr_set_ud_addr(qp, route.ah, route.qp_number, route.qkey);
+    const struct efa_request request = source->requests[index];
+
+    source->free_requests[source->room++] = index;
+    request.host->in_device--;
+    if (likely(request.link))
+        request.link->in_device--;
+    return request;
 }
 
 static void write_header_alone(struct ibv_qp_ex *qp, struct efa_header header)
@@ -75,12 +81,14 @@ static void write_header_alone(struct ibv_qp_ex *qp, struct efa_header header)
 /* libefa holds the QP's lock from ibv_wr_start() on. */
 void efa_post_loose(struct efa_source *source, struct efa_route route, struct efa_header header)
 {
+    struct ibv_qp_ex *qp = source->srd.qp;
+
     if (atomic_fetch_add(&source->loose, 1) < EFA_LOOSE_DEPTH) {
-        ibv_wr_start(source->qp);
-        begin(source->qp, NULL, EFA_WORK_LOOSE);
-        write_header_alone(source->qp, header);
-        aim(source->qp, route);
-        if (ibv_wr_complete(source->qp) == 0)
+        ibv_wr_start(qp);
+        efa_begin(qp, LOOSE_ID);
+        write_header_alone(qp, header);
+        efa_aim(qp, route);
+        if (ibv_wr_complete(qp) == 0)
             return;
     }
     atomic_fetch_sub(&source->loose, 1);
@@ -93,84 +101,77 @@ static void write_packet(struct ibv_qp_ex *qp, struct efa_link *link)
     const struct efa_packet *packet = &link->packets[place];
     struct efa_header header = acknowledge(link);
     const struct ibv_sge sges[] = {
-        {(uintptr_t)&link->outbox->headers[place], sizeof header, link->outbox_mr->lkey},
-        {(uintptr_t)&link->outbox->bytes[packet->offset % EFA_WINDOW_BYTES], packet->length,
-         link->outbox_mr->lkey},
+        {(uintptr_t)&link->outbox->headers[place] + link->iova_offset, sizeof header, link->outbox_mr->lkey},
+        {(uintptr_t)&link->outbox->bytes[packet->offset % EFA_WINDOW_BYTES] + link->iova_offset,
+         packet->length, link->outbox_mr->lkey},
     };
 
     header.number = (uint16_t)number;
     header.offset = (uint16_t)packet->offset;
     link->outbox->headers[place] = efa_header_order(header);
     link->unposted &= link->unposted - 1;
-    begin(qp, link, EFA_WORK_PACKET | place);
+    begin(link, true, place);
     ibv_wr_send(qp);
     ibv_wr_set_sge_list(qp, ARRAY_LENGTH(sges), sges);
 }
 
-/* An RDMA request has one SGE. */
-static void write_piece(struct ibv_qp_ex *qp, struct efa_link *link)
+/* Any notice acknowledges, so EFA_ACK is the last choice. */
+static void write_notice(struct ibv_qp_ex *qp, struct efa_link *link)
 {
-    const struct streams *set = &link->source->streams;
-    struct efa_bulk *bulk = &link->bulk;
-    const struct stream_wqe *wqe = bulk->wqe;
-    const struct sge *sge = op_sges(&wqe->op);
-    uint64_t skipped = bulk->posted_bytes;
+    const uint32_t notice = 31 - (uint32_t)__builtin_clz(link->owed);
+    struct efa_header header = acknowledge(link);
 
-    while (skipped >= sge->length)
-        skipped -= sge++->length;
-
-    const uint32_t length = (uint32_t)MIN(sge->length - skipped, set->source.domain->can.srd.max_rdma_bytes);
-    const uint64_t iova_offset = sge->region ? region_at(set->holds->regions, sge->region)->iova_offset : 0;
-    begin(qp, link, EFA_WORK_BULK);
-    (wqe->op.kind == OP_READ ? qp->wr_rdma_read : qp->wr_rdma_write)(
-        qp, wqe->device_key, wqe->device_address + bulk->posted_bytes);
-    ibv_wr_set_sge(qp, sge->key, (uintptr_t)sge->address + iova_offset + skipped, length);
-    bulk->posted_bytes += length;
-    bulk->pieces++;
-}
-
-static bool has_piece(const struct efa_bulk *bulk)
-{
-    return bulk->wqe && !bulk->has_failed && bulk->posted_bytes < bulk->wqe->op.length;
+    link->owed &= ~(1U << notice);
+    header.offset = (uint16_t)notice;
+    header.number = notice == EFA_OFFER ? link->bulk.qp_number : 0;
+    begin(link, false, notice);
+    write_header_alone(qp, header);
 }
 
 static bool may_post(const struct efa_link *link)
 {
-    return (link->unposted || link->owes_ack ||
-            (has_piece(&link->bulk) && link->bulk.pieces < EFA_LINK_DEPTH)) &&
+    return (link->unposted || link->owed) &&
            likely(!link->error && !(link->has_met_rnr && link->in_device > 0));
+}
+
+static bool has_share(const struct efa_link *link)
+{
+    return link->host->in_device < link->source->room;
 }
 
 void efa_post(struct efa_link *link)
 {
     struct efa_source *source = link->source;
-    struct ibv_qp_ex *qp = source->qp;
-    const uint32_t in_device = link->in_device, pieces = link->bulk.pieces;
+    struct ibv_qp_ex *qp = source->srd.qp;
+    const uint32_t room = source->room;
 
-    if (may_post(link) && likely(source->room > 0)) {
+    if (may_post(link) && likely(has_share(link))) {
         ibv_wr_start(qp);
         do {
-            if (link->unposted) {
+            if (link->unposted)
                 write_packet(qp, link);
-            } else if (link->owes_ack) {
-                begin(qp, link, EFA_WORK_ACK);
-                write_header_alone(qp, acknowledge(link));
-            } else {
-                write_piece(qp, link);
-            }
-            aim(qp, link->route);
-            link->in_device++;
-        } while (--source->room > 0 && may_post(link));
+            else
+                write_notice(qp, link);
+            efa_aim(qp, link->route);
+        } while (may_post(link) && has_share(link));
         /* Then none of them was posted. */
         if (unlikely(ibv_wr_complete(qp) != 0)) {
-            source->room += link->in_device - in_device;
-            link->in_device = in_device;
-            link->bulk.pieces = pieces;
+            while (source->room < room)
+                (void)end(source, source->free_requests[source->room]);
             efa_link_fail(link, -EIO);
         }
     }
     if (unlikely(may_post(link)))
-        stream_enlist(&source->posters, &link->poster);
+        stream_enlist(link->host->in_device > 0 ? &link->host->posters : &source->posters, &link->poster);
+}
+
+void efa_post_waiting(struct efa_source *source)
+{
+    while (source->room > 0 && !list_is_empty(&source->posters)) {
+        struct efa_link *link = container_of(source->posters.next, struct efa_link, poster);
+        stream_unlist(&link->poster);
+        efa_post(link);
+    }
 }
 
 /* For the next packet, which may not wrap around the outbox. */
@@ -251,29 +252,6 @@ void efa_take_acks(struct efa_link *link, const struct efa_header *header)
     advance(link);
 }
 
-void efa_start_bulk(struct stream *stream, const struct stream_wqe *wqe)
-{
-    struct efa_link *link = efa_link_of(stream);
-
-    link->bulk = (struct efa_bulk){.wqe = wqe};
-    efa_post(link);
-}
-
-/*
- * Whatever the peer's device refuses of a read or a write, the peer's poller is asked for instead. So a
- * revoked region ends both ends of the channel as it does for a short request.
- */
-static void take_piece(struct efa_link *link, enum ibv_wc_status status)
-{
-    struct efa_bulk *bulk = &link->bulk;
-
-    bulk->has_failed |= status != IBV_WC_SUCCESS;
-    if (--bulk->pieces == 0 && !has_piece(bulk)) {
-        bulk->wqe = NULL;
-        stream_qp_end_bulk(link->qp, !bulk->has_failed);
-    }
-}
-
 static void take_packet(struct efa_link *link, uint32_t place, enum ibv_wc_status status)
 {
     const uint64_t bit = UINT64_C(1) << (place - link->completed) % EFA_LINK_DEPTH;
@@ -287,52 +265,36 @@ static void take_packet(struct efa_link *link, uint32_t place, enum ibv_wc_statu
     advance(link);
 }
 
-/* Why a link must end after such a CQE, or 0. */
-static int error_of(uint32_t status, uint32_t kind)
+/* A CQE makes room for one of the links that wait for its host. The last CQE must leave none waiting. */
+static void wake_posters(struct efa_source *source, const struct efa_host *host)
 {
-    switch (status) {
-    case EFA_STATUS_OK:
-    case EFA_STATUS_RNR:
-        return 0;
-    case EFA_STATUS_BAD_QP:
-    case EFA_STATUS_UNRESPONSIVE:
-    case EFA_STATUS_UNREACHABLE:
-        return -ETIMEDOUT;
-    case EFA_STATUS_BAD_RKEY:
-    case EFA_STATUS_UNKNOWN_PEER:
-        return kind == EFA_WORK_BULK ? 0 : -EREMOTEIO;
-    case EFA_STATUS_ABORTED:
-        return -ECONNRESET;
-    case EFA_STATUS_RECEIVE_TOO_SHORT:
-    case EFA_STATUS_BAD_RESPONSE:
-        return -EREMOTEIO;
-    case EFA_STATUS_BAD_LKEY:
-        return -EFAULT;
-    default:
-        return -EIO;
-    }
+    do {
+        struct list *node = host->posters.next;
+        list_remove(node);
+        list_append(&source->posters, node);
+    } while (host->in_device == 0 && !list_is_empty(&host->posters));
 }
 
 void efa_take_completion(struct efa_source *source, const struct ibv_wc *wc)
 {
-    const uint32_t kind = wc->wr_id & EFA_WORK_KIND;
-    struct efa_link *link = (struct efa_link *)(wc->wr_id & ~(uint64_t)(EFA_WORK_KIND | EFA_WORK_NUMBER));
-
-    if (unlikely(kind == EFA_WORK_LOOSE)) {
+    if (unlikely(wc->wr_id == (EFA_ID_SEND | LOOSE_ID))) {
         atomic_fetch_sub(&source->loose, 1);
         return;
     }
-    source->room++;
-    link->in_device--;
+
+    const struct efa_request request = end(source, (uint16_t)wc->wr_id);
+    struct efa_link *link = request.link;
+    if (unlikely(!list_is_empty(&request.host->posters)))
+        wake_posters(source, request.host);
+    if (unlikely(!link))
+        return;
     link->has_met_rnr = wc->vendor_err == EFA_STATUS_RNR;
-    if (unlikely(error_of(wc->vendor_err, kind) < 0))
-        efa_link_fail(link, error_of(wc->vendor_err, kind));
-    if (kind == EFA_WORK_PACKET)
-        take_packet(link, wc->wr_id & EFA_WORK_NUMBER, wc->status);
-    else if (kind == EFA_WORK_BULK)
-        take_piece(link, wc->status);
-    else
-        link->owes_ack |= link->has_met_rnr;
+    if (unlikely(wc->status != IBV_WC_SUCCESS) && efa_error_of(wc->vendor_err) < 0)
+        efa_link_fail(link, efa_error_of(wc->vendor_err));
+    if (request.has_bytes)
+        take_packet(link, request.number, wc->status);
+    else if (link->has_met_rnr)
+        link->owed |= 1U << request.number;
     if (unlikely(may_post(link)))
         stream_enlist(&source->posters, &link->poster);
     if (unlikely(link->qp->has_stopped) && link->in_device == 0)

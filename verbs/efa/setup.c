@@ -4,16 +4,20 @@
 #include <sys/epoll.h>
 
 #include "verbs/base/error.h"
+#include "verbs/efa/beats.h"
 #include "verbs/efa/efa.h"
 #include "verbs/os/pages.h"
 #include "verbs/os/random.h"
 
-/* The driver raises no event but that of a device that has gone. */
 struct efa_domain {
-    struct watch watch;
-    const struct domain *domain;
-    _Atomic bool is_gone;
+    struct watch watch; /* the driver raises no event but that of a device that has gone */
+    struct efa_beats beats;
 };
+
+static struct efa_beats *beats_of(const struct connection *connection)
+{
+    return &((struct efa_domain *)connection->source->domain->state)->beats;
+}
 
 static struct async_event lose_device(const struct connection *connection, void *unused)
 {
@@ -24,8 +28,7 @@ static struct async_event lose_device(const struct connection *connection, void 
 
 static void hear(struct watch *watch)
 {
-    struct efa_domain *efa = container_of(watch, struct efa_domain, watch);
-    const struct domain *domain = efa->domain;
+    const struct domain *domain = container_of(watch, struct efa_domain, watch)->beats.domain;
     struct ibv_async_event event;
 
     if (ibv_get_async_event(domain->context, &event) != 0) {
@@ -33,24 +36,22 @@ static void hear(struct watch *watch)
             loop_unwatch(domain->services->loop, watch);
         return;
     }
-    if (event.event_type == IBV_EVENT_DEVICE_FATAL) {
-        store_relaxed(&efa->is_gone, true);
+    if (event.event_type == IBV_EVENT_DEVICE_FATAL)
         domain->services->tell_each(domain, lose_device, NULL);
-    }
     ibv_ack_async_event(&event);
 }
 
 static int efa_domain_start(struct domain *domain)
 {
+    struct efa_domain *efa = domain->state = malloc(sizeof *efa);
+
+    if (!efa)
+        return refuse(ENOMEM, "no memory to watch the events of %s", domain_name(domain));
+    efa->watch = (struct watch){domain->context->async_fd, hear};
+    efa_beats_init(&efa->beats, domain);
     /* The events of the application's own context are the application's to take. */
     if (domain->is_borrowed)
         return 0;
-
-    struct efa_domain *efa = malloc(sizeof *efa);
-    if (!efa)
-        return refuse(ENOMEM, "no memory to watch the events of %s", domain_name(domain));
-    *efa = (struct efa_domain){{domain->context->async_fd, hear}, .domain = domain};
-    domain->state = efa;
     if (fcntl(efa->watch.fd, F_SETFL, O_NONBLOCK) != 0)
         return refuse_errno("cannot watch the events of %s", domain_name(domain));
     return loop_watch(domain->services->loop, &efa->watch, EPOLLIN);
@@ -60,19 +61,10 @@ static void efa_domain_stop(struct domain *domain)
 {
     struct efa_domain *efa = domain->state;
 
-    loop_unwatch(domain->services->loop, &efa->watch);
+    if (!domain->is_borrowed)
+        loop_unwatch(domain->services->loop, &efa->watch);
+    efa_beats_close(&efa->beats);
     free(efa);
-}
-
-static int efa_check_transport(const struct peal_transport *transport, const struct domain *domain)
-{
-    if (domain->can.srd.rights & ~setting_or(transport->access, REMOTE_RIGHTS) & PEAL_REMOTE_READ)
-        return refuse(
-            EINVAL,
-            "on %s, access must have read, since an EFA cannot refuse one channel's reads; withhold "
-            "it from the regions instead",
-            domain_name(domain));
-    return 0;
 }
 
 static void stop_sending(struct stream *stream)
@@ -99,18 +91,28 @@ static int efa_connection_open(struct connection *connection, const struct conne
     if (!link)
         return -ENOMEM;
     qp->responder.nics = 1U << domain->index;
-    qp->tells_delivery = true;
+    qp->tells_delivery = !stream_qp_may_resume(qp);
     link->source = efa_source_of(connection->source);
     link->qp = qp;
-    link->mtu = MIN(link->source->mtu, setting_or(setup->transport->path_mtu, UINT32_MAX));
+    link->mtu = MIN(link->source->srd.receive_bytes, setting_or(setup->transport->path_mtu, UINT32_MAX));
     link->token = random_u64();
     list_init(&link->poster);
     list_init(&link->failure);
+    list_init(&link->bulk.holder);
+    list_init(&link->bulk.mover);
     stream_init(&link->stream, &carrier, &link->source->streams);
     link->outbox = pages_alloc(sizeof *link->outbox, "a channel's packets");
 
-    const struct range range = range_of(link->outbox, sizeof *link->outbox);
-    return link->outbox ? range_register(&range, domain, 0, &link->outbox_mr) : -ENOMEM;
+    struct range range = range_of(link->outbox, sizeof *link->outbox);
+    range.iova_offset = link->iova_offset = random_iova_offset(range.length);
+    return link->outbox ? efa_qp_register(&link->source->srd, domain, range, &link->outbox_mr) : -ENOMEM;
+}
+
+/* A bulk QP cannot refuse the peer's reads, so a channel that withholds that right gets none. */
+static uint32_t bulk_rights_of(const struct efa_link *link)
+{
+    return link->qp->responder.access & PEAL_REMOTE_READ ? link->source->streams.source.domain->can.srd.rights
+                                                         : 0;
 }
 
 static int efa_describe(struct connection *connection, struct endpoint *local)
@@ -121,13 +123,13 @@ static int efa_describe(struct connection *connection, struct endpoint *local)
     local->fabric = FABRIC_EFA;
     local->max_message = UINT64_MAX;
     local->efa = (struct efa_endpoint){.format = EFA_FORMAT << 16 | STREAM_FORMAT,
-                                       .qp_number = source->qp->qp_base.qp_num,
-                                       .qkey = source->qkey,
+                                       .qp_number = source->srd.qp->qp_base.qp_num,
+                                       .qkey = source->srd.qkey,
                                        .mtu = link->mtu,
-                                       .rights = connection->source->domain->can.srd.rights,
+                                       .rights = bulk_rights_of(link),
                                        .token = link->token};
     memcpy(local->efa.gid, source->gid, sizeof source->gid);
-    return 0;
+    return connection->is_prepared ? efa_beats_describe(beats_of(connection), &local->efa) : 0;
 }
 
 static int efa_check_peer(const struct endpoint *local, const struct endpoint *peer)
@@ -136,6 +138,9 @@ static int efa_check_peer(const struct endpoint *local, const struct endpoint *p
         return refuse(EPROTONOSUPPORT,
                       "the peer's packets have format %#x, and this end's %#x; upgrade the older",
                       peer->efa.format, local->efa.format);
+    if (peer->efa.beats.qp_number > UINT16_MAX)
+        return refuse(EINVAL, "the peer's queue pair for heartbeats, %#x, is out of range",
+                      peer->efa.beats.qp_number);
     if (peer->efa.qp_number > UINT16_MAX || peer->efa.mtu < EFA_MTU_MIN || peer->address == 0)
         return refuse(EINVAL, "the peer's queue pair %#x, MTU %u or address %#x is out of range",
                       peer->efa.qp_number, peer->efa.mtu, peer->address);
@@ -148,14 +153,15 @@ static int efa_connect(struct connection *connection, const struct connection_en
     struct efa_link *link = efa_link_of_connection(connection);
     const struct efa_endpoint *local = &ends->local->efa, *peer = &ends->peer->efa;
     const uint32_t rights = local->rights & peer->rights;
-    const struct efa_host *host = NULL;
     int result = efa_check_peer(ends->local, ends->peer);
 
-    if (result < 0 || (result = efa_find_host(link->source, peer->gid, &host)) < 0)
+    if (result < 0 || (result = efa_find_host(link->source, peer->gid, &link->host)) < 0 ||
+        (connection->is_prepared &&
+         (result = efa_contact_take(beats_of(connection), ends->peer, &link->contact)) < 0))
         return result;
     stream_connect(connection, ends->peer, limits);
     limits->mtu = MIN(local->mtu, peer->mtu);
-    link->route = (struct efa_route){host->ah, peer->qp_number, peer->qkey};
+    link->route = (struct efa_route){link->host->ah, peer->qp_number, peer->qkey};
     link->payload_bytes = limits->mtu - (uint32_t)sizeof(struct efa_header);
     link->peer_address = ends->peer->address;
     link->peer_token = peer->token;
@@ -200,16 +206,30 @@ static void efa_probe(struct connection *connection, bool is_overdue)
 {
     struct efa_link *link = efa_link_of_connection(connection);
 
-    if (is_overdue && !link->has_heard)
+    if (is_overdue && !load_relaxed(&link->has_heard))
         efa_link_fail(link, -ETIMEDOUT);
-    link->owes_ack |= link->in_device == 0;
+    if (link->in_device == 0)
+        link->owed |= 1U << EFA_ACK;
     efa_post(link);
+}
+
+/* A peer beats only once it has made its handshake. Until then it is efa_probe() that gives up on it. */
+static bool efa_beat(const struct connection *connection)
+{
+    struct efa_link *link = efa_link_of_connection(connection);
+    const uint32_t before = link->beats;
+
+    link->beats = efa_contact_beat(beats_of(connection), link->contact);
+    return link->beats != before || !load_relaxed(&link->has_heard);
 }
 
 static void efa_start(struct connection *connection)
 {
-    open_link(efa_link_of_connection(connection));
+    struct efa_link *link = efa_link_of_connection(connection);
+
+    open_link(link);
     stream_start(connection);
+    efa_bulk_answer(link);
     efa_probe(connection, false);
 }
 
@@ -221,9 +241,10 @@ static void efa_stop(struct connection *connection, int cause)
     if (!link->is_open && load_acquire(&link->is_connected))
         open_link(link);
     store_relaxed(&link->is_stopping, true);
-    link->bulk.has_failed = true;
+    efa_bulk_stop(link);
+    link->awaits_device = cause != -EHOSTDOWN && cause != -ENODEV && cause != -ENOLINK;
     stream_stop(connection, cause);
-    if (cause == -ESHUTDOWN || cause == -EPIPE || cause == -ECONNRESET || cause == -EHOSTDOWN)
+    if (!link->awaits_device || cause == -ESHUTDOWN || cause == -EPIPE || cause == -ECONNRESET)
         efa_link_fail(link, cause);
 }
 
@@ -237,32 +258,39 @@ static void efa_halt(struct connection *connection)
                        (struct efa_header){link->token, .address = link->peer_address});
 }
 
-/*
- * The QP is shared, so no request can be flushed out of it. But the device ends each in a bounded time, and
- * only then are the link's memory and a bulk operation's buffers free.
- */
-static bool efa_is_flushed(struct connection *connection, bool is_overdue)
+/* Packets cannot be flushed out of the shared QP. Those that outlast this wait hold no operation's buffer. */
+static bool efa_is_flushed(struct connection *connection)
 {
     struct efa_link *link = efa_link_of_connection(connection);
-    const struct efa_domain *efa = connection->source->domain->state;
 
-    link->source->is_broken |= efa && load_relaxed(&efa->is_gone);
-    if (is_overdue || link->source->is_broken ||
-        (link->completed == link->numbered && link->stream.batch.bytes == 0 &&
-         link->stream.goodbye_count == 0))
+    if (link->completed == link->numbered && link->stream.batch.bytes == 0 && link->stream.goodbye_count == 0)
         efa_link_fail(link, -ECANCELED);
-    return link->error && (link->in_device == 0 || link->source->is_broken);
+    return !link->awaits_device || link->source->is_broken || (link->error && link->in_device == 0);
+}
+
+static void efa_destroy(struct connection *connection)
+{
+    struct efa_link *link = connection->state ? efa_link_of_connection(connection) : NULL;
+
+    if (!link)
+        return;
+    efa_bulk_destroy(link);
+    if (link->contact)
+        efa_contact_drop(beats_of(connection), link->contact);
+    link->contact = NULL;
 }
 
 static void efa_forget(struct connection *connection)
 {
     struct efa_link *link = efa_link_of_connection(connection);
 
-    if (link && link->is_open)
-        stream_fail(&link->stream, -ECANCELED);
     if (link) {
+        mailbox_run(&link->source->streams.mail);
+        if (link->is_open)
+            stream_fail(&link->stream, -ECANCELED);
         stream_unlist(&link->failure);
         stream_unlist(&link->poster);
+        efa_link_disown_requests(link);
     }
     stream_forget(connection);
 }
@@ -282,7 +310,6 @@ static void efa_connection_close(struct connection *connection)
 const struct provider efa_provider = {
     .kind = PEAL_PROVIDER_EFA,
     .cpu_moves_bytes = true,
-    .check_transport = efa_check_transport,
     .domain_start = efa_domain_start,
     .domain_stop = efa_domain_stop,
     .source_open = efa_source_open,
@@ -294,7 +321,10 @@ const struct provider efa_provider = {
     .connect = efa_connect,
     .import = efa_import,
     .windows_open = responder_windows_open,
+    .beat = efa_beat,
+    .tend = efa_bulk_tend,
     .connection_halt = efa_halt,
+    .connection_destroy = efa_destroy,
     .connection_close = efa_connection_close,
     .transmit = streams_ring,
     .arm = efa_arm,
@@ -302,5 +332,6 @@ const struct provider efa_provider = {
     .probe = efa_probe,
     .stop = efa_stop,
     .is_flushed = efa_is_flushed,
+    .drained = stream_drained,
     .forget = efa_forget,
 };

@@ -45,8 +45,9 @@ struct stream_carrier {
     void (*failed)(struct stream *stream);
     /* Optional. Whether the peer's host has all that send() took, whatever its poller has done. */
     bool (*has_delivered)(struct stream *stream);
-    /* For a QP with `bulk_kinds`. Has the device move the bytes, and later calls stream_qp_end_bulk(). */
-    void (*start_bulk)(struct stream *stream, const struct stream_wqe *wqe);
+    /* For a QP with `bulk_kinds`. Returns whether it takes the request; then it later calls
+     * stream_qp_end_bulk(). */
+    bool (*start_bulk)(struct stream *stream, const struct stream_wqe *wqe);
 };
 
 /* Records on their way to the carrier. Under the stream's `is_sending`. */

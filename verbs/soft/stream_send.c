@@ -163,8 +163,7 @@ static void build_request(struct stream_qp *qp)
     bool is_whole = true;
 
     if (unlikely(wqe->is_bulk)) {
-        qp->has_bulk = true;
-        qp->stream->carrier->start_bulk(qp->stream, wqe);
+        qp->has_bulk = wqe->is_bulk = qp->stream->carrier->start_bulk(qp->stream, wqe);
         return;
     }
     qp->has_bulk = false;

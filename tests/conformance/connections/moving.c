@@ -6,7 +6,6 @@
 static void needs_moves(void)
 {
     NEEDS_OWN_QP();
-    NEEDS(test_provider() != PEAL_PROVIDER_EFA, "efa's channels share their poller's QP");
 }
 
 TestSuite(moving, .init = needs_moves);
@@ -422,10 +421,9 @@ Test(unmovable, a_prepared_channel_beyond_shm_is_refused_by_name)
     NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm keeps its connection");
     pair_open(&pair, (struct variant){.direct = true, .one_runtime = true}, NULL);
     CHECK_REFUSED(peal_move(pair.a.runtime, pair.a.channel, 2), EOPNOTSUPP,
-                  test_is_dc()                           ? "qp_type dc"
-                  : getenv("PEAL_TEST_RAILS")            ? "rails"
-                  : test_provider() == PEAL_PROVIDER_EFA ? "efa"
-                                                         : "resume_timeout");
+                  test_is_dc()                ? "qp_type dc"
+                  : getenv("PEAL_TEST_RAILS") ? "rails"
+                                              : "resume_timeout");
     check_goes_on_at_poller_1(&pair.a);
     pair_close(&pair);
 }

@@ -5,8 +5,7 @@
 #include "tests/support/secret.h"
 
 #define RESUMES .transport.resume_timeout_ns = (10 * PATIENCE_NS)
-#define NEEDS_NETWORK() \
-    NEEDS(test_on_rc() || test_provider() == PEAL_PROVIDER_TCP, "shm and efa do not resume")
+#define NEEDS_NETWORK() NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm does not resume")
 #define NEEDS_MODEL() \
     NEEDS(nic_control() && test_on_rc(), "only the software NIC can lose an acknowledgement on demand")
 
@@ -355,7 +354,8 @@ Test(resuming, an_atomic_that_peal_served_keeps_its_result)
     struct end *a = &link.a;
     int64_t tickets[3];
 
-    NEEDS(test_provider() == PEAL_PROVIDER_TCP, "peal serves atomics only over TCP and shm");
+    NEEDS_NETWORK();
+    NEEDS(!test_on_rc(), "the NIC does the atomics");
     LINK_OPEN(&link, &(struct variant){.direct = true}, RESUMES);
     const struct memory counter = end_alloc(&link.b, 8, PEAL_REMOTE_ATOMIC);
     const struct peal_remote remote = end_import(a, counter);
@@ -433,7 +433,7 @@ Test(resuming, what_cannot_resume_is_refused_by_name)
     struct peal_listener *without = LISTEN(&link.b, .queue = link.b.queue, .transport.resume_timeout_ns = -1);
     CHECK_REFUSED(peal_connect(runtime, peal_listener_address(without), NULL, &channel), EPROTONOSUPPORT,
                   "only one end has a resume_timeout");
-    if (test_on_nic()) {
+    if (test_on_rc()) {
         CHECK_REFUSED(peal_connect(runtime, "cm://127.0.0.1:1", NULL, &channel), EINVAL,
                       "cannot be dialed again");
         CHECK_REFUSED(peal_connect(runtime, "cm://127.0.0.1:1",

@@ -76,7 +76,7 @@ Test(features, a_runtime_opens_with_one_or_refuses_it_by_name)
         const struct peal_config config = test_config((struct peal_config){.flags = options[i].flag});
         struct peal_runtime *runtime;
 
-        if (can(&pair.a, options[i].capabilities) || (options[i].flag == PEAL_TIMESTAMPS && !test_on_nic())) {
+        if (can(&pair.a, options[i].capabilities) || (options[i].flag == PEAL_TIMESTAMPS && !test_on_rc())) {
             OK(peal_open(&config, &runtime));
             peal_close(runtime);
         } else {

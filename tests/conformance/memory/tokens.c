@@ -162,10 +162,10 @@ PAIR_TEST(tokens, a_stale_or_forged_one_fails_and_touches_nothing)
     }
 }
 
-/* With DC and on efa, a channel's access may not withhold reads. */
+/* With DC, a channel's access may not withhold reads. */
 PAIR_TEST(tokens, the_channels_access_holds_and_the_channel_goes_on)
 {
-    const bool must_read = test_is_dc() || test_provider() == PEAL_PROVIDER_EFA;
+    const bool must_read = test_is_dc();
     const uint32_t access = must_read ? PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC : PEAL_REMOTE_WRITE;
     const struct memory target = end_alloc(b, 8, REMOTE_ALL), local = end_alloc(a, 8, 0);
     struct end near, far;

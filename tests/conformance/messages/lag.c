@@ -142,7 +142,7 @@ static void check_stamps(struct pair *pair, struct end *a, struct end *b)
 /* tests/unit/verbs/ has a NIC's timestamps. */
 Test(lag, what_shm_receives_has_a_timestamp)
 {
-    if (test_on_nic())
+    if (test_on_rc())
         cr_skip_test("a NIC has its own clock");
     run_on_each_variant(check_stamps,
                         PAIR_OPTIONS(.config.flags = PEAL_TIMESTAMPS, .b.receive_size = 40 * KIB));

@@ -59,7 +59,7 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < count; i++)
         pauses_ns[i] = cut_once(&flows, &stream, server.address);
     flow_queue_play(&flows, &stream, 1, NULL);
-    CHECK(test_on_nic() || stream.account.unknown_atomics == 0);
+    CHECK(test_on_rc() || stream.account.unknown_atomics == 0);
 
     qsort(pauses_ns, count, sizeof *pauses_ns, compare);
     printf("ok: %zu cuts under %" PRIu64 " checked operations; %" PRIu64 " atomics got -ENOLINK; "

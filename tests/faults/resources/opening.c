@@ -14,8 +14,7 @@ static int open_runtime(void)
     struct peal_config config = stage_config();
 
     config.ring_pollers = config.direct_pollers = 1;
-    config.flags =
-        test_provider() == PEAL_PROVIDER_SHM || test_provider() == PEAL_PROVIDER_EFA ? 0 : PEAL_TIMESTAMPS;
+    config.flags = test_provider() == PEAL_PROVIDER_SHM ? 0 : PEAL_TIMESTAMPS;
     return peal_open(&config, &stage.runtime);
 }
 

@@ -47,8 +47,7 @@ int main(int argc, char **argv)
         return 2;
     }
     for (size_t i = 0; i < COUNT_OF(races); i++) {
-        if ((races[i].needs_nic && !test_on_nic()) ||
-            (races[i].needs_own_connection && (test_is_dc() || test_provider() == PEAL_PROVIDER_EFA)))
+        if ((races[i].needs_nic && !test_on_nic()) || (races[i].needs_own_connection && test_is_dc()))
             continue;
         for (size_t j = 0; j < COUNT_OF(variants); j++) {
             char context[100];

@@ -64,7 +64,7 @@ enum {
     X(cut_sockets, CUTS)                           \
     X(cuts_while_resuming, CUTS)                   \
     X(consumed_writes, CUTS)                       \
-    X(cuts_at_both_ends, A_NIC | CUTS)             \
+    X(cuts_at_both_ends, A_NIC | CUTS | NO_EFA)    \
     X(rails_taken_down, RAILS)                     \
     X(changes_of_rail, RAILS)                      \
     X(long_ops_on_two_rails, RAILS)                \
@@ -72,7 +72,7 @@ enum {
     X(moves_at_both_ends, MOVES)                   \
     X(moves_of_handlers, MOVES)                    \
     X(moves_of_receives, MOVES)                    \
-    X(unknown_atomics, A_NIC | CUTS)
+    X(unknown_atomics, A_NIC | CUTS | NO_EFA)
 
 extern bool is_dc;
 extern bool has_moves;

@@ -102,7 +102,7 @@ static void compose_atomic(struct op *op, const struct end *end)
         op->kind = PEAL_FETCH_ADD;
         op->length = 8;
     }
-    op->has_own_word = world.has_cuts && world.nic;
+    op->has_own_word = world.has_cuts && world.nic && !world.nic_settings.efa;
     if (op->has_own_word) {
         take_from(end->peer->window, -end->peer->window->used % COUNTER_BYTES);
         op->offset = take_from(end->peer->window, COUNTER_BYTES);

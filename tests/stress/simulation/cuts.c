@@ -145,6 +145,18 @@ static void cut_on_nic(void)
     world.nic->release(number, holds);
 }
 
+/* A poller's channels share its QP, so any of them may be struck. */
+static void cut_on_efa(void)
+{
+    const unsigned holds = ONE_OF(0, NIC_HOLD_WORK, NIC_HOLD_READS, NIC_HOLD_SEND_CQES);
+
+    world.nic->hold(NIC_ALL, holds);
+    fiber_sleep(holds ? between(1, 200) * schedule.tick_ns : 0);
+    if (may_cut())
+        world.nic->fail_request(NIC_ALL, between(1, 8), NIC_EFA_UNRESPONSIVE);
+    world.nic->release(NIC_ALL, holds);
+}
+
 /* One rail at a time, so that a channel always has somewhere to go. */
 static void take_rail_down(void)
 {
@@ -204,7 +216,7 @@ void *cuts_run(void *unused)
         if (has_rails && one_in(4))
             take_rail_down();
         else if (world.nic && !one_in(3))
-            cut_on_nic();
+            (world.nic_settings.efa ? cut_on_efa : cut_on_nic)();
         else
             census->cut_sockets += system_cut_socket();
     }

@@ -27,10 +27,10 @@ static const char usage[] =
     "Runs seeds from N (1) on: one, unless a limit is given. verbs and mlx5 need "
     "tests/lab/nic/run,\nand efa its --profile=efa.\n"
     "  --operations  runs until so many have succeeded, and shapes every other seed for speed\n"
-    "  --cuts      breaks connections again and again, under channels that resume; not on shm or efa\n"
+    "  --cuts      breaks connections again and again, under channels that resume; not on shm\n"
     "  --dc        on mlx5, gives every channel the qp_type dc\n"
     "  --rails     the same under channels with two rails, which also go down; needs --devices=2\n"
-    "  --moves     moves channels between pollers; not on efa. Except on shm, odd seeds have cuts too\n"
+    "  --moves     moves channels between pollers. Except on shm, odd seeds have cuts too\n"
     "  --trace     prints each step, and each run's hash\n"
     "  --thorough  fails unless every eighth seed replays exactly, and every kind of event was reached\n";
 
@@ -86,8 +86,7 @@ static bool read_plan(int argc, char **argv, struct plan *plan)
          plan->provider++)
         if (strcmp(argv[optind], peal_provider_name(plan->provider)) == 0) {
             plan->has_cuts |= has_moves && plan->provider != PEAL_PROVIDER_SHM;
-            return !plan->has_cuts ||
-                   (plan->provider != PEAL_PROVIDER_SHM && plan->provider != PEAL_PROVIDER_EFA);
+            return !plan->has_cuts || plan->provider != PEAL_PROVIDER_SHM;
         }
     return false;
 }

@@ -53,7 +53,8 @@ static void draw_temper(void)
     world.connections = between(1, LIVE_CONNECTIONS_MAX);
     world.fault_odds = ONE_OF(0, 20, 60, 60, 200, 1000);
     world.long_odds = ONE_OF(0, 0, 3, 20, 20);
-    if (has_rails && world.long_odds == 0)
+    /* Only long operations are striped, or left to an EFA. */
+    if ((has_rails || (world.provider == PEAL_PROVIDER_EFA && world.has_cuts)) && world.long_odds == 0)
         world.long_odds = 6;
     world.longest = world.long_odds == 3 ? LONGEST_OP : world.provider == PEAL_PROVIDER_EFA ? 130000 : 40000;
     world.quiet_odds = ONE_OF(0, 2, 8);

@@ -1,7 +1,11 @@
 /* How the provider is chosen, and what it does when a peer stalls or is gone, or the device fails. */
 #include "tests/unit/efa/lab.h"
 
-#define SHORT_TIMEOUT_NS (100 * PEAL_MILLISECOND)
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define SHORT_TIMEOUT_NS (500 * PEAL_MILLISECOND)
 
 Test(choice, auto_takes_efa_and_what_needs_rc_is_refused_by_name)
 {
@@ -15,12 +19,11 @@ Test(choice, auto_takes_efa_and_what_needs_rc_is_refused_by_name)
     OK(peal_runtime_info(runtime, &info));
     CHECK_EQ(info.provider, PEAL_PROVIDER_EFA);
     CHECK_REFUSED(peal_listen(runtime, "cm://127.0.0.1:0", NULL, &listener), EOPNOTSUPP, "use rdma://");
-    CHECK_REFUSED(peal_listen(runtime, "rdma://127.0.0.1:0",
-                              PEAL_CHANNEL_OPTIONS(.transport.resume_timeout_ns = PATIENCE_NS), &listener),
-                  EOPNOTSUPP, "efa provider cannot resume");
-    CHECK_REFUSED(peal_listen(runtime, "rdma://127.0.0.1:0",
-                              PEAL_CHANNEL_OPTIONS(.transport.access = PEAL_REMOTE_WRITE), &listener),
-                  EINVAL, "access must have read");
+    CHECK_REFUSED(
+        peal_listen(runtime, "rdma://127.0.0.1:0",
+                    PEAL_CHANNEL_OPTIONS(.transport = {.rails = 2, .resume_timeout_ns = PATIENCE_NS}),
+                    &listener),
+        EOPNOTSUPP, "rails need RC");
     peal_close(runtime);
 }
 
@@ -34,8 +37,9 @@ Test(choice, more_channels_than_the_device_has_qps_share_one_for_each_poller)
         pair_add_channel(&pair, PAIR_OPTIONS(.a.receive_depth = 1, .b.receive_depth = 1), &near, &far);
         CHECK_DELIVERS(&near);
     }
-    CHECK_EQ(counted().live_qps, 2);
-    CHECK_EQ(counted().address_handles, 2);
+    /* Each runtime has one more of each, for heartbeats. */
+    CHECK_EQ(counted().live_qps, 4);
+    CHECK_EQ(counted().address_handles, 4);
     pair_close(&pair);
     CHECK_EQ(counted().live_contexts, 0);
 }
@@ -163,9 +167,137 @@ Test(faults, a_peer_that_makes_no_handshake_is_given_up_and_one_that_is_not_step
     OK(shake_with(&near, endpoint_of(&far)));
     near.peer = NULL;
     CHECK_EQ(EXPECT(&near, PEAL_CLOSED, -ETIMEDOUT).channel.id, near.channel.id);
-    end_idle(&near, 2 * SHORT_TIMEOUT_NS);
+    end_idle(&near, SHORT_TIMEOUT_NS);
     CHECK_DELIVERS(&pair.a);
     pair_close(&pair);
+}
+
+/* New channels are made while the device still has requests of the old. */
+PAIR_TEST(faults, a_close_does_not_wait_for_packets_that_the_device_keeps,
+          .config.close_timeout_ns = PEAL_MILLISECOND)
+{
+    struct end near, far;
+
+    CHECK_DELIVERS(a);
+    OK(nic_control()->hold(NIC_ALL, NIC_HOLD_WORK));
+    OK(send_number(a, 1, 0));
+    EXPECT_NOTHING(a);
+    OK(peal_disconnect(a->runtime, a->channel, 0));
+    CHECK(EXPECT(a, PEAL_SEND, -ECANCELED).flags & PEAL_MAY_ARRIVE);
+    EXPECT(a, PEAL_CLOSED, -ECANCELED);
+    OK(peal_disconnect(b->runtime, b->channel, 0));
+    EXPECT(b, PEAL_CLOSED, 0);
+    pair_add_channel(pair, NULL, &near, &far);
+    OK(send_number(&near, 2, PEAL_QUIET));
+    EXPECT_NOTHING(&near);
+    OK(nic_control()->release(NIC_ALL, NIC_HOLD_WORK));
+    EXPECT_NUMBER(&far, 2);
+    CHECK_DELIVERS(&near);
+}
+
+enum {
+    FROZEN_CHANNELS = 8,
+};
+
+struct frozen {
+    int to_parent[2], to_child[2];
+    struct peal_config config;
+    struct end end;
+    struct peal_channel channels[FROZEN_CHANNELS];
+};
+
+static void prepare_across(struct frozen *frozen, int in, int out)
+{
+    struct end *end = &frozen->end;
+    uint8_t endpoint[PEAL_ENDPOINT_MAX];
+
+    *end = end_open(frozen->config);
+    for (size_t i = 0; i < FROZEN_CHANNELS; i++) {
+        OK(peal_prepare(end->runtime, PEAL_CHANNEL_OPTIONS(.queue = end->queue), &end->channel));
+
+        const size_t length = OK(peal_endpoint(end->runtime, end->channel, endpoint, sizeof endpoint));
+        CHECK_EQ(write(out, endpoint, length), length);
+        CHECK_EQ(read(in, endpoint, length), length);
+        OK(peal_handshake(end->runtime, end->channel, endpoint, length));
+        frozen->channels[i] = end->channel;
+    }
+}
+
+static void greet_and_idle(void *argument)
+{
+    struct frozen *frozen = argument;
+
+    prepare_across(frozen, frozen->to_child[0], frozen->to_parent[1]);
+    for (size_t i = 0; i < FROZEN_CHANNELS; i++) {
+        frozen->end.channel = frozen->channels[i];
+        DONE(&frozen->end, send_number(&frozen->end, 1, 0));
+    }
+    test_sleep(2 * PATIENCE_NS);
+}
+
+/* The peer's device, which stops with it, is never given up on by this one. */
+static pid_t meet_peer(struct frozen *frozen)
+{
+    CHECK(pipe(frozen->to_parent) == 0 && pipe(frozen->to_child) == 0);
+
+    const pid_t child = child_start(greet_and_idle, frozen);
+    CONFIGURE(efa_timeout_ms, UINT32_MAX);
+    prepare_across(frozen, frozen->to_parent[0], frozen->to_child[1]);
+    for (size_t i = 0; i < FROZEN_CHANNELS; i++)
+        CHECK_EQ(NEXT(&frozen->end).kind, PEAL_MESSAGE);
+    return child;
+}
+
+static void freeze(pid_t child)
+{
+    int status;
+
+    CHECK_EQ(kill(child, SIGSTOP), 0);
+    CHECK_EQ(waitpid(child, &status, WUNTRACED), child);
+}
+
+/* The idle peer does not step its direct poller. */
+Test(faults, a_prepared_channel_finds_a_peer_that_is_frozen_and_keeps_one_that_is_idle)
+{
+    struct frozen frozen = {.config = {.direct_pollers = 1, .peer_timeout_ns = SHORT_TIMEOUT_NS}};
+    struct peal_completion nothing;
+    const pid_t child = meet_peer(&frozen);
+
+    CHECK_EQ(peal_reap(frozen.end.queue, &nothing, 1, 3 * SHORT_TIMEOUT_NS), 0);
+    freeze(child);
+    for (size_t i = 0; i < FROZEN_CHANNELS; i++)
+        EXPECT(&frozen.end, PEAL_CLOSED, -EHOSTDOWN);
+    peal_close(frozen.end.runtime);
+    CHECK_EQ(kill(child, SIGKILL), 0);
+    CHECK_EQ(child_join(child), -SIGKILL);
+}
+
+Test(faults, a_silent_host_leaves_room_in_the_send_queue_for_the_others)
+{
+    struct frozen frozen = {.config = {.direct_pollers = 1,
+                                       .peer_timeout_ns = 10 * PATIENCE_NS,
+                                       .close_timeout_ns = PEAL_MILLISECOND}};
+
+    CONFIGURE(max_qp_wr, 64);
+
+    const pid_t child = meet_peer(&frozen);
+    struct end *a = &frozen.end, other = END();
+    freeze(child);
+    for (size_t i = 0; i < (size_t)FROZEN_CHANNELS * 10; i++) {
+        a->channel = frozen.channels[i % FROZEN_CHANNELS];
+        OK(send_number(a, i, PEAL_QUIET));
+        end_step(a);
+    }
+    OK(peal_prepare(a->runtime, PEAL_CHANNEL_OPTIONS(.queue = a->queue), &a->channel));
+    OK(peal_prepare(other.runtime, PEAL_CHANNEL_OPTIONS(.queue = other.queue), &other.channel));
+    end_handshake(a, &other);
+    a->peer = &other;
+    other.peer = a;
+    CHECK_DELIVERS(a);
+    peal_close(a->runtime);
+    peal_close(other.runtime);
+    CHECK_EQ(kill(child, SIGKILL), 0);
+    CHECK_EQ(child_join(child), -SIGKILL);
 }
 
 Test(faults, a_device_that_goes_ends_its_channels_with_their_requests_in_it)

@@ -53,7 +53,7 @@ static void begin(void)
                                        .cap = {16, 16, 1, 1},
                                        .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
                                        .pd = domain.pd,
-                                       .send_ops_flags = IBV_QP_EX_WITH_SEND};
+                                       .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_READ};
     struct efadv_qp_init_attr srd = {.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD};
     struct ibv_qp_attr attr = {.port_num = 1, .qkey = QKEY};
     const int masks[] = {
@@ -182,6 +182,30 @@ Test(packets, what_another_sent_before_the_handshake_is_never_delivered)
     EXPECT(end, PEAL_CLOSED, -ECONNRESET);
 }
 
+/* Those QPs outlive the channel, so its close could not shut the peer out of them. */
+Test(packets, no_region_is_reached_through_the_qps_that_the_endpoint_names)
+{
+    static struct descriptor descriptor;
+    const struct memory region = end_alloc(end, 8, REMOTE_ALL);
+    const uint32_t qps[][2] = {{target.efa.qp_number, target.efa.qkey},
+                               {target.efa.beats.qp_number, target.efa.beats.qkey}};
+    uint8_t bytes[PEAL_DESCRIPTOR_MAX];
+    struct ibv_wc wc;
+
+    OK(descriptor_decode(&descriptor, bytes,
+                         OK(peal_export(end->runtime, region.region, bytes, sizeof bytes))));
+    for (size_t i = 0; i < COUNT_OF(qps); i++) {
+        ibv_wr_start(qp);
+        qp->wr_flags = IBV_SEND_SIGNALED;
+        ibv_wr_rdma_read(qp, descriptor.extents->keys[1], descriptor.extents->address);
+        ibv_wr_set_sge(qp, mr->lkey, (uintptr_t)&packet, 8);
+        ibv_wr_set_ud_addr(qp, ah, qps[i][0], qps[i][1]);
+        CHECK_EQ(ibv_wr_complete(qp), 0);
+        AWAIT(ibv_poll_cq(cq, 1, &wc) == 1, nic_control()->step(16));
+        CHECK_EQ(wc.vendor_err, NIC_EFA_BAD_RKEY);
+    }
+}
+
 Test(packets, a_reset_ends_the_channel)
 {
     transmit((struct efa_header){TOKEN, .address = target.address}, 0);
@@ -249,16 +273,18 @@ Test(packets, random_ones_from_the_peer_harm_only_their_channel)
 
 Test(packets, an_endpoint_that_is_out_of_range_is_refused_by_name)
 {
-    struct endpoint wrong[] = {own, own, own, own};
+    struct endpoint wrong[] = {own, own, own, own, own};
 
     wrong[0].efa.mtu = sizeof(struct efa_header);
     wrong[1].efa.qp_number = 1 << 16;
     wrong[2].efa.format++;
     wrong[3].efa.gid[0] = 0;
+    wrong[4].efa.beats.qp_number = 1 << 17;
     prepare();
     CHECK_REFUSED(shake_with(end, wrong[0]), EINVAL, "MTU 32");
     CHECK_REFUSED(shake_with(end, wrong[1]), EINVAL, "0x10000");
     CHECK_REFUSED(shake_with(end, wrong[2]), EPROTONOSUPPORT, "format");
     CHECK_REFUSED(shake_with(end, wrong[3]), EHOSTUNREACH, "no way");
+    CHECK_REFUSED(shake_with(end, wrong[4]), EINVAL, "0x20000");
     OK(shake_with(end, own));
 }

@@ -18,7 +18,8 @@ Test(efa, endpoint)
                                            8928,
                                            PEAL_REMOTE_READ,
                                            {0xfe, 0x80, [15] = 0x51},
-                                           0x6162636465666768}};
+                                           0x6162636465666768,
+                                           {0x7172, 0x01828384}}};
     uint8_t bytes[PEAL_ENDPOINT_MAX];
     const size_t length = OK(endpoint_encode(&wrote, bytes, sizeof bytes));
     struct endpoint read;
@@ -28,7 +29,9 @@ Test(efa, endpoint)
     CHECK(read.fabric == FABRIC_EFA && read.address == wrote.address && read.efa.format == wrote.efa.format &&
           read.efa.qp_number == wrote.efa.qp_number && read.efa.qkey == wrote.efa.qkey &&
           read.efa.mtu == wrote.efa.mtu && read.efa.rights == wrote.efa.rights &&
-          read.efa.token == wrote.efa.token && memcmp(read.efa.gid, wrote.efa.gid, sizeof read.efa.gid) == 0);
+          read.efa.beats.qp_number == wrote.efa.beats.qp_number &&
+          read.efa.beats.qkey == wrote.efa.beats.qkey && read.efa.token == wrote.efa.token &&
+          memcmp(read.efa.gid, wrote.efa.gid, sizeof read.efa.gid) == 0);
 }
 
 Test(efa, packet)
