@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -57,6 +58,17 @@ static bool is_entering_real_call(pid_t thread)
     return true;
 }
 
+static bool is_device(pid_t thread)
+{
+    char path[64], name[32] = "";
+
+    snprintf(path, sizeof path, "/proc/%d/comm", (int)thread);
+    FILE *file = fopen(path, "re");
+    CHECK(file != NULL && fgets(name, sizeof name, file) != NULL);
+    fclose(file);
+    return strcmp(name, "software-nic\n") == 0;
+}
+
 static void seize_threads(pid_t pid)
 {
     char path[64];
@@ -68,7 +80,7 @@ static void seize_threads(pid_t pid)
         const pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
         int status;
 
-        if (thread == 0)
+        if (thread == 0 || is_device(thread))
             continue;
         CHECK_EQ(ptrace(PTRACE_SEIZE, thread, NULL, PTRACE_O_TRACESYSGOOD), 0);
         CHECK_EQ(ptrace(PTRACE_INTERRUPT, thread, NULL, NULL), 0);

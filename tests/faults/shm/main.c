@@ -1,4 +1,5 @@
-/* Runs each way of harming a shm peer, with the victim in both roles. `calls` and `traffic` suit tcp too. */
+/* Runs each way of harming a shm peer, with the victim in both roles. `calls` and `traffic` suit tcp and efa
+ * too. */
 #include "tests/faults/shm/survivor.h"
 
 #include <signal.h>

@@ -7,6 +7,8 @@
 enum {
     /* What the C library keeps with the stacks of threads that have ended counts as in use. */
     HEAP_SLACK_BYTES = 64 << 10,
+    WARMING_ROUNDS =
+        16, /* these have operations of every kind and size, so what is made at first use is there */
 };
 
 void survivor_open(struct survivor *survivor, struct peal_config config, uint32_t longest)
@@ -21,7 +23,7 @@ void survivor_open(struct survivor *survivor, struct peal_config config, uint32_
     OK(flow_queue_connect(&survivor->flows,
                           peal_listener_address(flow_queue_listen(&survivor->neighbour, address)),
                           &survivor->to_neighbour));
-    survivor_serve(survivor);
+    flow_queue_play(&survivor->flows, &survivor->to_neighbour, WARMING_ROUNDS, &survivor->neighbour);
     survivor->at_start = census_take();
 }
 
@@ -61,16 +63,22 @@ struct victim survivor_victim(struct survivor *survivor, struct plan plan)
     return victim_start(plan);
 }
 
+/* A NIC may find that the peer's QP is gone before the peer's control socket is closed. */
+static void check_cause_of_death(int cause)
+{
+    CHECK_EQ(test_on_nic() && cause == -ETIMEDOUT ? -ECONNRESET : cause, -ECONNRESET);
+}
+
 struct verdict survivor_mourn(struct survivor *survivor, struct victim victim, struct stream *stream)
 {
     struct verdict verdict = {0};
 
     if (victim.board->plan.role == INITIATOR) {
         UNTIL(!survivor->flows.targets, survivor_serve(survivor));
-        CHECK_EQ(survivor->flows.last_cause, -ECONNRESET);
+        check_cause_of_death(survivor->flows.last_cause);
     } else {
         UNTIL(stream_has_ended(stream), survivor_serve(survivor));
-        CHECK_EQ(stream->cause, -ECONNRESET);
+        check_cause_of_death(stream->cause);
         flow_queue_drop(&survivor->flows, stream);
         if (!victim.board->plan.shares)
             verdict = ledger_judge(&victim.board->ledger, &stream->account, false);

@@ -8,31 +8,44 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 const char *const holding_names[HOLDINGS] = {"descriptors",  "threads",        "shared mappings", "mappings",
                                              "mapped bytes", "resident bytes", "heap bytes"};
 
-static int64_t count_entries(const char *path)
+/* The software NIC has a socket to each process that it has met, where a device has a cable. */
+static bool is_not_cable(int fd)
+{
+    struct sockaddr_un own = {0}, peer = {0};
+
+    (void)getsockname(fd, (struct sockaddr *)&own, &(socklen_t){sizeof own - 1});
+    (void)getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer - 1});
+    return peer.sun_family != AF_UNIX ||
+           !(strstr(own.sun_path, "/peal-nic.") || strstr(peer.sun_path, "/peal-nic."));
+}
+
+static int64_t count_entries(const char *path, bool (*counts)(int number))
 {
     DIR *folder = opendir(path);
     int64_t count = 0;
 
     CHECK(folder != NULL);
     for (const struct dirent *entry; (entry = readdir(folder));)
-        count += entry->d_name[0] != '.';
+        count += entry->d_name[0] != '.' && (!counts || counts((int)strtol(entry->d_name, NULL, 10)));
     closedir(folder);
     return count;
 }
 
 int64_t census_descriptors(void)
 {
-    return count_entries("/proc/self/fd") - 1;
+    return count_entries("/proc/self/fd", is_not_cable) - 1;
 }
 
 int64_t census_threads(void)
 {
-    return count_entries("/proc/self/task");
+    return count_entries("/proc/self/task", NULL);
 }
 
 static void count_mappings(struct census *census)
