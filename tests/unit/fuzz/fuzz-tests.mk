@@ -25,6 +25,7 @@ $(BUILD)/fuzz/obj/%.o: %.c
 $(patsubst %,$(BUILD)/fuzz/%,$(filter-out results,$(FUZZ_TARGETS))): $(FUZZ_LIBRARY_OBJECTS)
 $(BUILD)/fuzz/address: FUZZ_LIBS := -Wl,--wrap=getaddrinfo
 $(BUILD)/fuzz/config: FUZZ_LIBS := -Wl,--wrap=intern
+$(BUILD)/fuzz/efa: FUZZ_LIBS := -Wl,--wrap=ibv_reg_mr_iova2,--wrap=ibv_dereg_mr
 $(BUILD)/fuzz/peer: FUZZ_LIBS := -Wl,--wrap=shm_listener_dial
 $(BUILD)/fuzz/results: FUZZ_LIBS := $(PERF_LIBS)
 $(BUILD)/fuzz/results: $(call fuzzed,$(FUZZED_PERF)) $(BUILD)/lib/libpeal.so \
