@@ -14,7 +14,6 @@ static bool starts_with(const char *text, const char *prefix)
 
 int feed_address_read(const char *text, const char *user, struct socket_address *address, uid_t *uid)
 {
-    char kind[sizeof "feed/4294967295"];
     struct address parsed;
     uid_t owner;
 
@@ -26,8 +25,7 @@ int feed_address_read(const char *text, const char *user, struct socket_address 
     if (result < 0 || (user && (result = user_look_up(user, &parsed.user)) < 0) ||
         (result = user_outer_id(parsed.user, &owner)) < 0)
         return result;
-    snprintf(kind, sizeof kind, "feed/%u", owner);
-    *address = socket_local_address(kind, parsed.name);
+    *address = socket_abstract_address("peal/feed/%u/%s", owner, parsed.name);
     *uid = parsed.user;
     return 0;
 }
@@ -58,21 +56,4 @@ int feed_shape_check(struct feed_shape shape)
         return refuse(EINVAL, "message_size is %u, and must be from 1 to %d", shape.message_size,
                       FEED_MESSAGE_MAX);
     return 0;
-}
-
-int feed_frame_send(int fd, struct session *session, struct wire *wire, int passed_fd)
-{
-    if (session->is_open)
-        session_seal(session, wire);
-    return frame_send(fd, wire, passed_fd);
-}
-
-int feed_frame_read(int fd, struct wire *wire, int *passed_fd)
-{
-    int length = packet_read(fd, wire->bytes, passed_fd);
-
-    /* A peer that closes with a packet unread causes one error, which comes ahead of its own last packet. */
-    if (length == -ECONNRESET)
-        length = packet_read(fd, wire->bytes, passed_fd);
-    return length < 0 ? length : wire_start_decoding(wire, WIRE_ANY, wire->bytes, (size_t)length);
 }

@@ -28,8 +28,3 @@ struct binding feed_binding(const struct socket_address *address);
 void join_request_fields(struct wire *wire, struct join_request *request);
 void feed_shape_fields(struct wire *wire, struct feed_shape *shape);
 int feed_shape_check(struct feed_shape shape);
-
-/* Seals an encoded frame if the session is open, and sends it. */
-int feed_frame_send(int fd, struct session *session, struct wire *wire, int passed_fd);
-/* Takes a frame of any type. `passed_fd` is as for packet_read(), and may be set even on failure. */
-int feed_frame_read(int fd, struct wire *wire, int *passed_fd);

@@ -257,7 +257,7 @@ static void enrol(struct peal_feed *feed, int fd, struct session session, struct
     int result = loop_watch(&feed->runtime->loop, &subscriber->watch, EPOLLIN);
     wire_start_encoding(wire, WIRE_FEED);
     feed_shape_fields(wire, &feed->shape);
-    if (result < 0 || (result = feed_frame_send(fd, &session, wire, feed->memfd)) < 0) {
+    if (result < 0 || (result = session_send(fd, &session, wire, feed->memfd)) < 0) {
         send_refusal(fd, wire, result);
         dismiss(&subscriber->watch);
         return;
@@ -274,13 +274,9 @@ static int take_request(struct peal_feed *feed, struct joiner *joiner, struct wi
     const struct peal_runtime *runtime = feed->runtime;
     int result;
 
-    if (runtime->secret && !joiner->session.is_open) {
-        if ((result = session_answer(&joiner->session, runtime->secret, feed_binding(&feed->address), wire)) <
-                0 ||
-            (result = frame_send(joiner->pending.watch.fd, wire, -1)) < 0)
-            return result;
-        return -EAGAIN;
-    }
+    if (runtime->secret && !joiner->session.is_open)
+        return session_send_answer(joiner->pending.watch.fd, &joiner->session, runtime->secret,
+                                   feed_binding(&feed->address), wire);
     result = runtime->secret                ? session_unseal(&joiner->session, WIRE_SUBSCRIBE, wire)
              : wire->type == WIRE_CHALLENGE ? refuse_challenge()
                                             : wire_check_type(wire, WIRE_SUBSCRIBE);
@@ -305,7 +301,7 @@ static void hear(struct pending_socket *pending)
     struct join_request request = {0};
     struct wire wire;
     int passed_fd;
-    int result = feed_frame_read(pending->watch.fd, &wire, &passed_fd);
+    int result = packet_read(pending->watch.fd, &wire, &passed_fd);
 
     if (passed_fd >= 0)
         close(passed_fd);

@@ -99,7 +99,7 @@ static int claim_address(struct sender *sender, const struct sockaddr_in *group)
 
     snprintf(name, sizeof name, "%08x:%u", ntohl(group->sin_addr.s_addr), ntohs(group->sin_port));
 
-    const struct socket_address address = socket_local_address("mcast", name);
+    const struct socket_address address = socket_abstract_address("peal/mcast/%s", name);
     const int fd = socket_listen(&address, SOCK_SEQPACKET);
     if (fd < 0)
         return fd == -EADDRINUSE ? refuse(EADDRINUSE, "it has a publisher already")

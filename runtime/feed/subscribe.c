@@ -74,14 +74,14 @@ static int dial(struct join *join, bool awaits_publisher)
 /* Sends the frame, and takes the answer. A publisher that has hung up may have said why, so it is heard. */
 static int exchange(struct join *join, struct wire *wire)
 {
-    int result = feed_frame_send(join->fd, &join->session, wire, -1);
+    int result = session_send(join->fd, &join->session, wire, -1);
 
     if ((result < 0 && result != -ECONNRESET) ||
         (result = runtime_await(join->runtime, join->fd, POLLIN, join->deadline_ns)) < 0)
         return result;
     if (join->memfd >= 0)
         close(join->memfd);
-    result = feed_frame_read(join->fd, wire, &join->memfd);
+    result = packet_read(join->fd, wire, &join->memfd);
     return result == 0 && wire->type == WIRE_WELCOME ? greeting_take_open_refusal(wire) : result;
 }
 
@@ -106,9 +106,7 @@ static OUT_OF_LINE int ask_for_ring(struct join *join, struct feed_shape *shape)
         return result;
     wire_start_encoding(&wire, WIRE_SUBSCRIBE);
     join_request_fields(&wire, &request);
-    if ((result = exchange(join, &wire)) < 0 ||
-        (result = runtime->secret ? session_unseal(&join->session, WIRE_FEED, &wire)
-                                  : wire_check_type(&wire, WIRE_FEED)) < 0)
+    if ((result = exchange(join, &wire)) < 0 || (result = session_take(&join->session, WIRE_FEED, &wire)) < 0)
         return result;
     feed_shape_fields(&wire, shape);
     if (join->memfd == -EMFILE) {

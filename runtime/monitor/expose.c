@@ -210,13 +210,8 @@ static int take_name(struct exposure *exposure, const char *name)
 
 static int open_socket(struct exposure *exposure)
 {
-    struct sockaddr_un local = {.sun_family = AF_UNIX};
-    const int length = snprintf(local.sun_path + 1, sizeof local.sun_path - 1, PEAL_EXPOSE_SOCKET, geteuid(),
-                                exposure->name);
-    struct socket_address address = {
-        .length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length)};
-
-    memcpy(&address.storage, &local, sizeof local);
+    const struct socket_address address =
+        socket_abstract_address(PEAL_EXPOSE_SOCKET, geteuid(), exposure->name);
     const int fd = socket_listen(&address, SOCK_STREAM);
 
     if (fd == -EADDRINUSE)

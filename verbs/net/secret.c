@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "verbs/base/error.h"
+#include "verbs/net/socket.h"
 
 enum {
     SECRET_MIN_BYTES = 16,
@@ -211,6 +212,13 @@ int session_answer(struct session *session, const struct secret *secret, struct 
     return 0;
 }
 
+int session_send_answer(int fd, struct session *session, const struct secret *secret, struct binding binding,
+                        struct wire *wire)
+{
+    int result = session_answer(session, secret, binding, wire);
+    return result < 0 || (result = frame_send(fd, wire, -1)) < 0 ? result : -EAGAIN;
+}
+
 int session_check_answer(struct session *session, const struct secret *secret, struct binding binding,
                          struct wire *wire)
 {
@@ -293,4 +301,16 @@ int session_unseal(const struct session *session, enum wire_type type, struct wi
     if (wire->type == WIRE_SEALED)
         sealed_fields(wire, &sealed);
     return session_unbox(session, sealed.number, type, sealed.box, sealed.length, wire);
+}
+
+int session_send(int fd, struct session *session, struct wire *wire, int passed_fd)
+{
+    if (session && session->is_open)
+        session_seal(session, wire);
+    return frame_send(fd, wire, passed_fd);
+}
+
+int session_take(const struct session *session, enum wire_type type, struct wire *wire)
+{
+    return session->is_open ? session_unseal(session, type, wire) : wire_check_type(wire, type);
 }

@@ -62,9 +62,17 @@ int refuse_challenge(void);
 int session_check_answer(struct session *session, const struct secret *secret, struct binding binding,
                          struct wire *wire);
 
+/* session_answer(), and then sends the answer. Gives -EAGAIN for success, since the request is yet to come.
+ */
+int session_send_answer(int fd, struct session *session, const struct secret *secret, struct binding binding,
+                        struct wire *wire);
+
 /* Makes an encoded frame a SEALED one, and back. Unsealing refuses a frame that is not SEALED. */
 void session_seal(struct session *session, struct wire *wire);
 int session_unseal(const struct session *session, enum wire_type type, struct wire *wire);
+/* As frame_send() and wire_check_type(), for a frame that is sealed if the session is open. */
+int session_send(int fd, struct session *session, struct wire *wire, int passed_fd);
+int session_take(const struct session *session, enum wire_type type, struct wire *wire);
 
 /*
  * Sealing without a frame around the result, where room is short. A box is the fields, padded, and a tag. An

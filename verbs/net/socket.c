@@ -3,6 +3,7 @@
 
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/un.h>
@@ -16,15 +17,26 @@ union passed_fd_space {
     uint8_t bytes[CMSG_SPACE(sizeof(int))];
 };
 
-struct socket_address socket_local_address(const char *kind, const char *name)
+struct socket_address socket_abstract_address(const char *format, ...)
 {
-    struct sockaddr_un local = {.sun_family = AF_UNIX};
-    struct socket_address address = {0};
+    const size_t start = offsetof(struct sockaddr_un, sun_path) + 1;
+    struct socket_address address = {.any.sa_family = AF_UNIX};
+    char *name = (char *)&address.storage + start;
+    va_list arguments;
 
-    snprintf(local.sun_path + 1, sizeof local.sun_path - 1, "peal/%s/%s", kind, name);
-    memcpy(&address.storage, &local, sizeof local);
-    address.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(local.sun_path + 1));
+    va_start(arguments, format);
+    vsnprintf(name, sizeof(struct sockaddr_un) - start, format, arguments);
+    va_end(arguments);
+    address.length = (socklen_t)(start + strlen(name));
     return address;
+}
+
+struct socket_address socket_name(int fd, bool of_peer)
+{
+    struct socket_address name = {.length = sizeof name.storage};
+
+    (void)(of_peer ? getpeername(fd, &name.any, &name.length) : getsockname(fd, &name.any, &name.length));
+    return name;
 }
 
 static int make_socket(const struct socket_address *address, int type)
@@ -58,8 +70,7 @@ int socket_listen(const struct socket_address *address, int type)
     (void)setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     if (address->storage.ss_family == AF_INET6)
         (void)setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on);
-    if (bind(fd, (const struct sockaddr *)&address->storage, address->length) != 0 ||
-        listen(fd, SOMAXCONN) != 0)
+    if (bind(fd, &address->any, address->length) != 0 || listen(fd, SOMAXCONN) != 0)
         return give_up(fd);
     return fd;
 }
@@ -68,8 +79,7 @@ int socket_dial(const struct socket_address *address, int type)
 {
     const int fd = make_socket(address, type);
 
-    if (fd < 0 || (connect(fd, (const struct sockaddr *)&address->storage, address->length) != 0 &&
-                   errno != EINPROGRESS))
+    if (fd < 0 || (connect(fd, &address->any, address->length) != 0 && errno != EINPROGRESS))
         return give_up(fd);
     return fd;
 }
@@ -108,11 +118,15 @@ bool socket_address_as_gid(const struct sockaddr *address, struct in6_addr *gid)
 
 bool socket_route(int fd, struct in6_addr *route)
 {
-    struct sockaddr_in6 name = {0};
-    socklen_t length = sizeof name;
+    const struct socket_address name = socket_name(fd, false);
+    return socket_address_as_gid(&name.any, route);
+}
 
-    (void)getsockname(fd, (struct sockaddr *)&name, &length);
-    return socket_address_as_gid((const struct sockaddr *)&name, route);
+bool socket_address_is_wildcard(const struct sockaddr *address)
+{
+    struct in6_addr ip;
+    return socket_address_as_gid(address, &ip) &&
+           (IN6_IS_ADDR_UNSPECIFIED(&ip) || (IN6_IS_ADDR_V4MAPPED(&ip) && ip.s6_addr32[3] == 0));
 }
 
 struct socket_address socket_address_of_gid(const uint8_t gid[16], uint16_t port)
@@ -190,7 +204,7 @@ int frame_read(int fd, struct frame_reader *reader, enum wire_type type, struct 
     }
 }
 
-int packet_read(int fd, uint8_t bytes[WIRE_MAX_BYTES], int *passed_fd)
+static int receive_packet(int fd, uint8_t bytes[WIRE_MAX_BYTES], int *passed_fd)
 {
     struct iovec packet = {bytes, WIRE_MAX_BYTES};
     union passed_fd_space space = {0};
@@ -206,4 +220,14 @@ int packet_read(int fd, uint8_t bytes[WIRE_MAX_BYTES], int *passed_fd)
         space.aligned.cmsg_len == CMSG_LEN(sizeof(int)))
         memcpy(passed_fd, space.bytes + CMSG_LEN(0), sizeof *passed_fd);
     return result_of_read(count);
+}
+
+int packet_read(int fd, struct wire *wire, int *passed_fd)
+{
+    int length = receive_packet(fd, wire->bytes, passed_fd);
+
+    /* A peer that closes with a packet unread causes one error, which comes ahead of its own last packet. */
+    if (length == -ECONNRESET)
+        length = receive_packet(fd, wire->bytes, passed_fd);
+    return length < 0 ? length : wire_start_decoding(wire, WIRE_ANY, wire->bytes, (size_t)length);
 }

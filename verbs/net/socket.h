@@ -7,12 +7,17 @@
 #include "verbs/net/wire.h"
 
 struct socket_address {
-    struct sockaddr_storage storage;
+    union {
+        struct sockaddr_storage storage;
+        struct sockaddr any;
+    };
     socklen_t length;
 };
 
 /* In the abstract namespace: it leaves no file behind, and goes when its process does. */
-struct socket_address socket_local_address(const char *kind, const char *name);
+struct socket_address socket_abstract_address(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* A socket's own address, or its peer's. All zeroes if it has none. */
+struct socket_address socket_name(int fd, bool of_peer);
 
 /* Each returns a descriptor, or a negative errno with no error text. Dialing may still be in progress. */
 int socket_listen(const struct socket_address *address, int type);
@@ -28,6 +33,7 @@ bool socket_address_as_gid(const struct sockaddr *address, struct in6_addr *gid)
 bool socket_route(int fd, struct in6_addr *route);
 struct socket_address socket_address_of_gid(const uint8_t gid[16], uint16_t port);
 uint16_t socket_address_port(const struct sockaddr *address);
+bool socket_address_is_wildcard(const struct sockaddr *address);
 
 /* Finishes and sends a frame, with `passed_fd` unless that is -1. A frame is small enough to go at once. */
 int frame_send(int fd, struct wire *wire, int passed_fd);
@@ -43,6 +49,6 @@ int frame_read(int fd, struct frame_reader *reader, enum wire_type type, struct 
 
 /*
  * Takes one packet, and the descriptor with it: -1 for none, or -EMFILE if the process had no room for it.
- * Returns the packet's length, -EAGAIN, or another negative errno.
+ * Returns 0 with `wire` ready to decode a frame of any type, -EAGAIN, or another negative errno.
  */
-int packet_read(int fd, uint8_t bytes[WIRE_MAX_BYTES], int *passed_fd);
+int packet_read(int fd, struct wire *wire, int *passed_fd);

@@ -107,49 +107,39 @@ int user_outer_id(uid_t user, uid_t *outer)
     return result;
 }
 
-/* Returns 0 or an errno. `id` is set only if there is such a name. */
-typedef int id_finder(const char *name, char *entry, size_t capacity, uint32_t *id);
-
-static int find_user(const char *name, char *entry, size_t capacity, uint32_t *id)
-{
-    struct passwd user;
-    struct passwd *found = NULL;
-    const int cause = getpwnam_r(name, &user, entry, capacity, &found);
-
-    if (found)
-        *id = found->pw_uid;
-    return cause;
-}
-
-static int find_group(const char *name, char *entry, size_t capacity, uint32_t *id)
-{
-    struct group group;
-    struct group *found = NULL;
-    const int cause = getgrnam_r(name, &group, entry, capacity, &found);
-
-    if (found)
-        *id = found->gr_gid;
-    return cause;
-}
+enum id_kind {
+    OF_USER,
+    OF_GROUP,
+};
 
 struct query {
-    id_finder *find;
+    enum id_kind kind;
     const char *name;
     size_t capacity;
     uint32_t *id;
 };
 
+/* Sets the query's `id` only if there is such a name. */
 static int ask_name_service(void *argument)
 {
     const struct query *query = argument;
     char *entry = malloc(query->capacity);
-    const int cause = entry ? query->find(query->name, entry, query->capacity, query->id) : ENOMEM;
+    struct passwd *user = NULL;
+    struct group *group = NULL;
+    struct passwd user_entry;
+    struct group group_entry;
+    const int cause = !entry ? ENOMEM
+                      : query->kind == OF_USER
+                          ? getpwnam_r(query->name, &user_entry, entry, query->capacity, &user)
+                          : getgrnam_r(query->name, &group_entry, entry, query->capacity, &group);
 
+    if (user || group)
+        *query->id = user ? user->pw_uid : group->gr_gid;
     free(entry);
     return -cause;
 }
 
-static int look_up(const char *key, id_finder *find, const char *name, uint32_t *id)
+static int look_up(const char *key, enum id_kind kind, const char *name, uint32_t *id)
 {
     int cause = ERANGE;
 
@@ -159,7 +149,7 @@ static int look_up(const char *key, id_finder *find, const char *name, uint32_t 
         cause = 0;
     }
     for (size_t capacity = FIRST_ENTRY_BYTES; cause == ERANGE; capacity *= 4)
-        cause = -on_large_stack(ask_name_service, &(struct query){find, name, capacity, id});
+        cause = -on_large_stack(ask_name_service, &(struct query){kind, name, capacity, id});
     errno = cause;
     if (cause != 0 && cause != ENOENT)
         return refuse_errno("cannot look up \"%.200s\" for %s", name, key);
@@ -168,10 +158,10 @@ static int look_up(const char *key, id_finder *find, const char *name, uint32_t 
 
 int user_look_up(const char *name, uid_t *user)
 {
-    return look_up("peer_user", find_user, name, user);
+    return look_up("peer_user", OF_USER, name, user);
 }
 
-static int read_list(struct id_list *list, const char *key, id_finder *find, const char *text)
+static int read_list(struct id_list *list, const char *key, enum id_kind kind, const char *text)
 {
     int result = 0;
 
@@ -184,7 +174,7 @@ static int read_list(struct id_list *list, const char *key, id_finder *find, con
             return refuse(EINVAL, "%s may have %d names, of up to %zu bytes", key, ADMITTED_MAX,
                           sizeof name - 1);
         snprintf(name, sizeof name, "%.*s", (int)length, text);
-        result = look_up(key, find, name, &list->ids[list->count++]);
+        result = look_up(key, kind, name, &list->ids[list->count++]);
         text += length;
     }
     return result;
@@ -192,9 +182,9 @@ static int read_list(struct id_list *list, const char *key, id_finder *find, con
 
 int admission_read(struct admission *admission, const char *users, const char *groups)
 {
-    const int result = read_list(&admission->users, "admit_users", find_user, users);
+    const int result = read_list(&admission->users, "admit_users", OF_USER, users);
 
-    return result < 0 ? result : read_list(&admission->groups, "admit_groups", find_group, groups);
+    return result < 0 ? result : read_list(&admission->groups, "admit_groups", OF_GROUP, groups);
 }
 
 int peer_identify(int fd, struct ucred *peer)

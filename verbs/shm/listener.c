@@ -14,10 +14,7 @@
 
 static struct socket_address shm_listener_address(const struct runtime_id *id)
 {
-    char name[33];
-
-    snprintf(name, sizeof name, "%016" PRIx64 "%016" PRIx64, id->words[0], id->words[1]);
-    return socket_local_address("runtime", name);
+    return socket_abstract_address("peal/runtime/%016" PRIx64 "%016" PRIx64, id->words[0], id->words[1]);
 }
 
 static void offer_fields(struct wire *wire, struct link_offer *offer)
@@ -50,25 +47,14 @@ enum side {
 /* `memfd` is -1 unless there is an offer. */
 static struct binding binding_of(int fd, enum side side, int memfd, struct shm_binding *bytes)
 {
-    socklen_t length = sizeof bytes->address;
+    const struct socket_address name = socket_name(fd, side == DIALING);
     struct stat status = {0};
 
     *bytes = (struct shm_binding){0};
-    if (side == DIALING)
-        (void)getpeername(fd, (struct sockaddr *)&bytes->address, &length);
-    else
-        (void)getsockname(fd, (struct sockaddr *)&bytes->address, &length);
+    memcpy(&bytes->address, &name.storage, sizeof bytes->address);
     if (memfd >= 0 && fstat(memfd, &status) == 0)
         bytes->memfd_inode = status.st_ino;
     return (struct binding){bytes, sizeof bytes->memfd_inode + sizeof bytes->address};
-}
-
-/* Takes a packet that is a frame of any type. `memfd` may be set even on failure. */
-static int read_frame(int fd, struct wire *wire, int *memfd)
-{
-    const int length = packet_read(fd, wire->bytes, memfd);
-
-    return length < 0 ? length : wire_start_decoding(wire, WIRE_ANY, wire->bytes, (size_t)length);
 }
 
 /* A request for a region, which its answer repeats. */
@@ -88,14 +74,7 @@ static int send_key(int fd, struct wire *wire, struct session *session, struct r
 {
     wire_start_encoding(wire, WIRE_MAP);
     key_fields(wire, &key);
-    if (session->is_open)
-        session_seal(session, wire);
-    return frame_send(fd, wire, memfd);
-}
-
-static int open_key(const struct session *session, struct wire *wire)
-{
-    return session->is_open ? session_unseal(session, WIRE_MAP, wire) : wire_check_type(wire, WIRE_MAP);
+    return session_send(fd, session, wire, memfd);
 }
 
 /* The answer has no memfd if there is no such region. */
@@ -104,7 +83,7 @@ static void hand_over_region(const struct runtime_services *services, struct shm
 {
     struct region_key key = {0};
 
-    if (open_key(&client->session, wire) < 0)
+    if (session_take(&client->session, WIRE_MAP, wire) < 0)
         return;
     key_fields(wire, &key);
 
@@ -144,9 +123,8 @@ static bool take_request(const struct runtime_services *services, struct shm_cli
     struct shm_binding bytes;
 
     if (services->secret && !client->session.is_open)
-        return session_answer(&client->session, services->secret, binding_of(fd, LISTENING, -1, &bytes),
-                              wire) == 0 &&
-               frame_send(fd, wire, -1) == 0;
+        return session_send_answer(fd, &client->session, services->secret,
+                                   binding_of(fd, LISTENING, -1, &bytes), wire) == -EAGAIN;
     hand_over_region(services, client, wire);
     return false;
 }
@@ -156,7 +134,7 @@ static void hear(struct pending_socket *pending)
     struct shm_listener *listener = container_of(pending->acceptor, struct shm_listener, acceptor);
     struct wire wire;
     int memfd;
-    const int result = read_frame(pending->watch.fd, &wire, &memfd);
+    const int result = packet_read(pending->watch.fd, &wire, &memfd);
 
     if (result == -EAGAIN)
         return;
@@ -266,7 +244,7 @@ static int await_frame(struct fetch *fetch, struct wire *wire)
     if (fetch->memfd >= 0)
         close(fetch->memfd);
     fetch->memfd = -1;
-    return result < 0 ? result : read_frame(fetch->fd, wire, &fetch->memfd);
+    return result < 0 ? result : packet_read(fetch->fd, wire, &fetch->memfd);
 }
 
 static int prove_secret(struct fetch *fetch, struct wire *wire)
@@ -287,7 +265,8 @@ static int ask_for_region(struct fetch *fetch, struct region_key key)
     int result = fetch->domain->services->secret ? prove_secret(fetch, &wire) : 0;
 
     if (result < 0 || (result = send_key(fetch->fd, &wire, &fetch->session, key, -1)) < 0 ||
-        (result = await_frame(fetch, &wire)) < 0 || (result = open_key(&fetch->session, &wire)) < 0)
+        (result = await_frame(fetch, &wire)) < 0 ||
+        (result = session_take(&fetch->session, WIRE_MAP, &wire)) < 0)
         return result;
     if (fetch->memfd == -EMFILE) {
         errno = EMFILE;

@@ -18,10 +18,10 @@ int tcp_read_request(int fd, const struct session *session, struct frame_reader 
 {
     uint8_t ticket[TCP_KEY_BYTES];
     struct wire wire;
-    int result = tcp_read_frame(fd, session, reader, WIRE_JOIN, &wire);
+    int result = frame_read(fd, reader, WIRE_ANY, &wire);
 
     *request = (struct tcp_request){0};
-    if (result == 0)
+    if (result == 0 && (result = session_take(session, WIRE_JOIN, &wire)) == 0)
         tcp_request_fields(&wire, request);
     if (result < 0 || (result = wire_finish_decoding(&wire)) < 0)
         return result;
@@ -59,7 +59,7 @@ int tcp_answer_request(struct completion_source *source, int fd, struct session 
     }
     wire_start_encoding(&wire, WIRE_JOINED);
     tcp_answer_fields(&wire, &answer);
-    result = tcp_send_frame(fd, session, &wire);
+    result = session_send(fd, session, &wire, -1);
     /* The poller begins to use a new link's socket with its first binding. */
     if (answer.has_link)
         socket_close(fd);
@@ -72,11 +72,8 @@ static int answer_challenge(struct caller *caller, const struct secret *secret)
 {
     const int fd = caller->pending.watch.fd;
     struct wire wire;
-    int result = frame_read(fd, &caller->reader, WIRE_ANY, &wire);
-
-    if (result == 0 && (result = session_answer(&caller->session, secret, JOIN_BINDING, &wire)) == 0)
-        result = frame_send(fd, &wire, -1);
-    return result < 0 ? result : -EAGAIN;
+    const int result = frame_read(fd, &caller->reader, WIRE_ANY, &wire);
+    return result < 0 ? result : session_send_answer(fd, &caller->session, secret, JOIN_BINDING, &wire);
 }
 
 static void hear_caller(struct pending_socket *pending)

@@ -172,9 +172,9 @@ static void hear_answer(struct watch *watch)
     struct join *join = container_of(watch, struct join, watch);
     struct tcp_answer answer = {0};
     struct wire wire;
-    int result = tcp_read_frame(watch->fd, &join->session, join->reader, WIRE_JOINED, &wire);
+    int result = frame_read(watch->fd, join->reader, WIRE_ANY, &wire);
 
-    if (result == 0)
+    if (result == 0 && (result = session_take(&join->session, WIRE_JOINED, &wire)) == 0)
         tcp_answer_fields(&wire, &answer);
     if (result == 0 && (result = wire_finish_decoding(&wire)) == 0)
         result = take_answer(join, &answer);
@@ -199,7 +199,7 @@ static int ask(struct join *join)
     wire_start_encoding(&wire, WIRE_JOIN);
     tcp_request_fields(&wire, &join->request);
 
-    const int result = tcp_send_frame(join->watch.fd, &join->session, &wire);
+    const int result = session_send(join->watch.fd, &join->session, &wire, -1);
     return result < 0 ? result : await(join, EPOLLIN, hear_answer);
 }
 

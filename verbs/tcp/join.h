@@ -39,9 +39,6 @@ void tcp_prove(const struct tcp_link *link, enum proof_kind kind, bool by_its_di
                const struct tcp_request *request, uint8_t proof[TCP_KEY_BYTES]);
 bool tcp_is_proved(const struct tcp_link *link, enum proof_kind kind, const struct tcp_request *request,
                    const uint8_t proof[TCP_KEY_BYTES]);
-int tcp_send_frame(int fd, struct session *session, struct wire *wire);
-int tcp_read_frame(int fd, const struct session *session, struct frame_reader *reader, enum wire_type type,
-                   struct wire *wire);
 
 /* In answer.c. Any thread. Listens for the peers of prepared channels. Takes `fd`, even on failure. */
 int tcp_joins_listen(struct tcp_domain *tcp, int fd);

@@ -61,18 +61,3 @@ void tcp_make_key(uint8_t key[TCP_KEY_BYTES])
 
     memcpy(key, words, TCP_KEY_BYTES);
 }
-
-int tcp_send_frame(int fd, struct session *session, struct wire *wire)
-{
-    if (session->is_open)
-        session_seal(session, wire);
-    return frame_send(fd, wire, -1);
-}
-
-int tcp_read_frame(int fd, const struct session *session, struct frame_reader *reader, enum wire_type type,
-                   struct wire *wire)
-{
-    const int result = frame_read(fd, reader, session->is_open ? WIRE_SEALED : type, wire);
-
-    return result == 0 && session->is_open ? session_unseal(session, type, wire) : result;
-}

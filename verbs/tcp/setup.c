@@ -57,9 +57,9 @@ static int listen_for_peers(struct tcp_domain *tcp)
     const int fd = socket_listen(&address, SOCK_STREAM);
     if (fd < 0)
         return refuse_errno("cannot listen for the peers of prepared tcp channels");
-    (void)getsockname(fd, (struct sockaddr *)&address.storage, &address.length);
+    address = socket_name(fd, false);
     if ((result = tcp_joins_listen(tcp, fd)) == 0)
-        tcp->place.port = socket_address_port((const struct sockaddr *)&address.storage);
+        tcp->place.port = socket_address_port(&address.any);
     return result;
 }
 

@@ -23,7 +23,7 @@ static int refuse_route(int cause)
 
 static int resolve_address(struct cm_connection *cm)
 {
-    struct sockaddr *choice = (struct sockaddr *)&cm->address->choices[cm->choice].storage;
+    struct sockaddr *choice = &cm->address->choices[cm->choice].any;
 
     cm_id_close(&cm->cm_id);
 

@@ -35,9 +35,7 @@ struct cm_place {
 static struct binding binding_of(const struct sockaddr *listener, struct cm_place *bytes)
 {
     (void)socket_address_as_gid(listener, &bytes->host);
-    /* It is at the same offset for IPv6. */
-    memcpy(&bytes->port, (const uint8_t *)listener + offsetof(struct sockaddr_in, sin_port),
-           sizeof bytes->port);
+    bytes->port = htons(socket_address_port(listener));
     return (struct binding){bytes, sizeof bytes->host + sizeof bytes->port};
 }
 

@@ -134,11 +134,11 @@ static int check_destination(struct rdma_cm_id *listening, struct rdma_cm_id *id
 {
     struct in6_addr bound;
     struct in6_addr asked;
-    static const struct in6_addr any_ipv4 = {.s6_addr = {[10] = 0xff, [11] = 0xff}};
 
     if (!socket_address_as_gid(rdma_get_local_addr(listening), &bound) ||
-        !socket_address_as_gid(rdma_get_local_addr(id), &asked) || IN6_IS_ADDR_UNSPECIFIED(&bound) ||
-        memcmp(&bound, &any_ipv4, sizeof bound) == 0 || memcmp(&bound, &asked, sizeof bound) == 0)
+        !socket_address_as_gid(rdma_get_local_addr(id), &asked) ||
+        socket_address_is_wildcard(rdma_get_local_addr(listening)) ||
+        memcmp(&bound, &asked, sizeof bound) == 0)
         return 0;
     return refuse(ECONNREFUSED, "it is bound to another address");
 }
@@ -231,8 +231,7 @@ static int listen_on(struct cm_backend *backend, struct socket_address *choice)
     if (result < 0)
         return result;
     if (rdma_set_option(cm_id->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &on, sizeof on) != 0 ||
-        rdma_bind_addr(cm_id->id, (struct sockaddr *)&choice->storage) != 0 ||
-        rdma_listen(cm_id->id, BACKLOG) != 0)
+        rdma_bind_addr(cm_id->id, &choice->any) != 0 || rdma_listen(cm_id->id, BACKLOG) != 0)
         return refuse_errno("rdma_cm cannot bind%s",
                             errno == ENODEV ? " to an address that no RDMA device has" : "");
     /* One that holds requests may yet accept them in another domain. */

@@ -87,12 +87,11 @@ int address_parse(struct address *address, const char *text)
 
 static int resolve_local(struct address *address)
 {
-    char kind[sizeof "listener/4294967295"];
     uid_t owner;
     const int result = user_outer_id(address->user, &owner);
 
-    snprintf(kind, sizeof kind, "listener/%u", owner);
-    address->choices[address->choice_count++] = socket_local_address(kind, address->name);
+    address->choices[address->choice_count++] =
+        socket_abstract_address("peal/listener/%u/%s", owner, address->name);
     return result;
 }
 

@@ -138,9 +138,7 @@ int greeting_send(int fd, struct session *session, enum wire_type type, const st
     greeting_encode(&wire, type, endpoint, data);
     if (fields.token[0] != 0)
         resume_fields(&wire, &fields);
-    if (session && session->is_open)
-        session_seal(session, &wire);
-    return frame_send(fd, &wire, -1);
+    return session_send(fd, session, &wire, -1);
 }
 
 int greeting_read(int fd, const struct session *session, struct frame_reader *reader, enum wire_type type,

@@ -223,13 +223,10 @@ static void gave_up(struct watch *watch)
 static int describe_client(struct client *client)
 {
     struct connect_request *caller = &client->caller;
-    struct sockaddr_storage peer = {0};
-    socklen_t length = sizeof peer;
 
     if (caller->listener->params.address.scheme != SCHEME_SHM) {
-        (void)getpeername(client->watch.fd, (struct sockaddr *)&peer, &length);
-        address_describe_peer(caller->listener->params.address.scheme, (const struct sockaddr *)&peer,
-                              caller->peer);
+        const struct socket_address peer = socket_name(client->watch.fd, true);
+        address_describe_peer(caller->listener->params.address.scheme, &peer.any, caller->peer);
         return 0;
     }
 
@@ -277,12 +274,8 @@ static int answer_challenge(struct new_client *new_client, const struct secret *
 {
     const int fd = new_client->pending.watch.fd;
     struct wire wire;
-    int result = frame_read(fd, &new_client->reader, WIRE_ANY, &wire);
-
-    if (result < 0 || (result = session_answer(&new_client->session, secret, SOCKET_BINDING, &wire)) < 0 ||
-        (result = frame_send(fd, &wire, -1)) < 0)
-        return result;
-    return -EAGAIN;
+    const int result = frame_read(fd, &new_client->reader, WIRE_ANY, &wire);
+    return result < 0 ? result : session_send_answer(fd, &new_client->session, secret, SOCKET_BINDING, &wire);
 }
 
 static void hear_hello(struct pending_socket *pending)
@@ -337,22 +330,9 @@ static void close_backend(struct listener_backend *base)
     free(backend);
 }
 
-static uint16_t port_if_everywhere(const struct sockaddr_storage *bound)
-{
-    const struct sockaddr_in *ipv4 = (const struct sockaddr_in *)bound;
-    const struct sockaddr_in6 *ipv6 = (const struct sockaddr_in6 *)bound;
-
-    if (bound->ss_family == AF_INET && ipv4->sin_addr.s_addr == htonl(INADDR_ANY))
-        return ntohs(ipv4->sin_port);
-    return bound->ss_family == AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&ipv6->sin6_addr) ? ntohs(ipv6->sin6_port)
-                                                                                     : 0;
-}
-
 static int bind_address(struct peal_listener *listener)
 {
     const struct address *address = &listener->params.address;
-    struct sockaddr_storage bound = {0};
-    socklen_t length = sizeof bound;
     int fd = -EADDRNOTAVAIL;
 
     for (uint32_t i = 0; fd < 0 && fd != -EADDRINUSE && i < address->choice_count; i++)
@@ -361,9 +341,10 @@ static int bind_address(struct peal_listener *listener)
         errno = -fd;
         return refuse_errno("cannot bind");
     }
-    (void)getsockname(fd, (struct sockaddr *)&bound, &length);
-    address_describe(address, (const struct sockaddr *)&bound, listener->address);
-    listener->params.port_everywhere = port_if_everywhere(&bound);
+    const struct socket_address bound = socket_name(fd, false);
+    address_describe(address, &bound.any, listener->address);
+    listener->params.port_everywhere =
+        socket_address_is_wildcard(&bound.any) ? socket_address_port(&bound.any) : 0;
     return fd;
 }
 

@@ -146,11 +146,12 @@ Test(frames, refusal)
 
 static void check_next_packet(const char *path, int fd)
 {
-    uint8_t packet[WIRE_MAX_BYTES];
+    struct wire wire;
     int passed_fd;
 
     CHECK_EQ(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, PATIENCE_NS / PEAL_MILLISECOND), 1);
-    check_frame_sample(path, packet, OK(packet_read(fd, packet, &passed_fd)));
+    OK(packet_read(fd, &wire, &passed_fd));
+    check_frame_sample(path, wire.bytes, wire_frame_length(wire.bytes, WIRE_ANY));
     close(fd);
 }
 

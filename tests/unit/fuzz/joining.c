@@ -57,7 +57,7 @@ static bool exchange(int fd, const uint8_t *bytes, size_t length, struct wire *a
 
     REQUIRE(send(fd, bytes, length, MSG_NOSIGNAL) == (ssize_t)length);
     REQUIRE(TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLIN, 0}, 1, -1)) == 1);
-    REQUIRE(feed_frame_read(fd, answer, &memfd) == 0);
+    REQUIRE(packet_read(fd, answer, &memfd) == 0);
     if (memfd >= 0)
         close(memfd);
     return memfd >= 0;

@@ -48,7 +48,7 @@ static int ask(enum wire_type type, uint32_t format, int *memfd)
         join_request_fields(&wire, &(struct join_request){format, .may_sleep = 1});
     OK(frame_send(fd, &wire, -1));
     await_readable(fd);
-    OK(feed_frame_read(fd, &wire, memfd));
+    OK(packet_read(fd, &wire, memfd));
     return fd;
 }
 

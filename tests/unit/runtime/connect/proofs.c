@@ -263,7 +263,7 @@ static struct socket_address shm_listener_of(const struct runtime_id *id)
     char name[40];
 
     snprintf(name, sizeof name, "%016" PRIx64 "%016" PRIx64, id->words[0], id->words[1]);
-    return socket_local_address("runtime", name);
+    return socket_abstract_address("peal/runtime/%s", name);
 }
 
 /* A shm listener that takes an offer dials back, so the test has a shm listener too. Returns whether that was
