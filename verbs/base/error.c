@@ -50,70 +50,49 @@ const char *peal_error(void)
 
 const char *peal_status_text(int status)
 {
-    switch (status) {
-    case 0:
-        return "success";
-    case -ECANCELED:
-        return "the channel ended before the operation finished";
-    case -EACCES:
-        return "a key was refused: the region or window is gone, or lacks the right or the range";
-    case -ENOLINK:
-        return "the connection was lost with this atomic in flight, so it may or may not have been applied";
-    case -EMSGSIZE:
-        return "a message was larger than the receive posted for it";
-    case -EREMOTEIO:
-        return "the peer could not carry the request out; its receive may have been too small";
-    case -EOPNOTSUPP:
-        return "this end's device refused a request of the peer's, such as a send with invalidate whose "
-               "key is no open window's";
-    case -ETIMEDOUT:
-        return "the peer did not answer: its device is down or unreachable, its queue pair is not ready, "
-               "or the handshake ran out of time";
-    case -ECONNREFUSED:
-        return "nobody listens at the address, or the listener refused";
-    case -EHOSTUNREACH:
-    case -ENETUNREACH:
-        return "there is no route to the address through the channel's device";
-    case -EMFILE:
-        return "the process is out of descriptors; raise RLIMIT_NOFILE (ulimit -n)";
-    case -ENFILE:
-        return "the host is out of descriptors";
-    case -ENOMEM:
-        return "the process or its device ran out of memory";
-    case -EBADMSG:
-    case -EPROTONOSUPPORT:
-        return "the peer is not peal, or is of another version";
-    case -ESTALE:
-        return "a region or remote was given up during the submit";
-    case -ESHUTDOWN:
-        return "the peer closed the channel";
-    case -EPIPE:
-        return "the peer closed the channel before it had taken every send";
-    case -ECONNRESET:
-        return "the peer failed, or went away without closing the channel, or closed it with work unfinished";
-    case -ECONNABORTED:
-        return "the device ended the queue pair, as it does after refusing a peer's request";
-    case -EHOSTDOWN:
-        return "the peer's process showed no life for peer_timeout: it is frozen, or its host is down";
-    case -ENETDOWN:
-        return "the port went down";
-    case -EADDRNOTAVAIL:
-        return "the port lost the address (GID) that the channel used";
-    case -ENODEV:
-        return "the device had a fatal error, or was removed";
-    case -EPROTO:
-        return "the peer broke the protocol";
-    case -EOVERFLOW:
-        return "a plain peer on a shared pool had more than receive_depth messages unreleased";
-    case -ENOBUFS:
-        return "the peer had no receive posted";
-    case -EFAULT:
-        return "the device could not reach a local buffer";
-    case -EIO:
-        return "the device failed the request, or the channel's completion queue";
-    default:
-        return "not a status of a completion or a channel; see peal_error()";
-    }
+    static const char *const texts[] = {
+        [0] = "success",
+        [ECANCELED] = "the channel ended before the operation finished",
+        [EACCES] = "a key was refused: the region or window is gone, or lacks the right or the range",
+        [ENOLINK] =
+            "the connection was lost with this atomic in flight, so it may or may not have been applied",
+        [EMSGSIZE] = "a message was larger than the receive posted for it",
+        [EREMOTEIO] = "the peer could not carry the request out; its receive may have been too small",
+        [EOPNOTSUPP] =
+            "this end's device refused a request of the peer's, such as a send with invalidate whose "
+            "key is no open window's",
+        [ETIMEDOUT] =
+            "the peer did not answer: its device is down or unreachable, its queue pair is not ready, "
+            "or the handshake ran out of time",
+        [ECONNREFUSED] = "nobody listens at the address, or the listener refused",
+        [EHOSTUNREACH] = "there is no route to the address through the channel's device",
+        [ENETUNREACH] = "there is no route to the address through the channel's device",
+        [EMFILE] = "the process is out of descriptors; raise RLIMIT_NOFILE (ulimit -n)",
+        [ENFILE] = "the host is out of descriptors",
+        [ENOMEM] = "the process or its device ran out of memory",
+        [EBADMSG] = "the peer is not peal, or is of another version",
+        [EPROTONOSUPPORT] = "the peer is not peal, or is of another version",
+        [ESTALE] = "a region or remote was given up during the submit",
+        [ESHUTDOWN] = "the peer closed the channel",
+        [EPIPE] = "the peer closed the channel before it had taken every send",
+        [ECONNRESET] =
+            "the peer failed, or went away without closing the channel, or closed it with work unfinished",
+        [ECONNABORTED] = "the device ended the queue pair, as it does after refusing a peer's request",
+        [EHOSTDOWN] = "the peer's process showed no life for peer_timeout: it is frozen, or its host is down",
+        [ENETDOWN] = "the port went down",
+        [EADDRNOTAVAIL] = "the port lost the address (GID) that the channel used",
+        [ENODEV] = "the device had a fatal error, or was removed",
+        [EPROTO] = "the peer broke the protocol",
+        [EOVERFLOW] = "a plain peer on a shared pool had more than receive_depth messages unreleased",
+        [ENOBUFS] = "the peer had no receive posted",
+        [EFAULT] = "the device could not reach a local buffer",
+        [EIO] = "the device failed the request, or the channel's completion queue",
+    };
+    const unsigned code = 0U - (unsigned)status;
+
+    return code < ARRAY_LENGTH(texts) && texts[code]
+               ? texts[code]
+               : "not a status of a completion or a channel; see peal_error()";
 }
 
 const char *peal_provider_name(enum peal_provider provider)

@@ -89,29 +89,16 @@ void nic_cq_close(struct nic_cq *nic)
 
 int16_t nic_status(enum ibv_wc_status status)
 {
-    switch (status) {
-    case IBV_WC_SUCCESS:
+    static const int16_t statuses[] = {
+        [IBV_WC_WR_FLUSH_ERR] = -ECANCELED,  [IBV_WC_LOC_LEN_ERR] = -EMSGSIZE,
+        [IBV_WC_LOC_PROT_ERR] = -EFAULT,     [IBV_WC_LOC_ACCESS_ERR] = -EACCES,
+        [IBV_WC_REM_ACCESS_ERR] = -EACCES,   [IBV_WC_REM_INV_REQ_ERR] = -EREMOTEIO,
+        [IBV_WC_REM_OP_ERR] = -EREMOTEIO,    [IBV_WC_REM_ABORT_ERR] = -EREMOTEIO,
+        [IBV_WC_RETRY_EXC_ERR] = -ETIMEDOUT, [IBV_WC_RNR_RETRY_EXC_ERR] = -ENOBUFS,
+        [IBV_WC_BAD_RESP_ERR] = -EPROTO,
+    };
+
+    if (status == IBV_WC_SUCCESS)
         return 0;
-    case IBV_WC_WR_FLUSH_ERR:
-        return -ECANCELED;
-    case IBV_WC_LOC_LEN_ERR:
-        return -EMSGSIZE;
-    case IBV_WC_LOC_PROT_ERR:
-        return -EFAULT;
-    case IBV_WC_LOC_ACCESS_ERR:
-    case IBV_WC_REM_ACCESS_ERR:
-        return -EACCES;
-    case IBV_WC_REM_INV_REQ_ERR:
-    case IBV_WC_REM_OP_ERR:
-    case IBV_WC_REM_ABORT_ERR:
-        return -EREMOTEIO;
-    case IBV_WC_RETRY_EXC_ERR:
-        return -ETIMEDOUT;
-    case IBV_WC_RNR_RETRY_EXC_ERR:
-        return -ENOBUFS;
-    case IBV_WC_BAD_RESP_ERR:
-        return -EPROTO;
-    default:
-        return -EIO;
-    }
+    return (int16_t)(status < ARRAY_LENGTH(statuses) && statuses[status] ? statuses[status] : -EIO);
 }

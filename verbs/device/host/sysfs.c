@@ -8,38 +8,23 @@
 #include <string.h>
 #include <unistd.h>
 
-__attribute__((format(printf, 2, 0))) static int open_path(int flags, const char *format, va_list arguments)
+/* Without `text`, it only looks for the file. */
+__attribute__((format(printf, 3, 0))) static bool read_line(char *text, size_t capacity, const char *format,
+                                                            va_list arguments)
 {
     char path[1024]; /* a fibre's stack has no room for PATH_MAX */
+    const bool fits = (size_t)vsnprintf(path, sizeof path, format, arguments) < sizeof path;
+    const int fd = fits ? open(path, (text ? O_RDONLY : O_PATH) | O_CLOEXEC) : -1;
 
-    if ((size_t)vsnprintf(path, sizeof path, format, arguments) >= sizeof path)
-        return -1;
-    return open(path, flags | O_CLOEXEC);
-}
-
-static bool read_and_close(int fd, char *text, size_t capacity)
-{
     if (fd < 0)
         return false;
-    const ssize_t length = read(fd, text, capacity - 1);
+    const ssize_t length = text ? read(fd, text, capacity - 1) : 0;
     close(fd);
-    if (length <= 0)
-        return false;
-    text[length] = '\0';
-    text[strcspn(text, "\n")] = '\0';
-    return true;
-}
-
-bool sysfs_exists(const char *path, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, path);
-    const int fd = open_path(O_PATH, path, arguments);
-    va_end(arguments);
-    if (fd >= 0)
-        close(fd);
-    return fd >= 0;
+    if (length > 0) {
+        text[length] = '\0';
+        text[strcspn(text, "\n")] = '\0';
+    }
+    return !text || length > 0;
 }
 
 bool sysfs_read(char *text, size_t capacity, const char *path, ...)
@@ -47,9 +32,9 @@ bool sysfs_read(char *text, size_t capacity, const char *path, ...)
     va_list arguments;
 
     va_start(arguments, path);
-    const int fd = open_path(O_RDONLY, path, arguments);
+    const bool is_read = read_line(text, capacity, path, arguments);
     va_end(arguments);
-    return read_and_close(fd, text, capacity);
+    return is_read;
 }
 
 int32_t sysfs_number(int32_t fallback, const char *path, ...)
@@ -59,9 +44,9 @@ int32_t sysfs_number(int32_t fallback, const char *path, ...)
     va_list arguments;
 
     va_start(arguments, path);
-    const int fd = open_path(O_RDONLY, path, arguments);
+    const bool is_read = read_line(text, sizeof text, path, arguments);
     va_end(arguments);
-    if (!read_and_close(fd, text, sizeof text))
+    if (!is_read)
         return fallback;
     const long number = strtol(text, &end, 10);
     return end != text && number >= INT32_MIN && number <= INT32_MAX ? (int32_t)number : fallback;

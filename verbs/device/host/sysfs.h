@@ -3,7 +3,7 @@
 
 #include "ring/base/compiler.h"
 
-bool sysfs_exists(const char *path, ...) __attribute__((format(printf, 1, 2)));
+#define sysfs_exists(...) sysfs_read(NULL, 0, __VA_ARGS__)
 /* The first line, without its end. */
 bool sysfs_read(char *text, size_t capacity, const char *path, ...) __attribute__((format(printf, 3, 4)));
 /* The number that the file begins with, or else `fallback`. */
