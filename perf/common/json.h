@@ -5,6 +5,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+static inline void json_release(json_object *const *object)
+{
+    json_object_put(*object);
+}
+
+/* Marks a variable whose object is released at the end of its block. */
+#define JSON_OWNED __attribute__((cleanup(json_release)))
+
 /* With a NULL key, these append to an array. Those that add a container return it. */
 json_object *json_add(json_object *parent, const char *key, json_object *value);
 json_object *json_add_object(json_object *parent, const char *key);

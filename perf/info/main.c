@@ -70,7 +70,7 @@ static enum status describe_host(const struct arguments *arguments)
         return refuse("%s", peal_error());
 
     /* The report is printed whatever fails, since that is when it is needed most. */
-    json_object *report = json_object_new_object();
+    JSON_OWNED json_object *report = json_object_new_object();
     json_add_text(report, "version", PEAL_VERSION);
     const enum status devices = add_devices(report);
     add_deviceless(report, &config);
@@ -83,7 +83,6 @@ static enum status describe_host(const struct arguments *arguments)
         puts(json_line(report));
     else
         print_report(report);
-    json_object_put(report);
     return choice != STATUS_OK ? choice : devices;
 }
 

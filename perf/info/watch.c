@@ -7,7 +7,7 @@
 
 static enum status take_snapshots(const char *name, json_object *snapshots)
 {
-    json_object *names = json_object_new_array();
+    JSON_OWNED json_object *names = json_object_new_array();
     const enum status status = name ? STATUS_OK : exposed_find(names);
 
     if (name)
@@ -18,7 +18,6 @@ static enum status take_snapshots(const char *name, json_object *snapshots)
         if (snapshot)
             json_add(snapshots, NULL, snapshot);
     }
-    json_object_put(names);
     return status;
 }
 
@@ -55,7 +54,7 @@ static enum status watch_live(const struct watch_options *options)
     const time_t seconds = (time_t)options->interval_s;
     const struct timespec interval = {seconds, (long)((options->interval_s - (double)seconds) * 1e9)};
     const bool redraws = isatty(STDOUT_FILENO);
-    json_object *earlier = NULL;
+    JSON_OWNED json_object *earlier = NULL;
     enum status status = STATUS_OK;
 
     for (uint64_t frame = 0; !status && !ferror(stdout) && (!options->frames || frame < options->frames);
@@ -75,7 +74,6 @@ static enum status watch_live(const struct watch_options *options)
         json_object_put(earlier);
         earlier = snapshots;
     }
-    json_object_put(earlier);
     return status;
 }
 
@@ -95,7 +93,8 @@ static void print_once(enum view view, json_object *document, json_object *snaps
 /* Only a runtime that was asked for by name fails the command, so that a stuck one does not hide the rest. */
 static enum status watch_once(const struct watch_options *options)
 {
-    json_object *document = json_object_new_object(), *snapshots = json_add_array(document, "runtimes");
+    JSON_OWNED json_object *document = json_object_new_object();
+    json_object *snapshots = json_add_array(document, "runtimes");
     enum status status = take_snapshots(options->name, snapshots);
     const char *error = json_text(json_item(snapshots, 0), "error");
 
@@ -105,7 +104,6 @@ static enum status watch_once(const struct watch_options *options)
         print_once(options->view, document, snapshots);
     if (options->name && *error)
         status = fail("cannot read %s: %s", options->name, error);
-    json_object_put(document);
     return status;
 }
 

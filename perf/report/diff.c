@@ -208,7 +208,7 @@ static enum status compare_groups(json_object *before_groups, json_object *after
 
 enum status diff_print(json_object *before, json_object *after, FILE *out, struct text *regression)
 {
-    json_object *before_groups = group_repeats(before), *after_groups = group_repeats(after);
+    JSON_OWNED json_object *before_groups = group_repeats(before), *after_groups = group_repeats(after);
     enum status status = STATUS_OK;
 
     /* With one test in each file, the user wants to see the effect of whatever differs between the two. */
@@ -221,7 +221,5 @@ enum status diff_print(json_object *before, json_object *after, FILE *out, struc
         if (json_at(run, "failure") || json_flag(run, "interrupted"))
             note_regression(regression, run, "a run did not finish");
     }
-    json_object_put(before_groups);
-    json_object_put(after_groups);
     return status;
 }

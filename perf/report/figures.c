@@ -218,7 +218,7 @@ static void draw_sweep(struct section *section, const char *title, const char *s
 /* Runs join one plot if they are the same test, on the same device and hosts, but for one setting. */
 static void draw_sweeps_of(struct section *section, json_object *results, const char *setting)
 {
-    json_object *groups = json_object_new_object();
+    JSON_OWNED json_object *groups = json_object_new_object();
     const bool over_load = strcmp(setting, "rate") == 0, one_place = all_agree(results, place_of);
 
     json_for_each (result, results) {
@@ -227,7 +227,7 @@ static void draw_sweeps_of(struct section *section, json_object *results, const 
 
         if (over_load ? !result_is_open_loop(result) : !value)
             continue;
-        json_object *point = json_object_new_object();
+        JSON_OWNED json_object *point = json_object_new_object();
         struct text name = name_test(result, result_title_without(result, setting));
 
         if (!one_place)
@@ -235,11 +235,9 @@ static void draw_sweeps_of(struct section *section, json_object *results, const 
         json_add_real(point, "value", fmin(json_real(value, ""), most_swept_value));
         json_add(point, "run", json_object_get(result));
         json_group(groups, name.text, point);
-        json_object_put(point);
     }
     json_object_object_foreach (groups, title, points)
         draw_sweep(section, title, setting, points);
-    json_object_put(groups);
 }
 
 static void draw_loads(struct section *section, json_object *results)

@@ -134,13 +134,12 @@ enum status saved_load(const char *path, json_object *results)
     enum status status = error ? refuse("cannot read %s: %s", path, strerror(error)) : STATUS_OK;
     const size_t mark =
         text && strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0 ? strlen(byte_order_mark) : 0;
-    json_object *document = status ? NULL : json_parse(text + mark, length - mark);
+    JSON_OWNED json_object *document = status ? NULL : json_parse(text + mark, length - mark);
 
     if (!status && !document)
         status = refuse("%s is not what peal-perf --json saves: %s", path, length ? reason() : "it is empty");
     if (!status)
         status = take_results(path, document, results);
-    json_object_put(document);
     free(text);
     if (file >= 0)
         close(file);

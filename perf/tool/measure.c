@@ -56,14 +56,13 @@ static void write_hgrm(const struct invocation *invocation, const struct outcome
 {
     empty_output(invocation->hgrm, outcome->settings.hgrm);
     histogram_write_hgrm(&outcome->samples.round_trip, 1e3, invocation->hgrm);
-    json_object *conditions = NULL;
+    JSON_OWNED json_object *conditions = NULL;
 
     json_object_deep_copy(result, &conditions, NULL);
     json_object_object_del(conditions, "curve");
     json_object_object_del(conditions, "breakdown_curves");
     json_object_object_del(conditions, "series");
     fprintf(invocation->hgrm, "#%s\n", json_line(conditions));
-    json_object_put(conditions);
 }
 
 static void publish(struct invocation *invocation, const struct outcome *outcome, const char *point,
@@ -160,7 +159,7 @@ static enum status finish_output(struct invocation *invocation, enum status stat
     const struct settings *settings = &invocation->sweep.base;
 
     if (json_length(invocation->results) > 0) {
-        json_object *document = result_document(invocation->results, invocation->several);
+        JSON_OWNED json_object *document = result_document(invocation->results, invocation->several);
 
         if (settings->json)
             puts(json_line(document));
@@ -168,7 +167,6 @@ static enum status finish_output(struct invocation *invocation, enum status stat
             empty_output(invocation->save, settings->save);
             fprintf(invocation->save, "%s\n", json_line(document));
         }
-        json_object_put(document);
     }
     if (!settings->json && !settings->csv && invocation->several)
         terminal_print_footnotes(invocation->results);
@@ -200,11 +198,9 @@ static enum status run_invocation(struct invocation *invocation)
     if (are_one_file(invocation->hgrm, invocation->save))
         return refuse("--hgrm and --save name the same file");
     clock_calibrate(settings->clock == CLOCK_CHOICE_AUTO);
-    invocation->results = json_object_new_array();
-    const enum status status = finish_output(invocation, run_sweep(invocation));
-
-    json_object_put(invocation->results);
-    return status;
+    JSON_OWNED json_object *results = json_object_new_array();
+    invocation->results = results;
+    return finish_output(invocation, run_sweep(invocation));
 }
 
 enum status command_test(int argc, char **argv)

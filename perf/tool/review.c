@@ -49,17 +49,16 @@ static enum status load_operands(int argc, char **argv, const char *budget, json
 /* Without this check, `report -o *.json` would overwrite the first file. */
 static bool holds_runs(const char *path)
 {
-    json_object *results = json_object_new_array();
+    JSON_OWNED json_object *results = json_object_new_array();
     struct stat facts;
-    const bool holds = stat(path, &facts) == 0 && S_ISREG(facts.st_mode) && !saved_load(path, results);
 
-    json_object_put(results);
-    return holds;
+    return stat(path, &facts) == 0 && S_ISREG(facts.st_mode) && !saved_load(path, results);
 }
 
 /* Draws into `plot`, or writes the report if that is NULL. */
-static enum status draw(int argc, char **argv, json_object *results, struct plot *plot)
+static enum status draw(int argc, char **argv, struct plot *plot)
 {
+    JSON_OWNED json_object *results = json_object_new_array();
     struct review drawing = {.title = ""};
 
     if (options_parse(argc, argv, plot ? plot_options : report_options, &drawing, option_set))
@@ -86,17 +85,15 @@ static enum status draw(int argc, char **argv, json_object *results, struct plot
 
 enum status command_draw(int argc, char **argv)
 {
-    json_object *results = json_object_new_array();
     struct plot *plot = strcmp(argv[0], "plot") == 0 ? allocate(1, sizeof *plot) : NULL;
-    const enum status status = draw(argc, argv, results, plot);
-
-    json_object_put(results);
+    const enum status status = draw(argc, argv, plot);
     free(plot);
     return status;
 }
 
-static enum status check(int argc, char **argv, json_object *results)
+enum status command_check(int argc, char **argv)
 {
+    JSON_OWNED json_object *results = json_object_new_array();
     struct review review = {0};
 
     if (options_parse(argc, argv, check_options, &review, option_set))
@@ -114,15 +111,6 @@ static enum status check(int argc, char **argv, json_object *results)
     return budget_verdict(results);
 }
 
-enum status command_check(int argc, char **argv)
-{
-    json_object *results = json_object_new_array();
-    const enum status status = check(argc, argv, results);
-
-    json_object_put(results);
-    return status;
-}
-
 enum status command_diff(int argc, char **argv)
 {
     struct review review = {0};
@@ -132,13 +120,10 @@ enum status command_diff(int argc, char **argv)
         return STATUS_USAGE;
     if (argc - optind != 2)
         return refuse("diff needs two files saved by --json");
-    json_object *before = json_object_new_array(), *after = json_object_new_array();
-    const enum status status = saved_load(argv[optind], before) || saved_load(argv[optind + 1], after)
-                                   ? STATUS_USAGE
-                                   : diff_print(before, after, stdout, &regression);
-
-    json_object_put(before);
-    json_object_put(after);
+    JSON_OWNED json_object *before = json_object_new_array(), *after = json_object_new_array();
+    if (saved_load(argv[optind], before) || saved_load(argv[optind + 1], after))
+        return STATUS_USAGE;
+    const enum status status = diff_print(before, after, stdout, &regression);
     if (!status && review.fails_on_regression && *regression.text)
         return fail("%s", regression.text);
     return status;

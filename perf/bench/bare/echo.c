@@ -104,15 +104,5 @@ static ALWAYS_INLINE void drive(enum layout layout)
     }
 }
 
-static void drive_stamped(void)
-{
-    drive(STAMPED_LINES);
-}
-
-static void drive_with_header(void)
-{
-    drive(ONE_HEADER);
-}
-
-const struct driver stamped_echo = {drive_stamped, drive_stamped};
-const struct driver header_echo = {drive_with_header, drive_with_header};
+DRIVER(stamped_echo, drive(STAMPED_LINES), true);
+DRIVER(header_echo, drive(ONE_HEADER), true);

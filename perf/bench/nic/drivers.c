@@ -47,21 +47,6 @@ static ALWAYS_INLINE void drive(enum api api)
         die("nothing was written");
 }
 
-static void drive_peal(void)
-{
-    drive(API_PEAL);
-}
-
-static void drive_post_send(void)
-{
-    drive(API_POST_SEND);
-}
-
-static void drive_extended(void)
-{
-    drive(API_EXTENDED);
-}
-
-const struct driver nic_peal = {drive_peal, NULL};
-const struct driver nic_post_send = {drive_post_send, NULL};
-const struct driver nic_extended = {drive_extended, NULL};
+DRIVER(nic_peal, drive(API_PEAL), false);
+DRIVER(nic_post_send, drive(API_POST_SEND), false);
+DRIVER(nic_extended, drive(API_EXTENDED), false);

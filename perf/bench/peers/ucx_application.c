@@ -165,15 +165,5 @@ static ALWAYS_INLINE void drive(uint64_t feature)
         progress(&side);
 }
 
-static void drive_tagged(void)
-{
-    drive(UCP_FEATURE_TAG);
-}
-
-static void drive_active(void)
-{
-    drive(UCP_FEATURE_AM);
-}
-
-const struct driver tagged_messages = {drive_tagged, drive_tagged};
-const struct driver active_messages = {drive_active, drive_active};
+DRIVER(tagged_messages, drive(UCP_FEATURE_TAG), true);
+DRIVER(active_messages, drive(UCP_FEATURE_AM), true);

@@ -29,6 +29,14 @@ struct driver {
     void (*respond)(void);
 };
 
+/* Defines a driver from an inline function, which is compiled for its constant argument. */
+#define DRIVER(name, call, has_responder) \
+    static void run_##name(void)          \
+    {                                     \
+        call;                             \
+    }                                     \
+    const struct driver name = {run_##name, (has_responder) ? run_##name : NULL}
+
 /* An optional module, which only the processes of its own trials load. */
 struct peer {
     const char *module;

@@ -65,10 +65,6 @@ enum status client_call(struct client *client, json_object *request, json_object
         status = fail("what listens at %s is not a peal-perf server", client->address);
     if (!status && json_at(*reply, "refusal"))
         status = fail("the server refused: %s", json_text(*reply, "refusal"));
-    if (status) {
-        json_object_put(*reply);
-        *reply = NULL;
-    }
     return status;
 }
 

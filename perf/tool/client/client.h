@@ -24,7 +24,7 @@ void client_close(struct client *client, struct peal_runtime *runtime);
 void client_embed_server(struct client *client, const struct settings *settings,
                          struct peal_runtime *runtime);
 
-/* Frees the request. On success the caller owns the reply. */
+/* Frees the request. The caller owns the reply, which may be NULL after a failure. */
 enum status client_call(struct client *client, json_object *request, json_object **reply);
 
 /* As wake_sleep(), but fails as soon as the server goes away. */

@@ -9,22 +9,17 @@
 
 enum call operation_plain_call(const struct workload *workload, uint64_t size)
 {
-    const bool copies = size <= PEAL_COPY_MAX;
+    /* For a payload that is too long to be copied, and for one that is not. */
+    static const enum call calls[][2] = {
+        [OP_SEND] = {CALL_SEND, CALL_SEND_COPY},
+        [OP_WRITE] = {CALL_WRITE, CALL_WRITE_COPY},
+        [OP_READ] = {CALL_READ, CALL_READ},
+        [OP_FETCH_ADD] = {CALL_FETCH_ADD, CALL_FETCH_ADD},
+        [OP_COMPARE_SWAP] = {CALL_COMPARE_SWAP, CALL_COMPARE_SWAP},
+        [OP_PUBLISH] = {CALL_PUBLISH, CALL_PUBLISH},
+    };
 
-    switch (workload->op) {
-    case OP_SEND:
-        return copies ? CALL_SEND_COPY : CALL_SEND;
-    case OP_WRITE:
-        return copies ? CALL_WRITE_COPY : CALL_WRITE;
-    case OP_READ:
-        return CALL_READ;
-    case OP_PUBLISH:
-        return CALL_PUBLISH;
-    case OP_FETCH_ADD:
-        return CALL_FETCH_ADD;
-    default:
-        return CALL_COMPARE_SWAP;
-    }
+    return calls[workload->op][size <= PEAL_COPY_MAX];
 }
 
 enum call operation_call(const struct workload *workload)

@@ -45,7 +45,8 @@ static enum status plan(struct run *run, struct outcome *outcome)
 
 static enum status start_target(struct run *run, struct outcome *outcome)
 {
-    json_object *request = control_request("start"), *reply;
+    json_object *request = control_request("start");
+    JSON_OWNED json_object *reply = NULL;
 
     settings_to_json(&outcome->settings, OPTION_SENT, json_add_object(request, "settings"));
     json_add_text(request, "cores", cores_list(&outcome->layout.target.cores).text);
@@ -62,10 +63,7 @@ static enum status start_target(struct run *run, struct outcome *outcome)
     json_add_text(outcome->server, "mode", json_text(reply, "mode"));
     json_add(outcome->server, "config",
              json_object_get(outcome->layout.one_process ? outcome->config : json_at(reply, "config")));
-    const enum status status = test_find(reply, run->client.address, &run->test_id, &run->test_address);
-
-    json_object_put(reply);
-    return status;
+    return test_find(reply, run->client.address, &run->test_id, &run->test_address);
 }
 
 static enum status set_up(struct run *run, struct outcome *outcome, const char *address)
@@ -225,7 +223,7 @@ static void check_totals(struct run *run, json_object *reply)
 
 static enum status finish(struct run *run)
 {
-    json_object *reply = NULL;
+    JSON_OWNED json_object *reply = NULL;
 
     if ((!run->aborted || run->refused) && client_call(&run->client, control_request("finish"), &reply))
         error_log_add(&run->error_log, 1);
@@ -236,7 +234,6 @@ static enum status finish(struct run *run)
         set_reason("the server refused a channel: %s", json_text(reply, "first_error"));
     else
         set_reason("%s", error_log_first(&run->error_log));
-    json_object_put(reply);
     return run->outcome->errors ? STATUS_FAILED : STATUS_OK;
 }
 

@@ -30,7 +30,8 @@ struct server {
 static void handle(struct server *server, const struct peal_completion *event)
 {
     const uint64_t wanted_id = event->kind == PEAL_ACCEPTED ? 0 : event->channel.id;
-    json_object *request = event->kind == PEAL_MESSAGE ? control_take(&server->control, event) : NULL;
+    JSON_OWNED json_object *request =
+        event->kind == PEAL_MESSAGE ? control_take(&server->control, event) : NULL;
     size_t slot = 0;
 
     while (slot < CONTROL_MAX_CLIENTS && server->channels[slot].id != wanted_id)
@@ -43,16 +44,14 @@ static void handle(struct server *server, const struct peal_completion *event)
     } else if (event->kind == PEAL_ACCEPTED) {
         server->channels[slot] = event->channel;
     } else if (event->kind == PEAL_MESSAGE) {
-        json_object *reply = session_answer(&server->sessions[slot], request);
+        JSON_OWNED json_object *reply = session_answer(&server->sessions[slot], request);
 
         if (control_send(&server->control, event->channel, slot, reply))
             peal_disconnect(server->control.runtime, event->channel, 0);
-        json_object_put(reply);
     } else if (event->kind == PEAL_CLOSED) {
         session_close(&server->sessions[slot]);
         server->channels[slot].id = 0;
     }
-    json_object_put(request);
 }
 
 static void serve(struct server *server)
