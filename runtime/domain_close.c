@@ -45,8 +45,7 @@ static struct domain_uses count_uses(const struct peal_runtime *runtime, const s
     struct domain_uses uses = {
         .guests = runtime->cm ? cm_services_count_channels(&runtime->cm->services, domain) : 0};
 
-    list_for_each (node, &runtime->channels) {
-        const struct channel_control *control = container_of(node, struct channel_control, node);
+    list_for_each_of (const struct channel_control, control, &runtime->channels, node) {
         const struct channel *channel = control->channel;
         /* A lane's channel counts for it, and outlives it. */
         if (channel->rail)
@@ -56,8 +55,8 @@ static struct domain_uses count_uses(const struct peal_runtime *runtime, const s
                 : control->destroyed                       ? &uses.ended_channels
                                                            : &uses.ending_channels);
     }
-    list_for_each (node, &runtime->listeners) {
-        const struct connect_params *params = &container_of(node, struct peal_listener, node)->params;
+    list_for_each_of (struct peal_listener, listener, &runtime->listeners, node) {
+        const struct connect_params *params = &listener->params;
         uses.listeners +=
             params->domain == domain || (params->address.scheme == SCHEME_RDMA &&
                                          domain->index <= rails_asked(&params->options.transport));

@@ -54,8 +54,8 @@ static void forget(struct moving *moving)
 /* Under the lock. A remote's place lets a submit post on the poller's own thread, with no further check. */
 static void set_places_of_remotes(const struct channel_control *control, uint32_t place)
 {
-    list_for_each (node, &control->remotes)
-        store_release(&container_of(node, struct remote, node)->place, place);
+    list_for_each_of (struct remote, remote, &control->remotes, node)
+        store_release(&remote->place, place);
 }
 
 static void end_hand_over(struct moving *moving)

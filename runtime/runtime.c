@@ -153,8 +153,8 @@ int peal_shutdown(struct peal_runtime *runtime, int64_t drain_ns)
     queues_publish_all(runtime);
     runtime->lossy_ends = 0;
     runtime->is_closing = true;
-    list_for_each (node, &runtime->channels)
-        channel_control_cut_short(container_of(node, struct channel_control, node), drain_ns);
+    list_for_each_of (struct channel_control, control, &runtime->channels, node)
+        channel_control_cut_short(control, drain_ns);
     runtime_unlock(runtime);
 
     for (const int64_t start_ns = clock_now_ns(); any_standing(runtime);)

@@ -97,9 +97,21 @@ INLINE void list_remove(struct list *node)
     node->next->previous = node->previous;
 }
 
+/* What has `node` at `offset`; or NULL for the list's head. */
+INLINE void *list_item(const struct list *head, struct list *node, size_t offset)
+{
+    return node == head ? NULL : (char *)node - offset;
+}
+
 /* The body may remove `node`. */
-/* NOLINTBEGIN(bugprone-macro-parentheses): `node` is a name being declared. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and names being declared. */
 #define list_for_each(node, head)                                                      \
     for (struct list *node = (head)->next, *node##_after = node->next; node != (head); \
          node = node##_after, node##_after = node->next)
+
+/* The same for the structs of `type` that are listed by `member`. The body may remove or free `item`. */
+#define list_for_each_of(type, item, head, member)                                           \
+    for (type * item, *item##_after = list_item(head, (head)->next, offsetof(type, member)); \
+         (item = item##_after) &&                                                            \
+         (item##_after = list_item(head, item->member.next, offsetof(type, member)), true);)
 /* NOLINTEND(bugprone-macro-parentheses) */

@@ -158,8 +158,7 @@ static void take_queue_closed(struct mailbox_message *message)
 /* The queue's listeners accept nothing more, and the control thread frees their addresses soon. */
 static void stop_listeners_of(struct peal_runtime *runtime, const struct peal_queue *queue)
 {
-    list_for_each (node, &runtime->listeners) {
-        struct peal_listener *listener = container_of(node, struct peal_listener, node);
+    list_for_each_of (struct peal_listener, listener, &runtime->listeners, node) {
         if (listener->params.options.queue != queue || listener->queue_closed.run)
             continue;
         atomic_store(&listener->status, -ESHUTDOWN);
@@ -176,6 +175,6 @@ void listeners_init(struct peal_runtime *runtime)
 
 void listeners_close_all(struct peal_runtime *runtime)
 {
-    list_for_each (node, &runtime->listeners)
-        peal_listener_close(container_of(node, struct peal_listener, node));
+    list_for_each_of (struct peal_listener, listener, &runtime->listeners, node)
+        peal_listener_close(listener);
 }

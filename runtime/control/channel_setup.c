@@ -255,10 +255,8 @@ static void unlist(struct channel_control *control)
 {
     if (control->rail_keeper)
         control->rail_keeper->forget(control);
-    list_for_each (node, &control->remotes) {
-        struct remote *remote = container_of(node, struct remote, node);
+    list_for_each_of (struct remote, remote, &control->remotes, node)
         remote->when_unused(&remote->message);
-    }
     runtime_lock(control->runtime);
     list_remove(&control->node);
     control->channel->owner = NULL;

@@ -35,9 +35,8 @@ static bool must_withhold(const struct heartbeat *heartbeat, const struct peer *
 {
     if (peer->poller != PEER_ON_ANY_POLLER)
         return is_stuck(heartbeat, peer->poller);
-    list_for_each (node, &peer->channels)
-        if (!is_stuck(heartbeat,
-                      container_of(node, struct channel_control, among_peers)->channel->poller->index))
+    list_for_each_of (struct channel_control, control, &peer->channels, among_peers)
+        if (!is_stuck(heartbeat, control->channel->poller->index))
             return false;
     return !list_is_empty(&peer->channels);
 }
@@ -51,8 +50,8 @@ static void beat_to(const struct peal_runtime *runtime, struct peer *peer)
     else if (!must_withhold(&runtime->heartbeat, peer))
         peer->beat(peer);
     else
-        list_for_each (node, &peer->channels)
-            container_of(node, struct channel_control, among_peers)->beat_was_withheld = true;
+        list_for_each_of (struct channel_control, control, &peer->channels, among_peers)
+            control->beat_was_withheld = true;
 }
 
 /* Under the lock. A prepared channel has no control socket, so only traffic shows that its other end is still
@@ -84,8 +83,7 @@ static void look_at_channels(struct peal_runtime *runtime)
     struct channel_control *stuck = NULL;
 
     runtime_lock(runtime);
-    list_for_each (node, &runtime->channels) {
-        struct channel_control *control = container_of(node, struct channel_control, node);
+    list_for_each_of (struct channel_control, control, &runtime->channels, node) {
         const struct channel *channel = control->channel;
         const bool peer_can_tell = control->beat_was_withheld;
         const uint32_t commands = control->joined ? channel_upkeep(control->channel) : 0;
@@ -119,8 +117,8 @@ static void beat(struct timer *timer)
     struct heartbeat *heartbeat = &runtime->heartbeat;
 
     look_at_pollers(runtime);
-    list_for_each (node, &heartbeat->peers)
-        beat_to(runtime, container_of(node, struct peer, node));
+    list_for_each_of (struct peer, peer, &heartbeat->peers, node)
+        beat_to(runtime, peer);
     look_at_channels(runtime);
     runtime_lock(runtime);
     heartbeat->period_ns = heartbeat->shortest_timeout_ns / BEATS_PER_TIMEOUT;

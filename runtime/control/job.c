@@ -42,6 +42,6 @@ void job_start(struct peal_runtime *runtime, struct job *job)
 
 void jobs_finish_all(struct peal_runtime *runtime)
 {
-    list_for_each (node, &runtime->jobs)
-        join(&container_of(node, struct job, node)->done);
+    list_for_each_of (struct job, job, &runtime->jobs, node)
+        join(&job->done);
 }

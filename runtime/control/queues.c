@@ -38,11 +38,6 @@ struct queue_owner {
     bool is_freeable; /* counted in the runtime's `freeable_queues` */
 };
 
-static struct queue_owner *owner_in(struct list *node)
-{
-    return container_of(node, struct queue_owner, node);
-}
-
 static void set_freeable(struct queue_owner *owner, bool is_freeable)
 {
     atomic_fetch_add(&owner->runtime->freeable_queues, (int)is_freeable - (int)owner->is_freeable);
@@ -73,8 +68,8 @@ static bool leave_queue_tables(struct peal_runtime *runtime, const struct peal_q
 static void free_condemned(struct peal_runtime *runtime)
 {
     queue_table_free_all(&runtime->condemned_queue_tables);
-    list_for_each (node, &runtime->condemned_queues)
-        owner_free(owner_in(node));
+    list_for_each_of (struct queue_owner, owner, &runtime->condemned_queues, node)
+        owner_free(owner);
 }
 
 /* Returns whether a grace period is still under way. */
@@ -112,9 +107,9 @@ static void sweep(struct timer *timer)
     /* The lock's holder may be in a slow registration. Freeing queues can wait for that; reaping cannot. */
     const bool has_domain_lock = pthread_mutex_trylock(&runtime->domain_lock) == 0;
     runtime_lock(runtime);
-    list_for_each (node, &runtime->queues) {
-        if (owner_in(node)->closed) {
-            reap_closed(runtime, owner_in(node), has_domain_lock && !in_grace);
+    list_for_each_of (struct queue_owner, owner, &runtime->queues, node) {
+        if (owner->closed) {
+            reap_closed(runtime, owner, has_domain_lock && !in_grace);
             again = true;
         }
     }
@@ -241,8 +236,7 @@ static int queue_join(struct peal_queue *queue, struct poller *poller)
 static struct peal_queue *refer_to_unjoined(struct peal_runtime *runtime, const struct poller *poller,
                                             const struct move *move)
 {
-    list_for_each (node, &runtime->queues) {
-        struct queue_owner *owner = owner_in(node);
+    list_for_each_of (struct queue_owner, owner, &runtime->queues, node) {
         if (owner->queue->local != poller && !queue_ring_pair(owner->queue, poller->index) &&
             (move ? move_concerns(move, owner->queue) : !owner->closed && !owner->queue->local)) {
             owner->references++;
@@ -281,9 +275,9 @@ int queues_join_concerned(struct peal_runtime *runtime, const struct move *move)
 void queues_mark_submits(struct peal_runtime *runtime)
 {
     runtime_lock(runtime);
-    list_for_each (node, &runtime->queues) {
+    list_for_each_of (struct queue_owner, owner, &runtime->queues, node) {
         uint8_t inside = SUBMIT_INSIDE;
-        atomic_compare_exchange_strong(&owner_in(node)->queue->submit, &inside, SUBMIT_MARKED);
+        atomic_compare_exchange_strong(&owner->queue->submit, &inside, SUBMIT_MARKED);
     }
     runtime_unlock(runtime);
 }
@@ -293,8 +287,8 @@ bool queues_have_marked_submits(struct peal_runtime *runtime)
     bool any = false;
 
     runtime_lock(runtime);
-    list_for_each (node, &runtime->queues)
-        any |= load_relaxed(&owner_in(node)->queue->submit) == SUBMIT_MARKED;
+    list_for_each_of (struct queue_owner, owner, &runtime->queues, node)
+        any |= load_relaxed(&owner->queue->submit) == SUBMIT_MARKED;
     runtime_unlock(runtime);
     return any;
 }
@@ -352,21 +346,22 @@ int queues_add_domain(struct peal_runtime *runtime, const struct domain *domain)
 {
     int result = 0;
 
-    for (struct list *node = runtime->queues.next; result == 0 && node != &runtime->queues; node = node->next)
-        result = queue_add_domain(owner_in(node)->queue, domain);
+    list_for_each_of (struct queue_owner, owner, &runtime->queues, node)
+        if (result == 0)
+            result = queue_add_domain(owner->queue, domain);
     return result;
 }
 
 void queues_remove_domain(struct peal_runtime *runtime, const struct domain *domain)
 {
-    list_for_each (node, &runtime->queues)
-        queue_remove_domain(owner_in(node)->queue, domain);
+    list_for_each_of (struct queue_owner, owner, &runtime->queues, node)
+        queue_remove_domain(owner->queue, domain);
 }
 
 void queues_remove_domain_from_condemned(struct peal_runtime *runtime, const struct domain *domain)
 {
-    list_for_each (node, &runtime->condemned_queues)
-        queue_remove_domain(owner_in(node)->queue, domain);
+    list_for_each_of (struct queue_owner, owner, &runtime->condemned_queues, node)
+        queue_remove_domain(owner->queue, domain);
 }
 
 int queues_open_local(struct peal_runtime *runtime, struct poller *poller)
@@ -488,8 +483,7 @@ void peal_queue_close(struct peal_queue *queue)
 
     runtime_lock(runtime);
     runtime->stop_listeners_of(runtime, queue);
-    list_for_each (node, &runtime->channels) {
-        struct channel_control *control = container_of(node, struct channel_control, node);
+    list_for_each_of (struct channel_control, control, &runtime->channels, node) {
         if (control->queue == queue) {
             queue_mute(queue, control->channel);
             channel_control_end(control, runtime->config.close_timeout_ns);
@@ -519,17 +513,17 @@ uint64_t queues_count_refusals(struct peal_runtime *runtime, const struct poller
 {
     runtime_lock(runtime);
     uint64_t count = poller->tally.refusals;
-    list_for_each (node, &runtime->queues)
-        count += load_relaxed(&owner_in(node)->queue->refusals[poller->index]);
+    list_for_each_of (struct queue_owner, owner, &runtime->queues, node)
+        count += load_relaxed(&owner->queue->refusals[poller->index]);
     runtime_unlock(runtime);
     return count;
 }
 
 void queues_publish_all(struct peal_runtime *runtime)
 {
-    list_for_each (node, &runtime->queues) {
-        struct peal_queue *queue = owner_in(node)->queue;
-        if (!owner_in(node)->closed && (!queue->local || poller_is_direct(queue->local)))
+    list_for_each_of (struct queue_owner, owner, &runtime->queues, node) {
+        struct peal_queue *queue = owner->queue;
+        if (!owner->closed && (!queue->local || poller_is_direct(queue->local)))
             queue_publish(queue);
     }
 }
@@ -537,7 +531,7 @@ void queues_publish_all(struct peal_runtime *runtime)
 void queues_free_all(struct peal_runtime *runtime)
 {
     free_condemned(runtime);
-    list_for_each (node, &runtime->queues)
-        owner_free(owner_in(node));
+    list_for_each_of (struct queue_owner, owner, &runtime->queues, node)
+        owner_free(owner);
     queue_table_free_all(&runtime->replaced_queue_tables);
 }

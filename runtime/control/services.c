@@ -56,11 +56,9 @@ static void tell_each(const struct domain *domain, connection_visitor *visit, vo
     struct peal_runtime *runtime = runtime_of(domain);
 
     runtime_lock(runtime);
-    list_for_each (node, &runtime->channels) {
-        struct channel_control *control = container_of(node, struct channel_control, node);
+    list_for_each_of (struct channel_control, control, &runtime->channels, node)
         if (control->channel->connection.source->domain == domain && control->channel->connection.state)
             take(control, visit(&control->channel->connection, argument));
-    }
     runtime_unlock(runtime);
 }
 

@@ -17,8 +17,8 @@ void channel_control_command(struct channel_control *control, uint32_t commands)
 static void remotes_disown(const struct channel_control *control)
 {
     store_relaxed(&control->channel->copy_remote_bits, 0);
-    list_for_each (node, &control->remotes)
-        store_relaxed(&container_of(node, struct remote, node)->place, 0);
+    list_for_each_of (struct remote, remote, &control->remotes, node)
+        store_relaxed(&remote->place, 0);
 }
 
 void channel_control_refuse_operations(struct channel_control *control)
@@ -277,6 +277,6 @@ void channel_control_take_events(struct mailbox_message *message)
 void channel_controls_free_all(struct peal_runtime *runtime)
 {
     jobs_finish_all(runtime);
-    list_for_each (node, &runtime->channels)
-        channel_control_free(container_of(node, struct channel_control, node));
+    list_for_each_of (struct channel_control, control, &runtime->channels, node)
+        channel_control_free(control);
 }

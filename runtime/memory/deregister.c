@@ -77,8 +77,7 @@ static void await_pair(struct region_ending *ending, struct ring_pair *pair)
  */
 static enum obstacle look_at_moves(const struct peal_runtime *runtime, uint32_t index)
 {
-    list_for_each (node, &runtime->hand_overs) {
-        const struct move *move = container_of(node, struct move, node);
+    list_for_each_of (const struct move, move, &runtime->hand_overs, node) {
         if (!(atomic_load(&move->region_bits) & region_bit(index)))
             continue;
 

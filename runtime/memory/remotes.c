@@ -438,9 +438,9 @@ int peal_map(struct peal_runtime *runtime, struct peal_remote handle, uint32_t r
 /* Under the lock. */
 static struct peer_mapping *mapping_at(struct peal_runtime *runtime, const void *address)
 {
-    list_for_each (node, &runtime->pointed_mappings)
-        if (container_of(node, struct peer_mapping, node)->bytes == address)
-            return container_of(node, struct peer_mapping, node);
+    list_for_each_of (struct peer_mapping, mapping, &runtime->pointed_mappings, node)
+        if (mapping->bytes == address)
+            return mapping;
     return NULL;
 }
 
@@ -467,6 +467,6 @@ int peal_unmap(struct peal_runtime *runtime, void *address)
 
 void remotes_unmap_all(struct peal_runtime *runtime)
 {
-    list_for_each (node, &runtime->pointed_mappings)
-        peer_mapping_free(container_of(node, struct peer_mapping, node));
+    list_for_each_of (struct peer_mapping, mapping, &runtime->pointed_mappings, node)
+        peer_mapping_free(mapping);
 }

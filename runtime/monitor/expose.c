@@ -100,8 +100,7 @@ static size_t find_slowest(struct peal_runtime *runtime, struct shown_channel sh
     size_t count = 0;
 
     runtime_lock(runtime);
-    list_for_each (node, &runtime->channels) {
-        const struct channel_control *control = container_of(node, struct channel_control, node);
+    list_for_each_of (const struct channel_control, control, &runtime->channels, node) {
         struct channel *channel = control->channel;
         struct shown_channel next = {.id = control->handle.id};
         size_t place = count;

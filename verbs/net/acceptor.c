@@ -34,11 +34,6 @@ void pending_socket_close(struct pending_socket *pending)
     socket_close(pending_socket_take(pending));
 }
 
-static struct pending_socket *pending_in(struct list *node)
-{
-    return container_of(node, struct pending_socket, node);
-}
-
 static void hear(struct watch *watch)
 {
     struct pending_socket *pending = container_of(watch, struct pending_socket, watch);
@@ -69,7 +64,7 @@ static void greet(struct acceptor *acceptor, struct pending_socket *pending, int
     }
     /* A real client speaks at once, so the oldest pending socket is the least likely to be one. */
     if (acceptor->pending_count == PENDING_MAX)
-        pending_socket_close(pending_in(acceptor->pending_sockets.next));
+        pending_socket_close(container_of(acceptor->pending_sockets.next, struct pending_socket, node));
     pending->watch = (struct watch){fd, hear};
     pending->acceptor = acceptor;
     list_append(&acceptor->pending_sockets, &pending->node);
@@ -114,8 +109,8 @@ static void accept_next(struct watch *watch)
 
 void acceptor_catch_up(struct acceptor *acceptor)
 {
-    list_for_each (node, &acceptor->pending_sockets)
-        acceptor->hear(pending_in(node));
+    list_for_each_of (struct pending_socket, pending, &acceptor->pending_sockets, node)
+        acceptor->hear(pending);
     for (int left = SOMAXCONN; left > 0 && accept_one(acceptor); left--)
         continue;
 }
@@ -137,8 +132,8 @@ void acceptor_close(struct acceptor *acceptor)
 {
     if (!acceptor->loop)
         return;
-    list_for_each (node, &acceptor->pending_sockets)
-        pending_socket_close(pending_in(node));
+    list_for_each_of (struct pending_socket, pending, &acceptor->pending_sockets, node)
+        pending_socket_close(pending);
     timer_cancel(&acceptor->pause);
     loop_unwatch(acceptor->loop, &acceptor->watch);
     socket_close(acceptor->watch.fd);

@@ -227,11 +227,9 @@ static void end_retired(struct link_table *table)
         struct link_entry *due = NULL;
 
         pthread_mutex_lock(&table->lock);
-        list_for_each (node, &table->links) {
-            struct link_entry *link = container_of(node, struct link_entry, node);
+        list_for_each_of (struct link_entry, link, &table->links, node)
             if (!due && !link->ended && is_retired(link))
                 due = link;
-        }
         pthread_mutex_unlock(&table->lock);
         if (!due)
             return;
@@ -246,8 +244,7 @@ static void retire_unused(struct timer *timer)
 
     end_retired(table);
     pthread_mutex_lock(&table->lock);
-    list_for_each (node, &table->links) {
-        struct link_entry *link = container_of(node, struct link_entry, node);
+    list_for_each_of (struct link_entry, link, &table->links, node) {
         if (!is_unused(link))
             continue;
 
@@ -315,8 +312,7 @@ static void take_changes(struct mailbox_message *message)
 
     mailbox_flags_read(&table->changed);
     pthread_mutex_lock(&table->lock);
-    list_for_each (node, &table->links) {
-        struct link_entry *link = container_of(node, struct link_entry, node);
+    list_for_each_of (struct link_entry, link, &table->links, node) {
         start_heartbeats(link);
         has_unused |= is_unused(link);
     }
@@ -329,13 +325,11 @@ static void take_changes(struct mailbox_message *message)
 static struct link_entry *find(const struct link_table *table, const struct completion_source *source,
                                const struct link_offer *peer)
 {
-    list_for_each (node, &table->links) {
-        struct link_entry *link = container_of(node, struct link_entry, node);
+    list_for_each_of (struct link_entry, link, &table->links, node)
         if (!link->ended && !link->shortage && link->source == source &&
             link->peer_poller == peer->from_poller && runtime_id_equal(&link->peer.id, &peer->from) &&
             link->peer_user == peer->user && !is_retired(link))
             return link;
-    }
     return NULL;
 }
 
@@ -548,8 +542,8 @@ void link_table_close(struct domain *domain)
 
     acceptor_close(&table->listener.acceptor);
     timer_cancel(&table->retire_timer);
-    list_for_each (node, &table->links)
-        link_free(container_of(node, struct link_entry, node));
+    list_for_each_of (struct link_entry, link, &table->links, node)
+        link_free(link);
     pthread_mutex_destroy(&table->lock);
     free(table);
 }

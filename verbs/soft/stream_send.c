@@ -319,8 +319,8 @@ void streams_keep_time(struct streams *set, bool does_all)
     if (set->confirm_ns == 0)
         set->confirm_ns = now_ns + (set->confirm_period_ns = CONFIRM_FIRST_NS);
     if (now_ns >= set->confirm_ns || does_all) {
-        list_for_each (node, &set->unconfirmed)
-            stream_qp_confirm(container_of(node, struct stream_qp, unconfirmed));
+        list_for_each_of (struct stream_qp, qp, &set->unconfirmed, unconfirmed)
+            stream_qp_confirm(qp);
         set->confirm_period_ns = MIN(2 * set->confirm_period_ns, CONFIRM_LAST_NS);
         set->confirm_ns = now_ns + set->confirm_period_ns;
     }
@@ -427,9 +427,9 @@ void stream_spill(struct stream *stream)
 
 void streams_let_go(struct streams *set)
 {
-    list_for_each (node, &set->all)
-        if (container_of(node, struct stream, node)->batch.hold_count > 0)
-            stream_spill(container_of(node, struct stream, node));
+    list_for_each_of (struct stream, stream, &set->all, node)
+        if (stream->batch.hold_count > 0)
+            stream_spill(stream);
 }
 
 void stream_note_use(struct stream *stream)

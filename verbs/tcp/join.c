@@ -55,11 +55,6 @@ static struct event_loop *loop_of(const struct join *join)
     return join->source->domain->services->loop;
 }
 
-static struct join *join_in(struct list *node)
-{
-    return container_of(node, struct join, node);
-}
-
 static void join_free(struct join *join)
 {
     list_remove(&join->node);
@@ -262,8 +257,7 @@ static struct join *next_due(struct completion_source *source, const struct tcp_
     const struct tcp_domain *tcp = source->domain->state;
     uint32_t room = tcp_link_next(source, peer, NULL) ? DIALS_PER_PEER : 1;
 
-    list_for_each (node, &tcp->joins) {
-        struct join *join = join_in(node);
+    list_for_each_of (struct join, join, &tcp->joins, node) {
         if (join->role != ROLE_DIALER || join->source != source || join->peer.poller != peer->poller ||
             !runtime_id_equal(&join->peer.channel.runtime, &peer->channel.runtime))
             continue;
@@ -427,14 +421,14 @@ int tcp_take_socket(struct connection *connection, const struct endpoint *peer, 
 
 void tcp_joins_stop_waiting(const struct tcp_domain *tcp, uint32_t address)
 {
-    list_for_each (node, &tcp->joins)
-        if (join_in(node)->role == ROLE_WAITER && join_in(node)->request.from.channel.address == address)
-            join_free(join_in(node));
+    list_for_each_of (struct join, join, &tcp->joins, node)
+        if (join->role == ROLE_WAITER && join->request.from.channel.address == address)
+            join_free(join);
 }
 
 void tcp_joins_close(struct tcp_domain *tcp)
 {
     acceptor_close(&tcp->acceptor);
-    list_for_each (node, &tcp->joins)
-        join_free(join_in(node));
+    list_for_each_of (struct join, join, &tcp->joins, node)
+        join_free(join);
 }

@@ -221,15 +221,15 @@ void tcp_links_close(struct tcp_domain *tcp)
 
     for (bool is_waiting = true; is_waiting && clock_now_ns() <= deadline_ns;) {
         is_waiting = false;
-        list_for_each (node, &tcp->links)
-            is_waiting |= !may_close(container_of(node, struct tcp_link, node));
+        list_for_each_of (struct tcp_link, link, &tcp->links, node)
+            is_waiting |= !may_close(link);
         if (is_waiting)
             (void)ppoll(NULL, 0, &(struct timespec){.tv_nsec = LINGER_STEP_NS}, NULL);
     }
-    list_for_each (node, &tcp->bindings)
-        free(container_of(node, struct tcp_binding, node));
-    list_for_each (node, &tcp->links)
-        link_free(container_of(node, struct tcp_link, node));
+    list_for_each_of (struct tcp_binding, binding, &tcp->bindings, node)
+        free(binding);
+    list_for_each_of (struct tcp_link, link, &tcp->links, node)
+        link_free(link);
 }
 
 struct tcp_binding *tcp_binding_make(struct completion_source *source, uint32_t address)

@@ -45,10 +45,8 @@ struct cm_peer {
 
 static void run_sequels(struct service_qp *qp)
 {
-    list_for_each (node, &qp->sequels) {
-        struct cm_sequel *sequel = container_of(node, struct cm_sequel, node);
+    list_for_each_of (struct cm_sequel, sequel, &qp->sequels, node)
         sequel->run(sequel);
-    }
 }
 
 static void qp_poll(struct service_qp *qp)
@@ -69,11 +67,9 @@ static void qp_close(struct service_qp *qp)
 static struct cm_peer *find_by_ud(const struct service_qp *qp, const struct runtime_id *id,
                                   uint32_t qp_number)
 {
-    list_for_each (node, &qp->service->peers) {
-        struct cm_peer *peer = container_of(node, struct cm_peer, node);
+    list_for_each_of (struct cm_peer, peer, &qp->service->peers, node)
         if (peer->qp == qp && peer->qp_number == qp_number && cm_peer_is(peer, id))
             return peer;
-    }
     return NULL;
 }
 
@@ -184,8 +180,8 @@ static void beat(struct peer *base)
 
 static void give_up(struct peer *base)
 {
-    list_for_each (node, &base->channels)
-        channel_control_lose_peer(container_of(node, struct channel_control, among_peers), -EHOSTDOWN);
+    list_for_each_of (struct channel_control, control, &base->channels, among_peers)
+        channel_control_lose_peer(control, -EHOSTDOWN);
     if (list_is_empty(&base->channels))
         peer_free(container_of(base, struct cm_peer, peer));
 }
@@ -249,8 +245,7 @@ struct cm_peer *cm_peer_prefer_known(struct cm_peer *fresh, const struct runtime
 {
     struct cm_peer *chosen = fresh;
 
-    list_for_each (node, &fresh->qp->service->peers) {
-        struct cm_peer *peer = container_of(node, struct cm_peer, node);
+    list_for_each_of (struct cm_peer, peer, &fresh->qp->service->peers, node) {
         const struct control_qp *known = &peer->qp->control;
         if (cm_peer_is(peer, id) && known->type == IBV_QPT_RC && !known->is_broken &&
             known->pkey_index == fresh->qp->control.pkey_index)
@@ -261,11 +256,9 @@ struct cm_peer *cm_peer_prefer_known(struct cm_peer *fresh, const struct runtime
 
 static struct service_qp *find_ud_qp(const struct cm_service *service, const struct nic_path *path)
 {
-    list_for_each (node, &service->qps) {
-        struct service_qp *qp = container_of(node, struct service_qp, node);
+    list_for_each_of (struct service_qp, qp, &service->qps, node)
         if (qp->control.type == IBV_QPT_UD && qp->control.pkey_index == path->pkey_index)
             return qp;
-    }
     return NULL;
 }
 
@@ -353,8 +346,7 @@ static uint32_t poll_all(struct cm_service *service, bool *is_busy)
     uint32_t sent = 0;
 
     *is_busy = false;
-    list_for_each (node, &service->qps) {
-        struct service_qp *qp = container_of(node, struct service_qp, node);
+    list_for_each_of (struct service_qp, qp, &service->qps, node) {
         qp_poll(qp);
         sent += qp->control.sent;
         *is_busy |= !control_qp_is_idle(&qp->control);
@@ -372,8 +364,8 @@ static void linger(struct cm_service *service)
     int64_t deadline_ns = deadline_after(LINGER_NS);
     bool is_busy = true;
 
-    list_for_each (node, &service->qps)
-        container_of(node, struct service_qp, node)->control.hear = NULL;
+    list_for_each_of (struct service_qp, qp, &service->qps, node)
+        qp->control.hear = NULL;
     for (uint32_t before = 0; is_busy && clock_now_ns() < deadline_ns; sched_yield()) {
         const uint32_t sent = poll_all(service, &is_busy);
         if (sent != before)
@@ -385,10 +377,10 @@ static void linger(struct cm_service *service)
 static void service_close(struct cm_service *service)
 {
     loop_unwatch(&service->runtime->loop, &service->watch);
-    list_for_each (node, &service->peers)
-        peer_free(container_of(node, struct cm_peer, node));
-    list_for_each (node, &service->qps)
-        qp_close(container_of(node, struct service_qp, node));
+    list_for_each_of (struct cm_peer, peer, &service->peers, node)
+        peer_free(peer);
+    list_for_each_of (struct service_qp, qp, &service->qps, node)
+        qp_close(qp);
     if (service->events)
         ibv_destroy_comp_channel(service->events);
     free(service);
@@ -408,9 +400,9 @@ int cm_service_take(struct list *services, const struct channel_control *control
 {
     const struct domain *domain = control->channel->connection.source->domain;
 
-    list_for_each (node, services) {
-        if (container_of(node, struct cm_service, node)->domain == domain) {
-            *taken = container_of(node, struct cm_service, node);
+    list_for_each_of (struct cm_service, service, services, node) {
+        if (service->domain == domain) {
+            *taken = service;
             return 0;
         }
     }
@@ -437,27 +429,21 @@ uint32_t cm_services_count_channels(const struct list *services, const struct do
 {
     uint32_t count = 0;
 
-    list_for_each (node, services) {
-        const struct cm_service *service = container_of(node, struct cm_service, node);
-        list_for_each (peer_node, &service->peers) {
-            const struct cm_peer *peer = container_of(peer_node, struct cm_peer, node);
+    list_for_each_of (const struct cm_service, service, services, node)
+        list_for_each_of (const struct cm_peer, peer, &service->peers, node)
             if (service->domain == domain && peer->is_watched)
-                list_for_each (channel, &peer->peer.channels)
-                    count += container_of(channel, struct channel_control, among_peers)->channel->domain !=
-                             domain->index;
-        }
-    }
+                list_for_each_of (struct channel_control, control, &peer->peer.channels, among_peers)
+                    count += control->channel->domain != domain->index;
     return count;
 }
 
 void cm_services_close(struct list *services, const struct domain *domain)
 {
-    list_for_each (node, services) {
-        struct cm_service *service = container_of(node, struct cm_service, node);
+    list_for_each_of (struct cm_service, service, services, node) {
         if (domain && service->domain != domain)
             continue;
         linger(service);
-        list_remove(node);
+        list_remove(&service->node);
         service_close(service);
     }
 }

@@ -16,11 +16,6 @@ enum {
     REQUESTS_MAX = 1024,
 };
 
-static struct connect_request *request_in_list(struct list *node)
-{
-    return container_of(node, struct connect_request, node);
-}
-
 static struct channel_control *oldest_handshake(const struct peal_listener *listener)
 {
     return container_of(listener->handshakes.next, struct handshake, node)->control;
@@ -205,10 +200,10 @@ void listener_stop(struct peal_listener *listener, int cause)
 {
     while (listener->handshake_count > 0)
         handshake_cut_short(oldest_handshake(listener));
-    list_for_each (node, &listener->pending)
-        connect_request_dismiss(request_in_list(node), refuse(ESHUTDOWN, "it has closed"));
-    list_for_each (node, &listener->taken)
-        connect_request_dismiss(request_in_list(node), refuse(ESHUTDOWN, "it has closed"));
+    list_for_each_of (struct connect_request, request, &listener->pending, node)
+        connect_request_dismiss(request, refuse(ESHUTDOWN, "it has closed"));
+    list_for_each_of (struct connect_request, request, &listener->taken, node)
+        connect_request_dismiss(request, refuse(ESHUTDOWN, "it has closed"));
     if (listener->backend)
         listener->backend->close(listener->backend);
     listener->backend = NULL;
@@ -239,7 +234,7 @@ static bool take_pending(struct peal_listener *listener, struct peal_request *in
     runtime_lock(listener->params.runtime);
     const bool any = !list_is_empty(&listener->pending);
     if (any) {
-        struct connect_request *request = request_in_list(listener->pending.next);
+        struct connect_request *request = container_of(listener->pending.next, struct connect_request, node);
         unlist(request);
         list_append(&listener->taken, &request->node);
         info->id = request->id;
@@ -291,9 +286,9 @@ struct answer {
 /* Under the lock. */
 static struct connect_request *find_taken(const struct answer *answer)
 {
-    list_for_each (node, &answer->listener->taken)
-        if (request_in_list(node)->id == answer->id)
-            return request_in_list(node);
+    list_for_each_of (struct connect_request, request, &answer->listener->taken, node)
+        if (request->id == answer->id)
+            return request;
     (void)refuse(ECONNABORTED, "request %" PRIu64 " has lapsed, or has had its answer", answer->id);
     return NULL;
 }

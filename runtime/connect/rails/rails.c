@@ -130,8 +130,8 @@ int rails_agree(struct channel_control *control, const struct endpoint *peer,
 
     runtime_lock(control->runtime);
     control->peer_domain = peer->domain;
-    list_for_each (node, &control->remotes)
-        remote_take_rail(container_of(node, struct remote, node), peer->domain);
+    list_for_each_of (struct remote, remote, &control->remotes, node)
+        remote_take_rail(remote, peer->domain);
     runtime_unlock(control->runtime);
     return 0;
 }

@@ -50,8 +50,7 @@ static void detach(struct channel_control *control)
 
 static void end(struct control_socket *socket, int cause)
 {
-    list_for_each (node, &socket->peer.channels) {
-        struct channel_control *control = container_of(node, struct channel_control, among_peers);
+    list_for_each_of (struct channel_control, control, &socket->peer.channels, among_peers) {
         detach(control);
         channel_control_lose_carrier(control, cause);
     }
@@ -297,12 +296,10 @@ static void hear(struct watch *watch)
 struct control_socket *control_socket_find(const struct channel_control *control,
                                            enum control_socket_side side)
 {
-    list_for_each (node, &control->runtime->control_sockets) {
-        struct control_socket *socket = container_of(node, struct control_socket, node);
+    list_for_each_of (struct control_socket, socket, &control->runtime->control_sockets, node)
         if (socket->side == side && runtime_id_equal(&socket->peer.id, &control->peer) &&
             (side == SIDE_ACCEPTED || socket->opened_ns >= control->interrupted_ns))
             return socket;
-    }
     return NULL;
 }
 
@@ -397,6 +394,6 @@ void control_socket_decline(const struct channel_control *control, int fd)
 
 void control_sockets_close_all(struct peal_runtime *runtime)
 {
-    list_for_each (node, &runtime->control_sockets)
-        end(container_of(node, struct control_socket, node), 0);
+    list_for_each_of (struct control_socket, socket, &runtime->control_sockets, node)
+        end(socket, 0);
 }
