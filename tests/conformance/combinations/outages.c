@@ -32,24 +32,27 @@ static void send_in_place(struct end *end, size_t length, uint64_t seed)
 /* Of each round's sends, some have arrived at the cut, some wait for credit, and two are not committed. */
 FLAKY_TEST(outages, claims_stay_open_and_what_was_committed_arrives_once)
 {
-    CONNECT(flaky, a, b, .receive_depth = DEPTH);
-    for (uint32_t cut = 0; cut < CUTS; cut++) {
-        const size_t length = cut % 2 ? PEAL_COPY_MAX : LONG_COPY;
+    /* In the request, in the copy space, and in a bounce buffer. */
+    static const size_t lengths[] = {PEAL_COPY_MAX, LONG_COPY, 100 * KIB};
+
+    CONNECT(flaky, a, b, .receive_depth = DEPTH, .receive_size = 100 * KIB);
+    for (uint32_t cut = 0; cut < COUNT_OF(lengths); cut++) {
+        const size_t length = lengths[cut], count = length > LONG_COPY ? 1 : 2 * DEPTH;
         void *kept, *dropped;
         const int64_t claim = OK(peal_claim(a->queue, a->channel, length, &kept));
         const int64_t other = OK(peal_claim(a->queue, a->channel, length, &dropped));
 
         pattern_fill(kept, length, 100);
-        for (uint64_t i = 0; i < 2 * DEPTH; i++)
+        for (uint64_t i = 0; i < count; i++)
             send_in_place(a, length, i);
         peal_flush(a->queue);
         flaky_cut(flaky);
-        send_in_place(a, length, 2 * DEPTH);
+        send_in_place(a, length, count);
         OK(peal_abandon(a->queue, other));
         flaky_heal(flaky);
 
         const int64_t last = OK(peal_commit(a->queue, claim, length, 0, 0));
-        for (uint64_t i = 0; i <= 2 * DEPTH; i++)
+        for (uint64_t i = 0; i <= count; i++)
             expect_pattern(b, length, i);
         expect_pattern(b, length, 100);
         DONE(a, last);
@@ -416,6 +419,23 @@ FLAKY_TEST(outages, a_handler_forwards_a_feed_and_loses_nothing, .channel_cap = 
         if (i % (10 * DEPTH) == 1)
             flaky_cut_and_heal(flaky);
         expect_pattern(b, sizeof bytes, i);
+    }
+}
+
+/* On a NIC the receiver's credits meet a QP that is gone, which must not pass for a lasting outage. */
+FLAKY_TEST(outages, an_orderly_close_under_traffic_reads_as_one)
+{
+    for (int turn = 0; turn < 6; turn++) {
+        struct end *closer = turn % 2 ? a : b, *other = closer->peer;
+
+        CONNECT(flaky, a, b, .receive_depth = DEPTH);
+        for (uint64_t i = 0; i < 5 * DEPTH; i++)
+            send_in_place(closer, 8, i);
+        OK(peal_disconnect(closer->runtime, closer->channel, PATIENCE_NS));
+        for (uint64_t i = 0; i < 5 * DEPTH; i++)
+            expect_pattern(other, 8, i);
+        EXPECT_AMID_OUTAGES(other, PEAL_CLOSED, -ESHUTDOWN);
+        EXPECT_AMID_OUTAGES(closer, PEAL_CLOSED, 0);
     }
 }
 
