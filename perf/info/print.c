@@ -120,6 +120,17 @@ static void print_attributes(json_object *attributes)
     row("limits", limits.text);
 }
 
+/* Only a provider that can drive the device says. */
+static bool is_emulated(json_object *providers)
+{
+    json_object_object_foreach (providers, name, provider) {
+        (void)name;
+        if (json_at(provider, "hardware"))
+            return !json_flag(provider, "hardware");
+    }
+    return false;
+}
+
 static void print_device(json_object *device)
 {
     struct text identity =
@@ -128,8 +139,7 @@ static void print_device(json_object *device)
 
     printf("\nDevice %s\n", json_text(device, "name"));
     add_place(&identity, device);
-    const char *hardware = json_at(providers, "efa/hardware") ? "efa/hardware" : "verbs/hardware";
-    if (json_at(providers, hardware) && !json_flag(providers, hardware))
+    if (providers && is_emulated(providers))
         text_add_item(&identity, "emulated in software");
     row("identity", identity.text);
     if (providers) {
