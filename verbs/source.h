@@ -12,6 +12,7 @@ enum event_kind {
     EVENT_CREDIT,     /* `counter` is how many receives the peer has posted */
     EVENT_FORFEIT,    /* the peer will never use `counter` of its credits */
     EVENT_ROOM,       /* an operation that got POST_BLOCKED may now go on */
+    EVENT_HEARD,      /* the first packet has come, over a connection whose handshake took another way */
     EVENT_UNTENDED,   /* the provider has slow work for its tend() */
     EVENT_PEER_MOVES, /* the provider has work for its prepare_move() */
     /* With -ESHUTDOWN the peer has closed, and `counter` is how many receives it had used. */

@@ -199,6 +199,8 @@ void poller_take_event(struct completion_source *source, struct connection *conn
         pool_reclaim(channel, event->counter);
     if (event->kind == EVENT_ROOM || (event->kind == EVENT_CREDIT && channel->backlog.first))
         channel_activate(channel->poller, channel);
+    if (event->kind == EVENT_HEARD && channel->outage)
+        outage_take_proof(channel);
     if (event->kind == EVENT_UNTENDED)
         mailbox_flags_send(source->poller->set->control, &channel->control_events, CONTROL_TEND);
     if (event->kind == EVENT_PEER_MOVES)

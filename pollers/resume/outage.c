@@ -168,7 +168,7 @@ bool outage_attach(struct channel *channel)
     outage->stage = OUTAGE_NONE;
     outage->is_unproven = true;
     /* A NIC's handshake takes another way than its connection, so its success shows nothing of that. */
-    if (!channel->connection.provider->writes_credits)
+    if (channel->connection.provider->take_socket)
         outage_take_proof(channel);
     return true;
 }

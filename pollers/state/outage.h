@@ -77,7 +77,7 @@ RARE void outage_end_flush(struct channel *channel);
 RARE void outage_detach(struct channel *channel);
 /* For COMMAND_RESUME. Returns false if the peer's tally cannot be right. */
 RARE bool outage_attach(struct channel *channel);
-/* The connection has carried a credit update. */
+/* The connection has carried a credit update, or had EVENT_HEARD. */
 RARE void outage_take_proof(struct channel *channel);
 /* A buffer or an event has come back from the application. */
 RARE void outage_take_back(struct channel *channel, const struct request *request);

@@ -229,6 +229,8 @@ RARE void efa_link_disown_requests(const struct efa_link *link);
 ssize_t efa_receive(struct stream *stream, const struct iovec *iovs, uint32_t count);
 /* Takes a bounded number of CQEs. Returns whether there were any. */
 bool efa_poll(struct efa_source *source);
+/* Reports EVENT_HEARD once the link is open and has had a packet, whichever comes last. */
+RARE void efa_link_tell_if_heard(const struct efa_link *link);
 RARE void efa_source_fail(struct efa_source *source);
 
 /* In bulk.c. The first is of struct stream_carrier. */

@@ -82,6 +82,12 @@ static RARE void reset(struct efa_source *source, const struct efa_header *heade
                        (struct efa_header){header->token, .address = header->source_address});
 }
 
+void efa_link_tell_if_heard(const struct efa_link *link)
+{
+    if (link->is_open && !link->qp->has_ended && load_relaxed(&link->has_heard))
+        stream_qp_report(link->qp, (struct event){.kind = EVENT_HEARD});
+}
+
 /* Until its handshake, a link takes the first that shows its token for its peer. */
 static bool is_from_peer(const struct efa_link *link, const struct efa_header *header)
 {
@@ -113,7 +119,10 @@ static void take_packet(struct efa_source *source, const struct ibv_wc *wc)
         return;
     }
     link->caller = efa_sender(header.source_qkey, header.source_address);
-    store_relaxed(&link->has_heard, true);
+    if (unlikely(!load_relaxed(&link->has_heard))) {
+        store_relaxed(&link->has_heard, true);
+        efa_link_tell_if_heard(link);
+    }
     efa_take_acks(link, &header);
     if (length == 0 && unlikely(header.offset != EFA_ACK))
         efa_bulk_take_notice(link, &header);

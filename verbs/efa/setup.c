@@ -229,6 +229,7 @@ static void efa_start(struct connection *connection)
 
     open_link(link);
     stream_start(connection);
+    efa_link_tell_if_heard(link);
     efa_bulk_answer(link);
     efa_probe(connection, false);
 }

@@ -398,7 +398,7 @@ Test(resuming, connections_that_carry_nothing_do_not_stop_the_clock)
     struct nic_settings settings;
     struct link link;
 
-    NEEDS_MODEL();
+    NEEDS(nic_control() && test_on_nic(), "only the software NIC can lose every packet on demand");
     LINK_OPEN(&link, NULL,
               .transport = {.resume_timeout_ns = 10 * GLANCE_NS, .ack_timeout_ns = PEAL_MILLISECOND});
     nic_control()->get_settings(&settings);

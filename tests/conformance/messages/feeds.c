@@ -89,7 +89,7 @@ static void check_timestamps(struct pair *pair, struct end *a, struct end *b)
 
 Test(feeds, a_message_has_the_time_at_which_it_was_read)
 {
-    if (test_on_nic())
+    if (test_on_rc())
         cr_skip_test("not every NIC has timestamps, and a feed uses no provider");
     run_on_each_variant(check_timestamps, PAIR_OPTIONS(.config.flags = PEAL_TIMESTAMPS));
 }

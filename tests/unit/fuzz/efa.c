@@ -157,7 +157,7 @@ static void wr_set_sge_list(struct ibv_qp_ex *unused, size_t count, const struct
 
 static void report(struct completion_source *unused, struct connection *connection, const struct event *event)
 {
-    REQUIRE(event->kind == EVENT_ENDED);
+    REQUIRE(event->kind == EVENT_HEARD || event->kind == EVENT_ENDED);
 }
 
 /* NOLINTEND(misc-unused-parameters) */
