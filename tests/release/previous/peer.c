@@ -1,8 +1,10 @@
 /*
  * One end of a channel on a NIC, in the API of the previous release. It runs on either release's library, and
- * has its peer on standard input and output.
+ * has its peer on standard input and output. A KEY is set only on the present library, and the two ends must
+ * then refuse each other.
  *
  * usage: peer previous|present first|second ADDRESS|prepared|group
+ *        peer previous|present first|second ADDRESS KEY VALUE
  *        peer previous|present config FILE
  */
 #include <dlfcn.h>
@@ -79,25 +81,47 @@ static struct peal_completion expect(enum peal_kind kind, int status)
     return event;
 }
 
+/* Gives the second end the listener's address. */
+static struct note listen_if_first(const char *address, const struct peal_channel_options *options)
+{
+    struct peal_listener *listener;
+    struct note bound = {0};
+
+    if (is_first) {
+        OK(peal_listen(runtime, address, options, &listener));
+        snprintf(bound.bytes, sizeof bound.bytes, "%s", peal_listener_address(listener));
+    }
+    return swap(bound);
+}
+
 static void connect_by_address(const char *address, struct peal_channel_options options)
 {
-    struct peal_listener *listener = NULL;
-    struct note bound = {0};
     char heard[PEAL_PRIVATE_MAX];
 
     options.private_data = is_first ? "listener" : "a client";
     options.private_length = sizeof "listener";
-    if (is_first) {
-        OK(peal_listen(runtime, address, &options, &listener));
-        snprintf(bound.bytes, sizeof bound.bytes, "%s", peal_listener_address(listener));
-    }
-    bound = swap(bound);
+
+    const struct note bound = listen_if_first(address, &options);
     if (is_first)
         channel = expect(PEAL_ACCEPTED, 0).channel;
     else
         OK(peal_connect(runtime, bound.bytes, &options, &channel));
     CHECK(peal_private_data(runtime, channel, heard, sizeof heard) == sizeof "listener");
     CHECK(strcmp(heard, is_first ? "a client" : "listener") == 0);
+}
+
+static void fail_to_connect(const char *address)
+{
+    const struct peal_channel_options *options = PEAL_CHANNEL_OPTIONS(.queue = queue);
+    const struct note bound = listen_if_first(address, options);
+    struct peal_completion event;
+
+    if (!is_first) {
+        const int result = peal_connect(runtime, bound.bytes, options, &channel);
+        CHECK(result == -ECONNREFUSED || result == -EPROTONOSUPPORT);
+    }
+    meet();
+    CHECK(peal_reap(queue, &event, 1, 20 * PEAL_MILLISECOND) == 0);
 }
 
 static void connect_prepared(struct peal_channel_options options)
@@ -231,8 +255,8 @@ int main(int count, char **given)
                                  .connect_timeout_ns = PATIENCE_NS, .channel_cap = MESSAGES,
                                  .pool_buffers = 32};
 
-    if (count != 4)
-        errx(2, "usage: peer previous|present first|second|config ADDRESS|prepared|group|FILE");
+    if (count != 4 && count != 6)
+        errx(2, "the usage is at the top of peer.c");
     arguments = given;
     CHECK((dlsym(RTLD_DEFAULT, "peal_shutdown") != NULL) == (strcmp(given[1], "present") == 0));
     if (strcmp(given[2], "config") == 0)
@@ -242,11 +266,18 @@ int main(int count, char **given)
     is_first = strcmp(given[2], "first") == 0;
     OK(peal_config_set(&config, "provider", getenv("PEAL_TEST_PROVIDER")));
     OK(peal_config_set(&config, "ack_timeout", "1s"));
+    if (count == 6 && strcmp(given[1], "present") == 0)
+        OK(peal_config_set(&config, given[4], given[5]));
     OK(peal_open(&config, &runtime));
     OK(peal_queue_open(runtime, NULL, &queue));
 
     const struct peal_channel_options options = {sizeof options, is_first ? PEAL_SHARED_POOL : 0, queue,
                                                  .receive_depth = DEPTH};
+    if (count == 6) {
+        fail_to_connect(given[3]);
+        peal_close(runtime);
+        return 0;
+    }
     if (is_prepared)
         connect_prepared(options);
     else if (strcmp(given[3], "group") == 0)
