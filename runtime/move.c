@@ -4,10 +4,12 @@
  */
 #include <stdlib.h>
 
+#include "pollers/state/pool.h"
 #include "ring/base/cancel.h"
 #include "runtime/control/channel_control.h"
 #include "runtime/control/queues.h"
 #include "verbs/base/error.h"
+#include "verbs/device/host/placement.h"
 #include "verbs/os/thread.h"
 
 enum {
@@ -30,6 +32,7 @@ struct moving {
     struct move move;
     struct channel_control *control;
     struct completion_source *source; /* with room for the channel: the new poller's, and then the old's */
+    struct pool *pool;                /* with a reservation for the channel, until that takes it; or NULL */
     enum stage stage;
     struct timer retry;
     int64_t retry_ns;
@@ -41,14 +44,22 @@ static uint32_t completions_of(const struct channel *channel)
 }
 
 /* Under the lock. Gives back the room at the poller that the channel does not have. */
+static void unreserve(struct moving *moving)
+{
+    const struct move *move = &moving->move;
+
+    if (moving->source)
+        atomic_fetch_sub(&moving->source->reserved, completions_of(move->channel));
+    if (moving->pool)
+        pool_leave(moving->pool);
+    moving->control->runtime->load[moving->source ? moving->source->poller_index : move->to->index]--;
+    free(moving);
+}
+
 static void forget(struct moving *moving)
 {
-    struct channel_control *control = moving->control;
-
-    atomic_fetch_sub(&moving->source->reserved, completions_of(control->channel));
-    control->runtime->load[moving->source->poller_index]--;
-    control->mover = NULL;
-    free(moving);
+    moving->control->mover = NULL;
+    unreserve(moving);
 }
 
 /* Under the lock. A remote's place lets a submit post on the poller's own thread, with no further check. */
@@ -90,20 +101,32 @@ static void send_step(struct moving *moving, struct poller *poller,
     mailbox_post(&poller->mailbox, &moving->move.message);
 }
 
+/* Under the lock. A channel with rails may have changed domains since the call, and now changes back. */
+static void exchange_reservations(struct moving *moving)
+{
+    struct channel *channel = moving->move.channel;
+    struct completion_source *old = channel->connection.source;
+
+    channel->connection.source = moving->source;
+    channel->poller = moving->move.to;
+    moving->control->local.domain = moving->source->domain->index;
+    store_relaxed(&channel->source_domain, moving->source->domain->index);
+    channel->pool = moving->pool;
+    if (channel->outage && channel->outage->setup.srq)
+        channel->outage->setup.srq = &moving->pool->queue;
+    moving->source = old;
+    moving->pool = NULL;
+}
+
 /* A call that has pinned the channel may be reading its source. */
 static bool switch_poller(struct moving *moving)
 {
     struct channel_control *control = moving->control;
-    struct channel *channel = control->channel;
 
     runtime_lock(control->runtime);
     const bool is_alone = control->pins == 1;
-    if (is_alone) {
-        struct completion_source *old = channel->connection.source;
-        channel->connection.source = moving->source;
-        channel->poller = moving->move.to;
-        moving->source = old;
-    }
+    if (is_alone)
+        exchange_reservations(moving);
     runtime_unlock(control->runtime);
     return is_alone;
 }
@@ -201,9 +224,8 @@ static int check(const struct channel_control *control, const struct poller *to)
         return refuse(EBUSY, "the channel is still moving to poller %u", control->mover->to + 1);
     if (to == channel->poller)
         return 0;
-    if (channel->pool)
-        return refuse(EOPNOTSUPP, "a channel with %s cannot move: its buffers are its poller's",
-                      provider->shares_qps ? provider->shares_qps : "PEAL_SHARED_POOL");
+    if (provider->shares_qps)
+        return refuse(EOPNOTSUPP, "a channel with %s cannot move", provider->shares_qps);
     if (channel->rails || channel->rail)
         return refuse(EOPNOTSUPP, "a channel with rails cannot move");
     if (!provider->prepare_move && !resumable_path_of(provider))
@@ -222,8 +244,9 @@ static int check(const struct channel_control *control, const struct poller *to)
 }
 
 /* The poller's `load` is raised already, so a queue that is opened meanwhile makes its own rings. */
-static int reserve(struct moving *moving, const struct domain *domain)
+static int reserve(struct moving *moving, const struct domain *domain, const struct pool *old_pool)
 {
+    struct completion_source *source = NULL;
     struct peal_runtime *runtime = moving->control->runtime;
     const struct move *move = &moving->move;
     const struct cq_demand demand = {completions_of(move->channel), 0, move->channel->connection.provider};
@@ -234,7 +257,10 @@ static int reserve(struct moving *moving, const struct domain *domain)
     int result = move->queue ? runtime->set.join(move->queue, move->to) : 0;
     if (result == 0)
         result = queues_join_all(runtime, move->to);
-    return result < 0 ? result : runtime_reserve_source(runtime, move->to, domain, demand, &moving->source);
+    if (result < 0 || (result = runtime_reserve_source(runtime, move->to, domain, demand, &source)) < 0)
+        return result;
+    moving->source = source;
+    return old_pool ? pool_join(move->to, domain, old_pool->kind, &moving->pool) : 0;
 }
 
 /* The channel is pinned. */
@@ -249,6 +275,7 @@ static int begin(struct channel_control *control, struct poller *to)
     runtime_lock(runtime);
     int result = check(control, to);
     const struct domain *domain = channel->connection.source->domain;
+    const struct pool *pool = channel->pool;
     *moving = (struct moving){
         {take_events, hand_over, to->index},
         {channel, control->handle.id, control->queue, channel->poller, to, .when_answered = take_answer},
@@ -262,7 +289,9 @@ static int begin(struct channel_control *control, struct poller *to)
         return result;
     }
 
-    const int reserved = reserve(moving, domain);
+    const bool is_preferring = placement_prefer(domain->numa_node);
+    const int reserved = reserve(moving, domain, pool);
+    placement_restore(is_preferring);
     runtime_lock(runtime);
     result = reserved < 0                                     ? reserved
              : channel_control_find(runtime, control->handle) ? check(control, to)
@@ -272,10 +301,7 @@ static int begin(struct channel_control *control, struct poller *to)
         store_relaxed(&channel->commanded_destination, moving->source);
         channel_control_command(control, COMMAND_MOVE);
     } else {
-        runtime->load[to->index]--;
-        if (reserved == 0)
-            atomic_fetch_sub(&moving->source->reserved, completions_of(channel));
-        free(moving);
+        unreserve(moving);
     }
     runtime_unlock(runtime);
     return result;

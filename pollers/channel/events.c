@@ -22,7 +22,7 @@ static RARE void take_failed_receive(struct channel *channel, struct request *re
         channel->returned++;
     channel_fail(channel, status);
     if (channel->pool && load_relaxed(&channel->buffer_count) > 0)
-        pool_take_back(channel, request);
+        channel_take_back(channel->poller, channel, request);
 }
 
 /* Whatever a peer does, the pool must not lose a buffer. */

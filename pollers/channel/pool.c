@@ -116,13 +116,9 @@ void pool_lend(struct channel *channel)
     }
 }
 
-static OUT_OF_LINE void take_back_and_lend(struct channel *channel, struct request *request)
+/* The request has no buffer any more. */
+INLINE void lend_again(struct channel *channel, struct request *request)
 {
-    if (likely(put_back(channel->pool, request->op.local.key)))
-        repay(channel->pool, &channel->pool_share);
-    else if (channel->phase < PHASE_STOPPED)
-        channel_fail(channel, -EIO);
-
     if (unlikely(channel->phase == PHASE_FINISHED)) {
         channel->returned++;
         channel_advance(channel);
@@ -134,6 +130,61 @@ static OUT_OF_LINE void take_back_and_lend(struct channel *channel, struct reque
     pool_lend(channel);
     if (channel_owes_credit(channel) || pool_starves(channel))
         channel_activate(channel->poller, channel);
+}
+
+static OUT_OF_LINE void take_back_and_lend(struct channel *channel, struct request *request)
+{
+    if (likely(put_back(channel->pool, request->op.local.key)))
+        repay(channel->pool, &channel->pool_share);
+    else if (channel->phase < PHASE_STOPPED)
+        channel_fail(channel, -EIO);
+    lend_again(channel, request);
+}
+
+static void send_stray_home(struct request *request)
+{
+    struct pool *pool = request->lender;
+
+    request->op.kind = OP_RECEIVE;
+    request->lender = NULL;
+    mailbox_post(&pool->strays, &pool->stray_messages[request->op.local.key]);
+    mailbox_flags_send(&pool->poller->mailbox, &pool->poller->strays, 1);
+}
+
+void pool_take_stray_back(struct channel *channel, struct request *request)
+{
+    send_stray_home(request);
+    lend_again(channel, request);
+}
+
+static void take_strays(struct pool *pool)
+{
+    for (struct mailbox_message *stray = mailbox_take(&pool->strays), *next; stray; stray = next) {
+        next = stray->next;
+        if (!put_back(pool, (uint32_t)(stray - pool->stray_messages)))
+            continue;
+        if (pool->departed == 0) {
+            pool->spare++;
+        } else {
+            pool->departed--;
+            pool_leave(pool);
+        }
+    }
+}
+
+/* A pool whose domain is closing may be freed at any time once the poller has no source there. */
+void pools_take_strays(struct mailbox_message *message)
+{
+    struct poller *poller = container_of(message, struct poller, strays.message);
+
+    (void)mailbox_flags_read(&poller->strays);
+    for (const struct completion_source *source = poller_sources(poller); source; source = source->next) {
+        for (size_t kind = 0; kind < POOL_KINDS; kind++) {
+            struct pool *pool = load_acquire(&poller->pools[source->domain->index][kind]);
+            if (pool)
+                take_strays(pool);
+        }
+    }
 }
 
 /* Most often the channel would repay a buffer only to borrow one again, so it keeps the loan. */
@@ -201,9 +252,13 @@ void pool_reclaim(struct channel *channel, uint32_t count)
     }
     for (; count > 0 && pool && receive_is_posted(&channel->connection.receives); count--) {
         struct request *request = channel_pop_receive(channel);
-        if (!pool->queue.srq)
-            (void)put_back(pool, request->op.local.key);
-        repay(pool, &channel->pool_share);
+        if (request->op.kind == OP_NOP) {
+            send_stray_home(request);
+        } else {
+            if (!pool->queue.srq)
+                (void)put_back(pool, request->op.local.key);
+            repay(pool, &channel->pool_share);
+        }
         channel->pool_share.voided++;
         fifo_push(&channel->pool_share.idle, &request->node);
     }
@@ -233,4 +288,51 @@ uint32_t pool_recall(struct channel *channel)
     while (load_relaxed(&channel->buffer_count) > 0 && fifo_pop(&channel->pool_share.idle))
         count++;
     return count;
+}
+
+static void mark_idle(const struct pool_share *share, enum op_kind kind)
+{
+    for (struct fifo_node *node = share->idle.first; node; node = node->next)
+        request_in(node)->op.kind = (uint8_t)kind;
+}
+
+/* A channel without a connection has given no credit, so it keeps only the buffers of its messages. */
+void pool_depart(struct channel *channel)
+{
+    struct receive_queue *receives = &channel->connection.receives;
+    struct pool_share *share = &channel->pool_share;
+
+    if (channel->outage) {
+        pool_reclaim(channel, UINT32_MAX);
+        receives->queued = receives->posted = receives->retired = share->lap_start = COUNTER_ORIGIN;
+        share->voided = 0;
+    }
+    mark_idle(share, OP_SEND);
+    for (uint32_t i = 0; i < load_relaxed(&channel->buffer_count); i++) {
+        if (channel->requests[i].op.kind == OP_RECEIVE) {
+            channel->requests[i].op.kind = OP_NOP;
+            channel->requests[i].lender = channel->pool;
+        }
+    }
+    mark_idle(share, OP_RECEIVE);
+    if (share->taken > 0)
+        channel->pool->departed++;
+    else
+        pool_leave(channel->pool);
+    share->taken = 0;
+}
+
+/* The peer has a credit for each posted stray, so one is given up only for a buffer of the new pool. */
+void pool_arrive(struct channel *channel)
+{
+    const struct receive_queue *receives = &channel->connection.receives;
+    struct pool *pool = channel->pool;
+
+    pool->patience_ns = MAX(pool->patience_ns, channel->terms.patience_ns);
+    for (uint32_t i = 0; i < receives->queued - receives->retired && borrow(pool, &channel->pool_share);
+         i++) {
+        struct request *request = request_of(receives->ops[i]);
+        send_stray_home(request);
+        pool_attach(pool, request, pool->stack[--pool->stacked]);
+    }
 }

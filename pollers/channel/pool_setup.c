@@ -78,7 +78,8 @@ static int pool_open(struct poller *poller, const struct domain *domain, enum po
 
     const size_t postings = round_up(sizeof(struct pool) + count * sizeof(uint16_t), CACHE_LINE_BYTES);
     const uint32_t posted = domain->provider->srq_open ? count : 0;
-    struct layout layout = {.bytes = round_up(postings + posted * sizeof(struct posting), page_bytes())};
+    const size_t strays = postings + posted * sizeof(struct posting);
+    struct layout layout = {.bytes = round_up(strays + count * sizeof(struct mailbox_message), page_bytes())};
     const uintptr_t start = (uintptr_t)layout_take_buffers(&layout, count, shape);
     const size_t memory_bytes = layout.bytes;
     struct pool *pool =
@@ -93,6 +94,8 @@ static int pool_open(struct poller *poller, const struct domain *domain, enum po
         .search_due_ns = NEVER,
         .postings = (void *)((uint8_t *)pool + postings),
         .spare = count - reservations};
+    pool->poller = poller;
+    pool->stray_messages = (void *)((uint8_t *)pool + strays);
     pool->queue.first_name = (uint32_t)kind << 16;
     for (uint32_t i = 0; i < posted; i++)
         pool->postings[i] = (struct posting){++pool->newest_posted, pool->queue.first_name + i};

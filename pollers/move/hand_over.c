@@ -63,6 +63,8 @@ static void visit_requests(struct move *move,
         visit(move, request_of(*receive_at(receives, counter)), false);
     for (struct fifo_node *node = channel->receive_backlog.first; node; node = node->next)
         visit(move, request_in(node), false);
+    for (struct fifo_node *node = channel->pool_share.idle.first; node; node = node->next)
+        visit(move, request_in(node), false);
 }
 
 /* REGION BITS: set before the hold is dropped, or the entry is taken. Pairs with deregister.c. */
@@ -195,6 +197,10 @@ static void let_go(struct move *move)
 
     if (connection->provider->leave)
         connection->provider->leave(connection);
+    if (channel->pool)
+        pool_depart(channel);
+    else
+        mark_buffers_out(channel);
     if (channel->activity != ACTIVE_NOT)
         fifo_remove(&move->from->active, &channel->active_node);
     if (channel->stalls)
@@ -205,7 +211,6 @@ static void let_go(struct move *move)
     channel->destination = NULL;
     visit_requests(move, give_request_up);
     visit_windows(move, drop_region);
-    mark_buffers_out(channel);
     if (channel->handler) {
         move->kept = channel->local_share->held;
         handed_reach(&channel->handed, channel->handed.released + move->kept);
@@ -330,6 +335,8 @@ void move_arrive(struct mailbox_message *message)
         return;
     }
     take_events_over(move);
+    if (channel->pool)
+        pool_arrive(channel);
     visit_requests(move, take_request_over);
     visit_windows(move, hold_region);
     channel->move = NULL;
@@ -376,6 +383,8 @@ void move_take_back(struct poller *poller, struct channel *channel, struct reque
         request_return_by_mail(owner, request);
     } else if (channel_is_moving(channel, request->record.channel)) {
         fifo_push(&channel->move->returned, &request->node);
+    } else if (request->op.kind == OP_NOP && channel->pool) {
+        pool_take_stray_back(channel, request);
     } else if (request->op.kind == OP_NOP && channel_takes_plainly(channel)) {
         request->op.kind = OP_RECEIVE;
         channel_post_buffer(poller, channel, request);

@@ -58,6 +58,7 @@ int poller_open(struct poller *poller, struct poller_set *set, int32_t cpu)
     list_init(&poller->unsignalled_channels);
     pthread_mutex_init(&poller->source_lock, NULL);
     pthread_mutex_init(&poller->pool_lock, NULL);
+    poller->strays.message.run = pools_take_strays;
 
     const int result = poller_idle_open(poller, set->may_sleep);
     if (result < 0)

@@ -173,9 +173,10 @@ struct poller {
     struct poller_tally tally;
     pthread_mutex_t source_lock; /* to make a source, or take room in one */
     struct completion_source
-        *shed_sources;         /* under that lock: removed from `sources`, and yet to be closed */
-    struct mailbox_flags shed; /* the runtime's message that asks for that */
-    pthread_mutex_t pool_lock; /* to make a pool, or take a reservation in one */
+        *shed_sources;           /* under that lock: removed from `sources`, and yet to be closed */
+    struct mailbox_flags shed;   /* the runtime's message that asks for that */
+    struct mailbox_flags strays; /* another poller has given a buffer back to one of the pools */
+    pthread_mutex_t pool_lock;   /* to make a pool, or take a reservation in one */
     _Atomic(struct pool *) pools[DOMAINS_MAX][POOL_KINDS];
 };
 

@@ -11,6 +11,9 @@
  * Where connections share their QPs, the application's own receives are on the pool too. Each gets a credit
  * only with a buffer, from which its message is copied.
  *
+ * A channel that moves to another poller joins that poller's pool. The buffers that it has taken by then are
+ * *strays*: each goes back to its own pool by mail, and one of them keeps the channel's reservation there.
+ *
  * A QP that is destroyed before its last-WQE event may have taken buffers from the SRQ that no CQE reports. A
  * device takes buffers in the order posted, so a lost buffer shows once a later one has had its CQE. The
  * buffer of a message that is still arriving on another QP looks the same, so lost buffers are posted again
@@ -36,6 +39,9 @@ struct pool {
     _Atomic uint32_t reservations_taken;
     _Atomic int64_t search_due_ns; /* set by the poller; NEVER unless buffers may be lost */
     struct posting *postings;      /* by buffer index */
+    struct poller *poller;
+    struct mailbox strays;
+    struct mailbox_message *stray_messages; /* by buffer index; they have no `run` */
 
     /* The poller's. */
     CACHE_ALIGNED uint32_t spare; /* means nothing with POOL_PLAIN */
@@ -44,6 +50,7 @@ struct pool {
     uint64_t newest_doubted; /* no later posting can be lost */
     uint64_t newest_overdue; /* the device had taken this posting by the last search */
     int64_t patience_ns;     /* the longest `terms.patience_ns` of the pool's channels */
+    uint32_t departed;       /* reservations that strays keep */
     uint32_t stacked;        /* free buffers in `stack`, which stands in for a missing SRQ */
     uint16_t stack[];
 };
@@ -72,6 +79,15 @@ uint32_t pool_recall(struct channel *channel);
 /* Copies a message to the application's next receive, and frees its buffer. False if it is too long for that.
  */
 bool pool_copy_out(struct channel *channel, uint32_t index, uint64_t length);
+/*
+ * A channel leaves its poller, and makes strays of the buffers that it keeps. Then it arrives at the poller
+ * of its new pool. A stray's request has the kind OP_NOP, and goes to pool_take_stray_back().
+ */
+RARE void pool_depart(struct channel *channel);
+RARE void pool_arrive(struct channel *channel);
+RARE void pool_take_stray_back(struct channel *channel, struct request *request);
+/* The `run` of a poller's `strays`. */
+RARE void pools_take_strays(struct mailbox_message *message);
 /* These three need an SRQ. A QP is gone, and may have taken buffers with it. Schedules a search. */
 void pool_doubt(struct pool *pool);
 /* Posts lost buffers again, if `search_due_ns` has come. */

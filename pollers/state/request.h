@@ -185,7 +185,10 @@ struct request {
             struct poller *addressee;
         };
     };
-    struct extras *extras;
+    union {
+        struct extras *extras;
+        struct pool *lender; /* of a buffer that is a stray: see pool.h */
+    };
     uint64_t timestamp_ns; /* read by the queue's thread, with PEAL_HAS_TIMESTAMP */
 };
 _Static_assert(sizeof(struct request) == 2 * CACHE_LINE_BYTES, "each half is one line");

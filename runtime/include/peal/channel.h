@@ -158,9 +158,9 @@ PEAL_API int peal_disconnect(struct peal_runtime *runtime, struct peal_channel c
  * listener, and both ends get PEAL_INTERRUPTED and PEAL_RESUMED.
  *
  * Returns 0, also if the channel is on that poller already. Otherwise the channel goes on where it is:
- * -EOPNOTSUPP if it cannot move, as with PEAL_SHARED_POOL or `rails`; -EBUSY if it is moving; -EINVAL if
- * there is no such poller, or a direct one whose queue is not open; -EHOSTUNREACH if its own listener is
- * closed; -ENOTCONN; or -ENOMEM.
+ * -EOPNOTSUPP if it cannot move, as with `rails`; -ENOSPC if that poller's shared pool is full; -EBUSY if it
+ * is moving; -EINVAL if there is no such poller, or a direct one whose queue is not open; -EHOSTUNREACH if
+ * its own listener is closed; -ENOTCONN; or -ENOMEM.
  *
  * Threads: any but a handler.
  */

@@ -3,6 +3,10 @@
 
 #include "tests/conformance/listening.h"
 
+enum {
+    POOL_BUFFERS = 8,
+};
+
 static void needs_moves(void)
 {
     NEEDS_OWN_QP();
@@ -17,11 +21,13 @@ struct stage {
     struct peal_listener *listener;
 };
 
+/* One channel has a pool to itself, so that a reservation or a buffer that is not given back shows. */
 static void open_end(struct end *end, struct peal_queue **locals, const struct variant *variant)
 {
     const bool is_direct = !variant || variant->direct;
 
     *end = (struct end){RUNTIME(.ring_pollers = !is_direct, .direct_pollers = 1 + is_direct,
+                                .pool_buffers = POOL_BUFFERS, .pool_channels = 1,
                                 .idle = variant && variant->spin ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE,
                                 .transport.resume_timeout_ns = PATIENCE_NS),
                         .poller = 2};
@@ -268,6 +274,38 @@ Test(moving, posted_receives_go_along)
     stage_close(&stage);
 }
 
+Test(moving, it_changes_pools_and_each_buffer_goes_back_to_its_own)
+{
+    NEEDS_POOLS();
+    for (each_variant(variant)) {
+        struct stage stage;
+        struct end *a = &stage.a, *b = &stage.b;
+
+        STAGE_OPEN(&stage, variant, .flags = PEAL_SHARED_POOL);
+        for (uint64_t round = 0; round < 2 * POOL_BUFFERS + 2; round++) {
+            const uint32_t to = 2 - round % 2;
+
+            for (uint64_t i = 0; i < 3; i++)
+                OK(send_number(a, 3 * round + i, PEAL_QUIET));
+            const struct peal_completion held = next_but_outages(b);
+            AWAIT(peal_move(b->runtime, b->channel, to) == 0, end_step(b));
+            await_move(b, to);
+            expect_number(b, 3 * round + 1);
+            expect_number(b, 3 * round + 2);
+            CHECK_EQ(number_at(held.data), 3 * round);
+            OK(peal_release(b->queue, &held));
+        }
+
+        const struct peal_channel_options *options =
+            PEAL_CHANNEL_OPTIONS(.queue = b->queue, .poller = 2, .flags = PEAL_SHARED_POOL,
+                                 .transport.resume_timeout_ns = -1);
+        struct peal_channel other;
+        AWAIT(peal_prepare(b->runtime, options, &other) == 0, end_step(b));
+        CHECK_REFUSED(peal_move(b->runtime, b->channel, 2), ENOSPC, "pool_channels");
+        stage_close(&stage);
+    }
+}
+
 struct echo {
     struct peal_queue *local; /* of the latest call */
     struct peal_completion kept;
@@ -375,18 +413,16 @@ static void check_goes_on_at_poller_1(struct end *end)
 Test(moving, what_cannot_move_is_refused_by_name_and_goes_on)
 {
     struct stage stage;
-    struct end *a = &stage.a, *b = &stage.b;
+    struct end *a = &stage.a;
     struct peal_channel prepared;
 
-    STAGE_OPEN(&stage, NULL, .flags = test_has_pools() ? PEAL_SHARED_POOL : 0);
+    STAGE_OPEN(&stage, NULL, .tag = 0);
     CHECK_REFUSED(peal_move(a->runtime, a->channel, 0), EINVAL, "numbered from 1 to 2");
     CHECK_REFUSED(peal_move(a->runtime, a->channel, 3), EINVAL, "numbered from 1 to 2");
     CHECK_REFUSED(peal_move(a->runtime, (struct peal_channel){0}, 2), ENOTCONN, "has ended");
     OK(peal_prepare(a->runtime, PEAL_CHANNEL_OPTIONS(.poller = 1, .transport.resume_timeout_ns = -1),
                     &prepared));
     CHECK_REFUSED(peal_move(a->runtime, prepared, 2), ENOTCONN, "handshake");
-    if (test_has_pools())
-        CHECK_REFUSED(peal_move(b->runtime, b->channel, 2), EOPNOTSUPP, "PEAL_SHARED_POOL");
     OK(peal_move(a->runtime, a->channel, 1));
     peal_queue_close(stage.locals[0][2]);
     CHECK_REFUSED(peal_move(a->runtime, a->channel, 2), EINVAL, "no thread has its queue open");

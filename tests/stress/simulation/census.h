@@ -70,6 +70,7 @@ enum {
     X(long_ops_on_two_rails, RAILS)                \
     X(moves, MOVES)                                \
     X(moves_at_both_ends, MOVES)                   \
+    X(moves_between_pools, MOVES | NO_RAILS)       \
     X(moves_of_handlers, MOVES)                    \
     X(moves_of_receives, MOVES)                    \
     X(unknown_atomics, A_NIC | CUTS | NO_EFA)

@@ -9,14 +9,15 @@
 static void look_at(struct end *end)
 {
     struct peal_channel_info info = {.size = sizeof info};
-    const uint32_t moves = end->moves;
+    const uint32_t moves = end->moves, poller = end->poller;
 
     if (!end->is_moving)
         return;
 
     const bool is_in_call = end->is_in_move_call;
     const bool is_known = peal_channel_info(end->node->runtime, end->channel, &info) == 0;
-    if (moves != end->moves || !end->is_moving)
+    /* Another fiber may have seen something newer during the call. */
+    if (moves != end->moves || poller != end->poller || !end->is_moving)
         return;
     if (is_known && info.poller != end->poller) {
         TRACE("end %u is on poller %u", end->id, info.poller);
@@ -25,6 +26,7 @@ static void look_at(struct end *end)
         end->node->locals[end->poller].has_lost_handler |= end->delivery == TO_HANDLER;
         end->poller = info.poller;
         census->moves++;
+        census->moves_between_pools += end->shares_pool;
         census->moves_of_handlers += end->streams[HANDLER_STREAM].awaited > 0;
         census->moves_of_receives += end->streams[RECEIVE_STREAM].open > 0;
         note_progress();
@@ -64,7 +66,8 @@ static void move(struct end *end)
     end->is_in_move_call = false;
     end->is_moving &= result == 0;
     census->moves_at_both_ends += result == 0 && end->peer->is_moving;
-    REQUIRE(result == -ENOTCONN ? excuses_of(end) != 0 : result == (end->shares_pool ? -EOPNOTSUPP : 0),
+    REQUIRE(result == -ENOTCONN ? excuses_of(end) != 0
+                                : result == 0 || (result == -ENOSPC && end->shares_pool),
             "moving: end %u got %d: %s", end->id, result, peal_error());
 }
 

@@ -69,7 +69,6 @@ static void draw_temper(void)
         world.kinds &= ~(1U << PEAL_WINDOW_OPEN);
     if (has_moves) {
         world.move_odds = ONE_OF(4, 16, 64) * (world.has_cuts ? 4 : 1);
-        world.pool_odds = ONE_OF(0, 0, 4);
         world.spares_cuts = world.seed % 2 == 0;
         /* A move searches whole queues, and with short slices the clock would race meanwhile. */
         schedule.slice = MAX(schedule.slice, world.queue_depth / 8);
