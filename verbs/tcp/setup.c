@@ -131,6 +131,16 @@ static int connect_to(struct connection *connection, const struct connection_end
     return connection->is_prepared ? tcp_join_prepared(connection, ends) : 0;
 }
 
+/* A channel that will resume has a socket of its own, whose end is all that tells an idle peer so. */
+static void stop(struct connection *connection, int cause)
+{
+    struct stream *stream = ((struct stream_qp *)connection->state)->stream;
+
+    stream_stop(connection, cause);
+    if (stream && cause == -ENOLINK)
+        stream_doom(stream, -ECONNABORTED);
+}
+
 const struct provider tcp_provider = {
     .kind = PEAL_PROVIDER_TCP,
     .scheme = "tcp://",
@@ -152,7 +162,7 @@ const struct provider tcp_provider = {
     .arm = tcp_source_look_soon,
     .transmit = streams_ring,
     .start = stream_start,
-    .stop = stream_stop,
+    .stop = stop,
     .drained = stream_drained,
     .forget = stream_forget,
 };

@@ -21,13 +21,17 @@ struct stage {
     struct peal_listener *listener;
 };
 
-/* One channel has a pool to itself, so that a reservation or a buffer that is not given back shows. */
+/*
+ * One channel has a pool to itself, so that a reservation or a buffer that is not given back shows. No
+ * heartbeat comes in time to make up for a step that is missing.
+ */
 static void open_end(struct end *end, struct peal_queue **locals, const struct variant *variant)
 {
     const bool is_direct = !variant || variant->direct;
 
     *end = (struct end){RUNTIME(.ring_pollers = !is_direct, .direct_pollers = 1 + is_direct,
                                 .pool_buffers = POOL_BUFFERS, .pool_channels = 1,
+                                .peer_timeout_ns = 100 * PATIENCE_NS,
                                 .idle = variant && variant->spin ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE,
                                 .transport.resume_timeout_ns = PATIENCE_NS),
                         .poller = 2};
