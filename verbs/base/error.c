@@ -59,11 +59,11 @@ const char *peal_status_text(int status)
         [EMSGSIZE] = "a message was larger than the receive posted for it",
         [EREMOTEIO] = "the peer could not carry the request out; its receive may have been too small",
         [EOPNOTSUPP] =
-            "this end's device refused a request of the peer's, such as a send with invalidate whose "
-            "key is no open window's",
+            ("this end's device refused a request of the peer's, such as a send with invalidate whose "
+             "key is no open window's"),
         [ETIMEDOUT] =
-            "the peer did not answer: its device is down or unreachable, its queue pair is not ready, "
-            "or the handshake ran out of time",
+            ("the peer did not answer: its device is down or unreachable, its queue pair is not ready, "
+             "or the handshake ran out of time"),
         [ECONNREFUSED] = "nobody listens at the address, or the listener refused",
         [EHOSTUNREACH] = "there is no route to the address through the channel's device",
         [ENETUNREACH] = "there is no route to the address through the channel's device",

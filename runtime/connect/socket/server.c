@@ -287,7 +287,7 @@ static void hear_hello(struct pending_socket *pending)
     const struct session session = new_client->session;
     struct private_data data;
     struct endpoint endpoint;
-    struct resume_greeting resume;
+    struct resume_greeting resume = {0};
     const int result = secret && !session.is_open
                            ? answer_challenge(new_client, secret)
                            : greeting_read(pending->watch.fd, &session, &new_client->reader, WIRE_HELLO,
