@@ -2,4 +2,4 @@
 #include "pollers/providers/path.h"
 #include "verbs/dc/data_path.h"
 
-const struct path dc_path = PATH;
+DEFINE_PATH(dc);

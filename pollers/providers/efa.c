@@ -2,4 +2,4 @@
 #include "pollers/providers/path.h"
 #include "verbs/efa/data_path.h"
 
-const struct path efa_path = PATH;
+DEFINE_PATH(efa);

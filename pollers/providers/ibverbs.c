@@ -2,4 +2,4 @@
 #include "pollers/providers/path.h"
 #include "verbs/ibverbs/data_path.h"
 
-const struct path ibverbs_path = PATH;
+DEFINE_PATH(ibverbs);

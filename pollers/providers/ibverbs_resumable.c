@@ -2,7 +2,4 @@
  */
 #define KEEPS_OPERATIONS true
 
-#include "pollers/providers/channel_path.h"
-#include "verbs/ibverbs/data_path.h"
-
-const struct path ibverbs_resumable_path = {CHANNEL_PATH};
+#include "pollers/providers/ibverbs.c" /* NOLINT(bugprone-suspicious-include) */

@@ -2,4 +2,4 @@
 #include "pollers/providers/path.h"
 #include "verbs/mlx5/data_path.h"
 
-const struct path mlx5_path = PATH;
+DEFINE_PATH(mlx5);

@@ -1,6 +1,14 @@
-/* What each file here compiles, together with one provider's data_path.h. */
+/*
+ * What each file here compiles, together with one provider's data_path.h. NAME_resumable.c compiles NAME.c
+ * again with KEEPS_OPERATIONS, and takes only the part that channels use: submitting, posting and flushing.
+ */
 #pragma once
 
+#ifdef KEEPS_OPERATIONS
+#include "pollers/providers/channel_path.h"
+
+#define DEFINE_PATH(name) const struct path name##_resumable_path = {CHANNEL_PATH}
+#else
 #include "pollers/providers/channel_path.h"
 #include "pollers/queue/reap.h"
 
@@ -36,6 +44,5 @@ static bool is_ready(struct completion_source *source)
     return provider_is_ready(source);
 }
 
-/* clang-format off */
-#define PATH {CHANNEL_PATH, poll_source, is_ready, reap}
-/* clang-format on */
+#define DEFINE_PATH(name) const struct path name##_path = {CHANNEL_PATH, poll_source, is_ready, reap}
+#endif

@@ -2,4 +2,4 @@
 #include "pollers/providers/path.h"
 #include "verbs/shm/data_path.h"
 
-const struct path shm_path = PATH;
+DEFINE_PATH(shm);

@@ -2,4 +2,4 @@
 #include "pollers/providers/path.h"
 #include "verbs/tcp/data_path.h"
 
-const struct path tcp_path = PATH;
+DEFINE_PATH(tcp);
