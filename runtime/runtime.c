@@ -9,6 +9,7 @@
 #include "runtime/config/hardware.h"
 #include "runtime/connect/cm/cm.h"
 #include "runtime/connect/listen.h"
+#include "runtime/connect/resume/farewell.h"
 #include "runtime/connect/socket/control_socket.h"
 #include "runtime/control/attachment.h"
 #include "runtime/control/channel_control.h"
@@ -41,6 +42,7 @@ static uint32_t destroy(struct peal_runtime *runtime)
     subscriptions_free_all(runtime);
     senders_free_all(runtime);
     control_sockets_close_all(runtime);
+    farewells_close_all(runtime);
     cm_close(runtime);
     channel_controls_free_all(runtime);
     /* Heartbeats have ended, and freeing the regions can take longer than a peer's peer_timeout. */
@@ -101,6 +103,8 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     list_init(&runtime->attachments);
     list_init(&runtime->pointed_mappings);
     list_init(&runtime->control_sockets);
+    list_init(&runtime->kept_farewells);
+    list_init(&runtime->farewell_deliveries);
     list_init(&runtime->jobs);
     list_init(&runtime->feeds);
     list_init(&runtime->feed_places);

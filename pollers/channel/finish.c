@@ -31,6 +31,18 @@ static struct outcome heed_doom(const struct request *request, struct outcome ou
     return unlikely(request->duties & DUTY_DOOMED) ? outcome_after(request->outcome, outcome) : outcome;
 }
 
+/* As heed_doom(), for a request that is over. One that an outage has caught is doomed, so this is progress.
+ */
+INLINE struct outcome settle_doom(const struct channel *channel, const struct request *request,
+                                  struct outcome outcome)
+{
+    if (likely(!(request->duties & DUTY_DOOMED)))
+        return outcome;
+    if (channel->outage)
+        channel->outage->setbacks = 0;
+    return outcome_after(request->outcome, outcome);
+}
+
 /* How an operation fails if its channel ends after a piece or a part that had this outcome. */
 static struct outcome outcome_if_cut_short(struct outcome outcome)
 {
@@ -64,7 +76,7 @@ static struct request *finish_piece(struct channel *channel, const struct reques
     drop_regions(channel->poller, piece);
     whole->timestamp_ns = piece->timestamp_ns;
     if (piece->op.flags & OP_LAST) {
-        *outcome = heed_doom(whole, *outcome);
+        *outcome = settle_doom(channel, whole, *outcome);
         return whole;
     }
     whole->outcome = heed_doom(whole, outcome_if_cut_short(*outcome));
@@ -85,7 +97,7 @@ void request_finish(struct channel *channel, struct request *request, struct out
             rail_take_proof(channel);
         return;
     }
-    outcome = heed_doom(request, outcome);
+    outcome = settle_doom(channel, request, outcome);
     if (request->route == ROUTE_PIECE && !(request = finish_piece(channel, request, &outcome)))
         return;
     if (unlikely(request->route == ROUTE_RAIL)) {

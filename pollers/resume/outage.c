@@ -13,6 +13,11 @@
  * with no credits.
  */
 #include "pollers/channel/finish.h"
+#include "ring/base/clock.h"
+
+enum {
+    SETBACKS_TO_GIVE_UP = 3, /* fewer could be bad luck, for a transfer that outlasts the resume_timeout */
+};
 
 /* An event goes again only once it has come back. Outages that fall before then are told as one. */
 static void deliver_events(struct channel *channel)
@@ -117,6 +122,24 @@ static void gather_receives(struct channel *channel)
     share->lap_start = COUNTER_ORIGIN;
 }
 
+/*
+ * A path can carry credit updates and still lose every try of one operation, as when its MTU is too small. So
+ * the resume_timeout also limits how long an operation is tried again.
+ */
+static void count_setback(struct channel *channel)
+{
+    struct outage *outage = channel->outage;
+    const int cause = load_relaxed(&outage->cause);
+
+    if (outage->setbacks++ == 0)
+        outage->first_setback_ns = clock_now_ns();
+    if (outage->setbacks < SETBACKS_TO_GIVE_UP ||
+        clock_now_ns() - outage->first_setback_ns < outage->transport.resume_timeout_ns)
+        return;
+    request_doom(request_in(channel->backlog.first), (int16_t)cause);
+    channel_fail(channel, cause);
+}
+
 void outage_detach(struct channel *channel)
 {
     struct outage *outage = channel->outage;
@@ -128,8 +151,9 @@ void outage_detach(struct channel *channel)
     outage->early_credit = outage->early_end = (struct event){0};
     if (outage->stage != OUTAGE_DETACHED) {
         outage->stage = OUTAGE_DETACHED;
-        replay_gather(channel);
         gather_receives(channel);
+        if (replay_gather(channel))
+            count_setback(channel);
     }
     channel_tell_control(channel, CONTROL_DETACHED);
 }

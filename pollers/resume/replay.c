@@ -47,7 +47,7 @@ static void take_back(struct channel *channel, struct fifo *backlog, struct requ
     }
 }
 
-void replay_gather(struct channel *channel)
+bool replay_gather(struct channel *channel)
 {
     struct connection *connection = &channel->connection;
     struct send_queue *sends = &connection->sends;
@@ -75,11 +75,13 @@ void replay_gather(struct channel *channel)
         fifo_push(&backlog, node);
     channel->backlog = backlog;
 
+    const bool has_sent = outage->doubtful > 0 || connection->is_midway || channel->split_bytes > 0;
     *sends = (struct send_queue){COUNTER_ORIGIN, COUNTER_ORIGIN, COUNTER_ORIGIN};
     channel_update_room(channel);
     connection->is_midway = channel->has_told_length = false;
     channel->split_bytes = 0;
     channel->pieces_over = channel->pieces_made;
+    return has_sent;
 }
 
 /* It is irregular from now on, so that it waits at the head of the backlog for replay_finish_skipped(). */

@@ -29,6 +29,10 @@ struct outage {
     uint32_t flushed_receives;
     uint32_t doubtful; /* the backlog's first so many requests may have reached the peer */
 
+    /* Connections that were lost with the oldest unfinished operation on them, and when the first was. */
+    uint32_t setbacks;
+    int64_t first_setback_ns;
+
     /* What a new connection has reported before COMMAND_RESUME. Each counts only if it has its kind. */
     struct event early_credit;
     struct event early_end;
@@ -82,8 +86,9 @@ RARE void outage_take_proof(struct channel *channel);
 /* A buffer or an event has come back from the application. */
 RARE void outage_take_back(struct channel *channel, const struct request *request);
 
-/* In replay.c, on the poller. Puts every unfinished operation back in the backlog. */
-RARE void replay_gather(struct channel *channel);
+/* In replay.c, on the poller. Puts every unfinished operation back in the backlog. Returns whether any was
+ * sent. */
+RARE bool replay_gather(struct channel *channel);
 /* Skips those that the peer's tally shows must not be repeated. Returns false if it cannot be right. */
 RARE bool replay_heed_tally(struct channel *channel);
 /* Completes a skipped operation at the head of the backlog. The operations before it are over. */

@@ -157,6 +157,7 @@ int peal_endpoint_verbs(struct peal_runtime *runtime, struct peal_channel handle
         return result;
 
     const struct nic_endpoint *nic = &control->local.nic;
+    runtime_lock(runtime);
     struct peal_verbs_endpoint endpoint = {.qp_number = nic->qp_number,
                                            .psn = nic->psn,
                                            .mtu = nic->mtu,
@@ -164,6 +165,7 @@ int peal_endpoint_verbs(struct peal_runtime *runtime, struct peal_channel handle
                                            .lid = nic->lid};
     memcpy(endpoint.gid, nic->gid, sizeof endpoint.gid);
     result = check_on_nic(control);
+    runtime_unlock(runtime);
     channel_control_unpin(control);
     return result < 0 ? result : sized_write(given, &endpoint, sizeof endpoint, "peal_verbs_endpoint");
 }

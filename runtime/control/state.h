@@ -53,6 +53,9 @@ struct peal_runtime {
     struct timer linger_timer;
     struct timer sweep_timer;
     int64_t sweep_ns;
+    struct list kept_farewells; /* oldest first: see connect/resume/farewell.h */
+    uint32_t kept_farewell_count;
+    struct list farewell_deliveries;
     struct mailbox_flags sweep;
     struct grace grace; /* after which the two lists below can be freed */
     struct fifo condemned_queue_tables;
@@ -86,7 +89,7 @@ struct peal_runtime {
     struct list queues;
     struct fifo replaced_queue_tables;
     struct kept_data *private_data; /* what peers sent, by channel slot */
-    uint32_t standing;              /* channels whose queue pair is not yet destroyed, and jobs */
+    uint32_t standing;              /* channels whose queue pair is not yet destroyed, jobs, and farewells */
     uint32_t lossy_ends;            /* channels that were destroyed with operations unfinished */
     uint32_t load[POLLERS_MAX];     /* channels, by poller */
 };

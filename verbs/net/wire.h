@@ -36,7 +36,8 @@ enum wire_type {
     /* Putting a tcp channel on a link. */
     WIRE_JOIN,
     WIRE_JOINED,
-    WIRE_LANE, /* only ever in a box: see runtime/connect/rails/lanes.c */
+    WIRE_LANE,     /* only ever in a box: see runtime/connect/rails/lanes.c */
+    WIRE_FAREWELL, /* client to listener, in place of a HELLO: its channel has ended during an outage */
 };
 
 /*

@@ -112,8 +112,8 @@ int greeting_take_open_refusal(struct wire *wire)
     uint32_t refusal = 0;
 
     wire_u32(wire, &refusal);
-    /* To a release without secrets, a challenge is no handshake. */
-    if (refusal == 0 || refusal == EBADMSG)
+    /* To a release without secrets, a challenge is no handshake. A true -ESTALE is sealed. */
+    if (refusal == 0 || refusal == EBADMSG || refusal == ESTALE)
         return refuse(EACCES, "this runtime has a secret_file, and the listener proves no secret");
     wire->position = WIRE_HEADER_BYTES;
     return greeting_decode(wire, NULL, &unproven);
@@ -141,27 +141,33 @@ int greeting_send(int fd, struct session *session, enum wire_type type, const st
     return session_send(fd, session, &wire, -1);
 }
 
+int greeting_take(struct wire *wire, const struct session *session, enum wire_type type,
+                  struct endpoint *endpoint, struct private_data *data, struct resume_greeting *resume)
+{
+    int result;
+
+    *resume = (struct resume_greeting){0};
+    if (!session || !session->is_open)
+        result = type == WIRE_HELLO && wire->type == WIRE_CHALLENGE ? refuse_challenge()
+                                                                    : wire_check_type(wire, type);
+    else if (type == WIRE_WELCOME && wire->type == WIRE_WELCOME)
+        return greeting_take_open_refusal(wire);
+    else
+        result = session_unseal(session, type, wire);
+    if (result < 0 || (result = greeting_decode(wire, endpoint, data)) < 0 || wire->position == wire->end)
+        return result;
+    resume_fields(wire, resume);
+    return wire_finish_decoding(wire);
+}
+
 int greeting_read(int fd, const struct session *session, struct frame_reader *reader, enum wire_type type,
                   struct endpoint *endpoint, struct private_data *data, struct resume_greeting *resume)
 {
     struct wire wire;
-    int result = frame_read(fd, reader, WIRE_ANY, &wire);
+    const int result = frame_read(fd, reader, WIRE_ANY, &wire);
 
     *data = (struct private_data){0};
-    *resume = (struct resume_greeting){0};
-    if (result < 0)
-        return result;
-    if (!session || !session->is_open)
-        result = type == WIRE_HELLO && wire.type == WIRE_CHALLENGE ? refuse_challenge()
-                                                                   : wire_check_type(&wire, type);
-    else if (type == WIRE_WELCOME && wire.type == WIRE_WELCOME)
-        return greeting_take_open_refusal(&wire);
-    else
-        result = session_unseal(session, type, &wire);
-    if (result < 0 || (result = greeting_decode(&wire, endpoint, data)) < 0 || wire.position == wire.end)
-        return result;
-    resume_fields(&wire, resume);
-    return wire_finish_decoding(&wire);
+    return result < 0 ? result : greeting_take(&wire, session, type, endpoint, data, resume);
 }
 
 int ready_send(int fd, bool has_control_socket)

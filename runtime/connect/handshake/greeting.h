@@ -58,6 +58,9 @@ int greeting_send(int fd, struct session *session, enum wire_type type, const st
                   const struct private_data *data, const struct resume_greeting *resume);
 int greeting_read(int fd, const struct session *session, struct frame_reader *reader, enum wire_type type,
                   struct endpoint *endpoint, struct private_data *data, struct resume_greeting *resume);
+/* As greeting_read(), for a frame that has been read. */
+int greeting_take(struct wire *wire, const struct session *session, enum wire_type type,
+                  struct endpoint *endpoint, struct private_data *data, struct resume_greeting *resume);
 
 /* A socket can be forwarded, so its two ends have no address in common. What is relayed stays sealed. */
 #define SOCKET_BINDING ((struct binding){"socket", sizeof "socket"})

@@ -9,10 +9,16 @@
 int channel_take_route(struct channel_control *control, const struct in6_addr *route)
 {
     struct connection *connection = &control->channel->connection;
+    struct endpoint local = control->local;
 
-    return connection->provider->take_route
-               ? connection->provider->take_route(connection, route, &control->local)
-               : 0;
+    if (!connection->provider->take_route)
+        return 0;
+
+    const int result = connection->provider->take_route(connection, route, &local);
+    runtime_lock(control->runtime);
+    control->local.nic = local.nic;
+    runtime_unlock(control->runtime);
+    return result;
 }
 
 int channel_connect(struct channel_control *control, const struct endpoint *peer, bool is_peal)

@@ -12,6 +12,7 @@
 
 #include "ring/base/clock.h"
 #include "runtime/connect/rails/rails.h"
+#include "runtime/connect/resume/farewell.h"
 #include "verbs/base/error.h"
 #include "verbs/os/random.h"
 
@@ -36,6 +37,7 @@ struct resumption {
     uint64_t peer_token[2];
     uint32_t attempt; /* the latest that was dialed, or admitted */
     struct timer deadline;
+    bool has_run_out;
     struct timer step; /* the limit on a flush, or the pause before dialing */
     int64_t pause_ns;
     void (*go_on)(struct handshake *handshake); /* of a client that waits */
@@ -50,8 +52,10 @@ static struct resumption *resumption_of(const struct channel_control *control)
 
 static void run_out(struct timer *timer)
 {
-    struct channel_control *control = container_of(timer, struct resumption, deadline)->control;
+    struct resumption *resumption = container_of(timer, struct resumption, deadline);
+    struct channel_control *control = resumption->control;
 
+    resumption->has_run_out = true;
     channel_control_lock_and_fail(control, load_relaxed(&control->channel->outage->cause));
 }
 
@@ -146,6 +150,21 @@ static void take_detached(struct resumption *resumption)
         let_client_go_on(resumption);
 }
 
+/* A goodbye can also be lost to a cut that comes just after it, so a listener's end keeps its farewell
+ * anyway. */
+static void bid_farewell(const struct resumption *resumption)
+{
+    const struct channel_control *control = resumption->control;
+    const int cause = load_relaxed(&control->channel->cause);
+
+    if (!control->connected || control->told_cause || cause == -ESHUTDOWN || cause == -EPIPE)
+        return;
+    if (!resumption->dial)
+        farewell_keep(control, resumption->token, resumption->peer_token);
+    else if (control->is_interrupted && !resumption->has_run_out)
+        farewell_take_to_listener(control, resumption->token, &resumption->params);
+}
+
 /* The events of one batch can have come only in this order, but for CONTROL_STOPPED. */
 static void take_events(struct channel_control *control, uint32_t events)
 {
@@ -162,6 +181,7 @@ static void take_events(struct channel_control *control, uint32_t events)
     if (events & CONTROL_STOPPED) {
         timer_cancel(&resumption->step);
         resumption->state = RESUMPTION_ENDED;
+        bid_farewell(resumption);
     }
     if (events & CONTROL_INTERRUPTED && resumption->state != RESUMPTION_ENDED)
         halt(resumption);
@@ -169,12 +189,6 @@ static void take_events(struct channel_control *control, uint32_t events)
         destroy(resumption);
     if (events & CONTROL_DETACHED)
         take_detached(resumption);
-}
-
-/* Whether the process at the address has shown that it does not have the channel. */
-static bool is_final(int result)
-{
-    return result == -ESTALE || result == -EACCES || result == -EPROTONOSUPPORT;
 }
 
 static void end_attempt(struct channel_control *control, int result)
@@ -191,8 +205,6 @@ static void end_attempt(struct channel_control *control, int result)
         resumption->state = RESUMPTION_UP;
         rails_start(control, resumption->token, resumption->peer_token, resumption->attempt);
         channel_control_lock_and_command(control, COMMAND_RESUME);
-    } else if (resumption->dial && is_final(result)) {
-        channel_control_lock_and_fail(control, -ECONNRESET);
     } else if (resumption->state == RESUMPTION_TRYING) {
         /* By mail, which waits for any job that is still connecting the QP. */
         resumption->state = RESUMPTION_LEAVING;
@@ -302,6 +314,48 @@ void resumption_await(struct channel_control *control, void (*go_on)(struct hand
         let_client_go_on(resumption);
 }
 
+static bool take_farewell(struct channel_control *control, const struct farewell *farewell)
+{
+    const bool is_proven = control && control->resumer && control->joined &&
+                           farewell_is_proven(farewell, resumption_of(control)->peer_token);
+
+    if (is_proven)
+        channel_control_lose_peer(control, farewell->is_orderly ? -ESHUTDOWN : -ECONNRESET);
+    return is_proven;
+}
+
+int resumption_hear_farewell(struct peal_runtime *runtime, struct wire *wire)
+{
+    struct farewell farewell = {0};
+
+    farewell_fields(wire, &farewell);
+    (void)take_farewell(channel_control_at(runtime, farewell.to), &farewell);
+    return refuse_stranger();
+}
+
+/*
+ * Without a farewell, the listener is another process. That is taken for the peer's successor only if it has
+ * proved the secret, when there is one, and if no control socket shows the peer to be alive. With a secret,
+ * only a sealed frame gives -ESTALE.
+ */
+void resumption_hear_refusal(struct channel_control *control, int result, const struct private_data *data)
+{
+    const bool lacks_channel =
+        result == -ESTALE || (!control->runtime->secret && (result == -EACCES || result == -EPROTONOSUPPORT));
+    struct farewell farewell = {0};
+    struct wire wire;
+
+    wire_start_decoding_bare(&wire, data->bytes, data->length);
+    farewell_fields(&wire, &farewell);
+    if (!take_farewell(control, &farewell) && lacks_channel && !control->carrier)
+        channel_control_lose_peer(control, -ECONNRESET);
+}
+
+uint32_t resumption_attempt(const struct channel_control *control)
+{
+    return control->resumer ? resumption_of(control)->attempt : 0;
+}
+
 int resumption_renew(struct channel_control *control)
 {
     struct connection *connection = &control->channel->connection;
@@ -316,13 +370,17 @@ int resumption_renew(struct channel_control *control)
         resumption_of(control)->state = RESUMPTION_TRYING;
         control->lacks_connection = false;
     }
-    runtime_lock(control->runtime);
-    control->handshaking = false;
-    runtime_unlock(control->runtime);
-    control->local.credits = 0;
-    if (result == 0 && (result = connection->provider->describe(connection, &control->local)) == 0 &&
+
+    struct endpoint local = control->local;
+    local.credits = 0;
+    if (result == 0 && (result = connection->provider->describe(connection, &local)) == 0 &&
         connection->provider->connection_publish)
         connection->provider->connection_publish(connection);
+    runtime_lock(control->runtime);
+    control->handshaking = false;
+    if (result == 0)
+        control->local = local;
+    runtime_unlock(control->runtime);
     /* A connection that is half made cannot be halted. */
     if (result < 0)
         channel_control_destroy_connection(control);

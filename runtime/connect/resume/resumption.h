@@ -25,5 +25,12 @@ int resumption_admit(struct peal_runtime *runtime, const struct endpoint *peer,
 /* Calls `go_on` once the old connection is gone, which may be at once, unless the handshake ends first. */
 void resumption_await(struct channel_control *control, void (*go_on)(struct handshake *handshake));
 
+/* Ends the channel that a farewell names, if the farewell is from its peer. Always gives -ESTALE. */
+int resumption_hear_farewell(struct peal_runtime *runtime, struct wire *wire);
+/* For a dialer that is not welcomed back. Ends the channel if that shows the peer's end to be gone. */
+void resumption_hear_refusal(struct channel_control *control, int result, const struct private_data *data);
+/* The number of the latest attempt to resume; or 0. */
+uint32_t resumption_attempt(const struct channel_control *control);
+
 /* Gives the channel a new connection to greet with, unless this is its first handshake. */
 int resumption_renew(struct channel_control *control);

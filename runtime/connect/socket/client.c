@@ -96,8 +96,11 @@ static void hear_welcome(struct watch *watch)
     if (!control->connected)
         private_data_keep(control, &data);
     loop_unwatch(dial->loop, watch);
-    if (result == 0 && (result = resumption_agree(control, &dial->peer, &resume)) == 0 &&
-        (result = channel_check_peer(control, &dial->peer)) == 0)
+    if (result == 0)
+        result = resumption_agree(control, &dial->peer, &resume);
+    if (result < 0 && control->connected)
+        resumption_hear_refusal(control, result, &data);
+    if (result == 0 && (result = channel_check_peer(control, &dial->peer)) == 0)
         result = handshake_connect(&dial->handshake, control, &dial->peer, true, connected);
     if (result != -EINPROGRESS)
         connected(&dial->handshake, result);

@@ -15,6 +15,11 @@ enum control_record_kind {
     CONTROL_RECORD_PAUSE,     /* the sender's end is moving, and has nothing in flight */
 };
 
+/* A JOIN has the number of its attempt to resume in the upper bits of its kind. */
+enum {
+    CONTROL_RECORD_KIND_BITS = 8,
+};
+
 /* Channels are named by their endpoints' addresses. */
 struct control_record {
     uint32_t kind; /* an enum control_record_kind, or one that a later release adds */
@@ -33,8 +38,7 @@ static inline void control_record_fields(struct wire *wire, struct control_recor
     wire_u32(wire, &record->from);
 }
 
-static inline struct control_record_bytes control_record_encode(enum control_record_kind kind, uint32_t to,
-                                                                uint32_t from)
+static inline struct control_record_bytes control_record_encode(uint32_t kind, uint32_t to, uint32_t from)
 {
     struct control_record_bytes encoded;
     struct wire wire;

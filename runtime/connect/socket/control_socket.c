@@ -7,6 +7,7 @@
 
 #include "ring/base/clock.h"
 #include "runtime/connect/handshake/handshake.h"
+#include "runtime/connect/resume/resumption.h"
 #include "runtime/connect/socket/control_record.h"
 #include "runtime/control/heartbeat.h"
 #include "verbs/base/error.h"
@@ -182,7 +183,13 @@ static void give_up(struct peer *peer)
     end(container_of(peer, struct control_socket, peer), -EHOSTDOWN);
 }
 
-static void take_join(struct control_socket *socket, uint32_t to, uint32_t from)
+static uint32_t join_kind(const struct channel_control *control)
+{
+    return resumption_attempt(control) << CONTROL_RECORD_KIND_BITS | CONTROL_RECORD_JOIN;
+}
+
+/* The JOIN of an earlier attempt can come late, on a socket that had stalled. */
+static void take_join(struct control_socket *socket, uint32_t kind, uint32_t to, uint32_t from)
 {
     struct channel_control *control = channel_control_at(socket->runtime, to);
 
@@ -190,7 +197,8 @@ static void take_join(struct control_socket *socket, uint32_t to, uint32_t from)
     const bool is_theirs =
         control && runtime_id_equal(&control->peer, &socket->peer.id) && control->peer_address == from;
     runtime_unlock(socket->runtime);
-    if (is_theirs && control->handshake && control->handshake->awaits_control_socket) {
+    if (is_theirs && kind == join_kind(control) && control->handshake &&
+        control->handshake->awaits_control_socket) {
         attach(socket, control);
         handshake_end(control->handshake, 0);
     } else if (is_theirs && control->resumer && control->connected && !control->has_halted) {
@@ -244,8 +252,8 @@ static void take(struct control_socket *socket, struct control_record record)
     socket->has_read = true;
     if (record.kind == CONTROL_RECORD_BEAT)
         socket->is_confirmed = true;
-    else if (record.kind == CONTROL_RECORD_JOIN)
-        take_join(socket, record.to, record.from);
+    else if (record.kind % (1U << CONTROL_RECORD_KIND_BITS) == CONTROL_RECORD_JOIN)
+        take_join(socket, record.kind, record.to, record.from);
     else if (record.kind == CONTROL_RECORD_RELAY)
         take_relayed(socket, record.to, record.from);
     else if (record.kind == CONTROL_RECORD_PAUSE)
@@ -339,7 +347,7 @@ int control_socket_open(struct channel_control *control, int *fd, enum control_s
 void control_socket_join(struct control_socket *socket, struct channel_control *control)
 {
     attach(socket, control);
-    say(socket, control_record_encode(CONTROL_RECORD_JOIN, control->peer_address, control->local.address));
+    say(socket, control_record_encode(join_kind(control), control->peer_address, control->local.address));
 }
 
 static void catch_up(struct channel_control *control)

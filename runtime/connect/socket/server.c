@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "runtime/connect/rails/rails.h"
+#include "runtime/connect/resume/farewell.h"
 #include "runtime/connect/resume/resumption.h"
 #include "runtime/connect/socket/control_socket.h"
 #include "runtime/connect/socket/socket.h"
@@ -204,8 +205,10 @@ static int admit_again(struct client *client, const struct connect_params *param
     struct channel_control *control = NULL;
     const int result = resumption_admit(params->runtime, &client->endpoint, &client->resume, &control);
 
-    if (result < 0)
+    if (result < 0) {
+        farewell_find(params->runtime, &client->resume, &client->reply);
         return result;
+    }
     client->watch.ready = left_unwelcomed;
     client->handshake = (struct handshake){.leave = leave};
     handshake_begin(&client->handshake, control, control->timeout_ns);
@@ -264,18 +267,9 @@ static void introduce(struct peal_listener *listener, int fd, struct session ses
     if (result == 0 && resume->attempt > 0)
         result = admit_again(client, &listener->params);
     if (result < 0)
-        reject(&client->caller, result, NULL);
+        reject(&client->caller, result, &client->reply);
     else if (resume->attempt == 0)
         connect_request_arrive(&client->caller);
-}
-
-/* Returns -EAGAIN if it has answered, as the HELLO is yet to come. */
-static int answer_challenge(struct new_client *new_client, const struct secret *secret)
-{
-    const int fd = new_client->pending.watch.fd;
-    struct wire wire;
-    const int result = frame_read(fd, &new_client->reader, WIRE_ANY, &wire);
-    return result < 0 ? result : session_send_answer(fd, &new_client->session, secret, SOCKET_BINDING, &wire);
 }
 
 static void hear_hello(struct pending_socket *pending)
@@ -287,15 +281,18 @@ static void hear_hello(struct pending_socket *pending)
     const struct session session = new_client->session;
     struct private_data data;
     struct endpoint endpoint;
-    struct resume_greeting resume = {0};
-    const int result = secret && !session.is_open
-                           ? answer_challenge(new_client, secret)
-                           : greeting_read(pending->watch.fd, &session, &new_client->reader, WIRE_HELLO,
-                                           &endpoint, &data, &resume);
+    struct resume_greeting resume;
+    struct wire wire;
+    int result = frame_read(pending->watch.fd, &new_client->reader, WIRE_ANY, &wire);
 
-    if (result == 0) {
+    if (result == 0 && wire.type == WIRE_FAREWELL)
+        result = resumption_hear_farewell(listener->params.runtime, &wire);
+    else if (result == 0 && secret && !session.is_open)
+        result = session_send_answer(pending->watch.fd, &new_client->session, secret, SOCKET_BINDING, &wire);
+    else if (result == 0 &&
+             (result = greeting_take(&wire, &session, WIRE_HELLO, &endpoint, &data, &resume)) == 0)
         introduce(listener, pending_socket_take(pending), session, &endpoint, &data, &resume);
-    } else if (result != -EAGAIN) {
+    if (result < 0 && result != -EAGAIN) {
         send_refusal(pending->watch.fd, NULL, result, NULL);
         pending_socket_close(pending);
     }

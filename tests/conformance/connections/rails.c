@@ -418,22 +418,65 @@ static int control_socket_of(const struct link *link)
     FAIL("the link has no control socket");
 }
 
+static uint32_t address_in_records(const struct end *end)
+{
+    return htonl((uint32_t)(end->channel.id >> 32 << 16) | (uint16_t)end->channel.id);
+}
+
 /* The records are those of docs/formats.md. Unsealed, they would say that the first rail has stopped. */
-Test(rails, a_frame_that_the_peer_did_not_seal_ends_the_channel)
+static void send_unsealed_frame(const struct link *link, int fd)
 {
     uint32_t records[(PEAL_ENDPOINT_MAX + 32) / 4][3];
+
+    for (size_t i = 0; i < COUNT_OF(records); i++) {
+        records[i][0] = htonl(6);
+        records[i][1] = address_in_records(&link->b);
+        records[i][2] = htonl(i == 0 || i == 4 ? 0x04010100 : 0);
+    }
+    CHECK_EQ(send(fd, records, sizeof records, 0), sizeof records);
+}
+
+Test(rails, a_frame_that_the_peer_did_not_seal_ends_the_channel)
+{
     struct link link;
 
     NEEDS_TWO_DEVICES();
     LINK_OPEN(&link, NULL, .flags = 0);
     await_rails(&link, BOTH_RAILS);
-    for (size_t i = 0; i < COUNT_OF(records); i++) {
-        records[i][0] = htonl(6);
-        records[i][1] = htonl((uint32_t)(link.b.channel.id >> 32 << 16) | (uint16_t)link.b.channel.id);
-        records[i][2] = htonl(i == 0 || i == 4 ? 0x04010100 : 0);
-    }
-    CHECK_EQ(send(control_socket_of(&link), records, sizeof records, 0), sizeof records);
+    send_unsealed_frame(&link, control_socket_of(&link));
     EXPECT(&link.b, PEAL_CLOSED, -EPROTO);
+    link_close(&link);
+}
+
+/* It comes on the old control socket while the listener awaits the next, and is followed by a stale frame. */
+Test(rails, the_join_of_an_earlier_handshake_is_not_taken_for_that_of_the_next)
+{
+    uint32_t qps[QPS_MAX];
+    struct nic_qp_info info;
+    struct link link;
+
+    NEEDS_TWO_DEVICES();
+    LINK_OPEN(&link, NULL, .flags = 0);
+    await_rails(&link, BOTH_RAILS);
+    const int old_socket = control_socket_of(&link);
+    const uint32_t join[] = {htonl(2), address_in_records(&link.b), address_in_records(&link.a)};
+    CHECK_EQ(nic_control()->list_qps(qps, QPS_MAX), 6);
+    OK(nic_control()->hold(NIC_ALL, NIC_HOLD_NEIGHBOUR));
+    OK(nic_control()->raise_event(qps[0], IBV_EVENT_QP_FATAL));
+    AWAIT(counters_of(NIC_ALL).held_neighbours == 1, end_step(&link.a));
+    CHECK_EQ(nic_control()->list_qps(qps, QPS_MAX), 2);
+    OK(nic_control()->hold(qps[0], NIC_HOLD_NEIGHBOUR));
+    OK(nic_control()->release(NIC_ALL, NIC_HOLD_NEIGHBOUR));
+    AWAIT(nic_control()->describe_qp(qps[1], &info) == 0 && info.attr.qp_state == IBV_QPS_RTS &&
+              counters_of(NIC_ALL).held_neighbours == 1,
+          end_step(&link.a));
+
+    CHECK_EQ(send(old_socket, join, sizeof join, 0), sizeof join);
+    send_unsealed_frame(&link, old_socket);
+    EXPECT(&link.b, PEAL_INTERRUPTED, -ECONNABORTED);
+    EXPECT_NOTHING(&link.b);
+    OK(nic_control()->release(qps[0], NIC_HOLD_NEIGHBOUR));
+    check_traffic(&link, 26);
     link_close(&link);
 }
 

@@ -195,7 +195,7 @@ Test(resuming, when_the_time_runs_out_it_ends_with_its_position)
 
 Test(resuming, a_new_process_at_the_address_ends_it_at_once)
 {
-    const char *const secrets[][2] = {{NULL, NULL}, {SECRET, SECRET}, {SECRET, OTHER_SECRET}, {SECRET, NULL}};
+    const char *const secrets[][2] = {{NULL, NULL}, {NULL, SECRET}, {SECRET, SECRET}};
 
     NEEDS_NETWORK();
     for (size_t i = 0; i < COUNT_OF(secrets); i++) {
@@ -217,6 +217,78 @@ Test(resuming, a_new_process_at_the_address_ends_it_at_once)
         peal_close(successor.runtime);
         link_close(&link);
     }
+}
+
+static void expect_to_outlast_stranger(struct link *link, const char *secret)
+{
+    struct end stranger = END(RESUMES, .secret_file = secret_file_with(secret));
+
+    listen_at(&stranger, link->address, NULL);
+    /* That is longer than any pause between attempts. */
+    for (const int64_t end_ns = test_now_ns() + 150 * PEAL_MILLISECOND; test_now_ns() < end_ns;)
+        EXPECT_NOTHING(&link->a);
+    peal_close(stranger.runtime);
+    listen_at(&link->b, link->address, &link->listener);
+    OK(send_number(&link->a, 1, PEAL_QUIET));
+    expect_number_amid_outages(&link->b, 1);
+    link_close(link);
+}
+
+Test(resuming, a_process_without_the_secret_cannot_end_it)
+{
+    const char *const secrets[] = {OTHER_SECRET, NULL};
+
+    NEEDS_NETWORK();
+    for (size_t i = 0; i < COUNT_OF(secrets); i++) {
+        struct link link;
+
+        LINK_OPEN(&link, NULL, RESUMES, .secret_file = secret_file_with(SECRET));
+        link_take_down(&link);
+        expect_to_outlast_stranger(&link, secrets[i]);
+    }
+}
+
+/* The closing end's only slot is free again, and taken, before its peer can be told. */
+Test(resuming, a_close_during_an_outage_is_told_once_the_way_is_back)
+{
+    NEEDS_NETWORK();
+    for (int way = 0; way < 8; way++) {
+        const bool drops_a_send = way & 2;
+        struct link link;
+        struct end *closer = way & 1 ? &link.a : &link.b;
+        struct peal_channel next;
+
+        LINK_OPEN(&link, NULL, RESUMES, .max_channels = 1,
+                  .secret_file = secret_file_with(way & 4 ? SECRET : NULL));
+        link_take_down(&link);
+        const int64_t ticket = drops_a_send ? OK(send_number(closer, 1, 0)) : 0;
+        peal_flush(closer->queue);
+        OK(peal_disconnect(closer->runtime, closer->channel, drops_a_send ? 0 : PEAL_FOREVER));
+        CHECK(!drops_a_send || WAIT(closer, ticket).flags == PEAL_NEVER_SENT);
+        EXPECT(closer, PEAL_CLOSED, drops_a_send ? -ECANCELED : 0);
+        AWAIT(peal_prepare(closer->runtime, PEAL_CHANNEL_OPTIONS(.transport.resume_timeout_ns = -1), &next) ==
+                  0,
+              end_step(closer));
+
+        listen_at(&link.b, link.address, &link.listener);
+        EXPECT(closer->peer, PEAL_CLOSED, drops_a_send ? -ECONNRESET : -ESHUTDOWN);
+        link_close(&link);
+    }
+}
+
+/* The listener's poller is not stepped, so the channel cannot resume first. */
+Test(resuming, a_runtime_that_closes_during_an_outage_tells_a_listener_that_it_can_reach)
+{
+    struct link link;
+
+    NEEDS_NETWORK();
+    LINK_OPEN(&link, &(struct variant){.direct = true}, RESUMES);
+    link.a.peer = link.b.peer = NULL;
+    CHECK(cut_connections_to(link.address) > 0);
+    expect_interruption(&link.a);
+    peal_close(link.a.runtime);
+    CHECK_EQ(next_but_outages(&link.b).status, -ESHUTDOWN);
+    peal_close(link.b.runtime);
 }
 
 Test(resuming, a_refused_request_ends_the_channel)
@@ -409,6 +481,83 @@ Test(resuming, connections_that_carry_nothing_do_not_stop_the_clock)
     CHECK_EQ(WAIT(&link.a, ticket).flags, PEAL_MAY_ARRIVE);
     CHECK_EQ(NEXT(&link.a).kind, PEAL_CLOSED);
     CHECK_EQ(end_info(&link.a).resumes, 0);
+    link_close(&link);
+}
+
+/* Each new QP carries its credit update, and so resumes. */
+Test(resuming, a_request_that_always_times_out_ends_the_channel)
+{
+    struct nic_settings settings;
+    struct link link;
+
+    NEEDS_MODEL();
+    LINK_OPEN(&link, NULL,
+              .transport = {.resume_timeout_ns = 10 * GLANCE_NS, .ack_timeout_ns = PEAL_MILLISECOND});
+    nic_control()->get_settings(&settings);
+    settings.drop_empty_packets = true;
+    OK(nic_control()->set_settings(&settings));
+
+    const int64_t start_ns = test_now_ns();
+    const int64_t ticket = OK(peal_send_copy(link.a.queue, link.a.channel, NULL, 0, 0, 0));
+    const struct peal_completion lost = WAIT(&link.a, ticket);
+    CHECK(test_now_ns() - start_ns >= 10 * GLANCE_NS);
+    CHECK(lost.status < 0 && lost.flags == PEAL_MAY_ARRIVE);
+    CHECK_EQ(next_but_outages(&link.a).status, -ETIMEDOUT);
+    CHECK_EQ(next_but_outages(&link.b).kind, PEAL_CLOSED);
+    link_close(&link);
+}
+
+Test(resuming, outages_that_each_catch_another_operation_do_not_add_up)
+{
+    struct link link;
+
+    NEEDS_MODEL();
+    LINK_OPEN(&link, NULL, .transport.resume_timeout_ns = PEAL_SECOND);
+    for (uint32_t cuts = 1; cuts <= 3; cuts++) {
+        uint32_t qps[2];
+
+        test_sleep(cuts == 3 ? PEAL_SECOND : 0);
+        CHECK_EQ(nic_control()->list_qps(qps, 2), 2);
+        for (size_t i = 0; i < 2; i++)
+            OK(nic_control()->fail_request(qps[i], 1, MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR));
+        DONE(&link.a, send_number(&link.a, cuts, 0));
+        await_resumes(&link, cuts);
+    }
+    link_close(&link);
+}
+
+/* The control socket outlives the QP, and shows that the peer's process does too. */
+Test(resuming, another_process_cannot_end_it_while_the_peer_shows_life)
+{
+    struct link link;
+
+    NEEDS_MODEL();
+    LINK_OPEN(&link, NULL, RESUMES);
+    peal_listener_close(link.listener);
+    OK(nic_control()->raise_event(dialers_qp(), IBV_EVENT_QP_FATAL));
+    expect_interruption(&link.a);
+    expect_to_outlast_stranger(&link, NULL);
+}
+
+/* Each PSN is random, so one that comes with another QP's number was read in the middle of a change. */
+Test(resuming, the_verbs_endpoint_is_that_of_one_qp)
+{
+    struct peal_verbs_endpoint last = {.size = sizeof last}, now = last;
+    struct link link;
+
+    NEEDS_MODEL();
+    LINK_OPEN(&link, NULL, RESUMES);
+    OK(peal_endpoint_verbs(link.a.runtime, link.a.channel, &last));
+    for (uint32_t cuts = 1; cuts <= 100; cuts++, last = now) {
+        CHECK(cut_connections_to(link.address) > 0);
+        for (const int64_t end_ns = test_now_ns() + PATIENCE_NS; test_now_ns() < end_ns;)
+            if (peal_endpoint_verbs(link.a.runtime, link.a.channel, &now) < 0 || now.psn != last.psn ||
+                now.qp_number != last.qp_number)
+                break;
+        CHECK(now.qp_number != last.qp_number);
+        await_resumes(&link, cuts);
+        OK(peal_endpoint_verbs(link.a.runtime, link.a.channel, &now));
+    }
     link_close(&link);
 }
 

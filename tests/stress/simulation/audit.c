@@ -100,6 +100,8 @@ void audit(void)
         for (const struct stream *stream = end->streams; stream < end->streams + STREAMS; stream++)
             if (stream->queue)
                 audit_stream(stream);
+    for (EACH_END(end))
+        cuts_audit(end);
     for (EACH_MEMORY(memory))
         audit_memory(memory);
 }

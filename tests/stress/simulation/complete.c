@@ -147,7 +147,7 @@ static const struct op *take_event(const struct queue *queue, const struct peal_
         return take_message(end, event, event->data);
     }
 
-    if (event->kind == PEAL_INTERRUPTED || event->kind == PEAL_RESUMED)
+    if (world.has_cuts && event->kind != PEAL_ACCEPTED && event->kind != PEAL_CONNECTED)
         cuts_take_event(end, event);
     if (world.has_cuts && event->kind != PEAL_CLOSED)
         return NULL;

@@ -46,6 +46,7 @@ static int dial(struct end ends[2], const struct peal_channel_options options[2]
         MUST(peal_listen(server->runtime, address_of(server), NULL, &server->listener));
     running->process = ends[0].node->index;
     ends[0].stage = STAGE_LIVE;
+    ends[0].has_dialed = true;
     if ((result = peal_connect_async(ends[0].node->runtime, address_of(server), &options[0],
                                      &ends[0].channel)) == -ENOSPC)
         return 0;
@@ -76,17 +77,47 @@ bool cuts_connect(struct end ends[2], const struct peal_channel_options options[
     return count == 2;
 }
 
+/* Only a dialer's goodbye can be lost, and only on a connection that it took to be sound. */
+static void take_close(struct end *end, int status)
+{
+    struct peal_channel_info info = {.size = sizeof info};
+
+    end->final_status = status;
+    end->must_be_heard = status == 0 && (!end->has_dialed ||
+                                         (end->is_interrupted &&
+                                          peal_channel_info(end->node->runtime, end->channel, &info) == 0 &&
+                                          info.resumes == end->resumes));
+}
+
+void cuts_audit(const struct end *end)
+{
+    if (!end->must_be_heard || !end->is_ready || end->node->is_dead || end->peer->excuses ||
+        excuses_of(end) & ~(unsigned)(EXCUSE_CLOSED | EXCUSE_DRAINING))
+        return;
+    REQUIRE(end->peer->final_status == -ESHUTDOWN || end->peer->final_status == -EPIPE,
+            "closing: end %u closed in order, and its peer ended with %d", end->id, end->peer->final_status);
+    census->closes_in_outages += end->is_interrupted;
+}
+
 void cuts_take_event(struct end *end, const struct peal_completion *event)
 {
     const bool is_interruption = event->kind == PEAL_INTERRUPTED;
 
+    if (event->kind == PEAL_CLOSED) {
+        take_close(end, event->status);
+        return;
+    }
     TRACE("end %u %s", end->id, is_interruption ? "is interrupted" : "has resumed");
-    REQUIRE(world.has_cuts && end->is_interrupted != is_interruption &&
+    REQUIRE((is_interruption || event->kind == PEAL_RESUMED) && end->is_interrupted != is_interruption &&
                 (event->status < 0) == is_interruption,
             "resuming: end %u has an event of kind %u out of turn, or with the status %d", end->id,
             event->kind, event->status);
     end->is_interrupted = is_interruption;
+    end->resumes += !is_interruption;
     census->resumes += !is_interruption;
+    if (is_interruption && end->receiver && end->is_ready && world.phase == PHASE_CHAOS &&
+        world.arrivals_wanted + world.is_dense == 0 && one_in(8))
+        end_disconnect(end, one_in(2) ? EXCUSE_CLOSED : EXCUSE_DRAINING);
 }
 
 void cuts_consume(struct op *write)

@@ -29,7 +29,7 @@ static void look_after(struct end *end)
     if (end->is_muted &&
         (peal_channel_info(end->node->runtime, end->channel, &info) < 0 || info.state == PEAL_CHANNEL_CLOSED))
         end->stage = STAGE_ENDED;
-    else if (world.nic && end->peer->stage == STAGE_ENDED && !end->disconnects)
+    else if (world.nic && !world.has_cuts && end->peer->stage == STAGE_ENDED && !end->disconnects)
         end_disconnect(end, EXCUSE_BEREAVED);
 }
 
@@ -148,12 +148,12 @@ static void demand(bool (*condition)(void), const char *complaint)
     }
 }
 
-/* A peer that dies, or closes while it is cut off, cannot say so. */
+/* A peer that dies cannot say so, and a cut can take the goodbye of one that has dialed. */
 static bool any_waits_in_vain(void)
 {
     for (EACH_END(end))
-        if (end->peer->node->is_dead ||
-            (end->is_interrupted && end->stage != STAGE_ENDED && end->peer->stage >= STAGE_ENDING))
+        if (end->peer->node->is_dead || (end->is_interrupted && end->stage != STAGE_ENDED &&
+                                         end->peer->stage >= STAGE_ENDING && end->peer->has_dialed))
             return true;
     return false;
 }

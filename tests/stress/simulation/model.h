@@ -167,7 +167,11 @@ struct end {
 
     bool is_ready; /* the workers may use it */
     bool is_interrupted;
-    bool is_muted; /* its queue was closed */
+    bool has_dialed;
+    bool must_be_heard; /* it has closed in order, and no cut can keep that from its peer */
+    int final_status;   /* of its PEAL_CLOSED */
+    uint32_t resumes;   /* that it has been told of */
+    bool is_muted;      /* its queue was closed */
     enum stage stage;
     unsigned excuses;
     int64_t overdue_ns; /* from when its frozen poller may be taken for dead; or 0 */
@@ -357,6 +361,7 @@ bool cuts_connect(struct end ends[2], const struct peal_channel_options options[
 void cuts_take_event(struct end *end, const struct peal_completion *event);
 /* For each operation up to a message that has arrived. A write that is repeated later will show. */
 /* A QP that is made or destroyed is progress, or the clock would race while lanes come and go. */
+void cuts_audit(const struct end *end);
 void cuts_note_qps(void);
 /* Counts how an operation has found the rails. */
 void cuts_note_success(const struct op *op);

@@ -1,5 +1,5 @@
 # Builds the programs that count instructions and bus traffic. They are not in perf/ because they step the lab's NIC.
-.PHONY: bench-bus bench-counts bench-profile bench-count-programs
+.PHONY: bench-bus bench-counts bench-cuts bench-profile bench-count-programs
 
 # A sanitizer's build has no use for them.
 perf-tests: $(if $(findstring -fsanitize,$(CFLAGS)),,bench-programs bench-count-programs $(BENCH)/peal-bus)
@@ -25,3 +25,6 @@ bench-bus: $(BENCH)/peal-bus $(NIC_LIBRARY) ## only what crosses the bus for eac
 
 bench-profile: bench-count-programs ## instructions by function, for ROWS=mlx5-1 or any other count
 	@PEAL_BUILD=$(BUILD) tests/tools/bench/counts.sh --profile $(or $(BENCH_ROWS),mlx5-1)
+
+bench-cuts: $(BUILD)/tests/faults-cuts ## the pause of a tcp channel that resumes, over a thousand cuts
+	@PEAL_TEST_PROVIDER=tcp $< 1000
