@@ -207,8 +207,6 @@ static void take_events(struct channel_control *control, uint32_t events)
         runtime_unlock(control->runtime);
     } else if (events & CONTROL_AT_REST && !control->resumer) {
         hand_over(control);
-    } else if (events & CONTROL_AT_REST && !(events & CONTROL_INTERRUPTED) && control->carrier) {
-        control->carrier->ask_to_pause(control);
     }
 }
 

@@ -485,7 +485,7 @@ void channel_take_commands(struct mailbox_message *message)
         channel->pool_share.is_over = true;
     if (channel->outage)
         take_outage_commands(channel, commands);
-    if (commands & (COMMAND_MOVE | COMMAND_PAUSE))
+    if (commands & (COMMAND_MOVE | COMMAND_PAUSE | COMMAND_REST))
         pause_take_commands(channel, commands);
     if (commands & COMMAND_GIVE_UP && channel->phase == PHASE_STOPPED) {
         channel->drops_operations |= has_unfinished_operations(channel);

@@ -5,6 +5,7 @@
  * A provider with prepare_move() agrees that with its peer, and keeps the connection. Any other connection is
  * cut, and the channel resumes with the next. A NIC cannot tell whether an atomic in flight was applied, so
  * there the end that moves lets its requests finish, and then asks the other end to do the same and to cut.
+ * A channel with rails goes to a faster one in the same way, which its listener's end begins.
  */
 #include "pollers/poller/pass.h"
 
@@ -19,6 +20,8 @@ void pause_take_commands(struct channel *channel, uint32_t commands)
         channel->destination = load_relaxed(&channel->commanded_destination);
     if (commands & COMMAND_PAUSE && channel->phase != PHASE_INTERRUPTED)
         channel->outage->peer_would_move = true;
+    if (commands & COMMAND_REST && channel->phase != PHASE_INTERRUPTED)
+        channel->outage->must_rest = true;
     channel_add_stalls(channel, STALL_PAUSE);
 }
 
@@ -61,7 +64,7 @@ static bool advance_to_cut(struct channel *channel)
         channel->pause = PAUSE_FINISHING;
     }
     if (!channel->connection.provider->cpu_moves_bytes) {
-        if (channel_has_in_flight(channel))
+        if (channel_has_in_flight(channel) || (channel->rails && rails_have_in_flight(channel->rails)))
             return false;
         if (!outage->peer_would_move) {
             tell_once_at_rest(channel);
@@ -80,5 +83,6 @@ bool pause_advance(struct channel *channel)
         return false;
     if (!channel->outage)
         return advance_provider(channel);
-    return (!channel->destination && !channel->outage->peer_would_move) || advance_to_cut(channel);
+    return (!channel->destination && !channel->outage->peer_would_move && !channel->outage->must_rest) ||
+           advance_to_cut(channel);
 }

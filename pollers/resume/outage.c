@@ -69,7 +69,7 @@ void outage_begin(struct channel *channel, int cause)
     if (channel->phase != PHASE_INTERRUPTED) {
         channel->drain_waits = channel->phase == PHASE_DRAINING;
         outage->stage = OUTAGE_FLUSHING;
-        outage->peer_would_move = false;
+        outage->peer_would_move = outage->must_rest = false;
         channel->pause = PAUSE_NONE;
         channel_stop_posting(channel, PHASE_INTERRUPTED);
         if (connection->provider->stop)

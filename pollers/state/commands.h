@@ -26,7 +26,8 @@ enum command {
     COMMAND_RAILS = 1 << 18,  /* a lane has stopped at both ends, or none is worth waiting for any more */
     COMMAND_MOVE = 1 << 19,   /* to `commanded_destination`: see pollers/move/pause.c */
     COMMAND_PAUSE = 1 << 20,  /* the peer is moving: finish what is in flight, and then cut the connection */
-    COMMAND_FINISH = 1 << 21, /* the connection is destroyed. No command may follow this */
+    COMMAND_REST = 1 << 21,   /* finish what is in flight, so that the peer can cut the connection */
+    COMMAND_FINISH = 1 << 22, /* the connection is destroyed. No command may follow this */
 };
 
 /* From the poller to the control thread, in channel_control_take_events(). */
@@ -45,6 +46,6 @@ enum control_event {
     CONTROL_DETACHED = 1 << 11,
     CONTROL_AGAIN = 1 << 12,   /* from the runtime to itself: handle the events that were put off */
     CONTROL_TEND = 1 << 13,    /* call the provider's tend() */
-    CONTROL_AT_REST = 1 << 14, /* it is to move, and has nothing in flight */
+    CONTROL_AT_REST = 1 << 14, /* it is to move or to rest, and has nothing in flight */
     CONTROL_STAYING = 1 << 15, /* its connection cannot get to the new poller */
 };

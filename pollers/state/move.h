@@ -53,7 +53,7 @@ static inline uint32_t region_bit(uint32_t slot)
     return UINT32_C(1) << slot % 32;
 }
 
-/* In pause.c, on the poller. For COMMAND_MOVE and COMMAND_PAUSE. */
+/* In pause.c, on the poller. For COMMAND_MOVE, COMMAND_PAUSE and COMMAND_REST. */
 RARE void pause_take_commands(struct channel *channel, uint32_t commands);
 /* Moves a channel with STALL_PAUSE on, if it can. Returns true once there is nothing more to do. */
 RARE bool pause_advance(struct channel *channel);

@@ -20,6 +20,7 @@ struct outage {
     uint8_t stage;
     bool is_unproven;     /* the new connection has yet to carry anything */
     bool peer_would_move; /* and has asked this end to cut the connection, once that is at rest */
+    bool must_rest;       /* COMMAND_REST has come, on this connection */
     bool event_is_out[2];
     uint8_t next_event;  /* 0 for PEAL_INTERRUPTED, 1 for PEAL_RESUMED */
     uint8_t events_owed; /* that many, by turns */

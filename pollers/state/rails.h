@@ -69,6 +69,14 @@ static inline struct rail *rail_of(struct rails *rails, uint32_t domain)
     return &rails->each[domain - 1];
 }
 
+static inline bool rails_have_in_flight(const struct rails *rails)
+{
+    for (uint32_t i = 0; i < rails->count; i++)
+        if (rails->each[i].unfinished > 0)
+            return true;
+    return false;
+}
+
 /* Whether an operation can be followed by the read that shows it to be in the peer's memory. */
 static inline bool terms_let_read(const struct terms *terms)
 {

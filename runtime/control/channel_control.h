@@ -28,7 +28,11 @@ struct resumer {
     void (*interrupt)(struct channel_control *control, int cause); /* under the runtime's lock */
     void (*end_attempt)(struct channel_control *control,
                         int result); /* the first handshake has succeeded, or a later one ended */
-    bool dials;                      /* and is not dialed */
+    /* For the end that dials. Replaces a sound connection, with nothing in flight, if the listener admits
+     * that. */
+    void (*replace)(struct channel_control *control);
+    bool peer_has_paused; /* the last connection is cut by agreement, and has not failed */
+    bool dials;           /* and is not dialed */
 };
 
 /* Moves a channel to another poller: see runtime/move.c. Control thread. */

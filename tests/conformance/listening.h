@@ -1,6 +1,9 @@
 /* What the tests of connecting through an address share. PEAL_TEST_ADDRESS may name one, with port 0. */
 #pragma once
 
+#include <stdio.h>
+#include <unistd.h>
+
 #include "tests/conformance/common.h"
 
 #define SAYS(text) .private_data = (text), .private_length = sizeof(text)
@@ -45,4 +48,28 @@ static inline void connect_through(struct end *client, struct end *server, struc
     DIAL(client, listener, .tag = 0);
     EXPECT(client, PEAL_CONNECTED, 0);
     server->channel = EXPECT(server, PEAL_ACCEPTED, 0).channel;
+}
+
+/* A loopback address that no other test has, so that none takes the port while its listener is closed. */
+static inline const char *own_address(void)
+{
+    static char address[64];
+    const char *host = strstr(test_address(), "127.0.0.1:");
+    const int pid = getpid();
+
+    if (!host)
+        return test_address();
+    snprintf(address, sizeof address, "%.*s127.%d.%d.%d:0", (int)(host - test_address()), test_address(),
+             1 + (pid >> 16), pid >> 8 & 255, pid & 255);
+    return address;
+}
+
+static inline struct peal_completion next_but_outages(struct end *end)
+{
+    struct peal_completion completion;
+
+    do
+        completion = NEXT(end);
+    while (completion.kind == PEAL_INTERRUPTED || completion.kind == PEAL_RESUMED);
+    return completion;
 }

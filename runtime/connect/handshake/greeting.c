@@ -44,6 +44,7 @@ static void resume_fields(struct wire *wire, struct resume_greeting *resume)
     wire_u64(wire, &resume->token[1]);
     wire_u32(wire, &resume->attempt);
     wire_u32(wire, &resume->to);
+    wire_u8(wire, &resume->is_early);
     wire_u32(wire, &tally->messages);
     wire_u32(wire, &tally->atomics);
     for (size_t i = 0; i < RESULTS_KEPT; i++)

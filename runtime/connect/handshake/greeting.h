@@ -34,6 +34,7 @@ struct resume_greeting {
     uint64_t token[2]; /* random, and the same in each greeting of one end; the first word is not 0 */
     uint32_t attempt;  /* counts the client's attempts to resume; 0 in the first handshake */
     uint32_t to;       /* the address of the other end's channel, once that is known */
+    uint8_t is_early;  /* the client still has its connection, and sends another HELLO once it has not */
     struct tally tally;
     struct rails_greeting rails;
 };

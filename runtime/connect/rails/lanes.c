@@ -175,16 +175,22 @@ static void forget(struct channel_control *control)
     }
 }
 
-/* Short operations belong on the fastest rail, unless the application has named their domain. */
-static void consider_changing_to(struct railing *railing, uint32_t index)
+/* Short operations belong on the fastest rail. The listener may be closed for good, so the pauses only grow.
+ */
+static void consider_changing(struct timer *timer)
 {
+    struct railing *railing = container_of(timer, struct railing, change);
     struct channel_control *control = railing->control;
 
-    if (!railing->dials || railing->params->options.domain ||
-        railing_speed_mbps(railing, index) <= railing_speed_mbps(railing, control->local.domain - 1))
-        return;
-    railing->is_changing_rail = true;
-    channel_control_lose_carrier(control, -ECONNABORTED);
+    for (uint32_t i = 0; i < railing->count; i++) {
+        if (railing->lanes[i].is_proven &&
+            railing_speed_mbps(railing, i) > railing_speed_mbps(railing, control->local.domain - 1)) {
+            railing->change_pause_ns = MAX(2 * railing->change_pause_ns, SHORTEST_PAUSE_NS);
+            timer_start(&control->runtime->loop, timer, railing->change_pause_ns, consider_changing);
+            control->resumer->replace(control);
+            return;
+        }
+    }
 }
 
 static void heed(struct channel_control *control, uint32_t events)
@@ -207,7 +213,9 @@ static void heed(struct channel_control *control, uint32_t events)
         railing->pause_ns = 0;
         stop_waiting(&railing->patience);
     }
-    consider_changing_to(railing, index_of(lane));
+    railing->change_pause_ns = 0;
+    if (railing->dials && !railing->params->options.domain)
+        timer_start(&control->runtime->loop, &railing->change, 0, consider_changing);
 }
 
 static void leave(struct handshake *handshake, int result)
@@ -375,6 +383,7 @@ void lanes_close(struct railing *railing)
     railing->is_open = false;
     timer_cancel(&railing->patience);
     timer_cancel(&railing->retry);
+    timer_cancel(&railing->change);
     if (railing->pins_channel || !has_lanes(railing))
         return;
     railing->pins_channel = true;

@@ -34,7 +34,6 @@ struct railing {
     uint32_t proven_pairs;        /* a bit for each rail that has ever reached its partner */
     uint32_t failed_pairs;        /* and for each that has failed since partners last changed */
     int64_t failed_ns[RAILS_MAX]; /* when it last failed; 0 once it has worked again */
-    bool is_changing_rail;        /* the channel was interrupted only to go to a faster rail */
 
     /* While the channel has a connection. */
     bool is_open;
@@ -47,6 +46,8 @@ struct railing {
     struct timer patience; /* of operations that wait for lanes */
     struct timer retry;
     int64_t pause_ns;
+    struct timer change; /* to a faster rail, should the last try have failed */
+    int64_t change_pause_ns;
     struct lane lanes[RAILS_MAX];
 };
 

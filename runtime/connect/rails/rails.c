@@ -32,7 +32,7 @@ static void heed(struct channel_control *control, uint32_t events)
         lanes_note_proof(railing, control->local.domain - 1);
     if (events & (CONTROL_INTERRUPTED | CONTROL_STOPPED))
         lanes_close(railing);
-    if (events & CONTROL_INTERRUPTED && !railing->is_changing_rail &&
+    if (events & CONTROL_INTERRUPTED && !control->resumer->peer_has_paused &&
         load_relaxed(&control->channel->outage->cause) != -ECONNRESET)
         rails_note_failure(control);
 }
@@ -199,7 +199,6 @@ int rails_move(struct channel_control *control)
         return refuse(EPROTO, "the peer asks for rail %u of %u", number, railing->count);
 
     const struct domain *domain = railing_domain(railing, number - 1);
-    railing->is_changing_rail = false;
     if (domain->provider->is_down(domain))
         return refuse(ENETDOWN, "the port of rail %u, on %s, is down", number, domain_name(domain));
     if (number == control->local.domain)

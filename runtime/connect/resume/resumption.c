@@ -4,6 +4,10 @@
  *
  * The end that dialed the first time dials again, and makes the usual handshake. Each end destroys its old
  * connection before it greets, so both tallies are final, and nothing of the old connection can land later.
+ *
+ * To replace a sound connection, the dialer first sends an *early* HELLO. Once that is admitted, the
+ * handshake needs the listener no more, and only then do the ends finish what is in flight, cut, and go on
+ * with it.
  */
 #include "runtime/connect/resume/resumption.h"
 
@@ -82,6 +86,16 @@ static void dial_again(struct timer *timer)
         pause_and_dial(resumption);
 }
 
+static void replace(struct channel_control *control)
+{
+    struct resumption *resumption = resumption_of(control);
+
+    if (resumption->state != RESUMPTION_UP || control->handshake || control->is_interrupted)
+        return;
+    resumption->attempt++;
+    (void)resumption->dial(&resumption->params, control, NULL);
+}
+
 /* A connection that is not the poller's yet shows its failure once it is. */
 static void interrupt(struct channel_control *control, int cause)
 {
@@ -106,8 +120,10 @@ static void halt(struct resumption *resumption)
     if (!resumption->deadline.expire)
         timer_start(&runtime->loop, &resumption->deadline,
                     resumption->params.options.transport.resume_timeout_ns, run_out);
-    if (!resumption->dial && !control->handshake && control->carrier)
+    if (!resumption->dial && !resumption->go_on && control->carrier)
         control->carrier->call_back(control);
+    if (resumption->dial && control->handshake && !control->resumer->peer_has_paused)
+        handshake_end(control->handshake, refuse(ECONNABORTED, "the connection has failed meanwhile"));
 }
 
 static void destroy(struct resumption *resumption)
@@ -144,7 +160,7 @@ static void take_detached(struct resumption *resumption)
         return;
     }
     resumption->state = RESUMPTION_IDLE;
-    if (resumption->dial)
+    if (resumption->dial && !control->handshake)
         pause_and_dial(resumption);
     else
         let_client_go_on(resumption);
@@ -183,6 +199,9 @@ static void take_events(struct channel_control *control, uint32_t events)
         resumption->state = RESUMPTION_ENDED;
         bid_farewell(resumption);
     }
+    if ((events & (CONTROL_AT_REST | CONTROL_INTERRUPTED | CONTROL_STOPPED)) == CONTROL_AT_REST &&
+        control->carrier)
+        control->carrier->ask_to_pause(control);
     if (events & CONTROL_INTERRUPTED && resumption->state != RESUMPTION_ENDED)
         halt(resumption);
     if (events & CONTROL_FLUSHED && resumption->state != RESUMPTION_ENDED)
@@ -203,6 +222,7 @@ static void end_attempt(struct channel_control *control, int result)
             rails_start(control, resumption->token, resumption->peer_token, 0);
     } else if (result == 0) {
         resumption->state = RESUMPTION_UP;
+        control->resumer->peer_has_paused = false;
         rails_start(control, resumption->token, resumption->peer_token, resumption->attempt);
         channel_control_lock_and_command(control, COMMAND_RESUME);
     } else if (resumption->state == RESUMPTION_TRYING) {
@@ -211,7 +231,7 @@ static void end_attempt(struct channel_control *control, int result)
         rails_note_failure(control);
         mailbox_flags_send(&control->runtime->loop.mailbox, &control->channel->control_events,
                            CONTROL_FLUSHED);
-    } else if (resumption->dial) {
+    } else if (resumption->dial && resumption->state == RESUMPTION_IDLE) {
         pause_and_dial(resumption);
     }
 }
@@ -224,7 +244,7 @@ int resumption_open(struct channel_control *control, const struct connect_params
     struct resumption *resumption = malloc(sizeof *resumption);
     if (!resumption)
         return refuse(ENOMEM, "no memory for a channel's resume_timeout");
-    *resumption = (struct resumption){{take_events, interrupt, end_attempt, dial != NULL},
+    *resumption = (struct resumption){{take_events, interrupt, end_attempt, replace, .dials = dial != NULL},
                                       control,
                                       .token = {random_u64() | 1, random_u64()},
                                       .dial = dial,
@@ -232,6 +252,12 @@ int resumption_open(struct channel_control *control, const struct connect_params
     resumption->params.private_data.length = 0;
     control->resumer = &resumption->resumer;
     return rails_open(control, &resumption->params, dial);
+}
+
+bool resumption_is_early(const struct channel_control *control)
+{
+    return control->connected && (resumption_of(control)->state == RESUMPTION_UP ||
+                                  resumption_of(control)->state == RESUMPTION_LEAVING);
 }
 
 void resumption_describe(const struct channel_control *control, struct resume_greeting *greeting)
@@ -245,7 +271,8 @@ void resumption_describe(const struct channel_control *control, struct resume_gr
     greeting->attempt = resumption->attempt;
     greeting->to = control->peer_address;
     rails_describe(control, &greeting->rails);
-    if (resumption->attempt > 0)
+    greeting->is_early = resumption_is_early(control);
+    if (resumption->attempt > 0 && !greeting->is_early)
         greeting->tally = control->channel->outage->own;
 }
 
@@ -265,7 +292,8 @@ int resumption_agree(struct channel_control *control, const struct endpoint *pee
                      const struct resume_greeting *greeting)
 {
     if (control->connected) {
-        if (!is_same_peer(control, peer, greeting) || greeting->attempt != resumption_of(control)->attempt)
+        if (!is_same_peer(control, peer, greeting) || greeting->attempt != resumption_of(control)->attempt ||
+            resumption_is_early(control))
             return refuse_stranger();
         control->channel->outage->peers = greeting->tally;
         return rails_agree(control, peer, &greeting->rails);
@@ -283,6 +311,17 @@ int resumption_agree(struct channel_control *control, const struct endpoint *pee
     return 0;
 }
 
+int resumption_admit_rest(struct channel_control *control, const struct endpoint *peer,
+                          const struct resume_greeting *greeting)
+{
+    if (!is_same_peer(control, peer, greeting) || greeting->attempt != resumption_of(control)->attempt ||
+        greeting->is_early)
+        return refuse(EPROTO, "the client's second HELLO does not follow from its first");
+    rails_admit(control, &greeting->rails);
+    channel_control_lose_carrier(control, -ECONNABORTED);
+    return 0;
+}
+
 int resumption_admit(struct peal_runtime *runtime, const struct endpoint *peer,
                      const struct resume_greeting *greeting, struct channel_control **admitted)
 {
@@ -297,11 +336,11 @@ int resumption_admit(struct peal_runtime *runtime, const struct endpoint *peer,
     if (control->handshake)
         handshake_end(control->handshake, refuse(ECONNABORTED, "the client has made a later attempt"));
     resumption->attempt = greeting->attempt;
-    rails_admit(control, &greeting->rails);
-    runtime_lock(runtime);
-    interrupt(control, -ECONNABORTED);
-    runtime_unlock(runtime);
     *admitted = control;
+    if (!greeting->is_early)
+        return resumption_admit_rest(control, peer, greeting);
+    if (resumption->state == RESUMPTION_UP)
+        channel_control_lock_and_command(control, COMMAND_REST);
     return 0;
 }
 

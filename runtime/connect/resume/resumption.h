@@ -22,6 +22,11 @@ int resumption_agree(struct channel_control *control, const struct endpoint *pee
  */
 int resumption_admit(struct peal_runtime *runtime, const struct endpoint *peer,
                      const struct resume_greeting *greeting, struct channel_control **admitted);
+/* For the HELLO that follows an early one, which was admitted with no interruption. */
+int resumption_admit_rest(struct channel_control *control, const struct endpoint *peer,
+                          const struct resume_greeting *greeting);
+/* Whether a dialer's handshake has begun while the last connection is still there. */
+bool resumption_is_early(const struct channel_control *control);
 /* Calls `go_on` once the old connection is gone, which may be at once, unless the handshake ends first. */
 void resumption_await(struct channel_control *control, void (*go_on)(struct handshake *handshake));
 

@@ -114,16 +114,45 @@ static int await_reply(struct dial *dial, int sent, void (*hear)(struct watch *w
     return sent < 0 && sent != -ECONNRESET ? sent : loop_watch(dial->loop, &dial->watch, EPOLLIN);
 }
 
+/* Gives the channel a connection to greet with, if it has lost its last, and a GID on the socket's route. */
+static int prepare_connection(const struct dial *dial)
+{
+    struct channel_control *control = dial->handshake.control;
+    const int result = resumption_renew(control);
+    struct in6_addr route;
+
+    return result == 0 && socket_route(dial->watch.fd, &route) ? channel_take_route(control, &route) : result;
+}
+
+static void say_hello_again(struct handshake *handshake);
+
 static int say_hello(struct dial *dial)
 {
-    const struct channel_control *control = dial->handshake.control;
+    struct channel_control *control = dial->handshake.control;
+    const int result = resumption_is_early(control) ? 0 : prepare_connection(dial);
     struct resume_greeting resume;
 
+    if (result < 0)
+        return result;
     resumption_describe(control, &resume);
+    /* The wait is for both pollers, which may be direct and seldom stepped. */
+    if (resume.is_early) {
+        timer_cancel(&dial->handshake.deadline);
+        resumption_await(control, say_hello_again);
+    }
 
     const int sent = greeting_send(dial->watch.fd, &dial->session, WIRE_HELLO, &control->local,
                                    &dial->private_data, &resume);
     return await_reply(dial, sent, hear_welcome);
+}
+
+static void say_hello_again(struct handshake *handshake)
+{
+    handshake_begin(handshake, handshake->control, handshake->control->timeout_ns);
+
+    const int result = say_hello(container_of(handshake, struct dial, handshake));
+    if (result < 0)
+        handshake_end(handshake, result);
 }
 
 static void hear_proof(struct watch *watch)
@@ -150,17 +179,12 @@ static int challenge(struct dial *dial)
 
 static int begin_greeting(struct dial *dial)
 {
-    struct channel_control *control = dial->handshake.control;
-    const int fd = dial->watch.fd;
-    struct in6_addr route;
-    int result = dial->address.scheme == SCHEME_SHM ? peer_check_user(fd, dial->address.user)
-                                                    : resumption_renew(control);
+    const int result =
+        dial->address.scheme == SCHEME_SHM ? peer_check_user(dial->watch.fd, dial->address.user) : 0;
 
-    if (result == 0 && socket_route(fd, &route))
-        result = channel_take_route(control, &route);
     if (result < 0)
         return result;
-    return control->runtime->secret ? challenge(dial) : say_hello(dial);
+    return dial->handshake.control->runtime->secret ? challenge(dial) : say_hello(dial);
 }
 
 static void try_choices(struct dial *dial, int cause);

@@ -233,9 +233,8 @@ static void take_pause(const struct control_socket *socket, uint32_t to, uint32_
 
     if (!control || control->carrier_state != socket || control->peer_address != from || !control->resumer)
         return;
-    runtime_lock(socket->runtime);
-    channel_control_command(control, COMMAND_PAUSE);
-    runtime_unlock(socket->runtime);
+    control->resumer->peer_has_paused = true;
+    channel_control_lock_and_command(control, COMMAND_PAUSE);
 }
 
 static void take_relayed(const struct control_socket *socket, uint32_t to, uint32_t word)

@@ -199,6 +199,27 @@ static void welcome_back(struct handshake *handshake)
         handshake_end(handshake, result);
 }
 
+static void await_old_connection(struct client *client, struct channel_control *control)
+{
+    client->watch.ready = left_unwelcomed;
+    handshake_begin(&client->handshake, control, control->timeout_ns);
+    resumption_await(control, welcome_back);
+}
+
+static void hear_second_hello(struct watch *watch)
+{
+    struct client *client = container_of(watch, struct client, watch);
+    struct channel_control *control = client->handshake.control;
+    struct private_data none;
+    int result = greeting_read(watch->fd, &client->session, &client->reader, WIRE_HELLO, &client->endpoint,
+                               &none, &client->resume);
+
+    if (result == 0 && (result = resumption_admit_rest(control, &client->endpoint, &client->resume)) == 0)
+        await_old_connection(client, control);
+    else if (result != -EAGAIN)
+        handshake_end(&client->handshake, result);
+}
+
 /* The application is not asked about a client that resumes, and the handshake outlasts the listener. */
 static int admit_again(struct client *client, const struct connect_params *params)
 {
@@ -209,10 +230,14 @@ static int admit_again(struct client *client, const struct connect_params *param
         farewell_find(params->runtime, &client->resume, &client->reply);
         return result;
     }
-    client->watch.ready = left_unwelcomed;
     client->handshake = (struct handshake){.leave = leave};
-    handshake_begin(&client->handshake, control, control->timeout_ns);
-    resumption_await(control, welcome_back);
+    if (client->resume.is_early) {
+        client->watch.ready = hear_second_hello;
+        handshake_begin(&client->handshake, control, control->timeout_ns);
+        timer_cancel(&client->handshake.deadline); /* as the client does */
+    } else {
+        await_old_connection(client, control);
+    }
     return 0;
 }
 

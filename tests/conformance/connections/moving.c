@@ -80,16 +80,6 @@ static void move(struct end *end, uint32_t poller)
     await_move(end, poller);
 }
 
-static struct peal_completion next_but_outages(struct end *end)
-{
-    struct peal_completion completion;
-
-    do
-        completion = NEXT(end);
-    while (completion.kind == PEAL_INTERRUPTED || completion.kind == PEAL_RESUMED);
-    return completion;
-}
-
 static void expect_number(struct end *end, uint64_t number)
 {
     const struct peal_completion message = next_but_outages(end);

@@ -23,20 +23,6 @@ struct link {
     char address[128];
 };
 
-/* A loopback address that no other test has, so that none takes the port while its listener is closed. */
-static const char *own_address(void)
-{
-    static char address[64];
-    const char *host = strstr(test_address(), "127.0.0.1:");
-    const int pid = getpid();
-
-    if (!host)
-        return test_address();
-    snprintf(address, sizeof address, "%.*s127.%d.%d.%d:0", (int)(host - test_address()), test_address(),
-             1 + (pid >> 16), pid >> 8 & 255, pid & 255);
-    return address;
-}
-
 static void listen_at(struct end *end, const char *address, struct peal_listener **listener)
 {
     OK(peal_listen(end->runtime, address, PEAL_CHANNEL_OPTIONS(.queue = end->queue), listener));
@@ -85,16 +71,6 @@ static void link_take_down(struct link *link)
 static void await_resumes(struct link *link, uint32_t count)
 {
     AWAIT(end_info(&link->a).resumes >= count && end_info(&link->b).resumes >= count, end_step(&link->a));
-}
-
-static struct peal_completion next_but_outages(struct end *end)
-{
-    struct peal_completion completion;
-
-    do
-        completion = NEXT(end);
-    while (completion.kind == PEAL_INTERRUPTED || completion.kind == PEAL_RESUMED);
-    return completion;
 }
 
 static void expect_number_amid_outages(struct end *end, uint64_t number)

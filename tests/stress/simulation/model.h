@@ -358,10 +358,10 @@ bool tasks_are_over(void);
 
 /* cuts.c. Connecting returns false if there was no room for both ends. */
 bool cuts_connect(struct end ends[2], const struct peal_channel_options options[2]);
+void cuts_audit(const struct end *end);
 void cuts_take_event(struct end *end, const struct peal_completion *event);
 /* For each operation up to a message that has arrived. A write that is repeated later will show. */
 /* A QP that is made or destroyed is progress, or the clock would race while lanes come and go. */
-void cuts_audit(const struct end *end);
 void cuts_note_qps(void);
 /* Counts how an operation has found the rails. */
 void cuts_note_success(const struct op *op);

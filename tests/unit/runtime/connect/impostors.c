@@ -41,6 +41,7 @@ Test(impostors, a_wrong_token_or_runtime_disturbs_nothing)
     const struct channel_control *control = channel_at(&a.runtime->set, a.channel.id)->owner;
     resumption_describe(control, &right);
     right.attempt = 1;
+    right.is_early = false;
     for (int lie = 0; lie < 5; lie++) {
         struct resume_greeting resume = right;
         struct endpoint endpoint = control->local;
