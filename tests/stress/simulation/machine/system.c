@@ -22,6 +22,8 @@
 #include "tests/stress/simulation/machine/chance.h"
 #include "tests/stress/simulation/machine/fibers.h"
 
+#define LONG_LOCK_WAIT_NS 10000000
+
 /* The makefile finds the names to wrap by this macro. */
 #define WRAP(type, name, ...)        \
     type __real_##name(__VA_ARGS__); \
@@ -125,10 +127,13 @@ WRAP(int, pthread_mutex_trylock, pthread_mutex_t *mutex)
     return result;
 }
 
+/* A holder can be preempted hundreds of times. A racing clock would make seconds of that, and time channels
+ * out. */
 WRAP(int, pthread_mutex_lock, pthread_mutex_t *mutex)
 {
-    while (__wrap_pthread_mutex_trylock(mutex) != 0)
-        fiber_yield();
+    for (const int64_t start_ns = clock_ns; __wrap_pthread_mutex_trylock(mutex) != 0; fiber_yield())
+        if (clock_ns - start_ns > LONG_LOCK_WAIT_NS)
+            note_progress();
     return 0;
 }
 
