@@ -63,7 +63,7 @@ enum {
     X(resumes, CUTS)                               \
     X(cut_sockets, CUTS)                           \
     X(cuts_while_resuming, CUTS)                   \
-    X(closes_in_outages, CUTS)                     \
+    X(heard_closes, CUTS)                          \
     X(consumed_writes, CUTS)                       \
     X(cuts_at_both_ends, A_NIC | CUTS | NO_EFA)    \
     X(rails_taken_down, RAILS)                     \

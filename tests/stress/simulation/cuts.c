@@ -96,7 +96,7 @@ void cuts_audit(const struct end *end)
         return;
     REQUIRE(end->peer->final_status == -ESHUTDOWN || end->peer->final_status == -EPIPE,
             "closing: end %u closed in order, and its peer ended with %d", end->id, end->peer->final_status);
-    census->closes_in_outages += end->is_interrupted;
+    census->heard_closes++;
 }
 
 void cuts_take_event(struct end *end, const struct peal_completion *event)
@@ -115,8 +115,8 @@ void cuts_take_event(struct end *end, const struct peal_completion *event)
     end->is_interrupted = is_interruption;
     end->resumes += !is_interruption;
     census->resumes += !is_interruption;
-    if (is_interruption && end->receiver && end->is_ready && world.phase == PHASE_CHAOS &&
-        world.arrivals_wanted + world.is_dense == 0 && one_in(8))
+    if (is_interruption && end->is_ready && world.phase == PHASE_CHAOS &&
+        world.arrivals_wanted + world.is_dense == 0 && one_in(end->receiver ? 8 : 3))
         end_disconnect(end, one_in(2) ? EXCUSE_CLOSED : EXCUSE_DRAINING);
 }
 
