@@ -20,7 +20,10 @@ struct credit_update {
 /* Goes before a split write with immediate data, whose CQE will have only the last piece's length. */
 struct split_length {
     _Atomic uint64_t receive; /* the count of receives used after that write, as by credit_word_of() */
-    _Atomic uint64_t length;
+    union {
+        _Atomic uint64_t length;
+        _Atomic uint64_t outlet; /* to an end that takes no writes: see nic/credit_qp.c */
+    };
 };
 
 struct credit_words {

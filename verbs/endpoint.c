@@ -48,6 +48,21 @@ static void efa_fields(struct wire *wire, struct endpoint *endpoint)
     wire_u32(wire, &efa->beats.qkey);
 }
 
+/* A new field would not fit an rdma_cm reply, and no device serves more than 255 reads. */
+static void read_depth_and_credit_qp(struct wire *wire, struct endpoint *endpoint)
+{
+    struct nic_endpoint *nic = &endpoint->nic;
+    uint32_t both = MIN(nic->read_depth, UINT8_MAX) | nic->credit_qp << 8;
+
+    if (!(endpoint->features & FEATURE_CREDIT_QPS)) {
+        wire_u32(wire, &nic->read_depth);
+        return;
+    }
+    wire_u32(wire, &both);
+    nic->read_depth = both & UINT8_MAX;
+    nic->credit_qp = both >> 8;
+}
+
 static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
 {
     wire_u64(wire, &endpoint->runtime.words[0]);
@@ -91,7 +106,7 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
     wire_u32(wire, &nic->qp_number);
     wire_u32(wire, &nic->psn);
     wire_u32(wire, &nic->mtu);
-    wire_u32(wire, &nic->read_depth);
+    read_depth_and_credit_qp(wire, endpoint);
     wire_u32(wire, &max_message);
     endpoint->max_message = max_message;
     wire_u32(wire, &nic->lid);

@@ -30,6 +30,7 @@ enum feature {
     FEATURE_POOL = 1 << 1,          /* it lends credits from a shared pool, and takes idle ones back */
     FEATURE_NEEDS_GRH = 1 << 2,     /* its InfiniBand port takes no packet without a GRH */
     FEATURE_RC_CONTROL = 1 << 3, /* cm://: `datagram_qp` is an RC QP, connected to the one in the request */
+    FEATURE_CREDIT_QPS = 1 << 4, /* it can write its credits to a peer's `credit_qp` */
 };
 
 struct endpoint {
@@ -87,7 +88,10 @@ struct endpoint {
         uint32_t chosen_receive_psn;
         uint32_t chosen_service_level;
         uint32_t chosen_traffic_class;
-        uint32_t datagram_qp; /* cm://: where this end's control thread takes messages */
+        union {
+            uint32_t datagram_qp;   /* cm://: where this end's control thread takes messages */
+            uint32_t read_back_key; /* rails, with a `credit_qp`: reads the credit words by `qp_number` */
+        };
         /* All zeroes from release 0.1 and a plain peer, and on cm://, where rdma_cm settles these. */
         struct nic_offers {
             uint32_t ece_vendor;
@@ -101,6 +105,7 @@ struct endpoint {
             uint32_t immediates_mask;
             uint32_t name; /* that each message to this end must carry */
         } dc;
+        uint32_t credit_qp; /* takes the writes of credits if `access` lacks write; else 0 */
     } nic;
 };
 

@@ -153,6 +153,11 @@ struct provider {
                    struct connection_limits *limits);
     /* Optional. Takes the peer's whole endpoint, which rdma_cm may bring only after connect(). */
     void (*agree)(struct connection *connection, const struct endpoint *peer);
+    /*
+     * After agree(), if either endpoint has a `credit_qp`: a step towards connecting the QPs for credits.
+     * Gives -EAGAIN while it is to be called again. May wait as connect() does.
+     */
+    int (*introduce)(const struct connection *connection);
     /* Optional, on the control thread, after a handshake over a socket. It owns the socket if it succeeds. */
     int (*take_socket)(struct connection *connection, const struct endpoint *peer,
                        struct taken_socket *taken);
@@ -180,6 +185,12 @@ struct provider {
     bool (*post_receives)(struct connection *connection); /* optional: posts the queued receives */
     /* Asks for an alarm at the next event. The caller polls once more before it sleeps. */
     void (*arm)(struct completion_source *source);
+    /*
+     * If the peer has a `credit_qp`. Polling gives 0 if the outbound credit words may be posted to that QP,
+     * -EAGAIN if not yet, or the status with which the last post has failed.
+     */
+    int (*poll_credit_qp)(struct connection *connection);
+    bool (*post_credit_qp)(struct connection *connection);
     /* The rest are optional. */
     void (*transmit)(struct completion_source *source); /* see provider_gathers_doorbells() */
     void (*disarm)(struct completion_source *source);

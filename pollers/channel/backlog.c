@@ -6,8 +6,9 @@
 #include "ring/base/clock.h"
 
 enum {
-    RESOLVE_AGAIN_NS = 1000000000,                             /* after a failure */
-    LASTING_STALLS = STALL_WATCHED | STALL_ROOM | STALL_PAUSE, /* which a flush does not find again */
+    RESOLVE_AGAIN_NS = 1000000000, /* after a failure */
+    LASTING_STALLS =
+        STALL_WATCHED | STALL_ROOM | STALL_PAUSE | STALL_CREDIT_QP, /* which a flush does not find again */
 };
 
 /*
@@ -180,6 +181,41 @@ static uint8_t stalls_of(const struct channel *channel)
            (channel->stalls & LASTING_STALLS);
 }
 
+/* Whether the channel has nothing more to wait for on its QP for credits. It may have failed. */
+static RARE bool poll_credit_qp(struct channel *channel)
+{
+    struct connection *connection = &channel->connection;
+    const int result = channel->may_post ? connection->provider->poll_credit_qp(connection) : 0;
+
+    if (result == -EAGAIN)
+        return false;
+    if (result < 0)
+        channel_lose_connection(channel, result);
+    else if (channel->credit_qp_is_busy)
+        channel_take_proof(channel);
+    channel->credit_qp_is_busy = false;
+    return true;
+}
+
+bool channel_claim_credit_qp(struct channel *channel)
+{
+    if (poll_credit_qp(channel))
+        return channel->may_post;
+    channel_add_stalls(channel, STALL_CREDIT_QP);
+    return false;
+}
+
+enum posted channel_post_on_credit_qp(struct channel *channel)
+{
+    if (!channel->connection.provider->post_credit_qp(&channel->connection)) {
+        channel_lose_connection(channel, -ECONNABORTED);
+        return POST_BLOCKED;
+    }
+    channel->credit_qp_is_busy = true;
+    channel_add_stalls(channel, STALL_CREDIT_QP);
+    return POST_OVER;
+}
+
 void channel_watch(struct poller *poller, uint64_t id)
 {
     struct channel *channel = channel_at(poller->set, id);
@@ -225,7 +261,8 @@ bool poller_look_at_stalled(struct poller *poller, uint32_t limit)
         const uint8_t over =
             (has_told ? STALL_WATCHED : 0) |
             (channel->stalls & STALL_ROOM && channel_end_postponing(channel) ? STALL_ROOM : 0) |
-            (unlikely(channel->stalls & STALL_PAUSE) && pause_advance(channel) ? STALL_PAUSE : 0);
+            (unlikely(channel->stalls & STALL_PAUSE) && pause_advance(channel) ? STALL_PAUSE : 0) |
+            (channel->stalls & STALL_CREDIT_QP && poll_credit_qp(channel) ? STALL_CREDIT_QP : 0);
         if (!over && stalls_of(channel) == channel->stalls) {
             fifo_push(&poller->stalled, node);
             continue;

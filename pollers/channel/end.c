@@ -53,6 +53,7 @@ static void start(struct channel *channel)
     channel_learn_credits(channel, limit);
     channel->credit_cost = terms->has_credits;
     channel->gives_credits = terms->has_credits;
+    channel->uses_credit_qp = terms->has_credit_qp;
     /* A peer that counts credits uses no buffer before a credit update, and an update posts them all. */
     channel->unposted_limit = terms->has_credits ? RECEIVES_PER_POST - 1 : 0;
     /* Only a peal peer's channel has the heartbeat that gets an idle one its CQE. */
@@ -115,7 +116,7 @@ static bool lacks_only_cqe(const struct channel *channel)
 void channel_stop_posting(struct channel *channel, enum phase phase)
 {
     channel->phase = (uint8_t)phase;
-    channel->may_post = false;
+    channel->may_post = channel->credit_qp_is_busy = false;
     channel_update_room(channel);
     if (channel->activity != ACTIVE_NOT)
         channel->activity = ACTIVE_FOR_ANYTHING;

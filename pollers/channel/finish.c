@@ -91,10 +91,8 @@ void request_finish(struct channel *channel, struct request *request, struct out
     if (request->route == ROUTE_CREDIT) {
         poller->nops -= channel->credit_is_nop;
         channel->credit_in_flight = channel->credit_is_nop = false;
-        if (unlikely(channel->outage) && outcome.status == 0)
-            outage_take_proof(channel);
-        if (unlikely(channel->rail) && outcome.status == 0)
-            rail_take_proof(channel);
+        if (outcome.status == 0)
+            channel_take_proof(channel);
         return;
     }
     outcome = settle_doom(channel, request, outcome);

@@ -60,6 +60,15 @@ INLINE bool request_settle(const struct poller *poller, const struct request *re
     return true;
 }
 
+/* A credit update has succeeded, which shows that a new connection works. */
+INLINE void channel_take_proof(struct channel *channel)
+{
+    if (unlikely(channel->outage))
+        outage_take_proof(channel);
+    if (unlikely(channel->rail))
+        rail_take_proof(channel);
+}
+
 /* In finish.c. For any request, with its duties. */
 void request_finish(struct channel *channel, struct request *request, struct outcome outcome);
 RARE void request_fail(struct channel *channel, struct request *request, struct outcome outcome);

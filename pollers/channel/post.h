@@ -314,7 +314,8 @@ INLINE void post_credit(struct channel *channel)
     struct connection *connection = &channel->connection;
 
     channel->credit_is_due = true;
-    if (channel->credit_in_flight || channel_is_full(channel))
+    if (channel->credit_in_flight || channel_is_full(channel) ||
+        (unlikely(channel->uses_credit_qp) && !channel_claim_credit_qp(channel)))
         return;
 
     const uint64_t position = htole64(load_relaxed(&channel->handed.count));
@@ -324,7 +325,9 @@ INLINE void post_credit(struct channel *channel)
     if (unlikely(channel->forfeit_is_due))
         channel_forfeit(channel);
 
-    const enum posted posted = provider_post(connection, &channel->credit.op, true);
+    const enum posted posted = unlikely(channel->uses_credit_qp)
+                                   ? channel_post_on_credit_qp(channel)
+                                   : provider_post(connection, &channel->credit.op, true);
     if (posted == POST_LATER)
         channel_after_turn(channel, posted);
     if (posted > POST_OVER)

@@ -56,7 +56,7 @@ static bool waits_for_silent_credit(const struct poller *poller)
 {
     for (const struct fifo_node *node = poller->stalled.first; node; node = node->next) {
         const struct channel *channel = container_of(node, struct channel, stalled_node);
-        if ((channel->stalls & (STALL_CREDIT | STALL_WATCHED) &&
+        if ((channel->stalls & (STALL_CREDIT | STALL_WATCHED | STALL_CREDIT_QP) &&
              channel->connection.provider->writes_credits) ||
             channel->stalls & STALL_PAUSE ||
             (channel->stalls & STALL_ROOM && (!poller->local->free || channel->refusal.all > 1)))

@@ -26,11 +26,12 @@ enum activity {
 
 /* What a stalled channel waits for. */
 enum stall {
-    STALL_CREDIT = 1 << 0,  /* a credit that comes as an RDMA write, which raises no event */
-    STALL_BUFFER = 1 << 1,  /* a buffer from the shared pool */
-    STALL_WATCHED = 1 << 2, /* any credit, which a queue has asked to be told of */
-    STALL_ROOM = 1 << 3,    /* room in the local queue: the handler has postponed a message */
-    STALL_PAUSE = 1 << 4,   /* its connection to come to rest, since one of its ends is to move */
+    STALL_CREDIT = 1 << 0,    /* a credit that comes as an RDMA write, which raises no event */
+    STALL_BUFFER = 1 << 1,    /* a buffer from the shared pool */
+    STALL_WATCHED = 1 << 2,   /* any credit, which a queue has asked to be told of */
+    STALL_ROOM = 1 << 3,      /* room in the local queue: the handler has postponed a message */
+    STALL_PAUSE = 1 << 4,     /* its connection to come to rest, since one of its ends is to move */
+    STALL_CREDIT_QP = 1 << 5, /* its QP for credits, to connect or to finish a write */
 };
 
 enum pause {
@@ -44,8 +45,9 @@ struct terms {
     uint8_t type; /* the connection's */
     bool has_credits;
     bool takes_split_lengths;
-    bool has_pool; /* the peer lends its credits, and takes idle ones back */
-    bool settles;  /* posting waits for COMMAND_SETTLED */
+    bool has_pool;      /* the peer lends its credits, and takes idle ones back */
+    bool has_credit_qp; /* the peer's own QP takes no writes, so credit updates go to another */
+    bool settles;       /* posting waits for COMMAND_SETTLED */
     uint32_t masked_sizes;
     uint32_t access; /* the rights that the peer lets this channel use */
     uint32_t credits;
@@ -193,6 +195,8 @@ struct channel {
     struct list unsignalled_node;
     bool credit_is_nop; /* `credit` is in flight, and stands for a NOP */
     bool has_failed_send;
+    bool uses_credit_qp; /* `terms.has_credit_qp`, away from the control thread's cache lines */
+    bool credit_qp_is_busy;
 
     /* Credits given back to the peer's pool. They count as used. */
     bool forfeit_is_due;

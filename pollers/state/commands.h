@@ -44,8 +44,9 @@ enum control_event {
     CONTROL_INTERRUPTED = 1 << 9,
     CONTROL_FLUSHED = 1 << 10,
     CONTROL_DETACHED = 1 << 11,
-    CONTROL_AGAIN = 1 << 12,   /* from the runtime to itself: handle the events that were put off */
-    CONTROL_TEND = 1 << 13,    /* call the provider's tend() */
-    CONTROL_AT_REST = 1 << 14, /* it is to move or to rest, and has nothing in flight */
-    CONTROL_STAYING = 1 << 15, /* its connection cannot get to the new poller */
+    CONTROL_AGAIN = 1 << 12,     /* from the runtime to itself: handle the events that were put off */
+    CONTROL_TEND = 1 << 13,      /* call the provider's tend() */
+    CONTROL_AT_REST = 1 << 14,   /* it is to move or to rest, and has nothing in flight */
+    CONTROL_STAYING = 1 << 15,   /* its connection cannot get to the new poller */
+    CONTROL_INTRODUCE = 1 << 16, /* from the runtime to itself: call the provider's introduce() */
 };

@@ -118,6 +118,9 @@ RARE void channel_take_resolved(struct channel *channel);
 void channel_drop_window(struct channel *channel, struct window *window);
 /* The connection is destroyed, and its windows with it. */
 RARE void channel_drop_windows(struct channel *channel);
+/* Whether the QP for credits can take an update now. If not, the channel is activated once it can. */
+RARE bool channel_claim_credit_qp(struct channel *channel);
+RARE enum posted channel_post_on_credit_qp(struct channel *channel);
 /* Arranges for a channel to go on, after a flush that ended with `posted`. */
 void channel_after_turn(struct channel *channel, enum posted posted);
 /* Arranges for poller_tell_of_credit() when the channel could post a send, or has ended. */

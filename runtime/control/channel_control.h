@@ -103,6 +103,14 @@ struct channel_control {
     struct channel_control *next_stuck; /* during a beat */
     struct job resolving;               /* pins the channel */
     struct job freeing;
+    /* Connects the QPs for credits, in steps. */
+    struct introduction {
+        struct job step; /* pins the channel */
+        struct timer pause;
+        int64_t pause_ns;
+        int64_t due_ns;
+        int result;
+    } introduction;
 };
 
 struct channel_request {
@@ -174,5 +182,7 @@ void channel_control_lose_carrier(struct channel_control *control, int cause);
 void channel_control_destroy_connection(struct channel_control *control);
 /* On the control thread. Ends a channel whose poller is stuck, and tells the peer without that poller. */
 void channel_control_abandon(struct channel_control *control);
+/* Any thread, while the channel cannot end. Has the provider's introduce() called until it is done. */
+void channel_control_introduce(struct channel_control *control);
 void channel_control_take_events(struct mailbox_message *message);
 void channel_controls_free_all(struct peal_runtime *runtime);

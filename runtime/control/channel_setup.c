@@ -253,6 +253,7 @@ bool channel_control_is_slow_to_open(struct peal_runtime *runtime, const struct 
 
 static void unlist(struct channel_control *control)
 {
+    timer_cancel(&control->introduction.pause);
     if (control->rail_keeper)
         control->rail_keeper->forget(control);
     list_for_each_of (struct remote, remote, &control->remotes, node)

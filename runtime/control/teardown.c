@@ -2,8 +2,14 @@
  * The control thread's half of ending a channel. The poller's half, and the order of the steps, are in
  * pollers/channel/end.c.
  */
+#include "ring/base/clock.h"
 #include "runtime/control/channel_control.h"
 #include "verbs/base/error.h"
+
+enum {
+    FIRST_INTRODUCTION_PAUSE_NS = 500000,
+    LONGEST_INTRODUCTION_PAUSE_NS = 100000000,
+};
 
 void channel_control_command(struct channel_control *control, uint32_t commands)
 {
@@ -183,6 +189,7 @@ void channel_control_destroy_connection(struct channel_control *control)
 {
     struct connection *connection = &control->channel->connection;
 
+    timer_cancel(&control->introduction.pause);
     if (connection->provider->connection_destroy && !control->lacks_connection)
         connection->provider->connection_destroy(connection);
     control->lacks_connection = true;
@@ -222,13 +229,60 @@ static void resolved(struct job *job)
 }
 
 /* On RoCE the kernel can wait a second for the MAC address. */
-static void start_resolving(struct channel_control *control)
+static void start_pinned(struct channel_control *control, struct job *job, void (*work)(struct job *job),
+                         void (*finish)(struct job *job))
 {
     runtime_lock(control->runtime);
     control->pins++;
     runtime_unlock(control->runtime);
-    control->resolving = (struct job){.work = resolve, .finish = resolved};
-    job_start(control->runtime, &control->resolving);
+    *job = (struct job){.work = work, .finish = finish};
+    job_start(control->runtime, job);
+}
+
+static void ask_to_introduce(struct channel_control *control)
+{
+    mailbox_flags_send(&control->runtime->loop.mailbox, &control->channel->control_events, CONTROL_INTRODUCE);
+}
+
+void channel_control_introduce(struct channel_control *control)
+{
+    control->introduction.pause_ns = FIRST_INTRODUCTION_PAUSE_NS;
+    control->introduction.due_ns = deadline_after(control->timeout_ns);
+    ask_to_introduce(control);
+}
+
+static void introduce(struct job *job)
+{
+    struct channel_control *control = container_of(job, struct channel_control, introduction.step);
+    const struct connection *connection = &control->channel->connection;
+
+    control->introduction.result = connection->provider->introduce(connection);
+}
+
+static void introduce_again(struct timer *timer)
+{
+    ask_to_introduce(container_of(timer, struct channel_control, introduction.pause));
+}
+
+static void take_introduction(struct job *job)
+{
+    struct channel_control *control = container_of(job, struct channel_control, introduction.step);
+    struct introduction *introduction = &control->introduction;
+    const int result = introduction->result;
+
+    if (control->has_halted) {
+        /* channel_control_abandon() waits for no pin, and this step may have undone its halt. */
+        control->channel->connection.provider->connection_halt(&control->channel->connection);
+    } else if (result == -EAGAIN && clock_now_ns() < introduction->due_ns) {
+        timer_start(&control->runtime->loop, &introduction->pause, introduction->pause_ns, introduce_again);
+        introduction->pause_ns = MIN(2 * introduction->pause_ns, LONGEST_INTRODUCTION_PAUSE_NS);
+    } else if (result == -EAGAIN || result == -ETIMEDOUT) {
+        channel_control_lose_carrier(control, -ETIMEDOUT);
+    } else if (result < 0) {
+        channel_control_lose_carrier(control,
+                                     result == -EPROTO || error_is_shortage(-result) ? result : -EIO);
+    }
+    channel_control_unpin(control);
 }
 
 void channel_control_take_events(struct mailbox_message *message)
@@ -267,9 +321,11 @@ void channel_control_take_events(struct mailbox_message *message)
     if (events & CONTROL_STOPPED)
         halt(control);
     else if (events & CONTROL_RESOLVE)
-        start_resolving(control);
+        start_pinned(control, &control->resolving, resolve, resolved);
     if (events & CONTROL_DRAINED)
         destroy(control);
+    if (events & CONTROL_INTRODUCE && !control->lacks_connection && !control->has_halted)
+        start_pinned(control, &control->introduction.step, introduce, take_introduction);
     if (events & CONTROL_RELEASED)
         channel_control_free_soon(control);
 }

@@ -45,6 +45,8 @@ struct peal_config test_config(struct peal_config config)
         config.device = "lo";
     if (test_is_dc())
         config.transport.qp_type = PEAL_QP_DC;
+    if (getenv("PEAL_TEST_ACCESS"))
+        config.transport.access = PEAL_ZERO;
     /* Faulting the default pool in would take most of a test's time. */
     if (test_is_dc() && !config.pool_buffers && !config.pool_channels) {
         config.pool_buffers = config.receive_size > 1 << 16 ? 64 : 640;

@@ -33,9 +33,9 @@ static int check_transport(const struct peal_transport *transport, const struct 
                               "write of the old one could land on the new one's");
     if (transport->inline_size && setting_or(transport->inline_size, 0) < sizeof(uint32_t))
         return refuse(EINVAL, "qp_type dc writes immediate data inline, so inline_size must be at least 4");
-    if (~setting_or(transport->access, REMOTE_RIGHTS) & (PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC))
-        return refuse(EINVAL, "with qp_type dc, access must have read and atomic, since a poller's channels "
-                              "share one target; withhold them from the regions instead");
+    if (~setting_or(transport->access, REMOTE_RIGHTS) & REMOTE_RIGHTS)
+        return refuse(EINVAL, "with qp_type dc, access must be all, since a poller's channels share one "
+                              "target; withhold rights from the regions instead");
     return nic_check_transport(transport, domain);
 }
 

@@ -120,9 +120,9 @@ int nic_qp_describe(struct connection *connection, struct endpoint *local)
 {
     const struct domain *domain = connection->source->domain;
     struct nic_qp *nic = connection->state;
-    const int result = nic_describe(connection, local);
+    int result = nic_describe(connection, local);
 
-    if (result < 0)
+    if (result < 0 || (result = credit_qps_describe(connection, local)) < 0)
         return result;
     if (ibv_query_ece(nic->qp, &nic->offered_ece) != 0 || nic->offered_ece.options == 0)
         nic->offered_ece = (struct ibv_ece){0};
@@ -206,6 +206,13 @@ int nic_check_peer(const struct endpoint *local, const struct endpoint *peer_end
                       "member; set pkey_index at both",
                       own->offers.pkeys[1], peer->offers.pkeys[1]);
     return 0;
+}
+
+int nic_qp_check_peer(const struct endpoint *local, const struct endpoint *peer)
+{
+    const int result = nic_check_peer(local, peer);
+
+    return result < 0 ? result : credit_qps_check_peer(local, peer);
 }
 
 struct nic_path nic_path_between(const struct connection *connection, const struct endpoint *local,
@@ -300,7 +307,7 @@ struct ibv_qp_attr nic_attributes(const struct connection *connection, const str
 
 /* RTR, then RTS. */
 static int make_ready(struct connection *connection, const struct endpoint *local,
-                      const struct nic_endpoint *peer, const struct nic_path *path, bool has_credits,
+                      const struct nic_endpoint *peer, const struct nic_path *path,
                       struct connection_limits *limits)
 {
     const bool is_reliable = connection->type == CONNECTION_RC;
@@ -313,7 +320,7 @@ static int make_ready(struct connection *connection, const struct endpoint *loca
     attr.dest_qp_num = peer->qp_number;
     attr.max_dest_rd_atomic = (uint8_t)local->nic.read_depth;
     attr.max_rd_atomic = depth_for_device(limits->read_depth, peer->read_depth);
-    attr.qp_access_flags = nic_rights(connection, local->access | (has_credits ? PEAL_REMOTE_WRITE : 0U));
+    attr.qp_access_flags = nic_rights(connection, local->access);
 
     const int result =
         modify(connection, &attr,
@@ -343,7 +350,9 @@ int nic_qp_connect(struct connection *connection, const struct connection_ends *
         return result;
     if (!nic->has_path)
         nic->path = nic_path_between(connection, ends->local, ends->peer);
-    result = make_ready(connection, ends->local, &ends->peer->nic, &nic->path, ends->is_peal, limits);
+    result = make_ready(connection, ends->local, &ends->peer->nic, &nic->path, limits);
+    if (result == 0 && !ends->is_peal)
+        credit_qps_close(connection);
     /* The QP may be half-way between two states. */
     limits->is_spoilt = result < 0 && result != -EAGAIN;
     return result;
@@ -355,6 +364,7 @@ void nic_qp_agree(struct connection *connection, const struct endpoint *peer)
 
     nic->peer_words =
         (struct remote_extent){.address = peer->nic.credit_address, .key = peer->nic.credit_key};
+    credit_qps_agree(connection, peer);
 }
 
 int nic_import(const struct domain *domain, const struct descriptor *descriptor, struct import *import)
@@ -373,6 +383,7 @@ void nic_qp_halt(struct connection *connection)
 
     /* If the device refuses, no flush comes, and the channel ends by its deadline. */
     (void)modify(connection, &attr, 0, "stop");
+    credit_qps_halt(connection);
 }
 
 void nic_qp_destroy(struct connection *connection)
@@ -384,6 +395,7 @@ void nic_qp_destroy(struct connection *connection)
     if (nic->qp)
         ibv_destroy_qp(nic->qp);
     nic->qp = NULL;
+    credit_qps_close(connection);
 }
 
 void nic_qp_close(struct connection *connection)

@@ -23,6 +23,17 @@ struct nic_path {
     uint32_t receive_psn;
 };
 
+/* See credit_qp.c. All zeroes while both ends take writes. */
+struct credit_qps {
+    struct credit_qp *inlet;
+    struct credit_qp *outlet;
+    uint32_t peer_inlet;
+    uint32_t peer_key;
+    uint32_t send_psn;
+    uint32_t receive_psn;
+    _Atomic bool may_write;
+};
+
 /* The start of both NIC providers' state for a QP. */
 struct nic_qp {
     struct ibv_qp *qp;
@@ -39,6 +50,8 @@ struct nic_qp {
     struct nic_path path;
     bool is_roce;
     bool has_path; /* rdma_cm has given it, so the two endpoints need not */
+    struct credit_words *words;
+    struct credit_qps credit_qps;
 };
 
 static inline const struct peal_transport *nic_transport(const struct connection *connection)
@@ -74,6 +87,13 @@ uint32_t nic_rights(const struct connection *connection, uint32_t rights);
 /* The reads and atomics that the QP would have in flight, if its peer served as many. */
 uint32_t nic_initiator_depth(const struct connection *connection);
 
+/* In credit_qp.c. Makes the inlet, if `local` needs one. Either way, credit_qps_close() may follow. */
+int credit_qps_describe(struct connection *connection, struct endpoint *local);
+int credit_qps_check_peer(const struct endpoint *local, const struct endpoint *peer);
+void credit_qps_agree(struct connection *connection, const struct endpoint *peer);
+void credit_qps_halt(const struct connection *connection);
+void credit_qps_close(struct connection *connection);
+
 /* In datagram.c. Makes the event of a UD QP's next receive, which has succeeded, tell of the datagram alone.
  */
 void nic_take_datagram(const struct connection *connection, struct event *event, uint32_t qp_number,
@@ -89,9 +109,13 @@ void nic_windows_close(struct windows *windows);
 int nic_qp_describe(struct connection *connection, struct endpoint *local);
 int nic_qp_take_route(struct connection *connection, const struct in6_addr *route, struct endpoint *local);
 int nic_check_peer(const struct endpoint *local, const struct endpoint *peer);
+int nic_qp_check_peer(const struct endpoint *local, const struct endpoint *peer);
 int nic_qp_connect(struct connection *connection, const struct connection_ends *ends,
                    struct connection_limits *limits);
 void nic_qp_agree(struct connection *connection, const struct endpoint *peer);
+int credit_qps_introduce(const struct connection *connection);
+int credit_qp_poll(struct connection *connection);
+bool credit_qp_post(struct connection *connection);
 void nic_resolve(const struct connection *connection, const struct endpoint *local,
                  struct destination *destination);
 int nic_import(const struct domain *domain, const struct descriptor *descriptor, struct import *import);
@@ -103,10 +127,11 @@ void nic_qp_close(struct connection *connection);
 #define NIC_PROVIDER                                                                                        \
     .is_verbs = true, .writes_credits = true, .flushes = true, .domain_start = nic_domain_start,            \
     .domain_stop = nic_domain_stop, .check_transport = nic_check_transport, .srq_close = nic_srq_close,     \
-    .describe = nic_qp_describe, .take_route = nic_qp_take_route, .check_peer = nic_check_peer,             \
+    .describe = nic_qp_describe, .take_route = nic_qp_take_route, .check_peer = nic_qp_check_peer,          \
     .is_down = domain_port_is_down, .connect = nic_qp_connect, .agree = nic_qp_agree, .import = nic_import, \
     .windows_open = nic_windows_open, .windows_close = nic_windows_close, .connection_halt = nic_qp_halt,   \
-    .connection_destroy = nic_qp_destroy, .connection_close = nic_qp_close, .resolve = nic_resolve
+    .connection_destroy = nic_qp_destroy, .connection_close = nic_qp_close, .resolve = nic_resolve,         \
+    .introduce = credit_qps_introduce, .poll_credit_qp = credit_qp_poll, .post_credit_qp = credit_qp_post
 
 INLINE void event_stamp(struct event *event, const struct domain *domain, uint64_t ticks)
 {

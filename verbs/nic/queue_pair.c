@@ -118,6 +118,7 @@ int queue_pair_adopt(struct connection *connection, const struct connection_setu
     if (result == 0)
         result = range_register(&outbound, domain, 0, &nic->outbound_mr);
     nic->inbound_iova = range_iova(&inbound);
+    nic->words = setup->words;
     nic->regions = region_at(domain->services->regions, 0);
     nic->transport = *setup->transport;
     *setup->credit_op = (struct op){OP_WRITE,

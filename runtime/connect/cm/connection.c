@@ -282,9 +282,12 @@ int cm_connection_reach_control(struct cm_connection *cm, struct channel_control
         return (result = cm_connection_offer_control(cm, control)) < 0
                    ? result
                    : cm_peer_connect(cm->fresh_peer, &target);
+    /* The peer is of release 0.1, and so has no features. */
     drop_fresh_peer(cm);
-    return (result = take_service(cm, control)) < 0 ? result
-                                                    : cm_service_use_ud(cm->service, control, &cm->path);
+    if ((result = credit_qps_check_peer(&control->local, &(struct endpoint){0})) < 0 ||
+        (result = take_service(cm, control)) < 0)
+        return result;
+    return cm_service_use_ud(cm->service, control, &cm->path);
 }
 
 /* A client chooses the control QP, and a listener follows the one that its READY came by. */

@@ -66,6 +66,9 @@ void channel_agree(struct channel_control *control, const struct endpoint *peer,
 
     if (channel->connection.provider->agree)
         channel->connection.provider->agree(&channel->connection, peer);
+    if (is_peal && channel->connection.provider->introduce &&
+        (control->local.nic.credit_qp || peer->nic.credit_qp))
+        channel_control_introduce(control);
     /* A channel that resumes keeps its terms. */
     if (control->resumer && control->connected)
         return;
@@ -77,6 +80,7 @@ void channel_agree(struct channel_control *control, const struct endpoint *peer,
     terms->has_credits = is_peal;
     terms->takes_split_lengths = peer->features & FEATURE_SPLIT_LENGTHS;
     terms->has_pool = peer->features & FEATURE_POOL;
+    terms->has_credit_qp = channel->connection.provider->introduce && peer->nic.credit_qp;
     terms->settles = control->settle_ns > 0;
     terms->masked_sizes = channel->connection.source->domain->can.masked_atomic_sizes & peer->masked_sizes;
     terms->access = peer->access;

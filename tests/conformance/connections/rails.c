@@ -144,6 +144,22 @@ Test(rails, each_lane_has_the_channels_access_and_without_reads_one_rail_carries
     link_close(&link);
 }
 
+Test(rails, without_writes_reads_are_still_striped)
+{
+    struct link link;
+
+    NEEDS_TWO_DEVICES();
+    LINK_OPEN(&link, NULL, .transport.access = PEAL_REMOTE_READ, .receive_depth = 2);
+    await_rails(&link, BOTH_RAILS);
+    for (int i = 0; i < 10; i++)
+        CHECK_DELIVERS(&link.a);
+    memset(link.target.bytes, 9, LONG_BYTES);
+    DONE(&link.a, peal_read(link.a.queue, link.remote, 0, whole(link.local), 0, 0));
+    CHECK_FILLED(link.local.bytes, LONG_BYTES, 9);
+    CHECK(counters_of(NIC_ALL).largest_message < LONG_BYTES);
+    link_close(&link);
+}
+
 Test(rails, a_close_drains_a_striped_write_or_fails_it_once_no_lane_has_it)
 {
     NEEDS_TWO_DEVICES();

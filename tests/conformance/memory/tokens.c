@@ -162,21 +162,23 @@ PAIR_TEST(tokens, a_stale_or_forged_one_fails_and_touches_nothing)
     }
 }
 
-/* With DC, a channel's access may not withhold reads. */
+/* DC refuses any access but all, so that channel is RC. */
 PAIR_TEST(tokens, the_channels_access_holds_and_the_channel_goes_on)
 {
-    const bool must_read = test_is_dc();
-    const uint32_t access = must_read ? PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC : PEAL_REMOTE_WRITE;
+    const enum peal_qp_type type = test_is_dc() ? PEAL_QP_RC : PEAL_QP_DEFAULT;
     const struct memory target = end_alloc(b, 8, REMOTE_ALL), local = end_alloc(a, 8, 0);
     struct end near, far;
 
-    pair_add_channel(pair, PAIR_OPTIONS(.b.transport.access = access, .listened = true), &near, &far);
+    pair_add_channel(pair,
+                     PAIR_OPTIONS(.a.transport.qp_type = type,
+                                  .b.transport = {.qp_type = type, .access = PEAL_REMOTE_WRITE},
+                                  .listened = true),
+                     &near, &far);
 
     const struct peal_token token = token_of(&far, whole(target));
     const struct peal_remote remote = peal_remote_of(near.channel, token.key);
-    CHECK_REFUSED((must_read ? peal_write : peal_read)(a->queue, remote, token.address, whole(local), 0, 0),
-                  EACCES, "access");
-    DONE(&near, (must_read ? peal_read : peal_write)(a->queue, remote, token.address, whole(local), 0, 0));
+    CHECK_REFUSED(peal_read(a->queue, remote, token.address, whole(local), 0, 0), EACCES, "access");
+    DONE(&near, peal_write(a->queue, remote, token.address, whole(local), 0, 0));
 }
 
 PAIR_TEST(tokens, what_cannot_work_is_refused_and_the_channel_goes_on)

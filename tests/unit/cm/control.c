@@ -103,6 +103,10 @@ PAIR_TEST(control, a_peer_of_release_0_1_is_reached_by_ud_or_refused_by_name, .p
     CHECK_REFUSED(peal_connect(a->runtime, peal_listener_address(listener), NULL, &a->channel), ECONNREFUSED,
                   "release 0.1");
     has_ud = true;
+
+    struct peal_listener *strict = LISTEN(b, .queue = b->queue, .transport.access = PEAL_REMOTE_READ);
+    CHECK_REFUSED(peal_connect(a->runtime, peal_listener_address(strict), NULL, &a->channel), ECONNREFUSED,
+                  "access lacks write");
     ud_qps = 0;
     connect_through(a, b, listener);
     connect_through(a, b, listener);

@@ -120,6 +120,7 @@ MLX5_TEST(refusals, settings_that_a_pollers_channels_share_must_agree)
         {"min_rnr_timer", {.min_rnr_timer_ns = PEAL_MILLISECOND}},
         {"access", {.access = PEAL_REMOTE_READ | PEAL_REMOTE_WRITE}},
         {"access", {.access = PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC}},
+        {"access", {.access = PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC}},
         {"send_psn", {.send_psn = 1}},
         {"receive_psn", {.receive_psn = 1}},
         {"responder_depth", {.responder_depth = 1}},

@@ -101,16 +101,17 @@ MLX5_TEST(target, each_has_a_key_of_its_own_without_which_nothing_gets_in)
     EXPECT_NOTHING(b);
 }
 
-MLX5_TEST(target, its_pool_also_serves_rc_and_each_channel_keeps_its_access)
+MLX5_TEST(target, its_pool_also_serves_rc_whose_channels_keep_their_access)
 {
     const struct peal_channel_options rc = {.flags = PEAL_SHARED_POOL, .transport.qp_type = PEAL_QP_RC};
     struct end rc_a, rc_b, near, far;
 
     pair_open(pair, RING, PAIR_OPTIONS(.config = {SMALL_DC}));
     pair_add_channel(pair, PAIR_OPTIONS(.a = rc, .b = rc), &rc_a, &rc_b);
-    pair_add_channel(
-        pair, PAIR_OPTIONS(.b.transport.access = PEAL_REMOTE_READ | PEAL_REMOTE_ATOMIC, .listened = true),
-        &near, &far);
+    pair_add_channel(pair,
+                     PAIR_OPTIONS(.a = rc, .b.transport = {.qp_type = PEAL_QP_RC, .access = PEAL_REMOTE_READ},
+                                  .listened = true),
+                     &near, &far);
     for (int i = 0; i < 600; i++)
         CHECK_DELIVERS(i % 3 == 0 ? a : i % 3 == 1 ? &rc_a : &near);
     CHECK_EQ(nic_counters_of(NIC_ALL).live_srqs, 2);

@@ -24,8 +24,8 @@ enum peal_qp_type {
     /**
      * On mlx5: a poller's channels share at most 33 queue pairs, and its pool, as with PEAL_SHARED_POOL. Both
      * ends need it. It excludes plain peers, cm://, resuming, windows and PEAL_INVALIDATE. The settings of
-     * the path and of retries must be those of the poller's first such channel. Only the peer's library
-     * enforces `access`, and closing the channel does not keep the peer's NIC from a region.
+     * the path and of retries must be those of the poller's first such channel. `access` must be
+     * all, and closing the channel does not keep the peer's NIC from a region.
      */
     PEAL_QP_DC,
 };
@@ -43,8 +43,9 @@ struct peal_transport {
     enum peal_signal signal;
     /**
      * The most that the peer may do over this channel, of PEAL_REMOTE_READ, _WRITE and _ATOMIC; a region must
-     * still have the right (all three). Credits are writes, so with a peal peer on a NIC the lack of
-     * PEAL_REMOTE_WRITE is enforced by that peer's library, and not by the device.
+     * still have the right (all three). On InfiniBand and RoCE the device enforces it. Without
+     * PEAL_REMOTE_WRITE, each end there takes a second queue pair for credits, and a peer of release 0.1 is
+     * refused.
      */
     uint32_t access;
     uint32_t path_mtu;    /**< 256 to 4,096 bytes (the port's active MTU). The smaller end's is used. */

@@ -223,6 +223,7 @@ struct receive_queue {
     uint32_t entry_bytes;
     uint16_t consumed;
     bool overflowed;
+    bool last_was_write; /* on RC, where it may come again */
     uint32_t psn;
     uint32_t fault_rnrs; /* answers given so far for the page fault in hand */
     struct late_write *late_write;

@@ -217,10 +217,10 @@ NIC_TEST(traffic, access_caps_what_a_peer_may_do_with_a_region_that_allows_every
     }
 }
 
-NIC_TEST(traffic, without_access_the_device_refuses_reads_and_atomics_and_messages_still_flow)
+NIC_TEST(traffic, without_access_the_device_refuses_everything_and_messages_still_flow)
 {
     reopen_with(pair, AS_RUNTIME_DEFAULT, "access = none\n receive_depth = 2");
-    CHECK_EQ(qp_info_of(b).attr.qp_access_flags & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC), 0);
+    CHECK_EQ(qp_info_of(b).attr.qp_access_flags, 0);
     for (int i = 0; i < BATCH; i++)
         CHECK_DELIVERS(a);
 }

@@ -201,6 +201,12 @@ void fabric_answer(const struct packet *request, struct packet reply, const void
 {
     if (is_unreliable(request->type))
         return;
+
+    /* An RC packet does not name its sender. A responder that is connected to another QP answers that one. */
+    const struct qp *responder = qp_find(request->destination_qp);
+    if (responder && responder->type == IBV_QPT_RC && responder->attr.qp_state >= IBV_QPS_RTR &&
+        responder->attr.dest_qp_num != request->source_qp)
+        reply = (struct packet){.syndrome = SYNDROME(TRANSPORT_RETRY_EXC_ERR)};
     reply.is_answer = true;
     reply.serial = request->serial;
     reply.source_qp = request->destination_qp;

@@ -125,7 +125,8 @@ bool port_connects(const struct qp *responder, const struct packet *request)
                 request->destination_lid == port_lid(device, responder->attr.port_num)) &&
                (request->global ? port_has_gid(responder, &request->destination_gid, request->source_gid.type)
                                 : !nic.settings.grh_required);
-    if (responder->attr.dest_qp_num != request->source_qp || back->is_global != request->global ||
+    if ((responder->type == IBV_QPT_UC && responder->attr.dest_qp_num != request->source_qp) ||
+        back->is_global != request->global ||
         !pkeys_match(nic.settings.pkeys[responder->attr.pkey_index], request->pkey))
         return false;
     if (nic.settings.infiniband) {

@@ -174,6 +174,11 @@ static bool admit(struct qp *qp, const struct packet *request)
         refuse(request, SYNDROME(REMOTE_ACCESS_ERR));
         return false;
     }
+    if (request->opcode == MLX5_OPCODE_RDMA_WRITE && qp->receive.last_was_write &&
+        psn_after(request) == qp->receive.psn) {
+        fabric_acknowledge(request, NULL); /* a duplicate, which is not executed again */
+        return false;
+    }
     if (request->psn != *dc_expected_psn(qp, request) && !is_unreliable(qp->type)) {
         COUNT(qp, stale_packets);
         fabric_answer(request, silence, NULL);
@@ -221,6 +226,7 @@ void responder_take_request(const struct packet *request, const uint8_t *payload
     }
 
     *dc_expected_psn(qp, request) = psn_after(request);
+    qp->receive.last_was_write = qp->type == IBV_QPT_RC && request->opcode == MLX5_OPCODE_RDMA_WRITE;
     deferral_make_way(qp, request);
     if (qp->type == IBV_QPT_UD)
         execute_datagram(qp, request, payload);
