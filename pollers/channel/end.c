@@ -93,8 +93,11 @@ static bool has_unfinished_operations(const struct channel *channel)
     return channel_has_in_flight(channel) || has_unflushed(channel);
 }
 
-static bool is_quiet_copy(const struct request *request)
+/* Whether it is a credit update or a quiet copy, which may have asked for no CQE. */
+static bool may_be_unsignalled(const struct request *request)
 {
+    if (request->route == ROUTE_CREDIT)
+        return true;
     return request->route <= ROUTE_RING && !(request->duties & ~DUTY_TRACE) &&
            (request->route == ROUTE_RING ? request->op.flags & OP_QUIET
                                          : request->record.state != RECORD_PENDING);
@@ -107,9 +110,9 @@ static bool lacks_only_cqe(const struct channel *channel)
     struct fifo_node *node = channel->oldest_send;
 
     for (uint32_t counter = sends->retired; counter != sends->posted; counter++, node = node->next)
-        if (request_in(node)->route != ROUTE_CREDIT && !is_quiet_copy(request_in(node)))
+        if (!may_be_unsignalled(request_in(node)))
             return false;
-    return channel->unsignalled_max > 0 && sends->posted - sends->retired > channel->credit_in_flight &&
+    return channel->unsignalled_max > 0 && sends->posted - sends->retired > channel_own_in_flight(channel) &&
            sends->posted == sends->queued && !channel->backlog.first && !has_unflushed(channel);
 }
 
@@ -232,7 +235,7 @@ void channel_send_failed(struct channel *channel, uint32_t counter, int16_t stat
     while (sends->retired != counter) {
         if (channel->has_failed_send ||
             (status == -ECANCELED &&
-             (channel->unsignalled_max == 0 || !is_quiet_copy(request_in(channel->oldest_send)))))
+             (channel->unsignalled_max == 0 || !may_be_unsignalled(request_in(channel->oldest_send)))))
             fail_send(channel, -ECANCELED, true);
         else
             request_finish(channel, channel_pop_send(channel), (struct outcome){0});
@@ -390,7 +393,8 @@ static void probe(struct channel *channel)
 
     if (connection->provider->probe) {
         connection->provider->probe(connection, is_overdue);
-    } else if (connection->sends.retired == connection->sends.queued && (has_met || is_overdue)) {
+    } else if (connection->sends.queued - connection->sends.retired == channel->quiet_credits &&
+               (has_met || is_overdue)) {
         channel->credit_is_due = true;
         channel_activate(channel->poller, channel);
     }

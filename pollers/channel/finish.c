@@ -88,6 +88,11 @@ void request_finish(struct channel *channel, struct request *request, struct out
 {
     struct poller *poller = channel->poller;
 
+    if (request->route == ROUTE_CREDIT && request != &channel->credit) {
+        channel->quiet_credits--;
+        channel->pieces_over++;
+        return;
+    }
     if (request->route == ROUTE_CREDIT) {
         poller->nops -= channel->credit_is_nop;
         channel->credit_in_flight = channel->credit_is_nop = false;

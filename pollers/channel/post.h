@@ -300,6 +300,11 @@ INLINE void post_nop(struct channel *channel)
            provider_post(&channel->connection, &(const struct op){.kind = OP_NOP}, true));
 }
 
+static OUT_OF_LINE bool ring_lone_request(struct channel *channel)
+{
+    return ring_doorbell(channel);
+}
+
 static RARE void ring_nop(struct channel *channel)
 {
     if (provider_has_nop()) {
@@ -308,10 +313,22 @@ static RARE void ring_nop(struct channel *channel)
     }
 }
 
+/*
+ * A routine update needs no CQE, and is settled as a quiet copy is. It borrows a piece, and leaves one for a
+ * split operation, whose CQE then frees the rest.
+ */
+INLINE bool may_credit_quietly(const struct channel *channel)
+{
+    return provider_has_nop() && !KEEPS_OPERATIONS && !channel->credit_is_due &&
+           channel->unsignalled_max > 0 && !channel->backlog.first &&
+           channel->pieces_made - channel->pieces_over < PIECES_MAX - 1;
+}
+
 /* It goes ahead of the backlog, which may be waiting for the very traffic that this credit allows. */
 INLINE void post_credit(struct channel *channel)
 {
     struct connection *connection = &channel->connection;
+    const bool is_quiet = may_credit_quietly(channel);
 
     channel->credit_is_due = true;
     if (channel->credit_in_flight || channel_is_full(channel) ||
@@ -334,9 +351,16 @@ INLINE void post_credit(struct channel *channel)
         return;
     channel->credit_is_due = false;
     channel->credit.op.immediate = 0;
+    connection->advertised = connection->receives.queued;
+    if (is_quiet && posted != POST_OVER) {
+        struct request *request = &channel->pieces[channel->pieces_made++ % PIECES_MAX];
+        request_route(request, ROUTE_CREDIT);
+        channel->quiet_credits++;
+        channel_push_send(channel, request);
+        return;
+    }
     channel->credit_in_flight = posted != POST_OVER;
     channel_signal_next(channel);
-    connection->advertised = connection->receives.queued;
     number(channel, &channel->credit, false, posted);
 }
 
@@ -390,8 +414,13 @@ static OUT_OF_LINE bool flush_anything(struct channel *channel)
     }
     if (provider_has_nop())
         post_nop(channel);
-    if (channel->may_post && unlikely(channel->credit_is_due || channel_owes_credit(channel)))
+    if (channel->may_post && unlikely(channel->credit_is_due || channel_owes_credit(channel))) {
+        /* Two doorbells with BlueFlame cross the bus less than one that has the NIC fetch both requests. */
+        if (provider_has_nop() && unlikely(connection->sends.queued - connection->sends.posted == 1) &&
+            load_relaxed(&connection->blueflame) && may_credit_quietly(channel))
+            moved = ring_lone_request(channel);
         post_credit(channel);
+    }
     connection->budget_bytes = TURN_BYTES;
     for (bool has_rung = true; has_rung && channel->may_post; has_rung &= posted == POST_LATER) {
         posted = post_backlog(channel);

@@ -184,7 +184,7 @@ struct channel {
     bool drain_waits;      /* told to drain before COMMAND_START, or while interrupted */
     bool drops_operations; /* operations were unfinished when the channel stopped */
     uint32_t returned;     /* how many of `requests` are back for good */
-    struct request credit; /* for credit updates, of which one is in flight at most */
+    struct request credit; /* for a credit update that has a CQE, or a NOP */
 
     /* See signals.c. */
     uint32_t unrung_flags;        /* OP_QUIET, or 0 if the next doorbell needs a CQE */
@@ -193,7 +193,8 @@ struct channel {
     uint32_t unsignalled_max;
     uint32_t unsignalled_limit; /* lowered by each small queue that has a request among them */
     struct list unsignalled_node;
-    bool credit_is_nop; /* `credit` is in flight, and stands for a NOP */
+    bool credit_is_nop;    /* `credit` is in flight, and stands for a NOP */
+    uint8_t quiet_credits; /* credit updates in flight that needed no CQE. Each has one of the `pieces` */
     bool has_failed_send;
     bool uses_credit_qp; /* `terms.has_credit_qp`, away from the control thread's cache lines */
     bool credit_qp_is_busy;

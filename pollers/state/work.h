@@ -39,10 +39,17 @@ INLINE bool channel_is_full(const struct channel *channel)
     return channel->connection.sends.queued - channel->connection.sends.retired == channel->send_depth;
 }
 
+/* Credit updates, and any NOP, that are in the send queue. */
+INLINE uint32_t channel_own_in_flight(const struct channel *channel)
+{
+    return (uint32_t)channel->credit_in_flight + channel->quiet_credits;
+}
+
 /* Whether any of the application's operations is in the send queue. */
 INLINE bool channel_has_in_flight(const struct channel *channel)
 {
-    return channel->connection.sends.queued - channel->connection.sends.retired > channel->credit_in_flight;
+    return channel->connection.sends.queued - channel->connection.sends.retired >
+           channel_own_in_flight(channel);
 }
 
 /* The channel's next doorbell will ask for a CQE. */

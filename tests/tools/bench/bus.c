@@ -11,7 +11,9 @@
 enum {
     OPS = 1024,
     LONG_BYTES = 4096,
-    MESSAGES_PER_CREDIT_UPDATE = 16, /* a quarter of the default receive_depth */
+    RECEIVE_DEPTH = 64, /* the default */
+    CREDIT_UPDATES = OPS / (RECEIVE_DEPTH / 4),
+    UPDATES_PER_CQE = 8, /* on mlx5 */
     CANNOT_RUN = 77,
 };
 
@@ -35,20 +37,25 @@ static const struct work {
     uint32_t bytes;
     uint32_t batch;
     bool is_quiet;
+    bool is_answered; /* the two ends take turns */
+    bool has_own_receives;
 } works[] = {
-    {"write 8 B", PEAL_WRITE, 8, 1, false},
-    {"write 8 B, 16 to a flush", PEAL_WRITE, 8, BATCH, false},
-    {"write 8 B, quiet", PEAL_WRITE, 8, 1, true},
-    {"write 8 B, quiet, 16 to a flush", PEAL_WRITE, 8, BATCH, true},
-    {"write 4 KiB", PEAL_WRITE, LONG_BYTES, 1, false},
-    {"read 8 B", PEAL_READ, 8, 1, false},
-    {"read 4 KiB", PEAL_READ, LONG_BYTES, 1, false},
-    {"fetch-add", PEAL_FETCH_ADD, 8, 1, false},
-    {"send 8 B", PEAL_SEND, 8, 1, false},
-    {"send 8 B, quiet", PEAL_SEND, 8, 1, true},
-    {"send 64 B", PEAL_SEND, LINE_BYTES, 1, false},
-    {"send 64 B, 16 to a flush", PEAL_SEND, LINE_BYTES, BATCH, false},
-    {"send 4 KiB", PEAL_SEND, LONG_BYTES, 1, false},
+    {"write 8 B", PEAL_WRITE, 8, 1, .is_quiet = false},
+    {"write 8 B, 16 to a flush", PEAL_WRITE, 8, BATCH, .is_quiet = false},
+    {"write 8 B, quiet", PEAL_WRITE, 8, 1, .is_quiet = true},
+    {"write 8 B, quiet, 16 to a flush", PEAL_WRITE, 8, BATCH, .is_quiet = true},
+    {"write 4 KiB", PEAL_WRITE, LONG_BYTES, 1, .is_quiet = false},
+    {"read 8 B", PEAL_READ, 8, 1, .is_quiet = false},
+    {"read 4 KiB", PEAL_READ, LONG_BYTES, 1, .is_quiet = false},
+    {"fetch-add", PEAL_FETCH_ADD, 8, 1, .is_quiet = false},
+    {"send 8 B", PEAL_SEND, 8, 1, .is_quiet = false},
+    {"send 8 B, quiet", PEAL_SEND, 8, 1, .is_quiet = true},
+    {"send 8 B, in turns", PEAL_SEND, 8, 1, .is_answered = true},
+    {"send 8 B, in turns, quiet", PEAL_SEND, 8, 1, .is_quiet = true, .is_answered = true},
+    {"send 8 B, to a posted receive", PEAL_SEND, 8, 1, .has_own_receives = true},
+    {"send 64 B", PEAL_SEND, LINE_BYTES, 1, .is_quiet = false},
+    {"send 64 B, 16 to a flush", PEAL_SEND, LINE_BYTES, BATCH, .is_quiet = false},
+    {"send 4 KiB", PEAL_SEND, LONG_BYTES, 1, .is_quiet = false},
 };
 
 static struct nic_counters counters_of(uint32_t qp_number)
@@ -68,12 +75,13 @@ static struct traffic all_traffic(void)
                              all.cqe_writes, all.payload_writes}};
 }
 
-/* A receiver posts nothing but credit updates, each an inline write. */
-static struct traffic credit_traffic(uint32_t receiver_qp)
+static uint64_t total_of(struct traffic traffic)
 {
-    const struct nic_counters own = counters_of(receiver_qp);
+    uint64_t total = 0;
 
-    return (struct traffic){{own.doorbells, own.wqe_fetches, 0, own.send_cqes, own.work_requests}};
+    for (int i = 0; i < COLUMNS; i++)
+        total += traffic.counts[i];
+    return total;
 }
 
 static struct traffic less(struct traffic traffic, struct traffic other)
@@ -135,24 +143,33 @@ struct ends {
     struct peal_region region;
 };
 
-/* Returns how many completions and messages there were. */
-static uint32_t settle_and_reap(struct peal_queue *queue)
+static void post_receive(const struct ends *peal)
 {
-    struct peal_completion completion;
+    must(peal_receive(peal->queue, peal->channels[1], peal_slice_of(peal->region, 0, LONG_BYTES), 0, 0));
+}
+
+/* Returns how many completions and messages there were. Credits for those wait for the next flush. */
+static uint32_t settle_and_reap(const struct ends *peal)
+{
+    struct peal_completion reaped[2 * BATCH + 1];
     uint32_t count = 0;
 
-    peal_flush(queue);
+    peal_flush(peal->queue);
     nic_control()->settle();
-    for (; must(peal_reap(queue, &completion, 1, 0)) > 0; count++) {
-        if (completion.status != 0)
-            die("an operation failed: %s", peal_status_text(completion.status));
-        if (completion.kind == PEAL_MESSAGE)
-            must(peal_release(queue, &completion));
+    while (count < COUNT_OF(reaped) && must(peal_reap(peal->queue, &reaped[count], 1, 0)) > 0)
+        count++;
+    for (const struct peal_completion *completion = reaped; completion < reaped + count; completion++) {
+        if (completion->status != 0)
+            die("an operation failed: %s", peal_status_text(completion->status));
+        if (completion->kind == PEAL_MESSAGE)
+            must(peal_release(peal->queue, completion));
+        if (completion->kind == PEAL_RECEIVE)
+            post_receive(peal);
     }
     return count;
 }
 
-static void submit(const struct ends *peal, const struct work *work)
+static void submit(const struct ends *peal, const struct work *work, struct peal_channel channel)
 {
     static const uint8_t bytes[LINE_BYTES];
     const struct peal_slice slice = peal_slice_of(peal->region, 0, work->bytes);
@@ -160,8 +177,8 @@ static void submit(const struct ends *peal, const struct work *work)
     const bool is_copied = work->bytes <= sizeof bytes;
 
     if (work->kind == PEAL_SEND)
-        must(is_copied ? peal_send_copy(peal->queue, peal->channels[0], bytes, work->bytes, 0, flags)
-                       : peal_send(peal->queue, peal->channels[0], slice, 0, flags));
+        must(is_copied ? peal_send_copy(peal->queue, channel, bytes, work->bytes, 0, flags)
+                       : peal_send(peal->queue, channel, slice, 0, flags));
     else if (work->kind == PEAL_WRITE)
         must(is_copied ? peal_write_copy(peal->queue, peal->remote, 0, bytes, work->bytes, 0, flags)
                        : peal_write(peal->queue, peal->remote, 0, slice, 0, flags));
@@ -184,11 +201,8 @@ static void await_first_beat(struct peal_runtime *runtime, struct peal_queue *qu
     nic_control()->pause();
 }
 
-/* What the receiver's credit updates cost is left out, and put in `credits`. */
-static struct traffic count_peal(const struct work *work, enum peal_provider provider,
-                                 struct traffic *credits)
+static struct traffic count_peal(const struct work *work, enum peal_provider provider)
 {
-    struct peal_verbs_endpoint receiver = {.size = sizeof receiver};
     struct peal_runtime *runtime;
     struct ends peal;
     void *memory;
@@ -204,66 +218,71 @@ static struct traffic count_peal(const struct work *work, enum peal_provider pro
     const struct peal_channel_options *options = PEAL_CHANNEL_OPTIONS(.queue = peal.queue);
     const struct exposed far =
         expose(runtime, LONG_BYTES, PEAL_REMOTE_READ | PEAL_REMOTE_WRITE | PEAL_REMOTE_ATOMIC);
-    connect_pair(runtime, options, runtime, options, peal.channels);
+    connect_pair(
+        runtime, options, runtime,
+        PEAL_CHANNEL_OPTIONS(.queue = peal.queue, .flags = work->has_own_receives ? PEAL_OWN_RECEIVES : 0),
+        peal.channels);
     peal.remote = import(runtime, peal.channels[0], &far);
-    must(peal_endpoint_verbs(runtime, peal.channels[1], &receiver));
     await_first_beat(runtime, peal.queue);
-    settle_and_reap(peal.queue);
+    for (uint32_t i = 0; work->has_own_receives && i < RECEIVE_DEPTH; i++)
+        post_receive(&peal);
+    settle_and_reap(&peal);
 
     const struct traffic before = all_traffic();
     for (uint32_t done = 0; done < OPS; done += work->batch) {
         for (uint32_t i = 0; i < work->batch; i++)
-            submit(&peal, work);
-        reaped += settle_and_reap(peal.queue);
-        /* The credits for those go out now, and not with the next batch. */
-        reaped += settle_and_reap(peal.queue);
+            submit(&peal, work, peal.channels[work->is_answered ? done % 2 : 0]);
+        reaped += settle_and_reap(&peal);
+        /* The credits for those go out now, or else with the answer. */
+        reaped += work->is_answered ? 0 : settle_and_reap(&peal);
     }
+    reaped += settle_and_reap(&peal);
     if (reaped != (work->is_quiet ? 0U : OPS) + (work->kind == PEAL_SEND ? OPS : 0))
         die("%s gave %u completions and messages", work->name, reaped);
-    *credits = credit_traffic(receiver.qp_number);
 
-    const struct traffic traffic = less(less(all_traffic(), before), *credits);
+    const struct traffic traffic = less(all_traffic(), before);
     nic_control()->resume();
     peal_close(runtime);
     nic_control()->pause();
     return traffic;
 }
 
-static void print_line(const char *name, const char *who, struct traffic traffic)
+static void print_line(const char *name, const char *who, struct traffic traffic, const char *verdict)
 {
     printf("%-33s %-13s", name, who);
     for (int i = 0; i < COLUMNS; i++)
         printf(" %9.3f", (double)traffic.counts[i] / OPS);
-    putchar('\n');
+    printf(" %9.3f%s\n", (double)total_of(traffic) / OPS, verdict);
 }
 
-static bool is_within(struct traffic traffic, struct traffic limit)
+/* The most by which peal's total may exceed the hand-written one. docs/performance.md says why. */
+static uint64_t allowance(const struct work *work, enum peal_provider provider)
 {
-    for (int i = 0; i < COLUMNS; i++)
-        if (traffic.counts[i] > limit.counts[i])
-            return false;
-    return true;
+    const uint64_t unscattered = work->has_own_receives ? OPS : 0;
+
+    if (work->kind != PEAL_SEND)
+        return 0;
+    /* An update is a doorbell and a write; with an answer, libmlx5 has both WQEs fetched in place of that
+     * doorbell. */
+    return unscattered + 2 * CREDIT_UPDATES +
+           (provider == PEAL_PROVIDER_MLX5 ? CREDIT_UPDATES / UPDATES_PER_CQE : CREDIT_UPDATES);
 }
 
 /* Prints a work, and says whether peal keeps to its limits in it. */
 static bool report(struct raw *raw, const struct ibv_mr *mr, const struct work *work)
 {
-    const uint64_t updates = OPS / MESSAGES_PER_CREDIT_UPDATE;
     const struct traffic by_hand = count_by_hand(raw, mr, work);
     bool holds = by_hand.counts[DOORBELLS] == OPS / work->batch;
-    struct traffic credits;
 
-    print_line(work->name, "hand-written", by_hand);
+    print_line(work->name, "hand-written", by_hand, "");
     for (enum peal_provider provider = PEAL_PROVIDER_VERBS; provider <= PEAL_PROVIDER_MLX5; provider++) {
-        const struct traffic traffic = count_peal(work, provider, &credits);
-        print_line("", peal_provider_name(provider), traffic);
-        holds &= is_within(traffic, by_hand) &&
-                 is_within(credits, (struct traffic){{updates, 0, 0, updates, updates}});
-        if (work->is_quiet && provider == PEAL_PROVIDER_MLX5)
-            holds &= traffic.counts[CQE_WRITES] < by_hand.counts[CQE_WRITES];
+        const struct traffic traffic = count_peal(work, provider);
+        const uint64_t total = total_of(traffic);
+        print_line("", peal_provider_name(provider), traffic, total > total_of(by_hand) ? "  more" : "");
+        holds &= work->is_quiet && provider == PEAL_PROVIDER_MLX5
+                     ? total < total_of(by_hand)
+                     : total <= total_of(by_hand) + allowance(work, provider);
     }
-    if (work->kind == PEAL_SEND)
-        print_line("", "its credits", credits);
     return holds;
 }
 
@@ -292,8 +311,8 @@ int main(int argc, char **argv)
     if (!mr)
         die("ibv_reg_mr(): %s", strerror(errno));
     printf("%-47s %9s %9s %9s %9s %9s\n", "", "", "WQE", "payload", "CQE", "payload");
-    printf("%-47s %9s %9s %9s %9s %9s\n", "bus traffic per operation, at both ends", "doorbells", "fetches",
-           "reads", "writes", "writes");
+    printf("%-47s %9s %9s %9s %9s %9s %9s\n", "bus traffic per operation, at both ends", "doorbells",
+           "fetches", "reads", "writes", "writes", "total");
     for (size_t i = 0; i < COUNT_OF(works); i++) {
         const bool work_holds = report(&raw, mr, &works[i]);
         if (guards || !work_holds)
