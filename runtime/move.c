@@ -6,6 +6,7 @@
 
 #include "pollers/state/pool.h"
 #include "ring/base/cancel.h"
+#include "ring/base/clock.h"
 #include "runtime/control/channel_control.h"
 #include "runtime/control/queues.h"
 #include "verbs/base/error.h"
@@ -15,6 +16,8 @@
 enum {
     SHORTEST_RETRY_NS = 50000,
     LONGEST_RETRY_NS = 10000000,
+    SHORTEST_DIAL_PAUSE_NS = 1000000,
+    LONGEST_DIAL_PAUSE_NS = 100000000,
 };
 
 enum stage {
@@ -36,6 +39,8 @@ struct moving {
     enum stage stage;
     struct timer retry;
     int64_t retry_ns;
+    int64_t dial_pause_ns; /* 0 until the first dial */
+    int64_t give_up_ns;
 };
 
 static uint32_t completions_of(const struct channel *channel)
@@ -189,6 +194,7 @@ static void hand_over(struct channel_control *control)
     struct moving *moving = container_of(control->mover, struct moving, mover);
     struct peal_runtime *runtime = control->runtime;
 
+    timer_cancel(&moving->retry);
     runtime_lock(runtime);
     control->pins++;
     control->is_between_pollers = true;
@@ -199,14 +205,49 @@ static void hand_over(struct channel_control *control)
     advance(moving, true);
 }
 
+static void stay(struct moving *moving)
+{
+    struct peal_runtime *runtime = moving->control->runtime;
+
+    timer_cancel(&moving->retry);
+    runtime_lock(runtime);
+    forget(moving);
+    runtime_unlock(runtime);
+}
+
+static bool dials(const struct channel_control *control)
+{
+    return control->resumer && control->resumer->dials;
+}
+
+/* The end that dialed cuts nothing until its listener has admitted the next connection. */
+static void dial(struct timer *timer)
+{
+    struct moving *moving = container_of(timer, struct moving, retry);
+    struct channel_control *control = moving->control;
+
+    if (clock_now_ns() >= moving->give_up_ns && !control->handshake && !control->is_interrupted) {
+        stay(moving);
+        return;
+    }
+    timer_start(&control->runtime->loop, timer, moving->dial_pause_ns, dial);
+    moving->dial_pause_ns = MIN(2 * moving->dial_pause_ns, LONGEST_DIAL_PAUSE_NS);
+    if (load_relaxed(&control->channel->slot.open))
+        control->resumer->replace(control);
+}
+
 static void take_events(struct channel_control *control, uint32_t events)
 {
+    struct moving *moving = container_of(control->mover, struct moving, mover);
+
     if (events & (CONTROL_STOPPED | CONTROL_STAYING)) {
-        runtime_lock(control->runtime);
-        forget(container_of(control->mover, struct moving, mover));
-        runtime_unlock(control->runtime);
+        stay(moving);
     } else if (events & CONTROL_AT_REST && !control->resumer) {
         hand_over(control);
+    } else if (dials(control) && moving->dial_pause_ns == 0) {
+        moving->dial_pause_ns = SHORTEST_DIAL_PAUSE_NS;
+        moving->give_up_ns = deadline_after(control->channel->outage->transport.resume_timeout_ns);
+        timer_start(&control->runtime->loop, &moving->retry, 0, dial);
     }
 }
 
@@ -224,8 +265,8 @@ static int check(const struct channel_control *control, const struct poller *to)
         return 0;
     if (provider->shares_qps)
         return refuse(EOPNOTSUPP, "a channel with %s cannot move", provider->shares_qps);
-    if (channel->rails || channel->rail)
-        return refuse(EOPNOTSUPP, "a channel with rails cannot move");
+    if (channel->rail)
+        return refuse(ENOTCONN, "this handle is not of one of the application's channels");
     if (!provider->prepare_move && !resumable_path_of(provider))
         return refuse(EOPNOTSUPP, "a channel of the %s provider cannot move",
                       peal_provider_name(provider->kind));
@@ -234,7 +275,7 @@ static int check(const struct channel_control *control, const struct poller *to)
                       "a channel of the %s provider moves by replacing its connection, so it needs a "
                       "resume_timeout",
                       peal_provider_name(provider->kind));
-    if (control->resumer && !control->resumer->dials && list_is_empty(&control->runtime->listeners))
+    if (control->resumer && !dials(control) && list_is_empty(&control->runtime->listeners))
         return refuse(EHOSTUNREACH, "the channel's listener is closed, so its peer could not dial again");
     if (poller_is_direct(to) && !load_relaxed(&to->owner))
         return refuse(EINVAL, "poller %u is direct, and no thread has its queue open", to->index + 1);
@@ -297,7 +338,10 @@ static int begin(struct channel_control *control, struct poller *to)
     if (result == 0) {
         control->mover = &moving->mover;
         store_relaxed(&channel->commanded_destination, moving->source);
-        channel_control_command(control, COMMAND_MOVE);
+        if (dials(control))
+            control->postponed |= CONTROL_AGAIN; /* which take_events() gets once the channel is unpinned */
+        else
+            channel_control_command(control, COMMAND_MOVE);
     } else {
         unreserve(moving);
     }

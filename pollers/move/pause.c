@@ -4,8 +4,8 @@
  *
  * A provider with prepare_move() agrees that with its peer, and keeps the connection. Any other connection is
  * cut, and the channel resumes with the next. A NIC cannot tell whether an atomic in flight was applied, so
- * there the end that moves lets its requests finish, and then asks the other end to do the same and to cut.
- * A channel with rails goes to a faster one in the same way, which its listener's end begins.
+ * there one end lets its requests finish, and then asks the other end to do the same and to cut.
+ * The listener's end begins that, also when the other end moves or goes to a faster rail.
  */
 #include "pollers/poller/pass.h"
 

@@ -154,13 +154,14 @@ PEAL_API int peal_disconnect(struct peal_runtime *runtime, struct peal_channel c
  * submitting, and nothing is lost or reordered. The channel's events go to the same queue as before, or to
  * its handler on the new poller. The move is over when peal_channel_info() gives a `moving_to` of 0.
  *
- * Except on shm, the channel moves by replacing its connection. So it needs a `resume_timeout_ns` and an open
- * listener, and both ends get PEAL_INTERRUPTED and PEAL_RESUMED.
+ * Except on shm, the channel moves by replacing its connection. So it needs a `resume_timeout_ns`, and both
+ * ends get PEAL_INTERRUPTED and PEAL_RESUMED. If the peer does not listen within that time, the channel
+ * stays.
  *
  * Returns 0, also if the channel is on that poller already. Otherwise the channel goes on where it is:
- * -EOPNOTSUPP if it cannot move, as with `rails`; -ENOSPC if that poller's shared pool is full; -EBUSY if it
- * is moving; -EINVAL if there is no such poller, or a direct one whose queue is not open; -EHOSTUNREACH if
- * its own listener is closed; -ENOTCONN; or -ENOMEM.
+ * -EOPNOTSUPP if it cannot move, as with no `resume_timeout_ns`; -ENOSPC if that poller's shared pool is
+ * full; -EBUSY if it is moving; -EINVAL if there is no such poller, or a direct one whose queue is not open;
+ * -EHOSTUNREACH if its own listener is closed; -ENOTCONN; or -ENOMEM.
  *
  * Threads: any but a handler.
  */

@@ -451,9 +451,7 @@ Test(unmovable, a_prepared_channel_beyond_shm_is_refused_by_name)
     NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm keeps its connection");
     pair_open(&pair, (struct variant){.direct = true, .one_runtime = true}, NULL);
     CHECK_REFUSED(peal_move(pair.a.runtime, pair.a.channel, 2), EOPNOTSUPP,
-                  test_is_dc()                ? "qp_type dc"
-                  : getenv("PEAL_TEST_RAILS") ? "rails"
-                                              : "resume_timeout");
+                  test_is_dc() ? "qp_type dc" : "resume_timeout");
     check_goes_on_at_poller_1(&pair.a);
     pair_close(&pair);
 }
@@ -468,6 +466,15 @@ Test(moving, beyond_shm_it_needs_a_resume_timeout_and_a_listener)
     peal_listener_close(stage.listener);
     CHECK_REFUSED(peal_move(b->runtime, b->channel, 2), EHOSTUNREACH, "listener");
     check_goes_on_at_poller_1(b);
+
+    stage.listener = LISTEN(b, .queue = b->queue);
+    DIAL(a, stage.listener, .poller = 1, .transport.resume_timeout_ns = GLANCE_NS);
+    EXPECT(a, PEAL_CONNECTED, 0);
+    b->channel = EXPECT(b, PEAL_ACCEPTED, 0).channel;
+    peal_listener_close(stage.listener);
+    OK(peal_move(a->runtime, a->channel, 2));
+    await_move(a, 1);
+    check_goes_on_at_poller_1(a);
 
     stage.listener = LISTEN(b, .queue = b->queue, .transport.resume_timeout_ns = -1);
     DIAL(a, stage.listener, .poller = 1, .transport.resume_timeout_ns = -1);

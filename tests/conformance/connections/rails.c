@@ -252,3 +252,32 @@ Test(rails, without_a_device_list_the_best_ports_are_opened)
     CHECK_EQ(info.domains, 2);
     peal_close(runtime);
 }
+
+/* A move is no failure of a rail, so it takes one new connection, and that is on the fastest rail again. */
+Test(rails, either_end_moves_to_another_poller_during_a_long_write)
+{
+    struct link link;
+
+    NEEDS_TWO_DEVICES();
+    set_speeds(25, 100);
+    LINK_OPEN(&link, NULL, .ring_pollers = 2);
+    await_rails(&link, BOTH_RAILS);
+    for (uint32_t round = 0; round < 4; round++) {
+        struct end *mover = round % 2 ? &link.b : &link.a;
+        const uint32_t poller = 3 - end_info(mover).poller;
+        const int64_t write = write_all(&link, 80 + round);
+
+        peal_flush(link.a.queue);
+        OK(peal_move(mover->runtime, mover->channel, poller));
+        DONE(&link.a, write);
+        CHECK_PATTERN(link.target.bytes, LONG_BYTES, 80 + round);
+        AWAIT(end_info(mover).moving_to == 0 && end_info(&link.a).resumes > round, end_step(mover));
+        await_rails(&link, BOTH_RAILS);
+        check_traffic(&link, 90 + round);
+        check_shares(19, 21);
+        CHECK_EQ(end_info(mover).poller, poller);
+        CHECK_EQ(end_info(&link.a).resumes, round + 1);
+        CHECK_EQ(end_info(&link.a).domain, 2);
+    }
+    link_close(&link);
+}

@@ -175,7 +175,7 @@ static void heal_around_frozen_worker(void)
             end->excuses |= EXCUSE_DEATH;
     /* A poller that stands in a handler misses its heartbeats, and an idle clock can race that far. */
     for (EACH_END(end))
-        if (end->node == node && end->poller == worker->poller)
+        if (end->node == node && (end->poller == worker->poller || (world.has_cuts && end->is_moving)))
             end->overdue_ns = clock_ns + node->config.peer_timeout_ns;
     worker->fiber->frozen = true;
     demand(all_are_settled, "isolation: a frozen thread holds up work that is not its own");

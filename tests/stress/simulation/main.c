@@ -21,7 +21,7 @@ enum {
 
 static const char usage[] =
     "usage: simulation shm|tcp|verbs|mlx5|efa [--seed N] [--count N | --seconds N | --operations N] "
-    "[--cuts | --rails | --moves] "
+    "[--cuts | --rails] [--moves] "
     "[--trace] [--thorough]\n"
     "\n"
     "Runs seeds from N (1) on: one, unless a limit is given. verbs and mlx5 need "
@@ -173,7 +173,7 @@ int main(int argc, char **argv)
                : plan.provider == PEAL_PROVIDER_EFA ? "--profile=efa "
                                                     : "",
                argv[0], peal_provider_name(plan.provider), seed,
-               has_rails       ? " --rails"
+               has_rails       ? (has_moves ? " --rails --moves" : " --rails")
                : has_moves     ? " --moves"
                : plan.has_cuts ? " --cuts"
                : is_dc         ? " --dc"
