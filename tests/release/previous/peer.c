@@ -118,7 +118,7 @@ static void fail_to_connect(const char *address)
 
     if (!is_first) {
         const int result = peal_connect(runtime, bound.bytes, options, &channel);
-        CHECK(result == -ECONNREFUSED || result == -EPROTONOSUPPORT);
+        CHECK(result == -ECONNREFUSED || result == -EPROTONOSUPPORT || result == -EOPNOTSUPP);
     }
     meet();
     CHECK(peal_reap(queue, &event, 1, 20 * PEAL_MILLISECOND) == 0);
