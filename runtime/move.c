@@ -263,8 +263,6 @@ static int check(const struct channel_control *control, const struct poller *to)
         return refuse(EBUSY, "the channel is still moving to poller %u", control->mover->to + 1);
     if (to == channel->poller)
         return 0;
-    if (provider->shares_qps)
-        return refuse(EOPNOTSUPP, "a channel with %s cannot move", provider->shares_qps);
     if (channel->rail)
         return refuse(ENOTCONN, "this handle is not of one of the application's channels");
     if (!provider->prepare_move && !resumable_path_of(provider))
@@ -299,7 +297,7 @@ static int reserve(struct moving *moving, const struct domain *domain, const str
     if (result < 0 || (result = runtime_reserve_source(runtime, move->to, domain, demand, &source)) < 0)
         return result;
     moving->source = source;
-    return old_pool ? pool_join(move->to, domain, old_pool->kind, &moving->pool) : 0;
+    return old_pool ? pool_join(move->to, source, old_pool->kind, &moving->pool) : 0;
 }
 
 /* The channel is pinned. */

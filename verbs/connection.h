@@ -75,6 +75,7 @@ struct srq {
     uint32_t size; /* of each buffer */
     uint32_t count;
     uint32_t first_name; /* srq_open() posts each buffer under this plus its index */
+    uint32_t trailer;    /* that the device may fill beyond `size` */
     uint32_t key;
     struct ibv_srq *srq;
     struct ibv_mr *mr;

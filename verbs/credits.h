@@ -29,9 +29,13 @@ struct split_length {
 struct credit_words {
     _Alignas(64) struct credit_update inbound;
     struct split_length inbound_length;
+    _Atomic uint8_t is_bracketed; /* see verbs/dc/fence.c */
     _Alignas(64) struct credit_update outbound;
     struct split_length outbound_length;
-    uint8_t read_back; /* takes a byte that nobody looks at: see pollers/rails/stripe.c */
+    union {
+        uint8_t read_back;  /* takes a byte that nobody looks at: see pollers/rails/stripe.c */
+        uint64_t peer_name; /* the end of each message: see verbs/dc/dc.h */
+    };
 };
 
 INLINE uint64_t credit_word_of(uint32_t count)

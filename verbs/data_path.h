@@ -23,6 +23,7 @@ enum doorbell_flags {
     DOORBELL_WAKES_PEER = 1 << 1, /* it sleeps: the caller must call the provider's wake_peer() */
     DOORBELL_FAILED =
         1 << 2, /* the send at `posted`, if there is one, was refused; the connection is of no more use */
+    DOORBELL_PUT_OFF = 1 << 3, /* nothing was rung; ring again after EVENT_ROOM */
 };
 
 struct doorbell {

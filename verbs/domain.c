@@ -187,6 +187,11 @@ const struct provider *domain_provider_for(const struct domain *domain,
                                                                                        : domain->provider;
 }
 
+const char *provider_title(const struct provider *provider, const struct domain *domain)
+{
+    return provider->setting ? provider->setting : domain_name(domain);
+}
+
 int domain_check_transport(const struct domain *domain, const struct peal_transport *transport)
 {
     const struct provider *provider = domain_provider_for(domain, transport, CONNECTION_RC);

@@ -122,10 +122,9 @@ static void endpoint_fields(struct wire *wire, struct endpoint *endpoint)
 
     if (endpoint->is_dc) {
         wire_u64(wire, &nic->dc.key);
-        wire_u64(wire, &nic->dc.immediates_address);
-        wire_u32(wire, &nic->dc.immediates_key);
-        wire_u32(wire, &nic->dc.immediates_mask);
-        wire_u32(wire, &nic->dc.name);
+        wire_u64(wire, &nic->dc.name);
+        wire_u64(wire, &nic->dc.retry_ns);
+        wire_u32(wire, &nic->dc.closing_key);
     }
 
     /* An endpoint without offers ends here, and so fits an rdma_cm reply. */

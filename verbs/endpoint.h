@@ -100,10 +100,9 @@ struct endpoint {
         } offers;
         struct dc_endpoint {
             uint64_t key;
-            uint64_t immediates_address; /* of a ring of 32-bit words, for immediate data */
-            uint32_t immediates_key;
-            uint32_t immediates_mask;
-            uint32_t name; /* that each message to this end must carry */
+            uint64_t name;        /* that each message to this end must end with */
+            uint64_t retry_ns;    /* for which its initiators try a request that gets no answer */
+            uint32_t closing_key; /* with which the peer closes a bracket */
         } dc;
         uint32_t credit_qp; /* takes the writes of credits if `access` lacks write; else 0 */
     } nic;

@@ -40,7 +40,6 @@ struct connection_setup {
     struct credit_words *words; /* the channel's */
     /* NULL unless the channel can resume. Then a send is over only once the peer's end has taken it. */
     struct tally *tally;
-    _Atomic uint32_t *receive_words; /* with `shares_qps`: one for each place in the receive queue */
     struct op *credit_op; /* the provider sets this to the operation that sends the peer its credits */
 };
 
@@ -102,7 +101,8 @@ struct import {
  */
 struct provider {
     enum peal_provider kind;
-    uint32_t variant; /* or 0 */
+    uint32_t variant;    /* or 0. A variant has no functions for domains, SRQs or imports */
+    const char *setting; /* that chooses the variant, as a message names it */
 
     /* Traits. Code above verbs/ tests these, and never `kind`, to learn what the provider can do. */
     const char *scheme;   /* the prefix of its own addresses, if it needs no device; or NULL */
@@ -114,12 +114,8 @@ struct provider {
     bool watches_peers;   /* it carries heartbeats and goodbyes, and needs no control socket */
     bool flushes;         /* after connection_halt(), what was posted is reported as cancelled */
     bool wide_results_big_endian; /* word by word, for masked atomics of more than one word */
-    /*
-     * NULL, or the setting that has made a poller's connections share their QPs. Each is then on the shared
-     * pool, and has no plain peer, rdma_cm or window. A variant has no functions for domains, SRQs or
-     * imports.
-     */
-    const char *shares_qps;
+    /* If not 0, its connections are all on a pool, whose buffers take so many bytes behind each message. */
+    uint8_t pool_trailer;
 
     /*
      * The last step of opening a domain. domain_stop() follows if domain_start() has set `state`: on the
@@ -178,6 +174,11 @@ struct provider {
     void (*tend)(const struct connection *connection);      /* on the control thread, after EVENT_UNTENDED */
     void (*connection_halt)(struct connection *connection); /* optional: sets the error state */
     void (*connection_destroy)(struct connection *connection); /* optional: the device lets go of buffers */
+    /*
+     * Optional, for a connection whose peer can outlast connection_destroy(). Gives 0 once none of the peer's
+     * requests can land; or else how long to wait, while drained() is called, before asking again.
+     */
+    int64_t (*fence)(struct connection *connection);
     void (*connection_close)(struct connection *connection);
 
     /* On the poller. Posting returns false if the device refuses. */
@@ -205,7 +206,7 @@ struct provider {
      * reports an EVENT_ENDED when the answer may have changed.
      */
     bool (*is_flushed)(struct connection *connection);
-    void (*drained)(struct connection *connection); /* the last event has been taken */
+    void (*drained)(struct connection *connection); /* the last event has been taken; it may be repeated */
     void (*forget)(struct connection *connection);  /* after connection_destroy() and a drain */
     /*
      * For a connection that can go to another poller's source as it is. `destination` is NULL if only the
@@ -243,6 +244,8 @@ void domain_close(struct domain *domain);
 /* The domain's provider, or the variant of it that a connection's settings ask for. */
 const struct provider *domain_provider_for(const struct domain *domain,
                                            const struct peal_transport *transport, enum connection_type type);
+/* For a refusal: the setting that chose the variant, or else the domain's name. */
+const char *provider_title(const struct provider *provider, const struct domain *domain);
 /* These refuse, with the key, the value and the range, what the domain cannot do. */
 int domain_check_transport(const struct domain *domain, const struct peal_transport *transport);
 int domain_check_setting(const struct domain *domain, const char *key, uint32_t setting, uint32_t minimum,

@@ -11,7 +11,7 @@ enum event_kind {
     EVENT_TOOK,       /* a receive from the SRQ is over; `counter` is its buffer */
     EVENT_CREDIT,     /* `counter` is how many receives the peer has posted */
     EVENT_FORFEIT,    /* the peer will never use `counter` of its credits */
-    EVENT_ROOM,       /* an operation that got POST_BLOCKED may now go on */
+    EVENT_ROOM,       /* what got POST_BLOCKED may go on, as may `counter` requests that were put off */
     EVENT_HEARD,      /* the first packet has come, over a connection whose handshake took another way */
     EVENT_UNTENDED,   /* the provider has slow work for its tend() */
     EVENT_PEER_MOVES, /* the provider has work for its prepare_move() */

@@ -3,7 +3,7 @@
  *
  *     poller                                       control thread
  *     stops posting          CONTROL_STOPPED  ->   puts the QP in the error state
- *     takes flushed CQEs     CONTROL_DRAINED  ->   destroys the connection
+ *     takes flushed CQEs     CONTROL_DRAINED  ->   destroys the connection, and waits for its fence
  *     completes the rest  <- COMMAND_FINISH
  *     gets its buffers back  CONTROL_RELEASED ->   frees the channel
  *
@@ -484,8 +484,10 @@ void channel_take_commands(struct mailbox_message *message)
     if (commands & COMMAND_PROBE && channel->phase == PHASE_RUNNING)
         probe(channel);
     /* Destroying a QP may erase its CQEs: its messages, and all trace of the SRQ buffers that it took. */
-    if (commands & (COMMAND_GIVE_UP | COMMAND_LAST_WQE))
+    if (commands & (COMMAND_GIVE_UP | COMMAND_LAST_WQE | COMMAND_FENCING))
         drain_source(channel);
+    if (commands & COMMAND_FENCING)
+        channel->connection.provider->drained(&channel->connection);
     if (commands & COMMAND_LAST_WQE && channel->phase < PHASE_DRAINED)
         channel->pool_share.is_over = true;
     if (channel->outage)

@@ -166,6 +166,18 @@ static RARE void fail_source(struct completion_source *source, int cause)
     }
 }
 
+/* If all that waited was a doorbell that was put off, the flush has nothing else to look at. */
+static void take_room(struct channel *channel, const struct event *event)
+{
+    const bool only_rings = event->counter > 0 && channel->activity == ACTIVE_NOT &&
+                            channel->phase == PHASE_RUNNING && !channel->backlog.first &&
+                            !channel->credit_is_due;
+
+    channel_activate(channel->poller, channel);
+    if (only_rings)
+        channel->activity = ACTIVE_FOR_DOORBELL;
+}
+
 void poller_take_event(struct completion_source *source, struct connection *connection,
                        const struct event *event)
 {
@@ -186,6 +198,10 @@ void poller_take_event(struct completion_source *source, struct connection *conn
         take_early(channel, event);
         return;
     }
+    if (event->kind == EVENT_ROOM) {
+        take_room(channel, event);
+        return;
+    }
     if (event->kind == EVENT_SENT)
         take_sent(channel, event);
     if ((event->kind == EVENT_RECEIVED || event->kind == EVENT_TOOK) && unlikely(event->status < 0) &&
@@ -197,7 +213,7 @@ void poller_take_event(struct completion_source *source, struct connection *conn
         channel_learn_credits(channel, event->counter);
     if (event->kind == EVENT_FORFEIT)
         pool_reclaim(channel, event->counter);
-    if (event->kind == EVENT_ROOM || (event->kind == EVENT_CREDIT && channel->backlog.first))
+    if (event->kind == EVENT_CREDIT && channel->backlog.first)
         channel_activate(channel->poller, channel);
     if (event->kind == EVENT_HEARD && channel->outage)
         outage_take_proof(channel);

@@ -26,11 +26,6 @@ static int check_for_plain_peer(const struct poller_set *set, const struct domai
 {
     const uint32_t count = pool_buffer_count(set, domain);
 
-    if (!domain->provider->is_verbs)
-        return refuse(
-            EOPNOTSUPP,
-            "PEAL_SHARED_POOL with PEAL_PLAIN_PEER needs an InfiniBand or RoCE NIC: %s has no plain peers",
-            domain_name(domain));
     if (setup->buffers.size != set->pool_shape.size)
         return refuse(EINVAL, "receive_size is %u, and a plain peer can fill a pool's buffer, which has %u",
                       setup->buffers.size, set->pool_shape.size);
@@ -47,6 +42,11 @@ int pool_check(const struct poller_set *set, const struct domain *domain, const 
     const struct buffer_shape shape = set->pool_shape;
     const uint32_t count = pool_buffer_count(set, domain);
 
+    if (setup->pool_kind == POOL_PLAIN && !setup->provider->is_verbs)
+        return refuse(EOPNOTSUPP,
+                      "PEAL_PLAIN_PEER on a shared pool needs a queue pair of an InfiniBand or RoCE NIC: %s "
+                      "has no plain peers",
+                      provider_title(setup->provider, domain));
     if (domain->max_pool_buffers == 0)
         return refuse(EOPNOTSUPP, "PEAL_SHARED_POOL needs a shared receive queue, and %s has none",
                       domain_name(domain));
@@ -61,15 +61,17 @@ int pool_check(const struct poller_set *set, const struct domain *domain, const 
                       "receive_alignment is %u and receive_header %u, and a shared pool's buffers have the "
                       "runtime's, %u and %u",
                       wanted.alignment, wanted.header, shape.alignment, shape.header);
-    if (setup->pool_kind == POOL_CREDITED && set->pool_channels > count)
+    if (setup->pool_kind != POOL_PLAIN && set->pool_channels > count)
         return refuse(EINVAL, "pool_channels is %u, and must be at most pool_buffers, %u", set->pool_channels,
                       count);
     return setup->pool_kind == POOL_PLAIN && wanted.size > 0 ? check_for_plain_peer(set, domain, setup) : 0;
 }
 
-static int pool_open(struct poller *poller, const struct domain *domain, enum pool_kind kind)
+static int pool_open(struct poller *poller, const struct domain *domain, enum pool_kind kind,
+                     uint32_t trailer)
 {
     const struct buffer_shape shape = poller->set->pool_shape;
+    const struct buffer_shape whole = {shape.size + trailer, shape.alignment, shape.header};
     const uint32_t count = pool_buffer_count(poller->set, domain);
     const uint32_t reservations = kind == POOL_PLAIN           ? 0
                                   : poller->set->pool_channels ? poller->set->pool_channels
@@ -80,20 +82,20 @@ static int pool_open(struct poller *poller, const struct domain *domain, enum po
     const uint32_t posted = domain->provider->srq_open ? count : 0;
     const size_t strays = postings + posted * sizeof(struct posting);
     struct layout layout = {.bytes = round_up(strays + count * sizeof(struct mailbox_message), page_bytes())};
-    const uintptr_t start = (uintptr_t)layout_take_buffers(&layout, count, shape);
+    const uintptr_t start = (uintptr_t)layout_take_buffers(&layout, count, whole);
     const size_t memory_bytes = layout.bytes;
     struct pool *pool =
         pages_alloc_for_messages(memory_bytes, "a shared pool (pool_buffers times receive_size)");
     if (!pool)
         return -ENOMEM;
-    *pool = (struct pool){
-        .queue = {domain, (uint8_t *)pool + start, buffer_stride(shape), shape.size, .count = count},
-        .kind = kind,
-        .memory_bytes = memory_bytes,
-        .reservations = reservations,
-        .search_due_ns = NEVER,
-        .postings = (void *)((uint8_t *)pool + postings),
-        .spare = count - reservations};
+    *pool = (struct pool){.queue = {domain, (uint8_t *)pool + start, buffer_stride(whole), shape.size,
+                                    .count = count, .trailer = trailer},
+                          .kind = kind,
+                          .memory_bytes = memory_bytes,
+                          .reservations = reservations,
+                          .search_due_ns = NEVER,
+                          .postings = (void *)((uint8_t *)pool + postings),
+                          .spare = count - reservations};
     pool->poller = poller;
     pool->stray_messages = (void *)((uint8_t *)pool + strays);
     pool->queue.first_name = (uint32_t)kind << 16;
@@ -110,14 +112,16 @@ static int pool_open(struct poller *poller, const struct domain *domain, enum po
     return 0;
 }
 
-int pool_join(struct poller *poller, const struct domain *domain, enum pool_kind kind, struct pool **joined)
+int pool_join(struct poller *poller, const struct completion_source *source, enum pool_kind kind,
+              struct pool **joined)
 {
+    const struct domain *domain = source->domain;
     _Atomic(struct pool *) *place = &poller->pools[domain->index][kind];
 
     pthread_mutex_lock(&poller->pool_lock);
-    int result = load_relaxed(place) ? 0 : pool_open(poller, domain, kind);
+    int result = load_relaxed(place) ? 0 : pool_open(poller, domain, kind, source->provider->pool_trailer);
     struct pool *pool = load_relaxed(place);
-    if (result == 0 && kind == POOL_CREDITED && load_acquire(&pool->reservations_taken) == pool->reservations)
+    if (result == 0 && kind != POOL_PLAIN && load_acquire(&pool->reservations_taken) == pool->reservations)
         result = refuse(
             ENOSPC, "the shared pool of poller %u has its %u channels; raise pool_channels or pool_buffers",
             poller->index + 1, pool->reservations);

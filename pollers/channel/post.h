@@ -265,7 +265,7 @@ INLINE bool needs_cqe(struct channel *channel)
     return needs;
 }
 
-/* Returns true, for its caller to return that something moved. */
+/* Returns whether it has rung, for its caller to return that something moved. */
 INLINE bool ring_doorbell(struct channel *channel)
 {
     sanitizer_order();
@@ -274,6 +274,8 @@ INLINE bool ring_doorbell(struct channel *channel)
                                                    provider_leaves_copy() && !channel_has_credit(channel));
     struct poller_counters *counters = &channel->poller->counters;
 
+    if (unlikely(doorbell.flags & DOORBELL_PUT_OFF))
+        return false;
     if (likely(!(doorbell.flags & DOORBELL_FAILED)) || doorbell.requests > 0) {
         counter_add(&channel->counters.work_requests, doorbell.requests);
         counter_add(&channel->counters.doorbells, 1);

@@ -14,18 +14,15 @@ const struct path *resumable_path_of(const struct provider *provider)
 {
     static const struct path *const paths[] = {FOR_EACH_RESUMABLE(LIST_PATH)};
 
-    return provider->kind < ARRAY_LENGTH(paths) ? paths[provider->kind] : NULL;
+    return provider_number(provider) < ARRAY_LENGTH(paths) ? paths[provider_number(provider)] : NULL;
 }
 
-static uint8_t *lay_out(struct channel *channel, const struct channel_setup *setup, struct layout *layout,
-                        _Atomic uint32_t **receive_words)
+static uint8_t *lay_out(struct channel *channel, const struct channel_setup *setup, struct layout *layout)
 {
     const uint32_t buffers = load_relaxed(&channel->buffer_count);
     struct connection *connection = &channel->connection;
 
     connection->receives.ops = layout_take(layout, connection->receives.mask + 1, sizeof(void *));
-    *receive_words = layout_take(layout, connection->provider->shares_qps ? connection->receives.mask + 1 : 0,
-                                 sizeof(uint32_t));
     channel->requests = layout_take(layout, buffers + EVENT_SLOTS, sizeof(struct request));
     channel->pieces = layout_take(layout, PIECES_MAX, sizeof(struct request));
     channel->piece_sges = layout_take(layout, (size_t)PIECES_MAX * channel->max_sges, sizeof(struct sge));
@@ -43,12 +40,13 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     memset(&channel->connection, 0, sizeof *channel - offsetof(struct channel, connection));
     /* OWNER: a submitter that reads these new values sees its old handle closed. Pairs with check_op(). */
     store_release(&channel->poller_index, setup->poller->index);
-    store_release(&channel->place, setup->poller->index << PLACE_POLLER_SHIFT |
-                                       (setup->type == CONNECTION_RC ? 0U : PLACE_UNRELIABLE) |
-                                       (domain->can.lacks_send_with_invalidate ? PLACE_NO_INVALIDATE : 0U) |
-                                       (setup->resumes ? PLACE_RESUMABLE : 0U) |
-                                       (provider->shares_qps ? PLACE_SHARES_QPS : 0U) |
-                                       provider_number(provider));
+    store_release(
+        &channel->place,
+        setup->poller->index << PLACE_POLLER_SHIFT | (setup->type == CONNECTION_RC ? 0U : PLACE_UNRELIABLE) |
+            (domain->can.lacks_send_with_invalidate || !provider->windows_open ? PLACE_NO_INVALIDATE : 0U) |
+            (setup->resumes ? PLACE_RESUMABLE : 0U) |
+            (setup->shares_pool && setup->buffers.size == 0 ? PLACE_FILLS_RECEIVES : 0U) |
+            provider_number(provider));
     store_relaxed(&channel->domain_bit,
                   setup->rails
                       ? bit_of_rails(setup->rails)
@@ -87,7 +85,7 @@ static void reset(struct channel *channel, const struct channel_setup *setup)
     channel->send_end = channel->used_before_forfeits = channel->used_after_forfeits = COUNTER_ORIGIN;
     channel->local_share = &setup->poller->local->shares[id_index(load_relaxed(&channel->slot.id))];
     channel->straight_route = ROUTE_RING;
-    channel->path = setup->resumes ? resumable_path_of(domain->provider) : setup->source->path;
+    channel->path = setup->resumes ? resumable_path_of(provider) : setup->source->path;
     store_relaxed(&channel->words.inbound.credits, 0);
     memset(&channel->words.inbound.position, 0,
            sizeof channel->words - offsetof(struct credit_words, inbound.position));
@@ -190,27 +188,23 @@ static int open_buffers(struct channel *channel, const struct channel_setup *set
 
 int channel_open(struct channel *channel, const struct channel_setup *setup)
 {
-    const struct domain *domain = setup->source->domain;
     const struct provider *provider = setup->source->provider;
-    _Atomic uint32_t *receive_words;
     struct layout layout = {0};
 
     reset(channel, setup);
     int result = setup->queue ? setup->poller->set->join(setup->queue, setup->poller) : 0;
-    if (result == 0 && setup->shares_pool && setup->buffers.size == 0 && !provider->shares_qps)
-        return refuse(EINVAL, "PEAL_SHARED_POOL needs a queue or a handler, and excludes PEAL_OWN_RECEIVES");
     if (result == 0 && setup->shares_pool)
-        result = pool_join(setup->poller, domain, setup->pool_kind, &channel->pool);
+        result = pool_join(setup->poller, setup->source, setup->pool_kind, &channel->pool);
     if (result < 0)
         return result;
-    lay_out(channel, setup, &layout, &receive_words);
+    lay_out(channel, setup, &layout);
     channel->memory_bytes = layout.bytes;
     channel->memory = pages_alloc_for_messages(layout.bytes, "a channel");
     if (!channel->memory)
         return -ENOMEM;
     layout = (struct layout){.base = (uintptr_t)channel->memory};
 
-    uint8_t *buffers = lay_out(channel, setup, &layout, &receive_words);
+    uint8_t *buffers = lay_out(channel, setup, &layout);
     if (channel->rails)
         rails_init(channel->rails, channel, setup->rails);
     result = open_buffers(channel, setup, buffers);
@@ -226,7 +220,6 @@ int channel_open(struct channel *channel, const struct channel_setup *setup)
         .qkey = setup->qkey,
         .srq = channel->pool && channel->pool->queue.srq ? &channel->pool->queue : NULL,
         .words = &channel->words,
-        .receive_words = receive_words,
         .tally = channel->outage ? &channel->outage->own : NULL,
         .credit_op = &channel->credit.op};
     if (channel->outage) {
@@ -290,6 +283,6 @@ void channel_close(struct channel *channel)
     free(connection_windows(connection));
     if (channel->pool)
         pool_leave(channel->pool);
-    if (deregister_buffers(channel) && !(connection->is_stuck && connection->provider->shares_qps))
+    if (deregister_buffers(channel))
         pages_free(channel->memory, channel->memory_bytes);
 }

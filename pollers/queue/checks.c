@@ -131,12 +131,13 @@ int check_against_type(const struct channel *channel, const struct peal_op *op)
 {
     const struct peal_datagram_address *to = op->to;
 
-    if (op->flags & PEAL_INVALIDATE && load_relaxed(&channel->place) & (PLACE_UNRELIABLE | PLACE_SHARES_QPS))
-        return refuse(EOPNOTSUPP,
-                      "a channel with PEAL_UNRELIABLE, PEAL_DATAGRAMS or qp_type dc has no PEAL_INVALIDATE");
+    if (op->flags & PEAL_INVALIDATE && load_relaxed(&channel->place) & PLACE_UNRELIABLE)
+        return refuse(EOPNOTSUPP, "a channel with PEAL_UNRELIABLE or PEAL_DATAGRAMS has no PEAL_INVALIDATE");
     if (op->flags & PEAL_INVALIDATE && load_relaxed(&channel->place) & PLACE_NO_INVALIDATE)
-        return refuse(EOPNOTSUPP, "the driver of this channel's NIC cannot send with PEAL_INVALIDATE; send "
-                                  "without it, and let the peer close its window");
+        return refuse(
+            EOPNOTSUPP,
+            "this channel's qp_type, or the driver of its NIC, cannot send with PEAL_INVALIDATE; send "
+            "without it, and let the peer close its window");
     if (to && (op->kind != PEAL_SEND || load_relaxed(&channel->max_datagram) == 0))
         return refuse(EINVAL, "`to` is only for a send on a channel with PEAL_DATAGRAMS");
     if (to && (to->qp_number == 0 || to->qp_number >> 24 || to->lid > UINT16_MAX || to->qkey > INT32_MAX ||

@@ -81,10 +81,10 @@ INLINE int check_slice(const struct poller_set *set, const struct channel *chann
     if (unlikely((kind == PEAL_READ || kind == PEAL_RECEIVE) &&
                  load_relaxed(&region->flags) & PEAL_READ_ONLY))
         return refuse(EACCES, "a PEAL_READ_ONLY region cannot take a receive or a read");
-    if (kind == PEAL_RECEIVE && unlikely(load_relaxed(&channel->place) & PLACE_SHARES_QPS) &&
+    if (kind == PEAL_RECEIVE && unlikely(load_relaxed(&channel->place) & PLACE_FILLS_RECEIVES) &&
         !(load_relaxed(&region->usable_in) & 1U << DOMAIN_SHM))
         return refuse(EXDEV,
-                      "with qp_type dc the CPU fills a receive, and region %#" PRIx64
+                      "on a shared pool the CPU fills a receive, and region %#" PRIx64
                       " is registered only for NICs",
                       slice.region.id);
     if (is_one_sided(kind) || likely(load_relaxed(&region->extent_count) == 1))

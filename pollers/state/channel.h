@@ -103,11 +103,12 @@ struct channel_counters {
 #define SENDS_NEED_ADDRESS UINT64_MAX
 /* In the `place` of a UC or UD channel. No queue has it with UD, since the calls that set it are refused. */
 #define PLACE_UNRELIABLE (UINT32_C(1) << 7)
-/* In the `place` of a channel whose device has no send with invalidate. */
+/* In the `place` of a channel whose device or provider has no send with invalidate. */
 #define PLACE_NO_INVALIDATE (UINT32_C(1) << 6)
 /* In that of a channel with an `outage`, whose calls are not those of its provider's other channels. */
 #define PLACE_RESUMABLE (UINT32_C(1) << 5)
-#define PLACE_SHARES_QPS (UINT32_C(1) << 4) /* as its provider does */
+/* In that of a channel whose poller copies each message from a pool to the application's receive. */
+#define PLACE_FILLS_RECEIVES (UINT32_C(1) << 4)
 #define PLACE_POLLER_SHIFT 8
 #define PLACE_BESIDE_POLLER ((UINT32_C(1) << PLACE_POLLER_SHIFT) - 1)
 

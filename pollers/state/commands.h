@@ -23,11 +23,12 @@ enum command {
     COMMAND_DETACH = 1 << 15,   /* the lost connection is destroyed: see pollers/resume/outage.c */
     COMMAND_RESUME = 1 << 16,
     COMMAND_INTERRUPT = 1 << 17,
-    COMMAND_RAILS = 1 << 18,  /* a lane has stopped at both ends, or none is worth waiting for any more */
-    COMMAND_MOVE = 1 << 19,   /* to `commanded_destination`: see pollers/move/pause.c */
-    COMMAND_PAUSE = 1 << 20,  /* the peer is moving: finish what is in flight, and then cut the connection */
-    COMMAND_REST = 1 << 21,   /* finish what is in flight, so that the peer can cut the connection */
-    COMMAND_FINISH = 1 << 22, /* the connection is destroyed. No command may follow this */
+    COMMAND_RAILS = 1 << 18,   /* a lane has stopped at both ends, or none is worth waiting for any more */
+    COMMAND_MOVE = 1 << 19,    /* to `commanded_destination`: see pollers/move/pause.c */
+    COMMAND_PAUSE = 1 << 20,   /* the peer is moving: finish what is in flight, and then cut the connection */
+    COMMAND_REST = 1 << 21,    /* finish what is in flight, so that the peer can cut the connection */
+    COMMAND_FENCING = 1 << 22, /* the connection is destroyed, and the provider's fence() has yet to hold */
+    COMMAND_FINISH = 1 << 23,  /* the connection is destroyed. No command may follow this */
 };
 
 /* From the poller to the control thread, in channel_control_take_events(). */

@@ -17,7 +17,8 @@ enum {
 enum pool_kind {
     POOL_CREDITED, /* for peal peers */
     POOL_PLAIN,
-    POOL_KINDS,
+    POOL_TRAILED,   /* as the first, for a provider with a `pool_trailer` */
+    POOL_KINDS = 4, /* a power of two, since a buffer's name counts on from its kind */
 };
 
 /* What a runtime's pollers and queues share. Constant once the runtime is open, but for the tables' slots. */
@@ -90,7 +91,7 @@ FOR_EACH_PROVIDER(DECLARE_PATH)
 #define FOR_EACH_RESUMABLE(X)                 \
     X(PEAL_PROVIDER_VERBS, ibverbs_resumable) \
     X(PEAL_PROVIDER_MLX5, mlx5_resumable)     \
-    X(PEAL_PROVIDER_TCP, tcp_resumable) X(PEAL_PROVIDER_EFA, efa_resumable)
+    X(PROVIDER_MLX5_DC, dc_resumable) X(PEAL_PROVIDER_TCP, tcp_resumable) X(PEAL_PROVIDER_EFA, efa_resumable)
 FOR_EACH_RESUMABLE(DECLARE_PATH)
 
 /* As in struct peal_poller_info. Written by the poller, and read by any thread. */

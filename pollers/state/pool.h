@@ -8,7 +8,7 @@
  * Plain peers have no credits, and take from an SRQ as they please. So they have another pool, which lends
  * nothing: a channel's receives only count its unreleased messages, and one too many ends the channel.
  *
- * Where connections share their QPs, the application's own receives are on the pool too. Each gets a credit
+ * Where a provider has only pools, the application's own receives are on the pool too. Each gets a credit
  * only with a buffer, from which its message is copied.
  *
  * A channel that moves to another poller joins that poller's pool. The buffers that it has taken by then are
@@ -59,7 +59,8 @@ struct pool {
 int pool_check(const struct poller_set *set, const struct domain *domain, const struct channel_setup *setup);
 uint32_t pool_buffer_count(const struct poller_set *set, const struct domain *domain);
 /* Takes a reservation, after pool_check(). The first channel to join makes the pool. */
-int pool_join(struct poller *poller, const struct domain *domain, enum pool_kind kind, struct pool **joined);
+int pool_join(struct poller *poller, const struct completion_source *source, enum pool_kind kind,
+              struct pool **joined);
 void pool_leave(struct pool *pool);
 /* `domains` has a bit for each. Their sources are closed. */
 void pools_close(struct poller *poller, uint32_t domains);

@@ -8,6 +8,7 @@
 /* In setup.c, off the poller. */
 struct channel_setup {
     struct poller *poller;
+    const struct provider *provider; /* the domain's, or a variant */
     struct completion_source *source;
     struct peal_queue *queue; /* takes the channel's events, unless a handler does */
     peal_handler *handler;

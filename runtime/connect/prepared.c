@@ -138,13 +138,10 @@ static int check_on_nic(const struct channel_control *control)
 {
     const struct connection *connection = &control->channel->connection;
 
-    if (connection->provider->shares_qps)
-        return refuse(EINVAL, "a channel with %s has no queue pair of its own, and so no plain peer",
-                      connection->provider->shares_qps);
     return connection->provider->is_verbs
                ? 0
                : refuse(EINVAL, "this channel is on %s, and has no queue pair of its own for a plain peer",
-                        domain_name(connection->source->domain));
+                        provider_title(connection->provider, connection->source->domain));
 }
 
 int peal_endpoint_verbs(struct peal_runtime *runtime, struct peal_channel handle,

@@ -180,6 +180,9 @@ void channel_control_lose_peer(struct channel_control *control, int cause);
 void channel_control_lose_carrier(struct channel_control *control, int cause);
 /* On the control thread, unless that is done already. */
 void channel_control_destroy_connection(struct channel_control *control);
+/* After that: whether none of the peer's requests can land any more. If one can, `timer` calls `again`. */
+bool channel_control_is_fenced(struct channel_control *control, struct timer *timer,
+                               void (*again)(struct timer *timer));
 /* On the control thread. Ends a channel whose poller is stuck, and tells the peer without that poller. */
 void channel_control_abandon(struct channel_control *control);
 /* Any thread, while the channel cannot end. Has the provider's introduce() called until it is done. */

@@ -48,6 +48,7 @@ const struct provider *channel_control_provider(const struct peal_channel_option
 static struct channel_setup setup_of(const struct channel_request *request)
 {
     const struct peal_channel_options *options = request->options;
+    const struct provider *provider = channel_control_provider(options, request->domain);
     const uint32_t max_depth = request->domain->max_depth;
     const bool has_buffers = (options->queue || options->handler) && !(options->flags & PEAL_OWN_RECEIVES);
     struct buffer_shape buffers = {has_buffers ? options->receive_size : 0, options->receive_alignment,
@@ -59,6 +60,7 @@ static struct channel_setup setup_of(const struct channel_request *request)
         buffers.header += GRH_BYTES;
     }
     return (struct channel_setup){
+        .provider = provider,
         .type = type_of(options),
         .qkey = setting_or(options->qkey, DEFAULT_QKEY),
         .queue = options->queue,
@@ -67,9 +69,10 @@ static struct channel_setup setup_of(const struct channel_request *request)
         .tag = options->tag,
         .tentative = request->tentative,
         .opening = request->opening,
-        .shares_pool = options->flags & PEAL_SHARED_POOL ||
-                       channel_control_provider(options, request->domain)->shares_qps,
-        .pool_kind = options->flags & PEAL_PLAIN_PEER ? POOL_PLAIN : POOL_CREDITED,
+        .shares_pool = options->flags & PEAL_SHARED_POOL || provider->pool_trailer,
+        .pool_kind = options->flags & PEAL_PLAIN_PEER ? POOL_PLAIN
+                     : provider->pool_trailer         ? POOL_TRAILED
+                                                      : POOL_CREDITED,
         .send_depth = options->send_depth ? options->send_depth : MIN(DEFAULT_SEND_DEPTH, max_depth),
         .receive_depth =
             options->receive_depth ? options->receive_depth : MIN(DEFAULT_RECEIVE_DEPTH, max_depth),
@@ -84,16 +87,13 @@ int channel_control_check_options(const struct peal_runtime *runtime,
                                   const struct peal_channel_options *options, const struct domain *domain)
 {
     const struct channel_setup setup = setup_of(&(struct channel_request){options, .domain = domain});
-    const char *shares_qps = channel_control_provider(options, domain)->shares_qps;
     struct poller *named;
 
-    if (shares_qps && options->flags & PEAL_PLAIN_PEER)
-        return refuse(EINVAL, "%s excludes PEAL_PLAIN_PEER", shares_qps);
     if (MAX(options->send_depth, options->receive_depth) > domain->max_depth)
         return refuse(EINVAL, "send_depth is %u and receive_depth %u, and %s allows each at most %u",
                       options->send_depth, options->receive_depth, domain_name(domain), domain->max_depth);
 
-    if (setup.resumes && !resumable_path_of(domain->provider))
+    if (setup.resumes && !resumable_path_of(setup.provider))
         return refuse(EOPNOTSUPP, "resume_timeout is set, and a channel of the %s provider cannot resume",
                       peal_provider_name(domain->provider->kind));
     if (setup.resumes && (options->transport.send_psn || options->transport.receive_psn))
@@ -134,7 +134,7 @@ static int reserve(struct channel_control *control, const struct channel_request
     const bool has_plain_pool = setup->shares_pool && setup->pool_kind == POOL_PLAIN;
     const struct cq_demand demand = {setup->send_depth + setup->receive_depth,
                                      has_plain_pool ? pool_buffer_count(&runtime->set, request->domain) : 0,
-                                     channel_control_provider(request->options, request->domain)};
+                                     setup->provider};
 
     runtime_lock(runtime);
     int result = setup->queue ? queue_refer(runtime, setup->queue) : 0;
@@ -189,6 +189,8 @@ static int build(struct peal_runtime *runtime, const struct channel_request *req
 
     if (result < 0)
         return result;
+    if (request->options->flags & PEAL_SHARED_POOL && setup.buffers.size == 0)
+        return refuse(EINVAL, "PEAL_SHARED_POOL needs a queue or a handler, and excludes PEAL_OWN_RECEIVES");
 
     struct channel_control *control = malloc(sizeof *control);
     if (!control)

@@ -195,13 +195,26 @@ void channel_control_destroy_connection(struct channel_control *control)
     control->lacks_connection = true;
 }
 
-static void destroy(struct channel_control *control)
+bool channel_control_is_fenced(struct channel_control *control, struct timer *timer,
+                               void (*again)(struct timer *timer))
 {
-    timer_cancel(&control->timer);
-    timer_cancel(&control->settle_timer);
-    if (says_goodbye_first(control))
-        hang_up(control);
-    channel_control_destroy_connection(control);
+    struct connection *connection = &control->channel->connection;
+    const int64_t wait_ns =
+        connection->state && connection->provider->fence ? connection->provider->fence(connection) : 0;
+
+    if (wait_ns > 0) {
+        channel_control_lock_and_command(control, COMMAND_FENCING);
+        timer_start(&control->runtime->loop, timer, wait_ns, again);
+    }
+    return wait_ns == 0;
+}
+
+static void finish_if_fenced(struct timer *timer)
+{
+    struct channel_control *control = container_of(timer, struct channel_control, timer);
+
+    if (!channel_control_is_fenced(control, timer, finish_if_fenced))
+        return;
     runtime_lock(control->runtime);
     remotes_disown(control);
     channel_control_command(control, COMMAND_FINISH);
@@ -210,6 +223,16 @@ static void destroy(struct channel_control *control)
     control->runtime->lossy_ends += control->channel->drops_operations && !control->channel->rail;
     runtime_unlock(control->runtime);
     event_count_announce(&control->runtime->set.progress);
+}
+
+static void destroy(struct channel_control *control)
+{
+    timer_cancel(&control->timer);
+    timer_cancel(&control->settle_timer);
+    if (says_goodbye_first(control))
+        hang_up(control);
+    channel_control_destroy_connection(control);
+    finish_if_fenced(&control->timer);
 }
 
 static void resolve(struct job *job)

@@ -58,11 +58,9 @@ static int add_windows(struct channel *channel, struct peal_window *given, uint3
     if (channel->outage)
         return refuse(EOPNOTSUPP, "a window ends with its connection, so a channel with a resume_timeout or "
                                   "rails has none; use peal_grant()");
-    if (connection->provider->shares_qps)
-        return refuse(EOPNOTSUPP, "a channel with %s has no windows; use peal_grant()",
-                      connection->provider->shares_qps);
-    if (!domain->can.windows)
-        return refuse(EOPNOTSUPP, "%s lacks memory windows of type 2; use peal_grant()", domain_name(domain));
+    if (!domain->can.windows || !connection->provider->windows_open)
+        return refuse(EOPNOTSUPP, "%s lacks memory windows of type 2; use peal_grant()",
+                      provider_title(connection->provider, domain));
 
     struct windows *windows = calloc(1, sizeof *windows + count * sizeof *windows->all +
                                             channel->send_depth * sizeof *windows->unclosed);

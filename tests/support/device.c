@@ -36,10 +36,25 @@ bool test_has_atomics(void)
     return can.flags & PEAL_CAN_ATOMICS;
 }
 
-bool test_has_windows(void)
+bool test_device_has_windows(void)
 {
     ask_once();
-    return can.flags & PEAL_CAN_WINDOWS && !test_is_dc();
+    return can.flags & PEAL_CAN_WINDOWS;
+}
+
+bool test_has_windows(void)
+{
+    return test_device_has_windows() && !test_is_dc();
+}
+
+bool test_has_own_qp(void)
+{
+    return test_on_rc() && !test_is_dc();
+}
+
+bool test_has_own_buffers(void)
+{
+    return !test_is_dc();
 }
 
 bool test_has_pools(void)

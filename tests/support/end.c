@@ -43,7 +43,7 @@ struct peal_config test_config(struct peal_config config)
         config.device = getenv("PEAL_TEST_DEVICE");
     if (config.provider == PEAL_PROVIDER_TCP && !config.device)
         config.device = "lo";
-    if (test_is_dc())
+    if (test_is_dc() && !config.transport.qp_type)
         config.transport.qp_type = PEAL_QP_DC;
     if (getenv("PEAL_TEST_ACCESS"))
         config.transport.access = PEAL_ZERO;

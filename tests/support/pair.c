@@ -9,14 +9,15 @@
 
 static const struct pair_options defaults;
 
-static struct peal_runtime *open_runtime(struct variant variant, const struct pair_options *options)
+static struct peal_runtime *open_runtime(struct variant variant, const struct pair_options *options,
+                                         uint32_t receive_size)
 {
     struct peal_config config = options->config;
 
     config.idle = variant.spin ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE;
     /* A channel with DC has the buffers of its runtime's pool. */
-    if (test_is_dc() && !config.receive_size && MAX(options->a.receive_size, options->b.receive_size) > 4096)
-        config.receive_size = MAX(options->a.receive_size, options->b.receive_size);
+    if (test_is_dc() && !config.receive_size && receive_size > 4096)
+        config.receive_size = receive_size;
     if (variant.direct)
         config.direct_pollers = variant.one_runtime ? 2 : 1;
     if (!getenv("PEAL_TEST_RAILS"))
@@ -122,9 +123,13 @@ void pair_add_channel(struct pair *pair, const struct pair_options *options, str
 void pair_open(struct pair *pair, struct variant variant, const struct pair_options *options)
 {
     options = options ? options : &defaults;
+    /* With DC both ends are on a pool, and one that is sized for `b` has no room for `a`. */
+    variant.one_runtime &= variant.direct || !test_is_dc() || !options->config.pool_buffers;
     *pair = (struct pair){.variant = variant};
-    pair->a.runtime = open_runtime(variant, options);
-    pair->b.runtime = variant.one_runtime ? pair->a.runtime : open_runtime(variant, options);
+    pair->a.runtime = open_runtime(
+        variant, options, MAX(options->a.receive_size, variant.one_runtime ? options->b.receive_size : 0));
+    pair->b.runtime =
+        variant.one_runtime ? pair->a.runtime : open_runtime(variant, options, options->b.receive_size);
     if (variant.direct) {
         pair->a.poller = options->config.ring_pollers + 1;
         pair->b.poller = pair->a.poller + variant.one_runtime;

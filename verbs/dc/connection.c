@@ -28,11 +28,6 @@ static int check_transport(const struct peal_transport *transport, const struct 
 {
     if (transport->send_psn || transport->receive_psn || transport->responder_depth)
         return refuse(EINVAL, "qp_type dc has no send_psn, receive_psn or responder_depth: leave them unset");
-    if (transport->resume_timeout_ns > 0)
-        return refuse(EINVAL, "qp_type dc excludes resume_timeout: a target outlives a connection, so a late "
-                              "write of the old one could land on the new one's");
-    if (transport->inline_size && setting_or(transport->inline_size, 0) < sizeof(uint32_t))
-        return refuse(EINVAL, "qp_type dc writes immediate data inline, so inline_size must be at least 4");
     if (~setting_or(transport->access, REMOTE_RIGHTS) & REMOTE_RIGHTS)
         return refuse(EINVAL, "with qp_type dc, access must be all, since a poller's channels share one "
                               "target; withhold rights from the regions instead");
@@ -54,9 +49,10 @@ static int check_shared(const struct dc_source *source, const struct peal_transp
 
 static int connection_open(struct connection *connection, const struct connection_setup *setup)
 {
-    const struct domain *domain = connection->source->domain;
-    struct dc_connection *dc = lines_alloc(sizeof *dc);
+    if (setup->srq->size < sizeof(uint32_t))
+        return refuse(EINVAL, "with qp_type dc the runtime's receive_size must be at least 4");
 
+    struct dc_connection *dc = lines_alloc(sizeof *dc);
     if (!dc)
         return refuse(ENOMEM, "no memory for a connection's state");
     connection->state = dc;
@@ -64,18 +60,17 @@ static int connection_open(struct connection *connection, const struct connectio
     dc->source = dc_source_of(connection->source);
     dc->srq = setup->srq;
     dc->turn_end = connection->sends.queued;
-    dc->short_inline = MIN(connection->max_inline, UINT8_MAX);
-    dc->control_flags = setup->transport->signal == PEAL_SIGNAL_ALL ? MLX5_WQE_CTRL_CQ_UPDATE : 0;
-    dc->immediates = setup->receive_words;
+    dc->signals_all = setup->transport->signal == PEAL_SIGNAL_ALL;
+    if (!dc->signals_all && connection->max_inline > DC_NAME_BYTES)
+        dc->short_inline = MIN(connection->max_inline, UINT8_MAX) - DC_NAME_BYTES;
+    dc->staged_end = &dc->staged;
+    /* A channel that can resume keeps each copy in its payload. */
+    dc->may_stage = !setup->tally;
+    dc->words = setup->words;
     list_init(&dc->node);
 
-    const size_t bytes = (connection->receives.mask + 1) * sizeof *dc->immediates;
-    struct range immediates = range_of(setup->receive_words, bytes);
-    immediates.iova_offset = random_iova_offset(bytes);
-    dc->immediates_iova = range_iova(&immediates);
-
     const int result = queue_pair_adopt(connection, setup);
-    return result < 0 ? result : range_register(&immediates, domain, PEAL_REMOTE_WRITE, &dc->immediates_mr);
+    return result < 0 ? result : dc_fence_open(dc);
 }
 
 /* The first connection's settings become those of the target and of every initiator. */
@@ -115,11 +110,9 @@ static int join(struct dc_connection *dc, struct endpoint *local)
         (result = dc_add_initiator(source)) < 0)
         return result;
 
-    const uint32_t slot = dc->connection->address & UINT16_MAX;
-    do
-        dc->name = ((uint32_t)random_u64() & ~DC_HAS_IMMEDIATE & ~source->slot_mask) | slot;
-    while (dc->name == source->slots[slot].last_name);
-    source->slots[slot].last_name = dc->name;
+    while (le64toh(dc->name) <= source->slot_mask)
+        dc->name = htole64((random_u64() & ~(DC_WRITTEN | source->slot_mask)) |
+                           (dc->connection->address & UINT16_MAX));
     source->connection_count++;
     nic->qp = source->target;
     dc->connection->blueflame = source->initiators[0]->qp.blueflame_units > 0;
@@ -138,14 +131,14 @@ static int describe(struct connection *connection, struct endpoint *local)
     local->is_dc = true;
     local->masked_sizes &= connection->source->domain->can.dc_atomic_sizes;
     local->nic.qp_number = dc->nic.qp->qp_num;
-    local->nic.dc = (struct dc_endpoint){dc->source->key, dc->immediates_iova, dc->immediates_mr->rkey,
-                                         connection->receives.mask, dc->name};
+    local->nic.dc =
+        (struct dc_endpoint){dc->source->key, le64toh(dc->name), dc->source->retry_ns, dc->closing_mr->rkey};
     return 0;
 }
 
-static struct dc_slot *slot_of(const struct dc_connection *dc)
+static _Atomic(struct dc_connection *) *slot_of(const struct dc_connection *dc)
 {
-    return &dc->source->slots[dc->name & dc->source->slot_mask];
+    return &dc->source->slots[le64toh(dc->name) & dc->source->slot_mask];
 }
 
 static void connection_publish(struct connection *connection)
@@ -153,7 +146,7 @@ static void connection_publish(struct connection *connection)
     struct dc_connection *dc = connection->state;
 
     /* NAME: the connection is built before a message can find it. Pairs with dc_find(). */
-    store_release(&slot_of(dc)->connection, dc);
+    store_release(slot_of(dc), dc);
 }
 
 static int check_peer(const struct endpoint *local, const struct endpoint *peer)
@@ -195,23 +188,11 @@ static int connection_connect(struct connection *connection, const struct connec
         ibv_destroy_ah(ah);
     dc->vector.key.dc_key = htobe64(peer->dc.key);
     dc->vector.dqp_dct |= htobe32(peer->qp_number | MLX5_EXTENDED_UD_AV);
-    dc->peer_name = htobe32(peer->dc.name & ~DC_HAS_IMMEDIATE);
-    dc->peer_immediates =
-        (struct remote_extent){.address = peer->dc.immediates_address, .key = peer->dc.immediates_key};
-    dc->peer_immediates_mask = peer->dc.immediates_mask;
+    dc->words->peer_name = dc->peer_name = htole64(peer->dc.name & ~DC_WRITTEN);
+    dc_fence_aim(dc, peer);
     limits->mtu = ends->local->nic.mtu;
     limits->read_depth = dc->source->attr.max_rd_atomic;
     return result;
-}
-
-/* The target stays, so the end of these keys is all that fails the peer's next credit update. */
-static void end_keys(struct connection *connection)
-{
-    struct dc_connection *dc = connection->state;
-
-    connection->is_stuck |= !mr_close(connection->source->domain, dc->nic.inbound_mr);
-    connection->is_stuck |= !mr_close(connection->source->domain, dc->immediates_mr);
-    dc->nic.inbound_mr = dc->immediates_mr = NULL;
 }
 
 static void connection_halt(struct connection *connection)
@@ -222,7 +203,7 @@ static void connection_halt(struct connection *connection)
     /* If the device refuses, no flush comes, and the channel ends by its deadline. */
     if (doomed)
         (void)ibv_modify_qp(doomed->qp.nic.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-    end_keys(connection);
+    dc_bar(connection);
     /* The target reports every buffer that it takes, whatever becomes of the connection. */
     connection->source->domain->services->tell(connection, (struct async_event){ASYNC_LAST_WQE, 0});
 }
@@ -233,24 +214,18 @@ static void connection_destroy(struct connection *connection)
 
     if (dc->initiator)
         dc_reset(dc->source, dc->initiator);
-}
-
-static void tend(const struct connection *connection)
-{
-    const struct dc_source *source = dc_source_of(connection->source);
-
-    /* These pair with INITIATOR in queue_pairs.c, and EVICTED in initiators.c. */
-    for (uint32_t i = 0; i < load_acquire(&source->initiator_count); i++)
-        if (load_acquire(&source->initiators[i]->needs_reset))
-            dc_reset(source, source->initiators[i]);
+    dc_bar(connection);
 }
 
 static void forget(struct connection *connection)
 {
-    const struct dc_connection *dc = connection->state;
+    struct dc_connection *dc = connection->state;
 
-    if (dc->name && load_relaxed(&slot_of(dc)->connection) == dc)
-        store_relaxed(&slot_of(dc)->connection, NULL);
+    if (dc->parting)
+        dc->parting->qp.connection = NULL;
+    dc->parting = NULL;
+    if (dc->name && load_relaxed(slot_of(dc)) == dc)
+        store_relaxed(slot_of(dc), NULL);
 }
 
 static void connection_close(struct connection *connection)
@@ -260,18 +235,18 @@ static void connection_close(struct connection *connection)
     pthread_mutex_lock(&dc->source->lock);
     dc->source->connection_count -= dc->name != 0;
     pthread_mutex_unlock(&dc->source->lock);
-    end_keys(connection);
+    connection->is_stuck |= !mr_close(connection->source->domain, dc->closing_mr);
     nic_qp_close(connection);
 }
 
 const struct provider dc_provider = {
     .kind = PEAL_PROVIDER_MLX5,
     .variant = PROVIDER_MLX5_DC,
-    .shares_qps = "qp_type dc",
-    .is_verbs = true,
+    .setting = "qp_type dc",
     .writes_credits = true,
     .flushes = true,
     .wide_results_big_endian = true,
+    .pool_trailer = DC_NAME_BYTES,
     .check_transport = check_transport,
     .source_open = dc_source_open,
     .source_close = dc_source_close,
@@ -281,9 +256,10 @@ const struct provider dc_provider = {
     .check_peer = check_peer,
     .connect = connection_connect,
     .agree = nic_qp_agree,
-    .tend = tend,
+    .tend = dc_tend,
     .connection_halt = connection_halt,
     .connection_destroy = connection_destroy,
+    .fence = dc_fence,
     .connection_close = connection_close,
     .post_receives = count_receives,
     .arm = mlx5_arm,

@@ -6,6 +6,8 @@
  * connection first sends a probe, which can be taken back. If the peer is slow to answer, the initiator is
  * reset for the next in line, and the connection becomes a *suspect*. No connection is ended for that.
  */
+#include <errno.h>
+
 #include "ring/base/clock.h"
 #include "verbs/dc/dc.h"
 
@@ -13,22 +15,16 @@ enum {
     LOOK_NS = 4000000,
     NAP_NS = 250000,        /* the end of a reset wakes no poller */
     LOOKS_PER_SUSPECT = 16, /* a probe is given so long, if only suspects are waiting */
-    ORDINARY_BITS = (1 << DC_ORDINARY) - 1,
     FOR_SUSPECTS = (DC_ORDINARY + DC_INITIATORS) / 2, /* they get no initiator from this index on */
 };
 
 static void report(struct dc_source *source, const struct dc_connection *dc, enum event_kind kind)
 {
     struct completion_source *base = &source->cq.nic.source;
+    const struct send_queue *sends = &dc->connection->sends;
 
-    base->report(base, dc->connection, &(struct event){.kind = (uint8_t)kind});
-}
-
-static void join_line(struct dc_connection *dc, struct list *line)
-{
-    list_append(line, &dc->node);
-    if (!dc_has_waiters(dc->source))
-        dc->source->cq.nic.source.due_ns = 1;
+    base->report(base, dc->connection,
+                 &(struct event){(uint8_t)kind, .counter = sends->queued - sends->posted});
 }
 
 static void leave_line(struct dc_connection *dc)
@@ -58,10 +54,13 @@ static struct dc_connection *next_for(const struct dc_source *source, uint32_t i
     return first_in(&source->waiting, index < FOR_SUSPECTS ? &source->suspects : &source->waiting);
 }
 
-static void send_away(struct dc_source *source, struct dc_initiator *initiator)
+void dc_send_away(struct dc_source *source, struct dc_initiator *initiator, bool needs_reset)
 {
     initiator->state = DC_AWAY;
     source->away |= 1U << initiator->index;
+    /* EVICTED: the poller has finished with the QP. Pairs with dc_tend(). */
+    if (needs_reset)
+        store_release(&initiator->needs_reset, true);
 }
 
 void dc_pass_on(struct dc_source *source, struct dc_initiator *initiator)
@@ -69,16 +68,20 @@ void dc_pass_on(struct dc_source *source, struct dc_initiator *initiator)
     struct dc_connection *dc = next_for(source, initiator->index);
 
     if (!dc) {
-        (initiator->index < DC_ORDINARY ? dc_make_free : send_away)(source, initiator);
+        if (initiator->index < DC_ORDINARY)
+            dc_make_free(source, initiator);
+        else
+            dc_send_away(source, initiator, false);
         return;
     }
     leave_line(dc);
-    dc_hold(dc, dc->connection, initiator);
     initiator->seen_block = initiator->qp.next_block - 1;
     if (initiator->index < DC_ORDINARY) {
+        dc_grant(dc, initiator);
         report(source, dc, EVENT_ROOM);
         return;
     }
+    dc_hold(dc, dc->connection, initiator);
     initiator->state = DC_PROBING;
     dc->turn_end = dc->connection->sends.queued;
     dc_put_probe(dc);
@@ -102,28 +105,50 @@ static bool has_cqe(const struct dc_source *source, const struct dc_initiator *i
     return false;
 }
 
-/* Puts the initiators that are new, or have been reset, to work. A CQE from before a reset must be taken
- * first. */
-static bool collect(struct dc_source *source)
+/* Whether one that was away can be used. A CQE from before its reset must be taken first. */
+static bool bring_back(struct dc_source *source, struct dc_initiator *initiator)
+{
+    /* Pairs with RESET in queue_pairs.c. */
+    if (load_acquire(&initiator->needs_reset) || has_cqe(source, initiator))
+        return false;
+    source->away &= ~(1U << initiator->index);
+    initiator->qp.next_block = dc_rung_block(&initiator->qp);
+    return true;
+}
+
+static uint32_t away_bits(const struct dc_source *source)
 {
     /* Pairs with INITIATOR in queue_pairs.c. */
-    const uint64_t made = (UINT64_C(1) << load_acquire(&source->initiator_count)) - 1;
+    return source->away & (uint32_t)((UINT64_C(1) << load_acquire(&source->initiator_count)) - 1);
+}
+
+/* Puts the initiators that are new, or have been reset, to work. */
+static bool collect(struct dc_source *source)
+{
     bool any = false;
 
-    for (uint32_t bits = source->away & (uint32_t)made & (source->is_jammed ? UINT32_MAX : ORDINARY_BITS);
-         bits; bits &= bits - 1) {
+    for (uint32_t bits = away_bits(source) & (source->is_jammed ? UINT32_MAX : DC_ORDINARY_BITS); bits;
+         bits &= bits - 1) {
         struct dc_initiator *initiator = source->initiators[__builtin_ctz(bits)];
-        /* Pairs with RESET in queue_pairs.c. */
         if ((initiator->index >= DC_ORDINARY && !next_for(source, initiator->index)) ||
-            load_acquire(&initiator->needs_reset) || has_cqe(source, initiator))
+            !bring_back(source, initiator))
             continue;
-        source->away &= ~(1U << initiator->index);
-        initiator->rung_block = initiator->qp.next_block =
-            be32toh(load_relaxed(&initiator->qp.records[MLX5_SND_DBR]));
         dc_pass_on(source, initiator);
         any = true;
     }
     return any;
+}
+
+struct dc_initiator *dc_take_spare(struct dc_source *source, struct dc_initiator *own)
+{
+    if (own && bring_back(source, own))
+        return own;
+    for (uint32_t bits = source->is_jammed ? 0 : away_bits(source) & ~(uint32_t)DC_ORDINARY_BITS; bits;
+         bits &= bits - 1)
+        if (bring_back(source, source->initiators[__builtin_ctz(bits)]))
+            return source->initiators[__builtin_ctz(bits)];
+    (void)collect(source);
+    return dc_pop_free(source);
 }
 
 bool dc_await_turn(struct connection *connection)
@@ -132,11 +157,15 @@ bool dc_await_turn(struct connection *connection)
 
     if (dc->initiator || !list_is_empty(&dc->node))
         return false;
-    (void)collect(dc->source);
-    if (dc_take_free(dc, connection))
-        return true;
-    join_line(dc, &dc->source->waiting);
-    return false;
+    if (!dc->source->free)
+        (void)collect(dc->source);
+
+    struct dc_initiator *initiator = dc_pop_free(dc->source);
+    if (initiator)
+        dc_grant(dc, initiator);
+    else
+        dc_join_line(dc, &dc->source->waiting);
+    return initiator;
 }
 
 static void abandon_probe(struct dc_source *source, struct dc_initiator *initiator)
@@ -144,10 +173,8 @@ static void abandon_probe(struct dc_source *source, struct dc_initiator *initiat
     struct dc_connection *dc = initiator->qp.connection->state;
 
     dc->initiator = NULL;
-    join_line(dc, &source->suspects);
-    send_away(source, initiator);
-    /* EVICTED: the poller has finished with the QP. Pairs with tend() in connection.c. */
-    store_release(&initiator->needs_reset, true);
+    dc_join_line(dc, &source->suspects);
+    dc_send_away(source, initiator, true);
 }
 
 bool dc_look(struct dc_source *source)
@@ -171,13 +198,16 @@ bool dc_look(struct dc_source *source)
         const bool stands_still = initiator->seen_block == initiator->qp.next_block;
 
         initiator->seen_block = initiator->qp.next_block;
-        if (stands_still && initiator->state == DC_HELD && holder->sends.retired == holder->sends.queued) {
+        if (stands_still && dc_is_held(initiator) && holder->sends.retired == holder->sends.queued) {
             /* The holder had nothing to post after all. */
-            dc_let_go(source, holder, initiator);
+            dc_let_go(source, holder, initiator, false);
             any = true;
         } else if (stands_still && initiator->state == DC_PROBING && is_pressed &&
                    !has_cqe(source, initiator)) {
             abandon_probe(source, initiator);
+        } else if (stands_still && initiator->state == DC_PARTING && (!holder || source->is_jammed) &&
+                   !has_cqe(source, initiator)) {
+            dc_end_parting(source, initiator, -ECANCELED);
         } else {
             stuck += stands_still && i < DC_ORDINARY && initiator->state != DC_FREE;
         }
@@ -197,22 +227,15 @@ void dc_stop(struct connection *connection, int cause)
 
     (void)cause;
     leave_line(dc);
+    dc->staged = NULL;
+    dc->bracket_end = 0;
     if (!initiator)
         return;
-    initiator->qp.next_block = initiator->rung_block;
-    if (initiator->state == DC_HELD && connection->sends.retired == connection->sends.posted) {
-        dc_let_go(dc->source, connection, initiator);
+    initiator->qp.next_block = dc_rung_block(&initiator->qp);
+    if (dc_is_held(initiator) && connection->sends.retired == connection->sends.posted) {
+        dc_let_go(dc->source, connection, initiator, false);
     } else {
         initiator->state = DC_DOOMED;
         store_release(&dc->doomed, initiator);
     }
-}
-
-void dc_drained(struct connection *connection)
-{
-    struct dc_connection *dc = connection->state;
-
-    if (dc->initiator)
-        send_away(dc->source, dc->initiator);
-    dc->initiator = NULL;
 }

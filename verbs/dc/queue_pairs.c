@@ -8,9 +8,10 @@
 #include "verbs/os/random.h"
 
 enum {
-    /* Each request may be two WQEs, and each WQE of a failed initiator has a CQE. */
-    INITIATOR_CQES = DC_INITIATORS * DC_DEPTH * 2,
-    IMMEDIATE_BLOCKS = 2,
+    /* Each request may bring two marks and a send, and each WQE of a failed initiator has a CQE. */
+    FURTHER_WQES = 3,
+    FURTHER_BLOCKS = 2 * FURTHER_WQES,
+    INITIATOR_CQES = DC_INITIATORS * DC_DEPTH * (1 + FURTHER_WQES),
 };
 
 void dc_source_close(struct completion_source *base)
@@ -74,8 +75,8 @@ static struct ibv_qp *create(struct dc_source *source, const struct srq *srq)
         attr.srq = srq->srq;
         direct.dc_init_attr.dct_access_key = source->key;
     } else {
-        attr.cap = (struct ibv_qp_cap){.max_send_wr = MIN(DC_DEPTH, domain->max_depth),
-                                       .max_send_sge = domain->can.max_sges,
+        attr.cap = (struct ibv_qp_cap){.max_send_wr = MIN(2 * DC_DEPTH, domain->max_depth),
+                                       .max_send_sge = domain->can.max_sges + 1,
                                        .max_inline_data = domain->can.max_inline};
     }
     return mlx5dv_create_qp(domain->context, &attr, &direct);
@@ -99,6 +100,8 @@ static bool move(const struct dc_source *source, struct ibv_qp *qp, enum ibv_qp_
 int dc_open_target(struct dc_source *source, const struct srq *srq)
 {
     source->key = random_u64();
+    source->longest = srq->size;
+    source->retry_ns = (source->attr.retry_cnt + UINT64_C(1)) * 4096 << source->attr.timeout;
 
     struct ibv_qp *target = create(source, srq);
     if (!target ||
@@ -130,18 +133,41 @@ void dc_reset(const struct dc_source *source, struct dc_initiator *initiator)
 {
     struct ibv_qp *qp = initiator->qp.nic.qp;
 
-    /* RESET: libmlx5 has zeroed the doorbell record before the poller reads that. Pairs with collect(). */
+    /* RESET: libmlx5 has zeroed the doorbell record before the poller reads that. Pairs with bring_back(). */
     store_release(&initiator->needs_reset, !(move(source, qp, IBV_QPS_RESET, 0) && make_ready(source, qp)));
 }
 
-/* How many of the largest requests a ring holds. */
+void dc_tend(const struct connection *connection)
+{
+    const struct dc_source *source = dc_source_of(connection->source);
+
+    /* These pair with INITIATOR below, and EVICTED in initiators.c. */
+    for (uint32_t i = 0; i < load_acquire(&source->initiator_count); i++)
+        if (load_acquire(&source->initiators[i]->needs_reset))
+            dc_reset(source, source->initiators[i]);
+}
+
+/* How many of the largest requests a ring holds. A send's name takes the room of a write's address. */
 static uint32_t depth_of(const struct mlx5dv_qp *layout, const struct domain *domain)
 {
     const size_t largest =
         BLOCK_BYTES + UNIT_BYTES + mlx5_largest_data(domain, domain->can.max_sges, domain->can.max_inline);
 
-    return (uint32_t)MIN(
-        layout->sq.wqe_cnt / (round_up(largest, BLOCK_BYTES) / BLOCK_BYTES + IMMEDIATE_BLOCKS), DC_DEPTH);
+    return (uint32_t)MIN(layout->sq.wqe_cnt / (round_up(largest, BLOCK_BYTES) / BLOCK_BYTES + FURTHER_BLOCKS),
+                         DC_DEPTH);
+}
+
+/* Nothing in a bracket may pass the opening mark, and the closing mark must wait for reads too. */
+static void prepare_controls(struct dc_initiator *initiator, const struct domain *domain)
+{
+    const uint8_t order_flags = domain->can.passes_writes ? STRONG_ORDERING : 0;
+
+    initiator->write = initiator->qp.control;
+    dc_put_opcode((uint8_t *)&initiator->write, MLX5_OPCODE_RDMA_WRITE, UNITS_PER_BLOCK + DC_MARK_UNITS);
+    initiator->first = initiator->write;
+    initiator->first.fm_ce_se = order_flags;
+    initiator->closing = initiator->opening = initiator->first;
+    initiator->closing.fm_ce_se = MLX5_WQE_CTRL_CQ_UPDATE | (order_flags ? order_flags : MLX5_WQE_CTRL_FENCE);
 }
 
 static int take_over(struct dc_source *source, struct ibv_qp *made)
@@ -165,9 +191,10 @@ static int take_over(struct dc_source *source, struct ibv_qp *made)
     mlx5_qp_lay_out(&initiator->qp, &source->cq, made, &layout);
     initiator->qp.nic.regions = region_at(domain->services->regions, 0);
     initiator->index = (uint8_t)index;
+    prepare_controls(initiator, domain);
     source->initiators[index] = initiator;
-    directory_file(&source->cq.directory, made->qp_num, initiator);
-    /* INITIATOR: it is built before the poller can take it. Pairs with collect(). */
+    directory_file(&source->cq.directory, made->qp_num, &initiator->qp);
+    /* INITIATOR: it is built before the poller can take it. Pairs with away_bits(). */
     store_release(&source->initiator_count, index + 1);
     return 0;
 }

@@ -114,14 +114,16 @@ static bool takes(struct probe *probe, uint32_t sges, uint32_t inline_bytes)
     return granted >= inline_bytes;
 }
 
-/* DC needs an SRQ, and writes immediate data inline. Only making an initiator shows that the firmware has it.
+/*
+ * DC needs an SRQ, a little room inline, and one more SGE for a message's trailer. Only making an initiator
+ * shows that the firmware has it.
  */
 static bool probe_dc(struct probe *probe, const struct ibv_device_attr *device)
 {
     struct ibv_context *context = probe->pd->context;
     struct ibv_qp_init_attr_ex attr = {.send_cq = probe->cq,
                                        .recv_cq = probe->cq,
-                                       .cap = {.max_send_wr = 1, .max_send_sge = 1},
+                                       .cap = {.max_send_wr = 1, .max_send_sge = probe->can->max_sges + 1},
                                        .qp_type = IBV_QPT_DRIVER,
                                        .comp_mask = IBV_QP_INIT_ATTR_PD,
                                        .pd = probe->pd};
@@ -129,7 +131,7 @@ static bool probe_dc(struct probe *probe, const struct ibv_device_attr *device)
                                          .dc_init_attr.dc_type = MLX5DV_DCTYPE_DCI};
 
     if (!mlx5dv_is_supported(context->device) || device->max_srq <= 0 ||
-        probe->can->max_inline < sizeof(uint32_t))
+        probe->can->max_inline < 2 * sizeof(uint64_t))
         return false;
 
     struct ibv_qp *qp = mlx5dv_create_qp(context, &attr, &direct);

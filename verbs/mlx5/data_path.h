@@ -1,8 +1,7 @@
 /* The mlx5 provider's part in every operation: the WQE, the doorbell and the CQE. Runs on the poller. */
 #pragma once
 
-#include "verbs/mlx5/queues.h"
-#include "verbs/nic/data_path.h"
+#include "verbs/mlx5/shared_path.h"
 
 /* Whether the operation is a plain send, write or read of one slice. */
 INLINE bool mlx5_has_one_pointer(const struct mlx5_qp *mlx5, const struct op *op)
@@ -38,16 +37,13 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
     size_t bytes = header_bytes + op->length;
 
     mlx5->counters[block] = (uint16_t)connection->sends.queued;
-    if ((!is_stored || (op->flags & (OP_COPIED | OP_IMMEDIATE | OP_INVALIDATE | OP_FENCE)) == OP_COPIED) &&
-        likely(op->length - 1 < mlx5->short_inline) &&
+    if (mlx5_is_plain_copy(op, is_stored) && likely(op->length - 1 < mlx5->short_inline) &&
         likely((uintptr_t)request + header_bytes + op->length <= mlx5->send_ring_end)) {
         put_control(mlx5, request, op->kind == OP_SEND ? MLX5_OPCODE_SEND : MLX5_OPCODE_RDMA_WRITE,
-                    (uint32_t)((bytes + UNIT_BYTES - 1) / UNIT_BYTES));
+                    units_in(bytes));
         if (op->kind != OP_SEND)
             put_remote_address(request + UNIT_BYTES, op);
-        put_inline_header(request + header_bytes - INLINE_HEADER_BYTES, 0);
-        request[header_bytes - 1] = (uint8_t)op->length;
-        copy_short(request + header_bytes, op->local.address, op->length);
+        put_short_copy(request + header_bytes - INLINE_HEADER_BYTES, op, 0);
     } else if (is_stored && likely(mlx5_has_one_pointer(mlx5, op))) {
         bytes = mlx5_put_one_pointer(mlx5, request, op);
     } else if (is_stored) {
@@ -55,11 +51,9 @@ INLINE enum posted provider_post(struct connection *connection, const struct op 
     } else {
         return POST_LATER;
     }
-    if (unlikely(op->flags & (is_stored ? OP_WARM : OP_WARM | OP_FENCE)))
+    if (mlx5_drops(op, is_stored))
         return POST_LATER;
-    mlx5->last_request = request;
-    mlx5->next_block += (uint32_t)((bytes + BLOCK_BYTES - 1) / BLOCK_BYTES);
-    return POST_NUMBERED;
+    return mlx5_commit(mlx5, request, bytes);
 }
 
 INLINE struct doorbell provider_ring(struct connection *connection, bool signals, bool lacks_credit)
@@ -75,30 +69,6 @@ INLINE struct doorbell provider_ring(struct connection *connection, bool signals
 INLINE bool provider_has_nop(void)
 {
     return true;
-}
-
-INLINE bool provider_is_ready(struct completion_source *source)
-{
-    const struct mlx5_cq *cq = mlx5_cq_of(source);
-
-    return mlx5_is_written(mlx5_cqe_state(cq, mlx5_next_cqe(cq)));
-}
-
-/* The QP of a CQE that needs no mlx5_event_of(), or NULL. It is most often that of the last CQE. */
-INLINE const struct mlx5_qp *mlx5_plain_qp(struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe)
-{
-    barrier_after_owner();
-
-    const uint32_t number = cqe->sop_drop_qpn & htobe32(QP_NUMBER_MASK);
-    if (likely(number == cq->last_number))
-        return cq->last_qp;
-
-    const struct mlx5_qp *mlx5 = cq->nic.extended ? NULL : directory_find(&cq->directory, be32toh(number));
-    if (mlx5) {
-        cq->last_number = number;
-        cq->last_qp = mlx5;
-    }
-    return mlx5;
 }
 
 INLINE bool provider_next_message(struct connection *connection, struct message *message)

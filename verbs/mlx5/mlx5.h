@@ -12,7 +12,8 @@ enum {
     UNIT_BYTES = 16,                /* a work request is made of segments of this size */
     UNITS_PER_BLOCK = BLOCK_BYTES / UNIT_BYTES,
     INLINE_HEADER_BYTES = 4,
-    BIND_BYTES = 3 * BLOCK_BYTES, /* the request that binds a window */
+    SRQ_ENTRY_BYTES = 2 * UNIT_BYTES, /* a link and a pointer */
+    BIND_BYTES = 3 * BLOCK_BYTES,     /* the request that binds a window */
     /* A completion queue's doorbell records. */
     CONSUMER_RECORD = 0,
     ARM_RECORD = 1,
@@ -33,7 +34,6 @@ struct mlx5_register {
 struct mlx5_shared {
     uint8_t *entries;
     _Atomic uint32_t *record;
-    uint32_t stride;
     uint32_t entry_count;
     uint16_t first_free;
     uint16_t last_free;
@@ -43,7 +43,15 @@ struct mlx5_shared {
 
 INLINE struct mlx5_wqe_srq_next_seg *mlx5_shared_entry(const struct mlx5_shared *shared, uint32_t index)
 {
-    return (void *)(shared->entries + (size_t)index * shared->stride);
+    return (void *)(shared->entries + (size_t)index * SRQ_ENTRY_BYTES);
+}
+
+/* The buffer that was last posted at an entry. */
+INLINE uint8_t *mlx5_shared_buffer(const struct mlx5_shared *shared, uint32_t index)
+{
+    const struct mlx5_wqe_data_seg *segment = (const void *)(mlx5_shared_entry(shared, index) + 1);
+
+    return (uint8_t *)(uintptr_t)be64toh(segment->addr);
 }
 
 /* The entry that a message took goes to the end of the list. Returns the buffer that it had. */

@@ -49,11 +49,7 @@ static void *buffer_of(const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cqe)
 
     if (!mlx5->srq)
         return receive_is_posted(receives) ? receive_next(receives)->local.address : NULL;
-    if (index >= mlx5->srq->entry_count)
-        return NULL;
-
-    const struct mlx5_wqe_data_seg *segment = (const void *)(mlx5_shared_entry(mlx5->srq, index) + 1);
-    return (void *)(uintptr_t)be64toh(segment->addr);
+    return index < mlx5->srq->entry_count ? mlx5_shared_buffer(mlx5->srq, index) : NULL;
 }
 
 static void take_message(const struct mlx5_qp *mlx5, const struct mlx5_cqe64 *cqe, struct event *event)

@@ -2,11 +2,6 @@
 #include "verbs/mlx5/barrier.h"
 #include "verbs/mlx5/wqe.h"
 
-enum {
-    /* A fence mode, in place of MLX5_WQE_CTRL_FENCE: the request also waits for earlier writes. */
-    STRONG_ORDERING = 3 << 5,
-};
-
 static uint8_t opcode_of(const struct op *op)
 {
     const bool immediate = op->flags & OP_IMMEDIATE;

@@ -10,10 +10,9 @@
  * fetch over the bus. Otherwise the doorbell is the start of the last request, and the NIC fetches up to the
  * record.
  */
-INLINE void mlx5_ring(struct mlx5_qp *mlx5, bool signals, bool is_lone)
+INLINE void mlx5_ring_for(struct mlx5_qp *mlx5, uint8_t *last, bool signals, bool is_lone)
 {
     uint8_t *target = mlx5->doorbell + mlx5->shared->half;
-    uint8_t *last = mlx5->last_request;
 
     mlx5->shared->half ^= mlx5->half_bytes;
     if (signals)
@@ -35,6 +34,11 @@ INLINE void mlx5_ring(struct mlx5_qp *mlx5, bool signals, bool is_lone)
         *(volatile uint64_t *)(void *)target = word;
     }
     barrier_around_register();
+}
+
+INLINE void mlx5_ring(struct mlx5_qp *mlx5, bool signals, bool is_lone)
+{
+    mlx5_ring_for(mlx5, mlx5->last_request, signals, is_lone);
 }
 
 INLINE const struct mlx5_cqe64 *mlx5_next_cqe(const struct mlx5_cq *cq)

@@ -104,19 +104,20 @@ static int srq_open(struct srq *queue)
     if (errno)
         return domain_refuse(queue->domain, "a shared receive queue for direct use");
     if (layout.head != 0 || layout.tail < queue->count || layout.tail > UINT16_MAX ||
-        layout.stride != 2 * UNIT_BYTES)
+        layout.stride != SRQ_ENTRY_BYTES)
         return refuse(EOPNOTSUPP,
                       "libmlx5 made a shared receive queue that the mlx5 provider cannot drive; use verbs");
 
     struct mlx5_shared *shared = lines_alloc(sizeof *shared + (layout.tail + 1) * sizeof shared->buffers[0]);
     if (!shared)
         return refuse(ENOMEM, "no memory for a shared receive queue's state");
-    *shared = (struct mlx5_shared){layout.buf, (_Atomic uint32_t *)layout.dbrec, layout.stride,
-                                   layout.tail + 1, .last_free = (uint16_t)layout.tail};
+    *shared = (struct mlx5_shared){layout.buf, (_Atomic uint32_t *)layout.dbrec, layout.tail + 1,
+                                   .last_free = (uint16_t)layout.tail};
     /* The buffers differ only in their addresses, so a post writes no more than that. */
     for (uint32_t i = 0; i < shared->entry_count; i++) {
         shared->buffers[i] = UINT16_MAX;
-        mlx5dv_set_data_seg((void *)(mlx5_shared_entry(shared, i) + 1), queue->size, queue->key, 0);
+        mlx5dv_set_data_seg((void *)(mlx5_shared_entry(shared, i) + 1), queue->size + queue->trailer,
+                            queue->key, 0);
     }
     queue->state = shared;
     return srq_fill(queue);

@@ -7,7 +7,12 @@
 #include "verbs/mlx5/mlx5.h"
 
 enum {
-    UNITS_BYTE = 7, /* of a control segment: the length of its request */
+    /* Of a control segment. */
+    OPCODE_BYTE = 3,
+    UNITS_BYTE = 7, /* the length of its request */
+    FLAGS_BYTE = offsetof(struct mlx5_wqe_ctrl_seg, fm_ce_se),
+    /* A fence mode, in place of MLX5_WQE_CTRL_FENCE: the request also waits for earlier writes. */
+    STRONG_ORDERING = 3 << 5,
 };
 
 /* Every segment is two big-endian words. */
@@ -36,20 +41,52 @@ INLINE void put_inline_header(uint8_t *unit, uint32_t length)
     memcpy(unit, &header, sizeof header);
 }
 
+/* An inline segment of at most UINT8_MAX bytes. The caller adds the last `trailer_bytes` of them. */
+INLINE void put_short_copy(uint8_t *unit, const struct op *op, size_t trailer_bytes)
+{
+    put_inline_header(unit, 0);
+    unit[INLINE_HEADER_BYTES - 1] = (uint8_t)(op->length + trailer_bytes);
+    copy_short(unit + INLINE_HEADER_BYTES, op->local.address, op->length);
+}
+
+INLINE uint32_t units_in(size_t bytes)
+{
+    return (uint32_t)((bytes + UNIT_BYTES - 1) / UNIT_BYTES);
+}
+
+INLINE uint32_t blocks_in(size_t bytes)
+{
+    return (uint32_t)((bytes + BLOCK_BYTES - 1) / BLOCK_BYTES);
+}
+
+/* The WQE at `next_block` is whole, and goes out with the next doorbell. */
+INLINE enum posted mlx5_commit(struct mlx5_qp *mlx5, uint8_t *request, size_t bytes)
+{
+    mlx5->last_request = request;
+    mlx5->next_block += blocks_in(bytes);
+    return POST_NUMBERED;
+}
+
 INLINE uint32_t inline_units(uint32_t length)
 {
-    return (INLINE_HEADER_BYTES + length + UNIT_BYTES - 1) / UNIT_BYTES;
+    return units_in(INLINE_HEADER_BYTES + length);
+}
+
+/* Copies a control segment, and gives it its place in the ring. */
+INLINE void put_control_at(uint8_t *unit, const struct mlx5_wqe_ctrl_seg *control, uint32_t block)
+{
+    const uint16_t index = htobe16((uint16_t)block);
+
+    memcpy(unit, control, sizeof *control);
+    memcpy(unit + 1, &index, sizeof index);
 }
 
 /* The control segment of the WQE at `next_block`. Its first word is the modifier, block and opcode. */
 INLINE struct mlx5_wqe_ctrl_seg *put_control(const struct mlx5_qp *mlx5, uint8_t *unit, uint8_t opcode,
                                              uint32_t units)
 {
-    const uint16_t block = htobe16((uint16_t)mlx5->next_block);
-
-    memcpy(unit, &mlx5->control, sizeof mlx5->control);
-    memcpy(unit + 1, &block, sizeof block);
-    unit[3] = opcode;
+    put_control_at(unit, &mlx5->control, mlx5->next_block);
+    unit[OPCODE_BYTE] = opcode;
     unit[UNITS_BYTE] = (uint8_t)units;
     return (struct mlx5_wqe_ctrl_seg *)(void *)unit;
 }

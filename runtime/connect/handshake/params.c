@@ -57,9 +57,11 @@ int connect_params_read_options(struct connect_params *params, enum role role,
                    : refuse(ENODEV,
                             "rdma:// and cm:// need an RDMA device, and this runtime has none: no device had "
                             "an active port; on one host, use shm://NAME, and between hosts tcp://HOST:PORT");
-    if (params->address.scheme == SCHEME_CM && !params->domain->provider->is_verbs)
+
+    const struct provider *provider = channel_control_provider(options, params->domain);
+    if (params->address.scheme == SCHEME_CM && !provider->is_verbs)
         return refuse(EOPNOTSUPP, "cm:// needs reliable connections, and %s has none; use rdma://",
-                      domain_name(params->domain));
+                      provider_title(provider, params->domain));
     if (!on_shm && options->flags & PEAL_SAME_HOST)
         return refuse(EINVAL, "PEAL_SAME_HOST asks for shm, and the address for a network");
     if (params->address.scheme != SCHEME_CM && options->flags & PEAL_PLAIN_PEER)
@@ -77,10 +79,6 @@ int connect_params_read_options(struct connect_params *params, enum role role,
         return refuse(EINVAL, "resume_timeout is set, and %s; use rdma://, or a resume_timeout_ns of -1",
                       options->flags & PEAL_PLAIN_PEER ? "a PEAL_PLAIN_PEER cannot resume"
                                                        : "a cm:// address cannot be dialed again");
-
-    const char *shares_qps = channel_control_provider(options, params->domain)->shares_qps;
-    if (params->address.scheme == SCHEME_CM && shares_qps)
-        return refuse(EINVAL, "rdma_cm connects one queue pair to another, so %s needs rdma://", shares_qps);
     return channel_control_check_options(runtime, options, params->domain);
 }
 

@@ -18,14 +18,13 @@ static bool are_alike(const struct domain *a, const struct domain *b)
 static int check_way(const struct connect_params *params)
 {
     const struct peal_channel_options *options = &params->options;
-    const char *shares_qps = channel_control_provider(options, params->domain)->shares_qps;
+    const struct provider *provider = channel_control_provider(options, params->domain);
 
     if (params->address.scheme != SCHEME_RDMA)
         return refuse(EINVAL, "rails is set, and needs an rdma:// address; give this channel a rails of 1");
-    if (shares_qps)
-        return refuse(EINVAL, "rails excludes the %s, whose channels cannot resume", shares_qps);
-    if (options->flags & PEAL_SHARED_POOL)
-        return refuse(EINVAL, "rails excludes PEAL_SHARED_POOL, since a pool is in one domain");
+    if (options->flags & PEAL_SHARED_POOL || provider->pool_trailer)
+        return refuse(EINVAL, "rails excludes %s, since a pool is in one domain",
+                      provider->pool_trailer ? provider->setting : "PEAL_SHARED_POOL");
     if (options->transport.resume_timeout_ns < 0)
         return refuse(EINVAL, "a channel with rails resumes on another when it loses one, so its "
                               "resume_timeout_ns cannot be -1; give it a rails of 1 too");

@@ -42,7 +42,7 @@ struct resumption {
     uint32_t attempt; /* the latest that was dialed, or admitted */
     struct timer deadline;
     bool has_run_out;
-    struct timer step; /* the limit on a flush, or the pause before dialing */
+    struct timer step; /* the limit on a flush, the wait for a fence, or the pause before dialing */
     int64_t pause_ns;
     void (*go_on)(struct handshake *handshake); /* of a client that waits */
     dialer *dial;
@@ -126,11 +126,19 @@ static void halt(struct resumption *resumption)
         handshake_end(control->handshake, refuse(ECONNABORTED, "the connection has failed meanwhile"));
 }
 
+static void detach_if_fenced(struct timer *timer)
+{
+    struct channel_control *control = container_of(timer, struct resumption, step)->control;
+
+    if (channel_control_is_fenced(control, timer, detach_if_fenced))
+        channel_control_lock_and_command(control, COMMAND_DETACH);
+}
+
 static void destroy(struct resumption *resumption)
 {
     timer_cancel(&resumption->step);
     channel_control_destroy_connection(resumption->control);
-    channel_control_lock_and_command(resumption->control, COMMAND_DETACH);
+    detach_if_fenced(&resumption->step);
 }
 
 static void let_client_go_on(struct resumption *resumption)

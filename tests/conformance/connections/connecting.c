@@ -67,7 +67,7 @@ PAIR_TEST(connecting, the_ends_agree_on_their_limits, .a.receive_size = 1000, .b
     const struct peal_channel_info far = end_info(b);
 
     CHECK_EQ(far.max_send, 1000);
-    CHECK(test_is_dc() ? near.max_send == DEFAULT_RECEIVE_SIZE : near.max_send >= MIB);
+    CHECK(test_has_own_buffers() ? near.max_send >= MIB : near.max_send == DEFAULT_RECEIVE_SIZE);
     CHECK_EQ(near.mtu, far.mtu);
     CHECK_EQ(near.mtu == 0, !test_on_nic());
     CHECK_EQ(near.status, 0);
@@ -93,16 +93,15 @@ PAIR_TEST(connecting, same_host_channels_share_a_poller_and_regions_with_the_nic
 /* Such a channel has no credits, so this end is to its peer what any verbs program would be. */
 PAIR_TEST(connecting, plain_verbs_endpoints_and_keys_work_on_a_nic_only, .prepared = true)
 {
-    NEEDS_OWN_QP();
     struct peal_verbs_endpoint of_a = {.size = sizeof of_a};
     struct peal_verbs_endpoint of_b = {.size = sizeof of_b};
     const struct memory target = end_alloc(b, 8, REMOTE_ALL);
     struct peal_region_info info = {.size = sizeof info};
     struct peal_remote remote;
 
-    if (!test_on_rc()) {
+    if (!test_has_own_qp()) {
         CHECK_REFUSED(peal_endpoint_verbs(a->runtime, a->channel, &of_a), EINVAL,
-                      peal_provider_name(test_provider()));
+                      test_on_rc() ? "qp_type" : peal_provider_name(test_provider()));
         CHECK_EQ(peal_handshake_verbs(a->runtime, a->channel, &of_b), -EINVAL);
         return;
     }

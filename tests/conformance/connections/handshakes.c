@@ -4,7 +4,15 @@
 
 PAIR_TEST(handshakes, the_ends_agree_on_the_mtu_and_each_read_depth, .prepared = true)
 {
-    NEEDS_OWN_QP();
+    if (test_on_rc() && !test_has_own_qp()) {
+        CHECK_REFUSED(peal_prepare(a->runtime, PEAL_CHANNEL_OPTIONS(.transport.path_mtu = 512), &a->channel),
+                      EINVAL, "path_mtu");
+        CHECK_REFUSED(
+            peal_prepare(a->runtime, PEAL_CHANNEL_OPTIONS(.transport.responder_depth = 2), &a->channel),
+            EINVAL, "responder_depth");
+        return;
+    }
+
     struct peal_listener *listener =
         LISTEN(b, .queue = b->queue, .transport = {.read_depth = 8, .responder_depth = 2});
     const bool on_nic = test_on_nic();

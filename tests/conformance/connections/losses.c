@@ -3,9 +3,8 @@
 
 #include <signal.h>
 
-/* In each variant, `close_sender` closes a's runtime. Its peer must get `count` numbers, and then `status`.
- */
-static void check_close(void (*close_sender)(struct end *sender), uint64_t count, int status)
+/* `close_sender` closes a's runtime, and says how many numbers its peer must get before `status`. */
+static void check_close(uint64_t (*close_sender)(struct end *sender), int status)
 {
     for (each_variant(variant)) {
         struct pair pair;
@@ -14,7 +13,7 @@ static void check_close(void (*close_sender)(struct end *sender), uint64_t count
                   PAIR_OPTIONS(.listened = true, .config.close_timeout_ns = PATIENCE_NS));
 
         struct end survivor = alone(&pair.b);
-        close_sender(&pair.a);
+        const uint64_t count = close_sender(&pair.a);
         for (uint64_t i = 0; i < count; i++)
             EXPECT_NUMBER(&survivor, i);
         EXPECT(&survivor, PEAL_CLOSED, status);
@@ -22,32 +21,45 @@ static void check_close(void (*close_sender)(struct end *sender), uint64_t count
     }
 }
 
-static void send_ten_and_close(struct end *sender)
+/* How many sends need no step of the peer's poller. */
+static uint64_t credits_of(struct end *sender)
 {
-    for (uint64_t i = 0; i < 10; i++)
+    struct peal_flow flow;
+
+    AWAIT(peal_channel_flow(sender->runtime, sender->channel, &flow) == 0 && flow.credits > 0,
+          end_step(sender));
+    return flow.credits;
+}
+
+static uint64_t send_some_and_close(struct end *sender)
+{
+    const uint64_t count = credits_of(sender);
+
+    for (uint64_t i = 0; i < count; i++)
         OK(send_number(sender, i, 0));
     peal_close(sender->runtime);
+    return count;
 }
 
 Test(losses, closing_a_runtime_sends_what_was_not_flushed)
 {
-    NEEDS_OWN_BUFFERS();
-    check_close(send_ten_and_close, 10, -ESHUTDOWN);
+    check_close(send_some_and_close, -ESHUTDOWN);
 }
 
-static void send_one_and_shut_down(struct end *sender)
+static uint64_t send_one_and_shut_down(struct end *sender)
 {
     OK(send_number(sender, 0, PEAL_QUIET));
     CHECK_EQ(peal_shutdown(sender->runtime, PEAL_FOREVER), 0);
+    return 1;
 }
 
 Test(losses, a_shutdown_that_drops_nothing_succeeds)
 {
-    check_close(send_one_and_shut_down, 1, -ESHUTDOWN);
+    check_close(send_one_and_shut_down, -ESHUTDOWN);
 }
 
 /* The peer has 64 buffers, and releases none meanwhile. */
-static void send_too_many_and_shut_down(struct end *sender)
+static uint64_t send_too_many_and_shut_down(struct end *sender)
 {
     for (uint64_t i = 0; i < 64; i++)
         DONE(sender, send_number(sender, i, 0));
@@ -55,11 +67,12 @@ static void send_too_many_and_shut_down(struct end *sender)
         OK(send_number(sender, i, 0));
     peal_flush(sender->queue);
     CHECK_REFUSED(peal_shutdown(sender->runtime, GLANCE_NS), ECANCELED, "unfinished");
+    return 64;
 }
 
 Test(losses, a_shutdown_that_drops_sends_is_no_orderly_end)
 {
-    check_close(send_too_many_and_shut_down, 64, -ECONNRESET);
+    check_close(send_too_many_and_shut_down, -ECONNRESET);
 }
 
 PAIR_TEST(losses, a_receiver_that_disconnects_gets_every_send_that_succeeded, .listened = true)
@@ -67,10 +80,12 @@ PAIR_TEST(losses, a_receiver_that_disconnects_gets_every_send_that_succeeded, .l
     struct end sender = alone(a);
 
     CHECK_DELIVERS(a);
-    for (uint64_t i = 0; i < 50; i++)
+
+    const uint64_t count = credits_of(a);
+    for (uint64_t i = 0; i < count; i++)
         DONE(&sender, send_number(&sender, i, 0));
     OK(peal_disconnect(b->runtime, b->channel, PEAL_SECOND));
-    for (uint64_t i = 0; i < 50; i++)
+    for (uint64_t i = 0; i < count; i++)
         EXPECT_NUMBER(b, i);
     EXPECT(b, PEAL_CLOSED, 0);
     EXPECT(a, PEAL_CLOSED, -ESHUTDOWN);
@@ -170,6 +185,7 @@ PAIR_TEST(losses, sends_dropped_before_the_handshake_are_no_orderly_end, .prepar
 static void send_and_wait_for_death(struct end *end)
 {
     DONE(end, send_number(end, 1, 0));
+    EXPECT(end, PEAL_MESSAGE, 0);
     (void)NEXT(end);
 }
 
@@ -179,6 +195,8 @@ static void send_to_the_dead(struct end *end, const pid_t *server)
 
     OK(peal_queue_open(end->runtime, PEAL_QUEUE_OPTIONS(.flags = PEAL_WITH_RINGS), &ringed.queue));
     EXPECT_NUMBER(end, 1);
+    /* This follows any write of credits, by which the NIC could notice the death first. */
+    DONE(end, send_number(end, 0, 0));
 
     const int64_t unflushed = OK(send_number(&ringed, 0, 0));
     CHECK_EQ(kill(*server, SIGKILL), 0);
@@ -192,11 +210,7 @@ static void send_to_the_dead(struct end *end, const pid_t *server)
     const int status = WAIT(&ringed, unflushed).status;
     CHECK(status < 0 || end_poller_info(end).cpu >= 0);
 
-    /* With DC a write of credits may be under way, and then the NIC can notice first. */
-    const struct peal_completion closed = NEXT(end);
-    CHECK_EQ(closed.kind, PEAL_CLOSED);
-    if (!test_is_dc() || closed.status != -ETIMEDOUT)
-        CHECK_EQ(closed.status, -ECONNRESET);
+    EXPECT(end, PEAL_CLOSED, -ECONNRESET);
 }
 
 Test(losses, no_send_succeeds_once_the_runtime_knows_that_the_peer_is_dead)

@@ -7,19 +7,18 @@ enum {
     POOL_BUFFERS = 8,
 };
 
-static void needs_moves(void)
-{
-    NEEDS_OWN_QP();
-}
-
-TestSuite(moving, .init = needs_moves);
-
 /* Two runtimes of two pollers. Poller 2 is direct, and so is 1 in a direct variant. Channels start on 1. */
 struct stage {
     struct end a, b;                 /* whose queues have rings, and step the direct pollers */
     struct peal_queue *locals[2][3]; /* of a's and b's direct pollers, by number */
     struct peal_listener *listener;
 };
+
+/* Where every channel is on a pool, some tests need more than one there. */
+static uint32_t pool_channels(void)
+{
+    return test_has_own_buffers() ? 1 : POOL_BUFFERS / 2;
+}
 
 /*
  * One channel has a pool to itself, so that a reservation or a buffer that is not given back shows. No
@@ -30,7 +29,7 @@ static void open_end(struct end *end, struct peal_queue **locals, const struct v
     const bool is_direct = !variant || variant->direct;
 
     *end = (struct end){RUNTIME(.ring_pollers = !is_direct, .direct_pollers = 1 + is_direct,
-                                .pool_buffers = POOL_BUFFERS, .pool_channels = 1,
+                                .pool_buffers = POOL_BUFFERS, .pool_channels = pool_channels(),
                                 .peer_timeout_ns = 100 * PATIENCE_NS,
                                 .idle = variant && variant->spin ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE,
                                 .transport.resume_timeout_ns = PATIENCE_NS),
@@ -294,7 +293,8 @@ Test(moving, it_changes_pools_and_each_buffer_goes_back_to_its_own)
             PEAL_CHANNEL_OPTIONS(.queue = b->queue, .poller = 2, .flags = PEAL_SHARED_POOL,
                                  .transport.resume_timeout_ns = -1);
         struct peal_channel other;
-        AWAIT(peal_prepare(b->runtime, options, &other) == 0, end_step(b));
+        for (uint32_t i = 0; i < pool_channels(); i++)
+            AWAIT(peal_prepare(b->runtime, options, &other) == 0, end_step(b));
         CHECK_REFUSED(peal_move(b->runtime, b->channel, 2), ENOSPC, "pool_channels");
         stage_close(&stage);
     }
@@ -450,8 +450,7 @@ Test(unmovable, a_prepared_channel_beyond_shm_is_refused_by_name)
 
     NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm keeps its connection");
     pair_open(&pair, (struct variant){.direct = true, .one_runtime = true}, NULL);
-    CHECK_REFUSED(peal_move(pair.a.runtime, pair.a.channel, 2), EOPNOTSUPP,
-                  test_is_dc() ? "qp_type dc" : "resume_timeout");
+    CHECK_REFUSED(peal_move(pair.a.runtime, pair.a.channel, 2), EOPNOTSUPP, "resume_timeout");
     check_goes_on_at_poller_1(&pair.a);
     pair_close(&pair);
 }

@@ -9,13 +9,6 @@
 #define NEEDS_MODEL() \
     NEEDS(nic_control() && test_on_rc(), "only the software NIC can lose an acknowledgement on demand")
 
-static void needs_own_qp(void)
-{
-    NEEDS_OWN_QP();
-}
-
-TestSuite(resuming, .init = needs_own_qp);
-
 /* Two runtimes, of which `a` has dialed `b`. */
 struct link {
     struct end a, b;
@@ -298,13 +291,15 @@ Test(resuming, a_drain_outlasts_an_outage)
     link_close(&link);
 }
 
-/* The link's two QPs are the only ones, and the dialer's was made first. */
+/* The link's QPs are the only ones, and the dialer's were made first. With DC its last is the one that sends.
+ */
 static uint32_t dialers_qp(void)
 {
-    uint32_t numbers[2];
+    uint32_t numbers[4];
+    const size_t count = nic_control()->list_qps(numbers, COUNT_OF(numbers));
 
-    CHECK_EQ(nic_control()->list_qps(numbers, 2), 2);
-    return numbers[0];
+    CHECK_EQ(count, test_has_own_qp() ? 2 : 4);
+    return numbers[count / 2 - 1];
 }
 
 /* The queue's other channel has the provider's usual code, which keeps no copies. */
@@ -317,18 +312,19 @@ Test(resuming, what_arrived_unacknowledged_is_not_repeated_and_the_rest_is)
 
         LINK_OPEN(&link, variant, RESUMES);
         const uint32_t qp = dialers_qp();
-        struct end near = *a, far = *b;
-        OK(peal_prepare(a->runtime, PEAL_CHANNEL_OPTIONS(.transport.resume_timeout_ns = -1), &near.channel));
-        OK(peal_prepare(b->runtime, PEAL_CHANNEL_OPTIONS(.transport.resume_timeout_ns = -1), &far.channel));
-        end_handshake(&near, &far);
         const struct memory target = end_alloc(b, 8, PEAL_REMOTE_WRITE);
-        const struct peal_remote remote = end_import(a, target), other = end_import(&near, target);
+        const struct peal_remote remote = end_import(a, target);
 
         OK(nic_control()->hold(qp, NIC_HOLD_SEND_CQES));
         const int64_t write = OK(peal_write_copy(a->queue, remote, 0, "once", 5, 0, 0));
         OK(send_number(a, 0, PEAL_QUIET));
         EXPECT_NUMBER(b, 0);
-        DONE(&near, peal_write_copy(a->queue, other, 0, "newer", 6, 0, 0));
+
+        struct end near = *a, far = *b;
+        OK(peal_prepare(a->runtime, PEAL_CHANNEL_OPTIONS(.transport.resume_timeout_ns = -1), &near.channel));
+        OK(peal_prepare(b->runtime, PEAL_CHANNEL_OPTIONS(.transport.resume_timeout_ns = -1), &far.channel));
+        end_handshake(&near, &far);
+        DONE(&near, peal_write_copy(a->queue, end_import(&near, target), 0, "newer", 6, 0, 0));
         OK(nic_control()->hold(qp, NIC_HOLD_WORK));
         for (uint64_t i = 1; i <= 3; i++)
             OK(send_number(a, i, PEAL_QUIET));
@@ -361,6 +357,7 @@ Test(resuming, an_atomic_whose_answer_a_nic_lost_fails_alone)
     const int64_t later = OK(peal_fetch_add(a->queue, remote, 0, 100, 0, PEAL_FENCE));
     AWAIT(atomic_load((_Atomic uint64_t *)(void *)counter.bytes) == 11, end_step(a));
     OK(nic_control()->raise_event(qp, IBV_EVENT_QP_FATAL));
+    (void)nic_control()->release(qp, NIC_HOLD_RESPONSES);
 
     const struct peal_completion unknown = WAIT(a, lost);
     CHECK_EQ(unknown.status, -ENOLINK);
@@ -436,7 +433,7 @@ Test(resuming, an_attempt_that_the_device_refuses_is_made_again)
     await_resumes(&link, 1);
     OK(nic_control()->counters(NIC_ALL, &counters));
     CHECK_EQ(counters.failed_calls, 3);
-    CHECK_EQ(counters.live_qps, 2);
+    CHECK_EQ(counters.live_qps, test_has_own_qp() ? 2 : 4);
     link_close(&link);
 }
 
@@ -473,8 +470,9 @@ Test(resuming, a_request_that_always_times_out_ends_the_channel)
     settings.drop_empty_packets = true;
     OK(nic_control()->set_settings(&settings));
 
+    const struct peal_remote remote = end_import(&link.a, end_alloc(&link.b, 8, PEAL_REMOTE_WRITE));
     const int64_t start_ns = test_now_ns();
-    const int64_t ticket = OK(peal_send_copy(link.a.queue, link.a.channel, NULL, 0, 0, 0));
+    const int64_t ticket = OK(peal_write_copy(link.a.queue, remote, 0, "", 0, 0, 0));
     const struct peal_completion lost = WAIT(&link.a, ticket);
     CHECK(test_now_ns() - start_ns >= 10 * GLANCE_NS);
     CHECK(lost.status < 0 && lost.flags == PEAL_MAY_ARRIVE);
@@ -493,7 +491,11 @@ Test(resuming, outages_that_each_catch_another_operation_do_not_add_up)
         uint32_t qps[2];
 
         test_sleep(cuts == 3 ? PEAL_SECOND : 0);
-        CHECK_EQ(nic_control()->list_qps(qps, 2), 2);
+        /* Either end's new QP may be made first. Shared QPs stay, and so would a fault that was not used. */
+        if (test_has_own_qp())
+            CHECK_EQ(nic_control()->list_qps(qps, 2), 2);
+        else
+            qps[0] = qps[1] = dialers_qp();
         for (size_t i = 0; i < 2; i++)
             OK(nic_control()->fail_request(qps[i], 1, MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR));
         DONE(&link.a, send_number(&link.a, cuts, 0));
@@ -511,6 +513,7 @@ Test(resuming, another_process_cannot_end_it_while_the_peer_shows_life)
     LINK_OPEN(&link, NULL, RESUMES);
     peal_listener_close(link.listener);
     OK(nic_control()->raise_event(dialers_qp(), IBV_EVENT_QP_FATAL));
+    OK(peal_warm(link.a.queue, link.a.channel, 8)); /* a shared QP fails only the channel that uses it */
     expect_interruption(&link.a);
     expect_to_outlast_stranger(&link, NULL);
 }
@@ -522,6 +525,7 @@ Test(resuming, the_verbs_endpoint_is_that_of_one_qp)
     struct link link;
 
     NEEDS_MODEL();
+    NEEDS(test_has_own_qp(), "only a QP has a verbs endpoint");
     LINK_OPEN(&link, NULL, RESUMES);
     OK(peal_endpoint_verbs(link.a.runtime, link.a.channel, &last));
     for (uint32_t cuts = 1; cuts <= 100; cuts++, last = now) {
@@ -558,7 +562,7 @@ Test(resuming, what_cannot_resume_is_refused_by_name)
     struct peal_listener *without = LISTEN(&link.b, .queue = link.b.queue, .transport.resume_timeout_ns = -1);
     CHECK_REFUSED(peal_connect(runtime, peal_listener_address(without), NULL, &channel), EPROTONOSUPPORT,
                   "only one end has a resume_timeout");
-    if (test_on_rc()) {
+    if (test_has_own_qp()) {
         CHECK_REFUSED(peal_connect(runtime, "cm://127.0.0.1:1", NULL, &channel), EINVAL,
                       "cannot be dialed again");
         CHECK_REFUSED(peal_connect(runtime, "cm://127.0.0.1:1",

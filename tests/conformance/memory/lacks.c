@@ -34,19 +34,19 @@ PAIR_TEST(lacks, a_shared_pool_works_or_is_refused_by_name, .config.pool_buffers
 
 PAIR_TEST(lacks, windows_work_or_are_refused_by_name)
 {
-    NEEDS_OWN_QP();
     struct peal_window window;
     struct peal_region region;
     void *address;
 
-    if (test_has_windows()) {
+    if (test_has_windows())
         OK(peal_window_alloc(a->runtime, a->channel, &window, 1));
-        OK(peal_alloc(a->runtime, 8, PEAL_WINDOWS, &address, &region));
-    } else {
+    else
         CHECK_REFUSED(peal_window_alloc(a->runtime, a->channel, &window, 1), EOPNOTSUPP, "memory windows");
+    if (test_device_has_windows())
+        OK(peal_alloc(a->runtime, 8, PEAL_WINDOWS, &address, &region));
+    else
         CHECK_REFUSED(peal_alloc(a->runtime, 8, PEAL_WINDOWS, &address, &region), EOPNOTSUPP,
                       "memory windows");
-    }
     CHECK_DELIVERS(a);
 }
 

@@ -31,7 +31,6 @@ static void check_buffers(struct end *sender, size_t size, size_t alignment, siz
 
 PAIR_TEST(alignment, the_byte_behind_the_header_is_aligned_in_every_buffer)
 {
-    NEEDS_OWN_BUFFERS();
     const struct peal_channel_options shapes[] = {
         {.receive_size = BLOCK_BYTES, .receive_alignment = BLOCK_BYTES},
         {.receive_size = HEADER_BYTES + 512, .receive_alignment = 512, .receive_header = HEADER_BYTES},
@@ -44,6 +43,12 @@ PAIR_TEST(alignment, the_byte_behind_the_header_is_aligned_in_every_buffer)
         struct end near, far;
 
         options.b.receive_depth = DEPTH;
+        if (!test_has_own_buffers()) {
+            options.b.size = sizeof options.b;
+            options.b.queue = b->queue;
+            CHECK_REFUSED(peal_prepare(b->runtime, &options.b, &far.channel), EINVAL, "receive_alignment");
+            continue;
+        }
         pair_add_channel(pair, &options, &near, &far);
         check_buffers(&near, shape->receive_size, shape->receive_alignment, shape->receive_header);
     }

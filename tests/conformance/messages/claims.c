@@ -62,9 +62,8 @@ PAIR_TEST(claims, every_size_is_copied_or_written_in_place,
     }
 }
 
-PAIR_TEST(claims, the_limits_are_refused_by_name, .b = {.receive_size = 2 * LONGEST, .receive_depth = 2})
+static void check_limits(struct end *a, struct end *b)
 {
-    NEEDS_OWN_BUFFERS();
     void *data = bytes;
 
     CHECK_REFUSED(copy_pattern(a, 2 * LONGEST + 1, 0, 0), EMSGSIZE, "receive_size");
@@ -86,6 +85,19 @@ PAIR_TEST(claims, the_limits_are_refused_by_name, .b = {.receive_size = 2 * LONG
     EXPECT_NOTHING(b);
     OK(copy_pattern(a, LONGEST, 1, PEAL_QUIET));
     expect_pattern(b, LONGEST, 1);
+}
+
+/* Each end has its own runtime, since a runtime's receive_size sizes its copy space. */
+Test(claims, the_limits_are_refused_by_name)
+{
+    for (each_variant(variant)) {
+        struct pair pair;
+
+        pair_open(&pair, (struct variant){variant->name, .direct = variant->direct, .spin = variant->spin},
+                  PAIR_OPTIONS(.b = {.receive_size = 2 * LONGEST, .receive_depth = 2}));
+        check_limits(&pair.a, &pair.b);
+        pair_close(&pair);
+    }
 }
 
 /* End b is of a third runtime, as a runtime's own receive_size enlarges its queues' copy space. */

@@ -4,17 +4,18 @@
 #include <pthread.h>
 #include <time.h>
 
+/* A pool lends at least one of the `credits`. */
 static bool flow_is(const struct end *end, uint32_t lag, uint32_t backlog, uint32_t credits)
 {
     struct peal_flow flow;
 
     OK(peal_channel_flow(end->runtime, end->channel, &flow));
-    return flow.lag == lag && flow.backlog == backlog && flow.credits == credits;
+    return flow.lag == lag && flow.backlog == backlog && flow.credits <= credits &&
+           flow.credits >= (test_has_own_buffers() ? credits : credits > 0);
 }
 
 PAIR_TEST(lag, a_slow_peer_shows_before_any_refusal, .b.receive_depth = 4)
 {
-    NEEDS_OWN_BUFFERS();
     struct peal_flow flow;
 
     AWAIT(flow_is(a, 0, 0, 4), end_step(a));

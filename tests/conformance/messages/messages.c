@@ -214,13 +214,13 @@ PAIR_TEST(messages, an_oversized_message_is_named_at_both_ends, .no_events = tru
     pattern_fill(bytes, sizeof bytes, 1);
     const struct peal_completion sent =
         WAIT(a, peal_send_copy(a->queue, a->channel, bytes, sizeof bytes, 0, 0));
-    /* With DC it has reached the pool, and only the receiver finds it too long. */
-    CHECK_EQ(sent.status, test_is_dc() ? 0 : -EREMOTEIO);
-    CHECK_EQ(sent.flags, test_is_dc() ? 0 : PEAL_MAY_ARRIVE);
+    /* Where it goes through a pool, only the receiver finds it too long. */
+    CHECK_EQ(sent.status, test_has_own_buffers() ? -EREMOTEIO : 0);
+    CHECK_EQ(sent.flags, test_has_own_buffers() ? PEAL_MAY_ARRIVE : 0);
     CHECK_EQ(WAIT(b, receive).status, -EMSGSIZE);
     CHECK_EQ(WAIT(b, next).status, -ECANCELED);
     CHECK_FILLED(inbox.bytes + 100, inbox.length - 100, 0);
-    CHECK(test_is_dc() || AWAIT_CLOSED(a) == -EREMOTEIO);
+    CHECK(!test_has_own_buffers() || AWAIT_CLOSED(a) == -EREMOTEIO);
     CHECK_EQ(AWAIT_CLOSED(b), -EMSGSIZE);
 }
 

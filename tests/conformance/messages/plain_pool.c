@@ -13,8 +13,7 @@ enum {
 static void needs_plain_peers(void)
 {
     NEEDS_POOLS();
-    NEEDS(test_on_rc(), "only a NIC has plain peers");
-    NEEDS_OWN_QP();
+    NEEDS(test_has_own_qp(), "only a QP has plain peers");
 }
 
 TestSuite(plain_pool, .init = needs_plain_peers);

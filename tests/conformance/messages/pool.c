@@ -174,7 +174,6 @@ PAIR_TEST(pool, a_write_with_immediate_data_takes_a_buffer_and_returns_it, POOLE
 
 PAIR_TEST(pool, what_it_cannot_do_is_refused_by_name, POOLED, .config.pool_buffers = 2)
 {
-    NEEDS_OWN_QP();
     struct peal_channel channel;
 
     CHECK_REFUSED(peal_prepare(b->runtime, PEAL_CHANNEL_OPTIONS(.flags = PEAL_SHARED_POOL, .queue = b->queue),
@@ -189,7 +188,8 @@ PAIR_TEST(pool, what_it_cannot_do_is_refused_by_name, POOLED, .config.pool_buffe
                   EINVAL, "receive_size");
     CHECK_DELIVERS(a);
 
-    struct peal_runtime *other = RUNTIME(.pool_buffers = 2, .pool_channels = 3);
+    struct peal_runtime *other =
+        RUNTIME(.pool_buffers = 2, .pool_channels = 3, .transport.qp_type = PEAL_QP_RC);
     CHECK_REFUSED(
         peal_prepare(other, PEAL_CHANNEL_OPTIONS(.flags = PEAL_SHARED_POOL, .handler = echo), &channel),
         EINVAL, "pool_channels is 3");

@@ -266,7 +266,6 @@ static void step_other_queue(struct peal_queue *local, const struct peal_complet
 /* The first completion goes to the queue's cache while a reap of that queue is under way. */
 Test(handlers, one_that_uses_the_queue_being_reaped_keeps_its_order)
 {
-    NEEDS_OWN_BUFFERS();
     static struct peal_queue *queue;
     struct peal_completion done[2];
     struct pair pair;
@@ -284,7 +283,10 @@ Test(handlers, one_that_uses_the_queue_being_reaped_keeps_its_order)
     OK(peal_send_copy(queue, a.channel, "2", 1, 2, 0));
     OK(send_number(&pair.b, 0, PEAL_QUIET));
     peal_flush(pair.b.queue);
-    AWAIT(count == 2, count += (int)OK(peal_reap(queue, done + count, (size_t)(2 - count), 0)));
+    AWAIT(count == 2, {
+        count += (int)OK(peal_reap(queue, done + count, (size_t)(2 - count), 0));
+        OK(peal_reap(b.queue, NULL, 0, 0)); /* which may have to lend a credit */
+    });
     CHECK_EQ(done[0].tag, 1);
     CHECK_EQ(done[1].tag, 2);
     pair_close(&pair);

@@ -49,9 +49,10 @@ int main(int argc, char **argv)
         return 2;
     }
 
-    struct server server = {RUNTIME(.direct_pollers = 1), .poller = 1, .resume_timeout_ns = PATIENCE_NS};
+    struct server server = {RUNTIME(.direct_pollers = 1, .receive_size = MESSAGE_BYTES), .poller = 1,
+                            .resume_timeout_ns = PATIENCE_NS};
     server_start(&server);
-    flow_queue_open(&flows, RUNTIME(.direct_pollers = 1), LONGEST_OPERATION);
+    flow_queue_open(&flows, RUNTIME(.direct_pollers = 1, .receive_size = MESSAGE_BYTES), LONGEST_OPERATION);
     flows.options.transport.resume_timeout_ns = PATIENCE_NS;
     OK(flow_queue_connect(&flows, server.address, &stream));
     flow_queue_play(&flows, &stream, 1, NULL);

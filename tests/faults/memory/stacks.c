@@ -1,5 +1,6 @@
 /* Every public call runs on a fibre's stack of 16 KiB. stacks.sh checks that none is left out here. */
 #include "tests/support/concurrent.h"
+#include "tests/support/device.h"
 #include "tests/support/process/fibre.h"
 #include "tests/support/secret.h"
 #include "tests/support/suite.h"
@@ -199,9 +200,9 @@ static void shake_hands(void)
 
     OK(peal_prepare(a->runtime, &options, &channel));
     OK(peal_abandon(a->queue, OK(peal_claim(a->queue, channel, 1 << 17, &(void *){NULL}))));
-    CHECK_EQ(peal_endpoint_verbs(a->runtime, channel, &plain) < 0, !test_on_rc() || test_is_dc());
-    CHECK_EQ(peal_handshake_verbs(a->runtime, channel, &plain) < 0, !test_on_rc() || test_is_dc());
-    CHECK_EQ(peal_import_verbs(a->runtime, channel, 4096, 8, 1, &remote) < 0, !test_on_rc() || test_is_dc());
+    CHECK_EQ(peal_endpoint_verbs(a->runtime, channel, &plain) < 0, !test_has_own_qp());
+    CHECK_EQ(peal_handshake_verbs(a->runtime, channel, &plain) < 0, !test_has_own_qp());
+    CHECK_EQ(peal_import_verbs(a->runtime, channel, 4096, 8, 1, &remote) < 0, !test_has_own_qp());
 }
 
 Test(stacks, shaking_hands)
@@ -320,7 +321,7 @@ static void use_keys(struct memory target)
 
     OK(peal_export_token(b->runtime, b->channel, whole(target), &token));
     OK(peal_write(a->queue, peal_remote_of(a->channel, token.key), token.address, local, 0, PEAL_QUIET));
-    if (test_is_dc())
+    if (!test_has_windows())
         return;
     OK(peal_window_alloc(a->runtime, a->channel, &window, 1));
     OK(peal_window_open(a->queue, &window, local, PEAL_REMOTE_READ, 0, PEAL_QUIET));

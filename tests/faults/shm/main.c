@@ -1,5 +1,4 @@
-/* Runs each way of harming a shm peer, with the victim in both roles. `calls` and `traffic` suit tcp and efa
- * too. */
+/* Runs each way of harming a shm peer, with the victim in both roles. `calls` and `traffic` suit any. */
 #include "tests/faults/shm/survivor.h"
 
 #include <signal.h>

@@ -7,9 +7,26 @@
 enum {
     /* What the C library keeps with the stacks of threads that have ended counts as in use. */
     HEAP_SLACK_BYTES = 64 << 10,
+    DC_INITIATORS = 32,
     WARMING_ROUNDS =
         16, /* these have operations of every kind and size, so what is made at first use is there */
 };
+
+/* A poller keeps the DC initiator that it makes with each of its first channels, and that is no leak. */
+static void make_all_initiators(struct survivor *survivor)
+{
+    struct peal_runtime *runtime = survivor->flows.end.runtime;
+    struct peal_channel_info info = {.size = sizeof info};
+    struct peal_channel channels[DC_INITIATORS];
+
+    for (size_t i = 0; i < COUNT_OF(channels); i++)
+        OK(peal_prepare(runtime, NULL, &channels[i]));
+    for (size_t i = 0; i < COUNT_OF(channels); i++)
+        OK(peal_disconnect(runtime, channels[i], 0));
+    for (size_t i = 0; i < COUNT_OF(channels); i++)
+        UNTIL(peal_channel_info(runtime, channels[i], &info) < 0 || info.state == PEAL_CHANNEL_CLOSED,
+              survivor_serve(survivor));
+}
 
 void survivor_open(struct survivor *survivor, struct peal_config config, uint32_t longest)
 {
@@ -17,12 +34,16 @@ void survivor_open(struct survivor *survivor, struct peal_config config, uint32_
 
     snprintf(address, sizeof address, "%s%s", test_address(),
              test_provider() == PEAL_PROVIDER_SHM ? "-neighbour" : "");
+    config.receive_size = MESSAGE_BYTES;
     flow_queue_open(&survivor->flows, test_runtime(config), longest);
-    flow_queue_open(&survivor->neighbour, RUNTIME(.direct_pollers = 1), longest);
+    flow_queue_open(&survivor->neighbour, RUNTIME(.direct_pollers = 1, .receive_size = MESSAGE_BYTES),
+                    longest);
     survivor->listener = flow_queue_listen(&survivor->flows, test_address());
     OK(flow_queue_connect(&survivor->flows,
                           peal_listener_address(flow_queue_listen(&survivor->neighbour, address)),
                           &survivor->to_neighbour));
+    if (test_is_dc())
+        make_all_initiators(survivor);
     flow_queue_play(&survivor->flows, &survivor->to_neighbour, WARMING_ROUNDS, &survivor->neighbour);
     survivor->at_start = census_take();
 }

@@ -95,11 +95,13 @@ void victim_main(const char *board_fd)
 
     check_context = "the victim";
     CHECK_EQ(prctl(PR_SET_PDEATHSIG, SIGKILL), 0);
-    /* It is in no hurry, so only the survivor ever gives up. Small tables make it quick to start. */
+    /* It is in no hurry, so only the survivor ever gives up. Small tables make it quick to start. With DC the
+     * survivor may have to wait out its retries. */
     flow_queue_open(&flows,
                     RUNTIME(.direct_pollers = plan->direct, .max_channels = 8, .max_regions = 8,
-                            .queue_depth = 256, .connect_timeout_ns = 10 * PATIENCE_NS,
-                            .peer_timeout_ns = 10 * PATIENCE_NS),
+                            .pool_buffers = 64, .receive_size = MESSAGE_BYTES, .queue_depth = 256,
+                            .connect_timeout_ns = 10 * PATIENCE_NS, .peer_timeout_ns = 10 * PATIENCE_NS,
+                            .transport.ack_timeout_ns = test_is_dc() ? PEAL_SECOND / 2 : 0),
                     plan->longest);
     flows.ledger = plan->shares ? NULL : &board->ledger;
     flows.exposure = SHARED_REGION;

@@ -216,7 +216,6 @@ static void open_srq(void)
     CHECK(shared);
     *shared = (struct mlx5_shared){.entries = (uint8_t *)shared_entries,
                                    .record = &shared_record,
-                                   .stride = sizeof *shared_entries,
                                    .entry_count = COUNT_OF(shared_entries),
                                    .last_free = REQUESTS};
     for (int i = 0; i < REQUESTS; i++)

@@ -8,11 +8,10 @@ static const struct {
     const char *name;
     void (*run)(struct variant variant, uint64_t count);
     bool needs_nic;
-    bool needs_own_connection;
 } races[] = {
     {"four threads share one channel", .run = race_threads_on_one_channel},
     {"one queue feeds two pollers", .run = race_one_queue_on_two_pollers},
-    {"a channel moves while threads submit", .run = race_moves_against_submits, .needs_own_connection = true},
+    {"a channel moves while threads submit", .run = race_moves_against_submits},
     {"channels close while threads submit", .run = race_close_against_submit},
     {"regions come and go under traffic", .run = race_registration_against_traffic},
     {"domains and grants are made under traffic", .run = race_domains_and_grants_against_traffic},
@@ -47,7 +46,7 @@ int main(int argc, char **argv)
         return 2;
     }
     for (size_t i = 0; i < COUNT_OF(races); i++) {
-        if ((races[i].needs_nic && !test_on_nic()) || (races[i].needs_own_connection && test_is_dc()))
+        if (races[i].needs_nic && !test_on_nic())
             continue;
         for (size_t j = 0; j < COUNT_OF(variants); j++) {
             char context[100];

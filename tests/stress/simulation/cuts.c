@@ -145,14 +145,15 @@ static bool may_cut(void)
     return !is_connecting && world.phase == PHASE_CHAOS;
 }
 
+/* A DC target has no error state, and an initiator no peer of its own. */
 static void break_qp(uint32_t number)
 {
     struct nic_qp_info info;
 
-    if (number == 0 || !may_cut() || world.nic->describe_qp(number, &info) != 0)
+    if (number == 0 || !may_cut() || world.nic->describe_qp(number, &info) != 0 || info.is_dct)
         return;
     TRACE("the queue pair %#x is cut", number);
-    if (one_in(2) && info.attr.qp_state == IBV_QPS_RTS) {
+    if (!info.is_dci && one_in(2) && info.attr.qp_state == IBV_QPS_RTS) {
         world.nic->raise_event(info.attr.dest_qp_num, IBV_EVENT_QP_FATAL);
         census->cuts_at_both_ends++;
     }
@@ -170,7 +171,7 @@ static void cut_on_nic(void)
         world.nic->fail_request(number, between(1, 8), MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR);
         return;
     }
-    world.nic->hold(number, holds | (one_in(16) ? NIC_HOLD_FLUSH | NIC_HOLD_LAST_WQE : 0U));
+    world.nic->hold(number, holds | (one_in(16) && !is_dc ? NIC_HOLD_FLUSH | NIC_HOLD_LAST_WQE : 0U));
     fiber_sleep(holds ? between(1, 200) * schedule.tick_ns : 0);
     break_qp(number);
     world.nic->release(number, holds);

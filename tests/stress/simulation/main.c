@@ -175,7 +175,7 @@ int main(int argc, char **argv)
                argv[0], peal_provider_name(plan.provider), seed,
                has_rails       ? (has_moves ? " --rails --moves" : " --rails")
                : has_moves     ? " --moves"
-               : plan.has_cuts ? " --cuts"
+               : plan.has_cuts ? (is_dc ? " --cuts --dc" : " --cuts")
                : is_dc         ? " --dc"
                                : "",
                plan.operations ? " --operations 1" : "");

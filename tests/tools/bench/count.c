@@ -356,8 +356,10 @@ static enum status count(const struct way *way, struct loopback_shape shape)
     }
     CALLGRIND_STOP_INSTRUMENTATION;
     nic_control()->counters(NIC_ALL, &after);
+
+    const uint64_t marks = way->is_dc ? 2 * ops / way->batch : 0; /* around each doorbell's writes */
     if (way->sends ? sequence.count != sent || sequence.wrong
-                   : after.work_requests - before.work_requests != ops ||
+                   : after.work_requests - before.work_requests != ops + marks ||
                          *(way->provider ? loopback.landing : raw.landing) != UINT64_MAX)
         return fail("the NIC did not carry out %" PRIu64 " operations", ops);
     printf("%" PRIu64 "\n", ops);

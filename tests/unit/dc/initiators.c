@@ -131,7 +131,55 @@ MLX5_TEST(initiators, a_channel_with_endless_work_gives_its_initiator_up_when_an
         CHECK(end_info(&near[i]).doorbells > 0);
 }
 
-MLX5_TEST(initiators, one_that_was_taken_for_a_refused_operation_comes_back)
+/* Copies of each length wait in their payloads, or in the backlog, and land in the order submitted. */
+MLX5_TEST(initiators, copies_that_wait_for_one_keep_their_order_and_are_never_sent_if_none_comes)
+{
+    uint8_t bytes[PEAL_COPY_MAX], expected[CROWD][PEAL_COPY_MAX];
+
+    pair_open(pair, DIRECT, PAIR_OPTIONS(.config = {SMALL_DC, NO_PROBES, .queue_depth = 8192}));
+    add_channels(pair, CROWD);
+    nic->pause();
+    end_settle(a);
+
+    const struct memory target = end_alloc(b, sizeof expected, REMOTE_ALL);
+    struct peal_remote remotes[CROWD];
+    for (size_t i = 0; i < CROWD; i++)
+        remotes[i] = end_import(&near[i], target);
+    for (size_t step = 3; step <= 5; step++) {
+        for (size_t i = 0; i < CROWD; i++) {
+            for (size_t length = PEAL_COPY_MAX - 4 * i; length > step; length -= step) {
+                pattern_fill(bytes, length, i + length + step);
+                memcpy(expected[i], bytes, length);
+                OK(peal_write_copy(a->queue, remotes[i], i * PEAL_COPY_MAX, bytes, length, 0, PEAL_QUIET));
+            }
+            OK(send_number(&near[i], i));
+        }
+        for (size_t left = CROWD; left > 0; left--) {
+            struct peal_completion event;
+            AWAIT(peal_reap(b->queue, &event, 1, 0) == 1, (nic->step(UINT_MAX), end_step(a)));
+            CHECK(event.length == sizeof event.tag && memcmp(event.data, &event.tag, sizeof event.tag) == 0);
+            CHECK_EQ(memcmp(target.bytes + event.tag * PEAL_COPY_MAX, expected[event.tag],
+                            PEAL_COPY_MAX - 4 * event.tag),
+                     0);
+            OK(peal_release(b->queue, &event));
+        }
+        end_settle(a);
+        for (size_t left = CROWD; left > 0; left--)
+            EXPECT(a, PEAL_SEND, 0);
+    }
+
+    int64_t last = 0;
+    for (size_t i = 0; i < CROWD; i++)
+        last = OK(peal_write_copy(a->queue, remotes[i], 0, bytes, 1, 0, 0));
+    const uint64_t doorbells = end_info(&near[CROWD - 1]).doorbells;
+    peal_flush(a->queue);
+    CHECK_EQ(end_info(&near[CROWD - 1]).doorbells, doorbells);
+    OK(peal_disconnect(a->runtime, near[CROWD - 1].channel, 0));
+    CHECK_EQ(WAIT(a, last).flags, PEAL_NEVER_SENT);
+    nic->resume();
+}
+
+MLX5_TEST(initiators, one_that_was_taken_for_a_refused_or_warming_operation_comes_back)
 {
     const uint8_t bytes[PEAL_COPY_MAX + 1] = {0};
 
@@ -145,6 +193,7 @@ MLX5_TEST(initiators, one_that_was_taken_for_a_refused_operation_comes_back)
         const struct peal_remote remote = end_import(&near[i], target);
         DONE(&near[i], peal_write_copy(a->queue, remote, 0, bytes, 1, 0, 0));
         CHECK_EQ(peal_write_copy(a->queue, remote, 0, bytes, sizeof bytes, 0, 0), -EMSGSIZE);
+        OK(peal_write_copy(a->queue, remote, 0, bytes, 1, 0, PEAL_WARM | PEAL_QUIET));
     }
     CHECK_DELIVERS(a);
 }

@@ -74,18 +74,15 @@ MLX5_TEST(refusals, it_has_no_plain_peer_rdma_cm_or_window)
     CHECK_REFUSED(peal_endpoint_verbs(a->runtime, a->channel, &plain), EINVAL, "qp_type dc");
     plain.qp_number = 1;
     CHECK_REFUSED(peal_handshake_verbs(a->runtime, a->channel, &plain), EINVAL, "qp_type dc");
-    CHECK_REFUSED(peal_prepare(a->runtime, WITH_DC(.flags = PEAL_PLAIN_PEER), &channel), EINVAL,
+    CHECK_REFUSED(peal_prepare(a->runtime, WITH_DC(.flags = PEAL_PLAIN_PEER), &channel), EOPNOTSUPP,
                   "qp_type dc");
-    CHECK_REFUSED(peal_listen(a->runtime, "cm://127.0.0.1:0", NULL, &listener), EINVAL, "qp_type dc");
-    CHECK_REFUSED(peal_connect(a->runtime, "cm://127.0.0.1:1", NULL, &channel), EINVAL, "qp_type dc");
-    CHECK_REFUSED(peal_listen(a->runtime, "rdma://127.0.0.1:0",
-                              WITH_DC(.transport.resume_timeout_ns = PEAL_SECOND), &listener),
-                  EINVAL, "qp_type dc excludes resume_timeout");
+    CHECK_REFUSED(peal_listen(a->runtime, "cm://127.0.0.1:0", NULL, &listener), EOPNOTSUPP, "qp_type dc");
+    CHECK_REFUSED(peal_connect(a->runtime, "cm://127.0.0.1:1", NULL, &channel), EOPNOTSUPP, "qp_type dc");
     end_handshake(a, b);
     CHECK_REFUSED(peal_window_alloc(a->runtime, a->channel, &window, 1), EOPNOTSUPP, "qp_type dc");
 
     const struct peal_op invalidate = {PEAL_SEND, PEAL_INVALIDATE, .channel = a->channel, .immediate = 1};
-    CHECK_REFUSED(peal_submit(a->queue, &invalidate, 1, NULL), EOPNOTSUPP, "qp_type dc");
+    CHECK_REFUSED(peal_submit(a->queue, &invalidate, 1, NULL), EOPNOTSUPP, "qp_type");
     CHECK_DELIVERS(a);
 }
 
@@ -97,9 +94,14 @@ MLX5_TEST(refusals, a_receive_must_be_in_the_cpus_reach_and_a_send_must_fit_the_
     pair_open(pair, RING, PAIR_OPTIONS(.config = {SMALL_DC}, .no_events = true));
     OK(peal_register(b->runtime, NULL, 0, PEAL_IMPLICIT, &region));
     CHECK_REFUSED(peal_receive(b->queue, b->channel, peal_slice_of(region, (uintptr_t)&byte, 1), 0, 0), EXDEV,
-                  "qp_type dc");
+                  "the CPU fills a receive");
     CHECK_REFUSED(peal_send(a->queue, a->channel, whole(end_alloc(a, 257, 0)), 0, 0), EMSGSIZE,
                   "receive_size");
+
+    struct peal_runtime *tiny = RUNTIME(DC, .receive_size = 3);
+    CHECK_REFUSED(peal_prepare(tiny, NULL, &(struct peal_channel){0}), EINVAL,
+                  "receive_size must be at least 4");
+    peal_close(tiny);
 }
 
 MLX5_TEST(refusals, settings_that_a_pollers_channels_share_must_agree)
@@ -124,7 +126,6 @@ MLX5_TEST(refusals, settings_that_a_pollers_channels_share_must_agree)
         {"send_psn", {.send_psn = 1}},
         {"receive_psn", {.receive_psn = 1}},
         {"responder_depth", {.responder_depth = 1}},
-        {"inline_size", {.inline_size = 3}},
     };
     struct peal_channel channel;
 

@@ -19,14 +19,14 @@ static void connect_misled(struct end *a, struct end *b, struct endpoint peer)
 MLX5_TEST(target, a_forged_name_is_dropped_and_costs_the_pool_nothing)
 {
     pair_open(pair, DIRECT,
-              PAIR_OPTIONS(.config = {DC, .pool_buffers = 32, .pool_channels = 32, .max_channels = 255}));
-    for (uint32_t bit = 0; bit < 31; bit++) {
+              PAIR_OPTIONS(.config = {DC, .pool_buffers = 66, .pool_channels = 66, .max_channels = 255}));
+    for (uint32_t bit = 0; bit < 63; bit++) {
         struct end near, far;
         pair_add_channel(pair, PAIR_OPTIONS(.prepared = true), &near, &far);
 
         /* The names of the pair's own channel, each with one bit wrong. */
         struct endpoint peer = endpoint_of(&far);
-        peer.nic.dc.name = endpoint_of(b).nic.dc.name ^ UINT32_C(1) << bit;
+        peer.nic.dc.name = endpoint_of(b).nic.dc.name ^ UINT64_C(1) << bit;
         connect_misled(&near, &far, peer);
         for (uint64_t i = 0; i < 3; i++)
             DONE(&near, send_number(&near, i));
@@ -34,6 +34,19 @@ MLX5_TEST(target, a_forged_name_is_dropped_and_costs_the_pool_nothing)
     }
     EXPECT_NOTHING(b);
     CHECK_DELIVERS(a);
+}
+
+MLX5_TEST(target, a_name_has_47_random_bits_even_with_the_most_channels)
+{
+    uint64_t varied = 0;
+
+    pair_open(pair, DIRECT, PAIR_OPTIONS(.config = {SMALL_DC, .max_channels = UINT16_MAX}));
+    for (int i = 0; i < 48; i++) {
+        struct end other = *b;
+        prepare(&other);
+        varied |= endpoint_of(&other).nic.dc.name ^ endpoint_of(b).nic.dc.name;
+    }
+    CHECK_EQ(varied >> 16, (UINT64_C(1) << 47) - 1);
 }
 
 MLX5_TEST(target, a_late_message_never_reaches_the_next_channel_in_its_slot)
@@ -57,8 +70,9 @@ MLX5_TEST(target, a_late_message_never_reaches_the_next_channel_in_its_slot)
     DONE(&near, send_number(&near, 2));
     CHECK_EQ(take_number(&far), 2);
 
-    /* Immediate data goes to a key that has ended with its channel. */
-    const struct peal_op op = {PEAL_SEND, PEAL_IMMEDIATE, .channel = a->channel, .immediate = 1};
+    /* A write needs a key that has ended with its channel. */
+    const struct peal_op op = {PEAL_WRITE, PEAL_IMMEDIATE,
+                               .remote = end_import(a, end_alloc(b, 8, REMOTE_ALL)), .immediate = 1};
     CHECK_EQ(WAIT(a, peal_submit(a->queue, &op, 1, NULL)).status, -ETIMEDOUT);
     CHECK(EXPECT(a, PEAL_CLOSED, -ETIMEDOUT).position <= 1);
     EXPECT_NOTHING(b);
@@ -101,7 +115,7 @@ MLX5_TEST(target, each_has_a_key_of_its_own_without_which_nothing_gets_in)
     EXPECT_NOTHING(b);
 }
 
-MLX5_TEST(target, its_pool_also_serves_rc_whose_channels_keep_their_access)
+MLX5_TEST(target, its_poller_also_serves_rc_whose_channels_keep_their_access)
 {
     const struct peal_channel_options rc = {.flags = PEAL_SHARED_POOL, .transport.qp_type = PEAL_QP_RC};
     struct end rc_a, rc_b, near, far;
@@ -114,7 +128,7 @@ MLX5_TEST(target, its_pool_also_serves_rc_whose_channels_keep_their_access)
                      &near, &far);
     for (int i = 0; i < 600; i++)
         CHECK_DELIVERS(i % 3 == 0 ? a : i % 3 == 1 ? &rc_a : &near);
-    CHECK_EQ(nic_counters_of(NIC_ALL).live_srqs, 2);
+    CHECK_EQ(nic_counters_of(NIC_ALL).live_srqs, 4);
     CHECK(!qp_info_of(&rc_a).is_dct);
 
     const struct memory target = end_alloc(b, 8, REMOTE_ALL);

@@ -17,9 +17,10 @@ enum {
     OPERAND = 0x01020304,
     EXPECTED = 0x0a0b0c0d,
     RING_BLOCKS = 1024,
+    BRACKET_OFFSET = 56, /* in the credit words */
 };
 
-#define HAS_IMMEDIATE (UINT32_C(1) << 31)
+#define WRITTEN (UINT64_C(1) << 63)
 
 struct shape {
     enum peal_kind kind;
@@ -35,7 +36,6 @@ static struct run {
     struct nic_mr_info local_mr, far_mr;
     struct endpoint peer;
     uint32_t initiator;
-    uint32_t immediates;
     uint32_t wrapped, wrapped_after_vector;
 
     struct ibv_cq *cq;
@@ -65,13 +65,13 @@ static void open_twin(bool is_infiniband)
         &(struct ibv_qp_init_attr_ex){
             .send_cq = run.cq,
             .recv_cq = run.cq,
-            .cap = {.max_send_wr = 4, .max_send_sge = PEAL_SLICES_MAX, .max_inline_data = PEAL_COPY_MAX},
+            .cap = {.max_send_wr = 4, .max_send_sge = PEAL_SLICES_MAX + 1, .max_inline_data = PEAL_COPY_MAX},
             .qp_type = IBV_QPT_DRIVER,
             .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
             .pd = domain.pd,
-            .send_ops_flags = IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE |
-                              IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ |
-                              IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP},
+            .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE |
+                              IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |
+                              IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP},
         &(struct mlx5dv_qp_init_attr){.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC,
                                       .dc_init_attr.dc_type = MLX5DV_DCTYPE_DCI});
     CHECK(qp);
@@ -131,29 +131,47 @@ static void compare(struct nic_wqe *wqe, struct shape shape, size_t inline_end)
                  shape.kind, shape.flags, shape.copied, shape.slices, i, wqe->bytes[i], run.ring[i]);
 }
 
-static void check_immediate(struct shape shape)
+static size_t put_inline(enum peal_kind kind, void *bytes, size_t length)
 {
-    const struct dc_endpoint *peer = &run.peer.nic.dc;
-    uint32_t word = htole32(IMMEDIATE);
+    ibv_wr_set_inline_data(run.twin, bytes, length);
+    return MLX5_SEND_WQE_BB + (kind == PEAL_SEND ? 0 : sizeof(struct mlx5_wqe_raddr_seg)) + sizeof(uint32_t) +
+           length;
+}
+
+static void check_mark(struct shape shape, uint8_t opens)
+{
+    const struct nic_endpoint *peer = &run.peer.nic;
+    struct nic_wqe wqe;
+
+    begin(&wqe, opens ? 0 : IBV_SEND_SIGNALED | IBV_SEND_FENCE);
+    ibv_wr_rdma_write(run.twin, opens ? peer->credit_key : peer->dc.closing_key,
+                      peer->credit_address + BRACKET_OFFSET);
+    address_twin();
+    compare(&wqe, shape, put_inline(PEAL_WRITE, &opens, sizeof opens));
+}
+
+static void check_announcement(struct shape shape)
+{
+    struct __attribute__((packed)) {
+        uint32_t length;
+        uint64_t name;
+    } body = {htole32(shape.copied + shape.slices * SLICE_BYTES), htole64(run.peer.nic.dc.name | WRITTEN)};
     struct nic_wqe wqe;
 
     begin(&wqe, 0);
-    ibv_wr_rdma_write(run.twin, peer->immediates_key,
-                      peer->immediates_address + sizeof word * (run.immediates++ & peer->immediates_mask));
+    ibv_wr_send_imm(run.twin, htobe32(IMMEDIATE));
     address_twin();
-    ibv_wr_set_inline_data(run.twin, &word, sizeof word);
-    compare(&wqe, shape, MLX5_SEND_WQE_BB + sizeof(struct mlx5_wqe_raddr_seg) + 2 * sizeof word);
+    compare(&wqe, shape, put_inline(PEAL_SEND, &body, sizeof body));
 }
 
 static void write_operation(struct shape shape)
 {
-    const __be32 name = htobe32(run.peer.nic.dc.name | (shape.flags & PEAL_IMMEDIATE ? HAS_IMMEDIATE : 0));
     const uint64_t address = run.far_mr.address + REMOTE_OFFSET;
 
-    if (shape.kind == PEAL_SEND)
-        ibv_wr_send_imm(run.twin, name);
-    else if (shape.kind == PEAL_WRITE && shape.flags & PEAL_IMMEDIATE)
-        ibv_wr_rdma_write_imm(run.twin, run.far_mr.key, address, name);
+    if (shape.kind == PEAL_SEND && shape.flags & PEAL_IMMEDIATE)
+        ibv_wr_send_imm(run.twin, htobe32(IMMEDIATE));
+    else if (shape.kind == PEAL_SEND)
+        ibv_wr_send(run.twin);
     else if (shape.kind == PEAL_WRITE)
         ibv_wr_rdma_write(run.twin, run.far_mr.key, address);
     else if (shape.kind == PEAL_READ)
@@ -165,38 +183,49 @@ static void write_operation(struct shape shape)
     address_twin();
 }
 
-static void check_request(struct shape shape, bool is_last)
+/* Of memory that only peal knows: one of its queue's payloads, or where it keeps the peer's name. */
+static struct ibv_sge own_sge(const struct nic_wqe *wqe, size_t from_end, uint32_t length)
 {
-    const bool is_atomic = shape.kind == PEAL_FETCH_ADD || shape.kind == PEAL_COMPARE_SWAP;
-    struct ibv_sge sges[PEAL_SLICES_MAX];
-    size_t inline_end = 0;
-    struct nic_wqe wqe;
+    struct mlx5_wqe_data_seg segment;
 
-    if (shape.flags & PEAL_IMMEDIATE)
-        check_immediate(shape);
-    begin(&wqe, (is_last ? IBV_SEND_SIGNALED : 0) | (shape.flags & PEAL_FENCE ? IBV_SEND_FENCE : 0));
-    write_operation(shape);
-    if (is_atomic || shape.copied > end_info(run.a).max_inline) {
-        /* Only peal knows which of its queue's payloads this is. */
-        struct mlx5_wqe_data_seg payload;
-        memcpy(&payload, wqe.bytes + wqe.length - sizeof payload, sizeof payload);
-        ibv_wr_set_sge(run.twin, inside_payloads(run.a->queue)->lkey, be64toh(payload.addr),
-                       is_atomic ? sizeof(uint64_t) : shape.copied);
-    } else if (shape.copied) {
-        ibv_wr_set_inline_data(run.twin, run.local.bytes, shape.copied);
-        inline_end = MLX5_SEND_WQE_BB + (shape.kind == PEAL_SEND ? 0 : sizeof(struct mlx5_wqe_raddr_seg)) +
-                     sizeof(uint32_t) + shape.copied;
-    } else {
-        for (uint32_t i = 0; i < shape.slices; i++)
-            sges[i] =
-                (struct ibv_sge){run.local_mr.address + i * SLICE_STRIDE, SLICE_BYTES, run.local_mr.key};
-        ibv_wr_set_sge_list(run.twin, shape.slices, sges);
-    }
-    compare(&wqe, shape, inline_end);
+    memcpy(&segment, wqe->bytes + wqe->length - from_end * sizeof segment, sizeof segment);
+    return (struct ibv_sge){be64toh(segment.addr), length, be32toh(segment.lkey)};
 }
 
-/* A batch of two has one request that is signalled and one that is not. Messages go alone, for want of
- * credit. */
+static void check_request(struct shape shape)
+{
+    const bool is_atomic = shape.kind == PEAL_FETCH_ADD || shape.kind == PEAL_COMPARE_SWAP;
+    const bool sends = shape.kind == PEAL_SEND;
+    const uint64_t name = htole64(run.peer.nic.dc.name);
+    const size_t inline_bytes = shape.copied + (sends ? sizeof name : 0);
+    struct ibv_sge sges[PEAL_SLICES_MAX + 1];
+    uint8_t bytes[PEAL_COPY_MAX + sizeof name];
+    size_t count = 0, inline_end = 0;
+    struct nic_wqe wqe;
+
+    begin(&wqe, (sends ? IBV_SEND_SIGNALED : 0) | (shape.flags & PEAL_FENCE ? IBV_SEND_FENCE : 0));
+    write_operation(shape);
+    if (!is_atomic && shape.slices == 0 && inline_bytes > 0 && inline_bytes <= end_info(run.a).max_inline) {
+        memcpy(mempcpy(bytes, run.local.bytes, shape.copied), &name, sizeof name);
+        inline_end = put_inline(shape.kind, bytes, inline_bytes);
+    } else {
+        if (is_atomic || shape.copied) {
+            sges[count] = own_sge(&wqe, 1 + sends, is_atomic ? sizeof(uint64_t) : shape.copied);
+            sges[count++].lkey = inside_payloads(run.a->queue)->lkey;
+        }
+        for (uint32_t i = 0; i < shape.slices; i++)
+            sges[count++] =
+                (struct ibv_sge){run.local_mr.address + i * SLICE_STRIDE, SLICE_BYTES, run.local_mr.key};
+        if (sends)
+            sges[count++] = own_sge(&wqe, 1, sizeof name);
+        ibv_wr_set_sge_list(run.twin, count, sges);
+    }
+    compare(&wqe, shape, inline_end);
+    if (!sends && shape.flags & PEAL_IMMEDIATE)
+        check_announcement(shape);
+}
+
+/* Two requests share a bracket. Messages go alone, for want of credit. */
 static void perform(struct shape shape)
 {
     const bool is_message = shape.kind == PEAL_SEND || shape.flags & PEAL_IMMEDIATE;
@@ -221,12 +250,20 @@ static void perform(struct shape shape)
         slices[i] = slice(run.local, i * SLICE_STRIDE, SLICE_BYTES);
     pattern_fill(run.local.bytes, MEMORY_BYTES, shape.copied);
     for (uint32_t i = 0; i < batch; i++)
-        OK(peal_submit(run.a->queue, &op, 1, NULL));
+        OK(i == 0 && shape.copied && !shape.flags && shape.kind == PEAL_SEND
+               ? peal_send_copy(run.a->queue, op.channel, op.data, op.length, 0, 0)
+           : i == 0 && shape.copied && !shape.flags
+               ? peal_write_copy(run.a->queue, op.remote, op.offset, op.data, op.length, 0, 0)
+               : peal_submit(run.a->queue, &op, 1, NULL));
     end_settle(run.a);
+    if (shape.kind != PEAL_SEND)
+        check_mark(shape, true);
     for (uint32_t i = 0; i < batch; i++) {
         EXPECT(run.a, shape.kind, 0);
-        check_request(shape, i + 1 == batch);
+        check_request(shape);
     }
+    if (shape.kind != PEAL_SEND)
+        check_mark(shape, false);
     if (is_message) {
         const struct peal_completion message = EXPECT(run.a->peer, PEAL_MESSAGE, 0);
         CHECK_EQ(message.immediate, op.immediate);

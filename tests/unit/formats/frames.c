@@ -68,7 +68,7 @@ Test(frames, endpoints)
 
     offering.is_dc = true;
     offering.nic.dc =
-        (struct dc_endpoint){0x7172737475767778, 0x0102030405060700, 0x81828384, 63, 0x11220005};
+        (struct dc_endpoint){0x7172737475767778, 0x0102030405060700, 0x818283840000003f, 0x11220005};
     check_endpoint(SAMPLES "endpoint-dc.hex", &offering);
 }
 

@@ -22,10 +22,9 @@ enum peal_qp_type {
     PEAL_QP_DEFAULT,
     PEAL_QP_RC, /**< A queue pair for each channel. */
     /**
-     * On mlx5: a poller's channels share at most 33 queue pairs, and its pool, as with PEAL_SHARED_POOL. Both
-     * ends need it. It excludes plain peers, cm://, resuming, windows and PEAL_INVALIDATE. The settings of
-     * the path and of retries must be those of the poller's first such channel. `access` must be
-     * all, and closing the channel does not keep the peer's NIC from a region.
+     * On mlx5: a poller's channels share at most 33 queue pairs, and a pool, as with PEAL_SHARED_POOL. Both
+     * ends need it. It excludes plain peers, cm://, rails, windows and PEAL_INVALIDATE. The settings of the
+     * path and of retries must be those of the poller's first such channel, and `access` must be all.
      */
     PEAL_QP_DC,
 };
