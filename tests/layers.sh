@@ -65,7 +65,7 @@ forbid "only unit tests, the simulator and the model checks see private headers"
 
 for provider in "${providers[@]}"; do
 	forbid "outside verbs/, only pollers/providers/$provider.c includes the headers of verbs/$provider/" \
-		'pollers/|runtime/' "verbs/$provider/" "pollers/providers/$provider(_resumable)?\.c "
+		'pollers/|runtime/' "verbs/$provider/" "pollers/providers/$provider\.c "
 done
 forbid "outside verbs/, only runtime/connect/cm/ and pollers/providers/NAME.c include the headers of verbs/nic/" \
 	'pollers/|runtime/' verbs/nic/ "runtime/connect/cm/|pollers/providers/($(IFS='|' && echo "${providers[*]}"))\.c "

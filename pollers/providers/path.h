@@ -4,12 +4,19 @@
  */
 #pragma once
 
+/* clang-format off */
+#define CHANNEL_PATH {send_copy, send_slice, write_copy, write_slice, read_slice}, take_send_copy, take_write_copy, take_keyed_copy, post, ring_nop, .flush = flush
+/* clang-format on */
+
 #ifdef KEEPS_OPERATIONS
-#include "pollers/providers/channel_path.h"
+#include "pollers/channel/events.h"
+#include "pollers/queue/submit.h"
 
 #define DEFINE_PATH(name) const struct path name##_resumable_path = {CHANNEL_PATH}
 #else
-#include "pollers/providers/channel_path.h"
+#include "pollers/channel/events.h"
+#include "pollers/queue/submit.h"
+
 #include "pollers/queue/reap.h"
 
 static bool poll_source(struct completion_source *source, uint32_t turns, enum poll_reach reach,

@@ -99,6 +99,7 @@ breaks "the headers of verbs/shm/" add runtime/a.c verbs/shm/shm.h
 breaks "the headers of verbs/mlx5/" add pollers/providers/shm.c verbs/mlx5/mlx5.h
 breaks "the headers of verbs/ibverbs/" add pollers/a.c verbs/ibverbs/ibverbs.h
 breaks "the headers of verbs/tcp/" add runtime/a.c verbs/tcp/tcp.h
+breaks "the headers of verbs/tcp/" add pollers/providers/tcp_resumable.c verbs/tcp/tcp.h
 breaks "the headers of verbs/nic/" add runtime/connect/a.c verbs/nic/nic.h
 breaks "the headers of verbs/nic/" add pollers/providers/path.h verbs/nic/nic.h
 breaks "never for its name" write runtime/a.c 'if (asked == PEAL_PROVIDER_AUTO || asked == PEAL_PROVIDER_TCP)'
