@@ -41,8 +41,9 @@ fails_with() {
 	grep -qE -- "$1" <<<"$output" || { echo "$output" && return 1; }
 }
 
+# A dependency file names its object as BUILD was spelled, so under another spelling make would miss changed headers.
 make_here() {
-	make --silent BUILD="$build" "$@"
+	make --silent BUILD="$(realpath -m --relative-base="$root" "$build")" "$@"
 }
 
 # exported NM_ARGUMENT...
