@@ -32,8 +32,12 @@ static struct end open_end(const struct variant *variant, struct peal_config con
 
 void flaky_run(void (*body)(struct flaky *flaky, struct end *a, struct end *b), struct peal_config config)
 {
+    struct peal_config dialers = config;
+
+    /* A runtime's copy space grows with its receive_size, and would then spare it the bounce buffers. */
+    dialers.receive_size = 0;
     for (each_variant(variant)) {
-        struct flaky flaky = {open_end(variant, config), .b = open_end(variant, config)};
+        struct flaky flaky = {open_end(variant, dialers), .b = open_end(variant, config)};
 
         flaky.a.peer = &flaky.b;
         flaky.b.peer = &flaky.a;
@@ -46,8 +50,7 @@ void flaky_run(void (*body)(struct flaky *flaky, struct end *a, struct end *b), 
 
 void flaky_connect(struct flaky *flaky, struct end *a, struct end *b, struct peal_channel_options accepting)
 {
-    DIAL(a, flaky->listener, .receive_depth = accepting.receive_depth,
-         .receive_size = accepting.receive_size);
+    DIAL(a, flaky->listener, .receive_depth = accepting.receive_depth);
 
     const struct peal_request request = next_request(flaky->listener);
     accepting.size = sizeof accepting;

@@ -30,12 +30,12 @@ static void send_in_place(struct end *end, size_t length, uint64_t seed)
 }
 
 /* Of each round's sends, some have arrived at the cut, some wait for credit, and two are not committed. */
-FLAKY_TEST(outages, claims_stay_open_and_what_was_committed_arrives_once)
+FLAKY_TEST(outages, claims_stay_open_and_what_was_committed_arrives_once, .receive_size = 100 * KIB)
 {
     /* In the request, in the copy space, and in a bounce buffer. */
     static const size_t lengths[] = {PEAL_COPY_MAX, LONG_COPY, 100 * KIB};
 
-    CONNECT(flaky, a, b, .receive_depth = DEPTH, .receive_size = 100 * KIB);
+    CONNECT(flaky, a, b, .receive_depth = DEPTH);
     for (uint32_t cut = 0; cut < COUNT_OF(lengths); cut++) {
         const size_t length = lengths[cut], count = length > LONG_COPY ? 1 : 2 * DEPTH;
         void *kept, *dropped;
