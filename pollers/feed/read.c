@@ -12,16 +12,26 @@ enum {
     PACKETS_PER_WAKE = 64,
 };
 
+/* Returns the last result of recv(). */
+static ssize_t take_notices(struct subscription *subscription, int most)
+{
+    ssize_t count = 1;
+
+    for (int left = most; left > 0 && count > 0; left--) {
+        uint8_t notice = FEED_WAKE_UP;
+        count = recv(subscription->alarm.fd, &notice, sizeof notice, MSG_DONTWAIT);
+        subscription->is_displaced |= notice == FEED_DISPLACED;
+    }
+    return count;
+}
+
 /* The control thread sees a hang-up too, and says what it means. Here it must only not prevent sleep. */
 static void take_wake_ups(struct alarm *alarm)
 {
-    ssize_t count = 1;
-    uint8_t byte;
+    struct subscription *subscription = container_of(alarm, struct subscription, alarm);
 
-    for (int left = PACKETS_PER_WAKE; left > 0 && count > 0; left--)
-        count = recv(alarm->fd, &byte, sizeof byte, MSG_DONTWAIT);
-    if (count == 0)
-        alarm_unwatch(container_of(alarm, struct subscription, alarm)->poller->epoll_fd, alarm);
+    if (take_notices(subscription, PACKETS_PER_WAKE) == 0)
+        alarm_unwatch(subscription->poller->epoll_fd, alarm);
 }
 
 static void take_cq_event(struct alarm *alarm)
@@ -190,6 +200,10 @@ static RARE void end(struct subscription *subscription, int cause, struct sink *
     poller->task_count--;
     if (poller->epoll_fd >= 0)
         alarm_unwatch(poller->epoll_fd, &subscription->alarm);
+    /* The publisher has hung up, so no more can come. */
+    if (cause == -ECONNRESET && !subscription->receiver)
+        (void)take_notices(subscription, INT32_MAX);
+    cause = cause == -ECONNRESET && subscription->is_displaced ? -ENOSPC : cause;
     /* Unlike a ring in shared memory, a fabric can lose a feed's last messages for good. */
     const uint64_t behind_last = subscription->receiver && cause < 0 ? subscription->reader.next : 0;
     pass_on(subscription, subscription->closing, (struct outcome){behind_last, .status = (int16_t)cause},

@@ -48,10 +48,12 @@ static void take_message(struct receiver *receiver, const struct packet *packet)
     store_relaxed(&slot->stamp, 2 * packet->number);
 }
 
-static void take_answer(struct receiver *receiver, uint32_t serial)
+static void take_answer(struct receiver *receiver, uint64_t serial)
 {
+    if (serial < receiver->first_serial || serial > receiver->serial)
+        return;
     receiver->was_answered = true;
-    receiver->is_stale &= (int32_t)(serial - receiver->fresh_serial) < 0;
+    receiver->is_stale &= serial < receiver->fresh_serial;
     if (!receiver->is_asking || serial != receiver->serial)
         return;
     receiver->is_asking = false;
@@ -59,29 +61,23 @@ static void take_answer(struct receiver *receiver, uint32_t serial)
         MIN(MAX(2 * (clock_now_ns() - receiver->asked_ns), SHORTEST_RETRY_NS), MCAST_BEAT_NS);
 }
 
-/* Every member of the group knows the run, so it is the source that shows a packet to be the publisher's. */
-static bool is_from_publisher(const struct receiver *receiver, const struct ud_source *source)
-{
-    return ud_is_same_port(source, &receiver->publisher.source) &&
-           (source->qp_number == receiver->feed.data_qp ||
-            source->qp_number == receiver->publisher.source.qp_number);
-}
-
-static void take(struct receiver *receiver, const struct ud_datagram *datagram)
+static void take(struct receiver *receiver, struct ud_datagram *datagram)
 {
     struct packet packet;
 
-    if (!packet_decode(&packet, datagram->bytes, datagram->length) || packet.port != receiver->feed.port)
+    if (!unseal_packet(receiver->seal, datagram) ||
+        !packet_decode(&packet, datagram->bytes, datagram->length) || packet.port != receiver->feed.port)
         return;
-    if (unlikely(packet.run != receiver->feed.run)) {
-        receiver->has_rival |= packet.kind == PACKET_BEAT && !(packet.flags & PACKET_HAS_ENDED);
+    if (unlikely(!receiver_is_publishers(receiver, &packet, &datagram->source))) {
+        receiver->has_rival |= packet.run != receiver->feed.run && packet.kind == PACKET_BEAT &&
+                               !(packet.flags & PACKET_HAS_ENDED) &&
+                               receiver_allows_host(receiver, &datagram->source);
         return;
     }
-    if (!is_from_publisher(receiver, &datagram->source))
-        return;
     receiver->silent_ticks = 0;
     receiver->has_rival = false;
     if (likely(packet.kind == PACKET_MESSAGE)) {
+        receiver->was_repaired |= datagram->source.qp_number != receiver->feed.data_qp;
         if (packet.length <= receiver->feed.message_size)
             take_message(receiver, &packet);
     } else if (packet.kind == PACKET_BEAT || packet.kind == PACKET_ANSWER) {
@@ -130,22 +126,24 @@ static void send_to_publisher(struct receiver *receiver, struct packet *packet)
     packet->port = receiver->feed.port;
     packet->run = receiver->feed.run;
     if (buffer)
-        ud_send(receiver->ud, &receiver->publisher, packet_encode(packet, buffer));
+        ud_send(receiver->ud, &receiver->publisher,
+                seal_packet(receiver->seal, buffer, packet_encode(packet, buffer)));
 }
 
-/* A request for nothing shows life, and gets the newest number. */
+/* A request for nothing shows life, and gets the newest number. Joining must not wait behind repairs. */
 static void ask(struct receiver *receiver)
 {
     struct broadcast_cursor cursor = receiver->hole;
     struct packet request = {PACKET_REQUEST, .number = cursor.next, .serial = ++receiver->serial};
 
-    for (uint32_t i = 0; i < PACKET_WANTED_MAX && cursor.next <= receiver->newest; i++) {
+    for (uint32_t i = 0; receiver->was_answered && i < PACKET_WANTED_MAX && cursor.next <= receiver->newest;
+         i++) {
         if (!broadcast_has_next(&cursor))
             request.wanted[i / 8] |= (uint8_t)(1U << i % 8);
         broadcast_advance(&cursor);
     }
     receiver->is_asking = true;
-    receiver->asked_ns = clock_now_ns();
+    receiver->asked_ns = receiver->quiet_since_ns = clock_now_ns();
     send_to_publisher(receiver, &request);
 }
 
@@ -165,10 +163,15 @@ static RARE void take_tick(struct receiver *receiver, uint32_t ticks)
         ask(receiver);
 }
 
+/* While repairs are coming, asking again would only have those that are on their way sent twice. */
 static void ask_if_due(struct receiver *receiver)
 {
     if (receiver->is_asking) {
-        if (clock_now_ns() - receiver->asked_ns < receiver->retry_ns)
+        const int64_t now_ns = clock_now_ns();
+        if (receiver->was_repaired)
+            receiver->quiet_since_ns = now_ns;
+        receiver->was_repaired = false;
+        if (now_ns - receiver->quiet_since_ns < receiver->retry_ns)
             return;
         receiver->retry_ns = MIN(2 * receiver->retry_ns, MCAST_BEAT_NS);
     }
@@ -229,6 +232,7 @@ bool receiver_place_reader(struct receiver *receiver)
 void receiver_start(struct receiver *receiver)
 {
     receiver->has_started = true;
+    receiver->serial = receiver->first_serial - 1;
     receiver->newest = receiver->feed.number;
     receiver->hole = *receiver->reader;
     receiver->retry_ns = SHORTEST_RETRY_NS;

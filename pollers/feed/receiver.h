@@ -9,7 +9,7 @@
 
 #include "ring/broadcast.h"
 #include "verbs/mcast/packet.h"
-#include "verbs/mcast/ud.h"
+#include "verbs/mcast/seal.h"
 
 enum {
     RECEIVER_DEPTH = 512, /* of its receive queue, and the least that its ring holds */
@@ -18,8 +18,10 @@ enum {
 struct receiver {
     /* Constant once it follows a publisher. */
     struct ud *ud;
+    struct seal *seal;
+    const struct ud_source *host; /* the only port that may publish; or NULL */
     struct ud_peer publisher;
-    struct packet feed;              /* the first beat */
+    struct packet feed;              /* the beat that it started from */
     struct broadcast_cursor *reader; /* the subscription's */
     int64_t patience;                /* in ticks */
 
@@ -32,7 +34,7 @@ struct receiver {
     int64_t silent_ticks;
     uint32_t burst; /* datagrams since the CQ was last empty */
     bool is_stale;  /* the receive queue may have overflowed, so `newest` is in doubt until an answer */
-    uint32_t fresh_serial; /* of the first request whose answer ends that doubt */
+    uint64_t fresh_serial; /* of the first request whose answer ends that doubt */
     bool has_rival;        /* another run has beaten in this silence */
     bool has_started;
     bool has_ended;
@@ -40,9 +42,12 @@ struct receiver {
     bool holds_for_skip;
     int cause; /* why no more will come */
 
-    uint32_t serial; /* of the last request; it starts at random */
-    bool is_asking;  /* it has had no answer */
+    uint64_t first_serial; /* random, so that no recorded answer fits a request */
+    uint64_t serial;       /* of the last request */
+    bool is_asking;        /* it has had no answer */
+    bool was_repaired;     /* since `quiet_since_ns` was set */
     int64_t asked_ns;
+    int64_t quiet_since_ns;
     int64_t retry_ns;
 };
 
@@ -59,6 +64,20 @@ void receiver_skip(struct receiver *receiver, bool is_on_poller);
 bool receiver_place_reader(struct receiver *receiver);
 /* Lets the publisher forget this subscriber. */
 void receiver_say_goodbye(struct receiver *receiver);
+
+/* Every member of the group knows the run, so it is the source that shows a packet to be the publisher's. */
+INLINE bool receiver_is_publishers(const struct receiver *receiver, const struct packet *packet,
+                                   const struct ud_source *source)
+{
+    return packet->run == receiver->feed.run && ud_is_same_port(source, &receiver->publisher.source) &&
+           (source->qp_number == receiver->feed.data_qp ||
+            source->qp_number == receiver->publisher.source.qp_number);
+}
+
+INLINE bool receiver_allows_host(const struct receiver *receiver, const struct ud_source *source)
+{
+    return !receiver->host || ud_is_same_port(source, receiver->host);
+}
 
 /* Whether the poller must come back, even if no datagram wakes it. */
 INLINE bool receiver_awaits_answer(const struct receiver *receiver)

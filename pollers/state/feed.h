@@ -9,6 +9,12 @@ enum {
     FEED_MESSAGE_MAX = 1 << 20,
 };
 
+/* The packets of one byte that a publisher sends on a subscriber's socket. */
+enum feed_notice {
+    FEED_WAKE_UP,
+    FEED_DISPLACED, /* the hang-up that follows is no death: a newcomer has been given this place */
+};
+
 /* Written by the publisher's control thread. */
 struct feed_header {
     /* Subscribers that may sleep are sent a packet once the message of this number is published. */

@@ -63,6 +63,7 @@ struct subscription {
     struct subscription *next; /* of the same poller */
     uint32_t taken;            /* from `free_indexes` */
     uint32_t known_freed;
+    bool is_displaced;
     bool is_caught_up;         /* the last look found nothing more */
     struct request *unhandled; /* a message that the handler has postponed */
 

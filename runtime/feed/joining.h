@@ -6,7 +6,7 @@
  *
  * With a secret, the challenges of secret.h come first, and both frames are sealed. The socket then stays, so
  * that each end learns of the other's going. The subscriber says no more, and the publisher sends only
- * packets of one byte, which end a sleep.
+ * an enum feed_notice now and then.
  */
 #pragma once
 

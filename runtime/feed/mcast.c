@@ -8,6 +8,7 @@
 #include "ring/base/clock.h"
 #include "verbs/base/error.h"
 #include "verbs/mcast/packet.h"
+#include "verbs/mcast/seal.h"
 
 static const char prefix[] = "mcast://";
 
@@ -44,10 +45,6 @@ int mcast_terms_read(struct membership_terms *terms, struct peal_runtime *runtim
     const int result = parse(&terms->group, text + strlen(prefix));
     if (result < 0)
         return result;
-    if (runtime->secret)
-        return refuse(EOPNOTSUPP,
-                      "this runtime has a secret_file, which mcast:// cannot honour: anybody on the "
-                      "fabric can join a group. Give the feed a runtime without one");
 
     KEEP_DOMAINS(runtime);
     const struct domain *domain = runtime_default_domain(runtime);
@@ -59,10 +56,18 @@ int mcast_terms_read(struct membership_terms *terms, struct peal_runtime *runtim
     return 0;
 }
 
-int mcast_check_mtu(const struct membership *membership, uint32_t message_size)
+uint32_t mcast_overhead(const struct peal_runtime *runtime)
 {
-    if (message_size > membership->mtu - PACKET_HEADER_BYTES)
-        return refuse(EMSGSIZE, "message_size is %u, and one packet holds %u at this port's MTU of %u",
-                      message_size, membership->mtu - PACKET_HEADER_BYTES, membership->mtu);
+    return PACKET_HEADER_BYTES + (runtime->secret ? SEAL_BYTES : 0U);
+}
+
+int mcast_check_mtu(const struct peal_runtime *runtime, const struct membership *membership,
+                    uint32_t message_size)
+{
+    const uint32_t most = membership->mtu - mcast_overhead(runtime);
+
+    if (message_size > most)
+        return refuse(EMSGSIZE, "message_size is %u, and one packet holds %u at this port's MTU of %u%s",
+                      message_size, most, membership->mtu, runtime->secret ? ", with a secret_file" : "");
     return 0;
 }

@@ -11,7 +11,10 @@
 bool is_mcast_address(const char *text);
 int mcast_terms_read(struct membership_terms *terms, struct peal_runtime *runtime, const char *text,
                      int64_t timeout_ns);
-int mcast_check_mtu(const struct membership *membership, uint32_t message_size);
+/* What a packet has beside its message. */
+uint32_t mcast_overhead(const struct peal_runtime *runtime);
+int mcast_check_mtu(const struct peal_runtime *runtime, const struct membership *membership,
+                    uint32_t message_size);
 
 /* In sender.c: a publisher's end. The caller writes the ring through `writer`, until sender_end(). */
 struct sender;

@@ -1,7 +1,8 @@
 /*
- * Joins a feed on mcast://, on the calling thread: waits for a beat, and then for the publisher to answer a
- * request. Afterwards the control thread gives the poller its ticks.
+ * Joins a feed on mcast://, on the calling thread: listens for its one publisher, and then waits for that to
+ * answer a request. Afterwards the control thread gives the poller its ticks.
  */
+#include <arpa/inet.h>
 #include <poll.h>
 
 #include "pollers/feed/receiver.h"
@@ -14,10 +15,14 @@
 enum {
     SEND_DEPTH = 64,
     WAIT_NS = 2000000,
+    LISTEN_NS = MCAST_BEAT_NS * 3 / 2, /* in which every publisher beats */
+    CHANGES_MAX = 4,                   /* of the publisher that was heard last; a restart makes fewer */
 };
 
 struct member {
     struct receiver receiver;
+    struct seal seal;
+    struct ud_source host;
     struct membership membership;
     struct peal_runtime *runtime;
     struct subscription *subscription;
@@ -25,6 +30,43 @@ struct member {
     void *ring;
     size_t ring_bytes;
 };
+
+/* What has been heard of publishers, while joining. The last to beat is in the receiver. */
+struct hearing {
+    bool has_publisher;
+    int64_t alone_since_ns;
+    uint32_t changes;
+    struct ud_source rival;    /* the one before it */
+    struct ud_source stranger; /* the last whose beat was not taken */
+    const char *objection;     /* to that one; NULL if there was none */
+};
+
+struct host_name {
+    char text[INET6_ADDRSTRLEN];
+};
+
+static const uint8_t ipv4_prefix[12] = {[10] = 0xff, 0xff};
+
+static struct host_name host_name(const struct ud_source *source)
+{
+    const bool is_ipv4 = memcmp(source->gid, ipv4_prefix, sizeof ipv4_prefix) == 0;
+    struct host_name name = {""};
+
+    inet_ntop(is_ipv4 ? AF_INET : AF_INET6, source->gid + (is_ipv4 ? sizeof ipv4_prefix : 0), name.text,
+              sizeof name.text);
+    return name;
+}
+
+static int host_read(struct ud_source *host, const char *text)
+{
+    memcpy(host->gid, ipv4_prefix, sizeof ipv4_prefix);
+    return inet_pton(AF_INET, text, host->gid + sizeof ipv4_prefix) == 1 ||
+                   inet_pton(AF_INET6, text, host->gid) == 1
+               ? 0
+               : refuse(EINVAL,
+                        "publisher_host is \"%.100s\", and must be an IPv4 address, or on InfiniBand a GID",
+                        text);
+}
 
 static struct member *member_of(const struct subscription *subscription)
 {
@@ -42,32 +84,75 @@ static bool await_datagram(struct member *member, int64_t *tick_ns)
     return true;
 }
 
-static bool take_beat(struct receiver *receiver, uint16_t port)
+static void object(struct hearing *hearing, const struct ud_source *source, const char *objection)
 {
-    struct packet *beat = &receiver->feed;
-    struct ud_datagram datagram;
-
-    for (int left = RECEIVER_DEPTH; left > 0 && ud_receive(receiver->ud, &datagram); left--) {
-        if (packet_decode(beat, datagram.bytes, datagram.length) && beat->kind == PACKET_BEAT &&
-            beat->port == port && !(beat->flags & PACKET_HAS_ENDED)) {
-            receiver->publisher.source = datagram.source;
-            return true;
-        }
-    }
-    return false;
+    hearing->stranger = *source;
+    hearing->objection = objection;
 }
 
-static int await_beat(struct member *member, const struct membership_terms *terms, bool awaits_publisher)
+static void overhear(struct receiver *receiver, struct hearing *hearing, struct ud_datagram *datagram,
+                     uint16_t port)
 {
-    int64_t tick_ns = deadline_after(MCAST_BEAT_NS);
+    const bool is_beat = packet_looks_like_beat(datagram->bytes, datagram->length, port);
+    const bool is_sealed = is_beat && datagram->bytes[PACKET_FORM_AT] == PACKET_SEALED;
+    const struct ud_source *source = &datagram->source;
+    struct packet packet;
 
-    for (int64_t ticks = 0; !take_beat(&member->receiver, ntohs(terms->group.sin_port));
-         ticks += await_datagram(member, &tick_ns))
-        if (clock_now_ns() >= terms->deadline_ns || (!awaits_publisher && ticks >= MCAST_QUIET_BEATS))
-            return refuse(ECONNREFUSED, "no publisher is heard there through %s", terms->device);
-    if (member->receiver.feed.flags & PACKET_IS_FULL)
-        return refuse(ENOSPC, "its feed has as many subscribers as its max_channels");
-    return mcast_check_mtu(&member->membership, member->receiver.feed.message_size);
+    if (!receiver_allows_host(receiver, source)) {
+        if (is_beat && !hearing->objection)
+            object(hearing, source, "is not the publisher_host");
+    } else if (is_beat && is_sealed != receiver->seal->is_on) {
+        object(hearing, source,
+               is_sealed ? "has a secret_file, and this runtime has none"
+                         : "has no secret_file, and this runtime has one");
+    } else if (!unseal_packet(receiver->seal, datagram)) {
+        if (is_beat)
+            object(hearing, source, "has another secret in its secret_file");
+    } else if (!packet_decode(&packet, datagram->bytes, datagram->length) || packet.port != port) {
+        return;
+    } else if (hearing->has_publisher && receiver_is_publishers(receiver, &packet, source)) {
+        receiver->feed.number = MAX(receiver->feed.number, packet.number);
+        hearing->has_publisher = !(packet.flags & PACKET_HAS_ENDED);
+    } else if (is_beat) {
+        if (hearing->has_publisher) {
+            hearing->changes++;
+            hearing->rival = receiver->publisher.source;
+            hearing->alone_since_ns = clock_now_ns();
+        }
+        hearing->has_publisher = true;
+        receiver->feed = packet;
+        receiver->publisher.source = *source;
+    }
+}
+
+/* Any member of the group can beat, so a publisher is followed only if no other is heard beside it. */
+static int await_publisher(struct member *member, const struct membership_terms *terms, bool awaits_publisher)
+{
+    struct receiver *receiver = &member->receiver;
+    struct hearing hearing = {.alone_since_ns = clock_now_ns()};
+    int64_t tick_ns = deadline_after(MCAST_BEAT_NS);
+    struct ud_datagram datagram;
+
+    for (int64_t ticks = 0;; ticks += await_datagram(member, &tick_ns)) {
+        const int64_t now_ns = clock_now_ns();
+        for (int left = RECEIVER_DEPTH; left > 0 && ud_receive(receiver->ud, &datagram); left--)
+            overhear(receiver, &hearing, &datagram, ntohs(terms->group.sin_port));
+        if (hearing.changes >= CHANGES_MAX)
+            return refuse(EADDRINUSE,
+                          "two publishers are heard there, on %s and %s; stop one, or name the right one in "
+                          "publisher_host",
+                          host_name(&hearing.rival).text, host_name(&receiver->publisher.source).text);
+        if (hearing.has_publisher && now_ns - hearing.alone_since_ns >= LISTEN_NS)
+            return mcast_check_mtu(member->runtime, &member->membership, receiver->feed.message_size);
+        if (now_ns >= terms->deadline_ns ||
+            (!hearing.has_publisher && !awaits_publisher && ticks >= MCAST_QUIET_BEATS))
+            break;
+    }
+    if (hearing.has_publisher)
+        return refuse(ETIMEDOUT, "timeout_ns is too short to make sure that the publisher is the only one");
+    if (hearing.objection)
+        return refuse(EACCES, "the publisher on %s %s", host_name(&hearing.stranger).text, hearing.objection);
+    return refuse(ECONNREFUSED, "no publisher is heard there through %s", terms->device);
 }
 
 static int make_ring(struct member *member, bool from_oldest)
@@ -100,7 +185,8 @@ static int await_answer(struct member *member, int64_t deadline_ns)
     if (result < 0)
         return result;
     receiver_start(receiver);
-    while (!receiver->was_answered && receiver->cause != -ESHUTDOWN) {
+    /* With a secret, only an answer shows that the beats were no recording. */
+    while (!receiver->was_answered && (receiver->cause != -ESHUTDOWN || receiver->seal->is_on)) {
         if (receiver->cause)
             return refuse(ECONNRESET, "the publisher has gone");
         if (clock_now_ns() >= deadline_ns)
@@ -122,7 +208,7 @@ static void forget_publisher(struct member *member)
 int member_join(struct subscription *subscription, struct peal_runtime *runtime, const char *text,
                 const struct peal_subscription_options *options)
 {
-    const struct ud_shape shape = {SEND_DEPTH, PACKET_CONTROL_BYTES, RECEIVER_DEPTH, true, true};
+    const struct ud_shape shape = {SEND_DEPTH, PACKET_CONTROL_BYTES + SEAL_BYTES, RECEIVER_DEPTH, true, true};
     const bool awaits_publisher = options->flags & PEAL_AWAIT_PUBLISHER;
     struct membership_terms terms;
     int result = mcast_terms_read(&terms, runtime, text, options->timeout_ns);
@@ -138,16 +224,21 @@ int member_join(struct subscription *subscription, struct peal_runtime *runtime,
     member->runtime = runtime;
     member->subscription = subscription;
     subscription->receiver = &member->receiver;
-    if ((result = membership_join(&member->membership, &terms)) < 0 ||
-        (result = ud_open(&member->receiver.ud, &member->membership, shape)) < 0)
+    if ((options->publisher_host && (result = host_read(&member->host, options->publisher_host)) < 0) ||
+        (result = membership_join(&member->membership, &terms)) < 0 ||
+        (result = ud_open(&member->receiver.ud, &member->membership, shape)) < 0 ||
+        (result = seal_make(&member->seal, runtime->secret, &member->membership, member->receiver.ud)) < 0)
         return result;
     subscription->alarm.fd = ud_fd(member->receiver.ud);
     /* The beat may be the last of a publisher that has died. */
     do {
         forget_publisher(member);
         ud_peer_close(&member->receiver.publisher);
-        member->receiver = (struct receiver){.ud = member->receiver.ud, .serial = (uint32_t)random_u64()};
-        if ((result = await_beat(member, &terms, awaits_publisher)) == 0 &&
+        member->receiver = (struct receiver){.ud = member->receiver.ud,
+                                             .seal = &member->seal,
+                                             .host = options->publisher_host ? &member->host : NULL,
+                                             .first_serial = random_u64() / 2 + 1};
+        if ((result = await_publisher(member, &terms, awaits_publisher)) == 0 &&
             (result = make_ring(member, options->flags & PEAL_FROM_OLDEST)) == 0)
             result = await_answer(member, terms.deadline_ns);
     } while (result == -ECONNRESET && awaits_publisher);

@@ -13,6 +13,7 @@
 #include <peal/feed.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "ring/base/cancel.h"
@@ -21,6 +22,7 @@
 #include "runtime/feed/feeds.h"
 #include "runtime/feed/joining.h"
 #include "runtime/feed/mcast.h"
+#include "runtime/feed/places.h"
 #include "verbs/base/error.h"
 #include "verbs/base/handlers.h"
 #include "verbs/base/sized.h"
@@ -31,6 +33,7 @@
 enum {
     DEFAULT_HISTORY = 4096,
     QUIET_NS = 1000000,
+    FEW_JOINERS = 4,
 };
 
 /* A forked child sees zeroes here. */
@@ -73,6 +76,7 @@ struct joiner {
 
 struct subscriber {
     struct list node;
+    struct place place;
     struct watch watch;
     struct peal_feed *feed;
     bool may_sleep;
@@ -150,12 +154,17 @@ static struct subscriber *subscriber_in(struct list *node)
     return container_of(node, struct subscriber, node);
 }
 
+static void tell(const struct subscriber *subscriber, uint8_t notice)
+{
+    (void)send(subscriber->watch.fd, &notice, sizeof notice, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 /* A socket that is too full for the packet is readable already. */
 static void wake_sleepers(const struct peal_feed *feed)
 {
     list_for_each (node, &feed->subscribers)
         if (subscriber_in(node)->may_sleep)
-            (void)send(subscriber_in(node)->watch.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+            tell(subscriber_in(node), FEED_WAKE_UP);
 }
 
 static void look_again(struct timer *timer);
@@ -227,9 +236,48 @@ static void dismiss(struct watch *watch)
     loop_unwatch(&feed->runtime->loop, watch);
     socket_close(watch->fd);
     list_remove(&subscriber->node);
+    list_remove(&subscriber->place.node);
     feed->sleeper_count -= subscriber->may_sleep;
     atomic_fetch_sub(&feed->subscriber_count, 1);
     free(subscriber);
+}
+
+/* Its socket may be full of wake-ups, so that is first made larger. */
+static void displace(struct subscriber *subscriber)
+{
+    (void)setsockopt(subscriber->watch.fd, SOL_SOCKET, SO_SNDBUF, &(int){INT32_MAX}, sizeof(int));
+    tell(subscriber, FEED_DISPLACED);
+    dismiss(&subscriber->watch);
+}
+
+static uint64_t descriptor_limit(void)
+{
+    struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
+
+    (void)getrlimit(RLIMIT_NOFILE, &limit);
+    return limit.rlim_cur;
+}
+
+/* Each place is a descriptor, and subscribers must not take those that the process needs for itself. */
+static int take_place(struct peal_runtime *runtime, int fd, struct place *place)
+{
+    const uint32_t places = (uint32_t)MIN(descriptor_limit() / 2, (uint64_t)runtime->config.max_channels);
+    struct place *given_up;
+    struct ucred peer;
+    const int result = peer_identify(fd, &peer);
+
+    if (result < 0)
+        return result;
+    *place = (struct place){.user = peer.uid, .process = peer.pid};
+    if (!places_make_room(&runtime->feed_places, places, place, &given_up))
+        return refuse(ENOSPC,
+                      "its feeds have %u subscribers, the most for its max_channels and RLIMIT_NOFILE, and "
+                      "this process has its share",
+                      places);
+    if (given_up)
+        displace(container_of(given_up, struct subscriber, place));
+    places_take(&runtime->feed_places, place);
+    return 0;
 }
 
 static void send_refusal(int fd, struct wire *wire, int cause)
@@ -244,17 +292,23 @@ static void enrol(struct peal_feed *feed, int fd, struct session session, struct
 {
     struct subscriber *subscriber = malloc(sizeof *subscriber);
 
-    if (!subscriber) {
-        send_refusal(fd, wire, refuse(ENOMEM, "no memory for a subscriber"));
+    if (subscriber)
+        *subscriber =
+            (struct subscriber){.watch = {fd, dismiss}, .feed = feed, .may_sleep = request.may_sleep};
+
+    int result = subscriber ? take_place(feed->runtime, fd, &subscriber->place)
+                            : refuse(ENOMEM, "no memory for a subscriber");
+    if (result < 0) {
+        send_refusal(fd, wire, result);
         socket_close(fd);
+        free(subscriber);
         return;
     }
-    *subscriber = (struct subscriber){.watch = {fd, dismiss}, .feed = feed, .may_sleep = request.may_sleep};
     list_append(&feed->subscribers, &subscriber->node);
     feed->sleeper_count += subscriber->may_sleep;
     atomic_fetch_add(&feed->subscriber_count, 1);
 
-    int result = loop_watch(&feed->runtime->loop, &subscriber->watch, EPOLLIN);
+    result = loop_watch(&feed->runtime->loop, &subscriber->watch, EPOLLIN);
     wire_start_encoding(wire, WIRE_FEED);
     feed_shape_fields(wire, &feed->shape);
     if (result < 0 || (result = session_send(fd, &session, wire, feed->memfd)) < 0) {
@@ -288,9 +342,6 @@ static int take_request(struct peal_feed *feed, struct joiner *joiner, struct wi
     if (request->format != FEED_FORMAT)
         return refuse(EPROTONOSUPPORT, "its feed is of format %d, and the subscriber reads format %u",
                       FEED_FORMAT, request->format);
-    if (load_relaxed(&feed->subscriber_count) >= runtime->config.max_channels)
-        return refuse(ENOSPC, "its feed has as many subscribers as its max_channels, %u",
-                      runtime->config.max_channels);
     return 0;
 }
 
@@ -324,9 +375,14 @@ static bool admits(struct acceptor *acceptor, int fd)
         result =
             refuse(EACCES, "it opened the feed as user %u, and must open it again now that it is user %u",
                    feed->user, geteuid());
-    if (result < 0)
+    if (result < 0) {
         send_refusal(fd, &wire, result);
-    return result == 0;
+        return false;
+    }
+    /* Silent sockets must not take the last descriptors. A new one has the lowest number that is free. */
+    while (acceptor->pending_count > FEW_JOINERS && (uint64_t)fd >= descriptor_limit() / 4 * 3)
+        pending_socket_close(container_of(acceptor->pending_sockets.next, struct pending_socket, node));
+    return true;
 }
 
 static void start_beating(void *argument)

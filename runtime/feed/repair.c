@@ -1,153 +1,93 @@
 /*
- * Sends a multicast feed's beats and repairs, on the feed's own thread. Work is rationed in rounds. A
- * subscriber has one request at a time, which its next replaces, so asking more often gains it nothing.
+ * Sends a multicast feed's beats and repairs, on the feed's own thread. Work is rationed in rounds. Hosts
+ * take turns, a packet at a time, and so do the subscribers of each. A subscriber has one request at a time,
+ * which its next replaces, so asking more often gains it nothing.
  */
 #include "runtime/feed/repair.h"
-
-#include <stdlib.h>
 
 #include "ring/base/clock.h"
 
 enum {
     IDLE_ROUND_NS = 10000000, /* without subscribers */
-    NEAR_SERIALS = 1024,
+    SENDS_BETWEEN_READS = 16,
 };
 
-struct asker {
-    struct list in_bucket;
-    struct list in_turn;
-    struct ud_peer peer;
-    struct packet request;
-    uint32_t next_bit;
-    int64_t silent_beats;
-    bool has_left; /* it is kept for a while, as its requests may be late and its address handle in use */
-};
-
-static void count(struct repairer *repairer, int change)
+static void queue_turn(struct repairer *repairer, struct asker *asker)
 {
-    store_relaxed(&repairer->subscriber_count, load_relaxed(&repairer->subscriber_count) + (uint32_t)change);
+    list_append(&asker->host->asking, &asker->in_turn);
+    if (list_is_empty(&asker->host->in_turn))
+        list_append(&repairer->asking, &asker->host->in_turn);
 }
 
-static bool is_full(const struct repairer *repairer)
+static void read_requests(struct repairer *repairer)
 {
-    return load_relaxed(&repairer->subscriber_count) >= repairer->max_subscribers ||
-           repairer->asker_count >= 2 * (size_t)repairer->max_subscribers + REPAIR_BUCKETS;
+    struct ud_datagram datagram;
+    struct packet packet;
+
+    for (; repairer->reads_left > 0 && ud_receive(repairer->ud, &datagram); repairer->reads_left--) {
+        if (!unseal_packet(&repairer->seal, &datagram) ||
+            !packet_decode(&packet, datagram.bytes, datagram.length) || packet.run != repairer->feed.run)
+            continue;
+
+        struct asker *asker = askers_hear(&repairer->askers, &datagram.source, &packet);
+        if (asker && list_is_empty(&asker->in_turn))
+            queue_turn(repairer, asker);
+    }
 }
 
-static void end_turns(struct asker *asker)
+static int64_t *bytes_this_round(const struct repairer *repairer, struct ration *ration)
 {
-    list_remove(&asker->in_turn);
-    list_init(&asker->in_turn);
+    if (ration->round != repairer->round)
+        *ration = (struct ration){.round = repairer->round};
+    return &ration->bytes;
 }
 
-static void dismiss(struct repairer *repairer, struct asker *asker)
+/*
+ * A subscriber goes on only while it and its host have had less than is left. So one subscriber leaves two
+ * thirds of a round, and one host half, to those that ask later in the round.
+ */
+static struct asker *next_in_turn(struct repairer *repairer)
 {
-    if (asker->has_left)
-        return;
-    asker->has_left = true;
-    asker->silent_beats = 0;
-    end_turns(asker);
-    count(repairer, -1);
-}
+    while (!list_is_empty(&repairer->asking)) {
+        struct host *host = container_of(repairer->asking.next, struct host, in_turn);
+        leave_list(&host->in_turn);
+        if (list_is_empty(&host->asking))
+            continue;
 
-static void asker_free(struct repairer *repairer, struct asker *asker)
-{
-    dismiss(repairer, asker);
-    list_remove(&asker->in_bucket);
-    repairer->asker_count--;
-    ud_peer_close(&asker->peer);
-    free(asker);
-}
-
-static struct list *bucket_of(struct repairer *repairer, const struct ud_source *source)
-{
-    return &repairer->buckets[(source->qp_number + source->gid[sizeof source->gid - 1]) % REPAIR_BUCKETS];
-}
-
-static struct asker *find(struct repairer *repairer, const struct ud_source *source)
-{
-    list_for_each (node, bucket_of(repairer, source)) {
-        struct asker *asker = container_of(node, struct asker, in_bucket);
-        if (asker->peer.source.qp_number == source->qp_number && ud_is_same_port(&asker->peer.source, source))
+        struct asker *asker = container_of(host->asking.next, struct asker, in_turn);
+        const int64_t had_bytes =
+            *bytes_this_round(repairer, &asker->ration) + *bytes_this_round(repairer, &host->ration);
+        const bool may_go = host->has_path && had_bytes < repairer->bytes_left;
+        list_append(&repairer->asking, &host->in_turn);
+        list_remove(&asker->in_turn);
+        list_append(may_go ? &host->asking : &repairer->resting, &asker->in_turn);
+        if (may_go)
             return asker;
     }
     return NULL;
 }
 
-/*
- * Returns a new subscriber, as one that has left. Finding that a host cannot be reached may take a second, so
- * those that are enrolled then have this thread to themselves for as long again.
- */
-static struct asker *enrol(struct repairer *repairer, const struct ud_source *source)
-{
-    const int64_t start_ns = clock_now_ns();
-    struct asker *asker = start_ns < repairer->enrols_from_ns ? NULL : calloc(1, sizeof *asker);
-
-    if (!asker)
-        return NULL;
-    asker->peer.source = *source;
-    if (ud_peer_open(repairer->ud, &asker->peer) < 0) {
-        repairer->enrols_from_ns = 2 * clock_now_ns() - start_ns;
-        free(asker);
-        return NULL;
-    }
-    asker->has_left = true;
-    list_init(&asker->in_turn);
-    list_append(bucket_of(repairer, source), &asker->in_bucket);
-    repairer->asker_count++;
-    return asker;
-}
-
-static void take(struct repairer *repairer, const struct ud_datagram *datagram)
-{
-    struct packet packet;
-
-    if (!packet_decode(&packet, datagram->bytes, datagram->length) || packet.run != repairer->feed.run)
-        return;
-
-    struct asker *asker = find(repairer, &datagram->source);
-    if (packet.kind == PACKET_LEAVE && asker)
-        dismiss(repairer, asker);
-    if (packet.kind != PACKET_REQUEST)
-        return;
-    /* A request that its goodbye overtook is ignored. A far serial is from a new QP of that number. */
-    if (asker && asker->has_left && packet.serial - asker->request.serial + NEAR_SERIALS < 2 * NEAR_SERIALS)
-        return;
-    if (!asker || asker->has_left) {
-        /* A subscriber that cannot be taken now will ask again. */
-        if (is_full(repairer) || (!asker && !(asker = enrol(repairer, &datagram->source))))
-            return;
-        asker->has_left = false;
-        count(repairer, 1);
-    }
-    asker->request = packet;
-    asker->next_bit = 0;
-    asker->silent_beats = 0;
-    if (list_is_empty(&asker->in_turn))
-        list_append(&repairer->asking, &asker->in_turn);
-}
-
 static size_t beat_fill(const struct repairer *repairer, uint8_t *buffer, enum packet_kind kind,
-                        uint32_t serial)
+                        uint64_t serial, uint64_t newest)
 {
     struct packet beat = repairer->feed;
 
     beat.kind = kind;
     beat.serial = serial;
-    beat.flags |= is_full(repairer) ? PACKET_IS_FULL : 0;
-    beat.number = broadcast_newest(repairer->start.ring);
+    beat.number = newest;
     return packet_encode(&beat, buffer);
 }
 
 /* The next message that the subscriber wants and the ring holds; or else the answer, which ends its turns. */
-static size_t reply_fill(const struct repairer *repairer, struct asker *asker, uint8_t *buffer)
+static size_t reply_fill(const struct repairer *repairer, struct asker *asker, uint8_t *buffer,
+                         uint64_t newest)
 {
     while (asker->next_bit < PACKET_WANTED_MAX) {
         const uint32_t bit = asker->next_bit++;
         const uint64_t number = asker->request.number + bit;
         /* Only the slots of kept messages are read, and never the one that is being written. */
-        if (!(asker->request.wanted[bit / 8] >> bit % 8 & 1) || number > repairer->known ||
-            number + repairer->start.history <= repairer->known)
+        if (!(asker->request.wanted[bit / 8] >> bit % 8 & 1) || number > newest ||
+            number + repairer->start.history <= newest)
             continue;
 
         struct broadcast_cursor cursor = repairer->start;
@@ -157,42 +97,33 @@ static size_t reply_fill(const struct repairer *repairer, struct asker *asker, u
         if (length > 0)
             return length;
     }
-    end_turns(asker);
-    return beat_fill(repairer, buffer, PACKET_ANSWER, asker->request.serial);
+    leave_list(&asker->in_turn);
+    return beat_fill(repairer, buffer, PACKET_ANSWER, asker->request.serial, newest);
 }
 
-static void serve(struct repairer *repairer)
+/* Returns whether there may be more. The publisher's cache line is read only if a packet is to be sent. */
+static bool send_replies(struct repairer *repairer)
 {
-    struct ud_datagram datagram;
-    uint8_t *buffer;
+    uint64_t newest = 0;
 
-    for (; repairer->reads_left > 0 && ud_receive(repairer->ud, &datagram); repairer->reads_left--)
-        take(repairer, &datagram);
-    repairer->known = broadcast_newest(repairer->start.ring);
-    while (!list_is_empty(&repairer->asking) && repairer->sends_left > 0 && repairer->bytes_left > 0 &&
-           (buffer = ud_send_buffer(repairer->ud))) {
-        struct asker *asker = container_of(repairer->asking.next, struct asker, in_turn);
-        list_remove(&asker->in_turn);
-        list_append(&repairer->asking, &asker->in_turn);
+    for (int sent = 0; sent < SENDS_BETWEEN_READS; sent++) {
+        uint8_t *buffer = ud_send_buffer(repairer->ud);
+        struct asker *asker = buffer ? next_in_turn(repairer) : NULL;
+        if (!asker)
+            return false;
+        if (sent == 0)
+            newest = broadcast_newest(repairer->start.ring);
 
-        const size_t length = reply_fill(repairer, asker, buffer);
-        ud_send(repairer->ud, &asker->peer, length);
-        repairer->sends_left--;
-        repairer->bytes_left -= (int64_t)length;
+        const size_t length = reply_fill(repairer, asker, buffer, newest);
+        const int64_t cost = (int64_t)MAX(length, (size_t)REPAIR_LEAST_BYTES);
+        struct ud_peer to = asker->host->path;
+        to.source.qp_number = asker->qp_number;
+        ud_send(repairer->ud, &to, seal_packet(&repairer->seal, buffer, length));
+        asker->ration.bytes += cost;
+        asker->host->ration.bytes += cost;
+        repairer->bytes_left -= cost;
     }
-}
-
-/* Beats are counted, not timed, so a publisher that was frozen does not blame its subscribers. */
-static void sweep(struct repairer *repairer, bool takes_all)
-{
-    for (size_t i = 0; i < REPAIR_BUCKETS; i++) {
-        list_for_each (node, &repairer->buckets[i]) {
-            struct asker *asker = container_of(node, struct asker, in_bucket);
-            if (++asker->silent_beats > (asker->has_left ? MCAST_QUIET_BEATS : repairer->patience) ||
-                takes_all)
-                asker_free(repairer, asker);
-        }
-    }
+    return true;
 }
 
 /* Only a beat shows that the last message was lost, so beats come quickly after one, and then ever slower. */
@@ -208,28 +139,42 @@ static void beat_if_due(struct repairer *repairer, int64_t now_ns)
     if (now_ns - repairer->beat_ns < (is_busy ? MCAST_BEAT_NS : repairer->beat_pause_ns) ||
         !(buffer = ud_send_buffer(repairer->ud)))
         return;
-    ud_send(repairer->ud, NULL, beat_fill(repairer, buffer, PACKET_BEAT, 0));
+    ud_send(repairer->ud, NULL,
+            seal_packet(&repairer->seal, buffer, beat_fill(repairer, buffer, PACKET_BEAT, 0, newest)));
     repairer->beat_ns = now_ns;
     repairer->beat_pause_ns = MIN(2 * repairer->beat_pause_ns + REPAIR_ROUND_NS, MCAST_BEAT_NS);
+}
+
+static bool has_subscribers(const struct repairer *repairer)
+{
+    return load_relaxed(&repairer->askers.subscriber_count) > 0;
 }
 
 static void run_round(struct repairer *repairer)
 {
     const int64_t start_ns = clock_now_ns();
 
-    repairer->reads_left = repairer->sends_left = REPAIR_ROUND_PACKETS;
+    repairer->round++;
+    repairer->reads_left = REPAIR_ROUND_READS;
     repairer->bytes_left = REPAIR_ROUND_BYTES;
     beat_if_due(repairer, start_ns);
+    askers_take_paths(&repairer->askers);
     if (start_ns - repairer->sweep_ns >= MCAST_BEAT_NS) {
         repairer->sweep_ns = start_ns;
-        sweep(repairer, false);
+        askers_sweep(&repairer->askers);
         membership_renew(repairer->membership);
     }
+    list_for_each (node, &repairer->resting) {
+        list_remove(node);
+        queue_turn(repairer, container_of(node, struct asker, in_turn));
+    }
     for (;;) {
-        serve(repairer);
+        do
+            read_requests(repairer);
+        while (send_replies(repairer));
 
-        const int64_t round_ns = load_relaxed(&repairer->subscriber_count) ? REPAIR_ROUND_NS : IDLE_ROUND_NS;
-        const int64_t left_ns = start_ns + round_ns - clock_now_ns();
+        const int64_t left_ns =
+            start_ns + (has_subscribers(repairer) ? REPAIR_ROUND_NS : IDLE_ROUND_NS) - clock_now_ns();
         if (left_ns <= 0)
             return;
         /* Once the round's reading is done, no request ends the sleep. */
@@ -241,8 +186,8 @@ static void run_round(struct repairer *repairer)
 void repairer_run(struct repairer *repairer)
 {
     list_init(&repairer->asking);
-    for (size_t i = 0; i < REPAIR_BUCKETS; i++)
-        list_init(&repairer->buckets[i]);
+    list_init(&repairer->resting);
+    askers_open(&repairer->askers);
     /* Pairs with ENDING in sender.c. */
     while (!load_acquire(&repairer->is_ending))
         run_round(repairer);
@@ -252,6 +197,6 @@ void repairer_run(struct repairer *repairer)
     repairer->beat_pause_ns = 0;
     do
         run_round(repairer);
-    while (load_relaxed(&repairer->subscriber_count) > 0 && clock_now_ns() < deadline_ns);
-    sweep(repairer, true);
+    while (has_subscribers(repairer) && clock_now_ns() < deadline_ns);
+    askers_close(&repairer->askers);
 }

@@ -5,43 +5,39 @@
  */
 #pragma once
 
-#include "ring/base/list.h"
 #include "ring/broadcast.h"
-#include "verbs/mcast/packet.h"
-#include "verbs/mcast/ud.h"
+#include "runtime/feed/askers.h"
+#include "verbs/mcast/seal.h"
 
 enum {
+    REPAIR_DEPTH = 256, /* of its send queue, and of its receive queue */
     REPAIR_ROUND_NS = 1000000,
-    REPAIR_ROUND_PACKETS = 256, /* read in a round, and as many sent */
-    REPAIR_ROUND_BYTES = 256 << 10,
-    REPAIR_BUCKETS = 256,
+    REPAIR_ROUND_READS = 4096,
+    REPAIR_ROUND_BYTES = 768 << 10,
+    REPAIR_LEAST_BYTES = 1 << 10, /* that a packet counts for */
 };
 
 struct repairer {
     /* Set before it runs. */
     struct ud *ud;
+    struct seal seal;
     struct membership *membership;
     struct broadcast_cursor start; /* of the ring */
     struct packet feed;            /* what every beat says */
-    uint32_t max_subscribers;
-    int64_t patience; /* in beats */
     int64_t linger_ns;
+    struct askers askers;
 
     _Atomic bool is_ending; /* set by the publishing thread */
-    _Atomic uint32_t subscriber_count;
 
-    struct list buckets[REPAIR_BUCKETS]; /* of subscribers, by QP number */
-    struct list asking;                  /* those with a request, whose turns go round */
-    size_t asker_count;                  /* with those that have just left */
+    struct list asking;  /* hosts, whose turns go round */
+    struct list resting; /* subscribers that wait for the next round */
+    uint64_t round;
     int64_t reads_left;
-    int64_t sends_left;
     int64_t bytes_left;
-    uint64_t known; /* the newest message when requests were last read */
-    uint64_t seen;  /* the newest message at the last round */
+    uint64_t seen; /* the newest message at the last round */
     int64_t beat_ns;
     int64_t beat_pause_ns;
     int64_t sweep_ns;
-    int64_t enrols_from_ns;
 };
 
 /* Returns once the feed has ended, and its subscribers have left or `linger_ns` has passed. */

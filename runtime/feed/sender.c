@@ -24,6 +24,7 @@ struct sender {
     struct ud *data;
     struct broadcast_cursor unsent;
     struct packet feed;
+    struct seal seal;
 
     CACHE_ALIGNED struct repairer repairer;
     struct peal_runtime *runtime;
@@ -43,12 +44,13 @@ void sender_send(struct sender *sender, uint64_t number)
     if (unlikely(!buffer))
         return;
     broadcast_seek(&sender->unsent, number);
-    ud_send(sender->data, NULL, message_packet_fill(buffer, &sender->feed, &sender->unsent));
+    ud_send(sender->data, NULL,
+            seal_packet(&sender->seal, buffer, message_packet_fill(buffer, &sender->feed, &sender->unsent)));
 }
 
 uint32_t sender_count_subscribers(const struct sender *sender)
 {
-    return load_relaxed(&sender->repairer.subscriber_count);
+    return load_relaxed(&sender->repairer.askers.subscriber_count);
 }
 
 static void release_parts(struct sender *sender)
@@ -110,18 +112,22 @@ static int claim_address(struct sender *sender, const struct sockaddr_in *group)
 
 static int open_parts(struct sender *sender, const struct membership_terms *terms, struct feed_shape shape)
 {
-    const struct peal_config *config = &sender->runtime->config;
+    const struct peal_runtime *runtime = sender->runtime;
+    const struct peal_config *config = &runtime->config;
     struct repairer *repairer = &sender->repairer;
-    const uint32_t bytes = MAX(PACKET_HEADER_BYTES + shape.message_size, PACKET_CONTROL_BYTES);
-    const struct ud_shape repairs = {REPAIR_ROUND_PACKETS, bytes, REPAIR_ROUND_PACKETS, .has_events = true};
+    const uint32_t bytes =
+        mcast_overhead(runtime) + MAX(shape.message_size, PACKET_CONTROL_BYTES - PACKET_HEADER_BYTES);
+    const struct ud_shape repairs = {REPAIR_DEPTH, bytes, REPAIR_DEPTH, .has_events = true};
     int result;
 
     if ((result = claim_address(sender, &terms->group)) < 0 ||
         (result = membership_join(&sender->membership, terms)) < 0 ||
-        (result = mcast_check_mtu(&sender->membership, shape.message_size)) < 0 ||
+        (result = mcast_check_mtu(runtime, &sender->membership, shape.message_size)) < 0 ||
         (result = ud_open(&sender->data, &sender->membership,
                           (struct ud_shape){DATA_DEPTH, .send_bytes = bytes})) < 0 ||
-        (result = ud_open(&repairer->ud, &sender->membership, repairs)) < 0)
+        (result = ud_open(&repairer->ud, &sender->membership, repairs)) < 0 ||
+        (result = seal_make(&sender->seal, runtime->secret, &sender->membership, sender->data)) < 0 ||
+        (result = seal_make(&repairer->seal, runtime->secret, &sender->membership, repairer->ud)) < 0)
         return result;
     sender->ring_bytes = broadcast_bytes(shape.history, shape.message_size);
 
@@ -135,8 +141,9 @@ static int open_parts(struct sender *sender, const struct membership_terms *term
                                                     .message_size = shape.message_size,
                                                     .data_qp = ud_number(sender->data)};
     repairer->membership = &sender->membership;
-    repairer->max_subscribers = config->max_channels;
-    repairer->patience = mcast_patience(config->peer_timeout_ns);
+    repairer->askers.ud = repairer->ud;
+    repairer->askers.places = config->max_channels;
+    repairer->askers.patience = mcast_patience(config->peer_timeout_ns);
     repairer->linger_ns = config->close_timeout_ns;
     return 0;
 }

@@ -382,7 +382,7 @@ static void start(struct mailbox_message *message)
 }
 
 static int options_read(struct peal_subscription_options *options, const struct peal_runtime *runtime,
-                        const struct peal_subscription_options *given)
+                        const char *text, const struct peal_subscription_options *given)
 {
     const uint32_t known_flags = PEAL_FROM_OLDEST | PEAL_AWAIT_PUBLISHER;
     const int result = given ? sized_read(options, sizeof *options, given, "peal_subscription_options") : 0;
@@ -395,6 +395,8 @@ static int options_read(struct peal_subscription_options *options, const struct 
         return refuse(EINVAL, "a subscription's events go to a queue or to a handler: name one of them");
     if (options->queue && options->queue->set != &runtime->set)
         return refuse(EINVAL, "the queue in the subscription options is another runtime's");
+    if (options->publisher_host && !is_mcast_address(text))
+        return refuse(EINVAL, "publisher_host is for mcast://; on shm, name the publisher_user");
     if (options->receive_depth > SUBSCRIPTION_DEPTH_MAX)
         return refuse(EINVAL, "receive_depth is %u, and must be at most %d", options->receive_depth,
                       SUBSCRIPTION_DEPTH_MAX);
@@ -411,7 +413,7 @@ int peal_subscribe(struct peal_runtime *runtime, const char *text,
     struct join join = {runtime, .fd = -1, .memfd = -1};
     int result = runtime_check_may_block(runtime);
 
-    if (result < 0 || (result = options_read(&options, runtime, given)) < 0 ||
+    if (result < 0 || (result = options_read(&options, runtime, text, given)) < 0 ||
         (!is_mcast_address(text) &&
          (result = feed_address_read(text, options.peer_user, &join.address, &join.user)) < 0))
         return result;

@@ -131,7 +131,9 @@ static int open_path(struct membership *membership, uint8_t traffic_class)
     int mask;
 
     if (rdma_init_qp_attr(membership->id, &attr, &mask) != 0 ||
-        (errno = ibv_query_port(context, membership->id->port_num, &port)) != 0)
+        (errno = ibv_query_port(context, membership->id->port_num, &port)) != 0 ||
+        ibv_query_gid(context, membership->id->port_num, membership->path.grh.sgid_index, &membership->gid) !=
+            0)
         return refuse_errno("cannot query the port of %s", device_name(context));
     membership->pkey_index = attr.pkey_index;
     membership->mtu = 128U << port.active_mtu;

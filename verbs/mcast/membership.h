@@ -33,6 +33,7 @@ struct membership {
     bool has_lapsed;         /* and no new join is under way */
     struct ibv_ah_attr path; /* to the group, as first joined */
     _Atomic(struct group_handle *) handle;
+    union ibv_gid gid; /* that its packets come from */
     uint32_t qp_number;
     uint32_t qkey;
     uint16_t pkey_index;

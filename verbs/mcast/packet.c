@@ -11,16 +11,16 @@ enum {
     RUN_AT = 8,
     NUMBER_AT = 16,
     SERIAL_AT = PACKET_HEADER_BYTES,
-    WANTED_AT = 28,
-    HISTORY_AT = 28,
-    MESSAGE_SIZE_AT = 32,
-    DATA_QP_AT = 36,
-    BEAT_BYTES = 40,
+    WANTED_AT = 32,
+    HISTORY_AT = 32,
+    MESSAGE_SIZE_AT = 36,
+    DATA_QP_AT = 40,
+    BEAT_BYTES = 44,
     NUMBER_BITS = 62, /* so that no stamp of a ring wraps */
     QP_NUMBER_BITS = 24,
 };
 
-static const uint8_t magic[4] = {'p', 'm', 'c', '1'};
+static const uint8_t magic[4] = {'p', 'm', PACKET_PLAIN, '1'};
 
 INLINE void put(uint8_t *at, uint64_t value, size_t bytes)
 {
@@ -49,7 +49,7 @@ size_t packet_encode(const struct packet *packet, uint8_t *bytes)
         return PACKET_HEADER_BYTES + packet->length;
     if (packet->kind == PACKET_LEAVE)
         return PACKET_HEADER_BYTES;
-    put(bytes + SERIAL_AT, packet->serial, 4);
+    put(bytes + SERIAL_AT, packet->serial, 8);
     if (packet->kind == PACKET_REQUEST) {
         memcpy(bytes + WANTED_AT, packet->wanted, sizeof packet->wanted);
         return PACKET_CONTROL_BYTES;
@@ -62,13 +62,21 @@ size_t packet_encode(const struct packet *packet, uint8_t *bytes)
 
 static bool decode_beat(struct packet *packet, const uint8_t *bytes)
 {
-    packet->serial = (uint32_t)get(bytes + SERIAL_AT, 4);
+    packet->serial = get(bytes + SERIAL_AT, 8);
     packet->history = (uint32_t)get(bytes + HISTORY_AT, 4);
     packet->message_size = (uint32_t)get(bytes + MESSAGE_SIZE_AT, 4);
     packet->data_qp = (uint32_t)get(bytes + DATA_QP_AT, 4);
     return packet->history >= 1 && packet->history <= PACKET_HISTORY_MAX && packet->message_size >= 1 &&
            packet->message_size <= PACKET_MAX_BYTES - PACKET_HEADER_BYTES &&
            packet->data_qp >> QP_NUMBER_BITS == 0;
+}
+
+bool packet_looks_like_beat(const uint8_t *bytes, size_t length, uint16_t port)
+{
+    return length >= BEAT_BYTES &&
+           (memcmp(bytes, magic, sizeof magic) == 0 || memcmp(bytes, "pms1", sizeof magic) == 0) &&
+           bytes[KIND_AT] == PACKET_BEAT && !(bytes[FLAGS_AT] & PACKET_HAS_ENDED) &&
+           get(bytes + PORT_AT, 2) == port;
 }
 
 bool packet_decode(struct packet *packet, const uint8_t *bytes, size_t length)
@@ -93,7 +101,7 @@ bool packet_decode(struct packet *packet, const uint8_t *bytes, size_t length)
     case PACKET_REQUEST:
         if (length < PACKET_CONTROL_BYTES)
             return false;
-        packet->serial = (uint32_t)get(bytes + SERIAL_AT, 4);
+        packet->serial = get(bytes + SERIAL_AT, 8);
         memcpy(packet->wanted, bytes + WANTED_AT, sizeof packet->wanted);
         return packet->number > 0;
     case PACKET_LEAVE:

@@ -163,7 +163,7 @@ bool ud_receive(struct ud *ud, struct ud_datagram *datagram)
     /* What cannot be read, or names no source, is given as empty. */
     *datagram = (struct ud_datagram){0};
     if (cqe->status == IBV_WC_SUCCESS && cqe->wc_flags & IBV_WC_GRH && cqe->byte_len >= GRH_BYTES) {
-        const uint8_t *grh = receive_buffer(ud, cqe->wr_id);
+        uint8_t *grh = receive_buffer(ud, cqe->wr_id);
         *datagram = (struct ud_datagram){
             {.qp_number = cqe->src_qp, .lid = cqe->slid}, grh + GRH_BYTES, cqe->byte_len - GRH_BYTES};
         /* A group's GID starts with 0xff, unless it stands for an IPv4 address. */

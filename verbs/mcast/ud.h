@@ -28,7 +28,7 @@ struct ud_source {
 
 struct ud_datagram {
     struct ud_source source;
-    const uint8_t *bytes;
+    uint8_t *bytes;
     size_t length;
 };
 
@@ -47,7 +47,8 @@ int ud_open(struct ud **opened, const struct membership *membership, struct ud_s
 void ud_close(struct ud *ud);
 uint32_t ud_number(const struct ud *ud);
 
-/* Makes the way back to `peer->source`. On RoCE the kernel can wait a second for the MAC address. */
+/* Makes the way back to `peer->source`. Any thread. On RoCE the kernel can wait a second for the MAC address.
+ */
 int ud_peer_open(const struct ud *ud, struct ud_peer *peer);
 void ud_peer_close(struct ud_peer *peer);
 

@@ -1,4 +1,4 @@
-/* peal's one use of libsodium: keyed BLAKE2b derives the keys, and its secret box seals the frames. */
+/* libsodium's keyed BLAKE2b derives the keys, and its secret box seals the frames. */
 #include "verbs/net/secret.h"
 
 #include <endian.h>
@@ -30,6 +30,7 @@ enum purpose {
     CLIENT_KEY,
     LISTENER_KEY,
     SIGNATURE,
+    PACKET_KEY,
 };
 
 /* libsodium's own source of randomness would abort the process where getrandom() fails. */
@@ -137,6 +138,12 @@ bool secret_verify(const struct secret *secret, struct binding binding, struct w
     sign_so_far(secret, binding, wire, expected);
     wire_bytes(wire, tag, sizeof tag);
     return crypto_verify_16(tag, expected) == 0;
+}
+
+int secret_make_packet_keys(const struct secret *secret, struct binding binding, struct packet_keys *keys)
+{
+    derive(secret, PACKET_KEY, binding, (const uint8_t *)"", 0, keys->key, sizeof keys->key);
+    return make_nonce(keys->nonce);
 }
 
 void secret_prove(const uint8_t key[SECRET_TAG_BYTES], const void *bytes, size_t length,

@@ -36,6 +36,14 @@ struct binding {
 void secret_sign(const struct secret *secret, struct binding binding, struct wire *wire);
 bool secret_verify(const struct secret *secret, struct binding binding, struct wire *wire);
 
+/* For packets to many holders of the secret at once. */
+struct packet_keys {
+    uint8_t key[SECRET_KEY_BYTES];     /* the same for all that have the binding */
+    uint8_t nonce[SECRET_NONCE_BYTES]; /* random: the start of each of one sender's nonces */
+};
+
+int secret_make_packet_keys(const struct secret *secret, struct binding binding, struct packet_keys *keys);
+
 /* Shows that whoever made `proof` for these bytes has the key. It needs no secret_file. */
 void secret_prove(const uint8_t key[SECRET_TAG_BYTES], const void *bytes, size_t length,
                   uint8_t proof[SECRET_TAG_BYTES]);

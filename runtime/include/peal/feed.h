@@ -19,7 +19,7 @@ struct peal_feed_options {
     uint32_t size;
     uint32_t flags;        /**< Zero. */
     uint32_t history;      /**< Messages that are kept for slow and late subscribers (4,096). */
-    uint32_t message_size; /**< Of the longest message (256; at most 1 MiB, or the MTU less 24). */
+    uint32_t message_size; /**< Of the longest message (256; at most 1 MiB, or what fits the MTU). */
     /** On shm, who may subscribe besides the publisher's user. Names or numbers, with commas. */
     const char *admit_users;
     const char *admit_groups;
@@ -29,11 +29,11 @@ struct peal_feed_options {
     (&(const struct peal_feed_options){.size = sizeof(struct peal_feed_options), __VA_ARGS__})
 
 /**
- * Opens a feed, and admits subscribers in the background. With a `secret_file`, each must prove the secret.
+ * Opens a feed, and admits subscribers in the background. With a `secret_file`, only holders of the secret
+ * can read it.
  *
  * Returns 0, or a negative errno: -EADDRINUSE if the address has a publisher on this host. On mcast://, also
- * -EMSGSIZE if `message_size` does not fit the MTU; -ENODEV without a NIC; or -EOPNOTSUPP with a
- * `secret_file`, since anybody can join a group.
+ * -ENODEV without a NIC; or -EMSGSIZE if `message_size` is over the MTU less 24, or with a secret less 64.
  *
  * Threads: any but a handler.
  */
@@ -99,6 +99,9 @@ struct peal_subscription_options {
     uint32_t receive_depth; /**< Messages that may be delivered and not yet released (64). */
     int64_t timeout_ns;     /**< For joining (the runtime's `connect_timeout_ns`). */
     const char *peer_user;  /**< On shm, whose feed: a name or number (this process's user). */
+    /** On mcast://, whose feed: its port's IPv4 address, or on InfiniBand its GID (the only one that is
+     * heard). */
+    const char *publisher_host;
 };
 
 #define PEAL_SUBSCRIPTION_OPTIONS(...) \
@@ -115,13 +118,14 @@ struct peal_subscription_options {
  *   -ESHUTDOWN   the publisher closed the feed
  *   -ECONNRESET  the publisher died; on mcast://, another has also taken its address
  *   -EHOSTDOWN   the publisher's process showed no life for the runtime's `peer_timeout_ns`
+ *   -ENOSPC      on shm, the publisher was full, and gave this place to a user or process that held fewer
  *   -EPROTO      the feed's memory is damaged
  *
  * A publisher that restarts has a new feed, numbered from 1 again, which needs a new subscription.
  *
  * Returns 0, or a negative errno and no event: -ECONNREFUSED if the address has no publisher; -EACCES if the
- * two do not have the same `secret_file`, or one does not accept the other's user. On mcast://, also the
- * errors that peal_feed_open() has there.
+ * two do not have the same `secret_file`, or one is not the user or host that the other accepts. On mcast://,
+ * also -EADDRINUSE if two publishers are heard, and the errors that peal_feed_open() has there.
  *
  * Threads: any but a handler.
  */

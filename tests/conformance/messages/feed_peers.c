@@ -1,8 +1,10 @@
 /* Feeds on shm:// whose other end dies, freezes, is a stranger or takes more than its share. */
 #include "tests/conformance/messages/feeds.h"
+#include "tests/support/process/census.h"
 #include "tests/support/secret.h"
 
 #include <signal.h>
+#include <sys/resource.h>
 
 Test(feeds, a_subscriber_maps_the_ring_read_only_for_good)
 {
@@ -114,6 +116,94 @@ Test(feeds, a_stopped_or_killed_subscriber_harms_nobody, .init = skip_on_a_nic)
     AWAIT(peal_feed_subscribers(feed) == 1, continue);
     publish(feed, 351, 351);
     expect_run(&end, 351, 351);
+    peal_close(end.runtime);
+}
+
+static int greedy_pipe[2];
+
+static void report(int count)
+{
+    CHECK_EQ(write(greedy_pipe[1], &count, sizeof count), sizeof count);
+}
+
+static int hear_report(void)
+{
+    int count = 0;
+
+    CHECK_EQ(read(greedy_pipe[0], &count, sizeof count), sizeof count);
+    return count;
+}
+
+/* Reports how many places it took. Each that it loses must say why, and the rest must go on. */
+static void take_every_place(void *displaced)
+{
+    struct end end = END(.direct_pollers = 1, .peer_timeout_ns = 10 * PATIENCE_NS);
+    int held = 0;
+    int result;
+
+    while (
+        (result = peal_subscribe(end.runtime, here(),
+                                 PEAL_SUBSCRIPTION_OPTIONS(.queue = end.queue, .flags = PEAL_AWAIT_PUBLISHER,
+                                                           .receive_depth = 1, .timeout_ns = PATIENCE_NS),
+                                 &end.channel)) == 0)
+        held++;
+    CHECK_REFUSED(result, ECONNREFUSED, "has its share");
+    report(held);
+    for (int left = *(const int *)displaced; left > 0; left--, held--)
+        EXPECT(&end, PEAL_CLOSED, -ENOSPC);
+    report(held);
+    for (; held > 0; held--)
+        hold(&end, 1);
+}
+
+static pid_t start_greedy(int displaced)
+{
+    here();
+    OK(pipe(greedy_pipe));
+
+    const pid_t child = child_start(take_every_place, &displaced);
+    close(greedy_pipe[1]);
+    return child;
+}
+
+Test(feeds, a_process_that_takes_every_place_gives_up_half_to_a_newcomer)
+{
+    const pid_t child = start_greedy(3);
+    struct end end = END(.max_channels = 6);
+    struct peal_feed *feed = FEED(&end, .history = 4);
+
+    CHECK_EQ(hear_report(), 6);
+    for (int i = 0; i < 3; i++)
+        SUBSCRIBE(&end, .queue = end.queue);
+    CHECK_REFUSED(
+        peal_subscribe(end.runtime, here(), PEAL_SUBSCRIPTION_OPTIONS(.queue = end.queue), &end.channel),
+        ECONNREFUSED, "has its share");
+    CHECK_EQ(hear_report(), 3);
+    CHECK_EQ(peal_feed_subscribers(feed), 6);
+    publish(feed, 1, 1);
+    for (int i = 0; i < 3; i++)
+        hold(&end, 1);
+    CHECK_EQ(child_join(child), 0);
+    peal_close(end.runtime);
+}
+
+Test(feeds, subscribers_leave_half_of_the_publishers_descriptors)
+{
+    const pid_t child = start_greedy(1);
+    struct end end = END(.direct_pollers = 1);
+    struct rlimit limit;
+
+    OK(getrlimit(RLIMIT_NOFILE, &limit));
+    limit.rlim_cur = 2 * ((rlim_t)census_descriptors() + 16);
+    OK(setrlimit(RLIMIT_NOFILE, &limit));
+
+    struct peal_feed *feed = FEED(&end, .history = 4);
+    CHECK_EQ(hear_report(), limit.rlim_cur / 2);
+    SUBSCRIBE(&end, .queue = end.queue);
+    CHECK_EQ(hear_report(), limit.rlim_cur / 2 - 1);
+    publish(feed, 1, 1);
+    expect_run(&end, 1, 1);
+    CHECK_EQ(child_join(child), 0);
     peal_close(end.runtime);
 }
 

@@ -3,6 +3,7 @@
 #include "tests/support/concurrent.h"
 #include "tests/support/process/fibre.h"
 #include "tests/support/rig/ticks.h"
+#include "tests/support/secret.h"
 
 #include <signal.h>
 #include <spawn.h>
@@ -11,12 +12,18 @@
 #include <unistd.h>
 
 #define ADDRESS "mcast://233.252.0.1:7000"
+#define MAIN_HOST "192.0.2.1"
 #define NETEM(settings) "tc qdisc change dev lab0 root netem limit 100000 " settings
 
 enum {
     LONGEST = 4096 - 24,
     SHORT = 64,
 };
+
+/* On a busy host a guest stands still for seconds, which the defaults would take for a dead peer. */
+#define PATIENT_END(...)                                                        \
+    END(.close_timeout_ns = PATIENCE_NS, .connect_timeout_ns = 3 * PATIENCE_NS, \
+        .peer_timeout_ns = 3 * PATIENCE_NS, __VA_ARGS__)
 
 static bool is_publisher;
 static struct end end;
@@ -106,15 +113,16 @@ static void a_bad_network_does_not_show(void)
     start(count, SHORT);
     if (is_publisher) {
         ticks_publish(feed, SHORT, 1, count);
-        shell("tc -s qdisc show dev lab0 | grep -q 'dropped [1-9]'");
     } else {
-        struct end late = END(.direct_pollers = 1);
+        struct end late = PATIENT_END(.direct_pollers = 1);
         ticks_expect(&end, SHORT, 1, count);
         subscribe(&late, PEAL_FROM_OLDEST);
         ticks_expect(&late, SHORT, 1, count);
         peal_close(late.runtime);
     }
     meet();
+    if (is_publisher)
+        shell("tc -s qdisc show dev lab0 | grep -q 'dropped [1-9]'");
     finish(count, "loss, reordering and duplication do not show, to a late joiner either");
     shell(NETEM("loss 0% duplicate 0% delay 0ms reorder 0%"));
 }
@@ -162,6 +170,38 @@ static void a_restart_is_heard(char *program)
     finish(8, "a publisher that is killed and restarted is heard of, and followed");
 }
 
+/* The late subscriber gets its messages as repairs. */
+static void a_secret_and_a_named_host_keep_strangers_out(void)
+{
+    struct end open = end;
+
+    end = PATIENT_END(.secret_file = secret_file_with(SECRET));
+    if (is_publisher) {
+        open_feed(16, LONGEST - 40);
+        ticks_publish(feed, LONGEST - 40, 1, 3);
+    } else {
+        int result;
+        AWAIT((result = peal_subscribe(open.runtime, ADDRESS, PEAL_SUBSCRIPTION_OPTIONS(.queue = open.queue),
+                                       &open.channel)) != -ECONNREFUSED,
+              continue);
+        CHECK_REFUSED(result, EACCES, MAIN_HOST " has a secret_file");
+        OK(peal_subscribe(end.runtime, ADDRESS,
+                          PEAL_SUBSCRIPTION_OPTIONS(.flags = PEAL_AWAIT_PUBLISHER | PEAL_FROM_OLDEST,
+                                                    .queue = end.queue, .publisher_host = MAIN_HOST),
+                          &end.channel));
+        ticks_expect(&end, LONGEST - 40, 1, 3);
+        shell(NETEM("loss 100%"));
+    }
+    meet();
+    if (is_publisher)
+        ticks_publish(feed, LONGEST - 40, 4, 6);
+    else
+        ticks_expect(&end, LONGEST - 40, 4, 6);
+    shell(NETEM("loss 0%"));
+    finish(6, "a feed with a secret reaches only its holders, from the host that they name");
+    peal_close(open.runtime);
+}
+
 static void follow_own_feed(void)
 {
     static struct peal_completion message;
@@ -184,7 +224,7 @@ static void follow_own_feed(void)
 /* A direct poller works on its caller's stack. */
 static void every_call_fits_a_small_stack(void)
 {
-    end = END(.direct_pollers = 1);
+    end = PATIENT_END(.direct_pollers = 1, .secret_file = secret_file_with(SECRET));
     on_a_fibre(follow_own_feed);
     peal_close(end.runtime);
     printf("ok: mcast: a feed is published and followed on a stack of 16 KiB\n");
@@ -193,8 +233,9 @@ static void every_call_fits_a_small_stack(void)
 int main(int count, char **words)
 {
     CHECK_EQ(count, 2);
+    setlinebuf(stdout);
     is_publisher = strcmp(words[1], "peer") != 0;
-    end = END(.close_timeout_ns = PATIENCE_NS);
+    end = PATIENT_END(.secret_file = NULL);
     if (strcmp(words[1], "victim") == 0)
         publish_and_die();
     multicast_reaches_both_hosts();
@@ -204,6 +245,7 @@ int main(int count, char **words)
     an_outage_is_repaired_within_the_history("ip link set lab0 down", "ip link set lab0 up",
                                              "the feed outlives its link going down");
     a_restart_is_heard(words[0]);
+    a_secret_and_a_named_host_keep_strangers_out();
     peal_close(end.runtime);
     if (is_publisher)
         every_call_fits_a_small_stack();

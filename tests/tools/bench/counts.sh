@@ -22,6 +22,7 @@ table=$here/counts.table
 
 # measure NAME ARGUMENT...: leaves callgrind's file, and the number of operations.
 measure() {
+	[[ $2 != mcast* ]] || program=$PEAL_BUILD/tests/mcast-storm
 	"$here/../../lab/nic/run" valgrind --quiet --tool=callgrind --instr-atstart=no --collect-atstart=no \
 		--toggle-collect='counted_*' --callgrind-out-file="$results/$1.out" "$program" "${@:2}" >"$results/$1.ops"
 }

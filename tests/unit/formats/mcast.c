@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "verbs/mcast/packet.h"
+#include "verbs/mcast/seal.h"
 
 #define HEADER .port = 0x1112, .run = 0x2122232425262728, .number = 0x3132333435363738
 #define SHAPE .history = 0x515253, .message_size = 0x0601, .data_qp = 0x717273
@@ -12,9 +13,9 @@ Test(mcast, packets)
 {
     const struct packet packets[] = {
         {PACKET_MESSAGE, HEADER, .length = 4},
-        {PACKET_BEAT, PACKET_IS_FULL, HEADER, SHAPE},
-        {PACKET_ANSWER, PACKET_HAS_ENDED, HEADER, .serial = 0x41424344, SHAPE},
-        {PACKET_REQUEST, HEADER, .serial = 0x41424344, .wanted = {0x01, [31] = 0x80}},
+        {PACKET_BEAT, HEADER, SHAPE},
+        {PACKET_ANSWER, PACKET_HAS_ENDED, HEADER, .serial = 0x4142434445464748, SHAPE},
+        {PACKET_REQUEST, HEADER, .serial = 0x4142434445464748, .wanted = {0x01, [31] = 0x80}},
         {PACKET_LEAVE, HEADER},
     };
     uint8_t bytes[COUNT_OF(packets) * PACKET_CONTROL_BYTES] = {[PACKET_HEADER_BYTES] = 't', 'i', 'c', 'k'};
@@ -36,4 +37,22 @@ Test(mcast, packets)
         CHECK(memcmp(read.wanted, wrote->wanted, sizeof read.wanted) == 0);
         CHECK(!read.message || memcmp(read.message, "tick", 4) == 0);
     }
+}
+
+Test(mcast, a_sealed_packet)
+{
+    struct seal seal = {true,
+                        {{0x81, [15] = 0x82}, .qp_number = 0x919293},
+                        .count = 0xa1a2,
+                        {{0xb1, [31] = 0xb2}, {0xc1, [15] = 0xc2}}};
+    uint8_t bytes[PACKET_HEADER_BYTES + 4 + SEAL_BYTES] = {[PACKET_HEADER_BYTES] = 't', 'i', 'c', 'k'};
+    struct ud_datagram datagram = {seal.self, bytes, sizeof bytes};
+    struct packet read;
+
+    CHECK_EQ(seal_packet(&seal, bytes,
+                         packet_encode(&(struct packet){PACKET_MESSAGE, HEADER, .length = 4}, bytes)),
+             sizeof bytes);
+    check_round_trip(SAMPLES "mcast-sealed.hex", bytes, sizeof bytes);
+    CHECK(unseal_packet(&seal, &datagram) && packet_decode(&read, bytes, datagram.length));
+    CHECK(read.length == 4 && memcmp(read.message, "tick", 4) == 0);
 }

@@ -25,7 +25,7 @@ STANDS_IN(ud_rearm);
 
 struct flight {
     struct fifo_node node;
-    uint32_t from;
+    struct ud_source from;
     size_t length;
     uint8_t bytes[];
 };
@@ -33,7 +33,7 @@ struct flight {
 struct ud {
     struct list node;
     struct ud_shape shape;
-    uint32_t number;
+    struct ud_source self;
     int fd;
     bool is_armed;
     struct fifo arrived;
@@ -44,11 +44,13 @@ struct ud {
 
 struct fabric_counts fabric_counts;
 _Atomic bool fabric_holds_repairs, fabric_is_holding, fabric_is_congested;
-_Atomic uint32_t fabric_unreachable_qp;
+_Thread_local uint8_t fabric_host = 1;
+_Atomic uint8_t fabric_unreachable_host;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static CACHE_ALIGNED pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list qps = {&qps, &qps};
 static uint32_t last_number;
+static _Atomic uint32_t members; /* that hear the group */
 static fabric_rule *rule;
 
 void fabric_follow(fabric_rule *new_rule)
@@ -58,9 +60,15 @@ void fabric_follow(fabric_rule *new_rule)
     pthread_mutex_unlock(&lock);
 }
 
+static union ibv_gid own_gid(void)
+{
+    return (union ibv_gid){.raw = {[10] = 0xff, 0xff, 192, 0, 2, fabric_host}};
+}
+
 int fake_membership_join(struct membership *membership, const struct membership_terms *terms)
 {
-    (void)terms;
+    membership->group = terms->group;
+    membership->gid = own_gid();
     membership->mtu = FABRIC_MTU;
     return 0;
 }
@@ -69,13 +77,14 @@ int fake_ud_open(struct ud **opened, const struct membership *membership, struct
 {
     struct ud *ud = *opened = malloc(sizeof *ud);
 
-    (void)membership;
     *ud = (struct ud){.shape = shape,
                       .fd = OK(eventfd(0, EFD_NONBLOCK)),
                       .is_armed = true,
                       .buffer = malloc(shape.send_bytes)};
     pthread_mutex_lock(&lock);
-    ud->number = ++last_number;
+    ud->self.qp_number = ++last_number;
+    memcpy(ud->self.gid, membership->gid.raw, sizeof ud->self.gid);
+    members += shape.hears_group;
     list_append(&qps, &ud->node);
     pthread_mutex_unlock(&lock);
     fabric_counts.open_qps++;
@@ -88,6 +97,7 @@ void fake_ud_close(struct ud *ud)
         return;
     pthread_mutex_lock(&lock);
     list_remove(&ud->node);
+    members -= ud->shape.hears_group;
     pthread_mutex_unlock(&lock);
     for (struct fifo_node *node; (node = fifo_pop(&ud->arrived));)
         free(node);
@@ -100,16 +110,17 @@ void fake_ud_close(struct ud *ud)
 
 uint32_t fake_ud_number(const struct ud *ud)
 {
-    return ud->number;
+    return ud->self.qp_number;
 }
 
 int fake_ud_peer_open(const struct ud *ud, struct ud_peer *peer)
 {
     (void)ud;
     fabric_counts.handles++;
-    if (peer->source.qp_number != fabric_unreachable_qp)
+    if (peer->source.gid[15] != fabric_unreachable_host)
         return 0;
-    test_sleep(20 * PEAL_MILLISECOND);
+    while (peer->source.gid[15] == fabric_unreachable_host)
+        test_sleep(PEAL_MILLISECOND);
     return -ETIMEDOUT;
 }
 
@@ -124,7 +135,7 @@ static void land(struct ud *to, const struct ud *from, size_t length, bool overt
         return;
 
     struct flight *flight = malloc(sizeof *flight + length);
-    flight->from = from->number;
+    flight->from = from->self;
     flight->length = length;
     memcpy(flight->bytes, from->buffer, length);
     (overtakes ? fifo_push_first : fifo_push)(&to->arrived, &flight->node);
@@ -138,23 +149,26 @@ static void count(const struct packet *packet, bool is_multicast)
 {
     const bool is_message = packet->kind == PACKET_MESSAGE;
 
-    fabric_counts.first_sends += is_message && is_multicast;
-    fabric_counts.repairs += is_message && !is_multicast;
-    fabric_counts.answers += packet->kind == PACKET_ANSWER;
+    if (is_message)
+        ++*(is_multicast ? &fabric_counts.first_sends : &fabric_counts.repairs);
     for (; is_message && !is_multicast && fabric_holds_repairs; fabric_is_holding = true)
         test_sleep(PEAL_MILLISECOND);
 }
 
 void fake_ud_send(struct ud *ud, const struct ud_peer *to, size_t length)
 {
-    struct packet packet;
+    struct packet packet = {.kind = ud->buffer[4], .flags = ud->buffer[5]};
 
-    CHECK(length <= MIN(ud->shape.send_bytes, FABRIC_MTU) && packet_decode(&packet, ud->buffer, length));
+    CHECK(length <= MIN(ud->shape.send_bytes, FABRIC_MTU));
+    CHECK(ud->buffer[PACKET_FORM_AT] == PACKET_SEALED || packet_decode(&packet, ud->buffer, length));
     count(&packet, !to);
+    /* A publisher that is being measured must not share the lock. */
+    if (!to && members == 0)
+        return;
     pthread_mutex_lock(&lock);
     list_for_each (node, &qps) {
         struct ud *other = container_of(node, struct ud, node);
-        if (to ? other->number != to->source.qp_number : !other->shape.hears_group)
+        if (to ? other->self.qp_number != to->source.qp_number : !other->shape.hears_group)
             continue;
 
         const enum fate fate = rule ? rule(&packet, !to) : FATE_ARRIVES;
@@ -174,7 +188,7 @@ bool fake_ud_receive(struct ud *ud, struct ud_datagram *datagram)
     ud->arrived_count -= ud->taken != NULL;
     pthread_mutex_unlock(&lock);
     if (ud->taken)
-        *datagram = (struct ud_datagram){{.qp_number = ud->taken->from}, ud->taken->bytes, ud->taken->length};
+        *datagram = (struct ud_datagram){ud->taken->from, ud->taken->bytes, ud->taken->length};
     return ud->taken;
 }
 
@@ -196,7 +210,8 @@ struct ud *fabric_open(bool hears_group)
 {
     struct ud *ud;
 
-    fake_ud_open(&ud, NULL, (struct ud_shape){32, FABRIC_MTU, 32, hears_group, false});
+    fake_ud_open(&ud, &(struct membership){.gid = own_gid()},
+                 (struct ud_shape){32, FABRIC_MTU, 1024, hears_group, false});
     return ud;
 }
 
@@ -219,4 +234,15 @@ void fabric_send(struct ud *ud, const struct ud_source *to, const struct packet 
 {
     memset(ud->buffer, 0xee, FABRIC_MTU);
     fake_ud_send(ud, to ? &(struct ud_peer){.source = *to} : NULL, packet_encode(packet, ud->buffer));
+}
+
+bool fabric_receive_raw(struct ud *ud, struct ud_datagram *datagram)
+{
+    return fake_ud_receive(ud, datagram);
+}
+
+void fabric_send_raw(struct ud *ud, const struct ud_source *to, const uint8_t *bytes, size_t length)
+{
+    memcpy(ud->buffer, bytes, length);
+    fake_ud_send(ud, to ? &(struct ud_peer){.source = *to} : NULL, length);
 }

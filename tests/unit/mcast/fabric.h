@@ -2,7 +2,7 @@
 #pragma once
 
 #include "verbs/mcast/packet.h"
-#include "verbs/mcast/ud.h"
+#include "verbs/mcast/seal.h"
 
 enum {
     FABRIC_MTU = 1024,
@@ -15,7 +15,7 @@ enum fate {
     FATE_OVERTAKES, /* all that waits in the receive queue */
 };
 
-/* Called for each receiver of a packet, under the fabric's lock. */
+/* Called for each receiver of a packet, under the fabric's lock. Of a sealed one it gets the clear fields. */
 typedef enum fate fabric_rule(const struct packet *packet, bool is_multicast);
 
 /* With NULL, everything arrives. */
@@ -23,8 +23,7 @@ void fabric_follow(fabric_rule *rule);
 
 struct fabric_counts {
     _Atomic uint64_t first_sends; /* of messages, to the group */
-    _Atomic uint64_t repairs;
-    _Atomic uint64_t answers;
+    CACHE_ALIGNED _Atomic uint64_t repairs;
     _Atomic uint64_t handles; /* attempts to make an address handle */
     _Atomic int64_t open_qps;
 };
@@ -35,11 +34,17 @@ extern _Atomic bool fabric_holds_repairs;
 extern _Atomic bool fabric_is_holding;
 /* While it is set, every send queue is full. */
 extern _Atomic bool fabric_is_congested;
-/* An address handle for this QP fails, after a wait, as for a host that does not answer ARP. */
-extern _Atomic uint32_t fabric_unreachable_qp;
+/* The host of whatever this thread opens or joins next. Host N has the address 192.0.2.N, and the default
+ * is 1. */
+extern _Thread_local uint8_t fabric_host;
+/* An address handle for this host is not made for as long as it is named here, and then fails. */
+extern _Atomic uint8_t fabric_unreachable_host;
 
 /* For a test that plays a member of the group. These are the calls that the library makes. */
 struct ud *fabric_open(bool hears_group);
 void fabric_close(struct ud *ud);
 bool fabric_receive(struct ud *ud, struct packet *packet, struct ud_source *source);
 void fabric_send(struct ud *ud, const struct ud_source *to, const struct packet *packet);
+/* The same, for bytes as they cross the fabric. */
+bool fabric_receive_raw(struct ud *ud, struct ud_datagram *datagram);
+void fabric_send_raw(struct ud *ud, const struct ud_source *to, const uint8_t *bytes, size_t length);

@@ -4,12 +4,15 @@
 #include "tests/support/suite.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "runtime/connect/handshake/greeting.h"
 #include "runtime/feed/joining.h"
+#include "runtime/feed/places.h"
 #include "verbs/os/pages.h"
 
 static char text[32];
@@ -90,6 +93,61 @@ Test(feeds, a_subscriber_cannot_change_the_ring_and_is_dropped_if_it_speaks)
     AWAIT(peal_feed_subscribers(feed) == 0, continue);
     close(fd);
     close(memfd);
+}
+
+/* The last socket asks, so its answer shows that all have been accepted. */
+static void dial_and_stay_silent(void *count)
+{
+    struct rlimit limit;
+    int memfd;
+
+    OK(getrlimit(RLIMIT_NOFILE, &limit));
+    OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}));
+    for (rlim_t left = *(const rlim_t *)count; left > 0; left--)
+        AWAIT(socket_dial(&address, SOCK_SEQPACKET) >= 0, continue);
+    ask(WIRE_SUBSCRIBE, FEED_FORMAT, &memfd);
+    test_sleep(3 * PATIENCE_NS);
+}
+
+Test(feeds, sockets_that_never_ask_leave_the_publisher_descriptors_and_keep_nobody_out)
+{
+    struct peal_runtime *runtime = RUNTIME(.direct_pollers = 1, .connect_timeout_ns = 3 * PATIENCE_NS);
+    struct peal_feed *feed;
+    struct rlimit limit;
+
+    OK(peal_feed_open(runtime, text, NULL, &feed));
+    OK(getrlimit(RLIMIT_NOFILE, &limit));
+    limit.rlim_cur = 100;
+    OK(setrlimit(RLIMIT_NOFILE, &limit));
+
+    const pid_t child = child_start(dial_and_stay_silent, &limit.rlim_cur);
+    AWAIT(peal_feed_subscribers(feed) == 1, continue);
+    for (int i = 0; i < 10; i++)
+        OK(dup(STDERR_FILENO));
+    kill(child, SIGKILL);
+    CHECK_EQ(child_join(child), -SIGKILL);
+    peal_close(runtime);
+}
+
+Test(feeds, places_are_shared_among_users_and_then_among_their_processes)
+{
+    static struct place all[32];
+    struct place *next = all, *given_up;
+    struct list places;
+
+    list_init(&places);
+#define ASK(uid, pid)                                         \
+    (*next = (struct place){.user = (uid), .process = (pid)}, \
+     places_make_room(&places, 6, next, &given_up) &&         \
+         (given_up ? list_remove(&given_up->node) : (void)0, places_take(&places, next++), true))
+    /* Many processes gain a user nothing. The one that holds the most loses its newest. */
+    CHECK(ASK(7, 3) && ASK(7, 1) && ASK(7, 2) && ASK(7, 1) && ASK(7, 4) && ASK(7, 5) && !given_up);
+    CHECK(!ASK(7, 2));
+    CHECK(ASK(5, 1) && given_up == &all[3]);
+    CHECK(!ASK(7, 6));
+    CHECK(ASK(5, 1) && given_up->user == 7 && ASK(5, 1) && given_up->user == 7 && !ASK(5, 1));
+    CHECK(ASK(5, 2) && given_up == &all[8] && !ASK(5, 2) && !ASK(7, 6));
+    CHECK(ASK(6, 1) && ASK(6, 1) && !ASK(6, 1) && !ASK(5, 1) && !ASK(7, 1));
 }
 
 /* A publisher whose ring the test writes. */
