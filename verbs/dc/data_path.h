@@ -8,7 +8,7 @@
  */
 INLINE size_t dc_body_bytes(const struct op *op)
 {
-    return (op->kind == OP_SEND ? DC_NAME_BYTES : UNIT_BYTES) + INLINE_HEADER_BYTES + op->length;
+    return op->length + INLINE_HEADER_BYTES + (op->kind == OP_SEND ? (size_t)DC_NAME_BYTES : UNIT_BYTES);
 }
 
 INLINE uint8_t dc_opcode(const struct op *op)
@@ -170,7 +170,7 @@ INLINE bool provider_poll(struct completion_source *base, enum poll_reach reach,
     struct dc_source *source = dc_source_of(base);
     struct mlx5_cq *cq = &source->cq;
     /* A turn that dc_look() gives counts as an event. */
-    uint32_t left = CQES_PER_POLL - (unlikely(dc_has_waiters(source)) && dc_look(source));
+    uint32_t left = unlikely(dc_has_waiters(source)) && dc_look(source) ? CQES_PER_POLL - 1 : CQES_PER_POLL;
     bool goes_on = true;
 
     (void)reach;
