@@ -61,11 +61,10 @@ static int connection_open(struct connection *connection, const struct connectio
     dc->srq = setup->srq;
     dc->turn_end = connection->sends.queued;
     dc->signals_all = setup->transport->signal == PEAL_SIGNAL_ALL;
-    if (!dc->signals_all && connection->max_inline > DC_NAME_BYTES)
+    dc->brackets_sends = setup->tally != NULL;
+    if (!dc->signals_all && !dc->brackets_sends && connection->max_inline > DC_NAME_BYTES)
         dc->short_inline = MIN(connection->max_inline, UINT8_MAX) - DC_NAME_BYTES;
     dc->staged_end = &dc->staged;
-    /* A channel that can resume keeps each copy in its payload. */
-    dc->may_stage = !setup->tally;
     dc->words = setup->words;
     list_init(&dc->node);
 

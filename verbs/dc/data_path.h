@@ -40,7 +40,7 @@ INLINE enum posted dc_stage(struct dc_connection *dc, const struct connection *c
         return POST_LATER;
     if (unlikely(--dc->staged_room < 0)) {
         dc->staged_room = 0;
-        if (dc->staged || !dc->may_stage || dc->source->away & DC_ORDINARY_BITS)
+        if (dc->staged || dc->source->away & DC_ORDINARY_BITS)
             return POST_LATER;
         if (list_is_empty(&dc->node))
             dc_join_line(dc, &dc->source->waiting);

@@ -77,7 +77,7 @@ struct dc_connection {
     struct dc_initiator *initiator;
     uint32_t turn_end; /* the first request that may not be posted; `sends.queued` without an initiator */
     bool signals_all;
-    uint64_t short_inline; /* as in struct mlx5_qp, with room for a name; 0 with `signals_all` */
+    uint64_t short_inline; /* as in struct mlx5_qp, with room for a name; 0 if all go to dc_post() */
     uint64_t name;         /* this and the next are little-endian */
     uint64_t peer_name;
     uintptr_t bracket_end; /* the end of the initiator's ring while a bracket is open; or 0 */
@@ -87,7 +87,7 @@ struct dc_connection {
     struct dc_staged *staged; /* the requests from `sends.posted` to `sends.queued`, oldest first; or NULL */
     struct dc_staged **staged_end;
     int32_t staged_room; /* for further ones; 0 or less without a first */
-    bool may_stage;
+    bool brackets_sends; /* so that none succeeds that the peer's tally leaves out */
 
     struct connection *connection;
     struct credit_words *words;

@@ -98,8 +98,8 @@ enum posted dc_post(struct connection *connection, const struct op *op)
     if (dc->bracket_end && op->length > LONG_BYTES && !warms)
         dc_close_bracket(dc, dc->initiator, counter)[FLAGS_BYTE] &= (uint8_t)~MLX5_WQE_CTRL_CQ_UPDATE;
 
-    uint8_t *first =
-        !dc->bracket_end && dc_needs_bracket(dc, op, true) && !warms ? open_bracket(dc, counter) : NULL;
+    const bool is_bracketed = dc_needs_bracket(dc, op, true) || (op->kind == OP_SEND && dc->brackets_sends);
+    uint8_t *first = is_bracketed && !dc->bracket_end && !warms ? open_bracket(dc, counter) : NULL;
     if (op->kind == OP_SEND)
         put_send(dc, op);
     else if (op->flags & OP_IMMEDIATE && !warms)
