@@ -99,8 +99,7 @@ struct dc_connection {
     struct ibv_mr *closing_mr;
     uint64_t peer_retry_ns;
     int64_t barred_ns;            /* the control thread's: when the key that opens a bracket ended; or 0 */
-    struct dc_initiator *parting; /* the poller's, as is the next */
-    bool has_given_way;           /* `parting` was taken back, for a connection that waited */
+    struct dc_initiator *parting; /* the poller's */
     _Atomic uint64_t silent_ns;   /* for which the peer has answered nothing since `barred_ns` */
 };
 

@@ -77,8 +77,7 @@ void dc_drained(struct connection *connection)
 {
     struct dc_connection *dc = connection->state;
     struct dc_initiator *own = dc->initiator;
-    const bool awaits_peer =
-        load_relaxed(&dc->words->is_bracketed) && dc->peer_retry_ns && !dc->has_given_way;
+    const bool awaits_peer = load_relaxed(&dc->words->is_bracketed) && dc->peer_retry_ns;
 
     dc->initiator = NULL;
     if (own)
@@ -102,7 +101,6 @@ void dc_end_parting(struct dc_source *source, struct dc_initiator *initiator, in
 
         /* The peer's closing key ends only after its own initiator has been reset. */
         store_relaxed(&dc->silent_ns, status == -EACCES ? dc->peer_retry_ns : silent_ns);
-        dc->has_given_way = status == -ECANCELED;
         dc->parting = NULL;
     }
     if (status == 0)
