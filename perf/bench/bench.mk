@@ -11,7 +11,7 @@ $(BUILD)/tests/perf: $(BUILD)/obj/perf/bench/score.o
 
 $(BENCH_OBJECTS): OBJECT_CFLAGS := -fno-plt
 
-$(PEAL_BENCH): $(BENCH_OBJECTS)
+$(PEAL_BENCH): $(BENCH_OBJECTS) $(call perf_objects,report/plot.c)
 # For the peers' modules to call.
 $(PEAL_BENCH): BENCH_LIBS := -rdynamic -libverbs
 $(BENCH)/peal-cost: $(call perf_objects,bench/cost/main.c bench/nic/loopback.c)

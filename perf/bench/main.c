@@ -15,6 +15,7 @@ struct bench {
     uint64_t given;
     struct setup setup;
     const char *cpus;
+    const char *plot;
     double rounds;
     double seconds;
     bool verbose;
@@ -35,6 +36,7 @@ static const struct option_spec options[] = {
     {"device", 0, OPTION_TEXT, AT(setup.device), 0, "NAME", .help = "for the rows that need a NIC (the best)"},
     {"seconds", 0, OPTION_REAL, AT(seconds), 0, "N",
      "start no round after this long: 2 gives a quick look at one row", NULL, UNIT_SECONDS, 0.01, 86400},
+    {"plot", 0, OPTION_TEXT, AT(plot), 0, "FILE", .help = "draw the rows' round trips by size, as SVG"},
     {"verbose", 0, OPTION_FLAG, AT(verbose), .help = "print each round"},
     {"help", 'h', OPTION_FLAG, AT(help), .help = "print this"},
     {0},
@@ -152,7 +154,8 @@ static void print_conditions(const struct bench *bench)
 
 static enum status run_bench(struct bench *bench)
 {
-    if (bench->cpus && cores_confine(bench->cpus))
+    if ((bench->plot && by_size_check(bench->scores, bench->score_count)) ||
+        (bench->cpus && cores_confine(bench->cpus)))
         return STATUS_USAGE;
     const cpu_set_t allowed = cores_allowed();
     enum status status;
@@ -166,9 +169,10 @@ static enum status run_bench(struct bench *bench)
     clock_calibrate(true);
     print_conditions(bench);
     status = run_rounds(bench);
-    if (!status)
-        report_all(bench->scores, bench->score_count, &bench->jitter);
-    return status;
+    if (status)
+        return status;
+    report_all(bench->scores, bench->score_count, &bench->jitter);
+    return bench->plot ? by_size_write(bench->scores, bench->score_count, bench->plot) : STATUS_OK;
 }
 
 int main(int argc, char **argv)

@@ -5,7 +5,7 @@
 
 static const double busy_share = 0.1;
 static const char *const figure_names[FIGURES] = {"p50", "mid", "p99", "rate"};
-static const char *const distance_names[DISTANCES] = {"near", "closer", "farther", "moving"};
+const char *const distance_names[DISTANCES] = {"near", "closer", "farther", "moving"};
 
 void report_round(const struct score *score, const struct round *round, bool kept)
 {

@@ -69,5 +69,10 @@ struct spread group_ratio(const struct group *group, enum figure figure);
 enum verdict score_judge(const struct score *score, enum distance distance, enum figure figure, double limit);
 
 /* In report.c. report_all() prints each row at each distance, the host's jitter, and a line for each goal. */
+extern const char *const distance_names[DISTANCES];
 void report_round(const struct score *score, const struct round *round, bool kept);
 void report_all(const struct score *scores, size_t count, const struct jitter *jitter);
+
+/* In by_size.c. Refuses rows that do not make one curve; and draws it as SVG, with the best rival's. */
+enum status by_size_check(const struct score *scores, size_t count);
+enum status by_size_write(const struct score *scores, size_t count, const char *path);

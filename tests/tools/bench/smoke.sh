@@ -71,6 +71,15 @@ a_trial_that_fails_ends_the_run_with_its_cause() {
 	has '^peal-bench: verbs-write: peal: .*no_such_nic'
 }
 
+a_plot_has_a_point_for_each_size_and_side() {
+	expect 2 "$bench" --plot "$scratch/sizes.svg" direct-send-bare direct-send-ucp
+	has 'round trips of growing sizes'
+	expect 2 "$bench" --plot "$scratch/sizes.svg" direct-rate
+	has 'and not direct-rate'
+	expect 0 "$bench" --rounds 1 --turn 1ms --plot "$scratch/sizes.svg" direct-send-bare-1k
+	[[ $(grep --only-matching '<circle' "$scratch/sizes.svg" | wc --lines) == 2 ]] || die "the plot lacks its two points"
+}
+
 costs_are_reported() {
 	local provider some="[1-9]$number KiB"
 
@@ -93,7 +102,8 @@ if (($(nproc) < 2)); then
 	exit 77
 fi
 for case in bad_usage_is_refused every_row_is_measured_and_every_round_accounted_for \
-	a_missing_peer_is_named_with_the_way_to_get_it a_trial_that_fails_ends_the_run_with_its_cause costs_are_reported; do
+	a_missing_peer_is_named_with_the_way_to_get_it a_trial_that_fails_ends_the_run_with_its_cause \
+	a_plot_has_a_point_for_each_size_and_side costs_are_reported; do
 	$case
 	echo "ok: $case"
 done
