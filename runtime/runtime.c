@@ -108,6 +108,7 @@ int peal_open(const struct peal_config *given, struct peal_runtime **opened)
     list_init(&runtime->jobs);
     list_init(&runtime->feeds);
     list_init(&runtime->feed_places);
+    list_init(&runtime->feed_unread);
     list_init(&runtime->senders);
     list_init(&runtime->queues);
     list_init(&runtime->condemned_queues);

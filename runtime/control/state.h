@@ -48,6 +48,7 @@ struct peal_runtime {
     struct list jobs;
     struct list feeds;
     struct list feed_places;             /* of the subscribers of all its feeds on shm */
+    struct list feed_unread;             /* those of other users that may not have read their ring */
     struct cm_context *cm;               /* NULL until cm:// is used */
     struct mailbox_flags remote_lingers; /* starts the timer that looks at unimported remotes again */
     struct timer linger_timer;

@@ -10,9 +10,11 @@
  * Publishing has no fence, so it may miss a flag that is being raised. The control thread therefore looks
  * once more after arming, and again at each heartbeat.
  */
+#include <linux/sockios.h>
 #include <peal/feed.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -78,8 +80,9 @@ struct subscriber {
     struct list node;
     struct place place;
     struct watch watch;
-    struct peal_feed *feed;
+    struct peal_feed *feed; /* NULL once it is dismissed, and kept only for has_unread_ring() */
     bool may_sleep;
+    struct list unread_node; /* in the runtime's `feed_unread`, or alone */
 };
 
 static RARE int64_t refuse_message(const struct peal_feed *feed, size_t length)
@@ -154,16 +157,54 @@ static struct subscriber *subscriber_in(struct list *node)
     return container_of(node, struct subscriber, node);
 }
 
+/*
+ * The kernel counts a descriptor against its sender's user until it is read, even if the sender hangs up, and
+ * past a limit lets that user send no more. So another user's subscriber is watched until it has read the
+ * ring's.
+ */
+static bool has_unread_ring(struct subscriber *subscriber)
+{
+    int bytes = 0;
+
+    if (!list_is_empty(&subscriber->unread_node) && ioctl(subscriber->watch.fd, SIOCOUTQ, &bytes) == 0 &&
+        bytes > 0)
+        return true;
+    list_remove(&subscriber->unread_node);
+    list_init(&subscriber->unread_node);
+    return false;
+}
+
+static void subscriber_free(struct subscriber *subscriber)
+{
+    list_remove(&subscriber->unread_node);
+    socket_close(subscriber->watch.fd);
+    free(subscriber);
+}
+
+/* Also frees the dismissed subscribers that have since read or hung up. */
+static uint32_t count_unread_rings(const struct peal_runtime *runtime, uid_t user)
+{
+    uint32_t count = 0;
+
+    list_for_each_of (struct subscriber, subscriber, &runtime->feed_unread, unread_node) {
+        if (has_unread_ring(subscriber))
+            count += subscriber->place.user == user;
+        else if (!subscriber->feed)
+            subscriber_free(subscriber);
+    }
+    return count;
+}
+
 static void tell(const struct subscriber *subscriber, uint8_t notice)
 {
     (void)send(subscriber->watch.fd, &notice, sizeof notice, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-/* A socket that is too full for the packet is readable already. */
+/* A socket that is too full for the packet, or still has the ring, is readable already. */
 static void wake_sleepers(const struct peal_feed *feed)
 {
     list_for_each (node, &feed->subscribers)
-        if (subscriber_in(node)->may_sleep)
+        if (subscriber_in(node)->may_sleep && !has_unread_ring(subscriber_in(node)))
             tell(subscriber_in(node), FEED_WAKE_UP);
 }
 
@@ -234,12 +275,15 @@ static void dismiss(struct watch *watch)
     struct peal_feed *feed = subscriber->feed;
 
     loop_unwatch(&feed->runtime->loop, watch);
-    socket_close(watch->fd);
     list_remove(&subscriber->node);
     list_remove(&subscriber->place.node);
     feed->sleeper_count -= subscriber->may_sleep;
     atomic_fetch_sub(&feed->subscriber_count, 1);
-    free(subscriber);
+    subscriber->feed = NULL;
+    if (has_unread_ring(subscriber))
+        (void)shutdown(watch->fd, SHUT_RDWR);
+    else
+        subscriber_free(subscriber);
 }
 
 /* Its socket may be full of wake-ups, so that is first made larger. */
@@ -268,6 +312,8 @@ static int take_place(struct peal_runtime *runtime, int fd, struct place *place)
 
     if (result < 0)
         return result;
+    if (count_unread_rings(runtime, peer.uid) > descriptor_limit() / 8)
+        return refuse(ENOSPC, "user %u has too many subscriptions that have not read its answer", peer.uid);
     *place = (struct place){.user = peer.uid, .process = peer.pid};
     if (!places_make_room(&runtime->feed_places, places, place, &given_up))
         return refuse(ENOSPC,
@@ -305,6 +351,10 @@ static void enrol(struct peal_feed *feed, int fd, struct session session, struct
         return;
     }
     list_append(&feed->subscribers, &subscriber->node);
+    /* The publisher's own user has easier ways to harm it, and must be free to start many at once. */
+    list_init(&subscriber->unread_node);
+    if (subscriber->place.user != feed->user)
+        list_append(&feed->runtime->feed_unread, &subscriber->unread_node);
     feed->sleeper_count += subscriber->may_sleep;
     atomic_fetch_add(&feed->subscriber_count, 1);
 
@@ -528,4 +578,6 @@ void feeds_close_all(struct peal_runtime *runtime)
 {
     list_for_each (node, &runtime->feeds)
         feed_free(container_of(node, struct peal_feed, node));
+    list_for_each_of (struct subscriber, subscriber, &runtime->feed_unread, unread_node)
+        subscriber_free(subscriber);
 }

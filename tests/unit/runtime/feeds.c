@@ -129,6 +129,49 @@ Test(feeds, sockets_that_never_ask_leave_the_publisher_descriptors_and_keep_nobo
     peal_close(runtime);
 }
 
+enum {
+    STRANGER = 61234,
+    FEW_DESCRIPTORS = 200,
+};
+
+/* Each socket speaks once it has been answered, and so gives its place back. */
+static void leave_rings_unread(void *unused)
+{
+    int fds[FEW_DESCRIPTORS / 8 + 1], memfd;
+    struct private_data none;
+
+    (void)unused;
+    OK(setuid(STRANGER));
+    for (size_t i = 0; i < COUNT_OF(fds); i++) {
+        fds[i] = OK(socket_dial(&address, SOCK_SEQPACKET));
+        wire_start_encoding(&wire, WIRE_SUBSCRIBE);
+        join_request_fields(&wire, &(struct join_request){.format = FEED_FORMAT});
+        OK(frame_send(fds[i], &wire, -1));
+        await_readable(fds[i]);
+        CHECK_EQ(send(fds[i], "x", 1, 0), 1);
+        CHECK_EQ(poll(&(struct pollfd){fds[i], POLLRDHUP, 0}, 1, PATIENCE_NS / PEAL_MILLISECOND), 1);
+    }
+    ask(WIRE_SUBSCRIBE, FEED_FORMAT, &memfd);
+    CHECK_EQ(memfd, -1);
+    CHECK_REFUSED(greeting_decode(&wire, NULL, &none), ECONNREFUSED, "have not read");
+    socket_close(fds[0]);
+    ask(WIRE_SUBSCRIBE, FEED_FORMAT, &memfd);
+    CHECK(memfd >= 0);
+}
+
+Test(feeds, another_user_can_keep_only_so_many_descriptors_in_flight)
+{
+    struct peal_feed *feed;
+    struct rlimit limit;
+
+    if (geteuid() != 0)
+        cr_skip_test("only root can become another user");
+    OK(getrlimit(RLIMIT_NOFILE, &limit));
+    OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){FEW_DESCRIPTORS, limit.rlim_max}));
+    OK(peal_feed_open(end.runtime, text, PEAL_FEED_OPTIONS(.admit_users = "61234"), &feed));
+    CHECK_EQ(child_join(child_start(leave_rings_unread, NULL)), 0);
+}
+
 Test(feeds, places_are_shared_among_users_and_then_among_their_processes)
 {
     static struct place all[32];
