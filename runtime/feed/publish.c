@@ -182,17 +182,24 @@ static void subscriber_free(struct subscriber *subscriber)
 }
 
 /* Also frees the dismissed subscribers that have since read or hung up. */
-static uint32_t count_unread_rings(const struct peal_runtime *runtime, uid_t user)
+static void sweep_unread_rings(const struct peal_runtime *runtime)
 {
-    uint32_t count = 0;
-
-    list_for_each_of (struct subscriber, subscriber, &runtime->feed_unread, unread_node) {
-        if (has_unread_ring(subscriber))
-            count += subscriber->place.user == user;
-        else if (!subscriber->feed)
+    list_for_each_of (struct subscriber, subscriber, &runtime->feed_unread, unread_node)
+        if (!has_unread_ring(subscriber) && !subscriber->feed)
             subscriber_free(subscriber);
+}
+
+/* A user may have up to half as many as are left of `most`, so that no few users can take them all. */
+static bool has_share_of_unread_rings(const struct peal_runtime *runtime, uid_t user, uint64_t most)
+{
+    uint64_t own = 0, all = 0;
+
+    sweep_unread_rings(runtime);
+    list_for_each_of (struct subscriber, subscriber, &runtime->feed_unread, unread_node) {
+        own += subscriber->place.user == user;
+        all++;
     }
-    return count;
+    return own > 0 && 2 * own + all > most;
 }
 
 static void tell(const struct subscriber *subscriber, uint8_t notice)
@@ -266,6 +273,7 @@ static void beat(struct peer *peer)
     struct peal_feed *feed = container_of(peer, struct peal_feed, heartbeat);
 
     counter_add(&feed->header->beats, 1);
+    sweep_unread_rings(feed->runtime);
     (void)take_news(feed);
 }
 
@@ -312,7 +320,7 @@ static int take_place(struct peal_runtime *runtime, int fd, struct place *place)
 
     if (result < 0)
         return result;
-    if (count_unread_rings(runtime, peer.uid) > descriptor_limit() / 8)
+    if (has_share_of_unread_rings(runtime, peer.uid, descriptor_limit() / 4))
         return refuse(ENOSPC, "user %u has too many subscriptions that have not read its answer", peer.uid);
     *place = (struct place){.user = peer.uid, .process = peer.pid};
     if (!places_make_room(&runtime->feed_places, places, place, &given_up))
@@ -451,6 +459,7 @@ static void stop_serving(void *argument)
     acceptor_close(&feed->acceptor);
     list_for_each (node, &feed->subscribers)
         dismiss(&subscriber_in(node)->watch);
+    sweep_unread_rings(feed->runtime);
     timer_cancel(&feed->look_timer);
     list_remove(&feed->heartbeat.node);
     list_remove(&feed->node);

@@ -396,7 +396,7 @@ static int options_read(struct peal_subscription_options *options, const struct 
     if (options->queue && options->queue->set != &runtime->set)
         return refuse(EINVAL, "the queue in the subscription options is another runtime's");
     if (options->publisher_host && !is_mcast_address(text))
-        return refuse(EINVAL, "publisher_host is for mcast://; on shm, name the publisher_user");
+        return refuse(EINVAL, "publisher_host is for mcast://; on shm, name the peer_user");
     if (options->receive_depth > SUBSCRIPTION_DEPTH_MAX)
         return refuse(EINVAL, "receive_depth is %u, and must be at most %d", options->receive_depth,
                       SUBSCRIPTION_DEPTH_MAX);

@@ -137,7 +137,7 @@ enum {
 /* Each socket speaks once it has been answered, and so gives its place back. */
 static void leave_rings_unread(void *unused)
 {
-    int fds[FEW_DESCRIPTORS / 8 + 1], memfd;
+    int fds[FEW_DESCRIPTORS / 12 + 1], memfd;
     struct private_data none;
 
     (void)unused;
