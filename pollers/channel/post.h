@@ -317,12 +317,13 @@ static RARE void ring_nop(struct channel *channel)
 
 /*
  * A routine update needs no CQE, and is settled as a quiet copy is. It borrows a piece, and leaves one for a
- * split operation, whose CQE then frees the rest.
+ * split operation, whose CQE then frees the rest. A drain asks for a CQE only once, and waits for every
+ * request.
  */
 INLINE bool may_credit_quietly(const struct channel *channel)
 {
-    return provider_has_nop() && !KEEPS_OPERATIONS && !channel->credit_is_due &&
-           channel->unsignalled_max > 0 && !channel->backlog.first &&
+    return provider_has_nop() && !KEEPS_OPERATIONS && channel->phase == PHASE_RUNNING &&
+           !channel->credit_is_due && channel->unsignalled_max > 0 && !channel->backlog.first &&
            channel->pieces_made - channel->pieces_over < PIECES_MAX - 1;
 }
 

@@ -48,3 +48,20 @@ MLX5_TEST(credits, a_close_behind_them_is_orderly_with_or_without_a_drain)
         *pair = (struct pair){0};
     }
 }
+
+/* The write takes the CQE that the drain asks for, and the update goes behind it. */
+MLX5_TEST(credits, one_that_is_posted_during_a_drain_does_not_hold_it_up)
+{
+    leave_quiet_updates(pair);
+
+    const struct peal_remote remote = end_import(b, end_alloc(a, 8, PEAL_REMOTE_WRITE));
+    DONE(b, peal_write_copy(b->queue, remote, 0, "a", 1, 0, 0));
+    DONE(a, peal_send_copy(a->queue, a->channel, "m", 1, 0, 0));
+
+    const struct peal_completion message = EXPECT(b, PEAL_MESSAGE, 0);
+    OK(peal_write_copy(b->queue, remote, 0, "b", 1, 0, 0));
+    OK(peal_release(b->queue, &message));
+    OK(peal_disconnect(b->runtime, b->channel, PEAL_FOREVER));
+    EXPECT(b, PEAL_WRITE, 0);
+    EXPECT(b, PEAL_CLOSED, 0);
+}
