@@ -79,9 +79,13 @@ static uint8_t *open_bracket(struct dc_connection *dc, uint32_t counter)
     return dc_block_at(qp, qp->next_block);
 }
 
+/* The fence mode is a number and not flags, so strong ordering replaces the weaker fence. */
 static void order_first(const struct dc_connection *dc, uint8_t *request)
 {
-    request[FLAGS_BYTE] |= dc->initiator->first.fm_ce_se;
+    const uint8_t mode = dc->initiator->first.fm_ce_se;
+
+    if (mode)
+        request[FLAGS_BYTE] = (uint8_t)((request[FLAGS_BYTE] & ~MLX5_WQE_CTRL_FENCE) | mode);
 }
 
 enum posted dc_post(struct connection *connection, const struct op *op)

@@ -155,3 +155,14 @@ MLX5_TEST(fence, a_long_request_begins_a_bracket_and_so_does_not_start_after_the
     CHECK_EQ(WAIT(a, write).status, -ETIMEDOUT);
     CHECK_FILLED(wide.bytes, wide.length, 0);
 }
+
+/* A channel that can resume brackets its sends too. The NIC rejects a WQE that has two modes of fence. */
+MLX5_TEST(fence, a_fenced_send_may_open_a_bracket)
+{
+    CONFIGURE(adaptive_routing, true);
+    pair_open(
+        pair, DIRECT,
+        PAIR_OPTIONS(.listened = true, .config = {SMALL_DC, .transport.resume_timeout_ns = PATIENCE_NS}));
+    DONE(a, peal_send_copy(a->queue, a->channel, "f", 1, 0, PEAL_FENCE));
+    CHECK_EQ(EXPECT(b, PEAL_MESSAGE, 0).length, 1);
+}
