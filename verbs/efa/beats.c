@@ -22,6 +22,7 @@ struct efa_contact {
     struct efa_route route;
     uint32_t users;
     uint32_t heard;
+    bool has_beat_in_device; /* one at most, since those to a silent host stay there for long */
     int64_t interval_ns;
     int64_t due_ns;
 };
@@ -32,10 +33,11 @@ static uint64_t name_of(const struct runtime_id *runtime, uint32_t beats_qkey)
     return runtime->words[0] ^ beats_qkey;
 }
 
+/* Ignores the bit that a work request's id has no room for. */
 static struct efa_contact *find(const struct efa_beats *beats, uint64_t name)
 {
     list_for_each (node, &beats->contacts[name % EFA_CONTACT_BUCKETS])
-        if (container_of(node, struct efa_contact, node)->name == name)
+        if ((container_of(node, struct efa_contact, node)->name | EFA_ID_SEND) == (name | EFA_ID_SEND))
             return container_of(node, struct efa_contact, node);
     return NULL;
 }
@@ -134,6 +136,15 @@ static void hear(const struct efa_beats *beats, const struct ibv_wc *wc)
 }
 
 /* What became of a beat does not matter: a peer that is gone shows by its silence. */
+static void retire_beat(struct efa_beats *beats, const struct ibv_wc *wc)
+{
+    struct efa_contact *contact = find(beats, wc->wr_id);
+
+    beats->room++;
+    if (contact)
+        contact->has_beat_in_device = false;
+}
+
 static void take_cqes(struct efa_beats *beats)
 {
     struct ibv_wc wcs[CQES_PER_POLL];
@@ -143,7 +154,7 @@ static void take_cqes(struct efa_beats *beats)
         count = efa_read_cqes(&beats->srd, wcs);
         for (const struct ibv_wc *wc = wcs; wc < wcs + MAX(count, 0); wc++) {
             if (wc->wr_id & EFA_ID_SEND) {
-                beats->room++;
+                retire_beat(beats, wc);
                 continue;
             }
             hear(beats, wc);
@@ -161,7 +172,7 @@ static bool send_beat(const struct efa_beats *beats, const struct efa_contact *c
     uint64_t name = htole64(name_of(&beats->domain->services->id, beats->srd.qkey));
 
     ibv_wr_start(qp);
-    efa_begin(qp, 0);
+    efa_begin(qp, contact->name);
     ibv_wr_send(qp);
     ibv_wr_set_inline_data(qp, &name, sizeof name);
     efa_aim(qp, contact->route);
@@ -174,8 +185,10 @@ uint32_t efa_contact_beat(struct efa_beats *beats, struct efa_contact *contact)
 
     pthread_mutex_lock(&beats->lock);
     take_cqes(beats);
-    if (now_ns >= contact->due_ns && beats->room > 0 && send_beat(beats, contact)) {
+    if (now_ns >= contact->due_ns && !contact->has_beat_in_device && beats->room > 0 &&
+        send_beat(beats, contact)) {
         beats->room--;
+        contact->has_beat_in_device = true;
         contact->due_ns = now_ns + contact->interval_ns;
     }
 

@@ -108,11 +108,12 @@ static int efa_connection_open(struct connection *connection, const struct conne
     return link->outbox ? efa_qp_register(&link->source->srd, domain, range, &link->outbox_mr) : -ENOMEM;
 }
 
-/* A bulk QP cannot refuse the peer's reads, so a channel that withholds that right gets none. */
+/* A bulk QP cannot refuse what its device can do, so a channel that withholds any of that gets none. */
 static uint32_t bulk_rights_of(const struct efa_link *link)
 {
-    return link->qp->responder.access & PEAL_REMOTE_READ ? link->source->streams.source.domain->can.srd.rights
-                                                         : 0;
+    const uint32_t rights = link->source->streams.source.domain->can.srd.rights;
+
+    return (rights | PEAL_REMOTE_READ) & ~link->qp->responder.access ? 0 : rights;
 }
 
 static int efa_describe(struct connection *connection, struct endpoint *local)

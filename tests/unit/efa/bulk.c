@@ -255,6 +255,14 @@ PAIR_TEST(bulk, a_channel_that_withholds_reads_has_no_qp_that_would_serve_them,
     CHECK(!read_by_device(b, end_import(b, target), local));
 }
 
+PAIR_TEST(bulk, nor_has_one_that_withholds_writes_if_the_device_can_write,
+          .b.transport.access = PEAL_REMOTE_READ)
+{
+    const struct memory target = end_alloc(b, BULK, REMOTE_ALL), local = end_alloc(a, BULK, 0);
+
+    CHECK_EQ(read_by_device(a, end_import(a, target), local), !has_writes());
+}
+
 PAIR_TEST(bulk, a_revoked_grant_refuses_it_and_ends_both_ends)
 {
     const struct memory target = end_alloc(b, BULK, 0), local = end_alloc(a, BULK, 0);

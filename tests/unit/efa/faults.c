@@ -5,6 +5,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "runtime/control/state.h"
+#include "verbs/efa/beats.h"
+
 #define SHORT_TIMEOUT_NS (500 * PEAL_MILLISECOND)
 
 Test(choice, auto_takes_efa_and_what_needs_rc_is_refused_by_name)
@@ -298,6 +301,34 @@ Test(faults, a_silent_host_leaves_room_in_the_send_queue_for_the_others)
     peal_close(other.runtime);
     CHECK_EQ(kill(child, SIGKILL), 0);
     CHECK_EQ(child_join(child), -SIGKILL);
+}
+
+/* With no timeout, a beat is always due. */
+Test(faults, a_silent_peer_holds_one_place_among_the_heartbeats)
+{
+    struct efa_beats beats;
+    struct efa_contact *contact;
+    struct pair pair;
+
+    pair_open(&pair, direct, PAIR_OPTIONS(.prepared = true));
+
+    struct endpoint own = endpoint_of(&pair.a), peer = endpoint_of(&pair.b);
+    peer.peer_timeout_ns = 0;
+    efa_beats_init(&beats, channel_at(&pair.a.runtime->set, pair.a.channel.id)->connection.source->domain);
+    OK(efa_beats_describe(&beats, &own.efa));
+    OK(efa_contact_take(&beats, &peer, &contact));
+
+    const uint32_t room = beats.room;
+    const uint64_t before = counted().work_requests;
+    OK(nic_control()->hold(NIC_ALL, NIC_HOLD_WORK));
+    for (int i = 0; i < 10; i++)
+        (void)efa_contact_beat(&beats, contact);
+    CHECK_EQ(beats.room, room - 1);
+    OK(nic_control()->release(NIC_ALL, NIC_HOLD_WORK));
+    AWAIT(counted().work_requests >= before + 3, (void)efa_contact_beat(&beats, contact));
+    efa_contact_drop(&beats, contact);
+    efa_beats_close(&beats);
+    pair_close(&pair);
 }
 
 Test(faults, a_device_that_goes_ends_its_channels_with_their_requests_in_it)
