@@ -7,6 +7,7 @@
 #include "pollers/state/pool.h"
 #include "ring/base/cancel.h"
 #include "ring/base/clock.h"
+#include "runtime/connect/listen.h"
 #include "runtime/control/channel_control.h"
 #include "runtime/control/queues.h"
 #include "verbs/base/error.h"
@@ -273,7 +274,8 @@ static int check(const struct channel_control *control, const struct poller *to)
                       "a channel of the %s provider moves by replacing its connection, so it needs a "
                       "resume_timeout",
                       peal_provider_name(provider->kind));
-    if (control->resumer && !dials(control) && list_is_empty(&control->runtime->listeners))
+    if (control->resumer && !dials(control) &&
+        !listeners_serve(control->runtime, control->resumer->listener_address))
         return refuse(EHOSTUNREACH, "the channel's listener is closed, so its peer could not dial again");
     if (poller_is_direct(to) && !load_relaxed(&to->owner))
         return refuse(EINVAL, "poller %u is direct, and no thread has its queue open", to->index + 1);

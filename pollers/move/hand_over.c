@@ -101,6 +101,18 @@ static void visit_windows(struct move *move, void (*visit)(struct move *move, ui
             visit(move, windows->all[i].bytes.region);
 }
 
+static void note_region_awaits_reap(struct move *move, uint32_t slot)
+{
+    if (slot != 0)
+        atomic_fetch_or_explicit(&move->bits_awaiting_reap, region_bit(slot), memory_order_relaxed);
+}
+
+static void note_request_awaits_reap(struct move *move, struct request *request, bool waits)
+{
+    (void)waits;
+    visit_regions(move, request, note_region_awaits_reap);
+}
+
 static void give_route_up(struct move *move, struct request *request)
 {
     move->has_local_routes |= request->route == ROUTE_LOCAL;
@@ -112,9 +124,7 @@ static void give_route_up(struct move *move, struct request *request)
 
 static void give_request_up(struct move *move, struct request *request, bool waits)
 {
-    if (waits && request->route == ROUTE_HANDLER)
-        channel_count_backlog(move->channel, request, -1);
-    else if (waits)
+    if (waits)
         request_count_waiting(move->from, request, -1);
     visit_regions(move, request, drop_region);
     give_route_up(move, request);
@@ -237,10 +247,13 @@ void move_leave(struct mailbox_message *message)
     if (channel->phase >= PHASE_STOPPED) {
         answer(move, MOVE_ENDED);
     } else if (channel->connection.sends.retired != channel->connection.sends.queued ||
-               names_channel(&poller->calls, move->id) ||
-               (channel->stalls & STALL_WATCHED && !poller_tell_of_credit(poller)) || !note_published(move)) {
+               names_channel(&poller->calls, move->id)) {
+        answer(move, MOVE_NOT_YET);
+    } else if ((channel->stalls & STALL_WATCHED && !poller_tell_of_credit(poller)) || !note_published(move)) {
+        visit_requests(move, note_request_awaits_reap);
         answer(move, MOVE_NOT_YET);
     } else {
+        store_relaxed(&move->bits_awaiting_reap, 0);
         let_go(move);
         answer(move, MOVE_DONE);
     }
@@ -331,9 +344,11 @@ void move_arrive(struct mailbox_message *message)
     struct poller *poller = move->to;
 
     if (!write_barriers(move)) {
+        store_relaxed(&move->bits_awaiting_reap, load_relaxed(&move->region_bits));
         answer(move, MOVE_NOT_YET);
         return;
     }
+    store_relaxed(&move->bits_awaiting_reap, 0);
     take_events_over(move);
     if (channel->pool)
         pool_arrive(channel);

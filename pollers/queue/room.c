@@ -14,7 +14,9 @@
 
 static uint32_t count_waiting(const struct peal_queue *queue)
 {
-    uint32_t count = queue->local ? load_relaxed(&queue->local->waiting) : 0;
+    uint32_t count =
+        queue->local ? load_relaxed(&queue->local->waiting) + load_relaxed(&queue->local->waiting_elsewhere)
+                     : 0;
 
     for (const struct ring_pair *pair = load_acquire(&queue->newest_pair); pair; pair = pair->older)
         count += load_relaxed(&pair->waiting);

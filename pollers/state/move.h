@@ -40,7 +40,9 @@ struct move {
     struct fifo returned; /* buffers and events */
 
     _Atomic uint32_t region_bits; /* of the regions that its operations name, and no poller holds */
-    struct list node;             /* in the runtime's `hand_overs`, under its lock */
+    /* Of the regions that its operations name, while the move waits for room in a completion ring; else 0. */
+    _Atomic uint32_t bits_awaiting_reap;
+    struct list node; /* in the runtime's `hand_overs`, under its lock */
 };
 
 static inline bool channel_is_moving(const struct channel *channel, uint64_t id)

@@ -179,6 +179,8 @@ struct poller {
     struct mailbox_flags strays; /* another poller has given a buffer back to one of the pools */
     pthread_mutex_t pool_lock;   /* to make a pool, or take a reservation in one */
     _Atomic(struct pool *) pools[DOMAINS_MAX][POOL_KINDS];
+    /* As `waiting`, for requests with ROUTE_INHERITED. The pollers that have them now write this. */
+    _Atomic uint32_t waiting_elsewhere;
 };
 
 /* In pass.c. One pass that polls everything, and does not wait. Returns whether anything moved. */

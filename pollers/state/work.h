@@ -162,12 +162,17 @@ INLINE bool request_count_waiting(struct poller *poller, const struct request *r
 {
     _Atomic uint32_t *waiting;
 
-    if (likely(request->route < ROUTE_RING))
+    if (likely(request->route < ROUTE_RING)) {
         waiting = &poller->waiting;
-    else if (likely(request->route == ROUTE_RING))
+    } else if (likely(request->route == ROUTE_RING)) {
         waiting = &request->ring_pair->waiting;
-    else
-        return false;
+    } else {
+        if (likely(request->route != ROUTE_INHERITED))
+            return false;
+        atomic_fetch_add_explicit(&request->origin->waiting_elsewhere, (uint32_t)change,
+                                  memory_order_relaxed);
+        return true;
+    }
     store_relaxed(waiting, load_relaxed(waiting) + (uint32_t)change);
     return true;
 }

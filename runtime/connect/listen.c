@@ -2,6 +2,7 @@
 #include "runtime/connect/listen.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -52,7 +53,9 @@ static void open_backend(struct mailbox_message *message)
     backend_opener *opener =
         opening->listener->params.address.scheme == SCHEME_CM ? listen_on_cm : listen_on_socket;
 
-    async_result_set(&opening->outcome, opener(opening->listener));
+    const int result = opener(opening->listener);
+    atomic_store(&opening->listener->has_address, result == 0);
+    async_result_set(&opening->outcome, result);
 }
 
 static int start(struct peal_listener *listener, bool holds_requests)
@@ -171,6 +174,15 @@ void listeners_init(struct peal_runtime *runtime)
 {
     list_init(&runtime->listeners);
     runtime->stop_listeners_of = stop_listeners_of;
+}
+
+bool listeners_serve(const struct peal_runtime *runtime, const char *address)
+{
+    list_for_each_of (const struct peal_listener, listener, &runtime->listeners, node)
+        if (atomic_load(&listener->has_address) && atomic_load(&listener->status) == 0 &&
+            strcmp(listener->address, address) == 0)
+            return true;
+    return false;
 }
 
 void listeners_close_all(struct peal_runtime *runtime)

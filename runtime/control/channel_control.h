@@ -31,8 +31,9 @@ struct resumer {
     /* For the end that dials. Replaces a sound connection, with nothing in flight, if the listener admits
      * that. */
     void (*replace)(struct channel_control *control);
-    bool peer_has_paused; /* the last connection is cut by agreement, and has not failed */
-    bool dials;           /* and is not dialed */
+    const char *listener_address; /* at the end that is dialed: of the listener that accepted it */
+    bool peer_has_paused;         /* the last connection is cut by agreement, and has not failed */
+    bool dials;                   /* and is not dialed */
 };
 
 /* Moves a channel to another poller: see runtime/move.c. Control thread. */

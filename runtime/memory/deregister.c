@@ -11,13 +11,14 @@
 #include "ring/base/clock.h"
 #include "verbs/base/error.h"
 
-/* The longest wait for a flush, whatever the timeout: the unflushed queue may be the caller's own. */
-#define FLUSH_WAIT_NS PEAL_SECOND
+/* The longest wait for a flush or a reap, whatever the timeout: the queue may be the caller's own. */
+#define QUEUE_WAIT_NS PEAL_SECOND
 
 /* What the end of a region is waiting for. */
 enum obstacle {
     OBSTACLE_NONE,
     OBSTACLE_FLUSH,
+    OBSTACLE_REAP,
     OBSTACLE_POLLER,
 };
 
@@ -148,6 +149,18 @@ static enum obstacle advance(struct peal_runtime *runtime, struct region *region
     return last;
 }
 
+/* Whether a channel with operations on the region cannot finish its move until some queue has reaped. */
+static bool awaits_reap(struct peal_runtime *runtime, const struct region *region)
+{
+    uint32_t bits = 0;
+
+    runtime_lock(runtime);
+    list_for_each_of (const struct move, move, &runtime->hand_overs, node)
+        bits |= load_relaxed(&move->bits_awaiting_reap);
+    runtime_unlock(runtime);
+    return bits & region_bit(id_index(load_relaxed(&region->slot.id)));
+}
+
 static int claim(struct peal_runtime *runtime, struct region *region, uint64_t id, bool is_grant)
 {
     int result = 0;
@@ -180,23 +193,28 @@ static int await_end(struct peal_runtime *runtime, struct region *region, int64_
     for (;;) {
         const uint32_t seen = event_count_read(&runtime->set.progress);
         const int64_t now_ns = clock_now_ns();
-        const enum obstacle obstacle = advance(runtime, region);
+        const enum obstacle found = advance(runtime, region);
+        const enum obstacle obstacle =
+            found == OBSTACLE_POLLER && awaits_reap(runtime, region) ? OBSTACLE_REAP : found;
         const bool is_late = now_ns >= deadline_ns;
 
         if (obstacle == OBSTACLE_NONE)
             return 0;
-        if (obstacle == OBSTACLE_FLUSH && (is_late || now_ns - start_ns >= FLUSH_WAIT_NS))
-            return refuse(is_late ? ETIME : EBUSY,
-                          "an operation on the region has not been flushed; flush its queue, and call again");
+        if (obstacle != OBSTACLE_POLLER && (is_late || now_ns - start_ns >= QUEUE_WAIT_NS))
+            return refuse(is_late ? ETIME : EBUSY, "%s, and call again",
+                          obstacle == OBSTACLE_FLUSH
+                              ? "an operation on the region has not been flushed; flush its queue"
+                              : "a moving channel that may use the region waits for room in a completion "
+                                "ring; reap its queue");
         if (is_late)
             return refuse(ETIME,
                           "operations or open windows still use the region, or a direct poller that has some "
                           "is not being stepped; call again");
 
         const int64_t answer_ns = region->ending.since_ns + GRACE_ANSWER_NS;
-        const int64_t look_ns = now_ns < answer_ns           ? answer_ns
-                                : obstacle == OBSTACLE_FLUSH ? start_ns + FLUSH_WAIT_NS
-                                                             : NEVER;
+        const int64_t look_ns = now_ns < answer_ns            ? answer_ns
+                                : obstacle != OBSTACLE_POLLER ? start_ns + QUEUE_WAIT_NS
+                                                              : NEVER;
         runtime_await_progress(runtime, seen, MIN(look_ns, deadline_ns));
     }
 }

@@ -16,6 +16,7 @@ struct peal_listener {
     struct admission admission;
     struct poller *preferred;
     char address[ADDRESS_TEXT_MAX];
+    _Atomic bool has_address;            /* other threads may read `address` from then on */
     struct listener_backend *backend;    /* NULL once the listener has stopped */
     _Atomic int status;                  /* why it has stopped or soon will, or 0; any thread */
     struct mailbox_message queue_closed; /* posted at most once, under the runtime's lock */

@@ -47,6 +47,7 @@ struct resumption {
     void (*go_on)(struct handshake *handshake); /* of a client that waits */
     dialer *dial;
     struct connect_params params;
+    char listener_address[ADDRESS_TEXT_MAX];
 };
 
 static struct resumption *resumption_of(const struct channel_control *control)
@@ -244,7 +245,8 @@ static void end_attempt(struct channel_control *control, int result)
     }
 }
 
-int resumption_open(struct channel_control *control, const struct connect_params *params, dialer *dial)
+int resumption_open(struct channel_control *control, const struct connect_params *params, dialer *dial,
+                    const char *listener_address)
 {
     if (!control->channel->outage || control->resumer)
         return 0;
@@ -258,6 +260,9 @@ int resumption_open(struct channel_control *control, const struct connect_params
                                       .dial = dial,
                                       .params = *params};
     resumption->params.private_data.length = 0;
+    if (!dial)
+        resumption->resumer.listener_address =
+            memcpy(resumption->listener_address, listener_address, ADDRESS_TEXT_MAX);
     control->resumer = &resumption->resumer;
     return rails_open(control, &resumption->params, dial);
 }

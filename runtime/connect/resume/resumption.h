@@ -4,8 +4,10 @@
 #include "runtime/connect/handshake/greeting.h"
 #include "runtime/connect/handshake/handshake.h"
 
-/* Before the first handshake. Does nothing unless the channel can resume. A listener's has no `dial`. */
-int resumption_open(struct channel_control *control, const struct connect_params *params, dialer *dial);
+/* Before the first handshake. Does nothing unless the channel can resume. It takes either `dial`, or the
+ * `address` of the listener that accepts the channel. */
+int resumption_open(struct channel_control *control, const struct connect_params *params, dialer *dial,
+                    const char *listener_address);
 
 /* What this end's next greeting says. */
 void resumption_describe(const struct channel_control *control, struct resume_greeting *greeting);

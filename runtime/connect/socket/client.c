@@ -275,7 +275,7 @@ static void try_choices(struct dial *dial, int cause)
 int dial_socket(const struct connect_params *params, struct channel_control *control,
                 struct async_result *outcome)
 {
-    const int result = resumption_open(control, params, dial_socket);
+    const int result = resumption_open(control, params, dial_socket, NULL);
 
     if (result < 0)
         return result;

@@ -172,7 +172,7 @@ static int welcome(struct connect_request *caller, struct channel_control *contr
                    const struct connect_params *params)
 {
     struct client *client = container_of(caller, struct client, caller);
-    int result = resumption_open(control, params, NULL);
+    int result = resumption_open(control, params, NULL, caller->listener->address);
 
     if (caller->process)
         control->channel->connection.peer_user = caller->process->uid;

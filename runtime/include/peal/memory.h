@@ -126,7 +126,7 @@ PEAL_API int peal_revoke(struct peal_runtime *runtime, struct peal_grant grant, 
  * Returns 0 when neither this runtime nor a peer can touch the memory; -ETIME if operations still use it
  * after `timeout_ns`, or -EIO if a device refuses, in which cases keep the memory and call again; -EBUSY if
  * it has grants, if another thread is in this call for it, or if after a second an operation on it is still
- * not flushed; or -ESTALE.
+ * not flushed, or is on a channel whose move waits for a queue to reap; or -ESTALE.
  *
  * Threads: any but a handler.
  */

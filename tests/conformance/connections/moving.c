@@ -5,6 +5,8 @@
 
 enum {
     POOL_BUFFERS = 8,
+    FLOOD = 4096,
+    QUEUE_DEPTH = 1024,
 };
 
 /* Two runtimes of two pollers. Poller 2 is direct, and so is 1 in a direct variant. Channels start on 1. */
@@ -221,31 +223,69 @@ Test(moving, messages_in_the_old_pollers_ring_come_first)
     stage_close(&stage);
 }
 
+/* Sends more than a completion ring holds, on a's poller 1, and leaves it unreaped. */
+static void flood(const struct stage *stage, uint32_t poller_of_b)
+{
+    for (uint64_t i = 0; i < FLOOD; i++)
+        AWAIT(peal_send_copy(stage->locals[0][1], stage->a.channel, &i, sizeof i, 0, PEAL_QUIET) > 0,
+              step_pollers(stage));
+    AWAIT(messages_of(&stage->b, poller_of_b) == FLOOD, step_pollers(stage));
+}
+
 Test(moving, a_full_completion_ring_delays_the_move_but_not_the_close)
 {
-    enum {
-        COUNT = 4096
-    };
-
     for (int reaps = 0; reaps < 2; reaps++) {
         struct stage stage;
         struct end *a = &stage.a, *b = &stage.b;
 
         NEEDS(test_provider() == PEAL_PROVIDER_SHM, "it is the same on every provider");
-        STAGE_OPEN(&stage, NULL, .receive_depth = COUNT, .receive_size = 64);
-        for (uint64_t i = 0; i < COUNT; i++)
-            AWAIT(peal_send_copy(stage.locals[0][1], a->channel, &i, sizeof i, 0, PEAL_QUIET) > 0,
-                  step_pollers(&stage));
-        AWAIT(messages_of(b, 1) == COUNT, step_pollers(&stage));
+        STAGE_OPEN(&stage, NULL, .receive_depth = FLOOD, .receive_size = 64);
+        flood(&stage, 1);
         OK(peal_move(b->runtime, b->channel, 2));
         step_for_a_glance(&stage);
         CHECK_EQ(end_info(b).poller, 1);
-        for (uint64_t i = 0; reaps && i < COUNT; i++)
+        for (uint64_t i = 0; reaps && i < FLOOD; i++)
             expect_number(b, i);
         if (reaps)
             await_move(b, 2);
         OK(peal_shutdown(b->runtime, 0));
         (void)peal_shutdown(a->runtime, 0);
+    }
+}
+
+/* The full ring is the old poller's, and then the new one's. */
+Test(moving, a_deregistration_does_not_wait_for_its_own_thread_to_reap)
+{
+    for (uint32_t full = 1; full <= 2; full++) {
+        struct stage stage;
+        struct end *a = &stage.a, *b = &stage.b;
+
+        NEEDS(test_provider() == PEAL_PROVIDER_SHM, "it is the same on every provider");
+        STAGE_OPEN(&stage, NULL, .receive_depth = FLOOD, .receive_size = 64);
+
+        struct end mover = *b;
+        const struct memory source = end_alloc(b, 8, 0);
+        if (full == 2) {
+            peal_listener_close(stage.listener);
+            stage.listener =
+                LISTEN(b, .queue = b->queue, .poller = 2, .receive_depth = FLOOD, .receive_size = 64);
+            DIAL(a, stage.listener, .poller = 1);
+            EXPECT(a, PEAL_CONNECTED, 0);
+            b->channel = EXPECT(b, PEAL_ACCEPTED, 0).channel;
+        }
+        flood(&stage, full);
+        OK(peal_move(b->runtime, mover.channel, 2));
+        step_for_a_glance(&stage);
+        AWAIT(end_info(&mover).poller == full, step_pollers(&stage));
+        OK(peal_send(stage.locals[1][full], mover.channel, whole(source), 0, PEAL_QUIET));
+        AWAIT(peal_deregister(b->runtime, source.region, 0) == -ETIME && strstr(peal_error(), "reap"),
+              step_pollers(&stage));
+        CHECK_REFUSED(peal_deregister(b->runtime, source.region, PATIENCE_NS), EBUSY, "reap");
+        for (uint64_t i = 0; i < FLOOD; i++)
+            expect_number(b, i);
+        await_move(&mover, 2);
+        end_deregister(b, source.region);
+        stage_close(&stage);
     }
 }
 
@@ -344,6 +384,43 @@ Test(moving, a_handler_goes_along_with_its_operations_and_what_it_keeps)
         expect_number(a, i);
     AWAIT(state.sent == 3, end_step(a));
     CHECK(state.local == stage.locals[1][2]);
+    stage_close(&stage);
+}
+
+static void fill_queue(struct peal_queue *local, const struct peal_completion *event, void *context)
+{
+    if (event->kind != PEAL_MESSAGE)
+        return;
+    *(struct peal_channel *)context = event->channel;
+    for (uint32_t i = 0; i < QUEUE_DEPTH; i++)
+        OK(peal_send_copy(local, event->channel, "", 1, 0, 0));
+}
+
+Test(moving, a_stalled_handler_that_has_left_does_not_block_the_old_pollers_queue)
+{
+    struct stage stage;
+    struct end *a = &stage.a, *b = &stage.b;
+    struct peal_flow flow = {0};
+
+    STAGE_OPEN(&stage, NULL, .tag = 0);
+    peal_queue_close(stage.locals[1][1]);
+    OK(peal_queue_open(b->runtime, PEAL_QUEUE_OPTIONS(.poller = 1, .channel_cap = QUEUE_DEPTH),
+                       &stage.locals[1][1]));
+
+    const struct peal_channel healthy = b->channel;
+    b->channel.id = 0;
+    peal_listener_close(stage.listener);
+    stage.listener = LISTEN(b, .handler = fill_queue, .context = &b->channel, .poller = 1);
+    DIAL(a, stage.listener, .poller = 1, .receive_depth = 1);
+    EXPECT(a, PEAL_CONNECTED, 0);
+    OK(send_number(a, 0, PEAL_QUIET));
+    EXPECT(a, PEAL_MESSAGE, 0);
+    move(b, 2);
+    /* The one send that had a credit may have left its record free. */
+    (void)peal_claim(stage.locals[1][1], b->channel, 1, &(void *){NULL});
+    OK(peal_send_copy(stage.locals[1][1], healthy, "", 1, 0, 0));
+    OK(peal_channel_flow(b->runtime, b->channel, &flow));
+    CHECK(flow.backlog >= QUEUE_DEPTH - 1);
     stage_close(&stage);
 }
 
@@ -462,11 +539,12 @@ Test(moving, beyond_shm_it_needs_a_resume_timeout_and_a_listener)
 
     NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm keeps its connection");
     STAGE_OPEN(&stage, NULL, .tag = 0);
+    struct peal_listener *other = LISTEN(b, .queue = b->queue);
     peal_listener_close(stage.listener);
     CHECK_REFUSED(peal_move(b->runtime, b->channel, 2), EHOSTUNREACH, "listener");
     check_goes_on_at_poller_1(b);
 
-    stage.listener = LISTEN(b, .queue = b->queue);
+    stage.listener = other;
     DIAL(a, stage.listener, .poller = 1, .transport.resume_timeout_ns = GLANCE_NS);
     EXPECT(a, PEAL_CONNECTED, 0);
     b->channel = EXPECT(b, PEAL_ACCEPTED, 0).channel;
