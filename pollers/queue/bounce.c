@@ -57,7 +57,7 @@ uint32_t bounce_count_held(const struct peal_queue *queue, uint64_t channel_id)
     return count;
 }
 
-int bounce_stage(struct peal_queue *queue, struct record *record)
+int bounce_stage(struct peal_queue *queue, struct record *record, bool may_add)
 {
     /* Rounding up to a quarter of a power of two spares a slowly growing length a new buffer each time. */
     const size_t step = (size_t)1 << (61 - __builtin_clzll(record->length));
@@ -65,6 +65,8 @@ int bounce_stage(struct peal_queue *queue, struct record *record)
 
     while (buffer && (buffer->range.length < record->length || copy_span_is_in_use(&buffer->span)))
         buffer = buffer->next;
+    if (!buffer && !may_add)
+        return -ENOBUFS;
     if (!buffer && !(buffer = bounce_add(queue, round_up(record->length, step))))
         return -ENOMEM;
     buffer->span = (struct copy_span){.record = record, .ticket = record->ticket};
@@ -72,6 +74,15 @@ int bounce_stage(struct peal_queue *queue, struct record *record)
     record->extras->staged_keys = buffer->registration.keys;
     record->extras->span = &buffer->span;
     return 0;
+}
+
+void bounce_free_idle(struct peal_queue *queue)
+{
+    if (!queue->bounce_buffers)
+        return;
+    pthread_mutex_lock(queue->set->domain_lock);
+    free_idle(queue);
+    pthread_mutex_unlock(queue->set->domain_lock);
 }
 
 void bounce_free_all(struct peal_queue *queue)

@@ -225,12 +225,14 @@ bool queue_make_room(struct peal_queue *queue, uint64_t channel_id, uint32_t kin
     return false;
 }
 
-static int try_to_stage(struct peal_queue *queue, struct record *record, bool has_credit)
+/* Until the queue has collected, a bounce buffer whose send is over may look busy, so none is added. */
+static int try_to_stage(struct peal_queue *queue, struct record *record, bool has_credit, bool has_collected)
 {
     struct copy_space *space = &queue->copy_space;
 
     if (unlikely(!copy_space_holds(space, record->length)))
-        return has_bounce_buffer(queue, record->channel) ? bounce_stage(queue, record) : -ENOBUFS;
+        return has_bounce_buffer(queue, record->channel) ? bounce_stage(queue, record, has_collected)
+                                                         : -ENOBUFS;
 
     uint8_t *bytes = copy_space_find(space, id_index(record->channel), record->length, has_credit);
     if (unlikely(!bytes))
@@ -242,14 +244,14 @@ static int try_to_stage(struct peal_queue *queue, struct record *record, bool ha
 int queue_stage(struct peal_queue *queue, struct record *record)
 {
     const struct channel *channel = channel_at(queue->set, record->channel);
-    int result = try_to_stage(queue, record, channel_credits(channel) > 0);
+    int result = try_to_stage(queue, record, channel_credits(channel) > 0, false);
 
     if (likely(result != -ENOBUFS))
         return result;
     collect_finished(queue, record->channel);
 
     const bool has_credit = channel_credits(channel) > 0;
-    if ((result = try_to_stage(queue, record, has_credit)) != -ENOBUFS)
+    if ((result = try_to_stage(queue, record, has_credit, true)) != -ENOBUFS)
         return result;
     note_refusal(queue,
                  (struct refusal){record->channel, PEAL_SEND, .alike = 1, .all = 1,

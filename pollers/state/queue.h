@@ -146,9 +146,10 @@ RARE void queue_take_back(struct peal_queue *queue, struct record *record);
 /* A channel that was refused for lack of credit has credit now, or has ended. */
 RARE void queue_credit_came(struct peal_queue *queue);
 
-/* In bounce.c. Gives a send's record a bounce buffer. Returns 0 or -ENOMEM. */
-int bounce_stage(struct peal_queue *queue, struct record *record);
+/* In bounce.c. Gives a send's record a bounce buffer. Returns 0, -ENOMEM, or -ENOBUFS if it may add none. */
+int bounce_stage(struct peal_queue *queue, struct record *record, bool may_add);
 uint32_t bounce_count_held(const struct peal_queue *queue, uint64_t channel_id);
+void bounce_free_idle(struct peal_queue *queue);
 void bounce_free_all(struct peal_queue *queue);
 
 /* In reap.c. Takes what the completion rings hold, and returns whether there was anything. */

@@ -502,6 +502,7 @@ void peal_queue_close(struct peal_queue *queue)
 
     /* Nobody may step this poller for a long time, so let the peers hear now. */
     peal_flush(queue);
+    bounce_free_idle(queue);
     runtime_lock(runtime);
     store_relaxed(&local->owner, 0);
     /* A grace period does not wait for a poller that nobody holds. */

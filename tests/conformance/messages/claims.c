@@ -1,5 +1,8 @@
 /* Sends that are written in place, and copied sends of over PEAL_COPY_MAX: both use the queue's own memory.
  */
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "tests/conformance/common.h"
 
 enum {
@@ -162,6 +165,47 @@ PAIR_TEST(claims, a_stalled_channel_holds_only_its_own_bounce_buffers, .queue.fl
         CHECK_PATTERN(inbox.bytes, BOUNCED, number);
     }
     AWAIT(claim_pattern(&near, BOUNCED, 0) > 0, end_step(a));
+}
+
+/* The second message shows that the pass which took the rehearsal is over. The sender never reaps. */
+PAIR_TEST(claims, the_send_after_a_rehearsal_gets_its_bounce_buffer,
+          .b = {.receive_size = BOUNCED, .receive_depth = 2})
+{
+    NEEDS_OWN_BUFFERS();
+    struct end far = alone(b);
+    void *warmed, *next;
+
+    CHECK_DELIVERS(a);
+    OK(peal_abandon(a->queue, OK(peal_claim(a->queue, a->channel, BOUNCED, &warmed))));
+    OK(peal_warm(a->queue, a->channel, BOUNCED));
+    for (uint64_t i = 0; i < 2; i++) {
+        OK(send_number(a, i, PEAL_QUIET));
+        peal_flush(a->queue);
+        EXPECT_NUMBER(pair->variant.direct ? b : &far, i);
+    }
+    OK(peal_claim(a->queue, a->channel, BOUNCED, &next));
+    CHECK(next == warmed);
+}
+
+static bool is_mapped(void *address)
+{
+    return msync((char *)address - (uintptr_t)address % (uintptr_t)getpagesize(), 1, MS_ASYNC) == 0;
+}
+
+Test(claims, closing_a_direct_pollers_queue_frees_its_bounce_buffers)
+{
+    struct pair pair;
+    void *data;
+
+    NEEDS_OWN_BUFFERS();
+    pair_open(&pair, (struct variant){.direct = true},
+              PAIR_OPTIONS(.no_events = true, .b = {.receive_size = BOUNCED, .receive_depth = 2}));
+    OK(peal_claim(pair.a.queue, pair.a.channel, BOUNCED, &data));
+    CHECK(is_mapped(data));
+    peal_queue_close(pair.a.queue);
+    CHECK(!is_mapped(data));
+    OK(peal_queue_open(pair.a.runtime, NULL, &pair.a.queue));
+    pair_close(&pair);
 }
 
 PAIR_TEST(claims, a_small_queue_copies_what_its_runtime_receives,
