@@ -44,18 +44,13 @@ struct moving {
     int64_t give_up_ns;
 };
 
-static uint32_t completions_of(const struct channel *channel)
-{
-    return channel->send_depth + channel->receive_depth;
-}
-
 /* Under the lock. Gives back the room at the poller that the channel does not have. */
 static void unreserve(struct moving *moving)
 {
     const struct move *move = &moving->move;
 
     if (moving->source)
-        atomic_fetch_sub(&moving->source->reserved, completions_of(move->channel));
+        atomic_fetch_sub(&moving->source->reserved, channel_cq_entries(move->channel));
     if (moving->pool)
         pool_leave(moving->pool);
     moving->control->runtime->load[moving->source ? moving->source->poller_index : move->to->index]--;
@@ -113,10 +108,8 @@ static void exchange_reservations(struct moving *moving)
     struct channel *channel = moving->move.channel;
     struct completion_source *old = channel->connection.source;
 
-    channel->connection.source = moving->source;
+    channel_control_set_source(moving->control, moving->source);
     channel->poller = moving->move.to;
-    moving->control->local.domain = moving->source->domain->index;
-    store_relaxed(&channel->source_domain, moving->source->domain->index);
     channel->pool = moving->pool;
     if (channel->outage && channel->outage->setup.srq)
         channel->outage->setup.srq = &moving->pool->queue;
@@ -288,7 +281,8 @@ static int reserve(struct moving *moving, const struct domain *domain, const str
     struct completion_source *source = NULL;
     struct peal_runtime *runtime = moving->control->runtime;
     const struct move *move = &moving->move;
-    const struct cq_demand demand = {completions_of(move->channel), 0, move->channel->connection.provider};
+    const struct cq_demand demand = {channel_cq_entries(move->channel), 0,
+                                     move->channel->connection.provider};
 
     if (!membarrier_all_threads())
         return refuse(EOPNOTSUPP, "moving a channel needs membarrier(), which the kernel refuses");

@@ -64,7 +64,7 @@ static void start(struct channel *channel)
     channel->max_message = MIN(terms->max_message, channel->rails ? STRIPE_MIN_BYTES - 1 : UINT64_MAX);
     channel->send_limit = (int64_t)load_relaxed(&channel->max_send);
     if (channel->pool)
-        channel->pool->patience_ns = MAX(channel->pool->patience_ns, terms->patience_ns);
+        pool_raise_patience(channel->pool, terms->patience_ns);
     start_connection(channel);
 }
 
@@ -440,8 +440,8 @@ void channel_take_commands(struct mailbox_message *message)
     /* Announce even a channel that the peer has closed already: the peer was told that it had connected. */
     if (commands & COMMAND_START && channel->is_unannounced)
         channel_announce(channel);
-    if (commands & COMMAND_START && channel->has_events && !channel->is_muted && !channel->postponed.first)
-        channel->straight_route = channel->requests->route;
+    if (commands & COMMAND_START)
+        channel_choose_straight_route(channel);
     if (commands & COMMAND_SETTLED && channel->phase < PHASE_INTERRUPTED)
         begin_posting(channel);
     if (commands & COMMAND_RESOLVED)

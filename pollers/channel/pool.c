@@ -308,12 +308,7 @@ void pool_depart(struct channel *channel)
         share->voided = 0;
     }
     mark_idle(share, OP_SEND);
-    for (uint32_t i = 0; i < load_relaxed(&channel->buffer_count); i++) {
-        if (channel->requests[i].op.kind == OP_RECEIVE) {
-            channel->requests[i].op.kind = OP_NOP;
-            channel->requests[i].lender = channel->pool;
-        }
-    }
+    move_mark_buffers_out(channel);
     mark_idle(share, OP_RECEIVE);
     if (share->taken > 0)
         channel->pool->departed++;
@@ -328,7 +323,7 @@ void pool_arrive(struct channel *channel)
     const struct receive_queue *receives = &channel->connection.receives;
     struct pool *pool = channel->pool;
 
-    pool->patience_ns = MAX(pool->patience_ns, channel->terms.patience_ns);
+    pool_raise_patience(pool, channel->terms.patience_ns);
     for (uint32_t i = 0; i < receives->queued - receives->retired && borrow(pool, &channel->pool_share);
          i++) {
         struct request *request = request_of(receives->ops[i]);

@@ -121,8 +121,10 @@ static struct request *make_event(struct channel *channel, const struct channel_
                                       .channel = load_relaxed(&channel->slot.id),
                                       .kind = (uint16_t)kind,
                                       .state = RECORD_PENDING};
-    request->route = !queue ? ROUTE_HANDLER : queue->local == setup->poller ? ROUTE_LOCAL : ROUTE_RING;
-    request->ring_pair = queue ? queue_ring_pair(queue, setup->poller->index) : NULL;
+    request->route = ROUTE_HANDLER;
+    request->ring_pair = NULL;
+    if (queue)
+        request_route_to_queue(request, setup->poller, queue);
     return request;
 }
 

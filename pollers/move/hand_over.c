@@ -130,17 +130,11 @@ static void give_request_up(struct move *move, struct request *request, bool wai
     give_route_up(move, request);
 }
 
-static void route_to_queue(const struct move *move, struct request *request, const struct peal_queue *queue)
-{
-    request->route = queue->local == move->to ? ROUTE_LOCAL : ROUTE_RING;
-    request->ring_pair = queue_ring_pair(queue, move->to->index);
-}
-
 static void take_route_over(const struct move *move, struct request *request)
 {
     if (request->route <= ROUTE_RING)
-        route_to_queue(move, request,
-                       request->route == ROUTE_RING ? request->ring_pair->queue : move->from->local);
+        request_route_to_queue(request, move->to,
+                               request->route == ROUTE_RING ? request->ring_pair->queue : move->from->local);
 }
 
 static void take_request_over(struct move *move, struct request *request, bool waits)
@@ -186,17 +180,12 @@ static void mark_posted_buffers(const struct receive_queue *receives, enum op_ki
             (uint8_t)kind;
 }
 
-/* A buffer that is out may come back to either poller. Without OP_RECEIVE it goes to move_take_back(). */
 static void mark_buffers_out(const struct channel *channel)
 {
-    const uint32_t count = load_relaxed(&channel->buffer_count);
-
-    if (count == 0)
+    if (load_relaxed(&channel->buffer_count) == 0)
         return;
     mark_posted_buffers(&channel->connection.receives, OP_SEND);
-    for (uint32_t i = 0; i < count; i++)
-        if (channel->requests[i].op.kind == OP_RECEIVE)
-            channel->requests[i].op.kind = OP_NOP;
+    move_mark_buffers_out(channel);
     mark_posted_buffers(&channel->connection.receives, OP_RECEIVE);
 }
 
@@ -324,12 +313,10 @@ static void take_events_over(const struct move *move)
     struct channel *channel = move->channel;
 
     for (uint32_t i = 0; move->queue && i < load_relaxed(&channel->buffer_count) + EVENT_SLOTS; i++)
-        route_to_queue(move, &channel->requests[i], move->queue);
+        request_route_to_queue(&channel->requests[i], move->to, move->queue);
     if (move->queue && move->queue->local == move->to)
         channel->is_muted = channel_event(channel, EVENT_CLOSED_SLOT)->record.state == RECORD_ABANDONED;
-    channel->straight_route = channel->has_events && !channel->is_muted && !channel->postponed.first
-                                  ? channel->requests->route
-                                  : ROUTE_RING;
+    channel_choose_straight_route(channel);
     channel->local_share = &move->to->local->shares[id_index(move->id)];
     if (move->kept > 0)
         queue_hold(move->to->local, channel->local_share, move->kept);

@@ -55,6 +55,21 @@ static inline uint32_t region_bit(uint32_t slot)
     return UINT32_C(1) << slot % 32;
 }
 
+/*
+ * A buffer that is out may come back to either poller. Without OP_RECEIVE it goes to move_take_back(). The
+ * caller has given the other buffers another kind meanwhile.
+ */
+static inline void move_mark_buffers_out(const struct channel *channel)
+{
+    for (uint32_t i = 0; i < load_relaxed(&channel->buffer_count); i++) {
+        if (channel->requests[i].op.kind != OP_RECEIVE)
+            continue;
+        channel->requests[i].op.kind = OP_NOP;
+        if (channel->pool)
+            channel->requests[i].lender = channel->pool;
+    }
+}
+
 /* In pause.c, on the poller. For COMMAND_MOVE, COMMAND_PAUSE and COMMAND_REST. */
 RARE void pause_take_commands(struct channel *channel, uint32_t commands);
 /* Moves a channel with STALL_PAUSE on, if it can. Returns true once there is nothing more to do. */

@@ -144,3 +144,8 @@ INLINE void channel_take_back(struct poller *poller, struct channel *channel, st
         move_take_back(poller, channel, request);
     }
 }
+
+static inline void pool_raise_patience(struct pool *pool, int64_t patience_ns)
+{
+    pool->patience_ns = MAX(pool->patience_ns, patience_ns);
+}

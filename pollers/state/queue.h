@@ -181,6 +181,14 @@ INLINE struct ring_pair *queue_ring_pair(const struct peal_queue *queue, uint32_
     return load_acquire(&queue->ring_pairs[poller_index]);
 }
 
+/* Has a request, on this poller, complete on a queue. */
+static inline void request_route_to_queue(struct request *request, const struct poller *poller,
+                                          const struct peal_queue *queue)
+{
+    request->route = queue->local == poller ? ROUTE_LOCAL : ROUTE_RING;
+    request->ring_pair = queue_ring_pair(queue, poller->index);
+}
+
 /*
  * SUBMIT: these enclose the choice of a channel's poller, and the writing of its ring. A move changes the
  * poller, interrupts every thread with membarrier(), and waits for those that are inside. So here only the

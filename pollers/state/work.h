@@ -205,3 +205,11 @@ INLINE struct request *channel_pop_backlog(struct channel *channel)
         channel_update_room(channel);
     return request;
 }
+
+/* For a channel that has started. */
+static inline void channel_choose_straight_route(struct channel *channel)
+{
+    channel->straight_route = channel->has_events && !channel->is_muted && !channel->postponed.first
+                                  ? channel->requests->route
+                                  : ROUTE_RING;
+}

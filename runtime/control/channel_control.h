@@ -122,6 +122,26 @@ struct channel_request {
     enum peal_kind opening;   /* the channel's first event: PEAL_ACCEPTED, PEAL_CONNECTED, or 0 for none */
 };
 
+/* What a channel reserves in the CQ of its source. */
+static inline uint32_t cq_entries_for(uint32_t send_depth, uint32_t receive_depth)
+{
+    return send_depth + receive_depth;
+}
+
+static inline uint32_t channel_cq_entries(const struct channel *channel)
+{
+    return cq_entries_for(channel->send_depth, channel->receive_depth);
+}
+
+/* Under the lock, while no poller is using the channel's connection. */
+static inline void channel_control_set_source(struct channel_control *control,
+                                              struct completion_source *source)
+{
+    control->channel->connection.source = source;
+    control->local.domain = source->domain->index;
+    store_relaxed(&control->channel->source_domain, source->domain->index);
+}
+
 /* A shm link is lost only with its peer, so there the setting means nothing. */
 static inline bool options_ask_to_resume(const struct peal_channel_options *options,
                                          const struct domain *domain)

@@ -132,7 +132,7 @@ static int reserve(struct channel_control *control, const struct channel_request
 {
     struct peal_runtime *runtime = control->runtime;
     const bool has_plain_pool = setup->shares_pool && setup->pool_kind == POOL_PLAIN;
-    const struct cq_demand demand = {setup->send_depth + setup->receive_depth,
+    const struct cq_demand demand = {cq_entries_for(setup->send_depth, setup->receive_depth),
                                      has_plain_pool ? pool_buffer_count(&runtime->set, request->domain) : 0,
                                      setup->provider};
 
@@ -277,7 +277,7 @@ static void give_back(struct job *job)
     struct channel_control *control = container_of(job, struct channel_control, freeing);
     const struct channel *channel = control->channel;
 
-    atomic_fetch_sub(&channel->connection.source->reserved, channel->send_depth + channel->receive_depth);
+    atomic_fetch_sub(&channel->connection.source->reserved, channel_cq_entries(channel));
     runtime_lock(control->runtime);
     unreserve(control, channel->poller);
     runtime_unlock(control->runtime);

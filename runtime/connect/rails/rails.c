@@ -188,7 +188,7 @@ int rails_move(struct channel_control *control)
 {
     struct railing *railing = railing_of(control);
     struct channel *channel = control->channel;
-    const uint32_t entries = channel->send_depth + channel->receive_depth;
+    const uint32_t entries = channel_cq_entries(channel);
     struct completion_source *source = NULL;
 
     if (!railing)
@@ -210,9 +210,7 @@ int rails_move(struct channel_control *control)
         return result;
     atomic_fetch_sub(&channel->connection.source->reserved, entries);
     runtime_lock(control->runtime);
-    channel->connection.source = source;
-    store_relaxed(&channel->source_domain, source->domain->index);
-    control->local.domain = number;
+    channel_control_set_source(control, source);
     runtime_unlock(control->runtime);
     return 0;
 }
