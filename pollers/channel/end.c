@@ -41,7 +41,7 @@ static void start_connection(struct channel *channel)
         begin_posting(channel);
     channel_activate(channel->poller, channel);
     if (load_relaxed(&channel->connection.source->cause) != 0)
-        channel_fail(channel, load_relaxed(&channel->connection.source->cause));
+        channel_lose_connection(channel, load_relaxed(&channel->connection.source->cause));
 }
 
 static void start(struct channel *channel)

@@ -162,7 +162,7 @@ static RARE void fail_source(struct completion_source *source, int cause)
             slot_is_live(&channel->slot, id) &&
             !(channel->outage && channel->outage->stage == OUTAGE_DETACHED) &&
             channel->connection.source == source)
-            channel_fail(channel, cause);
+            channel_lose_connection(channel, cause);
     }
 }
 

@@ -6,6 +6,7 @@
 #include "pollers/state/pool.h"
 #include "pollers/state/queue.h"
 #include "verbs/base/error.h"
+#include "verbs/device/loss.h"
 #include "verbs/os/pages.h"
 
 #define LIST_PATH(kind, name) [kind] = &name##_path,
@@ -134,7 +135,7 @@ static int register_buffers(struct channel *channel, struct range buffers)
     int result = range_register(&buffers, channel->connection.source->domain, 0, &channel->buffers_mr);
 
     for (uint32_t i = 1; result == 0 && channel->rails && i <= channel->rails->count; i++)
-        if (i != channel->domain)
+        if (i != channel->domain && !domain_is_lost(&domains->all[i]))
             result = range_register(&buffers, &domains->all[i], 0, &rail_of(channel->rails, i)->buffers_mr);
     return result;
 }

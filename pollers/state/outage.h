@@ -59,10 +59,10 @@ static inline bool cause_is_of_link(int cause)
            cause == -EHOSTDOWN || cause == -ENETDOWN || cause == -EADDRNOTAVAIL;
 }
 
-/* With rails, a device's own failure of a request is also left to another rail. */
+/* With rails, what a device fails, and a device that fails, are also left to another rail. */
 static inline bool cause_is_of_rail(int cause)
 {
-    return cause_is_of_link(cause) || cause == -EIO;
+    return cause_is_of_link(cause) || cause == -EIO || cause == -ENODEV;
 }
 
 /* Whether a failure with this cause interrupts the channel, and does not end it. */

@@ -24,6 +24,16 @@ static int await(const struct domain *domain, int fd, int64_t deadline_ns)
     return runtime_await(runtime_of(domain), fd, POLLIN, deadline_ns);
 }
 
+/*
+ * A failed device flushes nothing, so the other rails do not wait for that. The CQ's cause also reaches a
+ * connection that is still in its handshake, when the poller starts it.
+ */
+static void leave_device(struct channel_control *control)
+{
+    store_relaxed(&control->channel->connection.source->cause, -ENODEV);
+    channel_control_command(control, COMMAND_GIVE_UP);
+}
+
 /* Under the lock. */
 static void take(struct channel_control *control, struct async_event event)
 {
@@ -31,6 +41,8 @@ static void take(struct channel_control *control, struct async_event event)
         event.kind = ASYNC_FAILED;
     if (event.kind == ASYNC_FAILED && !channel_control_interrupt(control, event.cause))
         channel_control_fail(control, event.cause);
+    if (event.kind == ASYNC_FAILED && event.cause == -ENODEV && control->rail_keeper)
+        leave_device(control);
     if (event.kind == ASYNC_DOOMED && !control->resumer)
         channel_control_refuse_operations(control);
     if (event.kind == ASYNC_LAST_WQE)

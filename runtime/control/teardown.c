@@ -57,7 +57,8 @@ void channel_control_lock_and_fail(struct channel_control *control, int cause)
 
 bool channel_control_interrupt(struct channel_control *control, int cause)
 {
-    const bool outlives = control->resumer && control->connected && cause_is_of_link(cause);
+    const bool outlives = control->resumer && control->connected &&
+                          (control->channel->rails ? cause_is_of_rail(cause) : cause_is_of_link(cause));
 
     if (outlives)
         control->resumer->interrupt(control, cause);

@@ -24,6 +24,8 @@ static int make_token(const struct poller_set *set, const struct channel *channe
                               "_ATOMIC, or use a window");
 
     const struct extent *extent = region_extent_at(region, slice.offset);
+    if (!channel->connection.provider->cpu_moves_bytes && !extent->registration.mrs[channel->domain])
+        return refuse(ENODEV, "the channel's device had failed when the region was made");
     *token = channel->connection.provider->cpu_moves_bytes
                  ? responder_token(region, slice.offset)
                  : (struct peal_token){range_iova(&extent->range) + slice.offset - extent->start,

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "verbs/base/error.h"
+#include "verbs/device/loss.h"
 #include "verbs/os/pages.h"
 #include "verbs/os/random.h"
 
@@ -128,6 +129,20 @@ static int check_features(const struct region_plan *plan, const struct domains *
     return 0;
 }
 
+/*
+ * A region does without a lost device while it has another, so that channels with rails can go on. Windows
+ * need an MR to be bound to, and those channels have none.
+ */
+static bool can_do_without(const struct region_plan *plan, const struct domains *domains, uint32_t index)
+{
+    if (plan->nics == 1U << index || plan->flags & PEAL_WINDOWS || !domain_is_lost(&domains->all[index]))
+        return false;
+    for (uint32_t i = DOMAIN_SHM + 1; i < DOMAINS_MAX; i++)
+        if (plan->nics & 1U << i && !domain_is_lost(&domains->all[i]))
+            return true;
+    return false;
+}
+
 /* IBV_ATOMIC_HCA is atomic within one device, so the first gets them all unless each has IBV_ATOMIC_GLOB. */
 static uint32_t choose_atomic_nics(const struct region_plan *plan, const struct domains *domains)
 {
@@ -140,7 +155,8 @@ static uint32_t choose_atomic_nics(const struct region_plan *plan, const struct 
         return 0;
     for (uint32_t i = DOMAIN_SHM + 1; i < DOMAINS_MAX; i++) {
         const struct domain *domain = &domains->all[i];
-        if (!(plan->nics & 1U << i) || !domain->can.atomics || domain->can.served_flags & PEAL_REMOTE_ATOMIC)
+        if (!(plan->nics & 1U << i) || !domain->can.atomics ||
+            domain->can.served_flags & PEAL_REMOTE_ATOMIC || (!first && can_do_without(plan, domains, i)))
             continue;
         first = first ? first : domain;
         capable |= 1U << i;
@@ -232,10 +248,13 @@ static int open_extent(struct region *region, struct extent *extent, const struc
     else if (range->dmabuf_fd < 0 && !(plan->flags & (PEAL_ON_DEMAND | PEAL_GPU_MEMORY | PEAL_SHARED)) &&
              !plan->is_grant)
         result = pages_prefault((void *)range->address, range->length, !(plan->flags & PEAL_READ_ONLY));
-    for (uint32_t i = DOMAIN_SHM + 1; result == 0 && i < DOMAINS_MAX; i++)
+    for (uint32_t i = DOMAIN_SHM + 1; result == 0 && i < DOMAINS_MAX; i++) {
         if (plan->nics & 1U << i)
             result = registration_add(&extent->registration, range, &domains->all[i],
                                       flags_in(region, plan->flags, i));
+        if (result < 0 && can_do_without(plan, domains, i))
+            result = 0;
+    }
     return result;
 }
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "verbs/base/error.h"
+#include "verbs/device/loss.h"
 #include "verbs/os/pages.h"
 #include "verbs/os/random.h"
 
@@ -130,7 +131,9 @@ int registration_add_all(struct registration *registration, const struct range *
     int result = 0;
 
     for (uint32_t i = 0; result == 0 && i < domains_count(domains); i++)
-        result = registration_add(registration, range, &domains->all[i], 0);
+        if ((result = registration_add(registration, range, &domains->all[i], 0)) < 0 &&
+            domain_is_lost(&domains->all[i]))
+            result = 0;
     return result;
 }
 

@@ -3,6 +3,7 @@
 
 #include "verbs/base/error.h"
 #include "verbs/device/gid.h"
+#include "verbs/device/loss.h"
 
 enum {
     TIMER_CODES = 32,
@@ -26,8 +27,9 @@ int domain_query_port(const struct domain *domain, struct ibv_port_attr *port)
 bool domain_port_is_down(const struct domain *domain)
 {
     struct ibv_port_attr port;
+    const int error = ibv_query_port(domain->context, domain->port, &port);
 
-    return ibv_query_port(domain->context, domain->port, &port) == 0 && port.state != IBV_PORT_ACTIVE;
+    return error ? error_is_of_lost_device(error) : port.state != IBV_PORT_ACTIVE;
 }
 
 /* Returns the P_Key, or a negative errno. An entry that is empty, or past the table's end, gives 0. */

@@ -201,7 +201,7 @@ int rails_move(struct channel_control *control)
     const struct domain *domain = railing_domain(railing, number - 1);
     if (domain->provider->is_down(domain))
         return refuse(ENETDOWN, "the port of rail %u, on %s, is down", number, domain_name(domain));
-    if (number == control->local.domain)
+    if (number == control->local.domain && load_relaxed(&channel->connection.source->cause) == 0)
         return 0;
 
     const int result = runtime_reserve_source(control->runtime, channel->poller, domain,

@@ -117,7 +117,9 @@ static void halt(struct resumption *resumption)
     timer_cancel(&control->settle_timer);
     if (connection->provider->connection_halt)
         connection->provider->connection_halt(connection);
-    timer_start(&runtime->loop, &resumption->step, runtime->config.close_timeout_ns, give_up_flush);
+    timer_start(&runtime->loop, &resumption->step,
+                load_relaxed(&connection->source->cause) == -ENODEV ? 0 : runtime->config.close_timeout_ns,
+                give_up_flush);
     if (!resumption->deadline.expire)
         timer_start(&runtime->loop, &resumption->deadline,
                     resumption->params.options.transport.resume_timeout_ns, run_out);

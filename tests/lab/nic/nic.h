@@ -397,7 +397,8 @@ struct nic_control {
     /*
      * Raises a port or device event on every open context with NIC_ALL, or else an event of that queue pair.
      * PORT_ERR and PORT_ACTIVE also set the port's state, and QP_FATAL the error state. After DEVICE_FATAL
-     * the contexts that were open yield no more CQEs, and every command on them fails with EIO.
+     * the contexts that were open yield no more CQEs, and every command on them fails with EIO. With a
+     * queue pair, that befalls only its context, as if that were on another host.
      */
     int (*raise_event)(uint32_t qp_number, enum ibv_event_type event);
 

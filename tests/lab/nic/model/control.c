@@ -257,17 +257,21 @@ static void on_arm(nic_arm_hook *hook, void *argument)
     nic_unlock();
 }
 
-static void raise_device_event(enum ibv_event_type event)
+/* On every context, if `only` is NULL. */
+static void raise_device_event(enum ibv_event_type event, const struct context *only)
 {
     bool fatal = event == IBV_EVENT_DEVICE_FATAL;
     if (event == IBV_EVENT_PORT_ERR || event == IBV_EVENT_PORT_ACTIVE)
         nic.settings.port_down = event == IBV_EVENT_PORT_ERR;
     for (struct qp *qp = TAILQ_FIRST(&nic.qps); qp && fatal; qp = TAILQ_NEXT(qp, link))
-        deferral_catch_up(qp);
+        if (!qp->object.context->dead)
+            deferral_catch_up(qp);
 
     /* The records of a dead context may be freed at any time, so they must not be watched. */
     rest_wake_all();
     for (struct context *context = LIST_FIRST(&nic.contexts); context; context = LIST_NEXT(context, link)) {
+        if (only && context != only)
+            continue;
         if (!context->dead)
             event_raise(context, event, fatal ? 0 : FIRST_PORT);
         context->dead |= fatal;
@@ -280,13 +284,15 @@ static int raise_event(uint32_t qp_number, enum ibv_event_type event)
     int error = lock_and_find(qp_number, &qp);
     if (error && nic.settings.efa && event == IBV_EVENT_QP_FATAL) {
         error = efa_fail_qp(qp_number);
+    } else if (qp && event == IBV_EVENT_DEVICE_FATAL) {
+        raise_device_event(event, qp->object.context);
     } else if (qp) {
         if (event == IBV_EVENT_QP_FATAL)
             qp->attr.qp_state = IBV_QPS_ERR;
         rest_wake(qp);
         qp_raise(qp, event);
     } else if (!error) {
-        raise_device_event(event);
+        raise_device_event(event, NULL);
     }
     nic_unlock();
     return error;
