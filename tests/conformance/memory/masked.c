@@ -38,7 +38,7 @@ PAIR_TEST(masked_refusals, a_bad_one_is_refused_at_submit_and_the_channel_goes_o
     CHECK_EQ(peal_masked_fetch_add(a->queue, no_right, 0, &ones, 8, 0, 0), -EACCES);
     for (each_size(size)) {
         const int error = on_verbs ? EOPNOTSUPP : EINVAL;
-        const char *cause = on_verbs ? "mlx5 provider" : "aligned";
+        const char *cause = on_verbs ? "the verbs provider has none" : "aligned";
 
         CHECK_REFUSED(peal_masked_fetch_add(a->queue, remote, size / 2, &ones, size, 0, 0), error, cause);
         CHECK_REFUSED(peal_masked_compare_swap(a->queue, remote, size / 2, &ones, size, 0, 0), error, cause);
