@@ -126,9 +126,10 @@ struct stream {
     struct queue *queue;
     struct op head; /* stands before the first */
     struct op *last, *last_reaped, *last_arrived;
-    uint32_t open;      /* may still take room in the queue */
-    uint32_t awaited;   /* are owed a completion */
-    uint32_t unarrived; /* are owed to the peer */
+    struct op *last_unawaited; /* neither it nor any before it is awaited */
+    uint32_t open;             /* may still take room in the queue */
+    uint32_t awaited;          /* are owed a completion */
+    uint32_t unarrived;        /* are owed to the peer */
     uint64_t atomics;
     struct op *last_write;
     const struct op *peek; /* a read of fresh bytes, which the next write will overwrite behind a fence */

@@ -25,7 +25,7 @@ struct stream *stream_of(struct end *end, uint32_t index, struct queue *queue)
 
     if (!stream->queue) {
         *stream = (struct stream){.end = end, .queue = queue};
-        stream->last = stream->last_reaped = stream->last_arrived = &stream->head;
+        stream->last = stream->last_reaped = stream->last_arrived = stream->last_unawaited = &stream->head;
     }
     return stream->queue == queue ? stream : NULL;
 }

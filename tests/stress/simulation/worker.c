@@ -64,12 +64,14 @@ static int reap(struct worker *worker, uint32_t capacity, int64_t timeout_ns)
     return count;
 }
 
-static struct op *any_awaited(const struct stream *stream)
+static struct op *any_awaited(struct stream *stream)
 {
     struct op *chosen = NULL;
     uint32_t seen = 0;
 
-    for (struct op *op = stream->last_reaped->next; op && seen < stream->awaited; op = op->next)
+    while (stream->last_unawaited->next && !is_awaited(stream->last_unawaited->next))
+        stream->last_unawaited = stream->last_unawaited->next;
+    for (struct op *op = stream->last_unawaited->next; op && seen < stream->awaited; op = op->next)
         if (is_awaited(op) && one_in(++seen))
             chosen = op;
     return chosen;
@@ -92,7 +94,7 @@ static bool wait_for(struct worker *worker, const struct op *op, int64_t timeout
     return true;
 }
 
-static void use_ticket(struct worker *worker, const struct stream *stream)
+static void use_ticket(struct worker *worker, struct stream *stream)
 {
     struct op *op = any_awaited(stream);
 
