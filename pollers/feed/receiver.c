@@ -25,11 +25,27 @@ static uint64_t oldest_kept(const struct receiver *receiver)
     return receiver->newest + 1 - (receiver->cause ? 0 : MIN(receiver->newest, receiver->feed.history));
 }
 
+/* Only news shows that the publisher lives: whatever has been heard before may be a recording. */
+static void note_life(struct receiver *receiver)
+{
+    receiver->silent_ticks = 0;
+    receiver->has_rival = false;
+}
+
+static void take_serial(struct receiver *receiver, uint64_t *latest, uint64_t serial)
+{
+    if (serial <= *latest)
+        return;
+    *latest = serial;
+    note_life(receiver);
+}
+
 /* The reader is kept within a lap of the newest, so no slot that it has yet to read is overwritten. */
 static void hear_of(struct receiver *receiver, uint64_t number)
 {
     if (number <= receiver->newest)
         return;
+    note_life(receiver);
     receiver->newest = number;
     store_relaxed(&receiver->reader->ring->newest, number);
     broadcast_catch_up(receiver->reader, receiver->reader->history);
@@ -52,6 +68,7 @@ static void take_answer(struct receiver *receiver, uint64_t serial)
 {
     if (serial < receiver->first_serial || serial > receiver->serial)
         return;
+    take_serial(receiver, &receiver->answered_serial, serial);
     receiver->was_answered = true;
     receiver->is_stale &= serial < receiver->fresh_serial;
     if (!receiver->is_asking || serial != receiver->serial)
@@ -74,8 +91,6 @@ static void take(struct receiver *receiver, struct ud_datagram *datagram)
                                receiver_allows_host(receiver, &datagram->source);
         return;
     }
-    receiver->silent_ticks = 0;
-    receiver->has_rival = false;
     if (likely(packet.kind == PACKET_MESSAGE)) {
         receiver->was_repaired |= datagram->source.qp_number != receiver->feed.data_qp;
         if (packet.length <= receiver->feed.message_size)
@@ -85,6 +100,8 @@ static void take(struct receiver *receiver, struct ud_datagram *datagram)
         receiver->has_ended |= packet.flags & PACKET_HAS_ENDED;
         if (packet.kind == PACKET_ANSWER)
             take_answer(receiver, packet.serial);
+        else
+            take_serial(receiver, &receiver->beat_serial, packet.serial);
     }
 }
 
@@ -233,6 +250,7 @@ void receiver_start(struct receiver *receiver)
 {
     receiver->has_started = true;
     receiver->serial = receiver->first_serial - 1;
+    receiver->beat_serial = receiver->feed.serial;
     receiver->newest = receiver->feed.number;
     receiver->hole = *receiver->reader;
     receiver->retry_ns = SHORTEST_RETRY_NS;

@@ -31,9 +31,11 @@ struct receiver {
     struct broadcast_cursor hole; /* the first message that is still wanted, and has not come */
     uint64_t newest;              /* that has been heard of */
     uint32_t seen_ticks;
-    int64_t silent_ticks;
-    uint32_t burst; /* datagrams since the CQ was last empty */
-    bool is_stale;  /* the receive queue may have overflowed, so `newest` is in doubt until an answer */
+    int64_t silent_ticks;     /* since a new message, a new beat or a new answer */
+    uint64_t beat_serial;     /* of the latest beat */
+    uint64_t answered_serial; /* of the latest request that has had an answer */
+    uint32_t burst;           /* datagrams since the CQ was last empty */
+    bool is_stale; /* the receive queue may have overflowed, so `newest` is in doubt until an answer */
     uint64_t fresh_serial; /* of the first request whose answer ends that doubt */
     bool has_rival;        /* another run has beaten in this silence */
     bool has_started;

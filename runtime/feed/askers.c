@@ -9,6 +9,7 @@
 
 enum {
     NEAR_SERIALS = 1024,
+    LIFETIME_SERIAL_BITS = 40, /* no subscriber makes more requests than these can count */
     LOOKUPS_MAX = 64,
     LOOKUP_PAUSE_NS = 1000000000, /* between two for one host */
     SPARE_HOSTS = 256,
@@ -189,17 +190,23 @@ static struct asker *enrol(struct askers *askers, const struct ud_source *source
     return asker;
 }
 
+/*
+ * Whether a request is a duplicate or a recording, or was overtaken by a later one or by its goodbye. Each
+ * subscriber starts at a random serial, so a far one is from a new QP of that number.
+ */
+static bool is_outdated(const struct asker *asker, uint64_t serial)
+{
+    return (asker->request.serial - serial) >> LIFETIME_SERIAL_BITS == 0 ||
+           (asker->has_left && serial - asker->request.serial < NEAR_SERIALS);
+}
+
 struct asker *askers_hear(struct askers *askers, const struct ud_source *source, const struct packet *packet)
 {
     struct asker *asker = find(askers, source);
 
     if (packet->kind == PACKET_LEAVE && asker)
         set_has_left(askers, asker, true);
-    if (packet->kind != PACKET_REQUEST)
-        return NULL;
-    /* A request that its goodbye overtook is ignored. A far serial is from a new QP of that number. */
-    if (asker && asker->has_left &&
-        packet->serial - asker->request.serial + NEAR_SERIALS < 2 * (uint64_t)NEAR_SERIALS)
+    if (packet->kind != PACKET_REQUEST || (asker && is_outdated(asker, packet->serial)))
         return NULL;
     if (asker && asker->host->doubts_path)
         start_lookup(askers, asker->host);

@@ -112,6 +112,8 @@ static void overhear(struct receiver *receiver, struct hearing *hearing, struct 
         return;
     } else if (hearing->has_publisher && receiver_is_publishers(receiver, &packet, source)) {
         receiver->feed.number = MAX(receiver->feed.number, packet.number);
+        if (packet.kind == PACKET_BEAT)
+            receiver->feed.serial = MAX(receiver->feed.serial, packet.serial);
         hearing->has_publisher = !(packet.flags & PACKET_HAS_ENDED);
     } else if (is_beat) {
         if (hearing->has_publisher) {

@@ -140,7 +140,8 @@ static void beat_if_due(struct repairer *repairer, int64_t now_ns)
         !(buffer = ud_send_buffer(repairer->ud)))
         return;
     ud_send(repairer->ud, NULL,
-            seal_packet(&repairer->seal, buffer, beat_fill(repairer, buffer, PACKET_BEAT, 0, newest)));
+            seal_packet(&repairer->seal, buffer,
+                        beat_fill(repairer, buffer, PACKET_BEAT, repairer->round, newest)));
     repairer->beat_ns = now_ns;
     repairer->beat_pause_ns = MIN(2 * repairer->beat_pause_ns + REPAIR_ROUND_NS, MCAST_BEAT_NS);
 }

@@ -52,7 +52,7 @@ struct packet {
     uint16_t port;
     uint64_t run;    /* random, for each opening of a feed */
     uint64_t number; /* a MESSAGE's; the newest, in a BEAT or ANSWER; that of a REQUEST's first bit */
-    uint64_t serial; /* a REQUEST's, which its ANSWER repeats */
+    uint64_t serial; /* grows with each BEAT, and with each REQUEST, whose ANSWER repeats it */
 
     /* Of a BEAT or ANSWER. */
     uint32_t history;

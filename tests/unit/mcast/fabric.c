@@ -46,6 +46,7 @@ struct fabric_counts fabric_counts;
 _Atomic bool fabric_holds_repairs, fabric_is_holding, fabric_is_congested;
 _Thread_local uint8_t fabric_host = 1;
 _Atomic uint8_t fabric_unreachable_host;
+struct ud *_Atomic fabric_wiretap;
 
 static CACHE_ALIGNED pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list qps = {&qps, &qps};
@@ -168,7 +169,8 @@ void fake_ud_send(struct ud *ud, const struct ud_peer *to, size_t length)
     pthread_mutex_lock(&lock);
     list_for_each (node, &qps) {
         struct ud *other = container_of(node, struct ud, node);
-        if (to ? other->self.qp_number != to->source.qp_number : !other->shape.hears_group)
+        if (other != fabric_wiretap &&
+            (to ? other->self.qp_number != to->source.qp_number : !other->shape.hears_group))
             continue;
 
         const enum fate fate = rule ? rule(&packet, !to) : FATE_ARRIVES;
@@ -245,4 +247,11 @@ void fabric_send_raw(struct ud *ud, const struct ud_source *to, const uint8_t *b
 {
     memcpy(ud->buffer, bytes, length);
     fake_ud_send(ud, to ? &(struct ud_peer){.source = *to} : NULL, length);
+}
+
+void fabric_replay(const struct ud_datagram *datagram)
+{
+    struct ud forged = {.shape.send_bytes = FABRIC_MTU, .self = datagram->source, .buffer = datagram->bytes};
+
+    fake_ud_send(&forged, NULL, datagram->length);
 }

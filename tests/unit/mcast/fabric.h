@@ -39,6 +39,8 @@ extern _Atomic bool fabric_is_congested;
 extern _Thread_local uint8_t fabric_host;
 /* An address handle for this host is not made for as long as it is named here, and then fails. */
 extern _Atomic uint8_t fabric_unreachable_host;
+/* While it is set, this QP also gets every packet that is sent to another. */
+extern struct ud *_Atomic fabric_wiretap;
 
 /* For a test that plays a member of the group. These are the calls that the library makes. */
 struct ud *fabric_open(bool hears_group);
@@ -48,3 +50,5 @@ void fabric_send(struct ud *ud, const struct ud_source *to, const struct packet 
 /* The same, for bytes as they cross the fabric. */
 bool fabric_receive_raw(struct ud *ud, struct ud_datagram *datagram);
 void fabric_send_raw(struct ud *ud, const struct ud_source *to, const uint8_t *bytes, size_t length);
+/* Sends a recording to the group from its first source, as a host that can send raw packets could. */
+void fabric_replay(const struct ud_datagram *datagram);

@@ -31,6 +31,7 @@ static void open_greedy(size_t count, uint8_t host, uint64_t newest)
 
 static void all_ask(void)
 {
+    greedy.request.serial++;
     for (size_t i = 0; i < greedy.count; i++)
         fabric_send(greedy.qps[i], &greedy.publisher, &greedy.request);
 }
@@ -135,6 +136,7 @@ Test(fairness, a_host_with_many_subscribers_gets_one_turn_like_any_other)
     int64_t ask_ns = 0;
     AWAIT(fabric_receive(lone, &packet, &source) && packet.number == 364, {
         if (test_now_ns() >= ask_ns) {
+            request.serial++;
             fabric_send(lone, &greedy.publisher, &request);
             ask_ns = test_now_ns() + PEAL_SECOND / 5;
         }

@@ -241,6 +241,77 @@ Test(strangers, without_the_secret_a_member_reads_nothing_gets_no_repair_and_is_
     fabric_close(recording.ud);
 }
 
+static struct tape {
+    uint8_t bytes[FABRIC_MTU];
+    struct ud_datagram datagram;
+} tapes[PACKET_ANSWER + 1]; /* the last packet of each kind */
+static _Thread_local bool is_replaying;
+
+static enum fate lose_all_but_replays(const struct packet *packet, bool is_multicast)
+{
+    (void)is_multicast;
+    return is_replaying || packet->kind == PACKET_LEAVE ? FATE_ARRIVES : FATE_LOST;
+}
+
+static void replay_tapes(void *unused)
+{
+    (void)unused;
+    for (is_replaying = true; !recording.stop; test_sleep(10 * PEAL_MILLISECOND))
+        for (size_t kind = PACKET_MESSAGE; kind < COUNT_OF(tapes); kind++)
+            fabric_replay(&tapes[kind].datagram);
+}
+
+Test(strangers, recordings_do_not_hide_the_publishers_death)
+{
+    struct worker worker;
+
+    open_publisher(0, SECRET);
+    open_ends(2 * PEAL_SECOND, SECRET);
+    start(4);
+    recording.ud = fabric_open(true);
+    fabric_wiretap = recording.ud;
+    publish(1, 1);
+    all_expect(1, 1);
+    for (size_t kind = PACKET_MESSAGE; kind < COUNT_OF(tapes); kind++) {
+        record(recording.ud, kind);
+        tapes[kind].datagram = recording.datagram;
+        tapes[kind].datagram.bytes = memcpy(tapes[kind].bytes, recording.bytes, sizeof recording.bytes);
+    }
+    fabric_wiretap = NULL;
+    fabric_follow(lose_all_but_replays);
+    worker_start(&worker, replay_tapes, NULL);
+    all_expect_closed(-EHOSTDOWN, 1);
+    recording.stop = true;
+    worker_join(&worker, NULL);
+    fabric_close(recording.ud);
+}
+
+Test(strangers, an_earlier_request_does_not_replace_a_later_one)
+{
+    static const uint64_t ages[] = {1, 1000, 1000000};
+    struct ud *ud = fabric_open(false);
+    struct ud_source repairer, source;
+    struct packet answer;
+
+    open_feed(4);
+
+    struct packet request = {PACKET_REQUEST,      0, 7000, overhear_beat(0, &repairer).run, 1,
+                             .serial = UINT32_MAX};
+    for (size_t i = 0; i <= COUNT_OF(ages); i++) {
+        request.serial++;
+        fabric_send(ud, &repairer, &request);
+
+        struct packet earlier = request;
+        earlier.serial -= ages[i % COUNT_OF(ages)];
+        fabric_send(ud, &repairer, &earlier);
+        AWAIT(fabric_receive(ud, &answer, &source), continue);
+        CHECK_EQ(answer.serial, request.serial);
+    }
+    request.kind = PACKET_LEAVE;
+    fabric_send(ud, &repairer, &request);
+    fabric_close(ud);
+}
+
 Test(strangers, a_seal_covers_every_bit_the_source_and_the_address)
 {
     struct membership membership = {.gid.raw[15] = 1};

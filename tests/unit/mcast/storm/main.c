@@ -40,7 +40,7 @@ static void storm(void *unused)
     }
     for (; !is_over; test_sleep(PEAL_MILLISECOND / 20)) {
         request.number = published + 1 - MIN(published, PACKET_WANTED_MAX);
-        for (int i = 0; i < 16 * HOSTS; i++)
+        for (int i = 0; i < 16 * HOSTS; i++, request.serial++)
             fabric_send(qps[i % HOSTS], &repairer, &request);
     }
 }
