@@ -227,7 +227,7 @@ static void dial(struct timer *timer)
     timer_start(&control->runtime->loop, timer, moving->dial_pause_ns, dial);
     moving->dial_pause_ns = MIN(2 * moving->dial_pause_ns, LONGEST_DIAL_PAUSE_NS);
     if (load_relaxed(&control->channel->slot.open))
-        control->resumer->replace(control);
+        control->resumer->replace(control, moving->give_up_ns - clock_now_ns());
 }
 
 static void take_events(struct channel_control *control, uint32_t events)

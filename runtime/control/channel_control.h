@@ -29,8 +29,8 @@ struct resumer {
     void (*end_attempt)(struct channel_control *control,
                         int result); /* the first handshake has succeeded, or a later one ended */
     /* For the end that dials. Replaces a sound connection, with nothing in flight, if the listener admits
-     * that. */
-    void (*replace)(struct channel_control *control);
+     * that within `limit_ns` and the channel's timeout. */
+    void (*replace)(struct channel_control *control, int64_t limit_ns);
     const char *listener_address; /* at the end that is dialed: of the listener that accepted it */
     bool peer_has_paused;         /* the last connection is cut by agreement, and has not failed */
     bool dials;                   /* and is not dialed */

@@ -8,7 +8,8 @@
  * A provider with `take_socket` has its own frames in place of READY.
  *
  * With a secret, the challenges of secret.h come first, and the HELLO and the WELCOME are sealed.
- * Between ends with a resume_timeout, those two also have a struct resume_greeting.
+ * Between ends with a resume_timeout, those two also have a struct resume_greeting. To replace a
+ * sound connection, the ends first exchange all three frames *early*, and again once that connection is gone.
  */
 #pragma once
 
@@ -34,7 +35,7 @@ struct resume_greeting {
     uint64_t token[2]; /* random, and the same in each greeting of one end; the first word is not 0 */
     uint32_t attempt;  /* counts the client's attempts to resume; 0 in the first handshake */
     uint32_t to;       /* the address of the other end's channel, once that is known */
-    uint8_t is_early;  /* the client still has its connection, and sends another HELLO once it has not */
+    uint8_t is_early;  /* the client still has its connection, and another greeting will follow */
     struct tally tally;
     struct rails_greeting rails;
 };

@@ -187,7 +187,7 @@ static void consider_changing(struct timer *timer)
             railing_speed_mbps(railing, i) > railing_speed_mbps(railing, control->local.domain - 1)) {
             railing->change_pause_ns = MAX(2 * railing->change_pause_ns, SHORTEST_PAUSE_NS);
             timer_start(&control->runtime->loop, timer, railing->change_pause_ns, consider_changing);
-            control->resumer->replace(control);
+            control->resumer->replace(control, INT64_MAX);
             return;
         }
     }

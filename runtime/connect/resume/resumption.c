@@ -5,9 +5,9 @@
  * The end that dialed the first time dials again, and makes the usual handshake. Each end destroys its old
  * connection before it greets, so both tallies are final, and nothing of the old connection can land later.
  *
- * To replace a sound connection, the dialer first sends an *early* HELLO. Once that is admitted, the
- * handshake needs the listener no more, and only then do the ends finish what is in flight, cut, and go on
- * with it.
+ * To replace a sound connection, the dialer first sends an *early* HELLO. The listener admits that with an
+ * early WELCOME, and the dialer confirms with a READY. Both ends then know of a handshake that needs the
+ * listener no more, and only then do they finish what is in flight, cut, and go on with it.
  */
 #include "runtime/connect/resume/resumption.h"
 
@@ -87,14 +87,16 @@ static void dial_again(struct timer *timer)
         pause_and_dial(resumption);
 }
 
-static void replace(struct channel_control *control)
+static void replace(struct channel_control *control, int64_t limit_ns)
 {
     struct resumption *resumption = resumption_of(control);
+    struct connect_params params = resumption->params;
 
     if (resumption->state != RESUMPTION_UP || control->handshake || control->is_interrupted)
         return;
     resumption->attempt++;
-    (void)resumption->dial(&resumption->params, control, NULL);
+    params.options.timeout_ns = MIN(params.options.timeout_ns, limit_ns);
+    (void)resumption->dial(&params, control, NULL);
 }
 
 /* A connection that is not the poller's yet shows its failure once it is. */
@@ -104,6 +106,13 @@ static void interrupt(struct channel_control *control, int cause)
         return;
     store_relaxed(&control->channel->outage->commanded_cause, cause);
     channel_control_command(control, COMMAND_INTERRUPT);
+}
+
+/* Whether a dialer's admitted handshake was waiting for this cut. Only a NIC's ends pause before they cut. */
+static bool expects_cut(const struct resumption *resumption)
+{
+    return resumption->go_on && (resumption->resumer.peer_has_paused ||
+                                 resumption->control->channel->connection.provider->cpu_moves_bytes);
 }
 
 static void halt(struct resumption *resumption)
@@ -125,7 +134,7 @@ static void halt(struct resumption *resumption)
                     resumption->params.options.transport.resume_timeout_ns, run_out);
     if (!resumption->dial && !resumption->go_on && control->carrier)
         control->carrier->call_back(control);
-    if (resumption->dial && control->handshake && !control->resumer->peer_has_paused)
+    if (resumption->dial && control->handshake && !expects_cut(resumption))
         handshake_end(control->handshake, refuse(ECONNABORTED, "the connection has failed meanwhile"));
 }
 
@@ -303,12 +312,24 @@ static int refuse_stranger(void)
     return refuse(ESTALE, "the channel to resume has ended, or was another process's");
 }
 
+static bool is_of_attempt(const struct channel_control *control, const struct endpoint *peer,
+                          const struct resume_greeting *greeting, bool is_early)
+{
+    return is_same_peer(control, peer, greeting) && greeting->attempt == resumption_of(control)->attempt &&
+           (greeting->is_early != 0) == is_early;
+}
+
+int resumption_check_admission(const struct channel_control *control, const struct endpoint *peer,
+                               const struct resume_greeting *greeting)
+{
+    return is_of_attempt(control, peer, greeting, true) ? 0 : refuse_stranger();
+}
+
 int resumption_agree(struct channel_control *control, const struct endpoint *peer,
                      const struct resume_greeting *greeting)
 {
     if (control->connected) {
-        if (!is_same_peer(control, peer, greeting) || greeting->attempt != resumption_of(control)->attempt ||
-            resumption_is_early(control))
+        if (!is_of_attempt(control, peer, greeting, false) || resumption_is_early(control))
             return refuse_stranger();
         control->channel->outage->peers = greeting->tally;
         return rails_agree(control, peer, &greeting->rails);
@@ -329,8 +350,7 @@ int resumption_agree(struct channel_control *control, const struct endpoint *pee
 int resumption_admit_rest(struct channel_control *control, const struct endpoint *peer,
                           const struct resume_greeting *greeting)
 {
-    if (!is_same_peer(control, peer, greeting) || greeting->attempt != resumption_of(control)->attempt ||
-        greeting->is_early)
+    if (!is_of_attempt(control, peer, greeting, false))
         return refuse(EPROTO, "the client's second HELLO does not follow from its first");
     rails_admit(control, &greeting->rails);
     channel_control_lose_carrier(control, -ECONNABORTED);
@@ -352,11 +372,13 @@ int resumption_admit(struct peal_runtime *runtime, const struct endpoint *peer,
         handshake_end(control->handshake, refuse(ECONNABORTED, "the client has made a later attempt"));
     resumption->attempt = greeting->attempt;
     *admitted = control;
-    if (!greeting->is_early)
-        return resumption_admit_rest(control, peer, greeting);
-    if (resumption->state == RESUMPTION_UP)
+    return greeting->is_early ? 0 : resumption_admit_rest(control, peer, greeting);
+}
+
+void resumption_rest(struct channel_control *control)
+{
+    if (resumption_of(control)->state == RESUMPTION_UP)
         channel_control_lock_and_command(control, COMMAND_REST);
-    return 0;
 }
 
 void resumption_await(struct channel_control *control, void (*go_on)(struct handshake *handshake))

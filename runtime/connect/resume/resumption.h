@@ -24,6 +24,11 @@ int resumption_agree(struct channel_control *control, const struct endpoint *pee
  */
 int resumption_admit(struct peal_runtime *runtime, const struct endpoint *peer,
                      const struct resume_greeting *greeting, struct channel_control **admitted);
+/* For the WELCOME that answers an early HELLO. Gives -ESTALE unless it is the peer's admission of that. */
+int resumption_check_admission(const struct channel_control *control, const struct endpoint *peer,
+                               const struct resume_greeting *greeting);
+/* For a listener whose client has confirmed its admission. Has the ends bring their connection to rest. */
+void resumption_rest(struct channel_control *control);
 /* For the HELLO that follows an early one, which was admitted with no interruption. */
 int resumption_admit_rest(struct channel_control *control, const struct endpoint *peer,
                           const struct resume_greeting *greeting);

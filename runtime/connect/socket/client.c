@@ -126,6 +126,28 @@ static int prepare_connection(const struct dial *dial)
 
 static void say_hello_again(struct handshake *handshake);
 
+static void hear_admission(struct watch *watch)
+{
+    struct dial *dial = container_of(watch, struct dial, watch);
+    struct channel_control *control = dial->handshake.control;
+    struct private_data data;
+    struct resume_greeting resume;
+    int result =
+        greeting_read(watch->fd, &dial->session, &dial->reader, WIRE_WELCOME, &dial->peer, &data, &resume);
+
+    if (result == -EAGAIN)
+        return;
+    if (result < 0 || (result = resumption_check_admission(control, &dial->peer, &resume)) < 0)
+        resumption_hear_refusal(control, result, &data);
+    if (result < 0 || (result = await_reply(dial, ready_send(watch->fd, false), hear_welcome)) < 0) {
+        handshake_end(&dial->handshake, result);
+        return;
+    }
+    /* The wait is now for both pollers, which may be direct and seldom stepped. */
+    timer_cancel(&dial->handshake.deadline);
+    resumption_await(control, say_hello_again);
+}
+
 static int say_hello(struct dial *dial)
 {
     struct channel_control *control = dial->handshake.control;
@@ -135,15 +157,10 @@ static int say_hello(struct dial *dial)
     if (result < 0)
         return result;
     resumption_describe(control, &resume);
-    /* The wait is for both pollers, which may be direct and seldom stepped. */
-    if (resume.is_early) {
-        timer_cancel(&dial->handshake.deadline);
-        resumption_await(control, say_hello_again);
-    }
 
     const int sent = greeting_send(dial->watch.fd, &dial->session, WIRE_HELLO, &control->local,
                                    &dial->private_data, &resume);
-    return await_reply(dial, sent, hear_welcome);
+    return await_reply(dial, sent, resume.is_early ? hear_admission : hear_welcome);
 }
 
 static void say_hello_again(struct handshake *handshake)

@@ -220,6 +220,36 @@ static void hear_second_hello(struct watch *watch)
         handshake_end(&client->handshake, result);
 }
 
+static void hear_early_ready(struct watch *watch)
+{
+    struct client *client = container_of(watch, struct client, watch);
+    bool has_control_socket = false;
+    const int result = ready_read(watch->fd, &client->reader, &has_control_socket);
+
+    if (result == 0) {
+        watch->ready = hear_second_hello;
+        timer_cancel(&client->handshake.deadline); /* as the client has */
+        resumption_rest(client->handshake.control);
+    } else if (result != -EAGAIN) {
+        handshake_end(&client->handshake, result);
+    }
+}
+
+static void send_admission(struct client *client, struct channel_control *control)
+{
+    struct resume_greeting resume;
+
+    client->watch.ready = hear_early_ready;
+    handshake_begin(&client->handshake, control, control->timeout_ns);
+    resumption_describe(control, &resume);
+    resume.is_early = true;
+
+    const int result =
+        greeting_send(client->watch.fd, &client->session, WIRE_WELCOME, &control->local, NULL, &resume);
+    if (result < 0)
+        handshake_end(&client->handshake, result);
+}
+
 /* The application is not asked about a client that resumes, and the handshake outlasts the listener. */
 static int admit_again(struct client *client, const struct connect_params *params)
 {
@@ -231,13 +261,10 @@ static int admit_again(struct client *client, const struct connect_params *param
         return result;
     }
     client->handshake = (struct handshake){.leave = leave};
-    if (client->resume.is_early) {
-        client->watch.ready = hear_second_hello;
-        handshake_begin(&client->handshake, control, control->timeout_ns);
-        timer_cancel(&client->handshake.deadline); /* as the client does */
-    } else {
+    if (client->resume.is_early)
+        send_admission(client, control);
+    else
         await_old_connection(client, control);
-    }
     return 0;
 }
 

@@ -1,4 +1,5 @@
 /* peal_move() takes a live channel to another poller, and the channel keeps its contract. */
+#include <arpa/inet.h>
 #include <sys/resource.h>
 
 #include "tests/conformance/listening.h"
@@ -559,5 +560,63 @@ Test(moving, beyond_shm_it_needs_a_resume_timeout_and_a_listener)
     b->channel = EXPECT(b, PEAL_ACCEPTED, 0).channel;
     CHECK_REFUSED(peal_move(a->runtime, a->channel, 2), EOPNOTSUPP, "resume_timeout");
     check_goes_on_at_poller_1(a);
+    stage_close(&stage);
+}
+
+/* Returns a socket in place of the listener. The kernel completes its connections, and nobody reads them. */
+static int make_listener_mute(struct peal_listener *listener)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET};
+    char *host = strstr(strdupa(peal_listener_address(listener)), "://") + strlen("://");
+    char *port = strchr(host, ':');
+    const int fd = (int)OK(socket(AF_INET, SOCK_STREAM, 0));
+
+    *port++ = '\0';
+    CHECK_EQ(inet_pton(AF_INET, host, &address.sin_addr), 1);
+    address.sin_port = htons((uint16_t)strtoul(port, NULL, 10));
+    peal_listener_close(listener);
+    OK(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)));
+    OK(bind(fd, (const struct sockaddr *)&address, sizeof address));
+    OK(listen(fd, 8));
+    return fd;
+}
+
+Test(moving, it_stays_if_the_listener_is_reached_and_never_answers)
+{
+    struct stage stage;
+    struct end *a = &stage.a, *b = &stage.b;
+
+    NEEDS(test_provider() != PEAL_PROVIDER_SHM, "shm keeps its connection");
+    stage_open(&stage, NULL);
+    OK(peal_listen(b->runtime, own_address(), PEAL_CHANNEL_OPTIONS(.queue = b->queue), &stage.listener));
+    DIAL(a, stage.listener, .poller = 1, .timeout_ns = 100 * PATIENCE_NS,
+         .transport.resume_timeout_ns = GLANCE_NS);
+    EXPECT(a, PEAL_CONNECTED, 0);
+    b->channel = EXPECT(b, PEAL_ACCEPTED, 0).channel;
+
+    const int fd = make_listener_mute(stage.listener);
+    for (int i = 0; i < 2; i++) {
+        OK(peal_move(a->runtime, a->channel, 2));
+        await_move(a, 1);
+        check_goes_on_at_poller_1(a);
+    }
+    close(fd);
+    stage_close(&stage);
+}
+
+/* The new poller is not stepped until the listener has closed, so no later dial could have been admitted. */
+Test(moving, once_it_has_begun_to_cut_it_needs_the_listener_no_more)
+{
+    struct stage stage;
+    struct end *a = &stage.a, *b = &stage.b;
+
+    STAGE_OPEN(&stage, NULL, .tag = 0);
+    OK(peal_move(a->runtime, a->channel, 2));
+    AWAIT(end_info(a).poller == 2,
+          (OK(peal_reap(stage.locals[0][1], NULL, 0, 0)), OK(peal_reap(b->queue, NULL, 0, 0))));
+    peal_listener_close(stage.listener);
+    await_move(a, 2);
+    OK(send_number(a, 7, PEAL_QUIET));
+    expect_number(b, 7);
     stage_close(&stage);
 }
