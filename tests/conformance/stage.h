@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tests/conformance/listening.h"
+#include "tests/support/secret.h"
 
 enum {
     POOL_BUFFERS = 8,
@@ -15,6 +16,8 @@ struct stage {
     struct peal_queue *locals[2][3]; /* of a's and b's direct pollers, by number */
     struct peal_listener *listener;
 };
+
+static const char *stage_secret; /* of the stages that are opened next; or NULL */
 
 /* Where every channel is on a pool, some tests need more than one there. */
 static inline uint32_t pool_channels(void)
@@ -33,6 +36,7 @@ static inline void open_end(struct end *end, struct peal_queue **locals, const s
     *end = (struct end){RUNTIME(.ring_pollers = !is_direct, .direct_pollers = 1 + is_direct,
                                 .pool_buffers = POOL_BUFFERS, .pool_channels = pool_channels(),
                                 .peer_timeout_ns = 100 * PATIENCE_NS,
+                                .secret_file = secret_file_with(stage_secret),
                                 .idle = variant && variant->spin ? PEAL_IDLE_SPIN : PEAL_IDLE_ADAPTIVE,
                                 .transport.resume_timeout_ns = PATIENCE_NS),
                         .poller = 2};

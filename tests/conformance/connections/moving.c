@@ -518,7 +518,7 @@ Test(moving, it_stays_if_the_listener_is_reached_and_never_answers)
 }
 
 /* The new poller is not stepped until the listener has closed, so no later dial could have been admitted. */
-Test(moving, once_it_has_begun_to_cut_it_needs_the_listener_no_more)
+static void check_move_outlasts_listener(void)
 {
     struct stage stage;
     struct end *a = &stage.a, *b = &stage.b;
@@ -532,4 +532,11 @@ Test(moving, once_it_has_begun_to_cut_it_needs_the_listener_no_more)
     OK(send_number(a, 7, PEAL_QUIET));
     expect_number(b, 7);
     stage_close(&stage);
+}
+
+Test(moving, once_it_has_begun_to_cut_it_needs_the_listener_no_more)
+{
+    check_move_outlasts_listener();
+    stage_secret = SECRET;
+    check_move_outlasts_listener();
 }
