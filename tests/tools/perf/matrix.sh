@@ -24,9 +24,10 @@ run() {
 		"${arguments[*]}" "$test" "$provider" "$mode" "$op" "$count" "$output" >>"$results"
 }
 
+# On mlx5 it takes 64 quiet sends to bring a CQE.
 for mode in ring direct; do
 	for op in send write read fadd cas; do
-		run latency $mode $op 50
+		run latency $mode $op 70
 		run rate $mode $op 400 --batch 16 --threads 3 --channels 2
 	done
 	run latency $mode send 30 --size 0,257 --threads 2 --channels 1 --breakdown
