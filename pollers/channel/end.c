@@ -125,6 +125,13 @@ void channel_stop_posting(struct channel *channel, enum phase phase)
         channel->activity = ACTIVE_FOR_ANYTHING;
 }
 
+/* Whether the peer's sends go on succeeding once this end has stopped. Those of a channel that can resume do
+ * not. */
+static bool drops_late_sends(const struct channel *channel)
+{
+    return channel->connection.provider->fence && !channel->outage;
+}
+
 /* The peer is told of an orderly end only if the cause stays 0. */
 static void stop(struct channel *channel, int cause)
 {
@@ -134,6 +141,8 @@ static void stop(struct channel *channel, int cause)
         has_unfinished_operations(channel) && (cause == 0 || !lacks_only_cqe(channel));
     if (cause == 0 && channel->drops_operations)
         cause = -ECANCELED;
+    if (drops_late_sends(channel))
+        store_relaxed(&channel->taken, TAKEN_KNOWN | channel->connection.receives.retired % TAKEN_KNOWN);
     store_relaxed(&channel->cause, cause);
     store_relaxed(&channel->slot.open, 0);
     channel_number_midway(channel);
@@ -180,12 +189,19 @@ void channel_lose_connection(struct channel *channel, int cause)
         channel_fail(channel, cause);
 }
 
+/* The receives that the peer has had to use for this end's sends, from COUNTER_ORIGIN. */
+static uint32_t count_sent(const struct channel *channel)
+{
+    const uint32_t used = load_relaxed(&channel->credits_used);
+
+    return used == channel->used_after_forfeits ? channel->used_before_forfeits : used;
+}
+
 /* Where a send succeeds once published, as on shm, one that crossed the peer's close shows only here. */
 void channel_take_end(struct channel *channel, const struct event *event)
 {
-    const uint32_t used = load_relaxed(&channel->credits_used);
-    const uint32_t sent = used == channel->used_after_forfeits ? channel->used_before_forfeits : used;
-    const bool has_lost_sends = event->status == -ESHUTDOWN && (int32_t)(event->counter - sent) < 0;
+    const bool has_lost_sends =
+        event->status == -ESHUTDOWN && (int32_t)(event->counter - count_sent(channel)) < 0;
 
     if (has_lost_sends || event->flags & EVENT_GOODBYE)
         channel_fail(channel, has_lost_sends ? -EPIPE : event->status);
@@ -259,6 +275,15 @@ void channel_forget_connection(struct channel *channel)
         connection->provider->forget(connection);
 }
 
+/* Whether the peer's goodbye leaves out sends, though none has failed. */
+static bool goodbye_lacks_sends(const struct channel *channel)
+{
+    const uint32_t taken = load_relaxed(&channel->taken_by_peer);
+
+    return taken && !channel->drops_operations && load_relaxed(&channel->cause) == -ESHUTDOWN &&
+           (taken - count_sent(channel)) % TAKEN_KNOWN >= TAKEN_KNOWN / 2;
+}
+
 /* The connection is destroyed, so every buffer is free, whatever the device did or did not report. */
 static void finish(struct channel *channel)
 {
@@ -266,6 +291,8 @@ static void finish(struct channel *channel)
 
     poller_drain_source(connection->source);
     const uint64_t position = channel_position(channel, true);
+    if (goodbye_lacks_sends(channel))
+        store_relaxed(&channel->cause, -EPIPE);
     channel_forget_connection(channel);
     store_relaxed(&channel->slot.live, 0);
     channel->phase = PHASE_FINISHED;
@@ -468,6 +495,10 @@ void channel_take_commands(struct mailbox_message *message)
         poller_drain_rings(channel->poller);
         drain_source(channel);
     }
+    /* The goodbye should count the messages that have arrived. */
+    if (commands & (COMMAND_DRAIN | COMMAND_STOP) && channel->phase < PHASE_STOPPED &&
+        drops_late_sends(channel))
+        drain_source(channel);
     if (commands & COMMAND_DRAIN && channel->phase < PHASE_STOPPED)
         drain(channel, CONTROL_DRAINING);
     if (commands & COMMAND_FAIL && channel->phase < PHASE_STOPPED) {

@@ -62,6 +62,10 @@ enum {
     PIECES_MAX = 8, /* of split operations, that a channel has in flight */
 };
 
+enum {
+    TAKEN_KNOWN = 1 << 23,
+};
+
 /* Indexes into a channel's `requests`, counted from the end of its buffers. */
 enum {
     EVENT_OPENING_SLOT,
@@ -240,6 +244,12 @@ struct channel {
     _Atomic int32_t commanded_cause;
     _Atomic int32_t cause;
     _Atomic uint32_t vendor_syndrome; /* of the CQE that gave the cause */
+    /*
+     * Where a send can succeed after its receiver has stopped, a goodbye says how many receives were used.
+     * These are the low bits of this end's count and of the peer's, with TAKEN_KNOWN; or 0.
+     */
+    _Atomic uint32_t taken;
+    _Atomic uint32_t taken_by_peer;
     _Atomic uint32_t resumes;
     _Atomic uint32_t source_domain; /* outlives the source, which may close before the handle is stale */
     _Atomic uint32_t rails_up;      /* a bit for each domain whose lane has carried a request */

@@ -15,7 +15,8 @@ enum control_record_kind {
     CONTROL_RECORD_PAUSE,     /* the sender's end is moving, and has nothing in flight */
 };
 
-/* A JOIN has the number of its attempt to resume in the upper bits of its kind. */
+/* In the upper bits of its kind, a JOIN has the number of its attempt to resume, and a GOODBYE its channel's
+ * `taken`. */
 enum {
     CONTROL_RECORD_KIND_BITS = 8,
 };

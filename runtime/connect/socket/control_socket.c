@@ -154,7 +154,10 @@ static void say(struct control_socket *socket, struct control_record_bytes recor
 
 static struct control_record_bytes goodbye_of(const struct channel_control *control)
 {
-    return control_record_encode(load_relaxed(&control->channel->cause) == 0 ? CONTROL_RECORD_GOODBYE
+    const uint32_t orderly =
+        load_relaxed(&control->channel->taken) << CONTROL_RECORD_KIND_BITS | CONTROL_RECORD_GOODBYE;
+
+    return control_record_encode(load_relaxed(&control->channel->cause) == 0 ? orderly
                                                                              : CONTROL_RECORD_FAILED,
                                  control->peer_address, control->local.address);
 }
@@ -209,13 +212,14 @@ static void take_join(struct control_socket *socket, uint32_t kind, uint32_t to,
     }
 }
 
-static void take_goodbye(const struct control_socket *socket, uint32_t to, uint32_t from, int cause)
+static void take_goodbye(const struct control_socket *socket, struct control_record record)
 {
-    struct channel_control *control = channel_control_at(socket->runtime, to);
+    struct channel_control *control = channel_control_at(socket->runtime, record.to);
 
-    if (control && control->carrier_state == socket && control->peer_address == from) {
+    if (control && control->carrier_state == socket && control->peer_address == record.from) {
         detach(control);
-        channel_control_lose_peer(control, cause);
+        store_relaxed(&control->channel->taken_by_peer, record.kind >> CONTROL_RECORD_KIND_BITS);
+        channel_control_lose_peer(control, record.kind == CONTROL_RECORD_FAILED ? -ECONNRESET : -ESHUTDOWN);
     }
 }
 
@@ -248,10 +252,12 @@ static void take_relayed(const struct control_socket *socket, uint32_t to, uint3
 /* Kinds that a later release adds are skipped. */
 static void take(struct control_socket *socket, struct control_record record)
 {
+    const uint32_t bare_kind = record.kind % (1U << CONTROL_RECORD_KIND_BITS);
+
     socket->has_read = true;
     if (record.kind == CONTROL_RECORD_BEAT)
         socket->is_confirmed = true;
-    else if (record.kind % (1U << CONTROL_RECORD_KIND_BITS) == CONTROL_RECORD_JOIN)
+    else if (bare_kind == CONTROL_RECORD_JOIN)
         take_join(socket, record.kind, record.to, record.from);
     else if (record.kind == CONTROL_RECORD_RELAY)
         take_relayed(socket, record.to, record.from);
@@ -259,9 +265,8 @@ static void take(struct control_socket *socket, struct control_record record)
         take_pause(socket, record.to, record.from);
     else if (record.kind == CONTROL_RECORD_CALL_BACK)
         take_call_back(socket, record.to, record.from);
-    else if (record.kind == CONTROL_RECORD_GOODBYE || record.kind == CONTROL_RECORD_FAILED)
-        take_goodbye(socket, record.to, record.from,
-                     record.kind == CONTROL_RECORD_GOODBYE ? -ESHUTDOWN : -ECONNRESET);
+    else if (bare_kind == CONTROL_RECORD_GOODBYE || record.kind == CONTROL_RECORD_FAILED)
+        take_goodbye(socket, record);
 }
 
 /* Returns what recv() did. */

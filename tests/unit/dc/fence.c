@@ -166,3 +166,23 @@ MLX5_TEST(fence, a_fenced_send_may_open_a_bracket)
     DONE(a, peal_send_copy(a->queue, a->channel, "f", 1, 0, PEAL_FENCE));
     CHECK_EQ(EXPECT(b, PEAL_MESSAGE, 0).length, 1);
 }
+
+MLX5_TEST(fence, a_send_that_succeeds_after_the_peers_close_spoils_the_senders)
+{
+    pair_open(pair, DIRECT, PAIR_OPTIONS(.listened = true, .config = {SMALL_DC}));
+
+    struct end lone = *b;
+    lone.peer = NULL;
+    CHECK_DELIVERS(a);
+    end_settle(a);
+    nic->pause();
+
+    const int64_t ticket = OK(peal_send_copy(a->queue, a->channel, "l", 1, 0, 0));
+    peal_flush(a->queue);
+    OK(peal_disconnect(b->runtime, b->channel, 0));
+    EXPECT(&lone, PEAL_CLOSED, 0);
+    nic->resume();
+    nic->settle();
+    DONE(a, ticket);
+    EXPECT(a, PEAL_CLOSED, -EPIPE);
+}
