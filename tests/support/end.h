@@ -69,6 +69,12 @@ void end_idle(struct end *end, int64_t duration_ns);
 #define DONE(end, call) end_done(__FILE__, __LINE__, (end), OK(call))
 /* Nothing may come for GLANCE_NS. */
 #define EXPECT_NOTHING(end) end_expect_nothing(__FILE__, __LINE__, (end))
+/*
+ * Takes PEAL_CLOSED from a peer that closed with messages unreaped. With DC, one whose CQE the NIC had yet to
+ * write is missing from the goodbye.
+ */
+#define EXPECT_HASTY_CLOSE(end) \
+    EXPECT(end, PEAL_CLOSED, test_is_dc() && AWAIT_CLOSED(end) == -EPIPE ? -EPIPE : -ESHUTDOWN)
 /* Waits until the channel is closed, reaping nothing, and gives the first cause. */
 #define AWAIT_CLOSED(end) end_await_closed(__FILE__, __LINE__, (end))
 /* Sends a message, which must be the peer's next completion, as a PEAL_MESSAGE. */

@@ -280,7 +280,7 @@ PAIR_TEST(closing, a_closed_queue_ends_the_channels_that_deliver_to_it)
     for (uint64_t i = 0; i < 3; i++)
         DONE(&near, send_number(&near, i, 0));
     peal_queue_close(other.queue);
-    CHECK_EQ(EXPECT(&near, PEAL_CLOSED, -ESHUTDOWN).channel.id, near.channel.id);
+    CHECK_EQ(EXPECT_HASTY_CLOSE(&near).channel.id, near.channel.id);
     CHECK_EQ(AWAIT_CLOSED(&far), 0);
     CHECK_DELIVERS(a);
 }

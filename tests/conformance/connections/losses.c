@@ -88,7 +88,7 @@ PAIR_TEST(losses, a_receiver_that_disconnects_gets_every_send_that_succeeded, .l
     for (uint64_t i = 0; i < count; i++)
         EXPECT_NUMBER(b, i);
     EXPECT(b, PEAL_CLOSED, 0);
-    EXPECT(a, PEAL_CLOSED, -ESHUTDOWN);
+    EXPECT_HASTY_CLOSE(a);
 }
 
 PAIR_TEST(losses, what_is_flushed_after_the_disconnect_still_goes_out, .listened = true)

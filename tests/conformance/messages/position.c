@@ -28,7 +28,7 @@ PAIR_TEST(position, counts_what_was_reaped_and_not_what_merely_arrived, SOON_TOL
     /* The rest are dropped with their queue. */
     peal_queue_close(b->queue);
     OK(peal_queue_open(b->runtime, PEAL_QUEUE_OPTIONS(.poller = b->poller), &b->queue));
-    CHECK_EQ(EXPECT(a, PEAL_CLOSED, -ESHUTDOWN).position, 3);
+    CHECK_EQ(EXPECT_HASTY_CLOSE(a).position, 3);
     CHECK_EQ(end_info(a).position, 3);
 }
 

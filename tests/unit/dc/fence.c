@@ -186,3 +186,17 @@ MLX5_TEST(fence, a_send_that_succeeds_after_the_peers_close_spoils_the_senders)
     DONE(a, ticket);
     EXPECT(a, PEAL_CLOSED, -EPIPE);
 }
+
+MLX5_TEST(fence, a_send_that_arrived_before_the_peers_close_does_not)
+{
+    pair_open(pair, DIRECT, PAIR_OPTIONS(.listened = true, .config = {SMALL_DC}));
+    CHECK_DELIVERS(a);
+    end_settle(a);
+
+    const int64_t ticket = OK(peal_send_copy(a->queue, a->channel, "e", 1, 0, 0));
+    peal_flush(a->queue);
+    nic->settle();
+    OK(peal_disconnect(b->runtime, b->channel, 0));
+    DONE(a, ticket);
+    EXPECT(a, PEAL_CLOSED, -ESHUTDOWN);
+}
