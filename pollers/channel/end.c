@@ -275,15 +275,6 @@ void channel_forget_connection(struct channel *channel)
         connection->provider->forget(connection);
 }
 
-/* Whether the peer's goodbye leaves out sends, though none has failed. */
-static bool goodbye_lacks_sends(const struct channel *channel)
-{
-    const uint32_t taken = load_relaxed(&channel->taken_by_peer);
-
-    return taken && !channel->drops_operations && load_relaxed(&channel->cause) == -ESHUTDOWN &&
-           (taken - count_sent(channel)) % TAKEN_KNOWN >= TAKEN_KNOWN / 2;
-}
-
 /* The connection is destroyed, so every buffer is free, whatever the device did or did not report. */
 static void finish(struct channel *channel)
 {
@@ -291,8 +282,6 @@ static void finish(struct channel *channel)
 
     poller_drain_source(connection->source);
     const uint64_t position = channel_position(channel, true);
-    if (goodbye_lacks_sends(channel))
-        store_relaxed(&channel->cause, -EPIPE);
     channel_forget_connection(channel);
     store_relaxed(&channel->slot.live, 0);
     channel->phase = PHASE_FINISHED;
@@ -360,6 +349,15 @@ static bool is_flushing_to_resume(const struct channel *channel)
            channel->outage->stage == OUTAGE_FLUSHING;
 }
 
+/* Whether the peer's goodbye leaves out sends, though none has failed. */
+static bool goodbye_lacks_sends(const struct channel *channel)
+{
+    const uint32_t taken = load_relaxed(&channel->taken_by_peer);
+
+    return taken && !channel->drops_operations && load_relaxed(&channel->cause) == -ESHUTDOWN &&
+           (taken - count_sent(channel)) % TAKEN_KNOWN >= TAKEN_KNOWN / 2;
+}
+
 void channel_advance(struct channel *channel)
 {
     const struct connection *connection = &channel->connection;
@@ -372,6 +370,8 @@ void channel_advance(struct channel *channel)
     if (is_flushing_to_resume(channel) && is_flushed(channel))
         outage_end_flush(channel);
     if (channel->phase == PHASE_STOPPED && is_flushed(channel)) {
+        if (goodbye_lacks_sends(channel))
+            store_relaxed(&channel->cause, -EPIPE);
         channel->phase = PHASE_DRAINED;
         channel_tell_control(channel, CONTROL_DRAINED);
     }
