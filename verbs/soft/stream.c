@@ -134,13 +134,18 @@ static struct stream_record goodbye_of(const struct stream_qp *qp, uint32_t peer
                                   .immediate = qp->reason};
 }
 
-/* The close reason of a QP that has gone, and may have been freed long ago. */
-static enum close_reason how_it_ended(const struct streams *set, uint32_t address)
+/* The goodbye of a QP that has gone, and may have been freed long ago. */
+static struct stream_record late_goodbye(const struct streams *set, uint32_t address, uint32_t peer_address)
 {
     const uint32_t slot = address & ADDRESS_SLOT_MASK;
+    struct stream_record goodbye = stream_goodbye(peer_address, CLOSE_FAILED);
 
-    return slot < set->slot_count && set->slots[slot].closed_in_order == address ? CLOSE_ORDERLY
-                                                                                 : CLOSE_FAILED;
+    if (slot < set->slot_count && set->slots[slot].last_stopped == address) {
+        goodbye.immediate = set->slots[slot].last_reason;
+        if (goodbye.immediate == CLOSE_ACCESS || goodbye.immediate == CLOSE_TOO_LONG)
+            goodbye.acks = set->slots[slot].last_acks;
+    }
+    return goodbye;
 }
 
 void stream_bind(struct stream *stream, uint32_t address, const struct stream_peer *peer, bool is_joined)
@@ -150,10 +155,10 @@ void stream_bind(struct stream *stream, uint32_t address, const struct stream_pe
         qp && (load_relaxed(&qp->joined_to) || (qp->has_started && !peers_equal(peer, &qp->expected)));
 
     if (!qp || is_foreign || qp->has_stopped) {
-        const enum close_reason reason = qp ? CLOSE_FAILED : how_it_ended(stream->set, address);
         if (is_joined)
-            stream_say_goodbye(stream, qp && !is_foreign ? goodbye_of(qp, peer->address)
-                                                         : stream_goodbye(peer->address, reason));
+            stream_say_goodbye(stream, !qp          ? late_goodbye(stream->set, address, peer->address)
+                                       : is_foreign ? stream_goodbye(peer->address, CLOSE_FAILED)
+                                                    : goodbye_of(qp, peer->address));
         return;
     }
     if (stream->cause) {
@@ -276,8 +281,9 @@ void stream_stop(struct connection *connection, int cause)
     }
     if (!qp->reason)
         qp->reason = cause == 0 ? CLOSE_ORDERLY : CLOSE_FAILED;
-    if (qp->reason == CLOSE_ORDERLY)
-        slot_of(connection)->closed_in_order = connection->address;
+    slot_of(connection)->last_stopped = connection->address;
+    slot_of(connection)->last_reason = qp->reason;
+    slot_of(connection)->last_acks = qp->acks_owed;
     qp->has_stopped = true;
     stream_unlist(&qp->turn);
     if (stream)

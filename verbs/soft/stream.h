@@ -206,7 +206,11 @@ struct streams {
     uint32_t slot_count;
     struct stream_slot {
         _Atomic(struct stream_qp *) qp;
-        uint32_t closed_in_order; /* the address of the slot's last QP that ended with nothing lost */
+        /* The last QP that stopped here: its address, its enum close_reason, and the requests that it had
+         * finished. */
+        uint32_t last_stopped;
+        uint32_t last_reason;
+        uint32_t last_acks;
     } * slots;
 };
 
